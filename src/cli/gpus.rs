@@ -12,7 +12,7 @@ use super::{Context, output};
 use crate::monitor::{Gpu, History, Monitor, Process, Snapshot, or_unavailable};
 use crate::support::error::{Error, Result};
 use crate::support::text::shorten;
-use crate::workbench::ui::{Axis, sparkline};
+use crate::workbench::widgets::plot::{Axis, sparkline};
 
 const HISTORY_SECONDS: usize = 30;
 const COMMAND_CHARACTERS: usize = 100;

@@ -20,17 +20,16 @@ const LAYERS: &[&str] = &[
     "monitor",
     "engine::backend",
     "runs",
-    "workbench::app",
-    "workbench::ui",
+    "workbench",
     "workbench::tui",
     "cli",
     "api",
 ];
 
-/// The position in [`LAYERS`] of the layer that a module path starts with.
+/// The position in [`LAYERS`] of the layer that a module path starts with. If two match, the later one counts.
 fn layer_of(path: &str) -> Option<usize> {
     let continues_name = |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || next == '_');
-    LAYERS.iter().position(|layer| path.strip_prefix(layer).is_some_and(|rest| !continues_name(rest)))
+    LAYERS.iter().rposition(|layer| path.strip_prefix(layer).is_some_and(|rest| !continues_name(rest)))
 }
 
 /// The lines of `code` that name a layer above `layer`, or a path that is in no single layer. Comments may link to

@@ -1,5 +1,7 @@
-//! The terminal workbench: [`app`] holds the state and does no I/O, [`ui`] draws it, and [`tui`] runs the event loop.
+//! The terminal workbench. Each tab is one of the [`screens`], which are drawn with shared [`widgets`]. The [`shell`]
+//! holds the state and dispatches events to the screens, and [`tui`] runs the event loop and does all the I/O.
 
-pub mod app;
+pub mod screens;
+pub mod shell;
 pub mod tui;
-pub mod ui;
+pub mod widgets;

@@ -4,7 +4,7 @@ use clap::builder::FalseyValueParser;
 
 use crate::support::error::{Error, Result};
 use crate::support::text;
-use crate::workbench::app::{Look, Theme};
+use crate::workbench::shell::app::{Look, Theme};
 
 const THEMES: [&str; 4] = ["auto", "dark", "light", "plain"];
 /// Read here rather than by clap, which would refuse every other command too over a slip in it.

@@ -8,7 +8,8 @@ use crate::config::{Config, is_config_file};
 use crate::data::{Demo, looks_like_data};
 use crate::support::error::{Error, Result};
 use crate::support::{files, units};
-use crate::workbench::app::{Folder, Item, ItemKind, Opened};
+use crate::workbench::screens::data::picker::{Folder, Item, ItemKind};
+use crate::workbench::shell::app::Opened;
 
 pub fn open(path: &Path) -> Result<Opened> {
     if let Some(demo) = Demo::find(path)? {

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::config::Config;
 use crate::support::error::{Error, Result};
-use crate::workbench::app::{Edit, Event, Opened};
+use crate::workbench::shell::app::{Edit, Event, Opened};
 
 /// Holds the temporary copy of a form that has no file, so that a mistake in it can be fixed on the next edit.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::reply::Reply;
 use crate::runs::{Entry, Index, Record, Store, Tail};
 use crate::support::error::Result;
-use crate::workbench::app::Event;
+use crate::workbench::shell::app::Event;
 
 const PERIOD: Duration = Duration::from_millis(100);
 

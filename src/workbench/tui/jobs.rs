@@ -7,7 +7,7 @@ use crate::runs::{Store, own_program};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 use crate::support::overwrite::FileKind;
-use crate::workbench::app::{Event, Label, Save, Saved};
+use crate::workbench::shell::app::{Event, Label, Save, Saved};
 
 pub fn save(store: &Store, save: Save) -> Result<Event> {
     let path = files::expand_home(&save.path);

@@ -10,7 +10,7 @@ use crate::engine::recommenders::Form;
 use crate::engine::recommenders::recommend::{Lookup, Recommender};
 use crate::runs::Store;
 use crate::support::error::Result;
-use crate::workbench::app::{Answer, Query, Subject};
+use crate::workbench::screens::results::lookups::{Answer, Query, Subject};
 
 const LISTED: usize = 99;
 /// The first user shown is the one with the most items, counting up to `SCREENFUL`, among this many candidates.

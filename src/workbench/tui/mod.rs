@@ -25,8 +25,8 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::runs::{Store, is_sweep};
 use crate::support::error::{Error, Result};
-use crate::workbench::app::{self, Effect, Event, Look, Notice, State};
-use crate::workbench::ui;
+use crate::workbench::shell::app::{self, Effect, Event, Look, Notice, State};
+use crate::workbench::shell::ui;
 use editor::Editor;
 use keyboard::Keyboard;
 use tasks::Tasks;

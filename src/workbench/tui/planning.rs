@@ -6,7 +6,8 @@ use crate::monitor::Monitor;
 use crate::runs::plan::Outline;
 use crate::support::error::{Error, Result};
 use crate::support::files;
-use crate::workbench::app::{Event, PlanEvent, PlanRequest};
+use crate::workbench::screens::setup::plan::{PlanEvent, PlanRequest};
+use crate::workbench::shell::app::Event;
 
 pub fn failed(error: Error) -> Event {
     Event::Planned(PlanEvent::Failed(error))

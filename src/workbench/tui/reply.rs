@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use crate::data::Tick;
 use crate::support::error::{Error, Result};
-use crate::workbench::app::Event;
+use crate::workbench::shell::app::Event;
 
 pub const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 

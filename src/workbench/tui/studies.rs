@@ -6,7 +6,8 @@ use super::reply::Reply;
 use crate::engine::trees::explain::{Study, by_gain};
 use crate::runs::Store;
 use crate::support::error::Result;
-use crate::workbench::app::{AnalysisRequest, Evaluated, Event, Finding};
+use crate::workbench::screens::results::insight::{AnalysisRequest, Evaluated, Finding};
+use crate::workbench::shell::app::Event;
 
 /// A cache of the rows last read, reused to compute the effects on each class.
 #[derive(Default)]

@@ -7,7 +7,8 @@ use super::reply::{PROGRESS_PERIOD, Reply};
 use crate::config::DataConfig;
 use crate::data::{Preview, ReadOptions, Table, guess};
 use crate::support::error::{Error, Result};
-use crate::workbench::app::{Block, Event, TableEvent};
+use crate::workbench::screens::data::table::Block;
+use crate::workbench::shell::app::{Event, TableEvent};
 
 const PREVIEW_ROWS: usize = 60;
 const TRIED_ROWS: usize = 1_000;

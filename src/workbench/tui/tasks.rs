@@ -17,7 +17,9 @@ use super::{browse, follow, jobs, planning};
 use crate::monitor::Monitor;
 use crate::runs::{Index, Store};
 use crate::support::error::{Error, Result};
-use crate::workbench::app::{AnalysisRequest, Effect, Event, Finding, Query, TableEvent};
+use crate::workbench::screens::results::insight::{AnalysisRequest, Finding};
+use crate::workbench::screens::results::lookups::Query;
+use crate::workbench::shell::app::{Effect, Event, TableEvent};
 
 /// How long quitting waits for a save or a launch that is under way.
 const GRACE: Duration = Duration::from_secs(5);

@@ -1,0 +1,146 @@
+//! The Data screen's menus and labels for a column: its role, type, task and storage group.
+
+use crate::data::{ColumnType, Field, asked_objective};
+use crate::engine::progress::Storage;
+use crate::engine::trees::binning::is_sparse;
+use crate::support::error::{Error, Result};
+use crate::support::units;
+use crate::workbench::screens::setup::roles::Role;
+use crate::workbench::shell::app::{Choice, Effect, State};
+
+const TREE_ROLES: [(Role, &str); 8] = [
+    (Role::Target, "What the trees predict"),
+    (Role::Feature, "What they learn from"),
+    (Role::Dropped, "Hidden from them"),
+    (Role::Weight, "How much each row counts, in training and in the scores"),
+    (Role::Exposure, "How long each row was at risk, for counts and claims"),
+    (Role::Query, "Which rows are ranked against each other"),
+    (Role::TimeSplit, "Validates on the latest rows, by its dates or numbers"),
+    (Role::GroupSplit, "Validates on whole groups of its values, drawn at random"),
+];
+const LOG_ROLES: [(Role, &str); 5] = [
+    (Role::User, "For a recommender: who, in a log"),
+    (Role::Item, "For a recommender: what they used"),
+    (Role::Value, "For a recommender: the quantity or rating"),
+    (Role::Time, "For a recommender: when, so that the latest rows validate"),
+    (Role::Label, "For a recommender: the items' readable name"),
+];
+
+impl State {
+    /// The task that training would have with this column as the target. `None` until the column is profiled.
+    pub fn task(&self, index: usize) -> Option<String> {
+        let (column, config) = (self.table.column(index)?, &self.setup.config);
+        let is_category = column.kind == ColumnType::Category || config.data.categorical.contains(&column.name);
+        let objective = asked_objective(config, &mut Vec::new()).unwrap_or(config.model.objective);
+        Some(match (objective, column.distinct) {
+            (Some(objective), _) => objective.name().to_owned(),
+            (None, 0 | 1) => "nothing to learn".to_owned(),
+            (None, _) if column.kind == ColumnType::Time => "no target: it holds times".to_owned(),
+            (None, classes) if is_category || classes == 2 => format!("{} classes", units::count(classes)),
+            (None, _) => "regression".to_owned(),
+        })
+    }
+
+    /// How a feature's bins are stored, and whether a run has shown that rather than it being an estimate.
+    pub fn group(&self, index: usize) -> Option<(Storage, bool)> {
+        let (field, config) = (self.table.fields().get(index)?, &self.setup.config);
+        let role =
+            Some(self.table.roles(config)(field)).filter(|role| matches!(role, Role::Feature | Role::Categorical))?;
+        let run = self.live.as_ref().map(|live| &live.latest);
+        let ready = run
+            .filter(|run| config.data.path == std::path::Path::new(&run.record.data))
+            .and_then(|run| run.ready.as_ref());
+        if let Some(group) = ready.and_then(|ready| ready.groups.iter().find(|group| group.names.contains(&field.name)))
+        {
+            return Some((group.storage, true));
+        }
+        let (column, rows) = (self.table.column(index)?, self.table.rows() as u64);
+        let is_numeric = role == Role::Feature && matches!(field.kind, ColumnType::Number | ColumnType::Boolean);
+        let storage = match column.distinct + u64::from(column.missing > 0) {
+            0 | 1 => Storage::SetAside,
+            _ if is_numeric && is_sparse(self.table.spread(index)?.zeros, rows) && self.table.has_sparse_storage => {
+                Storage::Sparse
+            }
+            _ => Storage::Dense,
+        };
+        Some((storage, false))
+    }
+
+    pub(super) fn open_role_menu(&mut self) {
+        let Some(field) = self.table.current().cloned() else { return };
+        let held = self.table.roles(&self.setup.config)(&field);
+        let held = if held == Role::Categorical { Role::Feature } else { held };
+        let choice = |&(role, detail): &(Role, &str)| {
+            let field = field.clone();
+            let give = move |state: &mut Self| state.choose_role(role, held, &field).map(|()| None);
+            Choice::new(role.name(), detail, give).ticked(role == held)
+        };
+        let choices = TREE_ROLES.iter().chain(&LOG_ROLES).map(choice).collect();
+        self.offer(&format!("The role of {}", field.name), choices);
+    }
+
+    fn choose_role(&mut self, role: Role, held: Role, field: &Field) -> Result<()> {
+        if role != held && (role, held) != (Role::Feature, Role::LeftOut) {
+            self.setup.toggle_role(role, field)?;
+        }
+        let config = &mut self.setup.config;
+        // A config may name a column of numbers and no method.
+        config.split.method = role.split_method().or(config.split.method);
+        if role == Role::Feature && self.table.roles(config)(field) == Role::LeftOut {
+            config.data.keep.push(field.name.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn open_type_menu(&mut self) {
+        let Some(field) = self.table.current().cloned() else { return };
+        let data = &self.setup.config.data;
+        let held = match (data.categorical.contains(&field.name), data.reading.numeric.contains(&field.name)) {
+            (true, _) => Some(ColumnType::Category),
+            (_, true) => Some(ColumnType::Number),
+            _ => None,
+        };
+        let choice = |(kind, detail): (Option<ColumnType>, &str)| {
+            let field = field.clone();
+            let label = kind.map_or("as detected", ColumnType::name);
+            Choice::new(label, detail, move |state| state.set_type(&field, kind)).ticked(kind == held)
+        };
+        let choices = [
+            (None, "What its cells look like. Setup has the settings for reading"),
+            (Some(ColumnType::Number), "Read codes or text as numbers; other cells are missing"),
+            (Some(ColumnType::Category), "Have the trees treat each value as a level, in no order"),
+        ];
+        let choices = choices.map(choice).into();
+        self.offer(&format!("The type of {}", field.name), choices);
+    }
+
+    fn set_type(&mut self, field: &Field, kind: Option<ColumnType>) -> Result<Option<Effect>> {
+        let (config, name) = (&mut self.setup.config, &field.name);
+        let (data, is_log) = (&mut config.data, config.model.kind.reads_log());
+        match kind {
+            Some(ColumnType::Category) if is_log => {
+                return Err(Error::input("A log's users and items are ids already"));
+            }
+            Some(ColumnType::Number) if data.derive.iter().any(|derived| derived.name == *name) => {
+                return Err(Error::input("A derived column has its expression's type. Press e, and CAST it there"));
+            }
+            _ => {}
+        }
+        [&mut data.categorical, &mut data.reading.numeric].into_iter().for_each(|list| list.retain(|it| it != name));
+        match kind {
+            Some(ColumnType::Category) if field.kind != ColumnType::Category => data.categorical.push(name.clone()),
+            Some(ColumnType::Number) => data.reading.numeric.push(name.clone()),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    pub(super) fn ask_for_row(&mut self) {
+        let rows = self.table.rows();
+        self.ask("Go to row", &format!("From 1 to {}.", units::count(rows as u64)), "", move |state, typed| {
+            let row = typed.replace(',', "").parse::<usize>().ok().filter(|row| (1..=rows).contains(row));
+            state.table.row = Some(row.ok_or_else(|| Error::input("There is no such row"))? - 1);
+            Ok(None)
+        });
+    }
+}

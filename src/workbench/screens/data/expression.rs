@@ -1,0 +1,145 @@
+//! The editor for `data.filter` or a derived column. The expression is evaluated on the first rows as it is typed.
+
+use crate::config::{Config, DataConfig, Derivation, Setting};
+use crate::data::{ColumnType, Field, Preview};
+use crate::support::error::{Error, Result};
+use crate::workbench::screens::setup::roles::Role;
+use crate::workbench::shell::app::{Choice, Effect, Notice, State};
+use crate::workbench::widgets::line::LineInput;
+
+#[derive(Debug)]
+pub struct Expression {
+    /// The position among the derived columns; `None` for the filter.
+    pub position: Option<usize>,
+    /// For a derived column, `name = expression`.
+    pub line: LineInput,
+    /// The last expression evaluated, and a preview of its input columns followed by its result.
+    pub tried: Option<(String, Result<Preview>)>,
+}
+
+impl Expression {
+    /// The new column's name, which for the filter is empty, and the expression.
+    pub fn parts(&self) -> Option<(&str, &str)> {
+        let text = self.line.text().trim();
+        if self.position.is_none() {
+            return Some(("", text));
+        }
+        let (name, expression) = text.split_once('=').filter(|parts| !parts.0.ends_with(['<', '>', '!']))?;
+        Some((name.trim().trim_matches('"'), expression.trim())).filter(|parts| !parts.0.is_empty())
+    }
+
+    /// The result of evaluating the current text, if it has arrived.
+    pub fn outcome(&self) -> Option<&Result<Preview>> {
+        self.tried.as_ref().filter(|tried| self.parts().is_some_and(|parts| parts.1 == tried.0)).map(|tried| &tried.1)
+    }
+
+    /// The column names that start with the word before the cursor.
+    pub fn completions<'a>(&self, fields: &'a [Field]) -> impl Iterator<Item = &'a str> {
+        let word = self.word().trim_start_matches('"').to_lowercase();
+        fields.iter().map(|field| field.name.as_str()).filter(move |name| name.to_lowercase().starts_with(&word))
+    }
+
+    pub(super) fn complete(&mut self, fields: &[Field]) {
+        let Some(name) = self.completions(fields).next() else { return };
+        let is_bare = name.starts_with(char::is_alphabetic) && name.chars().all(is_in_name);
+        let spelled = if is_bare { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
+        self.line.replace_before_cursor(self.word().len(), &spelled);
+    }
+
+    pub(super) fn trial(&self, data: &DataConfig) -> Option<Effect> {
+        let expression =
+            self.parts().map(|parts| parts.1).filter(|text| !text.is_empty() && self.outcome().is_none())?;
+        let mut data = data.clone();
+        data.derive.truncate(self.position.unwrap_or(usize::MAX));
+        Some(Effect::TryExpression(Box::new(data), expression.to_owned()))
+    }
+
+    pub(super) fn learn(&mut self, text: &str, outcome: &Result<Preview>) {
+        let is_truth = |preview: &Preview| preview.fields.last().is_some_and(|field| field.kind == ColumnType::Boolean);
+        let outcome = match outcome {
+            Ok(preview) if self.position.is_none() && !is_truth(preview) => {
+                Err(Error::input("a filter must be true or false for each row, as distance > 100 is"))
+            }
+            outcome => outcome.clone(),
+        };
+        self.tried = Some((text.to_owned(), outcome));
+    }
+
+    fn word(&self) -> &str {
+        let before = self.line.before_cursor();
+        let open_quote = before.rfind('"').filter(|_| before.matches('"').count() % 2 == 1);
+        &before[open_quote.unwrap_or(before.trim_end_matches(is_in_name).len())..]
+    }
+
+    /// Writes the expression into `config`. Empty text removes the filter or the column.
+    fn apply(&self, config: &mut Config, fields: &[Field]) -> Result<()> {
+        let Some(position) = self.position else {
+            return Setting::find("data.filter").map_or(Ok(()), |it| it.set_text(config, &toml_text(self.line.text())));
+        };
+        let old = config.data.derive.get(position).map(|derived| derived.name.clone());
+        let new = match self.parts().filter(|parts| !parts.1.is_empty()) {
+            Some((name, _)) if old.as_deref() != Some(name) && fields.iter().any(|field| field.name == name) => {
+                return Err(Error::input(format!("There is a column {name} already. Choose another name")));
+            }
+            Some((name, expression)) => Some(Derivation { name: name.to_owned(), expression: expression.to_owned() }),
+            None if self.line.text().trim().is_empty() => None,
+            None => return Err(Error::input("Type a name, = and an expression, such as evening = hour >= 18")),
+        };
+        if let Some(old) = &old {
+            Role::rename(config, old, new.as_ref().map(|new| new.name.as_str()));
+        }
+        config.data.derive.splice(position..position + usize::from(old.is_some()), new);
+        Ok(())
+    }
+}
+
+fn is_in_name(letter: char) -> bool {
+    letter.is_alphanumeric() || letter == '_'
+}
+
+/// Quotes the text, so that an expression that is itself in quotes keeps them when parsed.
+fn toml_text(text: &str) -> String {
+    Some(text.trim())
+        .filter(|text| !text.is_empty())
+        .map(|text| serde_json::Value::from(text).to_string())
+        .unwrap_or_default()
+}
+
+impl State {
+    pub(super) fn edit_expression(&mut self, position: Option<usize>) -> Result<Option<Effect>> {
+        let data = &self.setup.config.data;
+        let derived = |position: usize| data.derive.get(position).map(|it| format!("{} = {}", it.name, it.expression));
+        let mut line = LineInput::default();
+        line.insert(&position.map_or(data.filter.clone(), derived).unwrap_or_default());
+        Ok(self.table.expression.insert(Expression { position, line, tried: None }).trial(data))
+    }
+
+    pub(super) fn open_derived_menu(&mut self) -> Result<Option<Effect>> {
+        let derived = &self.setup.config.data.derive;
+        if derived.is_empty() {
+            return self.edit_expression(Some(0));
+        }
+        let all = derived.iter().map(|it| (it.name.as_str(), it.expression.as_str())).chain([("a new column", "")]);
+        let choices = all
+            .enumerate()
+            .map(|(at, (name, text))| Choice::new(name, text, move |state| state.edit_expression(Some(at))));
+        let here = derived.iter().position(|it| self.table.current().is_some_and(|field| field.name == it.name));
+        let (choices, cursor) = (choices.collect(), here.unwrap_or(derived.len()));
+        self.offer("Derived columns", choices);
+        self.move_cursor(crate::workbench::widgets::cursor::Move::To(cursor));
+        Ok(None)
+    }
+
+    /// Text that has not been evaluated yet is accepted too, since reloading the table evaluates it.
+    pub(super) fn accept_expression(&mut self) -> Result<Option<Effect>> {
+        let Some(expression) = &self.table.expression else { return Ok(None) };
+        if let Some(Err(_)) = expression.outcome() {
+            self.notice = Some(Notice::Problem("Mend the expression, or press Esc to leave it as it was".to_owned()));
+            return Ok(None);
+        }
+        expression.apply(&mut self.setup.config, self.table.fields())?;
+        let name = expression.parts().map(|parts| parts.0.to_owned()).filter(|name| !name.is_empty());
+        (self.table.expression, self.table.sought) = (None, name.filter(|_| !self.table.is_of(&self.setup.config)));
+        Ok(None)
+    }
+}

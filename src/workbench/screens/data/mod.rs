@@ -1,0 +1,82 @@
+//! The Data screen: picking a file, its columns and their roles, and its rows.
+
+mod columns;
+pub mod expression;
+mod keys;
+pub mod picker;
+pub mod table;
+mod update;
+pub mod view;
+
+use super::{Pane, Place, Screen, TextField};
+use crate::workbench::shell::app::State;
+
+pub static SCREEN: Screen =
+    Screen { name: "Data", keys: &[keys::KEYS], pane, text_field, current_run: |_| None, curves: None };
+
+static PICKER: Pane = Pane {
+    place: Place::Picker,
+    help: "Pick a demo, a file or a folder of parts to train on, or a saved config.",
+    load: State::load_picker,
+    cursor: |state| {
+        let items = state.picker.items().len();
+        Some((&mut state.picker.cursor, items))
+    },
+    can_move: |_| true,
+    draw: |buffer, area, state, _, drawn| view::picker::draw(buffer, area, &state.picker, &mut drawn.zones),
+};
+
+static COLUMNS: Pane = Pane {
+    place: Place::Columns,
+    help: "For trees, choose the column to predict: the others are features, unless you drop them. For \
+           recommendations, choose a log's user and item. A feature's group is how its bins are stored; ~ marks an \
+           estimate, until a run has binned the table.",
+    load: |state, _| state.load_table(),
+    cursor: |state| {
+        let columns = state.table.fields().len();
+        Some((&mut state.table.cursor, columns))
+    },
+    can_move: keys::has_column,
+    draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
+};
+
+static ROWS: Pane = Pane {
+    place: Place::Rows,
+    help: "Every row that the filter keeps. The top line has the cell under the cursor in full.",
+    load: |state, _| state.load_table(),
+    cursor: |state| {
+        let rows = state.table.rows();
+        Some((state.table.row.as_mut()?, rows))
+    },
+    can_move: |_| true,
+    draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
+};
+
+static FILE_FILTER: TextField = TextField { place: Place::Filter, edit: State::type_file_filter };
+
+static EXPRESSION: TextField = TextField { place: Place::Expression, edit: State::type_expression };
+
+static COLUMN_SEARCH: TextField = TextField { place: Place::FindColumn, edit: State::type_column_search };
+
+fn pane(state: &State) -> &'static Pane {
+    if state.picker.is_open || !state.setup.has_data() {
+        &PICKER
+    } else if state.table.row.is_some() {
+        &ROWS
+    } else {
+        &COLUMNS
+    }
+}
+
+fn text_field(state: &State) -> Option<&'static TextField> {
+    let shows_table = pane(state).place != Place::Picker;
+    if state.picker.is_typing {
+        Some(&FILE_FILTER)
+    } else if shows_table && state.table.expression.is_some() {
+        Some(&EXPRESSION)
+    } else if shows_table && state.table.finding.is_some() {
+        Some(&COLUMN_SEARCH)
+    } else {
+        None
+    }
+}

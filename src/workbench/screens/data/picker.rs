@@ -1,0 +1,121 @@
+//! The list of demos, folders, data files and configs.
+
+use std::path::PathBuf;
+
+use crate::data::{DEMOS, Demo};
+use crate::workbench::shell::app::Effect;
+use crate::workbench::widgets::line::LineInput;
+
+const MOST_RECENT: usize = 5;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Folder {
+    pub path: PathBuf,
+    pub items: Vec<Item>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Item {
+    pub kind: ItemKind,
+    pub name: String,
+    pub path: PathBuf,
+    pub detail: String,
+}
+
+/// In the order of the list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ItemKind {
+    Demo,
+    /// A table that was opened or trained on lately.
+    Recent,
+    Config,
+    Data,
+    Folder,
+}
+
+#[derive(Debug, Default)]
+pub struct Picker {
+    /// Whether the picker is shown over an open table.
+    pub is_open: bool,
+    pub folder: PathBuf,
+    items: Vec<Item>,
+    recent: Vec<PathBuf>,
+    pub filter: LineInput,
+    pub is_typing: bool,
+    pub cursor: usize,
+}
+
+impl Picker {
+    pub fn items(&self) -> Vec<&Item> {
+        let wanted = self.filter.text().to_lowercase();
+        self.items.iter().filter(|item| item.name.to_lowercase().contains(&wanted)).collect()
+    }
+
+    /// What Enter opens. A filter that is a path, or that matches nothing, is taken as a path.
+    pub fn choice(&self) -> Option<PathBuf> {
+        let typed = self.filter.text().trim();
+        match self.items().get(self.cursor) {
+            _ if typed.starts_with('~') || DEMOS.iter().any(|demo| demo.path == typed) => Some(typed.into()),
+            Some(item) if !typed.contains('/') => Some(item.path.clone()),
+            _ => (!typed.is_empty()).then(|| self.folder.join(typed)),
+        }
+    }
+
+    /// The choice, if it is a recent table. A recent folder is opened as one table rather than browsed.
+    pub(super) fn recent_choice(&self) -> Option<PathBuf> {
+        let item = self.items().get(self.cursor).copied().filter(|item| item.kind == ItemKind::Recent)?;
+        self.choice().filter(|choice| *choice == item.path)
+    }
+
+    /// The folder under the cursor, which may hold the parts of one table.
+    pub fn parts(&self) -> Option<PathBuf> {
+        let item = self.items().get(self.cursor).copied()?;
+        (item.kind == ItemKind::Folder && item.name != "../").then(|| item.path.clone())
+    }
+
+    pub(super) fn refresh(&self) -> Effect {
+        Effect::Open(self.folder.join("."))
+    }
+
+    /// Updates the recent tables from `files`, which are newest first. The first file goes to the top, and the others
+    /// go after the existing entries.
+    pub(super) fn recall(&mut self, files: impl Iterator<Item = PathBuf>) {
+        let mut files = files.filter(|path| path.is_absolute() && matches!(Demo::find(path), Ok(None)));
+        let (latest, mut recent) = (files.next(), Vec::new());
+        for path in latest.into_iter().chain(std::mem::take(&mut self.recent)).chain(files) {
+            if recent.len() < MOST_RECENT && !recent.contains(&path) {
+                recent.push(path);
+            }
+        }
+        self.recent = recent;
+    }
+
+    pub fn show(&mut self, folder: Folder) {
+        let demos = DEMOS.iter().map(|demo| Item {
+            kind: ItemKind::Demo,
+            name: demo.name.to_owned(),
+            path: demo.path.into(),
+            detail: demo.description.to_owned(),
+        });
+        let is_first = self.folder.as_os_str().is_empty();
+        let recent = self.recent.iter().map(|path| Item {
+            kind: ItemKind::Recent,
+            name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            path: path.clone(),
+            detail: crate::support::files::folder_of(path).to_string_lossy().into_owned(),
+        });
+        self.items = demos.chain(recent).chain(folder.items).collect();
+        if folder.path != self.folder && !is_first {
+            self.clear_filter();
+            // After going up, select the folder just left. After going down, skip the demos and recent tables.
+            let came_from = self.items.iter().rposition(|item| item.path == self.folder && item.name != "../");
+            self.cursor = came_from.unwrap_or(DEMOS.len() + self.recent.len());
+        }
+        self.cursor = self.cursor.min(self.items().len().saturating_sub(1));
+        self.folder = folder.path;
+    }
+
+    pub fn clear_filter(&mut self) {
+        (self.filter, self.is_typing, self.cursor) = (LineInput::default(), false, 0);
+    }
+}

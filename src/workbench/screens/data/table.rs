@@ -1,0 +1,192 @@
+//! The state of the table that is open on the Data screen.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::expression::Expression;
+use crate::config::{Config, DataConfig};
+use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick, guess};
+use crate::engine::trees::binning::{is_sparse, sparse_storage_pays};
+use crate::support::error::Error;
+use crate::workbench::screens::setup::roles::Role;
+use crate::workbench::shell::app::{Effect, TableEvent};
+use crate::workbench::widgets::line::LineInput;
+
+/// Rows and columns are fetched in blocks: the cursor's block, and one on each side.
+const BLOCK_ROWS: usize = 100;
+const BLOCK_COLUMNS: usize = 40;
+
+/// A rectangular range of cells.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Block {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct TableView {
+    pub path: PathBuf,
+    /// What the file was read with.
+    data: DataConfig,
+    /// The preview comes at once; the profile takes a pass over the whole file.
+    pub preview: Option<Preview>,
+    pub profile: Option<Profile>,
+    facts: ColumnFacts,
+    pub(super) unusable_value: Option<String>,
+    /// The rows that the file has before any filter.
+    pub file_rows: Option<u64>,
+    pub progress: Option<Tick>,
+    pub failure: Option<Error>,
+    pub is_cancelled: bool,
+    /// The index of the column under the cursor.
+    pub cursor: usize,
+    /// The row under the cursor, while the rows fill the screen.
+    pub row: Option<usize>,
+    /// The search text for a column's name. The cursor moves to the best match.
+    pub finding: Option<LineInput>,
+    pub expression: Option<Expression>,
+    /// The column to move the cursor to once it has loaded.
+    pub(super) sought: Option<String>,
+    spreads: HashMap<usize, Spread>,
+    /// Whether the table has enough sparse columns to store them as such, going by those seen so far.
+    pub(super) has_sparse_storage: bool,
+    page: (Block, Vec<Vec<Cell>>),
+    asked_spreads: Range<usize>,
+    asked_page: Block,
+}
+
+impl TableView {
+    /// Whether this is the table as a run of `config` would read it.
+    pub fn is_of(&self, config: &Config) -> bool {
+        let (ours, theirs) = (&self.data, &config.data);
+        (&self.path, &ours.reading, &ours.filter, &ours.derive)
+            == (&theirs.path, &theirs.reading, &theirs.filter, &theirs.derive)
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.profile.is_none() && self.failure.is_none() && !self.is_cancelled
+    }
+
+    pub fn detected(&self) -> &[Detected] {
+        self.profile.as_ref().map_or(&[], |profile| &profile.detected)
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        self.preview.as_ref().map_or(&[], |preview| &preview.fields)
+    }
+
+    pub fn current(&self) -> Option<&Field> {
+        self.fields().get(self.cursor)
+    }
+
+    /// Gives each column's role as a run of `config` would.
+    pub fn roles<'a>(&self, config: &'a Config) -> impl Fn(&Field) -> Role + use<'a> {
+        let left_out = self.facts.left_out(config);
+        move |field| match Role::of_field(field, config) {
+            Role::Feature | Role::Categorical if left_out.iter().any(|it| it.column == field.name) => Role::LeftOut,
+            role => role,
+        }
+    }
+
+    pub fn column(&self, index: usize) -> Option<&ColumnProfile> {
+        self.profile.as_ref()?.columns.get(index)
+    }
+
+    pub fn spread(&self, index: usize) -> Option<&Spread> {
+        self.spreads.get(&index)
+    }
+
+    /// The number of rows that can be scrolled through. Until the file has been read, these are the preview's rows.
+    pub fn rows(&self) -> usize {
+        let first = self.preview.as_ref().map_or(0, |preview| preview.head.len());
+        self.profile.as_ref().map_or(first, |profile| profile.rows as usize)
+    }
+
+    /// `None` until the cell has been fetched.
+    pub fn cell(&self, row: usize, column: usize) -> Option<&Cell> {
+        let (block, cells) = &self.page;
+        let fetched = || cells.get(row.checked_sub(block.rows.start)?)?.get(column.checked_sub(block.columns.start)?);
+        self.preview.as_ref()?.head.get(row).and_then(|cells| cells.get(column)).or_else(fetched)
+    }
+
+    /// The columns that `config` names and its table lacks, as far as that is known yet.
+    pub fn unknown_columns<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a String> {
+        let is_known = self.is_of(config) && self.profile.is_some();
+        let named = Role::given(config).into_iter().map(|given| given.1);
+        named.filter(move |name| is_known && self.fields().iter().all(|field| field.name != **name))
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        self.profile.as_ref().map_or(&[], |profile| &profile.warnings)
+    }
+
+    /// Resets the view and reads the table. If the file is the same, the cursor returns to its column.
+    pub fn read(&mut self, config: &Config) -> Effect {
+        let held = self.current().filter(|_| self.path == config.data.path).map(|field| field.name.clone());
+        let sought = self.sought.take().or(held);
+        *self = Self { path: config.data.path.clone(), data: config.data.clone(), sought, ..Self::default() };
+        Effect::ReadTable(Box::new(config.data.clone()))
+    }
+
+    /// Requests what is missing near the cursor: rows in the full-screen row view, and otherwise column distributions.
+    pub(super) fn needs(&mut self) -> Option<Effect> {
+        self.profile.as_ref()?;
+        let around = |cursor: usize, block: usize, length: usize| {
+            (cursor / block).saturating_sub(1) * block..length.min((cursor / block + 2) * block)
+        };
+        let columns = around(self.cursor, BLOCK_COLUMNS, self.fields().len());
+        if let Some(row) = self.row {
+            let block = Block { rows: around(row, BLOCK_ROWS, self.rows()), columns };
+            return (std::mem::replace(&mut self.asked_page, block.clone()) != block)
+                .then_some(Effect::ReadRows(block));
+        }
+        let mut lacking = columns.clone().filter(|index| !self.spreads.contains_key(index));
+        let first = lacking.next()?;
+        let lacking = first..lacking.next_back().unwrap_or(first) + 1;
+        (std::mem::replace(&mut self.asked_spreads, columns.clone()) != columns).then_some(Effect::ReadSpreads(lacking))
+    }
+
+    /// Moves the cursor to the column that best matches: an exact name, then a prefix, then a substring.
+    pub fn find(&mut self, typed: &str) {
+        let names: Vec<_> = self.fields().iter().map(|field| field.name.to_lowercase()).collect();
+        self.cursor = crate::workbench::widgets::line::best_match(typed, names.iter().map(|name| [name.as_str()]))
+            .unwrap_or(self.cursor);
+    }
+
+    pub(super) fn learn(&mut self, news: TableEvent, config: &Config) {
+        match news {
+            TableEvent::Preview(preview) => {
+                let fields = &preview.fields;
+                let sought = fields.iter().position(|field| Some(&field.name) == self.sought.as_ref());
+                let leads = |field: &Field| matches!(Role::of(&field.name, config), Role::Target | Role::User);
+                // By convention, the first column of a log is the user ID.
+                let custom = || if config.model.kind.reads_log() { 0 } else { guess::target(fields) };
+                let first = || fields.iter().position(leads).unwrap_or_else(custom);
+                let kept = self.preview.as_ref().map(|_| self.cursor.min(fields.len().saturating_sub(1)));
+                self.cursor = sought.or(kept).unwrap_or_else(first);
+                self.sought.take_if(|_| sought.is_some());
+                self.preview = Some(preview);
+            }
+            TableEvent::Progress(tick) => self.progress = Some(tick),
+            TableEvent::Counted(rows) => self.file_rows = Some(rows),
+            TableEvent::UnusableValue(name) => self.unusable_value = Some(name),
+            TableEvent::Facts(facts) => self.facts = facts,
+            TableEvent::Profile(profile) => {
+                self.row = self.row.map(|row| row.min((profile.rows as usize).saturating_sub(1)));
+                self.profile = Some(profile);
+            }
+            TableEvent::Spreads(first, spreads) => {
+                self.spreads.extend((first..).zip(spreads));
+                let (rows, scale) = (self.rows() as u64, self.fields().len() as f64 / self.spreads.len() as f64);
+                let sparse = self.spreads.values().filter(|spread| is_sparse(spread.zeros, rows));
+                let nonzeros = sparse.clone().map(|spread| 1.0 - spread.zeros as f64 / rows as f64).sum::<f64>();
+                self.has_sparse_storage =
+                    sparse_storage_pays((sparse.count() as f64 * scale) as usize, nonzeros * scale);
+            }
+            TableEvent::Rows(block, cells) => self.page = (block, cells),
+            TableEvent::Tried(text, outcome) => self.expression.iter_mut().for_each(|it| it.learn(&text, &outcome)),
+            TableEvent::Failed(error) => self.failure = Some(error),
+        }
+    }
+}

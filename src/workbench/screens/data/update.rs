@@ -1,0 +1,119 @@
+//! Updates the Data screen: opening and reading files, and typing in its fields.
+
+use std::path::PathBuf;
+
+use crate::data::guess;
+use crate::support::error::Result;
+use crate::workbench::screens::setup::roles::Role;
+use crate::workbench::screens::{LineEdit, Place, Tab};
+use crate::workbench::shell::app::{Effect, Opened, Outcome, State, TableEvent};
+
+impl State {
+    pub(super) fn load_picker(&mut self, before: Option<Place>) -> Option<Effect> {
+        if before == Some(Place::Picker) {
+            return None;
+        }
+        let files = self.runs.records().map(|run| PathBuf::from(&run.data));
+        self.picker.recall([self.setup.config.data.path.clone()].into_iter().chain(files));
+        Some(self.picker.refresh())
+    }
+
+    pub(super) fn load_table(&mut self) -> Option<Effect> {
+        self.read_table_if_stale().or_else(|| self.table.needs())
+    }
+
+    /// Reads the table again if the config names another file, or another way to read it.
+    pub fn read_table_if_stale(&mut self) -> Option<Effect> {
+        if self.table.is_of(&self.setup.config) || !self.setup.has_data() {
+            return None;
+        }
+        Some(self.table.read(&self.setup.config))
+    }
+
+    pub fn on_table_event(&mut self, news: TableEvent) {
+        let setup = &mut self.setup;
+        if let (TableEvent::Preview(first), None) = (&news, &self.table.preview)
+            && self.table.is_of(&setup.config)
+        {
+            if Role::given(&setup.config).is_empty() && guess::is_log(&first.fields) {
+                setup.train_on_logs(true);
+            }
+            setup.guess_roles(&first.fields);
+        }
+        self.table.learn(news, &setup.config);
+    }
+
+    /// `was_log` is whether the model trained on logs before the latest event.
+    pub fn update_guessed_roles(&mut self, was_log: bool) {
+        // A clone, or the form, may leave roles to be guessed for a table that is open already.
+        let has_guessed = was_log && self.setup.config.data.guess.as_ref().is_some_and(Vec::is_empty);
+        if !has_guessed && self.table.is_of(&self.setup.config) {
+            self.setup.guess_roles(self.table.fields());
+        }
+        if let Some(name) = &self.table.unusable_value
+            && self.table.is_of(&self.setup.config)
+        {
+            self.setup.withdraw_guessed_value(name);
+        }
+    }
+
+    pub fn give_role(&mut self, role: Role) -> Result<()> {
+        self.table.current().map_or(Ok(()), |field| self.setup.toggle_role(role, field))
+    }
+
+    pub fn open_picker(&mut self) {
+        self.tab = Tab::Data;
+        self.picker.is_open = true;
+    }
+
+    /// Clears the filter, or closes the picker if there is no filter.
+    pub(super) fn leave_picker(&mut self) {
+        if self.picker.filter.text().is_empty() {
+            self.picker.is_open = false;
+        } else {
+            self.picker.clear_filter();
+        }
+    }
+
+    pub(super) fn start_file_filter(&mut self) -> Outcome {
+        self.picker.is_typing = true;
+        // List the folder again, since the wanted file may have been saved after the last listing.
+        Ok(Some(self.picker.refresh()))
+    }
+
+    pub(super) fn open_choice(&mut self) -> Outcome {
+        let Some(table) = self.picker.recent_choice() else { return Ok(self.picker.choice().map(Effect::Open)) };
+        self.open(Opened::Data(table));
+        Ok(None)
+    }
+
+    pub(super) fn open_folder_as_table(&mut self) {
+        if let Some(folder) = self.picker.parts() {
+            self.open(Opened::Data(folder));
+        }
+    }
+
+    pub(super) fn open_parent_folder(&mut self) -> Outcome {
+        Ok(self.picker.folder.parent().map(|parent| Effect::Open(parent.into())))
+    }
+
+    pub(super) fn type_file_filter(&mut self, edit: LineEdit) -> Option<Effect> {
+        edit(&mut self.picker.filter);
+        self.picker.cursor = 0;
+        None
+    }
+
+    pub(super) fn type_column_search(&mut self, edit: LineEdit) -> Option<Effect> {
+        let mut line = self.table.finding.take()?;
+        edit(&mut line);
+        self.table.find(line.text());
+        self.table.finding = Some(line);
+        None
+    }
+
+    pub(super) fn type_expression(&mut self, edit: LineEdit) -> Option<Effect> {
+        let expression = self.table.expression.as_mut()?;
+        edit(&mut expression.line);
+        expression.trial(&self.setup.config.data)
+    }
+}

@@ -1,0 +1,71 @@
+//! The first screen: demos and files to open.
+
+use std::ops::Range;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use crate::workbench::screens::data::picker::{Item, ItemKind, Picker};
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, coloured, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones) {
+    let mut rows = Rows::new(buffer, area.inner(Margin::new(1, 0)));
+    rows.line(match picker.is_typing || !picker.filter.text().is_empty() {
+        true => text::search(&picker.filter, area.width - 2),
+        false => vec![strong("What should the model learn from?"), Span::raw(" Pick a demo, a table or a config.")],
+    });
+    let items = picker.items();
+    let (mut rest, mut first) = (Rect { y: area.y + 1, height: area.height - 1, ..area }, 0);
+    for (kind, title) in [(ItemKind::Demo, "Demos"), (ItemKind::Recent, "Recent")] {
+        let count = items.iter().filter(|item| item.kind == kind).count();
+        // The files keep a few rows on the smallest screen.
+        let height = if count == 0 { 0 } else { (count as u16 + 2).min(rest.height.saturating_sub(4)) };
+        let mut rows = Rows::new(buffer, rest);
+        let top = rows.take(height);
+        rest = rows.left;
+        let inside = theme::panel(buffer, top, title, "");
+        draw_items(&mut Rows::new(buffer, inside), &items[first..first + count], first, picker.cursor, zones);
+        first += count;
+    }
+    let files = &items[first..];
+
+    let folder = text::cut_start(&picker.folder.to_string_lossy(), usize::from(area.width) - 14);
+    let inside = theme::panel(buffer, rest, "Files", &folder);
+    let mut rows = Rows::new(buffer, inside);
+    if items.is_empty() && picker.choice().is_some() {
+        rows.line(muted("No name here matches. Enter opens it as a path."));
+    } else if picker.filter.text().is_empty() && files.iter().all(|item| item.kind == ItemKind::Folder) {
+        let advice = "No table or config here. Open a folder, or press / and type a path.";
+        rows.at_bottom(text::wrap(advice, inside.width, theme::MUTED));
+    }
+    let shown = draw_items(&mut rows, files, first, picker.cursor, zones);
+    theme::scrolled(buffer, inside, &shown, files.len());
+}
+
+/// `first` is the index of `items[0]` in the picker's whole list.
+fn draw_items(rows: &mut Rows, items: &[&Item], first: usize, cursor: usize, zones: &mut Zones) -> Range<usize> {
+    let cursor = cursor.checked_sub(first);
+    let longest = text::widest(items.iter().map(|item| &item.name));
+    let name_width = longest.min(usize::from(rows.left.width).saturating_sub(17));
+    let shown = text::window(cursor.unwrap_or(0), items.len(), rows.left.height);
+    zones.rows(rows.left, first + shown.start..first + shown.end);
+    let room = usize::from(rows.left.width).saturating_sub(name_width + 2);
+    for index in shown.clone() {
+        let (item, name) = (items[index], text::left(&items[index].name, name_width));
+        let line: Line = match item.kind {
+            ItemKind::Demo => vec![Span::styled(name, theme::ACCENT), Span::raw(format!("  {}", item.detail))],
+            ItemKind::Recent => vec![Span::raw(name), muted(format!("  {}", text::cut_start(&item.detail, room)))],
+            ItemKind::Config => vec![Span::raw(name), coloured("  config", theme::PURPLE)],
+            ItemKind::Data => {
+                vec![Span::raw(name), coloured("  table", theme::BLUE), muted(text::right(&item.detail, 10))]
+            }
+            ItemKind::Folder => vec![Span::raw(name), muted("  folder")],
+        }
+        .into();
+        rows.item(line, Some(index) == cursor);
+    }
+    shown
+}

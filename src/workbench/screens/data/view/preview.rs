@@ -1,0 +1,144 @@
+//! A table's rows, scrolled to the row and the column under the cursor.
+
+use std::ops::Range;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::style::Style;
+use ratatui::text::Span;
+
+use super::role_style;
+use crate::config::Config;
+use crate::data::{Cell, ColumnType, Field};
+use crate::support::units;
+use crate::workbench::screens::data::table::TableView;
+use crate::workbench::shell::app::Click;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+
+const WIDEST: usize = 24;
+const GAP: usize = 2;
+
+/// A long number is rounded, since cutting it could drop its exponent.
+pub fn brief(cell: &Cell) -> String {
+    match (cell, cell.to_string()) {
+        (Cell::Missing, _) => "–".to_owned(),
+        (Cell::Number(number), whole) if whole.len() > 9 => units::score(*number),
+        (_, whole) => crate::support::text::shorten(&whole, 2 * WIDEST),
+    }
+}
+
+pub struct Grid<'a> {
+    pub fields: &'a [Field],
+    pub rows: Range<usize>,
+    /// By row and column.
+    pub cell: &'a dyn Fn(usize, usize) -> Option<&'a Cell>,
+    pub style: &'a dyn Fn(usize, usize) -> Style,
+    /// The column that must show.
+    pub cursor: usize,
+}
+
+impl Grid<'_> {
+    /// Draws the grid, and returns each visible column with its area.
+    pub fn draw(&self, buffer: &mut Buffer, mut area: Rect) -> Vec<(usize, Rect)> {
+        let cells =
+            |column| self.rows.clone().map(move |row| (row, (self.cell)(row, column).map_or("…".to_owned(), brief)));
+        let width = |column: usize| {
+            let name = text::width(&self.fields[column].name);
+            cells(column).map(|cell| text::width(&cell.1)).fold(name, usize::max).min(WIDEST).min(area.width.into())
+        };
+        let fitting = |columns: &mut dyn Iterator<Item = usize>, mut room: usize| {
+            columns
+                .take_while(|&column| room.checked_sub(width(column) + GAP).map(|left| room = left).is_some())
+                .count()
+        };
+        if self.cursor >= self.fields.len() {
+            return Vec::new();
+        }
+        // Also show the column after the cursor if it fits, so that the user can see what comes next.
+        let (room, ahead) = (usize::from(area.width) + GAP, (self.cursor + 1).min(self.fields.len() - 1));
+        let first = (ahead + 1 - fitting(&mut (0..=ahead).rev(), room)).min(self.cursor);
+        let shown = first..first + fitting(&mut (first..self.fields.len()), room);
+        let widths: Vec<_> = shown.map(|column| (column, width(column))).collect();
+        let draw_column = |(column, width): (usize, usize)| {
+            let (field, place) = (&self.fields[column], Rect { width: width as u16, ..area });
+            let align = if field.kind == ColumnType::Number { text::right } else { text::left };
+            let mut rows = Rows::new(buffer, place);
+            let heading = (self.style)(usize::MAX, column).bold();
+            rows.item(Span::styled(align(&field.name, width), heading), column == self.cursor);
+            cells(column).for_each(|(row, cell)| {
+                rows.line(Span::styled(align(&cell, width), (self.style)(row, column).not_bold()))
+            });
+            area.x += (width + GAP) as u16;
+            (column, place)
+        };
+        widths.into_iter().map(draw_column).collect()
+    }
+}
+
+fn draw_rows(
+    buffer: &mut Buffer,
+    area: Rect,
+    table: &TableView,
+    rows: Range<usize>,
+    config: &Config,
+) -> Vec<(usize, Rect)> {
+    let fields = table.fields();
+    let role_of = table.roles(config);
+    let style = |row, column: usize| match (Some(row), column) == (table.row, table.cursor) {
+        true => theme::SELECTED,
+        false => role_style(role_of(&fields[column])),
+    };
+    Grid { fields, rows, cell: &|row, column| table.cell(row, column), style: &style, cursor: table.cursor }
+        .draw(buffer, area)
+}
+
+pub fn draw_first(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config, zones: &mut Zones) {
+    let inside = theme::panel(buffer, area, "First rows", "p for all");
+    let held = table.preview.as_ref().map_or(0, |preview| preview.head.len());
+    let rows = 0..held.min(inside.height.saturating_sub(1).into());
+    for (column, place) in draw_rows(buffer, inside, table, rows, config) {
+        zones.add(place, Click::Row(column));
+    }
+}
+
+/// Draws the full-screen view of the rows, with the full value of the cell under the cursor above it.
+pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config, zones: &mut Zones) {
+    let (row, field) = (table.row.unwrap_or(0), table.current());
+    let [top, body] = area.layout(&Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]));
+    let value = match table.cell(row, table.cursor) {
+        Some(Cell::Missing) => muted("missing"),
+        cell => crate::support::text::shorten(&cell.map(Cell::to_string).unwrap_or_default(), 1000).into(),
+    };
+    Rows::new(buffer, top.inner(Margin::new(1, 0))).line(match &table.finding {
+        Some(line) => text::search(line, top.width - 2),
+        None => vec![strong(format!("{}  ", field.map_or("", |field| &field.name))), value],
+    });
+    let count = |count: usize| units::count(count as u64);
+    let so_far = if table.profile.is_some() { "" } else { " so far" };
+    let (rows, columns) = (table.rows(), table.fields().len());
+    let place = format!(
+        "{} of {}{so_far} · column {} of {}",
+        count((row + 1).min(rows)),
+        count(rows),
+        count(table.cursor + 1),
+        count(columns)
+    );
+    let inside = theme::panel(buffer, body, "Rows", &place);
+    let shown = text::window(row, rows, inside.height - 1);
+    let width = count(shown.end).len();
+    let [numbers, cells] =
+        inside.layout(&Layout::horizontal([Constraint::Length(width as u16 + 2), Constraint::Fill(1)]));
+    let mut numbers = Rows::new(buffer, numbers);
+    numbers.take(1);
+    for at in shown.clone() {
+        numbers.line(Span::styled(
+            text::right(&count(at + 1), width),
+            if at == row { theme::ACCENT } else { theme::MUTED },
+        ));
+    }
+    for (column, place) in draw_rows(buffer, cells, table, shown.clone(), config) {
+        place.rows().skip(1).zip(shown.clone()).for_each(|(cell, row)| zones.add(cell, Click::Cell(row, column)));
+    }
+}

@@ -1,0 +1,25 @@
+//! The GPU screen: each device's recent history and processes, and the host's.
+
+mod keys;
+pub mod state;
+mod view;
+
+use super::{Pane, Place, Screen};
+
+pub static SCREEN: Screen = Screen {
+    name: "GPU",
+    keys: &[keys::KEYS],
+    pane: |_| &DEVICES,
+    text_field: |_| None,
+    current_run: |_| None,
+    curves: None,
+};
+
+static DEVICES: Pane = Pane {
+    place: Place::Gpu,
+    help: "Each GPU as NVML reports it, and the host. Watching takes no GPU memory.",
+    load: |_, _| None,
+    cursor: |state| Some(state.machine.cursor_and_rows()),
+    can_move: |state| state.machine.rows() > 1,
+    draw: |buffer, area, state, _, drawn| view::draw(buffer, area, &state.machine, &mut drawn.zones),
+};

@@ -1,0 +1,67 @@
+//! The state of the GPU screen: the monitor's samples, and the cursors.
+
+use crate::monitor::{Gpu, History, Process, Snapshot};
+use crate::runs::Record;
+use crate::workbench::shell::app::{Effect, State};
+
+#[derive(Debug, Default)]
+pub struct Machine {
+    pub history: History,
+    /// Which GPU the screen shows in full.
+    pub cursor: usize,
+    /// The cursor in that GPU's process list, while the list has focus.
+    pub process: Option<usize>,
+}
+
+impl Machine {
+    pub fn latest(&self) -> Option<&Snapshot> {
+        self.history.latest()
+    }
+
+    pub fn gpu_count(&self) -> usize {
+        self.latest().map_or(0, |latest| latest.gpus.len())
+    }
+
+    pub fn gpu(&self) -> Option<&Gpu> {
+        self.latest()?.gpus.get(self.cursor)
+    }
+
+    pub fn processes(&self) -> &[Process] {
+        self.gpu().and_then(|gpu| gpu.processes.as_deref()).unwrap_or_default()
+    }
+
+    /// The length of the list that has focus.
+    pub fn rows(&self) -> usize {
+        if self.process.is_some() { self.processes().len() } else { self.gpu_count() }
+    }
+
+    pub(super) fn cursor_and_rows(&mut self) -> (&mut usize, usize) {
+        let rows = self.rows();
+        (self.process.as_mut().unwrap_or(&mut self.cursor), rows)
+    }
+}
+
+impl State {
+    pub fn on_machine_sampled(&mut self, mut snapshot: Snapshot) {
+        self.runs.active().for_each(|run| run.show_in(&mut snapshot));
+        let machine = &mut self.machine;
+        machine.cursor = machine.cursor.min(snapshot.gpus.len().saturating_sub(1));
+        machine.history.record(self.now.timestamp(), snapshot);
+        let last = machine.processes().len().checked_sub(1);
+        machine.process = machine.process.zip(last).map(|(process, last)| process.min(last));
+    }
+
+    /// The run of the process under the cursor, or else the first on the GPU that is shown.
+    pub(super) fn linked_run(&self) -> Option<&Record> {
+        let processes = self.machine.processes();
+        let linked = match self.machine.process {
+            Some(process) => processes.get(process)?.run.as_ref()?,
+            None => processes.iter().find_map(|process| process.run.as_ref())?,
+        };
+        self.runs.active().find(|run| run.id == linked.id)
+    }
+
+    pub(super) fn watch_linked_run(&mut self) -> Option<Effect> {
+        self.linked_run().cloned().map(|record| self.watch(record))
+    }
+}

@@ -1,0 +1,112 @@
+//! Draws the devices with their recent history, or the host and why it has no GPU.
+
+mod charts;
+mod processes;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use super::state::Machine;
+use crate::monitor::{Gpu, Snapshot, or_unavailable};
+use crate::support::units;
+use crate::workbench::widgets::bars;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+
+const TITLE_WIDTH: usize = 28;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, machine: &Machine, zones: &mut Zones) {
+    let Some(latest) = machine.latest() else {
+        return text::notice(buffer, area, vec![muted("Asking the NVIDIA driver…").into()]);
+    };
+    let mut rows = Rows::new(buffer, area);
+    let Some(gpu) = machine.gpu() else {
+        let reason = latest.reason.as_deref().unwrap_or_default();
+        let mut lines = text::wrap(&format!("No GPU: {reason}."), area.width - 2, theme::STRONG);
+        lines.extend(text::wrap(
+            "Runs train on the CPU instead. Trees come out the same as on a GPU.",
+            area.width - 2,
+            theme::PLAIN,
+        ));
+        let (top, rest) = (rows.take(lines.len() as u16), rows.left);
+        Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
+        return charts::draw_host(buffer, rest, machine, latest, Layout::vertical([Constraint::Fill(1); 2]));
+    };
+    let facts = facts(gpu, area.width - 4);
+    let listed = latest.gpus.len().min(usize::from(area.height) / 5);
+    let list = rows.take((listed + facts.len() + 2) as u16);
+    let rest = rows.left;
+    draw_devices(buffer, list, machine, latest, facts, zones);
+    if machine.process.is_some() {
+        return processes::draw(buffer, rest, gpu, machine.process, zones);
+    }
+    let processes = (machine.processes().len() + 3).min(usize::from(area.height) / 4).max(3);
+    let heights = [
+        Constraint::Fill(3),
+        Constraint::Length(processes as u16),
+        if area.height >= 30 { Constraint::Fill(1) } else { Constraint::Length(0) },
+    ];
+    let [charts, process_list, host] = rest.layout(&Layout::vertical(heights));
+    charts::draw_gpu(buffer, charts, machine, gpu);
+    processes::draw(buffer, process_list, gpu, None, zones);
+    charts::draw_host(buffer, host, machine, latest, Layout::horizontal([Constraint::Fill(1); 2]));
+}
+
+/// A line for each device, and under them the `facts` of the one that is chosen.
+fn draw_devices(
+    buffer: &mut Buffer,
+    area: Rect,
+    machine: &Machine,
+    latest: &Snapshot,
+    facts: Vec<Line>,
+    zones: &mut Zones,
+) {
+    let inside = theme::panel(buffer, area, "Devices", &format!("driver {}", or_unavailable(latest.driver.clone())));
+    let mut rows = Rows::new(buffer, inside);
+    rows.at_bottom(facts);
+    let shown = text::window(machine.cursor, latest.gpus.len(), rows.left.height);
+    if machine.process.is_none() {
+        zones.rows(rows.left, shown.clone());
+    }
+    for (index, gpu) in shown.clone().zip(&latest.gpus[shown.clone()]) {
+        rows.item(device(gpu, inside.width), index == machine.cursor && latest.gpus.len() > 1);
+    }
+    theme::scrolled(buffer, inside, &shown, latest.gpus.len());
+}
+
+fn device(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
+    let mut line = vec![strong(text::left(&gpu.title(), TITLE_WIDTH))];
+    if let Some(problem) = &gpu.problem {
+        line.push(Span::styled(format!("✗ {problem}"), theme::FAILURE));
+        return line;
+    }
+    let is_wide = width >= 120;
+    let cells = if is_wide { 30 } else { 10 };
+    match gpu.memory {
+        Some(memory) => line.extend(bars::gradient_scale(memory.share(), cells, theme::BLUE)),
+        None => line.push(Span::raw(" ".repeat(cells))),
+    }
+    let used = gpu.memory.map(|memory| units::bytes(memory.used_bytes));
+    let watts = gpu.power_watts.map(|watts| format!("{watts:.0} W"));
+    for (figure, cells) in [(used, 9), (gpu.utilization_text(), 6), (gpu.temperature_text(), 7), (watts, 7)] {
+        line.push(figure.map_or_else(|| muted(text::right("n/a", cells)), |shown| text::right(&shown, cells).into()));
+    }
+    line.push(Span::styled(text::left(if gpu.is_held_back() { " ! slowed" } else { "" }, 9), theme::WARNING));
+    line.extend(gpu.uuid.as_ref().filter(|_| is_wide).map(|uuid| muted(format!("  {uuid}"))));
+    line
+}
+
+fn facts(gpu: &Gpu, width: u16) -> Vec<Line<'static>> {
+    let fact = |name: &str, figure, style| vec![muted(format!("{name} ")), Span::styled(or_unavailable(figure), style)];
+    let [reserved, free] = [gpu.memory.map(|it| it.reserved_bytes), gpu.memory.map(|it| it.free_bytes)];
+    let mut facts = vec![
+        fact("free", free.map(units::bytes), theme::PLAIN),
+        fact("reserved", reserved.map(units::bytes), theme::PLAIN),
+        fact("throttled by", gpu.throttle_text(), if gpu.is_held_back() { theme::WARNING } else { theme::PLAIN }),
+    ];
+    // Cards made for servers have no fan.
+    facts.extend(gpu.fan_text().map(|speed| fact("fan", Some(speed), theme::PLAIN)));
+    text::flow(facts, " · ", width)
+}

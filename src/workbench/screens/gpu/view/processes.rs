@@ -1,0 +1,43 @@
+//! One GPU's processes, with ours named by their runs.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::Span;
+
+use crate::monitor::{Gpu, Process};
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted};
+use crate::workbench::widgets::zones::Zones;
+
+const WIDEST_NAME: usize = 22;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &Gpu, cursor: Option<usize>, zones: &mut Zones) {
+    let inside = theme::panel(buffer, area, "Processes", &format!("GPU {}", gpu.index));
+    let mut rows = Rows::new(buffer, inside);
+    let table: Vec<_> = match gpu.processes.as_deref() {
+        None => return rows.line(muted("unavailable")),
+        Some([]) => return rows.line(muted("None that NVML can see from here.")),
+        Some(processes) => processes.iter().map(Process::cells).collect(),
+    };
+    let widest = |column: usize| {
+        let cells = table.iter().map(|cells| text::width(&cells[column]));
+        cells.fold(Process::HEADINGS[column].len(), usize::max).min(WIDEST_NAME)
+    };
+    let widths: [usize; 4] = std::array::from_fn(widest);
+    let line = |[pid, user, memory, run, command]: &[String; 5], style: Style, run_style: Style| {
+        let [pid, memory] = [(pid, widths[0]), (memory, widths[2])].map(|(cell, cells)| text::right(cell, cells));
+        vec![
+            Span::styled(format!("{pid}  {}  {memory}  ", text::left(user, widths[1])), style),
+            Span::styled(text::left(run, widths[3]), run_style),
+            Span::styled(format!("  {command}"), style),
+        ]
+    };
+    rows.line(line(&Process::HEADINGS.map(str::to_owned), theme::MUTED, theme::MUTED));
+    let shown = text::window(cursor.unwrap_or(0), table.len(), rows.left.height);
+    theme::scrolled(rows.buffer, inside, &shown, table.len());
+    if cursor.is_some() {
+        zones.rows(rows.left, shown.clone());
+    }
+    shown.for_each(|index| rows.item(line(&table[index], theme::PLAIN, theme::ACCENT), cursor == Some(index)));
+}

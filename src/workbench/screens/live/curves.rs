@@ -1,0 +1,60 @@
+//! A run's metric curves, and its state at the round under the plot's cursor.
+
+use super::state::{Part, RunView};
+use crate::config::Metric;
+use crate::engine::progress::Round;
+use crate::workbench::widgets::viewport::{PlotViewport, Points, Track};
+
+fn place(round: &Round, viewport: &PlotViewport) -> f64 {
+    if viewport.is_by_time { round.seconds } else { round.round.into() }
+}
+
+impl RunView {
+    /// The scores of the metric at `index`, in the rounds that were evaluated.
+    pub fn points(&self, part: Part, index: usize, viewport: &PlotViewport) -> Points {
+        // A factorization reports only its loss on the training pairs, and no loss on the validation pairs.
+        let is_loss = self.metrics().get(index) == Some(&Metric::Loss);
+        if self.record.kind.is_recommender() && (part == Part::Train) != is_loss {
+            return Vec::new();
+        }
+        let point = |round: &Round| {
+            let scores = if part == Part::Train { &round.train } else { &round.valid };
+            Some((place(round, viewport), scores.get(index)?.unwrap_or(f64::NAN)))
+        };
+        self.rounds.iter().filter_map(point).collect()
+    }
+
+    pub fn extent(&self, viewport: &PlotViewport) -> [f64; 2] {
+        match viewport.is_by_time {
+            true => [0.0, self.rounds.last().map_or(1.0, |last| last.seconds)],
+            false => [1.0, self.round().max(2).into()],
+        }
+    }
+
+    /// The x of the best round.
+    pub fn best(&self, viewport: &PlotViewport) -> Option<f64> {
+        let best = self.best_round()?;
+        self.rounds.get(self.rounds.partition_point(|round| round.round < best)).map(|round| place(round, viewport))
+    }
+
+    /// A copy of the run as it was at the sample nearest to the cursor. Not every round has a sample.
+    pub fn at_cursor(&self, viewport: &PlotViewport) -> Option<Self> {
+        let cursor = viewport.cursor?;
+        let round = self.rounds.get(self.rounds.partition_point(|round| place(round, viewport) < cursor))?.round;
+        let (age, sample) = self.samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
+        let mut past = Self { sample: Some(sample.clone()), memory: sample.memory.clone(), ..self.clone() };
+        if !sample.pool.steps.is_empty() {
+            past.traced = Some(sample.clone());
+        }
+        for history in [&mut past.ledger, &mut past.observed] {
+            history.retain(|point| point.0 <= *age);
+        }
+        Some(past)
+    }
+
+    pub fn track(&self, viewport: &PlotViewport) -> Track {
+        let evaluated = self.rounds.iter().filter(|round| !round.train.is_empty() || !round.valid.is_empty());
+        let stops = evaluated.map(|round| place(round, viewport)).collect();
+        Track { extent: self.extent(viewport), stops, best: self.best(viewport) }
+    }
+}

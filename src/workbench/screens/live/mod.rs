@@ -1,0 +1,56 @@
+//! The Live screen: one run as it trains or after it has ended, and its histogram pool.
+
+mod curves;
+mod keys;
+pub mod pool;
+pub mod state;
+mod update;
+pub mod view;
+
+use super::curves::Curves;
+use super::{Pane, Place, Screen, runs};
+use crate::runs::Record;
+use crate::workbench::shell::app::State;
+
+pub static SCREEN: Screen = Screen {
+    name: "Live",
+    keys: &[keys::FIRST_KEYS, runs::keys::KEYS, super::curves::KEYS, keys::KEYS, runs::keys::RARER_KEYS],
+    pane: |state| if state.pool_view().is_some() { &POOL } else { &RUN },
+    text_field: |_| None,
+    current_run,
+    curves: Some(Curves {
+        viewport: |state| state.live.as_mut().map(|live| &mut live.viewport),
+        metrics: |state| state.live.as_ref().map_or(0, |live| live.shown().scored_metrics().len()),
+        track: |state| state.live.as_ref().map(|live| live.shown().track(&live.viewport)),
+    }),
+};
+
+static RUN: Pane = Pane {
+    place: Place::Live,
+    help: "One run, going or ended. ◆ marks its best round, base is the score of a constant prediction, and popular \
+           that of the most popular items. Ranking curves are scored on at most eval.users users, and the final \
+           scores on more. The ledger is the memory that the run has allocated, and the prediction is the most that \
+           it will; NVML and resident memory are measured from outside, and so include the runtime's own.",
+    load: |_, _| None,
+    cursor: |_| None,
+    can_move: |_| false,
+    draw: |buffer, area, state, look, drawn| view::draw(buffer, area, state, look.has_colour(), &mut drawn.zones),
+};
+
+static POOL: Pane = Pane {
+    place: Place::Pool,
+    help: "Each slot holds one node's histogram. A child takes over its parent's slot, and only the lighter child is \
+           summed from rows. A full pool evicts the slot that has waited longest, and that node's children are then \
+           rebuilt.",
+    load: |_, _| None,
+    cursor: |state| Some(state.pool.as_mut()?.cursor_and_rows()),
+    can_move: |_| true,
+    draw: |buffer, area, state, _, drawn| view::draw_pool(buffer, area, state, &mut drawn.zones),
+};
+
+fn current_run(state: &State) -> Option<&Record> {
+    if state.launching_from.is_some() {
+        return None;
+    }
+    state.live.as_ref().map(|live| &live.latest.record)
+}

@@ -1,0 +1,82 @@
+//! The detailed view of the histogram pool, which steps through one tree's slot allocations.
+
+use std::collections::BTreeMap;
+
+use super::state::RunView;
+use crate::engine::progress::{PoolStep, Sample, SlotGrant};
+use crate::workbench::shell::app::State;
+
+/// Holds the tree that the view was opened on, so that the steps do not change while training continues.
+#[derive(Debug)]
+pub struct PoolView {
+    pub run: String,
+    pub sample: Sample,
+    pub step: usize,
+    pub slot: usize,
+}
+
+/// The contents of a histogram slot after a step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SlotUse {
+    pub grant: SlotGrant,
+    /// Whether the slot was allocated in this step.
+    pub is_new: bool,
+    /// The node whose histogram was evicted to make room for this one.
+    pub evicted: Option<u32>,
+}
+
+impl PoolView {
+    pub fn steps(&self) -> &[PoolStep] {
+        &self.sample.pool.steps
+    }
+
+    pub fn slots(&self) -> usize {
+        self.sample.pool.slots as usize
+    }
+
+    pub(super) fn cursor_and_rows(&mut self) -> (&mut usize, usize) {
+        (&mut self.slot, self.sample.pool.slots as usize)
+    }
+
+    /// The slots that are held once the current step has been planned.
+    pub fn slot_uses(&self) -> BTreeMap<usize, SlotUse> {
+        let mut held = BTreeMap::<usize, SlotUse>::new();
+        for (index, step) in self.steps().iter().enumerate().take(self.step + 1) {
+            step.freed.iter().for_each(|&slot| _ = held.remove(&(slot as usize)));
+            for &grant in &step.granted {
+                let evicted = held.get(&(grant.slot as usize)).filter(|_| grant.evicts).map(|old| old.grant.node);
+                held.insert(grant.slot as usize, SlotUse { grant, is_new: index == self.step, evicted });
+            }
+        }
+        held
+    }
+
+    /// Goes to a step, and moves the cursor to the lowest slot that the step allocates.
+    fn go_to(&mut self, step: usize) {
+        self.step = step.min(self.steps().len().saturating_sub(1));
+        let granted = self.steps().get(self.step).into_iter().flat_map(|step| &step.granted);
+        self.slot = granted.map(|grant| grant.slot as usize).min().unwrap_or(0);
+    }
+}
+
+impl State {
+    /// The pool that is open on the run in Live.
+    pub fn pool_view(&self) -> Option<&PoolView> {
+        self.pool.as_ref().filter(|view| self.live.as_ref().is_some_and(|live| live.latest.record.id == view.run))
+    }
+
+    pub(super) fn open_pool(&mut self) {
+        let past = self.live.as_ref().and_then(|live| live.shown().at_cursor(&live.viewport));
+        let run = past.as_ref().or(self.live.as_ref().map(|live| live.shown()));
+        let view = |run: &RunView| {
+            Some(PoolView { run: run.record.id.clone(), sample: run.traced.clone()?, step: 0, slot: 0 })
+        };
+        self.pool = run.and_then(view);
+    }
+
+    pub(super) fn step_pool(&mut self, by: isize) {
+        if let Some(view) = &mut self.pool {
+            view.go_to(view.step.saturating_add_signed(by));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A run's state, rebuilt from its journal in the same way for live and finished runs.
+
+use std::rc::Rc;
+
+use chrono::{DateTime, Utc};
+
+use crate::config::Metric;
+use crate::engine::memory::{Measured, Usage};
+use crate::engine::progress::{Pass, Products, Progress, Ready, Round, Sample};
+use crate::runs::{Entry, Record};
+use crate::workbench::widgets::viewport::PlotViewport;
+
+/// Rounds per second are measured over this recent window, since the rate varies during a run.
+const RATE_SECONDS: f64 = 3.0;
+
+#[derive(Debug)]
+pub struct Live {
+    pub latest: RunView,
+    /// A snapshot that the screen shows while `latest` keeps updating.
+    pub frozen: Option<RunView>,
+    pub viewport: PlotViewport,
+    pub is_stopping: bool,
+}
+
+impl Live {
+    pub fn new(record: Record) -> Self {
+        Self { latest: RunView::new(record), frozen: None, viewport: PlotViewport::default(), is_stopping: false }
+    }
+
+    pub fn shown(&self) -> &RunView {
+        self.frozen.as_ref().unwrap_or(&self.latest)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Train,
+    Valid,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct RunView {
+    pub record: Record,
+    /// The current pass over the data, the rows done and the total rows.
+    pub preparing: Option<(Pass, u64, u64)>,
+    pub ready: Option<Ready>,
+    /// `rounds` and `samples` are reference-counted, so that copying the run for an earlier round is cheap.
+    pub rounds: Rc<Vec<Round>>,
+    /// Each sample with its time, in seconds since the run was created.
+    pub(super) samples: Rc<Vec<(f64, Sample)>>,
+    pub products: Rc<Vec<Products>>,
+    pub sample: Option<Sample>,
+    /// The latest sample that has a tree's steps.
+    pub traced: Option<Sample>,
+    pub memory: Usage,
+    /// The ledger's bytes, by seconds since the run was created.
+    pub ledger: Vec<(f64, f64)>,
+    /// The same series for memory measured outside the ledger. NaN where there was no measurement.
+    pub observed: Vec<(f64, f64)>,
+    /// Whether NVML could not report the worker's own usage, so that `observed` covers the whole device.
+    pub observed_whole_device: bool,
+    /// The best round so far by the first metric, with its score.
+    pub leader: Option<(u32, f64)>,
+}
+
+impl RunView {
+    pub fn new(record: Record) -> Self {
+        Self { record, ..Self::default() }
+    }
+
+    pub fn metrics(&self) -> &[Metric] {
+        self.ready.as_ref().map_or(&[], |ready| &ready.metrics)
+    }
+
+    /// The positions of the metrics that get scores: with no pairs held out, a factorization has only its loss.
+    pub fn scored_metrics(&self) -> Vec<usize> {
+        let has_only_loss =
+            self.record.kind.is_recommender() && self.ready.as_ref().is_some_and(|ready| ready.baseline.is_empty());
+        (0..self.metrics().len()).filter(|&index| !has_only_loss || self.metrics()[index] == Metric::Loss).collect()
+    }
+
+    /// The number of users that the curves are scored on, if that is only a sample.
+    pub fn sampled_users(&self) -> Option<u64> {
+        self.ready.as_ref()?.sampled_users.map(u64::from)
+    }
+
+    /// The matrix product reports up to the round of `sample`, or all of them if there is no sample.
+    pub fn products_until(&self, sample: Option<&Sample>) -> &[Products] {
+        let is_later =
+            |each: &Products| each.spectrum.as_ref().zip(sample).is_some_and(|(own, at)| own.round > at.round);
+        &self.products[..self.products.iter().position(is_later).unwrap_or(self.products.len())]
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.record.device.as_deref().is_some_and(|device| device.starts_with("cuda"))
+    }
+
+    /// The latest round. While the run trains, the journal is ahead of the record.
+    pub fn round(&self) -> u32 {
+        self.rounds.last().map_or(0, |last| last.round).max(self.record.rounds)
+    }
+
+    pub fn best_round(&self) -> Option<u32> {
+        self.record.best_round.or(self.leader.map(|leader| leader.0))
+    }
+
+    pub fn rounds_a_second(&self) -> Option<f64> {
+        let last = self.rounds.last()?;
+        let earlier = self.rounds.iter().rfind(|round| last.seconds - round.seconds >= RATE_SECONDS);
+        let (round, seconds) = earlier.map_or((0, 0.0), |earlier| (earlier.round, earlier.seconds));
+        Some(f64::from(last.round.saturating_sub(round)) / (last.seconds - seconds)).filter(|rate| rate.is_normal())
+    }
+
+    pub fn follow(&mut self, record: Record, entries: Vec<Entry>) {
+        // After a resume, the journal is sent again from its start.
+        if record.resumes != self.record.resumes {
+            *self = Self::default();
+        }
+        self.record = record;
+        for Entry { time, progress } in entries {
+            match progress {
+                Progress::Preparing { pass, rows, of, memory } => {
+                    self.preparing = Some((pass, rows, of));
+                    self.book(time, memory);
+                }
+                Progress::Ready(ready) => self.ready = Some(ready),
+                Progress::Round(round) => self.add(round),
+                Progress::Products(products) => Rc::make_mut(&mut self.products).push(products),
+                Progress::Measured(measured) => self.observe(time, measured),
+                // The record already holds the latest report on the ranks.
+                Progress::Ranks(_) => {}
+                Progress::Sample(sample) => {
+                    self.traced = (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.traced.take());
+                    self.book(time, sample.memory.clone());
+                    let age = self.age(time);
+                    Rc::make_mut(&mut self.samples).push((age, sample.clone()));
+                    self.sample = Some(sample);
+                }
+            }
+        }
+    }
+
+    fn observe(&mut self, time: DateTime<Utc>, measured: Measured) {
+        let bytes = if self.is_on_gpu() { measured.gpu_bytes } else { measured.resident_bytes };
+        self.observed_whole_device |= measured.is_whole_gpu;
+        self.observed.push((self.age(time), bytes.map_or(f64::NAN, |bytes| bytes as f64)));
+    }
+
+    fn book(&mut self, time: DateTime<Utc>, memory: Usage) {
+        self.ledger.push((self.age(time), memory.bytes() as f64));
+        self.memory = memory;
+    }
+
+    fn add(&mut self, round: Round) {
+        if let Some((metric, score)) = self.metrics().first().zip(round.valid.first().copied().flatten()) {
+            let beats = |best: f64| if metric.higher_is_better() { score > best } else { score < best };
+            if self.leader.is_none_or(|leader| beats(leader.1)) {
+                self.leader = Some((round.round, score));
+            }
+        }
+        Rc::make_mut(&mut self.rounds).push(round);
+    }
+
+    fn age(&self, time: DateTime<Utc>) -> f64 {
+        (time - self.record.created).as_seconds_f64().max(0.0)
+    }
+}

@@ -1,0 +1,38 @@
+//! Panels for item neighbours: their mean similarity by rank, and how much of XᵀX was computed and kept.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use crate::engine::progress::Comparison;
+use crate::support::units;
+use crate::workbench::widgets::plot::{Axis, Plot};
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted};
+
+const WAITING: &str = "This shows from the first block of items.";
+
+pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&Comparison>) {
+    let inside = theme::panel(buffer, area, "Similarity", "the mean, nearest first");
+    let means = comparison.map_or(&[][..], |comparison| &comparison.by_rank);
+    let Some(largest) = means.iter().copied().reduce(f32::max) else {
+        let why = if comparison.is_some() { "No item has a neighbour." } else { WAITING };
+        return text::notice(buffer, inside, vec![muted(why).into()]);
+    };
+    let (ranks, similarities) = (Axis::linear(0.0, means.len() as f64).whole(), Axis::linear(0.0, largest.into()));
+    let Some(plot) = Plot::draw(buffer, inside, ranks, similarities, "rank") else { return };
+    plot.line(buffer, (1..).zip(means).map(|(rank, &mean)| (f64::from(rank), mean.into())), theme::ORANGE, false);
+}
+
+pub fn draw_counts(buffer: &mut Buffer, area: Rect, comparison: Option<&Comparison>) {
+    let inside = theme::panel(buffer, area, "XᵀX", "a block at a time");
+    let Some(&Comparison { items, blocks, found, kept, .. }) = comparison else {
+        return text::notice(buffer, inside, vec![muted(WAITING).into()]);
+    };
+    let facts = [
+        ("compared", format!("{} in {}", units::counted(items, "item"), units::counted(blocks, "block"))),
+        ("found", format!("{} sharing a user", units::counted(found, "pair"))),
+        ("kept", format!("{}, {:.1} for each item", units::count(kept), kept as f64 / items.max(1) as f64)),
+    ];
+    let lines = facts.iter().flat_map(|(label, fact)| text::labelled(label, theme::MUTED, 9, fact, inside.width));
+    Rows::new(buffer, inside).lines(lines.collect());
+}

@@ -1,0 +1,98 @@
+//! Draws one run's status, curves, memory, histogram pool or buckets, and phases.
+
+mod buckets;
+mod chart;
+mod comparison;
+mod curves;
+mod details;
+mod memory;
+mod pages;
+mod phases;
+mod pool;
+mod pool_steps;
+mod products;
+mod ranks;
+mod status;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+
+use crate::config::Diagnostics;
+use crate::support::units;
+use crate::workbench::shell::app::State;
+use crate::workbench::widgets::spectrum;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+pub use details::details;
+pub use pool_steps::draw as draw_pool;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zones: &mut Zones) {
+    let Some(live) = state.live.as_ref().filter(|_| state.launching_from.is_none()) else {
+        let inside = theme::panel(buffer, area, "Live", "");
+        let lines = match (state.launching_from, state.runs.rows.is_empty()) {
+            (Some(_), _) => vec![muted("Starting a worker…").into()],
+            (None, true) => {
+                vec![strong("Nothing is training.").into(), "Press 1 to pick a table or a demo, then Enter.".into()]
+            }
+            (None, false) => {
+                vec![strong("No run is open.").into(), "Press 4 to open one, or 1 to train a new one.".into()]
+            }
+        };
+        return text::notice(buffer, inside, lines);
+    };
+    let run = live.shown();
+    let status = status::lines(live, area.width - 2, usize::from(area.height) / 10);
+    let mut rows = Rows::new(buffer, area);
+    let (top, body) = (rows.take(status.len() as u16), rows.left);
+    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(status);
+    if run.ready.is_none() && !run.record.status.is_active() && run.record.started.is_none() {
+        let inside = theme::panel(buffer, body, "Nothing was trained", "");
+        let why = status::failure_message(&run.record)
+            .unwrap_or_else(|| "The run was stopped before its first round.".to_owned());
+        let advice = "Press c to change its settings and train again, or R to try it as it is.";
+        return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
+    }
+
+    let ranks_height = Constraint::Length(ranks::height(&run.record.per_rank, body.height));
+    let [body, below] = body.layout(&Layout::vertical([Constraint::Fill(1), ranks_height]));
+    ranks::draw(buffer, below, &run.record.per_rank);
+    let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 9) };
+    let [upper, lower] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(lower_height)]));
+    let columns =
+        Layout::horizontal([Constraint::Fill(1), Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2))]);
+    let ([curves, memory], [work, phases]) = (upper.layout(&columns), lower.layout(&columns));
+    let compared = run.products.last().and_then(|latest| latest.comparison.as_ref());
+    match run.record.kind.descriptor().diagnostics {
+        Diagnostics::Similarities => comparison::draw_similarities(buffer, curves, compared),
+        _ => curves::draw(buffer, curves, live, has_colour, zones),
+    }
+    let past = run.at_cursor(&live.viewport);
+    let run = past.as_ref().unwrap_or(run);
+    let pages_height = run.memory.streaming.map_or(0, |_| pages::HEIGHT);
+    let [memory, pages] = memory.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(pages_height)]));
+    memory::draw(buffer, memory, run, state.machine.latest());
+    run.memory.streaming.iter().for_each(|streaming| pages::draw(buffer, pages, streaming));
+    let (products, kind) = (run.products_until(past.as_ref().and_then(|past| past.sample.as_ref())), run.record.kind);
+    match kind.descriptor().diagnostics {
+        Diagnostics::HistogramPool if below.is_empty() && !run.record.per_rank.is_empty() => {
+            ranks::draw(buffer, work, &run.record.per_rank)
+        }
+        Diagnostics::HistogramPool => pool::draw(buffer, work, run.sample.as_ref().map(|sample| &sample.pool)),
+        Diagnostics::RowBuckets => buckets::draw(buffer, work, run.ready.as_ref()),
+        Diagnostics::Spectrum => {
+            spectrum::draw(buffer, work, &Vec::from_iter(products.iter().flat_map(|each| &each.spectrum)))
+        }
+        Diagnostics::Similarities => comparison::draw_counts(buffer, work, compared),
+    }
+    match kind.descriptor().times_products {
+        true => products::draw(buffer, phases, products.last().map_or(&[], |latest| &latest.times)),
+        false => phases::draw(buffer, phases, kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases)),
+    }
+    if let Some(sample) = past.as_ref().and_then(|past| past.sample.as_ref()) {
+        let when = format!(" as at round {} ", units::count(sample.round.into()));
+        for panel in [memory, work].into_iter().filter(|panel| panel.height > 2) {
+            buffer.set_string(panel.x + 2, panel.bottom() - 1, &when, theme::WARNING);
+        }
+    }
+}

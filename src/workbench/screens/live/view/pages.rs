@@ -1,0 +1,26 @@
+//! The panel of a streaming run: which pages are resident on the GPU, and how fast the others are copied.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use crate::engine::memory::Streaming;
+use crate::support::units;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, coloured, muted, strong};
+
+/// The panel's height, including its border.
+pub const HEIGHT: u16 = 4;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &Streaming) {
+    let Streaming { pages, resident_pages, round_bytes, pinned_bytes, bytes_per_second, .. } = *streaming;
+    let detail = format!("{} of {} resident", units::count(resident_pages), units::count(pages));
+    let inside = theme::panel(buffer, area, "Pages", &detail);
+    // If there are too many pages to show, each mark stands for several.
+    let marks = pages.min(inside.width.into());
+    let resident = (resident_pages.min(pages) * marks).checked_div(pages).unwrap_or(0) as usize;
+    let mut rows = Rows::new(buffer, inside);
+    rows.line(vec![coloured("■".repeat(resident), theme::BLUE), muted("□".repeat(marks as usize - resident))]);
+    let rate = bytes_per_second.map(|rate| vec![strong(format!("{}/s", units::bytes(rate)))]);
+    let costs = [format!("{} a round", units::bytes(round_bytes)), format!("{} pinned", units::bytes(pinned_bytes))];
+    rows.lines(text::flow(rate.into_iter().chain(costs.map(|cost| vec![muted(cost)])), "  ", inside.width));
+}

@@ -1,0 +1,44 @@
+//! The time spent in each phase of a round.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use crate::config::ModelKind;
+use crate::engine::progress::Phase;
+use crate::support::units;
+use crate::workbench::widgets::bars::{self, Bar};
+use crate::workbench::widgets::text;
+use crate::workbench::widgets::theme::{self, muted};
+
+pub fn draw(buffer: &mut Buffer, area: Rect, kind: ModelKind, phases: &[(Phase, f64)]) {
+    let total: f64 = phases.iter().map(|phase| phase.1).sum();
+    let detail = if total > 0.0 { units::seconds(total) } else { String::new() };
+    let inside = theme::panel(buffer, area, "A round", &detail);
+    if detail.is_empty() {
+        return text::notice(buffer, inside, vec![muted("Times show from the first round.").into()]);
+    }
+    let parts = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase, kind), value: seconds }).collect();
+    let figure = |seconds: f64| match 100.0 * seconds / total {
+        _ if inside.width < 48 && kind.is_recommender() => units::seconds(seconds),
+        percent if inside.width < 48 => format!("{percent:.0} %"),
+        percent => format!("{} {percent:3.0} %", units::seconds(seconds)),
+    };
+    bars::draw(buffer, inside, parts, theme::PURPLE, figure);
+}
+
+fn name(phase: Phase, kind: ModelKind) -> &'static str {
+    match phase {
+        Phase::Gradient => "gradient",
+        Phase::Partition => "partition",
+        Phase::Histogram => "histogram",
+        Phase::Split => "split",
+        Phase::Update => "update",
+        Phase::Evaluate => "evaluate",
+        Phase::Wait => "wait",
+        Phase::Gram => "gram",
+        Phase::Users if kind == ModelKind::Bpr => "triples",
+        Phase::Items if kind == ModelKind::Bpr => "move items",
+        Phase::Users => "solve users",
+        Phase::Items => "solve items",
+    }
+}

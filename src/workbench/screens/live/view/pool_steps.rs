@@ -1,0 +1,145 @@
+//! The detailed view of the histogram pool: its totals, and one tree's slots after each step.
+
+use std::collections::BTreeMap;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+
+use super::pool::{count, legend, mark_of};
+use crate::engine::progress::{PoolReport, SlotState};
+use crate::support::units;
+use crate::workbench::screens::live::pool::{PoolView, SlotUse};
+use crate::workbench::shell::app::State;
+use crate::workbench::widgets::bars;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, coloured, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+
+type Held = BTreeMap<usize, SlotUse>;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+    let Some(view) = state.pool_view() else { return };
+    // The totals keep updating, while the tree shown stays fixed.
+    let latest = state.live.as_ref().and_then(|live| live.shown().sample.as_ref()).unwrap_or(&view.sample);
+    let totals = totals(&latest.pool, area.width.saturating_sub(4));
+    let heights = [Constraint::Length(totals.len() as u16 + 2), Constraint::Fill(1)];
+    let [top, rest] = area.layout(&Layout::vertical(heights));
+    let inside = theme::panel(buffer, top, "Histogram pool", &format!("run {}", view.run));
+    Rows::new(buffer, inside).lines(totals);
+
+    let list_width = (area.width * 11 / 20).min(64);
+    let [step, list] = rest.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(list_width)]));
+    let held = view.slot_uses();
+    draw_step(buffer, step, view, &held);
+    draw_slots(buffer, list, view, &held, zones);
+}
+
+fn totals(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
+    let size = format!(
+        "{} of at most {} slots, {} each. {} were held at once",
+        count(pool.slots),
+        count(pool.cap),
+        units::bytes(pool.slot_bytes),
+        count(pool.peak)
+    );
+    let by_round = pool.growth.chunk_by(|one, next| one.round == next.round).map(|steps| {
+        let sizes: Vec<_> = steps.iter().map(|step| count(step.slots)).collect();
+        format!("{} in round {}", sizes.join(" → "), count(steps[0].round))
+    });
+    let evictions = match (pool.evictions, pool.rebuilds) {
+        (0, _) => "none".to_owned(),
+        (evictions, 0) => format!("{}, and none had to be rebuilt", units::count(evictions)),
+        (evictions, rebuilds) => format!(
+            "{}, and {} rebuilt, which cost about {}",
+            units::count(evictions),
+            units::count(rebuilds),
+            units::seconds(pool.rebuild_seconds)
+        ),
+    };
+    let facts = [("size", size), ("growth", by_round.collect::<Vec<_>>().join(", ")), ("evictions", evictions)];
+    facts.iter().flat_map(|(name, fact)| text::labelled(name, theme::MUTED, 10, fact, width)).collect()
+}
+
+fn state_of(slot_use: Option<&SlotUse>) -> SlotState {
+    slot_use.map_or(SlotState::Free, |held| if held.grant.evicts { SlotState::Evicted } else { held.grant.state })
+}
+
+fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) {
+    let steps = count(view.steps().len() as u32 + view.sample.pool.untraced_steps);
+    let title = format!("Step {} of {steps}", count(view.step as u32 + 1));
+    let inside = theme::panel(buffer, area, &title, &format!("round {}", count(view.sample.round)));
+    if view.sample.pool.untraced_steps > 0 {
+        theme::footnote(buffer, inside, &format!("the first {} are kept", count(view.steps().len() as u32)));
+    }
+    let Some(step) = view.steps().get(view.step) else { return };
+    let depths = step.granted.iter().map(|grant| grant.depth);
+    let level = match (depths.clone().min().unwrap_or(0), depths.max().unwrap_or(0)) {
+        (least, most) if least == most => format!("depth {least}"),
+        (least, most) => format!("depths {least} to {most}"),
+    };
+    let evicting = step.granted.iter().filter(|grant| grant.evicts).count();
+    let changes = [(step.granted.len(), "granted"), (step.freed.len(), "freed"), (evicting, "evicted")];
+    let changes = changes.into_iter().filter(|change| change.0 > 0);
+    let changes = changes.map(|(slots, what)| vec![Span::raw(format!("{} {what}", count(slots as u32)))]);
+    let mut rows = Rows::new(buffer, inside);
+    rows.lines(text::flow(std::iter::once(vec![strong(level)]).chain(changes), " · ", inside.width));
+
+    let states: Vec<_> = (0..view.slots()).map(|slot| state_of(held.get(&slot)) as u8).collect();
+    let legend = legend(&states, inside.width);
+    let mut by_depth = BTreeMap::<u32, u32>::new();
+    held.values().for_each(|slot_use| *by_depth.entry(slot_use.grant.depth).or_default() += 1);
+    let spare = rows.left.height.saturating_sub(legend.len() as u16 + 2);
+    let grid = rows.take(spare - (by_depth.len() as u16).min(spare / 2));
+    let used = draw_grid(rows.buffer, grid, view, held);
+    rows.left = Rect { y: grid.y + used, height: rows.left.height + grid.height - used, ..rows.left };
+    rows.lines(legend);
+    rows.take(1);
+    rows.line(muted("slots held, by depth"));
+    let (most, room) = (by_depth.values().copied().max().unwrap_or(1), usize::from(inside.width).saturating_sub(11));
+    // The deepest levels are the ones that change.
+    for (depth, slots) in by_depth.iter().skip(by_depth.len().saturating_sub(rows.left.height.into())) {
+        let bar = coloured(bars::bar(f64::from(*slots) / f64::from(most), room), theme::BLUE);
+        rows.line(vec![Span::raw(format!("{depth:>3} ")), bar, Span::raw(format!(" {}", count(*slots)))]);
+    }
+}
+
+/// Draws a mark for each slot, scrolled to the cursor. Returns the number of lines used.
+fn draw_grid(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) -> u16 {
+    let is_roomy = view.slots() <= usize::from(area.width / 2) * usize::from(area.height);
+    let (gap, across) = if is_roomy { (" ", area.width / 2) } else { ("", area.width) };
+    let across = usize::from(across.max(1));
+    let mark = |slot: usize| {
+        let (mark, _, colour) = mark_of(state_of(held.get(&slot)));
+        let style = if slot == view.slot { theme::SELECTED } else { theme::PLAIN.fg(colour) };
+        [Span::styled(mark, style), Span::raw(gap)]
+    };
+    let shown = text::window(view.slot / across, view.slots().div_ceil(across), area.height);
+    let line = |row: usize| (row * across..view.slots().min((row + 1) * across)).flat_map(mark).collect::<Line>();
+    Rows::new(buffer, area).lines(shown.clone().map(line).collect());
+    shown.len() as u16
+}
+
+fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held, zones: &mut Zones) {
+    let inside = theme::panel(buffer, area, "Slots", "* changed in this step");
+    let mut rows = Rows::new(buffer, inside);
+    rows.line(muted(" slot  node parent depth state"));
+    let shown = text::window(view.slot, view.slots(), rows.left.height);
+    theme::scrolled(rows.buffer, inside, &shown, view.slots());
+    zones.rows(rows.left, shown.clone());
+    for slot in shown {
+        let Some(&SlotUse { grant, is_new, evicted }) = held.get(&slot) else {
+            rows.item(muted(format!(" {slot:>4} {:>18} □ free", "")), slot == view.slot);
+            continue;
+        };
+        let (mark, name, colour) = mark_of(grant.state);
+        let (star, parent) = (if is_new { '*' } else { ' ' }, grant.parent.map_or("–".to_owned(), |id| id.to_string()));
+        let line = vec![
+            Span::raw(format!("{star}{slot:>4} {:>5} {parent:>6} {:>5} ", grant.node, grant.depth)),
+            coloured(mark, colour),
+            Span::raw(format!(" {name}")),
+            coloured(evicted.map(|node| format!(" × {node}")).unwrap_or_default(), theme::RED),
+        ];
+        rows.item(line, slot == view.slot);
+    }
+}

@@ -1,0 +1,39 @@
+//! Each rank's device, memory, and time spent waiting for the others.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use crate::runs::Rank;
+use crate::support::units;
+use crate::workbench::widgets::text::Rows;
+use crate::workbench::widgets::theme::{self, muted};
+
+/// The panel's height, including borders. When space is short, it replaces the pool's panel.
+pub fn height(ranks: &[Rank], room: u16) -> u16 {
+    if ranks.is_empty() || room < 26 { 0 } else { (ranks.len().min(usize::from(room / 5)) + 2) as u16 }
+}
+
+pub fn draw(buffer: &mut Buffer, area: Rect, ranks: &[Rank]) {
+    let Some(first) = ranks.first().filter(|_| area.height > 2) else { return };
+    let room = usize::from(area.height - 2);
+    let mut shown = Vec::from_iter(ranks.iter().enumerate());
+    let [sent, sending] = [units::bytes(first.load.exchanged_bytes), units::seconds(first.load.exchange_seconds)];
+    let mut detail = ranks.len().to_string();
+    if shown.len() > room {
+        // If there are too many ranks to show, list the slowest, which are the ones that wait least.
+        shown.sort_by(|one, other| one.1.load.wait_seconds.total_cmp(&other.1.load.wait_seconds));
+        detail += &format!(" · the {room} slowest");
+    }
+    let inside = theme::panel(buffer, area, "Ranks", &detail);
+    theme::footnote(buffer, inside, &format!("{sent} exchanged in {sending}"));
+    let digits = (ranks.len() - 1).to_string().len();
+    let line = |(number, Rank { station, load }): (usize, &Rank)| {
+        let (rows, peak) = (units::counted(load.rows, "row"), units::bytes(load.peak_bytes));
+        let figures =
+            format!("{:<7} {peak:>9}  waited {:>7} {rows:>16}  ", station.device, units::seconds(load.wait_seconds));
+        let place = format!("{} · {}", station.host, station.device_name);
+        Line::from(vec![muted(format!("{number:>digits$} ")), figures.into(), muted(place)])
+    };
+    Rows::new(buffer, inside).lines(shown.into_iter().take(room).map(line).collect::<Vec<_>>());
+}

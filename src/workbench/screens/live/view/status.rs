@@ -1,0 +1,191 @@
+//! The lines above the panels: how far the run is, where it trains and why, and how it ended.
+
+use ratatui::text::{Line, Span};
+
+use crate::engine::progress::Ending;
+use crate::runs::{Record, Status};
+use crate::support::units;
+use crate::workbench::screens::live::state::{Live, RunView};
+use crate::workbench::widgets::run_labels::{badge, score};
+use crate::workbench::widgets::theme::{self, muted, strong};
+use crate::workbench::widgets::{bars, text};
+
+pub fn lines(live: &Live, width: u16, most_warnings: usize) -> Vec<Line<'static>> {
+    let (run, record) = (live.shown(), &live.shown().record);
+    let mut lines = vec![headline(live, width)];
+    lines.extend(
+        device(record).iter().flat_map(|device| text::wrap(&format!("on {device}"), width, theme::PLAIN)).take(2),
+    );
+    let is_cut_short = matches!(record.status, Status::Stopped | Status::Died) && record.can_resume();
+    if let Some(first) = lines.first_mut().filter(|_| is_cut_short) {
+        first.push_span(muted(" · R resumes it"));
+    }
+    // The curves are scores too, so the split is named before there is a result.
+    let split = || record.split_words().map(|split| Line::from(muted(format!("scores: {split}"))));
+    lines.extend(result(run, width).or_else(split));
+    let is_informative = record.parts.each().any(|(_, facts)| facts.from.is_some() || facts.positives.is_some());
+    if is_informative && most_warnings >= 3 {
+        lines.extend(super::details::parts(record, width));
+    }
+    lines.extend(verdict(record, width));
+    if let Some(why) = failure_message(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
+        let mut failure = text::wrap(&format!("✗ {why}"), width, theme::FAILURE);
+        text::shorten(&mut failure, 4, 'i', width);
+        lines.extend(failure);
+    }
+    let mut warnings = text::warnings(&record.warnings, width);
+    text::shorten(&mut warnings, if lines.len() > 3 { most_warnings - 1 } else { most_warnings }, 'i', width);
+    [lines, warnings].concat()
+}
+
+/// Such as `cpu (16 threads): no NVIDIA driver is installed`.
+pub fn device(record: &Record) -> Option<String> {
+    let name = record.device_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    let reason = record.device_reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    Some(format!("{}{name}{reason}", record.device.as_ref()?))
+}
+
+pub fn failure_message(record: &Record) -> Option<String> {
+    let died = "the worker went away without recording an end. It may have been killed, or run out of host memory";
+    let failure = record.error.as_ref().map(|failure| failure.message.clone());
+    failure.or_else(|| (record.status == Status::Died).then(|| died.to_owned()))
+}
+
+pub fn verdict(record: &Record, width: u16) -> Vec<Line<'static>> {
+    let (message, style) = match (record.verdict(), &record.replay_of) {
+        (Some(verdict), _) if record.identical == Some(true) => (format!("✓ Replay: {verdict}"), theme::ACCENT),
+        (Some(verdict), _) if record.is_reproduced() == Some(true) => (format!("≈ Replay: {verdict}"), theme::ACCENT),
+        (Some(verdict), _) => (format!("✗ Replay: {verdict}"), theme::FAILURE),
+        (None, Some(original)) if record.status.is_active() => {
+            (format!("Replaying run {}: the models are compared at the end", original.id), theme::MUTED)
+        }
+        _ => return Vec::new(),
+    };
+    text::wrap(&message, width, style)
+}
+
+fn headline(live: &Live, width: u16) -> Line<'static> {
+    let (run, record) = (live.shown(), &live.shown().record);
+    let name = text::cut(&record.name, usize::from(width) / 5);
+    let mut line = Line::from(vec![muted(format!("{} ", record.id)), strong(name), Span::raw("  ")]);
+    line.push_span(match record.status.is_active() {
+        _ if live.frozen.is_some() => Span::styled("‖ frozen", theme::WARNING.bold()),
+        true if live.is_stopping => Span::styled("■ stopping", theme::WARNING),
+        _ => badge(record.status),
+    });
+    let (share, words) = if record.status.is_active() { progress(run) } else { (None, ending(run)) };
+    let room = usize::from(width).saturating_sub(line.width() + 2);
+    // The bar keeps its length as the text beside it changes, unless the text needs the space.
+    let length = room.saturating_sub(45).clamp(6, 48).min(room.saturating_sub(text::width(&words)));
+    if let Some(share) = share.filter(|_| length > 0) {
+        line.push_span(" ");
+        line.extend(bars::gradient_scale(share, length, theme::BLUE));
+    }
+    line.push_span(format!(" {words}"));
+    line
+}
+
+fn progress(run: &RunView) -> (Option<f64>, String) {
+    let (round, most) = (run.round(), run.record.max_rounds);
+    match run.preparing {
+        _ if run.record.status == Status::Queued => {
+            (None, format!("· {}", run.record.waiting.as_deref().unwrap_or("starting a worker…")))
+        }
+        _ if run.record.is_in_final_fit() => {
+            let percent = run.record.final_percent.unwrap_or(0);
+            (Some(f64::from(percent) / 100.0), format!("final fit on every row · {percent} %"))
+        }
+        _ if run.ready.is_some() => {
+            let mut words = format!("{}/{}", units::count(round.into()), units::count(most.into()));
+            if let Some(rate) = run.rounds_a_second() {
+                let left = (f64::from(most.saturating_sub(round)) / rate).ceil();
+                let left = if left < 60.0 { format!("{left} s") } else { units::seconds(left) };
+                let rate = if rate < 9.95 {
+                    format!("{rate:.*}", if rate < 1.0 { 2 } else { 1 })
+                } else {
+                    units::count(rate.round() as u64)
+                };
+                words += &format!(" · {rate} rounds/s · ≤ {left} left");
+            }
+            (Some(f64::from(round) / f64::from(most)), words)
+        }
+        Some((pass, rows, of)) => {
+            let (pass, things) = pass.words();
+            (Some(rows as f64 / of as f64), format!("{pass} {} of {} {things}", units::count(rows), units::count(of)))
+        }
+        None if run.record.device.is_none() => (None, "· opening the device…".to_owned()),
+        None => (None, "· reading the data…".to_owned()),
+    }
+}
+
+fn ending(run: &RunView) -> String {
+    let (record, rounds) = (&run.record, run.round());
+    if rounds == 0 {
+        return String::new();
+    }
+    // The record of a run that died is behind its journal.
+    let unrecorded = run.rounds.last().filter(|last| last.round > record.rounds);
+    let seconds = unrecorded.map_or(record.seconds.train, |last| last.seconds);
+    let mut words = format!("· {} in {}", units::counted(rounds.into(), "round"), units::seconds(seconds));
+    if let Some(best) = record.best_round.filter(|best| *best < rounds) {
+        words += &format!(" · kept {}", units::count(best.into()));
+    }
+    if record.ending == Some(Ending::EarlyStopping) {
+        words += " (early stop)";
+    }
+    if record.final_fit.is_some() {
+        words += " · final fit";
+    }
+    words
+}
+
+fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
+    let record = &run.record;
+    let hash = record.model_hash.as_ref()?;
+    let metrics = &record.metrics;
+    let (part, scores) = match run.sampled_users() {
+        _ if metrics.valid.is_empty() => ("train ", &metrics.train),
+        // These scores differ slightly from the best on the curves, which use a sample of the users.
+        Some(_) => ("on more users: ", &metrics.valid),
+        _ if record.planned_folds.is_some() => ("one fold ", &metrics.valid),
+        _ => ("valid ", &metrics.valid),
+    };
+    let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
+        vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score(*value))]
+    });
+    let mut scores: Vec<_> = scores.collect();
+    // The validation scores of a cross-validation are only its last fold's.
+    if let Some(folds) = folds(record) {
+        scores = vec![folds];
+    }
+    if let Some((first, split)) = scores.first_mut().zip(record.split_name()) {
+        first.push(muted(format!(" ({split})")));
+    }
+    if !metrics.test.is_empty() || !metrics.latest.is_empty() {
+        scores.truncate(1);
+    }
+    for (part, others) in [("latest", &metrics.latest), ("test", &metrics.test)] {
+        if let Some((metric, value)) = others.0.first() {
+            scores.push(vec![format!("{part} {} ", metric.name()).into(), strong(score(*value))]);
+        }
+    }
+    // One line, so that the panels keep their room. The details have every score.
+    let model = vec![Span::raw("model "), strong(format!("{hash:.12}"))];
+    if !metrics.latest.is_empty() {
+        // The second score matters more than the hash, if only one of them fits.
+        scores.push(model);
+        return text::flow(scores, " · ", width).into_iter().next();
+    }
+    let model = Line::from([vec![muted(" · ")], model].concat());
+    let mut line = text::flow(scores, " · ", width.saturating_sub(model.width() as u16)).into_iter().next()?;
+    line.extend(model.spans);
+    Some(line)
+}
+
+/// The first metric's mean and standard deviation over the folds.
+fn folds(record: &Record) -> Option<Vec<Span<'static>>> {
+    let folds = record.cross_validation.as_ref()?;
+    let ((metric, mean), std) = (folds.mean.0.first()?, folds.std.0.first()?.1);
+    let name = format!("{} {} ", units::counted(record.folds.len() as u64, "fold"), metric.name());
+    Some(vec![name.into(), strong(score(*mean)), format!(" ± {}", score(std)).into()])
+}

@@ -1,0 +1,128 @@
+//! The screens, one for each tab. Each folder has a screen's state, keys, update and view, and its `mod.rs` joins them
+//! in a [`Screen`]. Only the views draw, and nothing here does I/O.
+
+pub mod curves;
+pub mod data;
+mod definition;
+pub mod gpu;
+pub mod live;
+pub mod results;
+pub mod runs;
+pub mod setup;
+
+pub use definition::{LineEdit, Pane, Screen, TextField};
+
+/// Declares [`Tab`] from one list, so that no tab can lack a screen or be missing from the header.
+macro_rules! tabs {
+    ($($(#[$attribute:meta])* $tab:ident => $screen:path,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+        pub enum Tab {
+            $($(#[$attribute])* $tab,)*
+        }
+
+        impl Tab {
+            /// In the order of the header.
+            pub const ALL: &[Self] = &[$(Self::$tab),*];
+
+            pub fn screen(self) -> &'static Screen {
+                match self {
+                    $(Self::$tab => &$screen,)*
+                }
+            }
+        }
+    };
+}
+
+tabs! {
+    #[default]
+    Data => data::SCREEN,
+    Setup => setup::SCREEN,
+    Live => live::SCREEN,
+    Runs => runs::SCREEN,
+    Results => results::SCREEN,
+    Gpu => gpu::SCREEN,
+}
+
+/// The pane, text field or dialog that has keyboard focus.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Picker,
+    Columns,
+    Rows,
+    Form,
+    Live,
+    Runs,
+    Sweep,
+    Queue,
+    Compare,
+    /// The Results pane for a recommender, or when there is no model.
+    Results,
+    /// The Results pane for trees.
+    Insight,
+    Gpu,
+    Pool,
+    Filter,
+    RunFilter,
+    FindColumn,
+    Expression,
+    Find,
+    Field,
+    Seek,
+    Prompt,
+    Menu,
+    Confirm,
+    Page,
+}
+
+/// Decides which of the common keys a place has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum PlaceKind {
+    /// A pane whose arrow keys move a cursor or scroll.
+    ListPane,
+    PlainPane,
+    TextField,
+    ListDialog,
+    PlainDialog,
+}
+
+impl Place {
+    fn kind(self) -> PlaceKind {
+        match self {
+            Self::Picker
+            | Self::Columns
+            | Self::Rows
+            | Self::Form
+            | Self::Pool
+            | Self::Runs
+            | Self::Sweep
+            | Self::Queue
+            | Self::Compare
+            | Self::Results
+            | Self::Insight
+            | Self::Gpu => PlaceKind::ListPane,
+            Self::Live => PlaceKind::PlainPane,
+            Self::Filter
+            | Self::RunFilter
+            | Self::FindColumn
+            | Self::Expression
+            | Self::Find
+            | Self::Field
+            | Self::Seek
+            | Self::Prompt => PlaceKind::TextField,
+            Self::Menu | Self::Page => PlaceKind::ListDialog,
+            Self::Confirm => PlaceKind::PlainDialog,
+        }
+    }
+
+    pub fn is_pane(self) -> bool {
+        matches!(self.kind(), PlaceKind::ListPane | PlaceKind::PlainPane)
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.kind(), PlaceKind::ListPane | PlaceKind::ListDialog)
+    }
+
+    pub fn is_typed_in(self) -> bool {
+        self.kind() == PlaceKind::TextField
+    }
+}

@@ -1,0 +1,86 @@
+//! One tree as an outline whose branches fold.
+
+use std::collections::BTreeSet;
+
+use super::{Insight, View};
+use crate::engine::trees::Model;
+use crate::support::error::Error;
+use crate::support::units;
+use crate::workbench::shell::app::State;
+use crate::workbench::widgets::cursor::around;
+
+/// Branches above this depth start unfolded, which fills a small screen.
+const OPEN_DEPTH: usize = 3;
+
+#[derive(Debug, Default)]
+pub struct Outline {
+    /// An index into the model's kept trees.
+    pub tree: usize,
+    is_all_open: bool,
+    /// The nodes whose initial folded state the user has toggled.
+    flipped: BTreeSet<usize>,
+}
+
+pub struct Branch {
+    pub node: usize,
+    /// The parent node, and whether this is its left child. `None` for the root.
+    pub parent: Option<(usize, bool)>,
+    pub depth: usize,
+    pub is_folded: bool,
+}
+
+impl Outline {
+    /// The visible nodes, depth first and left before right.
+    pub fn rows(&self, model: &Model) -> Vec<Branch> {
+        let Some(tree) = model.kept_trees().get(self.tree) else { return Vec::new() };
+        let (mut rows, mut waiting) = (Vec::new(), vec![(0, None, 0)]);
+        while let Some((node, parent, depth)) = waiting.pop() {
+            let is_open = (self.is_all_open || depth < OPEN_DEPTH) != self.flipped.contains(&node);
+            let left = tree.0[node].split.as_ref().map(|split| split.left as usize);
+            rows.push(Branch { node, parent, depth, is_folded: left.is_some() && !is_open });
+            if let Some(left) = left.filter(|_| is_open) {
+                waiting.extend([(left + 1, Some((node, false)), depth + 1), (left, Some((node, true)), depth + 1)]);
+            }
+        }
+        rows
+    }
+}
+
+impl Insight {
+    pub fn trees(&self) -> usize {
+        self.model.as_ref().map_or(0, |model| model.kept_trees().len())
+    }
+
+    pub(super) fn fold(&mut self) {
+        let branch = self.model.as_ref().and_then(|model| self.outline.rows(model).into_iter().nth(self.row()));
+        if let Some(node) = branch.map(|branch| branch.node).filter(|node| !self.outline.flipped.remove(node)) {
+            self.outline.flipped.insert(node);
+        }
+    }
+
+    pub(super) fn fold_all(&mut self) {
+        self.outline.is_all_open ^= true;
+        self.show_tree(self.outline.tree);
+    }
+
+    pub(super) fn step_tree(&mut self, forwards: bool) {
+        self.show_tree(around(self.outline.tree, self.trees(), forwards));
+    }
+
+    fn show_tree(&mut self, tree: usize) {
+        self.outline = Outline { tree, flipped: BTreeSet::new(), ..self.outline };
+        self.cursors[View::Trees as usize] = 0;
+    }
+}
+
+impl State {
+    pub(super) fn ask_for_tree(&mut self) {
+        let trees = self.insight.trees();
+        let range = format!("from 1 to {}", units::count(trees as u64));
+        self.ask("Go to tree", &format!("A number {range}."), "", move |state, typed| {
+            let number = typed.replace(',', "").parse().ok().filter(|number| (1..=trees).contains(number));
+            state.insight.show_tree(number.ok_or_else(|| Error::input(format!("Type a number {range}")))? - 1);
+            Ok(None)
+        });
+    }
+}

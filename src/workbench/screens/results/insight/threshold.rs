@@ -1,0 +1,61 @@
+//! Trying thresholds out, and saving one with the run.
+
+use super::Insight;
+use crate::engine::trees::explain::{Errors, Goal, Ranking, Threshold, parse_share};
+use crate::support::error::{Error, Result};
+use crate::workbench::shell::app::{Choice, Effect, State};
+
+impl Insight {
+    pub fn ranking(&self) -> Option<&Ranking> {
+        match &self.judged.as_ref()?.diagnostics.errors {
+            Errors::Binary(ranking) => Some(ranking),
+            _ => None,
+        }
+    }
+
+    pub fn threshold(&self) -> Threshold {
+        self.tried.or(self.saved).unwrap_or(Threshold::EVEN)
+    }
+
+    pub(super) fn step_threshold(&mut self, is_up: bool) {
+        self.tried = self.ranking().map(|ranking| Threshold::at(ranking.step(self.threshold().value, is_up)));
+    }
+
+    pub(super) fn save_threshold(&self, threshold: Option<Threshold>) -> Result<Option<Effect>> {
+        Ok(self.run.as_ref().map(|run| Effect::SetThreshold(run.0.clone(), threshold)))
+    }
+}
+
+impl State {
+    pub(super) fn open_threshold_menu(&mut self) {
+        let by = |label: &'static str, detail: &str, title: &'static str, goal: Option<fn(f64) -> Goal>| {
+            Choice::setting(label, detail, move |state| state.ask_for_threshold(title, goal))
+        };
+        let choices = vec![
+            by(
+                "Precision",
+                "find the most positives with at least this",
+                "Precision of at least",
+                Some(Goal::Precision),
+            ),
+            by("Recall", "raise the fewest alerts with at least this", "Recall of at least", Some(Goal::Recall)),
+            by("Share of alerts", "call at most this share positive", "Alerts on at most", Some(Goal::Alerts)),
+            by("Probability", "give the threshold itself", "Positive from a probability of", None),
+            Choice::new("None", "predict the likelier class", |state| state.insight.save_threshold(None)),
+        ];
+        self.offer("Choose the threshold by", choices);
+    }
+
+    fn ask_for_threshold(&mut self, title: &str, goal: Option<fn(f64) -> Goal>) {
+        self.ask(title, "Such as 0.9 or 90%. You see what it does before you save it.", "", move |state, typed| {
+            let share = parse_share(typed)?;
+            let ranking =
+                state.insight.ranking().ok_or_else(|| Error::input("The run's rows are no longer at hand"))?;
+            if let Some(judged) = state.insight.judged.as_ref().filter(|_| goal.is_some()) {
+                judged.facts.check_can_choose_threshold()?;
+            }
+            state.insight.tried = Some(goal.map_or(Ok(Threshold::at(share)), |goal| ranking.choose(goal(share)))?);
+            Ok(None)
+        });
+    }
+}

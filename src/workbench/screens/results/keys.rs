@@ -1,0 +1,67 @@
+//! The keys of the Results tab.
+
+use crossterm::event::KeyCode::{Backspace, Char, Down, Enter, Esc, Left, Right, Up};
+
+use super::lookups::{SearchKind, Subject};
+use crate::workbench::screens::{Place as At, Tab};
+use crate::workbench::shell::app::keys::{Binding, always, bindings};
+use crate::workbench::shell::app::{Action, State};
+use crate::workbench::widgets::cursor::Move;
+
+const LOOK_UP: Action = Action::Do(|state| Ok(state.results.open()));
+const BACK: Action = Action::Set(|state| state.results.back());
+const SEARCH_USERS: Action = Action::Do(|state| Ok(state.results.seek(SearchKind::User)));
+const SEARCH_ITEMS: Action = Action::Do(|state| Ok(state.results.seek(SearchKind::Item)));
+const NEXT_USER: Action = Action::Do(|state| Ok(state.results.step_user(true)));
+const PREVIOUS_USER: Action = Action::Do(|state| Ok(state.results.step_user(false)));
+const FOCUS_HISTORY: Action = Action::Set(|state| state.results.focus_history(true));
+const FOCUS_FOUND: Action = Action::Set(|state| state.results.focus_history(false));
+
+pub(super) static KEYS: &[Binding] = bindings! {
+    &[At::Results], "Enter" [Enter => LOOK_UP] if has_item, "similar", "Show the items nearest to this one";
+    &[At::Results], "Esc" [Esc => BACK] if can_go_back, "back", "Go back to the list before";
+    &[At::Results, At::Insight], "Esc" [Esc => Action::Set(leave)] if always, "", "Go back to the run";
+    &[At::Results], "u" [Char('u') => SEARCH_USERS] if has_factors, "user", "Look up a user by id";
+    &[At::Results], "/" [Char('/') => SEARCH_ITEMS] if has_factors, "item", "Find an item by id or label";
+    &[At::Results], "n" [Char('n') => NEXT_USER, Char('p') => PREVIOUS_USER] if has_user,
+        "next user", "Go to the next user; p goes to the one before";
+    &[At::Results], "←→" [Left => FOCUS_HISTORY, Char('h') => FOCUS_HISTORY, Right => FOCUS_FOUND,
+        Char('l') => FOCUS_FOUND] if |state| state.results.has_two_lists(),
+        "list", "Move between the history and the recommendations";
+    &[At::Results], "←" [Left => BACK, Char('h') => BACK, Backspace => BACK] if can_go_back, "", "";
+    &[At::Seek], "Enter" [Enter => LOOK_UP] if has_sought, "look up", "";
+    &[At::Seek], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)]
+        if |state| !is_typing_user(state), "move", "";
+    &[At::Seek], "Esc" [Esc => BACK] if always, "cancel", "";
+};
+
+fn leave(state: &mut State) {
+    let watched = state.live.as_ref().map(|live| &live.latest.record.id);
+    let is_watched = watched.is_some() && watched == state.current_run().map(|run| &run.id);
+    state.tab = if is_watched { Tab::Live } else { Tab::Runs };
+}
+
+fn has_factors(state: &State) -> bool {
+    state.results.is_open()
+}
+
+pub(super) fn has_item(state: &State) -> bool {
+    state.results.current().is_some()
+}
+
+fn has_user(state: &State) -> bool {
+    matches!(state.results.subject(), Some(Subject::User { .. }))
+}
+
+fn can_go_back(state: &State) -> bool {
+    state.results.trail.len() + usize::from(state.results.failure.is_some()) > 1
+}
+
+fn is_typing_user(state: &State) -> bool {
+    matches!(state.results.typing, Some((SearchKind::User, _)))
+}
+
+fn has_sought(state: &State) -> bool {
+    let has_text = state.results.typing.as_ref().is_some_and(|typing| !typing.1.text().trim().is_empty());
+    if is_typing_user(state) || state.results.asked.is_some() { has_text } else { has_item(state) }
+}

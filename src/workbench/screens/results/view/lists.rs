@@ -1,0 +1,104 @@
+//! A list of items, each with its id, its label and one figure.
+
+use crossterm::event::KeyCode;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use crate::engine::recommenders::recommend::Entry;
+use crate::support::units;
+use crate::workbench::shell::app::Click;
+use crate::workbench::widgets::text::{self, Rows, cell};
+use crate::workbench::widgets::theme::{self, coloured, muted};
+use crate::workbench::widgets::zones::Zones;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Figure {
+    /// A pair's value after `data.value_transform`.
+    Weight,
+    Rating,
+    Score,
+    Likeness,
+    Users,
+}
+
+impl Figure {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Weight => "weight",
+            Self::Rating => "rating",
+            Self::Score => "score",
+            Self::Likeness => "similarity",
+            Self::Users => "users",
+        }
+    }
+
+    fn show(self, figure: f64, are_whole: bool) -> String {
+        match self {
+            Self::Users => units::count(figure as u64),
+            Self::Weight | Self::Rating if are_whole && figure.abs() < 1e7 => format!("{figure}"),
+            _ if figure.abs() < 1000.0 => format!("{figure:.3}"),
+            _ => units::score(figure),
+        }
+    }
+}
+
+pub struct List<'a> {
+    pub title: String,
+    pub detail: String,
+    pub items: &'a [Entry],
+    pub figure: Figure,
+    pub cursor: usize,
+    /// What to say if it has no items.
+    pub if_empty: &'static str,
+}
+
+impl List<'_> {
+    pub fn draw(&self, buffer: &mut Buffer, area: Rect, has_keys: bool, zones: &mut Zones) {
+        let inside = theme::panel(buffer, area, &self.title, &self.detail);
+        if self.items.is_empty() {
+            return text::notice(buffer, inside, text::wrap(self.if_empty, inside.width, theme::PLAIN));
+        }
+        let widest = |cell: &dyn Fn(&Entry) -> usize| self.items.iter().map(cell).max().unwrap_or(0);
+        let are_whole = self.items.iter().all(|item| item.value.fract() == 0.0);
+        let is_ranked = matches!(self.figure, Figure::Score | Figure::Likeness);
+        let rank_width = if is_ranked { self.items.len().to_string().len() + 1 } else { 0 };
+        let figure_width =
+            widest(&|item| self.figure.show(item.value, are_whole).len()).max(self.figure.heading().len()) + 1;
+        let room = usize::from(inside.width).saturating_sub(rank_width + figure_width);
+        let longest_label = widest(&|item| text::width(item.label.as_deref().unwrap_or_default()));
+        let id_width =
+            (widest(&|item| text::width(&item.id)).max(4) + 1).min(if longest_label > 0 { room / 3 } else { room });
+        let spare = (room - id_width).saturating_sub(longest_label + 1);
+        let values = || self.items.iter().map(|item| item.value);
+        let largest = values().fold(0.0, f64::max);
+        // Omit bars that would all be equal, or only a few cells long.
+        let bar_width = if spare >= 6 && values().any(|value| value < largest) { spare.min(20) } else { 0 };
+        let label_width = room - id_width - bar_width;
+
+        let mut rows = Rows::new(buffer, inside);
+        let names = " ".repeat(rank_width)
+            + &cell("item", id_width)
+            + &cell(if longest_label > 0 { "label" } else { "" }, label_width);
+        rows.line(muted(names + &text::right(self.figure.heading(), bar_width + figure_width)));
+        let shown = text::window(self.cursor, self.items.len(), rows.left.height);
+        theme::scrolled(rows.buffer, inside, &shown, self.items.len());
+        match has_keys {
+            true => zones.rows(rows.left, shown.clone()),
+            // A click presses the arrow key that moves the focus to this list.
+            false => zones.add(inside, Click::Key(if area.x == 0 { KeyCode::Left } else { KeyCode::Right })),
+        }
+        for index in shown {
+            let item = &self.items[index];
+            let bar = "━".repeat(((item.value / largest).clamp(0.0, 1.0) * bar_width as f64).ceil() as usize);
+            let line = vec![
+                muted(text::right(&format!("{} ", index + 1), rank_width)),
+                Span::styled(cell(&item.id, id_width), if longest_label > 0 { theme::MUTED } else { theme::PLAIN }),
+                Span::raw(cell(item.label.as_deref().unwrap_or_default(), label_width)),
+                coloured(text::left(&bar, bar_width), if is_ranked { theme::ORANGE } else { theme::BLUE }),
+                Span::raw(text::right(&self.figure.show(item.value, are_whole), figure_width)),
+            ];
+            rows.item(line, has_keys && index == self.cursor);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Draws a model's scores and analyses, and the commands that use or export it.
+
+mod lists;
+mod lookups;
+mod reasons;
+mod scores;
+mod trees;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use crate::engine::progress::Spectrum;
+use crate::runs::Record;
+use crate::workbench::shell::app::State;
+use crate::workbench::widgets::run_labels;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+
+/// From this size on, a factorization's scores and commands show beneath its lists.
+const LARGE_SCREEN: (u16, u16) = (116, 32);
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+    let Some(record) = state.current_run().filter(|record| record.model_hash.is_some()) else {
+        let inside = theme::panel(buffer, area, "Results", "");
+        let (why, advice) = why_empty(state);
+        return text::notice(buffer, inside, vec![strong(why).into(), advice.into()]);
+    };
+    let mut rows = Rows::new(buffer, area);
+    let top = rows.take(1).inner(Margin::new(1, 0));
+    Rows::new(rows.buffer, top).line(headline(record, top.width));
+    let (body, height) = (rows.left, scores::height(record));
+    if record.kind.has_trees() {
+        return trees::draw(buffer, body, record, state, zones);
+    }
+    let height = if area.width >= LARGE_SCREEN.0 && area.height >= LARGE_SCREEN.1 {
+        height.clamp(8, area.height / 3)
+    } else {
+        0
+    };
+    let [above, below] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]));
+    let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
+    let spectrum_height = if record.singular_values.is_empty() || height == 0 { 0 } else { 8 };
+    let [above, middle] = above.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(spectrum_height)]));
+    let (singular_values, explained_variance) = (record.singular_values.clone(), record.explained_variance);
+    crate::workbench::widgets::spectrum::draw(
+        buffer,
+        middle,
+        &[&Spectrum { round: record.rounds, singular_values, explained_variance }],
+    );
+    lookups::draw(buffer, above, &state.results, zones);
+    scores::draw(buffer, left, record);
+    scores::draw_commands(buffer, right, record, state.own_store.as_deref());
+}
+
+fn why_empty(state: &State) -> (String, &'static str) {
+    match (state.runs.current(), state.current_run()) {
+        (None, _) => ("No results yet.".to_owned(), "Press 1 to pick a table or a demo, then Enter to train."),
+        (Some(row), None) if row.sweep().is_some() => {
+            (format!("Sweep {} has no trial yet.", row.id()), "Its best trial's results will show here.")
+        }
+        (Some(row), None) => (format!("Run {} is damaged.", row.id()), "Press 4 to pick another run."),
+        (_, Some(Record { id, status, .. })) if status.is_active() => {
+            (format!("Run {id} is still training."), "Its results show here at its end. Press s to stop it now.")
+        }
+        (_, Some(Record { id, .. })) => {
+            (format!("Run {id} kept no model."), "Press c to change its settings, or 4 for another run.")
+        }
+    }
+}
+
+fn headline(record: &Record, width: u16) -> Line<'static> {
+    let name = text::cut(&record.name, usize::from(width) / 4);
+    let mut items = vec![vec![muted(format!("{} ", record.id)), strong(name)], vec![Span::raw(record.kind.name())]];
+    if let Some((metric, score)) = record.headline() {
+        items.push(vec![Span::raw(format!("{} ", metric.name())), strong(run_labels::score(score))]);
+        items.extend(record.split_name().map(|split| vec![muted(split)]));
+        items
+            .extend(record.latest_headline().map(|score| vec![Span::raw("latest "), strong(run_labels::score(score))]));
+        let baselines = run_labels::baselines(record).into_iter();
+        items.extend(baselines.filter_map(|(name, scores)| {
+            Some(vec![muted(format!("{name} {}", run_labels::score(scores::of(scores, metric)?)))])
+        }));
+    }
+    text::flow(items, " · ", width).into_iter().next().unwrap_or_default()
+}

@@ -1,0 +1,101 @@
+//! A model's final scores beside its baselines, and the commands that use it.
+
+use std::path::Path;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::config::Metric;
+use crate::runs::{Record, Scores};
+use crate::workbench::widgets::run_labels::{self, score};
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted, strong};
+
+const NAME_WIDTH: usize = 14;
+const CELL_WIDTH: usize = 11;
+
+/// `None` if the metric was not computed, and `Some(None)` if it is undefined.
+pub fn of(scores: &Scores, metric: Metric) -> Option<Option<f64>> {
+    scores.0.iter().find(|pair| pair.0 == metric).map(|pair| pair.1)
+}
+
+/// The scores that the baselines are compared with, and their name.
+fn judged(record: &Record) -> (&'static str, &Scores) {
+    let metrics = &record.metrics;
+    if metrics.valid.0.is_empty() { ("train", &metrics.train) } else { ("valid", &metrics.valid) }
+}
+
+pub fn height(record: &Record) -> u16 {
+    judged(record).1.0.len() as u16
+        + 3
+        + u16::from(record.cross_validation.is_some())
+        + u16::from(record.latest.is_some())
+        + u16::from(record.threshold.is_some())
+}
+
+pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
+    let ((part, own), baselines) = (judged(record), run_labels::baselines(record));
+    let detail = if part == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
+    let detail = if record.folds.is_empty() && record.planned_folds.is_none() { detail } else { "of the last fold" };
+    let split = record.split_words().map(|split| format!(" ({split})")).unwrap_or_default();
+    let inside = theme::panel(buffer, area, "Final scores", &format!("{detail}{split}"));
+    let train = Some(("train", &record.metrics.train)).filter(|_| part == "valid");
+    let columns = train
+        .into_iter()
+        .chain([(part, own), ("test", &record.metrics.test), ("latest", &record.metrics.latest)])
+        .chain(baselines.iter().copied());
+    let columns: Vec<_> = columns.filter(|column| own.0.iter().any(|pair| of(column.1, pair.0).is_some())).collect();
+
+    let mut rows = Rows::new(buffer, inside);
+    let headings: String = columns.iter().map(|column| text::right(column.0, CELL_WIDTH)).collect();
+    rows.line(muted(text::left("metric", NAME_WIDTH) + &headings));
+    for &(metric, value) in &own.0 {
+        let mut line = Line::from(text::left(&metric.name(), NAME_WIDTH));
+        line.extend(columns.iter().map(|&(name, scores)| {
+            let cell = text::right(&of(scores, metric).map(score).unwrap_or_default(), CELL_WIDTH);
+            if name == part { strong(cell) } else { Span::raw(cell) }
+        }));
+        let rivals = baselines.iter().filter_map(|&(name, scores)| Some((name, of(scores, metric)??)));
+        let sign = if metric.higher_is_better() { 1.0 } else { -1.0 };
+        let best_rival = rivals.max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)));
+        line.extend(value.zip(best_rival).map(|(value, (name, rival))| match sign * (value - rival) > 0.0 {
+            true => theme::coloured(format!("   ✓ beats {name}"), theme::GREEN),
+            false => Span::styled(format!("   ! no better than {name}"), theme::WARNING),
+        }));
+        rows.line(line);
+    }
+    if let Some(folds) = &record.cross_validation {
+        let name = text::left(&format!("{} folds", record.folds.len()), NAME_WIDTH);
+        rows.line(vec![muted(name), Span::raw(folds.words())]);
+    }
+    if let Some(latest) = &record.latest {
+        rows.line(muted(text::cut(&format!("latest: {}", latest.words()), inside.width.into())));
+    }
+    if let Some(threshold) = record.threshold_words() {
+        rows.line(vec![muted(text::left("threshold", NAME_WIDTH)), Span::raw(threshold)]);
+    }
+}
+
+pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record, own_store: Option<&Path>) {
+    // In another store the same id is another run.
+    let store = own_store.map(|store| format!("with --store {}", store.display()));
+    let inside = theme::panel(buffer, area, "Use it from a shell", &store.unwrap_or_default());
+    let commands: &[_] = match record.kind.is_recommender() {
+        true => &[
+            ("Recommend to every user:", "recommend", "--all -o recommended.parquet"),
+            ("Recommend for a new basket:", "recommend", "--items ID,ID"),
+            ("Take the factors away, with their ids:", "export", "--format factors -o factors.parquet"),
+        ],
+        false => &[
+            ("Predict for each row of a file that has the same columns:", "predict", "new.csv -o predictions.csv"),
+            ("Take the model away as a file, which predict reads too:", "export", "--format model -o model.json"),
+        ],
+    };
+    let mut rows = Rows::new(buffer, inside);
+    for (purpose, command, arguments) in commands {
+        rows.line(*purpose);
+        rows.line(Span::styled(format!("  hothouse {command} {} {arguments}", record.id), theme::ACCENT));
+        rows.take(u16::from(usize::from(inside.height) >= 3 * commands.len() - 1));
+    }
+}

@@ -1,0 +1,73 @@
+//! The multiclass confusion matrix, scrolled both ways to keep the cursor's class visible.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use crate::engine::trees::explain::Confusion;
+use crate::engine::trees::explain::words::{amount, percent, rate};
+use crate::workbench::widgets::text::{self, Rows, cell, widest};
+use crate::workbench::widgets::theme::{self, coloured, muted};
+use crate::workbench::widgets::zones::Zones;
+
+const RATE_WIDTH: usize = 10;
+
+pub fn draw(
+    buffer: &mut Buffer,
+    area: Rect,
+    confusion: &Confusion,
+    classes: &[String],
+    cursor: usize,
+    on: &str,
+    zones: &mut Zones,
+) {
+    let inside = theme::panel(buffer, area, "Confusion matrix", on);
+    let width = usize::from(inside.width);
+    let name_width = (widest(classes).max(6) + 1).min(width / 5);
+    let room = width.saturating_sub(name_width + 2 * RATE_WIDTH);
+    let largest = confusion.0.iter().flatten().copied().fold(0.0, f64::max);
+    let least = amount(largest).len().max(if largest.fract() == 0.0 { 3 } else { 6 }) + 1;
+    let count_width = (widest(classes) + 2).min(room / classes.len()).max(least);
+    let columns = text::window(cursor, classes.len(), (room / count_width) as u16);
+
+    let mut rows = Rows::new(buffer, inside);
+    let some = if columns.len() < classes.len() {
+        format!(" ({} of {} classes)", columns.len(), classes.len())
+    } else {
+        String::new()
+    };
+    rows.line(muted(format!("{}predicted{some}", " ".repeat(name_width + 1))));
+    let heads =
+        classes[columns.clone()].iter().map(|class| text::right(&text::cut(class, count_width - 1), count_width));
+    let heads: String = heads.chain(["recall", "precision"].map(|name| text::right(name, RATE_WIDTH))).collect();
+    rows.line(muted(cell("actual", name_width) + &heads));
+    rows.at_bottom(vec![mistakes(confusion, classes, cursor)]);
+    let shown = text::window(cursor, classes.len(), rows.left.height);
+    theme::scrolled(rows.buffer, inside, &shown, classes.len());
+    zones.rows(rows.left, shown.clone());
+    for actual in shown {
+        let mut line = Line::from(cell(&classes[actual], name_width));
+        line.extend(columns.clone().map(|predicted| match confusion.0[actual][predicted] {
+            0.0 if predicted != actual => muted(text::right("·", count_width)),
+            count => coloured(
+                text::right(&amount(count), count_width),
+                if predicted == actual { theme::GREEN } else { theme::ORANGE },
+            ),
+        }));
+        let rates = [confusion.recall(actual), confusion.precision(actual)];
+        line.extend(rates.map(|value| Span::raw(text::right(&rate(value), RATE_WIDTH))));
+        rows.item(line, actual == cursor);
+    }
+}
+
+fn mistakes(confusion: &Confusion, classes: &[String], actual: usize) -> Line<'static> {
+    let (row, name) = (&confusion.0[actual], &classes[actual]);
+    let mut others: Vec<_> = (0..row.len()).filter(|&class| class != actual && row[class] > 0.0).collect();
+    others.sort_by(|&one, &other| row[other].total_cmp(&row[one]));
+    let share = |&class: &usize| format!("{} ({})", classes[class], percent(row[class] / row.iter().sum::<f64>()));
+    Line::from(match Vec::from_iter(others.iter().take(3).map(share)).join(", ") {
+        _ if confusion.recall(actual).is_none() => format!("None of these rows is {name}."),
+        list if list.is_empty() => format!("{name} is never taken for another class."),
+        list => format!("{name} is taken for {list}."),
+    })
+}

@@ -1,0 +1,159 @@
+//! The Results screen for trees: a row of view names, and the selected view.
+
+mod classes;
+mod features;
+mod fit;
+mod outline;
+#[cfg(test)]
+mod tests;
+mod threshold;
+mod worst;
+
+use crossterm::event::KeyCode;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use super::scores;
+use crate::engine::trees::explain::{Errors, Task};
+use crate::runs::Record;
+use crate::workbench::screens::results::insight::{Insight, View};
+use crate::workbench::shell::app::{Click, State};
+use crate::workbench::widgets::bars;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, coloured, muted};
+use crate::workbench::widgets::zones::Zones;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
+    let insight = &state.insight;
+    let mut rows = Rows::new(buffer, area);
+    let top = rows.take(1).inner(Margin::new(1, 0));
+    strip(rows.buffer, top, insight, zones);
+    let judged = insight.judged.as_ref().filter(|_| insight.needs_rows());
+    rows.at_bottom(judged.map(|judged| text::warnings(&judged.doubts, area.width)).unwrap_or_default());
+    let body = rows.left;
+    let (model, judged) = match (insight.view, &insight.model, judged) {
+        (View::Scores, ..) => return overview(buffer, body, record, state, zones),
+        (View::Features, Some(model), _) => return features::draw(buffer, body, insight, model, zones),
+        (View::Trees, Some(model), _) => return outline::draw(buffer, body, insight, model, zones),
+        (_, Some(model), Some(judged)) => (model, judged),
+        (view, ..) => {
+            let inside = theme::panel(buffer, body, name(view, insight), "");
+            return waiting(buffer, inside, insight);
+        }
+    };
+    let (diagnostics, on) = (&judged.diagnostics, judged.facts.describe());
+    match (insight.view, &diagnostics.errors) {
+        (View::Calibration, _) => fit::calibration(buffer, body, &diagnostics.calibration, model.task(), &on),
+        (View::Worst, _) => worst::draw(buffer, body, &diagnostics.worst, insight.row(), model, &on, zones),
+        (_, Errors::Binary(ranking)) => threshold::draw(buffer, body, insight, ranking, &model.target().classes, &on),
+        (_, Errors::Classes(confusion)) => {
+            classes::draw(buffer, body, confusion, &model.target().classes, insight.row(), &on, zones);
+        }
+        (_, Errors::Number(residuals)) => fit::residuals(buffer, body, residuals, &on),
+        (_, Errors::Order(positions)) => fit::positions(buffer, body, positions, &on),
+    }
+}
+
+fn name(view: View, insight: &Insight) -> &'static str {
+    match (view, insight.task()) {
+        (View::Scores, _) => "Scores",
+        (View::Features, _) => "Features",
+        (View::Errors, Some(Task::Binary)) => "Threshold",
+        (View::Errors, Some(Task::Multiclass)) => "Classes",
+        (View::Errors, Some(Task::Ranking)) => "Positions",
+        (View::Errors, _) => "Residuals",
+        (View::Calibration, _) => "Calibration",
+        (View::Worst, _) => "Worst rows",
+        (View::Trees, _) => "Trees",
+    }
+}
+
+fn strip(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
+    let (mut line, views) = (Line::default(), insight.views());
+    let gap = if area.width < 70 { "" } else { " " };
+    for &view in &views {
+        let (name, start) = (name(view, insight), area.x + line.width() as u16);
+        line.push_span(match view == insight.view {
+            true => Span::styled(format!("[{name}]"), theme::ACCENT),
+            false => Span::raw(format!(" {name} ")),
+        });
+        line.push_span(gap);
+        zones.add(Rect { x: start, width: name.len() as u16 + 2, ..area }.intersection(area), Click::View(view));
+    }
+    Rows::new(buffer, area).line(line);
+}
+
+/// The scores, with as many features as leave room for the commands.
+fn overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
+    let insight = &state.insight;
+    let [above, rest] =
+        area.layout(&Layout::vertical([Constraint::Length(scores::height(record)), Constraint::Fill(1)]));
+    scores::draw(buffer, above, record);
+    let height = (insight.features.len().max(3) as u16).saturating_add(2).min(rest.height.saturating_sub(6));
+    let height = if height < 4 { 0 } else { height };
+    let [middle, below] = rest.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
+    let inside = theme::panel(buffer, middle, "Top features", "by share of the gain");
+    match insight.model {
+        Some(_) => features::top(buffer, inside, &insight.features),
+        None => waiting(buffer, inside, insight),
+    }
+    zones.add(middle, Click::Key(KeyCode::Right));
+    scores::draw_commands(buffer, below, record, state.own_store.as_deref());
+}
+
+/// The placeholder for an analysis that is pending or has failed.
+fn waiting(buffer: &mut Buffer, area: Rect, insight: &Insight) {
+    let lines = match (&insight.failure, insight.progress) {
+        (Some(error), _) if insight.model.is_some() => {
+            let advice = "This needs the run's data. Put it back, and press Enter.";
+            text::failure(&error.to_string(), advice, area.width.min(90))
+        }
+        (Some(error), _) => text::failure(&error.to_string(), "", area.width.min(90)),
+        (None, Some(tick)) if insight.judged.is_none() => {
+            let gradient_scale = bars::gradient_scale(
+                tick.done as f64 / tick.of.max(1) as f64,
+                usize::from(area.width).min(30),
+                theme::BLUE,
+            );
+            vec![muted(format!("{}…", tick.step.label())).into(), Vec::from(gradient_scale).into()]
+        }
+        _ => vec![muted("Working it out…").into()],
+    };
+    text::notice(buffer, area, lines);
+}
+
+/// A diverging bar chart, with bars on either side of zero, scaled so that all the values fit the width.
+struct Diverging {
+    below: usize,
+    above: usize,
+    cells_per_unit: f64,
+}
+
+impl Diverging {
+    fn new(values: impl Iterator<Item = f64>, width: usize) -> Self {
+        let (low, high) = values.fold((0.0_f64, 0.0_f64), |(low, high), value| (low.min(value), high.max(value)));
+        let room = width.saturating_sub(1);
+        let cells_per_unit = if high > low { room as f64 / (high - low) } else { 0.0 };
+        let below = ((-low * cells_per_unit).round() as usize).min(room);
+        Self { below, above: room - below, cells_per_unit }
+    }
+
+    fn bar(&self, value: f64) -> [Span<'static>; 3] {
+        let cells = |value: f64, most: usize| "▆".repeat(((value * self.cells_per_unit).round() as usize).min(most));
+        [
+            coloured(text::right(&cells(-value, self.below), self.below), theme::BLUE),
+            muted("│"),
+            coloured(text::left(&cells(value, self.above), self.above), theme::ORANGE),
+        ]
+    }
+}
+
+/// Draws a list row. The cursor highlights only the first `cells`, since a bar in reverse video is misleading.
+fn item(rows: &mut Rows, line: Line<'_>, is_current: bool, cells: usize) {
+    let start = Rect { height: rows.left.height.min(1), width: rows.left.width.min(cells as u16), ..rows.left };
+    rows.line(line);
+    if is_current {
+        rows.buffer.set_style(start, theme::SELECTED);
+    }
+}

@@ -1,0 +1,197 @@
+//! Each task's views, on a model that is really trained and judged.
+
+use std::sync::Arc;
+
+use crossterm::event::KeyCode;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use crate::config::{DeviceChoice, Draft};
+use crate::data;
+use crate::engine::backend::Session;
+use crate::engine::metrics;
+use crate::engine::progress::{Observer, Progress};
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::{Goal, Study, by_gain};
+use crate::support::error::{Error, Result};
+use crate::support::random::mix;
+use crate::support::text::is_unprintable;
+use crate::workbench::screens::results::insight::{AnalysisRequest, Evaluated, Finding};
+use crate::workbench::shell::app::fixtures::{finished, play, press, with_runs};
+use crate::workbench::shell::app::{Effect, Event, State, update};
+
+const TASKS: [&[&str]; 4] = [
+    &["data.target=y", "data.drop=high,grade,query"],
+    &["data.target=high", "data.drop=y,grade,query"],
+    &["data.target=grade", "data.drop=y,high,query", "model.objective=softmax"],
+    &["data.target=grade", "data.drop=y,high", "model.objective=lambdarank", "data.query=query"],
+];
+
+struct Unwatched;
+
+impl Observer for Unwatched {
+    fn report(&mut self, _: Progress) {}
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+/// The Results tab, with stand-ins for its background jobs.
+struct Bench {
+    state: State,
+    model: Arc<Model>,
+    study: Result<Study>,
+}
+
+impl Bench {
+    fn new(settings: &[&str]) -> Self {
+        let line = |row: u64| {
+            let (x, place) = (row * 37 % 101, row % 3);
+            let y = x + 30 * place + mix(row) % 41;
+            let (place, high) = (["東京都", "a\x1b[2J", ""][place as usize], if y > 120 { "ye\x07s" } else { "no" });
+            format!("{x},{place},{y},{high},{},{}\n", y / 15, row / 10)
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("table.csv");
+        std::fs::write(&path, "x,場所,y,high,grade,query\n".to_owned() + &(0..400).map(line).collect::<String>())
+            .unwrap();
+        let mut draft = Draft::from_source(&path).unwrap();
+        settings.iter().chain(&["model.rounds=6", "model.learning_rate=0.5"]).for_each(|each| draft.set(each).unwrap());
+        let config = draft.finish().unwrap();
+        let dataset = data::load(&config, &mut |_| Ok(())).unwrap().dataset;
+        let session = Session::open(DeviceChoice::Cpu).unwrap();
+        let binned = session.bin(&dataset, &config, &mut Unwatched).unwrap();
+        let model = Arc::new(session.boost(&binned, &dataset, &config, Default::default(), &mut Unwatched).unwrap().0);
+        let metric = metrics::resolve(&[], model.target().objective).unwrap()[0];
+        let study = Study::new(model.clone(), &dataset, metric, &mut |_| Ok(()));
+        let mut bench = Self { state: with_runs(vec![finished("0001")]), model, study };
+        bench.press("5");
+        bench
+    }
+
+    fn findings(&self, effect: &Effect) -> Vec<Result<Finding>> {
+        match (effect, &self.study) {
+            (Effect::Explain(_, AnalysisRequest::Model), _) => {
+                vec![Ok(Finding::Model(self.model.clone(), by_gain(&self.model)))]
+            }
+            (Effect::Explain(..), Err(error)) => vec![Err(error.clone())],
+            (Effect::Explain(_, AnalysisRequest::Effects(output)), Ok(study)) => {
+                vec![Ok(Finding::Effects(study.effects(*output)))]
+            }
+            (Effect::Explain(_, AnalysisRequest::Rows), Ok(study)) => {
+                let judged = Evaluated { facts: study.facts(), doubts: Vec::new(), diagnostics: study.diagnostics() };
+                vec![
+                    Ok(Finding::Evaluated(judged.into())),
+                    study.permutation(&mut |_| Ok(())).map(Finding::Permutation),
+                ]
+            }
+            (Effect::SetThreshold(_, threshold), _) => vec![Ok(Finding::ThresholdSaved(*threshold))],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Presses keys, answering each key's requests before the next. Returns all the requests.
+    fn press(&mut self, keys: &str) -> Vec<Effect> {
+        let mut asked = Vec::new();
+        for key in keys.chars() {
+            let mut waiting = press(&mut self.state, &key.to_string());
+            while let Some(effect) = waiting.pop() {
+                let events = self.findings(&effect).into_iter().map(|finding| Event::Found("0001".to_owned(), finding));
+                waiting.extend(play(&mut self.state, events));
+                asked.push(effect);
+            }
+        }
+        asked
+    }
+
+    fn screen(&self, width: u16, height: u16) -> String {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
+        crate::workbench::shell::ui::draw(&mut buffer, &self.state, self.state.look);
+        buffer.content.iter().map(|cell| cell.symbol()).collect()
+    }
+
+    #[track_caller]
+    fn shows(&self, text: &str) {
+        let screen = self.screen(80, 24);
+        assert!(screen.contains(text), "no {text:?} in {screen}");
+    }
+}
+
+#[test]
+fn the_data_is_read_once_and_only_for_a_view_that_needs_it() {
+    let mut bench = Bench::new(TASKS[0]);
+    assert_eq!(bench.press("h"), []);
+    bench.shows("Tree 1 of");
+    let asks = [AnalysisRequest::Rows, AnalysisRequest::Effects(0)].map(|ask| Effect::Explain("0001".to_owned(), ask));
+    assert_eq!(bench.press("llllllllll"), asks);
+    bench.shows("80 validation rows");
+}
+
+#[test]
+fn a_threshold_is_tried_before_it_is_saved() {
+    let mut bench = Bench::new(TASKS[1]);
+    bench.press("lltj\n7\n");
+    bench.shows("give 0 to 1");
+    assert_eq!(bench.press("0%\n"), []);
+    bench.shows("for recall of at least 70 %");
+    bench.shows("not saved");
+    let asked = bench.press("\n");
+    assert!(matches!(&asked[..], [Effect::SetThreshold(_, Some(saved))] if saved.goal == Some(Goal::Recall(0.7))));
+    bench.press("j");
+    assert!(bench.state.insight.threshold().value < bench.state.insight.saved.unwrap().value);
+    update(&mut bench.state, Event::Key(KeyCode::Esc.into()));
+    bench.shows("saved: predict uses it");
+}
+
+#[test]
+fn a_tree_folds_and_another_is_a_key_away() {
+    let mut bench = Bench::new(TASKS[2]);
+    bench.press("hn");
+    bench.shows("adds to score of 1");
+    bench.press("a");
+    let rows = |bench: &Bench| bench.state.insight.outline.rows(&bench.model).len();
+    assert_eq!(rows(&bench), bench.model.kept_trees()[1].0.len());
+    bench.press("/0\n");
+    bench.shows("Type a number from 1 to");
+    bench.press("\x085\n\n");
+    bench.shows("Tree 5 of");
+    assert_eq!(rows(&bench), 1);
+}
+
+#[test]
+fn without_the_data_gains_and_trees_still_show_and_it_can_be_read_again() {
+    let mut bench = Bench::new(TASKS[0]);
+    let study = std::mem::replace(&mut bench.study, Err(Error::input("table.csv does not exist")));
+    bench.press("l");
+    ["Importance", " %", "table.csv does not exist"].into_iter().for_each(|text| bench.shows(text));
+    bench.study = study;
+    bench.press("\n");
+    bench.shows("mean SHAP of 80 rows");
+}
+
+#[test]
+fn no_task_keys_or_size_cause_a_panic_or_let_a_control_byte_through() {
+    let keys: Vec<_> = "llljjGgkonpa\n\x1b".chars().collect();
+    for (task, settings) in (0..).zip(TASKS) {
+        let mut bench = Bench::new(settings);
+        for draw in (0..150).map(|step| mix(1000 * task + step) as usize) {
+            bench.press(&format!("{}5", keys[draw % keys.len()]));
+            let sizes = [(60, 14), (60 + (draw >> 8) % 110, 14 + (draw >> 16) % 36)];
+            for screen in sizes.map(|(width, height)| bench.screen(width as u16, height as u16)) {
+                assert!(!screen.contains(|character| is_unprintable(character) || character == '\u{fffd}'), "{screen}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_test_set_and_the_folds_show_among_the_scores() {
+    let mut record = finished("0001");
+    record.metrics.test = serde_json::from_value(serde_json::json!({ "rmse": 16.5 })).unwrap();
+    record.cross_validation =
+        serde_json::from_value(serde_json::json!({ "mean": { "rmse": 15 }, "std": { "rmse": 0.25 } })).ok();
+    let mut bench = Bench { state: with_runs(vec![record]), ..Bench::new(TASKS[0]) };
+    bench.press("5");
+    ["valid       test", "15.750     16.500", "rmse 15.000 ± 0.25000"].into_iter().for_each(|text| bench.shows(text));
+}

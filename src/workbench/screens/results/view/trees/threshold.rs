@@ -1,0 +1,104 @@
+//! Binary classification: the threshold's confusion matrix, and its point on the ROC and precision-recall curves.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+
+use crate::engine::trees::explain::words::{amount, number, rate};
+use crate::engine::trees::explain::{Outcome, Ranking};
+use crate::workbench::screens::results::insight::Insight;
+use crate::workbench::widgets::plot::{Axis, Plot};
+use crate::workbench::widgets::text::{self, Rows, cell, widest};
+use crate::workbench::widgets::theme::{self, coloured, muted, strong};
+
+const COUNT_WIDTH: usize = 10;
+
+pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, ranking: &Ranking, classes: &[String], on: &str) {
+    let threshold = insight.threshold();
+    let outcome = ranking.outcome(threshold.value);
+    let [above, below] = area.layout(&Layout::vertical([Constraint::Length(6), Constraint::Fill(1)]));
+    let goal = threshold.goal.map(|goal| format!(", for {}", goal.describe())).unwrap_or_default();
+    let detail = format!("{} if p ≥ {}{goal}", text::cut(&classes[1], 16), number(threshold.value));
+    let inside = theme::panel(buffer, above, "Threshold", &detail);
+    matrix(&mut Rows::new(buffer, inside), &outcome, classes);
+    let status = match (insight.tried, insight.saved) {
+        (Some(_), _) => Span::styled("! not saved: Enter saves it", theme::WARNING),
+        (None, Some(_)) => coloured("✓ saved: predict uses it", theme::GREEN),
+        (None, None) => muted("none is saved"),
+    };
+    theme::footnote_of(buffer, inside, vec![muted(format!("{on} · ")), status]);
+
+    let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
+    let (curve, everything) = (ranking.curve(), ranking.outcome(0.0));
+    let roc = curve.iter().filter_map(|point| point.false_positive_rate.zip(point.recall));
+    let inside = theme::panel(buffer, left, "ROC", "recall ↑");
+    let here = outcome.false_positive_rate.zip(outcome.recall);
+    let points = [(0.0, 0.0)].into_iter().chain(roc).collect();
+    plot(buffer, inside, "false pos. rate", points, [0.0, 1.0], here);
+    let inside = theme::panel(buffer, right, "Precision-recall", "precision ↑");
+    let points = curve.iter().filter_map(|point| point.recall.zip(point.precision)).collect();
+    plot(
+        buffer,
+        inside,
+        "recall",
+        points,
+        [everything.precision.unwrap_or(0.0); 2],
+        outcome.recall.zip(outcome.precision),
+    );
+}
+
+fn matrix(rows: &mut Rows, outcome: &Outcome, classes: &[String]) {
+    let name_width = (widest(classes) + 8).clamp(12, 22).min(usize::from(rows.left.width) / 4);
+    let count_width = (widest(classes) + 2).clamp(COUNT_WIDTH, 18).min(usize::from(rows.left.width) / 6);
+    let head = |class: &String| text::right(&text::cut(class, count_width.saturating_sub(1)), count_width);
+    let counts = |class: usize, counts: [f64; 2]| {
+        let mut line = Line::from(muted(cell(&format!("actual {}", classes[class]), name_width)));
+        line.extend(counts.into_iter().enumerate().map(|(predicted, count)| {
+            coloured(
+                text::right(&amount(count), count_width),
+                if predicted == class { theme::GREEN } else { theme::ORANGE },
+            )
+        }));
+        line
+    };
+    let lines = [
+        Line::from(muted(text::right("predicted", name_width + 2 * count_width))),
+        Line::from(muted(" ".repeat(name_width) + &head(&classes[0]) + &head(&classes[1]))),
+        counts(0, [outcome.true_negatives, outcome.false_positives]),
+        counts(1, [outcome.false_negatives, outcome.true_positives]),
+    ];
+    let rates = [
+        ("precision", outcome.precision),
+        ("recall", outcome.recall),
+        ("alerts", outcome.alerts),
+        ("false pos. rate", outcome.false_positive_rate),
+    ];
+    let gap = usize::from(rows.left.width).saturating_sub(name_width + 2 * count_width + 25).min(8);
+    for (mut line, (name, value)) in lines.into_iter().zip(rates) {
+        line.extend([Span::raw(" ".repeat(gap) + &text::left(name, 15)), strong(text::right(&rate(value), 10))]);
+        rows.line(line);
+    }
+}
+
+/// `chance` is the y, at each end, of the line for a random classifier.
+fn plot(
+    buffer: &mut Buffer,
+    area: Rect,
+    name: &str,
+    points: Vec<(f64, f64)>,
+    chance: [f64; 2],
+    here: Option<(f64, f64)>,
+) {
+    if points.len() < 2 && here.is_none() {
+        return text::notice(
+            buffer,
+            area,
+            text::wrap("Undefined: the rows have only one class.", area.width, theme::PLAIN),
+        );
+    }
+    let unit = Axis::linear(0.0, 1.0);
+    let Some(plot) = Plot::draw(buffer, area, unit, unit, name) else { return };
+    plot.line(buffer, [0.0, 1.0].into_iter().zip(chance), theme::GREY, true);
+    plot.line(buffer, points.into_iter(), theme::BLUE, false);
+    here.into_iter().for_each(|here| plot.mark(buffer, here, "◆", theme::STRONG.fg(theme::ORANGE)));
+}

@@ -1,0 +1,66 @@
+//! The rows with the largest errors, beside the feature contributions for the one under the cursor.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Line;
+
+use super::Diverging;
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::WorstRow;
+use crate::engine::trees::explain::words::{Scale, brief};
+use crate::workbench::widgets::text::{self, Rows, cell, widest};
+use crate::workbench::widgets::theme::{self, muted};
+use crate::workbench::widgets::zones::Zones;
+
+pub fn draw(
+    buffer: &mut Buffer,
+    area: Rect,
+    worst: &[WorstRow],
+    cursor: usize,
+    model: &Model,
+    on: &str,
+    zones: &mut Zones,
+) {
+    let Some(current) = worst.get(cursor) else {
+        let inside = theme::panel(buffer, area, "Worst rows", on);
+        return text::notice(buffer, inside, vec!["No row is out of its place.".into()]);
+    };
+    let heads = WorstRow::heads(model.task());
+    let table = WorstRow::table(worst);
+    let width =
+        |column: usize| widest(table.iter().map(|cells| cells[column].as_str()).chain([heads[column]])).min(14) + 1;
+    let widths: Vec<_> = (0..heads.len()).map(width).collect();
+    let wanted = (widths.iter().sum::<usize>() as u16 + 4).max(34).min(area.width * 3 / 5);
+    let [left, right] = area.layout(&Layout::horizontal([Constraint::Length(wanted), Constraint::Fill(1)]));
+    let line = |cells: Vec<&str>| -> String {
+        cells.iter().zip(&widths).map(|(cell, &width)| text::right(&text::cut(cell, width - 1), width)).collect()
+    };
+
+    let inside = theme::panel(buffer, left, "Worst rows", "");
+    let mut rows = Rows::new(buffer, inside);
+    rows.line(muted(line(heads.to_vec())));
+    let shown = text::window(cursor, worst.len(), rows.left.height);
+    theme::scrolled(rows.buffer, inside, &shown, worst.len());
+    zones.rows(rows.left, shown.clone());
+    shown.for_each(|at| rows.item(line(table[at].iter().map(String::as_str).collect()), at == cursor));
+
+    let inside = theme::panel(buffer, right, &format!("Row {} of the file", current.row), "top SHAP values");
+    theme::footnote(buffer, inside, on);
+    let mut rows = Rows::new(buffer, inside);
+    rows.line(muted(format!("on {}", model.margin_name(current.output))));
+    let (reasons, room) = (&current.reasons, usize::from(inside.width));
+    let scale = Scale::of(reasons.iter().map(|reason| reason.contribution));
+    let figure_width = widest(reasons.iter().map(|reason| scale.signed(reason.contribution))) + 1;
+    let value_width = (widest(reasons.iter().map(|reason| brief(&reason.value))) + 1).min(room / 4);
+    let name_width = widest(reasons.iter().map(|reason| &reason.feature)) + 1;
+    let name_width = name_width.min(room.saturating_sub(figure_width + value_width + 5));
+    let room = room.saturating_sub(name_width + value_width + figure_width);
+    let bars = Diverging::new(reasons.iter().map(|reason| reason.contribution), room);
+    for reason in reasons {
+        let mut line = Line::from(cell(&reason.feature, name_width));
+        line.push_span(muted(cell(&brief(&reason.value), value_width)));
+        line.extend(bars.bar(reason.contribution));
+        line.push_span(text::right(&scale.signed(reason.contribution), figure_width));
+        rows.line(line);
+    }
+}

@@ -1,0 +1,76 @@
+//! Several runs side by side.
+
+use crate::config::Metric;
+use crate::runs::{Comparison, Entry, Record};
+use crate::workbench::screens::live::state::{Part, RunView};
+use crate::workbench::widgets::cursor::around;
+use crate::workbench::widgets::viewport::{PlotViewport, Track};
+
+#[derive(Debug)]
+pub struct Compare {
+    pub runs: Vec<RunView>,
+    /// Has no settings or warnings until the runs' configs have been read.
+    pub comparison: Comparison,
+    pub viewport: PlotViewport,
+    /// The run that is drawn on top, and that keys act on.
+    pub marked: usize,
+    /// The table's scroll offset, in lines.
+    pub scrolled: usize,
+}
+
+impl Compare {
+    pub fn new(records: Vec<Record>) -> Self {
+        let runs = records.iter().cloned().map(RunView::new).collect();
+        let comparison = Comparison { runs: records, ..Comparison::default() };
+        Self { runs, comparison, viewport: PlotViewport::default(), marked: 0, scrolled: 0 }
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.runs.iter().map(|run| run.record.id.clone()).collect()
+    }
+
+    /// Every metric that any of the runs has a curve for, with validation metrics first.
+    pub fn charts(&self) -> Vec<(Part, Metric)> {
+        let mut charts = Vec::new();
+        for part in [Part::Valid, Part::Train] {
+            for record in self.runs.iter().map(|run| &run.record) {
+                let scores = if part == Part::Valid { &record.metrics.valid } else { &record.metrics.train };
+                for &(metric, _) in &scores.0 {
+                    if !charts.contains(&(part, metric)) {
+                        charts.push((part, metric));
+                    }
+                }
+            }
+        }
+        charts
+    }
+
+    pub fn extent(&self) -> [f64; 2] {
+        self.longest().map_or([0.0, 1.0], |run| run.extent(&self.viewport))
+    }
+
+    pub(super) fn track(&self) -> Option<Track> {
+        Some(Track { best: self.runs.get(self.marked)?.best(&self.viewport), ..self.longest()?.track(&self.viewport) })
+    }
+
+    pub(super) fn mark_next(&mut self, forwards: bool) {
+        self.marked = around(self.marked, self.runs.len(), forwards);
+    }
+
+    pub fn follow(&mut self, record: Record, entries: Vec<Entry>) {
+        if let Some(index) = self.runs.iter().position(|run| run.record.id == record.id) {
+            self.comparison.runs[index] = record.clone();
+            self.runs[index].follow(record, entries);
+        }
+    }
+
+    pub fn learn(&mut self, comparison: Comparison) {
+        if comparison.runs.iter().map(|run| &run.id).eq(&self.ids()) {
+            self.comparison = comparison;
+        }
+    }
+
+    fn longest(&self) -> Option<&RunView> {
+        self.runs.iter().max_by(|a, b| a.extent(&self.viewport)[1].total_cmp(&b.extent(&self.viewport)[1]))
+    }
+}

@@ -1,0 +1,53 @@
+//! Updates the state from the store's listings and the workers' reports.
+
+use super::state::{RunRow, RunsView};
+use crate::runs::{Listing, Record, noun_of};
+use crate::support::error::Result;
+use crate::workbench::screens::Tab;
+use crate::workbench::screens::live::state::Live;
+use crate::workbench::shell::app::{Effect, Notice, State};
+
+impl State {
+    pub fn on_runs_listed(&mut self, listing: Listing) -> Option<Effect> {
+        self.runs.replace(listing);
+        // The journal of a run that has ended is no longer followed, but the run may be renamed or resumed.
+        let live = self.live.as_mut().filter(|live| !live.latest.record.status.is_active())?;
+        let stored = self.runs.find(&live.latest.record.id)?.record()?.clone();
+        if stored.resumes > live.latest.record.resumes {
+            *live = Live::new(stored);
+            return Some(Effect::Follow(live.latest.record.id.clone()));
+        }
+        let Record { name, tags, note, threshold, metrics, .. } = &mut live.latest.record;
+        if *threshold != stored.threshold {
+            (*threshold, *metrics) = (stored.threshold, stored.metrics);
+        }
+        (*name, *tags, *note) = (stored.name, stored.tags, stored.note);
+        None
+    }
+
+    /// Handles the result of a launch. A user who has switched tabs meanwhile stays on that tab.
+    pub fn on_launched(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
+        let (from, here) = (self.launching_from.take(), self.tab);
+        let row = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;
+        let (id, record) = (row.id().to_owned(), row.record().cloned());
+        self.runs.learn(row);
+        if !matches!(here, Tab::Runs | Tab::Results) {
+            self.runs.compare = None;
+            self.runs.select(&id);
+        }
+        let follow = record.map(|record| self.watch(record));
+        self.tab = here;
+        if follow.is_none() && here == Tab::Live {
+            self.tab = Tab::Runs;
+            self.runs.open(RunsView::Sweep(id));
+        }
+        Ok(follow)
+    }
+
+    pub fn on_removed(&mut self, ids: &[String]) {
+        self.runs.forget(ids);
+        self.live.take_if(|live| self.runs.find(&live.latest.record.id).is_none());
+        let what = if let [id] = ids { format!("{} {id}", noun_of(id)) } else { ids.join(", ") };
+        self.notice = Some(Notice::Done(format!("Deleted {}", crate::support::text::shorten(&what, 120))));
+    }
+}

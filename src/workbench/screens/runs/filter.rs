@@ -1,0 +1,74 @@
+//! The filter language of the list of runs.
+
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+
+use super::state::RunRow;
+
+/// A row matches if it satisfies every term. A leading `-` negates a term, and sets its flag to false.
+pub struct Filter(Vec<(bool, Term)>);
+
+enum Term {
+    /// Part of an id, name, tag, note, kind, status, file, column or device.
+    Word(String),
+    /// `#best`
+    Tag(String),
+    /// `rmse<15` or `rmse<=15`: the metric, the orderings that match, and the number.
+    Score(String, &'static [Ordering], f64),
+}
+
+impl Filter {
+    pub fn new(typed: &str) -> Self {
+        let term = |word: &str| {
+            let unwanted = word.strip_prefix('-');
+            Some(unwanted.unwrap_or(word)).filter(|word| !word.is_empty()).map(|it| (unwanted.is_none(), Term::new(it)))
+        };
+        Self(typed.to_lowercase().split_whitespace().filter_map(term).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn admits(&self, row: &RunRow) -> bool {
+        self.0.iter().all(|(is_wanted, term)| term.holds(row) == *is_wanted)
+    }
+}
+
+impl Term {
+    fn new(word: &str) -> Self {
+        let bound = |(sign, sides): (&str, &'static [Ordering])| {
+            let (metric, number) = word.split_once(sign)?;
+            Some(Self::Score(metric.to_owned(), sides, number.parse().ok()?))
+        };
+        let signs: [(_, &[_]); 4] =
+            [("<", &[Less]), ("<=", &[Less, Equal]), (">", &[Greater]), (">=", &[Greater, Equal])];
+        let score = signs.into_iter().find_map(bound);
+        let tag = word.strip_prefix('#').map(|tag| Self::Tag(tag.to_owned()));
+        score.or(tag).unwrap_or_else(|| Self::Word(word.to_owned()))
+    }
+
+    fn holds(&self, row: &RunRow) -> bool {
+        match (self, row.record()) {
+            (Self::Word(word), _) => words(row).iter().any(|text| text.to_lowercase().contains(word)),
+            (Self::Tag(tag), Some(run)) => run.tags.iter().any(|held| held.to_lowercase().starts_with(tag)),
+            (Self::Score(name, sides, bound), Some(run)) => {
+                let score =
+                    run.held_out_scores().0.iter().find(|score| score.0.name() == *name).and_then(|score| score.1);
+                score.and_then(|score| score.partial_cmp(bound)).is_some_and(|side| sides.contains(&side))
+            }
+            (_, None) => false,
+        }
+    }
+}
+
+fn words(row: &RunRow) -> Vec<&str> {
+    let mut words = vec![row.id(), row.name(), row.status().map_or("damaged", |status| status.name())];
+    words.extend(row.sweep().map(|_| "sweep"));
+    if let Some(run) = row.record() {
+        let optional = [&run.note, &run.target, &run.user, &run.item, &run.device, &run.sweep];
+        words.extend(optional.into_iter().flatten().chain(&run.tags).map(String::as_str));
+        // Match only the file name, since most runs share the same folders.
+        words.extend(run.data.rsplit('/').next().into_iter().chain([run.kind.name()]));
+    }
+    words
+}

@@ -1,0 +1,105 @@
+//! The Runs screen: every run and sweep, a sweep's leaderboard, the queue, and comparisons.
+
+pub mod compare;
+mod events;
+mod filter;
+pub mod keys;
+pub mod order;
+pub mod state;
+mod update;
+pub mod view;
+
+use super::curves::{self, Curves};
+use super::definition::ListCursor;
+use super::{Pane, Place, Screen, TextField};
+use crate::runs::Record;
+use crate::workbench::shell::app::{Effect, State};
+use state::RunsView;
+
+pub static SCREEN: Screen = Screen {
+    name: "Runs",
+    keys: &[keys::KEYS, curves::KEYS, keys::RARER_KEYS],
+    pane,
+    text_field,
+    current_run,
+    curves: Some(Curves {
+        viewport: |state| state.runs.compare.as_mut().map(|compare| &mut compare.viewport),
+        metrics: |state| state.runs.compare.as_ref().map_or(0, |compare| compare.charts().len()),
+        track: |state| state.runs.compare.as_ref()?.track(),
+    }),
+};
+
+static LIST: Pane = Pane {
+    place: Place::Runs,
+    help: "Every run and sweep, with its first metric on the validation rows. A sweep shows its best trial's.",
+    load: |_, before| before.is_some_and(|before| before != Place::Runs).then_some(Effect::List),
+    cursor: row_cursor,
+    can_move: has_several_rows,
+    draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
+};
+
+static SWEEP: Pane = Pane {
+    place: Place::Sweep,
+    help: "A sweep's trials, best first, and each swept setting against the score: ◆ is the best trial and ○ the one \
+           under the cursor. Stop, resume and export act on the whole sweep, and other keys on the trial.",
+    load: |_, _| None,
+    cursor: row_cursor,
+    can_move: has_several_rows,
+    draw: |buffer, area, state, _, drawn| view::sweep::draw(buffer, area, &state.runs, &mut drawn.zones),
+};
+
+static QUEUE: Pane = Pane {
+    place: Place::Queue,
+    help: "What trains now, then what waits for a device with room. The queue moves on with no workbench open.",
+    load: |_, _| None,
+    cursor: row_cursor,
+    can_move: has_several_rows,
+    draw: |buffer, area, state, _, drawn| view::queue::draw(buffer, area, &state.runs, &mut drawn.zones),
+};
+
+static COMPARISON: Pane = Pane {
+    place: Place::Compare,
+    help: "Each run's curve ends in its letter, and ◆ marks its best round. The legend has the scores there, or at \
+           the cursor. The table lists only the settings that differ.",
+    load: |_, _| None,
+    cursor: |state| Some((&mut state.runs.compare.as_mut()?.scrolled, usize::from(u16::MAX))),
+    can_move: |_| true,
+    draw: |buffer, area, state, look, drawn| {
+        if let Some(compare) = &state.runs.compare {
+            drawn.page_end = Some(view::compare::draw(buffer, area, compare, look.has_colour(), &mut drawn.zones));
+        }
+    },
+};
+
+static FILTER: TextField = TextField { place: Place::RunFilter, edit: State::type_run_filter };
+
+fn pane(state: &State) -> &'static Pane {
+    if state.runs.compare.is_some() {
+        return &COMPARISON;
+    }
+    match state.runs.view {
+        RunsView::All => &LIST,
+        RunsView::Sweep(_) => &SWEEP,
+        RunsView::Queue => &QUEUE,
+    }
+}
+
+fn text_field(state: &State) -> Option<&'static TextField> {
+    (state.runs.is_typing && pane(state).place == Place::Runs).then_some(&FILTER)
+}
+
+fn current_run(state: &State) -> Option<&Record> {
+    match &state.runs.compare {
+        Some(compare) => compare.runs.get(compare.marked).map(|run| &run.record),
+        None => state.runs.current()?.record(),
+    }
+}
+
+fn row_cursor(state: &mut State) -> Option<ListCursor<'_>> {
+    let rows = state.runs.shown().len();
+    Some((&mut state.runs.cursor, rows))
+}
+
+fn has_several_rows(state: &State) -> bool {
+    state.runs.shown().len() > 1
+}

@@ -1,0 +1,212 @@
+//! The stored runs and sweeps, and the part of them that is in view.
+
+use super::compare::Compare;
+use super::filter;
+use super::order::{self, Order};
+use crate::runs::{Listing, Record, Status, Sweep};
+use crate::support::error::Error;
+use crate::workbench::widgets::line::LineInput;
+
+#[derive(Debug)]
+pub enum RunRow {
+    Readable(Box<Record>),
+    Sweep(Box<Sweep>),
+    Damaged(String, Error),
+}
+
+impl RunRow {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Readable(record) => &record.id,
+            Self::Sweep(sweep) => &sweep.id,
+            Self::Damaged(id, _) => id,
+        }
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        if let Self::Readable(record) = self { Some(record) } else { None }
+    }
+
+    pub fn sweep(&self) -> Option<&Sweep> {
+        if let Self::Sweep(sweep) = self { Some(sweep) } else { None }
+    }
+
+    pub fn name(&self) -> &str {
+        self.record().map(|record| &record.name).or(self.sweep().map(|sweep| &sweep.name)).map_or("", String::as_str)
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.record().map(|record| record.status).or(self.sweep().map(|sweep| sweep.status))
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.status().is_some_and(Status::is_active)
+    }
+
+    fn is_trial(&self) -> bool {
+        self.record().is_some_and(|record| record.sweep.is_some())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub enum RunsView {
+    /// Runs and sweeps, with trials folded into their sweeps unless a filter finds them.
+    #[default]
+    All,
+    /// The leaderboard of the sweep with this id.
+    Sweep(String),
+    /// The running work, followed by the waiting work.
+    Queue,
+}
+
+#[derive(Debug, Default)]
+pub struct Runs {
+    /// Newest first.
+    pub rows: Vec<RunRow>,
+    /// The ids waiting for a device, in the order that they will start.
+    pub queue: Vec<String>,
+    pub view: RunsView,
+    /// The view's rows, as positions in `rows`.
+    shown: Vec<usize>,
+    pub cursor: usize,
+    pub filter: LineInput,
+    pub is_typing: bool,
+    pub order: Order,
+    /// The selected ids, in the order of selection.
+    pub selected: Vec<String>,
+    /// The first of a sweep's settings that is plotted.
+    pub plotted: usize,
+    /// The comparison, which covers the view while it is open.
+    pub compare: Option<Compare>,
+}
+
+impl Runs {
+    pub fn shown(&self) -> impl ExactSizeIterator<Item = &RunRow> + Clone {
+        self.shown.iter().map(|&position| &self.rows[position])
+    }
+
+    pub fn current(&self) -> Option<&RunRow> {
+        self.rows.get(*self.shown.get(self.cursor)?)
+    }
+
+    pub fn find(&self, id: &str) -> Option<&RunRow> {
+        self.rows.iter().find(|row| row.id() == id)
+    }
+
+    /// The run that represents a row. For a sweep, this is its best trial so far.
+    pub fn leader<'a>(&'a self, row: &'a RunRow) -> Option<&'a Record> {
+        row.record().or_else(|| self.trials(row.sweep()?).min_by(|one, other| one.rank(other)))
+    }
+
+    pub fn trials<'a>(&'a self, sweep: &'a Sweep) -> impl Iterator<Item = &'a Record> {
+        self.records().filter(|record| record.sweep.as_ref() == Some(&sweep.id))
+    }
+
+    /// The sweep whose leaderboard is in view.
+    pub fn sweep(&self) -> Option<&Sweep> {
+        if let RunsView::Sweep(id) = &self.view { self.find(id)?.sweep() } else { None }
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Record> {
+        self.records().filter(|record| record.status.is_active())
+    }
+
+    /// Runs and sweeps that train or wait. A trial counts as part of its sweep.
+    pub fn going(&self) -> impl Iterator<Item = &RunRow> {
+        self.rows.iter().filter(|row| row.is_active() && !row.is_trial())
+    }
+
+    /// The 1-based position in the queue.
+    pub fn place_in_queue(&self, id: &str) -> Option<usize> {
+        self.queue.iter().position(|waiting| waiting == id).map(|position| position + 1)
+    }
+
+    /// Goes to a row, in whichever view has it.
+    pub fn select(&mut self, id: &str) {
+        if self.shown().all(|row| row.id() != id) {
+            let Some(row) = self.find(id) else { return };
+            let view = row.record().and_then(|record| record.sweep.clone()).map_or(RunsView::All, RunsView::Sweep);
+            self.filter = LineInput::default();
+            self.open(view);
+        }
+        self.cursor = self.position(id).unwrap_or(self.cursor);
+    }
+
+    pub fn open(&mut self, view: RunsView) {
+        self.change(|runs| (runs.view, runs.cursor, runs.plotted) = (view, 0, 0));
+    }
+
+    pub fn replace(&mut self, listing: Listing) {
+        let readable = listing.runs.into_iter().map(|record| RunRow::Readable(Box::new(record)));
+        let sweeps = listing.sweeps.into_iter().map(|sweep| RunRow::Sweep(Box::new(sweep)));
+        let damaged = listing.damaged.into_iter().map(|(id, error)| RunRow::Damaged(id, error));
+        self.queue = listing.queue.into_iter().map(|waiting| waiting.id).collect();
+        self.change(|runs| runs.rows = readable.chain(sweeps).chain(damaged).collect());
+    }
+
+    pub fn learn(&mut self, row: RunRow) {
+        self.change(|runs| {
+            runs.rows.retain(|held| held.id() != row.id());
+            runs.rows.insert(0, row);
+        });
+    }
+
+    pub(super) fn forget(&mut self, ids: &[String]) {
+        let is_gone = |row: &RunRow| {
+            let sweep = row.record().and_then(|record| record.sweep.as_ref());
+            ids.iter().any(|id| id == row.id() || Some(id) == sweep)
+        };
+        self.change(|runs| runs.rows.retain(|row| !is_gone(row)));
+    }
+
+    /// Applies a change and rebuilds the view. The cursor stays on its row, so that a key never acts on a row that has
+    /// just arrived. At the top of a leaderboard it stays on the best trial.
+    pub(super) fn change(&mut self, change: impl FnOnce(&mut Self)) {
+        let follows_lead = self.cursor == 0 && matches!(self.view, RunsView::Sweep(_));
+        let (view, held) = (self.view.clone(), self.current().map(|row| row.id().to_owned()));
+        change(self);
+        order::newest_first(&mut self.rows);
+        let rows = &self.rows;
+        self.selected.retain(|id| rows.iter().any(|row| row.id() == id));
+        if matches!(self.view, RunsView::Sweep(_)) && self.sweep().is_none() {
+            self.view = RunsView::All;
+        }
+        self.shown = self.arrange();
+        let held = match view {
+            _ if view == self.view => held.filter(|_| !follows_lead),
+            RunsView::Sweep(id) => Some(id),
+            _ => held.filter(|_| self.view == RunsView::All),
+        };
+        let moved = held.and_then(|id| self.position(&id));
+        self.cursor = moved.unwrap_or(self.cursor).min(self.shown.len().saturating_sub(1));
+    }
+
+    fn arrange(&self) -> Vec<usize> {
+        let all = || self.rows.iter().enumerate();
+        let among = |ids: &mut dyn Iterator<Item = &str>| {
+            let positions: rustc_hash::FxHashMap<_, _> = all().map(|(position, row)| (row.id(), position)).collect();
+            ids.filter_map(|id| positions.get(id).copied()).collect()
+        };
+        if let Some(sweep) = self.sweep() {
+            let mut trials: Vec<_> = self.trials(sweep).collect();
+            trials.sort_by(|one, other| one.rank(other));
+            return among(&mut trials.iter().map(|trial| trial.id.as_str()));
+        }
+        if self.view == RunsView::Queue {
+            let going = self.going().map(RunRow::id).filter(|id| self.place_in_queue(id).is_none());
+            return among(&mut going.chain(self.queue.iter().map(String::as_str)));
+        }
+        let filter = filter::Filter::new(self.filter.text());
+        let is_shown = |row: &RunRow| if filter.is_empty() { !row.is_trial() } else { filter.admits(row) };
+        let shown = all().filter(|(_, row)| is_shown(row)).map(|(position, _)| position);
+        self.order.sort(shown.collect(), self)
+    }
+
+    fn position(&self, id: &str) -> Option<usize> {
+        self.shown().position(|row| row.id() == id)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.rows.iter().filter_map(RunRow::record)
+    }
+}

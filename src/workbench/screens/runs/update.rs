@@ -1,0 +1,206 @@
+//! Actions on runs and sweeps: selecting, labelling, comparing, resuming and deleting.
+
+use super::compare::Compare;
+use super::order::SortKey;
+use super::state::{RunRow, RunsView};
+use crate::config::MOST_ROUNDS;
+use crate::runs::{Move, Record, Status};
+use crate::support::error::Error;
+use crate::support::units;
+use crate::workbench::screens::LineEdit;
+use crate::workbench::screens::{Place, Tab};
+use crate::workbench::shell::app::{Choice, Dialog, Effect, Label, Notice, Outcome, State};
+use crate::workbench::widgets::line::LineInput;
+
+impl State {
+    /// The sweep that keys such as stop act on, which in a leaderboard is the whole sweep.
+    pub fn current_sweep(&self) -> Option<&crate::runs::Sweep> {
+        match self.pane().place {
+            Place::Sweep => self.runs.sweep(),
+            Place::Runs | Place::Queue => self.runs.current()?.sweep(),
+            _ => None,
+        }
+    }
+
+    /// The id and the status of what stop and resume act on.
+    pub fn current_work(&self) -> Option<(&str, Status)> {
+        let sweep = self.current_sweep().map(|sweep| (sweep.id.as_str(), sweep.status));
+        sweep.or(self.current_run().map(|run| (run.id.as_str(), run.status)))
+    }
+
+    pub(super) fn open_row(&mut self) -> Outcome {
+        if let Some(record) = self.current_run().cloned() {
+            return Ok(Some(self.watch(record)));
+        }
+        if let Some(sweep) = self.current_sweep() {
+            self.runs.open(RunsView::Sweep(sweep.id.clone()));
+        }
+        Ok(None)
+    }
+
+    /// Backs out one level at a time: typing, the comparison, the selection, the view, then the filter.
+    pub(super) fn leave_runs(&mut self) {
+        let runs = &mut self.runs;
+        let was_typing = std::mem::take(&mut runs.is_typing);
+        match runs.compare {
+            Some(_) => _ = runs.compare.take_if(|compare| !compare.viewport.back()),
+            None if !runs.selected.is_empty() && !was_typing => runs.selected.clear(),
+            None if runs.view != RunsView::All => runs.open(RunsView::All),
+            None => runs.change(|runs| runs.filter = LineInput::default()),
+        }
+    }
+
+    pub(super) fn toggle_selected(&mut self) {
+        let Some(id) = self.runs.current().map(|row| row.id().to_owned()) else { return };
+        match self.runs.selected.iter().position(|held| *held == id) {
+            Some(position) => _ = self.runs.selected.remove(position),
+            None => self.runs.selected.push(id),
+        }
+        self.move_cursor(crate::workbench::widgets::cursor::Move::Down);
+    }
+
+    pub(super) fn select_all(&mut self) {
+        let all: Vec<_> = self.runs.shown().map(|row| row.id().to_owned()).collect();
+        self.runs.selected = if all == self.runs.selected { Vec::new() } else { all };
+    }
+
+    pub(super) fn open_sort_menu(&mut self) {
+        let now = self.runs.order;
+        let choice = |key: SortKey| {
+            let order = now.by(key);
+            Choice::setting(key.words().0, order.words(), move |state| state.sort_runs(key)).ticked(key == now.key)
+        };
+        self.offer("Sort by", SortKey::ALL.map(choice).into());
+    }
+
+    pub fn sort_runs(&mut self, key: SortKey) {
+        self.runs.change(|runs| runs.order = runs.order.by(key));
+        self.runs.cursor = 0;
+    }
+
+    /// Compares the selected rows. With no selection, compares the row under the cursor with the one below, which is
+    /// the previous run or the next best. A sweep is represented by its best trial.
+    pub fn compare(&mut self) -> Outcome {
+        let runs = &self.runs;
+        let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();
+        let nearby =
+            runs.shown().skip(runs.cursor).take(2).chain(runs.shown().skip(runs.cursor.saturating_sub(1)).take(1));
+        for row in nearby {
+            if rows.len() < 2 && rows.iter().all(|held| held.id() != row.id()) {
+                rows.push(row);
+            }
+        }
+        let mut records = Vec::<Record>::new();
+        for record in rows.into_iter().filter_map(|row| runs.leader(row)) {
+            records.extend(records.iter().all(|held| held.id != record.id).then(|| record.clone()));
+        }
+        if records.len() < 2 {
+            return Err(Error::input("Select two runs or more with Space, and then press C"));
+        }
+        Ok(Some(Effect::Compare(self.runs.compare.insert(Compare::new(records)).ids())))
+    }
+
+    pub(super) fn ask_for_label(&mut self, label: Label) {
+        let Some(run) = self.current_run().cloned() else { return };
+        let (what, hint, held) = match label {
+            Label::Name => ("Name", "Commands take the name in place of the id.", run.name),
+            Label::Tags => ("Tags", "Put commas between them. The filter finds one by #tag.", run.tags.join(", ")),
+            Label::Note => ("Note", "What you tried, or what you learnt.", run.note.unwrap_or_default()),
+        };
+        self.ask(&format!("{what} of run {}", run.id), hint, &held, move |_, text| {
+            Ok(Some(Effect::Label(run.id.clone(), label, text.to_owned())))
+        });
+    }
+
+    pub(super) fn reorder(&mut self, step: Move) -> Outcome {
+        Ok(self.runs.current().map(|row| Effect::Reorder(row.id().to_owned(), step)))
+    }
+
+    pub(super) fn stop(&mut self) -> Outcome {
+        let Some((id, status)) = self.current_work().map(|(id, status)| (id.to_owned(), status)) else {
+            return Ok(None);
+        };
+        let is_sweep = self.current_sweep().is_some();
+        let news = match self.live.as_mut().filter(|_| self.tab == Tab::Live) {
+            Some(live) => {
+                (live.is_stopping, live.frozen) = (true, None);
+                None
+            }
+            None if status == Status::Queued => Some(format!("{id} leaves the queue. R puts it back")),
+            None if is_sweep => Some(format!("Sweep {id} will stop, and keep its trials. R resumes it")),
+            None => Some(format!("Run {id} will stop after this round and keep its model")),
+        };
+        self.notice = news.map(Notice::Done);
+        Ok(Some(Effect::Stop(id)))
+    }
+
+    pub(super) fn resume(&mut self) -> Outcome {
+        if let Some(sweep) = self.current_sweep() {
+            return Ok(self.launch(Effect::ResumeSweep(sweep.id.clone())));
+        }
+        let Some(run) = self.current_run().cloned() else { return Ok(None) };
+        if run.status != Status::Finished {
+            return Ok(self.launch(Effect::Resume(run.id, Vec::new())));
+        }
+        let is_validated = !run.metrics.valid.is_empty();
+        let kept = if is_validated { " It will train them all, and keep the best round." } else { "" };
+        let hint = format!("Run {} has trained {}.{kept}", run.id, units::counted(run.rounds.into(), "round"));
+        self.ask("Train on, to how many rounds in all?", &hint, &(run.rounds * 2).to_string(), move |state, typed| {
+            let rounds = typed.replace(',', "").parse::<u32>().ok().filter(|rounds| *rounds > run.rounds);
+            let rounds = rounds.ok_or_else(|| Error::input(format!("Type a whole number above {}", run.rounds)))?;
+            let mut changes = vec![format!("model.rounds={rounds}")];
+            changes.extend(is_validated.then(|| format!("eval.early_stopping={MOST_ROUNDS}")));
+            Ok(state.launch(Effect::Resume(run.id.clone(), changes)))
+        });
+        Ok(None)
+    }
+
+    pub(super) fn ask_to_delete(&mut self) -> Outcome {
+        let runs = &self.runs;
+        let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();
+        rows.extend(runs.current().filter(|_| runs.selected.is_empty()));
+        if let Some(going) = rows.iter().find(|row| row.is_active()) {
+            return Err(Error::input(format!("{} is still going. Stop it first, with s", going.id())));
+        }
+        let trials: usize = rows.iter().filter_map(|row| row.sweep()).map(|sweep| runs.trials(sweep).count()).sum();
+        let trials = units::counted(trials as u64, "trial");
+        let ids: Vec<_> = rows.iter().map(|row| row.id().to_owned()).collect();
+        let what = match rows[..] {
+            [] => return Ok(None),
+            [RunRow::Sweep(sweep)] => format!("sweep {} ({}), its {trials} and their models", sweep.id, sweep.name),
+            [RunRow::Readable(run)] => format!("run {} ({}) and its model", run.id, run.name),
+            [damaged] if crate::runs::is_sweep(damaged.id()) => format!("sweep {}, but not its trials", damaged.id()),
+            [damaged] => format!("run {} and its model", damaged.id()),
+            _ => {
+                let has_sweep = rows.iter().any(|row| row.sweep().is_some());
+                let with = if has_sweep { format!(", with {trials},") } else { String::new() };
+                format!(
+                    "the {} that are selected ({}){with} and their models",
+                    ids.len(),
+                    crate::support::text::shorten(&ids.join(", "), 100)
+                )
+            }
+        };
+        let question = format!("Delete {what}? This cannot be undone.");
+        self.dialog = Some(Dialog::Confirm { question, yes: Effect::Remove(ids) });
+        Ok(None)
+    }
+
+    pub(super) fn replay(&mut self) -> Outcome {
+        let Some(run) = self.current_run() else { return Ok(None) };
+        Ok(self.launch(Effect::Replay(run.id.clone())))
+    }
+
+    /// Copies the settings of the current run, or else the current sweep, to Setup.
+    pub(super) fn clone_settings(&mut self) -> Outcome {
+        let run = self.current_run().map(|run| &run.id);
+        let sweep = self.current_sweep().map(|sweep| &sweep.id);
+        Ok(run.or(sweep).cloned().map(Effect::Clone))
+    }
+
+    pub(super) fn type_run_filter(&mut self, edit: LineEdit) -> Option<Effect> {
+        self.runs.change(|runs| edit(&mut runs.filter));
+        self.runs.cursor = 0;
+        None
+    }
+}

@@ -1,0 +1,198 @@
+//! Runs side by side: their curves overlaid, above their scores and the settings in which they differ.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::text::{Line, Span};
+
+use crate::support::units;
+use crate::workbench::screens::live::state::Part;
+use crate::workbench::screens::runs::compare::Compare;
+use crate::workbench::shell::app::Click;
+use crate::workbench::widgets::curves::{self, Baseline, Curve};
+use crate::workbench::widgets::run_labels;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, coloured, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+
+/// The minimum and maximum width of a run's column.
+const CELL: (usize, usize) = (13, 30);
+
+/// A line of the table.
+struct Fact {
+    name: String,
+    style: Style,
+    cells: Vec<String>,
+    /// The runs with the best value, if the values can be ranked.
+    best: Vec<usize>,
+}
+
+/// Returns how far the table can scroll.
+pub fn draw(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut Zones) -> usize {
+    let mut warnings = text::warnings(&compare.comparison.warnings, area.width - 2);
+    text::shorten(&mut warnings, usize::from(area.height) / 10, '!', area.width - 2);
+    let facts = facts(compare);
+    let table = (facts.len() as u16 + 3).min(area.height * 9 / 20);
+    let heights = [Constraint::Length(warnings.len() as u16), Constraint::Fill(1), Constraint::Length(table)];
+    let [top, chart, table] = area.layout(&Layout::vertical(heights));
+    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(warnings);
+    draw_chart(buffer, chart, compare, has_colour, zones);
+    draw_table(buffer, table, compare, &facts, zones)
+}
+
+fn letter(index: usize) -> char {
+    char::from(b'A' + (index % 26) as u8)
+}
+
+fn colour(index: usize) -> Color {
+    theme::SERIES[index % theme::SERIES.len()]
+}
+
+fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut Zones) {
+    let viewport = &compare.viewport;
+    let Some(&(part, metric)) = compare.charts().get(viewport.metric) else {
+        let inside = theme::panel(buffer, area, "Curves", "");
+        return text::notice(buffer, inside, vec![muted("None of these runs has a score yet.").into()]);
+    };
+    let has_folds = compare.comparison.configs.get(compare.marked).is_some_and(|config| config.split.folds > 0);
+    let part_name = match part {
+        Part::Valid if has_folds => "last fold's",
+        Part::Valid => "valid",
+        _ => "train",
+    };
+    let title = format!("{part_name} {}", metric.name());
+    // Only the curves that can be compared with the marked run's are drawn.
+    let is_drawn = |index: usize| compare.comparison.are_comparable(index, compare.marked, metric);
+    let detail = curves::details(viewport, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
+    let inside = theme::panel(buffer, area, &title, &detail);
+    let position =
+        |run: &crate::workbench::screens::live::state::RunView| run.metrics().iter().position(|held| *held == metric);
+    let all = compare.runs.iter().enumerate().map(|(index, run)| Curve {
+        points: position(run)
+            .filter(|_| is_drawn(index))
+            .map(|position| run.points(part, position, viewport))
+            .unwrap_or_default(),
+        colour: colour(index),
+        is_dashed: !has_colour && index != compare.marked,
+        best: run.best(viewport),
+        letter: Some(letter(index)),
+    });
+    let all: Vec<_> = all.collect();
+    let marked = &compare.runs[compare.marked];
+    let value = position(marked).and_then(|position| *marked.ready.as_ref()?.baseline.get(position)?);
+    let name = run_labels::baseline_name(&marked.record, metric);
+    let baseline =
+        value.filter(|_| part == Part::Valid).map(|value| Baseline { name, mark: "┄", colour: theme::GREY, value });
+
+    let entries = all.iter().enumerate().map(|(index, curve)| {
+        let point = if viewport.cursor.is_some() {
+            viewport.read(&curve.points)
+        } else {
+            curve.best_point().or(viewport.read(&curve.points))
+        };
+        let mark = if curve.is_dashed { '╍' } else { '━' };
+        let absent = if is_drawn(index) { "–" } else { "not comparable" };
+        let reading = point.map_or(absent.to_owned(), |point| curves::figure(point.1));
+        vec![
+            coloured(format!("{mark} {} ", letter(index)), curve.colour),
+            strong(text::left(&reading, 7.max(reading.len()))),
+        ]
+    });
+    let base = baseline.iter().map(|it| vec![muted(format!("┄ {name} {}", units::score(it.value)))]);
+    let mut rows = Rows::new(buffer, inside);
+    rows.lines(
+        text::flow(entries.chain(base), "  ", inside.width)
+            .into_iter()
+            .take((inside.height / 5).max(1).into())
+            .collect(),
+    );
+    let mut layered: Vec<_> = all.iter().collect();
+    layered[compare.marked..].rotate_left(1);
+    zones.plot(curves::draw(rows.buffer, rows.left, &layered, baseline.as_slice(), viewport, compare.extent()));
+}
+
+/// Each run's first score, the settings that differ, what the runs cost, and then the rest.
+fn facts(compare: &Compare) -> Vec<Fact> {
+    let results = compare.comparison.results().into_iter().filter(|row| row.label != "name");
+    let mut facts: Vec<_> =
+        results.map(|row| Fact { name: row.label, style: theme::MUTED, cells: row.cells, best: row.best }).collect();
+    let scores = compare.comparison.scores();
+    let is_score = |fact: &Fact| scores.iter().any(|row| row.label == fact.name);
+    let is_headline = |fact: &Fact| {
+        let first_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
+        (0..compare.runs.len()).filter_map(first_of).any(|row| row.label == fact.name)
+    };
+    // The split and the score on the latest rows stay beside the validation score.
+    let latest = scores.iter().find(|row| row.label.starts_with("latest ")).map(|row| row.label.as_str());
+    let is_headline = |fact: &Fact| is_headline(fact) || fact.name == "split" || Some(fact.name.as_str()) == latest;
+    facts.sort_by_key(|fact| (!is_headline(fact), !is_score(fact)));
+    let mut rest = facts.split_off(facts.iter().filter(|fact| is_headline(fact)).count());
+    rest.sort_by_key(|fact| !matches!(fact.name.as_str(), "training time" | "peak memory" | "rounds kept"));
+    facts.extend(compare.comparison.settings.iter().map(|setting| Fact {
+        name: setting.key.to_owned(),
+        style: theme::PLAIN.fg(theme::PURPLE),
+        cells: setting.values.clone(),
+        best: Vec::new(),
+    }));
+    facts.extend(rest);
+    facts
+}
+
+/// The warnings and the differing settings, without truncation.
+pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
+    let mut lines = text::warnings(&compare.comparison.warnings, width);
+    for setting in &compare.comparison.settings {
+        lines.push(strong(setting.key).into());
+        for (index, (run, value)) in compare.runs.iter().zip(&setting.values).enumerate() {
+            let (label, value) =
+                (format!("{} {}", letter(index), run.record.id), if value.is_empty() { "–" } else { value });
+            lines.extend(text::labelled(&label, colour(index).into(), 9, value, width));
+        }
+    }
+    lines.extend(lines.is_empty().then(|| "These runs have the same data, split and settings.".into()));
+    lines
+}
+
+fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, facts: &[Fact], zones: &mut Zones) -> usize {
+    let (room, runs) = (usize::from(area.width) - 4, compare.runs.len());
+    let name_width = text::widest(facts.iter().map(|fact| &fact.name)).min(room / 2) + 2;
+    let width = ((room - name_width) / runs).clamp(CELL.0, CELL.1);
+    let shown = text::window(compare.marked, runs, ((room - name_width) / width) as u16);
+    let differing = compare.comparison.settings.len();
+    let mut detail = match differing {
+        _ if compare.comparison.configs.is_empty() => "reading their settings…".to_owned(),
+        0 => "the same settings".to_owned(),
+        1 => "1 setting differs".to_owned(),
+        _ => format!("{differing} settings differ"),
+    };
+    if shown.len() < runs {
+        detail += &format!(" · runs {} to {} of {runs}", shown.start + 1, shown.end);
+    }
+    let inside = theme::panel(buffer, area, "Side by side", &detail);
+    let mut heading = Line::from(" ".repeat(name_width));
+    for index in shown.clone() {
+        let (run, style) = (&compare.runs[index].record, theme::STRONG.fg(colour(index)));
+        zones.add(Rect { x: inside.x + heading.width() as u16, width: width as u16, ..inside }, Click::Mark(index));
+        let name = text::left(&format!("{} {} {}", letter(index), run.id, run.name), width - 1);
+        heading
+            .extend([Span::styled(name, if index == compare.marked { style.reversed() } else { style }), " ".into()]);
+    }
+    let mut rows = Rows::new(buffer, inside);
+    rows.line(heading);
+    let end = facts.len().saturating_sub(rows.left.height.into());
+    let first = compare.scrolled.min(end);
+    theme::scrolled(rows.buffer, inside, &(first..first + usize::from(rows.left.height)), facts.len());
+    for fact in &facts[first..] {
+        let mut line = Line::from(Span::styled(text::left(&fact.name, name_width), fact.style));
+        line.extend(shown.clone().map(|index| {
+            let cell = fact.cells.get(index).filter(|cell| !cell.is_empty()).map_or("–", String::as_str);
+            let cut = if cell.starts_with('/') { text::cut_start } else { text::cut };
+            match fact.best.contains(&index) && fact.best.len() < runs {
+                true => Span::styled(text::left(&format!("{cell} ◆"), width), theme::ACCENT),
+                false => text::left(&cut(cell, width - 1), width).into(),
+            }
+        }));
+        rows.line(line);
+    }
+    end
+}

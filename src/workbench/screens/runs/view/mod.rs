@@ -1,0 +1,124 @@
+//! Draws every run and sweep, a sweep's leaderboard, the queue, and comparisons.
+
+pub mod compare;
+mod list;
+pub mod queue;
+pub mod sweep;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::{Line, Span};
+
+use super::state::{RunRow, Runs};
+use crate::runs::Record;
+use crate::support::units;
+use crate::workbench::screens::live;
+use crate::workbench::shell::app::State;
+use crate::workbench::widgets::run_labels;
+use crate::workbench::widgets::table::Column;
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, coloured, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+
+const FILTER_HINT: &str = "words, #tag, rmse<15, and -word to leave out";
+
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+    let runs = &state.runs;
+    if runs.rows.is_empty() {
+        let inside = theme::panel(buffer, area, "Runs", "");
+        let advice =
+            vec![strong("No runs yet.").into(), "Press 1 to pick a table or a demo, then Enter to train.".into()];
+        return text::notice(buffer, inside, advice);
+    }
+    let has_filter = runs.is_typing || !runs.filter.text().is_empty();
+    // The details take the room that a short list leaves.
+    let listed = if has_filter { runs.rows.len() } else { runs.shown().len() };
+    let about =
+        (area.height / 3).min(16).max(usize::from(area.height).saturating_sub(listed.max(5) + 4).min(28) as u16);
+    let heights = [Constraint::Length(has_filter.into()), Constraint::Fill(1), Constraint::Length(about)];
+    let [top, list, about] = area.layout(&Layout::vertical(heights));
+    let mut line = Line::from(" ");
+    match runs.is_typing {
+        true => line.extend(text::search(&runs.filter, area.width - 2)),
+        false => line.extend([Span::styled("/ ", theme::ACCENT), runs.filter.text().into()]),
+    }
+    line.push_span(muted(format!("  {}", if runs.is_typing { FILTER_HINT } else { "Esc clears it" })));
+    Rows::new(buffer, top).line(line);
+
+    let inside = theme::panel(buffer, list, "Runs", &summary(runs));
+    list::draw(buffer, inside, state, zones);
+    match runs.current() {
+        Some(current) => draw_about(buffer, about, runs, current),
+        None => text::notice(buffer, inside, vec![muted("Nothing matches the filter.").into()]),
+    }
+}
+
+fn summary(runs: &Runs) -> String {
+    let counted = |count: usize, words| (count > 0).then(|| format!("{} {words}", units::count(count as u64)));
+    let shown = units::count(runs.shown().len() as u64);
+    let facts = [
+        Some(if runs.filter.text().is_empty() { shown } else { format!("{shown} found") }),
+        counted(runs.going().count().saturating_sub(runs.queue.len()), "going"),
+        counted(runs.queue.len(), "waiting"),
+        counted(runs.selected.len(), "selected"),
+        Some(runs.order.words().to_owned()),
+    ];
+    facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+fn draw_about(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
+    let noun = if row.sweep().is_some() { "Sweep" } else { "Run" };
+    let inside = theme::panel(buffer, area, &format!("{noun} {}", row.id()), row.name());
+    let mut lines = match row {
+        RunRow::Readable(record) => live::view::details(record, inside.width),
+        RunRow::Sweep(it) => sweep::details(it, runs, inside.width),
+        RunRow::Damaged(_, error) => text::wrap(&format!("✗ {error}"), inside.width, theme::FAILURE),
+    };
+    lines.retain(|line| line.width() > 0);
+    if row.record().is_some() && lines.len() > inside.height.into() {
+        theme::footnote(buffer, inside, "i for more");
+    }
+    Rows::new(buffer, inside).lines(lines);
+}
+
+/// The id, after a mark if the row is selected.
+fn id_column<'a>(runs: &'a Runs, rows: &'a [&'a RunRow]) -> Column<'a> {
+    let width = rows.iter().map(|row| row.id().len()).max().unwrap_or(4) + 2;
+    Column::new("  id", width, 0, move |at| match runs.selected.iter().any(|id| id == rows[at].id()) {
+        true => Span::styled(format!("▸ {}", rows[at].id()), theme::ACCENT),
+        false => muted(format!("  {}", rows[at].id())),
+    })
+}
+
+fn name(row: &RunRow) -> Line<'static> {
+    let mut line = Line::from(row.name().to_owned());
+    if let Some(run) = row.record() {
+        line.extend(run.tags.iter().map(|tag| coloured(format!(" #{tag}"), theme::PURPLE)));
+    }
+    line.extend(row.sweep().map(|_| coloured(" sweep", theme::BLUE)));
+    line
+}
+
+fn status(row: &RunRow) -> Span<'static> {
+    row.status().map_or(Span::styled("✗ damaged", theme::FAILURE), run_labels::badge)
+}
+
+/// A cell of the row's run, which is blank until that has trained a round.
+fn trained(row: &RunRow, cell: impl Fn(&Record) -> String) -> String {
+    row.record().filter(|run| run.rounds > 0).map(cell).unwrap_or_default()
+}
+
+fn training_time(run: &Record) -> String {
+    match run.seconds.train {
+        ..59.95 => units::seconds(run.seconds.train),
+        seconds => rough_duration(seconds as i64),
+    }
+}
+
+fn rough_duration(seconds: i64) -> String {
+    match seconds {
+        ..6000 => format!("{} min", seconds / 60),
+        6000..172_800 => format!("{} h", seconds / 3600),
+        _ => format!("{} d", seconds / 86_400),
+    }
+}

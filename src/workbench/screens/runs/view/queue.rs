@@ -1,0 +1,57 @@
+//! The queue: the running work, and the work waiting for a device, in order.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::text::Line;
+
+use super::{draw_about, name, status, sweep};
+use crate::support::units;
+use crate::workbench::screens::runs::state::{RunRow, Runs};
+use crate::workbench::widgets::table::{self, Column};
+use crate::workbench::widgets::theme::{self, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::{bars, text};
+
+pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
+    let rows: Vec<_> = runs.shown().collect();
+    let Some(current) = runs.current() else {
+        let inside = theme::panel(buffer, area, "Queue", "");
+        let advice = "A run waits here while no device has room for it. Esc goes back.";
+        let lines = [vec![strong("Nothing trains or waits.").into()], text::wrap(advice, inside.width, theme::PLAIN)];
+        return text::notice(buffer, inside, lines.concat());
+    };
+    let heights = [Constraint::Fill(1), Constraint::Length((area.height / 3).min(16))];
+    let [list, about] = area.layout(&Layout::vertical(heights));
+    let detail = format!("{} going · {} waiting", rows.len().saturating_sub(runs.queue.len()), runs.queue.len());
+    let inside = theme::panel(buffer, list, "Queue", &detail);
+    let place = |at: usize| strong(runs.place_in_queue(rows[at].id()).map(|it| it.to_string()).unwrap_or_default());
+    let columns = vec![
+        Column::new("next", 4, 0, place).right(),
+        Column::new("id", 5, 0, |at| muted(rows[at].id())),
+        Column::new("name", 12, 0, |at| name(rows[at])).up_to(usize::from(inside.width) / 5),
+        Column::new("status", 9, 1, |at| status(rows[at])),
+        Column::new("progress, or why it waits", 24, 0, |at| standing(rows[at], runs)).up_to(200),
+    ];
+    table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones);
+    draw_about(buffer, about, runs, current);
+}
+
+fn standing(row: &RunRow, runs: &Runs) -> Line<'static> {
+    let ((share, words), device, waiting) = match row {
+        RunRow::Readable(run) => {
+            let words = [run.rounds, run.max_rounds].map(|rounds| units::count(rounds.into())).join("/");
+            ((f64::from(run.rounds) / f64::from(run.max_rounds), words), run.device.as_ref(), run.waiting.as_ref())
+        }
+        RunRow::Sweep(it) => {
+            (sweep::progress(it, runs), runs.trials(it).find_map(|trial| trial.device.as_ref()), it.waiting.as_ref())
+        }
+        RunRow::Damaged(..) => return Line::default(),
+    };
+    if runs.place_in_queue(row.id()).is_some() {
+        return waiting.cloned().unwrap_or_default().into();
+    }
+    let mut line = Line::from(bars::gradient_scale(share, 10, theme::BLUE).to_vec());
+    line.push_span(format!(" {words}"));
+    line.extend(device.map(|device| muted(format!(" on {device}"))));
+    line
+}

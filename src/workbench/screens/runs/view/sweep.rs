@@ -1,0 +1,193 @@
+//! A sweep: its leaderboard, and each setting against the score.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use super::{id_column, status, trained, training_time};
+use crate::runs::{Record, Sweep, SweptKey};
+use crate::support::units;
+use crate::workbench::screens::runs::state::Runs;
+use crate::workbench::widgets::plot::{Axis, Plot};
+use crate::workbench::widgets::table::{self, Column};
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted, strong};
+use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::{bars, run_labels};
+
+/// The least size of one setting's plot.
+const PLOT: (u16, u16) = (38, 10);
+
+pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
+    let Some(sweep) = runs.sweep() else { return };
+    let mut lines = vec![headline(sweep, runs, area.width - 2)];
+    lines.extend(remarks(sweep, runs, area.width - 2).into_iter().take(3));
+    let [top, body] = area.layout(&Layout::vertical([Constraint::Length(lines.len() as u16), Constraint::Fill(1)]));
+    let (board_width, count) = (board_width(sweep), sweep.axes.len().max(1));
+    let [board, plots] = match body.width >= board_width + 3 * PLOT.0 / 2 {
+        true => body.layout(&Layout::horizontal([Constraint::Length(board_width), Constraint::Fill(1)])),
+        false => {
+            let height = if body.height < PLOT.1 + 6 { 0 } else { (body.height * 2 / 5).max(PLOT.1) };
+            body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]))
+        }
+    };
+    let down = (plots.height / PLOT.1).min(count.min(3) as u16);
+    let across = count.div_ceil(down.max(1).into()).min((plots.width / PLOT.0).max(1).into());
+    let down = down.min(count.div_ceil(across) as u16);
+    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
+    draw_board(buffer, board, sweep, runs, zones);
+
+    let rows = Layout::vertical(vec![Constraint::Fill(1); down.into()]).split(plots);
+    let places = rows.iter().flat_map(|row| Layout::horizontal(vec![Constraint::Fill(1); across]).split(*row).to_vec());
+    let keys = sweep.axes.iter().enumerate().cycle().skip(runs.plotted).take(sweep.axes.len());
+    for (place, (index, key)) in places.zip(keys) {
+        let is_paged = sweep.axes.len() > across * usize::from(down);
+        let detail = if is_paged { format!("{} of {}", index + 1, sweep.axes.len()) } else { String::new() };
+        let inside = theme::panel(buffer, place, short(key), &detail);
+        draw_setting(buffer, inside, key, runs);
+    }
+}
+
+/// The fraction of the sweep's trials that have ended, and the same as text, such as `3/9`.
+pub fn progress(sweep: &Sweep, runs: &Runs) -> (f64, String) {
+    let ended = runs.trials(sweep).filter(|trial| !trial.status.is_active()).count();
+    (ended as f64 / f64::from(sweep.trials.max(1)), format!("{ended}/{}", sweep.trials))
+}
+
+pub fn details(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
+    let keys: Vec<_> = sweep.axes.iter().map(short).collect();
+    let trials =
+        format!("{} ended, by {} search over {}", progress(sweep, runs).1, sweep.method.name(), keys.join(", "));
+    [text::labelled("trials", theme::MUTED, 10, &trials, width), remarks(sweep, runs, width)].concat()
+}
+
+/// The leaderboard's width when no column is truncated.
+fn board_width(sweep: &Sweep) -> u16 {
+    (56 + sweep.axes.iter().map(|key| short(key).len().max(7) + 2).sum::<usize>()).min(1000) as u16
+}
+
+fn short(key: &SweptKey) -> &str {
+    key.key.strip_prefix("model.").unwrap_or(&key.key)
+}
+
+fn headline(sweep: &Sweep, runs: &Runs, width: u16) -> Line<'static> {
+    let name = text::cut(&sweep.name, usize::from(width) / 4);
+    let (share, figures) = progress(sweep, runs);
+    let mut line =
+        Line::from(vec![muted(format!("{} ", sweep.id)), strong(name), "  ".into(), run_labels::badge(sweep.status)]);
+    line.push_span(" ");
+    if sweep.status.is_active() {
+        line.extend(bars::gradient_scale(share, usize::from(width) / 6, theme::BLUE));
+        line.push_span(" ");
+    }
+    line.push_span(format!("{figures} trials · {}", sweep.method.name()));
+    line
+}
+
+/// Why the sweep is waiting or has failed, and its best trial.
+fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
+    let failure = sweep.error.iter().flat_map(|it| text::wrap(&format!("✗ {}", it.message), width, theme::FAILURE));
+    let waiting = sweep.waiting.iter().flat_map(|why| text::wrap(&format!("Waiting: {why}"), width, theme::PLAIN));
+    let mut lines: Vec<_> = failure.chain(waiting).collect();
+    let leader = runs.find(&sweep.id).and_then(|row| runs.leader(row));
+    if let Some((run, (metric, score))) = leader.and_then(|run| Some((run, run.headline()?))) {
+        let mut items = vec![vec![
+            Span::styled(
+                format!("◆ {} {}", if sweep.status.is_active() { "leading" } else { "best" }, run.id),
+                theme::ACCENT,
+            ),
+            format!(" {} ", metric.name()).into(),
+            strong(run_labels::score(score)),
+        ]];
+        items.extend(run.split_name().map(|split| vec![muted(split)]));
+        items.extend(run.latest_headline().map(|score| vec!["latest ".into(), strong(run_labels::score(score))]));
+        items.extend(run.metrics.test.0.first().map(|test| vec!["test ".into(), strong(run_labels::score(test.1))]));
+        items.extend(
+            sweep.axes.iter().map(|key| vec![muted(format!("{} ", short(key))), run.value_text(&key.key).into()]),
+        );
+        lines.extend(text::flow(items, " · ", width).into_iter().next());
+    }
+    lines
+}
+
+fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones: &mut Zones) {
+    let rows: Vec<_> = runs.shown().collect();
+    let metric = rows.iter().find_map(|row| row.record()?.headline()).map(|headline| headline.0);
+    let selected = Some(runs.selected.len()).filter(|count| *count > 0).map(|count| format!("{count} selected"));
+    let inside = theme::panel(buffer, area, "Leaderboard", &selected.unwrap_or("best first".to_owned()));
+    if rows.is_empty() {
+        return text::notice(buffer, inside, vec![muted("Trials show here as they start.").into()]);
+    }
+    let headline = |at: usize| rows[at].record().and_then(Record::headline);
+    let is_ranked = |at: usize| rows[at].record().is_some_and(|run| is_on_board(run, runs));
+    let score = |at: usize| {
+        let figure = headline(at).map(|headline| run_labels::score(headline.1)).unwrap_or_default();
+        match rows[at].record() {
+            _ if is_ranked(at) => strong(figure),
+            Some(run) if run.planned_folds.is_some() && !figure.is_empty() => muted("one fold"),
+            _ => muted(figure),
+        }
+    };
+    let mut columns = vec![
+        Column::new("#", rows.len().to_string().len(), 0, |at| {
+            if is_ranked(at) { (at + 1).to_string() } else { String::new() }
+        })
+        .right(),
+        id_column(runs, &rows),
+        Column::new(&metric.map_or("score".to_owned(), |metric| metric.name()), 9, 0, score).right(),
+    ];
+    let rows = &rows;
+    columns.extend(sweep.axes.iter().map(|key| {
+        let value = move |at: usize| rows[at].record().map(|run| run.value_text(&key.key)).unwrap_or_default();
+        let widest = text::widest((0..rows.len()).map(value)).clamp(6, 24);
+        Column::new(short(key), widest, 1, value).up_to(short(key).len()).right()
+    }));
+    columns.extend([
+        Column::new("rounds", 6, 3, |at| trained(rows[at], |run| units::count(run.rounds.into()))).right(),
+        Column::new("time", 7, 4, |at| trained(rows[at], training_time)).right(),
+        Column::new("status", 10, 2, |at| status(rows[at])),
+    ]);
+    table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones);
+}
+
+/// Whether the trial's score is comparable with the best trial's.
+fn is_on_board(trial: &Record, runs: &Runs) -> bool {
+    runs.shown().next().and_then(|row| row.record()).is_some_and(|leader| trial.is_ranked_with(leader))
+}
+
+/// Every ranked trial is a dot, the best a diamond, and the one under the cursor a ring.
+fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
+    let scored =
+        runs.shown().enumerate().filter_map(|(at, row)| Some((at, row.record()?, row.record()?.headline()?.1?)));
+    let scored: Vec<_> = scored.filter(|(_, trial, _)| is_on_board(trial, runs)).collect();
+    let number = |run: &Record| run.values.get(&key.key)?.as_f64();
+    let mut words: Vec<_> = match scored.iter().all(|trial| number(trial.1).is_some()) {
+        true => Vec::new(),
+        false => scored.iter().map(|trial| trial.1.value_text(&key.key)).collect(),
+    };
+    words.sort_unstable();
+    words.dedup();
+    let place = |run: &Record| match words.binary_search(&run.value_text(&key.key)) {
+        Ok(position) => position as f64 + 1.0,
+        Err(_) => number(run).unwrap_or(f64::NAN),
+    };
+    let points: Vec<_> = scored.iter().map(|&(at, run, score)| (at, (place(run), score))).collect();
+    let Some(y) = Axis::over(points.iter().map(|point| point.1.1), false) else {
+        return text::notice(buffer, area, vec![muted("No trial has a score yet.").into()]);
+    };
+    let ends = [0.5, words.len() as f64 + 0.5].into_iter().filter(|_| !words.is_empty());
+    let Some(x) = Axis::over(points.iter().map(|point| point.1.0).chain(ends), key.log) else { return };
+    let x = if points.iter().all(|point| point.1.0.fract() == 0.0) { x.whole() } else { x };
+    let Some(plot) = Plot::draw(buffer, area, x, y, if key.log { "log" } else { "" }) else { return };
+    if !words.is_empty() {
+        let each = usize::from(plot.area.width) / words.len();
+        let names: String =
+            words.iter().map(|word| format!("{:^each$}", text::cut(word, each.saturating_sub(1)))).collect();
+        let row = Rect { y: area.bottom() - 1, height: 1, ..plot.area };
+        Rows::new(buffer, row).line(muted(text::left(&names, row.width.into())));
+    }
+    points.iter().for_each(|point| plot.mark(buffer, point.1, "●", theme::BLUE));
+    for (row, mark, style) in [(runs.cursor, "○", theme::WARNING.bold()), (0, "◆", theme::ACCENT)] {
+        points.iter().filter(|point| point.0 == row).for_each(|point| plot.mark(buffer, point.1, mark, style));
+    }
+}

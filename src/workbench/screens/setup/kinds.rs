@@ -1,0 +1,76 @@
+//! Changes the form's kind of model. Settings carry over, or are saved until the user switches back.
+
+use super::state::Setup;
+use crate::config::{Attribute, Config, Feedback, Layer, ModelKind, Setting};
+
+/// A value that was set for one kind of model, while the form is of another.
+#[derive(Debug)]
+pub(super) struct InactiveSetting {
+    model: &'static str,
+    key: &'static str,
+    text: String,
+}
+
+impl InactiveSetting {
+    /// Restores the value if it suits the current kind of model, and returns whether it did. A value that the user has
+    /// set since is kept.
+    fn restore(&self, config: &mut Config) -> bool {
+        let is_bound = Attribute::KindSpecific.is_on(self.key)
+            || self.key == "eval.metrics" && !config.model.kind.is_recommender();
+        let suits = self.model == config.model_words() || !is_bound;
+        let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
+        let setting = Setting::find(self.key).filter(is_free);
+        setting.is_some_and(|setting| setting.set_text(config, &self.text).is_ok() && is_changed(setting, config))
+    }
+}
+
+impl Setup {
+    /// Switches to trees, or to the kind of recommender that was last used.
+    pub fn train_on_logs(&mut self, on_logs: bool) {
+        if on_logs != self.config.model.kind.reads_log() {
+            let kind = if on_logs { self.kind_for_logs.unwrap_or(ModelKind::Als) } else { ModelKind::Trees };
+            self.set_kind(kind, self.config.model.feedback);
+        }
+    }
+
+    /// Accepts a config in which one setting has changed. If the kind of model changed, returns a notice of any
+    /// settings that became inactive.
+    pub(super) fn adopt(&mut self, config: Config) -> Option<String> {
+        if config.model_words() == self.config.model_words() {
+            self.config = config;
+            return None;
+        }
+        self.set_kind(config.model.kind, config.model.feedback)
+    }
+
+    pub(super) fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) -> Option<String> {
+        let (was, held) = (self.config.clone(), self.setting());
+        self.config.set_kind(kind, feedback);
+        let (old, new) = (was.model_words(), self.config.model_words());
+        if old == new {
+            return None;
+        }
+        self.kind_for_logs = [kind, was.model.kind].into_iter().find(|kind| kind.reads_log());
+        let waiting = std::mem::take(&mut self.aside);
+        let mut left_behind = Vec::new();
+        let is_chosen = |setting: &&Setting| matches!(was.layer_of(setting), Some(Layer::File | Layer::Override));
+        let chosen = was.settings().filter(|setting| is_changed(setting, &was)).filter(is_chosen);
+        for setting in chosen.filter(|setting| !["model.kind", "model.feedback"].contains(&setting.key)) {
+            let text = setting.text(&was);
+            let is_lost = setting.text(&self.config) != text;
+            left_behind.extend((is_lost && setting.applies(&self.config)).then_some(setting.key));
+            if is_lost {
+                self.aside.push(InactiveSetting { model: old, key: setting.key, text });
+            }
+        }
+        self.aside.extend(waiting.into_iter().filter(|aside| !aside.restore(&mut self.config) && aside.model != new));
+        let position = self.settings().iter().position(|setting| held.is_some_and(|held| held.key == setting.key));
+        self.cursor = position.map_or(0, |position| position + 1);
+        let keys = left_behind.join(", ");
+        (!keys.is_empty()).then(|| format!("Set aside until the model is {old} again: {keys}"))
+    }
+}
+
+pub fn is_changed(setting: &Setting, config: &Config) -> bool {
+    setting.text(config) != setting.default_text(config)
+}

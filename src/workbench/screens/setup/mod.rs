@@ -1,0 +1,43 @@
+//! The Setup screen: the form that edits the next run's config, beside its memory plan.
+
+mod keys;
+mod kinds;
+pub mod plan;
+pub mod roles;
+pub mod state;
+mod update;
+mod view;
+
+use super::{Pane, Place, Screen, TextField};
+use crate::workbench::shell::app::State;
+
+pub static SCREEN: Screen =
+    Screen { name: "Setup", keys: &[keys::KEYS], pane: |_| &FORM, text_field, current_run: |_| None, curves: None };
+
+static FORM: Pane = Pane {
+    place: Place::Form,
+    help: "The settings of the next run. A value is checked as you type it, and an empty one is the default.",
+    load: |state, _| state.load_form(),
+    cursor: |state| {
+        let rows = state.setup.rows();
+        Some((&mut state.setup.cursor, rows))
+    },
+    can_move: |_| true,
+    draw: |buffer, area, state, _, drawn| {
+        view::draw(buffer, area, &state.setup, &state.table, &state.plan, &mut drawn.zones)
+    },
+};
+
+static VALUE: TextField = TextField { place: Place::Field, edit: State::type_value };
+
+static SETTING_SEARCH: TextField = TextField { place: Place::Find, edit: State::type_setting_search };
+
+fn text_field(state: &State) -> Option<&'static TextField> {
+    if state.setup.editing.is_some() {
+        Some(&VALUE)
+    } else if state.setup.finding.is_some() {
+        Some(&SETTING_SEARCH)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,275 @@
+//! The role of each column in the next run: a table's target and features, or a log's user and item.
+
+use super::state::Setup;
+use crate::config::{Config, Feedback, SplitMethod};
+use crate::data::{ColumnType, Field, guess};
+use crate::support::error::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Feature,
+    Categorical,
+    Dropped,
+    /// Excluded from the features by default, such as a row index.
+    LeftOut,
+    Target,
+    Weight,
+    Exposure,
+    Query,
+    /// The latest rows validate.
+    TimeSplit,
+    /// Whole groups validate, drawn at random.
+    GroupSplit,
+    User,
+    Item,
+    Value,
+    Time,
+    Label,
+    /// A column of a log that has no role.
+    Unused,
+}
+
+impl Role {
+    const OF_LOGS: [Self; 5] = [Self::User, Self::Item, Self::Value, Self::Time, Self::Label];
+
+    pub fn of(name: &str, config: &Config) -> Self {
+        let found = Self::given(config).into_iter().find(|given| given.1 == name);
+        found.map_or(if config.model.kind.reads_log() { Self::Unused } else { Self::Feature }, |given| given.0)
+    }
+
+    /// As [`Role::of`], but with no `split.method` the column's type tells a split by group from one by time.
+    pub fn of_field(field: &Field, config: &Config) -> Self {
+        let holds_groups = match field.kind {
+            ColumnType::Category | ColumnType::Boolean => true,
+            ColumnType::Number => config.migrated_from == Some(1),
+            ColumnType::Time => false,
+        };
+        let is_implied = config.split.method != Some(SplitMethod::Time) && !config.split.has_time_settings();
+        match Self::of(&field.name, config) {
+            Self::TimeSplit if is_implied && holds_groups => Self::GroupSplit,
+            role => role,
+        }
+    }
+
+    /// The method that a role of `split.column` stands for.
+    pub fn split_method(self) -> Option<SplitMethod> {
+        match self {
+            Self::TimeSplit => Some(SplitMethod::Time),
+            Self::GroupSplit => Some(SplitMethod::Group),
+            _ => None,
+        }
+    }
+
+    /// The columns that the config names for this kind of model, with their roles.
+    pub fn given(config: &Config) -> Vec<(Self, &String)> {
+        let data = &config.data;
+        if config.model.kind.reads_log() {
+            let names = [&data.user, &data.item, &data.value, &data.time, &data.label];
+            return Self::OF_LOGS
+                .into_iter()
+                .zip(names)
+                .filter_map(|(role, name)| Some((role, name.as_ref()?)))
+                .collect();
+        }
+        let split = if config.split.method == Some(SplitMethod::Group) { Self::GroupSplit } else { Self::TimeSplit };
+        let lists = [
+            (Self::Target, data.target.as_slice()),
+            (Self::Weight, data.weight.as_slice()),
+            (Self::Exposure, data.exposure.as_slice()),
+            (Self::Query, data.query.as_slice()),
+            (split, config.split_column().map(std::slice::from_ref).unwrap_or_default()),
+            (Self::Dropped, &data.drop),
+            (Self::Categorical, &data.categorical),
+        ];
+        lists.into_iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name))).collect()
+    }
+
+    /// The first role that a run needs and no column has.
+    pub fn missing(config: &Config) -> Option<Self> {
+        let needed: &[_] = if config.model.kind.reads_log() { &[Self::User, Self::Item] } else { &[Self::Target] };
+        let given = Self::given(config);
+        needed.iter().copied().find(|role| given.iter().all(|given| given.0 != *role))
+    }
+
+    /// Whether this is a default role, which can be replaced without the user choosing to do so.
+    pub fn is_plain(self) -> bool {
+        matches!(self, Self::Feature | Self::Unused)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Feature => "feature",
+            Self::Categorical => "categorical",
+            Self::Dropped => "dropped",
+            Self::LeftOut => "left out",
+            Self::Target => "target",
+            Self::Weight => "weight",
+            Self::Exposure => "exposure",
+            Self::Query => "query",
+            Self::TimeSplit => "time split",
+            Self::GroupSplit => "group split",
+            Self::User => "user",
+            Self::Item => "item",
+            Self::Value => "value",
+            Self::Time => "time",
+            Self::Label => "label",
+            Self::Unused => "unused",
+        }
+    }
+
+    /// A derived column keeps its role under a new name, and gives it up when it is removed.
+    pub fn rename(config: &mut Config, old: &str, new: Option<&str>) {
+        let singles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::TimeSplit];
+        for role in singles.into_iter().chain(Self::OF_LOGS) {
+            if let Some(slot) = role.slot(config).filter(|slot| slot.as_deref() == Some(old)) {
+                *slot = new.map(str::to_owned);
+            }
+        }
+        for list in [&mut config.data.drop, &mut config.data.keep, &mut config.data.categorical] {
+            *list =
+                list.iter().filter_map(|name| if name == old { new } else { Some(name) }).map(str::to_owned).collect();
+        }
+    }
+
+    fn slot(self, config: &mut Config) -> Option<&mut Option<String>> {
+        let data = &mut config.data;
+        match self {
+            Self::Target => Some(&mut data.target),
+            Self::Weight => Some(&mut data.weight),
+            Self::Exposure => Some(&mut data.exposure),
+            Self::Query => Some(&mut data.query),
+            Self::TimeSplit | Self::GroupSplit => Some(&mut config.split.column),
+            Self::User => Some(&mut data.user),
+            Self::Item => Some(&mut data.item),
+            Self::Value => Some(&mut data.value),
+            Self::Time => Some(&mut data.time),
+            Self::Label => Some(&mut data.label),
+            _ => None,
+        }
+    }
+
+    fn refuse(self, field: &Field) -> Result<()> {
+        let why = match (self, field.kind) {
+            (Self::Categorical, ColumnType::Category) => "holds text, so it is a category already",
+            (Self::Value | Self::Weight | Self::Exposure, ColumnType::Category | ColumnType::Time) => {
+                &format!("does not hold numbers, so it cannot be the {}", self.name())
+            }
+            (Self::Time, ColumnType::Category | ColumnType::Boolean) => {
+                "holds neither dates nor numbers, so it cannot be the time"
+            }
+            (Self::TimeSplit, ColumnType::Category | ColumnType::Boolean) => {
+                "holds neither dates nor numbers, so the rows cannot be split by its time"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::input(format!("{} {why}", field.name)))
+    }
+}
+
+impl Setup {
+    /// Gives the column this role, or removes the role if the column has it. A role that belongs to the other kind of
+    /// model switches the kind.
+    pub fn toggle_role(&mut self, role: Role, field: &Field) -> Result<()> {
+        let name = &field.name;
+        let is_undone = Role::of_field(field, &self.config) == role;
+        if !is_undone {
+            role.refuse(field)?;
+        }
+        self.train_on_logs(Role::OF_LOGS.contains(&role));
+        let before = Role::of_field(field, &self.config);
+        if before == role && !is_undone {
+            return Ok(());
+        }
+        let config = &mut self.config;
+        if before == Role::Target || (role == Role::Target && config.data.target.is_some()) {
+            forget_target(config);
+        }
+        if before.split_method().is_some() || (role.split_method().is_some() && config.split.column.is_some()) {
+            forget_split_column(config);
+            config.split.method = None;
+        }
+        match before.slot(config) {
+            Some(slot) => *slot = None,
+            None if before == Role::Unused => {}
+            None => [&mut config.data.drop, &mut config.data.categorical]
+                .into_iter()
+                .for_each(|list| list.retain(|it| it != name)),
+        }
+        match role {
+            _ if is_undone => {}
+            Role::Categorical => config.data.categorical.push(name.clone()),
+            Role::Dropped => {
+                config.data.keep.retain(|kept| kept != name);
+                config.data.drop.push(name.clone());
+            }
+            Role::TimeSplit | Role::GroupSplit => {
+                (config.split.column, config.split.method) = (Some(name.clone()), role.split_method());
+            }
+            _ => role.slot(config).into_iter().for_each(|slot| *slot = Some(name.clone())),
+        }
+        [before, role].into_iter().for_each(|role| self.clear_conflicting_settings(role));
+        Ok(())
+    }
+
+    /// Fills in a log's roles as a run would, so that the screen shows them and the user can change them.
+    pub fn guess_roles(&mut self, fields: &[Field]) {
+        if self.config.model.kind.reads_log() && !fields.is_empty() {
+            let was_open = self.config.data.value.is_none();
+            guess::fill_log_roles(&mut self.config, fields);
+            if was_open {
+                self.guessed_value.clone_from(&self.config.data.value);
+            }
+        }
+    }
+
+    /// Takes back a guess that the whole file has shown to be bad. The user can still choose that column.
+    pub fn withdraw_guessed_value(&mut self, unusable: &str) {
+        if self.guessed_value.take().as_deref() == Some(unusable) && !self.config.has_ratings() {
+            self.config.data.value.take_if(|name| name.as_str() == unusable);
+        }
+    }
+
+    /// Clears settings that would be refused, or would leave `role` with no effect, now that its column has changed.
+    /// The user or a cloned run may have set them.
+    fn clear_conflicting_settings(&mut self, role: Role) {
+        let config = &mut self.config;
+        let (split, objective) = (&mut config.split, config.model.objective);
+        match role {
+            Role::Time if config.data.time.is_some() => _ = split.method.take_if(|it| *it == SplitMethod::Random),
+            Role::Time => {
+                split.method.take_if(|method| method.needs_times());
+                split.valid_from = None;
+            }
+            Role::Query => {
+                split.method.take_if(|_| split.column.is_none());
+                if objective.is_some_and(|it| (it.is_ranking()) != config.data.query.is_some()) {
+                    forget_objective(config);
+                }
+            }
+            Role::Exposure if config.data.exposure.is_some() && objective.is_some_and(|it| !it.has_log_link()) => {
+                forget_objective(config);
+            }
+            Role::Value if config.data.value.is_none() && config.has_ratings() => {
+                self.set_kind(self.config.model.kind, Feedback::Implicit);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Clears `split.column`, and the time cut-offs and gap that depend on it.
+pub(super) fn forget_split_column(config: &mut Config) {
+    let split = &mut config.split;
+    (split.column, split.valid_from, split.test_from, split.gap) = (None, None, None, None);
+}
+
+fn forget_objective(config: &mut Config) {
+    (config.model.objective, config.eval.metrics) = (None, Vec::new());
+}
+
+/// Clears the target and the settings that depend on it, which may not suit the next target.
+pub(super) fn forget_target(config: &mut Config) {
+    (config.data.target, config.data.positive, config.model.class_weight) = (None, None, None);
+    forget_objective(config);
+    config.split.method.take_if(|method| *method != SplitMethod::None && config.split.column.is_none());
+}

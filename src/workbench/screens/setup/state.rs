@@ -1,0 +1,149 @@
+//! The config of the next run, and the form that edits it.
+
+use std::path::PathBuf;
+
+use super::kinds::{InactiveSetting, is_changed};
+use crate::config::{Config, ModelKind, Setting};
+use crate::data::Demo;
+use crate::support::error::Result;
+use crate::workbench::widgets::line::LineInput;
+
+const SECTIONS: [&str; 6] = ["", "model", "eval", "split", "sweep", "data"];
+
+#[derive(Debug, Default)]
+pub struct Setup {
+    pub config: Config,
+    /// The config file last loaded or saved.
+    pub file: Option<PathBuf>,
+    /// 0 is the button that starts training; the settings follow.
+    pub cursor: usize,
+    pub editing: Option<LineInput>,
+    /// The search text for a setting's name. The cursor moves to the best match.
+    pub finding: Option<LineInput>,
+    /// The config whose trials were last counted, and the count or error.
+    pub(super) counted: Option<(Config, Result<usize>)>,
+    pub(super) aside: Vec<InactiveSetting>,
+    pub(super) kind_for_logs: Option<ModelKind>,
+    /// The column that was guessed as a log's value from its name alone.
+    pub(super) guessed_value: Option<String>,
+}
+
+impl Setup {
+    /// The settings in the form's order: the most often changed come first, and `[data]` last, since it has its own
+    /// screen.
+    pub fn settings(&self) -> Vec<&'static Setting> {
+        let mut settings: Vec<_> = self.config.settings().collect();
+        settings.sort_by_key(|setting| {
+            SECTIONS.iter().position(|section| *section == setting.section()).unwrap_or(usize::MAX)
+        });
+        settings
+    }
+
+    pub fn rows(&self) -> usize {
+        1 + self.config.settings().count()
+    }
+
+    pub fn setting(&self) -> Option<&'static Setting> {
+        self.settings().get(self.cursor.checked_sub(1)?).copied()
+    }
+
+    pub fn has_data(&self) -> bool {
+        !self.config.data.path.as_os_str().is_empty()
+    }
+
+    /// The config as it would be with what is being typed, or why that is refused.
+    pub fn as_typed(&self) -> Result<Config> {
+        let mut config = self.config.clone();
+        if let Some((setting, line)) = self.setting().zip(self.editing.as_ref()) {
+            setting.set_text(&mut config, line.text())?;
+        }
+        Ok(config)
+    }
+
+    /// Moves the cursor to the setting that best matches: an exact name, then a prefix, then a substring.
+    pub fn find(&mut self, typed: &str) {
+        let settings = self.settings();
+        let names = settings.iter().map(|it| [it.name(), it.key].into_iter().chain(it.aliases.iter().copied()));
+        self.cursor = crate::workbench::widgets::line::best_match(typed, names).map_or(0, |index| index + 1);
+    }
+
+    pub fn edit(&mut self) {
+        self.finding = None;
+        self.editing = self.setting().map(|setting| LineInput::selecting(setting.text(&self.config)));
+    }
+
+    /// Accepts the typed value. An invalid value stays in the field to be corrected. This, `set` and `reset` return the
+    /// notice from [`Setup::adopt`].
+    pub(super) fn accept(&mut self) -> Option<String> {
+        let config = self.as_typed().ok()?;
+        self.editing = None;
+        self.adopt(config)
+    }
+
+    pub(super) fn set(&mut self, text: &str) -> Result<Option<String>> {
+        let mut config = self.config.clone();
+        self.setting().map_or(Ok(()), |setting| setting.set_text(&mut config, text))?;
+        Ok(self.adopt(config))
+    }
+
+    pub(super) fn reset(&mut self) -> Result<Option<String>> {
+        self.setting().map_or(Ok(()), |setting| self.config.set_sweep_text(setting, ""))?;
+        self.set("")
+    }
+
+    pub(super) fn cycle(&mut self, forwards: bool) -> Result<Option<String>> {
+        let Some(setting) = self.setting() else { return Ok(None) };
+        let (mut choices, held) = (setting.choices(&self.config), setting.text(&self.config));
+        if !forwards {
+            choices.reverse();
+        }
+        let next = choices.iter().skip_while(|choice| **choice != held).nth(1);
+        next.or(choices.first()).map_or(Ok(None), |choice| self.set(choice))
+    }
+
+    /// Opens a table. Switching tables resets every setting except those that describe the machine. Settings made
+    /// before any table was open are kept. Returns a notice of any settings that were reset.
+    pub fn open(&mut self, path: PathBuf) -> Option<String> {
+        let mut notice = None;
+        if self.has_data() {
+            let old = std::mem::take(self).config;
+            (self.config.device, self.config.ranks, self.config.memory) = (old.device, old.ranks, old.memory.clone());
+            let is_tuning = |setting: &&Setting| ["model", "eval", "split", "sweep"].contains(&setting.section());
+            let reset = old.settings().filter(is_tuning).filter(|setting| is_changed(setting, &old));
+            let reset: Vec<_> = reset.map(|setting| setting.key).collect();
+            notice =
+                (!reset.is_empty()).then(|| format!("Back to their defaults for this table: {}", reset.join(", ")));
+        }
+        if let Some(demo) = Demo::find(&path).ok().flatten() {
+            self.train_on_logs(demo.pair.is_some());
+            let data = &mut self.config.data;
+            data.target = demo.target.map(str::to_owned);
+            (data.user, data.item) = demo.pair.map(|(user, item)| (user.to_owned(), item.to_owned())).unzip();
+        }
+        self.config.data.path = path;
+        self.file = None;
+        notice
+    }
+
+    /// How many trials the form's sweep has, or why it is refused. `None` if nothing is swept.
+    pub fn trials(&self) -> Option<&Result<usize>> {
+        self.counted.as_ref().map(|counted| &counted.1)
+    }
+
+    /// Caches the number of trials, since listing thousands of them on every frame is too slow.
+    pub fn count_trials(&mut self) {
+        if self.counted.as_ref().is_none_or(|counted| counted.0 != self.config) {
+            let count = |config: &Config| (config.clone(), config.trials().map(|trials| trials.len()));
+            self.counted = Some(&self.config).filter(|config| config.is_sweep()).map(count);
+        }
+    }
+
+    pub(super) fn step_section(&mut self, forwards: bool) {
+        let sections: Vec<_> = self.settings().iter().map(|setting| setting.section()).collect();
+        let mut starts = (1..=sections.len()).filter(|&row| row == 1 || sections[row - 1] != sections[row - 2]);
+        self.cursor = match forwards {
+            true => starts.find(|&row| row > self.cursor).unwrap_or(self.cursor),
+            false => starts.rfind(|&row| row < self.cursor).unwrap_or(0),
+        };
+    }
+}

@@ -1,0 +1,114 @@
+//! Updates the Setup screen: typing in the form, presets, sweeps, the editor, and starting a run.
+
+use std::path::PathBuf;
+
+use super::roles::Role;
+use super::state::Setup;
+use crate::config::{Config, PRESETS, Preset};
+use crate::support::error::{Error, Result};
+use crate::workbench::screens::{LineEdit, Tab};
+use crate::workbench::shell::app::{Choice, Edit, Effect, Notice, State};
+
+impl State {
+    pub(super) fn open_preset_menu(&mut self) {
+        let choice = |preset: &'static Preset| {
+            let mut applied = self.setup.config.clone();
+            applied.apply_preset(preset);
+            let changes = Config::differences(&[self.setup.config.clone(), applied.clone()]);
+            let changes: Vec<_> =
+                changes.iter().map(|change| format!("{} = {}", change.key, change.values[1])).collect();
+            let news = if changes.is_empty() { "Nothing changed".to_owned() } else { changes.join(", ") };
+            let apply = move |state: &mut Self| {
+                (state.setup.config, state.notice) = (applied.clone(), Some(Notice::Done(news.clone())))
+            };
+            Choice::setting(preset.name, preset.help, apply).ticked(changes.is_empty())
+        };
+        let choices = PRESETS.iter().map(choice).collect();
+        self.offer("Presets", choices);
+    }
+
+    pub(super) fn ask_for_values(&mut self) {
+        let Some(setting) = self.setup.setting() else { return };
+        let hint = format!(
+            "A list such as 4, 6, 8, a range such as 0.5..1, or log 0.01..0.3. Empty stops sweeping it.\nIt takes {}.",
+            setting.range()
+        );
+        self.ask(
+            &format!("Sweep {} over", setting.key),
+            &hint,
+            &self.setup.config.sweep_text(setting),
+            move |state, text| state.setup.config.set_sweep_text(setting, text).map(|()| None),
+        );
+    }
+
+    pub(super) fn launch_sweep(&mut self) -> Result<Option<Effect>> {
+        let config = &self.setup.config;
+        if !config.is_sweep() {
+            return Err(Error::input("Nothing is swept yet. Move to a setting under [model], and press s"));
+        } else if !self.setup.has_data() || Role::missing(config).is_some() {
+            // `train` reports what is missing.
+            return self.train();
+        }
+        config.trials()?;
+        Ok(self.launch(Effect::LaunchSweep(Box::new(config.clone()))))
+    }
+
+    pub(super) fn edit_elsewhere(&mut self) -> Result<Option<Effect>> {
+        let Setup { config, file, .. } = &self.setup;
+        Ok(Some(Effect::Edit(Edit { config: Box::new(config.clone()), file: file.clone(), overwrite: false })))
+    }
+
+    pub fn train(&mut self) -> Result<Option<Effect>> {
+        if !self.setup.has_data() {
+            return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
+        }
+        if let Some(role) = Role::missing(&self.setup.config) {
+            // The cursor may be on a column only because the user just gave it a role, so do not replace that role.
+            let is_free = |name: &str| Role::of(name, &self.setup.config).is_plain();
+            if self.tab != Tab::Data || !self.table.current().is_some_and(|field| is_free(&field.name)) {
+                (self.tab, self.picker.is_open) = (Tab::Data, false);
+                let column = match role {
+                    Role::User => "of users",
+                    Role::Item => "of items",
+                    _ => "to predict",
+                };
+                return Err(Error::input(format!("Move to the column {column}, and press Enter")));
+            }
+            self.give_role(role)?;
+            if Role::missing(&self.setup.config).is_some() {
+                return Ok(None);
+            }
+        }
+        Ok(self.launch(Effect::Launch(Box::new(self.setup.config.clone()))))
+    }
+
+    pub fn fill_form(&mut self, config: Config, file: Option<PathBuf>, notice: String) {
+        self.leave_for(Tab::Setup);
+        // Keep the cursor's position, so that cloning runs to vary one setting stays on that setting.
+        let is_same_form = file.is_none() && config.model_words() == self.setup.config.model_words();
+        let cursor = if is_same_form { self.setup.cursor } else { 0 };
+        self.setup = Setup { config, file, cursor, ..Setup::default() };
+        self.notice = Some(Notice::Done(notice));
+    }
+
+    /// The form shows the result of changing how the open table is read.
+    pub(super) fn load_form(&mut self) -> Option<Effect> {
+        if self.table.path != self.setup.config.data.path {
+            return None;
+        }
+        self.read_table_if_stale()
+    }
+
+    pub(super) fn type_value(&mut self, edit: LineEdit) -> Option<Effect> {
+        edit(self.setup.editing.as_mut()?);
+        None
+    }
+
+    pub(super) fn type_setting_search(&mut self, edit: LineEdit) -> Option<Effect> {
+        let mut line = self.setup.finding.take().unwrap_or_default();
+        edit(&mut line);
+        self.setup.find(line.text());
+        self.setup.finding = Some(line);
+        None
+    }
+}

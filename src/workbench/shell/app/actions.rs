@@ -1,0 +1,52 @@
+//! The actions that keys trigger.
+
+use super::{Dialog, Effect, Outcome, Page, State};
+use crate::workbench::screens::Tab;
+use crate::workbench::widgets::cursor::{Move, around};
+use crate::workbench::widgets::viewport::ViewportAction;
+
+/// A screen's own keys use `Do` and `Set`. The other actions mean the same on every screen.
+#[derive(Debug, Clone, Copy)]
+pub enum Action {
+    /// Changes the state, and may request an effect or fail.
+    Do(fn(&mut State) -> Outcome),
+    /// Changes the state, with no effect and no error.
+    Set(fn(&mut State)),
+    Show(Tab),
+    /// True is the next tab, and false the previous one.
+    NextTab(bool),
+    Move(Move),
+    Viewport(ViewportAction),
+    Read(Page),
+    CloseDialog,
+    Quit,
+}
+
+impl State {
+    pub(super) fn act(&mut self, action: Action) -> Outcome {
+        match action {
+            Action::Do(act) => return act(self),
+            Action::Set(set) => set(self),
+            Action::Show(tab) => self.tab = tab,
+            Action::NextTab(forwards) => self.tab = Tab::ALL[around(self.tab as usize, Tab::ALL.len(), forwards)],
+            Action::Move(step) => _ = self.move_cursor(step),
+            Action::Viewport(action) => self.steer(action),
+            Action::Read(page) => self.dialog = Some(Dialog::Page(page, 0)),
+            Action::CloseDialog => self.dialog = None,
+            Action::Quit => return Ok(Some(Effect::Quit)),
+        }
+        Ok(None)
+    }
+
+    /// Moves the focused list's cursor, and returns its previous position.
+    pub fn move_cursor(&mut self, step: Move) -> Option<usize> {
+        let (cursor, length) = match &mut self.dialog {
+            Some(Dialog::Page(_, scrolled)) => (scrolled, usize::from(u16::MAX)),
+            Some(Dialog::Menu(menu)) => (&mut menu.cursor, menu.choices.len()),
+            Some(Dialog::Prompt(_) | Dialog::Confirm { .. }) | None => (self.pane().cursor)(self)?,
+        };
+        let was = *cursor;
+        step.apply(cursor, length);
+        Some(was)
+    }
+}

@@ -1,0 +1,147 @@
+//! Key bindings, and the keys that every screen has. Key handling, the footer and the help page all read the same
+//! tables, so they agree.
+
+use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, PageDown, PageUp, Up};
+
+use super::{Action, Page, State};
+use crate::workbench::screens::{Place as At, Tab};
+use crate::workbench::widgets::cursor::Move;
+
+pub struct Binding {
+    pub scope: Scope,
+    pub keys: &'static [(KeyCode, Action)],
+    /// Whether the keys have anything to act on. If not, a later binding of the same keys may take them.
+    pub works: fn(&State) -> bool,
+    /// How the keys are written.
+    pub name: &'static str,
+    /// The footer's label. If it is empty, the binding is not shown in the footer.
+    pub label: &'static str,
+    pub help: &'static str,
+}
+
+/// Where a binding applies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Only(&'static [At]),
+    Lists,
+    Panes,
+}
+
+impl Scope {
+    fn contains(self, place: At) -> bool {
+        match self {
+            Self::Only(places) => places.contains(&place),
+            Self::Lists => place.is_list(),
+            Self::Panes => place.is_pane(),
+        }
+    }
+}
+
+/// A table of bindings. Each entry is `places, name [key => action, …] if condition, label, help;`. A table that starts
+/// with `in scope;` leaves the places out.
+macro_rules! bindings {
+    (in $scope:expr; $($name:literal [$($key:expr => $action:expr),*] if $works:expr, $label:literal, $help:literal;)*) => {
+        &[$(Binding { scope: $scope, keys: &[$(($key, $action)),*], works: $works, name: $name, label: $label, help: $help }),*]
+    };
+    ($($places:expr, $name:literal [$($key:expr => $action:expr),*] if $works:expr, $label:literal, $help:literal;)*) => {
+        &[$(Binding {
+            scope: $crate::workbench::shell::app::keys::Scope::Only($places),
+            keys: &[$(($key, $action)),*],
+            works: $works,
+            name: $name,
+            label: $label,
+            help: $help,
+        }),*]
+    };
+}
+
+pub(crate) use bindings;
+
+/// These follow the current screen's own tables.
+static COMMON_KEYS: &[&[Binding]] = &[DIALOG_KEYS, LIST_KEYS, NEXT_TAB_KEYS, TAB_NUMBER_KEYS, GENERAL_KEYS];
+
+static DIALOG_KEYS: &[Binding] = bindings! {
+    &[At::Prompt], "Enter" [Enter => Action::Do(State::answer)] if always, "accept", "";
+    &[At::Menu], "Enter" [Enter => Action::Do(State::answer), Char(' ') => Action::Do(State::answer)] if always, "choose", "";
+    &[At::Menu], "Esc" [Esc => Action::CloseDialog, Char('q') => Action::CloseDialog] if always, "cancel", "";
+    &[At::Prompt], "Esc" [Esc => Action::CloseDialog] if always, "cancel", "";
+    &[At::Confirm], "y" [Char('y') => Action::Do(State::answer), Char('Y') => Action::Do(State::answer)] if always, "yes", "";
+    &[At::Confirm], "n" [Char('n') => Action::CloseDialog, Char('N') => Action::CloseDialog, Esc => Action::CloseDialog] if always, "no", "";
+    &[At::Page], "Esc" [Esc => Action::CloseDialog, Enter => Action::CloseDialog, Char('q') => Action::CloseDialog, Char('?') => Action::CloseDialog,
+        Char('i') => Action::CloseDialog] if always, "close", "";
+};
+
+static LIST_KEYS: &[Binding] = bindings! {
+    in Scope::Lists;
+    "↑↓" [Up => Action::Move(Move::Up), Char('k') => Action::Move(Move::Up), Down => Action::Move(Move::Down),
+        Char('j') => Action::Move(Move::Down), PageUp => Action::Move(Move::PageUp), PageDown => Action::Move(Move::PageDown),
+        Home => Action::Move(Move::First), Char('g') => Action::Move(Move::First), End => Action::Move(Move::Last),
+        Char('G') => Action::Move(Move::Last)] if can_move, "move", "Move. Also j k, PgUp PgDn, Home End, g G";
+};
+
+static NEXT_TAB_KEYS: &[Binding] = bindings! {
+    in Scope::Panes;
+    "Tab" [KeyCode::Tab => Action::NextTab(true), BackTab => Action::NextTab(false)] if always,
+        "next tab", "Go to the next tab; with Shift, the one before";
+};
+
+static TAB_NUMBER_KEYS: &[Binding] = &[Binding {
+    scope: Scope::Panes,
+    keys: &tab_numbers(),
+    works: always,
+    // A tenth tab would have no digit, and fails to compile here.
+    name: ["1", "1-2", "1-3", "1-4", "1-5", "1-6", "1-7", "1-8", "1-9"][Tab::ALL.len() - 1],
+    label: "",
+    help: "Go to that tab",
+}];
+
+static GENERAL_KEYS: &[Binding] = bindings! {
+    in Scope::Panes;
+    "T" [Char('T') => Action::Set(State::open_look_menu)] if always, "", "Choose the colours, ASCII or the mouse";
+    "?" [Char('?') => Action::Read(Page::Help)] if always, "help", "Show this help";
+    "q" [Char('q') => Action::Quit] if always, "quit", "Quit, as Ctrl-C does. Runs keep going";
+};
+
+/// Binds the digits from 1 to the tabs, in order.
+const fn tab_numbers() -> [(KeyCode, Action); Tab::ALL.len()] {
+    let mut keys = [(KeyCode::Null, Action::Quit); Tab::ALL.len()];
+    let mut index = 0;
+    while index < keys.len() {
+        keys[index] = (Char((b'1' + index as u8) as char), Action::Show(Tab::ALL[index]));
+        index += 1;
+    }
+    keys
+}
+
+impl Binding {
+    /// The keys of a place on a tab, whether or not they have anything to act on.
+    pub fn at(tab: Tab, place: At) -> impl Iterator<Item = &'static Self> {
+        let tables = tab.screen().keys.iter().chain(COMMON_KEYS);
+        tables.copied().flatten().filter(move |binding| binding.scope.contains(place))
+    }
+
+    pub fn working(state: &State) -> impl Iterator<Item = &'static Self> {
+        Self::at(state.tab, state.place()).filter(|binding| (binding.works)(state))
+    }
+
+    /// The bound keys. Clicking the binding's hint in the footer presses the first.
+    pub fn codes(&self) -> impl Iterator<Item = KeyCode> {
+        self.keys.iter().map(|key| key.0)
+    }
+
+    pub fn is_everywhere(&self) -> bool {
+        self.scope == Scope::Panes
+    }
+}
+
+pub(super) fn action(state: &State, pressed: KeyCode) -> Option<Action> {
+    Binding::working(state).flat_map(|binding| binding.keys).find(|key| key.0 == pressed).map(|key| key.1)
+}
+
+pub fn always(_: &State) -> bool {
+    true
+}
+
+fn can_move(state: &State) -> bool {
+    state.dialog.is_some() || (state.pane().can_move)(state)
+}

@@ -1,0 +1,147 @@
+//! The events that the workbench's state receives, and the effects that it requests.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+use crossterm::event::KeyEvent;
+
+use super::Click;
+use crate::config::{Config, DataConfig};
+use crate::data::{Cell, ColumnFacts, Preview, Profile, Spread, Tick};
+use crate::monitor::Snapshot;
+use crate::runs::{Comparison, Entry, Listing, Move, Record, Sweep};
+use crate::support::error::{Error, Result};
+use crate::workbench::screens::data::picker::Folder;
+use crate::workbench::screens::data::table::Block;
+use crate::workbench::screens::results::lookups::{Answer, Query};
+use crate::workbench::screens::setup::plan::{PlanEvent, PlanRequest};
+
+#[derive(Debug)]
+pub enum Event {
+    Key(KeyEvent),
+    Paste(String),
+    Click(Click),
+    /// The open page's largest scroll offset, which is known only after drawing.
+    PageEnd(usize),
+    Tick(DateTime<Utc>),
+    Sampled(Snapshot),
+    Opened(Opened),
+    Table(TableEvent),
+    Planned(PlanEvent),
+    Launched(Result<Record>),
+    SweepLaunched(Result<Sweep>),
+    /// A followed run as it is now, and its journal since the last such event.
+    Followed(Record, Vec<Entry>),
+    /// The run's id, the query, and its result.
+    Answered(String, Query, Result<Answer>),
+    /// An analysis result for the trees of the run with this id.
+    Found(String, Result<crate::workbench::screens::results::insight::Finding>),
+    Compared(Comparison),
+    /// As `Followed`, for one of the runs that are compared.
+    Overlaid(Record, Vec<Entry>),
+    Listed(Listing),
+    Cloned(String, Config),
+    /// The file is there already, so nothing was written.
+    Exists(Save),
+    /// The file was written. The string holds any remarks, each preceded by a line break.
+    Saved(Save, String),
+    /// The editor was not opened, because the form has changes that are not in its file.
+    Unsaved(Edit),
+    /// The config that came back from the editor, for a form that has no file.
+    Edited(Config),
+    Removed(Vec<String>),
+    Failed(Error),
+}
+
+#[derive(Debug)]
+pub enum Opened {
+    Folder(Folder),
+    Config(PathBuf, Box<Config>),
+    Data(PathBuf),
+}
+
+#[derive(Debug)]
+pub enum TableEvent {
+    Preview(Preview),
+    Progress(Tick),
+    /// The file's rows, before any filter.
+    Counted(u64),
+    /// A column that is named like a log's value, but that many rows lack.
+    UnusableValue(String),
+    /// What decides which columns are left out by default.
+    Facts(ColumnFacts),
+    Profile(Profile),
+    /// The distributions of consecutive columns, starting at this index.
+    Spreads(usize, Vec<Spread>),
+    Rows(Block, Vec<Vec<Cell>>),
+    /// An expression, and its result on the first rows.
+    Tried(String, Result<Preview>),
+    Failed(Error),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    /// A folder, a config or a data file.
+    Open(PathBuf),
+    ReadTable(Box<DataConfig>),
+    CancelTable,
+    ReadSpreads(Range<usize>),
+    ReadRows(Block),
+    TryExpression(Box<DataConfig>, String),
+    Edit(Edit),
+    Launch(Box<Config>),
+    LaunchSweep(Box<Config>),
+    Replay(String),
+    /// With assignments such as `model.rounds=800`.
+    Resume(String, Vec<String>),
+    ResumeSweep(String),
+    Compare(Vec<String>),
+    Label(String, Label, String),
+    Reorder(String, Move),
+    Follow(String),
+    /// Queries the factors of the run with this id.
+    LookUp(String, Query),
+    Explain(String, crate::workbench::screens::results::insight::AnalysisRequest),
+    SetThreshold(String, Option<crate::engine::trees::explain::Threshold>),
+    List,
+    Stop(String),
+    Remove(Vec<String>),
+    Clone(String),
+    Save(Save),
+    /// Reads what the memory plan needs. `None` only cancels the previous request.
+    Plan(Option<Box<PlanRequest>>),
+    /// Samples the GPUs and the host.
+    Sample,
+    Suspend,
+    Quit,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Save {
+    pub what: Saved,
+    pub path: PathBuf,
+    pub overwrite: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Saved {
+    Form(Box<Config>),
+    Run(String),
+    /// The output of this `hothouse` subcommand, run with these arguments.
+    Export(&'static str, Vec<String>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Edit {
+    pub config: Box<Config>,
+    pub file: Option<PathBuf>,
+    pub overwrite: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Label {
+    Name,
+    Tags,
+    Note,
+}

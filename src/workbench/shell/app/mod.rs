@@ -1,0 +1,106 @@
+//! The workbench's state, and [`update`], which alone changes it. Nothing here does I/O: `update` returns effects, and
+//! their results come back as events.
+
+mod actions;
+mod dialog;
+#[cfg(test)]
+pub mod fixtures;
+pub mod keys;
+mod look;
+mod messages;
+mod mouse;
+mod saving;
+#[cfg(test)]
+mod tests;
+mod update;
+
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
+
+pub use actions::Action;
+pub use dialog::{Choice, Dialog, Menu, Page, Prompt};
+pub use look::{Look, Theme};
+pub use messages::{Edit, Effect, Event, Label, Opened, Save, Saved, TableEvent};
+pub use mouse::Click;
+pub use update::{start, update};
+
+use crate::runs::Record;
+use crate::support::error::Result;
+use crate::workbench::screens::data::picker::Picker;
+use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::gpu::state::Machine;
+use crate::workbench::screens::live::pool::PoolView;
+use crate::workbench::screens::live::state::Live;
+use crate::workbench::screens::results::insight::Insight;
+use crate::workbench::screens::results::lookups::Results;
+use crate::workbench::screens::runs::state::Runs;
+use crate::workbench::screens::setup::plan::PlanView;
+use crate::workbench::screens::setup::state::Setup;
+use crate::workbench::screens::{Pane, Place, Tab, TextField};
+
+/// The result of handling a key: an effect to run, nothing, or an error to show.
+pub type Outcome = Result<Option<Effect>>;
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub tab: Tab,
+    pub picker: Picker,
+    /// What is known of the file that `setup` names.
+    pub table: TableView,
+    pub setup: Setup,
+    pub live: Option<Live>,
+    pub runs: Runs,
+    /// The Results screen's state for a recommender. It follows the run under the cursor in `runs`.
+    pub results: Results,
+    /// The same, for trees.
+    pub insight: Insight,
+    pub machine: Machine,
+    pub pool: Option<PoolView>,
+    /// The memory plan for the config in `setup`.
+    pub plan: PlanView,
+    /// While a worker is being started: the tab to go back to if that fails.
+    pub launching_from: Option<Tab>,
+    pub dialog: Option<Dialog>,
+    /// Shown until the next key.
+    pub notice: Option<Notice>,
+    pub look: Look,
+    /// The store, if a command would not find it without `--store`.
+    pub own_store: Option<PathBuf>,
+    pub now: DateTime<Utc>,
+}
+
+impl State {
+    /// The dialog, text field or pane that has keyboard focus.
+    pub fn place(&self) -> Place {
+        match &self.dialog {
+            Some(Dialog::Page(..)) => Place::Page,
+            Some(Dialog::Prompt(_)) => Place::Prompt,
+            Some(Dialog::Menu(_)) => Place::Menu,
+            Some(Dialog::Confirm { .. }) => Place::Confirm,
+            None => self.text_field().map_or(self.pane().place, |field| field.place),
+        }
+    }
+
+    /// The pane that the current screen shows, ignoring any dialog or text field on top of it.
+    pub fn pane(&self) -> &'static Pane {
+        (self.tab.screen().pane)(self)
+    }
+
+    /// The text field that is open on the current screen.
+    fn text_field(&self) -> Option<&'static TextField> {
+        (self.tab.screen().text_field)(self)
+    }
+
+    /// The run that keys such as stop and replay act on.
+    pub fn current_run(&self) -> Option<&Record> {
+        (self.tab.screen().current_run)(self)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Notice {
+    Busy(String),
+    Done(String),
+    Problem(String),
+}

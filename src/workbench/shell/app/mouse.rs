@@ -1,0 +1,56 @@
+//! Mouse clicks. The drawing code records which `Click` each area of the screen produces.
+
+use crossterm::event::KeyCode;
+
+use super::{Effect, State};
+use crate::support::error::Result;
+use crate::workbench::screens::Place;
+use crate::workbench::screens::runs::order::SortKey;
+use crate::workbench::widgets::cursor::Move;
+use crate::workbench::widgets::viewport::ViewportAction;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Click {
+    /// A tab, a hint in the footer, or a turn of the wheel.
+    Key(KeyCode),
+    /// A row of the list that has the cursor.
+    Row(usize),
+    /// A row and a column of the table.
+    Cell(usize, usize),
+    /// A heading of the list of runs.
+    Sort(SortKey),
+    /// One of the runs that are compared.
+    Mark(usize),
+    /// A position on the plot, as a fraction of its width.
+    Along(f64),
+    View(crate::workbench::screens::results::insight::View),
+}
+
+impl State {
+    pub(super) fn click(&mut self, click: Click) -> Result<Option<Effect>> {
+        self.notice = None;
+        let place = self.place();
+        match click {
+            Click::Key(code) => return self.press(code.into()),
+            _ if place.is_typed_in() && !matches!(place, Place::Filter | Place::RunFilter) => {}
+            Click::Row(row) => {
+                let was_current = self.move_cursor(Move::To(row)) == Some(row);
+                // In the column list Enter starts training, which a stray click should not do.
+                if place == Place::Menu || was_current && place != Place::Columns {
+                    return self.press(KeyCode::Enter.into());
+                }
+            }
+            Click::Cell(row, column) if place == Place::Rows && row < self.table.rows() => {
+                self.table.row = Some(row);
+                Move::To(column)
+                    .apply(&mut self.table.cursor, self.table.preview.as_ref().map_or(0, |it| it.fields.len()));
+            }
+            Click::Cell(..) => {}
+            Click::View(view) => self.insight.view = view,
+            Click::Sort(key) => self.sort_runs(key),
+            Click::Mark(run) => self.runs.compare.iter_mut().for_each(|it| it.marked = run.min(it.runs.len() - 1)),
+            Click::Along(share) => self.steer(ViewportAction::To(share)),
+        }
+        Ok(None)
+    }
+}

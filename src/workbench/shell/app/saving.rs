@@ -1,0 +1,104 @@
+//! Saving configs and exporting results: the menu of exports, and the suggested file names.
+
+use super::{Choice, Effect, Save, Saved, State};
+use crate::support::error::Error;
+use crate::workbench::screens::Place;
+use crate::workbench::screens::runs::state::RunRow;
+
+impl State {
+    pub fn ask_where_to_save(&mut self) {
+        let config = &self.setup.config;
+        let (what, name) = match self.current_run() {
+            Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name, "toml")),
+            None => {
+                let name = &config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path));
+                let file = self.setup.file.as_ref().map(|file| file.to_string_lossy().into_owned());
+                (Saved::Form(Box::new(config.clone())), file.unwrap_or_else(|| file_name(name, "toml")))
+            }
+        };
+        self.ask_for_file("config", what, name);
+    }
+
+    pub fn open_export_menu(&mut self) {
+        let ids = match (self.pane().place, &self.runs.compare) {
+            (Place::Compare, Some(compare)) => compare.ids(),
+            (Place::Runs | Place::Sweep, _) if !self.runs.selected.is_empty() => self.runs.selected.clone(),
+            _ => self.current_work().map(|work| work.0.to_owned()).into_iter().collect(),
+        };
+        let (title, stem) = match &ids[..] {
+            [id] => (format!("Export {id}"), format!("{}-{id}", self.runs.find(id).map_or("run", RunRow::name))),
+            _ => (format!("Export {} runs", ids.len()), "comparison".to_owned()),
+        };
+        let mut formats = vec![
+            ("report", "html", "One HTML page with the plots, settings and scores"),
+            ("curves", "csv", "Every round's scores, as CSV, Parquet or JSON Lines"),
+        ];
+        let only = if let [id] = &ids[..] { self.runs.find(id).and_then(RunRow::record) } else { None };
+        formats.extend(match only.filter(|run| run.model_hash.is_some()).map(|run| run.kind.is_recommender()) {
+            Some(false) => vec![
+                ("predictions", "csv", "One for each row of a table that you name"),
+                ("model", "json", "One file that predict takes in place of the run"),
+                ("xgboost", "json", "XGBoost's JSON, with a Python scorer for raw rows"),
+            ],
+            Some(true) => vec![
+                ("lists", "csv", "The ten best new items for every user"),
+                ("model", "safetensors", "One file that recommend takes in place of the run"),
+                ("factors", "parquet", "Users and items with their ids and vectors"),
+            ],
+            None => Vec::new(),
+        });
+        let choice = |(format, ending, detail): (&'static str, &'static str, &str)| {
+            let name = file_name(&if format == "report" { stem.clone() } else { format!("{stem}-{format}") }, ending);
+            let (ids, table) = (ids.clone(), only.map(|run| run.data.clone()).unwrap_or_default());
+            Choice::setting(format, detail, move |state| match format {
+                "predictions" => state.ask_for_rows_to_predict(ids.clone(), &table, name.clone()),
+                "lists" => state.ask_for_file(format, command("recommend", &ids, ["--all"]), name.clone()),
+                _ => state.ask_for_file(format, command("export", &ids, ["--format", format]), name.clone()),
+            })
+        };
+        let choices = formats.into_iter().map(choice).collect();
+        self.offer(&title, choices);
+    }
+
+    fn ask_for_rows_to_predict(&mut self, ids: Vec<String>, offered: &str, name: String) {
+        let hint = "A table with the columns that the run trained on. Predictions are in the order of its rows.";
+        self.ask("Predict the rows of", hint, offered, move |state, table| {
+            if table.is_empty() {
+                return Err(Error::input("Type the path of a table"));
+            }
+            state.ask_for_file("predictions", command("predict", &ids, ["--", table]), name.clone());
+            Ok(None)
+        });
+    }
+
+    /// Prompts for a file name. A name with no extension gets that of the suggested name.
+    fn ask_for_file(&mut self, noun: &str, what: Saved, offered: String) {
+        let hint = "A relative path starts at the folder you ran hothouse in.";
+        let example = offered.clone();
+        self.ask(&format!("Save the {noun} as"), hint, &offered, move |_, name| {
+            if name.is_empty() || name.ends_with('/') {
+                return Err(Error::input(format!("Type a file name, such as {example}")));
+            }
+            let has_ending = match what {
+                Saved::Export(..) => std::path::Path::new(name).extension().is_some(),
+                // Only a .toml file is opened as a config.
+                _ => crate::config::is_config_file(name.as_ref()),
+            };
+            let ending = example.rfind('.').filter(|_| !has_ending).map_or("", |dot| &example[dot..]);
+            Ok(Some(Effect::Save(Save {
+                what: what.clone(),
+                path: format!("{name}{ending}").into(),
+                overwrite: false,
+            })))
+        });
+    }
+}
+
+fn command<const COUNT: usize>(name: &'static str, ids: &[String], rest: [&str; COUNT]) -> Saved {
+    Saved::Export(name, ids.iter().cloned().chain(rest.map(str::to_owned)).collect())
+}
+
+/// Sanitises a run's name, which is free text, so that the file stays in the current folder.
+fn file_name(name: &str, ending: &str) -> String {
+    format!("{}.{ending}", name.replace(|letter: char| !letter.is_alphanumeric() && letter != '_', "-"))
+}

@@ -1,0 +1,131 @@
+//! Roles, types and expressions on the Data screen.
+
+use super::*;
+use crate::config::{Derivation, SplitMethod};
+use crate::data::Table;
+use crate::workbench::screens::data::picker::ItemKind;
+use crate::workbench::screens::data::table::Block;
+
+#[test]
+fn the_menus_give_roles_and_types() {
+    let mut state = with_table();
+    press(&mut state, "grjj\njrjjjjj\njrjj\n");
+    assert!(problem(&state).contains("cannot be the weight"));
+    press(&mut state, "yj\n");
+    let config = &state.setup.config;
+    assert_eq!((config.data.weight.as_deref(), config.split.column.as_deref()), (Some("a"), Some("b")));
+    assert_eq!(config.data.reading.numeric, ["word"]);
+}
+
+#[test]
+fn a_derived_column_is_tried_as_it_is_typed_and_keeps_its_role_when_renamed() {
+    let mut state = with_table();
+    let effects = press(&mut state, "ebig = a >= 2");
+    assert!(matches!(effects.last(), Some(Effect::TryExpression(_, text)) if text == "a >= 2"));
+    assert!(matches!(&press(&mut state, "\n")[..], [Effect::ReadTable(data)] if data.derive.len() == 1));
+    play(&mut state, table("a,big\n1,false\n4,true\n").into_iter().skip(1));
+    press(&mut state, " e\n");
+    update(&mut state, Event::Key(crossterm::event::KeyCode::Home.into()));
+    press(&mut state, "is_\n");
+    let data = &state.setup.config.data;
+    assert_eq!(data.derive, [Derivation { name: "is_big".to_owned(), expression: "a >= 2".to_owned() }]);
+    assert_eq!(data.target.as_deref(), Some("is_big"));
+}
+
+#[test]
+fn a_filter_that_failed_its_trial_is_not_applied_and_tab_completes_a_name() {
+    let mut state = with_table();
+    press(&mut state, "fWO");
+    update(&mut state, Event::Key(crossterm::event::KeyCode::Tab.into()));
+    let numbers = state.table.preview.clone().unwrap();
+    update(&mut state, Event::Table(TableEvent::Tried("word".to_owned(), Ok(numbers))));
+    press(&mut state, "\n");
+    assert_eq!((state.place(), &state.setup.config.data.filter), (Place::Expression, &None));
+    press(&mut state, " = 'x'\n");
+    assert_eq!(state.setup.config.data.filter.as_deref(), Some("word = 'x'"));
+}
+
+#[test]
+fn reading_can_be_cancelled_and_far_rows_are_fetched_once() {
+    let mut state = fresh();
+    let mut events = table(&format!("a,b\n{}", "1,2\n".repeat(1000)));
+    let rest = events.split_off(2);
+    play(&mut state, events);
+    assert!(matches!(&press(&mut state, "\x1bR")[..], [Effect::CancelTable, Effect::ReadTable(_)]));
+    play(&mut state, table("a,b\n1,2\n").into_iter().skip(1).take(1).chain(rest));
+    let fetch = |rows| Effect::ReadRows(Block { rows, columns: 0..2 });
+    assert_eq!(press(&mut state, "p:550\njjk"), [fetch(0..200), fetch(400..700)]);
+}
+
+#[test]
+fn the_files_of_earlier_runs_are_on_offer() {
+    let mut state = with_runs(vec![finished("0001"), finished("0002")]);
+    press(&mut state, "1");
+    update(&mut state, folder());
+    let recent = state.picker.items().into_iter().filter(|item| item.kind == ItemKind::Recent);
+    assert_eq!(recent.map(|item| item.name.as_str()).collect::<Vec<_>>(), ["flights.parquet"]);
+}
+
+#[test]
+fn a_recent_folder_of_parts_opens_as_a_table_again() {
+    let mut state = with_runs(vec![Record { data: "/data/parts".to_owned(), ..finished("0001") }]);
+    press(&mut state, "1");
+    update(&mut state, folder());
+    assert_eq!(press(&mut state, "jjj\n"), [reading("/data/parts", ReadSettings::default())]);
+}
+
+#[test]
+fn an_exposure_or_a_query_takes_the_place_of_an_objective_that_cannot_use_it() {
+    for (held, keys, task) in [
+        ("squared_error", "rjjj\n", "poisson"),
+        ("tweedie", "rjjj\n", "tweedie"),
+        ("squared_error", "rjjjj\n", "lambdarank"),
+    ] {
+        let mut state = with_table();
+        press(&mut state, &format!(" 2/objective\n{held}\n1g{keys}"));
+        assert_eq!(state.task(3).unwrap(), task);
+    }
+}
+
+#[test]
+fn a_cut_in_time_stays_behind_when_another_column_splits_the_rows() {
+    let mut state = with_table();
+    press(&mut state, "grjjjjj\n2/valid_from\n3\n1");
+    assert!(state.setup.config.split.valid_from.is_some());
+    press(&mut state, "jjrjjjjjj\n");
+    let split = &state.setup.config.split;
+    assert_eq!((split.column.as_deref(), &split.valid_from), (Some("word"), &None));
+}
+
+#[test]
+fn a_column_splits_the_rows_by_time_or_by_group_as_it_is_told() {
+    let mut state = with_table();
+    press(&mut state, "grjjjjj\n");
+    assert_eq!(state.setup.config.split.method, Some(SplitMethod::Time));
+    press(&mut state, "rj\n");
+    assert_eq!(state.setup.config.split.method, Some(SplitMethod::Group));
+    assert_eq!(state.setup.config.split.column.as_deref(), Some("a"));
+    press(&mut state, "jjrjjjjj\n");
+    assert!(problem(&state).contains("holds neither dates nor numbers"));
+}
+
+#[test]
+fn an_index_shows_as_left_out_until_it_is_made_a_feature() {
+    let csv = ",x,y\n0,5,1\n1,3,2\n2,4,3\n";
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("table.csv");
+    std::fs::write(&path, csv).unwrap();
+    let opened = Table::open(&path, &Default::default(), &mut |_| Ok(())).unwrap();
+    let facts = opened.column_facts(&Default::default(), &|_| true, &mut |_| Ok(())).unwrap();
+
+    let mut state = fresh();
+    play(&mut state, table(csv));
+    update(&mut state, Event::Table(TableEvent::Facts(facts)));
+    let role = |state: &State| state.table.roles(&state.setup.config)(&state.table.fields()[0]);
+    assert_eq!(role(&state), Role::LeftOut);
+    press(&mut state, "grj\n");
+    assert_eq!(state.setup.config.data.keep, ["column_1"]);
+    assert_eq!(role(&state), Role::Feature);
+    press(&mut state, "d");
+    assert!(state.setup.config.data.keep.is_empty());
+}

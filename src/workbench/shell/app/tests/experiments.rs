@@ -1,0 +1,134 @@
+//! Many runs: finding, labelling, comparing, queueing, sweeping and resuming them.
+
+use super::*;
+use crate::runs::{Move, Status};
+use crate::workbench::screens::runs::state::RunRow;
+
+fn shown(state: &State) -> String {
+    state.runs.shown().map(RunRow::id).collect::<Vec<_>>().join(" ")
+}
+
+fn ids<const COUNT: usize>(ids: [&str; COUNT]) -> Vec<String> {
+    ids.map(str::to_owned).into()
+}
+
+#[test]
+fn trials_are_folded_into_their_sweep_until_a_filter_finds_them() {
+    for (keys, expected) in [
+        ("", "0011 0010 s001 0003 0002 0001"),
+        ("/DEPTH", "0002"),
+        ("/#ke", "0002"),
+        ("/rmse<15.33", "0007 0006 0002"),
+        ("/rmse<15.33 -s001", "0002"),
+        ("/rmse>=15.25 rmse<=15.25", "0002"),
+        ("/stopped\n\x1b", "0011 0010 s001 0003 0002 0001"),
+        ("oj\n", "s001 0002 0001 0003 0011 0010"),
+        ("oj\no\n", "0003 0001 0002 s001 0011 0010"),
+        ("jj\n", "0007 0006 0008 0005 0009 0004"),
+        ("Q", "s001 0011 0010"),
+    ] {
+        assert_eq!(shown(&experimenting(keys)), expected, "{keys:?}");
+    }
+}
+
+#[test]
+fn sorting_by_score_keeps_unlike_scores_in_their_own_groups() {
+    let run = |id: &str, basis: &str, rmse: f64| {
+        let mut run = Record { score_basis: Some(basis.to_owned()), ..finished(id) };
+        run.metrics.valid.0[0].1 = Some(rmse);
+        run
+    };
+    let mut state = with_runs(vec![run("0001", "a", 3.0), run("0002", "b", 2.0), run("0003", "a", 1.0)]);
+    press(&mut state, "4oj\n");
+    assert_eq!(shown(&state), "0003 0001 0002");
+}
+
+#[test]
+fn a_comparison_is_of_the_selection_or_else_of_two_neighbours() {
+    for (keys, expected) in
+        [("G", ids(["0001", "0002"])), ("jj", ids(["0007", "0003"])), ("jj\n j G ", ids(["0007", "0008", "0004"]))]
+    {
+        assert_eq!(press(&mut experimenting(keys), "C"), [Effect::Compare(expected)]);
+    }
+    let mut state = comparing();
+    assert_eq!(press(&mut state, "nc"), [Effect::Clone("0001".to_owned())]);
+    press(&mut state, "b+\x1b\x1b");
+    assert_eq!(state.pane().place, Place::Compare);
+    press(&mut state, "\x1b");
+    assert_eq!(state.pane().place, Place::Runs);
+}
+
+#[test]
+fn labels_the_queue_and_exports_act_on_what_is_under_the_cursor() {
+    assert_eq!(
+        press(&mut experimenting("G"), "ta, b\n"),
+        [Effect::Label("0001".to_owned(), Label::Tags, "a, b".to_owned())]
+    );
+    let (up, cancel) = (Effect::Reorder("0010".to_owned(), Move::Up), Effect::Stop("0010".to_owned()));
+    assert_eq!(press(&mut experimenting("Q"), "KGKs"), [up, cancel]);
+    assert_eq!(press(&mut experimenting("jj\nj"), "s"), [Effect::Stop("s001".to_owned())]);
+    let save = |what, path: &str| [Effect::Save(Save { what, path: path.into(), overwrite: false })];
+    let curves = Saved::Export("export", ids(["0002", "0001", "--format", "curves"]));
+    assert_eq!(press(&mut comparing(), "ej\nboth\n"), save(curves, "both.csv"));
+    let predictions = Saved::Export("predict", ids(["0001", "--", "-new.csv"]));
+    assert_eq!(press(&mut experimenting("G"), "ejj\n-new.csv\nout\n"), save(predictions, "out.csv"));
+}
+
+#[test]
+fn deleting_a_selection_asks_once_and_refuses_one_that_holds_something_going() {
+    let mut state = experimenting("ad");
+    assert!(problem(&state).contains("0011 is still going"));
+    assert_eq!(press(&mut state, "\x1bGk  dy"), [Effect::Remove(ids(["0002", "0001"]))]);
+    update(&mut state, Event::Removed(ids(["0002", "0001"])));
+    assert_eq!((shown(&state).as_str(), state.runs.selected.len()), ("0011 0010 s001 0003", 0));
+}
+
+#[test]
+fn a_stopped_run_resumes_at_once_and_a_finished_one_asks_how_far() {
+    assert_eq!(press(&mut experimenting("jjj"), "R"), [Effect::Resume("0003".to_owned(), Vec::new())]);
+    let mut state = experimenting("G");
+    assert_eq!(press(&mut state, "R300\n"), []);
+    let changes = ids(["model.rounds=3000", "eval.early_stopping=10000000"]);
+    assert_eq!(press(&mut state, "0\n"), [Effect::Resume("0001".to_owned(), changes)]);
+}
+
+#[test]
+fn a_run_that_is_resumed_elsewhere_is_followed_from_its_start_again() {
+    let mut state = watching();
+    update(&mut state, Event::Followed(Record { status: Status::Died, ..running("0007") }, Vec::new()));
+    let resumed = Record { resumes: 1, ..running("0007") };
+    let listed = Event::Listed(Listing { runs: vec![resumed.clone()], ..Listing::default() });
+    assert_eq!(update(&mut state, listed), [Effect::Follow("0007".to_owned())]);
+    update(&mut state, Event::Followed(resumed, journal(1..=40)));
+    assert_eq!(state.live.unwrap().latest.rounds.len(), 40);
+}
+
+#[test]
+fn the_cursor_shows_memory_as_it_was() {
+    let mut state = watching();
+    update(&mut state, Event::Click(Click::Along(0.2)));
+    let live = state.live.unwrap();
+    let past = live.latest.at_cursor(&live.viewport).unwrap();
+    assert_eq!((live.viewport.cursor, past.sample.unwrap().round), (Some(61.0), 60));
+    assert_eq!((live.latest.memory.bytes() - past.memory.bytes()) >> 20, 256 - 60);
+}
+
+#[test]
+fn a_sweep_starts_from_the_form_and_opens_its_leaderboard() {
+    let mut state = with_table();
+    press(&mut state, " 2/max_depth\x1bs2, x\n");
+    assert_eq!(state.place(), Place::Prompt);
+    press(&mut state, "\x083\n");
+    assert_eq!(state.setup.trials(), Some(&Ok(2)));
+    assert!(matches!(&press(&mut state, "S")[..], [Effect::LaunchSweep(config), ..] if config.is_sweep()));
+    update(&mut state, Event::SweepLaunched(Ok(experiments().sweeps.remove(0))));
+    assert_eq!(state.pane().place, Place::Sweep);
+}
+
+#[test]
+fn t_trains_one_run_from_the_button_too_and_the_brackets_step_through_sections() {
+    let mut state = with_table();
+    press(&mut state, " 2]]]");
+    assert_eq!(state.setup.setting().map(|setting| setting.key), Some("eval.metrics"));
+    assert!(matches!(&press(&mut state, "[[[t")[..], [Effect::Launch(_), ..]));
+}

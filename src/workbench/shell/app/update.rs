@@ -1,0 +1,173 @@
+//! The update function, which applies an event to the state and returns the effects to run.
+
+use chrono::{DateTime, Utc};
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::{Dialog, Edit, Effect, Event, Notice, Opened, Save, Saved, State, keys};
+use crate::runs::Listing;
+use crate::support::error::Result;
+use crate::workbench::screens::data::picker::Folder;
+use crate::workbench::screens::runs::compare::Compare;
+use crate::workbench::screens::runs::state::{RunRow, RunsView};
+use crate::workbench::screens::{LineEdit, Place, Tab};
+
+/// The initial state. It shows the first of these that exists: `source`, an active run, the list of runs, or the file
+/// picker.
+pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (State, Vec<Effect>) {
+    let mut state = State { now, ..State::default() };
+    // The demos are listed even if the folder cannot be read.
+    state.picker.show(Folder::default());
+    state.runs.replace(listing);
+    if !state.runs.rows.is_empty() {
+        state.tab = Tab::Runs;
+    }
+    let mut effects = Vec::new();
+    let going = state.runs.going().next().map(|row| (row.id().to_owned(), row.record().cloned()));
+    match going {
+        Some((_, Some(record))) => effects.push(state.watch(record)),
+        Some((id, None)) => state.runs.open(RunsView::Sweep(id)),
+        None => {}
+    }
+    if let Some(source) = source {
+        state.tab = Tab::Data;
+        state.open(source);
+    }
+    effects.extend(state.load_pane(None).into_iter().chain(state.update_plan()));
+    (state, effects)
+}
+
+pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
+    let before = state.pane().place;
+    let was_log = state.setup.config.model.kind.reads_log();
+    let sample = matches!(event, Event::Tick(_)).then_some(Effect::Sample);
+    let asked = state.handle(event).unwrap_or_else(|error| {
+        state.notice = Some(Notice::Problem(error.to_string()));
+        None
+    });
+    if let Some(Effect::Save(save)) = &asked {
+        state.notice = Some(Notice::Busy(format!("Writing {}", save.path.display())));
+    }
+    state.update_guessed_roles(was_log);
+    state.setup.count_trials();
+    [asked, sample, state.load_pane(Some(before)), state.update_plan()].into_iter().flatten().collect()
+}
+
+impl State {
+    fn handle(&mut self, event: Event) -> Result<Option<Effect>> {
+        match event {
+            Event::Key(key) => return self.press(key),
+            Event::Paste(text) => return Ok(self.type_in(&|line| line.insert(&text))),
+            Event::Click(click) => return self.click(click),
+            Event::PageEnd(end) => match (&mut self.dialog, &mut self.runs.compare) {
+                (Some(Dialog::Page(_, scrolled)), _) | (None, Some(Compare { scrolled, .. })) => {
+                    *scrolled = end.min(*scrolled);
+                }
+                _ => {}
+            },
+            Event::Tick(now) => return Ok(self.tick(now)),
+            Event::Sampled(snapshot) => self.on_machine_sampled(snapshot),
+            Event::Opened(opened) => self.open(opened),
+            Event::Planned(news) => self.plan.learn(news),
+            Event::Table(news) => self.on_table_event(news),
+            Event::Launched(run) => return self.on_launched(run.map(Box::new).map(RunRow::Readable)),
+            Event::SweepLaunched(sweep) => return self.on_launched(sweep.map(Box::new).map(RunRow::Sweep)),
+            Event::Followed(record, entries) => self.on_run_updated(record, entries),
+            Event::Compared(comparison) => {
+                if let Some(compare) = &mut self.runs.compare {
+                    compare.learn(comparison);
+                }
+            }
+            Event::Overlaid(record, entries) => {
+                if let Some(compare) = &mut self.runs.compare {
+                    compare.follow(record, entries);
+                }
+            }
+            Event::Answered(id, query, answer) => self.results.learn(&id, &query, answer),
+            Event::Found(id, finding) => self.insight.learn(&id, finding),
+            Event::Listed(listing) => return Ok(self.on_runs_listed(listing)),
+            Event::Cloned(id, config) => {
+                self.fill_form(config, None, format!("These are the settings of {} {id}", crate::runs::noun_of(&id)));
+            }
+            Event::Edited(config) => self.fill_form(config, None, "Loaded your edits. w saves them".to_owned()),
+            Event::Unsaved(edit) => {
+                let file = edit.file.as_deref().unwrap_or("".as_ref()).display();
+                let question =
+                    format!("The form differs from {file}. Save it there, with its comments kept, and edit that?");
+                self.dialog = Some(Dialog::Confirm { question, yes: Effect::Edit(Edit { overwrite: true, ..edit }) });
+            }
+            Event::Exists(save) => {
+                self.notice = None;
+                let kept = if matches!(save.what, Saved::Export(..)) { "" } else { " Its comments are kept." };
+                let question = format!("{} exists. Replace it?{kept}", save.path.display());
+                self.dialog = Some(Dialog::Confirm { question, yes: Effect::Save(Save { overwrite: true, ..save }) });
+            }
+            Event::Saved(Save { what, path, .. }, remarks) => {
+                self.notice = Some(Notice::Done(format!("Saved {}{remarks}", path.display())));
+                if matches!(what, Saved::Form(_)) {
+                    self.setup.file = Some(path);
+                }
+            }
+            Event::Removed(ids) => self.on_removed(&ids),
+            Event::Failed(error) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    fn tick(&mut self, now: DateTime<Utc>) -> Option<Effect> {
+        let is_new_second = now.timestamp() != std::mem::replace(&mut self.now, now).timestamp();
+        (is_new_second || self.tab == Tab::Runs).then_some(Effect::List)
+    }
+
+    /// Requests only what the current pane shows, so that profiling a table never slows a run needlessly.
+    fn load_pane(&mut self, before: Option<Place>) -> Option<Effect> {
+        (self.pane().load)(self, before)
+    }
+
+    pub fn press(&mut self, key: KeyEvent) -> Result<Option<Effect>> {
+        self.notice = None;
+        let is_chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
+        match (key.code, keys::action(self, key.code)) {
+            (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => Ok(Some(Effect::Quit)),
+            (KeyCode::Char('z'), _) if key.modifiers == KeyModifiers::CONTROL => Ok(Some(Effect::Suspend)),
+            (_, Some(action)) if !is_chord => self.act(action),
+            _ => Ok(self.type_in(&|line| line.press(key))),
+        }
+    }
+
+    /// Applies an edit to the text field that has focus, if any.
+    fn type_in(&mut self, edit: LineEdit) -> Option<Effect> {
+        match &mut self.dialog {
+            Some(Dialog::Prompt(prompt)) => {
+                edit(&mut prompt.line);
+                prompt.refusal = None;
+                None
+            }
+            Some(Dialog::Page(..) | Dialog::Menu(_) | Dialog::Confirm { .. }) => None,
+            None => (self.text_field()?.edit)(self, edit),
+        }
+    }
+
+    pub fn open(&mut self, opened: Opened) {
+        match opened {
+            Opened::Folder(folder) => self.picker.show(folder),
+            Opened::Config(path, config) => {
+                self.fill_form(*config, Some(path.clone()), format!("Loaded {}", path.display()))
+            }
+            Opened::Data(path) => {
+                self.leave_for(Tab::Data);
+                if self.setup.config.data.path != path {
+                    self.notice = self.setup.open(path).map(Notice::Done);
+                }
+            }
+        }
+    }
+
+    pub fn leave_for(&mut self, tab: Tab) {
+        self.picker.clear_filter();
+        (self.tab, self.picker.is_open) = (tab, false);
+        (self.setup.editing, self.setup.finding) = (None, None);
+        // The file may have changed since it was read.
+        self.table.path.clear();
+        (self.table.row, self.table.expression, self.table.finding) = (None, None, None);
+    }
+}

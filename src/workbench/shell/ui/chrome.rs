@@ -1,0 +1,92 @@
+//! The frame around every screen: the tabs, a summary of the machine, notices and the key hints.
+
+use crossterm::event::KeyCode;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Clear, Widget};
+
+use crate::monitor::Snapshot;
+use crate::workbench::screens::Tab;
+use crate::workbench::shell::app::keys::Binding;
+use crate::workbench::shell::app::{Click, Notice, State};
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme::{self, muted};
+use crate::workbench::widgets::zones::Zones;
+
+pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+    let mut tabs = Line::default();
+    for (number, &tab) in ('1'..).zip(Tab::ALL) {
+        let place = Rect { x: area.x + tabs.width() as u16, width: tab.screen().name.len() as u16 + 4, ..area };
+        if !state.place().is_typed_in() {
+            zones.add(place, Click::Key(KeyCode::Char(number)));
+        }
+        tabs.extend(match tab == state.tab {
+            true => vec![Span::styled(format!("[{number} {}]", tab.screen().name), theme::ACCENT.reversed())],
+            false => vec![muted(format!(" {number} ")), Span::raw(format!("{} ", tab.screen().name))],
+        });
+    }
+    let facts = state.machine.latest().map(|latest| machine_summary(latest, state)).unwrap_or_default();
+    let room = area.width.saturating_sub(tabs.width() as u16 + 2);
+    let facts = text::flow(facts.into_iter().flatten().map(|fact| vec![muted(fact)]), " · ", room);
+    if let Some(facts) = facts.into_iter().next() {
+        let line = text::fit_line(facts, room).right_aligned();
+        Rows::new(buffer, area.inner(Margin::new(1, 0))).line(line);
+    }
+    Rows::new(buffer, area).line(tabs);
+}
+
+/// Summarises the GPU of the run in Live, or else the first GPU, or else the host.
+fn machine_summary(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
+    let in_use = state.live.as_ref().and_then(|live| latest.gpu(live.latest.record.device_uuid.as_deref()?));
+    match in_use.or(latest.gpus.first()) {
+        Some(gpu) => vec![
+            gpu.name.as_ref().map(|name| text::cut(name.trim_start_matches("NVIDIA "), 24)),
+            gpu.problem.as_ref().map(|_| "not answering".to_owned()),
+            gpu.utilization_text(),
+            gpu.power_watts.map(|watts| format!("{watts:.0} W")),
+            gpu.temperature_text(),
+            gpu.memory_text(),
+        ],
+        None => {
+            vec![
+                Some("no GPU".to_owned()),
+                latest.host.cpu_text().map(|usage| format!("CPU {usage}")),
+                latest.host.memory_text(),
+            ]
+        }
+    }
+}
+
+/// Draws the notice over the bottom of the screen, so that the layout does not shift when it appears.
+pub fn notice(buffer: &mut Buffer, area: Rect, state: &State) {
+    let (message, style) = match &state.notice {
+        Some(Notice::Busy(message)) => (format!("{message}…"), theme::PLAIN),
+        Some(Notice::Done(message)) => (format!("✓ {message}"), theme::ACCENT),
+        Some(Notice::Problem(message)) => (format!("✗ {message}"), theme::FAILURE),
+        None => return,
+    };
+    let lines = text::wrap(&message, area.width - 2, style);
+    let height = lines.len().min(area.height.into()) as u16;
+    let area = Rect { y: area.bottom() - height, height, ..area };
+    Clear.render(area, buffer);
+    Rows::new(buffer, area.inner(Margin::new(1, 0))).lines(lines);
+}
+
+/// Draws hints for the keys that work now. Hints that do not fit are dropped, except the last two: help and quit.
+pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+    const GAP: u16 = 2;
+    let mut area = area.inner(Margin::new(1, 0));
+    let width = |key: &&Binding| (text::width(key.name) + 1 + text::width(key.label)) as u16;
+    let mut keys: Vec<_> = Binding::working(state).filter(|key| !key.label.is_empty()).collect();
+    while keys.len() > 2 && keys.iter().map(|key| width(key) + GAP).sum::<u16>() > area.width + GAP {
+        keys.remove(keys.len() - 3);
+    }
+    for key in keys {
+        let place = Rect { width: width(&key).min(area.width), ..area };
+        Rows::new(buffer, place).line(vec![Span::styled(key.name, theme::ACCENT), format!(" {}", key.label).into()]);
+        key.codes().take(1).for_each(|code| zones.add(place, Click::Key(code)));
+        let taken = (place.width + GAP).min(area.width);
+        (area.x, area.width) = (area.x + taken, area.width - taken);
+    }
+}

@@ -1,0 +1,73 @@
+//! Draws modal dialogs: text pages, confirmations, prompts and menus.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Clear, Widget};
+
+use super::help;
+use crate::workbench::screens::data::view::detected;
+use crate::workbench::screens::{live, runs};
+use crate::workbench::shell::app::{Dialog, Menu, Page, Prompt, State};
+use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::theme;
+use crate::workbench::widgets::zones::Zones;
+
+/// Returns how far a page can scroll.
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -> Option<usize> {
+    let dialog = state.dialog.as_ref()?;
+    let outer = if matches!(dialog, Dialog::Page(..)) { area.width.min(96) } else { (area.width - 4).min(76) };
+    let width = outer - 4;
+    let (title, lines) = match dialog {
+        Dialog::Page(Page::Help, _) => ("Help", help::lines(state, width)),
+        Dialog::Page(Page::RunDetails, _) => ("About this run", live::view::details(state.current_run()?, width)),
+        Dialog::Page(Page::TableNotes, _) => ("About this table", detected::page(&state.table, width)),
+        Dialog::Page(Page::Differences, _) => {
+            ("What differs", runs::view::compare::page(state.runs.compare.as_ref()?, width))
+        }
+        Dialog::Confirm { question, .. } => {
+            ("Are you sure?", padded(text::wrap(question, width, theme::PLAIN), "y yes   n no", width))
+        }
+        Dialog::Prompt(prompt) => (prompt.title.as_str(), prompt_lines(prompt, width)),
+        Dialog::Menu(menu) => (menu.title.as_str(), menu_lines(menu)),
+    };
+    let height = (lines.len() + 2).min(area.height.into()) as u16;
+    let frame = Rect::new(area.x + (area.width - outer) / 2, area.y + (area.height - height) / 2, outer, height);
+    theme::fade(buffer, area);
+    // Clear a margin too, so that no half of a wide character is left next to the border.
+    Clear.render(frame.outer(Margin::new(1, 0)).intersection(area), buffer);
+    let end = lines.len() + 2 - usize::from(height);
+    let inside = theme::panel(buffer, frame, title, "");
+    let cursor = if let Dialog::Menu(menu) = dialog { Some(menu.cursor) } else { None };
+    let shown = match dialog {
+        Dialog::Page(_, scrolled) => end.min(*scrolled)..end.min(*scrolled) + usize::from(inside.height),
+        _ => text::window(cursor.unwrap_or(0), lines.len(), inside.height),
+    };
+    theme::scrolled(buffer, inside, &shown, lines.len());
+    zones.clear();
+    if cursor.is_some() {
+        zones.rows(inside, shown.clone());
+    }
+    let mut rows = Rows::new(buffer, inside);
+    lines.into_iter().enumerate().skip(shown.start).for_each(|(index, line)| rows.item(line, Some(index) == cursor));
+    Some(end)
+}
+
+fn prompt_lines(prompt: &Prompt, width: u16) -> Vec<Line<'static>> {
+    let mut lines = vec![text::typed(&prompt.line, width.into()).into()];
+    lines.extend(prompt.refusal.iter().flat_map(|why| text::wrap(&format!("✗ {why}"), width, theme::FAILURE)));
+    padded(lines, &prompt.hint, width)
+}
+
+fn menu_lines(menu: &Menu) -> Vec<Line<'static>> {
+    let longest = text::widest(menu.choices.iter().map(|choice| &choice.label)).min(30);
+    let lines = menu.choices.iter().map(|choice| {
+        let tick = Span::styled(if choice.is_ticked { "✓ " } else { "  " }, theme::ACCENT);
+        vec![tick, theme::strong(text::left(&choice.label, longest)), format!("  {}", choice.detail).into()].into()
+    });
+    lines.collect()
+}
+
+fn padded(lines: Vec<Line<'static>>, hint: &str, width: u16) -> Vec<Line<'static>> {
+    [vec![Line::default()], lines, vec![Line::default()], text::wrap(hint, width, theme::MUTED)].concat()
+}

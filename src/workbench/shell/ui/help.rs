@@ -1,0 +1,17 @@
+//! The help page: a screen's keys, and how to read it.
+
+use ratatui::text::Line;
+
+use crate::workbench::shell::app::State;
+use crate::workbench::shell::app::keys::Binding;
+use crate::workbench::widgets::{text, theme};
+
+pub fn lines(state: &State, width: u16) -> Vec<Line<'static>> {
+    let pane = state.pane();
+    let keys = |everywhere: bool| {
+        let keys =
+            Binding::at(state.tab, pane.place).filter(|key| key.is_everywhere() == everywhere && !key.help.is_empty());
+        keys.flat_map(|key| text::labelled(key.name, theme::ACCENT, 7, key.help, width)).collect()
+    };
+    [keys(false), text::wrap(pane.help, width, theme::PLAIN), keys(true)].join(&Line::default())
+}

@@ -1,0 +1,65 @@
+//! Draws the state: the current screen's pane, and around it the tabs, dialogs, notices and key hints.
+
+mod ascii;
+mod chrome;
+mod dialog;
+mod help;
+mod look;
+#[cfg(test)]
+mod tests;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+
+use crate::workbench::screens::Place;
+use crate::workbench::shell::app::{Look, State};
+use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::{text, theme};
+
+const LEAST_WIDTH: u16 = 60;
+const LEAST_HEIGHT: u16 = 14;
+
+/// Layout information that is known only after drawing.
+#[derive(Debug, Default)]
+pub struct Drawn {
+    /// How far the open page, or else the comparison, can scroll.
+    pub page_end: Option<usize>,
+    pub zones: Zones,
+}
+
+pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
+    let area = buffer.area;
+    let mut drawn = Drawn::default();
+    if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
+        let advice = format!("Make the terminal at least {LEAST_WIDTH} × {LEAST_HEIGHT}, or press q to quit.");
+        text::notice(buffer, area, text::wrap(&advice, area.width, theme::PLAIN));
+    } else {
+        let rows = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)];
+        let [header, body, footer] = area.layout(&Layout::vertical(rows));
+        chrome::header(buffer, header, state, &mut drawn.zones);
+        (state.pane().draw)(buffer, body, state, look, &mut drawn);
+        drawn.page_end = dialog::draw(buffer, body, state, &mut drawn.zones).or(drawn.page_end);
+        chrome::notice(buffer, body, state);
+        chrome::footer(buffer, footer, state, &mut drawn.zones);
+    }
+    look::apply(buffer, look);
+    drawn
+}
+
+/// Whether a new sample of the machine changes only the header. Redrawing long curves is expensive.
+pub fn only_header_changes(state: &State) -> bool {
+    state.pane().place == Place::Compare
+        || state.pane().place == Place::Live
+            && state.live.as_ref().is_some_and(|live| !live.latest.record.status.is_active())
+}
+
+/// Brings the top line of a drawn screen up to date.
+pub fn redraw_header(buffer: &mut Buffer, state: &State) {
+    if buffer.area.width >= LEAST_WIDTH && buffer.area.height >= LEAST_HEIGHT {
+        let area = Rect { height: 1, ..buffer.area };
+        let mut header = Buffer::empty(area);
+        chrome::header(&mut header, area, state, &mut Zones::default());
+        look::apply(&mut header, state.look);
+        buffer.merge(&header);
+    }
+}

@@ -1,0 +1,92 @@
+//! The screens of many runs, and the ways of looking at them.
+
+use super::*;
+
+fn shows(state: &State, size: (u16, u16), expected: &[&str]) {
+    let screen = render(state, size, true).to_string();
+    assert!(expected.iter().all(|words| screen.contains(words)), "{expected:?}\n{screen}");
+}
+
+#[test]
+fn runs_sweeps_and_the_queue() {
+    check("runs_selected", &experimenting("Gk k"), SMALL);
+    check("sweep", &experimenting("jj\nj"), SMALL);
+    check("queue", &experimenting("Q"), SMALL);
+}
+
+#[test]
+fn scores_of_other_rows_are_kept_apart_with_a_warning() {
+    let expected = ["the split differs (seed)", "valid rmse (seed 1)", "valid rmse (seed 0)", "B not comparable"];
+    shows(&comparing_with_seed(1), SMALL, &expected);
+    assert!(!render(&comparing_with_seed(1), SMALL, true).to_string().contains("15.250 ◆"));
+    shows(&comparing(), SMALL, &["15.250 ◆"]);
+}
+
+#[test]
+fn a_comparison_has_the_settings_that_differ() {
+    check("compare", &comparing(), SMALL);
+    shows(&after(comparing(), [], "nb"), LARGE, &["at round 250", "A –", "B 16.760", "model.max_depth"]);
+}
+
+#[test]
+fn the_cursor_reads_the_curves_and_the_memory_of_its_round() {
+    let state = after(watching(), [Event::Click(Click::Along(0.2))], "");
+    shows(&state, SMALL, &["at round 61", "train 20.989", "as at round 60"]);
+    shows(&after(state, [Event::Click(Click::Along(0.36))], "S"), LARGE, &["valid undefined", "smoothed over 5"]);
+}
+
+#[test]
+fn parts_folds_and_test_scores_show() {
+    let scores = |rmse: f64| json!({ "rmse": rmse });
+    let rows = json!({"read": 900, "skipped": 0, "train": 600, "valid": 200});
+    let parts = json!({"valid": {"rows": 200, "from": "2024-07-01", "to": "2024-09-30", "positives": 8}});
+    let fold = json!({"fold": 1, "rows": rows, "parts": parts, "best_round": 9, "metrics": {"train": {}, "valid": scores(16.5)}});
+    let mut record = Record {
+        parts: serde_json::from_value(parts).unwrap(),
+        folds: vec![serde_json::from_value(fold).unwrap()],
+        cross_validation: serde_json::from_value(json!({"mean": scores(16.0), "std": scores(0.5)})).unwrap(),
+        ..finished("0001")
+    };
+    record.metrics.test = serde_json::from_value(scores(17.25)).unwrap();
+    let state = after(with_runs(vec![record]), [], "\n");
+    shows(&state, SMALL, &["rmse 16.000 ± 0.50000", "test rmse 17.250"]);
+    shows(&after(state, [], "i"), LARGE, &["2024-07-01 to 2024-09-30, 8 positives", "fold 1", "rmse 16.500"]);
+}
+
+#[test]
+fn a_click_lands_on_what_is_drawn_there() {
+    let mut state = experimenting("");
+    for (words, place) in
+        [("s001", Place::Runs), ("s001", Place::Sweep), ("2 Setup", Place::Form), ("? help", Place::Page)]
+    {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
+        let zones = crate::workbench::shell::ui::draw(&mut buffer, &state, state.look).zones;
+        let reads =
+            |at: &Position| (at.x..80).map(|x| buffer[(x, at.y)].symbol()).collect::<String>().starts_with(words);
+        let at = buffer.area.positions().find(reads).unwrap();
+        let click = zones.click(mouse(MouseEventKind::Down(MouseButton::Left), at.x, at.y)).unwrap();
+        update(&mut state, Event::Click(click));
+        assert_eq!(state.place(), place, "{words}");
+    }
+}
+
+#[test]
+fn in_ascii_every_symbol_of_ours_has_a_stand_in() {
+    let screens = [
+        watching(),
+        experimenting("jj\n"),
+        experimenting("Q"),
+        after(fresh(), table(LOG_CSV), ""),
+        after(watching(), [], "6"),
+    ];
+    for mut state in screens {
+        let unknown = |state: &State| render(state, LARGE, true).to_string().matches('?').count();
+        let before = unknown(&state);
+        state.look.is_ascii = true;
+        assert!(
+            render(&state, LARGE, true).to_string().is_ascii() && unknown(&state) == before,
+            "{}",
+            render(&state, LARGE, true)
+        );
+    }
+}

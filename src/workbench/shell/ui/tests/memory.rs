@@ -1,0 +1,112 @@
+//! The memory plan, the pool in depth and the GPU screen.
+
+use super::{LARGE, SMALL, after, check, render};
+use crate::config::{Config, DeviceChoice, Draft};
+use crate::data;
+use crate::engine::backend::{DeviceOffer, Session};
+use crate::engine::memory::Streaming;
+use crate::engine::progress::{Observer, Progress};
+use crate::runs::Entry;
+use crate::runs::plan::Outline;
+use crate::workbench::screens::Place;
+use crate::workbench::screens::setup::plan::PlanEvent;
+use crate::workbench::shell::app::fixtures::{at, fresh, journal, play, press, running, sampled, watching};
+use crate::workbench::shell::app::{Effect, Event, Opened, State};
+
+fn penguins(settings: &[&str]) -> Config {
+    let mut draft = Draft::from_source("demo:penguins".as_ref()).unwrap();
+    ["data.target=body_mass_g"].iter().chain(settings).for_each(|setting| draft.set(setting).unwrap());
+    draft.finish().unwrap()
+}
+
+/// Setup, once it has asked for its plan and been answered for the first recorded GPU.
+fn planned(config: Config) -> State {
+    let mut state = fresh();
+    let effects = play(&mut state, [Event::Opened(Opened::Config("best.toml".into(), Box::new(config)))]);
+    let Some(Effect::Plan(Some(request))) = effects.last() else { panic!("{effects:?}") };
+    let outline = Outline::read(&request.config, &mut |_| Ok(())).unwrap();
+    let (id, uuid, context_bytes) = ("cuda:0".into(), Some("GPU-0".into()), 592 << 20);
+    let offer = DeviceOffer { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
+    play(&mut state, sampled(1.0, 1).into_iter().chain([Event::Planned(PlanEvent::Read(Box::new((outline, offer))))]));
+    state
+}
+
+#[test]
+fn the_plan_follows_each_key_without_reading_again_and_one_key_takes_its_advice() {
+    let mut state = planned(penguins(&[]));
+    let bytes = |state: &State| state.plan.plan.as_ref().unwrap().predicted_bytes;
+    let before = bytes(&state);
+    assert!(render(&state, SMALL, true).to_string().contains("✓ fits"));
+    assert_eq!(press(&mut state, "/max_depth\n9"), []);
+    assert!(bytes(&state) > before && state.place() == Place::Field);
+
+    assert_eq!(press(&mut state, "\n/budget\n1KiB\n"), []);
+    let screen = render(&state, SMALL, true).to_string();
+    assert!(screen.contains("✗ does not fit") && screen.contains("a memory.budget = "), "{screen}");
+    press(&mut state, "a");
+    assert!(state.plan.plan.as_ref().unwrap().fits && state.setup.config.memory.budget > Some(1024));
+    assert!(matches!(press(&mut state, "/drop\nisland\n")[..], [Effect::Plan(Some(_))]));
+}
+
+struct Journal(Vec<Entry>);
+
+impl Observer for Journal {
+    fn report(&mut self, mut progress: Progress) {
+        // Time differs from run to run.
+        if let Progress::Sample(sample) = &mut progress {
+            sample.pool.rebuild_seconds = 0.002 * f64::from(u8::from(sample.pool.rebuild_seconds > 0.0));
+            self.0.push(Entry { time: at(5.0), progress });
+        }
+    }
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
+#[test]
+fn the_pool_is_stepped_through_with_its_evictions() {
+    let config = penguins(&["model.rounds=1", "model.max_leaves=24", "memory.histogram_slots=6"]);
+    let (data, mut reported) = (data::load(&config, &mut |_| Ok(())).unwrap().dataset, Journal(journal(1..=1)));
+    Session::open(DeviceChoice::Cpu).unwrap().train(&data, &config, &mut reported).unwrap();
+    let mut state = after(watching(), [Event::Followed(running("0007"), reported.0)], "p");
+    let view = state.pool_view().unwrap();
+    let (pool, steps) = (&view.sample.pool, view.steps().to_vec());
+    assert_eq!(steps.iter().flat_map(|step| &step.granted).filter(|grant| grant.evicts).count() as u64, pool.evictions);
+    assert!(pool.rebuilds > 0 && pool.rebuild_seconds > 0.0);
+    assert_eq!(Vec::from_iter(pool.growth.iter().map(|step| step.slots)), [4, 6]);
+
+    let first_eviction = steps.iter().position(|step| step.granted.iter().any(|grant| grant.evicts)).unwrap();
+    press(&mut state, &"l".repeat(first_eviction));
+    assert!(state.pool_view().unwrap().slot_uses().values().any(|held| held.is_new && held.evicted.is_some()));
+    check("pool", &state, SMALL);
+    press(&mut state, "\x1b");
+    assert_eq!(state.place(), Place::Live);
+}
+
+#[test]
+fn eight_gpus_and_a_process_that_leads_to_its_run() {
+    let mut state = after(watching(), (5..40).flat_map(|second| sampled(second.into(), 8)), "6");
+    check("gpus_large", &state, LARGE);
+    assert_eq!(press(&mut state, "pj\n"), []);
+    assert_eq!(press(&mut state, "k\n"), [Effect::Follow("0007".into())]);
+}
+
+#[test]
+fn a_run_that_streams_shows_its_pages_and_their_rate() {
+    let (pinned_bytes, round_bytes, bytes_per_second) = (320 << 20, 1700 << 20, Some(45 << 30));
+    let streaming =
+        Streaming { pages: 32, resident_pages: 12, page_bytes: 10 << 20, pinned_bytes, round_bytes, bytes_per_second };
+    let mut entries = journal(1..=40);
+    for entry in &mut entries {
+        if let Progress::Sample(sample) = &mut entry.progress {
+            sample.memory.streaming = Some(streaming);
+        }
+    }
+    let state = after(watching(), [Event::Followed(running("0007"), entries)], "");
+    for size in [SMALL, LARGE] {
+        let screen = render(&state, size, true).to_string();
+        assert!(["12 of 32 resident", "■■□□", "45.0 GiB/s"].iter().all(|part| screen.contains(part)), "{screen}");
+    }
+    assert!(!render(&watching(), SMALL, true).to_string().contains("Pages"));
+}

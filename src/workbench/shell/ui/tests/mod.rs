@@ -1,0 +1,272 @@
+//! Each screen against its snapshot.
+
+mod experiments;
+mod memory;
+mod products;
+mod random;
+
+use crossterm::event::{KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+use ratatui::style::Color;
+use serde_json::json;
+
+use crate::config::Metric;
+use crate::engine::progress::Progress;
+use crate::engine::recommenders::stored::ModelAgreement;
+use crate::monitor::Snapshot;
+use crate::monitor::recorded::{h100, snapshot};
+use crate::runs::{Listing, Record, Status};
+use crate::support::error::Error;
+use crate::workbench::screens::Place;
+use crate::workbench::screens::results::lookups::Subject;
+use crate::workbench::shell::app::fixtures::*;
+use crate::workbench::shell::app::{Click, Event, Look, State, Theme, update};
+
+const SMALL: (u16, u16) = (80, 24);
+const LARGE: (u16, u16) = (160, 48);
+
+fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
+    let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+    let look = if has_colour { state.look } else { Look { theme: Theme::Plain, ..state.look } };
+    terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, look)).unwrap();
+    terminal.backend().clone()
+}
+
+#[track_caller]
+fn check(name: &str, state: &State, size: (u16, u16)) {
+    insta::assert_snapshot!(name, render(state, size, true), name);
+}
+
+fn after(mut state: State, events: impl IntoIterator<Item = Event>, keys: &str) -> State {
+    play(&mut state, events);
+    press(&mut state, keys);
+    state
+}
+
+fn failed(id: &str) -> Record {
+    let error =
+        json!({"message": "there is no column \"dely\" in flights.parquet. Did you mean \"delay\"?", "exit_code": 2});
+    let error = serde_json::from_value(error).unwrap();
+    Record { status: Status::Failed, started: None, warnings: Vec::new(), error, ..running(id) }
+}
+
+fn no_driver() -> Event {
+    let sample = Snapshot {
+        driver: None,
+        reason: Some("no NVIDIA driver is installed".into()),
+        ..snapshot(0, |index| Ok(h100(index)))
+    };
+    Event::Sampled(sample)
+}
+
+fn listed() -> Event {
+    let runs = vec![finished("0001"), failed("0003"), running("0007"), factorized("0008")];
+    Event::Listed(Listing {
+        runs,
+        damaged: vec![("0002".to_owned(), Error::other("run.json is damaged"))],
+        ..Listing::default()
+    })
+}
+
+#[test]
+fn the_picker_and_the_empty_screens_say_what_to_do() {
+    check("picker", &fresh(), SMALL);
+    for (tab, advice) in [("2", "Press o"), ("3", "Press 1"), ("4", "Press 1"), ("5", "Press 1")] {
+        assert!(render(&after(fresh(), [], tab), LARGE, true).to_string().contains(advice), "{tab}");
+    }
+}
+
+#[test]
+fn data_with_wide_characters_and_control_bytes() {
+    check("data", &after(fresh(), table(AWKWARD_CSV), " kdgc"), SMALL);
+}
+
+#[test]
+fn what_was_detected_shows_in_data_and_beside_its_setting() {
+    let after = |keys| {
+        after(fresh(), table("Preise\n\nOrt;Preis;PLZ\nUlm;1.234,50;01067\nJena;7,25;07743\nGera;n/a;07545\n"), keys)
+    };
+    check("data_notes", &after("!"), SMALL);
+    for (keys, shown) in [("", "read as csv · utf-8 · separator semicolon"), ("2/decimal\x1b", "auto: comma")] {
+        let screen = render(&after(keys), SMALL, true).to_string();
+        assert!(screen.contains(shown), "{screen}");
+    }
+}
+
+#[test]
+fn setup_with_a_refused_value() {
+    check("setup", &after(fresh(), table(AWKWARD_CSV), " 2jj\n-1"), SMALL);
+}
+
+#[test]
+fn live_on_a_gpu() {
+    check("live", &watching(), SMALL);
+    check("live_large", &watching(), LARGE);
+}
+
+#[test]
+fn live_while_binning_on_the_cpu() {
+    let (device, device_name) = (Some("cpu".to_owned()), Some("16 threads".to_owned()));
+    let device_reason = Some("no NVIDIA driver is installed".to_owned());
+    let record = Record { device, device_name, device_reason, device_uuid: None, started: None, ..running("0001") };
+    let binning = Event::Followed(record.clone(), journal(1..=1)[..1].to_vec());
+    check("live_binning", &after(with_runs(vec![record]), [binning, Event::Tick(at(0.5)), no_driver()], ""), SMALL);
+}
+
+#[test]
+fn live_after_a_replay_with_the_second_metric_zoomed_on_a_log_scale() {
+    let original =
+        json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device": "", "same_device": true});
+    let replay =
+        Record { replay_of: serde_json::from_value(original).unwrap(), identical: Some(true), ..finished("0002") };
+    let opened = after(with_runs(vec![replay.clone()]), [], "\n");
+    check("live_replayed", &after(opened, [Event::Followed(replay, journal(1..=300))], "mlz"), SMALL);
+}
+
+#[test]
+fn live_after_a_failure() {
+    check("live_failed", &after(with_runs(vec![failed("0003")]), [], "\n"), SMALL);
+}
+
+#[test]
+fn a_log_with_its_roles_guessed_and_its_form() {
+    check("data_log", &after(fresh(), table(LOG_CSV), ""), SMALL);
+    check("setup_log", &after(fresh(), table(LOG_CSV), "2/l2\n30\n/kind\x1bl"), SMALL);
+}
+
+#[test]
+fn live_for_a_factorization() {
+    let live =
+        |record: Record| after(with_runs(vec![factorizing("0008")]), [Event::Followed(record, factor_journal())], "");
+    check("live_factors", &live(factorizing("0008")), SMALL);
+    check("live_factors_large", &live(factorized("0008")), LARGE);
+    let screen = render(&live(Record { final_percent: Some(40), ..factorizing("0008") }), SMALL, true).to_string();
+    assert!(screen.contains("final fit on every row · 40 %"), "{screen}");
+}
+
+#[test]
+fn a_factorization_shows_no_score_that_it_does_not_have_as_undefined() {
+    let mut journal = factor_journal();
+    let Progress::Ready(ready) = &mut journal[0].progress else { panic!() };
+    ready.metrics[0] = Metric::Rmse;
+    let mut state = after(with_runs(vec![factorizing("0008")]), [Event::Followed(factorizing("0008"), journal)], "");
+    for legend in ["━ valid 0.27300", "━ valid 0.13650", "━ train 0.025000"] {
+        let screen = render(&state, SMALL, true).to_string();
+        assert!(screen.contains(legend) && !screen.contains("undefined"), "{screen}");
+        press(&mut state, "m");
+    }
+}
+
+#[test]
+fn with_no_pairs_held_out_the_loss_is_the_only_chart() {
+    let mut journal = factor_journal();
+    let Progress::Ready(ready) = &mut journal[0].progress else { panic!() };
+    ready.baseline.clear();
+    let state = after(with_runs(vec![factorizing("0008")]), [Event::Followed(factorizing("0008"), journal)], "m");
+    let screen = render(&state, LARGE, true).to_string();
+    assert!(screen.contains("loss · lower is better") && !screen.contains("@10"), "{screen}");
+}
+
+#[test]
+fn a_replay_on_another_device_shows_how_close_it_came() {
+    let original =
+        json!({"id": "0001", "model_hash": "", "data_hash": "", "version": "", "device": "cpu", "same_device": false});
+    for (score_difference, verdict) in
+        [(0.002, "≈ Replay: close to run 0001"), (0.4, "✗ Replay: differs from run 0001")]
+    {
+        let replay = Record {
+            replay_of: serde_json::from_value(original.clone()).unwrap(),
+            identical: Some(false),
+            closeness: Some(ModelAgreement { score_difference, top_overlap: 0.985 }),
+            tolerance: Some(0.05),
+            ..factorized("0008")
+        };
+        let screen = render(&after(with_runs(vec![replay]), [], "\n"), SMALL, true).to_string();
+        assert!(screen.contains(verdict) && screen.contains("98.5"), "{screen}");
+    }
+}
+
+#[test]
+fn results_for_users_and_items() {
+    check("results_user", &browsing(""), SMALL);
+    check("results_item_large", &browsing("\n"), LARGE);
+    check("results_unknown_user", &browsing("unobody\n"), SMALL);
+    check("results_search", &browsing("/a"), SMALL);
+}
+
+#[test]
+fn results_say_when_there_are_only_returns() {
+    for (keys, expected) in
+        [("", ["Most popular", "user has only returns"]), ("\n", ["Nearest", "item has only returns"])]
+    {
+        let mut state = browsing(keys);
+        let answer = &mut state.results.trail.last_mut().unwrap().answer;
+        match &mut answer.subject {
+            Subject::User { has_only_returns, .. } => *has_only_returns = true,
+            Subject::Item(item) => (item.value, answer.found) = (0.0, Vec::new()),
+            other => panic!("{other:?}"),
+        }
+        let screen = render(&state, SMALL, true).to_string();
+        assert!(expected.iter().all(|words| screen.contains(words)), "{screen}");
+    }
+}
+
+#[test]
+fn results_for_trees_and_for_runs_with_no_model() {
+    let baseline = serde_json::from_value(json!({"rmse": 44.5, "mae": 28.0})).unwrap();
+    check("results_trees", &after(with_runs(vec![Record { baseline, ..finished("0001") }]), [], "5"), SMALL);
+    for (record, advice) in [(factorizing("0001"), "Press s"), (failed("0001"), "Press c")] {
+        assert!(render(&after(with_runs(vec![record]), [], "5"), SMALL, true).to_string().contains(advice));
+    }
+}
+
+#[test]
+fn runs_of_every_kind() {
+    check("runs", &after(fresh(), [listed(), Event::Tick(at(7300.0))], "4G"), SMALL);
+}
+
+#[test]
+fn the_monitor_with_and_without_a_gpu() {
+    check("gpu", &after(watching(), sampled(5.0, 2), "6"), SMALL);
+    check("gpu_none", &after(fresh(), [no_driver()], "6"), SMALL);
+}
+
+#[test]
+fn help_lists_the_screens_keys() {
+    check("help", &after(watching(), [], "?"), SMALL);
+}
+
+#[test]
+fn no_color_leaves_no_colour() {
+    let is_plain = |has_colour| {
+        render(&watching(), SMALL, has_colour)
+            .buffer()
+            .content
+            .iter()
+            .all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset))
+    };
+    assert_eq!([is_plain(true), is_plain(false)], [false, true]);
+}
+
+fn mouse(kind: MouseEventKind, column: u16, row: u16) -> MouseEvent {
+    MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }
+}
+
+#[test]
+fn live_lists_the_ranks_and_of_too_many_the_slowest() {
+    let rank = |number: u32| {
+        json!({
+            "host": format!("node{}", number / 4), "pid": 100 + number, "device": format!("cuda:{}", number % 4),
+            "device_name": "NVIDIA H100 80GB HBM3", "rows": 42_000, "peak_bytes": 300 << 20,
+            "wait_seconds": f64::from((number + 3) % 8) / 4.0, "exchange_seconds": 1.5, "exchanged_bytes": 900 << 20,
+        })
+    };
+    let per_rank = serde_json::from_value((0..8).map(rank).collect()).unwrap();
+    let record = Record { ranks: Some(8), per_rank, ..running("0007") };
+    let state = after(watching(), [Event::Followed(record, Vec::new())], "");
+    check("live_ranks", &state, SMALL);
+    assert!(render(&state, LARGE, true).to_string().contains("7 cuda:3"));
+}

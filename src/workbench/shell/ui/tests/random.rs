@@ -1,0 +1,110 @@
+//! Property tests of every screen with random keys, clicks, events and sizes.
+
+use crossterm::event::{KeyCode, KeyEvent};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::support::text::is_unprintable;
+use crate::workbench::screens::results::lookups::Query;
+use crate::workbench::shell::app::keys::Binding;
+use crate::workbench::shell::app::{Opened, TableEvent};
+
+fn some_key(number: usize) -> Event {
+    use KeyCode::{BackTab, Backspace, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
+    let named =
+        [Enter, Enter, Enter, Esc, Tab, BackTab, Backspace, Delete, Up, Down, Left, Right, Home, End, PageUp, PageDown];
+    let keys: Vec<_> = (' '..='~').chain("価\u{301}".chars()).map(KeyCode::Char).chain(named).collect();
+    let modifiers = if number.is_multiple_of(29) { KeyModifiers::CONTROL } else { KeyModifiers::NONE };
+    Event::Key(KeyEvent::new(keys[number % keys.len()], modifiers))
+}
+
+/// A key that is bound in the current state. These reach far deeper states than arbitrary keys do.
+fn some_working_key(state: &State, number: usize) -> Event {
+    let own = Binding::working(state).filter(|key| !key.is_everywhere() || number.is_multiple_of(5));
+    let keys: Vec<_> = own.flat_map(Binding::codes).collect();
+    Event::Key(keys.get(number % keys.len().max(1)).copied().unwrap_or(KeyCode::Tab).into())
+}
+
+fn some_mouse(number: usize, area: Rect) -> MouseEvent {
+    use MouseEventKind::{Down, Drag, ScrollDown, ScrollLeft, ScrollUp};
+    let kinds =
+        [Down(MouseButton::Left), Down(MouseButton::Left), Drag(MouseButton::Left), ScrollUp, ScrollDown, ScrollLeft];
+    mouse(kinds[number % kinds.len()], (number / 7) as u16 % (area.width + 1), (number / 11) as u16 % (area.height + 1))
+}
+
+fn some_news(number: usize) -> Vec<Event> {
+    let awkward = "価\x1b[31m\u{202e}\n".repeat(number % 40);
+    let named = |record| Record { name: awkward.clone(), warnings: vec![awkward.clone(); number % 5], ..record };
+    match number % 22 {
+        0 => table(AWKWARD_CSV),
+        1 => vec![Event::Table(TableEvent::Failed(Error::input(awkward)))],
+        2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::default()))],
+        3 => vec![Event::Launched(Ok(named(running("0007"))))],
+        4 => vec![Event::Followed(named(running("0007")), journal(1..=number as u32 % 150))],
+        5 => vec![Event::Followed(named(finished("0007")), Vec::new())],
+        6 => vec![Event::Followed(Record { max_rounds: 0, ..failed("0007") }, Vec::new())],
+        7 => sampled(number as f64, number as u32 % 9).into(),
+        8 => vec![Event::Paste(awkward)],
+        9 => vec![Event::Failed(Error::other(awkward))],
+        10 => vec![Event::Removed(vec!["0007".to_owned()])],
+        11 => vec![no_driver()],
+        12 => vec![listed()],
+        13 => table(LOG_CSV),
+        14 => vec![Event::Launched(Ok(factorizing("0008"))), Event::Followed(factorizing("0008"), factor_journal())],
+        15 => vec![Event::Followed(named(factorized("0008")), Vec::new())],
+        16 => vec![Event::Answered("0008".to_owned(), Query::SomeUser, Err(Error::other(awkward)))],
+        17 => {
+            let mut listing = experiments();
+            listing.runs = listing.runs.into_iter().skip(number % 9).map(named).collect();
+            listing
+                .runs
+                .iter_mut()
+                .for_each(|run| run.values.values_mut().take(1).for_each(|it| *it = awkward.clone().into()));
+            vec![Event::Listed(listing)]
+        }
+        18 => {
+            vec![Event::Overlaid(named(finished("0001")), journal(301..=310)), Event::Removed(vec!["s001".to_owned()])]
+        }
+        19 => vec![Event::SweepLaunched(Ok(experiments().sweeps.remove(0)))],
+        20 => vec![Event::Table(TableEvent::Tried(String::new(), Err(Error::input(awkward))))],
+        _ => vec![folder()],
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 36, rng_seed: RngSeed::Fixed(2), failure_persistence: None, max_shrink_iters: 0, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_keys_news_or_size_cause_a_panic_or_let_a_control_byte_through(
+        start in 0..6,
+        steps in prop::collection::vec((0..12, 0..10_000_usize, prop_oneof![0..170_u16, 60..74_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
+    ) {
+        let mut state = match start {
+            0 => after(watching(), table(AWKWARD_CSV), ""),
+            1 => after(fresh(), [13, 14].into_iter().flat_map(some_news), "3"),
+            2 => experimenting("jj\n"),
+            3 => comparing(),
+            4 => watching(),
+            _ => browsing(""),
+        };
+        let (mut buffer, mut drawn) = (Buffer::default(), crate::workbench::shell::ui::Drawn::default());
+        for (kind, number, width, height) in steps {
+            let events = match kind {
+                0 => some_news(number),
+                1 | 2 => vec![some_key(number)],
+                3 | 4 => drawn.zones.click(some_mouse(number, buffer.area)).map(Event::Click).into_iter().collect(),
+                _ => vec![some_working_key(&state, number)],
+            };
+            let effects = play(&mut state, events);
+            answer_all(&mut state, if number % 7 == 0 { Vec::new() } else { effects });
+            buffer = Buffer::empty(Rect::new(0, 0, width, height));
+            drawn = crate::workbench::shell::ui::draw(&mut buffer, &state, state.look);
+            // A replacement character from the final pass would mean that a panel did not clean its text.
+            let is_unclean = |character| is_unprintable(character) || character == '\u{fffd}';
+            prop_assert!(!buffer.content.iter().any(|cell| cell.symbol().contains(is_unclean)), "{buffer:?}");
+        }
+    }
+}

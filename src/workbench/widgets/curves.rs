@@ -1,0 +1,119 @@
+//! Plots metric curves by round or by time, through a [`PlotViewport`].
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Color;
+use ratatui::text::Line;
+
+use super::plot::{Axis, Plot};
+use super::viewport::{PlotViewport, Points};
+use super::{text, theme};
+use crate::config::Metric;
+use crate::support::units;
+
+pub struct Curve {
+    pub points: Points,
+    pub colour: Color,
+    pub is_dashed: bool,
+    /// The x of its best round.
+    pub best: Option<f64>,
+    /// A letter drawn at the curve's end, which identifies it without colour.
+    pub letter: Option<char>,
+}
+
+impl Curve {
+    pub fn best_point(&self) -> Option<(f64, f64)> {
+        let best = self.best?;
+        self.points.get(self.points.partition_point(|point| point.0 < best)).copied().filter(|point| point.0 == best)
+    }
+}
+
+pub struct Baseline {
+    pub name: &'static str,
+    pub mark: &'static str,
+    pub colour: Color,
+    pub value: f64,
+}
+
+/// Draws the curves, with later ones on top. Returns the area inside the axes, or shows why there is no plot.
+pub fn draw(
+    buffer: &mut Buffer,
+    area: Rect,
+    curves: &[&Curve],
+    baselines: &[Baseline],
+    viewport: &PlotViewport,
+    extent: [f64; 2],
+) -> Option<Rect> {
+    let [from, to] = viewport.window(extent);
+    let smoothed: Vec<_> = curves.iter().map(|curve| viewport.smooth(&curve.points)).collect();
+    let in_view = curves.iter().zip(&smoothed).map(|(curve, smoothed)| {
+        let points = smoothed.as_ref().unwrap_or(&curve.points);
+        let start = points.partition_point(|point| point.0 < from);
+        &points[start..points.partition_point(|point| point.0 <= to).max(start)]
+    });
+    let in_view: Vec<_> = in_view.collect();
+    let Some(y) = Axis::over(in_view.iter().copied().flatten().map(|point| point.1), viewport.is_log) else {
+        let why = match in_view.iter().all(|points| points.is_empty()) {
+            true => "Curves show from the first round that is evaluated.",
+            false if viewport.is_log => "No score is above zero. Press l for a linear scale.",
+            false => "This score is undefined on these rows.",
+        };
+        text::notice(buffer, area, text::wrap(why, area.width, theme::MUTED));
+        return None;
+    };
+    // Extending the axis to a distant baseline would undo a zoom, and would squeeze compared curves together.
+    let (low, high) = (y.value(0.0), y.value(1.0));
+    let makes_room = !viewport.is_zoomed() && curves.iter().all(|curve| curve.letter.is_none());
+    let is_drawn = |value: f64| makes_room || (low..=high).contains(&value);
+    let baselines = baselines.iter().filter(|baseline| is_drawn(baseline.value));
+    let y = Axis::over(baselines.clone().map(|baseline| baseline.value).chain([low, high]), viewport.is_log)?;
+    let x = Axis::linear(from, to);
+    let (x, name) = if viewport.is_by_time { (x, "seconds") } else { (x.whole(), "round") };
+    let plot = Plot::draw(buffer, area, x, y, name)?;
+    baselines.for_each(|baseline| plot.level(buffer, baseline.value, baseline.mark, baseline.colour));
+    viewport.cursor.into_iter().for_each(|cursor| plot.vertical_line(buffer, cursor));
+    for (curve, points) in curves.iter().zip(&in_view) {
+        plot.line(buffer, points.iter().copied(), curve.colour, curve.is_dashed);
+    }
+    for (curve, points) in curves.iter().zip(&in_view) {
+        let style = theme::STRONG.fg(curve.colour);
+        if let Some(best) = curve.best_point().filter(|best| (from..=to).contains(&best.0)) {
+            plot.mark(buffer, best, "◆", if curve.letter.is_some() { style } else { theme::ACCENT });
+        }
+        if let Some((letter, end)) = curve.letter.zip(points.last()) {
+            let Some((column, row)) = plot.column(end.0).zip(plot.row(end.1)) else { continue };
+            // Curves often end in the same cell, so move the letter left until it finds a free one.
+            let is_free = |x: &u16| {
+                !buffer[(*x, row)].symbol().starts_with(|held: char| held.is_ascii_uppercase() || held == '◆')
+            };
+            if let Some(x) = (plot.area.x..=column).rfind(is_free) {
+                buffer.set_string(x, row, letter.to_string(), style);
+            }
+        }
+    }
+    Some(plot.area)
+}
+
+/// What a chart's title says after the metric's name, as far as `room` allows.
+pub fn details(viewport: &PlotViewport, metric: Option<Metric>, more: Option<String>, room: u16) -> String {
+    let direction = metric.map(|it| if it.higher_is_better() { "higher is better" } else { "lower is better" });
+    let details = [
+        viewport.cursor.map(|cursor| format!("at {}", place(viewport, cursor))),
+        viewport.smoothing().map(|points| format!("smoothed over {points}")),
+        viewport.is_log.then(|| "log scale".to_owned()),
+        viewport.is_zoomed().then(|| "zoomed".to_owned()),
+        more,
+        direction.map(str::to_owned),
+    ];
+    let details = details.into_iter().flatten().map(|detail| vec![detail.into()]);
+    text::flow(details, " · ", room).first().map(Line::to_string).unwrap_or_default()
+}
+
+/// Such as `round 250` or `2.5 s`.
+pub fn place(viewport: &PlotViewport, x: f64) -> String {
+    if viewport.is_by_time { units::seconds(x) } else { format!("round {}", units::count(x as u64)) }
+}
+
+pub fn figure(value: f64) -> String {
+    super::run_labels::score(Some(value).filter(|value| !value.is_nan()))
+}

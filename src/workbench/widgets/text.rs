@@ -1,0 +1,267 @@
+//! Text measured in terminal cells. Everything here makes users' text printable first.
+
+use std::borrow::Cow;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Widget;
+use unicode_normalization::UnicodeNormalization;
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
+
+use super::line::LineInput;
+use super::theme;
+
+/// The voicing marks of half-width katakana.
+const VOICING: [char; 2] = ['\u{ff9e}', '\u{ff9f}'];
+const JOINER: char = '\u{200d}';
+
+/// Emoji presentation, a keycap or a skin tone.
+fn styles_emoji(character: char) -> bool {
+    matches!(character, '\u{fe0f}' | '\u{20e3}' | '\u{1f3fb}'..='\u{1f3ff}')
+}
+
+/// Makes text safe to draw. Also simplifies grapheme clusters whose width differs between terminals, which would shift
+/// the cells after them.
+fn printable(text: &str) -> Cow<'_, str> {
+    let text = crate::support::text::printable(text);
+    if text.is_ascii() || !text.contains(|it: char| styles_emoji(it) || it == JOINER || VOICING.contains(&it)) {
+        return text;
+    }
+    let mut plain = String::new();
+    for cluster in text.graphemes(true) {
+        if cluster.contains(VOICING) {
+            plain.extend(cluster.nfkc());
+        } else {
+            // In some scripts a joiner is part of the spelling.
+            let is_letter = cluster.starts_with(char::is_alphabetic);
+            plain.extend(cluster.chars().filter(|&it| !styles_emoji(it) && (is_letter || it != JOINER)));
+        }
+    }
+    Cow::Owned(plain)
+}
+
+pub fn width(text: &str) -> usize {
+    printable(text).width()
+}
+
+pub fn widest<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> usize {
+    texts.into_iter().map(|each| width(each.as_ref())).max().unwrap_or(0)
+}
+
+/// As many of `pieces` as fit in `cells`.
+fn fitting<'a>(pieces: impl Iterator<Item = &'a str>, mut cells: usize) -> Vec<&'a str> {
+    pieces.take_while(|piece| cells.checked_sub(piece.width()).map(|left| cells = left).is_some()).collect()
+}
+
+/// At most `cells` wide, ending in `…` if something was left out.
+pub fn cut(text: &str, cells: usize) -> String {
+    let text = printable(text);
+    match cells.checked_sub(1) {
+        _ if text.width() <= cells => text.into_owned(),
+        Some(room) => fitting(text.graphemes(true), room).concat() + "…",
+        None => String::new(),
+    }
+}
+
+/// As [`cut`], but keeps the end, which is what tells paths apart.
+pub fn cut_start(text: &str, cells: usize) -> String {
+    let text = printable(text);
+    if text.width() <= cells {
+        return text.into_owned();
+    }
+    fitting(text.graphemes(true).rev(), cells.saturating_sub(1)).into_iter().chain(["…"]).rev().collect()
+}
+
+/// Exactly `cells` wide.
+pub fn left(text: &str, cells: usize) -> String {
+    let text = cut(text, cells);
+    format!("{text}{}", " ".repeat(cells.saturating_sub(text.width())))
+}
+
+pub fn right(text: &str, cells: usize) -> String {
+    let text = cut(text, cells);
+    format!("{}{text}", " ".repeat(cells.saturating_sub(text.width())))
+}
+
+/// Exactly `cells` wide, of which the last is a gap.
+pub fn cell(text: &str, cells: usize) -> String {
+    left(&cut(text, cells.saturating_sub(1)), cells)
+}
+
+pub fn fit_line(line: Line<'_>, cells: u16) -> Line<'static> {
+    let mut room = usize::from(cells);
+    let mut spans = Vec::new();
+    for span in &line.spans {
+        spans.push(Span::styled(cut(&span.content, room), span.style));
+        let Some(left) = room.checked_sub(width(&span.content)) else { break };
+        room = left;
+    }
+    Line { spans, style: line.style, alignment: line.alignment }
+}
+
+/// Breaks at spaces, and inside a word only if it is longer than a line.
+pub fn wrap(text: &str, cells: u16, style: Style) -> Vec<Line<'static>> {
+    let cells = usize::from(cells).max(2);
+    let mut lines = Vec::new();
+    for paragraph in text.lines().map(printable) {
+        let mut line = String::new();
+        for word in paragraph.split_inclusive(' ') {
+            let pieces = if word.trim_end().width() > cells { word.graphemes(true).collect() } else { vec![word] };
+            for piece in pieces {
+                if !line.is_empty() && line.width() + piece.trim_end().width() > cells {
+                    lines.push(std::mem::take(&mut line));
+                }
+                line.push_str(piece);
+            }
+        }
+        lines.push(line);
+    }
+    lines.iter().map(|line| Line::styled(line.trim_end().to_owned(), style)).collect()
+}
+
+/// `text` wrapped beside a label that is `indent` cells wide.
+pub fn labelled(label: &str, style: Style, indent: u16, text: &str, cells: u16) -> Vec<Line<'static>> {
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
+    let line = |(label, line): (&str, Line<'static>)| {
+        [vec![Span::styled(left(label, indent.into()), style)], line.spans].concat().into()
+    };
+    labels.zip(wrap(text, cells.saturating_sub(indent), theme::PLAIN)).map(line).collect()
+}
+
+pub fn warnings(warnings: &[String], cells: u16) -> Vec<Line<'static>> {
+    let lines = warnings.iter().flat_map(|warning| labelled("!", theme::STRONG, 2, warning, cells));
+    lines.map(|line| line.style(theme::WARNING)).collect()
+}
+
+/// An error message, followed by advice.
+pub fn failure(message: &str, advice: &str, cells: u16) -> Vec<Line<'static>> {
+    [wrap(&format!("✗ {message}\n\n"), cells, theme::FAILURE), wrap(advice, cells, theme::PLAIN)].concat()
+}
+
+/// Keeps at most `most` lines, and says on the last of them which key shows the rest.
+pub fn shorten(lines: &mut Vec<Line<'static>>, most: usize, key: char, cells: u16) {
+    let pointer = format!(" ({key} for more)");
+    if lines.len() > most {
+        lines.truncate(most);
+        if let Some(last) = lines.last_mut() {
+            *last = fit_line(last.clone(), cells.saturating_sub(pointer.len() as u16));
+            last.push_span(theme::muted(pointer));
+        }
+    }
+}
+
+/// Lays items side by side, going to a new line rather than splitting one.
+pub fn flow(items: impl IntoIterator<Item = Vec<Span<'static>>>, gap: &'static str, cells: u16) -> Vec<Line<'static>> {
+    let mut lines: Vec<Line> = Vec::new();
+    for item in items.into_iter().map(Line::from) {
+        match lines.last_mut() {
+            Some(line) if line.width() + gap.width() + item.width() <= cells.into() => {
+                line.spans.push(theme::muted(gap));
+                line.spans.extend(item.spans);
+            }
+            _ => lines.push(item),
+        }
+    }
+    lines
+}
+
+/// Text being typed, scrolled so that its cursor shows.
+pub fn typed(input: &LineInput, cells: usize) -> Vec<Span<'static>> {
+    if input.is_selected() {
+        return vec![Span::styled(cut_start(input.text(), cells), theme::SELECTED)];
+    }
+    let mut after = input.text()[input.before_cursor().len()..].graphemes(true);
+    let before = cut_start(input.before_cursor(), cells.saturating_sub(2));
+    let under = after.next().unwrap_or(" ");
+    let rest = cut(after.as_str(), cells.saturating_sub(before.width() + width(under)));
+    vec![Span::raw(before), Span::styled(under.to_owned(), theme::SELECTED), Span::raw(rest)]
+}
+
+pub fn search(input: &LineInput, cells: u16) -> Vec<Span<'static>> {
+    [vec![Span::styled("/ ", theme::ACCENT)], typed(input, usize::from(cells).saturating_sub(2))].concat()
+}
+
+/// Draws a centred message, as in an empty panel.
+pub fn notice(buffer: &mut Buffer, area: Rect, lines: Vec<Line<'_>>) {
+    let mut rows = Rows::new(buffer, area);
+    rows.take(area.height.saturating_sub(lines.len() as u16) / 2);
+    lines.into_iter().for_each(|line| rows.line(line.centered()));
+}
+
+/// The rows of a long list to show, with the cursor kept near their middle.
+pub fn window(cursor: usize, length: usize, height: u16) -> std::ops::Range<usize> {
+    let height = usize::from(height);
+    let start = cursor.saturating_sub(height / 2).min(length.saturating_sub(height));
+    start..length.min(start + height)
+}
+
+/// Fills an area from the top, dropping whatever does not fit.
+pub struct Rows<'a> {
+    pub buffer: &'a mut Buffer,
+    pub left: Rect,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(buffer: &'a mut Buffer, area: Rect) -> Self {
+        Self { buffer, left: area }
+    }
+
+    pub fn take(&mut self, height: u16) -> Rect {
+        let taken = Rect { height: height.min(self.left.height), ..self.left };
+        self.left.y += taken.height;
+        self.left.height -= taken.height;
+        taken
+    }
+
+    pub fn line<'b>(&mut self, line: impl Into<Line<'b>>) {
+        let row = self.take(1);
+        fit_line(line.into(), row.width).render(row, self.buffer);
+    }
+
+    pub fn lines(&mut self, lines: Vec<Line<'_>>) {
+        lines.into_iter().for_each(|line| self.line(line));
+    }
+
+    /// A line of a list, highlighted if the cursor is on it.
+    pub fn item<'b>(&mut self, line: impl Into<Line<'b>>, is_current: bool) {
+        let row = Rect { height: self.left.height.min(1), ..self.left };
+        self.line(line);
+        if is_current {
+            self.buffer.set_style(row, theme::SELECTED);
+        }
+    }
+
+    pub fn at_bottom(&mut self, lines: Vec<Line<'_>>) {
+        let height = self.left.height.min(u16::try_from(lines.len()).unwrap_or(u16::MAX));
+        self.left.height -= height;
+        Rows::new(self.buffer, Rect { y: self.left.bottom(), height, ..self.left }).lines(lines);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_characters_are_padded_and_cut_by_cells() {
+        assert_eq!([left("価格", 6), left("価格表示", 6), right("é", 3)], ["価格  ", "価格… ", "  é"]);
+        assert_eq!(cut_start("/data/価格.csv", 8), "…格.csv");
+        assert_eq!(left("a\x1bb", 9), r"a\u{1b}b ");
+    }
+
+    #[test]
+    fn clusters_of_disputed_width_are_drawn_plainly() {
+        let disputed = ["ｶ\u{ff9e}ｷ\u{ff9e}", "❤\u{fe0f}x", "👩\u{200d}👧", "👍\u{1f3fd}"];
+        assert_eq!(disputed.map(|text| left(text, 5)), ["\u{30ac}\u{30ae} ", "❤x   ", "👩👧 ", "👍   "]);
+    }
+
+    #[test]
+    fn wrapping_loses_nothing() {
+        let lines = wrap("no file /a/very/long/path here\nnext", 10, Style::new());
+        let lines: Vec<String> = lines.iter().map(Line::to_string).collect();
+        assert_eq!(lines, ["no file /a", "/very/long", "/path here", "next"]);
+    }
+}

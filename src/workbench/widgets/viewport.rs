@@ -1,0 +1,174 @@
+//! The viewport of a plot of curves: its scales, visible range and cursor. Live and Compare both use it.
+
+/// One cursor step as a fraction of the visible range, which is about one terminal column.
+const STEP: f64 = 1.0 / 64.0;
+/// Zooming in ends with about this many points in view.
+const FEWEST_POINTS: f64 = 6.0;
+/// The window of the moving average, in points, at each level of smoothing.
+const SMOOTHINGS: [usize; 4] = [1, 5, 25, 125];
+
+/// In ascending order of x. NaN marks an undefined score.
+pub type Points = Vec<(f64, f64)>;
+
+#[derive(Debug, Clone, Default)]
+pub struct PlotViewport {
+    /// An index into the metrics that can be plotted.
+    pub metric: usize,
+    pub is_log: bool,
+    /// Whether x is seconds of training, or else rounds.
+    pub is_by_time: bool,
+    smoothing: usize,
+    /// The share of the x axis that is out of view.
+    hidden: f64,
+    /// The x at which the view starts. With `None` the view stays at the end, and so follows a live run.
+    start: Option<f64>,
+    pub cursor: Option<f64>,
+}
+
+/// The x range of the curves, and the positions that the cursor can take.
+pub struct Track {
+    pub extent: [f64; 2],
+    /// The x values that the cursor can stop at, in ascending order.
+    pub stops: Vec<f64>,
+    pub best: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ViewportAction {
+    /// This many steps to the right.
+    By(i32),
+    /// One point to the right if true, or to the left if false.
+    Nudge(bool),
+    /// To this fraction of the visible range.
+    To(f64),
+    Best,
+    /// True zooms in, and false zooms out.
+    Zoom(bool),
+}
+
+impl PlotViewport {
+    pub fn is_zoomed(&self) -> bool {
+        self.hidden > 0.0
+    }
+
+    /// The part of `extent` that is in view.
+    pub fn window(&self, [low, high]: [f64; 2]) -> [f64; 2] {
+        let latest = low + (high - low) * self.hidden;
+        let start = self.start.unwrap_or(latest).min(latest).max(low);
+        [start, high - (latest - start)]
+    }
+
+    /// The moving average's window in points, or `None` if smoothing is off.
+    pub fn smoothing(&self) -> Option<usize> {
+        Some(SMOOTHINGS[self.smoothing]).filter(|points| *points > 1)
+    }
+
+    /// A centred moving average, computed from prefix sums. Unlike a trailing average, it does not shift dips to the
+    /// right.
+    pub fn smooth(&self, points: &[(f64, f64)]) -> Option<Points> {
+        let reach = self.smoothing()? / 2;
+        let mean = |stretch: &[(f64, f64)]| {
+            let mut sums = vec![0.0];
+            stretch.iter().for_each(|point| sums.push(sums[sums.len() - 1] + point.1));
+            let smoothed = stretch.iter().enumerate().map(|(at, point)| {
+                let reach = reach.min(at).min(stretch.len() - 1 - at);
+                (point.0, (sums[at + reach + 1] - sums[at - reach]) / (2 * reach + 1) as f64)
+            });
+            smoothed.collect::<Vec<_>>()
+        };
+        Some(points.chunk_by(|a, b| a.1.is_finite() && b.1.is_finite()).flat_map(mean).collect())
+    }
+
+    /// The point under the cursor, or the last point if there is no cursor. `None` if the curve ends before the cursor.
+    pub fn read(&self, points: &[(f64, f64)]) -> Option<(f64, f64)> {
+        let last = *points.last()?;
+        let Some(cursor) = self.cursor else { return Some(last) };
+        points[..points.partition_point(|point| point.0 <= cursor)].last().copied().filter(|_| cursor <= last.0)
+    }
+
+    pub fn next_smoothing(&mut self) {
+        self.smoothing = (self.smoothing + 1) % SMOOTHINGS.len();
+    }
+
+    pub fn switch_axis(&mut self) {
+        (self.is_by_time, self.cursor, self.start) = (!self.is_by_time, None, None);
+    }
+
+    /// Toggles a zoom that hides the first quarter, where scores change so much that the rest looks flat.
+    pub fn switch_zoom(&mut self) {
+        (self.hidden, self.start, self.cursor) = (if self.is_zoomed() { 0.0 } else { 0.25 }, None, None);
+    }
+
+    /// Clears the cursor, or the zoom if there is no cursor. Returns false if there was neither.
+    pub fn back(&mut self) -> bool {
+        self.start = None;
+        self.cursor.take().is_some() || std::mem::take(&mut self.hidden) > 0.0
+    }
+
+    pub fn steer(&mut self, steer: ViewportAction, track: &Track) {
+        let ([from, to], stops) = (self.window(track.extent), &track.stops);
+        let Some(last) = stops.len().checked_sub(1) else { return };
+        let nearest = |x: f64| {
+            let after = stops.partition_point(|stop| *stop < x).min(last);
+            after - usize::from(after > 0 && x - stops[after - 1] < stops[after] - x)
+        };
+        let beside = |x: f64, is_right: bool| match is_right {
+            true => stops.partition_point(|stop| *stop <= x).min(last),
+            false => stops.partition_point(|stop| *stop < x).saturating_sub(1),
+        };
+        let stop = match (steer, self.cursor) {
+            (ViewportAction::Zoom(is_in), _) => return self.zoom(is_in, track),
+            (ViewportAction::To(share), _) => nearest(from + share * (to - from)),
+            (ViewportAction::Best, _) => nearest(track.best.unwrap_or(to)),
+            (_, None) => nearest(track.best.filter(|best| (from..=to).contains(best)).unwrap_or(to)),
+            (ViewportAction::Nudge(is_right), Some(at)) => beside(at, is_right),
+            (ViewportAction::By(steps), Some(at)) => {
+                let (far, near) = (nearest(at + f64::from(steps) * STEP * (to - from)), beside(at, steps > 0));
+                if steps > 0 { far.max(near) } else { far.min(near) }
+            }
+        };
+        let cursor = stops[stop];
+        (self.cursor, self.start) = (Some(cursor), Some(from.min(cursor).max(cursor - (to - from))));
+    }
+
+    fn zoom(&mut self, is_in: bool, track: &Track) {
+        let least = (FEWEST_POINTS / track.stops.len() as f64).min(1.0);
+        let shown = ((1.0 - self.hidden) * if is_in { 0.5 } else { 2.0 }).clamp(least, 1.0);
+        self.hidden = 1.0 - shown;
+        self.start = self.cursor.map(|cursor| cursor - (track.extent[1] - track.extent[0]) * shown / 2.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cursor_rests_on_points_and_stays_in_view() {
+        let track = Track {
+            extent: [0.0, 6400.0],
+            stops: (1..=640).map(|at| f64::from(at * 10)).collect(),
+            best: Some(5000.0),
+        };
+        let mut viewport = PlotViewport::default();
+        let mut after =
+            |steer| (viewport.steer(steer, &track), (viewport.cursor.unwrap(), viewport.window(track.extent))).1;
+        assert_eq!(after(ViewportAction::By(-1)), (5000.0, [0.0, 6400.0]));
+        assert_eq!(after(ViewportAction::By(-10)).0, 4000.0);
+        assert_eq!(after(ViewportAction::Nudge(true)).0, 4010.0);
+        assert_eq!(after(ViewportAction::Zoom(true)).1, [2410.0, 5610.0]);
+        assert_eq!(after(ViewportAction::To(0.0)).0, 2410.0);
+        assert_eq!(after(ViewportAction::By(-1)), (2360.0, [2360.0, 5560.0]));
+        assert_eq!(after(ViewportAction::Zoom(false)).1, [0.0, 6400.0]);
+    }
+
+    #[test]
+    fn smoothing_is_off_until_asked_and_keeps_a_gap() {
+        let points: Points = (0..).map(f64::from).zip([0.0, 0.0, 10.0, 0.0, 0.0, f64::NAN, 7.0]).collect();
+        let mut viewport = PlotViewport::default();
+        assert_eq!(viewport.smooth(&points), None);
+        viewport.next_smoothing();
+        let smoothed = viewport.smooth(&points).unwrap();
+        assert!(smoothed[2].1 == 2.0 && smoothed[5].1.is_nan() && smoothed[6].1 == 7.0, "{smoothed:?}");
+    }
+}
