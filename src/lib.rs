@@ -20,6 +20,7 @@ mod engine;
 mod monitor;
 mod objective;
 mod runs;
+mod service;
 mod support;
 #[cfg(test)]
 mod tests;

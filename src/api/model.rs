@@ -11,6 +11,7 @@ use crate::data::{Cell, Rows, Table};
 use crate::engine::backend::Session;
 use crate::engine::progress::Ending;
 use crate::engine::trees::{self, Predictor};
+use crate::service::predict::predict_batches;
 use crate::support::error::{self, Error};
 use crate::support::files;
 use crate::support::overwrite::FileKind;
@@ -181,9 +182,9 @@ impl Model {
             return Err(Error::input(doubt));
         }
         let mut all = Vec::new();
-        table.scan(&selection, &mut |batch| {
-            let values = predictor.predict(&batch, &mut &predictor.forest)?.values;
-            let chosen = predictor.model.choose_classes(&values);
+        let inputs = selection.fields.len();
+        predict_batches(predictor, &table, &selection, inputs, &mut &predictor.forest, &mut |batch| {
+            let (values, chosen) = (batch.predicted.values, batch.classes);
             all.extend(values.chunks(classes.len().max(1)).enumerate().map(|(row, values)| match chosen.get(row) {
                 Some(&class) => Prediction {
                     value: values[class],

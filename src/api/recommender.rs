@@ -1,7 +1,6 @@
 //! The library's recommender: training on a log, and listing items.
 
 use std::fmt;
-use std::iter::once;
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -15,6 +14,7 @@ use crate::engine::recommenders;
 use crate::engine::recommenders::recommend::{self, Entry, List, Lister, Rules};
 use crate::engine::recommenders::stored::{self, StoredModel};
 use crate::engine::rounds::Checkpointing;
+use crate::service::recommend::lists_for_users;
 use crate::support::error::{self, Error};
 use crate::support::overwrite::FileKind;
 use crate::support::{files, text};
@@ -151,10 +151,8 @@ impl Recommender {
     /// At most `k` items, best first. None is anywhere in the user's rows of the log, unless seen items are
     /// [included](Recommender::include_seen). An unknown user gets a fallback list of the most popular.
     pub fn for_user(&self, user: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
-        match self.inner.find_user(user)? {
-            Some(user) => self.list(k, |lister| Ok(lister.for_users(once(user..user + 1))?.pop().unwrap_or_default())),
-            None => self.list(k, |lister| lister.for_unknown_user(user)),
-        }
+        let users = [(user.to_owned(), self.inner.find_user(user)?)];
+        self.list(k, |lister| Ok(lists_for_users(lister, &users)?.pop().unwrap_or_default()))
     }
 
     /// The same for a new user who has these items. Unknown ones are left out, and with none left

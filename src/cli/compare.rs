@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{Context, RUN_HELP, output};
 use crate::runs::{Comparison, ScoreRow};
+use crate::service::compare::{CompareRequest, compare};
 use crate::support::error::Result;
 
 /// Show runs side by side: scores, time, memory, and the settings that differ
@@ -22,8 +23,7 @@ struct WithScores<'a> {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let store = context.store()?;
-    let comparison = store.compare(&args.runs.iter().map(|run| store.find(run)).collect::<Result<Vec<_>>>()?)?;
+    let comparison = compare(&context.store()?, &CompareRequest { runs: args.runs })?;
     if context.json {
         return output::print_json(&WithScores { comparison: &comparison, scores: comparison.scores() });
     }

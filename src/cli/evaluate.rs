@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
-use super::progress_bar::watch_on_bar;
+use super::console::Console;
 use super::{Context, MODEL_HELP, output, show};
-use crate::config::{Config, Metric, Setting};
-use crate::data::{Cell, QueryCounts, ReadOptions};
+use crate::config::Metric;
+use crate::data::{Cell, QueryCounts};
 use crate::engine::trees::explain::words::number;
 use crate::runs::{Evaluation, Record, SegmentScores};
-use crate::support::error::{Error, Result};
-use crate::support::{files, text, units};
+use crate::service::evaluate::{EvaluateRequest, Evaluated, evaluate};
+use crate::support::error::Result;
+use crate::support::{text, units};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,28 +37,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let (store, input) = (context.store()?, files::expand_home(&args.data));
-    if store.is_factorization(&args.run) {
-        return Err(Error::input(format!(
-            "evaluate scores boosted trees, and {} was trained on a log. To score it on later rows, train its config \
-             with --set data.valid={}",
-            args.run,
-            args.data.display()
-        )));
-    }
-    let model = store.find_model(&args.run)?;
-    let run = store.find(&args.run).and_then(|id| Ok((store.record(&id)?, store.config(&id)?))).ok();
-    let (record, config): (Option<Record>, Option<Config>) = run.unzip();
-    let settings = config.clone().map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(&input));
-    let options = ReadOptions { settings: settings.with(&args.set)?, ..ReadOptions::default() };
-    let mut config = config.unwrap_or_default();
-    if let Some((setting, typed)) = Setting::find("eval.metrics").zip(args.metrics) {
-        setting.set_text(&mut config, &typed)?;
-    }
-
-    let (metrics, by) = (&config.eval.metrics, args.by.as_deref());
-    let run = record.as_ref().map(|record| (&store, record.id.as_str()));
-    let evaluation = Evaluation::of_file(&model, run, (&input, &options), metrics, by, &mut watch_on_bar())?;
+    let request = EvaluateRequest {
+        run: args.run,
+        data: args.data,
+        by: args.by,
+        metrics: args.metrics,
+        read_overrides: args.set,
+    };
+    let Evaluated { evaluation, record } = evaluate(&context.store()?, &request, &Console)?;
     if context.json { output::print_json(&evaluation) } else { output::print(&report(&evaluation, record.as_ref())) }
 }
 

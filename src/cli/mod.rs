@@ -1,7 +1,7 @@
 //! The command line: arguments in, text and an exit code out. One file per command.
 
 mod compare;
-mod destination;
+mod console;
 mod doctor;
 mod evaluate;
 mod explain;
@@ -38,6 +38,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::runs::{RANK_COMMAND, Store, WORKER_COMMAND, lead_ranks, work_detached};
+use crate::service::export_job::EXPORT_COMMAND;
 use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -131,6 +132,11 @@ enum Command {
     Worker {
         id: String,
     },
+    #[command(name = EXPORT_COMMAND, hide = true)]
+    ExportWorker {
+        job: String,
+        path: PathBuf,
+    },
     #[command(name = RANK_COMMAND, hide = true)]
     Rank {
         id: String,
@@ -207,6 +213,7 @@ fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
         Command::Completions(args) => manual::completions(args)?,
         Command::Man(args) => manual::man(args)?,
         Command::Worker { id } => work_detached(&context.store()?, &id)?,
+        Command::ExportWorker { job, path } => export::run_worker(&job, path, &context)?,
         Command::Rank { id } => lead_ranks(&context.store()?, &id, context.team.as_ref())?,
     }
     Ok(ExitCode::SUCCESS)

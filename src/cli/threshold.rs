@@ -1,15 +1,14 @@
 //! `hothouse threshold`
 
-use std::sync::Arc;
-
 use clap::ArgGroup;
 use serde_json::json;
 
+use super::console::Console;
 use super::explain::{Rows, threshold_json, threshold_text};
 use super::{Context, EXACT_RUN_HELP, output};
-use crate::engine::trees::Model;
-use crate::engine::trees::explain::{Errors, Goal, Task, Threshold, parse_share};
-use crate::support::error::{Error, Result};
+use crate::engine::trees::explain::{Goal, parse_share};
+use crate::service::threshold::{ThresholdRequest, ThresholdResult, threshold};
+use crate::support::error::Result;
 
 const EXAMPLES: &str = "\
 With no option, it shows the threshold and what it does. A SHARE is 0 to 1, or a percentage.
@@ -43,46 +42,12 @@ pub struct Args {
     rows: Rows,
 }
 
-pub fn refuse_unless_binary(model: &Model) -> Result<()> {
-    if model.task() == Task::Binary {
-        return Ok(());
-    }
-    let objective = model.target().objective.name();
-    Err(Error::input(format!(
-        "a threshold is for two classes with the logistic objective, and this model's is {objective}"
-    )))
-}
-
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let store = context.store()?;
-    let id = store.find_exact(&args.run)?;
-    if args.clear {
-        store.set_threshold(&id, None)?;
-    }
-    let model = Arc::new(store.model(&id)?);
-    refuse_unless_binary(&model)?;
     let goal = args.precision.map(Goal::Precision).or(args.recall.map(Goal::Recall)).or(args.alerts.map(Goal::Alerts));
-    let (study, mut warnings) = args.rows.study(&store, Some(&id), &model)?;
-    let ranking = study.as_ref().and_then(|study| match study.diagnostics().errors {
-        Errors::Binary(ranking) => Some(ranking),
-        _ => None,
-    });
-    if let Some(study) = study.as_ref().filter(|_| goal.is_some()) {
-        study.facts().check_can_choose_threshold()?;
-    }
-    let chosen = match (goal, &ranking) {
-        (Some(goal), Some(ranking)) => Some(ranking.choose(goal)?),
-        (Some(_), None) => {
-            return Err(Error::input(format!("{}. Put it back, or give --data or --value", warnings.join(". "))));
-        }
-        (None, _) => args.value.map(Threshold::at),
-    };
-    if chosen.is_some() {
-        store.set_threshold(&id, chosen)?;
-    }
-    warnings.extend(store.stale_threshold_warning(&id));
-    warnings.iter().for_each(output::warn);
-    let (threshold, facts) = (chosen.or(model.threshold), study.map(|study| study.facts()));
+    let request =
+        ThresholdRequest { run: args.run, goal, value: args.value, clear: args.clear, rows: args.rows.into() };
+    let ThresholdResult { id, model, threshold, ranking, facts, warnings } =
+        threshold(&context.store()?, &request, &Console)?;
     if context.json {
         let threshold = threshold_json(&model, threshold, ranking.as_ref());
         return output::print_json(&json!({ "id": id, "sample": facts, "threshold": threshold, "warnings": warnings }));

@@ -20,6 +20,7 @@ const LAYERS: &[&str] = &[
     "monitor",
     "engine::backend",
     "runs",
+    "service",
     "workbench",
     "workbench::tui",
     "cli",

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Findings, Report};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{Errors, Gain, Ranking, Task, Threshold};
+use crate::service::explain::{Explanation, Findings};
 
 pub fn threshold_json(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> Value {
     let mut all = json!({
@@ -17,52 +17,50 @@ pub fn threshold_json(model: &Model, threshold: Option<Threshold>, ranking: Opti
     all
 }
 
-impl Report {
-    pub(super) fn json(&self) -> Value {
-        let (model, findings) = (&self.model, self.findings.as_ref());
-        let importance = |gain: &Gain| {
-            let mut entry = json!(gain);
-            entry["permutation"] = json!(findings.and_then(|found| found.permutation.losses.get(&gain.column)));
-            entry["contribution"] = json!(findings.map(|found| found.effects.columns[gain.column].size));
-            entry
-        };
-        let mut report = json!({
-            "id": self.id,
-            "objective": model.target().objective,
-            "sample": findings.map(|found| found.facts),
-            "importance": Vec::from_iter(self.gains.iter().map(importance)),
-        });
-        if model.task() == Task::Binary {
-            report["threshold"] = threshold_json(model, model.threshold, None);
-        }
-        findings.into_iter().for_each(|findings| self.add(findings, &mut report));
-        report["warnings"] = json!(self.warnings);
-        report
+pub(super) fn report(explanation: &Explanation) -> Value {
+    let (model, findings) = (&explanation.model, explanation.findings.as_ref());
+    let importance = |gain: &Gain| {
+        let mut entry = json!(gain);
+        entry["permutation"] = json!(findings.and_then(|found| found.permutation.losses.get(&gain.column)));
+        entry["contribution"] = json!(findings.map(|found| found.effects.columns[gain.column].size));
+        entry
+    };
+    let mut report = json!({
+        "id": explanation.id,
+        "objective": model.target().objective,
+        "sample": findings.map(|found| found.facts),
+        "importance": Vec::from_iter(explanation.gains.iter().map(importance)),
+    });
+    if model.task() == Task::Binary {
+        report["threshold"] = threshold_json(model, model.threshold, None);
     }
+    findings.into_iter().for_each(|findings| add(explanation, findings, &mut report));
+    report["warnings"] = json!(explanation.warnings);
+    report
+}
 
-    fn add(&self, Findings { diagnostics, effects, permutation, .. }: &Findings, report: &mut Value) {
-        let model = &self.model;
-        let effect = |gain: &Gain| json!({ "feature": gain.feature, "groups": effects.columns[gain.column].groups });
-        report["permutation"] = json!(permutation);
-        report["effects"] = json!({
-            "on": model.margin_name(effects.output),
-            "rows": effects.rows,
-            "features": Vec::from_iter(self.shown.iter().map(effect)),
-        });
-        match &diagnostics.errors {
-            Errors::Binary(ranking) => {
-                report["threshold"] = threshold_json(model, model.threshold, Some(ranking));
-                report["curve"] = json!(ranking.curve());
-            }
-            Errors::Classes(confusion) => {
-                report["confusion"] = json!({ "classes": model.target().classes, "matrix": confusion });
-            }
-            Errors::Number(residuals) => report["residuals"] = json!(residuals),
-            Errors::Order(positions) => report["positions"] = json!(positions),
+fn add(explanation: &Explanation, Findings { diagnostics, effects, permutation, .. }: &Findings, report: &mut Value) {
+    let model = &explanation.model;
+    let effect = |gain: &Gain| json!({ "feature": gain.feature, "groups": effects.columns[gain.column].groups });
+    report["permutation"] = json!(permutation);
+    report["effects"] = json!({
+        "on": model.margin_name(effects.output),
+        "rows": effects.rows,
+        "features": Vec::from_iter(explanation.shown.iter().map(effect)),
+    });
+    match &diagnostics.errors {
+        Errors::Binary(ranking) => {
+            report["threshold"] = threshold_json(model, model.threshold, Some(ranking));
+            report["curve"] = json!(ranking.curve());
         }
-        if !diagnostics.calibration.is_empty() {
-            report["calibration"] = json!(diagnostics.calibration);
+        Errors::Classes(confusion) => {
+            report["confusion"] = json!({ "classes": model.target().classes, "matrix": confusion });
         }
-        report["worst"] = json!(diagnostics.worst);
+        Errors::Number(residuals) => report["residuals"] = json!(residuals),
+        Errors::Order(positions) => report["positions"] = json!(positions),
     }
+    if !diagnostics.calibration.is_empty() {
+        report["calibration"] = json!(diagnostics.calibration);
+    }
+    report["worst"] = json!(diagnostics.worst);
 }

@@ -1,10 +1,10 @@
 //! The text report of `hothouse explain`: a few short tables.
 
-use super::{Findings, Report};
 use crate::cli::output;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::{Scale, amount, brief, number, percent, rate};
 use crate::engine::trees::explain::{Band, Confusion, Errors, Gain, Ranking, Residuals, Task, Threshold, WorstRow};
+use crate::service::explain::{Explanation, Findings};
 use crate::support::units;
 
 const FEATURES: usize = 20;
@@ -83,67 +83,62 @@ fn worst(rows: &[WorstRow], task: Task) -> String {
     table("Worst rows", &heads, &[heads.len() - 1], rows.iter().zip(WorstRow::table(rows)).take(WORST_ROWS).map(row))
 }
 
-impl Report {
-    pub(super) fn text(&self) -> String {
-        let mut parts = vec![self.importance()];
-        match &self.findings {
-            Some(findings) => parts.extend(self.findings_text(findings)),
-            None if self.model.task() == Task::Binary => {
-                parts.push(threshold_text(&self.model, self.model.threshold, None))
-            }
-            None => {}
+pub(super) fn report(explanation: &Explanation) -> String {
+    let mut parts = vec![importance(explanation)];
+    match &explanation.findings {
+        Some(findings) => parts.extend(findings_text(explanation, findings)),
+        None if explanation.model.task() == Task::Binary => {
+            parts.push(threshold_text(&explanation.model, explanation.model.threshold, None))
         }
-        parts.join("\n")
+        None => {}
     }
+    parts.join("\n")
+}
 
-    fn importance(&self) -> String {
-        let findings = self.findings.as_ref();
-        let shuffled = findings.map(|found| format!("{} worse if shuffled", found.permutation.metric_name()));
-        let mut heads = vec!["feature", "gain", "splits"];
-        heads.extend(shuffled.iter().flat_map(|shuffled| [shuffled.as_str(), "mean |contribution|"]));
-        let row = |gain: &Gain| {
-            let mut cells =
-                vec![gain.feature.clone(), format!("{:.1} %", 100.0 * gain.gain), units::count(gain.splits)];
-            cells.extend(findings.iter().flat_map(|found| {
-                let loss = found.permutation.losses.get(&gain.column).copied();
-                let loss = loss.map(|loss| Scale::of(found.permutation.losses.values().copied()).plain(loss));
-                let sizes = Scale::of(found.effects.columns.iter().map(|effect| effect.size));
-                [loss.unwrap_or_else(|| "undefined".to_owned()), sizes.plain(found.effects.columns[gain.column].size)]
-            }));
-            cells
-        };
-        let used = units::counted(self.gains.len() as u64, "feature");
-        let title = format!(
-            "Importance of {}the {used} that the trees use",
-            if self.gains.len() > FEATURES { "the top of " } else { "" }
-        );
-        table(&title, &heads, &[0], self.gains.iter().take(FEATURES).map(row))
-    }
+fn importance(explanation: &Explanation) -> String {
+    let findings = explanation.findings.as_ref();
+    let shuffled = findings.map(|found| format!("{} worse if shuffled", found.permutation.metric_name()));
+    let mut heads = vec!["feature", "gain", "splits"];
+    heads.extend(shuffled.iter().flat_map(|shuffled| [shuffled.as_str(), "mean |contribution|"]));
+    let row = |gain: &Gain| {
+        let mut cells = vec![gain.feature.clone(), format!("{:.1} %", 100.0 * gain.gain), units::count(gain.splits)];
+        cells.extend(findings.iter().flat_map(|found| {
+            let loss = found.permutation.losses.get(&gain.column).copied();
+            let loss = loss.map(|loss| Scale::of(found.permutation.losses.values().copied()).plain(loss));
+            let sizes = Scale::of(found.effects.columns.iter().map(|effect| effect.size));
+            [loss.unwrap_or_else(|| "undefined".to_owned()), sizes.plain(found.effects.columns[gain.column].size)]
+        }));
+        cells
+    };
+    let used = units::counted(explanation.gains.len() as u64, "feature");
+    let title = format!(
+        "Importance of {}the {used} that the trees use",
+        if explanation.gains.len() > FEATURES { "the top of " } else { "" }
+    );
+    table(&title, &heads, &[0], explanation.gains.iter().take(FEATURES).map(row))
+}
 
-    fn findings_text(&self, Findings { facts, diagnostics, effects, .. }: &Findings) -> Vec<String> {
-        let (model, task) = (&self.model, self.model.task());
-        let effect = |gain: &Gain| {
-            let title = format!("Effect of {} on {}", gain.feature, model.margin_name(effects.output));
-            let groups = effects.columns[gain.column].groups.iter();
-            let scale = Scale::of(groups.clone().map(|group| group.contribution));
-            let rows = groups.map(|group| {
-                vec![group.label.clone(), units::count(group.rows as u64), scale.signed(group.contribution)]
-            });
-            table(&title, &["value", "rows", "mean contribution"], &[0], rows)
-        };
-        let mut parts: Vec<_> = self.shown.iter().map(effect).collect();
-        parts.push(match &diagnostics.errors {
-            Errors::Binary(ranking) => threshold_text(model, model.threshold, Some(ranking)),
-            Errors::Classes(matrix) => confusion("Classes", &model.target().classes, matrix),
-            Errors::Number(errors) => residuals(errors),
-            Errors::Order(positions) => {
-                let rows =
-                    positions.iter().map(|at| vec![at.position.to_string(), number(at.relevance), number(at.ideal)]);
-                table("Mean relevance at each position", &["position", "relevance", "ideal"], &[], rows)
-            }
-        });
-        parts.extend((task != Task::Ranking).then(|| calibration(&diagnostics.calibration, task)));
-        parts.extend([worst(&diagnostics.worst, task), format!("Judged on {}.", facts.describe())]);
-        parts
-    }
+fn findings_text(explanation: &Explanation, Findings { facts, diagnostics, effects, .. }: &Findings) -> Vec<String> {
+    let (model, task) = (&explanation.model, explanation.model.task());
+    let effect = |gain: &Gain| {
+        let title = format!("Effect of {} on {}", gain.feature, model.margin_name(effects.output));
+        let groups = effects.columns[gain.column].groups.iter();
+        let scale = Scale::of(groups.clone().map(|group| group.contribution));
+        let rows = groups
+            .map(|group| vec![group.label.clone(), units::count(group.rows as u64), scale.signed(group.contribution)]);
+        table(&title, &["value", "rows", "mean contribution"], &[0], rows)
+    };
+    let mut parts: Vec<_> = explanation.shown.iter().map(effect).collect();
+    parts.push(match &diagnostics.errors {
+        Errors::Binary(ranking) => threshold_text(model, model.threshold, Some(ranking)),
+        Errors::Classes(matrix) => confusion("Classes", &model.target().classes, matrix),
+        Errors::Number(errors) => residuals(errors),
+        Errors::Order(positions) => {
+            let rows = positions.iter().map(|at| vec![at.position.to_string(), number(at.relevance), number(at.ideal)]);
+            table("Mean relevance at each position", &["position", "relevance", "ideal"], &[], rows)
+        }
+    });
+    parts.extend((task != Task::Ranking).then(|| calibration(&diagnostics.calibration, task)));
+    parts.extend([worst(&diagnostics.worst, task), format!("Judged on {}.", facts.describe())]);
+    parts
 }

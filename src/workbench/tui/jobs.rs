@@ -1,12 +1,12 @@
 //! The blocking work that changes files: saving, exporting, labelling and deleting.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use crate::runs::{Store, own_program};
-use crate::support::error::{Error, Result};
-use crate::support::files;
+use crate::runs::Store;
+use crate::service::export_job::ExportJob;
+use crate::support::error::Result;
 use crate::support::overwrite::FileKind;
+use crate::support::{files, text};
 use crate::workbench::shell::app::{Event, Label, Save, Saved};
 
 pub fn save(store: &Store, save: Save) -> Result<Event> {
@@ -22,25 +22,22 @@ pub fn save(store: &Store, save: Save) -> Result<Event> {
     let remarks = match &save.what {
         Saved::Form(config) => config.save(&save.path).map(|()| String::new()),
         Saved::Run(id) => store.config_to_repeat(id)?.save(&save.path).map(|()| String::new()),
-        Saved::Export(command, arguments) => export(store, command, arguments, &save.path),
+        Saved::Export(job) => export(store, job, &save.path),
     }?;
     Ok(Event::Saved(save, remarks))
 }
 
-/// Exports by running the CLI subcommand, so that both give the same errors and warnings. Returns its messages, except
-/// the one that names the file.
-fn export(store: &Store, name: &str, arguments: &[String], path: &Path) -> Result<String> {
-    let mut command = Command::new(own_program());
-    command.arg(name).arg("-o").arg(path).arg("--store").arg(store.root()).args(arguments);
-    let output =
-        command.stdin(Stdio::null()).output().map_err(|error| Error::other(format!("cannot export: {error}")))?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    if !output.status.success() {
-        let why = Some(said.trim().trim_start_matches("error: ")).filter(|why| !why.is_empty());
-        return Err(Error::other(why.map_or_else(|| format!("the export failed ({})", output.status), str::to_owned)));
+/// Returns the remarks to show under the file's name, each on a new line.
+fn export(store: &Store, job: &ExportJob, path: &Path) -> Result<String> {
+    let result = job.run_in_worker(store, path)?;
+    let mut remarks = String::new();
+    for warning in &result.warnings {
+        remarks += &format!("\nwarning: {warning}");
     }
-    let is_news = |line: &&str| !(line.starts_with("Wrote") && line.ends_with(&*path.to_string_lossy()));
-    Ok(said.lines().filter(is_news).map(|line| format!("\n{line}")).collect())
+    if let Some(xgboost) = &result.xgboost {
+        remarks += &format!("\n{}", xgboost.describe());
+    }
+    Ok(text::printable_lines(&remarks).to_string())
 }
 
 pub fn label(store: &Store, id: &str, label: Label, text: &str) -> Result<Event> {

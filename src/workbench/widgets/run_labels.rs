@@ -22,7 +22,7 @@ pub const BUY_AGAIN: &str = "buy again";
 
 /// A recommender's ranking is compared with the most popular items, and anything else with a constant prediction.
 pub fn baseline_name(record: &Record, metric: Metric) -> &'static str {
-    if record.kind.trains_on_logs() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
+    if record.kind.is_recommender() && matches!(metric, Metric::Ranking(..)) { "popular" } else { "base" }
 }
 
 /// The baselines that a run has, with their names.

@@ -11,6 +11,7 @@ use crate::config::{Config, DataConfig};
 use crate::data::{Cell, ColumnFacts, Preview, Profile, Spread, Tick};
 use crate::monitor::Snapshot;
 use crate::runs::{Comparison, Entry, Listing, Move, Record, Sweep};
+use crate::service::export_job::ExportJob;
 use crate::support::error::{Error, Result};
 use crate::workbench::screens::data::picker::Folder;
 use crate::workbench::screens::data::table::Block;
@@ -128,8 +129,7 @@ pub struct Save {
 pub enum Saved {
     Form(Box<Config>),
     Run(String),
-    /// The output of this `hothouse` subcommand, run with these arguments.
-    Export(&'static str, Vec<String>),
+    Export(ExportJob),
 }
 
 #[derive(Debug, Clone, PartialEq)]

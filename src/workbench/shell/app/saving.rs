@@ -1,6 +1,8 @@
 //! Saving configs and exporting results: the menu of exports, and the suggested file names.
 
 use super::{Choice, Effect, Save, Saved, State};
+use crate::service::export::ExportFormat;
+use crate::service::export_job::ExportJob;
 use crate::support::error::Error;
 use crate::workbench::screens::Place;
 use crate::workbench::screens::runs::state::RunRow;
@@ -30,43 +32,55 @@ impl State {
             _ => (format!("Export {} runs", ids.len()), "comparison".to_owned()),
         };
         let mut formats = vec![
-            ("report", "html", "One HTML page with the plots, settings and scores"),
-            ("curves", "csv", "Every round's scores, as CSV, Parquet or JSON Lines"),
+            (MenuItem::Format(ExportFormat::Report), "html", "One HTML page with the plots, settings and scores"),
+            (MenuItem::Format(ExportFormat::Curves), "csv", "Every round's scores, as CSV, Parquet or JSON Lines"),
         ];
         let only = if let [id] = &ids[..] { self.runs.find(id).and_then(RunRow::record) } else { None };
         formats.extend(match only.filter(|run| run.model_hash.is_some()).map(|run| run.kind.is_recommender()) {
             Some(false) => vec![
-                ("predictions", "csv", "One for each row of a table that you name"),
-                ("model", "json", "One file that predict takes in place of the run"),
-                ("xgboost", "json", "XGBoost's JSON, with a Python scorer for raw rows"),
+                (MenuItem::Predictions, "csv", "One for each row of a table that you name"),
+                (MenuItem::Format(ExportFormat::Model), "json", "One file that predict takes in place of the run"),
+                (MenuItem::Format(ExportFormat::Xgboost), "json", "XGBoost's JSON, with a Python scorer for raw rows"),
             ],
             Some(true) => vec![
-                ("lists", "csv", "The ten best new items for every user"),
-                ("model", "safetensors", "One file that recommend takes in place of the run"),
-                ("factors", "parquet", "Users and items with their ids and vectors"),
+                (MenuItem::Lists, "csv", "The ten best new items for every user"),
+                (
+                    MenuItem::Format(ExportFormat::Model),
+                    "safetensors",
+                    "One file that recommend takes in place of the run",
+                ),
+                (MenuItem::Format(ExportFormat::Factors), "parquet", "Users and items with their ids and vectors"),
             ],
             None => Vec::new(),
         });
-        let choice = |(format, ending, detail): (&'static str, &'static str, &str)| {
+        let choice = |(item, ending, detail): (MenuItem, &'static str, &str)| {
+            let format = item.name();
             let name = file_name(&if format == "report" { stem.clone() } else { format!("{stem}-{format}") }, ending);
             let (ids, table) = (ids.clone(), only.map(|run| run.data.clone()).unwrap_or_default());
-            Choice::setting(format, detail, move |state| match format {
-                "predictions" => state.ask_for_rows_to_predict(ids.clone(), &table, name.clone()),
-                "lists" => state.ask_for_file(format, command("recommend", &ids, ["--all"]), name.clone()),
-                _ => state.ask_for_file(format, command("export", &ids, ["--format", format]), name.clone()),
+            Choice::setting(format, detail, move |state| match item {
+                MenuItem::Predictions => state.ask_for_rows_to_predict(ids[0].clone(), &table, name.clone()),
+                MenuItem::Lists => {
+                    let job = ExportJob::Recommendations { id: ids[0].clone() };
+                    state.ask_for_file(format, Saved::Export(job), name.clone())
+                }
+                MenuItem::Format(chosen) => {
+                    let job = ExportJob::Runs { ids: ids.clone(), format: chosen };
+                    state.ask_for_file(format, Saved::Export(job), name.clone())
+                }
             })
         };
         let choices = formats.into_iter().map(choice).collect();
         self.offer(&title, choices);
     }
 
-    fn ask_for_rows_to_predict(&mut self, ids: Vec<String>, offered: &str, name: String) {
+    fn ask_for_rows_to_predict(&mut self, id: String, offered: &str, name: String) {
         let hint = "A table with the columns that the run trained on. Predictions are in the order of its rows.";
         self.ask("Predict the rows of", hint, offered, move |state, table| {
             if table.is_empty() {
                 return Err(Error::input("Type the path of a table"));
             }
-            state.ask_for_file("predictions", command("predict", &ids, ["--", table]), name.clone());
+            let job = ExportJob::Predictions { id: id.clone(), data: table.into() };
+            state.ask_for_file("predictions", Saved::Export(job), name.clone());
             Ok(None)
         });
     }
@@ -94,8 +108,22 @@ impl State {
     }
 }
 
-fn command<const COUNT: usize>(name: &'static str, ids: &[String], rest: [&str; COUNT]) -> Saved {
-    Saved::Export(name, ids.iter().cloned().chain(rest.map(str::to_owned)).collect())
+/// An entry of the export menu.
+#[derive(Clone, Copy)]
+enum MenuItem {
+    Format(ExportFormat),
+    Predictions,
+    Lists,
+}
+
+impl MenuItem {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Format(format) => format.name(),
+            Self::Predictions => "predictions",
+            Self::Lists => "lists",
+        }
+    }
 }
 
 /// Sanitises a run's name, which is free text, so that the file stays in the current folder.

@@ -3,6 +3,8 @@
 use super::*;
 use crate::runs::{Move, Status};
 use crate::workbench::screens::runs::state::RunRow;
+use crate::service::export::ExportFormat;
+use crate::service::export_job::ExportJob;
 
 fn shown(state: &State) -> String {
     state.runs.shown().map(RunRow::id).collect::<Vec<_>>().join(" ")
@@ -68,9 +70,9 @@ fn labels_the_queue_and_exports_act_on_what_is_under_the_cursor() {
     assert_eq!(press(&mut experimenting("Q"), "KGKs"), [up, cancel]);
     assert_eq!(press(&mut experimenting("jj\nj"), "s"), [Effect::Stop("s001".to_owned())]);
     let save = |what, path: &str| [Effect::Save(Save { what, path: path.into(), overwrite: false })];
-    let curves = Saved::Export("export", ids(["0002", "0001", "--format", "curves"]));
+    let curves = Saved::Export(ExportJob::Runs { ids: ids(["0002", "0001"]), format: ExportFormat::Curves });
     assert_eq!(press(&mut comparing(), "ej\nboth\n"), save(curves, "both.csv"));
-    let predictions = Saved::Export("predict", ids(["0001", "--", "-new.csv"]));
+    let predictions = Saved::Export(ExportJob::Predictions { id: "0001".to_owned(), data: "-new.csv".into() });
     assert_eq!(press(&mut experimenting("G"), "ejj\n-new.csv\nout\n"), save(predictions, "out.csv"));
 }
 

@@ -3,13 +3,13 @@
 
 use std::ops::Range;
 
-use crate::cli::recommend::table::{fields, text_column};
 use crate::data::ColumnType::{Category, Number};
 use crate::data::{Batch, Field, Ids, Values};
 use crate::engine::matrix::keys::{best_of, list_key};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::Form;
 use crate::engine::recommenders::stored::{StoredModel, Terms};
+use crate::service::recommend::table::{fields, text_column};
 use crate::support::error::Result;
 
 /// A batch holds about this many values of vectors.

@@ -2,20 +2,34 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-use crate::cli::destination::Destination;
-use crate::cli::{Context, output};
+use crate::engine::trees::Model;
 use crate::engine::trees::export::SCORER;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 use crate::support::overwrite::FileKind;
 
-pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<()> {
-    let store = context.store()?;
-    let model = store.find_model(run)?;
+/// The paths of the three files.
+#[derive(Serialize, Deserialize)]
+pub struct XgboostFiles {
+    pub model: String,
+    pub schema: String,
+    pub scorer: String,
+}
+
+impl XgboostFiles {
+    /// Names the files, and says how to use them.
+    pub fn describe(&self) -> String {
+        let Self { model, schema, scorer } = self;
+        format!("Wrote {model}, {schema} and {scorer}. To score rows: python {scorer} rows.csv")
+    }
+}
+
+/// Writes the files, and also returns the conversion's warnings.
+pub fn write(model: &Model, path: Option<&Path>) -> Result<(XgboostFiles, Vec<String>)> {
     // The two companion files cannot be written beside a device such as /dev/null.
-    let path = destination.path.as_deref().filter(|path| path.is_file() || !path.exists());
+    let path = path.filter(|path| path.is_file() || !path.exists());
     let Some((path, name)) = path.and_then(|path| Some((path, path.file_name()?.to_str()?))) else {
         return Err(Error::input("an export for XGBoost is three files, so it needs a name: add -o NAME.json"));
     };
@@ -38,12 +52,8 @@ pub fn write(run: &str, destination: &Destination, context: &Context) -> Result<
     for (path, kind, bytes) in outputs {
         files::write_output(path, kind, bytes)?;
     }
-    export.warnings.iter().for_each(output::warn);
-    let [path, schema, scorer] = [path, &schema, &scorer].map(Path::to_string_lossy);
-    output::note(&format!("Wrote {path}, {schema} and {scorer}. To score rows: python {scorer} rows.csv"));
-    let id = store.find(run).ok();
-    let report = json!({ "id": id, "path": path, "schema": schema, "scorer": scorer, "warnings": export.warnings });
-    if context.json { output::print_json(&report) } else { Ok(()) }
+    let [model, schema, scorer] = [path, &schema, &scorer].map(|path| path.to_string_lossy().into_owned());
+    Ok((XgboostFiles { model, schema, scorer }, export.warnings))
 }
 
 /// The user did not name this file, so it may not be a folder, a pipe or a device.

@@ -1,0 +1,76 @@
+//! The command line's side of the service: progress bars, warnings on stderr, signals, and where results went.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use serde_json::{Value, json};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::progress_bar::{Bar, watch_on_bar};
+use super::{Context, output};
+use crate::data::Tick;
+use crate::service::{Caller, Output, StdoutKind, WriteProgress, WrittenTable};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+pub struct Console;
+
+impl Caller for Console {
+    fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
+        Box::new(watch_on_bar())
+    }
+
+    fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
+        let bar = Bar::new();
+        Box::new(move |progress| {
+            bar.writing(progress.batches, progress.total_batches, progress.rows);
+            Ok(())
+        })
+    }
+
+    fn interrupt_flag(&self) -> Result<Arc<AtomicBool>> {
+        let signalled = Arc::new(AtomicBool::new(false));
+        // Not SIGHUP, since a handler would undo `nohup`.
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, signalled.clone())
+                .and_then(|_| signal_hook::flag::register(signal, signalled.clone()))
+                .map_err(|error| Error::other(format!("cannot listen for signals: {error}")))?;
+        }
+        Ok(signalled)
+    }
+
+    fn warn(&self, warning: &str) {
+        output::warn(warning);
+    }
+
+    fn note(&self, remark: &str) {
+        output::note(remark);
+    }
+}
+
+/// The output that `-o` asks for.
+pub fn output_to(path: Option<PathBuf>, context: &Context) -> Output {
+    match path {
+        Some(path) if !names_stdout(&path) => Output::File(path),
+        _ if context.json => Output::Stdout(StdoutKind::Json),
+        _ if io::stdout().is_terminal() => Output::Stdout(StdoutKind::Terminal),
+        _ => Output::Stdout(StdoutKind::Pipe),
+    }
+}
+
+fn names_stdout(path: &Path) -> bool {
+    matches!(path.to_str(), Some("-" | "/dev/stdout" | "/dev/fd/1" | "/proc/self/fd/1"))
+}
+
+/// Says where a table went, if that was a file. `--json` prints the same, and the fields of `more`.
+pub fn report_table(table: &WrittenTable, more: Value, context: &Context) -> Result<()> {
+    let Some(path) = &table.path else { return Ok(()) };
+    output::note(&format!("Wrote {} to {}", units::counted(table.rows, "row"), path.display()));
+    let mut report = json!({ "path": path.to_string_lossy(), "rows": table.rows });
+    for (key, value) in more.as_object().into_iter().flatten() {
+        report[key] = value.clone();
+    }
+    if context.json { output::print_json(&report) } else { Ok(()) }
+}

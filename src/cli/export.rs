@@ -1,0 +1,73 @@
+//! `hothouse export`
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+use serde_json::json;
+
+use super::console::{Console, output_to, report_table};
+use super::{Context, MODEL_HELP, output};
+use crate::service::export::{Artifact, ExportFormat, ExportRequest, Exported, export};
+use crate::service::export_job::ExportJob;
+use crate::support::error::Result;
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse export last --format config -o sales.toml
+  hothouse export last --format model -o sales.json && hothouse predict sales.json new.csv
+  hothouse export last --format model -o shop.safetensors && hothouse recommend shop.safetensors --all
+  hothouse export last --format xgboost -o sales.json && python sales_scorer.py new.csv
+  hothouse export last --format factors -o factors.parquet
+  hothouse export last --format curves -o curves.csv
+  hothouse export 0003 0007 --format report -o comparison.html";
+
+/// Write a run's config, model, factors, curves or report to a file
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[arg(help = format!("{MODEL_HELP}. Curves and reports also take several runs, or a sweep"))]
+    #[arg(value_name = "RUN", required = true)]
+    runs: Vec<String>,
+    /// What to write
+    #[arg(long, ignore_case = true)]
+    format: ExportFormat,
+    /// The file to write [default: stdout]
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+}
+
+impl ValueEnum for ExportFormat {
+    fn value_variants<'a>() -> &'a [Self] {
+        Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(self.help()))
+    }
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let request = ExportRequest { runs: args.runs, format: args.format, output: output_to(args.output, context) };
+    let Exported { id, artifact, warnings } = export(&context.store()?, &request, &Console)?;
+    let report = match artifact {
+        Artifact::Document(document) => return output::print_document(&document),
+        Artifact::Html(page) => return output::print(&page),
+        Artifact::Streamed => return Ok(()),
+        Artifact::Table(table) => return report_table(&table, json!({ "id": id }), context),
+        Artifact::File(path) => {
+            output::note(&format!("Wrote {}", path.display()));
+            json!({ "id": id, "path": path.to_string_lossy() })
+        }
+        Artifact::Xgboost(files) => {
+            output::note(&files.describe());
+            json!({ "id": id, "path": files.model, "schema": files.schema, "scorer": files.scorer, "warnings": warnings })
+        }
+    };
+    if context.json { output::print_json(&report) } else { Ok(()) }
+}
+
+/// The hidden command that runs one of the workbench's exports.
+pub fn run_worker(job_json: &str, path: PathBuf, context: &Context) -> Result<()> {
+    output::print_json(&ExportJob::serve(&context.store()?, job_json, path, &Console))
+}

@@ -1,0 +1,76 @@
+//! `hothouse predict`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::console::{Console, output_to, report_table};
+use super::{Context, MODEL_HELP};
+use crate::config::DeviceChoice;
+use crate::engine::trees::explain::parse_share;
+use crate::service::predict::{PredictRequest, PredictWarning, predict};
+use crate::support::error::Result;
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse predict last new.csv --keep id -o scored.csv
+  hothouse predict last new.csv --contributions -o reasons.parquet
+  hothouse predict model.json new.parquet | head";
+
+/// Predict each row of a table, in order
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    run: String,
+    /// A table with the columns that the run trained on, in any order, or - for standard input
+    data: PathBuf,
+    /// Copy this column to the output. For more, repeat it or use commas
+    #[arg(long, value_name = "COL")]
+    keep: Vec<String>,
+    /// Add each feature's exact SHAP value, which with contribution_base sum to the margin
+    #[arg(long)]
+    contributions: bool,
+    /// With more than two classes, explain this one [default: each row's predicted class]
+    #[arg(long, value_name = "CLASS", requires = "contributions", allow_negative_numbers = true)]
+    class: Option<String>,
+    /// Predict the positive class from this probability up [default: as set by `hothouse threshold`]
+    #[arg(long, value_name = "P", value_parser = parse_share)]
+    threshold: Option<f64>,
+    /// auto, cpu, cuda or cuda:N. auto takes a GPU when that is faster; the results are the same
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
+    /// Override what is detected in the table, as in data.date_order=day_first
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// A .csv, .parquet or .jsonl file to write [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let request = PredictRequest {
+        run: args.run,
+        data: args.data,
+        keep: args.keep,
+        contributions: args.contributions,
+        class: args.class,
+        threshold: args.threshold,
+        device: args.device,
+        read_overrides: args.set,
+        output: output_to(args.output, context),
+    };
+    let predicted = predict(&context.store()?, &request, &Console)?;
+    let mut unseen = serde_json::Map::new();
+    let mut warnings = Vec::new();
+    for warning in &predicted.warnings {
+        if let PredictWarning::UnseenCategories { field, rows } = warning {
+            unseen.insert(field.name.clone(), json!(rows));
+        } else {
+            warnings.push(warning.to_string());
+        }
+    }
+    let more =
+        json!({ "device": predicted.device, "threshold": predicted.threshold, "unseen": unseen, "warnings": warnings });
+    report_table(&predicted.table, more, context)
+}

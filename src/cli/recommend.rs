@@ -1,0 +1,88 @@
+//! `hothouse recommend`
+
+use std::path::PathBuf;
+
+use clap::ArgGroup;
+use serde_json::json;
+
+use super::console::{Console, output_to, report_table};
+use super::{Context, MODEL_HELP};
+use crate::config::DeviceChoice;
+use crate::service::recommend::{Audience, DEFAULT_LIST_LENGTH, RecommendRequest, recommend};
+use crate::support::error::Result;
+
+const EXAMPLES: &str = "\
+Examples:
+  hothouse recommend last --user 17850 13047 -k 5
+  hothouse recommend last --items 85123A,22423 --only in-stock.txt
+  hothouse recommend shop.safetensors --all -o lists.parquet";
+
+/// List the best items for known users, for a new basket or for everyone
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, group = ArgGroup::new("whom").required(true))]
+#[command(override_usage = "hothouse recommend <RUN> (--user <ID>... | --items <ID,ID> | --all) [OPTIONS]")]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    run: String,
+    /// These users; one that the model does not know gets the popular items
+    #[arg(long, group = "whom", value_name = "ID", num_args = 1.., allow_negative_numbers = true)]
+    user: Vec<String>,
+    /// A new user who has these items
+    #[arg(long, group = "whom", value_name = "ID,ID", num_args = 1.., allow_negative_numbers = true)]
+    items: Vec<String>,
+    /// Every user of the model
+    #[arg(long, group = "whom")]
+    all: bool,
+    /// The most items in a list
+    #[arg(short, value_name = "N", default_value_t = DEFAULT_LIST_LENGTH, value_parser = list_length, allow_negative_numbers = true)]
+    k: usize,
+    /// Also list items that the user already has [default for a run with eval.include_seen]
+    #[arg(long)]
+    include_seen: bool,
+    /// List only items that are new to the user, even for a run with eval.include_seen
+    #[arg(long, conflicts_with = "include_seen")]
+    exclude_seen: bool,
+    /// List only the items in this file, one id a line
+    #[arg(long, value_name = "FILE")]
+    only: Option<PathBuf>,
+    /// Never list the items in this file
+    #[arg(long, value_name = "FILE")]
+    exclude: Option<PathBuf>,
+    /// auto, cpu, cuda or cuda:N [default: auto with --all, else cpu]
+    #[arg(long)]
+    device: Option<DeviceChoice>,
+    /// A .csv, .parquet or .jsonl file to write [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn list_length(typed: &str) -> Result<usize, &'static str> {
+    typed.parse().ok().filter(|k| *k > 0).ok_or("give a whole number, 1 or more")
+}
+
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let audience = if args.all {
+        Audience::AllUsers
+    } else if args.items.is_empty() {
+        Audience::Users(args.user)
+    } else {
+        Audience::Basket(args.items)
+    };
+    let include_seen = match (args.include_seen, args.exclude_seen) {
+        (true, _) => Some(true),
+        (false, true) => Some(false),
+        (false, false) => None,
+    };
+    let request = RecommendRequest {
+        run: args.run,
+        audience,
+        k: args.k,
+        include_seen,
+        only: args.only,
+        exclude: args.exclude,
+        device: args.device,
+        output: output_to(args.output, context),
+    };
+    let recommended = recommend(&context.store()?, &request, &Console)?;
+    report_table(&recommended.table, json!(recommended.diagnostics), context)
+}

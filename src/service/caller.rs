@@ -1,0 +1,33 @@
+//! How an operation reports to its front end while it runs, and learns that it has been cancelled.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::data::Tick;
+use crate::support::error::Result;
+
+/// How much of a table has been written.
+#[derive(Debug, Clone, Copy)]
+pub struct WriteProgress {
+    pub batches: u64,
+    pub total_batches: u64,
+    pub rows: u64,
+}
+
+pub trait Caller {
+    /// A [`Watch`](crate::data::Watch) for one stage of the work, which is dropped when that stage ends. An error from
+    /// it cancels the operation.
+    fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>>;
+
+    /// As [`Caller::watch`], for writing a table to a file.
+    fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>>;
+
+    /// Called just before a file is written. Once the flag is set, the next write fails and leaves no partial file.
+    fn interrupt_flag(&self) -> Result<Arc<AtomicBool>>;
+
+    /// Receives a warning as soon as it is known, before slow work that may follow. The result repeats it.
+    fn warn(&self, warning: &str);
+
+    /// Receives a remark that is not a warning, and is not in the result.
+    fn note(&self, remark: &str);
+}

@@ -1,0 +1,14 @@
+//! Compares runs: their scores, time and memory, and the settings that differ.
+
+use crate::runs::{Comparison, Store};
+use crate::support::error::Result;
+
+pub struct CompareRequest {
+    /// The runs, as the user named them.
+    pub runs: Vec<String>,
+}
+
+pub fn compare(store: &Store, request: &CompareRequest) -> Result<Comparison> {
+    let ids = request.runs.iter().map(|run| store.find(run)).collect::<Result<Vec<_>>>()?;
+    store.compare(&ids)
+}

@@ -1,0 +1,165 @@
+//! Where an operation's data goes: a file that appears whole or not at all, or else stdout.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{Caller, WriteProgress};
+use crate::data::{self, Batch, Field, Format, Table};
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::files::{self, Fill};
+use crate::support::overwrite::FileKind;
+
+/// Where a request asks for its data to go.
+#[derive(Debug, Clone)]
+pub enum Output {
+    File(PathBuf),
+    Stdout(StdoutKind),
+}
+
+/// What reads standard output, which decides the format of a table.
+#[derive(Debug, Clone, Copy)]
+pub enum StdoutKind {
+    /// A program that expects one JSON document.
+    Json,
+    Terminal,
+    Pipe,
+}
+
+pub struct WrittenTable {
+    /// `None` is stdout.
+    pub path: Option<PathBuf>,
+    pub rows: u64,
+}
+
+/// An [`Output`] that is known not to overwrite the operation's inputs.
+pub(super) struct Destination<'a> {
+    output: Output,
+    caller: &'a dyn Caller,
+}
+
+impl<'a> Destination<'a> {
+    /// Refuses a file that would take the place of `run`'s model, of its data or of one of `inputs`.
+    pub fn new(store: &Store, output: &Output, run: &str, inputs: &[&Path], caller: &'a dyn Caller) -> Result<Self> {
+        let Output::File(path) = output else {
+            return Ok(Self { output: output.clone(), caller });
+        };
+        let path = files::expand_home(path);
+        store.refuse_to_write_inside(&path)?;
+        let id = store.find(run).or_else(|_| store.find_any(run));
+        let mut inputs = inputs.iter().copied().chain(id.is_err().then_some(Path::new(run)));
+        if inputs.any(|input| data::is_read_from(&files::expand_home(input), &path)) {
+            return Err(being_read(&path));
+        }
+        if let Ok(id) = &id {
+            store.refuse_to_overwrite_data(id, &path)?;
+        }
+        Ok(Self { output: Output::File(path), caller })
+    }
+
+    pub fn output(&self) -> &Output {
+        &self.output
+    }
+
+    /// `None` is stdout.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.output {
+            Output::File(path) => Some(path),
+            Output::Stdout(_) => None,
+        }
+    }
+
+    /// Refuses to overwrite the file that `table` was piped from, as in `cat f | hothouse predict RUN - -o f`. A pipe
+    /// does not reveal its source, so the contents' hashes are compared.
+    pub fn refuse_piped_input(&self, input: &Path, table: &Table) -> Result<()> {
+        let Some(path) = self.path().filter(|path| files::is_stream(input) && path.is_file()) else {
+            return Ok(());
+        };
+        let mut hasher = blake3::Hasher::new();
+        File::open(path)
+            .and_then(|file| hasher.update_reader(file).map(drop))
+            .map_err(|error| Error::io("read", path, &error))?;
+        if hasher.finalize().to_string() == table.hash(&mut |_| Ok(()))? {
+            return Err(being_read(path));
+        }
+        Ok(())
+    }
+
+    pub fn table_format(&self) -> Result<Format> {
+        match &self.output {
+            Output::File(path) => Format::of_path(path),
+            Output::Stdout(StdoutKind::Json) => Ok(Format::Json),
+            Output::Stdout(StdoutKind::Terminal) => Ok(Format::Aligned),
+            Output::Stdout(StdoutKind::Pipe) => Ok(Format::Csv),
+        }
+    }
+
+    /// `fill` wraps any error that is not from the output in an `io::Error`. A closed pipe is not an error. An
+    /// interrupt fails the next write to a file, so that no partial file is left behind.
+    pub fn write(&self, kind: FileKind, fill: Fill) -> Result<()> {
+        let Some(path) = self.path() else {
+            let mut out = io::stdout().lock();
+            return match fill(&mut out).and_then(|()| out.flush()) {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+                written => written.map_err(|error| files::unwrap_error(error, Path::new("to standard output"))),
+            };
+        };
+        let interrupted = self.caller.interrupt_flag()?;
+        let written =
+            files::write_whole(path, kind, &mut |out| fill(&mut Interruptible { out, interrupted: &interrupted }));
+        written.map_err(|error| if interrupted.load(Ordering::Relaxed) { Error::Interrupted } else { error })
+    }
+
+    /// Writes a table, and reports progress if several batches go to a file.
+    pub fn write_table(
+        &self,
+        format: Format,
+        fields: &[Field],
+        mut batches: impl ExactSizeIterator<Item = Result<Batch>>,
+    ) -> Result<WrittenTable> {
+        let total_batches = batches.len() as u64;
+        let mut watch = (self.path().is_some() && total_batches > 1).then(|| self.caller.watch_writing());
+        let mut rows = 0;
+        self.write(FileKind::Table, &mut |out| {
+            let mut writer = data::table_writer(out, format, fields);
+            for (done, batch) in (1..).zip(&mut batches) {
+                let batch = batch.map_err(io::Error::other)?;
+                writer.write(&batch)?;
+                rows += batch.rows as u64;
+                if let Some(watch) = &mut watch {
+                    watch(WriteProgress { batches: done, total_batches, rows }).map_err(io::Error::other)?;
+                }
+            }
+            writer.finish()
+        })?;
+        Ok(self.written_table(rows))
+    }
+
+    pub fn written_table(&self, rows: u64) -> WrittenTable {
+        WrittenTable { path: self.path().map(Path::to_owned), rows }
+    }
+}
+
+fn being_read(path: &Path) -> Error {
+    Error::input(format!("{} is the data being read. Write to another file", path.display()))
+}
+
+struct Interruptible<'a> {
+    out: &'a mut dyn Write,
+    interrupted: &'a AtomicBool,
+}
+
+impl Write for Interruptible<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.interrupted.load(Ordering::Relaxed) {
+            return Err(io::Error::other(Error::Interrupted));
+        }
+        self.out.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}

@@ -1,0 +1,136 @@
+//! Explains boosted trees: feature importance, feature effects, and where the model errs.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Caller;
+use crate::data::{self, Labelled, ReadOptions};
+use crate::engine::metrics;
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::{Diagnostics, Effects, Gain, Permutation, SampleFacts, Study, Task, by_gain};
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::support::text::quote;
+
+pub struct ExplainRequest {
+    /// A run or a model file, as the user named it.
+    pub run: String,
+    /// The features whose effects are wanted.
+    pub features: Vec<String>,
+    /// If `features` is empty, this many are taken in order of gain.
+    pub default_feature_count: usize,
+    /// The class whose score the effects are on. `None` is the first.
+    pub class: Option<String>,
+    pub rows: EvaluationRows,
+}
+
+pub struct Explanation {
+    pub id: Option<String>,
+    pub model: Arc<Model>,
+    pub gains: Vec<Gain>,
+    /// The features whose effects are shown.
+    pub shown: Vec<Gain>,
+    /// `None` if there are no rows to evaluate on.
+    pub findings: Option<Findings>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Findings {
+    pub facts: SampleFacts,
+    pub diagnostics: Diagnostics,
+    pub effects: Effects,
+    pub permutation: Permutation,
+}
+
+/// The labelled rows on which a model is studied.
+pub struct EvaluationRows {
+    /// `None` uses the run's validation rows.
+    pub data: Option<PathBuf>,
+    /// `KEY=VALUE` settings for reading `data`.
+    pub read_overrides: Vec<String>,
+}
+
+impl EvaluationRows {
+    /// Loads the rows to evaluate on, and returns any warnings. If the run's own data cannot be read, that is only a
+    /// warning, since part of the report needs only the model.
+    pub(super) fn study(
+        &self,
+        store: &Store,
+        id: Option<&str>,
+        model: &Arc<Model>,
+        caller: &dyn Caller,
+    ) -> Result<(Option<Study>, Vec<String>)> {
+        let watch = &mut caller.watch();
+        let Some(path) = self.data.as_deref().map(files::expand_home) else {
+            return match id.map(|id| store.study(id, model.clone(), watch)) {
+                Some(Ok((study, doubts))) => Ok((Some(study), doubts)),
+                Some(Err(Error::Input(why))) => Ok((None, vec![format!("the run's data cannot be used: {why}")])),
+                Some(Err(error)) => Err(error),
+                None => Ok((None, vec!["a model file has no rows to be judged on. Give some with --data".to_owned()])),
+            };
+        };
+        let config = id.and_then(|id| store.config(id).ok());
+        let asked = config.as_ref().map_or(&[][..], |config| &config.eval.metrics);
+        let metric = metrics::resolve(asked, model.target().objective)?[0];
+        let settings = store.reading_for(id, model, &path).with(&self.read_overrides)?;
+        let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
+        let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
+        let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
+        if let Some(id) = id.map(str::to_owned).or_else(|| store.run_of_model(model)) {
+            let overlap = store.trained_rows(&id, model, &mut file, watch)?;
+            let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
+            let left_out = overlap.check(&path.display().to_string(), file.outcomes.targets.len(), advice)?;
+            file.warnings.extend(left_out);
+            file.leave_out(&overlap.rows);
+        }
+        Ok((Some(Study::of_file(model.clone(), &mut file, metric, watch)?), file.warnings))
+    }
+}
+
+/// The output whose margin `--class` asks for.
+pub(super) fn output_of(model: &Model, class: &str) -> Result<usize> {
+    if model.task() != Task::Multiclass {
+        return Err(Error::input(
+            "--class is for the softmax objective, and this model has just one margin. Leave it out",
+        ));
+    }
+    let classes: Vec<_> = model.target().classes.iter().map(String::as_str).collect();
+    data::position_of(class, &classes)
+        .map_err(|hint| Error::input(format!("the model has no class {}. {hint}", quote(class))))
+}
+
+fn gain_of(model: &Model, gains: &[Gain], feature: &str) -> Result<Gain> {
+    let fields = model.fields();
+    let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
+    let position = data::position_of(feature, &names);
+    let name =
+        names[position.map_err(|hint| Error::input(format!("the model has no feature {}. {hint}", quote(feature))))?];
+    let gain = gains.iter().find(|gain| gain.feature == name).cloned();
+    gain.ok_or_else(|| Error::input(format!("no tree splits on {}, so it has no effect", quote(name))))
+}
+
+pub fn explain(store: &Store, request: &ExplainRequest, caller: &dyn Caller) -> Result<Explanation> {
+    let (id, model) = (store.find(&request.run).ok(), Arc::new(store.find_model(&request.run)?));
+    let gains = by_gain(&model);
+    let output = request.class.as_ref().map_or(Ok(0), |class| output_of(&model, class))?;
+    let shown = match request.features.is_empty() {
+        true => gains.iter().take(request.default_feature_count).cloned().collect(),
+        false => request.features.iter().map(|feature| gain_of(&model, &gains, feature)).collect::<Result<_>>()?,
+    };
+    let (study, mut warnings) = request.rows.study(store, id.as_deref(), &model, caller)?;
+    warnings.extend(id.as_ref().and_then(|id| store.stale_threshold_warning(id)));
+    for warning in &warnings {
+        caller.warn(warning);
+    }
+    let find = |study: Study| -> Result<_> {
+        let permutation = study.permutation(&mut caller.watch())?;
+        Ok(Findings {
+            facts: study.facts(),
+            diagnostics: study.diagnostics(),
+            effects: study.effects(output),
+            permutation,
+        })
+    };
+    Ok(Explanation { findings: study.map(find).transpose()?, id, model, gains, shown, warnings })
+}

@@ -1,0 +1,44 @@
+//! The formats in which a run can be exported.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExportFormat {
+    Config,
+    Model,
+    Factors,
+    Xgboost,
+    Curves,
+    Report,
+}
+
+impl ExportFormat {
+    pub const ALL: &[Self] = &[Self::Config, Self::Model, Self::Factors, Self::Xgboost, Self::Curves, Self::Report];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Config => "config",
+            Self::Model => "model",
+            Self::Factors => "factors",
+            Self::Xgboost => "xgboost",
+            Self::Curves => "curves",
+            Self::Report => "report",
+        }
+    }
+
+    pub fn help(self) -> &'static str {
+        match self {
+            Self::Config => "Every setting, as TOML that trains the same model again",
+            Self::Model => "One file that stands in for the run: JSON for trees, safetensors for a factorization",
+            Self::Factors => "Users and items with their ids, biases and vectors, as .parquet, .csv or .jsonl",
+            Self::Xgboost => "Trees as XGBoost's JSON, with a schema and a Python scorer for raw rows beside it",
+            Self::Curves => "The scores of every round, as .csv, .parquet or .jsonl",
+            Self::Report => "One HTML page with plots, scores and configs",
+        }
+    }
+
+    /// Whether it can hold several runs, or a sweep.
+    pub fn takes_several_runs(self) -> bool {
+        matches!(self, Self::Curves | Self::Report)
+    }
+}

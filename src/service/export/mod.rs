@@ -1,0 +1,145 @@
+//! Exports a run's config, model, factors, curves or report.
+
+mod factors;
+mod format;
+mod xgboost;
+
+use std::path::PathBuf;
+
+pub use self::format::ExportFormat;
+pub use self::xgboost::XgboostFiles;
+use super::destination::Destination;
+use super::{Caller, Output, StdoutKind, WrittenTable};
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+use crate::support::overwrite::FileKind;
+
+pub struct ExportRequest {
+    /// Runs, sweeps or a model file, as the user named them.
+    pub runs: Vec<String>,
+    pub format: ExportFormat,
+    pub output: Output,
+}
+
+pub struct Exported {
+    /// The id of the first run or sweep. `None` for a model file.
+    pub id: Option<String>,
+    pub artifact: Artifact,
+    pub warnings: Vec<String>,
+}
+
+/// What an export produced.
+pub enum Artifact {
+    File(PathBuf),
+    Table(WrittenTable),
+    Xgboost(XgboostFiles),
+    /// TOML or JSON that was given no file, for the caller to print.
+    Document(String),
+    /// HTML that was given no file, for the caller to print.
+    Html(String),
+    /// A binary model, which has been written to standard output.
+    Streamed,
+}
+
+pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Result<Exported> {
+    let Some(run) = request.runs.first() else {
+        return Err(Error::input("there is no run to export yet"));
+    };
+    let destination = Destination::new(store, &request.output, run, &[], caller)?;
+    if request.runs.len() > 1 && !request.format.takes_several_runs() {
+        return Err(Error::input("only curves and report take several runs. Name one"));
+    }
+    let mut id = store.find(run).or_else(|_| store.find_any(run));
+    let mut warnings = Vec::new();
+    let artifact = match request.format {
+        ExportFormat::Config => config(store, id.clone(), &destination)?,
+        ExportFormat::Model if store.is_factorization(run) => recommender_model(store, run, &destination)?,
+        ExportFormat::Model => tree_model(store, run, &destination)?,
+        ExportFormat::Factors => {
+            let format = destination.table_format()?;
+            let model = store.find_factors(run)?;
+            Artifact::Table(destination.write_table(format, &factors::columns(&model), factors::batches(&model))?)
+        }
+        ExportFormat::Xgboost => {
+            let (written, conversion_warnings) = xgboost::write(&store.find_model(run)?, destination.path())?;
+            warnings = conversion_warnings;
+            id = store.find(run);
+            Artifact::Xgboost(written)
+        }
+        ExportFormat::Curves => {
+            let format = destination.table_format()?;
+            let ids = find_all(store, &request.runs, &destination)?;
+            id = Ok(ids[0].clone());
+            let (fields, batches) = store.curves(&ids)?;
+            Artifact::Table(destination.write_table(format, &fields, batches.into_iter().map(Ok))?)
+        }
+        ExportFormat::Report => {
+            let ids = find_all(store, &request.runs, &destination)?;
+            id = Ok(ids[0].clone());
+            report(store, &ids, &destination)?
+        }
+    };
+    for warning in &warnings {
+        caller.warn(warning);
+    }
+    Ok(Exported { id: id.ok(), artifact, warnings })
+}
+
+/// `id` is the result of looking the run up. An unsuitable output is reported ahead of an unknown run.
+fn config(store: &Store, id: Result<String>, destination: &Destination) -> Result<Artifact> {
+    match destination.output() {
+        Output::Stdout(StdoutKind::Json) => {
+            Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"))
+        }
+        Output::Stdout(_) => Ok(Artifact::Document(store.config_to_repeat(&id?)?.to_toml())),
+        Output::File(path) => {
+            store.config_to_repeat(&id?)?.save(path)?;
+            Ok(Artifact::File(path.clone()))
+        }
+    }
+}
+
+fn tree_model(store: &Store, run: &str, destination: &Destination) -> Result<Artifact> {
+    let json = store.find_model(run)?.to_json()?;
+    let Some(path) = destination.path() else {
+        return Ok(Artifact::Document(String::from_utf8_lossy(&json).into_owned()));
+    };
+    files::write_output(path, FileKind::TreeModel, &json)?;
+    Ok(Artifact::File(path.to_owned()))
+}
+
+fn recommender_model(store: &Store, run: &str, destination: &Destination) -> Result<Artifact> {
+    if matches!(destination.output(), Output::Stdout(StdoutKind::Json | StdoutKind::Terminal)) {
+        return Err(Error::input("a factorization's model is binary, so it needs a file: add -o PATH"));
+    }
+    let model = store.find_factors(run)?;
+    destination.write(FileKind::RecommenderModel, &mut |out| model.copy_to(out))?;
+    Ok(destination.path().map_or(Artifact::Streamed, |path| Artifact::File(path.to_owned())))
+}
+
+fn report(store: &Store, ids: &[String], destination: &Destination) -> Result<Artifact> {
+    match destination.output() {
+        Output::Stdout(StdoutKind::Json) => {
+            Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH"))
+        }
+        Output::Stdout(_) => Ok(Artifact::Html(store.report(ids)?)),
+        Output::File(path) => {
+            files::write_output(path, FileKind::Report, store.report(ids)?.as_bytes())?;
+            Ok(Artifact::File(path.clone()))
+        }
+    }
+}
+
+/// The id of each run or sweep. Refuses a destination that would overwrite the data of any of them.
+fn find_all(store: &Store, references: &[String], destination: &Destination) -> Result<Vec<String>> {
+    let mut ids = Vec::new();
+    for reference in references {
+        let id = store.find_any(reference)?;
+        if let Some(path) = destination.path() {
+            store.refuse_to_overwrite_data(&id, path)?;
+        }
+        ids.push(id);
+    }
+    Ok(ids)
+}

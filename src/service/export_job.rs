@@ -1,0 +1,103 @@
+//! Writes an export, predictions or recommendations to a file from a worker process. The job therefore outlives the
+//! program that started it, and that program never opens a GPU.
+//!
+//! The worker is given an [`ExportJob`] as JSON, and prints a [`JobReply`] as JSON.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+use super::export::{Artifact, ExportFormat, ExportRequest, XgboostFiles, export};
+use super::predict::{PredictRequest, predict};
+use super::recommend::{Audience, RecommendRequest, recommend};
+use super::{Caller, Output};
+use crate::runs::{Store, own_program};
+use crate::support::error::{Error, Result};
+
+/// The hidden subcommand that the worker runs.
+pub const EXPORT_COMMAND: &str = "__export";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ExportJob {
+    Runs {
+        ids: Vec<String>,
+        format: ExportFormat,
+    },
+    /// A prediction for each row of the table `data`.
+    Predictions {
+        id: String,
+        data: PathBuf,
+    },
+    /// The default list for every user.
+    Recommendations {
+        id: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct JobResult {
+    pub warnings: Vec<String>,
+    /// Set by an export for XGBoost, which writes more files than the one that was named.
+    pub xgboost: Option<XgboostFiles>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum JobReply {
+    Finished(JobResult),
+    Failed { exit_code: u8, message: String },
+}
+
+impl ExportJob {
+    /// Starts a worker that writes to `path`, and waits for it.
+    pub fn run_in_worker(&self, store: &Store, path: &Path) -> Result<JobResult> {
+        let job = serde_json::to_string(self).map_err(cannot_export)?;
+        let mut command = Command::new(own_program());
+        command.arg(EXPORT_COMMAND).arg("--store").arg(store.root()).arg("--").arg(job).arg(path);
+        let output = command.stdin(Stdio::null()).output().map_err(cannot_export)?;
+        match serde_json::from_slice(&output.stdout) {
+            Ok(JobReply::Finished(result)) => Ok(result),
+            Ok(JobReply::Failed { exit_code, message }) => Err(Error::of_exit_code(exit_code, message)),
+            // The worker crashed or was killed. Its stderr may say why.
+            Err(_) => {
+                let stderr = String::from_utf8_lossy(&output.stderr);
+                Err(Error::other(format!("the export failed ({})\n{stderr}", output.status).trim_end()))
+            }
+        }
+    }
+
+    /// The worker's side of [`ExportJob::run_in_worker`].
+    pub fn serve(store: &Store, job_json: &str, path: PathBuf, caller: &dyn Caller) -> JobReply {
+        let job: Result<Self> = serde_json::from_str(job_json).map_err(cannot_export);
+        match job.and_then(|job| job.run(store, Output::File(path), caller)) {
+            Ok(result) => JobReply::Finished(result),
+            Err(error) => JobReply::Failed { exit_code: error.exit_code(), message: error.to_string() },
+        }
+    }
+
+    fn run(self, store: &Store, output: Output, caller: &dyn Caller) -> Result<JobResult> {
+        match self {
+            Self::Runs { ids, format } => {
+                let exported = export(store, &ExportRequest { runs: ids, format, output }, caller)?;
+                let xgboost = match exported.artifact {
+                    Artifact::Xgboost(files) => Some(files),
+                    _ => None,
+                };
+                Ok(JobResult { warnings: exported.warnings, xgboost })
+            }
+            Self::Predictions { id, data } => {
+                let predicted = predict(store, &PredictRequest::new(id, data, output), caller)?;
+                let warnings = predicted.warnings.iter().map(ToString::to_string).collect();
+                Ok(JobResult { warnings, xgboost: None })
+            }
+            Self::Recommendations { id } => {
+                let recommended = recommend(store, &RecommendRequest::new(id, Audience::AllUsers, output), caller)?;
+                Ok(JobResult { warnings: recommended.diagnostics.warnings, xgboost: None })
+            }
+        }
+    }
+}
+
+fn cannot_export(error: impl std::error::Error) -> Error {
+    Error::other(format!("cannot export: {error}"))
+}

@@ -1,0 +1,19 @@
+//! The operations on trained models, each written once for every front end.
+//!
+//! An operation takes the store, a request and a [`Caller`], and returns a typed result that carries its warnings. It
+//! prints no messages, and uses standard output only for data whose [`Output`] names no file.
+
+mod caller;
+pub mod compare;
+mod destination;
+pub mod evaluate;
+pub mod explain;
+pub mod export;
+pub mod export_job;
+pub mod predict;
+pub mod recommend;
+pub mod similar;
+pub mod threshold;
+
+pub use caller::{Caller, WriteProgress};
+pub use destination::{Output, StdoutKind, WrittenTable};

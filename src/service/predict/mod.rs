@@ -1,0 +1,294 @@
+//! Predicts each row of a table with boosted trees.
+
+mod contributions;
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use self::contributions::Contributions;
+use super::destination::Destination;
+use super::explain::output_of;
+use super::threshold::refuse_unless_binary;
+use super::{Caller, Output, WrittenTable};
+use crate::config::DeviceChoice;
+use crate::data::{self, Batch, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Watch};
+use crate::engine::backend::Session;
+use crate::engine::trees::explain::Threshold;
+use crate::engine::trees::forest::Walker;
+use crate::engine::trees::{Forest, Predictions, Predictor};
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::overwrite::FileKind;
+use crate::support::{files, text, units};
+
+/// A batch holds about this many values, going in and coming out.
+const BATCH_VALUES: usize = 8 << 20;
+const MOST_BATCH_ROWS: usize = 1 << 18;
+/// Contributions are slow, so smaller batches keep the bar moving and Ctrl-C quick.
+const MOST_EXPLAINED_ROWS: usize = 1 << 14;
+
+const CUDA_START_SECONDS: f64 = 0.4;
+/// The time for one thread to move one row down one level of a tree.
+const STEP_SECONDS: f64 = 4e-9;
+
+pub struct PredictRequest {
+    /// A run or a model file, as the user named it.
+    pub run: String,
+    pub data: PathBuf,
+    /// The columns to copy to the output. An entry may list several, with commas between them.
+    pub keep: Vec<String>,
+    /// Whether to add each feature's SHAP value.
+    pub contributions: bool,
+    /// The class that the contributions explain. `None` is each row's predicted class.
+    pub class: Option<String>,
+    /// Replaces the model's threshold.
+    pub threshold: Option<f64>,
+    pub device: DeviceChoice,
+    /// `KEY=VALUE` settings for reading the table.
+    pub read_overrides: Vec<String>,
+    pub output: Output,
+}
+
+impl PredictRequest {
+    /// A request for the predictions alone, on the faster device.
+    pub fn new(run: String, data: PathBuf, output: Output) -> Self {
+        Self {
+            run,
+            data,
+            keep: Vec::new(),
+            contributions: false,
+            class: None,
+            threshold: None,
+            device: DeviceChoice::Auto,
+            read_overrides: Vec::new(),
+            output,
+        }
+    }
+}
+
+pub struct Predicted {
+    pub table: WrittenTable,
+    /// `cpu` or `cuda:N`.
+    pub device: String,
+    pub threshold: Option<f64>,
+    pub warnings: Vec<PredictWarning>,
+}
+
+pub enum PredictWarning {
+    /// A problem with the model or the table's columns, found before any row was predicted.
+    Setup(String),
+    /// Rows with a category that training did not have.
+    UnseenCategories { field: Field, rows: u64 },
+    /// Rows whose exposure is missing or negative.
+    InvalidExposure { rows: u64 },
+}
+
+impl fmt::Display for PredictWarning {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Setup(message) => out.write_str(message),
+            Self::UnseenCategories { field, rows } => out.write_str(&field.unseen_warning(*rows)),
+            Self::InvalidExposure { rows } => {
+                let rows = units::counted(*rows, "row");
+                write!(out, "the exposure is missing or negative in {rows}, so the prediction is missing there")
+            }
+        }
+    }
+}
+
+pub fn predict(store: &Store, request: &PredictRequest, caller: &dyn Caller) -> Result<Predicted> {
+    let input = files::expand_home(&request.data);
+    let destination = Destination::new(store, &request.output, &request.run, &[&input], caller)?;
+    let format = destination.table_format()?;
+    let (id, mut model) = (store.find(&request.run).ok(), store.find_model(&request.run)?);
+    let mut warnings = Vec::from_iter(id.as_ref().and_then(|id| store.stale_threshold_warning(id)));
+    if let Some(threshold) = request.threshold {
+        refuse_unless_binary(&model)?;
+        (model.threshold, warnings) = (Some(Threshold::at(threshold)), Vec::new());
+    }
+    let settings = store.reading_for(id.as_deref(), &model, &input);
+    let asked = (request.device != DeviceChoice::Auto).then(|| Session::open(request.device)).transpose()?;
+
+    let predictor = Predictor::new(model);
+    let options = ReadOptions {
+        batch_rows: Some(batch_rows(&predictor, request)),
+        keep_empty_rows: true,
+        settings: settings.with(&request.read_overrides)?,
+        ..ReadOptions::default()
+    };
+    let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut caller.watch())?;
+    destination.refuse_piped_input(&input, &table)?;
+    let mut job = Job::prepare(&predictor, table, request, format, warnings, caller)?;
+    for warning in &job.warnings {
+        caller.warn(warning);
+    }
+    let session = asked.map_or_else(|| Session::open(fastest_device(&predictor.forest, job.table.rows())), Ok)?;
+    let mut walker = session.walker(&predictor.forest)?;
+    // A progress bar would be drawn among the rows on stdout.
+    let mut watch = destination.path().map(|_| caller.watch());
+    destination.write(FileKind::Table, &mut |out| {
+        job.write(out, format, walker.as_mut(), &mut |tick| watch.as_mut().map_or(Ok(()), |watch| watch(tick)))
+    })?;
+    drop(watch);
+
+    let row_warnings = job.row_warnings();
+    for warning in &row_warnings {
+        caller.warn(&warning.to_string());
+    }
+    Ok(Predicted {
+        table: destination.written_table(job.table.rows()),
+        device: session.info().id.clone(),
+        threshold: predictor.model.threshold.map(|threshold| threshold.value),
+        warnings: job.warnings.into_iter().map(PredictWarning::Setup).chain(row_warnings).collect(),
+    })
+}
+
+pub struct PredictedBatch {
+    /// The batch's columns that are not inputs of the model.
+    pub kept: Batch,
+    pub predicted: Predictions,
+    /// Each row's predicted class. Empty if the model predicts a number.
+    pub classes: Vec<usize>,
+}
+
+/// Predicts a table's rows in order, a batch at a time. The first `inputs` columns of `selection` are those that
+/// [`Predictor::select`] chose.
+pub fn predict_batches(
+    predictor: &Predictor,
+    table: &Table,
+    selection: &Selection,
+    inputs: usize,
+    walker: &mut dyn Walker,
+    on_batch: &mut dyn FnMut(PredictedBatch) -> Result<()>,
+) -> Result<()> {
+    table.scan(selection, &mut |mut batch| {
+        let columns = batch.columns.split_off(inputs);
+        let predicted = predictor.predict(&batch, walker)?;
+        let classes = predictor.model.choose_classes(&predicted.values);
+        on_batch(PredictedBatch { kept: Batch { columns, ..batch }, predicted, classes })
+    })
+}
+
+fn batch_rows(Predictor { model, forest }: &Predictor, request: &PredictRequest) -> usize {
+    let width = forest.features().len() + request.keep.len() + 2 * (1 + model.target().classes.len());
+    let rows = if request.contributions {
+        (BATCH_VALUES / (3 * width)).min(MOST_EXPLAINED_ROWS)
+    } else {
+        BATCH_VALUES / width
+    };
+    rows.clamp(1, MOST_BATCH_ROWS)
+}
+
+/// Chooses the faster device, taking a GPU's time to be just CUDA's start-up time.
+fn fastest_device(forest: &Forest, rows: u64) -> DeviceChoice {
+    let steps = rows as f64 * forest.steps_in(0..forest.trees()) as f64;
+    let seconds = steps * STEP_SECONDS / rayon::current_num_threads() as f64;
+    if seconds > CUDA_START_SECONDS { DeviceChoice::Auto } else { DeviceChoice::Cpu }
+}
+
+struct Job<'a> {
+    predictor: &'a Predictor,
+    table: Table,
+    /// The predictor's `inputs` columns, and then the kept ones.
+    selection: Selection,
+    inputs: usize,
+    predictions: PredictionColumns,
+    contributions: Option<Contributions<'a>>,
+    output_fields: Vec<Field>,
+    warnings: Vec<String>,
+    /// For each of the forest's columns, the rows so far with a category that training did not have.
+    unseen: Vec<u64>,
+    /// The rows so far whose exposure is missing or negative.
+    unexposed: u64,
+}
+
+impl<'a> Job<'a> {
+    fn prepare(
+        predictor: &'a Predictor,
+        mut table: Table,
+        request: &PredictRequest,
+        format: Format,
+        mut warnings: Vec<String>,
+        caller: &dyn Caller,
+    ) -> Result<Self> {
+        let (model, used) = (&predictor.model, predictor.forest.features().len());
+        let is_derived = |name: &str| model.recipe.derive.iter().any(|derivation| derivation.name == name);
+        let keep = text::split_at_commas(&request.keep, |name| table.has_column(name) || is_derived(name));
+        let mut selection = predictor.select(&mut table, &keep, &mut caller.watch())?;
+        let inputs = selection.fields.len();
+        keep.iter().try_for_each(|name| table.select_kept(&mut selection, name, format))?;
+        warnings.append(&mut selection.warnings);
+        warnings.extend(model.target().exposure.as_ref().filter(|_| inputs == used).map(|exposure| {
+            format!("there is no column {}, so predictions are for one unit of exposure", text::quote(exposure))
+        }));
+
+        let output = request.class.as_ref().map(|class| output_of(model, class)).transpose()?;
+        let contributions = request.contributions.then(|| Contributions::new(predictor, inputs > used, output));
+        let predictions = PredictionColumns::new(model.target());
+        let mut output_fields = [&selection.fields[inputs..], predictions.fields()].concat();
+        if let Some(contributions) = &contributions {
+            output_fields.extend_from_slice(&contributions.fields);
+            warnings.extend_from_slice(&contributions.warnings);
+        }
+        let mut names = std::collections::HashSet::new();
+        if let Some(repeated) = output_fields.iter().find(|field| !names.insert(&field.name)) {
+            return Err(Error::input(format!(
+                "the output would have two columns named {}. Keep a column once, and rename one that has the \
+                 name of a result",
+                text::quote(&repeated.name),
+            )));
+        }
+        let (unseen, unexposed) = (vec![0; used], 0);
+        Ok(Self {
+            predictor,
+            table,
+            selection,
+            inputs,
+            predictions,
+            contributions,
+            output_fields,
+            warnings,
+            unseen,
+            unexposed,
+        })
+    }
+
+    /// An error that is not from the output is wrapped in an `io::Error`, which `unwrap_error` unwraps.
+    fn write(&mut self, out: &mut dyn Write, format: Format, walker: &mut dyn Walker, watch: Watch) -> io::Result<()> {
+        let mut writer = data::table_writer(out, format, &self.output_fields);
+        let mut written = Ok(());
+        let scanned =
+            predict_batches(self.predictor, &self.table, &self.selection, self.inputs, walker, &mut |batch| {
+                let PredictedBatch { mut kept, predicted, classes } = batch;
+                self.unseen.iter_mut().zip(&predicted.coded.unseen).for_each(|(total, rows)| *total += rows);
+                self.unexposed +=
+                    predicted.exposures.iter().flatten().filter(|exposure| exposure.is_nan()).count() as u64;
+                let contributions = self.contributions.as_ref().map(|wanted| wanted.columns(&predicted, &classes));
+                kept.columns.extend(self.predictions.columns(predicted.values, &classes));
+                kept.columns.extend(contributions.into_iter().flatten());
+                written = writer.write(&kept);
+                if written.is_ok() {
+                    watch(Step::Predicting.at(kept.first_row + kept.rows as u64, self.table.rows()))
+                } else {
+                    Err(Error::Interrupted)
+                }
+            });
+        written.and(scanned.map_err(io::Error::other))?;
+        writer.finish()
+    }
+
+    /// The warnings about the rows that have been written.
+    fn row_warnings(&self) -> Vec<PredictWarning> {
+        let mut warnings = Vec::new();
+        for (field, &rows) in self.selection.fields.iter().zip(&self.unseen) {
+            if rows > 0 {
+                warnings.push(PredictWarning::UnseenCategories { field: field.clone(), rows });
+            }
+        }
+        if self.unexposed > 0 {
+            warnings.push(PredictWarning::InvalidExposure { rows: self.unexposed });
+        }
+        warnings
+    }
+}

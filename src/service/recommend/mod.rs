@@ -1,0 +1,259 @@
+//! Lists the best items for known users, for a new basket or for every user.
+
+mod item_list;
+pub(super) mod table;
+
+use std::iter::once;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
+use serde::Serialize;
+
+use self::item_list::ItemList;
+use self::table::{recommendation_batch, recommendation_fields};
+use super::destination::Destination;
+use super::{Caller, Output, WrittenTable};
+use crate::config::DeviceChoice;
+use crate::data::{self, Batch};
+use crate::engine::backend::Session;
+use crate::engine::progress::Side;
+use crate::engine::recommenders::recommend::{List, Lister, Recommender, Rules};
+use crate::runs::Store;
+use crate::support::error::Result;
+use crate::support::{text, units};
+
+pub const DEFAULT_LIST_LENGTH: usize = 10;
+
+const POPULAR: &str = "listing the most popular items, marked as a fallback";
+
+/// For all users, a batch has at most about this many rows, and this many values of users' vectors.
+const BATCH_ROWS: usize = 1 << 20;
+const BATCH_VALUES: usize = 16 << 20;
+
+pub struct RecommendRequest {
+    /// A run or a model file, as the user named it.
+    pub run: String,
+    pub audience: Audience,
+    /// The most items in a list. At least 1.
+    pub k: usize,
+    /// Whether a list may have the user's own items. `None` follows the run's `eval.include_seen`.
+    pub include_seen: Option<bool>,
+    /// A file of the only items that may be listed.
+    pub only: Option<PathBuf>,
+    /// A file of items that may not be listed.
+    pub exclude: Option<PathBuf>,
+    /// `None` chooses by the amount of work.
+    pub device: Option<DeviceChoice>,
+    pub output: Output,
+}
+
+impl RecommendRequest {
+    /// A request with every option at its default.
+    pub fn new(run: String, audience: Audience, output: Output) -> Self {
+        Self {
+            run,
+            audience,
+            k: DEFAULT_LIST_LENGTH,
+            include_seen: None,
+            only: None,
+            exclude: None,
+            device: None,
+            output,
+        }
+    }
+}
+
+/// Whom the lists are for. An entry may hold several ids, with commas between them.
+pub enum Audience {
+    Users(Vec<String>),
+    /// A new user who has these items.
+    Basket(Vec<String>),
+    AllUsers,
+}
+
+pub struct Recommended {
+    pub table: WrittenTable,
+    pub diagnostics: Diagnostics,
+}
+
+/// The warnings, and the ids in the request that the model does not have.
+#[derive(Default, Serialize)]
+pub struct Diagnostics {
+    pub unknown_users: Vec<String>,
+    pub unknown_items: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+pub fn recommend(store: &Store, request: &RecommendRequest, caller: &dyn Caller) -> Result<Recommended> {
+    let item_files: Vec<_> = request.only.iter().chain(&request.exclude).map(PathBuf::as_path).collect();
+    let destination = Destination::new(store, &request.output, &request.run, &item_files, caller)?;
+    let format = destination.table_format()?;
+    let recommender = Recommender::new(store.find_factors(&request.run)?)?;
+    let mut job = Job { recommender: &recommender, caller, diagnostics: Diagnostics::default() };
+    job.check_final_fit(store, &request.run);
+    let mut rules = Rules { allowed: job.allowed(store, request)?, ..recommender.default_rules(request.k) };
+    rules.include_seen = request.include_seen.unwrap_or(rules.include_seen);
+
+    // Opening a GPU takes longer than ranking for a few users, and neighbours are summed on the host.
+    let is_heavy = matches!(request.audience, Audience::AllUsers) && !recommender.has_neighbors();
+    let default_device = if is_heavy { DeviceChoice::Auto } else { DeviceChoice::Cpu };
+    let session = Session::open(request.device.unwrap_or(default_device))?;
+    let mut lister = recommender.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
+    let fields = recommendation_fields(&recommender);
+    let table = match &request.audience {
+        Audience::Users(users) => destination.write_table(format, &fields, once(job.users(users, &mut lister)))?,
+        Audience::Basket(items) => destination.write_table(format, &fields, once(job.basket(items, &mut lister)))?,
+        Audience::AllUsers => {
+            destination.write_table(format, &fields, all_users_batches(&recommender, &mut lister, request.k))?
+        }
+    };
+    job.only_returns(&lister.only_returns)?;
+    Ok(Recommended { table, diagnostics: job.diagnostics })
+}
+
+/// A list for each user, given as an id and its index in the model. A user with no index gets the most popular items.
+pub fn lists_for_users(lister: &mut Lister, users: &[(String, Option<usize>)]) -> Result<Vec<List>> {
+    let known = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
+    let mut ranked = lister.for_users(known)?.into_iter();
+    let mut lists = Vec::new();
+    for (id, user) in users {
+        lists.push(match user {
+            Some(_) => ranked.next().unwrap_or_default(),
+            None => lister.for_unknown_user(id)?,
+        });
+    }
+    Ok(lists)
+}
+
+fn all_users_batches(
+    recommender: &Recommender,
+    lister: &mut Lister,
+    k: usize,
+) -> impl ExactSizeIterator<Item = Result<Batch>> {
+    let model = recommender.model();
+    let size = (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.terms().width().max(1));
+    model.all(Side::Users).step_by(size).map(move |first| {
+        let users = first..model.count(Side::Users).min(first + size);
+        let ids = model.ids(Side::Users, users.clone())?;
+        let ids: Vec<_> = (0..ids.len()).map(|user| Some(ids.get(user))).collect();
+        let lists = lister.for_users(once(users.clone()))?;
+        Ok(recommendation_batch(recommender, &ids, &lists, &recommender.reasons_for_users(users, &lists)?))
+    })
+}
+
+struct Job<'a> {
+    recommender: &'a Recommender,
+    caller: &'a dyn Caller,
+    diagnostics: Diagnostics,
+}
+
+impl Job<'_> {
+    /// Warns if `run` still serves its validation model, as a stopped run and a sweep's losing trial do.
+    fn check_final_fit(&mut self, store: &Store, run: &str) {
+        if let Some(warning) = store.find(run).ok().and_then(|id| store.missing_final_fit(&id)) {
+            self.warn(warning);
+        }
+    }
+
+    fn allowed(&mut self, store: &Store, request: &RecommendRequest) -> Result<Option<Vec<bool>>> {
+        if request.only.is_none() && request.exclude.is_none() {
+            return Ok(None);
+        }
+        let trained_on = store.find(&request.run).and_then(|id| store.config(&id)).ok().and_then(|run| run.data.item);
+        let columns: Vec<_> = trained_on.as_deref().into_iter().chain(["item", "item_id"]).collect();
+        let mut allowed = vec![request.only.is_none(); self.recommender.catalogue().ids.len()];
+        for (path, is_allowed) in [(&request.only, true), (&request.exclude, false)] {
+            let Some(path) = path else { continue };
+            self.listed(path, &columns)?.into_iter().for_each(|item| allowed[item as usize] = is_allowed);
+        }
+        if !allowed.contains(&true) {
+            self.warn("--only and --exclude leave no item to recommend".to_owned());
+        }
+        Ok(Some(allowed))
+    }
+
+    fn listed(&mut self, path: &Path, columns: &[&str]) -> Result<Vec<u32>> {
+        let (list, name) = (ItemList::read(path, columns, self.recommender.catalogue())?, path.display().to_string());
+        if let Some(header) = list.header.filter(|header| !columns.contains(&header.as_str())) {
+            self.caller
+                .note(&format!("{name} begins with {}, which is no item: taken as a header", text::quote(&header)));
+        }
+        self.unknown_items(&name, list.unknown);
+        Ok(list.known)
+    }
+
+    fn users(&mut self, typed: &[String], lister: &mut Lister) -> Result<Batch> {
+        let recommender = self.recommender;
+        let mut users = IndexSet::new();
+        for id in text::split_at_commas(typed, |id| recommender.find_user(id).is_ok_and(|user| user.is_some())) {
+            users.insert(match recommender.find_user(&id)? {
+                Some(user) => (recommender.model().id(Side::Users, user)?, Some(user)),
+                None => (id, None),
+            });
+        }
+        let users = Vec::from_iter(users);
+        let unknown: Vec<_> = users.iter().filter(|(_, user)| user.is_none()).map(|(id, _)| id.clone()).collect();
+        if !unknown.is_empty() {
+            let (count, names) = (units::counted(unknown.len() as u64, "unknown user"), data::list(&unknown));
+            self.warn(format!("{count} ({names}): {POPULAR}"));
+            self.diagnostics.unknown_users = unknown;
+        }
+
+        let lists = lists_for_users(lister, &users)?;
+        let idle: Vec<_> =
+            users.iter().zip(&lists).filter(|(_, list)| list.picks.is_empty()).map(|((id, _), _)| id).collect();
+        if !idle.is_empty() {
+            self.warn(format!("no item is left to recommend to {}", data::list(&idle)));
+        }
+        let ids: Vec<_> = users.iter().map(|(id, _)| Some(id.as_str())).collect();
+        let mut reasons = Vec::new();
+        for ((_, user), list) in users.iter().zip(&lists) {
+            reasons.extend(match user {
+                Some(user) => recommender.reasons_for_users(*user..user + 1, std::slice::from_ref(list))?,
+                None => recommender.reasons_for_basket(&[], list)?,
+            });
+        }
+        Ok(recommendation_batch(recommender, &ids, &lists, &reasons))
+    }
+
+    fn only_returns(&mut self, users: &[usize]) -> Result<()> {
+        let ids =
+            users.iter().map(|&user| self.recommender.model().id(Side::Users, user)).collect::<Result<Vec<_>>>()?;
+        if !ids.is_empty() {
+            let (count, names) = (units::counted(ids.len() as u64, "user"), data::list(&ids));
+            self.warn(format!("{count} with only returns in training ({names}): {POPULAR}"));
+        }
+        Ok(())
+    }
+
+    fn basket(&mut self, typed: &[String], lister: &mut Lister) -> Result<Batch> {
+        let catalogue = self.recommender.catalogue();
+        let basket = ItemList::of(text::split_at_commas(typed, |id| catalogue.find(id).is_some()), catalogue);
+        self.unknown_items("the basket", basket.unknown);
+        if basket.known.is_empty() {
+            self.warn(format!("the basket has no known item: {POPULAR}"));
+        } else if !basket.known.iter().any(|&item| catalogue.is_wanted(item)) {
+            self.warn(format!("the basket's items have only returns in training: {POPULAR}"));
+        }
+        let list = lister.for_basket(&basket.known)?;
+        if list.picks.is_empty() {
+            self.warn("no item is left to recommend for the basket".to_owned());
+        }
+        let reasons = self.recommender.reasons_for_basket(&basket.known, &list)?;
+        Ok(recommendation_batch(self.recommender, &[None], &[list], &reasons))
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.caller.warn(&warning);
+        self.diagnostics.warnings.push(warning);
+    }
+
+    fn unknown_items(&mut self, place: &str, unknown: Vec<String>) {
+        let unknown: Vec<_> = unknown.into_iter().collect::<IndexSet<_>>().into_iter().collect();
+        if !unknown.is_empty() {
+            let count = units::counted(unknown.len() as u64, "unknown item");
+            self.warn(format!("{place} has {count}, left out: {}", data::list(&unknown)));
+            self.diagnostics.unknown_items.extend(unknown);
+        }
+    }
+}

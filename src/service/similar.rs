@@ -1,0 +1,65 @@
+//! Lists the items nearest to one item.
+
+use std::iter::once;
+
+use super::destination::Destination;
+use super::recommend::table::{list_batch, list_fields};
+use super::{Caller, Output, WrittenTable};
+use crate::engine::recommenders::recommend::{Entry, List, Recommender};
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::text;
+
+/// How many items the error for an unknown one suggests.
+const OFFERED: usize = 3;
+
+pub struct SimilarRequest {
+    /// A run or a model file, as the user named it.
+    pub run: String,
+    pub item: String,
+    /// The most items to list.
+    pub k: usize,
+    pub output: Output,
+}
+
+pub struct SimilarItems {
+    pub table: WrittenTable,
+    pub warnings: Vec<String>,
+}
+
+pub fn similar(store: &Store, request: &SimilarRequest, caller: &dyn Caller) -> Result<SimilarItems> {
+    let destination = Destination::new(store, &request.output, &request.run, &[], caller)?;
+    let format = destination.table_format()?;
+    let recommender = Recommender::new(store.find_factors(&request.run)?)?;
+    let catalogue = recommender.catalogue();
+    let item = catalogue.find(&request.item).ok_or_else(|| unknown(&request.item, &recommender))?;
+
+    let list = recommender.similar(item, request.k)?;
+    let why = match catalogue.is_wanted(item) {
+        true if recommender.has_neighbors() => "no user has both it and another item",
+        true => "its vector is zero, or no other wanted item has one",
+        false => "it has only returns in training, so the model cannot tell what it is like",
+    };
+    let warning = list.is_empty().then(|| format!("nothing is near {}: {why}", text::quote(&request.item)));
+    if let Some(warning) = &warning {
+        caller.warn(warning);
+    }
+    let batch = list_batch(catalogue, None, &[List { picks: list, is_fallback: false }]);
+    let table = destination.write_table(format, &list_fields(catalogue, false), once(Ok(batch)))?;
+    Ok(SimilarItems { table, warnings: Vec::from_iter(warning) })
+}
+
+fn unknown(typed: &str, recommender: &Recommender) -> Error {
+    let (advice, items) = match recommender.search_items(typed, OFFERED) {
+        alike if alike.is_empty() => {
+            ("Give an id from the training rows, such as", recommender.search_items("", OFFERED))
+        }
+        alike => ("Items that mention it:", alike),
+    };
+    let show = |Entry { id, label, .. }: Entry| match label {
+        Some(label) => format!("{} ({})", text::quote(&id), text::shorten(&label, 40)),
+        None => text::quote(&id),
+    };
+    let items: Vec<_> = recommender.entries(&items).into_iter().map(show).collect();
+    Error::input(format!("the model has no item {}. {advice} {}", text::quote(typed), items.join(", ")))
+}
