@@ -2,6 +2,7 @@
 
 use super::{Context, RUN_HELP, train};
 use crate::config::DeviceChoice;
+use crate::service::train::TrainRequest;
 use crate::support::error::Result;
 
 /// Train a run's config on all the rows, for the best number of rounds
@@ -20,6 +21,6 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let store = context.store()?;
-    train::start(store.create_refit(&store.find(&args.run)?, args.device)?, args.detach, context)
+    let id = context.store()?.find(&args.run)?;
+    train::start(TrainRequest::Refit { id: &id, device: args.device }, args.detach, context)
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use super::{Context, RUN_HELP, train};
 use crate::config::DeviceChoice;
+use crate::service::train::TrainRequest;
 use crate::support::error::{Error, Result};
 
 const DIFFERS: u8 = 4;
@@ -22,8 +23,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let store = context.store()?;
-    let replay = store.create_replay(&store.find(&args.run)?, args.device)?;
+    let id = context.store()?.find(&args.run)?;
+    let replay = TrainRequest::Replay { id: &id, device: args.device };
     match train::in_foreground(replay, context)?.is_reproduced() {
         Some(true) => Ok(ExitCode::SUCCESS),
         Some(false) => Ok(ExitCode::from(DIFFERS)),

@@ -3,6 +3,7 @@
 use super::{Context, WORK_HELP, sweep, train};
 use crate::config::DeviceChoice;
 use crate::runs::{Sweep, is_sweep};
+use crate::service::train::TrainRequest;
 use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -32,7 +33,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let id = store.find_work(&args.run, Sweep::can_resume)?;
     if !is_sweep(&id) {
-        return train::start(store.create_resume(&id, args.device, &args.set)?, args.detach, context);
+        let request = TrainRequest::Resume { id: &id, device: args.device, changes: &args.set };
+        return train::start(request, args.detach, context);
     }
     context.check_alone("a sweep")?;
     if !args.set.is_empty() || args.device.is_some() {

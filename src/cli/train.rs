@@ -3,7 +3,8 @@
 use super::progress_bar::Bar;
 use super::source::Source;
 use super::{Context, output, show};
-use crate::runs::{NewRun, Record};
+use crate::runs::Record;
+use crate::service::train::{TrainRequest, create};
 use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -31,13 +32,14 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if config.is_sweep() {
         output::note("This trains one run, and leaves [sweep] out. `hothouse sweep` runs the sweep");
     }
-    start(context.store()?.create(&config)?, args.detach, context)
+    start(TrainRequest::New(&config), args.detach, context)
 }
 
-pub fn start(run: NewRun, detach: bool, context: &Context) -> Result<()> {
+pub fn start(request: TrainRequest, detach: bool, context: &Context) -> Result<()> {
     if !detach {
-        return in_foreground(run, context).map(drop);
+        return in_foreground(request, context).map(drop);
     }
+    let run = create(&context.store()?, request)?;
     if let Err(refusal) = context.check_alone("--detach") {
         return Err(run.refuse(refusal));
     }
@@ -50,7 +52,8 @@ pub fn start(run: NewRun, detach: bool, context: &Context) -> Result<()> {
 }
 
 /// Trains with a progress bar, and prints the run even if it was interrupted.
-pub fn in_foreground(run: NewRun, context: &Context) -> Result<Record> {
+pub fn in_foreground(request: TrainRequest, context: &Context) -> Result<Record> {
+    let run = create(&context.store()?, request)?;
     let trained = run.train_here(context.team.as_ref(), &mut Bar::new())?;
     show::print(&trained.record, context)?;
     if trained.interrupted { Err(Error::Interrupted) } else { Ok(trained.record) }

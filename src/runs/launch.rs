@@ -7,24 +7,12 @@ use std::process::{Command, Stdio};
 
 use super::entry_kind::EntryKind;
 use super::{NewRun, Record, Status, Store, lock};
-use crate::config::{Config, DeviceChoice};
 use crate::support::error::{Error, Result};
 
 /// The hidden subcommand that a detached worker runs.
 pub const WORKER_COMMAND: &str = "__worker";
 
 impl Store {
-    /// Starts a detached run, and returns once its worker is up. Whatever goes wrong after that,
-    /// bad data included, shows in the run's record.
-    pub fn launch(&self, config: &Config) -> Result<Record> {
-        self.create(config)?.detach()
-    }
-
-    /// Starts a detached replay. When it ends, [`Record::verdict`] tells how it went.
-    pub fn launch_replay(&self, id: &str, device: Option<DeviceChoice>) -> Result<Record> {
-        self.create_replay(id, device)?.detach()
-    }
-
     /// Undoes a run that was rejected before its first round, and returns `error`. `launched` is the record at launch.
     pub(super) fn withdraw(&self, launched: &Record, error: Error) -> Error {
         let Ok(record) = self.read_record(&launched.id) else { return error };
@@ -87,7 +75,8 @@ impl NewRun {
         }
     }
 
-    pub(super) fn detach(self) -> Result<Record> {
+    /// Hands the run to a worker, and returns once the worker is up.
+    pub fn detach(self) -> Result<Record> {
         let Self { store, record, lock } = self;
         store.spawn_worker(&record.id, lock).inspect_err(|_| {
             if record.resuming.is_none() {

@@ -20,11 +20,6 @@ const NEXT_CONFIG: &str = "resume.toml";
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Store {
-    /// Resumes the run in a detached worker. Each assignment is `KEY=VALUE`.
-    pub fn launch_resume(&self, id: &str, assignments: &[String]) -> Result<Record> {
-        self.create_resume(id, None, assignments)?.detach()
-    }
-
     pub fn create_resume(&self, id: &str, device: Option<DeviceChoice>, assignments: &[String]) -> Result<NewRun> {
         let record = self.record(id)?;
         if let Some(sweep) = record.sweep.filter(|sweep| self.status(sweep).is_ok_and(Status::is_active)) {
@@ -136,7 +131,7 @@ impl Config {
 }
 
 impl Record {
-    /// Whether [`Store::launch_resume`] may take it. A finished run also needs more rounds.
+    /// Whether [`Store::create_resume`] may take it. A finished run also needs more rounds.
     pub fn can_resume(&self) -> bool {
         !self.status.is_active()
     }

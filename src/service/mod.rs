@@ -1,6 +1,6 @@
-//! The operations on trained models, each written once for every front end.
+//! The operations that train and use models, each written once for every front end.
 //!
-//! An operation takes the store, a request and a [`Caller`], and returns a typed result that carries its warnings. It
+//! An operation on a model takes the store, a request and a [`Caller`], and returns a typed result that carries its warnings. It
 //! prints no messages, and uses standard output only for data whose [`Output`] names no file.
 
 mod caller;
@@ -14,6 +14,7 @@ pub mod predict;
 pub mod recommend;
 pub mod similar;
 pub mod threshold;
+pub mod train;
 
 pub use caller::{Caller, WriteProgress};
 pub use destination::{Output, StdoutKind, WrittenTable};

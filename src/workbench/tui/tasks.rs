@@ -16,6 +16,7 @@ use super::tables::{self, OpenTable};
 use super::{browse, follow, jobs, planning};
 use crate::monitor::Monitor;
 use crate::runs::{Index, Store};
+use crate::service::train::{TrainRequest, launch};
 use crate::support::error::{Error, Result};
 use crate::workbench::screens::results::insight::{AnalysisRequest, Finding};
 use crate::workbench::screens::results::lookups::Query;
@@ -140,9 +141,14 @@ impl Tasks {
                 let saved = Ok(Finding::ThresholdSaved(threshold));
                 self.change(move || store.set_threshold(&id, threshold).map(|()| Event::Found(id, saved)), or_failed);
             }
-            Effect::Launch(config) => self.change(move || store.launch(&config), launched),
-            Effect::Replay(id) => self.change(move || store.launch_replay(&id, None), launched),
-            Effect::Resume(id, changes) => self.change(move || store.launch_resume(&id, &changes), launched),
+            Effect::Launch(config) => self.change(move || launch(&store, TrainRequest::New(&config)), launched),
+            Effect::Replay(id) => {
+                self.change(move || launch(&store, TrainRequest::Replay { id: &id, device: None }), launched)
+            }
+            Effect::Resume(id, changes) => self.change(
+                move || launch(&store, TrainRequest::Resume { id: &id, device: None, changes: &changes }),
+                launched,
+            ),
             Effect::LaunchSweep(config) => self.change(move || store.launch_sweep(&config), swept),
             Effect::ResumeSweep(id) => self.change(move || store.launch_sweep_resume(&id), swept),
             Effect::Stop(id) => self.change(move || store.request_stop(&id), if_failed),
