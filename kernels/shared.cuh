@@ -132,20 +132,21 @@ struct DistinctCount {
     u32 any_missing;
 };
 
-// A level's training rows, and the number of the first of them.
+// The number of training rows that have a level, and the index of the first.
 struct LevelCount {
     u32 rows;
     u32 first_row;
 };
 
+// Features whose bins are stored together, row by row.
 struct Group {
     u32 first_feature;
     u32 features;
     u32 first_bin;
     u32 bins;
-    // Bytes a row of the groups before it.
+    // The bytes per row of all earlier groups.
     u32 start;
-    // Bytes a row: 4, 8, 16 or 32.
+    // Bytes per row: 4, 8, 16 or 32.
     u32 stride;
     u32 width;
 };
@@ -198,9 +199,9 @@ struct Feature {
     u32 first_bin;
     // Its group's `start` × 256, plus its byte in the row × 8, plus log2 of the group's `stride`.
     u32 location;
-    // Bytes a row of the features before it: where it starts in a column-major copy.
+    // The bytes per row of all earlier features, which locates this one in the column-major copy.
     u32 column_start;
-    // Bytes a bin: 1 or 2, and 0 for a sparse feature.
+    // Bytes per bin index: 1 or 2, or 0 for a sparse feature.
     u32 width;
     u32 is_category;
     // For a sparse feature: the bin of zero, and its bundle as [`Layout::stored`] numbers them.
@@ -237,25 +238,27 @@ struct Sum {
     i64 rows;
 };
 
-// What one round measures of one class's gradients (first of each pair) and hessians (second).
+// One class's gradient statistics in one round. Each pair is `[gradient, hessian]`.
 struct GradientScale {
-    // The bits of the largest magnitude over all training rows, and over the probed ones.
+    // The largest magnitude as f32 bits: over all training rows, and (`typical`) over the rows that
+    // `RoundInput::probe` selects.
     u32 largest[2];
     u32 typical[2];
-    // Over the round's sample, with the rows always counted.
+    // The totals over the round's row sample. `rows` is always counted here.
     Sum total;
-    // Of the gradients, each over its `Labels::observations`; and the total of those.
+    // The sum of each row's squared gradient divided by its `Labels::observations`, and the sum of the
+    // observations.
     u64 squares;
     u64 observations;
 };
 
 // What a node inherits from the splits above it.
 struct InheritedState {
-    // Forked by each turn from the root, so that it owes nothing to ids or slots.
+    // A random stream forked at each left or right turn from the root, so that it does not depend on ids or slots.
     u64 path;
     u32 parent;
     u32 depth;
-    // Of its step, before the learning rate.
+    // The lower and upper bounds of the node's step, before the learning rate.
     double bounds[2];
 };
 
@@ -263,9 +266,9 @@ struct InheritedState {
 struct alignas(16) Node {
     // The split feature's `Feature::location`.
     u32 location;
-    // The last bin that goes left in the low 16 bits, and the flags below.
+    // The last bin that goes left in the low 16 bits, and flags such as `Node::SPLITS` in the high bits.
     u32 rule;
-    // The left child; the right is next. 0 if they have no records, being leaves for certain.
+    // The left child's id; the right child follows it. 0 if the children have no records, which makes them leaves.
     u32 children;
     float value;
     float child_values[2];
@@ -340,9 +343,9 @@ struct Rules {
     double min_child_weight;
     double category_smoothing;
     double min_category_rows;
-    // A level with fewer rows than this is taken for average, unless it stands out.
+    // A level with fewer rows than this is ranked at the node's mean, unless it differs significantly.
     double credible_rows;
-    // 1 if a level under `min_category_rows` may still be listed, on strong evidence.
+    // 1 if a level below `min_category_rows` may still join a category set when it is significant.
     u64 tests_small_levels;
     // 0 when rows are not counted.
     i64 min_child_rows;
@@ -605,7 +608,7 @@ struct BprWave {
 
 struct Visit {
     u32 user;
-    // How many of the user's triples are in their other visits before this.
+    // The number of the user's triples in the visits before this one.
     u32 first;
     u32 triples;
 };
@@ -800,7 +803,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(mixed_chunks_4), void(MixedProduct product)>, "mixed_chunks_4"); \
     static_assert(IS_SAME<decltype(mixed_rows_1), void(MixedProduct product)>, "mixed_rows_1"); \
     static_assert(IS_SAME<decltype(mixed_rows_4), void(MixedProduct product)>, "mixed_rows_4"); \
-    static_assert(IS_SAME<decltype(transpose_panel), void(const float* matrix, u32 rows, u32 columns, float* panel)>, "turn_panel");
+    static_assert(IS_SAME<decltype(transpose_panel), void(const float* matrix, u32 rows, u32 columns, float* panel)>, "transpose_panel");
 
 #define CHECK_SIGNATURES_partition \
     static_assert(IS_SAME<decltype(sample_rows), void(TreeContext context, PageView page)>, "sample_rows"); \
@@ -823,8 +826,8 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(tag_leaves), void(TreeContext context, RefitView refit)>, "tag_leaves"); \
     static_assert(IS_SAME<decltype(count_digits), void(TreeContext context, PageView page, RefitView refit, u32 shift)>, "count_digits"); \
     static_assert(IS_SAME<decltype(choose_digits), void(TreeContext context, RefitView refit, u32 shift)>, "choose_digits"); \
-    static_assert(IS_SAME<decltype(sum_clipped), void(TreeContext context, PageView page, RefitView refit)>, "sum_pulls"); \
-    static_assert(IS_SAME<decltype(write_leaf_values), void(TreeContext context, RefitView refit)>, "settle_leaves");
+    static_assert(IS_SAME<decltype(sum_clipped), void(TreeContext context, PageView page, RefitView refit)>, "sum_clipped"); \
+    static_assert(IS_SAME<decltype(write_leaf_values), void(TreeContext context, RefitView refit)>, "write_leaf_values");
 
 #define CHECK_SIGNATURES_report \
     static_assert(IS_SAME<decltype(copy_report), void(WordCopy status, WordCopy nodes, WordCopy sets)>, "copy_report");
@@ -872,7 +875,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(count_columns), void(TransposePass pass)>, "count_columns"); \
     static_assert(IS_SAME<decltype(total_columns), void(TransposePass pass)>, "total_columns"); \
     static_assert(IS_SAME<decltype(lengths_to_starts), void(u64* starts, u32 count)>, "lengths_to_starts"); \
-    static_assert(IS_SAME<decltype(scatter_nonzeros), void(TransposePass pass)>, "deal_nonzeros");
+    static_assert(IS_SAME<decltype(scatter_nonzeros), void(TransposePass pass)>, "scatter_nonzeros");
 
 #define CHECK_SIGNATURES_update \
     static_assert(IS_SAME<decltype(add_trees), void(TreeContext context, PageView page)>, "add_trees");

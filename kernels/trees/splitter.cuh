@@ -78,26 +78,29 @@ struct Ranker {
         noise = (double)(gradient_scale.squares + 1) * square_unit * square_unit / root_weight;
         mean = splitter.gradient(splitter.total) / splitter.weight(splitter.total);
         credible = splitter.rules.credible_rows * row_weight, least = splitter.rules.min_category_rows * row_weight;
-        node_noise = noise * root_weight / splitter.weight(splitter.total);
+        node_noise = prior_weight = 0.0, small_levels_are_significant = false;
+        if (splitter.rules.tests_small_levels) test_small_levels(root_weight, bins, read);
+    }
 
+    // A chi-squared test of whether the levels that are too small to be trusted alone differ by more than chance.
+    template <class Read> INLINE void test_small_levels(double root_weight, u32 bins, Read read) {
+        node_noise = noise * root_weight / splitter.weight(splitter.total);
         u64 count = 0, statistic = 0;
         Sum total = {};
-        if (splitter.rules.tests_small_levels) {
-            for (u32 bin = threadIdx.x; bin < bins; bin += THREADS) {
-                Sum level = read(bin);
-                double weight = splitter.weight(level);
-                if (level.hessian > 0 && weight < credible) {
-                    count += 1;
-                    total.hessian += level.hessian;
-                    statistic += (u64)(fmin(excess(level) * excess(level) / (weight * noise), LEVEL_CAP) * SPREAD_UNITS);
-                }
+        for (u32 bin = threadIdx.x; bin < bins; bin += THREADS) {
+            Sum level = read(bin);
+            double weight = splitter.weight(level);
+            if (level.hessian > 0 && weight < credible) {
+                count += 1;
+                total.hessian += level.hessian;
+                statistic += (u64)(fmin(excess(level) * excess(level) / (weight * noise), LEVEL_CAP) * SPREAD_UNITS);
             }
-            count = block_sum(count);
+        }
+        // Every thread gets the same count, so all of them take the same branch.
+        count = block_sum(count);
+        if (count > 0) {
             statistic = block_sum(statistic);
             total.hessian = block_sum(total.hessian);
-        }
-        small_levels_are_significant = false;
-        if (count > 0) {
             double levels = (double)count, size = splitter.weight(total) / (levels * credible);
             double strictness = fmin(fmax(2.0 * (WAIVED_SIZE - size), levels / ID_LEVELS), 1.0);
             double inflation = 1.0 + (root_weight / splitter.weight(splitter.total) - 1.0) * strictness;
