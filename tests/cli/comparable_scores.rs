@@ -41,7 +41,7 @@ fn unlike_scores_of_trees_are_on_separate_rows() {
 #[test]
 fn scores_of_logs_with_other_values_are_on_separate_rows() {
     let sandbox = Sandbox::with_log();
-    for value in ["", "--value stars"] {
+    for value in ["--set data.guess=[]", "--value stars"] {
         sandbox.ok(&format!("train log.csv --user who --item what --set model.factors=2 --set model.rounds=2 {value}"));
     }
     assert_apart(&sandbox, "valid ndcg@10");

@@ -82,7 +82,7 @@ fn survives(kills: usize) {
     for run in sandbox.list("runs") {
         assert!(run["status"] == "finished" && run["model_hash"] == models[&recipe(&run)], "{run:#}");
         // This reads all of the model, and checks it against its hash.
-        sandbox.ok(&format!("export {} --format model -o check", id(&run)));
+        sandbox.ok(&format!("export {0} --format model -o check-{0}", id(&run)));
         sandbox.assert_whole_journal(&run);
         let config = sandbox.read(&format!("store/runs/{}/config.toml", id(&run)));
         assert!(config.contains(&format!("\nrounds = {}\n", run["max_rounds"])), "{config}");

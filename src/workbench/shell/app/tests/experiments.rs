@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::runs::{Move, Status};
-use crate::workbench::screens::runs::state::RunRow;
 use crate::service::export::ExportFormat;
 use crate::service::export_job::ExportJob;
+use crate::workbench::screens::runs::state::RunRow;
 
 fn shown(state: &State) -> String {
     state.runs.shown().map(RunRow::id).collect::<Vec<_>>().join(" ")
