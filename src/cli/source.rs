@@ -14,10 +14,10 @@ pub struct Source {
     /// The column to predict
     #[arg(long, value_name = "COL")]
     target: Option<String>,
-    /// For a log: the column that says who
+    /// For a log: the column of user IDs
     #[arg(long, value_name = "COL")]
     user: Option<String>,
-    /// For a log: the column that says what they used
+    /// For a log: the column of item IDs
     #[arg(long, value_name = "COL")]
     item: Option<String>,
     /// For a log: a column of quantities or ratings

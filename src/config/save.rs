@@ -28,7 +28,7 @@ impl Config {
         let text = if path.is_file() {
             merge(&config, &read_text(&path)?).map_err(|why| {
                 Error::input(format!(
-                    "cannot save over {} without losing what it holds: {why}. Mend or delete it, or save to another file",
+                    "cannot save over {} without losing what it holds: {why}. Fix or delete it, or save to another file",
                     path.display()
                 ))
             })?

@@ -27,5 +27,5 @@ impl ObjectiveFunction for Poisson {
 }
 
 fn check_target(value: f64) -> Option<&'static str> {
-    (value < 0.0).then_some("poisson needs counts of 0 or more. Mend or filter out such rows, or use squared_error")
+    (value < 0.0).then_some("poisson needs counts of 0 or more. Fix or filter out such rows, or use squared_error")
 }

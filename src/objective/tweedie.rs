@@ -31,7 +31,7 @@ impl ObjectiveFunction for Tweedie {
 }
 
 fn check_target(value: f64) -> Option<&'static str> {
-    (value < 0.0).then_some("tweedie needs amounts of 0 or more. Mend or filter out such rows, or use squared_error")
+    (value < 0.0).then_some("tweedie needs amounts of 0 or more. Fix or filter out such rows, or use squared_error")
 }
 
 #[cfg(test)]

@@ -185,7 +185,7 @@ impl Store {
 
     pub(super) fn unwritable(&self, error: &std::io::Error) -> Error {
         let (root, (cause, _)) = (self.root().display(), error::explain(error));
-        Error::other(format!("cannot write to the store {root}: {cause}. Mend that, or choose another with --store"))
+        Error::other(format!("cannot write to the store {root}: {cause}. Fix that, or choose another with --store"))
     }
 }
 

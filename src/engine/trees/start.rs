@@ -252,7 +252,7 @@ fn check_scale(target: &Target, values: &[f64], centre: f64, largest: f64) -> Re
     let is_blurred = !target.objective.refits_leaves() && high > low && middle.abs() > 1000.0 * (high - low);
     Ok(is_blurred.then(|| {
         format!(
-            "a few values of {name} lie so far out that they decide its mean and blur the rest. Mend them, use its \
+            "a few values of {name} lie so far out that they decide its mean and blur the rest. Fix them, use its \
              log, or set model.objective = \"huber\""
         )
     }))

@@ -8,7 +8,7 @@ use crate::engine::backend::DeviceOffer;
 use crate::support::error::{Error, Result};
 
 impl Plan {
-    /// Why the run does not fit, and what would mend that.
+    /// Why the run does not fit, and what would fix that.
     pub fn refusal(&self) -> Error {
         let advice: String = self.advice.iter().map(|advice| format!("\n  {}", advice.text)).collect();
         let remedy = match self.advice.len() {

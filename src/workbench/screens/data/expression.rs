@@ -134,7 +134,7 @@ impl State {
     pub(super) fn accept_expression(&mut self) -> Result<Option<Effect>> {
         let Some(expression) = &self.table.expression else { return Ok(None) };
         if let Some(Err(_)) = expression.outcome() {
-            self.notice = Some(Notice::Problem("Mend the expression, or press Esc to leave it as it was".to_owned()));
+            self.notice = Some(Notice::Problem("Fix the expression, or press Esc to leave it as it was".to_owned()));
             return Ok(None);
         }
         expression.apply(&mut self.setup.config, self.table.fields())?;
