@@ -9,7 +9,7 @@ const TRAIN: &str = "train train.csv --target grade --set data.query=query --dev
 
 /// Five rows a query, with a feature that is noise. One query in ten has a relevant row.
 fn queries(ids: impl Iterator<Item = usize>) -> String {
-    let line = |row: usize| format!("q{},{:.5},{}\n", row / 5, uniform(row, 0), u8::from(row % 50 == 0));
+    let line = |row: usize| format!("q{},{:.5},{}\n", row / 5, uniform(row, 0), u8::from(row.is_multiple_of(50)));
     "query,x,grade\n".to_owned() + &ids.flat_map(|query| 5 * query..5 * query + 5).map(line).collect::<String>()
 }
 

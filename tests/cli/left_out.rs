@@ -55,7 +55,8 @@ fn of_the_names_that_are_only_a_sign_the_number_sign_marks_an_id() {
 
 #[test]
 fn real_features_that_resemble_an_index_are_kept() {
-    let columns: [(&str, fn(u32) -> String); 6] = [
+    type CellOfRow = fn(u32) -> String;
+    let columns: [(&str, CellOfRow); 6] = [
         ("step", |row| row.to_string()),
         ("X", shuffled),
         ("amount_paid", shuffled),
