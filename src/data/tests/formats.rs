@@ -31,7 +31,7 @@ fn json_is_read_as_programs_write_it() {
 #[test]
 fn faults_in_json_and_libsvm_give_their_place() {
     let lines = "{\"a\": \"x\\ny\"}\n{\"a\": 2\n{\"a\": 3}\n";
-    assert_refused(open(lines), "line 2: this record is cut short. data.bad_rows");
+    assert_refused(open(lines), "line 2: this record is cut short. To leave such rows out, set data.bad_rows");
     let table = open_with(lines, &["data.bad_rows=skip"]).unwrap();
     assert_eq!((table.rows(), table.bad_rows()), (2, 1));
     let strays = "{\"a\": 1, \"b\": \"x\\ny\"}\n".repeat(9) + "{\"a\": \"oops\"}";
