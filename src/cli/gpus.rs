@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::{Context, output};
 use crate::monitor::{Gpu, History, Monitor, Process, Snapshot, or_unavailable};
+use crate::runs;
 use crate::support::error::{Error, Result};
 use crate::support::text::shorten;
 use crate::workbench::widgets::plot::{Axis, sparkline};
@@ -33,7 +34,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     // CPU use is measured between two readings.
     sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL);
     loop {
-        let snapshot = store.as_ref().and_then(|store| store.sample(&mut monitor).ok());
+        let snapshot = store.as_ref().and_then(|store| runs::sample_machine(store, &mut monitor).ok());
         let snapshot = snapshot.unwrap_or_else(|| monitor.sample());
         match (args.watch, context.json) {
             (false, true) => return output::print_json(&snapshot),

@@ -3,7 +3,7 @@
 use clap::Subcommand;
 
 use super::{Context, WORK_HELP, output};
-use crate::runs::{Move, Waiting, is_sweep};
+use crate::runs::{Move, Queue, Waiting, is_sweep};
 use crate::support::error::Result;
 use crate::support::units;
 
@@ -42,9 +42,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             Change::Down(moved) => (Move::Down, moved),
             Change::Last(moved) => (Move::Last, moved),
         };
-        store.move_in_queue(&store.find_work(&run, |sweep| sweep.status.is_active())?, to)?;
+        Queue::of(&store).reorder(&store.find_work(&run, |sweep| sweep.status.is_active())?, to)?;
     }
-    let queue = store.queue();
+    let queue = Queue::of(&store).waiting();
     if context.json {
         return output::print_json(&queue);
     }

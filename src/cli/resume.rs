@@ -2,7 +2,7 @@
 
 use super::{Context, WORK_HELP, sweep, train};
 use crate::config::DeviceChoice;
-use crate::runs::{Sweep, is_sweep};
+use crate::runs::{NewSweep, Sweep, is_sweep};
 use crate::service::train::TrainRequest;
 use crate::support::error::{Error, Result};
 
@@ -42,5 +42,5 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             "sweep {id} goes on with the settings that it has. To change one, start another sweep, or resume a trial"
         )));
     }
-    sweep::start(store.create_sweep_resume(&id)?, args.detach, context)
+    sweep::start(NewSweep::resume(&store, &id)?, args.detach, context)
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::progress_bar::Bar;
 use super::source::Source;
 use super::{Context, output, show};
-use crate::runs::{NewSweep, Record, Sweep};
+use crate::runs::{self, NewSweep, Record, Sweep};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
@@ -37,12 +37,12 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let (store, mut config) = (context.store()?, args.source.config()?);
     args.over.iter().try_for_each(|assignment| config.sweep_over(assignment))?;
-    let sweep = match store.unfinished_sweep(&config)?.filter(|_| !args.fresh) {
+    let sweep = match runs::unfinished_sweep(&store, &config)?.filter(|_| !args.fresh) {
         Some(Sweep { id, .. }) => {
             output::note(&format!("Going on with sweep {id}, which has this config. --fresh starts a new one"));
-            store.create_sweep_resume(&id)?
+            NewSweep::resume(&store, &id)?
         }
-        None => store.create_sweep(&config)?,
+        None => NewSweep::create(&store, &config)?,
     };
     start(sweep, args.detach, context)
 }

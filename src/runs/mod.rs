@@ -1,76 +1,53 @@
-//! Runs: the store that keeps them, the worker that trains them, and the journal that it writes.
+//! Runs: the store that keeps them, the worker that trains them, and the operations on them.
 //!
-//! Most files add one job's methods to [`Store`].
-//!
-//! | Job | Files |
+//! | Folder | Contents |
 //! |---|---|
-//! | Keeping folders | `store`, `entry_kind`, `leftovers`, `lock`, `input` |
-//! | What is in them | `record`, `scores`, `split`, `labels`, `journal`, `checkpoint`, `models`, `threshold` |
-//! | Finding them | `index`, `lookup`, `doubt` |
-//! | Starting and stopping | `launch`, `queue`, `plan`, `ranks`, `stopping`, `resume`, `replay`, `refit`, `clone`, `sweep` |
-//! | Training | `worker`, `prepared`, `cache`, `reporter`, `recorder`, `measuring`, `validation`, `latest`, `final_fit` |
-//! | Judging | `evaluation`, `explaining`, `trained_rows`, `basis`, `compare`, `export` |
+//! | `record` | What is known about a run: its status, split and scores |
+//! | `store` | [`Store`]: the folders, files and locks of runs and sweeps, and finding them by id or name |
+//! | `plan` | The memory that a run will need, and whether it fits |
+//! | `queue` | Waiting for a device |
+//! | `worker` | Launching, training, recording, validating and stopping a run |
+//! | `sweep` | Many runs of one config with some settings varied |
+//! | `retrain` | Resuming, replaying, refitting and cloning a run |
+//! | `analysis` | Scoring, comparing, explaining and exporting trained runs |
 //!
 //! Everything here blocks, so the workbench calls it from `spawn_blocking`.
 
-mod basis;
-mod cache;
-mod checkpoint;
-mod clone;
-mod compare;
-mod doubt;
-mod entry_kind;
-mod evaluation;
-mod explaining;
-mod export;
-mod final_fit;
-mod index;
-mod input;
-mod journal;
-mod labels;
-mod latest;
-mod launch;
-mod leftovers;
-mod lock;
-mod lookup;
-mod measuring;
-mod models;
+mod analysis;
 pub mod plan;
-mod prepared;
 mod queue;
-mod ranks;
 mod record;
-mod recorder;
-mod refit;
-mod replay;
-mod reporter;
-mod resume;
-mod scores;
-mod split;
-mod stopping;
+mod retrain;
 mod store;
 mod sweep;
 #[cfg(test)]
 mod tests;
-mod threshold;
-mod trained_rows;
-mod validation;
 mod worker;
 
-pub use compare::{Comparison, ScoreRow};
-pub use entry_kind::{is_sweep, noun_of};
-pub use evaluation::{Evaluation, SegmentScores};
-pub use index::{Index, Listing};
-pub use journal::{Entry, Tail};
-pub use latest::Latest;
-pub use launch::{WORKER_COMMAND, own_program};
-pub use queue::{Move, Waiting};
-pub use ranks::{RANK_COMMAND, Rank, follow};
+pub use analysis::accuracy::set_threshold;
+pub use analysis::compare::{Comparison, ScoreRow};
+pub use analysis::evaluation::{Evaluation, SegmentScores};
+pub use analysis::explain::study;
+pub use analysis::export::{curves_table, html_report, refuse_to_overwrite_data};
+pub use analysis::trained_rows::trained_rows;
+pub use queue::{Move, Queue, Waiting};
+pub use record::scores::Scores;
+pub use record::split::Split;
 pub use record::{Record, Status};
-pub use scores::Scores;
-pub use split::Split;
+pub use retrain::clone::config_to_clone;
+pub use retrain::refit::create_refit;
+pub use retrain::replay::{config_to_repeat, create_replay};
+pub use retrain::resume::create_resume;
+pub use store::folders::{is_sweep, noun_of};
+pub use store::index::{Index, Listing};
+pub use store::journal::{Entry, Tail};
 pub use store::{NewRun, Store};
-pub use sweep::{NewSweep, Sweep, SweptKey};
+pub use sweep::{NewSweep, Sweep, SweptKey, unfinished_sweep};
+pub use worker::final_fit::missing_final_fit;
+pub use worker::gpu_processes::sample_machine;
+pub use worker::latest::Latest;
+pub use worker::launch::{WORKER_COMMAND, own_program};
+pub use worker::ranks::{RANK_COMMAND, Rank, follow};
 pub use worker::{Watcher, lead_ranks, work_detached};
 
 use std::path::Path;

@@ -4,8 +4,9 @@ use std::os::unix::fs::{MetadataExt, symlink};
 
 use tempfile::TempDir;
 
-use super::journal::Journal;
-use super::store::{JOURNAL, RECORD};
+use super::retrain::replay;
+use super::store::journal::Journal;
+use super::store::{JOURNAL, RECORD, lock};
 use super::*;
 use crate::config::{Config, Feedback, Metric, ModelKind};
 use crate::engine::progress::{Ending, Progress, Round};
@@ -46,9 +47,9 @@ fn ids_are_distinct_under_a_race_and_never_reused() {
 fn a_clone_keeps_a_runs_name_but_not_a_trials() {
     let (_folder, store) = store();
     let run = create(&store, "a-3");
-    assert_eq!(store.config_to_clone("0001").unwrap().name.as_deref(), Some("a-3"));
+    assert_eq!(config_to_clone(&store, "0001").unwrap().name.as_deref(), Some("a-3"));
     store.save_record(&Record { trial: Some(3), ..run.record }).unwrap();
-    assert_eq!(store.config_to_clone("0001").unwrap().name, None);
+    assert_eq!(config_to_clone(&store, "0001").unwrap().name, None);
 }
 
 #[test]
@@ -60,7 +61,7 @@ fn a_clone_has_what_was_set_and_leaves_automatic_what_the_run_worked_out() {
     resolved.model.factors = 3;
     resolved.split.method = Some(crate::config::SplitMethod::Random);
     fs::write(store.file("0001", "config.toml").unwrap(), resolved.to_toml()).unwrap();
-    let mut clone = store.config_to_clone("0001").unwrap();
+    let mut clone = config_to_clone(&store, "0001").unwrap();
     assert_eq!(clone, asked);
     clone.set_kind(ModelKind::Als, Feedback::Implicit);
     assert_eq!(clone.model.factors, Config::defaults(ModelKind::Als, Feedback::Implicit).model.factors);
@@ -183,7 +184,7 @@ fn only_a_run_that_a_stop_cut_short_is_repeated_with_fewer_rounds() {
     let record = store.create(&config).unwrap().record;
     for (ending, rounds, repeated) in [(Ending::Stopped, 20, 20), (Ending::EarlyStopping, 20, 100)] {
         store.save_record(&Record { ending: Some(ending), rounds, ..record.clone() }).unwrap();
-        assert_eq!(store.config_to_repeat("0001").unwrap().model.rounds, repeated);
+        assert_eq!(config_to_repeat(&store, "0001").unwrap().model.rounds, repeated);
     }
 }
 
@@ -201,7 +202,7 @@ fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
     let (ended, living) = (create(&store, "a"), create(&store, "b"));
     store.save_record(&Record { status: Status::Finished, ..ended.record }).unwrap();
     ended.lock.unlock().unwrap();
-    let mut index = store.index();
+    let mut index = Index::new(&store);
     // Folders are made to look old, each time by another amount, since recent times are never trusted.
     let mut age = 100;
     let mut settle = |index: &mut Index| {

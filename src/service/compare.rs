@@ -10,5 +10,5 @@ pub struct CompareRequest {
 
 pub fn compare(store: &Store, request: &CompareRequest) -> Result<Comparison> {
     let ids = request.runs.iter().map(|run| store.find(run)).collect::<Result<Vec<_>>>()?;
-    store.compare(&ids)
+    Comparison::load(store, &ids)
 }

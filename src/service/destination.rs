@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Caller, WriteProgress};
 use crate::data::{self, Batch, Field, Format, Table};
-use crate::runs::Store;
+use crate::runs::{self, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files::{self, Fill};
 use crate::support::overwrite::FileKind;
@@ -54,7 +54,7 @@ impl<'a> Destination<'a> {
             return Err(being_read(&path));
         }
         if let Ok(id) = &id {
-            store.refuse_to_overwrite_data(id, &path)?;
+            runs::refuse_to_overwrite_data(store, id, &path)?;
         }
         Ok(Self { output: Output::File(path), caller })
     }

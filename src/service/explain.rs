@@ -8,7 +8,7 @@ use crate::data::{self, Labelled, ReadOptions};
 use crate::engine::metrics;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{Diagnostics, Effects, Gain, Permutation, SampleFacts, Study, Task, by_gain};
-use crate::runs::Store;
+use crate::runs::{self, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 use crate::support::text::quote;
@@ -63,7 +63,7 @@ impl EvaluationRows {
     ) -> Result<(Option<Study>, Vec<String>)> {
         let watch = &mut caller.watch();
         let Some(path) = self.data.as_deref().map(files::expand_home) else {
-            return match id.map(|id| store.study(id, model.clone(), watch)) {
+            return match id.map(|id| runs::study(store, id, model.clone(), watch)) {
                 Some(Ok((study, doubts))) => Ok((Some(study), doubts)),
                 Some(Err(Error::Input(why))) => Ok((None, vec![format!("the run's data cannot be used: {why}")])),
                 Some(Err(error)) => Err(error),
@@ -78,7 +78,7 @@ impl EvaluationRows {
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
         let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
         if let Some(id) = id.map(str::to_owned).or_else(|| store.run_of_model(model)) {
-            let overlap = store.trained_rows(&id, model, &mut file, watch)?;
+            let overlap = runs::trained_rows(store, &id, model, &mut file, watch)?;
             let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
             let left_out = overlap.check(&path.display().to_string(), file.outcomes.targets.len(), advice)?;
             file.warnings.extend(left_out);

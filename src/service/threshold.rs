@@ -6,7 +6,7 @@ use super::Caller;
 use super::explain::EvaluationRows;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{Errors, Goal, Ranking, SampleFacts, Task, Threshold};
-use crate::runs::Store;
+use crate::runs::{self, Store};
 use crate::support::error::{Error, Result};
 
 /// With none of `goal`, `value` and `clear`, the threshold is left as it is.
@@ -34,7 +34,7 @@ pub struct ThresholdResult {
 pub fn threshold(store: &Store, request: &ThresholdRequest, caller: &dyn Caller) -> Result<ThresholdResult> {
     let id = store.find_exact(&request.run)?;
     if request.clear {
-        store.set_threshold(&id, None)?;
+        runs::set_threshold(store, &id, None)?;
     }
     let model = Arc::new(store.model(&id)?);
     refuse_unless_binary(&model)?;
@@ -54,7 +54,7 @@ pub fn threshold(store: &Store, request: &ThresholdRequest, caller: &dyn Caller)
         (None, _) => request.value.map(Threshold::at),
     };
     if chosen.is_some() {
-        store.set_threshold(&id, chosen)?;
+        runs::set_threshold(store, &id, chosen)?;
     }
     warnings.extend(store.stale_threshold_warning(&id));
     for warning in &warnings {

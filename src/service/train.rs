@@ -1,7 +1,7 @@
 //! Starts a run: a new one, or a replay, continuation or refit of a stored one.
 
 use crate::config::{Config, DeviceChoice};
-use crate::runs::{NewRun, Record, Store};
+use crate::runs::{self, NewRun, Record, Store};
 use crate::support::error::Result;
 
 /// A `device` of `None` keeps the stored run's.
@@ -29,9 +29,9 @@ pub enum TrainRequest<'a> {
 pub fn create(store: &Store, request: TrainRequest) -> Result<NewRun> {
     match request {
         TrainRequest::New(config) => store.create(config),
-        TrainRequest::Replay { id, device } => store.create_replay(id, device),
-        TrainRequest::Resume { id, device, changes } => store.create_resume(id, device, changes),
-        TrainRequest::Refit { id, device } => store.create_refit(id, device),
+        TrainRequest::Replay { id, device } => runs::create_replay(store, id, device),
+        TrainRequest::Resume { id, device, changes } => runs::create_resume(store, id, device, changes),
+        TrainRequest::Refit { id, device } => runs::create_refit(store, id, device),
     }
 }
 

@@ -9,12 +9,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
-
-pub use advice::Advice;
 use outline::LargeFiles;
-pub use outline::Outline;
-pub(super) use refusal::{explain, refuse_early};
+use serde::Serialize;
 
 use crate::config::Config;
 use crate::data::Watch;
@@ -23,6 +19,10 @@ use crate::engine::memory::{MemorySaving, Purpose, Streaming};
 use crate::monitor::Monitor;
 use crate::support::error::Result;
 use crate::support::units;
+
+pub use advice::Advice;
+pub use outline::Outline;
+pub(super) use refusal::{explain, refuse_early};
 
 /// What `plan --json` prints. Only `context_bytes` includes the CUDA context. With several ranks, the host figures are
 /// totals and the other figures are per rank.

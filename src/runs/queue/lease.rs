@@ -6,7 +6,7 @@ use crate::config::{Config, DeviceChoice};
 use crate::engine::backend::{self, DeviceOffer, Session};
 use crate::monitor::Monitor;
 use crate::runs::plan::{Outline, Plan};
-use crate::runs::stopping::StopRequests;
+use crate::runs::worker::stopping::StopRequests;
 use crate::runs::{Record, Store};
 use crate::support::error::{Error, Result};
 

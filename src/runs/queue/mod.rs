@@ -19,8 +19,8 @@ use serde::Serialize;
 
 pub(super) use self::lease::{DeviceLease, Request};
 use self::schedule::{Ticket, schedule};
-use super::store::LOCK;
-use super::{Store, Versioned, check_format, lock};
+use super::store::{LOCK, lock};
+use super::{Store, Versioned, check_format};
 use crate::monitor::{Monitor, Snapshot};
 use crate::support::error::{Error, Result};
 
@@ -44,27 +44,39 @@ pub enum Move {
     Last,
 }
 
-impl Store {
+/// This machine's queue in a store.
+#[derive(Clone)]
+pub struct Queue {
+    store: Store,
+    folder: PathBuf,
+}
+
+impl Queue {
+    /// Machines that share a store do not share their devices, so each has its own queue.
+    pub fn of(store: &Store) -> Self {
+        let host = sysinfo::System::host_name().unwrap_or_default().replace(['/', '.'], "-");
+        Self { store: store.clone(), folder: store.root().join("queue").join(host) }
+    }
+
     /// The runs and sweeps that are waiting for a device, in queue order.
-    pub fn queue(&self) -> Vec<Waiting> {
-        let waiting = Queue::of(self).tickets().into_iter().filter(|ticket| ticket.granted.is_none());
+    pub fn waiting(&self) -> Vec<Waiting> {
+        let waiting = self.tickets().into_iter().filter(|ticket| ticket.granted.is_none());
         waiting.map(|Ticket { id, bytes, reason, .. }| Waiting { id, needed_bytes: bytes, reason }).collect()
     }
 
     /// Raises what a run or a sweep is known to need on its device.
     pub(super) fn note_need(&self, id: &str, bytes: u64) -> Result<()> {
-        let queue = Queue::of(self);
-        if queue.read(id).is_none_or(|ticket| ticket.bytes >= Some(bytes)) {
+        if self.read(id).is_none_or(|ticket| ticket.bytes >= Some(bytes)) {
             return Ok(());
         }
-        let _others_wait = queue.lock()?;
-        queue.read(id).map_or(Ok(()), |ticket| queue.write(&Ticket { bytes: ticket.bytes.max(Some(bytes)), ..ticket }))
+        let _others_wait = self.lock()?;
+        self.read(id).map_or(Ok(()), |ticket| self.write(&Ticket { bytes: ticket.bytes.max(Some(bytes)), ..ticket }))
     }
 
-    pub fn move_in_queue(&self, id: &str, to: Move) -> Result<()> {
-        let queue = Queue::of(self);
-        let _others_wait = queue.lock()?;
-        let mut waiting = queue.tickets();
+    /// Moves a waiting run or sweep to another position.
+    pub fn reorder(&self, id: &str, to: Move) -> Result<()> {
+        let _others_wait = self.lock()?;
+        let mut waiting = self.tickets();
         waiting.retain(|ticket| ticket.granted.is_none());
         let from = waiting.iter().position(|ticket| ticket.id == id);
         let from = from.ok_or_else(|| Error::input(format!("{id} is not waiting. `hothouse queue` lists what is")))?;
@@ -77,23 +89,9 @@ impl Store {
             Move::Last => last,
         };
         waiting.insert(to, ticket);
-        (first..).zip(waiting).try_for_each(|(place, ticket)| queue.write(&Ticket { place, ..ticket }))?;
+        (first..).zip(waiting).try_for_each(|(place, ticket)| self.write(&Ticket { place, ..ticket }))?;
         // Schedule again, because the reasons for waiting depend on the order.
-        queue.advance(|| Monitor::open().sample())
-    }
-}
-
-#[derive(Clone)]
-struct Queue {
-    store: Store,
-    folder: PathBuf,
-}
-
-impl Queue {
-    /// Machines that share a store do not share their devices, so each has its own queue.
-    fn of(store: &Store) -> Self {
-        let host = sysinfo::System::host_name().unwrap_or_default().replace(['/', '.'], "-");
-        Self { store: store.clone(), folder: store.root().join("queue").join(host) }
+        self.advance(|| Monitor::open().sample())
     }
 
     /// Adds a ticket to the queue, runs the scheduler, and returns the updated ticket.

@@ -11,9 +11,9 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::search::Search;
-use super::entry_kind::EntryKind;
 use super::record::{self, Failure};
-use super::store::SWEEP;
+use super::store::folders::EntryKind;
+use super::worker::{launch, ranks};
 use super::{Record, Status, Store, Watcher};
 use crate::config::{Config, SweepMethod};
 use crate::support::error::{Error, Result};
@@ -89,18 +89,27 @@ impl Record {
     }
 }
 
-impl Store {
-    /// Starts a detached sweep, and returns once its worker is up.
-    pub fn launch_sweep(&self, config: &Config) -> Result<Sweep> {
-        self.create_sweep(config)?.detach()
-    }
+/// The latest sweep with exactly this config, if it ended without finishing.
+pub fn unfinished_sweep(store: &Store, config: &Config) -> Result<Option<Sweep>> {
+    let wanted = resolved(config).to_toml();
+    let is_same = |id: &String| store.config(id).is_ok_and(|stored| stored.to_toml() == wanted);
+    let latest = store.ids(EntryKind::Sweeps)?.into_iter().rfind(is_same).and_then(|id| store.sweep(&id).ok());
+    Ok(latest.filter(Sweep::can_resume))
+}
 
-    pub fn launch_sweep_resume(&self, id: &str) -> Result<Sweep> {
-        self.create_sweep_resume(id)?.detach()
+/// Deletes a new sweep that was rejected before any trial began a round, and returns `error`.
+fn withdraw_sweep(store: &Store, id: &str, is_resumed: bool, error: Error) -> Error {
+    let is_untried = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
+    let trials = store.trials(id).ok().filter(is_untried);
+    if let (Some(trials), Error::Input(_) | Error::Device(_)) = (trials, &error) {
+        trials.iter().map(|trial| trial.id.as_str()).chain([id]).for_each(|id| drop(store.discard(id)));
     }
+    error
+}
 
-    pub fn create_sweep(&self, config: &Config) -> Result<NewSweep> {
-        super::ranks::check_sweep(config)?;
+impl NewSweep {
+    pub fn create(store: &Store, config: &Config) -> Result<Self> {
+        ranks::check_sweep(config)?;
         let config = resolved(config);
         let trials = config.trials()?.len() as u32;
         let axes = config.sweep.values.iter().map(|axis| SweptKey { key: axis.key.to_owned(), log: axis.is_log() });
@@ -115,68 +124,27 @@ impl Store {
             created: record::now(),
             ..Sweep::default()
         };
-        let (sweep, lock) = self.create_entry(EntryKind::Sweeps, &config, |id| Sweep { id, ..sweep })?;
-        Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: false })
+        let (sweep, lock) = store.create_entry(EntryKind::Sweeps, &config, |id| Sweep { id, ..sweep })?;
+        Ok(Self { store: store.clone(), sweep, lock, is_resumed: false })
     }
 
-    pub fn create_sweep_resume(&self, id: &str) -> Result<NewSweep> {
-        let lock = self.claim(id)?;
-        let sweep = self.read_sweep(id)?;
+    pub fn resume(store: &Store, id: &str) -> Result<Self> {
+        let lock = store.claim(id)?;
+        let sweep = store.read_sweep(id)?;
         if sweep.status == Status::Finished {
             return Err(Error::input(format!(
                 "sweep {id} has finished. To extend its winner: hothouse resume {id}/best --set model.rounds=N"
             )));
         }
         let sweep = Sweep { status: Status::Queued, waiting: None, error: None, ended: None, ..sweep };
-        self.save_sweep(&sweep)?;
-        Ok(NewSweep { store: self.clone(), sweep, lock, is_resumed: true })
+        store.save_sweep(&sweep)?;
+        Ok(Self { store: store.clone(), sweep, lock, is_resumed: true })
     }
 
-    /// The latest sweep with exactly this config, if it ended without finishing.
-    pub fn unfinished_sweep(&self, config: &Config) -> Result<Option<Sweep>> {
-        let wanted = resolved(config).to_toml();
-        let is_same = |id: &String| self.config(id).is_ok_and(|stored| stored.to_toml() == wanted);
-        let latest = self.ids(EntryKind::Sweeps)?.into_iter().rfind(is_same).and_then(|id| self.sweep(&id).ok());
-        Ok(latest.filter(Sweep::can_resume))
-    }
-
-    pub fn sweep(&self, id: &str) -> Result<Sweep> {
-        let (sweep, has_died) = self.probe(id, || self.read_sweep(id), |sweep| sweep.status)?;
-        Ok(if has_died { Sweep { status: Status::Died, waiting: None, ..sweep } } else { sweep })
-    }
-
-    /// A sweep's trials, best first.
-    pub fn trials(&self, id: &str) -> Result<Vec<Record>> {
-        let mut trials = self.list()?.runs;
-        trials.retain(|run| run.sweep.as_deref() == Some(id));
-        trials.sort_by(Record::rank);
-        Ok(trials)
-    }
-
-    fn read_sweep(&self, id: &str) -> Result<Sweep> {
-        Ok(Sweep { id: id.to_owned(), ..self.read_json(id, &self.file(id, SWEEP)?)? })
-    }
-
-    fn save_sweep(&self, sweep: &Sweep) -> Result<()> {
-        self.save_json(&sweep.id, sweep, sweep.status)
-    }
-
-    /// Deletes a new sweep that was rejected before any trial began a round, and returns `error`.
-    fn withdraw_sweep(&self, id: &str, is_resumed: bool, error: Error) -> Error {
-        let is_untried = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
-        let trials = self.trials(id).ok().filter(is_untried);
-        if let (Some(trials), Error::Input(_) | Error::Device(_)) = (trials, &error) {
-            trials.iter().map(|trial| trial.id.as_str()).chain([id]).for_each(|id| drop(self.discard(id)));
-        }
-        error
-    }
-}
-
-impl NewSweep {
     /// Runs the sweep in the foreground, taking over this process's signals. Also returns whether a signal stopped it.
     pub fn run_here(self, watcher: &mut dyn Watcher) -> Result<(Sweep, bool)> {
         let mut search = Search::attach(&self.store, self.sweep.clone())?;
-        search.work(watcher).map_err(|error| self.store.withdraw_sweep(&self.sweep.id, self.is_resumed, error))?;
+        search.work(watcher).map_err(|error| withdraw_sweep(&self.store, &self.sweep.id, self.is_resumed, error))?;
         Ok(search.into_result())
     }
 
@@ -187,14 +155,15 @@ impl NewSweep {
         let has_begun = |sweep: &Sweep| sweep.status == Status::Running && sweep.data_hash.is_some();
         let sweep = store.wait_for_sweep(&id, |sweep| has_begun(sweep) || sweep.waiting.is_some())?;
         match &sweep.error {
-            Some(failure) => Err(store.withdraw_sweep(&id, is_resumed, failure.into())),
-            None if sweep.status == Status::Died => Err(store.worker_died_error(&id)),
+            Some(failure) => Err(withdraw_sweep(&store, &id, is_resumed, failure.into())),
+            None if sweep.status == Status::Died => Err(launch::worker_died_error(&store, &id)),
             None => Ok(sweep),
         }
     }
 
-    fn detach(self) -> Result<Sweep> {
-        self.store.spawn_worker(&self.sweep.id, self.lock)?;
+    /// Hands the sweep to a worker, and returns once the worker is up.
+    pub fn detach(self) -> Result<Sweep> {
+        launch::spawn_worker(&self.store, &self.sweep.id, self.lock)?;
         self.store.sweep(&self.sweep.id)
     }
 }

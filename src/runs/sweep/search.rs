@@ -9,10 +9,12 @@ use super::Sweep;
 use super::trials::{Task, Trainer};
 use crate::config::{Config, HALVING_FACTOR, Trial};
 use crate::engine::progress::Ending;
-use crate::runs::prepared::PreparedData;
 use crate::runs::queue::{DeviceLease, Request};
-use crate::runs::stopping::StopRequests;
 use crate::runs::store::STOP;
+use crate::runs::worker::cache::BinCache;
+use crate::runs::worker::prepared::PreparedData;
+use crate::runs::worker::stopping::StopRequests;
+use crate::runs::worker::{final_fit, validation};
 use crate::runs::{Record, Status, Store, Watcher, record};
 use crate::support::error::{Error, Result};
 
@@ -73,7 +75,7 @@ impl<'a> Search<'a> {
             self.stop.check()?;
             if config.split.folds > 0 {
                 self.begin()?;
-                self.store.cross_validate_trials(self.runs.values_mut(), &lease.session, &self.stop)?;
+                validation::cross_validate_trials(self.store, self.runs.values_mut(), &lease.session, &self.stop)?;
             }
             if rung + 1 < self.sweep.rungs.len() {
                 let ranked = self.ranked(|number| entrants.contains(&number))?;
@@ -104,7 +106,8 @@ impl<'a> Search<'a> {
         let (mut winner, config) = (winner.clone(), self.store.config(&winner.id)?);
         let Some(data) = self.load(&mut loaded, trial, watcher)?.final_data() else { return Ok(()) };
         drop(loaded);
-        let made = self.store.make_final_fit(&mut winner, &data, &config, &lease.session, &self.stop, watcher);
+        let made =
+            final_fit::make_final_fit(self.store, &mut winner, &data, &config, &lease.session, &self.stop, watcher);
         winner.warn_of_missing_final_fit();
         made.and(self.store.save_record(&winner))
     }
@@ -151,7 +154,7 @@ impl<'a> Search<'a> {
     ) -> Result<&'m mut PreparedData> {
         let kept = loaded.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
         let prepared = kept.map_or_else(
-            || PreparedData::load(&trial.config, self.store.bin_cache()?, &Default::default(), &self.stop, watcher),
+            || PreparedData::load(&trial.config, BinCache::open(self.store)?, &Default::default(), &self.stop, watcher),
             Ok,
         )?;
         if self.sweep.data_hash.get_or_insert_with(|| prepared.hash().to_owned()) != prepared.hash() {
@@ -195,7 +198,7 @@ impl<'a> Search<'a> {
         self.sweep.best = self.ranked(|_| true)?.first().map(|winner| winner.id.clone());
         let winner = self.runs.values_mut().find(|run| Some(&run.id) == self.sweep.best.as_ref());
         let Some(winner) = winner else { return Ok(()) };
-        self.store.score_test(winner, &mut |_| self.stop.check())?;
-        self.store.score_latest(winner, &lease.session, &self.stop, &mut |_| self.stop.check())
+        validation::score_test(self.store, winner, &mut |_| self.stop.check())?;
+        validation::score_latest(self.store, winner, &lease.session, &self.stop, &mut |_| self.stop.check())
     }
 }

@@ -8,11 +8,13 @@ use std::thread::ScopedJoinHandle;
 
 use super::Sweep;
 use crate::config::{Config, LONGEST_NAME, Trial};
-use crate::runs::prepared::{Fitted, PreparedData};
 use crate::runs::queue::DeviceLease;
-use crate::runs::recorder::Recorder;
-use crate::runs::reporter::{self, Feed};
-use crate::runs::stopping::StopRequests;
+use crate::runs::retrain::resume;
+use crate::runs::worker;
+use crate::runs::worker::prepared::{Fitted, PreparedData};
+use crate::runs::worker::recorder::Recorder;
+use crate::runs::worker::reporter::{self, Feed};
+use crate::runs::worker::stopping::StopRequests;
 use crate::runs::{NewRun, Record, Status, Store, Watcher};
 use crate::support::error::{Error, Result};
 use crate::support::text;
@@ -46,7 +48,7 @@ impl Trainer<'_> {
                 self.stop.check()?;
                 let config = self.config_of(task, prepared);
                 let (mut record, reopened) = self.record_of(task, &config)?;
-                let from = self.store.prepare(&mut record, prepared, &config)?;
+                let from = resume::prepare(self.store, &mut record, prepared, &config)?;
                 let (reporter, feed) = reporter::channel(self.stop);
                 let ((hand_over, fitted), (has_id, next_turn)) = (mpsc::channel(), mpsc::channel());
                 let turn = (std::mem::replace(&mut earlier_has_id, next_turn), has_id);
@@ -127,7 +129,7 @@ impl TrialRecorder<'_> {
         let mut recorder = Recorder::new(self.store, &mut record, self.config, self.reached);
         recorder.follow(&self.feed, self.stop, &mut |record, latest| watcher().progressed(record, latest));
         let ending = self.fitted.recv().unwrap_or(Err(Error::Interrupted)).and_then(|fitted| recorder.keep(&fitted));
-        let concluded = self.store.conclude(&mut record, before, ending);
+        let concluded = worker::conclude(self.store, &mut record, before, ending);
         watcher().tried(&record);
         match concluded {
             Err(error @ Error::Other(_)) => Err(error),

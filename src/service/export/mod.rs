@@ -10,7 +10,7 @@ pub use self::format::ExportFormat;
 pub use self::xgboost::XgboostFiles;
 use super::destination::Destination;
 use super::{Caller, Output, StdoutKind, WrittenTable};
-use crate::runs::Store;
+use crate::runs::{self, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 use crate::support::overwrite::FileKind;
@@ -71,7 +71,7 @@ pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Re
             let format = destination.table_format()?;
             let ids = find_all(store, &request.runs, &destination)?;
             id = Ok(ids[0].clone());
-            let (fields, batches) = store.curves(&ids)?;
+            let (fields, batches) = runs::curves_table(store, &ids)?;
             Artifact::Table(destination.write_table(format, &fields, batches.into_iter().map(Ok))?)
         }
         ExportFormat::Report => {
@@ -92,9 +92,9 @@ fn config(store: &Store, id: Result<String>, destination: &Destination) -> Resul
         Output::Stdout(StdoutKind::Json) => {
             Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"))
         }
-        Output::Stdout(_) => Ok(Artifact::Document(store.config_to_repeat(&id?)?.to_toml())),
+        Output::Stdout(_) => Ok(Artifact::Document(runs::config_to_repeat(store, &id?)?.to_toml())),
         Output::File(path) => {
-            store.config_to_repeat(&id?)?.save(path)?;
+            runs::config_to_repeat(store, &id?)?.save(path)?;
             Ok(Artifact::File(path.clone()))
         }
     }
@@ -123,9 +123,9 @@ fn report(store: &Store, ids: &[String], destination: &Destination) -> Result<Ar
         Output::Stdout(StdoutKind::Json) => {
             Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH"))
         }
-        Output::Stdout(_) => Ok(Artifact::Html(store.report(ids)?)),
+        Output::Stdout(_) => Ok(Artifact::Html(runs::html_report(store, ids)?)),
         Output::File(path) => {
-            files::write_output(path, FileKind::Report, store.report(ids)?.as_bytes())?;
+            files::write_output(path, FileKind::Report, runs::html_report(store, ids)?.as_bytes())?;
             Ok(Artifact::File(path.clone()))
         }
     }
@@ -137,7 +137,7 @@ fn find_all(store: &Store, references: &[String], destination: &Destination) -> 
     for reference in references {
         let id = store.find_any(reference)?;
         if let Some(path) = destination.path() {
-            store.refuse_to_overwrite_data(&id, path)?;
+            runs::refuse_to_overwrite_data(store, &id, path)?;
         }
         ids.push(id);
     }

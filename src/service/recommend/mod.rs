@@ -18,7 +18,7 @@ use crate::data::{self, Batch};
 use crate::engine::backend::Session;
 use crate::engine::progress::Side;
 use crate::engine::recommenders::recommend::{List, Lister, Recommender, Rules};
-use crate::runs::Store;
+use crate::runs::{self, Store};
 use crate::support::error::Result;
 use crate::support::{text, units};
 
@@ -150,7 +150,7 @@ struct Job<'a> {
 impl Job<'_> {
     /// Warns if `run` still serves its validation model, as a stopped run and a sweep's losing trial do.
     fn check_final_fit(&mut self, store: &Store, run: &str) {
-        if let Some(warning) = store.find(run).ok().and_then(|id| store.missing_final_fit(&id)) {
+        if let Some(warning) = store.find(run).ok().and_then(|id| runs::missing_final_fit(store, &id)) {
             self.warn(warning);
         }
     }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use super::reply::Reply;
-use crate::runs::{Entry, Index, Record, Store, Tail};
+use crate::runs::{Comparison, Entry, Index, Record, Store, Tail};
 use crate::support::error::Result;
 use crate::workbench::shell::app::Event;
 
@@ -44,8 +44,8 @@ pub fn follow(store: &Store, ids: &[String], news: fn(Record, Vec<Entry>) -> Eve
 }
 
 pub fn compare(store: &Store, ids: &[String], reply: &Reply) -> Result<()> {
-    reply.send(Event::Compared(store.compare(ids)?))?;
+    reply.send(Event::Compared(Comparison::load(store, ids)?))?;
     follow(store, ids, Event::Overlaid, reply)?;
     // Compare again, since runs that were queued have resolved their configs by now.
-    reply.send(Event::Compared(store.compare(ids)?))
+    reply.send(Event::Compared(Comparison::load(store, ids)?))
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::runs::Store;
+use crate::runs::{self, Store};
 use crate::service::export_job::ExportJob;
 use crate::support::error::Result;
 use crate::support::overwrite::FileKind;
@@ -21,7 +21,7 @@ pub fn save(store: &Store, save: Save) -> Result<Event> {
     }
     let remarks = match &save.what {
         Saved::Form(config) => config.save(&save.path).map(|()| String::new()),
-        Saved::Run(id) => store.config_to_repeat(id)?.save(&save.path).map(|()| String::new()),
+        Saved::Run(id) => runs::config_to_repeat(store, id)?.save(&save.path).map(|()| String::new()),
         Saved::Export(job) => export(store, job, &save.path),
     }?;
     Ok(Event::Saved(save, remarks))

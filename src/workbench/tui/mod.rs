@@ -23,7 +23,7 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
-use crate::runs::{Store, is_sweep};
+use crate::runs::{Index, Store, is_sweep};
 use crate::support::error::{Error, Result};
 use crate::workbench::shell::app::{self, Effect, Event, Look, Notice, State};
 use crate::workbench::shell::ui;
@@ -46,7 +46,7 @@ pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String
              To train without one: hothouse train SOURCE",
         ));
     }
-    let mut index = store.index();
+    let mut index = Index::new(&store);
     index.refresh()?;
     let (mut state, effects) = app::start(index.listing(), source, Utc::now());
     state.look = look;

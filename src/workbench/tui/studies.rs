@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::reply::Reply;
 use crate::engine::trees::explain::{Study, by_gain};
-use crate::runs::Store;
+use crate::runs::{self, Store};
 use crate::support::error::Result;
 use crate::workbench::screens::results::insight::{AnalysisRequest, Evaluated, Finding};
 use crate::workbench::shell::app::Event;
@@ -37,7 +37,7 @@ impl OpenStudy {
                 tell(Finding::Model(model.into(), gains))
             }
             AnalysisRequest::Rows => {
-                let (study, mut doubts) = store.study(run, store.model(run)?.into(), &mut watch)?;
+                let (study, mut doubts) = runs::study(store, run, store.model(run)?.into(), &mut watch)?;
                 doubts.extend(store.stale_threshold_warning(run));
                 let study = Arc::new(study);
                 let judged = Evaluated { facts: study.facts(), doubts, diagnostics: study.diagnostics() };

@@ -15,7 +15,7 @@ use super::studies::OpenStudy;
 use super::tables::{self, OpenTable};
 use super::{browse, follow, jobs, planning};
 use crate::monitor::Monitor;
-use crate::runs::{Index, Store};
+use crate::runs::{self, Index, NewSweep, Queue, Store};
 use crate::service::train::{TrainRequest, launch};
 use crate::support::error::{Error, Result};
 use crate::workbench::screens::results::insight::{AnalysisRequest, Finding};
@@ -91,7 +91,7 @@ impl Tasks {
         match effect {
             Effect::Open(path) => self.ask(Lane::Open, move || browse::open(&path).map(Event::Opened)),
             Effect::Clone(id) => {
-                self.ask(Lane::Open, move || store.config_to_clone(&id).map(|config| Event::Cloned(id, config)))
+                self.ask(Lane::Open, move || runs::config_to_clone(&store, &id).map(|config| Event::Cloned(id, config)))
             }
             // Let a listing in progress finish. Otherwise one that is slower than the tick would always be cancelled.
             Effect::List if self.lanes.get(&Lane::List).is_some_and(|lane| Arc::strong_count(lane) > 1) => {}
@@ -139,7 +139,10 @@ impl Tasks {
             }
             Effect::SetThreshold(id, threshold) => {
                 let saved = Ok(Finding::ThresholdSaved(threshold));
-                self.change(move || store.set_threshold(&id, threshold).map(|()| Event::Found(id, saved)), or_failed);
+                self.change(
+                    move || runs::set_threshold(&store, &id, threshold).map(|()| Event::Found(id, saved)),
+                    or_failed,
+                );
             }
             Effect::Launch(config) => self.change(move || launch(&store, TrainRequest::New(&config)), launched),
             Effect::Replay(id) => {
@@ -149,10 +152,10 @@ impl Tasks {
                 move || launch(&store, TrainRequest::Resume { id: &id, device: None, changes: &changes }),
                 launched,
             ),
-            Effect::LaunchSweep(config) => self.change(move || store.launch_sweep(&config), swept),
-            Effect::ResumeSweep(id) => self.change(move || store.launch_sweep_resume(&id), swept),
+            Effect::LaunchSweep(config) => self.change(move || NewSweep::create(&store, &config)?.detach(), swept),
+            Effect::ResumeSweep(id) => self.change(move || NewSweep::resume(&store, &id)?.detach(), swept),
             Effect::Stop(id) => self.change(move || store.request_stop(&id), if_failed),
-            Effect::Reorder(id, to) => self.change(move || store.move_in_queue(&id, to), if_failed),
+            Effect::Reorder(id, to) => self.change(move || Queue::of(&store).reorder(&id, to), if_failed),
             Effect::Label(id, label, text) => self.change(move || jobs::label(&store, &id, label, &text), or_failed),
             Effect::Remove(ids) => {
                 // Close the cached model, since a deleted file uses disk space while it is open.
@@ -256,7 +259,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let store = Store::open(Some(folder.path())).unwrap();
-            let mut tasks = Tasks::new(store.clone(), store.index());
+            let mut tasks = Tasks::new(store.clone(), Index::new(&store));
             start(&mut tasks).await;
             match tasks.next().await {
                 Event::Failed(error) => error.to_string(),

@@ -1,0 +1,48 @@
+//! Sets a run's decision threshold, and measures the run's accuracy at that threshold.
+
+use crate::config::Metric;
+use crate::data::{Rows, Side, Watch};
+use crate::engine::trees::explain::Threshold;
+use crate::runs::record::scores::Metrics;
+use crate::runs::{Evaluation, Record, Store};
+use crate::support::error::Result;
+
+/// Saves the run's decision threshold. `None` removes it, so the more likely class is predicted again.
+pub fn set_threshold(store: &Store, id: &str, threshold: Option<Threshold>) -> Result<()> {
+    let Some(threshold) = threshold else {
+        return store.remove_threshold(id);
+    };
+    let record = store.record(id)?;
+    let model_hash = record.kept_model()?.to_owned();
+    // A threshold can be given without the data, and then the record says that accuracy does not use it.
+    let accuracy = measure_accuracy(store, &record, threshold).ok().flatten();
+    store.save_threshold(id, model_hash, threshold, accuracy)
+}
+
+/// The accuracy at `threshold` on each part for which the run reports one, or `None` if it reports none.
+fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Result<Option<Metrics>> {
+    if !record.metrics.train.has(Metric::Accuracy) {
+        return Ok(None);
+    }
+    let watch: Watch = &mut |_| Ok(());
+    let rows = Rows::read(&store.config(&record.id)?, watch)?;
+    record.check_data_unchanged(rows.hash())?;
+    let mut model = store.model(&record.id)?;
+    model.threshold = Some(threshold);
+    let mut measured = Metrics::default();
+    let Metrics { train, valid, test, .. } = &mut measured;
+    for (side, scores) in [(Side::Train, train), (Side::Valid, valid), (Side::Test, test)] {
+        // The test set stays unseen until the run itself has scored it.
+        if side == Side::Test && record.metrics.test.is_empty() {
+            continue;
+        }
+        let mut files = rows.labelled(side)?;
+        if files.len() > 1 {
+            return Ok(None);
+        }
+        if let Some(file) = files.pop() {
+            *scores = Evaluation::of(&model, file, &[Metric::Accuracy], None, watch)?.overall.metrics;
+        }
+    }
+    Ok(Some(measured))
+}

@@ -1,0 +1,218 @@
+//! Several runs side by side: the settings in which they differ, and the scores that can be compared.
+
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+
+use crate::config::{Config, Difference, Metric};
+use crate::runs::record::basis::{Basis, Topic};
+use crate::runs::{Record, Scores, Store};
+use crate::support::error::Result;
+use crate::support::units;
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize)]
+pub struct Comparison {
+    pub runs: Vec<Record>,
+    /// One for each run.
+    #[serde(skip)]
+    pub configs: Vec<Config>,
+    /// The settings that differ between the runs, apart from the name.
+    pub settings: Vec<Difference>,
+    /// Sentences, each a reason why some of the scores cannot be compared.
+    pub warnings: Vec<String>,
+}
+
+/// One row of the comparison table, with a cell for each run.
+pub struct Row {
+    pub label: String,
+    pub cells: Vec<String>,
+    /// In a row of scores, the positions of the best cells.
+    pub best: Vec<usize>,
+}
+
+/// Scores that can be compared with each other.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ScoreRow {
+    pub label: String,
+    pub metric: Metric,
+    /// One for each run. `None` where the run has no such score, or has one on another basis.
+    pub values: Vec<Option<f64>>,
+    /// The positions of the best values. Empty unless at least two models have one.
+    pub best: Vec<usize>,
+}
+
+/// The groups of scores, in display order.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    HeldOut,
+    Test,
+    Latest,
+    Train,
+    Baseline,
+}
+
+impl Part {
+    /// A run's scores on this part, and what to call them.
+    fn scores<'a>(self, run: &'a Record, config: &Config) -> (&'static str, &'a Scores) {
+        let has_folds = config.split.folds > 0;
+        match self {
+            Self::HeldOut if run.cross_validation.is_some() => ("folds' mean", run.held_out_scores()),
+            Self::HeldOut if has_folds => ("one fold's", &run.metrics.valid),
+            Self::HeldOut => ("valid", &run.metrics.valid),
+            Self::Test => ("test", &run.metrics.test),
+            Self::Latest => ("latest", &run.metrics.latest),
+            Self::Train if has_folds => ("last fold's train", &run.metrics.train),
+            Self::Train => ("train", &run.metrics.train),
+            Self::Baseline if has_folds => ("last fold's baseline", &run.baseline),
+            Self::Baseline => ("baseline", &run.baseline),
+        }
+    }
+}
+
+impl Comparison {
+    /// Reads the records and configs of the runs `ids`, and compares them.
+    pub fn load(store: &Store, ids: &[String]) -> Result<Self> {
+        let runs = ids.iter().map(|id| store.record(id)).collect::<Result<_>>()?;
+        Ok(Self::new(runs, ids.iter().map(|id| store.config(id)).collect::<Result<_>>()?))
+    }
+
+    pub fn new(runs: Vec<Record>, configs: Vec<Config>) -> Self {
+        let mut settings = Config::differences(&configs);
+        settings.retain(|difference| difference.key != "name");
+        // Until its first round, a run's config lacks what is worked out from the data.
+        let begun = Vec::from_iter(runs.iter().zip(&configs).filter(|(run, _)| run.started.is_some()));
+        let warnings = [run_warnings(&begun), metric_warnings(&begun)].concat();
+        Self { runs, configs, settings, warnings }
+    }
+
+    /// Whether the runs at two positions measure `metric` in the same way on the same rows.
+    /// True while the configs have yet to be read.
+    pub fn are_comparable(&self, one: usize, other: usize, metric: Metric) -> bool {
+        let basis = |at: usize| Some(Basis::of_metric(self.runs.get(at)?, self.configs.get(at)?, metric));
+        basis(one) == basis(other)
+    }
+
+    /// Every score of every run. Scores with different bases are in different rows.
+    pub fn scores(&self) -> Vec<ScoreRow> {
+        let parts = [Part::HeldOut, Part::Test, Part::Latest, Part::Train, Part::Baseline];
+        parts.into_iter().flat_map(|part| self.scores_on(part)).collect()
+    }
+
+    /// The runs' results, formatted as table rows. A row that is empty for every run is omitted.
+    pub fn results(&self) -> Vec<Row> {
+        let row = |label: &str, cell: fn(&Record) -> Option<String>| Row {
+            label: label.to_owned(),
+            cells: self.runs.iter().map(|run| cell(run).unwrap_or_default()).collect(),
+            best: Vec::new(),
+        };
+        let mut rows = vec![
+            row("name", |run| Some(run.name.clone())),
+            row("tags", |run| Some(run.tags.join(", "))),
+            row("status", |run| Some(run.status.name().to_owned())),
+            row("device", |run| Some(format!("{} ({})", run.device.as_ref()?, run.device_name.as_ref()?))),
+            row("rounds", |run| Some(format!("{} of {}", run.rounds, run.max_rounds))),
+            row("rounds kept", |run| run.best_round.map(|round| round.to_string())),
+            row("split", Record::split_words),
+        ];
+        rows.extend(self.scores().into_iter().map(|ScoreRow { label, values, best, .. }| {
+            let cells = values.iter().map(|value| value.map(units::score).unwrap_or_default()).collect();
+            Row { label, cells, best }
+        }));
+        rows.extend([
+            row("threshold", |run| run.threshold.as_ref().map(|threshold| units::score(threshold.value))),
+            row("training time", |run| run.started.map(|_| units::seconds(run.seconds.train))),
+            row("peak memory", |run| run.started.map(|_| units::bytes(run.memory.peak_bytes))),
+            row("model", |run| run.model_hash.as_ref().map(|hash| format!("{hash:.12}"))),
+        ]);
+        rows.retain(|row| row.cells.iter().any(|cell| !cell.is_empty()));
+        rows
+    }
+
+    fn scores_on(&self, part: Part) -> Vec<ScoreRow> {
+        let mut groups = IndexMap::<(&str, Metric), IndexMap<Basis, Vec<Option<f64>>>>::new();
+        for (position, (run, config)) in self.runs.iter().zip(&self.configs).enumerate() {
+            let (name, scores) = part.scores(run, config);
+            // The saved threshold applies only to scores of the served model.
+            let is_of_model = match part {
+                Part::HeldOut => run.cross_validation.is_none(),
+                Part::Test | Part::Train => true,
+                Part::Latest | Part::Baseline => false,
+            };
+            let latest_rows = run.latest.as_ref().filter(|_| part == Part::Latest).map(|latest| latest.words());
+            for &(metric, score) in &scores.0 {
+                let mut basis = Basis::of_metric(run, config, metric);
+                let threshold = run.accuracy_threshold().filter(|_| is_of_model && metric == Metric::Accuracy);
+                basis.add(Topic::Metric, "threshold", threshold.map(units::score).unwrap_or_default());
+                basis.add(Topic::Split, "rows", latest_rows.clone().unwrap_or_default());
+                let by_basis = groups.entry((name, metric)).or_default();
+                by_basis.entry(basis).or_insert_with(|| vec![None; self.runs.len()])[position] = score;
+            }
+        }
+        let mut rows = Vec::new();
+        for (&(name, metric), by_basis) in &groups {
+            let bases = Vec::from_iter(by_basis.keys());
+            for (basis, values) in by_basis {
+                let label = match basis.label_among(&bases).as_str() {
+                    "" => format!("{name} {}", metric.name()),
+                    difference => format!("{name} {} ({difference})", metric.name()),
+                };
+                let best = if part == Part::Baseline { Vec::new() } else { self.best_of(metric, values) };
+                rows.push(ScoreRow { label, metric, values: values.clone(), best });
+            }
+        }
+        rows
+    }
+
+    /// A run with no model yet has only the score of its latest round, so it does not compete.
+    fn best_of(&self, metric: Metric, values: &[Option<f64>]) -> Vec<usize> {
+        let has_model = |at: &usize| self.runs[*at].model_hash.is_some();
+        let entrants = Vec::from_iter((0..values.len()).filter(has_model).filter(|&at| values[at].is_some()));
+        if entrants.len() < 2 {
+            return Vec::new();
+        }
+        let better = if metric.higher_is_better() { f64::max } else { f64::min };
+        let best = entrants.iter().filter_map(|&at| values[at]).reduce(better);
+        entrants.into_iter().filter(|&at| values[at] == best).collect()
+    }
+}
+
+/// Differences that affect every score.
+fn run_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
+    let bases = Vec::from_iter(runs.iter().map(|(run, config)| Basis::of_run(run, config)));
+    let Some(first) = bases.first() else { return Vec::new() };
+    let names = |topic: Topic, others: &[&Basis]| {
+        let differences = first.differences(others).into_iter().filter(|condition| condition.topic == topic);
+        Some(Vec::from_iter(differences.map(|condition| condition.name)).join(", ")).filter(|names| !names.is_empty())
+    };
+    let first_to_differ = |topic: Topic| {
+        let differing = |(basis, (run, _)): (&Basis, &(&Record, &Config))| {
+            Some((format!("runs {} and {}", runs[0].0.id, run.id), names(topic, &[basis])?))
+        };
+        bases.iter().zip(runs).find_map(differing)
+    };
+    let all = Vec::from_iter(&bases);
+    let warnings = [
+        first_to_differ(Topic::Data).map(|(pair, _)| format!("the data differs between {pair}")),
+        names(Topic::Target, &all).map(|keys| format!("what is predicted differs ({keys})")),
+        names(Topic::Split, &all).map(|keys| format!("the split differs ({keys}), so the scores are not compared")),
+    ];
+    let mut warnings = Vec::from_iter(warnings.into_iter().flatten());
+    if warnings.is_empty() {
+        let counts = first_to_differ(Topic::Rows);
+        warnings.extend(counts.map(|(pair, counted)| format!("{pair} have different numbers of {counted}")));
+    }
+    warnings
+}
+
+/// Differences in the definition of a held-out score.
+fn metric_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
+    let metrics_of = |run: &Record| Vec::from_iter(run.held_out_scores().0.iter().map(|score| score.0));
+    let metrics: IndexSet<Metric> = runs.iter().flat_map(|(run, _)| metrics_of(run)).collect();
+    let warning = |metric: Metric| {
+        let scored = runs.iter().filter(|(run, _)| metrics_of(run).contains(&metric));
+        let bases = Vec::from_iter(scored.map(|(run, config)| Basis::of_metric(run, config, metric)));
+        let differences = bases.first()?.differences(&Vec::from_iter(&bases));
+        let condition = differences.into_iter().find(|condition| condition.topic == Topic::Metric)?;
+        Some(format!("the {} differs, so {} is not compared", condition.name, metric.name()))
+    };
+    metrics.into_iter().filter_map(warning).collect()
+}

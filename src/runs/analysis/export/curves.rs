@@ -1,0 +1,95 @@
+//! Scores round by round, from the journals.
+
+use super::runs_in;
+use crate::config::Metric;
+use crate::data::{Batch, ColumnType, Field, Values};
+use crate::engine::progress::{Progress, Round, Scores};
+use crate::runs::Store;
+use crate::support::error::Result;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    Train,
+    Valid,
+}
+
+impl Part {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Train => "train",
+            Self::Valid => "valid",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Curves {
+    pub metrics: Vec<Metric>,
+    baseline: Scores,
+    rounds: Vec<Round>,
+}
+
+impl Curves {
+    pub fn read(store: &Store, id: &str) -> Result<Self> {
+        let mut curves = Self::default();
+        for entry in store.tail(id)?.read()? {
+            match entry.progress {
+                Progress::Ready(ready) => (curves.metrics, curves.baseline) = (ready.metrics, ready.baseline),
+                Progress::Round(round) => curves.rounds.push(round),
+                _ => {}
+            }
+        }
+        Ok(curves)
+    }
+
+    /// The rounds that were scored, each with its score, which is NaN where it is undefined.
+    pub fn scores(&self, part: Part, metric: Metric) -> impl Iterator<Item = (&Round, f64)> {
+        self.rounds.iter().filter_map(move |round| Some((round, self.score(round, part, metric)?)))
+    }
+
+    pub fn has(&self, part: Part, metric: Metric) -> bool {
+        self.scores(part, metric).any(|(_, score)| score.is_finite())
+    }
+
+    pub fn baseline(&self, metric: Metric) -> Option<f64> {
+        *self.baseline.get(self.position(metric)?)?
+    }
+
+    fn score(&self, round: &Round, part: Part, metric: Metric) -> Option<f64> {
+        let scores = if part == Part::Train { &round.train } else { &round.valid };
+        Some(scores.get(self.position(metric)?)?.unwrap_or(f64::NAN))
+    }
+
+    fn position(&self, metric: Metric) -> Option<usize> {
+        self.metrics.iter().position(|own| *own == metric)
+    }
+}
+
+/// A row for each round of each run: `run`, `round`, `seconds`, and then such as `valid_rmse`.
+pub fn curves_table(store: &Store, ids: &[String]) -> Result<(Vec<Field>, Vec<Batch>)> {
+    let read = |id: String| Curves::read(store, &id).map(|curves| (id, curves));
+    let runs = runs_in(store, ids)?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+    let mut scored = indexmap::IndexSet::new();
+    for (_, curves) in &runs {
+        let all = curves.metrics.iter().flat_map(|&metric| [(Part::Train, metric), (Part::Valid, metric)]);
+        scored.extend(all.filter(|&(part, metric)| curves.has(part, metric)));
+    }
+    let names = scored.iter().map(|(part, metric)| format!("{}_{}", part.name(), metric.name()));
+    let numbers = ["round", "seconds"].map(String::from).into_iter().chain(names);
+    let mut fields = vec![Field { name: "run".into(), kind: ColumnType::Category }];
+    fields.extend(numbers.map(|name| Field { name, kind: ColumnType::Number }));
+
+    let batch = |(id, curves): (String, Curves)| {
+        let rounds = || curves.rounds.iter();
+        let mut columns = vec![
+            Values::Text { codes: vec![0; curves.rounds.len()], levels: vec![id] },
+            Values::I64(rounds().map(|round| round.round.into()).collect()),
+            Values::F64(rounds().map(|round| round.seconds).collect()),
+        ];
+        columns.extend(scored.iter().map(|&(part, metric)| {
+            Values::F64(rounds().map(|round| curves.score(round, part, metric).unwrap_or(f64::NAN)).collect())
+        }));
+        Batch { first_row: 0, rows: curves.rounds.len(), columns }
+    };
+    Ok((fields, runs.into_iter().filter(|(_, curves)| !curves.rounds.is_empty()).map(batch).collect()))
+}

@@ -1,0 +1,42 @@
+//! Exports runs: their learning curves as a table, or a report as an HTML page.
+
+mod chart;
+mod curves;
+mod html;
+mod plots;
+mod report;
+
+use std::path::Path;
+
+pub use self::curves::curves_table;
+pub use self::report::html_report;
+use crate::data;
+use crate::runs::{Store, is_sweep};
+use crate::support::error::{Error, Result};
+
+/// Refuses an output that would take the place of a run's or a sweep's data, or of a part of it.
+pub fn refuse_to_overwrite_data(store: &Store, id: &str, output: &Path) -> Result<()> {
+    let Ok(config) = store.config(id) else { return Ok(()) };
+    config.refuse_to_overwrite_data(output)?;
+    if std::iter::once(&config.data.path).chain(&config.data.valid).any(|table| data::is_read_from(table, output)) {
+        let output = output.display();
+        return Err(Error::input(format!("{output} is a part of the run's data. Write to another file")));
+    }
+    Ok(())
+}
+
+/// The distinct run ids in `ids`, with each sweep replaced by its trials, best first.
+fn runs_in(store: &Store, ids: &[String]) -> Result<Vec<String>> {
+    let mut runs = indexmap::IndexSet::new();
+    for id in ids {
+        if is_sweep(id) {
+            runs.extend(store.trials(id)?.into_iter().map(|trial| trial.id));
+        } else {
+            runs.insert(id.clone());
+        }
+    }
+    if runs.is_empty() {
+        return Err(Error::input("there is no run to export yet"));
+    }
+    Ok(runs.into_iter().collect())
+}

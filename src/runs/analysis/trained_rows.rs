@@ -1,0 +1,43 @@
+//! Which rows of a labelled file a run was trained on. The run's data is read again to find out.
+
+use crate::config::Config;
+use crate::data::{KnownRows, Labelled, Overlap, Rows, Watch};
+use crate::engine::trees::Model;
+use crate::runs::{Record, Store};
+use crate::support::error::{Error, Result};
+
+/// Positions are among the rows that `file` has to score. Where the run's data cannot be read, there
+/// is no overlap, and the file gets a warning that says so.
+pub fn trained_rows(store: &Store, id: &str, model: &Model, file: &mut Labelled, watch: Watch) -> Result<Overlap> {
+    let record = store.record(id)?;
+    let uses_weights = file.outcomes.weights.is_some();
+    let known = store.config(id).and_then(|config| known_rows(&record, &config, uses_weights, watch));
+    let (known, has_changed) = match known {
+        Err(Error::Input(why)) => {
+            file.warnings.push(format!("the rows could not be checked against run {id}'s training data: {why}"));
+            return Ok(Overlap::default());
+        }
+        known => known?,
+    };
+    if has_changed {
+        file.warnings.push(format!(
+            "run {id}'s data has changed since training, so its first {} are taken to be the ones trained on",
+            crate::support::units::counted(known.rows.len() as u64, "row")
+        ));
+    }
+    Ok(known.overlap(&file.fingerprints(&model.fields(), &|at| model.levels(at).to_vec(), watch)?))
+}
+
+/// Identifies the run's training rows, and returns whether its data has changed since.
+fn known_rows(record: &Record, config: &Config, uses_weights: bool, watch: Watch) -> Result<(KnownRows, bool)> {
+    let rows = Rows::read(config, watch)?;
+    let mut known = rows.known_rows(uses_weights, watch)?;
+    if record.data_hash.as_deref() == Some(rows.hash()) {
+        return Ok((known, false));
+    }
+    // The split cannot be repeated. A file usually changes by gaining rows at its end, and those are new.
+    let counts = record.rows.unwrap_or_default();
+    let held_out = if config.data.valid.is_some() { 0 } else { counts.valid + counts.test };
+    known.rows.truncate((counts.train + held_out) as usize);
+    Ok((KnownRows::all_trained(known.rows), true))
+}

@@ -1,0 +1,136 @@
+//! Decides whether scores are comparable. A score's basis is the data, split and metric definition that it was measured
+//! with, and two scores can be compared only if their bases are equal.
+
+use crate::config::{Attribute, Config, Derivation, Metric, Setting, SplitMethod};
+use crate::objective::Parameter;
+use crate::runs::Record;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Data,
+    Target,
+    Split,
+    /// Counts of rows, which reveal any other setting that leaves rows out.
+    Rows,
+    /// The definition of one metric.
+    Metric,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Condition {
+    pub topic: Topic,
+    /// A setting's key, or a few words.
+    pub name: &'static str,
+    /// Empty where it is unset or has no effect.
+    pub value: String,
+}
+
+/// The conditions under which a score was measured. All bases of one metric list the same conditions in the same order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Basis(Vec<Condition>);
+
+impl Basis {
+    /// The conditions that apply to all of a run's scores.
+    pub fn of_run(run: &Record, config: &Config) -> Self {
+        let method = config.split.method;
+        let needs_times = method.is_some_and(SplitMethod::needs_times);
+        let is_drawn = config.data.valid.is_none() && !needs_times && method != Some(SplitMethod::None);
+        let only_if = |applies: bool, key| if applies { setting_text(config, key) } else { String::new() };
+        // A model of another quantile predicts something else, so even its MAE is not comparable.
+        let quantile = config.model.quantile.filter(|_| {
+            config.model.objective.is_some_and(|objective| objective.definition().parameter == Parameter::Quantile)
+        });
+        let valid_rows = run.rows.map(|rows| rows.valid.to_string());
+        // Hothouse 0.1.0 scored these queries 1, and did not count them.
+        let empty_queries = run.parts.valid.as_ref().and_then(|part| part.queries).map_or(0, |queries| queries.empty);
+
+        let mut basis = Self(Vec::new());
+        basis.add(Topic::Data, "data", run.data_hash.clone().unwrap_or_default());
+        basis.add_settings(Topic::Target, Attribute::DefinesTarget, config);
+        basis.add(Topic::Target, "data.value_transform", only_if(config.has_ratings(), "data.value_transform"));
+        basis.add(Topic::Target, "quantile", quantile.unwrap_or(0.5).to_string());
+        basis.add(Topic::Target, "data.derive", derivations_of_roles(config));
+        basis.add(Topic::Split, "seed", only_if(is_drawn, "seed"));
+        basis.add(Topic::Split, "data.time", only_if(needs_times, "data.time"));
+        basis.add_settings(Topic::Split, Attribute::DefinesSplit, config);
+        basis.add(Topic::Rows, "validation rows", valid_rows.unwrap_or_default());
+        basis.add(Topic::Rows, "queries left out", empty_queries.to_string());
+        basis
+    }
+
+    pub fn of_metric(run: &Record, config: &Config, metric: Metric) -> Self {
+        let mut basis = Self::of_run(run, config);
+        let model = &config.model;
+        let parameter = model.objective.map(|objective| objective.definition().parameter);
+        match metric {
+            Metric::Deviance => {
+                let power = match parameter {
+                    Some(Parameter::FixedPower(power)) => f64::from(power),
+                    _ => model.tweedie_power.unwrap_or(1.5),
+                };
+                basis.add(Topic::Metric, "Tweedie power", power.to_string());
+            }
+            Metric::Loss => basis.add_settings(Topic::Metric, Attribute::DefinesLoss, config),
+            _ => {}
+        }
+        basis
+    }
+
+    /// A short hash of the basis. A record stores it so that scores can be compared without reading the config.
+    pub fn digest(&self) -> String {
+        let set = self.0.iter().filter(|condition| !condition.value.is_empty());
+        let text = String::from_iter(set.map(|condition| format!("{}={}\n", condition.name, condition.value)));
+        format!("{:.16}", blake3::hash(text.as_bytes()).to_hex().as_str())
+    }
+
+    /// Its conditions that are not the same in all of `others`.
+    pub fn differences<'a>(&'a self, others: &[&Self]) -> Vec<&'a Condition> {
+        let differs = |(at, condition): &(usize, &Condition)| others.iter().any(|other| other.0[*at] != **condition);
+        self.0.iter().enumerate().filter(differs).map(|(_, condition)| condition).collect()
+    }
+
+    /// A label for how this basis differs from `others`, such as `quantile 0.9`. Empty if it does not differ.
+    pub fn label_among(&self, others: &[&Self]) -> String {
+        let mut differences = self.differences(others);
+        // Other row counts usually follow from another difference.
+        if differences.iter().any(|condition| condition.topic != Topic::Rows) {
+            differences.retain(|condition| condition.topic != Topic::Rows);
+        }
+        let describe = |condition: &&Condition| match (condition.topic, condition.value.as_str()) {
+            (_, "") => format!("no {}", condition.name),
+            (Topic::Data, hash) => format!("data {hash:.8}"),
+            (_, value) => format!("{} {}", condition.name, crate::support::text::shorten(value, 20)),
+        };
+        Vec::from_iter(differences.iter().take(2).map(describe)).join(", ")
+    }
+
+    pub fn add(&mut self, topic: Topic, name: &'static str, value: String) {
+        self.0.push(Condition { topic, name, value });
+    }
+
+    fn add_settings(&mut self, topic: Topic, attribute: Attribute, config: &Config) {
+        for key in attribute.keys() {
+            self.add(topic, key, setting_text(config, key));
+        }
+    }
+}
+
+fn setting_text(config: &Config, key: &str) -> String {
+    let setting = Setting::find(key).filter(|setting| setting.ignored(config).is_none());
+    setting.map(|setting| setting.text(config)).unwrap_or_default()
+}
+
+/// The entries of `data.derive` that the roles and the filter read, directly or through others.
+fn derivations_of_roles(config: &Config) -> String {
+    let data = &config.data;
+    let roles = [&data.target, &data.weight, &data.exposure, &data.query, &data.user, &data.item, &data.value];
+    let mut read = Vec::<&Derivation>::new();
+    for column in data.derive.iter().rev() {
+        let mut expressions = read.iter().map(|later| &later.expression).chain(&data.filter);
+        let mut names = roles.into_iter().chain([&data.time, &config.split.column]).flatten();
+        if expressions.any(|expression| expression.contains(&column.name)) || names.any(|name| *name == column.name) {
+            read.push(column);
+        }
+    }
+    Vec::from_iter(read.iter().map(|column| format!("{}={}", column.name, column.expression))).join(", ")
+}

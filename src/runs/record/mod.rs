@@ -1,0 +1,391 @@
+//! What is known about a run: `run.json` in the store, and what `--json` prints. It is a stored
+//! format: add fields with defaults, and never rename one.
+
+pub(super) mod basis;
+pub(super) mod scores;
+pub(super) mod split;
+
+use chrono::{DateTime, SubsecRound, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use self::scores::{Metrics, Scores};
+use super::retrain::replay::{Change, Original};
+use super::store::labels;
+use super::store::threshold::SavedThreshold;
+use super::worker::final_fit::FinalFit;
+use super::worker::validation::{CrossValidation, Fold};
+use super::{Latest, Rank, Split};
+use crate::config::{Config, Metric, ModelKind, Objective};
+use crate::data::{Detected, LogCounts, PartsFacts, RowCounts};
+use crate::engine::backend::DeviceInfo;
+use crate::engine::memory::Streaming;
+use crate::engine::progress::Ending;
+use crate::engine::recommenders::stored::ModelAgreement;
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+pub(super) const FORMAT: u32 = 1;
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub id: String,
+    pub name: String,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    pub note: Option<String>,
+    pub status: Status,
+    /// Why the run is still queued, as a clause to insert in a sentence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+    /// The number of times that the run has been resumed. Each resume may have truncated the journal.
+    #[serde(default)]
+    pub resumes: u32,
+    /// Set from `resume` until the next round begins: the status to restore if no round begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resuming: Option<Status>,
+    /// For a trial: its sweep's id, its number from 1, and the swept settings by key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<u32>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub values: Map<String, Value>,
+    #[serde(default)]
+    pub kind: ModelKind,
+    /// `cpu` or `cuda:N`. This and the device's other facts are unknown until the worker opens it.
+    pub device: Option<String>,
+    pub device_name: Option<String>,
+    /// Why this device was chosen, as a clause to insert in a sentence.
+    pub device_reason: Option<String>,
+    pub device_uuid: Option<String>,
+    /// The device's memory, or the host's for the CPU.
+    pub device_bytes: Option<u64>,
+    /// The number of ranks, if an MPI launcher started the run. The device fields above describe rank 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<u32>,
+    /// Details of each rank, if there are several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub per_rank: Vec<Rank>,
+    pub data: String,
+    pub target: Option<String>,
+    pub objective: Option<Objective>,
+    /// The user and item columns of an interaction log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+    /// How the validation rows were chosen, once the data has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
+    /// The columns of a log that were guessed from their names, by their settings' keys.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub guessed: Map<String, Value>,
+    pub rows: Option<RowCounts>,
+    #[serde(default, skip_serializing_if = "PartsFacts::is_empty")]
+    pub parts: PartsFacts,
+    /// Counts from the interaction log, once it has been read.
+    #[serde(flatten)]
+    pub log: Option<LogCounts>,
+    /// The rounds trained so far. `max_rounds` is the config's limit.
+    pub rounds: u32,
+    pub max_rounds: u32,
+    pub best_round: Option<u32>,
+    pub ending: Option<Ending>,
+    /// The hash of the served model, once one has been saved.
+    pub model_hash: Option<String>,
+    /// Set if the served model is that of a final fit. The scores and the rounds above are the validation stage's.
+    #[serde(rename = "final", skip_serializing_if = "Option::is_none")]
+    pub final_fit: Option<FinalFit>,
+    /// The progress of the final fit. Set from the end of the validation stage until the final model is saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_percent: Option<u8>,
+    /// The scores of the saved model or, until there is one, of the latest evaluated round.
+    pub metrics: Metrics,
+    /// The results of each of `split.folds`, once all are trained. The model and `metrics` are those of the last fold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folds: Vec<Fold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cross_validation: Option<CrossValidation>,
+    /// How `metrics.latest` was measured, if it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latest: Option<Latest>,
+    /// `split.folds`. Until `folds` is filled in, `metrics` is of one fold alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planned_folds: Option<u32>,
+    /// A hash that is equal for runs whose first metric is measured in the same way on the same rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score_basis: Option<String>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub threshold: Option<SavedThreshold>,
+    pub baseline: Scores,
+    /// When repeats count as hits: the scores of each user's own most used items.
+    #[serde(default, skip_serializing_if = "Scores::is_empty")]
+    pub repeat_baseline: Scores,
+    /// SVD only: the singular values of the saved model or, until there is one, of the latest round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub singular_values: Vec<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explained_variance: Option<f64>,
+    pub seconds: Seconds,
+    pub memory: Memory,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub streaming: Option<Streaming>,
+    pub histograms: Histograms,
+    pub warnings: Vec<String>,
+    pub seed: u64,
+    /// The keys of the settings that were set, rather than left to the defaults or the data. 0.1.0 did not record them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explicit_settings: Option<Vec<String>>,
+    pub data_hash: Option<String>,
+    /// Whether the table was found in the store's cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
+    /// How the data was read, which a replay repeats.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub detected: Vec<Detected>,
+    /// The version of Hothouse that trained the run.
+    pub version: String,
+    pub created: DateTime<Utc>,
+    /// When the data was ready and the first round began.
+    pub started: Option<DateTime<Utc>>,
+    pub ended: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refit_of: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay_of: Option<Original>,
+    /// Whether a replay produced the same model as its original. Set once the replay has finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identical: Option<bool>,
+    /// How closely a replayed factorization agrees with its original, if they are not identical.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closeness: Option<ModelAgreement>,
+    /// The largest `score_difference` accepted for a factorization replayed on another device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerance: Option<f64>,
+    /// How a replay differs from its original.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Vec<Change>>,
+}
+
+impl Record {
+    /// A run about to start. The store gives it its id.
+    pub(super) fn new(config: &Config) -> Self {
+        let data = config.data.path.to_string_lossy();
+        let is_log = config.model.kind.reads_log();
+        Self {
+            format: FORMAT,
+            name: config.name.clone().unwrap_or_else(|| labels::name_after(&config.data.path)),
+            data: data.into_owned(),
+            kind: config.model.kind,
+            target: config.data.target.clone().filter(|_| !is_log),
+            user: config.data.user.clone().filter(|_| is_log),
+            item: config.data.item.clone().filter(|_| is_log),
+            max_rounds: config.model.rounds,
+            planned_folds: Some(config.split.folds).filter(|folds| *folds > 0),
+            seed: config.seed,
+            explicit_settings: Some(config.explicit_keys()),
+            version: VERSION.to_owned(),
+            created: now(),
+            ..Self::default()
+        }
+    }
+
+    /// The first metric: its mean over the folds, or on the validation rows, or else on the training rows.
+    pub fn headline(&self) -> Option<(Metric, Option<f64>)> {
+        self.held_out_scores().0.first().or(self.metrics.train.0.first()).copied()
+    }
+
+    /// The means over the folds, or else the scores on the validation rows.
+    pub fn held_out_scores(&self) -> &Scores {
+        self.cross_validation.as_ref().map_or(&self.metrics.valid, |folds| &folds.mean)
+    }
+
+    /// Which rows the headline score was measured on: `valid`, `train`, the `mean` over folds, or `one fold`.
+    pub fn headline_part(&self) -> &'static str {
+        let one_split = if self.planned_folds.is_some() { "one fold" } else { "valid" };
+        let held_out = if self.folds.is_empty() { one_split } else { "mean" };
+        if self.metrics.valid.0.is_empty() { "train" } else { held_out }
+    }
+
+    pub(super) fn note_device(&mut self, device: DeviceInfo) {
+        (self.device, self.device_name, self.device_reason) = (Some(device.id), Some(device.name), Some(device.reason));
+        (self.device_uuid, self.device_bytes) = (device.uuid, Some(device.total_bytes));
+        (self.memory.context_bytes, self.ranks, self.per_rank) = (device.context_bytes, None, Vec::new());
+    }
+
+    pub(super) fn set_scores(&mut self, metrics: &[Metric], train: &[Option<f64>], valid: &[Option<f64>]) {
+        let is_recommender = self.kind.is_recommender();
+        let train = Scores::new(metrics, train, |metric| !is_recommender || metric == Metric::Loss);
+        self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid), ..Metrics::default() };
+        (self.folds, self.cross_validation, self.latest) = (Vec::new(), None, None);
+    }
+
+    pub(super) fn set_baselines(&mut self, metrics: &[Metric], baseline: &[Option<f64>], repeats: &[Option<f64>]) {
+        self.baseline = Scores::held_out(metrics, baseline);
+        self.repeat_baseline = Scores::held_out(metrics, repeats);
+    }
+
+    /// The hash of the model that was kept, or why there is none.
+    pub(super) fn kept_model(&self) -> Result<&str, Error> {
+        let id = &self.id;
+        self.model_hash.as_deref().ok_or_else(|| {
+            Error::input(if self.status.is_active() {
+                format!("run {id} has no model yet. Wait for it, or keep what it has so far: hothouse stop {id}")
+            } else {
+                format!(
+                    "run {id} has no model: it {} before it had saved one. To go on with it: hothouse resume {id}",
+                    self.status.name()
+                )
+            })
+        })
+    }
+
+    /// Marks `keys` as explicitly set.
+    pub(super) fn add_explicit_settings<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>) {
+        let Some(explicit) = &mut self.explicit_settings else { return };
+        for key in keys {
+            if !explicit.iter().any(|known| known == key) {
+                explicit.push(key.to_owned());
+            }
+        }
+    }
+
+    /// Changed data is split differently, so its validation rows would include rows that were trained on.
+    pub(super) fn check_data_unchanged(&self, hash: &str) -> Result<()> {
+        if self.data_hash.as_deref() == Some(hash) {
+            return Ok(());
+        }
+        Err(Error::input("the data has changed since training, so the run's validation rows cannot be found again"))
+    }
+
+    /// The error for a run that ran out of memory and stopped early, but saved its model.
+    pub(super) fn out_of_memory_error(&self, shortage: &str) -> Error {
+        let (id, rounds) = (&self.id, units::counted(self.rounds.into(), "round"));
+        Error::device(format!(
+            "run {id} ran out of memory after {rounds}: {shortage}.\nIts model is kept. Once there is room: hothouse resume {id}"
+        ))
+    }
+
+    /// Whether [`create_resume`](crate::runs::create_resume) accepts it. A finished run also needs more rounds.
+    pub fn can_resume(&self) -> bool {
+        !self.status.is_active()
+    }
+
+    /// Marks an active run as having no worker. If a resume never reached its first round, the earlier status is
+    /// restored.
+    pub(super) fn abandon(&mut self) {
+        if self.status.is_active() {
+            (self.status, self.waiting) = (self.resuming.take().unwrap_or(Status::Died), None);
+            self.warn_of_missing_final_fit();
+        }
+    }
+}
+
+pub(super) fn now() -> DateTime<Utc> {
+    Utc::now().trunc_subsecs(3)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// Its worker is starting, or waits for a device.
+    #[default]
+    Queued,
+    Running,
+    Finished,
+    Stopped,
+    Failed,
+    /// The worker exited without recording a final status.
+    Died,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Finished => "finished",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+            Self::Died => "died",
+        }
+    }
+
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+
+    /// Converts the result of a run or sweep to its final status and error. `Ok(true)` means that it was stopped early.
+    pub(super) fn after(work: Result<bool, Error>) -> (Self, Result<(), Error>) {
+        match work {
+            Ok(false) => (Self::Finished, Ok(())),
+            Ok(true) | Err(Error::Interrupted) => (Self::Stopped, Ok(())),
+            Err(error) => (Self::Failed, Err(error)),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
+pub struct Seconds {
+    pub load: f64,
+    pub prepare: f64,
+    pub train: f64,
+    pub evaluate: f64,
+    #[serde(default)]
+    pub save: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_fit: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub predicted_bytes: Option<u64>,
+    pub peak_bytes: u64,
+    /// What the worker held on its GPU before the first allocation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context_bytes: Option<u64>,
+    /// The peak of the worker's readings. The NVML figure is absent if NVML cannot report per-process memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nvml_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resident_bytes: Option<u64>,
+}
+
+impl Memory {
+    pub(super) fn note_peak(&mut self, bytes: u64) {
+        self.peak_bytes = self.peak_bytes.max(bytes);
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+pub struct Histograms {
+    pub slots: u32,
+    pub peak: u32,
+    pub evictions: u64,
+    pub rebuilds: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    pub exit_code: u8,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        Self { message: error.to_string(), exit_code: error.exit_code() }
+    }
+}
+
+impl From<&Failure> for Error {
+    fn from(failure: &Failure) -> Self {
+        Self::of_exit_code(failure.exit_code, failure.message.clone())
+    }
+}

@@ -1,0 +1,63 @@
+//! A record's scores, which are part of its stored format.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::config::Metric;
+
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+pub struct Metrics {
+    pub train: Scores,
+    pub valid: Scores,
+    #[serde(default, skip_serializing_if = "Scores::is_empty")]
+    pub test: Scores,
+    /// On the last fifth by time, of a model trained on the earlier rows.
+    #[serde(default, skip_serializing_if = "Scores::is_empty")]
+    pub latest: Scores,
+}
+
+/// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.
+#[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
+#[serde(into = "Map<String, Value>", try_from = "Map<String, Value>")]
+pub struct Scores(pub Vec<(Metric, Option<f64>)>);
+
+impl Scores {
+    pub(in crate::runs) fn new(metrics: &[Metric], values: &[Option<f64>], is_wanted: impl Fn(Metric) -> bool) -> Self {
+        Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_wanted(*metric)).collect())
+    }
+
+    /// The held-out scores. They omit the loss, which a factorization computes only on the training pairs.
+    pub(super) fn held_out(metrics: &[Metric], values: &[Option<f64>]) -> Self {
+        Self::new(metrics, values, |metric| metric != Metric::Loss)
+    }
+
+    pub fn has(&self, metric: Metric) -> bool {
+        self.0.iter().any(|score| score.0 == metric)
+    }
+
+    /// Takes the values of the metrics that `newer` has too.
+    pub(in crate::runs) fn update(&mut self, newer: &Self) {
+        for (metric, value) in &mut self.0 {
+            *value = newer.0.iter().find(|score| score.0 == *metric).map_or(*value, |score| score.1);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl From<Scores> for Map<String, Value> {
+    fn from(scores: Scores) -> Self {
+        scores.0.into_iter().map(|(metric, value)| (metric.name(), value.into())).collect()
+    }
+}
+
+impl TryFrom<Map<String, Value>> for Scores {
+    type Error = serde_json::Error;
+
+    fn try_from(object: Map<String, Value>) -> Result<Self, Self::Error> {
+        let score = |(name, value): (String, Value)| Ok((serde_json::from_value(name.into())?, value.as_f64()));
+        object.into_iter().map(score).collect::<Result<_, _>>().map(Self)
+    }
+}

@@ -1,0 +1,60 @@
+//! Trains a run's config again on every row, for the number of rounds that validation found best.
+
+use crate::config::{DeviceChoice, SplitConfig, SplitMethod};
+use crate::runs::store::input;
+use crate::runs::{NewRun, Record, Store};
+use crate::support::error::{Error, Result};
+
+/// The longest name that a config takes, less room for the suffix.
+const NAME_CHARACTERS: usize = 190;
+
+/// Creates a refit of run `id`. With no `device`, it uses the device in the run's config.
+pub fn create_refit(store: &Store, id: &str, device: Option<DeviceChoice>) -> Result<NewRun> {
+    let (record, mut config) = (store.record(id)?, store.config(id)?);
+    record.kept_model()?;
+    input::refuse_if_gone(id, &config, &input::retrain_command(id), " && hothouse refit last")?;
+    record.detected.iter().for_each(|fact| fact.impose(&mut config));
+    config.name = Some(format!("{}-refit", crate::support::text::shorten(&record.name, NAME_CHARACTERS)));
+    config.move_to(device);
+    config.model.rounds = record.best_rounds().max(1);
+    config.eval.early_stopping = 0;
+    config.data.train_on_valid = config.data.valid.is_some();
+    // Keep the split column's name, so that the column is still excluded from the features.
+    let SplitConfig { column, use_column, .. } = config.split;
+    config.split = SplitConfig { method: Some(SplitMethod::None), column, use_column, ..SplitConfig::default() };
+    let mut refit = Record {
+        refit_of: Some(id.to_owned()),
+        data_hash: record.data_hash,
+        explicit_settings: record.explicit_settings,
+        ..Record::new(&config)
+    };
+    refit.add_explicit_settings(["model.rounds", "eval.early_stopping", "data.train_on_valid", "split.method"]);
+    let refit = store.add(refit, &config)?;
+    store.copy_threshold(id, &refit.record.id).map(|()| refit)
+}
+
+/// Fails if a refit's data has changed, since the original's round count and scores would no longer apply. `hash`
+/// is the hash of the data that was read.
+pub fn check_refit_data(refit: &Record, hash: &str) -> Result<()> {
+    let has_changed = refit.data_hash.as_deref().is_some_and(|original| original != hash);
+    let Some(id) = refit.refit_of.as_ref().filter(|_| has_changed) else {
+        return Ok(());
+    };
+    Err(Error::input(format!(
+        "cannot refit run {id}: its data has changed, so its scores and its number of rounds no longer apply. \
+         Put the data back, or validate on the new data first: {} && hothouse refit last",
+        input::retrain_command(id)
+    )))
+}
+
+impl Record {
+    /// The best number of rounds. With cross-validation, this is the mean over the folds.
+    fn best_rounds(&self) -> u32 {
+        match self.folds.len() {
+            0 => self.best_round.unwrap_or(self.rounds),
+            folds => {
+                (self.folds.iter().map(|fold| f64::from(fold.best_round)).sum::<f64>() / folds as f64).round() as u32
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Resumes a stopped, killed or finished run, so that it produces the same model as an uninterrupted run.
+
+use std::fs;
+
+use super::refit;
+use crate::config::{Attribute, Config, DeviceChoice, MOST_ROUNDS};
+use crate::engine::progress::Ending;
+use crate::runs::record::VERSION;
+use crate::runs::store::checkpoint::Stored;
+use crate::runs::store::{JOURNAL, input, journal};
+use crate::runs::worker::prepared::PreparedData;
+use crate::runs::{NewRun, Record, Split, Status, Store};
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+/// The config that a resumed run is to have. It replaces the run's own only when a round begins.
+const NEXT_CONFIG: &str = "resume.toml";
+
+pub fn create_resume(store: &Store, id: &str, device: Option<DeviceChoice>, assignments: &[String]) -> Result<NewRun> {
+    let record = store.record(id)?;
+    if let Some(sweep) = record.sweep.filter(|sweep| store.status(sweep).is_ok_and(Status::is_active)) {
+        return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
+    }
+    let lock = store.claim(id)?;
+    let (mut record, old) = (store.abandoned(id)?, store.config(id)?);
+    let mut moved = old.clone();
+    moved.move_to(device);
+    let new = moved.with(assignments)?.keeping_best_round(&old);
+    record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
+    journal::refuse_newer(&store.file(id, JOURNAL)?)?;
+    input::refuse_if_gone(id, &new, &format!("hothouse resume {id}"), "")?;
+    files::write_private(&store.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
+    record.add_explicit_settings(Config::differences(&[old, new]).iter().map(|difference| difference.key));
+    store.reopen(record, lock)
+}
+
+/// The config that the run is about to train with, before the settings detected in its earlier training are
+/// applied.
+pub fn next_config(store: &Store, record: &Record) -> Result<Config> {
+    if record.resuming.is_none() {
+        store.config(&record.id)
+    } else {
+        Config::load(&store.file(&record.id, NEXT_CONFIG)?)
+    }
+}
+
+pub fn config_to_train(store: &Store, record: &Record) -> Result<Config> {
+    let mut config = next_config(store, record)?;
+    if record.resuming.is_none() {
+        return Ok(config);
+    }
+    fs::remove_file(store.file(&record.id, NEXT_CONFIG)?).ok();
+    if record.version != VERSION {
+        record.detected.iter().for_each(|fact| fact.impose(&mut config));
+    }
+    Ok(config)
+}
+
+/// Notes the data in the record. For a resumed run, checks that it is the same, and gives the checkpoint.
+pub fn prepare(
+    store: &Store,
+    record: &mut Record,
+    prepared: &mut PreparedData,
+    config: &Config,
+) -> Result<Option<Stored>> {
+    let id = &record.id;
+    if record.started.is_some() && record.data_hash.as_deref() != Some(prepared.hash()) {
+        return Err(Error::input(format!(
+            "cannot resume run {id}: its data has changed. Point data.path at the data that it had, \
+             or train afresh: {}",
+            input::retrain_command(id)
+        )));
+    }
+    refit::check_refit_data(record, prepared.hash())?;
+    prepared.describe(record);
+    record.split = Split::of(config);
+    let from = if record.resuming.is_some() { store.checkpoint(record)? } else { None };
+    let from = from.filter(|from| from.position.knows_best_round(config));
+    // Check now, while a failure still leaves the run unchanged.
+    from.iter().try_for_each(|from| from.position.check_within(config.model.rounds))?;
+    Ok(from)
+}
+
+impl Config {
+    /// Turning early stopping off on resume should let training continue without replacing the best round by a worse
+    /// one. Setting a patience that never runs out achieves both, and a replay then gives the same model.
+    fn keeping_best_round(mut self, old: &Self) -> Self {
+        if old.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
+            self.eval.early_stopping = MOST_ROUNDS;
+        }
+        self
+    }
+}
+
+impl Record {
+    /// Commits a resume by clearing the earlier results. After this, the run's previous state cannot be restored.
+    pub(in crate::runs) fn commit_resume(&mut self, config: &Config, from_round: u32) {
+        let Some(was) = self.resuming.take() else { return };
+        self.resumes += 1;
+        (self.rounds, self.max_rounds) = (from_round, config.model.rounds);
+        self.data = config.data.path.to_string_lossy().into_owned();
+        (self.model_hash, self.best_round, self.ending, self.ended) = (None, None, None, None);
+        (self.final_fit, self.final_percent) = (None, None);
+        if was == Status::Finished {
+            // A replay that is extended trains more rounds than its original, so the two are no longer compared.
+            (self.replay_of, self.identical, self.changes) = (None, None, None);
+            (self.closeness, self.tolerance) = (None, None);
+        }
+        let version = std::mem::replace(&mut self.version, VERSION.to_owned());
+        if version != VERSION && from_round > 0 {
+            self.warnings.push(format!("its first {from_round} rounds were trained by Hothouse {version}"));
+        }
+    }
+
+    /// If this run should reuse an earlier device instead of the config's, returns the earlier run's id and that
+    /// device.
+    pub(in crate::runs) fn device_to_follow(&self, config: &Config) -> Option<(&str, &str)> {
+        // Factorizations round differently on each device, whereas trees are identical on all of them.
+        let stays = !self.kind.descriptor().is_device_independent
+            && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
+        let own =
+            self.device.as_deref().filter(|device| stays && (config.device == DeviceChoice::Auto || *device != "cpu"));
+        match (self.resuming, &self.replay_of) {
+            (Some(_), _) => own.map(|device| (self.id.as_str(), device)),
+            (None, Some(original)) if original.same_device => Some((&original.id, &original.device)),
+            (None, _) => None,
+        }
+    }
+
+    fn check_resume(&self, old: &Config, new: &Config) -> Result<(), String> {
+        let differences = Config::differences(&[old.clone(), new.clone()]);
+        let is_fixed = |key: &&str| !Attribute::Resumable.is_on(key) && !key.starts_with("memory.");
+        let (was, now) = (old.eval.early_stopping, new.eval.early_stopping);
+        let (id, rounds) = (&self.id, self.rounds);
+        let never_stops = now >= new.model.rounds && self.model_hash.is_some();
+        if let Some(key) = differences.iter().map(|difference| difference.key).find(is_fixed) {
+            Err(format!(
+                "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: {} --set {key}=…",
+                Vec::from_iter(Attribute::Resumable.keys()).join(", "),
+                input::retrain_command(id)
+            ))
+        } else if now != was && !never_stops && (was == 0 || now < was) {
+            Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())
+        } else if new.model.rounds < rounds && self.model_hash.is_some() {
+            Err(format!("it has trained {rounds} rounds already. Set model.rounds to {rounds} or more"))
+        } else if self.status != Status::Finished || new.model.rounds > old.model.rounds {
+            Ok(())
+        } else if !old.has_rounds() {
+            Err("it has finished".into())
+        } else if self.ending == Some(Ending::EarlyStopping) {
+            (now != was).then_some(()).ok_or_else(|| {
+                format!("early stopping ended it. To look further, add --set eval.early_stopping={}", 2 * was)
+            })
+        } else {
+            Err(format!("it has finished. To extend it, add --set model.rounds={}", 2 * rounds))
+        }
+    }
+}

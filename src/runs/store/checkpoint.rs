@@ -1,0 +1,197 @@
+//! Reads and writes the checkpoint that a run resumes from: a line of JSON, any factor matrices as raw `f32` values,
+//! and a BLAKE3 checksum.
+//!
+//! Once a run has ended, its checkpoint omits whatever the model file already holds.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::models::model_file;
+use crate::engine::progress::Side;
+use crate::engine::recommenders::stored::StoredModel;
+use crate::engine::recommenders::{Factors, Snapshot, Snapshots};
+use crate::engine::rounds::{Checkpoint, Position};
+use crate::engine::trees::{Grown, Model};
+use crate::runs::{Record, Store, Versioned, check_format};
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+const CHECKPOINT: &str = "checkpoint.bin";
+/// A hard link that preserves the model that the checkpoint depends on, while a newer model replaces the model file.
+const OLD_MODEL: &str = "checkpoint.model";
+const FORMAT: u32 = 1;
+
+/// A checkpoint of any kind of model.
+pub struct Stored {
+    pub position: Position,
+    pub trees: Grown,
+    factors: Snapshots,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header<Trees> {
+    format: u32,
+    position: Position,
+    model: Option<ModelFile>,
+    trees: Trees,
+    matrices: Vec<Matrices>,
+}
+
+/// Identifies the model file that holds the data omitted from a checkpoint.
+#[derive(Serialize, Deserialize)]
+struct ModelFile {
+    hash: String,
+    /// The file size also covers the trees after the best round, which the hash does not.
+    bytes: u64,
+    best_round: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Matrices {
+    round: u32,
+    width: usize,
+    /// Users, and then items.
+    rows: [usize; 2],
+}
+
+impl From<Checkpoint<Grown>> for Stored {
+    fn from(Checkpoint { position, state }: Checkpoint<Grown>) -> Self {
+        Self { position, trees: state, factors: Vec::new() }
+    }
+}
+
+impl From<Checkpoint<Snapshots>> for Stored {
+    fn from(Checkpoint { position, state }: Checkpoint<Snapshots>) -> Self {
+        Self { position, trees: Vec::new(), factors: state }
+    }
+}
+
+impl Stored {
+    /// The checkpoint's round, and the training time in seconds up to that round.
+    pub fn reached(&self) -> (u32, f64) {
+        (self.position.last.round, self.position.last.seconds)
+    }
+
+    pub fn into_trees(self) -> Checkpoint<Grown> {
+        Checkpoint { position: self.position, state: self.trees }
+    }
+
+    pub fn into_factors(self) -> Checkpoint<Snapshots> {
+        Checkpoint { position: self.position, state: self.factors }
+    }
+}
+
+impl Store {
+    pub(in crate::runs) fn save_checkpoint(&self, id: &str, checkpoint: &Stored) -> Result<()> {
+        write(&self.file(id, CHECKPOINT)?, checkpoint, None)
+    }
+
+    /// Keeps the existing checkpoint usable if the worker dies between saving a new model and saving its checkpoint.
+    pub(in crate::runs) fn hold_old_model(&self, record: &Record) -> Result<()> {
+        // Failure is ignored: the model may not exist, or an earlier crash may have left a link, which must be kept.
+        fs::hard_link(self.file(&record.id, model_file(record))?, self.file(&record.id, OLD_MODEL)?).ok();
+        Ok(())
+    }
+
+    /// Saves the final checkpoint, which refers to the model file. The model must have been saved first.
+    pub(in crate::runs) fn save_last_checkpoint(&self, record: &Record, checkpoint: &Stored) -> Result<()> {
+        let path = self.file(&record.id, model_file(record))?;
+        let model = ModelFile {
+            hash: record.kept_model()?.to_owned(),
+            bytes: fs::metadata(&path).map_err(|error| Error::io("read", &path, &error))?.len(),
+            best_round: record.best_round.unwrap_or(record.rounds),
+        };
+        write(&self.file(&record.id, CHECKPOINT)?, checkpoint, Some(model))?;
+        fs::remove_file(self.file(&record.id, OLD_MODEL)?).ok();
+        Ok(())
+    }
+
+    /// The run's latest checkpoint. `None` if it is missing or damaged: training is deterministic, so the run can
+    /// restart.
+    pub(in crate::runs) fn checkpoint(&self, record: &mut Record) -> Result<Option<Stored>> {
+        let path = self.file(&record.id, CHECKPOINT)?;
+        let mut line = Vec::new();
+        let opened = File::open(&path).map(BufReader::new);
+        let reader = match opened.and_then(|mut reader| reader.read_until(b'\n', &mut line).map(|_| reader)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            reader => reader.map_err(|error| Error::io("read", &path, &error))?,
+        };
+        if let Ok(Versioned { format }) = serde_json::from_slice(&line) {
+            check_format(&path, format, FORMAT)?;
+        }
+        let models = [
+            self.file(&record.id, model_file(record))?,
+            self.file(&record.id, OLD_MODEL)?,
+            self.validation_model(record)?,
+        ];
+        let is_log = record.kind.is_recommender();
+        let whole = read(&line, reader).and_then(|(mut stored, model)| match model {
+            Some(model) => models.iter().find_map(|path| model.complete(&mut stored, path, is_log)).map(|()| stored),
+            None => Some(stored),
+        });
+        if whole.is_none() {
+            record.warnings.push("its checkpoint was damaged, so the run was trained again from round 1".into());
+        }
+        Ok(whole)
+    }
+}
+
+impl ModelFile {
+    fn complete(&self, stored: &mut Stored, path: &Path, is_log: bool) -> Option<()> {
+        (fs::metadata(path).ok()?.len() == self.bytes).then_some(())?;
+        if !is_log {
+            let model = Model::from_json(&fs::read(path).ok()?).ok().filter(|model| model.hash() == self.hash)?;
+            stored.trees = model.into_trees();
+        } else {
+            let model = StoredModel::open(path).ok().filter(|model| model.hash() == self.hash)?;
+            let side = |side| model.vectors(side, model.all(side)).ok();
+            stored.factors.push(Snapshot { round: self.best_round, factors: [side(Side::Users)?, side(Side::Items)?] });
+        }
+        Some(())
+    }
+}
+
+fn write(path: &Path, Stored { position, trees, factors }: &Stored, model: Option<ModelFile>) -> Result<()> {
+    let shape = |Snapshot { round, factors }: &Snapshot| Matrices {
+        round: *round,
+        width: factors[0].width,
+        rows: factors.each_ref().map(Factors::rows),
+    };
+    let matrices = factors.iter().map(shape).collect();
+    let header = Header { format: FORMAT, position: position.clone(), model, trees, matrices };
+    files::fill_private(path, &mut |out: &mut dyn Write| -> io::Result<()> {
+        let (line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
+        let values =
+            factors.iter().flat_map(|snapshot| &snapshot.factors).map(|side| bytemuck::cast_slice(&side.values));
+        for bytes in [&line[..], b"\n"].into_iter().chain(values) {
+            hasher.update(bytes);
+            out.write_all(bytes)?;
+        }
+        out.write_all(hasher.finalize().as_bytes())
+    })
+}
+
+fn read(line: &[u8], mut reader: BufReader<File>) -> Option<(Stored, Option<ModelFile>)> {
+    let Header::<Grown> { position, model, trees, matrices, .. } = serde_json::from_slice(line).ok()?;
+    let (mut hasher, mut left) = (blake3::Hasher::new(), reader.get_ref().metadata().ok()?.len());
+    hasher.update(line);
+    let mut matrix = |rows: usize, width: usize| {
+        // A damaged header must not ask for more memory than the file could fill.
+        let count = rows.checked_mul(width)?;
+        left = left.checked_sub((count as u64).checked_mul(4)?)?;
+        let mut values = vec![0.0_f32; count];
+        reader.read_exact(bytemuck::cast_slice_mut(&mut values)).ok()?;
+        hasher.update(bytemuck::cast_slice(&values));
+        Some(Factors { width, values })
+    };
+    let snapshot = |Matrices { round, width, rows: [users, items] }| {
+        Some(Snapshot { round, factors: [matrix(users, width)?, matrix(items, width)?] })
+    };
+    let factors = matrices.into_iter().map(snapshot).collect::<Option<_>>()?;
+    let mut checksum = [0; blake3::OUT_LEN];
+    reader.read_exact(&mut checksum).ok()?;
+    (hasher.finalize() == checksum).then_some((Stored { position, trees, factors }, model))
+}

@@ -1,0 +1,288 @@
+//! The layout of the store: numbered folders under `runs/` and `sweeps/`, such as `runs/0001` and `sweeps/s001`.
+//!
+//! Folders are created and deleted atomically, and the temporary folders that a killed process left are cleaned up.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use super::{CONFIG, LOCK, RECORD, SWEEP, input, lock};
+use crate::config::Config;
+use crate::runs::{Status, Store, Versioned, check_format, record};
+use crate::support::error::{self, Error, Result};
+use crate::support::files;
+
+/// Holds the highest id that was ever deleted, so that no id is given out twice.
+const RETIRED: &str = "retired-id";
+/// The name prefix of a folder that is still being created. The folder is in use for as long as its lock is held.
+const DRAFT: &str = ".draft-";
+/// The name prefix of a folder that is being deleted. The id follows the prefix.
+const DELETED: &str = ".deleted-";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EntryKind {
+    Runs,
+    Sweeps,
+}
+
+pub fn is_sweep(id: &str) -> bool {
+    EntryKind::of(id) == EntryKind::Sweeps
+}
+
+/// `run` or `sweep`.
+pub fn noun_of(id: &str) -> &'static str {
+    EntryKind::of(id).noun()
+}
+
+impl EntryKind {
+    pub fn of(id: &str) -> Self {
+        if id.starts_with('s') { Self::Sweeps } else { Self::Runs }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Runs => "run",
+            Self::Sweeps => "sweep",
+        }
+    }
+
+    pub fn id_of(self, number: u64) -> String {
+        match self {
+            Self::Runs => format!("{number:04}"),
+            Self::Sweeps => format!("s{number:03}"),
+        }
+    }
+
+    pub fn number_of(self, id: &str) -> Option<u64> {
+        id.trim_start_matches('s').parse().ok().filter(|number| self.id_of(*number) == id)
+    }
+
+    fn record_file(self) -> &'static str {
+        match self {
+            Self::Runs => RECORD,
+            Self::Sweeps => SWEEP,
+        }
+    }
+}
+
+impl Store {
+    /// Builds a new entry in a hidden folder and renames it into place, so that it appears complete and already locked.
+    /// `record` is called with the new id.
+    pub(in crate::runs) fn create_entry<T: Serialize>(
+        &self,
+        entry_kind: EntryKind,
+        config: &Config,
+        record: impl FnOnce(String) -> T,
+    ) -> Result<(T, File)> {
+        config.check()?;
+        self.make_folder(&self.parent_folder(entry_kind))?;
+        let (mut scratch, lock) = self.draft_folder(entry_kind)?;
+        let config = input::keep(config, scratch.path(), self.root())?;
+        files::write_private(&scratch.path().join(CONFIG), config.to_toml().as_bytes())?;
+
+        let _numbering = self.lock_entries(entry_kind)?;
+        let highest = self.numbers(entry_kind)?.last().map_or(0, |number| *number).max(self.retired(entry_kind));
+        let id = entry_kind.id_of(highest.saturating_add(1));
+        let (folder, record) = (self.parent_folder(entry_kind).join(&id), record(id));
+        write_json(&scratch.path().join(entry_kind.record_file()), &record)?;
+        fs::rename(scratch.path(), folder).map_err(|error| self.unwritable(&error))?;
+        scratch.disable_cleanup(true);
+        Ok((record, lock))
+    }
+
+    /// Oldest first.
+    pub(in crate::runs) fn ids(&self, entry_kind: EntryKind) -> Result<Vec<String>> {
+        Ok(self
+            .numbers(entry_kind)?
+            .into_iter()
+            .map(|number| entry_kind.id_of(number))
+            .filter(|id| self.holds(id))
+            .collect())
+    }
+
+    pub(in crate::runs) fn file(&self, id: &str, name: &str) -> Result<PathBuf> {
+        Ok(self.folder(id)?.join(name))
+    }
+
+    /// The folder of a run or sweep. Every path to an entry's files is built here, so only a valid id can reach them.
+    pub(in crate::runs) fn folder(&self, id: &str) -> Result<PathBuf> {
+        let entry_kind = EntryKind::of(id);
+        if !self.holds(id) {
+            return Err(Error::input(format!("there is no {} {id} in {}", entry_kind.noun(), self.root().display())));
+        }
+        Ok(self.parent_folder(entry_kind).join(id))
+    }
+
+    /// Whether `id` is an entry of this store. Symbolic links and other programs' `runs/0001` folders are not, so they
+    /// are never listed or deleted.
+    pub(in crate::runs) fn holds(&self, id: &str) -> bool {
+        let entry_kind = EntryKind::of(id);
+        let folder = self.parent_folder(entry_kind).join(id);
+        entry_kind.number_of(id).is_some()
+            && !folder.is_symlink()
+            && [entry_kind.record_file(), LOCK].iter().any(|name| folder.join(name).exists())
+    }
+
+    /// Reads one of a folder's JSON files, each of which has a `format`.
+    pub(super) fn read_json<T: DeserializeOwned>(&self, id: &str, path: &Path) -> Result<T> {
+        let advice = match EntryKind::of(id) {
+            EntryKind::Runs => {
+                format!("A model file beside it works in place of the run. `hothouse rm {id}` deletes both")
+            }
+            EntryKind::Sweeps => {
+                format!("Its trials are runs of their own. `hothouse rm {id}` keeps them, and deletes the sweep")
+            }
+        };
+        let json = fs::read(path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => Error::other(format!("{} is missing. {advice}", path.display())),
+            _ => Error::io("read", path, &error),
+        })?;
+        let damaged = |error| Error::other(format!("{} is damaged ({error}). {advice}", path.display()));
+        let Versioned { format } = serde_json::from_slice(&json).map_err(damaged)?;
+        check_format(path, format, record::FORMAT)?;
+        serde_json::from_slice(&json).map_err(damaged)
+    }
+
+    /// Saves the record of a run or sweep. A final status is also synced to disk, to survive a power cut.
+    pub(super) fn save_json(&self, id: &str, record: &impl Serialize, status: Status) -> Result<()> {
+        let (entry_kind, folder) = (EntryKind::of(id), self.folder(id)?);
+        write_json(&folder.join(entry_kind.record_file()), record)?;
+        self.touch(entry_kind);
+        if !status.is_active() {
+            files::sync_folder(&folder);
+            files::sync_folder(&self.parent_folder(entry_kind));
+        }
+        Ok(())
+    }
+
+    /// Updates the modification time of `runs/` or `sweeps/`. An [`Index`](crate::runs::Index) rechecks ended entries
+    /// only when that time changes.
+    pub(super) fn touch(&self, entry_kind: EntryKind) {
+        File::open(self.parent_folder(entry_kind)).and_then(|folder| folder.set_modified(SystemTime::now())).ok();
+    }
+
+    pub(super) fn numbers(&self, entry_kind: EntryKind) -> Result<Vec<u64>> {
+        let entries = match fs::read_dir(self.parent_folder(entry_kind)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(|error| Error::io("read", &self.parent_folder(entry_kind), &error))?,
+        };
+        let mut numbers: Vec<_> =
+            entries.filter_map(|entry| entry_kind.number_of(entry.ok()?.file_name().to_str()?)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub(super) fn lock_entries(&self, entry_kind: EntryKind) -> Result<File> {
+        lock::hold(&self.parent_folder(entry_kind).join("ids.lock")).map_err(|error| match error {
+            Error::Other(why) => Error::other(format!("{why}. --store chooses another store")),
+            other => other,
+        })
+    }
+
+    /// The path of `runs/` or `sweeps/`.
+    pub(super) fn parent_folder(&self, entry_kind: EntryKind) -> PathBuf {
+        self.root().join(format!("{}s", entry_kind.noun()))
+    }
+
+    pub(in crate::runs) fn make_folder(&self, path: &Path) -> Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| self.unwritable(&error))
+    }
+
+    pub(super) fn unwritable(&self, error: &std::io::Error) -> Error {
+        let (root, (cause, _)) = (self.root().display(), error::explain(error));
+        Error::other(format!("cannot write to the store {root}: {cause}. Fix that, or choose another with --store"))
+    }
+
+    /// Creates a hidden draft folder and returns it with its lock. Abandoned hidden folders are removed first.
+    fn draft_folder(&self, entry_kind: EntryKind) -> Result<(TempDir, File)> {
+        let _others_wait = self.lock_entries(entry_kind)?;
+        for (folder, _) in self.hidden(entry_kind, DRAFT).filter(|(folder, _)| !lock::is_held(&folder.join(LOCK))) {
+            fs::remove_dir_all(folder).ok();
+        }
+        self.hidden(entry_kind, DELETED).for_each(|(folder, id)| drop(self.finish_deleting(entry_kind, &folder, &id)));
+
+        let private = Permissions::from_mode(0o700);
+        let made =
+            tempfile::Builder::new().prefix(DRAFT).permissions(private).tempdir_in(self.parent_folder(entry_kind));
+        let folder = made.map_err(|error| self.unwritable(&error))?;
+        let lock = lock::hold(&folder.path().join(LOCK))?;
+        Ok((folder, lock))
+    }
+
+    /// Deletes a folder for good, so that its id is never given out again.
+    pub(super) fn retire(&self, id: &str) -> Result<()> {
+        let _numbering = self.lock_entries(EntryKind::of(id))?;
+        let folder = self.hide(id, DELETED)?;
+        self.finish_deleting(EntryKind::of(id), &folder, id).map_err(|error| Error::io("delete", &folder, &error))
+    }
+
+    /// Deletes a folder and frees its id.
+    pub(in crate::runs) fn discard(&self, id: &str) -> Result<()> {
+        let folder = self.hide(id, DRAFT)?;
+        fs::remove_dir_all(&folder).map_err(|error| Error::io("delete", &folder, &error))
+    }
+
+    /// The highest number that was ever deleted, or 0.
+    fn retired(&self, entry_kind: EntryKind) -> u64 {
+        let noted = fs::read_to_string(self.parent_folder(entry_kind).join(RETIRED))
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        self.hidden(entry_kind, DELETED).filter_map(|(_, id)| entry_kind.number_of(&id)).chain(noted).max().unwrap_or(0)
+    }
+
+    /// Renames the folder to a hidden name, which removes it from listings atomically even if deleting it then fails.
+    fn hide(&self, id: &str, prefix: &str) -> Result<PathBuf> {
+        let folder = self.folder(id)?;
+        let hidden = folder.with_file_name(format!("{prefix}{id}"));
+        fs::rename(&folder, &hidden).map_err(|error| Error::io("delete", &folder, &error))?;
+        Ok(hidden)
+    }
+
+    /// Deletes the contents before writing anything, so this works on a full disk. Until the retired id can be written
+    /// to its file, the empty folder's name records it.
+    fn finish_deleting(&self, entry_kind: EntryKind, folder: &Path, id: &str) -> io::Result<()> {
+        if entry_kind.number_of(id).is_none() {
+            return Ok(());
+        }
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }?;
+        }
+        // Write inside the folder, so that a partial file left by a kill is removed along with the folder.
+        let note = folder.join(RETIRED);
+        if files::write_private(&note, format!("{}\n", self.retired(entry_kind)).as_bytes()).is_err() {
+            return Ok(());
+        }
+        fs::rename(note, self.parent_folder(entry_kind).join(RETIRED)).map_or(Ok(()), |()| fs::remove_dir(folder))
+    }
+
+    /// The folders whose names start with `prefix`, each with the rest of its name. Symbolic links are not followed.
+    fn hidden(&self, entry_kind: EntryKind, prefix: &'static str) -> impl Iterator<Item = (PathBuf, String)> {
+        fs::read_dir(self.parent_folder(entry_kind)).into_iter().flatten().flatten().filter_map(move |entry| {
+            let rest = entry.file_name().to_str()?.strip_prefix(prefix)?.to_owned();
+            entry.file_type().ok()?.is_dir().then(|| (entry.path(), rest))
+        })
+    }
+
+    /// Refuses an output in the folder of a run or a sweep, where it could take the place of a model.
+    pub fn refuse_to_write_inside(&self, output: &Path) -> Result<()> {
+        let Ok(folder) = files::folder_of(&files::past_links(output)).canonicalize() else { return Ok(()) };
+        let id = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        if self.folder(id).is_ok_and(|own| files::is_same_file(&own, &folder)) {
+            let (output, noun) = (output.display(), noun_of(id));
+            return Err(Error::input(format!("{output} is among the files of {noun} {id}. Write to another folder")));
+        }
+        Ok(())
+    }
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_string_pretty(value).map_err(|error| Error::other(error.to_string()))?;
+    files::write_private(path, (json + "\n").as_bytes())
+}

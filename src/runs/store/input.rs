@@ -1,0 +1,63 @@
+//! Handles a run's input files. Data that can be read only once, such as a pipe, is copied into the run's folder so
+//! that the run can be replayed.
+
+use std::fs;
+use std::path::Path;
+
+use super::lock;
+use crate::config::Config;
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+/// The file names of the copies of `data.path` and `data.valid`.
+const NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
+
+/// Fails with advice if the data needed to retrain run `id` no longer exists. `fix` ends in a command that accepts
+/// `--set`, and `then` is the text that follows that option.
+pub fn refuse_if_gone(id: &str, config: &Config, fix: &str, then: &str) -> Result<()> {
+    first_gone(config).map_or(Ok(()), |(key, path)| {
+        let path = path.display();
+        Err(Error::input(format!(
+            "{path}, which run {id} trained on, does not exist. Put it back, or if it has moved: {fix} --set {key}=PATH{then}"
+        )))
+    })
+}
+
+/// The key and the path of data that is no longer there.
+pub fn first_gone(config: &Config) -> Option<(&'static str, &Path)> {
+    // Demo names are not absolute paths, and a glob is checked only when it is read.
+    let is_gone = |path: &Path| {
+        path.is_absolute()
+            && matches!(path.try_exists(), Ok(false))
+            && !path.to_string_lossy().contains(['*', '?', '['])
+    };
+    let paths = [("data.path", Some(config.data.path.as_path())), ("data.valid", config.data.valid.as_deref())];
+    paths.into_iter().find_map(|(key, path)| Some((key, path.filter(|path| is_gone(path))?)))
+}
+
+/// The commands that train a new run of the same config.
+pub fn retrain_command(id: &str) -> String {
+    format!("hothouse export {id} --format config -o again.toml && hothouse train again.toml")
+}
+
+/// Copies or links any read-once data into `folder`, and returns the config updated to point at it. `folder` is a run
+/// or sweep being created in the store at `root`.
+pub fn keep(config: &Config, folder: &Path, root: &Path) -> Result<Config> {
+    let mut config = config.clone();
+    for (path, name) in std::iter::once(&mut config.data.path).chain(&mut config.data.valid).zip(NAMES) {
+        let copy = folder.join(name);
+        // Each run has its own hard link, so that deleting the original run does not remove the data of its replays.
+        let is_another_runs = NAMES.iter().any(|name| path.ends_with(name))
+            && path.ancestors().nth(3).is_some_and(|above| files::is_same_file(above, root));
+        if files::is_stream(path) {
+            files::drain(path, &lock::open_private(&copy)?)?;
+        } else if is_another_runs && path.is_file() {
+            let linked = fs::hard_link(&path, &copy).or_else(|_| fs::copy(&path, &copy).map(drop));
+            linked.map_err(|error| Error::io("keep a copy of", path, &error))?;
+        } else {
+            continue;
+        }
+        *path = name.into();
+    }
+    Ok(config)
+}

@@ -1,0 +1,127 @@
+//! A run's history as JSON Lines: a header with the format, then one [`Entry`] a line.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, Utc};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::lock;
+use crate::engine::progress::{Progress, Round, Sample};
+use crate::runs::{Versioned, check_format};
+use crate::support::error::{Error, Result};
+
+const FORMAT: u32 = 1;
+/// The minimum number of lines in one parallel parsing task.
+const LEAST_SHARED_LINES: usize = 4096;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// When the trainer reported it. Stored as milliseconds since 1970.
+    #[serde(with = "chrono::serde::ts_milliseconds")]
+    pub time: DateTime<Utc>,
+    pub progress: Progress,
+}
+
+pub struct Journal {
+    path: PathBuf,
+    file: BufWriter<File>,
+}
+
+impl Journal {
+    /// Opens the journal and truncates everything after `round`, since those rounds will be trained again. Also returns
+    /// whether any rounds remain.
+    pub fn open(path: PathBuf, round: u32) -> Result<(Self, bool)> {
+        let file = lock::open_private(&path)?;
+        let cut = length_through(&path, round).and_then(|length| file.set_len(length).map(|()| length));
+        let has_rounds = cut.map_err(|error| Error::io("write", &path, &error))? > 0;
+        let mut journal = Self { file: BufWriter::with_capacity(1 << 16, file), path };
+        if !has_rounds {
+            journal.append(&[Versioned { format: FORMAT }])?;
+        }
+        Ok((journal, has_rounds))
+    }
+
+    /// Syncs the journal to disk, so that after a power cut it is not older than a checkpoint or model.
+    pub fn sync(&self) {
+        self.file.get_ref().sync_data().ok();
+    }
+
+    /// Writes the lines and makes them visible to readers.
+    pub fn append(&mut self, lines: &[impl Serialize]) -> Result<()> {
+        let mut write = || -> io::Result<()> {
+            for line in lines {
+                serde_json::to_writer(&mut self.file, line)?;
+                self.file.write_all(b"\n")?;
+            }
+            self.file.flush()
+        };
+        write().map_err(|error| Error::io("write", &self.path, &error))
+    }
+}
+
+/// Fails if the journal has a newer format. Called before resuming, which truncates the journal and appends to it.
+pub fn refuse_newer(path: &Path) -> Result<()> {
+    let header = File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
+    let header = header.and_then(|line| serde_json::from_str(&line).ok());
+    header.map_or(Ok(()), |Versioned { format }| check_format(path, format, FORMAT))
+}
+
+/// The journal's length in bytes up to the last complete line that reports `round` or an earlier round.
+fn length_through(path: &Path, round: u32) -> io::Result<u64> {
+    let mut reader = BufReader::new(File::open(path)?);
+    let (mut line, mut offset, mut kept) = (Vec::new(), 0, 0);
+    while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+        offset += line.len() as u64;
+        match serde_json::from_slice(&line).map(|entry: Entry| entry.progress) {
+            Ok(Progress::Round(Round { round: at, .. }) | Progress::Sample(Sample { round: at, .. })) if at > round => {
+                break;
+            }
+            Ok(Progress::Round(_) | Progress::Sample(_)) => kept = offset,
+            _ => {}
+        }
+        line.clear();
+    }
+    Ok(kept)
+}
+
+/// Follows a journal, live or finished.
+#[derive(Debug, Clone)]
+pub struct Tail {
+    path: PathBuf,
+    /// Just past the last whole line read.
+    offset: u64,
+}
+
+impl Tail {
+    pub(in crate::runs) fn new(path: PathBuf) -> Self {
+        Self { path, offset: 0 }
+    }
+
+    /// The entries written since the last call. An incomplete last line is left for the next call, and a line that
+    /// cannot be parsed is skipped. To miss nothing, read the run's record first: if the run has ended, this call
+    /// returns all remaining entries.
+    pub fn read(&mut self) -> Result<Vec<Entry>> {
+        let unreadable = |error| Error::io("read", &self.path, &error);
+        let mut file = match File::open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            file => file.map_err(unreadable)?,
+        };
+        let mut text = Vec::new();
+        file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_to_end(&mut text)).map_err(unreadable)?;
+        let ends = Vec::from_iter(std::iter::once(0).chain(memchr::memchr_iter(b'\n', &text).map(|at| at + 1)));
+        let line = |bounds: &[usize]| &text[bounds[0]..bounds[1]];
+        // Parse in parallel, because a long journal dominates the workbench's startup time.
+        let parse = |bounds: &[usize]| serde_json::from_slice(line(bounds)).ok();
+        let parsed: Vec<Option<Entry>> = ends.par_windows(2).with_min_len(LEAST_SHARED_LINES).map(parse).collect();
+        for (bounds, _) in ends.windows(2).zip(&parsed).filter(|(_, entry)| entry.is_none()) {
+            if let Ok(Versioned { format }) = serde_json::from_slice(line(bounds)) {
+                check_format(&self.path, format, FORMAT)?;
+            }
+        }
+        self.offset += ends[ends.len() - 1] as u64;
+        Ok(parsed.into_iter().flatten().collect())
+    }
+}

@@ -1,0 +1,96 @@
+//! A run's name, tags and note. They have a file of their own, since its worker may be writing its record.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::folders::{EntryKind, write_json};
+use crate::config::{LONGEST_NAME, check_name};
+use crate::runs::record::FORMAT;
+use crate::runs::{Record, Store};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+const LABELS: &str = "labels.json";
+const LONGEST_TAGS: usize = 1_000;
+const LONGEST_NOTE: usize = 10_000;
+
+#[derive(Serialize, Deserialize)]
+struct Labels {
+    format: u32,
+    name: String,
+    tags: Vec<String>,
+    note: Option<String>,
+}
+
+impl Store {
+    pub fn rename(&self, id: &str, name: &str) -> Result<Record> {
+        let name = within(name, LONGEST_NAME, "a name")?;
+        check_name(name).map_err(|why| Error::input(format!("a name {why}")))?;
+        self.relabel(id, |old| Ok(Labels { name: name.to_owned(), ..old }))
+    }
+
+    /// Replaces the run's tags with the comma-separated `tags`.
+    pub fn set_tags(&self, id: &str, tags: &str) -> Result<Record> {
+        self.change_tags(id, |own| *own = vec![tags.to_owned()])
+    }
+
+    /// Reads, changes and writes the tags under a lock, so that no concurrent change is lost.
+    pub fn change_tags(&self, id: &str, change: impl FnOnce(&mut Vec<String>)) -> Result<Record> {
+        self.relabel(id, |mut old| {
+            change(&mut old.tags);
+            let joined = old.tags.join(",");
+            let tags = within(&joined, LONGEST_TAGS, "a run's tags")?.split(',').map(str::trim);
+            let tags = indexmap::IndexSet::<_>::from_iter(tags.filter(|tag| !tag.is_empty()));
+            Ok(Labels { tags: tags.into_iter().map(str::to_owned).collect(), ..old })
+        })
+    }
+
+    /// Empty text removes the note.
+    pub fn set_note(&self, id: &str, note: &str) -> Result<Record> {
+        let note = within(note, LONGEST_NOTE, "a note")?;
+        self.relabel(id, |old| Ok(Labels { note: (!note.is_empty()).then(|| note.to_owned()), ..old }))
+    }
+
+    pub(super) fn apply_labels(&self, folder: &Path, record: &mut Record) {
+        let path = folder.join(LABELS);
+        match path.exists().then(|| self.read_json(&record.id, &path)) {
+            Some(Ok(Labels { name, tags, note, .. })) => (record.name, record.tags, record.note) = (name, tags, note),
+            Some(Err(Error::Input(newer))) => record.warnings.push(newer),
+            Some(Err(_)) => record.warnings.push(format!(
+                "the name, tags and note in {} cannot be read. Renaming the run replaces them",
+                path.display()
+            )),
+            None => {}
+        }
+    }
+
+    pub(super) fn has_unreadable_labels(&self, id: &str) -> bool {
+        self.file(id, LABELS).is_ok_and(|path| path.exists() && self.read_json::<Labels>(id, &path).is_err())
+    }
+
+    fn relabel(&self, id: &str, change: impl FnOnce(Labels) -> Result<Labels>) -> Result<Record> {
+        let path = self.file(id, LABELS)?;
+        let _others_wait = self.lock_entries(EntryKind::Runs)?;
+        // Damaged labels may be replaced, but not those of a newer version.
+        if let Err(newer @ Error::Input(_)) = self.read_json::<Labels>(id, &path) {
+            return Err(newer);
+        }
+        let Record { name, tags, note, .. } = self.read_record(id)?;
+        write_json(&path, &change(Labels { format: FORMAT, name, tags, note })?)?;
+        self.touch(EntryKind::Runs);
+        self.record(id)
+    }
+}
+
+fn within<'a>(text: &'a str, most: usize, what: &str) -> Result<&'a str> {
+    Some(text.trim())
+        .filter(|text| text.chars().count() <= most)
+        .ok_or_else(|| Error::input(format!("{what} may have at most {} characters", units::count(most as u64))))
+}
+
+/// The default name of a run, derived from its data's name.
+pub fn name_after(data: &Path) -> String {
+    let name = crate::support::text::shorten(&crate::data::table_name(data), LONGEST_NAME - 1);
+    if check_name(&name).is_ok() { name } else { format!("data-{}", name.trim()) }
+}

@@ -1,0 +1,230 @@
+//! Resolves what the user typed for `RUN` to the id of a run or sweep.
+//!
+//! An unreadable run or sweep may be the one that the user means, so a lookup fails rather than choosing another.
+
+use super::folders::EntryKind;
+use crate::config::check_name;
+use crate::engine::trees::Model;
+use crate::runs::{Listing, Status, Store, Sweep};
+use crate::support::error::{Error, Result};
+use crate::support::text;
+
+const BOTH: &[EntryKind] = &[EntryKind::Runs, EntryKind::Sweeps];
+
+impl Store {
+    /// Resolves an id, `last`, a name, a unique id prefix or `SWEEP/best` to a run id. If runs share a name, the newest
+    /// wins.
+    pub fn find(&self, reference: &str) -> Result<String> {
+        self.check_unambiguous(reference, self.newest(reference)?, &[EntryKind::Runs])
+    }
+
+    /// As [`Store::find`], for a command that changes the run, and so takes no prefix.
+    pub fn find_exact(&self, reference: &str) -> Result<String> {
+        self.refuse_prefix(reference)?;
+        self.find(reference)
+    }
+
+    /// Like [`Store::find`], but also accepts a sweep. If a run and a sweep share a name, the newer wins.
+    pub fn find_any(&self, reference: &str) -> Result<String> {
+        let sweep = self.sweeps_named(reference)?.pop();
+        let is_newer = |sweep: &Sweep, id: &str| self.record(id).is_ok_and(|run| run.created < sweep.created);
+        let found = match (self.newest(reference), sweep) {
+            _ if EntryKind::of(reference) == EntryKind::Sweeps && self.holds(reference) => Ok(reference.to_owned()),
+            (Ok(id), Some(sweep)) if id == reference || !is_newer(&sweep, &id) => Ok(id),
+            (_, Some(sweep)) => Ok(sweep.id),
+            (found, None) => found,
+        };
+        self.check_unambiguous(reference, found?, BOTH)
+    }
+
+    /// Like [`Store::find_any`], but `last` resolves to a sweep if that is the newest entry and `is_meant` accepts it.
+    /// Id prefixes are rejected.
+    pub fn find_work(&self, reference: &str, is_meant: fn(&Sweep) -> bool) -> Result<String> {
+        self.refuse_prefix(reference)?;
+        let Some(id) = self.ids(EntryKind::Sweeps)?.pop().filter(|_| reference == "last") else {
+            return self.find_any(reference);
+        };
+        let run = self.ids(EntryKind::Runs)?.pop().map(|run| self.record(&run)).transpose()?;
+        let is_latest = match (self.sweep(&id), run.filter(|run| run.sweep.as_ref() != Some(&id))) {
+            (sweep, None) => is_meant(&sweep?),
+            (sweep, Some(run)) => sweep.is_ok_and(|sweep| is_meant(&sweep) && run.created < sweep.created),
+        };
+        if is_latest { Ok(id) } else { self.find_any(reference) }
+    }
+
+    /// As [`Store::find_any`], but refuses a prefix, and refuses to pick among those that share a name.
+    pub fn find_only(&self, reference: &str) -> Result<String> {
+        self.refuse_prefix(reference)?;
+        if EntryKind::of(reference) == EntryKind::Sweeps && self.holds(reference) {
+            return Ok(reference.to_owned());
+        }
+        let mut ids = self.matches(reference)?;
+        if !ids.iter().any(|id| id == reference) {
+            ids.extend(self.sweeps_named(reference)?.into_iter().map(|sweep| sweep.id));
+        }
+        match ids.as_slice() {
+            [] => Err(self.unknown(reference)),
+            [id] => self.check_unambiguous(reference, id.clone(), BOTH),
+            several => Err(ambiguous(reference, several)),
+        }
+    }
+
+    /// Rejects an id prefix: the user may mean run 0001 by `001`, yet it is a prefix of 0010.
+    fn refuse_prefix(&self, reference: &str) -> Result<()> {
+        let typed = reference.strip_suffix("/best").unwrap_or(reference);
+        if typed.is_empty() || spelled_id(typed).is_some() {
+            return Ok(());
+        }
+        let Some(id) = self.ids(EntryKind::Runs)?.into_iter().find(|id| id.starts_with(typed)) else { return Ok(()) };
+        Err(Error::input(format!(
+            "\"{typed}\" is only the start of an id such as {id}, and a command that changes a run needs the whole id. \
+             `hothouse runs` lists them"
+        )))
+    }
+
+    /// The best trial so far of a sweep. `reference` is the sweep's id or name, `last`, or one of its trials.
+    fn best_of(&self, reference: &str) -> Result<String> {
+        let latest = if reference == "last" { self.ids(EntryKind::Sweeps)?.pop() } else { None };
+        let named = self.sweeps_named(reference)?.pop();
+        let named = named.map(|sweep| self.check_unambiguous(reference, sweep.id, &[EntryKind::Sweeps])).transpose()?;
+        let own = Some(reference.to_owned()).filter(|id| EntryKind::of(id) == EntryKind::Sweeps && self.holds(id));
+        let id = match latest.or(own).or(named) {
+            None if self.newest(reference).is_ok() => self.record(&self.find(reference)?)?.sweep,
+            id => id,
+        };
+        let id =
+            id.ok_or_else(|| Error::input(format!("there is no sweep \"{reference}\". `hothouse sweeps` lists them")))?;
+        let sweep = self.sweep(&id)?;
+        if let Some(best) = sweep.best.clone().filter(|best| sweep.status == Status::Finished && self.holds(best)) {
+            return Ok(best);
+        }
+        self.check_trials(&sweep)?;
+        let leading = self.trials(&id)?.into_iter().find(|trial| trial.model_hash.is_some()).map(|trial| trial.id);
+        leading.ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
+    }
+
+    /// Whether `reference` matches no run or sweep at all, as opposed to being ambiguous or otherwise failing.
+    pub(super) fn matches_nothing(&self, reference: &str) -> bool {
+        self.matches(reference).is_ok_and(|ids| ids.is_empty())
+            && self.sweeps_named(reference).is_ok_and(|sweeps| sweeps.is_empty())
+    }
+
+    /// The newest readable run that matches `reference`.
+    fn newest(&self, reference: &str) -> Result<String> {
+        self.matches(reference)?.pop().ok_or_else(|| self.unknown(reference))
+    }
+
+    fn sweeps_named(&self, name: &str) -> Result<Vec<Sweep>> {
+        let sweeps = self.ids(EntryKind::Sweeps)?.into_iter().filter_map(|id| self.sweep(&id).ok());
+        Ok(sweeps.filter(|sweep| sweep.name == name).collect())
+    }
+
+    fn matches(&self, reference: &str) -> Result<Vec<String>> {
+        if let Some(sweep) = reference.strip_suffix("/best") {
+            return Ok(vec![self.best_of(sweep)?]);
+        }
+        // An id is never treated as a prefix: `100` does not match run 1000 after run 0100 is deleted.
+        if let Some(id) = spelled_id(reference) {
+            return Ok(Vec::from_iter(self.holds(&id).then_some(id)));
+        }
+        let mut ids = self.ids(EntryKind::Runs)?;
+        if reference == "last" {
+            return Ok(ids.pop().into_iter().collect());
+        }
+        let named: Vec<_> =
+            self.list()?.runs.into_iter().filter(|run| run.name == reference).map(|run| run.id).collect();
+        if !named.is_empty() || reference.is_empty() {
+            return Ok(named);
+        }
+        ids.retain(|id| id.starts_with(reference));
+        if ids.len() > 1 { Err(ambiguous(reference, &ids)) } else { Ok(ids) }
+    }
+
+    fn unknown(&self, reference: &str) -> Error {
+        let Listing { runs, sweeps, .. } = self.list().unwrap_or_default();
+        if sweeps.iter().any(|sweep| sweep.id == reference || sweep.name == reference) {
+            return Error::input(format!("{reference} is a sweep. Name one of its trials, such as {reference}/best"));
+        }
+        if std::path::Path::new(reference).is_file() {
+            return Error::input(format!(
+                "{reference} is a file, and this needs a run. `hothouse runs` lists them. An exported model works with \
+                 predict (which takes --threshold), evaluate, explain, recommend, similar and export"
+            ));
+        }
+        let advice = match text::nearest(reference, runs.iter().map(|run| run.name.as_str())) {
+            Some(name) => format!("Did you mean {name}?"),
+            None if runs.is_empty() => "It has no runs yet: start one with `hothouse train`".to_owned(),
+            None => "`hothouse runs` lists them".to_owned(),
+        };
+        Error::input(format!("there is no run \"{reference}\" in {}. {advice}", self.root().display()))
+    }
+
+    /// The latest run that kept exactly this model, which may have come from a file.
+    pub fn run_of_model(&self, model: &Model) -> Option<String> {
+        let hash = Some(model.hash());
+        self.list().ok()?.runs.into_iter().rfind(|run| run.model_hash == hash).map(|run| run.id)
+    }
+
+    /// Returns `id`, the newest entry known to be named `reference`. Fails if a newer entry of one of the given kinds
+    /// has an unreadable name, since it could match too. References other than names are always accepted.
+    fn check_unambiguous(&self, reference: &str, id: String, kinds: &[EntryKind]) -> Result<String> {
+        if check_name(reference).is_err() {
+            return Ok(id);
+        }
+        let Listing { runs, damaged, .. } = self.list()?;
+        // To order a sweep against runs, use the number of its last trial.
+        let place = |id: &str| match EntryKind::of(id) {
+            EntryKind::Runs => number(id),
+            EntryKind::Sweeps => {
+                runs.iter().rfind(|run| run.sweep.as_deref() == Some(id)).and_then(|run| number(&run.id))
+            }
+        };
+        let is_no_older = |other: &str| match EntryKind::of(other) == EntryKind::of(&id) {
+            true => number(other) >= number(&id),
+            false => place(other) > place(&id),
+        };
+        let is_newer_candidate = |other: &&String| kinds.contains(&EntryKind::of(other)) && is_no_older(other);
+        let unnamed =
+            runs.iter().map(|run| &run.id).filter(is_newer_candidate).filter(|run| self.has_unreadable_labels(run));
+        match damaged.iter().map(|(other, _)| other).filter(is_newer_candidate).chain(unnamed).next() {
+            Some(other) => Err(Error::input(format!(
+                "\"{reference}\" may or may not mean {} {other}, whose name cannot be read; `hothouse show {other}` \
+                 says why. Give an id, such as {id}",
+                EntryKind::of(other).noun()
+            ))),
+            None => Ok(id),
+        }
+    }
+
+    /// Refuses to rank a sweep's trials while one of them may be unreadable.
+    fn check_trials(&self, sweep: &Sweep) -> Result<()> {
+        let Listing { runs, damaged, .. } = self.list()?;
+        let are_all_known = sweep.leaderboard(&runs).len() >= sweep.trials as usize;
+        let before = runs.iter().rfind(|run| run.created < sweep.created).and_then(|run| number(&run.id));
+        let may_be_trial = |id: &str| !are_all_known && EntryKind::of(id) == EntryKind::Runs && number(id) > before;
+        damaged.iter().find(|(id, _)| may_be_trial(id)).map_or(Ok(()), |(id, _)| {
+            Err(Error::input(format!(
+                "run {id} cannot be read, and may be the best trial of sweep {0}. Give an id: `hothouse show {0}` \
+                 ranks the others",
+                sweep.id
+            )))
+        })
+    }
+}
+
+/// The run id that `reference` spells, with either all of its leading zeros or none. With only some, as in `001`, it is
+/// a prefix, and the result is `None`.
+fn spelled_id(reference: &str) -> Option<String> {
+    let number = reference.parse::<u64>().ok().filter(|number| *number > 0)?;
+    Some(EntryKind::Runs.id_of(number)).filter(|id| id == reference || number.to_string() == reference)
+}
+
+fn ambiguous(reference: &str, ids: &[String]) -> Error {
+    let newest = ids[ids.len().saturating_sub(5)..].join(", ");
+    let more = if ids.len() > 5 { "…, " } else { "" };
+    Error::input(format!("\"{reference}\" matches {} runs ({more}{newest}). Give one id", ids.len()))
+}
+
+fn number(id: &str) -> Option<u64> {
+    EntryKind::of(id).number_of(id)
+}

@@ -1,0 +1,279 @@
+//! The folder that keeps runs and sweeps. `docs/formats.md` describes its files.
+//!
+//! [`Store`] only finds, reads, writes and locks files. An operation on runs is a function that takes a `&Store`.
+
+pub(super) mod checkpoint;
+pub(super) mod folders;
+pub(super) mod index;
+pub(super) mod input;
+pub(super) mod journal;
+pub(super) mod labels;
+pub(super) mod lock;
+mod lookup;
+mod models;
+pub(super) mod threshold;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use self::folders::EntryKind;
+use super::record::{Record, Status};
+use super::{Index, Listing, Split, Sweep, TICK, Tail};
+use crate::config::{Config, SweepConfig};
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+pub(super) const RECORD: &str = "run.json";
+pub(super) const SWEEP: &str = "sweep.json";
+pub(super) const CONFIG: &str = "config.toml";
+pub(super) const JOURNAL: &str = "journal.jsonl";
+pub(super) const MODEL: &str = "model.json";
+pub(super) const FACTORS: &str = "model.safetensors";
+pub(super) const LOG: &str = "worker.log";
+pub(super) const LOCK: &str = "worker.lock";
+pub(super) const STOP: &str = "stop";
+
+/// How long a worker may take to exit after it has recorded its end.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Store {
+    root: PathBuf,
+}
+
+/// A stored run that has yet to be trained. Dropped untrained, it shows as `died`.
+pub struct NewRun {
+    pub(super) store: Store,
+    pub(super) record: Record,
+    pub(super) lock: File,
+}
+
+impl Store {
+    /// The store at `root`, else at `$HOTHOUSE_STORE`, else in the user's data folder. Nothing is
+    /// created until a run is.
+    pub fn open(root: Option<&Path>) -> Result<Self> {
+        let from_environment = || std::env::var_os("HOTHOUSE_STORE").filter(|root| !root.is_empty()).map(PathBuf::from);
+        let root = root
+            .map(Path::to_owned)
+            .or_else(from_environment)
+            .or_else(|| Some(dirs::data_dir()?.join("hothouse")))
+            .ok_or_else(|| Error::input("there is no home folder to keep runs in. Pass --store DIR"))?;
+        let root = std::path::absolute(files::expand_home(&root)).map_err(|error| Error::io("find", &root, &error))?;
+        if root.exists() && !root.is_dir() {
+            return Err(Error::input(format!("the store {} is not a folder. Pass --store DIR", root.display())));
+        }
+        Ok(Self { root })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Stores a new run of `config`, to be trained here or detached. Any `[sweep]` is left out.
+    pub fn create(&self, config: &Config) -> Result<NewRun> {
+        let mut config = Config { sweep: SweepConfig::default(), ..config.clone() };
+        config.resolve_paths(Path::new("."));
+        self.add(Record::new(&config), &config)
+    }
+
+    /// The run as it is now. While it trains, its record is at most about a second behind.
+    pub fn record(&self, id: &str) -> Result<Record> {
+        let (mut record, has_died) = self.probe(id, || self.read_record(id), |record| record.status)?;
+        if has_died {
+            record.abandon();
+        }
+        self.apply_threshold(&mut record);
+        Ok(record)
+    }
+
+    /// The status of a run or sweep.
+    pub fn status(&self, id: &str) -> Result<Status> {
+        Ok(match EntryKind::of(id) {
+            EntryKind::Runs => self.record(id)?.status,
+            EntryKind::Sweeps => self.sweep(id)?.status,
+        })
+    }
+
+    /// The config of a run or sweep. From a run's first round on, it includes the values inferred from the data.
+    pub fn config(&self, id: &str) -> Result<Config> {
+        Config::load(&self.file(id, CONFIG)?)
+            .map(|config| self.with_recorded_encoding(id, config))
+            .map_err(|error| Error::input(format!("{error}. A model that {id} has kept works without its config")))
+    }
+
+    /// Version 0.1.0 guessed the encoding of a file that was not UTF-8, and kept the guess only in the run's record.
+    fn with_recorded_encoding(&self, id: &str, mut config: Config) -> Config {
+        if config.migrated_from.is_some() && config.data.reading.encoding.is_none() {
+            let facts = self.read_record(id).map(|record| record.detected).unwrap_or_default();
+            if let Some(guess) = facts.iter().find(|fact| fact.what == "encoding" && fact.value != "utf-8") {
+                guess.impose(&mut config);
+            }
+        }
+        config
+    }
+
+    /// A reader at the start of the run's journal.
+    pub fn tail(&self, id: &str) -> Result<Tail> {
+        Ok(Tail::new(self.file(id, JOURNAL)?))
+    }
+
+    /// Where a detached worker's stderr goes.
+    pub fn log_path(&self, id: &str) -> Result<PathBuf> {
+        self.file(id, LOG)
+    }
+
+    /// Deletes ended or damaged runs, and sweeps with their trials, and calls `deleted` with each id. If any of them is
+    /// still active, nothing is deleted.
+    pub fn remove(&self, ids: &[String], deleted: &mut dyn FnMut(&str)) -> Result<()> {
+        let mut to_delete = indexmap::IndexSet::new();
+        for id in ids {
+            self.check_ended(id)?;
+            // The trials of an unreadable sweep are kept, since they are all that remains of it.
+            if EntryKind::of(id) == EntryKind::Sweeps && self.sweep(id).is_ok() {
+                to_delete.extend(BTreeSet::from_iter(self.trials(id)?.into_iter().map(|run| run.id)));
+            }
+            to_delete.insert(id.clone());
+        }
+        to_delete.iter().try_for_each(|id| self.check_ended(id))?;
+        to_delete.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)))
+    }
+
+    fn check_ended(&self, id: &str) -> Result<()> {
+        let is_active = match self.status(id) {
+            Ok(status) => status.is_active(),
+            Err(_) => lock::is_held(&self.file(id, LOCK)?),
+        };
+        if is_active {
+            let noun = EntryKind::of(id).noun();
+            return Err(Error::input(format!("{noun} {id} is still going. Stop it first: hothouse stop {id}")));
+        }
+        Ok(())
+    }
+
+    pub(super) fn add(&self, record: Record, config: &Config) -> Result<NewRun> {
+        let (record, lock) = self.create_entry(EntryKind::Runs, config, |id| Record { id, ..record })?;
+        Ok(NewRun { store: self.clone(), record, lock })
+    }
+
+    pub(super) fn save_record(&self, record: &Record) -> Result<()> {
+        self.save_json(&record.id, record, record.status)
+    }
+
+    /// Returns the result of `read`, and whether the entry's worker exited without recording a final status.
+    fn probe<T>(&self, id: &str, read: impl Fn() -> Result<T>, status: fn(&T) -> Status) -> Result<(T, bool)> {
+        let first = read()?;
+        let lock = || self.file(id, LOCK);
+        if !status(&first).is_active() || lock::is_held(&lock()?) {
+            return Ok((first, false));
+        }
+        // The worker may have recorded its end between the read and the probe, and another may have resumed it.
+        let second = read()?;
+        let has_died = status(&second).is_active() && !lock::is_held(&lock()?);
+        Ok((second, has_died))
+    }
+
+    /// The record as stored, without checking whether its worker is alive.
+    pub(super) fn read_record(&self, id: &str) -> Result<Record> {
+        let folder = self.folder(id)?;
+        if EntryKind::of(id) == EntryKind::Sweeps {
+            return Err(Error::input(format!("{id} is a sweep. Name one of its trials, such as {id}/best")));
+        }
+        // The folder's name overrides the stored id, so that a run copied into the store never acts on another run.
+        let mut record = Record { id: id.to_owned(), ..self.read_json(id, &folder.join(RECORD))? };
+        self.apply_labels(&folder, &mut record);
+        // Hothouse 0.1.0 kept the split only in the run's config.
+        if record.split.is_none() && record.started.is_some() {
+            record.split = Config::load(&folder.join(CONFIG)).ok().as_ref().and_then(Split::of);
+        }
+        Ok(record)
+    }
+
+    /// Reads each run's and each sweep's record and nothing else.
+    pub fn list(&self) -> Result<Listing> {
+        let mut index = Index::new(self);
+        index.refresh().map(|_| index.listing())
+    }
+
+    pub fn sweep(&self, id: &str) -> Result<Sweep> {
+        let (sweep, has_died) = self.probe(id, || self.read_sweep(id), |sweep| sweep.status)?;
+        Ok(if has_died { Sweep { status: Status::Died, waiting: None, ..sweep } } else { sweep })
+    }
+
+    /// A sweep's trials, best first.
+    pub fn trials(&self, id: &str) -> Result<Vec<Record>> {
+        let mut trials = self.list()?.runs;
+        trials.retain(|run| run.sweep.as_deref() == Some(id));
+        trials.sort_by(Record::rank);
+        Ok(trials)
+    }
+
+    pub(super) fn read_sweep(&self, id: &str) -> Result<Sweep> {
+        Ok(Sweep { id: id.to_owned(), ..self.read_json(id, &self.file(id, SWEEP)?)? })
+    }
+
+    pub(super) fn save_sweep(&self, sweep: &Sweep) -> Result<()> {
+        self.save_json(&sweep.id, sweep, sweep.status)
+    }
+
+    /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
+    pub(super) fn claim(&self, id: &str) -> Result<File> {
+        let (lock, began) = (lock::open_private(&self.file(id, LOCK)?)?, Instant::now());
+        // Retry, because viewers also hold the lock briefly when they check whether a worker is alive.
+        while lock.try_lock().is_err() {
+            if self.status(id)?.is_active() || began.elapsed() > EXIT_TIMEOUT {
+                return Err(Error::input(format!("{} {id} is still going", EntryKind::of(id).noun())));
+            }
+            std::thread::sleep(TICK / 10);
+        }
+        // A worker killed while writing a checkpoint leaves a temporary file as large as the checkpoint.
+        let is_stale = |name: &str| name == STOP || name.starts_with(".tmp");
+        for entry in fs::read_dir(self.folder(id)?).into_iter().flatten().flatten() {
+            if entry.file_name().to_str().is_some_and(is_stale) {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+        Ok(lock)
+    }
+
+    /// Reads the record of a run whose lock this process holds, and marks the run as having no worker.
+    pub(super) fn abandoned(&self, id: &str) -> Result<Record> {
+        let mut record = self.read_record(id)?;
+        record.abandon();
+        Ok(record)
+    }
+
+    pub(super) fn reopen(&self, record: Record, lock: File) -> Result<NewRun> {
+        let record = Record { resuming: Some(record.status), status: Status::Queued, error: None, ..record };
+        self.save_record(&record)?;
+        Ok(NewRun { store: self.clone(), record, lock })
+    }
+
+    /// Asks a run or a sweep to stop and keep its models, or to leave the queue, and returns at once.
+    /// Does nothing if it has ended.
+    pub fn request_stop(&self, id: &str) -> Result<()> {
+        if self.status(id)?.is_active() {
+            lock::open_private(&self.file(id, STOP)?)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the run has ended or `is_enough` says so.
+    pub fn wait(&self, id: &str, is_enough: impl Fn(&Record) -> bool) -> Result<Record> {
+        poll(|| self.record(id), |record| !record.status.is_active() || is_enough(record))
+    }
+
+    pub fn wait_for_sweep(&self, id: &str, is_enough: impl Fn(&Sweep) -> bool) -> Result<Sweep> {
+        poll(|| self.sweep(id), |sweep| !sweep.status.is_active() || is_enough(sweep))
+    }
+}
+
+fn poll<T>(read: impl Fn() -> Result<T>, is_enough: impl Fn(&T) -> bool) -> Result<T> {
+    loop {
+        match read()? {
+            found if is_enough(&found) => return Ok(found),
+            _ => std::thread::sleep(TICK / 5),
+        }
+    }
+}

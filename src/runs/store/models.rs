@@ -1,0 +1,145 @@
+//! Loads a model from a run, or from an exported model file given in place of a run.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use super::{FACTORS, MODEL};
+use crate::config::ReadSettings;
+use crate::engine::recommenders::stored::{self, StoredModel};
+use crate::engine::trees::Model;
+use crate::runs::{Record, Store};
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+enum Source {
+    Run(String),
+    File(PathBuf),
+}
+
+impl Store {
+    /// The trees that the run kept.
+    pub fn model(&self, id: &str) -> Result<Model> {
+        let record = self.record(id)?;
+        if !record.kind.has_trees() {
+            return Err(not_trees(id, &format!("run {id}")));
+        }
+        let (hash, path) = self.kept_file(&record, MODEL)?;
+        let model = Some(Model::read(&path)?).filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))?;
+        self.with_threshold(id, model)
+    }
+
+    /// The factorization that the run kept. Only its header is read.
+    pub fn factors(&self, id: &str) -> Result<StoredModel> {
+        let record = self.record(id)?;
+        if !record.kind.is_recommender() {
+            return Err(not_factors(id, &format!("run {id}")));
+        }
+        let (hash, path) = self.kept_file(&record, FACTORS)?;
+        let model = StoredModel::open(&path)?;
+        if model.hash() == hash {
+            return Ok(model);
+        }
+        // The final model is written before the record that holds its hash, and the worker may have been killed in
+        // between.
+        let earlier = StoredModel::open(&self.validation_model(&record)?).ok();
+        earlier.filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
+    }
+
+    /// The trees of the run that `reference` names, or else of the model file at that path.
+    pub fn find_model(&self, reference: &str) -> Result<Model> {
+        match self.source(reference)? {
+            Source::Run(id) => self.model(&id),
+            Source::File(path) if stored::is_model_file(&path) => Err(not_trees(reference, reference)),
+            Source::File(path) => Model::read(&path),
+        }
+    }
+
+    /// As [`Store::find_model`], for a factorization.
+    pub fn find_factors(&self, reference: &str) -> Result<StoredModel> {
+        match self.source(reference)? {
+            Source::Run(id) => self.factors(&id),
+            Source::File(path) if !stored::is_model_file(&path) && Model::read(&path).is_ok() => {
+                Err(not_factors(reference, reference))
+            }
+            Source::File(path) => StoredModel::open(&path),
+        }
+    }
+
+    /// The settings for reading a table to score: those of the model's run, or else those stored in the model file.
+    pub fn reading_for(&self, id: Option<&str>, model: &Model, table: &Path) -> ReadSettings {
+        let config = id.and_then(|id| self.config(id).ok());
+        config.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(table))
+    }
+
+    pub fn is_factorization(&self, reference: &str) -> bool {
+        self.source(reference).is_ok_and(|source| match source {
+            Source::Run(id) => self.record(&id).is_ok_and(|record| record.kind.is_recommender()),
+            Source::File(path) => stored::is_model_file(&path),
+        })
+    }
+
+    /// The hash of the model that was kept, and its file.
+    fn kept_file<'a>(&self, record: &'a Record, name: &str) -> Result<(&'a str, PathBuf)> {
+        let (id, path) = (&record.id, self.file(&record.id, name)?);
+        match (record.kept_model(), path.try_exists()) {
+            (Ok(_), Ok(false)) => Err(Error::other(format!(
+                "{} is missing. `hothouse replay {id}` trains the model again",
+                path.display()
+            ))),
+            // The run ended earlier and saved a model, and was then resumed.
+            (Err(error), Ok(true)) => Err(Error::input(format!(
+                "{error}\nThe last model that it saved works in place of the run: {}",
+                path.display()
+            ))),
+            (hash, _) => Ok((hash?, path)),
+        }
+    }
+
+    fn source(&self, reference: &str) -> Result<Source> {
+        let file = files::expand_home(reference.as_ref());
+        match self.find(reference) {
+            Ok(id) => Ok(Source::Run(id)),
+            Err(_) if file.is_file() => Ok(Source::File(file)),
+            Err(_) if (file.extension().is_some() || reference.contains('/')) && self.matches_nothing(reference) => {
+                Err(Error::input(format!("there is no model file {reference}, and no run of that name")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The path of the validation model after the final model has replaced it. The checkpoint depends on this file.
+    pub(in crate::runs) fn validation_model(&self, record: &Record) -> Result<PathBuf> {
+        self.file(&record.id, &format!("validation-{}", model_file(record)))
+    }
+
+    pub(in crate::runs) fn keep_validation_model(&self, record: &Record) -> Result<()> {
+        let (served, kept) = (self.file(&record.id, model_file(record))?, self.validation_model(record)?);
+        // If the copy exists, an earlier attempt was killed, and the served file may already be that attempt's final
+        // model.
+        if kept.exists() || fs::hard_link(&served, &kept).is_ok() {
+            return Ok(());
+        }
+        files::fill_private(&kept, &mut |out| std::io::copy(&mut File::open(&served)?, out).map(drop))
+    }
+}
+
+pub fn model_file(record: &Record) -> &'static str {
+    if record.kind.is_recommender() { FACTORS } else { MODEL }
+}
+
+fn not_trees(reference: &str, name: &str) -> Error {
+    Error::input(format!(
+        "{name} is a factorization, which ranks items rather than predicting rows. Use: hothouse recommend \
+         {reference} --user ID"
+    ))
+}
+
+fn not_factors(reference: &str, name: &str) -> Error {
+    Error::input(format!(
+        "{name} is boosted trees, which predict rows and have no users or items. Use: hothouse predict {reference} DATA"
+    ))
+}
+
+fn damaged(path: &Path, id: &str) -> Error {
+    Error::other(format!("{} is damaged. `hothouse replay {id}` trains the model again", path.display()))
+}

@@ -1,0 +1,147 @@
+//! The threshold that is saved with a run, and the run's accuracy at that threshold.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use serde::{Deserialize, Serialize};
+
+use super::folders::{EntryKind, write_json};
+use crate::config::{Metric, Objective};
+use crate::engine::trees::Model;
+use crate::engine::trees::explain::words::number;
+use crate::engine::trees::explain::{Task, Threshold};
+use crate::runs::record::scores::Metrics;
+use crate::runs::{Record, Store, Versioned, check_format};
+use crate::support::error::{Error, Result};
+
+const THRESHOLD: &str = "threshold.json";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    /// The hash of the model that the threshold was chosen for.
+    model_hash: String,
+    #[serde(flatten)]
+    threshold: Threshold,
+    /// That model's accuracy at the threshold, if the run reports accuracy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    accuracy: Option<Metrics>,
+}
+
+/// Added to a record when it is read for display. It is never written to `run.json`.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct SavedThreshold {
+    pub value: f64,
+    /// The scores that training recorded. Present when the record's accuracies are at the threshold instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    metrics_without: Option<Metrics>,
+}
+
+impl Record {
+    /// The threshold at which the accuracies in `metrics` were measured, if any.
+    pub fn accuracy_threshold(&self) -> Option<f64> {
+        self.threshold.as_ref().filter(|saved| saved.metrics_without.is_some()).map(|saved| saved.value)
+    }
+
+    /// The saved threshold, and whether the accuracies that are shown use it.
+    pub fn threshold_words(&self) -> Option<String> {
+        let value = number(self.threshold.as_ref()?.value);
+        let remark = match self.accuracy_threshold() {
+            Some(_) if self.folds.is_empty() && self.latest.is_none() => " (accuracy is at this threshold)",
+            Some(_) => " (accuracy is at this threshold, except that of the folds or the latest rows)",
+            None if self.metrics.train.has(Metric::Accuracy) => " (accuracy was measured without it)",
+            None => "",
+        };
+        Some(value + remark)
+    }
+
+    /// The record as training left it.
+    pub(in crate::runs) fn without_threshold(mut self) -> Self {
+        if let Some(metrics) = self.threshold.take().and_then(|saved| saved.metrics_without) {
+            self.metrics = metrics;
+        }
+        self
+    }
+}
+
+impl Store {
+    /// Saves a threshold with the hash of the model that it was chosen for, and that model's accuracy at it.
+    pub(in crate::runs) fn save_threshold(
+        &self,
+        id: &str,
+        model_hash: String,
+        threshold: Threshold,
+        accuracy: Option<Metrics>,
+    ) -> Result<()> {
+        self.write_threshold(id, Stored { format: FORMAT, model_hash, threshold, accuracy })
+    }
+
+    pub(in crate::runs) fn remove_threshold(&self, id: &str) -> Result<()> {
+        let path = self.file(id, THRESHOLD)?;
+        let removed = fs::remove_file(&path);
+        self.touch(EntryKind::Runs);
+        match removed {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("delete", &path, &error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds any saved threshold to the record of an ended run, and replaces its accuracies with those at the threshold.
+    pub(super) fn apply_threshold(&self, record: &mut Record) {
+        if record.objective != Some(Objective::Logistic) || record.status.is_active() {
+            return;
+        }
+        let Ok(Some(stored)) = self.stored_threshold(&record.id) else { return };
+        let accuracy = stored.accuracy.filter(|_| record.model_hash.as_ref() == Some(&stored.model_hash));
+        let metrics_without = accuracy.is_some().then(|| record.metrics.clone());
+        if let Some(accuracy) = accuracy {
+            record.metrics.train.update(&accuracy.train);
+            record.metrics.valid.update(&accuracy.valid);
+            record.metrics.test.update(&accuracy.test);
+        }
+        record.threshold = Some(SavedThreshold { value: stored.threshold.value, metrics_without });
+    }
+
+    /// Copies a threshold to a refit, which has no held-out rows to choose one on. The value is kept, but its goal is
+    /// dropped because it may no longer be met.
+    pub(in crate::runs) fn copy_threshold(&self, from: &str, to: &str) -> Result<()> {
+        let Some(stored) = self.stored_threshold(from)? else { return Ok(()) };
+        self.write_threshold(to, Stored { threshold: Threshold::at(stored.threshold.value), accuracy: None, ..stored })
+    }
+
+    fn write_threshold(&self, id: &str, stored: Stored) -> Result<()> {
+        write_json(&self.file(id, THRESHOLD)?, &stored).map(|()| self.touch(EntryKind::Runs))
+    }
+
+    /// A warning if the run has trained more rounds since its threshold was chosen.
+    pub fn stale_threshold_warning(&self, id: &str) -> Option<String> {
+        let (stored, record) = (self.stored_threshold(id).ok()??, self.record(id).ok()?);
+        (stored.threshold.goal.is_some() && record.model_hash != Some(stored.model_hash)).then(|| {
+            format!(
+                "the threshold was chosen before run {id} was resumed. Choose it again with `hothouse threshold {id}`"
+            )
+        })
+    }
+
+    pub(super) fn with_threshold(&self, id: &str, mut model: Model) -> Result<Model> {
+        let stored = self.stored_threshold(id)?.filter(|_| model.task() == Task::Binary);
+        model.threshold = stored.map(|stored| stored.threshold);
+        Ok(model)
+    }
+
+    fn stored_threshold(&self, id: &str) -> Result<Option<Stored>> {
+        let path = self.file(id, THRESHOLD)?;
+        let json = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            json => json.map_err(|error| Error::io("read", &path, &error))?,
+        };
+        let damaged =
+            || Error::other(format!("{} is damaged. `hothouse threshold {id} --clear` removes it", path.display()));
+        let Versioned { format } = serde_json::from_slice(&json).map_err(|_| damaged())?;
+        check_format(&path, format, FORMAT)?;
+        let stored =
+            serde_json::from_slice::<Stored>(&json).ok().filter(|stored| (0.0..=1.0).contains(&stored.threshold.value));
+        stored.map(Some).ok_or_else(damaged)
+    }
+}

@@ -1,0 +1,133 @@
+//! Caches binned tables in the store, so that the next run on the same table skips parsing and binning.
+//!
+//! The cache is only an optimisation: after any failure in it, the run reads its data instead.
+
+mod entry;
+mod folder;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use entry::{Reader, Writer};
+use folder::Folder;
+
+use crate::config::Config;
+use crate::data::{self, Loaded, Watch};
+use crate::engine::backend::Session;
+use crate::engine::progress::Observer;
+use crate::engine::trees::Binned;
+use crate::runs::Store;
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+const SIZE_VARIABLE: &str = "HOTHOUSE_CACHE_SIZE";
+const USUAL_SIZE: u64 = 10 << 30;
+/// Smaller tables are not cached, because binning them is fast.
+const LEAST_CELLS: usize = 100_000;
+
+#[derive(Default)]
+pub struct BinCache {
+    /// `None` when the cache is not in use.
+    folder: Option<Folder>,
+    /// The config used for loading, before the values inferred from the data were filled in.
+    asked: Config,
+    /// An entry whose table has been read, and whose bins come next.
+    found: Option<Reader>,
+    /// Whether the latest bins came from an entry.
+    was_restored: bool,
+    /// The entry being written. Dropping the writer waits for the write to finish.
+    writing: Option<Writer>,
+}
+
+impl BinCache {
+    pub fn open(store: &Store) -> Result<Self> {
+        let limit = match std::env::var(SIZE_VARIABLE).ok().filter(|text| !text.is_empty()) {
+            None => USUAL_SIZE,
+            Some(text) => units::parse_bytes(&text).ok_or_else(|| {
+                Error::input(format!("{SIZE_VARIABLE} must be a size such as 20GiB, or 0 for no cache, not \"{text}\""))
+            })?,
+        };
+        Ok(Self::within(store.root().join("cache"), limit))
+    }
+
+    fn within(path: PathBuf, limit: u64) -> Self {
+        Self { folder: (limit > 0).then_some(Folder { path, limit }), ..Self::default() }
+    }
+
+    /// As [`data::load`].
+    pub fn load(&mut self, config: &Config, watch: Watch) -> Result<Loaded> {
+        self.asked = config.clone();
+        let (reader, loaded) = match self.find(config, watch) {
+            Ok(Some(found)) => found,
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            Ok(None) | Err(_) => return data::load(config, watch),
+        };
+        self.found = Some(reader);
+        Ok(loaded)
+    }
+
+    pub fn was_restored(&self) -> bool {
+        self.was_restored
+    }
+
+    fn find(&self, config: &Config, watch: Watch) -> Result<Option<(Reader, Loaded)>> {
+        let Some(folder) = &self.folder else { return Ok(None) };
+        let family = family(config)?;
+        // Loading hashes the data too, so it is done here only if there is a chance of a hit.
+        if !folder.has_any(&family) {
+            return Ok(None);
+        }
+        let hash = data::hash_of_files(config, watch)?;
+        let mut reader = Reader::open(&folder.entry(&family, &hash))?;
+        let loaded = table::read(&mut reader, config)?;
+        Ok((loaded.hash == hash).then_some((reader, loaded)))
+    }
+
+    /// As [`Session::bin`]. `config` is the one that the run trains with.
+    pub fn bin(
+        &mut self,
+        session: &Session,
+        loaded: &Loaded,
+        config: &Config,
+        observer: &mut dyn Observer,
+    ) -> Result<Binned> {
+        let data = &loaded.dataset;
+        self.was_restored = false;
+        if let Some(mut reader) = self.found.take().filter(|_| config.model.max_bins == self.asked.model.max_bins) {
+            match session.restore(data, config, &mut reader) {
+                Err(Error::Other(_)) => {}
+                restored => return restored.inspect(|_| self.was_restored = true),
+            }
+        }
+        let binned = session.bin(data, config, observer)?;
+        let cells = (data.train_targets.len() + data.valid_targets.len()).saturating_mul(data.features.len());
+        self.writing = (cells >= LEAST_CELLS).then(|| self.keep(loaded, config, &binned).ok()).flatten().flatten();
+        Ok(binned)
+    }
+
+    fn keep(&self, loaded: &Loaded, config: &Config, binned: &Binned) -> Result<Option<Writer>> {
+        let bytes = binned.bytes() + table::bytes(&loaded.dataset);
+        let Some(folder) = self.folder.as_ref().filter(|folder| folder.make_room(bytes)) else { return Ok(None) };
+        // Store the entry under both configs, because a clone or resume of this run looks it up by the resolved one.
+        let mut asked = self.asked.clone();
+        asked.model.max_bins = config.model.max_bins;
+        let [asked, settled] = [family(&asked)?, family(config)?].map(|family| folder.entry(&family, &loaded.hash));
+        let mut writer = Writer::create(&folder.path, [asked, settled])?;
+        table::write(&mut writer, loaded, config)?;
+        binned.store(&mut writer)?;
+        Ok(Some(writer.complete()))
+    }
+}
+
+/// The cache key: a hash of everything that determines an entry except the data's contents. It includes the
+/// executable's size and modification time, so a build never reads bins made by another build's rules.
+fn family(config: &Config) -> Result<String> {
+    let program = std::fs::metadata("/proc/self/exe").map(|file| (file.len(), file.modified().ok()));
+    let program = program.map_err(|error| Error::other(error.to_string()))?;
+    let mut shaping = data::loading_settings(config);
+    (shaping.data.path, shaping.data.valid) = Default::default();
+    let described = format!("{program:?} {shaping:?} {} {:?}", config.model.max_bins, data::list_files(config)?);
+    Ok(blake3::hash(described.as_bytes()).to_hex()[..32].to_owned())
+}

@@ -1,0 +1,199 @@
+//! The final fit: a run's second stage, which retrains on all rows for the best number of rounds found by validation.
+//! The run then serves that model, but still reports the validation stage's scores.
+//!
+//! The validation model and its checkpoint are saved first, and the final model replaces the served one only once it is
+//! complete. A stop, kill or failure in this stage therefore leaves a usable run that can be resumed.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::prepared::FinalData;
+use super::reporter::{self, Feed};
+use super::stopping::StopRequests;
+use crate::config::Config;
+use crate::engine::backend::Session;
+use crate::engine::progress::{Ending, Progress, Spectrum};
+use crate::runs::plan::{Outline, Plan};
+use crate::runs::{Queue, Record, Status, Store, TICK, Watcher};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// How far the stored record may lag behind the final fit.
+const RECORD_PERIOD: Duration = Duration::from_millis(500);
+const SERVES_VALIDATION_MODEL: &str = "serves its validation model, which has not learned from the held-out rows";
+
+/// The size of a completed final fit. It is part of the run's record, and therefore a stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FinalFit {
+    pub rows: u64,
+    pub rounds: u32,
+}
+
+/// False for every trial of a sweep except the winner, even if the trial was resumed on its own.
+pub fn may_be_served(store: &Store, record: &Record) -> bool {
+    let is_winner = |sweep: &String| store.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
+    record.sweep.as_ref().is_none_or(is_winner)
+}
+
+/// Checks before the first round that both stages fit in memory, and tells the queue how much the larger one needs.
+pub fn reserve_both_stages(
+    store: &Store,
+    record: &Record,
+    config: &Config,
+    outline: &Outline,
+    session: &Session,
+) -> Result<()> {
+    let plan = Plan::new(config, outline, &session.offer()?);
+    if !plan.fits {
+        return Err(plan.refusal());
+    }
+    // Failure is ignored. At worst another run takes the memory, and this run can be resumed later.
+    Queue::of(store).note_need(&record.id, plan.predicted_bytes + plan.context_bytes).ok();
+    Ok(())
+}
+
+/// Runs the final fit. The validation model must already be saved, and `config` is the config that trained it.
+pub fn make_final_fit(
+    store: &Store,
+    record: &mut Record,
+    data: &FinalData,
+    config: &Config,
+    session: &Session,
+    stop: &StopRequests,
+    watcher: &mut dyn Watcher,
+) -> Result<()> {
+    let config = config.for_final_fit(record.best_round.unwrap_or(record.rounds));
+    let (began, rounds) = (Instant::now(), config.model.rounds);
+    record.final_percent = Some(0);
+    store.save_record(record)?;
+
+    let (reporter, feed) = reporter::channel(stop);
+    let mut spectrum = None;
+    let fitted = std::thread::scope(|scope| {
+        let (record, watcher, spectrum) = (&mut *record, &mut *watcher, &mut spectrum);
+        scope.spawn(move || *spectrum = follow_final_fit(store, record, rounds, &feed, stop, watcher));
+        data.train(session, &config, reporter)
+    });
+    let fitted = fitted.map_err(|error| explain(error, record))?;
+    if fitted.outcome.ending != Ending::AllRounds {
+        return Err(Error::Interrupted);
+    }
+    let seconds = began.elapsed().as_secs_f64();
+
+    watcher.saving();
+    store.keep_validation_model(record)?;
+    record.model_hash = Some(fitted.save(store, &record.id)?);
+    (record.final_fit, record.final_percent) = (Some(data.describe(rounds, record)), None);
+    record.seconds.final_fit = Some(seconds);
+    record.seconds.save += began.elapsed().as_secs_f64() - seconds;
+    if let Some(Spectrum { singular_values, explained_variance, .. }) = spectrum {
+        (record.singular_values, record.explained_variance) = (singular_values, explained_variance);
+    }
+    record.warnings.retain(|warning| !warning.contains(SERVES_VALIDATION_MODEL));
+    for warning in fitted.outcome.warnings {
+        if !record.warnings.contains(&warning) {
+            record.warnings.push(warning);
+        }
+    }
+    store.save_record(record)
+}
+
+/// Keeps the record up to date until training ends. Gives the last spectrum that an SVD reported.
+fn follow_final_fit(
+    store: &Store,
+    record: &mut Record,
+    rounds: u32,
+    feed: &Feed,
+    stop: &StopRequests,
+    watcher: &mut dyn Watcher,
+) -> Option<Spectrum> {
+    let percent = |done: u64, of: u64| Some((100 * done / of.max(1)) as u8);
+    let (mut saved, mut spectrum) = (Instant::now(), None);
+    loop {
+        let is_last = feed.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+        stop.poll();
+        let entries: Vec<_> = feed.entries.try_iter().collect();
+        for entry in &entries {
+            match &entry.progress {
+                Progress::Preparing { rows, of, .. } => record.final_percent = percent(*rows, *of),
+                Progress::Round(round) => record.final_percent = percent(round.round.into(), rounds.into()),
+                Progress::Ready(ready) => {
+                    record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
+                }
+                Progress::Sample(sample) => record.streaming = sample.memory.streaming.or(record.streaming),
+                Progress::Products(products) => spectrum.clone_from(&products.spectrum),
+                Progress::Measured(_) | Progress::Ranks(_) => {}
+            }
+        }
+        if let Some(latest) = entries.last() {
+            watcher.progressed(record, &latest.progress);
+        }
+        if is_last {
+            record.memory.note_peak(feed.flags.peak_bytes.load(Relaxed));
+            return spectrum;
+        }
+        if !entries.is_empty() && saved.elapsed() > RECORD_PERIOD {
+            // This only shows progress. The save at the end reports a failure.
+            store.save_record(record).ok();
+            saved = Instant::now();
+        }
+    }
+}
+
+/// A warning for those who use the model of a run that should have had a final fit, and has none.
+pub fn missing_final_fit(store: &Store, id: &str) -> Option<String> {
+    let (record, config) = (store.record(id).ok()?, store.config(id).ok()?);
+    if record.final_fit.is_some() || !config.has_final_fit() {
+        return None;
+    }
+    let fix = match record.final_percent {
+        Some(_) if record.status.is_active() => "Its final fit is under way".to_owned(),
+        Some(_) => format!("To make the final fit: {}", record.resume_command()),
+        None => format!("To train it on every row: hothouse refit {id}"),
+    };
+    Some(format!("run {id} {SERVES_VALIDATION_MODEL}. {fix}"))
+}
+
+impl Record {
+    pub fn is_in_final_fit(&self) -> bool {
+        self.status == Status::Running && self.resuming.is_none() && self.final_percent.is_some()
+    }
+
+    /// Such as `541,909 rows, 12 rounds; …`.
+    pub fn final_fit_words(&self) -> Option<String> {
+        if self.is_in_final_fit() {
+            return Some(format!("under way, {} %", self.final_percent?));
+        }
+        let FinalFit { rows, rounds } = self.final_fit?;
+        let (rows, rounds) = (units::counted(rows, "row"), units::counted(rounds.into(), "round"));
+        Some(format!("{rows}, {rounds}. This model is served; the scores are the validation model's"))
+    }
+
+    /// Adds a warning if the run ended before its final fit was complete.
+    pub(in crate::runs) fn warn_of_missing_final_fit(&mut self) {
+        let is_known = self.warnings.iter().any(|warning| warning.contains(SERVES_VALIDATION_MODEL));
+        if self.final_percent.is_some() && !is_known {
+            self.warnings.push(format!(
+                "the run ended before its final fit, so it {SERVES_VALIDATION_MODEL}. To make the final fit: {}",
+                self.resume_command()
+            ));
+        }
+    }
+
+    /// A sweep's winning trial has already finished, so its final fit is resumed through the sweep.
+    fn resume_command(&self) -> String {
+        let sweep = self.sweep.as_ref().filter(|_| self.status == Status::Finished);
+        format!("hothouse resume {}", sweep.unwrap_or(&self.id))
+    }
+}
+
+fn explain(error: Error, record: &Record) -> Error {
+    if error == Error::Interrupted {
+        return error;
+    }
+    let message = format!("the final fit of run {} failed, and its validation model was kept: {error}", record.id);
+    Error::of_exit_code(error.exit_code(), message)
+}

@@ -1,0 +1,31 @@
+//! Identifies a store's runs among the processes that use a GPU.
+
+use crate::monitor::{LinkedRun, Monitor, Snapshot};
+use crate::runs::{Record, Status, Store};
+use crate::support::error::{Error, Result};
+
+impl Record {
+    /// Labels the run's worker in the snapshot's list of GPU processes, if the run is training on a GPU.
+    pub fn show_in(&self, snapshot: &mut Snapshot) {
+        if let (Status::Running, Some(uuid), Some(pid)) = (self.status, &self.device_uuid, self.pid) {
+            snapshot.link(uuid, pid, LinkedRun { id: self.id.clone(), name: self.name.clone() });
+        }
+    }
+}
+
+/// Appends the other processes that use the run's GPU to a device error, such as running out of memory.
+pub fn add_gpu_processes(store: &Store, error: Error, record: &Record) -> Error {
+    let (Error::Device(message), Some(uuid)) = (&error, &record.device_uuid) else { return error };
+    let machine = sample_machine(store, &mut Monitor::open()).unwrap_or_default();
+    let holders = machine.gpu(uuid).and_then(|gpu| gpu.holders_text(std::process::id()));
+    holders.map_or(error.clone(), |holders| Error::device(format!("{message}\n{holders}")))
+}
+
+/// A sample of the machine, with the store's runs among the processes.
+pub fn sample_machine(store: &Store, monitor: &mut Monitor) -> Result<Snapshot> {
+    let mut snapshot = monitor.sample();
+    if !snapshot.gpus.is_empty() {
+        store.list()?.runs.iter().for_each(|run| run.show_in(&mut snapshot));
+    }
+    Ok(snapshot)
+}

@@ -1,0 +1,101 @@
+//! `metrics.latest`: the score on the last fifth by time, of a model trained on the earlier rows.
+//!
+//! A random split lets a model learn from the days around each validation row, which it cannot do for future rows.
+
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Config;
+use crate::data::{Labelled, PartsFacts, Rows, Watch};
+use crate::engine::backend::Session;
+use crate::engine::progress::{Ending, Observer};
+use crate::engine::trees::Model;
+use crate::runs::{Evaluation, Scores};
+use crate::support::error::{Error, Result};
+use crate::support::units;
+
+/// How `metrics.latest` was measured. Part of a run's record, so a stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Latest {
+    /// The column that orders the rows.
+    pub column: String,
+    /// `test` has the rows that were scored. `train` and `valid` have the earlier rows.
+    pub parts: PartsFacts,
+    pub best_round: u32,
+    /// The scores of a constant prediction, on the same rows.
+    pub baseline: Scores,
+    pub seconds: f64,
+}
+
+/// A model of the earlier rows, and the rows that it is to be scored on.
+pub struct EarlierModel {
+    model: Model,
+    best_round: u32,
+    latest_rows: Labelled,
+    column: String,
+    parts: PartsFacts,
+}
+
+impl Latest {
+    /// Trains on the earlier rows and scores the latest. `None` if the config asks for no such score. Any other ranks
+    /// must call [`EarlierModel::train`] at the same time.
+    pub fn measure(
+        rows: &Rows,
+        config: &Config,
+        session: &Session,
+        observer: &mut dyn Observer,
+        watch: Watch,
+    ) -> Result<Option<(Self, Scores)>> {
+        let began = Instant::now();
+        let Some(EarlierModel { model, best_round, latest_rows, column, parts }) =
+            EarlierModel::train(rows, config, session, observer, watch)?
+        else {
+            return Ok(None);
+        };
+        let scored = Evaluation::of(&model, latest_rows, &config.eval.metrics, None, watch)?.overall;
+        let seconds = began.elapsed().as_secs_f64();
+        let latest = Self { column, parts, best_round, baseline: scored.baseline, seconds };
+        Ok(Some((latest, scored.metrics)))
+    }
+
+    /// The warning for a failure to measure this score. The score is only an extra check, so the run does not fail.
+    pub fn failure_warning(error: &Error) -> String {
+        format!("the latest rows could not be scored, so the validation score may be too good for future rows: {error}")
+    }
+
+    /// Such as `the last 200 rows by day, 2024-11-01 to 2024-12-31, scored by a model of the earlier rows`.
+    pub fn words(&self) -> String {
+        let scored = self.parts.test.clone().unwrap_or_default();
+        let (rows, dates) = (units::counted(scored.rows, "row"), scored.dates().unwrap_or_default());
+        format!("the last {rows} by {}, {dates}, scored by a model of the earlier rows", self.column)
+    }
+}
+
+impl EarlierModel {
+    /// Every rank must call this. If it fails on any rank, all ranks are synchronised again by the time it returns.
+    pub(in crate::runs) fn train(
+        rows: &Rows,
+        config: &Config,
+        session: &Session,
+        observer: &mut dyn Observer,
+        watch: Watch,
+    ) -> Result<Option<Self>> {
+        let mut train = || {
+            let Some((loaded, latest_rows)) = rows.hold_out_latest(watch)? else { return Ok(None) };
+            let (model, outcome) = session.train(&loaded.dataset, config, observer)?;
+            match outcome.ending {
+                Ending::Stopped => Err(Error::Interrupted),
+                Ending::OutOfMemory => Err(Error::device("the device ran out of memory")),
+                Ending::AllRounds | Ending::EarlyStopping => Ok(loaded.latest.map(|column| Self {
+                    model,
+                    best_round: outcome.best_round,
+                    latest_rows,
+                    column,
+                    parts: loaded.parts,
+                })),
+            }
+        };
+        train().or_else(|error| session.team.recover(&error).and(Err(error)))
+    }
+}

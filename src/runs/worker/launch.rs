@@ -1,0 +1,93 @@
+//! Starts a worker process that outlives its launcher.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use crate::runs::store::folders::EntryKind;
+use crate::runs::store::lock;
+use crate::runs::{NewRun, Record, Status, Store};
+use crate::support::error::{Error, Result};
+
+/// The hidden subcommand that a detached worker runs.
+pub const WORKER_COMMAND: &str = "__worker";
+
+/// Undoes a run that was rejected before its first round, and returns `error`. `launched` is the record at launch.
+pub fn withdraw(store: &Store, launched: &Record, error: Error) -> Error {
+    let Ok(record) = store.read_record(&launched.id) else { return error };
+    // Cleanup failures are ignored, because the original error is the one to report.
+    if launched.resuming.is_some() && record.resumes == launched.resumes && record.status != Status::Failed {
+        store.save_record(&Record { error: None, ..record }).ok();
+    } else if launched.resuming.is_none()
+        && record.started.is_none()
+        && matches!(error, Error::Input(_) | Error::Device(_))
+    {
+        store.discard(&record.id).ok();
+    }
+    error
+}
+
+/// Starts a worker process that inherits the lock of a run or sweep, and returns once the worker is ready.
+pub fn spawn_worker(store: &Store, id: &str, lock: File) -> Result<()> {
+    let spawned = Command::new(own_program())
+        .args([WORKER_COMMAND, id, "--store"])
+        .arg(store.root())
+        // The worker holds the lock by having it as its standard input.
+        .stdin(lock)
+        .stdout(Stdio::piped())
+        .stderr(lock::open_private(&store.log_path(id)?)?)
+        .spawn();
+    let mut worker = spawned.map_err(|error| Error::other(format!("cannot start a worker for {id}: {error}")))?;
+    // The worker writes to this pipe once it has its own session and is safe from SIGHUP.
+    if let Some(pipe) = worker.stdout.take() {
+        io::copy(&mut pipe.take(1), &mut io::sink()).ok();
+    }
+    // Without a waiter, each ended worker would be a zombie for as long as the workbench is open.
+    std::thread::spawn(move || worker.wait());
+    Ok(())
+}
+
+pub fn worker_died_error(store: &Store, id: &str) -> Error {
+    let noun = EntryKind::of(id).noun();
+    let died = |log: PathBuf| Error::other(format!("the worker of {noun} {id} died. See {}", log.display()));
+    store.log_path(id).map_or_else(|gone| gone, died)
+}
+
+impl NewRun {
+    /// Withdraws the run and returns the error `why`.
+    pub fn refuse(self, why: Error) -> Error {
+        withdraw(&self.store, &self.record, why)
+    }
+
+    /// Detaches, but stays until the first round begins or the run has to wait for a device, so that
+    /// bad input is an error here and leaves no run behind.
+    pub fn detach_when_started(self) -> Result<Record> {
+        let (store, launched) = (self.store.clone(), self.record.clone());
+        self.detach()?;
+        let has_begun = |record: &Record| record.started.is_some() && record.resuming.is_none();
+        let record = store.wait(&launched.id, |record| has_begun(record) || record.waiting.is_some())?;
+        match &record.error {
+            Some(failure) => Err(withdraw(&store, &launched, failure.into())),
+            None if record.status == Status::Died => Err(worker_died_error(&store, &record.id)),
+            None => Ok(record),
+        }
+    }
+
+    /// Hands the run to a worker, and returns once the worker is up.
+    pub fn detach(self) -> Result<Record> {
+        let Self { store, record, lock } = self;
+        spawn_worker(&store, &record.id, lock).inspect_err(|_| {
+            if record.resuming.is_none() {
+                store.discard(&record.id).ok();
+            }
+        })?;
+        store.record(&record.id)
+    }
+}
+
+/// The path of this executable. After an upgrade or rebuild the original path is gone, but `/proc/self/exe` still
+/// works.
+pub fn own_program() -> PathBuf {
+    std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into())
+}

@@ -1,0 +1,275 @@
+//! The worker: trains a stored run in this process, from reading its config to saving its model.
+
+pub(super) mod cache;
+pub(super) mod final_fit;
+pub(super) mod gpu_processes;
+pub(super) mod latest;
+pub(super) mod launch;
+pub(super) mod memory_usage;
+pub(super) mod prepared;
+pub(super) mod ranks;
+pub(super) mod recorder;
+pub(super) mod reporter;
+pub(super) mod stopping;
+pub(super) mod validation;
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsFd;
+
+use self::cache::BinCache;
+use self::prepared::PreparedData;
+use self::recorder::Recorder;
+use self::stopping::StopRequests;
+use super::queue::{DeviceLease, Request};
+use super::retrain::{replay, resume};
+use super::store::STOP;
+use super::store::folders::EntryKind;
+use super::{NewRun, Record, Status, Store, plan, record, sweep};
+use crate::cluster::{Launch, Team};
+use crate::config::Config;
+use crate::data::Tick;
+use crate::engine::backend::Session;
+use crate::engine::progress::{Ending, Progress};
+use crate::support::error::{Error, Result};
+
+/// Receives progress for display on the worker's terminal. It is never called on the training thread during training.
+pub trait Watcher: Send {
+    /// No device has enough free capacity yet. `reason` is a clause to insert in a sentence.
+    fn waiting(&mut self, _reason: &str) {}
+
+    /// The device is open, and the data is about to be read.
+    fn opened(&mut self, _record: &Record) {}
+
+    fn reading(&mut self, _tick: Tick) {}
+
+    /// Up to ten times a second, with the latest report.
+    fn progressed(&mut self, _record: &Record, _latest: &Progress) {}
+
+    /// Training has ended, and the model is about to be written.
+    fn saving(&mut self) {}
+
+    /// One of a sweep's trials has ended.
+    fn tried(&mut self, _trial: &Record) {}
+}
+
+pub(super) struct NoWatcher;
+
+impl Watcher for NoWatcher {}
+
+pub struct Trained {
+    pub record: Record,
+    /// A signal ended the run, rather than its config or `stop`.
+    pub interrupted: bool,
+}
+
+impl NewRun {
+    /// Trains in the foreground, taking over this process's signals. If the run is rejected before its first round, a
+    /// new run is deleted and a resumed run is left unchanged. `team` is given when this is rank 0 under an MPI
+    /// launcher.
+    pub fn train_here(self, team: Option<&Team>, watcher: &mut dyn Watcher) -> Result<Trained> {
+        let mut worker = Worker { team, ..Worker::attach(&self.store, self.record.clone())? };
+        worker
+            .work_or_start_ranks(&self.lock, watcher)
+            .map_err(|error| launch::withdraw(&self.store, &self.record, error))?;
+        let interrupted = worker.was_cut_short && worker.was_signalled();
+        // It may have been renamed meanwhile.
+        Ok(Trained { record: self.store.record(&self.record.id).unwrap_or(worker.record), interrupted })
+    }
+}
+
+/// The entry point of a detached worker, which has inherited the lock of a run or sweep from its launcher.
+pub fn work_detached(store: &Store, id: &str) -> Result<()> {
+    if store.status(id)? != Status::Queued {
+        return Err(Error::input(format!("{id} is not waiting for a worker")));
+    }
+    rustix::process::setsid().map_err(|error| Error::other(format!("cannot leave the terminal's session: {error}")))?;
+    // The launcher waits for this byte, unless it has gone already.
+    let is_up = || drop(writeln!(std::io::stdout()));
+    if EntryKind::of(id) == EntryKind::Sweeps {
+        let mut search = sweep::Search::attach(store, store.sweep(id)?)?;
+        is_up();
+        return search.work(&mut NoWatcher);
+    }
+    // Under an MPI launcher, a run can detach only if it has a single rank.
+    let team = Launch::detect().map(|_| Team::default());
+    let mut worker = Worker { team: team.as_ref(), ..Worker::attach(store, store.record(id)?)? };
+    is_up();
+    worker.work_or_start_ranks(&std::io::stdin(), &mut NoWatcher)
+}
+
+/// The entry point of rank 0, when a worker has started the ranks.
+pub fn lead_ranks(store: &Store, id: &str, team: Option<&Team>) -> Result<()> {
+    if team.is_none_or(Team::is_alone) || store.status(id)? != Status::Queued {
+        return Err(Error::input(format!("{id} is not waiting for ranks")));
+    }
+    Worker { team, ..Worker::attach(store, store.record(id)?)? }.work(&mut NoWatcher)
+}
+
+struct Worker<'a> {
+    store: &'a Store,
+    record: Record,
+    stop: StopRequests,
+    /// The run's position in the queue.
+    place: i64,
+    was_cut_short: bool,
+    team: Option<&'a Team>,
+}
+
+impl<'a> Worker<'a> {
+    fn attach(store: &'a Store, record: Record) -> Result<Self> {
+        let stop = StopRequests::listen(store.file(&record.id, STOP)?)?;
+        let record = Record { pid: Some(std::process::id()), ..record };
+        store.save_record(&record)?;
+        Ok(Self { store, record, stop, place: Request::place_now(), was_cut_short: false, team: None })
+    }
+
+    /// Whether a signal stopped the run. If it was stopped with no request to this process, another rank got the
+    /// signal.
+    fn was_signalled(&self) -> bool {
+        self.stop.is_signalled() || (self.record.ranks > Some(1) && self.stop.check().is_ok())
+    }
+
+    /// Trains in this process, unless the config asks for ranks and no launcher has started them. In that case it
+    /// starts the ranks, and their rank 0 trains.
+    fn work_or_start_ranks(&mut self, lock: &dyn AsFd, watcher: &mut dyn Watcher) -> Result<()> {
+        let (store, before) = (self.store, self.record.clone());
+        let config = resume::next_config(store, &before).ok().filter(|_| self.team.is_none());
+        let Some(ranks) = config.and_then(|config| ranks::to_start(&config).transpose()) else {
+            return self.work(watcher);
+        };
+        let lock = lock.as_fd().try_clone_to_owned().map(File::from).map_err(|error| Error::other(error.to_string()));
+        let ended = ranks.and_then(|ranks| ranks::run_ranks(store, &before.id, ranks, lock?, &self.stop, watcher));
+        self.record = store.read_record(&before.id)?;
+        self.was_cut_short = self.record.status == Status::Stopped;
+        match ended {
+            Ok(()) => self.record.error.as_ref().map_or(Ok(()), |failure| Err(failure.into())),
+            Err(error) => conclude(store, &mut self.record, before, Err(error)),
+        }
+    }
+
+    /// Trains, and records the final status whether or not training succeeded.
+    fn work(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        let before = self.record.clone();
+        let ending = self.train(watcher);
+        self.was_cut_short = matches!(ending, Ok(Ending::Stopped) | Err(Error::Interrupted));
+        conclude(self.store, &mut self.record, before, ending)
+    }
+
+    fn train(&mut self, watcher: &mut dyn Watcher) -> Result<Ending> {
+        let config = resume::config_to_train(self.store, &self.record)?;
+        if let Some(team) = self.team.filter(|team| !team.is_alone()) {
+            let session = ranks::lead(team, &config, &mut self.record)?;
+            return self.begin().and_then(|()| self.train_on(&session, config, &mut None, watcher));
+        }
+        let alone = ranks::alone(&config, self.team.is_some());
+        let lease = self.acquire_device(&alone, watcher)?;
+        let offer = lease.session.offer()?;
+        let ending = plan::refuse_early(&alone, &offer, &mut |_| self.stop.check()).and_then(|()| {
+            let mut refused = None;
+            self.train_on(&lease.session, config.clone(), &mut refused, watcher).map_err(|error| {
+                match self.record.started {
+                    None => plan::explain(error, &alone, refused, &offer, &mut |_| self.stop.check()),
+                    Some(_) => error,
+                }
+            })
+        });
+        // If `memory.budget` was the limit, the other processes on the GPU are irrelevant.
+        let is_budgeted = self.record.started.is_none() && config.memory.budget == Some(offer.available_bytes(&alone));
+        ending.map_err(|error| {
+            if is_budgeted { error } else { gpu_processes::add_gpu_processes(self.store, error, &self.record) }
+        })
+    }
+
+    /// If the data loads but does not fit on the device, its outline is stored in `refused`.
+    fn train_on(
+        &mut self,
+        session: &Session,
+        mut config: Config,
+        refused: &mut Option<plan::Outline>,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Ending> {
+        let Self { store, record, stop, .. } = self;
+        watcher.opened(record);
+
+        // A replay checks that the data produces the model, so it bypasses the bin cache. So do runs with several
+        // ranks.
+        let cache = if record.replay_of.is_some() || !session.team.is_alone() {
+            BinCache::default()
+        } else {
+            BinCache::open(store)?
+        };
+        let mut prepared = PreparedData::load(&config, cache, &session.team, stop, watcher)?;
+        prepared.settle(&mut config);
+        let from = resume::prepare(store, record, &mut prepared, &config)?;
+        let final_data = prepared.final_data().filter(|_| final_fit::may_be_served(store, record));
+        if let Some(outline) = final_data.as_ref().and_then(|_| prepared.outline()) {
+            final_fit::reserve_both_stages(store, record, &config, &outline, session)
+                .inspect_err(|_| *refused = Some(outline.clone()))?;
+        }
+        store.save_record(record)?;
+        ranks::tell_start(&session.team, from.as_ref())?;
+        let mut recorder = Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.reached()));
+        let (reporter, feed) = reporter::channel(stop);
+        let fitted = std::thread::scope(|scope| {
+            let (recorder, stop, watcher) = (&mut recorder, &*stop, &mut *watcher);
+            scope.spawn(move || recorder.follow(&feed, stop, &mut |record, latest| watcher.progressed(record, latest)));
+            prepared.train(session, &config, from, reporter)
+        });
+        *refused = matches!(fitted, Err(Error::Device(_))).then(|| prepared.outline()).flatten();
+        let fitted = fitted?;
+        drop(prepared);
+        watcher.saving();
+        let ending = recorder.keep(&fitted)?;
+        drop(fitted);
+        record.final_percent = final_data.is_some().then_some(0);
+        if ending != Ending::Stopped {
+            validation::validate(store, record, session, stop, watcher)?;
+            if let Some(data) = &final_data {
+                final_fit::make_final_fit(store, record, data, &config, session, stop, watcher)?;
+            }
+        }
+        replay::compare_factors(store, record, session);
+        Ok(ending)
+    }
+
+    fn acquire_device(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<DeviceLease> {
+        let Self { store, record, stop, place, .. } = self;
+        let id = record.id.clone();
+        let request = match record.device_to_follow(config) {
+            Some((original, device)) => Request::following(&id, *place, original, device),
+            None => Request::new(&id, *place, config.device),
+        };
+        let lease = request.wait(store, &[config], stop, &mut |reason| {
+            watcher.waiting(reason);
+            record.waiting = Some(reason.to_owned());
+            store.save_record(record)
+        })?;
+        lease.describe(record);
+        self.begin().map(|()| lease)
+    }
+
+    /// Marks the run as running, once its device is open.
+    fn begin(&mut self) -> Result<()> {
+        (self.record.status, self.record.waiting) = (Status::Running, None);
+        self.record.ranks = self.team.map(|team| team.size() as u32);
+        self.store.save_record(&self.record)
+    }
+}
+
+/// Records how a run ended. A resumed run that never reached a round is restored to the record `before`.
+pub(super) fn conclude(store: &Store, record: &mut Record, before: Record, ending: Result<Ending>) -> Result<()> {
+    let (status, result) = Status::after(ending.map(|ending| ending == Ending::Stopped));
+    let kept_its_model = record.ending == Some(Ending::Stopped) && matches!(result, Err(Error::Device(_)));
+    let status = if kept_its_model { Status::Stopped } else { status };
+    if record.resuming.is_some() {
+        *record = before;
+        record.abandon();
+    } else {
+        (record.status, record.waiting, record.ended) = (status, None, Some(record::now()));
+        record.compare_with_original();
+        record.warn_of_missing_final_fit();
+    }
+    record.error = result.as_ref().err().map(Into::into);
+    result.and(store.save_record(record))
+}

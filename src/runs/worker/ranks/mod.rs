@@ -1,0 +1,143 @@
+//! Runs training on several MPI ranks. Rank 0 is the run's worker, and the only rank that accesses the store. It
+//! broadcasts the config to the others, then the checkpoint to start from, and then each additional model to train.
+
+mod spawn;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::spawn::run_ranks;
+use super::latest::EarlierModel;
+use super::stopping::StopRequests;
+use crate::cluster::Team;
+use crate::config::{Config, DeviceChoice};
+use crate::data::Rows;
+use crate::engine::backend::{RankDevice, Session, local_ranks};
+use crate::engine::progress::{Observer, Progress, RankLoad};
+use crate::engine::rounds::{Checkpoint, Checkpointing, Position};
+use crate::engine::trees::{Grown, resolve_defaults};
+use crate::runs::Record;
+use crate::runs::store::checkpoint::Stored;
+use crate::support::error::{Error, Result};
+use crate::support::{files, units};
+
+pub use spawn::RANK_COMMAND;
+
+/// One rank's device and load. It is part of the run's record, and therefore a stored format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rank {
+    #[serde(flatten)]
+    pub station: RankDevice,
+    #[serde(flatten)]
+    pub load: RankLoad,
+}
+
+impl Rank {
+    /// Such as `cuda:1 on node7: 1,000 rows, 1.20 GiB at the peak, waited 0.4 s, exchanged 3.1 GiB in 1.2 s`.
+    pub fn words(&self) -> String {
+        let (RankDevice { device, host, .. }, load) = (&self.station, self.load);
+        let ([peak, sent], [waited, sending]) = (
+            [load.peak_bytes, load.exchanged_bytes].map(units::bytes),
+            [load.wait_seconds, load.exchange_seconds].map(units::seconds),
+        );
+        let rows = units::counted(load.rows, "row");
+        format!("{device} on {host}: {rows}, {peak} at the peak, waited {waited}, exchanged {sent} in {sending}")
+    }
+}
+
+impl Record {
+    pub(super) fn note_loads(&mut self, loads: &[RankLoad]) {
+        self.per_rank.iter_mut().zip(loads).for_each(|(rank, load)| rank.load = *load);
+    }
+}
+
+/// An additional model that rank 0 tells the other ranks to train after the run's own.
+#[derive(Serialize, Deserialize)]
+pub enum ExtraFit {
+    Fold(usize),
+    Latest,
+}
+
+/// The number of ranks that a standalone worker must start, if the config asks for more than one.
+pub fn to_start(config: &Config) -> Result<Option<usize>> {
+    Some(local_ranks(config)?).filter(|&ranks| ranks > 1).map(|ranks| check(config).map(|()| ranks)).transpose()
+}
+
+/// The config used to queue and plan a single process. An MPI launcher with one rank overrides the config's `ranks`,
+/// and that rank uses the first of the config's GPUs.
+pub fn alone(config: &Config, is_launched: bool) -> Config {
+    let device = match config.device {
+        DeviceChoice::Several(gpus) if is_launched => DeviceChoice::Cuda(gpus.first()),
+        device => device,
+    };
+    let mut alone = config.clone();
+    (alone.device, alone.ranks) = (device, config.ranks.filter(|_| !is_launched));
+    alone
+}
+
+pub fn check_sweep(config: &Config) -> Result<()> {
+    if local_ranks(config)? == 1 {
+        return Ok(());
+    }
+    Err(Error::input("a sweep cannot be spread over several ranks yet. Give it one device, and unset ranks"))
+}
+
+fn check(config: &Config) -> Result<()> {
+    if !config.model.kind.descriptor().supports_ranks {
+        let kind = config.model.kind.name();
+        return Err(Error::input(format!("{kind} cannot train on several ranks yet: only trees can. Use one device")));
+    }
+    let stream = [&config.data.path].into_iter().chain(&config.data.valid).find(|path| files::is_stream(path));
+    stream.map_or(Ok(()), |path| {
+        Err(Error::input(format!("{} can be read by only one rank. Save it to a file", path.display())))
+    })
+}
+
+/// Opens rank 0's device and tells the other ranks to open theirs. The launcher has allocated the devices, so no rank
+/// uses the queue.
+pub fn lead(team: &Team, config: &Config, record: &mut Record) -> Result<Session> {
+    check(config)?;
+    team.tell(&config.to_toml())?;
+    let (session, stations) = Session::open_among(config.device, team)?;
+    record.note_device(session.info().clone());
+    record.per_rank = stations.into_iter().map(|station| Rank { station, ..Rank::default() }).collect();
+    Ok(session)
+}
+
+pub fn tell_start(team: &Team, from: Option<&Stored>) -> Result<()> {
+    team.tell(&from.map(|from| (&from.position, &from.trees)))
+}
+
+/// The main loop of every rank except 0. It returns only when a rank leaves the job, with the reason as its error.
+pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
+    let stop = StopRequests::listen(Default::default())?;
+    let mut config = Config::from_toml(&team.hear::<String>()?)?;
+    let (session, _) = Session::open_among(config.device, team)?;
+    let observer = &mut SignalObserver(&stop);
+    let rows =
+        Rows::read_among(&config, team, &mut |_| if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) })?;
+    {
+        let data = rows.fold(rows.folds() - 1)?.dataset;
+        // As on rank 0, the defaults resolved on this fold are reused for the other folds.
+        resolve_defaults(&data, &mut config.model);
+        let from = team.hear::<Option<(Position, Grown)>>()?.map(|(position, state)| Checkpoint { position, state });
+        let binned = session.bin(&data, &config, observer)?;
+        session.boost(&binned, &data, &config, Checkpointing { from, sink: None }, observer)?;
+    }
+    loop {
+        match team.hear()? {
+            ExtraFit::Fold(fold) => drop(session.train(&rows.fold(fold)?.dataset, &config, observer)?),
+            // A failure is ignored here: rank 0 sees it too, and continues without the score.
+            ExtraFit::Latest => drop(EarlierModel::train(&rows, &config, &session, observer, &mut |_| Ok(()))),
+        }
+    }
+}
+
+struct SignalObserver<'a>(&'a StopRequests);
+
+impl Observer for SignalObserver<'_> {
+    fn report(&mut self, _: Progress) {}
+
+    fn should_stop(&self) -> bool {
+        self.0.is_requested()
+    }
+}

@@ -1,0 +1,97 @@
+//! Starts ranks on this machine with `mpiexec`, and monitors the run that they train.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::cluster::MPI_VARIABLE;
+use crate::runs::store::{STOP, lock};
+use crate::runs::worker::stopping::StopRequests;
+use crate::runs::{Status, Store, TICK, Watcher, own_program};
+use crate::support::error::{Error, Result};
+
+/// The hidden subcommand that those ranks run.
+pub const RANK_COMMAND: &str = "__rank";
+
+/// Environment variables for Open MPI 4 and 5, which would otherwise refuse to run as root or with more ranks than
+/// cores, and would bind each rank to one core. The ranks are the user's own program, and divide the cores themselves.
+const SETTINGS: [(&str, &str); 6] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+    ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
+    ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+];
+
+/// Starts the ranks and waits for them to exit. Rank 0 writes the record, and it is an error if that has no final
+/// status.
+pub fn run_ranks(
+    store: &Store,
+    id: &str,
+    ranks: usize,
+    lock: File,
+    stop: &StopRequests,
+    watcher: &mut dyn Watcher,
+) -> Result<()> {
+    let log = store.log_path(id)?;
+    let logged = log.metadata().map_or(0, |file| file.len() as usize);
+    let mut command = Command::new("mpiexec");
+    command.args(["-n", &ranks.to_string(), "-host", &format!("localhost:{ranks}")]);
+    command.arg(own_program()).args([RANK_COMMAND, id, "--store"]).arg(store.root());
+    command.envs(SETTINGS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    if std::env::var_os(MPI_VARIABLE).is_some_and(|library| library == "off") {
+        command.env_remove(MPI_VARIABLE);
+    }
+    // The launcher inherits the lock as its standard output, so the run counts as alive while the ranks are. It
+    // gets its own process group, because on Ctrl-C it would kill the ranks before they had saved the model.
+    command.stdin(Stdio::null()).stdout(lock).stderr(lock::open_private(&log)?).process_group(0);
+    let mut launcher = command.spawn().map_err(|error| {
+        Error::device(format!(
+            "cannot start {ranks} ranks, which takes MPI's mpiexec: {error}. Install Open MPI or MPICH \
+             (apt install openmpi-bin), or train on one device: refit, replay and resume take --device cpu or \
+             --device cuda, and train also needs --set ranks=1"
+        ))
+    })?;
+
+    let (mut tail, mut has_opened) = (store.tail(id)?, false);
+    while matches!(launcher.try_wait(), Ok(None)) {
+        std::thread::sleep(TICK / 2);
+        if stop.check().is_err() {
+            store.file(id, STOP).and_then(|path| lock::open_private(&path)).ok();
+        }
+        let Some(record) = store.read_record(id).ok().filter(|record| record.status == Status::Running) else {
+            continue;
+        };
+        if !std::mem::replace(&mut has_opened, true) {
+            watcher.opened(&record);
+        }
+        tail.read()
+            .unwrap_or_default()
+            .last()
+            .into_iter()
+            .for_each(|entry| watcher.progressed(&record, &entry.progress));
+    }
+    match (store.read_record(id)?.status, log.display()) {
+        (Status::Queued, _) => Err(why_not_joined(&log, logged, launcher.wait().ok().and_then(|end| end.code()))),
+        (Status::Running, log) => Err(Error::other(format!(
+            "a rank died. See {log}. To go on from the last checkpoint: hothouse resume {id}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The error of ranks that failed before joining the job. No rank 0 has written the record then, so the message is only
+/// in the log, after its first `logged` bytes. `code` is the launcher's exit code.
+fn why_not_joined(log: &Path, logged: usize, code: Option<i32>) -> Error {
+    const LABEL: &str = "error: ";
+    let bytes = std::fs::read(log).unwrap_or_default();
+    let text = String::from_utf8_lossy(bytes.get(logged..).unwrap_or_default());
+    // All ranks print the error at once, so two messages may share a line.
+    match text.lines().find_map(|line| line.strip_prefix(LABEL)?.split(LABEL).next()) {
+        Some(message) if code == Some(2) => Error::input(message),
+        Some(message) => Error::device(message),
+        None => Error::other(format!("mpiexec could not start the ranks. See {}", log.display())),
+    }
+}

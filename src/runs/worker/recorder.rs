@@ -1,0 +1,226 @@
+//! Keeps a run's files up to date from a thread of its own, so that reporting never slows training.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::RecvTimeoutError;
+use std::thread::ScopedJoinHandle;
+use std::time::{Duration, Instant};
+
+use super::memory_usage::Readings;
+use super::prepared::Fitted;
+use super::reporter::Feed;
+use super::stopping::StopRequests;
+use crate::config::Config;
+use crate::engine::progress::{Ending, Progress, Ready};
+use crate::runs::record::basis::Basis;
+use crate::runs::record::{Histograms, Seconds};
+use crate::runs::store::journal::Journal;
+use crate::runs::store::{CONFIG, JOURNAL, STOP};
+use crate::runs::{Entry, Queue, Record, Store, TICK};
+use crate::support::error::{Error, Result};
+use crate::support::files;
+
+/// How far the record may lag behind the journal.
+const RECORD_PERIOD: Duration = Duration::from_secs(1);
+/// The least time between checkpoints.
+const CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
+/// The wait between checkpoints is at least this multiple of the last write's duration, which matters for large models.
+const CHECKPOINT_COST_MULTIPLE: u32 = 30;
+
+pub struct Recorder<'a> {
+    store: &'a Store,
+    record: &'a mut Record,
+    config: Config,
+    /// The last round completed before this training began.
+    from_round: u32,
+    /// Seconds that the run had before it was resumed.
+    earlier: Seconds,
+    /// `None` after a write failure, and until a resumed run has passed its checks and is ready to train.
+    journal: Option<Journal>,
+}
+
+impl<'a> Recorder<'a> {
+    /// `from` is the round and the training time of the checkpoint that the run resumes from.
+    pub fn new(store: &'a Store, record: &'a mut Record, config: Config, from: Option<(u32, f64)>) -> Self {
+        let (from_round, seconds) = from.unwrap_or_default();
+        let evaluate = if from.is_some() { record.seconds.evaluate.min(seconds) } else { 0.0 };
+        let earlier = Seconds { train: seconds - evaluate, evaluate, ..record.seconds };
+        Self { store, record, config, from_round, earlier, journal: None }
+    }
+
+    /// Records progress until the reporter is dropped, and calls `progressed` with the latest entry of each batch.
+    pub fn follow(&mut self, feed: &Feed, stop: &StopRequests, progressed: &mut dyn FnMut(&Record, &Progress)) {
+        let (store, id) = (self.store, self.record.id.clone());
+        if self.record.resuming.is_none() {
+            self.open_journal();
+        }
+        let (mut saved, mut next_checkpoint) = (Instant::now(), Some(Instant::now() + CHECKPOINT_PERIOD));
+        let mut readings = Readings::new(self.record);
+        std::thread::scope(|scope| {
+            let mut writing: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
+            loop {
+                // Block on `alive` rather than on the entries, so that the training thread never has to wake this one.
+                let is_last = feed.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+                stop.poll();
+                feed.flags.stop.store(store.file(&id, STOP).ok().is_none_or(|file| file.exists()), Relaxed);
+                // Take the checkpoint before the entries, so that the journal is never behind a checkpoint.
+                let checkpoint = feed.checkpoints.try_recv().ok().filter(|_| !is_last);
+                let mut entries: Vec<_> = feed.entries.try_iter().collect();
+                let reported = entries.len();
+                // After training ends its buffers are freed, so a memory reading would be misleading.
+                entries.extend((!is_last).then(|| readings.take()).flatten());
+                let has_begun = self.take(&entries);
+                if has_begun || (self.record.started.is_some() && saved.elapsed() > RECORD_PERIOD) {
+                    store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
+                    saved = Instant::now();
+                }
+                entries[..reported].last().into_iter().for_each(|latest| progressed(self.record, &latest.progress));
+
+                if let Some(Ok((written, next))) = writing.take_if(|w| is_last || w.is_finished()).map(|w| w.join()) {
+                    written.unwrap_or_else(|error| self.warn(&error));
+                    next_checkpoint = Some(next);
+                }
+                if let Some(checkpoint) = checkpoint {
+                    self.journal.iter().for_each(Journal::sync);
+                    let id = &id;
+                    writing = Some(scope.spawn(move || {
+                        let began = Instant::now();
+                        let written = store.save_checkpoint(id, &checkpoint);
+                        (written, Instant::now() + CHECKPOINT_PERIOD.max(CHECKPOINT_COST_MULTIPLE * began.elapsed()))
+                    }));
+                }
+                if next_checkpoint.take_if(|next| *next <= Instant::now()).is_some() {
+                    feed.flags.wants_checkpoint.store(true, Relaxed);
+                }
+                if is_last {
+                    self.record.memory.note_peak(feed.flags.peak_bytes.load(Relaxed));
+                    return;
+                }
+            }
+        });
+    }
+
+    /// Saves the model, and notes how training went.
+    pub fn keep(self, fitted: &Fitted) -> Result<Ending> {
+        let Self { store, record, config, earlier, journal, from_round } = self;
+        let (began, outcome, metrics) = (Instant::now(), &fitted.outcome, &config.eval.metrics);
+        if from_round > 0 {
+            store.hold_old_model(record)?;
+        }
+        record.model_hash = Some(fitted.save(store, &record.id)?);
+        (record.rounds, record.cached) = (outcome.rounds, fitted.cached);
+        record.best_round = Some(outcome.best_round);
+        let shortage = outcome.warnings.first().filter(|_| outcome.ending == Ending::OutOfMemory);
+        record.ending = Some(if shortage.is_some() { Ending::Stopped } else { outcome.ending });
+        record.set_scores(metrics, &outcome.train, &outcome.valid);
+        record.set_baselines(metrics, &outcome.baseline, &outcome.repeat_baseline);
+        record.warnings.extend_from_slice(&outcome.warnings[usize::from(shortage.is_some())..]);
+        journal.iter().for_each(Journal::sync);
+        if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_last_checkpoint(record, last)) {
+            record.warnings.push(error.to_string());
+        }
+        // Any validation model dates from before the run was resumed, and is no longer needed.
+        std::fs::remove_file(store.validation_model(record)?).ok();
+        record.seconds = Seconds {
+            load: earlier.load + outcome.read_seconds,
+            prepare: earlier.prepare + outcome.prepare_seconds,
+            train: earlier.train + outcome.train_seconds,
+            evaluate: earlier.evaluate + outcome.evaluate_seconds,
+            save: earlier.save + began.elapsed().as_secs_f64(),
+            final_fit: None,
+        };
+        shortage.map_or(Ok(outcome.ending), |shortage| Err(record.out_of_memory_error(shortage)))
+    }
+
+    /// Applies `entries` to the record and appends them to the journal. Returns whether they include `Progress::Ready`,
+    /// which immediately precedes the first round.
+    fn take(&mut self, mut entries: &[Entry]) -> bool {
+        let ready = entries.iter().position(|entry| matches!(entry.progress, Progress::Ready(_)));
+        let is_resuming = self.record.resuming.is_some();
+        entries.iter().for_each(|entry| self.fold(entry));
+        if let Some(ready) = ready.filter(|_| is_resuming) {
+            // The journal records data preparation only once, however often the run is resumed.
+            let has_rounds = self.open_journal();
+            entries = &entries[ready + usize::from(has_rounds)..];
+            // Save the record first. A kill before this point leaves the run in its previous state, so the config and
+            // journal must not be ahead of the record.
+            self.store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
+        }
+        if ready.is_some() {
+            let path = self.store.file(&self.record.id, CONFIG);
+            let saved = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
+            saved.unwrap_or_else(|error| self.warn(&error));
+        }
+        if let Some(Err(error)) = self.journal.as_mut().map(|journal| journal.append(entries)) {
+            self.journal = None;
+            self.warn(&error);
+        }
+        ready.is_some()
+    }
+
+    /// Opens the journal, and returns whether it already contains rounds.
+    fn open_journal(&mut self) -> bool {
+        let opened = self.store.file(&self.record.id, JOURNAL).and_then(|path| Journal::open(path, self.from_round));
+        let (journal, has_rounds) = opened.inspect_err(|error| self.warn(error)).ok().unzip();
+        self.journal = journal;
+        has_rounds.unwrap_or(false)
+    }
+
+    fn fold(&mut self, entry: &Entry) {
+        let record = &mut *self.record;
+        match &entry.progress {
+            Progress::Preparing { memory, .. } => record.memory.note_peak(memory.peak_bytes),
+            Progress::Ready(ready) => {
+                record.started.get_or_insert(entry.time);
+                self.begin(ready);
+            }
+            Progress::Round(round) => {
+                record.rounds = round.round;
+                record.seconds.train = round.seconds;
+                if !round.train.is_empty() || !round.valid.is_empty() {
+                    record.set_scores(&self.config.eval.metrics, &round.train, &round.valid);
+                }
+            }
+            Progress::Products(products) => {
+                let spectrum = products.spectrum.clone().unwrap_or_default();
+                (record.singular_values, record.explained_variance) =
+                    (spectrum.singular_values, spectrum.explained_variance);
+            }
+            Progress::Measured(measured) => record.memory.note(measured),
+            Progress::Ranks(loads) => record.note_loads(loads),
+            Progress::Sample(sample) => {
+                let pool = &sample.pool;
+                record.memory.note_peak(sample.memory.peak_bytes);
+                record.streaming = sample.memory.streaming;
+                record.histograms = Histograms {
+                    slots: pool.slots,
+                    peak: pool.peak,
+                    evictions: pool.evictions,
+                    rebuilds: pool.rebuilds,
+                };
+            }
+        }
+    }
+
+    fn begin(&mut self, ready: &Ready) {
+        let record = &mut *self.record;
+        record.commit_resume(&self.config, self.from_round);
+        record.set_baselines(&ready.metrics, &ready.baseline, &ready.repeat_baseline);
+        record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
+        record.warnings.extend_from_slice(&ready.warnings);
+        let basis = ready.metrics.first().map(|&metric| Basis::of_metric(record, &self.config, metric));
+        record.score_basis = basis.map(|basis| basis.digest());
+        self.config.eval.metrics.clone_from(&ready.metrics);
+        let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);
+        // The queue ticket belongs to the run or to its sweep. If updating it fails, other runs only wait longer.
+        record.sweep.iter().chain([&record.id]).for_each(|id| drop(Queue::of(self.store).note_need(id, bytes)));
+    }
+
+    /// Records an error as a warning. Training continues, since a full disk may have space again when the model is
+    /// saved.
+    fn warn(&mut self, error: &Error) {
+        let warning = error.to_string();
+        if !self.record.warnings.contains(&warning) {
+            self.record.warnings.push(warning);
+        }
+    }
+}

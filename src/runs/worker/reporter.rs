@@ -1,0 +1,132 @@
+//! The training thread's side of a [`Recorder`](super::recorder::Recorder): it reads flags and sends progress and
+//! checkpoints over channels.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use super::stopping::StopRequests;
+use crate::engine::progress::{Observer, Progress};
+use crate::engine::rounds::{Checkpoint, CheckpointSink};
+use crate::runs::store::checkpoint::Stored;
+use crate::runs::{Entry, record};
+
+/// The minimum training time between checkpoints, per gigabyte that a checkpoint copies. Copying a gigabyte takes about
+/// 0.15 s.
+const SECONDS_A_GIGABYTE: f64 = 10.0;
+
+#[derive(Default)]
+pub struct Flags {
+    /// Set when this run is asked to stop, even if its worker is not.
+    pub stop: AtomicBool,
+    pub wants_checkpoint: AtomicBool,
+    /// The memory ledger's peak, set when training ends. A failure or the final scoring may come after the last sample.
+    pub peak_bytes: AtomicU64,
+}
+
+pub struct Reporter<'a> {
+    entries: Sender<Entry>,
+    checkpoints: Sender<Stored>,
+    flags: Arc<Flags>,
+    stop: &'a StopRequests,
+    _alive: Sender<()>,
+}
+
+/// The recorder's ends of the channels.
+pub struct Feed {
+    pub entries: Receiver<Entry>,
+    pub checkpoints: Receiver<Stored>,
+    pub flags: Arc<Flags>,
+    /// Disconnects when the reporter is dropped.
+    pub alive: Receiver<()>,
+}
+
+pub fn channel(stop: &StopRequests) -> (Reporter<'_>, Feed) {
+    let (entries, checkpoints, alive) = (mpsc::channel(), mpsc::channel(), mpsc::channel());
+    let flags = Arc::<Flags>::default();
+    (
+        Reporter { entries: entries.0, checkpoints: checkpoints.0, flags: flags.clone(), stop, _alive: alive.0 },
+        Feed { entries: entries.1, checkpoints: checkpoints.1, flags, alive: alive.1 },
+    )
+}
+
+impl Feed {
+    /// Asks training to stop, because it cannot be recorded.
+    pub fn give_up(&self) {
+        self.flags.stop.store(true, Relaxed);
+    }
+}
+
+impl Reporter<'_> {
+    /// Tells the recorder that training is over.
+    pub fn finish(self, peak_bytes: u64) {
+        self.flags.peak_bytes.store(peak_bytes, Relaxed);
+    }
+
+    pub fn sink(&self) -> CheckpointSender {
+        CheckpointSender {
+            checkpoints: self.checkpoints.clone(),
+            flags: self.flags.clone(),
+            since: Instant::now(),
+            last: None,
+        }
+    }
+}
+
+impl Observer for Reporter<'_> {
+    fn report(&mut self, progress: Progress) {
+        self.entries.send(Entry { time: record::now(), progress }).ok();
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stop.is_requested() || self.flags.stop.load(Relaxed)
+    }
+}
+
+pub struct CheckpointSender {
+    checkpoints: Sender<Stored>,
+    flags: Arc<Flags>,
+    /// The time of the last checkpoint, or of the start of training.
+    since: Instant,
+    /// The final checkpoint. It is held here because it can be written only after the model.
+    pub last: Option<Stored>,
+}
+
+impl<State> CheckpointSink<State> for CheckpointSender
+where
+    Stored: From<Checkpoint<State>>,
+{
+    fn is_due(&self, device_bytes: u64) -> bool {
+        let wait = Duration::from_secs_f64(device_bytes as f64 / 1e9 * SECONDS_A_GIGABYTE);
+        self.flags.wants_checkpoint.load(Relaxed) && self.since.elapsed() >= wait
+    }
+
+    fn keep(&mut self, checkpoint: Checkpoint<State>) {
+        self.flags.wants_checkpoint.store(false, Relaxed);
+        self.since = Instant::now();
+        self.checkpoints.send(checkpoint.into()).ok();
+    }
+
+    fn keep_last(&mut self, checkpoint: Checkpoint<State>) {
+        self.last = Some(checkpoint.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::recommenders::Snapshots;
+
+    #[test]
+    fn large_factors_are_not_copied_for_a_short_run() {
+        let since = Instant::now() - Duration::from_secs(3);
+        let checkpoint_sender =
+            CheckpointSender { checkpoints: mpsc::channel().0, flags: Arc::default(), since, last: None };
+        let is_due = |bytes| CheckpointSink::<Snapshots>::is_due(&checkpoint_sender, bytes);
+        assert!(!is_due(0));
+        checkpoint_sender.flags.wants_checkpoint.store(true, Relaxed);
+        assert!(is_due(100 << 20) && !is_due(13 << 30));
+    }
+}
