@@ -7,7 +7,7 @@ use std::path::Path;
 use super::training::CallbackObserver;
 use super::{Config, Report, Round};
 use crate::config::ReadSettings;
-use crate::data::{Cell, Rows, Table};
+use crate::data::{Cell, Table, UnsplitRows};
 use crate::engine::backend::Session;
 use crate::engine::progress::Ending;
 use crate::engine::trees::{self, Predictor};
@@ -90,7 +90,7 @@ impl Model {
         if !config.model.kind.has_trees() {
             return Err(Error::input("this config is for a log. Use Recommender::train, or set data.target"));
         }
-        let (session, rows) = (Session::open(config.device)?, Rows::read(&config, &mut |_| Ok(()))?);
+        let (session, rows) = (Session::open(config.device)?, UnsplitRows::read(&config, &mut |_| Ok(()))?);
         let loaded = rows.last_fold()?;
         // As in a run, the model of the earlier rows keeps these values.
         trees::resolve_defaults(&loaded.dataset, &mut config.model);
@@ -178,8 +178,8 @@ impl Model {
         let selection = predictor.select(&mut table, &[], &mut |_| Ok(()))?;
         // With no schema, text in a numeric column is only a warning. The caller cannot see warnings, so return an
         // error.
-        if let Some(doubt) = selection.warnings.first().filter(|_| predictor.model.recipe.schema.is_none()) {
-            return Err(Error::input(doubt));
+        if let Some(warning) = selection.warnings.first().filter(|_| predictor.model.recipe.schema.is_none()) {
+            return Err(Error::input(warning));
         }
         let mut all = Vec::new();
         let inputs = selection.fields.len();

@@ -11,7 +11,7 @@ use crate::data;
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Progress};
 use crate::engine::recommenders;
-use crate::engine::recommenders::recommend::{self, Entry, List, Lister, Rules};
+use crate::engine::recommenders::recommend::{self, Entry, List, ListBuilder, Rules};
 use crate::engine::recommenders::stored::{self, StoredModel};
 use crate::engine::rounds::Checkpointing;
 use crate::service::recommend::lists_for_users;
@@ -91,7 +91,7 @@ impl Recommender {
         }
         let folder = tempfile::tempdir().map_err(|error| Error::io("write in", &std::env::temp_dir(), &error))?;
         let (session, loaded) = (Session::open(config.device)?, data::load_log(&config, &mut |_| Ok(()))?);
-        recommenders::settle(&loaded, &mut config);
+        recommenders::resolve_config(&loaded, &mut config);
         let mut relay = CallbackObserver::new(&mut on_round, &loaded.warnings);
         let (model, outcome) = session.factorize_from(&loaded.log, &config, Checkpointing::default(), &mut relay)?;
         let mut report = relay.finish(&session, &config, loaded.split, &outcome);
@@ -152,14 +152,14 @@ impl Recommender {
     /// [included](Recommender::include_seen). An unknown user gets a fallback list of the most popular.
     pub fn for_user(&self, user: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
         let users = [(user.to_owned(), self.inner.find_user(user)?)];
-        self.list(k, |lister| Ok(lists_for_users(lister, &users)?.pop().unwrap_or_default()))
+        self.list(k, |list_builder| Ok(lists_for_users(list_builder, &users)?.pop().unwrap_or_default()))
     }
 
     /// The same for a new user who has these items. Unknown ones are left out, and with none left
     /// the list is of the most popular.
     pub fn for_basket(&self, items: &[&str], k: usize) -> Result<Vec<Recommendation>, Error> {
         let known = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
-        self.list(k, |lister| lister.for_basket(&known))
+        self.list(k, |list_builder| list_builder.for_basket(&known))
     }
 
     /// At most `k` other items, nearest first.
@@ -176,15 +176,15 @@ impl Recommender {
     fn list(
         &self,
         k: usize,
-        pick: impl FnOnce(&mut Lister) -> error::Result<List>,
+        pick: impl FnOnce(&mut ListBuilder) -> error::Result<List>,
     ) -> error::Result<Vec<Recommendation>> {
         if k == 0 {
             return Ok(Vec::new());
         }
         let (session, rules) =
             (Session::open(DeviceChoice::Cpu)?, Rules { k, include_seen: self.include_seen, allowed: None });
-        let mut lister = self.inner.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
-        Ok(self.named(&pick(&mut lister)?))
+        let mut list_builder = self.inner.list_builder(&rules, &|items, allowed| session.ranker(items, allowed))?;
+        Ok(self.named(&pick(&mut list_builder)?))
     }
 
     fn named(&self, list: &List) -> Vec<Recommendation> {

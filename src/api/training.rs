@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use crate::config::{Config, Metric, SplitMethod};
-use crate::data::Rows;
+use crate::data::UnsplitRows;
 use crate::engine::backend::Session;
 use crate::engine::progress::{Observer, Outcome, Progress};
 use crate::runs::{Latest, Split};
@@ -53,7 +53,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn score_latest(&mut self, rows: &Rows, config: &Config, session: &Session) {
+    pub(super) fn score_latest(&mut self, rows: &UnsplitRows, config: &Config, session: &Session) {
         let mut ignore_round = |_: &Round| ControlFlow::Continue(());
         match Latest::measure(
             rows,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Context, output};
 use crate::config::DeviceChoice;
-use crate::engine::backend::{self, Card, Check, Session};
+use crate::engine::backend::{self, Check, GpuInfo, Session};
 use crate::monitor::{Monitor, or_unavailable};
 use crate::support::error::{Error, Result};
 use crate::support::units;
@@ -56,7 +56,7 @@ struct Checked {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let say = |line: String| if context.json { Ok(()) } else { output::print(&line) };
-    let (cuda, cards, reason) = match backend::survey() {
+    let (cuda, cards, reason) = match backend::list_gpus() {
         Ok(((major, minor), cards)) => (Some(format!("{major}.{minor}")), cards, None),
         Err(reason) => (None, Vec::new(), Some(reason)),
     };
@@ -109,7 +109,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 }
 
 impl Gpu {
-    fn new(card: &Card) -> Self {
+    fn new(card: &GpuInfo) -> Self {
         Self {
             id: format!("cuda:{}", card.ordinal),
             name: card.name.clone(),

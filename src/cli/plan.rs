@@ -3,7 +3,7 @@
 use super::progress_bar::watch_on_bar;
 use super::source::Source;
 use super::{Context, output};
-use crate::engine::backend::DeviceOffer;
+use crate::engine::backend::DeviceCapacity;
 use crate::monitor::Monitor;
 use crate::runs::plan::{Outline, Plan};
 use crate::support::error::Result;
@@ -31,7 +31,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let plan = {
         let watch = &mut watch_on_bar();
         if args.exact {
-            let offer = DeviceOffer::find(config.device, &Monitor::open().sample())?;
+            let offer = DeviceCapacity::find(config.device, &Monitor::open().sample())?;
             Plan::new(&config, &Outline::read_whole(&config, watch)?, &offer)
         } else {
             Plan::of(&config, watch)?

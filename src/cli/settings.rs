@@ -40,18 +40,18 @@ fn as_json(setting: &Setting) -> serde_json::Value {
     json!({
         "key": setting.key,
         "help": setting.help,
-        "for": setting.scope_words(),
+        "for": setting.scope_text(),
         "takes": setting.range(),
-        "default": setting.default_words(str::to_owned),
+        "default": setting.default_description(str::to_owned),
         "aliases": setting.aliases,
     })
 }
 
 fn as_text(setting: &Setting) -> String {
     let facts = [
-        ("for", setting.scope_words()),
+        ("for", setting.scope_text()),
         ("takes", setting.range()),
-        ("default", setting.default_words(str::to_owned)),
+        ("default", setting.default_description(str::to_owned)),
         ("also", setting.aliases.join(", ")),
     ];
     let lines = facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(label, fact)| format!("  {label:<8} {fact}\n"));

@@ -57,7 +57,7 @@ pub fn latest_scores(run: &Record) -> Option<String> {
 }
 
 /// The status, with the reason for a wait.
-pub fn status_words(status: Status, waiting: Option<&str>) -> String {
+pub fn status_text(status: Status, waiting: Option<&str>) -> String {
     waiting.map_or_else(|| status.name().to_owned(), |reason| format!("{} ({reason})", status.name()))
 }
 
@@ -128,7 +128,7 @@ fn refit_of(id: &str, store: &Store) -> String {
 }
 
 fn status(run: &Record) -> String {
-    let words = status_words(run.status, run.waiting.as_deref());
+    let words = status_text(run.status, run.waiting.as_deref());
     let mut status = format!("{words}, {} of {} rounds", run.rounds, run.max_rounds);
     if run.ending == Some(Ending::EarlyStopping) {
         status += ", by early stopping";

@@ -74,7 +74,7 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         return output::print_json(&WithRuns { sweep, runs });
     }
     let Sweep { id, name, .. } = sweep;
-    let (status, method) = (show::status_words(sweep.status, sweep.waiting.as_deref()), sweep.method.name());
+    let (status, method) = (show::status_text(sweep.status, sweep.waiting.as_deref()), sweep.method.name());
     let winner = runs.iter().find(|run| Some(&run.id) == sweep.best.as_ref());
     let fate = winner.map_or_else(|| "which has been deleted".to_owned(), |_| format!("also called {id}/best"));
     let facts = [

@@ -60,7 +60,7 @@ impl Job {
 
     /// Tells the other ranks how this rank ended, and waits for them. Fails only if a rank has stopped responding.
     pub fn leave(self, error: Option<&Error>) -> Result<()> {
-        self.team.part(error);
+        self.team.finish(error);
         drop(self.working);
         self.heartbeat.join().ok();
         self.link.check()

@@ -113,13 +113,13 @@ impl Team {
         all.iter().map(|bytes| serde_json::from_slice(bytes).map_err(garbled)).collect()
     }
 
-    /// Broadcasts a value. Rank 0 calls this while the other ranks call [`Team::hear`].
-    pub fn tell(&self, value: &impl Serialize) -> Result<()> {
+    /// Broadcasts a value. Rank 0 calls this while the other ranks call [`Team::receive_broadcast`].
+    pub fn broadcast(&self, value: &impl Serialize) -> Result<()> {
         if self.is_alone() { Ok(()) } else { self.gather(&serde_json::to_vec(value).map_err(garbled)?).map(drop) }
     }
 
-    /// Receives the value that rank 0 broadcasts with [`Team::tell`].
-    pub fn hear<T: DeserializeOwned>(&self) -> Result<T> {
+    /// Receives the value that rank 0 broadcasts with [`Team::broadcast`].
+    pub fn receive_broadcast<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.gather::<u8>(&[])?[0]).map_err(garbled)
     }
 
@@ -137,7 +137,7 @@ impl Team {
     }
 
     /// The final exchange. The other ranks' next exchange fails with `error`, or as interrupted if there is none.
-    pub fn part(&self, error: Option<&Error>) {
+    pub fn finish(&self, error: Option<&Error>) {
         self.0.iter().for_each(|own| drop(own.all_gather_status(Call::End, 0, error)));
     }
 }

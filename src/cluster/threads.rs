@@ -22,7 +22,7 @@ impl Collectives for Channels {
     }
 }
 
-/// Runs `work` on one rank for each share, and ends with [`Team::part`] as a real job does. Each rank has its own
+/// Runs `work` on one rank for each share, and ends with [`Team::finish`] as a real job does. Each rank has its own
 /// rayon pool, because it blocks inside the pool while it waits for the other ranks.
 pub fn on_ranks<T: Send>(shares: &[u32], work: impl Fn(&Team) -> Result<T> + Sync) -> Vec<Result<T>> {
     let mut senders = vec![Vec::new(); shares.len()];
@@ -40,7 +40,7 @@ pub fn on_ranks<T: Send>(shares: &[u32], work: impl Fn(&Team) -> Result<T> + Syn
                 (Team::new(Arc::new(Channels(senders, Mutex::new(inbox))), rank, shares.to_vec()), &work);
             scope.spawn(move || {
                 let result = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| work(&team));
-                team.part(result.as_ref().err());
+                team.finish(result.as_ref().err());
                 result
             })
         };

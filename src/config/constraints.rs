@@ -4,7 +4,7 @@ use std::ops::Bound::{Excluded, Included};
 
 use toml_edit::{InlineTable, Value};
 
-use super::kinds::{COLUMN, Kind, List, Real, Refusal, Text, scalar};
+use super::kinds::{COLUMN, InvalidValue, Kind, List, Real, Text, scalar};
 use super::words::Words;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,26 +19,26 @@ pub enum ClassWeight {
 
 /// A monotone constraint: the direction in which predictions may move as a column increases.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Slope {
+pub enum Monotonicity {
     Falling = -1,
     Free = 0,
     Rising = 1,
 }
 
-const SLOPES: Words<Slope> = Words::of(&[
-    (Slope::Rising, &["increasing", "1", "+1"]),
-    (Slope::Falling, &["decreasing", "-1"]),
-    (Slope::Free, &["none", "0"]),
+const MONOTONICITIES: Words<Monotonicity> = Words::of(&[
+    (Monotonicity::Rising, &["increasing", "1", "+1"]),
+    (Monotonicity::Falling, &["decreasing", "-1"]),
+    (Monotonicity::Free, &["none", "0"]),
 ]);
 const WEIGHT: Real = Real(Excluded(0.0), Included(1e9));
 const COLUMNS: List<Text> = List(COLUMN);
 
-fn read_pairs<K: Kind>(kind: &K, value: &Value) -> Result<Vec<(String, K::Held)>, Refusal> {
-    let table = value.as_inline_table().ok_or(Refusal::OutOfRange)?;
+fn read_pairs<K: Kind>(kind: &K, value: &Value) -> Result<Vec<(String, K::Parsed)>, InvalidValue> {
+    let table = value.as_inline_table().ok_or(InvalidValue::OutOfRange)?;
     table.iter().map(|(name, value)| Ok((name.to_owned(), kind.read(value)?))).collect()
 }
 
-fn write_pairs<K: Kind>(kind: &K, pairs: &[(String, K::Held)]) -> Value {
+fn write_pairs<K: Kind>(kind: &K, pairs: &[(String, K::Parsed)]) -> Value {
     pairs.iter().filter_map(|(name, held)| Some((name, kind.write(held)?))).collect::<InlineTable>().into()
 }
 
@@ -54,9 +54,9 @@ fn pairs_of(text: &str) -> Value {
 pub struct ClassWeights;
 
 impl Kind for ClassWeights {
-    type Held = ClassWeight;
+    type Parsed = ClassWeight;
 
-    fn read(&self, value: &Value) -> Result<ClassWeight, Refusal> {
+    fn read(&self, value: &Value) -> Result<ClassWeight, InvalidValue> {
         match scalar(value) {
             Ok(word) if word.trim().eq_ignore_ascii_case("balanced") => Ok(ClassWeight::Balanced),
             Ok(_) => WEIGHT.read(value).map(ClassWeight::Positive),
@@ -82,17 +82,17 @@ impl Kind for ClassWeights {
     }
 }
 
-pub struct Slopes;
+pub struct MonotoneConstraints;
 
-impl Kind for Slopes {
-    type Held = Vec<(String, Slope)>;
+impl Kind for MonotoneConstraints {
+    type Parsed = Vec<(String, Monotonicity)>;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
-        read_pairs(&SLOPES, value)
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
+        read_pairs(&MONOTONICITIES, value)
     }
 
-    fn write(&self, held: &Self::Held) -> Option<Value> {
-        (!held.is_empty()).then(|| write_pairs(&SLOPES, held))
+    fn write(&self, held: &Self::Parsed) -> Option<Value> {
+        (!held.is_empty()).then(|| write_pairs(&MONOTONICITIES, held))
     }
 
     fn range(&self) -> String {
@@ -107,14 +107,14 @@ impl Kind for Slopes {
 pub struct ColumnGroups;
 
 impl Kind for ColumnGroups {
-    type Held = Vec<Vec<String>>;
+    type Parsed = Vec<Vec<String>>;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         let groups = value.as_array().filter(|groups| groups.iter().all(Value::is_array));
-        groups.ok_or(Refusal::OutOfRange)?.iter().map(|group| COLUMNS.read(group)).collect()
+        groups.ok_or(InvalidValue::OutOfRange)?.iter().map(|group| COLUMNS.read(group)).collect()
     }
 
-    fn write(&self, held: &Self::Held) -> Option<Value> {
+    fn write(&self, held: &Self::Parsed) -> Option<Value> {
         (!held.is_empty()).then(|| held.iter().filter_map(|group| COLUMNS.write(group)).collect())
     }
 

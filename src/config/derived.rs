@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use toml_edit::{InlineTable, Value};
 
-use super::kinds::{Kind, Refusal, Text};
+use super::kinds::{InvalidValue, Kind, Text};
 use super::words::Words;
 
 pub const EXPRESSION: Text = Text("an SQL expression", 10_000);
@@ -62,18 +62,18 @@ impl CalendarPart {
 pub struct Derivations;
 
 impl Kind for Derivations {
-    type Held = Vec<Derivation>;
+    type Parsed = Vec<Derivation>;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         let table = value.as_inline_table().filter(|table| table.len() <= MOST_DERIVATIONS);
         let derivation = |(name, expression): (&str, &Value)| match name.trim() {
-            "" => Err(Refusal::OutOfRange),
+            "" => Err(InvalidValue::OutOfRange),
             _ => Ok(Derivation { name: name.to_owned(), expression: EXPRESSION.read(expression)? }),
         };
-        table.ok_or(Refusal::OutOfRange)?.iter().map(derivation).collect()
+        table.ok_or(InvalidValue::OutOfRange)?.iter().map(derivation).collect()
     }
 
-    fn write(&self, held: &Self::Held) -> Option<Value> {
+    fn write(&self, held: &Self::Parsed) -> Option<Value> {
         let table: InlineTable = held.iter().map(|each| (each.name.as_str(), each.expression.as_str())).collect();
         (!held.is_empty()).then(|| table.into())
     }

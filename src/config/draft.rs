@@ -139,9 +139,9 @@ impl Draft {
         }
         apply_layer(&mut config, &self.flags, Layer::Override)?;
         config.resolve_paths(Path::new("."));
-        effective_values
-            .iter()
-            .try_for_each(|given| given.setting.unsuited(&config).map_or(Ok(()), |why| Err(given.refuse(&why))))?;
+        effective_values.iter().try_for_each(|given| {
+            given.setting.why_unsupported(&config).map_or(Ok(()), |why| Err(given.refuse(&why)))
+        })?;
         Ok(config)
     }
 
@@ -215,7 +215,8 @@ fn apply_layer(config: &mut Config, values: &[Given], layer: Layer) -> Result<()
         for given in values.iter().filter(is_objective).chain(others) {
             given.assign(config, layer)?;
             // The kind of model was chosen beforehand, from all the layers.
-            (config.model.kind, config.model.feedback) = (kind, feedback);
+            config.model.kind = kind;
+            config.model.feedback = feedback;
         }
         Ok::<_, Error>(())
     })?;

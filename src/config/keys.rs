@@ -35,7 +35,7 @@ pub fn explain_foreign(setting: &Setting, spelling: &str, config: &Config) -> St
     if setting.key == "split.column" {
         return format!("{spelling} is for trees. To split a log by a column of times, set data.time");
     }
-    let (model, scope) = (config.model_words(), setting.scope.words());
+    let (model, scope) = (config.model_description(), setting.scope.words());
     format!(
         "{spelling} would be ignored, since the model is {model} and it is for {scope}. Remove it, or change the model"
     )
@@ -70,8 +70,8 @@ pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
 /// The most similar setting. The name weighs more than the section, so a correct name in the wrong section is found.
 fn nearest(section: &str, name: &str, chosen: Option<&Config>) -> &'static Setting {
     let score = |setting: &Setting| {
-        let by_name = setting.names().map(|known| text::likeness(name, known)).fold(0.0, f64::max);
-        by_name + 0.2 * text::likeness(section, setting.section())
+        let by_name = setting.names().map(|known| text::similarity(name, known)).fold(0.0, f64::max);
+        by_name + 0.2 * text::similarity(section, setting.section())
     };
     let usable = SETTINGS.iter().filter(|setting| chosen.is_none_or(|config| setting.applies(config)));
     usable.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(&SETTINGS[0])

@@ -8,12 +8,12 @@ use toml_edit::Value;
 use crate::support::units;
 
 pub trait Kind: Sync {
-    type Held: Clone + PartialEq;
+    type Parsed: Clone + PartialEq;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal>;
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue>;
 
     /// `None` when there is nothing to write.
-    fn write(&self, held: &Self::Held) -> Option<Value>;
+    fn write(&self, held: &Self::Parsed) -> Option<Value>;
 
     /// The valid values, in words that complete "must be …".
     fn range(&self) -> String;
@@ -28,13 +28,13 @@ pub trait Kind: Sync {
     }
 }
 
-pub enum Refusal {
+pub enum InvalidValue {
     OutOfRange,
     /// A clause that follows the setting's key.
     Because(String),
 }
 
-impl Refusal {
+impl InvalidValue {
     /// The error message, worded to follow the setting's key.
     pub fn explain(&self, range: &str, value: &Value) -> String {
         match self {
@@ -55,10 +55,10 @@ fn number(value: &Value) -> Option<f64> {
 }
 
 /// Any single value as text, since a column or a class may well be called `2024` or `true`.
-pub fn scalar(value: &Value) -> Result<String, Refusal> {
+pub fn scalar(value: &Value) -> Result<String, InvalidValue> {
     match value {
         Value::String(text) => Ok(text.value().clone()),
-        Value::Array(_) | Value::InlineTable(_) => Err(Refusal::OutOfRange),
+        Value::Array(_) | Value::InlineTable(_) => Err(InvalidValue::OutOfRange),
         other => Ok(spelling(other)),
     }
 }
@@ -80,13 +80,13 @@ impl<T> Whole<T> {
 }
 
 impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> Kind for Whole<T> {
-    type Held = T;
+    type Parsed = T;
 
-    fn read(&self, value: &Value) -> Result<T, Refusal> {
+    fn read(&self, value: &Value) -> Result<T, InvalidValue> {
         let exact = || number(value).filter(|real| real.fract() == 0.0 && real.abs() < 9e15).map(|real| real as i64);
-        let whole = value.as_integer().or_else(exact).ok_or(Refusal::OutOfRange)?;
+        let whole = value.as_integer().or_else(exact).ok_or(InvalidValue::OutOfRange)?;
         let allowed = |held: &T| (self.least..=self.most).contains(held) || (self.or_zero && whole == 0);
-        T::try_from(whole).ok().filter(allowed).ok_or(Refusal::OutOfRange)
+        T::try_from(whole).ok().filter(allowed).ok_or(InvalidValue::OutOfRange)
     }
 
     fn write(&self, held: &T) -> Option<Value> {
@@ -105,11 +105,14 @@ impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> Kind for Whole<T
 pub struct Real(pub Bound<f64>, pub Bound<f64>);
 
 impl Kind for Real {
-    type Held = f64;
+    type Parsed = f64;
 
-    fn read(&self, value: &Value) -> Result<f64, Refusal> {
+    fn read(&self, value: &Value) -> Result<f64, InvalidValue> {
         // Adding zero turns -0 into 0.
-        number(value).filter(|real| (self.0, self.1).contains(real)).map(|real| real + 0.0).ok_or(Refusal::OutOfRange)
+        number(value)
+            .filter(|real| (self.0, self.1).contains(real))
+            .map(|real| real + 0.0)
+            .ok_or(InvalidValue::OutOfRange)
     }
 
     fn write(&self, held: &f64) -> Option<Value> {
@@ -130,10 +133,10 @@ impl Kind for Real {
 pub struct Flag;
 
 impl Kind for Flag {
-    type Held = bool;
+    type Parsed = bool;
 
-    fn read(&self, value: &Value) -> Result<bool, Refusal> {
-        scalar(value)?.trim().to_lowercase().parse().map_err(|_| Refusal::OutOfRange)
+    fn read(&self, value: &Value) -> Result<bool, InvalidValue> {
+        scalar(value)?.trim().to_lowercase().parse().map_err(|_| InvalidValue::OutOfRange)
     }
 
     fn write(&self, held: &bool) -> Option<Value> {
@@ -153,12 +156,12 @@ impl Kind for Flag {
 pub struct Size;
 
 impl Kind for Size {
-    type Held = u64;
+    type Parsed = u64;
 
-    fn read(&self, value: &Value) -> Result<u64, Refusal> {
+    fn read(&self, value: &Value) -> Result<u64, InvalidValue> {
         let whole = value.as_integer().and_then(|bytes| u64::try_from(bytes).ok());
         let bytes = whole.or_else(|| units::parse_bytes(value.as_str()?));
-        bytes.filter(|bytes| *bytes > 0).ok_or(Refusal::OutOfRange)
+        bytes.filter(|bytes| *bytes > 0).ok_or(InvalidValue::OutOfRange)
     }
 
     fn write(&self, bytes: &u64) -> Option<Value> {
@@ -180,10 +183,10 @@ pub struct Text(pub &'static str, pub usize);
 pub const COLUMN: Text = Text("a column name", 10_000);
 
 impl Kind for Text {
-    type Held = String;
+    type Parsed = String;
 
-    fn read(&self, value: &Value) -> Result<String, Refusal> {
-        Some(scalar(value)?).filter(|text| text.chars().count() <= self.1).ok_or(Refusal::OutOfRange)
+    fn read(&self, value: &Value) -> Result<String, InvalidValue> {
+        Some(scalar(value)?).filter(|text| text.chars().count() <= self.1).ok_or(InvalidValue::OutOfRange)
     }
 
     fn write(&self, held: &String) -> Option<Value> {
@@ -203,10 +206,10 @@ impl Kind for Text {
 pub struct File;
 
 impl Kind for File {
-    type Held = PathBuf;
+    type Parsed = PathBuf;
 
-    fn read(&self, value: &Value) -> Result<PathBuf, Refusal> {
-        Some(scalar(value)?).filter(|path| !path.is_empty()).map(PathBuf::from).ok_or(Refusal::OutOfRange)
+    fn read(&self, value: &Value) -> Result<PathBuf, InvalidValue> {
+        Some(scalar(value)?).filter(|path| !path.is_empty()).map(PathBuf::from).ok_or(InvalidValue::OutOfRange)
     }
 
     fn write(&self, held: &PathBuf) -> Option<Value> {
@@ -222,13 +225,13 @@ impl Kind for File {
 pub struct Optional<K>(pub K);
 
 impl<K: Kind> Kind for Optional<K> {
-    type Held = Option<K::Held>;
+    type Parsed = Option<K::Parsed>;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         if value.as_str() == Some("") { Ok(None) } else { self.0.read(value).map(Some) }
     }
 
-    fn write(&self, held: &Self::Held) -> Option<Value> {
+    fn write(&self, held: &Self::Parsed) -> Option<Value> {
         self.0.write(held.as_ref()?)
     }
 
@@ -249,14 +252,14 @@ impl<K: Kind> Kind for Optional<K> {
 pub struct Auto<K>(pub K);
 
 impl<K: Kind> Kind for Auto<K> {
-    type Held = Option<K::Held>;
+    type Parsed = Option<K::Parsed>;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         let is_auto = value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("auto"));
         if is_auto { Ok(None) } else { self.0.read(value).map(Some) }
     }
 
-    fn write(&self, held: &Self::Held) -> Option<Value> {
+    fn write(&self, held: &Self::Parsed) -> Option<Value> {
         held.as_ref().map_or(Some("auto".into()), |held| self.0.write(held))
     }
 
@@ -279,9 +282,9 @@ impl<K: Kind> Kind for Auto<K> {
 pub struct List<K>(pub K);
 
 impl<K: Kind> Kind for List<K> {
-    type Held = Vec<K::Held>;
+    type Parsed = Vec<K::Parsed>;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         let mut list = Vec::new();
         for item in value.as_array().map_or(vec![value], |items| items.iter().collect()) {
             let held = self.0.read(item)?;
@@ -292,7 +295,7 @@ impl<K: Kind> Kind for List<K> {
         Ok(list)
     }
 
-    fn write(&self, held: &Self::Held) -> Option<Value> {
+    fn write(&self, held: &Self::Parsed) -> Option<Value> {
         Some(held.iter().filter_map(|item| self.0.write(item)).collect())
     }
 

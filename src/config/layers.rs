@@ -65,7 +65,7 @@ impl Config {
             let old = config.clone();
             config.model.kind = kind;
             config.model.feedback = feedback;
-            if config.model_words() == old.model_words() {
+            if config.model_description() == old.model_description() {
                 return;
             }
             let (old_defaults, new_defaults) = (old.inherited(), config.inherited());
@@ -76,7 +76,7 @@ impl Config {
                 let is_for_old_kind = setting.has(Attribute::KindSpecific)
                     || (setting.key == "eval.metrics" && has_other_metrics)
                     || (is_from_file && !setting.field.is_equal(&old_defaults, &new_defaults))
-                    || setting.unsuited(config).is_some();
+                    || setting.why_unsupported(config).is_some();
                 if is_for_old_kind {
                     config.layers.origins.remove(setting.key);
                 }

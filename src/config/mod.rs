@@ -37,7 +37,7 @@ mod words;
 
 pub use attribute::Attribute;
 pub use changes::Difference;
-pub use constraints::{ClassWeight, Slope};
+pub use constraints::{ClassWeight, Monotonicity};
 pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
 pub use layers::{Layer, Layers};
@@ -57,7 +57,7 @@ pub use reading::{
 pub use setting::Setting;
 pub use split::{ColumnUse, LatestScore, SplitConfig, SplitMethod};
 pub use sweep::{SweepConfig, SweepMethod};
-pub use table::{MOST_ROUNDS, SETTINGS};
+pub use table::{MAX_ROUNDS, SETTINGS};
 pub use trials::{HALVING_FACTOR, Trial};
 pub use types::*;
 

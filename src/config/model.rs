@@ -1,6 +1,6 @@
 //! The `[model]` section: the kind of model, and the settings of every kind.
 
-use super::{ClassWeight, Config, ModelKind, Objective, Slope};
+use super::{ClassWeight, Config, ModelKind, Monotonicity, Objective};
 
 /// How a log is weighted before its items are compared.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub struct ModelConfig {
     pub subsample: f64,
     pub colsample: f64,
     pub colsample_node: f64,
-    pub monotone: Vec<(String, Slope)>,
+    pub monotone: Vec<(String, Monotonicity)>,
     /// Interaction constraints: groups of columns that may share a branch. Empty means no constraint.
     pub interactions: Vec<Vec<String>>,
     /// A category with at most this many levels splits one level from the rest.

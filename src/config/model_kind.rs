@@ -233,7 +233,7 @@ mod tests {
     fn a_kind_accepts_its_own_defaults() {
         for config in Config::defaults_of_every_model() {
             for setting in crate::config::SETTINGS {
-                assert_eq!(setting.unsuited(&config), None);
+                assert_eq!(setting.why_unsupported(&config), None);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use toml_edit::Value;
 
-use super::kinds::{Kind, Refusal, Text};
+use super::kinds::{InvalidValue, Kind, Text};
 
 pub const LONGEST_NAME: usize = 200;
 const TEXT: Text = Text("text", LONGEST_NAME);
@@ -25,10 +25,10 @@ pub fn check_name(name: &str) -> Result<(), String> {
 pub(super) struct RunName;
 
 impl Kind for RunName {
-    type Held = String;
+    type Parsed = String;
 
-    fn read(&self, value: &Value) -> Result<String, Refusal> {
-        TEXT.read(value).and_then(|name| check_name(&name).map(|()| name).map_err(Refusal::Because))
+    fn read(&self, value: &Value) -> Result<String, InvalidValue> {
+        TEXT.read(value).and_then(|name| check_name(&name).map(|()| name).map_err(InvalidValue::Because))
     }
 
     fn write(&self, held: &String) -> Option<Value> {

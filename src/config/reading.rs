@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use toml_edit::Value;
 
-use super::kinds::{Kind, Refusal, scalar};
+use super::kinds::{InvalidValue, Kind, scalar};
 use super::words::Words;
 use super::{Config, Setting, keys};
 use crate::support::error::{Error, Result};
@@ -176,9 +176,9 @@ pub const BAD_ROWS: Words<BadRows> = Words::of(&[(BadRows::Error, &["error"]), (
 pub struct SeparatorName;
 
 impl Kind for SeparatorName {
-    type Held = Separator;
+    type Parsed = Separator;
 
-    fn read(&self, value: &Value) -> Result<Separator, Refusal> {
+    fn read(&self, value: &Value) -> Result<Separator, InvalidValue> {
         match value.as_str() {
             Some("\t") => Ok(Separator::Tab),
             Some(" ") => Ok(Separator::Space),
@@ -203,16 +203,19 @@ impl Kind for SeparatorName {
 pub struct EncodingName;
 
 impl Kind for EncodingName {
-    type Held = &'static Encoding;
+    type Parsed = &'static Encoding;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         let name = scalar(value)?.to_lowercase();
         // Python's spellings differ in their dashes.
         let spellings = [name.replace('_', "-"), name.replace(['-', '_'], ""), name];
-        spellings.iter().find_map(|name| Encoding::for_label_no_replacement(name.as_bytes())).ok_or(Refusal::OutOfRange)
+        spellings
+            .iter()
+            .find_map(|name| Encoding::for_label_no_replacement(name.as_bytes()))
+            .ok_or(InvalidValue::OutOfRange)
     }
 
-    fn write(&self, held: &Self::Held) -> Option<Value> {
+    fn write(&self, held: &Self::Parsed) -> Option<Value> {
         Some(held.name().to_lowercase().into())
     }
 

@@ -47,7 +47,7 @@ fn page() -> String {
 
 fn row(setting: &Setting) -> String {
     let (name, range, aliases) = (setting.name(), setting.range(), code(setting.aliases));
-    let (scope, default) = (setting.scope_words(), setting.default_words(|default| code(&[default])));
+    let (scope, default) = (setting.scope_text(), setting.default_description(|default| code(&[default])));
     format!("| `{name}` | {scope} | {default} | {range} | {} | {aliases} |\n", setting.help)
 }
 

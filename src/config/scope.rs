@@ -48,7 +48,7 @@ impl Config {
     }
 
     /// Such as `bpr` or `als with explicit feedback`.
-    pub fn model_words(&self) -> &'static str {
+    pub fn model_description(&self) -> &'static str {
         if self.has_ratings() { "als with explicit feedback" } else { self.model.kind.name() }
     }
 
@@ -86,7 +86,7 @@ impl Setting {
     }
 
     /// Why the kind of model in `config` cannot take this setting's value, if it cannot.
-    pub(super) fn unsuited(&self, config: &Config) -> Option<String> {
+    pub(super) fn why_unsupported(&self, config: &Config) -> Option<String> {
         let (kind, method) = (config.model.kind, config.split.method);
         let is_foreign = |metric: &&Metric| match metric {
             Metric::Ranking(Measure::Ndcg | Measure::Map, _) => false,
@@ -123,6 +123,6 @@ impl Setting {
             "sweep.values" => return config.foreign_axis(),
             _ => return None,
         };
-        Some(format!("{} cannot be {value} for {}. Use {fix}", self.key, config.model_words()))
+        Some(format!("{} cannot be {value} for {}. Use {fix}", self.key, config.model_description()))
     }
 }

@@ -66,7 +66,7 @@ impl Setting {
     }
 
     /// One default, or each model's where they differ, as `show` writes them. Empty if there is none.
-    pub fn default_words(&self, show: impl Fn(&str) -> String) -> String {
+    pub fn default_description(&self, show: impl Fn(&str) -> String) -> String {
         let name = |config: &Config| {
             let kind = config.model.kind.name();
             if config.has_ratings() { format!("explicit {kind}") } else { kind.to_owned() }
@@ -85,7 +85,7 @@ impl Setting {
     }
 
     /// The models that have it, such as `trees and bpr`.
-    pub fn scope_words(&self) -> String {
+    pub fn scope_text(&self) -> String {
         self.scope.words()
     }
 
@@ -100,7 +100,7 @@ impl Setting {
             config.set_kind(kind, feedback);
             return Ok(());
         }
-        if let Some(why) = self.unsuited(&typed) {
+        if let Some(why) = self.why_unsupported(&typed) {
             return Err(Error::input(why));
         }
         *config = typed;
@@ -180,8 +180,8 @@ pub(super) trait Access: Sync {
 
 pub(super) struct Field<K: Kind> {
     pub kind: K,
-    pub get: fn(&Config) -> &K::Held,
-    pub get_mut: fn(&mut Config) -> &mut K::Held,
+    pub get: fn(&Config) -> &K::Parsed,
+    pub get_mut: fn(&mut Config) -> &mut K::Parsed,
 }
 
 impl<K: Kind> Access for Field<K> {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use toml_edit::Value;
 
 use super::Config;
-use super::kinds::{COLUMN, Kind, Refusal};
+use super::kinds::{COLUMN, InvalidValue, Kind};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SplitConfig {
@@ -74,14 +74,14 @@ pub enum LatestScore {
 pub(super) struct LatestScores;
 
 impl Kind for LatestScores {
-    type Held = LatestScore;
+    type Parsed = LatestScore;
 
-    fn read(&self, value: &Value) -> Result<LatestScore, Refusal> {
+    fn read(&self, value: &Value) -> Result<LatestScore, InvalidValue> {
         let text = COLUMN.read(value)?;
         match text.as_str() {
             "auto" => Ok(LatestScore::Auto),
             "off" | "false" => Ok(LatestScore::Off),
-            "true" => Err(Refusal::OutOfRange),
+            "true" => Err(InvalidValue::OutOfRange),
             _ => Ok(LatestScore::By(text)),
         }
     }

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use toml_edit::{Array, InlineTable, Value};
 
-use super::kinds::{Kind, Refusal, spelling};
+use super::kinds::{InvalidValue, Kind, spelling};
 use super::words::Words;
 use super::{Attribute, Config, Setting, keys};
 use crate::support::error::{Error, Result};
 
-pub const MOST_TRIALS: u32 = 10_000;
+pub const MAX_TRIALS: u32 = 10_000;
 
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct SweepConfig {
@@ -119,21 +119,22 @@ pub(super) fn number(number: f64, whole: bool) -> Value {
 pub struct Axes;
 
 impl Kind for Axes {
-    type Held = Vec<SweepAxis>;
+    type Parsed = Vec<SweepAxis>;
 
-    fn read(&self, value: &Value) -> Result<Self::Held, Refusal> {
+    fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
         let mut axes = Vec::<SweepAxis>::new();
-        for (key, value) in flattened(value.as_inline_table().ok_or(Refusal::OutOfRange)?, "") {
-            let axis = SweepAxis::read(&key, value).map_err(|why| Refusal::Because(format!("is refused: {why}")))?;
+        for (key, value) in flattened(value.as_inline_table().ok_or(InvalidValue::OutOfRange)?, "") {
+            let axis =
+                SweepAxis::read(&key, value).map_err(|why| InvalidValue::Because(format!("is refused: {why}")))?;
             if axes.iter().any(|other| other.key == axis.key) {
-                return Err(Refusal::Because(format!("names {} twice. Keep one of them", axis.key)));
+                return Err(InvalidValue::Because(format!("names {} twice. Keep one of them", axis.key)));
             }
             axes.push(axis);
         }
         Ok(axes)
     }
 
-    fn write(&self, axes: &Self::Held) -> Option<Value> {
+    fn write(&self, axes: &Self::Parsed) -> Option<Value> {
         (!axes.is_empty()).then(|| InlineTable::from_iter(axes.iter().map(|axis| (axis.key, axis.write()))).into())
     }
 

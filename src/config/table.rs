@@ -4,7 +4,7 @@
 use std::ops::Bound::{Excluded, Included};
 
 use super::attribute::Attribute;
-use super::constraints::{ClassWeights, ColumnGroups, Slopes};
+use super::constraints::{ClassWeights, ColumnGroups, MonotoneConstraints};
 use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
 use super::kinds::{Auto, COLUMN, File, Flag, List, Optional, Real, Size, Text, Whole};
 use super::log_roles::OPTIONAL_ROLES;
@@ -15,7 +15,7 @@ use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, EncodingName, FORMATS, HEAD
 use super::scope::Scope;
 use super::setting::{Field, Setting};
 use super::split::LatestScores;
-use super::sweep::{Axes, MOST_TRIALS, SWEEP_METHODS};
+use super::sweep::{Axes, MAX_TRIALS, SWEEP_METHODS};
 use super::words::{
     COLUMN_USES, Device, FEEDBACKS, Metrics, NEGATIVES, OUTLIERS, SIMILARITIES, SPLITS, TRANSFORMS, WEIGHT_KINDS,
 };
@@ -44,7 +44,7 @@ macro_rules! settings {
 
 const SHARE: Real = Real(Excluded(0.0), Included(1.0));
 const AMOUNT: Real = Real(Included(0.0), Included(1e15));
-pub const MOST_ROUNDS: u32 = 10_000_000;
+pub const MAX_ROUNDS: u32 = 10_000_000;
 const MOST_ROWS: u32 = 1_000_000_000;
 
 pub static SETTINGS: &[Setting] = settings! {
@@ -215,7 +215,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "How to handle outliers in a numeric target. clip clips the few that lie far beyond the rest, unless a feature explains them. keep trains on them as they are.";
     #[Resumable]
     model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs, n_iter] for Rounds:
-        Whole::between(1, MOST_ROUNDS),
+        Whole::between(1, MAX_ROUNDS),
         "Maximum number of rounds. A round is a tree (one for each class with softmax), an ALS iteration, a BPR epoch or a power iteration of SVD.";
     #[NotSweepable]
     model.final_fit [] for Logs: Flag,
@@ -265,7 +265,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "Probability that each of a tree's features is sampled for a node.";
     // A time column that is monotone gets no calendar parts, which changes the data.
     #[ChangesData]
-    model.monotone [monotone_constraints, monotonic_cst] for Trees: Slopes,
+    model.monotone [monotone_constraints, monotonic_cst] for Trees: MonotoneConstraints,
         "Monotone constraints: features in which the prediction can only increase, or only decrease.";
     model.interactions [] for Trees: ColumnGroups,
         "Interaction constraints: the groups of features that may appear together on a branch. A feature in no group interacts with no other.";
@@ -281,9 +281,9 @@ pub static SETTINGS: &[Setting] = settings! {
     eval.metrics [metric, eval_metric]: List(Metrics),
         "The metrics to compute. Early stopping uses the first, or the last under the alias eval_metric. Empty uses the model's default metrics.";
     #[Resumable, Sweepable]
-    eval.early_stopping [early_stopping_rounds, early_stopping_round]: Whole::between(0, MOST_ROUNDS),
+    eval.early_stopping [early_stopping_rounds, early_stopping_round]: Whole::between(0, MAX_ROUNDS),
         "Early stopping patience: training ends after this many rounds without a better validation score, and keeps the best round. 0 is off.";
-    eval.every []: Whole::between(1, MOST_ROUNDS),
+    eval.every []: Whole::between(1, MAX_ROUNDS),
         "Rounds between evaluations. The last round is always evaluated.";
     eval.latest [] for Trees: LatestScores,
         "The time column for the latest score, which is measured on the last fifth of the rows with a model trained on the earlier rows. auto picks a date column when no split was chosen.";
@@ -301,7 +301,7 @@ pub static SETTINGS: &[Setting] = settings! {
 
     sweep.method []: Optional(SWEEP_METHODS),
         "Search method. Unset, it is grid if sweep.values has only lists and sweep.trials is unset, and otherwise random.";
-    sweep.trials [n_trials, n_iter]: Optional(Whole::between(1, MOST_TRIALS)),
+    sweep.trials [n_trials, n_iter]: Optional(Whole::between(1, MAX_TRIALS)),
         "Maximum number of trials. Unset, it is the whole grid, 20 for random and 27 for halving.";
     sweep.values []: Axes,
         "The search space: the settings to vary, each with a list or a range. A single run ignores this section.";

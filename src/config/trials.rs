@@ -6,7 +6,7 @@ use toml_edit::Value;
 
 use super::kinds::spelling;
 use super::migration::is_format_1_auto;
-use super::sweep::{MOST_TRIALS, Span, number};
+use super::sweep::{MAX_TRIALS, Span, number};
 use super::{Attribute, Config, Layer, Metric, Setting, SweepConfig, SweepMethod};
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
@@ -55,7 +55,7 @@ impl SweepConfig {
         let size = |lists: &[&[String]]| lists.iter().fold(1_u64, |size, list| size.saturating_mul(list.len() as u64));
         let method = self.resolved_method();
         let wanted = self.trials.unwrap_or(match method {
-            SweepMethod::Grid => MOST_TRIALS,
+            SweepMethod::Grid => MAX_TRIALS,
             SweepMethod::Random => RANDOM_TRIALS,
             SweepMethod::Halving => HALVING_TRIALS,
         });
@@ -130,7 +130,7 @@ impl Config {
                 let value = value.filter(|value| !is_old_default(value));
                 trial.config.edit(|config| config.set(setting, value.as_ref(), Layer::Override))?;
             }
-            settings.iter().find_map(|setting| setting.unsuited(&trial.config)).map_or(Ok(trial), Err)
+            settings.iter().find_map(|setting| setting.why_unsupported(&trial.config)).map_or(Ok(trial), Err)
         };
         let trials: Result<Vec<_>, String> = self.sweep.points(self.seed)?.into_iter().map(trial).collect();
         let mut trials = trials.map_err(|why| Error::input(format!("sweep.values: {why}")))?;
@@ -175,7 +175,7 @@ impl Config {
         } else if self.sweep.resolved_method() == SweepMethod::Halving && sweeps("model.rounds") {
             "halving shares out the rounds itself. Set model.rounds once, to the most that a trial may have".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
-            format!("halving shares out rounds, and {} has none. Set sweep.method to random", self.model_words())
+            format!("halving shares out rounds, and {} has none. Set sweep.method to random", self.model_description())
         } else if let Some((metric, key)) = redefines_metric {
             format!("{} means something else for each {key}. Put another metric first in eval.metrics", metric.name())
         } else if self.has_ratings() && sweeps("data.value_transform") {
@@ -206,7 +206,8 @@ mod tests {
 
     fn sweep(method: SweepMethod, trials: u32, over: &[&str]) -> Config {
         let mut config = Config::default();
-        (config.sweep.method, config.sweep.trials) = (Some(method), Some(trials));
+        config.sweep.method = Some(method);
+        config.sweep.trials = Some(trials);
         over.iter().for_each(|assignment| config.sweep_over(assignment).unwrap());
         config
     }
@@ -239,7 +240,8 @@ mod tests {
     #[test]
     fn trials_are_never_compared_on_their_training_rows() {
         let mut config = sweep(SweepMethod::Grid, 2, &["model.max_depth=2,3"]);
-        (config.data.valid, config.data.train_on_valid) = (Some("later.csv".into()), true);
+        config.data.valid = Some("later.csv".into());
+        config.data.train_on_valid = true;
         assert!(config.trials().err().unwrap().to_string().contains("data.train_on_valid leaves no validation rows"));
     }
 

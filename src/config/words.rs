@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use toml_edit::Value;
 
-use super::kinds::{Kind, Refusal, scalar};
+use super::kinds::{InvalidValue, Kind, scalar};
 use super::{
     ColumnUse, DeviceChoice, Feedback, Gpus, Metric, Negatives, Outliers, Similarity, SplitMethod, ValueTransform,
     WeightKind,
@@ -83,13 +83,13 @@ pub const METRICS: Words<Metric> = Words::of(&[
 ]);
 
 impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
-    type Held = T;
+    type Parsed = T;
 
-    fn read(&self, value: &Value) -> Result<T, Refusal> {
+    fn read(&self, value: &Value) -> Result<T, InvalidValue> {
         let word = scalar(value)?.trim().to_lowercase();
         match self.known.iter().find(|(_, names)| names.contains(&word.as_str())) {
             Some((held, _)) => Ok(*held),
-            None => Err(Refusal::OutOfRange),
+            None => Err(InvalidValue::OutOfRange),
         }
     }
 
@@ -113,9 +113,9 @@ impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
 pub struct Metrics;
 
 impl Kind for Metrics {
-    type Held = Metric;
+    type Parsed = Metric;
 
-    fn read(&self, value: &Value) -> Result<Metric, Refusal> {
+    fn read(&self, value: &Value) -> Result<Metric, InvalidValue> {
         match Metric::try_from(scalar(value)?.replace(' ', "").to_lowercase()) {
             Ok(ranking @ Metric::Ranking(..)) => Ok(ranking),
             _ => METRICS.read(value),
@@ -136,10 +136,10 @@ impl Kind for Metrics {
 pub struct Device;
 
 impl Kind for Device {
-    type Held = DeviceChoice;
+    type Parsed = DeviceChoice;
 
-    fn read(&self, value: &Value) -> Result<DeviceChoice, Refusal> {
-        scalar(value)?.parse().map_err(|_| Refusal::OutOfRange)
+    fn read(&self, value: &Value) -> Result<DeviceChoice, InvalidValue> {
+        scalar(value)?.parse().map_err(|_| InvalidValue::OutOfRange)
     }
 
     fn write(&self, held: &DeviceChoice) -> Option<Value> {

@@ -38,9 +38,10 @@ impl Content {
             return Ok(Self { name, bytes: Bytes::Demo(demo.bytes), len: demo.bytes.len() as u64 });
         }
         if files::is_stream(path) {
-            let copy = tempfile::tempfile().map_err(Self::no_room)?;
+            let copy = tempfile::tempfile().map_err(Self::temporary_file_error)?;
             files::drain(path, &copy)?;
-            return Self::of_file(if name == "-" { "standard input" } else { &name }, copy).map_err(Self::no_room);
+            return Self::of_file(if name == "-" { "standard input" } else { &name }, copy)
+                .map_err(Self::temporary_file_error);
         }
         let refuse = |error: io::Error| match error.kind() {
             ErrorKind::NotFound => Error::input(format!("{name} does not exist. {}", hint_for_missing(path))),
@@ -59,10 +60,10 @@ impl Content {
             fill(&mut out)?;
             Self::of_file(name, out.into_inner()?)
         };
-        write().map_err(|error| error.downcast().unwrap_or_else(Self::no_room))
+        write().map_err(|error| error.downcast().unwrap_or_else(Self::temporary_file_error))
     }
 
-    pub fn no_room(error: io::Error) -> Error {
+    pub fn temporary_file_error(error: io::Error) -> Error {
         let folder = std::env::temp_dir();
         Error::other(format!(
             "cannot write a copy of the data in {}: {error}. To use another folder, set TMPDIR",
@@ -209,7 +210,7 @@ fn hint_for_missing(path: &Path) -> String {
     let entries = fs::read_dir(files::folder_of(path)).into_iter().flatten().flatten().take(10_000);
     let neighbours: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     let nearest = crate::support::text::nearest(&typed, neighbours.iter().map(String::as_str));
-    match nearest.filter(|name| *name != typed && crate::support::text::likeness(&typed, name) >= 0.7) {
+    match nearest.filter(|name| *name != typed && crate::support::text::similarity(&typed, name) >= 0.7) {
         Some(name) => format!("Did you mean {}?", path.with_file_name(name).display()),
         None => "Check the path, or try demo:penguins".to_owned(),
     }

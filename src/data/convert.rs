@@ -10,14 +10,14 @@ use polars_arrow::types::NativeType;
 use rustc_hash::FxBuildHasher;
 
 use super::levels::{self, LevelRule, as_text, encode};
-use super::source::Reading;
+use super::source::ParseAs;
 use super::text::{self, DecimalMark, Number};
 use super::{ColumnType, Values};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
 /// `None` if the array's type is not supported.
-fn convert(mut array: Box<dyn Array>, reading: &Reading) -> Option<Values> {
+fn convert(mut array: Box<dyn Array>, reading: &ParseAs) -> Option<Values> {
     if let Some(strings) = array.as_any().downcast_ref::<Utf8ViewArray>() {
         return Some(parse(strings.iter(), reading));
     }
@@ -32,16 +32,16 @@ fn convert(mut array: Box<dyn Array>, reading: &Reading) -> Option<Values> {
 }
 
 /// Converts values of type `kind` to the type of `reading`, by formatting them as text and parsing that.
-pub fn reread(values: Values, kind: ColumnType, reading: &Reading) -> Values {
+pub fn reread(values: Values, kind: ColumnType, reading: &ParseAs) -> Values {
     if kind == reading.kind() || (kind, reading.kind()) == (ColumnType::Boolean, ColumnType::Number) {
         return values;
     }
     let Values::Text { codes, mut levels } = as_text(&values, kind) else { return values };
-    if matches!(reading, Reading::Text(LevelRule::Trained(_))) && kind == ColumnType::Number {
+    if matches!(reading, ParseAs::Text(LevelRule::Trained(_))) && kind == ColumnType::Number {
         levels.iter_mut().for_each(|level| *level = text::marked(std::mem::take(level)));
     }
     match reading {
-        Reading::Text(rule) => {
+        ParseAs::Text(rule) => {
             encode(codes.iter().map(Some), |&code| levels.get(code as usize).and_then(|level| rule.level(level)))
         }
         _ => parse(codes.iter().map(|&code| levels.get(code as usize).map(String::as_str)), reading),
@@ -49,11 +49,11 @@ pub fn reread(values: Values, kind: ColumnType, reading: &Reading) -> Values {
 }
 
 /// Converts numbers to the variant that `reading` produces, so that all chunks of a column have the same variant.
-pub fn widen<'a>(values: Cow<'a, Values>, reading: &Reading) -> Cow<'a, Values> {
+pub fn widen<'a>(values: Cow<'a, Values>, reading: &ParseAs) -> Cow<'a, Values> {
     let whole = |number: f64| if number.is_nan() { Values::MISSING_INTEGER } else { present(number as i64) };
     Cow::Owned(match (&*values, reading) {
-        (Values::F32(_) | Values::I64(_), Reading::Double(_)) => Values::F64(floats(&values).collect()),
-        (Values::F32(_) | Values::F64(_), Reading::Integer(_)) => Values::I64(floats(&values).map(whole).collect()),
+        (Values::F32(_) | Values::I64(_), ParseAs::Double(_)) => Values::F64(floats(&values).collect()),
+        (Values::F32(_) | Values::F64(_), ParseAs::Integer(_)) => Values::I64(floats(&values).map(whole).collect()),
         _ => return values,
     })
 }
@@ -69,7 +69,7 @@ pub fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
 }
 
 /// Parses text cells. A cell that does not parse becomes missing: type inference has already reported it.
-pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading) -> Values {
+pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &ParseAs) -> Values {
     fn each<'a, T: Copy>(
         cells: impl Iterator<Item = Option<&'a str>>,
         missing: T,
@@ -80,15 +80,15 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &Reading
     let missing = Values::MISSING_INTEGER;
     let float = |cell: &str, mark| text::number_in(cell, mark).map(Number::as_f64);
     match reading {
-        Reading::Integer(mark) => {
+        ParseAs::Integer(mark) => {
             Values::I64(each(cells, missing, |cell| text::number_in(cell, *mark)?.whole().map(present)))
         }
-        Reading::Single => Values::F32(each(cells, f32::NAN, |cell| Some(float(cell, DecimalMark::Point)? as f32))),
-        Reading::Double(mark) => Values::F64(each(cells, f64::NAN, |cell| float(cell, *mark))),
-        Reading::Time(order) => Values::I64(each(cells, missing, |cell| text::time(text::trim(cell))?.read(*order))),
-        Reading::Boolean => Values::I64(each(cells, missing, |cell| text::flag(text::trim(cell)).map(i64::from))),
-        Reading::Text(rule) => levels::encode(cells, |cell| rule.level(cell)),
-        Reading::Hash => Values::I64(
+        ParseAs::Single => Values::F32(each(cells, f32::NAN, |cell| Some(float(cell, DecimalMark::Point)? as f32))),
+        ParseAs::Double(mark) => Values::F64(each(cells, f64::NAN, |cell| float(cell, *mark))),
+        ParseAs::Time(order) => Values::I64(each(cells, missing, |cell| text::time(text::trim(cell))?.read(*order))),
+        ParseAs::Boolean => Values::I64(each(cells, missing, |cell| text::flag(text::trim(cell)).map(i64::from))),
+        ParseAs::Text(rule) => levels::encode(cells, |cell| rule.level(cell)),
+        ParseAs::Hash => Values::I64(
             cells.map(|cell| cell.map_or(missing, |cell| present(FxBuildHasher.hash_one(cell) as i64))).collect(),
         ),
     }
@@ -108,13 +108,13 @@ pub fn wide_integers(array: &dyn Array) -> Option<Vec<Option<i128>>> {
     }
 }
 
-fn convert_wide(integers: &[Option<i128>], reading: &Reading) -> Values {
+fn convert_wide(integers: &[Option<i128>], reading: &ParseAs) -> Values {
     let integers = integers.iter().copied();
     match reading {
-        Reading::Integer(_) => Values::I64(
+        ParseAs::Integer(_) => Values::I64(
             integers.map(|wide| wide.map_or(Values::MISSING_INTEGER, |wide| present(wide as i64))).collect(),
         ),
-        Reading::Double(_) => Values::F64(integers.map(|wide| wide.map_or(f64::NAN, |wide| wide as f64)).collect()),
+        ParseAs::Double(_) => Values::F64(integers.map(|wide| wide.map_or(f64::NAN, |wide| wide as f64)).collect()),
         _ => encode(integers, |wide| Some(wide.to_string().into())),
     }
 }
@@ -200,7 +200,7 @@ pub fn take<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> 
 }
 
 /// Converts and concatenates the arrays that one column was decoded into.
-pub fn convert_all(arrays: Vec<Box<dyn Array>>, reading: &Reading) -> Option<Values> {
+pub fn convert_all(arrays: Vec<Box<dyn Array>>, reading: &ParseAs) -> Option<Values> {
     let rows: Vec<_> = arrays.iter().map(|array| 0..array.len()).collect();
     let mut pieces: Vec<_> = arrays.into_iter().map(|array| convert(array, reading)).collect::<Option<_>>()?;
     if pieces.len() == 1 { pieces.pop() } else { Some(super::scan::join(&pieces.iter().zip(rows).collect::<Vec<_>>())) }

@@ -8,7 +8,7 @@ use crate::support::error::Result;
 
 /// Whether a row is used for training, for validation or not at all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum RowUse {
     Train,
     Valid,
     Skipped,
@@ -36,13 +36,13 @@ pub struct Target {
     pub query: Option<String>,
 }
 
-pub type NonzeroVisitor<'a> = dyn FnMut(&Batch, &Nonzeros, &[Part]) -> Result<()> + 'a;
+pub type NonzeroVisitor<'a> = dyn FnMut(&Batch, &Nonzeros, &[RowUse]) -> Result<()> + 'a;
 
 /// Rows that can be read more than once, a batch at a time, so that they are never held whole.
 pub trait BatchSource: Send + Sync {
     /// Visits the feature columns in row order: the training file, then any validation file.
     /// The second argument has each row's part. An error from `visit` ends the scan.
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()>;
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()>;
 
     /// As `scan`, but a sparse file's columns are passed separately from the batch, as nonzero entries.
     fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
@@ -50,7 +50,7 @@ pub trait BatchSource: Send + Sync {
     }
 
     /// As [`BatchSource::scan`], with only the features at these positions.
-    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         self.scan(&mut |batch, parts| {
             visit(&Batch { columns: columns.iter().map(|&at| batch.columns[at].clone()).collect(), ..*batch }, parts)
         })

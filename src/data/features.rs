@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::audit::{Audit, feature_hashes};
 use super::convert::widen;
-use super::source::{Pick, Reading};
-use super::split::Side;
+use super::source::{ColumnRequest, ParseAs};
+use super::split::SplitSet;
 use super::text::DecimalMark;
-use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, Part, Share, Table, Values, Watch};
+use super::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, RowUse, Share, Table, Values, Watch};
 use crate::support::error::Result;
 
 /// Features up to this total size are cached in memory after their first scan.
@@ -18,31 +18,32 @@ const KEPT_BYTES: u64 = 64 << 20;
 /// One file's feature columns, shared between cross-validation folds.
 pub struct FeatureFile {
     pub table: Arc<Table>,
-    picks: Vec<Pick>,
+    requests: Vec<ColumnRequest>,
     /// The indices of the features that are converted to `f64`, whatever type the file stores.
     widened: Vec<usize>,
     kept: OnceLock<Vec<Batch>>,
 }
 
 impl FeatureFile {
-    pub fn new(table: Table, picks: Vec<Pick>) -> Self {
-        Self { table: Arc::new(table), picks, widened: Vec::new(), kept: OnceLock::new() }
+    pub fn new(table: Table, requests: Vec<ColumnRequest>) -> Self {
+        Self { table: Arc::new(table), requests, widened: Vec::new(), kept: OnceLock::new() }
     }
 
     /// Prepares two files to be trained on together. A numeric feature must have one representation in all training
     /// rows, so where the files differ, both convert it to `f64`.
     pub fn train_together(&mut self, other: &mut Self) {
-        let differs = |(one, other): (&Pick, &Pick)| {
-            let variant = |pick: &Pick| std::mem::discriminant(&pick.reading);
+        let differs = |(one, other): (&ColumnRequest, &ColumnRequest)| {
+            let variant = |request: &ColumnRequest| std::mem::discriminant(&request.reading);
             one.reading.kind() == ColumnType::Number && variant(one) != variant(other)
         };
-        self.widened = (0..self.picks.len()).filter(|&at| differs((&self.picks[at], &other.picks[at]))).collect();
+        self.widened =
+            (0..self.requests.len()).filter(|&at| differs((&self.requests[at], &other.requests[at]))).collect();
         other.widened.clone_from(&self.widened);
     }
 
     /// A hash of each row's features.
     pub fn row_hashes(&self, watch: Watch) -> Result<Vec<u64>> {
-        feature_hashes(&self.table, &self.picks, watch)
+        feature_hashes(&self.table, &self.requests, watch)
     }
 
     fn scan(&self, rows: Range<usize>, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
@@ -51,12 +52,12 @@ impl FeatureFile {
             self.table.check_unchanged()?;
             return batches.iter().try_for_each(visit);
         }
-        let row_bytes: usize = self.picks.iter().map(|pick| pick.reading.bytes()).sum();
+        let row_bytes: usize = self.requests.iter().map(|request| request.reading.bytes()).sum();
         let mut kept = (is_whole && self.table.rows() * row_bytes as u64 <= KEPT_BYTES).then(Vec::new);
-        self.table.lend_rows(rows, &self.picks, &mut |batch| {
+        self.table.scan_row_range(rows, &self.requests, &mut |batch| {
             for &at in &self.widened {
                 let narrow = std::mem::replace(&mut batch.columns[at], Values::F64(Vec::new()));
-                batch.columns[at] = widen(Cow::Owned(narrow), &Reading::Double(DecimalMark::Point)).into_owned();
+                batch.columns[at] = widen(Cow::Owned(narrow), &ParseAs::Double(DecimalMark::Point)).into_owned();
             }
             visit(batch)?;
             if let Some(kept) = &mut kept {
@@ -73,7 +74,7 @@ impl FeatureFile {
 
 pub struct Features {
     /// Each file, with the split assignment of each of its rows.
-    files: Vec<(Arc<FeatureFile>, Vec<Side>)>,
+    files: Vec<(Arc<FeatureFile>, Vec<SplitSet>)>,
     /// The row ranges to read from each file.
     row_ranges: Vec<Vec<Range<usize>>>,
     share: Option<Share>,
@@ -87,12 +88,12 @@ pub struct Features {
 impl Features {
     pub fn new(
         files: Vec<Arc<FeatureFile>>,
-        mut sides: Vec<Vec<Side>>,
+        mut sides: Vec<Vec<SplitSet>>,
         audit: Option<Audit>,
         share: Option<Share>,
     ) -> Self {
         let is_sparse =
-            files.iter().zip(&sides).all(|(file, sides)| file.table.is_sparse() || !sides.contains(&Side::Train));
+            files.iter().zip(&sides).all(|(file, sides)| file.table.is_sparse() || !sides.contains(&SplitSet::Train));
         let row_ranges = match &share {
             Some(share) => share.claim(&mut sides),
             None => sides.iter().map(|sides| Vec::from_iter(std::iter::once(0..sides.len()))).collect(),
@@ -110,7 +111,7 @@ impl Features {
                 visit(batch, nonzeros, &sides.iter().map(|side| side.part()).collect::<Vec<_>>())
             };
             match keeps_sparse && file.table.is_sparse() {
-                true => file.table.scan_nonzeros(Some(row_ranges), &file.picks, &mut visit)?,
+                true => file.table.scan_nonzeros(Some(row_ranges), &file.requests, &mut visit)?,
                 false => row_ranges
                     .iter()
                     .try_for_each(|rows| file.scan(rows.clone(), &mut |batch| visit(batch, &Nonzeros::default())))?,
@@ -125,7 +126,7 @@ impl Features {
 }
 
 impl BatchSource for Features {
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         self.scan_files(false, &mut |batch, _, parts| visit(batch, parts))
     }
 
@@ -133,10 +134,10 @@ impl BatchSource for Features {
         self.scan_files(self.is_sparse, visit)
     }
 
-    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         self.files.iter().try_for_each(|(file, sides)| {
-            let picks: Vec<_> = columns.iter().map(|&at| file.picks[at].clone()).collect();
-            file.table.scan_reusing_buffers(&picks, &mut |batch| {
+            let requests: Vec<_> = columns.iter().map(|&at| file.requests[at].clone()).collect();
+            file.table.scan_reusing_buffers(&requests, &mut |batch| {
                 visit(
                     batch,
                     &Vec::from_iter(sides[batch.first_row as usize..][..batch.rows].iter().map(|side| side.part())),

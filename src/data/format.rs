@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::content::Content;
-use super::source::{Extent, OpenContext, Opened};
+use super::source::{InferenceScope, OpenContext, OpenedFile};
 use super::unpack::{Unpacked, unpack};
 use super::{Detected, Watch, csv, json, libsvm, typed, workbook};
 use crate::config::{FORMATS, FileFormat};
@@ -13,8 +13,8 @@ const SNIFFED_BYTES: u64 = 64 << 10;
 /// How much to decompress for a preview. This exceeds what a preview of text reads.
 const PREVIEWED_BYTES: u64 = 20 << 20;
 
-pub fn open(packed: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<Opened> {
-    let enough = if opening.extent == Extent::Start { PREVIEWED_BYTES } else { u64::MAX };
+pub fn open(packed: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+    let enough = if opening.extent == InferenceScope::Start { PREVIEWED_BYTES } else { u64::MAX };
     let mut unpacked = unpack(packed, enough, watch)?;
     let binary = binary_format(&unpacked.as_ref().map_or(&**packed, |unpacked| &unpacked.content).read(0..16)?);
     // Binary formats keep their index at the end, so they must be decompressed in full.
@@ -47,7 +47,7 @@ fn open_text(
     asked: Option<FileFormat>,
     opening: &OpenContext,
     watch: Watch,
-) -> Result<(FileFormat, Opened)> {
+) -> Result<(FileFormat, OpenedFile)> {
     let text = csv::decode(content, opening, watch)?;
     let format = asked.unwrap_or(text_format(&text.content.read(text.start..text.start + SNIFFED_BYTES)?));
     let opened = match format {
@@ -60,7 +60,7 @@ fn open_text(
         Ok(opened) => opened.bad_rows > 0,
         Err(error) => matches!(error, Error::Input(_)),
     };
-    if may_be_invalid && opening.extent == Extent::Whole {
+    if may_be_invalid && opening.extent == InferenceScope::Whole {
         text.check(u64::MAX, opening, watch)?;
     }
     let mut opened = opened?;

@@ -22,12 +22,12 @@ pub struct Groups {
 impl Groups {
     pub fn read(table: &Table, column: &Column, watch: Watch) -> Result<Self> {
         // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
-        let pick = if column.lossless { column.pick.clone() } else { column.as_category().pick };
+        let request = if column.lossless { column.request.clone() } else { column.as_category().request };
         let mut groups = Self::default();
         let (mut of_numbers, mut of_texts) = (FxHashMap::default(), FxHashMap::default());
-        table.scan_picks(std::slice::from_ref(&pick), &mut |batch| {
+        table.scan_requests(std::slice::from_ref(&request), &mut |batch| {
             let values = &batch.columns[0];
-            let name = |row| Cell::of(values, row, pick.reading.kind());
+            let name = |row| Cell::of(values, row, request.reading.kind());
             match values {
                 Values::I64(wholes) => {
                     let keys = wholes.iter().map(|&whole| (whole != Values::MISSING_INTEGER).then_some(whole as u64));

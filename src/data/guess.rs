@@ -55,9 +55,9 @@ pub fn fill_log_roles(config: &mut Config, fields: &[Field]) {
 pub fn unusable_value(table: &Table, watch: Watch) -> Result<Option<String>> {
     let fields = table.fields();
     let Some(field) = likeliest(LogRole::Value, fields.iter()) else { return Ok(None) };
-    let picks = [table.column(&field.name, "the value")?.pick.clone()];
-    let (mut positive, mut others) = (Extent::default(), Extent::default());
-    table.scan_picks(&picks, &mut |batch| {
+    let requests = [table.column(&field.name, "the value")?.request.clone()];
+    let (mut positive, mut others) = (ValueRange::default(), ValueRange::default());
+    table.scan_requests(&requests, &mut |batch| {
         for number in batch.columns[0].floats().filter(|number| !number.is_nan()) {
             let extent = if number > 0.0 { &mut positive } else { &mut others };
             extent.add(number);
@@ -72,13 +72,13 @@ pub fn unusable_value(table: &Table, watch: Watch) -> Result<Option<String>> {
 }
 
 #[derive(Default)]
-struct Extent {
+struct ValueRange {
     rows: u64,
     first: Option<f64>,
     varies: bool,
 }
 
-impl Extent {
+impl ValueRange {
     fn add(&mut self, number: f64) {
         let first = *self.first.get_or_insert(number);
         self.rows += 1;

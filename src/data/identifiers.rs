@@ -89,8 +89,8 @@ impl Table {
         if columns.is_empty() {
             return Ok(counts);
         }
-        let picks: Vec<_> = columns.iter().map(|column| column.pick.clone()).collect();
-        self.lend_rows(0..rows.min(self.rows() as usize), &picks, &mut |batch| {
+        let requests: Vec<_> = columns.iter().map(|column| column.request.clone()).collect();
+        self.scan_row_range(0..rows.min(self.rows() as usize), &requests, &mut |batch| {
             let kept: Vec<_> = (0..batch.rows).filter(|row| self.keeps(batch.first_row as usize + row)).collect();
             counts.par_iter_mut().zip(&batch.columns).for_each(|(counts, values)| counts.add(values, &kept));
             watch(Step::Checking.at(batch.first_row, self.rows()))

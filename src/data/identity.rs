@@ -17,7 +17,8 @@ pub fn loading_settings(config: &Config) -> Config {
     loading.migrated_from = config.migrated_from;
     loading.split = config.split.clone();
     loading.seed = if config.data.valid.is_some() { 0 } else { config.seed };
-    (loading.model.objective, loading.eval.include_seen) = (config.model.objective, config.eval.include_seen);
+    loading.model.objective = config.model.objective;
+    loading.eval.include_seen = config.eval.include_seen;
     loading.eval.latest = config.eval.latest.clone();
     loading.model.final_fit = config.model.final_fit;
     loading.model.monotone.clone_from(&config.model.monotone);

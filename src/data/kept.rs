@@ -1,7 +1,7 @@
 //! Columns that are copied from a table to an output.
 
 use super::levels::LevelRule;
-use super::source::Reading;
+use super::source::ParseAs;
 use super::{ColumnType, Format, Selection, Table, Values};
 use crate::support::error::Result;
 
@@ -11,12 +11,12 @@ impl Table {
     pub fn select_kept(&self, selection: &mut Selection, name: &str, format: Format) -> Result<()> {
         self.select_copy(selection, name)?;
         let column = self.column(name, "to keep")?;
-        let (Some(pick), Some(field), Some(survey)) =
-            (selection.picks.last_mut(), selection.fields.last_mut(), &column.survey)
+        let (Some(request), Some(field), Some(survey)) =
+            (selection.requests.last_mut(), selection.fields.last_mut(), &column.survey)
         else {
             return Ok(());
         };
-        let written = column.read_as(Reading::Text(LevelRule::Untrimmed));
+        let written = column.read_as(ParseAs::Text(LevelRule::Untrimmed));
         let mut is_text = field.kind == ColumnType::Category;
         if !is_text && !survey.is_plain_integers() {
             // In a format with types, 3.0 is how a whole float is written.
@@ -27,13 +27,14 @@ impl Table {
                     cell.trim().split_once('.').map(|(_, fraction)| fraction).filter(|digits| is_fraction(digits));
                 fraction.is_some_and(|digits| digits.ends_with('0') && !(has_types && digits == "0"))
             };
-            self.scan_picks(std::slice::from_ref(&written), &mut |batch| {
+            self.scan_requests(std::slice::from_ref(&written), &mut |batch| {
                 is_text |= matches!(&batch.columns[0], Values::Text { levels, .. } if levels.iter().any(is_padded));
                 Ok(())
             })?;
         }
         if is_text {
-            (*pick, field.kind) = (written, ColumnType::Category);
+            *request = written;
+            field.kind = ColumnType::Category;
         }
         Ok(())
     }

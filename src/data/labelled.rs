@@ -8,9 +8,9 @@ use super::groups::Groups;
 use super::levels::LevelRule;
 use super::load::open_with_rows;
 use super::outcomes::{Outcomes, of_side};
-use super::roles::Companions;
-use super::source::{Column, Pick, Reading};
-use super::split::Side;
+use super::roles::AuxiliaryColumns;
+use super::source::{Column, ColumnRequest, ParseAs};
+use super::split::SplitSet;
 use super::text::{self, DecimalMark};
 use super::{Cell, Field, ReadOptions, Recipe, Step, Table, Target, Values, Watch, target};
 use crate::support::error::{Error, Result};
@@ -22,7 +22,7 @@ const MOST_SEGMENTS: usize = 1_000;
 pub struct Labelled {
     pub table: Arc<Table>,
     /// The split assignment of every row of the file. The rows to be scored are `Test`.
-    sides: Vec<Side>,
+    sides: Vec<SplitSet>,
     /// The targets, weights, exposures and queries of the rows to be scored, in order.
     pub outcomes: Outcomes,
     pub warnings: Vec<String>,
@@ -36,8 +36,8 @@ pub struct Segment {
 }
 
 impl Labelled {
-    pub(super) fn of_test_rows(table: Arc<Table>, outcomes: &Outcomes, sides: Vec<Side>) -> Self {
-        Self { table, outcomes: outcomes.of(&sides, Side::Test), sides, warnings: Vec::new() }
+    pub(super) fn of_test_rows(table: Arc<Table>, outcomes: &Outcomes, sides: Vec<SplitSet>) -> Self {
+        Self { table, outcomes: outcomes.of(&sides, SplitSet::Test), sides, warnings: Vec::new() }
     }
 
     /// Opens a file with the derived columns, filter and column roles that the model was trained with. `names` lists
@@ -59,9 +59,9 @@ impl Labelled {
         let wanted = names.iter().copied().chain([target.name.as_str()]).chain(roles.into_iter().flatten());
         table.follow(recipe, &wanted.collect::<Vec<_>>(), watch)?;
         let targets = target::read_like(&table, &column_of(target), target, watch)?;
-        let companions = Companions::find(&table, roles)?;
+        let companions = AuxiliaryColumns::find(&table, roles)?;
         let outcomes = Outcomes::read(&table, (&target.name, targets), &companions, &mut warnings, watch)?;
-        let sides = Side::Test.for_all(&outcomes.targets);
+        let sides = SplitSet::Test.for_all(&outcomes.targets);
         Ok(Self { warnings, ..Self::of_test_rows(Arc::new(table), &outcomes, sides) })
     }
 
@@ -76,11 +76,11 @@ impl Labelled {
     ) -> Result<()> {
         let selection = self.table.select(fields, levels, watch)?;
         self.warnings.extend(selection.warnings);
-        let picks: Vec<_> = used.iter().map(|&at| selection.picks[at].clone()).collect();
-        self.table.scan_reusing_buffers(&picks, &mut |batch| {
+        let requests: Vec<_> = used.iter().map(|&at| selection.requests[at].clone()).collect();
+        self.table.scan_reusing_buffers(&requests, &mut |batch| {
             watch(Step::Predicting.at(batch.first_row, self.table.rows()))?;
             let sides = &self.sides[batch.first_row as usize..][..batch.rows];
-            let rows: Vec<_> = (0..batch.rows).filter(|&row| sides[row] == Side::Test).collect();
+            let rows: Vec<_> = (0..batch.rows).filter(|&row| sides[row] == SplitSet::Test).collect();
             match rows.len() {
                 0 => Ok(()),
                 all if all == batch.rows => visit(&batch.columns, all),
@@ -96,21 +96,21 @@ impl Labelled {
         levels: &dyn Fn(usize) -> Vec<String>,
         watch: Watch,
     ) -> Result<Vec<Fingerprint>> {
-        let hashes = feature_hashes(&self.table, &self.table.select(fields, levels, watch)?.picks, watch)?;
-        Ok(self.outcomes.fingerprints(&of_side(&hashes, &self.sides, Side::Test), true))
+        let hashes = feature_hashes(&self.table, &self.table.select(fields, levels, watch)?.requests, watch)?;
+        Ok(self.outcomes.fingerprints(&of_side(&hashes, &self.sides, SplitSet::Test), true))
     }
 
     /// Leaves out the rows at these ascending positions among those to be scored.
     pub fn leave_out(&mut self, positions: &[usize]) {
         let numbers = self.numbers();
-        positions.iter().for_each(|&position| self.sides[numbers[position] as usize] = Side::Skipped);
+        positions.iter().for_each(|&position| self.sides[numbers[position] as usize] = SplitSet::Skipped);
         let kept = (0..numbers.len()).filter(|position| positions.binary_search(position).is_err());
         self.outcomes = self.outcomes.at(&Vec::from_iter(kept));
     }
 
     /// The zero-based row numbers, in the file, of the rows to be scored.
     pub fn numbers(&self) -> Vec<u64> {
-        (0..).zip(&self.sides).filter(|(_, side)| **side == Side::Test).map(|(number, _)| number).collect()
+        (0..).zip(&self.sides).filter(|(_, side)| **side == SplitSet::Test).map(|(number, _)| number).collect()
     }
 
     /// Groups the rows to be scored by the column `name`. Segments are sorted by value, with missing values last.
@@ -127,7 +127,7 @@ impl Labelled {
         let values = names.into_iter().chain([Cell::Missing]);
         let mut segments: Vec<_> = values.map(|value| Segment { value, rows: Vec::new() }).collect();
         let missing = segments.len() - 1;
-        for (row, group) in of_side(&of_rows, &self.sides, Side::Test).into_iter().enumerate() {
+        for (row, group) in of_side(&of_rows, &self.sides, SplitSet::Test).into_iter().enumerate() {
             segments[missing.min(group as usize)].rows.push(row);
         }
         segments[..missing]
@@ -141,12 +141,12 @@ impl Labelled {
 fn column_of(target: &Target) -> Column {
     let all = |is_it: fn(&str) -> bool| target.classes.iter().all(|class| is_it(class));
     let reading = if all(|class| text::number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)) {
-        Reading::Double(DecimalMark::Point)
+        ParseAs::Double(DecimalMark::Point)
     } else if all(|class| text::boolean(class).is_some()) {
-        Reading::Boolean
+        ParseAs::Boolean
     } else {
-        Reading::Text(LevelRule::Typed)
+        ParseAs::Text(LevelRule::Typed)
     };
-    let pick = Pick { position: 0, reading };
-    Column { name: target.name.clone(), pick, survey: None, lossless: true, warnings: Vec::new() }
+    let request = ColumnRequest { position: 0, reading };
+    Column { name: target.name.clone(), request, survey: None, lossless: true, warnings: Vec::new() }
 }

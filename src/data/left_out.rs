@@ -50,7 +50,7 @@ impl LeftOut {
 impl Table {
     /// Gathers the facts, reading only the columns for which `wanted` is true.
     pub fn column_facts(&self, recipe: &Recipe, wanted: &dyn Fn(&str) -> bool, watch: Watch) -> Result<ColumnFacts> {
-        let own = self.file.columns.iter().filter(|column| column.pick.derived().is_none() && wanted(&column.name));
+        let own = self.file.columns.iter().filter(|column| column.request.derived().is_none() && wanted(&column.name));
         // Dates that need data.date_order are not IDs. They stay features, so that training asks for the setting.
         let needs_date_order = |column: &Column| {
             let is_input = recipe.inputs.iter().any(|input| input.name == column.name);
@@ -63,7 +63,7 @@ impl Table {
             let name = derivation.name.as_str();
             let lineage: indexmap::IndexSet<_> = recipe.lineage(&[name]).into_iter().skip(1).collect();
             let is_source =
-                |column: &&Column| column.pick.derived().is_none() && lineage.contains(column.name.as_str());
+                |column: &&Column| column.request.derived().is_none() && lineage.contains(column.name.as_str());
             let (mut is_rescaled, mut is_relabelled) = (false, false);
             if wanted(name)
                 && let [source] = self.file.columns.iter().filter(is_source).collect::<Vec<_>>()[..]
@@ -86,7 +86,7 @@ impl Table {
             return Ok(false);
         }
         let (mut first, mut is_constant) = (None, true);
-        self.scan_picks(&pair.each_ref().map(|column| column.pick.clone()), &mut |batch| {
+        self.scan_requests(&pair.each_ref().map(|column| column.request.clone()), &mut |batch| {
             let ratios = batch.columns[0].floats().zip(batch.columns[1].floats()).map(|(source, made)| source / made);
             for ratio in ratios.filter(|ratio| !ratio.is_nan()) {
                 let first: f64 = *first.get_or_insert(ratio);

@@ -50,7 +50,7 @@ impl LevelRule {
             Self::Written { .. } if text::means_missing(trimmed) => None,
             Self::Written { looks_like: ColumnType::Number, .. } => Some(without_zero_fraction(trimmed).into()),
             Self::Written { looks_like: ColumnType::Boolean, .. } => Some(trimmed.to_lowercase().into()),
-            Self::Written { .. } => Some(tidy(trimmed)),
+            Self::Written { .. } => Some(normalise(trimmed)),
             Self::Trained(levels) => levels.level(cell),
             Self::Known(known) => known_level(cell, known),
         }
@@ -59,7 +59,7 @@ impl LevelRule {
 
 fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, str>> {
     let trimmed = text::trim(cell);
-    let written = [compose(cell), tidy(trimmed), without_zero_fraction(trimmed).into()];
+    let written = [compose(cell), normalise(trimmed), without_zero_fraction(trimmed).into()];
     if let Some(level) = written.into_iter().find(|level| known.contains(level.as_ref())) {
         return Some(level);
     }
@@ -75,7 +75,7 @@ fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, s
 }
 
 /// Applies NFC normalisation and replaces no-break spaces, which text copied from a web page often has.
-pub fn tidy(text: &str) -> Cow<'_, str> {
+pub fn normalise(text: &str) -> Cow<'_, str> {
     if text.contains('\u{a0}') { compose(text).replace('\u{a0}', " ").into() } else { compose(text) }
 }
 

@@ -11,11 +11,11 @@ use super::features::{FeatureFile, Features};
 use super::groups::{NO_GROUP, renumber};
 use super::identity::hash_of_hashes;
 use super::outcomes::Outcomes;
-use super::roles::{Companions, Roles};
+use super::roles::{AuxiliaryColumns, Roles};
 use super::scan::free_memory;
 use super::share::{Share, check_same_rows, hash_together};
 use super::source::Column;
-use super::split::{self, PartFacts, PartsFacts, Side, Splitter, latest};
+use super::split::{self, PartFacts, PartsFacts, SplitSet, Splitter, latest};
 use super::target::{self, Labels};
 use super::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
 use crate::cluster::Team;
@@ -59,16 +59,16 @@ fn is_zero(count: &u64) -> bool {
 /// Opens the config's files, reads the target and splits the rows. The features are read later,
 /// by the dataset's scans. With cross-validation, this is the last fold.
 pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
-    load_among(config, &Team::default(), watch)
+    load_distributed(config, &Team::default(), watch)
 }
 
 /// As [`load`], but called by every rank of `team`. The dataset's scans then read only this rank's rows.
-pub fn load_among(config: &Config, team: &Team, watch: Watch) -> Result<Loaded> {
-    Rows::read_among(config, team, watch)?.last_fold()
+pub fn load_distributed(config: &Config, team: &Team, watch: Watch) -> Result<Loaded> {
+    UnsplitRows::read_distributed(config, team, watch)?.last_fold()
 }
 
 /// A config's rows, read once to be split any number of times.
-pub struct Rows {
+pub struct UnsplitRows {
     /// The training file, and any validation file.
     files: Vec<(Arc<FeatureFile>, Outcomes)>,
     /// `None` with a validation file.
@@ -76,7 +76,7 @@ pub struct Rows {
     /// The column that orders the rows for the `latest` score.
     latest: Option<Column>,
     /// Whether the validation file's rows are used for validation or for training.
-    second_side: Side,
+    second_side: SplitSet,
     features: Vec<Field>,
     target: Target,
     recipe: Recipe,
@@ -86,12 +86,12 @@ pub struct Rows {
     pub team: Team,
 }
 
-impl Rows {
+impl UnsplitRows {
     pub fn read(config: &Config, watch: Watch) -> Result<Self> {
-        Self::read_among(config, &Team::default(), watch)
+        Self::read_distributed(config, &Team::default(), watch)
     }
 
-    pub fn read_among(config: &Config, team: &Team, watch: Watch) -> Result<Self> {
+    pub fn read_distributed(config: &Config, team: &Team, watch: Watch) -> Result<Self> {
         // Divide the cache budget by the number of ranks, since they may all be on one machine.
         let kept_bytes = (!team.is_alone()).then(|| free_memory() / 4 / team.size());
         let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
@@ -120,7 +120,7 @@ impl Rows {
             _ => None,
         };
         let mut hash = hash_together(&table.contents, team, watch)?;
-        let mut first = FeatureFile::new(table, roles.features.iter().map(|column| column.pick.clone()).collect());
+        let mut first = FeatureFile::new(table, roles.features.iter().map(|column| column.request.clone()).collect());
 
         let mut second = None;
         if let Some(path) = &config.data.valid {
@@ -143,7 +143,7 @@ impl Rows {
             files: std::iter::once((Arc::new(first), outcomes)).chain(second).collect(),
             splitter,
             latest,
-            second_side: if config.data.train_on_valid { Side::Train } else { Side::Valid },
+            second_side: if config.data.train_on_valid { SplitSet::Train } else { SplitSet::Valid },
             features: roles.features.iter().map(Column::field).collect(),
             target,
             recipe,
@@ -186,12 +186,12 @@ impl Rows {
     /// Builds the dataset for one split. `times` has every row's time, and is used to report each set's time range.
     fn divide(
         &self,
-        sides: Vec<Vec<Side>>,
+        sides: Vec<Vec<SplitSet>>,
         times: Option<(&[i64], &Column)>,
         is_audited: bool,
         mut warnings: Vec<String>,
     ) -> Result<Loaded> {
-        let [mut train, mut valid] = [Side::Train, Side::Valid].map(|side| self.outcomes(&sides, side));
+        let [mut train, mut valid] = [SplitSet::Train, SplitSet::Valid].map(|side| self.outcomes(&sides, side));
         train.check_weights("training").and(valid.check_weights("validation"))?;
         let parts = self.parts(&sides, times, &train, &valid);
         warnings.extend(parts.valid.as_ref().and_then(|part| part.queries?.warning("validation")));
@@ -254,10 +254,10 @@ impl Rows {
     }
 
     /// The rows on one side of the last fold, for each file that has any.
-    pub fn labelled(&self, side: Side) -> Result<Vec<Labelled>> {
+    pub fn labelled(&self, side: SplitSet) -> Result<Vec<Labelled>> {
         let sides = self.sides(self.folds() - 1, &mut Vec::new())?;
         let files = self.files.iter().zip(sides).filter(|(_, sides)| sides.contains(&side));
-        let mark = |own: Side| if own == side { Side::Test } else { Side::Skipped };
+        let mark = |own: SplitSet| if own == side { SplitSet::Test } else { SplitSet::Skipped };
         let labelled = files.map(|((file, outcomes), sides)| {
             Labelled::of_test_rows(file.table.clone(), outcomes, sides.into_iter().map(mark).collect())
         });
@@ -265,22 +265,22 @@ impl Rows {
     }
 
     /// The split assignment of every row of each file.
-    fn sides(&self, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<Vec<Side>>> {
+    fn sides(&self, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<Vec<SplitSet>>> {
         if let Some(splitter) = &self.splitter {
             return Ok(vec![splitter.sides(&self.files[0].1, fold, warnings)?]);
         }
-        let files = self.files.iter().zip([Side::Train, self.second_side]);
+        let files = self.files.iter().zip([SplitSet::Train, self.second_side]);
         Ok(files.map(|((_, outcomes), side)| side.for_all(&outcomes.targets)).collect())
     }
 
-    fn outcomes(&self, sides: &[Vec<Side>], side: Side) -> Outcomes {
+    fn outcomes(&self, sides: &[Vec<SplitSet>], side: SplitSet) -> Outcomes {
         let each = self.files.iter().zip(sides).map(|((_, outcomes), sides)| outcomes.of(sides, side));
         each.reduce(Outcomes::followed_by).unwrap_or_default()
     }
 
     fn parts(
         &self,
-        sides: &[Vec<Side>],
+        sides: &[Vec<SplitSet>],
         times: Option<(&[i64], &Column)>,
         train: &Outcomes,
         valid: &Outcomes,
@@ -297,10 +297,10 @@ impl Rows {
             Some(facts)
         };
         PartsFacts {
-            train: facts(Side::Train, Some(train)),
-            valid: facts(Side::Valid, Some(valid)),
-            test: facts(Side::Test, None),
-            gap: facts(Side::Gap, None),
+            train: facts(SplitSet::Train, Some(train)),
+            valid: facts(SplitSet::Valid, Some(valid)),
+            test: facts(SplitSet::Test, None),
+            gap: facts(SplitSet::Gap, None),
         }
     }
 
@@ -328,10 +328,10 @@ fn read_like(
     let features = trained.columns_for(&table, &roles.features, watch)?;
     let mut selection = table.select_like(&features, watch)?;
     let targets = target::read_like(&table, &roles.target, target, watch)?;
-    let companions = Companions::find(&table, roles.companions.names())?;
+    let companions = AuxiliaryColumns::find(&table, roles.companions.names())?;
     let outcomes = Outcomes::read(&table, (&target.name, targets), &companions, &mut selection.warnings, watch)?;
     warnings.extend(selection.warnings.iter().map(|warning| format!("{}: {warning}", table.name())));
-    Ok((FeatureFile::new(table, selection.picks), outcomes))
+    Ok((FeatureFile::new(table, selection.requests), outcomes))
 }
 
 pub(super) fn hash_of_both(train: &str, valid: &str) -> String {

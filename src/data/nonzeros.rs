@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::source::Pick;
+use super::source::ColumnRequest;
 use super::{Batch, Table, Values};
 use crate::support::error::Result;
 
@@ -73,22 +73,24 @@ impl Table {
     pub(super) fn scan_nonzeros(
         &self,
         row_ranges: Option<&[Range<usize>]>,
-        picks: &[Pick],
+        requests: &[ColumnRequest],
         visit: &mut dyn FnMut(&Batch, &Nonzeros) -> Result<()>,
     ) -> Result<()> {
         if !self.is_sparse() {
-            return self.scan_reusing_buffers(picks, &mut |batch| visit(batch, &Nonzeros::default()));
+            return self.scan_reusing_buffers(requests, &mut |batch| visit(batch, &Nonzeros::default()));
         }
         self.check_unchanged()?;
         // The reader does not know derived columns. Position 0 stands in for them, as it is never stored sparsely.
-        let own =
-            |pick: &Pick| Pick { position: if pick.derived().is_some() { 0 } else { pick.position }, ..pick.clone() };
-        let own_picks = Vec::from_iter(picks.iter().map(own));
+        let own = |request: &ColumnRequest| ColumnRequest {
+            position: if request.derived().is_some() { 0 } else { request.position },
+            ..request.clone()
+        };
+        let default_requests = Vec::from_iter(requests.iter().map(own));
         let decode = |&(part, first, rows): &(usize, usize, usize)| {
-            let nonzeros = self.file.source.nonzeros(part, &own_picks);
-            let others = Vec::from_iter((0..picks.len()).filter(|&column| nonzeros.column(column).is_none()));
-            let read = self.file.read(part, 0..rows, &Vec::from_iter(others.iter().map(|&at| picks[at].clone())))?;
-            let mut columns = vec![Values::F64(Vec::new()); picks.len()];
+            let nonzeros = self.file.source.nonzeros(part, &default_requests);
+            let others = Vec::from_iter((0..requests.len()).filter(|&column| nonzeros.column(column).is_none()));
+            let read = self.file.read(part, 0..rows, &Vec::from_iter(others.iter().map(|&at| requests[at].clone())))?;
+            let mut columns = vec![Values::F64(Vec::new()); requests.len()];
             others.into_iter().zip(read).for_each(|(column, values)| columns[column] = values.into_owned());
             Ok((Batch { first_row: first as u64, rows, columns }, nonzeros))
         };

@@ -7,7 +7,7 @@ use crate::support::error::{Error, Result};
 const LARGEST: f64 = 1e15;
 
 /// The objective that is set, or that a query or an exposure implies.
-pub fn asked_objective(config: &Config, warnings: &mut Vec<String>) -> Result<Option<Objective>> {
+pub fn requested_objective(config: &Config, warnings: &mut Vec<String>) -> Result<Option<Objective>> {
     let (has_query, has_exposure) = (config.data.query.is_some(), config.data.exposure.is_some());
     let implied = has_query.then_some(Objective::Lambdarank).or(has_exposure.then_some(Objective::Poisson));
     let Some(objective) = config.model.objective.or(implied) else { return Ok(None) };
@@ -33,7 +33,7 @@ pub fn asked_objective(config: &Config, warnings: &mut Vec<String>) -> Result<Op
 
 /// Why the objective cannot take this target, in words that follow "and". NaN is a missing value.
 #[inline]
-pub fn broken_rule(objective: Objective, value: f64) -> Option<&'static str> {
+pub fn target_violation(objective: Objective, value: f64) -> Option<&'static str> {
     if value.is_nan() {
         None
     } else if value.abs() > LARGEST {

@@ -4,9 +4,9 @@ use rayon::prelude::*;
 
 use super::convert::floats;
 use super::groups::{Groups, NO_GROUP};
-use super::roles::Companions;
+use super::roles::AuxiliaryColumns;
 use super::source::Column;
-use super::split::Side;
+use super::split::SplitSet;
 use super::{Cell, ColumnType, Step, Table, Watch};
 use crate::support::error::{Error, Result};
 use crate::support::slices::pick;
@@ -33,7 +33,7 @@ impl Outcomes {
     pub(super) fn read(
         table: &Table,
         (target, targets): (&str, Vec<f64>),
-        columns: &Companions,
+        columns: &AuxiliaryColumns,
         warnings: &mut Vec<String>,
         watch: Watch,
     ) -> Result<Self> {
@@ -83,7 +83,7 @@ impl Outcomes {
         table.require(column, ColumnType::Boolean, &format!("the {role}"), "numbers")?;
         warnings.extend_from_slice(&column.warnings);
         let mut amounts = Vec::with_capacity(self.targets.len());
-        table.scan_picks(std::slice::from_ref(&column.pick), &mut |batch| {
+        table.scan_requests(std::slice::from_ref(&column.request), &mut |batch| {
             amounts.extend(floats(&batch.columns[0]));
             watch(Step::Target.at(amounts.len() as u64, table.rows()))
         })?;
@@ -105,7 +105,7 @@ impl Outcomes {
     }
 
     /// The outcomes of the rows assigned to `side`.
-    pub(super) fn of(&self, sides: &[Side], side: Side) -> Self {
+    pub(super) fn of(&self, sides: &[SplitSet], side: SplitSet) -> Self {
         Self {
             targets: of_side(&self.targets, sides, side),
             weights: self.weights.as_ref().map(|all| of_side(all, sides, side)),
@@ -152,8 +152,8 @@ impl Outcomes {
     }
 }
 
-pub fn of_side<T: Copy + Send + Sync>(values: &[T], sides: &[Side], wanted: Side) -> Vec<T> {
-    let pick = |(values, sides): (&[T], &[Side])| {
+pub fn of_side<T: Copy + Send + Sync>(values: &[T], sides: &[SplitSet], wanted: SplitSet) -> Vec<T> {
+    let pick = |(values, sides): (&[T], &[SplitSet])| {
         values.iter().zip(sides).filter(|(_, side)| **side == wanted).map(|(&value, _)| value).collect::<Vec<_>>()
     };
     values.par_chunks(ROWS_PER_TASK).zip(sides.par_chunks(ROWS_PER_TASK)).map(pick).collect::<Vec<_>>().concat()

@@ -54,7 +54,7 @@ impl Table {
         let is_sparse = self.is_sparse() && kept == rows;
         for some in columns.chunks(if is_sparse { columns.len() } else { scan::columns_at_once(&self.file.parts) }) {
             let (done, of) = (profiles.len() as u64 * rows, columns.len() as u64 * rows);
-            let picks: Vec<_> = some.iter().map(|column| column.pick.clone()).collect();
+            let requests: Vec<_> = some.iter().map(|column| column.request.clone()).collect();
             let mut totals: Vec<_> = some.iter().map(|_| Totals::new(bound)).collect();
             let mut add = |batch: &Batch, nonzeros: &Nonzeros| {
                 watch(Step::Profiling.at(done + batch.first_row * some.len() as u64, of))?;
@@ -67,8 +67,8 @@ impl Table {
                 Ok(())
             };
             match is_sparse {
-                true => self.scan_nonzeros(None, &picks, &mut add)?,
-                false => self.scan_picks(&picks, &mut |batch| add(&batch, &Nonzeros::default()))?,
+                true => self.scan_nonzeros(None, &requests, &mut add)?,
+                false => self.scan_requests(&requests, &mut |batch| add(&batch, &Nonzeros::default()))?,
             }
             profiles.extend(totals.into_iter().zip(some).map(|(totals, column)| totals.finish(column, kept)));
         }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::left_out::LeftOut;
-use super::source::{Column, Reading};
+use super::source::{Column, ParseAs};
 use super::{ColumnType, Recipe, Table, Watch, fold};
 use crate::config::{CalendarPart, ColumnUse, Config};
 use crate::support::error::{Error, Result};
@@ -15,20 +15,20 @@ const LIBSVM_QUERY: &str = "query";
 pub struct Roles {
     pub target: Column,
     pub target_is_categorical: bool,
-    pub companions: Companions,
+    pub companions: AuxiliaryColumns,
     pub split: Option<Column>,
     pub features: Vec<Column>,
     pub warnings: Vec<String>,
 }
 
 /// The optional weight, exposure and query columns.
-pub struct Companions {
+pub struct AuxiliaryColumns {
     pub weight: Option<Column>,
     pub exposure: Option<Column>,
     pub query: Option<Column>,
 }
 
-impl Companions {
+impl AuxiliaryColumns {
     /// `names` are those of the weight, the exposure and the query.
     pub fn find(table: &Table, names: [Option<&str>; 3]) -> Result<Self> {
         let find = |name: Option<&str>, role| name.map(|name| table.column(name, role).cloned()).transpose();
@@ -83,7 +83,7 @@ impl Roles {
         if config.data.keep_all {
             return Ok(Vec::new());
         }
-        let own_features = self.features.iter().filter(|column| column.pick.derived().is_none());
+        let own_features = self.features.iter().filter(|column| column.request.derived().is_none());
         // Text that never repeats in a sample may repeat in the whole file, so the memory plan assumes it is kept.
         let own_features =
             own_features.filter(|column| config.data.sampling.is_none() || column.kind() == ColumnType::Number);
@@ -131,7 +131,7 @@ impl Roles {
         let has_queries = table.file.absent.is_some() && table.file.columns.iter().any(|own| own.name == LIBSVM_QUERY);
         let implied_query = (has_queries && !dropped.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
         let query = data.query.as_deref().or(implied_query);
-        let companions = Companions::find(table, [data.weight.as_deref(), data.exposure.as_deref(), query])?;
+        let companions = AuxiliaryColumns::find(table, [data.weight.as_deref(), data.exposure.as_deref(), query])?;
         let split = config.split_column().map(|name| table.column(name, "split.column")).transpose()?;
 
         let [weight, exposure, query] = companions.names();
@@ -156,7 +156,7 @@ impl Roles {
 
         // A target whose cells are all numbers stays numeric, so that 1 and 1.0 are one class.
         let target_is_categorical = is_categorical(target);
-        let as_text = target_is_categorical && !target.lossless && !matches!(target.pick.reading, Reading::Boolean);
+        let as_text = target_is_categorical && !target.lossless && !matches!(target.request.reading, ParseAs::Boolean);
         let target = if as_text { target.as_category() } else { target.clone() };
         Ok(Self { target, target_is_categorical, companions, split: split.cloned(), features, warnings })
     }

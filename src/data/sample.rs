@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::content::Content;
-use super::source::{Extent, OpenContext, Opened};
+use super::source::{InferenceScope, OpenContext, OpenedFile};
 use super::{Field, ReadOptions, Table, Watch, format, parts};
 use crate::config::{FileFormat, Sampling};
 use crate::support::error::Result;
@@ -62,13 +62,13 @@ impl LargeFile {
 }
 
 /// The sample of a large file, or `None` for one that is read whole.
-pub(super) fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Option<Opened>> {
+pub(super) fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Option<OpenedFile>> {
     let Some(sampling) = options.sampling else { return Ok(None) };
     match LargeFile::of(path, options, sampling.piece_rows)? {
         None => Ok(None),
         Some(LargeFile::Typed { parts, .. }) => {
             let whole = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, watch)?;
-            Ok(Some(Opened { parts: taken(&parts, sampling).collect(), ..whole.file }))
+            Ok(Some(OpenedFile { parts: taken(&parts, sampling).collect(), ..whole.file }))
         }
         Some(LargeFile::Text { bytes }) => {
             let (whole, mut text) = (Content::open(path)?, Vec::new());
@@ -80,7 +80,7 @@ pub(super) fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<O
                 text.extend(&read[first..after(memchr::memrchr(b'\n', &read))]);
             }
             let sample = Arc::new(Content::temporary(whole.name(), |out| out.write_all(&text))?);
-            format::open(&sample, &OpenContext::new(options, Extent::Whole), watch).map(Some)
+            format::open(&sample, &OpenContext::new(options, InferenceScope::Whole), watch).map(Some)
         }
     }
 }

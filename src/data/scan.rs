@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use rayon::prelude::*;
 
 use super::levels::Levels;
-use super::source::{Opened, Pick};
+use super::source::{ColumnRequest, OpenedFile};
 use super::{Batch, Values};
 use crate::support::error::{Error, Result};
 use crate::support::host_memory::host_memory;
@@ -25,13 +25,13 @@ const MOST_SLICE_BYTES: usize = 3 * BATCH_BYTES;
 
 /// Visits `rows` in batches. Buffers that `visit` leaves in a batch are reused, which is faster than allocating.
 pub fn scan(
-    file: &Opened,
+    file: &OpenedFile,
     rows: Range<usize>,
-    picks: &[Pick],
+    requests: &[ColumnRequest],
     batch_rows: Option<usize>,
     visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
 ) -> Result<()> {
-    let row_bytes = row_bytes(picks);
+    let row_bytes = row_bytes(requests);
     let batch_rows = batch_rows.unwrap_or_else(|| default_batch_rows(&file.parts, row_bytes)).max(1);
     let abandoned = AtomicBool::new(false);
     // A part that fills a batch is passed on without copying, so it needs no recycled buffers.
@@ -39,7 +39,7 @@ pub fn scan(
     let (give_back, spares) = mpsc::sync_channel(1);
     let batches = Batches {
         file,
-        picks,
+        requests,
         batch_rows,
         unread: spans(file, &rows, row_bytes),
         decoded: VecDeque::new(),
@@ -66,13 +66,13 @@ pub fn scan(
 
 /// Lists the file's spans as `(first row in the file, part, rows in the part)`, for work that needs neither whole
 /// batches nor their order.
-pub fn pieces(file: &Opened, picks: &[Pick]) -> Vec<(u64, usize, Range<usize>)> {
-    let spans = spans(file, &(0..file.rows() as usize), row_bytes(picks)).into_iter();
+pub fn pieces(file: &OpenedFile, requests: &[ColumnRequest]) -> Vec<(u64, usize, Range<usize>)> {
+    let spans = spans(file, &(0..file.rows() as usize), row_bytes(requests)).into_iter();
     spans.scan(0, |next, (part, rows)| Some((std::mem::replace(next, *next + rows.len() as u64), part, rows))).collect()
 }
 
-fn row_bytes(picks: &[Pick]) -> usize {
-    picks.iter().map(|pick| pick.reading.bytes()).sum::<usize>().max(1)
+fn row_bytes(requests: &[ColumnRequest]) -> usize {
+    requests.iter().map(|request| request.reading.bytes()).sum::<usize>().max(1)
 }
 
 /// How many columns to read at once for per-column work: as many as fill a batch from one part, so that a wide table in
@@ -83,18 +83,18 @@ pub fn columns_at_once(parts: &[usize]) -> usize {
 }
 
 /// The default limit on the rows in a batch. `data.batch_rows` overrides it.
-pub fn most_batch_rows(row_bytes: usize) -> usize {
+pub fn max_batch_rows(row_bytes: usize) -> usize {
     (BATCH_BYTES / row_bytes.max(1)).min(MOST_BATCH_ROWS)
 }
 
 /// The rows of a large Parquet row group that are decoded at once, where that is more than a batch.
-pub fn most_slice_rows(row_bytes: usize) -> usize {
+pub fn max_slice_rows(row_bytes: usize) -> usize {
     PAGE_ROWS.min(MOST_SLICE_BYTES / row_bytes.max(1))
 }
 
 /// A whole number of row groups if at least one fits, since a batch that is exactly one group is never copied.
 fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
-    let rows = most_batch_rows(row_bytes);
+    let rows = max_batch_rows(row_bytes);
     match parts.first() {
         Some(&part) if (1..=rows).contains(&part) => rows - rows % part,
         _ => rows,
@@ -103,12 +103,12 @@ fn default_batch_rows(parts: &[usize], row_bytes: usize) -> usize {
 
 /// Divides `wanted` into `(part, rows)` spans to decode. A part larger than a batch is decoded in slices. If each slice
 /// costs as much to decode as the whole part, slices are as large as a quarter of the free memory allows.
-fn spans(file: &Opened, wanted: &Range<usize>, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
+fn spans(file: &OpenedFile, wanted: &Range<usize>, row_bytes: usize) -> VecDeque<(usize, Range<usize>)> {
     let (parts, batch_rows) = (&file.parts, (BATCH_BYTES / row_bytes).max(1));
     let most_rows = if file.source.is_sparse() || parts.iter().all(|rows| *rows <= batch_rows) {
         batch_rows
     } else {
-        let worthwhile = if file.source.has_pages() { most_slice_rows(row_bytes) } else { usize::MAX };
+        let worthwhile = if file.source.has_pages() { max_slice_rows(row_bytes) } else { usize::MAX };
         worthwhile.min(free_memory() / 4 / row_bytes).max(batch_rows)
     };
     let mut first = 0;
@@ -131,8 +131,8 @@ struct Decoded<'a> {
 }
 
 struct Batches<'a> {
-    file: &'a Opened,
-    picks: &'a [Pick],
+    file: &'a OpenedFile,
+    requests: &'a [ColumnRequest],
     batch_rows: usize,
     unread: VecDeque<(usize, Range<usize>)>,
     decoded: VecDeque<Decoded<'a>>,
@@ -169,7 +169,7 @@ impl Batches<'_> {
             if self.abandoned.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            Ok(Decoded { rows: 0..rows.len(), columns: file.read(part, rows, self.picks)? })
+            Ok(Decoded { rows: 0..rows.len(), columns: file.read(part, rows, self.requests)? })
         };
         let decoded: Vec<_> = spans.into_par_iter().map(decode).collect();
         for decoded in decoded {
@@ -197,7 +197,7 @@ impl Batches<'_> {
             join_into(spare, &slices)
         };
         let mut spares: Vec<_> = spares.into_iter().map(Some).collect();
-        spares.resize(self.picks.len(), None);
+        spares.resize(self.requests.len(), None);
         let columns = spares.into_par_iter().enumerate().map(column).collect();
         self.decoded.retain(|decoded| !decoded.rows.is_empty());
         Batch { first_row, rows, columns }
@@ -253,7 +253,7 @@ mod tests {
 
     #[test]
     fn a_slice_is_a_page_of_a_narrow_table_and_three_batches_of_a_wide_one() {
-        assert_eq!(most_slice_rows(28 * 4), 262_144);
-        assert_eq!(most_slice_rows(2048 * 4), 3 * most_batch_rows(2048 * 4));
+        assert_eq!(max_slice_rows(28 * 4), 262_144);
+        assert_eq!(max_slice_rows(2048 * 4), 3 * max_batch_rows(2048 * 4));
     }
 }

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::levels::LevelRule;
 use super::names;
-use super::source::{Column, Pick, Reading};
+use super::source::{Column, ColumnRequest, ParseAs};
 use super::{Batch, ColumnType, Field, Step, Table, Values, Watch};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
@@ -12,7 +12,7 @@ use crate::support::text::quote;
 /// Columns of one table, each with the way to read it.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
-    pub(super) picks: Vec<Pick>,
+    pub(super) requests: Vec<ColumnRequest>,
     /// What a scan's batches hold, in order, named as in the table.
     pub fields: Vec<Field>,
     pub warnings: Vec<String>,
@@ -20,33 +20,33 @@ pub struct Selection {
 
 impl Selection {
     pub fn only(self, positions: impl Iterator<Item = usize>) -> Self {
-        let (picks, fields) = positions.map(|at| (self.picks[at].clone(), self.fields[at].clone())).unzip();
-        Self { picks, fields, ..self }
+        let (requests, fields) = positions.map(|at| (self.requests[at].clone(), self.fields[at].clone())).unzip();
+        Self { requests, fields, ..self }
     }
 
     /// Appends another selection from the same table, without repeating the warnings that both have.
     pub fn append(&mut self, mut other: Self) {
         other.warnings.retain(|warning| !self.warnings.contains(warning));
-        self.picks.extend(other.picks);
+        self.requests.extend(other.requests);
         self.fields.extend(other.fields);
         self.warnings.extend(other.warnings);
     }
 
-    fn push(&mut self, column: &Column, reading: Reading) {
+    fn push(&mut self, column: &Column, reading: ParseAs) {
         self.fields.push(Field { name: column.name.clone(), kind: reading.kind() });
-        self.picks.push(column.read_as(reading));
+        self.requests.push(column.read_as(reading));
     }
 }
 
 impl Column {
     /// The column as `data.categorical` makes it.
     pub(super) fn as_category(&self) -> Self {
-        let rule = match (&self.pick.reading, &self.survey) {
-            (Reading::Text(rule), _) => rule.clone(),
+        let rule = match (&self.request.reading, &self.survey) {
+            (ParseAs::Text(rule), _) => rule.clone(),
             (_, Some(survey)) => survey.level_rule(self.kind()),
             (_, None) => LevelRule::Typed,
         };
-        Self { pick: self.read_as(Reading::Text(rule)), warnings: Vec::new(), ..self.clone() }
+        Self { request: self.read_as(ParseAs::Text(rule)), warnings: Vec::new(), ..self.clone() }
     }
 }
 
@@ -61,8 +61,8 @@ impl Table {
     /// Finds another table's columns, to be read as they are there.
     pub(super) fn select_like(&self, columns: &[Column], watch: Watch) -> Result<Selection> {
         let fields: Vec<_> = columns.iter().map(Column::field).collect();
-        let rule = |index: usize| match &columns[index].pick.reading {
-            Reading::Text(rule) => rule.clone(),
+        let rule = |index: usize| match &columns[index].request.reading {
+            ParseAs::Text(rule) => rule.clone(),
             _ => LevelRule::Typed,
         };
         self.select_by(&fields, &rule, "which the training file has", watch)
@@ -72,18 +72,18 @@ impl Table {
     /// levels as they would be to a model's. Two typed files need no matching.
     pub(super) fn columns_for(&self, other: &Self, columns: &[Column], watch: Watch) -> Result<Vec<Column>> {
         let mut columns = columns.to_vec();
-        let is_matched = |column: &&mut Column| match &column.pick.reading {
-            Reading::Text(LevelRule::Typed) => {
+        let is_matched = |column: &&mut Column| match &column.request.reading {
+            ParseAs::Text(LevelRule::Typed) => {
                 other.column(&column.name, "").is_ok_and(|theirs| theirs.survey.is_some())
             }
-            Reading::Text(_) => other.has_trained_levels(&column.name),
+            ParseAs::Text(_) => other.has_trained_levels(&column.name),
             _ => false,
         };
         let matched = Vec::from_iter(columns.iter_mut().filter(is_matched));
-        let picks = Vec::from_iter(matched.iter().map(|column| column.pick.clone()));
-        let mut known = vec![FxHashSet::default(); picks.len()];
-        if !picks.is_empty() {
-            self.scan_picks(&picks, &mut |batch| {
+        let requests = Vec::from_iter(matched.iter().map(|column| column.request.clone()));
+        let mut known = vec![FxHashSet::default(); requests.len()];
+        if !requests.is_empty() {
+            self.scan_requests(&requests, &mut |batch| {
                 for (known, values) in known.iter_mut().zip(batch.columns) {
                     if let Values::Text { levels, .. } = values {
                         known.extend(levels);
@@ -93,7 +93,7 @@ impl Table {
             })?;
         }
         for (column, known) in matched.into_iter().zip(known) {
-            column.pick.reading = Reading::Text(other.rule_for_levels(&column.name, known));
+            column.request.reading = ParseAs::Text(other.rule_for_levels(&column.name, known));
         }
         Ok(columns)
     }
@@ -103,13 +103,13 @@ impl Table {
         let column = self.column(name, "to keep")?;
         let as_text = !column.lossless || column.kind() == ColumnType::Category;
         let rule = if column.survey.is_some() { LevelRule::Trimmed } else { LevelRule::Verbatim };
-        selection.push(column, if as_text { Reading::Text(rule) } else { column.pick.reading.clone() });
+        selection.push(column, if as_text { ParseAs::Text(rule) } else { column.request.reading.clone() });
         Ok(())
     }
 
     /// Visits every row of the selection in order. An error from `visit` ends the scan.
     pub fn scan(&self, selection: &Selection, visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.scan_picks(&selection.picks, visit)
+        self.scan_requests(&selection.requests, visit)
     }
 
     fn select_by(
@@ -126,7 +126,7 @@ impl Table {
             let absent = self.file.absent.and_then(|absent| absent(&field.name));
             let column = by_name.get(field.name.as_str()).copied().or(absent.as_ref());
             let column = column.map_or_else(|| self.column(&field.name, role), Ok)?;
-            if !taken.insert(column.pick.position) {
+            if !taken.insert(column.request.position) {
                 let (file, name) = (self.name(), quote(&column.name));
                 return Err(Error::input(format!(
                     "{file} has one column {name} where training had two that differ only in case or spaces. \
@@ -134,7 +134,7 @@ impl Table {
                 )));
             }
             let reading = match field.kind {
-                ColumnType::Category => Reading::Text(rule(index)),
+                ColumnType::Category => ParseAs::Text(rule(index)),
                 kind => self.reading_as(column, kind, &mut selection.warnings, watch)?,
             };
             selection.push(column, reading);
@@ -148,20 +148,19 @@ impl Table {
         kind: ColumnType,
         warnings: &mut Vec<String>,
         watch: Watch,
-    ) -> Result<Reading> {
+    ) -> Result<ParseAs> {
         let own = column.kind();
         if own == kind || (own, kind) == (ColumnType::Boolean, ColumnType::Number) {
             warnings.extend(column.warnings.iter().cloned());
-            return Ok(column.pick.reading.clone());
+            return Ok(column.request.reading.clone());
         }
         let survey = self.file.survey_of(column, &self.settings, watch)?;
         let is_listed = |name: &String| names::fold(name) == names::fold(&column.name);
-        let (reading, doubts) = match kind == ColumnType::Number && self.settings.trained_numeric.iter().any(is_listed)
-        {
+        let (reading, notes) = match kind == ColumnType::Number && self.settings.trained_numeric.iter().any(is_listed) {
             true => survey.as_numbers(),
             false => survey.read_as(kind).map_err(|reason| self.refuse(column, &reason))?,
         };
-        warnings.extend(doubts.iter().map(|doubt| format!("column {} {doubt}", quote(&column.name))));
+        warnings.extend(notes.iter().map(|note| format!("column {} {note}", quote(&column.name))));
         Ok(reading)
     }
 
@@ -183,14 +182,14 @@ impl Table {
             if column.kind() != ColumnType::Number {
                 let survey = self.file.survey_of(column, &self.settings, watch)?;
                 let verdict = survey.force_numbers().map_err(|reason| self.refuse(column, &reason))?;
-                self.replace(Column::of_verdict(column.name.clone(), column.pick.position, survey, verdict));
+                self.replace(Column::of_inferred_type(column.name.clone(), column.request.position, survey, verdict));
             }
         }
         Ok(())
     }
 
     fn replace(&mut self, column: Column) {
-        if let Some(old) = self.file.columns.iter_mut().find(|old| old.pick.position == column.pick.position) {
+        if let Some(old) = self.file.columns.iter_mut().find(|old| old.request.position == column.request.position) {
             *old = column;
         }
     }

@@ -11,7 +11,7 @@ use blake3::hazmat::ChainingValue;
 
 use super::content::Content;
 use super::identity::hash_of_hashes;
-use super::split::Side;
+use super::split::SplitSet;
 use super::{Dataset, Watch};
 use crate::cluster::Team;
 use crate::support::error::{Error, Result};
@@ -44,19 +44,21 @@ impl Share {
     }
 
     /// Marks the other ranks' rows as skipped. Returns, for each file, the ascending ranges that hold this rank's rows.
-    pub(super) fn claim(&self, files: &mut [Vec<Side>]) -> Vec<Vec<Range<usize>>> {
+    pub(super) fn claim(&self, files: &mut [Vec<SplitSet>]) -> Vec<Vec<Range<usize>>> {
         // Test rows are read only to be compared with the training rows.
-        let tested = files.iter().flatten().filter(|side| **side == Side::Test).count();
+        let tested = files.iter().flatten().filter(|side| **side == SplitSet::Test).count();
         let (own, mut seen) = ([self.train.clone(), self.valid.clone(), self.team.share_of(tested)], [0; 3]);
-        let claim = |sides: &mut Vec<Side>| {
+        let claim = |sides: &mut Vec<SplitSet>| {
             let mut spans: [Option<Range<usize>>; 3] = Default::default();
             for (row, side) in sides.iter_mut().enumerate() {
-                let Some(part) = [Side::Train, Side::Valid, Side::Test].iter().position(|part| part == side) else {
+                let Some(part) =
+                    [SplitSet::Train, SplitSet::Valid, SplitSet::Test].iter().position(|part| part == side)
+                else {
                     continue;
                 };
                 match own[part].contains(&seen[part]) {
                     true => spans[part].get_or_insert(row..row).end = row + 1,
-                    false => *side = Side::Skipped,
+                    false => *side = SplitSet::Skipped,
                 }
                 seen[part] += 1;
             }

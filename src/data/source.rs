@@ -20,8 +20,8 @@ pub const NESTED: &str = "lists or records";
 
 /// A file format's decoder. A part is a unit that decodes independently, such as a Parquet row group.
 pub trait Source: Send + Sync {
-    /// One `Values` per pick, for these rows of one part.
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>>;
+    /// One `Values` per request, for these rows of one part.
+    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>>;
 
     /// Whether a row range can be read by decoding only the pages that it overlaps, rather than the whole part.
     fn has_pages(&self) -> bool {
@@ -33,8 +33,8 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// The picked columns that a sparse file can return as nonzero entries, for one whole part.
-    fn nonzeros(&self, _part: usize, _picks: &[Pick]) -> Nonzeros {
+    /// The requested columns that a sparse file can return as nonzero entries, for one whole part.
+    fn nonzeros(&self, _part: usize, _requests: &[ColumnRequest]) -> Nonzeros {
         Nonzeros::default()
     }
 }
@@ -42,13 +42,13 @@ pub trait Source: Send + Sync {
 /// State shared by the files of one table while they are being opened.
 pub struct OpenContext<'a> {
     pub options: &'a ReadOptions,
-    pub extent: Extent,
+    pub extent: InferenceScope,
     /// The remaining budget, in bytes, for caching parsed data.
     room: AtomicUsize,
 }
 
 impl<'a> OpenContext<'a> {
-    pub fn new(options: &'a ReadOptions, extent: Extent) -> Self {
+    pub fn new(options: &'a ReadOptions, extent: InferenceScope) -> Self {
         Self { options, extent, room: options.kept_bytes.unwrap_or_else(|| scan::free_memory() / 4).into() }
     }
 
@@ -57,13 +57,13 @@ impl<'a> OpenContext<'a> {
     }
 
     /// Reserves `bytes` of the cache budget. Returns false if too little is left.
-    pub fn make_room(&self, bytes: usize) -> bool {
+    pub fn try_reserve(&self, bytes: usize) -> bool {
         self.room.try_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(bytes)).is_ok()
     }
 }
 
 /// An opened file, with its columns and their types determined.
-pub struct Opened {
+pub struct OpenedFile {
     pub source: Box<dyn Source>,
     /// The rows in each part: a row group of Parquet, or a block of lines.
     pub parts: Vec<usize>,
@@ -74,7 +74,7 @@ pub struct Opened {
     pub warnings: Vec<String>,
     pub detected: Vec<Detected>,
     pub bad_rows: u64,
-    /// The derived columns. [`Opened::read`] computes them; `source` does not know of them.
+    /// The derived columns. [`OpenedFile::read`] computes them; `source` does not know of them.
     pub derived: Vec<Derived>,
     /// For a sparse file, creates the all-zero column for a feature that never appears in it.
     pub absent: Option<fn(&str) -> Option<Column>>,
@@ -84,7 +84,7 @@ pub struct Opened {
     pub unnamed: Vec<String>,
 }
 
-impl Opened {
+impl OpenedFile {
     pub fn new(source: impl Source + 'static, parts: Vec<usize>, columns: Vec<Column>) -> Self {
         let (set_aside, warnings, detected, derived, absent, companion) = Default::default();
         Self {
@@ -124,7 +124,7 @@ impl Opened {
         scan::scan(
             self,
             0..self.rows() as usize,
-            &[column.read_as(Reading::Text(LevelRule::Verbatim))],
+            &[column.read_as(ParseAs::Text(LevelRule::Verbatim))],
             None,
             &mut |batch| {
                 if let [Values::Text { codes, levels }] = batch.columns.as_mut_slice() {
@@ -144,7 +144,7 @@ impl Opened {
 
 /// How much of a text file is examined when it is opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
+pub enum InferenceScope {
     Whole,
     /// Enough for a preview.
     Start,
@@ -154,7 +154,7 @@ pub enum Extent {
 pub struct Column {
     pub name: String,
     /// How it is read unless another type is asked for.
-    pub pick: Pick,
+    pub request: ColumnRequest,
     /// Type-inference statistics, for a column read from text.
     pub survey: Option<TypeStats>,
     /// Whether parsing the column as its type loses no information. If not, only reading it as text is exact.
@@ -165,42 +165,42 @@ pub struct Column {
 impl Column {
     pub fn of_survey(name: String, position: usize, survey: TypeStats) -> Self {
         let verdict = survey.decide();
-        Self::of_verdict(name, position, survey, verdict)
+        Self::of_inferred_type(name, position, survey, verdict)
     }
 
-    pub fn of_verdict(name: String, position: usize, survey: TypeStats, (reading, doubts): InferredType) -> Self {
+    pub fn of_inferred_type(name: String, position: usize, survey: TypeStats, (reading, notes): InferredType) -> Self {
         Self {
-            warnings: doubts.iter().map(|doubt| format!("column {} {doubt}", quote(&name))).collect(),
+            warnings: notes.iter().map(|note| format!("column {} {note}", quote(&name))).collect(),
             lossless: reading.kind() == ColumnType::Number && survey.is_lossless_number(),
             name,
-            pick: Pick { position, reading },
+            request: ColumnRequest { position, reading },
             survey: Some(survey),
         }
     }
 
     pub fn kind(&self) -> ColumnType {
-        self.pick.reading.kind()
+        self.request.reading.kind()
     }
 
     pub fn field(&self) -> Field {
         Field { name: self.name.clone(), kind: self.kind() }
     }
 
-    pub fn read_as(&self, reading: Reading) -> Pick {
-        Pick { position: self.pick.position, reading }
+    pub fn read_as(&self, reading: ParseAs) -> ColumnRequest {
+        ColumnRequest { position: self.request.position, reading }
     }
 }
 
 /// A column of the file, and how to read it.
 #[derive(Debug, Clone)]
-pub struct Pick {
+pub struct ColumnRequest {
     pub position: usize,
-    pub reading: Reading,
+    pub reading: ParseAs,
 }
 
 /// The type that a column's cells are converted to, with any options for parsing them.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Reading {
+pub enum ParseAs {
     Integer(DecimalMark),
     /// A column that the file stores in 32 bits.
     Single,
@@ -212,7 +212,7 @@ pub enum Reading {
     Hash,
 }
 
-impl Reading {
+impl ParseAs {
     pub fn kind(&self) -> ColumnType {
         match self {
             Self::Integer(_) | Self::Single | Self::Double(_) | Self::Hash => ColumnType::Number,

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::content::Content;
 use super::identity::hash_of_contents;
 use super::schema::{ColumnSchema, Schema};
-use super::source::{Column, Extent, OpenContext, Opened, Pick};
+use super::source::{Column, ColumnRequest, InferenceScope, OpenContext, OpenedFile};
 use super::text::TypeStats;
 use super::{Batch, Cell, Detected, Field, Values, Watch, date_columns, format, parts, sample, scan};
 use crate::config::{Config, ReadSettings, Sampling};
@@ -60,7 +60,7 @@ pub struct Table {
     pub(super) contents: Vec<Arc<Content>>,
     batch_rows: Option<usize>,
     pub(super) settings: ReadSettings,
-    pub(super) file: Opened,
+    pub(super) file: OpenedFile,
     /// Whether each row passes `data.filter`. Empty with no filter.
     pub(super) passes: Vec<bool>,
     /// Each column's schema by its name in training, once a model's schema has been applied.
@@ -71,7 +71,7 @@ impl Table {
     /// Opens a file, a folder or glob of parts, `-` or a demo. Text is read through once, to check
     /// every row and to decide each column's type.
     pub fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Self> {
-        Self::open_extent(path, options, Extent::Whole, watch)
+        Self::open_with_scope(path, options, InferenceScope::Whole, watch)
     }
 
     /// The fields and first rows. Reads only the start of the file, so it is fast for a file of any size.
@@ -85,10 +85,10 @@ impl Table {
             let path = path.display();
             return Err(Error::input(format!("{path} can be read only once, so it has no preview. Save it to a file")));
         }
-        Self::open_extent(path, options, Extent::Start, &mut |_| Ok(()))
+        Self::open_with_scope(path, options, InferenceScope::Start, &mut |_| Ok(()))
     }
 
-    fn open_extent(path: &Path, options: &ReadOptions, extent: Extent, watch: Watch) -> Result<Self> {
+    fn open_with_scope(path: &Path, options: &ReadOptions, extent: InferenceScope, watch: Watch) -> Result<Self> {
         let opening = OpenContext::new(options, extent);
         let (name, file, contents);
         if let Some(sample) = sample::open(path, options, watch)? {
@@ -122,7 +122,7 @@ impl Table {
 
     pub(super) fn of_opened(
         name: String,
-        file: Opened,
+        file: OpenedFile,
         contents: Vec<Arc<Content>>,
         batch_rows: Option<usize>,
         settings: ReadSettings,
@@ -178,17 +178,19 @@ impl Table {
     /// Some columns of some rows, counting only the rows that pass the filter.
     pub fn cells(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<Vec<Cell>>> {
         self.check_unchanged()?;
-        let picks: Vec<_> = self.own_picks().into_iter().take(columns.end).skip(columns.start).collect();
+        let requests: Vec<_> = self.default_requests().into_iter().take(columns.end).skip(columns.start).collect();
         let (mut head, mut first, mut passed) = (Vec::new(), 0, 0);
         for (part, &held) in self.file.parts.iter().enumerate() {
             let kept: Vec<_> = (0..held).filter(|row| self.keeps(first + row)).take(rows.end - passed).collect();
             let wanted = kept.get(rows.start.saturating_sub(passed)..).unwrap_or_default();
             (first, passed) = (first + held, passed + kept.len());
             let Some((&start, &last)) = wanted.first().zip(wanted.last()) else { continue };
-            let columns = self.file.read(part, start..last + 1, &picks)?;
+            let columns = self.file.read(part, start..last + 1, &requests)?;
             head.extend(wanted.iter().map(|row| {
-                let cell = |(values, pick): (&Cow<Values>, &Pick)| Cell::of(values, row - start, pick.reading.kind());
-                columns.iter().zip(&picks).map(cell).collect()
+                let cell = |(values, request): (&Cow<Values>, &ColumnRequest)| {
+                    Cell::of(values, row - start, request.reading.kind())
+                };
+                columns.iter().zip(&requests).map(cell).collect()
             }));
         }
         Ok(head)
@@ -201,36 +203,40 @@ impl Table {
         self.file.warnings.iter().cloned().chain(set_aside).collect()
     }
 
-    pub(super) fn own_picks(&self) -> Vec<Pick> {
-        self.file.columns.iter().map(|column| column.pick.clone()).collect()
+    pub(super) fn default_requests(&self) -> Vec<ColumnRequest> {
+        self.file.columns.iter().map(|column| column.request.clone()).collect()
     }
 
     /// Visits every row in order, reading the next batch meanwhile. A filtered row has only missing values.
-    pub(super) fn scan_picks(&self, picks: &[Pick], visit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.scan_reusing_buffers(picks, &mut |batch| {
+    pub(super) fn scan_requests(
+        &self,
+        requests: &[ColumnRequest],
+        visit: &mut dyn FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        self.scan_reusing_buffers(requests, &mut |batch| {
             self.blank_filtered(batch);
             visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })
         })
     }
 
-    /// As [`Table::scan_picks`], but batch buffers are reused and the filter is not applied.
+    /// As [`Table::scan_requests`], but batch buffers are reused and the filter is not applied.
     pub(super) fn scan_reusing_buffers(
         &self,
-        picks: &[Pick],
+        requests: &[ColumnRequest],
         visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
     ) -> Result<()> {
-        self.lend_rows(0..self.rows() as usize, picks, visit)
+        self.scan_row_range(0..self.rows() as usize, requests, visit)
     }
 
     /// As [`Table::scan_reusing_buffers`], reading only these rows.
-    pub(super) fn lend_rows(
+    pub(super) fn scan_row_range(
         &self,
         rows: Range<usize>,
-        picks: &[Pick],
+        requests: &[ColumnRequest],
         visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
     ) -> Result<()> {
         self.check_unchanged()?;
-        let scanned = scan::scan(&self.file, rows, picks, self.batch_rows, visit);
+        let scanned = scan::scan(&self.file, rows, requests, self.batch_rows, visit);
         // A modified file would explain any other error, so it is reported first.
         self.check_unchanged().and(scanned)
     }

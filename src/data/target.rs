@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::convert::floats;
 use super::levels::{LevelRule, as_text};
 use super::names::{self, list};
-use super::objective::{asked_objective, broken_rule};
-use super::source::{Column, Pick, Reading};
+use super::objective::{requested_objective, target_violation};
+use super::source::{Column, ColumnRequest, ParseAs};
 use super::text::{self, DecimalMark, Number, TypeStats};
 use super::{Cell, ColumnType, Step, Table, Target, Values, Watch};
 use crate::config::{Config, Objective};
@@ -37,25 +37,25 @@ pub fn read(
     warnings: &mut Vec<String>,
     watch: Watch,
 ) -> Result<Labels> {
-    let (kind, asked) = (column.kind(), asked_objective(config, warnings)?);
+    let (kind, asked) = (column.kind(), requested_objective(config, warnings)?);
     let numeric = asked.filter(|asked| !asked.has_classes());
     let reader = Reader { table, name: &column.name };
     if kind == ColumnType::Time {
         return Err(reader.refuse("holds times. Choose a column of numbers or classes, or list it in data.categorical"));
     } else if let Some(numeric) = numeric.filter(|_| kind == ColumnType::Category || is_categorical) {
-        let (objective, doubts) = (numeric.name(), warning_notes(column));
+        let (objective, notes) = (numeric.name(), warning_notes(column));
         let fix = if config.model.objective.is_some() {
             "Leave model.objective unset"
         } else {
             "Remove data.query and data.exposure"
         };
         return Err(reader
-            .refuse(&format!("is a category, and {objective} needs numbers. {fix} to predict its classes{doubts}")));
+            .refuse(&format!("is a category, and {objective} needs numbers. {fix} to predict its classes{notes}")));
     }
     reader.check_words(column, |_| column.kind() == ColumnType::Number)?;
     warnings.extend(column.warnings.iter().cloned());
 
-    let batches = reader.batches(&column.pick, watch)?;
+    let batches = reader.batches(&column.request, watch)?;
     let few = (kind == ColumnType::Number && asked.is_none() && !is_categorical).then(|| few_values(&batches));
     let is_regression = numeric.is_some() || few.as_ref().is_some_and(|few| few.len() > 2);
     let mut labels = if is_regression {
@@ -83,7 +83,9 @@ pub fn read(
         );
     }
     let (target, data) = (&mut labels.target, &config.data);
-    (target.weight, target.exposure, target.query) = (data.weight.clone(), data.exposure.clone(), data.query.clone());
+    target.weight = data.weight.clone();
+    target.exposure = data.exposure.clone();
+    target.query = data.query.clone();
     Ok(labels)
 }
 
@@ -94,7 +96,7 @@ pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch)
     if target.classes.is_empty() {
         reader.check_words(column, |_| column.kind() == ColumnType::Number)?;
         let selection = table.select_like(std::slice::from_ref(trained), watch)?;
-        return reader.numbers(&reader.batches(&selection.picks[0], watch)?, target.objective);
+        return reader.numbers(&reader.batches(&selection.requests[0], watch)?, target.objective);
     }
     // Numbers and booleans are matched by value, since each file may spell them its own way.
     let is_boolean = trained.kind() == ColumnType::Boolean;
@@ -102,14 +104,14 @@ pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch)
         text::flag(class).filter(|_| is_boolean).map_or_else(|| class.to_owned(), |flag| flag.to_string())
     };
     let classes: Vec<_> = target.classes.iter().map(|class| key(class)).collect();
-    let pick = match trained.kind() {
-        ColumnType::Number if column.kind() == ColumnType::Number && column.lossless => column.pick.clone(),
+    let request = match trained.kind() {
+        ColumnType::Number if column.kind() == ColumnType::Number && column.lossless => column.request.clone(),
         _ if table.has_trained_levels(&target.name) => {
-            column.read_as(Reading::Text(table.rule_for_levels(&target.name, classes.iter().cloned().collect())))
+            column.read_as(ParseAs::Text(table.rule_for_levels(&target.name, classes.iter().cloned().collect())))
         }
-        _ => column.read_as(Reading::Text(LevelRule::Known(Arc::new(classes.iter().cloned().collect())))),
+        _ => column.read_as(ParseAs::Text(LevelRule::Known(Arc::new(classes.iter().cloned().collect())))),
     };
-    let mut batches = levels_of(&reader.batches(&pick, watch)?, pick.reading.kind());
+    let mut batches = levels_of(&reader.batches(&request, watch)?, request.reading.kind());
     batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = key(level));
     if let Some(unseen) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
         return Err(reader.refuse(&format!(
@@ -143,9 +145,9 @@ impl Reader<'_> {
         })
     }
 
-    fn batches(&self, pick: &Pick, watch: Watch) -> Result<Vec<Values>> {
+    fn batches(&self, request: &ColumnRequest, watch: Watch) -> Result<Vec<Values>> {
         let mut batches = Vec::new();
-        self.table.scan_picks(std::slice::from_ref(pick), &mut |batch| {
+        self.table.scan_requests(std::slice::from_ref(request), &mut |batch| {
             batches.extend(batch.columns);
             watch(Step::Target.at(batch.first_row + batch.rows as u64, self.table.rows()))
         })?;
@@ -163,7 +165,7 @@ impl Reader<'_> {
         let mut values = Vec::with_capacity(self.table.rows() as usize);
         batches.iter().for_each(|batch| values.extend(floats(batch)));
         if let Some((row, rule)) =
-            values.iter().enumerate().find_map(|(row, &value)| Some((row, broken_rule(objective, value)?)))
+            values.iter().enumerate().find_map(|(row, &value)| Some((row, target_violation(objective, value)?)))
         {
             let (value, row) = (Cell::Number(values[row]), units::count(row as u64 + 1));
             return Err(self.refuse(&format!("is {value} in row {row}, and {rule}")));
@@ -174,9 +176,9 @@ impl Reader<'_> {
     fn classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<Labels> {
         let batches = levels_of(batches, column.kind());
         let counts = count_classes(&batches).ok_or_else(|| {
-            let doubts = warning_notes(column);
+            let notes = warning_notes(column);
             self.refuse(&format!(
-                "has more than {} classes, which is the limit. Choose another column, or group the rare ones{doubts}",
+                "has more than {} classes, which is the limit. Choose another column, or group the rare ones{notes}",
                 units::count(MAX_CLASSES as u64),
             ))
         })?;

@@ -7,9 +7,9 @@ use calamine::{DataRef, Reader as _, SheetType, SheetVisible, Xlsx};
 
 use super::content::{Content, Reader};
 use super::csv::{self, Origin, write_cell};
-use super::guard::guarded;
 use super::names::{find, list};
-use super::source::{Extent, OpenContext, Opened};
+use super::panics::catch_panics;
+use super::source::{InferenceScope, OpenContext, OpenedFile};
 use super::text::marked;
 use super::unpack::check_growth;
 use super::{Cell, Detected, Step, Watch};
@@ -24,8 +24,9 @@ const PREVIEWED_ROWS: u32 = 2_000;
 
 type Workbook<'a> = Xlsx<BufReader<Reader<'a>>>;
 
-pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<Opened> {
-    let mut workbook = guarded(|| Xlsx::new(BufReader::new(content.reader()))).map_err(|why| damaged(content, &why))?;
+pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+    let mut workbook =
+        catch_panics(|| Xlsx::new(BufReader::new(content.reader()))).map_err(|why| damaged(content, &why))?;
     let sheets: Vec<_> =
         workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).cloned().collect();
     let names: Vec<_> = sheets.iter().map(|sheet| sheet.name.as_str()).collect();
@@ -36,9 +37,9 @@ pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Resu
         asked.map_or(Ok(visible.clone()), |asked| choose(content, asked, &names).map(|name| vec![name]))?;
 
     // A cover sheet has a single column of notes, so such a sheet is used only if no other has more columns.
-    let mut chosen: Option<(&str, Rows)> = None;
+    let mut chosen: Option<(&str, SheetLines)> = None;
     for name in candidates {
-        let rows = Rows::read(content, &mut workbook, name, opening, watch)?;
+        let rows = SheetLines::read(content, &mut workbook, name, opening, watch)?;
         let is_table = rows.lines.iter().filter(|line| line.filled > 1).count() > 1;
         if is_table || (chosen.is_none() && !rows.lines.is_empty()) {
             chosen = Some((name, rows));
@@ -74,7 +75,7 @@ fn choose<'a>(content: &Content, asked: &str, names: &[&'a str]) -> Result<&'a s
 
 /// One CSV line per sheet row, down to the last row with a cell, so that line and row numbers agree.
 #[derive(Default)]
-struct Rows {
+struct SheetLines {
     lines: Vec<Line>,
     width: u32,
 }
@@ -87,7 +88,7 @@ struct Line {
     filled: u32,
 }
 
-impl Rows {
+impl SheetLines {
     fn read(
         content: &Content,
         workbook: &mut Workbook,
@@ -95,13 +96,14 @@ impl Rows {
         opening: &OpenContext,
         watch: Watch,
     ) -> Result<Self> {
-        let mut cells = guarded(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged(content, &why))?;
+        let mut cells =
+            catch_panics(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged(content, &why))?;
         let (stated_rows, mut rows, mut bytes) = (cells.dimensions().end.0, Self::default(), 0);
-        while let Some(cell) = guarded(|| cells.next_cell()).map_err(|why| damaged(content, &why))? {
+        while let Some(cell) = catch_panics(|| cells.next_cell()).map_err(|why| damaged(content, &why))? {
             let ((row, column), text) = (cell.get_position(), text_of(cell.get_value(), opening.settings()));
             if text.is_empty() {
                 continue;
-            } else if opening.extent == Extent::Start && row >= PREVIEWED_ROWS && !rows.lines.is_empty() {
+            } else if opening.extent == InferenceScope::Start && row >= PREVIEWED_ROWS && !rows.lines.is_empty() {
                 break;
             } else if row >= SHEET_ROWS || column >= SHEET_COLUMNS {
                 return Err(damaged(content, "a cell lies outside its sheet"));
@@ -117,7 +119,8 @@ impl Rows {
             check_growth(content, content.len(), bytes)?;
             line.text.extend(std::iter::repeat_n(b',', (column - line.column) as usize));
             write_cell(&mut line.text, &text);
-            (line.column, line.filled) = (column, line.filled + 1);
+            line.column = column;
+            line.filled += 1;
             rows.width = rows.width.max(column + 1);
         }
         Ok(rows)

@@ -2,6 +2,7 @@
 //!
 //! A value that is unavailable is `None`, never zero. The field names are those of `gpus --json`.
 
+mod display;
 mod history;
 mod host;
 mod meter;
@@ -10,15 +11,14 @@ mod nvml;
 pub mod recorded;
 #[cfg(test)]
 mod tests;
-mod words;
 
 use serde::Serialize;
 
+pub use display::or_unavailable;
 pub use history::History;
 use host::HostProbe;
 pub use meter::Meter;
 use nvml::GpuProbe;
-pub use words::or_unavailable;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
 pub struct Snapshot {

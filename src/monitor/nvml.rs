@@ -17,7 +17,7 @@ pub type NvmlResult<T> = Result<T, NvmlError>;
 pub trait Driver: Send {
     fn version(&self) -> NvmlResult<String>;
     fn count(&self) -> NvmlResult<u32>;
-    fn read(&self, index: u32) -> NvmlResult<Reading>;
+    fn read(&self, index: u32) -> NvmlResult<GpuQueryResults>;
     /// A GPU's memory and its compute processes: a small part of a full reading, for frequent polling during
     /// training.
     fn memory_and_processes(&self, uuid: &str) -> NvmlResult<(MemoryInfo, NvmlResult<Vec<ProcessInfo>>)>;
@@ -31,7 +31,7 @@ pub fn driver() -> Result<Box<dyn Driver>, String> {
 }
 
 /// The results of the queries for one device. Each can fail separately, as many cards and containers lack some.
-pub struct Reading {
+pub struct GpuQueryResults {
     pub uuid: NvmlResult<String>,
     pub name: NvmlResult<String>,
     pub memory: NvmlResult<MemoryInfo>,
@@ -57,9 +57,9 @@ impl Driver for &'static Nvml {
         self.device_count()
     }
 
-    fn read(&self, index: u32) -> NvmlResult<Reading> {
+    fn read(&self, index: u32) -> NvmlResult<GpuQueryResults> {
         let device = self.device_by_index(index)?;
-        Ok(Reading {
+        Ok(GpuQueryResults {
             uuid: device.uuid(),
             name: device.name(),
             memory: device.memory_info(),
@@ -124,7 +124,7 @@ impl GpuProbe {
     }
 }
 
-fn gpu(index: u32, reading: Reading) -> Gpu {
+fn gpu(index: u32, reading: GpuQueryResults) -> Gpu {
     let watts = |milliwatts: NvmlResult<u32>| milliwatts.ok().map(|power| f64::from(power) / 1e3);
     let clock = |[now, most]: [NvmlResult<u32>; 2]| now.ok().map(|mhz| Clock { mhz, max_mhz: most.ok() });
     let problem = match &reading.memory {

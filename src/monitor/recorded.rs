@@ -5,12 +5,12 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 
-use super::nvml::{Driver, GpuProbe, NvmlResult, Reading};
+use super::nvml::{Driver, GpuProbe, GpuQueryResults, NvmlResult};
 use super::{Host, HostMemory, Snapshot};
 
 pub struct Recorded<Count> {
     pub count: Count,
-    pub read: fn(u32) -> NvmlResult<Reading>,
+    pub read: fn(u32) -> NvmlResult<GpuQueryResults>,
 }
 
 impl<Count: Fn() -> NvmlResult<u32> + Send> Driver for Recorded<Count> {
@@ -22,7 +22,7 @@ impl<Count: Fn() -> NvmlResult<u32> + Send> Driver for Recorded<Count> {
         (self.count)()
     }
 
-    fn read(&self, index: u32) -> NvmlResult<Reading> {
+    fn read(&self, index: u32) -> NvmlResult<GpuQueryResults> {
         (self.read)(index)
     }
 
@@ -43,9 +43,9 @@ pub fn process(pid: u32, bytes: Option<u64>) -> ProcessInfo {
     }
 }
 
-pub fn h100(index: u32) -> Reading {
+pub fn h100(index: u32) -> GpuQueryResults {
     let (total, used, reserved) = (81_559 << 20, 1946 << 20, 480 << 20);
-    Reading {
+    GpuQueryResults {
         uuid: Ok(format!("GPU-{index}")),
         name: Ok("NVIDIA H100 80GB HBM3".to_owned()),
         memory: Ok(MemoryInfo { total, used, reserved, free: total - used - reserved, version: 2 }),
@@ -62,7 +62,7 @@ pub fn h100(index: u32) -> Reading {
     }
 }
 
-pub fn snapshot(count: u32, read: fn(u32) -> NvmlResult<Reading>) -> Snapshot {
+pub fn snapshot(count: u32, read: fn(u32) -> NvmlResult<GpuQueryResults>) -> Snapshot {
     let memory = Some(HostMemory { total_bytes: 128 << 30, used_bytes: 9 << 30 });
     Snapshot {
         host: Host { threads: Some(16), cpu_percent: Some(12.0), memory },

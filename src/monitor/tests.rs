@@ -6,7 +6,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::error::NvmlError;
 
-use super::nvml::{GpuProbe, NvmlResult, Reading, explain, processes};
+use super::nvml::{GpuProbe, GpuQueryResults, NvmlResult, explain, processes};
 use super::recorded::{Recorded, h100, process, snapshot};
 use super::{History, LinkedRun, Meter, Throttle};
 
@@ -16,7 +16,7 @@ fn eight_devices_are_found_by_uuid_with_their_units_converted() {
     let gpu = snapshot.gpu("GPU-5").unwrap();
     assert_eq!((snapshot.gpus.len(), gpu.index, &snapshot.reason), (8, 5, &None));
     assert_eq!((gpu.power_watts, gpu.power_limit_watts), (Some(412.25), Some(700.0)));
-    assert_eq!((gpu.clock_text().unwrap().as_str(), gpu.is_held_back()), ("1755 of 1980 MHz", true));
+    assert_eq!((gpu.clock_text().unwrap().as_str(), gpu.is_throttled()), ("1755 of 1980 MHz", true));
     let memory = gpu.memory.unwrap();
     assert_eq!((memory.used_bytes, memory.reserved_bytes), (1946 << 20, 480 << 20));
     assert_eq!(snapshot.gpu("GPU-8"), None);
@@ -25,7 +25,7 @@ fn eight_devices_are_found_by_uuid_with_their_units_converted() {
 #[test]
 fn what_the_driver_cannot_give_is_null_and_the_rest_is_kept() {
     let snapshot = snapshot(1, |index| {
-        Ok(Reading {
+        Ok(GpuQueryResults {
             milliwatts: Err(NvmlError::NotSupported),
             memory: Err(NvmlError::FailedToLoadSymbol("nvmlDeviceGetMemoryInfo_v2".into())),
             sm_clock: [Err(NvmlError::NotSupported), Ok(1980)],
@@ -49,11 +49,11 @@ fn a_slowdown_is_named_once_by_its_cause() {
         use ThrottleReasons as Flags;
         let heat = Flags::HW_SLOWDOWN | Flags::HW_THERMAL_SLOWDOWN | Flags::SW_THERMAL_SLOWDOWN;
         let flags = [heat, Flags::HW_SLOWDOWN, Flags::GPU_IDLE, Flags::empty()][index as usize];
-        Ok(Reading { throttle: Ok(flags), ..h100(index) })
+        Ok(GpuQueryResults { throttle: Ok(flags), ..h100(index) })
     });
     let reasons: Vec<_> = snapshot.gpus.iter().map(|gpu| gpu.throttle_reasons.clone().unwrap()).collect();
     assert_eq!(reasons, [vec![Throttle::Thermal], vec![Throttle::HardwareSlowdown], vec![Throttle::Idle], vec![]]);
-    assert_eq!(Vec::from_iter(snapshot.gpus.iter().map(|gpu| gpu.is_held_back())), [true, true, false, false]);
+    assert_eq!(Vec::from_iter(snapshot.gpus.iter().map(|gpu| gpu.is_throttled())), [true, true, false, false]);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn having_no_gpu_is_a_state_with_a_reason() {
 fn history_shows_a_pause_or_a_missing_figure_as_a_gap() {
     let mut history = History::default();
     let working = snapshot(1, |index| Ok(h100(index)));
-    let failing = snapshot(1, |index| Ok(Reading { celsius: Err(NvmlError::Unknown), ..h100(index) }));
+    let failing = snapshot(1, |index| Ok(GpuQueryResults { celsius: Err(NvmlError::Unknown), ..h100(index) }));
     for (second, sample) in [(10, &working), (14, &working), (15, &working), (15, &failing), (16, &working)] {
         history.record(second, sample.clone());
     }
@@ -128,14 +128,15 @@ fn history_shows_a_pause_or_a_missing_figure_as_a_gap() {
     assert_eq!(series, [None, warm, warm, None, None, warm, None, warm]);
 }
 
-fn meter(read: fn(u32) -> NvmlResult<Reading>) -> Meter {
+fn meter(read: fn(u32) -> NvmlResult<GpuQueryResults>) -> Meter {
     Meter::with_driver(Some((Box::new(Recorded { count: || Ok(1), read }), "GPU-0".into())))
 }
 
 #[test]
 fn a_process_measures_its_own_share_or_else_the_whole_gpu() {
-    let mut listed =
-        meter(|index| Ok(Reading { compute_processes: Ok(vec![process(std::process::id(), Some(9))]), ..h100(index) }));
+    let mut listed = meter(|index| {
+        Ok(GpuQueryResults { compute_processes: Ok(vec![process(std::process::id(), Some(9))]), ..h100(index) })
+    });
     assert_eq!(
         (listed.read().gpu_bytes, listed.read().is_whole_gpu, listed.across(|| ()).1),
         (Some(9), false, Some(9))
@@ -143,7 +144,7 @@ fn a_process_measures_its_own_share_or_else_the_whole_gpu() {
 
     static OPENED: AtomicU32 = AtomicU32::new(0);
     let mut hidden = meter(|index| {
-        let mut reading = Reading { compute_processes: Err(NvmlError::NotSupported), ..h100(index) };
+        let mut reading = GpuQueryResults { compute_processes: Err(NvmlError::NotSupported), ..h100(index) };
         reading.memory.as_mut().unwrap().used += u64::from(OPENED.load(Relaxed));
         Ok(reading)
     });

@@ -191,14 +191,14 @@ impl Objective {
     /// Fills `gradients` for a run of rows. `precomputed` may be empty if the task has none. This is inlined, so that
     /// each objective's loop is vectorised for the caller's instruction set.
     #[inline(always)]
-    pub fn gradients(self, parameter: f32, rows: Rows, gradients: &mut [[f32; 2]]) {
+    pub fn gradients(self, parameter: f32, rows: RowBatch, gradients: &mut [[f32; 2]]) {
         with_function!(self, Function => fill_gradients::<Function>(parameter, rows, gradients));
     }
 }
 
 /// The fields of [`Row`] for a run of rows.
 #[derive(Clone, Copy)]
-pub struct Rows<'a> {
+pub struct RowBatch<'a> {
     pub margins: &'a [f32],
     pub labels: &'a [f32],
     pub class: usize,
@@ -206,7 +206,7 @@ pub struct Rows<'a> {
 }
 
 #[inline(always)]
-fn fill_gradients<Function: ObjectiveFunction>(parameter: f32, rows: Rows, gradients: &mut [[f32; 2]]) {
+fn fill_gradients<Function: ObjectiveFunction>(parameter: f32, rows: RowBatch, gradients: &mut [[f32; 2]]) {
     let class = rows.class as f32;
     let pairs = gradients.iter_mut().zip(rows.margins.iter().zip(rows.labels));
     match Function::DEFINITION.task {

@@ -55,7 +55,7 @@ pub fn write_whole(path: &Path, kind: FileKind, fill: Fill) -> Result<()> {
                 buffered(file, fill)
             })
         }),
-        Err(_) => replace(&past_links(path), Permissions::from_mode(0o666), |file| buffered(file, fill)),
+        Err(_) => replace(&resolve_symlinks(path), Permissions::from_mode(0o666), |file| buffered(file, fill)),
     };
     written.map_err(|error| {
         let input_error = |why| Error::input(format!("cannot write {}: {why}", path.display()));
@@ -102,7 +102,7 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 /// Follows a chain of symbolic links to its final path, which need not exist.
-pub fn past_links(path: &Path) -> PathBuf {
+pub fn resolve_symlinks(path: &Path) -> PathBuf {
     let target = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
     std::iter::successors(Some(path.to_owned()), target).take(MAX_SYMLINKS + 1).last().unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 //! `allocator.rs` belongs to the binary alone, so that the library leaves the choice of allocator to its user.
 
 pub mod axis;
+pub mod binary_io;
 pub mod error;
 pub mod files;
 pub mod host_memory;
@@ -10,6 +11,5 @@ pub mod math;
 pub mod overwrite;
 pub mod random;
 pub mod slices;
-pub mod tape;
 pub mod text;
 pub mod units;

@@ -65,7 +65,7 @@ pub fn shorten(text: &str, characters: usize) -> String {
 }
 
 /// How alike two words are, from 0 to 1, whatever their case.
-pub fn likeness(one: &str, other: &str) -> f64 {
+pub fn similarity(one: &str, other: &str) -> f64 {
     // Edit distance takes quadratic time, so only the first 100 characters are compared.
     let start = |word: &str| word.chars().take(100).flat_map(char::to_lowercase).collect::<String>();
     strsim::normalized_damerau_levenshtein(&start(one), &start(other))
@@ -73,7 +73,7 @@ pub fn likeness(one: &str, other: &str) -> f64 {
 
 /// The known word that `typed` is most likely a misspelling of, if any is close enough.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = known.into_iter().map(|word| (likeness(typed, word), word));
+    let scored = known.into_iter().map(|word| (similarity(typed, word), word));
     scored.filter(|(score, _)| *score >= 0.5).min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, word)| word)
 }
 

@@ -4,7 +4,7 @@ use clap::builder::FalseyValueParser;
 
 use crate::support::error::{Error, Result};
 use crate::support::text;
-use crate::workbench::shell::app::{Look, Theme};
+use crate::workbench::shell::app::{DisplayOptions, Theme};
 
 const THEMES: [&str; 4] = ["auto", "dark", "light", "plain"];
 /// Read here rather than by clap, which would refuse every other command too over a slip in it.
@@ -25,11 +25,11 @@ pub struct LookArgs {
 }
 
 impl LookArgs {
-    pub fn look(&self) -> Result<Look> {
+    pub fn look(&self) -> Result<DisplayOptions> {
         self.look_in(&|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
     }
 
-    fn look_in(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Look> {
+    fn look_in(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<DisplayOptions> {
         let background = variable("COLORFGBG").and_then(|both| both.rsplit(';').next()?.parse::<u8>().ok());
         let asked = self.theme.clone().or_else(|| variable(THEME_VARIABLE));
         let theme = match (asked.as_deref().unwrap_or("auto"), background) {
@@ -49,7 +49,7 @@ impl LookArgs {
         let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default().to_lowercase();
         let is_legacy = locale.split_once('.').is_some_and(|(_, encoding)| !encoding.starts_with("utf"));
         let lacks_braille = variable("TERM").is_some_and(|term| term == "linux" || term.starts_with("vt"));
-        Ok(Look { theme, is_ascii: self.ascii || is_legacy || lacks_braille, leaves_mouse: self.no_mouse })
+        Ok(DisplayOptions { theme, is_ascii: self.ascii || is_legacy || lacks_braille, leaves_mouse: self.no_mouse })
     }
 }
 

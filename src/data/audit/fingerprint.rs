@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
-use crate::data::source::Pick;
+use crate::data::source::ColumnRequest;
 use crate::data::{Outcomes, Step, Table, Values, Watch};
 use crate::support::error::Result;
 use crate::support::random::mix;
@@ -30,10 +30,10 @@ impl Fingerprint {
     }
 }
 
-/// Hashes the features (`picks`) of each of the table's rows, including skipped rows.
-pub(in crate::data) fn feature_hashes(table: &Table, picks: &[Pick], watch: Watch) -> Result<Vec<u64>> {
+/// Hashes the features (`requests`) of each of the table's rows, including skipped rows.
+pub(in crate::data) fn feature_hashes(table: &Table, requests: &[ColumnRequest], watch: Watch) -> Result<Vec<u64>> {
     let mut all = vec![0_u64; table.rows() as usize];
-    table.scan_nonzeros(None, picks, &mut |batch, nonzeros| {
+    table.scan_nonzeros(None, requests, &mut |batch, nonzeros| {
         let hashes = &mut all[batch.first_row as usize..][..batch.rows];
         for (column, values) in batch.columns.iter().enumerate() {
             match nonzeros.column(column) {

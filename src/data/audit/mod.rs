@@ -2,26 +2,26 @@
 //! of the split. The audit of a run works on samples, so its cost hardly grows with the table. The
 //! search for training rows in another file, in `overlap`, reads every row.
 
+mod duplicates;
 mod empty_queries;
 mod fingerprint;
 mod overlap;
 mod sample;
 mod trained;
-mod twins;
 
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+use duplicates::Duplicates;
 pub use empty_queries::QueryCounts;
 pub use fingerprint::Fingerprint;
 pub(super) use fingerprint::feature_hashes;
 pub use overlap::{KnownRows, Overlap};
 use sample::Sample;
 pub(super) use trained::skip_trained_rows;
-use twins::Duplicates;
 
-use super::split::Side;
+use super::split::SplitSet;
 use super::{Batch, Field, Nonzeros, Target, Values};
 use crate::cluster::Team;
 use crate::support::error::Result;
@@ -58,7 +58,7 @@ impl Audit {
     }
 
     /// `file` is the position of the batch's file.
-    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
+    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[SplitSet]) {
         self.sample.add(batch, nonzeros, sides);
         self.duplicates.iter_mut().for_each(|duplicates| duplicates.add(file, batch, nonzeros, sides));
     }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::{may_be_id, number_at};
 use crate::cluster::Team;
 use crate::data::names::list;
-use crate::data::split::Side;
+use crate::data::split::SplitSet;
 use crate::data::{Batch, ColumnType, Field, Nonzeros, Target};
 use crate::support::error::Result;
 use crate::support::random::mix;
@@ -63,12 +63,12 @@ impl Sample {
         Self { fields, target, has_classes, places, targets, shuffled, columns, train_rows_seen: 0, file_rows }
     }
 
-    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[SplitSet]) {
         let mut wanted =
             self.places[self.places.partition_point(|place| *place < self.train_rows_seen)..].iter().peekable();
         let mut rows = Vec::new();
         for (row, side) in sides.iter().enumerate() {
-            let is_train = *side == Side::Train;
+            let is_train = *side == SplitSet::Train;
             if wanted.peek() == Some(&&self.train_rows_seen) && is_train {
                 wanted.next();
                 rows.push(row);

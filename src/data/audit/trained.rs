@@ -2,7 +2,7 @@
 
 use super::KnownRows;
 use crate::data::features::FeatureFile;
-use crate::data::split::Side;
+use crate::data::split::SplitSet;
 use crate::data::{Outcomes, Watch};
 use crate::support::error::Result;
 
@@ -11,13 +11,13 @@ impl KnownRows {
     pub(in crate::data) fn add(
         &mut self,
         (file, outcomes): (&FeatureFile, &Outcomes),
-        sides: &[Side],
+        sides: &[SplitSet],
         uses_weights: bool,
         watch: Watch,
     ) -> Result<()> {
         self.rows.extend(outcomes.fingerprints(&file.row_hashes(watch)?, uses_weights));
         let labelled = sides.iter().zip(&outcomes.targets).filter(|(_, target)| !target.is_nan());
-        self.is_trained.extend(labelled.map(|(side, _)| *side == Side::Train));
+        self.is_trained.extend(labelled.map(|(side, _)| *side == SplitSet::Train));
         Ok(())
     }
 }

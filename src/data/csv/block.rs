@@ -134,7 +134,8 @@ impl Dialect {
                 (Err(reason), _) => {
                     shape.faults.push((line, reason));
                     // Skip only one line, since a stray quote may have spanned valid rows.
-                    (records.position, records.line) = (start, line);
+                    records.position = start;
+                    records.line = line;
                     records.skip_line();
                 }
                 _ => {}
@@ -146,7 +147,8 @@ impl Dialect {
                 break;
             }
         }
-        (shape.bytes, shape.lines) = (records.position, records.line);
+        shape.bytes = records.position;
+        shape.lines = records.line;
         let mut cells = last.iter().flat_map(|record| record.fields(self.separator)).map(unquote);
         shape.last_label = cells.find(|cell| !cell.is_empty()).unwrap_or_default();
         let rest = &text[copied..shape.bytes];

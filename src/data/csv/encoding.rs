@@ -8,7 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::records::count_lines;
 use crate::data::content::Content;
-use crate::data::source::{Extent, OpenContext};
+use crate::data::source::{InferenceScope, OpenContext};
 use crate::data::{Step, Watch};
 use crate::support::error::{Error, Result};
 
@@ -32,7 +32,7 @@ pub fn decode(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Re
         return Err(Error::input(format!("{} is {what}", content.name())));
     }
     if encoding != UTF_8 {
-        let limit = if opening.extent == Extent::Start { PREVIEWED_BYTES } else { u64::MAX };
+        let limit = if opening.extent == InferenceScope::Start { PREVIEWED_BYTES } else { u64::MAX };
         return Ok(Decoded { content: Arc::new(transcode(content, encoding, limit, watch)?), start: 0, encoding });
     }
     if has_zeros_of_utf16(&top) {

@@ -14,7 +14,7 @@ use super::lines::{self, MAX_RECORD_BYTES};
 use super::parsed::Parsed;
 use crate::data::content::Content;
 use crate::data::scan::join;
-use crate::data::source::{Extent, OpenContext, Pick, Source};
+use crate::data::source::{ColumnRequest, InferenceScope, OpenContext, Source};
 use crate::data::text::{Missing, TypeStats};
 use crate::data::{Step, Values, Watch};
 use crate::support::error::{Error, Result};
@@ -68,7 +68,7 @@ impl CsvFile {
         let sample_bytes = SAMPLE_BYTES.max(block_bytes / 8);
         watch(Step::Checking.at(start, end))?;
         let mut position = file.take(start..end.min(start + sample_bytes), None, findings, opening)?;
-        if opening.extent == Extent::Start {
+        if opening.extent == InferenceScope::Start {
             return Ok(file);
         }
         let floats: Vec<_> = findings.compared_surveys().iter().map(TypeStats::as_plain_floats).collect();
@@ -117,7 +117,7 @@ impl CsvFile {
         if bytes.end < range.end {
             return Err(lines::too_long(&self.content, findings.lines + 1));
         }
-        let has_room = opening.make_room(columns.iter().map(|column| column.bytes(rows)).sum());
+        let has_room = opening.try_reserve(columns.iter().map(|column| column.bytes(rows)).sum());
         self.blocks.extend((rows > 0).then(|| Kept {
             bytes: bytes.clone(),
             rows,
@@ -172,24 +172,24 @@ impl CsvFile {
     }
 
     /// Parses a block again to fill in the columns that the cache could not supply.
-    fn read_again(&self, kept: &Kept, picks: &[Pick], columns: &mut [Option<Cow<Values>>]) -> Result<()> {
+    fn read_again(&self, kept: &Kept, requests: &[ColumnRequest], columns: &mut [Option<Cow<Values>>]) -> Result<()> {
         let text = self.content.read(kept.bytes.clone())?;
         let block = self.dialect.check(&text, text.len(), false);
         let block = block.filter(|block| block.shape.row_lines.len() == kept.rows && str::from_utf8(&text).is_ok());
         let block = block.ok_or_else(|| self.content.changed())?;
         for as_text in [kept.columns.is_some(), true] {
             let mut lacking: Vec<_> =
-                picks.iter().zip(columns.iter_mut()).filter(|(_, values)| values.is_none()).collect();
-            let mut positions: Vec<_> = lacking.iter().map(|(pick, _)| pick.position).collect();
+                requests.iter().zip(columns.iter_mut()).filter(|(_, values)| values.is_none()).collect();
+            let mut positions: Vec<_> = lacking.iter().map(|(request, _)| request.position).collect();
             positions.sort_unstable();
             positions.dedup();
             if positions.is_empty() {
                 break;
             }
             let parsed = if as_text { self.parse_text(&block, &positions) } else { self.parse(&block, &positions) }?;
-            for (pick, values) in &mut lacking {
-                let column = &parsed[positions.partition_point(|&position| position < pick.position)];
-                **values = column.read(&pick.reading).map(|values| Cow::Owned(values.into_owned()));
+            for (request, values) in &mut lacking {
+                let column = &parsed[positions.partition_point(|&position| position < request.position)];
+                **values = column.read(&request.reading).map(|values| Cow::Owned(values.into_owned()));
             }
         }
         Ok(())
@@ -197,16 +197,16 @@ impl CsvFile {
 }
 
 impl Source for CsvFile {
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
         let kept = &self.blocks[part];
-        let from_kept = |pick: &Pick| kept.columns.as_ref()?[pick.position].read(&pick.reading);
-        let mut columns: Vec<_> = picks.iter().map(from_kept).collect();
+        let from_kept = |request: &ColumnRequest| kept.columns.as_ref()?[request.position].read(&request.reading);
+        let mut columns: Vec<_> = requests.iter().map(from_kept).collect();
         if columns.iter().any(Option::is_none) {
-            self.read_again(kept, picks, &mut columns)?;
+            self.read_again(kept, requests, &mut columns)?;
         }
-        let columns = columns.into_iter().flatten().zip(picks).map(|(mut values, pick)| {
+        let columns = columns.into_iter().flatten().zip(requests).map(|(mut values, request)| {
             if !self.missing.is_empty() {
-                self.missing.blank(values.to_mut(), &pick.reading);
+                self.missing.blank(values.to_mut(), &request.reading);
             }
             values
         });

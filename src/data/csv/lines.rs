@@ -3,7 +3,7 @@
 use super::Decoded;
 use super::records::Records;
 use crate::data::content::Content;
-use crate::data::source::Extent;
+use crate::data::source::InferenceScope;
 use crate::data::{Step, Watch};
 use crate::support::error::{Error, Result};
 use crate::support::units;
@@ -52,7 +52,7 @@ impl Decoded {
     /// Visits many lines at a time, each with its number from 1.
     pub fn lines(
         &self,
-        extent: Extent,
+        extent: InferenceScope,
         watch: Watch,
         mut visit: impl FnMut(&[(u64, &str)]) -> Result<()>,
     ) -> Result<()> {
@@ -72,7 +72,7 @@ impl Decoded {
                 lines.push((number, str::from_utf8(records.skip_line()).map_err(|_| not_utf8(&self.content))?));
             }
             visit(&lines)?;
-            position = if extent == Extent::Start { u64::MAX } else { position + text.len() as u64 };
+            position = if extent == InferenceScope::Start { u64::MAX } else { position + text.len() as u64 };
         }
         Ok(())
     }

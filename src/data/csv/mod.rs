@@ -2,12 +2,12 @@
 //! Types are inferred from one pass over every block of lines.
 
 mod block;
+mod delimiters;
 mod encoding;
 mod file;
 mod findings;
 mod layout;
 mod lines;
-mod loose;
 mod naming;
 mod parsed;
 mod records;
@@ -17,16 +17,16 @@ mod trained_layout;
 use std::sync::Arc;
 
 use self::block::Dialect;
+pub use self::delimiters::write_cell;
 pub use self::encoding::{Decoded, decode};
 use self::file::CsvFile;
 use self::findings::Findings;
 use self::layout::{Hints, Layout};
 pub use self::lines::MAX_RECORD_BYTES;
-pub use self::loose::write_cell;
 use super::bad_rows::BadRowCount;
 use super::content::Content;
 use super::names::fold;
-use super::source::{Column, OpenContext, Opened, too_wide};
+use super::source::{Column, OpenContext, OpenedFile, too_wide};
 use super::text::TypeStats;
 use super::{Detected, Watch};
 use crate::config::{SEPARATORS, Separator};
@@ -69,13 +69,13 @@ impl Origin {
     }
 }
 
-pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opened> {
+pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let top = read_top(&text.content, text.start)?;
     let skipped = opening.settings().skip_lines.unwrap_or(0);
-    let detect_loose = || loose::detect(&top, skipped).filter(|_| !starts_with_trained_name(&top, opening));
+    let detect_loose = || delimiters::detect(&top, skipped).filter(|_| !starts_with_trained_name(&top, opening));
     match opening.settings().separator.or_else(detect_loose) {
         Some(separator @ (Separator::Colons | Separator::Space)) => {
-            let copy = Arc::new(loose::copy(text, separator, opening.extent, watch)?);
+            let copy = Arc::new(delimiters::copy(text, separator, opening.extent, watch)?);
             open_copy(&copy, Origin::Loose(separator), opening, watch)
         }
         _ => open_rows(&text.content, text.start, &top, Origin::Text, opening, watch),
@@ -89,7 +89,7 @@ fn starts_with_trained_name(top: &[u8], opening: &OpenContext) -> bool {
     opening.options.schema.iter().flat_map(|schema| &schema.columns).any(|column| fold(&column.name) == name)
 }
 
-pub fn open_copy(copy: &Arc<Content>, origin: Origin, opening: &OpenContext, watch: Watch) -> Result<Opened> {
+pub fn open_copy(copy: &Arc<Content>, origin: Origin, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     open_rows(copy, 0, &read_top(copy, 0)?, origin, opening, watch)
 }
 
@@ -100,7 +100,7 @@ fn open_rows(
     origin: Origin,
     opening: &OpenContext,
     watch: Watch,
-) -> Result<Opened> {
+) -> Result<OpenedFile> {
     let (name, settings) = (content.name(), opening.settings());
     let layout = lay_out(name, top, &origin, opening)?;
     let dialect = Dialect::new(&layout, &origin, opening.options);
@@ -119,7 +119,7 @@ fn open_rows(
         .map(|(position, ((name, is_unnamed), survey))| column(position, name, has_names && is_unnamed, survey))
         .collect();
     let parts = file.parts();
-    let mut opened = Opened { warnings, detected, unnamed, ..Opened::new(file, parts, columns) };
+    let mut opened = OpenedFile { warnings, detected, unnamed, ..OpenedFile::new(file, parts, columns) };
     opened.skip(&findings.bad_rows);
     if let Some(place) = findings.place_of_totals() {
         // Prediction writes a result for every row, so there the totals row must stay.

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::data::convert::{self, reread, widen};
 use crate::data::levels::Levels;
-use crate::data::source::Reading;
+use crate::data::source::ParseAs;
 use crate::data::text::{self, DecimalMark, EXAMPLES, Missing, TypeStats};
 use crate::data::{ColumnType, Values};
 
@@ -84,15 +84,15 @@ impl Parsed {
     }
 
     /// Converts the column. `None` if that needs the cells' original text, which was not kept.
-    pub fn read(&self, reading: &Reading) -> Option<Cow<'_, Values>> {
+    pub fn read(&self, reading: &ParseAs) -> Option<Cow<'_, Values>> {
         match (self, reading) {
-            (Self::Integers { values, .. }, Reading::Integer(_) | Reading::Double(_)) => {
+            (Self::Integers { values, .. }, ParseAs::Integer(_) | ParseAs::Double(_)) => {
                 Some(widen(Cow::Borrowed(values), reading))
             }
             (Self::Integers { values, missing }, _) if missing.is_empty() => {
                 Some(Cow::Owned(reread(values.clone(), ColumnType::Number, reading)))
             }
-            (Self::Floats(values), Reading::Double(DecimalMark::Point)) | (Self::Times(values), Reading::Time(_)) => {
+            (Self::Floats(values), ParseAs::Double(DecimalMark::Point)) | (Self::Times(values), ParseAs::Time(_)) => {
                 Some(Cow::Borrowed(values))
             }
             (Self::Cells(cells), _) => Some(Cow::Owned(cells.read(reading))),
@@ -160,11 +160,11 @@ impl Cells {
     }
 
     /// Each distinct cell is read once.
-    fn read(&self, reading: &Reading) -> Values {
+    fn read(&self, reading: &ParseAs) -> Values {
         fn spread<T: Copy>(codes: &[u32], distinct: &[T], missing: T) -> Vec<T> {
             codes.iter().map(|&code| distinct.get(code as usize).copied().unwrap_or(missing)).collect()
         }
-        if let Reading::Text(rule) = reading {
+        if let ParseAs::Text(rule) = reading {
             let mut levels = Levels::default();
             let code = |cell| rule.level(cell).map_or(Values::MISSING_CODE, |level| levels.code(&level));
             let distinct: Vec<_> = self.distinct().map(code).collect();

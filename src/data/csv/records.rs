@@ -104,7 +104,9 @@ fn strict_record(text: &[u8], separator: u8) -> Option<Strict> {
             }
             record.end += 1;
         }
-        text.get(record.end).is_none_or(|byte| [separator, b'\n', b'\r'].contains(byte)).then_some(())?;
+        if text.get(record.end).is_some_and(|byte| ![separator, b'\n', b'\r'].contains(byte)) {
+            return None;
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The row of totals with which spreadsheets and reports end a table.
 
-use crate::data::source::Opened;
+use crate::data::source::OpenedFile;
 use crate::data::{ColumnType, Step, Watch, scan};
 use crate::support::error::Result;
 
@@ -8,15 +8,15 @@ use crate::support::error::Result;
 const TOLERANCE: f64 = 0.005;
 
 /// Leaves out the last row if one of its numbers is the sum of the column above it. Returns whether it did.
-pub fn leave_out_if_sums(file: &mut Opened, watch: Watch) -> Result<bool> {
+pub fn leave_out_if_sums(file: &mut OpenedFile, watch: Watch) -> Result<bool> {
     let numbers = file.columns.iter().filter(|column| column.kind() == ColumnType::Number);
-    let picks: Vec<_> = numbers.map(|column| column.pick.clone()).collect();
+    let requests: Vec<_> = numbers.map(|column| column.request.clone()).collect();
     let rows = file.rows();
-    if picks.is_empty() || rows < 3 {
+    if requests.is_empty() || rows < 3 {
         return Ok(false);
     }
-    let (mut sums, mut lasts) = (vec![0.0; picks.len()], vec![f64::NAN; picks.len()]);
-    scan::scan(file, 0..rows as usize, &picks, None, &mut |batch| {
+    let (mut sums, mut lasts) = (vec![0.0; requests.len()], vec![f64::NAN; requests.len()]);
+    scan::scan(file, 0..rows as usize, &requests, None, &mut |batch| {
         for ((sum, last), values) in sums.iter_mut().zip(&mut lasts).zip(&batch.columns) {
             for value in values.floats() {
                 *sum += if last.is_nan() { 0.0 } else { *last };

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::steps::Rule;
 use crate::config::CalendarPart;
 use crate::data::recipe::CalendarColumn;
-use crate::data::source::{Column, Pick};
+use crate::data::source::{Column, ColumnRequest};
 use crate::data::{ColumnType, Step, Table, Values, Watch, fold};
 use crate::support::error::{Error, Result};
 
@@ -55,11 +55,11 @@ impl Table {
     ) -> Result<Vec<(CalendarColumn, Column)>> {
         let mut added = Vec::new();
         for time in times {
-            let parts = if is_sample { parts.to_vec() } else { self.varying(&time.pick, parts, watch)? };
+            let parts = if is_sample { parts.to_vec() } else { self.varying(&time.request, parts, watch)? };
             for part in parts {
                 let name = format!("{}_{}", time.name, part.name());
                 if self.spelling_of(&name, "").is_err() {
-                    let column = self.add_column(&name, Rule::Calendar(part), vec![time.pick.clone()]);
+                    let column = self.add_column(&name, Rule::Calendar(part), vec![time.request.clone()]);
                     added.push((CalendarColumn { name, column: time.name.clone(), part }, column));
                 }
             }
@@ -75,9 +75,9 @@ impl Table {
             && self.spelling_of(name, "").is_err()
     }
 
-    fn varying(&self, time: &Pick, parts: &[CalendarPart], watch: Watch) -> Result<Vec<CalendarPart>> {
+    fn varying(&self, time: &ColumnRequest, parts: &[CalendarPart], watch: Watch) -> Result<Vec<CalendarPart>> {
         let (mut first, mut constant) = (None, parts.to_vec());
-        let scanned = self.scan_picks(std::slice::from_ref(time), &mut |batch| {
+        let scanned = self.scan_requests(std::slice::from_ref(time), &mut |batch| {
             let times = micros(&batch.columns[0]);
             first = first.or_else(|| times.iter().copied().find(|time| *time != Values::MISSING_INTEGER));
             constant.retain(|&part| {

@@ -9,10 +9,10 @@ use polars_sql::sql_expr;
 use super::arithmetic::fix_arithmetic;
 use crate::data::Values;
 use crate::data::convert::convert_all;
-use crate::data::guard::guarded;
+use crate::data::panics::catch_panics;
 use crate::data::recipe::SqlType;
-use crate::data::source::Reading;
-use crate::data::typed::reading_of;
+use crate::data::source::ParseAs;
+use crate::data::typed::parse_as_for;
 use crate::support::error::{Error, Result};
 
 const STACK_BYTES: usize = 64 << 20;
@@ -24,7 +24,7 @@ pub struct Expression {
     /// The input columns' names in the plan, and their types.
     operands: Vec<(String, SqlType)>,
     gives: DataType,
-    pub reading: Reading,
+    pub reading: ParseAs,
 }
 
 impl Expression {
@@ -35,11 +35,11 @@ impl Expression {
         let schema: Schema = operands.iter().map(|(name, kind)| Field::new(name.into(), kind.dtype())).collect();
         let plan = on_deep_stack(|| fix_arithmetic(sql_expr(format!("({sql})"))?, &schema))
             .map_err(|why| refusal(&label, &why))?;
-        let mut expression = Self { label, plan, operands, gives: DataType::Null, reading: Reading::Single };
+        let mut expression = Self { label, plan, operands, gives: DataType::Null, reading: ParseAs::Single };
         let nothing = Values::I64(Vec::new());
         let trial = on_deep_stack(|| expression.run(&vec![&nothing; expression.operands.len()], 0));
         expression.gives = trial.map_err(|why| expression.refuse(&why))?.dtype().clone();
-        expression.reading = reading_of(&expression.gives.to_arrow(CompatLevel::newest())).map_err(|holds| {
+        expression.reading = parse_as_for(&expression.gives.to_arrow(CompatLevel::newest())).map_err(|holds| {
             expression.refuse(&format!("it gives {holds}, and must give numbers, text, times or booleans"))
         })?;
         Ok(expression)
@@ -89,20 +89,20 @@ fn refusal(label: &str, why: &str) -> Error {
 /// Runs `work` on a thread with a large stack, since polars' recursive planner overflows an ordinary one.
 fn on_deep_stack<T: Send>(work: impl FnOnce() -> PolarsResult<T> + Send) -> Result<T, String> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || guarded(work));
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || catch_panics(work));
         thread.map_err(|error| error.to_string())?.join().map_err(|_| "it could not be evaluated".to_owned())?
     })
 }
 
 impl SqlType {
-    pub(super) fn of(reading: &Reading) -> Self {
+    pub(super) fn of(reading: &ParseAs) -> Self {
         match reading {
-            Reading::Integer(_) | Reading::Hash => Self::Integer,
-            Reading::Single => Self::Float32,
-            Reading::Time(_) => Self::Time,
-            Reading::Boolean => Self::Boolean,
-            Reading::Text(_) => Self::Text,
-            Reading::Double(_) => Self::Float64,
+            ParseAs::Integer(_) | ParseAs::Hash => Self::Integer,
+            ParseAs::Single => Self::Float32,
+            ParseAs::Time(_) => Self::Time,
+            ParseAs::Boolean => Self::Boolean,
+            ParseAs::Text(_) => Self::Text,
+            ParseAs::Double(_) => Self::Float64,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::steps::Rule;
 use super::{Operands, label};
-use crate::data::source::Reading;
+use crate::data::source::ParseAs;
 use crate::data::{Batch, Step, Table, Values, Watch, scan};
 use crate::support::error::{Error, Result};
 
@@ -10,13 +10,13 @@ impl Table {
     pub(super) fn filter(&mut self, text: &str, operands: &mut Operands, watch: Watch) -> Result<()> {
         let label = label("data.filter", text);
         let (expression, inputs) = self.compile(label.clone(), text, operands, watch)?;
-        if expression.reading != Reading::Boolean {
+        if expression.reading != ParseAs::Boolean {
             let kind = expression.reading.kind().name();
             return Err(expression.refuse(&format!("it gives a {kind}, and must be true or false, as in a > 0")));
         }
-        let pick = self.add_step(Rule::Sql(Box::new(expression)), inputs);
+        let request = self.add_step(Rule::Sql(Box::new(expression)), inputs);
         let mut passes = Vec::with_capacity(self.rows() as usize);
-        self.scan_picks(&[pick], &mut |batch| {
+        self.scan_requests(&[request], &mut |batch| {
             if let [Values::I64(flags)] = &batch.columns[..] {
                 passes.extend(flags.iter().map(|flag| *flag == 1));
             }

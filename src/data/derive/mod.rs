@@ -17,7 +17,7 @@ use steps::Rule;
 
 use super::convert::floats;
 use super::recipe::{Input, SqlType};
-use super::source::{Column, Pick};
+use super::source::{Column, ColumnRequest};
 use super::{ColumnType, Field, Preview, ReadOptions, Recipe, Table, Watch, names};
 use crate::config::{DataConfig, Derivation};
 use crate::support::error::{Error, Result};
@@ -62,7 +62,7 @@ impl Table {
             self.derive(derivation, operands, watch)?;
         }
         for calendar in recipe.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str())) {
-            let time = self.pick_as(&calendar.column, ColumnType::Time, watch)?;
+            let time = self.request_as(&calendar.column, ColumnType::Time, watch)?;
             self.add_column(&calendar.name, Rule::Calendar(calendar.part), vec![time]);
         }
         Ok(())
@@ -88,7 +88,7 @@ impl Table {
         table.apply(&DataConfig { derive: earlier.to_vec(), ..DataConfig::default() }, watch)?;
         let operands = &mut Operands::Own(&mut Vec::new());
         let (compiled, inputs) = table.compile(quote(expression), expression, operands, watch)?;
-        table.file.columns.retain(|column| inputs.iter().any(|input| input.position == column.pick.position));
+        table.file.columns.retain(|column| inputs.iter().any(|input| input.position == column.request.position));
         table.add_column("→", Rule::Sql(Box::new(compiled)), inputs);
         Ok(Preview { fields: table.fields(), head: table.head(rows)? })
     }
@@ -106,12 +106,12 @@ impl Table {
         text: &str,
         operands: &mut Operands,
         watch: Watch,
-    ) -> Result<(Expression, Vec<Pick>)> {
+    ) -> Result<(Expression, Vec<ColumnRequest>)> {
         let refuse = |why: String| Error::input(format!("{label}: {why}"));
         let parsed = syntax::parse(text).map_err(refuse)?;
-        let (mut types, mut picks) = (Vec::new(), Vec::new());
+        let (mut types, mut requests) = (Vec::new(), Vec::new());
         for typed in parsed.columns {
-            let (pick, kind) = self.operand(&typed, operands, watch).map_err(|error| match error {
+            let (request, kind) = self.operand(&typed, operands, watch).map_err(|error| match error {
                 Error::Input(why) if text.contains(&format!("\"{typed}\"")) && matches!(operands, Operands::Own(_)) => {
                     refuse(format!("{why} (double quotes name a column, and text goes in single quotes)"))
                 }
@@ -119,12 +119,12 @@ impl Table {
                 other => other,
             })?;
             types.push((typed, kind));
-            picks.push(pick);
+            requests.push(request);
         }
-        Ok((Expression::new(label, &parsed.sql, types)?, picks))
+        Ok((Expression::new(label, &parsed.sql, types)?, requests))
     }
 
-    fn operand(&self, typed: &str, operands: &mut Operands, watch: Watch) -> Result<(Pick, SqlType)> {
+    fn operand(&self, typed: &str, operands: &mut Operands, watch: Watch) -> Result<(ColumnRequest, SqlType)> {
         if let Operands::Trained(recipe) = operands
             && let Some(input) = recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.find(typed))
         {
@@ -132,10 +132,10 @@ impl Table {
         }
         let absent = self.file.absent.and_then(|absent| absent(typed));
         let column: &Column = self.column(typed, "in the expression").or_else(|error| absent.as_ref().ok_or(error))?;
-        let input = Input { name: column.name.clone(), kind: SqlType::of(&column.pick.reading) };
-        let found = (column.pick.clone(), input.kind);
+        let input = Input { name: column.name.clone(), kind: SqlType::of(&column.request.reading) };
+        let found = (column.request.clone(), input.kind);
         if let Operands::Own(inputs) = operands
-            && column.pick.derived().is_none()
+            && column.request.derived().is_none()
             && !inputs.contains(&input)
         {
             inputs.push(input);
@@ -143,17 +143,17 @@ impl Table {
         Ok(found)
     }
 
-    fn operand_like(&self, input: &Input, recipe: &Recipe, watch: Watch) -> Result<(Pick, SqlType)> {
-        let pick = match input.kind {
-            SqlType::Text => self.pick_as_trained_text(&input.name)?,
-            SqlType::Boolean => self.pick_as(&input.name, ColumnType::Boolean, watch)?,
-            SqlType::Time => self.pick_as(&input.name, ColumnType::Time, watch)?,
-            _ => self.pick_as(&input.name, ColumnType::Number, watch)?,
+    fn operand_like(&self, input: &Input, recipe: &Recipe, watch: Watch) -> Result<(ColumnRequest, SqlType)> {
+        let request = match input.kind {
+            SqlType::Text => self.request_as_trained_text(&input.name)?,
+            SqlType::Boolean => self.request_as(&input.name, ColumnType::Boolean, watch)?,
+            SqlType::Time => self.request_as(&input.name, ColumnType::Time, watch)?,
+            _ => self.request_as(&input.name, ColumnType::Number, watch)?,
         };
         // Whole numbers are often saved as 3.0, but a real fraction must not be cut off.
         let mut has_fractions = false;
-        if input.kind == SqlType::Integer && SqlType::of(&pick.reading) != SqlType::Integer {
-            self.scan_picks(std::slice::from_ref(&pick), &mut |batch| {
+        if input.kind == SqlType::Integer && SqlType::of(&request.reading) != SqlType::Integer {
+            self.scan_requests(std::slice::from_ref(&request), &mut |batch| {
                 has_fractions |= floats(&batch.columns[0]).any(|value| value.fract().abs() > 0.0 || value.abs() > 9e18);
                 Ok(())
             })?;
@@ -167,11 +167,11 @@ impl Table {
                 quote(&input.name),
             )));
         }
-        Ok((pick, if has_fractions { SqlType::Float64 } else { input.kind }))
+        Ok((request, if has_fractions { SqlType::Float64 } else { input.kind }))
     }
 
-    fn pick_as(&self, name: &str, kind: ColumnType, watch: Watch) -> Result<Pick> {
-        Ok(self.select(&[Field { name: name.to_owned(), kind }], &|_| Vec::new(), watch)?.picks.remove(0))
+    fn request_as(&self, name: &str, kind: ColumnType, watch: Watch) -> Result<ColumnRequest> {
+        Ok(self.select(&[Field { name: name.to_owned(), kind }], &|_| Vec::new(), watch)?.requests.remove(0))
     }
 }
 

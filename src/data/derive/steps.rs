@@ -8,7 +8,7 @@ use super::calendar;
 use super::expression::Expression;
 use crate::config::CalendarPart;
 use crate::data::convert::reread;
-use crate::data::source::{Column, Opened, Pick, Reading};
+use crate::data::source::{Column, ColumnRequest, OpenedFile, ParseAs};
 use crate::data::text::DecimalMark;
 use crate::data::{Table, Values};
 use crate::support::error::Result;
@@ -23,19 +23,19 @@ pub enum Rule {
 pub struct Derived {
     rule: Rule,
     /// The file's columns, or derived ones before this.
-    inputs: Vec<Pick>,
+    inputs: Vec<ColumnRequest>,
 }
 
 impl Rule {
-    fn reading(&self) -> Reading {
+    fn reading(&self) -> ParseAs {
         match self {
             Self::Sql(expression) => expression.reading.clone(),
-            Self::Calendar(_) => Reading::Integer(DecimalMark::Point),
+            Self::Calendar(_) => ParseAs::Integer(DecimalMark::Point),
         }
     }
 }
 
-impl Pick {
+impl ColumnRequest {
     /// Its place among the derived columns, if it is one.
     pub fn derived(&self) -> Option<usize> {
         self.position.checked_sub(FIRST_POSITION)
@@ -48,36 +48,36 @@ impl Pick {
 
 impl Table {
     /// Adds an unnamed derived column, which can be read but is not listed among the table's columns.
-    pub(super) fn add_step(&mut self, rule: Rule, inputs: Vec<Pick>) -> Pick {
-        let pick = Pick { position: FIRST_POSITION + self.file.derived.len(), reading: rule.reading() };
+    pub(super) fn add_step(&mut self, rule: Rule, inputs: Vec<ColumnRequest>) -> ColumnRequest {
+        let request = ColumnRequest { position: FIRST_POSITION + self.file.derived.len(), reading: rule.reading() };
         self.file.derived.push(Derived { rule, inputs });
-        pick
+        request
     }
 
     /// Adds a named derived column, replacing any column of the same name.
-    pub(super) fn add_column(&mut self, name: &str, rule: Rule, inputs: Vec<Pick>) -> Column {
-        let pick = self.add_step(rule, inputs);
-        let column = Column { name: name.to_owned(), pick, survey: None, lossless: true, warnings: Vec::new() };
+    pub(super) fn add_column(&mut self, name: &str, rule: Rule, inputs: Vec<ColumnRequest>) -> Column {
+        let request = self.add_step(rule, inputs);
+        let column = Column { name: name.to_owned(), request, survey: None, lossless: true, warnings: Vec::new() };
         self.file.columns.retain(|old| old.name != name);
         self.file.columns.push(column.clone());
         column
     }
 }
 
-impl Opened {
-    /// One `Values` per pick, derived or not, for these rows of one part. Nothing is read or computed twice.
-    pub fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+impl OpenedFile {
+    /// One `Values` per request, derived or not, for these rows of one part. Nothing is read or computed twice.
+    pub fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
         let mut is_needed = vec![false; self.derived.len()];
-        picks.iter().filter_map(Pick::derived).for_each(|index| is_needed[index] = true);
+        requests.iter().filter_map(ColumnRequest::derived).for_each(|index| is_needed[index] = true);
         if !is_needed.contains(&true) {
-            return self.source.read(part, rows, picks);
+            return self.source.read(part, rows, requests);
         }
-        let mut own: Vec<_> = picks.iter().filter(|pick| pick.derived().is_none()).cloned().collect();
+        let mut own: Vec<_> = requests.iter().filter(|request| request.derived().is_none()).cloned().collect();
         for (index, step) in self.derived.iter().enumerate().rev() {
             for input in if is_needed[index] { &step.inputs[..] } else { &[] } {
                 match input.derived() {
                     Some(earlier) => is_needed[earlier] = true,
-                    None if own.iter().any(|pick| pick.is(input)) => {}
+                    None if own.iter().any(|request| request.is(input)) => {}
                     None => own.push(input.clone()),
                 }
             }
@@ -86,9 +86,9 @@ impl Opened {
 
         let mut made: Vec<Option<Values>> = Vec::new();
         for (step, is_needed) in self.derived.iter().zip(is_needed) {
-            let find = |input: &Pick| match input.derived() {
+            let find = |input: &ColumnRequest| match input.derived() {
                 Some(earlier) => made[earlier].as_ref(),
-                None => own.iter().position(|pick| pick.is(input)).map(|at| &*read[at]),
+                None => own.iter().position(|request| request.is(input)).map(|at| &*read[at]),
             };
             let values = is_needed.then(|| {
                 let inputs: Vec<_> = step.inputs.iter().filter_map(find).collect();
@@ -101,13 +101,13 @@ impl Opened {
         }
 
         let mut read = read.into_iter();
-        let values = |pick: &Pick| match pick.derived() {
+        let values = |request: &ColumnRequest| match request.derived() {
             None => read.next(),
             Some(index) => {
                 let kind = self.derived[index].rule.reading().kind();
-                made[index].clone().map(|values| Cow::Owned(reread(values, kind, &pick.reading)))
+                made[index].clone().map(|values| Cow::Owned(reread(values, kind, &request.reading)))
             }
         };
-        Ok(picks.iter().filter_map(values).collect())
+        Ok(requests.iter().filter_map(values).collect())
     }
 }

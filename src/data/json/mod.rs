@@ -17,7 +17,7 @@ use self::strict::Strict;
 use super::bad_rows::BadRowCount;
 use super::content::Content;
 use super::csv::{self, Decoded, MAX_RECORD_BYTES, Origin, write_cell};
-use super::source::{Extent, MAX_COLUMNS, NESTED, OpenContext, Opened, too_wide};
+use super::source::{InferenceScope, MAX_COLUMNS, NESTED, OpenContext, OpenedFile, too_wide};
 use super::text::{TypeStats, is_typed_number};
 use super::{Step, Watch};
 use crate::support::error::{Error, Result};
@@ -30,7 +30,7 @@ const CUT_SHORT: &str = "this record is cut short";
 /// A record's cells by name. A nested object gives `outer.inner`, and a list gives `None`.
 type Cells = Vec<(String, Option<String>)>;
 
-pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opened> {
+pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let name = text.content.name();
     let has_lines = has_a_record_a_line(text)?;
     let unit = if has_lines { "line" } else { "row" };
@@ -52,7 +52,7 @@ pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opene
     let origin = Origin::Records { names: keys.keys().cloned().collect(), unit };
     let mut opened = csv::open_copy(&Arc::new(copy), origin, opening, watch)?;
     for mut column in std::mem::take(&mut opened.columns) {
-        if unmarked_columns.as_ref().is_some_and(|columns| columns.contains(&column.pick.position)) {
+        if unmarked_columns.as_ref().is_some_and(|columns| columns.contains(&column.request.position)) {
             column.survey.iter_mut().for_each(TypeStats::note_typed_fractions);
         }
         // A nested object that is null in some rows leaves an empty column beside those of its keys.
@@ -60,7 +60,7 @@ pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opene
             let stem = format!("{}.", column.name);
             keys.keys().any(|key| key.starts_with(&stem))
         };
-        if keys[column.pick.position] {
+        if keys[column.request.position] {
             opened.set_aside.push((column.name, NESTED));
         } else if !(column.survey.as_ref().is_some_and(|survey| survey.is_empty()) && is_stem()) {
             opened.columns.push(column);
@@ -121,7 +121,7 @@ fn cells_of(record: Value) -> Result<Cells, String> {
     // The key "a.b" and the key "b" inside "a" name the same column.
     let mut dotted = FxHashSet::default();
     match cells.iter().find(|(name, _)| name.contains('.') && !dotted.insert(name)) {
-        Some((name, _)) => Err(strict::repeated(name)),
+        Some((name, _)) => Err(strict::duplicate_key_message(name)),
         None => Ok(cells),
     }
 }
@@ -138,7 +138,7 @@ struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    fn copy_lines(&mut self, text: &Decoded, extent: Extent, watch: Watch) -> Result<()> {
+    fn copy_lines(&mut self, text: &Decoded, extent: InferenceScope, watch: Watch) -> Result<()> {
         text.lines(extent, watch, |lines| {
             let cells = |(_, line): &(u64, &str)| match line.trim() {
                 "" => Ok(None),
@@ -151,7 +151,7 @@ impl Copier<'_> {
     fn copy_document(
         &mut self,
         text: &Decoded,
-        extent: Extent,
+        extent: InferenceScope,
         warnings: &mut Vec<String>,
         watch: Watch,
     ) -> Result<()> {
@@ -164,7 +164,7 @@ impl Copier<'_> {
                 let cells: Vec<_> = records.par_drain(..).map(|record| parse(&record).and_then(cells_of)).collect();
                 cells.into_iter().try_for_each(|cells| self.write(cells.map(Some)))?;
             }
-            if extent == Extent::Start && self.place > 0 {
+            if extent == InferenceScope::Start && self.place > 0 {
                 return Ok(());
             } else if fault.is_some() {
                 break;
@@ -214,6 +214,6 @@ impl Copier<'_> {
             line.truncate((line.len() - 1).max(1));
         }
         line.push(b'\n');
-        self.out.write_all(&line).map_err(Content::no_room)
+        self.out.write_all(&line).map_err(Content::temporary_file_error)
     }
 }

@@ -11,7 +11,7 @@ use crate::support::text::quote;
 /// A value parsed from the scanner's output, in which numbers and booleans are strings.
 pub struct Strict(pub Value);
 
-pub fn repeated(key: &str) -> String {
+pub fn duplicate_key_message(key: &str) -> String {
     format!("this record has the key {} twice. Remove or rename one", quote(key))
 }
 
@@ -47,7 +47,7 @@ impl<'de> Visitor<'de> for Builder {
         while let Some((key, Strict(value))) = entries.next_entry::<String, _>()? {
             match object.entry(key) {
                 Entry::Vacant(place) => place.insert(value),
-                Entry::Occupied(taken) => return Err(A::Error::custom(repeated(taken.key()))),
+                Entry::Occupied(taken) => return Err(A::Error::custom(duplicate_key_message(taken.key()))),
             };
         }
         Ok(Value::Object(object))

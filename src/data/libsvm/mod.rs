@@ -4,7 +4,7 @@ mod parser;
 mod queries;
 mod rows;
 
-pub use queries::beside as queries_beside;
+pub use queries::find_query_file as queries_beside;
 
 use rayon::prelude::*;
 
@@ -13,7 +13,7 @@ use self::rows::{FIRST_FEATURE, LABEL, QUERY, SparseFile};
 use super::Watch;
 use super::bad_rows::BadRowCount;
 use super::csv::Decoded;
-use super::source::{Column, Extent, OpenContext, Opened, Pick, Reading};
+use super::source::{Column, ColumnRequest, InferenceScope, OpenContext, OpenedFile, ParseAs};
 use super::text::DecimalMark;
 use crate::support::error::{Error, Result};
 use crate::support::units;
@@ -39,7 +39,7 @@ pub fn recognises(top: &[u8]) -> bool {
     !rows.indices.is_empty()
 }
 
-pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opened> {
+pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let name = text.content.name();
     let mut bad_rows = BadRowCount::new(opening.settings().bad_rows, name, "line");
     let (mut parts, mut first_fault) = (vec![SparseLines::default()], None);
@@ -72,7 +72,7 @@ pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opene
     }
 
     let has_queries = |parts: &[SparseLines]| parts.iter().flat_map(|rows| &rows.queries).any(Option::is_some);
-    let companion = queries::beside(name).filter(|_| !has_queries(&parts));
+    let companion = queries::find_query_file(name).filter(|_| !has_queries(&parts));
     let sizes = Vec::from_iter(parts.iter().map(|rows| rows.labels.len()));
     if let Some(path) = &companion {
         if let Some(line) = first_fault {
@@ -81,26 +81,27 @@ pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<Opene
                 "{name}: skipping line {line} would misalign the query sizes in {path}. Fix the line"
             )));
         }
-        let rows = (opening.extent == Extent::Whole).then(|| sizes.iter().sum::<usize>() as u64);
+        let rows = (opening.extent == InferenceScope::Whole).then(|| sizes.iter().sum::<usize>() as u64);
         let own = parts.iter_mut().flat_map(|rows| &mut rows.queries);
         own.zip(queries::read(path, rows)?).for_each(|(own, query)| *own = Some(query));
     }
     let mut columns = vec![column("label".to_owned(), LABEL)];
     if has_queries(&parts) {
         let mut query = column("query".to_owned(), QUERY);
-        query.pick.reading = Reading::Integer(DecimalMark::Point);
+        query.request.reading = ParseAs::Integer(DecimalMark::Point);
         columns.push(query);
     }
     columns.extend((lowest.min(1)..=highest).map(feature));
 
-    let mut opened = Opened { absent: Some(absent), companion, ..Opened::new(SparseFile(parts), sizes, columns) };
+    let mut opened =
+        OpenedFile { absent: Some(absent), companion, ..OpenedFile::new(SparseFile(parts), sizes, columns) };
     opened.skip(&bad_rows);
     Ok(opened)
 }
 
 fn column(name: String, position: usize) -> Column {
-    let pick = Pick { position, reading: Reading::Double(DecimalMark::Point) };
-    Column { name, pick, survey: None, lossless: true, warnings: Vec::new() }
+    let request = ColumnRequest { position, reading: ParseAs::Double(DecimalMark::Point) };
+    Column { name, request, survey: None, lossless: true, warnings: Vec::new() }
 }
 
 fn feature(index: usize) -> Column {

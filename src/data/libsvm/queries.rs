@@ -8,7 +8,7 @@ use crate::support::text::quote;
 use crate::support::units;
 
 /// `rank.train.gz` may have `rank.train.gz.query` or `rank.train.query`.
-pub fn beside(data: &str) -> Option<PathBuf> {
+pub fn find_query_file(data: &str) -> Option<PathBuf> {
     let unpacked = [".gz", ".zst", ".zip"].into_iter().find_map(|ending| data.strip_suffix(ending));
     [Some(data), unpacked]
         .into_iter()

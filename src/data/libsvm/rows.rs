@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::parser::SparseLines;
 use crate::data::convert::reread;
-use crate::data::source::{Pick, Source};
+use crate::data::source::{ColumnRequest, Source};
 use crate::data::{ColumnType, Nonzeros, Values};
 use crate::support::error::Result;
 
@@ -19,10 +19,10 @@ pub const FIRST_FEATURE: usize = 2;
 pub struct SparseFile(pub Vec<SparseLines>);
 
 impl Source for SparseFile {
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
+    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
         let lines = &self.0[part];
-        let features = picks.iter().filter(|pick| pick.position >= FIRST_FEATURE);
-        let mut filled: FxHashMap<_, _> = features.map(|pick| (pick.position, vec![0.0; rows.len()])).collect();
+        let features = requests.iter().filter(|request| request.position >= FIRST_FEATURE);
+        let mut filled: FxHashMap<_, _> = features.map(|request| (request.position, vec![0.0; rows.len()])).collect();
         if !filled.is_empty() {
             for (place, row) in rows.clone().enumerate() {
                 for (index, value) in lines.row(row) {
@@ -33,29 +33,30 @@ impl Source for SparseFile {
             }
         }
         let query = |query: &Option<i64>| query.unwrap_or(Values::MISSING_INTEGER);
-        let read = |pick: &Pick| {
-            let values = match pick.position {
+        let read = |request: &ColumnRequest| {
+            let values = match request.position {
                 LABEL => Values::F64(lines.labels[rows.clone()].to_vec()),
                 QUERY => Values::I64(lines.queries[rows.clone()].iter().map(query).collect()),
                 position => Values::F64(filled[&position].clone()),
             };
-            Cow::Owned(reread(values, ColumnType::Number, &pick.reading))
+            Cow::Owned(reread(values, ColumnType::Number, &request.reading))
         };
-        Ok(picks.iter().map(read).collect())
+        Ok(requests.iter().map(read).collect())
     }
 
     fn is_sparse(&self) -> bool {
         true
     }
 
-    fn nonzeros(&self, part: usize, picks: &[Pick]) -> Nonzeros {
+    fn nonzeros(&self, part: usize, requests: &[ColumnRequest]) -> Nonzeros {
         let lines = &self.0[part];
-        let mut columns = FxHashMap::with_capacity_and_hasher(picks.len(), Default::default());
-        let hold = |(column, pick): (usize, &Pick)| {
-            let index = pick.position.checked_sub(FIRST_FEATURE).filter(|_| pick.reading.kind() == ColumnType::Number);
+        let mut columns = FxHashMap::with_capacity_and_hasher(requests.len(), Default::default());
+        let hold = |(column, request): (usize, &ColumnRequest)| {
+            let index =
+                request.position.checked_sub(FIRST_FEATURE).filter(|_| request.reading.kind() == ColumnType::Number);
             index.is_some_and(|index| *columns.entry(index as u32).or_insert(column) == column)
         };
-        let is_held = picks.iter().enumerate().map(hold).collect();
+        let is_held = requests.iter().enumerate().map(hold).collect();
         let columns = &columns;
         let row = move |row| {
             lines.row(row).filter_map(move |(index, value)| Some((row as u32, *columns.get(&index)?, value)))

@@ -63,8 +63,10 @@ impl Parts<'_> {
             }
         };
         let ((users, items), ()) = rayon::join(|| (users.ids(&kept_users), items.ids(&kept_items)), narrow_both);
-        (counts.users, counts.items) = (kept_users.len() as u64, kept_items.len() as u64);
-        (counts.pairs.train, counts.pairs.valid) = (train.nonzeros() as u64, valid.nonzeros() as u64);
+        counts.users = kept_users.len() as u64;
+        counts.items = kept_items.len() as u64;
+        counts.pairs.train = train.nonzeros() as u64;
+        counts.pairs.valid = valid.nonzeros() as u64;
         let labels = labels.map(|labels| labels.of(&kept_items));
         Log { users, items, labels, train, train_rows, valid, seen }
     }

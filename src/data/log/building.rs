@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rayon::prelude::*;
 
 use super::{Pair, SparseRows};
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 
 const ROWS_PER_BLOCK: usize = 1 << 13;
 
@@ -35,15 +35,16 @@ impl Block<'_> {
 impl SparseRows {
     /// Allocates a matrix with this capacity. It is valid only after filling its [`SparseRows::blocks`] and closing the
     /// gaps.
-    pub(super) fn with_room(rows: usize, columns: usize, nonzeros: usize) -> Self {
+    pub(super) fn with_capacity(rows: usize, columns: usize, nonzeros: usize) -> Self {
         Self { columns, starts: vec![0; rows + 1], indices: vec![0; nonzeros], values: vec![0.0; nonzeros] }
     }
 
     /// Splits the matrix into blocks to fill. `sizes` has each block's number of rows and its capacity in nonzeros.
     pub(super) fn blocks(&mut self, sizes: &[(usize, usize)]) -> Vec<Block<'_>> {
         let (rooms, mut next) = (|| sizes.iter().map(|size| size.1), 0);
-        let ends = carve(&mut self.starts[1..], sizes.iter().map(|size| size.0));
-        let nonzeros = carve(&mut self.indices, rooms()).into_iter().zip(carve(&mut self.values, rooms()));
+        let ends = split_by_lengths(&mut self.starts[1..], sizes.iter().map(|size| size.0));
+        let nonzeros =
+            split_by_lengths(&mut self.indices, rooms()).into_iter().zip(split_by_lengths(&mut self.values, rooms()));
         let mut blocks = Vec::new();
         for (ends, (indices, values)) in ends.into_iter().zip(nonzeros) {
             let first = next;
@@ -59,7 +60,7 @@ impl SparseRows {
         if nonzeros == self.nonzeros() {
             return self;
         }
-        let mut closed = Self::with_room(self.rows(), self.columns, nonzeros);
+        let mut closed = Self::with_capacity(self.rows(), self.columns, nonzeros);
         let tight = Vec::from_iter(sizes.iter().zip(used).map(|(size, &used)| (size.0, used)));
         (closed.blocks(&tight), self.blocks(sizes)).into_par_iter().for_each(|(to, from)| {
             to.indices.copy_from_slice(&from.indices[..to.indices.len()]);
@@ -73,7 +74,7 @@ impl SparseRows {
     pub(super) fn subset(&self, fill: impl Fn(usize, &mut Block) + Sync + Send) -> Self {
         let size = |rows: Range<usize>| (rows.len(), (self.starts[rows.end] - self.starts[rows.start]) as usize);
         let sizes: Vec<_> = self.row_blocks().map(size).collect();
-        let mut subset = Self::with_room(self.rows(), self.columns, self.nonzeros());
+        let mut subset = Self::with_capacity(self.rows(), self.columns, self.nonzeros());
         let fill = |(rows, mut block): (Range<usize>, Block)| {
             for row in rows {
                 fill(row, &mut block);
@@ -97,7 +98,7 @@ impl SparseRows {
         let used = |rows: Range<usize>| rows.filter(|&row| !self.range(row).is_empty());
         let counts: Vec<_> = self.row_blocks().map(|rows| used(rows).count()).collect();
         let mut all = vec![0; counts.iter().sum()];
-        self.row_blocks().zip(carve(&mut all, counts)).for_each(|(rows, own)| {
+        self.row_blocks().zip(split_by_lengths(&mut all, counts)).for_each(|(rows, own)| {
             own.iter_mut().zip(used(rows)).for_each(|(own, row)| *own = row as u32);
         });
         all
@@ -109,7 +110,7 @@ impl SparseRows {
     }
 
     /// The matrix with only its positive pairs.
-    pub fn wanted(&self) -> Cow<'_, Self> {
+    pub fn positive(&self) -> Cow<'_, Self> {
         self.thinned(|_, _, value| value > 0.0).map_or(Cow::Borrowed(self), Cow::Owned)
     }
 

@@ -18,7 +18,7 @@ pub struct LogCounts {
 pub struct PairCounts {
     pub train: u64,
     pub valid: u64,
-    /// Training pairs whose sum is negative, which mean "not wanted".
+    /// Training pairs whose sum is negative, which count as negative feedback.
     pub negative: u64,
     /// Pairs dropped because their values sum to 0.
     pub cancelled: u64,

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::roles::Roles;
 use crate::config::Config;
-use crate::data::source::{Column, Reading};
+use crate::data::source::{Column, ParseAs};
 use crate::data::{Batch, ColumnType, ReadOptions, Step, Table, Values, Watch, scan};
 use crate::support::error::Result;
 use crate::support::random::mix;
@@ -22,12 +22,13 @@ pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
     let mut table = Table::open(&config.data.path, &ReadOptions::of(config), watch)?;
     table.apply(&config.data, watch)?;
     let Roles { user, item, .. } = Roles::of_training(&table, config, false)?;
-    let as_number = |ids: Column| if ids.kind() == ColumnType::Number { ids.pick } else { ids.read_as(Reading::Hash) };
-    let (picks, mut sides) = ([user, item].map(as_number), <[KmvSketch; 2]>::default());
-    for pieces in scan::pieces(&table.file, &picks).chunks(rayon::current_num_threads()) {
+    let as_number =
+        |ids: Column| if ids.kind() == ColumnType::Number { ids.request } else { ids.read_as(ParseAs::Hash) };
+    let (requests, mut sides) = ([user, item].map(as_number), <[KmvSketch; 2]>::default());
+    for pieces in scan::pieces(&table.file, &requests).chunks(rayon::current_num_threads()) {
         watch(Step::Log.at(pieces[0].0, table.rows()))?;
         let found = pieces.par_iter().cloned().map(|(first_row, part, rows)| {
-            let columns = table.file.read(part, rows.clone(), &picks)?.into_iter().map(|ids| ids.into_owned());
+            let columns = table.file.read(part, rows.clone(), &requests)?.into_iter().map(|ids| ids.into_owned());
             let mut batch = Batch { first_row, rows: rows.len(), columns: columns.collect() };
             table.blank_filtered(&mut batch);
             Ok([0, 1].map(|side| sides[side].lacks(&batch.columns[side])))
@@ -111,7 +112,7 @@ mod tests {
             |ids| Values::F64(ids.iter().map(|&id| id as f64).chain([f64::NAN]).collect()),
             |ids| {
                 let texts = Vec::from_iter(ids.iter().map(|id| format!("u{id}")));
-                parse(texts.iter().map(|text| Some(text.as_str())).chain([None]), &Reading::Hash)
+                parse(texts.iter().map(|text| Some(text.as_str())).chain([None]), &ParseAs::Hash)
             },
         ];
         for (column, (ids, slack)) in

@@ -6,7 +6,7 @@ use super::Pair;
 use super::numbering::{IdColumn, MISSING, Names};
 use super::roles::Roles;
 use crate::data::outcomes::skipped_warning;
-use crate::data::{Step, Table, Values, Watch, clock};
+use crate::data::{Step, Table, Values, Watch, time_keys};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -19,7 +19,7 @@ pub struct Events {
     pub users: Vec<u32>,
     pub items: Vec<u32>,
     pub values: Vec<f32>,
-    /// See [`clock::keys`].
+    /// See [`time_keys::keys`].
     pub times: Vec<i64>,
     pub labels: Vec<u32>,
 }
@@ -85,14 +85,14 @@ pub struct Read {
 impl Reader {
     /// Gives the number of batches read so far.
     pub fn read(&mut self, table: &Table, roles: &mut Roles, watch: Watch) -> Result<usize> {
-        table.scan_picks(&roles.picks(), &mut |batch| {
+        table.scan_requests(&roles.requests(), &mut |batch| {
             watch(Step::Log.at(batch.first_row, table.rows()))?;
             let mut columns = batch.columns.into_iter();
             let mut next = |is_read: bool| is_read.then(|| columns.next()).flatten();
             next(true).into_iter().for_each(|users| self.users.push(users, &roles.user));
             next(true).into_iter().for_each(|items| self.items.push(items, &roles.item));
             let values = next(roles.value.is_some()).map(singles).unwrap_or_default();
-            let times = next(roles.time.is_some()).map(clock::keys).unwrap_or_default();
+            let times = next(roles.time.is_some()).map(time_keys::keys).unwrap_or_default();
             next(roles.label.is_some()).into_iter().zip(&roles.label).for_each(|(labels, column)| self.labels.push(labels, column));
             let too_large = values.par_iter().with_min_len(1 << 16).position_first(|value| value.abs() > LARGEST_VALUE);
             if let Some((row, column)) = too_large.zip(roles.value.as_ref()) {

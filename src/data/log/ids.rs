@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 
 /// A list of ids or labels. Ids are sorted by length and then by bytes, which is numeric order for whole numbers, so a
 /// stored model's ids can be binary searched without reading them all. Labels are in the order of their items.
@@ -27,7 +27,7 @@ impl Ids {
         let mut ends = vec![0; parts.iter().map(Self::len).sum()];
         let firsts =
             parts.iter().scan(0, |first, part| Some(std::mem::replace(first, *first + part.text.len() as u64)));
-        let shares = (carve(&mut ends, parts.iter().map(Self::len)), parts, Vec::from_iter(firsts));
+        let shares = (split_by_lengths(&mut ends, parts.iter().map(Self::len)), parts, Vec::from_iter(firsts));
         let join_ends = || {
             shares.into_par_iter().for_each(|(ends, part, first)| {
                 ends.iter_mut().zip(&part.ends).for_each(|(end, own)| *end = first + own);

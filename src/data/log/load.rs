@@ -15,7 +15,7 @@ use crate::config::{Config, DataConfig, LogRole, SplitMethod, ValueTransform};
 use crate::data::load::{hash_of_both, open_with_rows};
 use crate::data::outcomes::skipped_warning;
 use crate::data::split::PartFacts;
-use crate::data::{Detected, PartsFacts, ReadOptions, RowCounts, Step, Watch, clock, guess};
+use crate::data::{Detected, PartsFacts, ReadOptions, RowCounts, Step, Watch, guess, time_keys};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -50,7 +50,7 @@ pub struct WholeLog {
 
 impl LoadedLog {
     /// Writes into `config` what loading worked out from the data.
-    pub fn settle(&self, config: &mut Config) {
+    pub fn resolve_config(&self, config: &mut Config) {
         config.split.method = self.split;
         for role in LogRole::ALL {
             config.data.set_column(role, self.settings.column_of(role));
@@ -93,10 +93,10 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     let (train, tally) = pairs::combine(train, shape, are_ratings, watch)?;
     let (mut valid, valid_tally) = pairs::combine(valid, shape, are_ratings, watch)?;
     counts.pairs.cancelled = (tally.cancelled.len() + valid_tally.cancelled.len()) as u64;
-    check_wanted(&train, &name, &config)?;
+    check_positive_pairs(&train, &name, &config)?;
     let (mut train, rare) = pairs::keep_common(train, min_user_count, min_item_count, watch)?;
     counts.pairs.rare = rare.len() as u64;
-    if !has_wanted(&train, &config) {
+    if !has_positive_pairs(&train, &config) {
         return Err(Error::input(format!(
             "the minimum counts leave nothing of {name} to train on. Lower data.min_user_count or data.min_item_count"
         )));
@@ -122,8 +122,8 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     let mut whole = None;
     if let Some((all_pairs, tally)) = whole_pairs {
         let (train, rare) = pairs::keep_common(all_pairs, min_user_count, min_item_count, watch)?;
-        if has_wanted(&train, &config) {
-            let valid = SparseRows::with_room(shape.0, shape.1, 0);
+        if has_positive_pairs(&train, &config) {
+            let valid = SparseRows::with_capacity(shape.0, shape.1, 0);
             let left_out = [tally.cancelled, rare, valueless].concat();
             let parts = Parts { users, items, labels, train, train_rows: None, valid, left_out };
             let log = parts.assemble(&config, &mut LogCounts::default());
@@ -295,7 +295,7 @@ fn split_by_time(
         let cut = holdout::cut_of_all(&events, config.split.valid);
         return Ok(holdout::by_time(events, |_| cut));
     };
-    let cut = clock::key_of("split.valid_from", typed, column)?;
+    let cut = time_keys::key_of("split.valid_from", typed, column)?;
     let (train, valid) = holdout::by_time(events, |_| Some(cut));
     let (place, fix) = match (events::rows(&train), events::rows(&valid)) {
         (0, _) => ("before", "later"),
@@ -317,13 +317,13 @@ fn take_times(events: &mut [Events], roles: &Roles) -> Option<PartFacts> {
     PartFacts::new(events::rows(events), span.zip(roles.time.as_ref()))
 }
 
-fn has_wanted(train: &SparseRows, config: &Config) -> bool {
+fn has_positive_pairs(train: &SparseRows, config: &Config) -> bool {
     let are_ratings = config.has_ratings();
     train.values.iter().any(|value| are_ratings || *value > 0.0)
 }
 
-fn check_wanted(train: &SparseRows, file: &str, config: &Config) -> Result<()> {
-    if has_wanted(train, config) {
+fn check_positive_pairs(train: &SparseRows, file: &str, config: &Config) -> Result<()> {
+    if has_positive_pairs(train, config) {
         return Ok(());
     }
     let value = quote(config.data.value.as_deref().unwrap_or_default());

@@ -35,7 +35,7 @@ pub struct Log {
     pub items: Ids,
     /// A readable name for each item, empty where it has none.
     pub labels: Option<Ids>,
-    /// Never empty. For implicit feedback a value is never 0, and a negative one means "not wanted".
+    /// Never empty. For implicit feedback a value is never 0, and a negative one is negative feedback.
     pub train: SparseRows,
     /// The number of log rows behind each pair of `train`, for the repeat-purchase baseline. Kept only if repeats count
     /// as hits.

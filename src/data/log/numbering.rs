@@ -10,11 +10,11 @@ use rustc_hash::FxBuildHasher;
 
 use super::Ids;
 use crate::data::levels::{LevelRule, as_text};
-use crate::data::source::{Column, Reading};
+use crate::data::source::{Column, ParseAs};
 use crate::data::text::may_mean_missing;
 use crate::data::{ColumnType, Values};
 use crate::support::random::mix;
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 
 pub const MISSING: u32 = Values::MISSING_CODE;
 /// Every integer up to these limits is exactly representable in f32 and f64 respectively.
@@ -43,7 +43,7 @@ pub struct IdColumn {
 impl IdColumn {
     pub fn push(&mut self, values: Values, column: &Column) {
         let is_among_numbers =
-            matches!(column.pick.reading, Reading::Text(LevelRule::Written { looks_like: ColumnType::Number, .. }));
+            matches!(column.request.reading, ParseAs::Text(LevelRule::Written { looks_like: ColumnType::Number, .. }));
         let piece = match values {
             Values::I64(wholes) => Piece::of_wholes(wholes),
             Values::F32(ref floats) => self.of_floats(floats, EXACT_F32, &values),
@@ -220,7 +220,7 @@ impl IdBitmap {
     fn wholes(&self) -> Vec<i64> {
         let counts = || self.0.iter().map(|(word, _)| word.count_ones() as usize);
         let mut wholes = vec![0; counts().sum()];
-        carve(&mut wholes, counts()).into_par_iter().enumerate().for_each(|(index, wholes)| {
+        split_by_lengths(&mut wholes, counts()).into_par_iter().enumerate().for_each(|(index, wholes)| {
             let mut word = self.0[index].0;
             for whole in wholes {
                 *whole = index as i64 * 64 + i64::from(word.trailing_zeros());

@@ -21,12 +21,12 @@ pub fn skip_trained_rows(
     if config.data.allow_overlap || config.data.sampling.is_some() || !scores_repeats {
         return Ok(None);
     }
-    let time_of = |table: &Table| Some(table.column(config.data.time.as_ref()?, "the time").ok()?.pick.clone());
+    let time_of = |table: &Table| Some(table.column(config.data.time.as_ref()?, "the time").ok()?.request.clone());
     let times = time_of(train_table).zip(time_of(valid_table));
     let (train_times, valid_times) = match &times {
-        Some((train_pick, valid_pick)) => (
-            feature_hashes(train_table, std::slice::from_ref(train_pick), watch)?,
-            feature_hashes(valid_table, std::slice::from_ref(valid_pick), watch)?,
+        Some((train_request, valid_request)) => (
+            feature_hashes(train_table, std::slice::from_ref(train_request), watch)?,
+            feature_hashes(valid_table, std::slice::from_ref(valid_request), watch)?,
         ),
         None => (Vec::new(), Vec::new()),
     };

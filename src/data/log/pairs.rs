@@ -54,7 +54,7 @@ pub fn combine(
     watch(Step::Summing.at(1, 3))?;
     let sizes = grouped.sizes();
     let rows = sizes.iter().map(|size| size.1).sum();
-    let mut pairs = SparseRows::with_room(users, items, rows);
+    let mut pairs = SparseRows::with_capacity(users, items, rows);
     let mut blocks =
         Vec::from_iter(pairs.blocks(&sizes).into_iter().map(|block| (block, Vec::<Pair>::new(), Vec::new())));
     grouped.visit(&mut blocks, |(block, cancelled, repeated), user, rows| {

@@ -1,7 +1,7 @@
 //! Finds a log's columns in a table, and says how each is read.
 
 use crate::config::Config;
-use crate::data::source::{Column, Pick, Reading};
+use crate::data::source::{Column, ColumnRequest, ParseAs};
 use crate::data::{ColumnType, Table};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
@@ -81,16 +81,16 @@ impl Roles {
     }
 
     /// The columns to read, in the order of the struct's fields.
-    pub fn picks(&self) -> Vec<Pick> {
+    pub fn requests(&self) -> Vec<ColumnRequest> {
         let optional = [&self.value, &self.time, &self.label].into_iter().flatten();
-        [&self.user, &self.item].into_iter().chain(optional).map(|column| column.pick.clone()).collect()
+        [&self.user, &self.item].into_iter().chain(optional).map(|column| column.request.clone()).collect()
     }
 }
 
 /// Reads an id column as numbers if that preserves exactly how the ids are written, and otherwise as text.
 fn as_ids(column: &Column) -> Column {
-    let prints_back = match (&column.pick.reading, &column.survey) {
-        (Reading::Integer(_), Some(survey)) => survey.is_plain_integers(),
+    let prints_back = match (&column.request.reading, &column.survey) {
+        (ParseAs::Integer(_), Some(survey)) => survey.is_plain_integers(),
         (reading, survey) => reading.kind() == ColumnType::Number && survey.is_none(),
     };
     if prints_back && column.lossless { column.clone() } else { column.as_category() }

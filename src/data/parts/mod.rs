@@ -17,7 +17,7 @@ pub use self::listing::{Listing, is_read_from, looks_like_data, parts_of, table_
 use super::content::Content;
 use super::convert::widen;
 use super::names::find;
-use super::source::{Column, Extent, OpenContext, Opened, Pick, Reading, Source};
+use super::source::{Column, ColumnRequest, InferenceScope, OpenContext, OpenedFile, ParseAs, Source};
 use super::text::{FileSpelling, TypeStats};
 use super::{ColumnType, Detected, Nonzeros, Step, Values, Watch, format, libsvm};
 use crate::support::error::{Error, Result};
@@ -27,7 +27,12 @@ use crate::support::text::quote;
 const ABSENT: usize = 1 << 32;
 
 /// The table, and the files that it is read from.
-pub fn open(root: &Path, listing: Listing, opening: &OpenContext, watch: Watch) -> Result<(Opened, Vec<Arc<Content>>)> {
+pub fn open(
+    root: &Path,
+    listing: Listing,
+    opening: &OpenContext,
+    watch: Watch,
+) -> Result<(OpenedFile, Vec<Arc<Content>>)> {
     if let Some(file) = listing.underscored.first().filter(|_| opening.options.is_migrated) {
         return Err(Error::input(format!(
             "Hothouse 0.1.0 read {} as a part of the table, and this version skips names that start with _. Rename it \
@@ -56,7 +61,7 @@ pub fn open(root: &Path, listing: Listing, opening: &OpenContext, watch: Watch) 
         let has_rows = opened.rows() > 0;
         files.push((content.name().to_owned(), opened));
         contents.push(content);
-        if opening.extent == Extent::Start && has_rows {
+        if opening.extent == InferenceScope::Start && has_rows {
             break;
         }
     }
@@ -66,7 +71,7 @@ pub fn open(root: &Path, listing: Listing, opening: &OpenContext, watch: Watch) 
     Ok((table, contents))
 }
 
-fn join(files: Vec<(String, Opened)>, opening: &OpenContext, watch: Watch) -> Result<Opened> {
+fn join(files: Vec<(String, OpenedFile)>, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let mut names: IndexSet<_> = files[0].1.columns.iter().map(|column| column.name.clone()).collect();
     if files[0].1.absent.is_some() {
         names.extend(files.iter().flat_map(|(_, file)| &file.columns).map(|column| column.name.clone()));
@@ -78,7 +83,7 @@ fn join(files: Vec<(String, Opened)>, opening: &OpenContext, watch: Watch) -> Re
         let pieces: Vec<_> = matched.iter().map(|columns| &columns[position]).collect();
         let (column, spelling) = unify(position, &pieces, &files, opening, watch)?;
         for ((members, piece), spelling) in members.iter_mut().zip(pieces).zip(spelling) {
-            members.push(Member { position: piece.pick.position, spelling });
+            members.push(Member { position: piece.request.position, spelling });
         }
         columns.push(column);
     }
@@ -97,18 +102,26 @@ fn join(files: Vec<(String, Opened)>, opening: &OpenContext, watch: Watch) -> Re
         bad_rows += file.bad_rows;
     }
     let (detected, set_aside) = (Detected::merge(detected), set_aside.into_iter().collect());
-    Ok(Opened { detected, warnings, set_aside, bad_rows, absent, unnamed, ..Opened::new(source, parts, columns) })
+    Ok(OpenedFile {
+        detected,
+        warnings,
+        set_aside,
+        bad_rows,
+        absent,
+        unnamed,
+        ..OpenedFile::new(source, parts, columns)
+    })
 }
 
 /// A LibSVM feature that no part mentions.
 fn absent(name: &str) -> Option<Column> {
     let mut column = libsvm::absent(name)?;
-    column.pick.position += ABSENT;
+    column.request.position += ABSENT;
     Some(column)
 }
 
 /// The file's columns in the order of `names`, which are those of the file called `first`.
-fn match_columns((file, opened): &(String, Opened), names: &IndexSet<String>, first: &str) -> Result<Vec<Column>> {
+fn match_columns((file, opened): &(String, OpenedFile), names: &IndexSet<String>, first: &str) -> Result<Vec<Column>> {
     let differs = |has: &str, lacks: &str, name: &str| {
         Error::input(format!(
             "{has} has a column {}, but {lacks} does not. The parts of a table need the same columns: fix one, or \
@@ -130,19 +143,19 @@ fn match_columns((file, opened): &(String, Opened), names: &IndexSet<String>, fi
 fn unify(
     position: usize,
     pieces: &[&Column],
-    files: &[(String, Opened)],
+    files: &[(String, OpenedFile)],
     opening: &OpenContext,
     watch: Watch,
 ) -> Result<(Column, Vec<FileSpelling>)> {
     let first = pieces[0];
     if pieces.iter().all(|piece| piece.survey.is_none() && piece.kind() == first.kind()) {
-        let are_alike = pieces.iter().all(|piece| piece.pick.reading == first.pick.reading);
+        let are_alike = pieces.iter().all(|piece| piece.request.reading == first.request.reading);
         let is_widened = !are_alike && first.kind() == ColumnType::Number;
         let reading =
-            if is_widened { Reading::Double(super::text::DecimalMark::Point) } else { first.pick.reading.clone() };
+            if is_widened { ParseAs::Double(super::text::DecimalMark::Point) } else { first.request.reading.clone() };
         let warnings: IndexSet<_> = pieces.iter().flat_map(|piece| piece.warnings.iter().cloned()).collect();
         let column = Column {
-            pick: Pick { position, reading },
+            request: ColumnRequest { position, reading },
             lossless: pieces.iter().all(|piece| piece.lossless),
             warnings: warnings.into_iter().collect(),
             ..first.clone()
@@ -172,15 +185,17 @@ struct Joined {
 }
 
 impl Joined {
-    /// Maps a part to its file, its index within that file, and the picks translated to that file's columns.
-    fn locate(&self, part: usize, picks: &[Pick]) -> (&dyn Source, usize, Vec<Pick>) {
+    /// Maps a part to its file, its index within that file, and the requests translated to that file's columns.
+    fn locate(&self, part: usize, requests: &[ColumnRequest]) -> (&dyn Source, usize, Vec<ColumnRequest>) {
         let (file, part) = self.parts[part];
         let (source, members) = &self.files[file];
-        let own = |pick: &Pick| match members.get(pick.position) {
-            Some(Member { position, spelling }) => Pick { position: *position, reading: spelling.adapt(&pick.reading) },
-            None => Pick { position: pick.position - ABSENT, reading: pick.reading.clone() },
+        let own = |request: &ColumnRequest| match members.get(request.position) {
+            Some(Member { position, spelling }) => {
+                ColumnRequest { position: *position, reading: spelling.adapt(&request.reading) }
+            }
+            None => ColumnRequest { position: request.position - ABSENT, reading: request.reading.clone() },
         };
-        (source.as_ref(), part, picks.iter().map(own).collect())
+        (source.as_ref(), part, requests.iter().map(own).collect())
     }
 }
 
@@ -193,14 +208,14 @@ impl Source for Joined {
         self.files.iter().all(|(source, _)| source.is_sparse())
     }
 
-    fn nonzeros(&self, part: usize, picks: &[Pick]) -> Nonzeros {
-        let (source, part, own) = self.locate(part, picks);
+    fn nonzeros(&self, part: usize, requests: &[ColumnRequest]) -> Nonzeros {
+        let (source, part, own) = self.locate(part, requests);
         source.nonzeros(part, &own)
     }
 
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
-        let (source, part, own) = self.locate(part, picks);
+    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let (source, part, own) = self.locate(part, requests);
         let columns = source.read(part, rows, &own)?;
-        Ok(columns.into_iter().zip(picks).map(|(values, pick)| widen(values, &pick.reading)).collect())
+        Ok(columns.into_iter().zip(requests).map(|(values, request)| widen(values, &request.reading)).collect())
     }
 }

@@ -7,14 +7,14 @@ use std::path::Path;
 use crate::config::ReadSettings;
 use crate::data::Values;
 use crate::data::convert::parse;
-use crate::data::source::{Column, Opened, Pick, Source};
+use crate::data::source::{Column, ColumnRequest, OpenedFile, Source};
 use crate::data::text::TypeStats;
 use crate::support::error::Result;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Adds the columns that `file` gets from its folders below `root`.
-pub fn add_columns(mut opened: Opened, root: &Path, file: &Path, settings: &ReadSettings) -> Opened {
+pub fn add_columns(mut opened: OpenedFile, root: &Path, file: &Path, settings: &ReadSettings) -> OpenedFile {
     let shared = root.components().zip(file.components()).take_while(|(one, other)| one == other).count();
     let folders = crate::support::files::folder_of(file).iter().skip(shared).map(|name| name.to_string_lossy());
     let mut cells = Vec::new();
@@ -33,7 +33,7 @@ pub fn add_columns(mut opened: Opened, root: &Path, file: &Path, settings: &Read
     if cells.is_empty() {
         opened
     } else {
-        Opened { source: Box::new(WithConstants { file: opened.source, cells }), ..opened }
+        OpenedFile { source: Box::new(WithConstants { file: opened.source, cells }), ..opened }
     }
 }
 
@@ -61,17 +61,17 @@ impl Source for WithConstants {
         self.file.has_pages()
     }
 
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
-        let constant = |pick: &Pick| self.cells.get(usize::MAX - pick.position);
-        let stored: Vec<_> = picks.iter().filter(|pick| constant(pick).is_none()).cloned().collect();
+    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let constant = |request: &ColumnRequest| self.cells.get(usize::MAX - request.position);
+        let stored: Vec<_> = requests.iter().filter(|request| constant(request).is_none()).cloned().collect();
         let mut stored = self.file.read(part, rows.clone(), &stored)?.into_iter();
-        let column = |pick: &Pick| match constant(pick) {
+        let column = |request: &ColumnRequest| match constant(request) {
             Some(cell) => {
                 let cell = Some(cell.as_str()).filter(|cell| !cell.is_empty());
-                Some(Cow::Owned(parse(std::iter::repeat_n(cell, rows.len()), &pick.reading)))
+                Some(Cow::Owned(parse(std::iter::repeat_n(cell, rows.len()), &request.reading)))
             }
             None => stored.next(),
         };
-        Ok(picks.iter().filter_map(column).collect())
+        Ok(requests.iter().filter_map(column).collect())
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::strays::Stray;
 use super::{ColumnSchema, LevelForm, TrainedLevels, TrainedMark};
 use crate::data::levels::LevelRule;
-use crate::data::source::{Column, Pick, Reading};
+use crate::data::source::{Column, ColumnRequest, ParseAs};
 use crate::data::text::{DayOrder, DecimalMark};
 use crate::data::{ColumnType, Recipe, Table, Watch, fold, libsvm};
 use crate::support::error::Result;
@@ -52,10 +52,10 @@ impl Table {
     }
 
     /// The model's column `name` as the text that an expression saw in training.
-    pub(in crate::data) fn pick_as_trained_text(&self, name: &str) -> Result<Pick> {
+    pub(in crate::data) fn request_as_trained_text(&self, name: &str) -> Result<ColumnRequest> {
         let column = self.column(name, "which the model needs")?;
         let rule = self.trained_column(name).and_then(|schema| text_rule(column, schema));
-        Ok(rule.map_or_else(|| column.as_category().pick, |rule| column.read_as(Reading::Text(rule))))
+        Ok(rule.map_or_else(|| column.as_category().request, |rule| column.read_as(ParseAs::Text(rule))))
     }
 
     fn trained_column(&self, name: &str) -> Option<&ColumnSchema> {
@@ -67,8 +67,8 @@ impl Table {
         if kind == ColumnType::Category {
             let is_text = own == ColumnType::Category || (column.survey.is_some() && !column.lossless);
             let rule = text_rule(column, schema).filter(|_| is_text);
-            let pick = rule.map_or_else(|| column.pick.clone(), |rule| column.read_as(Reading::Text(rule)));
-            return Ok(Column { pick, warnings: Vec::new(), ..column.clone() });
+            let request = rule.map_or_else(|| column.request.clone(), |rule| column.read_as(ParseAs::Text(rule)));
+            return Ok(Column { request, warnings: Vec::new(), ..column.clone() });
         }
         if (own == kind && column.survey.is_none()) || (own, kind) == (ColumnType::Boolean, ColumnType::Number) {
             return Ok(column.clone());
@@ -76,7 +76,7 @@ impl Table {
         let mut survey = self.file.survey_of(column, &self.settings, watch)?;
         let reading = match kind {
             ColumnType::Time => survey.read_times_as_trained(schema.date_order),
-            ColumnType::Boolean => Ok(Reading::Boolean),
+            ColumnType::Boolean => Ok(ParseAs::Boolean),
             _ => survey.read_numbers_as_trained(schema.decimal.unwrap_or(TrainedMark::LikelyPoint)),
         };
         let reading = reading.map_err(|reason| self.refuse(column, &reason))?;
@@ -97,7 +97,12 @@ impl Table {
             });
             Ok(())
         })?;
-        Ok(Column::of_verdict(column.name.clone(), column.pick.position, survey, (reading, Vec::from_iter(warning))))
+        Ok(Column::of_inferred_type(
+            column.name.clone(),
+            column.request.position,
+            survey,
+            (reading, Vec::from_iter(warning)),
+        ))
     }
 }
 
@@ -109,7 +114,7 @@ fn text_rule(column: &Column, schema: &ColumnSchema) -> Option<LevelRule> {
 }
 
 /// Completes "column X …".
-fn why_refused(stray: &Stray, reading: &Reading) -> String {
+fn why_refused(stray: &Stray, reading: &ParseAs) -> String {
     let cell = format!("{} in row {}", quote(stray.text), stray.row);
     if !stray.fits_other_way {
         let held = match reading.kind() {
@@ -122,9 +127,9 @@ fn why_refused(stray: &Stray, reading: &Reading) -> String {
         );
     }
     let (way, setting) = match reading {
-        Reading::Time(DayOrder::DayFirst) => ("with the day first", "data.date_order=month_first"),
-        Reading::Time(DayOrder::MonthFirst) => ("with the month first", "data.date_order=day_first"),
-        Reading::Integer(DecimalMark::Comma) | Reading::Double(DecimalMark::Comma) => {
+        ParseAs::Time(DayOrder::DayFirst) => ("with the day first", "data.date_order=month_first"),
+        ParseAs::Time(DayOrder::MonthFirst) => ("with the month first", "data.date_order=day_first"),
+        ParseAs::Integer(DecimalMark::Comma) | ParseAs::Double(DecimalMark::Comma) => {
             ("with decimal commas", "data.decimal=point")
         }
         _ => ("with decimal points", "data.decimal=comma"),

@@ -6,14 +6,14 @@ use rustc_hash::FxHashMap;
 use super::{ColumnSchema, LevelForm, Schema, TrainedMark};
 use crate::data::levels::LevelRule;
 use crate::data::roles::Roles;
-use crate::data::source::{Column, Reading};
+use crate::data::source::{Column, ParseAs};
 use crate::data::text::{self, TypeStats};
 use crate::data::{ColumnType, Recipe, Step, Table, Values, Watch, fold};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 /// With more distinct unparseable words than this, any text in the column is treated as missing.
-const MOST_STRAY_WORDS: usize = 100;
+const MAX_STRAY_WORDS: usize = 100;
 
 impl Column {
     /// Asks for `data.date_order` if the column is a category only because its dates cannot be read without it.
@@ -27,7 +27,7 @@ impl Column {
 impl Table {
     pub(in crate::data) fn infer_schema(&self, recipe: &Recipe, roles: &Roles, watch: Watch) -> Result<Option<Schema>> {
         let has_typed_columns =
-            self.file.columns.iter().any(|own| own.survey.is_none() && own.pick.derived().is_none());
+            self.file.columns.iter().any(|own| own.survey.is_none() && own.request.derived().is_none());
         if self.settings.is_version_1 && has_typed_columns && !self.settings.missing.is_empty() {
             // Training ignored data.missing in these columns, and reading through a schema would not.
             return Ok(None);
@@ -41,7 +41,7 @@ impl Table {
         let used = sources.chain(&roles.features).chain(others.into_iter().flatten()).chain(&query);
 
         let mut columns = IndexMap::<&str, ColumnSchema>::new();
-        for column in used.filter(|column| column.pick.derived().is_none()) {
+        for column in used.filter(|column| column.request.derived().is_none()) {
             // A LibSVM file may have millions of features, and they are all plain numbers.
             if self.has_absent_zeros() && column.kind() == ColumnType::Number {
                 continue;
@@ -62,7 +62,8 @@ impl Table {
             }
             match known {
                 Some(known) if described.levels.is_some() => {
-                    (known.levels, known.not_missing) = (described.levels, described.not_missing);
+                    known.levels = described.levels;
+                    known.not_missing = described.not_missing;
                 }
                 Some(_) => {}
                 None => drop(columns.insert(&column.name, described)),
@@ -89,20 +90,20 @@ impl Table {
     fn describe(&self, column: &Column, own_kind: ColumnType, watch: Watch) -> Result<ColumnSchema> {
         let mut schema = ColumnSchema::new(&column.name, column.kind());
         let survey = column.survey.as_ref();
-        match &column.pick.reading {
-            Reading::Text(rule) => {
+        match &column.request.reading {
+            ParseAs::Text(rule) => {
                 schema.levels = Some(form_of(rule, own_kind));
                 if let LevelRule::Written { keeps, .. } = rule {
                     schema.not_missing.clone_from(keeps);
                 }
                 return Ok(schema);
             }
-            Reading::Time(_) => {
+            ParseAs::Time(_) => {
                 schema.date_order = self.settings.date_order.or(survey.and_then(TypeStats::shown_order))
             }
-            Reading::Boolean => {}
+            ParseAs::Boolean => {}
             reading => {
-                let typed = if matches!(reading, Reading::Integer(_)) {
+                let typed = if matches!(reading, ParseAs::Integer(_)) {
                     TrainedMark::Unknown
                 } else {
                     TrainedMark::LikelyPoint
@@ -115,15 +116,15 @@ impl Table {
         schema.other_text_is_missing = is_forced || survey.is_some_and(TypeStats::is_empty);
         if let Some(survey) = survey {
             let words = self.stray_words(column, survey, watch)?;
-            if words.len() > MOST_STRAY_WORDS {
+            if words.len() > MAX_STRAY_WORDS {
                 schema.other_text_is_missing = true;
             }
-            schema.missing = words.into_iter().take(MOST_STRAY_WORDS).collect();
+            schema.missing = words.into_iter().take(MAX_STRAY_WORDS).collect();
         }
         Ok(schema)
     }
 
-    /// The column's distinct unparseable cells, up to one more than [`MOST_STRAY_WORDS`].
+    /// The column's distinct unparseable cells, up to one more than [`MAX_STRAY_WORDS`].
     fn stray_words(&self, column: &Column, survey: &TypeStats, watch: Watch) -> Result<IndexSet<String>> {
         let (mixture, setting, is_set) = match column.kind() {
             ColumnType::Time => {
@@ -132,7 +133,7 @@ impl Table {
             _ => ("decimal points and decimal commas", "data.decimal", self.settings.decimal.is_some()),
         };
         let mut words = IndexSet::new();
-        self.visit_strays(column, (survey, &column.pick.reading), watch, &mut |stray| {
+        self.visit_strays(column, (survey, &column.request.reading), watch, &mut |stray| {
             if stray.fits_other_way && !is_set && !self.settings.is_version_1 {
                 return Err(Error::input(format!(
                     "{}: column {} mixes {mixture} ({} in row {}). Write them all one way, or set {setting} to read \
@@ -143,7 +144,7 @@ impl Table {
                     stray.row,
                 )));
             }
-            if words.len() <= MOST_STRAY_WORDS {
+            if words.len() <= MAX_STRAY_WORDS {
                 words.insert(stray.text.to_owned());
             }
             Ok(())
@@ -154,7 +155,7 @@ impl Table {
     /// The strings of a typed column, such as `NA`, that a text file would take for missing.
     fn strings_like_missing(&self, column: &Column, watch: Watch) -> Result<Vec<String>> {
         let mut found = IndexSet::new();
-        self.scan_reusing_buffers(std::slice::from_ref(&column.pick), &mut |batch| {
+        self.scan_reusing_buffers(std::slice::from_ref(&column.request), &mut |batch| {
             if let [Values::Text { levels, .. }] = batch.columns.as_slice() {
                 found.extend(levels.iter().filter(|level| !level.is_empty() && text::means_missing(level)).cloned());
             }
@@ -171,7 +172,7 @@ impl Table {
         if !self.settings.names.is_empty() {
             return self.settings.names.clone();
         }
-        let own = self.file.columns.iter().filter(|column| column.pick.derived().is_none());
+        let own = self.file.columns.iter().filter(|column| column.request.derived().is_none());
         own.map(|column| column.name.clone()).collect()
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::ColumnSchema;
-use crate::data::levels::{LevelRule, compose, tidy, without_zero_fraction};
+use crate::data::levels::{LevelRule, compose, normalise, without_zero_fraction};
 use crate::data::text::{self, DecimalMark, Number};
 use crate::data::{Cell, ColumnType};
 
@@ -66,7 +66,7 @@ impl TrainedLevels {
     pub fn level<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
         let trimmed = text::trim(cell);
         if self.form == LevelForm::String {
-            let spellings = [compose(text::unmarked(cell)), tidy(trimmed)];
+            let spellings = [compose(text::unmarked(cell)), normalise(trimmed)];
             if let Some(level) = spellings.into_iter().find(|level| self.known.contains(level.as_ref())) {
                 return Some(level);
             }

@@ -1,7 +1,7 @@
 //! Finds stray cells: cells in a numeric, time or boolean column that cannot be parsed as that type.
 
 use crate::data::levels::LevelRule;
-use crate::data::source::{Column, Reading};
+use crate::data::source::{Column, ParseAs};
 use crate::data::text::{self, DayOrder, DecimalMark, TypeStats};
 use crate::data::{Step, Table, Values, Watch};
 use crate::support::error::Result;
@@ -20,14 +20,14 @@ impl Table {
     pub(super) fn visit_strays(
         &self,
         column: &Column,
-        (survey, reading): (&TypeStats, &Reading),
+        (survey, reading): (&TypeStats, &ParseAs),
         watch: Watch,
         visit: &mut dyn FnMut(Stray) -> Result<()>,
     ) -> Result<()> {
-        if survey.unread(reading) == 0 {
+        if survey.count_unparseable(reading) == 0 {
             return Ok(());
         }
-        self.scan_reusing_buffers(&[column.read_as(Reading::Text(LevelRule::Verbatim))], &mut |batch| {
+        self.scan_reusing_buffers(&[column.read_as(ParseAs::Text(LevelRule::Verbatim))], &mut |batch| {
             let [Values::Text { codes, levels }] = batch.columns.as_slice() else { return Ok(()) };
             let mut is_visited = vec![false; levels.len()];
             for (row, &code) in (batch.first_row + 1..).zip(codes) {
@@ -48,18 +48,18 @@ impl Table {
 }
 
 /// Whether `reading` parses the cell, and whether it would parse with the other decimal mark or date order.
-fn fit(cell: &str, reading: &Reading) -> (bool, bool) {
+fn fit(cell: &str, reading: &ParseAs) -> (bool, bool) {
     match *reading {
-        Reading::Integer(mark) | Reading::Double(mark) => {
+        ParseAs::Integer(mark) | ParseAs::Double(mark) => {
             let other = if mark == DecimalMark::Point { DecimalMark::Comma } else { DecimalMark::Point };
             (text::number_in(cell, mark).is_some(), text::number_in(cell, other).is_some())
         }
-        Reading::Time(order) => {
+        ParseAs::Time(order) => {
             let other = if order == DayOrder::DayFirst { DayOrder::MonthFirst } else { DayOrder::DayFirst };
             let reads = |order| text::time(text::trim(cell)).and_then(|time| time.read(order)).is_some();
             (reads(order), reads(other))
         }
-        Reading::Boolean => (text::flag(text::trim(cell)).is_some(), false),
-        Reading::Single | Reading::Text(_) | Reading::Hash => (true, false),
+        ParseAs::Boolean => (text::flag(text::trim(cell)).is_some(), false),
+        ParseAs::Single | ParseAs::Text(_) | ParseAs::Hash => (true, false),
     }
 }

@@ -3,7 +3,7 @@
 
 use rayon::prelude::*;
 
-use super::{Shares, Side};
+use super::{Shares, SplitSet};
 use crate::support::random::Stream;
 
 /// Draws are first histogrammed by their top byte, so that only the bucket that holds a cut has to be sorted.
@@ -22,7 +22,7 @@ pub struct Draws<'a> {
 
 impl Draws<'_> {
     /// Assigns every row for one fold. At least one row of each stratum is always used for training.
-    pub fn sides(&self, shares: Shares, fold: usize) -> Vec<Side> {
+    pub fn sides(&self, shares: Shares, fold: usize) -> Vec<SplitSet> {
         let counts = self.counts();
         let share_of = |share: f64, rows: usize| (share * rows as f64).round() as usize;
         let untested = |rows: usize| rows - share_of(shares.test, rows).min(rows.saturating_sub(1));
@@ -41,10 +41,10 @@ impl Draws<'_> {
             ),
         };
         let side = |row| match self.of(row).map(|(stratum, draw)| (stratum, u128::from(draw))) {
-            None => Side::Skipped,
-            Some((stratum, draw)) if draw >= tests[stratum] => Side::Test,
-            Some((stratum, draw)) if (starts[stratum]..ends[stratum]).contains(&draw) => Side::Valid,
-            Some(_) => Side::Train,
+            None => SplitSet::Skipped,
+            Some((stratum, draw)) if draw >= tests[stratum] => SplitSet::Test,
+            Some((stratum, draw)) if (starts[stratum]..ends[stratum]).contains(&draw) => SplitSet::Valid,
+            Some(_) => SplitSet::Train,
         };
         (0..self.targets.len()).into_par_iter().map(side).collect()
     }

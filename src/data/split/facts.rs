@@ -5,9 +5,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Side;
+use super::SplitSet;
 use crate::data::source::Column;
-use crate::data::{QueryCounts, clock};
+use crate::data::{QueryCounts, time_keys};
 use crate::support::units;
 
 const ROWS_PER_TASK: usize = 1 << 18;
@@ -58,12 +58,12 @@ impl PartsFacts {
 impl PartFacts {
     /// `span` has the first and last key of a column of times.
     pub(in crate::data) fn new(rows: u64, span: Option<([i64; 2], &Column)>) -> Option<Self> {
-        let end = |end: usize| span.map(|(keys, column)| json!(clock::cell(keys[end], column)));
+        let end = |end: usize| span.map(|(keys, column)| json!(time_keys::cell(keys[end], column)));
         (rows > 0).then(|| Self { rows, from: end(0), to: end(1), ..Self::default() })
     }
 
     /// Summarises the rows assigned to `side`. In a split by time, `times` has every row's key.
-    pub(in crate::data) fn of(sides: &[Side], side: Side, times: Option<(&[i64], &Column)>) -> Option<Self> {
+    pub(in crate::data) fn of(sides: &[SplitSet], side: SplitSet, times: Option<(&[i64], &Column)>) -> Option<Self> {
         let rows = || (0..sides.len()).into_par_iter().with_min_len(ROWS_PER_TASK).filter(|&row| sides[row] == side);
         let span = times.and_then(|(keys, column)| {
             let keys = || rows().map(|row| keys[row]);

@@ -3,7 +3,7 @@
 
 use rayon::prelude::*;
 
-use super::{Side, keep_queries_whole, times};
+use super::{SplitSet, keep_queries_whole, times};
 use crate::config::{Config, LatestScore};
 use crate::data::outcomes::Outcomes;
 use crate::data::source::Column;
@@ -70,21 +70,21 @@ fn known_times(times: &[i64], is_wanted: impl Fn(usize) -> bool) -> Vec<i64> {
 ///
 /// The earlier rows keep their sides, so the model stops early as the run's did, and needs no more memory.
 /// The run's own test rows, and rows with no time, are left out.
-pub fn hold_out(sides: &mut [Side], times: &[i64], column: &Column, outcomes: &Outcomes) -> Result<()> {
-    let is_used = |side: Side| matches!(side, Side::Train | Side::Valid);
+pub fn hold_out(sides: &mut [SplitSet], times: &[i64], column: &Column, outcomes: &Outcomes) -> Result<()> {
+    let is_used = |side: SplitSet| matches!(side, SplitSet::Train | SplitSet::Valid);
     let cut = cut(known_times(times, |row| is_used(sides[row])))
         .ok_or_else(|| Error::input(format!("{} is the same in every row", quote(&column.name))))?;
     sides.par_iter_mut().zip(times).for_each(|(side, &time)| {
         if !is_used(*side) || time == Values::MISSING_INTEGER {
-            *side = Side::Skipped;
+            *side = SplitSet::Skipped;
         } else if time >= cut {
-            *side = Side::Test;
+            *side = SplitSet::Test;
         }
     });
     if let Some(queries) = &outcomes.queries {
         keep_queries_whole(sides, queries);
     }
-    if !sides.contains(&Side::Train) || !sides.contains(&Side::Test) {
+    if !sides.contains(&SplitSet::Train) || !sides.contains(&SplitSet::Test) {
         return Err(Error::input(format!("a cut by {} leaves no rows on one of its sides", quote(&column.name))));
     }
     Ok(())

@@ -17,7 +17,7 @@ use super::names::list;
 use super::outcomes::Outcomes;
 use super::roles::Roles;
 use super::source::Column;
-use super::{Part, Step, Table, Target, Values, Watch, clock};
+use super::{RowUse, Step, Table, Target, Values, Watch, time_keys};
 use crate::config::{Config, SplitConfig, SplitMethod};
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
@@ -25,7 +25,7 @@ use crate::support::units::counted;
 
 /// The set that a split assigns a row to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub enum SplitSet {
     Train,
     Valid,
     Test,
@@ -34,12 +34,12 @@ pub enum Side {
     Skipped,
 }
 
-impl Side {
-    pub fn part(self) -> Part {
+impl SplitSet {
+    pub fn part(self) -> RowUse {
         match self {
-            Self::Train => Part::Train,
-            Self::Valid => Part::Valid,
-            Self::Test | Self::Gap | Self::Skipped => Part::Skipped,
+            Self::Train => RowUse::Train,
+            Self::Valid => RowUse::Valid,
+            Self::Test | Self::Gap | Self::Skipped => RowUse::Skipped,
         }
     }
 
@@ -129,11 +129,11 @@ impl Splitter {
     }
 
     /// The side of every row of the file.
-    pub fn sides(&self, outcomes: &Outcomes, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<Side>> {
+    pub fn sides(&self, outcomes: &Outcomes, fold: usize, warnings: &mut Vec<String>) -> Result<Vec<SplitSet>> {
         let targets = &outcomes.targets;
         let mut sides = match (&self.ordered, self.method) {
             (Some((ordered, _)), _) => ordered.sides(targets, fold),
-            (None, SplitMethod::None) => return Ok(Side::Train.for_all(targets)),
+            (None, SplitMethod::None) => return Ok(SplitSet::Train.for_all(targets)),
             (None, method) => {
                 let strata = if method == SplitMethod::Stratified { self.classes.len() } else { 1 };
                 Draws { targets, strata, stream: self.stream }.sides(Shares::of(&self.config), fold)
@@ -145,13 +145,13 @@ impl Splitter {
         Ok(sides)
     }
 
-    fn check_sizes(&self, sides: &[Side], fold: usize) -> Result<Vec<String>> {
+    fn check_sizes(&self, sides: &[SplitSet], fold: usize) -> Result<Vec<String>> {
         let lacks = |side| !sides.par_iter().any(|other| *other == side);
         let is_strict = self.ordered.is_some() || self.folds() > 1;
-        if lacks(Side::Train) || (lacks(Side::Valid) && is_strict) {
+        if lacks(SplitSet::Train) || (lacks(SplitSet::Valid) && is_strict) {
             let who = if self.folds() > 1 { format!("fold {}", fold + 1) } else { "the split".to_owned() };
-            let what = if lacks(Side::Train) { "train" } else { "validate" };
-            let fix = match (lacks(Side::Gap), self.folds()) {
+            let what = if lacks(SplitSet::Train) { "train" } else { "validate" };
+            let fix = match (lacks(SplitSet::Gap), self.folds()) {
                 (false, _) => "Shorten split.gap",
                 (true, 1) => "Change the split",
                 (true, _) => "Lower split.folds",
@@ -159,16 +159,19 @@ impl Splitter {
             return Err(Error::input(format!("{who} leaves no row to {what} on. {fix}")));
         }
         let shortages = [
-            (lacks(Side::Valid), "split.valid leaves no row to validate on, so all scores are on the training rows"),
-            (self.config.has_test() && lacks(Side::Test), "split.test leaves no row to test on"),
+            (
+                lacks(SplitSet::Valid),
+                "split.valid leaves no row to validate on, so all scores are on the training rows",
+            ),
+            (self.config.has_test() && lacks(SplitSet::Test), "split.test leaves no row to test on"),
         ];
         Ok(shortages.into_iter().filter(|(is_short, _)| *is_short).map(|(_, warning)| warning.to_owned()).collect())
     }
 
-    fn check_classes(&self, targets: &[f64], sides: &[Side]) -> Result<Option<String>> {
+    fn check_classes(&self, targets: &[f64], sides: &[SplitSet]) -> Result<Option<String>> {
         let mut unseen: Vec<_> = self.classes.iter().map(Some).collect();
         let mut left = unseen.len();
-        for (&class, _) in targets.iter().zip(sides).filter(|(_, side)| **side == Side::Train) {
+        for (&class, _) in targets.iter().zip(sides).filter(|(_, side)| **side == SplitSet::Train) {
             if left == 0 {
                 break;
             }
@@ -190,16 +193,16 @@ impl Splitter {
 
 pub(super) fn times(table: &Table, column: &Column, watch: Watch) -> Result<Vec<i64>> {
     let mut keys = Vec::with_capacity(table.rows() as usize);
-    table.scan_picks(std::slice::from_ref(&column.pick), &mut |batch| {
-        keys.extend(batch.columns.into_iter().flat_map(clock::keys));
+    table.scan_requests(std::slice::from_ref(&column.request), &mut |batch| {
+        keys.extend(batch.columns.into_iter().flat_map(time_keys::keys));
         watch(Step::Grouping.at(keys.len() as u64, table.rows()))
     })?;
     Ok(keys)
 }
 
 /// Skips each query whose rows fall in more than one set, since moving some of them would violate the split.
-fn keep_queries_whole(sides: &mut [Side], queries: &[u32]) -> Option<String> {
-    let is_used = |side: &Side| matches!(side, Side::Train | Side::Valid | Side::Test);
+fn keep_queries_whole(sides: &mut [SplitSet], queries: &[u32]) -> Option<String> {
+    let is_used = |side: &SplitSet| matches!(side, SplitSet::Train | SplitSet::Valid | SplitSet::Test);
     let mut parts = vec![0_u8; queries.len()];
     for (side, &query) in sides.iter().zip(queries).filter(|(side, _)| is_used(side)) {
         parts[query as usize] |= 1 << *side as u8;
@@ -207,7 +210,7 @@ fn keep_queries_whole(sides: &mut [Side], queries: &[u32]) -> Option<String> {
     let straddling =
         sides.iter_mut().zip(queries).filter(|(side, query)| is_used(side) && parts[**query as usize].count_ones() > 1);
     let rows = straddling.fold(0, |rows, (side, _)| {
-        *side = Side::Skipped;
+        *side = SplitSet::Skipped;
         rows + 1
     });
     (rows > 0).then(|| format!("left out {} whose query has rows on both sides of a cut", counted(rows, "row")))

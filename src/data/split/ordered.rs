@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Shares, Side};
+use super::{Shares, SplitSet};
 use crate::config::SplitConfig;
-use crate::data::clock::{self, Gap};
 use crate::data::source::Column;
+use crate::data::time_keys::{self, Gap};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::units::counted;
@@ -65,19 +65,19 @@ impl Ordered {
         Ok(Self { keys, starts, test: test_from.or(test), rolls_forward: true, gap })
     }
 
-    pub fn sides(&self, targets: &[f64], fold: usize) -> Vec<Side> {
+    pub fn sides(&self, targets: &[f64], fold: usize) -> Vec<SplitSet> {
         let (start, next) = (self.starts[fold], self.starts.get(fold + 1).copied());
         let before = |cut| self.gap.map_or(cut, |gap| gap.before(cut));
         let (gap_start, test_gap_start) = (before(start), self.test.map(before));
         let side = |(&key, target): (&i64, &f64)| {
             let reaches = |cut: Option<i64>| cut.is_some_and(|cut| key >= cut);
             match key {
-                _ if target.is_nan() => Side::Skipped,
-                _ if reaches(self.test) => Side::Test,
-                _ if reaches(next) && self.rolls_forward => Side::Skipped,
-                _ if reaches(next) || key < gap_start => Side::Train,
-                _ if key < start || reaches(test_gap_start) => Side::Gap,
-                _ => Side::Valid,
+                _ if target.is_nan() => SplitSet::Skipped,
+                _ if reaches(self.test) => SplitSet::Test,
+                _ if reaches(next) && self.rolls_forward => SplitSet::Skipped,
+                _ if reaches(next) || key < gap_start => SplitSet::Train,
+                _ if key < start || reaches(test_gap_start) => SplitSet::Gap,
+                _ => SplitSet::Valid,
             }
         };
         self.keys.par_iter().zip(targets).map(side).collect()
@@ -115,13 +115,13 @@ impl Sorted {
 
     fn date(&self, setting: &str, typed: Option<&str>, column: &Column) -> Result<Option<i64>> {
         let Some(typed) = typed else { return Ok(None) };
-        let key = clock::key_of(setting, typed, column)?;
+        let key = time_keys::key_of(setting, typed, column)?;
         let (place, fix) = match self.rank(key) {
             0 => ("before", "later"),
             all if all == self.0.len() => ("at or after", "earlier"),
             _ => return Ok(Some(key)),
         };
-        let [first, last] = [0, self.0.len() - 1].map(|rank| clock::cell(self.0[rank], column));
+        let [first, last] = [0, self.0.len() - 1].map(|rank| time_keys::cell(self.0[rank], column));
         let (name, typed) = (quote(&column.name), quote(typed));
         Err(Error::input(format!(
             "no row's {name} is {place} {typed}: they run from {first} to {last}. Set {setting} {fix}"

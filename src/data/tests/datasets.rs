@@ -1,7 +1,7 @@
 use super::{Folder, assert_refused};
 use crate::config::{Config, Derivation, Objective, SplitMethod};
 use crate::data::load::Loaded;
-use crate::data::{Cell, DEMOS, Part, RowCounts, load};
+use crate::data::{Cell, DEMOS, RowCounts, RowUse, load};
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
 
@@ -21,7 +21,7 @@ fn with_targets(targets: &str, adjust: impl FnOnce(&mut Config)) -> Result<Loade
 }
 
 /// Each row's part and its features as text.
-fn scanned(loaded: &Loaded) -> Result<Vec<(Part, String)>> {
+fn scanned(loaded: &Loaded) -> Result<Vec<(RowUse, String)>> {
     let (dataset, mut rows) = (&loaded.dataset, Vec::new());
     dataset.source.scan(&mut |batch, parts| {
         for (row, &part) in parts.iter().enumerate() {
@@ -124,17 +124,19 @@ fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
         [(SplitMethod::Random, &[&["a", "b", "c", "alone"]]), (SplitMethod::Stratified, &[&["a"], &["b"], &["c"]])];
     for (method, strata) in strata {
         let mut expected: Vec<_> =
-            (0..3000).map(|row| if class_of(row).is_empty() { Part::Skipped } else { Part::Train }).collect();
+            (0..3000).map(|row| if class_of(row).is_empty() { RowUse::Skipped } else { RowUse::Train }).collect();
         for stratum in strata {
             let mut rows: Vec<_> = (0..3000).filter(|&row| stratum.contains(&class_of(row))).collect();
             rows.sort_by_key(|&row| stream.draw(row));
             rows.iter()
                 .take((0.6 * rows.len() as f64).round() as usize)
-                .for_each(|&row| expected[row as usize] = Part::Valid);
+                .for_each(|&row| expected[row as usize] = RowUse::Valid);
         }
         for batch_rows in [None, Some(7)] {
             let loaded = with_targets(&targets, |config| {
-                (config.seed, config.split.method, config.split.valid) = (5, Some(method), 0.6);
+                config.seed = 5;
+                config.split.method = Some(method);
+                config.split.valid = 0.6;
                 config.data.batch_rows = batch_rows;
             });
             let loaded = loaded.unwrap();
@@ -146,8 +148,8 @@ fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
                 RowCounts {
                     read: 3000,
                     skipped: 273,
-                    train: count(Part::Train),
-                    valid: count(Part::Valid),
+                    train: count(RowUse::Train),
+                    valid: count(RowUse::Valid),
                     ..RowCounts::default()
                 }
             );
@@ -165,7 +167,10 @@ fn a_validation_file_is_read_by_the_training_files_names_and_types() {
     };
     let loaded = with_valid("Y;extra;land;CODE\n1;x;NA;7\n;x;NA;8\n").unwrap();
     let rows = scanned(&loaded).unwrap();
-    assert_eq!(rows[2..], [(Part::Train, "B|NA".into()), (Part::Valid, "7|NA".into()), (Part::Skipped, "8|NA".into())]);
+    assert_eq!(
+        rows[2..],
+        [(RowUse::Train, "B|NA".into()), (RowUse::Valid, "7|NA".into()), (RowUse::Skipped, "8|NA".into())]
+    );
     assert_eq!((loaded.split, &loaded.dataset.valid_targets[..]), (None, &[1.0][..]));
     assert_eq!(loaded.rows, RowCounts { read: 5, skipped: 1, train: 3, valid: 1, ..RowCounts::default() });
     assert_ne!(with_valid("y,land,code\ntrue,US,7\n").unwrap().hash, loaded.hash);
@@ -189,7 +194,8 @@ fn a_file_that_changes_between_scans_is_an_error() {
 fn the_demos_load_with_their_targets_and_can_be_cancelled() {
     for (demo, (read, skipped)) in DEMOS.iter().zip([(112_259, 3_137), (344, 0)]) {
         let mut config = Config::default();
-        (config.data.path, config.data.target) = (demo.path.into(), demo.target.map(Into::into));
+        config.data.path = demo.path.into();
+        config.data.target = demo.target.map(Into::into);
         let rows = load(&config, &mut |_| Ok(())).unwrap().rows;
         assert_eq!((rows.read, rows.skipped), (read, skipped));
         assert_eq!(load(&config, &mut |_| Err(Error::Interrupted)).err(), Some(Error::Interrupted));
@@ -235,7 +241,8 @@ fn libsvm_in_parts_has_its_queries_and_its_absent_zeros() {
     let first = folder.write("parts/1.svm", "1 qid:1 1:2\n0 qid:1 2:3\n");
     folder.write("parts/2.svm", "2 qid:2 3:4\n0 qid:2 1:5\n");
     let made = loaded(&folder, "", |config| {
-        (config.data.path, config.data.target) = (first.parent().unwrap().into(), Some("label".into()));
+        config.data.path = first.parent().unwrap().into();
+        config.data.target = Some("label".into());
         config.data.derive = vec![Derivation { name: "sum".into(), expression: "f1 + f9".into() }];
     });
     let made = made.unwrap();

@@ -124,9 +124,12 @@ fn batches_have_the_size_asked_for_whatever_the_row_groups() {
             seen.push(batch.rows);
             Ok(())
         };
-        table.scan_picks(&table.own_picks(), &mut visit).unwrap();
+        table.scan_requests(&table.default_requests(), &mut visit).unwrap();
         assert_eq!(seen, sizes);
-        assert_eq!(table.scan_picks(&table.own_picks(), &mut |_| Err(Error::Interrupted)), Err(Error::Interrupted));
+        assert_eq!(
+            table.scan_requests(&table.default_requests(), &mut |_| Err(Error::Interrupted)),
+            Err(Error::Interrupted)
+        );
     }
 }
 
@@ -167,7 +170,7 @@ fn a_slice_of_a_row_group_is_read_from_its_own_pages() {
         .with_data_page_size(Some(512));
     writer.finish(&mut df!("number" => numbers, "word" => words).unwrap()).unwrap();
     let cells = |table: &Table, rows: Range<usize>| {
-        let columns = table.file.read(0, rows.clone(), &table.own_picks())?;
+        let columns = table.file.read(0, rows.clone(), &table.default_requests())?;
         let row =
             |row| Vec::from_iter(columns.iter().map(|values| crate::data::Cell::of(values, row, ColumnType::Number)));
         Ok::<_, Error>(Vec::from_iter((0..rows.len()).map(row)))

@@ -3,7 +3,7 @@
 use super::{Folder, assert_refused, open, shown};
 use crate::config::{Config, Derivation, Draft};
 use crate::data::load::Loaded;
-use crate::data::{Cell, Part, ReadOptions, Recipe, Table, load, load_log};
+use crate::data::{Cell, ReadOptions, Recipe, RowUse, Table, load, load_log};
 use crate::support::error::Result;
 
 const SALES: &str = "\
@@ -34,7 +34,7 @@ fn features(text: &str, settings: &[&str]) -> Vec<String> {
     let dataset = loaded(text, settings).unwrap().dataset;
     let mut lines = vec![dataset.features.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join("|")];
     let scanned = dataset.source.scan(&mut |batch, parts| {
-        for row in (0..batch.rows).filter(|&row| parts[row] != Part::Skipped) {
+        for row in (0..batch.rows).filter(|&row| parts[row] != RowUse::Skipped) {
             let cells =
                 batch.columns.iter().zip(&dataset.features).map(|(values, field)| Cell::of(values, row, field.kind));
             lines.push(cells.map(|cell| cell.to_string()).collect::<Vec<_>>().join("|"));

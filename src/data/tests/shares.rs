@@ -6,7 +6,7 @@ use std::path::Path;
 use super::Folder;
 use crate::cluster::{Team, on_ranks};
 use crate::config::{Config, Draft};
-use crate::data::{Batch, ColumnType, Field, Format, Part, Values, load_among, table_writer};
+use crate::data::{Batch, ColumnType, Field, Format, RowUse, Values, load_distributed, table_writer};
 use crate::support::error::Result;
 use crate::support::random::mix;
 
@@ -18,11 +18,11 @@ fn config(path: &Path, settings: &str) -> Config {
 
 /// The first feature of the training and the validation rows, the data's hash, and the warnings.
 fn read(config: &Config, team: &Team) -> Result<([Vec<String>; 2], String, Vec<String>)> {
-    let (loaded, mut rows) = (load_among(config, team, &mut |_| Ok(()))?, [Vec::new(), Vec::new()]);
+    let (loaded, mut rows) = (load_distributed(config, team, &mut |_| Ok(()))?, [Vec::new(), Vec::new()]);
     loaded.dataset.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
         let first = nonzeros.filled(batch, 0);
-        for (row, &part) in parts.iter().enumerate().filter(|(_, part)| **part != Part::Skipped) {
-            rows[usize::from(part == Part::Valid)].push(format!("{:?}", first.pick(&[row])));
+        for (row, &part) in parts.iter().enumerate().filter(|(_, part)| **part != RowUse::Skipped) {
+            rows[usize::from(part == RowUse::Valid)].push(format!("{:?}", first.pick(&[row])));
         }
         Ok(())
     })?;

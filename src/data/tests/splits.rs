@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use super::recipes::{config, loaded};
 use super::{Folder, assert_refused};
 use crate::config::Draft;
-use crate::data::{Rows, load};
+use crate::data::{UnsplitRows, load};
 use crate::support::error::Result;
 use crate::support::random::mix;
 
@@ -21,7 +21,8 @@ fn table(header: &str, rows: usize, cells: impl Fn(usize) -> String) -> String {
 /// For each fold, the rows that train, validate and test.
 fn folds(text: &str, settings: &str) -> Result<Vec<[Vec<usize>; 3]>> {
     let folder = Folder::new();
-    let rows = Rows::read(&config(&folder, text, &settings.split_whitespace().collect::<Vec<_>>())?, &mut |_| Ok(()))?;
+    let rows =
+        UnsplitRows::read(&config(&folder, text, &settings.split_whitespace().collect::<Vec<_>>())?, &mut |_| Ok(()))?;
     let fold = |fold| {
         let dataset = rows.fold(fold)?.dataset;
         let parts = [dataset.train_targets, dataset.valid_targets, rows.test_set()?.outcomes.targets];

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use chrono::{Month, NaiveDate, TimeDelta, Weekday};
 
 use super::number::is_digits;
-use super::time::{Readings, clock_micros, full_year, midnight, three_part_time};
+use super::time::{DateCandidates, clock_micros, full_year, midnight, three_part_time};
 
 /// Outside these years, four digits beside a small number are more likely a code, such as `1234-05`.
 const YEARS: RangeInclusive<i32> = 1500..=2199;
@@ -15,7 +15,7 @@ const MOST_PARTS: usize = 6;
 
 /// A run of digits or of letters.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Part {
+enum Token {
     Year(i32),
     /// One or two digits.
     Number(u32),
@@ -24,7 +24,7 @@ enum Part {
     Marker(char),
 }
 
-pub fn other_time(cell: &str) -> Option<Readings> {
+pub fn other_time(cell: &str) -> Option<DateCandidates> {
     if !(6..=64).contains(&cell.len()) || !cell.bytes().any(|byte| byte.is_ascii_digit()) {
         return None;
     }
@@ -37,7 +37,7 @@ pub fn other_time(cell: &str) -> Option<Readings> {
         .or_else(|| time_before_year(cell))
         .map(|micros| (micros, false))
         .or_else(|| date_and_clock(cell))?;
-    Some(Readings { day_first: Some(micros), month_first: Some(micros), has_short_year })
+    Some(DateCandidates { day_first: Some(micros), month_first: Some(micros), has_short_year })
 }
 
 /// What follows `Mon ` or `Monday, `.
@@ -61,7 +61,7 @@ fn compact_timestamp(cell: &str) -> Option<i64> {
 fn time_before_year(cell: &str) -> Option<i64> {
     let (start, year) = cell.rsplit_once(' ')?;
     let (date, clock) = split_clock(start)?;
-    let (&[Part::MonthName(month), Part::Number(day)], Part::Year(year)) = (&parts(date)?[..], part(year)?) else {
+    let (&[Token::MonthName(month), Token::Number(day)], Token::Year(year)) = (&parts(date)?[..], part(year)?) else {
         return None;
     };
     Some(midnight(NaiveDate::from_ymd_opt(year, month, day)?) + clock_micros(clock)?)
@@ -96,14 +96,14 @@ fn split_clock(cell: &str) -> Option<(&str, &str)> {
     }
 }
 
-fn parts(mut text: &str) -> Option<Vec<Part>> {
+fn parts(mut text: &str) -> Option<Vec<Token>> {
     let mut parts = Vec::new();
     loop {
         text = text.trim_start_matches(SEPARATORS);
         let Some(first) = text.chars().next() else { return Some(parts) };
         let ends_run = |next: char| next.is_ascii_digit() != first.is_ascii_digit() || SEPARATORS.contains(&next);
         let (run, rest) = text.split_at(text.find(ends_run).unwrap_or(text.len()));
-        let is_ordinal = matches!(parts.last(), Some(Part::Number(_))) && ["st", "nd", "rd", "th"].contains(&run);
+        let is_ordinal = matches!(parts.last(), Some(Token::Number(_))) && ["st", "nd", "rd", "th"].contains(&run);
         if parts.len() == MOST_PARTS {
             return None;
         } else if !is_ordinal {
@@ -113,19 +113,19 @@ fn parts(mut text: &str) -> Option<Vec<Part>> {
     }
 }
 
-fn part(run: &str) -> Option<Part> {
+fn part(run: &str) -> Option<Token> {
     match (is_digits(run), run.chars().count()) {
-        (true, 1 | 2) => run.parse().ok().map(Part::Number),
-        (true, 4) => run.parse().ok().filter(|year| YEARS.contains(year)).map(Part::Year),
+        (true, 1 | 2) => run.parse().ok().map(Token::Number),
+        (true, 4) => run.parse().ok().filter(|year| YEARS.contains(year)).map(Token::Year),
         (true, _) => None,
-        (false, 1) => run.chars().next().map(|letter| Part::Marker(letter.to_ascii_uppercase())),
-        (false, _) if run.eq_ignore_ascii_case("sept") => Some(Part::MonthName(9)),
-        (false, _) => run.parse::<Month>().ok().map(|month| Part::MonthName(month.number_from_month())),
+        (false, 1) => run.chars().next().map(|letter| Token::Marker(letter.to_ascii_uppercase())),
+        (false, _) if run.eq_ignore_ascii_case("sept") => Some(Token::MonthName(9)),
+        (false, _) => run.parse::<Month>().ok().map(|month| Token::MonthName(month.number_from_month())),
     }
 }
 
-fn date(text: &str, parts: &[Part]) -> Option<NaiveDate> {
-    use Part::{Marker, MonthName, Number, Year};
+fn date(text: &str, parts: &[Token]) -> Option<NaiveDate> {
+    use Token::{Marker, MonthName, Number, Year};
     let first_of = |year, month| NaiveDate::from_ymd_opt(year, month, 1);
     match *parts {
         // With a point it is a decimal, and with a space two numbers.
@@ -156,10 +156,10 @@ fn date(text: &str, parts: &[Part]) -> Option<NaiveDate> {
 }
 
 /// SAS's `15JAN18` and Excel's `Jan-18`.
-fn short_year_date(text: &str, parts: &[Part]) -> Option<NaiveDate> {
+fn short_year_date(text: &str, parts: &[Token]) -> Option<NaiveDate> {
     let (year, month, day) = match *parts {
-        [Part::Number(day), Part::MonthName(month), Part::Number(year)] if text.len() == 7 => (year, month, day),
-        [Part::MonthName(month), Part::Number(year)] if text.len() == 6 && text.find('-') == Some(3) => {
+        [Token::Number(day), Token::MonthName(month), Token::Number(year)] if text.len() == 7 => (year, month, day),
+        [Token::MonthName(month), Token::Number(year)] if text.len() == 6 && text.find('-') == Some(3) => {
             (year, month, 1)
         }
         _ => return None,

@@ -3,7 +3,7 @@
 use super::number::unsigned;
 use super::{DecimalMark, has_leading_zero, is_typed_number, iso_time, trim};
 use crate::data::levels::encode;
-use crate::data::source::Reading;
+use crate::data::source::ParseAs;
 use crate::data::{ColumnType, Values};
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Missing {
     }
 
     /// Marks listed numbers as missing after parsing. This catches the cells that were ambiguous to [`Missing::has`].
-    pub fn blank(&self, values: &mut Values, reading: &Reading) {
+    pub fn blank(&self, values: &mut Values, reading: &ParseAs) {
         match values {
             _ if self.numbers.is_empty() || reading.kind() != ColumnType::Number => {}
             Values::F64(numbers) => {
@@ -57,7 +57,7 @@ impl Missing {
     }
 
     /// For the values of a typed file, which were never cells of text.
-    pub fn blank_typed(&self, values: &mut Values, reading: &Reading) {
+    pub fn blank_typed(&self, values: &mut Values, reading: &ParseAs) {
         match values {
             Values::Text { codes, levels } if levels.iter().any(|level| self.has(level)) => {
                 let level = |code: &u32| levels.get(*code as usize).filter(|level| !self.has(level));

@@ -25,9 +25,11 @@ pub fn strip_affixes(cell: &str) -> Option<Signed<'_>> {
     loop {
         let bare = signed.bare;
         if let Some(rest) = without_minus(bare).filter(|_| !signed.is_negative) {
-            (signed.bare, signed.is_negative) = (rest.trim(), true);
+            signed.bare = rest.trim();
+            signed.is_negative = true;
         } else if let Some((rest, sign)) = without_sign(bare).filter(|_| signed.sign.is_none()) {
-            (signed.bare, signed.sign) = (rest.trim(), Some(sign));
+            signed.bare = rest.trim();
+            signed.sign = Some(sign);
         } else {
             return (bare.len() < cell.len()).then_some(signed);
         }

@@ -12,14 +12,14 @@ const PIVOT_YEAR: i32 = 69;
 /// Microseconds since 1970, read day first and month first. They can differ only if the year is last and the month is a
 /// number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Readings {
+pub struct DateCandidates {
     pub day_first: Option<i64>,
     pub month_first: Option<i64>,
     /// Such as `1/2/24`, in which the first number could be the year too.
     pub has_short_year: bool,
 }
 
-impl Readings {
+impl DateCandidates {
     pub fn read(self, order: DayOrder) -> Option<i64> {
         match order {
             DayOrder::DayFirst => self.day_first,
@@ -30,7 +30,7 @@ impl Readings {
 
 /// Parses a time that is unambiguous: both date orders agree, or only one is valid.
 pub fn iso_time(cell: &str) -> Option<i64> {
-    let Readings { day_first, month_first, .. } = time(cell).filter(|readings| !readings.has_short_year)?;
+    let DateCandidates { day_first, month_first, .. } = time(cell).filter(|readings| !readings.has_short_year)?;
     day_first.or(month_first).filter(|&time| month_first.is_none_or(|other| other == time))
 }
 
@@ -52,12 +52,12 @@ pub(super) fn full_year(two_digits: i32) -> i32 {
 }
 
 /// A time in any spelling.
-pub fn time(cell: &str) -> Option<Readings> {
+pub fn time(cell: &str) -> Option<DateCandidates> {
     three_part_time(cell).or_else(|| other_time(cell))
 }
 
 /// A day, a month and a year with the same separator between them, and any time of day.
-pub fn three_part_time(cell: &str) -> Option<Readings> {
+pub fn three_part_time(cell: &str) -> Option<DateCandidates> {
     let ([first, second, third], separator, clock) = date_words(cell)?;
     let has_short_year = first.len() < 4 && third.len() == 2;
     // With dots or dashes, shorter numbers are more often versions or codes.
@@ -81,7 +81,7 @@ pub fn three_part_time(cell: &str) -> Option<Readings> {
     };
     let since_midnight = if clock.is_empty() { 0 } else { micros_of_day(clock)? };
     let [day_first, month_first] = dates.map(|date| Some(midnight(date?) + since_midnight));
-    day_first.or(month_first).map(|_| Readings { day_first, month_first, has_short_year })
+    day_first.or(month_first).map(|_| DateCandidates { day_first, month_first, has_short_year })
 }
 
 /// Whether the cell starts with a date, whatever follows, such as a named time zone.
@@ -167,7 +167,7 @@ mod tests {
     fn day_and_month_are_left_open_and_other_text_is_no_date() {
         assert_eq!(
             time("1/31/2024"),
-            Some(Readings { day_first: None, month_first: Some(JANUARY_31), has_short_year: false })
+            Some(DateCandidates { day_first: None, month_first: Some(JANUARY_31), has_short_year: false })
         );
         assert_eq!(time("01/02/2024").unwrap().day_first, Some(JANUARY_31 + 24 * HOUR));
         assert_eq!(iso_time("01/02/2024"), None);
@@ -177,7 +177,7 @@ mod tests {
         assert_eq!(["2024-01-31 10:30.5", "2024-01-31 10:00+99:00", "2024-01-31 10:00+01:60"].map(time), [None; 3]);
         assert_eq!(
             time("1/31/24"),
-            Some(Readings { day_first: None, month_first: Some(JANUARY_31), has_short_year: true })
+            Some(DateCandidates { day_first: None, month_first: Some(JANUARY_31), has_short_year: true })
         );
         assert_eq!(iso_time("31.01.24"), None);
     }

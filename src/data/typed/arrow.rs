@@ -18,8 +18,8 @@ use polars_arrow::io::ipc::read::{
 
 use super::{TypedFile, plain};
 use crate::data::content::Content;
-use crate::data::guard::guarded;
-use crate::data::source::{Extent, Opened};
+use crate::data::panics::catch_panics;
+use crate::data::source::{InferenceScope, OpenedFile};
 use crate::data::{Step, Watch};
 use crate::support::error::{Error, Result};
 
@@ -34,7 +34,7 @@ enum Batches {
     Held(Vec<Vec<Box<dyn Array>>>),
 }
 
-pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Opened> {
+pub fn open(content: &Arc<Content>, extent: InferenceScope, watch: Watch) -> Result<OpenedFile> {
     let mut reader = BufReader::new(content.reader());
     let (fields, parts, batches);
     if content.read(0..6)? == b"ARROW1" {
@@ -57,7 +57,7 @@ pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Open
             watch(Step::Unpacking.at(place.position(), content.len()))?;
             rows.push(batch.height());
             held.push(batch.into_arrays());
-            if extent == Extent::Start {
+            if extent == InferenceScope::Start {
                 break;
             }
         }
@@ -119,7 +119,7 @@ fn as_type(array: Box<dyn Array>, dtype: &ArrowDataType) -> PolarsResult<Vec<Box
 }
 
 fn read<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
-    guarded(work).map_err(|why| {
+    catch_panics(work).map_err(|why| {
         Error::input(format!(
             "{} is not a readable Arrow file: {why}. Copy it again, or save it as Parquet",
             content.name()

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::config::ReadSettings;
 use crate::data::Values;
-use crate::data::source::{Opened, Pick, Source};
+use crate::data::source::{ColumnRequest, OpenedFile, Source};
 use crate::data::text::Missing;
 use crate::support::error::Result;
 
@@ -14,12 +14,12 @@ struct WithMissing {
     missing: Missing,
 }
 
-pub fn blank_listed_values(opened: Opened, settings: &ReadSettings) -> Opened {
+pub fn blank_listed_values(opened: OpenedFile, settings: &ReadSettings) -> OpenedFile {
     if settings.missing.is_empty() || settings.is_version_1 {
         return opened;
     }
     let source = WithMissing { file: opened.source, missing: Missing::new(&settings.missing) };
-    Opened { source: Box::new(source), ..opened }
+    OpenedFile { source: Box::new(source), ..opened }
 }
 
 impl Source for WithMissing {
@@ -27,10 +27,10 @@ impl Source for WithMissing {
         self.file.has_pages()
     }
 
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
-        let mut columns = self.file.read(part, rows, picks)?;
-        for (values, pick) in columns.iter_mut().zip(picks) {
-            self.missing.blank_typed(values.to_mut(), &pick.reading);
+    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let mut columns = self.file.read(part, rows, requests)?;
+        for (values, request) in columns.iter_mut().zip(requests) {
+            self.missing.blank_typed(values.to_mut(), &request.reading);
         }
         Ok(columns)
     }

@@ -15,14 +15,14 @@ use rayon::prelude::*;
 
 use super::convert::{convert_all, wide_integers};
 use super::levels::LevelRule;
-use super::source::{Column, Extent, MAX_COLUMNS, Opened, Pick, Reading, Source, too_wide};
+use super::source::{Column, ColumnRequest, InferenceScope, MAX_COLUMNS, OpenedFile, ParseAs, Source, too_wide};
 use super::text::{DayOrder, DecimalMark, ROUNDED};
 use super::{Step, Values, Watch};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
-const INTEGER: Reading = Reading::Integer(DecimalMark::Point);
-const DOUBLE: Reading = Reading::Double(DecimalMark::Point);
+const INTEGER: ParseAs = ParseAs::Integer(DecimalMark::Point);
+const DOUBLE: ParseAs = ParseAs::Double(DecimalMark::Point);
 
 trait TypedFile: Send + Sync + 'static {
     fn name(&self) -> &str;
@@ -40,19 +40,19 @@ trait TypedFile: Send + Sync + 'static {
 
 struct Typed<F>(F);
 
-fn open(file: impl TypedFile, parts: Vec<usize>, extent: Extent, watch: Watch) -> Result<Opened> {
+fn open(file: impl TypedFile, parts: Vec<usize>, extent: InferenceScope, watch: Watch) -> Result<OpenedFile> {
     if file.fields().len() > MAX_COLUMNS {
         return Err(too_wide(file.name(), file.fields().len()));
     }
     let (mut columns, mut set_aside) = (Vec::new(), Vec::new());
-    let checked = &parts[..if extent == Extent::Start { parts.len().min(1) } else { parts.len() }];
+    let checked = &parts[..if extent == InferenceScope::Start { parts.len().min(1) } else { parts.len() }];
     for (position, field) in file.fields().iter().enumerate() {
-        match reading_of(&field.dtype) {
-            Ok(reading) => columns.push(column(&file, Pick { position, reading }, checked, watch)?),
+        match parse_as_for(&field.dtype) {
+            Ok(reading) => columns.push(column(&file, ColumnRequest { position, reading }, checked, watch)?),
             Err(holds) => set_aside.push((field.name.to_string(), holds)),
         }
     }
-    Ok(Opened { set_aside, ..Opened::new(Typed(file), parts, columns) })
+    Ok(OpenedFile { set_aside, ..OpenedFile::new(Typed(file), parts, columns) })
 }
 
 /// The type that holds the same values without a dictionary or a wrapper.
@@ -66,16 +66,16 @@ fn plain(dtype: &ArrowDataType) -> ArrowDataType {
 }
 
 /// How to read an Arrow type. For an unsupported type, the error describes what it holds.
-pub fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
+pub fn parse_as_for(dtype: &ArrowDataType) -> Result<ParseAs, &'static str> {
     use ArrowDataType as Type;
     Ok(match dtype {
-        Type::Float16 | Type::Float32 | Type::Null => Reading::Single,
+        Type::Float16 | Type::Float32 | Type::Null => ParseAs::Single,
         Type::Int8 | Type::Int16 | Type::Int32 | Type::Int64 | Type::Int128 | Type::Decimal(_, 0) => INTEGER,
         Type::UInt8 | Type::UInt16 | Type::UInt32 | Type::UInt64 => INTEGER,
         Type::Float64 | Type::Decimal(..) | Type::Time32(_) | Type::Time64(_) | Type::Duration(_) => DOUBLE,
-        Type::Date32 | Type::Date64 | Type::Timestamp(..) => Reading::Time(DayOrder::DayFirst),
-        Type::Boolean => Reading::Boolean,
-        Type::Utf8View => Reading::Text(LevelRule::Typed),
+        Type::Date32 | Type::Date64 | Type::Timestamp(..) => ParseAs::Time(DayOrder::DayFirst),
+        Type::Boolean => ParseAs::Boolean,
+        Type::Utf8View => ParseAs::Text(LevelRule::Typed),
         Type::Binary | Type::BinaryView | Type::LargeBinary | Type::FixedSizeBinary(_) => return Err("raw bytes"),
         Type::Decimal256(..) => return Err("256-bit decimals"),
         _ if dtype.is_nested() => return Err(super::source::NESTED),
@@ -83,15 +83,15 @@ pub fn reading_of(dtype: &ArrowDataType) -> Result<Reading, &'static str> {
     })
 }
 
-fn column(file: &impl TypedFile, pick: Pick, parts: &[usize], watch: Watch) -> Result<Column> {
-    let field = &file.fields()[pick.position];
+fn column(file: &impl TypedFile, request: ColumnRequest, parts: &[usize], watch: Watch) -> Result<Column> {
+    let field = &file.fields()[request.position];
     // A date read as a time would be written back with a time of midnight.
     let lossless = field.dtype != ArrowDataType::Date32;
-    let mut column = Column { name: field.name.to_string(), pick, survey: None, lossless, warnings: Vec::new() };
+    let mut column = Column { name: field.name.to_string(), request, survey: None, lossless, warnings: Vec::new() };
     let is_wide =
         matches!(field.dtype, ArrowDataType::UInt64 | ArrowDataType::Int128 | ArrowDataType::Decimal(19.., 0));
-    if is_wide && overflows(file, column.pick.position, parts, watch)? {
-        column.pick.reading = DOUBLE;
+    if is_wide && overflows(file, column.request.position, parts, watch)? {
+        column.request.reading = DOUBLE;
         column.lossless = false;
         column.warnings.push(format!("column {} {ROUNDED}", quote(&column.name)));
     }
@@ -119,13 +119,13 @@ impl<F: TypedFile> Source for Typed<F> {
         self.0.has_pages()
     }
 
-    fn read(&self, part: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
-        let read = |pick: &Pick| {
-            let values = convert_all(self.0.decode(part, rows.clone(), pick.position)?, &pick.reading);
+    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let read = |request: &ColumnRequest| {
+            let values = convert_all(self.0.decode(part, rows.clone(), request.position)?, &request.reading);
             values.map(Cow::Owned).ok_or_else(|| {
                 Error::input(format!("{} has a column that is not of its stated type. Export it again", self.0.name()))
             })
         };
-        picks.par_iter().with_max_len(1).map(read).collect()
+        requests.par_iter().with_max_len(1).map(read).collect()
     }
 }

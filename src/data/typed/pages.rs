@@ -7,7 +7,7 @@ use polars_parquet_format::thrift::protocol::TCompactInputProtocol;
 use polars_parquet_format::{Encoding, PageHeader};
 
 use crate::data::content::Content;
-use crate::data::guard::guarded;
+use crate::data::panics::catch_panics;
 use crate::support::error::Result;
 
 /// The read sizes to try in turn for a page header. Only statistics of long strings make a header large.
@@ -44,7 +44,8 @@ impl Pages {
             };
             (data.end, rows.end) = (end, rows.end + usize::try_from(count).ok()?);
             if rows.end <= wanted.start {
-                (data.start, rows.start) = (data.end, rows.end);
+                data.start = data.end;
+                rows.start = rows.end;
             } else {
                 uses_dictionary |= [Encoding::PLAIN_DICTIONARY, Encoding::RLE_DICTIONARY].contains(&encoding);
             }
@@ -64,7 +65,8 @@ fn header_at(content: &Content, start: u64) -> Option<(PageHeader, u64)> {
     HEADER_BYTES.iter().find_map(|&size| {
         let mut bytes = Cursor::new(content.read(start..start + size).ok()?);
         let header =
-            guarded(|| PageHeader::read_from_in_protocol(&mut TCompactInputProtocol::new(&mut bytes, 1 << 20))).ok()?;
+            catch_panics(|| PageHeader::read_from_in_protocol(&mut TCompactInputProtocol::new(&mut bytes, 1 << 20)))
+                .ok()?;
         let end = start + bytes.position() + u64::try_from(header.compressed_page_size).ok()?;
         Some((header, end))
     })

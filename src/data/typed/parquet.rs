@@ -16,17 +16,17 @@ use rustc_hash::FxHashSet;
 use super::pages::Pages;
 use super::{TypedFile, plain};
 use crate::data::content::Content;
-use crate::data::source::{Extent, Opened};
-use crate::data::{Watch, guard};
+use crate::data::source::{InferenceScope, OpenedFile};
+use crate::data::{Watch, panics};
 use crate::support::error::{Error, Result};
 
 const MAGIC: &[u8] = b"PAR1";
 /// The footer's length, and the magic again.
 const TRAILER: u64 = 8;
 
-pub fn open(content: &Arc<Content>, extent: Extent, watch: Watch) -> Result<Opened> {
+pub fn open(content: &Arc<Content>, extent: InferenceScope, watch: Watch) -> Result<OpenedFile> {
     let footer = footer(content)?;
-    let (metadata, mut fields) = guarded(content, || {
+    let (metadata, mut fields) = catch_panics(content, || {
         let mut reader = ParquetReader::new(Cursor::new(footer));
         let fields: Vec<_> = reader.schema()?.iter_values().cloned().collect();
         Ok((reader.get_metadata()?.clone(), fields))
@@ -93,11 +93,11 @@ impl TypedFile for ParquetFile {
         let chunk = self.metadata.row_groups[part].columns_under_root_iter(&field.name).and_then(|mut all| all.next());
         let chunk = chunk.ok_or_else(|| damaged(&self.content, "a column is missing from a row group"))?;
         let (place, held) =
-            (guarded(&self.content, || Ok(chunk.byte_range()))?, self.metadata.row_groups[part].num_rows());
+            (catch_panics(&self.content, || Ok(chunk.byte_range()))?, self.metadata.row_groups[part].num_rows());
         let some = (1..held).contains(&rows.len()).then(|| Pages::holding(&self.content, place.clone(), &rows));
         let pages = some.flatten().unwrap_or_else(|| Pages::all(place, held));
         let (bytes, rows) = (pages.read(&self.content)?, rows.start - pages.rows.start..rows.end - pages.rows.start);
-        guarded(&self.content, || {
+        catch_panics(&self.content, || {
             let facts = PageMetaData { num_values: pages.rows.len() as i64, ..chunk.into() };
             let pages = PageReader::new_with_page_meta(Cursor::new(bytes.into()), facts, Vec::new(), usize::MAX);
             let (arrays, _) = column_iter_to_arrays(
@@ -117,6 +117,6 @@ fn damaged(content: &Content, why: &str) -> Error {
     Error::input(format!("{} is not a readable Parquet file: {why}. Copy or export it again", content.name()))
 }
 
-fn guarded<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
-    guard::guarded(work).map_err(|why| damaged(content, &why))
+fn catch_panics<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
+    panics::catch_panics(work).map_err(|why| damaged(content, &why))
 }

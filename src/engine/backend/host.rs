@@ -1,8 +1,8 @@
 //! Estimates the host memory that a worker needs. The estimate is not enforced by the memory ledger.
 
-use super::Extent;
+use super::DataDimensions;
 use crate::config::Config;
-use crate::data::most_slice_rows;
+use crate::data::max_slice_rows;
 use crate::engine::recommenders::algorithm_for;
 
 const PROGRAM_BYTES: u64 = 64 << 20;
@@ -19,19 +19,19 @@ const PAIR_BYTES: u64 = 36;
 const COPIED_PAIR_BYTES: u64 = 8;
 const ID_BYTES: u64 = 48;
 
-pub fn resident_bytes(data: &Extent, config: &Config, is_gpu: bool, held_bytes: u64) -> u64 {
+pub fn resident_bytes(data: &DataDimensions, config: &Config, is_gpu: bool, held_bytes: u64) -> u64 {
     let (read, returned) = match data {
-        Extent::Table(table) => {
+        DataDimensions::Table(table) => {
             let (rows, entries) = (table.rows.all() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
             let row_bytes: u64 = table.columns.iter().map(|column| column.batch.value_bytes as u64).sum();
             let batch_rows = table.batch_rows(config);
             // A batch may lie across two slices of a row group.
             let slices =
-                Some(most_slice_rows(row_bytes as usize)).filter(|&rows| rows > batch_rows).map_or(0, |rows| 2 * rows);
+                Some(max_slice_rows(row_bytes as usize)).filter(|&rows| rows > batch_rows).map_or(0, |rows| 2 * rows);
             let batches = (BATCHES_HELD * batch_rows as u64 + slices as u64).min(2 * rows) * row_bytes;
             (ROW_BYTES * rows + ENTRY_BYTES * entries + batches, 0)
         }
-        Extent::Log(log) => {
+        DataDimensions::Log(log) => {
             let ids = (log.users.rows + log.items.rows) as u64;
             let factors = 4 * ids * algorithm_for(&config.model).stored_width(log, &config.model) as u64;
             let copies = u64::from(config.has_final_fit()) + u64::from(config.has_ratings());

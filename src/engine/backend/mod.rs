@@ -1,19 +1,19 @@
 //! The CPU and CUDA back ends, which implement the operations that the training algorithms need.
 
+mod capacity;
 mod checks;
 mod cpu;
 mod cuda;
 mod host;
-mod offer;
 mod ranks;
 mod session;
 #[cfg(test)]
 mod tests;
 
+pub use capacity::{DataDimensions, DeviceCapacity, outline_table};
 pub use checks::Check;
 pub use cpu::own_all_threads;
-pub use cuda::{Card, survey};
-pub use offer::{DeviceOffer, Extent, outline_table};
+pub use cuda::{GpuInfo, list_gpus};
 pub use ranks::{RankDevice, local_ranks, planned_ranks};
 pub use session::{DeviceInfo, Session};
 

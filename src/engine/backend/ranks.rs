@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::offer::usable_gpus;
+use super::capacity::usable_gpus;
 use super::session::no_gpu;
-use super::{DeviceOffer, Session};
+use super::{DeviceCapacity, Session};
 use crate::cluster::{Team, host_name};
 use crate::config::{Config, DeviceChoice};
 use crate::engine::trees::TableOutline;
@@ -68,7 +68,7 @@ fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
 
 impl Session {
     /// Opens this rank's device, and returns every rank's device too. Ranks that share a device divide its free memory.
-    pub fn open_among(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<RankDevice>)> {
+    pub fn open_distributed(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<RankDevice>)> {
         let host = host_name();
         let local_rank = team.exchange(&host)?[..team.rank()].iter().filter(|other| **other == host).count();
         let gpu = gpus_for(choice)?.into_iter().cycle().nth(local_rank);
@@ -96,7 +96,8 @@ impl Session {
         let sharers = all.iter().filter(|other| (&other.host, &other.device_uuid) == (&own.host, &own.device_uuid));
         let offer = session.offer()?;
         let free_bytes = (offer.free_bytes - offer.context_bytes) / sharers.count() as u64 + offer.context_bytes;
-        (session.team, session.most_bytes) = (team.clone(), DeviceOffer { free_bytes, ..offer }.within(None));
+        session.team = team.clone();
+        session.most_bytes = DeviceCapacity { free_bytes, ..offer }.within(None);
         Ok((session, all))
     }
 }

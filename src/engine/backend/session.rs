@@ -5,8 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use super::cpu::Cpu;
-use super::cuda::{self, Card, Cuda};
-use super::{Device, DeviceOffer};
+use super::cuda::{self, Cuda, GpuInfo};
+use super::{Device, DeviceCapacity};
 use crate::cluster::Team;
 use crate::config::{Config, DeviceChoice};
 use crate::data::{Dataset, Log};
@@ -16,11 +16,11 @@ use crate::engine::progress::{Observer, Outcome};
 use crate::engine::recommenders::device::Ranker;
 use crate::engine::recommenders::{self, Factors, Snapshots};
 use crate::engine::rounds::Checkpointing;
-use crate::engine::trees::{self, Binned, Grown, Model};
+use crate::engine::trees::{self, Binned, GrownTrees, Model};
 use crate::monitor::{Meter, Monitor};
+use crate::support::binary_io::BinaryRead;
 use crate::support::error::{Error, Result};
 use crate::support::host_memory::host_memory;
-use crate::support::tape::Playback;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceInfo {
@@ -71,14 +71,14 @@ impl Session {
     /// Opens a GPU. The error says what is missing, as a clause to insert in a sentence.
     fn on_gpu(ordinal: Option<usize>) -> Result<Self, String> {
         // CUDA and NVML are both slow to initialise, so start them in parallel.
-        let (survey, mut monitor) = rayon::join(cuda::survey, Monitor::open);
-        let (_, cards) = survey?;
+        let (list_gpus, mut monitor) = rayon::join(cuda::list_gpus, Monitor::open);
+        let (_, cards) = list_gpus?;
         let snapshot = if ordinal.is_none() && cards.len() > 1 { monitor.sample() } else { Default::default() };
         let (card, reason) = choose(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
         let id = format!("cuda:{}", card.ordinal);
         let (gpu, context_bytes) = Meter::new(Some(&card.uuid)).across(|| Cuda::open(card));
         let gpu = gpu.map_err(|error| format!("{id} did not open: {error}"))?;
-        let Card { name, uuid, total_bytes, .. } = card.clone();
+        let GpuInfo { name, uuid, total_bytes, .. } = card.clone();
         let info = DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes, context_bytes };
         Ok(Self { info, gpu: Some(gpu), latest: Mutex::default(), team: Team::default(), most_bytes: u64::MAX })
     }
@@ -98,8 +98,8 @@ impl Session {
     }
 
     /// As [`Session::bin`], from what [`Binned::store`] wrote.
-    pub fn restore(&self, data: &Dataset, config: &Config, tape: &mut dyn Playback) -> Result<Binned> {
-        Binned::restore(self.device(), &self.ledger(config.memory.budget)?, data, tape)
+    pub fn restore(&self, data: &Dataset, config: &Config, stream: &mut dyn BinaryRead) -> Result<Binned> {
+        Binned::restore(self.device(), &self.ledger(config.memory.budget)?, data, stream)
     }
 
     /// Trains on binned data: the second half of [`Session::train`]. `data` must be the data set that was binned.
@@ -108,7 +108,7 @@ impl Session {
         binned: &Binned,
         data: &Dataset,
         config: &Config,
-        checkpointing: Checkpointing<Grown>,
+        checkpointing: Checkpointing<GrownTrees>,
         observer: &mut dyn Observer,
     ) -> Result<(Model, Outcome)> {
         self.note(binned.ledger());
@@ -151,7 +151,7 @@ impl Session {
     }
 
     /// The device's free memory now, with the context's memory added back as if it had not been created.
-    pub fn offer(&self) -> Result<DeviceOffer> {
+    pub fn offer(&self) -> Result<DeviceCapacity> {
         let DeviceInfo { id, name, uuid, context_bytes, .. } = self.info.clone();
         let (context_bytes, host) = (context_bytes.unwrap_or(0), host_memory());
         let host_free_bytes = host.as_ref().ok().map(|host| host.free);
@@ -159,7 +159,7 @@ impl Session {
             Some(gpu) => gpu.free_bytes()? + context_bytes,
             None => host?.free,
         };
-        Ok(DeviceOffer { id, name, uuid, free_bytes, context_bytes, host_free_bytes })
+        Ok(DeviceCapacity { id, name, uuid, free_bytes, context_bytes, host_free_bytes })
     }
 
     fn ledger(&self, budget: Option<u64>) -> Result<Ledger> {
@@ -201,10 +201,10 @@ impl Engine {
 
 /// The card to use and why, or why there is none.
 pub(super) fn choose(
-    cards: &[Card],
+    cards: &[GpuInfo],
     ordinal: Option<usize>,
-    free_bytes: impl Fn(&Card) -> Option<u64>,
-) -> Result<(&Card, &'static str), String> {
+    free_bytes: impl Fn(&GpuInfo) -> Option<u64>,
+) -> Result<(&GpuInfo, &'static str), String> {
     let asked: Vec<_> = cards.iter().filter(|card| ordinal.is_none_or(|ordinal| ordinal == card.ordinal)).collect();
     let usable: Vec<_> = asked.iter().copied().filter(|card| card.is_supported()).collect();
     // `max_by_key` returns the last of equal values, so reverse to get the first.
@@ -213,7 +213,7 @@ pub(super) fn choose(
         (Some(card), _) if usable.len() == 1 => Ok((card, "it is the only usable GPU")),
         (Some(card), _) if free_bytes(card).is_some() => Ok((card, "it has the most free memory")),
         (Some(card), _) => Ok((card, "it is the first usable GPU")),
-        (None, Some(Card { name, capability: (major, minor), .. })) => {
+        (None, Some(GpuInfo { name, capability: (major, minor), .. })) => {
             Err(format!("the {name} has compute capability {major}.{minor}, and 7.5 is needed"))
         }
         (None, None) => Err(match cards.len() {
@@ -230,7 +230,7 @@ mod tests {
 
     #[test]
     fn the_emptiest_usable_card_is_chosen_and_each_refusal_has_its_cause() {
-        let card = |(ordinal, capability)| Card {
+        let card = |(ordinal, capability)| GpuInfo {
             ordinal,
             name: "card".into(),
             uuid: String::new(),

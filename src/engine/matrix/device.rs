@@ -22,15 +22,15 @@ pub trait Array: Any {
 impl dyn Array {
     /// Downcasts to the array type of the back end that allocated it.
     pub fn own<Own: Array>(&self) -> Result<&Own> {
-        (self as &dyn Any).downcast_ref().ok_or_else(foreign)
+        (self as &dyn Any).downcast_ref().ok_or_else(wrong_device_error)
     }
 
     pub fn own_mut<Own: Array>(&mut self) -> Result<&mut Own> {
-        (self as &mut dyn Any).downcast_mut().ok_or_else(foreign)
+        (self as &mut dyn Any).downcast_mut().ok_or_else(wrong_device_error)
     }
 }
 
-pub(super) fn foreign() -> Error {
+pub(super) fn wrong_device_error() -> Error {
     Error::input("a matrix belongs to another engine. Read it, and give its contents to this one")
 }
 

@@ -4,10 +4,10 @@ use std::rc::Rc;
 
 use rayon::prelude::*;
 
-use super::device::{Array, Device, Multiplier, Sparse, Target, foreign};
-use super::estimate::{Route, array_bytes};
+use super::device::{Array, Device, Multiplier, Sparse, Target, wrong_device_error};
+use super::estimate::{CanonicalProduct, array_bytes};
 use super::held::{Storage, download};
-use super::keys::{Scored, best_of};
+use super::keys::{Scored, top_k_of_keys};
 use super::{Estimate, Matrix, Operand};
 use crate::engine::memory::{Ledger, Purpose};
 use crate::support::error::{Error, Result};
@@ -32,8 +32,8 @@ impl Engine {
 
     /// The memory that [`Engine::multiply`] would need. Nothing is computed or allocated.
     pub fn estimate<'a>(&self, left: impl Into<Operand<'a>>, right: impl Into<Operand<'a>>) -> Result<Estimate> {
-        let route = self.route(left.into(), right.into())?;
-        Ok(route.estimate(route.most_nonzeros(), self.multiplier.sum_bytes()))
+        let canonical = self.canonical(left.into(), right.into())?;
+        Ok(canonical.estimate(canonical.most_nonzeros(), self.multiplier.sum_bytes()))
     }
 
     /// Computes the product, and waits for it to finish. On one device, the result is exactly reproducible.
@@ -42,13 +42,13 @@ impl Engine {
     /// estimate does not, so it is refused only after its nonzeros have been counted, and before it is allocated.
     pub fn multiply<'a>(&mut self, left: impl Into<Operand<'a>>, right: impl Into<Operand<'a>>) -> Result<Matrix> {
         let (left, right) = (left.into(), right.into());
-        let route = self.route(left, right)?;
+        let canonical = self.canonical(left, right)?;
         let name = || format!("{left:?} times {right:?}");
-        self.check_fits(route.estimate(0, 0).bytes(), name)?;
-        match (&route.left.matrix.storage, &route.right.matrix.storage) {
-            (Storage::Sparse(left, _), Storage::Sparse(right, _)) => self.sparse_product(route, left, right, &name),
+        self.check_fits(canonical.estimate(0, 0).bytes(), name)?;
+        match (&canonical.left.matrix.storage, &canonical.right.matrix.storage) {
+            (Storage::Sparse(left, _), Storage::Sparse(right, _)) => self.sparse_product(canonical, left, right, &name),
             _ => {
-                let (rows, columns) = route.shape();
+                let (rows, columns) = canonical.shape();
                 let mut result = self.zeros(Purpose::Products, rows, columns)?;
                 self.multiply_into(&mut result, left, right).map(|()| result)
             }
@@ -64,23 +64,23 @@ impl Engine {
         right: impl Into<Operand<'a>>,
     ) -> Result<()> {
         let (left, right) = (left.into(), right.into());
-        let route = self.route(left, right)?;
-        let suits = result.shape() == route.shape() && Rc::ptr_eq(&result.engine_id, &self.engine_id);
+        let canonical = self.canonical(left, right)?;
+        let suits = result.shape() == canonical.shape() && Rc::ptr_eq(&result.engine_id, &self.engine_id);
         let (Storage::Dense(values), Storage::Dense(dense), true) =
-            (&mut result.storage, &route.right.matrix.storage, suits)
+            (&mut result.storage, &canonical.right.matrix.storage, suits)
         else {
             return self.multiply(left, right).map(|product| *result = product);
         };
-        self.check_fits(route.estimate(0, 0).work_bytes, || format!("{left:?} times {right:?}"))?;
-        let right = route.right.dense(dense.as_ref());
-        let target = Target { values: values.as_mut(), is_transposed: route.is_swapped };
-        match &route.left.matrix.storage {
-            _ if route.is_empty() => target.values.write(&vec![0; route.left.rows() * right.columns])?,
+        self.check_fits(canonical.estimate(0, 0).work_bytes, || format!("{left:?} times {right:?}"))?;
+        let right = canonical.right.dense(dense.as_ref());
+        let target = Target { values: values.as_mut(), is_transposed: canonical.is_swapped };
+        match &canonical.left.matrix.storage {
+            _ if canonical.is_empty() => target.values.write(&vec![0; canonical.left.rows() * right.columns])?,
             Storage::Dense(left) => {
-                self.multiplier.dense(route.kernel(), route.left.dense(left.as_ref()), right, target)?
+                self.multiplier.dense(canonical.kernel(), canonical.left.dense(left.as_ref()), right, target)?
             }
             Storage::Sparse(left, _) => {
-                let copy = route.left.is_transposed.then(|| self.transpose(Purpose::Products, left)).transpose()?;
+                let copy = canonical.left.is_transposed.then(|| self.transpose(Purpose::Products, left)).transpose()?;
                 self.multiplier.mixed(copy.as_ref().unwrap_or(left), right, target)?;
             }
         }
@@ -109,35 +109,35 @@ impl Engine {
         let mut keys = self.multiplier.array(Purpose::Products, 8 * (matrix.rows * count) as u64)?;
         self.multiplier.keep_largest(sparse_of(matrix)?.0, count, keys.as_mut())?;
         let keys: Vec<u64> = download(keys.as_ref(), matrix.rows * count)?;
-        Ok(keys.par_chunks(count).map(|keys| best_of(keys.to_vec(), count)).collect())
+        Ok(keys.par_chunks(count).map(|keys| top_k_of_keys(keys.to_vec(), count)).collect())
     }
 
-    fn route<'a>(&self, left: Operand<'a>, right: Operand<'a>) -> Result<Route<'a>> {
+    fn canonical<'a>(&self, left: Operand<'a>, right: Operand<'a>) -> Result<CanonicalProduct<'a>> {
         let is_own = [left, right].iter().all(|operand| Rc::ptr_eq(&operand.matrix.engine_id, &self.engine_id));
-        if is_own { Route::new(left, right) } else { Err(foreign()) }
+        if is_own { CanonicalProduct::new(left, right) } else { Err(wrong_device_error()) }
     }
 
     fn sparse_product(
         &mut self,
-        route: Route,
+        canonical: CanonicalProduct,
         left: &Sparse,
         right: &Sparse,
         name: &dyn Fn() -> String,
     ) -> Result<Matrix> {
-        let (free_bytes, [row, column]) = (self.ledger.free_bytes(), route.longest());
-        if route.is_empty() {
-            let (rows, columns) = route.shape();
+        let (free_bytes, [row, column]) = (self.ledger.free_bytes(), canonical.longest());
+        if canonical.is_empty() {
+            let (rows, columns) = canonical.shape();
             return self.new_sparse(Purpose::Products, rows, columns, 0).map(|result| self.matrix(result, [0, 0]));
         }
-        let left_copy = route.left.is_transposed.then(|| self.transpose(Purpose::Products, left)).transpose()?;
-        let right_copy = route.right.is_transposed.then(|| self.transpose(Purpose::Products, right)).transpose()?;
+        let left_copy = canonical.left.is_transposed.then(|| self.transpose(Purpose::Products, left)).transpose()?;
+        let right_copy = canonical.right.is_transposed.then(|| self.transpose(Purpose::Products, right)).transpose()?;
         let (left, right) = (left_copy.as_ref().unwrap_or(left), right_copy.as_ref().unwrap_or(right));
 
         let (mut starts, mut last) = (self.array(2 * (left.rows + 1))?, [0; 2]);
         self.multiplier.count(left, right, starts.as_mut())?;
         starts.read(2 * left.rows, &mut last)?;
         let nonzeros = bytemuck::cast::<_, u64>(last) as usize;
-        let needed = route.estimate(nonzeros, self.sum_bytes()).bytes();
+        let needed = canonical.estimate(nonzeros, self.sum_bytes()).bytes();
         if needed > free_bytes {
             return Err(refusal(
                 &format!("{}, with {} nonzeros,", name(), units::count(nonzeros as u64)),
@@ -149,9 +149,9 @@ impl Engine {
         let (indices, values) = (self.array(nonzeros)?, self.array(nonzeros)?);
         let mut result = Sparse { rows: left.rows, columns: right.columns, nonzeros, starts, indices, values };
         let mut sums = self.multiplier.array(Purpose::Products, self.sum_bytes() * nonzeros as u64)?;
-        self.multiplier.fill(route.kernel(), [left, right], &mut result, sums.as_mut())?;
+        self.multiplier.fill(canonical.kernel(), [left, right], &mut result, sums.as_mut())?;
         drop(sums);
-        let (result, longest) = match route.is_swapped {
+        let (result, longest) = match canonical.is_swapped {
             true => (self.transpose(Purpose::Products, &result)?, [column, row]),
             false => (result, [row, column]),
         };

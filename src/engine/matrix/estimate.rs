@@ -57,14 +57,14 @@ pub(crate) fn sparse_bytes(rows: usize, nonzeros: usize) -> u64 {
 /// A product in the form that devices compute: a sparse operand is on the left, and of two dense operands the
 /// narrower is on the right. Since AB = (BᵀAᵀ)ᵀ, every product can be put in that form.
 #[derive(Clone, Copy)]
-pub(super) struct Route<'a> {
+pub(super) struct CanonicalProduct<'a> {
     pub left: Operand<'a>,
     pub right: Operand<'a>,
     /// Whether `left * right` is the transpose of the product that was asked for.
     pub is_swapped: bool,
 }
 
-impl<'a> Route<'a> {
+impl<'a> CanonicalProduct<'a> {
     pub fn new(left: Operand<'a>, right: Operand<'a>) -> Result<Self> {
         if left.columns() != right.rows() {
             return Err(Error::input(format!(

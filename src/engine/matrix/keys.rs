@@ -8,17 +8,17 @@ pub type Scored = (u32, f32);
 /// A key that is larger for the higher score, and then for the lower position. It is never 0. The high 32 bits
 /// encode the score in order, and the low 32 bits are the position's complement.
 #[inline(always)]
-pub fn list_key((position, score): Scored) -> u64 {
+pub fn ranking_key((position, score): Scored) -> u64 {
     u64::from(rank_key(score)) << 32 | u64::from(!position)
 }
 
-/// The inverse of [`list_key`].
+/// The inverse of [`ranking_key`].
 pub fn scored(key: u64) -> Scored {
     (!(key as u32), ranked_value((key >> 32) as u32))
 }
 
 /// Decodes the best `k` of the unsorted `keys`, best first. A key of 0 is an empty entry.
-pub fn best_of(mut keys: Vec<u64>, k: usize) -> Vec<Scored> {
+pub fn top_k_of_keys(mut keys: Vec<u64>, k: usize) -> Vec<Scored> {
     keep_best(&mut keys, k);
     keys.sort_unstable_by(|a, b| b.cmp(a));
     keys.into_iter().take_while(|&key| key != 0).map(scored).collect()

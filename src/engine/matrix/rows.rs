@@ -3,24 +3,24 @@
 use rayon::prelude::*;
 
 use crate::data::SparseRows;
-use crate::support::slices::{carve, counts_to_starts};
+use crate::support::slices::{counts_to_starts, split_by_lengths};
 
 /// The fields of [`SparseRows`], borrowed.
 #[derive(Debug, Clone, Copy)]
-pub struct Rows<'a> {
+pub struct SparseRowsRef<'a> {
     pub columns: usize,
     pub starts: &'a [u64],
     pub indices: &'a [u32],
     pub values: &'a [f32],
 }
 
-impl<'a> From<&'a SparseRows> for Rows<'a> {
+impl<'a> From<&'a SparseRows> for SparseRowsRef<'a> {
     fn from(SparseRows { columns, starts, indices, values }: &'a SparseRows) -> Self {
         Self { columns: *columns, starts, indices, values }
     }
 }
 
-impl<'a> Rows<'a> {
+impl<'a> SparseRowsRef<'a> {
     pub fn count(&self) -> usize {
         self.starts.len() - 1
     }
@@ -56,8 +56,11 @@ impl<'a> Rows<'a> {
         let firsts: Vec<_> =
             bounds.iter().map(|&at| cursors.get(at).map_or(nonzeros, |&first| first as usize)).collect();
         let lengths = |bounds: &[usize]| Vec::from_iter(bounds.windows(2).map(|pair| pair[1] - pair[0]));
-        let shares =
-            (carve(cursors, lengths(&bounds)), carve(indices, lengths(&firsts)), carve(values, lengths(&firsts)));
+        let shares = (
+            split_by_lengths(cursors, lengths(&bounds)),
+            split_by_lengths(indices, lengths(&firsts)),
+            split_by_lengths(values, lengths(&firsts)),
+        );
         shares.into_par_iter().enumerate().for_each(|(thread, (cursors, indices, values))| {
             let (mut row, first_column, first) = (0, bounds[thread], firsts[thread]);
             for (at, &index) in self.indices.iter().enumerate() {

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::held::Storage;
-use super::rows::Rows;
+use super::rows::SparseRowsRef;
 use super::{Engine, Matrix, dense_bytes, sparse_bytes};
 use crate::engine::memory::Purpose;
 use crate::support::error::{Error, Result};
@@ -42,7 +42,7 @@ impl Engine {
         if starts.first() != Some(&0) || starts.last() != Some(&(values.len() as u64)) || !starts.is_sorted() {
             return Err(Error::input(format!("starts must ascend from 0 to {}, the number of values", values.len())));
         }
-        let rows = Rows { columns, starts, indices, values };
+        let rows = SparseRowsRef { columns, starts, indices, values };
         let is_invalid = |&row: &usize| {
             let (indices, _) = rows.row(row);
             !indices.is_sorted_by(|a, b| a < b) || indices.last().is_some_and(|&last| last as usize >= columns)
@@ -66,7 +66,7 @@ impl Engine {
 
     /// Uploads a sparse matrix without validating it. Its bounds on row and column lengths are just its dimensions,
     /// so this is for matrices whose products need no estimate.
-    pub(crate) fn trusted(&self, purpose: Purpose, rows: Rows) -> Result<Matrix> {
+    pub(crate) fn upload_unchecked(&self, purpose: Purpose, rows: SparseRowsRef) -> Result<Matrix> {
         self.hold(purpose, rows, [rows.columns, rows.count()])
     }
 
@@ -75,7 +75,7 @@ impl Engine {
         Ok(Matrix { rows, columns, storage, engine_id: self.engine_id.clone() })
     }
 
-    fn hold(&self, purpose: Purpose, rows: Rows, longest: [usize; 2]) -> Result<Matrix> {
+    fn hold(&self, purpose: Purpose, rows: SparseRowsRef, longest: [usize; 2]) -> Result<Matrix> {
         check_shape(rows.count(), rows.columns)?;
         let mut sparse = self.new_sparse(purpose, rows.count(), rows.columns, rows.indices.len())?;
         sparse.starts.write(bytemuck::cast_slice(rows.starts))?;

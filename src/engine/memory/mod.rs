@@ -13,7 +13,7 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 pub(crate) use sizes::sizes;
 pub use sizes::{Footprint, MemorySaving, Size};
-pub use streaming::{Streaming, Streams, Traffic};
+pub use streaming::{Streaming, StreamingMeter, StreamingPolicy};
 
 /// What an allocation is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

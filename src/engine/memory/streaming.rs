@@ -13,13 +13,13 @@ const USUAL_PAGES: u64 = 32;
 const LARGEST_PAGE_BYTES: u64 = 256 << 20;
 /// Double buffering: one page is copied while the other is processed. A third buffer evens out pages that take
 /// unequal times.
-const LEAST_BUFFERS: usize = 2;
+const MIN_BUFFERS: usize = 2;
 
 /// When a device streams.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Streams {
+pub enum StreamingPolicy {
     Never,
-    IfShort,
+    IfOutOfMemory,
     /// Always streams, with half of the pages resident. For checks.
     Always,
 }
@@ -59,11 +59,11 @@ pub fn page_bytes(all_bytes: u64) -> u64 {
 /// The number of ring buffers to use, and what is then left of `spare_bytes`, which is the memory available beyond
 /// the minimum number of buffers.
 pub fn buffers(buffer_bytes: u64, spare_bytes: u64) -> (usize, u64) {
-    spare_bytes.checked_sub(buffer_bytes).map_or((LEAST_BUFFERS, spare_bytes), |left| (LEAST_BUFFERS + 1, left))
+    spare_bytes.checked_sub(buffer_bytes).map_or((MIN_BUFFERS, spare_bytes), |left| (MIN_BUFFERS + 1, left))
 }
 
 /// The largest count up to `most` that fits, or 0, by binary search. If a count fits, every smaller count must too.
-pub fn most_that_fit(most: usize, fits: impl Fn(usize) -> bool) -> usize {
+pub fn largest_that_fits(most: usize, fits: impl Fn(usize) -> bool) -> usize {
     let (mut low, mut high) = (0, most);
     while low < high {
         let middle = (low + high).div_ceil(2);
@@ -73,7 +73,7 @@ pub fn most_that_fit(most: usize, fits: impl Fn(usize) -> bool) -> usize {
 }
 
 /// Keeps the ledger's streaming statistics up to date during a run, and clears them when dropped.
-pub struct Traffic {
+pub struct StreamingMeter {
     ledger: Ledger,
     streaming: Streaming,
     rounds: u64,
@@ -81,21 +81,23 @@ pub struct Traffic {
     seconds: f64,
 }
 
-impl Traffic {
+impl StreamingMeter {
     pub fn new(ledger: &Ledger, streaming: Streaming) -> Self {
         ledger.lock().streaming = Some(streaming);
         Self { ledger: ledger.clone(), streaming, rounds: 0, bytes: 0, seconds: 0.0 }
     }
 
     pub fn add_round(&mut self, bytes: u64, seconds: f64) {
-        (self.rounds, self.bytes, self.seconds) = (self.rounds + 1, self.bytes + bytes, self.seconds + seconds);
+        self.rounds += 1;
+        self.bytes += bytes;
+        self.seconds += seconds;
         let bytes_per_second = (self.seconds > 0.0).then(|| (self.bytes as f64 / self.seconds) as u64);
         let measured = Streaming { round_bytes: self.bytes / self.rounds, bytes_per_second, ..self.streaming };
         self.ledger.lock().streaming = Some(measured);
     }
 }
 
-impl Drop for Traffic {
+impl Drop for StreamingMeter {
     fn drop(&mut self) {
         self.ledger.lock().streaming = None;
     }
@@ -109,7 +111,8 @@ mod tests {
     fn the_estimate_gives_way_to_the_mean_and_the_next_run_starts_with_neither() {
         let ledger = Ledger::new(0);
         let shown = || ledger.usage().streaming.map(|it| (it.pages, it.round_bytes, it.bytes_per_second));
-        let mut traffic = Traffic::new(&ledger, Streaming { pages: 8, round_bytes: 900, ..Streaming::default() });
+        let mut traffic =
+            StreamingMeter::new(&ledger, Streaming { pages: 8, round_bytes: 900, ..Streaming::default() });
         assert_eq!(shown(), Some((8, 900, None)));
         traffic.add_round(500, 0.5);
         traffic.add_round(700, 1.5);

@@ -2,17 +2,17 @@
 //! round, so they must be the same on every device to the last bit.
 
 mod exact_sum;
+mod ground_truth;
 mod queries;
 pub mod ranking;
 mod tally;
 mod terms;
-mod truth;
 
 pub use exact_sum::{BUCKETS, ExactSum};
+pub use ground_truth::GroundTruth;
 pub use queries::{Queries, gain};
 pub use tally::{Scored, joined, score, tally};
 pub use terms::Loss;
-pub use truth::GroundTruth;
 
 use crate::config::{Metric, Objective};
 use crate::support::error::{Error, Result};

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::order_key;
 use crate::config::Measure;
 use crate::support::math;
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 
 #[derive(Debug, Clone, Default)]
 pub struct Queries {
@@ -63,7 +63,7 @@ impl Queries {
 
     /// Cuts an array that is grouped by query into each query's part.
     pub fn divide<'a, T>(&self, grouped: &'a mut [T]) -> Vec<&'a mut [T]> {
-        carve(grouped, self.starts.windows(2).map(|ends| (ends[1] - ends[0]) as usize))
+        split_by_lengths(grouped, self.starts.windows(2).map(|ends| (ends[1] - ends[0]) as usize))
     }
 
     /// Fills `keys` with the [`order_key`]s of one query's rows, best first.

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::ground_truth::Normalizer;
 use super::terms::softmax_term;
-use super::truth::Normalizer;
 use super::{ExactSum, GroundTruth, Loss, Tally, order_key, rank_key};
 use crate::config::{Measure, Metric};
 use crate::data::Target;

@@ -98,12 +98,12 @@ pub struct Ready {
 pub struct ColumnGroup {
     pub storage: Storage,
     pub columns: u64,
-    /// The names of the first [`ColumnGroup::MOST_NAMES`] columns.
+    /// The names of the first [`ColumnGroup::MAX_NAMES`] columns.
     pub names: Vec<String>,
 }
 
 impl ColumnGroup {
-    pub const MOST_NAMES: usize = 2000;
+    pub const MAX_NAMES: usize = 2000;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

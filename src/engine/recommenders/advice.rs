@@ -37,7 +37,7 @@ pub fn against_baselines(
 }
 
 /// A warning if implicit ALS's confidences are far too small relative to its L2 penalty, or too large for f32.
-pub fn on_scale(model: &FactorModel, train: &SparseRows) -> Option<String> {
+pub fn confidence_scale_warning(model: &FactorModel, train: &SparseRows) -> Option<String> {
     if model.form != Form::ImplicitAls {
         return None;
     }

@@ -4,7 +4,7 @@ use super::device::{Device, DeviceSizes};
 use super::{LogOutline, Scorer, Snapshots};
 use crate::config::{Config, ModelConfig};
 use crate::data::Log;
-use crate::engine::memory::{Footprint, Ledger, Streams};
+use crate::engine::memory::{Footprint, Ledger, StreamingPolicy};
 use crate::engine::progress::{Observer, Outcome};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::Result;
@@ -37,6 +37,6 @@ pub trait Algorithm {
 #[derive(Clone, Copy)]
 pub struct PlanTarget<'a> {
     pub sizes: &'a dyn DeviceSizes,
-    pub streams: Streams,
+    pub streams: StreamingPolicy,
     pub free_bytes: u64,
 }

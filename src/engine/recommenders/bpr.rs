@@ -53,7 +53,7 @@ pub struct Bpr<'a> {
 
 impl<'a> Bpr<'a> {
     pub fn new(train: &'a SparseRows, model: &ModelConfig, l2: f64, seed: u64) -> Result<Self> {
-        let pairs = train.wanted();
+        let pairs = train.positive();
         let (total, items) = (pairs.nonzeros(), pairs.columns);
         if total == 0 {
             return Err(Error::input(
@@ -152,11 +152,11 @@ pub fn visits(length: usize, waves: usize) -> usize {
 }
 
 /// The number of visits in an epoch, and an upper bound on the number in one wave.
-pub fn visit_counts(wanted: &Lengths, items: usize) -> [usize; 2] {
-    let waves = wave_count(wanted.pairs, items);
-    let all = wanted.total(|length| visits(length, waves), wanted.rows + visits(wanted.pairs, usize::MAX));
+pub fn visit_counts(positive: &Lengths, items: usize) -> [usize; 2] {
+    let waves = wave_count(positive.pairs, items);
+    let all = positive.total(|length| visits(length, waves), positive.rows + visits(positive.pairs, usize::MAX));
     // Users are assigned to waves pseudo-randomly, so eight standard deviations above the mean is a safe bound.
-    [all, (all / waves + 8 * (all / waves).isqrt() + 64).min(wanted.rows)]
+    [all, (all / waves + 8 * (all / waves).isqrt() + 64).min(positive.rows)]
 }
 
 /// Spaces each user's visits evenly over the waves, starting from a wave chosen by hashing the user's index.

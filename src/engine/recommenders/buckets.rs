@@ -14,7 +14,8 @@ pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) 
     for (length, rows) in Lengths::of(pairs).counts.into_iter().flatten() {
         let rows = rows as u64;
         let bucket = &mut buckets[LIMITS.partition_point(|&limit| limit < length)];
-        (bucket.shortest, bucket.longest) = (bucket.shortest.min(length as u64), length as u64);
+        bucket.shortest = bucket.shortest.min(length as u64);
+        bucket.longest = length as u64;
         bucket.rows += rows;
         bucket.nonzeros += rows * length as u64;
         bucket.pieces += rows * pieces(length) as u64;

@@ -7,8 +7,8 @@ use super::bpr::Bpr;
 use super::model::{Factors, Form};
 use crate::config::Config;
 use crate::engine::matrix;
-pub(crate) use crate::engine::matrix::keys::{Scored, best_of, list_key, scored};
-use crate::engine::memory::{Footprint, Ledger, Streams};
+pub(crate) use crate::engine::matrix::keys::{Scored, ranking_key, scored, top_k_of_keys};
+use crate::engine::memory::{Footprint, Ledger, StreamingPolicy};
 use crate::engine::progress::Side;
 use crate::engine::rounds::Clock;
 use crate::support::error::Result;
@@ -33,7 +33,14 @@ pub trait Device: matrix::device::Device {
 /// The memory that a kind of device needs for its operations. A plan can ask without opening the device.
 pub trait DeviceSizes {
     /// Everything that the [`Trainer`] of ALS or BPR holds.
-    fn trainer(&self, log: &LogOutline, form: Form, config: &Config, streams: Streams, free_bytes: u64) -> Footprint;
+    fn trainer(
+        &self,
+        log: &LogOutline,
+        form: Form,
+        config: &Config,
+        streams: StreamingPolicy,
+        free_bytes: u64,
+    ) -> Footprint;
 
     /// What a [`Ranker`] holds for `items` vectors of this width.
     fn ranker(&self, items: usize, width: usize, free_bytes: u64) -> Footprint;

@@ -9,7 +9,7 @@ use super::als::{Als, resolved_l2};
 use super::bpr::Bpr;
 use super::buckets::buckets;
 use super::device::{Device, Method, Problem, Shape};
-use super::judge::RankingEvaluator;
+use super::evaluator::RankingEvaluator;
 use super::model::{FactorModel, Form, Scorer};
 use super::ratings::RatingUnits;
 use super::rounds::{Rounds, Snapshots, Trained};
@@ -84,7 +84,7 @@ impl Algorithm for Factorization {
             l2,
             rating_scale: units.scale,
         };
-        outcome.warnings.splice(0..0, advice::on_scale(&model, &log.train));
+        outcome.warnings.splice(0..0, advice::confidence_scale_warning(&model, &log.train));
         Ok((Scorer::Factors(model), Outcome { prepare_seconds, train_seconds, ..outcome }))
     }
 

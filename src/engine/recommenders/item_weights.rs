@@ -3,12 +3,12 @@
 
 use rayon::prelude::*;
 
-use super::judge::RankingEvaluator;
+use super::evaluator::RankingEvaluator;
 use super::ratings::RatingUnits;
 use super::{Form, evaluation};
 use crate::config::{Config, Metric};
 use crate::data::{Log, SparseRows};
-use crate::engine::matrix::keys::{Scored, best_of, list_key};
+use crate::engine::matrix::keys::{Scored, ranking_key, top_k_of_keys};
 use crate::engine::memory::Ledger;
 use crate::engine::progress::{Ending, Observer, Outcome, PoolReport, Progress, Round, Sample};
 use crate::support::error::Result;
@@ -43,7 +43,7 @@ impl ItemWeights {
         k: usize,
     ) -> Vec<Vec<Scored>> {
         let list = |(scores, reached): &mut (Vec<f32>, Vec<u32>), (&history, &excluded): (&History, &&[u32])| {
-            for (own, value) in wanted(history) {
+            for (own, value) in positive(history) {
                 let (others, weights) = self.matrix.row(own as usize);
                 for (&other, weight) in others.iter().zip(weights) {
                     if scores[other as usize] == 0.0 {
@@ -56,7 +56,7 @@ impl ItemWeights {
             let found = reached.drain(..).map(|item| (item, std::mem::take(&mut scores[item as usize])));
             let open =
                 found.filter(|&(item, score)| score > 0.0 && allowed.is_none_or(|allowed| allowed[item as usize]));
-            let mut best = best_of(open.map(list_key).collect(), k);
+            let mut best = top_k_of_keys(open.map(ranking_key).collect(), k);
             best.shrink_to_fit();
             best
         };
@@ -66,7 +66,7 @@ impl ItemWeights {
 
     /// The user's items that add to `item`'s score, each with what it adds.
     pub fn terms<'a>(&'a self, history: History<'a>, item: u32) -> impl Iterator<Item = (u32, f64)> {
-        wanted(history).filter_map(move |(own, value)| {
+        positive(history).filter_map(move |(own, value)| {
             let (others, weights) = self.matrix.row(own as usize);
             Some((own, f64::from(value) * f64::from(weights[others.binary_search(&item).ok()?])))
         })
@@ -105,6 +105,6 @@ impl ItemWeights {
     }
 }
 
-fn wanted((items, values): History<'_>) -> impl Iterator<Item = (u32, f32)> {
+fn positive((items, values): History<'_>) -> impl Iterator<Item = (u32, f32)> {
     items.iter().copied().zip(values.iter().copied()).filter(|&(_, value)| value > 0.0)
 }

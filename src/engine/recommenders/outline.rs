@@ -12,7 +12,7 @@ pub struct LogOutline {
     pub users: Lengths,
     pub items: Lengths,
     /// The users' row lengths, counting only positive pairs.
-    pub wanted: Lengths,
+    pub positive: Lengths,
     pub valid_pairs: usize,
     /// The whole log, if the run has a final fit.
     pub whole: Option<Box<LogOutline>>,
@@ -21,11 +21,11 @@ pub struct LogOutline {
 impl LogOutline {
     pub fn of(log: &Log) -> Self {
         let (train, users_of) = (&log.train, popularity(&log.train, Form::ExplicitAls));
-        let wanted = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
+        let positive = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
         Self {
             users: Lengths::of(train),
             items: Lengths::count(train.columns, |item| users_of[item] as usize),
-            wanted: Lengths::count(train.rows(), wanted),
+            positive: Lengths::count(train.rows(), positive),
             valid_pairs: log.valid.nonzeros(),
             whole: None,
         }

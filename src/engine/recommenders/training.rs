@@ -12,8 +12,8 @@ use crate::engine::rounds::Checkpointing;
 use crate::support::error::{Error, Result};
 
 /// Writes the values inferred from the log into `config`, so that the final fit and a replay use the same values.
-pub fn settle(loaded: &LoadedLog, config: &mut Config) {
-    loaded.settle(config);
+pub fn resolve_config(loaded: &LoadedLog, config: &mut Config) {
+    loaded.resolve_config(config);
     let log = &loaded.log;
     if config.has_ratings() {
         config.data.value_scale = Some(RatingUnits::of(&log.train, config).scale);

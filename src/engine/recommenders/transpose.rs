@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Form;
 use crate::data::SparseRows;
-use crate::support::slices::{carve, counts_to_starts};
+use crate::support::slices::{counts_to_starts, split_by_lengths};
 
 /// The approximate number of nonzeros in a sorted run or a block of columns, chosen to fit in the CPU cache.
 const CACHED_NONZEROS: usize = 1 << 17;
@@ -37,7 +37,7 @@ type Entry = [u32; 3];
 /// Transposes by a stable two-pass counting sort: first each run of nonzeros by block of adjacent columns, and then
 /// each block by column. A single pass would scatter writes over every column and miss the cache each time.
 ///
-/// The workspace is not counted in the memory ledger, so CPU matrix products use `Rows::transpose_into`, which needs
+/// The workspace is not counted in the memory ledger, so CPU matrix products use `SparseRowsRef::transpose_into`, which needs
 /// none.
 pub fn transpose(matrix: &SparseRows) -> SparseRows {
     let mut starts = vec![0];
@@ -52,7 +52,9 @@ pub fn transpose(matrix: &SparseRows) -> SparseRows {
 
     let (mut indices, mut values) = (vec![0; entries.len()], vec![0.0; entries.len()]);
     let lengths = || bounds.windows(2).map(|ends| (starts[ends[1]] - starts[ends[0]]) as usize);
-    let shares = (carve(&mut indices, lengths()), carve(&mut values, lengths())).into_par_iter().with_max_len(8);
+    let shares = (split_by_lengths(&mut indices, lengths()), split_by_lengths(&mut values, lengths()))
+        .into_par_iter()
+        .with_max_len(8);
     shares.enumerate().for_each(|(block, (indices, values))| {
         let first = bounds[block];
         let mut next = Vec::from_iter(starts[first..bounds[block + 1]].iter().map(|start| start - starts[first]));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::binning::{Bins, Layout, Measures, Packing, Page, Preparer, SparseBins};
+use super::binning::{BinningPasses, Bins, Layout, LayoutDimensions, Packing, Page, SparseBins};
 use super::constraints::Constraints;
 use super::device::{BinnedRows, Device, DeviceTuning};
 use super::sizes::{Sizes, dense_bins};
@@ -14,8 +14,8 @@ use crate::data::Dataset;
 use crate::engine::memory::{Ledger, Purpose};
 use crate::engine::metrics;
 use crate::engine::progress::Observer;
+use crate::support::binary_io::{BinaryRead, BinaryWrite, get_json, get_list, put_json, put_list};
 use crate::support::error::Result;
-use crate::support::tape::{Playback, Recording, get_json, get_list, put_json, put_list};
 
 /// Dense bins pass through the host this many bytes at a time.
 const PIECE_BYTES: usize = 32 << 20;
@@ -54,7 +54,7 @@ pub fn bin(
     // Validate the settings first, so that a mistake is reported before the long passes over the data.
     metrics::resolve(&config.eval.metrics, data.target.objective)?;
     Constraints::new(&config.model, data, &Layout::default())?;
-    let mut preparer = Preparer::new(data, ledger, observer)?;
+    let mut preparer = BinningPasses::new(data, ledger, observer)?;
     let (columns, packing) = preparer.summarise(device, config.model.max_bins as usize)?;
     let summary = Summary { columns, packing, warnings: Vec::new() };
     let mut binned = Binned::new(device, ledger, data, summary, |columns, layout, pages| {
@@ -92,26 +92,26 @@ impl Binned {
         self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + on_host + cuts_and_levels as u64
     }
 
-    pub fn store(&self, tape: &mut dyn Recording) -> Result<()> {
-        put_json(tape, &self.summary)?;
+    pub fn store(&self, stream: &mut dyn BinaryWrite) -> Result<()> {
+        put_json(stream, &self.summary)?;
         in_pieces(&self.layout, &self.pages, |page, offset, piece| {
-            self.rows.read_dense(page, offset, piece).and_then(|()| tape.put(piece))
+            self.rows.read_dense(page, offset, piece).and_then(|()| stream.put(piece))
         })?;
         (0..self.pages.len()).try_for_each(|page| {
             let SparseBins { starts, entries } = self.rows.read_sparse(page)?;
-            put_list(tape, &starts).and_then(|()| put_list(tape, &entries))
+            put_list(stream, &starts).and_then(|()| put_list(stream, &entries))
         })
     }
 
     /// Reads back what [`Binned::store`] wrote. `data` must be the data set that the stored table was binned from.
-    pub fn restore(device: &dyn Device, ledger: &Ledger, data: &Dataset, tape: &mut dyn Playback) -> Result<Self> {
+    pub fn restore(device: &dyn Device, ledger: &Ledger, data: &Dataset, stream: &mut dyn BinaryRead) -> Result<Self> {
         let started = Instant::now();
-        let binned = Self::new(device, ledger, data, get_json(tape)?, |_, layout, pages| {
+        let binned = Self::new(device, ledger, data, get_json(stream)?, |_, layout, pages| {
             let mut binner = device.binner(ledger, layout, pages)?;
             in_pieces(layout, pages, |page, offset, piece| {
-                tape.get(piece).and_then(|()| binner.write_dense(page, offset, piece))
+                stream.get(piece).and_then(|()| binner.write_dense(page, offset, piece))
             })?;
-            let sparse = pages.iter().map(|_| Ok(SparseBins { starts: get_list(tape)?, entries: get_list(tape)? }));
+            let sparse = pages.iter().map(|_| Ok(SparseBins { starts: get_list(stream)?, entries: get_list(stream)? }));
             binner.finish(sparse.collect::<Result<_>>()?)
         })?;
         binned.durations.set([started.elapsed(), Duration::ZERO]);
@@ -125,7 +125,7 @@ fn in_pieces(
     pages: &[Page],
     mut visit: impl FnMut(usize, usize, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
-    let (layout, mut room) = (Measures::of(layout), vec![0; PIECE_BYTES]);
+    let (layout, mut room) = (LayoutDimensions::of(layout), vec![0; PIECE_BYTES]);
     pages.iter().enumerate().try_for_each(|(position, page)| {
         let bytes = dense_bins(&layout, page).len;
         (0..bytes)

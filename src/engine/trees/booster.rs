@@ -12,7 +12,7 @@ use super::labels::Labels;
 use super::ranks::{RankStatus, Scorer};
 use super::restore::Restorer;
 use super::spec::{RoundInput, Spec};
-use super::training::Grown;
+use super::training::GrownTrees;
 use super::tree::Tree;
 use crate::config::Config;
 use crate::data::Share;
@@ -42,7 +42,7 @@ pub struct Booster<'a> {
 }
 
 /// The result of the boosting loop.
-pub struct Boosted {
+pub struct BoostingResult {
     pub trees: Vec<Tree>,
     pub rounds: u32,
     /// The last round that the model keeps, with its scores.
@@ -86,12 +86,12 @@ impl<'a> Booster<'a> {
             share,
             scorer,
             // Unless a round is planned ahead, the host waits at each step, so there is nothing to queue.
-            rounds_in_flight: if spec.room.plans_ahead { binned.tuning.rounds_in_flight } else { 1 },
+            rounds_in_flight: if spec.memory_plan.plans_ahead { binned.tuning.rounds_in_flight } else { 1 },
             ledger: &binned.ledger,
             device: binned
                 .rows
                 .trainer(&Spec { metrics: spec.problem_size.metrics.clone(), ..spec.clone() }, &labels)?,
-            grower: Grower::new(spec.problem_size.shape, spec.room),
+            grower: Grower::new(spec.problem_size.shape, spec.memory_plan),
         })
     }
 
@@ -107,7 +107,11 @@ impl<'a> Booster<'a> {
         tallies.iter().zip(&self.spec.metrics).map(|(tally, &metric)| tally.score(metric)).collect()
     }
 
-    pub fn run(mut self, checkpointing: Checkpointing<Grown>, observer: &mut dyn Observer) -> Result<Boosted> {
+    pub fn run(
+        mut self,
+        checkpointing: Checkpointing<GrownTrees>,
+        observer: &mut dyn Observer,
+    ) -> Result<BoostingResult> {
         let Checkpointing { from, mut sink } = checkpointing;
         let stopping = Stopping::new(self.spec.metrics[0], self.config, from.as_ref().map(|from| &from.position));
         let mut history = History { trees: Vec::new(), last: None, stopping };
@@ -128,11 +132,11 @@ impl<'a> Booster<'a> {
             sink.keep_last(Checkpoint { position: stopping.position(&last), state: Vec::new() });
         }
         let best = stopping.best().unwrap_or(&last).clone();
-        Ok(Boosted { trees, rounds: last.round, best, ending, train_seconds, evaluate_seconds, warning })
+        Ok(BoostingResult { trees, rounds: last.round, best, ending, train_seconds, evaluate_seconds, warning })
     }
 
     /// Rebuilds the margins from a checkpoint's trees, in order. Returns an ending if training stops at that round.
-    fn restore(&mut self, from: Checkpoint<Grown>, history: &mut History) -> Result<Option<Ending>> {
+    fn restore(&mut self, from: Checkpoint<GrownTrees>, history: &mut History) -> Result<Option<Ending>> {
         let Checkpoint { position, state: trees } = from;
         position.check_within(self.config.model.rounds)?;
         if trees.len() != position.last.round as usize * self.spec.classes() {
@@ -149,7 +153,8 @@ impl<'a> Booster<'a> {
         let report = self.evaluate()?;
         let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };
         let ending = history.stopping.scores(last.round).then(|| history.stopping.ending(&last, false)).flatten();
-        (history.trees, history.last) = (trees, Some(last));
+        history.trees = trees;
+        history.last = Some(last);
         Ok(ending)
     }
 
@@ -157,7 +162,7 @@ impl<'a> Booster<'a> {
         let restorer = Restorer::new(self.layout, self.columns);
         for round in trees.chunks(self.spec.classes()) {
             let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
-            self.spec.room.check_nodes(nodes.len())?;
+            self.spec.memory_plan.check_nodes(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;
         }
@@ -170,7 +175,8 @@ impl<'a> Booster<'a> {
         outcome.baseline = self.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
         self.add_trees(trees)?;
         let after = self.evaluate()?;
-        (outcome.train, outcome.valid) = (self.scores(&after.train), self.scores(&after.valid));
+        outcome.train = self.scores(&after.train);
+        outcome.valid = self.scores(&after.valid);
         Ok(())
     }
 
@@ -179,7 +185,7 @@ impl<'a> Booster<'a> {
         &mut self,
         history: &mut History,
         clock: &mut Clock,
-        sink: &mut Option<&mut dyn CheckpointSink<Grown>>,
+        sink: &mut Option<&mut dyn CheckpointSink<GrownTrees>>,
         observer: &mut dyn Observer,
     ) -> Result<(Ending, Option<String>)> {
         let started = Instant::now();
@@ -248,7 +254,8 @@ impl<'a> Booster<'a> {
         self.share.team.recover(&Error::device(&shortage))?;
         let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
         let report = self.evaluate()?;
-        (last.train, last.valid) = (self.scores(&report.train), self.scores(&report.valid));
+        last.train = self.scores(&report.train);
+        last.valid = self.scores(&report.valid);
         history.stopping.ending(last, true);
         Ok((Ending::OutOfMemory, Some(shortage)))
     }

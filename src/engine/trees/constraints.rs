@@ -3,7 +3,7 @@
 
 use super::binning::Layout;
 use super::node::{InheritedState, Node, NodeId};
-use crate::config::{ModelConfig, Slope};
+use crate::config::{ModelConfig, Monotonicity};
 use crate::data::{ColumnType, Dataset, position_of};
 use crate::support::error::{Error, Result};
 use crate::support::random::Stream;
@@ -32,7 +32,7 @@ impl Constraints {
             position_of(name, &names).map_err(refuse)
         };
         let mut slopes = vec![0; names.len()];
-        for (name, slope) in model.monotone.iter().filter(|(_, slope)| *slope != Slope::Free) {
+        for (name, slope) in model.monotone.iter().filter(|(_, slope)| *slope != Monotonicity::Free) {
             let column = column(name, "monotone")?;
             if data.features[column].kind == ColumnType::Category {
                 return Err(Error::input(format!(

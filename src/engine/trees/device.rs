@@ -8,7 +8,7 @@ use super::node::{Node, NodeId, Task};
 use super::sizes::Sizes;
 use super::spec::{RoundInput, Spec};
 use crate::data::{Batch, Values};
-use crate::engine::memory::{Ledger, Streams};
+use crate::engine::memory::{Ledger, StreamingPolicy};
 use crate::engine::metrics::Tally;
 use crate::engine::rounds::Clock;
 use crate::support::error::Result;
@@ -33,7 +33,7 @@ pub struct DeviceTuning {
     /// The fraction of the remaining splits that best-first growth may expand speculatively.
     pub lookahead: f64,
     pub page_rows: usize,
-    pub streams: Streams,
+    pub streams: StreamingPolicy,
 }
 
 #[derive(Debug, Clone)]

@@ -2,14 +2,16 @@
 
 use rustc_hash::FxHashSet;
 
-use super::binning::{BatchColumn, Batches, Bins, Layout, Load, Measures, NO_BUNDLE, Preparer, sample_size};
+use super::binning::{
+    BatchColumn, BatchDimensions, Batches, BinningPasses, Bins, Layout, LayoutDimensions, NO_BUNDLE, sample_size,
+};
 use super::device::{Device, DeviceTuning};
+use super::memory_plan::MemoryPlan;
 use super::problem_size::{ProblemSize, RowsOutline};
-use super::room::MemoryPlan;
 use super::sizes::{Sizes, SparseSizes, stored_bytes};
 use crate::config::Config;
 use crate::data::{ColumnType, Dataset, Step, Watch};
-use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, Streams};
+use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, StreamingPolicy};
 use crate::engine::progress::{Observer, Progress};
 use crate::support::error::{Error, Result};
 
@@ -59,8 +61,9 @@ impl TableOutline {
 
     fn measure(device: &dyn Device, data: &Dataset, max_bins: u32, observer: &mut dyn Observer) -> Result<Self> {
         let (ledger, rows) = (Ledger::new(u64::MAX), RowsOutline::of(data));
-        let mut preparer = Preparer::new(data, &ledger, observer)?;
-        (preparer.batches, preparer.mostly_zero) = (Some(Batches::default()), Some(Vec::new()));
+        let mut preparer = BinningPasses::new(data, &ledger, observer)?;
+        preparer.batches = Some(Batches::default());
+        preparer.mostly_zero = Some(Vec::new());
         let (bins, packing) = preparer.summarise(device, max_bins as usize)?;
         let (batches, mostly_zero) = preparer.batches.take().zip(preparer.mostly_zero.take()).unwrap_or_default();
         let (layout, pages) = (Layout::packed(&bins, &packing), rows.pages(device.tuning()));
@@ -106,12 +109,18 @@ impl TableOutline {
         config.data.batch_rows.filter(|_| self.unlisted == 0).map_or(self.batch_rows, |rows| rows.min(self.file_rows))
     }
 
-    /// A run's peak memory, given `room` bytes. The result exceeds `room` only if the run cannot fit.
-    pub fn footprint(&self, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
-        self.footprint_if(sizes.tuning().streams, sizes, config, room)
+    /// A run's peak memory, given `available_bytes` bytes. The result exceeds `available_bytes` only if the run cannot fit.
+    pub fn footprint(&self, sizes: &dyn Sizes, config: &Config, available_bytes: u64) -> Footprint {
+        self.footprint_if(sizes.tuning().streams, sizes, config, available_bytes)
     }
 
-    pub fn footprint_if(&self, streams: Streams, sizes: &dyn Sizes, config: &Config, room: u64) -> Footprint {
+    pub fn footprint_if(
+        &self,
+        streams: StreamingPolicy,
+        sizes: &dyn Sizes,
+        config: &Config,
+        available_bytes: u64,
+    ) -> Footprint {
         let dropped = FxHashSet::from_iter(&config.data.drop);
         let kept = Vec::from_iter(self.columns.iter().filter(|column| !dropped.contains(&column.name)));
         let (max_bins, batch_rows, sparse) = (config.model.max_bins, self.batch_rows(config), &self.sparse);
@@ -122,28 +131,29 @@ impl TableOutline {
         let numbers = summarised.clone().filter(|column| !column.is_category).count();
         let (sample_rows, max_distinct) =
             (sample_size(self.rows.trained(), kept.len() + self.unlisted), max_bins as usize - 1);
-        let at_once = sizes.summarised_at_once(sample_rows, max_distinct, room).min(numbers);
-        let load = Load::of(batch_rows, summarised.map(|column| (column.batch.value_bytes, levels(column))));
-        let summarising = sizes.first_pass(at_once, sample_rows, max_distinct, load, room)
+        let at_once = sizes.summarised_at_once(sample_rows, max_distinct, available_bytes).min(numbers);
+        let load = BatchDimensions::of(batch_rows, summarised.map(|column| (column.batch.value_bytes, levels(column))));
+        let summarising = sizes.first_pass(at_once, sample_rows, max_distinct, load, available_bytes)
             + Footprint::conceding((at_once < numbers).then_some(MemorySaving::MorePasses));
 
         let dense = kept.iter().map(|column| (column, self.bins_of(column, max_bins))).filter(|(_, bins)| *bins > 0);
         let stored = dense.clone().map(|(column, bins)| (bins, column.is_category));
-        let layout = Measures::planned(stored, &sparse.bundles, [sparse.features, sparse.loose_bins]);
+        let layout = LayoutDimensions::planned(stored, &sparse.bundles, [sparse.features, sparse.loose_bins]);
         let problem_size =
             ProblemSize::new(self.rows.clone(), layout, config, DeviceTuning { streams, ..sizes.tuning() });
         // A lookup has a number's cuts, a category's bin for each level of the batch, or a bundle's bytes.
         let inputs = dense.map(|(column, bins)| {
             (column.batch.value_bytes, if column.is_category { levels(column) + 1 } else { bins })
         });
-        let load = Load::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
+        let load = BatchDimensions::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
         let binning_beside =
-            |bins: Footprint| sizes.second_pass(&layout, load, room.saturating_sub(bins.bytes())) + bins;
+            |bins: Footprint| sizes.second_pass(&layout, load, available_bytes.saturating_sub(bins.bytes())) + bins;
         let (dense, no_rows) = (sizes.bins(&layout, &problem_size.pages), sizes.bins(&layout, &[]));
         let mut binning = binning_beside(dense.clone());
-        if binning.bytes() > room && streams != Streams::Never {
+        if binning.bytes() > available_bytes && streams != StreamingPolicy::Never {
             // Bins that fit by themselves start on the device, and move to the host when a batch needs the memory.
-            let at_first = Footprint::of(Purpose::Staging, if dense.bytes() <= room { room } else { 0 });
+            let at_first =
+                Footprint::of(Purpose::Staging, if dense.bytes() <= available_bytes { available_bytes } else { 0 });
             binning = binning_beside(no_rows.clone()).after(at_first);
         }
 
@@ -154,16 +164,16 @@ impl TableOutline {
         let stored = stored_bytes(&layout, pages.iter().copied());
         let entries = pages.iter().map(|&(page, entries)| SparseSizes::new(&layout, page, entries).footprint());
         let bins = dense + entries.sum();
-        let free_bytes = room.saturating_sub(bins.bytes() - stored[0] - stored[1]);
+        let free_bytes = available_bytes.saturating_sub(bins.bytes() - stored[0] - stored[1]);
         let training = match MemoryPlan::with_bins(sizes, &problem_size, &config.memory, stored, free_bytes) {
             (MemoryPlan { paging: None, .. }, trainer) => bins + trainer,
-            (_, trainer) if bins.bytes() <= room => (no_rows + trainer).after(bins),
+            (_, trainer) if bins.bytes() <= available_bytes => (no_rows + trainer).after(bins),
             (_, trainer) => no_rows + trainer,
         };
         let peak = training.after(binning).after(summarising);
         // A batch uploaded in pieces fills the memory to within a row. The gap varies by pass, so assume there is
         // none.
-        let filled = if peak.concessions.contains(&MemorySaving::SmallerUploads) { room } else { 0 };
+        let filled = if peak.concessions.contains(&MemorySaving::SmallerUploads) { available_bytes } else { 0 };
         peak.after(Footprint::of(Purpose::Staging, filled))
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::binning::{Measures, Page};
+use super::binning::{LayoutDimensions, Page};
 use super::growth::Shape;
 use super::problem_size::ProblemSize;
 use crate::engine::memory::{Footprint, Purpose, Size, Streaming, streaming};
@@ -41,13 +41,13 @@ pub struct PageSlice {
 
 /// Slices begin at multiples of this many rows. Sparse rows can be so long that 32 would make the buffers too
 /// large.
-fn step_rows(layout: &Measures) -> usize {
+fn step_rows(layout: &LayoutDimensions) -> usize {
     if layout.sparse > 0 { 4 } else { 32 }
 }
 
 impl Paging {
     /// The paging that needs the least memory, with no resident pages.
-    pub fn least(layout: &Measures, bins: [u64; 2]) -> Self {
+    pub fn least(layout: &LayoutDimensions, bins: [u64; 2]) -> Self {
         let page_bytes = streaming::page_bytes(bins[0] + bins[1]);
         let a_step = step_rows(layout) * (layout.row_bytes + 8 + 4 * layout.sparse);
         let padding = 32 * layout.row_bytes + 8 + ALIGNMENT;
@@ -71,7 +71,7 @@ impl Paging {
     }
 
     /// The most slices that a stored page is cut into: a resident one, full streamed pages, and a remainder.
-    pub fn most_stretches(&self) -> usize {
+    pub fn max_slices_per_page(&self) -> usize {
         self.pages() as usize + 2
     }
 
@@ -102,7 +102,7 @@ impl Paging {
     /// row.
     pub fn cut(
         &self,
-        layout: &Measures,
+        layout: &LayoutDimensions,
         pages: &[Page],
         entries_before: impl Fn(usize, usize) -> usize,
     ) -> [Vec<PageSlice>; 2] {
@@ -119,7 +119,7 @@ impl Paging {
             };
             let longest = |from: usize, bytes: usize| {
                 let most = (whole.rows - from).div_ceil(step_rows(layout));
-                let steps = streaming::most_that_fit(most, |steps| of_steps(from, steps).bytes <= bytes);
+                let steps = streaming::largest_that_fits(most, |steps| of_steps(from, steps).bytes <= bytes);
                 (steps > 0).then(|| of_steps(from, steps))
             };
             let mut from = 0;
@@ -159,8 +159,11 @@ mod tests {
         for seed in 0..300 {
             let draw = |purpose: u64, below: usize| mix(seed * 16 + purpose) as usize % below;
             let sparse = draw(0, 2) * (1 + draw(1, 400));
-            let layout =
-                Measures { row_bytes: 4 * (draw(2, 30) + usize::from(sparse == 0)), sparse, ..Measures::default() };
+            let layout = LayoutDimensions {
+                row_bytes: 4 * (draw(2, 30) + usize::from(sparse == 0)),
+                sparse,
+                ..LayoutDimensions::default()
+            };
             let pages = Page::divide(1 + draw(3, 9000), draw(4, 3) * draw(5, 2000), [1100, 1 << 30][draw(6, 2)]);
             // The longest rows lie together.
             let length = |place: usize| if place / 300 == draw(7, 9) { sparse } else { sparse / 100 };
@@ -185,7 +188,7 @@ mod tests {
                 all.iter().all(|it| it.entries.len() == it.page.places().map(length).sum::<usize>()),
                 "seed {seed}"
             );
-            assert!(all.chunk_by(|a, b| a.source == b.source).all(|own| own.len() <= paging.most_stretches()));
+            assert!(all.chunk_by(|a, b| a.source == b.source).all(|own| own.len() <= paging.max_slices_per_page()));
             assert!(streamed.iter().all(|stretch| stretch.bytes * paging.buffers <= paging.ring().len), "seed {seed}");
             let unused = paging.resident().len - resident.iter().map(|stretch| stretch.bytes).sum::<usize>();
             assert!(unused as u64 <= paging.buffer_bytes - paging.page_bytes, "seed {seed}");

@@ -5,10 +5,10 @@ use super::binned::Binned;
 use super::booster::Booster;
 use super::outliers::SMALLEST_GROUP;
 use super::start::Start;
-use super::training::specify;
+use super::training::build_spec;
 use super::tree::TreeNode;
 use crate::config::{Config, ModelConfig, Objective};
-use crate::data::{Batch, BatchSource, Dataset, Part, Share, Target};
+use crate::data::{Batch, BatchSource, Dataset, RowUse, Share, Target};
 use crate::engine::progress::{Observer, Progress};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::{Error, Result};
@@ -19,7 +19,7 @@ const DEPTH: u32 = 3;
 const LIFT: f64 = 100.0;
 
 /// Whether the features set most of these training rows apart from the others. Every rank must call it.
-pub fn sets_apart(binned: &Binned, data: &Dataset, config: &Config, rows: &[usize]) -> Result<bool> {
+pub fn features_separate(binned: &Binned, data: &Dataset, config: &Config, rows: &[usize]) -> Result<bool> {
     let mut indicator = vec![0.0; data.train_targets.len()];
     rows.iter().for_each(|&row| indicator[row] = 1.0);
     let share = data.share();
@@ -48,7 +48,7 @@ pub fn sets_apart(binned: &Binned, data: &Dataset, config: &Config, rows: &[usiz
     };
     let config = Config { model, memory: config.memory.clone(), ..Config::default() };
     let start = Start::new(&data, &config)?;
-    let (spec, _) = specify(binned, &data, &config, &start)?;
+    let (spec, _) = build_spec(binned, &data, &config, &start)?;
     let overall_rate = start.base[0];
     let boosted =
         Booster::new(binned, &config, &spec, &share, start.labels)?.run(Checkpointing::default(), &mut Silent)?;
@@ -66,7 +66,7 @@ pub fn sets_apart(binned: &Binned, data: &Dataset, config: &Config, rows: &[usiz
 struct AlreadyBinned(Share);
 
 impl BatchSource for AlreadyBinned {
-    fn scan(&self, _: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan(&self, _: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         Err(Error::other("a bug in Hothouse: binned rows were read again"))
     }
 

@@ -2,13 +2,13 @@
 
 use rayon::prelude::*;
 
-use super::binning::{Measures, Page};
+use super::binning::{LayoutDimensions, Page};
 use super::device::DeviceTuning;
 use super::growth::Shape;
 use super::spec::Rules;
-use crate::config::{Config, Metric, Objective, Slope};
+use crate::config::{Config, Metric, Monotonicity, Objective};
 use crate::data::{Dataset, Share};
-use crate::engine::memory::Streams;
+use crate::engine::memory::StreamingPolicy;
 use crate::engine::metrics;
 
 /// The row counts and target properties of a data set.
@@ -90,7 +90,7 @@ impl RowsOutline {
 #[derive(Debug, Clone)]
 pub struct ProblemSize {
     pub rows: RowsOutline,
-    pub layout: Measures,
+    pub layout: LayoutDimensions,
     pub pages: Vec<Page>,
     pub shape: Shape,
     pub metrics: Vec<Metric>,
@@ -102,11 +102,11 @@ pub struct ProblemSize {
     pub feature_groups: usize,
     /// Whether whole trees should be planned ahead, if memory allows.
     pub would_plan_ahead: bool,
-    pub streams: Streams,
+    pub streams: StreamingPolicy,
 }
 
 impl ProblemSize {
-    pub fn new(rows: RowsOutline, layout: Measures, config: &Config, tuning: DeviceTuning) -> Self {
+    pub fn new(rows: RowsOutline, layout: LayoutDimensions, config: &Config, tuning: DeviceTuning) -> Self {
         let model = &config.model;
         let trees = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
         let shape = Shape::new(model, trees, rows.trained(), tuning.lookahead).over(layout.features);
@@ -117,7 +117,11 @@ impl ProblemSize {
             slot_len: Rules::new(model).slot_len(layout.bins),
             samples_rows: model.subsample < 1.0,
             class_weights: if model.class_weight.is_some() { rows.target_classes } else { 0 },
-            slopes: if model.monotone.iter().any(|(_, slope)| *slope != Slope::Free) { layout.features } else { 0 },
+            slopes: if model.monotone.iter().any(|(_, slope)| *slope != Monotonicity::Free) {
+                layout.features
+            } else {
+                0
+            },
             feature_groups: layout.features * model.interactions.len().div_ceil(64),
             would_plan_ahead: tuning.rounds_in_flight > 1 && shape.is_whole_levels(),
             streams: tuning.streams,

@@ -61,7 +61,7 @@ impl RefitTree {
 
     /// Writes the final values to `nodes`. `steps` has each leaf's [`best_step`]. An inner node gets the weighted
     /// mean of its leaves, and a monotone split bounds its two subtrees at the midpoint of their means.
-    pub fn settle(self, nodes: &mut [Node], steps: &[f64], spec: &Spec) {
+    pub fn set_leaf_values(self, nodes: &mut [Node], steps: &[f64], spec: &Spec) {
         let Self(mut tree) = self;
         for at in (0..tree.len()).rev() {
             let weight = |at: usize| f64::from(tree[at].weight);

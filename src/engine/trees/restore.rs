@@ -42,7 +42,9 @@ impl<'a> Restorer<'a> {
             }
             nodes.push(Node { value: own.value, ..node });
             // A damaged tree may reach one node by many paths.
-            (nodes.len() <= most).then_some(())?;
+            if nodes.len() > most {
+                return None;
+            }
         }
         Some((nodes, sets))
     }

@@ -1,10 +1,10 @@
 //! The sizes of the boosting buffers that all devices have. Each back end adds its own.
 
-use super::binning::{Load, Measures, Page};
+use super::binning::{BatchDimensions, LayoutDimensions, Page};
 use super::device::DeviceTuning;
+use super::memory_plan::MemoryPlan;
 use super::node::Node;
 use super::problem_size::{PartOutline, ProblemSize};
-use super::room::MemoryPlan;
 use crate::config::Metric;
 use crate::engine::memory::{Footprint, Purpose, Size, sizes};
 
@@ -12,20 +12,27 @@ use crate::engine::memory::{Footprint, Purpose, Size, sizes};
 pub trait Sizes: Sync {
     fn tuning(&self) -> DeviceTuning;
 
-    /// How many numeric columns one pass over the data can summarise in `room` bytes: at least one.
-    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize;
+    /// How many numeric columns one pass over the data can summarise in `available_bytes` bytes: at least one.
+    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize;
 
     /// The peak memory of a summarising pass.
-    fn first_pass(&self, numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint;
+    fn first_pass(
+        &self,
+        numbers: usize,
+        sample_rows: usize,
+        max_distinct: usize,
+        load: BatchDimensions,
+        available_bytes: u64,
+    ) -> Footprint;
 
     /// A binned table, without its sparse entries.
-    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint;
+    fn bins(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint;
 
     /// The memory of the second pass, excluding the bins.
-    fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint;
+    fn second_pass(&self, layout: &LayoutDimensions, load: BatchDimensions, available_bytes: u64) -> Footprint;
 
     /// The memory of a trainer, excluding the bins and the histogram pool.
-    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint;
+    fn trainer(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint;
 }
 
 sizes! {
@@ -42,10 +49,10 @@ sizes! {
 }
 
 impl PageSizes {
-    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan, page: &Page) -> Self {
+    pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan, page: &Page) -> Self {
         let (shape, trained) = (&problem_size.shape, usize::from(page.is_train));
         let has_norms = problem_size.rows.objective.is_multiclass() || problem_size.rows.objective.is_ranking();
-        let copied = usize::from(room.copies_columns) * problem_size.layout.column_bytes;
+        let copied = usize::from(memory_plan.copies_columns) * problem_size.layout.column_bytes;
         Self {
             margins: Purpose::Scores.of(shape.classes * page.rows),
             columns: Purpose::Bins.of(trained * copied * page.padded_rows()),
@@ -53,7 +60,7 @@ impl PageSizes {
             norms: Purpose::Gradients.of(trained * usize::from(has_norms) * page.rows),
             order: Purpose::Rows.of(trained * shape.lanes * page.rows),
             scratch: Purpose::Rows.of(trained * shape.lanes * page.rows),
-            ranges: Purpose::Nodes.of(trained * room.nodes * room.stretches()),
+            ranges: Purpose::Nodes.of(trained * memory_plan.nodes * memory_plan.slices_per_page()),
         }
     }
 }
@@ -66,10 +73,10 @@ sizes! {
 }
 
 impl NodeSizes {
-    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan) -> Self {
+    pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Self {
         Self {
-            nodes: Purpose::Nodes.of(room.nodes),
-            sets: Purpose::Nodes.of(room.nodes * problem_size.layout.set_words),
+            nodes: Purpose::Nodes.of(memory_plan.nodes),
+            sets: Purpose::Nodes.of(memory_plan.nodes * problem_size.layout.set_words),
         }
     }
 }
@@ -114,12 +121,12 @@ impl LabelSizes {
 }
 
 /// The total of the node, label and page buffers.
-pub fn shared(problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
-    let pages = problem_size.pages.iter().map(|page| PageSizes::new(problem_size, room, page).footprint());
-    NodeSizes::new(problem_size, room).footprint() + LabelSizes::of_all(problem_size) + pages.sum()
+pub fn shared(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
+    let pages = problem_size.pages.iter().map(|page| PageSizes::new(problem_size, memory_plan, page).footprint());
+    NodeSizes::new(problem_size, memory_plan).footprint() + LabelSizes::of_all(problem_size) + pages.sum()
 }
 
-pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
+pub fn dense_bins(layout: &LayoutDimensions, page: &Page) -> Size<u8> {
     Purpose::Bins.of(page.padded_rows() * layout.row_bytes)
 }
 
@@ -132,14 +139,14 @@ sizes! {
 }
 
 impl SparseSizes {
-    pub fn new(layout: &Measures, page: &Page, entries: usize) -> Self {
+    pub fn new(layout: &LayoutDimensions, page: &Page, entries: usize) -> Self {
         let starts = if layout.sparse > 0 { page.rows + 1 } else { 0 };
         Self { starts: Purpose::Bins.of(starts), entries: Purpose::Bins.of(entries) }
     }
 }
 
 /// The bytes of the training rows' bins and of the validation rows', given each page and its sparse entry count.
-pub fn stored_bytes<'a>(layout: &Measures, pages: impl IntoIterator<Item = (&'a Page, usize)>) -> [u64; 2] {
+pub fn stored_bytes<'a>(layout: &LayoutDimensions, pages: impl IntoIterator<Item = (&'a Page, usize)>) -> [u64; 2] {
     let mut bytes = [0; 2];
     for (page, entries) in pages {
         let sparse = SparseSizes::new(layout, page, entries).footprint();

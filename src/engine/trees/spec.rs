@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::binning::Layout;
 use super::constraints::Constraints;
+use super::memory_plan::MemoryPlan;
 use super::problem_size::ProblemSize;
-use super::room::MemoryPlan;
 use super::weights::divide;
 use crate::cluster::Team;
 use crate::config::{Metric, ModelConfig};
@@ -104,7 +104,7 @@ pub struct Spec {
     pub sample_below: Option<u64>,
     /// The dimensions that determine the buffer sizes.
     pub problem_size: ProblemSize,
-    pub room: MemoryPlan,
+    pub memory_plan: MemoryPlan,
     /// The ranks whose rows are summed with this device's.
     pub team: Team,
 }

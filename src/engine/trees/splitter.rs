@@ -285,7 +285,9 @@ impl<'a> Splitter<'a> {
         let gain = (score - self.own_score) * gain_scale;
         let is_better = gain > best.gain && gain > self.least_gain;
         if is_better {
-            (best.gain, best.left, best.rule) = (gain, left, rule);
+            best.gain = gain;
+            best.left = left;
+            best.rule = rule;
         }
         is_better
     }

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use super::binned::{Binned, Summary, bin};
-use super::binning::{Bins, Measures, column_groups};
+use super::binning::{Bins, LayoutDimensions, column_groups};
 use super::booster::Booster;
 use super::constraints::Constraints;
 use super::device::Device;
+use super::memory_plan::MemoryPlan;
 use super::model::{Model, ModelFeature};
 use super::problem_size::{ProblemSize, RowsOutline};
-use super::room::MemoryPlan;
 use super::spec::Spec;
 use super::start::Start;
 use super::tree::Tree;
@@ -23,7 +23,7 @@ use crate::engine::rounds::Checkpointing;
 use crate::support::error::Result;
 
 /// What a checkpoint holds: the trees so far, round by round.
-pub type Grown = Vec<Tree>;
+pub type GrownTrees = Vec<Tree>;
 
 pub fn train(
     device: &dyn Device,
@@ -40,14 +40,14 @@ pub fn boost(
     binned: &Binned,
     data: &Dataset,
     config: &Config,
-    checkpointing: Checkpointing<Grown>,
+    checkpointing: Checkpointing<GrownTrees>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let started = Instant::now();
     let Binned { ledger, summary: Summary { columns, .. }, layout, .. } = binned;
-    let clipped = outliers::clip(data, &config.model, |rows| pilot::sets_apart(binned, data, config, rows))?;
+    let clipped = outliers::clip(data, &config.model, |rows| pilot::features_separate(binned, data, config, rows))?;
     let start = Start::with_clipping(data, config, clipped)?;
-    let (spec, footprint) = specify(binned, data, config, &start)?;
+    let (spec, footprint) = build_spec(binned, data, config, &start)?;
     let Start { target, base, labels, unclipped, baseline, warnings, .. } = start;
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
     let usage = ledger.usage();
@@ -127,11 +127,12 @@ pub fn boost(
 }
 
 /// Plans the memory, and builds the device's training parameters.
-pub(super) fn specify(binned: &Binned, data: &Dataset, config: &Config, start: &Start) -> Result<(Spec, Footprint)> {
+pub(super) fn build_spec(binned: &Binned, data: &Dataset, config: &Config, start: &Start) -> Result<(Spec, Footprint)> {
     let Binned { ledger, tuning, sizes, layout, .. } = binned;
-    let whole = ProblemSize::new(RowsOutline::of(data), Measures::of(layout), config, *tuning);
+    let whole = ProblemSize::new(RowsOutline::of(data), LayoutDimensions::of(layout), config, *tuning);
     let problem_size = whole.of_share(data, &start.metrics, *tuning);
-    let (room, footprint) = MemoryPlan::take(*sizes, binned.rows.as_ref(), &problem_size, &config.memory, ledger)?;
+    let (memory_plan, footprint) =
+        MemoryPlan::take(*sizes, binned.rows.as_ref(), &problem_size, &config.memory, ledger)?;
     // The pool is allocated later, so check now that its minimum size will fit.
     footprint.check_within(ledger)?;
     let team = data.share().team;
@@ -141,7 +142,7 @@ pub(super) fn specify(binned: &Binned, data: &Dataset, config: &Config, start: &
         lanes: problem_size.shape.lanes,
         metrics: start.metrics.clone(),
         rules: start.rules,
-        room: room.agreed(&team)?,
+        memory_plan: memory_plan.agreed_across_ranks(&team)?,
         constraints: Constraints::new(&config.model, data, layout)?,
         sample_below: problem_size.samples_rows.then_some((config.model.subsample * u64::MAX as f64) as u64),
         problem_size,

@@ -1,7 +1,7 @@
 //! Sets a run's decision threshold, and measures the run's accuracy at that threshold.
 
 use crate::config::Metric;
-use crate::data::{Rows, Side, Watch};
+use crate::data::{SplitSet, UnsplitRows, Watch};
 use crate::engine::trees::explain::Threshold;
 use crate::runs::record::scores::Metrics;
 use crate::runs::{Evaluation, Record, Store};
@@ -25,15 +25,15 @@ fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Res
         return Ok(None);
     }
     let watch: Watch = &mut |_| Ok(());
-    let rows = Rows::read(&store.config(&record.id)?, watch)?;
+    let rows = UnsplitRows::read(&store.config(&record.id)?, watch)?;
     record.check_data_unchanged(rows.hash())?;
     let mut model = store.model(&record.id)?;
     model.threshold = Some(threshold);
     let mut measured = Metrics::default();
     let Metrics { train, valid, test, .. } = &mut measured;
-    for (side, scores) in [(Side::Train, train), (Side::Valid, valid), (Side::Test, test)] {
+    for (side, scores) in [(SplitSet::Train, train), (SplitSet::Valid, valid), (SplitSet::Test, test)] {
         // The test set stays unseen until the run itself has scored it.
-        if side == Side::Test && record.metrics.test.is_empty() {
+        if side == SplitSet::Test && record.metrics.test.is_empty() {
             continue;
         }
         let mut files = rows.labelled(side)?;

@@ -1,7 +1,7 @@
 //! Which rows of a labelled file a run was trained on. The run's data is read again to find out.
 
 use crate::config::Config;
-use crate::data::{KnownRows, Labelled, Overlap, Rows, Watch};
+use crate::data::{KnownRows, Labelled, Overlap, UnsplitRows, Watch};
 use crate::engine::trees::Model;
 use crate::runs::{Record, Store};
 use crate::support::error::{Error, Result};
@@ -30,7 +30,7 @@ pub fn trained_rows(store: &Store, id: &str, model: &Model, file: &mut Labelled,
 
 /// Identifies the run's training rows, and returns whether its data has changed since.
 fn known_rows(record: &Record, config: &Config, uses_weights: bool, watch: Watch) -> Result<(KnownRows, bool)> {
-    let rows = Rows::read(config, watch)?;
+    let rows = UnsplitRows::read(config, watch)?;
     let mut known = rows.known_rows(uses_weights, watch)?;
     if record.data_hash.as_deref() == Some(rows.hash()) {
         return Ok((known, false));

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::outline::unmentioned;
 use crate::config::{Config, Setting};
-use crate::engine::backend::{DeviceOffer, Extent};
+use crate::engine::backend::{DataDimensions, DeviceCapacity};
 use crate::engine::metrics;
 use crate::engine::recommenders::svd::resolved_factors;
 use crate::support::error::{Error, Result};
@@ -43,14 +43,14 @@ fn set(config: &mut Config, key: &str, value: &str) -> Result<()> {
 }
 
 /// For each setting, the smallest change that makes the run fit. The least costly settings come first.
-pub fn all(config: &Config, data: &Extent, offer: &DeviceOffer) -> Vec<Advice> {
+pub fn all(config: &Config, data: &DataDimensions, offer: &DeviceCapacity) -> Vec<Advice> {
     let adviser = Adviser { config, data, offer };
     let lower =
         |count: u32| ROUND_NUMBERS.into_iter().filter(move |&lower| lower < count).map(|lower| lower.to_string());
     let model = &config.model;
-    let factors = if let Extent::Log(log) = data { resolved_factors(log.rows(), model) } else { 0 };
+    let factors = if let DataDimensions::Log(log) = data { resolved_factors(log.rows(), model) } else { 0 };
     // Fewer bins would change how sparse columns are bundled, which the plan cannot predict.
-    let is_sparse = matches!(data, Extent::Table(table) if table.sparse.features > 0);
+    let is_sparse = matches!(data, DataDimensions::Table(table) if table.sparse.features > 0);
     let depths = (4..=16).rev().filter(|&depth| depth < model.max_depth || model.max_depth == 0);
     let advice = [
         adviser.first("data.batch_rows", false, lower(u32::MAX).take(5)),
@@ -72,8 +72,8 @@ pub fn all(config: &Config, data: &Extent, offer: &DeviceOffer) -> Vec<Advice> {
 #[derive(Clone, Copy)]
 struct Adviser<'a> {
     config: &'a Config,
-    data: &'a Extent,
-    offer: &'a DeviceOffer,
+    data: &'a DataDimensions,
+    offer: &'a DeviceCapacity,
 }
 
 impl Adviser<'_> {
@@ -100,7 +100,7 @@ impl Adviser<'_> {
 
     /// Suggests dropping the metrics that need memory to sort the rows.
     fn cheaper_metrics(self) -> Option<Advice> {
-        let Extent::Table(table) = self.data else { return None };
+        let DataDimensions::Table(table) = self.data else { return None };
         let all = metrics::resolve(&self.config.eval.metrics, table.rows.objective).ok()?;
         let kept: Vec<_> = all.iter().filter(|metric| !metric.orders_rows()).map(|metric| metric.name()).collect();
         // The first metric chooses the best round.
@@ -124,7 +124,7 @@ impl Adviser<'_> {
 
     /// Suggests dropping as few columns as possible, starting with those that have the most bins.
     fn fewer_columns(self) -> Option<Advice> {
-        let Extent::Table(table) = self.data else { return None };
+        let DataDimensions::Table(table) = self.data else { return None };
         let mut columns: Vec<_> = table.columns.iter().rev().collect();
         columns.sort_by_key(|column| Reverse(column.bins));
         let names = unmentioned(self.config, columns.iter().map(|column| column.name.as_str()));

@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use crate::config::{Config, SplitMethod};
-use crate::data::{ID_COUNT_SLACK, most_batch_rows, split_of_log};
-use crate::engine::backend::Extent;
+use crate::data::{ID_COUNT_SLACK, max_batch_rows, split_of_log};
+use crate::engine::backend::DataDimensions;
 use crate::engine::recommenders::{Lengths, LogOutline};
-use crate::engine::trees::binning::{LEAST_CUTS, MAX_LEVELS, SHARED_CUTS};
+use crate::engine::trees::binning::{MAX_LEVELS, MIN_CUTS, SHARED_CUTS};
 use crate::engine::trees::problem_size::PartOutline;
 use crate::engine::trees::{ColumnOutline, TableOutline};
 
@@ -16,7 +16,7 @@ const COUNTED_SLACK: f64 = 1.02;
 const GUESSED_SLACK: f64 = 1.15;
 
 pub struct Sample {
-    pub extent: Extent,
+    pub extent: DataDimensions,
     /// The share of its rows that were not left out.
     pub kept: f64,
     /// The ratio of the full data's rows to the sample's, for training and for validation.
@@ -26,7 +26,7 @@ pub struct Sample {
 }
 
 /// `unread` are numeric columns that the samples lack.
-pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, config: &Config) -> [Extent; 2] {
+pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, config: &Config) -> [DataDimensions; 2] {
     let is_guessed = is_text || config.split.method.is_some_and(|method| method.needs_times());
     let slack = if is_guessed { GUESSED_SLACK } else { COUNTED_SLACK };
     // Rows that are left out may lie together, so anything from all the rest to few of them may be kept.
@@ -41,13 +41,13 @@ pub fn range([half, whole]: &[Sample; 2], unread: &[String], is_text: bool, conf
     let growth = Growth { added, scale: most(0) };
     let file_scales = [least(0) / slack, most(0).max(whole.file_scale * slack)];
     match (&half.extent, &whole.extent) {
-        (Extent::Table(half), Extent::Table(whole)) => [0, 1].map(|end| {
+        (DataDimensions::Table(half), DataDimensions::Table(whole)) => [0, 1].map(|end| {
             let file_rows = (whole.file_rows as f64 * file_scales[end]).ceil() as usize;
             let whole = TableOutline { file_rows, ..whole.clone() };
-            Extent::Table(table(half, &whole, unread, growth, end, |count, part| scaled(count, part)[end]))
+            DataDimensions::Table(table(half, &whole, unread, growth, end, |count, part| scaled(count, part)[end]))
         }),
-        (Extent::Log(half), Extent::Log(whole)) => {
-            log(half, whole, growth, scaled(whole.valid_pairs, 1), config).map(Extent::Log)
+        (DataDimensions::Log(half), DataDimensions::Log(whole)) => {
+            log(half, whole, growth, scaled(whole.valid_pairs, 1), config).map(DataDimensions::Log)
         }
         _ => [whole.extent.clone(), whole.extent.clone()],
     }
@@ -125,7 +125,7 @@ fn table(
     }
 
     let row_bytes = table.columns.iter().map(|column| column.batch.value_bytes).sum();
-    table.batch_rows = most_batch_rows(row_bytes).min(table.file_rows).max(whole.batch_rows);
+    table.batch_rows = max_batch_rows(row_bytes).min(table.file_rows).max(whole.batch_rows);
     let (rows, max_bins, read) = (table.rows.trained(), table.max_bins as usize, whole.columns.len());
     let half_bins = FxHashMap::from_iter(half.columns.iter().map(|column| (&column.name, column.bins)));
     for (position, column) in table.columns.iter_mut().enumerate() {
@@ -140,7 +140,7 @@ fn table(
     if sparse.features > 0 {
         // In the full data any feature bundle may have to be split up, which adds a sparse entry to every row.
         sparse.features = growth.distinct(half.sparse.features, sparse.features)[1];
-        sparse.loose_bins = (sparse.features * (2 + LEAST_CUTS) + SHARED_CUTS).min(sparse.features * max_bins);
+        sparse.loose_bins = (sparse.features * (2 + MIN_CUTS) + SHARED_CUTS).min(sparse.features * max_bins);
         (0..2).for_each(|part| sparse.entries[part] += sparse.bundles.len() * table.rows.parts[part].rows);
     }
     table
@@ -158,7 +158,7 @@ fn log(
     let [users, items] = [0, 1].map(|side| growth.distinct(half.rows()[side], whole.rows()[side]));
     let may_lose_most = config.data.filter.is_some() || config.data.min_user_count.max(config.data.min_item_count) > 1;
     let may_validate = split_of_log(config) != Some(SplitMethod::None);
-    let wanted = [(pairs[0] as f64 * whole.wanted.pairs as f64 / whole.users.pairs as f64) as usize, pairs[1]];
+    let wanted = [(pairs[0] as f64 * whole.positive.pairs as f64 / whole.users.pairs as f64) as usize, pairs[1]];
     let final_fit =
         half.whole.as_ref().zip(whole.whole.as_ref()).map(|(half, all)| log(half, all, growth, [0; 2], config));
     [0, 1].map(|end| {
@@ -169,7 +169,7 @@ fn log(
         LogOutline {
             users: side(users[end], pairs[end]),
             items: side(items[end], pairs[end]),
-            wanted: side(users[end], wanted[end]),
+            positive: side(users[end], wanted[end]),
             valid_pairs: valid_pairs[end].max(end * usize::from(may_validate)),
             whole: final_fit.as_ref().map(|ends| Box::new(LogOutline { valid_pairs: 0, ..ends[end].clone() })),
         }

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::config::Config;
 use crate::data::Watch;
-use crate::engine::backend::{DeviceOffer, planned_ranks};
+use crate::engine::backend::{DeviceCapacity, planned_ranks};
 use crate::engine::memory::{MemorySaving, Purpose, Streaming};
 use crate::monitor::Monitor;
 use crate::support::error::Result;
@@ -68,7 +68,7 @@ impl Plan {
     /// Plans for the device that the run would get now. A large file is read in full only if its sample is
     /// inconclusive.
     pub fn of(config: &Config, watch: Watch) -> Result<Self> {
-        let offer = &DeviceOffer::find(config.device, &Monitor::open().sample())?;
+        let offer = &DeviceCapacity::find(config.device, &Monitor::open().sample())?;
         config.check()?;
         match Self::sampled(config, LargeFiles::of(config)?, offer, watch)?.filter(|plan| !plan.is_in_doubt) {
             Some(plan) => Ok(plan),
@@ -81,7 +81,7 @@ impl Plan {
     fn sampled(
         config: &Config,
         mut large_files: LargeFiles,
-        offer: &DeviceOffer,
+        offer: &DeviceCapacity,
         watch: Watch,
     ) -> Result<Option<Self>> {
         let of = |outline: &Outline| Self::new(config, outline, offer);
@@ -97,7 +97,7 @@ impl Plan {
     }
 
     /// Plans from an existing outline. This is fast and reads no data.
-    pub fn new(config: &Config, outline: &Outline, offer: &DeviceOffer) -> Self {
+    pub fn new(config: &Config, outline: &Outline, offer: &DeviceCapacity) -> Self {
         let available_bytes = offer.available_bytes(config);
         let [least, most] = outline.ends();
         let within = |bytes| [least, most].map(|end| offer.footprint(end, config, bytes));

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::estimate;
 use crate::config::{Config, DataConfig, Sampling};
 use crate::data::{self, ColumnType, LargeFile, ReadOptions, RowCounts, Table, Watch};
-use crate::engine::backend::{Extent, outline_table};
+use crate::engine::backend::{DataDimensions, outline_table};
 use crate::engine::recommenders::LogOutline;
 use crate::support::error::{Error, Result};
 
@@ -18,9 +18,9 @@ const SAMPLED_NUMBERS: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outline {
-    most: Extent,
+    most: DataDimensions,
     /// The lower bound, if only a sample was read.
-    least: Option<Extent>,
+    least: Option<DataDimensions>,
     /// The users and items that a log's half sample trained on, and those that its sample did.
     sampled_ids: [[usize; 2]; 2],
 }
@@ -103,7 +103,7 @@ impl Outline {
         Ok(Self::exact(measure(config, watch)?.0))
     }
 
-    pub fn exact(extent: Extent) -> Self {
+    pub fn exact(extent: DataDimensions) -> Self {
         Self { most: extent, least: None, sampled_ids: Default::default() }
     }
 
@@ -132,7 +132,7 @@ impl Outline {
             Err(Error::Input(_)) => return Ok(None),
             samples => <[_; 2]>::from(samples?),
         };
-        if let (Extent::Table(half), Extent::Table(whole)) = (&samples[0].extent, &samples[1].extent)
+        if let (DataDimensions::Table(half), DataDimensions::Table(whole)) = (&samples[0].extent, &samples[1].extent)
             && half.rows.target_classes != whole.rows.target_classes
         {
             return Ok(None);
@@ -143,7 +143,7 @@ impl Outline {
             ..config.data.clone()
         };
         let [least, most] = estimate::range(&samples, &unread, matches!(bulk, LargeFile::Text { .. }), &sampled);
-        let sampled_ids = samples.map(|it| if let Extent::Log(log) = it.extent { log.rows() } else { [0; 2] });
+        let sampled_ids = samples.map(|it| if let DataDimensions::Log(log) = it.extent { log.rows() } else { [0; 2] });
         Ok(Some(Self { most, least: Some(least), sampled_ids }))
     }
 
@@ -151,7 +151,9 @@ impl Outline {
     /// factors are most of a large model. Does nothing if counting would take about as long as loading, or may not
     /// help.
     pub(super) fn count_ids(&mut self, config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<()> {
-        let (Some(Extent::Log(least)), Extent::Log(most)) = (&mut self.least, &mut self.most) else { return Ok(()) };
+        let (Some(DataDimensions::Log(least)), DataDimensions::Log(most)) = (&mut self.least, &mut self.most) else {
+            return Ok(());
+        };
         let DataConfig { min_user_count, min_item_count, train_on_valid, .. } = config.data;
         if min_user_count.max(min_item_count) > 1
             || train_on_valid
@@ -173,9 +175,9 @@ impl Outline {
             estimate::trained(side, named.map(|ids| ids[side]), self.sampled_ids.map(|ids| ids[side]), config)
         });
         for (end, log) in [least, most].into_iter().enumerate() {
-            (log.users.rows, log.wanted.rows, log.items.rows) = (users[end], users[end], items[end]);
+            (log.users.rows, log.positive.rows, log.items.rows) = (users[end], users[end], items[end]);
             if let Some(whole) = &mut log.whole {
-                (whole.users.rows, whole.wanted.rows, whole.items.rows) = (users[end], users[end], items[end]);
+                (whole.users.rows, whole.positive.rows, whole.items.rows) = (users[end], users[end], items[end]);
             }
         }
         Ok(())
@@ -191,7 +193,7 @@ impl Outline {
     }
 
     /// The smallest and the largest that the data may be.
-    pub(super) fn ends(&self) -> [&Extent; 2] {
+    pub(super) fn ends(&self) -> [&DataDimensions; 2] {
         [self.least.as_ref().unwrap_or(&self.most), &self.most]
     }
 }
@@ -223,14 +225,14 @@ fn passing(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
     }
 }
 
-fn measure(config: &Config, watch: Watch) -> Result<(Extent, RowCounts)> {
+fn measure(config: &Config, watch: Watch) -> Result<(DataDimensions, RowCounts)> {
     let mut config = config.clone();
     config.data.batch_rows = None;
     Ok(if config.model.kind.reads_log() {
         let loaded = data::load_log(&config, watch)?;
-        (Extent::Log(LogOutline::of_run(&loaded)), loaded.rows)
+        (DataDimensions::Log(LogOutline::of_run(&loaded)), loaded.rows)
     } else {
         let loaded = data::load(&config, watch)?;
-        (Extent::Table(outline_table(&loaded.dataset, config.model.max_bins, watch)?), loaded.rows)
+        (DataDimensions::Table(outline_table(&loaded.dataset, config.model.max_bins, watch)?), loaded.rows)
     })
 }

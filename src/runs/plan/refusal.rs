@@ -4,7 +4,7 @@ use super::outline::LargeFiles;
 use super::{Outline, Plan};
 use crate::config::Config;
 use crate::data::{LargeFile, Watch};
-use crate::engine::backend::DeviceOffer;
+use crate::engine::backend::DeviceCapacity;
 use crate::support::error::{Error, Result};
 
 impl Plan {
@@ -27,7 +27,7 @@ impl Plan {
 
 /// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read.
 /// On a small one the ledger refuses soon enough.
-pub fn refuse_early(config: &Config, offer: &DeviceOffer, watch: Watch) -> Result<()> {
+pub fn refuse_early(config: &Config, offer: &DeviceCapacity, watch: Watch) -> Result<()> {
     // Errors in the file are reported later, when it is loaded.
     let Ok(large_files) = LargeFiles::of(config) else { return Ok(()) };
     let generous: u64 = large_files.files.iter().flatten().map(|bulk| loose_upper_bound_bytes(bulk, config)).sum();
@@ -54,7 +54,7 @@ fn loose_upper_bound_bytes(bulk: &LargeFile, config: &Config) -> u64 {
 }
 
 /// Adds advice to the ledger's refusal of a run that has not started. Other errors are left as they are.
-pub fn explain(error: Error, config: &Config, loaded: Option<Outline>, offer: &DeviceOffer, watch: Watch) -> Error {
+pub fn explain(error: Error, config: &Config, loaded: Option<Outline>, offer: &DeviceCapacity, watch: Watch) -> Error {
     if !matches!(error, Error::Device(_)) {
         return error;
     }

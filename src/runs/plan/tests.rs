@@ -6,7 +6,7 @@ use std::path::Path;
 use super::outline::LargeFiles;
 use super::{Outline, Plan};
 use crate::config::{Config, Draft};
-use crate::engine::backend::{DeviceOffer, Extent};
+use crate::engine::backend::{DataDimensions, DeviceCapacity};
 use crate::support::random::mix;
 
 const ROWS: u64 = 24_000;
@@ -30,9 +30,9 @@ fn write_csv(folder: &Path) -> std::path::PathBuf {
     path
 }
 
-fn offers(free_bytes: u64) -> [DeviceOffer; 2] {
+fn offers(free_bytes: u64) -> [DeviceCapacity; 2] {
     let host_free_bytes = Some(64 << 30);
-    let cpu = DeviceOffer {
+    let cpu = DeviceCapacity {
         id: "cpu".into(),
         name: String::new(),
         uuid: None,
@@ -42,7 +42,7 @@ fn offers(free_bytes: u64) -> [DeviceOffer; 2] {
     };
     let context_bytes = 500 << 20;
     let free_bytes = free_bytes + context_bytes + (128 << 20);
-    [cpu.clone(), DeviceOffer { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
+    [cpu.clone(), DeviceCapacity { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
 }
 
 const RUNS: [&[&str]; 7] = [
@@ -168,7 +168,8 @@ fn counting_allows_for_rare_ids_that_only_validate() {
         let large_files = LargeFiles::in_pieces_of(&config, 128).unwrap();
         let mut sample = Outline::sample(&config, &large_files, watch).unwrap().unwrap();
         sample.count_ids(&config, &large_files, watch).unwrap();
-        let ids = |extent: &Extent| if let Extent::Log(log) = extent { log.rows() } else { unreachable!() };
+        let ids =
+            |extent: &DataDimensions| if let DataDimensions::Log(log) = extent { log.rows() } else { unreachable!() };
         let ([least, most], exact) =
             (sample.ends().map(ids), ids(Outline::read_whole(&config, watch).unwrap().ends()[0]));
         let holds = |side: usize| (least[side]..=most[side]).contains(&exact[side]);
@@ -219,7 +220,7 @@ fn a_full_gpu_is_told_to_use_the_cpu() {
 fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
     let folder = tempfile::tempdir().unwrap();
     let (path, [_, gpu]) = (write_csv(folder.path()), offers(8 << 30));
-    let within = |kind: &str, budget: u64, offer: &DeviceOffer| {
+    let within = |kind: &str, budget: u64, offer: &DeviceCapacity| {
         let mut config = config(&path, &["data.user=price", "data.item=y", "model.factors=256", kind]);
         config.memory.budget = Some(budget);
         Plan::new(&config, &Outline::read(&config, &mut |_| Ok(())).unwrap(), offer)
@@ -230,7 +231,7 @@ fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
     assert!(streaming.pinned_bytes > 4900 * 1024 && plan.host_bytes == roomy.host_bytes + streaming.pinned_bytes);
     assert!(plan.concessions[0].contains("of pinned host memory"), "{plan:?}");
 
-    let small_host = DeviceOffer { host_free_bytes: Some(1 << 20), ..gpu.clone() };
+    let small_host = DeviceCapacity { host_free_bytes: Some(1 << 20), ..gpu.clone() };
     for (plan, cause) in [
         (within("model.kind=als", 5 << 20, &small_host), "Streaming would pin"),
         (within("model.kind=als", 100 << 10, &gpu), "with its data streamed"),

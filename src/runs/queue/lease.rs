@@ -3,7 +3,7 @@
 use super::schedule::{CPU, Ticket};
 use super::{FORMAT, PERIOD, Queue};
 use crate::config::{Config, DeviceChoice};
-use crate::engine::backend::{self, DeviceOffer, Session};
+use crate::engine::backend::{self, DeviceCapacity, Session};
 use crate::monitor::Monitor;
 use crate::runs::plan::{Outline, Plan};
 use crate::runs::worker::stopping::StopRequests;
@@ -120,7 +120,7 @@ impl<'a> Request<'a> {
                 ticket = queue.join(&own, &mut sample)?;
             }
             if own.bytes.is_none() && ticket.as_ref().is_some_and(|ticket| ticket.granted.is_none()) {
-                own.bytes = Some(most_needed(configs, &DeviceOffer::find(self.choice, &sample())?, stop)?);
+                own.bytes = Some(most_needed(configs, &DeviceCapacity::find(self.choice, &sample())?, stop)?);
                 ticket = queue.join(&own, &mut sample)?;
             }
             match &ticket {
@@ -144,10 +144,10 @@ impl DeviceLease {
 
 /// The most memory that any of `configs` is planned to use. Reading the data also reports a mistake in a config now,
 /// rather than after the wait.
-fn most_needed(configs: &[&Config], offer: &DeviceOffer, stop: &StopRequests) -> Result<u64> {
+fn most_needed(configs: &[&Config], offer: &DeviceCapacity, stop: &StopRequests) -> Result<u64> {
     let mut most = 0;
     // With unlimited memory, the plan applies no memory savings and computes no advice.
-    let offer = &DeviceOffer { free_bytes: u64::MAX / 2, ..offer.clone() };
+    let offer = &DeviceCapacity { free_bytes: u64::MAX / 2, ..offer.clone() };
     for alike in configs.chunk_by(|one, other| Outline::is_shared(one, other)) {
         let outline = Outline::read(alike[0], &mut |_| stop.check())?;
         most = alike.iter().map(|config| Plan::new(config, &outline, offer).wanted_bytes).fold(most, u64::max);
@@ -160,7 +160,7 @@ fn devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
     let cards = if choice == DeviceChoice::Cpu {
         Vec::new()
     } else {
-        backend::survey().map(|found| found.1).unwrap_or_default()
+        backend::list_gpus().map(|found| found.1).unwrap_or_default()
     };
     let gpus = cards.into_iter().filter(|card| card.is_supported());
     let mut devices = Vec::from_iter(gpus.map(|card| (card.uuid, DeviceChoice::Cuda(Some(card.ordinal)))));

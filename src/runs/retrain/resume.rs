@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::refit;
-use crate::config::{Attribute, Config, DeviceChoice, MOST_ROUNDS};
+use crate::config::{Attribute, Config, DeviceChoice, MAX_ROUNDS};
 use crate::engine::progress::Ending;
 use crate::runs::record::VERSION;
 use crate::runs::store::checkpoint::Stored;
@@ -86,7 +86,7 @@ impl Config {
     /// one. Setting a patience that never runs out achieves both, and a replay then gives the same model.
     fn keeping_best_round(mut self, old: &Self) -> Self {
         if old.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
-            self.eval.early_stopping = MOST_ROUNDS;
+            self.eval.early_stopping = MAX_ROUNDS;
         }
         self
     }

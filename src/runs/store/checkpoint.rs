@@ -14,7 +14,7 @@ use crate::engine::progress::Side;
 use crate::engine::recommenders::stored::StoredModel;
 use crate::engine::recommenders::{Factors, Snapshot, Snapshots};
 use crate::engine::rounds::{Checkpoint, Position};
-use crate::engine::trees::{Grown, Model};
+use crate::engine::trees::{GrownTrees, Model};
 use crate::runs::{Record, Store, Versioned, check_format};
 use crate::support::error::{Error, Result};
 use crate::support::files;
@@ -27,7 +27,7 @@ const FORMAT: u32 = 1;
 /// A checkpoint of any kind of model.
 pub struct Stored {
     pub position: Position,
-    pub trees: Grown,
+    pub trees: GrownTrees,
     factors: Snapshots,
 }
 
@@ -57,8 +57,8 @@ struct Matrices {
     rows: [usize; 2],
 }
 
-impl From<Checkpoint<Grown>> for Stored {
-    fn from(Checkpoint { position, state }: Checkpoint<Grown>) -> Self {
+impl From<Checkpoint<GrownTrees>> for Stored {
+    fn from(Checkpoint { position, state }: Checkpoint<GrownTrees>) -> Self {
         Self { position, trees: state, factors: Vec::new() }
     }
 }
@@ -75,7 +75,7 @@ impl Stored {
         (self.position.last.round, self.position.last.seconds)
     }
 
-    pub fn into_trees(self) -> Checkpoint<Grown> {
+    pub fn into_trees(self) -> Checkpoint<GrownTrees> {
         Checkpoint { position: self.position, state: self.trees }
     }
 
@@ -175,7 +175,7 @@ fn write(path: &Path, Stored { position, trees, factors }: &Stored, model: Optio
 }
 
 fn read(line: &[u8], mut reader: BufReader<File>) -> Option<(Stored, Option<ModelFile>)> {
-    let Header::<Grown> { position, model, trees, matrices, .. } = serde_json::from_slice(line).ok()?;
+    let Header::<GrownTrees> { position, model, trees, matrices, .. } = serde_json::from_slice(line).ok()?;
     let (mut hasher, mut left) = (blake3::Hasher::new(), reader.get_ref().metadata().ok()?.len());
     hasher.update(line);
     let mut matrix = |rows: usize, width: usize| {

@@ -272,7 +272,7 @@ impl Store {
 
     /// Refuses an output in the folder of a run or a sweep, where it could take the place of a model.
     pub fn refuse_to_write_inside(&self, output: &Path) -> Result<()> {
-        let Ok(folder) = files::folder_of(&files::past_links(output)).canonicalize() else { return Ok(()) };
+        let Ok(folder) = files::folder_of(&files::resolve_symlinks(output)).canonicalize() else { return Ok(()) };
         let id = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
         if self.folder(id).is_ok_and(|own| files::is_same_file(&own, &folder)) {
             let (output, noun) = (output.display(), noun_of(id));

@@ -74,7 +74,7 @@ impl Trainer<'_> {
         let mut config = task.trial.config.clone();
         config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, LONGEST_NAME - 10), task.number));
         config.model.rounds = task.rounds;
-        prepared.settle(&mut config);
+        prepared.resolve_config(&mut config);
         config
     }
 

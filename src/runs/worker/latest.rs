@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::data::{Labelled, PartsFacts, Rows, Watch};
+use crate::data::{Labelled, PartsFacts, UnsplitRows, Watch};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer};
 use crate::engine::trees::Model;
@@ -41,7 +41,7 @@ impl Latest {
     /// Trains on the earlier rows and scores the latest. `None` if the config asks for no such score. Any other ranks
     /// must call [`EarlierModel::train`] at the same time.
     pub fn measure(
-        rows: &Rows,
+        rows: &UnsplitRows,
         config: &Config,
         session: &Session,
         observer: &mut dyn Observer,
@@ -75,7 +75,7 @@ impl Latest {
 impl EarlierModel {
     /// Every rank must call this. If it fails on any rank, all ranks are synchronised again by the time it returns.
     pub(in crate::runs) fn train(
-        rows: &Rows,
+        rows: &UnsplitRows,
         config: &Config,
         session: &Session,
         observer: &mut dyn Observer,

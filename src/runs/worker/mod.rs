@@ -200,7 +200,7 @@ impl<'a> Worker<'a> {
             BinCache::open(store)?
         };
         let mut prepared = PreparedData::load(&config, cache, &session.team, stop, watcher)?;
-        prepared.settle(&mut config);
+        prepared.resolve_config(&mut config);
         let from = resume::prepare(store, record, &mut prepared, &config)?;
         let final_data = prepared.final_data().filter(|_| final_fit::may_be_served(store, record));
         if let Some(outline) = final_data.as_ref().and_then(|_| prepared.outline()) {

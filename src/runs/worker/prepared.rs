@@ -10,7 +10,7 @@ use super::stopping::StopRequests;
 use crate::cluster::Team;
 use crate::config::Config;
 use crate::data::{self, Loaded, LoadedLog, WholeLog};
-use crate::engine::backend::{Extent, Session};
+use crate::engine::backend::{DataDimensions, Session};
 use crate::engine::progress::Outcome;
 use crate::engine::recommenders::{self, stored};
 use crate::engine::rounds::Checkpointing;
@@ -74,7 +74,7 @@ impl PreparedData {
         } else if team.is_alone() {
             Data::Table(Box::new(cache.load(config, watch)?))
         } else {
-            Data::Table(Box::new(data::load_among(config, team, watch)?))
+            Data::Table(Box::new(data::load_distributed(config, team, watch)?))
         };
         Ok(Self { data, binned: None, cache, load_seconds: began.elapsed().as_secs_f64() })
     }
@@ -90,7 +90,7 @@ impl PreparedData {
     /// its rows.
     pub fn outline(&self) -> Option<Outline> {
         let Data::Log(loaded) = &self.data else { return None };
-        Some(Outline::exact(Extent::Log(recommenders::LogOutline::of_run(loaded))))
+        Some(Outline::exact(DataDimensions::Log(recommenders::LogOutline::of_run(loaded))))
     }
 
     /// `None` if the run has no final fit.
@@ -103,7 +103,7 @@ impl PreparedData {
 
     /// Writes the settings inferred from the data into `config`, so that a replay does not depend on the inference
     /// rules.
-    pub fn settle(&self, config: &mut Config) {
+    pub fn resolve_config(&self, config: &mut Config) {
         match &self.data {
             Data::Table(loaded) => {
                 config.model.objective = Some(loaded.dataset.target.objective);
@@ -114,7 +114,7 @@ impl PreparedData {
                 }
                 trees::resolve_defaults(&loaded.dataset, &mut config.model);
             }
-            Data::Log(loaded) => recommenders::settle(loaded, config),
+            Data::Log(loaded) => recommenders::resolve_config(loaded, config),
         }
     }
 

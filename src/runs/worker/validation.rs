@@ -9,7 +9,7 @@ use super::final_fit;
 use super::ranks::ExtraFit;
 use super::stopping::StopRequests;
 use crate::config::{Config, LatestScore, Metric};
-use crate::data::{PartsFacts, RowCounts, Rows, Step, Watch};
+use crate::data::{PartsFacts, RowCounts, Step, UnsplitRows, Watch};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Outcome, Progress};
 use crate::runs::analysis::evaluation::Evaluation;
@@ -124,7 +124,7 @@ fn cross_validate(
     let mut folds = Vec::new();
     for index in 0..rows.folds() - 1 {
         watch(Step::Folds.at(index as u64 + 1, rows.folds() as u64))?;
-        session.team.tell(&ExtraFit::Fold(index))?;
+        session.team.broadcast(&ExtraFit::Fold(index))?;
         let (fold, loaded) = (index as u32 + 1, rows.fold(index)?);
         let (_, outcome) = session.train(&loaded.dataset, &config, &mut StopOnlyObserver(stop))?;
         check_whole(fold, &outcome, record)?;
@@ -182,13 +182,13 @@ pub fn score_latest(
     }
     store.save_record(record)?;
     let mut measure = || {
-        let mut rows = Rows::read(&config, watch)?;
+        let mut rows = UnsplitRows::read(&config, watch)?;
         if record.data_hash.as_deref() != Some(rows.hash()) {
             return Err(Error::input(format!("{} changed while the run trained", record.data)));
         }
         rows.team = session.team.clone();
         watch(Step::Latest.at(0, 1))?;
-        session.team.tell(&ExtraFit::Latest)?;
+        session.team.broadcast(&ExtraFit::Latest)?;
         Latest::measure(&rows, &config, session, &mut StopOnlyObserver(stop), watch)
     };
     match measure() {
@@ -200,8 +200,8 @@ pub fn score_latest(
     store.save_record(record)
 }
 
-fn read_again(store: &Store, record: &Record, config: &Config, watch: Watch) -> Result<Rows> {
-    let cause = match (Rows::read(config, watch), input::first_gone(config)) {
+fn read_again(store: &Store, record: &Record, config: &Config, watch: Watch) -> Result<UnsplitRows> {
+    let cause = match (UnsplitRows::read(config, watch), input::first_gone(config)) {
         (Ok(rows), _) if record.data_hash.as_deref() == Some(rows.hash()) => return Ok(rows),
         (Ok(_), _) => format!("{} changed while the run trained", record.data),
         (Err(Error::Input(_)), Some((_, path))) => format!("{} went away while the run trained", path.display()),

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use crate::data::ColumnType::{Category, Number};
 use crate::data::{Batch, Field, Ids, Values};
-use crate::engine::matrix::keys::{best_of, list_key};
+use crate::engine::matrix::keys::{ranking_key, top_k_of_keys};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::Form;
-use crate::engine::recommenders::stored::{StoredModel, Terms};
+use crate::engine::recommenders::stored::{ModelScalars, StoredModel};
 use crate::service::recommend::table::{fields, text_column};
 use crate::support::error::Result;
 
@@ -46,9 +46,9 @@ fn neighbors(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Result<Batc
     let (stored, mut rows) = (model.neighbors(items.clone())?, Vec::new());
     for (row, item) in items.clone().enumerate() {
         let (others, scores) = stored.row(row);
-        let keys = others.iter().copied().zip(scores.iter().copied()).map(list_key).collect();
+        let keys = others.iter().copied().zip(scores.iter().copied()).map(ranking_key).collect();
         rows.extend(
-            (1_i64..).zip(best_of(keys, others.len())).map(|(rank, (other, score))| (item, rank, other, score)),
+            (1_i64..).zip(top_k_of_keys(keys, others.len())).map(|(rank, (other, score))| (item, rank, other, score)),
         );
     }
     let columns = vec![
@@ -61,7 +61,7 @@ fn neighbors(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Result<Batc
 }
 
 fn batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
-    let Terms { form, factors, offset, .. } = *model.terms();
+    let ModelScalars { form, factors, offset, .. } = *model.terms();
     let (ids, vectors) = (model.ids(side, rows.clone())?, model.vectors(side, rows.clone())?);
     let labels = if side == Side::Items { model.labels(rows.clone())? } else { None };
     let kind = if side == Side::Users { "user" } else { "item" };

@@ -17,7 +17,7 @@ use crate::config::DeviceChoice;
 use crate::data::{self, Batch};
 use crate::engine::backend::Session;
 use crate::engine::progress::Side;
-use crate::engine::recommenders::recommend::{List, Lister, Recommender, Rules};
+use crate::engine::recommenders::recommend::{List, ListBuilder, Recommender, Rules};
 use crate::runs::{self, Store};
 use crate::support::error::Result;
 use crate::support::{text, units};
@@ -98,28 +98,32 @@ pub fn recommend(store: &Store, request: &RecommendRequest, caller: &dyn Caller)
     let is_heavy = matches!(request.audience, Audience::AllUsers) && !recommender.has_neighbors();
     let default_device = if is_heavy { DeviceChoice::Auto } else { DeviceChoice::Cpu };
     let session = Session::open(request.device.unwrap_or(default_device))?;
-    let mut lister = recommender.lister(&rules, &|items, allowed| session.ranker(items, allowed))?;
+    let mut list_builder = recommender.list_builder(&rules, &|items, allowed| session.ranker(items, allowed))?;
     let fields = recommendation_fields(&recommender);
     let table = match &request.audience {
-        Audience::Users(users) => destination.write_table(format, &fields, once(job.users(users, &mut lister)))?,
-        Audience::Basket(items) => destination.write_table(format, &fields, once(job.basket(items, &mut lister)))?,
+        Audience::Users(users) => {
+            destination.write_table(format, &fields, once(job.users(users, &mut list_builder)))?
+        }
+        Audience::Basket(items) => {
+            destination.write_table(format, &fields, once(job.basket(items, &mut list_builder)))?
+        }
         Audience::AllUsers => {
-            destination.write_table(format, &fields, all_users_batches(&recommender, &mut lister, request.k))?
+            destination.write_table(format, &fields, all_users_batches(&recommender, &mut list_builder, request.k))?
         }
     };
-    job.only_returns(&lister.only_returns)?;
+    job.only_returns(&list_builder.only_returns)?;
     Ok(Recommended { table, diagnostics: job.diagnostics })
 }
 
 /// A list for each user, given as an id and its index in the model. A user with no index gets the most popular items.
-pub fn lists_for_users(lister: &mut Lister, users: &[(String, Option<usize>)]) -> Result<Vec<List>> {
+pub fn lists_for_users(list_builder: &mut ListBuilder, users: &[(String, Option<usize>)]) -> Result<Vec<List>> {
     let known = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
-    let mut ranked = lister.for_users(known)?.into_iter();
+    let mut ranked = list_builder.for_users(known)?.into_iter();
     let mut lists = Vec::new();
     for (id, user) in users {
         lists.push(match user {
             Some(_) => ranked.next().unwrap_or_default(),
-            None => lister.for_unknown_user(id)?,
+            None => list_builder.for_unknown_user(id)?,
         });
     }
     Ok(lists)
@@ -127,7 +131,7 @@ pub fn lists_for_users(lister: &mut Lister, users: &[(String, Option<usize>)]) -
 
 fn all_users_batches(
     recommender: &Recommender,
-    lister: &mut Lister,
+    list_builder: &mut ListBuilder,
     k: usize,
 ) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let model = recommender.model();
@@ -136,7 +140,7 @@ fn all_users_batches(
         let users = first..model.count(Side::Users).min(first + size);
         let ids = model.ids(Side::Users, users.clone())?;
         let ids: Vec<_> = (0..ids.len()).map(|user| Some(ids.get(user))).collect();
-        let lists = lister.for_users(once(users.clone()))?;
+        let lists = list_builder.for_users(once(users.clone()))?;
         Ok(recommendation_batch(recommender, &ids, &lists, &recommender.reasons_for_users(users, &lists)?))
     })
 }
@@ -182,7 +186,7 @@ impl Job<'_> {
         Ok(list.known)
     }
 
-    fn users(&mut self, typed: &[String], lister: &mut Lister) -> Result<Batch> {
+    fn users(&mut self, typed: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
         let recommender = self.recommender;
         let mut users = IndexSet::new();
         for id in text::split_at_commas(typed, |id| recommender.find_user(id).is_ok_and(|user| user.is_some())) {
@@ -199,7 +203,7 @@ impl Job<'_> {
             self.diagnostics.unknown_users = unknown;
         }
 
-        let lists = lists_for_users(lister, &users)?;
+        let lists = lists_for_users(list_builder, &users)?;
         let idle: Vec<_> =
             users.iter().zip(&lists).filter(|(_, list)| list.picks.is_empty()).map(|((id, _), _)| id).collect();
         if !idle.is_empty() {
@@ -226,16 +230,16 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn basket(&mut self, typed: &[String], lister: &mut Lister) -> Result<Batch> {
+    fn basket(&mut self, typed: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
         let catalogue = self.recommender.catalogue();
         let basket = ItemList::of(text::split_at_commas(typed, |id| catalogue.find(id).is_some()), catalogue);
         self.unknown_items("the basket", basket.unknown);
         if basket.known.is_empty() {
             self.warn(format!("the basket has no known item: {POPULAR}"));
-        } else if !basket.known.iter().any(|&item| catalogue.is_wanted(item)) {
+        } else if !basket.known.iter().any(|&item| catalogue.has_positive_pairs(item)) {
             self.warn(format!("the basket's items have only returns in training: {POPULAR}"));
         }
-        let list = lister.for_basket(&basket.known)?;
+        let list = list_builder.for_basket(&basket.known)?;
         if list.picks.is_empty() {
             self.warn("no item is left to recommend for the basket".to_owned());
         }

@@ -2,7 +2,7 @@
 
 use crossterm::event::KeyCode::{Char, Down, End, Home, Left, Right, Up};
 
-use crate::workbench::screens::{Place as At, Tab};
+use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::keys::{Binding, bindings};
 use crate::workbench::shell::app::{Action, State};
 use crate::workbench::widgets::cursor::around;
@@ -17,7 +17,7 @@ pub struct Curves {
     pub(super) track: fn(&State) -> Option<Track>,
 }
 
-const CURVES: &[At] = &[At::Live, At::Compare];
+const CURVES: &[Focus] = &[Focus::Live, Focus::Compare];
 
 pub(super) static KEYS: &[Binding] = bindings! {
     CURVES, "←→" [Left => Action::Viewport(ViewportAction::By(-1)), Right => Action::Viewport(ViewportAction::By(1)), Char('H') => Action::Viewport(ViewportAction::By(-8)),
@@ -26,7 +26,7 @@ pub(super) static KEYS: &[Binding] = bindings! {
     CURVES, "b" [Char('b') => Action::Viewport(ViewportAction::Best)] if has_curves, "", "Put the cursor on the best round";
     CURVES, "+ -" [Char('+') => Action::Viewport(ViewportAction::Zoom(true)), Char('=') => Action::Viewport(ViewportAction::Zoom(true)),
         Char('-') => Action::Viewport(ViewportAction::Zoom(false))] if has_curves, "", "Zoom in on the cursor, or on the end, and out again";
-    &[At::Live], "↑↓" [Up => Action::Viewport(ViewportAction::Zoom(true)), Down => Action::Viewport(ViewportAction::Zoom(false)),
+    &[Focus::Live], "↑↓" [Up => Action::Viewport(ViewportAction::Zoom(true)), Down => Action::Viewport(ViewportAction::Zoom(false)),
         Home => Action::Viewport(ViewportAction::To(0.0)), End => Action::Viewport(ViewportAction::To(1.0))] if has_curves, "", "";
     CURVES, "z" [Char('z') => Action::Set(|state| adjust(state, PlotViewport::switch_zoom))] if has_curves,
         "zoom", "Leave out the first quarter, or show everything again";
@@ -55,10 +55,10 @@ impl State {
         }
     }
 
-    pub fn steer(&mut self, action: ViewportAction) {
+    pub fn move_viewport(&mut self, action: ViewportAction) {
         let track = self.tab.screen().curves.as_ref().and_then(|curves| (curves.track)(self));
         if let Some((track, viewport)) = track.zip(self.viewport()) {
-            viewport.steer(action, &track);
+            viewport.apply_action(action, &track);
         }
     }
 }

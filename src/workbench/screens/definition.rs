@@ -3,12 +3,12 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-use super::Place;
+use super::Focus;
 use super::curves::Curves;
 use crate::runs::Record;
 use crate::workbench::shell::app::keys::Binding;
-use crate::workbench::shell::app::{Effect, Look, State};
-use crate::workbench::shell::ui::Drawn;
+use crate::workbench::shell::app::{DisplayOptions, Effect, State};
+use crate::workbench::shell::ui::DrawnLayout;
 use crate::workbench::widgets::line::LineInput;
 
 /// The contents of one tab. Its functions take the whole [`State`], since screens share the config and the runs.
@@ -29,24 +29,24 @@ pub struct Screen {
 
 /// A layout that fills a screen. A screen shows one of its panes at a time.
 pub struct Pane {
-    pub place: Place,
+    pub focus: Focus,
     /// How to read the pane, for the help page.
     pub help: &'static str,
     /// Requests the data that the pane lacks. It is called after every event, with the pane that was shown before the
     /// event, which is `None` at the start.
-    pub load: fn(&mut State, Option<Place>) -> Option<Effect>,
+    pub load: fn(&mut State, Option<Focus>) -> Option<Effect>,
     /// The cursor of the list that has focus.
     pub cursor: fn(&mut State) -> Option<ListCursor<'_>>,
     /// Whether the keys that move the cursor are offered.
     pub can_move: fn(&State) -> bool,
-    pub draw: fn(&mut Buffer, Rect, &State, Look, &mut Drawn),
+    pub draw: fn(&mut Buffer, Rect, &State, DisplayOptions, &mut DrawnLayout),
 }
 
 /// A position in a list, and the list's length.
 pub type ListCursor<'a> = (&'a mut usize, usize);
 
 pub struct TextField {
-    pub place: Place,
+    pub focus: Focus,
     /// Applies an edit to the field's line, and updates whatever depends on the text.
     pub edit: fn(&mut State, LineEdit) -> Option<Effect>,
 }

@@ -45,7 +45,7 @@ tabs! {
 
 /// The pane, text field or dialog that has keyboard focus.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum Focus {
     Picker,
     Columns,
     Rows,
@@ -58,7 +58,7 @@ pub enum Place {
     /// The Results pane for a recommender, or when there is no model.
     Results,
     /// The Results pane for trees.
-    Insight,
+    TreeAnalysis,
     Gpu,
     Pool,
     Filter,
@@ -67,16 +67,16 @@ pub enum Place {
     Expression,
     Find,
     Field,
-    Seek,
+    LookupSearch,
     Prompt,
     Menu,
     Confirm,
     Page,
 }
 
-/// Decides which of the common keys a place has.
+/// Decides which of the common keys a focus has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum PlaceKind {
+enum FocusKind {
     /// A pane whose arrow keys move a cursor or scroll.
     ListPane,
     PlainPane,
@@ -85,8 +85,8 @@ enum PlaceKind {
     PlainDialog,
 }
 
-impl Place {
-    fn kind(self) -> PlaceKind {
+impl Focus {
+    fn kind(self) -> FocusKind {
         match self {
             Self::Picker
             | Self::Columns
@@ -98,31 +98,31 @@ impl Place {
             | Self::Queue
             | Self::Compare
             | Self::Results
-            | Self::Insight
-            | Self::Gpu => PlaceKind::ListPane,
-            Self::Live => PlaceKind::PlainPane,
+            | Self::TreeAnalysis
+            | Self::Gpu => FocusKind::ListPane,
+            Self::Live => FocusKind::PlainPane,
             Self::Filter
             | Self::RunFilter
             | Self::FindColumn
             | Self::Expression
             | Self::Find
             | Self::Field
-            | Self::Seek
-            | Self::Prompt => PlaceKind::TextField,
-            Self::Menu | Self::Page => PlaceKind::ListDialog,
-            Self::Confirm => PlaceKind::PlainDialog,
+            | Self::LookupSearch
+            | Self::Prompt => FocusKind::TextField,
+            Self::Menu | Self::Page => FocusKind::ListDialog,
+            Self::Confirm => FocusKind::PlainDialog,
         }
     }
 
     pub fn is_pane(self) -> bool {
-        matches!(self.kind(), PlaceKind::ListPane | PlaceKind::PlainPane)
+        matches!(self.kind(), FocusKind::ListPane | FocusKind::PlainPane)
     }
 
     pub fn is_list(self) -> bool {
-        matches!(self.kind(), PlaceKind::ListPane | PlaceKind::ListDialog)
+        matches!(self.kind(), FocusKind::ListPane | FocusKind::ListDialog)
     }
 
-    pub fn is_typed_in(self) -> bool {
-        self.kind() == PlaceKind::TextField
+    pub fn is_text_field(self) -> bool {
+        self.kind() == FocusKind::TextField
     }
 }

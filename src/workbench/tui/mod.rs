@@ -25,19 +25,19 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::runs::{Index, Store, is_sweep};
 use crate::support::error::{Error, Result};
-use crate::workbench::shell::app::{self, Effect, Event, Look, Notice, State};
+use crate::workbench::shell::app::{self, DisplayOptions, Effect, Event, Notice, State};
 use crate::workbench::shell::ui;
 use editor::Editor;
 use keyboard::Keyboard;
 use tasks::Tasks;
-use terminal::Screen;
+use terminal::TerminalSession;
 
 /// How often the machine is sampled: a GPU run can be over in a few seconds.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 const TRAINING_TICK: Duration = Duration::from_millis(250);
 
 /// Runs the workbench until the user quits, and returns the messages to print afterwards.
-pub fn run(store: Store, source: Option<&Path>, look: Look) -> Result<Vec<String>> {
+pub fn run(store: Store, source: Option<&Path>, look: DisplayOptions) -> Result<Vec<String>> {
     let source = source.map(browse::open).transpose()?;
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() || is_dumb {
@@ -81,7 +81,7 @@ async fn exit_messages(state: &mut State, tasks: Tasks) -> Vec<String> {
     let mut words: Vec<_> = told.collect();
     let unfinished = "Not everything had ended. An export goes on by itself, and its file appears once it is whole.";
     words.extend(is_unfinished.then(|| unfinished.to_owned()));
-    words.extend(state.runs.going().map(|row| {
+    words.extend(state.runs.unfinished().map(|row| {
         let (noun, id) = (if is_sweep(row.id()) { "Sweep" } else { "Run" }, row.id());
         format!("{noun} {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it.")
     }));
@@ -93,8 +93,8 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
     let (mut hangup, mut terminate) = (listen(Signal::HUP)?, listen(Signal::TERM)?);
     let (mut interrupt, mut quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
     let mut resumed = listen(Signal::CONT)?;
-    let mut drawn = ui::Drawn::default();
-    let mut screen = Screen::open()?;
+    let mut drawn = ui::DrawnLayout::default();
+    let mut screen = TerminalSession::open()?;
     let (mut keyboard, mut editor) = (Keyboard::open(), Editor::default());
     let mut ticked: Option<Instant> = None;
     let mut needs_frame = true;
@@ -124,7 +124,7 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
             screen.draw(|buffer| drawn = ui::draw(buffer, state, state.look))?;
             effects.extend(drawn.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
         }
-        let period = if state.runs.going().next().is_some() { TRAINING_TICK } else { IDLE_TICK };
+        let period = if state.runs.unfinished().next().is_some() { TRAINING_TICK } else { IDLE_TICK };
         let event = tokio::select! {
             input = keyboard.next() => match input {
                 Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),

@@ -1,7 +1,7 @@
 //! Reads what the Setup form's memory plan needs to know.
 
 use super::reply::Reply;
-use crate::engine::backend::DeviceOffer;
+use crate::engine::backend::DeviceCapacity;
 use crate::monitor::Monitor;
 use crate::runs::plan::Outline;
 use crate::support::error::{Error, Result};
@@ -17,7 +17,7 @@ pub fn read(PlanRequest { config, is_whole }: PlanRequest, reply: &Reply) -> Res
     if std::iter::once(&config.data.path).chain(&config.data.valid).any(|path| files::is_stream(path)) {
         return Err(Error::input("a pipe can be read only once, so there is no plan for it"));
     }
-    let offer = DeviceOffer::find(config.device, &Monitor::open().sample())?;
+    let offer = DeviceCapacity::find(config.device, &Monitor::open().sample())?;
     let watch = &mut |tick| reply.send(Event::Planned(PlanEvent::Progress(tick)));
     let outline = if is_whole { Outline::read_whole(&config, watch) } else { Outline::read(&config, watch) }?;
     reply.send(Event::Planned(PlanEvent::Read(Box::new((outline, offer)))))

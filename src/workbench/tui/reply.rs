@@ -32,7 +32,7 @@ impl Reply {
 
     /// Throttles progress: calls `tell` at most once in each `PROGRESS_PERIOD`, and otherwise only checks for
     /// cancellation.
-    pub fn paced(&self, tell: impl Fn(Tick) -> Result<()>) -> impl FnMut(Tick) -> Result<()> {
+    pub fn throttled(&self, tell: impl Fn(Tick) -> Result<()>) -> impl FnMut(Tick) -> Result<()> {
         let mut told = Instant::now();
         move |tick| {
             if told.elapsed() < PROGRESS_PERIOD {

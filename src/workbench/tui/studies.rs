@@ -6,7 +6,7 @@ use super::reply::Reply;
 use crate::engine::trees::explain::{Study, by_gain};
 use crate::runs::{self, Store};
 use crate::support::error::Result;
-use crate::workbench::screens::results::insight::{AnalysisRequest, Evaluated, Finding};
+use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, Evaluated};
 use crate::workbench::shell::app::Event;
 
 /// A cache of the rows last read, reused to compute the effects on each class.
@@ -26,29 +26,29 @@ impl OpenStudy {
         run: &str,
         ask: AnalysisRequest,
         reply: &Reply,
-        tell: &dyn Fn(Finding) -> Result<()>,
+        tell: &dyn Fn(AnalysisResult) -> Result<()>,
     ) -> Result<()> {
-        let mut watch = reply.paced(|tick| tell(Finding::Progress(tick)));
+        let mut watch = reply.throttled(|tick| tell(AnalysisResult::Progress(tick)));
         match ask {
             AnalysisRequest::Model => {
                 self.held().take();
                 let model = store.model(run)?;
                 let gains = by_gain(&model);
-                tell(Finding::Model(model.into(), gains))
+                tell(AnalysisResult::Model(model.into(), gains))
             }
             AnalysisRequest::Rows => {
-                let (study, mut doubts) = runs::study(store, run, store.model(run)?.into(), &mut watch)?;
-                doubts.extend(store.stale_threshold_warning(run));
+                let (study, mut warnings) = runs::study(store, run, store.model(run)?.into(), &mut watch)?;
+                warnings.extend(store.stale_threshold_warning(run));
                 let study = Arc::new(study);
-                let judged = Evaluated { facts: study.facts(), doubts, diagnostics: study.diagnostics() };
+                let evaluated = Evaluated { facts: study.facts(), warnings, diagnostics: study.diagnostics() };
                 reply.check()?;
                 *self.held() = Some((run.to_owned(), study.clone()));
-                tell(Finding::Evaluated(judged.into()))?;
-                tell(Finding::Permutation(study.permutation(&mut watch)?))
+                tell(AnalysisResult::Evaluated(evaluated.into()))?;
+                tell(AnalysisResult::Permutation(study.permutation(&mut watch)?))
             }
             AnalysisRequest::Effects(output) => {
                 let study = self.held().clone().filter(|held| held.0 == run);
-                study.map_or(Ok(()), |(_, study)| tell(Finding::Effects(study.effects(output))))
+                study.map_or(Ok(()), |(_, study)| tell(AnalysisResult::Effects(study.effects(output))))
             }
         }
     }

@@ -26,7 +26,7 @@ impl OpenTable {
     pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
         let tell = |news| reply.send(Event::Table(news));
         tell(TableEvent::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
-        let mut watch = reply.paced(|tick| tell(TableEvent::Progress(tick)));
+        let mut watch = reply.throttled(|tick| tell(TableEvent::Progress(tick)));
         let mut table = Table::open(&data.path, &options(data), &mut watch)?;
         if let Some(name) = guess::unusable_value(&table, &mut watch)? {
             tell(TableEvent::UnusableValue(name))?;

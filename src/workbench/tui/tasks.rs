@@ -18,7 +18,7 @@ use crate::monitor::Monitor;
 use crate::runs::{self, Index, NewSweep, Queue, Store};
 use crate::service::train::{TrainRequest, launch};
 use crate::support::error::{Error, Result};
-use crate::workbench::screens::results::insight::{AnalysisRequest, Finding};
+use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult};
 use crate::workbench::screens::results::lookups::Query;
 use crate::workbench::shell::app::{Effect, Event, TableEvent};
 
@@ -138,7 +138,7 @@ impl Tasks {
                 read(self.take(lane), Event::Failed, move |reply| study.answer(&store, &id, ask, reply));
             }
             Effect::SetThreshold(id, threshold) => {
-                let saved = Ok(Finding::ThresholdSaved(threshold));
+                let saved = Ok(AnalysisResult::ThresholdSaved(threshold));
                 self.change(
                     move || runs::set_threshold(&store, &id, threshold).map(|()| Event::Found(id, saved)),
                     or_failed,

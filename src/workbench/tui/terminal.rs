@@ -22,13 +22,13 @@ type Output = ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>;
 const CAPTURE_MOUSE: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
 const RELEASE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 
-pub struct Screen {
+pub struct TerminalSession {
     output: Output,
     captures_mouse: bool,
     shown: Buffer,
 }
 
-impl Screen {
+impl TerminalSession {
     pub fn open() -> io::Result<Self> {
         let report = std::panic::take_hook();
         let drawing_thread = thread::current().id();
@@ -99,7 +99,7 @@ impl Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for TerminalSession {
     fn drop(&mut self) {
         if !thread::panicking() {
             restore();
@@ -165,7 +165,7 @@ mod tests {
     fn a_panic_gives_the_terminal_back_before_it_is_reported() {
         const IS_CHILD: &str = "HOTHOUSE_TEST_PANICS";
         if std::env::var_os(IS_CHILD).is_some() {
-            let mut screen = Screen::open().unwrap();
+            let mut screen = TerminalSession::open().unwrap();
             screen.set_mouse_capture(true).unwrap();
             screen.draw(|_| panic!("on purpose")).unwrap();
         }

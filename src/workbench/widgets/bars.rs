@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Color;
 use ratatui::text::Span;
 
-use super::text::{self, Rows};
+use super::text::{self, RowWriter};
 use super::theme::{coloured, muted};
 
 pub struct Bar {
@@ -24,7 +24,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
     let name_width = bars.iter().map(|bar| bar.name.len()).max().unwrap_or(0) + 1;
     let figure_width = text::widest(bars.iter().map(|bar| figure(bar.value))) + 1;
     let width = usize::from(area.width).saturating_sub(name_width + figure_width);
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     for bar in bars {
         let drawn = self::bar(bar.value / largest, width);
         rows.line(vec![

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use super::plot::{self, Axis};
-use super::text::{self, Rows};
+use super::text::{self, RowWriter};
 use super::theme::{self, coloured, muted};
 use crate::engine::progress::Spectrum;
 use crate::support::units;
@@ -23,7 +23,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, rounds: &[&Spectrum]) {
     let moved = earlier.last().map(|before| format!(" · moved ≤ {:.3} %", 100.0 * largest_change(before, latest)));
     theme::footnote(buffer, inside, &(count + &moved.unwrap_or_default()));
 
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     let share =
         latest.explained_variance.map_or("none to explain".to_owned(), |share| format!("{:.2} %", 100.0 * share));
     let words = format!("explained variance {share} ");

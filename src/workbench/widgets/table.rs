@@ -6,7 +6,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::text::{self, Rows};
+use super::text::{self, RowWriter};
 use super::theme;
 use super::zones::Zones;
 
@@ -78,7 +78,7 @@ pub fn draw(
         spare -= width - column.width.start;
         let area = Rect { x, width: width as u16, ..inside };
         let align = |line: Line<'static>| if column.is_right { line.right_aligned() } else { line };
-        let mut rows = Rows::new(buffer, area);
+        let mut rows = RowWriter::new(buffer, area);
         rows.line(align(Span::styled(column.heading.clone(), theme::MUTED).into()));
         shown.clone().for_each(|row| rows.line(align((column.cell)(row))));
         pictures.extend(column.is_picture.then_some(area));

@@ -186,7 +186,7 @@ pub fn search(input: &LineInput, cells: u16) -> Vec<Span<'static>> {
 
 /// Draws a centred message, as in an empty panel.
 pub fn notice(buffer: &mut Buffer, area: Rect, lines: Vec<Line<'_>>) {
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     rows.take(area.height.saturating_sub(lines.len() as u16) / 2);
     lines.into_iter().for_each(|line| rows.line(line.centered()));
 }
@@ -199,12 +199,12 @@ pub fn window(cursor: usize, length: usize, height: u16) -> std::ops::Range<usiz
 }
 
 /// Fills an area from the top, dropping whatever does not fit.
-pub struct Rows<'a> {
+pub struct RowWriter<'a> {
     pub buffer: &'a mut Buffer,
     pub left: Rect,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowWriter<'a> {
     pub fn new(buffer: &'a mut Buffer, area: Rect) -> Self {
         Self { buffer, left: area }
     }
@@ -237,7 +237,7 @@ impl<'a> Rows<'a> {
     pub fn at_bottom(&mut self, lines: Vec<Line<'_>>) {
         let height = self.left.height.min(u16::try_from(lines.len()).unwrap_or(u16::MAX));
         self.left.height -= height;
-        Rows::new(self.buffer, Rect { y: self.left.bottom(), height, ..self.left }).lines(lines);
+        RowWriter::new(self.buffer, Rect { y: self.left.bottom(), height, ..self.left }).lines(lines);
     }
 }
 

@@ -12,7 +12,7 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Padding, Widget};
 
-use super::text::{self, Rows};
+use super::text::{self, RowWriter};
 use crate::support::units;
 
 pub const BLUE: Color = Color::Indexed(32);
@@ -69,7 +69,7 @@ pub fn footnote(buffer: &mut Buffer, inside: Rect, note: &str) {
 pub fn footnote_of(buffer: &mut Buffer, inside: Rect, spans: Vec<Span<'_>>) {
     let edge = Rect { y: inside.bottom(), height: inside.height.min(1), ..inside };
     let line = Line::from([vec![muted(" ")], spans, vec![muted(" ")]].concat());
-    Rows::new(buffer, edge).line(line.style(Color::Reset).right_aligned());
+    RowWriter::new(buffer, edge).line(line.style(Color::Reset).right_aligned());
 }
 
 /// Shows how many rows of a list are hidden above and below `shown`.

@@ -91,12 +91,16 @@ impl PlotViewport {
     }
 
     pub fn switch_axis(&mut self) {
-        (self.is_by_time, self.cursor, self.start) = (!self.is_by_time, None, None);
+        self.is_by_time = !self.is_by_time;
+        self.cursor = None;
+        self.start = None;
     }
 
     /// Toggles a zoom that hides the first quarter, where scores change so much that the rest looks flat.
     pub fn switch_zoom(&mut self) {
-        (self.hidden, self.start, self.cursor) = (if self.is_zoomed() { 0.0 } else { 0.25 }, None, None);
+        self.hidden = if self.is_zoomed() { 0.0 } else { 0.25 };
+        self.start = None;
+        self.cursor = None;
     }
 
     /// Clears the cursor, or the zoom if there is no cursor. Returns false if there was neither.
@@ -105,7 +109,7 @@ impl PlotViewport {
         self.cursor.take().is_some() || std::mem::take(&mut self.hidden) > 0.0
     }
 
-    pub fn steer(&mut self, steer: ViewportAction, track: &Track) {
+    pub fn apply_action(&mut self, action: ViewportAction, track: &Track) {
         let ([from, to], stops) = (self.window(track.extent), &track.stops);
         let Some(last) = stops.len().checked_sub(1) else { return };
         let nearest = |x: f64| {
@@ -116,7 +120,7 @@ impl PlotViewport {
             true => stops.partition_point(|stop| *stop <= x).min(last),
             false => stops.partition_point(|stop| *stop < x).saturating_sub(1),
         };
-        let stop = match (steer, self.cursor) {
+        let stop = match (action, self.cursor) {
             (ViewportAction::Zoom(is_in), _) => return self.zoom(is_in, track),
             (ViewportAction::To(share), _) => nearest(from + share * (to - from)),
             (ViewportAction::Best, _) => nearest(track.best.unwrap_or(to)),
@@ -128,7 +132,8 @@ impl PlotViewport {
             }
         };
         let cursor = stops[stop];
-        (self.cursor, self.start) = (Some(cursor), Some(from.min(cursor).max(cursor - (to - from))));
+        self.cursor = Some(cursor);
+        self.start = Some(from.min(cursor).max(cursor - (to - from)));
     }
 
     fn zoom(&mut self, is_in: bool, track: &Track) {
@@ -151,8 +156,9 @@ mod tests {
             best: Some(5000.0),
         };
         let mut viewport = PlotViewport::default();
-        let mut after =
-            |steer| (viewport.steer(steer, &track), (viewport.cursor.unwrap(), viewport.window(track.extent))).1;
+        let mut after = |action| {
+            (viewport.apply_action(action, &track), (viewport.cursor.unwrap(), viewport.window(track.extent))).1
+        };
         assert_eq!(after(ViewportAction::By(-1)), (5000.0, [0.0, 6400.0]));
         assert_eq!(after(ViewportAction::By(-10)).0, 4000.0);
         assert_eq!(after(ViewportAction::Nudge(true)).0, 4010.0);

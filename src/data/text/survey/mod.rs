@@ -3,15 +3,15 @@
 
 mod dates;
 mod facts;
+mod inference;
 mod parts;
 mod trained;
-mod verdict;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
+pub use self::inference::{InferredType, ROUNDED};
 pub use self::parts::FileSpelling;
-pub use self::verdict::{InferredType, ROUNDED};
 use super::dates::other_time;
 use super::number::{is_decorated, is_digits, is_exponent_code, looks_like_code, unsigned};
 use super::signs::strip_affixes;

@@ -1,7 +1,7 @@
 //! Merges one column's surveys from several files.
 
 use super::{TypeStats, Way};
-use crate::data::source::Reading;
+use crate::data::source::ParseAs;
 use crate::data::text::{DayOrder, DecimalMark};
 
 /// One file's decimal mark and date order for a column. Each is `None` unless the files differ in it.
@@ -12,11 +12,11 @@ pub struct FileSpelling {
 }
 
 impl FileSpelling {
-    pub fn adapt(self, reading: &Reading) -> Reading {
+    pub fn adapt(self, reading: &ParseAs) -> ParseAs {
         match *reading {
-            Reading::Integer(mark) => Reading::Integer(self.mark.unwrap_or(mark)),
-            Reading::Double(mark) => Reading::Double(self.mark.unwrap_or(mark)),
-            Reading::Time(order) => Reading::Time(self.order.unwrap_or(order)),
+            ParseAs::Integer(mark) => ParseAs::Integer(self.mark.unwrap_or(mark)),
+            ParseAs::Double(mark) => ParseAs::Double(self.mark.unwrap_or(mark)),
+            ParseAs::Time(order) => ParseAs::Time(self.order.unwrap_or(order)),
             _ => reading.clone(),
         }
     }

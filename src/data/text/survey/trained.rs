@@ -3,7 +3,7 @@
 
 use super::{TypeStats, Way};
 use crate::data::schema::TrainedMark;
-use crate::data::source::Reading;
+use crate::data::source::ParseAs;
 use crate::data::text::{DayOrder, DecimalMark};
 
 impl From<DecimalMark> for TrainedMark {
@@ -43,20 +43,20 @@ impl TypeStats {
     }
 
     /// How many cells are neither missing nor readable this way.
-    pub fn unread(&self, reading: &Reading) -> u64 {
+    pub fn count_unparseable(&self, reading: &ParseAs) -> u64 {
         let way = match reading {
-            Reading::Integer(DecimalMark::Comma) | Reading::Double(DecimalMark::Comma) => Way::Comma,
-            Reading::Integer(_) | Reading::Double(_) | Reading::Single => Way::Point,
-            Reading::Time(DayOrder::DayFirst) => Way::DayFirst,
-            Reading::Time(DayOrder::MonthFirst) => Way::MonthFirst,
-            Reading::Boolean => Way::Flag,
-            Reading::Text(_) | Reading::Hash => return 0,
+            ParseAs::Integer(DecimalMark::Comma) | ParseAs::Double(DecimalMark::Comma) => Way::Comma,
+            ParseAs::Integer(_) | ParseAs::Double(_) | ParseAs::Single => Way::Point,
+            ParseAs::Time(DayOrder::DayFirst) => Way::DayFirst,
+            ParseAs::Time(DayOrder::MonthFirst) => Way::MonthFirst,
+            ParseAs::Boolean => Way::Flag,
+            ParseAs::Text(_) | ParseAs::Hash => return 0,
         };
         self.filled.saturating_sub(self.tally(way).read)
     }
 
     /// Fixes the column's mark. `data.decimal` overrides the trained one. The error completes "column X …".
-    pub fn read_numbers_as_trained(&mut self, trained: TrainedMark) -> Result<Reading, String> {
+    pub fn read_numbers_as_trained(&mut self, trained: TrainedMark) -> Result<ParseAs, String> {
         let mark = match (self.asked_mark, trained) {
             // The setting may be meant for another column of the file.
             (Some(DecimalMark::Comma), TrainedMark::Point) if self.fits_only(Way::Point, Way::Comma) => {
@@ -77,7 +77,7 @@ impl TypeStats {
             (None, _) => self.mark_without_training(trained)?,
         };
         self.asked_mark = Some(mark);
-        Ok(if self.has_fraction[mark as usize] { Reading::Double(mark) } else { Reading::Integer(mark) })
+        Ok(if self.has_fraction[mark as usize] { ParseAs::Double(mark) } else { ParseAs::Integer(mark) })
     }
 
     /// Whether `way` reads every cell, `other` does not, and no cell has a different value each way.
@@ -106,7 +106,7 @@ impl TypeStats {
     }
 
     /// Fixes the column's order. `data.date_order` overrides the trained one. The error completes "column X …".
-    pub fn read_times_as_trained(&mut self, trained: Option<DayOrder>) -> Result<Reading, String> {
+    pub fn read_times_as_trained(&mut self, trained: Option<DayOrder>) -> Result<ParseAs, String> {
         let fix = "Training did not show the order, so set data.date_order to day_first or month_first";
         let order = match (self.asked_order, trained, &self.ambiguous_cell) {
             (Some(asked), ..) => asked,
@@ -117,7 +117,7 @@ impl TypeStats {
             }
             (None, Some(trained), _) => trained,
             (None, None, _) if self.varies.1 => self.order(),
-            (None, None, Some((place, cell))) if self.unread(&Reading::Time(self.order())) < self.filled => {
+            (None, None, Some((place, cell))) if self.count_unparseable(&ParseAs::Time(self.order())) < self.filled => {
                 return Err(format!(
                     "has {cell} {}, which could be day first or month first. {fix}",
                     self.place(*place)
@@ -127,7 +127,7 @@ impl TypeStats {
             (None, None, _) => self.order(),
         };
         self.asked_order = Some(order);
-        Ok(Reading::Time(order))
+        Ok(ParseAs::Time(order))
     }
 
     /// Notes that the file held some fractions as numbers, though the survey saw them as text.

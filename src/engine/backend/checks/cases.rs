@@ -100,28 +100,41 @@ pub fn all() -> Vec<Case> {
                 (12, Some(40.0), 4);
         }),
         Case::new("best leaf in 4 histogram slots", "de5b9b68d71f", 3).by_best_leaf(20).with(|case| {
-            (case.config.seed, case.histogram_slots) = (8, 4);
+            case.config.seed = 8;
+            case.histogram_slots = 4;
         }),
         Case::new("L1, minimum gain and counted rows", "50ec6d031cf1", 2).with(|case| {
             let model = &mut case.config.model;
-            (model.l1, model.l2, model.min_gain, model.min_child_rows) = (0.5, Some(0.0), 2.0, 150);
+            model.l1 = 0.5;
+            model.l2 = Some(0.0);
+            model.min_gain = 2.0;
+            model.min_child_rows = 150;
         }),
         Case::new("70 columns, in pages", "7dc6693813d5", 2).with(|case| {
-            (case.recipe.numbers, case.recipe.rows, case.page_rows) = (67, 6000, Some(1100));
+            case.recipe.numbers = 67;
+            case.recipe.rows = 6000;
+            case.page_rows = Some(1100);
         }),
         Case::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", 0).with(|case| {
-            (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (60_000, 12, &[12_000, 3000]);
+            case.recipe.rows = 60_000;
+            case.recipe.numbers = 12;
+            case.recipe.categories = &[12_000, 3000];
             let model = &mut case.config.model;
             (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) =
                 (1024, Some(1), 256, 2);
-            (model.max_depth, model.rounds) = (4, 3);
+            model.max_depth = 4;
+            model.rounds = 3;
         }),
         Case::new("sparse and bundled columns", "d8cbc654c5fb", 0).with(|case| {
-            (case.recipe.rows, case.sparse_columns) = (12_000, 90);
+            case.recipe.rows = 12_000;
+            case.sparse_columns = 90;
         }),
         Case::new("sparse columns, counted, in pages", "73c40d46a413", 3).by_best_leaf(20).with(|case| {
-            (case.recipe.rows, case.sparse_columns, case.page_rows) = (3000, 90, Some(1100));
-            (case.config.model.min_child_rows, case.histogram_slots) = (5, 4);
+            case.recipe.rows = 3000;
+            case.sparse_columns = 90;
+            case.page_rows = Some(1100);
+            case.config.model.min_child_rows = 5;
+            case.histogram_slots = 4;
         }),
         Case::new("20 classes", "af71fb28449c", 20).with(|case| {
             (case.recipe.rows, case.recipe.numbers, case.config.model.max_depth, case.config.model.rounds) =
@@ -130,7 +143,9 @@ pub fn all() -> Vec<Case> {
         Case::new("400,000 rows, none left out", "50b55274bb51", 2).with(|case| {
             (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.recipe.batch_rows) =
                 (400_000, 2, &[9], 150_000);
-            (case.config.model.subsample, case.config.model.colsample, case.config.model.rounds) = (1.0, 1.0, 2);
+            case.config.model.subsample = 1.0;
+            case.config.model.colsample = 1.0;
+            case.config.model.rounds = 2;
         }),
     ];
     cases.extend(goal_cases::all());

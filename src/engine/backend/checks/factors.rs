@@ -63,7 +63,9 @@ impl Case {
         let Config { model, eval, .. } = &mut config;
         (model.factors, model.alpha, model.l2_scaling, model.cg_steps, model.learning_rate) =
             (factors, 3.0, 0.5, 3, 0.2);
-        (eval.every, eval.early_stopping, eval.users) = (1000, 0, 5000);
+        eval.every = 1000;
+        eval.early_stopping = 0;
+        eval.users = 5000;
         model.negatives = if factors.is_multiple_of(2) { Negatives::Uniform } else { Negatives::Popular };
         let ranking = vec![Metric::Ranking(Measure::Ndcg, 10), Metric::Ranking(Measure::Recall, 40)];
         let (name, unit);
@@ -76,7 +78,8 @@ impl Case {
                 ("ALS for ratings", "factors", 3, Some(5.0), vec![Metric::Rmse])
             }
         };
-        (model.neighbors, model.similarity) = (factors, Similarity::Tfidf);
+        model.neighbors = factors;
+        model.similarity = Similarity::Tfidf;
         Self { name: format!("{name}, {factors} {unit}"), config, rows: [410, 390] }
     }
 

@@ -2,14 +2,15 @@
 
 use super::cases::Case;
 use super::goals::Weights;
-use crate::config::{ClassWeight, Measure, Metric, Objective, Outliers, Slope, WeightKind};
+use crate::config::{ClassWeight, Measure, Metric, Monotonicity, Objective, Outliers, WeightKind};
 
 impl Case {
     /// With every metric that suits the objective.
     pub fn of(name: &'static str, hash: &'static str, objective: Objective) -> Self {
         use Metric::{Deviance, Mae, Pinball, R2, Ranking, Rmse};
         Self::new(name, hash, 0).with(|case| {
-            (case.recipe.rows, case.config.model.objective) = (6000, Some(objective));
+            case.recipe.rows = 6000;
+            case.config.model.objective = Some(objective);
             case.config.eval.metrics = match objective {
                 Objective::AbsoluteError | Objective::Quantile => vec![Pinball, Mae, Rmse, R2],
                 Objective::Lambdarank => {
@@ -27,7 +28,7 @@ impl Case {
 
     /// The target rises with column 1, so that column's falling constraint is active.
     pub fn monotone(self) -> Self {
-        let slopes = vec![("column 0".into(), Slope::Rising), ("column 1".into(), Slope::Falling)];
+        let slopes = vec![("column 0".into(), Monotonicity::Rising), ("column 1".into(), Monotonicity::Falling)];
         self.with(|case| case.config.model.monotone = slopes)
     }
 
@@ -40,8 +41,11 @@ impl Case {
     pub fn automatic(self) -> Self {
         self.with(|case| {
             let model = &mut case.config.model;
-            (model.l2, model.min_child_weight, model.min_category_rows) = (None, None, None);
-            (model.weight_kind, model.outliers) = (WeightKind::Relative, Outliers::Clip);
+            model.l2 = None;
+            model.min_child_weight = None;
+            model.min_category_rows = None;
+            model.weight_kind = WeightKind::Relative;
+            model.outliers = Outliers::Clip;
         })
     }
 
@@ -54,9 +58,12 @@ pub fn all() -> Vec<Case> {
     use Objective::{AbsoluteError, Gamma, Huber, Lambdarank, Poisson, Quantile, Tweedie};
     vec![
         Case::of("objective: absolute error", "8cd4a1387d83", AbsoluteError),
-        Case::of("objective: Huber, weighted, in pages", "b39851a94483", Huber).weighted(Weights::Spread).in_pages(),
+        Case::of("objective: Huber, weighted, in pages", "b39851a94483", Huber)
+            .weighted(Weights::Distribution)
+            .in_pages(),
         Case::of("objective: Huber, with 700 leaves", "458a94029c32", Huber).by_best_leaf(700).with(|case| {
-            (case.config.model.huber_delta, case.config.model.rounds) = (Some(1.5), 2);
+            case.config.model.huber_delta = Some(1.5);
+            case.config.model.rounds = 2;
         }),
         Case::of("objective: quantile, monotone, sparse", "50c3d722cee9", Quantile)
             .monotone()
@@ -65,24 +72,26 @@ pub fn all() -> Vec<Case> {
         Case::of("objective: Poisson with exposure", "2e398b1f550f", Poisson).in_pages(),
         Case::of("objective: gamma, by best leaf", "d2fe58a623f3", Gamma).by_best_leaf(30),
         Case::of("objective: Tweedie, weighted", "6be56e155a1f", Tweedie)
-            .weighted(Weights::Spread)
+            .weighted(Weights::Distribution)
             .with(|case| case.config.model.tweedie_power = Some(1.3)),
         Case::of("objective: LambdaRank", "b3953ae11dde", Lambdarank),
         Case::of("objective: LambdaRank, weighted, in pages", "811a6ae9db9b", Lambdarank)
             .weighted(Weights::Counts)
             .in_pages(),
-        Case::new("weights over six orders of magnitude", "25dc45b740e4", 2).weighted(Weights::Spread).in_pages().with(
-            |case| {
+        Case::new("weights over six orders of magnitude", "25dc45b740e4", 2)
+            .weighted(Weights::Distribution)
+            .in_pages()
+            .with(|case| {
                 case.config.eval.metrics.push(Metric::PrAuc);
-            },
-        ),
+            }),
         Case::new("weights for the positive class", "30a8e04ddf11", 2).with(|case| {
             case.config.model.class_weight = Some(ClassWeight::Positive(7.5));
             case.config.eval.metrics.insert(0, Metric::PrAuc);
         }),
         Case::new("weights that count rows, and balanced classes", "863a93806881", 3).weighted(Weights::Counts).with(
             |case| {
-                (case.recipe.rows, case.config.model.class_weight) = (6000, Some(ClassWeight::Balanced));
+                case.recipe.rows = 6000;
+                case.config.model.class_weight = Some(ClassWeight::Balanced);
             },
         ),
         Case::new("constraints: monotone, with L1", "54dce239f1ce", 0)
@@ -97,20 +106,24 @@ pub fn all() -> Vec<Case> {
             .by_best_leaf(40)
             .with(|case| (case.config.model.colsample_node, case.histogram_slots) = (0.4, 4)),
         Case::new("rare events in small levels", "269e3e22055f", 2).with(|case| {
-            (case.has_rare_events, case.config.model.min_child_weight) = (true, Some(0.1));
+            case.has_rare_events = true;
+            case.config.model.min_child_weight = Some(0.1);
         }),
         Case::new("automatic: small levels with real effects", "41bb33e055b8", 0).automatic().with(|case| {
-            (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (6000, 1, &[1500, 700, 40]);
+            case.recipe.rows = 6000;
+            case.recipe.numbers = 1;
+            case.recipe.categories = &[1500, 700, 40];
         }),
         Case::new("automatic: rare events in small levels", "bd69c446dc4e", 2).automatic().with(|case| {
-            (case.has_rare_events, case.recipe.categories) = (true, &[3, 1200]);
+            case.has_rare_events = true;
+            case.recipe.categories = &[3, 1200];
         }),
         Case::new("automatic: outliers, weighted, in pages", "e3fef373478d", 0)
             .automatic()
             .weighted(Weights::Counts)
             .in_pages()
             .with(|case| (case.recipe.rows, case.has_outliers) = (6000, true)),
-        Case::of("automatic: Tweedie, weighted", "ccbef4776682", Tweedie).automatic().weighted(Weights::Spread),
+        Case::of("automatic: Tweedie, weighted", "ccbef4776682", Tweedie).automatic().weighted(Weights::Distribution),
     ]
 }
 

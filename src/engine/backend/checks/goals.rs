@@ -2,7 +2,7 @@
 
 use super::table::{Table, uniform};
 use crate::config::Objective;
-use crate::data::{Part, Values};
+use crate::data::{RowUse, Values};
 use crate::support::math;
 use crate::support::random::{Purpose, Stream};
 
@@ -11,7 +11,7 @@ pub enum Weights {
     /// From 0 to 3.
     Counts,
     /// From 0.001 to 1,000, log-uniform.
-    Spread,
+    Distribution,
 }
 
 fn chance(question: u64, row: usize) -> f64 {
@@ -30,7 +30,8 @@ impl Table {
             // Rows of a query lie far apart, and queries run from a tenth of the table down to a few rows.
             let query = |row| (chance(0, row) * chance(0, row) * chance(1, row) * rows.len() as f64 / 8.0) as u32;
             let queries = self.queries.insert(rows.clone().map(query).collect());
-            self.parts = queries.iter().map(|query| if query % 5 == 3 { Part::Valid } else { Part::Train }).collect();
+            self.parts =
+                queries.iter().map(|query| if query % 5 == 3 { RowUse::Valid } else { RowUse::Train }).collect();
         }
         for (row, target) in self.targets.iter_mut().enumerate() {
             let signal = (*target - 1000.0) / 10.0;
@@ -67,7 +68,7 @@ impl Table {
     pub fn with_weights(mut self, weights: Option<Weights>) -> Self {
         let weight = |kind, row| match kind {
             Weights::Counts => (4.0 * chance(4, row)).floor(),
-            Weights::Spread => math::capped_exp(13.8 * (chance(4, row) as f32 - 0.5)).into(),
+            Weights::Distribution => math::capped_exp(13.8 * (chance(4, row) as f32 - 0.5)).into(),
         };
         self.weights = weights.map(|kind| (0..self.targets.len()).map(|row| weight(kind, row)).collect());
         self

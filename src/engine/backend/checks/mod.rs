@@ -17,7 +17,7 @@ use super::Session;
 use super::cpu::Cpu;
 use crate::config::Config;
 use crate::data::Dataset;
-use crate::engine::memory::{Ledger, Streams, Usage};
+use crate::engine::memory::{Ledger, StreamingPolicy, Usage};
 use crate::engine::progress::{Observer, Outcome, PoolReport, Products, Progress, Ready, Round};
 use crate::engine::trees::binning::{Layout, Page};
 use crate::engine::trees::device::{Binner, Device, DeviceTuning, Summariser, SummaryShape};
@@ -132,7 +132,7 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
         .and_then(|run| Ok((run, record(&Cpu, &data, &case.config)?)));
     let model_hash = runs.as_ref().ok().map(|(run, _)| run.model.hash());
     let found = runs.map(|(run, reference)| match run.reported.memory.streaming {
-        None if tuning.streams == Streams::Always => Some("the bins were not streamed".into()),
+        None if tuning.streams == StreamingPolicy::Always => Some("the bins were not streamed".into()),
         _ => difference(case, &run, &reference),
     });
     Check { model_hash, ..Check::new(case.name, found) }

@@ -25,8 +25,11 @@ pub fn check(session: &Session) -> Check {
 /// Enough levels that the forest stores its category tests as lists instead of bitsets.
 fn many_levels() -> Case {
     Case::new("thousands of levels", "", 0).with(|case| {
-        (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (30_000, 1, &[20_000]);
-        (case.config.model.min_category_rows, case.config.model.rounds) = (Some(1), 2);
+        case.recipe.rows = 30_000;
+        case.recipe.numbers = 1;
+        case.recipe.categories = &[20_000];
+        case.config.model.min_category_rows = Some(1);
+        case.config.model.rounds = 2;
     })
 }
 
@@ -60,7 +63,8 @@ mod tests {
         #[test]
         fn a_saved_model_predicts_what_the_live_one_did(seed: u64, classes in prop::sample::select(&[0, 2, 3][..])) {
             let Case { mut recipe, config, .. } = Case::new("", "", classes);
-            (recipe.seed, recipe.rows) = (seed, 500);
+            recipe.seed = seed;
+            recipe.rows = 500;
             let table = recipe.table();
             let live = record(&Cpu, &table.dataset(), &config).unwrap().model;
             let saved = Model::from_json(&live.to_json().unwrap()).unwrap();

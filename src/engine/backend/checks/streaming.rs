@@ -5,7 +5,7 @@ use crate::config::Feedback::{Explicit, Implicit};
 use crate::config::{Config, ModelKind};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::backend::{Device, cuda, outline_table};
-use crate::engine::memory::{Footprint, Streams, Usage};
+use crate::engine::memory::{Footprint, StreamingPolicy, Usage};
 use crate::engine::recommenders::{self, LogOutline, PlanTarget};
 use crate::engine::trees::device::DeviceTuning;
 use crate::support::error::Result;
@@ -44,8 +44,12 @@ pub fn cases() -> Vec<Case> {
 /// A case whose bins take more memory than everything else.
 pub fn mostly_bins() -> cases::Case {
     cases::Case::new("binned to the host, within a budget", "", 2).with(|case| {
-        (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (40_000, 130, &[3, 400]);
-        (case.sparse_columns, case.config.model.max_bins, case.config.model.rounds) = (60, 16, 2);
+        case.recipe.rows = 40_000;
+        case.recipe.numbers = 130;
+        case.recipe.categories = &[3, 400];
+        case.sparse_columns = 60;
+        case.config.model.max_bins = 16;
+        case.config.model.rounds = 2;
     })
 }
 
@@ -62,7 +66,7 @@ impl Case {
     pub(in crate::engine::backend) fn check(&self, device: &dyn Device) -> Check {
         match self {
             Self::HalfResident(case) => {
-                let halved = WithTuning(device, DeviceTuning { streams: Streams::Always, ..device.tuning() });
+                let halved = WithTuning(device, DeviceTuning { streams: StreamingPolicy::Always, ..device.tuning() });
                 Check { name: self.name(), ..super::check(&halved, case) }
             }
             Self::Budgeted(case) => Check::new(&self.name(), within_budgets(device, case)),
@@ -75,7 +79,7 @@ fn within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<Stri
     let (data, mut config) = (case.table().dataset(), case.config.clone());
     let (reference, outline) =
         (record(&Cpu, &data, &config)?.model, outline_table(&data, config.model.max_bins, &mut |_| Ok(()))?);
-    let [least, in_core] = [Streams::IfShort, Streams::Never]
+    let [least, in_core] = [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never]
         .map(|streams| outline.footprint_if(streams, device.sizes(), &config, 0).bytes());
     for budget in [least, in_core - in_core / 16] {
         config.memory.budget = Some(budget);
@@ -92,19 +96,21 @@ fn within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<Stri
 fn against_in_core(device: &dyn Device, [users, items]: [usize; 2], config: &Config) -> Result<Option<String>> {
     let (log, mut config) = (factors::log(users, items, config.model.feedback), config.clone());
     // So that the best round's factors are kept as well.
-    (config.eval.every, config.eval.early_stopping) = (1, 5);
+    config.eval.every = 1;
+    config.eval.early_stopping = 5;
     let (reference, outline) = (factors::record(device, &log, &config)?, LogOutline::of(&log));
     let plan = |config: &Config, streams, room| {
         let target = PlanTarget { sizes: &cuda::factors::sizes::CudaFactorSizes, streams, free_bytes: room };
         recommenders::footprint(&outline, config, target)
     };
-    let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(&config, streams, 0).bytes());
+    let [least, in_core] =
+        [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never].map(|streams| plan(&config, streams, 0).bytes());
     let mut earlier = None;
     for budget in [least, in_core - 1] {
         config.memory.budget = Some(budget);
         let (model, outcome, reported) = factors::record(device, &log, &config)?;
         let problem = factors::disagreement((&model, &outcome), (&reference.0, &reference.1), "in core")
-            .or_else(|| departure(&reported.memory, &plan(&config, Streams::IfShort, budget)))
+            .or_else(|| departure(&reported.memory, &plan(&config, StreamingPolicy::IfOutOfMemory, budget)))
             .or_else(|| earlier.filter(|earlier| *earlier != model).map(|_| "the budget changed the model".into()));
         if problem.is_some() {
             return Ok(problem);

@@ -1,7 +1,7 @@
 //! Seeded random tables with every kind of column, the same on every machine.
 
 use crate::config::Objective;
-use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, Part, Target, Values};
+use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, RowUse, Target, Values};
 use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
 
@@ -23,7 +23,7 @@ pub struct Recipe {
 pub struct Table {
     pub columns: Vec<Values>,
     pub targets: Vec<f64>,
-    pub parts: Vec<Part>,
+    pub parts: Vec<RowUse>,
     pub objective: Objective,
     /// Like the targets, these three have a value for every row.
     pub weights: Option<Vec<f64>>,
@@ -54,9 +54,9 @@ impl Recipe {
             classes => (0..classes).max_by(|&a, &b| signal(row, a).total_cmp(&signal(row, b))).unwrap_or(0) as f64,
         };
         let part = |row| match uniform(split, row) {
-            ..0.78 => Part::Train,
-            ..0.98 => Part::Valid,
-            _ => Part::Skipped,
+            ..0.78 => RowUse::Train,
+            ..0.98 => RowUse::Valid,
+            _ => RowUse::Skipped,
         };
         let (targets, parts) = (0..self.rows).map(|row| (target(row), part(row))).unzip();
         let objective = match self.classes {
@@ -112,7 +112,7 @@ impl Recipe {
 }
 
 impl Table {
-    fn of_parts<T: Copy>(&self, values: &[T], parts: &[Part]) -> Vec<T> {
+    fn of_parts<T: Copy>(&self, values: &[T], parts: &[RowUse]) -> Vec<T> {
         let of_part = |wanted| values.iter().zip(&self.parts).filter(move |(_, part)| *part == wanted);
         parts.iter().flat_map(of_part).map(|(&value, _)| value).collect()
     }
@@ -123,7 +123,7 @@ impl Table {
     }
 
     pub fn dataset(&self) -> Dataset {
-        const BOTH: [Part; 2] = [Part::Train, Part::Valid];
+        const BOTH: [RowUse; 2] = [RowUse::Train, RowUse::Valid];
         let field = |(column, values): (usize, &Values)| Field {
             name: format!("column {column}"),
             kind: if matches!(values, Values::Text { .. }) { ColumnType::Category } else { ColumnType::Number },
@@ -136,8 +136,8 @@ impl Table {
                 classes: (0..self.recipe.classes).map(|class| class.to_string()).collect(),
                 ..Target::default()
             },
-            train_targets: self.of_parts(&self.targets, &[Part::Train]),
-            valid_targets: self.of_parts(&self.targets, &[Part::Valid]),
+            train_targets: self.of_parts(&self.targets, &[RowUse::Train]),
+            valid_targets: self.of_parts(&self.targets, &[RowUse::Valid]),
             weights: self.weights.as_ref().map(|values| self.of_parts(values, &BOTH)),
             exposures: self.exposures.as_ref().map(|values| self.of_parts(values, &BOTH)),
             queries: self.queries.as_ref().map(|values| self.of_parts(values, &BOTH)),
@@ -148,7 +148,7 @@ impl Table {
 }
 
 impl BatchSource for Table {
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         for (first, parts) in (0..).step_by(self.recipe.batch_rows).zip(self.parts.chunks(self.recipe.batch_rows)) {
             let rows = Vec::from_iter(first..first + parts.len());
             let columns = self.columns.iter().map(|values| values.pick(&rows)).collect();

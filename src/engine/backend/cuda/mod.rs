@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
-pub use driver::{Card, survey};
+pub use driver::{GpuInfo, list_gpus};
 pub use matrix::SUM_BYTES;
 
 use crate::engine::memory::{Ledger, Purpose, Size};
@@ -21,7 +21,7 @@ use crate::engine::rounds::Clock;
 use crate::support::error::{Error, Result};
 use crate::support::host_memory::host_memory;
 use crate::support::units;
-use driver::{Buffer, Pinned, Route, Stream};
+use driver::{Buffer, CopyRange, Pinned, Stream};
 use kernels::{Modules, TreeKernels};
 
 /// The time spent in each phase, which the kernels accumulate in device memory.
@@ -41,7 +41,7 @@ pub const MARGIN_BYTES: u64 = 128 << 20;
 
 /// An estimate of the memory that a CUDA context takes. Most of it is a stack for every thread that the card can
 /// run at once.
-pub fn context_bytes(card: &Card) -> u64 {
+pub fn context_bytes(card: &GpuInfo) -> u64 {
     (64 + 4 * card.multiprocessors as u64) << 20
 }
 
@@ -53,7 +53,7 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    pub fn open(card: &Card) -> Result<Self> {
+    pub fn open(card: &GpuInfo) -> Result<Self> {
         let stream = Stream::open(card)?;
         let modules = Rc::new(Modules::new(&stream));
         Ok(Self { kernels: Rc::new(modules.kernels()?), modules, stream })
@@ -70,10 +70,10 @@ impl Cuda {
         const COPIES: usize = 8;
         let gpu = self.for_run(&Ledger::new(u64::MAX));
         let (pinned, buffer) = (gpu.pinned(BYTES as u64)?, gpu.zeroed(Purpose::Buffers, BYTES)?);
-        let route = Route::direct(&self.stream, &buffer, 0..BYTES)?;
+        let copy_range = CopyRange::direct(&self.stream, &buffer, 0..BYTES)?;
         (0..4).try_fold(0, |best, _| {
             let started = Instant::now();
-            (0..COPIES).try_for_each(|_| route.upload(0, &pinned, 0..BYTES))?;
+            (0..COPIES).try_for_each(|_| copy_range.upload(0, &pinned, 0..BYTES))?;
             self.stream.finish()?;
             Ok(u64::max(best, ((COPIES * BYTES) as f64 / started.elapsed().as_secs_f64()) as u64))
         })

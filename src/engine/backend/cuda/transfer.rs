@@ -11,7 +11,7 @@ use super::driver::{Buffer, Pinned, Ptr};
 use crate::data::Values;
 use crate::engine::memory::{Purpose, Size};
 use crate::support::error::{Error, Result};
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 use crate::support::units;
 
 const PINNED_BYTES: usize = 8 << 20;
@@ -139,7 +139,7 @@ impl Transfers {
             }
             self.pinned.swap(0, 1);
             let values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..filled * size_of::<T>()]);
-            let targets = carve(values, load.iter().map(|piece| piece.len()));
+            let targets = split_by_lengths(values, load.iter().map(|piece| piece.len()));
             targets.into_par_iter().zip(load).for_each(|(target, piece)| target.copy_from_slice(piece));
             buffer.write(sent, values)?;
             self.pinned[0].mark()?;

@@ -21,11 +21,13 @@ fn monotone_constraints_are_never_broken(device: &dyn Device) {
     let mut moves = 0;
     for (seed, case) in (0..).zip(every_objective().chain(every_objective()).chain(every_objective())) {
         let mut case = case.monotone().with(|case| (case.recipe.seed, case.recipe.rows) = (seed, 500));
-        (case.recipe.numbers, case.recipe.categories) = (3, &[6]);
-        case.weights = [None, Some(Weights::Spread)][seed as usize / 3 % 2];
+        case.recipe.numbers = 3;
+        case.recipe.categories = &[6];
+        case.weights = [None, Some(Weights::Distribution)][seed as usize / 3 % 2];
         let model = &mut case.config.model;
         (model.max_depth, model.max_leaves, model.l1) = [(6, 0, 0.0), (0, 25, 0.2), (0, 0, 0.0)][seed as usize % 3];
-        (model.min_child_weight, case.config.memory.histogram_slots) = (Some(0.01), [0, 3][seed as usize % 2]);
+        model.min_child_weight = Some(0.01);
+        case.config.memory.histogram_slots = [0, 3][seed as usize % 2];
         let mut table = case.table();
         // With no trend in these columns, an unconstrained tree would both rise and fall.
         table.columns[..2].iter_mut().for_each(|column| *column = column.pick(&Vec::from_iter((0..500).rev())));
@@ -68,7 +70,9 @@ fn a_branch_keeps_to_one_group_of_columns(device: &dyn Device) {
     // The real groups come after 70 dummy ones, so that they lie in the bitset's second word.
     let groups = [vec![&[2][..]; 70], vec![&[0, 1, 8], &[1, 3, 7]]].concat();
     let mut case = Case::new("", "", 0).interacting(&groups);
-    (case.recipe.rows, case.config.model.rounds, case.config.model.colsample) = (2000, 30, 0.6);
+    case.recipe.rows = 2000;
+    case.config.model.rounds = 30;
+    case.config.model.colsample = 0.6;
     let model = record(device, &case.table().dataset(), &case.config).unwrap().model;
     let sets = BTreeSet::from_iter(branches(&model).into_iter().map(BTreeSet::from_iter));
     for set in &sets {
@@ -86,9 +90,14 @@ fn a_branch_keeps_to_one_group_of_columns(device: &dyn Device) {
 fn nodes_draw_their_own_columns(device: &dyn Device) {
     // Only column 0 is informative, so every root that samples it uses it.
     let mut case = Case::new("", "", 0);
-    (case.recipe.rows, case.recipe.numbers, case.recipe.categories) = (300, 20, &[]);
+    case.recipe.rows = 300;
+    case.recipe.numbers = 20;
+    case.recipe.categories = &[];
     let model = &mut case.config.model;
-    (model.rounds, model.max_depth, model.learning_rate, model.colsample) = (400, 1, 1e-4, 1.0);
+    model.rounds = 400;
+    model.max_depth = 1;
+    model.learning_rate = 1e-4;
+    model.colsample = 1.0;
     let mut table = case.table();
     table.columns[0] = Values::F64(table.targets.clone());
     for (share, expected) in [(0.3, 0.3), (1e-9, 0.05)] {

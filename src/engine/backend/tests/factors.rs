@@ -138,7 +138,9 @@ fn early_stopping_keeps_the_best_rounds_factors(device: &dyn Device) {
         assert_eq!((outcome.ending, outcome.rounds), (Ending::EarlyStopping, outcome.best_round + 3));
         assert!(reported.memory.peak_bytes <= reported.ready.unwrap().predicted_bytes);
 
-        (config.model.rounds, config.eval.early_stopping, config.eval.users) = (outcome.best_round, 0, 5000);
+        config.model.rounds = outcome.best_round;
+        config.eval.early_stopping = 0;
+        config.eval.users = 5000;
         let (shorter, whole, _) = record(device, &log, &config).unwrap();
         assert!(shorter == model);
         assert_eq!((outcome.valid, outcome.baseline), (whole.valid, whole.baseline));
@@ -167,7 +169,8 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
             logs.iter().flat_map(|log| [(1, 0.1), (64, 0.1), (64, 0.0)].map(|settings| (log, settings)))
         {
             let mut config = Case::new(kind, feedback, factors).config;
-            (config.model.l2, config.model.rounds) = (Some(l2), 30);
+            config.model.l2 = Some(l2);
+            config.model.rounds = 30;
             let (model, ..) = record(device, log, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
             let model = model.into_factors();
             assert!(model.users.values.iter().chain(&model.items.values).all(|value| value.abs() < 1e4), "{config:?}");
@@ -183,9 +186,11 @@ fn divergence_names_the_setting(device: &dyn Device) {
     let failure = |log: &Log, config: &Config| record(device, log, config).err().unwrap().to_string();
     let (mut log, mut config) =
         (log(200, 120, Feedback::Implicit), Case::new(ModelKind::Bpr, Feedback::Implicit, 8).config);
-    (config.model.learning_rate, config.model.l2) = (0.05, Some(100.0));
+    config.model.learning_rate = 0.05;
+    config.model.l2 = Some(100.0);
     assert!(failure(&log, &config).contains("times model.l2"));
-    (config.model.learning_rate, config.model.l2) = (10.0, Some(0.0));
+    config.model.learning_rate = 10.0;
+    config.model.l2 = Some(0.0);
     assert!(failure(&log, &config).contains("Lower model.learning_rate"));
     log.train.values.fill(1e36);
     assert!(failure(&log, &Case::new(ModelKind::Als, Feedback::Implicit, 8).config).contains("Lower model.alpha"));

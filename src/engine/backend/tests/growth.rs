@@ -3,7 +3,7 @@
 use super::objectives::every_objective;
 use super::{on_every_device, oracle};
 use crate::config::Objective;
-use crate::data::Part;
+use crate::data::RowUse;
 use crate::engine::backend::checks::cases::{self, Case};
 use crate::engine::backend::checks::goals::Weights;
 use crate::engine::backend::checks::table::Recipe;
@@ -37,7 +37,7 @@ fn random_case(seed: u64) -> Case {
     // The reference grower ignores monotone constraints when it refits leaves. Uneven weights prevent tied gains.
     let (classes, refits) = (case.recipe.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
     if !is_plain {
-        case.weights = (refits || pick(seed, 10, &[true, false])).then_some(Weights::Spread);
+        case.weights = (refits || pick(seed, 10, &[true, false])).then_some(Weights::Distribution);
         case.config.model.colsample_node = pick(seed, 11, &[1.0, 0.5]);
     }
     let case = case.with(|case| {
@@ -59,7 +59,8 @@ fn random_case(seed: u64) -> Case {
             pick(seed, 5, &[(Some(0.0), 1), (Some(1.0), 1), (Some(0.1), 6)]);
         (model.subsample, model.colsample) = pick(seed, 6, &[(1.0, 1.0), (0.7, 1.0), (0.8, 0.6)]);
         (model.max_category_set, model.min_category_rows) = pick(seed, 7, &[(64, Some(1)), (2, Some(3))]);
-        (model.min_gain, model.rounds) = (pick(seed, 8, &[0.0, 0.2]), 3);
+        model.min_gain = pick(seed, 8, &[0.0, 0.2]);
+        model.rounds = 3;
         case.config.memory.histogram_slots = pick(seed, 9, &[0, 2, 5]);
     });
     let is_free = is_plain || case.recipe.numbers < 4;
@@ -75,7 +76,7 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
         let data = table.dataset();
         let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 1 + seed as usize % 2, ..device.tuning() });
         let model = record(device, &data, &config).unwrap().model;
-        let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == Part::Train).collect();
+        let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == RowUse::Train).collect();
         let start = Start::new(&data, &config).unwrap();
         let first = |row| start.labels.offset_margins(start.margins[0], row..row + 1).unwrap_or(start.margins.clone());
         let mut margins: Vec<_> = (0..trained.len()).map(first).collect();
@@ -102,13 +103,16 @@ fn trees_are_those_of_the_slow_grower(device: &dyn Device) {
 fn neither_pool_nor_batches_nor_pages_nor_guesses_change_the_model(device: &dyn Device) {
     for (classes, depth, leaves) in [(0, 9, 0), (3, 6, 0), (2, 0, 60)] {
         let Case { mut recipe, mut config, .. } = Case::new("", "", classes);
-        (recipe.rows, config.model.max_depth, config.model.max_leaves) = (2500, depth, leaves);
+        recipe.rows = 2500;
+        config.model.max_depth = depth;
+        config.model.max_leaves = leaves;
         let plain = record(device, &recipe.table().dataset(), &config).unwrap();
         assert_eq!(plain.reported.pool.evictions, 0);
         for (slots, batch_rows, page_rows, lookahead) in
             [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
         {
-            (config.memory.histogram_slots, recipe.batch_rows) = (slots, batch_rows);
+            config.memory.histogram_slots = slots;
+            recipe.batch_rows = batch_rows;
             let device =
                 WithTuning(device, DeviceTuning { page_rows, lookahead, rounds_in_flight: 3, ..device.tuning() });
             let run = record(&device, &recipe.table().dataset(), &config).unwrap();
@@ -134,7 +138,8 @@ fn the_pool_reports_what_it_did(device: &dyn Device) {
     assert_eq!((pool.slots, pool.peak, pool.evictions, pool.by_depth), (8, 8, 0, vec![1, 2, 4, 8]));
     assert_eq!(['b', 's'].map(|state| pool.states.matches(state).count()), [4, 4]);
 
-    (config.model.max_depth, config.memory.histogram_slots) = (8, 4);
+    config.model.max_depth = 8;
+    config.memory.histogram_slots = 4;
     let pool = record(device, &data, &config).unwrap().reported.pool;
     assert!(pool.states.len() == 4 && pool.states.contains('x') && pool.evictions >= pool.rebuilds, "{pool:?}");
 }

@@ -1,7 +1,7 @@
 //! Edge cases of tables and settings.
 
 use super::{on_every_device, predictions};
-use crate::data::{Part, Values};
+use crate::data::{RowUse, Values};
 use crate::engine::backend::checks::cases::Case;
 use crate::engine::backend::checks::record;
 use crate::engine::trees::Model;
@@ -22,16 +22,19 @@ on_every_device!(
 
 fn regression(rows: usize) -> (super::Table, crate::config::Config) {
     let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
-    (recipe.rows, recipe.numbers, recipe.categories, recipe.batch_rows) = (rows, 1, &[], 50_000);
+    recipe.rows = rows;
+    recipe.numbers = 1;
+    recipe.categories = &[];
+    recipe.batch_rows = 50_000;
     (config.model.subsample, config.model.colsample, config.model.l2, config.model.learning_rate) =
         (1.0, 1.0, Some(0.0), 1.0);
     let mut table = recipe.table();
-    table.parts.fill(Part::Train);
+    table.parts.fill(RowUse::Train);
     (table, config)
 }
 
 fn worst_error(model: &Model, table: &super::Table) -> f64 {
-    predictions(model, table, Part::Train).iter().map(|(value, target)| (value[0] - target).abs()).fold(0.0, f64::max)
+    predictions(model, table, RowUse::Train).iter().map(|(value, target)| (value[0] - target).abs()).fold(0.0, f64::max)
 }
 
 fn constant_columns_give_the_mean_and_a_warning(device: &dyn Device) {
@@ -40,7 +43,7 @@ fn constant_columns_give_the_mean_and_a_warning(device: &dyn Device) {
     let text = Values::Text { codes: vec![0; 4], levels: vec!["same".into()] };
     table.columns = vec![Values::F64(vec![0.0, -0.0, 0.0, 0.0]), Values::F32(vec![f32::NAN; 4]), text];
     let run = record(device, &table.dataset(), &config).unwrap();
-    assert!(predictions(&run.model, &table, Part::Train).iter().all(|(value, _)| value[0] == 4.0));
+    assert!(predictions(&run.model, &table, RowUse::Train).iter().all(|(value, _)| value[0] == 4.0));
     assert_eq!(
         run.reported.ready.unwrap().warnings,
         ["no feature varies across the training rows, so the model predicts a constant"]
@@ -49,7 +52,8 @@ fn constant_columns_give_the_mean_and_a_warning(device: &dyn Device) {
 
 fn one_training_row_and_no_validation_is_enough(device: &dyn Device) {
     let (table, mut config) = regression(1);
-    (config.model.subsample, config.eval.early_stopping) = (0.01, 1);
+    config.model.subsample = 0.01;
+    config.eval.early_stopping = 1;
     let run = record(device, &table.dataset(), &config).unwrap();
     assert_eq!((run.outcome.best_round, worst_error(&run.model, &table), run.outcome.valid), (4, 0.0, vec![]));
 }
@@ -64,7 +68,8 @@ fn a_rare_value_and_a_bare_gap_each_get_a_split(device: &dyn Device) {
     }
     (gaps[5], table.targets[5]) = (f32::NAN, -20.0);
     table.columns = vec![Values::I64(rare), Values::F32(gaps)];
-    (config.model.rounds, config.model.max_depth) = (1, 8);
+    config.model.rounds = 1;
+    config.model.max_depth = 8;
     assert!(worst_error(&record(device, &table.dataset(), &config).unwrap().model, &table) < 1e-4);
 }
 
@@ -72,9 +77,10 @@ fn one_huge_target_leaves_the_others_their_precision(device: &dyn Device) {
     let (mut table, mut config) = regression(100_000);
     table.columns = vec![Values::I64((0..100_000).map(|row| if row == 77 { -1 } else { row % 50 }).collect())];
     table.targets = (0..100_000).map(|row| if row == 77 { 1e7 } else { f64::from(row % 50) / 100.0 }).collect();
-    (config.model.rounds, config.model.max_depth) = (1, 10);
+    config.model.rounds = 1;
+    config.model.max_depth = 10;
     let model = record(device, &table.dataset(), &config).unwrap().model;
-    table.parts[77] = Part::Skipped;
+    table.parts[77] = RowUse::Skipped;
     assert!(worst_error(&model, &table) < 0.005, "{}", worst_error(&model, &table));
 }
 
@@ -84,7 +90,10 @@ fn tiny_hessians_keep_a_separable_problem_finite(device: &dyn Device) {
     let mut table = recipe.table();
     table.columns = vec![Values::F64(table.targets.clone())];
     let model = &mut config.model;
-    (model.rounds, model.learning_rate, model.l2, model.min_child_weight) = (120, 1.0, Some(0.0), Some(0.0));
+    model.rounds = 120;
+    model.learning_rate = 1.0;
+    model.l2 = Some(0.0);
+    model.min_child_weight = Some(0.0);
     let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
     assert!(outcome.valid[0].unwrap() < 1e-14 && outcome.valid[1] == Some(1.0), "{outcome:?}");
 }
@@ -121,7 +130,8 @@ fn a_damaged_model_is_refused(device: &dyn Device) {
 
 fn limits_that_trees_never_reach_cost_no_memory(device: &dyn Device) {
     let (table, mut config) = regression(20_000);
-    (config.model.min_child_rows, config.memory.budget) = (2000, Some(3 << 20));
+    config.model.min_child_rows = 2000;
+    config.memory.budget = Some(3 << 20);
     let hashes = [(8, 0), (0, 0), (15, 0), (12, 1000)].map(|limits| {
         (config.model.max_depth, config.memory.histogram_slots) = limits;
         let run = record(device, &table.dataset(), &config).unwrap();
@@ -133,8 +143,9 @@ fn limits_that_trees_never_reach_cost_no_memory(device: &dyn Device) {
 
 fn divergence_keeps_the_best_round_if_there_is_one(device: &dyn Device) {
     let (mut table, mut config) = regression(300);
-    table.parts[..50].fill(Part::Valid);
-    (config.model.learning_rate, config.model.rounds) = (5.0, 200);
+    table.parts[..50].fill(RowUse::Valid);
+    config.model.learning_rate = 5.0;
+    config.model.rounds = 200;
     let refusal = record(device, &table.dataset(), &config).err().unwrap();
     assert!(refusal.to_string().contains("Lower model.learning_rate"), "{refusal}");
     config.eval.early_stopping = 150;

@@ -21,7 +21,7 @@ mod threads;
 
 use super::checks::table::Table;
 use super::cuda::Cuda;
-use crate::data::Part;
+use crate::data::RowUse;
 use crate::engine::trees::Model;
 
 macro_rules! on_every_device {
@@ -44,11 +44,11 @@ macro_rules! on_every_device {
 use on_every_device;
 
 fn first_gpu() -> Cuda {
-    Cuda::open(&super::survey().unwrap().1[0]).unwrap()
+    Cuda::open(&super::list_gpus().unwrap().1[0]).unwrap()
 }
 
 /// What the model predicts for each row of one part, and the row's target.
-fn predictions(model: &Model, table: &Table, part: Part) -> Vec<(Vec<f64>, f64)> {
+fn predictions(model: &Model, table: &Table, part: RowUse) -> Vec<(Vec<f64>, f64)> {
     let batch = table.batch();
     let values = model.predict(&batch).unwrap().values;
     let rows = values.chunks(values.len() / batch.rows).zip(&table.targets).zip(&table.parts);

@@ -2,7 +2,7 @@
 
 use super::{Table, on_every_device, predictions};
 use crate::config::{ClassWeight, Objective};
-use crate::data::{Part, Values};
+use crate::data::{RowUse, Values};
 use crate::engine::backend::checks::cases::Case;
 use crate::engine::backend::checks::goals::Weights;
 use crate::engine::backend::checks::{Recording, record};
@@ -37,7 +37,9 @@ fn train(device: &dyn Device, table: &Table, case: &Case) -> Recording {
 fn repeat(table: &Table, rows: &[usize]) -> Table {
     let mut repeated = table.clone();
     repeated.columns = table.columns.iter().map(|column| column.pick(rows)).collect();
-    (repeated.targets, repeated.parts, repeated.weights) = (pick(&table.targets, rows), pick(&table.parts, rows), None);
+    repeated.targets = pick(&table.targets, rows);
+    repeated.parts = pick(&table.parts, rows);
+    repeated.weights = None;
     repeated.exposures = table.exposures.as_ref().map(|exposures| pick(exposures, rows));
     repeated
 }
@@ -47,9 +49,14 @@ fn a_whole_weight_is_a_repeated_row_and_zero_is_no_row(device: &dyn Device) {
     let cases = || every_objective().filter(|case| case.config.model.objective != Some(Objective::Lambdarank));
     for (seed, mut case) in (0..).zip(cases().chain(cases())) {
         // Each value has a bin of its own in both tables.
-        (case.recipe.seed, case.recipe.rows, case.recipe.categories) = (seed, 900, &[3, 25]);
+        case.recipe.seed = seed;
+        case.recipe.rows = 900;
+        case.recipe.categories = &[3, 25];
         let model = &mut case.config.model;
-        (model.subsample, model.max_bins, model.rounds, model.max_depth) = (1.0, 1024, 6, 3);
+        model.subsample = 1.0;
+        model.max_bins = 1024;
+        model.rounds = 6;
+        model.max_depth = 3;
         let case = case.weighted(Weights::Counts);
         let table = case.table();
         let copies = |(row, &weight): (usize, &f64)| vec![row; weight as usize];
@@ -63,11 +70,13 @@ fn a_whole_weight_is_a_repeated_row_and_zero_is_no_row(device: &dyn Device) {
 fn refitted_leaves_work_at_any_scale_and_beside_any_outlier(device: &dyn Device) {
     for objective in [Objective::AbsoluteError, Objective::Huber, Objective::Quantile] {
         let mut case = Case::of("", "", objective);
-        (case.recipe.rows, case.recipe.categories, case.config.model.rounds) = (2000, &[3], 20);
+        case.recipe.rows = 2000;
+        case.recipe.categories = &[3];
+        case.config.model.rounds = 20;
         let share_left = |scale: f64, outlier: f64| {
             let mut table = case.table();
             table.targets.iter_mut().for_each(|target| *target *= scale);
-            (table.targets[7], table.parts[7]) = (outlier, Part::Train);
+            (table.targets[7], table.parts[7]) = (outlier, RowUse::Train);
             let outcome = train(device, &table, &case).outcome;
             outcome.valid[0].unwrap() / outcome.baseline[0].unwrap()
         };
@@ -83,9 +92,11 @@ fn refitted_leaves_work_at_any_scale_and_beside_any_outlier(device: &dyn Device)
 fn a_quantile_has_its_share_of_rows_under_it(device: &dyn Device) {
     for share in [0.1, 0.5, 0.9] {
         let mut case = Case::of("", "", Objective::Quantile);
-        (case.config.model.quantile, case.config.model.rounds, case.config.model.max_depth) = (Some(share), 30, 3);
+        case.config.model.quantile = Some(share);
+        case.config.model.rounds = 30;
+        case.config.model.max_depth = 3;
         let table = case.table();
-        let rows = predictions(&train(device, &table, &case).model, &table, Part::Valid);
+        let rows = predictions(&train(device, &table, &case).model, &table, RowUse::Valid);
         let under = rows.iter().filter(|(value, target)| *target < value[0]).count() as f64 / rows.len() as f64;
         assert!((under - share).abs() < 0.04, "{under} are under the {share} quantile");
     }
@@ -96,13 +107,16 @@ fn light_rows_keep_their_say_beside_heavy_ones(device: &dyn Device) {
     for objective in [Objective::SquaredError, Objective::AbsoluteError, Objective::Gamma] {
         let mut case = Case::of("", "", objective);
         let model = &mut case.config.model;
-        (model.l2, model.learning_rate, model.rounds, model.max_depth) = (Some(0.0), 1.0, 12, 7);
+        model.l2 = Some(0.0);
+        model.learning_rate = 1.0;
+        model.rounds = 12;
+        model.max_depth = 7;
         let mut table = case.table();
         let groups = || (0..6000).map(|row| row % 7);
         table.columns = vec![Values::I64(groups().map(i64::from).collect())];
         table.targets = groups().map(|group| f64::from(1 + group * 3 % 7)).collect();
         table.weights = Some(groups().map(|group| 10f64.powi(group)).collect());
-        for (value, target) in predictions(&train(device, &table, &case).model, &table, Part::Valid) {
+        for (value, target) in predictions(&train(device, &table, &case).model, &table, RowUse::Valid) {
             assert!((value[0] - target).abs() < 0.01, "{objective:?} predicts {value:?} for {target}");
         }
     }
@@ -111,15 +125,18 @@ fn light_rows_keep_their_say_beside_heavy_ones(device: &dyn Device) {
 fn exposure_is_no_part_of_the_rate(device: &dyn Device) {
     for objective in [Objective::Poisson, Objective::Tweedie] {
         let mut case = Case::of("", "", objective);
-        (case.recipe.rows, case.config.model.learning_rate, case.config.model.rounds) = (600, 0.8, 25);
+        case.recipe.rows = 600;
+        case.config.model.learning_rate = 0.8;
+        case.config.model.rounds = 25;
         let mut table = case.table();
         let (rate, exposure) =
             (|row: i32| [0.5, 6.0][row as usize % 2], |row: i32| f64::from(1 + row % 2 * 50 + row % 9));
         table.columns = vec![Values::I64((0..600).map(|row| row % 2).collect())];
         table.targets = (0..600).map(|row| rate(row) * exposure(row)).collect();
         table.exposures = Some((0..600).map(exposure).collect());
-        table.parts.fill(Part::Train);
-        for ((value, _), row) in predictions(&train(device, &table, &case).model, &table, Part::Train).iter().zip(0..) {
+        table.parts.fill(RowUse::Train);
+        for ((value, _), row) in predictions(&train(device, &table, &case).model, &table, RowUse::Train).iter().zip(0..)
+        {
             assert!((value[0] / rate(row) - 1.0).abs() < 1e-3, "{objective:?} gives a rate of {value:?}");
         }
     }
@@ -127,15 +144,17 @@ fn exposure_is_no_part_of_the_rate(device: &dyn Device) {
 
 fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
     let mut case = Case::new("", "", 2);
-    (case.recipe.rows, case.config.model.min_child_weight, case.config.model.subsample) = (400, Some(1e9), 1.0);
+    case.recipe.rows = 400;
+    case.config.model.min_child_weight = Some(1e9);
+    case.config.model.subsample = 1.0;
     let mut table = case.table();
     table.targets = (0..400).map(|row| f64::from(row % 10 == 0)).collect();
-    table.parts.fill(Part::Train);
+    table.parts.fill(RowUse::Train);
     let named = ClassWeight::Named(vec![("0".into(), 1.0 / 27.0)]);
     for (asked, probability) in [(ClassWeight::Balanced, 0.5), (ClassWeight::Positive(3.0), 0.25), (named, 0.75)] {
         case.config.model.class_weight = Some(asked);
         let run = train(device, &table, &case);
-        assert!((predictions(&run.model, &table, Part::Train)[0].0[1] - probability).abs() < 1e-5);
+        assert!((predictions(&run.model, &table, RowUse::Train)[0].0[1] - probability).abs() < 1e-5);
         let loss = |predicted: f64| -0.1 * predicted.ln() - 0.9 * (1.0 - predicted).ln();
         assert!((run.outcome.train[0].unwrap() - loss(probability)).abs() < 1e-5);
         assert!((run.outcome.baseline[0].unwrap() - loss(0.1)).abs() < 1e-5);
@@ -143,17 +162,19 @@ fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
     }
     // The shift costs more log loss than a few rounds can recover, even if the trees are good.
     case.config.model.min_child_weight = Some(1.0);
-    table.parts[..100].fill(Part::Valid);
+    table.parts[..100].fill(RowUse::Valid);
     let warnings = train(device, &table, &case).outcome.warnings.concat();
     assert!(warnings.contains("no better than a constant's. That may be model.class_weight's doing"), "{warnings}");
 }
 
 fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn Device) {
     let mut case = Case::of("", "", Objective::Lambdarank);
-    (case.recipe.categories, case.config.model.rounds, case.config.model.min_child_weight) = (&[], 20, Some(0.0));
+    case.recipe.categories = &[];
+    case.config.model.rounds = 20;
+    case.config.model.min_child_weight = Some(0.0);
     let mut table = case.table();
     for is_one_query in [false, true] {
-        let trained = table.queries.iter_mut().flatten().zip(&table.parts).filter(|(_, part)| **part == Part::Train);
+        let trained = table.queries.iter_mut().flatten().zip(&table.parts).filter(|(_, part)| **part == RowUse::Train);
         trained.filter(|_| is_one_query).for_each(|(query, _)| *query = 0);
         let outcome = train(device, &table, &case).outcome;
         assert!(!fails_baseline(case.config.eval.metrics[1], &outcome.valid[1..], &outcome.baseline[1..]));
@@ -167,14 +188,17 @@ fn a_level_is_singled_out_by_many_rare_events_and_not_by_two(device: &dyn Device
     let mut case = Case::new("", "", 2);
     case.recipe.rows = 5000;
     let model = &mut case.config.model;
-    (model.rounds, model.max_depth, model.subsample, model.min_category_rows) = (1, 1, 1.0, Some(10));
+    model.rounds = 1;
+    model.max_depth = 1;
+    model.subsample = 1.0;
+    model.min_category_rows = Some(10);
     let mut table = case.table();
     let levels = (0..100).map(|level| level.to_string()).collect();
     table.columns = vec![Values::Text { codes: (0..5000).map(|row| row % 100).collect(), levels }];
     table.targets = (0..5000).map(|row| f64::from(events.contains(&row))).collect();
-    table.parts.fill(Part::Train);
+    table.parts.fill(RowUse::Train);
     // Level 60 alone is too light to be a child.
-    let rows = predictions(&train(device, &table, &case).model, &table, Part::Train);
+    let rows = predictions(&train(device, &table, &case).model, &table, RowUse::Train);
     assert!(rows[60].0[1] > 2.0 * rows[51].0[1], "{:?} and {:?}", rows[60], rows[51]);
     assert_eq!(rows[50].0, rows[51].0);
 }

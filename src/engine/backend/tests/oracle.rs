@@ -3,13 +3,13 @@
 //! rounding with the real grower, since their last bit decides ties.
 
 use crate::config::{Config, ModelConfig, Objective};
-use crate::data::{Part, Values};
+use crate::data::{RowUse, Values};
 use crate::engine::backend::checks::table::Table;
 use crate::engine::metrics::Loss;
 use crate::engine::trees::fixed_point::{GradientScale, quantise, square};
 use crate::engine::trees::lambdas;
 use crate::engine::trees::start::Start;
-use crate::objective::{Rows, Task};
+use crate::objective::{RowBatch, Task};
 use crate::support::math;
 use crate::support::random::{Purpose, Stream};
 
@@ -116,13 +116,13 @@ fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -
             pairs[rows.iter().position(|&other| other == row).unwrap()]
         }
     };
-    let rows = Rows { margins: &[margins[class]], labels: &[label], class, precomputed: &[precomputed] };
+    let rows = RowBatch { margins: &[margins[class]], labels: &[label], class, precomputed: &[precomputed] };
     let mut gradient = [[0.0; 2]];
     start.loss.objective.gradients(start.loss.parameter, rows, &mut gradient);
     gradient[0]
 }
 
-fn column(position: usize, values: &Values, parts: &[Part]) -> Column {
+fn column(position: usize, values: &Values, parts: &[RowUse]) -> Column {
     let number = |value: f64| (!value.is_nan()).then_some((value * 1e25) as i128);
     let mut seen = Vec::new();
     let mut cell = |row: usize| match values {
@@ -134,7 +134,7 @@ fn column(position: usize, values: &Values, parts: &[Part]) -> Column {
             seen.iter().position(|&code| code == codes[row]).unwrap() as i128
         }),
     };
-    let cells = (0..parts.len()).filter(|&row| parts[row] == Part::Train).map(&mut cell).collect();
+    let cells = (0..parts.len()).filter(|&row| parts[row] == RowUse::Train).map(&mut cell).collect();
     Column { number: position, cells, is_category: matches!(values, Values::Text { .. }) }
 }
 

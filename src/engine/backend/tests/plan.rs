@@ -5,7 +5,7 @@ use super::on_every_device;
 use crate::config::{Config, DeviceChoice};
 use crate::engine::backend::checks::cases::{self, Case};
 use crate::engine::backend::checks::{Reported, factors, record};
-use crate::engine::backend::{Extent, Session, outline_table};
+use crate::engine::backend::{DataDimensions, Session, outline_table};
 use crate::engine::memory::{Footprint, Ledger, MemorySaving};
 use crate::engine::progress::Ending;
 use crate::engine::recommenders::LogOutline;
@@ -29,7 +29,7 @@ fn session(device: &dyn Device) -> Session {
 fn check_budgets<Model: PartialEq>(
     session: &Session,
     name: &str,
-    data: &Extent,
+    data: &DataDimensions,
     config: &Config,
     train: impl Fn(&Config, &mut Reported) -> Model,
 ) -> Vec<MemorySaving> {
@@ -65,9 +65,10 @@ fn the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them(device
     };
     let (session, mut given_up) = (session(device), Vec::new());
     for mut case in cases::all().into_iter().chain([deep("depth 20", 20), deep("any depth", 0)]) {
-        (case.recipe.rows, case.config.model.rounds) = (case.recipe.rows.min(12_000), 2);
+        case.recipe.rows = case.recipe.rows.min(12_000);
+        case.config.model.rounds = 2;
         let data = case.table().dataset();
-        let outline = Extent::Table(outline_table(&data, case.config.model.max_bins, &mut |_| Ok(())).unwrap());
+        let outline = DataDimensions::Table(outline_table(&data, case.config.model.max_bins, &mut |_| Ok(())).unwrap());
         let train = |config: &Config, reported: &mut Reported| session.train(&data, config, reported).unwrap().0;
         given_up.extend(check_budgets(&session, case.name, &outline, &case.config, train));
     }
@@ -80,8 +81,9 @@ fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(devi
     let session = session(device);
     for mut config in Config::defaults_of_every_model().filter(|config| config.model.kind.is_recommender()) {
         let (kind, log) = (config.model.kind, factors::log(410, 390, config.model.feedback));
-        (config.model.rounds, config.eval.every) = (config.model.rounds.min(3), 1);
-        let outline = Extent::Log(LogOutline::of(&log));
+        config.model.rounds = config.model.rounds.min(3);
+        config.eval.every = 1;
+        let outline = DataDimensions::Log(LogOutline::of(&log));
         let train = |config: &Config, reported: &mut Reported| {
             session.factorize_from(&log, config, Checkpointing::default(), reported).unwrap().0
         };
@@ -93,7 +95,10 @@ fn a_run_whose_memory_is_taken_keeps_its_rounds_so_far(device: &dyn Device) {
     // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
     let Case { recipe, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
-    (model.rounds, model.max_depth, model.colsample, model.min_child_weight) = (30, 0, 0.1, Some(20.0));
+    model.rounds = 30;
+    model.max_depth = 0;
+    model.colsample = 0.1;
+    model.min_child_weight = Some(20.0);
     config.eval.every = 100;
     let data = recipe.table().dataset();
     let mut cut_short = (0..8).filter_map(|seed| {
@@ -111,7 +116,9 @@ fn a_run_whose_memory_is_taken_keeps_its_rounds_so_far(device: &dyn Device) {
 
 fn a_tree_that_outgrows_a_cramped_node_table_is_refused_by_name(device: &dyn Device) {
     let Case { recipe, mut config, .. } = Case::new("", "", 0);
-    (config.model.max_depth, config.model.l2, config.model.subsample) = (0, Some(0.0), 1.0);
+    config.model.max_depth = 0;
+    config.model.l2 = Some(0.0);
+    config.model.subsample = 1.0;
     let data = recipe.table().dataset();
     let plan: Footprint = outline_table(&data, 256, &mut |_| Ok(())).unwrap().footprint(device.sizes(), &config, 0);
     assert!(plan.concessions.contains(&MemorySaving::FewerNodes { nodes: 4096 }), "{plan:?}");

@@ -2,7 +2,7 @@
 
 use super::{first_gpu, on_every_device};
 use crate::engine::backend::checks::products::operands::{Host, View, fault};
-use crate::engine::backend::checks::products::{CASES, Density, Rig, Side, TIGHT_WORK, check};
+use crate::engine::backend::checks::products::{CASES, Density, TIGHT_WORK, TestEngine, TestOperand, check};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::matrix::device::Device;
 use crate::engine::matrix::{Contents, Engine, Kernel};
@@ -25,7 +25,7 @@ fn the_cases_of_the_doctor_pass(device: &dyn Device) {
 }
 
 fn assert_grid(device: &dyn Device, sizes: &[usize]) {
-    let mut rig = Rig::new(device, Engine::WORK_BYTES).unwrap();
+    let mut rig = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
     for at in 0..sizes.len().pow(3) {
         let shape = [0, 1, 2].map(|power| sizes[at / sizes.len().pow(power) % sizes.len()]);
         rig.check_all(shape, &DENSITIES).unwrap();
@@ -38,7 +38,7 @@ fn small_and_empty_shapes_agree_at_every_density(device: &dyn Device) {
 
 fn assert_full_grid(device: &dyn Device) {
     assert_grid(device, &[1, 128, 1024]);
-    let mut rig = Rig::new(device, Engine::WORK_BYTES).unwrap();
+    let mut rig = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
     for shape in [[1023, 129, 257], [33, 1025, 31], [127, 4099, 127], [515, 7, 1001], [3, 513, 2]] {
         rig.check_all(shape, &DENSITIES).unwrap();
     }
@@ -59,10 +59,10 @@ fn the_full_grid_agrees_on_a_gpu() {
 /// The host's checks take far longer than the products, so run these with `--release`, and on a card of
 /// less than 80 GB with `--test-threads 1`.
 mod large {
-    use super::{DENSITIES, Engine, Host, Rig, Side, first_gpu};
+    use super::{DENSITIES, Engine, Host, TestEngine, TestOperand, first_gpu};
 
     fn assert_agrees(shape: [usize; 3]) {
-        Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap().check_all(shape, &DENSITIES[..3]).unwrap();
+        TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap().check_all(shape, &DENSITIES[..3]).unwrap();
     }
 
     #[test]
@@ -92,10 +92,10 @@ mod large {
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
     fn tall_by_itself() {
-        let mut rig = Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap();
+        let mut rig = TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap();
         for density in [None].into_iter().chain(DENSITIES[..3].iter().copied().map(Some)) {
             let host = Host::random(3, (1_000_000, 1_000), density);
-            let side = Side { matrix: host.upload(&rig.engine).unwrap(), host, is_transposed: true };
+            let side = TestOperand { matrix: host.upload(&rig.engine).unwrap(), host, is_transposed: true };
             rig.check(&side, &side, false).unwrap();
         }
     }
@@ -104,7 +104,7 @@ mod large {
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
     fn offsets_pass_32_bits() {
-        let (mut engine, size) = (Rig::new(&first_gpu(), Engine::WORK_BYTES).unwrap().engine, 66_000);
+        let (mut engine, size) = (TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap().engine, 66_000);
         let ramp = Vec::from_iter((0..size).map(|at| at as f32));
         let (column, ones) = (engine.dense(size, 1, &ramp).unwrap(), engine.dense(1, size, &vec![1.0; size]).unwrap());
         let square = engine.multiply(&column, &ones).unwrap();
@@ -137,24 +137,24 @@ fn a_product_that_cannot_fit_is_refused_and_takes_nothing(device: &dyn Device) {
 }
 
 fn a_result_is_an_operand_and_its_memory_is_reused(device: &dyn Device) {
-    let Rig { mut engine, ledger } = Rig::new(device, TIGHT_WORK).unwrap();
+    let TestEngine { mut engine, ledger } = TestEngine::new(device, TIGHT_WORK).unwrap();
     let [x, v] =
         [((30, 20), Some(DENSITIES[2])), ((20, 5), None)].map(|(shape, density)| Host::random(1, shape, density));
     let (on_device, mut result) = (x.upload(&engine).unwrap(), engine.dense(20, 5, &[9.0; 100]).unwrap());
     let (gram, right) = (engine.multiply(on_device.t(), &on_device).unwrap(), v.upload(&engine).unwrap());
-    let no_room = ledger.reserve(Purpose::Staging, ledger.free_bytes()).unwrap();
+    let temporary_file_error = ledger.reserve(Purpose::Staging, ledger.free_bytes()).unwrap();
     engine.multiply_into(&mut result, &gram, &right).unwrap();
     let (on_host, product) = (Host::read(&gram).unwrap(), Host::read(&result).unwrap());
     assert_eq!(fault(View(&on_host, false), View(&v, false), &product), None);
     assert!(fault(View(&on_host, false), View(&Host::random(2, (20, 5), None), false), &product).is_some());
 
-    drop(no_room);
+    drop(temporary_file_error);
     engine.multiply_into(&mut result, &gram, &gram).unwrap();
     assert_eq!(fault(View(&on_host, false), View(&on_host, false), &Host::read(&result).unwrap()), None);
 }
 
 fn small_values_beside_large_ones_stay_exact(device: &dyn Device) {
-    let mut engine = Rig::new(device, TIGHT_WORK).unwrap().engine;
+    let mut engine = TestEngine::new(device, TIGHT_WORK).unwrap().engine;
     let (large, small) = (2.0_f32.powi(100), 2.0_f32.powi(-100));
     let left = engine.sparse(2, &[0, 2], &[0, 1], &[3.0, 1.0]).unwrap();
     let values = [large, small, 1.0, f32::MAX, large, small, -3.0];
@@ -164,7 +164,7 @@ fn small_values_beside_large_ones_stay_exact(device: &dyn Device) {
 }
 
 fn the_largest_values_of_a_row_go_by_value_and_then_by_column(device: &dyn Device) {
-    let mut engine = Rig::new(device, TIGHT_WORK).unwrap().engine;
+    let mut engine = TestEngine::new(device, TIGHT_WORK).unwrap().engine;
     let indices = Vec::from_iter((0..3).chain(0..3000));
     let values = Vec::from_iter(indices.iter().map(|index| (index * 7 % 11) as f32 - 5.0));
     let matrix = engine.sparse(3000, &[0, 0, 3, 3003], &indices, &values).unwrap();
@@ -180,7 +180,7 @@ fn the_largest_values_of_a_row_go_by_value_and_then_by_column(device: &dyn Devic
 
 #[test]
 fn the_kernel_follows_the_shape_and_only_a_transposed_sparse_side_is_copied() {
-    let engine = Rig::new(&Cpu, TIGHT_WORK).unwrap().engine;
+    let engine = TestEngine::new(&Cpu, TIGHT_WORK).unwrap().engine;
     let [vector, thin, wide] = [1, 32, 33].map(|columns| Host::random(1, (40, columns), None).upload(&engine).unwrap());
     let sparse = engine.sparse(40, &[0, 1, 2], &[0, 39], &[1.0, 2.0]).unwrap();
     let estimates = [

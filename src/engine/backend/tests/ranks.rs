@@ -3,12 +3,12 @@
 use super::meddlers::{MemoryHog, StopAfter};
 use crate::cluster::{Team, on_ranks};
 use crate::config::Objective;
-use crate::data::{Batch, BatchSource, Dataset, Part, Share};
+use crate::data::{Batch, BatchSource, Dataset, RowUse, Share};
 use crate::engine::backend::checks::cases::{self, Case};
 use crate::engine::backend::checks::table::Table;
 use crate::engine::backend::checks::{Recording, Reported, WithTuning, record};
 use crate::engine::backend::cpu::Cpu;
-use crate::engine::memory::{Ledger, Streams};
+use crate::engine::memory::{Ledger, StreamingPolicy};
 use crate::engine::progress::{Ending, Observer};
 use crate::engine::trees::device::{Device, DeviceTuning};
 use crate::support::error::{Error, Result};
@@ -17,15 +17,15 @@ use crate::support::error::{Error, Result};
 struct Divided(Table, Share);
 
 impl BatchSource for Divided {
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
-        let mut sides = [(Part::Train, &self.1.train, 0..), (Part::Valid, &self.1.valid, 0..)];
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
+        let mut sides = [(RowUse::Train, &self.1.train, 0..), (RowUse::Valid, &self.1.valid, 0..)];
         self.0.scan(&mut |batch, parts| {
-            let own = |&part: &Part| {
+            let own = |&part: &RowUse| {
                 let side = sides.iter_mut().find(|side| side.0 == part);
                 if side.is_some_and(|(_, own, seen)| own.contains(&seen.next().unwrap())) {
                     part
                 } else {
-                    Part::Skipped
+                    RowUse::Skipped
                 }
             };
             visit(batch, &Vec::from_iter(parts.iter().map(own)))
@@ -64,7 +64,7 @@ fn every_case_gives_its_hash(open: fn() -> Box<dyn Device>) {
         if let Some(queries) = &mut table.queries {
             // Each query's rows side by side, and numbered as loading numbers them.
             *queries = Vec::from_iter((0..queries.len() as u32).map(u32::isqrt));
-            table.parts = queries.iter().map(|query| if *query < 60 { Part::Train } else { Part::Valid }).collect();
+            table.parts = queries.iter().map(|query| if *query < 60 { RowUse::Train } else { RowUse::Valid }).collect();
             shares = &[3, 1, 2];
         }
         let plain = record(&Cpu, &table.dataset(), &case.config).unwrap();
@@ -76,8 +76,10 @@ fn every_case_gives_its_hash(open: fn() -> Box<dyn Device>) {
             let tuning =
                 DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
             // The first rank streams, if its device can.
-            let tuning =
-                DeviceTuning { streams: if team.rank() == 0 { Streams::Always } else { tuning.streams }, ..tuning };
+            let tuning = DeviceTuning {
+                streams: if team.rank() == 0 { StreamingPolicy::Always } else { tuning.streams },
+                ..tuning
+            };
             record(&WithTuning(&*device, tuning), &divided(&table, team)?, &config)
         });
         assert_alike(case.name, ranks, &plain);
@@ -98,9 +100,10 @@ fn every_case_gives_its_hash_on_a_shared_gpu() {
 #[test]
 fn unseen_levels_are_counted_over_all_the_ranks() {
     let mut case = Case::new("", "", 0);
-    (case.recipe.rows, case.recipe.categories) = (200, &[2000]);
+    case.recipe.rows = 200;
+    case.recipe.categories = &[2000];
     let mut table = case.table();
-    table.parts = (0..200).map(|row| [Part::Train, Part::Valid][row % 2]).collect();
+    table.parts = (0..200).map(|row| [RowUse::Train, RowUse::Valid][row % 2]).collect();
     let warnings = |run: Result<Recording>| run.unwrap().reported.ready.unwrap().warnings;
     let plain = warnings(record(&Cpu, &table.dataset(), &case.config));
     assert!(plain[0].contains("no training row has"), "{plain:?}");
@@ -122,8 +125,12 @@ fn when_one_rank_is_stopped_or_runs_out_of_memory_all_keep_the_rounds_so_far() {
     // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
     let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
-    (model.rounds, model.max_depth, model.colsample, model.min_child_weight) = (30, 0, 0.1, Some(20.0));
-    (config.eval.every, recipe.rows) = (100, 3000);
+    model.rounds = 30;
+    model.max_depth = 0;
+    model.colsample = 0.1;
+    model.min_child_weight = Some(20.0);
+    config.eval.every = 100;
+    recipe.rows = 3000;
     let table = recipe.table();
     for ending in [Ending::Stopped, Ending::OutOfMemory] {
         let mut cut_short = (0..8).filter_map(|seed| {

@@ -3,7 +3,7 @@
 use super::meddlers::StopAfter;
 use super::on_every_device;
 use super::scores::{plain_score, rows};
-use crate::data::{Batch, Part, Values};
+use crate::data::{Batch, RowUse, Values};
 use crate::engine::backend::checks::cases::Case;
 use crate::engine::backend::checks::record;
 use crate::engine::memory::Ledger;
@@ -32,7 +32,7 @@ fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
 
         let model = Model::from_json(&run.model.to_json().unwrap()).unwrap();
         assert_eq!((&model, model.hash()), (&run.model, run.model.hash()));
-        for (part, scores) in [(Part::Train, &outcome.train), (Part::Valid, &outcome.valid)] {
+        for (part, scores) in [(RowUse::Train, &outcome.train), (RowUse::Valid, &outcome.valid)] {
             for (&metric, score) in config.eval.metrics.iter().zip(scores) {
                 let expected = plain_score(metric, model.target(), &rows(&model, &table, part));
                 assert!((score.unwrap() / expected - 1.0).abs() < 1e-5, "{metric:?} is {score:?}, not {expected}");
@@ -43,7 +43,10 @@ fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
 
 fn a_stopped_run_is_the_run_of_as_many_rounds(device: &dyn Device) {
     let Case { mut recipe, mut config, .. } = Case::new("", "", 2);
-    (recipe.rows, config.model.rounds, config.eval.every, config.eval.early_stopping) = (2000, 100, 50, 60);
+    recipe.rows = 2000;
+    config.model.rounds = 100;
+    config.eval.every = 50;
+    config.eval.early_stopping = 60;
     let data = recipe.table().dataset();
     let train = |rounds| trees::train(device, &Ledger::new(u64::MAX), &data, &config, &mut StopAfter(rounds));
     assert_eq!(train(0).unwrap_err().exit_code(), 130);
@@ -57,9 +60,13 @@ fn a_stopped_run_is_the_run_of_as_many_rounds(device: &dyn Device) {
 
 fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
     let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
-    (recipe.rows, recipe.numbers, recipe.categories) = (10_000, 2, &[]);
-    (config.model, config.eval.early_stopping) = (Default::default(), 0);
-    (config.model.rounds, config.model.max_depth) = (80, 4);
+    recipe.rows = 10_000;
+    recipe.numbers = 2;
+    recipe.categories = &[];
+    config.model = Default::default();
+    config.eval.early_stopping = 0;
+    config.model.rounds = 80;
+    config.model.max_depth = 4;
     let mut table = recipe.table();
     let rmse = |table: &super::Table| record(device, &table.dataset(), &config).unwrap().outcome.valid[0].unwrap();
     let without = rmse(&table);
@@ -70,7 +77,9 @@ fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
 
 fn an_unseen_level_is_counted_and_goes_with_missing_values(device: &dyn Device) {
     let Case { mut recipe, config, .. } = Case::new("", "", 0);
-    (recipe.rows, recipe.numbers, recipe.categories) = (2000, 0, &[6]);
+    recipe.rows = 2000;
+    recipe.numbers = 0;
+    recipe.categories = &[6];
     let model = record(device, &recipe.table().dataset(), &config).unwrap().model;
     let levels = vec!["new".into(), "level 0".into()];
     let columns = vec![Values::Text { codes: vec![0, Values::MISSING_CODE, 1, 0], levels }];
@@ -81,9 +90,10 @@ fn an_unseen_level_is_counted_and_goes_with_missing_values(device: &dyn Device) 
 
 fn many_unseen_levels_among_the_validation_rows_are_named(device: &dyn Device) {
     let Case { mut recipe, config, .. } = Case::new("", "", 0);
-    (recipe.rows, recipe.batch_rows) = (600, 70);
+    recipe.rows = 600;
+    recipe.batch_rows = 70;
     let mut table = recipe.table();
-    table.parts = (0..600).map(|row| [Part::Train, Part::Train, Part::Valid][row % 3]).collect();
+    table.parts = (0..600).map(|row| [RowUse::Train, RowUse::Train, RowUse::Valid][row % 3]).collect();
     // Of the validation rows, the first column misspells half and the second a few. The third is an id.
     let text = |code: &dyn Fn(u32) -> u32| Values::Text {
         codes: (0..600).map(code).collect(),

@@ -66,7 +66,8 @@ fn assert_goes_on<State: Clone, Model: PartialEq + Clone>(
 fn trees_go_on_from_any_round(device: &dyn trees::device::Device) {
     for (classes, leaves) in [(0, 0), (3, 12)] {
         let mut case = Case::new("", "", classes);
-        (case.recipe.rows, case.recipe.numbers) = (500, 4);
+        case.recipe.rows = 500;
+        case.recipe.numbers = 4;
         let Config { model, eval, .. } = &mut case.config;
         (model.rounds, model.learning_rate, model.max_leaves, eval.every, eval.early_stopping) =
             (12, 1.0, leaves, 2, 4);
@@ -88,7 +89,9 @@ fn factors_go_on_from_any_round(device: &dyn recommenders::device::Device) {
         (ModelKind::Bpr, Feedback::Implicit),
     ] {
         let (mut config, log) = (logs::Case::new(kind, feedback, 4).config, logs::log(60, 40, feedback));
-        (config.model.rounds, config.eval.every, config.eval.early_stopping) = (7, 2, 4);
+        config.model.rounds = 7;
+        config.eval.every = 2;
+        config.eval.early_stopping = 4;
         let ledger = Ledger::new(u64::MAX);
         assert_goes_on(
             &config,

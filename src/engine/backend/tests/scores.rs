@@ -2,7 +2,7 @@
 
 use super::{Table, on_every_device, predictions};
 use crate::config::{Measure, Metric, Objective};
-use crate::data::{Part, Target};
+use crate::data::{RowUse, Target};
 use crate::engine::backend::checks::cases::Case;
 use crate::engine::backend::checks::goals::Weights;
 use crate::engine::backend::checks::{goal_cases, record};
@@ -19,11 +19,11 @@ pub struct Row {
     query: u32,
 }
 
-fn places(table: &Table, part: Part) -> Vec<usize> {
+fn places(table: &Table, part: RowUse) -> Vec<usize> {
     (0..table.parts.len()).filter(|&row| table.parts[row] == part).collect()
 }
 
-pub fn rows(model: &Model, table: &Table, part: Part) -> Vec<Row> {
+pub fn rows(model: &Model, table: &Table, part: RowUse) -> Vec<Row> {
     let row = |((predicted, target), row): ((Vec<f64>, f64), usize)| {
         let or_one = |column: &Option<Vec<f64>>| column.as_ref().map_or(1.0, |values| values[row]);
         let predicted = predicted.iter().map(|value| value * or_one(&table.exposures)).collect();
@@ -109,7 +109,7 @@ fn of_query(measure: Measure, k: usize, rows: &[&Row]) -> f64 {
     rows.iter().filter(|row| row.target > 0.0).map(of_row).sum::<f64>() / best
 }
 
-fn on_host(model: &Model, table: &Table, part: Part, metrics: &[Metric]) -> Vec<Option<f64>> {
+fn on_host(model: &Model, table: &Table, part: RowUse, metrics: &[Metric]) -> Vec<Option<f64>> {
     let margins = model.plain_margins(&table.batch());
     let (places, by_row) = (places(table, part), Vec::from_iter(margins.chunks(margins.len() / table.parts.len())));
     let pick = |values: &Vec<f64>| Vec::from_iter(places.iter().map(|&row| values[row]));
@@ -131,7 +131,7 @@ fn every_metric_is_its_formula(device: &dyn Device) {
         let (table, metrics) = (case.table(), &case.config.eval.metrics);
         let run = record(device, &table.dataset(), &case.config).unwrap();
         let model = Model::from_json(&run.model.to_json().unwrap()).unwrap();
-        for (part, scores) in [(Part::Train, &run.outcome.train), (Part::Valid, &run.outcome.valid)] {
+        for (part, scores) in [(RowUse::Train, &run.outcome.train), (RowUse::Valid, &run.outcome.valid)] {
             let (rows, on_host) = (rows(&model, &table, part), on_host(&model, &table, part, metrics));
             for (at, &metric) in metrics.iter().enumerate() {
                 let expected = plain_score(metric, model.target(), &rows);
@@ -152,9 +152,10 @@ fn an_undefined_metric_says_why(device: &dyn Device) {
         (0, Metric::Mae, 0.0, "mae is undefined because the validation rows all have a weight of 0"),
     ] {
         let mut case = Case::new("", "", classes).weighted(Weights::Counts);
-        (case.recipe.rows, case.config.eval.metrics) = (300, vec![metric]);
+        case.recipe.rows = 300;
+        case.config.eval.metrics = vec![metric];
         let mut table = case.table();
-        for row in places(&table, Part::Valid) {
+        for row in places(&table, RowUse::Valid) {
             (table.targets[row], table.weights.as_mut().unwrap()[row]) = (0.0, weight);
         }
         let run = record(device, &table.dataset(), &case.config).unwrap();

@@ -7,27 +7,28 @@ use crate::engine::backend::checks::{Reported, factors, record};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::backend::cuda::trees::sizes::CudaSizes;
 use crate::engine::backend::{cuda, outline_table};
-use crate::engine::memory::{Footprint, Ledger, Purpose, Streams};
+use crate::engine::memory::{Footprint, Ledger, Purpose, StreamingPolicy};
 use crate::engine::recommenders::{self, LogOutline, PlanTarget};
 use crate::engine::rounds::Checkpointing;
 use crate::engine::trees::{self, Binned};
+use crate::support::binary_io::{BinaryRead, BinaryWrite};
 use crate::support::error::Result;
-use crate::support::tape::{Playback, Recording};
 
 /// Checks that the plan fits every budget from the minimum up, and streams exactly when an in-core run does not
 /// fit.
-fn check_budgets(plan: impl Fn(Streams, u64) -> Footprint) {
-    let [least, in_core] = [Streams::IfShort, Streams::Never].map(|streams| plan(streams, 0).bytes());
+fn check_budgets(plan: impl Fn(StreamingPolicy, u64) -> Footprint) {
+    let [least, in_core] =
+        [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never].map(|streams| plan(streams, 0).bytes());
     assert!(least < in_core - in_core / 16, "{least} streamed, and {in_core} in core");
     let plans = Vec::from_iter((0..40).map(|step| least + (in_core - least) * step / 40).map(|budget| {
-        let plan = plan(Streams::IfShort, budget);
+        let plan = plan(StreamingPolicy::IfOutOfMemory, budget);
         assert!(plan.bytes() <= budget && plan.parts[&Purpose::Buffers] > 0, "{budget}: {plan:?}");
         plan.streaming().unwrap()
     }));
     let (poorest, richest) = (plans[0], plans[39]);
     assert!(poorest.resident_pages < richest.resident_pages && richest.resident_pages < richest.pages, "{plans:?}");
     assert!(richest.round_bytes < poorest.round_bytes && poorest.round_bytes > poorest.pinned_bytes, "{plans:?}");
-    assert_eq!(plan(Streams::IfShort, in_core).streaming(), None);
+    assert_eq!(plan(StreamingPolicy::IfOutOfMemory, in_core).streaming(), None);
 }
 
 #[test]
@@ -67,7 +68,7 @@ fn runs_that_share_a_table_move_it_to_where_each_needs_it() {
     let (data, mut deep) = (case.table().dataset(), case.config.clone());
     deep.model.max_depth = 9;
     let outline = outline_table(&data, deep.model.max_bins, &mut |_| Ok(())).unwrap();
-    let ledger = Ledger::new(outline.footprint_if(Streams::Never, &CudaSizes, &case.config, 0).bytes());
+    let ledger = Ledger::new(outline.footprint_if(StreamingPolicy::Never, &CudaSizes, &case.config, 0).bytes());
     let binned = trees::bin(&gpu, &ledger, &data, &case.config, &mut Reported::default()).unwrap();
     for (config, streams) in [(&case.config, false), (&deep, true), (&case.config, false)] {
         let mut reported = Reported::default();
@@ -80,14 +81,14 @@ fn runs_that_share_a_table_move_it_to_where_each_needs_it() {
 #[derive(Default)]
 struct Tape(VecDeque<Vec<u8>>);
 
-impl Recording for Tape {
+impl BinaryWrite for Tape {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.push_back(bytes.to_vec());
         Ok(())
     }
 }
 
-impl Playback for Tape {
+impl BinaryRead for Tape {
     fn get(&mut self, bytes: &mut [u8]) -> Result<()> {
         bytes.copy_from_slice(&self.0.pop_front().unwrap());
         Ok(())
@@ -104,9 +105,9 @@ fn a_table_on_the_host_is_cached_for_either_place() {
     let binned = trees::bin(&gpu, &Ledger::new(least.bytes()), &data, &config, &mut Reported::default()).unwrap();
     assert!(binned.bytes() > least.streaming().unwrap().pinned_bytes);
     for budget in [least.bytes(), u64::MAX] {
-        let (mut tape, mut reported) = (Tape::default(), Reported::default());
-        binned.store(&mut tape).unwrap();
-        let restored = Binned::restore(&gpu, &Ledger::new(budget), &data, &mut tape).unwrap();
+        let (mut stream, mut reported) = (Tape::default(), Reported::default());
+        binned.store(&mut stream).unwrap();
+        let restored = Binned::restore(&gpu, &Ledger::new(budget), &data, &mut stream).unwrap();
         assert!(
             trees::boost(&restored, &data, &config, Checkpointing::default(), &mut reported).unwrap().0 == reference
         );

@@ -107,7 +107,8 @@ fn a_stopped_run_keeps_the_model_of_its_round(device: &dyn Device) {
 
 fn early_stopping_keeps_the_best_rounds_model_and_spectrum(device: &dyn Device) {
     let (log, mut patient) = (log(90, 70, Feedback::Implicit), config(4, 50));
-    (patient.eval.every, patient.eval.early_stopping) = (1, 2);
+    patient.eval.every = 1;
+    patient.eval.early_stopping = 2;
     let (model, outcome, reported) = record(device, &log, &patient).unwrap();
     assert_eq!((outcome.rounds, outcome.ending), (outcome.best_round + 2, Ending::EarlyStopping));
     let (best, _, expected) = record(device, &log, &config(4, outcome.best_round)).unwrap();

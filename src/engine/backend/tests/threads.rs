@@ -39,8 +39,12 @@ fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
 #[test]
 fn threads_that_share_a_node_s_sparse_rows_give_the_trees_of_one() {
     let mut case = cases::Case::new("", "", 0);
-    (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.sparse_columns) = (70_000, 1, &[], 70);
-    (case.config.model.rounds, case.config.model.min_child_rows) = (2, 5);
+    case.recipe.rows = 70_000;
+    case.recipe.numbers = 1;
+    case.recipe.categories = &[];
+    case.sparse_columns = 70;
+    case.config.model.rounds = 2;
+    case.config.model.min_child_rows = 5;
     let (table, paged) = (case.table(), DeviceTuning { page_rows: 30_000, ..Cpu.tuning() });
     let train = || record(&WithTuning(&Cpu, paged), &table.dataset(), &case.config).unwrap().model;
     assert!(on_threads(1, train) == on_threads(7, train));

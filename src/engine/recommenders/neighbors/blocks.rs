@@ -44,10 +44,10 @@ fn block_bytes(all: u64, costliest: u64, free_bytes: u64) -> (u64, Option<Memory
 
 /// An upper bound on a run's memory, on a device whose accumulators take `sum_bytes` per similarity.
 pub fn footprint(log: &LogOutline, model: &ModelConfig, sum_bytes: u64, free_bytes: u64) -> Footprint {
-    let ([users, items], pairs) = (log.rows(), log.wanted.pairs);
+    let ([users, items], pairs) = (log.rows(), log.positive.pairs);
     let held = Timed::footprint() + Footprint::of(Purpose::Pairs, sparse_bytes(users, pairs));
     let cost = Cost::new(items, model, sum_bytes);
-    let similarities = log.wanted.total(|length| length * length, usize::MAX).min(items * items);
+    let similarities = log.positive.total(|length| length * length, usize::MAX).min(items * items);
     let most_users = log.items.counts.as_ref().and_then(|counts| counts.last()).map_or(users, |longest| longest.0);
     let (all, costliest) = (cost.bytes(items, pairs, similarities), cost.bytes(1, most_users, items));
     let (bytes, concession) = block_bytes(all, costliest, free_bytes.saturating_sub(held.bytes()));

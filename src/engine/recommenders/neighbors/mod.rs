@@ -16,7 +16,7 @@ use super::transpose::transpose;
 use super::{Algorithm, LogOutline, PlanTarget, Scorer, Snapshots};
 use crate::config::{Config, ModelConfig};
 use crate::data::{Log, SparseRows};
-use crate::engine::matrix::rows::Rows;
+use crate::engine::matrix::rows::SparseRowsRef;
 use crate::engine::memory::{Footprint, Ledger, Purpose};
 use crate::engine::progress::{Comparison, Observer, Outcome, Pass, Products, Progress};
 use crate::engine::rounds::Checkpointing;
@@ -43,7 +43,7 @@ impl Algorithm for ItemNeighbors {
         let metrics = ItemWeights::metrics(config)?;
         let by_user = weights::weigh(&log.train, config.model.similarity);
         let mut timed = Timed::new(device, ledger)?;
-        let all = timed.engine.trusted(Purpose::Pairs, (&by_user).into())?;
+        let all = timed.engine.upload_unchecked(Purpose::Pairs, (&by_user).into())?;
         let by_item = transpose(&by_user);
         let blocks = Blocks::new(&by_user, &by_item, &config.model, timed.engine.sum_bytes(), ledger)?;
         let predicted_bytes = ledger.usage().bytes() + blocks.largest_bytes;
@@ -60,9 +60,10 @@ impl Algorithm for ItemNeighbors {
             let starts =
                 Vec::from_iter(by_item.starts[items.start..=items.end].iter().map(|start| start - pairs.start as u64));
             let (indices, values) = (&by_item.indices[pairs.clone()], &by_item.values[pairs]);
-            let block = timed
-                .engine
-                .trusted(Purpose::Products, Rows { columns: by_item.columns, starts: &starts, indices, values })?;
+            let block = timed.engine.upload_unchecked(
+                Purpose::Products,
+                SparseRowsRef { columns: by_item.columns, starts: &starts, indices, values },
+            )?;
 
             let began = Instant::now();
             let similarities = timed.engine.multiply(&block, &all)?;
@@ -132,7 +133,8 @@ impl Kept {
             own.retain(|&(other, similarity)| other != item && similarity > 0.0);
             own.truncate(self.most);
             for ((sum, count), &(_, similarity)) in self.by_rank.iter_mut().zip(&own) {
-                (*sum, *count) = (*sum + f64::from(similarity), *count + 1);
+                *sum += f64::from(similarity);
+                *count += 1;
             }
             own.sort_unstable_by_key(|&(other, _)| other);
             self.neighbors.indices.extend(own.iter().map(|&(other, _)| other));

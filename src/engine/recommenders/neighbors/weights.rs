@@ -12,7 +12,7 @@ const BM25_B: f64 = 0.75;
 
 /// Returns the weighted matrix. Only positive pairs are kept, since a returned purchase says nothing about similarity.
 pub fn weigh(log: &SparseRows, similarity: Similarity) -> SparseRows {
-    let mut matrix = log.wanted().into_owned();
+    let mut matrix = log.positive().into_owned();
     // The inverse document frequency. Adding 1 inside the logarithm keeps it positive for a user who has every item.
     let idf = |user| (log.columns as f64 / matrix.range(user).len() as f64).ln_1p();
     let idfs: Vec<_> = (0..matrix.rows()).into_par_iter().map(idf).collect();

@@ -5,7 +5,7 @@ use faer::linalg::solvers::Solve;
 use faer::{Accum, Mat, MatRef, Par, Side};
 use rayon::prelude::*;
 
-use crate::engine::recommenders::stored::Terms;
+use crate::engine::recommenders::stored::ModelScalars;
 use crate::engine::recommenders::{Factors, Form};
 use crate::support::error::{Error, Result};
 
@@ -20,7 +20,7 @@ const NEWTON_STEPS: usize = 20;
 const LEAST_BPR_L2: f64 = 1e-4;
 
 /// `basket` is ascending, distinct and not empty.
-pub fn fold_in(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Vec<f32>> {
+pub fn fold_in(terms: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Vec<f32>> {
     let (learned, has_constant) = match terms.form {
         Form::ImplicitAls => (implicit(terms, items, basket)?, false),
         Form::ExplicitAls => (explicit(terms, items, basket)?, true),
@@ -36,7 +36,7 @@ pub fn fold_in(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Vec<f32
 }
 
 /// (YᵀY + (c − 1)·BᵀB + l2·I) x = c·Bᵀ1, where B is the basket's rows of Y and c their confidence.
-fn implicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
+fn implicit(terms: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
     let (own, confidence) = (gather(items, basket, terms.factors), terms.alpha * terms.basket_value);
     let system = gram(items, terms.factors) + product(&own, &own) * faer::Scale(confidence - 1.0);
     solve(system, terms.l2, &product(&own, &Mat::full(basket.len(), 1, confidence)))
@@ -44,7 +44,7 @@ fn implicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> 
 
 /// Ridge regression on the rating minus the mean and the item's bias. The user's bias is fitted along with the factors,
 /// as the coefficient of the items' column of ones.
-fn explicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
+fn explicit(terms: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
     // `l2` applies in the units of training, where a factor is smaller by the root of the scale and a bias by the scale.
     let unit = |column| if column < terms.factors { terms.rating_scale.sqrt() } else { 1.0 };
     let stored = gather(items, basket, terms.factors + 1);
@@ -57,7 +57,7 @@ fn explicit(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> 
 
 /// Minimises the mean of BPR's loss, −ln σ(own − other), plus l2·|x|²/2, by Newton's method. The negatives are evenly
 /// spaced over the catalogue, and each is paired with every basket item.
-fn pairwise(terms: &Terms, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
+fn pairwise(terms: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
     let (factors, l2) = (terms.factors, terms.l2.max(LEAST_BPR_L2));
     let outside: Vec<_> = (0..items.rows() as u32).filter(|item| basket.binary_search(item).is_err()).collect();
     let sides = [spread(basket), spread(&outside)];

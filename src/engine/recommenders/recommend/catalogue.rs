@@ -25,12 +25,12 @@ impl Catalogue {
 
     pub fn find(&self, typed: &str) -> Option<u32> {
         let exactly = |id| stored::search(self.ids.len(), id, |item| Ok(self.ids.get(item))).ok().flatten();
-        spellings(typed).find_map(exactly).map(|item| item as u32)
+        id_variants(typed).find_map(exactly).map(|item| item as u32)
     }
 
     /// Whether any user has a positive pair with the item. An item that was only ever returned has a meaningless
     /// vector.
-    pub fn is_wanted(&self, item: u32) -> bool {
+    pub fn has_positive_pairs(&self, item: u32) -> bool {
         self.popularity[item as usize] > 0
     }
 
@@ -41,7 +41,7 @@ impl Catalogue {
 
 /// The ids that `typed` may stand for, the likeliest first: itself, without outer spaces, without the
 /// `.0` that a float column adds, and without the apostrophe that guards text in a spreadsheet.
-pub(super) fn spellings(typed: &str) -> impl Iterator<Item = &str> {
+pub(super) fn id_variants(typed: &str) -> impl Iterator<Item = &str> {
     let trimmed = typed.trim();
     let whole = trimmed.split_once('.').filter(|(whole, fraction)| {
         whole.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit())

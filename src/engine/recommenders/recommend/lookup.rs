@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::catalogue::spellings;
-use super::{Pick, Recommender, best};
+use super::catalogue::id_variants;
+use super::{Recommender, ScoredItem, best};
 use crate::data;
 use crate::engine::progress::Side;
 use crate::engine::recommenders::stored::MakeRanker;
@@ -39,19 +39,19 @@ pub enum Lookup {
 
 impl Recommender {
     pub fn find_user(&self, typed: &str) -> Result<Option<usize>> {
-        spellings(typed).find_map(|id| self.model.position(Side::Users, id).transpose()).transpose()
+        id_variants(typed).find_map(|id| self.model.position(Side::Users, id).transpose()).transpose()
     }
 
     /// A user's history beside their recommendations, at most `k` of each.
     pub fn look_up_user(&self, typed: &str, k: usize, make_ranker: MakeRanker) -> Result<Lookup> {
         let rules = self.default_rules(k);
-        let mut lister = self.lister(&rules, make_ranker)?;
+        let mut list_builder = self.list_builder(&rules, make_ranker)?;
         let Some(user) = self.find_user(typed)? else {
-            return Ok(Lookup::UnknownUser { popular: self.entries(&lister.for_unknown_user(typed)?.picks) });
+            return Ok(Lookup::UnknownUser { popular: self.entries(&list_builder.for_unknown_user(typed)?.picks) });
         };
         let pairs = self.model.histories(user..user + 1)?;
         let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
-        let lists = lister.for_users(std::iter::once(user..user + 1))?;
+        let lists = list_builder.for_users(std::iter::once(user..user + 1))?;
         let mut recommended = self.entries(&lists[0].picks);
         for (entry, reasons) in recommended.iter_mut().zip(self.reasons_for_users(user..user + 1, &lists)?) {
             entry.because = self.entries(&reasons);
@@ -61,13 +61,13 @@ impl Recommender {
             history: self.entries(&best(history.collect(), k)),
             pairs: pairs.nonzeros(),
             recommended,
-            has_only_returns: !lister.only_returns.is_empty(),
+            has_only_returns: !list_builder.only_returns.is_empty(),
         })
     }
 
     /// The item whose id is `text`, followed by those whose id or label contains every word of it, ignoring case, most
     /// popular first. Each is paired with its number of users. Empty text matches every item.
-    pub fn search_items(&self, text: &str, k: usize) -> Vec<Pick> {
+    pub fn search_items(&self, text: &str, k: usize) -> Vec<ScoredItem> {
         let (catalogue, folded) = (&self.catalogue, data::fold(text));
         let exact = catalogue.find(text);
         let matches = |&item: &u32| {
@@ -80,8 +80,8 @@ impl Recommender {
         exact.map(with_users).into_iter().chain(best(others, k)).take(k).collect()
     }
 
-    pub fn entries(&self, picks: &[Pick]) -> Vec<Entry> {
-        let entry = |&(item, value): &Pick| Entry {
+    pub fn entries(&self, picks: &[ScoredItem]) -> Vec<Entry> {
+        let entry = |&(item, value): &ScoredItem| Entry {
             id: self.catalogue.ids.get(item as usize).to_owned(),
             label: self.catalogue.label(item).map(str::to_owned),
             value,

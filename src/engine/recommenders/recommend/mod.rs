@@ -16,7 +16,7 @@ pub use lookup::{Entry, Lookup};
 use rayon::prelude::*;
 pub use reasons::{REASONS, Reasons};
 
-use self::catalogue::spellings;
+use self::catalogue::id_variants;
 use super::device::{Ranker, Scored};
 use super::item_weights::History;
 use super::stored::{MakeRanker, StoredModel};
@@ -25,12 +25,12 @@ use crate::engine::progress::Side;
 use crate::support::error::Result;
 
 /// An item's position and its score.
-pub type Pick = (u32, f64);
+pub type ScoredItem = (u32, f64);
 
 /// One user's recommendations, best first.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct List {
-    pub picks: Vec<Pick>,
+    pub picks: Vec<ScoredItem>,
     /// Whether these are simply the most popular items, because the model knows nothing about the user. Each pick's
     /// value is then its number of users, not a score.
     pub is_fallback: bool,
@@ -79,19 +79,19 @@ impl Recommender {
         Rules { k, include_seen: self.model.terms().include_seen, allowed: None }
     }
 
-    /// Creates a [`Lister`] for these rules. `make_ranker` determines the device, and is not called for a neighbours
+    /// Creates a [`ListBuilder`] for these rules. `make_ranker` determines the device, and is not called for a neighbours
     /// model.
-    pub fn lister<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<Lister<'a>> {
+    pub fn list_builder<'a>(&'a self, rules: &'a Rules, make_ranker: MakeRanker) -> Result<ListBuilder<'a>> {
         let scoring = if self.has_neighbors() {
             Scoring::ItemWeights
         } else {
             Scoring::Factors(make_ranker(self.items()?, rules.allowed.as_deref())?)
         };
-        Ok(Lister { recommender: self, rules, scoring, by_popularity: OnceLock::new(), only_returns: Vec::new() })
+        Ok(ListBuilder { recommender: self, rules, scoring, by_popularity: OnceLock::new(), only_returns: Vec::new() })
     }
 
     /// The most popular allowed items, each with its number of users.
-    fn popular(&self, rules: &Rules) -> Vec<Pick> {
+    fn popular(&self, rules: &Rules) -> Vec<ScoredItem> {
         let is_allowed = |item: u32| rules.allowed.as_ref().is_none_or(|allowed| allowed[item as usize]);
         let items = (0..).zip(&self.catalogue.popularity).filter(|&(item, &users)| users > 0 && is_allowed(item));
         best(items.map(|(item, &users)| (item, users.into())).collect(), rules.k)
@@ -99,8 +99,8 @@ impl Recommender {
 
     /// The items most similar to `item`: its stored neighbours, or else the nearest by cosine. Items with a zero vector
     /// or with no positive pair are similar to nothing.
-    pub fn similar(&self, item: u32, k: usize) -> Result<Vec<Pick>> {
-        if !self.catalogue.is_wanted(item) {
+    pub fn similar(&self, item: u32, k: usize) -> Result<Vec<ScoredItem>> {
+        if !self.catalogue.has_positive_pairs(item) {
             return Ok(Vec::new());
         }
         if self.has_neighbors() {
@@ -108,7 +108,7 @@ impl Recommender {
             return Ok(best(own.indices.into_iter().zip(own.values.into_iter().map(f64::from)).collect(), k));
         }
         let mut others = similar::cosines(self.items()?, self.model.terms().factors, item);
-        others.retain(|&(other, _)| self.catalogue.is_wanted(other));
+        others.retain(|&(other, _)| self.catalogue.has_positive_pairs(other));
         Ok(best(others, k))
     }
 
@@ -138,18 +138,18 @@ enum Scoring<'a> {
     ItemWeights,
 }
 
-pub struct Lister<'a> {
+pub struct ListBuilder<'a> {
     recommender: &'a Recommender,
     rules: &'a Rules,
     scoring: Scoring<'a>,
     /// Every allowed item that has a positive pair, most popular first.
-    by_popularity: OnceLock<Vec<Pick>>,
+    by_popularity: OnceLock<Vec<ScoredItem>>,
     /// The users so far who were given the popular items, because they have no positive pair and so no meaningful
     /// vector.
     pub only_returns: Vec<usize>,
 }
 
-impl Lister<'_> {
+impl ListBuilder<'_> {
     /// A list for each user of each range, in order.
     pub fn for_users(&mut self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<List>> {
         let model = &self.recommender.model;
@@ -183,7 +183,7 @@ impl Lister<'_> {
     /// For a user whom the model was not trained on: the popular items, less any that the user has in the log.
     pub fn for_unknown_user(&self, typed: &str) -> Result<List> {
         let model = &self.recommender.model;
-        let seen = spellings(typed).find_map(|id| model.items_of_other_user(id).transpose()).transpose()?;
+        let seen = id_variants(typed).find_map(|id| model.items_of_other_user(id).transpose()).transpose()?;
         Ok(self.fallback(&seen.unwrap_or_default()))
     }
 
@@ -191,13 +191,15 @@ impl Lister<'_> {
     /// log, returns the popular items.
     pub fn for_basket(&mut self, items: &[u32]) -> Result<List> {
         let (basket, values) = self.recommender.basket(items);
-        let wanted: Vec<_> =
-            basket.iter().copied().filter(|&item| self.recommender.catalogue.is_wanted(item)).collect();
-        if wanted.is_empty() {
+        let positive: Vec<_> =
+            basket.iter().copied().filter(|&item| self.recommender.catalogue.has_positive_pairs(item)).collect();
+        if positive.is_empty() {
             return Ok(self.fallback(&basket));
         }
         let query = match self.scoring {
-            Scoring::Factors(_) => basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &wanted)?,
+            Scoring::Factors(_) => {
+                basket::fold_in(self.recommender.model.terms(), self.recommender.items()?, &positive)?
+            }
             Scoring::ItemWeights => Vec::new(),
         };
         Ok(self.rank(&query, &[(&basket, &values)], std::slice::from_ref(&basket))?.pop().unwrap_or_default())
@@ -227,8 +229,8 @@ impl Lister<'_> {
 }
 
 /// The `k` highest, best first, and of equal scores the lower item first.
-fn best(mut picks: Vec<Pick>, k: usize) -> Vec<Pick> {
-    let order = |a: &Pick, b: &Pick| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+fn best(mut picks: Vec<ScoredItem>, k: usize) -> Vec<ScoredItem> {
+    let order = |a: &ScoredItem, b: &ScoredItem| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
     if k < picks.len() {
         picks.select_nth_unstable_by(k, order);
         picks.truncate(k);

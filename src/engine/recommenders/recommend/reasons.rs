@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{List, Pick, Recommender, best};
+use super::{List, Recommender, ScoredItem, best};
 use crate::engine::recommenders::item_weights::{History, ItemWeights};
 use crate::support::error::Result;
 
@@ -12,7 +12,7 @@ use crate::support::error::Result;
 pub const REASONS: usize = 3;
 
 /// The user's items that contribute most to a score, each with its share of the score. Empty for a popularity fallback.
-pub type Reasons = Vec<Pick>;
+pub type Reasons = Vec<ScoredItem>;
 
 impl Recommender {
     /// The reasons for each item of each user's list, in order. Empty unless this is a neighbours model.
@@ -33,7 +33,7 @@ impl Recommender {
 }
 
 fn reasons(weights: &ItemWeights, history: History, list: &List) -> Vec<Reasons> {
-    let of_item = |&(item, _): &Pick| {
+    let of_item = |&(item, _): &ScoredItem| {
         let terms: Vec<_> = weights.terms(history, item).collect();
         let total: f64 = terms.iter().map(|(_, term)| term).sum();
         best(terms, REASONS).iter().map(|&(own, term)| (own, term / total)).collect()

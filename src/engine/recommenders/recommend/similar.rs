@@ -2,12 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::Pick;
+use super::ScoredItem;
 use crate::engine::recommenders::Factors;
 
 /// The cosine between `item` and every other item with a nonzero vector. Only the first `factors` columns are used,
 /// because the rest hold biases, which measure popularity rather than similarity.
-pub fn cosines(items: &Factors, factors: usize, item: u32) -> Vec<Pick> {
+pub fn cosines(items: &Factors, factors: usize, item: u32) -> Vec<ScoredItem> {
     let query = &items.row(item as usize)[..factors];
     let own_square = dot(query, query);
     let others = items.values.par_chunks(items.width).enumerate().filter(|(other, _)| *other != item as usize);

@@ -18,7 +18,7 @@ fn recommender(
     (model, recommender)
 }
 
-fn items_of(picks: &[Pick]) -> Vec<u32> {
+fn items_of(picks: &[ScoredItem]) -> Vec<u32> {
     picks.iter().map(|(item, _)| *item).collect()
 }
 
@@ -27,7 +27,7 @@ fn a_list_obeys_its_rules_has_the_offset_and_is_never_padded() {
     let (model, recommender) = recommender(Form::ExplicitAls, 8, 3, |_| {});
     let listed = |include_seen, allowed| {
         let rules = Rules { k: usize::MAX, include_seen, allowed };
-        let lists = recommender.lister(&rules, &naive_ranker).unwrap().for_users([4..6, 1..2]).unwrap();
+        let lists = recommender.list_builder(&rules, &naive_ranker).unwrap().for_users([4..6, 1..2]).unwrap();
         for (item, score) in &lists[2].picks {
             assert!((score - 3.1 - dot(model.users.row(1), model.items.row(*item as usize))).abs() < 1e-5);
         }
@@ -98,10 +98,10 @@ fn degenerate_models_give_finite_lists_for_a_basket() {
     for (form, change) in FORMS.into_iter().flat_map(|form| changes.map(|change| (form, change))) {
         let (_, recommender) = recommender(form, 3, 16, change);
         let rules = Rules { k: 10, ..Rules::default() };
-        let mut lister = recommender.lister(&rules, &naive_ranker).unwrap();
-        let list = lister.for_basket(&[2, 0, 2]).unwrap().picks;
+        let mut list_builder = recommender.list_builder(&rules, &naive_ranker).unwrap();
+        let list = list_builder.for_basket(&[2, 0, 2]).unwrap().picks;
         assert!(matches!(list[..], [(1, score)] if score.is_finite()), "{form:?}: {list:?}");
-        assert_eq!(lister.for_basket(&[0, 1, 2]).unwrap().picks, []);
+        assert_eq!(list_builder.for_basket(&[0, 1, 2]).unwrap().picks, []);
     }
 }
 
@@ -161,23 +161,23 @@ fn returns_alone_say_nothing_whatever_the_vectors_are() {
         log.train = crate::data::SparseRows::from_rows(4, pairs);
         let recommender = Recommender::new(stored(&model, &log)).unwrap();
         let rules = Rules { k: 9, ..Rules::default() };
-        let mut lister = recommender.lister(&rules, &naive_ranker).unwrap();
-        let lists = lister.for_users([2..3, 0..2]).unwrap();
+        let mut list_builder = recommender.list_builder(&rules, &naive_ranker).unwrap();
+        let lists = list_builder.for_users([2..3, 0..2]).unwrap();
         let neighbours = [0, 3].map(|item| recommender.similar(item, 9).unwrap().len());
         if form == Form::ExplicitAls {
-            assert_eq!((lister.only_returns.len(), neighbours), (0, [3, 3]), "a low rating is still a rating");
+            assert_eq!((list_builder.only_returns.len(), neighbours), (0, [3, 3]), "a low rating is still a rating");
             continue;
         }
-        assert_eq!((&lister.only_returns[..], neighbours), (&[1][..], [2, 0]));
+        assert_eq!((&list_builder.only_returns[..], neighbours), (&[1][..], [2, 0]));
         assert!(lists[2].is_fallback);
         assert_eq!(lists[2].picks, [(1, 1.0), (2, 1.0)]);
-        assert_eq!(lister.for_basket(&[3]).unwrap().picks, [(0, 2.0), (1, 1.0), (2, 1.0)]);
-        let mut without = lister.for_basket(&[1]).unwrap().picks;
+        assert_eq!(list_builder.for_basket(&[3]).unwrap().picks, [(0, 2.0), (1, 1.0), (2, 1.0)]);
+        let mut without = list_builder.for_basket(&[1]).unwrap().picks;
         without.retain(|(item, _)| *item != 3);
-        assert_eq!(lister.for_basket(&[3, 1]).unwrap().picks, without);
+        assert_eq!(list_builder.for_basket(&[3, 1]).unwrap().picks, without);
 
         let rules = Rules { k: 9, include_seen: true, allowed: Some(vec![true, false, true, true]) };
-        let lists = recommender.lister(&rules, &naive_ranker).unwrap().for_users(std::iter::once(1..2)).unwrap();
+        let lists = recommender.list_builder(&rules, &naive_ranker).unwrap().for_users(std::iter::once(1..2)).unwrap();
         assert_eq!(lists, [List { picks: vec![(0, 2.0), (2, 1.0)], is_fallback: true }]);
         let lookup = recommender.look_up_user("1", 9, &naive_ranker).unwrap();
         assert!(matches!(lookup, Lookup::User { has_only_returns: true, .. }), "{lookup:?}");

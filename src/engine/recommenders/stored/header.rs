@@ -47,7 +47,7 @@ impl Tensor {
     }
 
     /// Whether the tensor is part of [`crate::data::Seen`], which was added in format version 2.
-    pub fn is_of_seen(self) -> bool {
+    pub fn is_seen_items_tensor(self) -> bool {
         matches!(self, Self::SeenEnds | Self::SeenItems | Self::OtherUserIdEnds | Self::OtherUserIdText)
     }
 }
@@ -77,7 +77,7 @@ pub const TENSORS: [(Tensor, &str, Dtype); 19] = [
 
 /// The scalar parameters of a [`crate::engine::recommenders::Model`].
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Terms {
+pub struct ModelScalars {
     pub form: Form,
     pub factors: usize,
     pub offset: f64,
@@ -89,7 +89,7 @@ pub struct Terms {
     pub include_seen: bool,
 }
 
-impl Terms {
+impl ModelScalars {
     pub fn width(&self) -> usize {
         self.form.width(self.factors)
     }
@@ -106,7 +106,7 @@ pub struct Span {
 
 #[derive(Debug, Clone)]
 pub struct Header {
-    pub terms: Terms,
+    pub terms: ModelScalars,
     pub hash: String,
     pub users: usize,
     pub items: usize,
@@ -123,8 +123,8 @@ pub enum Refusal {
 }
 
 /// Encodes everything that precedes the tensors. `sizes` has the tensors' sizes in bytes, in the order of [`TENSORS`].
-pub fn encode(terms: &Terms, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
-    let Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen } = terms;
+pub fn encode(terms: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
+    let ModelScalars { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen } = terms;
     let mut header = json!({ "__metadata__": {
         "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": form,
         "factors": factors.to_string(), "offset": offset.to_string(), "alpha": alpha.to_string(),
@@ -170,7 +170,7 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
     let number = |key: &str| parse::<f64>(&about[key]).filter(|number| number.is_finite());
     let form = serde_json::from_value(about["form"].clone()).ok()?;
     let is_version_1 = parse::<u32>(&about["version"])? < 2;
-    let terms = Terms {
+    let terms = ModelScalars {
         form,
         factors: parse::<u16>(&about["factors"]).filter(|factors| (*factors == 0) == (form == Form::Neighbors))?.into(),
         offset: number("offset")?,
@@ -199,7 +199,7 @@ fn lay_out(about: &Value, tensors: &Metadata, data_start: u64) -> Option<Header>
     let (users, items, pairs) = (rows(Tensor::UserIdEnds)?, rows(Tensor::ItemIdEnds)?, rows(Tensor::HistoryItems)?);
     let other_users = rows(Tensor::OtherUserIdEnds).unwrap_or(0);
     let fits = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
-        if !tensor.belongs_to(form) || (is_version_1 && tensor.is_of_seen()) {
+        if !tensor.belongs_to(form) || (is_version_1 && tensor.is_seen_items_tensor()) {
             return shape.is_none();
         }
         shape.is_some_and(|shape| match tensor {

@@ -1,7 +1,7 @@
 //! A factorization in one safetensors file, with its ids, labels and training pairs.
 //! `docs/formats.md` describes the file.
 
-mod closeness;
+mod agreement;
 mod file;
 mod header;
 mod save;
@@ -13,9 +13,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-pub use closeness::{ModelAgreement, closeness};
+pub use agreement::{ModelAgreement, closeness};
 pub use file::is_model_file;
-pub use header::Terms;
+pub use header::ModelScalars;
 pub use save::save;
 
 use self::file::ModelFile;
@@ -47,7 +47,7 @@ impl StoredModel {
         &self.0.header.hash
     }
 
-    pub fn terms(&self) -> &Terms {
+    pub fn terms(&self) -> &ModelScalars {
         &self.0.header.terms
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use bytemuck::cast_slice;
 use rayon::prelude::*;
 
-use super::header::{self, BLOCK, Checksum, TENSORS, Tensor, Terms};
+use super::header::{self, BLOCK, Checksum, ModelScalars, TENSORS, Tensor};
 use crate::data::{Ids, Log, SparseRows};
 use crate::engine::recommenders::transpose::popularity;
 use crate::engine::recommenders::{FactorModel, Form, Model, Scorer};
@@ -71,15 +71,15 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
     Ok(hash)
 }
 
-fn terms_of(model: &Model, train: &SparseRows) -> Terms {
+fn terms_of(model: &Model, train: &SparseRows) -> ModelScalars {
     let include_seen = model.include_seen;
     match model.scorer {
         Scorer::Factors(FactorModel { form, factors, offset, alpha, l2, rating_scale, .. }) => {
             let basket_value = basket_value(train, form).into();
-            Terms { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen }
+            ModelScalars { form, factors, offset, alpha, l2, basket_value, rating_scale, include_seen }
         }
         // Every header has the parameters of factors, and the hash covers them, so item weights store neutral values.
-        Scorer::ItemWeights(_) => Terms {
+        Scorer::ItemWeights(_) => ModelScalars {
             form: Form::Neighbors,
             factors: 0,
             offset: 0.0,
@@ -92,7 +92,7 @@ fn terms_of(model: &Model, train: &SparseRows) -> Terms {
     }
 }
 
-fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {
+fn model_hash(terms: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {
     let form = match terms.form {
         Form::ImplicitAls => 0,
         Form::ExplicitAls => 1,
@@ -110,7 +110,7 @@ fn model_hash(terms: &Terms, checksums: &[Vec<Checksum>; TENSORS.len()]) -> Stri
         let decides = match tensor {
             Tensor::LabelEnds | Tensor::LabelText => false,
             Tensor::HistoryValues => terms.form == Form::Neighbors,
-            _ => tensor.belongs_to(terms.form) && !tensor.is_of_seen(),
+            _ => tensor.belongs_to(terms.form) && !tensor.is_seen_items_tensor(),
         };
         if decides {
             hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());
@@ -126,7 +126,7 @@ fn basket_value(train: &SparseRows, form: Form) -> f32 {
         return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);
     }
     let sample = train.values.iter().step_by(train.nonzeros() / SAMPLED_VALUES + 1);
-    let mut wanted: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
-    wanted.sort_unstable_by(f32::total_cmp);
-    wanted.get(wanted.len() / 2).copied().unwrap_or(1.0)
+    let mut positive: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
+    positive.sort_unstable_by(f32::total_cmp);
+    positive.get(positive.len() / 2).copied().unwrap_or(1.0)
 }

@@ -98,7 +98,7 @@ fn all_that_was_saved_is_read_back_whole_or_in_part() {
     // Rows of 80 bytes straddle the blocks, and the users' vectors take more than one task.
     let (model, log) = example(Form::ExplicitAls, 5000, 40, 17);
     let stored = stored(&model, &log);
-    let terms = Terms {
+    let terms = ModelScalars {
         form: Form::ExplicitAls,
         factors: 17,
         offset: 3.1,
@@ -241,7 +241,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         Tensor::ItemIdText => (3, &b"abc"[..]),
         _ => (0, &[][..]),
     });
-    let terms = Terms {
+    let terms = ModelScalars {
         form: Form::ImplicitAls,
         factors: 128,
         offset: 0.0,

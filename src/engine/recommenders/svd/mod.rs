@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use self::subspace::{Sizes, Subspace};
 use super::device::{Device, Scored};
-use super::judge::RankingEvaluator;
+use super::evaluator::RankingEvaluator;
 use super::model::{FactorModel, Factors, Form, Scorer};
 use super::ratings::RatingUnits;
 use super::{Algorithm, LogOutline, PlanTarget, Snapshots, evaluation};
@@ -114,7 +114,8 @@ impl Algorithm for TruncatedSvd {
         let mut outcome = judge.outcome(round, best, ending, |last| {
             last.of_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
         })?;
-        (outcome.prepare_seconds, outcome.train_seconds) = (prepare_seconds, train_seconds);
+        outcome.prepare_seconds = prepare_seconds;
+        outcome.train_seconds = train_seconds;
         if rank < factors {
             let (found, asked) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
             // Components far smaller than the largest are lost in rounding, and so appear to be absent.

@@ -117,7 +117,7 @@ impl Subspace {
     pub fn new(device: &dyn Device, ledger: &Ledger, log: &SparseRows, factors: usize, seed: u64) -> Result<Self> {
         let (sizes, mut timed) =
             (Sizes::new([log.rows(), log.columns], log.nonzeros(), factors), Timed::new(device, ledger)?);
-        let by_user = timed.engine.trusted(Purpose::Pairs, log.into())?;
+        let by_user = timed.engine.upload_unchecked(Purpose::Pairs, log.into())?;
         let [basis, projected, spare, square, mean, projected_mean] =
             sizes.dense().map(|(purpose, rows, columns)| timed.engine.zeros(purpose, rows, columns));
 

@@ -4,7 +4,7 @@ use crate::data::{Batch, Nonzeros, Values};
 
 /// The dimensions of one batch to upload.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Load {
+pub struct BatchDimensions {
     pub rows: usize,
     pub columns: usize,
     /// The bytes of one row, over all those columns.
@@ -13,7 +13,7 @@ pub struct Load {
     pub table_words: usize,
 }
 
-impl Load {
+impl BatchDimensions {
     /// `columns` yields each column's bytes per value and its contribution to `table_words`.
     pub fn of(rows: usize, columns: impl Iterator<Item = (usize, usize)>) -> Self {
         columns.fold(Self { rows, ..Self::default() }, |load, (width, words)| Self {

@@ -139,7 +139,8 @@ impl Layout {
             let count = totals.take_while(|&total| total <= SHARED_BINS).count().max(1);
             let (stride, first_bin) = ((count * width).next_power_of_two().max(4), self.bins);
             for (position, member) in members[placed..][..count].iter_mut().enumerate() {
-                (member.first_bin, member.width) = (self.bins as u32, width as u32);
+                member.first_bin = self.bins as u32;
+                member.width = width as u32;
                 member.location = (self.row_bytes << 8 | (position * width) << 3) as u32 | stride.ilog2();
                 self.bins += member.bins as usize;
             }
@@ -185,7 +186,7 @@ impl Layout {
 
 /// The dimensions of a layout that determine buffer sizes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Measures {
+pub struct LayoutDimensions {
     pub features: usize,
     pub sparse: usize,
     pub categories: usize,
@@ -197,7 +198,7 @@ pub struct Measures {
     pub set_words: usize,
 }
 
-impl Measures {
+impl LayoutDimensions {
     pub fn of(layout: &Layout) -> Self {
         Self {
             features: layout.features.len(),

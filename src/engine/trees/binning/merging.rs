@@ -15,19 +15,19 @@ const MERGED_KEYS: usize = 8 << 20;
 /// Stands for the count of distinct keys when there are too many to list.
 const TOO_MANY: u64 = u64::MAX;
 
-pub struct Cutter<'a> {
+pub struct CutFinder<'a> {
     team: &'a Team,
     value_bins: usize,
     /// Each column's serialised summary: a header of five words, the distinct keys, and the sampled keys.
     held: Mutex<Vec<Vec<u64>>>,
 }
 
-impl<'a> Cutter<'a> {
+impl<'a> CutFinder<'a> {
     pub fn new(team: &'a Team, columns: usize, value_bins: usize) -> Self {
         Self { team, value_bins, held: Mutex::new(vec![Vec::new(); if team.is_alone() { 0 } else { columns }]) }
     }
 
-    /// With several ranks, this returns a placeholder that [`Cutter::finish`] replaces.
+    /// With several ranks, this returns a placeholder that [`CutFinder::finish`] replaces.
     pub fn cut(&self, column: usize, space: KeySpace, summary: NumberSummary) -> Bins {
         if self.team.is_alone() {
             return bins(&summary, space, self.value_bins);

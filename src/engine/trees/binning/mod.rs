@@ -13,13 +13,13 @@ mod sparse;
 mod sparse_summary;
 mod unseen;
 
-pub use batches::{BatchColumn, Batches, Load, level_count, value_bytes};
+pub use batches::{BatchColumn, BatchDimensions, Batches, level_count, value_bytes};
 pub use cuts::NumberSummary;
 pub use groups::column_groups;
-pub use layout::{Feature, Group, Layout, Measures, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
+pub use layout::{Feature, Group, Layout, LayoutDimensions, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
 pub use levels::{LevelCount, MAX_LEVELS};
-pub use packing::{LEAST_CUTS, Packing, SHARED_CUTS, is_sparse, sparse_storage_pays};
-pub use passes::{NO_PLACE, Pick, Preparer};
+pub use packing::{MIN_CUTS, Packing, SHARED_CUTS, is_sparse, sparse_storage_pays};
+pub use passes::{BinningPasses, NO_PLACE, Pick};
 pub use sample::sample_size;
 pub use sparse::SparseBins;
 

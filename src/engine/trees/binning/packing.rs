@@ -17,9 +17,9 @@ const PROBED_ROWS: usize = 8192;
 /// A feature with fewer nonzeros in the probed rows is not bundled: there is too little evidence of exclusivity.
 const LEAST_BUNDLED_ROWS: usize = 8;
 const MOST_BUNDLES: usize = 1024;
-/// Each sparse feature keeps `LEAST_CUTS` cuts, and together they share `SHARED_CUTS` more. A histogram for 100,000
+/// Each sparse feature keeps `MIN_CUTS` cuts, and together they share `SHARED_CUTS` more. A histogram for 100,000
 /// of them then takes about 10 MB, where a cut for each value would take 200.
-pub const LEAST_CUTS: usize = 3;
+pub const MIN_CUTS: usize = 3;
 pub const SHARED_CUTS: usize = 1 << 17;
 
 /// Whether at most 1 row in 16 is nonzero. Adding the nonzeros one by one is then about as fast as summing whole
@@ -110,11 +110,11 @@ impl Probe {
         if !sparse_storage_pays(sparse.len(), nonzeros as f64 / self.rows as f64) {
             return Packing::default();
         }
-        let spare = |column: usize| bins[column].count().saturating_sub(2 + LEAST_CUTS);
+        let spare = |column: usize| bins[column].count().saturating_sub(2 + MIN_CUTS);
         if sparse.iter().map(|&(column, _)| spare(column)).sum::<usize>() > SHARED_CUTS {
             for &(column, rows) in &sparse {
                 if let Bins::Cuts(cuts) = &mut bins[column] {
-                    thin(cuts, LEAST_CUTS + SHARED_CUTS * rows.len() / nonzeros.max(1));
+                    thin(cuts, MIN_CUTS + SHARED_CUTS * rows.len() / nonzeros.max(1));
                 }
             }
         }

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::levels::{LevelSummary, MAX_LEVELS};
-use super::merging::Cutter;
+use super::merging::CutFinder;
 use super::packing::Probe;
 use super::sample::sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
 use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup, unseen};
-use crate::data::{Batch, ColumnType, Dataset, Nonzeros, Part, Share, Values};
+use crate::data::{Batch, ColumnType, Dataset, Nonzeros, RowUse, Share, Values};
 use crate::engine::memory::{Ledger, MemorySaving};
 use crate::engine::progress::{Observer, Pass, Progress};
 use crate::engine::trees::device::{BinnedRows, Device, Input, SummaryShape};
@@ -38,7 +38,7 @@ pub struct Pick {
 }
 
 /// Runs the binning passes over a data set.
-pub struct Preparer<'a> {
+pub struct BinningPasses<'a> {
     data: &'a Dataset,
     share: Share,
     ledger: &'a Ledger,
@@ -50,7 +50,7 @@ pub struct Preparer<'a> {
     pub mostly_zero: Option<Vec<bool>>,
 }
 
-impl<'a> Preparer<'a> {
+impl<'a> BinningPasses<'a> {
     pub fn new(data: &'a Dataset, ledger: &'a Ledger, observer: &'a mut dyn Observer) -> Result<Self> {
         let rows = data.train_targets.len() + data.valid_targets.len();
         if rows >= NO_PLACE as usize {
@@ -136,7 +136,7 @@ impl<'a> Preparer<'a> {
             let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
             columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
         }
-        let cutter = Cutter::new(&share.team, fields.len(), max_bins - 1);
+        let cutter = CutFinder::new(&share.team, fields.len(), max_bins - 1);
         let cut = |column: usize, summary: NumberSummary| cutter.cut(column, spaces[column], summary);
         // A rank with no training rows has no summariser.
         let filled = summariser
@@ -229,9 +229,9 @@ impl<'a> Preparer<'a> {
             let before = train.len() + valid.len();
             places.clear();
             places.extend(parts.iter().map(|part| match part {
-                Part::Train => train.next().unwrap_or(NO_PLACE),
-                Part::Valid => valid.next().unwrap_or(NO_PLACE),
-                Part::Skipped => NO_PLACE,
+                RowUse::Train => train.next().unwrap_or(NO_PLACE),
+                RowUse::Valid => valid.next().unwrap_or(NO_PLACE),
+                RowUse::Skipped => NO_PLACE,
             }));
             let left = train.len() + valid.len();
             if left < before {

@@ -45,7 +45,8 @@ impl SparseSummary {
         self.keys.sort_unstable();
         self.keys.dedup();
         if self.keys.len() > max_distinct {
-            (self.is_many, self.keys) = (true, Vec::new());
+            self.is_many = true;
+            self.keys = Vec::new();
         }
     }
 }

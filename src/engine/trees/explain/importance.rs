@@ -35,7 +35,8 @@ pub fn by_gain(model: &Model) -> Vec<Gain> {
     let mut totals = std::collections::BTreeMap::<u32, (f64, u64)>::new();
     for split in model.kept_trees().iter().flat_map(|tree| tree.splits()) {
         let (gain, splits) = totals.entry(split.feature).or_default();
-        (*gain, *splits) = (*gain + f64::from(split.gain), *splits + 1);
+        *gain += f64::from(split.gain);
+        *splits += 1;
     }
     let all = totals.values().map(|total| total.0).sum();
     let entry = |(column, (feature, (gain, splits))): (usize, (u32, _))| Gain {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::config::Metric;
-use crate::data::{self, Dataset, Labelled, Outcomes, Part, Step, Values, Watch};
+use crate::data::{self, Dataset, Labelled, Outcomes, RowUse, Step, Values, Watch};
 use crate::engine::metrics::Scored;
 use crate::engine::trees::Model;
 use crate::engine::trees::forest::Forest;
@@ -61,10 +61,10 @@ pub(super) struct Labels {
 }
 
 /// Weights, exposures and queries.
-type Companions<'a> = (&'a Option<Vec<f64>>, &'a Option<Vec<f64>>, &'a Option<Vec<u32>>);
+type AuxiliaryColumns<'a> = (&'a Option<Vec<f64>>, &'a Option<Vec<f64>>, &'a Option<Vec<u32>>);
 
 impl Labels {
-    fn new(targets: Vec<f64>, (weights, exposures, queries): Companions, rows: &[usize]) -> Self {
+    fn new(targets: Vec<f64>, (weights, exposures, queries): AuxiliaryColumns, rows: &[usize]) -> Self {
         let [weights, exposures] = [weights, exposures].map(|column| column.as_ref().map(|column| pick(column, rows)));
         Self { targets, weights, exposures, queries: queries.as_ref().map(|queries| pick(queries, rows)) }
     }
@@ -141,8 +141,8 @@ impl SampleCollector {
 impl Sample {
     pub fn of_dataset(model: &Model, forest: &Forest, data: &Dataset, watch: Watch) -> Result<Self> {
         let (wanted, part, first, targets) = match data.valid_targets.is_empty() {
-            true => (Part::Train, "train", 0, &data.train_targets),
-            false => (Part::Valid, "valid", data.train_targets.len(), &data.valid_targets),
+            true => (RowUse::Train, "train", 0, &data.train_targets),
+            false => (RowUse::Valid, "valid", data.train_targets.len(), &data.valid_targets),
         };
         let (positions, classes) = (positions(model, forest, data)?, classes(model, data)?);
         let mut collector =

@@ -12,8 +12,8 @@ pub use pool_report::{PoolReporter, PoolTrace};
 pub use shape::{MAX_TASKS, Shape};
 
 use super::device::{Op, Trainer};
+use super::memory_plan::MemoryPlan;
 use super::node::{Node, NodeId, Task};
-use super::room::MemoryPlan;
 use crate::support::error::Result;
 use best_first::Frontier;
 use pool::HistogramPool;
@@ -38,7 +38,7 @@ impl OpenNode {
 
 pub struct Grower {
     shape: Shape,
-    room: MemoryPlan,
+    memory_plan: MemoryPlan,
     pool: HistogramPool,
     /// The number of node records allocated this round.
     used: u32,
@@ -47,12 +47,12 @@ pub struct Grower {
 }
 
 impl Grower {
-    /// With `room.plans_ahead`, the device never waits for the host between steps, but every node that might exist
+    /// With `memory_plan.plans_ahead`, the device never waits for the host between steps, but every node that might exist
     /// needs a slot.
-    pub fn new(shape: Shape, room: MemoryPlan) -> Self {
+    pub fn new(shape: Shape, memory_plan: MemoryPlan) -> Self {
         // When streaming, speculative splits are cheap compared with the PCIe copy.
-        let shape = if room.is_streamed { shape.with_full_lookahead() } else { shape };
-        Self { shape, room, pool: HistogramPool::new(room.pool_cap), used: 0, known: Vec::new() }
+        let shape = if memory_plan.is_streamed { shape.with_full_lookahead() } else { shape };
+        Self { shape, memory_plan, pool: HistogramPool::new(memory_plan.pool_cap), used: 0, known: Vec::new() }
     }
 
     /// Grows a round's trees and adds them to the margins. Returns the number of node records and the pool's trace.
@@ -61,7 +61,7 @@ impl Grower {
         let lanes = self.shape.lanes.min(self.pool.counts().cap as usize) as u32;
         let classes = self.used;
         let waves = (0..classes).step_by(lanes as usize).map(|first| first..classes.min(first + lanes));
-        if self.room.plans_ahead {
+        if self.memory_plan.plans_ahead {
             let mut ops = vec![Op::Gradients];
             for classes in waves {
                 self.plan_levels(classes, &mut ops)?;
@@ -109,7 +109,7 @@ impl Grower {
         let mut waiting = self.keep_expandable(classes.map(OpenNode::root));
         while !waiting.is_empty() {
             let batch_size = (self.pool.spare() / 2).max(self.pool.counts().cap as usize / 8);
-            let batch_size = if self.room.is_streamed { usize::MAX } else { batch_size };
+            let batch_size = if self.memory_plan.is_streamed { usize::MAX } else { batch_size };
             let parents = waiting.split_off(waiting.len().saturating_sub(batch_size.clamp(1, self.step_limit())));
             waiting.extend(self.expand(device, &parents)?);
         }
@@ -141,10 +141,10 @@ impl Grower {
     /// How many speculative expansions fit in a node table that memory has limited, after setting aside `reserved`
     /// expansions for the splits that the round's trees may still need.
     fn spare_expansions(&self, reserved: usize) -> usize {
-        if self.room.nodes >= self.shape.most_nodes() {
+        if self.memory_plan.nodes >= self.shape.max_nodes() {
             return usize::MAX;
         }
-        (self.room.nodes.saturating_sub(self.used as usize) / 2).saturating_sub(reserved)
+        (self.memory_plan.nodes.saturating_sub(self.used as usize) / 2).saturating_sub(reserved)
     }
 
     /// Expands the parents now, and returns the children that can be expanded further.
@@ -164,7 +164,7 @@ impl Grower {
         if tasks.iter().any(Task::is_root) {
             self.known.clear();
         }
-        self.room.check_nodes(self.used as usize)?;
+        self.memory_plan.check_nodes(self.used as usize)?;
         device.reserve(self.pool.counts().slots as usize)?;
         device.run(&[Op::Expand(tasks)])?;
         device.read_nodes(&mut self.known, self.used as usize)

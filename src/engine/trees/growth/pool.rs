@@ -15,7 +15,7 @@ pub enum SlotEvent {
     Assigned { slot: SlotId, node: NodeId, depth: u32, by_eviction: bool },
     Released { slot: SlotId },
     StepPlanned,
-    Grown { slots: u32 },
+    GrownTrees { slots: u32 },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -119,7 +119,7 @@ impl HistogramPool {
         let slots = (2 * self.counts.slots).max(4).min(self.counts.cap);
         self.free.extend(self.counts.slots..slots);
         self.owners.resize(slots as usize, None);
-        self.events.extend((slots > self.counts.slots).then_some(SlotEvent::Grown { slots }));
+        self.events.extend((slots > self.counts.slots).then_some(SlotEvent::GrownTrees { slots }));
         self.counts.slots = slots;
     }
 

@@ -31,7 +31,7 @@ impl PoolReporter {
         self.rounds_since_sample += 1;
         if self.growth.last().is_none_or(|last| last.slots < trace.counts.slots) {
             let grown = |event: &SlotEvent| match *event {
-                SlotEvent::Grown { slots } => Some(PoolGrowth { round, slots }),
+                SlotEvent::GrownTrees { slots } => Some(PoolGrowth { round, slots }),
                 _ => None,
             };
             self.growth.extend(trace.events.iter().filter_map(grown));
@@ -137,7 +137,7 @@ fn fullest_step(trace: &PoolTrace, origins: &Origins) -> (String, Vec<u32>) {
                 shown.copy_from_slice(&states);
                 continue;
             }
-            SlotEvent::StepPlanned | SlotEvent::Grown { .. } => continue,
+            SlotEvent::StepPlanned | SlotEvent::GrownTrees { .. } => continue,
         };
         let before = std::mem::replace(&mut states[slot as usize], state);
         let is_filled = |state| i32::from(!matches!(state, SlotState::Free | SlotState::Unused));
@@ -171,7 +171,7 @@ fn first_trees(trace: &PoolTrace, origins: &Origins) -> (Vec<PoolStep>, u32) {
                 grants += step.granted.len();
                 if grants <= MOST_TRACED_GRANTS { steps.push(step) } else { left_out += 1 }
             }
-            SlotEvent::Grown { .. } => {}
+            SlotEvent::GrownTrees { .. } => {}
         }
     }
     (steps, left_out)

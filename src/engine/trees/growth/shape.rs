@@ -56,7 +56,7 @@ impl Shape {
         by_depth.min(by_leaves).min(self.fillable)
     }
 
-    pub fn most_nodes(&self) -> usize {
+    pub fn max_nodes(&self) -> usize {
         self.classes * 2 * self.widest()
     }
 

@@ -10,8 +10,8 @@ pub use scores::Scorer;
 
 use super::device::DeviceTuning;
 use super::fixed_point::GradientScale;
+use super::memory_plan::MemoryPlan;
 use super::problem_size::{ProblemSize, RowsOutline};
-use super::room::MemoryPlan;
 use crate::cluster::Team;
 use crate::config::Metric;
 use crate::data::Dataset;
@@ -37,12 +37,12 @@ impl ProblemSize {
 impl MemoryPlan {
     /// Takes the smallest pool and node table of any rank. The steps depend on both, and must be the same on every
     /// rank.
-    pub fn agreed(self, team: &Team) -> Result<Self> {
-        let least = |room: Self, [pool_cap, nodes, is_streamed]: [u64; 3]| Self {
-            pool_cap: room.pool_cap.min(pool_cap as u32),
-            nodes: room.nodes.min(nodes as usize),
-            is_streamed: room.is_streamed || is_streamed == 1,
-            ..room
+    pub fn agreed_across_ranks(self, team: &Team) -> Result<Self> {
+        let least = |memory_plan: Self, [pool_cap, nodes, is_streamed]: [u64; 3]| Self {
+            pool_cap: memory_plan.pool_cap.min(pool_cap as u32),
+            nodes: memory_plan.nodes.min(nodes as usize),
+            is_streamed: memory_plan.is_streamed || is_streamed == 1,
+            ..memory_plan
         };
         let own = [self.pool_cap.into(), self.nodes as u64, self.is_streamed.into()];
         Ok(team.gather(&[own])?.into_iter().flatten().fold(self, least))

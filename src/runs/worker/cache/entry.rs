@@ -13,8 +13,8 @@ use rayon::prelude::*;
 use tempfile::NamedTempFile;
 
 use super::folder::ENDING;
+use crate::support::binary_io::{BinaryRead, BinaryWrite};
 use crate::support::error::{Error, Result};
-use crate::support::tape::{Playback, Recording};
 
 const MARK: &[u8; 16] = b"hothouse bins 1\n";
 const FRAME_BYTES: usize = 1 << 20;
@@ -79,7 +79,7 @@ fn write(
     Ok(())
 }
 
-impl Recording for Writer {
+impl BinaryWrite for Writer {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         for some in bytes.chunks(rayon::current_num_threads() * FRAME_BYTES) {
             let room = || self.spares.try_recv().unwrap_or_default();
@@ -132,7 +132,7 @@ impl Reader {
     }
 }
 
-impl Playback for Reader {
+impl BinaryRead for Reader {
     fn get(&mut self, bytes: &mut [u8]) -> Result<()> {
         let first = self.offset;
         self.offset += span(bytes.len());

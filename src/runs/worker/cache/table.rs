@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, SplitMethod};
 use crate::data::{
-    self, Batch, BatchSource, Dataset, Detected, Field, Loaded, NonzeroVisitor, Part, PartsFacts, Recipe, RowCounts,
+    self, Batch, BatchSource, Dataset, Detected, Field, Loaded, NonzeroVisitor, PartsFacts, Recipe, RowCounts, RowUse,
     Target,
 };
+use crate::support::binary_io::{BinaryRead, BinaryWrite, get_json, get_list, put_json, put_list};
 use crate::support::error::{Error, Result};
-use crate::support::tape::{Playback, Recording, get_json, get_list, put_json, put_list};
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -41,7 +41,7 @@ fn paths(config: &Config) -> impl Iterator<Item = String> {
     std::iter::once(&config.data.path).chain(&config.data.valid).map(|path| path.display().to_string())
 }
 
-pub fn write(tape: &mut dyn Recording, loaded: &Loaded, config: &Config) -> Result<()> {
+pub fn write(tape: &mut dyn BinaryWrite, loaded: &Loaded, config: &Config) -> Result<()> {
     let Loaded { dataset, rows, parts, hash, split, latest, positive, detected, warnings } = loaded;
     let Dataset { features, target, train_targets, valid_targets, weights, exposures, queries, recipe, source: _ } =
         dataset;
@@ -67,7 +67,7 @@ pub fn write(tape: &mut dyn Recording, loaded: &Loaded, config: &Config) -> Resu
     put_list(tape, queries.as_deref().unwrap_or_default())
 }
 
-pub fn read(tape: &mut dyn Playback, config: &Config) -> Result<Loaded> {
+pub fn read(tape: &mut dyn BinaryRead, config: &Config) -> Result<Loaded> {
     fn any<T>(list: Vec<T>) -> Option<Vec<T>> {
         Some(list).filter(|list| !list.is_empty())
     }
@@ -114,7 +114,7 @@ impl LazySource {
 }
 
 impl BatchSource for LazySource {
-    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         self.open()?.scan(visit)
     }
 
@@ -122,7 +122,7 @@ impl BatchSource for LazySource {
         self.open()?.scan_nonzeros(visit)
     }
 
-    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[Part]) -> Result<()>) -> Result<()> {
+    fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         self.open()?.scan_columns(columns, visit)
     }
 

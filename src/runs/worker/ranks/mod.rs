@@ -10,11 +10,11 @@ use super::latest::EarlierModel;
 use super::stopping::StopRequests;
 use crate::cluster::Team;
 use crate::config::{Config, DeviceChoice};
-use crate::data::Rows;
+use crate::data::UnsplitRows;
 use crate::engine::backend::{RankDevice, Session, local_ranks};
 use crate::engine::progress::{Observer, Progress, RankLoad};
 use crate::engine::rounds::{Checkpoint, Checkpointing, Position};
-use crate::engine::trees::{Grown, resolve_defaults};
+use crate::engine::trees::{GrownTrees, resolve_defaults};
 use crate::runs::Record;
 use crate::runs::store::checkpoint::Stored;
 use crate::support::error::{Error, Result};
@@ -96,35 +96,38 @@ fn check(config: &Config) -> Result<()> {
 /// uses the queue.
 pub fn lead(team: &Team, config: &Config, record: &mut Record) -> Result<Session> {
     check(config)?;
-    team.tell(&config.to_toml())?;
-    let (session, stations) = Session::open_among(config.device, team)?;
+    team.broadcast(&config.to_toml())?;
+    let (session, stations) = Session::open_distributed(config.device, team)?;
     record.note_device(session.info().clone());
     record.per_rank = stations.into_iter().map(|station| Rank { station, ..Rank::default() }).collect();
     Ok(session)
 }
 
 pub fn tell_start(team: &Team, from: Option<&Stored>) -> Result<()> {
-    team.tell(&from.map(|from| (&from.position, &from.trees)))
+    team.broadcast(&from.map(|from| (&from.position, &from.trees)))
 }
 
 /// The main loop of every rank except 0. It returns only when a rank leaves the job, with the reason as its error.
 pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
     let stop = StopRequests::listen(Default::default())?;
-    let mut config = Config::from_toml(&team.hear::<String>()?)?;
-    let (session, _) = Session::open_among(config.device, team)?;
+    let mut config = Config::from_toml(&team.receive_broadcast::<String>()?)?;
+    let (session, _) = Session::open_distributed(config.device, team)?;
     let observer = &mut SignalObserver(&stop);
-    let rows =
-        Rows::read_among(&config, team, &mut |_| if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) })?;
+    let rows = UnsplitRows::read_distributed(&config, team, &mut |_| {
+        if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
+    })?;
     {
         let data = rows.fold(rows.folds() - 1)?.dataset;
         // As on rank 0, the defaults resolved on this fold are reused for the other folds.
         resolve_defaults(&data, &mut config.model);
-        let from = team.hear::<Option<(Position, Grown)>>()?.map(|(position, state)| Checkpoint { position, state });
+        let from = team
+            .receive_broadcast::<Option<(Position, GrownTrees)>>()?
+            .map(|(position, state)| Checkpoint { position, state });
         let binned = session.bin(&data, &config, observer)?;
         session.boost(&binned, &data, &config, Checkpointing { from, sink: None }, observer)?;
     }
     loop {
-        match team.hear()? {
+        match team.receive_broadcast()? {
             ExtraFit::Fold(fold) => drop(session.train(&rows.fold(fold)?.dataset, &config, observer)?),
             // A failure is ignored here: rank 0 sees it too, and continues without the score.
             ExtraFit::Latest => drop(EarlierModel::train(&rows, &config, &session, observer, &mut |_| Ok(()))),

@@ -1,6 +1,6 @@
 //! The Data screen's menus and labels for a column: its role, type, task and storage group.
 
-use crate::data::{ColumnType, Field, asked_objective};
+use crate::data::{ColumnType, Field, requested_objective};
 use crate::engine::progress::Storage;
 use crate::engine::trees::binning::is_sparse;
 use crate::support::error::{Error, Result};
@@ -31,7 +31,7 @@ impl State {
     pub fn task(&self, index: usize) -> Option<String> {
         let (column, config) = (self.table.column(index)?, &self.setup.config);
         let is_category = column.kind == ColumnType::Category || config.data.categorical.contains(&column.name);
-        let objective = asked_objective(config, &mut Vec::new()).unwrap_or(config.model.objective);
+        let objective = requested_objective(config, &mut Vec::new()).unwrap_or(config.model.objective);
         Some(match (objective, column.distinct) {
             (Some(objective), _) => objective.name().to_owned(),
             (None, 0 | 1) => "nothing to learn".to_owned(),

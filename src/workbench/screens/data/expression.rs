@@ -54,7 +54,7 @@ impl Expression {
         Some(Effect::TryExpression(Box::new(data), expression.to_owned()))
     }
 
-    pub(super) fn learn(&mut self, text: &str, outcome: &Result<Preview>) {
+    pub(super) fn receive(&mut self, text: &str, outcome: &Result<Preview>) {
         let is_truth = |preview: &Preview| preview.fields.last().is_some_and(|field| field.kind == ColumnType::Boolean);
         let outcome = match outcome {
             Ok(preview) if self.position.is_none() && !is_truth(preview) => {

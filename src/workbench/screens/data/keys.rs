@@ -3,74 +3,74 @@
 use crossterm::event::KeyCode::{Backspace, Char, Down, Enter, Esc, Left, Right, Tab, Up};
 
 use crate::support::error::Result;
-use crate::workbench::screens::Place as At;
+use crate::workbench::screens::Focus;
 use crate::workbench::screens::setup::roles::Role;
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, Effect, Page, State};
 use crate::workbench::widgets::cursor::Move;
 use crate::workbench::widgets::line::LineInput;
 
-const TABLE: &[At] = &[At::Columns, At::Rows];
+const TABLE: &[Focus] = &[Focus::Columns, Focus::Rows];
 const OPEN_PARENT: Action = Action::Do(State::open_parent_folder);
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[At::Picker, At::Filter], "Enter" [Enter => Action::Do(State::open_choice)] if |state| state.picker.choice().is_some(),
+    &[Focus::Picker, Focus::Filter], "Enter" [Enter => Action::Do(State::open_choice)] if |state| state.picker.choice().is_some(),
         "open", "Open the demo, file, config or folder";
-    &[At::Picker], "Space" [Char(' ') => Action::Set(State::open_folder_as_table)] if |state| state.picker.parts().is_some(),
+    &[Focus::Picker], "Space" [Char(' ') => Action::Set(State::open_folder_as_table)] if |state| state.picker.parts().is_some(),
         "as one table", "Read all the files in this folder as one table";
-    &[At::Picker], "/" [Char('/') => Action::Do(State::start_file_filter)] if always,
+    &[Focus::Picker], "/" [Char('/') => Action::Do(State::start_file_filter)] if always,
         "filter or path", "Filter the list, or type a path or a glob";
-    &[At::Picker], "←" [Left => OPEN_PARENT, Char('h') => OPEN_PARENT, Backspace => OPEN_PARENT]
+    &[Focus::Picker], "←" [Left => OPEN_PARENT, Char('h') => OPEN_PARENT, Backspace => OPEN_PARENT]
         if |state| state.picker.folder.parent().is_some(), "folder above", "Go to the folder above";
-    &[At::Picker], "Esc" [Esc => Action::Set(State::leave_picker)] if |state| state.setup.has_data() || !state.picker.filter.text().is_empty(),
+    &[Focus::Picker], "Esc" [Esc => Action::Set(State::leave_picker)] if |state| state.setup.has_data() || !state.picker.filter.text().is_empty(),
         "back", "Clear the filter, or go back to the table";
-    &[At::Filter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
-    &[At::Filter], "Esc" [Esc => Action::Set(|state| state.picker.clear_filter())] if always, "cancel", "";
+    &[Focus::Filter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
+    &[Focus::Filter], "Esc" [Esc => Action::Set(|state| state.picker.clear_filter())] if always, "cancel", "";
 
-    &[At::Columns], "Enter" [Enter => Action::Do(State::train)] if has_column,
+    &[Focus::Columns], "Enter" [Enter => Action::Do(State::train)] if has_column,
         "train", "Train. With no target, user or item yet, this column becomes it";
-    &[At::Columns], "Esc" [Esc => Action::Do(cancel)] if |state| state.table.is_reading(), "cancel", "Stop reading the file";
-    &[At::Columns], "R" [Char('R') => Action::Do(read_again)] if |state| state.table.is_cancelled, "read", "Read the file again";
-    &[At::Columns], "R" [Char('R') => Action::Do(read_again)] if always, "", "";
-    &[At::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_table_column,
+    &[Focus::Columns], "Esc" [Esc => Action::Do(cancel)] if |state| state.table.is_reading(), "cancel", "Stop reading the file";
+    &[Focus::Columns], "R" [Char('R') => Action::Do(read_again)] if |state| state.table.is_cancelled, "read", "Read the file again";
+    &[Focus::Columns], "R" [Char('R') => Action::Do(read_again)] if always, "", "";
+    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_table_column,
         "target", "Make this column the target of trees, or undo that";
-    &[At::Columns], "d" [Char('d') => Action::Do(|state| give_role(state, Role::Dropped))] if has_table_column, "drop", "Hide it from the trees, or undo that";
-    &[At::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_log_column,
+    &[Focus::Columns], "d" [Char('d') => Action::Do(|state| give_role(state, Role::Dropped))] if has_table_column, "drop", "Hide it from the trees, or undo that";
+    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_log_column,
         "user", "Make it the user of a log, to train a recommender, or undo that";
-    &[At::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_log_column, "item", "Make it the log's item";
-    &[At::Columns], "r" [Char('r') => Action::Set(State::open_role_menu)] if has_column,
+    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_log_column, "item", "Make it the log's item";
+    &[Focus::Columns], "r" [Char('r') => Action::Set(State::open_role_menu)] if has_column,
         "role", "Choose from every role: weight, exposure, query, split and more";
-    &[At::Rows], "←→" [Right => Action::Set(|state| step(state, Move::Down)), Char('l') => Action::Set(|state| step(state, Move::Down)),
+    &[Focus::Rows], "←→" [Right => Action::Set(|state| step(state, Move::Down)), Char('l') => Action::Set(|state| step(state, Move::Down)),
         Left => Action::Set(|state| step(state, Move::Up)), Char('h') => Action::Set(|state| step(state, Move::Up)),
         Char('L') => Action::Set(|state| step(state, Move::PageDown)), Char('H') => Action::Set(|state| step(state, Move::PageUp)),
         Char('$') => Action::Set(|state| step(state, Move::Last)), Char('^') => Action::Set(|state| step(state, Move::First))]
         if always, "column", "Go to the next column. H L go ten at a time, and ^ $ to the ends";
-    &[At::Rows], ":" [Char(':') => Action::Set(State::ask_for_row)] if always, "go to row", "Go to a row by its number";
-    &[At::Rows], "Esc" [Esc => Action::Set(|state| state.table.row = None), Char('p') => Action::Set(|state| state.table.row = None),
+    &[Focus::Rows], ":" [Char(':') => Action::Set(State::ask_for_row)] if always, "go to row", "Go to a row by its number";
+    &[Focus::Rows], "Esc" [Esc => Action::Set(|state| state.table.row = None), Char('p') => Action::Set(|state| state.table.row = None),
         Enter => Action::Set(|state| state.table.row = None)] if always, "columns", "Go back to the columns";
     TABLE, "/" [Char('/') => Action::Set(|state| state.table.finding = Some(LineInput::default()))] if has_column,
         "find", "Find a column by part of its name";
     TABLE, "f" [Char('f') => Action::Do(|state| state.edit_expression(None))] if has_column, "filter", "Keep only some rows, by an SQL expression";
     TABLE, "e" [Char('e') => Action::Do(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression";
-    &[At::Columns], "p" [Char('p') => Action::Set(browse), Right => Action::Set(browse)] if has_column, "rows", "Scroll through all the rows";
+    &[Focus::Columns], "p" [Char('p') => Action::Set(browse), Right => Action::Set(browse)] if has_column, "rows", "Scroll through all the rows";
     TABLE, "y" [Char('y') => Action::Set(State::open_type_menu)] if has_column, "type", "Change its type";
-    &[At::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_table_column, "user", "";
-    &[At::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_table_column, "item", "";
-    &[At::Columns], "v" [Char('v') => Action::Do(|state| give_role(state, Role::Value))] if has_log_column, "value", "Make it the log's quantity or rating";
-    &[At::Columns], "t" [Char('t') => Action::Do(|state| give_role(state, Role::Time))] if has_log_column, "time", "Make it the log's time";
-    &[At::Columns], "l" [Char('l') => Action::Do(|state| give_role(state, Role::Label))] if has_log_column, "label", "Make it the items' readable name";
-    &[At::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_log_column, "target", "";
-    &[At::Columns], "c" [Char('c') => Action::Do(|state| give_role(state, Role::Categorical))] if has_table_column,
+    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_table_column, "user", "";
+    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_table_column, "item", "";
+    &[Focus::Columns], "v" [Char('v') => Action::Do(|state| give_role(state, Role::Value))] if has_log_column, "value", "Make it the log's quantity or rating";
+    &[Focus::Columns], "t" [Char('t') => Action::Do(|state| give_role(state, Role::Time))] if has_log_column, "time", "Make it the log's time";
+    &[Focus::Columns], "l" [Char('l') => Action::Do(|state| give_role(state, Role::Label))] if has_log_column, "label", "Make it the items' readable name";
+    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_log_column, "target", "";
+    &[Focus::Columns], "c" [Char('c') => Action::Do(|state| give_role(state, Role::Categorical))] if has_table_column,
         "", "Have the trees treat its numbers as categories, or undo that";
-    &[At::Columns], "!" [Char('!') => Action::Read(Page::TableNotes)] if |state| state.table.profile.is_some(),
+    &[Focus::Columns], "!" [Char('!') => Action::Read(Page::TableNotes)] if |state| state.table.profile.is_some(),
         "notes", "Read how the file was read, and all the warnings";
-    &[At::Columns], "o" [Char('o') => Action::Set(State::open_picker)] if always, "open", "Open another file, or load a config";
-    &[At::FindColumn], "Enter" [Enter => Action::Set(|state| state.table.finding = None), Esc => Action::Set(|state| state.table.finding = None)]
+    &[Focus::Columns], "o" [Char('o') => Action::Set(State::open_picker)] if always, "open", "Open another file, or load a config";
+    &[Focus::FindColumn], "Enter" [Enter => Action::Set(|state| state.table.finding = None), Esc => Action::Set(|state| state.table.finding = None)]
         if always, "done", "";
 
-    &[At::Expression], "Enter" [Enter => Action::Do(State::accept_expression)] if always, "apply", "";
-    &[At::Expression], "Tab" [Tab => Action::Do(complete)] if always, "complete a column's name", "";
-    &[At::Expression], "Esc" [Esc => Action::Set(|state| state.table.expression = None)] if always, "cancel", "";
+    &[Focus::Expression], "Enter" [Enter => Action::Do(State::accept_expression)] if always, "apply", "";
+    &[Focus::Expression], "Tab" [Tab => Action::Do(complete)] if always, "complete a column's name", "";
+    &[Focus::Expression], "Esc" [Esc => Action::Set(|state| state.table.expression = None)] if always, "cancel", "";
 };
 
 fn give_role(state: &mut State, role: Role) -> Result<Option<Effect>> {

@@ -8,14 +8,14 @@ pub mod table;
 mod update;
 pub mod view;
 
-use super::{Pane, Place, Screen, TextField};
+use super::{Focus, Pane, Screen, TextField};
 use crate::workbench::shell::app::State;
 
 pub static SCREEN: Screen =
     Screen { name: "Data", keys: &[keys::KEYS], pane, text_field, current_run: |_| None, curves: None };
 
 static PICKER: Pane = Pane {
-    place: Place::Picker,
+    focus: Focus::Picker,
     help: "Pick a demo, a file or a folder of parts to train on, or a saved config.",
     load: State::load_picker,
     cursor: |state| {
@@ -27,7 +27,7 @@ static PICKER: Pane = Pane {
 };
 
 static COLUMNS: Pane = Pane {
-    place: Place::Columns,
+    focus: Focus::Columns,
     help: "For trees, choose the column to predict: the others are features, unless you drop them. For \
            recommendations, choose a log's user and item. A feature's group is how its bins are stored; ~ marks an \
            estimate, until a run has binned the table.",
@@ -41,7 +41,7 @@ static COLUMNS: Pane = Pane {
 };
 
 static ROWS: Pane = Pane {
-    place: Place::Rows,
+    focus: Focus::Rows,
     help: "Every row that the filter keeps. The top line has the cell under the cursor in full.",
     load: |state, _| state.load_table(),
     cursor: |state| {
@@ -52,11 +52,11 @@ static ROWS: Pane = Pane {
     draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
 };
 
-static FILE_FILTER: TextField = TextField { place: Place::Filter, edit: State::type_file_filter };
+static FILE_FILTER: TextField = TextField { focus: Focus::Filter, edit: State::type_file_filter };
 
-static EXPRESSION: TextField = TextField { place: Place::Expression, edit: State::type_expression };
+static EXPRESSION: TextField = TextField { focus: Focus::Expression, edit: State::type_expression };
 
-static COLUMN_SEARCH: TextField = TextField { place: Place::FindColumn, edit: State::type_column_search };
+static COLUMN_SEARCH: TextField = TextField { focus: Focus::FindColumn, edit: State::type_column_search };
 
 fn pane(state: &State) -> &'static Pane {
     if state.picker.is_open || !state.setup.has_data() {
@@ -69,7 +69,7 @@ fn pane(state: &State) -> &'static Pane {
 }
 
 fn text_field(state: &State) -> Option<&'static TextField> {
-    let shows_table = pane(state).place != Place::Picker;
+    let shows_table = pane(state).focus != Focus::Picker;
     if state.picker.is_typing {
         Some(&FILE_FILTER)
     } else if shows_table && state.table.expression.is_some() {

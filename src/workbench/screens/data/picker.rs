@@ -116,6 +116,8 @@ impl Picker {
     }
 
     pub fn clear_filter(&mut self) {
-        (self.filter, self.is_typing, self.cursor) = (LineInput::default(), false, 0);
+        self.filter = LineInput::default();
+        self.is_typing = false;
+        self.cursor = 0;
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::expression::Expression;
 use crate::config::{Config, DataConfig};
-use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Field, Preview, Profile, Spread, Tick, guess};
+use crate::data::{Cell, ColumnFacts, ColumnProfile, Detected, Distribution, Field, Preview, Profile, Tick, guess};
 use crate::engine::trees::binning::{is_sparse, sparse_storage_pays};
 use crate::support::error::Error;
 use crate::workbench::screens::setup::roles::Role;
@@ -48,7 +48,7 @@ pub struct TableView {
     pub expression: Option<Expression>,
     /// The column to move the cursor to once it has loaded.
     pub(super) sought: Option<String>,
-    spreads: HashMap<usize, Spread>,
+    spreads: HashMap<usize, Distribution>,
     /// Whether the table has enough sparse columns to store them as such, going by those seen so far.
     pub(super) has_sparse_storage: bool,
     page: (Block, Vec<Vec<Cell>>),
@@ -93,7 +93,7 @@ impl TableView {
         self.profile.as_ref()?.columns.get(index)
     }
 
-    pub fn spread(&self, index: usize) -> Option<&Spread> {
+    pub fn spread(&self, index: usize) -> Option<&Distribution> {
         self.spreads.get(&index)
     }
 
@@ -154,7 +154,7 @@ impl TableView {
             .unwrap_or(self.cursor);
     }
 
-    pub(super) fn learn(&mut self, news: TableEvent, config: &Config) {
+    pub(super) fn receive(&mut self, news: TableEvent, config: &Config) {
         match news {
             TableEvent::Preview(preview) => {
                 let fields = &preview.fields;
@@ -185,7 +185,7 @@ impl TableView {
                     sparse_storage_pays((sparse.count() as f64 * scale) as usize, nonzeros * scale);
             }
             TableEvent::Rows(block, cells) => self.page = (block, cells),
-            TableEvent::Tried(text, outcome) => self.expression.iter_mut().for_each(|it| it.learn(&text, &outcome)),
+            TableEvent::Tried(text, outcome) => self.expression.iter_mut().for_each(|it| it.receive(&text, &outcome)),
             TableEvent::Failed(error) => self.failure = Some(error),
         }
     }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use crate::data::guess;
 use crate::support::error::Result;
 use crate::workbench::screens::setup::roles::Role;
-use crate::workbench::screens::{LineEdit, Place, Tab};
+use crate::workbench::screens::{Focus, LineEdit, Tab};
 use crate::workbench::shell::app::{Effect, Opened, Outcome, State, TableEvent};
 
 impl State {
-    pub(super) fn load_picker(&mut self, before: Option<Place>) -> Option<Effect> {
-        if before == Some(Place::Picker) {
+    pub(super) fn load_picker(&mut self, before: Option<Focus>) -> Option<Effect> {
+        if before == Some(Focus::Picker) {
             return None;
         }
         let files = self.runs.records().map(|run| PathBuf::from(&run.data));
@@ -40,7 +40,7 @@ impl State {
             }
             setup.guess_roles(&first.fields);
         }
-        self.table.learn(news, &setup.config);
+        self.table.receive(news, &setup.config);
     }
 
     /// `was_log` is whether the model trained on logs before the latest event.

@@ -2,17 +2,17 @@
 
 use crossterm::event::KeyCode::{Char, Enter, Esc};
 
-use crate::workbench::screens::Place as At;
+use crate::workbench::screens::Focus;
 use crate::workbench::shell::app::Action;
 use crate::workbench::shell::app::keys::{Binding, bindings};
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[At::Gpu], "Enter" [Enter => Action::Do(|state| Ok(state.watch_linked_run()))]
+    &[Focus::Gpu], "Enter" [Enter => Action::Do(|state| Ok(state.watch_linked_run()))]
         if |state| state.linked_run().is_some(), "open run", "Show the process's run in Live";
-    &[At::Gpu], "p" [Char('p') => Action::Set(|state| state.machine.process = Some(0))]
+    &[Focus::Gpu], "p" [Char('p') => Action::Set(|state| state.machine.process = Some(0))]
         if |state| state.machine.process.is_none() && !state.machine.processes().is_empty(),
         "processes", "List all of this GPU's processes";
-    &[At::Gpu], "Esc" [Esc => CLOSE_PROCESSES, Char('p') => CLOSE_PROCESSES] if |state| state.machine.process.is_some(),
+    &[Focus::Gpu], "Esc" [Esc => CLOSE_PROCESSES, Char('p') => CLOSE_PROCESSES] if |state| state.machine.process.is_some(),
         "charts", "Go back to the charts";
 };
 

@@ -4,7 +4,7 @@ mod keys;
 pub mod state;
 mod view;
 
-use super::{Pane, Place, Screen};
+use super::{Focus, Pane, Screen};
 
 pub static SCREEN: Screen = Screen {
     name: "GPU",
@@ -16,7 +16,7 @@ pub static SCREEN: Screen = Screen {
 };
 
 static DEVICES: Pane = Pane {
-    place: Place::Gpu,
+    focus: Focus::Gpu,
     help: "Each GPU as NVML reports it, and the host. Watching takes no GPU memory.",
     load: |_, _| None,
     cursor: |state| Some(state.machine.cursor_and_rows()),

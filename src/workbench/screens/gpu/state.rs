@@ -5,7 +5,7 @@ use crate::runs::Record;
 use crate::workbench::shell::app::{Effect, State};
 
 #[derive(Debug, Default)]
-pub struct Machine {
+pub struct MachineState {
     pub history: History,
     /// Which GPU the screen shows in full.
     pub cursor: usize,
@@ -13,7 +13,7 @@ pub struct Machine {
     pub process: Option<usize>,
 }
 
-impl Machine {
+impl MachineState {
     pub fn latest(&self) -> Option<&Snapshot> {
         self.history.latest()
     }

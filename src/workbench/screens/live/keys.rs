@@ -4,7 +4,7 @@ use crossterm::event::KeyCode::{Char, Enter, Esc, Left, Right};
 
 use crate::runs::Status;
 use crate::workbench::screens::runs::keys::{has_model, status_is};
-use crate::workbench::screens::{Place as At, Tab};
+use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, State};
 use crate::workbench::widgets::viewport::PlotViewport;
@@ -15,20 +15,20 @@ const CLOSE_POOL: Action = Action::Set(|state| state.pool = None);
 
 /// These come first in the footer.
 pub(super) static FIRST_KEYS: &[Binding] = bindings! {
-    &[At::Live], "Enter" [Enter => Action::Show(Tab::Results)] if has_model, "results", "Show its results, once it has ended";
+    &[Focus::Live], "Enter" [Enter => Action::Show(Tab::Results)] if has_model, "results", "Show its results, once it has ended";
 };
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[At::Live], "f" [Char('f') => Action::Set(freeze)] if |state| status_is(state, Status::Running) && !is_frozen(state),
+    &[Focus::Live], "f" [Char('f') => Action::Set(freeze)] if |state| status_is(state, Status::Running) && !is_frozen(state),
         "freeze", "Hold the screen still while training goes on";
-    &[At::Live], "f" [Char('f') => Action::Set(freeze)] if is_frozen, "unfreeze", "";
-    &[At::Live], "Esc" [Esc => Action::Set(leave)] if always, "", "Drop the cursor, then the zoom, then go to Runs";
-    &[At::Live], "p" [Char('p') => Action::Set(State::open_pool)] if has_traced_tree,
+    &[Focus::Live], "f" [Char('f') => Action::Set(freeze)] if is_frozen, "unfreeze", "";
+    &[Focus::Live], "Esc" [Esc => Action::Set(leave)] if always, "", "Drop the cursor, then the zoom, then go to Runs";
+    &[Focus::Live], "p" [Char('p') => Action::Set(State::open_pool)] if has_traced_tree,
         "pool", "Step through one tree's histogram slots";
-    &[At::Pool], "←→" [Right => NEXT_STEP, Char('l') => NEXT_STEP, Left => STEP_BEFORE, Char('h') => STEP_BEFORE]
+    &[Focus::Pool], "←→" [Right => NEXT_STEP, Char('l') => NEXT_STEP, Left => STEP_BEFORE, Char('h') => STEP_BEFORE]
         if always, "step", "Go to the next step of the tree, or the one before";
-    &[At::Pool], "n" [Char('n') => Action::Set(State::open_pool)] if has_newer_tree, "newer tree", "Show the latest tree";
-    &[At::Pool], "Esc" [Esc => CLOSE_POOL, Char('p') => CLOSE_POOL] if always, "back", "Go back to the run";
+    &[Focus::Pool], "n" [Char('n') => Action::Set(State::open_pool)] if has_newer_tree, "newer tree", "Show the latest tree";
+    &[Focus::Pool], "Esc" [Esc => CLOSE_POOL, Char('p') => CLOSE_POOL] if always, "back", "Go back to the run";
 };
 
 fn freeze(state: &mut State) {

@@ -8,7 +8,7 @@ mod update;
 pub mod view;
 
 use super::curves::Curves;
-use super::{Pane, Place, Screen, runs};
+use super::{Focus, Pane, Screen, runs};
 use crate::runs::Record;
 use crate::workbench::shell::app::State;
 
@@ -26,7 +26,7 @@ pub static SCREEN: Screen = Screen {
 };
 
 static RUN: Pane = Pane {
-    place: Place::Live,
+    focus: Focus::Live,
     help: "One run, going or ended. ◆ marks its best round, base is the score of a constant prediction, and popular \
            that of the most popular items. Ranking curves are scored on at most eval.users users, and the final \
            scores on more. The ledger is the memory that the run has allocated, and the prediction is the most that \
@@ -38,7 +38,7 @@ static RUN: Pane = Pane {
 };
 
 static POOL: Pane = Pane {
-    place: Place::Pool,
+    focus: Focus::Pool,
     help: "Each slot holds one node's histogram. A child takes over its parent's slot, and only the lighter child is \
            summed from rows. A full pool evicts the slot that has waited longest, and that node's children are then \
            rebuilt.",

@@ -104,7 +104,7 @@ impl RunView {
         self.record.best_round.or(self.leader.map(|leader| leader.0))
     }
 
-    pub fn rounds_a_second(&self) -> Option<f64> {
+    pub fn rounds_per_second(&self) -> Option<f64> {
         let last = self.rounds.last()?;
         let earlier = self.rounds.iter().rfind(|round| last.seconds - round.seconds >= RATE_SECONDS);
         let (round, seconds) = earlier.map_or((0, 0.0), |earlier| (earlier.round, earlier.seconds));

@@ -10,18 +10,21 @@ impl State {
     pub fn launch(&mut self, effect: Effect) -> Option<Effect> {
         let is_first = self.launching_from.is_none();
         self.launching_from.get_or_insert(self.tab);
-        (self.tab, self.pool) = (Tab::Live, None);
+        self.tab = Tab::Live;
+        self.pool = None;
         is_first.then_some(effect)
     }
 
     pub fn watch(&mut self, record: Record) -> Effect {
         let effect = Effect::Follow(record.id.clone());
-        (self.tab, self.live, self.pool) = (Tab::Live, Some(Live::new(record)), None);
+        self.tab = Tab::Live;
+        self.live = Some(Live::new(record));
+        self.pool = None;
         effect
     }
 
     pub fn on_run_updated(&mut self, record: Record, entries: Vec<Entry>) {
-        self.runs.learn(RunRow::Readable(Box::new(record.clone())));
+        self.runs.receive(RunRow::Readable(Box::new(record.clone())));
         if let Some(live) = self.live.as_mut().filter(|live| live.latest.record.id == record.id) {
             live.latest.follow(record, entries);
         }

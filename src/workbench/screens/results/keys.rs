@@ -3,36 +3,36 @@
 use crossterm::event::KeyCode::{Backspace, Char, Down, Enter, Esc, Left, Right, Up};
 
 use super::lookups::{SearchKind, Subject};
-use crate::workbench::screens::{Place as At, Tab};
+use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, State};
 use crate::workbench::widgets::cursor::Move;
 
 const LOOK_UP: Action = Action::Do(|state| Ok(state.results.open()));
 const BACK: Action = Action::Set(|state| state.results.back());
-const SEARCH_USERS: Action = Action::Do(|state| Ok(state.results.seek(SearchKind::User)));
-const SEARCH_ITEMS: Action = Action::Do(|state| Ok(state.results.seek(SearchKind::Item)));
+const SEARCH_USERS: Action = Action::Do(|state| Ok(state.results.start_search(SearchKind::User)));
+const SEARCH_ITEMS: Action = Action::Do(|state| Ok(state.results.start_search(SearchKind::Item)));
 const NEXT_USER: Action = Action::Do(|state| Ok(state.results.step_user(true)));
 const PREVIOUS_USER: Action = Action::Do(|state| Ok(state.results.step_user(false)));
 const FOCUS_HISTORY: Action = Action::Set(|state| state.results.focus_history(true));
 const FOCUS_FOUND: Action = Action::Set(|state| state.results.focus_history(false));
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[At::Results], "Enter" [Enter => LOOK_UP] if has_item, "similar", "Show the items nearest to this one";
-    &[At::Results], "Esc" [Esc => BACK] if can_go_back, "back", "Go back to the list before";
-    &[At::Results, At::Insight], "Esc" [Esc => Action::Set(leave)] if always, "", "Go back to the run";
-    &[At::Results], "u" [Char('u') => SEARCH_USERS] if has_factors, "user", "Look up a user by id";
-    &[At::Results], "/" [Char('/') => SEARCH_ITEMS] if has_factors, "item", "Find an item by id or label";
-    &[At::Results], "n" [Char('n') => NEXT_USER, Char('p') => PREVIOUS_USER] if has_user,
+    &[Focus::Results], "Enter" [Enter => LOOK_UP] if has_item, "similar", "Show the items nearest to this one";
+    &[Focus::Results], "Esc" [Esc => BACK] if can_go_back, "back", "Go back to the list before";
+    &[Focus::Results, Focus::TreeAnalysis], "Esc" [Esc => Action::Set(leave)] if always, "", "Go back to the run";
+    &[Focus::Results], "u" [Char('u') => SEARCH_USERS] if has_factors, "user", "Look up a user by id";
+    &[Focus::Results], "/" [Char('/') => SEARCH_ITEMS] if has_factors, "item", "Find an item by id or label";
+    &[Focus::Results], "n" [Char('n') => NEXT_USER, Char('p') => PREVIOUS_USER] if has_user,
         "next user", "Go to the next user; p goes to the one before";
-    &[At::Results], "←→" [Left => FOCUS_HISTORY, Char('h') => FOCUS_HISTORY, Right => FOCUS_FOUND,
+    &[Focus::Results], "←→" [Left => FOCUS_HISTORY, Char('h') => FOCUS_HISTORY, Right => FOCUS_FOUND,
         Char('l') => FOCUS_FOUND] if |state| state.results.has_two_lists(),
         "list", "Move between the history and the recommendations";
-    &[At::Results], "←" [Left => BACK, Char('h') => BACK, Backspace => BACK] if can_go_back, "", "";
-    &[At::Seek], "Enter" [Enter => LOOK_UP] if has_sought, "look up", "";
-    &[At::Seek], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)]
+    &[Focus::Results], "←" [Left => BACK, Char('h') => BACK, Backspace => BACK] if can_go_back, "", "";
+    &[Focus::LookupSearch], "Enter" [Enter => LOOK_UP] if has_sought, "look up", "";
+    &[Focus::LookupSearch], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)]
         if |state| !is_typing_user(state), "move", "";
-    &[At::Seek], "Esc" [Esc => BACK] if always, "cancel", "";
+    &[Focus::LookupSearch], "Esc" [Esc => BACK] if always, "cancel", "";
 };
 
 fn leave(state: &mut State) {

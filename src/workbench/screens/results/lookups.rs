@@ -115,7 +115,7 @@ impl Results {
         self.ask(Query::SomeUser)
     }
 
-    pub fn learn(&mut self, run: &str, query: &Query, answer: Result<Answer>) {
+    pub fn receive(&mut self, run: &str, query: &Query, answer: Result<Answer>) {
         if self.run.as_ref().is_none_or(|held| held.0 != run) || self.asked.take_if(|asked| asked == query).is_none() {
             return;
         }
@@ -134,7 +134,7 @@ impl Results {
         self.trail.push(Visit::new(answer));
     }
 
-    pub(super) fn seek(&mut self, sought: SearchKind) -> Option<Effect> {
+    pub(super) fn start_search(&mut self, sought: SearchKind) -> Option<Effect> {
         self.typing = Some((sought, LineInput::default()));
         self.typed()
     }
@@ -196,7 +196,8 @@ impl Results {
 
     fn ask(&mut self, query: Query) -> Option<Effect> {
         let (run, _) = self.run.as_ref()?;
-        (self.asked, self.failure) = (Some(query.clone()), None);
+        self.asked = Some(query.clone());
+        self.failure = None;
         Some(Effect::LookUp(run.clone(), query))
     }
 }

@@ -1,35 +1,35 @@
 //! The Results screen: a model's scores, with analyses for trees and lookups for a recommender.
 
-pub mod insight;
+pub mod analysis;
 mod keys;
 pub mod lookups;
 mod update;
 mod view;
 
-use super::{Pane, Place, Screen, TextField, runs};
+use super::{Focus, Pane, Screen, TextField, runs};
 use crate::workbench::shell::app::State;
 
 pub static SCREEN: Screen = Screen {
     name: "Results",
-    keys: &[insight::keys::KEYS, keys::KEYS, runs::keys::KEYS, runs::keys::RARER_KEYS],
-    pane: |state| if state.insight.is_open() { &TREES } else { &LOOKUPS },
+    keys: &[analysis::keys::KEYS, keys::KEYS, runs::keys::KEYS, runs::keys::RARER_KEYS],
+    pane: |state| if state.analysis.is_open() { &TREES } else { &LOOKUPS },
     text_field: |state| state.results.typing.is_some().then_some(&SEARCH),
     current_run: |state| state.runs.leader(state.runs.current()?),
     curves: None,
 };
 
 static TREES: Pane = Pane {
-    place: Place::Insight,
+    focus: Focus::TreeAnalysis,
     help: "Trees are judged on a sample of the validation rows. A feature's gain is what its splits won in training; \
            shuffled is the score lost when its values are shuffled; SHAP is what it adds to one row's margin.",
     load: State::load_results,
-    cursor: |state| Some(state.insight.cursor()),
-    can_move: |state| state.insight.rows() > 1,
+    cursor: |state| Some(state.analysis.cursor()),
+    can_move: |state| state.analysis.rows() > 1,
     draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
 };
 
 static LOOKUPS: Pane = Pane {
-    place: Place::Results,
+    focus: Focus::Results,
     help: "The model of the run that was last shown in Live or picked in Runs. A user's history is what a \
            recommender was trained on, so it lacks their held-out items, which may be among the recommendations.",
     load: State::load_results,
@@ -38,4 +38,4 @@ static LOOKUPS: Pane = Pane {
     draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
 };
 
-static SEARCH: TextField = TextField { place: Place::Seek, edit: State::type_lookup };
+static SEARCH: TextField = TextField { focus: Focus::LookupSearch, edit: State::type_lookup };

@@ -1,21 +1,21 @@
 //! Updates the Results screen: choosing the run to show, and typing a lookup.
 
-use crate::workbench::screens::{LineEdit, Place};
+use crate::workbench::screens::{Focus, LineEdit};
 use crate::workbench::shell::app::{Effect, State};
 
 impl State {
     /// Shows the run that was on the previous pane, or else the run under the cursor in Runs.
-    pub(super) fn load_results(&mut self, before: Option<Place>) -> Option<Effect> {
+    pub(super) fn load_results(&mut self, before: Option<Focus>) -> Option<Effect> {
         let came_from = match before {
-            Some(Place::Live | Place::Pool) => self.live.as_ref().map(|live| &live.latest),
-            Some(Place::Compare) => self.runs.compare.as_ref().map(|compare| &compare.runs[compare.marked]),
+            Some(Focus::Live | Focus::Pool) => self.live.as_ref().map(|live| &live.latest),
+            Some(Focus::Compare) => self.runs.compare.as_ref().map(|compare| &compare.runs[compare.marked]),
             _ => None,
         };
         if let Some(id) = came_from.map(|run| run.record.id.clone()) {
             self.runs.select(&id);
         }
         let record = self.runs.current().and_then(|row| self.runs.leader(row));
-        self.results.switch_to_run(record).or(self.insight.switch_to_run(record))
+        self.results.switch_to_run(record).or(self.analysis.switch_to_run(record))
     }
 
     pub(super) fn type_lookup(&mut self, edit: LineEdit) -> Option<Effect> {

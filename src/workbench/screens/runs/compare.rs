@@ -64,7 +64,7 @@ impl Compare {
         }
     }
 
-    pub fn learn(&mut self, comparison: Comparison) {
+    pub fn receive(&mut self, comparison: Comparison) {
         if comparison.runs.iter().map(|run| &run.id).eq(&self.ids()) {
             self.comparison = comparison;
         }

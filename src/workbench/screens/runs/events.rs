@@ -19,9 +19,12 @@ impl State {
         }
         let Record { name, tags, note, threshold, metrics, .. } = &mut live.latest.record;
         if *threshold != stored.threshold {
-            (*threshold, *metrics) = (stored.threshold, stored.metrics);
+            *threshold = stored.threshold;
+            *metrics = stored.metrics;
         }
-        (*name, *tags, *note) = (stored.name, stored.tags, stored.note);
+        *name = stored.name;
+        *tags = stored.tags;
+        *note = stored.note;
         None
     }
 
@@ -30,7 +33,7 @@ impl State {
         let (from, here) = (self.launching_from.take(), self.tab);
         let row = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;
         let (id, record) = (row.id().to_owned(), row.record().cloned());
-        self.runs.learn(row);
+        self.runs.receive(row);
         if !matches!(here, Tab::Runs | Tab::Results) {
             self.runs.compare = None;
             self.runs.select(&id);

@@ -29,7 +29,7 @@ impl Filter {
         self.0.is_empty()
     }
 
-    pub fn admits(&self, row: &RunRow) -> bool {
+    pub fn matches(&self, row: &RunRow) -> bool {
         self.0.iter().all(|(is_wanted, term)| term.holds(row) == *is_wanted)
     }
 }

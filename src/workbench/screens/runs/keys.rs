@@ -4,37 +4,38 @@ use crossterm::event::KeyCode::{self, Char, Down, Enter, Esc, Left, Right, Up};
 
 use super::state::RunsView;
 use crate::runs::{self, Record, Status};
-use crate::workbench::screens::{Place as At, Tab};
+use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, Label, Page, State};
 use crate::workbench::widgets::cursor::{Move, around};
 
-const WITH_RUN: &[At] = &[At::Live, At::Runs, At::Sweep, At::Queue, At::Compare, At::Results, At::Insight];
-const TABLES: &[At] = &[At::Runs, At::Sweep];
+const WITH_RUN: &[Focus] =
+    &[Focus::Live, Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare, Focus::Results, Focus::TreeAnalysis];
+const TABLES: &[Focus] = &[Focus::Runs, Focus::Sweep];
 
 pub static KEYS: &[Binding] = bindings! {
-    &[At::Runs, At::Sweep, At::Queue, At::Compare], "Enter" [Enter => Action::Do(State::open_row)] if has_work,
+    &[Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare], "Enter" [Enter => Action::Do(State::open_row)] if has_work,
         "open", "Show the run in Live, or the sweep's leaderboard";
     TABLES, "Space" [Char(' ') => Action::Set(State::toggle_selected)] if has_row,
         "select", "Select the row, to compare, export or delete several";
     TABLES, "C" [Char('C') => Action::Do(State::compare)] if |state| state.runs.rows.len() > 1,
         "compare", "Compare the selection, or else this row and the next";
-    &[At::Queue], "K J" [Char('K') => Action::Do(|state| state.reorder(runs::Move::Up)),
+    &[Focus::Queue], "K J" [Char('K') => Action::Do(|state| state.reorder(runs::Move::Up)),
         Char('J') => Action::Do(|state| state.reorder(runs::Move::Down))] if is_waiting, "earlier, later", "Move it up or down the queue";
-    &[At::Queue], "F" [Char('F') => Action::Do(|state| state.reorder(runs::Move::First)),
+    &[Focus::Queue], "F" [Char('F') => Action::Do(|state| state.reorder(runs::Move::First)),
         Char('L') => Action::Do(|state| state.reorder(runs::Move::Last))] if is_waiting, "first", "Make it the next to start; L the last";
-    &[At::Sweep, At::Queue, At::Compare], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "back", "Go back";
-    &[At::Compare], "n" [Char('n') => Action::Set(|state| mark(state, true)), Char(' ') => Action::Set(|state| mark(state, true)),
+    &[Focus::Sweep, Focus::Queue, Focus::Compare], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "back", "Go back";
+    &[Focus::Compare], "n" [Char('n') => Action::Set(|state| mark(state, true)), Char(' ') => Action::Set(|state| mark(state, true)),
         Char('p') => Action::Set(|state| mark(state, false))] if always,
         "next run", "Mark the next run, which is drawn on top and takes the keys; p the one before";
-    &[At::Compare], "!" [Char('!') => Action::Read(Page::Differences)] if always, "", "Read the warnings, and the settings in full";
+    &[Focus::Compare], "!" [Char('!') => Action::Read(Page::Differences)] if always, "", "Read the warnings, and the settings in full";
 
     WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Running),
         "stop", "Stop it and keep its model, or take it out of the queue";
     WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Queued), "cancel", "";
     WITH_RUN, "R" [Char('R') => Action::Do(State::resume)] if |state| can_resume(state) && !status_is(state, Status::Finished),
         "resume", "Resume what was stopped or died, or train a finished run on";
-    &[At::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
+    &[Focus::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
         "queue", "Show the queue, to reorder it";
     WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if is_export_next, "export", "";
     WITH_RUN, "c" [Char('c') => Action::Do(State::clone_settings)] if has_work, "clone", "Copy its settings to Setup";
@@ -42,10 +43,10 @@ pub static KEYS: &[Binding] = bindings! {
 
 /// These come after the curves' keys, so they are the first to be dropped from a full footer.
 pub static RARER_KEYS: &[Binding] = bindings! {
-    &[At::Runs], "/" [Char('/') => Action::Set(|state| state.runs.is_typing = true)] if |state| !state.runs.rows.is_empty(),
+    &[Focus::Runs], "/" [Char('/') => Action::Set(|state| state.runs.is_typing = true)] if |state| !state.runs.rows.is_empty(),
         "filter", "Filter by words, #tag or rmse<15; -word leaves out. It finds trials too";
-    &[At::Runs], "o" [Char('o') => Action::Set(State::open_sort_menu)] if has_row, "sort", "Sort, as a click on a heading does";
-    &[At::Sweep], "←→" [Right => Action::Set(|state| turn_plots(state, true)), Char('l') => Action::Set(|state| turn_plots(state, true)),
+    &[Focus::Runs], "o" [Char('o') => Action::Set(State::open_sort_menu)] if has_row, "sort", "Sort, as a click on a heading does";
+    &[Focus::Sweep], "←→" [Right => Action::Set(|state| turn_plots(state, true)), Char('l') => Action::Set(|state| turn_plots(state, true)),
         Left => Action::Set(|state| turn_plots(state, false)), Char('h') => Action::Set(|state| turn_plots(state, false))]
         if |state| state.runs.sweep().is_some_and(|sweep| sweep.axes.len() > 1), "plots", "Plot other settings";
     WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if |state| has_work(state) && !is_export_next(state),
@@ -54,19 +55,19 @@ pub static RARER_KEYS: &[Binding] = bindings! {
     WITH_RUN, "w" [Char('w') => Action::Set(State::ask_where_to_save)] if has_run, "save", "Save its config to a file";
     WITH_RUN, "R" [Char('R') => Action::Do(State::resume)]
         if |state| can_resume(state) && status_is(state, Status::Finished), "train on", "";
-    &[At::Live, At::Runs, At::Sweep], "n" [Char('n') => Action::Set(|state| state.ask_for_label(Label::Name))] if has_run, "name", "Rename the run";
-    &[At::Live, At::Runs, At::Sweep], "t" [Char('t') => Action::Set(|state| state.ask_for_label(Label::Tags))] if has_run, "tags", "Tag it";
-    &[At::Live, At::Runs, At::Sweep], "N" [Char('N') => Action::Set(|state| state.ask_for_label(Label::Note))] if has_run, "note", "Write a note on it";
+    &[Focus::Live, Focus::Runs, Focus::Sweep], "n" [Char('n') => Action::Set(|state| state.ask_for_label(Label::Name))] if has_run, "name", "Rename the run";
+    &[Focus::Live, Focus::Runs, Focus::Sweep], "t" [Char('t') => Action::Set(|state| state.ask_for_label(Label::Tags))] if has_run, "tags", "Tag it";
+    &[Focus::Live, Focus::Runs, Focus::Sweep], "N" [Char('N') => Action::Set(|state| state.ask_for_label(Label::Note))] if has_run, "note", "Write a note on it";
     TABLES, "d" [Char('d') => Action::Do(State::ask_to_delete), KeyCode::Delete => Action::Do(State::ask_to_delete)]
         if |state| state.runs.current().is_some_and(|row| !row.is_active() || !state.runs.selected.is_empty()),
         "delete", "Delete the selection, or else this row, after asking";
     TABLES, "a" [Char('a') => Action::Set(State::select_all)] if has_row, "", "Select every row, or none";
     WITH_RUN, "i" [Char('i') => Action::Read(Page::RunDetails)] if has_run, "info", "Read all its facts and warnings";
-    &[At::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if always, "", "";
-    &[At::Runs], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "", "Clear the selection, or else the filter";
-    &[At::RunFilter], "Enter" [Enter => Action::Set(|state| state.runs.is_typing = false)] if always, "keep", "";
-    &[At::RunFilter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
-    &[At::RunFilter], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "clear", "";
+    &[Focus::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if always, "", "";
+    &[Focus::Runs], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "", "Clear the selection, or else the filter";
+    &[Focus::RunFilter], "Enter" [Enter => Action::Set(|state| state.runs.is_typing = false)] if always, "keep", "";
+    &[Focus::RunFilter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
+    &[Focus::RunFilter], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "clear", "";
 };
 
 fn mark(state: &mut State, forwards: bool) {

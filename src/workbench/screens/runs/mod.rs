@@ -11,7 +11,7 @@ pub mod view;
 
 use super::curves::{self, Curves};
 use super::definition::ListCursor;
-use super::{Pane, Place, Screen, TextField};
+use super::{Focus, Pane, Screen, TextField};
 use crate::runs::Record;
 use crate::workbench::shell::app::{Effect, State};
 use state::RunsView;
@@ -30,16 +30,16 @@ pub static SCREEN: Screen = Screen {
 };
 
 static LIST: Pane = Pane {
-    place: Place::Runs,
+    focus: Focus::Runs,
     help: "Every run and sweep, with its first metric on the validation rows. A sweep shows its best trial's.",
-    load: |_, before| before.is_some_and(|before| before != Place::Runs).then_some(Effect::List),
+    load: |_, before| before.is_some_and(|before| before != Focus::Runs).then_some(Effect::List),
     cursor: row_cursor,
     can_move: has_several_rows,
     draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
 };
 
 static SWEEP: Pane = Pane {
-    place: Place::Sweep,
+    focus: Focus::Sweep,
     help: "A sweep's trials, best first, and each swept setting against the score: ◆ is the best trial and ○ the one \
            under the cursor. Stop, resume and export act on the whole sweep, and other keys on the trial.",
     load: |_, _| None,
@@ -49,7 +49,7 @@ static SWEEP: Pane = Pane {
 };
 
 static QUEUE: Pane = Pane {
-    place: Place::Queue,
+    focus: Focus::Queue,
     help: "What trains now, then what waits for a device with room. The queue moves on with no workbench open.",
     load: |_, _| None,
     cursor: row_cursor,
@@ -58,7 +58,7 @@ static QUEUE: Pane = Pane {
 };
 
 static COMPARISON: Pane = Pane {
-    place: Place::Compare,
+    focus: Focus::Compare,
     help: "Each run's curve ends in its letter, and ◆ marks its best round. The legend has the scores there, or at \
            the cursor. The table lists only the settings that differ.",
     load: |_, _| None,
@@ -71,7 +71,7 @@ static COMPARISON: Pane = Pane {
     },
 };
 
-static FILTER: TextField = TextField { place: Place::RunFilter, edit: State::type_run_filter };
+static FILTER: TextField = TextField { focus: Focus::RunFilter, edit: State::type_run_filter };
 
 fn pane(state: &State) -> &'static Pane {
     if state.runs.compare.is_some() {
@@ -85,7 +85,7 @@ fn pane(state: &State) -> &'static Pane {
 }
 
 fn text_field(state: &State) -> Option<&'static TextField> {
-    (state.runs.is_typing && pane(state).place == Place::Runs).then_some(&FILTER)
+    (state.runs.is_typing && pane(state).focus == Focus::Runs).then_some(&FILTER)
 }
 
 fn current_run(state: &State) -> Option<&Record> {

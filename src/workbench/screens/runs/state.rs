@@ -112,7 +112,7 @@ impl Runs {
     }
 
     /// Runs and sweeps that train or wait. A trial counts as part of its sweep.
-    pub fn going(&self) -> impl Iterator<Item = &RunRow> {
+    pub fn unfinished(&self) -> impl Iterator<Item = &RunRow> {
         self.rows.iter().filter(|row| row.is_active() && !row.is_trial())
     }
 
@@ -144,7 +144,7 @@ impl Runs {
         self.change(|runs| runs.rows = readable.chain(sweeps).chain(damaged).collect());
     }
 
-    pub fn learn(&mut self, row: RunRow) {
+    pub fn receive(&mut self, row: RunRow) {
         self.change(|runs| {
             runs.rows.retain(|held| held.id() != row.id());
             runs.rows.insert(0, row);
@@ -193,11 +193,11 @@ impl Runs {
             return among(&mut trials.iter().map(|trial| trial.id.as_str()));
         }
         if self.view == RunsView::Queue {
-            let going = self.going().map(RunRow::id).filter(|id| self.place_in_queue(id).is_none());
+            let going = self.unfinished().map(RunRow::id).filter(|id| self.place_in_queue(id).is_none());
             return among(&mut going.chain(self.queue.iter().map(String::as_str)));
         }
         let filter = filter::Filter::new(self.filter.text());
-        let is_shown = |row: &RunRow| if filter.is_empty() { !row.is_trial() } else { filter.admits(row) };
+        let is_shown = |row: &RunRow| if filter.is_empty() { !row.is_trial() } else { filter.matches(row) };
         let shown = all().filter(|(_, row)| is_shown(row)).map(|(position, _)| position);
         self.order.sort(shown.collect(), self)
     }

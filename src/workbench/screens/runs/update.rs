@@ -3,21 +3,21 @@
 use super::compare::Compare;
 use super::order::SortKey;
 use super::state::{RunRow, RunsView};
-use crate::config::MOST_ROUNDS;
+use crate::config::MAX_ROUNDS;
 use crate::runs::{Move, Record, Status};
 use crate::support::error::Error;
 use crate::support::units;
 use crate::workbench::screens::LineEdit;
-use crate::workbench::screens::{Place, Tab};
+use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::{Choice, Dialog, Effect, Label, Notice, Outcome, State};
 use crate::workbench::widgets::line::LineInput;
 
 impl State {
     /// The sweep that keys such as stop act on, which in a leaderboard is the whole sweep.
     pub fn current_sweep(&self) -> Option<&crate::runs::Sweep> {
-        match self.pane().place {
-            Place::Sweep => self.runs.sweep(),
-            Place::Runs | Place::Queue => self.runs.current()?.sweep(),
+        match self.pane().focus {
+            Focus::Sweep => self.runs.sweep(),
+            Focus::Runs | Focus::Queue => self.runs.current()?.sweep(),
             _ => None,
         }
     }
@@ -123,7 +123,8 @@ impl State {
         let is_sweep = self.current_sweep().is_some();
         let news = match self.live.as_mut().filter(|_| self.tab == Tab::Live) {
             Some(live) => {
-                (live.is_stopping, live.frozen) = (true, None);
+                live.is_stopping = true;
+                live.frozen = None;
                 None
             }
             None if status == Status::Queued => Some(format!("{id} leaves the queue. R puts it back")),
@@ -149,7 +150,7 @@ impl State {
             let rounds = typed.replace(',', "").parse::<u32>().ok().filter(|rounds| *rounds > run.rounds);
             let rounds = rounds.ok_or_else(|| Error::input(format!("Type a whole number above {}", run.rounds)))?;
             let mut changes = vec![format!("model.rounds={rounds}")];
-            changes.extend(is_validated.then(|| format!("eval.early_stopping={MOST_ROUNDS}")));
+            changes.extend(is_validated.then(|| format!("eval.early_stopping={MAX_ROUNDS}")));
             Ok(state.launch(Effect::Resume(run.id.clone(), changes)))
         });
         Ok(None)

@@ -2,7 +2,7 @@
 
 use crossterm::event::KeyCode::{Char, Enter, Esc, Left, Right};
 
-use crate::workbench::screens::Place as At;
+use crate::workbench::screens::Focus;
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, State};
 use crate::workbench::shell::app::{Notice, Outcome};
@@ -12,34 +12,34 @@ const NEXT_CHOICE: Action = Action::Do(|state| cycle(state, true));
 const PREVIOUS_CHOICE: Action = Action::Do(|state| cycle(state, false));
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[At::Form], "Enter" [Enter => Action::Do(State::launch_sweep)] if |state| state.setup.cursor == 0 && is_sweep(state), "start sweep", "";
-    &[At::Form], "Enter" [Enter => Action::Do(State::train)] if |state| state.setup.cursor == 0 && !is_sweep(state), "train", "Train, on the button";
-    &[At::Form], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "Edit, on a setting";
-    &[At::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if |state| has_setting(state) && is_sweep(state), "start sweep", "";
-    &[At::Form], "←→" [Left => PREVIOUS_CHOICE, Char('h') => PREVIOUS_CHOICE, Right => NEXT_CHOICE,
+    &[Focus::Form], "Enter" [Enter => Action::Do(State::launch_sweep)] if |state| state.setup.cursor == 0 && is_sweep(state), "start sweep", "";
+    &[Focus::Form], "Enter" [Enter => Action::Do(State::train)] if |state| state.setup.cursor == 0 && !is_sweep(state), "train", "Train, on the button";
+    &[Focus::Form], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "Edit, on a setting";
+    &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if |state| has_setting(state) && is_sweep(state), "start sweep", "";
+    &[Focus::Form], "←→" [Left => PREVIOUS_CHOICE, Char('h') => PREVIOUS_CHOICE, Right => NEXT_CHOICE,
         Char('l') => NEXT_CHOICE, Char(' ') => NEXT_CHOICE]
         if |state| state.setup.setting().is_some_and(|setting| !setting.choices(&state.setup.config).is_empty()),
         "choose", "Step through a setting's choices";
-    &[At::Form], "/" [Char('/') => Action::Set(start_search)] if always, "find", "Find a setting by any of its names";
-    &[At::Form], "t" [Char('t') => Action::Do(State::train)] if |state| has_setting(state) && !is_sweep(state), "train", "Train one run, from anywhere in the form";
-    &[At::Form], "t" [Char('t') => Action::Do(State::train)] if always, "", "";
-    &[At::Form], "t" [Char('t') => Action::Do(State::train)] if is_sweep, "one run", "";
-    &[At::Form], "s" [Char('s') => Action::Set(State::ask_for_values)] if |state| state.setup.setting().is_some_and(|it| it.can_sweep()),
+    &[Focus::Form], "/" [Char('/') => Action::Set(start_search)] if always, "find", "Find a setting by any of its names";
+    &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if |state| has_setting(state) && !is_sweep(state), "train", "Train one run, from anywhere in the form";
+    &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if always, "", "";
+    &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if is_sweep, "one run", "";
+    &[Focus::Form], "s" [Char('s') => Action::Set(State::ask_for_values)] if |state| state.setup.setting().is_some_and(|it| it.can_sweep()),
         "sweep", "Give the setting a list or a range of values to try";
-    &[At::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if always, "", "Start the sweep over those values";
-    &[At::Form], "d" [Char('d') => Action::Do(reset)] if has_setting, "default", "Put the setting back to its default, unswept";
-    &[At::Form], "p" [Char('p') => Action::Set(State::open_preset_menu)] if always, "preset", "Start from a preset";
-    &[At::Form], "w" [Char('w') => Action::Set(State::ask_where_to_save)] if has_data, "save", "Save the form as a config. A file keeps its comments";
-    &[At::Form], "e" [Char('e') => Action::Do(State::edit_elsewhere)] if has_data, "editor", "Open the config in $EDITOR";
-    &[At::Form], "o" [Char('o') => Action::Set(State::open_picker)] if always, "open", "Open another file, or load a config";
-    &[At::Form], "] [" [Char(']') => Action::Set(|state| state.setup.step_section(true)),
+    &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if always, "", "Start the sweep over those values";
+    &[Focus::Form], "d" [Char('d') => Action::Do(reset)] if has_setting, "default", "Put the setting back to its default, unswept";
+    &[Focus::Form], "p" [Char('p') => Action::Set(State::open_preset_menu)] if always, "preset", "Start from a preset";
+    &[Focus::Form], "w" [Char('w') => Action::Set(State::ask_where_to_save)] if has_data, "save", "Save the form as a config. A file keeps its comments";
+    &[Focus::Form], "e" [Char('e') => Action::Do(State::open_in_editor)] if has_data, "editor", "Open the config in $EDITOR";
+    &[Focus::Form], "o" [Char('o') => Action::Set(State::open_picker)] if always, "open", "Open another file, or load a config";
+    &[Focus::Form], "] [" [Char(']') => Action::Set(|state| state.setup.step_section(true)),
         Char('[') => Action::Set(|state| state.setup.step_section(false))] if always, "section", "Go to the next section, or the one before";
-    &[At::Form], "a" [Char('a') => Action::Do(State::take_advice)] if State::has_advice,
+    &[Focus::Form], "a" [Char('a') => Action::Do(State::take_advice)] if State::has_advice,
         "make it fit", "Apply the memory plan's advice";
 
-    &[At::Find], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "";
-    &[At::Field], "Enter" [Enter => Action::Set(accept)] if |state| state.setup.as_typed().is_ok(), "accept", "";
-    &[At::Find, At::Field], "Esc" [Esc => Action::Set(stop_typing)] if always, "cancel", "";
+    &[Focus::Find], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "";
+    &[Focus::Field], "Enter" [Enter => Action::Set(accept)] if |state| state.setup.as_typed().is_ok(), "accept", "";
+    &[Focus::Find, Focus::Field], "Esc" [Esc => Action::Set(stop_typing)] if always, "cancel", "";
 };
 
 fn start_search(state: &mut State) {

@@ -17,7 +17,7 @@ impl InactiveSetting {
     fn restore(&self, config: &mut Config) -> bool {
         let is_bound = Attribute::KindSpecific.is_on(self.key)
             || self.key == "eval.metrics" && !config.model.kind.is_recommender();
-        let suits = self.model == config.model_words() || !is_bound;
+        let suits = self.model == config.model_description() || !is_bound;
         let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
         let setting = Setting::find(self.key).filter(is_free);
         setting.is_some_and(|setting| setting.set_text(config, &self.text).is_ok() && is_changed(setting, config))
@@ -36,7 +36,7 @@ impl Setup {
     /// Accepts a config in which one setting has changed. If the kind of model changed, returns a notice of any
     /// settings that became inactive.
     pub(super) fn adopt(&mut self, config: Config) -> Option<String> {
-        if config.model_words() == self.config.model_words() {
+        if config.model_description() == self.config.model_description() {
             self.config = config;
             return None;
         }
@@ -46,7 +46,7 @@ impl Setup {
     pub(super) fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) -> Option<String> {
         let (was, held) = (self.config.clone(), self.setting());
         self.config.set_kind(kind, feedback);
-        let (old, new) = (was.model_words(), self.config.model_words());
+        let (old, new) = (was.model_description(), self.config.model_description());
         if old == new {
             return None;
         }

@@ -8,14 +8,14 @@ pub mod state;
 mod update;
 mod view;
 
-use super::{Pane, Place, Screen, TextField};
+use super::{Focus, Pane, Screen, TextField};
 use crate::workbench::shell::app::State;
 
 pub static SCREEN: Screen =
     Screen { name: "Setup", keys: &[keys::KEYS], pane: |_| &FORM, text_field, current_run: |_| None, curves: None };
 
 static FORM: Pane = Pane {
-    place: Place::Form,
+    focus: Focus::Form,
     help: "The settings of the next run. A value is checked as you type it, and an empty one is the default.",
     load: |state, _| state.load_form(),
     cursor: |state| {
@@ -28,9 +28,9 @@ static FORM: Pane = Pane {
     },
 };
 
-static VALUE: TextField = TextField { place: Place::Field, edit: State::type_value };
+static VALUE: TextField = TextField { focus: Focus::Field, edit: State::type_value };
 
-static SETTING_SEARCH: TextField = TextField { place: Place::Find, edit: State::type_setting_search };
+static SETTING_SEARCH: TextField = TextField { focus: Focus::Find, edit: State::type_setting_search };
 
 fn text_field(state: &State) -> Option<&'static TextField> {
     if state.setup.editing.is_some() {

@@ -3,10 +3,10 @@
 use super::roles::Role;
 use crate::config::Config;
 use crate::data::Tick;
-use crate::engine::backend::DeviceOffer;
+use crate::engine::backend::DeviceCapacity;
 use crate::runs::plan::{Outline, Plan};
 use crate::support::error::{Error, Result};
-use crate::workbench::screens::Place;
+use crate::workbench::screens::Focus;
 use crate::workbench::shell::app::{Effect, Notice, State};
 
 #[derive(Debug, Default)]
@@ -16,9 +16,9 @@ pub struct PlanView {
     /// The progress of reading the data, while it is being read.
     pub reading: Option<Tick>,
     asked: Option<PlanRequest>,
-    known: Option<(Outline, DeviceOffer)>,
+    known: Option<(Outline, DeviceCapacity)>,
     /// What `plan` was made from.
-    planned: Option<(Config, DeviceOffer)>,
+    planned: Option<(Config, DeviceCapacity)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -31,13 +31,14 @@ pub struct PlanRequest {
 #[derive(Debug)]
 pub enum PlanEvent {
     Progress(Tick),
-    Read(Box<(Outline, DeviceOffer)>),
+    Read(Box<(Outline, DeviceCapacity)>),
     Failed(Error),
 }
 
 impl PlanView {
-    pub fn learn(&mut self, news: PlanEvent) {
-        (self.reading, self.failure) = (None, None);
+    pub fn receive(&mut self, news: PlanEvent) {
+        self.reading = None;
+        self.failure = None;
         match news {
             PlanEvent::Progress(tick) => self.reading = Some(tick),
             PlanEvent::Read(known) => (self.known, self.planned) = (Some(*known), None),
@@ -58,7 +59,7 @@ fn is_alike(one: &Config, other: &Config) -> bool {
 impl State {
     /// Keeps the plan up to date. Data is read only for accepted values, since a half-typed path could name any file.
     pub fn update_plan(&mut self) -> Option<Effect> {
-        if self.pane().place != Place::Form {
+        if self.pane().focus != Focus::Form {
             return None;
         }
         let (config, view) = (&self.setup.config, &mut self.plan);

@@ -203,7 +203,8 @@ impl Setup {
                 config.data.drop.push(name.clone());
             }
             Role::TimeSplit | Role::GroupSplit => {
-                (config.split.column, config.split.method) = (Some(name.clone()), role.split_method());
+                config.split.column = Some(name.clone());
+                config.split.method = role.split_method();
             }
             _ => role.slot(config).into_iter().for_each(|slot| *slot = Some(name.clone())),
         }
@@ -260,16 +261,22 @@ impl Setup {
 /// Clears `split.column`, and the time cut-offs and gap that depend on it.
 pub(super) fn forget_split_column(config: &mut Config) {
     let split = &mut config.split;
-    (split.column, split.valid_from, split.test_from, split.gap) = (None, None, None, None);
+    split.column = None;
+    split.valid_from = None;
+    split.test_from = None;
+    split.gap = None;
 }
 
 fn forget_objective(config: &mut Config) {
-    (config.model.objective, config.eval.metrics) = (None, Vec::new());
+    config.model.objective = None;
+    config.eval.metrics = Vec::new();
 }
 
 /// Clears the target and the settings that depend on it, which may not suit the next target.
 pub(super) fn forget_target(config: &mut Config) {
-    (config.data.target, config.data.positive, config.model.class_weight) = (None, None, None);
+    config.data.target = None;
+    config.data.positive = None;
+    config.model.class_weight = None;
     forget_objective(config);
     config.split.method.take_if(|method| *method != SplitMethod::None && config.split.column.is_none());
 }

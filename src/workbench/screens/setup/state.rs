@@ -107,7 +107,9 @@ impl Setup {
         let mut notice = None;
         if self.has_data() {
             let old = std::mem::take(self).config;
-            (self.config.device, self.config.ranks, self.config.memory) = (old.device, old.ranks, old.memory.clone());
+            self.config.device = old.device;
+            self.config.ranks = old.ranks;
+            self.config.memory = old.memory.clone();
             let is_tuning = |setting: &&Setting| ["model", "eval", "split", "sweep"].contains(&setting.section());
             let reset = old.settings().filter(is_tuning).filter(|setting| is_changed(setting, &old));
             let reset: Vec<_> = reset.map(|setting| setting.key).collect();

@@ -53,7 +53,7 @@ impl State {
         Ok(self.launch(Effect::LaunchSweep(Box::new(config.clone()))))
     }
 
-    pub(super) fn edit_elsewhere(&mut self) -> Result<Option<Effect>> {
+    pub(super) fn open_in_editor(&mut self) -> Result<Option<Effect>> {
         let Setup { config, file, .. } = &self.setup;
         Ok(Some(Effect::Edit(Edit { config: Box::new(config.clone()), file: file.clone(), overwrite: false })))
     }
@@ -66,7 +66,8 @@ impl State {
             // The cursor may be on a column only because the user just gave it a role, so do not replace that role.
             let is_free = |name: &str| Role::of(name, &self.setup.config).is_plain();
             if self.tab != Tab::Data || !self.table.current().is_some_and(|field| is_free(&field.name)) {
-                (self.tab, self.picker.is_open) = (Tab::Data, false);
+                self.tab = Tab::Data;
+                self.picker.is_open = false;
                 let column = match role {
                     Role::User => "of users",
                     Role::Item => "of items",
@@ -83,9 +84,9 @@ impl State {
     }
 
     pub fn fill_form(&mut self, config: Config, file: Option<PathBuf>, notice: String) {
-        self.leave_for(Tab::Setup);
+        self.switch_to_tab(Tab::Setup);
         // Keep the cursor's position, so that cloning runs to vary one setting stays on that setting.
-        let is_same_form = file.is_none() && config.model_words() == self.setup.config.model_words();
+        let is_same_form = file.is_none() && config.model_description() == self.setup.config.model_description();
         let cursor = if is_same_form { self.setup.cursor } else { 0 };
         self.setup = Setup { config, file, cursor, ..Setup::default() };
         self.notice = Some(Notice::Done(notice));

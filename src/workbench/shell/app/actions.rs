@@ -30,7 +30,7 @@ impl State {
             Action::Show(tab) => self.tab = tab,
             Action::NextTab(forwards) => self.tab = Tab::ALL[around(self.tab as usize, Tab::ALL.len(), forwards)],
             Action::Move(step) => _ = self.move_cursor(step),
-            Action::Viewport(action) => self.steer(action),
+            Action::Viewport(action) => self.move_viewport(action),
             Action::Read(page) => self.dialog = Some(Dialog::Page(page, 0)),
             Action::CloseDialog => self.dialog = None,
             Action::Quit => return Ok(Some(Effect::Quit)),

@@ -4,7 +4,7 @@
 use crossterm::event::KeyCode::{self, BackTab, Char, Down, End, Enter, Esc, Home, PageDown, PageUp, Up};
 
 use super::{Action, Page, State};
-use crate::workbench::screens::{Place as At, Tab};
+use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::widgets::cursor::Move;
 
 pub struct Binding {
@@ -22,30 +22,30 @@ pub struct Binding {
 /// Where a binding applies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
-    Only(&'static [At]),
+    Only(&'static [Focus]),
     Lists,
     Panes,
 }
 
 impl Scope {
-    fn contains(self, place: At) -> bool {
+    fn contains(self, focus: Focus) -> bool {
         match self {
-            Self::Only(places) => places.contains(&place),
-            Self::Lists => place.is_list(),
-            Self::Panes => place.is_pane(),
+            Self::Only(focuses) => focuses.contains(&focus),
+            Self::Lists => focus.is_list(),
+            Self::Panes => focus.is_pane(),
         }
     }
 }
 
-/// A table of bindings. Each entry is `places, name [key => action, …] if condition, label, help;`. A table that starts
-/// with `in scope;` leaves the places out.
+/// A table of bindings. Each entry is `focuses, name [key => action, …] if condition, label, help;`. A table that starts
+/// with `in scope;` leaves the focuses out.
 macro_rules! bindings {
     (in $scope:expr; $($name:literal [$($key:expr => $action:expr),*] if $works:expr, $label:literal, $help:literal;)*) => {
         &[$(Binding { scope: $scope, keys: &[$(($key, $action)),*], works: $works, name: $name, label: $label, help: $help }),*]
     };
-    ($($places:expr, $name:literal [$($key:expr => $action:expr),*] if $works:expr, $label:literal, $help:literal;)*) => {
+    ($($focuses:expr, $name:literal [$($key:expr => $action:expr),*] if $works:expr, $label:literal, $help:literal;)*) => {
         &[$(Binding {
-            scope: $crate::workbench::shell::app::keys::Scope::Only($places),
+            scope: $crate::workbench::shell::app::keys::Scope::Only($focuses),
             keys: &[$(($key, $action)),*],
             works: $works,
             name: $name,
@@ -61,13 +61,13 @@ pub(crate) use bindings;
 static COMMON_KEYS: &[&[Binding]] = &[DIALOG_KEYS, LIST_KEYS, NEXT_TAB_KEYS, TAB_NUMBER_KEYS, GENERAL_KEYS];
 
 static DIALOG_KEYS: &[Binding] = bindings! {
-    &[At::Prompt], "Enter" [Enter => Action::Do(State::answer)] if always, "accept", "";
-    &[At::Menu], "Enter" [Enter => Action::Do(State::answer), Char(' ') => Action::Do(State::answer)] if always, "choose", "";
-    &[At::Menu], "Esc" [Esc => Action::CloseDialog, Char('q') => Action::CloseDialog] if always, "cancel", "";
-    &[At::Prompt], "Esc" [Esc => Action::CloseDialog] if always, "cancel", "";
-    &[At::Confirm], "y" [Char('y') => Action::Do(State::answer), Char('Y') => Action::Do(State::answer)] if always, "yes", "";
-    &[At::Confirm], "n" [Char('n') => Action::CloseDialog, Char('N') => Action::CloseDialog, Esc => Action::CloseDialog] if always, "no", "";
-    &[At::Page], "Esc" [Esc => Action::CloseDialog, Enter => Action::CloseDialog, Char('q') => Action::CloseDialog, Char('?') => Action::CloseDialog,
+    &[Focus::Prompt], "Enter" [Enter => Action::Do(State::answer)] if always, "accept", "";
+    &[Focus::Menu], "Enter" [Enter => Action::Do(State::answer), Char(' ') => Action::Do(State::answer)] if always, "choose", "";
+    &[Focus::Menu], "Esc" [Esc => Action::CloseDialog, Char('q') => Action::CloseDialog] if always, "cancel", "";
+    &[Focus::Prompt], "Esc" [Esc => Action::CloseDialog] if always, "cancel", "";
+    &[Focus::Confirm], "y" [Char('y') => Action::Do(State::answer), Char('Y') => Action::Do(State::answer)] if always, "yes", "";
+    &[Focus::Confirm], "n" [Char('n') => Action::CloseDialog, Char('N') => Action::CloseDialog, Esc => Action::CloseDialog] if always, "no", "";
+    &[Focus::Page], "Esc" [Esc => Action::CloseDialog, Enter => Action::CloseDialog, Char('q') => Action::CloseDialog, Char('?') => Action::CloseDialog,
         Char('i') => Action::CloseDialog] if always, "close", "";
 };
 
@@ -97,7 +97,7 @@ static TAB_NUMBER_KEYS: &[Binding] = &[Binding {
 
 static GENERAL_KEYS: &[Binding] = bindings! {
     in Scope::Panes;
-    "T" [Char('T') => Action::Set(State::open_look_menu)] if always, "", "Choose the colours, ASCII or the mouse";
+    "T" [Char('T') => Action::Set(State::open_display_menu)] if always, "", "Choose the colours, ASCII or the mouse";
     "?" [Char('?') => Action::Read(Page::Help)] if always, "help", "Show this help";
     "q" [Char('q') => Action::Quit] if always, "quit", "Quit, as Ctrl-C does. Runs keep going";
 };
@@ -114,14 +114,14 @@ const fn tab_numbers() -> [(KeyCode, Action); Tab::ALL.len()] {
 }
 
 impl Binding {
-    /// The keys of a place on a tab, whether or not they have anything to act on.
-    pub fn at(tab: Tab, place: At) -> impl Iterator<Item = &'static Self> {
+    /// The keys for a focus on a tab, whether or not they have anything to act on.
+    pub fn at(tab: Tab, focus: Focus) -> impl Iterator<Item = &'static Self> {
         let tables = tab.screen().keys.iter().chain(COMMON_KEYS);
-        tables.copied().flatten().filter(move |binding| binding.scope.contains(place))
+        tables.copied().flatten().filter(move |binding| binding.scope.contains(focus))
     }
 
-    pub fn working(state: &State) -> impl Iterator<Item = &'static Self> {
-        Self::at(state.tab, state.place()).filter(|binding| (binding.works)(state))
+    pub fn available(state: &State) -> impl Iterator<Item = &'static Self> {
+        Self::at(state.tab, state.focus()).filter(|binding| (binding.works)(state))
     }
 
     /// The bound keys. Clicking the binding's hint in the footer presses the first.
@@ -135,7 +135,7 @@ impl Binding {
 }
 
 pub(super) fn action(state: &State, pressed: KeyCode) -> Option<Action> {
-    Binding::working(state).flat_map(|binding| binding.keys).find(|key| key.0 == pressed).map(|key| key.1)
+    Binding::available(state).flat_map(|binding| binding.keys).find(|key| key.0 == pressed).map(|key| key.1)
 }
 
 pub fn always(_: &State) -> bool {

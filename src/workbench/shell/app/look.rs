@@ -3,7 +3,7 @@
 use super::{Choice, State};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Look {
+pub struct DisplayOptions {
     pub theme: Theme,
     pub is_ascii: bool,
     /// Whether mouse capture is off, so that the terminal selects text as usual.
@@ -20,7 +20,7 @@ pub enum Theme {
     Plain,
 }
 
-impl Look {
+impl DisplayOptions {
     /// Whether curves can be told apart by their colour.
     pub fn has_colour(self) -> bool {
         self.theme != Theme::Plain
@@ -28,24 +28,26 @@ impl Look {
 }
 
 impl State {
-    pub(super) fn open_look_menu(&mut self) {
+    pub(super) fn open_display_menu(&mut self) {
         let now = self.look;
-        let themed = |theme| Look { theme, ..now };
+        let themed = |theme| DisplayOptions { theme, ..now };
         let looks = [
             ("dark", "Brighter colours, for a dark background", themed(Theme::Dark)),
             ("light", "Deeper colours, for a light background", themed(Theme::Light)),
             ("either", "Colours that read on both", themed(Theme::Either)),
             ("plain", "No colour", themed(Theme::Plain)),
             match now.is_ascii {
-                true => ("Unicode", "Draw with braille and box characters", Look { is_ascii: false, ..now }),
-                false => ("ASCII", "Draw with ASCII characters alone", Look { is_ascii: true, ..now }),
+                true => ("Unicode", "Draw with braille and box characters", DisplayOptions { is_ascii: false, ..now }),
+                false => ("ASCII", "Draw with ASCII characters alone", DisplayOptions { is_ascii: true, ..now }),
             },
             match now.leaves_mouse {
-                true => ("mouse on", "Click and scroll in the workbench", Look { leaves_mouse: false, ..now }),
-                false => ("mouse off", "Let the terminal select text", Look { leaves_mouse: true, ..now }),
+                true => {
+                    ("mouse on", "Click and scroll in the workbench", DisplayOptions { leaves_mouse: false, ..now })
+                }
+                false => ("mouse off", "Let the terminal select text", DisplayOptions { leaves_mouse: true, ..now }),
             },
         ];
-        let choice = |(label, detail, look): (&str, &str, Look)| {
+        let choice = |(label, detail, look): (&str, &str, DisplayOptions)| {
             Choice::setting(label, detail, move |state| state.look = look).ticked(look == now)
         };
         self.offer("Look", looks.map(choice).into());

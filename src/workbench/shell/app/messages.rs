@@ -8,7 +8,7 @@ use crossterm::event::KeyEvent;
 
 use super::Click;
 use crate::config::{Config, DataConfig};
-use crate::data::{Cell, ColumnFacts, Preview, Profile, Spread, Tick};
+use crate::data::{Cell, ColumnFacts, Distribution, Preview, Profile, Tick};
 use crate::monitor::Snapshot;
 use crate::runs::{Comparison, Entry, Listing, Move, Record, Sweep};
 use crate::service::export_job::ExportJob;
@@ -37,7 +37,7 @@ pub enum Event {
     /// The run's id, the query, and its result.
     Answered(String, Query, Result<Answer>),
     /// An analysis result for the trees of the run with this id.
-    Found(String, Result<crate::workbench::screens::results::insight::Finding>),
+    Found(String, Result<crate::workbench::screens::results::analysis::AnalysisResult>),
     Compared(Comparison),
     /// As `Followed`, for one of the runs that are compared.
     Overlaid(Record, Vec<Entry>),
@@ -74,7 +74,7 @@ pub enum TableEvent {
     Facts(ColumnFacts),
     Profile(Profile),
     /// The distributions of consecutive columns, starting at this index.
-    Spreads(usize, Vec<Spread>),
+    Spreads(usize, Vec<Distribution>),
     Rows(Block, Vec<Vec<Cell>>),
     /// An expression, and its result on the first rows.
     Tried(String, Result<Preview>),
@@ -103,7 +103,7 @@ pub enum Effect {
     Follow(String),
     /// Queries the factors of the run with this id.
     LookUp(String, Query),
-    Explain(String, crate::workbench::screens::results::insight::AnalysisRequest),
+    Explain(String, crate::workbench::screens::results::analysis::AnalysisRequest),
     SetThreshold(String, Option<crate::engine::trees::explain::Threshold>),
     List,
     Stop(String),

@@ -20,7 +20,7 @@ use chrono::{DateTime, Utc};
 
 pub use actions::Action;
 pub use dialog::{Choice, Dialog, Menu, Page, Prompt};
-pub use look::{Look, Theme};
+pub use look::{DisplayOptions, Theme};
 pub use messages::{Edit, Effect, Event, Label, Opened, Save, Saved, TableEvent};
 pub use mouse::Click;
 pub use update::{start, update};
@@ -29,15 +29,15 @@ use crate::runs::Record;
 use crate::support::error::Result;
 use crate::workbench::screens::data::picker::Picker;
 use crate::workbench::screens::data::table::TableView;
-use crate::workbench::screens::gpu::state::Machine;
+use crate::workbench::screens::gpu::state::MachineState;
 use crate::workbench::screens::live::pool::PoolView;
 use crate::workbench::screens::live::state::Live;
-use crate::workbench::screens::results::insight::Insight;
+use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::screens::results::lookups::Results;
 use crate::workbench::screens::runs::state::Runs;
 use crate::workbench::screens::setup::plan::PlanView;
 use crate::workbench::screens::setup::state::Setup;
-use crate::workbench::screens::{Pane, Place, Tab, TextField};
+use crate::workbench::screens::{Focus, Pane, Tab, TextField};
 
 /// The result of handling a key: an effect to run, nothing, or an error to show.
 pub type Outcome = Result<Option<Effect>>;
@@ -54,8 +54,8 @@ pub struct State {
     /// The Results screen's state for a recommender. It follows the run under the cursor in `runs`.
     pub results: Results,
     /// The same, for trees.
-    pub insight: Insight,
-    pub machine: Machine,
+    pub analysis: TreeAnalysis,
+    pub machine: MachineState,
     pub pool: Option<PoolView>,
     /// The memory plan for the config in `setup`.
     pub plan: PlanView,
@@ -64,7 +64,7 @@ pub struct State {
     pub dialog: Option<Dialog>,
     /// Shown until the next key.
     pub notice: Option<Notice>,
-    pub look: Look,
+    pub look: DisplayOptions,
     /// The store, if a command would not find it without `--store`.
     pub own_store: Option<PathBuf>,
     pub now: DateTime<Utc>,
@@ -72,13 +72,13 @@ pub struct State {
 
 impl State {
     /// The dialog, text field or pane that has keyboard focus.
-    pub fn place(&self) -> Place {
+    pub fn focus(&self) -> Focus {
         match &self.dialog {
-            Some(Dialog::Page(..)) => Place::Page,
-            Some(Dialog::Prompt(_)) => Place::Prompt,
-            Some(Dialog::Menu(_)) => Place::Menu,
-            Some(Dialog::Confirm { .. }) => Place::Confirm,
-            None => self.text_field().map_or(self.pane().place, |field| field.place),
+            Some(Dialog::Page(..)) => Focus::Page,
+            Some(Dialog::Prompt(_)) => Focus::Prompt,
+            Some(Dialog::Menu(_)) => Focus::Menu,
+            Some(Dialog::Confirm { .. }) => Focus::Confirm,
+            None => self.text_field().map_or(self.pane().focus, |field| field.focus),
         }
     }
 

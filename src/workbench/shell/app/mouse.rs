@@ -4,7 +4,7 @@ use crossterm::event::KeyCode;
 
 use super::{Effect, State};
 use crate::support::error::Result;
-use crate::workbench::screens::Place;
+use crate::workbench::screens::Focus;
 use crate::workbench::screens::runs::order::SortKey;
 use crate::workbench::widgets::cursor::Move;
 use crate::workbench::widgets::viewport::ViewportAction;
@@ -23,33 +23,33 @@ pub enum Click {
     Mark(usize),
     /// A position on the plot, as a fraction of its width.
     Along(f64),
-    View(crate::workbench::screens::results::insight::View),
+    View(crate::workbench::screens::results::analysis::View),
 }
 
 impl State {
     pub(super) fn click(&mut self, click: Click) -> Result<Option<Effect>> {
         self.notice = None;
-        let place = self.place();
+        let focus = self.focus();
         match click {
             Click::Key(code) => return self.press(code.into()),
-            _ if place.is_typed_in() && !matches!(place, Place::Filter | Place::RunFilter) => {}
+            _ if focus.is_text_field() && !matches!(focus, Focus::Filter | Focus::RunFilter) => {}
             Click::Row(row) => {
                 let was_current = self.move_cursor(Move::To(row)) == Some(row);
                 // In the column list Enter starts training, which a stray click should not do.
-                if place == Place::Menu || was_current && place != Place::Columns {
+                if focus == Focus::Menu || was_current && focus != Focus::Columns {
                     return self.press(KeyCode::Enter.into());
                 }
             }
-            Click::Cell(row, column) if place == Place::Rows && row < self.table.rows() => {
+            Click::Cell(row, column) if focus == Focus::Rows && row < self.table.rows() => {
                 self.table.row = Some(row);
                 Move::To(column)
                     .apply(&mut self.table.cursor, self.table.preview.as_ref().map_or(0, |it| it.fields.len()));
             }
             Click::Cell(..) => {}
-            Click::View(view) => self.insight.view = view,
+            Click::View(view) => self.analysis.view = view,
             Click::Sort(key) => self.sort_runs(key),
             Click::Mark(run) => self.runs.compare.iter_mut().for_each(|it| it.marked = run.min(it.runs.len() - 1)),
-            Click::Along(share) => self.steer(ViewportAction::To(share)),
+            Click::Along(share) => self.move_viewport(ViewportAction::To(share)),
         }
         Ok(None)
     }

@@ -4,7 +4,7 @@ use super::{Choice, Effect, Save, Saved, State};
 use crate::service::export::ExportFormat;
 use crate::service::export_job::ExportJob;
 use crate::support::error::Error;
-use crate::workbench::screens::Place;
+use crate::workbench::screens::Focus;
 use crate::workbench::screens::runs::state::RunRow;
 
 impl State {
@@ -22,9 +22,9 @@ impl State {
     }
 
     pub fn open_export_menu(&mut self) {
-        let ids = match (self.pane().place, &self.runs.compare) {
-            (Place::Compare, Some(compare)) => compare.ids(),
-            (Place::Runs | Place::Sweep, _) if !self.runs.selected.is_empty() => self.runs.selected.clone(),
+        let ids = match (self.pane().focus, &self.runs.compare) {
+            (Focus::Compare, Some(compare)) => compare.ids(),
+            (Focus::Runs | Focus::Sweep, _) if !self.runs.selected.is_empty() => self.runs.selected.clone(),
             _ => self.current_work().map(|work| work.0.to_owned()).into_iter().collect(),
         };
         let (title, stem) = match &ids[..] {

@@ -9,7 +9,7 @@ use crate::support::error::Result;
 use crate::workbench::screens::data::picker::Folder;
 use crate::workbench::screens::runs::compare::Compare;
 use crate::workbench::screens::runs::state::{RunRow, RunsView};
-use crate::workbench::screens::{LineEdit, Place, Tab};
+use crate::workbench::screens::{Focus, LineEdit, Tab};
 
 /// The initial state. It shows the first of these that exists: `source`, an active run, the list of runs, or the file
 /// picker.
@@ -22,7 +22,7 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
         state.tab = Tab::Runs;
     }
     let mut effects = Vec::new();
-    let going = state.runs.going().next().map(|row| (row.id().to_owned(), row.record().cloned()));
+    let going = state.runs.unfinished().next().map(|row| (row.id().to_owned(), row.record().cloned()));
     match going {
         Some((_, Some(record))) => effects.push(state.watch(record)),
         Some((id, None)) => state.runs.open(RunsView::Sweep(id)),
@@ -37,7 +37,7 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
 }
 
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
-    let before = state.pane().place;
+    let before = state.pane().focus;
     let was_log = state.setup.config.model.kind.reads_log();
     let sample = matches!(event, Event::Tick(_)).then_some(Effect::Sample);
     let asked = state.handle(event).unwrap_or_else(|error| {
@@ -67,14 +67,14 @@ impl State {
             Event::Tick(now) => return Ok(self.tick(now)),
             Event::Sampled(snapshot) => self.on_machine_sampled(snapshot),
             Event::Opened(opened) => self.open(opened),
-            Event::Planned(news) => self.plan.learn(news),
+            Event::Planned(news) => self.plan.receive(news),
             Event::Table(news) => self.on_table_event(news),
             Event::Launched(run) => return self.on_launched(run.map(Box::new).map(RunRow::Readable)),
             Event::SweepLaunched(sweep) => return self.on_launched(sweep.map(Box::new).map(RunRow::Sweep)),
             Event::Followed(record, entries) => self.on_run_updated(record, entries),
             Event::Compared(comparison) => {
                 if let Some(compare) = &mut self.runs.compare {
-                    compare.learn(comparison);
+                    compare.receive(comparison);
                 }
             }
             Event::Overlaid(record, entries) => {
@@ -82,8 +82,8 @@ impl State {
                     compare.follow(record, entries);
                 }
             }
-            Event::Answered(id, query, answer) => self.results.learn(&id, &query, answer),
-            Event::Found(id, finding) => self.insight.learn(&id, finding),
+            Event::Answered(id, query, answer) => self.results.receive(&id, &query, answer),
+            Event::Found(id, finding) => self.analysis.receive(&id, finding),
             Event::Listed(listing) => return Ok(self.on_runs_listed(listing)),
             Event::Cloned(id, config) => {
                 self.fill_form(config, None, format!("These are the settings of {} {id}", crate::runs::noun_of(&id)));
@@ -119,7 +119,7 @@ impl State {
     }
 
     /// Requests only what the current pane shows, so that profiling a table never slows a run needlessly.
-    fn load_pane(&mut self, before: Option<Place>) -> Option<Effect> {
+    fn load_pane(&mut self, before: Option<Focus>) -> Option<Effect> {
         (self.pane().load)(self, before)
     }
 
@@ -154,7 +154,7 @@ impl State {
                 self.fill_form(*config, Some(path.clone()), format!("Loaded {}", path.display()))
             }
             Opened::Data(path) => {
-                self.leave_for(Tab::Data);
+                self.switch_to_tab(Tab::Data);
                 if self.setup.config.data.path != path {
                     self.notice = self.setup.open(path).map(Notice::Done);
                 }
@@ -162,12 +162,16 @@ impl State {
         }
     }
 
-    pub fn leave_for(&mut self, tab: Tab) {
+    pub fn switch_to_tab(&mut self, tab: Tab) {
         self.picker.clear_filter();
-        (self.tab, self.picker.is_open) = (tab, false);
-        (self.setup.editing, self.setup.finding) = (None, None);
+        self.tab = tab;
+        self.picker.is_open = false;
+        self.setup.editing = None;
+        self.setup.finding = None;
         // The file may have changed since it was read.
         self.table.path.clear();
-        (self.table.row, self.table.expression, self.table.finding) = (None, None, None);
+        self.table.row = None;
+        self.table.expression = None;
+        self.table.finding = None;
     }
 }

@@ -10,16 +10,16 @@ use crate::monitor::Snapshot;
 use crate::workbench::screens::Tab;
 use crate::workbench::shell::app::keys::Binding;
 use crate::workbench::shell::app::{Click, Notice, State};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 use crate::workbench::widgets::zones::Zones;
 
 pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let mut tabs = Line::default();
     for (number, &tab) in ('1'..).zip(Tab::ALL) {
-        let place = Rect { x: area.x + tabs.width() as u16, width: tab.screen().name.len() as u16 + 4, ..area };
-        if !state.place().is_typed_in() {
-            zones.add(place, Click::Key(KeyCode::Char(number)));
+        let focus = Rect { x: area.x + tabs.width() as u16, width: tab.screen().name.len() as u16 + 4, ..area };
+        if !state.focus().is_text_field() {
+            zones.add(focus, Click::Key(KeyCode::Char(number)));
         }
         tabs.extend(match tab == state.tab {
             true => vec![Span::styled(format!("[{number} {}]", tab.screen().name), theme::ACCENT.reversed())],
@@ -31,9 +31,9 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
     let facts = text::flow(facts.into_iter().flatten().map(|fact| vec![muted(fact)]), " · ", room);
     if let Some(facts) = facts.into_iter().next() {
         let line = text::fit_line(facts, room).right_aligned();
-        Rows::new(buffer, area.inner(Margin::new(1, 0))).line(line);
+        RowWriter::new(buffer, area.inner(Margin::new(1, 0))).line(line);
     }
-    Rows::new(buffer, area).line(tabs);
+    RowWriter::new(buffer, area).line(tabs);
 }
 
 /// Summarises the GPU of the run in Live, or else the first GPU, or else the host.
@@ -70,7 +70,7 @@ pub fn notice(buffer: &mut Buffer, area: Rect, state: &State) {
     let height = lines.len().min(area.height.into()) as u16;
     let area = Rect { y: area.bottom() - height, height, ..area };
     Clear.render(area, buffer);
-    Rows::new(buffer, area.inner(Margin::new(1, 0))).lines(lines);
+    RowWriter::new(buffer, area.inner(Margin::new(1, 0))).lines(lines);
 }
 
 /// Draws hints for the keys that work now. Hints that do not fit are dropped, except the last two: help and quit.
@@ -78,15 +78,17 @@ pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
     const GAP: u16 = 2;
     let mut area = area.inner(Margin::new(1, 0));
     let width = |key: &&Binding| (text::width(key.name) + 1 + text::width(key.label)) as u16;
-    let mut keys: Vec<_> = Binding::working(state).filter(|key| !key.label.is_empty()).collect();
+    let mut keys: Vec<_> = Binding::available(state).filter(|key| !key.label.is_empty()).collect();
     while keys.len() > 2 && keys.iter().map(|key| width(key) + GAP).sum::<u16>() > area.width + GAP {
         keys.remove(keys.len() - 3);
     }
     for key in keys {
-        let place = Rect { width: width(&key).min(area.width), ..area };
-        Rows::new(buffer, place).line(vec![Span::styled(key.name, theme::ACCENT), format!(" {}", key.label).into()]);
-        key.codes().take(1).for_each(|code| zones.add(place, Click::Key(code)));
-        let taken = (place.width + GAP).min(area.width);
-        (area.x, area.width) = (area.x + taken, area.width - taken);
+        let focus = Rect { width: width(&key).min(area.width), ..area };
+        RowWriter::new(buffer, focus)
+            .line(vec![Span::styled(key.name, theme::ACCENT), format!(" {}", key.label).into()]);
+        key.codes().take(1).for_each(|code| zones.add(focus, Click::Key(code)));
+        let taken = (focus.width + GAP).min(area.width);
+        area.x += taken;
+        area.width -= taken;
     }
 }

@@ -9,7 +9,7 @@ use super::help;
 use crate::workbench::screens::data::view::detected;
 use crate::workbench::screens::{live, runs};
 use crate::workbench::shell::app::{Dialog, Menu, Page, Prompt, State};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme;
 use crate::workbench::widgets::zones::Zones;
 
@@ -48,7 +48,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -
     if cursor.is_some() {
         zones.rows(inside, shown.clone());
     }
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     lines.into_iter().enumerate().skip(shown.start).for_each(|(index, line)| rows.item(line, Some(index) == cursor));
     Some(end)
 }

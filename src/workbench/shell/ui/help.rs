@@ -10,7 +10,7 @@ pub fn lines(state: &State, width: u16) -> Vec<Line<'static>> {
     let pane = state.pane();
     let keys = |everywhere: bool| {
         let keys =
-            Binding::at(state.tab, pane.place).filter(|key| key.is_everywhere() == everywhere && !key.help.is_empty());
+            Binding::at(state.tab, pane.focus).filter(|key| key.is_everywhere() == everywhere && !key.help.is_empty());
         keys.flat_map(|key| text::labelled(key.name, theme::ACCENT, 7, key.help, width)).collect()
     };
     [keys(false), text::wrap(pane.help, width, theme::PLAIN), keys(true)].join(&Line::default())

@@ -5,7 +5,7 @@ use ratatui::style::{Color, Modifier};
 
 use super::ascii;
 use crate::support::text::is_unprintable;
-use crate::workbench::shell::app::{Look, Theme};
+use crate::workbench::shell::app::{DisplayOptions, Theme};
 use crate::workbench::widgets::theme;
 
 /// Each colour, with its index in the 256-colour palette for a dark and for a light background.
@@ -20,7 +20,7 @@ const SHADES: [(Color, u8, u8); 8] = [
     (theme::GOLD, 227, 58),
 ];
 
-pub fn apply(buffer: &mut Buffer, look: Look) {
+pub fn apply(buffer: &mut Buffer, look: DisplayOptions) {
     // As a safeguard, replace any unprintable character that a panel failed to remove.
     for cell in buffer.content.iter_mut().filter(|cell| cell.symbol().contains(is_unprintable)) {
         cell.set_char('\u{fffd}');

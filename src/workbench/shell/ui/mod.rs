@@ -11,8 +11,8 @@ mod tests;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use crate::workbench::screens::Place;
-use crate::workbench::shell::app::{Look, State};
+use crate::workbench::screens::Focus;
+use crate::workbench::shell::app::{DisplayOptions, State};
 use crate::workbench::widgets::zones::Zones;
 use crate::workbench::widgets::{text, theme};
 
@@ -21,15 +21,15 @@ const LEAST_HEIGHT: u16 = 14;
 
 /// Layout information that is known only after drawing.
 #[derive(Debug, Default)]
-pub struct Drawn {
+pub struct DrawnLayout {
     /// How far the open page, or else the comparison, can scroll.
     pub page_end: Option<usize>,
     pub zones: Zones,
 }
 
-pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
+pub fn draw(buffer: &mut Buffer, state: &State, look: DisplayOptions) -> DrawnLayout {
     let area = buffer.area;
-    let mut drawn = Drawn::default();
+    let mut drawn = DrawnLayout::default();
     if area.width < LEAST_WIDTH || area.height < LEAST_HEIGHT {
         let advice = format!("Make the terminal at least {LEAST_WIDTH} × {LEAST_HEIGHT}, or press q to quit.");
         text::notice(buffer, area, text::wrap(&advice, area.width, theme::PLAIN));
@@ -48,8 +48,8 @@ pub fn draw(buffer: &mut Buffer, state: &State, look: Look) -> Drawn {
 
 /// Whether a new sample of the machine changes only the header. Redrawing long curves is expensive.
 pub fn only_header_changes(state: &State) -> bool {
-    state.pane().place == Place::Compare
-        || state.pane().place == Place::Live
+    state.pane().focus == Focus::Compare
+        || state.pane().focus == Focus::Live
             && state.live.as_ref().is_some_and(|live| !live.latest.record.status.is_active())
 }
 

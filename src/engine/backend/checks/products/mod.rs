@@ -49,7 +49,7 @@ pub const CASES: [Case; 4] = [
 ];
 
 pub fn check(device: &dyn Device, case: &Case) -> Check {
-    let checked = Rig::new(device, case.work_bytes)
+    let checked = TestEngine::new(device, case.work_bytes)
         .and_then(|mut rig| case.shapes.iter().try_for_each(|&shape| rig.check_all(shape, &[&case.density])));
     Check::new(case.name, checked.map(|()| None))
 }
@@ -57,29 +57,34 @@ pub fn check(device: &dyn Device, case: &Case) -> Check {
 pub type Density<'a> = &'a (dyn Fn(usize) -> f64 + Sync);
 
 /// An engine whose products get no more memory than their estimates.
-pub struct Rig {
+pub struct TestEngine {
     pub engine: Engine,
     pub ledger: Ledger,
 }
 
 /// A matrix on the host and on the device, and whether it is transposed.
-pub struct Side {
+pub struct TestOperand {
     pub host: Host,
     pub matrix: Matrix,
     pub is_transposed: bool,
 }
 
-impl Rig {
+impl TestEngine {
     pub fn new(device: &dyn Device, work_bytes: u64) -> Result<Self> {
         let ledger = Ledger::new(u64::MAX);
         Ok(Self { engine: Engine::new(device, &ledger, work_bytes)?, ledger })
     }
 
     /// Two operands of this shape: one stored as it is, and one stored transposed.
-    pub fn sides(&self, seed: u64, (rows, columns): (usize, usize), density: Option<Density>) -> Result<[Side; 2]> {
+    pub fn sides(
+        &self,
+        seed: u64,
+        (rows, columns): (usize, usize),
+        density: Option<Density>,
+    ) -> Result<[TestOperand; 2]> {
         let side = |shape, is_transposed| {
             let host = Host::random(seed, shape, density);
-            Result::<_>::Ok(Side { matrix: host.upload(&self.engine)?, host, is_transposed })
+            Result::<_>::Ok(TestOperand { matrix: host.upload(&self.engine)?, host, is_transposed })
         };
         Ok([side((rows, columns), false)?, side((columns, rows), true)?])
     }
@@ -100,7 +105,7 @@ impl Rig {
         Ok(())
     }
 
-    fn check_each(&mut self, lefts: &[Side], rights: &[Side], with_symmetric: bool) -> Result<()> {
+    fn check_each(&mut self, lefts: &[TestOperand], rights: &[TestOperand], with_symmetric: bool) -> Result<()> {
         for left in lefts {
             rights.iter().try_for_each(|right| self.check(left, right, right.is_transposed))?;
             if with_symmetric {
@@ -111,9 +116,15 @@ impl Rig {
     }
 
     /// Checks that the product is correct, stays within its memory estimate, and is exactly repeatable.
-    pub fn check<'a>(&mut self, left: &'a Side, right: &'a Side, is_right_transposed: bool) -> Result<()> {
+    pub fn check<'a>(
+        &mut self,
+        left: &'a TestOperand,
+        right: &'a TestOperand,
+        is_right_transposed: bool,
+    ) -> Result<()> {
         let views = [View(&left.host, left.is_transposed), View(&right.host, is_right_transposed)];
-        let operand = |side: &'a Side, view: View| if view.1 { side.matrix.t() } else { Operand::from(&side.matrix) };
+        let operand =
+            |side: &'a TestOperand, view: View| if view.1 { side.matrix.t() } else { Operand::from(&side.matrix) };
         let (left, right) = (operand(left, views[0]), operand(right, views[1]));
         let mut multiply = || {
             let estimate = self.engine.estimate(left, right)?;

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::data::SparseRows;
-use crate::engine::matrix::rows::Rows;
+use crate::engine::matrix::rows::SparseRowsRef;
 use crate::engine::matrix::{Contents, Engine, Matrix};
 use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
@@ -79,7 +79,7 @@ impl Host {
         Some(f64::from(match &self.contents {
             Contents::Dense(values) => values[row * self.columns + column],
             Contents::Sparse { starts, indices, values } => {
-                let (indices, values) = Rows { columns: self.columns, starts, indices, values }.row(row);
+                let (indices, values) = SparseRowsRef { columns: self.columns, starts, indices, values }.row(row);
                 values[indices.binary_search(&(column as u32)).ok()?]
             }
         }))
@@ -107,7 +107,7 @@ impl View<'_> {
             let (indices, values) = match &host.contents {
                 Contents::Dense(values) => (None, &values[row * host.columns..][..host.columns]),
                 Contents::Sparse { starts, indices, values } => {
-                    let (indices, values) = Rows { columns: host.columns, starts, indices, values }.row(row);
+                    let (indices, values) = SparseRowsRef { columns: host.columns, starts, indices, values }.row(row);
                     (Some(indices), values)
                 }
             };

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::vectors::{ROW_BATCH, add_rows, add_scaled, dot, dots, matrix, multiply, row};
 use crate::engine::backend::cpu::prefetch;
 use crate::engine::recommenders::als::{AlsSide, CONVERGED, Terms};
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 
 const BLOCK_ROWS: usize = 64;
 const BLOCK_BYTES: usize = 384 << 10;
@@ -42,7 +42,7 @@ pub fn solve(step: &HalfStep, solved: &mut [f32]) -> Losses {
         let ends = &starts[first + 1..starts.len().min(first + 1 + BLOCK_ROWS)];
         bounds.push(first + ends.partition_point(|end| end - starts[first] <= most_pairs).max(1));
     }
-    let blocks = carve(solved, bounds.windows(2).map(|pair| (pair[1] - pair[0]) * step.width));
+    let blocks = split_by_lengths(solved, bounds.windows(2).map(|pair| (pair[1] - pair[0]) * step.width));
     let losses: Vec<_> = blocks
         .into_par_iter()
         .zip(&bounds)
@@ -103,7 +103,8 @@ fn solve_block<S: Simd>(simd: S, step: &HalfStep, first: usize, vectors: &mut [f
                 for ((residual, direction), product) in
                     residual.iter_mut().zip(direction.iter_mut()).zip(product.iter())
                 {
-                    (*residual, *direction) = (-product, -product);
+                    *residual = -product;
+                    *direction = -product;
                 }
                 *square = dot(simd, residual, residual);
                 continue;

@@ -2,7 +2,7 @@
 
 use super::bpr::GradientTerm;
 use crate::config::Config;
-use crate::engine::memory::{Footprint, Purpose, Streams, sizes};
+use crate::engine::memory::{Footprint, Purpose, StreamingPolicy, sizes};
 use crate::engine::recommenders::device::DeviceSizes;
 use crate::engine::recommenders::{Form, Lengths, LogOutline, bpr, keeps_best};
 
@@ -44,10 +44,10 @@ impl TrainerSizes {
 pub struct CpuFactorSizes;
 
 impl DeviceSizes for CpuFactorSizes {
-    fn trainer(&self, log: &LogOutline, form: Form, config: &Config, _: Streams, _: u64) -> Footprint {
+    fn trainer(&self, log: &LogOutline, form: Form, config: &Config, _: StreamingPolicy, _: u64) -> Footprint {
         let width = form.width(config.model.factors as usize);
         let sizes = match form {
-            Form::Bpr => TrainerSizes::of_bpr(width, &log.wanted, log.items.rows),
+            Form::Bpr => TrainerSizes::of_bpr(width, &log.positive, log.items.rows),
             _ => TrainerSizes::of_als(form, width, log.rows(), log.users.pairs),
         };
         let best = if keeps_best(config, log.valid_pairs > 0) { sizes.users.bytes() + sizes.items.bytes() } else { 0 };

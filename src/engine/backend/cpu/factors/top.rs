@@ -9,7 +9,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::vectors::{matrix, multiply};
-use crate::engine::recommenders::device::{Ranker, Scored, best_of, list_key, scored};
+use crate::engine::recommenders::device::{Ranker, Scored, ranking_key, scored, top_k_of_keys};
 use crate::support::error::Result;
 
 const BLOCK_QUERIES: usize = 128;
@@ -32,7 +32,7 @@ impl Ranker for CpuRanker<'_> {
             let found: Vec<_> =
                 firsts.map(|first| self.search(queries, excluded, first..items.min(first + range), k)).collect();
             let keys = |query: usize| found.iter().flat_map(|lists| &lists[query].keys).map(|key| key.0).collect();
-            (0..excluded.len()).map(|query| best_of(keys(query), k)).collect::<Vec<_>>()
+            (0..excluded.len()).map(|query| top_k_of_keys(keys(query), k)).collect::<Vec<_>>()
         };
         Ok(queries
             .par_chunks(BLOCK_QUERIES * self.width)
@@ -77,7 +77,7 @@ fn admit(list: &mut List, first: usize, scores: &[f32], k: usize, excluded: &[u3
                 && allowed.is_none_or(|allowed| allowed[item as usize])
                 && excluded.binary_search(&item).is_err()
             {
-                list.keys.push(Reverse(list_key((item, score))));
+                list.keys.push(Reverse(ranking_key((item, score))));
                 if list.keys.len() > k {
                     list.keys.pop();
                 }

@@ -103,7 +103,8 @@ impl<'a> CpuTrainer<'a> {
 
 impl Trainer for CpuTrainer<'_> {
     fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
-        (self.report.loss, self.report.triples) = (0.0, 0);
+        self.report.loss = 0.0;
+        self.report.triples = 0;
         steps.iter().for_each(|&step| self.apply(step));
         Ok(self.report)
     }

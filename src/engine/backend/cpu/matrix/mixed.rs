@@ -4,7 +4,7 @@
 use faer::MatMut;
 use multiversion::multiversion;
 
-use crate::engine::matrix::rows::Rows;
+use crate::engine::matrix::rows::SparseRowsRef;
 
 /// The most columns that are summed at once.
 const WIDTH: usize = 256;
@@ -32,7 +32,7 @@ impl<'a> Panel<'a> {
 }
 
 /// Writes the product's rows from `first_row` on into `result`.
-pub fn multiply(left: &Rows, first_row: usize, right: Panel, mut result: MatMut<f32>) {
+pub fn multiply(left: &SparseRowsRef, first_row: usize, right: Panel, mut result: MatMut<f32>) {
     let starts = &left.starts[first_row..=first_row + result.nrows()];
     let (first, nonzeros) = (starts[0], starts[result.nrows()] - starts[0]);
     if right.columns > WIDTH {

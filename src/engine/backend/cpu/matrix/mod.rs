@@ -13,7 +13,7 @@ use super::Cpu;
 use super::buffer::Buffer;
 use crate::engine::matrix::Kernel;
 use crate::engine::matrix::device::{Array, Dense, Device, Multiplier, Sparse, Target};
-use crate::engine::matrix::rows::Rows;
+use crate::engine::matrix::rows::SparseRowsRef;
 use crate::engine::memory::{Ledger, Purpose};
 use crate::support::error::Result;
 
@@ -42,8 +42,8 @@ fn slice_mut<Value: Pod>(array: &mut dyn Array, len: usize) -> Result<&mut [Valu
     Ok(&mut bytemuck::cast_slice_mut(array.own_mut::<Buffer<u64>>()?)[..len])
 }
 
-fn rows(matrix: &Sparse) -> Result<Rows<'_>> {
-    Ok(Rows {
+fn rows(matrix: &Sparse) -> Result<SparseRowsRef<'_>> {
+    Ok(SparseRowsRef {
         columns: matrix.columns,
         starts: slice(matrix.starts.as_ref(), matrix.rows + 1)?,
         indices: slice(matrix.indices.as_ref(), matrix.nonzeros)?,

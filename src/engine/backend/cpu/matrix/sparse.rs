@@ -7,8 +7,8 @@ use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
-use crate::engine::matrix::rows::Rows;
-use crate::support::slices::carve;
+use crate::engine::matrix::rows::SparseRowsRef;
+use crate::support::slices::split_by_lengths;
 
 /// The 64-bit words of the bitmap for the longest span of columns.
 const WORDS: usize = 2048;
@@ -17,9 +17,9 @@ const WORDS: usize = 2048;
 const TASKS: usize = 32;
 
 /// The symbolic pass: writes where each row of the product starts.
-pub fn count(operands: &[Rows; 2], starts: &mut [u64], work: &mut [u64]) {
+pub fn count(operands: &[SparseRowsRef; 2], starts: &mut [u64], work: &mut [u64]) {
     let ranges = ranges(&operands[0]);
-    let tasks = carve(&mut starts[1..], ranges.iter().map(Range::len)).into_iter().zip(ranges);
+    let tasks = split_by_lengths(&mut starts[1..], ranges.iter().map(Range::len)).into_iter().zip(ranges);
     share_out(tasks, operands[1].columns, work, |accumulator, (counts, rows)| {
         for (count, row) in counts.iter_mut().zip(rows) {
             accumulator.sum_row::<false>(operands, row, |_, marks, _| *count += u64::from(marks.count_ones()));
@@ -29,10 +29,13 @@ pub fn count(operands: &[Rows; 2], starts: &mut [u64], work: &mut [u64]) {
 }
 
 /// The numeric pass: writes the product's column indices and values.
-pub fn fill(operands: &[Rows; 2], starts: &[u64], indices: &mut [u32], values: &mut [f32], work: &mut [u64]) {
+pub fn fill(operands: &[SparseRowsRef; 2], starts: &[u64], indices: &mut [u32], values: &mut [f32], work: &mut [u64]) {
     let ranges = ranges(&operands[0]);
     let lengths = || ranges.iter().map(|rows| (starts[rows.end] - starts[rows.start]) as usize);
-    let tasks = carve(indices, lengths()).into_iter().zip(carve(values, lengths())).zip(ranges.iter().cloned());
+    let tasks = split_by_lengths(indices, lengths())
+        .into_iter()
+        .zip(split_by_lengths(values, lengths()))
+        .zip(ranges.iter().cloned());
     share_out(tasks, operands[1].columns, work, |accumulator, ((indices, values), rows)| {
         let mut next = 0;
         for row in rows {
@@ -46,7 +49,7 @@ pub fn fill(operands: &[Rows; 2], starts: &[u64], indices: &mut [u32], values: &
     });
 }
 
-fn ranges(left: &Rows) -> Vec<Range<usize>> {
+fn ranges(left: &SparseRowsRef) -> Vec<Range<usize>> {
     let tasks = TASKS * rayon::current_num_threads();
     let bound = |task| left.starts.partition_point(|&start| start as usize * tasks < left.indices.len() * task);
     (0..tasks).map(|task| bound(task)..bound(task + 1)).filter(|rows| !rows.is_empty()).collect()
@@ -81,7 +84,7 @@ impl RowAccumulator<'_> {
     /// the word's first column, the word, and the sums from that column on. `take` must reset those sums to zero.
     fn sum_row<const HAS_VALUES: bool>(
         &mut self,
-        [left, right]: &[Rows; 2],
+        [left, right]: &[SparseRowsRef; 2],
         row: usize,
         mut take: impl FnMut(usize, u64, &mut [f64]),
     ) {

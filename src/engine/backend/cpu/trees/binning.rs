@@ -6,10 +6,10 @@ use rayon::prelude::*;
 
 use super::buffer::Buffer;
 use super::trainer::CpuTrainer;
-use super::{carve, sizes};
+use super::{sizes, split_by_lengths};
 use crate::data::Values;
 use crate::engine::memory::{Ledger, Purpose, Reservation};
-use crate::engine::trees::binning::{Layout, Measures, Page, SparseBins};
+use crate::engine::trees::binning::{Layout, LayoutDimensions, Page, SparseBins};
 use crate::engine::trees::device::{BinnedRows, Binner, Input, Trainer};
 use crate::engine::trees::labels::Labels;
 use crate::engine::trees::number::{MISSING_KEY, key_at};
@@ -30,7 +30,7 @@ pub struct CpuBinner {
 
 impl CpuBinner {
     pub fn new(ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Self> {
-        let measures = Measures::of(layout);
+        let measures = LayoutDimensions::of(layout);
         let page = |&page: &Page| Ok((page, Buffer::sized(ledger, sizes::dense_bins(&measures, &page))?));
         Ok(Self {
             ledger: ledger.clone(),
@@ -49,7 +49,8 @@ impl Binner for CpuBinner {
             let rows: Vec<_> =
                 (0..places.len()).filter(|&row| page.places().contains(&(places[row] as usize))).collect();
             let Some(first) = rows.first().map(|&row| places[row] as usize - page.first) else { continue };
-            let groups = carve(bins, layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()));
+            let groups =
+                split_by_lengths(bins, layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()));
             groups.into_par_iter().zip(&layout.groups).zip(&by_group).for_each(|((bins, group), inputs)| {
                 let (stride, width) = (group.stride as usize, group.width as usize);
                 let blocks =
@@ -76,7 +77,7 @@ impl Binner for CpuBinner {
     }
 
     fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
-        let measures = Measures::of(&self.layout);
+        let measures = LayoutDimensions::of(&self.layout);
         let join = |((page, dense), sparse): (_, SparseBins)| {
             let bytes = SparseSizes::new(&measures, &page, sparse.entries.len()).footprint().bytes();
             let _sparse_reservation = self.ledger.reserve(Purpose::Bins, bytes)?;
@@ -140,7 +141,8 @@ fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHE
 /// Writes a column-major copy of the page's dense bins. Partitioning reads one feature of many rows, and would
 /// otherwise fetch a whole cache line for each row.
 pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) {
-    let columns = carve(columns, layout.dense().iter().map(|feature| feature.width as usize * page.padded_rows()));
+    let columns =
+        split_by_lengths(columns, layout.dense().iter().map(|feature| feature.width as usize * page.padded_rows()));
     columns.into_par_iter().zip(layout.dense()).for_each(|(column, feature)| {
         let (first, shift) = page.locate(feature.location);
         let width = feature.width as usize;

@@ -3,7 +3,7 @@
 
 use multiversion::multiversion;
 
-use super::trainer::{Rows, Tables};
+use super::trainer::{PageState, Tables};
 use super::{RUN_ROWS, thread_pool};
 use crate::engine::trees::fixed_point::{self, GradientScale};
 use crate::engine::trees::node::Sum;
@@ -13,9 +13,9 @@ use crate::support::error::Result;
 use crate::support::math;
 
 /// Writes every training row's quantised gradient and hessian, and returns each class's scale and totals.
-pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<GradientScale>> {
+pub fn compute(tables: &Tables, pages: &mut [PageState]) -> Result<Vec<GradientScale>> {
     let mut gradient_scales = vec![GradientScale::default(); tables.spec.classes()];
-    for Rows { page, margins, gradients, norms, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
+    for PageState { page, margins, gradients, norms, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
         if tables.spec.loss.objective.is_multiclass() {
             let run_rows = thread_pool::run_length(page.rows, RUN_ROWS);
             let runs = norms.chunks_mut(run_rows).enumerate().collect();
@@ -29,7 +29,7 @@ pub fn compute(tables: &Tables, pages: &mut [Rows]) -> Result<Vec<GradientScale>
     }
     merge_gradient_scales(&tables.spec.team, &mut gradient_scales)?;
     let scales: Vec<_> = gradient_scales.iter().map(GradientScale::scales).collect();
-    for Rows { page, gradients, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
+    for PageState { page, gradients, .. } in pages.iter_mut().filter(|rows| rows.page.is_train) {
         measure(&mut gradient_scales, gradients, |class, first, pairs| {
             second_pass(tables, class, page.first + first, scales[class], pairs)
         });
@@ -84,7 +84,7 @@ fn first_pass(
     let labels = &tables.labels;
     let (loss, rows) = (
         tables.spec.loss,
-        objective::Rows { margins, labels: &labels.train.labels[first..], class, precomputed: norms },
+        objective::RowBatch { margins, labels: &labels.train.labels[first..], class, precomputed: norms },
     );
     loss.objective.gradients(loss.parameter, rows, pairs);
     if labels.is_weighted() {

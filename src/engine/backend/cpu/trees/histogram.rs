@@ -6,8 +6,8 @@
 
 use super::partial::{Partial, merge};
 use super::sums::{self, Source};
-use super::trainer::{Rows, Tables, TaskSlots};
-use super::{carve, sparse, thread_pool};
+use super::trainer::{PageState, Tables, TaskSlots};
+use super::{sparse, split_by_lengths, thread_pool};
 use crate::engine::trees::node::Task;
 
 /// The cost of fetching one row. The unit of cost is one addition to a bin.
@@ -32,7 +32,7 @@ struct Run<'a> {
 }
 
 /// Adds a page's rows to the tasks' histogram slots. For the first page, the slots are cleared first.
-pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>, spare: &mut [i64]) {
+pub fn build(tables: &Tables, rows: &PageState, tasks: &[Task], slots: Vec<TaskSlots>, spare: &mut [i64]) {
     let (layout, is_first_page) = (&tables.layout, rows.page.first == 0);
     let mut builds = Vec::new();
     let mut sources: Vec<Vec<Source>> = Vec::from_iter((0..tables.spec.classes()).map(|_| Vec::new()));
@@ -53,8 +53,8 @@ pub fn build(tables: &Tables, rows: &Rows, tasks: &[Task], slots: Vec<TaskSlots>
     for Build { class, ids, slot } in &mut builds {
         let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
         let lengths = |words: usize| layout.groups.iter().map(move |group| words * group.bins as usize);
-        let counts = carve(counts, lengths(tables.spec.rules.counts_rows().into()));
-        let groups = carve(pairs, lengths(2)).into_iter().zip(counts).zip(&sources[*class as usize]);
+        let counts = split_by_lengths(counts, lengths(tables.spec.rules.counts_rows().into()));
+        let groups = split_by_lengths(pairs, lengths(2)).into_iter().zip(counts).zip(&sources[*class as usize]);
         queue.extend(groups.map(|((pairs, counts), source)| Run {
             source,
             ids,

@@ -2,6 +2,7 @@
 
 mod binning;
 mod exchange;
+mod gain_filter;
 mod gradients;
 mod histogram;
 mod metrics;
@@ -9,7 +10,6 @@ mod partial;
 mod partition;
 mod ranking;
 mod refit;
-mod screen;
 mod sides;
 pub mod sizes;
 mod sparse;
@@ -26,7 +26,7 @@ use crate::engine::trees::binning::{Layout, Page};
 use crate::engine::trees::device::{Binner, Device, Summariser, SummaryShape};
 use crate::engine::trees::sizes::Sizes;
 use crate::support::error::Result;
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 
 /// The fewest and the most rows that one thread takes at a time in a pass over a page.
 const RUN_ROWS: [usize; 2] = [2048, 16_384];

@@ -6,14 +6,14 @@
 
 use std::ops::Range;
 
-use super::sides::{BLOCK_ROWS, Sides};
-use super::trainer::{Rows, Tables};
-use super::{RUN_ROWS, carve, thread_pool};
+use super::sides::{BLOCK_ROWS, SplitEvaluator};
+use super::trainer::{PageState, Tables};
+use super::{RUN_ROWS, split_by_lengths, thread_pool};
 use crate::engine::trees::node::Task;
 
-pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
-    let Rows { page, bins, columns, order, scratch, ranges, .. } = rows;
-    let sides = Sides { tables, page, bins, columns };
+pub fn divide(tables: &Tables, rows: &mut PageState, tasks: &[Task]) {
+    let PageState { page, bins, columns, order, scratch, ranges, .. } = rows;
+    let sides = SplitEvaluator { tables, page, bins, columns };
     let lane = |task: &Task| task.class as usize % tables.spec.lanes * page.rows;
     let extent = |task: &Task| {
         let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { ranges[task.parent as usize] };
@@ -46,7 +46,7 @@ pub fn divide(tables: &Tables, rows: &mut Rows, tasks: &[Task]) {
             ranges[task.children as usize + 1] = [middle, end];
         }
         let lengths = |side: usize| own.iter().map(move |halves| halves[side].len());
-        let places = carve(left, lengths(0)).into_iter().zip(carve(right, lengths(1)));
+        let places = split_by_lengths(left, lengths(0)).into_iter().zip(split_by_lengths(right, lengths(1)));
         copies.extend(places.zip(own).filter(|((left, right), _)| left.len() + right.len() > 0));
     }
     thread_pool::map(copies, |((left, right), [lefts, rights])| {
@@ -65,7 +65,7 @@ fn pieces<'a>(mut ids: &'a mut [u32], parents: &[(&Task, Range<usize>)]) -> impl
 }
 
 /// Initialises a run of a root's row ids. Rows in the round's sample go left. With no sampling, nothing moves.
-fn start<'a>(sides: &Sides, first: usize, ids: &mut [u32], scratch: &'a mut [u32]) -> [&'a [u32]; 2] {
+fn start<'a>(sides: &SplitEvaluator, first: usize, ids: &mut [u32], scratch: &'a mut [u32]) -> [&'a [u32]; 2] {
     ids.iter_mut().enumerate().for_each(|(at, id)| *id = (first + at) as u32);
     let Some(below) = sides.tables.spec.sample_below else { return [&[], &[]] };
     let (sample, first_place) = (sides.tables.input.row_sample, sides.page.first as u64);

@@ -2,12 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::trainer::{Rows, Tables};
+use super::trainer::{PageState, Tables};
 use crate::engine::metrics::{GroundTruth, joined};
 use crate::engine::trees::lambdas;
 
 /// `pages` are the training pages. `keys` and `grouped` are scratch buffers with an element for each row.
-pub fn lambdas(tables: &Tables, pages: &mut [Rows], keys: &mut [u64], grouped: &mut [[f32; 2]]) {
+pub fn lambdas(tables: &Tables, pages: &mut [PageState], keys: &mut [u64], grouped: &mut [[f32; 2]]) {
     let GroundTruth { queries, labels, .. } = &tables.labels.train;
     let margins = joined(&Vec::from_iter(pages.iter().map(|rows| &rows.margins[..])));
     let each = queries.divide(keys).into_par_iter().zip(queries.divide(grouped)).enumerate();

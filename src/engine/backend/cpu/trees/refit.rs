@@ -1,17 +1,18 @@
 //! Refits leaf values: groups the round's sampled rows by leaf, and computes each leaf's value from its residuals.
 
-use super::trainer::{Rows, Tables};
-use super::{carve, update};
+use super::trainer::{PageState, Tables};
+use super::{split_by_lengths, update};
 use crate::engine::trees::ranks::best_steps;
 use crate::engine::trees::refit::RefitTree;
 use crate::support::error::Result;
 
 /// `pages` are the training pages. `grouped` is scratch space for each row's residual and position.
-pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) -> Result<()> {
+pub fn refit(tables: &mut Tables, pages: &mut [PageState], grouped: &mut [[u32; 2]]) -> Result<()> {
     let tree = RefitTree::tag(&mut tables.nodes);
     // Each leaf's value is now a tag that identifies the leaf. Adding the tree to zeros, with `tags` standing in
     // for the margins, therefore gives each row its leaf.
-    let swap = |pages: &mut [Rows]| pages.iter_mut().for_each(|rows| std::mem::swap(&mut rows.margins, &mut rows.tags));
+    let swap =
+        |pages: &mut [PageState]| pages.iter_mut().for_each(|rows| std::mem::swap(&mut rows.margins, &mut rows.tags));
     pages.iter_mut().for_each(|rows| rows.tags.fill(0.0));
     swap(pages);
     update::add_trees(tables, pages);
@@ -26,13 +27,13 @@ pub fn refit(tables: &mut Tables, pages: &mut [Rows], grouped: &mut [[u32; 2]]) 
     };
     let mut sizes = vec![0; tree.count()];
     sample().for_each(|(_, leaf, _)| sizes[leaf] += 1);
-    let mut leaves = carve(grouped, sizes.iter().copied());
+    let mut leaves = split_by_lengths(grouped, sizes.iter().copied());
     sample().for_each(|(place, leaf, margin)| {
         sizes[leaf] -= 1;
         leaves[leaf][sizes[leaf]] = [(labels.train.labels[place] - margin).to_bits(), place as u32];
     });
     let steps =
         best_steps(spec, leaves, |row| f32::from_bits(row[0]), |row| labels.train.integer_weight(row[1] as usize))?;
-    tree.settle(nodes, &steps, spec);
+    tree.set_leaf_values(nodes, &steps, spec);
     Ok(())
 }

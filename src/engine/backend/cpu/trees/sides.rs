@@ -10,7 +10,7 @@ pub const BLOCK_ROWS: usize = 256;
 
 /// A page's bins, with the tables that are needed to evaluate a split on them.
 #[derive(Clone, Copy)]
-pub struct Sides<'a> {
+pub struct SplitEvaluator<'a> {
     pub tables: &'a Tables,
     pub page: &'a Page,
     pub bins: &'a PageBins,
@@ -18,7 +18,7 @@ pub struct Sides<'a> {
     pub columns: &'a [u8],
 }
 
-impl Sides<'_> {
+impl SplitEvaluator<'_> {
     /// Sets `lefts[i]` to whether `rows[i]` goes left at the node `id`.
     pub fn find(&self, id: NodeId, rows: &[u32], lefts: &mut [bool]) {
         let Self { tables, page, bins, columns } = *self;

@@ -2,11 +2,11 @@
 
 use super::histogram::{ROW_COST, share_count};
 use super::sparse::spare_histograms;
-use crate::engine::memory::{Footprint, Purpose, Size, Streams, sizes};
-use crate::engine::trees::binning::{Load, Measures, Page, SHARED_BINS};
+use crate::engine::memory::{Footprint, Purpose, Size, StreamingPolicy, sizes};
+use crate::engine::trees::binning::{BatchDimensions, LayoutDimensions, Page, SHARED_BINS};
 use crate::engine::trees::device::DeviceTuning;
+use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
-use crate::engine::trees::room::MemoryPlan;
 use crate::engine::trees::sizes::{self as shared, Sizes};
 
 pub struct CpuSizes;
@@ -14,29 +14,29 @@ pub struct CpuSizes;
 impl Sizes for CpuSizes {
     fn tuning(&self) -> DeviceTuning {
         // On a CPU, a speculative split that is discarded costs real time, and waiting for a step costs none.
-        DeviceTuning { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: Streams::Never }
+        DeviceTuning { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: StreamingPolicy::Never }
     }
 
-    fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, room: u64) -> usize {
-        (room / sample(sample_rows).bytes()).max(1) as usize
+    fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, available_bytes: u64) -> usize {
+        (available_bytes / sample(sample_rows).bytes()).max(1) as usize
     }
 
-    fn first_pass(&self, numbers: usize, sample_rows: usize, _: usize, _: Load, _: u64) -> Footprint {
+    fn first_pass(&self, numbers: usize, sample_rows: usize, _: usize, _: BatchDimensions, _: u64) -> Footprint {
         sample(numbers * sample_rows).footprint()
     }
 
-    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint {
+    fn bins(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint {
         pages.iter().map(|page| dense_bins(layout, page).footprint()).sum()
     }
 
     /// Batches are binned in the buffers that they were read into, so this pass allocates nothing.
-    fn second_pass(&self, _: &Measures, _: Load, _: u64) -> Footprint {
+    fn second_pass(&self, _: &LayoutDimensions, _: BatchDimensions, _: u64) -> Footprint {
         Footprint::default()
     }
 
-    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+    fn trainer(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
         let tags = problem_size.pages.iter().map(|page| tags(problem_size, page).footprint());
-        shared::shared(problem_size, room) + WorkSizes::new(problem_size).footprint() + tags.sum()
+        shared::shared(problem_size, memory_plan) + WorkSizes::new(problem_size).footprint() + tags.sum()
     }
 }
 
@@ -46,7 +46,7 @@ pub fn sample(rows: usize) -> Size<u64> {
 }
 
 /// The extra byte lets every bin, even the last, be read with a two-byte load.
-pub fn dense_bins(layout: &Measures, page: &Page) -> Size<u8> {
+pub fn dense_bins(layout: &LayoutDimensions, page: &Page) -> Size<u8> {
     Purpose::Bins.of(shared::dense_bins(layout, page).len + 1)
 }
 
@@ -72,7 +72,7 @@ impl WorkSizes {
         let sorts_rows = problem_size.metrics.iter().any(|metric| metric.orders_rows());
         let groups_rows = rows.objective.refits_leaves() || rows.is_ranked();
         let words_a_row = usize::from(rows.has_exposures) + usize::from(rows.is_ranked());
-        let Measures { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
+        let LayoutDimensions { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
         let roots_cost = problem_size.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
         let group_words = problem_size.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
         let whole = if sparse > 0 { spare_histograms(problem_size.shape.lanes * rows.trained()) } else { 0 };

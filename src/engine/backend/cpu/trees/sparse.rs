@@ -4,7 +4,7 @@
 use super::histogram::Build;
 use super::partial::{Partial, merge};
 use super::thread_pool;
-use super::trainer::{Rows, Tables};
+use super::trainer::{PageState, Tables};
 use crate::engine::trees::binning::{Feature, SparseBins};
 use crate::engine::trees::node::Sum;
 
@@ -20,7 +20,7 @@ pub fn spare_histograms(rows: usize) -> usize {
 /// the other bins are cleared here.
 pub fn add_entries<'a>(
     tables: &Tables,
-    rows: &Rows,
+    rows: &PageState,
     builds: Vec<Build<'a>>,
     is_first_page: bool,
     mut spare: &'a mut [i64],

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use multiversion::multiversion;
 
-use super::screen::Screen;
+use super::gain_filter::GainFilter;
 use super::trainer::{Tables, TaskSlots};
-use super::{carve, sparse, thread_pool};
+use super::{sparse, split_by_lengths, thread_pool};
 use crate::engine::trees::node::{InheritedState, Node, Sum, Task};
 use crate::engine::trees::splitter::{Candidate, Histogram, Splitter};
 
@@ -20,7 +20,7 @@ const BAND_BINS: [usize; 2] = [512, 1 << 15];
 
 struct Child<'a> {
     splitter: Splitter<'a>,
-    screen: Screen,
+    filter: GainFilter,
     /// `Node::BUILT` or `Node::SUBTRACTED`.
     origin: u32,
     /// The bits of the best gain after constraints that any thread has found. It only lets threads skip
@@ -84,7 +84,7 @@ fn records(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize
             let Some(slot) = slot else { return Default::default() };
             let lengths = |words: usize| cuts.iter().map(move |&(_, _, bins)| words * bins);
             let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
-            [carve(pairs, lengths(2)).into_iter(), carve(counts, lengths(counted)).into_iter()]
+            [split_by_lengths(pairs, lengths(2)).into_iter(), split_by_lengths(counts, lengths(counted)).into_iter()]
         });
         bands.extend(cuts.iter().map(|&(positions, first_bin, _)| {
             let sums = parts.each_mut().map(|parts| parts.each_mut().map(|part| part.next().unwrap_or_default()));
@@ -132,8 +132,8 @@ fn children<'a>(tables: &'a Tables, task: &Task) -> Vec<Child<'a>> {
         |total, descent| Splitter::new(&spec.rules, gradient_scale, total, descent, constraints.is_bounded());
     let child = |total: Sum, descent: InheritedState, origin| {
         let splitter = splitter(total, descent);
-        let screen = Screen::new(&spec.rules, constraints.is_bounded(), &splitter);
-        Child { screen, splitter, origin, constrained_gain: AtomicU64::new(0) }
+        let filter = GainFilter::new(&spec.rules, constraints.is_bounded(), &splitter);
+        Child { filter, splitter, origin, constrained_gain: AtomicU64::new(0) }
     };
     if task.is_root() {
         let total =
@@ -172,11 +172,11 @@ fn search(tables: &Tables, band: Band) -> [Option<Found>; 2] {
             }
         }
         for ((child, [pairs, counts]), best) in children.iter().zip(&own).zip(&mut bests) {
-            let (Child { splitter, screen, .. }, pairs) = (child, pairs.as_chunks().0);
+            let (Child { splitter, filter, .. }, pairs) = (child, pairs.as_chunks().0);
             // In a deep node, most sparse features are zero in every row.
             let is_all_zero = feature.width == 0 && pairs[feature.zero_bin as usize][1] == splitter.total.hessian;
             let best_merit = f64::from_bits(child.constrained_gain.load(Relaxed));
-            if is_all_zero || (feature.is_category == 0 && !screen.might_reach(pairs, best_merit)) {
+            if is_all_zero || (feature.is_category == 0 && !filter.might_reach(pairs, best_merit)) {
                 continue;
             }
             let candidate = splitter.best(feature, Histogram { pairs, counts }, constraints.slope(position));

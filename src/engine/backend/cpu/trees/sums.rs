@@ -9,7 +9,7 @@ use std::cell::Cell;
 use multiversion::multiversion;
 
 use super::prefetch;
-use super::trainer::{Rows, Tables};
+use super::trainer::{PageState, Tables};
 use crate::engine::trees::binning::Group;
 
 const BLOCK_ROWS: usize = 512;
@@ -26,7 +26,7 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(tables: &Tables, rows: &'a Rows, class: u32, group: &'a Group) -> Self {
+    pub fn new(tables: &Tables, rows: &'a PageState, class: u32, group: &'a Group) -> Self {
         // A bundle's index is past the end of the mask, so bundles are always summed.
         let mask = tables.mask(class);
         let usable = group.feature_range().enumerate().filter(|&(_, at)| mask.get(at) != Some(&0));
@@ -70,7 +70,8 @@ fn add_blocks<const STRIDE: usize, const WIDE: bool>(source: &Source, ids: &[u32
     for (block, own) in ids.chunks(BLOCK_ROWS).enumerate() {
         for ((&id, row), gradient) in own.iter().zip(&mut rows).zip(&mut gradients) {
             let pair = all_gradients[id as usize];
-            (*row, *gradient) = (all_rows[id as usize], [pair[0].into(), pair[1].into()]);
+            *row = all_rows[id as usize];
+            *gradient = [pair[0].into(), pair[1].into()];
         }
         // The hardware prefetcher is enough where the rows are less than a cache line apart.
         let is_scattered = |ids: &&[u32]| (ids[ids.len() - 1] - ids[0]) as usize * STRIDE.max(8) > 48 * ids.len();

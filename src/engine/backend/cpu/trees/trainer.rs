@@ -20,7 +20,7 @@ use crate::engine::trees::spec::{RoundInput, Spec};
 use crate::support::error::{Error, Result};
 
 /// The training state of one page's rows. Arrays by class or by lane hold one whole class or lane after another.
-pub struct Rows {
+pub struct PageState {
     pub page: Page,
     pub bins: Arc<PageBins>,
     pub margins: Buffer<f32>,
@@ -39,9 +39,9 @@ pub struct Rows {
     pub ranges: Buffer<[u32; 2]>,
 }
 
-impl Rows {
+impl PageState {
     fn new(ledger: &Ledger, spec: &Spec, page: Page, bins: Arc<PageBins>, labels: &Labels) -> Result<Self> {
-        let sizes = PageSizes::new(&spec.problem_size, &spec.room, &page);
+        let sizes = PageSizes::new(&spec.problem_size, &spec.memory_plan, &page);
         let mut margins = Buffer::sized(ledger, sizes.margins)?;
         margins.chunks_mut(page.rows).zip(&spec.start).for_each(|(margins, &start)| margins.fill(start));
         if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
@@ -91,7 +91,7 @@ impl Tables {
 pub struct CpuTrainer {
     ledger: Ledger,
     tables: Tables,
-    pages: Vec<Rows>,
+    pages: Vec<PageState>,
     slots: Vec<Buffer<i64>>,
     /// Partial histograms, for nodes that are summed by several threads.
     spare: Buffer<i64>,
@@ -113,9 +113,9 @@ impl CpuTrainer {
         labels: &Labels,
     ) -> Result<Self> {
         thread_pool::join_pool();
-        let pages = pages.into_iter().map(|(page, bins)| Rows::new(&ledger, spec, page, bins, labels));
+        let pages = pages.into_iter().map(|(page, bins)| PageState::new(&ledger, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
-        let (work, table) = (WorkSizes::new(&spec.problem_size), NodeSizes::new(&spec.problem_size, &spec.room));
+        let (work, table) = (WorkSizes::new(&spec.problem_size), NodeSizes::new(&spec.problem_size, &spec.memory_plan));
         let (ranked, grouped) = (Buffer::sized(&ledger, work.ranked)?, Buffer::sized(&ledger, work.grouped)?);
         let _labels = ledger
             .reserve(Purpose::Scores, LabelSizes::of_all(&spec.problem_size).bytes() + work.label_words.bytes())?;

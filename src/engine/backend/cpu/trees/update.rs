@@ -4,9 +4,9 @@
 //! the other rows are walked down from the root. A thread takes a range of rows and finds that range in each node's
 //! list of ids, so the margins that it scatters to stay in its own cache.
 
-use super::sides::{BLOCK_ROWS, Sides};
-use super::trainer::{Rows, Tables};
-use super::walk::Walk;
+use super::sides::{BLOCK_ROWS, SplitEvaluator};
+use super::trainer::{PageState, Tables};
+use super::walk::FlatTree;
 use super::{RUN_ROWS, thread_pool};
 use crate::engine::trees::node::{Node, NodeId};
 
@@ -21,17 +21,17 @@ struct TerminalNode<'a> {
 
 /// One class's tree on one page.
 struct Tree<'a> {
-    sides: Sides<'a>,
+    sides: SplitEvaluator<'a>,
     terminals: Vec<TerminalNode<'a>>,
     /// The rows that are in no terminal node. `None` means every row.
     others: Option<&'a [u32]>,
-    walk: Walk<'a>,
+    walk: FlatTree<'a>,
 }
 
-pub fn add_trees(tables: &Tables, pages: &mut [Rows]) {
+pub fn add_trees(tables: &Tables, pages: &mut [PageState]) {
     let (mut trees, mut all_margins) = (Vec::new(), Vec::new());
-    for Rows { page, bins, columns, margins, order, ranges, .. } in pages {
-        let sides = Sides { tables, page, bins, columns };
+    for PageState { page, bins, columns, margins, order, ranges, .. } in pages {
+        let sides = SplitEvaluator { tables, page, bins, columns };
         for (class, margins) in (0..).zip(margins.chunks_mut(page.rows)) {
             let lane = class as usize % tables.spec.lanes;
             let is_sorted = page.is_train && tables.lane_classes[lane] == Some(class);
@@ -40,7 +40,7 @@ pub fn add_trees(tables: &Tables, pages: &mut [Rows]) {
                 sides,
                 terminals: order.map(|order| terminals(&tables.nodes, class, order, ranges)).unwrap_or_default(),
                 others: order.map(|order| &order[ranges[class as usize][1] as usize..]),
-                walk: Walk::new(sides, class),
+                walk: FlatTree::new(sides, class),
             });
             all_margins.push(margins);
         }

@@ -4,7 +4,7 @@
 //! depends on which way a row went.
 
 use super::binning::PageBins;
-use super::sides::{Sides, is_listed, left_bins};
+use super::sides::{SplitEvaluator, is_listed, left_bins};
 use super::trainer::Tables;
 use crate::engine::trees::binning::{Page, SPARSE_LOCATION};
 use crate::engine::trees::node::{Node, NodeId};
@@ -29,19 +29,19 @@ struct Step {
 }
 
 /// One tree, flattened and with its bin offsets resolved for one page.
-pub struct Walk<'a> {
-    sides: Sides<'a>,
+pub struct FlatTree<'a> {
+    sides: SplitEvaluator<'a>,
     steps: Vec<Step>,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(sides: Sides<'a>, root: NodeId) -> Self {
+impl<'a> FlatTree<'a> {
+    pub fn new(sides: SplitEvaluator<'a>, root: NodeId) -> Self {
         Self { sides, steps: flatten(sides.tables, sides.page, root) }
     }
 
     /// Adds each row's leaf value to its margin. `margins` starts at the row `first`.
     pub fn add(&self, rows: &[u32], first: usize, margins: &mut [f32]) {
-        let (Sides { tables, page, bins, .. }, steps) = (self.sides, &self.steps[..]);
+        let (SplitEvaluator { tables, page, bins, .. }, steps) = (self.sides, &self.steps[..]);
         let dense = &bins.dense[..];
         let has_sparse = !tables.layout.sparse().is_empty();
         for rows in rows.chunks(BLOCK_ROWS) {

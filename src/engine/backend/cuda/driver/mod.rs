@@ -2,18 +2,18 @@
 
 #![allow(unsafe_code)]
 
-mod card;
+mod gpu_info;
 mod kernel;
 mod memory;
 mod pointer;
 mod ring;
 mod stream;
 
-pub use card::{Card, survey};
+pub use gpu_info::{GpuInfo, list_gpus};
 pub use kernel::{Arguments, GRID, Kernel, Module};
 pub use memory::{Buffer, Pinned};
 pub use pointer::{ConstPtr, Ptr};
-pub use ring::{Ring, Route, Strided};
+pub use ring::{CopyRange, Ring, Strided};
 pub use stream::{Graph, Stream};
 
 use cudarc::driver::{DriverError, sys};

@@ -15,7 +15,7 @@ const LARGEST_PITCH: usize = i32::MAX as usize;
 
 /// A range of a device buffer, with the stream that copies to and from it. Copies are asynchronous: the host memory
 /// must outlive them, and must not be touched until they finish.
-pub struct Route<'a> {
+pub struct CopyRange<'a> {
     stream: &'a CudaStream,
     address: u64,
     len: usize,
@@ -29,8 +29,8 @@ pub struct Strided {
     pub pitch: usize,
 }
 
-impl<'a> Route<'a> {
-    /// A route whose copies go on the kernels' own stream, in order with the kernels.
+impl<'a> CopyRange<'a> {
+    /// A range whose copies go on the kernels' own stream, in order with the kernels.
     pub fn direct(stream: &'a Stream, buffer: &Buffer<u8>, part: Range<usize>) -> Result<Self> {
         Self::new(&stream.inner, buffer, part)
     }
@@ -161,12 +161,12 @@ impl Ring {
     }
 
     /// Queues the upload of the next page. `fill` queues the copies into the page's buffer.
-    pub fn send(&self, fill: impl FnOnce(&Route) -> Result<()>) -> Result<()> {
+    pub fn send(&self, fill: impl FnOnce(&CopyRange) -> Result<()>) -> Result<()> {
         let (slot, part) = self.next(&self.sent);
-        let route = Route::new(&self.up, &self.memory, part)?;
+        let copy_range = CopyRange::new(&self.up, &self.memory, part)?;
         self.up.wait(&slot.freed)?;
-        fill(&route)?;
-        slot.bytes.set(route.copied.get());
+        fill(&copy_range)?;
+        slot.bytes.set(copy_range.copied.get());
         Ok(slot.filled.record(&self.up)?)
     }
 
@@ -181,7 +181,7 @@ impl Ring {
 
     /// Downloads from the page that was received last, once its kernels have finished. Its buffer is free after
     /// that.
-    pub fn download_last(&self, empty: impl FnOnce(&Route) -> Result<()>) -> Result<()> {
+    pub fn download_last(&self, empty: impl FnOnce(&CopyRange) -> Result<()>) -> Result<()> {
         let (slot, part) = self.slot(self.received.get() - 1);
         self.download_from(&self.memory, part, empty)?;
         Ok(slot.freed.record(&self.down)?)
@@ -192,10 +192,10 @@ impl Ring {
         &self,
         buffer: &Buffer<u8>,
         part: Range<usize>,
-        empty: impl FnOnce(&Route) -> Result<()>,
+        empty: impl FnOnce(&CopyRange) -> Result<()>,
     ) -> Result<()> {
         self.down.join(&self.stream.inner)?;
-        empty(&Route::new(&self.down, buffer, part)?)
+        empty(&CopyRange::new(&self.down, buffer, part)?)
     }
 
     /// Makes later uploads wait until every download queued so far has finished.

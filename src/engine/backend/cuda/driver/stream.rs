@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream, result, sys};
 
-use super::Card;
+use super::GpuInfo;
 use crate::support::error::Result;
 
 /// The compute stream. Its context is current only on the thread that opened it, so this type is not `Send`.
@@ -17,7 +17,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn open(card: &Card) -> Result<Self> {
+    pub fn open(card: &GpuInfo) -> Result<Self> {
         let inner = CudaContext::new(card.ordinal)?.new_stream()?;
         Ok(Self { inner, multiprocessors: card.multiprocessors, _stays_on_its_thread: PhantomData })
     }

@@ -7,7 +7,7 @@ use super::solver::{LongRow, Piece};
 use super::streamed::Paging;
 use crate::config::Config;
 use crate::engine::backend::cuda::{DeviceClock, SUM_BYTES};
-use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, Streams, sizes};
+use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, StreamingPolicy, sizes};
 use crate::engine::recommenders::bpr::{self, Visit};
 use crate::engine::recommenders::device::DeviceSizes;
 use crate::engine::recommenders::{Form, Lengths, LogOutline, keeps_best};
@@ -182,13 +182,20 @@ pub fn paging(sides: [&Lengths; 2], form: Form, width: usize, free_bytes: u64) -
 pub struct CudaFactorSizes;
 
 impl DeviceSizes for CudaFactorSizes {
-    fn trainer(&self, log: &LogOutline, form: Form, config: &Config, streams: Streams, free_bytes: u64) -> Footprint {
+    fn trainer(
+        &self,
+        log: &LogOutline,
+        form: Form,
+        config: &Config,
+        streams: StreamingPolicy,
+        free_bytes: u64,
+    ) -> Footprint {
         let (keeps_best, sides) = (keeps_best(config, log.valid_pairs > 0), [&log.users, &log.items]);
         let (width, items) = (form.width(config.model.factors as usize), log.items.rows);
         let trainer = TrainerSizes::new(width, log.rows());
         let mut held = match form {
-            Form::Bpr => trainer.footprint() + BprSizes::new(&log.wanted, items, width).footprint(),
-            _ => match paging(sides, form, width, free_bytes).filter(|_| streams != Streams::Never) {
+            Form::Bpr => trainer.footprint() + BprSizes::new(&log.positive, items, width).footprint(),
+            _ => match paging(sides, form, width, free_bytes).filter(|_| streams != StreamingPolicy::Never) {
                 Some(paging) => return paging.footprint(config.model.cg_steps, keeps_best, free_bytes),
                 None => in_core(sides, form, width),
             },

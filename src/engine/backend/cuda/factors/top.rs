@@ -10,7 +10,7 @@ use crate::engine::backend::cuda::kernels::TopKernels;
 use crate::engine::backend::cuda::transfer::Transfers;
 use crate::engine::memory::{MemorySaving, Purpose, Size};
 use crate::engine::recommenders::Factors;
-use crate::engine::recommenders::device::{Ranker, Scored, best_of};
+use crate::engine::recommenders::device::{Ranker, Scored, top_k_of_keys};
 use crate::support::error::Result;
 
 /// The queries that a block takes, and the items that it scores at a time.
@@ -141,7 +141,7 @@ impl Scorer {
             };
             self.kernels.top_items.launch((count.div_ceil(BLOCK_QUERIES), ranges), (search,))?;
             self.work.read_into(lists_at, bytemuck::cast_slice_mut(&mut keys))?;
-            lists.par_extend(keys.par_chunks(ranges * k).map(|keys| best_of(keys.to_vec(), k)));
+            lists.par_extend(keys.par_chunks(ranges * k).map(|keys| top_k_of_keys(keys.to_vec(), k)));
         }
         Ok(lists)
     }

@@ -10,7 +10,9 @@ use super::staging::Upload;
 use super::table::{Array, CudaRows, PageBins};
 use super::transfer::{PackedArrays, Transfers};
 use super::{Gpu, sizes};
-use crate::engine::trees::binning::{Feature, Group, Layout, Load, Measures, Page, SparseBins, value_bytes};
+use crate::engine::trees::binning::{
+    BatchDimensions, Feature, Group, Layout, LayoutDimensions, Page, SparseBins, value_bytes,
+};
 use crate::engine::trees::device::{BinnedRows, Binner, Input};
 use crate::engine::trees::sizes::{Sizes, SparseSizes, dense_bins};
 use crate::support::error::Result;
@@ -18,7 +20,7 @@ use crate::support::error::Result;
 pub struct CudaBinner {
     gpu: Gpu,
     layout: Layout,
-    measures: Measures,
+    measures: LayoutDimensions,
     groups: Buffer<Group>,
     pages: Vec<(Page, Array<u8>)>,
     transfers: Transfers,
@@ -26,7 +28,7 @@ pub struct CudaBinner {
 
 impl CudaBinner {
     pub fn new(gpu: Gpu, layout: &Layout, pages: &[Page]) -> Result<Self> {
-        let measures = Measures::of(layout);
+        let measures = LayoutDimensions::of(layout);
         let is_on_host = sizes::CudaSizes.bins(&measures, pages).bytes() > gpu.ledger.free_bytes();
         let page = |&page: &Page| Ok((page, Array::new(&gpu, dense_bins(&measures, &page), is_on_host)?));
         Ok(Self {
@@ -58,7 +60,8 @@ impl CudaBinner {
             // empty entries.
             columns.resize(position, bytemuck::Zeroable::zeroed());
             let mut column = packed.add_column(values, piece.clone());
-            (column.table, column.table_len) = (packed.add(lookup).offset_bytes(), lookup.len() as u32);
+            column.table = packed.add(lookup).offset_bytes();
+            column.table_len = lookup.len() as u32;
             columns.push(column);
         }
         let (columns_at, places_at) = (packed.add(&columns), packed.add(places));
@@ -76,7 +79,10 @@ impl CudaBinner {
 
 impl Binner for CudaBinner {
     fn add(&mut self, inputs: &[Input], places: &[u32]) -> Result<()> {
-        let load = Load::of(places.len(), inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())));
+        let load = BatchDimensions::of(
+            places.len(),
+            inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())),
+        );
         self.make_room(Upload::to_bin(load, &self.measures, 0).footprint().bytes())?;
         let mut pieces =
             Upload::to_bin(load, &self.measures, self.transfers.room()).pieces(&self.gpu, &mut self.transfers)?;

@@ -18,7 +18,7 @@ pub fn merge_gradient_scales(state: &State) -> Result<()> {
     if state.spec.team.is_alone() {
         return Ok(());
     }
-    let [first, ..] = round_offsets(&state.spec.problem_size, &state.spec.room);
+    let [first, ..] = round_offsets(&state.spec.problem_size, &state.spec.memory_plan);
     let mut gradient_scales = vec![GradientScale::default(); state.spec.classes()];
     state.round.read_into(first, bytemuck::cast_slice_mut(&mut gradient_scales))?;
     ranks::merge_gradient_scales(&state.spec.team, &mut gradient_scales)?;

@@ -5,6 +5,7 @@ mod binning;
 mod exchange;
 pub(super) mod gradients;
 mod histogram;
+mod labels;
 pub(super) mod metrics;
 mod partition;
 pub(super) mod ranking;
@@ -19,7 +20,6 @@ mod streamer;
 pub(super) mod summary;
 mod table;
 mod trainer;
-mod truth;
 mod update;
 
 use super::{Cuda, Gpu, driver, kernels, sort, transfer};

@@ -11,7 +11,7 @@ use crate::engine::trees::sizes::PageSizes;
 use crate::engine::trees::spec::Spec;
 use crate::support::error::Result;
 
-pub struct Rows {
+pub struct PageState {
     pub whole: Page,
     /// The offset and length of each slice's gradients.
     slices: Vec<(usize, usize)>,
@@ -25,9 +25,9 @@ pub struct Rows {
     ranges: Buffer<[u32; 2]>,
 }
 
-impl Rows {
+impl PageState {
     pub fn new(gpu: &Gpu, spec: &Spec, whole: Page) -> Result<Self> {
-        let sizes = PageSizes::new(&spec.problem_size, &spec.room, &whole);
+        let sizes = PageSizes::new(&spec.problem_size, &spec.memory_plan, &whole);
         Ok(Self {
             whole,
             slices: Vec::new(),
@@ -44,7 +44,7 @@ impl Rows {
     /// Sets the initial margins of the next slice, and returns `bins` with that slice's buffers filled in.
     pub fn add(&mut self, spec: &Spec, labels: &Labels, page: &Page, bins: PageView) -> Result<PageView> {
         let earlier = Page { rows: page.first - self.whole.first, ..self.whole };
-        let [before, own] = [&earlier, page].map(|rows| PageSizes::new(&spec.problem_size, &spec.room, rows));
+        let [before, own] = [&earlier, page].map(|rows| PageSizes::new(&spec.problem_size, &spec.memory_plan, rows));
         for (class, start) in spec.start.iter().enumerate() {
             let first = before.margins.len + class * page.rows;
             self.margins.fill(first..first + page.rows, start.to_bits())?;
@@ -52,7 +52,7 @@ impl Rows {
         if let Some(first) = labels.offset_margins(spec.start[0], page.places()) {
             self.margins.write(before.margins.len, &first)?;
         }
-        let ranges = if page.is_train { self.slices.len() * spec.room.nodes } else { 0 };
+        let ranges = if page.is_train { self.slices.len() * spec.memory_plan.nodes } else { 0 };
         self.slices.push((before.gradients.len, own.gradients.len));
         Ok(PageView {
             columns: self.columns.at(0),

@@ -8,12 +8,12 @@ use super::sort::Sorter;
 use super::staging::{self, Upload};
 use crate::config::Metric;
 use crate::engine::backend::cuda::CLOCK_WORDS;
-use crate::engine::memory::{Footprint, Purpose, Size, Streams, sizes};
-use crate::engine::trees::binning::{Feature, Group, Load, Measures, Page};
+use crate::engine::memory::{Footprint, Purpose, Size, StreamingPolicy, sizes};
+use crate::engine::trees::binning::{BatchDimensions, Feature, Group, LayoutDimensions, Page};
 use crate::engine::trees::device::DeviceTuning;
 use crate::engine::trees::fixed_point::GradientScale;
+use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
-use crate::engine::trees::room::MemoryPlan;
 use crate::engine::trees::sizes::{self as shared, Sizes};
 
 const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
@@ -24,40 +24,56 @@ impl Sizes for CudaSizes {
     fn tuning(&self) -> DeviceTuning {
         // Each step of leaf-wise growth is a round trip to the GPU, which costs more than a few discarded
         // speculative splits.
-        DeviceTuning { rounds_in_flight: 4, lookahead: 0.6, page_rows: 1 << 30, streams: Streams::IfShort }
+        DeviceTuning {
+            rounds_in_flight: 4,
+            lookahead: 0.6,
+            page_rows: 1 << 30,
+            streams: StreamingPolicy::IfOutOfMemory,
+        }
     }
 
-    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, room: u64) -> usize {
-        staging::summarised_at_once(sample_rows, max_distinct, room)
+    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
+        staging::summarised_at_once(sample_rows, max_distinct, available_bytes)
     }
 
-    fn first_pass(&self, numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint {
-        staging::first_pass(numbers, sample_rows, max_distinct, load, room)
+    fn first_pass(
+        &self,
+        numbers: usize,
+        sample_rows: usize,
+        max_distinct: usize,
+        load: BatchDimensions,
+        available_bytes: u64,
+    ) -> Footprint {
+        staging::first_pass(numbers, sample_rows, max_distinct, load, available_bytes)
     }
 
-    fn bins(&self, layout: &Measures, pages: &[Page]) -> Footprint {
+    fn bins(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint {
         groups(layout).footprint() + pages.iter().map(|page| shared::dense_bins(layout, page).footprint()).sum()
     }
 
-    fn second_pass(&self, layout: &Measures, load: Load, room: u64) -> Footprint {
-        Upload::to_bin(load, layout, room).footprint()
+    fn second_pass(&self, layout: &LayoutDimensions, load: BatchDimensions, available_bytes: u64) -> Footprint {
+        Upload::to_bin(load, layout, available_bytes).footprint()
     }
 
-    fn trainer(&self, problem_size: &ProblemSize, room: &MemoryPlan) -> Footprint {
+    fn trainer(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
         let samples = problem_size.pages.iter().map(|page| sample(problem_size, page).footprint());
         let pairs = pairs(problem_size)
             .map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
         let order = OrderSizes::new(problem_size)
             .map(|own| own.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, own.keys.len));
         // A round that is recorded as a graph keeps a task for every node that might be split.
-        let recorded =
-            if room.plans_ahead { problem_size.shape.classes * problem_size.shape.widest() * TASK_WORDS } else { 0 };
-        let own = [StateSizes::new(problem_size, room).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
-        shared::shared(problem_size, room) + own.into_iter().chain(samples).chain(pairs).chain(order).sum()
+        let recorded = if memory_plan.plans_ahead {
+            problem_size.shape.classes * problem_size.shape.widest() * TASK_WORDS
+        } else {
+            0
+        };
+        let own =
+            [StateSizes::new(problem_size, memory_plan).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
+        shared::shared(problem_size, memory_plan) + own.into_iter().chain(samples).chain(pairs).chain(order).sum()
     }
 }
 
-pub fn groups(layout: &Measures) -> Size<Group> {
+pub fn groups(layout: &LayoutDimensions) -> Size<Group> {
     Purpose::Bins.of(layout.groups)
 }
 
@@ -78,9 +94,9 @@ fn counts_pairs(problem_size: &ProblemSize, metric: Metric) -> bool {
 }
 
 /// The byte offsets of the gradient scales, the sample sizes and the feature mask within `State::round`.
-pub fn round_offsets(problem_size: &ProblemSize, room: &MemoryPlan) -> [usize; 3] {
+pub fn round_offsets(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> [usize; 3] {
     let sizes = size_of::<RoundSeeds>() + problem_size.shape.classes * size_of::<GradientScale>();
-    [size_of::<RoundSeeds>(), sizes, sizes + 4 * problem_size.pages.len() * room.stretches()]
+    [size_of::<RoundSeeds>(), sizes, sizes + 4 * problem_size.pages.len() * memory_plan.slices_per_page()]
 }
 
 sizes! {
@@ -101,9 +117,9 @@ sizes! {
 }
 
 impl StateSizes {
-    pub fn new(problem_size: &ProblemSize, room: &MemoryPlan) -> Self {
+    pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Self {
         let ProblemSize { layout, shape, .. } = problem_size;
-        let refitted = if problem_size.rows.objective.refits_leaves() { room.nodes + 1 } else { 0 };
+        let refitted = if problem_size.rows.objective.refits_leaves() { memory_plan.nodes + 1 } else { 0 };
         let closed = shape.lanes * (shape.max_leaves as usize).min(2 * shape.widest());
         Self {
             features: Purpose::Bins.of(layout.features + layout.bundles),
@@ -111,7 +127,7 @@ impl StateSizes {
             status: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
             candidates: Purpose::Nodes.of(2 * shape.max_tasks() * layout.features),
             schedule: Purpose::Nodes.of(1),
-            round: Purpose::Nodes.of(round_offsets(problem_size, room)[2] + shape.classes * layout.features),
+            round: Purpose::Nodes.of(round_offsets(problem_size, memory_plan)[2] + shape.classes * layout.features),
             refit: Purpose::Nodes.of(refitted * refit::BYTES_PER_RECORD / 4),
             class_weights: Purpose::Scores.of(problem_size.class_weights),
             slopes: Purpose::Nodes.of(problem_size.slopes),

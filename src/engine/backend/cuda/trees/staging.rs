@@ -7,7 +7,7 @@ use super::sort::Sorter;
 use super::summary::DistinctCount;
 use super::transfer::{Transfers, UploadedColumn};
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, sizes};
-use crate::engine::trees::binning::{LevelCount, Load, Measures, Pick};
+use crate::engine::trees::binning::{BatchDimensions, LayoutDimensions, LevelCount, Pick};
 use crate::support::error::Result;
 
 /// Samples are sorted and read back this many keys at a time.
@@ -44,10 +44,10 @@ pub fn level_counts(levels: usize) -> Size<LevelCount> {
     Purpose::Staging.of(levels)
 }
 
-/// The number of columns to summarise in one pass. Summaries get half of `room`, and batches or sorting get the
+/// The number of columns to summarise in one pass. Summaries get half of `available_bytes`, and batches or sorting get the
 /// rest.
-pub fn summarised_at_once(sample_rows: usize, max_distinct: usize, room: u64) -> usize {
-    (room / 2 / SummarySizes::new(1, sample_rows, max_distinct).footprint().bytes()).max(1) as usize
+pub fn summarised_at_once(sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
+    (available_bytes / 2 / SummarySizes::new(1, sample_rows, max_distinct).footprint().bytes()).max(1) as usize
 }
 
 fn sorting(at_once: usize, sample_rows: usize) -> Footprint {
@@ -55,15 +55,21 @@ fn sorting(at_once: usize, sample_rows: usize) -> Footprint {
 }
 
 /// The number of columns whose samples are sorted together.
-pub fn sorted_at_once(numbers: usize, sample_rows: usize, room: u64) -> usize {
+pub fn sorted_at_once(numbers: usize, sample_rows: usize, available_bytes: u64) -> usize {
     let most = (SORTED_AT_ONCE / sample_rows).min(numbers).clamp(1, 4096);
-    (2..=most).rfind(|&count| sorting(count, sample_rows).bytes() <= room).unwrap_or(1)
+    (2..=most).rfind(|&count| sorting(count, sample_rows).bytes() <= available_bytes).unwrap_or(1)
 }
 
 /// The peak memory of the first pass.
-pub fn first_pass(numbers: usize, sample_rows: usize, max_distinct: usize, load: Load, room: u64) -> Footprint {
+pub fn first_pass(
+    numbers: usize,
+    sample_rows: usize,
+    max_distinct: usize,
+    load: BatchDimensions,
+    available_bytes: u64,
+) -> Footprint {
     let held = SummarySizes::new(numbers, sample_rows, max_distinct).footprint();
-    let (left, counts) = (room.saturating_sub(held.bytes()), level_counts(load.table_words));
+    let (left, counts) = (available_bytes.saturating_sub(held.bytes()), level_counts(load.table_words));
     let reading = counts.footprint() + Upload::to_summarise(load, left.saturating_sub(counts.bytes())).footprint();
     let rest = reading.after(sorting(sorted_at_once(numbers, sample_rows, left), sample_rows));
     // Summaries may fill half of the budget. So if the rest does not fit, the run needs twice the size of the rest.
@@ -79,21 +85,22 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn to_summarise(load: Load, room: u64) -> Self {
-        Self::new(load, size_of::<Pick>(), load.columns * size_of::<UploadedColumn>(), room)
+    pub fn to_summarise(load: BatchDimensions, available_bytes: u64) -> Self {
+        Self::new(load, size_of::<Pick>(), load.columns * size_of::<UploadedColumn>(), available_bytes)
     }
 
     /// If there are bundles, the list of columns also has an entry for every sparse feature.
-    pub fn to_bin(load: Load, layout: &Measures, room: u64) -> Self {
+    pub fn to_bin(load: BatchDimensions, layout: &LayoutDimensions, available_bytes: u64) -> Self {
         let listed = load.columns + if layout.bundles > 0 { layout.sparse } else { 0 };
-        Self::new(load, 0, listed * size_of::<UploadedColumn>() + 8 * load.table_words, room)
+        Self::new(load, 0, listed * size_of::<UploadedColumn>() + 8 * load.table_words, available_bytes)
     }
 
-    fn new(load: Load, extra_row_bytes: usize, table_bytes: usize, room: u64) -> Self {
+    fn new(load: BatchDimensions, extra_row_bytes: usize, table_bytes: usize, available_bytes: u64) -> Self {
         // The 4 bytes per row are the row's position in the table.
         let (row_bytes, fixed) =
             (load.value_bytes + 4 + extra_row_bytes, table_bytes + PADDING * (2 * load.columns + 4));
-        let piece_rows = ((room as usize).saturating_sub(fixed) / row_bytes).max(LEAST_PIECE_ROWS).min(load.rows);
+        let piece_rows =
+            ((available_bytes as usize).saturating_sub(fixed) / row_bytes).max(LEAST_PIECE_ROWS).min(load.rows);
         Self { rows: load.rows, piece_rows, device_buffer: Purpose::Staging.of(fixed + piece_rows * row_bytes) }
     }
 

@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use super::arguments::{ConstraintsView, PageView, RoundSeeds, Schedule, SplitCandidate, TreeContext};
 use super::driver::{Buffer, Ptr};
+use super::labels::DeviceLabels;
 use super::metrics::Pairs;
 use super::ranking::MarginOrder;
-use super::rows::Rows;
+use super::rows::PageState;
 use super::sizes::{StateSizes, round_offsets};
 use super::streamer::{PlacedSlice, Streamer};
 use super::table::Table;
-use super::truth::DeviceLabels;
 use super::{Gpu, binning};
 use crate::config::Objective;
 use crate::engine::backend::cuda::DeviceClock;
@@ -43,7 +43,7 @@ pub struct State {
     feature_groups: Buffer<u64>,
     pub streamer: Option<Streamer>,
     _table: Table,
-    rows: Vec<Rows>,
+    rows: Vec<PageState>,
     /// One view per page or slice. Training pages come first, and streamed pages last.
     views: Vec<PageView>,
     training_pages: usize,
@@ -64,7 +64,7 @@ impl State {
         table: Table,
         labels: &Labels,
     ) -> Result<Self> {
-        let (problem_size, room) = (&spec.problem_size, &spec.room);
+        let (problem_size, room) = (&spec.problem_size, &spec.memory_plan);
         let (sizes, nodes) = (StateSizes::new(problem_size, room), NodeSizes::new(problem_size, room));
         let parts = [
             DeviceLabels::new(&gpu, problem_size, labels, false)?,
@@ -75,7 +75,7 @@ impl State {
             Some(paging) => Streamer::new(&gpu, &layout, spec, paging, &table).map(|(own, all)| (Some(own), all))?,
             None => (None, Vec::from_iter((0..).zip(&table).map(|(at, (page, bins))| (at, *page, bins.view(page))))),
         };
-        let mut rows = table.iter().map(|&(page, _)| Rows::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
+        let mut rows = table.iter().map(|&(page, _)| PageState::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
         let (round, [_, sizes_offset, _]) = (gpu.sized(sizes.round)?, round_offsets(problem_size, room));
         let view = |(index, (source, page, bins)): (usize, &PlacedSlice)| {
             let (page_labels, sample_size) =
@@ -169,7 +169,7 @@ impl State {
     }
 
     pub fn clear_tags(&self) -> Result<()> {
-        self.rows.iter().try_for_each(Rows::clear_tags)
+        self.rows.iter().try_for_each(PageState::clear_tags)
     }
 
     pub fn clock(&self) -> Ptr<DeviceClock> {
@@ -177,7 +177,7 @@ impl State {
     }
 
     pub fn context(&self) -> TreeContext {
-        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.problem_size, &self.spec.room);
+        let [gauges_offset, _, mask_offset] = round_offsets(&self.spec.problem_size, &self.spec.memory_plan);
         let constraints = &self.spec.constraints;
         TreeContext {
             features: self.features.at(0),

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 
 use super::Gpu;
 use super::arguments::PageView;
-use super::driver::{Buffer, Ptr, Ring, Route, Strided};
+use super::driver::{Buffer, CopyRange, Ptr, Ring, Strided};
 use super::table::Table;
-use crate::engine::memory::Traffic;
+use crate::engine::memory::StreamingMeter;
 use crate::engine::rounds::Clock;
 use crate::engine::trees::binning::{Group, Layout, Page};
 use crate::engine::trees::paging::{PageSlice, Paging};
@@ -28,7 +28,7 @@ pub struct Streamer {
     /// The number of pages already sent. Every pass begins with the same pages, so they are sent as the previous
     /// pass ends.
     sent_ahead: Cell<usize>,
-    traffic: Traffic,
+    traffic: StreamingMeter,
     /// For each pending report: the bytes received when it was requested, and whether it ends a round.
     marks: VecDeque<(u64, bool)>,
     /// The total bytes and nanoseconds as of the latest report.
@@ -51,7 +51,12 @@ impl Streamer {
 
         let (resident, mut at, mut views) = (gpu.sized(paging.resident())?, 0, Vec::new());
         for stretch in &stay {
-            upload(&Route::direct(&gpu.stream, &resident, at..at + stretch.bytes)?, table, &layout.groups, stretch)?;
+            upload(
+                &CopyRange::direct(&gpu.stream, &resident, at..at + stretch.bytes)?,
+                table,
+                &layout.groups,
+                stretch,
+            )?;
             views.push((
                 stretch.source,
                 stretch.page,
@@ -67,7 +72,7 @@ impl Streamer {
             groups: layout.groups.clone(),
             streamed,
             sent_ahead: Cell::new(0),
-            traffic: Traffic::new(&gpu.ledger, paging.streaming(&spec.problem_size, spec.room.pool_cap)),
+            traffic: StreamingMeter::new(&gpu.ledger, paging.streaming(&spec.problem_size, spec.memory_plan.pool_cap)),
             marks: VecDeque::new(),
             reported: [0; 2],
         };
@@ -81,7 +86,7 @@ impl Streamer {
     /// Streams the pages through `work`. `views` covers either the streamed training pages or all the streamed
     /// pages.
     pub fn pass(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
-        let send = |stretch| self.ring.send(|route| upload(route, &self.table, &self.groups, stretch));
+        let send = |stretch| self.ring.send(|copy_range| upload(copy_range, &self.table, &self.groups, stretch));
         for (position, (stretch, view)) in self.streamed.iter().zip(views).enumerate() {
             if position >= self.sent_ahead.get() {
                 send(stretch)?;
@@ -110,7 +115,7 @@ impl Streamer {
 }
 
 /// Queues the copies of one slice's bins. Adjacent groups with the same stride go in one strided copy.
-fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &PageSlice) -> Result<()> {
+fn upload(copy_range: &CopyRange, table: &Table, groups: &[Group], stretch: &PageSlice) -> Result<()> {
     let (PageSlice { page, entries, .. }, (whole, bins)) = (stretch, &table[stretch.source]);
     let before = page.first - whole.first;
     for alike in groups.chunk_by(|a, b| a.stride == b.stride) {
@@ -119,11 +124,17 @@ fn upload(route: &Route, table: &Table, groups: &[Group], stretch: &PageSlice) -
             first: start * of.padded_rows() + row * stride,
             pitch: stride * of.padded_rows(),
         };
-        route.upload_runs(runs(page, 0), bins.dense.pinned()?, runs(whole, before), alike.len(), page.rows * stride)?;
+        copy_range.upload_runs(
+            runs(page, 0),
+            bins.dense.pinned()?,
+            runs(whole, before),
+            alike.len(),
+            page.rows * stride,
+        )?;
     }
     if stretch.starts_at < stretch.entries_at {
-        route.upload(stretch.starts_at, bins.starts.pinned()?, 8 * before..8 * (before + page.rows + 1))?;
-        route.upload(stretch.entries_at, bins.entries.pinned()?, 4 * entries.start..4 * entries.end)?;
+        copy_range.upload(stretch.starts_at, bins.starts.pinned()?, 8 * before..8 * (before + page.rows + 1))?;
+        copy_range.upload(stretch.entries_at, bins.entries.pinned()?, 4 * entries.start..4 * entries.end)?;
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use super::staging::{self, SummarySizes, Upload};
 use super::transfer::{PackedArrays, Transfers};
 use crate::data::Batch;
 use crate::engine::memory::Purpose;
-use crate::engine::trees::binning::{Bins, LevelCount, Load, NumberSummary, Pick, level_count, value_bytes};
+use crate::engine::trees::binning::{BatchDimensions, Bins, LevelCount, NumberSummary, Pick, level_count, value_bytes};
 use crate::engine::trees::device::{Summariser, SummaryShape};
 use crate::engine::trees::number::MISSING_KEY;
 use crate::support::error::Result;
@@ -108,7 +108,7 @@ impl Summariser for CudaSummariser {
     fn add(&mut self, batch: &Batch, places: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>> {
         let numbers = self.shape.numbers.iter().map(|&column| &batch.columns[column]);
         let columns = numbers.chain(batch.columns.iter().filter(|values| level_count(values) > 0));
-        let load = Load::of(batch.rows, columns.map(|values| (value_bytes(values), level_count(values))));
+        let load = BatchDimensions::of(batch.rows, columns.map(|values| (value_bytes(values), level_count(values))));
         let levels = load.table_words;
         if levels > self.level_counts.len() {
             // The upload buffer and the old counts are freed first, so that old and new buffers are never held

@@ -12,7 +12,7 @@ use super::state::State;
 use super::trainer::CudaTrainer;
 use super::transfer::Transfers;
 use crate::engine::memory::{Purpose, Size};
-use crate::engine::trees::binning::{Group, Layout, Measures, Page, SparseBins};
+use crate::engine::trees::binning::{Group, Layout, LayoutDimensions, Page, SparseBins};
 use crate::engine::trees::device::{BinLocation, BinnedRows, Trainer};
 use crate::engine::trees::labels::Labels;
 use crate::engine::trees::sizes::stored_bytes;
@@ -135,7 +135,7 @@ impl BinnedRows for CudaRows {
         let pages = self.pages.borrow();
         Some(BinLocation {
             bytes: stored_bytes(
-                &Measures::of(&self.layout),
+                &LayoutDimensions::of(&self.layout),
                 pages.iter().map(|(page, bins)| (page, bins.entries.len())),
             ),
             is_on_host: pages.iter().any(|(_, bins)| bins.dense.is_on_host()),

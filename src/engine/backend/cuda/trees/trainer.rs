@@ -37,7 +37,7 @@ pub struct CudaTrainer {
 
 impl CudaTrainer {
     pub fn new(state: State) -> Result<Self> {
-        let operands = state.gpu.sized(StateSizes::new(&state.spec.problem_size, &state.spec.room).operands)?;
+        let operands = state.gpu.sized(StateSizes::new(&state.spec.problem_size, &state.spec.memory_plan).operands)?;
         Ok(Self {
             state,
             pool: Vec::new(),

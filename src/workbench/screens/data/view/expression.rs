@@ -8,7 +8,7 @@ use crate::data::{Cell, Preview};
 use crate::support::units;
 use crate::workbench::screens::data::expression::Expression;
 use crate::workbench::screens::data::table::TableView;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 
 const FILTER_HELP: &str = "Polars SQL, such as distance > 100 AND origin IN ('JFK', 'LGA'). Empty keeps every row.";
@@ -20,7 +20,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, expression: &Exp
     let (title, key) =
         if is_filter { ("Keep the rows where", "data.filter") } else { ("Derive a column", "data.derive") };
     let inside = theme::panel(buffer, top, title, key);
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(text::typed(&expression.line, inside.width.into()));
     rows.take(1);
     let names = expression

@@ -1,10 +1,10 @@
 //! Draws the table: each column with its role, type and statistics, above its distribution and the first rows.
 
 pub mod detected;
+mod distribution;
 mod expression;
 pub mod picker;
 mod preview;
-mod spread;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
@@ -19,7 +19,7 @@ use crate::workbench::screens::setup::roles::Role;
 use crate::workbench::shell::app::State;
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::table::{self, Column};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -66,8 +66,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let heights = [top.len() as u16, list, room as u16].map(Constraint::Length);
     let [top_rows, list, remark_rows, rest] =
         area.layout(&Layout::vertical([&heights[..], &[Constraint::Fill(1)]].concat()));
-    Rows::new(buffer, top_rows.inner(Margin::new(1, 0))).lines(top);
-    Rows::new(buffer, remark_rows.inner(Margin::new(1, 0))).lines(remarks);
+    RowWriter::new(buffer, top_rows.inner(Margin::new(1, 0))).lines(top);
+    RowWriter::new(buffer, remark_rows.inner(Margin::new(1, 0))).lines(remarks);
     let inside = theme::panel(buffer, list, &text::cut(&name, usize::from(width) / 2), &size(table));
     draw_list(buffer, inside, state, zones);
     // A list that scrolls shows its scroll indicator on the same border.
@@ -76,12 +76,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
         summary.spans.insert(0, " ".into());
         summary.push_span(" ");
         let edge = Rect { y: inside.bottom(), height: 1, ..inside };
-        Rows::new(buffer, edge).line(summary.style(Color::Reset));
+        RowWriter::new(buffer, edge).line(summary.style(Color::Reset));
     }
     if rest.height >= 4 {
         let widths = [Constraint::Length((area.width * 2 / 5).clamp(30, 56)), Constraint::Fill(1)];
         let [left, right] = rest.layout(&Layout::horizontal(widths));
-        spread::draw(buffer, left, table);
+        distribution::draw(buffer, left, table);
         preview::draw_first(buffer, right, table, config, zones);
     }
 }
@@ -198,10 +198,10 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) 
         let mark = if matches!(role(at), Role::Target | Role::User | Role::Item) { "◆ " } else { "" };
         styled(at, format!("{mark}{}", role(at).name()))
     };
-    let missing = |column: &ColumnProfile| spread::percent(column.missing as f64 / table.rows().max(1) as f64);
+    let missing = |column: &ColumnProfile| distribution::percent(column.missing as f64 / table.rows().max(1) as f64);
     let range = |at: usize| match derived(at) {
         Some(derived) => coloured(format!("= {}", derived.expression), theme::BLUE),
-        None => figure(at, &spread::range),
+        None => figure(at, &distribution::range),
     };
     // The names around the cursor are enough to size the column by.
     let nearby = fields.iter().skip((table.cursor / 500 * 500).saturating_sub(100)).take(700);
@@ -212,8 +212,8 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) 
         Column::new("role", 11, 0, role_cell),
         Column::new("type", 8, 0, |at| styled(at, fields[at].kind.name().to_owned())),
         Column::new("missing", 7, 1, |at| figure(at, &missing)).right(),
-        Column::new("spread", strip, 2, |at| spread::strip(table.spread(at), strip)).picture(),
-        Column::new("distinct", 16, 5, |at| figure(at, &spread::distinct)).right(),
+        Column::new("spread", strip, 2, |at| distribution::strip(table.spread(at), strip)).picture(),
+        Column::new("distinct", 16, 5, |at| figure(at, &distribution::distinct)).right(),
         Column::new("mean", 10, 6, |at| figure(at, &|it| it.mean.map(units::score).unwrap_or_default())).right(),
         Column::new("range", 14, 4, range).up_to(200),
     ];

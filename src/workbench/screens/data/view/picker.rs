@@ -7,12 +7,12 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::text::{Line, Span};
 
 use crate::workbench::screens::data::picker::{Item, ItemKind, Picker};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones) {
-    let mut rows = Rows::new(buffer, area.inner(Margin::new(1, 0)));
+    let mut rows = RowWriter::new(buffer, area.inner(Margin::new(1, 0)));
     rows.line(match picker.is_typing || !picker.filter.text().is_empty() {
         true => text::search(&picker.filter, area.width - 2),
         false => vec![strong("What should the model learn from?"), Span::raw(" Pick a demo, a table or a config.")],
@@ -23,18 +23,18 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones)
         let count = items.iter().filter(|item| item.kind == kind).count();
         // The files keep a few rows on the smallest screen.
         let height = if count == 0 { 0 } else { (count as u16 + 2).min(rest.height.saturating_sub(4)) };
-        let mut rows = Rows::new(buffer, rest);
+        let mut rows = RowWriter::new(buffer, rest);
         let top = rows.take(height);
         rest = rows.left;
         let inside = theme::panel(buffer, top, title, "");
-        draw_items(&mut Rows::new(buffer, inside), &items[first..first + count], first, picker.cursor, zones);
+        draw_items(&mut RowWriter::new(buffer, inside), &items[first..first + count], first, picker.cursor, zones);
         first += count;
     }
     let files = &items[first..];
 
     let folder = text::cut_start(&picker.folder.to_string_lossy(), usize::from(area.width) - 14);
     let inside = theme::panel(buffer, rest, "Files", &folder);
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     if items.is_empty() && picker.choice().is_some() {
         rows.line(muted("No name here matches. Enter opens it as a path."));
     } else if picker.filter.text().is_empty() && files.iter().all(|item| item.kind == ItemKind::Folder) {
@@ -46,7 +46,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones)
 }
 
 /// `first` is the index of `items[0]` in the picker's whole list.
-fn draw_items(rows: &mut Rows, items: &[&Item], first: usize, cursor: usize, zones: &mut Zones) -> Range<usize> {
+fn draw_items(rows: &mut RowWriter, items: &[&Item], first: usize, cursor: usize, zones: &mut Zones) -> Range<usize> {
     let cursor = cursor.checked_sub(first);
     let longest = text::widest(items.iter().map(|item| &item.name));
     let name_width = longest.min(usize::from(rows.left.width).saturating_sub(17));

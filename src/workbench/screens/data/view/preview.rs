@@ -13,7 +13,7 @@ use crate::data::{Cell, ColumnType, Field};
 use crate::support::units;
 use crate::workbench::screens::data::table::TableView;
 use crate::workbench::shell::app::Click;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -64,7 +64,7 @@ impl Grid<'_> {
         let draw_column = |(column, width): (usize, usize)| {
             let (field, place) = (&self.fields[column], Rect { width: width as u16, ..area });
             let align = if field.kind == ColumnType::Number { text::right } else { text::left };
-            let mut rows = Rows::new(buffer, place);
+            let mut rows = RowWriter::new(buffer, place);
             let heading = (self.style)(usize::MAX, column).bold();
             rows.item(Span::styled(align(&field.name, width), heading), column == self.cursor);
             cells(column).for_each(|(row, cell)| {
@@ -111,7 +111,7 @@ pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Con
         Some(Cell::Missing) => muted("missing"),
         cell => crate::support::text::shorten(&cell.map(Cell::to_string).unwrap_or_default(), 1000).into(),
     };
-    Rows::new(buffer, top.inner(Margin::new(1, 0))).line(match &table.finding {
+    RowWriter::new(buffer, top.inner(Margin::new(1, 0))).line(match &table.finding {
         Some(line) => text::search(line, top.width - 2),
         None => vec![strong(format!("{}  ", field.map_or("", |field| &field.name))), value],
     });
@@ -130,7 +130,7 @@ pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Con
     let width = count(shown.end).len();
     let [numbers, cells] =
         inside.layout(&Layout::horizontal([Constraint::Length(width as u16 + 2), Constraint::Fill(1)]));
-    let mut numbers = Rows::new(buffer, numbers);
+    let mut numbers = RowWriter::new(buffer, numbers);
     numbers.take(1);
     for at in shown.clone() {
         numbers.line(Span::styled(

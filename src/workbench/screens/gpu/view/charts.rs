@@ -5,13 +5,13 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Color;
 
 use crate::monitor::{Clock, Gpu, Snapshot, or_unavailable};
-use crate::workbench::screens::gpu::state::Machine;
+use crate::workbench::screens::gpu::state::MachineState;
 use crate::workbench::widgets::{plot, theme};
 
 /// A chart's title, current value, colour, a function that reads the value from a sample, and the value's maximum.
 type Chart<'a, T> = (&'a str, Option<String>, Color, fn(&T) -> Option<f64>, Option<f64>);
 
-pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &Machine, gpu: &Gpu) {
+pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &MachineState, gpu: &Gpu) {
     let highest = |clock: Option<Clock>| clock?.max_mhz.map(f64::from);
     let charts: [Chart<Gpu>; 6] = [
         ("Memory", gpu.memory_text(), theme::BLUE, |gpu| Some(gpu.memory?.share()), Some(1.0)),
@@ -46,7 +46,7 @@ pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &Machine, gpu: &Gpu) {
     }
 }
 
-pub fn draw_host(buffer: &mut Buffer, area: Rect, machine: &Machine, latest: &Snapshot, halves: Layout) {
+pub fn draw_host(buffer: &mut Buffer, area: Rect, machine: &MachineState, latest: &Snapshot, halves: Layout) {
     let host = &latest.host;
     let threads = host.threads.map(|threads| format!(" of {threads} threads")).unwrap_or_default();
     let (total, busy) =

@@ -7,21 +7,21 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
 
-use super::state::Machine;
+use super::state::MachineState;
 use crate::monitor::{Gpu, Snapshot, or_unavailable};
 use crate::support::units;
 use crate::workbench::widgets::bars;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
 const TITLE_WIDTH: usize = 28;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, machine: &Machine, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut Zones) {
     let Some(latest) = machine.latest() else {
         return text::notice(buffer, area, vec![muted("Asking the NVIDIA driver…").into()]);
     };
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     let Some(gpu) = machine.gpu() else {
         let reason = latest.reason.as_deref().unwrap_or_default();
         let mut lines = text::wrap(&format!("No GPU: {reason}."), area.width - 2, theme::STRONG);
@@ -31,7 +31,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, machine: &Machine, zones: &mut Zone
             theme::PLAIN,
         ));
         let (top, rest) = (rows.take(lines.len() as u16), rows.left);
-        Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
+        RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
         return charts::draw_host(buffer, rest, machine, latest, Layout::vertical([Constraint::Fill(1); 2]));
     };
     let facts = facts(gpu, area.width - 4);
@@ -58,13 +58,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, machine: &Machine, zones: &mut Zone
 fn draw_devices(
     buffer: &mut Buffer,
     area: Rect,
-    machine: &Machine,
+    machine: &MachineState,
     latest: &Snapshot,
     facts: Vec<Line>,
     zones: &mut Zones,
 ) {
     let inside = theme::panel(buffer, area, "Devices", &format!("driver {}", or_unavailable(latest.driver.clone())));
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.at_bottom(facts);
     let shown = text::window(machine.cursor, latest.gpus.len(), rows.left.height);
     if machine.process.is_none() {
@@ -93,7 +93,7 @@ fn device(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
     for (figure, cells) in [(used, 9), (gpu.utilization_text(), 6), (gpu.temperature_text(), 7), (watts, 7)] {
         line.push(figure.map_or_else(|| muted(text::right("n/a", cells)), |shown| text::right(&shown, cells).into()));
     }
-    line.push(Span::styled(text::left(if gpu.is_held_back() { " ! slowed" } else { "" }, 9), theme::WARNING));
+    line.push(Span::styled(text::left(if gpu.is_throttled() { " ! slowed" } else { "" }, 9), theme::WARNING));
     line.extend(gpu.uuid.as_ref().filter(|_| is_wide).map(|uuid| muted(format!("  {uuid}"))));
     line
 }
@@ -104,7 +104,7 @@ fn facts(gpu: &Gpu, width: u16) -> Vec<Line<'static>> {
     let mut facts = vec![
         fact("free", free.map(units::bytes), theme::PLAIN),
         fact("reserved", reserved.map(units::bytes), theme::PLAIN),
-        fact("throttled by", gpu.throttle_text(), if gpu.is_held_back() { theme::WARNING } else { theme::PLAIN }),
+        fact("throttled by", gpu.throttle_text(), if gpu.is_throttled() { theme::WARNING } else { theme::PLAIN }),
     ];
     // Cards made for servers have no fan.
     facts.extend(gpu.fan_text().map(|speed| fact("fan", Some(speed), theme::PLAIN)));

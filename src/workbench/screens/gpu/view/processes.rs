@@ -6,7 +6,7 @@ use ratatui::style::Style;
 use ratatui::text::Span;
 
 use crate::monitor::{Gpu, Process};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 use crate::workbench::widgets::zones::Zones;
 
@@ -14,7 +14,7 @@ const WIDEST_NAME: usize = 22;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &Gpu, cursor: Option<usize>, zones: &mut Zones) {
     let inside = theme::panel(buffer, area, "Processes", &format!("GPU {}", gpu.index));
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     let table: Vec<_> = match gpu.processes.as_deref() {
         None => return rows.line(muted("unavailable")),
         Some([]) => return rows.line(muted("None that NVML can see from here.")),

@@ -7,7 +7,7 @@ use ratatui::text::Span;
 use crate::engine::progress::{Ready, RowBucket, Side};
 use crate::support::units;
 use crate::workbench::widgets::bars;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
 /// From this width on, the tables of users and items have exact counts and a bar.
@@ -65,7 +65,7 @@ fn draw_side(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
     let (length_width, rows_width) = (widest(&lengths).max(6), widest(&|bucket| count(bucket.rows)) + 1);
     let rest = usize::from(area.width).saturating_sub(length_width + rows_width + 5);
     let start = |length: &str, rows: &str| text::left(length, length_width) + &text::right(rows, rows_width);
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     let side = if first.side == Side::Users { "users" } else { "items" };
     rows.line(muted(start("length", side) + &if rest > 0 { text::right("pairs", rest + 5) } else { String::new() }));
     for bucket in buckets {

@@ -11,7 +11,7 @@ use crate::workbench::screens::live::state::{Live, Part, RunView};
 use crate::workbench::widgets::curves::{self, Baseline, Curve, figure};
 use crate::workbench::widgets::plot::{self, Axis};
 use crate::workbench::widgets::run_labels::{BUY_AGAIN, baseline_name};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, strong};
 use crate::workbench::widgets::viewport::PlotViewport;
 use crate::workbench::widgets::zones::Zones;
@@ -50,7 +50,7 @@ impl<'a> Chart<'a> {
         if let Some(strip) = aside.and_then(|aside| aside.strip(inside.width / 3)) {
             theme::footnote_of(buffer, inside, strip);
         }
-        let mut rows = Rows::new(buffer, inside);
+        let mut rows = RowWriter::new(buffer, inside);
         rows.lines(self.legend(inside.width));
         self.draw_plot(rows.buffer, rows.left, zones);
     }

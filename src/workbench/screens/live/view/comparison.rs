@@ -6,7 +6,7 @@ use ratatui::layout::Rect;
 use crate::engine::progress::Comparison;
 use crate::support::units;
 use crate::workbench::widgets::plot::{Axis, Plot};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 
 const WAITING: &str = "This shows from the first block of items.";
@@ -34,5 +34,5 @@ pub fn draw_counts(buffer: &mut Buffer, area: Rect, comparison: Option<&Comparis
         ("kept", format!("{}, {:.1} for each item", units::count(kept), kept as f64 / items.max(1) as f64)),
     ];
     let lines = facts.iter().flat_map(|(label, fact)| text::labelled(label, theme::MUTED, 9, fact, inside.width));
-    Rows::new(buffer, inside).lines(lines.collect());
+    RowWriter::new(buffer, inside).lines(lines.collect());
 }

@@ -10,7 +10,7 @@ use crate::support::units;
 use crate::workbench::screens::live::state::RunView;
 use crate::workbench::widgets::bars::{self, Bar};
 use crate::workbench::widgets::plot::{self, Axis};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 
 pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Snapshot>) {
@@ -39,7 +39,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Sna
     let gap = u16::from(spare - bar_rows >= 10);
     let chart_rows = spare - bar_rows - 2 * gap;
     let observed_rows = if run.observed.is_empty() || chart_rows < 4 { 0 } else { chart_rows / 3 };
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     draw_ledger(&mut rows, run, time, chart_rows - observed_rows);
     rows.take(gap);
     let by_purpose = rows.take(bar_rows);
@@ -55,7 +55,7 @@ fn figure(mark: &str, colour: Color, name: &str, bytes: Option<u64>, remark: Str
     vec![coloured(mark, colour), Span::raw(format!(" {name} ")), bytes, muted(remark)].into()
 }
 
-fn draw_ledger(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
+fn draw_ledger(rows: &mut RowWriter, run: &RunView, time: Axis, height: u16) {
     let (usage, predicted) = (&run.memory, run.ready.as_ref().map(|ready| ready.predicted_bytes));
     rows.line(figure(
         "■",
@@ -83,7 +83,7 @@ fn draw_ledger(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
     plot::draw_history(rows.buffer, chart, &plot::resample(&held, time, chart.width), top, theme::BLUE);
 }
 
-fn draw_observed(rows: &mut Rows, run: &RunView, time: Axis, height: u16) {
+fn draw_observed(rows: &mut RowWriter, run: &RunView, time: Axis, height: u16) {
     let name = if run.is_on_gpu() { "NVML" } else { "resident" };
     let context = run.record.memory.context_bytes.map(|bytes| format!(", context {}", units::bytes(bytes)));
     let (whose, context) =

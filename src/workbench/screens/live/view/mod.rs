@@ -21,7 +21,7 @@ use crate::config::Diagnostics;
 use crate::support::units;
 use crate::workbench::shell::app::State;
 use crate::workbench::widgets::spectrum;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 pub use details::details;
@@ -43,9 +43,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     };
     let run = live.shown();
     let status = status::lines(live, area.width - 2, usize::from(area.height) / 10);
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     let (top, body) = (rows.take(status.len() as u16), rows.left);
-    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(status);
+    RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(status);
     if run.ready.is_none() && !run.record.status.is_active() && run.record.started.is_none() {
         let inside = theme::panel(buffer, body, "Nothing was trained", "");
         let why = status::failure_message(&run.record)

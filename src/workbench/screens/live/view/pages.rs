@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 
 use crate::engine::memory::Streaming;
 use crate::support::units;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 
 /// The panel's height, including its border.
@@ -18,7 +18,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, streaming: &Streaming) {
     // If there are too many pages to show, each mark stands for several.
     let marks = pages.min(inside.width.into());
     let resident = (resident_pages.min(pages) * marks).checked_div(pages).unwrap_or(0) as usize;
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(vec![coloured("■".repeat(resident), theme::BLUE), muted("□".repeat(marks as usize - resident))]);
     let rate = bytes_per_second.map(|rate| vec![strong(format!("{}/s", units::bytes(rate)))]);
     let costs = [format!("{} a round", units::bytes(round_bytes)), format!("{} pinned", units::bytes(pinned_bytes))];

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 
 use crate::engine::progress::{PoolReport, SlotState};
 use crate::support::units;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
 const MARKS: [(SlotState, &str, &str, Color); 6] = [
@@ -38,7 +38,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
     lines.extend(advice);
     lines.push(vec![muted("by depth "), Span::raw(depths.join(" "))].into());
     lines.push(muted(format!("{} a slot · at most {} slots", units::bytes(pool.slot_bytes), count(pool.cap))).into());
-    Rows::new(buffer, inside).lines(lines);
+    RowWriter::new(buffer, inside).lines(lines);
 }
 
 /// Names the states that some slot is in.

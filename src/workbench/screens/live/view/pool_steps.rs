@@ -12,7 +12,7 @@ use crate::support::units;
 use crate::workbench::screens::live::pool::{PoolView, SlotUse};
 use crate::workbench::shell::app::State;
 use crate::workbench::widgets::bars;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -26,7 +26,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let heights = [Constraint::Length(totals.len() as u16 + 2), Constraint::Fill(1)];
     let [top, rest] = area.layout(&Layout::vertical(heights));
     let inside = theme::panel(buffer, top, "Histogram pool", &format!("run {}", view.run));
-    Rows::new(buffer, inside).lines(totals);
+    RowWriter::new(buffer, inside).lines(totals);
 
     let list_width = (area.width * 11 / 20).min(64);
     let [step, list] = rest.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(list_width)]));
@@ -82,7 +82,7 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) {
     let changes = [(step.granted.len(), "granted"), (step.freed.len(), "freed"), (evicting, "evicted")];
     let changes = changes.into_iter().filter(|change| change.0 > 0);
     let changes = changes.map(|(slots, what)| vec![Span::raw(format!("{} {what}", count(slots as u32)))]);
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.lines(text::flow(std::iter::once(vec![strong(level)]).chain(changes), " · ", inside.width));
 
     let states: Vec<_> = (0..view.slots()).map(|slot| state_of(held.get(&slot)) as u8).collect();
@@ -116,13 +116,13 @@ fn draw_grid(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held) -> u
     };
     let shown = text::window(view.slot / across, view.slots().div_ceil(across), area.height);
     let line = |row: usize| (row * across..view.slots().min((row + 1) * across)).flat_map(mark).collect::<Line>();
-    Rows::new(buffer, area).lines(shown.clone().map(line).collect());
+    RowWriter::new(buffer, area).lines(shown.clone().map(line).collect());
     shown.len() as u16
 }
 
 fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, held: &Held, zones: &mut Zones) {
     let inside = theme::panel(buffer, area, "Slots", "* changed in this step");
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(" slot  node parent depth state"));
     let shown = text::window(view.slot, view.slots(), rows.left.height);
     theme::scrolled(rows.buffer, inside, &shown, view.slots());

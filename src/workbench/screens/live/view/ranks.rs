@@ -6,7 +6,7 @@ use ratatui::text::Line;
 
 use crate::runs::Rank;
 use crate::support::units;
-use crate::workbench::widgets::text::Rows;
+use crate::workbench::widgets::text::RowWriter;
 use crate::workbench::widgets::theme::{self, muted};
 
 /// The panel's height, including borders. When space is short, it replaces the pool's panel.
@@ -35,5 +35,5 @@ pub fn draw(buffer: &mut Buffer, area: Rect, ranks: &[Rank]) {
         let place = format!("{} · {}", station.host, station.device_name);
         Line::from(vec![muted(format!("{number:>digits$} ")), figures.into(), muted(place)])
     };
-    Rows::new(buffer, inside).lines(shown.into_iter().take(room).map(line).collect::<Vec<_>>());
+    RowWriter::new(buffer, inside).lines(shown.into_iter().take(room).map(line).collect::<Vec<_>>());
 }

@@ -97,7 +97,7 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
         }
         _ if run.ready.is_some() => {
             let mut words = format!("{}/{}", units::count(round.into()), units::count(most.into()));
-            if let Some(rate) = run.rounds_a_second() {
+            if let Some(rate) = run.rounds_per_second() {
                 let left = (f64::from(most.saturating_sub(round)) / rate).ceil();
                 let left = if left < 60.0 { format!("{left} s") } else { units::seconds(left) };
                 let rate = if rate < 9.95 {

@@ -8,7 +8,7 @@ use ratatui::text::Span;
 use crate::engine::recommenders::recommend::Entry;
 use crate::support::units;
 use crate::workbench::shell::app::Click;
-use crate::workbench::widgets::text::{self, Rows, cell};
+use crate::workbench::widgets::text::{self, RowWriter, cell};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 use crate::workbench::widgets::zones::Zones;
 
@@ -76,7 +76,7 @@ impl List<'_> {
         let bar_width = if spare >= 6 && values().any(|value| value < largest) { spare.min(20) } else { 0 };
         let label_width = room - id_width - bar_width;
 
-        let mut rows = Rows::new(buffer, inside);
+        let mut rows = RowWriter::new(buffer, inside);
         let names = " ".repeat(rank_width)
             + &cell("item", id_width)
             + &cell(if longest_label > 0 { "label" } else { "" }, label_width);

@@ -11,14 +11,14 @@ use crate::support::units;
 use crate::support::units::counted;
 use crate::workbench::screens::results::lookups::{Results, SearchKind, Subject, Visit};
 use crate::workbench::shell::app::Click;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 use crate::workbench::widgets::zones::Zones;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, results: &Results, zones: &mut Zones) {
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     let (top, body) = (rows.take(1).inner(Margin::new(1, 0)), rows.left);
-    Rows::new(buffer, top).line(match &results.typing {
+    RowWriter::new(buffer, top).line(match &results.typing {
         Some((sought, line)) => {
             let question = if *sought == SearchKind::User { "User id: " } else { "Item id or label: " };
             let typed = text::typed(line, usize::from(top.width) - question.len());

@@ -14,7 +14,7 @@ use crate::engine::progress::Spectrum;
 use crate::runs::Record;
 use crate::workbench::shell::app::State;
 use crate::workbench::widgets::run_labels;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -27,9 +27,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
         let (why, advice) = why_empty(state);
         return text::notice(buffer, inside, vec![strong(why).into(), advice.into()]);
     };
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     let top = rows.take(1).inner(Margin::new(1, 0));
-    Rows::new(rows.buffer, top).line(headline(record, top.width));
+    RowWriter::new(rows.buffer, top).line(headline(record, top.width));
     let (body, height) = (rows.left, scores::height(record));
     if record.kind.has_trees() {
         return trees::draw(buffer, body, record, state, zones);

@@ -6,7 +6,7 @@ use ratatui::text::Span;
 
 use crate::engine::recommenders::recommend::{Entry, REASONS};
 use crate::workbench::screens::results::lookups::Visit;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, strong};
 
 /// Draws at the bottom of `area` if the model gives reasons, and returns the remaining area.
@@ -17,7 +17,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, visit: &Visit) -> Rect {
     let [above, below] = area.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(REASONS as u16 + 2)]));
     let name = |item: &Entry| item.label.clone().unwrap_or_else(|| item.id.clone());
     let inside = theme::panel(buffer, below, "Because of", &format!("for {}", name(item)));
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     for reason in &item.because {
         let share = strong(format!("{:3.0} % ", 100.0 * reason.value));
         rows.line(vec![share, Span::raw(text::cut(&name(reason), usize::from(inside.width).saturating_sub(6)))]);

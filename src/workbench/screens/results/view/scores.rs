@@ -9,7 +9,7 @@ use ratatui::text::{Line, Span};
 use crate::config::Metric;
 use crate::runs::{Record, Scores};
 use crate::workbench::widgets::run_labels::{self, score};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 
 const NAME_WIDTH: usize = 14;
@@ -21,13 +21,13 @@ pub fn of(scores: &Scores, metric: Metric) -> Option<Option<f64>> {
 }
 
 /// The scores that the baselines are compared with, and their name.
-fn judged(record: &Record) -> (&'static str, &Scores) {
+fn evaluated(record: &Record) -> (&'static str, &Scores) {
     let metrics = &record.metrics;
     if metrics.valid.0.is_empty() { ("train", &metrics.train) } else { ("valid", &metrics.valid) }
 }
 
 pub fn height(record: &Record) -> u16 {
-    judged(record).1.0.len() as u16
+    evaluated(record).1.0.len() as u16
         + 3
         + u16::from(record.cross_validation.is_some())
         + u16::from(record.latest.is_some())
@@ -35,7 +35,7 @@ pub fn height(record: &Record) -> u16 {
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
-    let ((part, own), baselines) = (judged(record), run_labels::baselines(record));
+    let ((part, own), baselines) = (evaluated(record), run_labels::baselines(record));
     let detail = if part == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
     let detail = if record.folds.is_empty() && record.planned_folds.is_none() { detail } else { "of the last fold" };
     let split = record.split_words().map(|split| format!(" ({split})")).unwrap_or_default();
@@ -47,7 +47,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
         .chain(baselines.iter().copied());
     let columns: Vec<_> = columns.filter(|column| own.0.iter().any(|pair| of(column.1, pair.0).is_some())).collect();
 
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     let headings: String = columns.iter().map(|column| text::right(column.0, CELL_WIDTH)).collect();
     rows.line(muted(text::left("metric", NAME_WIDTH) + &headings));
     for &(metric, value) in &own.0 {
@@ -92,7 +92,7 @@ pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record, own_store
             ("Take the model away as a file, which predict reads too:", "export", "--format model -o model.json"),
         ],
     };
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     for (purpose, command, arguments) in commands {
         rows.line(*purpose);
         rows.line(Span::styled(format!("  hothouse {command} {} {arguments}", record.id), theme::ACCENT));

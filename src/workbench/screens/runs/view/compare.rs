@@ -11,7 +11,7 @@ use crate::workbench::screens::runs::compare::Compare;
 use crate::workbench::shell::app::Click;
 use crate::workbench::widgets::curves::{self, Baseline, Curve};
 use crate::workbench::widgets::run_labels;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -35,7 +35,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool
     let table = (facts.len() as u16 + 3).min(area.height * 9 / 20);
     let heights = [Constraint::Length(warnings.len() as u16), Constraint::Fill(1), Constraint::Length(table)];
     let [top, chart, table] = area.layout(&Layout::vertical(heights));
-    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(warnings);
+    RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(warnings);
     draw_chart(buffer, chart, compare, has_colour, zones);
     draw_table(buffer, table, compare, &facts, zones)
 }
@@ -99,7 +99,7 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
         ]
     });
     let base = baseline.iter().map(|it| vec![muted(format!("┄ {name} {}", units::score(it.value)))]);
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.lines(
         text::flow(entries.chain(base), "  ", inside.width)
             .into_iter()
@@ -177,7 +177,7 @@ fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, facts: &[Fact]
         heading
             .extend([Span::styled(name, if index == compare.marked { style.reversed() } else { style }), " ".into()]);
     }
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(heading);
     let end = facts.len().saturating_sub(rows.left.height.into());
     let first = compare.scrolled.min(end);

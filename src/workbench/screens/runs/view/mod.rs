@@ -16,7 +16,7 @@ use crate::workbench::screens::live;
 use crate::workbench::shell::app::State;
 use crate::workbench::widgets::run_labels;
 use crate::workbench::widgets::table::Column;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -43,7 +43,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
         false => line.extend([Span::styled("/ ", theme::ACCENT), runs.filter.text().into()]),
     }
     line.push_span(muted(format!("  {}", if runs.is_typing { FILTER_HINT } else { "Esc clears it" })));
-    Rows::new(buffer, top).line(line);
+    RowWriter::new(buffer, top).line(line);
 
     let inside = theme::panel(buffer, list, "Runs", &summary(runs));
     list::draw(buffer, inside, state, zones);
@@ -58,7 +58,7 @@ fn summary(runs: &Runs) -> String {
     let shown = units::count(runs.shown().len() as u64);
     let facts = [
         Some(if runs.filter.text().is_empty() { shown } else { format!("{shown} found") }),
-        counted(runs.going().count().saturating_sub(runs.queue.len()), "going"),
+        counted(runs.unfinished().count().saturating_sub(runs.queue.len()), "going"),
         counted(runs.queue.len(), "waiting"),
         counted(runs.selected.len(), "selected"),
         Some(runs.order.words().to_owned()),
@@ -78,7 +78,7 @@ fn draw_about(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
     if row.record().is_some() && lines.len() > inside.height.into() {
         theme::footnote(buffer, inside, "i for more");
     }
-    Rows::new(buffer, inside).lines(lines);
+    RowWriter::new(buffer, inside).lines(lines);
 }
 
 /// The id, after a mark if the row is selected.

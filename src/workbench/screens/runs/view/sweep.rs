@@ -10,7 +10,7 @@ use crate::support::units;
 use crate::workbench::screens::runs::state::Runs;
 use crate::workbench::widgets::plot::{Axis, Plot};
 use crate::workbench::widgets::table::{self, Column};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 use crate::workbench::widgets::{bars, run_labels};
@@ -34,7 +34,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
     let down = (plots.height / PLOT.1).min(count.min(3) as u16);
     let across = count.div_ceil(down.max(1).into()).min((plots.width / PLOT.0).max(1).into());
     let down = down.min(count.div_ceil(across) as u16);
-    Rows::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
+    RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
     draw_board(buffer, board, sweep, runs, zones);
 
     let rows = Layout::vertical(vec![Constraint::Fill(1); down.into()]).split(plots);
@@ -184,7 +184,7 @@ fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
         let names: String =
             words.iter().map(|word| format!("{:^each$}", text::cut(word, each.saturating_sub(1)))).collect();
         let row = Rect { y: area.bottom() - 1, height: 1, ..plot.area };
-        Rows::new(buffer, row).line(muted(text::left(&names, row.width.into())));
+        RowWriter::new(buffer, row).line(muted(text::left(&names, row.width.into())));
     }
     points.iter().for_each(|point| plot.mark(buffer, point.1, "●", theme::BLUE));
     for (row, mark, style) in [(runs.cursor, "○", theme::WARNING.bold()), (0, "◆", theme::ACCENT)] {

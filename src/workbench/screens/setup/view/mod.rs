@@ -14,7 +14,7 @@ use crate::config::{Config, Setting, SplitMethod};
 use crate::workbench::screens::data::table::TableView;
 use crate::workbench::screens::data::view::detected;
 use crate::workbench::shell::app::Click;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -34,7 +34,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, m
     draw_form(buffer, inside, setup, table, zones);
 
     let inside = theme::panel(buffer, help, setup.setting().map_or("The next run", |setting| setting.key), "");
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.lines(form_problems(setup, table, inside.width));
     rows.lines(match setup.setting() {
         Some(setting) => explain(setting, &setup.config, inside.width),
@@ -43,7 +43,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, m
 }
 
 fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, zones: &mut Zones) {
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     let button = if setup.cursor == 0 { theme::ACCENT.reversed() } else { theme::ACCENT };
     let start = match setup.trials() {
         Some(Ok(trials)) => format!("[ Start a sweep of {} ]", crate::support::units::counted(*trials as u64, "trial")),
@@ -175,7 +175,7 @@ fn summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
             format!("Enter starts a {} search. t trains one run, unswept.", config.sweep.resolved_method().name())
         }
         None if config.model.kind.is_recommender() => {
-            format!("Enter trains {} to recommend {item} to each {user}.", config.model_words())
+            format!("Enter trains {} to recommend {item} to each {user}.", config.model_description())
         }
         None => format!("Enter trains a model that predicts {target}."),
     };

@@ -8,7 +8,7 @@ use crate::runs::plan::Plan;
 use crate::support::units;
 use crate::workbench::screens::setup::plan::PlanView;
 use crate::workbench::widgets::bars::{self, Bar};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 
 /// With fewer rows than this, the bars would only say "the rest".
@@ -27,7 +27,7 @@ pub fn height(view: &PlanView, area: Rect) -> u16 {
 pub fn draw(buffer: &mut Buffer, area: Rect, view: &PlanView) {
     let device = view.plan.as_ref().map(|plan| plan.device.as_str());
     let inside = theme::panel(buffer, area, "Memory", device.unwrap_or_default());
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     let Some(plan) = &view.plan else { return rows.lines(waiting(view, inside.width)) };
     rows.lines(verdict(plan, inside.width));
     rows.at_bottom(outside_ledger(plan, inside.width));

@@ -40,7 +40,7 @@ fn a_filter_that_failed_its_trial_is_not_applied_and_tab_completes_a_name() {
     let numbers = state.table.preview.clone().unwrap();
     update(&mut state, Event::Table(TableEvent::Tried("word".to_owned(), Ok(numbers))));
     press(&mut state, "\n");
-    assert_eq!((state.place(), &state.setup.config.data.filter), (Place::Expression, &None));
+    assert_eq!((state.focus(), &state.setup.config.data.filter), (Focus::Expression, &None));
     press(&mut state, " = 'x'\n");
     assert_eq!(state.setup.config.data.filter.as_deref(), Some("word = 'x'"));
 }

@@ -55,9 +55,9 @@ fn a_comparison_is_of_the_selection_or_else_of_two_neighbours() {
     let mut state = comparing();
     assert_eq!(press(&mut state, "nc"), [Effect::Clone("0001".to_owned())]);
     press(&mut state, "b+\x1b\x1b");
-    assert_eq!(state.pane().place, Place::Compare);
+    assert_eq!(state.pane().focus, Focus::Compare);
     press(&mut state, "\x1b");
-    assert_eq!(state.pane().place, Place::Runs);
+    assert_eq!(state.pane().focus, Focus::Runs);
 }
 
 #[test]
@@ -119,12 +119,12 @@ fn the_cursor_shows_memory_as_it_was() {
 fn a_sweep_starts_from_the_form_and_opens_its_leaderboard() {
     let mut state = with_table();
     press(&mut state, " 2/max_depth\x1bs2, x\n");
-    assert_eq!(state.place(), Place::Prompt);
+    assert_eq!(state.focus(), Focus::Prompt);
     press(&mut state, "\x083\n");
     assert_eq!(state.setup.trials(), Some(&Ok(2)));
     assert!(matches!(&press(&mut state, "S")[..], [Effect::LaunchSweep(config), ..] if config.is_sweep()));
     update(&mut state, Event::SweepLaunched(Ok(experiments().sweeps.remove(0))));
-    assert_eq!(state.pane().place, Place::Sweep);
+    assert_eq!(state.pane().focus, Focus::Sweep);
 }
 
 #[test]

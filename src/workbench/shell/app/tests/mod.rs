@@ -45,15 +45,15 @@ fn problem(state: &State) -> &str {
 fn the_first_screen_is_the_source_else_a_run_going_else_the_runs_else_the_picker() {
     let first = |runs, source| {
         let (state, effects) = start(Listing { runs, ..Listing::default() }, source, at(0.0));
-        (state.pane().place, effects)
+        (state.pane().focus, effects)
     };
     let (follow, both) = (Effect::Follow("0001".to_owned()), vec![running("0001"), finished("0002")]);
-    assert_eq!(first(vec![], None), (Place::Picker, vec![Effect::Open(".".into())]));
-    assert_eq!(first(vec![finished("0001")], None), (Place::Runs, vec![]));
-    assert_eq!(first(both.clone(), None), (Place::Live, vec![follow.clone()]));
+    assert_eq!(first(vec![], None), (Focus::Picker, vec![Effect::Open(".".into())]));
+    assert_eq!(first(vec![finished("0001")], None), (Focus::Runs, vec![]));
+    assert_eq!(first(both.clone(), None), (Focus::Live, vec![follow.clone()]));
     let read = reading("/a.csv", ReadSettings::default());
-    assert_eq!(first(both, Some(Opened::Data("/a.csv".into()))), (Place::Columns, vec![follow, read]));
-    assert_eq!(first(vec![], Some(Opened::Config("a.toml".into(), Box::default()))), (Place::Form, vec![]));
+    assert_eq!(first(both, Some(Opened::Data("/a.csv".into()))), (Focus::Columns, vec![follow, read]));
+    assert_eq!(first(vec![], Some(Opened::Config("a.toml".into(), Box::default()))), (Focus::Form, vec![]));
 }
 
 #[test]
@@ -115,9 +115,9 @@ fn a_launch_that_fails_goes_back_with_the_reason() {
 fn a_refused_value_stays_in_its_field_and_never_reaches_the_config() {
     let mut state = on_setting("model.rounds");
     assert_eq!(press(&mut state, "\n12q\n"), [], "q is a letter here");
-    assert_eq!((state.place(), state.setup.config.model.rounds), (Place::Field, Config::default().model.rounds));
+    assert_eq!((state.focus(), state.setup.config.model.rounds), (Focus::Field, Config::default().model.rounds));
     press(&mut state, "\x08\n");
-    assert_eq!((state.place(), state.setup.config.model.rounds), (Place::Form, 12));
+    assert_eq!((state.focus(), state.setup.config.model.rounds), (Focus::Form, 12));
     press(&mut state, "\n99\x1b");
     assert_eq!(state.setup.config.model.rounds, 12);
     press(&mut state, "d");
@@ -129,7 +129,7 @@ fn a_setting_is_found_by_any_of_its_names_and_a_wrong_column_is_noticed() {
     let mut state = with_table();
     press(&mut state, "2/ETA\n0.5\n/depth\n3\n/target\nwrod\n/nothing\n");
     let config = &state.setup.config;
-    assert_eq!((config.model.learning_rate, config.model.max_depth, state.place()), (0.5, 3, Place::Find));
+    assert_eq!((config.model.learning_rate, config.model.max_depth, state.focus()), (0.5, 3, Focus::Find));
     assert_eq!(state.table.unknown_columns(config).collect::<Vec<_>>(), ["wrod"]);
 }
 
@@ -212,5 +212,5 @@ fn freezing_holds_the_view_and_loses_no_round() {
 #[test]
 fn the_best_round_and_the_rate_come_from_the_journal() {
     let run = watching().live.unwrap().latest;
-    assert_eq!((run.best_round(), run.rounds_a_second().map(f64::round)), (Some(250), Some(100.0)));
+    assert_eq!((run.best_round(), run.rounds_per_second().map(f64::round)), (Some(250), Some(100.0)));
 }

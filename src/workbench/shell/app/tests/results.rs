@@ -20,7 +20,7 @@ fn results_open_once_the_run_has_a_model_and_trees_look_nobody_up() {
         press(&mut state, "4k5u/n"),
         [
             Effect::List,
-            Effect::Explain("0009".to_owned(), crate::workbench::screens::results::insight::AnalysisRequest::Model)
+            Effect::Explain("0009".to_owned(), crate::workbench::screens::results::analysis::AnalysisRequest::Model)
         ]
     );
     assert_eq!(press(&mut state, "3\n"), asked(Query::SomeUser));
@@ -67,10 +67,10 @@ fn a_search_that_is_cancelled_or_fails_leaves_the_page_as_it_was() {
 #[test]
 fn escape_leaves_results_for_where_the_run_is_and_each_kind_has_its_own_keys() {
     let mut state = with_runs(vec![finished("0001")]);
-    let mut after = |keys| (press(&mut state, keys), state.pane().place).1;
+    let mut after = |keys| (press(&mut state, keys), state.pane().focus).1;
     assert_eq!(
         ["5", "\x1b", "\n\n", "\x1b"].map(&mut after),
-        [Place::Insight, Place::Runs, Place::Insight, Place::Live]
+        [Focus::TreeAnalysis, Focus::Runs, Focus::TreeAnalysis, Focus::Live]
     );
-    assert_eq!(browsing("").pane().place, Place::Results);
+    assert_eq!(browsing("").pane().focus, Focus::Results);
 }

@@ -56,8 +56,8 @@ fn parts_folds_and_test_scores_show() {
 #[test]
 fn a_click_lands_on_what_is_drawn_there() {
     let mut state = experimenting("");
-    for (words, place) in
-        [("s001", Place::Runs), ("s001", Place::Sweep), ("2 Setup", Place::Form), ("? help", Place::Page)]
+    for (words, focus) in
+        [("s001", Focus::Runs), ("s001", Focus::Sweep), ("2 Setup", Focus::Form), ("? help", Focus::Page)]
     {
         let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
         let zones = crate::workbench::shell::ui::draw(&mut buffer, &state, state.look).zones;
@@ -66,7 +66,7 @@ fn a_click_lands_on_what_is_drawn_there() {
         let at = buffer.area.positions().find(reads).unwrap();
         let click = zones.click(mouse(MouseEventKind::Down(MouseButton::Left), at.x, at.y)).unwrap();
         update(&mut state, Event::Click(click));
-        assert_eq!(state.place(), place, "{words}");
+        assert_eq!(state.focus(), focus, "{words}");
     }
 }
 

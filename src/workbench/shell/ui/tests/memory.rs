@@ -3,12 +3,12 @@
 use super::{LARGE, SMALL, after, check, render};
 use crate::config::{Config, DeviceChoice, Draft};
 use crate::data;
-use crate::engine::backend::{DeviceOffer, Session};
+use crate::engine::backend::{DeviceCapacity, Session};
 use crate::engine::memory::Streaming;
 use crate::engine::progress::{Observer, Progress};
 use crate::runs::Entry;
 use crate::runs::plan::Outline;
-use crate::workbench::screens::Place;
+use crate::workbench::screens::Focus;
 use crate::workbench::screens::setup::plan::PlanEvent;
 use crate::workbench::shell::app::fixtures::{at, fresh, journal, play, press, running, sampled, watching};
 use crate::workbench::shell::app::{Effect, Event, Opened, State};
@@ -26,7 +26,7 @@ fn planned(config: Config) -> State {
     let Some(Effect::Plan(Some(request))) = effects.last() else { panic!("{effects:?}") };
     let outline = Outline::read(&request.config, &mut |_| Ok(())).unwrap();
     let (id, uuid, context_bytes) = ("cuda:0".into(), Some("GPU-0".into()), 592 << 20);
-    let offer = DeviceOffer { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
+    let offer = DeviceCapacity { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
     play(&mut state, sampled(1.0, 1).into_iter().chain([Event::Planned(PlanEvent::Read(Box::new((outline, offer))))]));
     state
 }
@@ -38,7 +38,7 @@ fn the_plan_follows_each_key_without_reading_again_and_one_key_takes_its_advice(
     let before = bytes(&state);
     assert!(render(&state, SMALL, true).to_string().contains("✓ fits"));
     assert_eq!(press(&mut state, "/max_depth\n9"), []);
-    assert!(bytes(&state) > before && state.place() == Place::Field);
+    assert!(bytes(&state) > before && state.focus() == Focus::Field);
 
     assert_eq!(press(&mut state, "\n/budget\n1KiB\n"), []);
     let screen = render(&state, SMALL, true).to_string();
@@ -81,7 +81,7 @@ fn the_pool_is_stepped_through_with_its_evictions() {
     assert!(state.pool_view().unwrap().slot_uses().values().any(|held| held.is_new && held.evicted.is_some()));
     check("pool", &state, SMALL);
     press(&mut state, "\x1b");
-    assert_eq!(state.place(), Place::Live);
+    assert_eq!(state.focus(), Focus::Live);
 }
 
 #[test]

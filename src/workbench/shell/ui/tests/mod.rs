@@ -20,17 +20,17 @@ use crate::monitor::Snapshot;
 use crate::monitor::recorded::{h100, snapshot};
 use crate::runs::{Listing, Record, Status};
 use crate::support::error::Error;
-use crate::workbench::screens::Place;
+use crate::workbench::screens::Focus;
 use crate::workbench::screens::results::lookups::Subject;
 use crate::workbench::shell::app::fixtures::*;
-use crate::workbench::shell::app::{Click, Event, Look, State, Theme, update};
+use crate::workbench::shell::app::{Click, DisplayOptions, Event, State, Theme, update};
 
 const SMALL: (u16, u16) = (80, 24);
 const LARGE: (u16, u16) = (160, 48);
 
 fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    let look = if has_colour { state.look } else { Look { theme: Theme::Plain, ..state.look } };
+    let look = if has_colour { state.look } else { DisplayOptions { theme: Theme::Plain, ..state.look } };
     terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, look)).unwrap();
     terminal.backend().clone()
 }

@@ -21,7 +21,7 @@ fn some_key(number: usize) -> Event {
 
 /// A key that is bound in the current state. These reach far deeper states than arbitrary keys do.
 fn some_working_key(state: &State, number: usize) -> Event {
-    let own = Binding::working(state).filter(|key| !key.is_everywhere() || number.is_multiple_of(5));
+    let own = Binding::available(state).filter(|key| !key.is_everywhere() || number.is_multiple_of(5));
     let keys: Vec<_> = own.flat_map(Binding::codes).collect();
     Event::Key(keys.get(number % keys.len().max(1)).copied().unwrap_or(KeyCode::Tab).into())
 }
@@ -90,7 +90,7 @@ proptest! {
             4 => watching(),
             _ => browsing(""),
         };
-        let (mut buffer, mut drawn) = (Buffer::default(), crate::workbench::shell::ui::Drawn::default());
+        let (mut buffer, mut drawn) = (Buffer::default(), crate::workbench::shell::ui::DrawnLayout::default());
         for (kind, number, width, height) in steps {
             let events = match kind {
                 0 => some_news(number),

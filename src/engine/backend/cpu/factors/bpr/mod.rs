@@ -14,7 +14,7 @@ use crate::engine::backend::cpu::thread_pool;
 use crate::engine::recommenders::bpr::Bpr;
 use crate::engine::recommenders::device::Shape;
 use crate::support::random::Stream;
-use crate::support::slices::carve;
+use crate::support::slices::split_by_lengths;
 use items::ItemUpdate;
 use users::Run;
 
@@ -101,7 +101,7 @@ impl<'a> Waves<'a> {
         let length = visits.len().div_ceil(MOST_RUNS).max(RUN_VISITS);
         let ends = visits.chunks(length).map(|run| run[run.len() - 1].user as usize + 1);
         let bounds: Vec<_> = std::iter::once(0).chain(ends).collect();
-        let users = carve(users, bounds.windows(2).map(|pair| (pair[1] - pair[0]) * width));
+        let users = split_by_lengths(users, bounds.windows(2).map(|pair| (pair[1] - pair[0]) * width));
         let runs = visits.chunks(length).zip(users).zip(visitors.chunks_mut(length * width)).enumerate();
         let (waves, items) = (&*self, &*items);
         let run = |(at, ((visits, users), visitors))| {
@@ -115,7 +115,8 @@ impl<'a> Waves<'a> {
     }
 
     pub fn move_items(&self, items: &mut [f32], visitors: &[f32]) {
-        let ranges = carve(items, self.firsts.windows(2).map(|pair| (pair[1] - pair[0]) * self.shape.width()));
+        let ranges =
+            split_by_lengths(items, self.firsts.windows(2).map(|pair| (pair[1] - pair[0]) * self.shape.width()));
         thread_pool::map(ranges.into_iter().enumerate().collect(), |(range, items)| {
             Arch::new().dispatch(ItemUpdate { waves: self, range, items, visitors });
         });

@@ -79,7 +79,8 @@ impl WithSimd for Run<'_> {
                 }
                 lane.vector[constant] = 1.0;
                 for (term, signed) in triple.iter_mut().zip([weight, -weight]) {
-                    (term.weight, term.curvature) = (signed, curvature(weight, lane.square));
+                    term.weight = signed;
+                    term.curvature = curvature(weight, lane.square);
                 }
                 loss += f64::from(own_loss);
             }

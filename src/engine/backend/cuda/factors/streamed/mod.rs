@@ -20,11 +20,11 @@ use super::trainer::{first_factors, read_clock};
 use crate::engine::backend::cuda::driver::{Buffer, Ptr};
 use crate::engine::backend::cuda::transfer::Transfers;
 use crate::engine::backend::cuda::{DeviceClock, Gpu};
-use crate::engine::memory::{MemorySaving, Traffic};
+use crate::engine::memory::{MemorySaving, StreamingMeter};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::Factors;
 use crate::engine::recommenders::als::Als;
-use crate::engine::recommenders::device::{RoundReport, Scored, Shape, Step, Trainer, best_of, list_key};
+use crate::engine::recommenders::device::{RoundReport, Scored, Shape, Step, Trainer, ranking_key, top_k_of_keys};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use pager::{Pager, PassInputs, copy};
@@ -43,7 +43,7 @@ pub struct StreamedAls {
     scorer: Scorer,
     clock: Buffer<DeviceClock>,
     transfers: Transfers,
-    traffic: Traffic,
+    traffic: StreamingMeter,
 }
 
 impl StreamedAls {
@@ -70,7 +70,7 @@ impl StreamedAls {
             scorer: Scorer::within(&gpu, paging.width, shares.scoring)?,
             clock: gpu.sized(sizes.clock)?,
             transfers,
-            traffic: Traffic::new(&gpu.ledger, streaming),
+            traffic: StreamingMeter::new(&gpu.ledger, streaming),
             gpu,
         })
     }
@@ -104,7 +104,7 @@ impl StreamedAls {
             let lists = self.scorer.top(&queries, (address.cast(), page.rows.len()), Ptr::NULL, &own, k)?;
             best.par_iter_mut().zip(lists).for_each(|(best, list): (&mut Vec<Scored>, _)| {
                 let found = list.into_iter().map(|(item, score)| (first + item, score));
-                *best = best_of(best.iter().copied().chain(found).map(list_key).collect(), k);
+                *best = top_k_of_keys(best.iter().copied().chain(found).map(ranking_key).collect(), k);
             });
             Ok(())
         })?;

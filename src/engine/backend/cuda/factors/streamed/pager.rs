@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::pages::{self, Page};
 use super::sizes::{MemorySplit, Paging};
-use crate::engine::backend::cuda::driver::{Buffer, Pinned, Ptr, Ring, Route};
+use crate::engine::backend::cuda::driver::{Buffer, CopyRange, Pinned, Ptr, Ring};
 use crate::engine::backend::cuda::transfer::Transfers;
 use crate::engine::backend::cuda::{Gpu, check_host_room};
 use crate::engine::memory::Streaming;
@@ -112,7 +112,7 @@ impl Pager {
     /// Makes one pass over the pages, calling `work` with each page in order and its address on the device.
     pub fn pass(&self, needs: PassInputs, mut work: impl FnMut(&Page, Ptr<u8>) -> Result<()>) -> Result<()> {
         for (page, location) in &self.pages {
-            let copy_back = |route: &Route| route.download(0, &self.factors, self.factor_range(page));
+            let copy_back = |copy_range: &CopyRange| copy_range.download(0, &self.factors, self.factor_range(page));
             match location {
                 &PageLocation::Resident(at) => {
                     work(page, self.resident.at(at))?;
@@ -122,9 +122,9 @@ impl Pager {
                 }
                 PageLocation::Streamed(pairs) => {
                     let (wanted, first) = (needs.of(page), page.bounds[0]);
-                    self.ring.send(|route| {
-                        route.upload(0, &self.factors, self.factor_range(page))?;
-                        route.upload(wanted.start, pairs, wanted.start - first..wanted.end - first)
+                    self.ring.send(|copy_range| {
+                        copy_range.upload(0, &self.factors, self.factor_range(page))?;
+                        copy_range.upload(wanted.start, pairs, wanted.start - first..wanted.end - first)
                     })?;
                     self.ring.receive(|address| work(page, address))?;
                     if needs.by_large {
@@ -155,8 +155,8 @@ impl Pager {
         set(bytemuck::cast_slice_mut(self.factors.wait()?));
         for (page, location) in &self.pages {
             if let &PageLocation::Resident(at) = location {
-                let route = Route::direct(&self.gpu.stream, &self.resident, at..at + page.bounds[0])?;
-                route.upload(0, &self.factors, self.factor_range(page))?;
+                let copy_range = CopyRange::direct(&self.gpu.stream, &self.resident, at..at + page.bounds[0])?;
+                copy_range.upload(0, &self.factors, self.factor_range(page))?;
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ use crate::data::SparseRows;
 use crate::engine::backend::cuda::driver::Ptr;
 use crate::engine::backend::cuda::factors::als::{bucket, pieces};
 use crate::engine::backend::cuda::factors::solver::{List, LongRow, RowsView};
-use crate::engine::memory::streaming::most_that_fit;
+use crate::engine::memory::streaming::largest_that_fits;
 use crate::engine::recommenders::als::AlsSide;
 use crate::engine::recommenders::transpose::transpose;
 
@@ -57,7 +57,7 @@ pub fn page_rows(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
         let base_bytes =
             |rows: usize| paging.base_bytes(rows, (pairs.starts[first + rows] - pairs.starts[first]) as usize);
         (left > 0)
-            .then(|| first..first + left.min(1 + most_that_fit(left, |rows| base_bytes(rows) < paging.page_bytes)))
+            .then(|| first..first + left.min(1 + largest_that_fits(left, |rows| base_bytes(rows) < paging.page_bytes)))
     };
     std::iter::successors(next(&(0..0)), next).collect()
 }
@@ -135,14 +135,14 @@ impl Packed {
     }
 }
 
-/// Chooses the pages that stay on the GPU within `room` bytes, and returns each one's byte offset. They are spread
+/// Chooses the pages that stay on the GPU within `available_bytes` bytes, and returns each one's byte offset. They are spread
 /// evenly among the streamed pages, so that PCIe copies continue while they are processed.
-pub fn resident_offsets(page_bytes: &[usize], room: usize) -> Vec<Option<usize>> {
+pub fn resident_offsets(page_bytes: &[usize], available_bytes: usize) -> Vec<Option<usize>> {
     let (all, mut seen, mut used) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
     let place = |&bytes: &usize| {
         seen += bytes as u128;
-        // A page stays if the fraction of `room` used would not exceed the fraction of all bytes seen so far.
-        let stays = (used + bytes) as u128 * all <= room as u128 * seen;
+        // A page stays if the fraction of `available_bytes` used would not exceed the fraction of all bytes seen so far.
+        let stays = (used + bytes) as u128 * all <= available_bytes as u128 * seen;
         used += if stays { bytes } else { 0 };
         stays.then(|| used - bytes)
     };

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 
 use crate::engine::trees::explain::Confusion;
 use crate::engine::trees::explain::words::{amount, percent, rate};
-use crate::workbench::widgets::text::{self, Rows, cell, widest};
+use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 use crate::workbench::widgets::zones::Zones;
 
@@ -30,7 +30,7 @@ pub fn draw(
     let count_width = (widest(classes) + 2).min(room / classes.len()).max(least);
     let columns = text::window(cursor, classes.len(), (room / count_width) as u16);
 
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     let some = if columns.len() < classes.len() {
         format!(" ({} of {} classes)", columns.len(), classes.len())
     } else {

@@ -9,9 +9,9 @@ use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::Scale;
 use crate::engine::trees::explain::{Gain, Group};
 use crate::support::units;
-use crate::workbench::screens::results::insight::{Insight, Order};
+use crate::workbench::screens::results::analysis::{Order, TreeAnalysis};
 use crate::workbench::widgets::bars;
-use crate::workbench::widgets::text::{self, Rows, cell, widest};
+use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -32,35 +32,35 @@ pub fn top(buffer: &mut Buffer, area: Rect, features: &[Gain]) {
     };
     let name_width = (widest(features.iter().map(|gain| &gain.feature)) + 2).min(usize::from(area.width) / 2);
     let room = usize::from(area.width).saturating_sub(name_width + GAIN_WIDTH + 2).min(80);
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     for gain in features {
         let figures = cell(&gain.feature, name_width) + &text::right(&share(gain.gain), GAIN_WIDTH) + "  ";
         rows.line(vec![Span::raw(figures), coloured(bars::bar(gain.gain / largest, room), theme::GREEN)]);
     }
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, zones: &mut Zones) {
-    let Some(current) = insight.features.get(insight.row()) else {
+pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut Zones) {
+    let Some(current) = analysis.features.get(analysis.row()) else {
         let inside = theme::panel(buffer, area, "Importance", "");
         return text::notice(buffer, inside, vec![NONE_USED.into()]);
     };
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    list(buffer, left, insight, zones);
+    list(buffer, left, analysis, zones);
     let inside = theme::panel(buffer, right, "Effect", &current.feature);
-    match insight.effects.as_ref().and_then(|effects| Some((effects, effects.columns.get(current.column)?))) {
+    match analysis.effects.as_ref().and_then(|effects| Some((effects, effects.columns.get(current.column)?))) {
         Some((effects, effect)) => {
-            let mut rows = Rows::new(buffer, inside);
+            let mut rows = RowWriter::new(buffer, inside);
             rows.line(muted(format!("on {}", model.margin_name(effects.output))));
             groups(&mut rows, &effect.groups);
             theme::footnote(buffer, inside, &format!("mean SHAP of {}", units::counted(effects.rows as u64, "row")));
         }
-        None => waiting(buffer, inside, insight),
+        None => waiting(buffer, inside, analysis),
     }
 }
 
-fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
-    let metric = insight.permutation.as_ref().map_or_else(|| "score".to_owned(), |found| found.metric_name());
-    let detail = match insight.order {
+fn list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+    let metric = analysis.permutation.as_ref().map_or_else(|| "score".to_owned(), |found| found.metric_name());
+    let detail = match analysis.order {
         Order::Gain => "by gain".to_owned(),
         Order::Shuffling => "by shuffling".to_owned(),
         Order::Contribution => "by mean |SHAP|".to_owned(),
@@ -69,23 +69,23 @@ fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
     let mut columns = vec![(Order::Gain, "gain", GAIN_WIDTH)];
     let (shuffled, contribution) =
         ((Order::Shuffling, "shuffled", FIGURE_WIDTH), (Order::Contribution, "|SHAP|", FIGURE_WIDTH));
-    match insight.order {
-        _ if insight.failure.is_some() => {}
+    match analysis.order {
+        _ if analysis.failure.is_some() => {}
         _ if inside.width >= 50 => columns.extend([shuffled, contribution]),
         Order::Contribution => columns.push(contribution),
         _ => columns.push(shuffled),
     }
     let room = usize::from(inside.width).saturating_sub(columns.iter().map(|column| column.2).sum());
-    let name_width = (widest(insight.features.iter().take(200).map(|gain| &gain.feature)).max(7) + 1).min(room);
+    let name_width = (widest(analysis.features.iter().take(200).map(|gain| &gain.feature)).max(7) + 1).min(room);
     let (name_width, bar_width) = if room - name_width >= 7 { (name_width, room - name_width - 1) } else { (room, 0) };
-    let largest = insight.features.first().and_then(|first| insight.measure(first, insight.order));
+    let largest = analysis.features.first().and_then(|first| analysis.measure(first, analysis.order));
 
-    let scale = |order| Scale::of(insight.features.iter().filter_map(|gain| insight.measure(gain, order)));
+    let scale = |order| Scale::of(analysis.features.iter().filter_map(|gain| analysis.measure(gain, order)));
     let scales = [Order::Shuffling, Order::Contribution].map(scale);
 
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     let mut heading = Line::from(muted(text::left("feature", room)));
-    heading.extend(columns.iter().map(|&(order, name, width)| match order == insight.order {
+    heading.extend(columns.iter().map(|&(order, name, width)| match order == analysis.order {
         true => strong(text::right(name, width)),
         false => muted(text::right(name, width)),
     }));
@@ -93,21 +93,21 @@ fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
     if columns.contains(&shuffled) {
         rows.at_bottom(vec![muted(format!("shuffled: how much worse {metric} is")).into()]);
     }
-    let shown = text::window(insight.row(), insight.features.len(), rows.left.height);
-    theme::scrolled(rows.buffer, inside, &shown, insight.features.len());
+    let shown = text::window(analysis.row(), analysis.features.len(), rows.left.height);
+    theme::scrolled(rows.buffer, inside, &shown, analysis.features.len());
     zones.rows(rows.left, shown.clone());
-    for (at, gain) in shown.clone().zip(&insight.features[shown]) {
-        let length = insight.measure(gain, insight.order).zip(largest).filter(|_| bar_width > 0);
+    for (at, gain) in shown.clone().zip(&analysis.features[shown]) {
+        let length = analysis.measure(gain, analysis.order).zip(largest).filter(|_| bar_width > 0);
         let bar = length.map(|(own, largest)| bars::bar(own.max(0.0) / largest, bar_width)).unwrap_or_default();
         let mut line = vec![
             Span::raw(cell(&gain.feature, name_width)),
             coloured(text::left(&bar, room - name_width), theme::GREEN),
         ];
         line.extend(columns.iter().map(|&(order, _, width)| {
-            let figure = match insight.measure(gain, order) {
+            let figure = match analysis.measure(gain, order) {
                 Some(gain) if order == Order::Gain => share(gain),
                 Some(value) => scales[usize::from(order == Order::Contribution)].plain(value),
-                None if order == Order::Shuffling && insight.permutation.is_some() => "–".to_owned(),
+                None if order == Order::Shuffling && analysis.permutation.is_some() => "–".to_owned(),
                 None => "…".to_owned(),
             };
             Span::raw(text::right(&figure, width))
@@ -115,13 +115,13 @@ fn list(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
         item(
             &mut rows,
             line.into(),
-            at == insight.row(),
+            at == analysis.row(),
             if bar_width > 0 { name_width - 1 } else { inside.width.into() },
         );
     }
 }
 
-fn groups(rows: &mut Rows, groups: &[Group]) {
+fn groups(rows: &mut RowWriter, groups: &[Group]) {
     let width = usize::from(rows.left.width);
     let count_width = if width >= 50 { 7 } else { 0 };
     let scale = Scale::of(groups.iter().map(|group| group.contribution));

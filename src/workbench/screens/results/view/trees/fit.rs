@@ -9,7 +9,7 @@ use crate::engine::trees::explain::{Band, Position, Residuals, Task};
 use crate::support::units;
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::plot::{Axis, Plot};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 
 const FIGURE_WIDTH: usize = 10;
@@ -34,7 +34,7 @@ pub fn calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, 
     }
 
     let inside = theme::panel(buffer, right, "Bands", "by prediction");
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     let row = |count: &str, rest: Vec<String>| text::right(count, FIGURE_WIDTH - 3) + " " + &figures(rest);
     rows.line(muted(row("rows", names.into_iter().chain(has_under.then_some("≤ pred.")).map(String::from).collect())));
     let scale = Scale::of(points().flat_map(<[f64; 2]>::from));
@@ -60,7 +60,7 @@ pub fn residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, on: &st
     let width = (usize::from(inside.width) / 6).min(12);
     let cells = |cells: [String; 6]| cells.map(|cell| text::right(&cell, width)).concat();
     let [low, tenth, median, ninth, high] = residuals.percentiles;
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(cells(["mean", "1 %", "10 %", "median", "90 %", "99 %"].map(String::from))));
     rows.line(strong(cells(
         [residuals.mean, low, tenth, median, ninth, high].map(|value| Scale::of([low, high]).signed(value)),
@@ -92,7 +92,7 @@ pub fn positions(buffer: &mut Buffer, area: Rect, positions: &[Position], on: &s
     let inside = theme::panel(buffer, area, "Mean relevance at each position", on);
     let room = usize::from(inside.width).saturating_sub(4 * FIGURE_WIDTH + 2).min(60);
     let largest = positions.iter().map(|at| at.relevance.max(at.ideal)).fold(0.0, f64::max);
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(figures(["position", "queries", "relevance", "ideal"])));
     let scale = Scale::of([largest]);
     for at in positions {

@@ -17,46 +17,46 @@ use ratatui::text::{Line, Span};
 use super::scores;
 use crate::engine::trees::explain::{Errors, Task};
 use crate::runs::Record;
-use crate::workbench::screens::results::insight::{Insight, View};
+use crate::workbench::screens::results::analysis::{TreeAnalysis, View};
 use crate::workbench::shell::app::{Click, State};
 use crate::workbench::widgets::bars;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 use crate::workbench::widgets::zones::Zones;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
-    let insight = &state.insight;
-    let mut rows = Rows::new(buffer, area);
+    let analysis = &state.analysis;
+    let mut rows = RowWriter::new(buffer, area);
     let top = rows.take(1).inner(Margin::new(1, 0));
-    strip(rows.buffer, top, insight, zones);
-    let judged = insight.judged.as_ref().filter(|_| insight.needs_rows());
-    rows.at_bottom(judged.map(|judged| text::warnings(&judged.doubts, area.width)).unwrap_or_default());
+    strip(rows.buffer, top, analysis, zones);
+    let evaluated = analysis.evaluated.as_ref().filter(|_| analysis.needs_rows());
+    rows.at_bottom(evaluated.map(|evaluated| text::warnings(&evaluated.warnings, area.width)).unwrap_or_default());
     let body = rows.left;
-    let (model, judged) = match (insight.view, &insight.model, judged) {
+    let (model, evaluated) = match (analysis.view, &analysis.model, evaluated) {
         (View::Scores, ..) => return overview(buffer, body, record, state, zones),
-        (View::Features, Some(model), _) => return features::draw(buffer, body, insight, model, zones),
-        (View::Trees, Some(model), _) => return outline::draw(buffer, body, insight, model, zones),
-        (_, Some(model), Some(judged)) => (model, judged),
+        (View::Features, Some(model), _) => return features::draw(buffer, body, analysis, model, zones),
+        (View::Trees, Some(model), _) => return outline::draw(buffer, body, analysis, model, zones),
+        (_, Some(model), Some(evaluated)) => (model, evaluated),
         (view, ..) => {
-            let inside = theme::panel(buffer, body, name(view, insight), "");
-            return waiting(buffer, inside, insight);
+            let inside = theme::panel(buffer, body, name(view, analysis), "");
+            return waiting(buffer, inside, analysis);
         }
     };
-    let (diagnostics, on) = (&judged.diagnostics, judged.facts.describe());
-    match (insight.view, &diagnostics.errors) {
+    let (diagnostics, on) = (&evaluated.diagnostics, evaluated.facts.describe());
+    match (analysis.view, &diagnostics.errors) {
         (View::Calibration, _) => fit::calibration(buffer, body, &diagnostics.calibration, model.task(), &on),
-        (View::Worst, _) => worst::draw(buffer, body, &diagnostics.worst, insight.row(), model, &on, zones),
-        (_, Errors::Binary(ranking)) => threshold::draw(buffer, body, insight, ranking, &model.target().classes, &on),
+        (View::Worst, _) => worst::draw(buffer, body, &diagnostics.worst, analysis.row(), model, &on, zones),
+        (_, Errors::Binary(ranking)) => threshold::draw(buffer, body, analysis, ranking, &model.target().classes, &on),
         (_, Errors::Classes(confusion)) => {
-            classes::draw(buffer, body, confusion, &model.target().classes, insight.row(), &on, zones);
+            classes::draw(buffer, body, confusion, &model.target().classes, analysis.row(), &on, zones);
         }
         (_, Errors::Number(residuals)) => fit::residuals(buffer, body, residuals, &on),
         (_, Errors::Order(positions)) => fit::positions(buffer, body, positions, &on),
     }
 }
 
-fn name(view: View, insight: &Insight) -> &'static str {
-    match (view, insight.task()) {
+fn name(view: View, analysis: &TreeAnalysis) -> &'static str {
+    match (view, analysis.task()) {
         (View::Scores, _) => "Scores",
         (View::Features, _) => "Features",
         (View::Errors, Some(Task::Binary)) => "Threshold",
@@ -69,48 +69,48 @@ fn name(view: View, insight: &Insight) -> &'static str {
     }
 }
 
-fn strip(buffer: &mut Buffer, area: Rect, insight: &Insight, zones: &mut Zones) {
-    let (mut line, views) = (Line::default(), insight.views());
+fn strip(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+    let (mut line, views) = (Line::default(), analysis.views());
     let gap = if area.width < 70 { "" } else { " " };
     for &view in &views {
-        let (name, start) = (name(view, insight), area.x + line.width() as u16);
-        line.push_span(match view == insight.view {
+        let (name, start) = (name(view, analysis), area.x + line.width() as u16);
+        line.push_span(match view == analysis.view {
             true => Span::styled(format!("[{name}]"), theme::ACCENT),
             false => Span::raw(format!(" {name} ")),
         });
         line.push_span(gap);
         zones.add(Rect { x: start, width: name.len() as u16 + 2, ..area }.intersection(area), Click::View(view));
     }
-    Rows::new(buffer, area).line(line);
+    RowWriter::new(buffer, area).line(line);
 }
 
 /// The scores, with as many features as leave room for the commands.
 fn overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
-    let insight = &state.insight;
+    let analysis = &state.analysis;
     let [above, rest] =
         area.layout(&Layout::vertical([Constraint::Length(scores::height(record)), Constraint::Fill(1)]));
     scores::draw(buffer, above, record);
-    let height = (insight.features.len().max(3) as u16).saturating_add(2).min(rest.height.saturating_sub(6));
+    let height = (analysis.features.len().max(3) as u16).saturating_add(2).min(rest.height.saturating_sub(6));
     let height = if height < 4 { 0 } else { height };
     let [middle, below] = rest.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
     let inside = theme::panel(buffer, middle, "Top features", "by share of the gain");
-    match insight.model {
-        Some(_) => features::top(buffer, inside, &insight.features),
-        None => waiting(buffer, inside, insight),
+    match analysis.model {
+        Some(_) => features::top(buffer, inside, &analysis.features),
+        None => waiting(buffer, inside, analysis),
     }
     zones.add(middle, Click::Key(KeyCode::Right));
     scores::draw_commands(buffer, below, record, state.own_store.as_deref());
 }
 
 /// The placeholder for an analysis that is pending or has failed.
-fn waiting(buffer: &mut Buffer, area: Rect, insight: &Insight) {
-    let lines = match (&insight.failure, insight.progress) {
-        (Some(error), _) if insight.model.is_some() => {
+fn waiting(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis) {
+    let lines = match (&analysis.failure, analysis.progress) {
+        (Some(error), _) if analysis.model.is_some() => {
             let advice = "This needs the run's data. Put it back, and press Enter.";
             text::failure(&error.to_string(), advice, area.width.min(90))
         }
         (Some(error), _) => text::failure(&error.to_string(), "", area.width.min(90)),
-        (None, Some(tick)) if insight.judged.is_none() => {
+        (None, Some(tick)) if analysis.evaluated.is_none() => {
             let gradient_scale = bars::gradient_scale(
                 tick.done as f64 / tick.of.max(1) as f64,
                 usize::from(area.width).min(30),
@@ -150,7 +150,7 @@ impl Diverging {
 }
 
 /// Draws a list row. The cursor highlights only the first `cells`, since a bar in reverse video is misleading.
-fn item(rows: &mut Rows, line: Line<'_>, is_current: bool, cells: usize) {
+fn item(rows: &mut RowWriter, line: Line<'_>, is_current: bool, cells: usize) {
     let start = Rect { height: rows.left.height.min(1), width: rows.left.width.min(cells as u16), ..rows.left };
     rows.line(line);
     if is_current {

@@ -8,40 +8,40 @@ use super::{Diverging, item};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::Scale;
 use crate::support::units;
-use crate::workbench::screens::results::insight::Insight;
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::screens::results::analysis::TreeAnalysis;
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 use crate::workbench::widgets::zones::Zones;
 
 const SHARE_WIDTH: usize = 8;
 const VALUE_WIDTH: usize = 11;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, zones: &mut Zones) {
-    let number = insight.outline.tree;
+pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut Zones) {
+    let number = analysis.outline.tree;
     let Some(tree) = model.kept_trees().get(number) else {
         let inside = theme::panel(buffer, area, "Trees", "");
         return text::notice(buffer, inside, vec!["The model kept no tree, so it predicts a constant.".into()]);
     };
-    let title = format!("Tree {} of {}", units::count(number as u64 + 1), units::count(insight.trees() as u64));
+    let title = format!("Tree {} of {}", units::count(number as u64 + 1), units::count(analysis.trees() as u64));
     let leaves = tree.splits().count() as u64 + 1;
     let leaves = if leaves == 1 { "1 leaf".to_owned() } else { format!("{} leaves", units::count(leaves)) };
     let detail = format!("{leaves}, depth {} · adds to {}", tree.depth(), model.margin_name(number % model.outputs()));
     let inside = theme::panel(buffer, area, &title, &detail);
-    let (covers, means, branches) = (tree.covers(), tree.means(), insight.outline.rows(model));
+    let (covers, means, branches) = (tree.covers(), tree.means(), analysis.outline.rows(model));
     let bar_width = usize::from(inside.width) / 7;
     let room = usize::from(inside.width).saturating_sub(SHARE_WIDTH + VALUE_WIDTH + bar_width + 1);
     let scale = Scale::of(means.iter().copied());
     let bars = Diverging::new(branches.iter().map(|branch| means[branch.node]), bar_width);
 
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(
         text::left("branch", room) + &text::right("weight", SHARE_WIDTH) + &text::right("adds", VALUE_WIDTH),
     ));
-    let shown = text::window(insight.row(), branches.len(), rows.left.height);
+    let shown = text::window(analysis.row(), branches.len(), rows.left.height);
     theme::scrolled(rows.buffer, inside, &shown, branches.len());
     zones.rows(rows.left, shown.clone());
     // In a deep tree, drop the indentation of the levels far above the cursor.
-    let hidden = branches.get(insight.row()).map_or(0, |current| current.depth.saturating_sub(room / 6));
+    let hidden = branches.get(analysis.row()).map_or(0, |current| current.depth.saturating_sub(room / 6));
     // For each level above the current row, whether a sibling is still to come, which needs a vertical line.
     let mut goes_on = Vec::new();
     for (at, branch) in branches.iter().enumerate().take(shown.end) {
@@ -66,6 +66,6 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, model: &Model, z
         line.push_span(text::right(&share, (room + SHARE_WIDTH).saturating_sub(line.width())));
         line.push_span(text::right(&scale.signed(means[branch.node]), VALUE_WIDTH) + " ");
         line.extend(bars.bar(means[branch.node]));
-        item(&mut rows, line, at == insight.row(), room + SHARE_WIDTH + VALUE_WIDTH);
+        item(&mut rows, line, at == analysis.row(), room + SHARE_WIDTH + VALUE_WIDTH);
     }
 }

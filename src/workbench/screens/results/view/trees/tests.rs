@@ -16,7 +16,7 @@ use crate::engine::trees::explain::{Goal, Study, by_gain};
 use crate::support::error::{Error, Result};
 use crate::support::random::mix;
 use crate::support::text::is_unprintable;
-use crate::workbench::screens::results::insight::{AnalysisRequest, Evaluated, Finding};
+use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, Evaluated};
 use crate::workbench::shell::app::fixtures::{finished, play, press, with_runs};
 use crate::workbench::shell::app::{Effect, Event, State, update};
 
@@ -70,23 +70,24 @@ impl Bench {
         bench
     }
 
-    fn findings(&self, effect: &Effect) -> Vec<Result<Finding>> {
+    fn findings(&self, effect: &Effect) -> Vec<Result<AnalysisResult>> {
         match (effect, &self.study) {
             (Effect::Explain(_, AnalysisRequest::Model), _) => {
-                vec![Ok(Finding::Model(self.model.clone(), by_gain(&self.model)))]
+                vec![Ok(AnalysisResult::Model(self.model.clone(), by_gain(&self.model)))]
             }
             (Effect::Explain(..), Err(error)) => vec![Err(error.clone())],
             (Effect::Explain(_, AnalysisRequest::Effects(output)), Ok(study)) => {
-                vec![Ok(Finding::Effects(study.effects(*output)))]
+                vec![Ok(AnalysisResult::Effects(study.effects(*output)))]
             }
             (Effect::Explain(_, AnalysisRequest::Rows), Ok(study)) => {
-                let judged = Evaluated { facts: study.facts(), doubts: Vec::new(), diagnostics: study.diagnostics() };
+                let evaluated =
+                    Evaluated { facts: study.facts(), warnings: Vec::new(), diagnostics: study.diagnostics() };
                 vec![
-                    Ok(Finding::Evaluated(judged.into())),
-                    study.permutation(&mut |_| Ok(())).map(Finding::Permutation),
+                    Ok(AnalysisResult::Evaluated(evaluated.into())),
+                    study.permutation(&mut |_| Ok(())).map(AnalysisResult::Permutation),
                 ]
             }
-            (Effect::SetThreshold(_, threshold), _) => vec![Ok(Finding::ThresholdSaved(*threshold))],
+            (Effect::SetThreshold(_, threshold), _) => vec![Ok(AnalysisResult::ThresholdSaved(*threshold))],
             _ => Vec::new(),
         }
     }
@@ -139,7 +140,7 @@ fn a_threshold_is_tried_before_it_is_saved() {
     let asked = bench.press("\n");
     assert!(matches!(&asked[..], [Effect::SetThreshold(_, Some(saved))] if saved.goal == Some(Goal::Recall(0.7))));
     bench.press("j");
-    assert!(bench.state.insight.threshold().value < bench.state.insight.saved.unwrap().value);
+    assert!(bench.state.analysis.threshold().value < bench.state.analysis.saved.unwrap().value);
     update(&mut bench.state, Event::Key(KeyCode::Esc.into()));
     bench.shows("saved: predict uses it");
 }
@@ -150,7 +151,7 @@ fn a_tree_folds_and_another_is_a_key_away() {
     bench.press("hn");
     bench.shows("adds to score of 1");
     bench.press("a");
-    let rows = |bench: &Bench| bench.state.insight.outline.rows(&bench.model).len();
+    let rows = |bench: &Bench| bench.state.analysis.outline.rows(&bench.model).len();
     assert_eq!(rows(&bench), bench.model.kept_trees()[1].0.len());
     bench.press("/0\n");
     bench.shows("Type a number from 1 to");

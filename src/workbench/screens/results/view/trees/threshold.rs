@@ -6,22 +6,22 @@ use ratatui::text::{Line, Span};
 
 use crate::engine::trees::explain::words::{amount, number, rate};
 use crate::engine::trees::explain::{Outcome, Ranking};
-use crate::workbench::screens::results::insight::Insight;
+use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::widgets::plot::{Axis, Plot};
-use crate::workbench::widgets::text::{self, Rows, cell, widest};
+use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 
 const COUNT_WIDTH: usize = 10;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, ranking: &Ranking, classes: &[String], on: &str) {
-    let threshold = insight.threshold();
+pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, ranking: &Ranking, classes: &[String], on: &str) {
+    let threshold = analysis.threshold();
     let outcome = ranking.outcome(threshold.value);
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(6), Constraint::Fill(1)]));
     let goal = threshold.goal.map(|goal| format!(", for {}", goal.describe())).unwrap_or_default();
     let detail = format!("{} if p ≥ {}{goal}", text::cut(&classes[1], 16), number(threshold.value));
     let inside = theme::panel(buffer, above, "Threshold", &detail);
-    matrix(&mut Rows::new(buffer, inside), &outcome, classes);
-    let status = match (insight.tried, insight.saved) {
+    matrix(&mut RowWriter::new(buffer, inside), &outcome, classes);
+    let status = match (analysis.tried, analysis.saved) {
         (Some(_), _) => Span::styled("! not saved: Enter saves it", theme::WARNING),
         (None, Some(_)) => coloured("✓ saved: predict uses it", theme::GREEN),
         (None, None) => muted("none is saved"),
@@ -47,7 +47,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, insight: &Insight, ranking: &Rankin
     );
 }
 
-fn matrix(rows: &mut Rows, outcome: &Outcome, classes: &[String]) {
+fn matrix(rows: &mut RowWriter, outcome: &Outcome, classes: &[String]) {
     let name_width = (widest(classes) + 8).clamp(12, 22).min(usize::from(rows.left.width) / 4);
     let count_width = (widest(classes) + 2).clamp(COUNT_WIDTH, 18).min(usize::from(rows.left.width) / 6);
     let head = |class: &String| text::right(&text::cut(class, count_width.saturating_sub(1)), count_width);

@@ -8,7 +8,7 @@ use super::Diverging;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::WorstRow;
 use crate::engine::trees::explain::words::{Scale, brief};
-use crate::workbench::widgets::text::{self, Rows, cell, widest};
+use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
 use crate::workbench::widgets::theme::{self, muted};
 use crate::workbench::widgets::zones::Zones;
 
@@ -37,7 +37,7 @@ pub fn draw(
     };
 
     let inside = theme::panel(buffer, left, "Worst rows", "");
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(line(heads.to_vec())));
     let shown = text::window(cursor, worst.len(), rows.left.height);
     theme::scrolled(rows.buffer, inside, &shown, worst.len());
@@ -46,7 +46,7 @@ pub fn draw(
 
     let inside = theme::panel(buffer, right, &format!("Row {} of the file", current.row), "top SHAP values");
     theme::footnote(buffer, inside, on);
-    let mut rows = Rows::new(buffer, inside);
+    let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(format!("on {}", model.margin_name(current.output))));
     let (reasons, room) = (&current.reasons, usize::from(inside.width));
     let scale = Scale::of(reasons.iter().map(|reason| reason.contribution));

@@ -3,7 +3,7 @@
 use super::{COMPARED_WORDS, Tally, TypeStats, Way};
 use crate::data::ColumnType;
 use crate::data::levels::{LevelRule, near_duplicates};
-use crate::data::source::Reading;
+use crate::data::source::ParseAs;
 use crate::data::text::{DayOrder, DecimalMark, MISSING};
 use crate::support::units::counted;
 
@@ -22,7 +22,7 @@ const MOST_PLACEHOLDERS: usize = 3;
 const QUANTITY_HASH_BITS: u32 = 24;
 
 /// How a column is read, and any warnings about that, each of which completes "column X …".
-pub type InferredType = (Reading, Vec<String>);
+pub type InferredType = (ParseAs, Vec<String>);
 
 impl TypeStats {
     /// Gives every column the decimal mark on which the file's unambiguous columns agree. `separator` is `None` for
@@ -70,7 +70,7 @@ impl TypeStats {
         let has_points = self.tally(Way::Point).read > self.tally(Way::Comma).read;
         let is_plain = (has_points || self.is_version_1)
             && self.signed == 0
-            && self.decide() == (Reading::Double(DecimalMark::Point), Vec::new());
+            && self.decide() == (ParseAs::Double(DecimalMark::Point), Vec::new());
         let spelling = (1..MISSING.len()).find(|index| self.missing_seen & (1 << index) != 0);
         is_plain.then_some(MISSING[spelling.unwrap_or(0)])
     }
@@ -79,7 +79,7 @@ impl TypeStats {
     pub fn decide(&self) -> InferredType {
         let (numbers, dates) = (self.tally(self.number_way()).read, self.tally(self.time_way()).read);
         let as_text =
-            |doubt: Option<String>| (Reading::Text(self.level_rule(ColumnType::Category)), Vec::from_iter(doubt));
+            |warning: Option<String>| (ParseAs::Text(self.level_rule(ColumnType::Category)), Vec::from_iter(warning));
         let half_read = |way, noun| {
             let strays = self.strays(way);
             Some(format!(
@@ -101,13 +101,14 @@ impl TypeStats {
         } else if self.mostly(numbers) && self.has_exponent_code && !self.has_other_fraction && !self.is_version_1 {
             as_text(Some(EXPONENT_CODES.to_owned()))
         } else if self.mostly(numbers) || self.is_quantity_with_placeholders(numbers) {
-            let (reading, mut doubts) = self.as_numbers();
-            doubts.extend(self.has_leading_zero.then(|| LEADING_ZEROS.to_owned()));
-            (reading, doubts)
+            let (reading, mut warnings) = self.as_numbers();
+            warnings.extend(self.has_leading_zero.then(|| LEADING_ZEROS.to_owned()));
+            (reading, warnings)
         } else if self.mostly(dates) {
-            self.as_times().unwrap_or_else(|doubt| as_text(Some(format!("is read as a category, since it {doubt}"))))
+            self.as_times()
+                .unwrap_or_else(|warning| as_text(Some(format!("is read as a category, since it {warning}"))))
         } else if self.tally(Way::Boolean).read == self.filled {
-            (Reading::Boolean, Vec::new())
+            (ParseAs::Boolean, Vec::new())
         } else if self.mostly(numbers + self.decorated) {
             let strays = self.strays(self.number_way());
             as_text(Some(format!(
@@ -147,7 +148,7 @@ impl TypeStats {
     /// For a model with no schema: the column as the type that it had in training, or else why it cannot be.
     pub fn read_as(&self, kind: ColumnType) -> Result<InferredType, String> {
         let (way, noun) = match kind {
-            ColumnType::Category => return Ok((Reading::Text(self.level_rule(kind)), Vec::new())),
+            ColumnType::Category => return Ok((ParseAs::Text(self.level_rule(kind)), Vec::new())),
             ColumnType::Number => (self.number_way(), "numbers"),
             ColumnType::Time => (self.time_way(), "dates"),
             ColumnType::Boolean => (Way::Flag, "true or false"),
@@ -160,7 +161,7 @@ impl TypeStats {
         }
         match kind {
             ColumnType::Time => self.as_times(),
-            ColumnType::Boolean => Ok((Reading::Boolean, Vec::from_iter(self.stray_warning(way, noun)))),
+            ColumnType::Boolean => Ok((ParseAs::Boolean, Vec::from_iter(self.stray_warning(way, noun)))),
             _ => Ok(self.as_numbers()),
         }
     }
@@ -201,9 +202,9 @@ impl TypeStats {
     /// Reads the column as numbers, with any other cells as missing.
     pub fn as_numbers(&self) -> InferredType {
         let mark = self.mark();
-        let mut doubts = Vec::from_iter(self.stray_warning(self.number_way(), "numbers"));
+        let mut warnings = Vec::from_iter(self.stray_warning(self.number_way(), "numbers"));
         if let Some(question) = self.mark_question() {
-            doubts.push(question);
+            warnings.push(question);
         } else if let Some(doubtful @ (_, cell)) =
             self.unresolved_ambiguity(Way::Point, Way::Comma).filter(|_| self.asked_mark.is_none())
         {
@@ -213,10 +214,10 @@ impl TypeStats {
                 (Some(DecimalMark::Comma), separator) => separator != b',',
                 (None, separator) => !has_comma && separator != b';',
             };
-            doubts.extend((!is_settled).then(|| self.mark_warning(doubtful)));
+            warnings.extend((!is_settled).then(|| self.mark_warning(doubtful)));
         }
         if mark == DecimalMark::Comma && self.asked_mark.is_none() {
-            doubts.extend(self.stored_fraction().map(|doubtful| self.mark_warning(doubtful)));
+            warnings.extend(self.stored_fraction().map(|doubtful| self.mark_warning(doubtful)));
         }
         if mark == DecimalMark::Comma
             && self.file_format.0.is_none()
@@ -224,7 +225,7 @@ impl TypeStats {
             && self.asked_mark.is_none()
             && self.tally(Way::Point).read < self.tally(Way::Comma).read
         {
-            doubts.push(format!(
+            warnings.push(format!(
                 "is read with decimal commas ({}), though other columns have points. If they are lists, put it in \
                  data.categorical",
                 self.strays(Way::Point),
@@ -233,10 +234,10 @@ impl TypeStats {
         if self.signs.contains(&"%") {
             let mixed =
                 if self.signed < self.tally(self.number_way()).read { ", beside numbers with no sign" } else { "" };
-            doubts.push(format!("has percentages{mixed}, which are read as fractions: 5% is 0.05"));
+            warnings.push(format!("has percentages{mixed}, which are read as fractions: 5% is 0.05"));
         }
-        doubts.extend(self.is_rounded().then(|| ROUNDED.to_owned()));
-        (if self.has_fraction[mark as usize] { Reading::Double(mark) } else { Reading::Integer(mark) }, doubts)
+        warnings.extend(self.is_rounded().then(|| ROUNDED.to_owned()));
+        (if self.has_fraction[mark as usize] { ParseAs::Double(mark) } else { ParseAs::Integer(mark) }, warnings)
     }
 
     /// Asks for `data.decimal` if every fraction is like `1.593`, and neither the other columns nor the separator
@@ -290,7 +291,7 @@ impl TypeStats {
         } else if is_open && self.short_years * 2 > self.tally(way).read {
             return Err(format!("has dates with two-digit years, which could be misread. {fix} if the year is last"));
         }
-        Ok((Reading::Time(self.order()), Vec::from_iter(self.stray_warning(way, "dates"))))
+        Ok((ParseAs::Time(self.order()), Vec::from_iter(self.stray_warning(way, "dates"))))
     }
 
     fn is_rounded(&self) -> bool {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::number_at;
 use crate::cluster::Team;
-use crate::data::split::Side;
+use crate::data::split::SplitSet;
 use crate::data::{Batch, Nonzeros, Values};
 use crate::support::error::Result;
 use crate::support::random::mix;
@@ -33,19 +33,20 @@ impl Duplicates {
         Self { one_in, most: 4 * wanted as usize, sampled: Vec::new() }
     }
 
-    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[Side]) {
+    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[SplitSet]) {
         let sparse = nonzeros.holds_any().then(|| sparse_hashes(batch, nonzeros));
         let hash_of =
             |columns: &[&Values], row: usize| sparse.as_ref().map_or_else(|| hash(columns, row), |all| all[row]);
         let all = Vec::from_iter(&batch.columns);
         let few: Vec<_> = batch.columns.iter().step_by(batch.columns.len().div_ceil(SAMPLING_COLUMNS).max(1)).collect();
         let is_sampled = |&row: &usize| {
-            matches!(sides[row], Side::Train | Side::Valid | Side::Test) && hash_of(&few, row) & (self.one_in - 1) == 0
+            matches!(sides[row], SplitSet::Train | SplitSet::Valid | SplitSet::Test)
+                && hash_of(&few, row) & (self.one_in - 1) == 0
         };
         let mut rows: Vec<_> = (0..batch.rows).into_par_iter().with_min_len(1 << 14).filter(is_sampled).collect();
         rows.truncate(self.most - self.sampled.len());
         let note = |&row: &usize| {
-            [file as u64, batch.first_row + row as u64, hash_of(&all, row), (sides[row] == Side::Train).into()]
+            [file as u64, batch.first_row + row as u64, hash_of(&all, row), (sides[row] == SplitSet::Train).into()]
         };
         self.sampled.par_extend(rows.par_iter().with_min_len(1 << 10).map(note));
     }

@@ -2,13 +2,13 @@
 
 use std::sync::OnceLock;
 
-use super::cuda::{self, Card};
+use super::cuda::{self, GpuInfo};
 use super::ranks::{on_each_rank, planned_ranks, ranks_on_a_gpu};
 use super::session::{choose, cpu_name, no_gpu};
 use super::{cpu, host};
 use crate::config::{Config, DeviceChoice, StreamingSupport};
 use crate::data::{Dataset, Watch};
-use crate::engine::memory::{Footprint, Streams};
+use crate::engine::memory::{Footprint, StreamingPolicy};
 use crate::engine::recommenders::device::DeviceSizes;
 use crate::engine::recommenders::{self, LogOutline, PlanTarget};
 use crate::engine::trees::TableOutline;
@@ -21,7 +21,7 @@ const GATHERED_ROW_BYTES: u64 = 11;
 
 /// The dimensions of the data, which together with the config determine the sizes of a run's buffers.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Extent {
+pub enum DataDimensions {
     Table(TableOutline),
     Log(LogOutline),
 }
@@ -32,7 +32,7 @@ pub fn outline_table(data: &Dataset, max_bins: u32, watch: Watch) -> Result<Tabl
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct DeviceOffer {
+pub struct DeviceCapacity {
     /// `cpu` or `cuda:N`.
     pub id: String,
     pub name: String,
@@ -44,11 +44,11 @@ pub struct DeviceOffer {
     pub host_free_bytes: Option<u64>,
 }
 
-impl DeviceOffer {
+impl DeviceCapacity {
     /// Describes the device that a session would open now for `choice`.
     pub fn find(choice: DeviceChoice, machine: &Snapshot) -> Result<Self> {
         let gpu = |ordinal| {
-            let free_bytes = |card: &Card| Some(machine.gpu(&card.uuid)?.memory?.free_bytes);
+            let free_bytes = |card: &GpuInfo| Some(machine.gpu(&card.uuid)?.memory?.free_bytes);
             choose(cards()?, ordinal, free_bytes).map(|(card, _)| Self::of_card(card, machine))
         };
         let host =
@@ -62,7 +62,7 @@ impl DeviceOffer {
     }
 
     /// If NVML cannot report the free memory, all of the card's memory is assumed to be free.
-    fn of_card(card: &Card, machine: &Snapshot) -> Self {
+    fn of_card(card: &GpuInfo, machine: &Snapshot) -> Self {
         let unused = Self {
             id: format!("cuda:{}", card.ordinal),
             name: card.name.clone(),
@@ -107,11 +107,11 @@ impl DeviceOffer {
         self.free_bytes.saturating_sub(kept_back).min(budget.unwrap_or(u64::MAX))
     }
 
-    /// The peak memory of a run, or of each rank, given `room` bytes. It exceeds `room` only if the run cannot fit.
-    pub fn footprint(&self, data: &Extent, config: &Config, room: u64) -> Footprint {
-        let footprint = self.footprint_if(Streams::IfShort, data, config, room);
+    /// The peak memory of a run, or of each rank, given `available_bytes` bytes. It exceeds `available_bytes` only if the run cannot fit.
+    pub fn footprint(&self, data: &DataDimensions, config: &Config, available_bytes: u64) -> Footprint {
+        let footprint = self.footprint_if(StreamingPolicy::IfOutOfMemory, data, config, available_bytes);
         match footprint.streaming().filter(|streaming| !self.can_pin(on_all_ranks(streaming.pinned_bytes, config))) {
-            Some(_) => self.footprint_if(Streams::Never, data, config, room),
+            Some(_) => self.footprint_if(StreamingPolicy::Never, data, config, available_bytes),
             None => footprint,
         }
     }
@@ -121,8 +121,8 @@ impl DeviceOffer {
     }
 
     /// A sentence that explains why streaming cannot help a run that does not fit on a GPU, if that is the case.
-    pub fn why_not_streamed(&self, data: &Extent, config: &Config) -> Option<String> {
-        let streaming = self.footprint_if(Streams::IfShort, data, config, 0).streaming();
+    pub fn why_not_streamed(&self, data: &DataDimensions, config: &Config) -> Option<String> {
+        let streaming = self.footprint_if(StreamingPolicy::IfOutOfMemory, data, config, 0).streaming();
         let pinned = streaming.map(|it| on_all_ranks(it.pinned_bytes, config));
         match config.model.kind.descriptor().streaming {
             _ if !self.is_gpu() => None,
@@ -134,28 +134,39 @@ impl DeviceOffer {
         }
     }
 
-    fn footprint_if(&self, streams: Streams, data: &Extent, config: &Config, room: u64) -> Footprint {
+    fn footprint_if(
+        &self,
+        streams: StreamingPolicy,
+        data: &DataDimensions,
+        config: &Config,
+        available_bytes: u64,
+    ) -> Footprint {
         match data {
-            Extent::Table(table) if self.is_gpu() => {
-                on_each_rank(table, config).footprint_if(streams, &cuda::trees::sizes::CudaSizes, config, room)
+            DataDimensions::Table(table) if self.is_gpu() => on_each_rank(table, config).footprint_if(
+                streams,
+                &cuda::trees::sizes::CudaSizes,
+                config,
+                available_bytes,
+            ),
+            DataDimensions::Table(table) => {
+                on_each_rank(table, config).footprint(&cpu::trees::sizes::CpuSizes, config, available_bytes)
             }
-            Extent::Table(table) => on_each_rank(table, config).footprint(&cpu::trees::sizes::CpuSizes, config, room),
-            Extent::Log(log) => {
+            DataDimensions::Log(log) => {
                 let sizes: &dyn DeviceSizes = if self.is_gpu() {
                     &cuda::factors::sizes::CudaFactorSizes
                 } else {
                     &cpu::factors::sizes::CpuFactorSizes
                 };
-                recommenders::footprint(log, config, PlanTarget { sizes, streams, free_bytes: room })
+                recommenders::footprint(log, config, PlanTarget { sizes, streams, free_bytes: available_bytes })
             }
         }
     }
 
     /// Estimates the resident host memory of the worker, or of all its ranks. `held_bytes` and `pinned_bytes` are per
     /// rank.
-    pub fn host_bytes(&self, data: &Extent, config: &Config, held_bytes: u64, pinned_bytes: u64) -> u64 {
+    pub fn host_bytes(&self, data: &DataDimensions, config: &Config, held_bytes: u64, pinned_bytes: u64) -> u64 {
         let gathered = match data {
-            Extent::Table(table) if planned_ranks(config) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
+            DataDimensions::Table(table) if planned_ranks(config) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
             _ => 0,
         };
         on_all_ranks(host::resident_bytes(data, config, self.is_gpu(), held_bytes) + gathered + pinned_bytes, config)
@@ -167,9 +178,9 @@ fn on_all_ranks(bytes: u64, config: &Config) -> u64 {
 }
 
 /// The GPUs. The driver is queried only once, since the workbench replans on every keystroke.
-fn cards() -> Result<&'static [Card], String> {
-    static CARDS: OnceLock<Result<Vec<Card>, String>> = OnceLock::new();
-    CARDS.get_or_init(|| cuda::survey().map(|(_, cards)| cards)).as_deref().map_err(String::clone)
+fn cards() -> Result<&'static [GpuInfo], String> {
+    static CARDS: OnceLock<Result<Vec<GpuInfo>, String>> = OnceLock::new();
+    CARDS.get_or_init(|| cuda::list_gpus().map(|(_, cards)| cards)).as_deref().map_err(String::clone)
 }
 
 /// The ordinals of the usable GPUs, or the reason why there are none.

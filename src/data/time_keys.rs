@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::source::{Column, Reading};
+use super::source::{Column, ParseAs};
 use super::text::iso_time;
 use super::{Cell, Values};
 use crate::support::error::{Error, Result};
@@ -43,9 +43,9 @@ fn float(key: i64) -> f64 {
 
 /// The time that a key of `column` stands for.
 pub fn cell(key: i64, column: &Column) -> Cell {
-    match column.pick.reading {
-        Reading::Single => Cell::single(float(key) as f32),
-        Reading::Double(_) => Cell::double(float(key)),
+    match column.request.reading {
+        ParseAs::Single => Cell::single(float(key) as f32),
+        ParseAs::Double(_) => Cell::double(float(key)),
         _ => Cell::integer(key, column.kind()),
     }
 }
@@ -54,10 +54,10 @@ pub fn cell(key: i64, column: &Column) -> Cell {
 pub fn key_of(setting: &str, typed: &str, column: &Column) -> Result<i64> {
     let typed = typed.trim();
     let number = typed.parse::<f64>().ok().filter(|number| number.is_finite());
-    let (found, wanted) = match column.pick.reading {
-        Reading::Time(_) => (iso_time(typed), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
-        Reading::Integer(_) => (typed.parse().ok().or(number.map(|number| number.ceil() as i64)), "a number"),
-        Reading::Single => (number.map(|number| key(f64::from(number as f32))), "a number"),
+    let (found, wanted) = match column.request.reading {
+        ParseAs::Time(_) => (iso_time(typed), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
+        ParseAs::Integer(_) => (typed.parse().ok().or(number.map(|number| number.ceil() as i64)), "a number"),
+        ParseAs::Single => (number.map(|number| key(f64::from(number as f32))), "a number"),
         _ => (number.map(key), "a number"),
     };
     found.ok_or_else(|| refuse(setting, wanted, typed, column))
@@ -77,8 +77,8 @@ pub enum Gap {
 impl Gap {
     pub fn read(typed: &str, column: &Column) -> Result<Self> {
         let size = |text: &str| text.trim().parse::<f64>().ok().filter(|size| size.is_finite() && *size >= 0.0);
-        let (gap, wanted) = match column.pick.reading {
-            Reading::Time(_) => {
+        let (gap, wanted) = match column.request.reading {
+            ParseAs::Time(_) => {
                 let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
                 // A capital M is as likely to mean months.
                 let unit = if unit.trim() == "M" { unit.to_owned() } else { unit.trim().to_lowercase() };
@@ -86,7 +86,7 @@ impl Gap {
                 let micros = size(number).zip(seconds).map(|(size, seconds)| (size * seconds * 1e6).round() as i64);
                 (micros.map(Self::Whole), "a span of time such as 90min, 12h, 30d or 2w")
             }
-            Reading::Integer(_) => (size(typed).map(|size| Self::Whole(size as i64)), "a number, 0 or more"),
+            ParseAs::Integer(_) => (size(typed).map(|size| Self::Whole(size as i64)), "a number, 0 or more"),
             _ => (size(typed).map(Self::Real), "a number, 0 or more"),
         };
         gap.ok_or_else(|| refuse("split.gap", wanted, typed, column))

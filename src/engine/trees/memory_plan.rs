@@ -6,7 +6,7 @@ use super::paging::{self, Paging};
 use super::problem_size::ProblemSize;
 use super::sizes::Sizes;
 use crate::config::MemoryConfig;
-use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, Streams};
+use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, StreamingPolicy};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
@@ -49,11 +49,11 @@ impl MemoryPlan {
             return Ok(Self::share(sizes, problem_size, asked, ledger.free_bytes(), None));
         };
         let free_bytes = ledger.free_bytes() + if is_on_host { 0 } else { bytes[0] + bytes[1] };
-        let (room, footprint) = Self::with_bins(sizes, problem_size, asked, bytes, free_bytes);
-        if room.paging.is_some() != is_on_host {
+        let (memory_plan, footprint) = Self::with_bins(sizes, problem_size, asked, bytes, free_bytes);
+        if memory_plan.paging.is_some() != is_on_host {
             rows.relocate()?;
         }
-        Ok((room, footprint))
+        Ok((memory_plan, footprint))
     }
 
     /// Chooses between resident and streamed bins. `free_bytes` must also cover `bins`, the bytes of the training
@@ -71,11 +71,11 @@ impl MemoryPlan {
         let in_core_bytes = in_core.1.bytes() + whole_bytes;
         let streamed = |most_spare| Self::streamed(sizes, problem_size, asked, least, free_bytes, most_spare);
         match problem_size.streams {
-            Streams::IfShort if in_core_bytes > free_bytes => {
+            StreamingPolicy::IfOutOfMemory if in_core_bytes > free_bytes => {
                 streamed(u64::MAX).filter(|(_, held)| held.bytes() < in_core_bytes).unwrap_or(in_core)
             }
-            Streams::Always => streamed(least.spare_for_half()).unwrap_or(in_core),
-            Streams::IfShort | Streams::Never => in_core,
+            StreamingPolicy::Always => streamed(least.spare_for_half()).unwrap_or(in_core),
+            StreamingPolicy::IfOutOfMemory | StreamingPolicy::Never => in_core,
         }
     }
 
@@ -93,14 +93,19 @@ impl MemoryPlan {
         let within = |most_slots| Self::share(sizes, problem_size, asked, free_bytes, Some((least, most_slots)));
         let smaller = |&slots: &u64| (asked.histogram_slots == 0 && slots > LEAST_SLOTS).then_some(slots * 3 / 4);
         let choices = std::iter::successors(Some(within(u64::MAX).0.pool_cap.into()), smaller).map(|slots| {
-            let (room, held) = within(slots);
+            let (memory_plan, held) = within(slots);
             let paging = least.with_spare(free_bytes.saturating_sub(held.bytes()).min(most_spare));
-            let (room, streaming) =
-                (Self { paging: Some(paging), ..room }, paging.streaming(problem_size, room.pool_cap));
-            let cost = streaming.round_bytes + paging::steps(&problem_size.shape, room.pool_cap) * streaming.page_bytes;
-            (cost, room, held + paging.footprint() + Footprint::conceding(Some(MemorySaving::StreamsBins(streaming))))
+            let (memory_plan, streaming) =
+                (Self { paging: Some(paging), ..memory_plan }, paging.streaming(problem_size, memory_plan.pool_cap));
+            let cost =
+                streaming.round_bytes + paging::steps(&problem_size.shape, memory_plan.pool_cap) * streaming.page_bytes;
+            (
+                cost,
+                memory_plan,
+                held + paging.footprint() + Footprint::conceding(Some(MemorySaving::StreamsBins(streaming))),
+            )
         });
-        choices.min_by_key(|choice| choice.0).map(|(_, room, held)| (room, held))
+        choices.min_by_key(|choice| choice.0).map(|(_, memory_plan, held)| (memory_plan, held))
     }
 
     /// Returns the plan and the trainer's footprint with a full pool, which exceeds `free_bytes` only if the run
@@ -116,14 +121,14 @@ impl MemoryPlan {
         let bare = Self { paging, is_streamed: paging.is_some(), ..Self::default() };
         let (shape, slot_bytes) = (&problem_size.shape, problem_size.slot_bytes());
         let fixed = sizes.trainer(problem_size, &bare).bytes();
-        let cost = |room: Self| sizes.trainer(problem_size, &room).bytes() - fixed;
+        let cost = |memory_plan: Self| sizes.trainer(problem_size, &memory_plan).bytes() - fixed;
         let node_bytes = cost(Self { nodes: 1, ..bare });
         let copy_bytes = cost(Self { copies_columns: true, ..bare });
 
         // The node table has priority: a small pool only slows training, but a full node table ends it.
         let left = free_bytes.saturating_sub(fixed + LEAST_SLOTS * slot_bytes);
         let for_nodes = (left / 8 * 7).min(if asked.budget.is_some() { u64::MAX } else { USUAL_NODE_BYTES });
-        let nodes = ((for_nodes / node_bytes) as usize).max(shape.classes * LEAST_NODES).min(shape.most_nodes());
+        let nodes = ((for_nodes / node_bytes) as usize).max(shape.classes * LEAST_NODES).min(shape.max_nodes());
         let left = free_bytes.saturating_sub(fixed + nodes as u64 * node_bytes);
 
         let every_slot = (shape.lanes * shape.widest()) as u64;
@@ -139,21 +144,25 @@ impl MemoryPlan {
         let slots = wanted.min(left / slot_bytes).min(most_slots.unwrap_or(u64::MAX)).max(LEAST_SLOTS);
 
         let plans_ahead = problem_size.would_plan_ahead
-            && (nodes, slots.min(every_slot)) == (shape.most_nodes(), every_slot)
+            && (nodes, slots.min(every_slot)) == (shape.max_nodes(), every_slot)
             && slots * slot_bytes + cost(Self { plans_ahead: true, ..bare }) <= left;
-        let room = Self { pool_cap: slots as u32, nodes, copies_columns, plans_ahead, ..bare };
+        let memory_plan = Self { pool_cap: slots as u32, nodes, copies_columns, plans_ahead, ..bare };
         let concessions = [
             (!copies_columns && paging.is_none()).then_some(MemorySaving::NoColumnCopy),
-            (slots < wanted).then_some(MemorySaving::SmallerPool { slots: room.pool_cap, wanted: wanted as u32 }),
-            (nodes < shape.most_nodes()).then_some(MemorySaving::FewerNodes { nodes: nodes / shape.classes }),
+            (slots < wanted)
+                .then_some(MemorySaving::SmallerPool { slots: memory_plan.pool_cap, wanted: wanted as u32 }),
+            (nodes < shape.max_nodes()).then_some(MemorySaving::FewerNodes { nodes: nodes / shape.classes }),
         ];
         let pool = Footprint::of(Purpose::Histograms, slots * slot_bytes);
-        (room, sizes.trainer(problem_size, &room) + pool + concessions.into_iter().map(Footprint::conceding).sum())
+        (
+            memory_plan,
+            sizes.trainer(problem_size, &memory_plan) + pool + concessions.into_iter().map(Footprint::conceding).sum(),
+        )
     }
 
     /// The most slices that one stored page is cut into.
-    pub fn stretches(&self) -> usize {
-        self.paging.map_or(1, |paging| paging.most_stretches())
+    pub fn slices_per_page(&self) -> usize {
+        self.paging.map_or(1, |paging| paging.max_slices_per_page())
     }
 
     pub fn check_nodes(&self, nodes: usize) -> Result<()> {

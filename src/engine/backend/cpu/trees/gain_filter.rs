@@ -18,10 +18,10 @@ const EXACT_LIMIT: f64 = (1u64 << 51) as f64;
 const TOLERANCE: f64 = 1e-12;
 const BLOCK_BINS: usize = 128;
 /// With fewer bins than this, the splitter is as fast as the filter.
-const LEAST_BINS: usize = 12;
+const MIN_BINS: usize = 12;
 
 /// The filter for one node: the node's totals and the regularisation terms.
-pub struct Screen {
+pub struct GainFilter {
     units: [f64; 2],
     total: [f64; 2],
     l1: f64,
@@ -31,7 +31,7 @@ pub struct Screen {
     least_gain: f64,
 }
 
-impl Screen {
+impl GainFilter {
     pub fn new(rules: &Rules, is_bounded: bool, splitter: &Splitter) -> Self {
         let &Splitter { units, total, own_score, least_gain, .. } = splitter;
         Self {
@@ -50,7 +50,7 @@ impl Screen {
     /// Whether some threshold of a feature might gain at least `gain`.
     #[inline]
     pub fn might_reach(&self, pairs: &[[i64; 2]], gain: f64) -> bool {
-        if pairs.len() < LEAST_BINS || self.total.iter().any(|total| total.abs() >= EXACT_LIMIT) {
+        if pairs.len() < MIN_BINS || self.total.iter().any(|total| total.abs() >= EXACT_LIMIT) {
             return true;
         }
         let (missing, gain) = (pairs[0], gain.max(self.least_gain));
@@ -79,7 +79,7 @@ impl Screen {
 /// Whether any threshold might reach `score`. `start` is the sum that goes left at every threshold: that of the
 /// missing values, or zero.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
-fn scan(screen: &Screen, pairs: &[[i64; 2]], start: [i64; 2], score: f64) -> bool {
+fn scan(filter: &GainFilter, pairs: &[[i64; 2]], start: [i64; 2], score: f64) -> bool {
     let add =
         |sum: [u64; 2], pair: [i64; 2]| [sum[0].wrapping_add_signed(pair[0]), sum[1].wrapping_add_signed(pair[1])];
     let mut running = add([MAGIC_BIAS.to_bits(); 2], start);
@@ -93,7 +93,7 @@ fn scan(screen: &Screen, pairs: &[[i64; 2]], start: [i64; 2], score: f64) -> boo
         // from the previous block and have already failed.
         let mut passed = 0;
         for &left in &lefts[..block.len().next_multiple_of(32)] {
-            passed += u64::from(screen.passes(left, score));
+            passed += u64::from(filter.passes(left, score));
         }
         if passed > 0 {
             return true;
@@ -135,9 +135,9 @@ mod tests {
                 Splitter::new(&rules, &gradient_scale, Sum { gradient, hessian, rows: 0 }, descent, is_bounded);
             let gain = splitter.best(&Feature::zeroed(), Histogram { pairs: &pairs, counts: &[] }, 0).gain;
             if gain > 0.0 {
-                let screen = Screen::new(&rules, is_bounded, &splitter);
-                assert!(screen.might_reach(&pairs, gain), "{seed}");
-                assert!(is_bounded || is_huge || !screen.might_reach(&pairs, gain * 1.000_001), "{seed}");
+                let filter = GainFilter::new(&rules, is_bounded, &splitter);
+                assert!(filter.might_reach(&pairs, gain), "{seed}");
+                assert!(is_bounded || is_huge || !filter.might_reach(&pairs, gain * 1.000_001), "{seed}");
                 checked += 1;
             }
         }

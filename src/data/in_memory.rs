@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use super::convert::parse;
 use super::levels::LevelRule;
-use super::source::{Column, Opened, Pick, Reading, Source};
+use super::source::{Column, ColumnRequest, OpenedFile, ParseAs, Source};
 use super::text::{self, DecimalMark, Missing};
 use super::{Cell, Table, Values, libsvm};
 use crate::config::ReadSettings;
 use crate::support::error::Result;
 
 /// Each column's cells formatted as text, so that they are parsed in the same way as a file's.
-struct Given(Vec<Vec<Option<String>>>);
+struct InMemorySource(Vec<Vec<Option<String>>>);
 
 impl Table {
     /// Every column must have `rows` cells. With `absent_is_zero`, a LibSVM feature that is not given reads as zeros.
@@ -31,12 +31,12 @@ impl Table {
             };
             Some(text).filter(|text| !missing.has(text))
         };
-        let source = Given(columns.iter().map(|(_, cells)| cells.iter().map(written).collect()).collect());
+        let source = InMemorySource(columns.iter().map(|(_, cells)| cells.iter().map(written).collect()).collect());
         let column = |(position, (name, cells)): (usize, (String, Vec<Cell>))| {
-            let pick = Pick { position: FIRST_POSITION + position, reading: reading_of(&cells) };
-            Column { name, pick, survey: None, lossless: true, warnings: Vec::new() }
+            let request = ColumnRequest { position: FIRST_POSITION + position, reading: parse_as_for(&cells) };
+            Column { name, request, survey: None, lossless: true, warnings: Vec::new() }
         };
-        let mut file = Opened::new(source, vec![rows], columns.into_iter().enumerate().map(column).collect());
+        let mut file = OpenedFile::new(source, vec![rows], columns.into_iter().enumerate().map(column).collect());
         file.absent = absent_is_zero.then_some(libsvm::absent);
         Self::of_opened("the rows".to_owned(), file, Vec::new(), None, settings)
     }
@@ -45,25 +45,25 @@ impl Table {
 /// The first column's position, which is greater than that of any absent LibSVM feature.
 const FIRST_POSITION: usize = 1 << 33;
 
-fn reading_of(cells: &[Cell]) -> Reading {
+fn parse_as_for(cells: &[Cell]) -> ParseAs {
     let all = |is_it: fn(&Cell) -> bool| cells.iter().all(|cell| *cell == Cell::Missing || is_it(cell));
     if all(|cell| matches!(cell, Cell::Integer(_))) {
-        Reading::Integer(DecimalMark::Point)
+        ParseAs::Integer(DecimalMark::Point)
     } else if all(|cell| matches!(cell, Cell::Integer(_) | Cell::Number(_))) {
-        Reading::Double(DecimalMark::Point)
+        ParseAs::Double(DecimalMark::Point)
     } else if all(|cell| matches!(cell, Cell::Boolean(_))) {
-        Reading::Boolean
+        ParseAs::Boolean
     } else {
-        Reading::Text(LevelRule::Typed)
+        ParseAs::Text(LevelRule::Typed)
     }
 }
 
-impl Source for Given {
-    fn read(&self, _: usize, rows: Range<usize>, picks: &[Pick]) -> Result<Vec<Cow<'_, Values>>> {
-        let read = |pick: &Pick| match pick.position.checked_sub(FIRST_POSITION) {
-            Some(column) => parse(self.0[column][rows.clone()].iter().map(Option::as_deref), &pick.reading),
-            None => parse(rows.clone().map(|_| Some("0")), &pick.reading),
+impl Source for InMemorySource {
+    fn read(&self, _: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let read = |request: &ColumnRequest| match request.position.checked_sub(FIRST_POSITION) {
+            Some(column) => parse(self.0[column][rows.clone()].iter().map(Option::as_deref), &request.reading),
+            None => parse(rows.clone().map(|_| Some("0")), &request.reading),
         };
-        Ok(picks.iter().map(read).map(Cow::Owned).collect())
+        Ok(requests.iter().map(read).map(Cow::Owned).collect())
     }
 }

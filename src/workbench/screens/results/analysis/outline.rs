@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Insight, View};
+use super::{TreeAnalysis, View};
 use crate::engine::trees::Model;
 use crate::support::error::Error;
 use crate::support::units;
@@ -46,7 +46,7 @@ impl Outline {
     }
 }
 
-impl Insight {
+impl TreeAnalysis {
     pub fn trees(&self) -> usize {
         self.model.as_ref().map_or(0, |model| model.kept_trees().len())
     }
@@ -75,11 +75,11 @@ impl Insight {
 
 impl State {
     pub(super) fn ask_for_tree(&mut self) {
-        let trees = self.insight.trees();
+        let trees = self.analysis.trees();
         let range = format!("from 1 to {}", units::count(trees as u64));
         self.ask("Go to tree", &format!("A number {range}."), "", move |state, typed| {
             let number = typed.replace(',', "").parse().ok().filter(|number| (1..=trees).contains(number));
-            state.insight.show_tree(number.ok_or_else(|| Error::input(format!("Type a number {range}")))? - 1);
+            state.analysis.show_tree(number.ok_or_else(|| Error::input(format!("Type a number {range}")))? - 1);
             Ok(None)
         });
     }

@@ -5,7 +5,7 @@ use std::io;
 use super::Decoded;
 use crate::config::Separator;
 use crate::data::content::Content;
-use crate::data::source::Extent;
+use crate::data::source::InferenceScope;
 use crate::data::{Watch, text};
 use crate::support::error::Result;
 
@@ -36,7 +36,7 @@ pub fn detect(top: &[u8], skipped: u32) -> Option<Separator> {
 }
 
 /// Writes the comma-separated copy line for line, so that line numbers in messages match the original.
-pub fn copy(text: &Decoded, separator: Separator, extent: Extent, watch: Watch) -> Result<Content> {
+pub fn copy(text: &Decoded, separator: Separator, extent: InferenceScope, watch: Watch) -> Result<Content> {
     Content::temporary(text.content.name(), |out| {
         let copied = text.lines(extent, watch, |lines| {
             let mut copy = Vec::new();
@@ -58,7 +58,7 @@ pub fn copy(text: &Decoded, separator: Separator, extent: Extent, watch: Watch) 
                 }
                 copy.push(b'\n');
             }
-            out.write_all(&copy).map_err(Content::no_room)
+            out.write_all(&copy).map_err(Content::temporary_file_error)
         });
         copied.map_err(io::Error::other)
     })

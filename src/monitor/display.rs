@@ -58,7 +58,7 @@ impl Gpu {
     }
 
     /// Whether the GPU is throttled for any reason other than being idle.
-    pub fn is_held_back(&self) -> bool {
+    pub fn is_throttled(&self) -> bool {
         self.throttle_reasons.iter().flatten().any(|reason| *reason != Throttle::Idle)
     }
 

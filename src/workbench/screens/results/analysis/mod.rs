@@ -46,7 +46,7 @@ pub enum AnalysisRequest {
 }
 
 #[derive(Debug)]
-pub enum Finding {
+pub enum AnalysisResult {
     Model(Arc<Model>, Vec<Gain>),
     Progress(Tick),
     Evaluated(Box<Evaluated>),
@@ -58,12 +58,12 @@ pub enum Finding {
 #[derive(Debug)]
 pub struct Evaluated {
     pub facts: SampleFacts,
-    pub doubts: Vec<String>,
+    pub warnings: Vec<String>,
     pub diagnostics: Diagnostics,
 }
 
 #[derive(Debug, Default)]
-pub struct Insight {
+pub struct TreeAnalysis {
     /// The run's id and its model's hash.
     run: Option<(String, String)>,
     asked: Vec<AnalysisRequest>,
@@ -74,7 +74,7 @@ pub struct Insight {
     pub order: Order,
     /// The class whose effects are shown, in a multiclass model.
     pub output: usize,
-    pub judged: Option<Box<Evaluated>>,
+    pub evaluated: Option<Box<Evaluated>>,
     pub effects: Option<Effects>,
     pub permutation: Option<Permutation>,
     pub progress: Option<Tick>,
@@ -88,7 +88,7 @@ pub struct Insight {
     cursors: [usize; 6],
 }
 
-impl Insight {
+impl TreeAnalysis {
     pub fn is_open(&self) -> bool {
         self.run.is_some()
     }
@@ -118,7 +118,7 @@ impl Insight {
         if run != self.run {
             *self = Self { run, view: self.view, ..Self::default() };
         }
-        let ask = match (&self.model, &self.judged) {
+        let ask = match (&self.model, &self.evaluated) {
             (None, _) => AnalysisRequest::Model,
             (_, None) if self.needs_rows() => AnalysisRequest::Rows,
             (_, Some(_)) if self.view == View::Features => AnalysisRequest::Effects(self.output),
@@ -129,21 +129,25 @@ impl Insight {
         Some(Effect::Explain(id.clone(), ask))
     }
 
-    pub fn learn(&mut self, run: &str, finding: Result<Finding>) {
+    pub fn receive(&mut self, run: &str, finding: Result<AnalysisResult>) {
         if self.run.as_ref().is_none_or(|held| held.0 != run) {
             return;
         }
         match finding {
-            Ok(Finding::Model(model, gains)) => {
-                (self.saved, self.features, self.model) = (model.threshold, gains, Some(model));
+            Ok(AnalysisResult::Model(model, gains)) => {
+                self.saved = model.threshold;
+                self.features = gains;
+                self.model = Some(model);
                 self.view = if self.views().contains(&self.view) { self.view } else { View::Scores };
             }
-            Ok(Finding::Progress(tick)) => self.progress = Some(tick),
-            Ok(Finding::Evaluated(judged)) => (self.judged, self.progress) = (Some(judged), None),
-            Ok(Finding::Effects(effects)) if effects.output == self.output => self.effects = Some(effects),
-            Ok(Finding::Effects(_)) => {}
-            Ok(Finding::Permutation(permutation)) => (self.permutation, self.progress) = (Some(permutation), None),
-            Ok(Finding::ThresholdSaved(threshold)) => (self.saved, self.tried) = (threshold, None),
+            Ok(AnalysisResult::Progress(tick)) => self.progress = Some(tick),
+            Ok(AnalysisResult::Evaluated(evaluated)) => (self.evaluated, self.progress) = (Some(evaluated), None),
+            Ok(AnalysisResult::Effects(effects)) if effects.output == self.output => self.effects = Some(effects),
+            Ok(AnalysisResult::Effects(_)) => {}
+            Ok(AnalysisResult::Permutation(permutation)) => {
+                (self.permutation, self.progress) = (Some(permutation), None)
+            }
+            Ok(AnalysisResult::ThresholdSaved(threshold)) => (self.saved, self.tried) = (threshold, None),
             Err(error) => (self.failure, self.progress) = (Some(error), None),
         }
         let current = self.features.get(self.cursors[View::Features as usize]).map(|gain| gain.column);
@@ -165,7 +169,8 @@ impl Insight {
 
     pub(super) fn step_class(&mut self, forwards: bool) {
         let classes = self.model.as_ref().map_or(1, |model| model.outputs());
-        (self.output, self.effects) = (around(self.output, classes, forwards), None);
+        self.output = around(self.output, classes, forwards);
+        self.effects = None;
         self.asked.retain(|ask| !matches!(ask, AnalysisRequest::Effects(_)));
     }
 
@@ -196,7 +201,7 @@ impl Insight {
     }
 
     pub fn rows(&self) -> usize {
-        let diagnostics = self.judged.as_ref().map(|judged| &judged.diagnostics);
+        let diagnostics = self.evaluated.as_ref().map(|evaluated| &evaluated.diagnostics);
         match (self.view, diagnostics, &self.model) {
             (View::Features, ..) => self.features.len(),
             (View::Errors, Some(Diagnostics { errors: Errors::Classes(confusion), .. }), _) => confusion.0.len(),

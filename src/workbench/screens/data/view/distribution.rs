@@ -5,16 +5,16 @@ use ratatui::layout::Rect;
 use ratatui::text::Span;
 
 use super::preview::brief;
-use crate::data::{Cell, ColumnProfile, ColumnType, Spread};
+use crate::data::{Cell, ColumnProfile, ColumnType, Distribution};
 use crate::support::units;
 use crate::workbench::screens::data::table::TableView;
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::plot::{self, Axis};
-use crate::workbench::widgets::text::{self, Rows};
+use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
 /// A histogram, or the shares of the commonest levels, in one line.
-pub fn strip(spread: Option<&Spread>, width: usize) -> Span<'static> {
+pub fn strip(spread: Option<&Distribution>, width: usize) -> Span<'static> {
     let Some(spread) = spread else { return Span::default() };
     let (shares, colour) = match spread.histogram(width) {
         Some((shares, _)) => (shares, theme::BLUE),
@@ -73,7 +73,7 @@ fn stretched(shares: &[f64], width: usize) -> Vec<Option<f64>> {
     shares.iter().flat_map(|&share| (0..each).map(move |at| column(share, at))).collect()
 }
 
-fn draw_numbers(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, spread: &Spread) {
+fn draw_numbers(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, spread: &Distribution) {
     let Some((shares, [low, high])) = spread.histogram(area.width.into()) else {
         return text::notice(buffer, area, vec![muted("It has no values.").into()]);
     };
@@ -93,7 +93,7 @@ fn draw_numbers(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, spread:
     let facts = facts.into_iter().filter_map(|(name, fact)| Some(vec![muted(name), fact?.into()]));
     let mut facts = text::flow(facts, " · ", area.width);
     facts.truncate(usize::from(area.height / 3).max(1));
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     rows.at_bottom(facts);
     let columns = stretched(&shares, area.width.into());
     let chart = rows.take(rows.left.height.saturating_sub(1));
@@ -113,7 +113,7 @@ fn draw_shares(buffer: &mut Buffer, area: Rect, levels: &[(String, f64)]) {
     let name_width = text::widest(shown.iter().map(|level| &level.0)).min(usize::from(area.width) / 2);
     let width = usize::from(area.width).saturating_sub(name_width + 9);
     let largest = shown.iter().map(|level| level.1).fold(0.0, f64::max);
-    let mut rows = Rows::new(buffer, area);
+    let mut rows = RowWriter::new(buffer, area);
     for (level, share) in shown {
         let bar = coloured(text::left(&bars::bar(share / largest, width), width), theme::PURPLE);
         rows.line(vec![text::left(level, name_width + 1).into(), bar, text::right(&percent(*share), 8).into()]);

@@ -10,7 +10,7 @@ thread_local! {
 }
 
 /// Runs `work`, and returns any error or panic as a one-line message. A panic prints nothing.
-pub fn guarded<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+pub fn catch_panics<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {
         let report = panic::take_hook();

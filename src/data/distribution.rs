@@ -16,7 +16,7 @@ const QUANTILES: usize = 2_001;
 const LEVELS: usize = 40;
 
 #[derive(Debug, Clone, PartialEq, Default)]
-pub struct Spread {
+pub struct Distribution {
     /// For numbers, booleans and times: evenly spaced quantiles of the finite values, from minimum to maximum.
     pub quantiles: Vec<f64>,
     /// For a category: the most common levels, each with its fraction of the non-missing values.
@@ -27,19 +27,19 @@ pub struct Spread {
 }
 
 impl Table {
-    pub fn spreads(&self, columns: Range<usize>, watch: Watch) -> Result<Vec<Spread>> {
-        let picks: Vec<_> =
-            self.file.columns.iter().take(columns.end).skip(columns.start).map(|it| it.pick.clone()).collect();
+    pub fn spreads(&self, columns: Range<usize>, watch: Watch) -> Result<Vec<Distribution>> {
+        let requests: Vec<_> =
+            self.file.columns.iter().take(columns.end).skip(columns.start).map(|it| it.request.clone()).collect();
         let one_in = self.rows().div_ceil(SAMPLE).max(1);
-        let mut tallies: Vec<_> = picks.iter().map(|_| Tally::default()).collect();
-        self.scan_picks(&picks, &mut |batch| {
+        let mut tallies: Vec<_> = requests.iter().map(|_| Tally::default()).collect();
+        self.scan_requests(&requests, &mut |batch| {
             watch(Step::Profiling.at(batch.first_row, self.rows()))?;
             let is_drawn = |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(one_in);
             let drawn: Vec<_> = (0..batch.rows).filter(is_drawn).collect();
             tallies.par_iter_mut().zip(&batch.columns).for_each(|(tally, values)| tally.add(values, &drawn));
             Ok(())
         })?;
-        Ok(tallies.into_par_iter().map(|tally| Spread { is_sampled: one_in > 1, ..tally.finish() }).collect())
+        Ok(tallies.into_par_iter().map(|tally| Distribution { is_sampled: one_in > 1, ..tally.finish() }).collect())
     }
 }
 
@@ -63,7 +63,7 @@ impl Tally {
         }
     }
 
-    fn finish(mut self) -> Spread {
+    fn finish(mut self) -> Distribution {
         self.numbers.sort_unstable_by(f64::total_cmp);
         let (count, steps) = (self.numbers.len(), self.numbers.len().min(QUANTILES));
         let quantiles = (0..steps).map(|step| self.numbers[step * (count - 1) / (steps - 1).max(1)]).collect();
@@ -71,11 +71,11 @@ impl Tally {
         let mut levels: Vec<_> = self.levels.into_iter().map(|(level, rows)| (level, rows as f64 / present)).collect();
         levels.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         levels.truncate(LEVELS);
-        Spread { quantiles, levels, zeros: self.zeros, is_sampled: false }
+        Distribution { quantiles, levels, zeros: self.zeros, is_sampled: false }
     }
 }
 
-impl Spread {
+impl Distribution {
     pub fn quantile(&self, share: f64) -> Option<f64> {
         self.quantiles.get((share * self.quantiles.len().checked_sub(1)? as f64).round() as usize).copied()
     }

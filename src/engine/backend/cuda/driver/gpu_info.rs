@@ -11,7 +11,7 @@ const OLDEST_CARD: (i32, i32) = (7, 5);
 
 /// A GPU that the driver lists. Querying one creates no CUDA context.
 #[derive(Debug, Clone)]
-pub struct Card {
+pub struct GpuInfo {
     pub ordinal: usize,
     pub name: String,
     /// In NVML's format: `GPU-…`, or `MIG-…` for a MIG instance, which counts as a separate device.
@@ -22,7 +22,7 @@ pub struct Card {
 }
 
 /// The CUDA version that the driver supports, and its GPUs. The error is a clause that says what is missing.
-pub fn survey() -> Result<((i32, i32), Vec<Card>), String> {
+pub fn list_gpus() -> Result<((i32, i32), Vec<GpuInfo>), String> {
     // SAFETY: this only tries to load the library. Every other call would panic without it.
     if !unsafe { sys::is_culib_present() } {
         return Err("no NVIDIA driver is installed (libcuda.so.1 was not found)".into());
@@ -45,10 +45,10 @@ pub fn survey() -> Result<((i32, i32), Vec<Card>), String> {
         ));
     }
     let count = CudaContext::device_count().map_err(failed)?;
-    Ok((shown, (0..count).map(Card::new).collect::<Result<_, _>>().map_err(failed)?))
+    Ok((shown, (0..count).map(GpuInfo::new).collect::<Result<_, _>>().map_err(failed)?))
 }
 
-impl Card {
+impl GpuInfo {
     fn new(ordinal: i32) -> Result<Self, DriverError> {
         let device = result::device::get(ordinal)?;
         // SAFETY: the device came from the driver just now.

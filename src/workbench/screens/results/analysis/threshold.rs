@@ -1,13 +1,13 @@
 //! Trying thresholds out, and saving one with the run.
 
-use super::Insight;
+use super::TreeAnalysis;
 use crate::engine::trees::explain::{Errors, Goal, Ranking, Threshold, parse_share};
 use crate::support::error::{Error, Result};
 use crate::workbench::shell::app::{Choice, Effect, State};
 
-impl Insight {
+impl TreeAnalysis {
     pub fn ranking(&self) -> Option<&Ranking> {
-        match &self.judged.as_ref()?.diagnostics.errors {
+        match &self.evaluated.as_ref()?.diagnostics.errors {
             Errors::Binary(ranking) => Some(ranking),
             _ => None,
         }
@@ -41,7 +41,7 @@ impl State {
             by("Recall", "raise the fewest alerts with at least this", "Recall of at least", Some(Goal::Recall)),
             by("Share of alerts", "call at most this share positive", "Alerts on at most", Some(Goal::Alerts)),
             by("Probability", "give the threshold itself", "Positive from a probability of", None),
-            Choice::new("None", "predict the likelier class", |state| state.insight.save_threshold(None)),
+            Choice::new("None", "predict the likelier class", |state| state.analysis.save_threshold(None)),
         ];
         self.offer("Choose the threshold by", choices);
     }
@@ -50,11 +50,11 @@ impl State {
         self.ask(title, "Such as 0.9 or 90%. You see what it does before you save it.", "", move |state, typed| {
             let share = parse_share(typed)?;
             let ranking =
-                state.insight.ranking().ok_or_else(|| Error::input("The run's rows are no longer at hand"))?;
-            if let Some(judged) = state.insight.judged.as_ref().filter(|_| goal.is_some()) {
-                judged.facts.check_can_choose_threshold()?;
+                state.analysis.ranking().ok_or_else(|| Error::input("The run's rows are no longer at hand"))?;
+            if let Some(evaluated) = state.analysis.evaluated.as_ref().filter(|_| goal.is_some()) {
+                evaluated.facts.check_can_choose_threshold()?;
             }
-            state.insight.tried = Some(goal.map_or(Ok(Threshold::at(share)), |goal| ranking.choose(goal(share)))?);
+            state.analysis.tried = Some(goal.map_or(Ok(Threshold::at(share)), |goal| ranking.choose(goal(share)))?);
             Ok(None)
         });
     }
