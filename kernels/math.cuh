@@ -1,4 +1,4 @@
-// `exp` and `ln` that give the same bits as on the CPU. Mirrors src/math.rs, operation for operation. Kernels are
+// `exp` and `ln` that give the same bits as on the CPU. Mirrors src/support/math.rs, operation for operation. Kernels are
 // compiled with no contraction into fused multiply-adds, so each step rounds as it does on a CPU.
 #pragma once
 #include "common.cuh"

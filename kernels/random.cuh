@@ -1,4 +1,4 @@
-// Counter-based random numbers: a draw is a hash of a stream's key and a counter. Mirrors src/random.rs.
+// Counter-based random numbers: a draw is a hash of a stream's key and a counter. Mirrors src/support/random.rs.
 #pragma once
 #include "common.cuh"
 
