@@ -139,10 +139,11 @@ KERNEL __launch_bounds__(THREADS) sum_clipped(TreeContext context, PageView page
 }
 
 INLINE double leaf_value(const TreeContext& context, const RefitView& refit, const RefitLeaf& leaf, double weight) {
-    if (weight == 0.0 || leaf.total == 0) return 0.0;
     double step = quantile_of(leaf);
     if (refit.is_huber) step += (double)context.parameter * ((double)leaf.pull / (double)leaf.total);
-    return step * (weight / (weight + context.rules.l2)) * context.rules.learning_rate;
+    double value = step * (weight / (weight + context.rules.l2)) * context.rules.learning_rate;
+    // With an early return instead, NVRTC's output varies from run to run, and `build.py --check` fails at random.
+    return weight == 0.0 || leaf.total == 0 ? 0.0 : value;
 }
 
 // The index of the first node at `depth`, by binary search. Nodes are stored in order of depth.
