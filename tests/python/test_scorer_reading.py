@@ -71,11 +71,12 @@ def test_every_spelling_of_a_date(tmp_path: Path) -> None:
     spellings = {
         "2018-01-15": "15Jan2018|15-Jan-2018|2018Jan15|15th January 2018|Jan. 15, 2018|Monday, January 15, 2018|"
         "2018年1月15日|Mon 2018/1/15|15JAN18|15-Jan-18|2018-W03",
-        "2018-01-17": "2018-W03-3",
-        "2018-03-01": "2018-03|2018/3|03/2018|Mar 2018|March, 2018|MAR2018|2018-Mar|2018M03|2018年3月|Mar-18",
+        "2018-01-17": "2018-W03-3|2018_01_17",
+        "2018-03-01": "2018-03|2018/3|03/2018|Mar 2018|March, 2018|MAR2018|2018-Mar|2018M03|2018年3月|Mar-18|2018_03",
         "2018-07-01": "2018Q3|2018-q3|Q3 2018|3Q2018|2018H2|H2 2018",
         "2018-10-05 10:30": "05OCT2018:10:30:00|05/Oct/2018:11:30:00 +0100|Fri, 05 Oct 2018 10:30:00 GMT|"
-        "Fri Oct  5 10:30:00 2018|20181005T103000Z|2018-10-05T05:00-05:30|5.10.2018 10:30 AM",
+        "Fri Oct  5 10:30:00 2018|20181005T103000Z|2018-10-05T05:00-05:30|5.10.2018 10:30 AM|"
+        "20181005 10:30|20181005-10:30:00|20181005 103000",
         "2018-10-05 22:30:00.25": "2018-10-05 10:30:00.250 pm",
     }
     scorer = trained(tmp_path, list(spellings), "data.date_order=day_first", "data.calendar=[]")
@@ -87,7 +88,7 @@ def test_every_spelling_of_a_date(tmp_path: Path) -> None:
         assert pd.read_csv(io.StringIO(printed))["prediction"].round().tolist() == [at] * len(cells)
         micros = pd.Timestamp(usual).as_unit("ns").value // 1000
         assert scorer.values(pd.DataFrame(), "x", "time", cells) == [micros] * len(cells)
-    for cell in ["1234-05", "2018.01", "20180115", "2018-13"]:
+    for cell in ["1234-05", "2018.01", "20180115", "2018-13", "20180115-000123"]:
         assert_refused(tmp_path, scorer, column([cell]), "cannot read")
 
 

@@ -34,6 +34,7 @@ pub fn other_time(cell: &str) -> Option<DateCandidates> {
     }
     let cell = after_weekday.unwrap_or(cell);
     let (micros, has_short_year) = compact_timestamp(cell)
+        .or_else(|| underscored_date(cell))
         .or_else(|| time_before_year(cell))
         .map(|micros| (micros, false))
         .or_else(|| date_and_clock(cell))?;
@@ -46,15 +47,26 @@ fn strip_weekday(cell: &str) -> Option<&str> {
     name.trim_end_matches([',', '.']).parse::<Weekday>().ok().map(|_| rest)
 }
 
-/// ISO 8601's basic format: `20180115T103000Z`.
+/// Eight digits of a date, then a time of day: ISO 8601's `20180115T103000Z`, `20180115 10:30` or `20180115-10:30:00`.
 fn compact_timestamp(cell: &str) -> Option<i64> {
-    let (date, clock) = cell.split_once('T')?;
-    let (digits, zone) = clock.split_at_checked(6)?;
-    if date.len() != 8 || !is_digits(date) || !is_digits(digits) {
-        return None;
-    }
-    let date = NaiveDate::parse_from_str(date, "%Y%m%d").ok()?;
-    Some(midnight(date) + clock_micros(&format!("{}:{}:{}{zone}", &digits[..2], &digits[2..4], &digits[4..]))?)
+    let (date, rest) = cell.split_at_checked(8).filter(|(date, _)| is_digits(date))?;
+    let clock = rest.strip_prefix(['T', ' ', '-'])?;
+    let since_midnight = match clock.split_at_checked(6).filter(|(digits, _)| is_digits(digits)) {
+        // Order and batch numbers look like `20180115-000123`.
+        Some(_) if rest.starts_with('-') => return None,
+        Some((digits, zone)) => clock_micros(&format!("{}:{}:{}{zone}", &digits[..2], &digits[2..4], &digits[4..]))?,
+        None => clock_micros(clock)?,
+    };
+    Some(midnight(NaiveDate::parse_from_str(date, "%Y%m%d").ok()?) + since_midnight)
+}
+
+/// `2018_01` or `2018_01_15`, as the names of files and tables have them.
+fn underscored_date(cell: &str) -> Option<i64> {
+    let (year, rest) = cell.split_once('_')?;
+    let (month, day) = rest.split_once('_').unwrap_or((rest, "01"));
+    let two_digits = |digits: &str| digits.parse().ok().filter(|_| digits.len() == 2 && is_digits(digits));
+    let Token::Year(year) = part(year)? else { return None };
+    NaiveDate::from_ymd_opt(year, two_digits(month)?, two_digits(day)?).map(midnight)
 }
 
 /// As C's `ctime` and the `date` command print it: `Jan 15 10:30:00 UTC 2018`.
@@ -185,6 +197,8 @@ mod tests {
         let cases = [
             ("2018-03-01", "2018-03|2018/03|2018-3|03/2018|3-2018|2018M03|2018m3|2018年3月|2018-Mar|2018 March"),
             ("2018-03-01", "Mar 2018|March 2018|Mar-2018|MAR2018|Mar. 2018|March, 2018"),
+            ("2018-03-01", "2018_03|2018_03_01|20180301 00:00:00"),
+            ("2018-10-15 10:30", "20181015 10:30|20181015T10:30:00Z|20181015-10:30:00.000|20181015 103000"),
             ("2018-09-01", "Sept 2018|1 Sept. 2018"),
             ("2018-07-01", "2018Q3|2018-Q3|2018 q3|Q3 2018|Q3/2018|3Q2018|2018H2|H2 2018"),
             ("2018-01-29", "2018-W05|2018W05|2018w5|2018-W05-1"),
@@ -219,7 +233,8 @@ mod tests {
     fn codes_and_decimals_are_not_dates() {
         let cells = "1234-56|1234-05|9999-01|2018-13|2018-00|2018-001|2018.01|01.2018|2018,01|2018 01|-2018-01|2018-01-|\
                      2018--01|2018Q5|2018-W54|2018A01|Jan 18|Mayo 2018|31Feb2018|2018-2019|201801|12:2018|2018-01:x|é:2018";
-        for cell in cells.split('|') {
+        let codes = "20180115-000123|20180115 12|20181315 10:30|2018_1|2018_13|1234_05|2018_01_|2018_01_15_2|2018_+1";
+        for cell in cells.split('|').chain(codes.split('|')) {
             assert_eq!(time(cell), None, "{cell}");
         }
     }

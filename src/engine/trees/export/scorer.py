@@ -159,8 +159,11 @@ def micros_of(time: datetime) -> int:
 
 def parse_time(text: str, order: str | None) -> int | None:
     """Raises ValueError if the day and month are ambiguous and `order` is None."""
-    # ISO 8601's basic format, and C's ctime.
-    text = re.sub(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6", text)
+    # Rewrite compact dates, dates with underscores, and C's ctime as spellings in `TIMES`.
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)[T ](\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6", text)
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)[-T ](?=\d\d?:)", r"\1-\2-\3T", text)
+    if re.fullmatch(r"\d{4}(_\d\d){1,2}", text):
+        text = text.replace("_", "-")
     text = re.sub(r"([A-Za-z]{3} +\d\d?) (\d\d?:.*) (\d{4})$", r"\1 \3 \2", text)
     match = next(filter(None, (spelling.fullmatch(text) for spelling in TIMES)), None)
     if not match:
