@@ -9,7 +9,7 @@ use super::{Config, Report, Round};
 use crate::config::DeviceChoice;
 use crate::data;
 use crate::engine::backend::Session;
-use crate::engine::progress::{Ending, Observer, Progress};
+use crate::engine::progress::{Ending, SilentObserver};
 use crate::engine::recommenders;
 use crate::engine::recommenders::recommend::{self, Entry, List, ListBuilder, Rules};
 use crate::engine::recommenders::stored::{self, StoredModel};
@@ -64,17 +64,6 @@ impl PartialEq for Recommendation {
     }
 }
 
-/// An observer that ignores progress, for the final fit, which has no scores to report.
-struct Silent;
-
-impl Observer for Silent {
-    fn report(&mut self, _: Progress) {}
-
-    fn should_stop(&self) -> bool {
-        false
-    }
-}
-
 impl Recommender {
     /// As [`Model::train`](super::Model::train), for a config with `data.user` and `data.item`.
     ///
@@ -101,7 +90,8 @@ impl Recommender {
             Some(whole) if outcome.ending != Ending::Stopped => {
                 drop(model);
                 let config = config.for_final_fit(outcome.best_round);
-                let (model, _) = session.factorize_from(&whole.log, &config, Checkpointing::default(), &mut Silent)?;
+                let (model, _) =
+                    session.factorize_from(&whole.log, &config, Checkpointing::default(), &mut SilentObserver)?;
                 stored::save(&path, &model, &whole.log)?;
                 report.final_rows = Some(whole.rows);
             }

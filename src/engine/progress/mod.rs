@@ -17,6 +17,17 @@ pub trait Observer {
     fn should_stop(&self) -> bool;
 }
 
+/// Ignores progress, and never stops training.
+pub struct SilentObserver;
+
+impl Observer for SilentObserver {
+    fn report(&mut self, _: Progress) {}
+
+    fn should_stop(&self) -> bool {
+        false
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {

@@ -9,7 +9,7 @@ use super::training::build_spec;
 use super::tree::TreeNode;
 use crate::config::{Config, ModelConfig, Objective};
 use crate::data::{Batch, BatchSource, Dataset, RowUse, Share, Target};
-use crate::engine::progress::{Observer, Progress};
+use crate::engine::progress::SilentObserver;
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::{Error, Result};
 
@@ -50,8 +50,8 @@ pub fn features_separate(binned: &Binned, data: &Dataset, config: &Config, rows:
     let start = Start::new(&data, &config)?;
     let (spec, _) = build_spec(binned, &data, &config, &start)?;
     let overall_rate = start.base[0];
-    let boosted =
-        Booster::new(binned, &config, &spec, &share, start.labels)?.run(Checkpointing::default(), &mut Silent)?;
+    let boosted = Booster::new(binned, &config, &spec, &share, start.labels)?
+        .run(Checkpointing::default(), &mut SilentObserver)?;
 
     let rows_set_apart = |leaf: &TreeNode| {
         let size = f64::from(leaf.weight);
@@ -72,15 +72,5 @@ impl BatchSource for AlreadyBinned {
 
     fn share(&self) -> Option<Share> {
         Some(self.0.clone())
-    }
-}
-
-struct Silent;
-
-impl Observer for Silent {
-    fn report(&mut self, _: Progress) {}
-
-    fn should_stop(&self) -> bool {
-        false
     }
 }

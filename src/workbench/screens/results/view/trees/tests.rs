@@ -10,7 +10,7 @@ use crate::config::{DeviceChoice, Draft};
 use crate::data;
 use crate::engine::backend::Session;
 use crate::engine::metrics;
-use crate::engine::progress::{Observer, Progress};
+use crate::engine::progress::SilentObserver;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{Goal, Study, by_gain};
 use crate::support::error::{Error, Result};
@@ -26,16 +26,6 @@ const TASKS: [&[&str]; 4] = [
     &["data.target=grade", "data.drop=y,high,query", "model.objective=softmax"],
     &["data.target=grade", "data.drop=y,high", "model.objective=lambdarank", "data.query=query"],
 ];
-
-struct Unwatched;
-
-impl Observer for Unwatched {
-    fn report(&mut self, _: Progress) {}
-
-    fn should_stop(&self) -> bool {
-        false
-    }
-}
 
 /// The Results tab, with stand-ins for its background jobs.
 struct Bench {
@@ -61,8 +51,9 @@ impl Bench {
         let config = draft.finish().unwrap();
         let dataset = data::load(&config, &mut |_| Ok(())).unwrap().dataset;
         let session = Session::open(DeviceChoice::Cpu).unwrap();
-        let binned = session.bin(&dataset, &config, &mut Unwatched).unwrap();
-        let model = Arc::new(session.boost(&binned, &dataset, &config, Default::default(), &mut Unwatched).unwrap().0);
+        let binned = session.bin(&dataset, &config, &mut SilentObserver).unwrap();
+        let model =
+            Arc::new(session.boost(&binned, &dataset, &config, Default::default(), &mut SilentObserver).unwrap().0);
         let metric = metrics::resolve(&[], model.target().objective).unwrap()[0];
         let study = Study::new(model.clone(), &dataset, metric, &mut |_| Ok(()));
         let mut bench = Self { state: with_runs(vec![finished("0001")]), model, study };
