@@ -36,7 +36,12 @@ impl SharedContext {
 
 impl Stream {
     pub fn open(card: &GpuInfo) -> Result<Self> {
-        let inner = CudaContext::new(card.ordinal)?.new_stream()?;
+        let context = CudaContext::new(card.ordinal)?;
+        // While cudarc tracks events, it synchronises the whole context when the first stream is opened, and that
+        // invalidates any graph that another thread is capturing.
+        // SAFETY: the tracking only orders the use of cudarc's own buffer type, which is never used here.
+        unsafe { context.disable_event_tracking() };
+        let inner = context.new_stream()?;
         super::retained::retain_context(card)?;
         Ok(Self { inner, multiprocessors: card.multiprocessors, spares: None })
     }
