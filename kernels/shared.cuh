@@ -20,6 +20,7 @@ constexpr u64 MISSING_KEY = 0;
 constexpr u32 SHARED_BINS = 8192;
 constexpr u32 SPARSE_LOCATION = 7;
 constexpr u32 NO_BUNDLE = 4294967295;
+constexpr u32 SPARSE_LANES = 8;
 constexpr u32 SQUARE_SHIFT = 14;
 constexpr u32 SPLITS = 65536;
 constexpr u32 MISSING_LEFT = 131072;
@@ -296,7 +297,7 @@ struct SplitCandidate {
     double gain;
     Sum left;
     // A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
-    // against the rest it is that level's bin.
+    // against the rest it is that level's bin. For a sparse feature it is the feature's position.
     u64 last_key;
     u32 rule;
     u32 from_highest;
@@ -394,7 +395,7 @@ struct TreeContext {
     Node* nodes;
     // [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
     u32* sets;
-    // [task][side][feature]
+    // [task][side][dense feature, or block of sparse features]
     SplitCandidate* candidates;
     Schedule* schedule;
     DeviceClock* clock;
@@ -404,6 +405,10 @@ struct TreeContext {
     // A row is in the round's sample if its random draw is under this.
     u64 sample_below;
     u32 feature_count;
+    // The features that are not sparse, which come first.
+    u32 dense_count;
+    // The thread blocks that scan one node's sparse features.
+    u32 sparse_blocks;
     // The bins of all the features together.
     u32 bins;
     // The 64-bit words in one histogram.
@@ -930,8 +935,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(sort_scatter_64), void(SortPass pass, const u64* keys, u64* sorted)>, "sort_scatter_64");
 
 #define CHECK_SIGNATURES_sparse \
-    static_assert(IS_SAME<decltype(sum_sparse), void(TreeContext context, PageView page)>, "sum_sparse"); \
-    static_assert(IS_SAME<decltype(fill_zeros), void(TreeContext context, const DeviceTask* tasks, u32 first_sparse)>, "fill_zeros");
+    static_assert(IS_SAME<decltype(sum_sparse), void(TreeContext context, PageView page)>, "sum_sparse");
 
 #define CHECK_SIGNATURES_sparse_product \
     static_assert(IS_SAME<decltype(mark_chunks), void(SparseProduct product)>, "mark_chunks"); \
@@ -941,6 +945,9 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(add_terms), void(SparseProduct product)>, "add_terms"); \
     static_assert(IS_SAME<decltype(round_sums), void(SparseProduct product, u64 nonzeros)>, "round_sums"); \
     static_assert(IS_SAME<decltype(mirror_values), void(CsrView result, float* values)>, "mirror_values");
+
+#define CHECK_SIGNATURES_sparse_split \
+    static_assert(IS_SAME<decltype(split_sparse), void(TreeContext context, const DeviceTask* tasks)>, "split_sparse");
 
 #define CHECK_SIGNATURES_split \
     static_assert(IS_SAME<decltype(split_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_numbers"); \

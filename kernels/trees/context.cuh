@@ -53,8 +53,22 @@ INLINE u32* category_set(const TreeContext& context, u32 node) { return context.
 // Tasks are planned before the splits are known, so a task whose parent did not split has nothing to do.
 INLINE bool is_live(const TreeContext& context, const DeviceTask& task) { return task.depth == 0 || context.nodes[task.parent].rule & SPLITS; }
 
+// A node has a candidate split for each dense feature, and then one for each thread block of `split_sparse`.
+INLINE u32 candidate_count(const TreeContext& context) { return context.dense_count + context.sparse_blocks; }
+INLINE SplitCandidate* candidates_of(const TreeContext& context, u32 task, u32 side) {
+    return context.candidates + (u64)(2 * task + side) * candidate_count(context);
+}
+
+// The position of the feature that a node's `index`-th candidate splits on.
+INLINE u32 candidate_feature(const TreeContext& context, u32 task, u32 side, u32 index) {
+    return index < context.dense_count ? index : candidates_of(context, task, side)[index].last_key;
+}
+
+// A dense feature's own candidate, or the candidate of the block that scans a sparse feature.
 INLINE SplitCandidate& candidate_of(const TreeContext& context, u32 task, u32 side, u32 feature) {
-    return context.candidates[(u64)(2 * task + side) * context.feature_count + feature];
+    SplitCandidate* candidates = candidates_of(context, task, side);
+    if (feature < context.dense_count) return candidates[feature];
+    return candidates[context.dense_count + (feature - context.dense_count) / (THREADS / SPARSE_LANES) % context.sparse_blocks];
 }
 
 INLINE float row_weight(const LabelsView& labels, u32 row) { return labels.weights ? labels.weights[row] * labels.weight_scale : 1.0f; }

@@ -1,5 +1,5 @@
-// Builds the histograms of sparse features. Only the nonzeros are summed. Each feature's bin for zero is then the
-// node's total minus the feature's other bins.
+// Builds the histograms of sparse features. Only the nonzeros are summed. sparse_split.cu derives each feature's
+// bin for zero from the node's total.
 //
 // There are far too many bins for shared memory, and each is seldom hit, so entries are added directly to the slot in
 // global memory. A warp takes 32 rows and treats their entries as one list, which keeps its lanes busy whether a row
@@ -42,27 +42,4 @@ KERNEL __launch_bounds__(THREADS) sum_sparse(TreeContext context, PageView page)
             }
         }
     }
-}
-
-// Fills each sparse feature's bin for zero. One thread per feature, from `first_sparse` on. `blockIdx.y` is 2 × the
-// task + which of its two slots.
-KERNEL __launch_bounds__(THREADS) fill_zeros(TreeContext context, const DeviceTask* tasks, u32 first_sparse) {
-    const DeviceTask& task = tasks[blockIdx.y / 2];
-    u32 position = first_sparse + grid_thread(), slot_index = blockIdx.y % 2;
-    bool is_built = task.flags & SUBTRACTS ? slot_index == 1 : slot_index == 0 || task.depth > 0;
-    if (position >= context.feature_count || !is_built || !is_live(context, task)) return;
-
-    Sum zero_sum = context.gradient_scales[task.tree].total;
-    if (task.depth > 0) {
-        const Node& parent = context.nodes[task.parent];
-        u32 side = task.flags & SUBTRACTS ? lighter_side(parent) : slot_index;
-        zero_sum = side == 0 ? parent.left : parent.sum - parent.left;
-    }
-    const Feature& feature = context.features[position];
-    longlong2* pairs = (longlong2*)task.slots[slot_index] + feature.first_bin;
-    i64* counts = task.slots[slot_index] + 2ull * context.bins + feature.first_bin;
-    bool is_counted = context.rules.min_child_rows > 0;
-    for (u32 bin = 0, bins = feature.bins; bin < bins; bin++) zero_sum = zero_sum - Sum{pairs[bin].x, pairs[bin].y, is_counted ? counts[bin] : 0};
-    pairs[feature.zero_bin] = make_longlong2(zero_sum.gradient, zero_sum.hessian);
-    if (is_counted) counts[feature.zero_bin] = zero_sum.rows;
 }

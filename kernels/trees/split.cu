@@ -49,7 +49,7 @@ template <bool BOUNDED> INLINE void scan_numbers(const TreeContext& context, con
     tick(context.clock, SPLIT);
     u32 position = grid_thread() / 32;
     DeviceTask task = tasks[blockIdx.y];
-    if (position >= context.feature_count || !is_live(context, task)) return;
+    if (position >= context.dense_count || !is_live(context, task)) return;
     Feature feature = context.features[position];
     if (feature.is_category || !may_use(context, task.tree, position)) return;
 
@@ -79,7 +79,7 @@ KERNEL __launch_bounds__(128) split_numbers_at_random(const __grid_constant__ Tr
     tick(context.clock, SPLIT);
     u32 position = grid_thread() / 32;
     DeviceTask task = tasks[blockIdx.y];
-    if (position >= context.feature_count || !is_live(context, task)) return;
+    if (position >= context.dense_count || !is_live(context, task)) return;
     Feature feature = context.features[position];
     if (feature.is_category || !may_use(context, task.tree, position)) return;
 
@@ -245,7 +245,8 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeCont
     double noise_scale = context.rules.random_strength;
     if (noise_scale > 0.0) noise_scale *= children.splitter(side, false).gradient_variance(context.gradient_scales[task.tree]);
     BestGain argmax = {0.0, threadIdx.x};
-    for (u32 position = threadIdx.x; position < context.feature_count; position += THREADS) {
+    for (u32 index = threadIdx.x; index < candidate_count(context); index += THREADS) {
+        u32 position = candidate_feature(context, blockIdx.y, side, index);
         double gain = may_use(context, task.tree, position) ? candidate_of(context, blockIdx.y, side, position).gain : 0.0;
         if (noise_scale > 0.0 && gain > 0.0) gain += noise_scale * gain_noise(node_stream, context.features[position].column);
         if (gain > argmax.gain) gain = constrained_gain(context, task, node_stream, position, gain);

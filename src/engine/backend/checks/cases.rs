@@ -149,6 +149,17 @@ pub fn all() -> Vec<Case> {
             case.config.model.min_child_rows = 5;
             case.histogram_slots = 4;
         }),
+        // There are enough columns for a GPU's thread blocks to scan several sets of them each.
+        Case::new("8,400 sparse columns, with noise and constraints", "000000000000", 0).monotone().with(|case| {
+            case.recipe.rows = 400;
+            case.recipe.categories = &[];
+            case.sparse_columns = 8400;
+            let model = &mut case.config.model;
+            model.rounds = 2;
+            model.max_depth = 3;
+            model.random_strength = 1.0;
+            model.colsample_node = 0.7;
+        }),
         Case::new("random strength, in pages", "36b0d71c8be8", 3).with(|case| {
             case.recipe.rows = 3000;
             case.config.model.random_strength = 3.0;

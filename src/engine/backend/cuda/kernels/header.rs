@@ -9,7 +9,7 @@ use syn::{Attribute, Expr, Fields, GenericArgument, Item, Lit, Meta, PathArgumen
 use super::declare::Signature;
 use crate::engine::backend::cuda::factors::{self, als, bpr, top};
 use crate::engine::backend::cuda::matrix::mixed;
-use crate::engine::backend::cuda::trees::{arguments, gradients, metrics, refit};
+use crate::engine::backend::cuda::trees::{arguments, gradients, metrics, refit, sparse};
 use crate::engine::backend::cuda::{shap, sort};
 use crate::engine::rounds::Clock;
 use crate::engine::trees::explain::shap::{quadrature, traversal};
@@ -53,6 +53,7 @@ fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)>
         u32 SHARED_BINS = binning::SHARED_BINS;
         u32 SPARSE_LOCATION = binning::SPARSE_LOCATION;
         u32 NO_BUNDLE = binning::NO_BUNDLE;
+        u32 SPARSE_LANES = sparse::LANES_PER_FEATURE;
         u32 SQUARE_SHIFT = fixed_point::SQUARE_SHIFT;
         u32 SPLITS = Node::SPLITS;
         u32 MISSING_LEFT = Node::MISSING_LEFT;

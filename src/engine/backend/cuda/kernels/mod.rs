@@ -130,7 +130,9 @@ kernels! {
         }
         in sparse {
             sum_sparse[THREADS](context: TreeContext, page: PageView);
-            fill_zeros[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>, first_sparse: u32);
+        }
+        in sparse_split {
+            split_sparse[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
         }
         in split {
             split_numbers[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);

@@ -27,7 +27,7 @@ pub struct TreeContext {
     pub nodes: Ptr<Node>,
     /// [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
     pub sets: Ptr<u32>,
-    /// [task][side][feature]
+    /// [task][side][dense feature, or block of sparse features]
     pub candidates: Ptr<SplitCandidate>,
     pub schedule: Ptr<Schedule>,
     pub clock: Ptr<DeviceClock>,
@@ -37,6 +37,10 @@ pub struct TreeContext {
     /// A row is in the round's sample if its random draw is under this.
     pub sample_below: u64,
     pub feature_count: u32,
+    /// The features that are not sparse, which come first.
+    pub dense_count: u32,
+    /// The thread blocks that scan one node's sparse features.
+    pub sparse_blocks: u32,
     /// The bins of all the features together.
     pub bins: u32,
     /// The 64-bit words in one histogram.
@@ -163,7 +167,7 @@ pub struct SplitCandidate {
     gain: f64,
     left: Sum,
     /// A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
-    /// against the rest it is that level's bin.
+    /// against the rest it is that level's bin. For a sparse feature it is the feature's position.
     last_key: u64,
     rule: u32,
     from_highest: u32,

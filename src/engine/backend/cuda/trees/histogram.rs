@@ -23,10 +23,3 @@ pub fn build(state: &State, page: &PageView, step: Step) -> Result<()> {
     }
     Ok(())
 }
-
-/// Sets each sparse feature's zero bin to the node's total minus its other bins. Call it after every page is added.
-pub fn fill_zeros(state: &State, step: Step) -> Result<()> {
-    let (kernel, layout) = (&state.kernels.fill_zeros, &state.layout);
-    let grid = (layout.sparse().len().div_ceil(kernel.threads as usize), 2 * step.count as usize);
-    kernel.launch(grid, (state.context(), step.tasks, layout.dense().len() as u32))
-}

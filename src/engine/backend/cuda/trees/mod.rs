@@ -13,6 +13,7 @@ pub(super) mod refit;
 pub(super) mod report;
 mod rows;
 pub mod sizes;
+pub(super) mod sparse;
 mod split;
 mod staging;
 mod state;

@@ -3,9 +3,9 @@
 use super::arguments::{DeviceTask, RoundSeeds, Schedule, SplitCandidate};
 use super::metrics::TALLY_WORDS;
 use super::ranking::RUNS;
-use super::refit;
 use super::sort::Sorter;
 use super::staging::{self, Upload};
+use super::{refit, sparse};
 use crate::config::Metric;
 use crate::engine::backend::cuda::CLOCK_WORDS;
 use crate::engine::memory::{Footprint, Purpose, Size, StreamingPolicy, sizes};
@@ -125,7 +125,7 @@ impl StateSizes {
             features: Purpose::Bins.of(layout.features + layout.bundles),
             categories: Purpose::Bins.of(layout.categories),
             status: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
-            candidates: Purpose::Nodes.of(2 * shape.max_tasks() * layout.features),
+            candidates: Purpose::Nodes.of(2 * shape.max_tasks() * sparse::candidate_count(layout)),
             schedule: Purpose::Nodes.of(1),
             round: Purpose::Nodes.of(round_offsets(problem_size, memory_plan)[2] + shape.classes * layout.features),
             refit: Purpose::Nodes.of(refitted * refit::BYTES_PER_RECORD / 4),

@@ -2,12 +2,13 @@
 
 use super::arguments::Step;
 use super::driver::ConstPtr;
+use super::sparse;
 use super::state::State;
 use crate::support::error::Result;
 
 pub fn find(state: &State, step: Step) -> Result<()> {
     let (kernels, context, tasks) = (&state.kernels, state.context(), step.count as usize);
-    let (features, categories) = (state.layout.features.len(), state.categories.len());
+    let (features, categories) = (state.layout.dense().len(), state.categories.len());
     if categories < features {
         let kernel = if state.spec.rules.random_thresholds != 0 {
             &kernels.split_numbers_at_random
@@ -20,6 +21,7 @@ pub fn find(state: &State, step: Step) -> Result<()> {
     }
     kernels.subtract_categories.launch((categories, tasks), (context, step.tasks))?;
     kernels.split_categories.launch((2 * categories, tasks), (context, step.tasks))?;
+    sparse::find_splits(state, step)?;
     kernels.choose_splits.launch((2, tasks), (context, step.tasks))
 }
 

@@ -12,7 +12,7 @@ use super::rows::PageState;
 use super::sizes::{StateSizes, round_offsets};
 use super::streamer::{PlacedSlice, Streamer};
 use super::table::Table;
-use super::{Gpu, binning};
+use super::{Gpu, binning, sparse};
 use crate::config::Objective;
 use crate::engine::backend::cuda::DeviceClock;
 use crate::engine::trees::binning::{Feature, Group, Layout};
@@ -211,6 +211,8 @@ impl State {
             },
             sample_below: self.spec.sample_below.unwrap_or(0),
             feature_count: self.layout.features.len() as u32,
+            dense_count: self.layout.dense().len() as u32,
+            sparse_blocks: sparse::block_count(self.layout.sparse().len()) as u32,
             bins: self.layout.bins as u32,
             slot_len: self.spec.problem_size.slot_len as u32,
             set_words: self.set_words as u32,

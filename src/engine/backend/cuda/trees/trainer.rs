@@ -86,7 +86,6 @@ impl CudaTrainer {
                     partition::divide(state, page, step).and_then(|()| histogram::build(state, page, step))
                 })?;
                 self.staging.sum_histograms(state, &self.pool, tasks)?;
-                histogram::fill_zeros(state, step)?;
                 split::find(state, step)
             }
             Op::Close(nodes) => split::close(state, operands.at(start), nodes.len()),

@@ -1,0 +1,26 @@
+//! Launches split finding for sparse features. Each thread block scans many features, and keeps one candidate split.
+
+use super::arguments::Step;
+use super::kernels::THREADS;
+use super::state::State;
+use crate::engine::trees::binning::LayoutDimensions;
+use crate::support::error::Result;
+
+/// The number of lanes of a warp that scan one feature's bins together.
+pub const LANES_PER_FEATURE: u32 = 8;
+
+/// The number of blocks that scan one node's sparse features. There are no more of them than `choose_splits` has
+/// threads, so each of its threads reads at most one block's candidate.
+pub fn block_count(sparse_count: usize) -> usize {
+    sparse_count.div_ceil((THREADS / LANES_PER_FEATURE) as usize).min(THREADS as usize)
+}
+
+/// The number of candidate splits that a node has: one for each dense feature, and one for each block.
+pub fn candidate_count(layout: &LayoutDimensions) -> usize {
+    layout.features - layout.sparse + block_count(layout.sparse)
+}
+
+pub fn find_splits(state: &State, step: Step) -> Result<()> {
+    let grid = (block_count(state.layout.sparse().len()), step.count as usize);
+    state.kernels.split_sparse.launch(grid, (state.context(), step.tasks))
+}
