@@ -7,7 +7,8 @@ use super::progress_bar::Bar;
 use super::source::Source;
 use super::{Context, output, show};
 use crate::runs::{
-    NewSweep, Record, RunDifference, RunJson, SearchReport, Sweep, Verdict, differences_from_first, summary,
+    NewSweep, Record, RunDifference, RunJson, SearchReport, Sweep, count_close_runs, differences_from_first, summary,
+    winner_text,
 };
 use crate::service::sweep::{SweepRequest, create};
 use crate::support::error::{Error, Result};
@@ -71,12 +72,22 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         runs: Vec<RunJson<'a>>,
         search: Option<SearchReport>,
         differences: &'a [RunDifference],
+        /// The best trial, if it is clearly better than each other ranked trial.
+        winner: Option<&'a str>,
     }
     let runs = context.store()?.trials(&sweep.id)?;
     let differences = differences_from_first(&context.store()?, &runs);
     let search = SearchReport::of_sweep(sweep, &runs);
+    let close_count = count_close_runs(&differences);
     if context.json {
-        return output::print_json(&WithRuns { sweep, runs: RunJson::list(&runs), search, differences: &differences });
+        let winner = runs.first().filter(|_| close_count == Some(0)).map(|run| run.id.as_str());
+        return output::print_json(&WithRuns {
+            sweep,
+            runs: RunJson::list(&runs),
+            search,
+            differences: &differences,
+            winner,
+        });
     }
     let Sweep { id, name, .. } = sweep;
     let (status, method) = (summary::status_text(sweep.status, sweep.waiting.as_deref()), sweep.method.name());
@@ -88,7 +99,7 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         ("error", sweep.error.as_ref().map(|failure| failure.message.clone())),
         ("failed", runs.iter().find_map(|run| Some(format!("run {}: {}", run.id, run.error.as_ref()?.message)))),
         ("best", sweep.best.as_ref().map(|best| format!("run {best}, {best_suffix}"))),
-        ("noise", noise_summary(&differences)),
+        ("noise", close_count.map(winner_text)),
         ("test", winner.and_then(|run| summary::held_out_scores(run, &run.metrics.test))),
         ("latest", winner.and_then(summary::latest_scores)),
         ("defaults", search.as_ref().and_then(SearchReport::defaults_comparison_text)),
@@ -113,16 +124,6 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
     };
     let board = (!runs.is_empty()).then(|| output::table(&header, (1..).zip(&runs).map(row), &[0, 3, 5]));
     output::print(&format!("{}\n{}", output::facts(fields), board.unwrap_or_default()))
-}
-
-/// Says whether the best trial beats the others by more than noise. `None` if no other trial could be compared with it.
-fn noise_summary(differences: &[RunDifference]) -> Option<String> {
-    let verdicts = Vec::from_iter(differences.iter().filter_map(|difference| Some(difference.paired?.verdict)));
-    let ties = verdicts.iter().filter(|verdict| **verdict != Verdict::Worse).count() as u64;
-    (!verdicts.is_empty()).then(|| match ties {
-        0 => "the best trial is clearly better than each other ranked one".to_owned(),
-        _ => format!("no clear winner: the best is within noise of {}", units::counted(ties, "other trial")),
-    })
 }
 
 pub fn list(context: &Context) -> Result<()> {

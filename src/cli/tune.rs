@@ -2,7 +2,7 @@
 
 use super::source::Source;
 use super::{Context, output, train};
-use crate::runs::{RankedTrial, SearchReport};
+use crate::runs::{DEFAULTS_TRIAL, PairedDifference, RankedTrial, SearchReport};
 use crate::service::train::TrainRequest;
 use crate::service::tune::with_budget;
 use crate::support::error::Result;
@@ -47,8 +47,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 /// Formats the best trials of a tuned run, and the settings with the most effect on the score.
 pub fn leaderboard(report: &SearchReport) -> String {
-    let is_shown =
-        |(rank, trial): &(usize, &RankedTrial)| *rank <= TRIALS_SHOWN || trial.weight > 0.0 || trial.result.number == 1;
+    let is_shown = |(rank, trial): &(usize, &RankedTrial)| {
+        *rank <= TRIALS_SHOWN || trial.weight > 0.0 || trial.result.number == DEFAULTS_TRIAL
+    };
     let row = |(rank, RankedTrial { result, weight, changes }): (usize, &RankedTrial)| {
         vec![
             rank.to_string(),
@@ -57,11 +58,12 @@ pub fn leaderboard(report: &SearchReport) -> String {
             result.score.map_or_else(|| <&str>::from(result.outcome).to_owned(), units::score),
             if *weight > 0.0 { format!("{weight:.2}") } else { String::new() },
             result.rounds.to_string(),
+            result.against_defaults.map(PairedDifference::to_text).unwrap_or_default(),
             changes.clone(),
         ]
     };
     let metric = report.metric.name();
-    let header = ["rank", "trial", "name", &metric, "weight", "rounds", "changes"];
+    let header = ["rank", "trial", "name", &metric, "weight", "rounds", "against the defaults (95 %)", "changes"];
     let table = output::table(&header, (1..).zip(&report.trials).filter(is_shown).map(row), &[0, 1, 3, 4, 5]);
     let importance = report.importance_text().map(|importance_text| format!("\n\nWhat mattered: {importance_text}"));
     table.trim_end().to_owned() + &importance.unwrap_or_default()

@@ -281,6 +281,8 @@ pub struct RecommenderParams {
     pub eval_users: u32,
     /// The maximum number of users in the final evaluation.
     pub final_users: u32,
+    /// Whether the final evaluation also measures the first metric's sampling error.
+    pub measures_noise: bool,
     pub half_life: HalfLife,
     pub min_rating: MinRating,
     /// The model file that ALS or BPR continues from, and the limit on how much its recommendations change.
@@ -469,6 +471,7 @@ impl Config {
             include_seen: self.eval.include_seen,
             eval_users: self.eval.users,
             final_users: self.eval.users.max(FINAL_USERS),
+            measures_noise: false,
             half_life: self.data.half_life,
             min_rating: self.data.min_rating,
             init: self.model.init.clone(),

@@ -77,3 +77,41 @@ fn a_leaderboard_measures_each_trial_against_the_best() {
     assert!(board.contains("worse: +"), "{board}");
     assert_eq!(sandbox.json("show s001")["differences"][0]["verdict"], "worse");
 }
+
+#[test]
+fn a_sweep_beats_the_defaults_only_by_more_than_noise() {
+    let sandbox = Sandbox::with_table();
+    let source = "table.csv --target y --set model.rounds=4 --set model.learning_rate=0.1";
+    sandbox.ok(&format!("sweep {source} --over model.learning_rate=0.01,0.5"));
+    let sweep = sandbox.json("show s001");
+    assert_eq!(sweep["search"]["against_defaults"]["verdict"], "better");
+    assert_eq!(sweep["winner"].as_str().unwrap(), sweep["best"]);
+
+    let board = sandbox.ok(&format!("sweep {source} --over model.l1=0,0.000000001"));
+    assert!(board.contains("the best trial is within noise"), "{board}");
+    assert_eq!(sandbox.json("show s002")["winner"], Value::Null);
+}
+
+#[test]
+fn searches_of_recommenders_are_compared_with_the_defaults_over_users() {
+    let sandbox = Sandbox::new();
+    let order = |row: usize| {
+        format!("u{},i{}\n", row % 60, row % 3 * 10 + blake3::hash(&row.to_le_bytes()).as_bytes()[0] as usize % 12)
+    };
+    sandbox.write("orders.csv", "user,item\n".to_owned() + &String::from_iter((0..500).map(order)));
+    let source = "orders.csv --user user --item item --set model.kind=als --set model.rounds=2";
+
+    let tuned = sandbox.json(&format!("tune {source} --trials 3"));
+    let default_score = number(&tuned["tune"]["default_score"]);
+    for trial in tuned["search"]["trials"].as_array().unwrap().iter().filter(|trial| trial["number"] != 1) {
+        let difference = number(&trial["against_defaults"]["difference"]);
+        assert!((difference - (number(&trial["score"]) - default_score)).abs() < 1e-6, "{trial}");
+    }
+
+    sandbox.ok(&format!("sweep {source} --over model.factors=2,4"));
+    let sweep = sandbox.json("show s001");
+    assert_eq!(sweep["differences"][0]["resampled"], "users");
+    let best_score = number(&sweep["search"]["trials"][0]["score"]);
+    let difference = number(&sweep["against_defaults"]["difference"]);
+    assert!((difference - (best_score - number(&sweep["default_score"]))).abs() < 1e-6, "{sweep}");
+}

@@ -36,6 +36,19 @@ fn a_tuned_run_beats_the_defaults_and_replays_without_searching() {
     assert_eq!(tuned["tune"]["default_score"].as_f64().unwrap(), rmse(&defaults));
     assert!(rmse(&tuned) < rmse(&defaults));
 
+    let compared = &sandbox.json("compare 0002 0001")["differences"][0];
+    let against_defaults = &tuned["tune"]["against_defaults"];
+    assert_eq!(against_defaults["verdict"].as_str().unwrap(), compared["verdict"]);
+    for bound in ["low", "high"] {
+        assert!((against_defaults[bound].as_f64().unwrap() - compared[bound].as_f64().unwrap()).abs() < 1e-4);
+    }
+    for trial in tuned["search"]["trials"].as_array().unwrap().iter().filter(|trial| trial["number"] != 1) {
+        let expected = trial["score"].as_f64().map(|score| score - rmse(&defaults));
+        let difference = trial["against_defaults"]["difference"].as_f64();
+        assert!(expected.is_none_or(|expected| (difference.unwrap() - expected).abs() < 1e-4), "{trial}");
+    }
+    assert!(tuned["tune"]["close_trials"].is_u64());
+
     let held_out = sandbox.ok("predict 0001 --held-out");
     let (actual, predicted) = (column(&held_out, "actual"), column(&held_out, "prediction"));
     let squares: f64 = actual.iter().zip(&predicted).map(|(actual, predicted)| (actual - predicted).powi(2)).sum();
@@ -46,11 +59,13 @@ fn a_tuned_run_beats_the_defaults_and_replays_without_searching() {
     assert_eq!(replayed.get("tune"), None);
     assert!((rmse(&replayed) / rmse(&tuned) - 1.0).abs() < 1e-9);
     assert!(replayed["memory"]["peak_bytes"].as_u64() <= replayed["memory"]["predicted_bytes"].as_u64());
-    sandbox.ok("explain 0001");
+    assert!(sandbox.ok("explain 0001").contains("untuned settings"));
     let refit = sandbox.json("refit 0001");
     assert_eq!(refit["final"]["rounds"], tuned["final"]["rounds"]);
     assert!(refit["metrics"]["train"]["rmse"].is_null(), "{refit:#}");
-    assert!(!sandbox.ok("show last").contains("validation model"));
+    let shown = sandbox.ok("show last");
+    assert!(!shown.contains("validation model"));
+    assert!(shown.contains(&format!("an ensemble with {} rounds", refit["final"]["rounds"])), "{shown}");
 }
 
 #[test]

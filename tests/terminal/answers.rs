@@ -16,6 +16,7 @@ fn from_a_demo_to_a_tuned_model_its_worst_segments_one_rows_reasons_and_a_report
     terminal.press("2/rounds\r6\rt", "finished");
     terminal.press("2/tune.trials\r3\rU", "Leaderboard");
     terminal.expect("finished");
+    terminal.expect("The tuned model is ");
 
     terminal.press("4g", "tuned");
     let compared = home.json(&["compare", "0002", "0001"]);
@@ -74,5 +75,32 @@ fn an_imported_run_is_not_shown_as_stopped() {
     let mut terminal = home.open(&[PROGRAM]);
     terminal.expect("Runs · 1");
     terminal.press("\r", "Another library trained this model.");
+    terminal.quit();
+}
+
+#[test]
+fn enter_on_a_worst_segment_moves_to_it() {
+    let home = Home::new();
+    // The target is noisy only in the last shop, which also has the fewest rows.
+    let line = |row: usize| {
+        let shop = ["east", "east", "north", "north", "west"][row % 5];
+        let noise = if shop == "west" { blake3::hash(&row.to_le_bytes()).as_bytes()[0] } else { 128 };
+        format!("{shop},{},{}.5\n", row % 7, row % 7 * 20 + usize::from(noise))
+    };
+    fs::write(home.path("shops.csv"), "shop,x,y\n".to_owned() + &String::from_iter((0..1000).map(line))).unwrap();
+    let settings = ["--set", "model.rounds=8", "--set", "model.learning_rate=0.5", "--set", "split.valid=0.4"];
+    home.json(&[&["train", "shops.csv", "--target", "y"][..], &settings[..]].concat());
+
+    let mut terminal = home.open(&[PROGRAM]);
+    terminal.expect("newest first");
+    terminal.press(":segments\r", "shop: west");
+    terminal.press("\r", "By shop");
+    terminal.expect("predicted ─╯");
+    let screen = terminal.parser.screen();
+    let is_selected = |shop: &str| {
+        let row = screen.rows(0, 80).position(|line| line.starts_with(&format!("│ {shop}"))).unwrap();
+        screen.cell(row as u16, 2).unwrap().inverse()
+    };
+    assert_eq!(["east", "north", "west"].map(is_selected), [false, false, true]);
     terminal.quit();
 }

@@ -128,7 +128,12 @@ fn importance(explanation: &Explanation) -> String {
         "Importance of {}the {used} that the trees use",
         if explanation.gains.len() > MAX_FEATURES { "the top of " } else { "" }
     );
-    table(&title, &headers, &[0], explanation.gains.iter().take(MAX_FEATURES).map(row))
+    let mut text = table(&title, &headers, &[0], explanation.gains.iter().take(MAX_FEATURES).map(row));
+    if findings.is_some_and(|found| found.permutation.is_untuned) {
+        text += "Shuffling is measured on a model with the untuned settings, since the ensemble has learned from \
+                 every row.\n";
+    }
+    text
 }
 
 fn findings_text(explanation: &Explanation, findings: &Findings) -> Vec<String> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Metric;
 use crate::engine::memory::{Measured, Usage};
+use crate::engine::metrics::Estimate;
 use crate::support::warning::{Warning, WarningKind};
 
 /// Receives a trainer's progress. It is called on the training thread between rounds, so neither method may block.
@@ -291,6 +292,9 @@ pub struct Outcome {
     /// The scores of the model that was kept.
     pub train: Scores,
     pub valid: Scores,
+    /// The first of `valid` with its sampling error, if a recommender's `measures_noise` asked for it.
+    #[serde(skip)]
+    pub first_metric_estimate: Option<Estimate>,
     /// As in [`Ready`], but on the same rows or users as `valid`.
     pub baseline: Scores,
     #[serde(default)]

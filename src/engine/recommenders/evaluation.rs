@@ -1,5 +1,7 @@
 //! Scores a factorization and its baselines on the validation pairs.
 
+use std::sync::OnceLock;
+
 use rayon::prelude::*;
 
 use super::baselines::BaselineModel;
@@ -9,7 +11,7 @@ use super::ratings::RatingUnits;
 use super::transpose::popularity;
 use crate::config::{Baseline, HalfLife, Measure, Metric};
 use crate::data::Log;
-use crate::engine::metrics::ranking;
+use crate::engine::metrics::{Estimate, ranking};
 use crate::engine::progress::Scores;
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
@@ -62,6 +64,8 @@ pub struct Evaluation<'a> {
     popularity: Vec<u32>,
     /// Whether `users` has every user with a validation pair, rather than a sample.
     pub has_all_users: bool,
+    /// If this is set, the first model that is scored fills it with its first metric and that metric's sampling error.
+    pub first_metric_estimate: Option<OnceLock<Estimate>>,
 }
 
 impl<'a> Evaluation<'a> {
@@ -77,7 +81,7 @@ impl<'a> Evaluation<'a> {
             users.sort_unstable();
         }
         let popularity = popularity(&log.train, Form::ImplicitAls);
-        Self { log, metrics, include_seen, units, users, popularity, has_all_users }
+        Self { log, metrics, include_seen, units, users, popularity, has_all_users, first_metric_estimate: None }
     }
 
     pub fn of_model(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
@@ -85,13 +89,51 @@ impl<'a> Evaluation<'a> {
             return self.of_ranking(&mut |users, excluded, k| trainer.top(users, excluded, k));
         }
         let pairs = |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
-        Ok(self.of_ratings(trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?.into_iter()))
+        let products = trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?;
+        self.keep_estimate(|| self.estimate_of_ratings(&products));
+        Ok(self.of_ratings(products.into_iter()))
     }
 
     pub fn of_ranking(&self, top: Top) -> Result<Scores> {
         let Some(k) = longest_list(self.metrics).filter(|_| !self.users.is_empty()) else { return Ok(Vec::new()) };
         let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded(user)).collect();
-        Ok(self.of_lists(&top(&self.users, &excluded, k)?))
+        let lists = top(&self.users, &excluded, k)?;
+        self.keep_estimate(|| self.estimate_of_lists(&lists));
+        Ok(self.of_lists(&lists))
+    }
+
+    fn keep_estimate(&self, measure: impl FnOnce() -> Option<Estimate>) {
+        if let Some(slot) = &self.first_metric_estimate
+            && let Some(estimate) = measure()
+        {
+            slot.get_or_init(|| estimate);
+        }
+    }
+
+    /// The first metric as a mean over the users. `None` for a metric that is not such a mean.
+    fn estimate_of_lists(&self, lists: &[Vec<Scored>]) -> Option<Estimate> {
+        let Metric::Ranking(measure, k) = *self.metrics.first()? else { return None };
+        let item_fractions = ranking::item_shares(&self.popularity, self.log.train.rows());
+        let score_of_user = |(&user, list): (&u32, &Vec<Scored>)| {
+            let items = Vec::from_iter(list.iter().map(|scored| scored.0));
+            ranking::score_of_user(measure, k as usize, &items, self.log.valid.row(user as usize).0, &item_fractions)
+        };
+        Estimate::mean(&self.users.iter().zip(lists).map(score_of_user).collect::<Option<Vec<_>>>()?, None)
+    }
+
+    /// The first metric, which is RMSE or MAE, with each user's ratings as one sampling unit.
+    fn estimate_of_ratings(&self, products: &[f32]) -> Option<Estimate> {
+        let is_rmse = *self.metrics.first()? == Metric::Rmse;
+        let ratings_of = |&user: &u32| self.log.valid.row(user as usize).1.iter().map(move |&rating| (user, rating));
+        let (mut users, mut losses) = (Vec::new(), Vec::new());
+        for ((user, rating), &product) in self.users.iter().flat_map(ratings_of).zip(products) {
+            let error = self.units.rating(product) - f64::from(rating);
+            users.push(user);
+            losses.push(if is_rmse { error * error } else { error.abs() });
+        }
+        let mean = Estimate::mean(&losses, None)?.grouped(Some(&users));
+        let root = mean.value.sqrt();
+        Some(if is_rmse { mean.transformed(root, 0.5 / root) } else { mean })
     }
 
     /// The scores of the popular items or the mean rating, of the recently popular items if the interaction log has

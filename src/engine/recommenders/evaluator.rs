@@ -38,8 +38,9 @@ impl<'a> RankingEvaluator<'a> {
         let sampled_users = [params.eval_users, params.final_users];
         // Ratings are cheap to score, so they are never sampled.
         let max_users = sampled_users.map(|users| if form == Form::ExplicitAls { usize::MAX } else { users as usize });
-        let [curves, final_evaluation] =
+        let [curves, mut final_evaluation] =
             max_users.map(|users| Evaluation::new(log, metrics, params.include_seen, ratings, users));
+        final_evaluation.first_metric_estimate = params.measures_noise.then(Default::default);
         let tuning_advice = algorithm_for(params.algorithm).tuning_advice();
         Self {
             form,
@@ -82,7 +83,7 @@ impl<'a> RankingEvaluator<'a> {
         ending: Ending,
         score: impl FnOnce(&Evaluation) -> Result<Scores>,
     ) -> Result<Outcome> {
-        let valid = if self.curves.has_all_users {
+        let valid = if self.curves.has_all_users && self.final_evaluation.first_metric_estimate.is_none() {
             best.valid
         } else {
             self.timed(|evaluator| score(&evaluator.final_evaluation))?
@@ -105,6 +106,11 @@ impl<'a> RankingEvaluator<'a> {
             ending,
             train: best.train,
             valid,
+            first_metric_estimate: self
+                .final_evaluation
+                .first_metric_estimate
+                .take()
+                .and_then(|mut estimate| estimate.take()),
             baseline,
             recent_baseline,
             repeat_baseline,

@@ -133,6 +133,7 @@ pub fn boost(
         ending: boosted.ending,
         train: boosted.best.train,
         valid: boosted.best.valid,
+        first_metric_estimate: None,
         baseline,
         recent_baseline: Vec::new(),
         repeat_baseline: Vec::new(),

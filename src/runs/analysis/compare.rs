@@ -212,7 +212,7 @@ impl Comparison {
             row("status", |run| Some(run.status.name().to_owned())),
             row("device", |run| Some(format!("{} ({})", run.device.as_ref()?, run.device_name.as_ref()?))),
             row("rounds", |run| Some(run.rounds_out_of_limit(" of "))),
-            row("rounds kept", |run| run.best_round.map(|round| round.to_string())),
+            row("rounds kept", |run| run.ensemble_rounds().or(run.best_round).map(|round| round.to_string())),
             row("split", Record::split_text),
         ];
         rows.extend(self.scores().into_iter().map(|ScoreRow { label, values, best, .. }| {

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use super::ranked_run::RankedRun;
@@ -16,8 +16,10 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 
 const CONFIDENCE: f64 = 0.95;
+/// Comparing a recommender ranks its held-out users again, so only this many of a sweep's best trials are compared.
+const MAX_COMPARED_RECOMMENDERS: usize = 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 pub enum Verdict {
     #[serde(rename = "better")]
     #[strum(serialize = "better")]
@@ -34,10 +36,19 @@ impl Verdict {
     pub fn name(self) -> &'static str {
         self.into()
     }
+
+    /// The verdict with the preposition that links it to the other side, such as `better than`.
+    pub fn comparative(self) -> &'static str {
+        match self {
+            Self::Better => "better than",
+            Self::Worse => "worse than",
+            Self::WithinNoise => "within noise of",
+        }
+    }
 }
 
-/// One score minus another on the same rows, with its 95 % interval.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+/// One score minus another on the same rows, with its 95 % interval. Searches store it, so it is a stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct PairedDifference {
     pub difference: f64,
     pub low: f64,
@@ -58,6 +69,15 @@ impl PairedDifference {
             Verdict::Worse
         };
         Some(Self { difference, low: difference - margin, high: difference + margin, verdict })
+    }
+
+    /// The score of `predictions` minus that of `reference`. `None` unless they are for the same rows and targets.
+    pub fn of_predictions(metric: Metric, predictions: &HeldOut, reference: &HeldOut) -> Option<Self> {
+        if predictions.numbers != reference.numbers || predictions.outcomes.targets != reference.outcomes.targets {
+            return None;
+        }
+        let estimate = |rows: &HeldOut| metrics::estimate(&rows.target, metric, rows.scored());
+        Self::new(metric, &estimate(predictions)?, &estimate(reference)?)
     }
 
     /// Such as `-0.0031 (-0.0052 to -0.0010)`, to two significant digits of the margin of error.
@@ -158,11 +178,10 @@ impl RunDifference {
         let (Some(paired), Some(unit)) = (self.paired, self.resampled) else {
             return format!("{run} is not ranked against {reference}: {}", self.reason.as_deref().unwrap_or_default());
         };
-        let relation = if paired.verdict == Verdict::WithinNoise { "of" } else { "than" };
         let test = self.test.map(|test| format!(". On the test rows it is {}", test.to_text()));
         format!(
-            "{run} is {} {relation} {reference}: {metric} {}, a 95 % interval over {} {}{}",
-            paired.verdict.name(),
+            "{run} is {} {reference}: {metric} {}, a 95 % interval over {} {}{}",
+            paired.verdict.comparative(),
             paired.interval_text(),
             units::count(self.units),
             <&str>::from(unit),
@@ -251,7 +270,21 @@ pub fn differences_from_first(store: &Store, runs: &[Record]) -> Vec<RunDifferen
     let Some((first, (metric, _))) = runs.first().and_then(|first| Some((first, first.headline()?))) else {
         return Vec::new();
     };
-    let scores_of = |run: &Record| HeldOutScores::load(store, run, &store.config(&run.id)?, metric);
+    let scores_of = |run: &Record| {
+        let config = store.config(&run.id)?;
+        if run.kind.is_recommender() {
+            return Ok(HeldOutScores::of_recommender(run, &config, &RankedRun::load(store, run, &[metric])?, metric));
+        }
+        HeldOutScores::load(store, run, &config, metric)
+    };
+    let runs = if first.kind.is_recommender() { &runs[..runs.len().min(MAX_COMPARED_RECOMMENDERS)] } else { runs };
     let reference = scores_of(first);
     runs[1..].iter().map(|run| RunDifference::new([&run.id, &first.id], metric, &scores_of(run), &reference)).collect()
+}
+
+/// Counts the runs in `differences` that are not clearly worse than their reference. `None` if none is ranked.
+pub fn count_close_runs(differences: &[RunDifference]) -> Option<u32> {
+    let verdicts = Vec::from_iter(differences.iter().filter_map(|difference| Some(difference.paired?.verdict)));
+    let close_count = verdicts.iter().filter(|verdict| **verdict != Verdict::Worse).count();
+    (!verdicts.is_empty()).then_some(close_count as u32)
 }

@@ -25,7 +25,8 @@ pub fn study(store: &Store, id: &str, model: Arc<Model>, watch: Watch) -> Result
     let metric = metrics::resolve(&config.eval.metrics, model.target().objective)?[0];
     let has_seen_valid_rows = record.final_fit.is_some() && config.data.valid.is_none();
     if (has_seen_valid_rows || record.has_pooled_folds()) && !loaded.dataset.valid_targets.is_empty() {
-        let validation = Study::new(Arc::new(store.validation_trees(&record)?), &loaded.dataset, metric, watch)?;
+        let mut validation = Study::new(Arc::new(store.validation_trees(&record)?), &loaded.dataset, metric, watch)?;
+        validation.is_untuned = record.is_ensemble;
         let held_out = store.held_out(id)?.valid();
         let study = Study::of_file(model, &mut rows.held_out_rows(&held_out.numbers)?, metric, watch)?;
         return Ok((study.scored_by(&held_out.numbers, &held_out.margins, validation), Vec::new()));

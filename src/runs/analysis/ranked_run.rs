@@ -23,14 +23,22 @@ impl RankedRun {
             let recommender = Recommender::new(store.held_out_factors(&run.id, is_test)?)?;
             let session =
                 Session::open(if recommender.uses_device() { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
-            let test = OfflineTest::of_held_out(&recommender)?;
-            let (answers, all_positions) = (test.ask(longest_list(metrics).unwrap_or(1), &session)?, test.all());
-            let defined =
-                metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &answers, &all_positions)?)));
-            Ok((test.pairs_hash(), defined.collect()))
+            estimate_on_held_out_pairs(&recommender, metrics, &session)
         };
         let (pairs, valid) = estimates(false)?;
         let test = if run.metrics.test.is_empty() { Vec::new() } else { estimates(true)?.1 };
         Ok(Self { pairs, valid, test })
     }
+}
+
+/// Scores a recommender on the held-out pairs in its file. Returns a hash of the pairs, and each defined metric.
+pub fn estimate_on_held_out_pairs(
+    recommender: &Recommender,
+    metrics: &[Metric],
+    session: &Session,
+) -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
+    let test = OfflineTest::of_held_out(recommender)?;
+    let (answers, all_positions) = (test.ask(longest_list(metrics).unwrap_or(1), session)?, test.all());
+    let defined = metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &answers, &all_positions)?)));
+    Ok((test.pairs_hash(), defined.collect()))
 }

@@ -32,6 +32,7 @@ impl Serialize for RunJson<'_> {
             trial,
             values,
             tune,
+            is_ensemble,
             kind,
             device,
             device_name,
@@ -109,6 +110,7 @@ impl Serialize for RunJson<'_> {
         json.optional("trial", trial.as_ref())?;
         json.optional("values", (!values.is_empty()).then_some(values))?;
         json.optional("tune", tune.as_ref())?;
+        json.optional("is_ensemble", is_ensemble.then_some(true))?;
         json.field("kind", kind)?;
         json.field("device", device)?;
         json.field("device_name", device_name)?;

@@ -61,6 +61,10 @@ pub struct Record {
     /// Set if `tune` created the run, which then searches for its model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tune: Option<super::search::Tuning>,
+    /// Whether the model averages the forests of `tune.members`. The run's curves, `rounds`, `best_round` and
+    /// `metrics.latest` then describe its first model, which has the untuned settings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ensemble: bool,
     pub kind: ModelKind,
     /// `cpu` or `cuda:N`. This and the device's other details are unknown until the worker opens it.
     pub device: Option<String>,
@@ -205,6 +209,7 @@ impl Record {
             format: FORMAT,
             name: config.name.clone().unwrap_or_else(|| labels::name_after(&config.data.path)),
             data: data.into_owned(),
+            is_ensemble: config.is_ensemble(),
             kind: config.model.kind,
             target: config.data.target.clone().filter(|_| !is_log),
             user: config.data.user.clone().filter(|_| is_log),
@@ -246,8 +251,26 @@ impl Record {
         Some(self.max_rounds).filter(|&rounds| rounds != UNLIMITED_ROUNDS)
     }
 
+    /// Whether the run's curves are those of the untuned settings, rather than of the model that the run makes.
+    pub fn has_untuned_curves(&self) -> bool {
+        self.is_ensemble || (self.tune.is_some() && self.kind.has_trees())
+    }
+
+    /// The total rounds of an ensemble's members, once they have been trained.
+    pub fn ensemble_rounds(&self) -> Option<u32> {
+        self.final_fit.filter(|_| self.is_ensemble).map(|final_fit| final_fit.rounds)
+    }
+
+    /// The rounds to show for the run: those of its ensemble if it has one, and otherwise those trained so far.
+    pub fn model_rounds(&self) -> u32 {
+        self.ensemble_rounds().unwrap_or(self.rounds)
+    }
+
     /// Such as `120/500` or `120 of 500`, or `120` if there is no limit.
     pub fn rounds_out_of_limit(&self, separator: &str) -> String {
+        if let Some(rounds) = self.ensemble_rounds() {
+            return rounds.to_string();
+        }
         let limit = self.round_limit().map(|limit| format!("{separator}{limit}"));
         format!("{}{}", self.rounds, limit.unwrap_or_default())
     }

@@ -94,6 +94,12 @@ impl Record {
         self.split.as_ref().map(Split::to_text)
     }
 
+    /// How the out-of-time score was measured, if it was.
+    pub fn out_of_time_text(&self) -> Option<String> {
+        let settings = if self.has_untuned_curves() { " with the untuned settings" } else { "" };
+        Some(self.latest.as_ref()?.to_text() + settings)
+    }
+
     /// The first metric's out-of-time score, if it was measured. The inner `None` is an undefined score.
     pub fn latest_headline(&self) -> Option<Option<f64>> {
         self.metrics.latest.0.first().map(|(_, score)| *score)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{TrialResult, loss_of};
 use crate::config::Metric;
-use crate::runs::{Record, record};
+use crate::runs::{PairedDifference, Record, record};
 use crate::support::units;
 
 /// The share of the time at which everything should be done.
@@ -31,6 +31,12 @@ pub struct Tuning {
     pub best_score: Option<f64>,
     /// The number of trials in the final model, once there is one.
     pub members: Option<u32>,
+    /// The score of the model that the search chose, minus that of the default settings. Set when the search ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub against_defaults: Option<PairedDifference>,
+    /// The number of other trials that are within noise of the best trial. Set when the search ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub close_trials: Option<u32>,
 }
 
 impl Tuning {
@@ -47,6 +53,11 @@ impl Tuning {
     pub fn share_used(&self) -> f64 {
         let of_trials = self.planned_trials.map_or(0.0, |planned| f64::from(self.trials) / f64::from(planned));
         self.time.map_or(0.0, |time| self.seconds / time).max(of_trials).min(1.0)
+    }
+
+    /// Such as `the tuned model is better: -0.0031 (-0.0052 to -0.0010)`.
+    pub fn defaults_comparison_text(&self) -> Option<String> {
+        Some(format!("the tuned model is {}", self.against_defaults?.to_text()))
     }
 
     /// Such as `41 trials in 30.2 s; best rmse 1.92, defaults 2.01`.

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use crate::config::{Metric, SettingMap};
-use crate::runs::Store;
 use crate::runs::store::lock;
+use crate::runs::{PairedDifference, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
@@ -37,6 +37,9 @@ pub struct TrialResult {
     pub score: Option<f64>,
     /// For a table, its score on the first fold that was trained.
     pub first_score: Option<f64>,
+    /// Its score minus that of the default settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub against_defaults: Option<PairedDifference>,
     pub rounds: u32,
     pub seconds: f64,
     /// The seconds of the search that had passed when it ended.
@@ -69,9 +72,7 @@ impl TrialJournal {
     /// Replaces the journal of run `id` with these trials, which also removes any line that a kill cut short.
     pub fn create(store: &Store, id: &str, trials: Vec<TrialResult>) -> Result<Self> {
         let path = store.file(id, TRIALS)?;
-        let lines = trials.iter().map(line).collect::<Result<Vec<_>>>()?;
-        files::write_private(&path, &lines.concat())?;
-        Ok(Self { file: lock::open_private(&path)?, path, trials })
+        Ok(Self { file: write_all(&path, &trials)?, path, trials })
     }
 
     pub fn trials(&self) -> &[TrialResult] {
@@ -82,11 +83,25 @@ impl TrialJournal {
         self.trials.binary_search_by_key(&number, |trial| trial.number).is_ok()
     }
 
+    /// Changes every trial, and writes the file again.
+    pub(super) fn update(&mut self, change: impl FnMut(&mut TrialResult)) -> Result<()> {
+        self.trials.iter_mut().for_each(change);
+        self.file = write_all(&self.path, &self.trials)?;
+        Ok(())
+    }
+
     pub fn append(&mut self, trial: TrialResult) -> Result<()> {
         self.file.write_all(&line(&trial)?).map_err(|error| Error::io("write", &self.path, &error))?;
         self.trials.insert(self.trials.partition_point(|earlier| earlier.number < trial.number), trial);
         Ok(())
     }
+}
+
+/// Replaces the file with these trials, and opens it for appending.
+fn write_all(path: &Path, trials: &[TrialResult]) -> Result<File> {
+    let lines = trials.iter().map(line).collect::<Result<Vec<_>>>()?;
+    files::write_private(path, &lines.concat())?;
+    lock::open_private(path)
 }
 
 fn line(trial: &TrialResult) -> Result<Vec<u8>> {

@@ -7,6 +7,7 @@
 mod budget;
 mod importance;
 mod journal;
+mod noise;
 mod report;
 
 use std::collections::BTreeMap;
@@ -17,8 +18,10 @@ use std::time::{Duration, Instant};
 
 pub use self::budget::{Budget, Tuning};
 pub use self::journal::{TrialJournal, TrialOutcome, TrialResult, loss_of};
+pub use self::noise::{DEFAULTS_TRIAL, count_close_trials, difference_from_defaults, winner_text};
 pub use self::report::{RankedTrial, SearchReport};
 use crate::config::{MAX_TRIALS, Metric, SettingMap, SweepAxis, propose_trial};
+use crate::engine::metrics::Estimate;
 use crate::support::error::{Error, Result};
 
 /// In a search of a fixed number of trials, trial `n` depends only on the trials up to `n - LAG`. So this many can be
@@ -64,6 +67,9 @@ pub trait Problem: Sync {
     /// Runs on a thread of its own. It must return [`Error::Interrupted`] soon after `cancel` is set.
     fn evaluate(&self, trial: &Proposal, cancel: &AtomicBool) -> Result<Measurement>;
 
+    /// The score of a finished trial, with its sampling error. `None` if its predictions were not kept.
+    fn estimate(&self, number: u32) -> Option<Estimate>;
+
     /// Called after each new result. Frees whatever was kept of trials that can no longer matter.
     fn prune(&self, trials: &[TrialResult]);
 
@@ -105,7 +111,7 @@ impl Search<'_> {
             {
                 if let Some((proposal, began, thread)) = running.remove(&number) {
                     let measured = thread.join().unwrap_or_else(|_| Err(Error::other("a trial's thread failed")));
-                    self.record(proposal, began, measured)?;
+                    self.record(problem, proposal, began, measured)?;
                     problem.prune(self.journal.trials());
                 }
             }
@@ -154,7 +160,13 @@ impl Search<'_> {
 
     /// A trial that diverges or runs out of memory is recorded as failed. Only a failure of the default-settings trial
     /// is an error.
-    fn record(&mut self, proposal: Proposal, began: Instant, measured: Result<Measurement>) -> Result<()> {
+    fn record(
+        &mut self,
+        problem: &dyn Problem,
+        proposal: Proposal,
+        began: Instant,
+        measured: Result<Measurement>,
+    ) -> Result<()> {
         let Proposal { number, name, values, .. } = proposal;
         let (Measurement { outcome, first_score, score, rounds }, error) = match measured {
             Ok(measured) => (measured, None),
@@ -165,9 +177,26 @@ impl Search<'_> {
         };
         let (seconds, ended_at) = (began.elapsed().as_secs_f64(), self.budget.elapsed());
         tracing::info!(number, name, ?outcome, score, rounds, seconds, "tried");
-        let result =
-            TrialResult { number, name, outcome, score, first_score, rounds, seconds, ended_at, values, error };
-        self.journal.append(result)
+        let metric = self.space.metric;
+        let compare = |number: u32| difference_from_defaults(metric, number, &|number| problem.estimate(number));
+        if number == DEFAULTS_TRIAL && !self.journal.trials().is_empty() {
+            // These trials finished before there was a default score to compare them with.
+            self.journal.update(|trial| trial.against_defaults = compare(trial.number))?;
+        }
+        let against_defaults = compare(number);
+        self.journal.append(TrialResult {
+            number,
+            name,
+            outcome,
+            score,
+            first_score,
+            against_defaults,
+            rounds,
+            seconds,
+            ended_at,
+            values,
+            error,
+        })
     }
 }
 

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::importance::{Importance, importance};
-use super::{TrialOutcome, TrialResult, loss_of};
+use super::{DEFAULTS_TRIAL, TrialOutcome, TrialResult, loss_of};
 use crate::config::Metric;
-use crate::runs::{Record, Status, Store, Sweep};
+use crate::runs::{PairedDifference, Record, Status, Store, Sweep};
 use crate::support::error::Result;
 use crate::support::units;
 
@@ -14,6 +14,8 @@ pub struct SearchReport {
     pub metric: Metric,
     /// The score of the trial that has the defaults.
     pub default_score: Option<f64>,
+    /// The score of the tuned model, or of a sweep's best trial, minus that of the defaults.
+    pub against_defaults: Option<PairedDifference>,
     pub importance: Vec<Importance>,
     /// Each trial that was the best so far when it ended.
     pub best_so_far: Vec<Improvement>,
@@ -43,7 +45,8 @@ impl SearchReport {
     /// The report of a run that `tune` made or is making. `None` for another run, or before any trial has begun.
     pub fn of_tuned_run(store: &Store, run: &Record) -> Result<Option<Self>> {
         let Some(metric) = run.tune.as_ref().and_then(|tuning| tuning.metric) else { return Ok(None) };
-        let mut report = Self::new(metric, store.tune_trials(&run.id)?, Some(1));
+        let mut report = Self::new(metric, store.tune_trials(&run.id)?, Some(DEFAULTS_TRIAL));
+        report.against_defaults = run.tune.as_ref().and_then(|tuning| tuning.against_defaults);
         let members = store.config(&run.id).ok().filter(|_| run.final_fit.is_some()).map(|config| config.tune.members);
         for member in members.unwrap_or_default() {
             if let Some(trial) = report.trials.iter_mut().find(|trial| trial.result.number == member.trial) {
@@ -66,6 +69,7 @@ impl SearchReport {
                 outcome: if has_failed { TrialOutcome::Failed } else { TrialOutcome::Finished },
                 score: run.headline().and_then(|(_, score)| score).filter(|_| !has_failed),
                 first_score: None,
+                against_defaults: None,
                 rounds: run.rounds,
                 seconds: run.seconds.train,
                 ended_at,
@@ -74,7 +78,7 @@ impl SearchReport {
             })
         };
         let report = Self::new(leader.headline()?.0, ended.iter().filter_map(result).collect(), None);
-        Some(Self { default_score: sweep.default_score, ..report })
+        Some(Self { default_score: sweep.default_score, against_defaults: sweep.against_defaults, ..report })
     }
 
     /// `defaults` is the number of the trial that has the default settings.
@@ -96,16 +100,20 @@ impl SearchReport {
         let ranked =
             |result: TrialResult| RankedTrial { weight: 0.0, changes: changes(&result, defaults.as_ref()), result };
         let trials = trials.into_iter().map(ranked).collect();
-        Self { metric, default_score: defaults.and_then(|trial| trial.score), importance, best_so_far, trials }
+        Self {
+            metric,
+            default_score: defaults.and_then(|trial| trial.score),
+            against_defaults: None,
+            importance,
+            best_so_far,
+            trials,
+        }
     }
 
-    /// Such as `rmse 2.01; the best trial is 4.5 % better`.
+    /// Such as `rmse 2.01; the best trial is better: -0.091 (-0.130 to -0.052)`.
     pub fn defaults_comparison_text(&self) -> Option<String> {
-        let (default, best) = (self.default_score?, self.best_so_far.last()?.score);
-        let gain = 100.0 * (loss_of(self.metric, default) - loss_of(self.metric, best)) / default.abs();
-        let verdict =
-            if gain > 0.0 { format!("the best trial is {gain:.1} % better") } else { "no trial is better".into() };
-        Some(format!("{} {}; {verdict}", self.metric, units::score(default)))
+        let verdict = self.against_defaults.map(|paired| format!("; the best trial is {}", paired.to_text()));
+        Some(format!("{} {}{}", self.metric, units::score(self.default_score?), verdict.unwrap_or_default()))
     }
 
     /// The most important settings, such as `max_depth 61 %, l2 20 %`.

@@ -40,6 +40,7 @@ mod tests {
             ending,
             train: Vec::new(),
             valid: Vec::new(),
+            first_metric_estimate: None,
             baseline: Vec::new(),
             recent_baseline: Vec::new(),
             repeat_baseline: Vec::new(),

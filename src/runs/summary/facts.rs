@@ -28,7 +28,7 @@ pub fn held_out_scores(run: &Record, held_out: &Scores) -> Option<String> {
 }
 
 pub fn latest_scores(run: &Record) -> Option<String> {
-    Some(format!("{} ({})", scores(&run.metrics.latest)?, run.latest.as_ref()?.to_text()))
+    Some(format!("{} ({})", scores(&run.metrics.latest)?, run.out_of_time_text()?))
 }
 
 /// The status, with the reason for a wait.
@@ -43,6 +43,9 @@ pub(super) fn refit_of(id: &str, store: &Store) -> String {
 
 pub(super) fn status(run: &Record) -> String {
     let text = status_text(run.status, run.waiting.as_deref());
+    if let Some(rounds) = run.ensemble_rounds() {
+        return format!("{text}, an ensemble with {} in all", counted(rounds.into(), "round"));
+    }
     let mut status = format!("{text}, {} rounds", run.rounds_out_of_limit(" of "));
     if run.ending == Some(Ending::EarlyStopping) {
         status += ", by early stopping";

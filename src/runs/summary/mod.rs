@@ -12,7 +12,7 @@ use self::facts::{
     changed_settings, columns, folds, guessed, kind, log_counts, memory, pairs, parts, ranks, refit_of, rows, status,
     tags, test_baselines, times, valid_label, validation_times,
 };
-use super::{Record, Status, Store};
+use super::{Record, Status, Store, winner_text};
 use crate::config::Metric;
 use crate::engine::progress::Spectrum;
 use crate::support::units::{bytes, count};
@@ -33,6 +33,8 @@ pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
         ("sweep", run.sweep.as_ref().zip(run.trial).map(|(sweep, trial)| format!("{sweep}, trial {trial}"))),
         ("status", Some(status(run))),
         ("tune", run.tune.as_ref().map(|tuning| tuning.to_text())),
+        ("defaults", run.tune.as_ref().and_then(|tuning| tuning.defaults_comparison_text())),
+        ("noise", run.tune.as_ref().and_then(|tuning| tuning.close_trials).map(winner_text)),
         ("error", run.error.as_ref().map(|failure| failure.message.clone())),
         ("log", (run.status == Status::Died).then(log).flatten()),
         ("next", was_interrupted.then(|| format!("hothouse resume {}", run.sweep_or_run_id()))),
@@ -83,9 +85,12 @@ pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
 pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
     let swept = Vec::from_iter(run.values.keys().map(|key| format!("{key} {}", run.value_text(key)))).join(" · ");
     let objective = run.objective.map(|objective| format!(" ({})", objective.name())).unwrap_or_default();
-    let latest = compact_scores(&run.metrics.latest).zip(run.latest.as_ref());
+    let latest = compact_scores(&run.metrics.latest).zip(run.out_of_time_text());
     let baseline = baselines(run).first().copied();
-    let rounds_text = |best: u32| format!("{} trained, {} kept", count(run.rounds.into()), count(best.into()));
+    let rounds_text = |best: u32| match run.ensemble_rounds() {
+        Some(rounds) => format!("{} in the whole ensemble", count(rounds.into())),
+        None => format!("{} trained, {} kept", count(run.rounds.into()), count(best.into())),
+    };
     let rows = run.rows.map(|rows| [rows.read, rows.skipped, rows.train, rows.valid].map(count));
     let peak = |predicted| format!("peak {}, predicted {}", bytes(run.memory.peak_bytes), bytes(predicted));
     let created = run.created.format("%F %R");
@@ -95,13 +100,14 @@ pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
         ("imported", run.imported_from.clone()),
         ("waiting", run.waiting.clone()),
         ("tune", run.tune.as_ref().map(|tuning| tuning.to_text())),
+        ("defaults", run.tune.as_ref().and_then(|tuning| tuning.defaults_comparison_text())),
         ("trial", run.sweep.as_ref().zip(run.trial).map(|(sweep, trial)| format!("{trial} of {sweep}: {swept}"))),
         ("model", columns(run).map(|columns| format!("{}{objective} on {columns} in {}", run.kind.name(), run.data))),
         ("split", run.split_text()),
         ("folds", run.cross_validation.as_ref().map(|folds| folds.to_text())),
         ("test", compact_scores(&run.metrics.test)),
         (valid_label(run), compact_scores(&run.metrics.valid)),
-        ("latest", latest.map(|(scores, latest)| format!("{scores}, on {}", latest.to_text()))),
+        ("latest", latest.map(|(scores, latest)| format!("{scores}, on {latest}"))),
         ("threshold", run.threshold_text()),
         ("train", compact_scores(&run.metrics.train)),
         (baseline.map_or("", |(name, _)| name), baseline.and_then(|(_, scores)| compact_scores(scores))),

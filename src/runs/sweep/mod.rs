@@ -15,7 +15,7 @@ use super::record::{self, Failure};
 use super::store::folders::EntryKind;
 use super::store::lock::WorkerLock;
 use super::worker::{launch, ranks};
-use super::{Record, Status, Store, Watcher};
+use super::{PairedDifference, Record, Status, Store, Watcher};
 use crate::config::{Config, SweepMethod};
 use crate::runs::{RunId, SweepId};
 use crate::support::error::{Error, Result};
@@ -44,6 +44,9 @@ pub struct Sweep {
     /// The score of the config with none of the swept settings changed, once the trials have been trained.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_score: Option<f64>,
+    /// The best trial's score minus `default_score`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub against_defaults: Option<PairedDifference>,
     pub data_hash: Option<String>,
     pub created: DateTime<Utc>,
     pub ended: Option<DateTime<Utc>>,

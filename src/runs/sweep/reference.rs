@@ -3,39 +3,63 @@
 //! That reference score shows whether the sweep improved on the defaults. It is not stored as a run, so the sweep has
 //! only the trials that were requested.
 
-use crate::config::Config;
+use crate::config::{Config, Metric};
 use crate::data::UnsplitRows;
 use crate::engine::backend::Session;
 use crate::engine::progress::Ending;
+use crate::engine::recommenders::recommend::Recommender;
+use crate::engine::recommenders::stored::StoredModel;
+use crate::runs::analysis::ranked_run::estimate_on_held_out_pairs;
 use crate::runs::stages::{Folds, PoolPlan};
+use crate::runs::store::FACTORS;
 use crate::runs::worker::cache::BinCache;
-use crate::runs::worker::prepared::PreparedData;
+use crate::runs::worker::prepared::{Fitted, PreparedData};
 use crate::runs::worker::reporter;
 use crate::runs::worker::stopping::StopRequests;
 use crate::runs::worker::validation::StopOnlyObserver;
-use crate::runs::{NoWatcher, Record, resolve_tree_defaults};
+use crate::runs::{HeldOut, NoWatcher, PairedDifference, Record, Store, resolve_tree_defaults};
 use crate::support::error::{Error, Result};
 
-/// Trains `config` as a trial would be, and returns the score that it would be ranked by. `leader` is the best trial.
+#[derive(Default)]
+pub struct ReferenceScore {
+    /// The score that the defaults would be ranked by.
+    pub score: Option<f64>,
+    /// The best trial's score minus that of the defaults.
+    pub leader_difference: Option<PairedDifference>,
+}
+
+/// Trains `config` as a trial would be, and compares `leader`, the best trial, with it.
 pub fn reference_score(
+    store: &Store,
     config: &Config,
     leader: &Record,
     session: &Session,
     stop: &StopRequests,
-) -> Result<Option<f64>> {
+) -> Result<ReferenceScore> {
     let _span = tracing::info_span!("reference").entered();
     let mut config = Config { sweep: Default::default(), ..config.clone() };
+    let Some((metric, _)) = leader.headline() else { return Ok(ReferenceScore::default()) };
+    let compare_with_predictions = |defaults: &HeldOut| {
+        PairedDifference::of_predictions(metric, &store.held_out(&leader.id).ok()?.valid(), defaults)
+    };
     if leader.planned_folds.is_none() {
         let mut prepared = PreparedData::load(&config, BinCache::default(), &session.team, stop, &mut NoWatcher)?;
         prepared.choose_half_life(&mut config, session, stop)?;
         prepared.resolve_config(&mut config);
         // Nothing records this training, so its reports are dropped.
         let (observer, (reporter, _)) = (&mut StopOnlyObserver(stop), reporter::channel(stop));
-        let outcome = prepared.train(session, &config, None, reporter.observed_by(Some(observer)))?.outcome;
-        return match outcome.ending {
-            Ending::AllRounds | Ending::EarlyStopping => Ok(outcome.valid.first().copied().flatten()),
+        let fitted = prepared.train(session, &config, None, reporter.observed_by(Some(observer)))?;
+        return match fitted.outcome.ending {
+            Ending::AllRounds | Ending::EarlyStopping => {
+                let leader_difference = match &fitted.held_out {
+                    Some(Ok(predictions)) => compare_with_predictions(predictions),
+                    _ if leader.kind.is_recommender() => compare_recommenders(store, leader, &fitted, metric, session),
+                    _ => None,
+                };
+                Ok(ReferenceScore { score: fitted.outcome.valid.first().copied().flatten(), leader_difference })
+            }
             Ending::Stopped => Err(Error::Interrupted),
-            Ending::OutOfMemory => Ok(None),
+            Ending::OutOfMemory => Ok(ReferenceScore::default()),
         };
     }
     let rows = UnsplitRows::read(&config, &mut |_| stop.check())?;
@@ -45,5 +69,31 @@ pub fn reference_score(
         folds.validate(&config, None, &mut |_| {}, &mut StopOnlyObserver(stop))
     })?;
     let scores = Vec::from_iter(validated.folds.iter().filter_map(|fold| fold.metrics.valid.0.first()?.1));
-    Ok((!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64))
+    let score = (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64);
+    Ok(ReferenceScore { score, leader_difference: compare_with_predictions(&validated.held_out) })
+}
+
+/// The score of `leader` minus that of `defaults`, over the held-out users. `None` if they cannot be compared.
+fn compare_recommenders(
+    store: &Store,
+    leader: &Record,
+    defaults: &Fitted,
+    metric: Metric,
+    session: &Session,
+) -> Option<PairedDifference> {
+    let estimate = |model: Result<StoredModel>| {
+        let (pairs_hash, mut estimates) =
+            estimate_on_held_out_pairs(&Recommender::new(model.ok()?).ok()?, &[metric], session).ok()?;
+        Some((pairs_hash, estimates.pop()?.1))
+    };
+    // A recommender is scored from its file, so the defaults' model is kept in the sweep's folder for that long.
+    let sweep_id = leader.sweep.as_ref()?;
+    let path = store.file(sweep_id, FACTORS).ok()?;
+    let of_defaults = estimate(defaults.save(store, sweep_id).and_then(|_| StoredModel::open(&path)));
+    std::fs::remove_file(&path).ok();
+
+    let (default_pairs, default_estimate) = of_defaults?;
+    let is_test = false;
+    let (leader_pairs, leader_estimate) = estimate(store.held_out_factors(&leader.id, is_test))?;
+    PairedDifference::new(metric, &leader_estimate, &default_estimate).filter(|_| leader_pairs == default_pairs)
 }

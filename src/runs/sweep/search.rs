@@ -139,8 +139,11 @@ impl<'a> Search<'a> {
         if sweeps_rounds && config.eval.early_stopping == 0 {
             return Ok(());
         }
-        match reference_score(config, winner, &lease.session, &self.stop) {
-            Ok(score) => self.sweep.default_score = score,
+        match reference_score(self.store, config, winner, &lease.session, &self.stop) {
+            Ok(reference) => {
+                self.sweep.default_score = reference.score;
+                self.sweep.against_defaults = reference.leader_difference;
+            }
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Err(error) => tracing::info!(?error, "the defaults could not be scored"),
         }

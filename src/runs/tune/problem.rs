@@ -11,10 +11,11 @@ use super::ensemble::combine;
 use super::selection::{Selection, bagged_weights};
 use super::{share_bins, with_trial_seed};
 use crate::config::{Config, Member, SettingMap};
+use crate::engine::metrics::{self, Estimate, Scored};
 use crate::engine::progress::{Observer, Progress};
 use crate::runs::search::{Budget, Measurement, Problem, Proposal, SearchSpace, TrialOutcome, TrialResult, loss_of};
 use crate::runs::stages::{Folds, TrainedFold, TrainerPool, Validated, final_rounds};
-use crate::runs::{HeldOut, Record};
+use crate::runs::{HeldOut, PairedDifference, Record};
 use crate::support::error::{Error, Result};
 
 /// Besides the portfolio, this many of the best trials can become members.
@@ -49,7 +50,7 @@ pub struct TableProblem<'a> {
     first_fold_limit: Option<Duration>,
     files: CandidateFiles,
     candidates: Mutex<BTreeMap<u32, Arc<Candidate>>>,
-    /// The rows that every candidate's margins are for.
+    /// The held-out predictions of the default settings. Every candidate's margins are for the same rows.
     rows: OnceLock<HeldOut>,
 }
 
@@ -142,6 +143,11 @@ impl<'a> TableProblem<'a> {
         }
         let validated = combine(&members, &candidates, rows, &self.defaults.eval.metrics)?;
         Ok((members, validated))
+    }
+
+    /// The score of an ensemble's held-out predictions minus that of the default settings.
+    pub fn difference_from_defaults(&self, ensemble: &HeldOut) -> Option<PairedDifference> {
+        PairedDifference::of_predictions(self.space.metric, ensemble, self.rows.get()?)
     }
 
     fn candidates(&self) -> MutexGuard<'_, BTreeMap<u32, Arc<Candidate>>> {
@@ -287,6 +293,11 @@ impl Problem for TableProblem<'_> {
         self.files.save(trial.number, &candidate)?;
         self.candidates().insert(trial.number, Arc::new(candidate));
         Ok(Measurement { outcome: TrialOutcome::Finished, first_score, score, rounds })
+    }
+
+    fn estimate(&self, number: u32) -> Option<Estimate> {
+        let (candidate, rows) = (self.candidates().get(&number).cloned()?, self.rows.get()?);
+        metrics::estimate(&rows.target, self.space.metric, Scored { margins: &candidate.margins, ..rows.scored() })
     }
 
     fn prune(&self, trials: &[TrialResult]) {

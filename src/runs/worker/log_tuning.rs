@@ -2,6 +2,7 @@
 //! on the run's split, and the run then goes on as an ordinary one with the winner's config.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::stopping::StopRequests;
@@ -13,7 +14,9 @@ use crate::engine::recommenders::{Form, resolve_without_loss};
 use crate::engine::rounds::Checkpointing;
 use crate::runs::Record;
 use crate::runs::resolve::resolve_model_defaults;
-use crate::runs::search::{Budget, TrialJournal, TrialOutcome, TrialResult};
+use crate::runs::search::{
+    Budget, TrialJournal, TrialOutcome, TrialResult, count_close_trials, difference_from_defaults,
+};
 use crate::runs::tune::LogSpace;
 use crate::support::error::{Error, Result};
 
@@ -48,6 +51,8 @@ impl Stages<'_> {
         // The time that the best trial needs to become the final model.
         let mut reserved_seconds =
             best(journal.trials(), metric).map_or(0.0, |best| (2.0 + FINAL_FIT_COST) * best.seconds);
+        // Each trial's score with its sampling error, by its number. Trials from before a resume have none.
+        let mut estimates = BTreeMap::new();
         while let Some((name, values)) = space.next(journal.trials(), &resolve) {
             let (number, began) = (journal.trials().len() as u32 + 1, Instant::now());
             if number > 1
@@ -69,6 +74,7 @@ impl Stages<'_> {
                 outcome: TrialOutcome::Slow,
                 score: None,
                 first_score: None,
+                against_defaults: None,
                 rounds: 0,
                 seconds: began.elapsed().as_secs_f64(),
                 ended_at: budget.elapsed(),
@@ -81,6 +87,9 @@ impl Stages<'_> {
                     if outcome.ending != Ending::Stopped && (number == 1 || needed <= budget.remaining()) {
                         (trial.outcome, trial.rounds) = (TrialOutcome::Finished, outcome.best_round);
                         trial.score = outcome.valid.first().copied().flatten();
+                        estimates.extend(outcome.first_metric_estimate.map(|estimate| (number, estimate)));
+                        trial.against_defaults =
+                            difference_from_defaults(metric, number, &|number| estimates.get(&number).cloned());
                     }
                     if best(journal.trials(), metric).is_none_or(|best| trial.loss(metric) < best.loss(metric)) {
                         reserved_seconds = needed;
@@ -99,6 +108,9 @@ impl Stages<'_> {
         }
 
         let winner = best(journal.trials(), metric).ok_or_else(|| Error::other("tune made no trial"))?;
+        let tuning = record.tune.get_or_insert_default();
+        tuning.against_defaults = winner.against_defaults;
+        tuning.close_trials = count_close_trials(metric, journal.trials(), &|number| estimates.get(&number).cloned());
         let config = space.config_of(&winner.values)?;
         record.kind = config.model.kind;
         record.add_explicit_settings(winner.values.keys().map(String::as_str));
@@ -112,6 +124,7 @@ impl Stages<'_> {
         resolve_model_defaults(&log, &mut config);
         let mut params = config.recommender_params();
         params.final_users = params.eval_users;
+        params.measures_noise = true;
         Ok(self.session.factorize_from(&log, &params, Checkpointing::default(), &mut observer)?.1)
     }
 }

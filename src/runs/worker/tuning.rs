@@ -12,7 +12,7 @@ use crate::config::{Config, LatestScore};
 use crate::data::ColumnType;
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Progress};
-use crate::runs::search::{Budget, Search, TrialJournal, TrialResult};
+use crate::runs::search::{Budget, Problem, Search, TrialJournal, TrialResult, count_close_trials};
 use crate::runs::stages::{PoolPlan, TrainerPool, Validated};
 use crate::runs::store::CONFIG;
 use crate::runs::tune::{CandidateFiles, TableProblem, fit_members, search_space, validate_members};
@@ -75,7 +75,8 @@ impl Stages<'_> {
         let mut config = config.clone();
         config.tune.members.clear();
         record.final_percent = None;
-        record.tune.get_or_insert_default().members = None;
+        let tuning = record.tune.get_or_insert_default();
+        (tuning.members, tuning.against_defaults, tuning.close_trials) = (None, None, None);
         let was_stopped_early = record.ending == Some(Ending::Stopped);
         let has_other_rate = was_stopped_early && raise_learning_rate(&mut config, record);
         if was_stopped_early {
@@ -131,6 +132,8 @@ impl Stages<'_> {
             let allowed = budget.allowed_to_finish() + FINISHING_SLACK * budget.time.unwrap_or(0.0);
             let allowed = if was_stopped { allowed.min(SECONDS_AFTER_STOP) } else { allowed };
             let (members, validated) = problem.finish(trials, allowed)?;
+            let against_defaults = problem.difference_from_defaults(&validated.held_out);
+            let close_trials = count_close_trials(space.metric, trials, &|number| problem.estimate(number));
             let mut ensemble = config.clone();
             ensemble.tune.members = members;
             record.seconds.train += began.elapsed().as_secs_f64();
@@ -138,6 +141,7 @@ impl Stages<'_> {
             self.finalize_ensemble(pool, record, &ensemble, validated)?;
             let tuning = record.tune.get_or_insert_default();
             tuning.note(budget, space.metric, trials);
+            (tuning.against_defaults, tuning.close_trials) = (against_defaults, close_trials);
             tuning.members = Some(ensemble.tune.members.iter().filter(|member| member.weight > 0.0).count() as u32);
             Ok(was_stopped)
         })?;
@@ -212,6 +216,7 @@ impl Stages<'_> {
         self.store.keep_validation_model(record)?;
         record.model_hash = Some(super::prepared::save_trees(self.store, &record.id, &trees.model)?);
         (record.final_fit, record.final_percent) = (Some(FinalFit { rows: trees.rows, rounds }), None);
+        record.is_ensemble = true;
         record.seconds.final_fit = Some(seconds);
         record.seconds.save += began.elapsed().as_secs_f64() - seconds;
         record.memory.note_peak(pool.peak_bytes());

@@ -38,7 +38,7 @@ pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, 
         report.best_so_far.iter().zip(ends).flat_map(|(step, end)| [(step.seconds, step.score), (end, step.score)]);
     plot.line(buffer, line, theme::GREEN, false);
     if let Some(best) = report.best_so_far.last() {
-        plot.mark(buffer, (best.seconds, best.score), "◆", theme::ACCENT);
+        plot.mark(buffer, (best.seconds, best.score), "●", theme::ACCENT);
     }
 }
 

@@ -65,6 +65,10 @@ pub struct Permutation {
     pub repeats: usize,
     /// The score with no column shuffled.
     pub score: Option<f64>,
+    /// Whether this was measured on a model with the untuned settings. An ensemble has learned from every row, so
+    /// shuffling cannot be measured on the ensemble itself.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_untuned: bool,
     /// By column, how much worse the score gets.
     #[serde(skip)]
     pub losses: FxHashMap<usize, f64>,
@@ -132,6 +136,14 @@ impl Study {
             forest.inputs.recode(column, &forest.codings, &values, &mut coded)?;
         }
         let threshold = self.model.threshold_for(&[self.metric]);
-        Ok(Permutation { metric: self.metric, threshold, rows: rows.len(), repeats, score, losses })
+        Ok(Permutation {
+            metric: self.metric,
+            threshold,
+            rows: rows.len(),
+            repeats,
+            score,
+            is_untuned: self.is_untuned,
+            losses,
+        })
     }
 }

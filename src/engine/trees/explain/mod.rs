@@ -59,6 +59,8 @@ pub struct Study {
     metric: Metric,
     /// Set if `model` has learned from the sample, and so must not be scored on it.
     held_out: Option<HeldOutScoring>,
+    /// Whether `model` has the untuned settings of a run whose final model is an ensemble.
+    pub is_untuned: bool,
 }
 
 impl Study {
@@ -76,7 +78,7 @@ impl Study {
 
     fn of_sample(model: Arc<Model>, forest: Forest, sample: Sample, metric: Metric) -> Result<Self> {
         let coded = forest.code(&sample.columns, sample.numbers.len())?;
-        Ok(Self { model, forest, sample, coded, metric, held_out: None })
+        Ok(Self { model, forest, sample, coded, metric, held_out: None, is_untuned: false })
     }
 
     pub fn summary(&self) -> SampleSummary {

@@ -6,9 +6,12 @@ use maud::{Markup, PreEscaped, html};
 use super::curves::Curves;
 use super::plots::{self, MAX_CURVES};
 use super::{diagnostics, runs_in};
+use crate::config::Metric;
 use crate::engine::trees::explain::by_gain;
 use crate::runs::record::{self, VERSION};
-use crate::runs::{Comparison, Record, RunDifference, Store, Sweep, differences_from_first, is_sweep, summary};
+use crate::runs::{
+    Comparison, PairedDifference, Record, RunDifference, Store, Sweep, differences_from_first, is_sweep, summary,
+};
 use crate::support::error::Result;
 use crate::support::{text, units};
 
@@ -51,7 +54,11 @@ fn runs_sections(store: &Store, comparison: &Comparison) -> Result<(String, Vec<
         _ => format!("Comparison of {} runs", runs.len()),
     };
     let mut sections = vec![about(runs), remarks(warnings, runs)];
-    let verdicts = comparison.verdicts();
+    let mut verdicts = comparison.verdicts();
+    for run in runs {
+        let tuned = run.tune.as_ref().and_then(|tuning| Some((tuning.metric?, tuning.against_defaults?)));
+        verdicts.extend(tuned.map(|(metric, paired)| defaults_sentence(&format!("Run {}", run.id), metric, paired)));
+    }
     if !verdicts.is_empty() {
         sections.push(section("Is it better?", html! { @for verdict in verdicts { p { (verdict) "." } } }));
     }
@@ -98,6 +105,11 @@ fn sweep_sections(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)>
             &format!("The best trial: run {}", String::from_iter(best.runs.iter().map(|run| &*run.id))),
             results(&best),
         ),
+        html! {
+            @if let Some(((metric, _), paired)) = trials.first().and_then(Record::headline).zip(sweep.against_defaults) {
+                p { (defaults_sentence("The best trial", metric, paired)) "." }
+            }
+        },
         section("Settings against the score", plots::settings(sweep, &trials)),
         curves_section(store, "Curves", &trials)?,
         importance_section(store, &best.runs).unwrap_or_default(),
@@ -106,6 +118,12 @@ fn sweep_sections(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)>
         section("Config", listings),
     ];
     Ok((format!("Sweep {}: {}", sweep.id, sweep.name), sections))
+}
+
+/// Such as `Run 0002 is better than the default settings: rmse -0.091 (-0.130 to -0.052), a 95 % interval`.
+fn defaults_sentence(subject: &str, metric: Metric, paired: PairedDifference) -> String {
+    let (verdict, interval) = (paired.verdict.comparative(), paired.interval_text());
+    format!("{subject} is {verdict} the default settings: {metric} {interval}, a 95 % interval")
 }
 
 /// The feature importance section, which appears only in a report on a single run of boosted trees.
@@ -132,7 +150,16 @@ fn importance_section(store: &Store, runs: &[Record]) -> Option<Markup> {
 fn curves_section(store: &Store, title: &str, runs: &[Record]) -> Result<Markup> {
     let shown = runs.iter().take(MAX_CURVES).map(|run| Curves::read(store, &run.id).map(|curves| (run, curves)));
     let title = if runs.len() > MAX_CURVES { format!("{title}: the first {MAX_CURVES}") } else { title.into() };
-    Ok(section(&title, plots::curves(&shown.collect::<Result<Vec<_>>>()?)))
+    let content = html! {
+        @for run in runs.iter().take(MAX_CURVES).filter(|run| run.has_untuned_curves()) {
+            p.about {
+                "Run " (run.id.as_str()) " is a tuned ensemble, which has no curve of its own. The curves shown for it "
+                "are those of its untuned settings."
+            }
+        }
+        (plots::curves(&shown.collect::<Result<Vec<_>>>()?))
+    };
+    Ok(section(&title, content))
 }
 
 /// The runs, divided so that the curves of each group can share their axes.

@@ -155,7 +155,9 @@ fn can_resume(state: &State) -> bool {
 /// Whether more rounds can be trained. They cannot for a tuned ensemble, or a model that is computed in one step.
 fn can_add_rounds(run: &Record) -> bool {
     let defaults = Config::defaults(run.kind, Feedback::Implicit);
-    run.tune.is_none() && Setting::find("model.rounds").is_some_and(|rounds| rounds.applies(&defaults))
+    run.tune.is_none()
+        && !run.is_ensemble
+        && Setting::find("model.rounds").is_some_and(|rounds| rounds.applies(&defaults))
 }
 
 fn has_trees(state: &State) -> bool {

@@ -68,7 +68,7 @@ impl Order {
                 SortKey::Started => position as f64,
                 SortKey::Status => f64::from(row.status()? as u8),
                 SortKey::Time => trained()?.seconds.train,
-                SortKey::Rounds => -f64::from(trained()?.rounds),
+                SortKey::Rounds => -f64::from(trained()?.model_rounds()),
                 SortKey::Memory => trained()?.memory.peak_bytes as f64,
             };
             Some((String::new(), number))

@@ -3,10 +3,11 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 
-use crate::runs::{RankedTrial, Record, SearchReport};
+use crate::runs::{DEFAULTS_TRIAL, RankedTrial, Record, SearchReport, winner_text};
 use crate::support::units;
 use crate::workbench::widgets::search::{draw_best_so_far, draw_importance};
 use crate::workbench::widgets::table::{self, Column};
+use crate::workbench::widgets::text;
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
@@ -22,7 +23,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &Record, report: &SearchReport
         draw_importance(buffer, importance, report);
     }
     if !board.is_empty() {
-        draw_leaderboard(buffer, board, report);
+        draw_leaderboard(buffer, board, report, run.tune.as_ref().and_then(|tuning| tuning.close_trials));
     }
 }
 
@@ -35,18 +36,23 @@ fn arrange(area: Rect) -> [Rect; 3] {
     [board, best, importance]
 }
 
-fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport) {
+/// `close_count` is the number of trials that are within noise of the best, once that is known.
+fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, close_count: Option<u32>) {
     let detail = format!("{}, best first", units::counted(report.trials.len() as u64, "trial"));
     let inside = theme::panel(buffer, area, "Leaderboard", &detail);
+    if let Some(close_count) = close_count {
+        theme::footnote(buffer, inside, &winner_text(close_count));
+    }
     // The default-settings trial and the ensemble's members stay in view, however low they rank.
-    let is_pinned = |trial: &RankedTrial| trial.result.number == 1 || trial.weight > 0.0;
+    let is_pinned = |trial: &RankedTrial| trial.result.number == DEFAULTS_TRIAL || trial.weight > 0.0;
     let mut rows = Vec::from_iter((1_usize..).zip(&report.trials));
-    rows.sort_by_key(|(rank, trial)| (*rank > 1 && trial.result.number != 1, !is_pinned(trial), *rank));
+    rows.sort_by_key(|(rank, trial)| (*rank > 1 && trial.result.number != DEFAULTS_TRIAL, !is_pinned(trial), *rank));
     rows.truncate(usize::from(inside.height.saturating_sub(1)));
     rows.sort_by_key(|(rank, _)| *rank);
 
     let trial = |at: usize| rows[at].1;
     let score = |at: usize| match trial(at).result.score {
+        Some(score) if at == 0 && close_count == Some(0) => strong(format!("◆ {}", units::score(score))),
         Some(score) => strong(units::score(score)),
         None => muted(<&str>::from(trial(at).result.outcome)),
     };
@@ -57,12 +63,20 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport) {
         Column::new("name", 17, 0, |at| trial(at).result.name.clone()),
         Column::new(&report.metric.name(), 9, 0, score).right(),
     ];
+    let difference = |at: usize| trial(at).result.against_defaults;
+    let interval = |at: usize| difference(at).map(|paired| paired.interval_text()).unwrap_or_default();
+    let interval_width = text::widest((0..rows.len()).map(interval));
+    if interval_width > 0 {
+        let verdict = move |at: usize| difference(at).map_or("", |paired| paired.verdict.name());
+        columns.push(Column::new("vs defaults", 12, 0, verdict));
+        columns.push(Column::new("difference (95 %)", interval_width.max(17), 3, interval));
+    }
     if report.trials.iter().any(|trial| trial.weight > 0.0) {
         columns.push(Column::new("weight", 6, 1, weight).right());
     }
     columns.extend([
-        Column::new("rounds", 6, 4, |at| units::count(trial(at).result.rounds.into())).right(),
-        Column::new("changes", 16, 3, |at| muted(trial(at).changes.clone())).up_to(400),
+        Column::new("rounds", 6, 5, |at| units::count(trial(at).result.rounds.into())).right(),
+        Column::new("changes", 16, 4, |at| muted(trial(at).changes.clone())).up_to(400),
     ]);
     table::draw(buffer, inside, columns, (0, rows.len()), &mut Zones::default());
 }

@@ -24,6 +24,7 @@ pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'sta
     // The curves also show scores, so name the data split even before the run has a result.
     let split = || record.split_text().map(|split| Line::from(muted(format!("scores: {split}"))));
     lines.extend(result(run, width).or_else(split));
+    lines.extend(tuning_note(run));
     let is_informative =
         record.parts.each().any(|(_, part_summary)| part_summary.from.is_some() || part_summary.positives.is_some());
     if is_informative && max_warning_lines >= 3 {
@@ -43,6 +44,17 @@ pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'sta
     warnings.extend(text::warnings(&others, width));
     text::shorten(&mut warnings, room, 'I', width);
     [lines, warnings].concat()
+}
+
+/// Says whether tuning beat the default settings, or whose curves are shown if they are not the final model's.
+fn tuning_note(run: &RunView) -> Option<Line<'static>> {
+    if let Some(paired) = run.record.tune.as_ref().and_then(|tuning| tuning.against_defaults) {
+        let verdict = format!("The tuned model is {} the defaults: ", paired.verdict.comparative());
+        return Some(vec![strong(verdict), paired.interval_text().into()].into());
+    }
+    let shows_curves = run.search.as_ref().is_none_or(|report| report.trials.is_empty());
+    (shows_curves && run.record.has_untuned_curves())
+        .then(|| muted("These curves are of the untuned settings. An ensemble has none of its own.").into())
 }
 
 pub fn failure_message(record: &Record) -> Option<String> {
@@ -141,6 +153,14 @@ fn ending(run: &RunView) -> String {
     let (record, rounds) = (&run.record, run.round());
     if rounds == 0 {
         return String::new();
+    }
+    if let Some(tuning) = record.tune.as_ref().filter(|tuning| tuning.trials > 0) {
+        let (trials, seconds) = (units::counted(tuning.trials.into(), "trial"), units::seconds(tuning.seconds));
+        let members = tuning.members.filter(|members| *members > 1).map(|members| format!(" · ensemble of {members}"));
+        return format!("· {trials} in {seconds}{}", members.unwrap_or_default());
+    }
+    if let Some(rounds) = record.ensemble_rounds() {
+        return format!("· an ensemble with {} in all", units::counted(rounds.into(), "round"));
     }
     // If the worker died, the journal may have later rounds than the record.
     let unrecorded = run.rounds.last().filter(|last| last.round > record.rounds);

@@ -49,9 +49,9 @@ pub static KEYS: &[Binding] = bindings! {
         if |state| state.analysis.view == View::Features, "view dependence",
         "Features: switch between partial dependence and the mean SHAP values",
         else "Go to the Features view first, with ←→";
-    &[Focus::TreeAnalysis], "Enter" [Enter => Action::Set(|state| state.analysis.divide_by_worst_column())]
-        if |state| state.analysis.worst_column().is_some(), "whole column",
-        "Segments: score every segment of this one's column";
+    &[Focus::TreeAnalysis], "Enter" [Enter => Action::Set(|state| state.analysis.open_worst_segment())]
+        if |state| state.analysis.current_worst_segment().is_some(), "whole column",
+        "Segments: show this segment among the others of its column";
     &[Focus::TreeAnalysis], "Enter" [Enter => Action::Set(explain_worst_row)]
         if |state| state.analysis.worst_row().is_some(), "all reasons", "Rows: show all the reasons for this one";
     &[Focus::TreeAnalysis], "Esc" [Esc => Action::Set(|state| state.analysis.widen_query())] if has_query, "back",

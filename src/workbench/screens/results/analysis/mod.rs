@@ -11,7 +11,7 @@ use strum::VariantArray;
 
 pub use self::outline::Outline;
 pub use self::questions::{DependenceQuery, EvaluationQuery, RowQuery};
-use crate::data::Tick;
+use crate::data::{Cell, Tick};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{
     DependencePoint, Diagnostics, Effects, Errors, Gain, Permutation, SampleSummary, Task, Threshold,
@@ -113,6 +113,8 @@ pub struct TreeAnalysis {
     /// The file, column and comparison run that the Segments, Lift and Drift views use.
     pub query: EvaluationQuery,
     pub evaluation: Pending<EvaluationQuery, Box<Evaluation>>,
+    /// The value of the segment that the cursor moves to when the scores by its column arrive.
+    segment_to_select: Option<Cell>,
     /// The row to explain. If set, its explanation replaces the list of the worst rows.
     pub chosen_row: Option<RowQuery>,
     pub explanation: Pending<RowQuery, Box<RowExplanation>>,
@@ -205,7 +207,10 @@ impl TreeAnalysis {
                 self.explanation = Pending::default();
             }
             Ok(AnalysisResult::Dependence(query, points)) => self.dependence.receive(&query, points),
-            Ok(AnalysisResult::Evaluation(query, evaluation)) => self.evaluation.receive(&query, evaluation),
+            Ok(AnalysisResult::Evaluation(query, evaluation)) => {
+                self.evaluation.receive(&query, evaluation);
+                self.select_awaited_segment();
+            }
             Ok(AnalysisResult::Row(query, explanation)) => self.explanation.receive(&query, explanation),
             Err(error) => (self.failure, self.progress) = (Some(error), None),
         }

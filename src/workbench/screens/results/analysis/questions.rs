@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use super::{AnalysisRequest, TreeAnalysis, View};
-use crate::runs::{Record, summary};
+use crate::runs::{Record, WorstSegment, summary};
 use crate::support::error::Error;
 use crate::workbench::screens::Tab;
 use crate::workbench::screens::pending::Pending;
@@ -54,6 +54,7 @@ impl TreeAnalysis {
     pub(super) fn change_query(&mut self, change: impl FnOnce(&mut EvaluationQuery)) {
         change(&mut self.query);
         self.evaluation = Pending::default();
+        self.segment_to_select = None;
         self.view = View::Segments;
         for view in [View::Segments, View::Lift, View::Drift] {
             self.cursors[view as usize] = 0;
@@ -69,15 +70,26 @@ impl TreeAnalysis {
         });
     }
 
-    /// The column of the worst segment under the cursor.
-    pub(super) fn worst_column(&self) -> Option<&String> {
+    /// The worst segment that the cursor is on, if the worst segments are in view.
+    pub(super) fn current_worst_segment(&self) -> Option<&WorstSegment> {
         let evaluation = self.evaluation.answer().filter(|_| self.view == View::Segments && self.query.by.is_none())?;
-        Some(&evaluation.worst_segments.get(self.row())?.column)
+        evaluation.worst_segments.get(self.row())
     }
 
-    pub(super) fn divide_by_worst_column(&mut self) {
-        let column = self.worst_column().cloned();
-        self.change_query(|query| query.by = column);
+    /// Scores every segment of the current worst segment's column, and keeps the cursor on that segment.
+    pub(super) fn open_worst_segment(&mut self) {
+        let Some(worst) = self.current_worst_segment() else { return };
+        let (column, value) = (worst.column.clone(), worst.scores.value.clone());
+        self.change_query(|query| query.by = Some(column));
+        self.segment_to_select = Some(value);
+    }
+
+    /// Moves the cursor to `segment_to_select`, if the scores by its column have arrived.
+    pub(super) fn select_awaited_segment(&mut self) {
+        let Some(evaluation) = self.evaluation.answer() else { return };
+        let Some(value) = self.segment_to_select.take() else { return };
+        let position = evaluation.segments.iter().position(|segment| segment.value == value);
+        self.cursors[View::Segments as usize] = position.unwrap_or(0);
     }
 
     /// The number of the worst row under the cursor.

@@ -26,12 +26,17 @@ fn evaluated(record: &Record) -> (&'static str, &Scores) {
     if metrics.valid.0.is_empty() { ("train", &metrics.train) } else { ("valid", &metrics.valid) }
 }
 
+fn defaults_comparison_text(record: &Record) -> Option<String> {
+    record.tune.as_ref()?.defaults_comparison_text()
+}
+
 pub fn height(record: &Record) -> u16 {
     evaluated(record).1.0.len() as u16
         + 3
         + u16::from(record.cross_validation.is_some())
         + u16::from(record.latest.is_some())
         + u16::from(record.threshold.is_some())
+        + u16::from(defaults_comparison_text(record).is_some())
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
@@ -72,12 +77,15 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
         }));
         rows.line(line);
     }
+    if let Some(comparison) = defaults_comparison_text(record) {
+        rows.line(vec![muted(text::left("vs defaults", NAME_WIDTH)), Span::raw(comparison)]);
+    }
     if let Some(folds) = &record.cross_validation {
         let name = text::left(&format!("{} folds", record.folds.len()), NAME_WIDTH);
         rows.line(vec![muted(name), Span::raw(folds.to_text())]);
     }
-    if let Some(latest) = &record.latest {
-        rows.line(muted(text::cut(&format!("latest: {}", latest.to_text()), inside.width.into())));
+    if let Some(description) = record.out_of_time_text() {
+        rows.line(muted(text::cut(&format!("latest: {description}"), inside.width.into())));
     }
     if let Some(threshold) = record.threshold_text() {
         rows.line(vec![muted(text::left("threshold", NAME_WIDTH)), Span::raw(threshold)]);

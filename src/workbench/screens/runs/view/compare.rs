@@ -98,7 +98,7 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     // Only the curves that can be compared with the marked run's are drawn.
     let is_comparable = |index: usize| compare.comparison.are_comparable(index, compare.marked, metric);
     // A tuned run's journal has the curve of its first trial, not of its final ensemble.
-    let is_drawn = |index: usize| is_comparable(index) && compare.runs[index].record.tune.is_none();
+    let is_drawn = |index: usize| is_comparable(index) && !compare.runs[index].record.has_untuned_curves();
     let detail = curves::details(viewport, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
     let inside = theme::panel(buffer, area, &title, &detail);
     let position = |run: &crate::workbench::screens::live::state::RunView| {

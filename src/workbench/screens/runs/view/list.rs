@@ -30,7 +30,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
     };
     let rounds = |at: usize| match rows[at] {
         RunRow::Sweep(it) => sweep::progress(it, runs).1,
-        row => trained(row, |run| units::count(run.rounds.into())),
+        row => trained(row, |run| units::count(run.model_rounds().into())),
     };
     let started = |at: usize| {
         let created = rows[at].record().map(|run| run.created).or(rows[at].sweep().map(|sweep| sweep.created));

@@ -5,7 +5,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
 
 use super::{id_column, status, trained, training_time};
-use crate::runs::{Record, SearchReport, Sweep, SweptKey, Verdict, summary};
+use crate::runs::{Record, SearchReport, Sweep, SweptKey, count_close_runs, summary};
 use crate::support::units;
 use crate::workbench::screens::runs::state::Runs;
 use crate::workbench::widgets::plot::{Axis, Plot};
@@ -106,10 +106,8 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
     let best = runs.find(&sweep.id).and_then(|row| runs.representative_run(row));
     if let Some((run, (metric, score))) = best.and_then(|run| Some((run, run.headline()?))) {
         // The best trial is marked as a winner only if every other is clearly worse.
-        let differences = runs.differences_from(run);
-        let close =
-            differences.iter().filter(|it| it.paired.is_some_and(|paired| paired.verdict != Verdict::Worse)).count();
-        let mark = if close == 0 && !differences.is_empty() { "◆ " } else { "" };
+        let close_count = count_close_runs(runs.differences_from(run));
+        let mark = if close_count == Some(0) { "◆ " } else { "" };
         let mut items = vec![vec![
             Span::styled(
                 format!("{mark}{} {}", if sweep.status.is_active() { "leading" } else { "best" }, run.id),
@@ -118,7 +116,7 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
             format!(" {} ", metric.name()).into(),
             strong(summary::score(score)),
         ]];
-        items.extend((close > 0).then(|| vec![format!("{close} within noise").into()]));
+        items.extend(close_count.filter(|count| *count > 0).map(|count| vec![format!("{count} within noise").into()]));
         items.extend(sweep.default_score.map(|score| vec![muted("defaults "), units::score(score).into()]));
         items.extend(run.split_name().map(|split| vec![muted(split)]));
         items.extend(run.latest_headline().map(|score| vec!["latest ".into(), strong(summary::score(score))]));
@@ -127,6 +125,10 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
             sweep.axes.iter().map(|key| vec![muted(format!("{} ", short(key))), run.value_text(&key.key).into()]),
         );
         lines.extend(text::flow(items, " · ", width).into_iter().next());
+        lines.extend(sweep.against_defaults.map(|paired| {
+            let verdict = format!("The best trial is {} the defaults: ", paired.verdict.comparative());
+            Line::from(vec![strong(verdict), paired.interval_text().into()])
+        }));
     }
     lines
 }

@@ -121,7 +121,11 @@ fn list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zo
     }));
     rows.line(heading);
     if columns.contains(&shuffled) {
-        rows.at_bottom(vec![muted(format!("shuffled: how much worse {metric} is")).into()]);
+        let mut notes = vec![muted(format!("shuffled: how much worse {metric} is")).into()];
+        if analysis.permutation.as_ref().is_some_and(|permutation| permutation.is_untuned) {
+            notes.push(muted("for the untuned model").into());
+        }
+        rows.at_bottom(notes);
     }
     let shown = text::window(analysis.row(), analysis.features.len(), rows.remaining.height);
     theme::scrolled(rows.buffer, inside, &shown, analysis.features.len());
