@@ -14,7 +14,7 @@ pub struct Model(pub hothouse::Model);
 impl Model {
     #[new]
     fn new(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
-        // Reading a model needs no other thread, so a pickle can be loaded before a fork.
+        // Reading a model leaves no thread running, so a pickle can be loaded before a fork.
         py.detach(|| hothouse::Model::from_bytes(bytes)).map(Self).map_err(crate::errors::exception)
     }
 

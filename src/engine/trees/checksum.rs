@@ -2,21 +2,33 @@
 //!
 //! `model_hash` leaves out names, and whatever else does not change a margin. The checksum covers the entire file.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
-use serde::Serialize;
-
-/// Writes `object`, which must be a JSON object with at least one field, with a checksum added. Returns the checksum.
-pub fn write(object: &impl Serialize, out: &mut dyn Write) -> io::Result<String> {
-    let mut buffered = BufWriter::new(OpenObject { out, hasher: blake3::Hasher::new(), last_byte: None });
-    serde_json::to_writer(&mut buffered, object)?;
-    let OpenObject { out, hasher, .. } = buffered.into_inner().map_err(io::IntoInnerError::into_error)?;
-    let checksum = hasher.finalize().to_hex().to_string();
-    out.write_all(last_field(&checksum).as_bytes())?;
-    Ok(checksum)
+/// Writes a JSON object piece by piece, and closes it with its checksum.
+pub struct ChecksumWriter<'a> {
+    out: &'a mut dyn Write,
+    hasher: blake3::Hasher,
 }
 
-/// Whether `json` is byte for byte what [`write`] wrote when it returned `checksum`.
+impl<'a> ChecksumWriter<'a> {
+    pub fn new(out: &'a mut dyn Write) -> Self {
+        Self { out, hasher: blake3::Hasher::new() }
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.hasher.update(bytes);
+        self.out.write_all(bytes)
+    }
+
+    /// Writes the checksum and the closing brace, and returns the checksum. The object must already have a field.
+    pub fn finish(self) -> io::Result<String> {
+        let checksum = self.hasher.finalize().to_hex().to_string();
+        self.out.write_all(last_field(&checksum).as_bytes())?;
+        Ok(checksum)
+    }
+}
+
+/// Whether `json` is byte for byte what a [`ChecksumWriter`] wrote when it returned `checksum`.
 pub fn matches(json: &[u8], checksum: &str) -> bool {
     let covered = json.trim_ascii_end().strip_suffix(last_field(checksum).as_bytes());
     covered.is_some_and(|covered| blake3::hash(covered).to_hex().as_str() == checksum)
@@ -24,27 +36,4 @@ pub fn matches(json: &[u8], checksum: &str) -> bool {
 
 fn last_field(checksum: &str) -> String {
     format!(",\"checksum\":\"{checksum}\"}}")
-}
-
-/// Hashes and passes on every byte except the last, which is the object's closing brace.
-struct OpenObject<'a> {
-    out: &'a mut dyn Write,
-    hasher: blake3::Hasher,
-    last_byte: Option<u8>,
-}
-
-impl Write for OpenObject<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some((&last, others)) = bytes.split_last() else { return Ok(0) };
-        let held_back = self.last_byte.replace(last);
-        for part in [held_back.as_slice(), others] {
-            self.hasher.update(part);
-            self.out.write_all(part)?;
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
-    }
 }

@@ -28,6 +28,7 @@ mod onnx;
 mod outliers;
 mod outline;
 pub mod paging;
+mod parallel_encoding;
 mod pilot;
 mod predictor;
 pub mod problem_size;

@@ -6,11 +6,12 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::checksum;
+use super::checksum::{self, ChecksumWriter};
 use super::drift::TrainingProfile;
 use super::explain::Threshold;
 use super::intervals::Calibration;
 use super::number::{Cut, KeySpace};
+use super::parallel_encoding::{encode_chunks, try_encode_chunks};
 use super::tree::{Test, Tree};
 use crate::config::Spellings;
 use crate::data::transform::Transforms;
@@ -24,8 +25,6 @@ const VERSION: u32 = 2;
 /// Prediction encodes each column as 16-bit codes, hence these two limits. Training stays within both.
 const MAX_LEVELS: usize = u16::MAX as usize;
 const MAX_CUTS: usize = MAX_LEVELS - 1;
-/// The trees are hashed this many words at a time, so that hashing needs no memory in proportion to them.
-const HASHED_AT_ONCE: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Model {
@@ -42,6 +41,7 @@ pub struct Model {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(super) inherited_rounds: u32,
     /// Round by round, and within a round class by class.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) trees: Vec<Tree>,
     /// The run's parsing settings, so that an exported model reads a new table as the run would.
     #[serde(flatten)]
@@ -97,6 +97,37 @@ struct Header {
     /// Covers the whole file, so it is written last. Version 0.1.0 wrote none.
     #[serde(skip_serializing)]
     checksum: Option<String>,
+}
+
+/// The two hashes in a model file.
+pub struct FileHashes {
+    pub model_hash: String,
+    pub checksum: String,
+}
+
+fn little_endian_bytes(words: &[u64]) -> Vec<u8> {
+    Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()))
+}
+
+/// What some trees contribute to the model's hash.
+fn hashed_bytes(trees: &[Tree]) -> Vec<u8> {
+    let mut words: Vec<u64> = Vec::new();
+    for node in trees.iter().flat_map(|tree| &tree.0) {
+        let Some(split) = &node.split else {
+            words.extend([0, node.value.to_bits().into()]);
+            continue;
+        };
+        words.extend([1 + u64::from(split.missing_left), split.feature.into(), split.left.into()]);
+        match &split.test {
+            Test::AtMost(Cut::Float(cut)) => words.extend([0, cut.to_bits()]),
+            Test::AtMost(Cut::Integer(cut)) => words.extend([1, *cut as u64]),
+            Test::Present => words.push(2),
+            Test::OneOf(levels) => {
+                words.extend([3, levels.len() as u32].iter().chain(levels).map(|&word| u64::from(word)))
+            }
+        }
+    }
+    little_endian_bytes(&words)
 }
 
 impl Model {
@@ -172,32 +203,16 @@ impl Model {
         let mut words: Vec<u64> = vec![self.target.objective as u64, self.base.len() as u64];
         words.extend(self.base.iter().map(|base| base.to_bits()));
         let mut hasher = blake3::Hasher::new();
-        let mut hash_words = |words: &mut Vec<u64>| {
-            hasher.update(&Vec::from_iter(words.drain(..).flat_map(u64::to_le_bytes)));
-        };
-        for node in self.kept_trees().iter().flat_map(|tree| &tree.0) {
-            if words.len() >= HASHED_AT_ONCE {
-                hash_words(&mut words);
-            }
-            let Some(split) = &node.split else {
-                words.extend([0, node.value.to_bits().into()]);
-                continue;
-            };
-            words.extend([1 + u64::from(split.missing_left), split.feature.into(), split.left.into()]);
-            match &split.test {
-                Test::AtMost(Cut::Float(cut)) => words.extend([0, cut.to_bits()]),
-                Test::AtMost(Cut::Integer(cut)) => words.extend([1, *cut as u64]),
-                Test::Present => words.push(2),
-                Test::OneOf(levels) => {
-                    words.extend([3, levels.len() as u32].iter().chain(levels).map(|&word| u64::from(word)))
-                }
-            }
-        }
+        hasher.update(&little_endian_bytes(&words));
+        encode_chunks(self.kept_trees(), hashed_bytes, |bytes| {
+            hasher.update(&bytes);
+        });
+        words.clear();
         self.transforms.hash_into(&mut words);
         for (position, feature) in (0..).zip(&self.features) {
             words.extend(feature.rule.iter().flat_map(|&rule| [position, rule as u64]));
         }
-        hash_words(&mut words);
+        hasher.update(&little_endian_bytes(&words));
         hasher.finalize().to_hex().to_string()
     }
 
@@ -207,22 +222,56 @@ impl Model {
         Ok(json)
     }
 
-    /// Writes the model file without holding its text in memory, and returns its checksum.
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<String> {
+    /// Writes the model file without holding the text of all its trees in memory.
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<FileHashes> {
         #[derive(Serialize)]
-        struct Stored<'a> {
+        struct Stored {
             #[serde(flatten)]
             header: Header,
             #[serde(flatten)]
-            model: &'a Model,
+            model: Model,
         }
         let version = if self.recipe.schema.is_some() || !self.transforms.is_empty() || !self.target.offset.is_empty() {
             VERSION
         } else {
             1
         };
-        let header = Header { format: FORMAT.into(), version, model_hash: Some(self.hash()), checksum: None };
-        checksum::write(&Stored { header, model: self }, out)
+        let model_hash = self.hash();
+        let header = Header { format: FORMAT.into(), version, model_hash: Some(model_hash.clone()), checksum: None };
+        let mut opening = serde_json::to_vec(&Stored { header, model: self.without_trees() })?;
+        // The trees take the place of the closing brace.
+        opening.pop();
+        opening.extend(b",\"trees\":[");
+        let mut writer = ChecksumWriter::new(out);
+        writer.write(&opening)?;
+        let mut separator = "";
+        try_encode_chunks(
+            &self.trees,
+            |trees| serde_json::to_vec(trees),
+            |array| {
+                // Each chunk is encoded as a JSON array, whose brackets are left out.
+                let array = array?;
+                writer.write(std::mem::replace(&mut separator, ",").as_bytes())?;
+                writer.write(&array[1..array.len() - 1])
+            },
+        )?;
+        writer.write(b"]")?;
+        Ok(FileHashes { model_hash, checksum: writer.finish()? })
+    }
+
+    fn without_trees(&self) -> Self {
+        Self {
+            target: self.target.clone(),
+            features: self.features.clone(),
+            transforms: self.transforms.clone(),
+            base: self.base.clone(),
+            trees: Vec::new(),
+            spellings: self.spellings.clone(),
+            recipe: self.recipe.clone(),
+            profile: self.profile.clone(),
+            intervals: self.intervals.clone(),
+            ..*self
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -257,7 +306,8 @@ impl Model {
         }
         // A file that another program has only reformatted has the same checksum once it is written again.
         let is_intact = header.checksum.map_or(header.version == 1, |stored| {
-            checksum::matches(json, &stored) || model.write_json(&mut io::sink()).is_ok_and(|again| again == stored)
+            checksum::matches(json, &stored)
+                || model.write_json(&mut io::sink()).is_ok_and(|again| again.checksum == stored)
         });
         if !is_intact {
             return Err(damaged(&"it does not match its checksum, so a name or a value in it has changed"));

@@ -276,7 +276,7 @@ pub fn save_trees(store: &Store, id: &str, model: &trees::Model) -> Result<Strin
 }
 
 fn write_trees(path: &Path, model: &trees::Model) -> Result<String> {
-    files::fill_private(path, &mut |out| model.write_json(out).map(drop)).map(|()| model.hash())
+    files::create_private(path, |mut file| model.write_json(&mut file)).map(|hashes| hashes.model_hash)
 }
 
 pub(super) fn not_saved(error: Error) -> Error {

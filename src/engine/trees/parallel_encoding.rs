@@ -1,0 +1,81 @@
+//! Encodes a model's trees on several threads, for its file and for its hash. A GPU grows millions of nodes a second, and
+//! one thread would take longer to write them as text.
+//!
+//! The threads end with each call. rayon's would not, and Python programs may load or pickle a model before a fork.
+
+use std::convert::Infallible;
+use std::sync::mpsc;
+use std::thread;
+
+use super::tree::Tree;
+
+/// A thread encodes this many nodes at a time, rounded up to whole trees. As JSON they take about half a megabyte.
+const CHUNK_NODES: usize = 8192;
+/// More threads would only wait for the one that writes the file.
+const MAX_THREADS: usize = 16;
+
+/// Calls `encode` on consecutive chunks of the trees, and passes the results to `consume` in order. `consume` runs on
+/// the calling thread while the next chunks are being encoded. At most two results for each thread are in memory.
+pub fn try_encode_chunks<Encoded: Send, Failure>(
+    trees: &[Tree],
+    encode: impl Fn(&[Tree]) -> Encoded + Sync,
+    mut consume: impl FnMut(Encoded) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let mut node_count = 0;
+    let chunks = Vec::from_iter(trees.chunk_by(|tree, _| {
+        node_count = if node_count >= CHUNK_NODES { 0 } else { node_count } + tree.0.len();
+        node_count < CHUNK_NODES
+    }));
+    if chunks.len() <= 1 {
+        return chunks.into_iter().map(encode).try_for_each(consume);
+    }
+    let thread_count = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(chunks.len());
+    let (chunks, encode) = (&chunks, &encode);
+    thread::scope(|scope| {
+        let start_thread = |first_chunk: usize| {
+            let (sender, receiver) = mpsc::sync_channel(1);
+            let thread_chunks = chunks.iter().skip(first_chunk).step_by(thread_count);
+            let work = move || thread_chunks.map(|&chunk| encode(chunk)).all(|encoded| sender.send(encoded).is_ok());
+            // If the thread cannot start, its channel is closed, and the calling thread encodes its chunks.
+            thread::Builder::new().spawn_scoped(scope, work).ok();
+            receiver
+        };
+        let receivers = Vec::from_iter((0..thread_count).map(start_thread));
+        for (&chunk, receiver) in chunks.iter().zip(receivers.iter().cycle()) {
+            consume(receiver.recv().unwrap_or_else(|_| encode(chunk)))?;
+        }
+        Ok(())
+    })
+}
+
+/// As [`try_encode_chunks`], for a `consume` that cannot fail.
+pub fn encode_chunks<Encoded: Send>(
+    trees: &[Tree],
+    encode: impl Fn(&[Tree]) -> Encoded + Sync,
+    mut consume: impl FnMut(Encoded),
+) {
+    let Ok(()) = try_encode_chunks(trees, encode, |encoded| {
+        consume(encoded);
+        Ok::<(), Infallible>(())
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::trees::tree::TreeNode;
+
+    #[test]
+    fn every_tree_is_consumed_once_and_in_order() {
+        let leaf = TreeNode { value: 0.0, weight: 1.0, split: None };
+        for (tree_count, min_chunk_count) in [(0, 0), (3, 1), (600, 20)] {
+            let trees = Vec::from_iter((1..=tree_count).map(|size| Tree(vec![leaf.clone(); size])));
+            let mut chunks = Vec::new();
+            let tree_sizes = |chunk: &[Tree]| Vec::from_iter(chunk.iter().map(|tree| tree.0.len()));
+            encode_chunks(&trees, tree_sizes, |sizes| chunks.push(sizes));
+            assert_eq!(chunks.concat(), Vec::from_iter(1..=tree_count));
+            assert!(chunks.len() >= min_chunk_count);
+            assert!(chunks.iter().all(|sizes| sizes.iter().sum::<usize>() < CHUNK_NODES + tree_count));
+        }
+    }
+}
