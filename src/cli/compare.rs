@@ -36,6 +36,9 @@ pub struct Args {
     /// The table with that column. It must be in the data's row order, or have a `row` column [default: the first run's data]
     #[arg(long, value_name = "FILE", requires = "column")]
     predictions: Option<PathBuf>,
+    /// Name a column that a model file from XGBoost or LightGBM needs, such as data.offset=log_years
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    roles: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -57,7 +60,7 @@ pub fn comparison_json(comparison: &Comparison) -> impl Serialize {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let outside = args.column.map(|column| OutsidePredictions { column, file: args.predictions });
-    let request = CompareRequest { runs: args.runs, metric: args.metric, outside };
+    let request = CompareRequest { runs: args.runs, metric: args.metric, outside, roles: args.roles };
     let comparison = compare(&context.store()?, &request, &Console)?;
     if context.json {
         return output::print_json(&comparison_json(&comparison));

@@ -14,6 +14,8 @@ pub struct CompareRequest {
     pub metric: Option<String>,
     /// Predictions from elsewhere, which are also measured against the first run.
     pub outside: Option<OutsidePredictions>,
+    /// `KEY=VALUE` settings that name the columns of XGBoost's and LightGBM's model files, such as their offset.
+    pub roles: Vec<String>,
 }
 
 pub fn compare(store: &Store, request: &CompareRequest, caller: &dyn Caller) -> Result<Comparison> {
@@ -28,6 +30,11 @@ pub fn compare(store: &Store, request: &CompareRequest, caller: &dyn Caller) -> 
     if request.runs.len() + usize::from(request.outside.is_some()) < 2 {
         return Err(Error::input("there is nothing to compare with. Name a second run, or give --column"));
     }
+    if files.is_empty() && !request.roles.is_empty() {
+        return Err(Error::input(
+            "--set applies only to a model file from XGBoost or LightGBM. Name one, or remove --set",
+        ));
+    }
     let first = store.record(&ids[0])?;
     let metric = match Metric::parse_list(request.metric.as_deref().unwrap_or_default())?[..] {
         [] => None,
@@ -41,7 +48,8 @@ pub fn compare(store: &Store, request: &CompareRequest, caller: &dyn Caller) -> 
     let metric = metric.or(first.headline().map(|(metric, _)| metric));
     let metric = || metric.ok_or_else(|| Error::input(format!("run {} has no score to compare with", first.id)));
     for file in files {
-        let (difference, warnings) = compare_model_file(store, &first.id, file, metric()?, &mut caller.watch())?;
+        let (difference, warnings) =
+            compare_model_file(store, &first.id, file, &request.roles, metric()?, &mut caller.watch())?;
         comparison.differences.push(difference);
         comparison.warnings.extend(warnings);
     }

@@ -11,10 +11,11 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
-from test_onnx import assert_export_matches, refusal, train
+from test_onnx import QUICK, assert_export_matches, refusal, train
 from test_xgboost import TOLERANCE, hothouse
 
 ROWS = 600
+QUICK_FLAGS = [f"--set={setting}" for setting in QUICK]
 GROUPS = [12] * (ROWS // 12)
 # Each objective's target, and its parameters in XGBoost and in LightGBM.
 OBJECTIVES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
@@ -104,6 +105,16 @@ def test_every_objective_with_categories_and_missing_values(tmp_path: Path, obje
     assert_matches_xgboost(tmp_path, train_xgboost(tmp_path, features, targets[target], for_xgboost, **groups), new)
     booster = train_lightgbm(tmp_path, features, targets[target], for_lightgbm, **groups)
     assert_matches_lightgbm(tmp_path, booster, new.assign(shop=new["shop"].cat.rename_categories({"shop 3": "unseen"})))
+
+
+def test_a_large_category_with_missing_values(tmp_path: Path) -> None:
+    random, names = np.random.default_rng(0), pd.Index([f"shop {number}" for number in range(1000)])
+    codes, new_codes = random.integers(-1, len(names), (2, 5000))
+    features, new = (pd.DataFrame({"shop": pd.Categorical.from_codes(each, names)}) for each in (codes, new_codes))
+    features, new = features.assign(x=random.normal(size=len(codes))), new.assign(x=random.normal(size=len(codes)))
+    labels = np.sin(codes) + features["x"] / 4
+    assert_matches_xgboost(tmp_path, train_xgboost(tmp_path, features, labels, {}), new[:ROWS])
+    assert_matches_lightgbm(tmp_path, train_lightgbm(tmp_path, features, labels, {"cat_smooth": 1}), new[:ROWS])
 
 
 @pytest.mark.parametrize(
@@ -239,6 +250,14 @@ def test_a_run_with_an_exposure_is_compared_with_a_model_that_has_a_base_margin(
     assert report["against"]["metrics"]["deviance"] == pytest.approx(expected, rel=1e-4)
     assert "no offset" not in str(report["warnings"])
     assert "no offset" in str(json.loads(hothouse(tmp_path, *evaluate))["warnings"])
+
+    hothouse(tmp_path, "train", "new.csv", "--target=n", "--device=cpu", "--set=data.exposure=years", *QUICK_FLAGS)
+    rows = pd.read_csv(io.StringIO(hothouse(tmp_path, "predict", "last", "--held-out")))["row"] - 1
+    compare = ["compare", "last", "model.json", "--json"]
+    (difference,) = json.loads(hothouse(tmp_path, *compare, "--set=data.offset=log_years"))["differences"]
+    assert difference["score"] == pytest.approx(mean_poisson_deviance(new_counts[rows], predicted[rows]), rel=1e-4)
+    assert "does not apply to model.json" in refusal(tmp_path, *compare, "--set=model.rounds=3")
+    assert "only to a model file" in refusal(tmp_path, "compare", "0001", "last", "--set=data.offset=log_years")
 
 
 def test_unsupported_models_are_refused_by_name(tmp_path: Path) -> None:

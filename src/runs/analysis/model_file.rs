@@ -10,11 +10,13 @@ use crate::runs::{HeldOut, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// The score of the model in `file` minus that of run `id`, on the run's held-out rows.
+/// The score of the model in `file` minus that of run `id`, on the run's held-out rows. `roles` has `KEY=VALUE`
+/// settings that name the columns of an imported model.
 pub fn compare_model_file(
     store: &Store,
     id: &str,
     file: &str,
+    roles: &[String],
     metric: Metric,
     watch: Watch,
 ) -> Result<(RunDifference, Vec<Warning>)> {
@@ -23,7 +25,14 @@ pub fn compare_model_file(
     // This fails if the data has changed, since the rows' numbers would then mean other rows.
     held_out.rows_in_data(store, id, watch)?;
     let dropped = Vec::from_iter(config.data.drop.iter().map(|name| format!("data.drop={name}")));
-    let model = store.find_model(file)?.with_roles(&dropped)?.for_target(&held_out.target)?;
+    let model = store.find_model(file)?;
+    if let Some(assignment) = model.without_roles(roles).first() {
+        return Err(Error::input(format!(
+            "--set: {assignment} does not apply to {file}. Here --set only names the columns of a model from XGBoost or \
+             LightGBM, as in data.offset=COLUMN"
+        )));
+    }
+    let model = model.with_roles(&dropped)?.with_roles(roles)?.for_target(&held_out.target)?;
     let (file_target, run_target) = (model.target(), &held_out.target);
     if file_target.classes != run_target.classes || file_target.objective.task() != run_target.objective.task() {
         return Err(Error::input(format!(

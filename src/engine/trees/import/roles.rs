@@ -112,7 +112,7 @@ impl Model {
         (is_likely && self.target.offset.is_empty()).then(|| {
             let text = format!(
                 "the model from {} is scored with no offset, so its score is wrong if it was trained with base_margin \
-                 or init_score. To give it one: hothouse evaluate RUN DATA --against FILE --set data.offset=COLUMN",
+                 or init_score. To give it one, add --set data.offset=COLUMN",
                 library.name()
             );
             Warning::new(WarningKind::NotComparable, text)
