@@ -1,58 +1,112 @@
 """With an offset, Hothouse scores as XGBoost does with `base_margin`, and the exported scorer adds it too."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from sklearn.metrics import log_loss, mean_poisson_deviance, root_mean_squared_error
+from sklearn import metrics
 from test_xgboost import assert_alike, export, hothouse, ours, train
 
 FEATURES = ["a", "b", "c"]
+ROWS = 4000
+QUERY_ROWS = 10
 SHARED = {"max_depth": 3, "learning_rate": 0.3, "reg_lambda": 1, "min_child_weight": 1}
+NO_RANDOMNESS = {"subsample": 1, "colsample": 1, "random_strength": 0, "random_thresholds": "false"}
 
 
-def table(seed: int, rows: int) -> pd.DataFrame:
+def ndcg(grades: Any, scores: Any) -> float:
+    return float(metrics.ndcg_score(2 ** grades.reshape(-1, QUERY_ROWS) - 1, scores.reshape(-1, QUERY_ROWS)))
+
+
+@dataclass(frozen=True)
+class Case:
+    """The metric is named as in Hothouse, and `measure` computes it for XGBoost."""
+
+    target: str
+    metric: str
+    measure: Callable[[Any, Any], float]
+    xgboost_parameters: dict[str, Any]
+    settings: list[str] = field(default_factory=list)
+
+
+CASES = {
+    "squared_error": Case("y", "rmse", metrics.root_mean_squared_error, {"objective": "reg:squarederror"}),
+    "absolute_error": Case("y", "mae", metrics.mean_absolute_error, {"objective": "reg:absoluteerror"}),
+    "huber": Case(
+        "y",
+        "mae",
+        metrics.mean_absolute_error,
+        {"objective": "reg:pseudohubererror", "huber_slope": 2},
+        ["model.huber_delta=2"],
+    ),
+    "quantile": Case(
+        "y",
+        "pinball",
+        partial(metrics.mean_pinball_loss, alpha=0.8),
+        {"objective": "reg:quantileerror", "quantile_alpha": 0.8},
+        ["model.quantile=0.8"],
+    ),
+    "poisson": Case("count", "deviance", metrics.mean_poisson_deviance, {"objective": "count:poisson"}),
+    "gamma": Case("amount", "deviance", metrics.mean_gamma_deviance, {"objective": "reg:gamma"}),
+    "tweedie": Case(
+        "cost", "deviance", partial(metrics.mean_tweedie_deviance, power=1.5), {"objective": "reg:tweedie"}
+    ),
+    "logistic": Case("late", "logloss", metrics.log_loss, {"objective": "binary:logistic"}),
+    "softmax": Case("kind", "logloss", metrics.log_loss, {"objective": "multi:softprob", "num_class": 3}),
+    "lambdarank": Case("grade", "ndcg@10", ndcg, {"objective": "rank:ndcg"}, ["data.query=query"]),
+}
+
+
+def table(seed: int) -> pd.DataFrame:
+    """The features, an offset for each of three classes, and a target for every objective."""
     random = np.random.default_rng(seed)
-    a, b, c = random.integers(-4, 5, (3, rows)) / 4
-    offsets = random.normal(size=(rows, 3))
-    margins = offsets + np.column_stack([a + b * c, b - a, c])
+    a, b, c = random.integers(-4, 5, (3, ROWS)) / 4
+    offsets = random.normal(size=(ROWS, 3))
+    class_margins = offsets + np.column_stack([a + b * c, b - a, c])
+    margin = class_margins[:, 0]
+    y, count = margin + random.normal(size=ROWS), random.poisson(np.exp(margin))
     return pd.DataFrame({"a": a, "b": b, "c": c, "m0": offsets[:, 0], "m1": offsets[:, 1], "m2": offsets[:, 2]}).assign(
-        squared_error=margins[:, 0] + random.normal(size=rows),
-        poisson=random.poisson(np.exp(margins[:, 0])),
-        logistic=(margins[:, 0] + random.logistic(size=rows) > 0).astype(int),
-        softmax=(margins + random.gumbel(size=(rows, 3))).argmax(axis=1),
+        y=y,
+        count=count,
+        amount=np.exp(margin) * random.gamma(2, 0.5, ROWS),
+        cost=count * random.gamma(2, 0.5, ROWS),
+        late=(margin + random.logistic(size=ROWS) > 0).astype(int),
+        kind=(class_margins + random.gumbel(size=(ROWS, 3))).argmax(axis=1),
+        grade=np.digitize(y, [-1.5, 0, 1.5]),
+        query=np.arange(ROWS) // QUERY_ROWS,
     )
 
 
-@pytest.mark.parametrize(
-    ("objective", "theirs", "metric"),
-    [
-        ("squared_error", "reg:squarederror", "rmse"),
-        ("poisson", "count:poisson", "deviance"),
-        ("logistic", "binary:logistic", "logloss"),
-        ("softmax", "multi:softprob", "logloss"),
-    ],
-)
-def test_against_base_margin(tmp_path: Path, objective: str, theirs: str, metric: str) -> None:
+@pytest.mark.parametrize("objective", CASES)
+def test_against_base_margin(tmp_path: Path, objective: str) -> None:
+    case = CASES[objective]
     offsets = ["m0", "m1", "m2"] if objective == "softmax" else ["m0"]
-    frames = {"train.csv": table(0, 4000), "new.csv": table(1, 4000)}
+    query = ["query"] if objective == "lambdarank" else []
+    frames = {"train.csv": table(0), "new.csv": table(1)}
     for name, frame in frames.items():
-        frame[[*FEATURES, *offsets, objective]].to_csv(tmp_path / name, index=False)
-    plain = {"subsample": 1, "colsample": 1, "random_strength": 0, "random_thresholds": "false"}
-    settings = [f"model.{key}={value}" for key, value in {"objective": objective, **SHARED, **plain}.items()]
-    train(tmp_path, "train.csv", objective, f"data.base_margin={','.join(offsets)}", "split.method=none", *settings)
-    score = json.loads(hothouse(tmp_path, "evaluate", "last", "new.csv", "--json"))["metrics"][metric]
+        frame[[*FEATURES, *offsets, *query, case.target]].to_csv(tmp_path / name, index=False)
+    settings = [f"model.{key}={value}" for key, value in {"objective": objective, **SHARED, **NO_RANDOMNESS}.items()]
+    settings += [f"data.base_margin={','.join(offsets)}", "split.method=none", *case.settings]
+    train(tmp_path, "train.csv", case.target, *settings)
+    score = json.loads(hothouse(tmp_path, "evaluate", "last", "new.csv", "--json"))["metrics"][case.metric]
 
-    old, new = (xgboost.DMatrix(each[FEATURES], each[objective], base_margin=each[offsets]) for each in frames.values())
-    classes = {"num_class": 3} if objective == "softmax" else {}
-    predicted = xgboost.train({"objective": theirs, **SHARED, **classes}, old, 25).predict(new)
-    measure = {"rmse": root_mean_squared_error, "deviance": mean_poisson_deviance, "logloss": log_loss}[metric]
-    assert score == pytest.approx(measure(new.get_label(), predicted), rel=0.01)
+    training_rows, new_rows = (
+        xgboost.DMatrix(
+            rows[FEATURES], rows[case.target], base_margin=rows[offsets], qid=rows["query"] if query else None
+        )
+        for rows in frames.values()
+    )
+    booster = xgboost.train({"nthread": 1, **SHARED, **case.xgboost_parameters}, training_rows, 25)
+    assert score == pytest.approx(case.measure(new_rows.get_label(), booster.predict(new_rows)), rel=0.01)
 
     scorer, warnings = export(tmp_path)
     found = scorer.predict(scorer.read(tmp_path / "new.csv"), contributions=True)
-    assert_alike(ours(tmp_path, "new.csv"), found, has_log_link=objective == "poisson")
+    assert_alike(ours(tmp_path, "new.csv"), found, has_log_link=objective in ("poisson", "gamma", "tweedie"))
     assert any("base_margin" in warning for warning in warnings)

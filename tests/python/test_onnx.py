@@ -179,12 +179,34 @@ def test_ngrams_and_variant_spellings(tmp_path: Path) -> None:
     assert "RegexFullMatch" in assert_export_matches(tmp_path, cities(1, 500))
 
 
-@pytest.mark.parametrize("command", [["train"], ["tune", "--trials", "4"]])
-def test_default_and_tuned_models(tmp_path: Path, command: list[str]) -> None:
-    """Both average several forests."""
-    shops(0, 400).to_csv(tmp_path / "train.csv", index=False)
-    hothouse(tmp_path, *command, "train.csv", "--target", "y", "--device", "cpu", "--set=model.rounds=20")
-    assert_export_matches(tmp_path, shops(1, 200))
+def shops_with_targets(seed: int, rows: int) -> pd.DataFrame:
+    """Adds a target for every objective to `shops`."""
+    frame, random = shops(seed, rows), np.random.default_rng(seed)
+    amount, years = np.exp(frame["y"] / 2), random.uniform(0.2, 2, rows)
+    return frame.assign(
+        count=random.poisson(years * amount),
+        amount=amount,
+        cost=amount * (random.random(rows) < 0.5),
+        late=np.where(frame["y"] > 0.5, "yes", "no"),
+        kind=np.array(["low", "middle", "high"])[np.digitize(frame["y"], [-1, 1])],
+        grade=np.digitize(frame["y"], [-1, 0, 1]),
+        years=years,
+        query=np.arange(rows) // 10,
+    )
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("command", ["train --set=model.final_seeds=2", "tune --trials=3"])
+def test_default_and_tuned_models_with_a_large_category(tmp_path: Path, command: str, objective: str) -> None:
+    """The rounds are limited to save time. That turns off the default's averaging of seeds, so it is asked for."""
+    target, settings = OBJECTIVES[objective]
+    roles = [setting.split("=")[1] for setting in settings if setting.startswith("data.")]
+    columns = ["shop", "aisle", "size", target, *roles]
+    shops_with_targets(0, 600)[columns].to_csv(tmp_path / "train.csv", index=False)
+    flags = [f"--set={setting}" for setting in ["model.rounds=10", f"model.objective={objective}", *settings]]
+    hothouse(tmp_path, *command.split(), "train.csv", "--target", target, "--device", "cpu", *flags)
+    assert any("shop" in name for name in features_in_use(tmp_path))
+    assert_export_matches(tmp_path, shops_with_targets(1, 200)[columns])
 
 
 def test_a_model_with_no_splits(tmp_path: Path) -> None:
