@@ -11,13 +11,17 @@ fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
+/// A number from 0 to 1 that looks random, and depends only on `key`.
+fn uniform(key: u64) -> f64 {
+    let bits = key.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    ((bits ^ (bits >> 29)).wrapping_mul(0xBF58_476D_1CE4_E5B9) >> 40) as f64 / 16_777_216.0
+}
+
 /// `y` is positive, and its noise is skewed upwards, and eight times as large where `kind` is `wild`.
 fn table(rows: std::ops::Range<u64>) -> String {
     let rows = rows.map(|row| {
-        let bits = row.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let uniform = ((bits ^ (bits >> 29)).wrapping_mul(0xBF58_476D_1CE4_E5B9) >> 40) as f64 / 16_777_216.0;
         let (x, kind, size) = (row % 5, ["calm", "wild"][row as usize % 2], [1.0, 8.0][row as usize % 2]);
-        format!("{x},{kind},{}\n", x as f64 - size * (1.0 - uniform).ln())
+        format!("{x},{kind},{}\n", x as f64 - size * (1.0 - uniform(row)).ln())
     });
     "x,kind,y\n".to_owned() + &String::from_iter(rows)
 }
@@ -41,10 +45,11 @@ fn width(row: &Value) -> f64 {
 }
 
 #[test]
-fn they_cover_their_share_follow_the_noise_and_nest() {
+fn intervals_have_their_coverage_follow_the_noise_and_nest() {
     let sandbox = trained();
-    let at = |level: &str| sandbox.list(&format!("predict last new.csv --keep y,kind --interval {level}"));
-    let (narrow, wide) = (at("0.8"), at("95%"));
+    let predict_at_level =
+        |level: &str| sandbox.list(&format!("predict last new.csv --keep y,kind --interval {level}"));
+    let (narrow, wide) = (predict_at_level("0.8"), predict_at_level("95%"));
     assert!((coverage(&narrow) - 0.8).abs() < 0.05, "{}", coverage(&narrow));
     assert!((coverage(&wide) - 0.95).abs() < 0.03, "{}", coverage(&wide));
     for (inner, outer) in narrow.iter().zip(&wide) {
@@ -71,7 +76,7 @@ fn the_exported_model_has_the_same_intervals_and_the_same_hash() {
     let expected = sandbox.ok("predict model.json new.csv --interval 0.9");
     assert!(expected.starts_with("prediction,lower,upper\n"));
 
-    // The run has kept its calibration, so it no longer needs its data. If it has lost both, the widths are plainer.
+    // The run has kept its calibration, so it no longer needs its data. If it has lost both, the widths ignore the features.
     std::fs::remove_file(sandbox.path("train.csv")).unwrap();
     assert_eq!(sandbox.ok("predict last new.csv --interval 0.9"), expected);
     sandbox.write("store/runs/0001/intervals.json", "{");
@@ -80,7 +85,7 @@ fn the_exported_model_has_the_same_intervals_and_the_same_hash() {
 }
 
 #[test]
-fn a_model_that_cannot_have_them_says_why() {
+fn a_model_without_intervals_says_why() {
     let sandbox = Sandbox::with_table();
     let refused =
         |model: &str, level: &str| sandbox.refused(2, &format!("predict {model} table.csv --interval {level}"));
@@ -102,10 +107,77 @@ fn evaluate_reports_coverage_and_width_by_segment() {
     let evaluation = sandbox.json("evaluate last new.csv --by kind --interval 0.9");
     assert_eq!(number(&evaluation["interval"]["coverage"]), coverage(&rows));
     for segment in evaluation["segments"].as_array().unwrap() {
-        let own = Vec::from_iter(rows.iter().filter(|row| row["kind"] == segment["value"]));
-        let mean_width = own.iter().copied().map(width).sum::<f64>() / own.len() as f64;
+        let segment_rows = Vec::from_iter(rows.iter().filter(|row| row["kind"] == segment["value"]));
+        let mean_width = segment_rows.iter().copied().map(width).sum::<f64>() / segment_rows.len() as f64;
         assert!((number(&segment["interval"]["width"]) - mean_width).abs() < 1e-6, "{segment}");
-        assert_eq!(number(&segment["interval"]["coverage"]), coverage(own));
+        assert_eq!(number(&segment["interval"]["coverage"]), coverage(segment_rows));
     }
     assert!(sandbox.ok("evaluate last").contains("80 % intervals cover 80."));
+}
+
+/// `y` is a Poisson count whose mean is the exposure `years`, which ranges from 0.05 to 400.
+fn counts(rows: std::ops::Range<u64>) -> String {
+    let rows = rows.map(|row| {
+        let years = (9.0 * uniform(2 * row) - 3.0).exp();
+        let (mut count, mut probability) = (0.0, (-years).exp());
+        let mut remaining_probability = uniform(2 * row + 1) - probability;
+        while remaining_probability > 0.0 {
+            count += 1.0;
+            probability *= years / count;
+            remaining_probability -= probability;
+        }
+        format!("{},{years},{count}\n", row % 3)
+    });
+    "x,years,y\n".to_owned() + &String::from_iter(rows)
+}
+
+#[test]
+fn counts_are_covered_at_every_exposure() {
+    let sandbox = Sandbox::new().with_real_defaults();
+    sandbox.write("train.csv", counts(1..2001));
+    sandbox.write("new.csv", counts(3000..6000));
+    sandbox.ok(&format!("{TRAIN} --set data.exposure=years"));
+    let rows = sandbox.list("predict last new.csv --keep y,years --interval 0.8");
+    let rows_with = |years: std::ops::Range<f64>| rows.iter().filter(move |row| years.contains(&number(&row["years"])));
+    for years in [1.0..7.0, 7.0..50.0, 50.0..500.0] {
+        let coverage = coverage(rows_with(years.clone()));
+        assert!((coverage - 0.8).abs() < 0.07, "{years:?}: {coverage}");
+    }
+    assert!(rows_with(0.0..0.2).all(|row| number(&row["lower"]) == 0.0));
+}
+
+/// The factor by which the intervals of run `id` are narrowed for new rows.
+fn final_fit_factor(sandbox: &Sandbox, id: &str) -> f64 {
+    let model: Value = serde_json::from_str(&sandbox.ok(&format!("export {id} --format model"))).unwrap();
+    number(&model["intervals"]["final_fit_factor"])
+}
+
+#[test]
+fn intervals_are_narrowed_only_for_a_final_fit_that_should_be_more_accurate() {
+    let sandbox = Sandbox::new().with_real_defaults();
+    let row = |row: u64| format!("{},{},{}\n", uniform(row), row % 40, (20.0 * uniform(row)).sin());
+    sandbox.write("train.csv", "x,shop,y\n".to_owned() + &String::from_iter((0..200).map(row)));
+    let factor_with = |settings: &str| {
+        sandbox.ok(&format!("{TRAIN} --set model.max_depth=6 {settings}"));
+        final_fit_factor(&sandbox, "last")
+    };
+    let factor = factor_with("--set eval.early_stopping=5");
+    assert!((0.85..0.99).contains(&factor), "{factor}");
+    assert_eq!(factor_with("--set eval.early_stopping=0"), 1.0);
+    assert_eq!(factor_with("--set eval.early_stopping=5 --set model.final_fit=false"), 1.0);
+    assert_eq!(factor_with("--set eval.early_stopping=5 --set split.method=group --set split.column=shop"), 1.0);
+}
+
+#[test]
+fn a_refit_is_calibrated_on_the_rows_that_its_original_held_out() {
+    let sandbox = trained();
+    sandbox.ok("refit 0001");
+    sandbox.ok("refit 0001");
+    let predict = "predict 0002 new.csv --keep y --interval 0.8";
+    let rows = sandbox.list(predict);
+    assert!((coverage(&rows) - 0.8).abs() < 0.05, "{}", coverage(&rows));
+
+    sandbox.ok("rm 0001");
+    assert_eq!(sandbox.list(predict), rows);
+    assert!(sandbox.refused(2, "predict 0003 new.csv --interval 0.8").contains("has been deleted"));
 }

@@ -50,7 +50,7 @@ impl<'a> PredictedRows<'a> {
         Ok(predicted)
     }
 
-    pub(super) fn of_labelled(model: &'a Model, mut labelled: Labelled, watch: Watch) -> Result<Self> {
+    pub(in crate::runs) fn of_labelled(model: &'a Model, mut labelled: Labelled, watch: Watch) -> Result<Self> {
         let (forest, mut margins) = (Forest::new(model), Vec::new());
         let mut unseen = vec![0; forest.features().len()];
         let mut monitor = DriftMonitor::new(model, forest.features(), labelled.outcomes.targets.len() as u64);

@@ -1,6 +1,9 @@
 //! Fits the scale models to held-out errors, and scores each row with the model that did not learn from it.
 
-use super::{Calibration, conformal_rank, fold_of, log_scales};
+use std::ops::RangeInclusive;
+
+use super::bands::{Band, ScoredRow};
+use super::{Calibration, LogScales, conformal_rank, fold_of, predict_log_scales, prediction_scale};
 use crate::config::{FeaturesConfig, Objective, Outliers, Schedule, TreeParams};
 use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, Recipe, RowUse, Target, Values};
 use crate::engine::trees::forest::Inputs;
@@ -14,17 +17,18 @@ const MIN_ROWS: usize = 10;
 const MAX_COLUMNS: usize = 32;
 /// A category with more levels would have too few rows in each to tell the size of their errors.
 const MAX_LEVELS: usize = 200;
-/// At most this many scores are kept, which resolves a level to 0.05 %.
-const MAX_SCORES: usize = 2_000;
 /// The scale models learn from errors that are limited to these multiples of the mean error.
-const ERROR_RANGE: [f64; 2] = [0.02, 20.0];
+const ERROR_RANGE: RangeInclusive<f64> = 0.02..=20.0;
 
-/// The full scale gives every kind of row about the same coverage. But where the scale is noisy or has a long tail,
+/// The powers that the scale models' predictions may be raised to.
+///
+/// A power of 1 gives every kind of row about the same coverage. But where the scale is noisy or has a long tail,
 /// that makes the average interval wider than a constant band. So calibration uses the first of these exponents whose
 /// intervals are clearly narrower than a constant band at both `REFERENCE_LEVELS`. If there is none, it uses the one
 /// with the narrowest intervals.
 const EXPONENTS: [f64; 5] = [1.0, 0.75, 0.5, 0.25, 0.0];
 const REFERENCE_LEVELS: [f64; 2] = [0.8, 0.95];
+/// The ratio of two widths at or below which one counts as clearly narrower.
 const CLEARLY_NARROWER: f64 = 0.95;
 
 /// Rows that were predicted by a model that did not learn from them.
@@ -46,10 +50,10 @@ pub fn scale_columns(model: &Model) -> Vec<usize> {
         let feature = inputs.split_features.partition_point(|&other| other < split.feature as usize);
         inputs.sources[feature].iter().for_each(|&input| gains[input] += f64::from(split.gain));
     }
-    let mut ranked = Vec::from_iter(inputs.columns.into_iter().zip(gains));
-    ranked.retain(|&(column, _)| model.levels(column).len() <= MAX_LEVELS);
-    ranked.sort_by(|one, other| other.1.total_cmp(&one.1));
-    let mut columns = Vec::from_iter(ranked.into_iter().take(MAX_COLUMNS).map(|(column, _)| column));
+    let mut column_gains = Vec::from_iter(inputs.columns.into_iter().zip(gains));
+    column_gains.retain(|&(column, _)| model.levels(column).len() <= MAX_LEVELS);
+    column_gains.sort_by(|one, other| other.1.total_cmp(&one.1));
+    let mut columns = Vec::from_iter(column_gains.into_iter().take(MAX_COLUMNS).map(|(column, _)| column));
     columns.sort_unstable();
     columns
 }
@@ -61,48 +65,76 @@ impl Calibration {
         rows: &CalibrationRows,
         train: &mut dyn FnMut(&Dataset, &TreeParams) -> Result<Model>,
     ) -> Result<Self> {
-        let count = rows.targets.len();
-        let errors =
-            Vec::from_iter(rows.targets.iter().zip(&rows.predictions).map(|(actual, predicted)| actual - predicted));
+        let row_count = rows.targets.len();
+        let variance_power = variance_power(model.target());
+        let prediction_power = variance_power.map_or(0.0, |power| power / 2.0);
+        // For counts and amounts these are Pearson residuals, so the scale models need not learn how the noise grows
+        // with the prediction.
+        let error = |(target, &prediction): (&f64, &f64)| {
+            (target - prediction) / prediction_scale(prediction, prediction_power)
+        };
+        let errors = Vec::from_iter(rows.targets.iter().zip(&rows.predictions).map(error));
         let mut scale_models = Vec::new();
-        let mut scales = vec![[0.0; 2]; count];
+        let mut log_scales = vec![LogScales::default(); row_count];
         for fold in 0..FOLDS {
             let (fold_rows, training_rows): (Vec<_>, Vec<_>) =
-                (0..count).partition(|&row| fold_of(rows.ids[row], FOLDS) == fold);
-            if count < MIN_ROWS || training_rows.is_empty() {
+                (0..row_count).partition(|&row| fold_of(rows.ids[row], FOLDS) == fold);
+            if row_count < MIN_ROWS || training_rows.is_empty() {
                 return Err(Error::input(format!(
                     "{} cannot calibrate intervals. Hold out more rows or groups, as with split.folds",
-                    units::counted(count as u64, "held-out row")
+                    units::counted(row_count as u64, "held-out row")
                 )));
             }
             let scale_model = train(&rows.dataset(model, &errors, &training_rows), &scale_params(training_rows.len()))?;
             let columns = Vec::from_iter(rows.columns.iter().map(|(_, values)| values.pick(&fold_rows)));
             let predictions = pick(&rows.predictions, &fold_rows);
-            let [below, above] = log_scales(&Forest::new(&scale_model), &Vec::from_iter(&columns), &predictions)?;
-            fold_rows.iter().enumerate().for_each(|(at, &row)| scales[row] = [below[at], above[at]]);
+            let fold_scales = predict_log_scales(&Forest::new(&scale_model), &Vec::from_iter(&columns), &predictions)?;
+            for (&row, scales) in fold_rows.iter().zip(fold_scales) {
+                log_scales[row] = scales;
+            }
             scale_models.push(scale_model);
         }
 
-        let exponent = choose_exponent(&errors, &scales);
-        let (scores, stored_scores) = (sorted_scores(&errors, &scales, exponent), count.min(MAX_SCORES));
+        let exponent = choose_exponent(&errors, &log_scales);
+        let scored_row = |(row, score): (usize, f64)| ScoredRow {
+            prediction: rows.predictions[row],
+            target: rows.targets[row],
+            score,
+        };
+        let scores = conformal_scores(&errors, &log_scales, exponent);
+        let scored_rows = Vec::from_iter(scores.into_iter().enumerate().map(scored_row));
         Ok(Self {
             columns: rows.columns.iter().map(|(column, _)| *column).collect(),
             scale_models,
             exponent,
-            rows: count,
-            scores: (1..=stored_scores).map(|step| scores[(step * count).div_ceil(stored_scores) - 1]).collect(),
+            prediction_power,
+            bands: match variance_power {
+                Some(_) => Band::of_counts_or_amounts(scored_rows),
+                None => vec![Band::of_rows(&scored_rows)],
+            },
+            final_fit_factor: 1.0,
             is_non_negative: rows.targets.iter().all(|&target| target >= 0.0),
         })
     }
 }
 
+/// For counts and amounts, the power of the mean that the objective takes the variance to be proportional to.
+fn variance_power(target: &Target) -> Option<f64> {
+    match target.objective {
+        Objective::Poisson => Some(1.0),
+        Objective::Gamma => Some(2.0),
+        Objective::Tweedie => target.tweedie_power,
+        _ => None,
+    }
+}
+
 impl CalibrationRows {
-    /// What a scale model learns from: the rows at `positions`, with the size of their errors as the target.
+    /// The training data of a scale model: the rows at `positions`, with the size of their errors as the target.
     fn dataset(&self, model: &Model, errors: &[f64], positions: &[usize]) -> Dataset {
         // Every fold has the same unit, so that their scales can be compared.
         let unit = (errors.iter().map(|error| error.abs()).sum::<f64>() / errors.len() as f64).max(f64::MIN_POSITIVE);
         let errors = pick(errors, positions);
-        let size = |error: &f64| (error.abs() / unit).clamp(ERROR_RANGE[0], ERROR_RANGE[1]);
+        let error_size = |error: &f64| (error.abs() / unit).clamp(*ERROR_RANGE.start(), *ERROR_RANGE.end());
 
         let extra_fields =
             ["prediction", "is_above"].map(|name| Field { name: name.to_owned(), kind: ColumnType::Number });
@@ -114,7 +146,7 @@ impl CalibrationRows {
         Dataset {
             features,
             target: Target { name: "error".to_owned(), objective: Objective::Gamma, ..Target::default() },
-            train_targets: errors.iter().map(size).collect(),
+            train_targets: errors.iter().map(error_size).collect(),
             valid_targets: Vec::new(),
             weights: None,
             exposures: None,
@@ -127,8 +159,8 @@ impl CalibrationRows {
 }
 
 /// Shallow trees with large leaves, and fewer of them for fewer rows, since the size of one error says little.
-fn scale_params(rows: usize) -> TreeParams {
-    let (rounds, max_depth) = match rows {
+fn scale_params(row_count: usize) -> TreeParams {
+    let (rounds, max_depth) = match row_count {
         ..500 => (20, 2),
         500..4_000 => (40, 3),
         _ => (80, 4),
@@ -142,7 +174,7 @@ fn scale_params(rows: usize) -> TreeParams {
         max_bins: 64,
         l2: Some(20.0),
         min_child_weight: Some(1.0),
-        min_child_rows: (rows / 200).max(20) as u32,
+        min_child_rows: (row_count / 200).max(20) as u32,
         subsample: 0.7,
         colsample: 1.0,
         random_thresholds: false,
@@ -154,34 +186,40 @@ fn scale_params(rows: usize) -> TreeParams {
     }
 }
 
-/// Each row's error over the scale of the side that it fell on, in ascending order. `log_scales` has the scale of each
-/// side.
-fn sorted_scores(errors: &[f64], log_scales: &[[f64; 2]], exponent: f64) -> Vec<f64> {
-    let score = |(error, sides): (&f64, &[f64; 2])| error.abs() / (exponent * sides[usize::from(*error > 0.0)]).exp();
-    let mut scores = Vec::from_iter(errors.iter().zip(log_scales).map(score));
-    scores.sort_unstable_by(f64::total_cmp);
-    scores
+/// The size of each row's error, divided by the row's scale for errors of that sign.
+fn conformal_scores(errors: &[f64], log_scales: &[LogScales], exponent: f64) -> Vec<f64> {
+    let score = |(&error, log_scales): (&f64, &LogScales)| {
+        let log_scale = if error > 0.0 { log_scales.above } else { log_scales.below };
+        error.abs() / (exponent * log_scale).exp()
+    };
+    errors.iter().zip(log_scales).map(score).collect()
 }
 
-fn choose_exponent(errors: &[f64], log_scales: &[[f64; 2]]) -> f64 {
-    let widths = |exponent: f64| {
-        let scores = sorted_scores(errors, log_scales, exponent);
-        let total_scale: f64 = log_scales.iter().flatten().map(|log_scale| (exponent * log_scale).exp()).sum();
+/// Chooses one of [`EXPONENTS`], by the rule that is described there.
+fn choose_exponent(errors: &[f64], log_scales: &[LogScales]) -> f64 {
+    let total_widths = |exponent: f64| {
+        let mut scores = conformal_scores(errors, log_scales, exponent);
+        scores.sort_unstable_by(f64::total_cmp);
+        let row_scale = |scales: &LogScales| (exponent * scales.below).exp() + (exponent * scales.above).exp();
+        let total_scale: f64 = log_scales.iter().map(row_scale).sum();
         REFERENCE_LEVELS.map(|level| total_scale * scores[conformal_rank(scores.len(), level).min(scores.len()) - 1])
     };
-    let constant = widths(0.0).map(|width| width.max(f64::MIN_POSITIVE));
-    let ratios = EXPONENTS.map(|exponent| {
-        let scaled_widths = widths(exponent);
-        (exponent, (scaled_widths[0] / constant[0]).max(scaled_widths[1] / constant[1]))
-    });
-    let narrowest = || ratios.iter().min_by(|one, other| one.1.total_cmp(&other.1));
-    ratios
-        .iter()
-        .find(|(_, ratio)| *ratio <= CLEARLY_NARROWER)
-        .or_else(narrowest)
-        .map_or(0.0, |(exponent, _)| *exponent)
+    let constant_widths = total_widths(0.0).map(|width| width.max(f64::MIN_POSITIVE));
+    let (mut narrowest_exponent, mut min_ratio) = (0.0, f64::INFINITY);
+    for exponent in EXPONENTS {
+        let ratios = total_widths(exponent).into_iter().zip(constant_widths).map(|(width, constant)| width / constant);
+        let worst_ratio = ratios.fold(0.0, f64::max);
+        if worst_ratio <= CLEARLY_NARROWER {
+            return exponent;
+        }
+        if worst_ratio < min_ratio {
+            (narrowest_exponent, min_ratio) = (exponent, worst_ratio);
+        }
+    }
+    narrowest_exponent
 }
 
+/// A source with a single batch, whose rows are all training rows.
 struct TrainingBatch(Batch);
 
 impl BatchSource for TrainingBatch {
@@ -200,9 +238,10 @@ mod tests {
     }
 
     #[test]
-    fn an_informative_scale_gets_exponent_one_and_a_useless_one_gets_zero() {
+    fn only_an_informative_scale_is_used() {
         let scale = |row: usize| if row < 500 { 1.0_f64 } else { 10.0 };
-        let log_scales = Vec::from_iter((0..1000).map(|row| [scale(row).ln(); 2]));
+        let log_scales =
+            Vec::from_iter((0..1000).map(|row| LogScales { below: scale(row).ln(), above: scale(row).ln() }));
         assert_eq!(choose_exponent(&errors(scale), &log_scales), 1.0);
         assert_eq!(choose_exponent(&errors(|_| 1.0), &log_scales), 0.0);
     }

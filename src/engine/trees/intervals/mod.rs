@@ -1,14 +1,16 @@
 //! Prediction intervals for regression, by conformal prediction with normalised residuals. See Lei et al.,
 //! "Distribution-Free Predictive Inference for Regression" (2018).
 //!
-//! Small forests, the scale models, predict how large a row's error will be if it falls below the prediction, and how
-//! large if above. A held-out row's score is its error over that scale. An interval reaches out on each side by the
-//! row's scale times a quantile of the scores, so it contains the prediction and every interval of a lower level.
+//! Small forests, the scale models, predict how large a row's error will be if the target falls below the prediction,
+//! and how large if above. A held-out row's score is its error divided by that scale. An interval extends on each side
+//! by the row's scale times a quantile of the scores, so it contains the prediction and every interval of a lower level.
 
+mod bands;
 mod calibration;
 
 use serde::{Deserialize, Serialize};
 
+use self::bands::Band;
 pub use self::calibration::{CalibrationRows, scale_columns};
 use super::{Forest, Model};
 use crate::data::Values;
@@ -18,7 +20,8 @@ use crate::support::units;
 
 /// The level that is reported when none is asked for.
 pub const DEFAULT_LEVEL: f64 = 0.8;
-/// The features that a scale model has after the table's columns: the prediction, and the side of the error.
+/// The features that a scale model has after the table's columns: the prediction, and whether the target is
+/// above it.
 const EXTRA_FEATURES: usize = 2;
 
 /// What is needed to give a model's predictions intervals of any level. It is part of an exported model's file, and so
@@ -29,80 +32,103 @@ pub struct Calibration {
     columns: Vec<usize>,
     /// One for each fold of the calibration rows, trained on the other folds.
     scale_models: Vec<Model>,
-    /// The scale is what those models predict, to this power. 0 gives a band of constant width.
+    /// The scale models' predictions are raised to this power. With 0 they have no effect.
     exponent: f64,
-    /// The number of calibration rows.
-    rows: usize,
-    /// Their scores in ascending order, or evenly spaced ones among them that end with the largest.
-    scores: Vec<f64>,
+    /// The scale is also multiplied by the prediction to this power, which is 0 except for counts and amounts.
+    prediction_power: f64,
+    /// The calibration rows' scores, in ascending order of prediction. Only counts and amounts have several bands.
+    bands: Vec<Band>,
+    /// The estimated size of the model's errors relative to those of the models that predicted the calibration rows,
+    /// which may have learned from fewer rows. It multiplies the scale of every other row.
+    pub final_fit_factor: f64,
     /// Whether the target is never negative.
     is_non_negative: bool,
 }
 
 impl Calibration {
-    /// Intervals that are meant to contain the share `level` of the actual values.
+    /// Intervals that are meant to contain the fraction `level` of the actual values.
     pub fn at_level(&self, level: f64) -> Result<Intervals<'_>> {
         if !(level > 0.0 && level < 1.0) {
             return Err(Error::input(format!(
                 "an interval's level must lie between 0 and 1, such as 0.8, not {level}"
             )));
         }
-        let rank = conformal_rank(self.rows, level);
-        if rank > self.rows {
+        let row_count: usize = self.bands.iter().map(|band| band.row_count).sum();
+        if conformal_rank(row_count, level) > row_count {
             return Err(Error::input(format!(
                 "an interval of level {level} needs at least {} to calibrate it, and the model has {}. Ask for a \
                  lower level",
                 units::counted((level / (1.0 - level) - 1e-9).ceil() as u64, "held-out row"),
-                units::count(self.rows as u64),
+                units::count(row_count as u64),
             )));
         }
-        let score = self.scores[(rank * self.scores.len()).div_ceil(self.rows) - 1];
-        Ok(Intervals { calibration: self, forests: self.scale_models.iter().map(Forest::new).collect(), score, level })
+        // A band with too few rows for this level uses the largest score of any band.
+        let max_score = self.bands.iter().map(Band::max_score).fold(0.0, f64::max);
+        let band_scores = self.bands.iter().map(|band| band.score_at_level(level).unwrap_or(max_score)).collect();
+        let scale_forests = self.scale_models.iter().map(Forest::new).collect();
+        Ok(Intervals { calibration: self, scale_forests, band_scores, level })
     }
 
     /// Whether a calibration that was read from a file is valid for `model`, which must already have been checked.
     pub fn is_valid_for(&self, model: &Model) -> bool {
-        let inputs = super::forest::Inputs::new(model).columns;
+        let input_columns = super::forest::Inputs::new(model).columns;
         let is_scale_model = |scale: &Model| {
             scale.check().is_ok() && scale.outputs() == 1 && scale.column_count() == self.columns.len() + EXTRA_FEATURES
         };
-        self.columns.iter().all(|column| inputs.contains(column))
+        self.columns.iter().all(|column| input_columns.contains(column))
             && !self.scale_models.is_empty()
             && self.scale_models.iter().all(is_scale_model)
-            && (1..=self.rows).contains(&self.scores.len())
-            && self.rows <= u32::MAX as usize
-            && self.scores.is_sorted()
-            && self.scores[0] >= 0.0
+            && !self.bands.is_empty()
+            && self.bands.iter().all(Band::is_valid)
+            && self.final_fit_factor > 0.0
+    }
+
+    fn band_index(&self, prediction: f64) -> usize {
+        self.bands[1..].partition_point(|band| band.min_prediction <= prediction)
     }
 }
 
+/// The factor of a row's scale that depends only on its prediction. It is positive even for a prediction of 0.
+fn prediction_scale(prediction: f64, prediction_power: f64) -> f64 {
+    prediction.max(f64::EPSILON).powf(prediction_power)
+}
+
 /// The rank, from 1, of the score that a new row stays within with a probability of at least `level`.
-fn conformal_rank(rows: usize, level: f64) -> usize {
-    (((rows + 1) as f64 * level - 1e-9).ceil() as usize).max(1)
+fn conformal_rank(row_count: usize, level: f64) -> usize {
+    (((row_count + 1) as f64 * level - 1e-9).ceil() as usize).max(1)
 }
 
-/// Which of `folds` a held-out row is in. `id` identifies the row, or its group if the split kept groups together.
-fn fold_of(id: u64, folds: usize) -> usize {
-    (Stream::new(0, Purpose::Calibration).draw(id) % folds as u64) as usize
+/// The fold of the scale models that a held-out row is in. `id` identifies the row, or its group if the split kept
+/// groups together.
+fn fold_of(id: u64, fold_count: usize) -> usize {
+    (Stream::new(0, Purpose::Calibration).draw(id) % fold_count as u64) as usize
 }
 
-/// The log of each row's scale below its prediction, and above it.
-fn log_scales(forest: &Forest, columns: &[&Values], predictions: &[f64]) -> Result<[Vec<f64>; 2]> {
-    let (rows, predictions) = (predictions.len(), Values::F64(predictions.to_vec()));
-    let of_side = |side: f64| -> Result<Vec<f64>> {
-        let sides = Values::F64(vec![side; rows]);
-        let features = [columns, &[&predictions, &sides]].concat();
-        Ok(forest.margins(&forest.code(forest.features().iter().map(|&feature| features[feature]), rows)?))
+/// The logarithms of what a scale model predicts for one row, for a target below and above the row's prediction.
+#[derive(Clone, Copy, Default)]
+struct LogScales {
+    below: f64,
+    above: f64,
+}
+
+fn predict_log_scales(scale_forest: &Forest, columns: &[&Values], predictions: &[f64]) -> Result<Vec<LogScales>> {
+    let (row_count, predictions) = (predictions.len(), Values::F64(predictions.to_vec()));
+    let predict_margins = |is_above: f64| -> Result<Vec<f64>> {
+        let is_above = Values::F64(vec![is_above; row_count]);
+        let features = [columns, &[&predictions, &is_above]].concat();
+        let used_features = scale_forest.features().iter().map(|&feature| features[feature]);
+        Ok(scale_forest.margins(&scale_forest.code(used_features, row_count)?))
     };
-    Ok([of_side(0.0)?, of_side(1.0)?])
+    let (margins_below, margins_above) = (predict_margins(0.0)?, predict_margins(1.0)?);
+    Ok(margins_below.into_iter().zip(margins_above).map(|(below, above)| LogScales { below, above }).collect())
 }
 
-/// Gives the intervals of one level.
+/// Computes the intervals of one level.
 pub struct Intervals<'a> {
     calibration: &'a Calibration,
-    forests: Vec<Forest>,
-    /// The quantile of the scores.
-    score: f64,
+    scale_forests: Vec<Forest>,
+    /// For each band, the quantile of its scores at `level`.
+    band_scores: Vec<f64>,
     level: f64,
 }
 
@@ -114,11 +140,11 @@ pub struct Bounds {
     pub upper: Vec<f64>,
 }
 
-/// How well some rows' intervals did. Every row counts the same, whatever its weight.
+/// The coverage and width of some rows' intervals. Every row counts the same, whatever its weight.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Coverage {
     pub level: f64,
-    /// The share of the rows whose actual value is in their interval.
+    /// The fraction of the rows whose actual value is in their interval.
     pub coverage: f64,
     /// The mean width.
     pub width: f64,
@@ -136,32 +162,36 @@ impl Intervals<'_> {
         self.bounds(&Vec::from_iter(self.columns().iter().map(input)), predictions, &|_| None)
     }
 
-    /// `columns` has each of [`Intervals::columns`]. A row that may have been used for calibration must have a
-    /// `held_out_id`, and is then scaled only by the model that did not learn from it.
+    /// `columns` has each of [`Intervals::columns`]. A validation or out-of-fold row must have a `held_out_id`, since
+    /// it may have been used for calibration. Its scale then comes only from the scale model that did not learn from it.
     pub fn bounds(
         &self,
         columns: &[&Values],
         predictions: &[f64],
         held_out_id: &dyn Fn(usize) -> Option<u64>,
     ) -> Result<Bounds> {
-        let scales = self.forests.iter().map(|forest| log_scales(forest, columns, predictions));
-        let scales = scales.collect::<Result<Vec<_>>>()?;
-        let distance_to_bound = |row: usize, side: usize| {
-            let log_scale = match held_out_id(row) {
-                Some(id) => scales[fold_of(id, scales.len())][side][row],
-                None => scales.iter().map(|sides| sides[side][row]).sum::<f64>() / scales.len() as f64,
-            };
-            self.score * (self.calibration.exponent * log_scale).exp()
+        let calibration = self.calibration;
+        let fold_scales = self.scale_forests.iter().map(|forest| predict_log_scales(forest, columns, predictions));
+        let fold_scales = fold_scales.collect::<Result<Vec<_>>>()?;
+        let mean_log_scales = |row: usize| LogScales {
+            below: fold_scales.iter().map(|scales| scales[row].below).sum::<f64>() / fold_scales.len() as f64,
+            above: fold_scales.iter().map(|scales| scales[row].above).sum::<f64>() / fold_scales.len() as f64,
         };
         let mut bounds = Bounds { level: self.level, ..Bounds::default() };
         for (row, &prediction) in predictions.iter().enumerate() {
-            let lower = prediction - distance_to_bound(row, 0);
-            bounds.lower.push(if self.calibration.is_non_negative && lower < 0.0 {
-                prediction.min(0.0)
-            } else {
-                lower
-            });
-            bounds.upper.push(prediction + distance_to_bound(row, 1));
+            let (log_scales, factor) = match held_out_id(row) {
+                Some(id) => (fold_scales[fold_of(id, fold_scales.len())][row], 1.0),
+                None => (mean_log_scales(row), calibration.final_fit_factor),
+            };
+            let band = calibration.band_index(prediction);
+            let base_distance =
+                self.band_scores[band] * factor * prediction_scale(prediction, calibration.prediction_power);
+            let distance = |log_scale: f64| base_distance * (calibration.exponent * log_scale).exp();
+            let lower = prediction - distance(log_scales.below);
+            let starts_at_zero = calibration.bands[band].starts_at_zero && prediction >= 0.0;
+            let is_cut_off = calibration.is_non_negative && lower < 0.0;
+            bounds.lower.push(if starts_at_zero || is_cut_off { prediction.min(0.0) } else { lower });
+            bounds.upper.push(prediction + distance(log_scales.above));
         }
         Ok(bounds)
     }
@@ -170,13 +200,14 @@ impl Intervals<'_> {
 impl Bounds {
     /// The coverage of the rows at these positions, if there are any. `targets` has every row's actual value.
     pub fn coverage(&self, targets: &[f64], rows: impl IntoIterator<Item = usize>) -> Option<Coverage> {
-        let (mut count, mut covered, mut width) = (0.0, 0.0, 0.0);
+        let (mut row_count, mut covered_count, mut total_width) = (0.0, 0.0, 0.0);
         for row in rows {
-            count += 1.0;
-            covered += f64::from((self.lower[row]..=self.upper[row]).contains(&targets[row]));
-            width += self.upper[row] - self.lower[row];
+            row_count += 1.0;
+            covered_count += f64::from((self.lower[row]..=self.upper[row]).contains(&targets[row]));
+            total_width += self.upper[row] - self.lower[row];
         }
-        (count > 0.0).then(|| Coverage { level: self.level, coverage: covered / count, width: width / count })
+        let (coverage, width) = (covered_count / row_count, total_width / row_count);
+        (row_count > 0.0).then_some(Coverage { level: self.level, coverage, width })
     }
 }
 

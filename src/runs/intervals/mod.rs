@@ -1,12 +1,15 @@
 //! A run's prediction intervals. They are calibrated on its held-out predictions when they are first needed, so they
 //! cost training nothing, and are then kept in the run's folder.
 
+mod final_fit_factor;
+
 use std::fs;
 
 use serde::{Deserialize, Serialize};
 
+use self::final_fit_factor::estimate_final_fit_factor;
 use super::store::folders::write_json;
-use super::{HeldOut, Store};
+use super::{HeldOut, Record, Store};
 use crate::config::DeviceChoice;
 use crate::data::{Labelled, Values, Watch};
 use crate::engine::backend::Session;
@@ -21,14 +24,15 @@ use crate::support::random::{Purpose, Stream};
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 
-const INTERVALS: &str = "intervals.json";
+const INTERVALS_FILE: &str = "intervals.json";
 const FORMAT: u32 = 1;
 /// About this many held-out rows are sampled, which gives an 80 % interval a standard error of 0.2 % in coverage.
 const MAX_ROWS: u64 = 40_000;
+/// The number of ranges of the prediction in which the coverage is reported.
 const BANDS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct CalibrationFile {
     format: u32,
     /// The hash of the model that was calibrated.
     model_hash: String,
@@ -42,23 +46,28 @@ impl Store {
         let Some(id) = id.filter(|_| model.task() == Task::Regression) else {
             return calibration_of(model).map(|_| None);
         };
-        let (path, model_hash) = (self.file(id, INTERVALS)?, model.hash());
+        let (path, model_hash) = (self.file(id, INTERVALS_FILE)?, model.hash());
         // A file that is damaged or out of date is made again.
-        let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Stored>(&json).ok());
-        let is_current = |stored: &Stored| stored.format == FORMAT && stored.model_hash == model_hash;
+        let stored = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<CalibrationFile>(&json).ok());
+        let is_current = |stored: &CalibrationFile| stored.format == FORMAT && stored.model_hash == model_hash;
         if let Some(stored) = stored.filter(|stored| is_current(stored) && stored.calibration.is_valid_for(model)) {
             model.intervals = Some(stored.calibration);
             return Ok(None);
         }
 
-        let held_out = sample(&self.held_out(id).map_err(add_context)?);
-        let read = held_out.rows_in_data(self, id, watch).and_then(|mut rows| read_columns(model, &mut rows, watch));
-        let (columns, warning) = match read {
+        let run = self.record(id)?;
+        let validated_run = self.validated_run(&run).map_err(add_context)?;
+        let held_out = sample_calibration_rows(&self.held_out(&validated_run.id).map_err(add_context)?);
+        let from_data = held_out.rows_in_data(self, &validated_run.id, watch).and_then(|mut data| {
+            let columns = read_columns(model, &mut data, watch)?;
+            Ok((columns, estimate_final_fit_factor(self, (&run, model), (&validated_run, &held_out), data, watch)?))
+        });
+        let ((columns, final_fit_factor), warning) = match from_data {
             Err(Error::Input(why)) => {
                 let text = format!("the intervals' widths follow only the prediction, and not the features: {why}");
-                (Vec::new(), Some(Warning::new(WarningKind::Output, text)))
+                ((Vec::new(), 1.0), Some(Warning::new(WarningKind::Output, text)))
             }
-            read => (read?, None),
+            result => (result?, None),
         };
         let rows = CalibrationRows {
             columns,
@@ -67,16 +76,29 @@ impl Store {
             targets: held_out.outcomes.targets,
         };
         let session = Session::open(DeviceChoice::Cpu)?;
-        let calibration = Calibration::fit(model, &rows, &mut |data, params| {
+        let mut calibration = Calibration::fit(model, &rows, &mut |data, params| {
             session.train(data, params, &mut SilentObserver).map(|(scale_model, _)| scale_model)
         })?;
-        let stored = Stored { format: FORMAT, model_hash, calibration };
+        calibration.final_fit_factor = final_fit_factor;
+        let stored = CalibrationFile { format: FORMAT, model_hash, calibration };
         if warning.is_none() {
             // In a store that cannot be written to, the same calibration is fitted each time.
             write_json(&path, &stored).ok();
         }
         model.intervals = Some(stored.calibration);
         Ok(warning)
+    }
+
+    /// The run whose held-out rows calibrate `run`. A refit holds no rows out, so it uses those of the run that it refits.
+    fn validated_run(&self, run: &Record) -> Result<Record> {
+        let Some(original) = &run.refit_of else { return Ok(run.clone()) };
+        if !self.holds(original) {
+            return Err(Error::input(format!(
+                "run {} is a refit of run {original}, which held them out and has been deleted. Train with a split again",
+                run.id
+            )));
+        }
+        self.validated_run(&self.record(original)?)
     }
 
     /// As [`Store::calibrate`], but a model that can have no intervals is left unchanged, with no error.
@@ -97,14 +119,14 @@ pub struct HeldOutCoverage {
 }
 
 impl HeldOutCoverage {
-    /// `None` if the run can have no intervals.
+    /// `None` if the run can have no intervals. Fails for a refit, which has intervals but no held-out rows.
     pub fn of_run(store: &Store, id: &str, watch: Watch) -> Result<Option<Self>> {
         let mut model = store.model(id)?;
         store.calibrate_if_possible(Some(id), &mut model, watch)?;
         let Ok(intervals) = calibration_of(&model).and_then(|calibration| calibration.at_level(DEFAULT_LEVEL)) else {
             return Ok(None);
         };
-        let rows = sample(&store.held_out(id)?);
+        let rows = sample_calibration_rows(&store.held_out(id)?);
         let mut source = rows.rows_in_data(store, id, watch);
         let bounds = rows.bounds(&model, &intervals, &mut source, watch)?;
         let (predictions, mut order) = (rows.predictions(), Vec::from_iter(0..rows.rows()));
@@ -141,34 +163,35 @@ fn add_context(error: Error) -> Error {
 
 /// The rows to calibrate on: the validation or out-of-fold rows that have any weight. The test rows are kept for
 /// checking the intervals, unless there are no others.
-fn sample(held_out: &HeldOut) -> HeldOut {
+fn sample_calibration_rows(held_out: &HeldOut) -> HeldOut {
     let has_valid_rows = held_out.folds.iter().any(|&fold| fold != HeldOut::TEST);
     let has_weight = |row: &usize| held_out.outcomes.weights.as_ref().is_none_or(|weights| weights[*row] > 0.0);
-    let usable =
+    let usable_rows =
         (0..held_out.rows()).filter(|&row| !has_valid_rows || held_out.folds[row] != HeldOut::TEST).filter(has_weight);
-    let mut rows = Vec::from_iter(usable);
+    let mut rows = Vec::from_iter(usable_rows);
     let (stream, count) = (Stream::new(1, Purpose::Calibration), rows.len() as u64);
     rows.retain(|&row| stream.draw(held_out.numbers[row]) % count < MAX_ROWS);
     held_out.at(&rows)
 }
 
+/// Reads the columns that the scale models need, each with its position among the features of `model`.
 fn read_columns(model: &Model, rows: &mut Labelled, watch: Watch) -> Result<Vec<(usize, Values)>> {
     let needed_columns = scale_columns(model);
-    let mut pieces = vec![Vec::new(); needed_columns.len()];
+    let mut column_batches = vec![Vec::new(); needed_columns.len()];
     rows.scan(
         (&model.fields(), &needed_columns),
         &|column| model.levels(column).to_vec(),
         watch,
         &mut |columns, _| {
-            pieces.iter_mut().zip(columns).for_each(|(pieces, values)| pieces.push(values.clone()));
+            column_batches.iter_mut().zip(columns).for_each(|(batches, values)| batches.push(values.clone()));
             Ok(())
         },
     )?;
     Ok(needed_columns
         .into_iter()
-        .zip(&pieces)
+        .zip(&column_batches)
         .filter(|(_, batches)| !batches.is_empty())
-        .map(|(at, batches)| (at, Values::concat(batches)))
+        .map(|(column, batches)| (column, Values::concat(batches)))
         .collect())
 }
 

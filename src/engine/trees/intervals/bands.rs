@@ -1,0 +1,118 @@
+//! Divides the calibration rows into bands of similar predictions, each with its own conformal scores, so that the level
+//! holds within every band. See Boström and Johansson, "Mondrian Conformal Regressors" (2020).
+
+use serde::{Deserialize, Serialize};
+
+use super::conformal_rank;
+
+/// With this many rows, the coverage of a band's 80 % intervals has a standard error of under 3 points.
+const MIN_BAND_ROWS: usize = 200;
+const MAX_BANDS: usize = 10;
+/// A band stores at most this many scores, which resolves a level to 0.05 %.
+const MAX_STORED_SCORES: usize = 2_000;
+
+/// One calibration row.
+#[derive(Clone, Copy)]
+pub struct ScoredRow {
+    pub prediction: f64,
+    pub target: f64,
+    /// The size of the row's error, divided by its scale.
+    pub score: f64,
+}
+
+/// The scores of the calibration rows in one range of predictions. It is a stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Band {
+    /// The lowest prediction among the band's rows. The first band also applies to lower predictions.
+    pub min_prediction: f64,
+    #[serde(rename = "rows")]
+    pub row_count: usize,
+    /// The rows' scores in ascending order, or evenly spaced ones among them that end with the largest.
+    scores: Vec<f64>,
+    /// Whether the band's intervals all start at 0, because that is its usual target.
+    pub starts_at_zero: bool,
+}
+
+impl Band {
+    /// One band for all of `rows`, which must not be empty.
+    pub fn of_rows(rows: &[ScoredRow]) -> Self {
+        let mut scores = Vec::from_iter(rows.iter().map(|row| row.score));
+        scores.sort_unstable_by(f64::total_cmp);
+        let (row_count, stored_count) = (rows.len(), rows.len().min(MAX_STORED_SCORES));
+        Self {
+            min_prediction: rows.iter().map(|row| row.prediction).fold(f64::MAX, f64::min),
+            row_count,
+            scores: (1..=stored_count).map(|step| scores[(step * row_count).div_ceil(stored_count) - 1]).collect(),
+            starts_at_zero: false,
+        }
+    }
+
+    /// A band whose intervals start at 0. They contain every target up to the prediction, so those rows score 0.
+    fn starting_at_zero(rows: &[ScoredRow]) -> Self {
+        let rescore =
+            |&row: &ScoredRow| if row.target <= row.prediction { ScoredRow { score: 0.0, ..row } } else { row };
+        Self { starts_at_zero: true, ..Self::of_rows(&Vec::from_iter(rows.iter().map(rescore))) }
+    }
+
+    /// Bands of about equal size for a model of counts or amounts, in ascending order of prediction.
+    ///
+    /// Where most targets are 0, any useful interval contains 0, and may therefore cover more than its level. In a
+    /// single band, the rows with large predictions would be covered too rarely to make up for that.
+    pub fn of_counts_or_amounts(mut rows: Vec<ScoredRow>) -> Vec<Self> {
+        rows.sort_by(|one, other| one.prediction.total_cmp(&other.prediction));
+        let band_size = (rows.len() / MAX_BANDS).max(MIN_BAND_ROWS);
+        let (mut bands, mut remaining_rows) = (Vec::new(), rows.as_slice());
+        while !remaining_rows.is_empty() {
+            // Rows with equal predictions stay together, and too few rows for another band join this one.
+            let max_prediction = remaining_rows[band_size.min(remaining_rows.len()) - 1].prediction;
+            let end = remaining_rows.partition_point(|row| row.prediction.total_cmp(&max_prediction).is_le());
+            let end = if remaining_rows.len() - end < band_size { remaining_rows.len() } else { end };
+            let (band_rows, later_rows) = remaining_rows.split_at(end);
+            let zero_count = band_rows.iter().filter(|row| row.target == 0.0).count();
+            let is_mostly_zero = 2 * zero_count > band_rows.len();
+            bands.push(if is_mostly_zero { Self::starting_at_zero(band_rows) } else { Self::of_rows(band_rows) });
+            remaining_rows = later_rows;
+        }
+        bands
+    }
+
+    /// The score that a new row in this band stays within with a probability of at least `level`. `None` if the band
+    /// has too few rows to tell.
+    pub fn score_at_level(&self, level: f64) -> Option<f64> {
+        let rank = conformal_rank(self.row_count, level);
+        (rank <= self.row_count).then(|| self.scores[(rank * self.scores.len()).div_ceil(self.row_count) - 1])
+    }
+
+    pub fn max_score(&self) -> f64 {
+        self.scores[self.scores.len() - 1]
+    }
+
+    /// Whether a band that was read from a file can be used.
+    pub fn is_valid(&self) -> bool {
+        (1..=self.row_count).contains(&self.scores.len())
+            && self.row_count <= u32::MAX as usize
+            && self.scores.is_sorted()
+            && self.scores[0] >= 0.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_predictions_share_a_band_and_no_band_is_too_small() {
+        let row = |number: usize| ScoredRow { prediction: number.max(449) as f64, target: 1.0, score: 1.0 };
+        let bands = Band::of_counts_or_amounts((0..1000).rev().map(row).collect());
+        let layout = Vec::from_iter(bands.iter().map(|band| (band.min_prediction, band.row_count)));
+        assert_eq!(layout, [(449.0, 450), (450.0, 200), (650.0, 350)]);
+    }
+
+    #[test]
+    fn a_band_of_mostly_zeros_scores_only_the_targets_above_the_prediction() {
+        let row = |number: usize| ScoredRow { prediction: 0.1, target: f64::from(number < 10), score: 3.0 };
+        let bands = Band::of_counts_or_amounts((0..100).map(row).collect());
+        assert!(bands[0].starts_at_zero);
+        assert_eq!([0.8, 0.95, 0.999].map(|level| bands[0].score_at_level(level)), [Some(0.0), Some(3.0), None]);
+    }
+}

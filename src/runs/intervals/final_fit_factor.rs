@@ -1,0 +1,57 @@
+//! Estimates how much smaller a final fit's errors are than the held-out errors, which came from models that learned
+//! from fewer rows.
+
+use crate::data::{Labelled, Watch};
+use crate::engine::trees::Model;
+use crate::runs::record::split::Holdout;
+use crate::runs::{HeldOut, PredictedRows, Record, Store};
+use crate::support::error::Result;
+
+/// The final model predicts at most this many of its training rows. The factor depends only weakly on their errors.
+const MAX_PREDICTED_ROWS: usize = 2_000;
+
+/// The factor for the `model` of `run`. `held_out` has predictions of `validated_run`, which is `run` or the run that
+/// it refits, and `data` has the same rows in their file. The factor is 1 wherever the estimate does not apply.
+pub(super) fn estimate_final_fit_factor(
+    store: &Store,
+    (run, model): (&Record, &Model),
+    (validated_run, held_out): (&Record, &HeldOut),
+    mut data: Labelled,
+    watch: Watch,
+) -> Result<f64> {
+    let final_row_count = match run.refit_of {
+        Some(_) => run.rows.map(|rows| rows.train),
+        None => run.final_fit.map(|fit| fit.rows),
+    };
+    let (Some(final_row_count), Some(validated_rows)) = (final_row_count, validated_run.rows) else { return Ok(1.0) };
+    // With other splits, held-out errors are also larger because the rows differ, which more rows need not mend.
+    let method = validated_run.split.as_ref().map(|split| split.method);
+    let is_random_split = matches!(method, Some(Holdout::Random | Holdout::Stratified));
+    // Without early stopping, a model can fit the noise in its training rows, however little more rows would help.
+    let has_early_stopping = store.config(&validated_run.id)?.eval.early_stopping > 0;
+    if !is_random_split || !has_early_stopping || final_row_count <= validated_rows.train {
+        return Ok(1.0);
+    }
+
+    let step = held_out.rows().div_ceil(MAX_PREDICTED_ROWS).max(1);
+    let (positions, other_positions): (Vec<_>, Vec<_>) = (0..held_out.rows()).partition(|row| row % step == 0);
+    data.leave_out(&other_positions);
+    let training_error = total_absolute_error(&PredictedRows::of_labelled(model, data, watch)?.rows);
+    let held_out_error = total_absolute_error(&held_out.at(&positions));
+    let added_fraction = 1.0 - validated_rows.train as f64 / final_row_count as f64;
+    Ok(error_factor(training_error, held_out_error, added_fraction))
+}
+
+fn total_absolute_error(rows: &HeldOut) -> f64 {
+    rows.predictions().iter().zip(&rows.outcomes.targets).map(|(prediction, target)| (target - prediction).abs()).sum()
+}
+
+/// The factor by which errors shrink when the held-out rows, `added_fraction` of all the rows, join the training rows.
+fn error_factor(training_error: f64, held_out_error: f64, added_fraction: f64) -> f64 {
+    let has_gap = training_error < held_out_error;
+    if !has_gap {
+        return 1.0;
+    }
+    let variance_fraction = (1.0 - (training_error / held_out_error).powi(2)) / 2.0;
+    (1.0 - added_fraction * variance_fraction).sqrt()
+}
