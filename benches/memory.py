@@ -90,7 +90,7 @@ def budgets(bench: Bench, cases: list[Case]) -> None:
     heading("Case", "Budget", "Ledger", "NVML", "Host", "Training", "Score", "Given up")
     for case in cases:
         run = bench.run("train", case, f"--set=memory.budget={BUDGETS[case.name]}MiB")
-        given_up = [warning.partition(": ")[2] for warning in run.json["warnings"] if "gives up speed" in warning]
+        given_up = [warning.partition(": ")[2] for warning in run.json["warnings"] if "the run is slower" in warning]
         held = map(mib, (run.json["memory"]["peak_bytes"], run.nvml_bytes, run.resident_bytes))
         row(f"`{case.name}`", BUDGETS[case.name], *held, run.json["seconds"]["train"], score(run), "".join(given_up))
 

@@ -102,7 +102,7 @@ impl Recommender {
 
     /// Writes the model's file atomically. It does not replace a file of another kind.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        files::write_whole(path.as_ref(), FileKind::RecommenderModel, &mut |out| self.inner.model().copy_to(out))
+        files::write_output_with(path.as_ref(), FileKind::RecommenderModel, &mut |out| self.inner.model().copy_to(out))
     }
 
     /// A run's `model_hash`, which covers what the model has learned.

@@ -85,14 +85,14 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     let Evaluation { rows, overall, .. } = evaluation;
     let [read, scored] = [rows.read, rows.scored].map(units::count);
-    let counts = match evaluation.part {
+    let rows_text = match evaluation.part {
         "valid" => format!("{scored} held out for validation"),
         "test" => format!("{scored} held out for the test"),
         _ => format!("{read} read, {}, {scored} scored", summary::skipped(rows.skipped, rows.filtered)),
     };
-    let at_threshold = |value| {
-        let affected = overall.metrics.0.iter().filter(|(metric, _)| metric.uses_threshold());
-        let names = Vec::from_iter(affected.map(|(metric, _)| metric.name()));
+    let threshold_text = |value| {
+        let affected_metrics = overall.metrics.0.iter().filter(|(metric, _)| metric.uses_threshold());
+        let names = Vec::from_iter(affected_metrics.map(|(metric, _)| metric.name()));
         let verb = if names.len() == 1 { "is" } else { "are" };
         format!("{} ({} {verb} at this threshold)", number(value), names.join(" and "))
     };
@@ -102,12 +102,12 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     });
     let run = run.filter(|_| evaluation.part != "valid");
     let fields = [
-        ("rows", Some(counts)),
+        ("rows", Some(rows_text)),
         ("trained on", rows.trained.map(|trained| format!("{} of the scored rows", units::count(trained)))),
         ("positives", overall.positives.map(units::count)),
         ("queries", overall.queries.map(QueryCounts::to_text)),
         ("scores", summary::scores(&overall.metrics)),
-        ("threshold", evaluation.threshold.map(at_threshold)),
+        ("threshold", evaluation.threshold.map(threshold_text)),
         ("baseline", summary::scores(&overall.baseline)),
         ("against", against),
         ("mean", overall.means.map(|means| means.to_text())),
@@ -118,7 +118,7 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     ];
     let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string())));
     let drift = evaluation.drift.iter().map(|drift| ("drift", Some(format!("{}: {}", drift.column, drift.message))));
-    let mut sections = vec![output::facts(fields.into_iter().chain(drift).chain(warnings))];
+    let mut sections = vec![output::labelled_values(fields.into_iter().chain(drift).chain(warnings))];
     match evaluation.segment_table() {
         Some(segments) => sections.push(table(segments)),
         None => {

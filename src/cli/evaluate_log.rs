@@ -19,31 +19,33 @@ pub fn run(request: &EvaluateRequest, context: &Context) -> Result<()> {
 
 fn report(evaluation: &LogEvaluation) -> String {
     let overall = &evaluation.overall;
-    let part = match evaluation.part {
+    let split_note = match evaluation.part {
         "valid" => ", held out for validation",
         "test" => ", held out for the test",
         _ => "",
     };
-    let counts = format!("{} of {}{part}", units::count(overall.pairs), units::counted(overall.users, "user"));
-    let verdict = |rival: &Competitor| {
-        let (metric, score) = rival.metrics.0.first()?;
-        let difference = rival.paired.map(|paired| format!(". This model is {}", paired.to_text())).unwrap_or_default();
-        Some(format!("{} has {metric} {}{difference}", rival.name, summary::score(*score)))
+    let pairs_text =
+        format!("{} of {}{split_note}", units::count(overall.pairs), units::counted(overall.users, "user"));
+    let comparison_text = |other_model: &Competitor| {
+        let (metric, score) = other_model.metrics.0.first()?;
+        let difference =
+            other_model.paired.map(|paired| format!(". This model is {}", paired.to_text())).unwrap_or_default();
+        Some(format!("{} has {metric} {}{difference}", other_model.name, summary::score(*score)))
     };
     let mut fields = vec![
-        ("pairs", Some(counts)),
+        ("pairs", Some(pairs_text)),
         ("left out", evaluation.left_out.to_text()),
         ("scores", summary::scores(&overall.metrics)),
     ];
     fields.extend(overall.baselines.iter().map(|(name, scores)| (*name, summary::scores(scores))));
-    fields.push(("best baseline", evaluation.best_baseline.as_ref().and_then(verdict)));
-    fields.push(("against", evaluation.against.as_ref().and_then(verdict)));
+    fields.push(("best baseline", evaluation.best_baseline.as_ref().and_then(comparison_text)));
+    fields.push(("against", evaluation.against.as_ref().and_then(comparison_text)));
     fields.extend(evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string()))));
     let segments = match &evaluation.by {
         Some(column) => table(column, &evaluation.segments),
         None => table("training items", &evaluation.activity),
     };
-    format!("{}\n{segments}", output::facts(fields))
+    format!("{}\n{segments}", output::labelled_values(fields))
 }
 
 fn table(title: &str, segments: &[LogSegment]) -> String {
@@ -63,7 +65,7 @@ fn table(title: &str, segments: &[LogSegment]) -> String {
         }
         cells.into_iter().unzip()
     };
-    let (mut heads, rows): (Vec<Vec<String>>, Vec<Vec<String>>) = segments.iter().map(cells).unzip();
-    let heads = heads.pop().unwrap_or_default();
-    output::table(&heads, rows, &Vec::from_iter(1..heads.len()))
+    let (mut headers, rows): (Vec<Vec<String>>, Vec<Vec<String>>) = segments.iter().map(cells).unzip();
+    let headers = headers.pop().unwrap_or_default();
+    output::table(&headers, rows, &Vec::from_iter(1..headers.len()))
 }

@@ -31,7 +31,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let (mut monitor, mut history) = (Monitor::open(), History::default());
     // The store is used only to label processes with their runs, so the devices are shown even if it cannot be read.
     let store = context.store().ok();
-    // CPU use is measured between two readings.
+    // CPU use is measured between two samples.
     sleep(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL);
     loop {
         let snapshot = store.as_ref().and_then(|store| runs::sample_machine(store, &mut monitor).ok());
@@ -63,38 +63,39 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 /// pipe or a hangup.
 fn stdout_closes_within(period: Duration) -> bool {
     let (stdout, timeout) = (io::stdout(), Timespec::try_from(period).unwrap_or_default());
-    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&timeout)).is_ok_and(|woken| woken > 0)
+    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&timeout)).is_ok_and(|ready_count| ready_count > 0)
 }
 
 fn report(snapshot: &Snapshot, history: Option<&History>) -> String {
-    let mut parts = vec![match &snapshot.reason {
+    let mut sections = vec![match &snapshot.reason {
         Some(reason) => format!("No GPU: {reason}. Runs train on the CPU."),
         None => format!("NVIDIA driver {}", or_unavailable(snapshot.driver.clone())),
     }];
-    parts.extend((snapshot.gpus.len() > 1).then(|| overview(snapshot)));
-    parts.extend(snapshot.gpus.iter().map(|gpu| describe(gpu, history)));
+    sections.extend((snapshot.gpus.len() > 1).then(|| overview(snapshot)));
+    sections.extend(snapshot.gpus.iter().map(|gpu| describe(gpu, history)));
     let host = &snapshot.host;
     let threads = host.threads.map(|threads| threads.to_string());
-    parts.push(section("Host", &[("memory", host.memory_text()), ("threads", threads), ("CPU use", host.cpu_text())]));
-    parts.join("\n\n")
+    sections
+        .push(section("Host", &[("memory", host.memory_text()), ("threads", threads), ("CPU use", host.cpu_text())]));
+    sections.join("\n\n")
 }
 
 /// One line for each device, so that many devices fit in the terminal under `--watch`.
 fn overview(snapshot: &Snapshot) -> String {
     let row = |gpu: &Gpu| {
-        let figures = [gpu.memory_text(), gpu.utilization_text(), gpu.temperature_text(), gpu.power_text()];
-        std::iter::once(gpu.title()).chain(figures.map(or_unavailable)).collect()
+        let measurements = [gpu.memory_text(), gpu.utilization_text(), gpu.temperature_text(), gpu.power_text()];
+        std::iter::once(gpu.title()).chain(measurements.map(or_unavailable)).collect()
     };
     output::columns(&Vec::from_iter(snapshot.gpus.iter().map(row)), &[1, 2, 3, 4]).trim_end().to_owned()
 }
 
 fn describe(gpu: &Gpu, history: Option<&History>) -> String {
     let title = gpu.problem.as_ref().map_or_else(|| gpu.title(), |problem| format!("{}: {problem}", gpu.title()));
-    let with_sparkline = |now: Option<String>, max_value: Option<f64>, figure: fn(&Gpu) -> Option<f64>| {
-        let Some(history) = history else { return now };
-        let series = history.of_gpu(gpu, HISTORY_SECONDS, figure);
+    let with_sparkline = |current: Option<String>, max_value: Option<f64>, measure: fn(&Gpu) -> Option<f64>| {
+        let Some(history) = history else { return current };
+        let series = history.of_gpu(gpu, HISTORY_SECONDS, measure);
         let axis_max = series.iter().flatten().copied().chain(max_value).fold(f64::MIN_POSITIVE, f64::max);
-        Some(format!("{:<22} {}", or_unavailable(now), sparkline(&series, Axis::linear(0.0, axis_max))))
+        Some(format!("{:<22} {}", or_unavailable(current), sparkline(&series, Axis::linear(0.0, axis_max))))
     };
     let processes = gpu.processes.as_deref();
     let highest_clock = gpu.sm_clock.and_then(|clock| clock.max_mhz).map(f64::from);

@@ -46,21 +46,21 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     } else {
         files::expand_home(&args.data)
     };
-    let mut watch = reading_progress_bar();
-    let mut table = Table::open(&path, &ReadOptions::of(&config), &mut watch)?;
-    table.apply(&config.data, &mut watch)?;
+    let mut on_progress = reading_progress_bar();
+    let mut table = Table::open(&path, &ReadOptions::of(&config), &mut on_progress)?;
+    table.apply(&config.data, &mut on_progress)?;
     table.read_as_categories(&config.data.categorical)?;
-    let profile = table.profile(&mut watch)?;
+    let profile = table.profile(&mut on_progress)?;
     let head = table.head(args.head)?;
-    drop(watch);
+    drop(on_progress);
     if !context.json {
         return output::print(&report(&profile, &head));
     }
-    let object = |row: &Vec<Cell>| -> Map<String, Value> {
+    let row_as_object = |row: &Vec<Cell>| -> Map<String, Value> {
         profile.columns.iter().zip(row).map(|(column, cell)| (column.name.clone(), json!(cell))).collect()
     };
     let mut document = json!(profile);
-    document["head"] = head.iter().map(object).collect();
+    document["head"] = head.iter().map(row_as_object).collect();
     output::print_json(&document)
 }
 
@@ -71,17 +71,18 @@ fn report(profile: &Profile, head: &[Vec<Cell>]) -> String {
         units::counted(profile.rows, "row"),
         units::counted(profile.columns.len() as u64, "column")
     );
-    let titles = ["column", "type", "missing", "distinct", "min", "max", "mean"];
-    let mut sections = vec![size, output::table(&titles, columns.iter().map(statistics), &[2, 3, 4, 5, 6])];
+    let headers = ["column", "type", "missing", "distinct", "min", "max", "mean"];
+    let mut sections = vec![size, output::table(&headers, columns.iter().map(statistics), &[2, 3, 4, 5, 6])];
     sections.extend(omitted_note(profile.columns.len(), "more column"));
     if !head.is_empty() {
         let names = Vec::from_iter(columns.iter().map(|column| shorten(&column.name)));
         let rows = head.iter().map(|row| row.iter().take(MAX_LISTED).map(|cell| shorten(&cell.to_string())).collect());
         sections.push(output::table(&names, rows, &[]));
     }
-    let fact =
-        |fact: &Detected| vec![fact.what.clone(), shorten(&fact.value), fact.setting.clone().unwrap_or_default()];
-    sections.push(output::table(&["detected", "as", "setting"], profile.detected.iter().map(fact), &[]));
+    let detected_row = |detected: &Detected| {
+        vec![detected.what.clone(), shorten(&detected.value), detected.setting.clone().unwrap_or_default()]
+    };
+    sections.push(output::table(&["detected", "as", "setting"], profile.detected.iter().map(detected_row), &[]));
     sections.push(profile.warnings.iter().take(MAX_LISTED).map(|warning| format!("warning: {warning}\n")).collect());
     sections.extend(omitted_note(profile.warnings.len(), "more warning"));
     sections.join("\n")
@@ -93,7 +94,7 @@ fn omitted_note(total: usize, noun: &str) -> Option<String> {
 }
 
 fn statistics(column: &ColumnProfile) -> Vec<String> {
-    let bound = |cell: &Cell| match cell {
+    let min_or_max_text = |cell: &Cell| match cell {
         Cell::Number(number) if cell.to_string().len() > 10 => units::score(*number),
         _ => cell.to_string(),
     };
@@ -102,8 +103,8 @@ fn statistics(column: &ColumnProfile) -> Vec<String> {
         column.kind.name().to_owned(),
         units::count(column.missing),
         format!("{}{}", if column.distinct_exact { "" } else { "~" }, units::count(column.distinct)),
-        bound(&column.min),
-        bound(&column.max),
+        min_or_max_text(&column.min),
+        min_or_max_text(&column.max),
         column.mean.map(units::score).unwrap_or_default(),
     ]
 }

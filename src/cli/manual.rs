@@ -58,7 +58,7 @@ pub fn man(args: Man) -> Result<()> {
     for command in &commands {
         let source = format!("Hothouse {}", env!("CARGO_PKG_VERSION"));
         let page = clap_mangen::Man::new((*command).clone().after_help(None)).source(source);
-        files::write_whole(&folder.join(page.get_filename()), FileKind::ManPage, &mut |out| {
+        files::write_output_with(&folder.join(page.get_filename()), FileKind::ManPage, &mut |out| {
             page.render(out).and_then(|()| write_examples(command, out))
         })?;
     }
@@ -84,10 +84,11 @@ mod tests {
     use super::*;
 
     /// Splits a line into arguments as a shell would, up to the end of the first command.
-    fn words(line: &str) -> Vec<&str> {
+    fn split_arguments(line: &str) -> Vec<&str> {
         let pieces = line.split('\'').enumerate();
-        let words = pieces.flat_map(|(at, piece)| if at % 2 == 1 { vec![piece] } else { piece.split(' ').collect() });
-        words.filter(|word| !word.is_empty()).take_while(|word| !["|", ">", "&&", "#"].contains(word)).collect()
+        let arguments =
+            pieces.flat_map(|(at, piece)| if at % 2 == 1 { vec![piece] } else { piece.split(' ').collect() });
+        arguments.filter(|word| !word.is_empty()).take_while(|word| !["|", ">", "&&", "#"].contains(word)).collect()
     }
 
     #[test]
@@ -95,8 +96,9 @@ mod tests {
         let cli = Cli::command();
         for command in cli.get_subcommands().filter(|command| !command.is_hide_set()).chain([&cli]) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-            let examples = Vec::from_iter(help.lines().filter(|line| line.starts_with("  hothouse")).map(words));
-            assert!(examples.iter().any(|words| words.contains(&command.get_name())), "{}", command.get_name());
+            let examples =
+                Vec::from_iter(help.lines().filter(|line| line.starts_with("  hothouse")).map(split_arguments));
+            assert!(examples.iter().any(|arguments| arguments.contains(&command.get_name())), "{}", command.get_name());
             for example in examples {
                 Cli::command().try_get_matches_from(&example).unwrap_or_else(|error| panic!("{example:?}: {error}"));
             }

@@ -80,7 +80,7 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    look: workbench::LookArgs,
+    display: workbench::DisplayArgs,
     #[command(flatten)]
     context: Context,
 }
@@ -172,7 +172,7 @@ pub fn main() -> ExitCode {
 pub fn main_with(arguments: &[OsString]) -> ExitCode {
     crate::engine::backend::allow_joining_thread_pools();
     crate::support::out_of_memory::exit_when_exhausted();
-    run(arguments).unwrap_or_else(report)
+    run(arguments).unwrap_or_else(report_error)
 }
 
 fn run(arguments: &[OsString]) -> Result<ExitCode> {
@@ -183,7 +183,7 @@ fn run(arguments: &[OsString]) -> Result<ExitCode> {
     ranks::dispatch(cli).inspect_err(|error| save_rank_failure(&store, &id, error))
 }
 
-fn report(error: Error) -> ExitCode {
+fn report_error(error: Error) -> ExitCode {
     let label = if error == Error::Interrupted { "" } else { "error: " };
     output::note(&format!("{label}{error}"));
     ExitCode::from(error.exit_code())
@@ -196,19 +196,22 @@ fn parse(arguments: &[OsString]) -> Result<Cli> {
             error.exit();
         }
         // clap takes a misspelled command for SOURCE, and then reports the next argument as the error.
-        let lenient = Cli::command().ignore_errors(true).try_get_matches_from(arguments).ok();
-        if let Some(source) = lenient.as_ref().and_then(|matches| matches.get_one::<PathBuf>("source")) {
+        let lenient_matches = Cli::command().ignore_errors(true).try_get_matches_from(arguments).ok();
+        if let Some(source) = lenient_matches.as_ref().and_then(|matches| matches.get_one::<PathBuf>("source")) {
             workbench::refuse_unknown_command(source)?;
         }
-        settings::refuse_as_flag(&error, lenient.as_ref().and_then(|matches| matches.subcommand_name()))?;
+        settings::refuse_setting_given_as_flag(
+            &error,
+            lenient_matches.as_ref().and_then(|matches| matches.subcommand_name()),
+        )?;
         // clap's message quotes user input, so print it through our own output, which filters control characters.
         Err(Error::input(error.to_string().trim_start_matches("error: ").trim_end()))
     })
 }
 
-fn dispatch(Cli { source, command, look, context }: Cli) -> Result<ExitCode> {
+fn dispatch(Cli { source, command, display, context }: Cli) -> Result<ExitCode> {
     let Some(command) = command else {
-        return workbench::run(source, &look, &context).map(|()| ExitCode::SUCCESS);
+        return workbench::run(source, &display, &context).map(|()| ExitCode::SUCCESS);
     };
     if let Some(source) = source {
         return Err(Error::input(format!("put the command first, and {} after it", source.display())));

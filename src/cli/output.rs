@@ -33,8 +33,8 @@ pub fn warn(warning: impl Display) {
 }
 
 /// Formats labels and values in two columns. Labels with no value are left out.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
-    let rows = facts.into_iter().filter_map(|(label, field_text)| Some(vec![label.to_owned(), field_text?]));
+pub fn labelled_values<'a>(fields: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let rows = fields.into_iter().filter_map(|(label, field_text)| Some(vec![label.to_owned(), field_text?]));
     columns(&Vec::from_iter(rows), &[])
 }
 

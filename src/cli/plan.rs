@@ -21,7 +21,7 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     source: Source,
-    /// Read all of a large file, to give one figure in place of a range
+    /// Read all of a large file, to give an exact size instead of a range
     #[arg(long)]
     exact: bool,
 }
@@ -29,12 +29,12 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let config = args.source.config()?;
     let plan = {
-        let watch = &mut reading_progress_bar();
+        let on_progress = &mut reading_progress_bar();
         if args.exact {
             let capacity = DeviceCapacity::find(config.device, &Monitor::open().sample())?;
-            Plan::new(&config, &Outline::read_whole(&config, watch)?, &capacity)
+            Plan::new(&config, &Outline::read_whole(&config, on_progress)?, &capacity)
         } else {
-            Plan::of(&config, watch)?
+            Plan::of(&config, on_progress)?
         }
     };
     if context.json { output::print_json(&plan) } else { output::print(&report(&plan)) }?;
@@ -42,23 +42,27 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 fn report(plan: &Plan) -> String {
-    let mut parts = Vec::from_iter(&plan.parts);
-    parts.sort_by_key(|part| std::cmp::Reverse(part.1));
+    let mut allocations = Vec::from_iter(&plan.parts);
+    allocations.sort_by_key(|allocation| std::cmp::Reverse(allocation.1));
     let row = |name: &str, bytes: u64, remark: &str| vec![format!("  {name}"), units::bytes(bytes), remark.to_owned()];
-    let mut rows: Vec<_> = parts.into_iter().map(|(purpose, &bytes)| row(purpose.name(), bytes, "")).collect();
-    rows.push(row("in all", plan.predicted_bytes, if plan.fits { "at most" } else { "with all speed given up" }));
+    let mut rows: Vec<_> = allocations.into_iter().map(|(purpose, &bytes)| row(purpose.name(), bytes, "")).collect();
+    rows.push(row(
+        "total",
+        plan.predicted_bytes,
+        if plan.fits { "at most" } else { "with every memory saving applied" },
+    ));
     rows.extend(
-        (plan.context_bytes > 0).then(|| row("CUDA context", plan.context_bytes, "an estimate, counted apart")),
+        (plan.context_bytes > 0).then(|| row("CUDA context", plan.context_bytes, "an estimate, not in the total")),
     );
     let free = plan.host_available_bytes.map(|free| format!(", of {} free", units::bytes(free))).unwrap_or_default();
     rows.push(row("host memory", plan.host_bytes, &format!("an upper estimate{free}")));
 
     let verdict = if plan.fits { "fits" } else { "does not fit" };
-    let (device, needs, limit) = (&plan.device, plan.predicted_text(), plan.limit_text());
+    let (device, needed_text, limit) = (&plan.device, plan.predicted_text(), plan.limit_text());
     let mut lines =
-        vec![format!("The run {verdict} on {device} ({}): it takes {needs}, and {limit}.\n", plan.device_name)];
+        vec![format!("The run {verdict} on {device} ({}): it takes {needed_text}, and {limit}.\n", plan.device_name)];
     lines.push(output::columns(&rows, &[1]));
-    lines.extend(plan.concessions.iter().map(|concession| format!("To fit, it gives up speed: {concession}.")));
+    lines.extend(plan.concessions.iter().map(|concession| format!("To fit, it will run more slowly: {concession}.")));
     lines.extend(plan.is_host_short().then(|| {
         "The host may run short. Lower model.rounds, model.max_depth or data.batch_rows, or allow more memory.".into()
     }));

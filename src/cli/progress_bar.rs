@@ -19,6 +19,7 @@ pub fn reading_progress_bar() -> impl FnMut(Tick) -> Result<()> {
     }
 }
 
+/// The progress bar of a foreground command.
 pub struct Bar(ProgressBar);
 
 impl Bar {
@@ -27,13 +28,13 @@ impl Bar {
         Self(ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
     }
 
-    pub fn writing(&self, batches: u64, of: u64, rows: u64) {
-        self.show("writing", batches, of, format!("{} rows", units::count(rows)));
+    pub fn writing(&self, batches: u64, total: u64, rows: u64) {
+        self.show("writing", batches, total, format!("{} rows", units::count(rows)));
     }
 
-    fn show(&self, stage: &'static str, done: u64, of: u64, message: String) {
+    fn show(&self, stage: &'static str, done: u64, total: u64, message: String) {
         self.0.update(|state| {
-            state.set_len(of);
+            state.set_len(total);
             state.set_pos(done);
         });
         self.0.set_prefix(stage);
@@ -59,11 +60,11 @@ impl Watcher for Bar {
         self.show("reading", tick.done, tick.of, tick.step.label().to_owned());
     }
 
-    fn progressed(&mut self, record: &Record, latest: &Progress) {
+    fn progressed(&mut self, record: &Record, progress: &Progress) {
         if let Some(percent) = record.final_percent {
             return self.show("final fit", percent.into(), 100, format!("{percent} % · training again on every row"));
         }
-        if let Progress::Preparing { pass, rows, of, .. } = latest {
+        if let Progress::Preparing { pass, rows, of, .. } = progress {
             let (stage, unit_name) = pass.words();
             return self.show(
                 stage,
@@ -75,10 +76,10 @@ impl Watcher for Bar {
         let done = u64::from(record.rounds);
         let rate = (record.seconds.train > 0.0).then(|| format!("{:.1} rounds/s", done as f64 / record.seconds.train));
         let trial = record.trial.map(|trial| format!("trial {trial}"));
-        let parts = [trial, Some(record.rounds_out_of_limit("/")), summary::headline(record), rate];
+        let message_parts = [trial, Some(record.rounds_out_of_limit("/")), summary::headline(record), rate];
         // With no limit there is no fraction to show, so the bar stays empty.
-        let (done, of) = record.round_limit().map_or((0, 1), |limit| (done, limit.into()));
-        self.show("training", done, of, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
+        let (done, total) = record.round_limit().map_or((0, 1), |limit| (done, limit.into()));
+        self.show("training", done, total, message_parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     }
 
     fn tuning(&mut self, record: &Record) {

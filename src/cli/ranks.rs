@@ -3,7 +3,7 @@
 
 use std::process::ExitCode;
 
-use super::{Cli, Command, Context, report};
+use super::{Cli, Command, Context, report_error};
 use crate::cluster::{Job, Launch, MPI_VARIABLE, Team};
 use crate::runs;
 use crate::support::error::{Error, Result};
@@ -22,7 +22,7 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
         if let Some((store, id)) = worker_run {
             runs::save_rank_failure(&store, &id, &error);
         }
-        report(error.clone());
+        report_error(error.clone());
         // MPI's exit handlers could wait for the missing ranks, so skip them.
         signal_hook::low_level::exit(error.exit_code().into())
     })?;
@@ -40,7 +40,7 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     let allowed = if is_training_command { Ok(()) } else { cli.context.require_single_rank("this command") };
     let result = allowed.and_then(|()| super::dispatch(cli));
     // Report the error before leaving the job, since a launcher may kill this rank as soon as another exits.
-    let code = result.clone().unwrap_or_else(report);
+    let code = result.clone().unwrap_or_else(report_error);
     match (job.leave(result.as_ref().err()), result) {
         (Err(lost_rank_error), Ok(_)) => Err(lost_rank_error),
         _ => Ok(code),

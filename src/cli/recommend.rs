@@ -20,22 +20,22 @@ Examples:
 
 /// List the best items for known users, for a new basket or for everyone
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, group = ArgGroup::new("whom").required(true).multiple(true))]
+#[command(after_help = EXAMPLES, group = ArgGroup::new("recipients").required(true).multiple(true))]
 #[command(override_usage = "hothouse recommend <RUN> (--user <ID>... | --items <ID,ID> | --all) [OPTIONS]")]
 pub struct Args {
     #[arg(help = MODEL_HELP)]
     run: String,
     /// The users to recommend for. An unknown user gets the most popular items
-    #[arg(long, group = "whom", value_name = "ID", num_args = 1.., allow_negative_numbers = true)]
+    #[arg(long, group = "recipients", value_name = "ID", num_args = 1.., allow_negative_numbers = true)]
     user: Vec<String>,
     /// The items of a new user. With a single --user, they are added to that user's history
-    #[arg(long, group = "whom", value_name = "ID,ID", num_args = 1.., allow_negative_numbers = true)]
+    #[arg(long, group = "recipients", value_name = "ID,ID", num_args = 1.., allow_negative_numbers = true)]
     items: Vec<String>,
     /// Every user of the model
-    #[arg(long, group = "whom", conflicts_with_all = ["user", "items"])]
+    #[arg(long, group = "recipients", conflicts_with_all = ["user", "items"])]
     all: bool,
     /// Maximum number of items in a list
-    #[arg(short, value_name = "N", default_value_t = DEFAULT_LIST_LENGTH, value_parser = list_length, allow_negative_numbers = true)]
+    #[arg(short, value_name = "N", default_value_t = DEFAULT_LIST_LENGTH, value_parser = parse_list_length, allow_negative_numbers = true)]
     k: usize,
     /// Also list items that the user already has [default for a run with eval.include_seen]
     #[arg(long)]
@@ -57,8 +57,8 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-pub fn list_length(typed: &str) -> Result<usize, &'static str> {
-    typed.parse().ok().filter(|k| *k > 0).ok_or("give a whole number, 1 or more")
+pub fn parse_list_length(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|k| *k > 0).ok_or("give a whole number, 1 or more")
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {

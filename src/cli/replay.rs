@@ -13,7 +13,7 @@ const MODELS_DIFFER_EXIT_CODE: u8 = 4;
 /// Train a run's config again, to the round that it reached, and compare the models
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits 4 if the models differ. On another device, a factorization only has to be close.\n\nExamples:\n  hothouse replay last --device cpu\n  hothouse replay sales.toml --set data.path=~/data/sales.csv"
+    after_help = "Exits 4 if the models differ. On another device, a recommender only has to match within a tolerance.\n\nExamples:\n  hothouse replay last --device cpu\n  hothouse replay sales.toml --set data.path=~/data/sales.csv"
 )]
 pub struct Args {
     /// A run's id or name, `last`, or a config (.toml) that `export` wrote in any store
@@ -34,7 +34,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         Some(id) => TrainRequest::Replay { id, device, moved },
         None => TrainRequest::ReplayConfig { path, device, moved },
     };
-    match train::in_foreground(replay, context)?.is_reproduced() {
+    match train::train_in_foreground(replay, context)?.is_reproduced() {
         Some(true) => Ok(ExitCode::SUCCESS),
         Some(false) => Ok(ExitCode::from(MODELS_DIFFER_EXIT_CODE)),
         // The replay was stopped by another process. Exit code 0 would claim that the models are identical.

@@ -66,7 +66,7 @@ fn as_text(setting: &Setting) -> String {
 
 /// If an unknown flag such as `--max-depth` names a setting, fails with advice to use `--set`. This applies only to the
 /// commands that accept every setting.
-pub fn refuse_as_flag(error: &clap::Error, command: Option<&str>) -> Result<()> {
+pub fn refuse_setting_given_as_flag(error: &clap::Error, command: Option<&str>) -> Result<()> {
     let (ErrorKind::UnknownArgument, Some(ContextValue::String(flag)), Some("train" | "plan" | "sweep")) =
         (error.kind(), error.get(ContextKind::InvalidArg), command)
     else {

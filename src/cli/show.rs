@@ -36,7 +36,7 @@ pub fn print(run: &Record, context: &Context) -> Result<()> {
     }
     let fields = summary::full(run, &context.store()?).into_iter();
     let warnings = run.warnings.iter().map(|warning| ("warning", warning.to_string()));
-    let fields = output::facts(fields.chain(warnings).map(|(label, field_text)| (label, Some(field_text))));
+    let fields = output::labelled_values(fields.chain(warnings).map(|(label, field_text)| (label, Some(field_text))));
     match search {
         Some(search) => output::print(&format!("{fields}\n{}", tune::leaderboard(&search))),
         None => output::print(&fields),

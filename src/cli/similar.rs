@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::console::{Console, output_to, report_table};
-use super::recommend::list_length;
+use super::recommend::parse_list_length;
 use super::{Context, MODEL_HELP};
 use crate::service::similar::{SimilarRequest, similar};
 use crate::support::error::Result;
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "item")]
     all: bool,
     /// Maximum number of items to list
-    #[arg(short, value_name = "N", default_value = "10", value_parser = list_length, allow_negative_numbers = true)]
+    #[arg(short, value_name = "N", default_value = "10", value_parser = parse_list_length, allow_negative_numbers = true)]
     k: usize,
     /// A .csv, .parquet or .jsonl file to write [default: stdout]
     #[arg(short, long, value_name = "FILE")]

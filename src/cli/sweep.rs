@@ -123,7 +123,7 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
             .collect()
     };
     let board = (!runs.is_empty()).then(|| output::table(&header, (1..).zip(&runs).map(row), &[0, 3, 5]));
-    output::print(&format!("{}\n{}", output::facts(fields), board.unwrap_or_default()))
+    output::print(&format!("{}\n{}", output::labelled_values(fields), board.unwrap_or_default()))
 }
 
 pub fn list(context: &Context) -> Result<()> {

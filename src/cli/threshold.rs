@@ -4,14 +4,14 @@ use clap::ArgGroup;
 use serde_json::json;
 
 use super::console::Console;
-use super::explain::{Rows, threshold_json, threshold_text};
+use super::explain::{EvaluationRowsArgs, threshold_json, threshold_text};
 use super::{Context, EXACT_RUN_HELP, output};
 use crate::engine::trees::explain::{Goal, parse_share};
 use crate::service::threshold::{ThresholdRequest, ThresholdResult, threshold};
 use crate::support::error::Result;
 
 const EXAMPLES: &str = "\
-With no option, it shows the threshold and what it does. A SHARE is 0 to 1, or a percentage.
+With no option, it shows the threshold and what it does. A FRACTION is 0 to 1, or a percentage.
 
 Examples:
   hothouse threshold last --precision 90%
@@ -25,13 +25,13 @@ pub struct Args {
     #[arg(help = EXACT_RUN_HELP)]
     run: String,
     /// Maximise recall, with at least this precision
-    #[arg(long, group = "choice", value_name = "SHARE", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
     precision: Option<f64>,
     /// Predict as few positives as possible, with at least this recall
-    #[arg(long, group = "choice", value_name = "SHARE", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
     recall: Option<f64>,
     /// Predict positive for at most this fraction of the rows
-    #[arg(long, group = "choice", value_name = "SHARE", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
     alerts: Option<f64>,
     /// Minimise the total cost of errors, given the costs of a false positive and of a false negative
     #[arg(long, group = "choice", value_name = "FP,FN", value_parser = Goal::parse_costs)]
@@ -40,13 +40,13 @@ pub struct Args {
     #[arg(long, group = "choice")]
     f1: bool,
     /// Use this probability, which needs no data
-    #[arg(long, group = "choice", value_name = "SHARE", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
     value: Option<f64>,
     /// Go back to predicting the likelier class
     #[arg(long, group = "choice")]
     clear: bool,
     #[command(flatten)]
-    rows: Rows,
+    rows: EvaluationRowsArgs,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {

@@ -37,7 +37,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 
 pub fn start(request: TrainRequest, detach: bool, context: &Context) -> Result<()> {
     if !detach {
-        return in_foreground(request, context).map(drop);
+        return train_in_foreground(request, context).map(drop);
     }
     let run = create(&context.store()?, request)?;
     if let Err(refusal) = context.require_single_rank("--detach") {
@@ -52,7 +52,7 @@ pub fn start(request: TrainRequest, detach: bool, context: &Context) -> Result<(
 }
 
 /// Trains with a progress bar, and prints the run even if it was interrupted.
-pub fn in_foreground(request: TrainRequest, context: &Context) -> Result<Record> {
+pub fn train_in_foreground(request: TrainRequest, context: &Context) -> Result<Record> {
     let run = create(&context.store()?, request)?;
     let trained = run.train_here(context.mpi_ranks.as_ref(), &mut Bar::new())?;
     show::print(&trained.record, context)?;

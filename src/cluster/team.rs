@@ -220,7 +220,7 @@ fn first_failure(failures: &[Vec<u8>]) -> Option<Error> {
     let (rank, (&code, message)) = reported.min_by_key(|(_, (code, _))| **code == Error::Interrupted.exit_code())?;
     let is_shared = failures.iter().all(|failure| *failure == failures[rank]);
     let rank_prefix = if is_shared { String::new() } else { format!("rank {rank}: ") };
-    Some(Error::of_exit_code(code, format!("{rank_prefix}{}", String::from_utf8_lossy(message))))
+    Some(Error::from_exit_code(code, format!("{rank_prefix}{}", String::from_utf8_lossy(message))))
 }
 
 fn out_of_sync_error() -> Error {

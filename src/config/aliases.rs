@@ -30,14 +30,14 @@ const REFUSED_KEYS: [(&str, &str); 4] = [
 ];
 
 /// The reason that `name` is refused, if it is in [`REFUSED_KEYS`].
-pub(super) fn refusal_of_key(name: &str) -> Option<&'static str> {
+pub(super) fn refusal_reason(name: &str) -> Option<&'static str> {
     REFUSED_KEYS.iter().find(|(refused, _)| *refused == name).map(|(_, why)| *why)
 }
 
-/// Converts a value that was given under the alias `spelling` to its equivalent under the setting's own name.
-pub(super) fn translate_by_key(spelling: &str, value: Value) -> Result<Value, String> {
+/// Converts a value that was given under the alias `typed_key` to its equivalent under the setting's own name.
+pub(super) fn translate_by_key(typed_key: &str, value: Value) -> Result<Value, String> {
     let Some(list) = value.as_array().filter(|list| list.len() > 1) else { return Ok(value) };
-    match spelling {
+    match typed_key {
         // XGBoost stops early on the last metric, and Hothouse on the first.
         "eval.eval_metric" => {
             let mut metrics: Vec<_> = list.iter().cloned().collect();
@@ -91,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn a_name_with_another_meaning_is_refused_with_our_own() {
+    fn alias_with_a_different_meaning_is_refused_and_our_setting_named() {
         for (flag, own_name) in [
             ("eval.metric_freq=10", "eval.every"),
             ("eval.metric=auc,binary_logloss", "eval.metrics"),

@@ -64,13 +64,13 @@ mod tests {
     }
 
     #[test]
-    fn any_split_setting_leaves_a_single_split() {
+    fn setting_a_split_option_turns_off_automatic_folds() {
         assert!(!read("split.valid = 0.2").is_automatic("split.folds"));
         assert!(read("split.test = 0.1\nsplit.folds = 'auto'").is_automatic("split.folds"));
     }
 
     #[test]
-    fn nothing_is_automatic_in_format_1_in_a_log_or_once_assigned() {
+    fn auto_is_off_for_format_1_recommenders_and_assigned_fields() {
         assert!(!read("format = 1").is_automatic("model.rounds"));
         assert_eq!(read("model.kind = 'bpr'\nmodel.rounds = 'auto'").model.rounds, 200);
         let mut config = Config::default();

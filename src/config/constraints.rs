@@ -4,8 +4,8 @@ use std::ops::Bound::{Excluded, Included};
 
 use toml_edit::{InlineTable, Value};
 
-use super::kinds::{COLUMN, InvalidValue, Kind, List, Real, Text, scalar};
-use super::words::Words;
+use super::keywords::Keywords;
+use super::value_types::{COLUMN, InvalidValue, List, Real, Text, ValueType, scalar};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum ClassWeight {
@@ -25,7 +25,7 @@ pub enum Monotonicity {
     Rising = 1,
 }
 
-const MONOTONICITIES: Words<Monotonicity> = Words::of(&[
+const MONOTONICITIES: Keywords<Monotonicity> = Keywords::of(&[
     (Monotonicity::Rising, &["increasing", "1", "+1"]),
     (Monotonicity::Falling, &["decreasing", "-1"]),
     (Monotonicity::Free, &["none", "0"]),
@@ -33,17 +33,17 @@ const MONOTONICITIES: Words<Monotonicity> = Words::of(&[
 const WEIGHT: Real = Real(Excluded(0.0), Included(1e9));
 const COLUMNS: List<Text> = List(COLUMN);
 
-fn read_pairs<K: Kind>(kind: &K, value: &Value) -> Result<Vec<(String, K::Parsed)>, InvalidValue> {
+fn read_pairs<K: ValueType>(value_type: &K, value: &Value) -> Result<Vec<(String, K::Parsed)>, InvalidValue> {
     let table = value.as_inline_table().ok_or(InvalidValue::OutOfRange)?;
-    table.iter().map(|(name, value)| Ok((name.to_owned(), kind.read(value)?))).collect()
+    table.iter().map(|(name, value)| Ok((name.to_owned(), value_type.read(value)?))).collect()
 }
 
-fn write_pairs<K: Kind>(kind: &K, pairs: &[(String, K::Parsed)]) -> Value {
-    pairs.iter().filter_map(|(name, parsed)| Some((name, kind.write(parsed)?))).collect::<InlineTable>().into()
+fn write_pairs<K: ValueType>(value_type: &K, pairs: &[(String, K::Parsed)]) -> Value {
+    pairs.iter().filter_map(|(name, parsed)| Some((name, value_type.write(parsed)?))).collect::<InlineTable>().into()
 }
 
 /// `a = 1, b = -1` is a table, with or without its braces and its quotes.
-fn pairs_of(text: &str) -> Value {
+fn parse_pairs(text: &str) -> Value {
     text.parse().or_else(|_| format!("{{{text}}}").parse()).unwrap_or_else(|_| {
         let items = text.trim_start_matches('{').trim_end_matches('}').split(',');
         let pairs = items.map(|item| item.rsplit_once('=').map(|(name, value)| (name.trim(), value.trim())));
@@ -53,7 +53,7 @@ fn pairs_of(text: &str) -> Value {
 
 pub struct ClassWeights;
 
-impl Kind for ClassWeights {
+impl ValueType for ClassWeights {
     type Parsed = ClassWeight;
 
     fn read(&self, value: &Value) -> Result<ClassWeight, InvalidValue> {
@@ -78,13 +78,13 @@ impl Kind for ClassWeights {
     }
 
     fn value_of(&self, text: &str) -> Value {
-        pairs_of(text)
+        parse_pairs(text)
     }
 }
 
 pub struct MonotoneConstraints;
 
-impl Kind for MonotoneConstraints {
+impl ValueType for MonotoneConstraints {
     type Parsed = Vec<(String, Monotonicity)>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
@@ -100,13 +100,13 @@ impl Kind for MonotoneConstraints {
     }
 
     fn value_of(&self, text: &str) -> Value {
-        pairs_of(text)
+        parse_pairs(text)
     }
 }
 
 pub struct ColumnGroups;
 
-impl Kind for ColumnGroups {
+impl ValueType for ColumnGroups {
     type Parsed = Vec<Vec<String>>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use toml_edit::{InlineTable, Value};
 
-use super::kinds::{InvalidValue, Kind, Text};
-use super::words::Words;
+use super::keywords::Keywords;
+use super::value_types::{InvalidValue, Text, ValueType};
 
 pub const EXPRESSION: Text = Text("an SQL expression", 10_000);
 const MAX_DERIVATIONS: usize = 1_000;
@@ -16,7 +16,7 @@ pub struct Derivation {
     pub expression: String,
 }
 
-/// This is part of a model's file, so it is a stored format.
+/// A calendar feature of a date or time column. This is part of a model's file, so it is a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CalendarPart {
@@ -33,7 +33,7 @@ pub enum CalendarPart {
     Minute,
 }
 
-pub const CALENDAR_PARTS: Words<CalendarPart> = Words::of(&[
+pub const CALENDAR_PARTS: Keywords<CalendarPart> = Keywords::of(&[
     (CalendarPart::Year, &["year"]),
     (CalendarPart::Quarter, &["quarter"]),
     (CalendarPart::Month, &["month"]),
@@ -47,10 +47,10 @@ pub const CALENDAR_PARTS: Words<CalendarPart> = Words::of(&[
 
 impl CalendarPart {
     /// The default parts: cycles that a split on the raw timestamp cannot capture.
-    pub const USUAL: [Self; 4] = [Self::Month, Self::Day, Self::Weekday, Self::Hour];
+    pub const DEFAULTS: [Self; 4] = [Self::Month, Self::Day, Self::Weekday, Self::Hour];
 
     pub fn name(self) -> &'static str {
-        CALENDAR_PARTS.word_for(self)
+        CALENDAR_PARTS.keyword_for(self)
     }
 
     pub fn is_name(name: &str) -> bool {
@@ -61,7 +61,7 @@ impl CalendarPart {
 /// A table of names and expressions, in the order written.
 pub struct Derivations;
 
-impl Kind for Derivations {
+impl ValueType for Derivations {
     type Parsed = Vec<Derivation>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {

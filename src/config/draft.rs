@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use toml_edit::{Document, Item, TableLike, Value};
 
 use super::derived::EXPRESSION;
-use super::kinds::Kind;
+use super::value_types::ValueType;
 use super::{Attribute, Config, FORMAT, Feedback, Layer, ModelKind, Origin, Preset, Setting, aliases, keys, migration};
 use crate::support::error::{Error, Result};
 use crate::support::{files, units};
@@ -51,16 +51,17 @@ pub struct Draft {
     /// The values that the file set, and the folder that its relative paths start from.
     file: (Vec<Assignment>, PathBuf),
     pub preset: Option<&'static Preset>,
-    /// A flag may override the file.
+    /// The values that flags set, which override the file's.
     flags: Vec<Assignment>,
     /// The first unknown key, and where it was given.
-    unknown: Option<(String, String)>,
-    is_unknown_in_file: bool,
+    unknown_key: Option<(String, String)>,
+    unknown_key_is_from_file: bool,
 }
 
 struct Assignment {
     setting: &'static Setting,
-    spelling: String,
+    /// The key as the user wrote it, which may be an alias.
+    typed_key: String,
     /// Where the value was given, such as `flights.toml, line 7` or `--set`.
     location: String,
     /// `None` restores the default.
@@ -103,9 +104,9 @@ impl Draft {
 
     /// Changes one entry of a setting that is a table, and keeps the others. Empty text removes it.
     fn set_entry(&mut self, location: &str, key: &str, name: &str, text: &str) -> Result<()> {
-        let before =
-            find(&self.effective_values(), key).and_then(|given| given.value.as_ref()?.as_inline_table().cloned());
-        let mut table = before.unwrap_or_default();
+        let previous = find(&self.effective_values(), key)
+            .and_then(|assignment| assignment.value.as_ref()?.as_inline_table().cloned());
+        let mut table = previous.unwrap_or_default();
         match text {
             "" => drop(table.remove(name)),
             _ => drop(table.insert(name, EXPRESSION.value_of(text))),
@@ -121,14 +122,21 @@ impl Draft {
     pub fn finish(self) -> Result<Config> {
         let effective_values = self.effective_values();
         let defaults = defaults_for(&effective_values);
-        if let Some((key, location)) = &self.unknown {
-            let is_chosen = Attribute::ChoosesKind.keys().any(|key| find(&effective_values, key).is_some());
-            let chosen = defaults.as_ref().ok().filter(|_| is_chosen);
-            return Err(Error::input(format!("{location}: {}", keys::explain(key, chosen, self.is_unknown_in_file))));
+        if let Some((key, location)) = &self.unknown_key {
+            let is_kind_chosen = Attribute::ChoosesKind.keys().any(|key| find(&effective_values, key).is_some());
+            let chosen = defaults.as_ref().ok().filter(|_| is_kind_chosen);
+            return Err(Error::input(format!(
+                "{location}: {}",
+                keys::explain(key, chosen, self.unknown_key_is_from_file)
+            )));
         }
         let mut config = defaults?;
-        if let Some(given) = effective_values.iter().find(|given| !given.setting.applies(&config)) {
-            return Err(given.refuse(&keys::explain_inapplicable(given.setting, &given.spelling, &config)));
+        if let Some(assignment) = effective_values.iter().find(|assignment| !assignment.setting.applies(&config)) {
+            return Err(assignment.refuse(&keys::explain_inapplicable(
+                assignment.setting,
+                &assignment.typed_key,
+                &config,
+            )));
         }
         config.data.path.clone_from(&self.data);
         let (file, folder) = &self.file;
@@ -139,18 +147,18 @@ impl Draft {
         }
         apply_layer(&mut config, &self.flags, Layer::Override)?;
         config.resolve_paths(Path::new("."));
-        effective_values.iter().try_for_each(|given| {
-            given.setting.why_unsupported(&config).map_or(Ok(()), |why| Err(given.refuse(&why)))
+        effective_values.iter().try_for_each(|assignment| {
+            assignment.setting.why_unsupported(&config).map_or(Ok(()), |why| Err(assignment.refuse(&why)))
         })?;
         Ok(config)
     }
 
-    /// The values that no later one overrides or unsets.
+    /// The assignments that no later assignment overrides or unsets.
     fn effective_values(&self) -> Vec<&Assignment> {
         let mut effective_values = Vec::<&Assignment>::new();
-        for given in self.file.0.iter().chain(&self.flags) {
-            effective_values.retain(|earlier| earlier.setting.key != given.setting.key);
-            effective_values.extend(given.value.is_some().then_some(given));
+        for assignment in self.file.0.iter().chain(&self.flags) {
+            effective_values.retain(|earlier| earlier.setting.key != assignment.setting.key);
+            effective_values.extend(assignment.value.is_some().then_some(assignment));
         }
         effective_values
     }
@@ -162,8 +170,8 @@ impl Draft {
 
     fn parse(text: &str, path: &Path) -> Result<Self> {
         let location = |span: Option<std::ops::Range<usize>>| {
-            let before = text.bytes().take(span.map_or(0, |span| span.start));
-            format!("{}, line {}", path.display(), before.filter(|byte| *byte == b'\n').count() + 1)
+            let previous = text.bytes().take(span.map_or(0, |span| span.start));
+            format!("{}, line {}", path.display(), previous.filter(|byte| *byte == b'\n').count() + 1)
         };
         let document = Document::parse(text).map_err(|error| {
             Error::input(format!("{}: this is not valid TOML: {}", location(error.span()), error.message()))
@@ -178,31 +186,36 @@ impl Draft {
             draft.add_assignment("migrated_from", location(format.and_then(Item::span)), Some(1.into()))?;
         }
         let is_setting = |key: &str| key != "format" && !Origin::has_key(key);
-        for (key, span, item) in entries(document.as_table(), "").into_iter().filter(|entry| is_setting(&entry.0)) {
+        for (key, span, item) in
+            flatten_entries(document.as_table(), "").into_iter().filter(|entry| is_setting(&entry.0))
+        {
             let (key, value) = match item.clone().into_value().ok() {
                 Some(value) if is_format_1 => migration::migrate_entry(&key, value),
                 value => (key, value),
             };
             draft.add_assignment(&key, location(span), value)?;
         }
-        let (file, is_unknown_in_file) = ((draft.flags, files::folder_of(path).to_owned()), draft.unknown.is_some());
-        Ok(Self { file, unknown: draft.unknown, is_unknown_in_file, ..Self::default() })
+        let (file, unknown_key_is_from_file) =
+            ((draft.flags, files::folder_of(path).to_owned()), draft.unknown_key.is_some());
+        Ok(Self { file, unknown_key: draft.unknown_key, unknown_key_is_from_file, ..Self::default() })
     }
 
     fn add_assignment(&mut self, key: &str, location: String, value: Option<Value>) -> Result<()> {
         let Some(setting) = Setting::find(key) else {
-            self.unknown.get_or_insert((key.to_owned(), location));
+            self.unknown_key.get_or_insert((key.to_owned(), location));
             return Ok(());
         };
         let refuse = |why| Error::input(format!("{location}: {why}"));
         // A repeated key overrides the earlier value, which scripts rely on. Using two names for one setting is a
         // mistake.
-        if let Some(first) = self.flags.iter().find(|given| given.setting.key == setting.key && given.spelling != key) {
-            let (spelling, location) = (&first.spelling, &first.location);
-            return Err(refuse(format!("{key} is the same setting as {spelling} ({location}). Keep one of them")));
+        if let Some(first) =
+            self.flags.iter().find(|assignment| assignment.setting.key == setting.key && assignment.typed_key != key)
+        {
+            let (typed_key, location) = (&first.typed_key, &first.location);
+            return Err(refuse(format!("{key} is the same setting as {typed_key} ({location}). Keep one of them")));
         }
         let value = value.map(|value| aliases::translate_by_key(key, value)).transpose().map_err(refuse)?;
-        self.flags.push(Assignment { setting, spelling: key.to_owned(), location, value });
+        self.flags.push(Assignment { setting, typed_key: key.to_owned(), location, value });
         Ok(())
     }
 }
@@ -211,27 +224,31 @@ impl Draft {
 fn apply_layer(config: &mut Config, values: &[Assignment], layer: Layer) -> Result<()> {
     let (kind, feedback) = (config.model.kind, config.model.feedback);
     // The objective goes first, since it decides what some metrics' names mean.
-    let is_objective = |given: &&Assignment| given.setting.key == "model.objective";
+    let is_objective = |assignment: &&Assignment| assignment.setting.key == "model.objective";
     config.edit(|config| {
-        let others = values.iter().filter(|given| !is_objective(given));
-        for given in values.iter().filter(is_objective).chain(others) {
-            given.assign(config, layer)?;
+        let others = values.iter().filter(|assignment| !is_objective(assignment));
+        for assignment in values.iter().filter(is_objective).chain(others) {
+            assignment.assign(config, layer)?;
             // The kind of model was chosen beforehand, from all the layers.
             config.model.kind = kind;
             config.model.feedback = feedback;
         }
         Ok::<_, Error>(())
     })?;
-    for given in values.iter().filter(|given| given.value.is_some() && given.setting.applies(config)) {
-        if let Some(why) = given.setting.ignored(config) {
-            return Err(given.refuse(&format!("{} would be ignored, since {why}. Remove one", given.spelling)));
+    for assignment in
+        values.iter().filter(|assignment| assignment.value.is_some() && assignment.setting.applies(config))
+    {
+        if let Some(why) = assignment.setting.ignored(config) {
+            return Err(
+                assignment.refuse(&format!("{} would be ignored, since {why}. Remove one", assignment.typed_key))
+            );
         }
     }
     Ok(())
 }
 
 fn find<'a>(assignments: &[&'a Assignment], key: &str) -> Option<&'a Assignment> {
-    assignments.iter().copied().find(|given| given.setting.key == key)
+    assignments.iter().copied().find(|assignment| assignment.setting.key == key)
 }
 
 /// The defaults of the kind of model that was named, or else of the one that the settings imply.
@@ -239,27 +256,31 @@ fn defaults_for(effective_values: &[&Assignment]) -> Result<Config> {
     let mut chosen = Config::default();
     // If no column is named yet, as in a config that the workbench will complete, any setting can imply the kind.
     let als = Config::defaults(ModelKind::Als, Feedback::Implicit);
-    let is_for_logs = |given: &&Assignment| given.setting.applies(&als) && !given.setting.applies(&chosen);
-    if find(effective_values, "data.target").is_none() && effective_values.iter().any(is_for_logs) {
+    let is_only_for_recommenders =
+        |assignment: &&Assignment| assignment.setting.applies(&als) && !assignment.setting.applies(&chosen);
+    if find(effective_values, "data.target").is_none() && effective_values.iter().any(is_only_for_recommenders) {
         chosen = als;
     }
     ["model.kind", "model.feedback"]
         .iter()
         .filter_map(|key| find(effective_values, key))
-        .try_for_each(|given| given.assign(&mut chosen, Layer::Override))?;
+        .try_for_each(|assignment| assignment.assign(&mut chosen, Layer::Override))?;
     Ok(Config::defaults(chosen.model.kind, chosen.model.feedback))
 }
 
-/// Every full key, with its span in the text. Unknown sections are included, so that the keys in a misspelled section
-/// can be used to suggest the right one.
-fn entries<'a>(table: &'a dyn TableLike, section: &str) -> Vec<(String, Option<std::ops::Range<usize>>, &'a Item)> {
+/// Every full key, with its span in the text. Unknown sections are included, so that the error for a misspelled
+/// section can suggest the right key.
+fn flatten_entries<'a>(
+    table: &'a dyn TableLike,
+    section: &str,
+) -> Vec<(String, Option<std::ops::Range<usize>>, &'a Item)> {
     let mut found = Vec::new();
     for (name, item) in table.iter() {
         let is_section = |inner: &&dyn TableLike| {
             section.is_empty() && (keys::is_section(name) || (!inner.is_empty() && Setting::find(name).is_none()))
         };
         match item.as_table_like().filter(is_section) {
-            Some(inner) => found.extend(entries(inner, &format!("{name}."))),
+            Some(inner) => found.extend(flatten_entries(inner, &format!("{name}."))),
             None => found.push((format!("{section}{name}"), table.key(name).and_then(|key| key.span()), item)),
         }
     }

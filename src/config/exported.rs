@@ -20,9 +20,9 @@ const ORIGIN: &str = "origin";
 const ORIGIN_KEYS: [&str; 7] = ["run", "version", "device", "device_name", "score", "data_hash", "model_hash"];
 
 const HEADING: &str = "# A Hothouse config. Settings that are not listed have their defaults.";
-const CHOSEN: &str = "# Chosen by hand";
-const INFERRED: &str = "# Worked out from the data";
-const RECORDED: &str =
+const CHOSEN_HEADING: &str = "# Chosen by hand";
+const INFERRED_HEADING: &str = "# Worked out from the data";
+const ORIGIN_COMMENT: &str =
     "# The run that this came from. `hothouse replay` on this file checks that it gives the same model.";
 
 /// The run that a config was exported from.
@@ -59,7 +59,7 @@ impl Origin {
         let Self { run, version, device, device_name, score, data_hash, model_hash } = self;
         let values = ORIGIN_KEYS.into_iter().zip([run, version, device, device_name, score, data_hash, model_hash]);
         let lines = values.filter(|(_, text)| !text.is_empty()).map(|(key, text)| line(key, value(text.as_str())));
-        format!("\n{RECORDED}\n[{ORIGIN}]\n{}", String::from_iter(lines))
+        format!("\n{ORIGIN_COMMENT}\n[{ORIGIN}]\n{}", String::from_iter(lines))
     }
 }
 
@@ -94,13 +94,13 @@ impl ExportedConfig {
     /// The file's text. `config` is `self.config`, possibly with its paths rewritten.
     fn text_of(&self, config: &Config) -> String {
         let settings = match self.listed_settings() {
-            Some(keys) => self.listing(config, &keys),
+            Some(keys) => self.grouped_settings_text(config, &keys),
             None => config.to_toml(),
         };
         settings + &self.origin.as_ref().map(Origin::to_toml).unwrap_or_default()
     }
 
-    /// The keys of the chosen settings, and of the others that would not otherwise get their values. `None` if no such
+    /// The keys of the chosen settings, and of any others whose values differ from their defaults. `None` if no such
     /// list reads back as the same config.
     fn listed_settings(&self) -> Option<Vec<&'static str>> {
         let (config, chosen) = (&self.config, self.chosen.as_ref()?);
@@ -111,7 +111,7 @@ impl ExportedConfig {
         let mut keys = Vec::from_iter(SETTINGS.iter().filter(is_needed).map(|setting| setting.key));
         loop {
             // Listing one setting can change the default of another, so this repeats until nothing differs.
-            let read_back = Config::from_toml(&self.listing(config, &keys)).ok()?;
+            let read_back = Config::from_toml(&self.grouped_settings_text(config, &keys)).ok()?;
             let differing = Config::differences(&[config.clone(), read_back]);
             if differing.is_empty() {
                 return Some(keys);
@@ -127,9 +127,9 @@ impl ExportedConfig {
     }
 
     /// Keys are written in full, since a section can appear only once and each may have settings in both groups.
-    fn listing(&self, config: &Config, keys: &[&str]) -> String {
+    fn grouped_settings_text(&self, config: &Config, keys: &[&str]) -> String {
         let mut text = format!("{HEADING}\nformat = {FORMAT}\n");
-        for (title, wants_chosen) in [(CHOSEN, true), (INFERRED, false)] {
+        for (title, wants_chosen) in [(CHOSEN_HEADING, true), (INFERRED_HEADING, false)] {
             let is_in_group = |setting: &&Setting| {
                 let is_chosen = self.chosen.iter().flatten().any(|key| key == setting.key);
                 keys.contains(&setting.key) && is_chosen == wants_chosen && setting.ignored(config).is_none()
@@ -151,7 +151,7 @@ fn line(key: &str, mut item: Item) -> String {
 
 /// Whether `text` is an earlier export that has gained no comment, so that replacing it loses nothing.
 fn is_untouched_export(text: &str) -> bool {
-    let is_generated_comment = |line: &str| [HEADING, CHOSEN, INFERRED, RECORDED].contains(&line);
+    let is_generated_comment = |line: &str| [HEADING, CHOSEN_HEADING, INFERRED_HEADING, ORIGIN_COMMENT].contains(&line);
     let is_current = |document: DocumentMut| document.get("format").and_then(Item::as_integer) == Some(FORMAT);
     text.starts_with(HEADING)
         && text.lines().filter(|line| line.contains('#')).all(is_generated_comment)
@@ -163,7 +163,8 @@ fn without_origin(text: &str) -> String {
     let Ok(mut document) = text.parse::<DocumentMut>() else { return text.to_owned() };
     let Some(origin) = document.remove(ORIGIN) else { return text.to_owned() };
     // Comments above the section belong to it, and are kept unless they are ours.
-    let above = origin.as_table().and_then(|table: &Table| table.decor().prefix()?.as_str()).unwrap_or_default();
-    let user_comments = above.lines().filter(|line| !line.trim().is_empty() && *line != RECORDED);
+    let comments_above =
+        origin.as_table().and_then(|table: &Table| table.decor().prefix()?.as_str()).unwrap_or_default();
+    let user_comments = comments_above.lines().filter(|line| !line.trim().is_empty() && *line != ORIGIN_COMMENT);
     document.to_string() + &String::from_iter(user_comments.map(|line| format!("{line}\n")))
 }

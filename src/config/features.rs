@@ -1,13 +1,15 @@
 //! The `[features]` section: the features that are fitted on the training rows and added to the table's own.
 
+/// Each field is the setting of the same name, which `table.rs` describes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FeaturesConfig {
     pub statistics: bool,
     pub counts: bool,
     pub min_levels: u32,
-    /// `None` follows the number of training rows.
+    /// Trees split directly only on columns with at most this many levels. `None` derives the limit from the number
+    /// of training rows.
     pub max_direct_levels: Option<u32>,
-    /// In rows. `None` estimates it for each feature.
+    /// The smoothing prior, in rows. `None` estimates it for each feature.
     pub prior: Option<f64>,
     pub inner_folds: u32,
     pub statistic_bins: u32,
@@ -15,9 +17,12 @@ pub struct FeaturesConfig {
     pub max_order: u32,
     pub max_combinations: u32,
     pub combination_threshold: f64,
+    /// After this many combinations with a high-cardinality column are chosen, more of them are added, up to
+    /// `max_combinations`.
     pub fill_after: u32,
     pub max_integer_levels: u32,
     pub max_ngrams: u32,
+    /// Whether a text column also gets the score of a linear model over its words.
     pub word_score: bool,
 }
 

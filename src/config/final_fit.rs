@@ -21,8 +21,8 @@ impl Config {
     }
 
     /// Whether cross-validation chooses one best round for all the folds, and reports the scores of their pooled
-    /// predictions. With no final fit the last fold's model is the final model, so the run reports that model's round
-    /// and scores.
+    /// predictions. Without a final fit, the last fold's model becomes the final model, and the run reports that
+    /// model's best round and scores instead.
     pub fn pools_folds(&self) -> bool {
         self.split.folds > 0 && self.has_final_fit()
     }

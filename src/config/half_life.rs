@@ -1,11 +1,11 @@
-//! `data.half_life`, and the spans of time that settings take.
+//! `data.half_life`, and the parsing of durations in settings.
 
 use std::fmt;
 use std::str::FromStr;
 
 use toml_edit::Value;
 
-use super::kinds::{InvalidValue, Kind, scalar};
+use super::value_types::{InvalidValue, ValueType, scalar};
 
 pub const SECONDS_PER_DAY: f64 = 86_400.0;
 
@@ -18,8 +18,8 @@ const UNITS: [(&[&str], f64); 5] = [
     (&["w", "week", "weeks"], 604_800.0),
 ];
 
-/// The seconds in a span such as `90min` or `2w`.
-pub fn seconds_of_span(typed: &str) -> Option<f64> {
+/// The seconds in a duration such as `90min` or `2w`.
+pub fn parse_duration_seconds(typed: &str) -> Option<f64> {
     let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
     // A capital M is as likely to mean months.
     let unit = if unit.trim() == "M" { unit.to_owned() } else { unit.trim().to_lowercase() };
@@ -41,7 +41,7 @@ pub enum HalfLife {
 }
 
 impl HalfLife {
-    pub fn is_span(self) -> bool {
+    pub fn is_duration(self) -> bool {
         matches!(self, Self::Days(_) | Self::Units(_))
     }
 }
@@ -50,18 +50,18 @@ impl FromStr for HalfLife {
     type Err = ();
 
     fn from_str(typed: &str) -> Result<Self, ()> {
-        let span = match (typed.trim().to_lowercase().as_str(), typed.trim().parse::<f64>()) {
+        let duration = match (typed.trim().to_lowercase().as_str(), typed.trim().parse::<f64>()) {
             ("auto", _) => return Ok(Self::Auto),
             ("off" | "none" | "false", _) => return Ok(Self::Off),
             (_, Ok(units)) => Self::Units(units),
             (word, Err(_)) => match word.strip_suffix('d').and_then(|days| days.parse().ok()) {
                 // Going through seconds would round a saved value.
                 Some(days) => Self::Days(days),
-                None => Self::Days(seconds_of_span(typed).ok_or(())? / SECONDS_PER_DAY),
+                None => Self::Days(parse_duration_seconds(typed).ok_or(())? / SECONDS_PER_DAY),
             },
         };
-        match span {
-            Self::Days(size) | Self::Units(size) if size > 0.0 && size.is_finite() => Ok(span),
+        match duration {
+            Self::Days(size) | Self::Units(size) if size > 0.0 && size.is_finite() => Ok(duration),
             _ => Err(()),
         }
     }
@@ -78,9 +78,9 @@ impl fmt::Display for HalfLife {
     }
 }
 
-pub(super) struct HalfLives;
+pub(super) struct HalfLifeType;
 
-impl Kind for HalfLives {
+impl ValueType for HalfLifeType {
     type Parsed = HalfLife;
 
     fn read(&self, value: &Value) -> Result<HalfLife, InvalidValue> {
@@ -104,9 +104,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_half_life_is_a_positive_span_and_reads_back_as_written() {
-        let spans = [("2w", HalfLife::Days(14.0)), ("12 h", HalfLife::Days(0.5)), ("9.7d", HalfLife::Days(9.7))];
-        for (typed, expected) in spans.into_iter().chain([("30", HalfLife::Units(30.0)), ("Off", HalfLife::Off)]) {
+    fn half_life_must_be_positive_and_round_trips() {
+        let durations = [("2w", HalfLife::Days(14.0)), ("12 h", HalfLife::Days(0.5)), ("9.7d", HalfLife::Days(9.7))];
+        for (typed, expected) in durations.into_iter().chain([("30", HalfLife::Units(30.0)), ("Off", HalfLife::Off)]) {
             assert_eq!(typed.parse(), Ok(expected));
             assert_eq!(expected.to_string().parse(), Ok(expected));
         }

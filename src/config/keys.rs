@@ -10,7 +10,7 @@ const KEYS_WITHOUT_EQUIVALENT: [(&[&str], &str); 7] = [
     (&["n_jobs", "nthread", "num_threads"], "the variable RAYON_NUM_THREADS sets the number of threads"),
     (&["num_class", "num_classes"], "the classes are counted in the target"),
     (&["tree_method"], "trees are always grown from histograms"),
-    (&["grow_policy"], "the best leaf splits first once model.max_leaves is set"),
+    (&["grow_policy"], "trees grow leaf-wise when model.max_leaves is set"),
     (&["enable_categorical"], "text is always a category, and data.categorical lists any other columns"),
     (&["bagging_freq", "subsample_freq"], "model.subsample draws its rows in every round"),
     (&["is_unbalance"], "model.class_weight = \"balanced\" evens out the classes"),
@@ -25,19 +25,19 @@ pub fn split_assignment(assignment: &str) -> Result<(&str, &str)> {
 }
 
 /// The error message for a setting that does not apply to the kind of model in `config`.
-pub fn explain_inapplicable(setting: &Setting, spelling: &str, config: &Config) -> String {
+pub fn explain_inapplicable(setting: &Setting, typed_key: &str, config: &Config) -> String {
     if setting.key == "model.alpha" && config.model.kind.has_trees() {
         return format!(
-            "{spelling} is refused for trees, since each library means something else by it. For XGBoost's L1 \
+            "{typed_key} is refused for trees, since each library means something else by it. For XGBoost's L1 \
              penalty use model.l1. For LightGBM's, use model.huber_delta or model.quantile"
         );
     }
     if setting.key == "split.column" {
-        return format!("{spelling} is for trees. To split a log by a column of times, set data.time");
+        return format!("{typed_key} is for trees. To split a log by a column of times, set data.time");
     }
     let (model, scope) = (config.model_description(), setting.scope.to_text());
     format!(
-        "{spelling} would be ignored, since the model is {model} and it is for {scope}. Remove it, or change the model"
+        "{typed_key} would be ignored, since the model is {model} and it is for {scope}. Remove it, or change the model"
     )
 }
 
@@ -45,34 +45,36 @@ pub fn is_section(key: &str) -> bool {
     !key.is_empty() && SETTINGS.iter().any(|setting| setting.section() == key)
 }
 
-/// The message for an unknown key. If a model is `chosen`, only settings that apply to it are suggested.
-pub fn explain(key: &str, chosen: Option<&Config>, is_in_file: bool) -> String {
+/// The message for an unknown key. If the kind of model is known, only settings that apply to it are suggested.
+pub fn explain(key: &str, chosen_model: Option<&Config>, is_in_file: bool) -> String {
     let (section, name) = split_key(key);
     if is_section(key) && !is_in_file {
         format!("{key} is a section. `hothouse settings {key}.` lists its settings")
     } else if is_section(key) {
         format!("{key} is a section: write [{key}] on a line of its own, and its settings under it")
-    } else if let Some(why) = aliases::refusal_of_key(name) {
+    } else if let Some(why) = aliases::refusal_reason(name) {
         format!("{key} is refused, because {why}")
     } else {
-        let nearest = nearest(section, name, chosen);
-        let home = match nearest.section() {
-            home if home == section || !is_in_file => String::new(),
+        let nearest = nearest(section, name, chosen_model);
+        let section_hint = match nearest.section() {
+            right_section if right_section == section || !is_in_file => String::new(),
             "" => ", which goes at the top, before any section".to_owned(),
-            home => format!(", which goes under [{home}]"),
+            right_section => format!(", which goes under [{right_section}]"),
         };
         let without_equivalent = KEYS_WITHOUT_EQUIVALENT.iter().find(|(names, _)| names.contains(&name));
-        let advice = without_equivalent.map(|(_, why)| format!(", but that is another thing. Remove this one: {why}"));
-        format!("unknown setting {key}. The nearest is {}{}", nearest.key, advice.unwrap_or(home))
+        let advice =
+            without_equivalent.map(|(_, why)| format!(", but it means something else. Remove this setting: {why}"));
+        format!("unknown setting {key}. The nearest is {}{}", nearest.key, advice.unwrap_or(section_hint))
     }
 }
 
 /// The most similar setting. The name weighs more than the section, so a correct name in the wrong section is found.
-fn nearest(section: &str, name: &str, chosen: Option<&Config>) -> &'static Setting {
+fn nearest(section: &str, name: &str, chosen_model: Option<&Config>) -> &'static Setting {
     let score = |setting: &Setting| {
         let by_name = setting.names().map(|known| text::similarity(name, known)).fold(0.0, f64::max);
         by_name + 0.2 * text::similarity(section, setting.section())
     };
-    let usable = SETTINGS.iter().filter(|setting| chosen.is_none_or(|config| setting.applies(config)));
-    usable.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(&SETTINGS[0])
+    let applicable_settings =
+        SETTINGS.iter().filter(|setting| chosen_model.is_none_or(|config| setting.applies(config)));
+    applicable_settings.max_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(&SETTINGS[0])
 }

@@ -68,13 +68,13 @@ impl Config {
             if config.model_description() == old.model_description() {
                 return;
             }
-            let (old_defaults, new_defaults) = (old.inherited(), config.inherited());
-            let has_other_metrics =
+            let (old_defaults, new_defaults) = (old.effective_defaults(), config.effective_defaults());
+            let has_different_metrics =
                 old.has_ratings() != config.has_ratings() || old.model.kind.is_recommender() != kind.is_recommender();
             for setting in SETTINGS {
                 let is_from_file = config.layers.origins.get(setting.key) == Some(&Layer::File);
                 let is_for_old_kind = setting.has(Attribute::KindSpecific)
-                    || (setting.key == "eval.metrics" && has_other_metrics)
+                    || (setting.key == "eval.metrics" && has_different_metrics)
                     || (is_from_file && !setting.field.is_equal(&old_defaults, &new_defaults))
                     || setting.why_unsupported(config).is_some();
                 if is_for_old_kind {
@@ -107,10 +107,10 @@ impl Config {
     pub(super) fn edit<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
         self.record_assigned_fields();
         let result = change(self);
-        let inherited = self.inherited();
+        let effective_defaults = self.effective_defaults();
         for setting in SETTINGS.iter().filter(|setting| !setting.has(Attribute::ChoosesDefaults)) {
             if !self.layers.origins.contains_key(setting.key) {
-                setting.field.copy(&inherited, self);
+                setting.field.copy(&effective_defaults, self);
             }
         }
         result
@@ -127,14 +127,14 @@ impl Config {
     }
 
     /// A config with the default of every setting, given this config's kind of model and explicit settings.
-    fn inherited(&self) -> Self {
-        let mut inherited = Self::defaults(self.model.kind, self.model.feedback);
+    fn effective_defaults(&self) -> Self {
+        let mut effective_defaults = Self::defaults(self.model.kind, self.model.feedback);
         if self.migrated_from.is_some() {
-            migration::apply_format_1_defaults(&mut inherited);
+            migration::apply_format_1_defaults(&mut effective_defaults);
         }
         if self.model.max_leaves > 0 {
-            inherited.model.max_depth = 0;
-            inherited.automatic.set("model.max_depth", false);
+            effective_defaults.model.max_depth = 0;
+            effective_defaults.automatic.set("model.max_depth", false);
         }
         let origins = &self.layers.origins;
         let affects_split = |key: &str| match key {
@@ -143,21 +143,21 @@ impl Config {
             _ => key.starts_with("split."),
         };
         if origins.keys().any(|key| affects_split(key)) {
-            inherited.automatic.set("split.folds", false);
+            effective_defaults.automatic.set("split.folds", false);
         }
-        let auto_defaults_source = if origins.contains_key("model.auto_defaults") { self } else { &inherited };
+        let auto_defaults_source = if origins.contains_key("model.auto_defaults") { self } else { &effective_defaults };
         if !auto_defaults_source.model.auto_defaults {
-            inherited.automatic = Automatic::NONE;
+            effective_defaults.automatic = Automatic::NONE;
         }
-        inherited
+        effective_defaults
     }
 
     /// Marks every field that differs from its default as set. Code may assign to a field directly, as the workbench
     /// does for a column's role.
     fn record_assigned_fields(&mut self) {
-        let inherited = self.inherited();
+        let effective_defaults = self.effective_defaults();
         for setting in SETTINGS {
-            if !setting.field.is_equal(self, &inherited) {
+            if !setting.field.is_equal(self, &effective_defaults) {
                 self.layers.origins.entry(setting.key).or_insert(Layer::Override);
             }
         }
@@ -180,33 +180,33 @@ mod tests {
         draft.finish().unwrap()
     }
 
-    fn type_in(config: &mut Config, key: &str, text: &str) {
+    fn set_from_form(config: &mut Config, key: &str, text: &str) {
         Setting::find(key).unwrap().set_text(config, text).unwrap();
     }
 
     /// The maximum depths of the trials that a worker would make from the stored sweep.
-    fn depths_of_trials(mut config: Config, leaves: &str) -> Vec<u32> {
+    fn trial_depths(mut config: Config, leaves: &str) -> Vec<u32> {
         config.sweep_over(&format!("model.max_leaves={leaves}")).unwrap();
         read(config.to_toml()).trials().unwrap().iter().map(|trial| trial.config.model.max_depth).collect()
     }
 
     #[test]
-    fn a_depth_that_was_set_survives_a_limit_on_leaves_even_at_its_default() {
-        assert_eq!(depths_of_trials(with_flags("", &["model.max_depth=6"]).unwrap(), "15,31"), [6, 6]);
+    fn explicit_max_depth_is_kept_when_max_leaves_is_set() {
+        assert_eq!(trial_depths(with_flags("", &["model.max_depth=6"]).unwrap(), "15,31"), [6, 6]);
         assert_eq!(with_preset("model.max_depth = 6\nmodel.max_leaves = 31", "quick", &[]).model.max_depth, 6);
-        let mut form = Config::default();
-        type_in(&mut form, "model.max_depth", "6");
-        type_in(&mut form, "model.max_leaves", "31");
-        assert_eq!(form.model.max_depth, 6);
-        type_in(&mut form, "model.max_depth", "0");
-        type_in(&mut form, "model.max_leaves", "");
-        assert_eq!(form.model.max_depth, 0);
+        let mut form_config = Config::default();
+        set_from_form(&mut form_config, "model.max_depth", "6");
+        set_from_form(&mut form_config, "model.max_leaves", "31");
+        assert_eq!(form_config.model.max_depth, 6);
+        set_from_form(&mut form_config, "model.max_depth", "0");
+        set_from_form(&mut form_config, "model.max_leaves", "");
+        assert_eq!(form_config.model.max_depth, 0);
     }
 
     #[test]
     fn a_trial_gets_the_same_depth_limit_as_a_single_run() {
-        assert_eq!(depths_of_trials(Config::default(), "0,31"), [6, 0]);
-        assert_eq!(depths_of_trials(with_preset("", "small", &[]), "15,31"), [4, 4]);
+        assert_eq!(trial_depths(Config::default(), "0,31"), [6, 0]);
+        assert_eq!(trial_depths(with_preset("", "small", &[]), "15,31"), [4, 4]);
     }
 
     #[test]
@@ -220,17 +220,17 @@ mod tests {
 
     #[test]
     fn a_preset_replaces_an_earlier_one_and_follows_the_kind_of_model() {
-        let mut form = with_preset("model.l1 = 3", "thorough", &[]);
-        form.apply_preset(Preset::find("quick").unwrap());
-        assert_eq!(form, with_preset("model.l1 = 3", "quick", &[]));
-        type_in(&mut form, "model.kind", "bpr");
-        assert_eq!((form.model.rounds, form.model.factors), (40, 32));
+        let mut form_config = with_preset("model.l1 = 3", "thorough", &[]);
+        form_config.apply_preset(Preset::find("quick").unwrap());
+        assert_eq!(form_config, with_preset("model.l1 = 3", "quick", &[]));
+        set_from_form(&mut form_config, "model.kind", "bpr");
+        assert_eq!((form_config.model.rounds, form_config.model.factors), (40, 32));
     }
 
     #[test]
     fn changing_the_model_kind_drops_file_values_whose_default_differs() {
-        let mut form = read("seed = 5\n[model]\nkind = 'svd'\nfactors = 3\nrounds = 7");
-        type_in(&mut form, "model.kind", "als");
-        assert_eq!(form, read("seed = 5\nmodel.kind = 'als'"));
+        let mut form_config = read("seed = 5\n[model]\nkind = 'svd'\nfactors = 3\nrounds = 7");
+        set_from_form(&mut form_config, "model.kind", "als");
+        assert_eq!(form_config, read("seed = 5\nmodel.kind = 'als'"));
     }
 }

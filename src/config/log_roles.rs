@@ -3,7 +3,7 @@
 use strum::VariantArray;
 
 use super::DataConfig;
-use super::words::Words;
+use super::keywords::Keywords;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum LogRole {
@@ -15,8 +15,8 @@ pub enum LogRole {
 }
 
 /// The optional roles, which are the ones that `data.guess` can list.
-pub const OPTIONAL_ROLES: Words<LogRole> =
-    Words::of(&[(LogRole::Value, &["value"]), (LogRole::Time, &["time"]), (LogRole::Label, &["label"])]);
+pub const OPTIONAL_ROLES: Keywords<LogRole> =
+    Keywords::of(&[(LogRole::Value, &["value"]), (LogRole::Time, &["time"]), (LogRole::Label, &["label"])]);
 
 impl LogRole {
     /// The setting that names its column.

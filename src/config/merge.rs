@@ -5,8 +5,8 @@ use toml_edit::{Decor, DocumentMut, Item, RawString, TableLike, Value};
 use super::draft::check_format;
 use super::{Config, FORMAT, SETTINGS, Setting, aliases, keys};
 
-/// Fails with the reason if `old` is not TOML, is from a newer version, or is laid out so that the two cannot be
-/// joined.
+/// Fails with the reason if `old` is not TOML, is from a newer version, or has a value where the config needs a
+/// section.
 pub(super) fn merge(config: &Config, old: &str) -> Result<String, String> {
     merge_selected(config, old, &|_| true)
 }
@@ -27,7 +27,7 @@ pub(super) fn merge_selected(
     document.get("format").map_or(Ok(()), check_format)?;
     let new = parse(&config.to_toml())?;
     let mut merger = Merger { config, new: &new, existing_keys: Vec::new(), obsolete_lines: String::new() };
-    merger.revise(document.as_table_mut(), "");
+    merger.update_table(document.as_table_mut(), "");
     let Merger { existing_keys, obsolete_lines, .. } = merger;
 
     let heading = take_heading(&mut document);
@@ -57,8 +57,9 @@ fn take_heading(document: &mut DocumentMut) -> String {
     let Some(first) = sections.min_by_key(|table| table.position()).filter(|_| starts_with_section) else {
         return String::new();
     };
-    let above = text_of(first.decor().prefix()).replace("\r\n", "\n");
-    let (heading, section_comment) = above.split_at(above.rfind("\n\n").map_or(above.len(), |gap| gap + 2));
+    let comments_above = text_of(first.decor().prefix()).replace("\r\n", "\n");
+    let (heading, section_comment) =
+        comments_above.split_at(comments_above.rfind("\n\n").map_or(comments_above.len(), |gap| gap + 2));
     first.decor_mut().set_prefix(format!("\n{section_comment}"));
     heading.to_owned()
 }
@@ -73,12 +74,12 @@ struct Merger<'a> {
 }
 
 impl Merger<'_> {
-    fn revise(&mut self, table: &mut dyn TableLike, section: &str) {
+    fn update_table(&mut self, table: &mut dyn TableLike, section: &str) {
         let mut dropped = Vec::new();
         for (key, item) in table.iter_mut() {
             let full_key = format!("{section}{}", key.get());
             if let Some(inner) = item.as_table_like_mut().filter(|_| keys::is_section(&full_key)) {
-                self.revise(inner, &format!("{full_key}."));
+                self.update_table(inner, &format!("{full_key}."));
                 continue;
             }
             let setting = Setting::find(&full_key).filter(|setting| !self.existing_keys.contains(&setting.key));
@@ -86,7 +87,7 @@ impl Merger<'_> {
                 Some((setting, _)) if self.is_unchanged(setting, &full_key, item) => {
                     self.existing_keys.push(setting.key)
                 }
-                Some((setting, value)) if reads_as_written(&full_key, value) => {
+                Some((setting, value)) if alias_preserves_value(&full_key, value) => {
                     self.existing_keys.push(setting.key);
                     self.update(setting, item, value);
                 }
@@ -100,10 +101,10 @@ impl Merger<'_> {
         dropped.iter().for_each(|name| drop(table.remove(name)));
     }
 
-    /// Whether the old value, read under the key `spelling`, already equals the config's. It is then left as it was
+    /// Whether the old value, read under the key `typed_key`, already equals the config's. It is then left as it was
     /// typed.
-    fn is_unchanged(&self, setting: &Setting, spelling: &str, item: &Item) -> bool {
-        let old = item.clone().into_value().ok().and_then(|old| aliases::translate_by_key(spelling, old).ok());
+    fn is_unchanged(&self, setting: &Setting, typed_key: &str, item: &Item) -> bool {
+        let old = item.clone().into_value().ok().and_then(|old| aliases::translate_by_key(typed_key, old).ok());
         let mut read_back = self.config.clone();
         old.is_some() && setting.assign(&mut read_back, old.as_ref()).is_ok() && read_back == *self.config
     }
@@ -116,7 +117,7 @@ impl Merger<'_> {
                 }
                 table.retain(|key, _| entries.contains_key(key));
                 entries.iter().for_each(|(key, value)| self.replace(table.entry(key).or_insert(Item::None), value));
-                // The order matters: to a sweep's draws, and to columns that are derived from each other.
+                // The order affects a sweep's random draws, and derived columns that use earlier ones.
                 let position_of = |key: &toml_edit::Key| entries.iter().position(|entry| entry.0 == key.get());
                 table.sort_values_by(|one, _, other, _| position_of(one).cmp(&position_of(other)));
             }
@@ -138,25 +139,26 @@ impl Merger<'_> {
     }
 
     fn comment_out_entry(&mut self, key: &str, decor: &Decor, item: &Item) {
-        let above =
+        let comments_above =
             text_of(decor.prefix()).to_owned() + text_of(item.as_table().and_then(|table| table.decor().prefix()));
         self.comment_out(&match item {
-            Item::Value(value) => format!("{above}{key} = {}", value.to_string().trim_start()),
-            section => format!("{above}[{key}]\n{section}"),
+            Item::Value(value) => format!("{comments_above}{key} = {}", value.to_string().trim_start()),
+            section => format!("{comments_above}[{key}]\n{section}"),
         });
     }
 
     fn comment_out(&mut self, text: &str) {
         for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-            let mark = if line.starts_with('#') { "" } else { "# " };
-            self.obsolete_lines += &format!("{}{mark}{line}\n", if self.obsolete_lines.is_empty() { "\n" } else { "" });
+            let comment_prefix = if line.starts_with('#') { "" } else { "# " };
+            self.obsolete_lines +=
+                &format!("{}{comment_prefix}{line}\n", if self.obsolete_lines.is_empty() { "\n" } else { "" });
         }
     }
 }
 
 /// False where an alias would give the value another meaning, so that the setting needs its own name.
-fn reads_as_written(spelling: &str, value: &Value) -> bool {
-    aliases::translate_by_key(spelling, value.clone()).is_ok_and(|read| read.to_string() == value.to_string())
+fn alias_preserves_value(typed_key: &str, value: &Value) -> bool {
+    aliases::translate_by_key(typed_key, value.clone()).is_ok_and(|read| read.to_string() == value.to_string())
 }
 
 fn value_in<'a>(document: &'a DocumentMut, setting: &Setting) -> Option<&'a Value> {
@@ -184,15 +186,15 @@ mod tests {
         # Search\n[sweep.values]\nmodel.l2 = [1, 2] # penalty\n'model.l1' = [0, 1] # sparsity\n\n# The end\n";
 
     #[test]
-    fn every_comment_survives_any_change_and_the_text_means_the_new_config() {
-        let others = [
+    fn merging_keeps_every_comment_and_parses_as_the_new_config() {
+        let new_configs = [
             OLD.to_owned(),
             OLD.replace("max_depth = 3", "max_depth = 9").replace("'b'", "'c'").replace("[0, 1]", "[0, 5]"),
             "data.path = 'demo:msweb'\ndata.user = 'u'\ndata.item = 'i'".to_owned(),
             "data.target = 'y'\nsweep.values = { 'model.eta' = { log = [0.1, 1] }, 'model.l1' = [0, 1] }".to_owned(),
         ];
         for (config, old) in
-            others.iter().flat_map(|text| [OLD.to_owned(), OLD.replace('\n', "\r\n")].map(|old| (read(text), old)))
+            new_configs.iter().flat_map(|text| [OLD.to_owned(), OLD.replace('\n', "\r\n")].map(|old| (read(text), old)))
         {
             let merged = merge(&config, &old).unwrap();
             assert_eq!(read(&merged), config, "{merged}");
@@ -205,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn what_has_not_changed_stays_as_it_was_typed() {
+    fn unchanged_lines_keep_their_formatting() {
         let mut config = read(OLD);
         config.model.max_depth = 9;
         let merged = merge(&config, OLD).unwrap();

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, VariantArray};
 
-use super::kinds::Kind;
-use super::words::{METRICS, Metrics};
+use super::keywords::{METRICS, Metrics};
+use super::value_types::ValueType;
 use crate::support::error::Error;
 use crate::support::text::quote;
 
@@ -32,11 +32,12 @@ pub enum Metric {
     Gini,
     /// The objective that a factorization minimises. It is always reported, and only on the training pairs.
     Loss,
-    /// A ranking metric at K, over each user's top items or each query's top rows. K is 1 to [`Metric::LARGEST_K`].
+    /// A ranking metric at K, over each user's top items or each query's top rows. K is 1 to [`Metric::MAX_K`].
     #[strum(to_string = "{0}@{1}")]
     Ranking(Measure, u32),
 }
 
+/// What a ranking metric measures.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Display, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Measure {
@@ -45,16 +46,16 @@ pub enum Measure {
     Ndcg,
     Map,
     Coverage,
-    /// The share of users with at least one hit.
+    /// The fraction of users with at least one hit.
     HitRate,
     /// The mean reciprocal rank of the first hit.
     Mrr,
-    /// Popularity bias: the mean, over the listed items, of the share of users who have the item.
+    /// Popularity bias: the mean, over the listed items, of the fraction of users who have the item.
     Popularity,
 }
 
 impl Metric {
-    pub const LARGEST_K: u32 = 1000;
+    pub const MAX_K: u32 = 1000;
     /// The metrics that are computed only from a finished model's predictions, and not in each round.
     pub const AFTER_TRAINING: [Self; 3] = [Self::F1, Self::Mape, Self::Gini];
 
@@ -63,8 +64,8 @@ impl Metric {
     }
 
     pub fn higher_is_better(self) -> bool {
-        let is_bias = matches!(self, Self::Ranking(Measure::Popularity, _));
-        matches!(self, Self::R2 | Self::Accuracy | Self::F1) || (self.orders_rows() && !is_bias)
+        let is_popularity_bias = matches!(self, Self::Ranking(Measure::Popularity, _));
+        matches!(self, Self::R2 | Self::Accuracy | Self::F1) || (self.orders_rows() && !is_popularity_bias)
     }
 
     /// Whether it depends on the order of the predictions, and so needs a sort.
@@ -77,7 +78,7 @@ impl Metric {
         matches!(self, Self::Accuracy | Self::F1)
     }
 
-    /// Parses names with commas between them: those that `eval.metrics` takes, and [`Metric::AFTER_TRAINING`].
+    /// Parses comma-separated metric names. It accepts those that `eval.metrics` takes, and [`Metric::AFTER_TRAINING`].
     pub fn parse_list(names: &str) -> Result<Vec<Self>, Error> {
         let parse = |name: &str| {
             let word = name.trim().to_lowercase();
@@ -105,10 +106,10 @@ impl TryFrom<String> for Metric {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let k = name.split_once('@').and_then(|(_, k)| k.parse().ok()).filter(|k| (1..=Self::LARGEST_K).contains(k));
+        let k = name.split_once('@').and_then(|(_, k)| k.parse().ok()).filter(|k| (1..=Self::MAX_K).contains(k));
         let ranking =
             k.into_iter().flat_map(|k| Measure::VARIANTS.iter().map(move |&measure| Self::Ranking(measure, k)));
-        let mut known = METRICS.known.iter().map(|known| known.0).chain([Self::Loss]).chain(ranking);
+        let mut known = METRICS.names_by_value.iter().map(|known| known.0).chain([Self::Loss]).chain(ranking);
         known.find(|metric| metric.name() == name).ok_or_else(|| format!("{name} is not a metric"))
     }
 }

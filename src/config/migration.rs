@@ -2,18 +2,18 @@
 
 use toml_edit::{InlineTable, Value};
 
-use super::presets::{PLAIN, SettingValues, values_for};
+use super::presets::{PLAIN, SettingValues, applicable_values};
 use super::scope::Scope;
 use super::{Config, Setting};
 
-/// The defaults of format 1 that have changed since, apart from those in [`PLAIN`], which format 1 has too.
+/// The defaults of format 1 that have changed since, in addition to those in [`PLAIN`].
 const FORMAT_1_DEFAULTS: SettingValues = &[
     (Scope::Trees, "data.keep_all", "true"),
     (Scope::All, "data.allow_overlap", "true"),
-    (Scope::Logs, "data.guess", "[]"),
+    (Scope::Interactions, "data.guess", "[]"),
 ];
 
-/// In format 1 these were plain aliases. They are now refused, or read as their own library reads them.
+/// In format 1 these were simple aliases. They are now refused, or have the meaning that they have in their own library.
 const FORMAT_1_KEYS: [(&str, &str); 6] = [
     ("eval.eval_metric", "eval.metrics"),
     ("eval.metric", "eval.metrics"),
@@ -25,7 +25,7 @@ const FORMAT_1_KEYS: [(&str, &str); 6] = [
 const FORMAT_1_METRICS: [(&str, &str); 2] = [("aucpr", "pr_auc"), ("gamma-deviance", "deviance")];
 
 pub(super) fn apply_format_1_defaults(config: &mut Config) {
-    for (setting, value) in values_for(config, &[PLAIN, FORMAT_1_DEFAULTS].concat()) {
+    for (setting, value) in applicable_values(config, &[PLAIN, FORMAT_1_DEFAULTS].concat()) {
         // The tests show that every value is accepted.
         setting.assign(config, value.as_ref()).ok();
     }
@@ -63,7 +63,7 @@ fn rename_metrics(value: &Value) -> Value {
     renamed.map_or_else(|| value.clone(), |(_, current)| (*current).into())
 }
 
-/// `section` is `model.` inside the table that an unquoted `model.rounds` makes.
+/// TOML parses an unquoted `model.rounds` as a nested table. Inside that table, `section` is `model.`.
 fn rename_swept_keys(values: &Value, section: &str) -> Value {
     let Some(table) = values.as_inline_table() else { return values.clone() };
     let rename = |(name, value): (&str, &Value)| {
@@ -90,7 +90,7 @@ mod tests {
             let migrated = read(format!("format = 1\nmodel.kind = '{}'\n{feedback}", kind.name()));
             let saved = read(migrated.to_toml().replace("migrated_from = 1\n", ""));
             // Where both lists name a setting, the later value counts.
-            let values = values_for(&defaults, &[PLAIN, FORMAT_1_DEFAULTS].concat()).into_iter();
+            let values = applicable_values(&defaults, &[PLAIN, FORMAT_1_DEFAULTS].concat()).into_iter();
             let values = std::collections::BTreeMap::from_iter(values.map(|entry| (entry.0.key, entry)));
             for (setting, value) in values.into_values() {
                 let mut expected = defaults.clone();

@@ -2,7 +2,7 @@
 
 use toml_edit::Value;
 
-use super::kinds::{InvalidValue, Kind, scalar};
+use super::value_types::{InvalidValue, ValueType, scalar};
 
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub enum MinRating {
@@ -14,9 +14,9 @@ pub enum MinRating {
     AtLeast(f64),
 }
 
-pub(super) struct MinRatings;
+pub(super) struct MinRatingType;
 
-impl Kind for MinRatings {
+impl ValueType for MinRatingType {
     type Parsed = MinRating;
 
     fn read(&self, value: &Value) -> Result<MinRating, InvalidValue> {

@@ -12,7 +12,7 @@ mod features;
 mod final_fit;
 mod half_life;
 mod keys;
-mod kinds;
+mod keywords;
 mod layers;
 mod log_roles;
 mod merge;
@@ -25,7 +25,7 @@ mod name;
 mod objective;
 mod paths;
 mod presets;
-mod reading;
+mod read_settings;
 #[cfg(test)]
 mod reference;
 mod save;
@@ -41,7 +41,7 @@ mod tpe;
 mod trials;
 mod tune;
 mod types;
-mod words;
+mod value_types;
 
 pub use attribute::Attribute;
 pub use automatic::Automatic;
@@ -51,22 +51,22 @@ pub use derived::{CalendarPart, Derivation};
 pub use draft::{Draft, is_config_file};
 pub use exported::{ExportedConfig, Origin};
 pub use features::FeaturesConfig;
-pub use half_life::{HalfLife, SECONDS_PER_DAY, seconds_of_span};
+pub use half_life::{HalfLife, SECONDS_PER_DAY, parse_duration_seconds};
 pub use layers::{Layer, Layers};
 pub use log_roles::LogRole;
 pub use metric::{Measure, Metric};
 pub use min_rating::MinRating;
 pub use model::*;
 pub use model_kind::{Diagnostics, ModelKind, StreamingSupport};
-pub use name::{LONGEST_NAME, check_name};
+pub use name::{MAX_NAME_LENGTH, check_name};
 pub use objective::{OBJECTIVES, Objective};
 pub use presets::{PRESETS, Preset};
-pub use reading::{
+pub use read_settings::{
     BadRows, DAY_ORDERS, DECIMALS, DayOrder, DecimalMark, Escape, FORMATS, FileFormat, HEADERS, ReadSettings,
-    SEPARATORS, Separator, Spellings,
+    SEPARATORS, Separator, ValueParsingRules,
 };
 pub use setting::Setting;
-pub use split::{ColumnUse, LatestScore, SplitConfig, SplitMethod};
+pub use split::{ColumnUse, OutOfTimeScore, SplitConfig, SplitMethod};
 pub use sweep::{MAX_TRIALS, SweepAxis, SweepConfig, SweepMethod};
 pub use table::{MAX_ROUNDS, SETTINGS};
 pub use table_defaults::{TableShape, UNLIMITED_ROUNDS, UNVALIDATED_ROUNDS};

@@ -1,8 +1,8 @@
 //! The `[model]` section, and the parameters that the engine takes for each kind of model.
 
 use super::{
-    ClassWeight, Config, DeviceChoice, HalfLife, Metric, MinRating, ModelKind, Monotonicity, Objective, Spellings,
-    StreamingSupport, ValueTransform,
+    ClassWeight, Config, DeviceChoice, HalfLife, Metric, MinRating, ModelKind, Monotonicity, Objective,
+    StreamingSupport, ValueParsingRules, ValueTransform,
 };
 
 /// The default limit on the users in a recommender's final scores. Each user costs a pass over all the items.
@@ -40,7 +40,7 @@ pub enum WeightKind {
     Relative,
     /// A row of weight 3 stands for three rows.
     Counts,
-    /// Treated as counts if the weights are small whole numbers.
+    /// Treated as counts if the weights are small integers.
     Detect,
 }
 
@@ -85,7 +85,7 @@ pub struct ModelConfig {
     pub l1: f64,
     /// `None` is the default for the kind of model, which for trees and ALS is derived from the data.
     pub l2: Option<f64>,
-    /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) less the parent's.
+    /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) minus the parent's.
     pub min_gain: f64,
     /// `None` derives the value from the data.
     pub min_child_weight: Option<f64>,
@@ -206,7 +206,7 @@ pub struct Schedule {
     pub early_stopping: u32,
     /// The fraction of the best score by which a round must beat it to count as better.
     pub min_improvement: f64,
-    /// In config format 1, ranking a table in which no query had a relevant row scored 1 in every round.
+    /// Whether a ranking metric is 1 when no query has a relevant row, as it was in config format 1.
     pub undefined_ranking_is_one: bool,
 }
 
@@ -255,10 +255,10 @@ pub struct TreeParams {
     pub histogram_slots: u32,
     /// The rows that are read at a time. `None` sizes a batch by the table's width.
     pub batch_rows: Option<usize>,
-    /// The columns of a table's outline that the memory plan leaves out.
+    /// The columns in `data.drop`, which the memory plan leaves out when it sizes a table from a sample.
     pub dropped_columns: Vec<String>,
     /// Stored in the model, so that new rows are read as the training rows were.
-    pub spellings: Spellings,
+    pub spellings: ValueParsingRules,
 }
 
 impl Default for TreeParams {
@@ -447,7 +447,7 @@ impl Config {
             histogram_slots: self.memory.histogram_slots,
             batch_rows: self.data.batch_rows,
             dropped_columns: self.data.drop.clone(),
-            spellings: self.data.reading.spellings(),
+            spellings: self.data.read_settings.value_parsing_rules(),
         }
     }
 

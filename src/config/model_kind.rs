@@ -4,8 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::Config;
+use super::keywords::Keywords;
 use super::scope::Scope;
-use super::words::Words;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,7 +22,7 @@ pub enum ModelKind {
     BuyAgain,
 }
 
-pub(super) const KINDS: Words<ModelKind> = Words::of(&[
+pub(super) const KINDS: Keywords<ModelKind> = Keywords::of(&[
     (ModelKind::Trees, &["trees", "gbtree", "gbdt"]),
     (ModelKind::Als, &["als", "alternatingleastsquares"]),
     (ModelKind::Bpr, &["bpr", "bayesianpersonalizedranking"]),
@@ -47,7 +47,7 @@ pub struct Descriptor {
     pub streaming: StreamingSupport,
     pub diagnostics: Diagnostics,
     /// Whether training reports the time of each matrix product, instead of each phase of a round.
-    pub times_products: bool,
+    pub reports_product_times: bool,
     /// Whether `model.factors` may be 0, which derives the number from the data.
     pub(super) derives_factors: bool,
     /// The groups of settings that it has, besides those that every kind has.
@@ -62,7 +62,7 @@ enum Input {
     /// Rows of features, with a target.
     Table,
     /// Interactions between users and items.
-    Log,
+    Interactions,
 }
 
 /// What training produces, which determines the model's file and the commands that take it.
@@ -102,23 +102,23 @@ const TREES: Descriptor = Descriptor {
     is_device_independent: true,
     streaming: StreamingSupport::Supported,
     diagnostics: Diagnostics::HistogramPool,
-    times_products: false,
+    reports_product_times: false,
     derives_factors: false,
     scopes: &[Scope::Trees, Scope::TreesAndBpr, Scope::Rounds, Scope::Penalised],
     set_defaults: |_| {},
 };
 
 const ALS: Descriptor = Descriptor {
-    input: Input::Log,
+    input: Input::Interactions,
     output: Output::Recommender,
     supports_ranks: false,
     is_device_independent: false,
     streaming: StreamingSupport::Supported,
     diagnostics: Diagnostics::RowBuckets,
-    times_products: false,
+    reports_product_times: false,
     derives_factors: false,
     scopes: &[
-        Scope::Logs,
+        Scope::Interactions,
         Scope::Als,
         Scope::ImplicitAls,
         Scope::Factors,
@@ -133,18 +133,18 @@ const ALS: Descriptor = Descriptor {
 };
 
 const BPR: Descriptor = Descriptor {
-    input: Input::Log,
+    input: Input::Interactions,
     output: Output::Recommender,
     supports_ranks: false,
     is_device_independent: false,
     streaming: StreamingSupport::Unsupported(
-        "BPR is not streamed from the host as ALS is, since each of a round's many waves draws on all the users",
+        "BPR is not streamed from the host as ALS is, since every batch of an epoch samples from all the users",
     ),
     diagnostics: Diagnostics::RowBuckets,
-    times_products: false,
+    reports_product_times: false,
     derives_factors: false,
     scopes: &[
-        Scope::Logs,
+        Scope::Interactions,
         Scope::Bpr,
         Scope::TreesAndBpr,
         Scope::Factors,
@@ -162,15 +162,15 @@ const BPR: Descriptor = Descriptor {
 };
 
 const SVD: Descriptor = Descriptor {
-    input: Input::Log,
+    input: Input::Interactions,
     output: Output::Recommender,
     supports_ranks: false,
     is_device_independent: false,
     streaming: NOT_STREAMED,
     diagnostics: Diagnostics::Spectrum,
-    times_products: true,
+    reports_product_times: true,
     derives_factors: true,
-    scopes: &[Scope::Logs, Scope::Svd, Scope::Factors, Scope::Rounds],
+    scopes: &[Scope::Interactions, Scope::Svd, Scope::Factors, Scope::Rounds],
     set_defaults: |config| {
         config.model.rounds = 7;
         config.model.factors = 0;
@@ -181,15 +181,15 @@ const SVD: Descriptor = Descriptor {
 };
 
 const NEIGHBORS: Descriptor = Descriptor {
-    input: Input::Log,
+    input: Input::Interactions,
     output: Output::Recommender,
     supports_ranks: false,
     is_device_independent: false,
     streaming: NOT_STREAMED,
     diagnostics: Diagnostics::Similarities,
-    times_products: true,
+    reports_product_times: true,
     derives_factors: false,
-    scopes: &[Scope::Logs, Scope::Neighbors],
+    scopes: &[Scope::Interactions, Scope::Neighbors],
     set_defaults: |config| {
         config.model.rounds = 1;
         config.model.l2 = Some(0.0);
@@ -198,15 +198,15 @@ const NEIGHBORS: Descriptor = Descriptor {
 };
 
 const GRAPH: Descriptor = Descriptor {
-    input: Input::Log,
+    input: Input::Interactions,
     output: Output::Recommender,
     supports_ranks: false,
     is_device_independent: false,
     streaming: NOT_STREAMED,
     diagnostics: Diagnostics::Spectrum,
-    times_products: true,
+    reports_product_times: true,
     derives_factors: false,
-    scopes: &[Scope::Logs, Scope::Graph, Scope::Factors],
+    scopes: &[Scope::Interactions, Scope::Graph, Scope::Factors],
     set_defaults: |config| {
         config.model.rounds = 1;
         config.model.factors = 256;
@@ -216,15 +216,15 @@ const GRAPH: Descriptor = Descriptor {
 };
 
 const BASELINE: Descriptor = Descriptor {
-    input: Input::Log,
+    input: Input::Interactions,
     output: Output::Recommender,
     supports_ranks: false,
     is_device_independent: true,
     streaming: NOT_STREAMED,
     diagnostics: Diagnostics::Nothing,
-    times_products: false,
+    reports_product_times: false,
     derives_factors: false,
-    scopes: &[Scope::Logs],
+    scopes: &[Scope::Interactions],
     set_defaults: |config| {
         config.model.rounds = 1;
         config.model.l2 = Some(0.0);
@@ -248,16 +248,16 @@ impl ModelKind {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        KINDS.known.iter().map(|(kind, _)| *kind)
+        KINDS.names_by_value.iter().map(|(kind, _)| *kind)
     }
 
     pub fn name(self) -> &'static str {
-        KINDS.word_for(self)
+        KINDS.keyword_for(self)
     }
 
     /// Whether it trains on user-item interactions, rather than a table with a target.
     pub fn uses_interactions(self) -> bool {
-        self.descriptor().input == Input::Log
+        self.descriptor().input == Input::Interactions
     }
 
     /// Whether the trained model is an ensemble of trees, which predicts rows and can be explained.
@@ -292,7 +292,7 @@ mod tests {
     #[test]
     fn the_help_names_every_kind() {
         let help = KIND_HELP.to_lowercase();
-        for (kind, names) in KINDS.known {
+        for (kind, names) in KINDS.names_by_value {
             assert!(names.iter().any(|name| help.contains(*name)), "add {kind:?} to KIND_HELP");
         }
     }
@@ -300,7 +300,7 @@ mod tests {
     #[test]
     fn a_kind_has_the_settings_for_its_input() {
         for kind in ModelKind::all() {
-            assert_eq!(kind.has_scope(Scope::Logs), kind.uses_interactions(), "{kind:?}");
+            assert_eq!(kind.has_scope(Scope::Interactions), kind.uses_interactions(), "{kind:?}");
         }
     }
 

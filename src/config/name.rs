@@ -2,10 +2,10 @@
 
 use toml_edit::Value;
 
-use super::kinds::{InvalidValue, Kind, Text};
+use super::value_types::{InvalidValue, Text, ValueType};
 
-pub const LONGEST_NAME: usize = 200;
-const TEXT: Text = Text("text", LONGEST_NAME);
+pub const MAX_NAME_LENGTH: usize = 200;
+const TEXT: Text = Text("text", MAX_NAME_LENGTH);
 
 /// Refuses a name that commands would mistake for an id or a keyword. The error is a clause that follows "a name".
 pub fn check_name(name: &str) -> Result<(), String> {
@@ -14,9 +14,9 @@ pub fn check_name(name: &str) -> Result<(), String> {
     if name.is_empty() {
         Err("cannot be empty".to_owned())
     } else if name == "last" || name.ends_with("/best") {
-        Err(format!("cannot be \"{name}\", which already has a meaning where a run is named. Choose another"))
+        Err(format!("cannot be \"{name}\", which commands already use to refer to a run. Choose another"))
     } else if name.parse::<u64>().is_ok() || name.strip_prefix('s').is_some_and(is_sweep_id) {
-        Err(format!("cannot be \"{name}\", which commands would take for an id. Put a word in it"))
+        Err(format!("cannot be \"{name}\", which commands would read as an id. Include a word in it"))
     } else {
         Ok(())
     }
@@ -24,7 +24,7 @@ pub fn check_name(name: &str) -> Result<(), String> {
 
 pub(super) struct RunName;
 
-impl Kind for RunName {
+impl ValueType for RunName {
     type Parsed = String;
 
     fn read(&self, value: &Value) -> Result<String, InvalidValue> {

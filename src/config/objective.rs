@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::words::Words;
+use super::keywords::Keywords;
 
 /// Kernels and stored models' hashes use these numbers, so never change or reuse a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub enum Objective {
     Lambdarank = 9,
 }
 
-pub const OBJECTIVES: Words<Objective> = Words::of(&[
+pub const OBJECTIVES: Keywords<Objective> = Keywords::of(&[
     (Objective::SquaredError, &["squared_error", "reg:squarederror", "regression", "regression_l2", "l2", "mse"]),
     (Objective::AbsoluteError, &["absolute_error", "reg:absoluteerror", "regression_l1", "l1", "mae"]),
     (Objective::Huber, &["huber"]),
@@ -37,7 +37,7 @@ pub const OBJECTIVES: Words<Objective> = Words::of(&[
 
 impl Objective {
     pub fn name(self) -> &'static str {
-        OBJECTIVES.word_for(self)
+        OBJECTIVES.keyword_for(self)
     }
 }
 
@@ -51,7 +51,7 @@ mod tests {
     fn every_objective_has_a_name_that_is_also_its_stored_form() {
         let variants = (0..).map_while(|index| Objective::deserialize(U32Deserializer::<Error>::new(index)).ok());
         let names = Vec::from_iter(variants.map(|objective| (serde_json::json!(objective), objective.name())));
-        assert_eq!(names.len(), OBJECTIVES.known.len());
+        assert_eq!(names.len(), OBJECTIVES.names_by_value.len());
         names.into_iter().for_each(|(stored, name)| assert_eq!(stored, name));
     }
 }

@@ -27,7 +27,7 @@ impl Config {
         }
     }
 
-    /// Refuses an output that would take the place of this config's data.
+    /// Refuses an output that would overwrite this config's data.
     pub fn refuse_to_overwrite_data(&self, output: &Path) -> Result<()> {
         if self.paths().any(|data| files::is_same_file(data, output)) {
             return Err(Error::input(format!("{} is the run's data. Write to another file", output.display())));

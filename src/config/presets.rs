@@ -15,7 +15,7 @@ pub struct Preset {
     pub help: &'static str,
     /// Whether it replaces what the config sets, or only defaults.
     pub(super) overrides_config: bool,
-    /// `None` unsets whatever the other presets set.
+    /// `None` marks the `default` preset, which unsets every setting that another preset sets.
     values: Option<SettingValues>,
 }
 
@@ -32,10 +32,10 @@ pub(super) const PLAIN: SettingValues = &[
     (Neighbors, "model.similarity", "tfidf"),
     (Trees, "features.statistics", "false"),
     (Trees, "data.text", "[]"),
-    (Scope::Logs, "data.guess", "time, label"),
-    (Scope::Logs, "data.value_scale", "1.0"),
-    (Scope::Logs, "data.half_life", "off"),
-    (Scope::Logs, "data.min_rating", "off"),
+    (Scope::Interactions, "data.guess", "time, label"),
+    (Scope::Interactions, "data.value_scale", "1.0"),
+    (Scope::Interactions, "data.half_life", "off"),
+    (Scope::Interactions, "data.min_rating", "off"),
     (Scope::All, "model.final_fit", "false"),
 ];
 
@@ -111,16 +111,22 @@ impl Preset {
     /// The preset's values for the kind of model in `config`. `None` unsets a setting.
     pub(super) fn values(&self, config: &Config) -> Vec<(&'static Setting, Option<Value>)> {
         match self.values {
-            Some(values) => values_for(config, values),
+            Some(values) => applicable_values(config, values),
             None => {
                 let others = PRESETS.iter().filter_map(|preset| preset.values);
-                others.flat_map(|values| values_for(config, values)).map(|(setting, _)| (setting, None)).collect()
+                others
+                    .flat_map(|values| applicable_values(config, values))
+                    .map(|(setting, _)| (setting, None))
+                    .collect()
             }
         }
     }
 }
 
-pub(super) fn values_for(config: &Config, values: &[(Scope, &str, &str)]) -> Vec<(&'static Setting, Option<Value>)> {
+pub(super) fn applicable_values(
+    config: &Config,
+    values: &[(Scope, &str, &str)],
+) -> Vec<(&'static Setting, Option<Value>)> {
     let applicable = values.iter().filter(|(scope, ..)| scope.covers(config));
     applicable
         .filter_map(|(_, key, text)| Setting::find(key).map(|setting| (setting, setting.value_of(text))))
@@ -132,7 +138,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_value_of_a_preset_is_taken_and_the_default_undoes_it() {
+    fn preset_values_are_applied_and_the_default_preset_undoes_them() {
         for defaults in Config::defaults_of_every_model() {
             let mut config = defaults.clone();
             for preset in PRESETS {

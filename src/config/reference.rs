@@ -1,8 +1,8 @@
 //! Writes `docs/reference/settings.md` from the settings table.
 
+use super::keywords::{Keywords, METRICS};
 use super::model_kind::KINDS;
 use super::objective::OBJECTIVES;
-use super::words::{METRICS, Words};
 use super::{SETTINGS, Setting};
 use crate::support::generated::assert_page_is_current;
 
@@ -50,8 +50,9 @@ fn row(setting: &Setting) -> String {
     format!("| `{name}` | {scope} | {default} | {range} | {} | {aliases} |\n", setting.help)
 }
 
-fn synonyms<T>(words: &Words<T>) -> String {
-    let with_synonyms = words.known.iter().map(|(_, names)| names.split_at(1)).filter(|(_, others)| !others.is_empty());
+fn synonyms<T>(words: &Keywords<T>) -> String {
+    let with_synonyms =
+        words.names_by_value.iter().map(|(_, names)| names.split_at(1)).filter(|(_, others)| !others.is_empty());
     with_synonyms.map(|(canonical, others)| format!("| {} | {} |\n", code(canonical), code(others))).collect()
 }
 

@@ -7,17 +7,22 @@ use super::{Config, Feedback, Measure, Metric, ModelKind, SETTINGS, Setting, Spl
 pub(super) enum Scope {
     All,
     Trees,
-    Logs,
+    /// Every kind that trains on an interaction log.
+    Interactions,
     Als,
     ImplicitAls,
     Bpr,
     Svd,
     TreesAndBpr,
+    /// Kinds that have a number of latent factors.
     Factors,
+    /// ALS and BPR, which learn factors iteratively and can continue from a model.
     Factorizations,
     Neighbors,
     Graph,
+    /// Kinds that train for a number of rounds.
     Rounds,
+    /// Kinds that have an L2 penalty.
     Penalised,
 }
 
@@ -51,7 +56,7 @@ impl Config {
 
     /// Whether the model cannot be trained without the ages of the user-item pairs.
     pub fn needs_ages(&self) -> bool {
-        self.data.half_life.is_span() || self.model.kind == ModelKind::Recent
+        self.data.half_life.is_duration() || self.model.kind == ModelKind::Recent
     }
 
     /// Such as `bpr` or `als with explicit feedback`.
@@ -76,11 +81,12 @@ impl Config {
         SETTINGS.iter().filter(|setting| setting.applies(self)).filter(is_relevant)
     }
 
-    /// A config that holds, for each setting, the value that the setting would have if only it were unset.
-    pub(super) fn unset(&self) -> Self {
+    /// A config in which each setting has the value that it would get if it alone were removed from this config.
+    pub(super) fn defaults_when_unset(&self) -> Self {
         let mut defaults = Self::defaults(self.model.kind, self.model.feedback);
-        let is_log = self.data.target.is_none() && (self.data.user.is_some() || self.data.item.is_some());
-        defaults.model.kind = if is_log { ModelKind::Als } else { ModelKind::Trees };
+        let has_interaction_columns =
+            self.data.target.is_none() && (self.data.user.is_some() || self.data.item.is_some());
+        defaults.model.kind = if has_interaction_columns { ModelKind::Als } else { ModelKind::Trees };
         defaults.model.feedback = Feedback::Implicit;
         defaults
     }

@@ -3,8 +3,8 @@
 use toml_edit::Value;
 
 use super::automatic::{is_auto, is_auto_value};
-use super::kinds::Kind;
 use super::scope::Scope;
+use super::value_types::ValueType;
 use super::{Attribute, Config, Layer, Objective, SETTINGS, SplitMethod, aliases};
 use crate::support::error::{Error, Result};
 
@@ -16,7 +16,7 @@ pub struct Setting {
     pub help: &'static str,
     pub(super) scope: Scope,
     pub(super) attributes: &'static [Attribute],
-    pub(super) field: &'static dyn Access,
+    pub(super) field: &'static dyn FieldAccess,
 }
 
 impl Setting {
@@ -53,17 +53,21 @@ impl Setting {
     /// The value as a person would type it, which [`Setting::set_text`] reads back. Empty when unset.
     pub fn text(&self, config: &Config) -> String {
         let Some(value) = self.field.get(config) else { return String::new() };
-        let bare = match &value {
+        let unquoted = match &value {
             Value::Array(items) => items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "),
             other => other.as_str().map_or_else(|| other.to_string(), str::to_owned),
         };
         let mut read_back = config.clone();
-        if self.assign_text(&mut read_back, &bare).is_ok() && read_back == *config { bare } else { value.to_string() }
+        if self.assign_text(&mut read_back, &unquoted).is_ok() && read_back == *config {
+            unquoted
+        } else {
+            value.to_string()
+        }
     }
 
     /// The default for the kind of model in `config`.
     pub fn default_text(&self, config: &Config) -> String {
-        self.text(&config.unset())
+        self.text(&config.defaults_when_unset())
     }
 
     /// The default, or each kind of model's default if they differ. `show` formats each value. Empty if there is none.
@@ -95,33 +99,33 @@ impl Setting {
     /// the default, and a new kind or feedback goes through [`Config::set_kind`]. On an error
     /// `config` is unchanged.
     pub fn set_text(&self, config: &mut Config, text: &str) -> Result<()> {
-        let mut typed = config.clone();
-        typed.edit(|typed| typed.set(self, self.value_of(text).as_ref(), Layer::Override)).map_err(Error::input)?;
-        let (kind, feedback) = (typed.model.kind, typed.model.feedback);
+        let mut edited = config.clone();
+        edited.edit(|edited| edited.set(self, self.value_of(text).as_ref(), Layer::Override)).map_err(Error::input)?;
+        let (kind, feedback) = (edited.model.kind, edited.model.feedback);
         if (kind, feedback) != (config.model.kind, config.model.feedback) {
             config.set_kind(kind, feedback);
             return Ok(());
         }
-        if let Some(why) = self.why_unsupported(&typed) {
+        if let Some(why) = self.why_unsupported(&edited) {
             return Err(Error::input(why));
         }
-        *config = typed;
+        *config = edited;
         Ok(())
     }
 
     /// Why the setting has no effect in `config`, if it has none.
     pub fn ignored(&self, config: &Config) -> Option<&'static str> {
         let has_valid_file = config.data.valid.is_some();
-        let unsplit = config.split.method == Some(SplitMethod::None);
-        let may_cut_in_time = matches!(config.split.method, None | Some(SplitMethod::Time));
-        let lacks = |objective| config.model.objective != Some(objective);
-        let has_cut = may_cut_in_time && config.split.valid_from.is_some();
+        let has_no_split = config.split.method == Some(SplitMethod::None);
+        let may_split_by_time = matches!(config.split.method, None | Some(SplitMethod::Time));
+        let objective_is_not = |objective| config.model.objective != Some(objective);
+        let has_validation_cutoff = may_split_by_time && config.split.valid_from.is_some();
         let is_random = matches!(config.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
         match self.key {
             _ if !self.applies(config) => Some("this kind of model does not use it"),
             _ if self.section() == "split" && has_valid_file => Some("data.valid replaces [split]"),
             "data.train_on_valid" | "data.allow_overlap" if !has_valid_file => Some("data.valid is not set"),
-            "data.half_life" if config.has_ratings() && config.data.half_life.is_span() => {
+            "data.half_life" if config.has_ratings() && config.data.half_life.is_duration() => {
                 Some("explicit feedback does not weigh ratings by age")
             }
             "data.min_rating"
@@ -129,19 +133,20 @@ impl Setting {
             {
                 Some("explicit feedback predicts every rating")
             }
-            "split.valid" | "split.test" | "split.folds" if unsplit => Some("split.method is none"),
+            "split.valid" | "split.test" | "split.folds" if has_no_split => Some("split.method is none"),
             "split.valid" if config.split.folds > 0 && !config.model.kind.uses_interactions() => {
-                Some("split.folds sizes the parts")
+                Some("split.folds determines the size of the validation sets")
             }
-            "split.test" if config.split.has_test_cut() => Some("split.test_from places the cut"),
+            "split.test" if config.split.has_test_cutoff() => Some("split.test_from defines the test set"),
             "split.column" if is_random => Some("split.method is not time or group"),
             "split.use_column" if is_random || config.split.column.is_none() => Some("no column splits the rows"),
-            "split.valid" if has_cut => Some("split.valid_from places the cut"),
-            "split.valid_from" | "split.test_from" | "split.gap" if !may_cut_in_time => {
+            "split.valid" if has_validation_cutoff => Some("split.valid_from defines the validation set"),
+            "split.valid_from" | "split.test_from" | "split.gap" if !may_split_by_time => {
                 Some("split.method is not time")
             }
             "eval.latest"
-                if matches!(config.eval.latest, super::LatestScore::By(_)) && !config.draws_validation_rows() =>
+                if matches!(config.eval.latest, super::OutOfTimeScore::By(_))
+                    && !config.has_random_validation_split() =>
             {
                 Some("the validation rows are not drawn at random")
             }
@@ -153,9 +158,9 @@ impl Setting {
                 Some("model.final_fit is false")
             }
             "model.max_change" if config.model.init.is_none() => Some("model.init is not set"),
-            "model.quantile" if lacks(Objective::Quantile) => Some("model.objective is not quantile"),
-            "model.huber_delta" if lacks(Objective::Huber) => Some("model.objective is not huber"),
-            "model.tweedie_power" if lacks(Objective::Tweedie) => Some("model.objective is not tweedie"),
+            "model.quantile" if objective_is_not(Objective::Quantile) => Some("model.objective is not quantile"),
+            "model.huber_delta" if objective_is_not(Objective::Huber) => Some("model.objective is not huber"),
+            "model.tweedie_power" if objective_is_not(Objective::Tweedie) => Some("model.objective is not tweedie"),
             _ => None,
         }
     }
@@ -171,7 +176,7 @@ impl Setting {
 
     pub(super) fn assign(&self, config: &mut Config, value: Option<&Value>) -> Result<(), String> {
         let Some(value) = value else {
-            self.field.copy(&config.unset(), config);
+            self.field.copy(&config.defaults_when_unset(), config);
             return Ok(());
         };
         aliases::translate_value(self.key, value, config)
@@ -185,7 +190,7 @@ pub(super) fn split_key(key: &str) -> (&str, &str) {
 }
 
 /// A type-erased [`Field`], so that one table can hold fields of every type.
-pub(super) trait Access: Sync {
+pub(super) trait FieldAccess: Sync {
     fn get(&self, config: &Config) -> Option<Value>;
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String>;
     fn copy(&self, from: &Config, to: &mut Config);
@@ -196,26 +201,27 @@ pub(super) trait Access: Sync {
     fn choices(&self) -> Vec<&'static str>;
 }
 
-pub(super) struct Field<K: Kind> {
+pub(super) struct Field<K: ValueType> {
     pub key: &'static str,
     /// Whether the setting has [`Attribute::Automatic`].
     pub may_be_auto: bool,
-    pub kind: K,
+    pub value_type: K,
     pub get: fn(&Config) -> &K::Parsed,
     pub get_mut: fn(&mut Config) -> &mut K::Parsed,
 }
 
-impl<K: Kind> Access for Field<K> {
+impl<K: ValueType> FieldAccess for Field<K> {
     fn get(&self, config: &Config) -> Option<Value> {
-        if self.is_automatic(config) { Some("auto".into()) } else { self.kind.write((self.get)(config)) }
+        if self.is_automatic(config) { Some("auto".into()) } else { self.value_type.write((self.get)(config)) }
     }
 
     fn set(&self, config: &mut Config, value: &Value) -> Result<(), String> {
         if self.may_be_auto && is_auto_value(value) {
-            self.copy(&config.unset(), config);
+            self.copy(&config.defaults_when_unset(), config);
             return Ok(());
         }
-        *(self.get_mut)(config) = self.kind.read(value).map_err(|refusal| refusal.explain(&self.range(), value))?;
+        *(self.get_mut)(config) =
+            self.value_type.read(value).map_err(|refusal| refusal.explain(&self.range(), value))?;
         config.automatic.set(self.key, false);
         Ok(())
     }
@@ -236,14 +242,14 @@ impl<K: Kind> Access for Field<K> {
     }
 
     fn value_of(&self, text: &str) -> Value {
-        if self.may_be_auto && is_auto(text) { "auto".into() } else { self.kind.value_of(text) }
+        if self.may_be_auto && is_auto(text) { "auto".into() } else { self.value_type.value_of(text) }
     }
 
     fn range(&self) -> String {
-        if self.may_be_auto { format!("{}, or auto", self.kind.range()) } else { self.kind.range() }
+        if self.may_be_auto { format!("{}, or auto", self.value_type.range()) } else { self.value_type.range() }
     }
 
     fn choices(&self) -> Vec<&'static str> {
-        self.kind.choices()
+        self.value_type.choices()
     }
 }

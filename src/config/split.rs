@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use toml_edit::Value;
 
 use super::Config;
-use super::kinds::{COLUMN, InvalidValue, Kind};
+use super::value_types::{COLUMN, InvalidValue, ValueType};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SplitConfig {
@@ -24,8 +24,8 @@ pub struct SplitConfig {
 }
 
 impl SplitConfig {
-    /// Whether `test_from` takes the place of `test`.
-    pub fn has_test_cut(&self) -> bool {
+    /// Whether `test_from` defines the test set, instead of the fraction `test`.
+    pub fn has_test_cutoff(&self) -> bool {
         self.test_from.is_some() && matches!(self.method, None | Some(SplitMethod::Time))
     }
 
@@ -35,12 +35,12 @@ impl SplitConfig {
     }
 
     pub fn has_test(&self) -> bool {
-        self.has_test_cut() || (self.test > 0.0 && self.method != Some(SplitMethod::None))
+        self.has_test_cutoff() || (self.test > 0.0 && self.method != Some(SplitMethod::None))
     }
 }
 
 impl Config {
-    /// `split.column`, unless the rows are split without it, which leaves it an ordinary feature.
+    /// `split.column`, or `None` if the split does not use it. It is then an ordinary feature.
     pub fn split_column(&self) -> Option<&String> {
         let is_random = matches!(self.split.method, Some(SplitMethod::Random | SplitMethod::Stratified));
         self.split.column.as_ref().filter(|_| !is_random && self.data.valid.is_none())
@@ -52,7 +52,7 @@ impl Config {
     }
 
     /// Whether the validation rows or groups are chosen at random, judging from the settings alone.
-    pub fn draws_validation_rows(&self) -> bool {
+    pub fn has_random_validation_split(&self) -> bool {
         let is_random = match self.split.method {
             Some(method) => matches!(method, SplitMethod::Random | SplitMethod::Stratified | SplitMethod::Group),
             None => !self.split.has_time_settings(),
@@ -63,34 +63,34 @@ impl Config {
 
 /// `eval.latest`: whether the run also measures an out-of-time score.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum LatestScore {
-    /// When the table has a date column and no split was chosen.
+pub enum OutOfTimeScore {
+    /// It is measured if the table has a date column and no split was chosen.
     Auto,
     Off,
-    /// With the column that orders the rows.
+    /// It is measured with the rows ordered by this column.
     By(String),
 }
 
-pub(super) struct LatestScores;
+pub(super) struct OutOfTimeScoreType;
 
-impl Kind for LatestScores {
-    type Parsed = LatestScore;
+impl ValueType for OutOfTimeScoreType {
+    type Parsed = OutOfTimeScore;
 
-    fn read(&self, value: &Value) -> Result<LatestScore, InvalidValue> {
+    fn read(&self, value: &Value) -> Result<OutOfTimeScore, InvalidValue> {
         let text = COLUMN.read(value)?;
         match text.as_str() {
-            "auto" => Ok(LatestScore::Auto),
-            "off" | "false" => Ok(LatestScore::Off),
+            "auto" => Ok(OutOfTimeScore::Auto),
+            "off" | "false" => Ok(OutOfTimeScore::Off),
             "true" => Err(InvalidValue::OutOfRange),
-            _ => Ok(LatestScore::By(text)),
+            _ => Ok(OutOfTimeScore::By(text)),
         }
     }
 
-    fn write(&self, parsed: &LatestScore) -> Option<Value> {
+    fn write(&self, parsed: &OutOfTimeScore) -> Option<Value> {
         Some(match parsed {
-            LatestScore::Auto => "auto".into(),
-            LatestScore::Off => "off".into(),
-            LatestScore::By(column) => column.into(),
+            OutOfTimeScore::Auto => "auto".into(),
+            OutOfTimeScore::Off => "off".into(),
+            OutOfTimeScore::By(column) => column.into(),
         })
     }
 
@@ -133,9 +133,9 @@ impl Default for SplitConfig {
 pub enum SplitMethod {
     Random,
     Stratified,
-    /// Each user's latest rows.
+    /// Each user's most recent rows are held out.
     Latest,
-    /// One cut in time for everyone.
+    /// One cutoff time for all rows.
     Time,
     /// Rows that share a value stay together.
     Group,

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use toml_edit::{Array, InlineTable, Value};
 
-use super::kinds::{InvalidValue, Kind, spelling};
-use super::words::Words;
+use super::keywords::Keywords;
+use super::value_types::{InvalidValue, ValueType, toml_text};
 use super::{Attribute, Config, Setting, keys};
 use crate::support::error::{Error, Result};
 
@@ -29,7 +29,7 @@ pub enum SweepMethod {
     Tpe,
 }
 
-pub const SWEEP_METHODS: Words<SweepMethod> = Words::of(&[
+pub const SWEEP_METHODS: Keywords<SweepMethod> = Keywords::of(&[
     (SweepMethod::Grid, &["grid"]),
     (SweepMethod::Random, &["random"]),
     (SweepMethod::Halving, &["halving", "successive_halving"]),
@@ -38,27 +38,27 @@ pub const SWEEP_METHODS: Words<SweepMethod> = Words::of(&[
 
 impl SweepMethod {
     pub fn name(self) -> &'static str {
-        SWEEP_METHODS.word_for(self)
+        SWEEP_METHODS.keyword_for(self)
     }
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SweepAxis {
     pub key: &'static str,
-    pub(super) span: Span,
+    pub(super) axis_values: AxisValues,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Span {
-    /// Distinct values as a saved config spells them. Never empty.
+pub(super) enum AxisValues {
+    /// Distinct values as TOML text. Never empty.
     List(Vec<String>),
     /// Both ends are included.
-    Range { low: f64, high: f64, log: bool, is_integer: bool },
+    Range { low: f64, high: f64, is_logarithmic: bool, is_integer: bool },
 }
 
 impl SweepAxis {
     pub fn is_log(&self) -> bool {
-        matches!(self.span, Span::Range { log: true, .. })
+        matches!(self.axis_values, AxisValues::Range { is_logarithmic: true, .. })
     }
 
     fn read(key: &str, value: &Value) -> Result<Self, String> {
@@ -68,47 +68,48 @@ impl SweepAxis {
                 "{key} cannot be swept, since trials share their rows, their split and their kind of model. Set it once"
             ));
         }
-        let checked = |value: &Value| {
+        let validate = |value: &Value| {
             let mut config = Config::default();
             setting.assign(&mut config, Some(value))?;
             Ok::<_, String>(setting.field.get(&config).unwrap_or_else(|| "".into()))
         };
         let syntax_error =
             format!("{key} takes a list of values, {{ range = [low, high] }} or {{ log = [low, high] }}");
-        let span = match value {
+        let axis_values = match value {
             Value::Array(items) if !items.is_empty() => {
-                let spelled = items.iter().map(|item| checked(item).map(|value| spelling(&value)));
-                Span::List(spelled.collect::<Result<indexmap::IndexSet<_>, _>>()?.into_iter().collect())
+                let texts = items.iter().map(|item| validate(item).map(|value| toml_text(&value)));
+                AxisValues::List(texts.collect::<Result<indexmap::IndexSet<_>, _>>()?.into_iter().collect())
             }
             Value::InlineTable(table) if table.len() == 1 => {
-                let Some((form @ ("range" | "uniform" | "linear" | "log"), Value::Array(ends))) = table.iter().next()
+                let Some((range_type @ ("range" | "uniform" | "linear" | "log"), Value::Array(bounds))) =
+                    table.iter().next()
                 else {
                     return Err(syntax_error);
                 };
-                let ends = ends.iter().map(checked).collect::<Result<Vec<_>, _>>()?;
-                let number = |end: &Value| end.as_float().or(end.as_integer().map(|integer| integer as f64));
-                let [Some(low), Some(high)] = ends.iter().map(number).collect::<Vec<_>>()[..] else {
+                let bounds = bounds.iter().map(validate).collect::<Result<Vec<_>, _>>()?;
+                let number = |bound: &Value| bound.as_float().or(bound.as_integer().map(|integer| integer as f64));
+                let [Some(low), Some(high)] = bounds.iter().map(number).collect::<Vec<_>>()[..] else {
                     return Err(syntax_error);
                 };
-                let log = form == "log";
+                let is_logarithmic = range_type == "log";
                 if low >= high {
                     return Err(format!("{key}'s range must go from a lower number to a higher one"));
-                } else if log && low <= 0.0 {
+                } else if is_logarithmic && low <= 0.0 {
                     return Err(format!("{key}'s log range must start above 0"));
                 }
-                Span::Range { low, high, log, is_integer: ends[0].is_integer() }
+                AxisValues::Range { low, high, is_logarithmic, is_integer: bounds[0].is_integer() }
             }
             _ => return Err(syntax_error),
         };
-        Ok(Self { key: setting.key, span })
+        Ok(Self { key: setting.key, axis_values })
     }
 
     fn write(&self) -> Value {
-        match &self.span {
-            Span::List(values) => values.iter().filter_map(|value| value.parse::<Value>().ok()).collect(),
-            &Span::Range { low, high, log, is_integer } => {
-                let ends: Array = [low, high].into_iter().map(|end| number(end, is_integer)).collect();
-                InlineTable::from_iter([(if log { "log" } else { "range" }, ends)]).into()
+        match &self.axis_values {
+            AxisValues::List(values) => values.iter().filter_map(|value| value.parse::<Value>().ok()).collect(),
+            &AxisValues::Range { low, high, is_logarithmic, is_integer } => {
+                let bounds: Array = [low, high].into_iter().map(|bound| number(bound, is_integer)).collect();
+                InlineTable::from_iter([(if is_logarithmic { "log" } else { "range" }, bounds)]).into()
             }
         }
     }
@@ -118,10 +119,10 @@ pub(super) fn number(number: f64, is_integer: bool) -> Value {
     if is_integer { (number as i64).into() } else { number.into() }
 }
 
-/// The kind of `sweep.values`.
-pub struct Axes;
+/// The value type of `sweep.values`.
+pub struct SweepAxes;
 
-impl Kind for Axes {
+impl ValueType for SweepAxes {
     type Parsed = Vec<SweepAxis>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
@@ -169,14 +170,16 @@ impl Config {
 
     /// The values that a setting is swept over, as [`Config::set_sweep_text`] reads them. Empty if it is not.
     pub fn sweep_text(&self, setting: &Setting) -> String {
-        match self.sweep.values.iter().find(|axis| axis.key == setting.key).map(|axis| &axis.span) {
+        match self.sweep.values.iter().find(|axis| axis.key == setting.key).map(|axis| &axis.axis_values) {
             None => String::new(),
-            Some(Span::List(values)) => values.join(", "),
-            Some(Span::Range { low, high, log, .. }) => format!("{}{low}..{high}", if *log { "log " } else { "" }),
+            Some(AxisValues::List(values)) => values.join(", "),
+            Some(AxisValues::Range { low, high, is_logarithmic, .. }) => {
+                format!("{}{low}..{high}", if *is_logarithmic { "log " } else { "" })
+            }
         }
     }
 
-    /// Takes `4, 6, 8`, `0.5..1`, `log 0.01..0.3` or their TOML. Empty text stops sweeping the setting.
+    /// Takes `4, 6, 8`, `0.5..1`, `is_logarithmic 0.01..0.3` or their TOML. Empty text stops sweeping the setting.
     pub fn set_sweep_text(&mut self, setting: &Setting, text: &str) -> Result<()> {
         let text = text.trim();
         if text.is_empty() {
@@ -186,7 +189,7 @@ impl Config {
         if !setting.applies(self) {
             return Err(Error::input(keys::explain_inapplicable(setting, setting.key, self)));
         }
-        let axis = SweepAxis::read(setting.key, &parse_span(setting, text)).map_err(Error::input)?;
+        let axis = SweepAxis::read(setting.key, &parse_axis_values(setting, text)).map_err(Error::input)?;
         match self.sweep.values.iter_mut().find(|old| old.key == axis.key) {
             Some(old) => *old = axis,
             None => self.sweep.values.push(axis),
@@ -206,7 +209,7 @@ impl Config {
 
     /// Whether `setting` is an unset `model.max_depth` while `model.max_leaves` is swept. Each trial then derives its
     /// own depth limit.
-    pub(super) fn defers_depth_to_trials(&self, setting: &Setting) -> bool {
+    pub(super) fn leaves_depth_to_trials(&self, setting: &Setting) -> bool {
         let sweeps_leaves = self.sweep.values.iter().any(|axis| axis.key == "model.max_leaves");
         setting.key == "model.max_depth" && sweeps_leaves && self.layer_of(setting).is_none()
     }
@@ -220,15 +223,16 @@ impl Config {
     }
 }
 
-fn parse_span(setting: &Setting, text: &str) -> Value {
+fn parse_axis_values(setting: &Setting, text: &str) -> Value {
     let items =
         |parts: &mut dyn Iterator<Item = &str>| -> Array { parts.filter_map(|part| setting.value_of(part)).collect() };
     let as_toml = |text: &str| text.parse().ok().filter(|value: &Value| value.is_array() || value.is_inline_table());
-    let (form, ends) = text.strip_prefix("log").map_or(("range", text), |ends| ("log", ends.trim_start_matches(':')));
+    let (range_type, bounds) =
+        text.strip_prefix("log").map_or(("range", text), |bounds| ("log", bounds.trim_start_matches(':')));
     if let Some(value) = as_toml(text).or_else(|| as_toml(&format!("[{text}]"))) {
         value
-    } else if ends.contains("..") {
-        InlineTable::from_iter([(form, items(&mut ends.split("..")))]).into()
+    } else if bounds.contains("..") {
+        InlineTable::from_iter([(range_type, items(&mut bounds.split("..")))]).into()
     } else {
         items(&mut text.split(',')).into()
     }

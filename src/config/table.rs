@@ -7,30 +7,30 @@ use super::FilterParams;
 use super::attribute::Attribute;
 use super::constraints::{ClassWeights, ColumnGroups, MonotoneConstraints};
 use super::derived::{CALENDAR_PARTS, Derivations, EXPRESSION};
-use super::half_life::HalfLives;
-use super::kinds::{Auto, COLUMN, File, Flag, Integer, List, Optional, Real, Size, Text};
+use super::half_life::HalfLifeType;
+use super::keywords::{
+    COLUMN_USES, Device, FEEDBACKS, Metrics, NEGATIVES, OUTLIERS, SIMILARITIES, SPLITS, TRANSFORMS, WEIGHT_KINDS,
+};
 use super::log_roles::OPTIONAL_ROLES;
-use super::min_rating::MinRatings;
+use super::min_rating::MinRatingType;
 use super::model_kind::{KIND_HELP, KINDS};
 use super::name::RunName;
 use super::objective::OBJECTIVES;
-use super::reading::{BAD_ROWS, DAY_ORDERS, DECIMALS, ESCAPES, EncodingName, FORMATS, HEADERS, SeparatorName};
+use super::read_settings::{BAD_ROWS, DAY_ORDERS, DECIMALS, ESCAPES, EncodingName, FORMATS, HEADERS, SeparatorName};
 use super::scope::Scope;
 use super::setting::{Field, Setting};
-use super::split::LatestScores;
-use super::sweep::{Axes, MAX_TRIALS, SWEEP_METHODS};
+use super::split::OutOfTimeScoreType;
+use super::sweep::{MAX_TRIALS, SWEEP_METHODS, SweepAxes};
 use super::tune::{Members, Seconds};
-use super::words::{
-    COLUMN_USES, Device, FEEDBACKS, Metrics, NEGATIVES, OUTLIERS, SIMILARITIES, SPLITS, TRANSFORMS, WEIGHT_KINDS,
-};
+use super::value_types::{Auto, COLUMN, File, Flag, Integer, List, Optional, Real, Size, Text};
 
-/// Each entry is `#[attributes] key [aliases] for Scope: kind, help;`, and the key is also the field's path in a
+/// Each entry is `#[attributes] key [aliases] for Scope: value type, help;`, and the key is also the field's path in a
 /// config. With no scope it applies to every model. `key in group` is a field of that struct within its section.
 macro_rules! settings {
     (@scope) => { Scope::All };
     (@scope $scope:ident) => { Scope::$scope };
     ($($(#[$($attribute:ident),*])? $first:ident $(.$second:ident)? $(in $group:ident)? [$($alias:ident),*] $(for $scope:ident)?:
-        $kind:expr, $help:expr;)*) => {
+        $value_type:expr, $help:expr;)*) => {
         &[$(Setting {
             key: concat!(stringify!($first) $(, ".", stringify!($second))?),
             aliases: &[$(stringify!($alias)),*],
@@ -40,7 +40,7 @@ macro_rules! settings {
             field: &Field {
                 key: concat!(stringify!($first) $(, ".", stringify!($second))?),
                 may_be_auto: false $($(|| matches!(Attribute::$attribute, Attribute::Automatic))*)?,
-                kind: $kind,
+                value_type: $value_type,
                 get: |config| &config.$first$(.$group)?$(.$second)?,
                 get_mut: |config| &mut config.$first$(.$group)?$(.$second)?,
             },
@@ -115,68 +115,68 @@ pub static SETTINGS: &[Setting] = settings! {
     data.positive [] for Trees: Optional(Text("a class", 10_000)),
         "The positive class in binary classification. Unset, it is 1 or true, or else the rarer class.";
     #[DefinesTarget, ChoosesKind]
-    data.user [] for Logs: Optional(COLUMN),
+    data.user [] for Interactions: Optional(COLUMN),
         "User ID column. Rows where it is missing are skipped and counted.";
     #[DefinesTarget, ChoosesKind]
-    data.item [] for Logs: Optional(COLUMN),
+    data.item [] for Interactions: Optional(COLUMN),
         "Item ID column. Rows where it is missing are skipped and counted.";
     #[DefinesTarget]
-    data.value [] for Logs: Optional(COLUMN),
+    data.value [] for Interactions: Optional(COLUMN),
         "Quantity or rating column. For each user and item, quantities are summed and ratings are averaged. Unset, it may be guessed (data.guess); with none, each row counts 1.";
-    data.time [] for Logs: Optional(COLUMN),
+    data.time [] for Interactions: Optional(COLUMN),
         "Timestamp column, of dates or numbers, for a split by time, for data.half_life and for recent popularity. Unset, it may be guessed (data.guess).";
-    data.label [] for Logs: Optional(COLUMN),
+    data.label [] for Interactions: Optional(COLUMN),
         "Item name column, for display. The model is not trained on it. Unset, it may be guessed (data.guess).";
-    data.guess [] for Logs: Auto(List(OPTIONAL_ROLES)),
+    data.guess [] for Interactions: Auto(List(OPTIONAL_ROLES)),
         "Which of value, time and label to guess from the column names when they are not set. auto is all three; [] is none.";
     #[DefinesLoss, Sweepable]
-    data.value_transform [] for Logs: TRANSFORMS,
+    data.value_transform [] for Interactions: TRANSFORMS,
         "The transform of r, the summed value of a user-item pair: raw is r, log is log2(1 + r) and binary is 1. Each keeps the sign.";
     #[DefinesLoss]
-    data.value_scale [] for Logs: Auto(Real(Excluded(0.0), Included(1e15))),
+    data.value_scale [] for Interactions: Auto(Real(Excluded(0.0), Included(1e15))),
         "The divisor of data.value in training. auto is chosen from the data, so that the column's units do not matter.";
     #[DefinesLoss, Sweepable]
-    data.half_life [] for Logs: HalfLives,
+    data.half_life [] for Interactions: HalfLifeType,
         "The age at which a user-item pair's weight is halved. Age is measured from the pair's latest row. auto chooses it by validation if the interaction log has times.";
     #[DefinesTarget]
-    data.min_rating [] for Logs: MinRatings,
+    data.min_rating [] for Interactions: MinRatingType,
         "With implicit feedback, the lowest rating that counts as liked. A lower rating is weak negative feedback, and never a hit. If the column's name suggests ratings, auto is about 3.5 on a 5-point scale. off treats the values as quantities.";
     #[DefinesSplit]
-    data.min_user_count [] for Logs: Integer::between(0, MAX_ROWS),
+    data.min_user_count [] for Interactions: Integer::between(0, MAX_ROWS),
         "Minimum number of distinct items for a user. Users with fewer are left out.";
     #[DefinesSplit]
-    data.min_item_count [] for Logs: Integer::between(0, MAX_ROWS),
+    data.min_item_count [] for Interactions: Integer::between(0, MAX_ROWS),
         "Minimum number of distinct users for an item. Items with fewer are left out.";
     #[Resumable]
     data.batch_rows []: Auto(Integer::between(1, MAX_ROWS as usize)),
         "Number of rows to read and bin at a time. It changes memory use, and never the model.";
-    data.format in reading []: Auto(FORMATS),
+    data.format in read_settings []: Auto(FORMATS),
         "File format. auto detects it from the content. csv is any delimited text, and json includes JSON Lines.";
-    data.sheet in reading []: Optional(Text("a sheet's name or number", 200)),
+    data.sheet in read_settings []: Optional(Text("a sheet's name or number", 200)),
         "The sheet to read from a workbook. Unset, it is the first visible sheet that holds a table.";
-    data.encoding in reading []: Auto(EncodingName),
+    data.encoding in read_settings []: Auto(EncodingName),
         "The encoding of a text file that has no byte-order mark. auto is UTF-8.";
-    data.separator in reading [sep, delimiter]: Auto(SeparatorName),
+    data.separator in read_settings [sep, delimiter]: Auto(SeparatorName),
         "Field delimiter.";
-    data.escape in reading [escapechar]: ESCAPES,
+    data.escape in read_settings [escapechar]: ESCAPES,
         "What precedes a quote inside a quoted cell: another quote, or a backslash, as Spark writes.";
-    data.skip_lines in reading [skiprows]: Auto(Integer::between(0, 10_000)),
+    data.skip_lines in read_settings [skiprows]: Auto(Integer::between(0, 10_000)),
         "Number of lines to skip above the table, such as a title.";
-    data.header in reading [has_header]: Auto(HEADERS),
+    data.header in read_settings [has_header]: Auto(HEADERS),
         "Whether the first line of the table is a header with the column names.";
-    data.names in reading []: List(COLUMN),
+    data.names in read_settings []: List(COLUMN),
         "Names for the columns of a file that has no header. Unset, they are column_1, column_2 and so on.";
-    data.decimal in reading []: Auto(DECIMALS),
+    data.decimal in read_settings []: Auto(DECIMALS),
         "The decimal mark in text. The other mark is then the thousands separator.";
-    data.date_order in reading []: Auto(DAY_ORDERS),
+    data.date_order in read_settings []: Auto(DAY_ORDERS),
         "Whether a date such as 01/02/2024 has the day or the month first. auto needs a date in the column that fits only one order.";
-    data.missing in reading [na_values]: List(Text("a cell's text", 200)),
+    data.missing in read_settings [na_values]: List(Text("a cell's text", 200)),
         "Extra values to read as missing, such as -999.";
-    data.not_missing in reading []: List(Text("a cell's text", 200)),
+    data.not_missing in read_settings []: List(Text("a cell's text", 200)),
         "Values such as NA or null to read as category levels, and not as missing.";
-    data.numeric in reading []: List(COLUMN),
+    data.numeric in read_settings []: List(COLUMN),
         "Columns to read as numbers although they look like codes or text. Cells that are not numbers are read as missing.";
-    data.bad_rows in reading []: BAD_ROWS,
+    data.bad_rows in read_settings []: BAD_ROWS,
         "How to handle a malformed row. error refuses the file; skip leaves the row out and counts it.";
 
     #[DefinesSplit]
@@ -384,13 +384,13 @@ pub static SETTINGS: &[Setting] = settings! {
         "Fraction of the best validation score by which a round must beat it to count as better for early stopping. auto is at most 0.001, and 0 if model.rounds is set.";
     eval.every []: Integer::between(1, MAX_ROUNDS),
         "Rounds between evaluations. The last round is always evaluated.";
-    eval.latest [] for Trees: LatestScores,
+    eval.latest [] for Trees: OutOfTimeScoreType,
         "The time column for the out-of-time score, shown as latest, which is measured on the last fifth of the rows with a model trained on the earlier rows. auto picks a date column when no split was chosen.";
     #[DefinesSplit]
-    eval.include_seen [] for Logs: Flag,
+    eval.include_seen [] for Interactions: Flag,
         "Whether items that a user already has can be recommended, so that a repeat purchase counts as a hit.";
     #[DefinesSplit]
-    eval.users [] for Logs: Integer::between(1, MAX_ROWS),
+    eval.users [] for Interactions: Integer::between(1, MAX_ROWS),
         "Maximum number of users for the ranking metrics of each round. The final evaluation uses up to 100,000 users, or this number if it is larger.";
 
     tune.time []: Optional(Seconds),
@@ -409,6 +409,6 @@ pub static SETTINGS: &[Setting] = settings! {
         "Search method. tpe chooses each trial from the results so far. Unset, it is grid if sweep.values has only lists and sweep.trials is unset, and otherwise random.";
     sweep.trials [n_trials, n_iter]: Optional(Integer::between(1, MAX_TRIALS)),
         "Maximum number of trials. Unset, it is the whole grid, 20 for random, 27 for halving and 40 for tpe.";
-    sweep.values []: Axes,
+    sweep.values []: SweepAxes,
         "The search space: the settings to vary, each with a list or a range. A single run ignores this section.";
 };

@@ -3,9 +3,9 @@
 use super::automatic::Automatic;
 use super::{Config, SplitConfig, SplitMethod};
 
-/// The value of `model.rounds` in a run that only early stopping is meant to end.
+/// The value of `model.rounds` when training continues until early stopping.
 pub const UNLIMITED_ROUNDS: u32 = 1_000_000;
-/// The rounds of a run that has no validation score to stop by.
+/// The default number of rounds when there is no early stopping.
 pub const UNVALIDATED_ROUNDS: u32 = 500;
 
 const FOLDS: u32 = 5;
@@ -18,7 +18,8 @@ const MIN_UNITS_FOR_FOLDS: usize = 30;
 const PATIENCE_TIMES_RATE: f64 = 4.0;
 const PATIENCE_RANGE: (f64, f64) = (20.0, 400.0);
 
-/// With no limit on the rounds, training ends when a whole patience window improves the score by less than this share.
+/// With no limit on the rounds, training ends when a whole patience window improves the score by less than this
+/// fraction.
 const MIN_IMPROVEMENT: f64 = 2e-4;
 /// Regression trees are one level deeper on tables with more training rows than this.
 const MAX_ROWS_WITHOUT_EXTRA_DEPTH: usize = 2_000;
@@ -47,7 +48,7 @@ const SIZE_CLASSES: [SizeClass; 9] = [
     SizeClass { rows: usize::MAX, learning_rate: 0.12,  depth: 8, subsample: 1.0, random_strength: 0.0, seeds: 1 },
 ];
 
-/// What the rules know about a table.
+/// The properties of a table that the defaults depend on.
 #[derive(Debug, Clone, Copy)]
 pub struct TableShape {
     pub training_rows: usize,
@@ -56,7 +57,7 @@ pub struct TableShape {
     pub has_validation: bool,
 }
 
-fn share_of_features_per_node(features: usize) -> f64 {
+fn feature_fraction_per_node(features: usize) -> f64 {
     match features {
         0..=3 => 1.0,
         4..=8 => 0.7,
@@ -66,16 +67,24 @@ fn share_of_features_per_node(features: usize) -> f64 {
 }
 
 impl Config {
-    /// The number of folds, or 0 for a single split. `units` counts what the folds would divide: the groups, the rows
+    /// The number of folds, or 0 for a single split. `splittable_unit_count` counts what the folds would divide: the groups, the rows
     /// of the largest class, or else the rows.
-    pub fn folds_for(&self, method: SplitMethod, rows: usize, units: impl FnOnce() -> usize) -> u32 {
+    pub fn folds_for(&self, method: SplitMethod, rows: usize, splittable_unit_count: impl FnOnce() -> usize) -> u32 {
         if !self.is_automatic("split.folds") {
             return self.split.folds;
         }
-        let is_drawn = matches!(method, SplitMethod::Random | SplitMethod::Stratified | SplitMethod::Group);
-        let has_own_share = self.split.valid != SplitConfig::default().valid;
-        let most_rows = self.tune.most_rows_for_folds.unwrap_or(MAX_ROWS_FOR_FOLDS);
-        if is_drawn && !has_own_share && rows <= most_rows && units() >= MIN_UNITS_FOR_FOLDS { FOLDS } else { 0 }
+        let is_random_split = matches!(method, SplitMethod::Random | SplitMethod::Stratified | SplitMethod::Group);
+        let has_explicit_valid_fraction = self.split.valid != SplitConfig::default().valid;
+        let max_rows = self.tune.max_rows_for_folds.unwrap_or(MAX_ROWS_FOR_FOLDS);
+        if is_random_split
+            && !has_explicit_valid_fraction
+            && rows <= max_rows
+            && splittable_unit_count() >= MIN_UNITS_FOR_FOLDS
+        {
+            FOLDS
+        } else {
+            0
+        }
     }
 
     /// Gives each `auto` setting its value. `split.folds` keeps the value in its field: see [`Config::folds_for`].
@@ -98,13 +107,13 @@ impl Config {
             model.random_strength = size.random_strength;
         }
         if is_auto("model.colsample_node") && model.colsample == 1.0 {
-            model.colsample_node = share_of_features_per_node(table.features);
+            model.colsample_node = feature_fraction_per_node(table.features);
         }
         if is_auto("eval.early_stopping") {
             let patience = PATIENCE_TIMES_RATE / model.learning_rate;
             eval.early_stopping = patience.clamp(PATIENCE_RANGE.0, PATIENCE_RANGE.1).round() as u32;
         }
-        // A number of rounds that the user set is also a limit on the size of the model.
+        // If the user set the rounds, that is meant to limit the model's size, so no extra seeds are averaged.
         if is_auto("model.rounds") {
             let stops_early = table.has_validation && eval.early_stopping > 0;
             model.rounds = if stops_early { UNLIMITED_ROUNDS } else { UNVALIDATED_ROUNDS };
@@ -144,14 +153,14 @@ mod tests {
     }
 
     #[test]
-    fn the_rate_follows_the_rows_and_never_the_rounds() {
+    fn learning_rate_depends_on_rows_and_not_on_rounds() {
         let rates = [1_000, 40_000, 8_000_000].map(|rows| resolved("", rows).model.learning_rate);
         assert!(rates[0] < rates[1] && rates[1] < rates[2]);
         assert_eq!(resolved("model.rounds = 9", 1_000).model.learning_rate, rates[0]);
     }
 
     #[test]
-    fn what_was_set_is_kept_and_nothing_stays_automatic() {
+    fn explicit_values_are_kept_and_every_auto_is_resolved() {
         let config = resolved("[model]\nrounds = 500\nlearning_rate = 0.1\nmax_leaves = 31", 1_000);
         assert_eq!((config.model.rounds, config.model.learning_rate, config.model.max_depth), (500, 0.1, 0));
         assert_eq!((config.model.final_seeds, config.eval.min_improvement, config.eval.early_stopping), (1, 0.0, 40));

@@ -41,7 +41,7 @@ fn aliases_and_loose_spellings_parse_to_the_canonical_config() {
 }
 
 #[test]
-fn each_mistake_names_its_line_and_its_fix() {
+fn errors_name_the_line_and_the_fix() {
     for (file, expected) in [
         ("[model]\n\nmax_dept = 3", "line 3: unknown setting model.max_dept. The nearest is model.max_depth"),
         (
@@ -51,7 +51,7 @@ fn each_mistake_names_its_line_and_its_fix() {
         ("[model]\nearly_stopping_rounds = 3", "eval.early_stopping, which goes under [eval]"),
         ("[model]\nseed = 3", "The nearest is seed, which goes at the top"),
         ("[modle]\nrounds = 3", "line 2: unknown setting modle.rounds. The nearest is model.rounds"),
-        ("[model]\nnthread = 3", "Remove this one: the variable RAYON_NUM_THREADS"),
+        ("[model]\nnthread = 3", "Remove this setting: the variable RAYON_NUM_THREADS"),
         ("[[model]]\nrounds = 3", "line 1: model is a section"),
         ("data.target = 'y'\n[model]\nalpha = 0", "use model.l1"),
         ("[model]\neta = 0.1\nlearning_rate = 0.2", "line 3: model.learning_rate is the same setting as model.eta"),
@@ -129,11 +129,11 @@ fn max_leaves_alone_lifts_the_depth_limit() {
     assert_eq!(with_flags("model.max_depth = 5", &["model.max_leaves=31"]).unwrap().model.max_depth, 5);
     assert_eq!(with_flags("model.max_leaves = 31", &["model.max_leaves="]).unwrap(), Config::default());
 
-    let mut form = Config::default();
-    setting("model.max_leaves").set_text(&mut form, "31").unwrap();
-    assert_eq!(form.model.max_depth, 0);
-    setting("model.max_leaves").set_text(&mut form, "").unwrap();
-    assert_eq!(form, Config::default());
+    let mut form_config = Config::default();
+    setting("model.max_leaves").set_text(&mut form_config, "31").unwrap();
+    assert_eq!(form_config.model.max_depth, 0);
+    setting("model.max_leaves").set_text(&mut form_config, "").unwrap();
+    assert_eq!(form_config, Config::default());
 }
 
 #[test]
@@ -146,15 +146,15 @@ fn paths_start_at_the_config_and_survive_saving_elsewhere() {
     assert_eq!(config.data.path, root.join("demo:x.csv"));
     let home = dirs::home_dir().unwrap();
     assert_eq!(config.data.valid, Some(home.canonicalize().unwrap_or(home).join("v.csv")));
-    for place in ["b.toml", "configs/b.toml"] {
-        config.save(&root.join(place)).unwrap();
-        assert_eq!(Config::load(&root.join(place)).unwrap(), config);
+    for relative_path in ["b.toml", "configs/b.toml"] {
+        config.save(&root.join(relative_path)).unwrap();
+        assert_eq!(Config::load(&root.join(relative_path)).unwrap(), config);
     }
     assert!(fs::read_to_string(root.join("b.toml")).unwrap().contains("path = \"./demo:x.csv\""));
 
-    let parts = Config { data: DataConfig { path: root.join("configs"), ..config.data }, ..config };
-    parts.save(&root.join("configs/inside.toml")).unwrap();
-    assert_eq!(Config::load(&root.join("configs/inside.toml")).unwrap(), parts);
+    let folder_config = Config { data: DataConfig { path: root.join("configs"), ..config.data }, ..config };
+    folder_config.save(&root.join("configs/inside.toml")).unwrap();
+    assert_eq!(Config::load(&root.join("configs/inside.toml")).unwrap(), folder_config);
 
     read("data.path = 'demo:flights'").save(&root.join("c.toml")).unwrap();
     assert_eq!(Config::load(&root.join("c.toml")).unwrap().data.path, Path::new("demo:flights"));
@@ -193,13 +193,13 @@ fn the_kind_follows_the_columns_and_the_defaults_follow_the_kind() {
 
 #[test]
 fn changing_the_model_kind_keeps_explicit_settings_and_updates_defaults() {
-    let mut form = read("split.method = 'stratified'\neval.metrics = 'auc'");
-    setting("model.rounds").set_text(&mut form, "7").unwrap();
-    setting("model.kind").set_text(&mut form, "bpr").unwrap();
-    assert_eq!(form, read("model.kind = 'bpr'\nmodel.rounds = 7"));
-    assert_eq!(setting("split.method").choices(&form), ["auto", "random", "latest", "time", "none"]);
-    setting("model.rounds").set_text(&mut form, "").unwrap();
-    assert_eq!(form, Config::defaults(ModelKind::Bpr, Feedback::Implicit));
+    let mut form_config = read("split.method = 'stratified'\neval.metrics = 'auc'");
+    setting("model.rounds").set_text(&mut form_config, "7").unwrap();
+    setting("model.kind").set_text(&mut form_config, "bpr").unwrap();
+    assert_eq!(form_config, read("model.kind = 'bpr'\nmodel.rounds = 7"));
+    assert_eq!(setting("split.method").choices(&form_config), ["auto", "random", "latest", "time", "none"]);
+    setting("model.rounds").set_text(&mut form_config, "").unwrap();
+    assert_eq!(form_config, Config::defaults(ModelKind::Bpr, Feedback::Implicit));
 }
 
 #[test]
@@ -220,8 +220,8 @@ proptest! {
         text in r#"[0-9]{1,12}|0\.[0-9]{1,18}|[0-9]{1,3} ?[kMG]i?B|"?[a-c1 ,#=\[\]'\\é\x1b]{0,8}"?|(?s).{0,6}"#
     ) {
         let models = Vec::from_iter(Config::defaults_of_every_model());
-        let first_with = |setting: &Setting| models.iter().find(|config| setting.applies(config)).unwrap();
-        for (setting, start) in SETTINGS.iter().map(|setting| (setting, first_with(setting))) {
+        let first_model_with = |setting: &Setting| models.iter().find(|config| setting.applies(config)).unwrap();
+        for (setting, start) in SETTINGS.iter().map(|setting| (setting, first_model_with(setting))) {
             let mut config = start.clone();
             if setting.set_text(&mut config, &text).is_err() {
                 prop_assert_eq!(&config, start);

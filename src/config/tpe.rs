@@ -8,10 +8,10 @@
 
 use toml_edit::Value;
 
-use super::kinds::spelling;
-use super::sweep::{Span, SweepAxis};
+use super::sweep::{AxisValues, SweepAxis};
 use super::trials::json;
 use super::tune::{SettingMap, toml};
+use super::value_types::toml_text;
 use crate::support::random::{Purpose, Stream};
 
 /// With fewer results than this, trials are drawn at random.
@@ -19,9 +19,9 @@ const STARTUP_TRIALS: usize = 8;
 const GOOD_FRACTION: f64 = 0.15;
 const MAX_GOOD_TRIALS: usize = 20;
 const CANDIDATES: u64 = 24;
-/// The random draws that follow if every candidate has been tried.
+/// The number of uniform random points to try if every candidate repeats an earlier trial.
 const FALLBACK_DRAWS: u64 = 500;
-/// A kernel's standard deviation, as a share of a range.
+/// A kernel's standard deviation, as a fraction of a range.
 const BANDWIDTH: f64 = 0.14;
 /// The probability that a kernel draws a list's value at random, instead of keeping its own.
 const LIST_SMOOTHING: f64 = 0.3;
@@ -31,41 +31,42 @@ type Point = Vec<Option<f64>>;
 
 impl SweepAxis {
     /// Both ends are included.
-    pub fn range(key: &'static str, low: f64, high: f64, log: bool, is_integer: bool) -> Self {
-        Self { key, span: Span::Range { low, high, log, is_integer } }
+    pub fn range(key: &'static str, low: f64, high: f64, is_logarithmic: bool, is_integer: bool) -> Self {
+        Self { key, axis_values: AxisValues::Range { low, high, is_logarithmic, is_integer } }
     }
 
     /// `values` must not be empty.
     pub fn list(key: &'static str, values: impl IntoIterator<Item = serde_json::Value>) -> Self {
-        let spelled: indexmap::IndexSet<_> = values.into_iter().map(|value| spelling(&toml(&value))).collect();
-        Self { key, span: Span::List(spelled.into_iter().collect()) }
+        let toml_value_text: indexmap::IndexSet<_> = values.into_iter().map(|value| toml_text(&toml(&value))).collect();
+        Self { key, axis_values: AxisValues::List(toml_value_text.into_iter().collect()) }
     }
 
     fn value_at(&self, position: f64) -> serde_json::Value {
-        parsed(&self.span.at(position))
+        parse_as_json(&self.axis_values.value_at_fraction(position))
     }
 
     fn position_of(&self, value: &serde_json::Value) -> Option<f64> {
-        match self.span {
-            Span::List(ref list) => {
-                list.iter().position(|item| parsed(item) == *value).map(|at| (at as f64 + 0.5) / list.len() as f64)
-            }
-            Span::Range { low, high, log, is_integer } => {
-                // A whole number stands for the interval up to the next.
+        match self.axis_values {
+            AxisValues::List(ref list) => list
+                .iter()
+                .position(|item| parse_as_json(item) == *value)
+                .map(|at| (at as f64 + 0.5) / list.len() as f64),
+            AxisValues::Range { low, high, is_logarithmic, is_integer } => {
+                // An integer n stands for the interval from n to n + 1.
                 let (value, end) =
                     if is_integer { (value.as_f64()? + 0.5, high + 1.0) } else { (value.as_f64()?, high) };
                 let value = value.clamp(low, end);
-                Some(if log { (value / low).ln() / (end / low).ln() } else { (value - low) / (end - low) })
+                Some(if is_logarithmic { (value / low).ln() / (end / low).ln() } else { (value - low) / (end - low) })
             }
         }
     }
 
     /// Samples from the kernel at `centre`, or uniformly from the axis if there is no centre.
-    fn draw(&self, centre: Option<f64>, stream: Stream) -> f64 {
+    fn sample(&self, centre: Option<f64>, stream: Stream) -> f64 {
         let uniform = |counter| (stream.draw(counter) >> 11) as f64 / (1_u64 << 53) as f64;
-        match (centre, &self.span) {
-            (Some(centre), Span::List(_)) if uniform(1) >= LIST_SMOOTHING => centre,
-            (Some(centre), Span::Range { .. }) => {
+        match (centre, &self.axis_values) {
+            (Some(centre), AxisValues::List(_)) if uniform(1) >= LIST_SMOOTHING => centre,
+            (Some(centre), AxisValues::Range { .. }) => {
                 let roughly_normal = 2.0 * (uniform(1) + uniform(2) + uniform(3) - 1.5);
                 (centre + BANDWIDTH * roughly_normal).clamp(0.0, 1.0 - 1e-9)
             }
@@ -73,16 +74,16 @@ impl SweepAxis {
         }
     }
 
-    /// The density of [`SweepAxis::draw`] at `position`.
+    /// The density of [`SweepAxis::sample`] at `position`.
     fn density(&self, centre: Option<f64>, position: f64) -> f64 {
         let Some(centre) = centre else { return 1.0 };
-        match &self.span {
-            Span::List(list) => {
+        match &self.axis_values {
+            AxisValues::List(list) => {
                 let count = list.len() as f64;
                 let is_same = (centre * count).floor() == (position * count).floor();
                 LIST_SMOOTHING + if is_same { (1.0 - LIST_SMOOTHING) * count } else { 0.0 }
             }
-            Span::Range { .. } => {
+            AxisValues::Range { .. } => {
                 let distance = (position - centre) / BANDWIDTH;
                 (-0.5 * distance * distance).exp() / (BANDWIDTH * std::f64::consts::TAU.sqrt())
             }
@@ -90,8 +91,8 @@ impl SweepAxis {
     }
 }
 
-fn parsed(spelled: &str) -> serde_json::Value {
-    spelled.parse::<Value>().map(|value| json(&value)).unwrap_or_default()
+fn parse_as_json(toml_value_text: &str) -> serde_json::Value {
+    toml_value_text.parse::<Value>().map(|value| json(&value)).unwrap_or_default()
 }
 
 /// The mean of the points' kernels and of one uniform density.
@@ -117,24 +118,25 @@ pub fn propose_trial(
     let point =
         |values: &SettingMap| -> Point { axes.iter().map(|axis| axis.position_of(values.get(axis.key)?)).collect() };
     let points = Vec::from_iter(ranked.iter().map(|(values, _)| point(values)));
-    let (good, rest) = points.split_at(((GOOD_FRACTION * points.len() as f64).ceil() as usize).min(MAX_GOOD_TRIALS));
+    let (good, remaining_points) =
+        points.split_at(((GOOD_FRACTION * points.len() as f64).ceil() as usize).min(MAX_GOOD_TRIALS));
 
-    let draw = |candidate: u64, around: Option<&Point>| -> Vec<f64> {
+    let sample = |candidate: u64, centre_point: Option<&Point>| -> Vec<f64> {
         let stream = stream.fork(candidate);
-        let centre = |at: usize| around.and_then(|point| point[at]);
-        axes.iter().enumerate().map(|(at, axis)| axis.draw(centre(at), stream.fork(at as u64))).collect()
+        let centre = |at: usize| centre_point.and_then(|point| point[at]);
+        axes.iter().enumerate().map(|(at, axis)| axis.sample(centre(at), stream.fork(at as u64))).collect()
     };
     let mut candidates = Vec::new();
     if results.len() >= STARTUP_TRIALS {
         // One draw in every `good.len() + 1` is from the uniform density.
-        let around = |candidate: u64| good.get((stream.draw(candidate) % (good.len() as u64 + 1)) as usize);
+        let centre_point = |candidate: u64| good.get((stream.draw(candidate) % (good.len() as u64 + 1)) as usize);
         for candidate in 0..CANDIDATES {
-            let at = draw(candidate, around(candidate));
-            candidates.push((density(axes, good, &at) / density(axes, rest, &at), at));
+            let at = sample(candidate, centre_point(candidate));
+            candidates.push((density(axes, good, &at) / density(axes, remaining_points, &at), at));
         }
         candidates.sort_by(|one, other| other.0.total_cmp(&one.0));
     }
-    let fallback_draws = (CANDIDATES..CANDIDATES + FALLBACK_DRAWS).map(|candidate| draw(candidate, None));
+    let fallback_draws = (CANDIDATES..CANDIDATES + FALLBACK_DRAWS).map(|candidate| sample(candidate, None));
     let values = |at: Vec<f64>| -> SettingMap {
         axes.iter().zip(at).map(|(axis, position)| (axis.key.to_owned(), axis.value_at(position))).collect()
     };

@@ -1,14 +1,14 @@
 //! Generates the configs that a sweep tries. They are determined by the sweep's own config and its seed, and in an
-//! adaptive sweep from the earlier trials' results.
+//! adaptive sweep by the earlier trials' results.
 
 use indexmap::IndexSet;
 use serde_json::Map;
 use toml_edit::Value;
 
-use super::kinds::spelling;
 use super::migration::is_format_1_auto;
-use super::sweep::{MAX_TRIALS, Span, number};
+use super::sweep::{AxisValues, MAX_TRIALS, number};
 use super::tune::toml;
+use super::value_types::toml_text;
 use super::{Attribute, Config, Layer, Metric, Setting, SettingMap, SweepConfig, SweepMethod, propose_trial};
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
@@ -21,9 +21,9 @@ const MAX_HALVINGS: u32 = 3;
 const RANDOM_TRIALS: u32 = 20;
 const HALVING_TRIALS: u32 = 27;
 const TPE_TRIALS: u32 = 40;
-/// The sizes of an adaptive sweep's first batch of trials, which is random, and of each later batch. A batch's trials
-/// can train together.
-const TPE_BATCHES: (u32, u32) = (8, 4);
+/// The trials in an adaptive sweep's first batch, which is random. The trials of a batch can train concurrently.
+const TPE_FIRST_BATCH_TRIALS: u32 = 8;
+const TPE_LATER_BATCH_TRIALS: u32 = 4;
 /// The random draws allowed for each trial before a small search space counts as exhausted.
 const MAX_DRAWS_PER_TRIAL: u64 = 50;
 
@@ -35,13 +35,13 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Whether the data that was loaded for `other` serves this trial too.
+    /// Whether the data that was loaded for `other` can be reused for this trial.
     pub fn shares_data_with(&self, other: &Self) -> bool {
         self.data_values().eq(other.data_values())
     }
 
     fn data_values(&self) -> impl Iterator<Item = String> {
-        let affects_data = |key: &str| key.starts_with("data.") || Attribute::ChangesData.is_on(key);
+        let affects_data = |key: &str| key.starts_with("data.") || Attribute::ChangesData.applies_to_key(key);
         self.values.iter().filter(move |(key, _)| affects_data(key)).map(|(_, value)| value.to_string())
     }
 }
@@ -54,7 +54,10 @@ impl SweepConfig {
 
     /// `None` if any setting has a range.
     fn lists(&self) -> Option<Vec<&[String]>> {
-        self.values.iter().map(|axis| if let Span::List(list) = &axis.span { Some(&list[..]) } else { None }).collect()
+        self.values
+            .iter()
+            .map(|axis| if let AxisValues::List(list) = &axis.axis_values { Some(&list[..]) } else { None })
+            .collect()
     }
 
     /// Each trial's values as TOML, in the order of the axes.
@@ -78,7 +81,9 @@ impl SweepConfig {
             (None, SweepMethod::Grid) => {
                 Err(Error::input("a grid takes only lists. List the values, or set sweep.method to random"))
             }
-            (_, SweepMethod::Tpe) => Ok(self.draw(max_points.min(TPE_BATCHES.0), Stream::new(seed, Purpose::Trials))),
+            (_, SweepMethod::Tpe) => {
+                Ok(self.draw(max_points.min(TPE_FIRST_BATCH_TRIALS), Stream::new(seed, Purpose::Trials)))
+            }
             _ => Ok(self.draw(max_points, Stream::new(seed, Purpose::Trials))),
         }
     }
@@ -86,8 +91,10 @@ impl SweepConfig {
     fn draw(&self, max_points: u32, stream: Stream) -> Vec<Vec<String>> {
         let mut points = IndexSet::new();
         for attempt in 0..MAX_DRAWS_PER_TRIAL * u64::from(max_points) {
-            let share = |axis| (stream.fork(attempt).draw(axis) >> 11) as f64 / (1_u64 << 53) as f64;
-            points.insert(Vec::from_iter((0..).zip(&self.values).map(|(at, axis)| axis.span.at(share(at)))));
+            let fraction = |axis| (stream.fork(attempt).draw(axis) >> 11) as f64 / (1_u64 << 53) as f64;
+            points.insert(Vec::from_iter(
+                (0..).zip(&self.values).map(|(at, axis)| axis.axis_values.value_at_fraction(fraction(at))),
+            ));
             if points.len() == max_points as usize {
                 break;
             }
@@ -106,20 +113,20 @@ fn grid(lists: &[&[String]]) -> Vec<Vec<String>> {
     })
 }
 
-impl Span {
-    /// The value at the fraction `share` of the list or range. `share` is in `[0, 1)`.
-    pub(super) fn at(&self, share: f64) -> String {
-        let (low, high, log, is_integer) = match *self {
-            Self::List(ref list) => return list[(share * list.len() as f64) as usize].clone(),
-            Self::Range { low, high, log, is_integer } => (low, high, log, is_integer),
+impl AxisValues {
+    /// The value at the fraction `fraction` of the list or range. `fraction` is in `[0, 1)`.
+    pub(super) fn value_at_fraction(&self, fraction: f64) -> String {
+        let (low, high, is_logarithmic, is_integer) = match *self {
+            Self::List(ref list) => return list[(fraction * list.len() as f64) as usize].clone(),
+            Self::Range { low, high, is_logarithmic, is_integer } => (low, high, is_logarithmic, is_integer),
         };
         let end = if is_integer { high + 1.0 } else { high };
-        let exact = if log { low * (end / low).powf(share) } else { low + share * (end - low) };
+        let exact = if is_logarithmic { low * (end / low).powf(fraction) } else { low + fraction * (end - low) };
         // Round to four digits, which are readable and hide the last-bit differences between `powf` implementations.
         let scale = if exact > 0.0 { exact.min(high - low) } else { high - low };
         let decimals = (3.0 - scale.log10().floor()).max(0.0) as usize;
         let rounded = if is_integer { exact.floor() } else { format!("{exact:.decimals$}").parse().unwrap_or(exact) };
-        spelling(&number(rounded.clamp(low, high), is_integer))
+        toml_text(&number(rounded.clamp(low, high), is_integer))
     }
 }
 
@@ -156,7 +163,7 @@ impl Config {
         stored: impl Fn(u32) -> Option<SettingMap>,
     ) -> Result<Vec<Trial>> {
         let mut trials = Vec::<Trial>::new();
-        for number in (results.len() as u32 + 1..).take(max_trials.min(TPE_BATCHES.1) as usize) {
+        for number in (results.len() as u32 + 1..).take(max_trials.min(TPE_LATER_BATCH_TRIALS) as usize) {
             let pending = Vec::from_iter(trials.iter().map(|trial| &trial.values));
             let proposed = || propose_trial(&self.sweep.values, results, &pending, self.seed, number);
             let Some(values) = stored(number).or_else(proposed) else { break };
@@ -191,7 +198,10 @@ impl Config {
             return Vec::new();
         }
         let halvings = trials.min(self.model.rounds).max(1).ilog(HALVING_FACTOR).min(MAX_HALVINGS);
-        (0..=halvings).rev().map(|left| self.model.rounds.div_ceil(HALVING_FACTOR.pow(left))).collect()
+        (0..=halvings)
+            .rev()
+            .map(|remaining_halvings| self.model.rounds.div_ceil(HALVING_FACTOR.pow(remaining_halvings)))
+            .collect()
     }
 
     pub fn has_rounds(&self) -> bool {
@@ -206,11 +216,12 @@ impl Config {
             (Metric::Deviance, "model.tweedie_power"),
             (Metric::Deviance, "model.objective"),
         ];
-        let other_quantile = self.model.quantile.map(|_| (Metric::Pinball, "model.objective"));
-        let redefines_metric = (redefines_metric.into_iter().chain(other_quantile))
+        let quantile_objective = self.model.quantile.map(|_| (Metric::Pinball, "model.objective"));
+        let redefines_metric = (redefines_metric.into_iter().chain(quantile_objective))
             .find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
         Err(if !self.is_sweep() {
-            "there is nothing to sweep. Under [sweep], add such as values = { \"model.max_depth\" = [4, 6, 8] }".into()
+            "there is nothing to sweep. Under [sweep], add a line such as values = { \"model.max_depth\" = [4, 6, 8] }"
+                .into()
         } else if !self.tune.members.is_empty() {
             "this config is an ensemble, whose members have their own settings, so it cannot be swept. \
              To sweep one model, remove tune.members"
@@ -218,9 +229,9 @@ impl Config {
         } else if let Some(why) = self.lacks_validation() {
             format!("a sweep cannot compare its trials, since {why}. Remove that setting")
         } else if self.sweep.resolved_method() == SweepMethod::Halving && sweeps("model.rounds") {
-            "halving shares out the rounds itself. Set model.rounds once, to the most that a trial may have".into()
+            "halving chooses each trial's rounds itself. Set model.rounds once, to the maximum for a trial".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
-            format!("halving shares out rounds, and {} has none. Set sweep.method to random", self.model_description())
+            format!("halving allocates rounds, and {} has none. Set sweep.method to random", self.model_description())
         } else if let Some((metric, key)) = redefines_metric {
             format!("{} means something else for each {key}. Put another metric first in eval.metrics", metric.name())
         } else if self.has_ratings() && sweeps("data.value_transform") {
@@ -241,7 +252,7 @@ pub(super) fn json(value: &Value) -> serde_json::Value {
         Value::String(text) => text.value().as_str().into(),
         Value::Array(items) => items.iter().map(json).collect(),
         Value::InlineTable(table) => table.iter().map(|(key, value)| (key, json(value))).collect(),
-        Value::Datetime(_) => spelling(value).into(),
+        Value::Datetime(_) => toml_text(value).into(),
     }
 }
 
@@ -249,19 +260,19 @@ pub(super) fn json(value: &Value) -> serde_json::Value {
 mod tests {
     use super::*;
 
-    fn sweep(method: SweepMethod, trials: u32, over: &[&str]) -> Config {
+    fn sweep(method: SweepMethod, trials: u32, swept: &[&str]) -> Config {
         let mut config = Config::default();
         config.sweep.method = Some(method);
         config.sweep.trials = Some(trials);
-        over.iter().for_each(|assignment| config.sweep_over(assignment).unwrap());
+        swept.iter().for_each(|assignment| config.sweep_over(assignment).unwrap());
         config
     }
 
     #[test]
-    fn draws_are_even_over_their_range_or_its_logarithm_and_reach_both_ends() {
-        let over = ["model.eta=log 0.001..1", "model.subsample=0.9998..1", "model.max_depth=3..6"];
+    fn draws_are_uniform_or_log_uniform_and_include_both_bounds() {
+        let swept = ["model.eta=log 0.001..1", "model.subsample=0.9998..1", "model.max_depth=3..6"];
         let models = Vec::from_iter(
-            sweep(SweepMethod::Random, 900, &over).trials().unwrap().into_iter().map(|it| it.config.model),
+            sweep(SweepMethod::Random, 900, &swept).trials().unwrap().into_iter().map(|it| it.config.model),
         );
         let counts = [
             (300, models.iter().filter(|model| model.learning_rate < 0.01).count()),
@@ -273,7 +284,7 @@ mod tests {
         assert!(counts.iter().all(|(expected, count)| count.abs_diff(*expected) < 45), "{counts:?}");
     }
 
-    /// A stored sweep finds its trials again by drawing them again.
+    /// A resumed sweep regenerates its trials from its seed, so the draws must never change.
     #[test]
     fn the_draws_of_a_seed_never_change() {
         let trials =
@@ -300,9 +311,9 @@ mod tests {
 
     #[test]
     fn trials_share_data_unless_they_would_load_it_differently() {
-        for (over, is_shared) in [("model.max_depth=4,6", true), ("model.monotone=[{ x = 1 }, { day = 1 }]", false)] {
-            let trials = sweep(SweepMethod::Random, 2, &[over]).trials().unwrap();
-            assert_eq!(trials[0].shares_data_with(&trials[1]), is_shared, "{over}");
+        for (swept, is_shared) in [("model.max_depth=4,6", true), ("model.monotone=[{ x = 1 }, { day = 1 }]", false)] {
+            let trials = sweep(SweepMethod::Random, 2, &[swept]).trials().unwrap();
+            assert_eq!(trials[0].shares_data_with(&trials[1]), is_shared, "{swept}");
         }
     }
 
@@ -319,9 +330,9 @@ mod tests {
 
     #[test]
     fn sweep_text_round_trips() {
-        let over =
+        let swept =
             ["model.eta=log 0.01..0.3", "model.num_leaves=8..64", "model.l2=auto,.5", "data.drop=[['a', 'b'], []]"];
-        let config = sweep(SweepMethod::Random, 5, &over);
+        let config = sweep(SweepMethod::Random, 5, &swept);
         let mut typed = sweep(SweepMethod::Random, 5, &[]);
         for setting in config.sweep.values.iter().filter_map(|axis| Setting::find(axis.key)) {
             typed.set_sweep_text(setting, &config.sweep_text(setting)).unwrap();

@@ -4,9 +4,9 @@ use std::ops::Bound::Included;
 
 use toml_edit::{Array, InlineTable, Value};
 
-use super::kinds::{Integer, InvalidValue, Kind, Real, scalar};
 use super::sweep::{MAX_TRIALS, flattened};
 use super::trials::json;
+use super::value_types::{Integer, InvalidValue, Real, ValueType, scalar};
 use super::{Attribute, Config, MAX_ROUNDS, Setting, keys};
 use crate::support::error::{Error, Result};
 
@@ -24,7 +24,7 @@ pub struct TuneConfig {
     /// Empty unless the model is an ensemble.
     pub members: Vec<Member>,
     /// Not a setting: a search's own limit on the number of rows for which `split.folds = "auto"` cross-validates.
-    pub most_rows_for_folds: Option<usize>,
+    pub max_rows_for_folds: Option<usize>,
 }
 
 /// One of the configs whose forests are averaged.
@@ -34,8 +34,8 @@ pub struct Member {
     pub trial: u32,
     /// Its weight in the final model. With 0, it only takes part in held-out predictions.
     pub weight: f64,
-    /// Its weight in the held-out predictions for each fold, chosen without that fold's rows. If there is not one for
-    /// each fold, `weight` is used.
+    /// For each fold, its weight in that fold's held-out predictions, fitted without the fold's rows. If the length is
+    /// not the number of folds, `weight` is used instead.
     pub held_out_weights: Vec<f64>,
     /// Its rounds in validation, and in the final fit.
     pub rounds: u32,
@@ -60,7 +60,8 @@ impl Config {
         } else if let Some(why) = self.lacks_validation() {
             format!("tune cannot compare its trials, since {why}. Remove that setting")
         } else if !self.model.final_fit {
-            "tune serves the final fits of its best trials, but model.final_fit is false. Set it to true".to_owned()
+            "tune builds its model from the final fits of its best trials, but model.final_fit is false. Set it to true"
+                .to_owned()
         } else {
             return Ok(());
         };
@@ -94,10 +95,10 @@ pub(super) fn toml(value: &serde_json::Value) -> Value {
     }
 }
 
-/// The kind of `tune.time`.
+/// The value type of `tune.time`.
 pub struct Seconds;
 
-impl Kind for Seconds {
+impl ValueType for Seconds {
     type Parsed = f64;
 
     fn read(&self, value: &Value) -> Result<f64, InvalidValue> {
@@ -123,10 +124,10 @@ impl Kind for Seconds {
     }
 }
 
-/// The kind of `tune.members`.
+/// The value type of `tune.members`.
 pub struct Members;
 
-impl Kind for Members {
+impl ValueType for Members {
     type Parsed = Vec<Member>;
 
     fn read(&self, value: &Value) -> Result<Vec<Member>, InvalidValue> {
@@ -199,8 +200,8 @@ impl Member {
     }
 }
 
-fn read_field<K: Kind>(name: &str, kind: &K, value: &Value) -> Result<K::Parsed, String> {
-    kind.read(value).map_err(|refusal| format!("{name} {}", refusal.explain(&kind.range(), value)))
+fn read_field<K: ValueType>(name: &str, value_type: &K, value: &Value) -> Result<K::Parsed, String> {
+    value_type.read(value).map_err(|refusal| format!("{name} {}", refusal.explain(&value_type.range(), value)))
 }
 
 fn read_settings(value: &Value) -> Result<SettingMap, String> {

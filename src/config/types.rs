@@ -71,7 +71,7 @@ pub struct DataConfig {
     pub query: Option<String>,
     pub filter: Option<String>,
     pub derive: Vec<Derivation>,
-    /// `None` is [`CalendarPart::USUAL`].
+    /// `None` is [`CalendarPart::DEFAULTS`].
     pub calendar: Option<Vec<CalendarPart>>,
     pub drop: Vec<String>,
     /// Columns that are features although they would be left out by default.
@@ -99,13 +99,14 @@ pub struct DataConfig {
     pub min_item_count: u32,
     /// `None` sizes a batch by the table's width.
     pub batch_rows: Option<usize>,
-    pub reading: super::ReadSettings,
+    pub read_settings: super::ReadSettings,
     /// Not a setting: how the memory plan samples a large file.
     pub sampling: Option<Sampling>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Sampling {
+    /// The sample consists of pieces of this many consecutive rows.
     pub piece_rows: usize,
     /// Whether every other piece is left out.
     pub is_halved: bool,
@@ -159,7 +160,7 @@ pub struct EvalConfig {
     /// For recommenders: the maximum number of users that each round is scored on. The final evaluation uses up to
     /// 100,000, or this number if it is larger.
     pub users: u32,
-    pub latest: super::LatestScore,
+    pub latest: super::OutOfTimeScore,
 }
 
 impl Default for EvalConfig {
@@ -171,7 +172,7 @@ impl Default for EvalConfig {
             every: 1,
             include_seen: false,
             users: 5000,
-            latest: super::LatestScore::Auto,
+            latest: super::OutOfTimeScore::Auto,
         }
     }
 }

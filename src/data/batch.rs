@@ -5,7 +5,7 @@ use strum::IntoStaticStr;
 
 use super::io::scan;
 use super::schema::convert::floats;
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -54,12 +54,12 @@ impl Values {
         floats(self)
     }
 
-    pub fn pick(&self, rows: &[usize]) -> Self {
+    pub fn gather(&self, rows: &[usize]) -> Self {
         match self {
-            Self::F32(numbers) => Self::F32(pick(numbers, rows)),
-            Self::F64(numbers) => Self::F64(pick(numbers, rows)),
-            Self::I64(integers) => Self::I64(pick(integers, rows)),
-            Self::Text { codes, levels } => Self::Text { codes: pick(codes, rows), levels: levels.clone() },
+            Self::F32(numbers) => Self::F32(gather(numbers, rows)),
+            Self::F64(numbers) => Self::F64(gather(numbers, rows)),
+            Self::I64(integers) => Self::I64(gather(integers, rows)),
+            Self::Text { codes, levels } => Self::Text { codes: gather(codes, rows), levels: levels.clone() },
         }
     }
 

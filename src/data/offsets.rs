@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::names::list;
 use super::{Dataset, Target};
 use crate::support::error::{Error, Result};
-use crate::support::math::{self, order_free_sum};
+use crate::support::math::{self, deterministic_sum};
 use crate::support::text::quote;
 use crate::support::units;
 
@@ -56,7 +56,10 @@ impl Target {
 impl Dataset {
     /// What the offset adds to a row's prediction, if that is in the target's units. Otherwise 0.
     pub fn shift(&self, position: usize) -> f64 {
-        self.offsets.as_ref().filter(|_| self.target.objective.has_residuals()).map_or(0.0, |offsets| offsets[position])
+        self.offsets
+            .as_ref()
+            .filter(|_| self.target.objective.is_identity_link_regression())
+            .map_or(0.0, |offsets| offsets[position])
     }
 
     /// Whether [`Dataset::multiplier`] differs between rows.
@@ -75,10 +78,10 @@ impl Dataset {
     /// found by iterative scaling (Darroch and Ratcliff, 1972). There is one for each margin.
     pub fn class_intercepts(&self, weight: &(dyn Fn(usize) -> f64 + Sync)) -> Vec<f32> {
         let (rows, classes) = (self.train_targets.len(), self.target.classes.len());
-        let total = order_free_sum(rows, weight);
+        let total = deterministic_sum(rows, weight);
         // Half a row is added to each class, so that one with no rows has a finite intercept.
         let ln_share = |part: &(dyn Fn(usize) -> f64 + Sync)| {
-            math::ln((order_free_sum(rows, |row| weight(row) * part(row)) / total + 0.5 / rows as f64) as f32)
+            math::ln((deterministic_sum(rows, |row| weight(row) * part(row)) / total + 0.5 / rows as f64) as f32)
         };
         let observed = |class: usize| ln_share(&|row| f64::from(self.train_targets[row] as usize == class));
         let observed = Vec::from_iter((0..classes).map(observed));

@@ -41,7 +41,7 @@ impl ReadOptions {
     /// The options that the config's `[data]` section sets.
     pub fn of(config: &Config) -> Self {
         let data = &config.data;
-        let settings = ReadSettings { is_version_1: config.migrated_from == Some(1), ..data.reading.clone() };
+        let settings = ReadSettings { is_version_1: config.migrated_from == Some(1), ..data.read_settings.clone() };
         let is_migrated = settings.is_version_1;
         Self { batch_rows: data.batch_rows, settings, sampling: data.sampling, is_migrated, ..Self::default() }
     }

@@ -35,8 +35,8 @@ impl Table {
         self.scan(&selection, &mut |batch| {
             let is_drawn = |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(one_in);
             let drawn = Vec::from_iter((0..batch.rows).filter(is_drawn));
-            targets.push(batch.columns[0].pick(&drawn));
-            column.push(batch.columns[1].pick(&drawn));
+            targets.push(batch.columns[0].gather(&drawn));
+            column.push(batch.columns[1].gather(&drawn));
             watch(Step::Profiling.at(batch.first_row, self.rows()))
         })?;
         if targets.is_empty() {

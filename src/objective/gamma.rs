@@ -1,7 +1,7 @@
 //! The gamma deviance, for amounts above 0.
 
 use super::tweedie::Tweedie;
-use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, unweighted_xgboost};
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, xgboost_reg_loss_objective};
 use crate::config::Metric;
 
 pub struct Gamma;
@@ -15,7 +15,7 @@ impl ObjectiveFunction for Gamma {
         metrics: &[Metric::Deviance, Metric::Rmse, Metric::Mae, Metric::R2],
         target_may_be_mostly_zero: false,
         check_target,
-        xgboost: |_, _| unweighted_xgboost("reg:gamma"),
+        xgboost: |_, _| xgboost_reg_loss_objective("reg:gamma"),
     };
 
     #[inline(always)]

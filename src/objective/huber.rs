@@ -23,6 +23,6 @@ impl ObjectiveFunction for Huber {
     /// The linear part has no curvature, so each row has a hessian of 1.
     #[inline(always)]
     fn gradient(Row { margin, label, .. }: Row, delta: f32) -> [f32; 2] {
-        [math::within(margin - label, [-delta, delta]), 1.0]
+        [math::clamp(margin - label, [-delta, delta]), 1.0]
     }
 }

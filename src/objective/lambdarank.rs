@@ -29,5 +29,5 @@ impl ObjectiveFunction for LambdaRank {
 
 fn check_target(value: f64) -> Option<&'static str> {
     let is_grade = value.fract() == 0.0 && (0.0..=31.0).contains(&value);
-    (!is_grade).then_some("lambdarank needs whole grades of relevance from 0 to 31. Derive grades from the column")
+    (!is_grade).then_some("lambdarank needs integer relevance grades from 0 to 31. Derive grades from the column")
 }

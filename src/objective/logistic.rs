@@ -1,7 +1,8 @@
 //! Log loss for two classes.
 
 use super::{
-    Definition, LeafValues, Link, MIN_HESSIAN, ObjectiveFunction, Parameter, Row, Task, at_least, unweighted_xgboost,
+    Definition, LeafValues, Link, MIN_HESSIAN, ObjectiveFunction, Parameter, Row, Task, max_f32,
+    xgboost_reg_loss_objective,
 };
 use crate::config::Metric;
 use crate::support::math;
@@ -17,17 +18,20 @@ impl ObjectiveFunction for Logistic {
         metrics: &[Metric::Logloss, Metric::Auc, Metric::PrAuc, Metric::Accuracy],
         target_may_be_mostly_zero: false,
         check_target: |_| None,
-        xgboost: |_, _| unweighted_xgboost("binary:logistic"),
+        xgboost: |_, _| xgboost_reg_loss_objective("binary:logistic"),
     };
 
     /// Works from the smaller of the two probabilities, which keeps its precision as it nears zero.
     #[inline(always)]
     fn gradient(Row { margin, label, .. }: Row, _: f32) -> [f32; 2] {
         let odds = math::exp(-margin.abs());
-        let likely = 1.0 / (1.0 + odds);
-        let unlikely = odds * likely;
-        let error_size = if (margin > 0.0) == (label > 0.0) { unlikely } else { likely };
-        [if label > 0.0 { -error_size } else { error_size }, at_least(likely * unlikely, MIN_HESSIAN)]
+        let larger_probability = 1.0 / (1.0 + odds);
+        let smaller_probability = odds * larger_probability;
+        let error_size = if (margin > 0.0) == (label > 0.0) { smaller_probability } else { larger_probability };
+        [
+            if label > 0.0 { -error_size } else { error_size },
+            max_f32(larger_probability * smaller_probability, MIN_HESSIAN),
+        ]
     }
 }
 

@@ -176,7 +176,7 @@ impl Objective {
     }
 
     /// Whether the margin is the prediction itself, in the target's units.
-    pub fn has_residuals(self) -> bool {
+    pub fn is_identity_link_regression(self) -> bool {
         self.task() == Task::Regression && self.definition().link == Link::Identity
     }
 
@@ -225,11 +225,11 @@ fn fill_gradients<Function: ObjectiveFunction>(parameter: f32, rows: RowBatch, g
 }
 
 #[inline(always)]
-fn at_least(value: f32, floor: f32) -> f32 {
+fn max_f32(value: f32, floor: f32) -> f32 {
     if value > floor { value } else { floor }
 }
 
 /// For the XGBoost objectives whose only parameter is `scale_pos_weight`.
-fn unweighted_xgboost(name: &str) -> Value {
+fn xgboost_reg_loss_objective(name: &str) -> Value {
     json!({ "name": name, "reg_loss_param": { "scale_pos_weight": "1" } })
 }

@@ -28,11 +28,11 @@ impl ObjectiveFunction for Quantile {
 
 /// The gradient of a loss that is linear on each side of an error of 0.
 #[inline(always)]
-pub(super) fn slope(error: f32, under: f32, over: f32) -> f32 {
+pub(super) fn slope(error: f32, underprediction_slope: f32, overprediction_slope: f32) -> f32 {
     if error > 0.0 {
-        over
+        overprediction_slope
     } else if error < 0.0 {
-        under
+        underprediction_slope
     } else {
         0.0
     }

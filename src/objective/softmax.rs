@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Definition, LeafValues, Link, MIN_HESSIAN, ObjectiveFunction, Parameter, Row, Task, at_least};
+use super::{Definition, LeafValues, Link, MIN_HESSIAN, ObjectiveFunction, Parameter, Row, Task, max_f32};
 use crate::config::Metric;
 use crate::support::math;
 
@@ -20,13 +20,13 @@ impl ObjectiveFunction for Softmax {
         xgboost: |_, classes| json!({ "name": "multi:softprob", "softmax_multiclass_param": { "num_class": classes.to_string() } }),
     };
 
-    /// `max_margin` is the row's largest margin, and `exp_sum` the sum of `exp(margin − top)` in class order. The hessian is
+    /// `max_margin` is the row's largest margin, and `exp_sum` the sum of `exp(margin − max_margin)` in class order. The hessian is
     /// doubled, as in XGBoost, since all the classes take a step at once.
     #[inline(always)]
     fn gradient(Row { margin, label, class, precomputed: [max_margin, exp_sum] }: Row, _: f32) -> [f32; 2] {
         let probability = math::exp(margin - max_margin) / exp_sum;
         let gradient = if label == class { probability - 1.0 } else { probability };
-        [gradient, at_least(2.0 * probability * (1.0 - probability), MIN_HESSIAN)]
+        [gradient, max_f32(2.0 * probability * (1.0 - probability), MIN_HESSIAN)]
     }
 }
 

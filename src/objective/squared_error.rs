@@ -1,6 +1,6 @@
 //! Squared error, which predicts the mean.
 
-use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, unweighted_xgboost};
+use super::{Definition, LeafValues, Link, ObjectiveFunction, Parameter, Row, Task, xgboost_reg_loss_objective};
 use crate::config::Metric;
 
 pub struct SquaredError;
@@ -14,7 +14,7 @@ impl ObjectiveFunction for SquaredError {
         metrics: &[Metric::Rmse, Metric::Mae, Metric::R2],
         target_may_be_mostly_zero: false,
         check_target: |_| None,
-        xgboost: |_, _| unweighted_xgboost("reg:squarederror"),
+        xgboost: |_, _| xgboost_reg_loss_objective("reg:squarederror"),
     };
 
     #[inline(always)]

@@ -20,7 +20,7 @@ impl ObjectiveFunction for Tweedie {
         xgboost: |power, _| json!({ "name": "reg:tweedie", "tweedie_regression_param": { "tweedie_variance_power": power } }),
     };
 
-    /// At a power of 1 the hessian is doubled, since a rare event would otherwise make its leaf's step far too long.
+    /// At a power of 1 the hessian is doubled, since a rare event would otherwise make its leaf's step far too large.
     #[inline(always)]
     fn gradient(Row { margin, label, .. }: Row, power: f32) -> [f32; 2] {
         let expected = math::capped_exp((2.0 - power) * margin);
@@ -44,12 +44,12 @@ mod tests {
     fn the_gradient_is_the_derivative_of_half_the_deviance() {
         for (power, label) in [(1.0, 0.0), (1.0, 3.0), (1.3, 0.0), (1.7, 40.0), (2.0, 0.2)] {
             let loss = Loss { objective: Objective::Tweedie, parameter: power };
-            let at = |margin| Tweedie::gradient(Row { margin, label, ..Row::default() }, power);
-            let slope = |of: &dyn Fn(f32) -> f32| (of(0.51) - of(0.49)) / 0.02;
-            let [gradient, hessian] = at(0.5);
-            let doubled = if power == 1.0 { 2.0 } else { 1.0 };
+            let derivatives_at = |margin| Tweedie::gradient(Row { margin, label, ..Row::default() }, power);
+            let slope = |function: &dyn Fn(f32) -> f32| (function(0.51) - function(0.49)) / 0.02;
+            let [gradient, hessian] = derivatives_at(0.5);
+            let hessian_factor = if power == 1.0 { 2.0 } else { 1.0 };
             assert!((slope(&|margin| loss.row_term(Metric::Deviance, margin, label)) / gradient - 2.0).abs() < 2e-3);
-            assert!((hessian / slope(&|margin| at(margin)[0]) - doubled).abs() < 2e-3);
+            assert!((hessian / slope(&|margin| derivatives_at(margin)[0]) - hessian_factor).abs() < 2e-3);
         }
     }
 }

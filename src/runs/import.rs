@@ -26,7 +26,7 @@ pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], w
         return Err(Error::input("the run reads its table again later, so it cannot be standard input. Name a file"));
     }
     let settings = ReadSettings::from(model.spellings.clone()).with(&model.without_roles(assignments))?;
-    model.spellings = settings.spellings();
+    model.spellings = settings.value_parsing_rules();
     let options = ReadOptions { settings, ..ReadOptions::default() };
     let predicted = PredictedRows::of_file(&model, None, (data, &options), None, watch)?;
     let data_hash = predicted.source()?.table.hash(watch)?;
@@ -67,7 +67,7 @@ pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], w
 /// Opens an imported run's table again. Fails if it has changed.
 pub(super) fn scored_rows(store: &Store, record: &Record, watch: Watch) -> Result<Labelled> {
     let (model, config) = (store.model(&record.id)?, store.config(&record.id)?);
-    let options = ReadOptions { settings: config.data.reading.clone(), ..ReadOptions::default() };
+    let options = ReadOptions { settings: config.data.read_settings.clone(), ..ReadOptions::default() };
     let fields = model.fields();
     let names = Vec::from_iter(fields.iter().map(|field| field.name.as_str()));
     let rows = Labelled::open(&config.data.path, &options, (model.target(), &model.recipe), &names, watch)?;

@@ -10,7 +10,7 @@ use super::{Caller, WriteProgress};
 use crate::data::{self, Batch, Field, Format, Table};
 use crate::runs::{self, EntryId, Store};
 use crate::support::error::{Error, Result};
-use crate::support::files::{self, Fill};
+use crate::support::files::{self, WriteContents};
 use crate::support::overwrite::FileKind;
 
 /// Where a request asks for its data to go.
@@ -31,7 +31,7 @@ impl MemoryOutput {
         std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn fill(&self, fill: Fill) -> Result<()> {
+    fn fill(&self, fill: WriteContents) -> Result<()> {
         let mut bytes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         fill(&mut *bytes).map_err(|error| files::unwrap_error(error, Path::new("the result")))
     }
@@ -122,7 +122,7 @@ impl<'a> Destination<'a> {
 
     /// `fill` wraps any error that is not from the output in an `io::Error`. A closed pipe is not an error. An
     /// interrupt fails the next write to a file, so that no partial file is left behind.
-    pub fn write(&self, kind: FileKind, fill: Fill) -> Result<()> {
+    pub fn write(&self, kind: FileKind, fill: WriteContents) -> Result<()> {
         if let Output::Memory(memory) = &self.output {
             return memory.fill(fill);
         }
@@ -134,8 +134,9 @@ impl<'a> Destination<'a> {
             };
         };
         let interrupted = self.caller.interrupt_flag()?;
-        let written =
-            files::write_whole(path, kind, &mut |out| fill(&mut Interruptible { out, interrupted: &interrupted }));
+        let written = files::write_output_with(path, kind, &mut |out| {
+            fill(&mut Interruptible { out, interrupted: &interrupted })
+        });
         written.map_err(|error| if interrupted.load(Ordering::Relaxed) { Error::Interrupted } else { error })
     }
 

@@ -115,7 +115,7 @@ fn predict_rows<'a>(
         let no_rows = || Error::input(format!("{name} is a model file, which has no held-out rows. Give it a table"));
         return PredictedRows::held_out(model, run.ok_or_else(no_rows)?, request.test, watch);
     };
-    let settings = store.reading_for(id.as_deref(), model, &input).with(read_overrides)?;
+    let settings = store.read_settings_for(id.as_deref(), model, &input).with(read_overrides)?;
     let options = ReadOptions { settings, ..ReadOptions::default() };
     PredictedRows::of_file(model, run, (&input, &options), request.by.as_deref(), watch)
 }

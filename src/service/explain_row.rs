@@ -85,7 +85,7 @@ pub fn explain_row(store: &Store, request: &RowRequest, caller: &dyn Caller) -> 
     let path = path_of(store, id.as_deref(), request)?;
     let options = ReadOptions {
         settings: store
-            .reading_for(id.as_deref(), model, &path)
+            .read_settings_for(id.as_deref(), model, &path)
             .with(&model.without_roles(&request.rows.read_overrides))?,
         // Rows are numbered as in the output of `predict` for another file, and as in training for the run's own.
         keep_empty_rows: request.rows.data.is_some(),
@@ -166,7 +166,7 @@ fn read_row(table: &Table, selection: &Selection, row: u64, watch: Watch) -> Res
             return watch(Step::Predicting.at(batch.first_row, table.rows()));
         }
         let position = [(row - 1 - batch.first_row) as usize];
-        let columns = batch.columns.iter().map(|values| values.pick(&position)).collect();
+        let columns = batch.columns.iter().map(|values| values.gather(&position)).collect();
         found = Some(Batch { first_row: row - 1, rows: 1, columns });
         // An error is the only way to end a scan early.
         Err(Error::Interrupted)

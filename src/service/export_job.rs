@@ -59,7 +59,7 @@ impl ExportJob {
         let output = command.stdin(Stdio::null()).output().map_err(cannot_export)?;
         match serde_json::from_slice(&output.stdout) {
             Ok(JobReply::Finished(result)) => Ok(result),
-            Ok(JobReply::Failed { exit_code, message }) => Err(Error::of_exit_code(exit_code, message)),
+            Ok(JobReply::Failed { exit_code, message }) => Err(Error::from_exit_code(exit_code, message)),
             // The worker crashed or was killed. Its stderr may say why.
             Err(_) => {
                 let stderr = String::from_utf8_lossy(&output.stderr);

@@ -30,7 +30,7 @@ pub fn open(path: &Path, config: &mut Config, overrides: &[String], watch: Watch
             None => for_reading.push(assignment.clone()),
         }
     }
-    let settings = config.clone().reading_for(&path).with(&for_reading)?;
+    let settings = config.clone().read_settings_for(&path).with(&for_reading)?;
     Table::open(&path, &ReadOptions { settings, ..ReadOptions::default() }, watch)
 }
 

@@ -6,61 +6,63 @@ use crate::support::units;
 pub struct Axis {
     low: f64,
     high: f64,
-    log: bool,
+    is_logarithmic: bool,
     integer_ticks: bool,
 }
 
 impl Axis {
     /// An axis that spans the finite values, or on a log scale the positive ones. `None` if there are no such values.
-    pub fn over(values: impl Iterator<Item = f64>, log: bool) -> Option<Self> {
-        let mut values = values.filter(|&value| value.is_finite() && (!log || value > 0.0));
+    pub fn over(values: impl Iterator<Item = f64>, is_logarithmic: bool) -> Option<Self> {
+        let mut values = values.filter(|&value| value.is_finite() && (!is_logarithmic || value > 0.0));
         let first = values.next()?;
         let (low, high) = values.fold((first, first), |(low, high), value| (low.min(value), high.max(value)));
-        let scale = |value: f64| if log { value.ln() } else { value };
-        Some(Self { low: scale(low), high: scale(high), log, integer_ticks: false })
+        let scale = |value: f64| if is_logarithmic { value.ln() } else { value };
+        Some(Self { low: scale(low), high: scale(high), is_logarithmic, integer_ticks: false })
     }
 
     pub fn linear(low: f64, high: f64) -> Self {
-        Self { low, high, log: false, integer_ticks: false }
+        Self { low, high, is_logarithmic: false, integer_ticks: false }
     }
 
     /// Restricts the ticks to integers.
-    pub fn whole(self) -> Self {
+    pub fn with_integer_ticks(self) -> Self {
         Self { integer_ticks: true, ..self }
     }
 
     /// The index of the value's position among `position_count` evenly spaced positions, counted from the low end.
-    pub fn place(&self, value: f64, position_count: usize) -> Option<usize> {
-        let value = Some(if self.log { value.ln() } else { value }).filter(|value| value.is_finite())?;
-        let share = if self.high > self.low { (value - self.low) / (self.high - self.low) } else { 0.5 };
-        Some((share.clamp(0.0, 1.0) * position_count.checked_sub(1)? as f64 + 0.5) as usize)
+    pub fn position_index(&self, value: f64, position_count: usize) -> Option<usize> {
+        let value = Some(if self.is_logarithmic { value.ln() } else { value }).filter(|value| value.is_finite())?;
+        let fraction = if self.high > self.low { (value - self.low) / (self.high - self.low) } else { 0.5 };
+        Some((fraction.clamp(0.0, 1.0) * position_count.checked_sub(1)? as f64 + 0.5) as usize)
     }
 
-    pub fn value(&self, share: f64) -> f64 {
-        let value = self.low + share * (self.high - self.low);
-        if self.log { value.exp() } else { value }
+    /// The value at this fraction of the axis's length.
+    pub fn value(&self, fraction: f64) -> f64 {
+        let value = self.low + fraction * (self.high - self.low);
+        if self.is_logarithmic { value.exp() } else { value }
     }
 
     /// Tick values and their labels: about `target_count` of them, and at least two unless the axis has zero length.
     pub fn ticks(&self, target_count: usize) -> Vec<(f64, String)> {
         let (low, high, target_count) = (self.value(0.0), self.value(1.0), target_count.max(2));
-        let tolerance = if self.log { 1e-12 } else { 0.0 };
+        let tolerance = if self.is_logarithmic { 1e-12 } else { 0.0 };
         let is_in_range = |value: &f64| (low - low * tolerance..=high + high * tolerance).contains(value);
-        if self.log && high / low >= 10.0 {
+        if self.is_logarithmic && high / low >= 10.0 {
             let decades = low.log10().floor() as i32..=high.log10().ceil() as i32;
-            let is_short = high / low < 100.0;
-            let leading_digits: &[f64] = if is_short || (high / low).log10() * 3.0 <= target_count as f64 * 2.0 {
+            let spans_few_decades = high / low < 100.0;
+            let leading_digits: &[f64] = if spans_few_decades || (high / low).log10() * 3.0 <= target_count as f64 * 2.0
+            {
                 &[1.0, 2.0, 5.0]
             } else {
                 &[1.0]
             };
-            let all = decades
+            let all_ticks = decades
                 .flat_map(|decade| leading_digits.iter().map(move |leading_digit| leading_digit * 10_f64.powi(decade)));
-            let all: Vec<_> = all.filter(is_in_range).collect();
-            return all
+            let all_ticks: Vec<_> = all_ticks.filter(is_in_range).collect();
+            return all_ticks
                 .iter()
-                .step_by(all.len().div_ceil(target_count + 1).max(1))
-                .map(|&it| (it, label(it, it)))
+                .step_by(all_ticks.len().div_ceil(target_count + 1).max(1))
+                .map(|&tick| (tick, label(tick, tick)))
                 .collect();
         }
         let rough_step = (high - low) / target_count as f64;
@@ -68,18 +70,21 @@ impl Axis {
             return vec![(low, if self.integer_ticks { label(low, 1.0) } else { units::score(low) })];
         }
         let decade = 10_f64.powf(rough_step.log10().floor());
-        let multiples = |step: f64| {
+        let ticks_with_step = |step: f64| {
             let step = if self.integer_ticks { step.max(1.0) } else { step };
-            let numbers = (low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64;
-            numbers.map(|number| number as f64 * step).map(|value| (value, label(value, step))).collect::<Vec<_>>()
+            let step_indices = (low / step - 1e-9).ceil() as i64..=(high / step + 1e-9).floor() as i64;
+            step_indices
+                .map(|step_index| step_index as f64 * step)
+                .map(|value| (value, label(value, step)))
+                .collect::<Vec<_>>()
         };
         let mut candidate_steps = [10.0, 5.0, 2.0, 1.0, 0.5]
             .map(|leading_digit| leading_digit * decade)
             .into_iter()
-            .filter(|it| *it < rough_step * 2.0);
+            .filter(|step| *step < rough_step * 2.0);
         candidate_steps
-            .find_map(|step| Some(multiples(step)).filter(|ticks| ticks.len() >= 2))
-            .unwrap_or_else(|| multiples(rough_step))
+            .find_map(|step| Some(ticks_with_step(step)).filter(|ticks| ticks.len() >= 2))
+            .unwrap_or_else(|| ticks_with_step(rough_step))
     }
 }
 
@@ -105,7 +110,7 @@ mod tests {
             |axis: Axis, target_count| axis.ticks(target_count).into_iter().map(|tick| tick.1).collect::<Vec<_>>();
         assert_eq!(labels(Axis::linear(13.0, 44.5), 4), ["20", "30", "40"]);
         assert_eq!(labels(Axis::linear(0.2731, 0.2789), 3), ["0.274", "0.276", "0.278"]);
-        assert_eq!(labels(Axis::linear(1.0, 2.0).whole(), 8), ["1", "2"]);
+        assert_eq!(labels(Axis::linear(1.0, 2.0).with_integer_ticks(), 8), ["1", "2"]);
         assert_eq!(labels(Axis::linear(-2e3, 2e3), 2), ["-2,000", "0", "2,000"]);
         assert_eq!(
             labels(Axis::over([0.01, 0.3].into_iter(), true).unwrap(), 5),

@@ -12,20 +12,20 @@ use super::host_memory::{HostMemory, Limit};
 /// Version 1 reports no limit as a number close to `i64::MAX`.
 const UNLIMITED_BYTES: u64 = 1 << 62;
 
-/// The names that one version of the interface uses.
-struct Interface {
+/// The names of the memory controller's files in one version of cgroups.
+struct ControlFiles {
     limits: &'static [&'static str],
     usage: &'static str,
     /// The entries of `memory.stat` that count as used, but that the kernel frees on demand.
     reclaimable: &'static [&'static str],
 }
 
-const VERSION_1: Interface = Interface {
+const VERSION_1: ControlFiles = ControlFiles {
     limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     reclaimable: &["total_active_file", "total_inactive_file"],
 };
-const VERSION_2: Interface = Interface {
+const VERSION_2: ControlFiles = ControlFiles {
     limits: &["memory.max", "memory.high"],
     usage: "memory.current",
     reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
@@ -33,32 +33,32 @@ const VERSION_2: Interface = Interface {
 
 /// A control group with the memory controller.
 pub struct Cgroup {
-    interface: &'static Interface,
+    control_files: &'static ControlFiles,
     /// The group's folder, and those of its ancestors up to the mount point.
     folders: Vec<PathBuf>,
 }
 
 impl Cgroup {
-    pub fn own() -> Option<&'static Self> {
-        static OWN: OnceLock<Option<Cgroup>> = OnceLock::new();
+    pub fn of_this_process() -> Option<&'static Self> {
+        static OWN_GROUP: OnceLock<Option<Cgroup>> = OnceLock::new();
         let read = |name| fs::read_to_string(name).ok();
-        OWN.get_or_init(|| Self::find(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?)).as_ref()
+        OWN_GROUP.get_or_init(|| Self::find(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?)).as_ref()
     }
 
     /// `groups` and `mounts` are the text of `/proc/self/cgroup` and `/proc/self/mountinfo`.
     fn find(groups: &str, mounts: &str) -> Option<Self> {
-        let names_memory = |list: &str| list.split(',').any(|name| name == "memory");
+        let includes_memory_controller = |list: &str| list.split(',').any(|name| name == "memory");
         // Each line is `number:controllers:path`. Version 2 lists no controllers, and has the memory controller only
         // if version 1 does not.
         let groups = Vec::from_iter(groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')));
-        let in_version_1 = groups.iter().find(|(controllers, _)| names_memory(controllers));
+        let in_version_1 = groups.iter().find(|(controllers, _)| includes_memory_controller(controllers));
         let (_, path) = in_version_1.or_else(|| groups.iter().find(|(controllers, _)| controllers.is_empty()))?;
 
         // A later mount hides an earlier one.
         mounts.lines().rev().find_map(|line| {
             let (mount, file_system) = line.split_once(" - ")?;
-            let interface = match Vec::from_iter(file_system.split(' '))[..] {
-                ["cgroup", _, options] if in_version_1.is_some() && names_memory(options) => &VERSION_1,
+            let control_files = match Vec::from_iter(file_system.split(' '))[..] {
+                ["cgroup", _, options] if in_version_1.is_some() && includes_memory_controller(options) => &VERSION_1,
                 ["cgroup2", ..] if in_version_1.is_none() => &VERSION_2,
                 _ => return None,
             };
@@ -66,25 +66,25 @@ impl Cgroup {
             let (root, mount_point) = (fields.next()?, Path::new(fields.next()?));
             // A container may mount only its own part of the hierarchy.
             let below_root = Path::new(path).strip_prefix(root).ok()?;
-            Some(Self { interface, folders: below_root.ancestors().map(|group| mount_point.join(group)).collect() })
+            Some(Self { control_files, folders: below_root.ancestors().map(|group| mount_point.join(group)).collect() })
         })
     }
 
     /// The lowest limit, and the smallest amount of free memory under any limit. `None` if no group has one.
     pub fn memory(&self) -> Option<HostMemory> {
-        self.folders.iter().filter_map(|folder| self.memory_of(folder)).reduce(HostMemory::within)
+        self.folders.iter().filter_map(|folder| self.memory_of(folder)).reduce(HostMemory::limited_by)
     }
 
     fn memory_of(&self, folder: &Path) -> Option<HostMemory> {
         let number = |name: &str| fs::read_to_string(folder.join(name)).ok()?.trim().parse::<u64>().ok();
-        let limits = self.interface.limits.iter().filter_map(|name| number(name));
+        let limits = self.control_files.limits.iter().filter_map(|name| number(name));
         let total = limits.min().filter(|&bytes| bytes < UNLIMITED_BYTES)?;
         let statistics = fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
         let reclaimable: u64 = (statistics.lines().filter_map(|line| line.split_once(' ')))
-            .filter(|(name, _)| self.interface.reclaimable.contains(name))
+            .filter(|(name, _)| self.control_files.reclaimable.contains(name))
             .filter_map(|(_, bytes)| bytes.parse::<u64>().ok())
             .sum();
-        let used = number(self.interface.usage).unwrap_or(0).saturating_sub(reclaimable);
+        let used = number(self.control_files.usage).unwrap_or(0).saturating_sub(reclaimable);
         Some(HostMemory { total, free: total.saturating_sub(used), limit: Some(Limit::Cgroup) })
     }
 }

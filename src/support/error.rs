@@ -54,7 +54,7 @@ impl Error {
         Self::Other(format!("cannot {action} {}: {cause}{fix}", path.display()))
     }
 
-    pub(crate) fn of_exit_code(code: u8, message: String) -> Self {
+    pub(crate) fn from_exit_code(code: u8, message: String) -> Self {
         match code {
             2 => Self::Input(message),
             3 => Self::Device(message),
@@ -78,8 +78,8 @@ pub fn explain(error: &io::Error) -> (String, Option<&'static str>) {
     let (cause, fix) = match error.kind() {
         ErrorKind::StorageFull => ("the disk is full", "Free some space on it"),
         ErrorKind::QuotaExceeded => ("your disk quota is used up", "Free some space"),
-        ErrorKind::FileTooLarge => ("a file may not be so large here", "Check `ulimit -f`, or use another disk"),
-        ErrorKind::ReadOnlyFilesystem => ("the file system is read-only", "Use a place that can be written"),
+        ErrorKind::FileTooLarge => ("the file would exceed the size limit", "Check `ulimit -f`, or use another disk"),
+        ErrorKind::ReadOnlyFilesystem => ("the file system is read-only", "Use a writable location"),
         ErrorKind::PermissionDenied => ("permission denied", "Check who owns it and its folder, and their modes"),
         _ => return (error.to_string(), None),
     };

@@ -16,20 +16,20 @@ use crate::support::overwrite::FileKind;
 const MAX_SYMLINKS: usize = 40;
 
 /// A callback that writes a file's contents. It may wrap an [`Error`] in the `io::Error` that it returns.
-pub type Fill<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
+pub type WriteContents<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
 
 /// Writes a file of the store, which only its user may read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    fill_private(path, &mut |out| out.write_all(bytes))
+    write_private_with(path, &mut |out| out.write_all(bytes))
 }
 
-pub fn fill_private(path: &Path, fill: Fill) -> Result<()> {
-    create_private(path, |file| buffered(file, fill))
+pub fn write_private_with(path: &Path, write_contents: WriteContents) -> Result<()> {
+    create_private(path, |file| write_buffered(file, write_contents))
 }
 
-/// As [`fill_private`], for a writer that needs the `File` in order to seek.
+/// As [`write_private_with`], for a writer that needs the `File` in order to seek.
 pub fn create_private<T>(path: &Path, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
-    replace(path, Permissions::from_mode(0o600), write).map_err(|error| Error::io("write", path, &error))
+    replace_atomically(path, Permissions::from_mode(0o600), write).map_err(|error| Error::io("write", path, &error))
 }
 
 /// Syncs a directory so that its entries survive a power cut. Errors are ignored: not every file system supports this.
@@ -43,24 +43,26 @@ pub fn sync(file: &File, path: &Path) -> io::Result<()> {
 }
 
 pub fn write_output(path: &Path, kind: FileKind, bytes: &[u8]) -> Result<()> {
-    write_whole(path, kind, &mut |out| out.write_all(bytes))
+    write_output_with(path, kind, &mut |out| out.write_all(bytes))
 }
 
 /// Writes to a path that the user chose. Follows symbolic links, writes directly to pipes and devices, and keeps an
 /// existing file's permissions. An existing file is replaced only if it is of this `kind`.
-pub fn write_whole(path: &Path, kind: FileKind, fill: Fill) -> Result<()> {
+pub fn write_output_with(path: &Path, kind: FileKind, write_contents: WriteContents) -> Result<()> {
     kind.check_replaceable(path)?;
     let written = match fs::metadata(path) {
-        Ok(old) if !old.is_file() => File::create(path).and_then(|file| buffered(&file, fill)),
+        Ok(old) if !old.is_file() => File::create(path).and_then(|file| write_buffered(&file, write_contents)),
         Ok(old) if old.permissions().readonly() => Err(ErrorKind::PermissionDenied.into()),
-        Ok(old) => fs::canonicalize(path).and_then(|real| {
-            replace(&real, old.permissions(), |file| {
+        Ok(old) => fs::canonicalize(path).and_then(|resolved_path| {
+            replace_atomically(&resolved_path, old.permissions(), |file| {
                 // Restore the bits that the umask cleared. Not every file system supports modes.
                 file.set_permissions(old.permissions()).ok();
-                buffered(file, fill)
+                write_buffered(file, write_contents)
             })
         }),
-        Err(_) => replace(&resolve_symlinks(path), Permissions::from_mode(0o666), |file| buffered(file, fill)),
+        Err(_) => replace_atomically(&resolve_symlinks(path), Permissions::from_mode(0o666), |file| {
+            write_buffered(file, write_contents)
+        }),
     };
     written.map_err(|error| {
         let input_error = |why| Error::input(format!("cannot write {}: {why}", path.display()));
@@ -97,7 +99,7 @@ pub fn is_in_memory(path: &Path) -> bool {
 }
 
 /// Copies all of a stream to a file.
-pub fn drain(stream: &Path, mut copy: &File) -> Result<()> {
+pub fn copy_stream(stream: &Path, mut copy: &File) -> Result<()> {
     let copied = if stream != Path::new("-") {
         File::open(stream).and_then(|mut pipe| io::copy(&mut pipe, &mut copy))
     } else if io::stdin().is_terminal() {
@@ -136,24 +138,28 @@ pub fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
-fn buffered(file: &File, fill: Fill) -> io::Result<()> {
+fn write_buffered(file: &File, write_contents: WriteContents) -> io::Result<()> {
     let mut out = io::BufWriter::new(file);
-    fill(&mut out)?;
+    write_contents(&mut out)?;
     out.flush()
 }
 
 /// Writes and syncs a temporary file in the same directory, then renames it over `path`.
-fn replace<T>(path: &Path, permissions: Permissions, write: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+fn replace_atomically<T>(
+    path: &Path,
+    permissions: Permissions,
+    write: impl FnOnce(&File) -> io::Result<T>,
+) -> io::Result<T> {
     let (folder, mut builder) = (folder_of(path), tempfile::Builder::new());
-    let complete = |file: &File| write(file).and_then(|written| sync(file, path).map(|()| written));
+    let write_and_sync = |file: &File| write(file).and_then(|written| sync(file, path).map(|()| written));
     let (written, name) = match open_unnamed_in(folder, &permissions) {
         Some((file, handle)) => {
             let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &handle, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
-            (complete(&file)?, builder.make_in(folder, link)?.into_temp_path())
+            (write_and_sync(&file)?, builder.make_in(folder, link)?.into_temp_path())
         }
         None => {
             let file = builder.permissions(permissions).tempfile_in(folder)?;
-            (complete(file.as_file())?, file.into_temp_path())
+            (write_and_sync(file.as_file())?, file.into_temp_path())
         }
     };
     name.persist(path)?;
@@ -176,15 +182,15 @@ mod tests {
     #[test]
     fn an_output_keeps_its_link_and_its_mode() {
         let folder = tempfile::tempdir().unwrap();
-        let (real, link) = (folder.path().join("real"), folder.path().join("link.csv"));
+        let (resolved_path, link) = (folder.path().join("real"), folder.path().join("link.csv"));
         std::os::unix::fs::symlink("real", &link).unwrap();
         write_output(&link, FileKind::Table, b"old").unwrap();
         for mode in [0o600, 0o666] {
-            fs::set_permissions(&real, Permissions::from_mode(mode)).unwrap();
+            fs::set_permissions(&resolved_path, Permissions::from_mode(mode)).unwrap();
             write_output(&link, FileKind::Table, b"new").unwrap();
             assert!(link.is_symlink());
-            assert_eq!(fs::read(&real).unwrap(), b"new");
-            assert_eq!(fs::metadata(&real).unwrap().mode() & 0o777, mode);
+            assert_eq!(fs::read(&resolved_path).unwrap(), b"new");
+            assert_eq!(fs::metadata(&resolved_path).unwrap().mode() & 0o777, mode);
         }
         assert_eq!(write_output(&folder.path().join("no/file"), FileKind::Table, b"").unwrap_err().exit_code(), 2);
     }

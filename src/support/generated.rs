@@ -1,4 +1,4 @@
-//! Keeps the manual's generated pages in step with the code.
+//! Keeps the manual's generated pages consistent with the code.
 
 use std::fs;
 use std::path::Path;

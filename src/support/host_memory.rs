@@ -29,18 +29,18 @@ pub fn host_memory() -> Result<HostMemory> {
         sysinfo::System::new().map_err(|error| Error::other(format!("cannot read the host's memory: {error}")))?;
     system.refresh_memory();
     let machine = HostMemory { total: system.total_memory(), free: system.available_memory(), limit: None };
-    let limits = [Cgroup::own().and_then(Cgroup::memory), within_resource_limits()];
-    Ok(limits.into_iter().flatten().fold(machine, HostMemory::within))
+    let limits = [Cgroup::of_this_process().and_then(Cgroup::memory), memory_under_ulimit()];
+    Ok(limits.into_iter().flatten().fold(machine, HostMemory::limited_by))
 }
 
 /// The memory that `ulimit -v` and `ulimit -d` allow. `None` if neither is set.
-pub fn within_resource_limits() -> Option<HostMemory> {
+pub fn memory_under_ulimit() -> Option<HostMemory> {
     let limits = [(Resource::As, "VmSize", Limit::AddressSpace), (Resource::Data, "VmData", Limit::DataSegment)];
     let memory = |(resource, counter, limit)| {
         let total = getrlimit(resource).current?;
         Some(HostMemory { total, free: total.saturating_sub(process_bytes(counter)), limit: Some(limit) })
     };
-    limits.into_iter().filter_map(memory).reduce(HostMemory::within)
+    limits.into_iter().filter_map(memory).reduce(HostMemory::limited_by)
 }
 
 /// One of the sizes in `/proc/self/status`, such as `VmRSS`. 0 if it cannot be read.
@@ -52,7 +52,7 @@ pub fn process_bytes(counter: &str) -> u64 {
 
 impl HostMemory {
     /// The memory that both `self` and `other` allow.
-    pub(super) fn within(self, other: Self) -> Self {
+    pub(super) fn limited_by(self, other: Self) -> Self {
         let tighter = if other.free < self.free { other } else { self };
         Self { total: self.total.min(other.total), ..tighter }
     }

@@ -7,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 pub const VERBOSE_VARIABLE: &str = "HOTHOUSE_VERBOSE";
 
 /// Turns on verbose logging for `command` if it is on in this process. `command` must run Hothouse.
-pub fn pass_on(command: &mut Command) -> &mut Command {
+pub fn forward_verbose_flag(command: &mut Command) -> &mut Command {
     if LevelFilter::current() > LevelFilter::OFF {
         command.env(VERBOSE_VARIABLE, "1");
     }

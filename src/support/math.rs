@@ -69,20 +69,20 @@ pub fn ln(x: f32) -> f32 {
     binary_exponent as f32 * LN_2 + ln_1p(mantissa - 1.0)
 }
 
-/// Clamps `value`. Unlike `clamp` it cannot panic, and a kernel can reproduce it exactly.
+/// Clamps `value`. Unlike `f32::clamp` it cannot panic, and a kernel can reproduce it exactly.
 #[inline(always)]
-pub fn within<T: PartialOrd>(value: T, [low, high]: [T; 2]) -> T {
+pub fn clamp<T: PartialOrd>(value: T, [low, high]: [T; 2]) -> T {
     let value = if value < low { low } else { value };
     if value > high { high } else { value }
 }
 
-/// Equals `whole as i32` for an integer, infinity or NaN, but uses only operations that x86 can vectorise.
+/// Equals `integer as i32` for an integer, infinity or NaN, but uses only operations that x86 can vectorise.
 #[inline(always)]
-pub fn whole_to_i32(integer: f32) -> i32 {
+pub fn integer_to_i32(integer: f32) -> i32 {
     // Adding 1.5 × 2^52 leaves an integer in the low bits.
     const ROUNDER: f64 = 6_755_399_441_055_744.0;
     let integer = if integer.is_nan() { 0.0 } else { f64::from(integer) };
-    (within(integer, [i32::MIN.into(), i32::MAX.into()]) + ROUNDER).to_bits() as i32
+    (clamp(integer, [i32::MIN.into(), i32::MAX.into()]) + ROUNDER).to_bits() as i32
 }
 
 /// `2^exponent`, exactly, for exponents within the normal range.
@@ -97,7 +97,7 @@ pub fn exponent(x: f64) -> i32 {
 
 /// A parallel sum that does not depend on the order of addition. The terms are added in fixed point, scaled so that the
 /// largest has 62 bits.
-pub fn order_free_sum(count: usize, term: impl Fn(usize) -> f64 + Sync) -> f64 {
+pub fn deterministic_sum(count: usize, term: impl Fn(usize) -> f64 + Sync) -> f64 {
     let terms = || (0..count).into_par_iter().with_min_len(8192).map(&term);
     let scale = power_of_two((61 - exponent(terms().map(f64::abs).reduce(|| 0.0, f64::max))).min(1000));
     terms().map(|term| i128::from((term * scale) as i64)).sum::<i128>() as f64 / scale
@@ -113,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn each_is_within_a_few_units_in_the_last_place() {
+    fn functions_are_accurate_to_a_few_ulps() {
         assert!(worst_error(exp, f64::exp, -87.0, 87.0) < 3e-7);
         assert!(worst_error(ln_1p, f64::ln_1p, 0.0, 1.0) < 3e-7);
         assert!(worst_error(ln, f64::ln, 1.0, 1000.0) < 3e-7);
@@ -123,15 +123,15 @@ mod tests {
     }
 
     #[test]
-    fn whole_numbers_convert_as_a_cast_does() {
+    fn integer_to_i32_matches_a_cast() {
         for integer in [0.0, 1.0, 8_388_609.0, 2_147_483_520.0, 2_147_483_648.0, 1e20, f32::INFINITY, f32::NAN] {
-            assert_eq!([integer, -integer].map(whole_to_i32), [integer as i32, -integer as i32]);
+            assert_eq!([integer, -integer].map(integer_to_i32), [integer as i32, -integer as i32]);
         }
     }
 
     #[test]
     fn a_sum_keeps_small_differences_between_large_values() {
-        assert_eq!(order_free_sum(2, |at| [1.7e9 + 0.25, 1.7e9 + 0.5][at]), 3.4e9 + 0.75);
-        assert_eq!(order_free_sum(2, |_| 0.0), 0.0);
+        assert_eq!(deterministic_sum(2, |at| [1.7e9 + 0.25, 1.7e9 + 0.5][at]), 3.4e9 + 0.75);
+        assert_eq!(deterministic_sum(2, |_| 0.0), 0.0);
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::cgroup::Cgroup;
-use super::host_memory::{process_bytes, within_resource_limits};
+use super::host_memory::{memory_under_ulimit, process_bytes};
 
 /// The line that the process prints.
 pub const MESSAGE: &str = include_str!("out_of_memory.txt");
@@ -25,24 +25,24 @@ static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 pub fn exit_when_exhausted() {
     IS_INSTALLED.store(true, Relaxed);
     // rayon, polars and the standard library panic if they cannot map a new thread's stack.
-    let earlier_hook = std::panic::take_hook();
+    let previous_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         exit_if_at_limit();
-        earlier_hook(panic);
+        previous_hook(panic);
     }));
-    if let Some(cgroup) = Cgroup::own().filter(|cgroup| cgroup.memory().is_some()) {
-        std::thread::Builder::new().name("memory limit".into()).spawn(|| watch(cgroup)).ok();
+    if let Some(cgroup) = Cgroup::of_this_process().filter(|cgroup| cgroup.memory().is_some()) {
+        std::thread::Builder::new().name("memory limit".into()).spawn(|| monitor_cgroup(cgroup)).ok();
     }
 }
 
 /// Call this after a panic. Exits if the handlers are installed, and a resource limit is the likely cause.
 pub fn exit_if_at_limit() {
-    if IS_INSTALLED.load(Relaxed) && within_resource_limits().is_some_and(|memory| memory.free < MIN_FREE_BYTES) {
+    if IS_INSTALLED.load(Relaxed) && memory_under_ulimit().is_some_and(|memory| memory.free < MIN_FREE_BYTES) {
         exit();
     }
 }
 
-fn watch(cgroup: &Cgroup) {
+fn monitor_cgroup(cgroup: &Cgroup) {
     while let Some(memory) = cgroup.memory() {
         // The kernel kills the group's largest process. A small one, such as `hothouse stop`, must keep working.
         if memory.free < MIN_FREE_BYTES && process_bytes("RssAnon") > memory.total / 4 {

@@ -37,7 +37,7 @@ impl FileKind {
         let read = File::open(path).and_then(|file| file.take(INSPECTED_BYTES).read_to_end(&mut file_start));
         read.map_err(|error| Error::input(format!("cannot check what {} holds: {error}", path.display())))?;
         let file_start = encoding_rs::UTF_8.decode(&file_start).0;
-        let found = Self::of_content(&file_start).or_else(|| Self::of_name(path, &file_start));
+        let found = Self::detect_from_content(&file_start).or_else(|| Self::detect_from_name(path, &file_start));
         if found == Some(self) {
             return Ok(());
         }
@@ -49,18 +49,19 @@ impl FileKind {
         )))
     }
 
-    fn of_content(file_start: &str) -> Option<Self> {
+    fn detect_from_content(file_start: &str) -> Option<Self> {
         // A JSON file may have been indented since it was written.
-        let opening: String = file_start.chars().filter(|character| !character.is_whitespace()).take(4096).collect();
-        let has_format = |format: &str| opening.contains(&format!("\"format\":\"hothouse-{format}\""));
-        let is_json = opening.starts_with('{');
+        let compact_start: String =
+            file_start.chars().filter(|character| !character.is_whitespace()).take(4096).collect();
+        let has_format = |format: &str| compact_start.contains(&format!("\"format\":\"hothouse-{format}\""));
+        let is_json = compact_start.starts_with('{');
         if is_json && has_format("trees") {
             Some(Self::TreeModel)
         } else if is_json && has_format("xgboost-schema") {
             Some(Self::XgboostSchema)
-        } else if opening.starts_with("{\"learner\":{") {
+        } else if compact_start.starts_with("{\"learner\":{") {
             Some(Self::XgboostModel)
-        } else if opening.contains("{\"__metadata__\":{") && has_format("factors") {
+        } else if compact_start.contains("{\"__metadata__\":{") && has_format("factors") {
             Some(Self::RecommenderModel)
         } else if file_start.starts_with("\"\"\"Scores raw rows with a model that Hothouse exported") {
             Some(Self::Scorer)
@@ -83,14 +84,14 @@ impl FileKind {
         }
     }
 
-    fn of_name(path: &Path, file_start: &str) -> Option<Self> {
-        let ending = path.extension()?.to_str()?.to_lowercase();
-        if TABLE_EXTENSIONS.contains(&ending.as_str()) {
+    fn detect_from_name(path: &Path, file_start: &str) -> Option<Self> {
+        let extension = path.extension()?.to_str()?.to_lowercase();
+        if TABLE_EXTENSIONS.contains(&extension.as_str()) {
             return Some(Self::Table);
         }
         // A config may be unfinished or have a syntax error. TOML with only other sections is another program's.
         let is_foreign = file_start.parse().is_ok_and(|toml: DocumentMut| toml.iter().any(|(_, item)| item.is_table()));
-        (ending == "toml" && !is_foreign).then_some(Self::Config)
+        (extension == "toml" && !is_foreign).then_some(Self::Config)
     }
 
     fn description(self) -> &'static str {

@@ -8,13 +8,16 @@ const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 #[derive(Debug, Clone, Copy)]
 pub enum Purpose {
     Split = 1,
+    /// The rows that bin boundaries are computed from.
     SummarySample = 2,
     RowSample = 3,
     ColumnSample = 4,
+    /// Stochastic rounding of gradients.
     Rounding = 5,
     /// The tables that `doctor` trains on.
     Checks = 6,
-    FirstFactors = 7,
+    InitialFactors = 7,
+    /// BPR's samples of a user, a positive item and a negative item.
     Triples = 8,
     ScoredUsers = 9,
     /// The pairs that BPR keeps under a half-life.
@@ -22,17 +25,19 @@ pub enum Purpose {
     /// The rows that a model is explained on.
     Explaining = 30,
     Shuffle = 31,
-    FirstBasis = 50,
+    /// The random start of an SVD.
+    InitialBasis = 50,
     /// The values of a random sweep.
     Trials = 20,
     /// The trials of an adaptive search.
     Proposals = 21,
+    /// The features and random thresholds of one node.
     NodeSample = 40,
     /// The folds of target statistics.
     InnerFolds = 70,
     /// The rows that combinations of columns are chosen on.
     CombinationSample = 71,
-    /// The rows that calibrate prediction intervals, and their parts.
+    /// The rows that calibrate prediction intervals, and their division into folds.
     Calibration = 85,
 }
 

@@ -11,15 +11,16 @@ pub fn split_by_lengths<T>(mut slice: &mut [T], lengths: impl IntoIterator<Item 
 }
 
 /// An exclusive prefix sum in place, as a counting sort needs. Returns the total.
-pub fn counts_to_starts<T: Copy + Default + std::ops::Add<Output = T>>(counts: &mut [T]) -> T {
+pub fn exclusive_prefix_sum<T: Copy + Default + std::ops::Add<Output = T>>(counts: &mut [T]) -> T {
     counts.iter_mut().fold(T::default(), |start, count| start + std::mem::replace(count, start))
 }
 
-pub fn pick<T: Copy>(values: &[T], positions: &[usize]) -> Vec<T> {
+/// The values at these positions, in the order of the positions.
+pub fn gather<T: Copy>(values: &[T], positions: &[usize]) -> Vec<T> {
     positions.iter().map(|&at| values[at]).collect()
 }
 
-/// Cuts sorted items into at most `max_groups` runs of similar length, keeping equal items together.
+/// Cuts sorted items into at most `max_groups` consecutive groups of similar length, keeping equal items together.
 pub fn even_groups<T>(mut items: &[T], max_groups: usize, are_equal: impl Fn(&T, &T) -> bool) -> Vec<&[T]> {
     let distinct: Vec<_> = items.chunk_by(&are_equal).take(max_groups + 1).collect();
     if distinct.len() <= max_groups {

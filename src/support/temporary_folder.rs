@@ -7,11 +7,11 @@ use super::error::{Error, Result};
 
 static LIVE_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-/// It is deleted when it is dropped, but not by a forked copy of the process that made it.
+/// A folder that is deleted when it is dropped, but not by a forked copy of the process that made it.
 #[derive(Debug)]
 pub struct TemporaryFolder {
     path: PathBuf,
-    owner: u32,
+    owner_pid: u32,
 }
 
 impl TemporaryFolder {
@@ -19,7 +19,7 @@ impl TemporaryFolder {
         let folder = tempfile::Builder::new().prefix("hothouse-").tempdir();
         let path = folder.map_err(|error| Error::io("write in", &std::env::temp_dir(), &error))?.keep();
         LIVE_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).push(path.clone());
-        Ok(Self { path, owner: std::process::id() })
+        Ok(Self { path, owner_pid: std::process::id() })
     }
 
     pub fn path(&self) -> &Path {
@@ -29,7 +29,7 @@ impl TemporaryFolder {
 
 impl Drop for TemporaryFolder {
     fn drop(&mut self) {
-        if self.owner == std::process::id() {
+        if self.owner_pid == std::process::id() {
             LIVE_FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).retain(|path| *path != self.path);
             std::fs::remove_dir_all(&self.path).ok();
         }

@@ -82,14 +82,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn nothing_that_steers_a_terminal_gets_through() {
+    fn control_characters_are_escaped() {
         assert_eq!(printable("a\x1b[2J\u{9b}\r\n\t\u{202e}b"), r"a\u{1b}[2J\u{9b}\r\n\t\u{202e}b");
         assert_eq!(printable("größe 価格 \\ \"x\""), "größe 価格 \\ \"x\"");
         assert_eq!(printable_lines("a\x07\nb\n"), "a\\u{7}\nb\n");
     }
 
     #[test]
-    fn only_a_near_word_is_offered() {
+    fn only_a_similar_word_is_suggested() {
         assert_eq!(nearest("TRIAN", ["runs", "train"]), Some("train"));
         assert_eq!(nearest("zebra", ["runs", "train"]), None);
     }

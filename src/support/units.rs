@@ -30,7 +30,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", self::count(count), if count == 1 { "" } else { "s" })
 }
 
-/// `8GB`, `8 GiB`, `1.5g` or a plain count of bytes. `GB` is decimal; `GiB` and `G` are binary.
+/// `8GB`, `8 GiB`, `1.5g` or a number of bytes with no unit. `GB` is decimal; `GiB` and `G` are binary.
 pub fn parse_bytes(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
     let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

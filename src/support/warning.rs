@@ -34,7 +34,7 @@ pub enum WarningKind {
     TargetLeak,
     /// The scored rows include rows that the model was trained on, or may do so.
     TrainedRowsScored,
-    /// The split differs from the one that was asked for, or has an empty part.
+    /// The split differs from the one that was asked for, or one of its sets is empty.
     Split,
     /// Rows have a category that training did not see.
     UnseenCategories,

@@ -88,20 +88,22 @@ const SETTINGS: &[&str] = &[
 ];
 
 /// Each edit replaces up to three bytes with one of [`INSERTIONS`].
-fn edited(originals: Vec<Vec<u8>>, max_edits: usize) -> impl Strategy<Value = Vec<u8>> {
+fn with_random_edits(originals: Vec<Vec<u8>>, max_edits: usize) -> impl Strategy<Value = Vec<u8>> {
     let edits = prop::collection::vec((any::<Index>(), 0..4_usize, select(INSERTIONS)), 0..=max_edits);
-    (select(originals), edits, prop::option::weighted(0.1, any::<Index>())).prop_map(|(mut bytes, edits, cut)| {
-        for (at, length, piece) in edits {
-            let at = at.index(bytes.len() + 1);
-            bytes.splice(at..bytes.len().min(at + length), piece.iter().copied());
-        }
-        bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len() + 1)));
-        bytes
-    })
+    (select(originals), edits, prop::option::weighted(0.1, any::<Index>())).prop_map(
+        |(mut bytes, edits, truncation)| {
+            for (at, length, piece) in edits {
+                let at = at.index(bytes.len() + 1);
+                bytes.splice(at..bytes.len().min(at + length), piece.iter().copied());
+            }
+            bytes.truncate(truncation.map_or(usize::MAX, |truncation| truncation.index(bytes.len() + 1)));
+            bytes
+        },
+    )
 }
 
 /// Valid JSON with one of its numbers changed, which gets past the syntax check, unlike most random edits.
-fn renumbered(json: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+fn with_one_number_changed(json: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
     let starts: Vec<_> =
         (1..json.len()).filter(|&at| json[at].is_ascii_digit() && b":[,".contains(&json[at - 1])).collect();
     let numbers = &["0", "1", "2", "7", "99", "-1", "4294967295", "18446744073709551615", "1e308"][..];
@@ -112,10 +114,10 @@ fn renumbered(json: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
 }
 
 /// Two tables for each `[header, row, footer]`: one with a single row, and one with enough to fill several blocks.
-fn tables(forms: &[[&str; 3]]) -> Vec<Vec<u8>> {
-    let sizes =
-        |[top, row, end]: &[&str; 3]| [1, 40].map(|rows| format!("{top}{}{end}", row.repeat(rows)).into_bytes());
-    forms.iter().flat_map(sizes).collect()
+fn tables(layouts: &[[&str; 3]]) -> Vec<Vec<u8>> {
+    let both_sizes =
+        |[header, row, end]: &[&str; 3]| [1, 40].map(|rows| format!("{header}{}{end}", row.repeat(rows)).into_bytes());
+    layouts.iter().flat_map(both_sizes).collect()
 }
 
 fn fixture(name: &str) -> Vec<u8> {
@@ -197,7 +199,7 @@ proptest! {
 
     #[test]
     fn delimited_text(
-        bytes in edited(tables(&[
+        bytes in with_random_edits(tables(&[
             ["x,n,word,day\n", "1.5,20,\"a,\n\"\"b\",2024-01-31 10:00:00\n", ""],
             ["Title\r\n\r\nx;y;z\r\n", "(1.234,50 €);12 %;31.01.24\r\n", ";;\r\n"],
             ["", "1::Toy Story, The (1995)::0.5\n", ""],
@@ -205,14 +207,14 @@ proptest! {
             ["x\n", "0.25\n-3\n", ""],
         ]), 5),
         settings in prop::collection::vec(select(SETTINGS), 0..3),
-        skips in any::<bool>(),
+        skips_bad_rows in any::<bool>(),
     ) {
-        read_table(&bytes, &[&settings[..], &SETTINGS[usize::from(skips)..][..1]].concat());
+        read_table(&bytes, &[&settings[..], &SETTINGS[usize::from(skips_bad_rows)..][..1]].concat());
     }
 
     #[test]
     fn json_and_libsvm(
-        bytes in edited(tables(&[
+        bytes in with_random_edits(tables(&[
             ["", "+1 qid:3 1:0.5 7:-2e3 # note\n0 2:1\n", ""],
             ["", "{\"a\": 1.5, \"b\": {\"c\": \"x\\\"\"}, \"d\": [null]}\n", ""],
             ["[", "{\"a\": NaN, \"b\": true},\n", "{}]"],
@@ -225,13 +227,13 @@ proptest! {
     }
 
     #[test]
-    fn sizes(bytes in edited(["8GiB", "1.5 mb", "12"].map(Vec::from).to_vec(), 3)) {
+    fn byte_sizes_are_read_or_refused(bytes in with_random_edits(["8GiB", "1.5 mb", "12"].map(Vec::from).to_vec(), 3)) {
         let size = units::parse_bytes(&String::from_utf8_lossy(&bytes));
         prop_assert!(size.is_none_or(|size| i64::try_from(size).is_ok() && bytes.iter().any(u8::is_ascii_digit)));
     }
 
     #[test]
-    fn journals_are_read_or_refused(bytes in prop_oneof![edited(vec![fixture("journal.jsonl")], 4), renumbered(fixture("journal.jsonl"))]) {
+    fn journals_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![fixture("journal.jsonl")], 4), with_one_number_changed(fixture("journal.jsonl"))]) {
         let store = tempfile::tempdir().unwrap();
         let run = store.path().join("runs/0001");
         fs::create_dir_all(&run).unwrap();
@@ -243,7 +245,7 @@ proptest! {
     }
 
     #[test]
-    fn tree_models_are_read_or_refused(bytes in prop_oneof![edited(vec![unhashed_model()], 2), renumbered(unhashed_model())]) {
+    fn tree_models_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![unhashed_model()], 2), with_one_number_changed(unhashed_model())]) {
         assert_read_or_refused(trees::Model::from_json(&bytes).and_then(|model| {
             let column = |(feature, field): (usize, &crate::data::Field)| match field.kind {
                 ColumnType::Category => {
@@ -260,24 +262,24 @@ proptest! {
     }
 
     #[test]
-    fn factor_models_are_read_or_refused(bytes in prop_oneof![edited(vec![factors_file()], 2), renumbered(factors_file())]) {
+    fn factor_models_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![factors_file()], 2), with_one_number_changed(factors_file())]) {
         assert_read_or_refused(with_file(&bytes, read_factors));
     }
 
     #[test]
-    fn neighbour_models_are_read_or_refused(bytes in prop_oneof![edited(vec![NEIGHBORS.to_vec()], 2), renumbered(NEIGHBORS.to_vec())]) {
+    fn neighbour_models_are_read_or_refused(bytes in prop_oneof![with_random_edits(vec![NEIGHBORS.to_vec()], 2), with_one_number_changed(NEIGHBORS.to_vec())]) {
         assert_read_or_refused(with_file(&bytes, read_factors));
     }
 
     /// Saving computes valid checksums over the invalid offsets, so they reach the code after the checksum test.
     #[test]
-    fn a_factorization_with_wrong_positions(which in 0..4, at in any::<Index>(), wrong in prop_oneof![0..40_u64, Just(u64::MAX)]) {
+    fn factor_models_with_invalid_offsets_are_read_or_refused(corrupted_array in 0..4, at in any::<Index>(), wrong_offset in prop_oneof![0..40_u64, Just(u64::MAX)]) {
         let (model, mut log) = example(Form::Bpr, 3, 6, 2);
-        match which {
-            0 => *at.get_mut(&mut log.users.ends) = wrong,
-            1 => *at.get_mut(&mut log.items.ends) = wrong,
-            2 => *at.get_mut(&mut log.labels.as_mut().unwrap().ends) = wrong,
-            _ => *at.get_mut(&mut log.train.starts[1..]) = wrong as _,
+        match corrupted_array {
+            0 => *at.get_mut(&mut log.users.ends) = wrong_offset,
+            1 => *at.get_mut(&mut log.items.ends) = wrong_offset,
+            2 => *at.get_mut(&mut log.labels.as_mut().unwrap().ends) = wrong_offset,
+            _ => *at.get_mut(&mut log.train.starts[1..]) = wrong_offset as _,
         }
         assert_read_or_refused(with_file(b"", |path| save(path, &Model::of_factors(&model), &log).and_then(|_| read_factors(path))));
     }

@@ -61,7 +61,7 @@ fn a_target_or_setting_that_the_objective_cannot_take_is_refused() {
     for (line, why) in [
         ("change --set model.objective=count:poisson", "is -7 in row 1, and poisson needs counts of 0 or more"),
         ("count --set model.objective=gamma", "is 0 in row 1, and gamma needs amounts above 0"),
-        ("years --set data.query=who", "whole grades of relevance"),
+        ("years --set data.query=who", "integer relevance grades"),
         ("count --set model.objective=rank:ndcg", "Name their column with data.query"),
         ("count --set model.objective=huber --set data.exposure=years", "data.exposure would be ignored"),
         ("who --set model.objective=quantile", "is a category, and quantile needs numbers"),

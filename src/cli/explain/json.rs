@@ -21,14 +21,14 @@ pub fn report(explanation: &Explanation) -> Value {
     let (model, findings) = (&explanation.model, explanation.findings.as_ref());
     let importance = |gain: &Gain| {
         let mut entry = json!(gain);
-        entry["permutation"] = json!(findings.and_then(|found| found.permutation.losses.get(&gain.column)));
-        entry["contribution"] = json!(findings.map(|found| found.effects.columns[gain.column].size));
+        entry["permutation"] = json!(findings.and_then(|findings| findings.permutation.losses.get(&gain.column)));
+        entry["contribution"] = json!(findings.map(|findings| findings.effects.columns[gain.column].size));
         entry
     };
     let mut report = json!({
         "id": explanation.id,
         "objective": model.target().objective,
-        "sample": findings.map(|found| found.facts),
+        "sample": findings.map(|findings| findings.facts),
         "importance": Vec::from_iter(explanation.gains.iter().map(importance)),
     });
     if model.task() == Task::Binary {

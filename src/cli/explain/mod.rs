@@ -39,11 +39,11 @@ pub struct Args {
     #[arg(long, value_name = "CLASS", allow_negative_numbers = true)]
     class: Option<String>,
     #[command(flatten)]
-    rows: Rows,
+    rows: EvaluationRowsArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Rows {
+pub struct EvaluationRowsArgs {
     /// Evaluate on this labelled file, skipping any rows that the model was trained on [default: the run's validation rows]
     #[arg(long, value_name = "FILE")]
     data: Option<PathBuf>,
@@ -55,8 +55,8 @@ pub struct Rows {
     set: Vec<String>,
 }
 
-impl From<Rows> for EvaluationRows {
-    fn from(rows: Rows) -> Self {
+impl From<EvaluationRowsArgs> for EvaluationRows {
+    fn from(rows: EvaluationRowsArgs) -> Self {
         Self { data: rows.data, read_overrides: super::import::with_target(rows.target, rows.set) }
     }
 }

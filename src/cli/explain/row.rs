@@ -11,7 +11,7 @@ const MAX_FEATURES: usize = 30;
 
 pub(super) fn report(explanation: &RowExplanation) -> String {
     let RowExplanation { row, file, actual, predicted, held_out, on, base, margin, contributions, .. } = explanation;
-    let facts = output::facts([
+    let header_fields = output::labelled_values([
         ("row", Some(format!("{row} of {file}"))),
         ("actual", (*actual != Cell::Missing).then(|| actual.to_string())),
         ("prediction", Some(predicted.to_text())),
@@ -30,5 +30,8 @@ pub(super) fn report(explanation: &RowExplanation) -> String {
         lines.push(vec![label, String::new(), scale.signed(others.iter().map(|reason| reason.contribution).sum())]);
     }
     lines.push(vec!["(total)".to_owned(), String::new(), scale.plain(*margin)]);
-    format!("{facts}\nContributions to {on}\n{}", output::table(&["feature", "value", "contribution"], lines, &[2]))
+    format!(
+        "{header_fields}\nContributions to {on}\n{}",
+        output::table(&["feature", "value", "contribution"], lines, &[2])
+    )
 }

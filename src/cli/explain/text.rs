@@ -16,8 +16,8 @@ const MAX_MATRIX_CLASSES: usize = 12;
 
 /// The columns listed in `text_columns` are left-aligned, and the rest are right-aligned.
 fn table(title: &str, headers: &[&str], text_columns: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let right: Vec<_> = (0..headers.len()).filter(|column| !text_columns.contains(column)).collect();
-    format!("{title}\n{}", output::table(headers, rows, &right))
+    let right_aligned: Vec<_> = (0..headers.len()).filter(|column| !text_columns.contains(column)).collect();
+    format!("{title}\n{}", output::table(headers, rows, &right_aligned))
 }
 
 pub fn threshold_text(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> String {
@@ -44,11 +44,11 @@ pub fn threshold_text(model: &Model, threshold: Option<Threshold>, ranking: Opti
 }
 
 fn confusion(title: &str, classes: &[String], confusion: &Confusion) -> String {
-    let shown = if classes.len() <= MAX_MATRIX_CLASSES { classes.len() } else { 0 };
-    let predicted = classes[..shown].iter().map(String::as_str);
+    let matrix_columns = if classes.len() <= MAX_MATRIX_CLASSES { classes.len() } else { 0 };
+    let predicted = classes[..matrix_columns].iter().map(String::as_str);
     let headers: Vec<_> = ["actual \\ predicted"].into_iter().chain(predicted).chain(["recall", "precision"]).collect();
     let row = |class: usize| {
-        let counts = confusion.0[class][..shown].iter().map(|&weight| amount(weight));
+        let counts = confusion.0[class][..matrix_columns].iter().map(|&weight| amount(weight));
         let rates = [confusion.recall(class), confusion.precision(class)].map(rate);
         [classes[class].clone()].into_iter().chain(counts).chain(rates).collect()
     };
@@ -61,7 +61,7 @@ fn residuals(residuals: &Residuals) -> String {
         .chain(&residuals.percentiles)
         .map(|&value| Scale::of(residuals.percentiles).signed(value))
         .collect();
-    table("Residuals: actual less predicted", &["mean", "1 %", "10 %", "median", "90 %", "99 %"], &[], [row])
+    table("Residuals: actual minus predicted", &["mean", "1 %", "10 %", "median", "90 %", "99 %"], &[], [row])
 }
 
 fn calibration(bands: &[Band], task: Task) -> String {
@@ -97,39 +97,45 @@ fn worst_rows_table(rows: &[WorstRow], task: Task) -> String {
 }
 
 pub(super) fn report(explanation: &Explanation) -> String {
-    let mut parts = vec![importance(explanation)];
+    let mut sections = vec![importance(explanation)];
     match &explanation.findings {
-        Some(findings) => parts.extend(findings_text(explanation, findings)),
+        Some(findings) => sections.extend(findings_text(explanation, findings)),
         None if explanation.model.task() == Task::Binary => {
-            parts.push(threshold_text(&explanation.model, explanation.model.threshold, None))
+            sections.push(threshold_text(&explanation.model, explanation.model.threshold, None))
         }
         None => {}
     }
-    parts.join("\n")
+    sections.join("\n")
 }
 
 fn importance(explanation: &Explanation) -> String {
     let findings = explanation.findings.as_ref();
-    let shuffled = findings.map(|found| format!("{} worse if shuffled", found.permutation.metric_name()));
+    let permutation_header =
+        findings.map(|findings| format!("{} worse if shuffled", findings.permutation.metric_name()));
     let mut headers = vec!["feature", "gain", "splits"];
-    headers.extend(shuffled.iter().flat_map(|shuffled| [shuffled.as_str(), "mean |contribution|"]));
+    headers.extend(
+        permutation_header.iter().flat_map(|permutation_header| [permutation_header.as_str(), "mean |contribution|"]),
+    );
     let row = |gain: &Gain| {
         let mut cells = vec![gain.feature.clone(), format!("{:.1} %", 100.0 * gain.gain), units::count(gain.splits)];
-        cells.extend(findings.iter().flat_map(|found| {
-            let loss = found.permutation.losses.get(&gain.column).copied();
-            let loss = loss.map(|loss| Scale::of(found.permutation.losses.values().copied()).plain(loss));
-            let sizes = Scale::of(found.effects.columns.iter().map(|effect| effect.size));
-            [loss.unwrap_or_else(|| "undefined".to_owned()), sizes.plain(found.effects.columns[gain.column].size)]
+        cells.extend(findings.iter().flat_map(|findings| {
+            let loss = findings.permutation.losses.get(&gain.column).copied();
+            let loss = loss.map(|loss| Scale::of(findings.permutation.losses.values().copied()).plain(loss));
+            let contribution_scale = Scale::of(findings.effects.columns.iter().map(|effect| effect.size));
+            [
+                loss.unwrap_or_else(|| "undefined".to_owned()),
+                contribution_scale.plain(findings.effects.columns[gain.column].size),
+            ]
         }));
         cells
     };
-    let used = units::counted(explanation.gains.len() as u64, "feature");
+    let feature_count_text = units::counted(explanation.gains.len() as u64, "feature");
     let title = format!(
-        "Importance of {}the {used} that the trees use",
+        "Importance of {}the {feature_count_text} that the trees use",
         if explanation.gains.len() > MAX_FEATURES { "the top of " } else { "" }
     );
     let mut text = table(&title, &headers, &[0], explanation.gains.iter().take(MAX_FEATURES).map(row));
-    if findings.is_some_and(|found| found.permutation.is_untuned) {
+    if findings.is_some_and(|findings| findings.permutation.is_untuned) {
         text += "Shuffling is measured on a model with the untuned settings, since the ensemble has learned from \
                  every row.\n";
     }
@@ -139,7 +145,7 @@ fn importance(explanation: &Explanation) -> String {
 fn findings_text(explanation: &Explanation, findings: &Findings) -> Vec<String> {
     let Findings { facts, diagnostics, effects, partial_dependence, .. } = findings;
     let (model, task) = (&explanation.model, explanation.model.task());
-    let effect = |gain: &Gain| {
+    let effect_table = |gain: &Gain| {
         let title = format!("Effect of {} on {}", gain.feature, model.margin_name(effects.output));
         let groups = effects.columns[gain.column].groups.iter();
         let scale = Scale::of(groups.clone().map(|group| group.contribution));
@@ -147,24 +153,27 @@ fn findings_text(explanation: &Explanation, findings: &Findings) -> Vec<String> 
             .map(|group| vec![group.label.clone(), units::count(group.rows as u64), scale.signed(group.contribution)]);
         table(&title, &["value", "rows", "mean contribution"], &[0], rows)
     };
-    let dependence = |gain: &Gain, points: &[DependencePoint]| {
+    let dependence_table = |gain: &Gain, points: &[DependencePoint]| {
         let title = format!("Partial dependence of {} on {}", model.prediction_name(effects.output), gain.feature);
         let scale = Scale::of(points.iter().map(|point| point.prediction));
         let rows = points.iter().map(|point| vec![brief(&point.value), scale.plain(point.prediction)]);
         table(&title, &["value", "mean prediction"], &[0], rows)
     };
     let shown = explanation.shown.iter().zip(partial_dependence);
-    let mut parts: Vec<_> = shown.flat_map(|(gain, points)| [effect(gain), dependence(gain, points)]).collect();
-    parts.push(match &diagnostics.errors {
+    let mut sections: Vec<_> =
+        shown.flat_map(|(gain, points)| [effect_table(gain), dependence_table(gain, points)]).collect();
+    sections.push(match &diagnostics.errors {
         Errors::Binary(ranking) => threshold_text(model, model.threshold, Some(ranking)),
         Errors::Classes(matrix) => confusion("Classes", &model.target().classes, matrix),
         Errors::Number(errors) => residuals(errors),
         Errors::Order(positions) => {
-            let rows = positions.iter().map(|at| vec![at.position.to_string(), number(at.relevance), number(at.ideal)]);
+            let rows = positions
+                .iter()
+                .map(|rank| vec![rank.position.to_string(), number(rank.relevance), number(rank.ideal)]);
             table("Mean relevance at each position", &["position", "relevance", "ideal"], &[], rows)
         }
     });
-    parts.extend((task != Task::Ranking).then(|| calibration(&diagnostics.calibration, task)));
-    parts.extend([worst_rows_table(&diagnostics.worst, task), format!("Judged on {}.", facts.describe())]);
-    parts
+    sections.extend((task != Task::Ranking).then(|| calibration(&diagnostics.calibration, task)));
+    sections.extend([worst_rows_table(&diagnostics.worst, task), format!("Judged on {}.", facts.describe())]);
+    sections
 }

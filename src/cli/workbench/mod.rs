@@ -1,25 +1,25 @@
 //! `hothouse [SOURCE]`: opens the workbench when no command is given.
 
-mod look;
+mod display;
 
 use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 
-pub use self::look::LookArgs;
+pub use self::display::DisplayArgs;
 use super::{Cli, Context, output};
 use crate::support::error::{Error, Result};
 use crate::support::text;
 use crate::workbench::tui;
 
-pub fn run(source: Option<PathBuf>, look: &LookArgs, context: &Context) -> Result<()> {
+pub fn run(source: Option<PathBuf>, display: &DisplayArgs, context: &Context) -> Result<()> {
     if let Some(source) = &source {
         refuse_unknown_command(source)?;
     }
     if context.json {
         return Err(Error::input("--json needs a command, such as `hothouse runs --json`"));
     }
-    tui::run(context.store()?, source.as_deref(), look.look()?)?.iter().for_each(|line| output::note(line));
+    tui::run(context.store()?, source.as_deref(), display.options()?)?.iter().for_each(|line| output::note(line));
     Ok(())
 }
 

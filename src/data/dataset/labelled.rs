@@ -88,7 +88,7 @@ impl Labelled {
             match rows.len() {
                 0 => Ok(()),
                 count if count == batch.rows => visit(&batch.columns, count),
-                count => visit(&batch.columns.iter().map(|values| values.pick(&rows)).collect::<Vec<_>>(), count),
+                count => visit(&batch.columns.iter().map(|values| values.gather(&rows)).collect::<Vec<_>>(), count),
             }
         })
     }
@@ -104,7 +104,7 @@ impl Labelled {
         self.table.scan(&selection, &mut |batch| {
             let sides = &self.sides[batch.first_row as usize..][..batch.rows];
             let rows = Vec::from_iter((0..batch.rows).filter(|&row| sides[row] == SplitSet::Test));
-            pieces.iter_mut().zip(&batch.columns).for_each(|(pieces, values)| pieces.push(values.pick(&rows)));
+            pieces.iter_mut().zip(&batch.columns).for_each(|(pieces, values)| pieces.push(values.gather(&rows)));
             Ok(())
         })?;
         Ok((selection.fields, pieces.iter().map(|pieces| Values::concat(pieces)).collect()))
@@ -171,7 +171,7 @@ impl Labelled {
             let end = batch.first_row + batch.rows as u64;
             let [from, to] = [batch.first_row, end].map(|bound| numbers.partition_point(|&number| number < bound));
             let rows = Vec::from_iter(numbers[from..to].iter().map(|number| (number - batch.first_row) as usize));
-            pieces.iter_mut().zip(&batch.columns).for_each(|(pieces, values)| pieces.push(values.pick(&rows)));
+            pieces.iter_mut().zip(&batch.columns).for_each(|(pieces, values)| pieces.push(values.gather(&rows)));
             watch(Step::Grouping.at(end, self.table.rows()))
         })?;
         Ok(pieces.iter().map(|pieces| Values::concat(pieces)).collect())

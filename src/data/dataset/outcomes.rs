@@ -10,7 +10,7 @@ use crate::data::offsets::{interleave, pick_offsets};
 use crate::data::schema::convert::floats;
 use crate::data::{Cell, ColumnType, Step, Table, Watch};
 use crate::support::error::{Error, Result};
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 use crate::support::text::quote;
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
@@ -132,11 +132,11 @@ impl Outcomes {
     /// The outcomes at these positions.
     pub fn at(&self, rows: &[usize]) -> Self {
         Self {
-            targets: pick(&self.targets, rows),
-            weights: self.weights.as_ref().map(|all| pick(all, rows)),
-            exposures: self.exposures.as_ref().map(|all| pick(all, rows)),
+            targets: gather(&self.targets, rows),
+            weights: self.weights.as_ref().map(|all| gather(all, rows)),
+            exposures: self.exposures.as_ref().map(|all| gather(all, rows)),
             offsets: self.offsets.as_ref().map(|all| pick_offsets(all, self.targets.len(), rows)),
-            queries: self.queries.as_ref().map(|all| pick(all, rows)),
+            queries: self.queries.as_ref().map(|all| gather(all, rows)),
         }
     }
 

@@ -63,7 +63,7 @@ impl Roles {
         // A time with a monotone constraint gets no calendar features, since they could break the constraint.
         let is_monotone = |time: &Column| config.model.monotone.iter().any(|(name, _)| fold(name) == fold(&time.name));
         let times: Vec<_> = times.filter(|time| !is_monotone(time)).cloned().collect();
-        let parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::USUAL);
+        let parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
         // A part that is constant here may vary in the rest of a sampled file, or be used by an earlier model.
         let keeps_constant = config.data.sampling.is_some() || config.model.init.is_some();
         for (calendar, column) in table.add_calendar(&times, parts, keeps_constant, watch)? {

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use crate::config::{SECONDS_PER_DAY, seconds_of_span};
+use crate::config::{SECONDS_PER_DAY, parse_duration_seconds};
 use crate::data::io::source::{Column, ParseAs};
 use crate::data::schema::text::iso_time;
 use crate::data::{Cell, Values};
@@ -84,7 +84,7 @@ impl Gap {
         let size = |text: &str| text.trim().parse::<f64>().ok().filter(|size| size.is_finite() && *size >= 0.0);
         let (gap, expected) = match column.request.reading {
             ParseAs::Time(_) => {
-                let micros = seconds_of_span(setting_text).map(|seconds| (seconds * 1e6).round() as i64);
+                let micros = parse_duration_seconds(setting_text).map(|seconds| (seconds * 1e6).round() as i64);
                 (micros.map(Self::Integer), "a span of time such as 90min, 12h, 30d or 2w")
             }
             ParseAs::Integer(_) => (size(setting_text).map(|size| Self::Integer(size as i64)), "a number, 0 or more"),

@@ -60,8 +60,9 @@ impl TypedRewriter<'_> {
     }
 
     fn operation_on_time(&self, left: Expr, op: Operator, mut right: Expr) -> PolarsResult<Expr> {
-        let is_span = |seconds: &Expr| seconds.into_iter().any(|part| matches!(self.of(part), DataType::Duration(_)));
-        if matches!(op, Operator::Plus | Operator::Minus) && self.is_number(&right) && is_span(&right) {
+        let is_duration =
+            |seconds: &Expr| seconds.into_iter().any(|part| matches!(self.of(part), DataType::Duration(_)));
+        if matches!(op, Operator::Plus | Operator::Minus) && self.is_number(&right) && is_duration(&right) {
             let micros = compute(right, lit(MICROS_PER_SECOND), |seconds, scale| (seconds * scale).round());
             right = micros.cast(DataType::Int64).cast(DataType::Duration(TimeUnit::Microseconds));
         }

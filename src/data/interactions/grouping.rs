@@ -8,7 +8,7 @@ use rayon::iter::Either;
 use rayon::prelude::*;
 
 use super::events::Events;
-use crate::support::slices::counts_to_starts;
+use crate::support::slices::exclusive_prefix_sum;
 
 const BLOCKS: usize = 1024;
 
@@ -101,7 +101,7 @@ impl<T: Copy + Default> Buckets<T> {
         next.clear();
         next.resize(buckets, 0);
         entries.clone().for_each(|(bucket, _)| next[bucket] += 1);
-        sorted.resize(counts_to_starts(next), T::default());
+        sorted.resize(exclusive_prefix_sum(next), T::default());
         entries.for_each(|(bucket, entry)| {
             sorted[next[bucket]] = entry;
             next[bucket] += 1;

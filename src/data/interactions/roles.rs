@@ -25,7 +25,7 @@ impl Roles {
         let (time, label) = (find(&config.data.time, "the time")?, find(&config.data.label, "the label")?);
         let mut roles = Self::new(table, config, find(&config.data.value, "the value")?)?;
         roles.label = label.map(Column::as_category);
-        let needed_by = match config.data.half_life.is_span() {
+        let needed_by = match config.data.half_life.is_duration() {
             _ if splits_by_time => Some("a split by time"),
             true => Some("data.half_life"),
             false => config.needs_ages().then_some("recent popularity"),

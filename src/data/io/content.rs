@@ -42,7 +42,7 @@ impl Content {
         }
         if files::is_stream(path) {
             let copy = tempfile::tempfile().map_err(Self::temporary_file_error)?;
-            files::drain(path, &copy)?;
+            files::copy_stream(path, &copy)?;
             return Self::of_file(if name == "-" { "standard input" } else { &name }, copy)
                 .map_err(Self::temporary_file_error);
         }

@@ -30,7 +30,7 @@ pub fn open(packed: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Resul
         Some(format @ FileFormat::Arrow) => (format, typed::arrow::open(&content, opening, watch)?),
         Some(format @ FileFormat::Xlsx) => (format, workbook::open(&content, opening, watch)?),
         Some(requested) if binary.is_some() => {
-            let (file, requested) = (content.name(), FORMATS.word_for(requested));
+            let (file, requested) = (content.name(), FORMATS.keyword_for(requested));
             return Err(Error::input(format!(
                 "{file} is not text, though data.format is {requested}. Set that to auto"
             )));
@@ -43,7 +43,7 @@ pub fn open(packed: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Resul
     let compression = method.map(|method| Detected::fixed("compression", method));
     opened
         .detected
-        .splice(0..0, std::iter::once(Detected::setting("format", FORMATS.word_for(format))).chain(compression));
+        .splice(0..0, std::iter::once(Detected::setting("format", FORMATS.keyword_for(format))).chain(compression));
     Ok(opened)
 }
 

@@ -25,7 +25,7 @@ fn read(config: &Config, team: &Team) -> Result<([Vec<String>; 2], String, Vec<W
     loaded.dataset.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
         let first = nonzeros.filled(batch, 0);
         for (row, &part) in parts.iter().enumerate().filter(|(_, part)| **part != RowUse::Skipped) {
-            rows[usize::from(part == RowUse::Valid)].push(format!("{:?}", first.pick(&[row])));
+            rows[usize::from(part == RowUse::Valid)].push(format!("{:?}", first.gather(&[row])));
         }
         Ok(())
     })?;

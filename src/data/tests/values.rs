@@ -1,5 +1,5 @@
 use super::{Folder, assert_refused, open, open_with, shown, warnings};
-use crate::config::{ReadSettings, Spellings};
+use crate::config::{ReadSettings, ValueParsingRules};
 use crate::data::{Cell, ColumnType, Field, ReadOptions, Table};
 use crate::support::error::Result;
 
@@ -137,7 +137,8 @@ fn a_missing_number_matches_by_value_as_its_column_is_read() {
 #[test]
 fn a_column_that_was_forced_to_be_numbers_is_so_in_a_new_file() {
     let trained = ReadSettings { numeric: vec!["V".into(), "gone".into()], ..ReadSettings::default() };
-    let stored: Spellings = serde_json::from_str(&serde_json::to_string(&trained.spellings()).unwrap()).unwrap();
+    let stored: ValueParsingRules =
+        serde_json::from_str(&serde_json::to_string(&trained.value_parsing_rules()).unwrap()).unwrap();
     let (folder, options) = (Folder::new(), ReadOptions { settings: stored.into(), ..ReadOptions::default() });
     let table = Table::open(&folder.write("new.csv", "v,w\nlow,low\n2,2\n"), &options, &mut |_| Ok(())).unwrap();
     let select = |name: &str| {

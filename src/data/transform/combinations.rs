@@ -14,7 +14,7 @@ use super::responses::{Terms, UNIT};
 use super::statistics::{key_count, keys_of, number_keys};
 use super::training_columns::TrainingColumn;
 use crate::support::random::{Purpose, Stream};
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 
 const SAMPLE_ROWS: usize = 32_768;
 /// The limit on the product of one order's candidates, the sample's rows and the terms per row.
@@ -131,9 +131,9 @@ impl<'a> Search<'a> {
         );
         Self {
             columns,
-            codes: columns.par_iter().map(|column| pick(&column.codes, &rows)).collect(),
-            schedule: Schedule::finest(&context.order.pick(&rows), rows.len(), context.settings.inner_folds as usize),
-            residuals: context.responses.terms.pick(&rows),
+            codes: columns.par_iter().map(|column| gather(&column.codes, &rows)).collect(),
+            schedule: Schedule::finest(&context.order.gather(&rows), rows.len(), context.settings.inner_folds as usize),
+            residuals: context.responses.terms.gather(&rows),
             threshold: context.settings.combination_threshold,
             partitions: FxHashSet::default(),
             chosen: Vec::new(),

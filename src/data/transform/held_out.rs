@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::responses::Terms;
 use crate::support::random::{Purpose, Stream};
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 
 /// How the training rows depend on each other, as the split sees it. Each list has an element for each training row.
 #[derive(Debug, Clone, PartialEq, Default)]
@@ -39,11 +39,13 @@ impl RowOrder {
         }
     }
 
-    pub(super) fn pick(&self, rows: &[usize]) -> Self {
+    pub(super) fn gather(&self, rows: &[usize]) -> Self {
         match self {
             Self::Independent => Self::Independent,
-            Self::Groups(groups) => Self::Groups(pick(groups, rows)),
-            Self::Times { times, cutoffs } => Self::Times { times: pick(times, rows), cutoffs: pick(cutoffs, rows) },
+            Self::Groups(groups) => Self::Groups(gather(groups, rows)),
+            Self::Times { times, cutoffs } => {
+                Self::Times { times: gather(times, rows), cutoffs: gather(cutoffs, rows) }
+            }
         }
     }
 }

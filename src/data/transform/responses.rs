@@ -29,7 +29,7 @@ impl Terms {
         &self.values[row * self.width..][..self.width]
     }
 
-    pub fn pick(&self, rows: &[usize]) -> Self {
+    pub fn gather(&self, rows: &[usize]) -> Self {
         Self { width: self.width, values: rows.iter().flat_map(|&row| self.row(row)).copied().collect() }
     }
 }

@@ -39,7 +39,7 @@ impl BatchSource for Table {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         let own = Vec::from_iter(self.share.as_ref().map_or(0..ROWS, |share| share.train.clone()));
         own.chunks(self.batch_rows).try_for_each(|rows| {
-            let columns = self.columns.iter().map(|values| values.pick(rows)).collect();
+            let columns = self.columns.iter().map(|values| values.gather(rows)).collect();
             visit(&Batch { first_row: rows[0] as u64, rows: rows.len(), columns }, &vec![RowUse::Train; rows.len()])
         })
     }

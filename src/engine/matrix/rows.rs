@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::data::SparseRows;
-use crate::support::slices::{counts_to_starts, split_by_lengths};
+use crate::support::slices::{exclusive_prefix_sum, split_by_lengths};
 
 /// The fields of [`SparseRows`], borrowed.
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +48,7 @@ impl<'a> SparseRowsRef<'a> {
                 }
             }
         });
-        counts_to_starts(cursors);
+        exclusive_prefix_sum(cursors);
 
         let nonzeros = self.indices.len();
         let bound = |thread| cursors.partition_point(|&start| start as usize * threads < nonzeros * thread);

@@ -155,7 +155,7 @@ impl MemorySaving {
         (!all.is_empty()).then(|| {
             Warning::new(
                 WarningKind::Performance,
-                format!("to fit in memory the run gives up speed, but not its model: {}", clauses.join("; ")),
+                format!("to fit in memory, the run is slower but trains the same model: {}", clauses.join("; ")),
             )
         })
     }

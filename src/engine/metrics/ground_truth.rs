@@ -130,7 +130,9 @@ impl GroundTruth {
         let rows = self.labels.len();
         let origin = (0..rows).find(|&row| self.weight(row) > 0.0).map_or(0.0, |row| f64::from(self.labels[row]));
         let weighted = |term: &(dyn Fn(f64) -> f64 + Sync)| {
-            math::order_free_sum(rows, |row| f64::from(self.weight(row)) * term(f64::from(self.labels[row]) - origin))
+            math::deterministic_sum(rows, |row| {
+                f64::from(self.weight(row)) * term(f64::from(self.labels[row]) - origin)
+            })
         };
         let mean = weighted(&|label| label) / weighted(&|_| 1.0);
         if mean.is_finite() { weighted(&|label| (label - mean) * (label - mean)) } else { 0.0 }

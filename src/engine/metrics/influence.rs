@@ -58,7 +58,7 @@ pub fn row_losses(target: &Target, metric: Metric, rows: Scored) -> Vec<f64> {
     let term = |(row, &actual): (usize, &f64)| {
         if outputs > 1 {
             softmax_term(metric, outputs, |class| rows.margins[row * outputs + class] as f32, actual as usize)
-        } else if target.objective.has_residuals() {
+        } else if target.objective.is_identity_link_regression() {
             // The residual is taken in f64, which keeps its digits when the target is large.
             loss.row_term(metric, (rows.margins[row] - actual) as f32, 0.0)
         } else {

@@ -57,18 +57,27 @@ fn accumulated_scores(target: &Target, metrics: &[Metric], rows: Scored) -> Vec<
         return vec![None; metrics.len()];
     }
     // Compute errors in f64 and centre the labels, so that converting to f32 keeps the digits that vary.
-    let (has_residuals, weight) = (target.objective.has_residuals(), |row: usize| weights.map_or(1.0, |all| all[row]));
-    let total = |term: &(dyn Fn(usize) -> f64 + Sync)| math::order_free_sum(count, |row| weight(row) * term(row));
-    let centre = if has_residuals { total(&|row| targets[row]) / total(&|_| 1.0).max(f64::MIN_POSITIVE) } else { 0.0 };
+    let (is_identity_link_regression, weight) =
+        (target.objective.is_identity_link_regression(), |row: usize| weights.map_or(1.0, |all| all[row]));
+    let total = |term: &(dyn Fn(usize) -> f64 + Sync)| math::deterministic_sum(count, |row| weight(row) * term(row));
+    let centre = if is_identity_link_regression {
+        total(&|row| targets[row]) / total(&|_| 1.0).max(f64::MIN_POSITIVE)
+    } else {
+        0.0
+    };
     let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
     let mut truth = GroundTruth::new(metrics, labels, weights, queries.filter(|_| target.objective.is_ranking()));
-    if has_residuals {
+    if is_identity_link_regression {
         truth.labels.fill(0.0);
     }
     let outputs = margins.len() / count;
     let margin = |at: usize| {
         let (output, row) = (at / count, at % count);
-        let offset = if has_residuals { -targets[row] } else { exposures.map_or(0.0, |exposures| exposures[row].ln()) };
+        let offset = if is_identity_link_regression {
+            -targets[row]
+        } else {
+            exposures.map_or(0.0, |exposures| exposures[row].ln())
+        };
         (margins[row * outputs + output] + offset) as f32
     };
     let margins: Vec<_> = (0..margins.len()).into_par_iter().map(margin).collect();

@@ -165,7 +165,7 @@ impl<'a> Problem<'a> {
             }
             Factorization::Als(als) => Method::Als(Als::new(&log.train, als, l2, RatingUnits::of(&log.train, als))),
         };
-        let first_factors = Stream::new(seed, Purpose::FirstFactors);
+        let first_factors = Stream::new(seed, Purpose::InitialFactors);
         let shape = Shape {
             form: algorithm.form(),
             factors: algorithm.factors(),

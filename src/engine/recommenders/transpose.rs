@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Form;
 use crate::data::SparseRows;
-use crate::support::slices::{counts_to_starts, split_by_lengths};
+use crate::support::slices::{exclusive_prefix_sum, split_by_lengths};
 
 /// The approximate number of nonzeros in a sorted run or a block of columns, chosen to fit in the CPU cache.
 const CACHED_NONZEROS: usize = 1 << 17;
@@ -94,7 +94,7 @@ fn sort_run(matrix: &SparseRows, first: usize, block_of: &[u16], entries: &mut [
     let blocks = Vec::from_iter(columns.iter().map(|&column| block_of[column as usize]));
     let mut ends = vec![0_u32; block_of.last().map_or(0, |&last| usize::from(last)) + 2];
     blocks.iter().for_each(|&block| ends[usize::from(block) + 1] += 1);
-    counts_to_starts(&mut ends);
+    exclusive_prefix_sum(&mut ends);
     entries.fill([0; 3]);
     let mut row = matrix.starts.partition_point(|&start| start as usize <= first) - 1;
     for (at, ((&block, &column), value)) in blocks.iter().zip(columns).zip(values).enumerate() {

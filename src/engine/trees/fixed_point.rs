@@ -55,7 +55,7 @@ pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
     let round = |scaled: f32, bits: u32| {
         let integer_part = scaled.floor();
         let chance = (bits >> 8) as i32 as f32 * (1.0 / 16_777_216.0);
-        math::whole_to_i32(integer_part).wrapping_add(i32::from(scaled - integer_part > chance))
+        math::integer_to_i32(integer_part).wrapping_add(i32::from(scaled - integer_part > chance))
     };
     [round(pair[0] * scales[0], draw as u32), round(pair[1] * scales[1], (draw >> 32) as u32)]
 }

@@ -13,7 +13,7 @@ use super::intervals::Calibration;
 use super::number::{Cut, KeySpace};
 use super::parallel_encoding::{encode_chunks, try_encode_chunks};
 use super::tree::{Test, Tree};
-use crate::config::Spellings;
+use crate::config::ValueParsingRules;
 use crate::data::transform::Transforms;
 use crate::data::{ColumnType, Field, Recipe, Target};
 use crate::objective::Task;
@@ -45,7 +45,7 @@ pub struct Model {
     pub(super) trees: Vec<Tree>,
     /// The run's parsing settings, so that an exported model reads a new table as the run would.
     #[serde(flatten)]
-    pub spellings: Spellings,
+    pub spellings: ValueParsingRules,
     #[serde(default, skip_serializing_if = "Recipe::is_empty")]
     pub recipe: Recipe,
     /// What the columns were like in training. It changes no prediction, so it is not part of the hash.

@@ -43,7 +43,7 @@ pub fn clip(
     mut is_explained: impl FnMut(&[usize]) -> Result<bool>,
 ) -> Result<Option<Clipped>> {
     let objective = data.target.objective;
-    if params.outliers == Outliers::Keep || !(objective.has_residuals() || objective.has_log_link()) {
+    if params.outliers == Outliers::Keep || !(objective.is_identity_link_regression() || objective.has_log_link()) {
         return Ok(None);
     }
     let Some(targets) = Targets::new(data, params) else { return Ok(None) };
@@ -72,8 +72,7 @@ pub fn clip(
     let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
     let range = ordinary.map(|row| targets.value(row)).fold([f64::MAX, f64::MIN], widen);
     let clipped = |dataset_row: usize| {
-        math::within(targets.value(dataset_row), range) * targets.exposure_divisor(dataset_row)
-            + data.shift(dataset_row)
+        math::clamp(targets.value(dataset_row), range) * targets.exposure_divisor(dataset_row) + data.shift(dataset_row)
     };
     let (mut train, mut valid) = (data.train_targets.clone(), data.valid_targets.clone());
     in_train.iter().for_each(|&row| train[row] = clipped(row));

@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use super::node::{Node, NodeId};
 use super::spec::Spec;
 use crate::engine::metrics::Loss;
-use crate::support::math::within;
+use crate::support::math::clamp;
 
 /// The bits of the smallest normal f32. Tags start here, so that none is subnormal.
 const FIRST_NORMAL: u32 = 1 << 23;
@@ -78,10 +78,10 @@ impl RefitTree {
         for at in 0..tree.len() {
             let RefitTreeNode { record, left, value, bounds, .. } = tree[at];
             // Adding zero turns −0 into 0, which hashes differently.
-            tree[at].value = within(value, bounds) + 0.0;
+            tree[at].value = clamp(value, bounds) + 0.0;
             tree[at].write(nodes);
             if let Some((id, left)) = record.zip(left) {
-                let middle = (within(tree[left].value, bounds) + within(tree[left + 1].value, bounds)) * 0.5;
+                let middle = (clamp(tree[left].value, bounds) + clamp(tree[left + 1].value, bounds)) * 0.5;
                 let slope = spec.constraints.slope(nodes[id as usize].feature as usize);
                 for side in [0, 1] {
                     tree[left + side].bounds = super::constraints::narrow(bounds, middle, slope, side);
@@ -127,7 +127,7 @@ pub fn quantile_target(loss: Loss, total: u64, under_zero: u64) -> Option<u64> {
 #[inline(always)]
 pub fn pull(loss: Loss, distance: f32, weight: u64) -> i64 {
     let delta = loss.parameter;
-    (weight as f64 * f64::from(within(distance, [-delta, delta]) / delta)) as i64
+    (weight as f64 * f64::from(clamp(distance, [-delta, delta]) / delta)) as i64
 }
 
 /// The Huber step, from a leaf's sum of [`pull`] and its total weight.

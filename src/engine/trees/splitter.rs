@@ -11,7 +11,7 @@ use super::node::{InheritedState, Node, Sum};
 use super::random_splits;
 use super::spec::Rules;
 use crate::engine::metrics::rank_key;
-use crate::support::math::{power_of_two, within};
+use crate::support::math::{clamp, power_of_two};
 
 /// A gain below this fraction of the parent's score is treated as rounding error.
 pub const NOISE_FLOOR: f64 = 1e-10;
@@ -364,7 +364,7 @@ impl<'a> Splitter<'a> {
     #[inline(always)]
     pub fn step(&self, sum: Sum) -> f64 {
         let (gradient, hessian) = self.regularised(sum);
-        within(if sum.gradient > 0 { -gradient } else { gradient } / hessian, self.descent.bounds)
+        clamp(if sum.gradient > 0 { -gradient } else { gradient } / hessian, self.descent.bounds)
     }
 
     /// Twice the reduction in loss from a step, to second order.

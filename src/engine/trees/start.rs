@@ -18,7 +18,7 @@ use crate::engine::metrics::{self, GroundTruth, Loss, Scored};
 use crate::engine::progress::Scores;
 use crate::objective::{Link, Parameter};
 use crate::support::error::{Error, Result};
-use crate::support::math::{self, order_free_sum};
+use crate::support::math::{self, deterministic_sum};
 use crate::support::warning::{Warning, WarningKind};
 
 /// When the event rate is below this, a category level needs proportionally more rows to be trusted.
@@ -71,14 +71,14 @@ impl Start {
         let quantile = target.quantile.unwrap_or(0.5);
         let centre = training.location(quantile);
         // With an offset in the target's units, the base score and the trees fit the target minus the offset.
-        let shifted = (objective.has_residuals() && data.offsets.is_some())
+        let shifted = (objective.is_identity_link_regression() && data.offsets.is_some())
             .then(|| Vec::from_iter((0..rows).map(|row| train_targets[row] - data.shift(row))));
         let after_offsets = TrainingTargets { targets: shifted.as_deref().unwrap_or(train_targets), ..training };
         let intercept = if shifted.is_some() { after_offsets.location(quantile) } else { centre };
         target.huber_delta = (definition.parameter == Parameter::HuberDelta)
             .then(|| params.huber_delta.unwrap_or_else(|| after_offsets.spread(intercept)));
         let mut loss = Loss::of(&target);
-        if objective.has_residuals() {
+        if objective.is_identity_link_regression() {
             let largest =
                 after_offsets.targets.par_iter().map(|target| (target - intercept).abs()).reduce(|| 0.0, f64::max);
             warnings.extend(check_scale(&target, after_offsets.targets, intercept, largest)?);
@@ -213,7 +213,8 @@ struct TrainingTargets<'a> {
 
 impl<'a> TrainingTargets<'a> {
     fn new(target: &'a Target, targets: &'a [f64], weights: Option<&'a [f64]>) -> Self {
-        let total = weights.map_or(targets.len() as f64, |weights| order_free_sum(weights.len(), |row| weights[row]));
+        let total =
+            weights.map_or(targets.len() as f64, |weights| deterministic_sum(weights.len(), |row| weights[row]));
         Self { target, targets, weights, total }
     }
 
@@ -226,12 +227,12 @@ impl<'a> TrainingTargets<'a> {
     }
 
     fn mean(&self, term: impl Fn(usize) -> f64 + Sync) -> f64 {
-        order_free_sum(self.targets.len(), |row| self.weight(row) * term(row)) / self.total
+        deterministic_sum(self.targets.len(), |row| self.weight(row) * term(row)) / self.total
     }
 
     /// The best constant prediction, if the margin is in the target's units. Otherwise 0.
     fn location(&self, quantile: f64) -> f64 {
-        match (self.target.objective.has_residuals(), self.target.objective.refits_leaves()) {
+        match (self.target.objective.is_identity_link_regression(), self.target.objective.refits_leaves()) {
             (true, true) => self.quantile(quantile, |target| target),
             (true, false) => self.mean(|row| self.targets[row]),
             (false, _) => 0.0,

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use crate::config::{TreeParams, WeightKind};
 use crate::data::Dataset;
 use crate::support::error::{Error, Result};
-use crate::support::math::order_free_sum;
+use crate::support::math::deterministic_sum;
 
 /// `detect` treats integer weights as counts if their mean is at most this.
 const LARGEST_MEAN_COUNT: f64 = 10.0;
@@ -29,7 +29,7 @@ impl<'a> Weights<'a> {
         let Some(raw_weights) = data.weights.as_ref().map(|weights| &weights[..rows]) else {
             return Self { raw_weights: None, kind, are_counts: false, unit: 1.0, observations: rows as f64 };
         };
-        let total = order_free_sum(rows, |row| raw_weights[row]);
+        let total = deterministic_sum(rows, |row| raw_weights[row]);
         let are_counts = match kind {
             _ if data.target.objective.is_ranking() => false,
             WeightKind::Relative => false,
@@ -47,7 +47,7 @@ impl<'a> Weights<'a> {
 
     pub fn check(&self) -> Result<()> {
         let Some(raw_weights) = self.raw_weights else { return Ok(()) };
-        let total = order_free_sum(raw_weights.len(), |row| raw_weights[row]);
+        let total = deterministic_sum(raw_weights.len(), |row| raw_weights[row]);
         if total / (raw_weights.len() as f64) < 1e-15 {
             let fault = if total == 0.0 { "are all 0" } else { "average less than 1e-15" };
             return Err(Error::input(format!("the training rows' weights {fault}. Scale up or remove data.weight")));

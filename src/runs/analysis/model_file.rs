@@ -40,7 +40,7 @@ pub fn compare_model_file(
         )));
     }
     let path = config.data.valid.as_ref().unwrap_or(&config.data.path);
-    let options = ReadOptions { settings: config.data.reading.clone(), ..ReadOptions::default() };
+    let options = ReadOptions { settings: config.data.read_settings.clone(), ..ReadOptions::default() };
     let PredictedRows { rows, mut warnings, .. } = PredictedRows::of_file(&model, None, (path, &options), None, watch)?;
     warnings.extend(model.missing_offset_warning(run_target));
     let positions: Result<Vec<_>, _> =

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::data::{Binning, Field, Segment, Values, segments};
 use crate::engine::metrics::{Estimate, Scored};
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 
 const FALSE_ALARM_RATE: f64 = 0.05;
 const MIN_ROWS: usize = 20;
@@ -45,9 +45,10 @@ pub(super) fn find(rows: Scored, losses: &[f64], columns: &[(Field, Values)]) ->
     let total_weight: f64 = (0..losses.len()).map(|row| rows.weight(row)).sum();
 
     let test = |field: &Field, segment: Segment| {
-        let weights = rows.weights.map(|weights| pick(weights, &segment.rows));
-        let groups = rows.queries.map(|groups| pick(groups, &segment.rows));
-        let segment_loss = Estimate::mean(&pick(losses, &segment.rows), weights.as_deref())?.grouped(groups.as_deref());
+        let weights = rows.weights.map(|weights| gather(weights, &segment.rows));
+        let groups = rows.queries.map(|groups| gather(groups, &segment.rows));
+        let segment_loss =
+            Estimate::mean(&gather(losses, &segment.rows), weights.as_deref())?.grouped(groups.as_deref());
         let weight_share = segment.rows.iter().map(|&row| rows.weight(row)).sum::<f64>() / total_weight;
         let other_rows_loss = (overall.value - weight_share * segment_loss.value) / (1.0 - weight_share);
         let error = segment_loss.margin_of_error(confidence)?.hypot(overall_error / (1.0 - weight_share).sqrt());

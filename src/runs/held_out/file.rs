@@ -104,7 +104,7 @@ pub(super) fn write(path: &Path, held_out: &HeldOut) -> Result<()> {
         add("group", rows, Storage::encode(groups.iter().map(|&group| group.into())));
     }
     let header = Header { format: FORMAT, target: target.clone(), centre, columns };
-    files::fill_private(path, &mut |out: &mut dyn Write| -> io::Result<()> {
+    files::write_private_with(path, &mut |out: &mut dyn Write| -> io::Result<()> {
         let (line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
         for bytes in [&line[..], b"\n"].into_iter().chain(contents.iter().map(Vec::as_slice)) {
             hasher.update(bytes);

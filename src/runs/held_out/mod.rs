@@ -13,7 +13,7 @@ use crate::engine::metrics::Scored;
 use crate::engine::trees::link::link;
 use crate::runs::Store;
 use crate::support::error::{Error, Result};
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 
 const HELD_OUT: &str = "held-out.bin";
 
@@ -97,8 +97,8 @@ impl HeldOut {
         let outputs = self.outputs();
         Self {
             target: self.target.clone(),
-            numbers: pick(&self.numbers, positions),
-            folds: pick(&self.folds, positions),
+            numbers: gather(&self.numbers, positions),
+            folds: gather(&self.folds, positions),
             margins: positions.iter().flat_map(|row| &self.margins[row * outputs..][..outputs]).copied().collect(),
             outcomes: self.outcomes.at(positions),
         }

@@ -458,6 +458,6 @@ impl From<&Error> for Failure {
 
 impl From<&Failure> for Error {
     fn from(failure: &Failure) -> Self {
-        Self::of_exit_code(failure.exit_code, failure.message.clone())
+        Self::from_exit_code(failure.exit_code, failure.message.clone())
     }
 }

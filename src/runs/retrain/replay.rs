@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, DeviceChoice, Draft, ExportedConfig, LONGEST_NAME, Origin};
+use crate::config::{Config, DeviceChoice, Draft, ExportedConfig, MAX_NAME_LENGTH, Origin};
 use crate::engine::backend::Session;
 use crate::engine::progress::Ending;
 use crate::engine::recommenders::stored::{self, StoredModel};
@@ -139,7 +139,7 @@ pub fn create_config_replay(
     })?;
     config.check()?;
     input::refuse_if_missing(&origin.run, &config, &format!("hothouse replay {shown}"), "")?;
-    config.name = Some(text::shorten(&format!("replay-{}", labels::name_after(path)), LONGEST_NAME - 1));
+    config.name = Some(text::shorten(&format!("replay-{}", labels::name_after(path)), MAX_NAME_LENGTH - 1));
     config.move_to(device);
     let original = Original {
         id: RunId::new(origin.run),

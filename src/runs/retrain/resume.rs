@@ -142,7 +142,7 @@ impl Record {
 
     fn check_resume(&self, old: &Config, new: &Config) -> Result<(), String> {
         let differences = Config::differences(&[old.clone(), new.clone()]);
-        let is_fixed = |key: &&str| !Attribute::Resumable.is_on(key) && !key.starts_with("memory.");
+        let is_fixed = |key: &&str| !Attribute::Resumable.applies_to_key(key) && !key.starts_with("memory.");
         let (was, now) = (old.eval.early_stopping, new.eval.early_stopping);
         let (id, rounds) = (&self.id, self.rounds);
         // Any limit given to a run that had none is taken as a request to train on.

@@ -170,7 +170,7 @@ fn write(path: &Path, Stored { position, trees, factors }: &Stored, model: Optio
     };
     let matrices = factors.iter().map(shape).collect();
     let header = Header { format: FORMAT, position: position.clone(), model, trees, matrices };
-    files::fill_private(path, &mut |out: &mut dyn Write| -> io::Result<()> {
+    files::write_private_with(path, &mut |out: &mut dyn Write| -> io::Result<()> {
         let (line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
         let values =
             factors.iter().flat_map(|snapshot| &snapshot.factors).map(|side| bytemuck::cast_slice(&side.values));

@@ -35,7 +35,7 @@ impl Store {
         if config.data.half_life == HalfLife::Auto {
             config.data.half_life = scalars.half_life;
         }
-        files::fill_private(&folder.join(COPY), &mut |out| model.copy_to(out))?;
+        files::write_private_with(&folder.join(COPY), &mut |out| model.copy_to(out))?;
         config.model.init = Some(COPY.into());
         Ok(())
     }

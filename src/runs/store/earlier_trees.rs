@@ -57,7 +57,7 @@ fn adopt_settings(model: &Model, config: &mut Config) -> Result<()> {
     if data.offset.is_empty() {
         data.offset.clone_from(&target.offset);
     }
-    adopt_missing_markers(model.spellings.clone().into(), &mut data.reading);
+    adopt_missing_markers(model.spellings.clone().into(), &mut data.read_settings);
 
     let mut derive = model.recipe.derive.clone();
     for derivation in std::mem::take(&mut data.derive) {
@@ -82,7 +82,7 @@ fn adopt_settings(model: &Model, config: &mut Config) -> Result<()> {
             data.categorical.push(field.name.clone());
         }
         if let Some(calendar) = model.recipe.calendar.iter().find(|calendar| calendar.name == field.name) {
-            let parts = data.calendar.as_deref().unwrap_or(&CalendarPart::USUAL);
+            let parts = data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
             if !parts.contains(&calendar.part) {
                 data.calendar = Some([parts, &[calendar.part]].concat());
             }

@@ -62,7 +62,7 @@ pub fn keep(config: &Config, folder: &Path, store: &Store) -> Result<Config> {
         if let Some(table) = table {
             tables::keep(&table, &copy, root)?;
         } else if files::is_stream(path) {
-            files::drain(path, &lock::open_private(&copy)?)?;
+            files::copy_stream(path, &lock::open_private(&copy)?)?;
         } else if is_another_runs && path.is_file() {
             let linked = fs::hard_link(&path, &copy).or_else(|_| fs::copy(&path, &copy).map(drop));
             linked.map_err(|error| Error::io("keep a copy of", path, &error))?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::folders::{EntryKind, write_json};
-use crate::config::{LONGEST_NAME, check_name};
+use crate::config::{MAX_NAME_LENGTH, check_name};
 use crate::runs::record::FORMAT;
 use crate::runs::{Record, Store};
 use crate::support::error::{Error, Result};
@@ -26,7 +26,7 @@ struct Labels {
 
 impl Store {
     pub fn rename(&self, id: &str, name: &str) -> Result<Record> {
-        let name = check_length(name, LONGEST_NAME, "a name")?;
+        let name = check_length(name, MAX_NAME_LENGTH, "a name")?;
         check_name(name).map_err(|why| Error::input(format!("a name {why}")))?;
         self.relabel(id, |old| Ok(Labels { name: name.to_owned(), ..old }))
     }
@@ -92,6 +92,6 @@ fn check_length<'a>(text: &'a str, max_chars: usize, what: &str) -> Result<&'a s
 
 /// The default name of a run, derived from its data's name.
 pub fn name_after(data: &Path) -> String {
-    let name = crate::support::text::shorten(&crate::data::table_name(data), LONGEST_NAME - 1);
+    let name = crate::support::text::shorten(&crate::data::table_name(data), MAX_NAME_LENGTH - 1);
     if check_name(&name).is_ok() { name } else { format!("data-{}", name.trim()) }
 }

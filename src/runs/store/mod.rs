@@ -131,7 +131,7 @@ impl Store {
 
     /// Version 0.1.0 guessed the encoding of a file that was not UTF-8, and kept the guess only in the run's record.
     fn with_recorded_encoding(&self, id: &str, mut config: Config) -> Config {
-        if config.migrated_from.is_some() && config.data.reading.encoding.is_none() {
+        if config.migrated_from.is_some() && config.data.read_settings.encoding.is_none() {
             let detected = self.read_record(id).map(|record| record.detected).unwrap_or_default();
             if let Some(guess) = detected.iter().find(|entry| entry.what == "encoding" && entry.value != "utf-8") {
                 guess.impose(&mut config);

@@ -100,9 +100,9 @@ impl Store {
     }
 
     /// The settings for reading a table to score: those of the model's run, or else those stored in the model file.
-    pub fn reading_for(&self, id: Option<&str>, model: &Model, table: &Path) -> ReadSettings {
+    pub fn read_settings_for(&self, id: Option<&str>, model: &Model, table: &Path) -> ReadSettings {
         let config = id.and_then(|id| self.config(id).ok());
-        config.map_or_else(|| model.spellings.clone().into(), |config| config.reading_for(table))
+        config.map_or_else(|| model.spellings.clone().into(), |config| config.read_settings_for(table))
     }
 
     /// Whether `reference` names a file rather than a run.
@@ -158,7 +158,7 @@ impl Store {
         if copy_path.exists() || fs::hard_link(&model_path, &copy_path).is_ok() {
             return Ok(());
         }
-        files::fill_private(&copy_path, &mut |out| std::io::copy(&mut File::open(&model_path)?, out).map(drop))
+        files::write_private_with(&copy_path, &mut |out| std::io::copy(&mut File::open(&model_path)?, out).map(drop))
     }
 }
 

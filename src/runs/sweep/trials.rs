@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::ScopedJoinHandle;
 
 use super::Sweep;
-use crate::config::{Config, LONGEST_NAME, Trial};
+use crate::config::{Config, MAX_NAME_LENGTH, Trial};
 use crate::engine::backend::Session;
 use crate::runs::retrain::resume;
 use crate::runs::stages::PoolPlan;
@@ -141,7 +141,7 @@ impl Trainer<'_> {
 
     fn config_of(&self, task: &Task, session: &Session, prepared: &PreparedData) -> Result<Config> {
         let mut config = task.trial.config.clone();
-        config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, LONGEST_NAME - 10), task.number));
+        config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, MAX_NAME_LENGTH - 10), task.number));
         prepared.choose_half_life(&mut config, session, self.stop)?;
         prepared.resolve_config(&mut config);
         // Only the earlier rungs of halving cut the rounds short, so the last rung keeps an automatic limit.

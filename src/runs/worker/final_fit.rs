@@ -219,5 +219,5 @@ fn add_context(error: Error, record: &Record) -> Error {
         return error;
     }
     let message = format!("the final fit of run {} failed, and its validation model was kept: {error}", record.id);
-    Error::of_exit_code(error.exit_code(), message)
+    Error::from_exit_code(error.exit_code(), message)
 }

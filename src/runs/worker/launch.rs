@@ -31,7 +31,7 @@ pub fn withdraw(store: &Store, launched: &Record, error: Error) -> Error {
 
 /// Starts a worker process that inherits the lock of a run or sweep, and returns once the worker is ready.
 pub fn spawn_worker(store: &Store, id: &str, lock: WorkerLock) -> Result<()> {
-    let spawned = logging::pass_on(&mut own_command())
+    let spawned = logging::forward_verbose_flag(&mut own_command())
         .args([WORKER_COMMAND, id, "--store"])
         .arg(store.root())
         // The worker holds the lock by having it as its standard input.

@@ -256,7 +256,7 @@ impl<'a> Worker<'a> {
         let Self { store, record, stop, observer, team, .. } = self;
         watcher.opened(record);
         let mut budget = Budget::start(record);
-        config.tune.most_rows_for_folds = budget.as_ref().map(|budget| budget.most_rows_for_folds(session));
+        config.tune.max_rows_for_folds = budget.as_ref().map(|budget| budget.max_rows_for_folds(session));
 
         // A replay checks that the data produces the model, so it bypasses the bin cache. So do runs with several
         // ranks, the library's, and searches, which choose their own folds.

@@ -142,7 +142,7 @@ impl PreparedData {
                 config.data.positive.clone_from(&loaded.positive);
                 config.split.method = loaded.split;
                 if let Some(column) = &loaded.latest {
-                    config.eval.latest = crate::config::LatestScore::By(column.clone());
+                    config.eval.latest = crate::config::OutOfTimeScore::By(column.clone());
                 }
                 resolve_tree_defaults(loaded, config);
             }

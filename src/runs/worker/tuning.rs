@@ -8,7 +8,7 @@ use super::final_fit::FinalFit;
 use super::later_data::FinalStageData;
 use super::stopping::StopRequests;
 use super::validation::{Stages, StopOnlyObserver};
-use crate::config::{Config, LatestScore};
+use crate::config::{Config, OutOfTimeScore};
 use crate::data::ColumnType;
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Progress};
@@ -42,7 +42,7 @@ const RECORD_PERIOD: Duration = Duration::from_millis(500);
 
 impl Budget {
     /// The most rows for which there is time to cross-validate every trial.
-    pub(super) fn most_rows_for_folds(&self, session: &Session) -> usize {
+    pub(super) fn max_rows_for_folds(&self, session: &Session) -> usize {
         let Some(time) = self.time else { return ROWS_FOR_FOLDS.1 };
         let on_cpu = THREAD_ROWS_PER_SECOND * rayon::current_num_threads() as f64;
         let rate = if session.is_gpu() { GPU_ROWS_PER_SECOND } else { on_cpu };
@@ -54,7 +54,7 @@ impl Budget {
         // A resumed search has no use for more rounds of the defaults.
         let has_trials = run.tune.as_ref().is_some_and(|tuning| tuning.default_score.is_some());
         let remaining = self.time.map(|_| if has_trials { 0.0 } else { self.remaining() })?;
-        let latest = if matches!(config.eval.latest, LatestScore::By(_)) { 1.0 } else { 0.0 };
+        let latest = if matches!(config.eval.latest, OutOfTimeScore::By(_)) { 1.0 } else { 0.0 };
         Some((Instant::now() + Duration::from_secs_f64(remaining), f64::from(config.split.folds.max(1)) + latest + 1.5))
     }
 }
@@ -87,7 +87,7 @@ impl Stages<'_> {
             );
             record.warnings.push(Warning::new(WarningKind::WeakModel, text));
         }
-        if matches!(config.eval.latest, LatestScore::By(_)) {
+        if matches!(config.eval.latest, OutOfTimeScore::By(_)) {
             let mut limited = config.clone();
             limited.model.rounds = if was_stopped_early { record.rounds } else { config.model.rounds };
             self.score_latest(record, &limited, data)?;
@@ -148,7 +148,7 @@ impl Stages<'_> {
 
         // A request to stop the search must not stop the scoring of the test set.
         let stop = &StopRequests::default();
-        config.eval.latest = LatestScore::Off;
+        config.eval.latest = OutOfTimeScore::Off;
         Stages { store, session, stop, watcher: &mut *self.watcher }.finalize_run(record, &config, data)?;
         if !was_stopped {
             CandidateFiles::new(store, &record.id)?.remove_all();

@@ -6,7 +6,7 @@ use super::inherited_rows;
 use super::later_data::FinalStageData;
 use super::ranks::ExtraFit;
 use super::stopping::StopRequests;
-use crate::config::{Config, LatestScore};
+use crate::config::{Config, OutOfTimeScore};
 use crate::data::{Step, Tick};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Progress};
@@ -57,7 +57,7 @@ impl Stages<'_> {
             warnings.retain(|warning| !record.warnings.contains(warning));
             record.warnings.extend(warnings);
         }
-        if matches!(config.eval.latest, LatestScore::By(_)) && record.latest.is_none() {
+        if matches!(config.eval.latest, OutOfTimeScore::By(_)) && record.latest.is_none() {
             self.score_latest(record, config, data)?;
         }
         if config.has_final_fit() && record.final_fit.is_none() {

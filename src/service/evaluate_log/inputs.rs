@@ -80,7 +80,7 @@ impl OpenLog {
             pair_positions.dedup();
             (segment.value, pair_positions)
         };
-        Ok(data::segments(&values.pick(&rows), kind, binning).into_iter().map(of_segment).collect())
+        Ok(data::segments(&values.gather(&rows), kind, binning).into_iter().map(of_segment).collect())
     }
 }
 
@@ -120,7 +120,7 @@ pub fn read_lists(path: &Path, config: &Config, test: &OfflineTest, watch: Watch
         let Some(slot) = user.and_then(|user| test.users.binary_search(&user).ok()) else { continue };
         // An item that is listed again keeps its place as a miss, so that it cannot be a hit twice.
         let item = item.filter(|item| !lists[slot].contains(item));
-        if lists[slot].len() < Metric::LARGEST_K as usize {
+        if lists[slot].len() < Metric::MAX_K as usize {
             lists[slot].push(item.unwrap_or(u32::MAX));
         }
     }

@@ -10,7 +10,7 @@ use crate::engine::trees::explain::Threshold;
 use crate::engine::trees::intervals::Bounds;
 use crate::runs::{HeldOut, Store, calibration_of};
 use crate::support::error::Result;
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 
 pub struct HeldOutRequest {
     /// A run, as the user named it.
@@ -57,10 +57,10 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, caller: &dyn Ca
 
     let batches = (0..held_out.rows()).step_by(MAX_BATCH_ROWS).map(|first| {
         let positions = Vec::from_iter(first..held_out.rows().min(first + MAX_BATCH_ROWS));
-        let kept_columns = kept_columns.iter().map(|values| values.pick(&positions)).collect();
+        let kept_columns = kept_columns.iter().map(|values| values.gather(&positions)).collect();
         let mut columns = columns_of(&held_out.at(&positions), kept_columns, &model, &predictions);
         let ends = bounds.iter().flat_map(|bounds| [&bounds.lower, &bounds.upper]);
-        columns.extend(ends.map(|end| Values::F64(pick(end, &positions))));
+        columns.extend(ends.map(|end| Values::F64(gather(end, &positions))));
         Ok(Batch { first_row: first as u64, rows: positions.len(), columns })
     });
     destination.write_table(format, &fields, batches)

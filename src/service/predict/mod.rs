@@ -126,7 +126,7 @@ pub fn predict_cached(
         Ok(Predictor::new(model))
     })?;
 
-    let settings = store.reading_for(id.as_deref(), &predictor.model, &input);
+    let settings = store.read_settings_for(id.as_deref(), &predictor.model, &input);
     let options = ReadOptions {
         batch_rows: Some(batch_rows(&predictor, request)),
         keep_empty_rows: true,

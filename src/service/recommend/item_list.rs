@@ -38,7 +38,7 @@ impl ItemList {
         let unreadable = |error| Error::input(format!("cannot read the list {}: {error}", path.display()));
         // Copy a pipe to a temporary file, since a table is read twice.
         let copy = files::is_stream(path).then(NamedTempFile::new).transpose().map_err(unreadable)?;
-        copy.iter().try_for_each(|copy| files::drain(path, copy.as_file()))?;
+        copy.iter().try_for_each(|copy| files::copy_stream(path, copy.as_file()))?;
         let file = copy.as_ref().map_or_else(|| files::expand_home(path), |copy| copy.path().to_owned());
         let bytes = fs::read(&file).map_err(unreadable)?;
         let open_table = || Table::open(&file, &ReadOptions::default(), &mut |_| Ok(()));

@@ -19,7 +19,7 @@ const CACHE_BYTES: usize = 256 << 20;
 pub struct OpenTable(OnceLock<Table>);
 
 fn options(data: &DataConfig) -> ReadOptions {
-    ReadOptions { settings: data.reading.clone(), kept_bytes: Some(CACHE_BYTES), ..ReadOptions::default() }
+    ReadOptions { settings: data.read_settings.clone(), kept_bytes: Some(CACHE_BYTES), ..ReadOptions::default() }
 }
 
 impl OpenTable {

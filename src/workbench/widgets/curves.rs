@@ -77,7 +77,7 @@ pub fn draw(
     let baselines = baselines.iter().filter(|baseline| is_drawn(baseline.value));
     let y = Axis::over(baselines.clone().map(|baseline| baseline.value).chain([low, high]), viewport.is_log)?;
     let x = Axis::linear(from, to);
-    let (x, name) = if viewport.is_by_time { (x, "seconds") } else { (x.whole(), "round") };
+    let (x, name) = if viewport.is_by_time { (x, "seconds") } else { (x.with_integer_ticks(), "round") };
     let plot = Plot::draw(buffer, area, x, y, name)?;
     baselines.for_each(|baseline| plot.level(buffer, baseline.value, baseline.mark, baseline.colour));
     viewport.cursor.into_iter().for_each(|cursor| plot.vertical_line(buffer, cursor));

@@ -4,7 +4,7 @@
 use rayon::prelude::*;
 
 use super::{SplitSet, keep_queries_whole, times};
-use crate::config::{Config, LatestScore};
+use crate::config::{Config, OutOfTimeScore};
 use crate::data::dataset::outcomes::Outcomes;
 use crate::data::io::source::Column;
 use crate::data::{ColumnType, Table, Values, Watch, fold};
@@ -16,12 +16,12 @@ const LATEST_SHARE: f64 = 0.2;
 /// The column that orders the rows for the out-of-time score, if the run is to have that score.
 pub fn column(table: &Table, targets: &[f64], config: &Config, watch: Watch) -> Result<Option<Column>> {
     match &config.eval.latest {
-        LatestScore::By(name) if config.draws_validation_rows() => {
+        OutOfTimeScore::By(name) if config.has_random_validation_split() => {
             let column = table.column(name, "in eval.latest")?;
             table.require(column, ColumnType::Time, "eval.latest", "dates or numbers")?;
             Ok(Some(column.clone()))
         }
-        LatestScore::Auto if config.has_default_split() => likeliest(table, targets, config, watch),
+        OutOfTimeScore::Auto if config.has_default_split() => likeliest(table, targets, config, watch),
         _ => Ok(None),
     }
 }

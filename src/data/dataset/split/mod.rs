@@ -66,7 +66,7 @@ struct Shares {
 
 impl Shares {
     fn of(config: &SplitConfig) -> Self {
-        let test = if config.has_test_cut() { 0.0 } else { config.test };
+        let test = if config.has_test_cutoff() { 0.0 } else { config.test };
         Self { valid: config.valid, test, folds: config.folds as usize }
     }
 }

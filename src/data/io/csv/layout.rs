@@ -102,7 +102,7 @@ impl Layout {
     pub fn detected_properties(&self) -> [Detected; 2] {
         [
             Detected::setting("skip_lines", self.title_lines),
-            Detected::setting("header", HEADERS.word_for(self.has_header)),
+            Detected::setting("header", HEADERS.keyword_for(self.has_header)),
         ]
     }
 }

@@ -141,7 +141,7 @@ fn detected_properties(layout: &Layout, origin: Origin) -> Vec<Detected> {
         Origin::Loose(separator) => Some(separator),
         Origin::Text => SINGLE_SEPARATORS.iter().find(|(_, byte)| *byte == layout.separator).map(|(name, _)| *name),
     };
-    let separator = separator.map(|separator| Detected::setting("separator", SEPARATORS.word_for(separator)));
+    let separator = separator.map(|separator| Detected::setting("separator", SEPARATORS.keyword_for(separator)));
     separator.into_iter().chain(layout.detected_properties()).collect()
 }
 

@@ -47,7 +47,7 @@ fn problem(session: &Session, case: &Case) -> Result<Option<String>> {
         return Ok(Some("the GPU has too little free memory".into()));
     }
     for rows in BATCH_ROWS {
-        let coded = coded.pick(&Vec::from_iter(0..rows));
+        let coded = coded.gather(&Vec::from_iter(0..rows));
         let outputs = Vec::from_iter((0..rows).map(|row| row % forest.outputs()));
         let expected = explainer.contributions(&coded, &outputs);
         let adds_up = |(row, terms): (usize, &[f64])| {

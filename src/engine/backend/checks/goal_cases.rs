@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn every_objective_has_a_case() {
         let cases = super::all();
-        for (objective, _) in OBJECTIVES.known.iter().filter(|(objective, _)| *objective as u32 > 2) {
+        for (objective, _) in OBJECTIVES.names_by_value.iter().filter(|(objective, _)| *objective as u32 > 2) {
             assert!(cases.iter().any(|case| case.config.model.objective == Some(*objective)), "{objective:?}");
         }
     }

@@ -41,7 +41,7 @@ fn agrees(session: &Session, case: &Case) -> Result<bool> {
     let (mut predictor, expected) = (session.walker(&forest)?, model.reference_margins(&batch));
     // The batch sizes both grow and shrink, as they may when a file is read.
     for rows in [0, 7, batch.rows, 300] {
-        if predictor.predict_margins(&coded.pick(&Vec::from_iter(0..rows)))? != expected[..rows * forest.outputs()] {
+        if predictor.predict_margins(&coded.gather(&Vec::from_iter(0..rows)))? != expected[..rows * forest.outputs()] {
             return Ok(false);
         }
     }

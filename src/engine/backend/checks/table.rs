@@ -158,7 +158,7 @@ impl BatchSource for Table {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         for (first, parts) in (0..).step_by(self.recipe.batch_rows).zip(self.parts.chunks(self.recipe.batch_rows)) {
             let rows = Vec::from_iter(first..first + parts.len());
-            let columns = self.columns.iter().map(|values| values.pick(&rows)).collect();
+            let columns = self.columns.iter().map(|values| values.gather(&rows)).collect();
             visit(&Batch { first_row: first as u64, rows: parts.len(), columns }, parts)?;
         }
         Ok(())

@@ -30,7 +30,7 @@ fn monotone_constraints_are_never_broken(device: &dyn Device) {
         case.config.memory.histogram_slots = [0, 3][seed as usize % 2];
         let mut table = case.table();
         // With no trend in these columns, an unconstrained tree would both rise and fall.
-        table.columns[..2].iter_mut().for_each(|column| *column = column.pick(&Vec::from_iter((0..500).rev())));
+        table.columns[..2].iter_mut().for_each(|column| *column = column.gather(&Vec::from_iter((0..500).rev())));
         let model = record(device, &table.dataset(), &case.config).unwrap().model;
         for (column, slope) in [(0, 1.0), (1, -1.0)] {
             let leaves_at = |step: i32| {

@@ -8,7 +8,7 @@ use crate::engine::backend::checks::goals::Weights;
 use crate::engine::backend::checks::{Recording, record};
 use crate::engine::metrics::fails_baseline;
 use crate::engine::trees::device::Device;
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 use crate::support::warning::{self};
 
 on_every_device!(
@@ -24,7 +24,8 @@ on_every_device!(
 );
 
 pub fn every_objective() -> impl Iterator<Item = Case> {
-    let numeric = OBJECTIVES.known.iter().map(|(objective, _)| *objective).filter(|objective| !objective.has_classes());
+    let numeric =
+        OBJECTIVES.names_by_value.iter().map(|(objective, _)| *objective).filter(|objective| !objective.has_classes());
     let numeric = numeric.map(|objective| Case::of("", "", objective));
     numeric.chain([2, 3].map(|classes| Case::new("", "", classes)))
 }
@@ -36,11 +37,11 @@ fn train(device: &dyn Device, table: &Table, case: &Case) -> Recording {
 /// The table of these rows, in this order, with no weights.
 fn repeat(table: &Table, rows: &[usize]) -> Table {
     let mut repeated = table.clone();
-    repeated.columns = table.columns.iter().map(|column| column.pick(rows)).collect();
-    repeated.targets = pick(&table.targets, rows);
-    repeated.parts = pick(&table.parts, rows);
+    repeated.columns = table.columns.iter().map(|column| column.gather(rows)).collect();
+    repeated.targets = gather(&table.targets, rows);
+    repeated.parts = gather(&table.parts, rows);
     repeated.weights = None;
-    repeated.exposures = table.exposures.as_ref().map(|exposures| pick(exposures, rows));
+    repeated.exposures = table.exposures.as_ref().map(|exposures| gather(exposures, rows));
     repeated
 }
 

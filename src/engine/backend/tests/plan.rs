@@ -50,7 +50,7 @@ fn check_budgets<Model: PartialEq>(
         assert!(plan.bytes() <= budget.unwrap_or(u64::MAX) && ready.predicted_bytes <= at_cap + at_cap / 20, "{case}");
         // With several passes over the data, the plan sizes each for all of the columns.
         assert!(plan.bytes() <= at_cap + at_cap / 20 || plan.savings.contains(&MemorySaving::MorePasses), "{case}");
-        let warning = ready.warnings.iter().find(|warning| warning.text.contains("gives up speed"));
+        let warning = ready.warnings.iter().find(|warning| warning.text.contains("the run is slower"));
         assert_eq!(warning.is_some(), !plan.savings.is_empty(), "{case}");
         // Streamed factors round differently. The tests of streaming bound that.
         let is_streamed = plan.savings.iter().any(|it| matches!(it, MemorySaving::StreamsFactors(_)));

@@ -142,7 +142,7 @@ impl Subspace {
             variance: squared_norm / log.rows() as f64 - means.iter().map(|mean| mean * mean).sum::<f64>(),
         };
         subspace.mean.write(&Vec::from_iter(means.iter().map(|&mean| mean as f32)))?;
-        let stream = Stream::new(seed, random::Purpose::FirstBasis);
+        let stream = Stream::new(seed, random::Purpose::InitialBasis);
         let uniform = |at: usize| stream.centred(at as u64);
         subspace.basis.write(&(0..subspace.basis.stored()).into_par_iter().map(uniform).collect::<Vec<_>>())?;
         subspace.project(1)?;

@@ -24,7 +24,7 @@ impl SampledColumn {
                 }
             }
         } else {
-            self.add_numbers(values.pick(rows).floats());
+            self.add_numbers(values.gather(rows).floats());
         }
     }
 

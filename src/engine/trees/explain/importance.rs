@@ -104,8 +104,8 @@ impl Study {
         let rows_in_budget = ((WORK_BUDGET / steps.max(1)) as usize).clamp(ROW_LIMITS.0, ROW_LIMITS.1);
         let rows = self.sample.at_most(rows_in_budget);
         let repeats = (rows_in_budget / rows.len()).clamp(1, MAX_REPEATS);
-        let (labels, mut coded) = (self.sample.labels.pick(&rows), self.coded.pick(&rows));
-        let mut values = Vec::from_iter(self.sample.columns.iter().map(|values| values.pick(&rows)));
+        let (labels, mut coded) = (self.sample.labels.gather(&rows), self.coded.gather(&rows));
+        let mut values = Vec::from_iter(self.sample.columns.iter().map(|values| values.gather(&rows)));
         let full_margins = labels.add_offsets(forest.margins(&coded));
         let score = labels.score(&self.model, self.metric, &full_margins);
         let sign = if self.metric.higher_is_better() { -1.0 } else { 1.0 };
@@ -124,7 +124,7 @@ impl Study {
             for repeat in 0..repeats {
                 let (stream, mut order) = (Stream::new(repeat as u64, Purpose::Shuffle), rows.clone());
                 order.sort_by_cached_key(|&row| stream.draw(row as u64));
-                values[column] = self.sample.columns[column].pick(&order);
+                values[column] = self.sample.columns[column].gather(&order);
                 forest.inputs.recode(column, &forest.codings, &values, &mut coded)?;
                 let mut margins = other_trees_margins.clone();
                 forest.add_trees(&trees_by_input[column], &coded, &mut margins);
@@ -132,7 +132,7 @@ impl Study {
                 total = total.zip(scores).map(|(total, (shuffled, score))| total + sign * (shuffled - score));
             }
             losses.extend(total.map(|total| (column, total / repeats as f64)));
-            values[column] = self.sample.columns[column].pick(&rows);
+            values[column] = self.sample.columns[column].gather(&rows);
             forest.inputs.recode(column, &forest.codings, &values, &mut coded)?;
         }
         let threshold = self.model.threshold_for(&[self.metric]);

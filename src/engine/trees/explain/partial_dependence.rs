@@ -47,17 +47,17 @@ impl Study {
         let (forest, sample) = (&self.forest, &self.sample);
         let rows_in_budget = WORK_BUDGET / forest.steps_in(0..forest.trees()).max(1);
         let rows = sample.at_most((rows_in_budget as usize).clamp(ROW_LIMITS.0, ROW_LIMITS.1));
-        let labels = sample.labels.pick(&rows);
+        let labels = sample.labels.gather(&rows);
         let weights = Vec::from_iter((0..rows.len()).map(|row| labels.weight(row)));
         let total_weight = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         let (mut columns, mut coded) =
-            (Vec::from_iter(sample.columns.iter().map(|values| values.pick(&rows))), self.coded.pick(&rows));
+            (Vec::from_iter(sample.columns.iter().map(|values| values.gather(&rows))), self.coded.gather(&rows));
         let kind = self.model.field(forest.features()[input]).kind;
         let position = if self.model.task() == Task::Binary { 1 } else { output };
 
         let mut points = Vec::new();
         for example in self.examples(input, kind) {
-            columns[input] = sample.columns[input].pick(&vec![example; rows.len()]);
+            columns[input] = sample.columns[input].gather(&vec![example; rows.len()]);
             forest.inputs.recode(input, &forest.codings, &columns, &mut coded)?;
             let predictions = link(self.model.target(), labels.add_offsets(forest.margins(&coded)), None);
             let of_rows = predictions.chunks(predictions.len() / rows.len()).zip(&weights);

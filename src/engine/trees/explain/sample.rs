@@ -11,7 +11,7 @@ use crate::engine::trees::Model;
 use crate::engine::trees::forest::Forest;
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 use crate::support::text::quote;
 use crate::support::units;
 
@@ -68,12 +68,13 @@ type AuxiliaryColumns<'a> = (&'a Option<Vec<f64>>, &'a Option<Vec<f64>>, &'a Opt
 
 impl Labels {
     fn new(targets: Vec<f64>, (weights, exposures, queries): AuxiliaryColumns, rows: &[usize]) -> Self {
-        let [weights, exposures] = [weights, exposures].map(|column| column.as_ref().map(|column| pick(column, rows)));
+        let [weights, exposures] =
+            [weights, exposures].map(|column| column.as_ref().map(|column| gather(column, rows)));
         Self {
             targets,
             weights,
             exposures,
-            queries: queries.as_ref().map(|queries| pick(queries, rows)),
+            queries: queries.as_ref().map(|queries| gather(queries, rows)),
             offsets: None,
         }
     }
@@ -93,8 +94,8 @@ impl Labels {
         self.weights.as_ref().map_or(1.0, |weights| weights[row])
     }
 
-    pub fn pick(&self, rows: &[usize]) -> Self {
-        Self::new(pick(&self.targets, rows), (&self.weights, &self.exposures, &self.queries), rows).with_offsets(
+    pub fn gather(&self, rows: &[usize]) -> Self {
+        Self::new(gather(&self.targets, rows), (&self.weights, &self.exposures, &self.queries), rows).with_offsets(
             &self.offsets,
             self.targets.len(),
             rows,
@@ -149,7 +150,7 @@ impl SampleCollector {
         let taken: Vec<_> = self.chosen[from..to].iter().map(|row| rows[row - self.offered]).collect();
         self.offered += rows.len();
         if !taken.is_empty() {
-            self.pieces.iter_mut().zip(columns).for_each(|(pieces, values)| pieces.push(values.pick(&taken)));
+            self.pieces.iter_mut().zip(columns).for_each(|(pieces, values)| pieces.push(values.gather(&taken)));
         }
         taken
     }
@@ -203,7 +204,7 @@ impl Sample {
             return Err(Error::input("none of the file's rows can be scored. Choose one with the model's target"));
         }
         let (numbers, labels) =
-            (pick(&file.numbers(), rows), Labels::new(pick(targets, rows), (weights, exposures, queries), rows));
+            (gather(&file.numbers(), rows), Labels::new(gather(targets, rows), (weights, exposures, queries), rows));
         let labels = labels.with_offsets(offsets, targets.len(), rows);
         Ok(collector.finish("file", numbers, labels))
     }

@@ -35,7 +35,7 @@ impl Coded {
         self.codes.chunks_mut(self.width).zip(codes).for_each(|(row, code)| row[column] = code);
     }
 
-    pub fn pick(&self, rows: &[usize]) -> Self {
+    pub fn gather(&self, rows: &[usize]) -> Self {
         let codes = rows.iter().flat_map(|&row| self.row(row)).copied().collect();
         Self { width: self.width, codes, unseen: Vec::new() }
     }

@@ -77,7 +77,7 @@ fn objective(line: &str) -> Result<(Objective, f64)> {
         _ if options.contains("sqrt") => return Err(unsupported(LIBRARY, "reg_sqrt")),
         "cross_entropy" => Some(Objective::Logistic),
         "rank_xendcg" => Some(Objective::Lambdarank),
-        _ => OBJECTIVES.known.iter().find(|(_, names)| names.contains(&name)).map(|(objective, _)| *objective),
+        _ => OBJECTIVES.names_by_value.iter().find(|(_, names)| names.contains(&name)).map(|(objective, _)| *objective),
     };
     let objective = objective.ok_or_else(|| unsupported(LIBRARY, &format!("the objective {}", quote(name))))?;
     let sigmoid = options.strip_prefix("sigmoid:").map_or(Ok(1.0), str::parse);

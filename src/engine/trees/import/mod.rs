@@ -12,7 +12,7 @@ mod xgboost;
 use self::source_tree::SourceTree;
 use super::drift::TrainingProfile;
 use super::model::{Model, ModelFeature, ValueRule};
-use crate::config::{Objective, Spellings};
+use crate::config::{Objective, ValueParsingRules};
 use crate::data::imported::{ImportedValues, Library, Origin};
 use crate::data::transform::Transforms;
 use crate::data::{Recipe, Target};
@@ -128,7 +128,7 @@ impl SourceModel {
             best_round: self.best_round as u32,
             inherited_rounds: 0,
             trees: trees.ok_or_else(|| damaged(library, "a tree is damaged"))?,
-            spellings: Spellings::default(),
+            spellings: ValueParsingRules::default(),
             recipe,
             threshold: None,
             intervals: None,

@@ -172,7 +172,7 @@ fn target(objective: &Value, outputs: usize) -> Result<Target> {
         "reg:logistic" => Some(Objective::Logistic),
         "reg:pseudohubererror" => Some(Objective::Huber),
         "rank:pairwise" | "rank:map" => Some(Objective::Lambdarank),
-        _ => OBJECTIVES.known.iter().find(|(_, names)| names.contains(&name)).map(|(objective, _)| *objective),
+        _ => OBJECTIVES.names_by_value.iter().find(|(_, names)| names.contains(&name)).map(|(objective, _)| *objective),
     };
     let hothouse_objective =
         hothouse_objective.ok_or_else(|| unsupported(LIBRARY, &format!("the objective {}", quote(name))))?;

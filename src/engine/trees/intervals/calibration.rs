@@ -9,7 +9,7 @@ use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, Recipe, RowUse
 use crate::engine::trees::forest::Inputs;
 use crate::engine::trees::{Forest, Model};
 use crate::support::error::{Error, Result};
-use crate::support::slices::pick;
+use crate::support::slices::gather;
 use crate::support::units;
 
 const FOLDS: usize = 3;
@@ -86,8 +86,8 @@ impl Calibration {
                 )));
             }
             let scale_model = train(&rows.dataset(model, &errors, &training_rows), &scale_params(training_rows.len()))?;
-            let columns = Vec::from_iter(rows.columns.iter().map(|(_, values)| values.pick(&fold_rows)));
-            let predictions = pick(&rows.predictions, &fold_rows);
+            let columns = Vec::from_iter(rows.columns.iter().map(|(_, values)| values.gather(&fold_rows)));
+            let predictions = gather(&rows.predictions, &fold_rows);
             let fold_scales = predict_log_scales(&Forest::new(&scale_model), &Vec::from_iter(&columns), &predictions)?;
             for (&row, scales) in fold_rows.iter().zip(fold_scales) {
                 log_scales[row] = scales;
@@ -133,15 +133,15 @@ impl CalibrationRows {
     fn dataset(&self, model: &Model, errors: &[f64], positions: &[usize]) -> Dataset {
         // Every fold has the same unit, so that their scales can be compared.
         let unit = (errors.iter().map(|error| error.abs()).sum::<f64>() / errors.len() as f64).max(f64::MIN_POSITIVE);
-        let errors = pick(errors, positions);
+        let errors = gather(errors, positions);
         let error_size = |error: &f64| (error.abs() / unit).clamp(*ERROR_RANGE.start(), *ERROR_RANGE.end());
 
         let extra_fields =
             ["prediction", "is_above"].map(|name| Field { name: name.to_owned(), kind: ColumnType::Number });
         let features =
             self.columns.iter().map(|(column, _)| model.field(*column).clone()).chain(extra_fields).collect();
-        let mut columns = Vec::from_iter(self.columns.iter().map(|(_, values)| values.pick(positions)));
-        columns.push(Values::F64(pick(&self.predictions, positions)));
+        let mut columns = Vec::from_iter(self.columns.iter().map(|(_, values)| values.gather(positions)));
+        columns.push(Values::F64(gather(&self.predictions, positions)));
         columns.push(Values::F64(errors.iter().map(|&error| f64::from(error > 0.0)).collect()));
         Dataset {
             features,

@@ -57,7 +57,7 @@ impl Chart {
         };
         points.clone().next()?;
         let y = Axis::over(points.map(|point| point.1).chain(self.baseline), false)?;
-        let frame = Frame { x: if self.is_x_integer { x.whole() } else { x }, y };
+        let frame = Frame { x: if self.is_x_integer { x.with_integer_ticks() } else { x }, y };
 
         Some(html! {
             figure {
@@ -117,14 +117,14 @@ impl Frame {
         Some(HEIGHT - BOTTOM - INSET - axis_fraction(&self.y, value)? * (HEIGHT - TOP - BOTTOM - 2.0 * INSET))
     }
 
-    fn place(&self, (x, y): Point) -> Option<Point> {
+    fn position_index(&self, (x, y): Point) -> Option<Point> {
         self.x(x).zip(self.y(y))
     }
 
     /// Builds an SVG path. Only the lowest and highest point in each unit of width are kept (min-max decimation), so a
     /// long curve stays small without losing its spikes.
     fn trace(&self, points: &[Point]) -> String {
-        let placed = Vec::from_iter(points.iter().map(|&point| self.place(point)));
+        let placed = Vec::from_iter(points.iter().map(|&point| self.position_index(point)));
         let mut path = String::new();
         for segment in placed.split(Option::is_none) {
             let segment = Vec::from_iter(segment.iter().flatten().copied());
@@ -141,7 +141,7 @@ impl Frame {
     }
 
     fn mark(&self, mark: &Mark) -> Option<Markup> {
-        let (x, y) = self.place(mark.at)?;
+        let (x, y) = self.position_index(mark.at)?;
         let shape = if mark.is_best { "m0-7 7 7-7 7-7-7z" } else { "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0" };
         Some(html! { path.mark.(mark.class) d=(format!("M{x:.1} {y:.1}{shape}")) { title { (mark.hint) } } })
     }
@@ -177,7 +177,7 @@ fn as_dates(ticks: Vec<(f64, String)>) -> Vec<(f64, String)> {
 }
 
 fn axis_fraction(axis: &Axis, value: f64) -> Option<f64> {
-    axis.place(value, AXIS_STEPS + 1).map(|place| place as f64 / AXIS_STEPS as f64)
+    axis.position_index(value, AXIS_STEPS + 1).map(|place| place as f64 / AXIS_STEPS as f64)
 }
 
 /// An SVG path across the plot at this height.

@@ -60,7 +60,7 @@ pub fn run_ranks(
     command.args(["-n", &ranks.to_string(), "-host", "localhost"]);
     let rank = own_command();
     command.arg(rank.get_program()).args(rank.get_args()).args([RANK_COMMAND, id, "--store"]).arg(store.root());
-    logging::pass_on(&mut command);
+    logging::forward_verbose_flag(&mut command);
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
         // PMIx's own parameters are the user's, rather than the scheduler's.

@@ -99,11 +99,12 @@ impl State {
     pub(super) fn open_type_menu(&mut self) {
         let Some(field) = self.table.current().cloned() else { return };
         let data = &self.setup.config.data;
-        let current_type = match (data.categorical.contains(&field.name), data.reading.numeric.contains(&field.name)) {
-            (true, _) => Some(ColumnType::Category),
-            (_, true) => Some(ColumnType::Number),
-            _ => None,
-        };
+        let current_type =
+            match (data.categorical.contains(&field.name), data.read_settings.numeric.contains(&field.name)) {
+                (true, _) => Some(ColumnType::Category),
+                (_, true) => Some(ColumnType::Number),
+                _ => None,
+            };
         let choice = |(kind, detail): (Option<ColumnType>, &str)| {
             let field = field.clone();
             let label = kind.map_or("as detected", ColumnType::name);
@@ -130,10 +131,12 @@ impl State {
             }
             _ => {}
         }
-        [&mut data.categorical, &mut data.reading.numeric].into_iter().for_each(|list| list.retain(|it| it != name));
+        [&mut data.categorical, &mut data.read_settings.numeric]
+            .into_iter()
+            .for_each(|list| list.retain(|it| it != name));
         match kind {
             Some(ColumnType::Category) if field.kind != ColumnType::Category => data.categorical.push(name.clone()),
-            Some(ColumnType::Number) => data.reading.numeric.push(name.clone()),
+            Some(ColumnType::Number) => data.read_settings.numeric.push(name.clone()),
             _ => {}
         }
         Ok(None)

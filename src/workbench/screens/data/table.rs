@@ -76,8 +76,8 @@ impl TableView {
     /// Whether this is the table as a run of `config` would read it.
     pub fn is_of(&self, config: &Config) -> bool {
         let (ours, theirs) = (&self.data, &config.data);
-        (&self.path, &ours.reading, &ours.filter, &ours.derive)
-            == (&theirs.path, &theirs.reading, &theirs.filter, &theirs.derive)
+        (&self.path, &ours.read_settings, &ours.filter, &ours.derive)
+            == (&theirs.path, &theirs.read_settings, &theirs.filter, &theirs.derive)
     }
 
     pub fn is_reading(&self) -> bool {

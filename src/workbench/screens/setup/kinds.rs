@@ -15,7 +15,7 @@ impl InactiveSetting {
     /// Restores the value if it suits the current kind of model, and returns whether it did. A value that the user has
     /// set since is kept.
     fn restore(&self, config: &mut Config) -> bool {
-        let is_bound = Attribute::KindSpecific.is_on(self.key)
+        let is_bound = Attribute::KindSpecific.applies_to_key(self.key)
             || self.key == "eval.metrics" && !config.model.kind.is_recommender();
         let suits = self.model == config.model_description() || !is_bound;
         let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);

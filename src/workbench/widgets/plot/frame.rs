@@ -67,16 +67,16 @@ impl Plot {
     }
 
     pub fn column(&self, x: f64) -> Option<u16> {
-        Some(self.area.x + (self.x.place(x, self.dots_across())? / 2) as u16)
+        Some(self.area.x + (self.x.position_index(x, self.dots_across())? / 2) as u16)
     }
 
     pub fn row(&self, y: f64) -> Option<u16> {
-        Some(self.area.bottom() - 1 - (self.y.place(y, self.dots_up())? / 4) as u16)
+        Some(self.area.bottom() - 1 - (self.y.position_index(y, self.dots_up())? / 4) as u16)
     }
 
     /// Draws a line through `points`, which ascend in x. A point that cannot be placed, such as NaN, leaves a gap.
     pub fn line(&self, buffer: &mut Buffer, points: impl Iterator<Item = (f64, f64)>, colour: Color, dashed: bool) {
-        let strokes = strokes(points.map(|point| self.place(point)), self.dots_across());
+        let strokes = strokes(points.map(|point| self.position_index(point)), self.dots_across());
         for (column, stroke) in strokes.into_iter().enumerate() {
             let Some((low, high)) = stroke.filter(|_| !dashed || column % 4 < 2) else { continue };
             (low..=high.min(self.dots_up() - 1)).for_each(|level| self.paint(buffer, (column, level), colour));
@@ -84,7 +84,7 @@ impl Plot {
     }
 
     pub fn dots(&self, buffer: &mut Buffer, points: impl Iterator<Item = (f64, f64)>, colour: Color) {
-        points.filter_map(|point| self.place(point)).for_each(|dot| self.paint(buffer, dot, colour));
+        points.filter_map(|point| self.position_index(point)).for_each(|dot| self.paint(buffer, dot, colour));
     }
 
     /// Draws a horizontal line of `mark` at `y`.
@@ -114,8 +114,8 @@ impl Plot {
         usize::from(self.area.height) * 4
     }
 
-    fn place(&self, (x, y): (f64, f64)) -> Option<(usize, usize)> {
-        self.x.place(x, self.dots_across()).zip(self.y.place(y, self.dots_up()))
+    fn position_index(&self, (x, y): (f64, f64)) -> Option<(usize, usize)> {
+        self.x.position_index(x, self.dots_across()).zip(self.y.position_index(y, self.dots_up()))
     }
 
     fn paint(&self, buffer: &mut Buffer, (column, level): (usize, usize), colour: Color) {

@@ -16,8 +16,8 @@ pub fn resample(points: &[(f64, f64)], time: Axis, width: u16) -> Vec<Option<f64
     let width = usize::from(width);
     let mut columns: Vec<Option<f64>> = vec![None; width];
     for (index, &(at, value)) in points.iter().enumerate() {
-        let Some(from) = time.place(at, width).filter(|_| value.is_finite()) else { continue };
-        let next = points.get(index + 1).and_then(|next| time.place(next.0, width));
+        let Some(from) = time.position_index(at, width).filter(|_| value.is_finite()) else { continue };
+        let next = points.get(index + 1).and_then(|next| time.position_index(next.0, width));
         for column in &mut columns[from..next.unwrap_or(0).max(from + 1)] {
             *column = Some(column.map_or(value, |largest| largest.max(value)));
         }
@@ -31,7 +31,7 @@ const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█
 pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
     columns
         .iter()
-        .map(|value| value.and_then(|value| y.place(value, BLOCKS.len())).map_or(' ', |at| BLOCKS[at]))
+        .map(|value| value.and_then(|value| y.position_index(value, BLOCKS.len())).map_or(' ', |at| BLOCKS[at]))
         .collect()
 }
 
@@ -66,7 +66,13 @@ mod tests {
     fn strokes(values: &[f64], log: bool) -> Vec<Option<(usize, usize)>> {
         let x = Axis::linear(0.0, (values.len() - 1) as f64);
         let y = Axis::over(values.iter().copied(), log).unwrap();
-        trace::strokes(values.iter().enumerate().map(|(at, &value)| x.place(at as f64, 6).zip(y.place(value, 8))), 6)
+        trace::strokes(
+            values
+                .iter()
+                .enumerate()
+                .map(|(at, &value)| x.position_index(at as f64, 6).zip(y.position_index(value, 8))),
+            6,
+        )
     }
 
     #[test]

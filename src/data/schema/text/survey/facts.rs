@@ -49,12 +49,12 @@ impl TypeStats {
         if matters(Interpretation::Point, Interpretation::Comma) || self.varies.0 {
             let marks = if self.varies.0 { vec![DecimalMark::Point, DecimalMark::Comma] } else { vec![self.mark()] };
             detected_formats
-                .extend(marks.into_iter().map(|mark| Detected::setting("decimal", DECIMALS.word_for(mark))));
+                .extend(marks.into_iter().map(|mark| Detected::setting("decimal", DECIMALS.keyword_for(mark))));
         }
         if matters(Interpretation::DayFirst, Interpretation::MonthFirst) || self.varies.1 {
             let orders =
                 if self.varies.1 { vec![DayOrder::DayFirst, DayOrder::MonthFirst] } else { vec![self.order()] };
-            let word = |order| if self.as_times().is_ok() { DAY_ORDERS.word_for(order) } else { "unknown" };
+            let word = |order| if self.as_times().is_ok() { DAY_ORDERS.keyword_for(order) } else { "unknown" };
             detected_formats.extend(orders.into_iter().map(|order| Detected::setting("date_order", word(order))));
         }
         detected_formats

@@ -150,7 +150,7 @@ mod tests {
         let forest = Forest::new(&example.model);
         let (explainer, coded) = (Explainer::new(&example.model, &forest), example.coded(&forest));
         let chosen = Vec::from_iter((0..rows).map(|row| row * row % 3));
-        let alone = (0..rows).flat_map(|row| explainer.contributions(&coded.pick(&[row]), &[chosen[row]]));
+        let alone = (0..rows).flat_map(|row| explainer.contributions(&coded.gather(&[row]), &[chosen[row]]));
         assert_eq!(explainer.contributions(&coded, &chosen), Vec::from_iter(alone));
     }
 

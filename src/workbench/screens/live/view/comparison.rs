@@ -18,7 +18,8 @@ pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&Co
         let why = if comparison.is_some() { "No item has a neighbour." } else { WAITING };
         return text::notice(buffer, inside, vec![muted(why).into()]);
     };
-    let (ranks, similarities) = (Axis::linear(0.0, means.len() as f64).whole(), Axis::linear(0.0, largest.into()));
+    let (ranks, similarities) =
+        (Axis::linear(0.0, means.len() as f64).with_integer_ticks(), Axis::linear(0.0, largest.into()));
     let Some(plot) = Plot::draw(buffer, inside, ranks, similarities, "rank") else { return };
     plot.line(buffer, (1..).zip(means).map(|(rank, &mean)| (f64::from(rank), mean.into())), theme::ORANGE, false);
 }

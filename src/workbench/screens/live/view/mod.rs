@@ -138,7 +138,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
         Diagnostics::Similarities => comparison::draw_counts(buffer, diagnostics, compared),
         Diagnostics::Nothing => baselines::draw(buffer, diagnostics, &run.record),
     }
-    match kind.descriptor().times_products {
+    match kind.descriptor().reports_product_times {
         true => products::draw(buffer, phases, products.last().map_or(&[], |latest| &latest.times)),
         false => phases::draw(buffer, phases, kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases)),
     }

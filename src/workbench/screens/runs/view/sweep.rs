@@ -209,7 +209,7 @@ fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
     };
     let ends = [0.5, categories.len() as f64 + 0.5].into_iter().filter(|_| !categories.is_empty());
     let Some(x) = Axis::over(points.iter().map(|point| point.1.0).chain(ends), key.log) else { return };
-    let x = if points.iter().all(|point| point.1.0.fract() == 0.0) { x.whole() } else { x };
+    let x = if points.iter().all(|point| point.1.0.fract() == 0.0) { x.with_integer_ticks() } else { x };
     let Some(plot) = Plot::draw(buffer, area, x, y, if key.log { "log" } else { "" }) else { return };
     if !categories.is_empty() {
         let each = usize::from(plot.area.width) / categories.len();

@@ -14,7 +14,7 @@ fn the_menus_give_roles_and_types() {
     press(&mut state, "yj\n");
     let config = &state.setup.config;
     assert_eq!((config.data.weight.as_deref(), config.split.column.as_deref()), (Some("a"), Some("b")));
-    assert_eq!(config.data.reading.numeric, ["word"]);
+    assert_eq!(config.data.read_settings.numeric, ["word"]);
 }
 
 #[test]

@@ -33,8 +33,12 @@ fn launched(mut effects: Vec<Effect>) -> Config {
     *config.clone()
 }
 
-fn reading(path: &str, reading: ReadSettings) -> Effect {
-    Effect::ReadTable(Box::new(crate::config::DataConfig { path: path.into(), reading, ..Config::default().data }))
+fn reading(path: &str, read_settings: ReadSettings) -> Effect {
+    Effect::ReadTable(Box::new(crate::config::DataConfig {
+        path: path.into(),
+        read_settings,
+        ..Config::default().data
+    }))
 }
 
 fn problem(state: &State) -> &str {

@@ -142,7 +142,8 @@ fn draw_means(buffer: &mut Buffer, area: Rect, means: &[[f64; 2]], cursor: usize
     let inside = theme::panel(buffer, below, "Actual against predicted", "");
     let legend = vec![coloured("● actual", theme::BLUE), muted(" · "), coloured("○ predicted", theme::ORANGE)];
     theme::footnote_of(buffer, inside, legend);
-    if let Some(plot) = Plot::draw(buffer, inside, Axis::linear(1.0, means.len() as f64).whole(), y, noun) {
+    if let Some(plot) = Plot::draw(buffer, inside, Axis::linear(1.0, means.len() as f64).with_integer_ticks(), y, noun)
+    {
         let points = |side: usize| means.iter().enumerate().map(move |(at, pair)| (at as f64 + 1.0, pair[side]));
         plot.vertical_line(buffer, cursor as f64 + 1.0);
         plot.line(buffer, points(1), theme::ORANGE, true);

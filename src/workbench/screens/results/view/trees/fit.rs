@@ -57,7 +57,7 @@ pub fn calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, 
 
 pub fn residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, caption: &str) {
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(4), Constraint::Fill(1)]));
-    let inside = theme::panel(buffer, above, "Residuals", "actual less predicted");
+    let inside = theme::panel(buffer, above, "Residuals", "actual minus predicted");
     theme::footnote(buffer, inside, caption);
     let width = (usize::from(inside.width) / 6).min(12);
     let cells = |cells: [String; 6]| cells.map(|cell| text::right(&cell, width)).concat();

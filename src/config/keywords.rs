@@ -5,58 +5,58 @@ use std::str::FromStr;
 
 use toml_edit::Value;
 
-use super::kinds::{InvalidValue, Kind, scalar};
+use super::value_types::{InvalidValue, ValueType, scalar};
 use super::{
     ColumnUse, DeviceChoice, Feedback, Gpus, Metric, Negatives, Outliers, Similarity, SplitMethod, ValueTransform,
     WeightKind,
 };
 
-pub struct Words<T: 'static> {
+pub struct Keywords<T: 'static> {
     /// Each value with its own name first, and then other libraries' names for it.
-    pub known: &'static [(T, &'static [&'static str])],
+    pub names_by_value: &'static [(T, &'static [&'static str])],
 }
 
-impl<T> Words<T> {
-    pub const fn of(known: &'static [(T, &'static [&'static str])]) -> Self {
-        Self { known }
+impl<T> Keywords<T> {
+    pub const fn of(names_by_value: &'static [(T, &'static [&'static str])]) -> Self {
+        Self { names_by_value }
     }
 }
 
-impl<T: Copy + PartialEq> Words<T> {
+impl<T: Copy + PartialEq> Keywords<T> {
     /// How a setting spells the value.
-    pub fn word_for(&self, value: T) -> &'static str {
-        self.known.iter().find(|(known, _)| *known == value).map_or("", |(_, names)| names[0])
+    pub fn keyword_for(&self, value: T) -> &'static str {
+        self.names_by_value.iter().find(|(candidate, _)| *candidate == value).map_or("", |(_, names)| names[0])
     }
 }
 
-pub const SIMILARITIES: Words<Similarity> = Words::of(&[
+pub const SIMILARITIES: Keywords<Similarity> = Keywords::of(&[
     (Similarity::Rp3Beta, &["rp3beta", "rp3"]),
     (Similarity::Cosine, &["cosine"]),
     (Similarity::Tfidf, &["tfidf", "tf-idf", "tf_idf"]),
     (Similarity::Bm25, &["bm25"]),
 ]);
 
-pub const FEEDBACKS: Words<Feedback> =
-    Words::of(&[(Feedback::Implicit, &["implicit"]), (Feedback::Explicit, &["explicit"])]);
+pub const FEEDBACKS: Keywords<Feedback> =
+    Keywords::of(&[(Feedback::Implicit, &["implicit"]), (Feedback::Explicit, &["explicit"])]);
 
-pub const NEGATIVES: Words<Negatives> =
-    Words::of(&[(Negatives::Uniform, &["uniform"]), (Negatives::Popular, &["popular"])]);
+pub const NEGATIVES: Keywords<Negatives> =
+    Keywords::of(&[(Negatives::Uniform, &["uniform"]), (Negatives::Popular, &["popular"])]);
 
-pub const WEIGHT_KINDS: Words<WeightKind> = Words::of(&[
+pub const WEIGHT_KINDS: Keywords<WeightKind> = Keywords::of(&[
     (WeightKind::Relative, &["relative"]),
     (WeightKind::Counts, &["counts"]),
     (WeightKind::Detect, &["detect"]),
 ]);
 
-pub const OUTLIERS: Words<Outliers> = Words::of(&[(Outliers::Clip, &["clip"]), (Outliers::Keep, &["keep"])]);
+pub const OUTLIERS: Keywords<Outliers> = Keywords::of(&[(Outliers::Clip, &["clip"]), (Outliers::Keep, &["keep"])]);
 
-pub const TRANSFORMS: Words<ValueTransform> = Words::of(&[
+pub const TRANSFORMS: Keywords<ValueTransform> = Keywords::of(&[
     (ValueTransform::Raw, &["raw"]),
     (ValueTransform::Log, &["log"]),
     (ValueTransform::Binary, &["binary"]),
 ]);
 
-pub const SPLITS: Words<SplitMethod> = Words::of(&[
+pub const SPLITS: Keywords<SplitMethod> = Keywords::of(&[
     (SplitMethod::Random, &["random"]),
     (SplitMethod::Stratified, &["stratified"]),
     (SplitMethod::Latest, &["latest"]),
@@ -65,13 +65,13 @@ pub const SPLITS: Words<SplitMethod> = Words::of(&[
     (SplitMethod::None, &["none"]),
 ]);
 
-pub const COLUMN_USES: Words<ColumnUse> = Words::of(&[
+pub const COLUMN_USES: Keywords<ColumnUse> = Keywords::of(&[
     (ColumnUse::No, &["no", "false"]),
     (ColumnUse::Calendar, &["calendar"]),
     (ColumnUse::Yes, &["yes", "true"]),
 ]);
 
-pub const METRICS: Words<Metric> = Words::of(&[
+pub const METRICS: Keywords<Metric> = Keywords::of(&[
     (Metric::Rmse, &["rmse", "l2_root"]),
     (Metric::Mae, &["mae", "l1"]),
     (Metric::R2, &["r2"]),
@@ -83,19 +83,19 @@ pub const METRICS: Words<Metric> = Words::of(&[
     (Metric::PrAuc, &["pr_auc", "average_precision"]),
 ]);
 
-impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
+impl<T: Copy + PartialEq + Sync> ValueType for Keywords<T> {
     type Parsed = T;
 
     fn read(&self, value: &Value) -> Result<T, InvalidValue> {
         let word = scalar(value)?.trim().to_lowercase();
-        match self.known.iter().find(|(_, names)| names.contains(&word.as_str())) {
+        match self.names_by_value.iter().find(|(_, names)| names.contains(&word.as_str())) {
             Some((parsed, _)) => Ok(*parsed),
             None => Err(InvalidValue::OutOfRange),
         }
     }
 
     fn write(&self, parsed: &T) -> Option<Value> {
-        Some(self.word_for(*parsed).into())
+        Some(self.keyword_for(*parsed).into())
     }
 
     fn range(&self) -> String {
@@ -106,14 +106,14 @@ impl<T: Copy + PartialEq + Sync> Kind for Words<T> {
     }
 
     fn choices(&self) -> Vec<&'static str> {
-        self.known.iter().map(|(_, names)| names[0]).collect()
+        self.names_by_value.iter().map(|(_, names)| names[0]).collect()
     }
 }
 
 /// One of [`METRICS`], or a ranking metric with its K.
 pub struct Metrics;
 
-impl Kind for Metrics {
+impl ValueType for Metrics {
     type Parsed = Metric;
 
     fn read(&self, value: &Value) -> Result<Metric, InvalidValue> {
@@ -129,16 +129,17 @@ impl Kind for Metrics {
     }
 
     fn range(&self) -> String {
-        let (plain, max_k) = (METRICS.choices().join(", "), crate::support::units::count(Metric::LARGEST_K.into()));
+        let (simple_metrics, max_k) =
+            (METRICS.choices().join(", "), crate::support::units::count(Metric::MAX_K.into()));
         format!(
-            "{plain}, recall@K, precision@K, ndcg@K, map@K, hit_rate@K, mrr@K, popularity@K or coverage@K, with K from 1 to {max_k}"
+            "{simple_metrics}, recall@K, precision@K, ndcg@K, map@K, hit_rate@K, mrr@K, popularity@K or coverage@K, with K from 1 to {max_k}"
         )
     }
 }
 
 pub struct Device;
 
-impl Kind for Device {
+impl ValueType for Device {
     type Parsed = DeviceChoice;
 
     fn read(&self, value: &Value) -> Result<DeviceChoice, InvalidValue> {

@@ -12,7 +12,7 @@ const THEME_VARIABLE: &str = "HOTHOUSE_THEME";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Workbench options")]
-pub struct LookArgs {
+pub struct DisplayArgs {
     /// The terminal's background; plain uses no colour [default: $HOTHOUSE_THEME, else auto]
     #[arg(long, value_parser = THEMES)]
     theme: Option<String>,
@@ -24,14 +24,15 @@ pub struct LookArgs {
     no_mouse: bool,
 }
 
-impl LookArgs {
-    pub fn look(&self) -> Result<DisplayOptions> {
-        self.look_with_environment(&|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+impl DisplayArgs {
+    pub fn options(&self) -> Result<DisplayOptions> {
+        self.options_with_environment(&|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
     }
 
-    fn look_with_environment(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<DisplayOptions> {
-        let background = variable("COLORFGBG").and_then(|colours| colours.rsplit(';').next()?.parse::<u8>().ok());
-        let requested = self.theme.clone().or_else(|| variable(THEME_VARIABLE));
+    fn options_with_environment(&self, read_variable: &dyn Fn(&str) -> Option<String>) -> Result<DisplayOptions> {
+        // COLORFGBG ends with the ANSI number of the terminal's background colour.
+        let background = read_variable("COLORFGBG").and_then(|colours| colours.rsplit(';').next()?.parse::<u8>().ok());
+        let requested = self.theme.clone().or_else(|| read_variable(THEME_VARIABLE));
         let theme = match (requested.as_deref().unwrap_or("auto"), background) {
             (unknown, _) if !THEMES.contains(&unknown) => {
                 let (known, unknown) = (THEMES.join(", "), text::quote(unknown));
@@ -40,16 +41,17 @@ impl LookArgs {
             ("dark", _) => Theme::Dark,
             ("light", _) => Theme::Light,
             ("plain", _) => Theme::Plain,
-            _ if variable("NO_COLOR").is_some() => Theme::Plain,
+            _ if read_variable("NO_COLOR").is_some() => Theme::Plain,
             (_, Some(0..=6 | 8)) => Theme::Dark,
             (_, Some(7 | 9..=15)) => Theme::Light,
             _ => Theme::Either,
         };
         // Containers set no locale, or just C, even on UTF-8 terminals. So UTF-8 is assumed unless the locale names
         // another encoding.
-        let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default().to_lowercase();
+        let locale =
+            ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(read_variable).unwrap_or_default().to_lowercase();
         let is_not_utf8 = locale.split_once('.').is_some_and(|(_, encoding)| !encoding.starts_with("utf"));
-        let lacks_braille = variable("TERM").is_some_and(|term| term == "linux" || term.starts_with("vt"));
+        let lacks_braille = read_variable("TERM").is_some_and(|term| term == "linux" || term.starts_with("vt"));
         Ok(DisplayOptions { theme, is_ascii: self.ascii || is_not_utf8 || lacks_braille, leaves_mouse: self.no_mouse })
     }
 }
@@ -59,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_environment_sets_the_options_that_have_no_flag_given() {
+    fn environment_applies_unless_a_flag_is_given() {
         for (flag, name, value, expected) in [
             (None, "LANG", "C", (Theme::Either, false)),
             (None, "LANG", "en_GB.UTF-8", (Theme::Either, false)),
@@ -72,9 +74,10 @@ mod tests {
             (None, THEME_VARIABLE, "dark", (Theme::Dark, false)),
             (Some("light"), THEME_VARIABLE, "dark", (Theme::Light, false)),
         ] {
-            let args = LookArgs { theme: flag.map(str::to_owned), ascii: false, no_mouse: false };
-            let look = args.look_with_environment(&|requested| (requested == name).then(|| value.to_owned())).unwrap();
-            assert_eq!((look.theme, look.is_ascii), expected, "{name}={value}");
+            let args = DisplayArgs { theme: flag.map(str::to_owned), ascii: false, no_mouse: false };
+            let options =
+                args.options_with_environment(&|requested| (requested == name).then(|| value.to_owned())).unwrap();
+            assert_eq!((options.theme, options.is_ascii), expected, "{name}={value}");
         }
     }
 }

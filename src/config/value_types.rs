@@ -1,4 +1,4 @@
-//! The kinds of value that settings take, each with its range and its TOML form.
+//! The types of value that settings take, each with its range and its TOML form.
 
 use std::ops::{Bound, RangeBounds};
 use std::path::PathBuf;
@@ -7,7 +7,8 @@ use toml_edit::Value;
 
 use crate::support::units;
 
-pub trait Kind: Sync {
+/// Reads, writes and describes the values of one type of setting.
+pub trait ValueType: Sync {
     type Parsed: Clone + PartialEq;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue>;
@@ -38,13 +39,14 @@ impl InvalidValue {
     /// The error message, worded to follow the setting's key.
     pub fn explain(&self, range: &str, value: &Value) -> String {
         match self {
-            Self::OutOfRange => format!("must be {range}, not {}", spelling(value)),
+            Self::OutOfRange => format!("must be {range}, not {}", toml_text(value)),
             Self::Because(why) => why.clone(),
         }
     }
 }
 
-pub fn spelling(value: &Value) -> String {
+/// The value as TOML text, without surrounding spaces or comments.
+pub fn toml_text(value: &Value) -> String {
     value.clone().decorated("", "").to_string()
 }
 
@@ -59,7 +61,7 @@ pub fn scalar(value: &Value) -> Result<String, InvalidValue> {
     match value {
         Value::String(text) => Ok(text.value().clone()),
         Value::Array(_) | Value::InlineTable(_) => Err(InvalidValue::OutOfRange),
-        other => Ok(spelling(other)),
+        other => Ok(toml_text(other)),
     }
 }
 
@@ -79,7 +81,7 @@ impl<T> Integer<T> {
     }
 }
 
-impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> Kind for Integer<T> {
+impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> ValueType for Integer<T> {
     type Parsed = T;
 
     fn read(&self, value: &Value) -> Result<T, InvalidValue> {
@@ -103,9 +105,10 @@ impl<T: Copy + Sync + PartialOrd + TryFrom<i64> + TryInto<i64>> Kind for Integer
     }
 }
 
+/// A number between a lower and an upper bound.
 pub struct Real(pub Bound<f64>, pub Bound<f64>);
 
-impl Kind for Real {
+impl ValueType for Real {
     type Parsed = f64;
 
     fn read(&self, value: &Value) -> Result<f64, InvalidValue> {
@@ -133,7 +136,7 @@ impl Kind for Real {
 
 pub struct Flag;
 
-impl Kind for Flag {
+impl ValueType for Flag {
     type Parsed = bool;
 
     fn read(&self, value: &Value) -> Result<bool, InvalidValue> {
@@ -156,7 +159,7 @@ impl Kind for Flag {
 /// A count of bytes.
 pub struct Size;
 
-impl Kind for Size {
+impl ValueType for Size {
     type Parsed = u64;
 
     fn read(&self, value: &Value) -> Result<u64, InvalidValue> {
@@ -183,7 +186,7 @@ pub struct Text(pub &'static str, pub usize);
 
 pub const COLUMN: Text = Text("a column name", 10_000);
 
-impl Kind for Text {
+impl ValueType for Text {
     type Parsed = String;
 
     fn read(&self, value: &Value) -> Result<String, InvalidValue> {
@@ -206,7 +209,7 @@ impl Kind for Text {
 
 pub struct File;
 
-impl Kind for File {
+impl ValueType for File {
     type Parsed = PathBuf;
 
     fn read(&self, value: &Value) -> Result<PathBuf, InvalidValue> {
@@ -225,7 +228,7 @@ impl Kind for File {
 /// Left out of a saved config when it is not set.
 pub struct Optional<K>(pub K);
 
-impl<K: Kind> Kind for Optional<K> {
+impl<K: ValueType> ValueType for Optional<K> {
     type Parsed = Option<K::Parsed>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
@@ -252,7 +255,7 @@ impl<K: Kind> Kind for Optional<K> {
 /// `auto` leaves the value to be worked out from the data or the device.
 pub struct Auto<K>(pub K);
 
-impl<K: Kind> Kind for Auto<K> {
+impl<K: ValueType> ValueType for Auto<K> {
     type Parsed = Option<K::Parsed>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
@@ -282,7 +285,7 @@ impl<K: Kind> Kind for Auto<K> {
 /// A list without duplicates. A single value is read as a list of one.
 pub struct List<K>(pub K);
 
-impl<K: Kind> Kind for List<K> {
+impl<K: ValueType> ValueType for List<K> {
     type Parsed = Vec<K::Parsed>;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {

@@ -1,4 +1,4 @@
-//! The `[data]` settings that say how a file is read. Each that is `None` is detected.
+//! The `[data]` settings that say how a file is read. A setting that is `None` is detected from the file.
 
 use std::path::Path;
 
@@ -6,8 +6,8 @@ use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use toml_edit::Value;
 
-use super::kinds::{InvalidValue, Kind, scalar};
-use super::words::Words;
+use super::keywords::Keywords;
+use super::value_types::{InvalidValue, ValueType, scalar};
 use super::{Config, Setting, keys};
 use crate::support::error::{Error, Result};
 use crate::support::files;
@@ -36,11 +36,11 @@ pub struct ReadSettings {
     pub is_version_1: bool,
 }
 
-/// The reading settings that carry over from the training file to other files. This is part of a model's file, so it is
+/// The settings for parsing cells that carry over from the training file to other files. This is part of a model's file, so it is
 /// a stored format.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Spellings {
+pub struct ValueParsingRules {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -49,8 +49,8 @@ pub struct Spellings {
     numeric: Vec<String>,
 }
 
-impl From<Spellings> for ReadSettings {
-    fn from(Spellings { missing, not_missing, numeric }: Spellings) -> Self {
+impl From<ValueParsingRules> for ReadSettings {
+    fn from(ValueParsingRules { missing, not_missing, numeric }: ValueParsingRules) -> Self {
         Self { missing, not_missing, trained_numeric: numeric, ..Self::default() }
     }
 }
@@ -58,8 +58,8 @@ impl From<Spellings> for ReadSettings {
 impl ReadSettings {
     /// The settings that carry over to another file. The rest are detected again, since that file may be saved
     /// differently.
-    pub fn spellings(&self) -> Spellings {
-        Spellings {
+    pub fn value_parsing_rules(&self) -> ValueParsingRules {
+        ValueParsingRules {
             missing: self.missing.clone(),
             not_missing: self.not_missing.clone(),
             numeric: self.numeric.clone(),
@@ -68,38 +68,38 @@ impl ReadSettings {
 
     /// Applies each `KEY=VALUE` of `--set`, and refuses any setting that is not about reading a file.
     pub fn with(self, assignments: &[String]) -> Result<Self> {
-        let (mut config, inherited) = (Config::default(), self.missing.clone());
-        config.data.reading = self;
+        let (mut config, model_missing_markers) = (Config::default(), self.missing.clone());
+        config.data.read_settings = self;
         for assignment in assignments {
             let (key, _) = keys::split_assignment(assignment)?;
-            let is_for_logs = Setting::find(key).is_some_and(|setting| !setting.applies(&config));
-            if !is_for_logs {
+            let is_only_for_recommenders = Setting::find(key).is_some_and(|setting| !setting.applies(&config));
+            if !is_only_for_recommenders {
                 config = config.with(std::slice::from_ref(assignment))?;
             }
-            let mut non_reading_settings = config.clone();
-            non_reading_settings.data.reading = Self::default();
-            if is_for_logs || non_reading_settings != Config::default() {
+            let mut other_settings = config.clone();
+            other_settings.data.read_settings = Self::default();
+            if is_only_for_recommenders || other_settings != Config::default() {
                 return Err(Error::input(format!(
                     "--set: {key} does not say how to read a file, so it has no effect here. Remove it"
                 )));
             }
         }
         // Markers of missing values given with `--set` are added to the model's own, rather than replacing them.
-        let mut settings = config.data.reading;
-        let added = Vec::from_iter(settings.missing.drain(..).filter(|word| !inherited.contains(word)));
-        settings.missing = [inherited, added].concat();
+        let mut settings = config.data.read_settings;
+        let added = Vec::from_iter(settings.missing.drain(..).filter(|word| !model_missing_markers.contains(word)));
+        settings.missing = [model_missing_markers, added].concat();
         Ok(settings)
     }
 }
 
 impl Config {
     /// How to read a table for this config's model.
-    pub fn reading_for(self, table: &Path) -> ReadSettings {
-        let settings_of_run = self.data.reading.clone();
+    pub fn read_settings_for(self, table: &Path) -> ReadSettings {
+        let settings_of_run = self.data.read_settings.clone();
         if self.paths().any(|path| files::is_same_file(path, table)) {
             return settings_of_run;
         }
-        settings_of_run.spellings().into()
+        settings_of_run.value_parsing_rules().into()
     }
 }
 
@@ -121,7 +121,7 @@ pub enum Separator {
     Bar,
     /// `::`, as in MovieLens.
     Colons,
-    /// Any run of spaces or tabs.
+    /// Any sequence of spaces or tabs.
     Space,
 }
 
@@ -157,7 +157,7 @@ pub enum BadRows {
     Skip,
 }
 
-pub const FORMATS: Words<FileFormat> = Words::of(&[
+pub const FORMATS: Keywords<FileFormat> = Keywords::of(&[
     (FileFormat::Csv, &["csv", "tsv", "text"]),
     (FileFormat::Parquet, &["parquet"]),
     (FileFormat::Arrow, &["arrow", "ipc", "feather"]),
@@ -166,7 +166,7 @@ pub const FORMATS: Words<FileFormat> = Words::of(&[
     (FileFormat::Libsvm, &["libsvm", "svmlight"]),
 ]);
 
-pub const SEPARATORS: Words<Separator> = Words::of(&[
+pub const SEPARATORS: Keywords<Separator> = Keywords::of(&[
     (Separator::Comma, &["comma", ","]),
     (Separator::Semicolon, &["semicolon", ";"]),
     (Separator::Tab, &["tab", "\\t"]),
@@ -175,22 +175,23 @@ pub const SEPARATORS: Words<Separator> = Words::of(&[
     (Separator::Space, &["space", "whitespace"]),
 ]);
 
-pub const ESCAPES: Words<Escape> = Words::of(&[(Escape::Quote, &["quote"]), (Escape::Backslash, &["backslash", "\\"])]);
+pub const ESCAPES: Keywords<Escape> =
+    Keywords::of(&[(Escape::Quote, &["quote"]), (Escape::Backslash, &["backslash", "\\"])]);
 
-pub const DECIMALS: Words<DecimalMark> =
-    Words::of(&[(DecimalMark::Point, &["point", ".", "dot"]), (DecimalMark::Comma, &["comma", ","])]);
+pub const DECIMALS: Keywords<DecimalMark> =
+    Keywords::of(&[(DecimalMark::Point, &["point", ".", "dot"]), (DecimalMark::Comma, &["comma", ","])]);
 
-pub const DAY_ORDERS: Words<DayOrder> =
-    Words::of(&[(DayOrder::DayFirst, &["day_first", "dmy"]), (DayOrder::MonthFirst, &["month_first", "mdy"])]);
+pub const DAY_ORDERS: Keywords<DayOrder> =
+    Keywords::of(&[(DayOrder::DayFirst, &["day_first", "dmy"]), (DayOrder::MonthFirst, &["month_first", "mdy"])]);
 
-pub const HEADERS: Words<bool> = Words::of(&[(true, &["yes", "true"]), (false, &["no", "false"])]);
+pub const HEADERS: Keywords<bool> = Keywords::of(&[(true, &["yes", "true"]), (false, &["no", "false"])]);
 
-pub const BAD_ROWS: Words<BadRows> = Words::of(&[(BadRows::Error, &["error"]), (BadRows::Skip, &["skip"])]);
+pub const BAD_ROWS: Keywords<BadRows> = Keywords::of(&[(BadRows::Error, &["error"]), (BadRows::Skip, &["skip"])]);
 
 /// A word of [`SEPARATORS`], or the character itself.
 pub struct SeparatorName;
 
-impl Kind for SeparatorName {
+impl ValueType for SeparatorName {
     type Parsed = Separator;
 
     fn read(&self, value: &Value) -> Result<Separator, InvalidValue> {
@@ -217,7 +218,7 @@ impl Kind for SeparatorName {
 /// Accepts any label of the WHATWG Encoding Standard.
 pub struct EncodingName;
 
-impl Kind for EncodingName {
+impl ValueType for EncodingName {
     type Parsed = &'static Encoding;
 
     fn read(&self, value: &Value) -> Result<Self::Parsed, InvalidValue> {
