@@ -150,7 +150,7 @@ pub fn all() -> Vec<Case> {
             case.histogram_slots = 4;
         }),
         // There are enough columns for a GPU's thread blocks to scan several sets of them each.
-        Case::new("8,400 sparse columns, with noise and constraints", "000000000000", 0).monotone().with(|case| {
+        Case::new("8,400 sparse columns, with noise and constraints", "24d8ee4aa353", 0).monotone().with(|case| {
             case.recipe.rows = 400;
             case.recipe.categories = &[];
             case.sparse_columns = 8400;
