@@ -1,139 +1,253 @@
-"""Each aim beside what was measured. One whose figures are missing is listed as not measured."""
+"""Hothouse's aims for speed and accuracy, beside the measured figures. Each section of compare.py has a function."""
 
 import statistics
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from cases import CASES, COMMANDS, FACTORS, GROWTH, PREPARED_LOG, PREPARED_TABLES, REAL, SCORED, SHRUNK, TREES, shrunk
+import cases
+from cases import Case
+from jobs import BASELINE, HOTHOUSE, SCRIPT, WHEEL
+from peers import LIBRARIES
 from printing import shown
 from results import Figures
 
-OURS = "hothouse"
-# Under this, NDCG is mostly noise.
-LEAST_NDCG = 0.02
-# A peer whose pair AUC is under this has learned nothing, so there is nothing to match.
-LEAST_AUC = 0.52
-CPU_THREADS = (2, 16)
+# Below this, NDCG is mostly noise.
+MIN_MEANINGFUL_NDCG = 0.02
+# A peer whose pair AUC is below this has learned nothing, so there is nothing to match.
+MIN_MEANINGFUL_AUC = 0.52
+# Two timings of the same work may differ by this fraction.
+TIMING_NOISE = 0.03
 
 
 @dataclass(frozen=True)
 class Aim:
-    what: str
+    description: str
     measured: str
-    wanted: str
+    target: str
+    # `None` if a figure is missing.
     is_met: bool | None
 
 
-def at_least(what: str, figure: float | None, least: float, form: str = ".2f", unit: str = "×") -> Aim:
-    return Aim(what, shown(figure, form, unit), f"≥ {least:{form}}{unit}", None if figure is None else figure >= least)
+def at_least(description: str, figure: float | None, minimum: float, spec: str = ".2f", unit: str = "×") -> Aim:
+    is_met = None if figure is None else figure >= minimum
+    return Aim(description, shown(figure, spec, unit), f"≥ {minimum:{spec}}{unit}", is_met)
 
 
-def at_most(what: str, figure: float | None, most: float, form: str = "+.2%", unit: str = "") -> Aim:
-    return Aim(what, shown(figure, form, unit), f"≤ {most:{form}}{unit}", None if figure is None else figure <= most)
+def at_most(description: str, figure: float | None, maximum: float, spec: str = ".2f", unit: str = "×") -> Aim:
+    is_met = None if figure is None else figure <= maximum
+    return Aim(description, shown(figure, spec, unit), f"≤ {maximum:{spec}}{unit}", is_met)
 
 
-def same(what: str, values: list[object]) -> Aim:
-    is_met = all(value == values[0] for value in values) if len(values) > 1 else None
-    return Aim(what, "" if is_met is None else "the same" if is_met else "they differ", "the same", is_met)
+def all_equal(description: str, values: list[object]) -> Aim:
+    if len(values) < 2:
+        return Aim(description, "", "the same", is_met=None)
+    is_met = all(value == values[0] for value in values)
+    return Aim(description, "the same" if is_met else "they differ", "the same", is_met)
 
 
-def ratio(above: float | None, below: float | None) -> float | None:
-    return above / below if above is not None and below else None
+def ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return numerator / denominator if numerator is not None and denominator else None
 
 
-def change(new: float | None, old: float | None) -> float | None:
-    return None if (times := ratio(new, old)) is None else times - 1
+def relative_change(new: float | None, old: float | None) -> float | None:
+    quotient = ratio(new, old)
+    return None if quotient is None else quotient - 1
 
 
-def mean_of_all(ratios: Iterable[float | None]) -> float | None:
-    listed = list(ratios)
-    return None if None in listed or not listed else statistics.geometric_mean(filter(None, listed))
+def geometric_mean(ratios: Iterable[float | None]) -> float | None:
+    """`None` if any of the ratios is missing."""
+    values = list(ratios)
+    return None if None in values or not values else statistics.geometric_mean(filter(None, values))
 
 
-def speed_up(figures: Figures, case: str, figure: str = "train") -> float | None:
-    """Over the fastest peer. CatBoost's trees are of a cheaper kind, so its training does not count."""
-    peers = [it for it in figures.systems(case) if it != OURS and (it, figure) != ("catboost", "train")]
-    times = [seconds for peer in peers if (seconds := figures.median(case, peer, figure))]
-    return ratio(min(times, default=None), figures.median(case, OURS, figure))
+def speed_up(figures: Figures, case: str, figure: str = "train", peers: Iterable[str] = LIBRARIES) -> float | None:
+    """The fastest peer's time over Hothouse's. CatBoost grows a cheaper kind of tree, so its training is ignored."""
+    times = [figures.median(case, peer, figure) for peer in peers if (peer, figure) != ("catboost", "train")]
+    return ratio(min(filter(None, times), default=None), figures.median(case, HOTHOUSE, figure))
+
+
+def case_ratio(figures: Figures, case: Case, reference: Case, figure: str) -> float | None:
+    """Hothouse's figure for one case over its figure for another."""
+    return ratio(figures.median(case.name, HOTHOUSE, figure), figures.median(reference.name, HOTHOUSE, figure))
 
 
 def thread_counts(figures: Figures) -> list[int]:
-    places = {case.partition("@")[2] for case, system in figures.lines if system != OURS}
-    return sorted(int(place) for place in places if place.isdigit())
+    """The numbers of CPU threads on which a peer was timed."""
+    suffixes = {case.partition("@")[2] for case, system in figures.lines if system != HOTHOUSE}
+    return sorted(int(suffix) for suffix in suffixes if suffix.isdigit())
 
 
-def speed(figures: Figures) -> Iterator[Aim]:
-    for case in (*TREES, *FACTORS, *REAL):
+def accuracy(figures: Figures, case: Case) -> Iterator[Aim]:
+    name, peer = case.name, "xgboost" if case.kind == "trees" else "implicit"
+
+    def change_from_peer(figure: str) -> float | None:
+        return relative_change(figures.first(name, HOTHOUSE, figure), figures.first(name, peer, figure))
+
+    if case.kind == "trees":
+        max_change = 0.002 if (figures.first(name, HOTHOUSE, "rows") or 0) >= 1_000_000 else 0.01
+        yield at_most(f"Loss on `{name}`, beside XGBoost's", change_from_peer("score"), max_change, "+.2%", "")
+        yield at_least(f"Leaves on `{name}`, beside XGBoost's", change_from_peer("leaves"), -0.05, "+.1%", "")
+        return
+    auc, peer_auc = (figures.first(name, system, "pair_auc") for system in (HOTHOUSE, peer))
+    if peer_auc is None or peer_auc > MIN_MEANINGFUL_AUC:
+        difference = None if auc is None or peer_auc is None else auc - peer_auc
+        yield at_least(f"Pair AUC on `{name}`, minus implicit's", difference, -0.01, "+.4f", "")
+    peer_ndcg = figures.first(name, peer, "score")
+    if peer_ndcg is None or peer_ndcg > MIN_MEANINGFUL_NDCG:
+        yield at_least(f"NDCG@10 on `{name}`, beside implicit's", change_from_peer("score"), -0.03, "+.1%", "")
+
+
+def training(figures: Figures, selected_cases: list[Case]) -> Iterator[Aim]:
+    for case in selected_cases:
         yield at_least(f"Training `{case.name}`", speed_up(figures, case.name), case.aim or 1)
-    als = mean_of_all(speed_up(figures, case.name) for case in FACTORS if case.kind == "als")
-    yield at_least("Training ALS, geometric mean", als, 6)
-    for name in PREPARED_TABLES:
-        theirs = figures.median(name, "catboost", "prepare")
-        yield at_least(f"Preparing `{name}`, with CatBoost as a peer", theirs and speed_up(figures, name, "prepare"), 3)
-    yield at_least(f"Preparing `{PREPARED_LOG}`", speed_up(figures, PREPARED_LOG, "prepare"), 3)
-    in_fit = ratio(
-        figures.median(PREPARED_LOG, "implicit", "setting_up"), figures.median(PREPARED_LOG, OURS, "prepare")
+    for case in selected_cases:
+        yield from accuracy(figures, case)
+
+
+def trees(figures: Figures) -> Iterator[Aim]:
+    mean = geometric_mean(speed_up(figures, case.name) for case in cases.TREES)
+    yield at_least("Training trees, geometric mean", mean, 10)
+    yield from training(figures, cases.TREES)
+
+
+def als(figures: Figures) -> Iterator[Aim]:
+    mean = geometric_mean(speed_up(figures, case.name) for case in cases.ALS)
+    yield at_least("Training ALS, geometric mean", mean, 16)
+    yield from training(figures, cases.ALS)
+
+
+def bpr(figures: Figures) -> Iterator[Aim]:
+    yield from training(figures, cases.BPR)
+    for name in (case.name for case in cases.BPR):
+        over_baseline = speed_up(figures, name, peers=[BASELINE])
+        yield at_least(f"Training `{name}`, beside the older binary", over_baseline, 1 - TIMING_NOISE)
+        # A repeat that saved no model has no hash, so its scores are compared instead.
+        hashes = figures.all(name, HOTHOUSE, "hash")
+        if len(hashes) > 1:
+            yield all_equal(f"Each repeat's model on `{name}`", hashes)
+        else:
+            yield all_equal(f"Each repeat's scores on `{name}`", figures.all(name, HOTHOUSE, "last_scores"))
+
+
+def real(figures: Figures) -> Iterator[Aim]:
+    return training(figures, cases.REAL)
+
+
+def shap_aims(figures: Figures, case: Case, description: str, min_speed_up: float) -> Iterator[Aim]:
+    yield at_least(f"{description}, beside XGBoost", speed_up(figures, case.name, "shap"), min_speed_up)
+    difference = figures.first(case.name, "xgboost", "max_difference")
+    yield at_most(f"{description}: the largest difference from XGBoost's", difference, 1e-3, ".1e", "")
+
+
+def shap(figures: Figures) -> Iterator[Aim]:
+    return shap_aims(figures, cases.SHAP, "SHAP values", min_speed_up=3)
+
+
+def shap_on_cpu(figures: Figures) -> Iterator[Aim]:
+    return shap_aims(figures, cases.SHAP_ON_CPU, "SHAP values on the CPU", min_speed_up=1)
+
+
+def sweep(figures: Figures) -> Iterator[Aim]:
+    name = cases.SWEEP.name
+    yield at_least("The sweep, beside the older binary", speed_up(figures, name, "command", [BASELINE]), 5)
+    yield all_equal("Three of the sweep's models, and the same trained alone", figures.all(name, HOTHOUSE, "hashes"))
+
+
+def first_run(figures: Figures) -> Iterator[Aim]:
+    for case in cases.FIRST_RUNS:
+        for system, origin, max_seconds in ((HOTHOUSE, "a source build", 2), (WHEEL, "the wheel", 0.5)):
+            delay = figures.median(case.name, system, "first_run_delay")
+            yield at_most(f"The first run's extra time for {case.kind}, from {origin}", delay, max_seconds, unit=" s")
+
+
+def metrics(figures: Figures) -> Iterator[Aim]:
+    names = cases.SCORED_EVERY_ROUND.name, cases.DEPTH_6.name
+    cost = relative_change(
+        figures.median(names[0], HOTHOUSE, "with_evaluation"), figures.median(names[1], HOTHOUSE, "train")
     )
-    yield at_least("The same, with implicit given its sparse matrix", in_fit, 3)
-    for name in COMMANDS:
-        yield at_least(f"The whole command on `{name}`", speed_up(figures, name, "command"), 3)
-    scored = change(*(figures.median(name, OURS, "with_evaluation") for name in (SCORED.name, "tall-depth8")))
-    yield at_most("Evaluating every round of `tall-depth8`", scored, 0.15, "+.1%")
-    growth = ratio(*(figures.median(case.name, OURS, "round") for case in reversed(GROWTH)))
-    yield at_most("A round on ten times the rows", growth, 11, ".2f", "×")
+    yield at_most("What the default metrics in every round add to training", cost, 0.15, "+.1%", "")
+    final_scores = [scores for name in names if (scores := figures.first(name, HOTHOUSE, "last_scores"))]
+    yield all_equal("The final scores, with and without scoring every round", final_scores)
 
 
-def on_cpu(figures: Figures) -> Iterator[Aim]:
-    def gain(name: str, threads: int) -> float | None:
-        """Trees must have been timed beside both peers."""
-        peers = ("xgboost", "lightgbm") if CASES[name].kind == "trees" else ("implicit",)
-        is_whole = all(figures.median(f"{name}@{threads}", peer, "train") for peer in peers)
-        return speed_up(figures, f"{name}@{threads}") if is_whole else None
-
-    for threads in sorted({*CPU_THREADS, *thread_counts(figures)}):
-        gains = {name: gain(name, threads) for name in SHRUNK}
-        for kind, label in (("trees", "trees"), ("als", "ALS"), ("bpr", "BPR")):
-            mean = mean_of_all(gains[case.name] for case in (*TREES, *FACTORS) if case.kind == kind)
-            yield at_least(f"{threads} threads: {label}, geometric mean", mean, 1.2)
-        # A case that is missing counts as the worst, which leaves the aim with no figure.
-        worst = min(gains, key=lambda name: gains[name] or 0)
-        yield at_least(f"{threads} threads: the worst case, `{worst}`", gains[worst], 1 / 1.1)
+def leaf_wise(figures: Figures) -> Iterator[Aim]:
+    slowdown = case_ratio(figures, cases.LIGHTGBM_SETTINGS, cases.DEPTH_6, "train")
+    yield at_most("31 leaves of at least 20 rows, over the time of depth 6", slowdown, 1.4)
 
 
-def accuracy(figures: Figures) -> Iterator[Aim]:
-    # A shrunk factorization stops so early that its first factors decide its score. Judge those with --device cpu.
-    on_a_cpu = [shrunk(case.name, threads) for threads in thread_counts(figures)[:1] for case in TREES]
-    for case in (*TREES, *FACTORS, *REAL, *on_a_cpu):
-        name, peer = case.name, "xgboost" if case.kind == "trees" else "implicit"
-        score, leaves, auc = (
-            [figures.first(name, system, figure) for system in (OURS, peer)]
-            for figure in ("score", "leaves", "pair_auc")
+def sparse(figures: Figures) -> Iterator[Aim]:
+    yield at_most("Training `sparse`", figures.median(cases.SPARSE.name, HOTHOUSE, "train"), 1.4, unit=" s")
+
+
+def saving(figures: Figures) -> Iterator[Aim]:
+    """The aim applies to any tree case that trains for a second or more."""
+    for case in (*cases.LARGE_MODELS, *cases.TREES, cases.SPARSE):
+        save, train = (figures.median(case.name, HOTHOUSE, figure) for figure in ("save", "train"))
+        if case in cases.LARGE_MODELS or (train or 0) >= 1:
+            yield at_most(f"Saving `{case.name}`, as a fraction of its training", ratio(save, train), 0.2, ".1%", "")
+
+
+def command(figures: Figures) -> Iterator[Aim]:
+    for name, aim in cases.COMMAND_AIMS.items():
+        yield at_least(f"The whole command on `{name}`", speed_up(figures, name, "command", [SCRIPT]), aim)
+
+
+def text_ids(figures: Figures) -> Iterator[Aim]:
+    slowdown = case_ratio(figures, cases.TEXT_IDS, cases.INTEGER_IDS, "from_file")
+    yield at_most("Loading and preparing text ids, over the time of integer ids", slowdown, 2)
+
+
+def on_cpu(
+    figures: Figures, label: str, selected_cases: list[Case], threads: int, min_mean: float, min_each: float
+) -> Iterator[Aim]:
+    names = [f"{case.name}@{threads}" for case in selected_cases]
+    speed_ups = {name: speed_up(figures, name) for name in names}
+    # A case that is missing counts as the worst, which leaves the aim with no figure.
+    worst_name = min(names, key=lambda name: speed_ups[name] or 0)
+    yield at_least(f"{label} on {threads} cores, geometric mean", geometric_mean(speed_ups.values()), min_mean)
+    yield at_least(f"{label} on {threads} cores, at worst (`{worst_name}`)", speed_ups[worst_name], min_each)
+
+
+def cpu_trees(figures: Figures) -> Iterator[Aim]:
+    for threads in thread_counts(figures) or [2]:
+        smaller_cases = [cases.at_cpu_size(case.name, threads) for case in cases.TREES]
+        has_both_peers = all(
+            figures.median(case.name, peer, "train") for case in smaller_cases for peer in ("xgboost", "lightgbm")
         )
-        if case.kind == "trees":
-            is_large = (figures.first(name, OURS, "rows") or 0) >= 1_000_000
-            yield at_most(f"Loss on `{name}`, beside XGBoost's", change(*score), 0.002 if is_large else 0.01)
-            yield at_least(f"Leaves on `{name}`, beside XGBoost's", change(*leaves), -0.05, "+.1%", "")
-            continue
-        gap = None if None in auc else auc[0] - auc[1]
-        if auc[1] is None or auc[1] > LEAST_AUC:
-            yield at_least(f"Pair AUC on `{name}`, less implicit's", gap, -0.01, "+.4f", "")
-        if score[1] is None or score[1] > LEAST_NDCG:
-            yield at_least(f"NDCG@10 on `{name}`, beside implicit's", change(*score), -0.03, "+.1%", "")
+        min_mean, min_each = (1.7, 1.2) if threads == 2 else (1.2, 1 / 1.1)
+        for aim in on_cpu(figures, "Trees", cases.TREES, threads, min_mean, min_each):
+            # The aim is against the faster of both peers, so beating only one of them does not settle it.
+            is_unsettled = aim.is_met and not has_both_peers
+            yield replace(aim, measured=f"{aim.measured}, with one peer", is_met=None) if is_unsettled else aim
+        for case in smaller_cases:
+            yield from accuracy(figures, case)
 
 
-def repeatability(figures: Figures) -> Iterator[Aim]:
-    for case in FACTORS:
-        if case.kind == "bpr":
-            hashes = figures.all(case.name, OURS, "hash")
-            # A repeat that saved no model has no hash.
-            what, values = ("model", hashes) if hashes[1:] else ("scores", figures.all(case.name, OURS, "last_scores"))
-            yield same(f"Each repeat's {what} on `{case.name}`", values)
-    for case in TREES:
-        runs = [name for name, system in figures.lines if system == OURS and name.startswith(f"{case.name}@")]
-        hashes = [found for name in runs for found in figures.all(name, OURS, "hash")]
-        is_on_both = len(runs) > 1 and figures.first(f"{case.name}@cuda", OURS, "hash")
-        yield same(f"CPU and GPU trees on a smaller `{case.name}`", hashes if is_on_both else [])
+def cpu_factors(figures: Figures) -> Iterator[Aim]:
+    """These cases stop so early that their initial factors decide their scores. Use --device cpu to judge scores."""
+    for threads in thread_counts(figures) or [2]:
+        for label, selected_cases in (("ALS", cases.ALS), ("BPR", cases.BPR)):
+            yield from on_cpu(figures, label, selected_cases, threads, min_mean=1.2, min_each=1 / 1.1)
 
 
-def every_aim(figures: Figures) -> list[Aim]:
-    return [aim for group in (speed, on_cpu, accuracy, repeatability) for aim in group(figures)]
+def identical(figures: Figures) -> Iterator[Aim]:
+    for case in cases.TREES:
+        names = [name for name, system in figures.lines if system == HOTHOUSE and name.startswith(f"{case.name}@")]
+        hashes = [model_hash for name in names for model_hash in figures.all(name, HOTHOUSE, "hash")]
+        ran_on_both = len(names) > 1 and figures.first(f"{case.name}@cuda", HOTHOUSE, "hash")
+        yield all_equal(f"CPU and GPU trees on a smaller `{case.name}`", hashes if ran_on_both else [])
+
+
+def preparing(figures: Figures) -> Iterator[Aim]:
+    for name in cases.PREPARED_TABLES:
+        gain = speed_up(figures, name, "prepare") if figures.median(name, "catboost", "prepare") else None
+        yield at_least(f"Preparing `{name}`, with CatBoost among the peers", gain, 3)
+    name = cases.PREPARED_LOG
+    yield at_least(f"Preparing `{name}`", speed_up(figures, name, "prepare"), 3)
+    gain = ratio(figures.median(name, "implicit", "setting_up"), figures.median(name, HOTHOUSE, "prepare"))
+    yield at_least(f"Preparing `{name}`, when implicit is given its sparse matrix", gain, 3)
+
+
+def growth(figures: Figures) -> Iterator[Aim]:
+    smaller_case, larger_case = cases.GROWTH
+    yield at_most("A round on ten times the rows", case_ratio(figures, larger_case, smaller_case, "round"), 11)

@@ -1,4 +1,4 @@
-"""What is measured: each case's data, its settings, and how much faster than its peer it is meant to be."""
+"""The benchmark cases. A case is a workload (a data set from workloads.py) with a model's settings."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,10 +10,14 @@ Settings = dict[str, Any]
 class Case:
     name: str
     workload: str
+    # The settings of a config's [model] section, and the columns' roles in its [data] section.
     model: Settings
     roles: Settings
+    # How many times faster than its peer the case is meant to train.
     aim: float | None = None
-    share: float = 1.0  # of the workload's rows
+    # The fraction of the workload's rows that the case uses.
+    row_fraction: float = 1.0
+    # Overrides for the config's [eval] section.
     evaluation: Settings = field(default_factory=dict)
 
     @property
@@ -27,27 +31,30 @@ class Case:
         return {"squared_error": "rmse", "poisson": "deviance"}.get(self.model["objective"], "logloss")
 
     @property
-    def validates(self) -> bool:
-        """A log that is shrunk for a CPU does not, since ranking every item would take longer than training."""
-        return self.kind == "trees" or self.share == 1
+    def has_validation(self) -> bool:
+        """A recommender that is cut down for a CPU has none, since ranking all items would outlast its training."""
+        return self.kind == "trees" or self.row_fraction == 1
 
     def but(self, **model: Any) -> "Case":
+        """The same case with other model settings."""
         return replace(self, model=self.model | model)
 
 
-def trees(name: str, objective: str, rounds: int, depth: int, aim: float | None, **roles: str) -> Case:
+def trees(name: str, objective: str, rounds: int, depth: int, aim: float | None = None, **roles: str) -> Case:
+    """A tree case. As with every case, its workload is the start of its name, up to the first hyphen."""
     model = {"objective": objective, "rounds": rounds, "max_depth": depth, "max_leaves": 0, "max_bins": 256}
     model |= {"learning_rate": 0.1, "l2": 1, "subsample": 1, "colsample": 1}
     return Case(name, name.partition("-")[0], model, roles or {"target": "y"}, aim)
 
 
 def log(name: str, aim: float | None = None, **model: Any) -> Case:
+    """A recommender case, on an interaction log."""
     roles = {"user": "user", "item": "item", "value": "count", "value_transform": "raw"}
     return Case(name, name.partition("-")[0], model, roles, aim)
 
 
 def als(workload: str, factors: int, rounds: int) -> Case:
-    return log(f"{workload}-als{factors}", 4, kind="als", factors=factors, rounds=rounds, alpha=2, l2=10)
+    return log(f"{workload}-als{factors}", aim=10, kind="als", factors=factors, rounds=rounds, alpha=2, l2=10)
 
 
 def bpr(workload: str, rounds: int, aim: float) -> Case:
@@ -55,25 +62,29 @@ def bpr(workload: str, rounds: int, aim: float) -> Case:
     return log(f"{workload}-bpr127", aim, kind="bpr", **model)
 
 
+def on_two_million_rows(name: str, rounds: int, depth: int) -> Case:
+    """A case on a fifth of `tall`, which has 200,000 validation rows."""
+    return replace(trees(f"tall-2m-{name}", "logistic", rounds, depth), row_fraction=0.2)
+
+
 TREES = [
-    trees("tall-depth8", "logistic", 500, 8, aim=4),
-    trees("tall-leaves255", "logistic", 100, 0, aim=6).but(max_leaves=255),
-    trees("wide", "logistic", 100, 8, aim=3),
-    trees("categorical", "logistic", 100, 10, aim=5),
-    trees("multiclass", "softmax", 100, 8, aim=6),
-    trees("small", "squared_error", 500, 6, aim=4),
+    trees("tall-depth8", "logistic", rounds=500, depth=8, aim=8),
+    trees("tall-leaves255", "logistic", rounds=100, depth=0, aim=8).but(max_leaves=255),
+    trees("wide", "logistic", rounds=100, depth=8, aim=8),
+    trees("categorical", "logistic", rounds=100, depth=10, aim=8),
+    trees("multiclass", "softmax", rounds=100, depth=8, aim=8),
+    trees("small", "squared_error", rounds=500, depth=6, aim=8),
 ]
-FACTORS = [
-    *(als("movies", factors, 15) for factors in (64, 128, 256)),
-    bpr("movies", 30, aim=2),
-    als("music", 128, 15),
-    bpr("music", 30, aim=2),
-    als("huge", 128, 3),
-    bpr("huge", 3, aim=1.2),
+ALS = [
+    *(als("movies", factors, rounds=15) for factors in (64, 128, 256)),
+    als("music", factors=128, rounds=15),
+    als("huge", factors=128, rounds=3),
 ]
+BPR = [bpr("movies", rounds=30, aim=2), bpr("music", rounds=30, aim=2), bpr("huge", rounds=3, aim=1.2)]
+FACTORS = [*ALS, *BPR]
 REAL = [
-    trees("flights", "squared_error", 300, 6, aim=3, target="arr_delay"),
-    trees("claims", "poisson", 300, 6, aim=3, target="ClaimNb", exposure="Exposure"),
+    trees("flights", "squared_error", rounds=300, depth=6, aim=3, target="arr_delay"),
+    trees("claims", "poisson", rounds=300, depth=6, aim=3, target="ClaimNb", exposure="Exposure"),
     Case(
         "gowalla-als",
         "gowalla-als",
@@ -82,35 +93,64 @@ REAL = [
         aim=3,
     ),
 ]
-SPARSE = trees("sparse", "logistic", 100, 8, aim=None, target="label")
+SPARSE = trees("sparse", "logistic", rounds=100, depth=8, target="label")
 CASES = {case.name: case for case in (*TREES, *FACTORS, *REAL, SPARSE)}
 
-# The cases whose preparing is compared with CatBoost's, and with implicit's.
-PREPARED_TABLES, PREPARED_LOG = ("tall-depth8", "wide"), "huge-als128"
-COMMANDS = ("tall-depth8", "movies-als128")
-SCORED = replace(CASES["tall-depth8"], name="tall-depth8-scored", evaluation={"every": 1})
-GROWTH = [trees(f"{workload}-rounds", "logistic", 50, 8, aim=None) for workload in ("tall", "taller")]
+# The cases whose preparation is compared with CatBoost's, and the one that is compared with implicit's.
+PREPARED_TABLES = ("tall-depth8", "wide")
+PREPARED_LOG = "huge-als128"
+# How many times faster than a Python script the whole command is meant to be.
+COMMAND_AIMS = {"tall-depth8": 10, "movies-als128": 7}
+GROWTH = [trees(f"{workload}-rounds", "logistic", rounds=50, depth=8) for workload in ("tall", "taller")]
 
-# For a CPU: the share of the rows, and the rounds.
-SHRUNK = {
-    "tall-depth8": (0.1, 30),
-    "tall-leaves255": (0.1, 20),
-    "wide": (0.05, 3),
-    "categorical": (0.1, 20),
-    "multiclass": (0.2, 8),
-    "small": (1.0, 150),
-    "movies-als64": (0.1, 4),
-    "movies-als128": (0.1, 3),
-    "movies-als256": (0.1, 2),
-    "movies-bpr127": (0.1, 3),
-    "music-als128": (0.1, 2),
-    "music-bpr127": (0.1, 3),
-    "huge-als128": (0.01, 1),
-    "huge-bpr127": (0.01, 3),
+# An empty list of metrics selects the defaults. `DEPTH_6` computes them only after its last round.
+DEPTH_6 = replace(on_two_million_rows("depth6", rounds=200, depth=6), evaluation={"metrics": []})
+SCORED_EVERY_ROUND = replace(DEPTH_6, name="tall-2m-scored", evaluation={"metrics": [], "every": 1})
+LIGHTGBM_SETTINGS = replace(DEPTH_6.but(max_depth=0, max_leaves=31, min_child_rows=20), name="tall-2m-leaves31")
+SHAP = on_two_million_rows("shap", rounds=200, depth=8)
+SHAP_ON_CPU = replace(SHAP, name="tall-2m-shap-cpu")
+# Each of these trains for more than a second on an H100.
+LARGE_MODELS = [
+    on_two_million_rows("depth12", rounds=1200, depth=12),
+    trees("multiclass-rounds1000", "softmax", rounds=1000, depth=8),
+    trees("small-rounds10000", "squared_error", rounds=10_000, depth=6),
+]
+# The sweep has the settings of `--preset plain`, and its target is the table's last column.
+SWEEP = Case("adult-sweep", "adult", model={}, roles={})
+FIRST_RUNS = [
+    trees("small-first-run", "squared_error", rounds=20, depth=6),
+    replace(als("movies", factors=64, rounds=2), name="movies-first-run", row_fraction=0.01),
+]
+INTEGER_IDS = replace(als("movies", factors=8, rounds=1), name="movies-integer-ids")
+TEXT_IDS = replace(INTEGER_IDS, name="movies-text-ids", workload="movies_with_text_ids")
+
+
+@dataclass(frozen=True)
+class CpuSize:
+    row_fraction: float
+    rounds: int
+
+
+CPU_SIZES = {
+    "tall-depth8": CpuSize(0.1, 30),
+    "tall-leaves255": CpuSize(0.1, 20),
+    "wide": CpuSize(0.05, 3),
+    "categorical": CpuSize(0.1, 20),
+    "multiclass": CpuSize(0.2, 8),
+    "small": CpuSize(1.0, 150),
+    "movies-als64": CpuSize(0.1, 4),
+    "movies-als128": CpuSize(0.1, 3),
+    "movies-als256": CpuSize(0.1, 2),
+    "movies-bpr127": CpuSize(0.1, 3),
+    "music-als128": CpuSize(0.1, 2),
+    "music-bpr127": CpuSize(0.1, 3),
+    "huge-als128": CpuSize(0.01, 1),
+    "huge-bpr127": CpuSize(0.01, 3),
 }
 
 
-def shrunk(name: str, place: int | str) -> Case:
-    """The case at a CPU's size, named after where it runs: a number of threads, or a device."""
-    share, rounds = SHRUNK[name]
-    return replace(CASES[name].but(rounds=rounds), name=f"{name}@{place}", share=share, aim=None)
+def at_cpu_size(name: str, threads_or_device: int | str) -> Case:
+    """The case cut down to suit a CPU. Its name ends with where it runs, as in `wide@2` or `wide@cuda`."""
+    size = CPU_SIZES[name]
+    case = CASES[name].but(rounds=size.rounds)
+    return replace(case, name=f"{name}@{threads_or_device}", row_fraction=size.row_fraction, aim=None)

@@ -36,6 +36,29 @@ class Hothouse:
     idle_bytes: int | None = None
     limit: float | None = None
     cache_size: str = "0"
+    preset_flags: tuple[str, ...] = ("--preset", "plain")
+    # A folder to use in place of the CUDA driver's usual cache of compiled kernels.
+    driver_cache: Path | None = None
+
+    def environment(self) -> dict[str, str]:
+        variables = dict.fromkeys(["RAYON_NUM_THREADS", "POLARS_MAX_THREADS"], str(self.threads))
+        variables["HOTHOUSE_CACHE_SIZE"] = self.cache_size
+        if self.driver_cache:
+            variables["CUDA_CACHE_PATH"] = str(self.driver_cache)
+        return os.environ | variables
+
+    def has_plain_preset(self) -> bool:
+        return b"plain:" in subprocess.run([self.binary, "train", "--help"], capture_output=True, check=True).stdout
+
+    def call(self, verb: str, *arguments: str) -> tuple[Any, float]:
+        """Runs any command in the store, and returns the JSON that it prints and its seconds."""
+        command = [str(self.binary), verb, *arguments, "--store", str(self.store), "--json"]
+        start_time = time.perf_counter()
+        process = subprocess.run(command, capture_output=True, text=True, env=self.environment(), timeout=self.limit)
+        seconds = time.perf_counter() - start_time
+        if process.returncode:
+            raise RuntimeError(f"hothouse {verb} ended with {process.returncode}: {process.stderr.strip()}")
+        return json.loads(process.stdout), seconds
 
     def start(self, verb: str, case: Case, data: Path, *flags: str) -> "subprocess.Popen[bytes]":
         """Unless the case says otherwise, it is scored only at its end."""
@@ -44,18 +67,16 @@ class Hothouse:
         # No curve is wanted, and a log's final scores take all its validation users anyway.
         no_curve = {} if case.kind == "trees" else {"users": 1}
         sections: dict[str, Settings] = {"data": case.roles, "model": case.model, "split": {"method": "none"}}
-        if case.validates:
+        if case.has_validation:
             evaluation = {"metrics": [case.metric]} | rarely | no_curve | case.evaluation
             sections |= {"data": case.roles | {"valid": str(valid)}, "split": {}, "eval": evaluation}
         command = [str(self.binary), verb, str(train), "--device", self.device, "--store", str(self.store), "--json"]
-        command += ["--preset", "plain"]
+        command += self.preset_flags
         command += [
             f"--set={name}.{key}={json.dumps(it)}" for name, keys in sections.items() for key, it in keys.items()
         ]
-        names = dict.fromkeys(["RAYON_NUM_THREADS", "POLARS_MAX_THREADS"], str(self.threads))
-        names["HOTHOUSE_CACHE_SIZE"] = self.cache_size
         pipe = subprocess.PIPE
-        return subprocess.Popen([*command, *flags], stdout=pipe, stderr=pipe, env=os.environ | names)
+        return subprocess.Popen([*command, *flags], stdout=pipe, stderr=pipe, env=self.environment())
 
     def run(self, verb: str, case: Case, data: Path, *flags: str, saves: bool = True) -> Done:
         """Unless it `saves`, it is killed once its last round is in the journal of the store's only run."""

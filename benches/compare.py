@@ -1,185 +1,177 @@
-"""Time Hothouse beside its peers, on the same rows and settings, and print the figures with their ratios.
+"""Time Hothouse beside other libraries, on the same rows and settings, and compare the figures with its speed aims.
 
     pip install numpy pandas pyarrow scipy nvidia-ml-py xgboost lightgbm catboost implicit
     cargo build --release && python benches/compare.py [SECTION or CASE...]
 
-  trees, factors  training, preparing, scores, peak memory, and each kernel beside its floor
-  evaluation      the cost of scoring every round
-  command         from Parquet to a saved model, beside benches/peer_script.py
-  growth          the time of a round at 10 and at 100 million rows
-  real            flights, claims and gowalla-als, from the files in --real
-  cpu             smaller cases on the CPU, with each of --cpu-threads
-  identical       those trees on both devices
-  sparse          100,000 columns, beside LightGBM on the CPU. It takes long, so it runs only if named
-
-A peer that is not installed is left out. It wants the first GPU to itself, 25 GB in --folder and 60 GB of memory.
+Each section's figures and aims are printed as soon as it ends, and the full tables at the end. A library that is not
+installed is left out. The script needs the first GPU to itself, 25 GB in --folder and 60 GB of memory.
 """
 
 import argparse
-import itertools
 import math
 import os
 import sys
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import card
-import ours
 import peers
 import report
-from cases import CASES, COMMANDS, FACTORS, GROWTH, PREPARED_TABLES, REAL, SCORED, SHRUNK, SPARSE, TREES, Case, shrunk
+from cases import CASES
 from data_folder import DataFolder, kept_or_temporary
-from jobs import Job
+from jobs import BASELINE, HOTHOUSE, SCRIPT, WHEEL, Job, pinned_to_cores, recording_errors
 from results import MACHINE, Results
+from sections import SECTIONS, Section
 
-SECTIONS = ("trees", "factors", "evaluation", "command", "growth", "real", "cpu", "identical", "sparse")
-SYSTEMS = ("hothouse", *peers.LIBRARIES, "script")
-
-
-def libraries_for(case: Case, device: str) -> list[str]:
-    if case.kind != "trees":
-        return ["implicit"]
-    # On a GPU, XGBoost stores a sparse table's every cell.
-    return ["lightgbm"] if case is SPARSE else ["xgboost"] if device == "cuda" else ["xgboost", "lightgbm"]
+SYSTEMS = (HOTHOUSE, BASELINE, WHEEL, SCRIPT, *peers.LIBRARIES)
+# The sections that run when only cases are named.
+TRAINING_SECTIONS = ("trees", "als", "bpr", "real")
 
 
-def jobs_of(section: str, usual: Job, args: argparse.Namespace) -> Iterator[Job]:
-    """`usual` is Hothouse's, on the chosen device."""
-
-    def race(job: Job) -> list[Job]:
-        libraries = filter(peers.is_installed, libraries_for(job.case, job.device))
-        return [job, *(replace(job, system=library) for library in libraries)]
-
-    def on_cpu(name: str, threads: int) -> Job:
-        return replace(usual, case=shrunk(name, threads), device="cpu", threads=threads, idle_bytes=None)
-
-    for case in {"trees": TREES, "factors": FACTORS, "real": REAL, "sparse": [SPARSE]}.get(section, []):
-        yield from race(replace(usual, case=case))
-        is_for_catboost = section == "trees" and (args.train_catboost or case.name in PREPARED_TABLES)
-        if is_for_catboost and peers.is_installed("catboost"):
-            yield replace(usual, case=case, system="catboost", trains=args.train_catboost)
-    for case in {"evaluation": [CASES["tall-depth8"], SCORED], "growth": GROWTH}.get(section, []):
-        yield replace(usual, case=case)
-    if section == "command":
-        for case in (CASES[name] for name in COMMANDS):
-            if peers.is_installed(libraries_for(case, "cuda")[0]):
-                yield from (replace(usual, case=case, system=system) for system in ("hothouse", "script"))
-    if section == "cpu":
-        for threads, name in itertools.product(args.cpu_threads, SHRUNK):
-            yield from race(on_cpu(name, threads))
-    if section == "identical":
-        for case in TREES:
-            yield replace(usual, case=shrunk(case.name, "cuda"), repeats=1)
-            if "cpu" not in args.sections:
-                yield replace(on_cpu(case.name, args.threads), case=shrunk(case.name, "cpu"), repeats=1)
+def is_selected(job: Job, args: argparse.Namespace) -> bool:
+    if args.cases and not job.case.name.startswith(args.cases):
+        return False
+    return job.system in args.systems and not job.case.name.startswith(args.skip)
 
 
-def plan(args: argparse.Namespace, data: DataFolder, results: Results) -> list[Job]:
-    """A job that several sections need is done once."""
-    idle = card.used_bytes() if args.device == "cuda" else None
-    usual = Job(TREES[0], "hothouse", data.folder, args.device, args.threads, args.repeats, results, time.time(), idle)
-    earlier, jobs = results.read(), dict[tuple[str, str], Job]()
-    for job in (job for section in args.sections for job in jobs_of(section, usual, args)):
-        key = job.case.name, job.system
-        is_named = not args.cases or job.case.name.startswith(args.cases)
-        is_done = args.resume and earlier.first(*key, "finished")
-        if is_named and job.system in args.systems and not is_done:
-            jobs.setdefault(key, replace(job, data=data.of(job.case)))
-    return list(jobs.values())
+def plan(args: argparse.Namespace, data: DataFolder, results: Results) -> dict[Section, list[Job]]:
+    """Lists each section's jobs. A job that several sections need is done once, in the first of them."""
+    default_job = Job(
+        case=CASES["small"],
+        system=HOTHOUSE,
+        binary=args.binary,
+        data=data.folder,
+        device=args.device,
+        threads=args.threads,
+        repeats=args.repeats,
+        time_limit=args.limit,
+        results=results,
+        batch=time.time(),
+        idle_bytes=card.used_bytes() if args.device == "cuda" else None,
+    )
+    earlier_figures = results.read()
+    planned_keys = {key for key in earlier_figures.lines if args.resume and earlier_figures.first(*key, "finished")}
+    jobs_by_section: dict[Section, list[Job]] = {section: [] for section in args.sections}
+    for section, jobs in jobs_by_section.items():
+        for job in section.list_jobs(default_job, args):
+            if job.key in planned_keys or not is_selected(job, args):
+                continue
+            planned_keys.add(job.key)
+            repeats = job.repeats if job.system in (HOTHOUSE, WHEEL) else min(job.repeats, args.peer_repeats)
+            jobs.append(replace(job, data=data.of(job.case), repeats=repeats))
+    return jobs_by_section
 
 
-def measure(jobs: list[Job], binary: Path, limit: float | None, deadline: float) -> None:
-    """One at a time, so that nothing competes with what is being timed."""
-    turns: dict[object, list[Job]] = {}
+def group_by_process(jobs: list[Job]) -> list[list[Job]]:
+    """A library's jobs on the same data share a process, so that it reads the data once."""
+    groups: dict[object, list[Job]] = {}
     for job in jobs:
-        shares_process = job.system in peers.LIBRARIES
-        turns.setdefault((job.system, job.data, job.device, job.threads, shares_process or job.case.name), []).append(
-            job
-        )
-    for turn in turns.values():
-        job, began = turn[0], time.perf_counter()
-        if began > deadline:
-            print("The time is up. --resume measures the rest", file=sys.stderr)
-            return
-        if job.system in peers.LIBRARIES:
-            peers.measure(turn, limit)
-        else:
-            with peers.recorded(job):
-                if job.system == "hothouse":
-                    ours.measure(job, binary, limit)
-                else:
-                    peers.time_script(job, limit)
-        names = ", ".join(job.case.name for job in turn)
-        print(f"{time.perf_counter() - began:6.1f} s  {job.system}: {names}", file=sys.stderr, flush=True)
+        group_key = (job.system, job.data, job.device, job.threads) if job.system in peers.LIBRARIES else job.key
+        groups.setdefault(group_key, []).append(job)
+    return list(groups.values())
 
 
-def parse() -> argparse.Namespace:
-    def counts(text: str) -> list[int]:
+def measure(jobs_by_section: dict[Section, list[Job]], results: Results, deadline: float) -> None:
+    """Runs one job at a time, so that nothing competes with what is being timed."""
+    for section, jobs in jobs_by_section.items():
+        for group in group_by_process(jobs):
+            job, start_time = group[0], time.perf_counter()
+            if start_time > deadline:
+                print("The time is up. Use --resume to measure the rest", file=sys.stderr)
+                return
+            if job.system in peers.LIBRARIES:
+                peers.measure_in_new_process(group)
+            else:
+                with recording_errors(job), pinned_to_cores(job.threads):
+                    job.measure(job)
+            report.print_progress(results.read(), [job.key for job in group], time.perf_counter() - start_time)
+        report.print_section_aims(section, results.read())
+
+
+def parse_arguments() -> argparse.Namespace:
+    def integers(text: str) -> list[int]:
         return [int(count) for count in text.split(",")]
 
-    cores = len(os.sched_getaffinity(0))
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    def names(text: str) -> tuple[str, ...]:
+        return tuple(text.split(","))
+
+    def absolute_path(text: str) -> Path:
+        return Path(text).resolve()
+
+    core_count = len(os.sched_getaffinity(0))
+    epilog = "sections:\n" + "\n".join(f"  {name:12} {section.summary}" for name, section in SECTIONS.items())
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, epilog=epilog, formatter_class=formatter)
     add = parser.add_argument
-    add("chosen", nargs="*", metavar="SECTION or CASE", help=f"a workload stands for its cases: {', '.join(CASES)}")
-    add("--systems", type=lambda text: text.split(","), default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
-    add("--binary", type=Path, default=Path("target/release/hothouse"))
-    add("--folder", type=Path, help="keeps the data for later commands, as in /dev/shm/bench")
-    add("--results", type=Path, help="the JSON Lines file to add to [default: results.jsonl in the folder]")
+    add("names", nargs="*", metavar="SECTION or CASE", help=f"a workload selects all its cases: {', '.join(CASES)}")
+    add("--skip", type=names, default=(), help="cases or workloads to leave out, as in huge,wide")
+    add("--systems", type=names, default=SYSTEMS, help=f"some of {','.join(SYSTEMS)}")
+    add("--binary", type=absolute_path, default="target/release/hothouse")
+    add("--baseline", type=absolute_path, help="an older hothouse binary, for the sweep and bpr sections")
+    add("--wheel", type=absolute_path, help="the hothouse command of an installed wheel, for the first-run section")
+    add("--adult", type=absolute_path, help="UCI Adult's training rows as Parquet, with the target last, for sweep")
     add("--real", type=Path, help="a folder with CASE.train.parquet and CASE.valid.parquet for each real case")
+    add("--folder", type=Path, help="keeps the data for later commands, as in /dev/shm/bench")
+    add("--results", type=Path, help="the JSON Lines file to append to [default: results.jsonl in the folder]")
     add("--device", choices=["cuda", "cpu"], default="cuda")
-    add("--threads", type=int, default=cores)
-    add("--cpu-threads", type=counts, default=[cores], help="for the cpu section, as in 2,16")
-    add("--scale", type=float, default=1.0, help="the share of each workload's rows to make")
-    add("--repeats", type=int, default=3, help="runs to take the median of")
+    add("--threads", type=int, default=core_count)
+    add("--cpu-threads", type=integers, default=[2], help="for cpu-trees and cpu-factors, as in 2,16 [default: 2]")
+    add("--scale", type=float, default=1.0, help="the fraction of each workload's rows to generate")
+    add("--repeats", type=int, default=3, help="the number of runs to take the median of")
+    add("--peer-repeats", type=int, default=sys.maxsize, help="a lower number of runs for the other libraries")
     add("--limit", type=float, help="seconds after which to give up on a run of Hothouse, or on a peer's case")
-    add("--stop-after", type=float, default=math.inf, help="seconds after which to start nothing more")
-    add("--train-catboost", action="store_true", help="time its training too, and not only its preparing")
-    add("--resume", action="store_true", help="skip what the results have already")
-    add("--only", choices=["data", "measure", "report"], help="write the data, measure without a report, or report")
-    add("--bandwidth", type=float, help="the card's, in GB/s, for the floors [default: its nominal figure]")
-    add("--tflops", type=float, help="likewise, in 32-bit arithmetic")
+    add("--stop-after", type=float, default=math.inf, help="seconds after which no more jobs start")
+    add("--slow-peers", action="store_true", help="also time CatBoost's training, and LightGBM on the sparse case")
+    add("--resume", action="store_true", help="skip the jobs that the results already have")
+    add("--only", choices=["data", "measure", "report"], help="write the data, leave out the tables, or print them")
+    add("--bandwidth", type=float, help="the GPU's bandwidth in GB/s, for the floors [default: its nominal figure]")
+    add("--tflops", type=float, help="the GPU's 32-bit TFLOP/s, for the floors [default: its nominal figure]")
     args = parser.parse_intermixed_args()
-    known = {*SECTIONS, *CASES, *(case.workload for case in CASES.values())}
-    if unknown := [name for name in args.chosen if name not in known]:
-        parser.error(f"no section or case is called {unknown[0]}")
-    if unknown := [system for system in args.systems if system not in SYSTEMS]:
-        parser.error(f"no system is called {unknown[0]}")
-    if min(args.scale, args.repeats, args.threads, *args.cpu_threads) <= 0:
+
+    known_names = {*SECTIONS, *CASES, *(case.workload for case in CASES.values())}
+    if unknown_names := [name for name in (*args.names, *args.skip) if name not in known_names]:
+        parser.error(f"no section or case is called {unknown_names[0]}")
+    if unknown_systems := [system for system in args.systems if system not in SYSTEMS]:
+        parser.error(f"no system is called {unknown_systems[0]}")
+    if min(args.scale, args.repeats, args.peer_repeats, args.threads, *args.cpu_threads) <= 0:
         parser.error("the scale, repeats and threads must be above 0")
-    if "identical" in args.chosen and args.device == "cpu":
+    if "identical" in args.names and args.device == "cpu":
         parser.error("identical needs --device cuda")
-    if args.only in (None, "measure") and "hothouse" in args.systems and not args.binary.is_file():
+    if args.only in (None, "measure") and HOTHOUSE in args.systems and not args.binary.is_file():
         parser.error(f"{args.binary} is missing. Build it, or name another with --binary")
-    args.cases = tuple(name for name in args.chosen if name not in SECTIONS)
-    left_out = {"sparse": True, "real": not args.real, "identical": args.device == "cpu"}
-    usual = ["trees", "factors", "real"] if args.cases else [it for it in SECTIONS if not left_out.get(it)]
-    args.sections = [section for section in SECTIONS if section in args.chosen] or usual
+    for path in (args.baseline, args.wheel, args.adult):
+        if path and not path.is_file():
+            parser.error(f"{path} is missing")
+
+    args.cases = tuple(name for name in args.names if name not in SECTIONS)
+    section_names = [name for name in args.names if name in SECTIONS]
+    args.sections = [SECTIONS[name] for name in section_names or (TRAINING_SECTIONS if args.cases else SECTIONS)]
     return args
 
 
 def main() -> None:
-    args, began = parse(), time.perf_counter()
+    args, start_time = parse_arguments(), time.perf_counter()
     with kept_or_temporary(args.folder) as folder:
-        data = DataFolder(folder, args.scale, args.real)
+        data = DataFolder(folder, args.scale, args.real, args.adult)
         results = Results((args.results or folder / "results.jsonl").resolve(), args.device, args.scale)
-        jobs = [] if args.only == "report" else plan(args, data, results)
+        jobs_by_section = {} if args.only == "report" else plan(args, data, results)
+        jobs = [job for section_jobs in jobs_by_section.values() for job in section_jobs]
         if jobs:
             data.provide(job.case for job in jobs)
-            print(f"{time.perf_counter() - began:6.1f} s  the data", file=sys.stderr, flush=True)
+            print(f"{time.perf_counter() - start_time:6.1f} s  writing the data", file=sys.stderr, flush=True)
         if args.only == "data":
             return
         if jobs:
             results.add(jobs[0].batch, MACHINE, "", cores=len(os.sched_getaffinity(0)), **card.describe())
-            measure(jobs, args.binary.resolve(), args.limit, began + args.stop_after)
+        measure(jobs_by_section, results, start_time + args.stop_after)
         figures = results.read()
         if not figures.lines:
             raise SystemExit(f"{results.path} has nothing for --device {args.device} at --scale {args.scale:g}")
         if args.only != "measure":
-            report.show(figures, args.bandwidth and args.bandwidth * 1e9, args.tflops and args.tflops * 1e12)
-        if failed := [job for job in jobs if figures.first(job.case.name, job.system, "error")]:
-            raise SystemExit(f"These failed: {', '.join(f'{job.system} on {job.case.name}' for job in failed)}")
+            report.print_tables(figures, args.bandwidth and args.bandwidth * 1e9, args.tflops and args.tflops * 1e12)
+        if failed_jobs := [job for job in jobs if figures.first(*job.key, "error")]:
+            raise SystemExit(f"These failed: {', '.join(f'{job.system} on {job.case.name}' for job in failed_jobs)}")
 
 
 if __name__ == "__main__":

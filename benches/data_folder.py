@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cases import Case
-from workloads import WORKLOADS, Copies, Real, Workload
+from workloads import WORKLOADS, Copies, Real, TrainingFile, Workload
 
 # Children fork from a server that has paid for these imports, holds no data and has never started CUDA.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -23,16 +23,19 @@ class DataFolder:
     folder: Path
     scale: float
     real: Path | None = None
+    adult: Path | None = None
 
     def place(self, workload: str, share: float) -> Path:
         return self.folder / f"{workload}-{self.scale * share:g}"
 
     def of(self, case: Case) -> Path:
-        return self.place(case.workload, case.share)
+        return self.place(case.workload, case.row_fraction)
 
     def source(self, workload: str) -> Workload:
         if workload in WORKLOADS:
             return WORKLOADS[workload]
+        if workload == "adult" and self.adult:
+            return TrainingFile(self.adult)
         real = Real((self.real or Path()) / workload)
         for file in map(real.file, ("train", "valid")):
             if not file.is_file():
@@ -41,7 +44,7 @@ class DataFolder:
 
     def provide(self, cases: Iterable[Case]) -> None:
         """Writes what is missing, side by side. It first waits for any other command that is doing so."""
-        wanted = {(case.workload, case.share) for case in cases}
+        wanted = {(case.workload, case.row_fraction) for case in cases}
         wanted |= {(it.of, share) for name, share in wanted if isinstance(it := WORKLOADS.get(name), Copies)}
         with (self.folder / "writing.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

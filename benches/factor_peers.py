@@ -71,9 +71,9 @@ def note_scores(job: Job, log: Log, model: Any) -> None:
     def lookup(factors: Any) -> scores.Lookup:
         return lambda ids: factors[ids].to_numpy() if job.device == "cuda" else factors[ids]
 
-    job.note(pair_auc=scores.pair_auc(job.data, lookup(model.user_factors), lookup(model.item_factors)))
-    if job.case.validates:
-        job.note(
+    job.record(pair_auc=scores.pair_auc(job.data, lookup(model.user_factors), lookup(model.item_factors)))
+    if job.case.has_validation:
+        job.record(
             score=float(ndcg_at_k(model, log.train, log.valid, K=10, show_progress=False, num_threads=job.threads))
         )
 
@@ -100,9 +100,9 @@ def implicit(job: Job) -> None:
 
     def after_round(model: Any, is_first_fit: bool, seconds: list[float]) -> None:
         if len(seconds) % rounds == 0:
-            job.note(train=sum(seconds[-rounds:]), version=library.__version__)
+            job.record(train=sum(seconds[-rounds:]), version=library.__version__)
         if len(seconds) == rounds and is_first_fit:
-            job.note(nvml_bytes=peak.end())
+            job.record(nvml_bytes=peak.end())
             with threadpoolctl.threadpool_limits(job.threads, "blas"):
                 note_scores(job, log, model)
 
@@ -110,7 +110,7 @@ def implicit(job: Job) -> None:
         model = build(iterations=rounds * job.repeats // fits)
         setting_up = fit(model, pairs, functools.partial(after_round, model, is_first_fit))
         prepare = log.matrix_seconds + setting_up
-        job.note(setting_up=setting_up, prepare=prepare, from_file=log.reading_seconds + prepare)
+        job.record(setting_up=setting_up, prepare=prepare, from_file=log.reading_seconds + prepare)
 
     # It runs threads of its own, and is much slower if BLAS does too.
     with threadpoolctl.threadpool_limits(1, "blas"):

@@ -1,7 +1,10 @@
-"""One system's turn at one case."""
+"""A job is one system's measurement of one case. A system is Hothouse, or a library or script to compare it with."""
 
+import contextlib
+import os
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,28 +12,69 @@ from typing import Any, TypeVar
 from cases import Case
 from results import Results
 
-Made = TypeVar("Made")
+Result = TypeVar("Result")
+
+# The systems that are not libraries: the binary under test, an older binary, the command that a wheel installs, and
+# peer_script.py.
+HOTHOUSE, BASELINE, WHEEL, SCRIPT = "hothouse", "baseline", "wheel", "script"
+
+
+def not_chosen(job: "Job") -> None:
+    raise NotImplementedError(f"no measurement was chosen for {job.system} on {job.case.name}")
 
 
 @dataclass(frozen=True)
 class Job:
     case: Case
     system: str
+    binary: Path
+    # The folder of the case's training and validation files.
     data: Path
     device: str
     threads: int
     repeats: int
+    # The seconds after which a run is killed.
+    time_limit: float | None
     results: Results
+    # The time at which this comparison started, which marks its lines in the results.
     batch: float
-    # What the GPU held before anything ran, if NVML can tell.
+    # The GPU memory that was in use before anything ran, if NVML can tell.
     idle_bytes: int | None
-    trains: bool = True
+    # The function that does the job and records its figures.
+    measure: Callable[["Job"], None] = not_chosen
 
-    def note(self, **figures: Any) -> None:
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.case.name, self.system
+
+    def record(self, **figures: Any) -> None:
         self.results.add(self.batch, self.case.name, self.system, **figures)
 
 
-def timed(work: Callable[..., Made], *arguments: Any, **keywords: Any) -> tuple[Made, float]:
-    started = time.perf_counter()
-    made = work(*arguments, **keywords)
-    return made, time.perf_counter() - started
+@contextlib.contextmanager
+def recording_errors(job: Job) -> Iterator[None]:
+    """Records that the job finished, or its error. An error does not stop the later jobs."""
+    try:
+        yield
+        job.record(finished=True)
+    except Exception as error:
+        traceback.print_exc()
+        job.record(error=f"{type(error).__name__}: {error}")
+
+
+@contextlib.contextmanager
+def pinned_to_cores(core_count: int) -> Iterator[None]:
+    """Limits this thread to that many cores, along with any thread or process that it starts."""
+    all_cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(all_cores)[:core_count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, all_cores)
+
+
+def timed(function: Callable[..., Result], *arguments: Any, **keywords: Any) -> tuple[Result, float]:
+    """Calls the function, and returns its result and its seconds."""
+    start_time = time.perf_counter()
+    result = function(*arguments, **keywords)
+    return result, time.perf_counter() - start_time

@@ -1,117 +1,154 @@
-"""The comparison's tables, from its results alone."""
+"""Prints compare.py's progress and tables. Everything is computed from the recorded results."""
 
 import statistics
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 
 import floors
-from aims import OURS, every_aim, mean_of_all, ratio, speed_up, thread_counts
-from cases import CASES, COMMANDS, FACTORS, GROWTH, REAL, SCORED, SHRUNK, SPARSE, TREES, Case
+from aims import Aim, geometric_mean, ratio, speed_up, thread_counts
+from cases import ALS, BPR, CASES, COMMAND_AIMS, FACTORS, GROWTH, REAL, SPARSE, TREES, Case
+from jobs import HOTHOUSE, SCRIPT
 from printing import mib, shown, table
 from results import MACHINE, Figures
+from sections import SECTIONS, Section
 
 Rows = Iterator[list[object]]
-NAMES = {OURS: "Hothouse", "xgboost": "XGBoost", "lightgbm": "LightGBM", "catboost": "CatBoost", "implicit": "implicit"}
-PHASES = {
+SYSTEM_NAMES = {
+    HOTHOUSE: "Hothouse",
+    "xgboost": "XGBoost",
+    "lightgbm": "LightGBM",
+    "catboost": "CatBoost",
+    "implicit": "implicit",
+}
+PHASE_NAMES = {
     "gradient": "gradients",
     "gram": "Gram",
     "users": "users' solves",
     "items": "items' solves",
     "users+items": "BPR",
 }
+# The figures that a line of progress shows, if the job has them. All but the score are seconds.
+PROGRESS_FIGURES = "train with_evaluation from_file save command shap first_run second_run round score".split()
 
 
-def beside_ours(figures: Figures, case: str, system: str, figure: str) -> str:
-    """The median seconds, and for a peer how many times Hothouse's that is."""
+def print_progress(figures: Figures, job_keys: list[tuple[str, str]], seconds: float) -> None:
+    """Prints the medians of the jobs that have just taken `seconds` together."""
+    for index, (case, system) in enumerate(job_keys):
+        medians = {figure: figures.median(case, system, figure) for figure in PROGRESS_FIGURES}
+        summary = ", ".join(f"{figure} {median:.4g}" for figure, median in medians.items() if median is not None)
+        elapsed = f"{seconds:6.1f} s" if index == 0 else ""
+        print(f"{elapsed:8}  {system} on {case}: {summary or 'no figures'}", file=sys.stderr, flush=True)
+
+
+def print_section_aims(section: Section, figures: Figures) -> None:
+    aims = list(section.list_aims(figures))
+    for aim in (aim for aim in aims if aim.measured):
+        verdict = {True: "met", False: "MISSED", None: "open"}[aim.is_met]
+        print(f"{verdict:>8}  {aim.description}: {aim.measured} (aim: {aim.target})", file=sys.stderr)
+    if missing_count := sum(not aim.measured for aim in aims):
+        print(f"{'':8}  {missing_count} of {len(aims)} aims lack figures: {section.summary}", file=sys.stderr)
+
+
+def seconds_and_ratio(figures: Figures, case: str, system: str, figure: str) -> str:
+    """The median seconds, and for a peer also their ratio to Hothouse's."""
     seconds = figures.median(case, system, figure)
-    times = None if system == OURS else ratio(seconds, figures.median(case, OURS, figure))
-    return shown(seconds, ".3f") + (f" ({times:.1f}×)" if times else "")
+    slowdown = None if system == HOTHOUSE else ratio(seconds, figures.median(case, HOTHOUSE, figure))
+    return shown(seconds, ".3f") + (f" ({slowdown:.1f}×)" if slowdown else "")
 
 
-def race(figures: Figures, names: list[str], size: str) -> Rows:
-    for name in names:
-        for at, system in enumerate(system for system in NAMES if system in figures.systems(name)):
+def training_rows(figures: Figures, case_names: list[str], extra_figure: str, extra_spec: str) -> Rows:
+    for name in case_names:
+        for index, system in enumerate(system for system in SYSTEM_NAMES if (name, system) in figures.lines):
             yield [
-                "" if at else f"`{name}`",
-                NAMES[system],
+                "" if index else f"`{name}`",
+                SYSTEM_NAMES[system],
                 max(len(figures.all(name, system, figure)) for figure in ("train", "prepare")),
-                *(beside_ours(figures, name, system, figure) for figure in ("train", "prepare", "from_file")),
+                *(seconds_and_ratio(figures, name, system, figure) for figure in ("train", "prepare", "from_file")),
                 shown(figures.first(name, system, "score"), ".4f"),
-                shown(figures.first(name, system, size), ".1f" if size == "leaves" else ".4f"),
+                shown(figures.first(name, system, extra_figure), extra_spec),
                 mib(figures.first(name, system, "nvml_bytes")),
             ]
 
 
-def races(figures: Figures, title: str, cases: list[Case], suffix: str = "") -> None:
+def print_training_tables(figures: Figures, title_suffix: str, cases: list[Case], name_suffix: str = "") -> None:
     columns = ["Case", "System", "Runs", "Training, s", "Preparing, s", "From the file, s"]
-    trees, logs = ([it.name + suffix for it in cases if (it.kind == "trees") == wanted] for wanted in (True, False))
-    table(f"Trees{title}", [*columns, "Loss", "Leaves a tree", "Peak, MiB"], race(figures, trees, "leaves"))
-    table(f"Factors{title}", [*columns, "NDCG@10", "Pair AUC", "Peak, MiB"], race(figures, logs, "pair_auc"))
+    tree_names = [case.name + name_suffix for case in cases if case.kind == "trees"]
+    tree_rows = training_rows(figures, tree_names, "leaves", ".1f")
+    table(f"Trees{title_suffix}", [*columns, "Loss", "Leaves a tree", "Peak, MiB"], tree_rows)
+    factor_names = [case.name + name_suffix for case in cases if case.kind != "trees"]
+    factor_rows = training_rows(figures, factor_names, "pair_auc", ".4f")
+    table(f"Factors{title_suffix}", [*columns, "NDCG@10", "Pair AUC", "Peak, MiB"], factor_rows)
 
 
-def means(figures: Figures) -> Rows:
-    for suffix in ("", *(f"@{threads}" for threads in thread_counts(figures))):
-        for kind, label in (("trees", "Trees"), ("als", "ALS"), ("bpr", "BPR")):
-            names = [case.name + suffix for case in (*TREES, *FACTORS) if case.kind == kind]
-            if gains := sorted((gain, name) for name in names if (gain := speed_up(figures, name))):
-                mean, (worst, name) = mean_of_all(gain for gain, _ in gains), gains[0]
-                place = f" on {suffix[1:]} threads" if suffix else ""
+def mean_rows(figures: Figures) -> Rows:
+    for threads in (None, *thread_counts(figures)):
+        for label, cases in (("Trees", TREES), ("ALS", ALS), ("BPR", BPR)):
+            names = [f"{case.name}@{threads}" if threads else case.name for case in cases]
+            if speed_ups := {name: gain for name in names if (gain := speed_up(figures, name))}:
+                worst_name = min(speed_ups, key=speed_ups.__getitem__)
                 yield [
-                    label + place,
-                    f"{len(gains)} of {len(names)}",
-                    shown(mean, ".2f", "×"),
-                    f"`{name}`, {worst:.2f}×",
+                    f"{label} on {threads} threads" if threads else label,
+                    f"{len(speed_ups)} of {len(names)}",
+                    shown(geometric_mean(speed_ups.values()), ".2f", "×"),
+                    f"`{worst_name}`, {speed_ups[worst_name]:.2f}×",
                 ]
 
 
-def commands(figures: Figures) -> Rows:
-    for name in COMMANDS:
-        if "script" in figures.systems(name):
-            yield [f"`{name}`", *(beside_ours(figures, name, system, "command") for system in (OURS, "script"))]
+def command_rows(figures: Figures) -> Rows:
+    for name in COMMAND_AIMS:
+        if (name, SCRIPT) in figures.lines:
+            yield [f"`{name}`", *(seconds_and_ratio(figures, name, system, "command") for system in (HOTHOUSE, SCRIPT))]
 
 
-def costs(figures: Figures) -> Rows:
-    if SCORED.name in (case for case, _ in figures.lines):
-        for name, when in (("tall-depth8", "at its end"), (SCORED.name, "every round")):
-            yield [f"`tall-depth8`, scored {when}", shown(figures.median(name, OURS, "with_evaluation"), ".3f")]
-    for case in GROWTH:
-        if rows := figures.first(case.name, OURS, "rows"):
-            yield [f"A round of depth 8 on {rows:,} rows", shown(figures.median(case.name, OURS, "round"), ".5f")]
+def other_timing_rows(figures: Figures) -> Rows:
+    descriptions = {"shap": "SHAP values", "first_run": "The first run", "second_run": "The second run"}
+    for case, system in figures.lines:
+        sweep_description = {"command": "The whole sweep"} if case.endswith("-sweep") else {}
+        for figure, description in (descriptions | sweep_description).items():
+            if seconds := figures.median(case, system, figure):
+                yield [f"{description}, `{case}`", SYSTEM_NAMES.get(system, system), f"{seconds:.3f}"]
+    for name in (case.name for case in GROWTH):
+        if row_count := figures.first(name, HOTHOUSE, "rows"):
+            round_seconds = shown(figures.median(name, HOTHOUSE, "round"), ".5f")
+            yield [f"A round of depth 8 on {row_count:,} rows", SYSTEM_NAMES[HOTHOUSE], round_seconds]
 
 
-def stages(figures: Figures) -> Rows:
-    for name in CASES:
-        if runs := figures.all(name, OURS, "seconds"):
-            parts = (
-                statistics.median(run[it] for run in runs) for it in ("load", "prepare", "train", "evaluate", "save")
-            )
-            memory = (
-                figures.first(name, OURS, f"{it}_bytes") for it in ("predicted", "peak", "context", "nvml", "resident")
-            )
-            yield [f"`{name}`", *parts, figures.median(name, OURS, "command"), *map(mib, memory)]
+def stage_rows(figures: Figures) -> Rows:
+    for name in (case for case, system in figures.lines if system == HOTHOUSE and "@" not in case):
+        if runs := figures.all(name, HOTHOUSE, "seconds"):
+            stages = ("load", "prepare", "train", "evaluate", "save")
+            seconds = [f"{statistics.median(run[stage] for run in runs):.3f}" for stage in stages]
+            peaks = ("predicted_bytes", "peak_bytes", "context_bytes", "nvml_bytes", "resident_bytes")
+            memory = [mib(figures.first(name, HOTHOUSE, figure)) for figure in peaks]
+            yield [f"`{name}`", *seconds, figures.median(name, HOTHOUSE, "command"), *memory]
 
 
-def kernels(figures: Figures, bandwidth: float, flops: float) -> Rows:
+def kernel_rows(figures: Figures, bandwidth: float, flops: float) -> Rows:
     for case in (*TREES, *FACTORS):
-        runs = figures.all(case.name, OURS, "phases")
-        for at, (phase, work) in enumerate((figures.first(case.name, OURS, "work") or {}).items()):
-            seconds = statistics.median(sum(run.get(part, 0) for part in phase.split("+")) for run in runs)
-            least, bound = floors.floor(work, bandwidth, flops)
+        runs = figures.all(case.name, HOTHOUSE, "phases")
+        for index, (phases, work) in enumerate((figures.first(case.name, HOTHOUSE, "work") or {}).items()):
+            seconds = statistics.median(sum(run.get(phase, 0) for phase in phases.split("+")) for run in runs)
+            floor_seconds, bottleneck = floors.floor(work, bandwidth, flops)
             yield [
-                "" if at else f"`{case.name}`",
-                PHASES.get(phase, phase),
+                "" if index else f"`{case.name}`",
+                PHASE_NAMES.get(phases, phases),
                 f"{work['bytes'] / 1e6:,.1f}",
                 shown(ratio(work.get("flops", work.get("atomics")), 1e9), ",.2f"),
-                f"{least * 1e3:.3f} ({bound})",
+                f"{floor_seconds * 1e3:.3f} ({bottleneck})",
                 f"{seconds * 1e3:.3f}",
-                shown(ratio(least, seconds), ".0%"),
+                shown(ratio(floor_seconds, seconds), ".0%"),
                 shown(ratio(work.get("gathered"), bandwidth / 1e3), ".3f"),
             ]
 
 
-def describe(figures: Figures) -> None:
+def print_machine(figures: Figures) -> None:
     machine = figures.lines.get((MACHINE, ""), [{}])[0]
     gpu = [f"{machine['gpu']}, driver {machine['driver']}"] if "gpu" in machine else []
-    versions = {f"{NAMES[it]} {found}" for case, it in figures.lines if (found := figures.first(case, it, "version"))}
+    versions = {
+        f"{SYSTEM_NAMES[system]} {version}"
+        for case, system in figures.lines
+        if (version := figures.first(case, system, "version"))
+    }
     print("; ".join([*gpu, f"{machine.get('cores')} cores", f"scale {machine.get('scale')}", *sorted(versions)]) + ".")
     print(
         "\nTimes are medians. Training is the rounds alone. Preparing is from rows in host memory to the first round.\n"
@@ -119,49 +156,44 @@ def describe(figures: Figures) -> None:
     )
 
 
-def show(figures: Figures, bandwidth: float | None, flops: float | None) -> None:
-    describe(figures)
-    races(figures, "", [*TREES, SPARSE, *FACTORS])
-    races(figures, " on real data", REAL)
-    for threads in thread_counts(figures):
-        races(figures, f" on {threads} CPU threads", [CASES[name] for name in SHRUNK], f"@{threads}")
-    table("Training beside the faster peer", ["Models", "Cases", "Geometric mean", "Worst"], means(figures))
-    table("From Parquet to a saved model", ["Case", "Hothouse, s", "A Python script, s"], commands(figures))
-    table("Evaluation and growth", ["Work", "Seconds"], costs(figures))
-    seconds = ["Load", "Prepare", "Train", "Evaluate", "Save", "Whole command"]
-    memory = ["Predicted", "Ledger", "Context", "NVML", "Host"]
-    table("Hothouse's seconds and MiB", ["Case", *seconds, *memory], stages(figures))
+def print_kernel_table(figures: Figures, bandwidth: float | None, flops: float | None) -> None:
+    bandwidth = bandwidth or figures.first(MACHINE, "", "bandwidth")
+    flops = flops or figures.first(MACHINE, "", "flops")
+    if not (bandwidth and flops):
+        print("\nThe GPU's limits are not known. For the kernels' floors, give --bandwidth and --tflops.")
+        return
+    columns = ["Case", "Kernel", "MB", "Operations, 10⁹", "Floor, ms", "Measured, ms", "Floor/measured", "Uncached, ms"]
+    note = f"Per round, at {bandwidth / 1e9:,.0f} GB/s and {flops / 1e12:.1f} TFLOP/s. See benches/floors.py."
+    table("Kernels beside their floors", columns, kernel_rows(figures, bandwidth, flops), note)
 
-    bandwidth, flops = (
-        bandwidth or figures.first(MACHINE, "", "bandwidth"),
-        flops or figures.first(MACHINE, "", "flops"),
-    )
-    if bandwidth and flops:
-        columns = [
-            "Case",
-            "Kernel",
-            "MB",
-            "Operations, 10⁹",
-            "Floor, ms",
-            "Measured, ms",
-            "Floor's share",
-            "Uncached, ms",
-        ]
-        note = f"A round, at {bandwidth / 1e9:,.0f} GB/s and {flops / 1e12:.1f} TFLOP/s. See benches/floors.py."
-        table("Kernels beside their floors", columns, kernels(figures, bandwidth, flops), note)
-    else:
-        print("\nThe card's limits are not known. For the kernels' floors, give --bandwidth and --tflops.")
 
-    aims = every_aim(figures)
+def print_aim_table(aims: Iterable[Aim]) -> None:
     verdicts = {True: "yes", False: "**no**", None: "not measured"}
-    judged = [[it.what, it.measured, it.wanted, verdicts[it.is_met]] for it in aims]
-    note = f"{sum(aim.is_met is True for aim in aims)} are met, {sum(aim.is_met is False for aim in aims)} are not"
-    table(
-        "Aims",
-        ["Aim", "Measured", "Wanted", "Met"],
-        judged,
-        f"{note}, and {sum(aim.is_met is None for aim in aims)} lack figures.",
-    )
-    unfinished = (key for key in figures.lines if key[0] != MACHINE and not figures.first(*key, "finished"))
-    reasons = ([*key, (figures.first(*key, "error") or "it was stopped").splitlines()[-1][-200:]] for key in unfinished)
-    table("Unfinished", ["Case", "System", "Why"], reasons)
+    rows = [[aim.description, aim.measured, aim.target, verdicts[aim.is_met]] for aim in aims]
+    met_count, missed_count, open_count = (sum(row[-1] == verdict for row in rows) for verdict in verdicts.values())
+    note = f"{met_count} are met, {missed_count} are not, and {open_count} lack figures."
+    table("Aims", ["Aim", "Measured", "Target", "Met"], rows, note)
+
+
+def unfinished_rows(figures: Figures) -> Rows:
+    for case, system in figures.lines:
+        if case != MACHINE and not figures.first(case, system, "finished"):
+            error = figures.first(case, system, "error") or "it was stopped"
+            yield [case, system, error.splitlines()[-1][-200:]]
+
+
+def print_tables(figures: Figures, bandwidth: float | None, flops: float | None) -> None:
+    print_machine(figures)
+    print_training_tables(figures, "", [*TREES, SPARSE, *FACTORS])
+    print_training_tables(figures, " on real data", REAL)
+    for threads in thread_counts(figures):
+        print_training_tables(figures, f" on {threads} CPU threads", list(CASES.values()), f"@{threads}")
+    table("Training beside the faster peer", ["Models", "Cases", "Geometric mean", "Worst"], mean_rows(figures))
+    table("From Parquet to a saved model", ["Case", "Hothouse, s", "A Python script, s"], command_rows(figures))
+    table("Other timings", ["Work", "System", "Seconds"], other_timing_rows(figures))
+    time_columns = ["Load", "Prepare", "Train", "Evaluate", "Save", "Whole command"]
+    memory_columns = ["Predicted", "Ledger", "Context", "NVML", "Host"]
+    table("Hothouse's seconds and MiB", ["Case", *time_columns, *memory_columns], stage_rows(figures))
+    print_kernel_table(figures, bandwidth, flops)
+    print_aim_table(aim for section in SECTIONS.values() for aim in section.list_aims(figures))
+    table("Unfinished", ["Case", "System", "Why"], unfinished_rows(figures))

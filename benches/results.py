@@ -50,6 +50,3 @@ class Figures:
     def median(self, case: str, system: str, figure: str) -> float | None:
         found = self.all(case, system, figure)
         return float(statistics.median(found)) if found else None
-
-    def systems(self, case: str) -> list[str]:
-        return [system for own, system in self.lines if own == case]

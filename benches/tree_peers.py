@@ -19,7 +19,7 @@ from jobs import Job, timed
 from workloads import SIDES, SPARSE
 
 # The rows that each library first trains on, so that no figure holds the cost of starting it or CUDA.
-WARM_UP = 2000
+WARM_UP_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ class Rows:
     offset: Any = None
 
     def head(self) -> "Rows":
-        return Rows(*(None if part is None else part[:WARM_UP] for part in (self.features, self.target, self.offset)))
+        return Rows(
+            *(None if part is None else part[:WARM_UP_ROWS] for part in (self.features, self.target, self.offset))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +42,10 @@ class Table:
     reading_seconds: float | None
 
     def note_preparing(self, job: Job, seconds: float) -> None:
-        job.note(prepare=seconds, from_file=self.reading_seconds and self.reading_seconds + seconds)
+        job.record(prepare=seconds, from_file=self.reading_seconds and self.reading_seconds + seconds)
 
     def note_score(self, job: Job, predicted: Any) -> None:
-        job.note(score=scores.loss(job.case.metric, self.valid.target, predicted))
+        job.record(score=scores.loss(job.case.metric, self.valid.target, predicted))
 
     def classes(self, job: Job) -> dict[str, int]:
         return {"num_class": int(self.train.target.max()) + 1} if job.case.model["objective"] == "softmax" else {}
@@ -51,7 +53,7 @@ class Table:
 
 def table_of(job: Job) -> Table:
     if job.case.workload == "sparse":
-        train, valid = (Rows(it.features, it.target) for it in SPARSE.make(job.results.scale * job.case.share))
+        train, valid = (Rows(it.features, it.target) for it in SPARSE.make(job.results.scale * job.case.row_fraction))
         return Table(train, valid, None)
     return read_table(job.data, job.case.roles["target"], job.case.roles.get("exposure"))
 
@@ -116,11 +118,11 @@ def xgboost(job: Job) -> None:
     bins, binning, first_round = xgboost_bins[table]
     for repeat in range(job.repeats):
         booster, seconds = timed(xgb.train, settings, bins, rounds)
-        job.note(train=seconds, version=xgb.__version__, nvml_bytes=None if repeat else peak.end())
+        job.record(train=seconds, version=xgb.__version__, nvml_bytes=None if repeat else peak.end())
     # The first round is the one that uploads the bins.
     table.note_preparing(job, binning + max(first_round - seconds / rounds, 0))
     table.note_score(job, booster.predict(matrix(xgb.DMatrix, table.valid)))
-    job.note(leaves=float(np.mean([tree.count(":leaf=") for tree in booster.get_dump()])))
+    job.record(leaves=float(np.mean([tree.count(":leaf=") for tree in booster.get_dump()])))
 
 
 LIGHTGBM_LEAVES = {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "verbose": -1}
@@ -154,14 +156,18 @@ def lightgbm(job: Job) -> None:
     for _ in range(job.repeats):
         # It tries out two layouts of the bins here, which is not training.
         booster, setting_up = timed(lgb.Booster, dict(settings), bins)
-        job.note(train=sum(timed(booster.update)[1] for _ in range(model["rounds"])), version=lgb.__version__)
+        job.record(train=sum(timed(booster.update)[1] for _ in range(model["rounds"])), version=lgb.__version__)
     table.note_preparing(job, binning + setting_up)
     predicted, offset = booster.predict(table.valid.features), table.valid.offset
     table.note_score(job, predicted if offset is None else predicted * np.exp(offset))
-    job.note(leaves=float(np.mean([int(it) for it in re.findall(r"\nnum_leaves=(\d+)", booster.model_to_string())])))
+    job.record(leaves=float(np.mean([int(it) for it in re.findall(r"\nnum_leaves=(\d+)", booster.model_to_string())])))
 
 
-def catboost(job: Job) -> None:
+def catboost_preparing(job: Job) -> None:
+    catboost(job, times_training=False)
+
+
+def catboost(job: Job, times_training: bool = True) -> None:
     """It bins and uploads within `fit`, so preparing is its pool and a fit of one round.
 
     Given a depth it grows its usual symmetric trees, which are cheaper and weaker: compare the scores too.
@@ -198,10 +204,10 @@ def catboost(job: Job) -> None:
         rows, pooling = timed(pool, table.train)
         _, first_round = timed(fit, rows, 1)
         table.note_preparing(job, pooling + first_round)
-        if job.trains:
+        if times_training:
             fitted, whole = timed(fit, rows, model["rounds"])
-            job.note(train=whole - first_round)
-        job.note(version=cb.__version__, nvml_bytes=None if repeat else peak.end())
-    if job.trains:
+            job.record(train=whole - first_round)
+        job.record(version=cb.__version__, nvml_bytes=None if repeat else peak.end())
+    if times_training:
         kind = "RawFormulaVal" if job.case.metric == "rmse" else "Probability"
         table.note_score(job, fitted.predict(pool(table.valid), prediction_type=kind))

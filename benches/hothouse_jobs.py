@@ -1,0 +1,159 @@
+"""The jobs that time Hothouse's own command. Every repeat is a new process with an empty store and no bin cache."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import floors
+import pyarrow.parquet
+import scores
+from command import Done, Hothouse
+from jobs import BASELINE, Job
+
+# Saving a model of this workload takes far longer than training it, so only the first repeat saves one.
+SAVED_ONCE = "huge"
+SWEEP_L2_VALUES = range(1, 65)
+
+
+@contextlib.contextmanager
+def with_new_store(job: Job) -> Iterator[Hothouse]:
+    with tempfile.TemporaryDirectory(prefix="store-", dir=job.data.parent) as store:
+        hothouse = Hothouse(job.binary, Path(store), job.device, job.threads, limit=job.time_limit)
+        # Version 0.1.0 has no plain preset. Its defaults are what that preset gives.
+        has_plain_preset = job.system != BASELINE or hothouse.has_plain_preset()
+        yield hothouse if has_plain_preset else replace(hothouse, preset_flags=())
+
+
+def successful_json(result: Done) -> Any:
+    if result.code > 0:
+        raise RuntimeError(result.notes.strip())
+    return result.json
+
+
+def time_training(job: Job) -> None:
+    for _ in range(job.repeats):
+        with with_new_store(job) as hothouse:
+            time_one_run(job, hothouse, saves_model=job.case.workload != SAVED_ONCE)
+
+
+def time_training_and_score(job: Job) -> None:
+    """Also records the first repeat's memory, and the scores and size of its model."""
+    with with_new_store(job) as hothouse:
+        run = time_one_run(job, replace(hothouse, idle_bytes=job.idle_bytes), saves_model=True)
+        record_model(job, hothouse, run)
+    time_training(replace(job, repeats=job.repeats - 1))
+
+
+def time_one_run(job: Job, hothouse: Hothouse, saves_model: bool) -> Any:
+    """Returns the run as `--json` prints it, or `None` if the run was stopped before saving."""
+    result = hothouse.run("train", job.case, job.data, saves=saves_model)
+    run, last_round = successful_json(result), hothouse.reports("round")[-1]
+    phases = phase_seconds(hothouse.reports("sample"))
+    if run:
+        seconds = run["seconds"]
+        prepare, from_file = seconds["prepare"], seconds["load"] + seconds["prepare"]
+        train, evaluate = seconds["train"], seconds["evaluate"]
+        job.record(command=result.seconds, save=seconds["save"], hash=run["model_hash"], seconds=seconds)
+    else:
+        # The times come from the journal instead. Its time to prepare includes a little more work.
+        load = json.loads(hothouse.file("run.json").read_text())["seconds"]["load"]
+        from_file = hothouse.reports("ready")[0]["time"] - result.device_opened_at
+        prepare = max(from_file - load, 0)
+        train, evaluate = last_round["seconds"] - phases["evaluate"], phases["evaluate"]
+    job.record(
+        train=train,
+        with_evaluation=train + evaluate,
+        prepare=prepare,
+        from_file=from_file,
+        phases={phase: seconds / last_round["round"] for phase, seconds in phases.items()},
+        last_scores=[last_round["train"], last_round.get("valid")],
+        nvml_bytes=result.nvml_bytes,
+    )
+    return run
+
+
+def phase_seconds(samples: list[Any]) -> dict[str, float]:
+    """Totals the journal's samples, each of which has every phase's mean over the rounds since the previous sample."""
+    totals: dict[str, float] = {"evaluate": 0.0}
+    for previous, sample in zip([{"round": 0}, *samples], samples, strict=False):
+        for phase, seconds in sample["phases"]:
+            totals[phase] = totals.get(phase, 0.0) + seconds * (sample["round"] - previous["round"])
+    return totals
+
+
+def record_model(job: Job, hothouse: Hothouse, run: Any) -> None:
+    score = run["metrics"]["valid"][job.case.metric] if job.case.has_validation else None
+    job.record(score=score, rows=run["rows"]["train"], **run["memory"])
+    if job.case.kind == "trees":
+        model, pool = json.loads(hothouse.file("model.json").read_bytes()), hothouse.reports("sample")[-1]["pool"]
+        job.record(leaves=sum(len(tree) + 1 for tree in model["trees"]) / 2 / len(model["trees"]))
+        job.record(work=floors.of_trees(job.case, run, model, pool["slot_bytes"]))
+    else:
+        job.record(pair_auc=scores.pair_auc(job.data, *scores.saved_factors(hothouse.file("model.safetensors"))))
+        job.record(work=floors.of_factors(job.case, run))
+
+
+def check_finished(trials: list[Any]) -> None:
+    for trial in trials:
+        if trial["status"] != "finished":
+            raise RuntimeError(f"a trial did not finish: {trial.get('error')}")
+
+
+def time_rounds(job: Job) -> None:
+    """Times a mean round. The repeats are a sweep's trials that barely differ, so that the table is read once."""
+    penalties = [job.case.model["l2"] + repeat / 1000 for repeat in range(job.repeats)]
+    with with_new_store(job) as hothouse:
+        trials = successful_json(hothouse.run("sweep", job.case, job.data, f"--over=model.l2={penalties}"))
+    check_finished(trials)
+    for trial in trials:
+        job.record(round=trial["seconds"]["train"] / trial["rounds"], rows=trial["rows"]["train"])
+
+
+def run_with_folds(job: Job, verb: str, flag: str) -> tuple[Any, float]:
+    """Runs a command with five folds on the job's table, whose target is its last column."""
+    table = job.data / "train.parquet"
+    target = pyarrow.parquet.read_schema(table).names[-1]
+    with with_new_store(job) as hothouse:
+        flags = ["--target", target, "--set=split.folds=5", "--device", job.device, *hothouse.preset_flags]
+        return hothouse.call(verb, str(table), *flags, flag)
+
+
+def time_one_sweep(job: Job) -> dict[float, str]:
+    """Returns the model's hash for each value of l2."""
+    trials, seconds = run_with_folds(job, "sweep", f"--over=model.l2={list(SWEEP_L2_VALUES)}")
+    check_finished(trials)
+    job.record(command=seconds)
+    return {trial["values"]["model.l2"]: trial["model_hash"] for trial in trials}
+
+
+def time_sweep(job: Job) -> None:
+    for _ in range(job.repeats):
+        time_one_sweep(job)
+
+
+def time_sweep_and_check(job: Job) -> None:
+    """Also trains the first, middle and last trials alone, to compare their models with the sweep's."""
+    sweep_hashes = time_one_sweep(job)
+    time_sweep(replace(job, repeats=job.repeats - 1))
+    checked_values = [SWEEP_L2_VALUES[index] for index in (0, len(SWEEP_L2_VALUES) // 2, -1)]
+    job.record(hashes=[sweep_hashes[l2] for l2 in checked_values])
+    job.record(hashes=[run_with_folds(job, "train", f"--set=model.l2={l2}")[0]["model_hash"] for l2 in checked_values])
+
+
+def time_first_run(job: Job) -> None:
+    """Times two runs that share a new, empty cache for the CUDA driver's compiled kernels."""
+
+    def command_seconds(driver_cache: str) -> float:
+        with with_new_store(job) as hothouse:
+            result = replace(hothouse, driver_cache=Path(driver_cache)).run("train", job.case, job.data)
+        successful_json(result)
+        return result.seconds
+
+    for _ in range(job.repeats):
+        with tempfile.TemporaryDirectory(prefix="driver-cache-", dir=job.data.parent) as driver_cache:
+            first, second = command_seconds(driver_cache), command_seconds(driver_cache)
+        job.record(first_run=first, second_run=second, first_run_delay=first - second)
