@@ -23,6 +23,8 @@ const MIN_SLOTS: u64 = 2;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MemoryPlan {
     pub pool_cap: u32,
+    /// The most nodes to expand in a step of depth-wise growth. See [`Sizes::depth_wise_step_bytes`].
+    pub max_depth_wise_tasks: Option<usize>,
     /// The node table is allocated once, at this size.
     pub nodes: usize,
     /// A column-major copy of the training rows' bins makes partitioning quicker.
@@ -138,8 +140,14 @@ impl MemoryPlan {
         let remaining_bytes = free_bytes.saturating_sub(fixed + nodes as u64 * node_bytes);
 
         let max_useful_slots = (shape.lanes * shape.max_histograms()) as u64;
-        let preferred_slots =
-            if params.histogram_slots > 0 { params.histogram_slots.into() } else { DEFAULT_POOL_BYTES / slot_bytes };
+        let step_bytes = sizes.depth_wise_step_bytes(slot_bytes);
+        let max_depth_wise_tasks = step_bytes.map(|bytes| (bytes / (2 * slot_bytes)) as usize);
+        // Growth in limited steps is depth first, so each level holds at most the histograms of one step.
+        let depth_first_slots = step_bytes
+            .filter(|_| shape.max_leaves == 0 && shape.max_depth > 0)
+            .map(|bytes| shape.lanes as u64 + (bytes * u64::from(shape.max_depth)).div_ceil(slot_bytes));
+        let default_slots = (DEFAULT_POOL_BYTES / slot_bytes).min(depth_first_slots.unwrap_or(u64::MAX));
+        let preferred_slots = if params.histogram_slots > 0 { params.histogram_slots.into() } else { default_slots };
         let preferred_slots = preferred_slots.min(max_useful_slots).max(MIN_SLOTS);
         // A full-size pool has priority over the column copy. If that pool cannot fit anyway, the copy may take up
         // to half of what is left.
@@ -153,7 +161,8 @@ impl MemoryPlan {
         let plans_ahead = problem_size.would_plan_ahead
             && (nodes, slots.min(max_useful_slots)) == (shape.max_nodes(), max_useful_slots)
             && slots * slot_bytes + cost(Self { plans_ahead: true, ..empty_plan }) <= remaining_bytes;
-        let memory_plan = Self { pool_cap: slots as u32, nodes, copies_columns, plans_ahead, ..empty_plan };
+        let memory_plan =
+            Self { pool_cap: slots as u32, max_depth_wise_tasks, nodes, copies_columns, plans_ahead, ..empty_plan };
         let savings = [
             (!copies_columns && paging.is_none()).then_some(MemorySaving::NoColumnCopy),
             (slots < preferred_slots)

@@ -12,6 +12,12 @@ use crate::engine::memory::{Footprint, Purpose, Size, sizes};
 pub trait Sizes: Sync {
     fn tuning(&self) -> DeviceTuning;
 
+    /// The most bytes of histograms for one step of depth-wise growth to work on, if the device is faster with a limit.
+    /// The newest nodes are expanded first, so their histograms are still cached, and few are needed at once.
+    fn depth_wise_step_bytes(&self, _slot_bytes: u64) -> Option<u64> {
+        None
+    }
+
     /// How many numeric columns one pass over the data can summarise in `available_bytes` bytes: at least one.
     fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize;
 

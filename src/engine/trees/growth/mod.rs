@@ -115,6 +115,7 @@ impl Grower {
         let mut waiting = self.keep_expandable(classes.map(OpenNode::root));
         while !waiting.is_empty() {
             let batch_size = (self.pool.spare() / 2).max(self.pool.counts().cap as usize / 8);
+            let batch_size = batch_size.min(self.memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX));
             let batch_size = if self.memory_plan.is_streamed { usize::MAX } else { batch_size };
             let parents = waiting.split_off(waiting.len().saturating_sub(batch_size.clamp(1, self.step_limit())));
             waiting.extend(self.expand(device, &parents)?);

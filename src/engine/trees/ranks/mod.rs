@@ -35,16 +35,18 @@ impl ProblemSize {
 }
 
 impl MemoryPlan {
-    /// Takes the smallest pool and node table of any rank. The steps depend on both, and must be the same on every
-    /// rank.
+    /// Takes the smallest pool, step size and node table of any rank. The steps depend on them all, and must be the
+    /// same on every rank.
     pub fn agreed_across_ranks(self, team: &Team) -> Result<Self> {
-        let take_smaller = |memory_plan: Self, [pool_cap, nodes, is_streamed]: [u64; 3]| Self {
+        let take_smaller = |memory_plan: Self, [pool_cap, tasks, nodes, is_streamed]: [u64; 4]| Self {
+            max_depth_wise_tasks: Some(memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX).min(tasks as usize)),
             pool_cap: memory_plan.pool_cap.min(pool_cap as u32),
             nodes: memory_plan.nodes.min(nodes as usize),
             is_streamed: memory_plan.is_streamed || is_streamed == 1,
             ..memory_plan
         };
-        let local_limits = [self.pool_cap.into(), self.nodes as u64, self.is_streamed.into()];
+        let tasks = self.max_depth_wise_tasks.unwrap_or(usize::MAX) as u64;
+        let local_limits = [self.pool_cap.into(), tasks, self.nodes as u64, self.is_streamed.into()];
         Ok(team.gather(&[local_limits])?.into_iter().flatten().fold(self, take_smaller))
     }
 }

@@ -82,6 +82,10 @@ impl GainFilter {
     }
 }
 
+/// The biased sums of the left child at each threshold of a block, aligned so that no vector straddles two cache lines.
+#[repr(align(64))]
+struct LeftSums([[u64; 2]; BLOCK_BINS]);
+
 /// Whether any threshold might reach `score`. `start` is the sum that goes left at every threshold: that of the
 /// missing values, or zero.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
@@ -89,7 +93,7 @@ fn scan(filter: &GainFilter, pairs: &[[i64; 2]], start: [i64; 2], score: f64) ->
     let add =
         |sum: [u64; 2], pair: [i64; 2]| [sum[0].wrapping_add_signed(pair[0]), sum[1].wrapping_add_signed(pair[1])];
     let mut running = add([MAGIC_BIAS.to_bits(); 2], start);
-    let mut lefts = [[MAGIC_BIAS.to_bits(); 2]; BLOCK_BINS];
+    let LeftSums(lefts) = &mut LeftSums([[MAGIC_BIAS.to_bits(); 2]; BLOCK_BINS]);
     for block in pairs.chunks(BLOCK_BINS) {
         for (left, &pair) in lefts.iter_mut().zip(block) {
             running = add(running, pair);

@@ -62,9 +62,11 @@ pub fn build(tables: &Tables, rows: &PageState, tasks: &[Task], slots: Vec<TaskS
         }));
     }
     let shares = thread_pool::map(divide_into_shares(queue, spare), |mut share| {
-        for Run { source, ids, partial } in &mut share {
+        for index in 0..share.len() {
+            let next = share.get(index + 1).map(|next| next.source.rows_to_prefetch(next.ids));
+            let Run { source, ids, partial } = &mut share[index];
             let (pairs, counts) = partial.open(is_first_page);
-            sums::add(source, ids, pairs, counts);
+            sums::add(source, ids, next.filter(|_| super::switches().2).unwrap_or_default(), pairs, counts);
         }
         share
     });

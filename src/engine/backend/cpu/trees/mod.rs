@@ -31,6 +31,18 @@ use crate::support::slices::split_by_lengths;
 /// The minimum and maximum number of rows that one thread takes at a time in a pass over a page.
 const RUN_ROWS: [usize; 2] = [2048, 16_384];
 
+fn switches() -> (u64, usize, bool) {
+    static SWITCHES: std::sync::OnceLock<(u64, usize, bool)> = std::sync::OnceLock::new();
+    let read = |name: &str, default: u64| std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default);
+    *SWITCHES.get_or_init(|| {
+        (
+            read("HOTHOUSE_X_STEP", sizes::STEP_BYTES_PER_THREAD),
+            read("HOTHOUSE_X_GAP", sides::MIN_PREFETCHED_GAP_BYTES as u64) as usize,
+            read("HOTHOUSE_X_NEXT", 1) == 1,
+        )
+    })
+}
+
 impl Device for Cpu {
     fn sizes(&self) -> &'static dyn Sizes {
         &sizes::CpuSizes

@@ -1,8 +1,9 @@
 //! Partitions each parent's row ids between its children. The partition is stable, so ids stay ascending and later
 //! reads go forwards through memory.
 //!
-//! The parents' rows are cut into runs. Each run is first partitioned into its own part of the scratch buffer. Once
-//! every run's counts are known, its left and right ids are copied back to their final positions.
+//! The parents' rows are cut into chunks, and each chunk is first partitioned into its own slice of the scratch buffer.
+//! A chunk that is a whole parent is copied back at once, while it is still in the cache. The other chunks are copied
+//! back afterwards, since their positions depend on each other's counts.
 
 use std::ops::Range;
 
@@ -11,82 +12,129 @@ use super::trainer::{PageState, Tables};
 use super::{RUN_ROWS, split_by_lengths, thread_pool};
 use crate::engine::trees::node::Task;
 
-pub fn divide(tables: &Tables, rows: &mut PageState, tasks: &[Task]) {
-    let PageState { page, bins, columns, order, scratch, ranges, .. } = rows;
-    let sides = SplitEvaluator { tables, page, bins, columns };
-    let lane = |task: &Task| task.class as usize % tables.spec.lanes * page.rows;
-    let extent = |task: &Task| {
-        let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { ranges[task.parent as usize] };
-        lane(task) + begin as usize..lane(task) + end as usize
-    };
-    let mut parents = Vec::from_iter(tasks.iter().map(|task| (task, extent(task))));
-    parents.sort_unstable_by_key(|(_, extent)| (extent.start, extent.end));
-    let run_rows = thread_pool::run_length(parents.iter().map(|(_, extent)| extent.len()).sum(), RUN_ROWS);
+/// The minimum and maximum rows in a chunk. A chunk's ids and its scratch space fit in the L2 cache.
+const CHUNK_ROWS: [usize; 2] = [RUN_ROWS[0], 1 << 16];
+/// Parents differ in size, so each thread gets several chunks to even out the work.
+const CHUNKS_PER_THREAD: usize = 2;
 
-    let mut runs = Vec::new();
-    for ((ids, scratch), (task, _)) in pieces(order, &parents).zip(pieces(scratch, &parents)).zip(&parents) {
-        let chunks = ids.chunks_mut(run_rows).zip(scratch.chunks_mut(run_rows)).zip((0..).step_by(run_rows));
-        runs.extend(chunks.map(|((ids, scratch), first)| (*task, first, ids, scratch)));
+struct Parent<'a> {
+    task: &'a Task,
+    /// The positions of its row ids in `PageState::order`.
+    range: Range<usize>,
+}
+
+/// Consecutive row ids of one parent.
+struct Chunk<'a, 's> {
+    task: &'a Task,
+    /// The position of the first id among the parent's.
+    offset: usize,
+    is_whole_parent: bool,
+    ids: &'a mut [u32],
+    scratch: &'s mut [u32],
+}
+
+/// A partitioned chunk's ids, in the scratch buffer.
+#[derive(Clone, Copy, Default)]
+struct Halves<'a> {
+    left: &'a [u32],
+    reversed_right: &'a [u32],
+}
+
+impl Halves<'_> {
+    fn copy_to(self, left: &mut [u32], right: &mut [u32]) {
+        left.copy_from_slice(self.left);
+        right.iter_mut().zip(self.reversed_right.iter().rev()).for_each(|(destination, &id)| *destination = id);
     }
-    let halves = thread_pool::map(runs, |(task, first, ids, scratch)| {
-        if task.is_root() {
-            return start(&sides, first, ids, scratch);
-        }
-        partition_run(ids, scratch, |ids, lefts| sides.find(task.parent, ids, lefts))
-    });
+}
 
-    let (mut halves, mut copies) = (&halves[..], Vec::new());
-    for (ids, (task, extent)) in pieces(order, &parents).zip(&parents) {
-        let parent_halves = halves.split_off(..extent.len().div_ceil(run_rows)).unwrap_or_default();
-        let (left, right) =
-            ids.split_at_mut(extent.len() - parent_halves.iter().map(|[_, right]| right.len()).sum::<usize>());
-        let begin = extent.start - lane(task);
-        let [begin, middle, end] = [begin, begin + left.len(), begin + extent.len()].map(|at| at as u32);
+pub fn partition_rows(tables: &Tables, state: &mut PageState, tasks: &[Task]) {
+    let PageState { page, bins, columns, order, scratch, ranges, .. } = state;
+    let evaluator = SplitEvaluator { tables, page, bins, columns };
+    let lane_start = |task: &Task| task.class as usize % tables.spec.lanes * page.rows;
+    let mut parents = Vec::from_iter(tasks.iter().map(|task| {
+        let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { ranges[task.parent as usize] };
+        Parent { task, range: lane_start(task) + begin as usize..lane_start(task) + end as usize }
+    }));
+    parents.sort_unstable_by_key(|parent| (parent.range.start, parent.range.end));
+    let row_count: usize = parents.iter().map(|parent| parent.range.len()).sum();
+    let chunk_rows = thread_pool::run_length(row_count / CHUNKS_PER_THREAD, CHUNK_ROWS);
+
+    let scratch_slices = split_by_lengths(scratch, parents.iter().map(|parent| parent.range.len()));
+    let mut chunks = Vec::new();
+    for ((ids, scratch), parent) in ids_of_parents(order, &parents).zip(scratch_slices).zip(&parents) {
+        let is_whole_parent = ids.len() <= chunk_rows;
+        for (index, (ids, scratch)) in ids.chunks_mut(chunk_rows).zip(scratch.chunks_mut(chunk_rows)).enumerate() {
+            chunks.push(Chunk { task: parent.task, offset: index * chunk_rows, is_whole_parent, ids, scratch });
+        }
+    }
+    let all_halves = thread_pool::map(chunks, |chunk| partition_chunk(&evaluator, chunk));
+
+    let (mut remaining_halves, mut copies) = (&all_halves[..], Vec::new());
+    for (ids, Parent { task, range }) in ids_of_parents(order, &parents).zip(&parents) {
+        let halves = remaining_halves.split_off(..range.len().div_ceil(chunk_rows)).unwrap_or_default();
+        let right_count: usize = halves.iter().map(|halves| halves.reversed_right.len()).sum();
+        let (left, right) = ids.split_at_mut(range.len() - right_count);
+        let begin = range.start - lane_start(task);
+        let [begin, middle, end] = [begin, begin + left.len(), begin + range.len()].map(|position| position as u32);
         ranges[task.children as usize] = [begin, middle];
         if !task.is_root() {
             ranges[task.children as usize + 1] = [middle, end];
         }
-        let lengths = |side: usize| parent_halves.iter().map(move |halves| halves[side].len());
-        let destinations = split_by_lengths(left, lengths(0)).into_iter().zip(split_by_lengths(right, lengths(1)));
-        copies.extend(destinations.zip(parent_halves).filter(|((left, right), _)| left.len() + right.len() > 0));
-    }
-    thread_pool::map(copies, |((left, right), [lefts, rights])| {
-        left.copy_from_slice(lefts);
-        right.iter_mut().zip(rights.iter().rev()).for_each(|(destination, &id)| *destination = id);
-    });
-}
-
-/// Each parent's slice of `ids`. `parents` must be sorted by their ranges.
-fn pieces<'a>(mut ids: &'a mut [u32], parents: &[(&Task, Range<usize>)]) -> impl Iterator<Item = &'a mut [u32]> {
-    let mut consumed = 0;
-    parents.iter().filter_map(move |(_, extent)| {
-        let with_gap = ids.split_off_mut(..extent.end - consumed)?;
-        with_gap.get_mut(extent.start - std::mem::replace(&mut consumed, extent.end)..)
-    })
-}
-
-/// Initialises a run of a root's row ids. Rows in the round's sample go left. With no sampling, nothing moves.
-fn start<'a>(sides: &SplitEvaluator, first: usize, ids: &mut [u32], scratch: &'a mut [u32]) -> [&'a [u32]; 2] {
-    ids.iter_mut().enumerate().for_each(|(at, id)| *id = (first + at) as u32);
-    let Some(below) = sides.tables.spec.sample_below else { return [&[], &[]] };
-    let (sample, first_row) = (sides.tables.input.row_sample, sides.page.first as u64);
-    partition_run(ids, scratch, |ids, lefts| {
-        lefts.iter_mut().zip(ids).for_each(|(left, &id)| *left = sample.draw(first_row + u64::from(id)) < below);
-    })
-}
-
-/// Partitions `ids` into `scratch`. Returns the ids that go left, and the ids that go right in reverse order.
-fn partition_run<'a>(ids: &[u32], scratch: &'a mut [u32], find: impl Fn(&[u32], &mut [bool])) -> [&'a [u32]; 2] {
-    let (mut left, mut right) = (0, ids.len().wrapping_sub(1));
-    let mut lefts = [false; BLOCK_ROWS];
-    for ids in ids.chunks(BLOCK_ROWS) {
-        find(ids, &mut lefts);
-        // Left ids fill `scratch` from the front and right ids from the back. No branch depends on the data.
-        for (&id, &goes_left) in ids.iter().zip(&lefts) {
-            scratch[std::hint::select_unpredictable(goes_left, left, right)] = id;
-            left += usize::from(goes_left);
-            right = (right + usize::from(goes_left)).wrapping_sub(1);
+        // If no row goes right, the ids are in their final order already.
+        if halves.len() > 1 && right_count > 0 {
+            let left_slices = split_by_lengths(left, halves.iter().map(|halves| halves.left.len()));
+            let right_slices = split_by_lengths(right, halves.iter().map(|halves| halves.reversed_right.len()));
+            copies.extend(halves.iter().zip(left_slices).zip(right_slices));
         }
     }
-    scratch.split_at(left).into()
+    thread_pool::map(copies, |((halves, left), right)| halves.copy_to(left, right));
+}
+
+/// Each parent's slice of `order`. `parents` must be sorted by their ranges.
+fn ids_of_parents<'a>(mut order: &'a mut [u32], parents: &[Parent]) -> impl Iterator<Item = &'a mut [u32]> {
+    let mut previous_end = 0;
+    parents.iter().filter_map(move |Parent { range, .. }| {
+        let gap_length = range.start - previous_end;
+        previous_end = range.end;
+        order.split_off_mut(..gap_length + range.len())?.get_mut(gap_length..)
+    })
+}
+
+/// A root's ids are initialised first, and the rows in the round's sample go left. With no sampling, nothing moves.
+fn partition_chunk<'s>(evaluator: &SplitEvaluator, chunk: Chunk<'_, 's>) -> Halves<'s> {
+    let Chunk { task, offset, is_whole_parent, ids, scratch } = chunk;
+    let halves = if task.is_root() {
+        ids.iter_mut().enumerate().for_each(|(index, id)| *id = (offset + index) as u32);
+        let Some(sample_threshold) = evaluator.tables.spec.sample_below else { return Halves::default() };
+        let (draws, first_row) = (evaluator.tables.input.row_sample, evaluator.page.first as u64);
+        partition_into(ids, scratch, |ids, goes_left| {
+            for (goes_left, &id) in goes_left.iter_mut().zip(ids) {
+                *goes_left = draws.draw(first_row + u64::from(id)) < sample_threshold;
+            }
+        })
+    } else {
+        partition_into(ids, scratch, |ids, goes_left| evaluator.evaluate(task.parent, ids, goes_left))
+    };
+    if is_whole_parent {
+        let (left, right) = ids.split_at_mut(halves.left.len());
+        halves.copy_to(left, right);
+    }
+    halves
+}
+
+/// Partitions `ids` into `scratch`. `evaluate` writes whether each id of a block goes left.
+fn partition_into<'a>(ids: &[u32], scratch: &'a mut [u32], evaluate: impl Fn(&[u32], &mut [bool])) -> Halves<'a> {
+    let (mut next_left, mut next_right) = (0, ids.len().wrapping_sub(1));
+    let mut block_goes_left = [false; BLOCK_ROWS];
+    for ids in ids.chunks(BLOCK_ROWS) {
+        evaluate(ids, &mut block_goes_left);
+        // Left ids fill `scratch` from the front and right ids from the back. No branch depends on the data.
+        for (&id, &goes_left) in ids.iter().zip(&block_goes_left) {
+            scratch[std::hint::select_unpredictable(goes_left, next_left, next_right)] = id;
+            next_left += usize::from(goes_left);
+            next_right = (next_right + usize::from(goes_left)).wrapping_sub(1);
+        }
+    }
+    let (left, reversed_right) = scratch.split_at(next_left);
+    Halves { left, reversed_right }
 }

@@ -1,12 +1,17 @@
 //! Decides, for a block of rows, whether each row goes left or right at a split.
 
 use super::binning::PageBins;
+use super::prefetch;
 use super::trainer::Tables;
 use crate::engine::trees::binning::{Page, SPARSE_LOCATION};
 use crate::engine::trees::node::{Node, NodeId};
 
 /// The number of rows whose bins are all read before any is used, so that their cache misses overlap.
-pub const BLOCK_ROWS: usize = 256;
+pub const BLOCK_ROWS: usize = 2048;
+/// A row's bin is prefetched this many rows before it is read.
+const PREFETCH_DISTANCE_ROWS: usize = 64;
+/// The hardware prefetcher is enough where the rows' bins are on average fewer bytes apart than this.
+pub const MIN_PREFETCHED_GAP_BYTES: usize = 24;
 
 /// A page's bins, with the tables that are needed to evaluate a split on them.
 #[derive(Clone, Copy)]
@@ -19,26 +24,32 @@ pub struct SplitEvaluator<'a> {
 }
 
 impl SplitEvaluator<'_> {
-    /// Sets `lefts[i]` to whether `rows[i]` goes left at the node `id`.
-    pub fn find(&self, id: NodeId, rows: &[u32], lefts: &mut [bool]) {
+    /// Sets `goes_left[i]` to whether `rows[i]` goes left at the node `id`. `rows` must be ascending.
+    pub fn evaluate(&self, id: NodeId, rows: &[u32], goes_left: &mut [bool]) {
         let Self { tables, page, bins, columns } = *self;
         let (node, set, dense) = (&tables.nodes[id as usize], tables.set(id), &bins.dense[..]);
         let feature = &tables.layout.features[node.feature as usize];
         if feature.location == SPARSE_LOCATION {
-            return compare(node, set, rows, lefts, |row| bins.sparse.bin(&tables.layout, feature, page, dense, row));
+            let bin_of = |row| bins.sparse.bin(&tables.layout, feature, page, dense, row);
+            return apply_split(node, set, rows, goes_left, bin_of, None::<fn(usize)>);
         }
-        // A row's bin is at byte `row << shift` of `source`.
-        let (source, shift) = if columns.is_empty() {
-            let (first, shift) = page.locate(feature.location);
-            (&dense[first..], shift)
+        // A row's bin is at byte `row << shift` of `bytes`.
+        let (bytes, shift) = if columns.is_empty() {
+            let (first_byte, shift) = page.locate(feature.location);
+            (&dense[first_byte..], shift)
         } else {
             (&columns[feature.column_start as usize * page.padded_rows()..], feature.width - 1)
         };
-        let pairs = source.as_chunks().0;
-        match (node.has(Node::WIDE), shift) {
-            (false, 0) => compare(node, set, rows, lefts, |row| source[row].into()),
-            (false, _) => compare(node, set, rows, lefts, |row| source[row << shift].into()),
-            (true, _) => compare(node, set, rows, lefts, |row| u16::from_le_bytes(pairs[row << (shift - 1)]).into()),
+        let row_span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
+        let is_scattered = (row_span << shift) > super::switches().1 * rows.len();
+        let row_bytes = 1_usize << shift;
+        let prefetch_bin = is_scattered.then_some(move |row: usize| prefetch::one(bytes, row * row_bytes));
+        if node.has(Node::WIDE) {
+            let (byte_pairs, row_pairs) = (bytes.as_chunks().0, row_bytes / 2);
+            let bin_of = move |row: usize| u32::from(u16::from_le_bytes(byte_pairs[row * row_pairs]));
+            apply_split(node, set, rows, goes_left, bin_of, prefetch_bin);
+        } else {
+            apply_split(node, set, rows, goes_left, move |row| bytes[row * row_bytes].into(), prefetch_bin);
         }
     }
 }
@@ -50,18 +61,39 @@ pub fn left_bins(node: &Node) -> [u32; 2] {
     [first_left_bin, node.last_left_bin().wrapping_sub(first_left_bin)]
 }
 
-/// Whether `bin` is in a categorical split's bit set.
+/// `set` has a bit for each bin that goes left at a categorical split.
 #[inline(always)]
-pub fn is_listed(set: &[u32], bin: u32) -> bool {
-    set[bin as usize / 32] >> (bin % 32) & 1 == 1
+fn apply_split(
+    node: &Node,
+    set: &[u32],
+    rows: &[u32],
+    goes_left: &mut [bool],
+    bin_of: impl Fn(usize) -> u32,
+    prefetch_bin: Option<impl Fn(usize)>,
+) {
+    if node.has(Node::BY_CATEGORY) {
+        let is_in_set = |bin: u32| set[bin as usize / 32] >> (bin % 32) & 1 == 1;
+        test_rows(rows, goes_left, move |row| is_in_set(bin_of(row)), prefetch_bin);
+    } else {
+        let [first_left_bin, span] = left_bins(node);
+        test_rows(rows, goes_left, move |row| bin_of(row).wrapping_sub(first_left_bin) <= span, prefetch_bin);
+    }
 }
 
-#[inline(always)]
-fn compare(node: &Node, set: &[u32], rows: &[u32], lefts: &mut [bool], bin_of: impl Fn(usize) -> u32) {
-    let (row_sides, [first_left_bin, span]) = (lefts.iter_mut().zip(rows), left_bins(node));
-    if node.has(Node::BY_CATEGORY) {
-        row_sides.for_each(|(left, &row)| *left = is_listed(set, bin_of(row as usize)));
-    } else {
-        row_sides.for_each(|(left, &row)| *left = bin_of(row as usize).wrapping_sub(first_left_bin) <= span);
+/// Each variant of the loop is a function of its own, so that all its variables stay in registers.
+#[inline(never)]
+fn test_rows(rows: &[u32], results: &mut [bool], test: impl Fn(usize) -> bool, prefetch_bin: Option<impl Fn(usize)>) {
+    let mut tested_count = 0;
+    if let Some(prefetch_bin) = prefetch_bin {
+        let (first_rows, later_rows) = rows.split_at(rows.len().min(PREFETCH_DISTANCE_ROWS));
+        first_rows.iter().for_each(|&row| prefetch_bin(row as usize));
+        for ((result, &row), &later_row) in results.iter_mut().zip(rows).zip(later_rows) {
+            prefetch_bin(later_row as usize);
+            *result = test(row as usize);
+        }
+        tested_count = later_rows.len();
+    }
+    for (result, &row) in results[tested_count..].iter_mut().zip(&rows[tested_count..]) {
+        *result = test(row as usize);
     }
 }

@@ -9,12 +9,20 @@ use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
 use crate::engine::trees::sizes::{self as shared, Sizes};
 
+/// The bytes of histograms that one thread works on in a step of depth-wise growth. They should fit in its L2 cache.
+pub const STEP_BYTES_PER_THREAD: u64 = 1 << 20;
+
 pub struct CpuSizes;
 
 impl Sizes for CpuSizes {
     fn tuning(&self) -> DeviceTuning {
         // On a CPU, a speculative split that is discarded costs real time, and waiting for a step costs none.
         DeviceTuning { rounds_in_flight: 1, lookahead: 0.1, page_rows: 1 << 30, streams: StreamingPolicy::Never }
+    }
+
+    /// Each thread gets at least one node, and so two histograms.
+    fn depth_wise_step_bytes(&self, slot_bytes: u64) -> Option<u64> {
+        Some(super::switches().0.max(2 * slot_bytes) * rayon::current_num_threads() as u64)
     }
 
     fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, available_bytes: u64) -> usize {

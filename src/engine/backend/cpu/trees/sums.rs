@@ -15,6 +15,8 @@ use crate::engine::trees::binning::Group;
 const BLOCK_ROWS: usize = 512;
 /// The number of rows added between one batch of prefetches and the next.
 const PREFETCH_INTERVAL_ROWS: usize = 16;
+/// Rows are prefetched only if they are on average more bytes apart than this.
+const MIN_PREFETCHED_GAP_BYTES: usize = 48;
 
 /// The input to the loop: one feature group of one page, with one class's gradients.
 pub struct Source<'a> {
@@ -40,49 +42,79 @@ impl<'a> Source<'a> {
             features: usable.map(offsets_of).collect(),
         }
     }
+
+    /// The first block of `ids`, or no rows if they are so close together that the hardware prefetcher is enough.
+    pub fn rows_to_prefetch(&self, ids: &'a [u32]) -> UpcomingRows<'a> {
+        let (ids, stride) = (&ids[..ids.len().min(BLOCK_ROWS)], self.group.stride as usize);
+        let row_span = ids.last().zip(ids.first()).map_or(0, |(last, first)| (last - first) as usize);
+        let is_scattered = row_span * stride.max(size_of::<[i32; 2]>()) > MIN_PREFETCHED_GAP_BYTES * ids.len();
+        UpcomingRows { ids: if is_scattered { ids } else { &[] }, bins: self.bins, stride, gradients: self.gradients }
+    }
 }
 
+/// The rows that will be added next, which may belong to another node or feature group.
+#[derive(Clone, Copy, Default)]
+pub struct UpcomingRows<'a> {
+    ids: &'a [u32],
+    bins: &'a [u8],
+    /// The bytes per row in `bins`.
+    stride: usize,
+    gradients: &'a [[i32; 2]],
+}
+
+impl UpcomingRows<'_> {
+    /// Prefetches the bins and gradients of the first `count` rows, and removes those rows.
+    #[inline(always)]
+    fn prefetch(&mut self, count: usize) {
+        for &id in self.ids.split_off(..count.min(self.ids.len())).unwrap_or_default() {
+            prefetch::one(self.bins, id as usize * self.stride);
+            prefetch::one(self.gradients, id as usize);
+        }
+    }
+}
+
+/// Adds the rows `ids` to the group's bins. `next_rows` are prefetched while the last block is added.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn add(source: &Source, ids: &[u32], pairs: &mut [[i64; 2]], counts: &mut [i64]) {
+pub fn add(source: &Source, ids: &[u32], next_rows: UpcomingRows, pairs: &mut [[i64; 2]], counts: &mut [i64]) {
     let pairs = Cell::from_mut(pairs).as_slice_of_cells();
     match (source.group.stride, source.group.width) {
         _ if source.features.is_empty() => {}
-        (4, 1) => add_blocks::<4, false>(source, ids, pairs, counts),
-        (8, 1) => add_blocks::<8, false>(source, ids, pairs, counts),
-        (16, 1) => add_blocks::<16, false>(source, ids, pairs, counts),
-        (_, 1) => add_blocks::<32, false>(source, ids, pairs, counts),
-        (4, _) => add_blocks::<4, true>(source, ids, pairs, counts),
-        (8, _) => add_blocks::<8, true>(source, ids, pairs, counts),
-        (16, _) => add_blocks::<16, true>(source, ids, pairs, counts),
-        _ => add_blocks::<32, true>(source, ids, pairs, counts),
+        (4, 1) => add_blocks::<4, false>(source, ids, next_rows, pairs, counts),
+        (8, 1) => add_blocks::<8, false>(source, ids, next_rows, pairs, counts),
+        (16, 1) => add_blocks::<16, false>(source, ids, next_rows, pairs, counts),
+        (_, 1) => add_blocks::<32, false>(source, ids, next_rows, pairs, counts),
+        (4, _) => add_blocks::<4, true>(source, ids, next_rows, pairs, counts),
+        (8, _) => add_blocks::<8, true>(source, ids, next_rows, pairs, counts),
+        (16, _) => add_blocks::<16, true>(source, ids, next_rows, pairs, counts),
+        _ => add_blocks::<32, true>(source, ids, next_rows, pairs, counts),
     }
 }
 
 type Pair = Cell<[i64; 2]>;
 
 #[inline(always)]
-fn add_blocks<const STRIDE: usize, const WIDE: bool>(source: &Source, ids: &[u32], pairs: &[Pair], counts: &mut [i64]) {
+fn add_blocks<const STRIDE: usize, const WIDE: bool>(
+    source: &Source,
+    ids: &[u32],
+    next_rows: UpcomingRows,
+    pairs: &[Pair],
+    counts: &mut [i64],
+) {
     let (all_rows, all_gradients): (&[[u8; STRIDE]], _) = (source.bins.as_chunks().0, source.gradients);
     let mut rows = [[0; STRIDE]; BLOCK_ROWS];
     let mut gradients = [[0i64; 2]; BLOCK_ROWS];
-    // The block is traversed once for every four features, and the prefetches are spread over all those passes.
-    let prefetch_batch = PREFETCH_INTERVAL_ROWS.div_ceil(source.features.len().div_ceil(4));
+    let pass_count = source.features.len().div_ceil(4);
     for (block, block_ids) in ids.chunks(BLOCK_ROWS).enumerate() {
         for ((&id, row), gradient) in block_ids.iter().zip(&mut rows).zip(&mut gradients) {
             let pair = all_gradients[id as usize];
             *row = all_rows[id as usize];
             *gradient = [pair[0].into(), pair[1].into()];
         }
-        // The hardware prefetcher is enough where the rows are less than a cache line apart.
-        let is_scattered = |ids: &&[u32]| (ids[ids.len() - 1] - ids[0]) as usize * STRIDE.max(8) > 48 * ids.len();
-        let upcoming = ids.chunks(BLOCK_ROWS).nth(block + 1).filter(is_scattered);
-        let mut upcoming = upcoming.unwrap_or_default().chunks(prefetch_batch);
-        let mut prefetch_next = || {
-            for &id in upcoming.next().unwrap_or_default() {
-                prefetch::one(all_rows, id as usize);
-                prefetch::one(all_gradients, id as usize);
-            }
-        };
+        let later_ids = &ids[block * BLOCK_ROWS + block_ids.len()..];
+        let mut upcoming = if later_ids.is_empty() { next_rows } else { source.rows_to_prefetch(later_ids) };
+        // The block is traversed once for every four features, and the prefetches are spread over all those passes.
+        let batch_rows = upcoming.ids.len().div_ceil(pass_count * block_ids.len().div_ceil(PREFETCH_INTERVAL_ROWS));
+        let mut prefetch_next = || upcoming.prefetch(batch_rows);
         let rows = &rows[..block_ids.len()];
         for features in source.features.chunks(4) {
             match *features {

@@ -167,7 +167,7 @@ impl CpuTrainer {
             self.tables.lane_classes[root.class as usize % self.tables.spec.lanes] = Some(root.class);
         }
         for page in 0..self.pages.iter().filter(|rows| rows.page.is_train).count() {
-            self.timed(Phase::Partition, |this| partition::divide(&this.tables, &mut this.pages[page], &live));
+            self.timed(Phase::Partition, |this| partition::partition_rows(&this.tables, &mut this.pages[page], &live));
             self.timed(Phase::Histogram, |Self { tables, pages, slots, spare, .. }| {
                 histogram::build(tables, &pages[page], &live, slots_of(slots, &live), spare);
             });

@@ -79,15 +79,15 @@ impl Tree<'_> {
         let mut lefts = [false; BLOCK_ROWS];
         for TerminalNode { rows, split, values } in &self.terminals {
             for rows in within(rows, run).chunks(BLOCK_ROWS) {
-                split.iter().for_each(|&node| self.sides.find(node, rows, &mut lefts));
+                split.iter().for_each(|&node| self.sides.evaluate(node, rows, &mut lefts));
                 for (&row, &goes_left) in rows.iter().zip(&lefts) {
                     margins[row as usize - first] += values[usize::from(goes_left)];
                 }
             }
         }
         match self.unpartitioned_rows {
-            Some(unpartitioned_rows) => self.walk.add(within(unpartitioned_rows, run), first, margins),
-            None => self.walk.add(&Vec::from_iter(run[0]..run[1]), first, margins),
+            Some(unpartitioned_rows) => self.walk.add_leaf_values(within(unpartitioned_rows, run), first, margins),
+            None => self.walk.add_leaf_values(&Vec::from_iter(run[0]..run[1]), first, margins),
         }
     }
 }

@@ -1,123 +1,163 @@
-//! Walks rows down a finished tree.
+//! Finds each row's leaf in a finished tree, and adds the leaf's value to the row's margin.
 //!
-//! A block of rows descends one level at a time, so that their loads overlap. A leaf is its own child, so no branch
-//! depends on which way a row went.
+//! A block of rows descends one level at a time, so that their loads overlap. A leaf is its own child, and numeric and
+//! categorical splits are evaluated by the same instructions, so no branch depends on the node that a row has reached.
 
-use super::binning::PageBins;
-use super::sides::{SplitEvaluator, is_listed, left_bins};
-use super::trainer::Tables;
-use crate::engine::trees::binning::{Page, SPARSE_LOCATION};
+use super::sides::{SplitEvaluator, left_bins};
+use crate::engine::trees::binning::SPARSE_LOCATION;
 use crate::engine::trees::node::{Node, NodeId};
 
 const BLOCK_ROWS: usize = 32;
+/// Bins have at most 16 bits, so no bin lies in a range that starts here.
+const PAST_LAST_BIN: u32 = 1 << 16;
 
-/// A node of the flattened tree. Its children are at `left` and `left + 1`.
+/// A node of the flattened tree. A row goes left if its bin is in the node's range of bins or in its category set.
 #[derive(Clone, Copy, Default)]
-struct Step {
+struct FlatNode {
+    /// A row's bin is at byte `first_byte + row * row_bytes` of the page's dense bins.
     first_byte: usize,
-    row_shift: u32,
+    row_bytes: u32,
+    /// Selects the bin from a two-byte load. It is 0 for a leaf.
     bin_mask: u32,
     /// The range of bins that go left, as [`left_bins`] returns it.
     first_left_bin: u32,
     span: u32,
-    /// For a categorical split, the node's id plus one. Otherwise 0.
-    set_of: u32,
-    /// For a split on a sparse feature, the feature's position plus one. Otherwise 0.
-    sparse: u32,
-    left: u32,
-    value: f32,
+    /// The position of the split's first word in the table of category sets.
+    set_start: usize,
+    /// All ones for a categorical split. Otherwise 0, which makes the category set read as empty.
+    set_mask: u32,
+    /// For a split on a sparse feature, the feature's position in the layout.
+    sparse_feature: Option<u32>,
+    /// The index of the left child. The right child follows it.
+    left_child: u32,
+    leaf_value: f32,
 }
 
 /// One tree, flattened and with its bin offsets resolved for one page.
 pub struct FlatTree<'a> {
-    sides: SplitEvaluator<'a>,
-    steps: Vec<Step>,
+    evaluator: SplitEvaluator<'a>,
+    nodes: Vec<FlatNode>,
+    depth: usize,
+    /// Whether every split is on a dense numeric feature with one-byte bins, which allows a shorter inner loop.
+    has_only_byte_thresholds: bool,
 }
 
 impl<'a> FlatTree<'a> {
-    pub fn new(sides: SplitEvaluator<'a>, root: NodeId) -> Self {
-        Self { sides, steps: flatten(sides.tables, sides.page, root) }
-    }
-
-    /// Adds each row's leaf value to its margin. `margins` starts at the row `first`.
-    pub fn add(&self, rows: &[u32], first: usize, margins: &mut [f32]) {
-        let (SplitEvaluator { tables, page, bins, .. }, steps) = (self.sides, &self.steps[..]);
-        let dense = &bins.dense[..];
-        let has_sparse = !tables.layout.sparse().is_empty();
-        for rows in rows.chunks(BLOCK_ROWS) {
-            let leaves = match has_sparse {
-                false => descend(tables, steps, rows, |step, row| dense_bin(step, dense, row)),
-                true => descend(tables, steps, rows, |step, row| any_bin(tables, page, bins, step, row)),
-            };
-            rows.iter().zip(leaves).for_each(|(&row, at)| margins[row as usize - first] += steps[at as usize].value);
+    pub fn new(evaluator: SplitEvaluator<'a>, root: NodeId) -> Self {
+        let leaf = |index: usize, leaf_value| FlatNode {
+            span: u32::MAX,
+            left_child: index as u32,
+            leaf_value,
+            ..FlatNode::default()
+        };
+        let mut nodes = vec![leaf(0, evaluator.tables.nodes[root as usize].value)];
+        let mut tree_depth = 0;
+        let mut stack = vec![(0, root, 0)];
+        while let Some((index, id, depth)) = stack.pop() {
+            let node = &evaluator.tables.nodes[id as usize];
+            if node.has(Node::SPLITS) {
+                let left_child = nodes.len();
+                nodes[index] = flatten_split(evaluator, id, left_child);
+                nodes.extend([0, 1].map(|child| leaf(left_child + child, node.child_values[child])));
+                tree_depth = tree_depth.max(depth + 1);
+                if node.children != 0 {
+                    stack.push((left_child, node.children, depth + 1));
+                    stack.push((left_child + 1, node.children + 1, depth + 1));
+                }
+            }
         }
+        let has_only_byte_thresholds = evaluator.tables.layout.sparse().is_empty()
+            && nodes.iter().all(|node| node.set_mask == 0 && node.bin_mask <= 0xff);
+        Self { evaluator, nodes, depth: tree_depth, has_only_byte_thresholds }
     }
-}
 
-fn flatten(tables: &Tables, page: &Page, root: NodeId) -> Vec<Step> {
-    let leaf = |at: usize, value| Step { span: u32::MAX, left: at as u32, value, ..Step::default() };
-    let mut steps = vec![leaf(0, tables.nodes[root as usize].value)];
-    let mut stack = vec![(0, root)];
-    while let Some((at, id)) = stack.pop() {
-        let node = &tables.nodes[id as usize];
-        if node.has(Node::SPLITS) {
-            let left = steps.len();
-            let (first_byte, row_shift) = page.locate(node.location);
-            let [first_left_bin, span] = left_bins(node);
-            steps[at] = Step {
-                first_byte,
-                row_shift,
-                bin_mask: if node.has(Node::WIDE) { 0xffff } else { 0xff },
-                first_left_bin,
-                span,
-                set_of: if node.has(Node::BY_CATEGORY) { id + 1 } else { 0 },
-                sparse: if node.location == SPARSE_LOCATION { node.feature + 1 } else { 0 },
-                left: left as u32,
-                value: 0.0,
+    /// Adds each row's leaf value to its margin. `margins` starts at `first_row`.
+    pub fn add_leaf_values(&self, rows: &[u32], first_row: usize, margins: &mut [f32]) {
+        let SplitEvaluator { tables, page, bins, .. } = self.evaluator;
+        let (dense, sets) = (&bins.dense[..], &tables.sets[..]);
+        let has_sparse_features = !tables.layout.sparse().is_empty();
+        let dense_or_sparse_bin = |node: &FlatNode, row: usize| match node.sparse_feature {
+            Some(position) => {
+                bins.sparse.bin(&tables.layout, &tables.layout.features[position as usize], page, dense, row)
+            }
+            // A leaf reads nothing, since the page may have no dense bins at all.
+            None if node.bin_mask == 0 => 0,
+            None => node.dense_bin(dense, row),
+        };
+        for rows in rows.chunks(BLOCK_ROWS) {
+            let leaves = if self.has_only_byte_thresholds {
+                self.find_leaves(rows, |node, row| node.is_in_left_range(dense[node.byte_of(row)].into()))
+            } else if has_sparse_features {
+                self.find_leaves(rows, |node, row| node.goes_left(dense_or_sparse_bin(node, row), sets))
+            } else {
+                self.find_leaves(rows, |node, row| node.goes_left(node.dense_bin(dense, row), sets))
             };
-            steps.extend([0, 1].map(|side| leaf(left + side, node.child_values[side])));
-            if node.children != 0 {
-                stack.extend([(left, node.children), (left + 1, node.children + 1)]);
+            for (&row, leaf) in rows.iter().zip(leaves) {
+                margins[row as usize - first_row] += self.nodes[leaf as usize].leaf_value;
             }
         }
     }
-    steps
-}
 
-#[inline(always)]
-fn dense_bin(step: &Step, bins: &[u8], row: usize) -> u32 {
-    let bytes = &bins[step.first_byte + (row << step.row_shift)..][..2];
-    u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) & step.bin_mask
-}
-
-fn any_bin(tables: &Tables, page: &Page, bins: &PageBins, step: &Step, row: usize) -> u32 {
-    match step.sparse as usize {
-        // A leaf reads nothing, since the page may have no dense bins at all.
-        0 if step.bin_mask == 0 => 0,
-        0 => dense_bin(step, &bins.dense, row),
-        index_plus_one => {
-            bins.sparse.bin(&tables.layout, &tables.layout.features[index_plus_one - 1], page, &bins.dense, row)
+    /// Returns the index in `nodes` of each row's leaf.
+    #[inline(never)]
+    fn find_leaves(&self, rows: &[u32], goes_left: impl Fn(&FlatNode, usize) -> bool) -> [u32; BLOCK_ROWS] {
+        let nodes = &self.nodes[..];
+        let mut indices = [0; BLOCK_ROWS];
+        for _ in 0..self.depth {
+            let previous_indices = indices;
+            for (&row, index) in rows.iter().zip(&mut indices) {
+                let node = &nodes[*index as usize];
+                *index = node.left_child + u32::from(!goes_left(node, row as usize));
+            }
+            if indices == previous_indices {
+                break;
+            }
         }
+        indices
     }
 }
 
-/// Returns the index in `steps` of each row's leaf.
-fn descend(tables: &Tables, steps: &[Step], rows: &[u32], bin_of: impl Fn(&Step, usize) -> u32) -> [u32; BLOCK_ROWS] {
-    let (sets, set_words) = (&tables.sets[..], tables.set_words);
-    let mut positions = [0; BLOCK_ROWS];
-    let mut moved = steps.len() > 1;
-    while std::mem::take(&mut moved) {
-        for (&row, position) in rows.iter().zip(&mut positions) {
-            let step = &steps[*position as usize];
-            let bin = bin_of(step, row as usize);
-            let goes_right = match step.set_of as usize {
-                0 => bin.wrapping_sub(step.first_left_bin) > step.span,
-                index_plus_one => !is_listed(&sets[(index_plus_one - 1) * set_words..], bin),
-            };
-            let next = step.left + u32::from(goes_right);
-            moved |= next != *position;
-            *position = next;
-        }
+fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> FlatNode {
+    let node = &evaluator.tables.nodes[id as usize];
+    let (first_byte, row_shift) = evaluator.page.locate(node.location);
+    let is_categorical = node.has(Node::BY_CATEGORY);
+    let [first_left_bin, span] = if is_categorical { [PAST_LAST_BIN, 0] } else { left_bins(node) };
+    FlatNode {
+        first_byte,
+        row_bytes: 1 << row_shift,
+        bin_mask: if node.has(Node::WIDE) { 0xffff } else { 0xff },
+        first_left_bin,
+        span,
+        set_start: if is_categorical { id as usize * evaluator.tables.set_words } else { 0 },
+        set_mask: if is_categorical { u32::MAX } else { 0 },
+        sparse_feature: (node.location == SPARSE_LOCATION).then_some(node.feature),
+        left_child: left_child as u32,
+        leaf_value: 0.0,
     }
-    positions
+}
+
+impl FlatNode {
+    #[inline(always)]
+    fn byte_of(&self, row: usize) -> usize {
+        self.first_byte + row * self.row_bytes as usize
+    }
+
+    #[inline(always)]
+    fn dense_bin(&self, dense: &[u8], row: usize) -> u32 {
+        let byte = self.byte_of(row);
+        let bytes = &dense[byte..byte + 2];
+        u32::from(u16::from_le_bytes([bytes[0], bytes[1]])) & self.bin_mask
+    }
+
+    #[inline(always)]
+    fn is_in_left_range(&self, bin: u32) -> bool {
+        bin.wrapping_sub(self.first_left_bin) <= self.span
+    }
+
+    #[inline(always)]
+    fn goes_left(&self, bin: u32, sets: &[u32]) -> bool {
+        // `sets` is empty if the table has no categorical features.
+        let word = sets.get(self.set_start + ((bin / 32) & self.set_mask) as usize).copied().unwrap_or(0);
+        self.is_in_left_range(bin) | ((word & self.set_mask) >> (bin % 32) & 1 == 1)
+    }
 }
