@@ -1,8 +1,8 @@
-//! `kill -9` at random moments of commands that change the store.
+//! `kill -9` at random moments: of short commands that change the store, and of each stage of longer runs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use proptest::prelude::Rng;
@@ -13,14 +13,25 @@ use crate::support::{QUICK, Sandbox, exited};
 
 const ALS: &str = "train log.csv --user who --item what --device cpu --set model.rounds=3 --set model.factors=4";
 const SWEEP: &str = "sweep table.csv --target y --device cpu --set model.rounds=3 --over model.max_depth=1,2";
+const TUNE: &str = "tune table.csv --target high --device cpu --set data.drop=y --set model.rounds=20 \
+                    --set split.folds=2 --trials 30";
 
-/// The command of a kind, with whatever it needs made first. It may change the run that is named `spare`.
-fn command(sandbox: &Sandbox, kind: usize) -> String {
+/// The training time of a long run's first stage, which leaves room for several checkpoints.
+const LONG_STAGE_SECONDS: f64 = 1.0;
+/// The time from a run's first round by which it has usually written a checkpoint.
+const TIME_TO_CHECKPOINT: Duration = Duration::from_millis(300);
+
+fn random_time_within(limit: Duration, random: &mut TestRng) -> Duration {
+    limit.mul_f64(f64::from(random.next_u32()) / f64::from(u32::MAX))
+}
+
+/// The short command with this index. If it changes a run, a run named `spare` is first trained for it.
+fn short_command(sandbox: &Sandbox, index: usize) -> String {
     let on_spare = |line: &str| {
         let spare = sandbox.json(&format!("{QUICK} --set name=spare"));
         line.replace("RUN", spare["id"].as_str().unwrap())
     };
-    match kind {
+    match index {
         0 => QUICK.to_owned(),
         1 => ALS.to_owned(),
         2 => SWEEP.to_owned(),
@@ -31,7 +42,7 @@ fn command(sandbox: &Sandbox, kind: usize) -> String {
 }
 
 /// Runs that must have the same model have the same key.
-fn recipe(run: &Value) -> String {
+fn model_key(run: &Value) -> String {
     format!("{} {} {}", run["kind"], run["max_rounds"], run["values"])
 }
 
@@ -40,30 +51,33 @@ fn hidden_files(folder: &Path) -> Vec<String> {
     names.filter(|name| name.starts_with('.')).collect()
 }
 
-fn survives(kills: usize) {
+fn kill_short_commands(kill_count: usize) {
     let sandbox = Sandbox::with_table();
     sandbox.write("log.csv", Sandbox::with_log().read("log.csv"));
-    let time = |kind| {
-        let (line, began) = (command(&sandbox, kind), Instant::now());
+    let time = |index| {
+        let (line, began) = (short_command(&sandbox, index), Instant::now());
         sandbox.ok(&line);
         began.elapsed()
     };
-    let mut lives: Vec<Duration> = (0..6).map(time).collect();
-    let models = BTreeMap::from_iter(sandbox.list("runs").iter().map(|run| (recipe(run), run["model_hash"].clone())));
+    let mut durations: Vec<Duration> = (0..6).map(time).collect();
+    let models =
+        BTreeMap::from_iter(sandbox.list("runs").iter().map(|run| (model_key(run), run["model_hash"].clone())));
     let (exported, mut finished) = (sandbox.read("exported.json"), Vec::<Value>::new());
 
     let (mut random, mut killed) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[11; 32]), 0);
-    while killed < kills {
-        let kind = killed % lives.len();
-        let line = command(&sandbox, kind);
+    while killed < kill_count {
+        let index = killed % durations.len();
+        let line = short_command(&sandbox, index);
         let mut child = sandbox.command(&line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let delay = lives[kind].mul_f64(f64::from(random.next_u32()) / f64::from(u32::MAX));
+        let delay = random_time_within(durations[index], &mut random);
         std::thread::sleep(delay);
         child.kill().unwrap();
         // A command that had ended already does not count, and shows that they are quicker than was thought.
         match child.wait().unwrap().code() {
             None => killed += 1,
-            Some(code) => lives[kind] = Some(delay).filter(|_| code == 0).unwrap_or_else(|| panic!("{line}: {code}")),
+            Some(code) => {
+                durations[index] = Some(delay).filter(|_| code == 0).unwrap_or_else(|| panic!("{line}: {code}"))
+            }
         }
 
         let listed = exited(0, sandbox.command("runs --json").output().unwrap());
@@ -80,7 +94,7 @@ fn survives(kills: usize) {
     died("sweeps").for_each(|sweep| drop(sandbox.ok(&format!("resume {}", id(&sweep)))));
     died("runs").for_each(|run| drop(sandbox.ok(&format!("resume {}", id(&run)))));
     for run in sandbox.list("runs") {
-        assert!(run["status"] == "finished" && run["model_hash"] == models[&recipe(&run)], "{run:#}");
+        assert!(run["status"] == "finished" && run["model_hash"] == models[&model_key(&run)], "{run:#}");
         // This reads all of the model, and checks it against its hash.
         sandbox.ok(&format!("export {0} --format model -o check-{0}", id(&run)));
         sandbox.assert_whole_journal(&run);
@@ -91,15 +105,163 @@ fn survives(kills: usize) {
     assert_eq!(["store/runs", "store/sweeps"].map(|shelf| hidden_files(&sandbox.path(shelf))), [[""; 0]; 2]);
 }
 
+/// The stages of a long run, in order. Each comes after the run's first checkpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Rounds,
+    Search,
+    FinalFit,
+}
+
+/// A run that is killed and resumed many times.
+struct LongRun {
+    line: String,
+    /// The stage to aim each kill at.
+    targets: Vec<Stage>,
+    /// The hash that it gives when it is not interrupted.
+    model_hash: Value,
+}
+
+impl LongRun {
+    fn new(sandbox: &Sandbox, line: String, kill_counts: [(Stage, usize); 2]) -> Self {
+        let targets = kill_counts.into_iter().flat_map(|(stage, count)| std::iter::repeat_n(stage, count)).collect();
+        Self { model_hash: sandbox.json(&line)["model_hash"].clone(), line, targets }
+    }
+
+    /// Gives a `train` command enough rounds to last for several checkpoints on this machine.
+    fn training(sandbox: &Sandbox, line: &str) -> Self {
+        let with_rounds = |rounds: f64| format!("{line} --set eval.early_stopping=0 --set model.rounds={rounds:.0}");
+        let seconds = sandbox.json(&with_rounds(50.0))["seconds"].clone();
+        let round_seconds = (seconds["train"].as_f64().unwrap() + seconds["evaluate"].as_f64().unwrap()) / 50.0;
+        let line = with_rounds((LONG_STAGE_SECONDS / round_seconds).max(50.0));
+        Self::new(sandbox, line, [(Stage::Rounds, 15), (Stage::FinalFit, 3)])
+    }
+}
+
+/// Reads the files in a run's folder, which is much faster than a command.
+struct RunFolder<'a> {
+    sandbox: &'a Sandbox,
+    id: String,
+}
+
+impl RunFolder<'_> {
+    /// The complete lines of a file, as far as they are text.
+    fn lines(&self, name: &str) -> Vec<String> {
+        let bytes = std::fs::read(self.sandbox.path(&format!("store/runs/{}/{name}", self.id))).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(str::to_owned).collect()
+    }
+
+    fn record(&self) -> Value {
+        let bytes = std::fs::read(self.sandbox.path(&format!("store/runs/{}/run.json", self.id)));
+        bytes.map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap())
+    }
+
+    fn checkpoint_round(&self) -> Option<u64> {
+        let header: Value = serde_json::from_str(self.lines("checkpoint.bin").first()?).unwrap();
+        Some(header["position"]["last"]["round"].as_u64().unwrap())
+    }
+
+    /// How far the run has come. It is in its final fit only if `worker` has got that far itself.
+    fn stage(&self, worker: &Child) -> Option<Stage> {
+        let record = self.record();
+        let is_training = record["pid"] == worker.id() && record["resuming"].is_null();
+        if is_training && record["final_percent"].is_number() {
+            Some(Stage::FinalFit)
+        } else if !self.lines("trials.jsonl").is_empty() {
+            Some(Stage::Search)
+        } else {
+            self.sandbox.path(&format!("store/runs/{}/checkpoint.bin", self.id)).exists().then_some(Stage::Rounds)
+        }
+    }
+}
+
+/// Starts a run, kills and resumes it up to `max_kills` times, and lets it finish. Returns the stage of each kill.
+fn kill_long_run(sandbox: &Sandbox, run: &LongRun, max_kills: usize, random: &mut TestRng) -> Vec<Stage> {
+    let began = Instant::now();
+    let finished_runs = sandbox.list("runs");
+    // Listing the runs takes about half as long as a resumed run takes to start.
+    let max_delay = 2 * began.elapsed().min(TIME_TO_CHECKPOINT) + TIME_TO_CHECKPOINT;
+    let folder = RunFolder { sandbox, id: format!("{:04}", finished_runs.len() + 1) };
+    let resume = format!("resume {}", folder.id);
+
+    let mut stages = Vec::new();
+    for &target in run.targets.iter().take(max_kills) {
+        let line = if stages.is_empty() { &run.line } else { &resume };
+        let (earlier_round, earlier_trials) = (folder.checkpoint_round(), folder.lines("trials.jsonl"));
+        let mut command = sandbox.command(line);
+        command.env("HOTHOUSE_CHECKPOINT_SECONDS", "0").stdout(Stdio::null()).stderr(Stdio::null());
+        let mut worker = command.spawn().unwrap();
+        while folder.stage(&worker) < Some(target) && worker.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        std::thread::sleep(random_time_within(max_delay, random));
+        worker.kill().unwrap();
+        let code = worker.wait().unwrap().code();
+        assert!(matches!(code, None | Some(0)), "{line}: {code:?}");
+        if folder.record()["status"] == "finished" {
+            break;
+        }
+
+        let stage = folder.stage(&worker).unwrap();
+        assert!(folder.checkpoint_round() >= earlier_round, "{line} lost rounds that were in its checkpoint");
+        let trials = folder.lines("trials.jsonl");
+        assert!(earlier_trials.iter().all(|trial| trials.contains(trial)), "{line} lost a finished trial");
+        if stage == Stage::FinalFit {
+            // The validation model is still complete, and matches its hash.
+            sandbox.ok(&format!("export {0} --format model -o check-{0}-{1}", folder.id, stages.len()));
+        }
+        stages.push(stage);
+    }
+
+    if folder.record()["status"] != "finished" {
+        sandbox.ok(&resume);
+    }
+    let runs = sandbox.list("runs");
+    let (resumed, earlier_runs) = runs.split_last().unwrap();
+    assert_eq!(earlier_runs, finished_runs);
+    assert!(resumed["status"] == "finished" && resumed["model_hash"] == run.model_hash, "{stages:?}\n{resumed:#}");
+    sandbox.ok(&format!("export {0} --format model -o check-{0}", folder.id));
+    sandbox.assert_whole_journal(resumed);
+    stages
+}
+
+/// Kills runs of trees, of ALS and of `tune` in turn. Returns the stage of each kill.
+fn kill_long_runs(kill_count: usize) -> Vec<Stage> {
+    let sandbox = Sandbox::with_table().with_real_defaults();
+    sandbox.write("log.csv", Sandbox::with_log().read("log.csv"));
+    let runs = [
+        LongRun::training(&sandbox, &format!("{QUICK} --set split.folds=0")),
+        LongRun::training(&sandbox, &format!("{ALS} --set model.kind=als")),
+        LongRun::new(&sandbox, TUNE.to_owned(), [(Stage::Search, 12), (Stage::FinalFit, 2)]),
+    ];
+    let (mut random, mut stages) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[12; 32]), Vec::new());
+    // The limit keeps runs that always finish before their kill from hanging the test.
+    for run in runs.iter().cycle().take(kill_count) {
+        if stages.len() < kill_count {
+            stages.extend(kill_long_run(&sandbox, run, kill_count - stages.len(), &mut random));
+        }
+    }
+    stages
+}
+
 #[test]
 fn a_few_kills_lose_nothing_that_was_finished() {
-    survives(12);
+    kill_short_commands(12);
 }
 
 #[test]
 #[ignore = "takes minutes; .ci/run runs it"]
 fn two_hundred_kills_lose_nothing_that_was_finished() {
-    survives(200);
+    kill_short_commands(60);
+    let stages = kill_long_runs(140);
+    let [in_rounds, in_search, in_final_fit] = [Stage::Rounds, Stage::Search, Stage::FinalFit]
+        .map(|stage| stages.iter().filter(|&&kill_stage| kill_stage == stage).count());
+    println!(
+        "after a checkpoint: {in_rounds} kills in the rounds, {in_search} in a search, {in_final_fit} in a final fit"
+    );
+    assert_eq!(stages.len(), 140, "most of the kills must come after the run's first checkpoint");
+    assert!(in_rounds >= 10 && in_search >= 10 && in_final_fit >= 10);
 }
 
 #[test]

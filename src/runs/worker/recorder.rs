@@ -22,10 +22,24 @@ use crate::support::warning::{Warning, WarningKind};
 
 /// How far the record may lag behind the journal.
 const RECORD_PERIOD: Duration = Duration::from_secs(1);
-/// The minimum time between checkpoints.
-const CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
+/// The minimum time between checkpoints, unless the environment variable gives another.
+const DEFAULT_CHECKPOINT_PERIOD: Duration = Duration::from_secs(2);
+const CHECKPOINT_PERIOD_VARIABLE: &str = "HOTHOUSE_CHECKPOINT_SECONDS";
+const MAX_CHECKPOINT_SECONDS: f64 = 86_400.0;
 /// The wait between checkpoints is at least this multiple of the last write's duration, which matters for large models.
 const CHECKPOINT_COST_MULTIPLE: u32 = 30;
+
+fn checkpoint_period() -> Result<Duration> {
+    let Some(text) = std::env::var(CHECKPOINT_PERIOD_VARIABLE).ok().filter(|text| !text.is_empty()) else {
+        return Ok(DEFAULT_CHECKPOINT_PERIOD);
+    };
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=MAX_CHECKPOINT_SECONDS).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| {
+        Error::input(format!(
+            "{CHECKPOINT_PERIOD_VARIABLE} was ignored. Set it to a number from 0 to {MAX_CHECKPOINT_SECONDS}, not \"{text}\""
+        ))
+    })
+}
 
 pub struct Recorder<'a> {
     store: &'a Store,
@@ -57,7 +71,11 @@ impl<'a> Recorder<'a> {
         if self.record.resuming.is_none() {
             self.open_journal();
         }
-        let (mut saved, mut next_checkpoint) = (Instant::now(), Some(Instant::now() + CHECKPOINT_PERIOD));
+        let period = checkpoint_period().unwrap_or_else(|error| {
+            self.warn(&error);
+            DEFAULT_CHECKPOINT_PERIOD
+        });
+        let (mut saved, mut next_checkpoint) = (Instant::now(), Some(Instant::now() + period));
         let mut readings = Readings::new(self.record);
         std::thread::scope(|scope| {
             let mut writing: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
@@ -89,7 +107,7 @@ impl<'a> Recorder<'a> {
                     writing = Some(scope.spawn(move || {
                         let began = Instant::now();
                         let written = store.save_checkpoint(id, &checkpoint);
-                        (written, Instant::now() + CHECKPOINT_PERIOD.max(CHECKPOINT_COST_MULTIPLE * began.elapsed()))
+                        (written, Instant::now() + period.max(CHECKPOINT_COST_MULTIPLE * began.elapsed()))
                     }));
                 }
                 if next_checkpoint.take_if(|next| *next <= Instant::now()).is_some() {
