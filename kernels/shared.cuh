@@ -60,6 +60,7 @@ constexpr u32 FRAME_WORDS = 9;
 constexpr u32 ROW_WARPS = 4;
 constexpr u32 NO_COLUMN = 4294967295;
 constexpr u32 LONGEST_PIECE = 256;
+constexpr u32 BATCH_ROWS = 16;
 constexpr u64 VISIT_STRIDE = 4294967291;
 constexpr u32 PIECE_TERMS = 64;
 constexpr float LOSS_UNITS = 65536.0;
@@ -654,6 +655,26 @@ struct Run {
     u32 output;
 };
 
+// The Gram matrix, copied into the orders in which tensor cores hold it.
+struct ArrangedGram {
+    // For short rows: the right operand of a product, as half-precision values and their remainders.
+    uint4* halves;
+    // For medium rows: the initial value of a `SymmetricMatrix`.
+    float4* tiles;
+    float* max_entry;
+};
+
+// A row whose matrix one block forms on tensor cores.
+struct MediumRow {
+    // The position of its first pair, and its number of pairs.
+    u64 begin;
+    u32 length;
+    u32 row;
+    // The largest magnitude of its pairs' weights, and at least 1.
+    float max_weight;
+    u32 padding;
+};
+
 // One term of an item's gradient: a multiple of one visit's user vector.
 struct alignas(8) GradientTerm {
     u32 visit;
@@ -833,6 +854,15 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(sum_pieces_17), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_17"); \
     static_assert(IS_SAME<decltype(sum_runs_17), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_17"); \
     static_assert(IS_SAME<decltype(advance_long_17), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_17");
+
+#define CHECK_SIGNATURES_als_tensor \
+    static_assert(IS_SAME<decltype(arrange_gram), void(HalfStep step, ArrangedGram gram, u32 padded_width)>, "arrange_gram"); \
+    static_assert(IS_SAME<decltype(solve_short_batch_64), void(HalfStep step, ArrangedGram gram, const u32* rows, u32 count)>, "solve_short_batch_64"); \
+    static_assert(IS_SAME<decltype(solve_short_batch_128), void(HalfStep step, ArrangedGram gram, const u32* rows, u32 count)>, "solve_short_batch_128"); \
+    static_assert(IS_SAME<decltype(solve_short_batch_256), void(HalfStep step, ArrangedGram gram, const u32* rows, u32 count)>, "solve_short_batch_256"); \
+    static_assert(IS_SAME<decltype(solve_medium_64), void(HalfStep step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_64"); \
+    static_assert(IS_SAME<decltype(solve_medium_128), void(HalfStep step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_128"); \
+    static_assert(IS_SAME<decltype(solve_medium_256), void(HalfStep step, ArrangedGram gram, const MediumRow* rows)>, "solve_medium_256");
 
 #define CHECK_SIGNATURES_binning \
     static_assert(IS_SAME<decltype(bin_rows), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Group* groups, PageView page)>, "bin_rows"); \

@@ -9,7 +9,7 @@ INLINE void add_quad(float4& sum, float scale, float4 quad) {
 }
 
 template <u32 TEAM_LANES, u32 LANE_QUADS> struct RowFragment {
-    static constexpr u32 LANES = TEAM_LANES, QUADS = LANE_QUADS, TEAMS = 32 / LANES;
+    static constexpr u32 LANES = TEAM_LANES, QUADS = LANE_QUADS, TEAMS = 32 / LANES, MAX_WIDTH = 4 * LANES * QUADS;
     float4 at[QUADS];
 
     INLINE static u32 team() { return lane() / LANES; }
@@ -61,6 +61,15 @@ template <u32 TEAM_LANES, u32 LANE_QUADS> struct RowFragment {
     }
 
     INLINE float dot(const RowFragment& other) const { return team_sum(lane_dot(other)); }
+
+    INLINE float max_magnitude() const {
+        float magnitude = 0.0f;
+#pragma unroll
+        for (float4 quad : at) magnitude = fmaxf(fmaxf(magnitude, fmaxf(fabsf(quad.x), fabsf(quad.y))), fmaxf(fabsf(quad.z), fabsf(quad.w)));
+#pragma unroll
+        for (u32 step = LANES / 2; step > 0; step /= 2) magnitude = fmaxf(magnitude, __shfl_xor_sync(WARP, magnitude, step));
+        return magnitude;
+    }
 
     INLINE void add(float scale, const RowFragment& other) {
 #pragma unroll

@@ -327,6 +327,8 @@ pub struct AlsParams {
     pub l2: Option<f64>,
     pub l2_scaling: f64,
     pub cg_steps: u32,
+    /// Tensor cores round differently, so a config from 0.1.0 does without them, and gives the model that it gave then.
+    pub allows_tensor_cores: bool,
     /// The divisor for ratings. `None` derives it from the interaction log.
     pub rating_scale: Option<f64>,
 }
@@ -484,7 +486,8 @@ impl Config {
     pub fn als_params(&self) -> AlsParams {
         let ModelConfig { factors, feedback, alpha, l2_scaling, cg_steps, .. } = self.model;
         let (l2, rating_scale) = (self.model.fixed_l2(), self.data.value_scale);
-        AlsParams { factors, feedback, alpha, l2, l2_scaling, cg_steps, rating_scale }
+        let allows_tensor_cores = self.migrated_from != Some(1);
+        AlsParams { factors, feedback, alpha, l2, l2_scaling, cg_steps, allows_tensor_cores, rating_scale }
     }
 
     pub fn bpr_params(&self) -> BprParams {

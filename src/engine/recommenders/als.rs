@@ -35,6 +35,7 @@ pub struct Als<'a> {
     pub sides: [AlsSide<'a>; 2],
     pub terms: Terms,
     pub cg_steps: u32,
+    pub allows_tensor_cores: bool,
     /// The objective is divided by this, so that the reported loss does not grow with the size of the interaction log.
     pub total_confidence: f64,
     pub units: RatingUnits,
@@ -46,7 +47,7 @@ pub struct AlsSide<'a> {
     pub penalties: Vec<f32>,
 }
 
-/// Converts a pair's value to its terms in the row's normal equations. `kernels/factors/als.cu` mirrors this.
+/// Converts a pair's value to its terms in the row's normal equations. The kernels in `kernels/factors/` mirror this.
 #[derive(Debug, Clone, Copy)]
 pub enum Terms {
     Implicit { alpha: f32 },
@@ -96,7 +97,8 @@ impl<'a> Als<'a> {
         };
         let by_item = transpose(&train);
         let sides = [side(train), side(Cow::Owned(by_item))];
-        Self { sides, terms, cg_steps: params.cg_steps, total_confidence, units }
+        let AlsParams { cg_steps, allows_tensor_cores, .. } = *params;
+        Self { sides, terms, cg_steps, allows_tensor_cores, total_confidence, units }
     }
 
     pub fn steps(&self) -> Vec<Step> {

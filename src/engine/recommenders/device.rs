@@ -15,7 +15,7 @@ use crate::support::random::Stream;
 
 pub trait Device: matrix::device::Device {
     /// The number of pieces that ALS splits a row of this length into.
-    fn als_pieces(&self, length: usize) -> usize;
+    fn als_pieces(&self, shape: Shape, als: &Als, length: usize) -> usize;
 
     /// Copies the problem to the device and initialises its factors.
     fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>>;
@@ -36,6 +36,7 @@ pub struct TrainerSpec {
     pub factors: usize,
     /// Conjugate gradient steps for each row in each round. BPR has none.
     pub cg_steps: u32,
+    pub allows_tensor_cores: bool,
     /// Whether a copy of the best round's factors is kept.
     pub keeps_best: bool,
 }

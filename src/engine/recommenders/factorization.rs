@@ -142,6 +142,7 @@ impl Algorithm for Factorization {
             form: self.form(),
             factors: self.factors(),
             cg_steps: if let Self::Als(als) = self { als.cg_steps } else { 0 },
+            allows_tensor_cores: matches!(self, Self::Als(als) if als.allows_tensor_cores),
             keeps_best: keeps_best(params.schedule, log.valid_pairs > 0),
         };
         target.sizes.trainer(log, spec, target.streams, target.free_bytes)
@@ -183,7 +184,11 @@ impl<'a> Problem<'a> {
         match &self.method {
             Method::Als(als) => {
                 let sides = [Side::Users, Side::Items].into_iter().zip(&als.sides);
-                sides.flat_map(|(side, rows)| buckets(side, &rows.pairs, |length| device.als_pieces(length))).collect()
+                sides
+                    .flat_map(|(side, rows)| {
+                        buckets(side, &rows.pairs, |length| device.als_pieces(self.shape, als, length))
+                    })
+                    .collect()
             }
             Method::Bpr(bpr) => buckets(Side::Users, &bpr.pairs, |length| bpr.visits(length)),
         }

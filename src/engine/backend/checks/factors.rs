@@ -116,6 +116,34 @@ impl Case {
         config.model.rounds = 5;
         Self { name: "BPR, crowded".into(), config, rows: [860, 900] }
     }
+
+    /// An ALS case in which the most common items have too many pairs for one block of a GPU.
+    pub fn popular_items() -> Self {
+        let case = Self::new(ModelKind::Als, Feedback::Implicit, 40);
+        Self { name: "ALS, very popular items".into(), rows: [6500, 120], ..case }
+    }
+
+    /// An ALS case in which some pairs have less confidence than a pair that is not in the interaction log, and so a
+    /// negative weight.
+    pub fn low_confidence() -> Self {
+        let mut case = Self::new(ModelKind::Als, Feedback::Implicit, 72);
+        (case.config.model.alpha, case.config.model.l2) = (0.6, Some(8.0));
+        Self { name: "ALS, low confidence".into(), ..case }
+    }
+
+    /// An ALS case with weights large enough that a GPU sums their pairs' residuals from the rounded vectors.
+    pub fn high_confidence() -> Self {
+        let mut case = Self::new(ModelKind::Als, Feedback::Implicit, 6);
+        (case.config.model.alpha, case.config.model.l2) = (30.0, Some(600.0));
+        Self { name: "ALS, high confidence".into(), ..case }
+    }
+
+    /// An ALS case from a config of Hothouse 0.1.0, which a GPU trains without tensor cores.
+    pub fn without_tensor_cores() -> Self {
+        let mut case = Self::new(ModelKind::Als, Feedback::Implicit, 200);
+        case.config.migrated_from = Some(1);
+        Self { name: "ALS, without tensor cores".into(), ..case }
+    }
 }
 
 pub fn cases() -> Vec<Case> {
@@ -124,7 +152,10 @@ pub fn cases() -> Vec<Case> {
     let others = [(ModelKind::Svd, 5), (ModelKind::Neighbors, 60), (ModelKind::Graph, 4)];
     let others = others.map(|(kind, size)| Case::new(kind, Feedback::Implicit, size));
     let bpr = implicit(ModelKind::Bpr).into_iter().chain([Case::crowded()]);
-    implicit(ModelKind::Als).into_iter().chain(explicit).chain(bpr).chain(others).chain([Case::random_walk()]).collect()
+    let special_als =
+        [Case::popular_items(), Case::low_confidence(), Case::high_confidence(), Case::without_tensor_cores()];
+    let als = implicit(ModelKind::Als).into_iter().chain(special_als);
+    als.chain(explicit).chain(bpr).chain(others).chain([Case::random_walk()]).collect()
 }
 
 pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, Reported)> {

@@ -3,7 +3,7 @@
 use super::Cuda;
 use super::kernels::{
     AlsKernels, BinningKernels, BprKernels, DenseKernels, MixedKernels, SortKernels, SparseKernels, StartKernels,
-    SummaryKernels, TopKernels, TransposeKernels, TreeKernels,
+    SummaryKernels, TensorAlsKernels, TopKernels, TransposeKernels, TreeKernels,
 };
 use crate::config::ModelKind;
 use crate::support::error::Result;
@@ -21,6 +21,7 @@ impl Cuda {
             }
             ModelKind::Als => {
                 modules.preload::<AlsKernels>()?;
+                modules.preload::<TensorAlsKernels>()?;
                 modules.preload::<DenseKernels>()?;
                 modules.preload::<StartKernels>()?;
                 modules.preload::<TopKernels>()

@@ -12,11 +12,12 @@ mod vectors;
 use super::Cpu;
 use crate::engine::memory::Ledger;
 use crate::engine::recommenders::Factors;
-use crate::engine::recommenders::device::{Device, Problem, Ranker, Trainer};
+use crate::engine::recommenders::als::Als;
+use crate::engine::recommenders::device::{Device, Problem, Ranker, Shape, Trainer};
 use crate::support::error::Result;
 
 impl Device for Cpu {
-    fn als_pieces(&self, _length: usize) -> usize {
+    fn als_pieces(&self, _shape: Shape, _als: &Als, _length: usize) -> usize {
         1
     }
 

@@ -1,13 +1,18 @@
 //! Matrix factorization on a GPU: training by ALS or BPR, and top-k scoring.
 
-pub(super) mod als;
+mod als;
 pub(super) mod bpr;
 mod gram;
+pub(super) mod row_groups;
 pub mod sizes;
 pub(super) mod solver;
 pub(super) mod streamed;
+pub(super) mod tensor;
 pub(super) mod top;
 mod trainer;
+
+use row_groups::RowLimits;
+use tensor::TensorWidth;
 
 use super::Cuda;
 use crate::data::SparseRows;
@@ -33,17 +38,20 @@ fn size(width: usize) -> usize {
 /// Returns how to stream ALS, or `None` to train in GPU memory. The rows' actual lengths are counted only if the worst
 /// case would not fit.
 fn paging(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
+    let tensor_width = TensorWidth::choose(shape.form, shape.width(), als.allows_tensor_cores);
     let paging_for = |lengths: fn(&SparseRows) -> Lengths| {
         let sides = als.sides.each_ref().map(|side| lengths(&side.pairs));
-        sizes::paging(sides.each_ref(), shape.form, shape.width(), free_bytes)
+        sizes::paging(sides.each_ref(), shape.form, shape.width(), tensor_width, free_bytes)
     };
     paging_for(|side| Lengths { rows: side.rows(), pairs: side.nonzeros(), counts: None })
         .and_then(|_| paging_for(Lengths::of))
 }
 
 impl Device for Cuda {
-    fn als_pieces(&self, length: usize) -> usize {
-        als::pieces(length)
+    fn als_pieces(&self, shape: Shape, als: &Als, length: usize) -> usize {
+        let tensor_width = TensorWidth::choose(shape.form, shape.width(), als.allows_tensor_cores);
+        let limits = RowLimits::new(tensor_width, als.sides[0].pairs.nonzeros());
+        if limits.is_long(length) { row_groups::piece_count(length) } else { 1 }
     }
 
     fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>> {

@@ -1,10 +1,11 @@
 //! The sizes of the GPU's buffers for ALS and BPR. Both the memory plan and the allocations read them.
 
-use super::als::{LONGEST_PIECE, LONGEST_SHORT_ROW, pieces};
 use super::bpr::{BUCKET_SCALE, BUCKET_SPARE, GradientTerm, PIECE_TERMS};
 use super::gram;
+use super::row_groups::{LONGEST_PIECE, RowLimits, piece_count};
 use super::solver::{LongRow, Piece};
 use super::streamed::Paging;
+use super::tensor::{MediumRow, TensorWidth};
 use crate::engine::backend::cuda::{DeviceClock, SUM_BYTES};
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, StreamingPolicy, sizes};
 use crate::engine::recommenders::bpr::{self, Visit};
@@ -38,22 +39,26 @@ sizes! {
         values: f32,
         penalties: f32,
         short: u32,
+        medium: MediumRow,
         long: LongRow,
         pieces: Piece,
     }
 }
 
 impl SideSizes {
-    pub fn new(side: &Lengths) -> Self {
-        let is_long = |length| usize::from(length > LONGEST_SHORT_ROW);
-        let long = side.total(is_long, side.rows.min(side.pairs / LONGEST_SHORT_ROW));
-        let pieces = side.total(|length| is_long(length) * pieces(length), long + side.pairs / LONGEST_PIECE);
+    pub fn new(side: &Lengths, limits: RowLimits) -> Self {
+        let is_long = |length| usize::from(limits.is_long(length));
+        let long = side.total(is_long, side.rows.min(side.pairs / limits.medium));
+        let pieces = side.total(|length| is_long(length) * piece_count(length), long + side.pairs / LONGEST_PIECE);
+        let max_medium = if limits.medium > limits.short { side.pairs / limits.short } else { 0 };
+        let medium = side.total(|length| usize::from(limits.is_medium(length)), max_medium.min(side.rows - long));
         Self {
             starts: Purpose::Pairs.of(side.rows + 1),
             indices: Purpose::Pairs.of(side.pairs),
             values: Purpose::Pairs.of(side.pairs),
             penalties: Purpose::Solver.of(side.rows),
-            short: Purpose::Solver.of(side.rows - long),
+            short: Purpose::Solver.of(side.rows - medium - long),
+            medium: Purpose::Solver.of(medium),
             long: Purpose::Solver.of(long),
             pieces: Purpose::Solver.of(pieces),
         }
@@ -116,6 +121,27 @@ impl GramSizes {
 }
 
 sizes! {
+    /// The arrays of `ArrangedGram`.
+    pub struct ArrangedGramSizes {
+        halves: [u32; 4],
+        tiles: [f32; 4],
+        max_entry: f32,
+    }
+}
+
+impl ArrangedGramSizes {
+    pub fn new(width: TensorWidth) -> Self {
+        let width = width as usize;
+        Self {
+            halves: Purpose::Solver.of(width * width / 4),
+            // Each row of the symmetric matrix is stored for half the width and one more tile of 16 columns.
+            tiles: Purpose::Solver.of(width * (width / 2 + 16) / 4),
+            max_entry: Purpose::Solver.of(1),
+        }
+    }
+}
+
+sizes! {
     pub struct BprSizes {
         starts: u64,
         indices: u32,
@@ -162,18 +188,26 @@ pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemorySaving
 }
 
 /// The memory that ALS needs without streaming, not counting the scoring work space.
-fn in_core(sides: [&Lengths; 2], form: Form, width: usize) -> Footprint {
-    let ([users, items], sides) = (sides.map(|side| side.rows), sides.map(SideSizes::new));
+fn in_core(sides: [&Lengths; 2], form: Form, width: usize, tensor_width: Option<TensorWidth>) -> Footprint {
+    let ([users, items], limits) = (sides.map(|side| side.rows), RowLimits::new(tensor_width, sides[0].pairs));
+    let sides = sides.map(|side| SideSizes::new(side, limits));
+    let arranged_gram = tensor_width.map(|width| ArrangedGramSizes::new(width).footprint());
     let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
     let shared = LongSizes::for_both(&sides, width).footprint() + LossSizes::new(users + items).footprint();
     TrainerSizes::new(width, [users, items]).footprint()
-        + sides.iter().map(SideSizes::footprint).chain(gram).sum()
+        + sides.iter().map(SideSizes::footprint).chain(gram).chain(arranged_gram).sum()
         + shared
 }
 
 /// Returns how to stream ALS, if it does not fit in `free_bytes` and streaming needs less memory.
-pub fn paging(sides: [&Lengths; 2], form: Form, width: usize, free_bytes: u64) -> Option<Paging> {
-    let min_bytes = in_core(sides, form, width).bytes() + scoring(sides[1].rows, 0).0.bytes();
+pub fn paging(
+    sides: [&Lengths; 2],
+    form: Form,
+    width: usize,
+    tensor_width: Option<TensorWidth>,
+    free_bytes: u64,
+) -> Option<Paging> {
+    let min_bytes = in_core(sides, form, width, tensor_width).bytes() + scoring(sides[1].rows, 0).0.bytes();
     let paging = || Paging::new(sides.map(|side| side.rows), sides[0].pairs, form, width);
     (min_bytes > free_bytes).then(paging).filter(|paging| paging.footprint(0, false, 0).bytes() < min_bytes)
 }
@@ -182,15 +216,18 @@ pub struct CudaFactorSizes;
 
 impl DeviceSizes for CudaFactorSizes {
     fn trainer(&self, log: &LogOutline, spec: TrainerSpec, streams: StreamingPolicy, free_bytes: u64) -> Footprint {
-        let TrainerSpec { form, factors, cg_steps, keeps_best } = spec;
+        let TrainerSpec { form, factors, cg_steps, allows_tensor_cores, keeps_best } = spec;
         let sides = [&log.users, &log.items];
         let (width, items) = (form.width(factors), log.items.rows);
+        let tensor_width = TensorWidth::choose(form, width, allows_tensor_cores);
         let trainer = TrainerSizes::new(width, log.rows());
         let mut total = match form {
             Form::Bpr => trainer.footprint() + BprSizes::new(&log.positive, items, width).footprint(),
-            _ => match paging(sides, form, width, free_bytes).filter(|_| streams != StreamingPolicy::Never) {
+            _ => match paging(sides, form, width, tensor_width, free_bytes)
+                .filter(|_| streams != StreamingPolicy::Never)
+            {
                 Some(paging) => return paging.footprint(cg_steps, keeps_best, free_bytes),
-                None => in_core(sides, form, width),
+                None => in_core(sides, form, width, tensor_width),
             },
         };
         let (work, saving) = scoring(items, free_bytes.saturating_sub(total.bytes()));

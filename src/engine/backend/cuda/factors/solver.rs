@@ -65,6 +65,11 @@ impl HalfStep {
     pub fn against(self, fixed: Ptr<f32>, indices: Ptr<u32>, values: Ptr<f32>) -> Self {
         Self { fixed, indices, values, ..self }
     }
+
+    /// The same half-step for a later group of rows, whose losses follow those of `row_count` earlier rows.
+    pub fn after_rows(self, row_count: usize) -> Self {
+        Self { losses: self.losses.add(row_count), ..self }
+    }
 }
 
 /// An array on the device, with its length.
@@ -250,12 +255,17 @@ impl Solver {
         }
     }
 
-    /// Solves the short rows in one launch, and then the long rows in two launches per pass. Pass 0 computes the
-    /// initial residual, and each later pass is one conjugate gradient step.
+    /// Solves the short rows and then the long rows, without tensor cores.
     pub fn solve(&self, step: HalfStep, rows: &RowsView, state: &LongState) -> Result<()> {
-        let RowsView { short, long, pieces, .. } = *rows;
+        let short = rows.short;
         self.kernels.solve_short.launch((self.blocks_for(short.len), 1), (step, short.address, short.len as u32))?;
-        let step = HalfStep { losses: step.losses.add(short.len), ..step };
+        self.solve_long(step.after_rows(short.len), rows, state)
+    }
+
+    /// Solves the long rows in two launches per pass. Pass 0 computes the initial residual, and each later pass is one
+    /// conjugate gradient step.
+    pub fn solve_long(&self, step: HalfStep, rows: &RowsView, state: &LongState) -> Result<()> {
+        let RowsView { long, pieces, .. } = *rows;
         (0..=self.cg_steps).try_for_each(|pass| {
             self.kernels.sum_pieces.launch(
                 (pieces.len.div_ceil(ROW_WARPS), 1),

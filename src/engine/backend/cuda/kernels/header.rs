@@ -7,7 +7,7 @@ use std::path::Path;
 use syn::{Attribute, Expr, Fields, GenericArgument, Item, Lit, Meta, PathArguments, Type};
 
 use super::declare::Signature;
-use crate::engine::backend::cuda::factors::{self, als, bpr, top};
+use crate::engine::backend::cuda::factors::{self, bpr, row_groups, tensor, top};
 use crate::engine::backend::cuda::matrix::mixed;
 use crate::engine::backend::cuda::trees::{arguments, gradients, metrics, refit, sparse};
 use crate::engine::backend::cuda::{shap, sort};
@@ -93,7 +93,8 @@ fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)>
 
         u32 ROW_WARPS = factors::ROW_WARPS;
         u32 NO_COLUMN = factors::NO_COLUMN;
-        u32 LONGEST_PIECE = als::LONGEST_PIECE;
+        u32 LONGEST_PIECE = row_groups::LONGEST_PIECE;
+        u32 BATCH_ROWS = tensor::BATCH_ROWS;
         u64 VISIT_STRIDE = crate::engine::recommenders::bpr::STRIDE;
         u32 PIECE_TERMS = bpr::PIECE_TERMS;
         float LOSS_UNITS = bpr::LOSS_UNITS;

@@ -21,6 +21,7 @@ use super::factors::VECTOR_SIZES;
 use super::factors::bpr::BprWave;
 use super::factors::solver::{HalfStep, LongRow, LongRowsView, Piece};
 use super::factors::streamed::Run;
+use super::factors::tensor::{ArrangedGram, MediumRow};
 use super::factors::top::TopSearch;
 use super::forest::ForestView;
 use super::matrix::CsrView;
@@ -195,6 +196,18 @@ kernels! {
             );
             sum_runs[ROW_THREADS](step: HalfStep, state: LongRowsView, runs: ConstPtr<Run>, count: u32, pass: u32);
             advance_long[ROW_THREADS](step: HalfStep, state: LongRowsView, rows: ConstPtr<LongRow>, count: u32, pass: u32);
+        }
+    }
+
+    pub struct TensorAlsKernels {
+        in als_tensor {
+            arrange_gram[THREADS](step: HalfStep, gram: ArrangedGram, padded_width: u32);
+            solve_short_batch_64[128](step: HalfStep, gram: ArrangedGram, rows: ConstPtr<u32>, count: u32);
+            solve_short_batch_128[128](step: HalfStep, gram: ArrangedGram, rows: ConstPtr<u32>, count: u32);
+            solve_short_batch_256[256](step: HalfStep, gram: ArrangedGram, rows: ConstPtr<u32>, count: u32);
+            solve_medium_64[64](step: HalfStep, gram: ArrangedGram, rows: ConstPtr<MediumRow>);
+            solve_medium_128[128](step: HalfStep, gram: ArrangedGram, rows: ConstPtr<MediumRow>);
+            solve_medium_256[256](step: HalfStep, gram: ArrangedGram, rows: ConstPtr<MediumRow>);
         }
     }
 

@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use super::sizes::Paging;
 use crate::data::SparseRows;
 use crate::engine::backend::cuda::driver::Ptr;
-use crate::engine::backend::cuda::factors::als::{bucket, pieces};
+use crate::engine::backend::cuda::factors::row_groups::{RowGroups, RowLimits, piece_count};
 use crate::engine::backend::cuda::factors::solver::{List, LongRow, RowsView};
 use crate::engine::memory::streaming::largest_that_fits;
 use crate::engine::recommenders::als::AlsSide;
@@ -76,7 +76,8 @@ pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u
         indices: all_pairs.indices[pairs.clone()].to_vec(),
         values: all_pairs.values[pairs].to_vec(),
     };
-    let (transposed, (short, long, pieces)) = (transpose(&page_pairs), bucket(&page_pairs));
+    let transposed = transpose(&page_pairs);
+    let RowGroups { short, long, pieces, .. } = RowGroups::new(&page_pairs, RowLimits::WITHOUT_TENSOR_CORES);
     let (runs, split) = runs(&transposed);
 
     let factor_bytes = (4 * paging.width * rows.len()).next_multiple_of(ALIGNMENT);
@@ -105,7 +106,7 @@ pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u
 fn runs(pairs: &SparseRows) -> (Vec<Run>, Vec<LongRow>) {
     let (mut runs, mut split, mut next_output) = (Vec::new(), Vec::new(), pairs.rows() as u32);
     for (row, range) in (0..pairs.rows()).map(|row| (row as u32, pairs.range(row))).filter(|it| !it.1.is_empty()) {
-        let count = pieces(range.len());
+        let count = piece_count(range.len());
         let first_piece = if count == 1 { row } else { next_output };
         if count > 1 {
             split.push(LongRow { row, first_piece, pieces: count as u32 });

@@ -2,7 +2,7 @@
 //! memory plan does not know which rows will share a page.
 
 use super::pages::{ALIGNMENT, Run};
-use crate::engine::backend::cuda::factors::als::{LONGEST_PIECE, LONGEST_SHORT_ROW};
+use crate::engine::backend::cuda::factors::row_groups::{LONGEST_PIECE, LONGEST_SHORT_ROW};
 use crate::engine::backend::cuda::factors::sizes::{GramSizes, LongSizes, LossSizes, TrainerSizes, scoring};
 use crate::engine::backend::cuda::factors::solver::LongRow;
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, Streaming, sizes, streaming};

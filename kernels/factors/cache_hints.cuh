@@ -1,0 +1,22 @@
+// 16-byte loads of read-only data, which tell the L1 cache whether to keep it.
+#pragma once
+#include "common.cuh"
+
+// For data that every block reads.
+INLINE uint4 load_and_keep(const uint4* address) {
+    uint4 bits;
+    asm("ld.global.nc.L1::evict_last.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w) : "l"(address));
+    return bits;
+}
+
+INLINE float4 load_and_keep(const float4* address) {
+    uint4 bits = load_and_keep((const uint4*)address);
+    return make_float4(__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z), __uint_as_float(bits.w));
+}
+
+// For data that is not read again.
+INLINE float4 load_once(const float4* address) {
+    float4 quad;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(quad.x), "=f"(quad.y), "=f"(quad.z), "=f"(quad.w) : "l"(address));
+    return quad;
+}

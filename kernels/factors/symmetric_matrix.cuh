@@ -1,0 +1,135 @@
+// A symmetric WIDTH × WIDTH matrix in the registers of a block of WIDTH threads, as tensor cores' sums.
+//
+// The matrix is cut into 16 × 16 tiles, and each warp holds two rows of tiles. A row of tiles starts at the diagonal and
+// runs halfway round the matrix, wrapping at the right edge. So all warps do the same work, and only a little over half
+// of the matrix is stored. With a width of 128:
+//
+//     D x x x O . . .    D is on the diagonal, and is its own transpose.
+//     . D x x x O . .    x also stands for its transpose, which is not stored.
+//     . . D x x x O .    O is opposite the diagonal. Its transpose is the O of another row.
+//     . . . D x x x O
+//     O . . . D x x x
+//     x O . . . D x x
+//     x x O . . . D x
+//     x x x O . . . D
+//
+// A warp's window is the columns of tiles that either of its two rows has, counted from the first row's diagonal.
+#pragma once
+#include "cache_hints.cuh"
+#include "tensor_core.cuh"
+
+// Sums COUNT values over COUNT lanes that are SPACING apart. The i-th of those lanes gets the sum of the i-th values.
+// This takes COUNT − 1 shuffles in all, since each step passes on half of a lane's values.
+template <u32 COUNT, u32 SPACING> INLINE float reduce_scatter(const float (&values)[COUNT]) {
+    if constexpr (COUNT == 1) {
+        return values[0];
+    } else {
+        constexpr u32 HALF = COUNT / 2;
+        bool is_upper = lane() & HALF * SPACING;
+        float sums[HALF];
+#pragma unroll
+        for (u32 index = 0; index < HALF; index++) {
+            float lower = values[index], upper = values[index + HALF];
+            sums[index] = (is_upper ? upper : lower) + __shfl_xor_sync(WARP, is_upper ? lower : upper, HALF * SPACING);
+        }
+        return reduce_scatter<HALF, SPACING>(sums);
+    }
+}
+
+// The number of tiles that are stored of each row of tiles.
+__device__ constexpr u32 tiles_per_row(u32 width) { return width / 32 + 1; }
+
+template <u32 WIDTH> struct SymmetricMatrix {
+    static constexpr u32 ROW_TILES = tiles_per_row(WIDTH);
+    // The halves from one vector to the next in `add_outer_products`. The padding avoids bank conflicts.
+    static constexpr u32 VECTOR_STRIDE = WIDTH + 8;
+
+    // By the warp's row of tiles, the tile's distance from the diagonal, and the tile's left or right half.
+    float4 tiles[2][ROW_TILES][2];
+
+    // The element of a vector that this thread passes to `times`, and gets back from it.
+    INLINE static u32 thread_element() { return 32 * warp() + lane() % 4 * 8 + lane() / 4; }
+
+    // The first column of a tile of this warp's window.
+    INLINE static u32 window_column(u32 window_tile) { return (32 * warp() + 16 * window_tile) % WIDTH; }
+
+    // `arranged` has the warps' `tiles` in order, with the 32 lanes' values of each half tile together.
+    INLINE void load(const float4* arranged) {
+#pragma unroll
+        for (u32 index = 0; index < 4 * ROW_TILES; index++) {
+            half_tile(index) = load_and_keep(arranged + (warp() * 4 * ROW_TILES + index) * 32 + lane());
+        }
+    }
+
+    INLINE void scale(float factor) {
+#pragma unroll
+        for (u32 index = 0; index < 4 * ROW_TILES; index++) {
+            float4& quad = half_tile(index);
+            quad = make_float4(factor * quad.x, factor * quad.y, factor * quad.z, factor * quad.w);
+        }
+    }
+
+    // Adds ±z·zᵀ for each of 16 vectors z of halves in shared memory. `signs` has a half's sign bit for each vector.
+    INLINE void add_outer_products(const u16* vectors, const u16* signs) {
+        u32 first_signs = ((const u32*)signs)[lane() % 4], last_signs = ((const u32*)signs)[4 + lane() % 4];
+        HalfTile left[2];
+#pragma unroll
+        for (u32 window_tile = 0; window_tile <= ROW_TILES; window_tile++) {
+            HalfTile right = load_transposed_tile(vectors + window_column(window_tile), VECTOR_STRIDE);
+            const u32* quarters = right.quarters;
+            // The window's first two tiles have the same elements as the warp's two rows of tiles.
+            if (window_tile < 2) left[window_tile] = {quarters[0] ^ first_signs, quarters[1] ^ first_signs, quarters[2] ^ last_signs, quarters[3] ^ last_signs};
+#pragma unroll
+            for (u32 tile_row = 0; tile_row < 2; tile_row++) {
+                if (window_tile < tile_row || window_tile - tile_row >= ROW_TILES) continue;
+                multiply_add(tiles[tile_row][window_tile - tile_row][0], left[tile_row], quarters[0], quarters[2]);
+                multiply_add(tiles[tile_row][window_tile - tile_row][1], left[tile_row], quarters[1], quarters[3]);
+            }
+        }
+    }
+
+    // Multiplies a vector in single precision. Every thread of the block must call it, with its `thread_element`.
+    INLINE float times(float element) const {
+        // The transposes that are not stored give sums along columns, in this many ranges of 32 columns for each warp.
+        constexpr u32 RANGES = WIDTH / 64;
+        __shared__ __align__(16) float vector[WIDTH], transposed_products[RANGES][WIDTH];
+        vector[thread_element()] = element;
+        __syncthreads();
+
+        // A lane has values in four rows, which are eight apart.
+        float row_elements[4], row_sums[4] = {}, column_sums[RANGES][8] = {};
+#pragma unroll
+        for (u32 row = 0; row < 4; row++) row_elements[row] = vector[32 * warp() + 8 * row + lane() / 4];
+#pragma unroll
+        for (u32 window_half = 0; window_half < 2 * (ROW_TILES + 1); window_half++) {
+            u32 window_tile = window_half / 2, half = window_half % 2;
+            float2 column_elements = *(const float2*)&vector[window_column(window_tile) + 8 * half + lane() % 4 * 2];
+#pragma unroll
+            for (u32 tile_row = 0; tile_row < 2; tile_row++) {
+                if (window_tile < tile_row || window_tile - tile_row >= ROW_TILES) continue;
+                u32 distance = window_tile - tile_row, top = 2 * tile_row, bottom = top + 1;
+                float4 quad = tiles[tile_row][distance][half];
+                row_sums[top] = fmaf(quad.y, column_elements.y, fmaf(quad.x, column_elements.x, row_sums[top]));
+                row_sums[bottom] = fmaf(quad.w, column_elements.y, fmaf(quad.z, column_elements.x, row_sums[bottom]));
+                if (distance == 0 || distance == ROW_TILES - 1) continue;
+                // The ranges begin at the window's second tile, and each has four half tiles.
+                float* sums = &column_sums[(window_half - 2) / 4][(window_half - 2) % 4 * 2];
+                sums[0] = fmaf(quad.z, row_elements[bottom], fmaf(quad.x, row_elements[top], sums[0]));
+                sums[1] = fmaf(quad.w, row_elements[bottom], fmaf(quad.y, row_elements[top], sums[1]));
+            }
+        }
+#pragma unroll
+        for (u32 range = 0; range < RANGES; range++) {
+            // This lane gets sum number lane / 4: that of half tile lane / 8, in the first or second of its two columns.
+            u32 column = window_column(1 + 2 * range) + lane() / 8 * 8 + lane() % 4 * 2 + lane() / 4 % 2;
+            transposed_products[range][column % WIDTH] = reduce_scatter<8, 4>(column_sums[range]);
+        }
+        float product = reduce_scatter<4, 1>(row_sums);
+        __syncthreads();
+#pragma unroll
+        for (u32 range = 0; range < RANGES; range++) product += transposed_products[range][thread_element()];
+        return product;
+    }
+
+    INLINE float4& half_tile(u32 index) { return tiles[index / (2 * ROW_TILES)][index / 2 % ROW_TILES][index % 2]; }
+};

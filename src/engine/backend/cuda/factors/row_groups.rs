@@ -1,0 +1,153 @@
+//! Groups the rows of one side of ALS by their number of pairs, since each group has its own kernels.
+//!
+//! | Group | How a row is solved |
+//! |---|---|
+//! | Short | A few lanes take it through every conjugate gradient step, and read its pairs again for each |
+//! | Medium | A block reads its pairs once, and forms its matrix on tensor cores |
+//! | Long | It is cut into pieces, which separate warps sum for each step |
+
+use std::cmp::Reverse;
+
+use rayon::prelude::*;
+
+use super::solver::{LongRow, Piece};
+use super::tensor::TensorWidth;
+use crate::data::SparseRows;
+
+/// The most pairs in a short row, without tensor cores and with them.
+pub const LONGEST_SHORT_ROW: usize = 128;
+const LONGEST_SHORT_ROW_WITH_TENSOR_CORES: usize = 32;
+/// One block solves a medium row alone, so the row must be a small enough fraction of the interaction log that the rest
+/// of the GPU is not left waiting for it. A row is long if it exceeds both this many pairs and that fraction.
+const MEDIUM_ROW_PAIRS: usize = 4096;
+const MEDIUM_ROW_DIVISOR: usize = 1024;
+/// The most pairs in one piece of a long row.
+pub const LONGEST_PIECE: usize = 256;
+/// The number of rows that one host thread groups at a time.
+const TASK_ROWS: usize = 1 << 18;
+
+pub fn piece_count(length: usize) -> usize {
+    length.div_ceil(LONGEST_PIECE).max(1)
+}
+
+/// The most pairs that a short row and a medium row can have.
+#[derive(Debug, Clone, Copy)]
+pub struct RowLimits {
+    pub short: usize,
+    pub medium: usize,
+}
+
+impl RowLimits {
+    /// Without tensor cores, no row is medium.
+    pub const WITHOUT_TENSOR_CORES: Self = Self { short: LONGEST_SHORT_ROW, medium: LONGEST_SHORT_ROW };
+
+    pub fn new(tensor_width: Option<TensorWidth>, pair_count: usize) -> Self {
+        if tensor_width.is_none() {
+            return Self::WITHOUT_TENSOR_CORES;
+        }
+        Self {
+            short: LONGEST_SHORT_ROW_WITH_TENSOR_CORES,
+            medium: MEDIUM_ROW_PAIRS.max(pair_count / MEDIUM_ROW_DIVISOR),
+        }
+    }
+
+    pub fn is_medium(self, length: usize) -> bool {
+        self.short < length && length <= self.medium
+    }
+
+    pub fn is_long(self, length: usize) -> bool {
+        length > self.medium
+    }
+}
+
+pub struct RowGroups {
+    /// Longest first, so that the rows which are solved together have about the same length.
+    pub short: Vec<u32>,
+    /// Longest first, so that the launch does not end with a slow block.
+    pub medium: Vec<u32>,
+    pub long: Vec<LongRow>,
+    /// The long rows' pieces. They are sorted by their first index, so that those that run at the same time read the
+    /// same part of the fixed side.
+    pub pieces: Vec<Piece>,
+}
+
+impl RowGroups {
+    pub fn new(pairs: &SparseRows, limits: RowLimits) -> Self {
+        let length_of = |row: u32| pairs.range(row as usize).len();
+        // Each task makes one list for each length of a short row, and a last list of all the other rows.
+        let list_by_length = |first_row: usize| {
+            let mut lists = vec![Vec::new(); limits.short + 2];
+            for row in first_row..pairs.rows().min(first_row + TASK_ROWS) {
+                lists[pairs.range(row).len().min(limits.short + 1)].push(row as u32);
+            }
+            lists
+        };
+        let tasks: Vec<_> = (0..pairs.rows()).into_par_iter().step_by(TASK_ROWS).map(list_by_length).collect();
+        let lists_of_length = |length: usize| tasks.iter().map(move |lists| lists[length].as_slice());
+        let short = Vec::from_iter((0..=limits.short).rev().flat_map(lists_of_length)).concat();
+        let (long, mut medium): (Vec<u32>, Vec<u32>) =
+            lists_of_length(limits.short + 1).flatten().partition(|&&row| limits.is_long(length_of(row)));
+        medium.par_sort_by_cached_key(|&row| Reverse(length_of(row)));
+        let (long, pieces) = cut_into_pieces(pairs, &long);
+        Self { short, medium, long, pieces }
+    }
+}
+
+fn cut_into_pieces(pairs: &SparseRows, rows: &[u32]) -> (Vec<LongRow>, Vec<Piece>) {
+    let (mut long_rows, mut pieces) = (Vec::new(), Vec::new());
+    for (slot, &row) in (0..).zip(rows) {
+        let range = pairs.range(row as usize);
+        let count = piece_count(range.len());
+        long_rows.push(LongRow { row, first_piece: pieces.len() as u32, pieces: count as u32 });
+        for piece in 0..count {
+            let [begin, end] = [piece, piece + 1].map(|boundary| range.start + range.len() * boundary / count);
+            let (length, output) = ((end - begin) as u32, pieces.len() as u32);
+            pieces.push(Piece { begin: begin as u64, length, slot, output, padding: 0 });
+        }
+    }
+    pieces.par_sort_by_cached_key(|piece| pairs.indices[piece.begin as usize]);
+    (long_rows, pieces)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::backend::cuda::factors::sizes::SideSizes;
+    use crate::engine::recommenders::Lengths;
+
+    const LIMITS: RowLimits = RowLimits { short: 4, medium: 300 };
+
+    fn example_rows() -> SparseRows {
+        let lengths = [5, 0, 301, 4, 300, 2, 600, 40];
+        SparseRows::from_rows(600, lengths.map(|length| (0..length).map(|item| (item, 1.0))))
+    }
+
+    #[test]
+    fn each_row_is_in_the_group_for_its_length() {
+        let groups = RowGroups::new(&example_rows(), LIMITS);
+        assert_eq!(groups.short, [3, 5, 1]);
+        assert_eq!(groups.medium, [4, 7, 0]);
+        assert_eq!(Vec::from_iter(groups.long.iter().map(|long| (long.row, long.pieces))), [(2, 2), (6, 3)]);
+        assert_eq!(groups.pieces.iter().map(|piece| piece.length).sum::<u32>(), 901);
+    }
+
+    #[test]
+    fn the_memory_plan_has_the_size_of_each_group() {
+        let pairs = example_rows();
+        for limits in [LIMITS, RowLimits::WITHOUT_TENSOR_CORES] {
+            let (groups, sizes) = (RowGroups::new(&pairs, limits), SideSizes::new(&Lengths::of(&pairs), limits));
+            assert_eq!(sizes.short.len, groups.short.len());
+            assert_eq!(sizes.medium.len, groups.medium.len());
+            assert_eq!(sizes.long.len, groups.long.len());
+            assert_eq!(sizes.pieces.len, groups.pieces.len());
+        }
+    }
+
+    #[test]
+    fn the_plan_for_unknown_lengths_is_an_upper_bound() {
+        let lengths = Lengths::of(&example_rows());
+        let unknown_lengths = Lengths { counts: None, ..lengths.clone() };
+        let bytes = |lengths| SideSizes::new(lengths, LIMITS).footprint().bytes();
+        assert!(bytes(&unknown_lengths) >= bytes(&lengths));
+    }
+}

@@ -1,0 +1,132 @@
+//! Launches the kernels that solve implicit ALS's short and medium rows with tensor cores.
+//! `kernels/factors/als_tensor.cu` describes the method.
+
+use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
+
+use super::sizes::ArrangedGramSizes;
+use super::solver::{HalfStep, List};
+use crate::data::SparseRows;
+use crate::engine::backend::cuda::Gpu;
+use crate::engine::backend::cuda::driver::{Buffer, Ptr};
+use crate::engine::backend::cuda::kernels::TensorAlsKernels;
+use crate::engine::recommenders::Form;
+use crate::engine::recommenders::als::Terms;
+use crate::support::error::Result;
+
+/// The number of short rows that one block solves together: the height of a tensor core's tile.
+pub const BATCH_ROWS: usize = 16;
+
+/// The widths that the kernels are compiled for. A narrower vector is padded with zeros.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TensorWidth {
+    Narrow = 64,
+    Middle = 128,
+    Wide = 256,
+}
+
+impl TensorWidth {
+    /// Returns `None` if the run does not use tensor cores.
+    pub fn choose(form: Form, width: usize, allows_tensor_cores: bool) -> Option<Self> {
+        if form != Form::ImplicitAls || !allows_tensor_cores {
+            return None;
+        }
+        [Self::Narrow, Self::Middle, Self::Wide].into_iter().find(|&padded| width <= padded as usize)
+    }
+}
+
+/// A row whose matrix one block forms on tensor cores.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct MediumRow {
+    /// The position of its first pair, and its number of pairs.
+    begin: u64,
+    length: u32,
+    row: u32,
+    /// The largest magnitude of its pairs' weights, and at least 1.
+    max_weight: f32,
+    padding: u32,
+}
+
+impl MediumRow {
+    pub fn describe_all(pairs: &SparseRows, rows: &[u32], terms: Terms) -> Vec<Self> {
+        let describe = |&row: &u32| {
+            let range = pairs.range(row as usize);
+            let weights = pairs.values[range.clone()].iter().map(|&value| terms.of(value)[0]);
+            let max_weight = weights.fold(1.0, f32::max);
+            Self { begin: range.start as u64, length: range.len() as u32, row, max_weight, padding: 0 }
+        };
+        rows.par_iter().map(describe).collect()
+    }
+}
+
+/// The Gram matrix, copied into the orders in which tensor cores hold it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ArrangedGram {
+    /// For short rows: the right operand of a product, as half-precision values and their remainders.
+    halves: Ptr<[u32; 4]>,
+    /// For medium rows: the initial value of a `SymmetricMatrix`.
+    tiles: Ptr<[f32; 4]>,
+    max_entry: Ptr<f32>,
+}
+
+pub struct TensorSolver {
+    width: TensorWidth,
+    halves: Buffer<[u32; 4]>,
+    tiles: Buffer<[f32; 4]>,
+    max_entry: Buffer<f32>,
+    kernels: TensorAlsKernels,
+}
+
+impl TensorSolver {
+    pub fn new(gpu: &Gpu, width: TensorWidth) -> Result<Self> {
+        let sizes = ArrangedGramSizes::new(width);
+        Ok(Self {
+            width,
+            halves: gpu.sized(sizes.halves)?,
+            tiles: gpu.sized(sizes.tiles)?,
+            max_entry: gpu.sized(sizes.max_entry)?,
+            kernels: gpu.modules.kernels()?,
+        })
+    }
+
+    /// Solves the short and the medium rows, and writes their losses in that order.
+    pub fn solve(&self, step: HalfStep, short: List<u32>, medium: List<MediumRow>) -> Result<()> {
+        let kernels = &self.kernels;
+        let (solve_short, solve_medium) = match self.width {
+            TensorWidth::Narrow => (&kernels.solve_short_batch_64, &kernels.solve_medium_64),
+            TensorWidth::Middle => (&kernels.solve_short_batch_128, &kernels.solve_medium_128),
+            TensorWidth::Wide => (&kernels.solve_short_batch_256, &kernels.solve_medium_256),
+        };
+        let gram = ArrangedGram { halves: self.halves.at(0), tiles: self.tiles.at(0), max_entry: self.max_entry.at(0) };
+        let arranging_blocks = self.halves.len() / kernels.arrange_gram.threads as usize;
+        kernels.arrange_gram.launch((arranging_blocks, 1), (step, gram, self.width as u32))?;
+        solve_short.launch((short.len.div_ceil(BATCH_ROWS), 1), (step, gram, short.address, short.len as u32))?;
+        solve_medium.launch((medium.len, 1), (step.after_rows(short.len), gram, medium.address))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Feedback, ModelKind};
+
+    #[test]
+    fn only_implicit_als_up_to_256_factors_uses_tensor_cores() {
+        assert_eq!(TensorWidth::choose(Form::ImplicitAls, 64, true), Some(TensorWidth::Narrow));
+        assert_eq!(TensorWidth::choose(Form::ImplicitAls, 132, true), Some(TensorWidth::Wide));
+        assert_eq!(TensorWidth::choose(Form::ImplicitAls, 260, true), None);
+        assert_eq!(TensorWidth::choose(Form::ExplicitAls, 64, true), None);
+    }
+
+    #[test]
+    fn a_config_from_0_1_0_keeps_the_kernels_that_trained_it() {
+        let choose =
+            |config: &Config| TensorWidth::choose(Form::ImplicitAls, 64, config.als_params().allows_tensor_cores);
+        let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
+        assert_eq!(choose(&config), Some(TensorWidth::Narrow));
+        config.migrated_from = Some(1);
+        assert_eq!(choose(&config), None);
+    }
+}
