@@ -130,7 +130,7 @@ impl Watcher for Control {
         } else if let progress::Progress::Preparing { pass, rows, of, .. } = latest {
             self.show(pass.words().0, *rows, *of, String::new());
         } else {
-            let (limit, score) = (record.round_limit().unwrap_or(0), summary::headline(record));
+            let (limit, score) = (record.round_limit().unwrap_or(0), summary::primary_score_text(record));
             self.show("training", record.rounds.into(), limit.into(), score.unwrap_or_default());
         }
     }

@@ -295,7 +295,7 @@ impl Model {
     pub fn evaluate(&self, table: &Table) -> Result<Evaluation, Error> {
         let source = (table.0.path(), &self.read_options());
         let rows = runs::PredictedRows::of_file(&self.0.model, None, source, None, &mut |_| Ok(()))?;
-        let evaluation = runs::Evaluation::new(rows, runs::Breakdown::default(), &mut |_| Ok(()))?;
+        let evaluation = runs::Evaluation::new(rows, runs::EvaluationOptions::default(), &mut |_| Ok(()))?;
         let warnings = [evaluation.warnings, Drift::warnings(&evaluation.drift)].concat();
         let by_metric_name =
             |Scores(scores)| scores.into_iter().filter_map(|(metric, score)| Some((metric.name(), score?))).collect();

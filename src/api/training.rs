@@ -93,7 +93,7 @@ impl Report {
             cross_validation: record.cross_validation.as_ref().map(|folds| by_name(&folds.mean)).unwrap_or_default(),
             test: by_name(&record.metrics.test),
             split: record.split.as_ref().map(Split::to_text).unwrap_or_default(),
-            latest: by_name(&record.metrics.latest),
+            latest: by_name(&record.metrics.out_of_time),
             baseline: by_name(&record.baseline),
             guessed: guessed.collect(),
             warnings: warnings(record, store).into_iter().map(|warning| warning.text).collect(),

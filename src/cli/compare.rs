@@ -54,7 +54,7 @@ struct ComparisonJson<'a> {
 pub fn comparison_json(comparison: &Comparison) -> impl Serialize {
     let Comparison { runs, settings, warnings, differences, .. } = comparison;
     let winner = comparison.winner.map(|position| &runs[position].id);
-    let (runs, scores) = (RunJson::list(runs), comparison.scores());
+    let (runs, scores) = (RunJson::list(runs), comparison.score_rows());
     ComparisonJson { runs, settings, warnings, scores, differences, winner }
 }
 
@@ -66,7 +66,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         return output::print_json(&comparison_json(&comparison));
     }
     let ids = ("run".to_owned(), Vec::from_iter(comparison.runs.iter().map(|run| run.id.to_string())));
-    let results = comparison.results().into_iter().map(|row| (row.label, row.cells));
+    let results = comparison.result_rows().into_iter().map(|row| (row.label, row.cells));
     let settings = comparison.settings.iter().map(|setting| (setting.key.to_owned(), setting.values.clone()));
     let rows = std::iter::once(ids).chain(results).chain(settings).map(|(label, cells)| [vec![label], cells].concat());
     let warnings = String::from_iter(comparison.warnings.iter().map(|warning| format!("warning: {warning}\n")));

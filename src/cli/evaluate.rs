@@ -85,10 +85,10 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     let Evaluation { rows, overall, .. } = evaluation;
     let [read, scored] = [rows.read, rows.scored].map(units::count);
-    let rows_text = match evaluation.part {
+    let rows_text = match evaluation.row_source {
         "valid" => format!("{scored} held out for validation"),
         "test" => format!("{scored} held out for the test"),
-        _ => format!("{read} read, {}, {scored} scored", summary::skipped(rows.skipped, rows.filtered)),
+        _ => format!("{read} read, {}, {scored} scored", summary::skipped_text(rows.skipped, rows.filtered)),
     };
     let threshold_text = |value| {
         let affected_metrics = overall.metrics.0.iter().filter(|(metric, _)| metric.uses_threshold());
@@ -97,24 +97,24 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
         format!("{} ({} {verb} at this threshold)", number(value), names.join(" and "))
     };
     let against = overall.against.as_ref().and_then(|other| {
-        let verdict = other.paired.map(|paired| format!(". This model is {}", paired.to_text()));
-        Some(format!("{} has {}{}", other.run, summary::scores(&other.metrics)?, verdict.unwrap_or_default()))
+        let verdict = other.difference.map(|paired| format!(". This model is {}", paired.to_text()));
+        Some(format!("{} has {}{}", other.run, summary::scores_text(&other.metrics)?, verdict.unwrap_or_default()))
     });
-    let run = run.filter(|_| evaluation.part != "valid");
+    let run = run.filter(|_| evaluation.row_source != "valid");
     let fields = [
         ("rows", Some(rows_text)),
         ("trained on", rows.trained.map(|trained| format!("{} of the scored rows", units::count(trained)))),
         ("positives", overall.positives.map(units::count)),
         ("queries", overall.queries.map(QueryCounts::to_text)),
-        ("scores", summary::scores(&overall.metrics)),
+        ("scores", summary::scores_text(&overall.metrics)),
         ("threshold", evaluation.threshold.map(threshold_text)),
-        ("baseline", summary::scores(&overall.baseline)),
+        ("baseline", summary::scores_text(&overall.baseline)),
         ("against", against),
         ("mean", overall.means.map(|means| means.to_text())),
         ("intervals", overall.interval.map(|interval| interval.words())),
         ("gini", evaluation.lift.as_ref().and_then(|lift| lift.gini).map(units::score)),
         ("at validation", run.and_then(validation_scores)),
-        ("latest rows", run.and_then(|run| summary::scores(&run.metrics.latest))),
+        ("latest rows", run.and_then(|run| summary::scores_text(&run.metrics.out_of_time))),
     ];
     let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string())));
     let drift = evaluation.drift.iter().map(|drift| ("drift", Some(format!("{}: {}", drift.column, drift.message))));
@@ -123,19 +123,19 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
         Some(segments) => sections.push(table(segments)),
         None => {
             sections.extend(evaluation.worst_segment_table().map(table));
-            sections.extend(evaluation.search_remark().map(|remark| format!("{remark}.\n")));
+            sections.extend(evaluation.segment_search_note().map(|remark| format!("{remark}.\n")));
             sections.extend(evaluation.lift_table().map(table));
         }
     }
     sections.join("\n")
 }
 
-fn table(TextTable { heads, rows }: TextTable) -> String {
-    output::table(&heads, rows, &Vec::from_iter(1..heads.len()))
+fn table(TextTable { headers, rows }: TextTable) -> String {
+    output::table(&headers, rows, &Vec::from_iter(1..headers.len()))
 }
 
 fn validation_scores(run: &Record) -> Option<String> {
-    let scores = summary::held_out_scores(run, run.held_out_scores())?;
+    let scores = summary::held_out_scores_text(run, run.held_out_scores())?;
     let folds = match run.cross_validation {
         Some(_) => Some(format!("mean of {} folds", run.folds.len())),
         None => run.planned_folds.map(|_| "one fold only".to_owned()),

@@ -30,14 +30,14 @@ fn report(evaluation: &LogEvaluation) -> String {
         let (metric, score) = other_model.metrics.0.first()?;
         let difference =
             other_model.paired.map(|paired| format!(". This model is {}", paired.to_text())).unwrap_or_default();
-        Some(format!("{} has {metric} {}{difference}", other_model.name, summary::score(*score)))
+        Some(format!("{} has {metric} {}{difference}", other_model.name, summary::score_text(*score)))
     };
     let mut fields = vec![
         ("pairs", Some(pairs_text)),
         ("left out", evaluation.left_out.to_text()),
-        ("scores", summary::scores(&overall.metrics)),
+        ("scores", summary::scores_text(&overall.metrics)),
     ];
-    fields.extend(overall.baselines.iter().map(|(name, scores)| (*name, summary::scores(scores))));
+    fields.extend(overall.baselines.iter().map(|(name, scores)| (*name, summary::scores_text(scores))));
     fields.push(("best baseline", evaluation.best_baseline.as_ref().and_then(comparison_text)));
     fields.push(("against", evaluation.against.as_ref().and_then(comparison_text)));
     fields.extend(evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string()))));
@@ -58,10 +58,11 @@ fn table(title: &str, segments: &[LogSegment]) -> String {
             ("pairs".to_owned(), units::count(scores.pairs)),
         ];
         let model_scores = scores.metrics.0.iter().take(SEGMENT_METRICS);
-        cells.extend(model_scores.map(|(metric, score)| (metric.name(), summary::score(*score))));
+        cells.extend(model_scores.map(|(metric, score)| (metric.name(), summary::score_text(*score))));
         for (name, baseline) in &scores.baselines {
-            cells
-                .extend(baseline.0.first().map(|(metric, score)| (format!("{name} {metric}"), summary::score(*score))));
+            cells.extend(
+                baseline.0.first().map(|(metric, score)| (format!("{name} {metric}"), summary::score_text(*score))),
+            );
         }
         cells.into_iter().unzip()
     };

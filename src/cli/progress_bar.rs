@@ -52,7 +52,7 @@ impl Watcher for Bar {
         output::note(&format!(
             "Training on {}{}",
             ranks.unwrap_or_default(),
-            summary::device(record).unwrap_or_default()
+            summary::device_text(record).unwrap_or_default()
         ));
     }
 
@@ -76,7 +76,7 @@ impl Watcher for Bar {
         let done = u64::from(record.rounds);
         let rate = (record.seconds.train > 0.0).then(|| format!("{:.1} rounds/s", done as f64 / record.seconds.train));
         let trial = record.trial.map(|trial| format!("trial {trial}"));
-        let message_parts = [trial, Some(record.rounds_out_of_limit("/")), summary::headline(record), rate];
+        let message_parts = [trial, Some(record.rounds_out_of_limit("/")), summary::primary_score_text(record), rate];
         // With no limit there is no fraction to show, so the bar stays empty.
         let (done, total) = record.round_limit().map_or((0, 1), |limit| (done, limit.into()));
         self.show("training", done, total, message_parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
@@ -93,7 +93,8 @@ impl Watcher for Bar {
     }
 
     fn tried(&mut self, trial: &Record) {
-        let result = trial.error.as_ref().map(|failure| failure.message.clone()).or_else(|| summary::headline(trial));
+        let result =
+            trial.error.as_ref().map(|failure| failure.message.clone()).or_else(|| summary::primary_score_text(trial));
         let (number, result) = (trial.trial.unwrap_or_default(), result.unwrap_or_else(|| trial.status.name().into()));
         let values = String::from_iter(trial.values.keys().map(|key| format!("  {key}={}", trial.value_text(key))));
         self.0.suspend(|| {

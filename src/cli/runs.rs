@@ -48,7 +48,7 @@ fn row(run: &Record) -> Vec<String> {
         run.status.name().to_owned(),
         run.device.clone().unwrap_or_default(),
         run.rounds_out_of_limit("/"),
-        summary::headline(run).unwrap_or_default(),
+        summary::primary_score_text(run).unwrap_or_default(),
         units::seconds(run.seconds.train),
         run.created.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
         run.tags.join(", "),

@@ -100,19 +100,19 @@ pub fn print(sweep: &Sweep, context: &Context) -> Result<()> {
         ("failed", runs.iter().find_map(|run| Some(format!("run {}: {}", run.id, run.error.as_ref()?.message)))),
         ("best", sweep.best.as_ref().map(|best| format!("run {best}, {best_suffix}"))),
         ("noise", close_count.map(winner_text)),
-        ("test", winner.and_then(|run| summary::held_out_scores(run, &run.metrics.test))),
-        ("latest", winner.and_then(summary::latest_scores)),
+        ("test", winner.and_then(|run| summary::held_out_scores_text(run, &run.metrics.test))),
+        ("latest", winner.and_then(summary::out_of_time_scores_text)),
         ("defaults", search.as_ref().and_then(SearchReport::defaults_comparison_text)),
         ("key settings", search.as_ref().and_then(SearchReport::importance_text)),
         ("next", sweep.can_resume().then(|| format!("hothouse resume {id}"))),
     ];
-    let difference_header = differences.iter().any(|it| it.paired.is_some()).then_some("against the best (95 %)");
+    let difference_header = differences.iter().any(|it| it.valid.is_some()).then_some("against the best (95 %)");
     let keys = || sweep.axes.iter().map(|axis| axis.key.as_str());
     let header = Vec::from_iter(
         ["rank", "id", "status", "rounds", "score", "time"].into_iter().chain(keys()).chain(difference_header),
     );
     let row = |(rank, run): (u32, &Record)| {
-        let (score, time) = (summary::headline(run).unwrap_or_default(), units::seconds(run.seconds.train));
+        let (score, time) = (summary::primary_score_text(run).unwrap_or_default(), units::seconds(run.seconds.train));
         let rank = if run.is_ranked_with(&runs[0]) { rank.to_string() } else { String::new() };
         let cells = [rank, run.id.to_string(), run.status.name().into(), run.rounds.to_string(), score, time];
         let difference = differences.iter().find(|it| it.run == *run.id).filter(|_| difference_header.is_some());
@@ -142,7 +142,7 @@ pub fn list(context: &Context) -> Result<()> {
             sweep.method.name().to_owned(),
             sweep.status.name().to_owned(),
             format!("{}/{}", board.len(), sweep.trials),
-            board.first().and_then(|best| summary::headline(best)).unwrap_or_default(),
+            board.first().and_then(|best| summary::primary_score_text(best)).unwrap_or_default(),
             sweep.created.with_timezone(&Local).format("%Y-%m-%d %H:%M").to_string(),
         ]
     };

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::record::now;
 use super::record::scores::Metrics;
 use super::store::MODEL;
-use super::{Breakdown, Evaluation, HeldOut, PredictedRows, Record, Status, Store};
+use super::{Evaluation, EvaluationOptions, HeldOut, PredictedRows, Record, Status, Store};
 use crate::config::{Config, ReadSettings};
 use crate::data::{Labelled, ReadOptions, RowCounts, Watch};
 use crate::engine::trees::Model;
@@ -31,7 +31,7 @@ pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], w
     let predicted = PredictedRows::of_file(&model, None, (data, &options), None, watch)?;
     let data_hash = predicted.source()?.table.hash(watch)?;
     let held_out = HeldOut { folds: vec![1; predicted.rows.rows()], ..predicted.rows.clone() };
-    let Evaluation { rows, overall, warnings, .. } = Evaluation::new(predicted, Breakdown::default(), watch)?;
+    let Evaluation { rows, overall, warnings, .. } = Evaluation::new(predicted, EvaluationOptions::default(), watch)?;
 
     let mut config = Config::default();
     config.data.path = data.to_owned();

@@ -45,7 +45,7 @@ pub fn compare(store: &Store, request: &CompareRequest, caller: &dyn Caller) -> 
         metrics::resolve_for_evaluation(&[metric], objective)?;
     }
     let mut comparison = Comparison::load_for(store, &ids, metric)?;
-    let metric = metric.or(first.headline().map(|(metric, _)| metric));
+    let metric = metric.or(first.primary_score().map(|(metric, _)| metric));
     let metric = || metric.ok_or_else(|| Error::input(format!("run {} has no score to compare with", first.id)));
     for file in files {
         let (difference, warnings) =

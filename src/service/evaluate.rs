@@ -8,7 +8,7 @@ use crate::data::{Binning, ReadOptions, Watch};
 use crate::engine::metrics;
 use crate::engine::trees::Model;
 use crate::engine::trees::intervals::DEFAULT_LEVEL;
-use crate::runs::{Breakdown, Evaluation, PredictedRows, Record, Store};
+use crate::runs::{Evaluation, EvaluationOptions, PredictedRows, Record, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
@@ -85,7 +85,7 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -
     let other = other_name.zip(other_model.as_ref());
     let other_rows = other.map(|other| predict_rows(store, request, &read_overrides, other, watch)).transpose()?;
     let other_name = other_name.map(|name| store.find(name).map_or_else(|_| name.to_owned(), String::from));
-    let breakdown = Breakdown {
+    let breakdown = EvaluationOptions {
         metrics: &metrics,
         by: request.by.as_deref(),
         binning: request.binning,

@@ -15,12 +15,12 @@ pub fn set_threshold(store: &Store, id: &str, threshold: Option<Threshold>) -> R
     };
     let record = store.record(id)?;
     let model_hash = record.saved_model_hash()?.to_owned();
-    // A threshold can be given without the data, and then the record says that accuracy does not use it.
+    // If the data is missing, the threshold is still saved, and the record says that its accuracy ignores it.
     let accuracy = measure_accuracy(store, &record, threshold).ok().flatten();
     store.save_threshold(id, model_hash, threshold, accuracy)
 }
 
-/// The accuracy at `threshold` on each part for which the run reports one, or `None` if it reports none.
+/// The accuracy at `threshold` on each set of rows for which the run reports one, or `None` if it reports none.
 fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Result<Option<Metrics>> {
     if !record.metrics.train.has(Metric::Accuracy) {
         return Ok(None);
@@ -28,14 +28,14 @@ fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Res
     let watch: Watch = &mut |_| Ok(());
     let rows = UnsplitRows::read(&store.config(&record.id)?, watch)?;
     record.check_data_unchanged(rows.hash())?;
-    let at_threshold = |mut model: Model| {
+    let with_threshold = |mut model: Model| {
         model.threshold = Some(threshold);
         model
     };
     let (final_model, validation_model) =
-        (at_threshold(store.model(&record.id)?), at_threshold(store.validation_trees(record)?));
-    let mut measured = Metrics::default();
-    let Metrics { train, valid, test, .. } = &mut measured;
+        (with_threshold(store.model(&record.id)?), with_threshold(store.validation_trees(record)?));
+    let mut accuracies = Metrics::default();
+    let Metrics { train, valid, test, .. } = &mut accuracies;
     for (split_set, model, scores) in [
         (SplitSet::Train, &validation_model, train),
         (SplitSet::Valid, &validation_model, valid),
@@ -58,5 +58,5 @@ fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Res
             *scores = Evaluation::of(model, file, &[Metric::Accuracy], watch)?.overall.metrics;
         }
     }
-    Ok(Some(measured))
+    Ok(Some(accuracies))
 }

@@ -3,10 +3,10 @@
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
-use super::difference::{HeldOutScores, RunDifference, Verdict};
-use super::ranked_run::RankedRun;
+use super::difference::{HeldOutScores, HeldOutSet, RunDifference, Verdict};
+use super::recommender_scores::RecommenderScores;
 use crate::config::{Config, Difference, Metric};
-use crate::runs::record::basis::{Basis, Topic};
+use crate::runs::record::conditions::{ConditionKind, ScoreConditions};
 use crate::runs::{Record, Scores, Store};
 use crate::support::error::Result;
 use crate::support::units;
@@ -33,14 +33,14 @@ pub struct Comparison {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Win {
     pub metric: Metric,
-    pub on_test_rows: bool,
-    /// The runs' positions.
+    pub held_out_set: HeldOutSet,
+    /// The positions of the two runs in the comparison.
     pub winner: usize,
     pub loser: usize,
 }
 
 /// One row of the comparison table, with a cell for each run.
-pub struct Row {
+pub struct ComparisonRow {
     pub label: String,
     pub cells: Vec<String>,
     /// In a row of scores, the positions of the best cells.
@@ -53,7 +53,7 @@ pub struct ScoreRow {
     pub label: String,
     pub metric: Metric,
     /// One for each run. `None` where the run has no such score, or has one that was measured under other conditions
-    /// (see [`Basis`]).
+    /// (see [`ScoreConditions`]).
     pub values: Vec<Option<f64>>,
     /// The position of the best value, if its run is better than each of the others by more than the noise.
     pub best: Vec<usize>,
@@ -61,16 +61,16 @@ pub struct ScoreRow {
 
 /// The groups of scores, in display order.
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum ScoreGroup {
     HeldOut,
     Test,
-    Latest,
+    OutOfTime,
     Train,
     Baseline,
 }
 
-impl Part {
-    /// A run's scores on this part, and what to call them.
+impl ScoreGroup {
+    /// A run's scores in this group, with their label.
     fn scores<'a>(self, run: &'a Record, config: &Config) -> (&'static str, &'a Scores) {
         let has_folds = config.split.folds > 0 && !run.has_pooled_folds();
         match self {
@@ -78,7 +78,7 @@ impl Part {
             Self::HeldOut if has_folds => ("one fold's", &run.metrics.valid),
             Self::HeldOut => ("valid", &run.metrics.valid),
             Self::Test => ("test", &run.metrics.test),
-            Self::Latest => ("latest", &run.metrics.latest),
+            Self::OutOfTime => ("latest", &run.metrics.out_of_time),
             Self::Train if has_folds => ("last fold's train", &run.metrics.train),
             Self::Train => ("train", &run.metrics.train),
             Self::Baseline if has_folds => ("last fold's baseline", &run.baseline),
@@ -97,73 +97,75 @@ impl Comparison {
     pub fn load_for(store: &Store, ids: &[String], metric: Option<Metric>) -> Result<Self> {
         let runs = ids.iter().map(|id| store.record(id)).collect::<Result<_>>()?;
         let mut comparison = Self::new(runs, ids.iter().map(|id| store.config(id)).collect::<Result<_>>()?);
-        let reported =
-            comparison.runs.iter().flat_map(|run| run.headline().into_iter().chain(run.metrics.valid.0.clone()));
-        let metrics: IndexSet<Metric> = metric.into_iter().chain(reported.map(|score| score.0)).collect();
+        let reported_scores =
+            comparison.runs.iter().flat_map(|run| run.primary_score().into_iter().chain(run.metrics.valid.0.clone()));
+        let metrics: IndexSet<Metric> = metric.into_iter().chain(reported_scores.map(|score| score.0)).collect();
         if ids.len() > 1 {
             let metrics = Vec::from_iter(metrics);
-            let rank = |run: &Record| run.kind.is_recommender().then(|| RankedRun::load(store, run, &metrics));
-            let ranked = Vec::from_iter(comparison.runs.iter().map(rank));
+            let load_recommender =
+                |run: &Record| run.kind.is_recommender().then(|| RecommenderScores::load(store, run, &metrics));
+            let recommender_scores = Vec::from_iter(comparison.runs.iter().map(load_recommender));
             for (position, &metric) in metrics.iter().enumerate() {
-                comparison.measure_noise(store, &ranked, metric, position == 0);
+                comparison.measure_noise(store, &recommender_scores, metric, position == 0);
             }
         }
         Ok(comparison)
     }
 
-    /// Finds the wins in `metric`, and, if it is the primary metric (`is_headline`), also the differences and the
-    /// winner. `ranked` has an entry for each run.
+    /// Finds the wins in `metric`, and, if it is the primary metric (`is_primary_metric`), also the differences and the
+    /// winner. `recommender_scores` has an entry for each run.
     fn measure_noise(
         &mut self,
         store: &Store,
-        ranked: &[Option<Result<RankedRun>>],
+        recommender_scores: &[Option<Result<RecommenderScores>>],
         metric: Metric,
-        is_headline: bool,
+        is_primary_metric: bool,
     ) {
         let load = |position: usize| {
             let (run, config) = (&self.runs[position], &self.configs[position]);
-            match &ranked[position] {
-                Some(Ok(ranked)) => Ok(HeldOutScores::of_recommender(run, config, ranked, metric)),
+            match &recommender_scores[position] {
+                Some(Ok(recommender_scores)) => {
+                    Ok(HeldOutScores::of_recommender(run, config, recommender_scores, metric))
+                }
                 Some(Err(error)) => Err(error.clone()),
                 None => HeldOutScores::load(store, run, config, metric),
             }
         };
         let scores = Vec::from_iter((0..self.runs.len()).map(load));
-        let scored =
+        let scored_runs =
             || scores.iter().enumerate().filter_map(|(position, scores)| Some((position, scores.as_ref().ok()?)));
-        for (one, first_scores) in scored() {
-            for (other, second_scores) in scored().filter(|(other, _)| *other < one) {
-                for on_test_rows in [false, true] {
+        for (first, first_scores) in scored_runs() {
+            for (second, second_scores) in scored_runs().filter(|(second, _)| *second < first) {
+                for held_out_set in [HeldOutSet::Valid, HeldOutSet::Test] {
                     let (winner, loser) =
-                        match first_scores.minus(second_scores, on_test_rows).map(|paired| paired.verdict) {
-                            Some(Verdict::Better) => (one, other),
-                            Some(Verdict::Worse) => (other, one),
+                        match first_scores.minus(second_scores, held_out_set).map(|paired| paired.verdict) {
+                            Some(Verdict::Better) => (first, second),
+                            Some(Verdict::Worse) => (second, first),
                             Some(Verdict::WithinNoise) | None => continue,
                         };
-                    self.wins.push(Win { metric, on_test_rows, winner, loser });
+                    self.wins.push(Win { metric, held_out_set, winner, loser });
                 }
             }
         }
-        if is_headline {
+        if is_primary_metric {
             let first = self.runs[0].id.as_str();
-            let difference = |(run, first_scores): (&Record, _)| {
-                RunDifference::new([&run.id, first], metric, first_scores, &scores[0])
-            };
+            let difference =
+                |(run, run_scores): (&Record, _)| RunDifference::new(&run.id, first, metric, run_scores, &scores[0]);
             self.differences = self.runs.iter().zip(&scores).skip(1).map(difference).collect();
-            self.winner = self.clear_winner(metric, false, &Vec::from_iter(0..self.runs.len()));
+            self.winner = self.clear_winner(metric, HeldOutSet::Valid, &Vec::from_iter(0..self.runs.len()));
         }
     }
 
     /// Of the runs at these positions, the one that is clearly better than each of the others.
-    fn clear_winner(&self, metric: Metric, on_test_rows: bool, candidates: &[usize]) -> Option<usize> {
-        let beats = |winner, loser| winner == loser || self.wins.contains(&Win { metric, on_test_rows, winner, loser });
+    fn clear_winner(&self, metric: Metric, held_out_set: HeldOutSet, candidates: &[usize]) -> Option<usize> {
+        let beats = |winner, loser| winner == loser || self.wins.contains(&Win { metric, held_out_set, winner, loser });
         let beats_all = |&winner: &usize| candidates.iter().all(|&loser| beats(winner, loser));
         candidates.iter().copied().find(beats_all).filter(|_| candidates.len() > 1)
     }
 
     /// Whether each run is better than the first, and which one wins, as sentences with no full stops.
     pub fn verdicts(&self) -> Vec<String> {
-        let mut sentences = Vec::from_iter(self.differences.iter().map(RunDifference::sentence));
+        let mut sentences = Vec::from_iter(self.differences.iter().map(RunDifference::to_sentence));
         if self.runs.len() > 2 {
             sentences.push(match self.winner {
                 Some(winner) => format!("{} is clearly the best", self.runs[winner].id),
@@ -187,21 +189,24 @@ impl Comparison {
     }
 
     /// Whether the runs at two positions measure `metric` in the same way on the same rows.
-    /// True while the configs have yet to be read.
-    pub fn are_comparable(&self, one: usize, other: usize, metric: Metric) -> bool {
-        let basis = |at: usize| Some(Basis::of_metric(self.runs.get(at)?, self.configs.get(at)?, metric));
-        basis(one) == basis(other)
+    /// Also true if the configs have not been read yet.
+    pub fn are_comparable(&self, first: usize, second: usize, metric: Metric) -> bool {
+        let conditions = |position: usize| {
+            Some(ScoreConditions::of_metric(self.runs.get(position)?, self.configs.get(position)?, metric))
+        };
+        conditions(first) == conditions(second)
     }
 
-    /// Every score of every run. Scores with different bases are in different rows.
-    pub fn scores(&self) -> Vec<ScoreRow> {
-        let parts = [Part::HeldOut, Part::Test, Part::Latest, Part::Train, Part::Baseline];
-        parts.into_iter().flat_map(|part| self.scores_on(part)).collect()
+    /// Every score of every run. Scores that were measured under different conditions are in different rows.
+    pub fn score_rows(&self) -> Vec<ScoreRow> {
+        let score_groups =
+            [ScoreGroup::HeldOut, ScoreGroup::Test, ScoreGroup::OutOfTime, ScoreGroup::Train, ScoreGroup::Baseline];
+        score_groups.into_iter().flat_map(|group| self.score_rows_of(group)).collect()
     }
 
     /// The runs' results, formatted as table rows. A row that is empty for every run is omitted.
-    pub fn results(&self) -> Vec<Row> {
-        let row = |label: &str, cell: fn(&Record) -> Option<String>| Row {
+    pub fn result_rows(&self) -> Vec<ComparisonRow> {
+        let row = |label: &str, cell: fn(&Record) -> Option<String>| ComparisonRow {
             label: label.to_owned(),
             cells: self.runs.iter().map(|run| cell(run).unwrap_or_default()).collect(),
             best: Vec::new(),
@@ -215,9 +220,9 @@ impl Comparison {
             row("rounds kept", |run| run.ensemble_rounds().or(run.best_round).map(|round| round.to_string())),
             row("split", Record::split_text),
         ];
-        rows.extend(self.scores().into_iter().map(|ScoreRow { label, values, best, .. }| {
+        rows.extend(self.score_rows().into_iter().map(|ScoreRow { label, values, best, .. }| {
             let cells = values.iter().map(|value| value.map(units::score).unwrap_or_default()).collect();
-            Row { label, cells, best }
+            ComparisonRow { label, cells, best }
         }));
         rows.extend([
             row("threshold", |run| run.threshold.as_ref().map(|threshold| units::score(threshold.value))),
@@ -229,35 +234,39 @@ impl Comparison {
         rows
     }
 
-    fn scores_on(&self, part: Part) -> Vec<ScoreRow> {
-        let mut groups = IndexMap::<(&str, Metric), IndexMap<Basis, Vec<Option<f64>>>>::new();
+    fn score_rows_of(&self, group: ScoreGroup) -> Vec<ScoreRow> {
+        let mut groups = IndexMap::<(&str, Metric), IndexMap<ScoreConditions, Vec<Option<f64>>>>::new();
         for (position, (run, config)) in self.runs.iter().zip(&self.configs).enumerate() {
-            let (name, scores) = part.scores(run, config);
+            let (name, scores) = group.scores(run, config);
             // The saved threshold applies only to scores of the final model.
-            let uses_threshold = match part {
-                Part::HeldOut => run.cross_validation.is_none(),
-                Part::Test | Part::Train => true,
-                Part::Latest | Part::Baseline => false,
+            let uses_threshold = match group {
+                ScoreGroup::HeldOut => run.cross_validation.is_none(),
+                ScoreGroup::Test | ScoreGroup::Train => true,
+                ScoreGroup::OutOfTime | ScoreGroup::Baseline => false,
             };
-            let latest_rows = run.latest.as_ref().filter(|_| part == Part::Latest).map(|latest| latest.to_text());
+            let out_of_time_rows = run
+                .out_of_time
+                .as_ref()
+                .filter(|_| group == ScoreGroup::OutOfTime)
+                .map(|out_of_time| out_of_time.to_text());
             for &(metric, score) in &scores.0 {
-                let mut basis = Basis::of_metric(run, config, metric);
+                let mut conditions = ScoreConditions::of_metric(run, config, metric);
                 let threshold = run.accuracy_threshold().filter(|_| uses_threshold && metric == Metric::Accuracy);
-                basis.add(Topic::Metric, "threshold", threshold.map(units::score).unwrap_or_default());
-                basis.add(Topic::Split, "rows", latest_rows.clone().unwrap_or_default());
-                let by_basis = groups.entry((name, metric)).or_default();
-                by_basis.entry(basis).or_insert_with(|| vec![None; self.runs.len()])[position] = score;
+                conditions.add(ConditionKind::Metric, "threshold", threshold.map(units::score).unwrap_or_default());
+                conditions.add(ConditionKind::Split, "rows", out_of_time_rows.clone().unwrap_or_default());
+                let by_conditions = groups.entry((name, metric)).or_default();
+                by_conditions.entry(conditions).or_insert_with(|| vec![None; self.runs.len()])[position] = score;
             }
         }
         let mut rows = Vec::new();
-        for (&(name, metric), by_basis) in &groups {
-            let bases = Vec::from_iter(by_basis.keys());
-            for (basis, values) in by_basis {
-                let label = match basis.label_among(&bases).as_str() {
+        for (&(name, metric), by_conditions) in &groups {
+            let all_conditions = Vec::from_iter(by_conditions.keys());
+            for (conditions, values) in by_conditions {
+                let label = match conditions.label_among(&all_conditions).as_str() {
                     "" => format!("{name} {}", metric.name()),
                     difference => format!("{name} {} ({difference})", metric.name()),
                 };
-                let best = Vec::from_iter(self.best_of(part, metric, values));
+                let best = Vec::from_iter(self.best_position(group, metric, values));
                 rows.push(ScoreRow { label, metric, values: values.clone(), best });
             }
         }
@@ -265,55 +274,60 @@ impl Comparison {
     }
 
     /// A run with no model yet has only the score of its latest round, so it does not compete.
-    fn best_of(&self, part: Part, metric: Metric, values: &[Option<f64>]) -> Option<usize> {
-        let has_model = |at: &usize| self.runs[*at].model_hash.is_some();
-        let candidates = Vec::from_iter((0..values.len()).filter(has_model).filter(|&at| values[at].is_some()));
+    fn best_position(&self, group: ScoreGroup, metric: Metric, values: &[Option<f64>]) -> Option<usize> {
+        let has_model = |position: &usize| self.runs[*position].model_hash.is_some();
+        let candidates =
+            Vec::from_iter((0..values.len()).filter(has_model).filter(|&position| values[position].is_some()));
         // The noise is measured with no threshold.
-        let has_threshold = metric.uses_threshold() && candidates.iter().any(|&at| self.runs[at].threshold.is_some());
-        if has_threshold || !matches!(part, Part::HeldOut | Part::Test) {
+        let has_threshold =
+            metric.uses_threshold() && candidates.iter().any(|&position| self.runs[position].threshold.is_some());
+        if has_threshold || !matches!(group, ScoreGroup::HeldOut | ScoreGroup::Test) {
             return None;
         }
-        self.clear_winner(metric, part == Part::Test, &candidates)
+        let held_out_set = if group == ScoreGroup::Test { HeldOutSet::Test } else { HeldOutSet::Valid };
+        self.clear_winner(metric, held_out_set, &candidates)
     }
 }
 
-/// Differences that affect every score.
+/// Warnings about the differences between the runs that affect every score.
 fn run_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
-    let bases = Vec::from_iter(runs.iter().map(|(run, config)| Basis::of_run(run, config)));
-    let Some(first) = bases.first() else { return Vec::new() };
-    let names = |topic: Topic, others: &[&Basis]| {
-        let differences = first.differences(others).into_iter().filter(|condition| condition.topic == topic);
+    let all_conditions = Vec::from_iter(runs.iter().map(|(run, config)| ScoreConditions::of_run(run, config)));
+    let Some(first) = all_conditions.first() else { return Vec::new() };
+    let names = |kind: ConditionKind, others: &[&ScoreConditions]| {
+        let differences = first.differences(others).into_iter().filter(|condition| condition.kind == kind);
         Some(Vec::from_iter(differences.map(|condition| condition.name)).join(", ")).filter(|names| !names.is_empty())
     };
-    let first_to_differ = |topic: Topic| {
-        let differing = |(basis, (run, _)): (&Basis, &(&Record, &Config))| {
-            Some((format!("runs {} and {}", runs[0].0.id, run.id), names(topic, &[basis])?))
+    let first_to_differ = |kind: ConditionKind| {
+        let describe_difference = |(conditions, (run, _)): (&ScoreConditions, &(&Record, &Config))| {
+            Some((format!("runs {} and {}", runs[0].0.id, run.id), names(kind, &[conditions])?))
         };
-        bases.iter().zip(runs).find_map(differing)
+        all_conditions.iter().zip(runs).find_map(describe_difference)
     };
-    let all = Vec::from_iter(&bases);
+    let all = Vec::from_iter(&all_conditions);
     let warnings = [
-        first_to_differ(Topic::Data).map(|(pair, _)| format!("the data differs between {pair}")),
-        names(Topic::Target, &all).map(|keys| format!("what is predicted differs ({keys})")),
-        names(Topic::Split, &all).map(|keys| format!("the split differs ({keys}), so the scores are not compared")),
+        first_to_differ(ConditionKind::Data).map(|(pair, _)| format!("the data differs between {pair}")),
+        names(ConditionKind::Target, &all).map(|keys| format!("what is predicted differs ({keys})")),
+        names(ConditionKind::Split, &all)
+            .map(|keys| format!("the split differs ({keys}), so the scores are not compared")),
     ];
     let mut warnings = Vec::from_iter(warnings.into_iter().flatten());
     if warnings.is_empty() {
-        let counts = first_to_differ(Topic::Rows);
-        warnings.extend(counts.map(|(pair, counted)| format!("{pair} have different numbers of {counted}")));
+        let counts = first_to_differ(ConditionKind::Rows);
+        warnings.extend(counts.map(|(pair, count_names)| format!("{pair} have different numbers of {count_names}")));
     }
     warnings
 }
 
-/// Differences in the definition of a held-out score.
+/// Warnings about metrics that the runs define differently.
 fn metric_warnings(runs: &[(&Record, &Config)]) -> Vec<String> {
     let metrics_of = |run: &Record| Vec::from_iter(run.held_out_scores().0.iter().map(|score| score.0));
     let metrics: IndexSet<Metric> = runs.iter().flat_map(|(run, _)| metrics_of(run)).collect();
     let warning = |metric: Metric| {
-        let scored = runs.iter().filter(|(run, _)| metrics_of(run).contains(&metric));
-        let bases = Vec::from_iter(scored.map(|(run, config)| Basis::of_metric(run, config, metric)));
-        let differences = bases.first()?.differences(&Vec::from_iter(&bases));
-        let condition = differences.into_iter().find(|condition| condition.topic == Topic::Metric)?;
+        let scored_runs = runs.iter().filter(|(run, _)| metrics_of(run).contains(&metric));
+        let all_conditions =
+            Vec::from_iter(scored_runs.map(|(run, config)| ScoreConditions::of_metric(run, config, metric)));
+        let differences = all_conditions.first()?.differences(&Vec::from_iter(&all_conditions));
+        let condition = differences.into_iter().find(|condition| condition.kind == ConditionKind::Metric)?;
         Some(format!("the {} differs, so {} is not compared", condition.name, metric.name()))
     };
     metrics.into_iter().filter_map(warning).collect()

@@ -6,11 +6,11 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
-use super::ranked_run::RankedRun;
+use super::recommender_scores::RecommenderScores;
 use crate::config::{Config, Metric};
 use crate::engine::metrics::{self, Estimate, Scored};
-use crate::runs::record::basis::Basis;
-use crate::runs::record::split::Holdout;
+use crate::runs::record::conditions::ScoreConditions;
+use crate::runs::record::split::HoldoutMethod;
 use crate::runs::{HeldOut, Record, Store};
 use crate::support::error::{Error, Result};
 use crate::support::units;
@@ -57,10 +57,11 @@ pub struct PairedDifference {
 }
 
 impl PairedDifference {
-    /// `score` minus `reference`, which must have the same units in the same order. `None` with fewer than two units.
+    /// `score` minus `reference`, which must have the same sampling units, such as rows, in the same order. `None`
+    /// with fewer than two units.
     pub fn new(metric: Metric, score: &Estimate, reference: &Estimate) -> Option<Self> {
-        let paired = score.plus(-1.0, reference);
-        let (difference, margin) = (paired.value, paired.margin_of_error(CONFIDENCE)?);
+        let estimate = score.plus(-1.0, reference);
+        let (difference, margin) = (estimate.value, estimate.margin_of_error(CONFIDENCE)?);
         let verdict = if difference.abs() <= margin {
             Verdict::WithinNoise
         } else if (difference > 0.0) == metric.higher_is_better() {
@@ -97,13 +98,21 @@ impl PairedDifference {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Unit {
+pub enum SamplingUnit {
     Rows,
     Groups,
     Queries,
     #[strum(serialize = "time blocks")]
     TimeBlocks,
     Users,
+}
+
+/// The held-out rows on which two runs are compared.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HeldOutSet {
+    /// The validation or out-of-fold rows.
+    Valid,
+    Test,
 }
 
 /// How one run, or a column of outside predictions, scores against a reference run.
@@ -117,21 +126,24 @@ pub struct RunDifference {
     pub score: Option<f64>,
     /// On the validation or out-of-fold rows. `None` if the two are not ranked, and then `reason` says why.
     #[serde(flatten)]
-    pub paired: Option<PairedDifference>,
+    pub valid: Option<PairedDifference>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The kind and the number of the units that were resampled.
-    pub resampled: Option<Unit>,
-    pub units: u64,
+    /// What the confidence interval treats as independent observations, and how many there are.
+    #[serde(rename = "resampled")]
+    pub sampling_unit: Option<SamplingUnit>,
+    #[serde(rename = "units")]
+    pub unit_count: u64,
     /// On the test rows, if both have scored them. No setting was chosen on the test rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub test: Option<PairedDifference>,
 }
 
 impl RunDifference {
-    /// `run_scores` and `reference_scores` are the two sides' scores, or why they have none.
+    /// `run` and `reference` name the two models. Each has its scores, or an error that says why it has none.
     pub(super) fn new(
-        [run, reference]: [&str; 2],
+        run: &str,
+        reference: &str,
         metric: Metric,
         run_scores: &Result<HeldOutScores>,
         reference_scores: &Result<HeldOutScores>,
@@ -141,24 +153,25 @@ impl RunDifference {
             reference: reference.to_owned(),
             metric,
             score: None,
-            paired: None,
+            valid: None,
             reason: None,
-            resampled: None,
-            units: 0,
+            sampling_unit: None,
+            unit_count: 0,
             test: None,
         };
         match (run_scores, reference_scores) {
             (Err(error), _) | (_, Err(error)) => difference.reason = Some(error.to_string()),
             (Ok(run_scores), Ok(reference_scores)) if !run_scores.is_paired_with(reference_scores) => {
-                difference.reason = Some("they were scored on other rows, or in another way".to_owned());
+                difference.reason =
+                    Some("they were scored on different rows, or with a different definition of the metric".to_owned());
             }
             (Ok(run_scores), Ok(reference_scores)) => {
                 difference.score = run_scores.valid.as_ref().map(|valid| valid.value);
-                difference.paired = run_scores.minus(reference_scores, false);
-                difference.test = run_scores.minus(reference_scores, true);
-                difference.resampled = Some(run_scores.unit);
-                difference.units = run_scores.valid.as_ref().map_or(0, Estimate::units) as u64;
-                if difference.paired.is_none() {
+                difference.valid = run_scores.minus(reference_scores, HeldOutSet::Valid);
+                difference.test = run_scores.minus(reference_scores, HeldOutSet::Test);
+                difference.sampling_unit = Some(run_scores.unit);
+                difference.unit_count = run_scores.valid.as_ref().map_or(0, Estimate::units) as u64;
+                if difference.valid.is_none() {
                     difference.reason =
                         Some(format!("the validation rows are too few to measure the noise in {metric}"));
                 }
@@ -169,21 +182,21 @@ impl RunDifference {
 
     /// The verdict and the interval, or `not ranked`.
     pub fn to_text(&self) -> String {
-        self.paired.map_or_else(|| "not ranked".to_owned(), |paired| paired.to_text())
+        self.valid.map_or_else(|| "not ranked".to_owned(), |paired_difference| paired_difference.to_text())
     }
 
-    /// The whole finding, as a sentence with no full stop.
-    pub fn sentence(&self) -> String {
+    /// The verdict, the interval and its sampling units, as a sentence with no full stop.
+    pub fn to_sentence(&self) -> String {
         let Self { run, reference, metric, .. } = self;
-        let (Some(paired), Some(unit)) = (self.paired, self.resampled) else {
+        let (Some(paired_difference), Some(unit)) = (self.valid, self.sampling_unit) else {
             return format!("{run} is not ranked against {reference}: {}", self.reason.as_deref().unwrap_or_default());
         };
         let test = self.test.map(|test| format!(". On the test rows it is {}", test.to_text()));
         format!(
             "{run} is {} {reference}: {metric} {}, a 95 % interval over {} {}{}",
-            paired.verdict.comparative(),
-            paired.interval_text(),
-            units::count(self.units),
+            paired_difference.verdict.comparative(),
+            paired_difference.interval_text(),
+            units::count(self.unit_count),
             <&str>::from(unit),
             test.unwrap_or_default(),
         )
@@ -193,10 +206,10 @@ impl RunDifference {
 /// One metric of one run, with its sampling error.
 pub(super) struct HeldOutScores {
     metric: Metric,
-    basis: Basis,
+    conditions: ScoreConditions,
     /// A hash of the validation rows' numbers.
-    rows: blake3::Hash,
-    unit: Unit,
+    rows_hash: blake3::Hash,
+    unit: SamplingUnit,
     valid: Option<Estimate>,
     test: Option<Estimate>,
 }
@@ -219,44 +232,49 @@ impl HeldOutScores {
         let valid = if has_test_rows { Cow::Owned(held_out.valid()) } else { Cow::Borrowed(held_out) };
         let test = has_test_rows.then(|| held_out.test());
         let unit = match (&valid.outcomes.queries, &run.split) {
-            (None, _) => Unit::Rows,
-            _ if target.query.is_some() || target.objective.is_ranking() => Unit::Queries,
-            (_, Some(split)) if split.method == Holdout::Time => Unit::TimeBlocks,
-            _ => Unit::Groups,
+            (None, _) => SamplingUnit::Rows,
+            _ if target.query.is_some() || target.objective.is_ranking() => SamplingUnit::Queries,
+            (_, Some(split)) if split.method == HoldoutMethod::Time => SamplingUnit::TimeBlocks,
+            _ => SamplingUnit::Groups,
         };
         let estimate = |rows: Scored| metrics::estimate(target, metric, rows);
         Ok(Self {
             metric,
-            basis: Basis::of_metric(run, config, metric),
-            rows: blake3::hash(bytemuck::cast_slice(&valid.numbers)),
+            conditions: ScoreConditions::of_metric(run, config, metric),
+            rows_hash: blake3::hash(bytemuck::cast_slice(&valid.numbers)),
             unit,
             valid: estimate(valid.scored()),
             test: test.and_then(|test| estimate(test.scored())),
         })
     }
 
-    pub fn of_recommender(run: &Record, config: &Config, ranked: &RankedRun, metric: Metric) -> Self {
+    pub fn of_recommender(
+        run: &Record,
+        config: &Config,
+        recommender_scores: &RecommenderScores,
+        metric: Metric,
+    ) -> Self {
         let find = |estimates: &[(Metric, Estimate)]| {
             estimates.iter().find(|entry| entry.0 == metric).map(|entry| entry.1.clone())
         };
         Self {
             metric,
-            basis: Basis::of_metric(run, config, metric),
-            rows: ranked.pairs,
-            unit: Unit::Users,
-            valid: find(&ranked.valid),
-            test: find(&ranked.test),
+            conditions: ScoreConditions::of_metric(run, config, metric),
+            rows_hash: recommender_scores.pairs_hash,
+            unit: SamplingUnit::Users,
+            valid: find(&recommender_scores.valid),
+            test: find(&recommender_scores.test),
         }
     }
 
     fn is_paired_with(&self, other: &Self) -> bool {
-        self.basis == other.basis && self.rows == other.rows && self.unit == other.unit
+        self.conditions == other.conditions && self.rows_hash == other.rows_hash && self.unit == other.unit
     }
 
     /// This score minus `other`, on the test rows or the validation rows. `None` if they cannot be compared.
-    pub fn minus(&self, other: &Self, on_test_rows: bool) -> Option<PairedDifference> {
+    pub fn minus(&self, other: &Self, held_out_set: HeldOutSet) -> Option<PairedDifference> {
         let [run_scores, reference_scores] =
-            [self, other].map(|scores| if on_test_rows { &scores.test } else { &scores.valid });
+            [self, other].map(|scores| if held_out_set == HeldOutSet::Test { &scores.test } else { &scores.valid });
         if !self.is_paired_with(other) {
             return None;
         }
@@ -267,24 +285,29 @@ impl HeldOutScores {
 /// For each run after the first, how it differs from the first on that run's first metric. With a sweep's trials in
 /// the order of its leaderboard, this says which of them are within noise of the leader.
 pub fn differences_from_first(store: &Store, runs: &[Record]) -> Vec<RunDifference> {
-    let Some((first, (metric, _))) = runs.first().and_then(|first| Some((first, first.headline()?))) else {
+    let Some((first, (metric, _))) = runs.first().and_then(|first| Some((first, first.primary_score()?))) else {
         return Vec::new();
     };
     let scores_of = |run: &Record| {
         let config = store.config(&run.id)?;
         if run.kind.is_recommender() {
-            return Ok(HeldOutScores::of_recommender(run, &config, &RankedRun::load(store, run, &[metric])?, metric));
+            return Ok(HeldOutScores::of_recommender(
+                run,
+                &config,
+                &RecommenderScores::load(store, run, &[metric])?,
+                metric,
+            ));
         }
         HeldOutScores::load(store, run, &config, metric)
     };
     let runs = if first.kind.is_recommender() { &runs[..runs.len().min(MAX_COMPARED_RECOMMENDERS)] } else { runs };
     let reference = scores_of(first);
-    runs[1..].iter().map(|run| RunDifference::new([&run.id, &first.id], metric, &scores_of(run), &reference)).collect()
+    runs[1..].iter().map(|run| RunDifference::new(&run.id, &first.id, metric, &scores_of(run), &reference)).collect()
 }
 
 /// Counts the runs in `differences` that are not clearly worse than their reference. `None` if none is ranked.
 pub fn count_close_runs(differences: &[RunDifference]) -> Option<u32> {
-    let verdicts = Vec::from_iter(differences.iter().filter_map(|difference| Some(difference.paired?.verdict)));
+    let verdicts = Vec::from_iter(differences.iter().filter_map(|difference| Some(difference.valid?.verdict)));
     let close_count = verdicts.iter().filter(|verdict| **verdict != Verdict::Worse).count();
     (!verdicts.is_empty()).then_some(close_count as u32)
 }

@@ -1,4 +1,5 @@
-//! Scores finished trees on labelled rows, on the host: overall, by segment, and beside another model.
+//! Scores a tree model on labelled rows, on the host: overall, by segment, and against another model. A segment is
+//! the rows that have one value of a column, or a value in one bin.
 
 use serde::Serialize;
 
@@ -19,14 +20,15 @@ use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
 use crate::support::warning::{Warning, WarningKind};
 
-/// The worst segments are looked for in this many features, and in a sample if there are more cells than this.
+/// The search for the worst segments covers at most this many features.
 const MAX_SEARCHED_COLUMNS: usize = 100;
+/// That search samples the rows if they have more cells than this.
 const MAX_SEARCHED_CELLS: usize = 16 << 20;
 
-/// What an evaluation is to measure.
+/// What an evaluation measures.
 #[derive(Clone, Copy, Default)]
-pub struct Breakdown<'a> {
-    /// Empty selects the objective's defaults.
+pub struct EvaluationOptions<'a> {
+    /// If this is empty, the objective's default metrics are used.
     pub metrics: &'a [Metric],
     /// A column whose values divide the rows into segments.
     pub by: Option<&'a str>,
@@ -41,10 +43,11 @@ pub struct Breakdown<'a> {
 #[derive(Debug, Serialize)]
 pub struct Evaluation {
     /// Which rows were scored: `valid` or `test` for a run's own, or `file`.
-    pub part: &'static str,
-    pub rows: EvaluatedRows,
+    #[serde(rename = "part")]
+    pub row_source: &'static str,
+    pub rows: EvaluatedRowCounts,
     #[serde(flatten)]
-    pub overall: Evaluated,
+    pub overall: RowSetScores,
     /// The threshold that the model's accuracy and F1 are measured at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threshold: Option<f64>,
@@ -68,7 +71,7 @@ pub struct Evaluation {
 
 /// `read` is the sum of `skipped` and `scored`, and the filtered rows are among the skipped.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
-pub struct EvaluatedRows {
+pub struct EvaluatedRowCounts {
     pub read: u64,
     pub skipped: u64,
     pub filtered: u64,
@@ -87,24 +90,25 @@ pub struct SegmentScores {
     pub range: Option<[Cell; 2]>,
     pub rows: u64,
     #[serde(flatten)]
-    pub evaluated: Evaluated,
+    pub scores: RowSetScores,
 }
 
 #[derive(Debug, Serialize)]
 pub struct WorstSegment {
     pub column: String,
     #[serde(flatten)]
-    pub scores: SegmentScores,
+    pub segment: SegmentScores,
     /// The segment's mean loss divided by that of the other rows. The loss is the objective's first metric, squared if
     /// that is RMSE.
     pub loss_ratio: f64,
-    /// The segment's share of the total loss.
-    pub loss_share: f64,
+    /// The segment's fraction of the total loss.
+    #[serde(rename = "loss_share")]
+    pub loss_fraction: f64,
 }
 
-/// The scores of some rows.
+/// The scores of a set of rows: all those evaluated, or one segment.
 #[derive(Debug, Serialize)]
-pub struct Evaluated {
+pub struct RowSetScores {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub positives: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,71 +119,73 @@ pub struct Evaluated {
     #[serde(flatten)]
     pub means: Option<Means>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub against: Option<OtherScores>,
+    pub against: Option<OtherModelScores>,
+    /// How often the prediction intervals cover the actual value.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Coverage>,
 }
 
 /// Another model's scores on the same rows.
 #[derive(Debug, Serialize)]
-pub struct OtherScores {
+pub struct OtherModelScores {
     pub run: String,
     pub metrics: Scores,
     #[serde(flatten)]
     pub means: Option<Means>,
     /// The evaluated model's first metric minus this other model's.
     #[serde(flatten)]
-    pub paired: Option<PairedDifference>,
+    pub difference: Option<PairedDifference>,
 }
 
 impl Evaluation {
     /// Just the overall scores of `model` on some rows.
     pub(in crate::runs) fn of(model: &Model, labelled: Labelled, metrics: &[Metric], watch: Watch) -> Result<Self> {
         let rows = PredictedRows::of_labelled(model, labelled, watch)?;
-        Self::new(rows, Breakdown { metrics, ..Breakdown::default() }, watch)
+        Self::new(rows, EvaluationOptions { metrics, ..EvaluationOptions::default() }, watch)
     }
 
-    pub fn new(predicted: PredictedRows, breakdown: Breakdown, watch: Watch) -> Result<Self> {
+    pub fn new(predicted: PredictedRows, options: EvaluationOptions, watch: Watch) -> Result<Self> {
         let (model, rows) = (predicted.model, &predicted.rows);
-        let metrics = metrics::resolve_for_evaluation(breakdown.metrics, model.target().objective)?;
-        if let Some((name, other)) = breakdown.against {
+        let metrics = metrics::resolve_for_evaluation(options.metrics, model.target().objective)?;
+        if let Some((name, other)) = options.against {
             predicted.check_comparable(name, other, &metrics)?;
         }
-        let scorer = Scorer { predicted: &predicted, metrics: &metrics, against: breakdown.against };
-        let mut overall = scorer.score(rows, breakdown.against.map(|(_, other)| &other.rows));
+        let scorer = Scorer { predicted: &predicted, metrics: &metrics, against: options.against };
+        let mut overall = scorer.score(rows, options.against.map(|(_, other)| &other.rows));
         overall.interval = scorer.coverage(0..rows.rows());
         let mut warnings = [predicted.warnings.clone(), overall.warnings()].concat();
-        if let Some((name, other)) = breakdown.against {
-            let leaks = other.warnings.iter().filter(|warning| warning.kind == WarningKind::TrainedRowsScored);
-            warnings.extend(leaks.map(|warning| Warning::new(warning.kind, format!("against {name}: {warning}"))));
+        if let Some((name, other)) = options.against {
+            let leak_warnings = other.warnings.iter().filter(|warning| warning.kind == WarningKind::TrainedRowsScored);
+            warnings
+                .extend(leak_warnings.map(|warning| Warning::new(warning.kind, format!("against {name}: {warning}"))));
         }
 
-        let segments = match breakdown.by {
-            Some(column) => predicted.source()?.segments(column, breakdown.binning, watch)?,
+        let segments = match options.by {
+            Some(column) => predicted.source()?.segments(column, options.binning, watch)?,
             None => Vec::new(),
         };
         let (mut worst_segments, mut searched_rows) = (Vec::new(), None);
         // A ranking's loss belongs to a whole query, and not to its rows.
-        if breakdown.diagnose && !model.target().objective.is_ranking() {
+        if options.diagnose && !model.target().objective.is_ranking() {
             match predicted.source() {
                 Ok(source) => {
-                    let (found, searched) = scorer.worst_segments(source, watch)?;
-                    (worst_segments, searched_rows) = (found, Some(searched));
+                    let (worst, searched_count) = scorer.worst_segments(source, watch)?;
+                    (worst_segments, searched_rows) = (worst, Some(searched_count));
                 }
                 Err(why) => warnings
                     .push(Warning::new(WarningKind::NoEvaluationRows, format!("no segments were searched: {why}"))),
             }
         }
         Ok(Self {
-            part: predicted.part,
+            row_source: predicted.row_source,
             rows: predicted.counts,
             overall,
             threshold: model.threshold_for(&metrics),
-            by: breakdown.by.map(str::to_owned),
+            by: options.by.map(str::to_owned),
             segments: segments.into_iter().map(|segment| scorer.score_segment(segment)).collect(),
             worst_segments,
             searched_rows,
-            lift: breakdown.diagnose.then(|| Lift::of(model.target(), rows.scored())).flatten(),
+            lift: options.diagnose.then(|| Lift::of(model.target(), rows.scored())).flatten(),
             warnings,
             drift: predicted.drift,
             margins: predicted.rows.margins,
@@ -196,24 +202,25 @@ struct Scorer<'a> {
 
 impl Scorer<'_> {
     /// `other_rows` has the other model's predictions for `rows`.
-    fn score(&self, rows: &HeldOut, other_rows: Option<&HeldOut>) -> Evaluated {
+    fn score(&self, rows: &HeldOut, other_rows: Option<&HeldOut>) -> RowSetScores {
         let (model, metrics, scored) = (self.predicted.model, self.metrics, rows.scored());
         let mut constant = model.base_score().repeat(rows.rows());
         add_offsets(&mut constant, rows.outcomes.offsets.as_deref());
         let to_scores = |scores: Vec<Option<f64>>| Scores(metrics.iter().copied().zip(scores).collect());
         let positives = || scored.targets.iter().filter(|class| **class == 1.0).count() as u64;
         let against = self.against.zip(other_rows).map(|((name, other), other_rows)| {
-            // Both are resampled by this model's units, whatever the other's split was.
+            // Both models are resampled by this model's groups, however the other model's rows were split.
             let other_scored = Scored { queries: scored.queries, ..other_rows.scored() };
             let estimates = model.estimate(metrics[0], scored).zip(other.model.estimate(metrics[0], other_scored));
-            OtherScores {
+            OtherModelScores {
                 run: name.to_owned(),
                 metrics: to_scores(other.model.score(metrics, other_scored)),
                 means: Means::of(other.model.target(), other_scored),
-                paired: estimates.and_then(|(estimate, other)| PairedDifference::new(metrics[0], &estimate, &other)),
+                difference: estimates
+                    .and_then(|(estimate, other)| PairedDifference::new(metrics[0], &estimate, &other)),
             }
         });
-        Evaluated {
+        RowSetScores {
             positives: (model.target().classes.len() == 2).then(positives),
             queries: QueryCounts::of(model.target(), &rows.outcomes),
             metrics: to_scores(model.score(metrics, scored)),
@@ -230,16 +237,18 @@ impl Scorer<'_> {
 
     fn score_segment(&self, Segment { value, range, rows }: Segment) -> SegmentScores {
         let other_rows = self.against.map(|(_, other)| other.rows.at(&rows));
-        let mut evaluated = self.score(&self.predicted.rows.at(&rows), other_rows.as_ref());
-        evaluated.interval = self.coverage(rows.iter().copied());
-        SegmentScores { value, range, rows: rows.len() as u64, evaluated }
+        let mut scores = self.score(&self.predicted.rows.at(&rows), other_rows.as_ref());
+        scores.interval = self.coverage(rows.iter().copied());
+        SegmentScores { value, range, rows: rows.len() as u64, scores }
     }
 
     /// Searches the model's features, those with the most gain first. Also returns the number of rows searched.
     fn worst_segments(&self, source: &Labelled, watch: Watch) -> Result<(Vec<WorstSegment>, u64)> {
         let (model, all_rows) = (self.predicted.model, &self.predicted.rows);
-        let used = by_gain(model).into_iter().map(|gain| gain.feature);
-        let names = indexmap::IndexSet::<String>::from_iter(used.chain(model.fields().into_iter().map(|it| it.name)));
+        let used_features = by_gain(model).into_iter().map(|gain| gain.feature);
+        let names = indexmap::IndexSet::<String>::from_iter(
+            used_features.chain(model.fields().into_iter().map(|field| field.name)),
+        );
         let names = names.into_iter().filter(|name| source.table.has_column(name));
         let names = Vec::from_iter(names.take(MAX_SEARCHED_COLUMNS));
         if names.is_empty() {
@@ -253,36 +262,36 @@ impl Scorer<'_> {
         let columns = source.columns(&names, &sample.numbers, watch)?;
         let loss = model.target().objective.definition().metrics[0];
         let losses = metrics::row_losses(model.target(), loss, sample.scored());
-        let worst = worst_segments::find(sample.scored(), &losses, &columns).into_iter().map(|finding| {
-            let rows = finding.segment.rows.iter().map(|&row| positions[row]).collect();
+        let worst = worst_segments::find(sample.scored(), &losses, &columns).into_iter().map(|high_loss| {
+            let rows = high_loss.segment.rows.iter().map(|&row| positions[row]).collect();
             WorstSegment {
-                column: finding.column,
-                scores: self.score_segment(Segment { rows, ..finding.segment }),
-                loss_ratio: finding.loss_ratio,
-                loss_share: finding.loss_share,
+                column: high_loss.column,
+                segment: self.score_segment(Segment { rows, ..high_loss.segment }),
+                loss_ratio: high_loss.loss_ratio,
+                loss_fraction: high_loss.loss_fraction,
             }
         });
         Ok((worst.collect(), positions.len() as u64))
     }
 }
 
-impl Evaluated {
+impl RowSetScores {
     pub(in crate::runs) fn warnings(&self) -> Vec<Warning> {
-        let undefined = self.metrics.0.iter().filter(|(_, score)| score.is_none()).map(|(metric, _)| {
+        let undefined_warnings = self.metrics.0.iter().filter(|(_, score)| score.is_none()).map(|(metric, _)| {
             Warning::new(
                 WarningKind::UndefinedMetric,
                 format!("{} is undefined because the rows {}", metric.name(), metrics::why_undefined(*metric)),
             )
         });
         let first_scores = self.metrics.0.first().zip(self.baseline.0.first());
-        let failing =
+        let baseline_warning =
             first_scores.filter(|((metric, model), (_, baseline))| fails_baseline(*metric, &[*model], &[*baseline]));
-        let failing = failing.map(|((metric, _), _)| {
+        let baseline_warning = baseline_warning.map(|((metric, _), _)| {
             Warning::new(
                 WarningKind::WeakModel,
                 format!("the model's {} is no better than the baseline, a constant prediction", metric.name()),
             )
         });
-        undefined.chain(failing).collect()
+        undefined_warnings.chain(baseline_warning).collect()
     }
 }

@@ -32,7 +32,7 @@ pub fn study(store: &Store, id: &str, model: Arc<Model>, watch: Watch) -> Result
         return Ok((study.scored_by(&held_out.numbers, &held_out.margins, validation), Vec::new()));
     }
     let study = Study::new(model, &loaded.dataset, metric, watch)?;
-    let warning = "no rows were held out, so this is judged on training rows, and looks too good";
+    let warning = "no rows were held out, so this is measured on training rows, and looks too good";
     let warnings =
         Vec::from_iter(study.summary().is_training().then(|| Warning::new(WarningKind::TrainedRowsScored, warning)));
     Ok((study, warnings))

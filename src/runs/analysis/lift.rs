@@ -9,7 +9,7 @@ use crate::engine::metrics::{self, Scored};
 use crate::engine::trees::link::link;
 use crate::objective::Task;
 
-const BANDS: f64 = 10.0;
+const BAND_COUNT: f64 = 10.0;
 
 /// Weighted means. With two classes they are the rate of the positive class, and with exposure they are per unit of
 /// exposure.
@@ -69,7 +69,7 @@ fn predicted_rates(target: &Target, rows: Scored) -> Option<Vec<f64>> {
 pub struct Lift {
     /// The normalised Gini coefficient: 0 for a random order, and 1 for a perfect one.
     pub gini: Option<f64>,
-    /// Up to ten, of about equal weight or exposure, from the highest predictions down.
+    /// Up to ten bands of rows, of about equal weight or exposure, from the highest predictions down.
     pub bands: Vec<LiftBand>,
 }
 
@@ -80,7 +80,7 @@ pub struct LiftBand {
     pub means: Means,
     /// The band's actual mean divided by that of all the rows. It is `None`, as is `captured`, if a target is negative.
     pub lift: Option<f64>,
-    /// The share of the actual total that is in this band or a higher one.
+    /// The fraction of the actual total that is in this band or a higher one.
     pub captured: Option<f64>,
 }
 
@@ -90,29 +90,30 @@ impl Lift {
         let rates = predicted_rates(target, rows)?;
         let overall_totals = Totals::of(rows, &rates, 0..rates.len());
         let overall = overall_totals.means()?;
-        let has_shares = overall_totals.actual > 0.0 && rows.targets.iter().all(|target| *target >= 0.0);
+        let has_positive_total = overall_totals.actual > 0.0 && rows.targets.iter().all(|target| *target >= 0.0);
         let mut order = Vec::from_iter(rates.iter().copied().zip(0_usize..));
         order.par_sort_by(|one, other| other.0.total_cmp(&one.0));
 
         // Rows with equal predictions stay together, in the band that the middle of their exposure falls in.
-        let (mut members, mut exposure_before) = (vec![Vec::new(); BANDS as usize], 0.0);
-        for tied in order.chunk_by(|one, other| one.0 == other.0) {
-            let positions = tied.iter().map(|&(_, row)| row);
+        let (mut rows_by_band, mut exposure_before) = (vec![Vec::new(); BAND_COUNT as usize], 0.0);
+        for tied_rows in order.chunk_by(|one, other| one.0 == other.0) {
+            let positions = tied_rows.iter().map(|&(_, row)| row);
             let exposure = Totals::of(rows, &rates, positions.clone()).exposure;
-            let band = (BANDS * (exposure_before + exposure / 2.0) / overall_totals.exposure).min(BANDS - 1.0);
-            members[band as usize].extend(positions);
+            let band =
+                (BAND_COUNT * (exposure_before + exposure / 2.0) / overall_totals.exposure).min(BAND_COUNT - 1.0);
+            rows_by_band[band as usize].extend(positions);
             exposure_before += exposure;
         }
         let (mut bands, mut cumulative_actual) = (Vec::new(), 0.0);
-        for positions in members {
+        for positions in rows_by_band {
             let totals = Totals::of(rows, &rates, positions.iter().copied());
             let Some(means) = totals.means() else { continue };
             cumulative_actual += totals.actual;
             bands.push(LiftBand {
                 rows: positions.len() as u64,
                 means,
-                lift: has_shares.then_some(means.actual / overall.actual),
-                captured: has_shares.then_some(cumulative_actual / overall_totals.actual),
+                lift: has_positive_total.then_some(means.actual / overall.actual),
+                captured: has_positive_total.then_some(cumulative_actual / overall_totals.actual),
             });
         }
         Some(Self { gini: metrics::score(target, &[Metric::Gini], rows)[0], bands })

@@ -11,6 +11,6 @@ pub(super) mod lift;
 pub(super) mod model_file;
 pub(super) mod outside;
 pub(super) mod predicted_rows;
-pub(super) mod ranked_run;
+pub(super) mod recommender_scores;
 pub(super) mod trained_rows;
 mod worst_segments;

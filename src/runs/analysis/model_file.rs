@@ -66,5 +66,5 @@ pub fn compare_model_file(
              rows: hothouse evaluate {id} DATA --against {file}"
         ),
     ));
-    Ok((RunDifference::new([file, id], metric, &scores, &Ok(reference)), warnings))
+    Ok((RunDifference::new(file, id, metric, &scores, &Ok(reference)), warnings))
 }

@@ -15,7 +15,7 @@ use crate::support::{files, units};
 
 /// The column that numbers a file's predictions, as `predict --held-out` writes it.
 const ROW_COLUMN: &str = "row";
-/// A probability or a rate of 0 is taken to be this, so that its log is finite.
+/// A probability or a rate of 0 is taken to be this, so that its logarithm is finite.
 const MIN_PREDICTION: f64 = 1e-15;
 
 pub struct OutsidePredictions {
@@ -50,10 +50,10 @@ impl OutsidePredictions {
         };
         let outside = HeldOut { margins: self.margins(&predictions, &held_out, metric)?, ..held_out };
         let scores = HeldOutScores::new(&run, &config, &outside, metric);
-        Ok(RunDifference::new([&self.column, id], metric, &scores, &Ok(reference)))
+        Ok(RunDifference::new(&self.column, id, metric, &scores, &Ok(reference)))
     }
 
-    /// The predictions for the held-out rows, row after row.
+    /// Reads the predictions for the held-out rows, in row-major order.
     fn read(&self, table: &Table, held_out: &HeldOut, row_column: Option<&str>, watch: Watch) -> Result<Vec<f64>> {
         let names = split_at_commas(std::slice::from_ref(&self.column), |name| table.has_column(name));
         if names.len() != held_out.outputs() {
@@ -69,7 +69,8 @@ impl OutsidePredictions {
         let positions = row_column.map(|name| positions_by_number(&numbers_in(table, name, watch)?)).transpose()?;
         let mut predictions = Vec::with_capacity(held_out.margins.len());
         for &number in &held_out.numbers {
-            let position = positions.as_ref().map_or(Some(number as usize), |known| known.get(&(number + 1)).copied());
+            let position =
+                positions.as_ref().map_or(Some(number as usize), |positions| positions.get(&(number + 1)).copied());
             for (name, values) in names.iter().zip(&columns) {
                 let value = position.and_then(|position| values.get(position)).filter(|value| value.is_finite());
                 predictions.push(*value.ok_or_else(|| {
@@ -88,14 +89,14 @@ impl OutsidePredictions {
     /// Applies the objective's link function.
     pub(super) fn margins(&self, predictions: &[f64], held_out: &HeldOut, metric: Metric) -> Result<Vec<f64>> {
         let (link, rows) = (held_out.target.objective.definition().link, held_out.scored());
-        let log = |value: f64| value.max(MIN_PREDICTION).ln();
+        let clamped_ln = |value: f64| value.max(MIN_PREDICTION).ln();
         let margin = |(position, &value): (usize, &f64)| match link {
             Link::Identity => Ok(value),
-            // Any score will do where only the order counts.
+            // A metric that only orders the rows, such as AUC, accepts any score.
             Link::Logit if metric.orders_rows() => Ok(value),
-            Link::Logit if (0.0..=1.0).contains(&value) => Ok(log(value) - log(1.0 - value)),
-            Link::Softmax if (0.0..=1.0).contains(&value) => Ok(log(value)),
-            Link::Log if value >= 0.0 => Ok(log(value / rows.exposure(position))),
+            Link::Logit if (0.0..=1.0).contains(&value) => Ok(clamped_ln(value) - clamped_ln(1.0 - value)),
+            Link::Softmax if (0.0..=1.0).contains(&value) => Ok(clamped_ln(value)),
+            Link::Log if value >= 0.0 => Ok(clamped_ln(value / rows.exposure(position))),
             Link::Logit | Link::Softmax | Link::Log => Err(Error::input(format!(
                 "{} is {value} in row {}, and {metric} needs {}",
                 quote(&self.column),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::evaluation::EvaluatedRows;
+use super::evaluation::EvaluatedRowCounts;
 use super::trained_rows::trained_rows;
 use crate::config::Metric;
 use crate::data::offsets::add_offsets;
@@ -18,12 +18,13 @@ use crate::support::warning::{Warning, WarningKind};
 
 pub struct PredictedRows<'a> {
     pub(super) model: &'a Model,
-    /// `valid`, `test` or `file`.
-    pub(super) part: &'static str,
+    /// Where the rows come from: `valid`, `test` or `file`.
+    pub(super) row_source: &'static str,
     pub(in crate::runs) rows: HeldOut,
-    pub(super) counts: EvaluatedRows,
+    pub(super) counts: EvaluatedRowCounts,
     pub(super) drift: Vec<Drift>,
     pub(super) warnings: Vec<Warning>,
+    /// The prediction intervals, if they were requested.
     pub(super) bounds: Option<Bounds>,
     /// The table that has the rows' other columns, or why it cannot be read.
     source: Result<Labelled>,
@@ -52,25 +53,25 @@ impl<'a> PredictedRows<'a> {
 
     pub(in crate::runs) fn of_labelled(model: &'a Model, mut labelled: Labelled, watch: Watch) -> Result<Self> {
         let (forest, mut margins) = (Forest::new(model), Vec::new());
-        let mut unseen = vec![0; forest.features().len()];
+        let mut unseen_counts = vec![0; forest.features().len()];
         let mut monitor = DriftMonitor::new(model, forest.features(), labelled.outcomes.targets.len() as u64);
         let levels = |feature| model.levels(feature).to_vec();
         labelled.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
             monitor.add(columns, rows);
             let coded = forest.code(columns, rows)?;
-            unseen.iter_mut().zip(&coded.unseen).for_each(|(total, rows)| *total += rows);
+            unseen_counts.iter_mut().zip(&coded.unseen).for_each(|(total, rows)| *total += rows);
             margins.extend(forest.margins(&coded));
             Ok(())
         })?;
         add_offsets(&mut margins, labelled.outcomes.offsets.as_deref());
 
         let mut warnings = std::mem::take(&mut labelled.warnings);
-        let unseen = forest.features().iter().zip(unseen).filter(|(_, rows)| *rows > 0);
-        warnings.extend(unseen.map(|(&feature, rows)| model.field(feature).unseen_warning(rows)));
+        let unseen_counts = forest.features().iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0);
+        warnings.extend(unseen_counts.map(|(&feature, rows)| model.field(feature).unseen_warning(rows)));
         let (table, numbers) = (&labelled.table, labelled.numbers());
         let (read, scored) = (table.rows() + table.bad_rows(), numbers.len() as u64);
         let counts =
-            EvaluatedRows { read, skipped: read - scored, filtered: table.filtered_rows(), scored, trained: None };
+            EvaluatedRowCounts { read, skipped: read - scored, filtered: table.filtered_rows(), scored, trained: None };
         let rows = HeldOut {
             target: model.target().clone(),
             folds: vec![HeldOut::TEST; numbers.len()],
@@ -80,7 +81,7 @@ impl<'a> PredictedRows<'a> {
         };
         Ok(Self {
             model,
-            part: "file",
+            row_source: "file",
             rows,
             counts,
             drift: monitor.finish(),
@@ -93,9 +94,9 @@ impl<'a> PredictedRows<'a> {
     /// The stored predictions of run `id`, whose model is `model`: for its validation or out-of-fold rows, or for its
     /// test rows. Its data is read again for the other columns, but the scores do not need it.
     pub fn held_out(model: &'a Model, (store, id): (&Store, &str), wants_test: bool, watch: Watch) -> Result<Self> {
-        let all = store.held_out(id)?;
-        let uses_test = wants_test || all.folds.iter().all(|fold| *fold == HeldOut::TEST);
-        let (part, rows) = if uses_test { ("test", all.test()) } else { ("valid", all.valid()) };
+        let held_out = store.held_out(id)?;
+        let uses_test = wants_test || held_out.folds.iter().all(|fold| *fold == HeldOut::TEST);
+        let (row_source, rows) = if uses_test { ("test", held_out.test()) } else { ("valid", held_out.valid()) };
         if rows.rows() == 0 {
             return Err(Error::input(format!("run {id} has scored no test rows. Train with split.test to keep some")));
         }
@@ -104,8 +105,8 @@ impl<'a> PredictedRows<'a> {
             read => Ok(read?),
         };
         let scored = rows.rows() as u64;
-        let counts = EvaluatedRows { read: scored, scored, ..EvaluatedRows::default() };
-        Ok(Self { model, part, rows, counts, drift: Vec::new(), warnings: Vec::new(), bounds: None, source })
+        let counts = EvaluatedRowCounts { read: scored, scored, ..EvaluatedRowCounts::default() };
+        Ok(Self { model, row_source, rows, counts, drift: Vec::new(), warnings: Vec::new(), bounds: None, source })
     }
 
     /// Gives the rows prediction intervals, so that an evaluation reports their coverage. The model must be calibrated.
@@ -125,14 +126,14 @@ impl<'a> PredictedRows<'a> {
         if rows.target.classes != other_rows.target.classes
             || rows.target.objective.task() != other_rows.target.objective.task()
         {
-            return Err(Error::input(format!("{name} predicts something else, so the two cannot be set side by side")));
+            return Err(Error::input(format!("{name} predicts something else, so the two cannot be compared")));
         }
         let has_same_rows = rows.numbers == other_rows.numbers
             && rows.outcomes.targets == other_rows.outcomes.targets
             && rows.outcomes.weights == other_rows.outcomes.weights;
         if !has_same_rows {
             return Err(Error::input(format!(
-                "{name} is scored on other rows, targets or weights, so the two cannot be set side by side. Train both \
+                "{name} is scored on other rows, targets or weights, so the two cannot be compared. Train both \
                  with the same data, split and seed, or evaluate both on a file"
             )));
         }

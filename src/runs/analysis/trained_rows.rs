@@ -15,8 +15,8 @@ pub fn trained_rows(store: &Store, id: &str, model: &Model, file: &mut Labelled,
         return Ok(Overlap::default());
     }
     let uses_weights = file.outcomes.weights.is_some();
-    let known = store.config(id).and_then(|config| known_rows(&record, &config, uses_weights, watch));
-    let (known, has_changed) = match known {
+    let training_rows = store.config(id).and_then(|config| known_rows(&record, &config, uses_weights, watch));
+    let (training_rows, has_changed) = match training_rows {
         Err(Error::Input(why)) => {
             file.warnings.push(Warning::new(
                 WarningKind::TrainedRowsScored,
@@ -24,30 +24,30 @@ pub fn trained_rows(store: &Store, id: &str, model: &Model, file: &mut Labelled,
             ));
             return Ok(Overlap::default());
         }
-        known => known?,
+        training_rows => training_rows?,
     };
     if has_changed {
         file.warnings.push(Warning::new(
             WarningKind::TrainedRowsScored,
             format!(
-                "run {id}'s data has changed since training, so its first {} are taken to be the ones trained on",
-                crate::support::units::counted(known.rows.len() as u64, "row")
+                "run {id}'s data has changed since training, so its first {} are assumed to be the training rows",
+                crate::support::units::counted(training_rows.rows.len() as u64, "row")
             ),
         ));
     }
-    Ok(known.overlap(&file.fingerprints(&model.fields(), &|at| model.levels(at).to_vec(), watch)?))
+    Ok(training_rows.overlap(&file.fingerprints(&model.fields(), &|feature| model.levels(feature).to_vec(), watch)?))
 }
 
 /// Identifies the run's training rows, and returns whether its data has changed since.
 fn known_rows(record: &Record, config: &Config, uses_weights: bool, watch: Watch) -> Result<(KnownRows, bool)> {
     let rows = UnsplitRows::read(config, watch)?;
-    let mut known = rows.known_rows(record.final_fit.is_some(), uses_weights, watch)?;
+    let mut training_rows = rows.known_rows(record.final_fit.is_some(), uses_weights, watch)?;
     if record.data_hash.as_deref() == Some(rows.hash()) {
-        return Ok((known, false));
+        return Ok((training_rows, false));
     }
     // The split cannot be repeated. A file usually changes by gaining rows at its end, and those are new.
     let counts = record.rows.unwrap_or_default();
     let held_out = if config.data.valid.is_some() { 0 } else { counts.valid + counts.test };
-    known.rows.truncate((counts.train + held_out) as usize);
-    Ok((KnownRows::all_trained(known.rows), true))
+    training_rows.rows.truncate((counts.train + held_out) as usize);
+    Ok((KnownRows::all_trained(training_rows.rows), true))
 }

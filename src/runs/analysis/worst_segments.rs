@@ -1,7 +1,7 @@
 //! Finds the segments in which a model's loss is higher than in the other rows by more than chance.
 //!
-//! Every value or bin of every feature is a candidate. With so many, some look bad by luck, so each is tested with a
-//! Bonferroni correction: if the loss depends on no feature, the chance of listing any segment is at most 5 %.
+//! Every value or bin of every feature is a candidate segment. With so many, some look bad by luck, so each is tested
+//! with a Bonferroni correction: if the loss depends on no feature, the chance of listing any segment is at most 5 %.
 
 use rayon::prelude::*;
 
@@ -12,33 +12,33 @@ use crate::support::slices::gather;
 const FALSE_ALARM_RATE: f64 = 0.05;
 const MIN_ROWS: usize = 20;
 /// A segment with more of the rows than this is nearly the whole table, so it does not say where the errors are.
-const MAX_SHARE_OF_ROWS: f64 = 0.75;
+const MAX_FRACTION_OF_ROWS: f64 = 0.75;
 const MAX_LISTED: usize = 10;
 const MAX_PER_COLUMN: usize = 3;
 
-pub(super) struct Finding {
+pub(super) struct HighLossSegment {
     pub column: String,
     pub segment: Segment,
     /// The segment's mean loss divided by that of the other rows.
     pub loss_ratio: f64,
-    /// The segment's share of the total loss.
-    pub loss_share: f64,
+    /// The segment's fraction of the total loss.
+    pub loss_fraction: f64,
     /// The lower confidence bound of how much higher its mean loss is.
     excess_lower_bound: f64,
 }
 
-/// The worst segments first. `losses` and each of `columns` have a value for each of `rows`.
-pub(super) fn find(rows: Scored, losses: &[f64], columns: &[(Field, Values)]) -> Vec<Finding> {
+/// Returns the segments, worst first. `losses` and each of `columns` have a value for each of `rows`.
+pub(super) fn find(rows: Scored, losses: &[f64], columns: &[(Field, Values)]) -> Vec<HighLossSegment> {
     let Some(overall) = Estimate::mean(losses, rows.weights) else { return Vec::new() };
     let overall = overall.grouped(rows.queries);
     let is_testable = |segment: &Segment| {
         let (size, total) = (segment.rows.len(), losses.len());
-        size.min(total - size) >= MIN_ROWS && size as f64 <= MAX_SHARE_OF_ROWS * total as f64
+        size.min(total - size) >= MIN_ROWS && size as f64 <= MAX_FRACTION_OF_ROWS * total as f64
     };
-    let testable = |(field, values): &(Field, Values)| {
+    let testable_segments = |(field, values): &(Field, Values)| {
         Vec::from_iter(segments(values, field.kind, Binning::Automatic).into_iter().filter(is_testable))
     };
-    let candidates: Vec<Vec<Segment>> = columns.par_iter().map(testable).collect();
+    let candidates: Vec<Vec<Segment>> = columns.par_iter().map(testable_segments).collect();
     // The test is one-sided, so it uses one tail of an interval that leaves out twice the rate.
     let confidence = 1.0 - 2.0 * FALSE_ALARM_RATE / candidates.iter().map(Vec::len).sum::<usize>().max(2) as f64;
     let Some(overall_error) = overall.margin_of_error(confidence) else { return Vec::new() };
@@ -49,28 +49,28 @@ pub(super) fn find(rows: Scored, losses: &[f64], columns: &[(Field, Values)]) ->
         let groups = rows.queries.map(|groups| gather(groups, &segment.rows));
         let segment_loss =
             Estimate::mean(&gather(losses, &segment.rows), weights.as_deref())?.grouped(groups.as_deref());
-        let weight_share = segment.rows.iter().map(|&row| rows.weight(row)).sum::<f64>() / total_weight;
-        let other_rows_loss = (overall.value - weight_share * segment_loss.value) / (1.0 - weight_share);
-        let error = segment_loss.margin_of_error(confidence)?.hypot(overall_error / (1.0 - weight_share).sqrt());
+        let weight_fraction = segment.rows.iter().map(|&row| rows.weight(row)).sum::<f64>() / total_weight;
+        let other_rows_loss = (overall.value - weight_fraction * segment_loss.value) / (1.0 - weight_fraction);
+        let error = segment_loss.margin_of_error(confidence)?.hypot(overall_error / (1.0 - weight_fraction).sqrt());
         let excess_lower_bound = segment_loss.value - other_rows_loss - error;
         // The second condition excludes a difference that is only rounding error.
-        (excess_lower_bound > 0.0 && segment_loss.value > 1.01 * other_rows_loss).then(|| Finding {
+        (excess_lower_bound > 0.0 && segment_loss.value > 1.01 * other_rows_loss).then(|| HighLossSegment {
             column: field.name.clone(),
             segment,
             loss_ratio: segment_loss.value / other_rows_loss.max(f64::MIN_POSITIVE),
-            loss_share: weight_share * segment_loss.value / overall.value,
+            loss_fraction: weight_fraction * segment_loss.value / overall.value,
             excess_lower_bound,
         })
     };
-    let worst_of = |mut findings: Vec<Finding>, max_findings: usize| {
-        findings.sort_by(|one, other| other.excess_lower_bound.total_cmp(&one.excess_lower_bound));
-        findings.truncate(max_findings);
-        findings
+    let keep_worst = |mut high_loss_segments: Vec<HighLossSegment>, max_count: usize| {
+        high_loss_segments.sort_by(|one, other| other.excess_lower_bound.total_cmp(&one.excess_lower_bound));
+        high_loss_segments.truncate(max_count);
+        high_loss_segments
     };
-    let of_column = |((field, _), segments): (&(Field, Values), Vec<Segment>)| {
-        worst_of(segments.into_iter().filter_map(|segment| test(field, segment)).collect(), MAX_PER_COLUMN)
+    let search_column = |((field, _), segments): (&(Field, Values), Vec<Segment>)| {
+        keep_worst(segments.into_iter().filter_map(|segment| test(field, segment)).collect(), MAX_PER_COLUMN)
     };
-    worst_of(columns.par_iter().zip(candidates).flat_map_iter(of_column).collect(), MAX_LISTED)
+    keep_worst(columns.par_iter().zip(candidates).flat_map_iter(search_column).collect(), MAX_LISTED)
 }
 
 #[cfg(test)]
@@ -80,7 +80,7 @@ mod tests {
     use crate::support::random::{Purpose, Stream};
 
     /// Searches ten columns of eight values. The errors are `factor` times as large where the first column is 3.
-    fn findings(seed: u64, factor: f64) -> Vec<Finding> {
+    fn high_loss_segments(seed: u64, factor: f64) -> Vec<HighLossSegment> {
         let stream = Stream::new(seed, Purpose::Checks);
         let value = |column: u64, row: u64| (stream.fork(column).draw(row) % 8) as i64;
         let columns = Vec::from_iter((0..10).map(|column| {
@@ -93,25 +93,25 @@ mod tests {
 
     #[test]
     fn a_segment_with_larger_errors_is_found() {
-        let worst = &findings(1, 2.0)[0];
+        let worst = &high_loss_segments(1, 2.0)[0];
         assert_eq!((worst.column.as_str(), &worst.segment.value), ("c0", &Cell::Integer(3)));
         assert!((3.0..5.0).contains(&worst.loss_ratio), "{}", worst.loss_ratio);
     }
 
     #[test]
     fn a_segment_of_nearly_every_row_is_not_listed() {
-        let listed = |hard_rows: i64| {
+        let listed_count = |hard_rows: i64| {
             let field = Field { name: "is_hard".to_owned(), kind: ColumnType::Number };
             let values = Values::I64((0..800_i64).map(|row| i64::from(row < hard_rows)).collect());
             let losses = Vec::from_iter((0..800_i64).map(|row| if row < hard_rows { 1.0 } else { 0.1 }));
             find(Scored::default(), &losses, &[(field, values)]).len()
         };
-        assert_eq!([listed(400), listed(720)], [1, 0]);
+        assert_eq!([listed_count(400), listed_count(720)], [1, 0]);
     }
 
     #[test]
     fn noise_alone_seldom_gives_a_segment() {
-        let alarms = (0..100).filter(|&seed| !findings(seed, 1.0).is_empty()).count();
+        let alarms = (0..100).filter(|&seed| !high_loss_segments(seed, 1.0).is_empty()).count();
         assert!(alarms <= 5, "{alarms}");
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::data::{Labelled, Watch};
 use crate::engine::trees::Model;
-use crate::runs::record::split::Holdout;
+use crate::runs::record::split::HoldoutMethod;
 use crate::runs::{HeldOut, PredictedRows, Record, Store};
 use crate::support::error::Result;
 
@@ -26,7 +26,7 @@ pub(super) fn estimate_final_fit_factor(
     let (Some(final_row_count), Some(validated_rows)) = (final_row_count, validated_run.rows) else { return Ok(1.0) };
     // With other splits, held-out errors are also larger because the rows differ, which more rows need not mend.
     let method = validated_run.split.as_ref().map(|split| split.method);
-    let is_random_split = matches!(method, Some(Holdout::Random | Holdout::Stratified));
+    let is_random_split = matches!(method, Some(HoldoutMethod::Random | HoldoutMethod::Stratified));
     // Without early stopping, a model can fit the noise in its training rows, however little more rows would help.
     let has_early_stopping = store.config(&validated_run.id)?.eval.early_stopping > 0;
     if !is_random_split || !has_early_stopping || final_row_count <= validated_rows.train {

@@ -147,7 +147,7 @@ impl<'a> Request<'a> {
 
 impl DeviceLease {
     pub fn describe(&self, record: &mut Record) {
-        record.note_device(self.session.info().clone());
+        record.set_device(self.session.info().clone());
         record.device_reason = self.reason.clone().or(record.device_reason.take());
     }
 }

@@ -50,7 +50,7 @@ impl Serialize for RunJson<'_> {
             guessed,
             rows,
             parts,
-            log,
+            interaction_counts,
             rounds,
             max_rounds,
             best_round,
@@ -61,7 +61,7 @@ impl Serialize for RunJson<'_> {
             metrics,
             folds,
             cross_validation,
-            latest,
+            out_of_time,
             planned_folds,
             current_fold,
             score_basis,
@@ -96,7 +96,7 @@ impl Serialize for RunJson<'_> {
             tolerance,
             changes,
         } = self.0;
-        let mut json = Object(serializer.serialize_map(None)?);
+        let mut json = JsonObject(serializer.serialize_map(None)?);
         json.field("format", format)?;
         json.field("id", id)?;
         json.field("name", name)?;
@@ -128,7 +128,7 @@ impl Serialize for RunJson<'_> {
         json.optional("guessed", (!guessed.is_empty()).then_some(guessed))?;
         json.field("rows", rows)?;
         json.optional("parts", (!parts.is_empty()).then_some(parts))?;
-        if let Some(LogCounts { users, items, pairs, unseen }) = log {
+        if let Some(LogCounts { users, items, pairs, unseen }) = interaction_counts {
             json.field("users", users)?;
             json.field("items", items)?;
             json.field("pairs", pairs)?;
@@ -144,7 +144,7 @@ impl Serialize for RunJson<'_> {
         json.field("metrics", metrics)?;
         json.optional("folds", (!folds.is_empty()).then_some(folds))?;
         json.optional("cross_validation", cross_validation.as_ref())?;
-        json.optional("latest", latest.as_ref())?;
+        json.optional("latest", out_of_time.as_ref())?;
         json.optional("planned_folds", planned_folds.as_ref())?;
         json.optional("current_fold", current_fold.as_ref())?;
         json.optional("score_basis", score_basis.as_ref())?;
@@ -182,9 +182,10 @@ impl Serialize for RunJson<'_> {
     }
 }
 
-struct Object<Map>(Map);
+/// A JSON object that is being written.
+struct JsonObject<Map>(Map);
 
-impl<Map: SerializeMap> Object<Map> {
+impl<Map: SerializeMap> JsonObject<Map> {
     fn field(&mut self, key: &str, value: impl Serialize) -> Result<(), Map::Error> {
         self.0.serialize_entry(key, &value)
     }

@@ -1,7 +1,7 @@
 //! A run's record: its status, data, device and scores. It is serialized as `run.json` in the store, a stored format:
 //! add fields with defaults, and never rename one. `json.rs` has what `--json` prints.
 
-pub(super) mod basis;
+pub(super) mod conditions;
 pub(super) mod json;
 pub(super) mod scores;
 pub(super) mod split;
@@ -62,7 +62,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tune: Option<super::search::Tuning>,
     /// Whether the model averages the forests of `tune.members`. The run's curves, `rounds`, `best_round` and
-    /// `metrics.latest` then describe its first model, which has the untuned settings.
+    /// `metrics.out_of_time` then describe its first model, which has the untuned settings.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_ensemble: bool,
     pub kind: ModelKind,
@@ -80,6 +80,7 @@ pub struct Record {
     /// Details of each rank, if there are several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub per_rank: Vec<Rank>,
+    /// The path of the data.
     pub data: String,
     pub target: Option<String>,
     pub objective: Option<Objective>,
@@ -95,15 +96,17 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub guessed: Map<String, Value>,
     pub rows: Option<RowCounts>,
+    /// The size, dates and positives of the training, validation and test rows.
     #[serde(default, skip_serializing_if = "SplitSummary::is_empty")]
     pub parts: SplitSummary,
     /// Counts from the interaction log, once it has been read.
     #[serde(flatten)]
-    pub log: Option<LogCounts>,
+    pub interaction_counts: Option<LogCounts>,
     /// The rounds trained so far. `max_rounds` is the config's limit.
     pub rounds: u32,
     pub max_rounds: u32,
     pub best_round: Option<u32>,
+    /// Why training ended.
     pub ending: Option<Ending>,
     /// The hash of the final model, once one has been saved.
     pub model_hash: Option<String>,
@@ -121,21 +124,22 @@ pub struct Record {
     pub folds: Vec<Fold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cross_validation: Option<CrossValidation>,
-    /// How `metrics.latest` was measured, if it was.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub latest: Option<Latest>,
+    /// How the out-of-time score was measured, if it was.
+    #[serde(rename = "latest", skip_serializing_if = "Option::is_none")]
+    pub out_of_time: Option<Latest>,
     /// `split.folds`. Until `folds` is filled in, `metrics` is of one fold alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planned_folds: Option<u32>,
-    /// The fold that is being trained, from 1, while the other folds follow the last.
+    /// The fold that is being trained, from 1, while the other folds are trained after the last fold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub current_fold: Option<u32>,
     /// A hash that is equal for runs whose first metric is measured in the same way on the same rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub score_basis: Option<String>,
-    /// Read from its own file.
+    /// The decision threshold, which is stored in a file of its own.
     #[serde(skip)]
     pub threshold: Option<SavedThreshold>,
+    /// The validation scores of a constant prediction or, for a recommender, of the most popular items.
     pub baseline: Scores,
     /// When an interaction log has times: the scores of the recently popular items.
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
@@ -153,6 +157,7 @@ pub struct Record {
     pub explained_variance: Option<f64>,
     pub seconds: Seconds,
     pub memory: Memory,
+    /// Set if the data did not fit in device memory, and was streamed from the host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streaming: Option<Streaming>,
     pub histograms: Histograms,
@@ -166,7 +171,7 @@ pub struct Record {
     /// Whether the table was found in the store's cache.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cached: bool,
-    /// How the data was read, which a replay repeats.
+    /// The file format settings that were detected, which a replay uses again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub detected: Vec<Detected>,
     /// The version of Hothouse that trained the run.
@@ -204,16 +209,16 @@ impl Record {
     /// A run about to start. The store gives it its id.
     pub(super) fn new(config: &Config) -> Self {
         let data = config.data.path.to_string_lossy();
-        let is_log = config.model.kind.uses_interactions();
+        let uses_interactions = config.model.kind.uses_interactions();
         Self {
             format: FORMAT,
             name: config.name.clone().unwrap_or_else(|| labels::name_after(&config.data.path)),
             data: data.into_owned(),
             is_ensemble: config.is_ensemble(),
             kind: config.model.kind,
-            target: config.data.target.clone().filter(|_| !is_log),
-            user: config.data.user.clone().filter(|_| is_log),
-            item: config.data.item.clone().filter(|_| is_log),
+            target: config.data.target.clone().filter(|_| !uses_interactions),
+            user: config.data.user.clone().filter(|_| uses_interactions),
+            item: config.data.item.clone().filter(|_| uses_interactions),
             max_rounds: config.model.rounds,
             planned_folds: Some(config.split.folds).filter(|folds| *folds > 0),
             seed: config.seed,
@@ -225,7 +230,7 @@ impl Record {
     }
 
     /// The first metric: its mean over the folds, or on the validation rows, or else on the training rows.
-    pub fn headline(&self) -> Option<(Metric, Option<f64>)> {
+    pub fn primary_score(&self) -> Option<(Metric, Option<f64>)> {
         self.held_out_scores().0.first().or(self.metrics.train.0.first()).copied()
     }
 
@@ -234,8 +239,8 @@ impl Record {
         self.cross_validation.as_ref().map_or(&self.metrics.valid, |folds| &folds.mean)
     }
 
-    /// Which rows the headline score was measured on: `valid`, `train`, the `mean` over folds, or `one fold`.
-    pub fn headline_part(&self) -> &'static str {
+    /// Which rows the primary score was measured on: `valid`, `train`, the `mean` over folds, or `one fold`.
+    pub fn primary_score_label(&self) -> &'static str {
         let one_split = if self.planned_folds.is_some() { "one fold" } else { "valid" };
         let held_out = if self.folds.is_empty() { one_split } else { "mean" };
         if self.metrics.valid.0.is_empty() { "train" } else { held_out }
@@ -275,13 +280,13 @@ impl Record {
         format!("{}{}", self.rounds, limit.unwrap_or_default())
     }
 
-    pub(super) fn note_device(&mut self, device: DeviceInfo) {
+    pub(super) fn set_device(&mut self, device: DeviceInfo) {
         (self.device, self.device_name, self.device_reason) = (Some(device.id), Some(device.name), Some(device.reason));
         (self.device_uuid, self.device_bytes) = (device.uuid, Some(device.total_bytes));
         (self.memory.context_bytes, self.ranks, self.per_rank) = (device.context_bytes, None, Vec::new());
     }
 
-    /// Notes the device that `other` describes.
+    /// Copies the device's details from `other`.
     pub(super) fn copy_device(&mut self, other: &Self) {
         self.device.clone_from(&other.device);
         self.device_name.clone_from(&other.device_name);
@@ -295,7 +300,7 @@ impl Record {
         let is_recommender = self.kind.is_recommender();
         let train = Scores::new(metrics, train, |metric| !is_recommender || metric == Metric::Loss);
         self.metrics = Metrics { train, valid: Scores::held_out(metrics, valid), ..Metrics::default() };
-        (self.folds, self.cross_validation, self.latest) = (Vec::new(), None, None);
+        (self.folds, self.cross_validation, self.out_of_time) = (Vec::new(), None, None);
     }
 
     pub(super) fn set_baselines(&mut self, metrics: &[Metric], [baseline, recent, repeats]: [&[Option<f64>]; 3]) {
@@ -305,7 +310,7 @@ impl Record {
         self.repeat_baseline = Scores::held_out(metrics, repeats);
     }
 
-    /// The hash of the model that was kept, or why there is none.
+    /// The hash of the saved model, or an error that says why there is none.
     pub(super) fn saved_model_hash(&self) -> Result<&str, Error> {
         let id = &self.id;
         self.model_hash.as_deref().ok_or_else(|| {
@@ -313,7 +318,7 @@ impl Record {
                 format!("run {id} has no model yet. Wait for it, or keep what it has so far: hothouse stop {id}")
             } else {
                 format!(
-                    "run {id} has no model: it {} before it had saved one. To go on with it: hothouse resume {id}",
+                    "run {id} has no model: it {} before it had saved one. To continue it: hothouse resume {id}",
                     self.status.name()
                 )
             })
@@ -322,10 +327,10 @@ impl Record {
 
     /// Marks `keys` as explicitly set.
     pub(super) fn add_explicit_settings<'a>(&mut self, keys: impl IntoIterator<Item = &'a str>) {
-        let Some(explicit) = &mut self.explicit_settings else { return };
+        let Some(explicit_keys) = &mut self.explicit_settings else { return };
         for key in keys {
-            if !explicit.iter().any(|known| known == key) {
-                explicit.push(key.to_owned());
+            if !explicit_keys.iter().any(|known_key| known_key == key) {
+                explicit_keys.push(key.to_owned());
             }
         }
     }
@@ -396,8 +401,8 @@ impl Status {
     }
 
     /// Converts the result of a run or sweep to its final status and error. `Ok(true)` means that it was stopped early.
-    pub(super) fn from_result(work: Result<bool, Error>) -> (Self, Result<(), Error>) {
-        match work {
+    pub(super) fn from_result(result: Result<bool, Error>) -> (Self, Result<(), Error>) {
+        match result {
             Ok(false) => (Self::Finished, Ok(())),
             Ok(true) | Err(Error::Interrupted) => (Self::Stopped, Ok(())),
             Err(error) => (Self::Failed, Err(error)),
@@ -405,6 +410,7 @@ impl Status {
     }
 }
 
+/// The time that each stage of a run took.
 #[derive(Debug, Clone, Copy, PartialEq, Default, Serialize, Deserialize)]
 pub struct Seconds {
     pub load: f64,
@@ -416,6 +422,7 @@ pub struct Seconds {
     pub final_fit: Option<f64>,
 }
 
+/// A run's memory use. The predicted and peak bytes are on the training device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Memory {
     pub predicted_bytes: Option<u64>,
@@ -423,9 +430,10 @@ pub struct Memory {
     /// What the worker held on its GPU before the first allocation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_bytes: Option<u64>,
-    /// The peak of the worker's readings. The NVML figure is absent if NVML cannot report per-process memory.
+    /// The worker's peak GPU memory according to NVML. It is absent if NVML cannot report per-process memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvml_bytes: Option<u64>,
+    /// The worker's peak resident host memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resident_bytes: Option<u64>,
 }
@@ -436,14 +444,17 @@ impl Memory {
     }
 }
 
+/// How a run used its pool of histogram slots.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Histograms {
     pub slots: u32,
+    /// The maximum number of slots in use at once.
     pub peak: u32,
     pub evictions: u64,
     pub rebuilds: u64,
 }
 
+/// The stored form of the error that ended a run or a sweep.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub message: String,

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::config::Metric;
 
+/// A run's scores on each set of rows.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Metrics {
     pub train: Scores,
@@ -12,8 +13,8 @@ pub struct Metrics {
     #[serde(default, skip_serializing_if = "Scores::is_empty")]
     pub test: Scores,
     /// The out-of-time scores: a model trained on the earlier rows is scored on the last fifth of the rows by time.
-    #[serde(default, skip_serializing_if = "Scores::is_empty")]
-    pub latest: Scores,
+    #[serde(rename = "latest", default, skip_serializing_if = "Scores::is_empty")]
+    pub out_of_time: Scores,
 }
 
 /// Scores in the config's order, `None` where undefined. In JSON, an object keyed by metric.
@@ -22,8 +23,12 @@ pub struct Metrics {
 pub struct Scores(pub Vec<(Metric, Option<f64>)>);
 
 impl Scores {
-    pub(in crate::runs) fn new(metrics: &[Metric], values: &[Option<f64>], is_wanted: impl Fn(Metric) -> bool) -> Self {
-        Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_wanted(*metric)).collect())
+    pub(in crate::runs) fn new(
+        metrics: &[Metric],
+        values: &[Option<f64>],
+        is_included: impl Fn(Metric) -> bool,
+    ) -> Self {
+        Self(metrics.iter().copied().zip(values.iter().copied()).filter(|(metric, _)| is_included(*metric)).collect())
     }
 
     /// The held-out scores. They omit the loss, which a factorization computes only on the training pairs.
@@ -35,7 +40,7 @@ impl Scores {
         self.0.iter().any(|score| score.0 == metric)
     }
 
-    /// Takes the values of the metrics that `newer` has too.
+    /// Replaces the value of each metric that is also in `newer`.
     pub(in crate::runs) fn update(&mut self, newer: &Self) {
         for (metric, value) in &mut self.0 {
             *value = newer.0.iter().find(|score| score.0 == *metric).map_or(*value, |score| score.1);

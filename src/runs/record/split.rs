@@ -8,16 +8,16 @@ use crate::runs::Record;
 /// How the validation rows were chosen. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Split {
-    pub method: Holdout,
+    pub method: HoldoutMethod,
     /// The column of times or of groups.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub column: Option<String>,
 }
 
-/// `split.method`, or `data.valid` in its place.
+/// The setting `split.method`, or `File` if `data.valid` names a validation file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Holdout {
+pub enum HoldoutMethod {
     Random,
     Stratified,
     Time,
@@ -29,54 +29,54 @@ pub enum Holdout {
 }
 
 impl Split {
-    /// `None` if the config still leaves the method to the data.
-    pub(crate) fn of(config: &Config) -> Option<Self> {
+    /// `None` if the method has yet to be chosen from the data.
+    pub(crate) fn from_config(config: &Config) -> Option<Self> {
         let data = &config.data;
         if data.valid.is_some() {
             return Some(Self {
-                method: if data.train_on_valid { Holdout::None } else { Holdout::File },
+                method: if data.train_on_valid { HoldoutMethod::None } else { HoldoutMethod::File },
                 column: None,
             });
         }
-        let times = if config.model.kind.uses_interactions() { &data.time } else { &config.split.column };
+        let time_column = if config.model.kind.uses_interactions() { &data.time } else { &config.split.column };
         let (method, column) = match config.split.method? {
-            SplitMethod::Random => (Holdout::Random, None),
-            SplitMethod::Stratified => (Holdout::Stratified, None),
-            SplitMethod::Time => (Holdout::Time, times.clone()),
-            SplitMethod::Latest => (Holdout::Latest, times.clone()),
-            SplitMethod::Group => (Holdout::Group, config.split.column.clone().or_else(|| data.query.clone())),
-            SplitMethod::None => (Holdout::None, None),
+            SplitMethod::Random => (HoldoutMethod::Random, None),
+            SplitMethod::Stratified => (HoldoutMethod::Stratified, None),
+            SplitMethod::Time => (HoldoutMethod::Time, time_column.clone()),
+            SplitMethod::Latest => (HoldoutMethod::Latest, time_column.clone()),
+            SplitMethod::Group => (HoldoutMethod::Group, config.split.column.clone().or_else(|| data.query.clone())),
+            SplitMethod::None => (HoldoutMethod::None, None),
         };
         Some(Self { method, column })
     }
 
-    /// For a column whose heading is `split`.
+    /// The method in one or two words, for a table column whose heading is `split`.
     pub fn short_name(&self) -> &'static str {
         match self.method {
-            Holdout::Random => "random",
-            Holdout::Stratified => "stratified",
-            Holdout::Time => "time",
-            Holdout::Group => "group",
-            Holdout::Latest => "user time",
-            Holdout::File => "file",
-            Holdout::None => "none",
+            HoldoutMethod::Random => "random",
+            HoldoutMethod::Stratified => "stratified",
+            HoldoutMethod::Time => "time",
+            HoldoutMethod::Group => "group",
+            HoldoutMethod::Latest => "user time",
+            HoldoutMethod::File => "file",
+            HoldoutMethod::None => "none",
         }
     }
 
     /// Such as `time split`.
     pub fn name(&self) -> &'static str {
         match self.method {
-            Holdout::Random => "random split",
-            Holdout::Stratified => "stratified split",
-            Holdout::Time => "time split",
-            Holdout::Group => "group split",
-            Holdout::Latest => "per-user time split",
-            Holdout::File => "validation file",
-            Holdout::None => "no split",
+            HoldoutMethod::Random => "random split",
+            HoldoutMethod::Stratified => "stratified split",
+            HoldoutMethod::Time => "time split",
+            HoldoutMethod::Group => "group split",
+            HoldoutMethod::Latest => "per-user time split",
+            HoldoutMethod::File => "validation file",
+            HoldoutMethod::None => "no split",
         }
     }
 
-    /// With its column, such as `time split by ordered_at`.
+    /// The method and its column, such as `time split by ordered_at`.
     pub fn to_text(&self) -> String {
         match &self.column {
             Some(column) => format!("{} by {column}", self.name()),
@@ -97,11 +97,11 @@ impl Record {
     /// How the out-of-time score was measured, if it was.
     pub fn out_of_time_text(&self) -> Option<String> {
         let settings = if self.has_untuned_curves() { " with the untuned settings" } else { "" };
-        Some(self.latest.as_ref()?.to_text() + settings)
+        Some(self.out_of_time.as_ref()?.to_text() + settings)
     }
 
     /// The first metric's out-of-time score, if it was measured. The inner `None` is an undefined score.
-    pub fn latest_headline(&self) -> Option<Option<f64>> {
-        self.metrics.latest.0.first().map(|(_, score)| *score)
+    pub fn primary_out_of_time_score(&self) -> Option<Option<f64>> {
+        self.metrics.out_of_time.0.first().map(|(_, score)| *score)
     }
 }

@@ -99,7 +99,7 @@ pub fn config_to_export(store: &Store, id: &str) -> Result<ExportedConfig> {
         version: record.version.clone(),
         device: record.device.clone().unwrap_or_default(),
         device_name: record.device_name.clone().unwrap_or_default(),
-        score: summary::headline(&record).unwrap_or_default(),
+        score: summary::primary_score_text(&record).unwrap_or_default(),
         data_hash: record.data_hash.clone().unwrap_or_default(),
         model_hash,
     });

@@ -81,7 +81,7 @@ pub fn prepare(
     }
     refit::check_refit_data(record, prepared.hash())?;
     prepared.describe(record);
-    record.split = Split::of(config);
+    record.split = Split::from_config(config);
     let from = if record.resuming.is_some() { store.checkpoint(record)? } else { None };
     let from = from.filter(|from| from.position.knows_best_round(config.schedule()));
     // Check now, while a failure still leaves the run unchanged.

@@ -67,7 +67,7 @@ impl SearchReport {
                 number: run.trial.unwrap_or_default(),
                 name: run.id.to_string(),
                 outcome: if has_failed { TrialOutcome::Failed } else { TrialOutcome::Finished },
-                score: run.headline().and_then(|(_, score)| score).filter(|_| !has_failed),
+                score: run.primary_score().and_then(|(_, score)| score).filter(|_| !has_failed),
                 first_score: None,
                 against_defaults: None,
                 rounds: run.rounds,
@@ -77,7 +77,7 @@ impl SearchReport {
                 error: None,
             })
         };
-        let report = Self::new(leader.headline()?.0, ended.iter().filter_map(result).collect(), None);
+        let report = Self::new(leader.primary_score()?.0, ended.iter().filter_map(result).collect(), None);
         Some(Self { default_score: sweep.default_score, against_defaults: sweep.against_defaults, ..report })
     }
 

@@ -233,7 +233,7 @@ impl Store {
         self.apply_labels(&folder, &mut record);
         // Hothouse 0.1.0 kept the split only in the run's config.
         if record.split.is_none() && record.started.is_some() {
-            record.split = Config::load(&folder.join(CONFIG)).ok().as_ref().and_then(Split::of);
+            record.split = Config::load(&folder.join(CONFIG)).ok().as_ref().and_then(Split::from_config);
         }
         Ok(record)
     }

@@ -49,7 +49,7 @@ impl Record {
     pub fn threshold_text(&self) -> Option<String> {
         let value = number(self.threshold.as_ref()?.value);
         let remark = match self.accuracy_threshold() {
-            Some(_) if self.folds.is_empty() && self.latest.is_none() => " (accuracy is at this threshold)",
+            Some(_) if self.folds.is_empty() && self.out_of_time.is_none() => " (accuracy is at this threshold)",
             Some(_) => " (accuracy is at this threshold, except that of the folds or the latest rows)",
             None if self.metrics.train.has(Metric::Accuracy) => " (accuracy was measured without it)",
             None => "",

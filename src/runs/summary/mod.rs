@@ -1,16 +1,17 @@
-//! A run's summary, at three lengths. The front ends only lay it out.
+//! A run's summary as text: full, compact, or in one line. The front ends only lay it out.
 
-mod facts;
+mod items;
 
 use std::iter::repeat;
 
-pub use self::facts::{
-    BUY_AGAIN, RECENT, baseline_name, baselines, compact_scores, device, headline, held_out_scores, latest_scores,
-    score, scores, skipped, status_text,
+pub use self::items::{
+    BUY_AGAIN, RECENT, baseline_name, baselines, compact_scores_text, device_text, held_out_scores_text,
+    out_of_time_scores_text, primary_score_text, score_text, scores_text, skipped_text, status_text,
 };
-use self::facts::{
-    changed_settings, columns, folds, guessed, kind, log_counts, memory, pairs, parts, ranks, refit_of, rows, status,
-    tags, test_baselines, times, valid_label, validation_times,
+use self::items::{
+    changed_settings_text, folds_text, guessed_text, interaction_counts_text, kind_text, memory_text, pairs_text,
+    predicted_columns_text, ranks_text, refit_of_text, rows_text, split_details_text, status_and_rounds_text,
+    tags_text, test_baselines_text, times_text, valid_label, validation_times_text,
 };
 use super::{Record, Status, Store, winner_text};
 use crate::config::Metric;
@@ -20,55 +21,59 @@ use crate::support::units::{bytes, count};
 /// The full summary, for `hothouse show`.
 pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
     let has_trained = run.rounds > 0 && run.imported_from.is_none();
-    let has_failed_unsaved = run.status == Status::Failed && run.started.is_some() && run.model_hash.is_none();
-    let was_interrupted = run.status == Status::Died || has_failed_unsaved;
-    let log = || Some(store.log_path(&run.id).ok().filter(|log| log.exists())?.display().to_string());
-    let is_ranked =
+    let has_failed_without_model = run.status == Status::Failed && run.started.is_some() && run.model_hash.is_none();
+    let was_interrupted = run.status == Status::Died || has_failed_without_model;
+    let log_file = || Some(store.log_path(&run.id).ok().filter(|log_file| log_file.exists())?.display().to_string());
+    let has_ranking_baseline =
         run.kind.is_recommender() && run.baseline.0.iter().all(|(metric, _)| matches!(metric, Metric::Ranking(..)));
-    let baseline = if is_ranked { " (the most popular items)" } else { "" };
+    let baseline_note = if has_ranking_baseline { " (the most popular items)" } else { "" };
     let items = [
         ("run", Some(format!("{} {}", run.id, run.name))),
-        ("tags", tags(run)),
+        ("tags", tags_text(run)),
         ("note", run.note.clone()),
         ("sweep", run.sweep.as_ref().zip(run.trial).map(|(sweep, trial)| format!("{sweep}, trial {trial}"))),
-        ("status", Some(status(run))),
+        ("status", Some(status_and_rounds_text(run))),
         ("tune", run.tune.as_ref().map(|tuning| tuning.to_text())),
         ("defaults", run.tune.as_ref().and_then(|tuning| tuning.defaults_comparison_text())),
         ("noise", run.tune.as_ref().and_then(|tuning| tuning.close_trials).map(winner_text)),
         ("error", run.error.as_ref().map(|failure| failure.message.clone())),
-        ("log", (run.status == Status::Died).then(log).flatten()),
+        ("log", (run.status == Status::Died).then(log_file).flatten()),
         ("next", was_interrupted.then(|| format!("hothouse resume {}", run.sweep_or_run_id()))),
         ("imported", run.imported_from.clone()),
-        ("device", device(run)),
-        ("ranks", ranks(run)),
+        ("device", device_text(run)),
+        ("ranks", ranks_text(run)),
         ("data", Some(run.data.clone())),
         ("target", run.target.clone()),
-        ("kind", kind(run)),
-        ("guessed", guessed(run)),
-        ("rows", rows(run)),
-        ("parts", parts(run)),
-        ("pairs", pairs(run)),
+        ("kind", kind_text(run)),
+        ("guessed", guessed_text(run)),
+        ("rows", rows_text(run)),
+        ("parts", split_details_text(run)),
+        ("pairs", pairs_text(run)),
         (
             "settings",
-            store.config(&run.id).ok().map(|config| changed_settings(&config)).filter(|changed| !changed.is_empty()),
+            store
+                .config(&run.id)
+                .ok()
+                .map(|config| changed_settings_text(&config))
+                .filter(|changed| !changed.is_empty()),
         ),
-        ("train", scores(&run.metrics.train)),
-        (valid_label(run), held_out_scores(run, &run.metrics.valid)),
-        ("folds", folds(run)),
-        ("test", held_out_scores(run, &run.metrics.test)),
-        ("latest", latest_scores(run)),
+        ("train", scores_text(&run.metrics.train)),
+        (valid_label(run), held_out_scores_text(run, &run.metrics.valid)),
+        ("folds", folds_text(run)),
+        ("test", held_out_scores_text(run, &run.metrics.test)),
+        ("latest", out_of_time_scores_text(run)),
         ("threshold", run.threshold_text()),
-        ("baseline", scores(&run.baseline).map(|scores| scores + baseline)),
-        (RECENT, scores(&run.recent_baseline).map(|scores| scores + " (the recently popular items)")),
-        (BUY_AGAIN, scores(&run.repeat_baseline)),
-        ("test base", test_baselines(run)),
+        ("baseline", scores_text(&run.baseline).map(|scores| scores + baseline_note)),
+        (RECENT, scores_text(&run.recent_baseline).map(|scores| scores + " (the recently popular items)")),
+        (BUY_AGAIN, scores_text(&run.repeat_baseline)),
+        ("test base", test_baselines_text(run)),
         ("final fit", run.final_fit_text()),
         ("spectrum", Spectrum::summary(&run.singular_values, run.explained_variance)),
-        ("time", run.ending.map(|_| times(run))),
-        ("memory", has_trained.then(|| memory(run))),
+        ("time", run.ending.map(|_| times_text(run))),
+        ("memory", has_trained.then(|| memory_text(run))),
         ("streaming", run.streaming.map(|streaming| streaming.to_string())),
         ("model", run.model_hash.clone()),
-        ("refit of", run.refit_of.as_ref().map(|id| refit_of(id, store))),
+        ("refit of", run.refit_of.as_ref().map(|id| refit_of_text(id, store))),
         ("replay", run.verdict()),
     ];
     // Only these items span several lines. In any other, a line break is part of the user's text.
@@ -83,9 +88,10 @@ pub fn full(run: &Record, store: &Store) -> Vec<(&'static str, String)> {
 
 /// The items that need only the record, most important first, for the workbench's details.
 pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
-    let swept = Vec::from_iter(run.values.keys().map(|key| format!("{key} {}", run.value_text(key)))).join(" · ");
+    let swept_values =
+        Vec::from_iter(run.values.keys().map(|key| format!("{key} {}", run.value_text(key)))).join(" · ");
     let objective = run.objective.map(|objective| format!(" ({})", objective.name())).unwrap_or_default();
-    let latest = compact_scores(&run.metrics.latest).zip(run.out_of_time_text());
+    let out_of_time = compact_scores_text(&run.metrics.out_of_time).zip(run.out_of_time_text());
     let baseline = baselines(run).first().copied();
     let rounds_text = |best: u32| match run.ensemble_rounds() {
         Some(rounds) => format!("{} in the whole ensemble", count(rounds.into())),
@@ -96,26 +102,33 @@ pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
     let created = run.created.format("%F %R");
     let items = [
         ("note", run.note.clone()),
-        ("tags", tags(run)),
+        ("tags", tags_text(run)),
         ("imported", run.imported_from.clone()),
         ("waiting", run.waiting.clone()),
         ("tune", run.tune.as_ref().map(|tuning| tuning.to_text())),
         ("defaults", run.tune.as_ref().and_then(|tuning| tuning.defaults_comparison_text())),
-        ("trial", run.sweep.as_ref().zip(run.trial).map(|(sweep, trial)| format!("{trial} of {sweep}: {swept}"))),
-        ("model", columns(run).map(|columns| format!("{}{objective} on {columns} in {}", run.kind.name(), run.data))),
+        (
+            "trial",
+            run.sweep.as_ref().zip(run.trial).map(|(sweep, trial)| format!("{trial} of {sweep}: {swept_values}")),
+        ),
+        (
+            "model",
+            predicted_columns_text(run)
+                .map(|columns| format!("{}{objective} on {columns} in {}", run.kind.name(), run.data)),
+        ),
         ("split", run.split_text()),
         ("folds", run.cross_validation.as_ref().map(|folds| folds.to_text())),
-        ("test", compact_scores(&run.metrics.test)),
-        (valid_label(run), compact_scores(&run.metrics.valid)),
-        ("latest", latest.map(|(scores, latest)| format!("{scores}, on {latest}"))),
+        ("test", compact_scores_text(&run.metrics.test)),
+        (valid_label(run), compact_scores_text(&run.metrics.valid)),
+        ("latest", out_of_time.map(|(scores, out_of_time)| format!("{scores}, on {out_of_time}"))),
         ("threshold", run.threshold_text()),
-        ("train", compact_scores(&run.metrics.train)),
-        (baseline.map_or("", |(name, _)| name), baseline.and_then(|(_, scores)| compact_scores(scores))),
-        (RECENT, compact_scores(&run.recent_baseline)),
-        (BUY_AGAIN, compact_scores(&run.repeat_baseline)),
-        ("log", log_counts(run)),
+        ("train", compact_scores_text(&run.metrics.train)),
+        (baseline.map_or("", |(name, _)| name), baseline.and_then(|(_, scores)| compact_scores_text(scores))),
+        (RECENT, compact_scores_text(&run.recent_baseline)),
+        (BUY_AGAIN, compact_scores_text(&run.repeat_baseline)),
+        ("log", interaction_counts_text(run)),
         ("hash", run.model_hash.clone()),
-        ("device", device(run)),
+        ("device", device_text(run)),
         ("rounds", run.best_round.map(rounds_text)),
         (
             "rows",
@@ -123,16 +136,16 @@ pub fn compact(run: &Record) -> Vec<(&'static str, String)> {
                 format!("{read} read, {skipped} skipped, {train} train, {valid} valid")
             }),
         ),
-        ("time", run.model_hash.as_ref().filter(|_| run.imported_from.is_none()).map(|_| validation_times(run))),
+        ("time", run.model_hash.as_ref().filter(|_| run.imported_from.is_none()).map(|_| validation_times_text(run))),
         ("memory", run.memory.predicted_bytes.map(peak)),
         ("created", Some(format!("{created} UTC, by Hothouse {}, with seed {}", run.version, run.seed))),
     ];
     items.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
 }
 
-/// What the run was trained on, for the head of a report.
+/// What the run was trained on, for the top of a report.
 pub fn one_line(run: &Record) -> String {
-    let task = columns(run).map(|columns| format!("{} for {columns}", run.kind.name()));
+    let task = predicted_columns_text(run).map(|columns| format!("{} for {columns}", run.kind.name()));
     let rows = run.rows.map(|rows| format!("{} training and {} validation rows", count(rows.train), count(rows.valid)));
     Vec::from_iter([task, Some(run.data.clone()), run.split_text(), rows].into_iter().flatten()).join(" · ")
 }

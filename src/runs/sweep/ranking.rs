@@ -43,8 +43,8 @@ impl Record {
     /// Lower is better. A threshold that was saved with one trial gives it no advantage over the others.
     pub(super) fn trial_loss(&self) -> Option<f64> {
         let (metric, score) = match self.accuracy_threshold() {
-            Some(_) => self.clone().without_threshold().headline()?,
-            None => self.headline()?,
+            Some(_) => self.clone().without_threshold().primary_score()?,
+            None => self.primary_score()?,
         };
         let score = score.filter(|_| self.status != Status::Failed)?;
         Some(if metric.higher_is_better() { -score } else { score })

@@ -9,7 +9,7 @@ use crate::engine::backend::Session;
 use crate::engine::progress::Ending;
 use crate::engine::recommenders::recommend::Recommender;
 use crate::engine::recommenders::stored::StoredModel;
-use crate::runs::analysis::ranked_run::estimate_on_held_out_pairs;
+use crate::runs::analysis::recommender_scores::estimate_on_held_out_pairs;
 use crate::runs::stages::{Folds, PoolPlan};
 use crate::runs::store::FACTORS;
 use crate::runs::worker::cache::BinCache;
@@ -38,7 +38,7 @@ pub fn reference_score(
 ) -> Result<ReferenceScore> {
     let _span = tracing::info_span!("reference").entered();
     let mut config = Config { sweep: Default::default(), ..config.clone() };
-    let Some((metric, _)) = leader.headline() else { return Ok(ReferenceScore::default()) };
+    let Some((metric, _)) = leader.primary_score() else { return Ok(ReferenceScore::default()) };
     let compare_with_predictions = |defaults: &HeldOut| {
         PairedDifference::of_predictions(metric, &store.held_out(&leader.id).ok()?.valid(), defaults)
     };

@@ -157,7 +157,7 @@ impl PreparedData {
                 (loaded.rows, &loaded.detected, &loaded.warnings)
             }
             Data::Log(loaded) => {
-                (record.log, record.parts) = (Some(loaded.counts), loaded.parts.clone());
+                (record.interaction_counts, record.parts) = (Some(loaded.counts), loaded.parts.clone());
                 (record.user, record.item) = (loaded.settings.user.clone(), loaded.settings.item.clone());
                 // Extend rather than replace: a resumed run guesses no columns, and keeps its original guesses.
                 record.guessed.extend(loaded.guessed.iter().map(|(key, column)| (key.clone(), column.as_str().into())));
@@ -250,7 +250,7 @@ impl FinalData<'_> {
 
     /// Stores the final model's numbers of users and items in the record.
     pub fn describe(&self, record: &mut Record) {
-        if let (Self::Log(whole), Some(counts)) = (self, &mut record.log) {
+        if let (Self::Log(whole), Some(counts)) = (self, &mut record.interaction_counts) {
             (counts.users, counts.items) = (whole.log.users.len() as u64, whole.log.items.len() as u64);
         }
     }

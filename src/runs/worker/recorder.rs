@@ -11,7 +11,7 @@ use super::reporter::Feed;
 use super::stopping::StopRequests;
 use crate::config::Config;
 use crate::engine::progress::{Ending, Progress, Ready};
-use crate::runs::record::basis::Basis;
+use crate::runs::record::conditions::ScoreConditions;
 use crate::runs::record::{Histograms, Seconds};
 use crate::runs::store::journal::Journal;
 use crate::runs::store::{CONFIG, JOURNAL, STOP};
@@ -246,7 +246,7 @@ impl<'a> Recorder<'a> {
         record.set_baselines(&ready.metrics, [&ready.baseline, &ready.recent_baseline, &ready.repeat_baseline]);
         record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
         record.warnings.extend_from_slice(&ready.warnings);
-        let basis = ready.metrics.first().map(|&metric| Basis::of_metric(record, &self.config, metric));
+        let basis = ready.metrics.first().map(|&metric| ScoreConditions::of_metric(record, &self.config, metric));
         record.score_basis = basis.map(|basis| basis.digest());
         self.config.eval.metrics.clone_from(&ready.metrics);
         let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);

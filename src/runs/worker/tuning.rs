@@ -192,9 +192,9 @@ impl Stages<'_> {
         }
         // The rounds of the run stay those of its curves, which are the defaults'.
         let (best_round, ending) = (record.best_round.unwrap_or(record.rounds), record.ending);
-        let latest = std::mem::take(&mut record.metrics.latest);
+        let latest = std::mem::take(&mut record.metrics.out_of_time);
         record.note_folds(Validated { best_round, ending, ..validated });
-        record.metrics.latest = latest;
+        record.metrics.out_of_time = latest;
         if record.planned_folds.is_none() {
             (record.folds, record.cross_validation) = (Vec::new(), None);
         }

@@ -57,7 +57,7 @@ impl Stages<'_> {
             warnings.retain(|warning| !record.warnings.contains(warning));
             record.warnings.extend(warnings);
         }
-        if matches!(config.eval.latest, OutOfTimeScore::By(_)) && record.latest.is_none() {
+        if matches!(config.eval.latest, OutOfTimeScore::By(_)) && record.out_of_time.is_none() {
             self.score_latest(record, config, data)?;
         }
         if config.has_final_fit() && record.final_fit.is_none() {
@@ -119,7 +119,7 @@ impl Stages<'_> {
             Latest::measure(rows, config, session, &mut StopOnlyObserver(stop), watch)
         });
         match measured {
-            Ok(Some((latest, scores))) => (record.latest, record.metrics.latest) = (Some(latest), scores),
+            Ok(Some((latest, scores))) => (record.out_of_time, record.metrics.out_of_time) = (Some(latest), scores),
             Ok(None) => {}
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Err(error) => record.warnings.push(Latest::failure_warning(&error)),

@@ -143,5 +143,5 @@ pub fn place(viewport: &PlotViewport, x: f64) -> String {
 }
 
 pub fn figure(value: f64) -> String {
-    summary::score(Some(value).filter(|value| !value.is_nan()))
+    summary::score_text(Some(value).filter(|value| !value.is_nan()))
 }

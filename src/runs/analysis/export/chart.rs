@@ -8,14 +8,16 @@ use maud::{Markup, html};
 use crate::support::axis::Axis;
 use crate::support::text;
 
+/// The size and margins of a chart, in SVG units.
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 300.0;
-const LEFT: f64 = 68.0;
-const RIGHT: f64 = 24.0;
-const TOP: f64 = 12.0;
-const BOTTOM: f64 = 44.0;
+const LEFT_MARGIN: f64 = 68.0;
+const RIGHT_MARGIN: f64 = 24.0;
+const TOP_MARGIN: f64 = 12.0;
+const BOTTOM_MARGIN: f64 = 44.0;
 /// Keeps marks at the ends of an axis clear of the frame.
 const INSET: f64 = 8.0;
+/// The number of distinct positions along an axis.
 const AXIS_STEPS: usize = 10_000;
 const DAYS_PER_YEAR: f64 = 365.2425;
 const MICROS_PER_YEAR: f64 = DAYS_PER_YEAR * 86_400e6;
@@ -35,22 +37,23 @@ pub struct Chart {
     /// Each line's CSS class and points. A point that is not finite makes a gap.
     pub lines: Vec<(String, Vec<Point>)>,
     pub marks: Vec<Mark>,
+    /// The y value of a horizontal reference line.
     pub baseline: Option<f64>,
 }
 
 pub struct Mark {
     pub class: String,
-    pub at: Point,
+    pub position: Point,
     /// Drawn as a diamond rather than a dot.
     pub is_best: bool,
-    pub hint: String,
+    pub tooltip: String,
 }
 
 impl Chart {
     /// `None` if there is nothing to draw.
     pub fn draw(&self) -> Option<Markup> {
         let lines = self.lines.iter().flat_map(|(_, points)| points.iter().copied());
-        let points = lines.chain(self.marks.iter().map(|mark| mark.at)).filter(|point| point.1.is_finite());
+        let points = lines.chain(self.marks.iter().map(|mark| mark.position)).filter(|point| point.1.is_finite());
         let x = match self.x_labels.len() {
             0 => Axis::over(points.clone().map(|point| point.0), self.is_x_log)?,
             labels => Axis::linear(-0.5, labels as f64 - 0.5),
@@ -67,7 +70,7 @@ impl Chart {
                     @if let Some(y) = self.baseline.and_then(|baseline| frame.y(baseline)) {
                         path.baseline d=(horizontal_line(y)) {}
                     }
-                    @for (class, points) in self.lines.iter().rev() { path.line.(class) d=(frame.trace(points)) {} }
+                    @for (class, points) in self.lines.iter().rev() { path.line.(class) d=(frame.line_path(points)) {} }
                     @for mark in self.marks.iter().filter_map(|mark| frame.mark(mark)) { (mark) }
                 }
             }
@@ -75,21 +78,22 @@ impl Chart {
     }
 
     fn axes(&self, frame: &Frame) -> Markup {
-        let axis_y = HEIGHT - BOTTOM;
+        let axis_y = HEIGHT - BOTTOM_MARGIN;
         let max_label_len = 64 / self.x_labels.len().max(1);
-        let category_ticks =
-            (0..).zip(&self.x_labels).map(|(at, name)| (f64::from(at), text::shorten(name, max_label_len.max(2))));
+        let category_ticks = (0..)
+            .zip(&self.x_labels)
+            .map(|(index, name)| (f64::from(index), text::shorten(name, max_label_len.max(2))));
         let x_ticks = match self.x_labels.len() {
             0 if self.is_x_time => as_dates(frame.x.ticks(4)),
             0 => frame.x.ticks(6),
             _ => category_ticks.collect(),
         };
         html! {
-            (label("middle", ((LEFT + WIDTH - RIGHT) / 2.0, HEIGHT - 6.0), &self.x_name))
+            (label("middle", ((LEFT_MARGIN + WIDTH - RIGHT_MARGIN) / 2.0, HEIGHT - 6.0), &self.x_name))
             @for (value, name) in frame.y.ticks(5) {
                 @if let Some(y) = frame.y(value) {
                     path.grid d=(horizontal_line(y)) {}
-                    (label("end", (LEFT - 8.0, y + 4.0), &name))
+                    (label("end", (LEFT_MARGIN - 8.0, y + 4.0), &name))
                 }
             }
             @for (value, name) in x_ticks {
@@ -103,6 +107,7 @@ impl Chart {
     }
 }
 
+/// The two axes, which map data coordinates to SVG coordinates.
 struct Frame {
     x: Axis,
     y: Axis,
@@ -110,11 +115,16 @@ struct Frame {
 
 impl Frame {
     fn x(&self, value: f64) -> Option<f64> {
-        Some(LEFT + INSET + axis_fraction(&self.x, value)? * (WIDTH - LEFT - RIGHT - 2.0 * INSET))
+        Some(LEFT_MARGIN + INSET + axis_fraction(&self.x, value)? * (WIDTH - LEFT_MARGIN - RIGHT_MARGIN - 2.0 * INSET))
     }
 
     fn y(&self, value: f64) -> Option<f64> {
-        Some(HEIGHT - BOTTOM - INSET - axis_fraction(&self.y, value)? * (HEIGHT - TOP - BOTTOM - 2.0 * INSET))
+        Some(
+            HEIGHT
+                - BOTTOM_MARGIN
+                - INSET
+                - axis_fraction(&self.y, value)? * (HEIGHT - TOP_MARGIN - BOTTOM_MARGIN - 2.0 * INSET),
+        )
     }
 
     fn position_index(&self, (x, y): Point) -> Option<Point> {
@@ -123,17 +133,17 @@ impl Frame {
 
     /// Builds an SVG path. Only the lowest and highest point in each unit of width are kept (min-max decimation), so a
     /// long curve stays small without losing its spikes.
-    fn trace(&self, points: &[Point]) -> String {
-        let placed = Vec::from_iter(points.iter().map(|&point| self.position_index(point)));
+    fn line_path(&self, points: &[Point]) -> String {
+        let pixels = Vec::from_iter(points.iter().map(|&point| self.position_index(point)));
         let mut path = String::new();
-        for segment in placed.split(Option::is_none) {
+        for segment in pixels.split(Option::is_none) {
             let segment = Vec::from_iter(segment.iter().flatten().copied());
-            for (at, column) in segment.chunk_by(|one, other| one.0.floor() == other.0.floor()).enumerate() {
+            for (index, column) in segment.chunk_by(|one, other| one.0.floor() == other.0.floor()).enumerate() {
                 let by_height = |one: &usize, other: &usize| column[*one].1.total_cmp(&column[*other].1);
                 let mut extremes = [(0..column.len()).min_by(by_height), (0..column.len()).max_by(by_height)];
                 extremes.sort_unstable();
-                for (nth, (x, y)) in extremes.into_iter().flatten().map(|point| column[point]).enumerate() {
-                    write!(path, "{}{x:.1} {y:.1}", if at + nth == 0 { 'M' } else { 'L' }).ok();
+                for (extreme_index, (x, y)) in extremes.into_iter().flatten().map(|point| column[point]).enumerate() {
+                    write!(path, "{}{x:.1} {y:.1}", if index + extreme_index == 0 { 'M' } else { 'L' }).ok();
                 }
             }
         }
@@ -141,18 +151,18 @@ impl Frame {
     }
 
     fn mark(&self, mark: &Mark) -> Option<Markup> {
-        let (x, y) = self.position_index(mark.at)?;
+        let (x, y) = self.position_index(mark.position)?;
         let shape = if mark.is_best { "m0-7 7 7-7 7-7-7z" } else { "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0" };
-        Some(html! { path.mark.(mark.class) d=(format!("M{x:.1} {y:.1}{shape}")) { title { (mark.hint) } } })
+        Some(html! { path.mark.(mark.class) d=(format!("M{x:.1} {y:.1}{shape}")) { title { (mark.tooltip) } } })
     }
 }
 
 /// A legend entry: a short line of this CSS class, and its label.
-pub fn key(class: &str, meaning: &str) -> Markup {
+pub fn legend_entry(class: &str, label_text: &str) -> Markup {
     html! {
         li {
             svg viewBox="0 0 36 10" aria-hidden="true" { path class=(class) d="M1 5H35" {} }
-            (meaning)
+            (label_text)
         }
     }
 }
@@ -169,20 +179,20 @@ fn as_dates(ticks: Vec<(f64, String)>) -> Vec<(f64, String)> {
     }
     let is_within_days = ticks.windows(2).any(|pair| (pair[1].0 - pair[0].0) * DAYS_PER_YEAR < 1.0);
     let layout = if is_within_days { "%b %-d %H:%M" } else { "%F" };
-    let dated = |(year, name): (f64, String)| {
+    let with_date = |(year, name): (f64, String)| {
         let time = DateTime::from_timestamp_micros(((year - 1970.0) * MICROS_PER_YEAR) as i64);
         (year, time.map_or(name, |time| time.format(layout).to_string()))
     };
-    ticks.into_iter().map(dated).collect()
+    ticks.into_iter().map(with_date).collect()
 }
 
 fn axis_fraction(axis: &Axis, value: f64) -> Option<f64> {
-    axis.position_index(value, AXIS_STEPS + 1).map(|place| place as f64 / AXIS_STEPS as f64)
+    axis.position_index(value, AXIS_STEPS + 1).map(|step| step as f64 / AXIS_STEPS as f64)
 }
 
 /// An SVG path across the plot at this height.
 fn horizontal_line(y: f64) -> String {
-    format!("M{LEFT} {y:.1}H{}", WIDTH - RIGHT)
+    format!("M{LEFT_MARGIN} {y:.1}H{}", WIDTH - RIGHT_MARGIN)
 }
 
 fn label(anchor: &str, (x, y): Point, content: &str) -> Markup {
@@ -205,9 +215,9 @@ mod tests {
         let mut points = Vec::from_iter((0..100_000).map(|round| (f64::from(round), 0.0)));
         (points[31_234].1, points[70_000].1) = (1.0, f64::NAN);
         let frame = Frame { x: Axis::linear(0.0, 99_999.0), y: Axis::linear(0.0, 1.0) };
-        let path = frame.trace(&points);
+        let path = frame.line_path(&points);
         assert!(path.len() < 12_000, "{}", path.len());
-        assert_eq!(path.matches(&format!(" {:.1}L", TOP + INSET)).count(), 1);
+        assert_eq!(path.matches(&format!(" {:.1}L", TOP_MARGIN + INSET)).count(), 1);
         assert_eq!(path.matches('M').count(), 2);
     }
 }

@@ -9,14 +9,15 @@ use crate::engine::progress::{Progress, Round, Scores};
 use crate::runs::Store;
 use crate::support::error::Result;
 
+/// The rows that a curve is scored on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Part {
+pub enum CurveRows {
     Train,
     Valid,
 }
 
-impl Part {
+impl CurveRows {
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -43,25 +44,25 @@ impl Curves {
     }
 
     /// The rounds that were scored, each with its score, which is NaN where it is undefined.
-    pub fn scores(&self, part: Part, metric: Metric) -> impl Iterator<Item = (&Round, f64)> {
-        self.rounds.iter().filter_map(move |round| Some((round, self.score(round, part, metric)?)))
+    pub fn scores(&self, curve_rows: CurveRows, metric: Metric) -> impl Iterator<Item = (&Round, f64)> {
+        self.rounds.iter().filter_map(move |round| Some((round, self.score(round, curve_rows, metric)?)))
     }
 
-    pub fn has(&self, part: Part, metric: Metric) -> bool {
-        self.scores(part, metric).any(|(_, score)| score.is_finite())
+    pub fn has(&self, curve_rows: CurveRows, metric: Metric) -> bool {
+        self.scores(curve_rows, metric).any(|(_, score)| score.is_finite())
     }
 
     pub fn baseline(&self, metric: Metric) -> Option<f64> {
         *self.baseline.get(self.position(metric)?)?
     }
 
-    fn score(&self, round: &Round, part: Part, metric: Metric) -> Option<f64> {
-        let scores = if part == Part::Train { &round.train } else { &round.valid };
+    fn score(&self, round: &Round, curve_rows: CurveRows, metric: Metric) -> Option<f64> {
+        let scores = if curve_rows == CurveRows::Train { &round.train } else { &round.valid };
         Some(scores.get(self.position(metric)?)?.unwrap_or(f64::NAN))
     }
 
     fn position(&self, metric: Metric) -> Option<usize> {
-        self.metrics.iter().position(|listed| *listed == metric)
+        self.metrics.iter().position(|listed_metric| *listed_metric == metric)
     }
 }
 
@@ -70,15 +71,16 @@ impl Curves {
 pub fn curves_table(store: &Store, ids: &[String]) -> Result<(Vec<Field>, Vec<Batch>)> {
     let read = |id: String| Curves::read(store, &id).map(|curves| (id, curves));
     let runs = runs_in(store, ids)?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
-    let mut scored = indexmap::IndexSet::new();
+    let mut score_columns = indexmap::IndexSet::new();
     for (_, curves) in &runs {
-        let all = curves.metrics.iter().flat_map(|&metric| [(Part::Train, metric), (Part::Valid, metric)]);
-        scored.extend(all.filter(|&(part, metric)| curves.has(part, metric)));
+        let candidates =
+            curves.metrics.iter().flat_map(|&metric| [(CurveRows::Train, metric), (CurveRows::Valid, metric)]);
+        score_columns.extend(candidates.filter(|&(curve_rows, metric)| curves.has(curve_rows, metric)));
     }
-    let names = scored.iter().map(|(part, metric)| format!("{}_{}", part.name(), metric.name()));
-    let numbers = ["round", "seconds"].map(String::from).into_iter().chain(names);
+    let names = score_columns.iter().map(|(curve_rows, metric)| format!("{}_{}", curve_rows.name(), metric.name()));
+    let numeric_names = ["round", "seconds"].map(String::from).into_iter().chain(names);
     let mut fields = vec![Field { name: "run".into(), kind: ColumnType::Category }];
-    fields.extend(numbers.map(|name| Field { name, kind: ColumnType::Number }));
+    fields.extend(numeric_names.map(|name| Field { name, kind: ColumnType::Number }));
 
     let batch = |(id, curves): (String, Curves)| {
         let rounds = || curves.rounds.iter();
@@ -87,8 +89,8 @@ pub fn curves_table(store: &Store, ids: &[String]) -> Result<(Vec<Field>, Vec<Ba
             Values::I64(rounds().map(|round| round.round.into()).collect()),
             Values::F64(rounds().map(|round| round.seconds).collect()),
         ];
-        columns.extend(scored.iter().map(|&(part, metric)| {
-            Values::F64(rounds().map(|round| curves.score(round, part, metric).unwrap_or(f64::NAN)).collect())
+        columns.extend(score_columns.iter().map(|&(curve_rows, metric)| {
+            Values::F64(rounds().map(|round| curves.score(round, curve_rows, metric).unwrap_or(f64::NAN)).collect())
         }));
         Batch { first_row: 0, rows: curves.rounds.len(), columns }
     };

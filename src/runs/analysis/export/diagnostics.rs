@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use maud::{Markup, html};
 
-use super::chart::{Chart, Mark, in_years, key};
+use super::chart::{Chart, Mark, in_years, legend_entry};
 use super::report::{row, section, table};
 use crate::data::{Cell, Watch};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::{amount, brief, number, percent, rate};
 use crate::engine::trees::explain::{Confusion, DependencePoint, Errors, Gain, Study, Threshold, WorstRow, by_gain};
 use crate::runs::analysis::lift::Lift;
-use crate::runs::{self, Breakdown, Evaluation, PredictedRows, Record, Store, TextTable};
+use crate::runs::{self, Evaluation, EvaluationOptions, PredictedRows, Record, Store, TextTable};
 use crate::support::error::Result;
 use crate::support::{text, units};
 
-const PLOTTED_FEATURES: usize = 6;
+const MAX_PLOTTED_FEATURES: usize = 6;
 /// With more levels than this, their names do not fit under a plot.
-const PLOTTED_LEVELS: usize = 8;
-const MATRIX_CLASSES: usize = 12;
-const WORST_ROWS: usize = 10;
+const MAX_PLOTTED_LEVELS: usize = 8;
+const MAX_MATRIX_CLASSES: usize = 12;
+const MAX_WORST_ROWS: usize = 10;
 
 /// A section that cannot be computed, for example because the run's data is missing, shows the reason instead.
 pub fn sections(store: &Store, runs: &[Record]) -> Vec<Markup> {
@@ -30,7 +30,7 @@ pub fn sections(store: &Store, runs: &[Record]) -> Vec<Markup> {
     let held_out_study = study.as_ref().ok().filter(|study| !study.summary().is_training());
     let errors = html! {
         (content_or_reason(evaluation(store, run, &model, watch)))
-        @if let Some(study) = held_out_study { (mistakes(&model, study)) }
+        @if let Some(study) = held_out_study { (confusion_and_worst_rows(&model, study)) }
     };
     let dependence = study.and_then(|study| dependence(&model, &study));
     vec![section("Where it is wrong", errors), section("How the features act", content_or_reason(dependence))]
@@ -43,8 +43,11 @@ fn content_or_reason(content: Result<Markup>) -> Markup {
 fn evaluation(store: &Store, run: &Record, model: &Model, watch: Watch) -> Result<Markup> {
     let metrics = Vec::from_iter(run.metrics.valid.0.iter().map(|(metric, _)| *metric));
     let rows = PredictedRows::held_out(model, (store, &run.id), false, watch)?;
-    let evaluation =
-        Evaluation::new(rows, Breakdown { metrics: &metrics, diagnose: true, ..Breakdown::default() }, watch)?;
+    let evaluation = Evaluation::new(
+        rows,
+        EvaluationOptions { metrics: &metrics, diagnose: true, ..EvaluationOptions::default() },
+        watch,
+    )?;
     let gini = evaluation.lift.as_ref().and_then(|lift| lift.gini);
     Ok(html! {
         p {
@@ -57,7 +60,7 @@ fn evaluation(store: &Store, run: &Record, model: &Model, watch: Watch) -> Resul
             h3 { "Segments with a higher loss than chance would give them" }
             (numeric_table(worst))
         }
-        @if let Some(remark) = evaluation.search_remark() { p { (remark) "." } }
+        @if let Some(remark) = evaluation.segment_search_note() { p { (remark) "." } }
         @if let Some((lift, bands)) = evaluation.lift.as_ref().zip(evaluation.lift_table()) {
             h3 { "Actual against predicted" }
             (lift_plots(model, lift))
@@ -66,8 +69,8 @@ fn evaluation(store: &Store, run: &Record, model: &Model, watch: Watch) -> Resul
     })
 }
 
-fn numeric_table(TextTable { heads, rows }: TextTable) -> Markup {
-    html! { div.figures { (table(heads, rows.iter().map(|cells| row(&cells[0], &cells[1..], &[])))) } }
+fn numeric_table(TextTable { headers, rows }: TextTable) -> Markup {
+    html! { div.figures { (table(headers, rows.iter().map(|cells| row(&cells[0], &cells[1..], &[])))) } }
 }
 
 fn lift_plots(model: &Model, lift: &Lift) -> Markup {
@@ -77,26 +80,29 @@ fn lift_plots(model: &Model, lift: &Lift) -> Markup {
         predicted.push((position, band.means.predicted));
         marks.push(dot((position, band.means.actual), band.means.to_text()));
     }
-    let by_band = |title: String| Chart {
+    let band_chart = |title: String| Chart {
         title,
         x_name: "band, from the highest predictions down".to_owned(),
         is_x_integer: true,
         ..Chart::default()
     };
     let lines = vec![("c0".to_owned(), actual), ("c1".to_owned(), predicted)];
-    let calibration = Chart { lines, marks, ..by_band(format!("Mean {}", model.prediction_name(0))) };
+    let calibration = Chart { lines, marks, ..band_chart(format!("Mean {}", model.prediction_name(0))) };
 
     let captured =
         (1..).map(f64::from).zip(&lift.bands).filter_map(|(position, band)| Some((position, band.captured?)));
     let captured = Vec::from_iter(captured);
-    let in_percent = captured.iter().map(|&(position, share)| (position, 100.0 * share));
+    let in_percent = captured.iter().map(|&(position, fraction)| (position, 100.0 * fraction));
     let gains = Chart {
         lines: vec![("c0".to_owned(), std::iter::once((0.0, 0.0)).chain(in_percent).collect())],
-        marks: captured.iter().map(|&(position, share)| dot((position, 100.0 * share), percent(share))).collect(),
-        ..by_band("Share of the actual total so far, %".to_owned())
+        marks: captured
+            .iter()
+            .map(|&(position, fraction)| dot((position, 100.0 * fraction), percent(fraction)))
+            .collect(),
+        ..band_chart("Cumulative % of the actual total".to_owned())
     };
     html! {
-        ul.legend { (key("line c0", "actual")) (key("line c1", "predicted")) }
+        ul.legend { (legend_entry("line c0", "actual")) (legend_entry("line c1", "predicted")) }
         div.plots {
             (calibration.draw().unwrap_or_default())
             @if !captured.is_empty() { (gains.draw().unwrap_or_default()) }
@@ -104,25 +110,25 @@ fn lift_plots(model: &Model, lift: &Lift) -> Markup {
     }
 }
 
-fn dot(at: (f64, f64), hint: String) -> Mark {
-    Mark { class: "c0".to_owned(), at, is_best: false, hint }
+fn dot(position: (f64, f64), tooltip: String) -> Mark {
+    Mark { class: "c0".to_owned(), position, is_best: false, tooltip }
 }
 
 /// The confusion matrix, and the rows with the largest errors.
-fn mistakes(model: &Model, study: &Study) -> Markup {
+fn confusion_and_worst_rows(model: &Model, study: &Study) -> Markup {
     let (diagnostics, classes) = (study.diagnostics(), &model.target().classes);
     let matrix = match diagnostics.errors {
         Errors::Binary(ranking) => Some(ranking.outcome(model.threshold.unwrap_or(Threshold::EVEN).value).confusion()),
-        Errors::Classes(matrix) if classes.len() <= MATRIX_CLASSES => Some(matrix),
+        Errors::Classes(matrix) if classes.len() <= MAX_MATRIX_CLASSES => Some(matrix),
         _ => None,
     };
-    let worst = &diagnostics.worst[..diagnostics.worst.len().min(WORST_ROWS)];
+    let worst = &diagnostics.worst[..diagnostics.worst.len().min(MAX_WORST_ROWS)];
     let worst_row = |(worst, mut cells): (&WorstRow, Vec<String>)| {
         let reasons = worst.reasons.iter().take(2).map(|reason| format!("{} {}", reason.feature, brief(&reason.value)));
         cells.push(text::shorten(&Vec::from_iter(reasons).join(", "), 80));
         row(&cells[0], &cells[1..], &[])
     };
-    let heads = WorstRow::heads(model.task()).iter().chain(&["mostly from"]).map(|head| head.to_string());
+    let headers = WorstRow::heads(model.task()).iter().chain(&["mostly from"]).map(|header| header.to_string());
     html! {
         @if let Some(matrix) = matrix {
             h3 { "Classes" @if let Some(threshold) = model.threshold { ", at a threshold of " (number(threshold.value)) } }
@@ -130,15 +136,15 @@ fn mistakes(model: &Model, study: &Study) -> Markup {
         }
         @if !worst.is_empty() {
             h3 { "The largest errors" }
-            (table(heads.collect(), worst.iter().zip(WorstRow::table(worst)).map(worst_row)))
+            (table(headers.collect(), worst.iter().zip(WorstRow::table(worst)).map(worst_row)))
         }
-        p.about { "Judged on " (study.summary().describe()) "." }
+        p.about { "Measured on " (study.summary().describe()) "." }
     }
 }
 
 fn confusion_table(classes: &[String], matrix: &Confusion) -> TextTable {
-    let heads = ["actual \\ predicted".to_owned()].into_iter().chain(classes.iter().cloned());
-    let of_class = |(class, name): (usize, &String)| {
+    let headers = ["actual \\ predicted".to_owned()].into_iter().chain(classes.iter().cloned());
+    let class_row = |(class, name): (usize, &String)| {
         let counts = matrix.0[class].iter().map(|&weight| amount(weight));
         [name.clone()]
             .into_iter()
@@ -147,14 +153,14 @@ fn confusion_table(classes: &[String], matrix: &Confusion) -> TextTable {
             .collect()
     };
     TextTable {
-        heads: heads.chain(["recall", "precision"].map(String::from)).collect(),
-        rows: classes.iter().enumerate().map(of_class).collect(),
+        headers: headers.chain(["recall", "precision"].map(String::from)).collect(),
+        rows: classes.iter().enumerate().map(class_row).collect(),
     }
 }
 
 fn dependence(model: &Model, study: &Study) -> Result<Markup> {
     let plot = |gain: &Gain| Ok(dependence_plot(&gain.feature, study.partial_dependence(gain.column, 0)?).draw());
-    let plots = by_gain(model).iter().take(PLOTTED_FEATURES).map(plot).collect::<Result<Vec<_>>>()?;
+    let plots = by_gain(model).iter().take(MAX_PLOTTED_FEATURES).map(plot).collect::<Result<Vec<_>>>()?;
     Ok(html! {
         p {
             "Partial dependence: the mean predicted " (model.prediction_name(0))
@@ -166,28 +172,29 @@ fn dependence(model: &Model, study: &Study) -> Result<Markup> {
 
 fn dependence_plot(feature: &str, mut points: Vec<DependencePoint>) -> Chart {
     let mut chart = Chart { title: feature.to_owned(), ..Chart::default() };
-    let hint = |point: &DependencePoint| format!("{}: {}", brief(&point.value), number(point.prediction));
-    let along_axis = |point: &DependencePoint| match point.value {
+    let tooltip = |point: &DependencePoint| format!("{}: {}", brief(&point.value), number(point.prediction));
+    let x_value = |point: &DependencePoint| match point.value {
         Cell::Integer(value) => Some(value as f64),
         Cell::Number(value) => Some(value).filter(|value| value.is_finite()),
         Cell::Time(micros) => Some(in_years(micros)),
         Cell::Missing | Cell::Boolean(_) | Cell::Text(_) => None,
     };
-    if points.iter().any(|point| along_axis(point).is_some()) {
-        let placed = points.iter().filter_map(|point| Some(dot((along_axis(point)?, point.prediction), hint(point))));
-        chart.marks = placed.collect();
+    if points.iter().any(|point| x_value(point).is_some()) {
+        let marks = points.iter().filter_map(|point| Some(dot((x_value(point)?, point.prediction), tooltip(point))));
+        chart.marks = marks.collect();
         chart.is_x_integer = points.iter().any(|point| matches!(point.value, Cell::Integer(_)));
         chart.is_x_time = points.iter().any(|point| matches!(point.value, Cell::Time(_)));
-        chart.lines = vec![("c0".to_owned(), chart.marks.iter().map(|mark| mark.at).collect())];
+        chart.lines = vec![("c0".to_owned(), chart.marks.iter().map(|mark| mark.position).collect())];
         chart.baseline = points.iter().find(|point| point.value == Cell::Missing).map(|point| point.prediction);
         chart.x_name = if chart.baseline.is_some() { "dotted: when it is missing" } else { "" }.to_owned();
         return chart;
     }
-    if points.len() > PLOTTED_LEVELS {
-        points.drain(PLOTTED_LEVELS / 2..points.len() - PLOTTED_LEVELS / 2);
-        chart.x_name = "the highest and the lowest of its commonest levels".to_owned();
+    if points.len() > MAX_PLOTTED_LEVELS {
+        points.drain(MAX_PLOTTED_LEVELS / 2..points.len() - MAX_PLOTTED_LEVELS / 2);
+        chart.x_name = "the highest and the lowest of its most common levels".to_owned();
     }
     chart.x_labels = points.iter().map(|point| brief(&point.value)).collect();
-    chart.marks = (0..).zip(&points).map(|(at, point)| dot((f64::from(at), point.prediction), hint(point))).collect();
+    chart.marks =
+        (0..).zip(&points).map(|(index, point)| dot((f64::from(index), point.prediction), tooltip(point))).collect();
     chart
 }

@@ -14,7 +14,7 @@ use crate::data;
 use crate::runs::{Store, is_sweep};
 use crate::support::error::{Error, Result};
 
-/// Refuses an output that would take the place of a run's or a sweep's data, or of a part of it.
+/// Refuses an output that would overwrite a run's or a sweep's data, or one of that data's files.
 pub fn refuse_to_overwrite_data(store: &Store, id: &str, output: &Path) -> Result<()> {
     let Ok(config) = store.config(id) else { return Ok(()) };
     config.refuse_to_overwrite_data(output)?;

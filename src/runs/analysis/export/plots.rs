@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::chart::{Chart, Mark, key};
-use super::curves::{Curves, Part};
+use super::chart::{Chart, Mark, legend_entry};
+use super::curves::{CurveRows, Curves};
 use crate::config::Metric;
 use crate::engine::progress::Round;
 use crate::runs::{Record, Sweep, SweptKey};
@@ -13,7 +13,7 @@ use crate::support::units;
 pub const MAX_CURVES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Span {
+enum ChartRange {
     Rounds,
     /// Omits the first rounds, whose large scores would hide the later differences.
     LaterRounds,
@@ -24,70 +24,78 @@ enum Span {
 /// if there is any.
 pub fn curves(runs: &[(&Record, Curves)]) -> Markup {
     let metrics: indexmap::IndexSet<_> = runs.iter().flat_map(|(_, curves)| curves.metrics.iter().copied()).collect();
-    let first = metrics
-        .first()
-        .into_iter()
-        .flat_map(|&metric| [Span::Rounds, Span::LaterRounds, Span::Seconds].map(|span| (metric, span)));
-    let charts = first.chain(metrics.iter().skip(1).map(|&metric| (metric, Span::Rounds)));
-    let charts = Vec::from_iter(charts.map(|(metric, span)| chart(runs, metric, span)));
+    let primary_charts = metrics.first().into_iter().flat_map(|&metric| {
+        [ChartRange::Rounds, ChartRange::LaterRounds, ChartRange::Seconds].map(|range| (metric, range))
+    });
+    let charts = primary_charts.chain(metrics.iter().skip(1).map(|&metric| (metric, ChartRange::Rounds)));
+    let charts = Vec::from_iter(charts.map(|(metric, range)| chart(runs, metric, range)));
     let figures = Vec::from_iter(charts.iter().filter_map(Chart::draw));
     if figures.is_empty() {
         return html! { p { "No round has been scored." } };
     }
-    let keys = match runs {
+    let legend_entries = match runs {
         [(_, curves)] => Vec::from_iter(
-            [Part::Valid, Part::Train]
+            [CurveRows::Valid, CurveRows::Train]
                 .into_iter()
-                .filter(|&part| metrics.iter().any(|&metric| curves.has(part, metric)))
-                .map(|part| key(&format!("line {}", class_of(part)), part.name())),
+                .filter(|&curve_rows| metrics.iter().any(|&metric| curves.has(curve_rows, metric)))
+                .map(|curve_rows| legend_entry(&format!("line {}", class_of(curve_rows)), curve_rows.name())),
         ),
         _ => Vec::from_iter(
-            (0..).zip(runs).map(|(at, (run, _))| key(&format!("line c{at}"), &format!("{} {}", run.id, run.name))),
+            (0..)
+                .zip(runs)
+                .map(|(index, (run, _))| legend_entry(&format!("line c{index}"), &format!("{} {}", run.id, run.name))),
         ),
     };
     html! {
         ul.legend {
-            @for key in keys { (key) }
-            @if charts.iter().any(|chart| chart.baseline.is_some()) { (key("baseline", "baseline")) }
+            @for entry in legend_entries { (entry) }
+            @if charts.iter().any(|chart| chart.baseline.is_some()) { (legend_entry("baseline", "baseline")) }
             li { "◆ the round that the model keeps" }
         }
         div.plots { @for figure in figures { (figure) } }
     }
 }
 
-fn class_of(part: Part) -> &'static str {
-    if part == Part::Valid { "c0" } else { "c1" }
+/// The CSS class of a single run's curve.
+fn class_of(curve_rows: CurveRows) -> &'static str {
+    if curve_rows == CurveRows::Valid { "c0" } else { "c1" }
 }
 
-fn chart(runs: &[(&Record, Curves)], metric: Metric, span: Span) -> Chart {
-    let shown = if runs.iter().any(|(_, curves)| curves.has(Part::Valid, metric)) { Part::Valid } else { Part::Train };
-    let longest = runs.iter().map(|(run, _)| run.rounds).max().unwrap_or(0);
-    let from = if span == Span::LaterRounds { longest / 4 + 1 } else { 1 };
-    let name = if runs.len() == 1 && span != Span::LaterRounds {
+fn chart(runs: &[(&Record, Curves)], metric: Metric, range: ChartRange) -> Chart {
+    let shown_rows = if runs.iter().any(|(_, curves)| curves.has(CurveRows::Valid, metric)) {
+        CurveRows::Valid
+    } else {
+        CurveRows::Train
+    };
+    let max_rounds = runs.iter().map(|(run, _)| run.rounds).max().unwrap_or(0);
+    let first_round = if range == ChartRange::LaterRounds { max_rounds / 4 + 1 } else { 1 };
+    let name = if runs.len() == 1 && range != ChartRange::LaterRounds {
         metric.name()
     } else {
-        let is_one_fold = shown == Part::Valid && runs.iter().any(|(run, _)| run.planned_folds.is_some());
-        format!("{} {}", if is_one_fold { "last fold's" } else { shown.name() }, metric.name())
+        let is_one_fold = shown_rows == CurveRows::Valid && runs.iter().any(|(run, _)| run.planned_folds.is_some());
+        format!("{} {}", if is_one_fold { "last fold's" } else { shown_rows.name() }, metric.name())
     };
-    let mut chart = Chart { x_name: "round".into(), is_x_integer: span != Span::Seconds, ..Chart::default() };
-    match span {
-        Span::Rounds => chart.title = name,
-        Span::LaterRounds if from == 1 => return chart,
-        Span::LaterRounds => chart.title = format!("{name}, from round {}", units::count(from.into())),
-        Span::Seconds => (chart.title, chart.x_name) = (format!("{name}, by time"), "seconds".into()),
+    let mut chart = Chart { x_name: "round".into(), is_x_integer: range != ChartRange::Seconds, ..Chart::default() };
+    match range {
+        ChartRange::Rounds => chart.title = name,
+        ChartRange::LaterRounds if first_round == 1 => return chart,
+        ChartRange::LaterRounds => chart.title = format!("{name}, from round {}", units::count(first_round.into())),
+        ChartRange::Seconds => (chart.title, chart.x_name) = (format!("{name}, by time"), "seconds".into()),
     }
-    let x = |round: &Round| if span == Span::Seconds { round.seconds } else { round.round.into() };
-    for (at, (run, curves)) in runs.iter().enumerate() {
-        let has_both = runs.len() == 1 && span != Span::LaterRounds;
-        for part in [Part::Valid, Part::Train].into_iter().filter(|&part| has_both || part == shown) {
-            let class = if runs.len() == 1 { class_of(part).to_owned() } else { format!("c{at}") };
-            let scores = || curves.scores(part, metric).filter(|(round, _)| round.round >= from);
-            let best = scores().find(|(round, _)| part == shown && Some(round.round) == run.best_round);
+    let x = |round: &Round| if range == ChartRange::Seconds { round.seconds } else { round.round.into() };
+    for (index, (run, curves)) in runs.iter().enumerate() {
+        let has_both = runs.len() == 1 && range != ChartRange::LaterRounds;
+        for curve_rows in
+            [CurveRows::Valid, CurveRows::Train].into_iter().filter(|&curve_rows| has_both || curve_rows == shown_rows)
+        {
+            let class = if runs.len() == 1 { class_of(curve_rows).to_owned() } else { format!("c{index}") };
+            let scores = || curves.scores(curve_rows, metric).filter(|(round, _)| round.round >= first_round);
+            let best = scores().find(|(round, _)| curve_rows == shown_rows && Some(round.round) == run.best_round);
             chart.marks.extend(best.map(|(round, score)| Mark {
                 class: class.clone(),
-                at: (x(round), score),
+                position: (x(round), score),
                 is_best: true,
-                hint: format!("run {}: {} at round {}", run.id, units::score(score), round.round),
+                tooltip: format!("run {}: {} at round {}", run.id, units::score(score), round.round),
             }));
             chart.lines.push((class, scores().map(|(round, score)| (x(round), score)).collect()));
         }
@@ -95,20 +103,21 @@ fn chart(runs: &[(&Record, Curves)], metric: Metric, span: Span) -> Chart {
     // Runs on different rows have different baselines, and then none is drawn.
     let baseline = runs.first().and_then(|(_, curves)| curves.baseline(metric));
     let is_shared = runs.iter().all(|(_, curves)| curves.baseline(metric) == baseline);
-    chart.baseline = baseline.filter(|_| is_shared && span == Span::Rounds);
+    chart.baseline = baseline.filter(|_| is_shared && range == ChartRange::Rounds);
     chart
 }
 
-/// `trials` are best first.
+/// Plots each swept setting against the score. `trials` are best first.
 pub fn settings(sweep: &Sweep, trials: &[Record]) -> Markup {
-    let scored = trials.iter().filter(|trial| trial.model_hash.is_some() && trial.is_ranked_with(&trials[0]));
-    let scored = Vec::from_iter(
-        scored.filter_map(|trial| trial.headline().and_then(|(metric, score)| Some((trial, metric, score?)))),
+    let scored_trials = trials.iter().filter(|trial| trial.model_hash.is_some() && trial.is_ranked_with(&trials[0]));
+    let scored_trials = Vec::from_iter(
+        scored_trials
+            .filter_map(|trial| trial.primary_score().and_then(|(metric, score)| Some((trial, metric, score?)))),
     );
     let chart = |SweptKey { key, log }: &SweptKey| {
-        let numbers: Option<Vec<_>> = scored.iter().map(|(trial, ..)| trial.values.get(key)?.as_f64()).collect();
+        let numbers: Option<Vec<_>> = scored_trials.iter().map(|(trial, ..)| trial.values.get(key)?.as_f64()).collect();
         let mut labels =
-            Vec::from_iter(scored.iter().filter(|_| numbers.is_none()).map(|(trial, ..)| trial.value_text(key)));
+            Vec::from_iter(scored_trials.iter().filter(|_| numbers.is_none()).map(|(trial, ..)| trial.value_text(key)));
         labels.sort();
         labels.dedup();
         let mark = |(rank, &(trial, _, score)): (usize, &(&Record, Metric, f64))| {
@@ -116,16 +125,23 @@ pub fn settings(sweep: &Sweep, trials: &[Record]) -> Markup {
             let x = numbers
                 .as_ref()
                 .map_or_else(|| labels.partition_point(|label| *label < text) as f64, |numbers| numbers[rank]);
-            let hint = format!("run {}: {} with {text}", trial.id, units::score(score));
-            Mark { class: if rank == 0 { "c1" } else { "c0 faint" }.into(), at: (x, score), is_best: rank == 0, hint }
+            let tooltip = format!("run {}: {} with {text}", trial.id, units::score(score));
+            Mark {
+                class: if rank == 0 { "c1" } else { "c0 faint" }.into(),
+                position: (x, score),
+                is_best: rank == 0,
+                tooltip,
+            }
         };
-        let (best, metric, _) = scored.first()?;
+        let (best, metric, _) = scored_trials.first()?;
         Chart {
-            title: format!("{} {} by {key}", best.headline_part(), metric.name()),
+            title: format!("{} {} by {key}", best.primary_score_label(), metric.name()),
             x_name: format!("{key}{}", if *log { " (log scale)" } else { "" }),
             is_x_log: *log,
-            is_x_integer: scored.iter().all(|(trial, ..)| trial.values.get(key).is_some_and(|value| value.is_i64())),
-            marks: scored.iter().enumerate().rev().map(mark).collect(),
+            is_x_integer: scored_trials
+                .iter()
+                .all(|(trial, ..)| trial.values.get(key).is_some_and(|value| value.is_i64())),
+            marks: scored_trials.iter().enumerate().rev().map(mark).collect(),
             x_labels: labels.clone(),
             ..Chart::default()
         }

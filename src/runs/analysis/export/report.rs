@@ -53,7 +53,7 @@ fn runs_sections(store: &Store, comparison: &Comparison) -> Result<(String, Vec<
         [run] => format!("Run {}: {}", run.id, run.name),
         _ => format!("Comparison of {} runs", runs.len()),
     };
-    let mut sections = vec![about(runs), remarks(warnings, runs)];
+    let mut sections = vec![describe_training(runs), notes_and_warnings(warnings, runs)];
     let mut verdicts = comparison.verdicts();
     for run in runs {
         let tuned = run.tune.as_ref().and_then(|tuning| Some((tuning.metric?, tuning.against_defaults?)));
@@ -72,19 +72,19 @@ fn runs_sections(store: &Store, comparison: &Comparison) -> Result<(String, Vec<
     sections.extend(diagnostics::sections(store, runs));
     if runs.len() > 1 {
         let rows = settings.iter().map(|setting| row(setting.key, &setting.values, &[]));
-        let differing = if settings.is_empty() {
+        let settings_table = if settings.is_empty() {
             html! { p { "None." } }
         } else {
             table(ids_of(runs), rows)
         };
-        sections.push(section("Settings that differ", differing));
+        sections.push(section("Settings that differ", settings_table));
     }
-    let listings = html! {
+    let config_listings = html! {
         @for (run, config) in runs.iter().zip(configs) {
-            (listing(&format!("Run {}", run.id), &config.to_toml(), runs.len() == 1))
+            (config_listing(&format!("Run {}", run.id), &config.to_toml(), runs.len() == 1))
         }
     };
-    sections.push(section("Config", listings));
+    sections.push(section("Config", config_listings));
     Ok((title, sections))
 }
 
@@ -93,20 +93,20 @@ fn sweep_sections(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)>
     let best = Comparison::load(store, &Vec::from_iter(trials.first().map(|best| best.id.to_string())))?;
     let (status, method) = (sweep.status.name(), sweep.method.name());
     let progress = format!("{} of {} trials · {method} · {status}", trials.len(), sweep.trials);
-    let listings = html! {
-        (listing("The sweep", &store.config(&sweep.id)?.to_toml(), false))
-        @for config in &best.configs { (listing("The best trial", &config.to_toml(), true)) }
+    let config_listings = html! {
+        (config_listing("The sweep", &store.config(&sweep.id)?.to_toml(), false))
+        @for config in &best.configs { (config_listing("The best trial", &config.to_toml(), true)) }
     };
     let sections = vec![
-        about(&best.runs),
+        describe_training(&best.runs),
         html! { p.about { (progress) } },
-        remarks(&Vec::from_iter(sweep.error.iter().map(|failure| failure.message.clone())), &best.runs),
+        notes_and_warnings(&Vec::from_iter(sweep.error.iter().map(|failure| failure.message.clone())), &best.runs),
         section(
             &format!("The best trial: run {}", String::from_iter(best.runs.iter().map(|run| &*run.id))),
             results(&best),
         ),
         html! {
-            @if let Some(((metric, _), paired)) = trials.first().and_then(Record::headline).zip(sweep.against_defaults) {
+            @if let Some(((metric, _), paired)) = trials.first().and_then(Record::primary_score).zip(sweep.against_defaults) {
                 p { (defaults_sentence("The best trial", metric, paired)) "." }
             }
         },
@@ -115,7 +115,7 @@ fn sweep_sections(store: &Store, sweep: &Sweep) -> Result<(String, Vec<Markup>)>
         importance_section(store, &best.runs).unwrap_or_default(),
         section("Leaderboard", leaderboard(sweep, &trials, &differences_from_first(store, &trials))),
         html! { @for section in diagnostics::sections(store, &best.runs) { (section) } },
-        section("Config", listings),
+        section("Config", config_listings),
     ];
     Ok((format!("Sweep {}: {}", sweep.id, sweep.name), sections))
 }
@@ -148,7 +148,7 @@ fn importance_section(store: &Store, runs: &[Record]) -> Option<Markup> {
 }
 
 fn curves_section(store: &Store, title: &str, runs: &[Record]) -> Result<Markup> {
-    let shown = runs.iter().take(MAX_CURVES).map(|run| Curves::read(store, &run.id).map(|curves| (run, curves)));
+    let curves = runs.iter().take(MAX_CURVES).map(|run| Curves::read(store, &run.id).map(|curves| (run, curves)));
     let title = if runs.len() > MAX_CURVES { format!("{title}: the first {MAX_CURVES}") } else { title.into() };
     let content = html! {
         @for run in runs.iter().take(MAX_CURVES).filter(|run| run.has_untuned_curves()) {
@@ -157,7 +157,7 @@ fn curves_section(store: &Store, title: &str, runs: &[Record]) -> Result<Markup>
                 "are those of its untuned settings."
             }
         }
-        (plots::curves(&shown.collect::<Result<Vec<_>>>()?))
+        (plots::curves(&curves.collect::<Result<Vec<_>>>()?))
     };
     Ok(section(&title, content))
 }
@@ -180,16 +180,16 @@ fn comparable_groups(comparison: &Comparison) -> Vec<Vec<Record>> {
     groups.iter().map(|group| group.iter().map(|&position| runs[position].clone()).collect()).collect()
 }
 
-/// What the runs were trained on, each distinct case once.
-fn about(runs: &[Record]) -> Markup {
-    let cases: IndexSet<String> = runs.iter().map(summary::one_line).collect();
+/// Describes what the runs were trained on. A description that several runs share is given once.
+fn describe_training(runs: &[Record]) -> Markup {
+    let descriptions: IndexSet<String> = runs.iter().map(summary::one_line).collect();
     html! {
-        @for case in cases { p.about { (case) } }
+        @for description in descriptions { p.about { (description) } }
     }
 }
 
 /// Notes, errors and warnings. A warning that several runs share is given once.
-fn remarks(warnings: &[impl std::fmt::Display], runs: &[Record]) -> Markup {
+fn notes_and_warnings(warnings: &[impl std::fmt::Display], runs: &[Record]) -> Markup {
     let mut runs_by_remark = IndexMap::<_, Vec<&str>>::new();
     for run in runs {
         let notes = run.note.iter().map(|note| ("Note", note));
@@ -214,22 +214,26 @@ fn remarks(warnings: &[impl std::fmt::Display], runs: &[Record]) -> Markup {
 /// A table of several runs, or one run's results side by side.
 fn results(comparison: &Comparison) -> Markup {
     if let [run] = &comparison.runs[..] {
-        let swept = run.values.keys().map(|key| (key.clone(), run.value_text(key)));
-        let values = comparison.results().into_iter().map(|row| (row.label, row.cells.concat())).chain(swept);
+        let swept_values = run.values.keys().map(|key| (key.clone(), run.value_text(key)));
+        let values =
+            comparison.result_rows().into_iter().map(|row| (row.label, row.cells.concat())).chain(swept_values);
         return html! {
             dl {
                 @for (label, value) in values { div { dt { (label) } dd { (value) } } }
             }
         };
     }
-    let rows = comparison.results().into_iter().map(|it| row(&it.label, &it.cells, &it.best));
+    let rows = comparison
+        .result_rows()
+        .into_iter()
+        .map(|result_row| row(&result_row.label, &result_row.cells, &result_row.best));
     table(ids_of(&comparison.runs), rows)
 }
 
 fn leaderboard(sweep: &Sweep, trials: &[Record], differences: &[RunDifference]) -> Markup {
     let metric = trials
         .iter()
-        .find_map(|trial| Some(format!("{} {}", trial.headline_part(), trial.headline()?.0.name())))
+        .find_map(|trial| Some(format!("{} {}", trial.primary_score_label(), trial.primary_score()?.0.name())))
         .unwrap_or_else(|| "score".to_owned());
     let metric = match trials.iter().find_map(Record::split_name) {
         Some(split) => format!("{metric} ({split})"),
@@ -243,10 +247,11 @@ fn leaderboard(sweep: &Sweep, trials: &[Record], differences: &[RunDifference]) 
         .chain(["against the best (95 %)"])
         .map(String::from);
     let rows = (1..).zip(trials).map(|(rank, trial): (u32, _)| {
-        let score = trial.headline().and_then(|(_, score)| score).map(units::score).unwrap_or_default();
+        let score = trial.primary_score().and_then(|(_, score)| score).map(units::score).unwrap_or_default();
         let is_ranked = trial.is_ranked_with(&trials[0]);
         let rank = if is_ranked { rank.to_string() } else { String::new() };
-        let score = if is_ranked || score.is_empty() { score } else { format!("{score} ({})", trial.headline_part()) };
+        let score =
+            if is_ranked || score.is_empty() { score } else { format!("{score} ({})", trial.primary_score_label()) };
         let time = units::seconds(trial.seconds.train);
         let values = [trial.id.to_string(), score, trial.rounds.to_string(), time, trial.status.name().into()];
         let difference = differences.iter().find(|difference| difference.run == *trial.id).map(RunDifference::to_text);
@@ -281,7 +286,7 @@ pub(super) fn row(label: &str, cells: &[String], best: &[usize]) -> Markup {
     }
 }
 
-fn listing(title: &str, toml: &str, is_open: bool) -> Markup {
+fn config_listing(title: &str, toml: &str, is_open: bool) -> Markup {
     html! { details open[is_open] { summary { (title) } pre { (toml) } } }
 }
 

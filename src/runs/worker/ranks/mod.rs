@@ -128,7 +128,7 @@ pub fn lead(team: &Team, config: &Config, record: &mut Record) -> Result<Session
     }
     team.broadcast(&config.to_toml())?;
     let (session, rank_devices) = Session::open_distributed(config.device, team)?;
-    record.note_device(session.info().clone());
+    record.set_device(session.info().clone());
     record.per_rank = rank_devices.into_iter().map(|rank_device| Rank { rank_device, ..Rank::default() }).collect();
     Ok(session)
 }

@@ -59,7 +59,7 @@ impl Order {
             let number = match self.key {
                 SortKey::Name => return Some((row.name().to_lowercase(), 0.0)),
                 SortKey::Score => {
-                    let (metric, score) = trained()?.headline()?;
+                    let (metric, score) = trained()?.primary_score()?;
                     return Some((
                         score_group(trained()?, metric),
                         if metric.higher_is_better() { -score? } else { score? },
@@ -91,7 +91,7 @@ fn score_group(run: &Record, metric: Metric) -> String {
     // weights or quantiles.
     let basis = run.score_basis.clone().unwrap_or_else(|| format!("{:?}", (&run.data_hash, run.baseline.0.first())));
     let threshold = run.accuracy_threshold().filter(|_| metric == Metric::Accuracy);
-    format!("{:?}", (run.metrics.valid.is_empty(), metric.name(), basis, run.headline_part(), threshold))
+    format!("{:?}", (run.metrics.valid.is_empty(), metric.name(), basis, run.primary_score_label(), threshold))
 }
 
 /// Sorts runs by number rather than by timestamp, and puts a sweep just above its first trial.

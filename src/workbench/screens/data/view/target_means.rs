@@ -24,7 +24,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, [target, column]
         None => return text::notice(buffer, inside, vec![muted("Reading…").into()]),
     };
 
-    // A category shows its commonest levels, and neighbouring bins are joined until they fit.
+    // A category shows its most common levels, and neighbouring bins are joined until they fit.
     let mut groups = match column.kind {
         ColumnType::Category => means.groups.clone(),
         _ => joined(&means.groups, inside.height.into()),

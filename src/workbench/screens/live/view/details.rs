@@ -25,7 +25,7 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
         let valid = fold.parts.valid.as_ref().map(|valid| format!(", on {}", valid.to_text())).unwrap_or_default();
         let fold_text = format!(
             "{} at round {}{valid}",
-            summary::compact_scores(&fold.metrics.valid).unwrap_or_default(),
+            summary::compact_scores_text(&fold.metrics.valid).unwrap_or_default(),
             fold.best_round
         );
         lines.extend(text::labelled(&format!("fold {}", fold.fold), theme::MUTED, 10, &fold_text, width));

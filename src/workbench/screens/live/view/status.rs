@@ -3,7 +3,7 @@
 use ratatui::text::{Line, Span};
 
 use crate::engine::progress::Ending;
-use crate::runs::summary::{device, score};
+use crate::runs::summary::{device_text, score_text};
 use crate::runs::{Record, Status};
 use crate::support::units;
 use crate::workbench::screens::live::state::{Live, RunView};
@@ -15,7 +15,7 @@ pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'sta
     let (run, record) = (live.shown(), &live.shown().record);
     let mut lines = vec![headline(live, width)];
     lines.extend(
-        device(record).iter().flat_map(|device| text::wrap(&format!("on {device}"), width, theme::PLAIN)).take(2),
+        device_text(record).iter().flat_map(|device| text::wrap(&format!("on {device}"), width, theme::PLAIN)).take(2),
     );
     let is_cut_short = matches!(record.status, Status::Stopped | Status::Died) && record.can_resume();
     if let Some(first) = lines.first_mut().filter(|_| is_cut_short) {
@@ -190,7 +190,7 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
         _ => ("valid ", &metrics.valid),
     };
     let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
-        vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score(*value))]
+        vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score_text(*value))]
     });
     let mut scores: Vec<_> = scores.collect();
     // The validation scores of a cross-validation are only its last fold's.
@@ -200,17 +200,17 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     if let Some((first, split)) = scores.first_mut().zip(record.split_name()) {
         first.push(muted(format!(" ({split})")));
     }
-    if !metrics.test.is_empty() || !metrics.latest.is_empty() {
+    if !metrics.test.is_empty() || !metrics.out_of_time.is_empty() {
         scores.truncate(1);
     }
-    for (part, others) in [("latest", &metrics.latest), ("test", &metrics.test)] {
+    for (part, others) in [("latest", &metrics.out_of_time), ("test", &metrics.test)] {
         if let Some((metric, value)) = others.0.first() {
-            scores.push(vec![format!("{part} {} ", metric.name()).into(), strong(score(*value))]);
+            scores.push(vec![format!("{part} {} ", metric.name()).into(), strong(score_text(*value))]);
         }
     }
     // Use only one line, to leave room for the panels. The details page has every score.
     let model = vec![Span::raw("model "), strong(format!("{hash:.12}"))];
-    if !metrics.latest.is_empty() {
+    if !metrics.out_of_time.is_empty() {
         // The out-of-time score matters more than the hash, if only one of them fits.
         scores.push(model);
         return text::flow(scores, " · ", width).into_iter().next();
@@ -226,5 +226,5 @@ fn folds(record: &Record) -> Option<Vec<Span<'static>>> {
     let folds = record.cross_validation.as_ref()?;
     let ((metric, mean), std) = (folds.mean.0.first()?, folds.std.0.first()?.1);
     let name = format!("{} {} ", units::counted(record.folds.len() as u64, "fold"), metric.name());
-    Some(vec![name.into(), strong(score(*mean)), format!(" ± {}", score(std)).into()])
+    Some(vec![name.into(), strong(score_text(*mean)), format!(" ± {}", score_text(std)).into()])
 }

@@ -79,7 +79,7 @@ impl TreeAnalysis {
     /// Scores every segment of the current worst segment's column, and keeps the cursor on that segment.
     pub(super) fn open_worst_segment(&mut self) {
         let Some(worst) = self.current_worst_segment() else { return };
-        let (column, value) = (worst.column.clone(), worst.scores.value.clone());
+        let (column, value) = (worst.column.clone(), worst.segment.value.clone());
         self.change_query(|query| query.by = Some(column));
         self.segment_to_select = Some(value);
     }
@@ -178,7 +178,8 @@ impl State {
 
     pub(super) fn open_comparison_menu(&mut self) {
         let choice = |run: &Record| {
-            let score = run.headline().map(|(metric, score)| format!("{} {}", metric.name(), summary::score(score)));
+            let score =
+                run.primary_score().map(|(metric, score)| format!("{} {}", metric.name(), summary::score_text(score)));
             let against = Some(run.id.to_string());
             Choice::setting(&format!("{} {}", run.id, run.name), &score.unwrap_or_default(), move |state| {
                 state.analysis.change_query(|query| query.against.clone_from(&against));

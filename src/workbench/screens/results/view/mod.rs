@@ -72,13 +72,17 @@ fn why_empty(state: &State) -> (String, &'static str) {
 fn headline(record: &Record, width: u16) -> Line<'static> {
     let name = text::cut(&record.name, usize::from(width) / 4);
     let mut items = vec![vec![muted(format!("{} ", record.id)), strong(name)], vec![Span::raw(record.kind.name())]];
-    if let Some((metric, score)) = record.headline() {
-        items.push(vec![Span::raw(format!("{} ", metric.name())), strong(summary::score(score))]);
+    if let Some((metric, score)) = record.primary_score() {
+        items.push(vec![Span::raw(format!("{} ", metric.name())), strong(summary::score_text(score))]);
         items.extend(record.split_name().map(|split| vec![muted(split)]));
-        items.extend(record.latest_headline().map(|score| vec![Span::raw("latest "), strong(summary::score(score))]));
+        items.extend(
+            record
+                .primary_out_of_time_score()
+                .map(|score| vec![Span::raw("latest "), strong(summary::score_text(score))]),
+        );
         let baselines = summary::baselines(record).into_iter();
         items.extend(baselines.filter_map(|(name, scores)| {
-            Some(vec![muted(format!("{name} {}", summary::score(scores::of(scores, metric)?)))])
+            Some(vec![muted(format!("{name} {}", summary::score_text(scores::of(scores, metric)?)))])
         }));
     }
     text::flow(items, " · ", width).into_iter().next().unwrap_or_default()

@@ -7,7 +7,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::config::Metric;
-use crate::runs::summary::{self, score};
+use crate::runs::summary::{self, score_text};
 use crate::runs::{Record, Scores};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
@@ -34,7 +34,7 @@ pub fn height(record: &Record) -> u16 {
     evaluated(record).1.0.len() as u16
         + 3
         + u16::from(record.cross_validation.is_some())
-        + u16::from(record.latest.is_some())
+        + u16::from(record.out_of_time.is_some())
         + u16::from(record.threshold.is_some())
         + u16::from(defaults_comparison_text(record).is_some())
 }
@@ -54,7 +54,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     let train = Some(("train", &record.metrics.train)).filter(|_| part == "valid");
     let columns = train
         .into_iter()
-        .chain([(part, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.latest)])
+        .chain([(part, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])
         .chain(baselines.iter().copied());
     let columns: Vec<_> =
         columns.filter(|column| model_scores.0.iter().any(|pair| of(column.1, pair.0).is_some())).collect();
@@ -65,7 +65,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     for &(metric, value) in &model_scores.0 {
         let mut line = Line::from(text::left(&metric.name(), NAME_WIDTH));
         line.extend(columns.iter().map(|&(name, scores)| {
-            let cell = text::right(&of(scores, metric).map(score).unwrap_or_default(), CELL_WIDTH);
+            let cell = text::right(&of(scores, metric).map(score_text).unwrap_or_default(), CELL_WIDTH);
             if name == part { strong(cell) } else { Span::raw(cell) }
         }));
         let baseline_scores = baselines.iter().filter_map(|&(name, scores)| Some((name, of(scores, metric)??)));

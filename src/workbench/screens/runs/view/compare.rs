@@ -65,9 +65,9 @@ fn differences(compare: &Compare) -> Vec<TableRow> {
     };
     let mut table_rows = vec![
         table_row("against A", |run_difference| {
-            Some(run_difference.paired.map_or("not ranked", |paired| paired.verdict.name()).to_owned())
+            Some(run_difference.valid.map_or("not ranked", |paired| paired.verdict.name()).to_owned())
         }),
-        table_row("difference", |run_difference| Some(run_difference.paired?.interval_text())),
+        table_row("difference", |run_difference| Some(run_difference.valid?.interval_text())),
         table_row("against A, on test", |run_difference| Some(run_difference.test?.verdict.name().to_owned())),
     ];
     table_rows.retain(|table_row| table_row.cells.iter().any(|cell| !cell.is_empty()));
@@ -154,11 +154,11 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
 
 /// Each run's first score, the settings that differ, what the runs cost, and then the rest.
 fn table_rows(compare: &Compare) -> Vec<TableRow> {
-    let results = compare.comparison.results().into_iter().filter(|row| row.label != "name");
+    let results = compare.comparison.result_rows().into_iter().filter(|row| row.label != "name");
     let mut table_rows: Vec<_> = results
         .map(|row| TableRow { name: row.label, style: theme::MUTED, cells: row.cells, best: row.best })
         .collect();
-    let scores = compare.comparison.scores();
+    let scores = compare.comparison.score_rows();
     let is_score = |table_row: &TableRow| scores.iter().any(|row| row.label == table_row.name);
     let is_headline = |table_row: &TableRow| {
         let first_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());

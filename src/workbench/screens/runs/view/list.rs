@@ -22,9 +22,9 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
     let of_run = |at: usize, cell: fn(&crate::runs::Record) -> Option<String>| {
         runs.representative_run(rows[at]).and_then(cell).unwrap_or_default()
     };
-    let score = |at: usize| match runs.representative_run(rows[at]).and_then(|run| run.headline()) {
+    let score = |at: usize| match runs.representative_run(rows[at]).and_then(|run| run.primary_score()) {
         Some((metric, score)) => {
-            Line::from(vec![muted(metric.name()), format!(" {:>8}", summary::score(score)).into()])
+            Line::from(vec![muted(metric.name()), format!(" {:>8}", summary::score_text(score)).into()])
         }
         None => Line::default(),
     };
@@ -89,7 +89,7 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         Column::new("note", 14, 8, note).up_to(80),
     ];
     let split = |at: usize| of_run(at, |run| Some(run.split.as_ref()?.short_name().to_owned()));
-    let latest = |at: usize| of_run(at, |run| run.latest_headline().map(summary::score));
+    let latest = |at: usize| of_run(at, |run| run.primary_out_of_time_score().map(summary::score_text));
     let after_score = columns.iter().position(|column| column.heading == "score").map_or(0, |score| score + 1);
     if (0..rows.len()).any(|at| !latest(at).is_empty()) {
         columns

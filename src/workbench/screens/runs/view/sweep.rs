@@ -104,7 +104,7 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
     let waiting = sweep.waiting.iter().flat_map(|why| text::wrap(&format!("Waiting: {why}"), width, theme::PLAIN));
     let mut lines: Vec<_> = failure.chain(waiting).collect();
     let best = runs.find(&sweep.id).and_then(|row| runs.representative_run(row));
-    if let Some((run, (metric, score))) = best.and_then(|run| Some((run, run.headline()?))) {
+    if let Some((run, (metric, score))) = best.and_then(|run| Some((run, run.primary_score()?))) {
         // The best trial is marked as a winner only if every other is clearly worse.
         let close_count = count_close_runs(runs.differences_from(run));
         let mark = if close_count == Some(0) { "◆ " } else { "" };
@@ -114,13 +114,15 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
                 theme::ACCENT,
             ),
             format!(" {} ", metric.name()).into(),
-            strong(summary::score(score)),
+            strong(summary::score_text(score)),
         ]];
         items.extend(close_count.filter(|count| *count > 0).map(|count| vec![format!("{count} within noise").into()]));
         items.extend(sweep.default_score.map(|score| vec![muted("defaults "), units::score(score).into()]));
         items.extend(run.split_name().map(|split| vec![muted(split)]));
-        items.extend(run.latest_headline().map(|score| vec!["latest ".into(), strong(summary::score(score))]));
-        items.extend(run.metrics.test.0.first().map(|test| vec!["test ".into(), strong(summary::score(test.1))]));
+        items.extend(
+            run.primary_out_of_time_score().map(|score| vec!["latest ".into(), strong(summary::score_text(score))]),
+        );
+        items.extend(run.metrics.test.0.first().map(|test| vec!["test ".into(), strong(summary::score_text(test.1))]));
         items.extend(
             sweep.axes.iter().map(|key| vec![muted(format!("{} ", short(key))), run.value_text(&key.key).into()]),
         );
@@ -135,16 +137,16 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
 
 fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones: &mut Zones) {
     let rows: Vec<_> = runs.shown().collect();
-    let metric = rows.iter().find_map(|row| row.record()?.headline()).map(|headline| headline.0);
+    let metric = rows.iter().find_map(|row| row.record()?.primary_score()).map(|headline| headline.0);
     let selected = Some(runs.selected.len()).filter(|count| *count > 0).map(|count| format!("{count} selected"));
     let inside = theme::panel(buffer, area, "Leaderboard", &selected.unwrap_or("best first".to_owned()));
     if rows.is_empty() {
         return text::notice(buffer, inside, vec![muted("Trials show here as they start.").into()]);
     }
-    let headline = |at: usize| rows[at].record().and_then(Record::headline);
+    let headline = |at: usize| rows[at].record().and_then(Record::primary_score);
     let is_ranked = |at: usize| rows[at].record().is_some_and(|run| is_comparable_with_best(run, runs));
     let score = |at: usize| {
-        let figure = headline(at).map(|headline| summary::score(headline.1)).unwrap_or_default();
+        let figure = headline(at).map(|headline| summary::score_text(headline.1)).unwrap_or_default();
         match rows[at].record() {
             _ if is_ranked(at) => strong(figure),
             Some(run) if run.planned_folds.is_some() && !figure.is_empty() => muted("one fold"),
@@ -161,7 +163,7 @@ fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones
     ];
     let rows = &rows;
     let differences = rows[0].record().map_or(&[][..], |best| runs.differences_from(best));
-    let paired = |at: usize| differences.iter().find(|difference| difference.run == rows[at].id())?.paired;
+    let paired = |at: usize| differences.iter().find(|difference| difference.run == rows[at].id())?.valid;
     if !differences.is_empty() {
         columns
             .push(Column::new("against best", 12, 1, move |at| paired(at).map_or("", |paired| paired.verdict.name())));
@@ -190,7 +192,7 @@ fn is_comparable_with_best(trial: &Record, runs: &Runs) -> bool {
 /// Every ranked trial is a dot, the best a diamond, and the one under the cursor a ring.
 fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
     let scored =
-        runs.shown().enumerate().filter_map(|(at, row)| Some((at, row.record()?, row.record()?.headline()?.1?)));
+        runs.shown().enumerate().filter_map(|(at, row)| Some((at, row.record()?, row.record()?.primary_score()?.1?)));
     let scored: Vec<_> = scored.filter(|(_, trial, _)| is_comparable_with_best(trial, runs)).collect();
     let number = |run: &Record| run.values.get(&key.key)?.as_f64();
     let mut categories: Vec<_> = match scored.iter().all(|trial| number(trial.1).is_some()) {

@@ -42,14 +42,15 @@ fn overall(evaluation: &Evaluation, analysis: &TreeAnalysis, width: u16) -> Vec<
     };
     let mut items = vec![vec![strong(rows)]];
     for (metric, score) in &overall.metrics.0 {
-        items.push(vec![muted(format!("{} ", metric.name())), summary::score(*score).into()]);
+        items.push(vec![muted(format!("{} ", metric.name())), summary::score_text(*score).into()]);
     }
     items.extend(overall.means.map(|means| vec![muted("mean "), means.to_text().into()]));
     let mut lines = text::flow(items, " · ", width);
     lines.truncate(2);
 
-    if let Some((other, paired)) = overall.against.as_ref().and_then(|other| Some((&other.run, other.paired?))) {
-        lines.push(vec![muted(format!("against {other}, this run is ")), strong(paired.to_text())].into());
+    if let Some((other, difference)) = overall.against.as_ref().and_then(|other| Some((&other.run, other.difference?)))
+    {
+        lines.push(vec![muted(format!("against {other}, this run is ")), strong(difference.to_text())].into());
     }
     if analysis.view != View::Drift {
         let drifted = Vec::from_iter(evaluation.drift.iter().map(|drift| drift.column.as_str()));
@@ -68,33 +69,33 @@ fn overall(evaluation: &Evaluation, analysis: &TreeAnalysis, width: u16) -> Vec<
 fn worst_segments(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
     let inside = theme::panel(buffer, area, "Worst segments", "where the loss is higher than chance would make it");
     let Some(table) = evaluation.worst_segment_table() else {
-        let why = evaluation.search_remark().unwrap_or_else(|| "No segments were searched".to_owned());
+        let why = evaluation.segment_search_note().unwrap_or_else(|| "No segments were searched".to_owned());
         let advice = format!("{why}. Press / to score by a column.");
         return text::notice(buffer, inside, text::wrap(&advice, inside.width.min(60), theme::PLAIN));
     };
     let mut rows = RowWriter::new(buffer, inside);
     if let Some(worst) = evaluation.worst_segments.get(cursor) {
-        let share = 100.0 * worst.loss_share;
-        let mut description = format!("{}: {} has {share:.1} % of all the loss", worst.column, worst.scores.label());
-        if let Some(means) = worst.scores.evaluated.means {
+        let share = 100.0 * worst.loss_fraction;
+        let mut description = format!("{}: {} has {share:.1} % of all the loss", worst.column, worst.segment.label());
+        if let Some(means) = worst.segment.scores.means {
             description += &format!(". Its mean is {}", means.to_text());
         }
         rows.at_bottom(text::wrap(&description, inside.width, theme::MUTED).into_iter().take(2).collect());
     }
     let listed = rows.remaining;
     draw_table(buffer, Rect { height: listed.height, ..inside }, &table, evaluation, cursor, zones);
-    if let Some(note) = difference_note(&table, cursor).or(evaluation.search_remark()) {
+    if let Some(note) = difference_note(&table, cursor).or(evaluation.segment_search_note()) {
         theme::footnote(buffer, inside, &note);
     }
 }
 
 fn by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
     let Some(table) = evaluation.segment_table() else { return };
-    let means = evaluation.segments.iter().filter_map(|segment| segment.evaluated.means);
+    let means = evaluation.segments.iter().filter_map(|segment| segment.scores.means);
     let means = Vec::from_iter(means.map(|means| [means.actual, means.predicted]));
     let plotted = if means.len() == table.rows.len() { &means[..] } else { &[] };
     let above = draw_means(buffer, area, plotted, cursor, "segment");
-    let title = format!("By {}", text::cut(&table.heads[0], 40));
+    let title = format!("By {}", text::cut(&table.headers[0], 40));
     let inside = theme::panel(buffer, above, &title, &units::counted(table.rows.len() as u64, "segment"));
     draw_table(buffer, inside, &table, evaluation, cursor, zones);
     if let Some(note) = difference_note(&table, cursor) {
@@ -154,13 +155,13 @@ fn draw_means(buffer: &mut Buffer, area: Rect, means: &[[f64; 2]], cursor: usize
     above
 }
 
-fn is_difference(head: &str) -> bool {
-    head.starts_with("against ")
+fn is_difference(header: &str) -> bool {
+    header.starts_with("against ")
 }
 
 /// The difference and its interval for the row under the cursor, which a narrow table has no room to show.
 fn difference_note(table: &TextTable, cursor: usize) -> Option<String> {
-    let column = table.heads.iter().rposition(|head| is_difference(head)).filter(|column| *column > 0)?;
+    let column = table.headers.iter().rposition(|header| is_difference(header)).filter(|column| *column > 0)?;
     table.rows.get(cursor)?.get(column).filter(|description| !description.is_empty()).cloned()
 }
 
@@ -175,28 +176,28 @@ fn draw_table(
     let metric = evaluation.overall.metrics.0.first().map(|(metric, _)| metric.name()).unwrap_or_default();
     let other_metric = evaluation.overall.against.as_ref().map(|other| format!("{} {metric}", other.run));
     let is_narrow = inside.width < 140;
-    let column = |(index, head): (usize, &String)| {
+    let column = |(index, header): (usize, &String)| {
         let cell = move |row: usize| table.rows[row].get(index).map_or("", String::as_str);
-        let width = text::widest((0..table.rows.len()).map(cell)).max(text::width(head));
+        let width = text::widest((0..table.rows.len()).map(cell)).max(text::width(header));
         if index == 0 {
             let width = width.min(usize::from(inside.width) * 2 / 5);
             let label = move |row: usize| text::cut_among(cell(row), (0..table.rows.len()).map(cell), width);
-            return Column::new(head, width, 0, label);
+            return Column::new(header, width, 0, label);
         }
-        if is_difference(head) && is_narrow {
+        if is_difference(header) && is_narrow {
             let verdict = move |row: usize| cell(row).split(':').next().unwrap_or_default().to_owned();
-            return Column::new(head, VERDICT_WIDTH.max(text::width(head)), 0, verdict);
+            return Column::new(header, VERDICT_WIDTH.max(text::width(header)), 0, verdict);
         }
-        let rank = match head.as_str() {
-            _ if *head == metric || Some(head) == other_metric.as_ref() || is_difference(head) => 0,
+        let rank = match header.as_str() {
+            _ if *header == metric || Some(header) == other_metric.as_ref() || is_difference(header) => 0,
             "rows" | "lift" | "loss vs rest" => 1,
             "bias" if other_metric.is_some() => 1,
             "actual" | "predicted" => 2,
             "bias" => 3,
             _ => 4,
         };
-        Column::new(head, width, rank, move |row| cell(row).to_owned()).right()
+        Column::new(header, width, rank, move |row| cell(row).to_owned()).right()
     };
-    let columns = table.heads.iter().enumerate().map(column).collect();
+    let columns = table.headers.iter().enumerate().map(column).collect();
     table::draw(buffer, inside, columns, (cursor, table.rows.len()), zones);
 }

@@ -7,28 +7,29 @@ use crate::runs::{Record, Scores, Status, Store};
 use crate::support::units::{self, counted};
 
 /// Such as `cpu (16 threads): no NVIDIA driver is installed`.
-pub fn device(run: &Record) -> Option<String> {
+pub fn device_text(run: &Record) -> Option<String> {
     let name = run.device_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
     let reason = run.device_reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     Some(format!("{}{name}{reason}", run.device.as_ref()?))
 }
 
 /// Such as `valid rmse 15.213 (random split), latest 32.1`.
-pub fn headline(run: &Record) -> Option<String> {
-    let (metric, value) = run.headline()?;
+pub fn primary_score_text(run: &Record) -> Option<String> {
+    let (metric, value) = run.primary_score()?;
     let split = run.split_name().map(|name| format!(" ({name})")).unwrap_or_default();
-    let latest = run.latest_headline().map(|value| format!(", latest {}", score(value))).unwrap_or_default();
-    Some(format!("{} {} {}{split}{latest}", run.headline_part(), metric.name(), score(value)))
+    let latest =
+        run.primary_out_of_time_score().map(|value| format!(", latest {}", score_text(value))).unwrap_or_default();
+    Some(format!("{} {} {}{split}{latest}", run.primary_score_label(), metric.name(), score_text(value)))
 }
 
 /// Scores of the run's held-out rows, followed by how those rows were chosen.
-pub fn held_out_scores(run: &Record, held_out: &Scores) -> Option<String> {
+pub fn held_out_scores_text(run: &Record, held_out: &Scores) -> Option<String> {
     let split = run.split_text().map(|text| format!(" ({text})")).unwrap_or_default();
-    Some(scores(held_out)? + &split)
+    Some(scores_text(held_out)? + &split)
 }
 
-pub fn latest_scores(run: &Record) -> Option<String> {
-    Some(format!("{} ({})", scores(&run.metrics.latest)?, run.out_of_time_text()?))
+pub fn out_of_time_scores_text(run: &Record) -> Option<String> {
+    Some(format!("{} ({})", scores_text(&run.metrics.out_of_time)?, run.out_of_time_text()?))
 }
 
 /// The status, with the reason for a wait.
@@ -36,12 +37,12 @@ pub fn status_text(status: Status, waiting: Option<&str>) -> String {
     waiting.map_or_else(|| status.name().to_owned(), |reason| format!("{} ({reason})", status.name()))
 }
 
-pub(super) fn refit_of(id: &str, store: &Store) -> String {
+pub(super) fn refit_of_text(id: &str, store: &Store) -> String {
     let is_validated = store.record(id).is_ok_and(|original| !original.metrics.valid.is_empty());
     if is_validated { format!("run {id}, whose scores are the ones to quote") } else { format!("run {id}") }
 }
 
-pub(super) fn status(run: &Record) -> String {
+pub(super) fn status_and_rounds_text(run: &Record) -> String {
     let text = status_text(run.status, run.waiting.as_deref());
     if let Some(rounds) = run.ensemble_rounds() {
         return format!("{text}, an ensemble with {} in all", counted(rounds.into(), "round"));
@@ -51,12 +52,12 @@ pub(super) fn status(run: &Record) -> String {
         status += ", by early stopping";
     }
     if let Some(best) = run.best_round.filter(|best| *best != run.rounds) {
-        let lead = if run.final_fit.is_some() || run.has_pooled_folds() {
+        let introduction = if run.final_fit.is_some() || run.has_pooled_folds() {
             "the best was"
         } else {
             "the model keeps the best,"
         };
-        status += &format!("; {lead} {best}");
+        status += &format!("; {introduction} {best}");
     }
     if let Some(pid) = run.pid.filter(|_| run.status.is_active()) {
         status += &format!(" (pid {pid})");
@@ -64,61 +65,67 @@ pub(super) fn status(run: &Record) -> String {
     status
 }
 
-pub(super) fn ranks(run: &Record) -> Option<String> {
+pub(super) fn ranks_text(run: &Record) -> Option<String> {
     let lines =
         Vec::from_iter(run.per_rank.iter().enumerate().map(|(number, rank)| format!("{number}: {}", rank.to_text())));
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
-pub(super) fn rows(run: &Record) -> Option<String> {
+pub(super) fn rows_text(run: &Record) -> Option<String> {
     let rows = run.rows?;
     let [read, train, valid] = [rows.read, rows.train, rows.valid].map(units::count);
     let test = if rows.test > 0 { format!(", {} test", units::count(rows.test)) } else { String::new() };
-    Some(format!("{read} read, {}, {train} train, {valid} valid{test}", skipped(rows.skipped, rows.filtered)))
+    Some(format!("{read} read, {}, {train} train, {valid} valid{test}", skipped_text(rows.skipped, rows.filtered)))
 }
 
-pub fn skipped(rows: u64, filtered: u64) -> String {
+pub fn skipped_text(rows: u64, filtered: u64) -> String {
     let filtered = if filtered > 0 { format!(" ({} by data.filter)", units::count(filtered)) } else { String::new() };
     format!("{} skipped{filtered}", units::count(rows))
 }
 
-/// A line for each part of the split that has dates, positives or queries to report.
-pub(super) fn parts(run: &Record) -> Option<String> {
-    let reportable =
-        run.parts.each().filter(|(_, part)| part.from.is_some() || part.positives.is_some() || part.queries.is_some());
-    let lines: Vec<_> = reportable.map(|(name, part)| format!("{name:<5} {}", part.to_text())).collect();
+/// A line each for the training, validation and test rows, if they have dates, positives or queries to report.
+pub(super) fn split_details_text(run: &Record) -> Option<String> {
+    let reportable_splits = run.parts.each().filter(|(_, split_summary)| {
+        split_summary.from.is_some() || split_summary.positives.is_some() || split_summary.queries.is_some()
+    });
+    let lines: Vec<_> =
+        reportable_splits.map(|(name, split_summary)| format!("{name:<5} {}", split_summary.to_text())).collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
 }
 
 /// The mean and standard deviation, followed by a line for each fold.
-pub(super) fn folds(run: &Record) -> Option<String> {
-    let remark = if run.has_pooled_folds() { "" } else { "; the model is the last fold's" };
-    let summary = format!("{} (mean and standard deviation{remark})", run.cross_validation.as_ref()?.to_text());
+pub(super) fn folds_text(run: &Record) -> Option<String> {
+    let model_note = if run.has_pooled_folds() { "" } else { "; the model is the last fold's" };
+    let summary = format!("{} (mean and standard deviation{model_note})", run.cross_validation.as_ref()?.to_text());
     let lines = run.folds.iter().filter_map(|fold| {
-        let (scores, rows) = (scores(&fold.metrics.valid)?, fold.parts.valid.as_ref()?.to_text());
+        let (scores, rows) = (scores_text(&fold.metrics.valid)?, fold.parts.valid.as_ref()?.to_text());
         Some(format!("{}: {scores} at round {}, on {rows}", fold.fold, fold.best_round))
     });
     Some(std::iter::once(summary).chain(lines).collect::<Vec<_>>().join("\n"))
 }
 
 /// For an interaction log, such as `als of customer × product`.
-pub(super) fn kind(run: &Record) -> Option<String> {
-    Some(format!("{} of {}", run.kind.name(), log_columns(run)?))
+pub(super) fn kind_text(run: &Record) -> Option<String> {
+    Some(format!("{} of {}", run.kind.name(), user_and_item_text(run)?))
 }
 
-pub(super) fn guessed(run: &Record) -> Option<String> {
+pub(super) fn guessed_text(run: &Record) -> Option<String> {
     let columns: Vec<_> = run.guessed.iter().map(|(key, column)| format!("{key}={column}")).collect();
     (!columns.is_empty()).then(|| format!("{} (to guess nothing: --set data.guess=[])", columns.join("  ")))
 }
 
-pub(super) fn pairs(run: &Record) -> Option<String> {
-    let log = run.log?;
-    let [train, valid] = [log.pairs.train, log.pairs.valid].map(units::count);
-    Some(format!("{train} train, {valid} valid, of {} and {}", counted(log.users, "user"), counted(log.items, "item")))
+pub(super) fn pairs_text(run: &Record) -> Option<String> {
+    let counts = run.interaction_counts?;
+    let [train, valid] = [counts.pairs.train, counts.pairs.valid].map(units::count);
+    Some(format!(
+        "{train} train, {valid} valid, of {} and {}",
+        counted(counts.users, "user"),
+        counted(counts.items, "item")
+    ))
 }
 
 /// The settings that differ from their defaults and are not shown elsewhere.
-pub(super) fn changed_settings(config: &Config) -> String {
+pub(super) fn changed_settings_text(config: &Config) -> String {
     let shown_elsewhere = [
         "name",
         "device",
@@ -131,45 +138,46 @@ pub(super) fn changed_settings(config: &Config) -> String {
         "eval.metrics",
         "tune.members",
     ];
-    let changed = config.settings().filter(|setting| {
+    let changed_settings = config.settings().filter(|setting| {
         !shown_elsewhere.contains(&setting.key) && setting.text(config) != setting.default_text(config)
     });
-    changed.map(|setting| format!("{}={}", setting.key, setting.text(config))).collect::<Vec<_>>().join("  ")
+    changed_settings.map(|setting| format!("{}={}", setting.key, setting.text(config))).collect::<Vec<_>>().join("  ")
 }
 
-pub fn scores(scores: &Scores) -> Option<String> {
-    scores_with(scores, ", ")
+pub fn scores_text(scores: &Scores) -> Option<String> {
+    join_scores(scores, ", ")
 }
 
 /// Such as `rmse 15.2 · mae 9.1`.
-pub fn compact_scores(scores: &Scores) -> Option<String> {
-    scores_with(scores, " · ")
+pub fn compact_scores_text(scores: &Scores) -> Option<String> {
+    join_scores(scores, " · ")
 }
 
-fn scores_with(scores: &Scores, separator: &str) -> Option<String> {
-    let shown: Vec<_> = scores.0.iter().map(|(metric, value)| format!("{} {}", metric.name(), score(*value))).collect();
-    (!shown.is_empty()).then(|| shown.join(separator))
+fn join_scores(scores: &Scores, separator: &str) -> Option<String> {
+    let score_texts: Vec<_> =
+        scores.0.iter().map(|(metric, value)| format!("{} {}", metric.name(), score_text(*value))).collect();
+    (!score_texts.is_empty()).then(|| score_texts.join(separator))
 }
 
-pub fn score(value: Option<f64>) -> String {
+pub fn score_text(value: Option<f64>) -> String {
     value.map_or_else(|| "undefined".to_owned(), units::score)
 }
 
 /// The time of the stages up to the validation model.
-pub(super) fn validation_times(run: &Record) -> String {
+pub(super) fn validation_times_text(run: &Record) -> String {
     let seconds = run.seconds;
     let [load, prepare, train, evaluate] =
         [seconds.load, seconds.prepare, seconds.train, seconds.evaluate].map(units::seconds);
     format!("load {load}, prepare {prepare}, train {train}, evaluate {evaluate}")
 }
 
-pub(super) fn times(run: &Record) -> String {
+pub(super) fn times_text(run: &Record) -> String {
     let final_fit =
-        run.seconds.final_fit.map(|spent| format!(", final fit {}", units::seconds(spent))).unwrap_or_default();
-    format!("{}{final_fit}, save {}", validation_times(run), units::seconds(run.seconds.save))
+        run.seconds.final_fit.map(|seconds| format!(", final fit {}", units::seconds(seconds))).unwrap_or_default();
+    format!("{}{final_fit}, save {}", validation_times_text(run), units::seconds(run.seconds.save))
 }
 
-pub(super) fn memory(run: &Record) -> String {
+pub(super) fn memory_text(run: &Record) -> String {
     let (pool, peak) = (run.histograms, format!("{} at the peak", units::bytes(run.memory.peak_bytes)));
     if !run.kind.has_trees() {
         return peak;
@@ -177,6 +185,7 @@ pub(super) fn memory(run: &Record) -> String {
     format!("{peak}; {} of {} histogram slots, {} evictions", pool.peak, pool.slots, units::count(pool.evictions))
 }
 
+/// The names of two baselines for recommenders: the recently popular items, and the items that each user already has.
 pub const RECENT: &str = "recent";
 pub const BUY_AGAIN: &str = "buy again";
 
@@ -194,17 +203,17 @@ pub fn baselines(run: &Record) -> Vec<(&'static str, &Scores)> {
 }
 
 /// The first metric of each of a recommender's baselines on its test set.
-pub(super) fn test_baselines(run: &Record) -> Option<String> {
+pub(super) fn test_baselines_text(run: &Record) -> Option<String> {
     let (metric, _) = run.metrics.test.0.first()?;
     let texts = run
         .test_baselines
         .iter()
-        .filter_map(|(name, baseline_scores)| Some(format!("{name} {}", score(baseline_scores.0.first()?.1))));
+        .filter_map(|(name, baseline_scores)| Some(format!("{name} {}", score_text(baseline_scores.0.first()?.1))));
     let texts: Vec<_> = texts.collect();
     (!texts.is_empty()).then(|| format!("{} of {}", metric.name(), texts.join(", ")))
 }
 
-pub(super) fn tags(run: &Record) -> Option<String> {
+pub(super) fn tags_text(run: &Record) -> Option<String> {
     (!run.tags.is_empty()).then(|| run.tags.join(", "))
 }
 
@@ -214,16 +223,16 @@ pub(super) fn valid_label(run: &Record) -> &'static str {
 }
 
 /// The target, or the user and the item.
-pub(super) fn columns(run: &Record) -> Option<String> {
-    run.target.clone().or_else(|| log_columns(run))
+pub(super) fn predicted_columns_text(run: &Record) -> Option<String> {
+    run.target.clone().or_else(|| user_and_item_text(run))
 }
 
-fn log_columns(run: &Record) -> Option<String> {
+fn user_and_item_text(run: &Record) -> Option<String> {
     Some(format!("{} × {}", run.user.as_ref()?, run.item.as_ref()?))
 }
 
-pub(super) fn log_counts(run: &Record) -> Option<String> {
-    let LogCounts { users, items, pairs, unseen } = run.log?;
+pub(super) fn interaction_counts_text(run: &Record) -> Option<String> {
+    let LogCounts { users, items, pairs, unseen } = run.interaction_counts?;
     let [users, items, train, valid] = [users, items, pairs.train, pairs.valid].map(units::count);
     let unseen = match [unseen.users, unseen.items].map(units::count) {
         [users, items] if unseen.pairs > 0 => format!("; {users} users and {items} items unseen in training"),

@@ -8,15 +8,15 @@ use crate::engine::recommenders::recommend::{OfflineTest, Recommender};
 use crate::runs::{Record, Store};
 use crate::support::error::Result;
 
-pub struct RankedRun {
+pub struct RecommenderScores {
     /// A hash of the validation pairs.
-    pub pairs: blake3::Hash,
+    pub pairs_hash: blake3::Hash,
     /// The metrics that are defined, on the validation pairs and on any test pairs.
     pub valid: Vec<(Metric, Estimate)>,
     pub test: Vec<(Metric, Estimate)>,
 }
 
-impl RankedRun {
+impl RecommenderScores {
     /// Ranks the run's held-out users again, once for all of `metrics`.
     pub fn load(store: &Store, run: &Record, metrics: &[Metric]) -> Result<Self> {
         let estimates = |is_test: bool| -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
@@ -25,9 +25,9 @@ impl RankedRun {
                 Session::open(if recommender.uses_device() { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
             estimate_on_held_out_pairs(&recommender, metrics, &session)
         };
-        let (pairs, valid) = estimates(false)?;
+        let (pairs_hash, valid) = estimates(false)?;
         let test = if run.metrics.test.is_empty() { Vec::new() } else { estimates(true)?.1 };
-        Ok(Self { pairs, valid, test })
+        Ok(Self { pairs_hash, valid, test })
     }
 }
 
@@ -39,6 +39,7 @@ pub fn estimate_on_held_out_pairs(
 ) -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
     let test = OfflineTest::of_held_out(recommender)?;
     let (answers, all_positions) = (test.ask(longest_list(metrics).unwrap_or(1), session)?, test.all());
-    let defined = metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &answers, &all_positions)?)));
-    Ok((test.pairs_hash(), defined.collect()))
+    let defined_estimates =
+        metrics.iter().filter_map(|&metric| Some((metric, test.estimate(metric, &answers, &all_positions)?)));
+    Ok((test.pairs_hash(), defined_estimates.collect()))
 }

@@ -1,0 +1,147 @@
+//! Decides whether scores are comparable. A score's conditions are the data, split and metric definition that it was
+//! measured with, and two scores can be compared only if their conditions are equal.
+
+use crate::config::{Attribute, Config, Derivation, Metric, Setting, SplitMethod};
+use crate::objective::Parameter;
+use crate::runs::Record;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum ConditionKind {
+    Data,
+    Target,
+    Split,
+    /// Counts of rows, which reveal any other setting that leaves rows out.
+    Rows,
+    /// The definition of one metric.
+    Metric,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Condition {
+    pub kind: ConditionKind,
+    /// A setting's key, or a short description.
+    pub name: &'static str,
+    /// Empty if the setting is unset or has no effect.
+    pub value: String,
+}
+
+/// The conditions under which a score was measured. For one metric, every run lists the same conditions
+/// in the same order.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ScoreConditions(Vec<Condition>);
+
+impl ScoreConditions {
+    /// The conditions that apply to all of a run's scores.
+    pub fn of_run(run: &Record, config: &Config) -> Self {
+        let method = config.split.method;
+        let needs_times = method.is_some_and(SplitMethod::needs_times);
+        let is_random_split = config.data.valid.is_none() && !needs_times && method != Some(SplitMethod::None);
+        let text_if = |applies: bool, key| if applies { setting_text(config, key) } else { String::new() };
+        // A model of another quantile predicts something else, so even its MAE is not comparable.
+        let quantile = config.model.quantile.filter(|_| {
+            config.model.objective.is_some_and(|objective| objective.definition().parameter == Parameter::Quantile)
+        });
+        let valid_rows = run.rows.map(|rows| rows.valid.to_string());
+        // Hothouse 0.1.0 gave queries with no relevant row a score of 1, and did not count them.
+        let empty_queries =
+            run.parts.valid.as_ref().and_then(|split_summary| split_summary.queries).map_or(0, |queries| queries.empty);
+
+        let mut conditions = Self(Vec::new());
+        conditions.add(ConditionKind::Data, "data", run.data_hash.clone().unwrap_or_default());
+        conditions.add_settings(ConditionKind::Target, Attribute::DefinesTarget, config);
+        conditions.add(
+            ConditionKind::Target,
+            "data.value_transform",
+            text_if(config.has_ratings(), "data.value_transform"),
+        );
+        conditions.add(ConditionKind::Target, "quantile", quantile.unwrap_or(0.5).to_string());
+        conditions.add(ConditionKind::Target, "data.derive", derivations_of_roles(config));
+        conditions.add(ConditionKind::Split, "seed", text_if(is_random_split, "seed"));
+        conditions.add(ConditionKind::Split, "data.time", text_if(needs_times, "data.time"));
+        conditions.add_settings(ConditionKind::Split, Attribute::DefinesSplit, config);
+        conditions.add(ConditionKind::Rows, "validation rows", valid_rows.unwrap_or_default());
+        conditions.add(ConditionKind::Rows, "queries left out", empty_queries.to_string());
+        conditions
+    }
+
+    pub fn of_metric(run: &Record, config: &Config, metric: Metric) -> Self {
+        let mut conditions = Self::of_run(run, config);
+        let model = &config.model;
+        let parameter = model.objective.map(|objective| objective.definition().parameter);
+        match metric {
+            Metric::Deviance => {
+                let power = match parameter {
+                    Some(Parameter::FixedPower(power)) => f64::from(power),
+                    _ => model.tweedie_power.unwrap_or(1.5),
+                };
+                conditions.add(ConditionKind::Metric, "Tweedie power", power.to_string());
+            }
+            Metric::Loss => conditions.add_settings(ConditionKind::Metric, Attribute::DefinesLoss, config),
+            _ => {}
+        }
+        conditions
+    }
+
+    /// A short hash of the conditions. A record stores it so that scores can be compared without its config.
+    pub fn digest(&self) -> String {
+        let set_conditions = self.0.iter().filter(|condition| !condition.value.is_empty());
+        let text =
+            String::from_iter(set_conditions.map(|condition| format!("{}={}\n", condition.name, condition.value)));
+        format!("{:.16}", blake3::hash(text.as_bytes()).to_hex().as_str())
+    }
+
+    /// The conditions that are not the same in all of `others`.
+    pub fn differences<'a>(&'a self, others: &[&Self]) -> Vec<&'a Condition> {
+        let differs =
+            |(index, condition): &(usize, &Condition)| others.iter().any(|other| other.0[*index] != **condition);
+        self.0.iter().enumerate().filter(differs).map(|(_, condition)| condition).collect()
+    }
+
+    /// A label for how these conditions differ from `others`, such as `quantile 0.9`. Empty if they do not differ.
+    pub fn label_among(&self, others: &[&Self]) -> String {
+        let mut differences = self.differences(others);
+        // Different row counts usually follow from another difference, so only that one is named.
+        if differences.iter().any(|condition| condition.kind != ConditionKind::Rows) {
+            differences.retain(|condition| condition.kind != ConditionKind::Rows);
+        }
+        let describe = |condition: &&Condition| match (condition.kind, condition.value.as_str()) {
+            (_, "") => format!("no {}", condition.name),
+            (ConditionKind::Data, hash) => format!("data {hash:.8}"),
+            (_, value) => format!("{} {}", condition.name, crate::support::text::shorten(value, 20)),
+        };
+        Vec::from_iter(differences.iter().take(2).map(describe)).join(", ")
+    }
+
+    pub fn add(&mut self, kind: ConditionKind, name: &'static str, value: String) {
+        self.0.push(Condition { kind, name, value });
+    }
+
+    fn add_settings(&mut self, kind: ConditionKind, attribute: Attribute, config: &Config) {
+        for key in attribute.keys() {
+            // Only ALS has this setting, and with implicit feedback it ranks items as every other recommender does.
+            let is_implicit_feedback = key == "model.feedback" && !config.has_ratings();
+            self.add(kind, key, if is_implicit_feedback { String::new() } else { setting_text(config, key) });
+        }
+    }
+}
+
+fn setting_text(config: &Config, key: &str) -> String {
+    let setting = Setting::find(key).filter(|setting| setting.ignored(config).is_none());
+    setting.map(|setting| setting.text(config)).unwrap_or_default()
+}
+
+/// The entries of `data.derive` that are used, directly or through other entries, by the filter or by a column with a
+/// role such as the target or the weight.
+fn derivations_of_roles(config: &Config) -> String {
+    let data = &config.data;
+    let roles = [&data.target, &data.weight, &data.exposure, &data.query, &data.user, &data.item, &data.value];
+    let mut used_derivations = Vec::<&Derivation>::new();
+    for column in data.derive.iter().rev() {
+        let mut expressions = used_derivations.iter().map(|later| &later.expression).chain(&data.filter);
+        let mut names = roles.into_iter().chain([&data.time, &config.split.column]).flatten();
+        if expressions.any(|expression| expression.contains(&column.name)) || names.any(|name| *name == column.name) {
+            used_derivations.push(column);
+        }
+    }
+    Vec::from_iter(used_derivations.iter().map(|column| format!("{}={}", column.name, column.expression))).join(", ")
+}
