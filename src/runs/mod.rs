@@ -50,6 +50,7 @@ pub use analysis::evaluation::{Evaluation, EvaluationOptions, WorstSegment};
 pub use analysis::evaluation_tables::TextTable;
 pub use analysis::explain::study;
 pub use analysis::export::{curves_table, html_report, refuse_to_overwrite_data};
+pub use analysis::lift::Means;
 pub use analysis::model_file::compare_model_file;
 pub use analysis::outside::OutsidePredictions;
 pub use analysis::predicted_rows::PredictedRows;

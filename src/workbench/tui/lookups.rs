@@ -10,7 +10,7 @@ use crate::engine::recommenders::Form;
 use crate::engine::recommenders::recommend::{Lookup, Recommender};
 use crate::runs::Store;
 use crate::support::error::Result;
-use crate::workbench::screens::results::lookups::{Answer, Query, Subject};
+use crate::workbench::screens::results::lookups::{LookupQuery, LookupResult, LookupSubject};
 
 const MAX_LISTED: usize = 99;
 /// The first user shown is the one with the most items, counting up to `SCREENFUL`, among this many candidates.
@@ -23,8 +23,8 @@ pub struct OpenModel(Mutex<Option<(String, Recommender)>>);
 
 impl OpenModel {
     /// Queries run one at a time. A query that was superseded while it waited is skipped.
-    pub fn answer(&self, store: &Store, run: &str, query: &Query, reply: &Reply) -> Result<Answer> {
-        if let Query::HeldOut(user) = query {
+    pub fn answer(&self, store: &Store, run: &str, query: &LookupQuery, reply: &Reply) -> Result<LookupResult> {
+        if let LookupQuery::HeldOut(user) = query {
             return held_out(&Recommender::new(store.held_out_factors(run, false)?)?, user);
         }
         let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -37,59 +37,74 @@ impl OpenModel {
     }
 }
 
-fn answer(recommender: &Recommender, query: &Query) -> Result<Answer> {
+fn answer(recommender: &Recommender, query: &LookupQuery) -> Result<LookupResult> {
     let model = recommender.model();
-    let of_items = |subject, picks: Vec<_>| Answer { subject, history: Vec::new(), found: recommender.entries(&picks) };
+    let of_items = |subject, picks: Vec<_>| LookupResult {
+        subject,
+        history: Vec::new(),
+        suggestions: recommender.entries(&picks),
+    };
     match query {
-        Query::InitialUser => {
+        LookupQuery::InitialUser => {
             let users = model.count(Side::Users);
             let length = |user: usize| Ok((model.histories(user..user + 1)?.nonzeros().min(SCREENFUL), user));
             let lengths =
                 (0..users).step_by(users.div_ceil(CANDIDATES).max(1)).map(length).collect::<Result<Vec<_>>>()?;
             let longest = lengths.into_iter().rev().max_by_key(|length| length.0);
-            answer(recommender, &Query::UserAt(longest.map_or(0, |longest| longest.1)))
+            answer(recommender, &LookupQuery::UserAt(longest.map_or(0, |longest| longest.1)))
         }
-        Query::UserAt(position) => user(recommender, &model.id(Side::Users, *position)?),
-        Query::User(typed) => user(recommender, typed),
-        Query::Matches(typed) => {
-            Ok(of_items(Subject::Matches(typed.clone()), recommender.search_items(typed, MAX_LISTED)))
+        LookupQuery::UserAt(position) => user(recommender, &model.id(Side::Users, *position)?),
+        LookupQuery::User(typed) => user(recommender, typed),
+        LookupQuery::Matches(typed) => {
+            Ok(of_items(LookupSubject::Matches(typed.clone()), recommender.search_items(typed, MAX_LISTED)))
         }
-        Query::HeldOut(user) => held_out(recommender, user),
-        Query::Basket(ids) => basket(recommender, ids),
-        Query::Item(typed) => {
+        LookupQuery::HeldOut(user) => held_out(recommender, user),
+        LookupQuery::Basket(ids) => basket(recommender, ids),
+        LookupQuery::Item(typed) => {
             let best = recommender.search_items(typed, 1);
             Ok(match best.first().zip(recommender.entries(&best).pop()) {
-                Some((pick, entry)) => of_items(Subject::Item(entry), recommender.similar(pick.0, MAX_LISTED)?),
-                None => of_items(Subject::Matches(typed.clone()), Vec::new()),
+                Some((pick, entry)) => of_items(LookupSubject::Item(entry), recommender.similar(pick.0, MAX_LISTED)?),
+                None => of_items(LookupSubject::Matches(typed.clone()), Vec::new()),
             })
         }
     }
 }
 
 /// `recommender` is the model that was scored on the held-out pairs.
-fn held_out(recommender: &Recommender, user: &str) -> Result<Answer> {
-    let (history, found) = recommender.look_up_held_out(user, MAX_LISTED, &Session::open(DeviceChoice::Cpu)?)?;
-    Ok(Answer { subject: Subject::HeldOut(user.to_owned()), history, found })
+fn held_out(recommender: &Recommender, user: &str) -> Result<LookupResult> {
+    let (history, suggestions) = recommender.look_up_held_out(user, MAX_LISTED, &Session::open(DeviceChoice::Cpu)?)?;
+    Ok(LookupResult { subject: LookupSubject::HeldOut(user.to_owned()), history, suggestions })
 }
 
-fn basket(recommender: &Recommender, ids: &[String]) -> Result<Answer> {
-    let (history, found) = recommender.look_up_basket(ids, MAX_LISTED, &Session::open(DeviceChoice::Cpu)?)?;
-    Ok(Answer { subject: Subject::Basket, history, found })
+fn basket(recommender: &Recommender, ids: &[String]) -> Result<LookupResult> {
+    let (history, suggestions) = recommender.look_up_basket(ids, MAX_LISTED, &Session::open(DeviceChoice::Cpu)?)?;
+    Ok(LookupResult { subject: LookupSubject::Basket, history, suggestions })
 }
 
-fn user(recommender: &Recommender, typed: &str) -> Result<Answer> {
+fn user(recommender: &Recommender, typed: &str) -> Result<LookupResult> {
     // Use the CPU, so that browsing takes no GPU memory. One list is quick there.
     let session = Session::open(DeviceChoice::Cpu)?;
     Ok(match recommender.look_up_user(typed, MAX_LISTED, &session)? {
-        Lookup::User { id, history, pairs, recommended, has_only_returns } => {
-            let (position, of) = (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
+        Lookup::User { id, history, pairs: pair_count, recommended, has_only_returns } => {
+            let (position, user_count) =
+                (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
             let has_ratings = recommender.model().scalars().form == Form::ExplicitAls;
             let includes_seen = recommender.model().scalars().include_seen;
-            let subject = Subject::User { id, position, of, pairs, has_ratings, has_only_returns, includes_seen };
-            Answer { subject, history, found: recommended }
+            let subject = LookupSubject::User {
+                id,
+                position,
+                user_count,
+                pair_count,
+                has_ratings,
+                has_only_returns,
+                includes_seen,
+            };
+            LookupResult { subject, history, suggestions: recommended }
         }
-        Lookup::UnknownUser { popular } => {
-            Answer { subject: Subject::UnknownUser(typed.to_owned()), history: Vec::new(), found: popular }
-        }
+        Lookup::UnknownUser { popular } => LookupResult {
+            subject: LookupSubject::UnknownUser(typed.to_owned()),
+            history: Vec::new(),
+            suggestions: popular,
+        },
     })
 }

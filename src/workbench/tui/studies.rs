@@ -9,7 +9,7 @@ use crate::service::evaluate::{EvaluateRequest, evaluate};
 use crate::service::explain::{EvaluationRows, study_run};
 use crate::service::explain_row::{RowRequest, explain_row};
 use crate::support::error::Result;
-use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, Evaluated};
+use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, SampleAnalysis};
 use crate::workbench::shell::app::Event;
 
 /// A cache of the rows last read, reused to compute the effects on each class.
@@ -40,14 +40,14 @@ impl OpenStudy {
                 let gains = by_gain(&model);
                 send_result(AnalysisResult::Model(model.into(), gains))
             }
-            AnalysisRequest::Rows => {
+            AnalysisRequest::Sample => {
                 let (study, warnings) = study_run(store, run, &mut watch)?;
                 let study = Arc::new(study);
                 let evaluated =
-                    Evaluated { sample_summary: study.summary(), warnings, diagnostics: study.diagnostics() };
+                    SampleAnalysis { sample_summary: study.summary(), warnings, diagnostics: study.diagnostics() };
                 reply.check()?;
                 *self.cached() = Some((run.to_owned(), study.clone()));
-                send_result(AnalysisResult::Evaluated(evaluated.into()))?;
+                send_result(AnalysisResult::SampleAnalysis(evaluated.into()))?;
                 send_result(AnalysisResult::Coverage(HeldOutCoverage::of_run(store, run, &mut watch).ok().flatten()))?;
                 send_result(AnalysisResult::Permutation(study.permutation(&mut watch)?))
             }

@@ -21,7 +21,7 @@ use crate::service::sweep::{self, SweepRequest};
 use crate::service::train::{TrainRequest, launch};
 use crate::support::error::{Error, Result};
 use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult};
-use crate::workbench::screens::results::lookups::Query;
+use crate::workbench::screens::results::lookups::LookupQuery;
 use crate::workbench::shell::app::{Effect, Event, TableEvent};
 
 /// How long quitting waits for a save or a launch that is under way.
@@ -139,7 +139,7 @@ impl Tasks {
             Effect::LookUp(id, query) => {
                 // Results sends this query first for each model. Drop the cache, since a resumed run has a new model
                 // under the same id.
-                if query == Query::InitialUser {
+                if query == LookupQuery::InitialUser {
                     self.model = Arc::default();
                 }
                 let model = self.model.clone();
@@ -150,7 +150,7 @@ impl Tasks {
             }
             Effect::Explain(id, analysis_request) => {
                 let kind = match analysis_request {
-                    AnalysisRequest::Model | AnalysisRequest::Rows => RequestKind::Study,
+                    AnalysisRequest::Model | AnalysisRequest::Sample => RequestKind::Study,
                     AnalysisRequest::Effects(_) => RequestKind::Effects,
                     AnalysisRequest::Dependence(_) => RequestKind::Dependence,
                     AnalysisRequest::Evaluation(_) => RequestKind::Evaluation,

@@ -14,7 +14,7 @@ use crate::workbench::shell::app::State;
 
 pub static SCREEN: Screen = Screen {
     name: "Live",
-    keys: &[keys::FIRST_KEYS, runs::keys::KEYS, super::curves::KEYS, keys::KEYS, runs::keys::RARER_KEYS],
+    keys: &[keys::FIRST_KEYS, runs::keys::KEYS, super::curves::KEYS, keys::KEYS, runs::keys::SECONDARY_KEYS],
     pane: |state| if state.pool_view().is_some() { &POOL } else { &RUN },
     text_field: |_| None,
     current_run,

@@ -11,8 +11,8 @@ use crate::workbench::widgets::line::LineInput;
 const MAX_HISTORY_PAGES: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Query {
-    /// The user to show first, chosen for having a history worth showing.
+pub enum LookupQuery {
+    /// The user to show first, chosen for having a long history.
     InitialUser,
     User(String),
     /// By position among the model's users.
@@ -27,26 +27,28 @@ pub enum Query {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Answer {
-    pub subject: Subject,
+pub struct LookupResult {
+    pub subject: LookupSubject,
     /// A user's history or held-out items, or a basket. Empty for other subjects.
     pub history: Vec<Entry>,
     /// Recommendations, matches or neighbours, best first.
-    pub found: Vec<Entry>,
+    pub suggestions: Vec<Entry>,
 }
 
+/// What a page is about.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Subject {
-    /// `pairs` counts the user's whole history, although only the top of a long history is listed.
+pub enum LookupSubject {
+    /// `position` is among the model's `user_count` users.
+    /// `pair_count` counts the user's whole history, although only the top of a long history is listed.
     User {
         id: String,
         position: usize,
-        of: usize,
-        pairs: usize,
+        user_count: usize,
+        pair_count: usize,
         has_ratings: bool,
-        /// Whether the user has only returned items. If so, `found` holds the most popular items.
+        /// Whether the user has only returned items. If so, `suggestions` holds the most popular items.
         has_only_returns: bool,
-        /// Whether `found` may include items that the user already has.
+        /// Whether `suggestions` may include items that the user already has.
         includes_seen: bool,
     },
     UnknownUser(String),
@@ -56,25 +58,26 @@ pub enum Subject {
     Basket,
 }
 
+/// One result, with the cursors of its two lists.
 #[derive(Debug)]
-pub struct Visit {
-    pub answer: Answer,
-    pub is_on_history: bool,
+pub struct LookupPage {
+    pub answer: LookupResult,
+    pub is_history_focused: bool,
     pub history_cursor: usize,
-    pub found_cursor: usize,
+    pub suggestion_cursor: usize,
 }
 
-impl Visit {
-    fn new(answer: Answer) -> Self {
+impl LookupPage {
+    fn new(answer: LookupResult) -> Self {
         // A user who has every item has no recommendations, so focus the history.
-        let is_on_history = answer.found.is_empty() && !answer.history.is_empty();
-        Self { answer, is_on_history, history_cursor: 0, found_cursor: 0 }
+        let is_history_focused = answer.suggestions.is_empty() && !answer.history.is_empty();
+        Self { answer, is_history_focused, history_cursor: 0, suggestion_cursor: 0 }
     }
 
     fn current(&self) -> Option<&Entry> {
-        match self.is_on_history {
+        match self.is_history_focused {
             true => self.answer.history.get(self.history_cursor),
-            false => self.answer.found.get(self.found_cursor),
+            false => self.answer.suggestions.get(self.suggestion_cursor),
         }
     }
 }
@@ -86,30 +89,31 @@ pub enum SearchKind {
 }
 
 #[derive(Debug, Default)]
-pub struct Results {
-    /// The id and model hash of the run that `visits` belongs to.
+pub struct RecommenderLookups {
+    /// The id and model hash of the run that `pages` belongs to.
     run: Option<(String, String)>,
     /// The pages visited, ending with the current one.
-    pub visits: Vec<Visit>,
-    pub typing: Option<(SearchKind, LineInput)>,
+    pub pages: Vec<LookupPage>,
+    /// The search that is being typed, if any.
+    pub search_input: Option<(SearchKind, LineInput)>,
     /// The lookup that is under way.
-    pub pending_query: Option<Query>,
+    pub pending_query: Option<LookupQuery>,
     pub failure: Option<Error>,
-    /// The ids of the items in the basket that is being tried.
+    /// The ids of the items in the basket, which stands for a new user's history.
     basket: Vec<String>,
 }
 
-impl Results {
+impl RecommenderLookups {
     pub fn is_open(&self) -> bool {
         self.run.is_some()
     }
 
-    pub fn subject(&self) -> Option<&Subject> {
-        self.visits.last().map(|visit| &visit.answer.subject)
+    pub fn subject(&self) -> Option<&LookupSubject> {
+        self.pages.last().map(|page| &page.answer.subject)
     }
 
     pub fn current(&self) -> Option<&Entry> {
-        self.visits.last()?.current()
+        self.pages.last()?.current()
     }
 
     /// Resets the state if the run has changed, or if the run has only just saved its model.
@@ -120,10 +124,10 @@ impl Results {
             return None;
         }
         *self = Self { run, ..Self::default() };
-        self.ask(Query::InitialUser)
+        self.send_query(LookupQuery::InitialUser)
     }
 
-    pub fn receive(&mut self, run: &str, query: &Query, answer: Result<Answer>) {
+    pub fn receive(&mut self, run: &str, query: &LookupQuery, answer: Result<LookupResult>) {
         if self.run.as_ref().is_none_or(|open_run| open_run.0 != run)
             || self.pending_query.take_if(|pending_query| pending_query == query).is_none()
         {
@@ -134,52 +138,53 @@ impl Results {
             Err(error) => return self.failure = Some(error),
         };
         // Replace the last page, so that each letter typed and each step to the next user adds no history entry.
-        self.visits.pop_if(|last| {
+        self.pages.pop_if(|last| {
             matches!(
                 (query, &last.answer.subject),
-                (Query::Matches(_), Subject::Matches(_))
-                    | (Query::UserAt(_), Subject::User { .. })
-                    | (Query::Basket(_), Subject::Basket)
+                (LookupQuery::Matches(_), LookupSubject::Matches(_))
+                    | (LookupQuery::UserAt(_), LookupSubject::User { .. })
+                    | (LookupQuery::Basket(_), LookupSubject::Basket)
             )
         });
-        self.visits.drain(..self.visits.len().saturating_sub(MAX_HISTORY_PAGES));
-        self.visits.push(Visit::new(answer));
+        self.pages.drain(..self.pages.len().saturating_sub(MAX_HISTORY_PAGES));
+        self.pages.push(LookupPage::new(answer));
     }
 
     pub(super) fn start_search(&mut self, kind: SearchKind) -> Option<Effect> {
-        self.typing = Some((kind, LineInput::default()));
-        self.typed()
+        self.search_input = Some((kind, LineInput::default()));
+        self.on_search_typed()
     }
 
-    /// Items are matched as the text is typed.
-    pub(super) fn typed(&mut self) -> Option<Effect> {
-        let (_, line) = self.typing.as_ref().filter(|typing| typing.0 == SearchKind::Item)?;
-        self.ask(Query::Matches(line.text().trim().to_owned()))
+    /// Requests the matching items, since they are listed as the text is typed.
+    pub(super) fn on_search_typed(&mut self) -> Option<Effect> {
+        let (_, line) = self.search_input.as_ref().filter(|search_input| search_input.0 == SearchKind::Item)?;
+        self.send_query(LookupQuery::Matches(line.text().trim().to_owned()))
     }
 
     /// Enter: looks up the user that was typed, or else the item under the cursor.
     pub(super) fn open(&mut self) -> Option<Effect> {
-        let query = match self.typing.take() {
-            Some((SearchKind::User, line)) => Query::User(line.text().trim().to_owned()),
+        let query = match self.search_input.take() {
+            Some((SearchKind::User, line)) => LookupQuery::User(line.text().trim().to_owned()),
             // The matches on the screen are for earlier text, so look up what was typed.
             Some((SearchKind::Item, line)) if self.pending_query.is_some() => {
-                Query::Item(line.text().trim().to_owned())
+                LookupQuery::Item(line.text().trim().to_owned())
             }
-            _ => Query::Item(self.current()?.id.clone()),
+            _ => LookupQuery::Item(self.current()?.id.clone()),
         };
-        self.ask(query)
+        self.send_query(query)
     }
 
     /// Goes to the next or previous user, wrapping around. Steps accumulate while a lookup is pending.
-    pub(super) fn step_user(&mut self, forwards: bool) -> Option<Effect> {
-        let &Subject::User { position, of, .. } = self.subject()? else { return None };
-        let from = if let Some(Query::UserAt(pending_query)) = self.pending_query { pending_query } else { position };
-        self.ask(Query::UserAt(wrapping_step(from, of, forwards)))
+    pub(super) fn step_user(&mut self, is_forward: bool) -> Option<Effect> {
+        let &LookupSubject::User { position, user_count, .. } = self.subject()? else { return None };
+        let start =
+            if let Some(LookupQuery::UserAt(pending_query)) = self.pending_query { pending_query } else { position };
+        self.send_query(LookupQuery::UserAt(wrapping_step(start, user_count, is_forward)))
     }
 
     pub(super) fn show_held_out(&mut self) -> Option<Effect> {
-        let Subject::User { id, .. } = self.subject()? else { return None };
-        self.ask(Query::HeldOut(id.clone()))
+        let LookupSubject::User { id, .. } = self.subject()? else { return None };
+        self.send_query(LookupQuery::HeldOut(id.clone()))
     }
 
     /// Adds the item under the cursor to the basket, or removes it, and requests recommendations for the basket.
@@ -189,41 +194,41 @@ impl Results {
             Some(position) => drop(self.basket.remove(position)),
             None => self.basket.push(id),
         }
-        self.ask(Query::Basket(self.basket.clone()))
+        self.send_query(LookupQuery::Basket(self.basket.clone()))
     }
 
     pub(super) fn back(&mut self) {
-        let leaves_page = match self.typing.take() {
-            Some((kind, _)) => kind == SearchKind::Item && matches!(self.subject(), Some(Subject::Matches(_))),
+        let leaves_page = match self.search_input.take() {
+            Some((kind, _)) => kind == SearchKind::Item && matches!(self.subject(), Some(LookupSubject::Matches(_))),
             None => self.failure.is_none(),
         };
-        if leaves_page && self.visits.len() > 1 {
-            self.visits.pop();
+        if leaves_page && self.pages.len() > 1 {
+            self.pages.pop();
         }
         self.pending_query = None;
-        self.failure.take_if(|_| !self.visits.is_empty());
+        self.failure.take_if(|_| !self.pages.is_empty());
     }
 
     pub(super) fn has_two_lists(&self) -> bool {
-        self.visits.last().is_some_and(|visit| !visit.answer.history.is_empty() && !visit.answer.found.is_empty())
+        self.pages.last().is_some_and(|page| !page.answer.history.is_empty() && !page.answer.suggestions.is_empty())
     }
 
-    pub(super) fn focus_history(&mut self, is_on_history: bool) {
-        if let Some(visit) = self.visits.last_mut() {
-            visit.is_on_history = is_on_history;
+    pub(super) fn focus_history(&mut self, is_history_focused: bool) {
+        if let Some(page) = self.pages.last_mut() {
+            page.is_history_focused = is_history_focused;
         }
     }
 
     /// The cursor and length of the list that has focus.
     pub fn cursor(&mut self) -> Option<(&mut usize, usize)> {
-        let visit = self.visits.last_mut()?;
-        Some(match visit.is_on_history {
-            true => (&mut visit.history_cursor, visit.answer.history.len()),
-            false => (&mut visit.found_cursor, visit.answer.found.len()),
+        let page = self.pages.last_mut()?;
+        Some(match page.is_history_focused {
+            true => (&mut page.history_cursor, page.answer.history.len()),
+            false => (&mut page.suggestion_cursor, page.answer.suggestions.len()),
         })
     }
 
-    fn ask(&mut self, query: Query) -> Option<Effect> {
+    fn send_query(&mut self, query: LookupQuery) -> Option<Effect> {
         let (run, _) = self.run.as_ref()?;
         self.pending_query = Some(query.clone());
         self.failure = None;

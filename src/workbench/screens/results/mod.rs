@@ -11,32 +11,32 @@ use crate::workbench::shell::app::State;
 
 pub static SCREEN: Screen = Screen {
     name: "Results",
-    keys: &[analysis::keys::KEYS, keys::KEYS, runs::keys::KEYS, runs::keys::RARER_KEYS],
+    keys: &[analysis::keys::KEYS, keys::KEYS, runs::keys::KEYS, runs::keys::SECONDARY_KEYS],
     pane: |state| if state.analysis.is_open() { &TREES } else { &LOOKUPS },
-    text_field: |state| state.results.typing.is_some().then_some(&SEARCH),
+    text_field: |state| state.lookups.search_input.is_some().then_some(&SEARCH),
     current_run: |state| state.runs.representative_run(state.runs.current()?),
     curves: None,
 };
 
 static TREES: Pane = Pane {
     focus: Focus::TreeAnalysis,
-    help: "Trees are judged on a sample of the validation rows. A feature's gain is what its splits won in training; \
+    help: "Trees are evaluated on a sample of the validation rows. A feature's gain is how far its splits cut the loss; \
            shuffled is the score lost when its values are shuffled; SHAP is what it adds to one row's margin. \
            Partial dependence is the mean prediction with the feature set to one value in every row. A segment's \
-           bias is its mean prediction less its mean target. Lift is a band's mean target over that of all the rows. \
+           bias is its mean prediction minus its mean target. Lift is a band's mean target over that of all the rows. \
            A column has drifted if its values differ from training's by more than chance.",
     load: State::load_results,
     cursor: |state| Some(state.analysis.cursor()),
-    can_move: |state| state.analysis.rows() > 1,
+    can_move: |state| state.analysis.list_len() > 1,
     draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
 };
 
 static LOOKUPS: Pane = Pane {
     focus: Focus::Results,
     help: "The model of the run that was last shown in Live or picked in Runs. A user's history is what the \
-           served model was trained on. Their held-out items are shown with the model that was scored on them.",
+           final model was trained on. Their held-out items are shown with the model that was scored on them.",
     load: State::load_results,
-    cursor: |state| state.results.cursor(),
+    cursor: |state| state.lookups.cursor(),
     can_move: keys::has_item,
     draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
 };

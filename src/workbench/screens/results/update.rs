@@ -5,21 +5,21 @@ use crate::workbench::shell::app::{Effect, State};
 
 impl State {
     /// Shows the run that was on the previous pane, or else the run under the cursor in Runs.
-    pub(super) fn load_results(&mut self, before: Option<Focus>) -> Option<Effect> {
-        let came_from = match before {
+    pub(super) fn load_results(&mut self, previous_focus: Option<Focus>) -> Option<Effect> {
+        let previous_run = match previous_focus {
             Some(Focus::Live | Focus::Pool) => self.live.as_ref().map(|live| &live.latest),
-            Some(Focus::Compare) => self.runs.compare.as_ref().map(|compare| &compare.runs[compare.marked]),
+            Some(Focus::Compare) => self.runs.compare.as_ref().map(|compare| &compare.runs[compare.focused_run]),
             _ => None,
         };
-        if let Some(id) = came_from.map(|run| run.record.id.clone()) {
+        if let Some(id) = previous_run.map(|run| run.record.id.clone()) {
             self.runs.select(&id);
         }
         let record = self.runs.current().and_then(|row| self.runs.representative_run(row));
-        self.results.switch_to_run(record).or(self.analysis.switch_to_run(record))
+        self.lookups.switch_to_run(record).or(self.analysis.switch_to_run(record))
     }
 
     pub(super) fn type_lookup(&mut self, edit: LineEdit) -> Option<Effect> {
-        edit(&mut self.results.typing.as_mut()?.1);
-        self.results.typed()
+        edit(&mut self.lookups.search_input.as_mut()?.1);
+        self.lookups.on_search_typed()
     }
 }

@@ -13,16 +13,16 @@ pub struct Compare {
     pub comparison: Comparison,
     pub viewport: PlotViewport,
     /// The run that is drawn on top, and that keys act on.
-    pub marked: usize,
+    pub focused_run: usize,
     /// The table's scroll offset, in lines.
-    pub scrolled: usize,
+    pub scroll_offset: usize,
 }
 
 impl Compare {
     pub fn new(records: Vec<Record>) -> Self {
         let runs = records.iter().cloned().map(RunView::new).collect();
         let comparison = Comparison { runs: records, ..Comparison::default() };
-        Self { runs, comparison, viewport: PlotViewport::default(), marked: 0, scrolled: 0 }
+        Self { runs, comparison, viewport: PlotViewport::default(), focused_run: 0, scroll_offset: 0 }
     }
 
     pub fn ids(&self) -> Vec<String> {
@@ -50,11 +50,14 @@ impl Compare {
     }
 
     pub(super) fn track(&self) -> Option<Track> {
-        Some(Track { best: self.runs.get(self.marked)?.best(&self.viewport), ..self.longest()?.track(&self.viewport) })
+        Some(Track {
+            best: self.runs.get(self.focused_run)?.best(&self.viewport),
+            ..self.longest()?.track(&self.viewport)
+        })
     }
 
-    pub(super) fn mark_next(&mut self, forwards: bool) {
-        self.marked = wrapping_step(self.marked, self.runs.len(), forwards);
+    pub(super) fn focus_next_run(&mut self, is_forward: bool) {
+        self.focused_run = wrapping_step(self.focused_run, self.runs.len(), is_forward);
     }
 
     pub fn follow(&mut self, record: Record, entries: Vec<Entry>) {
@@ -71,6 +74,6 @@ impl Compare {
     }
 
     fn longest(&self) -> Option<&RunView> {
-        self.runs.iter().max_by(|a, b| a.extent(&self.viewport)[1].total_cmp(&b.extent(&self.viewport)[1]))
+        self.runs.iter().max_by(|one, other| one.extent(&self.viewport)[1].total_cmp(&other.extent(&self.viewport)[1]))
     }
 }

@@ -12,45 +12,46 @@ impl State {
         self.runs.replace(listing);
         // The journal of a run that has ended is no longer followed, but the run may be renamed or resumed.
         let live = self.live.as_mut().filter(|live| !live.latest.record.status.is_active())?;
-        let stored = self.runs.find(&live.latest.record.id)?.record()?.clone();
-        if stored.resumes > live.latest.record.resumes {
-            *live = Live::new(stored);
+        let stored_record = self.runs.find(&live.latest.record.id)?.record()?.clone();
+        if stored_record.resumes > live.latest.record.resumes {
+            *live = Live::new(stored_record);
             return Some(Effect::Follow(live.latest.record.id.to_string()));
         }
         let Record { name, tags, note, threshold, metrics, .. } = &mut live.latest.record;
-        if *threshold != stored.threshold {
-            *threshold = stored.threshold;
-            *metrics = stored.metrics;
+        if *threshold != stored_record.threshold {
+            *threshold = stored_record.threshold;
+            *metrics = stored_record.metrics;
         }
-        *name = stored.name;
-        *tags = stored.tags;
-        *note = stored.note;
+        *name = stored_record.name;
+        *tags = stored_record.tags;
+        *note = stored_record.note;
         None
     }
 
     /// Handles the result of a launch. A user who has switched tabs meanwhile stays on that tab.
     pub fn on_launched(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
-        let (from, here) = (self.launching_from.take(), self.tab);
-        let row = launched.inspect_err(|_| self.tab = from.filter(|_| here == Tab::Live).unwrap_or(here))?;
+        let (launch_tab, current_tab) = (self.launching_from.take(), self.tab);
+        let row = launched
+            .inspect_err(|_| self.tab = launch_tab.filter(|_| current_tab == Tab::Live).unwrap_or(current_tab))?;
         let (id, record) = (row.id().to_owned(), row.record().cloned());
         self.runs.receive(row);
-        if !matches!(here, Tab::Runs | Tab::Results) {
+        if !matches!(current_tab, Tab::Runs | Tab::Results) {
             self.runs.compare = None;
             self.runs.select(&id);
         }
-        let follow = record.map(|record| self.watch(record));
-        self.tab = here;
-        if follow.is_none() && here == Tab::Live {
+        let follow_effect = record.map(|record| self.watch(record));
+        self.tab = current_tab;
+        if follow_effect.is_none() && current_tab == Tab::Live {
             self.tab = Tab::Runs;
             self.runs.open(RunsView::Sweep(id));
         }
-        Ok(follow)
+        Ok(follow_effect)
     }
 
     pub fn on_removed(&mut self, ids: &[String]) {
         self.runs.forget(ids);
         self.live.take_if(|live| self.runs.find(&live.latest.record.id).is_none());
-        let what = if let [id] = ids { format!("{} {id}", noun_of(id)) } else { ids.join(", ") };
-        self.notice = Some(Notice::Done(format!("Deleted {}", crate::support::text::shorten(&what, 120))));
+        let description = if let [id] = ids { format!("{} {id}", noun_of(id)) } else { ids.join(", ") };
+        self.notice = Some(Notice::Done(format!("Deleted {}", crate::support::text::shorten(&description, 120))));
     }
 }

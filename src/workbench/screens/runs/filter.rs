@@ -4,13 +4,18 @@ use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use super::state::RunRow;
 
-/// A row matches if it satisfies every term. A leading `-` negates a term, and sets its flag to false.
-pub struct Filter(Vec<(bool, Term)>);
+/// A row matches if it satisfies every term. A leading `-` negates a term.
+pub struct Filter(Vec<Clause>);
+
+struct Clause {
+    term: Term,
+    is_negated: bool,
+}
 
 enum Term {
     /// Part of an id, name, tag, note, kind, status, file, column or device.
     Word(String),
-    /// `#best`
+    /// The start of a tag, such as `#best`.
     Tag(String),
     /// `rmse<15` or `rmse<=15`: the metric, the orderings that match, and the number.
     Score(String, &'static [Ordering], f64),
@@ -18,11 +23,12 @@ enum Term {
 
 impl Filter {
     pub fn new(typed: &str) -> Self {
-        let term = |word: &str| {
-            let unwanted = word.strip_prefix('-');
-            Some(unwanted.unwrap_or(word)).filter(|word| !word.is_empty()).map(|it| (unwanted.is_none(), Term::new(it)))
+        let clause = |word: &str| {
+            let is_negated = word.starts_with('-');
+            let word = word.strip_prefix('-').unwrap_or(word);
+            (!word.is_empty()).then(|| Clause { term: Term::new(word), is_negated })
         };
-        Self(typed.to_lowercase().split_whitespace().filter_map(term).collect())
+        Self(typed.to_lowercase().split_whitespace().filter_map(clause).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -30,24 +36,24 @@ impl Filter {
     }
 
     pub fn matches(&self, row: &RunRow) -> bool {
-        self.0.iter().all(|(is_wanted, term)| term.holds(row) == *is_wanted)
+        self.0.iter().all(|clause| clause.term.matches(row) != clause.is_negated)
     }
 }
 
 impl Term {
     fn new(word: &str) -> Self {
-        let bound = |(sign, orderings): (&str, &'static [Ordering])| {
-            let (metric, number) = word.split_once(sign)?;
+        let bound = |(operator, orderings): (&str, &'static [Ordering])| {
+            let (metric, number) = word.split_once(operator)?;
             Some(Self::Score(metric.to_owned(), orderings, number.parse().ok()?))
         };
-        let signs: [(_, &[_]); 4] =
+        let operators: [(_, &[_]); 4] =
             [("<", &[Less]), ("<=", &[Less, Equal]), (">", &[Greater]), (">=", &[Greater, Equal])];
-        let score = signs.into_iter().find_map(bound);
+        let score = operators.into_iter().find_map(bound);
         let tag = word.strip_prefix('#').map(|tag| Self::Tag(tag.to_owned()));
         score.or(tag).unwrap_or_else(|| Self::Word(word.to_owned()))
     }
 
-    fn holds(&self, row: &RunRow) -> bool {
+    fn matches(&self, row: &RunRow) -> bool {
         match (self, row.record()) {
             (Self::Word(word), _) => searchable_texts(row).iter().any(|text| text.to_lowercase().contains(word)),
             (Self::Tag(tag), Some(run)) => run.tags.iter().any(|run_tag| run_tag.to_lowercase().starts_with(tag)),
@@ -65,8 +71,8 @@ fn searchable_texts(row: &RunRow) -> Vec<&str> {
     let mut searchable_texts = vec![row.id(), row.name(), row.status().map_or("damaged", |status| status.name())];
     searchable_texts.extend(row.sweep().map(|_| "sweep"));
     if let Some(run) = row.record() {
-        let optional = [&run.note, &run.target, &run.user, &run.item, &run.device];
-        searchable_texts.extend(optional.into_iter().flatten().chain(&run.tags).map(String::as_str));
+        let optional_texts = [&run.note, &run.target, &run.user, &run.item, &run.device];
+        searchable_texts.extend(optional_texts.into_iter().flatten().chain(&run.tags).map(String::as_str));
         searchable_texts.extend(run.sweep.as_deref());
         // Match only the file name, since most runs share the same folders.
         searchable_texts.extend(run.data.rsplit('/').next().into_iter().chain([run.kind.name()]));

@@ -13,26 +13,26 @@ use crate::workbench::widgets::cursor::{Move, wrapping_step};
 
 const WITH_RUN: &[Focus] =
     &[Focus::Live, Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare, Focus::Results, Focus::TreeAnalysis];
-const TABLES: &[Focus] = &[Focus::Runs, Focus::Sweep];
+const RUN_TABLES: &[Focus] = &[Focus::Runs, Focus::Sweep];
 
 pub static KEYS: &[Binding] = bindings! {
-    &[Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare], "Enter" [Enter => Action::Do(State::open_row)] if has_work,
+    &[Focus::Runs, Focus::Sweep, Focus::Queue, Focus::Compare], "Enter" [Enter => Action::Do(State::open_row)] if has_run_or_sweep,
         "open", "Show the run in Live, or the sweep's leaderboard";
-    TABLES, "Space" [Char(' ') => Action::Set(State::toggle_selected)] if has_row,
+    RUN_TABLES, "Space" [Char(' ') => Action::Set(State::toggle_selected)] if has_row,
         "select", "Select the row, to compare, export or delete several";
-    TABLES, "C" [Char('C') => Action::Do(State::compare)] if |state| state.runs.rows.len() > 1,
+    RUN_TABLES, "C" [Char('C') => Action::Do(State::compare)] if |state| state.runs.rows.len() > 1,
         "compare", "Compare the selection, or else this row and the next",
         else "There is no other run to compare with";
     &[Focus::Queue], "K J" [Char('K') => Action::Do(|state| state.reorder(runs::Move::Up)),
         Char('J') => Action::Do(|state| state.reorder(runs::Move::Down))] if is_waiting, "earlier, later", "Move it up or down the queue",
-        else "Only a run that waits can be moved";
+        else "Only a waiting run can be moved";
     &[Focus::Queue], "<" [Char('<') => Action::Do(|state| state.reorder(runs::Move::First)),
         Char('>') => Action::Do(|state| state.reorder(runs::Move::Last))] if is_waiting, "first", "Make it the next to start; > the last",
-        else "Only a run that waits can be moved";
+        else "Only a waiting run can be moved";
     &[Focus::Sweep, Focus::Queue, Focus::Compare], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "back", "Go back";
-    &[Focus::Compare], "n" [Char('n') => Action::Set(|state| mark(state, true)), Char(' ') => Action::Set(|state| mark(state, true)),
-        Char('p') => Action::Set(|state| mark(state, false))] if always,
-        "next run", "Mark the next run, which is drawn on top and takes the keys; p the one before";
+    &[Focus::Compare], "n" [Char('n') => Action::Set(|state| focus_next_run(state, true)), Char(' ') => Action::Set(|state| focus_next_run(state, true)),
+        Char('p') => Action::Set(|state| focus_next_run(state, false))] if always,
+        "next run", "Go to the next run, which is drawn on top and which keys act on; p goes to the one before";
     &[Focus::Compare], "!" [Char('!') => Action::Read(Page::Differences)] if always, "notes" Hidden, "Read the verdicts, the warnings and the settings in full";
 
     WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Running),
@@ -40,27 +40,27 @@ pub static KEYS: &[Binding] = bindings! {
         else "Nothing here is training or waiting";
     WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Queued), "stop waiting", "";
     WITH_RUN, "R" [Char('R') => Action::Do(State::resume)] if |state| can_resume(state) && !status_is(state, Status::Finished),
-        "resume", "Resume what was stopped or died, or train a finished run on",
+        "resume", "Resume a run that stopped or died, or train a finished run for more rounds",
         else "Only a run that has ended can resume, and a finished one only if it can train more rounds";
     &[Focus::Runs], "Q" [Char('Q') => Action::Set(|state| state.runs.open(RunsView::Queue))] if |state| !state.runs.queue.is_empty(),
         "queue", "Show the queue, to reorder it";
-    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if is_export_next, "export", "",
+    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if shows_export_early, "export", "",
         else "No run is here. Press 4 to pick one";
-    WITH_RUN, "c" [Char('c') => Action::Do(State::clone_settings)] if has_work, "clone", "Copy its settings to Setup",
+    WITH_RUN, "c" [Char('c') => Action::Do(State::clone_settings)] if has_run_or_sweep, "clone", "Copy its settings to Setup",
         else "No run is here. Press 4 to pick one";
 };
 
 /// These come after the curves' keys, so they are the first to be dropped from a full footer.
-pub static RARER_KEYS: &[Binding] = bindings! {
+pub static SECONDARY_KEYS: &[Binding] = bindings! {
     &[Focus::Runs], "/" [Char('/') => Action::Set(|state| state.runs.is_typing = true)] if |state| !state.runs.rows.is_empty(),
         "find", "Filter by words, #tag or rmse<15; -word leaves out. It finds trials too",
         else "There are no runs yet";
     &[Focus::Runs], "O" [Char('O') => Action::Set(State::open_sort_menu)] if has_row, "sort", "Sort, as a click on a heading does",
         else "There are no runs to sort";
-    &[Focus::Sweep], "←→" [Right => Action::Set(|state| turn_plots(state, true)), Char('l') => Action::Set(|state| turn_plots(state, true)),
-        Left => Action::Set(|state| turn_plots(state, false)), Char('h') => Action::Set(|state| turn_plots(state, false))]
+    &[Focus::Sweep], "←→" [Right => Action::Set(|state| scroll_plots(state, true)), Char('l') => Action::Set(|state| scroll_plots(state, true)),
+        Left => Action::Set(|state| scroll_plots(state, false)), Char('h') => Action::Set(|state| scroll_plots(state, false))]
         if |state| state.runs.sweep().is_some(), "plots", "Plot other settings, the best score so far, or what mattered";
-    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if |state| has_work(state) && !is_export_next(state),
+    WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if |state| has_run_or_sweep(state) && !shows_export_early(state),
         "export", "Export a report, the curves, the model, or its predictions or lists";
     WITH_RUN, "V" [Char('V') => Action::Do(State::replay)] if has_model, "replay", "Train it again, and say whether the model is identical",
         else "It needs a run that has a model";
@@ -74,13 +74,13 @@ pub static RARER_KEYS: &[Binding] = bindings! {
         else "No run is here. Press 4 to pick one";
     &[Focus::Live, Focus::Runs, Focus::Sweep], "\"" [Char('"') => Action::Set(|state| state.ask_for_label(Label::Note))] if has_run, "note", "Write a note on it",
         else "No run is here. Press 4 to pick one";
-    TABLES, "D" [Char('D') => Action::Do(State::ask_to_delete), KeyCode::Delete => Action::Do(State::ask_to_delete)]
+    RUN_TABLES, "D" [Char('D') => Action::Do(State::ask_to_delete), KeyCode::Delete => Action::Do(State::ask_to_delete)]
         if |state| state.runs.current().is_some_and(|row| !row.is_active() || !state.runs.selected.is_empty()),
         "delete", "Delete the selection, or else this row, after asking",
-        else "Only what has ended can be deleted. Press s to stop it";
-    TABLES, "a" [Char('a') => Action::Set(State::select_all)] if has_row, "all" Hidden, "Select every row, or none",
+        else "An active run cannot be deleted. Press s to stop it first";
+    RUN_TABLES, "a" [Char('a') => Action::Set(State::select_all)] if has_row, "all" Hidden, "Select every row, or none",
         else "There are no runs to select";
-    WITH_RUN, "I" [Char('I') => Action::Read(Page::RunDetails)] if has_run, "info", "Read all its facts and warnings",
+    WITH_RUN, "I" [Char('I') => Action::Read(Page::RunDetails)] if has_run, "info", "Read all its details and warnings",
         else "No run is here. Press 4 to pick one";
     WITH_RUN, "" [Null => Action::Do(State::refit)] if has_model, "refit",
         "Train its settings again on every row, the test rows too",
@@ -105,13 +105,13 @@ pub static RARER_KEYS: &[Binding] = bindings! {
     &[Focus::RunFilter], "Esc" [Esc => Action::Set(State::leave_runs)] if always, "clear", "";
 };
 
-fn mark(state: &mut State, forwards: bool) {
-    state.runs.compare.iter_mut().for_each(|compare| compare.mark_next(forwards));
+fn focus_next_run(state: &mut State, is_forward: bool) {
+    state.runs.compare.iter_mut().for_each(|compare| compare.focus_next_run(is_forward));
 }
 
-fn turn_plots(state: &mut State, forwards: bool) {
-    let count = state.runs.sweep().map_or(1, |sweep| sweep.panels());
-    state.runs.plotted = wrapping_step(state.runs.plotted, count, forwards);
+fn scroll_plots(state: &mut State, is_forward: bool) {
+    let count = state.runs.sweep().map_or(1, |sweep| sweep.plot_count());
+    state.runs.first_plot = wrapping_step(state.runs.first_plot, count, is_forward);
 }
 
 fn has_row(state: &State) -> bool {
@@ -122,8 +122,8 @@ fn has_run(state: &State) -> bool {
     state.current_run().is_some()
 }
 
-fn has_work(state: &State) -> bool {
-    state.current_work().is_some()
+fn has_run_or_sweep(state: &State) -> bool {
+    state.current_run_or_sweep().is_some()
 }
 
 pub fn has_model(state: &State) -> bool {
@@ -131,16 +131,16 @@ pub fn has_model(state: &State) -> bool {
 }
 
 /// Whether the export key comes early in the footer, as it does on a screen that shows one model.
-fn is_export_next(state: &State) -> bool {
+fn shows_export_early(state: &State) -> bool {
     has_model(state) && state.tab != Tab::Runs
 }
 
 pub fn status_is(state: &State, status: Status) -> bool {
-    state.current_work().is_some_and(|work| work.1 == status)
+    state.current_run_or_sweep().is_some_and(|(_, current_status)| current_status == status)
 }
 
 fn is_waiting(state: &State) -> bool {
-    state.runs.current().is_some_and(|row| state.runs.place_in_queue(row.id()).is_some())
+    state.runs.current().is_some_and(|row| state.runs.queue_position(row.id()).is_some())
 }
 
 fn can_resume(state: &State) -> bool {

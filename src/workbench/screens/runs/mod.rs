@@ -18,7 +18,7 @@ use state::RunsView;
 
 pub static SCREEN: Screen = Screen {
     name: "Runs",
-    keys: &[keys::KEYS, curves::KEYS, keys::RARER_KEYS],
+    keys: &[keys::KEYS, curves::KEYS, keys::SECONDARY_KEYS],
     pane,
     text_field,
     current_run,
@@ -34,7 +34,9 @@ static LIST: Pane = Pane {
     help: "Every run and sweep, with its first metric on the validation rows. A sweep shows its best trial's. \
            The changes are from the run's parent, whose id comes first: the run that it replays or refits, or else \
            the latest earlier run on the same data.",
-    load: |_, before| before.is_some_and(|before| before != Focus::Runs).then_some(Effect::List),
+    load: |_, previous_focus| {
+        previous_focus.is_some_and(|previous_focus| previous_focus != Focus::Runs).then_some(Effect::List)
+    },
     cursor: row_cursor,
     can_move: has_several_rows,
     draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
@@ -44,7 +46,7 @@ static SWEEP: Pane = Pane {
     focus: Focus::Sweep,
     help: "A sweep's trials, best first, and each swept setting against the score: ◆ is the best trial and ○ the one \
            under the cursor. Stop, resume and export act on the whole sweep, and other keys on the trial.",
-    load: |state, _| state.runs.measure_trials(),
+    load: |state, _| state.runs.request_trial_differences(),
     cursor: row_cursor,
     can_move: has_several_rows,
     draw: |buffer, area, state, _, drawn| view::sweep::draw(buffer, area, &state.runs, &mut drawn.zones),
@@ -52,7 +54,7 @@ static SWEEP: Pane = Pane {
 
 static QUEUE: Pane = Pane {
     focus: Focus::Queue,
-    help: "What trains now, then what waits for a device with room. The queue moves on with no workbench open.",
+    help: "The runs that are training, then those waiting for memory. The queue advances with no workbench open.",
     load: |_, _| None,
     cursor: row_cursor,
     can_move: has_several_rows,
@@ -62,11 +64,11 @@ static QUEUE: Pane = Pane {
 static COMPARISON: Pane = Pane {
     focus: Focus::Compare,
     help: "Each run's curve ends in its letter, and ◆ marks its best round. The legend has the scores there, or at \
-           the cursor. The table lists only the settings that differ. A difference is a run's score less A's on the \
+           the cursor. The table lists only the settings that differ. A difference is a run's score minus A's on the \
            same rows, with its 95 % interval. It is within noise if that covers zero, and the table has ◆ only on a \
            run that is clearly better than every other.",
     load: |_, _| None,
-    cursor: |state| Some((&mut state.runs.compare.as_mut()?.scrolled, usize::from(u16::MAX))),
+    cursor: |state| Some((&mut state.runs.compare.as_mut()?.scroll_offset, usize::from(u16::MAX))),
     can_move: |_| true,
     draw: |buffer, area, state, look, drawn| {
         if let Some(compare) = &state.runs.compare {
@@ -94,7 +96,7 @@ fn text_field(state: &State) -> Option<&'static TextField> {
 
 fn current_run(state: &State) -> Option<&Record> {
     match &state.runs.compare {
-        Some(compare) => compare.runs.get(compare.marked).map(|run| &run.record),
+        Some(compare) => compare.runs.get(compare.focused_run).map(|run| &run.record),
         None => state.runs.current()?.record(),
     }
 }

@@ -71,16 +71,16 @@ pub struct Runs {
     pub queue: Vec<String>,
     pub view: RunsView,
     /// The view's rows, as positions in `rows`.
-    shown: Vec<usize>,
+    shown_positions: Vec<usize>,
     pub cursor: usize,
     pub filter: LineInput,
     pub is_typing: bool,
     pub order: Order,
     /// The selected ids, in the order of selection.
     pub selected: Vec<String>,
-    /// The first of a sweep's settings that is plotted.
-    pub plotted: usize,
-    /// The comparison, which covers the view while it is open.
+    /// The index of the first of a sweep's plots that is in view.
+    pub first_plot: usize,
+    /// The comparison, which is drawn in place of the view while it is open.
     pub compare: Option<Compare>,
     /// How each run's settings differ from its parent's, by the run's id.
     pub changes: HashMap<String, String>,
@@ -90,11 +90,11 @@ pub struct Runs {
 
 impl Runs {
     pub fn shown(&self) -> impl ExactSizeIterator<Item = &RunRow> + Clone {
-        self.shown.iter().map(|&position| &self.rows[position])
+        self.shown_positions.iter().map(|&position| &self.rows[position])
     }
 
     pub fn current(&self) -> Option<&RunRow> {
-        self.rows.get(*self.shown.get(self.cursor)?)
+        self.rows.get(*self.shown_positions.get(self.cursor)?)
     }
 
     pub fn find(&self, id: &str) -> Option<&RunRow> {
@@ -116,7 +116,7 @@ impl Runs {
     }
 
     /// Asks for the leaderboard's differences once its sweep has ended.
-    pub(super) fn measure_trials(&mut self) -> Option<Effect> {
+    pub(super) fn request_trial_differences(&mut self) -> Option<Effect> {
         self.sweep().filter(|sweep| !sweep.status.is_active())?;
         let trials = self.shown().filter_map(RunRow::record).filter(|trial| trial.model_hash.is_some());
         let ids = Vec::from_iter(trials.map(|trial| trial.id.to_string()));
@@ -128,8 +128,9 @@ impl Runs {
 
     /// How the trials of the leaderboard in view score against `best`. Empty until that has been measured.
     pub fn differences_from(&self, best: &Record) -> &[RunDifference] {
-        let is_current =
-            |all: &&Vec<RunDifference>| all.first().is_some_and(|first| first.reference == best.id.as_str());
+        let is_current = |differences: &&Vec<RunDifference>| {
+            differences.first().is_some_and(|first| first.reference == best.id.as_str())
+        };
         self.differences.answer().filter(is_current).map_or(&[], Vec::as_slice)
     }
 
@@ -143,11 +144,11 @@ impl Runs {
     }
 
     /// The 1-based position in the queue.
-    pub fn place_in_queue(&self, id: &str) -> Option<usize> {
+    pub fn queue_position(&self, id: &str) -> Option<usize> {
         self.queue.iter().position(|waiting| waiting == id).map(|position| position + 1)
     }
 
-    /// Goes to a row, in whichever view has it.
+    /// Moves the cursor to a row, and first opens the view that has it.
     pub fn select(&mut self, id: &str) {
         if self.shown().all(|row| row.id() != id) {
             let Some(row) = self.find(id) else { return };
@@ -162,7 +163,7 @@ impl Runs {
     }
 
     pub fn open(&mut self, view: RunsView) {
-        self.change(|runs| (runs.view, runs.cursor, runs.plotted) = (view, 0, 0));
+        self.change(|runs| (runs.view, runs.cursor, runs.first_plot) = (view, 0, 0));
     }
 
     pub fn replace(&mut self, listing: Listing) {
@@ -191,7 +192,7 @@ impl Runs {
     /// Applies a change and rebuilds the view. The cursor stays on its row, so that a key never acts on a row that has
     /// just arrived. At the top of a leaderboard it stays on the best trial.
     pub(super) fn change(&mut self, change: impl FnOnce(&mut Self)) {
-        let follows_lead = self.cursor == 0 && matches!(self.view, RunsView::Sweep(_));
+        let follows_leader = self.cursor == 0 && matches!(self.view, RunsView::Sweep(_));
         let (view, cursor_id) = (self.view.clone(), self.current().map(|row| row.id().to_owned()));
         change(self);
         order::newest_first(&mut self.rows);
@@ -200,34 +201,35 @@ impl Runs {
         if matches!(self.view, RunsView::Sweep(_)) && self.sweep().is_none() {
             self.view = RunsView::All;
         }
-        self.shown = self.arrange();
+        self.shown_positions = self.rows_in_view();
         let cursor_id = match view {
-            _ if view == self.view => cursor_id.filter(|_| !follows_lead),
+            _ if view == self.view => cursor_id.filter(|_| !follows_leader),
             RunsView::Sweep(id) => Some(id),
             _ => cursor_id.filter(|_| self.view == RunsView::All),
         };
-        let moved = cursor_id.and_then(|id| self.position(&id));
-        self.cursor = moved.unwrap_or(self.cursor).min(self.shown.len().saturating_sub(1));
+        let new_position = cursor_id.and_then(|id| self.position(&id));
+        self.cursor = new_position.unwrap_or(self.cursor).min(self.shown_positions.len().saturating_sub(1));
     }
 
-    fn arrange(&self) -> Vec<usize> {
-        let all = || self.rows.iter().enumerate();
-        let among = |ids: &mut dyn Iterator<Item = &str>| {
-            let positions: rustc_hash::FxHashMap<_, _> = all().map(|(position, row)| (row.id(), position)).collect();
+    fn rows_in_view(&self) -> Vec<usize> {
+        let indexed_rows = || self.rows.iter().enumerate();
+        let positions_of = |ids: &mut dyn Iterator<Item = &str>| {
+            let positions: rustc_hash::FxHashMap<_, _> =
+                indexed_rows().map(|(position, row)| (row.id(), position)).collect();
             ids.filter_map(|id| positions.get(id).copied()).collect()
         };
         if let Some(sweep) = self.sweep() {
             let mut trials: Vec<_> = self.trials(sweep).collect();
             trials.sort_by(|one, other| one.rank(other));
-            return among(&mut trials.iter().map(|trial| trial.id.as_str()));
+            return positions_of(&mut trials.iter().map(|trial| trial.id.as_str()));
         }
         if self.view == RunsView::Queue {
-            let running = self.unfinished().map(RunRow::id).filter(|id| self.place_in_queue(id).is_none());
-            return among(&mut running.chain(self.queue.iter().map(String::as_str)));
+            let running = self.unfinished().map(RunRow::id).filter(|id| self.queue_position(id).is_none());
+            return positions_of(&mut running.chain(self.queue.iter().map(String::as_str)));
         }
         let filter = filter::Filter::new(self.filter.text());
         let is_shown = |row: &RunRow| if filter.is_empty() { !row.is_trial() } else { filter.matches(row) };
-        let shown = all().filter(|(_, row)| is_shown(row)).map(|(position, _)| position);
+        let shown = indexed_rows().filter(|(_, row)| is_shown(row)).map(|(position, _)| position);
         self.order.sort(shown.collect(), self)
     }
 

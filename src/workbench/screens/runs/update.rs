@@ -25,7 +25,7 @@ impl State {
     }
 
     /// The id and the status of what stop and resume act on.
-    pub fn current_work(&self) -> Option<(&str, Status)> {
+    pub fn current_run_or_sweep(&self) -> Option<(&str, Status)> {
         let sweep = self.current_sweep().map(|sweep| (sweep.id.as_str(), sweep.status));
         sweep.or(self.current_run().map(|run| (run.id.as_str(), run.status)))
     }
@@ -62,18 +62,18 @@ impl State {
     }
 
     pub(super) fn select_all(&mut self) {
-        let all: Vec<_> = self.runs.shown().map(|row| row.id().to_owned()).collect();
-        self.runs.selected = if all == self.runs.selected { Vec::new() } else { all };
+        let all_ids: Vec<_> = self.runs.shown().map(|row| row.id().to_owned()).collect();
+        self.runs.selected = if all_ids == self.runs.selected { Vec::new() } else { all_ids };
     }
 
     pub(super) fn open_sort_menu(&mut self) {
-        let now = self.runs.order;
+        let current_order = self.runs.order;
         let choice = |key: SortKey| {
-            let detail = match key == now.key {
-                true => format!("{}. Enter reverses it", now.labels()),
-                false => now.by(key).labels().to_owned(),
+            let detail = match key == current_order.key {
+                true => format!("{}. Enter reverses it", current_order.description()),
+                false => current_order.by(key).description().to_owned(),
             };
-            Choice::setting(key.labels().0, &detail, move |state| state.sort_runs(key)).ticked(key == now.key)
+            Choice::setting(key.heading(), &detail, move |state| state.sort_runs(key)).ticked(key == current_order.key)
         };
         self.offer("Sort by", SortKey::VARIANTS.iter().copied().map(choice).collect());
     }
@@ -88,9 +88,9 @@ impl State {
     pub fn compare(&mut self) -> Outcome {
         let runs = &self.runs;
         let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();
-        let nearby =
+        let nearby_rows =
             runs.shown().skip(runs.cursor).take(2).chain(runs.shown().skip(runs.cursor.saturating_sub(1)).take(1));
-        for row in nearby {
+        for row in nearby_rows {
             if rows.len() < 2 && rows.iter().all(|added| added.id() != row.id()) {
                 rows.push(row);
             }
@@ -107,12 +107,12 @@ impl State {
 
     pub(super) fn ask_for_label(&mut self, label: Label) {
         let Some(run) = self.current_run().cloned() else { return };
-        let (what, hint, current_text) = match label {
+        let (subject, hint, current_text) = match label {
             Label::Name => ("Name", "Commands take the name in place of the id.", run.name),
             Label::Tags => ("Tags", "Put commas between them. The filter finds one by #tag.", run.tags.join(", ")),
             Label::Note => ("Note", "What you tried, or what you learnt.", run.note.unwrap_or_default()),
         };
-        self.ask(&format!("{what} of run {}", run.id), hint, &current_text, move |_, text| {
+        self.ask(&format!("{subject} of run {}", run.id), hint, &current_text, move |_, text| {
             Ok(Some(Effect::Label(run.id.clone(), label, text.to_owned())))
         });
     }
@@ -122,7 +122,7 @@ impl State {
     }
 
     pub(super) fn stop(&mut self) -> Outcome {
-        let Some((id, status)) = self.current_work().map(|(id, status)| (id.to_owned(), status)) else {
+        let Some((id, status)) = self.current_run_or_sweep().map(|(id, status)| (id.to_owned(), status)) else {
             return Ok(None);
         };
         let is_sweep = self.current_sweep().is_some();
@@ -152,13 +152,18 @@ impl State {
         let validation_note = if is_validated { " It will train them all, and keep the best round." } else { "" };
         let hint =
             format!("Run {} has trained {}.{validation_note}", run.id, units::counted(run.rounds.into(), "round"));
-        self.ask("Train on, to how many rounds in all?", &hint, &(run.rounds * 2).to_string(), move |state, typed| {
-            let rounds = typed.replace(',', "").parse::<u32>().ok().filter(|rounds| *rounds > run.rounds);
-            let rounds = rounds.ok_or_else(|| Error::input(format!("Type a whole number above {}", run.rounds)))?;
-            let mut changes = vec![format!("model.rounds={rounds}")];
-            changes.extend(is_validated.then(|| format!("eval.early_stopping={MAX_ROUNDS}")));
-            Ok(state.launch(Effect::Resume(run.id.clone(), changes)))
-        });
+        self.ask(
+            "Continue training to how many rounds in total?",
+            &hint,
+            &(run.rounds * 2).to_string(),
+            move |state, typed| {
+                let rounds = typed.replace(',', "").parse::<u32>().ok().filter(|rounds| *rounds > run.rounds);
+                let rounds = rounds.ok_or_else(|| Error::input(format!("Type an integer above {}", run.rounds)))?;
+                let mut changes = vec![format!("model.rounds={rounds}")];
+                changes.extend(is_validated.then(|| format!("eval.early_stopping={MAX_ROUNDS}")));
+                Ok(state.launch(Effect::Resume(run.id.clone(), changes)))
+            },
+        );
         Ok(None)
     }
 
@@ -167,12 +172,12 @@ impl State {
         let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();
         rows.extend(runs.current().filter(|_| runs.selected.is_empty()));
         if let Some(active_row) = rows.iter().find(|row| row.is_active()) {
-            return Err(Error::input(format!("{} is still going. Stop it first, with s", active_row.id())));
+            return Err(Error::input(format!("{} is still active. Stop it first, with s", active_row.id())));
         }
         let trials: usize = rows.iter().filter_map(|row| row.sweep()).map(|sweep| runs.trials(sweep).count()).sum();
         let trials = units::counted(trials as u64, "trial");
         let ids: Vec<_> = rows.iter().map(|row| row.id().to_owned()).collect();
-        let what = match rows[..] {
+        let subject = match rows[..] {
             [] => return Ok(None),
             [RunRow::Sweep(sweep)] => format!("sweep {} ({}), its {trials} and their models", sweep.id, sweep.name),
             [RunRow::Readable(run)] => format!("run {} ({}) and its model", run.id, run.name),
@@ -180,15 +185,15 @@ impl State {
             [damaged] => format!("run {} and its model", damaged.id()),
             _ => {
                 let has_sweep = rows.iter().any(|row| row.sweep().is_some());
-                let with = if has_sweep { format!(", with {trials},") } else { String::new() };
+                let trials_clause = if has_sweep { format!(", with {trials},") } else { String::new() };
                 format!(
-                    "the {} that are selected ({}){with} and their models",
+                    "the {} that are selected ({}){trials_clause} and their models",
                     ids.len(),
                     crate::support::text::shorten(&ids.join(", "), 100)
                 )
             }
         };
-        let question = format!("Delete {what}? This cannot be undone.");
+        let question = format!("Delete {subject}? This cannot be undone.");
         self.dialog = Some(Dialog::Confirm { question, yes: Effect::Remove(ids) });
         Ok(None)
     }

@@ -16,7 +16,7 @@ use crate::service::export_job::ExportJob;
 use crate::support::error::{Error, Result};
 use crate::workbench::screens::data::picker::Folder;
 use crate::workbench::screens::data::table::Block;
-use crate::workbench::screens::results::lookups::{Answer, Query};
+use crate::workbench::screens::results::lookups::{LookupQuery, LookupResult};
 use crate::workbench::screens::setup::plan::{PlanEvent, PlanRequest};
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub enum Event {
     /// The trials so far of a followed run that `tune` created.
     SearchUpdated(RunId, SearchReport),
     /// The run's id, the query, and its result.
-    LookupAnswered(String, Query, Result<Answer>),
+    LookupAnswered(String, LookupQuery, Result<LookupResult>),
     /// An analysis result for the trees of the run with this id.
     AnalysisAnswered(String, Result<crate::workbench::screens::results::analysis::AnalysisResult>),
     Compared(Comparison),
@@ -117,7 +117,7 @@ pub enum Effect {
     Reorder(String, Move),
     Follow(String),
     /// Queries the factors of the run with this id.
-    LookUp(String, Query),
+    LookUp(String, LookupQuery),
     Explain(String, crate::workbench::screens::results::analysis::AnalysisRequest),
     SetThreshold(String, Option<crate::engine::trees::explain::Threshold>),
     List,

@@ -34,7 +34,7 @@ use crate::workbench::screens::gpu::state::MachineState;
 use crate::workbench::screens::live::pool::PoolView;
 use crate::workbench::screens::live::state::Live;
 use crate::workbench::screens::results::analysis::TreeAnalysis;
-use crate::workbench::screens::results::lookups::Results;
+use crate::workbench::screens::results::lookups::RecommenderLookups;
 use crate::workbench::screens::runs::state::Runs;
 use crate::workbench::screens::setup::plan::PlanView;
 use crate::workbench::screens::setup::state::Setup;
@@ -53,7 +53,7 @@ pub struct State {
     pub live: Option<Live>,
     pub runs: Runs,
     /// The Results screen's state for a recommender. It follows the run under the cursor in `runs`.
-    pub results: Results,
+    pub lookups: RecommenderLookups,
     /// The Results screen's state for trees.
     pub analysis: TreeAnalysis,
     pub machine: MachineState,

@@ -48,7 +48,7 @@ impl State {
             Click::Cell(..) => {}
             Click::View(view) => self.analysis.view = view,
             Click::Sort(key) => self.sort_runs(key),
-            Click::Mark(run) => self.runs.compare.iter_mut().for_each(|it| it.marked = run.min(it.runs.len() - 1)),
+            Click::Mark(run) => self.runs.compare.iter_mut().for_each(|it| it.focused_run = run.min(it.runs.len() - 1)),
             Click::PlotPosition(share) => self.move_viewport(ViewportAction::To(share)),
         }
         Ok(None)

@@ -25,7 +25,7 @@ impl State {
         let ids = match (self.pane().focus, &self.runs.compare) {
             (Focus::Compare, Some(compare)) => compare.ids(),
             (Focus::Runs | Focus::Sweep, _) if !self.runs.selected.is_empty() => self.runs.selected.clone(),
-            _ => self.current_work().map(|work| work.0.to_owned()).into_iter().collect(),
+            _ => self.current_run_or_sweep().map(|work| work.0.to_owned()).into_iter().collect(),
         };
         let (title, stem) = match &ids[..] {
             [id] => (format!("Export {id}"), format!("{}-{id}", self.runs.find(id).map_or("run", RunRow::name))),

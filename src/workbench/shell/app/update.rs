@@ -59,8 +59,8 @@ impl State {
             Event::Paste(text) => return Ok(self.type_in(&|line| line.insert(&text))),
             Event::Click(click) => return self.click(click),
             Event::PageEnd(end) => match (&mut self.dialog, &mut self.runs.compare) {
-                (Some(Dialog::Page(_, scrolled)), _) | (None, Some(Compare { scrolled, .. })) => {
-                    *scrolled = end.min(*scrolled);
+                (Some(Dialog::Page(_, scroll_offset)), _) | (None, Some(Compare { scroll_offset, .. })) => {
+                    *scroll_offset = end.min(*scroll_offset);
                 }
                 _ => {}
             },
@@ -83,7 +83,7 @@ impl State {
                     compare.follow(record, entries);
                 }
             }
-            Event::LookupAnswered(id, query, answer) => self.results.receive(&id, &query, answer),
+            Event::LookupAnswered(id, query, answer) => self.lookups.receive(&id, &query, answer),
             Event::AnalysisAnswered(id, result) => self.analysis.receive(&id, result),
             Event::Listed(listing) => return Ok(self.on_runs_listed(listing)),
             Event::Changes(changes) => self.runs.changes = changes,

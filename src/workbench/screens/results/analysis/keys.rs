@@ -19,17 +19,17 @@ pub static KEYS: &[Binding] = bindings! {
         if |state| state.analysis.model.is_some(), "view", "Go to the next view, or the one before";
     &[Focus::TreeAnalysis], "Enter" [Enter => Action::Set(|state| state.analysis.retry())]
         if |state| state.analysis.failure.is_some() && state.analysis.view != View::Trees, "read again", "";
-    &[Focus::TreeAnalysis], "O" [Char('O') => Action::Set(|state| state.analysis.next_order())] if has_features,
-        "sort", "Features: order them by gain, by shuffling or by contribution",
+    &[Focus::TreeAnalysis], "O" [Char('O') => Action::Set(|state| state.analysis.next_sort_measure())] if has_features,
+        "sort", "Features: sort by gain, permutation importance or mean |SHAP|",
         else "It works in the Features view, once the rows have been read";
     &[Focus::TreeAnalysis], "n" [Char('n') => Action::Set(|state| state.analysis.step_class(true)),
         Char('p') => Action::Set(|state| state.analysis.step_class(false))]
         if |state| has_features(state) && state.analysis.task() == Some(Task::Multiclass),
         "next class", "Features: show effects on the next class; p on the one before";
-    &[Focus::TreeAnalysis], "Enter" [Enter => Action::Do(|state| state.analysis.save_threshold(state.analysis.unsaved))]
-        if is_trying,
+    &[Focus::TreeAnalysis], "Enter" [Enter => Action::Do(|state| state.analysis.save_threshold(state.analysis.unsaved_threshold))]
+        if has_unsaved_threshold,
         "save", "Threshold: save it with the run, for predict and exports";
-    &[Focus::TreeAnalysis], "Esc" [Esc => Action::Set(|state| state.analysis.unsaved = None)] if is_trying, "undo", "";
+    &[Focus::TreeAnalysis], "Esc" [Esc => Action::Set(|state| state.analysis.unsaved_threshold = None)] if has_unsaved_threshold, "undo", "";
     &[Focus::TreeAnalysis], "%" [Char('%') => Action::Set(State::open_threshold_menu)] if has_threshold,
         "threshold by", "Threshold: choose it by precision, recall, alerts, cost or F1",
         else "Go to the Threshold view first, with ←→. Only a model of two classes has one";
@@ -54,22 +54,22 @@ pub static KEYS: &[Binding] = bindings! {
         "Segments: show this segment among the others of its column";
     &[Focus::TreeAnalysis], "Enter" [Enter => Action::Set(explain_worst_row)]
         if |state| state.analysis.worst_row().is_some(), "all reasons", "Rows: show all the reasons for this one";
-    &[Focus::TreeAnalysis], "Esc" [Esc => Action::Set(|state| state.analysis.widen_query())] if has_query, "back",
-        "Segments: drop the column, then the other run, then the file";
+    &[Focus::TreeAnalysis], "Esc" [Esc => Action::Set(|state| state.analysis.remove_last_query_part())] if has_query, "back",
+        "Segments: clear the column, then the compared run, then the file";
     &[Focus::TreeAnalysis], "Esc" [Esc => Action::Set(|state| state.analysis.choose_row(None))] if has_chosen_row,
         "worst rows", "";
     &[Focus::TreeAnalysis], "n" [Char('n') => Action::Set(|state| state.analysis.step_row(1)),
         Char('p') => Action::Set(|state| state.analysis.step_row(-1))] if has_chosen_row, "next row",
         "Rows: explain the next row; p the one before";
     &[Focus::TreeAnalysis], "@" [Char('@') => Action::Set(State::ask_for_row_to_explain)]
-        if |state| state.analysis.view == View::Worst, "row", "";
+        if |state| state.analysis.view == View::Rows, "row", "";
     &[Focus::TreeAnalysis], "/" [Char('/') => Action::Set(State::open_column_menu)]
         if |state| state.analysis.model.is_some(), "find column",
         "Show scores, bias, and actual against predicted by any column",
         else "The model has not been read yet";
     &[Focus::TreeAnalysis], "C" [Char('C') => Action::Set(State::open_comparison_menu)]
         if |state| state.comparable_runs().next().is_some(), "compare",
-        "Set another run beside this one, segment by segment",
+        "Compare with another run, segment by segment",
         else "No other run has trees for this target";
     &[Focus::TreeAnalysis], "o" [Char('o') => Action::Set(State::ask_for_file_to_evaluate)] if always, "open file",
         "Evaluate on another file, and find the columns that have drifted";
@@ -92,21 +92,21 @@ fn has_query(state: &State) -> bool {
 }
 
 fn has_chosen_row(state: &State) -> bool {
-    state.analysis.view == View::Worst && state.analysis.chosen_row.is_some()
+    state.analysis.view == View::Rows && state.analysis.chosen_row.is_some()
 }
 
 fn has_features(state: &State) -> bool {
-    state.analysis.view == View::Features && state.analysis.evaluated.is_some()
+    state.analysis.view == View::Features && state.analysis.sample_analysis.is_some()
 }
 
 fn has_threshold(state: &State) -> bool {
-    state.analysis.view == View::Errors && state.analysis.ranking().is_some()
+    state.analysis.view == View::Errors && state.analysis.threshold_curve().is_some()
 }
 
-fn is_trying(state: &State) -> bool {
-    has_threshold(state) && state.analysis.unsaved.is_some()
+fn has_unsaved_threshold(state: &State) -> bool {
+    has_threshold(state) && state.analysis.unsaved_threshold.is_some()
 }
 
 fn has_tree(state: &State) -> bool {
-    state.analysis.view == View::Trees && state.analysis.trees() > 0
+    state.analysis.view == View::Trees && state.analysis.tree_count() > 0
 }

@@ -2,7 +2,7 @@
 
 pub(super) mod keys;
 mod outline;
-mod questions;
+mod queries;
 mod threshold;
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use strum::VariantArray;
 
 pub use self::outline::Outline;
-pub use self::questions::{DependenceQuery, EvaluationQuery, RowQuery};
+pub use self::queries::{DependenceQuery, EvaluationQuery, RowQuery};
 use crate::data::{Cell, Tick};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{
@@ -29,7 +29,7 @@ pub enum View {
     #[default]
     Scores,
     Features,
-    /// By task: the threshold, the confusion of classes, residuals, or relevance by position.
+    /// Depending on the task: the threshold, the confusion of classes, residuals, or relevance by position.
     Errors,
     Calibration,
     /// The worst segments, or the scores by one column.
@@ -38,15 +38,16 @@ pub enum View {
     /// Available only while the model is evaluated on another file.
     Drift,
     /// The rows with the largest errors, or the reasons for a chosen row.
-    Worst,
+    Rows,
     Trees,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub enum Order {
+pub enum ImportanceMeasure {
     #[default]
     Gain,
-    Shuffling,
+    Permutation,
+    /// The mean absolute SHAP value.
     Contribution,
 }
 
@@ -54,8 +55,8 @@ pub enum Order {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum AnalysisRequest {
     Model,
-    /// Read the data and evaluate the model on it.
-    Rows,
+    /// Read a sample of the validation rows, and evaluate the model on it.
+    Sample,
     /// Compute the features' effects on this output, from the rows already read.
     Effects(usize),
     Dependence(DependenceQuery),
@@ -67,7 +68,7 @@ pub enum AnalysisRequest {
 pub enum AnalysisResult {
     Model(Arc<Model>, Vec<Gain>),
     Progress(Tick),
-    Evaluated(Box<Evaluated>),
+    SampleAnalysis(Box<SampleAnalysis>),
     Effects(Effects),
     Dependence(DependenceQuery, Result<Vec<DependencePoint>>),
     Evaluation(EvaluationQuery, Result<Box<Evaluation>>),
@@ -77,8 +78,9 @@ pub enum AnalysisResult {
     ThresholdSaved(Option<Threshold>),
 }
 
+/// The results of evaluating the model on a sample of the validation rows.
 #[derive(Debug)]
-pub struct Evaluated {
+pub struct SampleAnalysis {
     pub sample_summary: SampleSummary,
     pub warnings: Vec<Warning>,
     pub diagnostics: Diagnostics,
@@ -91,21 +93,24 @@ pub struct TreeAnalysis {
     sent_requests: Vec<AnalysisRequest>,
     pub view: View,
     pub model: Option<Arc<Model>>,
-    /// Sorted by `order`.
+    /// Sorted by `sort_measure`.
     pub features: Vec<Gain>,
-    pub order: Order,
+    pub sort_measure: ImportanceMeasure,
     /// The class whose effects are shown, in a multiclass model.
     pub output: usize,
-    pub evaluated: Option<Box<Evaluated>>,
+    pub sample_analysis: Option<Box<SampleAnalysis>>,
+    /// Each feature's mean SHAP value, by the feature's value.
     pub effects: Option<Effects>,
     pub permutation: Option<Permutation>,
+    /// How often the prediction intervals cover the held-out values.
     pub coverage: Option<HeldOutCoverage>,
+    /// The progress of the analysis that is being computed.
     pub progress: Option<Tick>,
     /// Why the model could not be loaded, or could not be evaluated.
     pub failure: Option<Error>,
-    pub saved: Option<Threshold>,
-    /// An unsaved threshold, shown in place of `saved` until it is saved or discarded.
-    pub unsaved: Option<Threshold>,
+    pub saved_threshold: Option<Threshold>,
+    /// An unsaved threshold, shown in place of `saved_threshold` until it is saved or discarded.
+    pub unsaved_threshold: Option<Threshold>,
     pub outline: Outline,
     /// Whether Features shows partial dependence in place of the mean SHAP values.
     pub shows_dependence: bool,
@@ -142,14 +147,14 @@ impl TreeAnalysis {
     }
 
     /// The row that the cursor is on in this view.
-    pub fn row(&self) -> usize {
+    pub fn cursor_position(&self) -> usize {
         self.cursors[self.view as usize]
     }
 
-    pub fn needs_rows(&self) -> bool {
+    pub fn needs_sample(&self) -> bool {
         match self.view {
             View::Features | View::Errors | View::Calibration => true,
-            View::Worst => self.chosen_row.is_none(),
+            View::Rows => self.chosen_row.is_none(),
             View::Scores | View::Segments | View::Lift | View::Drift | View::Trees => false,
         }
     }
@@ -168,9 +173,9 @@ impl TreeAnalysis {
 
     /// The next request to send, among the analyses that are computed only once for a run.
     fn next_analysis(&mut self) -> Option<AnalysisRequest> {
-        let request = match (&self.model, &self.evaluated) {
+        let request = match (&self.model, &self.sample_analysis) {
             (None, _) => AnalysisRequest::Model,
-            (_, None) if self.needs_rows() => AnalysisRequest::Rows,
+            (_, None) if self.needs_sample() => AnalysisRequest::Sample,
             (_, Some(_)) if self.view == View::Features => AnalysisRequest::Effects(self.output),
             _ => return None,
         };
@@ -187,13 +192,15 @@ impl TreeAnalysis {
         }
         match result {
             Ok(AnalysisResult::Model(model, gains)) => {
-                self.saved = model.threshold;
+                self.saved_threshold = model.threshold;
                 self.features = gains;
                 self.model = Some(model);
                 self.view = if self.views().contains(&self.view) { self.view } else { View::Scores };
             }
             Ok(AnalysisResult::Progress(tick)) => self.progress = Some(tick),
-            Ok(AnalysisResult::Evaluated(evaluated)) => (self.evaluated, self.progress) = (Some(evaluated), None),
+            Ok(AnalysisResult::SampleAnalysis(sample_analysis)) => {
+                (self.sample_analysis, self.progress) = (Some(sample_analysis), None)
+            }
             Ok(AnalysisResult::Effects(effects)) if effects.output == self.output => self.effects = Some(effects),
             Ok(AnalysisResult::Effects(_)) => {}
             Ok(AnalysisResult::Coverage(coverage)) => (self.coverage, self.progress) = (coverage, None),
@@ -201,7 +208,7 @@ impl TreeAnalysis {
                 (self.permutation, self.progress) = (Some(permutation), None)
             }
             Ok(AnalysisResult::ThresholdSaved(threshold)) => {
-                (self.saved, self.unsaved) = (threshold, None);
+                (self.saved_threshold, self.unsaved_threshold) = (threshold, None);
                 // Accuracy and the predicted class depend on the threshold.
                 self.evaluation = Pending::default();
                 self.explanation = Pending::default();
@@ -225,69 +232,74 @@ impl TreeAnalysis {
         self.run = None;
     }
 
-    pub(super) fn step_view(&mut self, forwards: bool) {
+    pub(super) fn step_view(&mut self, is_forward: bool) {
         let views = self.views();
-        let at = views.iter().position(|&view| view == self.view).unwrap_or(0);
-        self.view = views[wrapping_step(at, views.len(), forwards)];
+        let index = views.iter().position(|&view| view == self.view).unwrap_or(0);
+        self.view = views[wrapping_step(index, views.len(), is_forward)];
     }
 
-    pub(super) fn step_class(&mut self, forwards: bool) {
+    pub(super) fn step_class(&mut self, is_forward: bool) {
         let classes = self.model.as_ref().map_or(1, |model| model.outputs());
-        self.output = wrapping_step(self.output, classes, forwards);
+        self.output = wrapping_step(self.output, classes, is_forward);
         self.effects = None;
         self.sent_requests.retain(|request| !matches!(request, AnalysisRequest::Effects(_)));
     }
 
-    pub(super) fn next_order(&mut self) {
-        self.order = match self.order {
-            Order::Gain => Order::Shuffling,
-            Order::Shuffling => Order::Contribution,
-            Order::Contribution => Order::Gain,
+    pub(super) fn next_sort_measure(&mut self) {
+        self.sort_measure = match self.sort_measure {
+            ImportanceMeasure::Gain => ImportanceMeasure::Permutation,
+            ImportanceMeasure::Permutation => ImportanceMeasure::Contribution,
+            ImportanceMeasure::Contribution => ImportanceMeasure::Gain,
         };
         self.sort();
         self.cursors[View::Features as usize] = 0;
     }
 
     /// A feature's importance by one measure, once that is known.
-    pub fn measure(&self, gain: &Gain, order: Order) -> Option<f64> {
-        match order {
-            Order::Gain => Some(gain.gain),
-            Order::Shuffling => self.permutation.as_ref()?.losses.get(&gain.column).copied(),
-            Order::Contribution => Some(self.effects.as_ref()?.columns.get(gain.column)?.size),
+    pub fn importance(&self, gain: &Gain, measure: ImportanceMeasure) -> Option<f64> {
+        match measure {
+            ImportanceMeasure::Gain => Some(gain.gain),
+            ImportanceMeasure::Permutation => self.permutation.as_ref()?.losses.get(&gain.column).copied(),
+            ImportanceMeasure::Contribution => Some(self.effects.as_ref()?.columns.get(gain.column)?.size),
         }
     }
 
     fn sort(&mut self) {
         let mut features = std::mem::take(&mut self.features);
-        let key = |gain: &Gain| self.measure(gain, self.order).unwrap_or(f64::NEG_INFINITY);
+        let key = |gain: &Gain| self.importance(gain, self.sort_measure).unwrap_or(f64::NEG_INFINITY);
         features.sort_by(|one, other| key(other).total_cmp(&key(one)));
         self.features = features;
     }
 
-    pub fn rows(&self) -> usize {
-        let diagnostics = self.evaluated.as_ref().map(|evaluated| &evaluated.diagnostics);
+    /// The length of the current view's list.
+    pub fn list_len(&self) -> usize {
+        let diagnostics = self.sample_analysis.as_ref().map(|sample_analysis| &sample_analysis.diagnostics);
         match (self.view, diagnostics, &self.model) {
             (View::Features, ..) => self.features.len(),
             (View::Errors, Some(Diagnostics { errors: Errors::Classes(confusion), .. }), _) => confusion.0.len(),
-            (View::Segments, ..) => self.evaluation.answer().map_or(0, |found| match found.by {
-                Some(_) => found.segments.len(),
-                None => found.worst_segments.len(),
+            (View::Segments, ..) => self.evaluation.answer().map_or(0, |evaluation| match evaluation.by {
+                Some(_) => evaluation.segments.len(),
+                None => evaluation.worst_segments.len(),
             }),
-            (View::Lift, ..) => {
-                self.evaluation.answer().and_then(|found| found.lift.as_ref()).map_or(0, |lift| lift.bands.len())
+            (View::Lift, ..) => self
+                .evaluation
+                .answer()
+                .and_then(|evaluation| evaluation.lift.as_ref())
+                .map_or(0, |lift| lift.bands.len()),
+            (View::Drift, ..) => {
+                self.evaluation.answer().map_or(0, |evaluation| evaluation.drift.len() + evaluation.warnings.len())
             }
-            (View::Drift, ..) => self.evaluation.answer().map_or(0, |found| found.drift.len() + found.warnings.len()),
-            (View::Worst, ..) if self.chosen_row.is_some() => {
+            (View::Rows, ..) if self.chosen_row.is_some() => {
                 self.explanation.answer().map_or(0, |row| row.contributions.len())
             }
-            (View::Worst, Some(diagnostics), _) => diagnostics.worst.len(),
+            (View::Rows, Some(diagnostics), _) => diagnostics.worst.len(),
             (View::Trees, _, Some(model)) => self.outline.rows(model).len(),
             _ => 0,
         }
     }
 
     pub fn cursor(&mut self) -> (&mut usize, usize) {
-        let rows = self.rows();
+        let rows = self.list_len();
         (&mut self.cursors[self.view as usize], rows)
     }
 }

@@ -10,17 +10,18 @@ use crate::workbench::shell::app::State;
 use crate::workbench::widgets::cursor::wrapping_step;
 
 /// Branches shallower than this depth start unfolded, which is enough to fill a small screen.
-const OPEN_DEPTH: usize = 3;
+const UNFOLDED_DEPTH: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Outline {
     /// An index into the model's kept trees.
     pub tree: usize,
-    is_all_open: bool,
+    is_all_unfolded: bool,
     /// The nodes whose initial folded state the user has toggled.
-    flipped: BTreeSet<usize>,
+    toggled_nodes: BTreeSet<usize>,
 }
 
+/// One line of the outline.
 pub struct Branch {
     pub node: usize,
     /// The parent node, and whether this is its left child. `None` for the root.
@@ -33,13 +34,13 @@ impl Outline {
     /// The visible nodes, depth first and left before right.
     pub fn rows(&self, model: &Model) -> Vec<Branch> {
         let Some(tree) = model.kept_trees().get(self.tree) else { return Vec::new() };
-        let (mut rows, mut waiting) = (Vec::new(), vec![(0, None, 0)]);
-        while let Some((node, parent, depth)) = waiting.pop() {
-            let is_open = (self.is_all_open || depth < OPEN_DEPTH) != self.flipped.contains(&node);
+        let (mut rows, mut stack) = (Vec::new(), vec![(0, None, 0)]);
+        while let Some((node, parent, depth)) = stack.pop() {
+            let is_unfolded = (self.is_all_unfolded || depth < UNFOLDED_DEPTH) != self.toggled_nodes.contains(&node);
             let left = tree.0[node].split.as_ref().map(|split| split.left as usize);
-            rows.push(Branch { node, parent, depth, is_folded: left.is_some() && !is_open });
-            if let Some(left) = left.filter(|_| is_open) {
-                waiting.extend([(left + 1, Some((node, false)), depth + 1), (left, Some((node, true)), depth + 1)]);
+            rows.push(Branch { node, parent, depth, is_folded: left.is_some() && !is_unfolded });
+            if let Some(left) = left.filter(|_| is_unfolded) {
+                stack.extend([(left + 1, Some((node, false)), depth + 1), (left, Some((node, true)), depth + 1)]);
             }
         }
         rows
@@ -47,38 +48,39 @@ impl Outline {
 }
 
 impl TreeAnalysis {
-    pub fn trees(&self) -> usize {
+    pub fn tree_count(&self) -> usize {
         self.model.as_ref().map_or(0, |model| model.kept_trees().len())
     }
 
     pub(super) fn fold(&mut self) {
-        let branch = self.model.as_ref().and_then(|model| self.outline.rows(model).into_iter().nth(self.row()));
-        if let Some(node) = branch.map(|branch| branch.node).filter(|node| !self.outline.flipped.remove(node)) {
-            self.outline.flipped.insert(node);
+        let branch =
+            self.model.as_ref().and_then(|model| self.outline.rows(model).into_iter().nth(self.cursor_position()));
+        if let Some(node) = branch.map(|branch| branch.node).filter(|node| !self.outline.toggled_nodes.remove(node)) {
+            self.outline.toggled_nodes.insert(node);
         }
     }
 
     pub(super) fn fold_all(&mut self) {
-        self.outline.is_all_open ^= true;
+        self.outline.is_all_unfolded ^= true;
         self.show_tree(self.outline.tree);
     }
 
-    pub(super) fn step_tree(&mut self, forwards: bool) {
-        self.show_tree(wrapping_step(self.outline.tree, self.trees(), forwards));
+    pub(super) fn step_tree(&mut self, is_forward: bool) {
+        self.show_tree(wrapping_step(self.outline.tree, self.tree_count(), is_forward));
     }
 
     fn show_tree(&mut self, tree: usize) {
-        self.outline = Outline { tree, flipped: BTreeSet::new(), ..self.outline };
+        self.outline = Outline { tree, toggled_nodes: BTreeSet::new(), ..self.outline };
         self.cursors[View::Trees as usize] = 0;
     }
 }
 
 impl State {
     pub(super) fn ask_for_tree(&mut self) {
-        let trees = self.analysis.trees();
-        let range = format!("from 1 to {}", units::count(trees as u64));
+        let tree_count = self.analysis.tree_count();
+        let range = format!("from 1 to {}", units::count(tree_count as u64));
         self.ask("Go to tree", &format!("A number {range}."), "", move |state, typed| {
-            let number = typed.replace(',', "").parse().ok().filter(|number| (1..=trees).contains(number));
+            let number = typed.replace(',', "").parse().ok().filter(|number| (1..=tree_count).contains(number));
             state.analysis.show_tree(number.ok_or_else(|| Error::input(format!("Type a number {range}")))? - 1);
             Ok(None)
         });

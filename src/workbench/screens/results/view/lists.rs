@@ -12,8 +12,9 @@ use crate::workbench::widgets::text::{self, RowWriter, cell};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 use crate::workbench::widgets::zones::Zones;
 
+/// The meaning of the number beside each item.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Figure {
+pub enum ValueKind {
     /// A pair's value after `data.value_transform`.
     Weight,
     Rating,
@@ -22,7 +23,7 @@ pub enum Figure {
     Users,
 }
 
-impl Figure {
+impl ValueKind {
     fn heading(self) -> &'static str {
         match self {
             Self::Weight => "weight",
@@ -33,42 +34,43 @@ impl Figure {
         }
     }
 
-    fn show(self, figure: f64, are_integers: bool) -> String {
+    fn format(self, value: f64, are_integers: bool) -> String {
         match self {
-            Self::Users => units::count(figure as u64),
-            Self::Weight | Self::Rating if are_integers && figure.abs() < 1e7 => format!("{figure}"),
-            _ if figure.abs() < 1000.0 => format!("{figure:.3}"),
-            _ => units::score(figure),
+            Self::Users => units::count(value as u64),
+            Self::Weight | Self::Rating if are_integers && value.abs() < 1e7 => format!("{value}"),
+            _ if value.abs() < 1000.0 => format!("{value:.3}"),
+            _ => units::score(value),
         }
     }
 }
 
-pub struct List<'a> {
+pub struct ItemList<'a> {
     pub title: String,
     pub detail: String,
     pub items: &'a [Entry],
-    pub figure: Figure,
+    pub value_kind: ValueKind,
     pub cursor: usize,
-    /// The ids of the items to mark.
+    /// The ids of the items to mark as hits: those that were both held out and recommended.
     pub hits: Vec<&'a str>,
     /// The message to show if the list has no items.
-    pub if_empty: &'static str,
+    pub empty_message: &'static str,
 }
 
-impl List<'_> {
+impl ItemList<'_> {
     pub fn draw(&self, buffer: &mut Buffer, area: Rect, has_focus: bool, zones: &mut Zones) {
         let inside = theme::panel(buffer, area, &self.title, &self.detail);
         if self.items.is_empty() {
-            return text::notice(buffer, inside, text::wrap(self.if_empty, inside.width, theme::PLAIN));
+            return text::notice(buffer, inside, text::wrap(self.empty_message, inside.width, theme::PLAIN));
         }
         let widest = |cell: &dyn Fn(&Entry) -> usize| self.items.iter().map(cell).max().unwrap_or(0);
         let are_integers = self.items.iter().all(|item| item.value.fract() == 0.0);
-        let is_ranked = matches!(self.figure, Figure::Score | Figure::Similarity);
+        let is_ranked = matches!(self.value_kind, ValueKind::Score | ValueKind::Similarity);
         let rank_width = if is_ranked { self.items.len().to_string().len() + 1 } else { 0 };
         let mark_width = if self.hits.is_empty() { 0 } else { 2 };
-        let figure_width =
-            widest(&|item| self.figure.show(item.value, are_integers).len()).max(self.figure.heading().len()) + 1;
-        let room = usize::from(inside.width).saturating_sub(mark_width + rank_width + figure_width);
+        let number_width = widest(&|item| self.value_kind.format(item.value, are_integers).len())
+            .max(self.value_kind.heading().len())
+            + 1;
+        let room = usize::from(inside.width).saturating_sub(mark_width + rank_width + number_width);
         let longest_label = widest(&|item| text::width(item.label.as_deref().unwrap_or_default()));
         let id_width =
             (widest(&|item| text::width(&item.id)).max(4) + 1).min(if longest_label > 0 { room / 3 } else { room });
@@ -83,15 +85,15 @@ impl List<'_> {
         let names = " ".repeat(mark_width + rank_width)
             + &cell("item", id_width)
             + &cell(if longest_label > 0 { "label" } else { "" }, label_width);
-        rows.line(muted(names + &text::right(self.figure.heading(), bar_width + figure_width)));
-        let shown = text::window(self.cursor, self.items.len(), rows.remaining.height);
-        theme::scrolled(rows.buffer, inside, &shown, self.items.len());
+        rows.line(muted(names + &text::right(self.value_kind.heading(), bar_width + number_width)));
+        let visible_range = text::window(self.cursor, self.items.len(), rows.remaining.height);
+        theme::scrolled(rows.buffer, inside, &visible_range, self.items.len());
         match has_focus {
-            true => zones.rows(rows.remaining, shown.clone()),
+            true => zones.rows(rows.remaining, visible_range.clone()),
             // A click presses the arrow key that moves the focus to this list.
             false => zones.add(inside, Click::Key(if area.x == 0 { KeyCode::Left } else { KeyCode::Right })),
         }
-        for index in shown {
+        for index in visible_range {
             let item = &self.items[index];
             let bar = "━".repeat(((item.value / largest).clamp(0.0, 1.0) * bar_width as f64).ceil() as usize);
             let mark = if self.hits.contains(&item.id.as_str()) { "✓" } else { "" };
@@ -101,7 +103,7 @@ impl List<'_> {
                 Span::styled(cell(&item.id, id_width), if longest_label > 0 { theme::MUTED } else { theme::PLAIN }),
                 Span::raw(cell(item.label.as_deref().unwrap_or_default(), label_width)),
                 coloured(text::left(&bar, bar_width), if is_ranked { theme::ORANGE } else { theme::BLUE }),
-                Span::raw(text::right(&self.figure.show(item.value, are_integers), figure_width)),
+                Span::raw(text::right(&self.value_kind.format(item.value, are_integers), number_width)),
             ];
             rows.item(line, has_focus && index == self.cursor);
         }

@@ -17,23 +17,24 @@ use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
-/// From this size on, a factorization's scores and commands show beneath its lists.
-const LARGE_SCREEN: (u16, u16) = (116, 32);
+/// On a screen of at least this size, a recommender's scores and commands are shown beneath its lists.
+const LARGE_SCREEN_WIDTH: u16 = 116;
+const LARGE_SCREEN_HEIGHT: u16 = 32;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let Some(record) = state.current_run().filter(|record| record.model_hash.is_some()) else {
         let inside = theme::panel(buffer, area, "Results", "");
-        let (why, advice) = why_empty(state);
+        let (why, advice) = empty_message(state);
         return text::notice(buffer, inside, vec![strong(why).into(), advice.into()]);
     };
     let mut rows = RowWriter::new(buffer, area);
     let top = rows.take(1).inner(Margin::new(1, 0));
-    RowWriter::new(rows.buffer, top).line(headline(record, top.width));
+    RowWriter::new(rows.buffer, top).line(title_line(record, top.width));
     let (body, height) = (rows.remaining, scores::height(record));
     if record.kind.has_trees() {
         return trees::draw(buffer, body, record, state, zones);
     }
-    let height = if area.width >= LARGE_SCREEN.0 && area.height >= LARGE_SCREEN.1 {
+    let height = if area.width >= LARGE_SCREEN_WIDTH && area.height >= LARGE_SCREEN_HEIGHT {
         height.clamp(8, area.height / 3)
     } else {
         0
@@ -48,12 +49,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
         middle,
         &[&Spectrum { round: record.rounds, singular_values, explained_variance }],
     );
-    lookups::draw(buffer, above, &state.results, zones);
+    lookups::draw(buffer, above, &state.lookups, zones);
     scores::draw(buffer, left, record);
     scores::draw_commands(buffer, right, record, state.non_default_store.as_deref());
 }
 
-fn why_empty(state: &State) -> (String, &'static str) {
+fn empty_message(state: &State) -> (String, &'static str) {
     match (state.runs.current(), state.current_run()) {
         (None, _) => ("No results yet.".to_owned(), "Press 1 to pick a table or a demo, then Enter to train."),
         (Some(row), None) if row.sweep().is_some() => {
@@ -69,7 +70,7 @@ fn why_empty(state: &State) -> (String, &'static str) {
     }
 }
 
-fn headline(record: &Record, width: u16) -> Line<'static> {
+fn title_line(record: &Record, width: u16) -> Line<'static> {
     let name = text::cut(&record.name, usize::from(width) / 4);
     let mut items = vec![vec![muted(format!("{} ", record.id)), strong(name)], vec![Span::raw(record.kind.name())]];
     if let Some((metric, score)) = record.primary_score() {
@@ -82,7 +83,7 @@ fn headline(record: &Record, width: u16) -> Line<'static> {
         );
         let baselines = summary::baselines(record).into_iter();
         items.extend(baselines.filter_map(|(name, scores)| {
-            Some(vec![muted(format!("{name} {}", summary::score_text(scores::of(scores, metric)?)))])
+            Some(vec![muted(format!("{name} {}", summary::score_text(scores::score_of(scores, metric)?)))])
         }));
     }
     text::flow(items, " · ", width).into_iter().next().unwrap_or_default()

@@ -1,17 +1,17 @@
-//! Which of a user's items led to the recommendation under the cursor.
+//! Draws which of a user's items led to the recommendation under the cursor.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Span;
 
 use crate::engine::recommenders::recommend::{Entry, REASONS};
-use crate::workbench::screens::results::lookups::Visit;
+use crate::workbench::screens::results::lookups::LookupPage;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, strong};
 
 /// Draws at the bottom of `area` if the model gives reasons, and returns the remaining area.
-pub fn draw(buffer: &mut Buffer, area: Rect, visit: &Visit) -> Rect {
-    let Some(item) = visit.answer.found.get(visit.found_cursor).filter(|item| !item.because.is_empty()) else {
+pub fn draw(buffer: &mut Buffer, area: Rect, page: &LookupPage) -> Rect {
+    let Some(item) = page.answer.suggestions.get(page.suggestion_cursor).filter(|item| !item.because.is_empty()) else {
         return area;
     };
     let [above, below] = area.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(REASONS as u16 + 2)]));
@@ -19,8 +19,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, visit: &Visit) -> Rect {
     let inside = theme::panel(buffer, below, "Because of", &format!("for {}", name(item)));
     let mut rows = RowWriter::new(buffer, inside);
     for reason in &item.because {
-        let share = strong(format!("{:3.0} % ", 100.0 * reason.value));
-        rows.line(vec![share, Span::raw(text::cut(&name(reason), usize::from(inside.width).saturating_sub(6)))]);
+        let percentage = strong(format!("{:3.0} % ", 100.0 * reason.value));
+        rows.line(vec![percentage, Span::raw(text::cut(&name(reason), usize::from(inside.width).saturating_sub(6)))]);
     }
     above
 }

@@ -16,12 +16,12 @@ const NAME_WIDTH: usize = 14;
 const CELL_WIDTH: usize = 11;
 
 /// `None` if the metric was not computed, and `Some(None)` if it is undefined.
-pub fn of(scores: &Scores, metric: Metric) -> Option<Option<f64>> {
+pub fn score_of(scores: &Scores, metric: Metric) -> Option<Option<f64>> {
     scores.0.iter().find(|pair| pair.0 == metric).map(|pair| pair.1)
 }
 
 /// The scores that the baselines are compared with, and their name.
-fn evaluated(record: &Record) -> (&'static str, &Scores) {
+fn main_scores(record: &Record) -> (&'static str, &Scores) {
     let metrics = &record.metrics;
     if metrics.valid.0.is_empty() { ("train", &metrics.train) } else { ("valid", &metrics.valid) }
 }
@@ -31,7 +31,7 @@ fn defaults_comparison_text(record: &Record) -> Option<String> {
 }
 
 pub fn height(record: &Record) -> u16 {
-    evaluated(record).1.0.len() as u16
+    main_scores(record).1.0.len() as u16
         + 3
         + u16::from(record.cross_validation.is_some())
         + u16::from(record.out_of_time.is_some())
@@ -40,8 +40,8 @@ pub fn height(record: &Record) -> u16 {
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
-    let ((part, model_scores), baselines) = (evaluated(record), summary::baselines(record));
-    let detail = if part == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
+    let ((main_label, model_scores), baselines) = (main_scores(record), summary::baselines(record));
+    let detail = if main_label == "valid" { "on held-out data" } else { "on the training data, as none was held out" };
     let detail = if record.has_pooled_folds() {
         "out of fold"
     } else if record.folds.is_empty() && record.planned_folds.is_none() {
@@ -51,13 +51,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     };
     let split = record.split_text().map(|split| format!(" ({split})")).unwrap_or_default();
     let inside = theme::panel(buffer, area, "Final scores", &format!("{detail}{split}"));
-    let train = Some(("train", &record.metrics.train)).filter(|_| part == "valid");
+    let train = Some(("train", &record.metrics.train)).filter(|_| main_label == "valid");
     let columns = train
         .into_iter()
-        .chain([(part, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])
+        .chain([(main_label, model_scores), ("test", &record.metrics.test), ("latest", &record.metrics.out_of_time)])
         .chain(baselines.iter().copied());
     let columns: Vec<_> =
-        columns.filter(|column| model_scores.0.iter().any(|pair| of(column.1, pair.0).is_some())).collect();
+        columns.filter(|column| model_scores.0.iter().any(|pair| score_of(column.1, pair.0).is_some())).collect();
 
     let mut rows = RowWriter::new(buffer, inside);
     let headings: String = columns.iter().map(|column| text::right(column.0, CELL_WIDTH)).collect();
@@ -65,12 +65,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record) {
     for &(metric, value) in &model_scores.0 {
         let mut line = Line::from(text::left(&metric.name(), NAME_WIDTH));
         line.extend(columns.iter().map(|&(name, scores)| {
-            let cell = text::right(&of(scores, metric).map(score_text).unwrap_or_default(), CELL_WIDTH);
-            if name == part { strong(cell) } else { Span::raw(cell) }
+            let cell = text::right(&score_of(scores, metric).map(score_text).unwrap_or_default(), CELL_WIDTH);
+            if name == main_label { strong(cell) } else { Span::raw(cell) }
         }));
-        let baseline_scores = baselines.iter().filter_map(|&(name, scores)| Some((name, of(scores, metric)??)));
+        let baseline_scores = baselines.iter().filter_map(|&(name, scores)| Some((name, score_of(scores, metric)??)));
         let sign = if metric.higher_is_better() { 1.0 } else { -1.0 };
-        let best_baseline = baseline_scores.max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)));
+        let best_baseline = baseline_scores.max_by(|one, other| (sign * one.1).total_cmp(&(sign * other.1)));
         line.extend(value.zip(best_baseline).map(|(value, (name, baseline))| match sign * (value - baseline) > 0.0 {
             true => theme::coloured(format!("   ✓ beats {name}"), theme::GREEN),
             false => Span::styled(format!("   ! no better than {name}"), theme::WARNING),
@@ -100,11 +100,11 @@ pub fn draw_commands(buffer: &mut Buffer, area: Rect, record: &Record, non_defau
         true => &[
             ("Recommend to every user:", "recommend", "--all -o recommended.parquet"),
             ("Recommend for a new basket:", "recommend", "--items ID,ID"),
-            ("Take the factors away, with their ids:", "export", "--format factors -o factors.parquet"),
+            ("Export the factors, with their ids:", "export", "--format factors -o factors.parquet"),
         ],
         false => &[
             ("Predict for each row of a file that has the same columns:", "predict", "new.csv -o predictions.csv"),
-            ("Take the model away as a file, which predict reads too:", "export", "--format model -o model.json"),
+            ("Export the model as a file, which predict also reads:", "export", "--format model -o model.json"),
         ],
     };
     let mut rows = RowWriter::new(buffer, inside);

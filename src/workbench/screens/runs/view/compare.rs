@@ -16,7 +16,8 @@ use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
 /// The minimum and maximum width of a run's column.
-const CELL: (usize, usize) = (13, 36);
+const MIN_CELL_WIDTH: usize = 13;
+const MAX_CELL_WIDTH: usize = 36;
 
 /// A line of the table.
 struct TableRow {
@@ -65,7 +66,7 @@ fn differences(compare: &Compare) -> Vec<TableRow> {
     };
     let mut table_rows = vec![
         table_row("against A", |run_difference| {
-            Some(run_difference.valid.map_or("not ranked", |paired| paired.verdict.name()).to_owned())
+            Some(run_difference.valid.map_or("not ranked", |difference| difference.verdict.name()).to_owned())
         }),
         table_row("difference", |run_difference| Some(run_difference.valid?.interval_text())),
         table_row("against A, on test", |run_difference| Some(run_difference.test?.verdict.name().to_owned())),
@@ -88,15 +89,15 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
         let inside = theme::panel(buffer, area, "Curves", "");
         return text::notice(buffer, inside, vec![muted("None of these runs has a score yet.").into()]);
     };
-    let has_folds = compare.comparison.configs.get(compare.marked).is_some_and(|config| config.split.folds > 0);
+    let has_folds = compare.comparison.configs.get(compare.focused_run).is_some_and(|config| config.split.folds > 0);
     let part_name = match part {
         Part::Valid if has_folds => "last fold's",
         Part::Valid => "valid",
         _ => "train",
     };
     let title = format!("{part_name} {}", metric.name());
-    // Only the curves that can be compared with the marked run's are drawn.
-    let is_comparable = |index: usize| compare.comparison.are_comparable(index, compare.marked, metric);
+    // Only the curves that can be compared with the focused run's are drawn.
+    let is_comparable = |index: usize| compare.comparison.are_comparable(index, compare.focused_run, metric);
     // A tuned run's journal has the curve of its first trial, not of its final ensemble.
     let is_drawn = |index: usize| is_comparable(index) && !compare.runs[index].record.has_untuned_curves();
     let detail = curves::details(viewport, Some(metric), None, area.width.saturating_sub(title.len() as u16 + 7));
@@ -104,55 +105,56 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     let position = |run: &crate::workbench::screens::live::state::RunView| {
         run.metrics().iter().position(|run_metric| *run_metric == metric)
     };
-    let all = compare.runs.iter().enumerate().map(|(index, run)| Curve {
+    let run_curves = compare.runs.iter().enumerate().map(|(index, run)| Curve {
         points: position(run)
             .filter(|_| is_drawn(index))
             .map(|position| run.points(part, position, viewport))
             .unwrap_or_default(),
         colour: colour(index),
-        is_dashed: !has_colour && index != compare.marked,
+        is_dashed: !has_colour && index != compare.focused_run,
         best: run.best(viewport),
         letter: Some(letter(index)),
     });
-    let all: Vec<_> = all.collect();
-    let marked = &compare.runs[compare.marked];
-    let value = position(marked).and_then(|position| *marked.ready.as_ref()?.baseline.get(position)?);
-    let name = summary::baseline_name(&marked.record, metric);
+    let run_curves: Vec<_> = run_curves.collect();
+    let focused_run = &compare.runs[compare.focused_run];
+    let value = position(focused_run).and_then(|position| *focused_run.ready.as_ref()?.baseline.get(position)?);
+    let name = summary::baseline_name(&focused_run.record, metric);
     let baseline =
         value.filter(|_| part == Part::Valid).map(|value| Baseline { name, mark: "┄", colour: theme::GREY, value });
 
-    let entries = all.iter().enumerate().map(|(index, curve)| {
+    let entries = run_curves.iter().enumerate().map(|(index, curve)| {
         let point = if viewport.cursor.is_some() {
             viewport.read(&curve.points)
         } else {
             curve.best_point().or(viewport.read(&curve.points))
         };
         let mark = if curve.is_dashed { '╍' } else { '━' };
-        let absent = match is_comparable(index) {
+        let no_curve_text = match is_comparable(index) {
             true if is_drawn(index) => "–",
             true => "tuned, so no curve",
             false => "not comparable",
         };
-        let reading = point.map_or(absent.to_owned(), |point| curves::figure(point.1));
+        let value_text = point.map_or(no_curve_text.to_owned(), |point| curves::figure(point.1));
         vec![
             coloured(format!("{mark} {} ", letter(index)), curve.colour),
-            strong(text::left(&reading, 7.max(reading.len()))),
+            strong(text::left(&value_text, 7.max(value_text.len()))),
         ]
     });
-    let base = baseline.iter().map(|it| vec![muted(format!("┄ {name} {}", units::score(it.value)))]);
+    let baseline_entry =
+        baseline.iter().map(|baseline| vec![muted(format!("┄ {name} {}", units::score(baseline.value)))]);
     let mut rows = RowWriter::new(buffer, inside);
     rows.lines(
-        text::flow(entries.chain(base), "  ", inside.width)
+        text::flow(entries.chain(baseline_entry), "  ", inside.width)
             .into_iter()
             .take((inside.height / 5).max(1).into())
             .collect(),
     );
-    let mut layered: Vec<_> = all.iter().collect();
-    layered[compare.marked..].rotate_left(1);
-    zones.plot(curves::draw(rows.buffer, rows.remaining, &layered, baseline.as_slice(), viewport, compare.extent()));
+    let mut draw_order: Vec<_> = run_curves.iter().collect();
+    draw_order[compare.focused_run..].rotate_left(1);
+    zones.plot(curves::draw(rows.buffer, rows.remaining, &draw_order, baseline.as_slice(), viewport, compare.extent()));
 }
 
-/// Each run's first score, the settings that differ, what the runs cost, and then the rest.
+/// Each run's first score, the settings that differ, their time and memory, and then the rest.
 fn table_rows(compare: &Compare) -> Vec<TableRow> {
     let results = compare.comparison.result_rows().into_iter().filter(|row| row.label != "name");
     let mut table_rows: Vec<_> = results
@@ -160,17 +162,17 @@ fn table_rows(compare: &Compare) -> Vec<TableRow> {
         .collect();
     let scores = compare.comparison.score_rows();
     let is_score = |table_row: &TableRow| scores.iter().any(|row| row.label == table_row.name);
-    let is_headline = |table_row: &TableRow| {
+    let is_primary = |table_row: &TableRow| {
         let first_of = |run: usize| scores.iter().find(|row| row.values[run].is_some());
         (0..compare.runs.len()).filter_map(first_of).any(|row| row.label == table_row.name)
     };
     // The split and the out-of-time score stay beside the validation score.
-    let latest = scores.iter().find(|row| row.label.starts_with("latest ")).map(|row| row.label.as_str());
-    let is_headline = |table_row: &TableRow| {
-        is_headline(table_row) || table_row.name == "split" || Some(table_row.name.as_str()) == latest
+    let out_of_time_label = scores.iter().find(|row| row.label.starts_with("latest ")).map(|row| row.label.as_str());
+    let is_primary = |table_row: &TableRow| {
+        is_primary(table_row) || table_row.name == "split" || Some(table_row.name.as_str()) == out_of_time_label
     };
-    table_rows.sort_by_key(|table_row| (!is_headline(table_row), !is_score(table_row)));
-    let mut rest = table_rows.split_off(table_rows.iter().filter(|table_row| is_headline(table_row)).count());
+    table_rows.sort_by_key(|table_row| (!is_primary(table_row), !is_score(table_row)));
+    let mut rest = table_rows.split_off(table_rows.iter().filter(|table_row| is_primary(table_row)).count());
     rest.sort_by_key(|table_row| !matches!(table_row.name.as_str(), "training time" | "peak memory" | "rounds kept"));
     let after_score = table_rows.len().min(1);
     table_rows.splice(after_score..after_score, differences(compare));
@@ -203,35 +205,37 @@ pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
 fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, table_rows: &[TableRow], zones: &mut Zones) -> usize {
     let (room, runs) = (usize::from(area.width) - 4, compare.runs.len());
     let name_width = text::widest(table_rows.iter().map(|table_row| &table_row.name)).min(room / 2) + 2;
-    let width = ((room - name_width) / runs).clamp(CELL.0, CELL.1);
-    let shown = text::window(compare.marked, runs, ((room - name_width) / width) as u16);
-    let differing = compare.comparison.settings.len();
-    let mut detail = match differing {
+    let width = ((room - name_width) / runs).clamp(MIN_CELL_WIDTH, MAX_CELL_WIDTH);
+    let visible_runs = text::window(compare.focused_run, runs, ((room - name_width) / width) as u16);
+    let differing_count = compare.comparison.settings.len();
+    let mut detail = match differing_count {
         _ if compare.comparison.configs.is_empty() => "reading their settings…".to_owned(),
         0 => "the same settings".to_owned(),
         1 => "1 setting differs".to_owned(),
-        _ => format!("{differing} settings differ"),
+        _ => format!("{differing_count} settings differ"),
     };
-    if shown.len() < runs {
-        detail += &format!(" · runs {} to {} of {runs}", shown.start + 1, shown.end);
+    if visible_runs.len() < runs {
+        detail += &format!(" · runs {} to {} of {runs}", visible_runs.start + 1, visible_runs.end);
     }
     let inside = theme::panel(buffer, area, "Side by side", &detail);
     let mut heading = Line::from(" ".repeat(name_width));
-    for index in shown.clone() {
+    for index in visible_runs.clone() {
         let (run, style) = (&compare.runs[index].record, theme::STRONG.fg(colour(index)));
         zones.add(Rect { x: inside.x + heading.width() as u16, width: width as u16, ..inside }, Click::Mark(index));
         let name = text::left(&format!("{} {} {}", letter(index), run.id, run.name), width - 1);
-        heading
-            .extend([Span::styled(name, if index == compare.marked { style.reversed() } else { style }), " ".into()]);
+        heading.extend([
+            Span::styled(name, if index == compare.focused_run { style.reversed() } else { style }),
+            " ".into(),
+        ]);
     }
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(heading);
-    let end = table_rows.len().saturating_sub(rows.remaining.height.into());
-    let first = compare.scrolled.min(end);
+    let max_scroll = table_rows.len().saturating_sub(rows.remaining.height.into());
+    let first = compare.scroll_offset.min(max_scroll);
     theme::scrolled(rows.buffer, inside, &(first..first + usize::from(rows.remaining.height)), table_rows.len());
     for table_row in &table_rows[first..] {
         let mut line = Line::from(Span::styled(text::left(&table_row.name, name_width), table_row.style));
-        line.extend(shown.clone().map(|index| {
+        line.extend(visible_runs.clone().map(|index| {
             let cell = table_row.cells.get(index).filter(|cell| !cell.is_empty()).map_or("–", String::as_str);
             let cut = if cell.starts_with('/') { text::cut_start } else { text::cut };
             match table_row.best.contains(&index) && table_row.best.len() < runs {
@@ -241,5 +245,5 @@ fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, table_rows: &[
         }));
         rows.line(line);
     }
-    end
+    max_scroll
 }

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 use strum::VariantArray;
 
-use super::{id_column, name, rough_duration, status, sweep, trained, training_time};
+use super::{cell_if_trained, id_column, name, rough_duration, status, sweep, training_time};
 use crate::runs::summary;
 use crate::support::units;
 use crate::workbench::screens::runs::order::SortKey;
@@ -19,21 +19,21 @@ use crate::workbench::widgets::zones::Zones;
 pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones) {
     let runs = &state.runs;
     let rows: Vec<_> = runs.shown().collect();
-    let of_run = |at: usize, cell: fn(&crate::runs::Record) -> Option<String>| {
-        runs.representative_run(rows[at]).and_then(cell).unwrap_or_default()
+    let run_cell = |index: usize, cell: fn(&crate::runs::Record) -> Option<String>| {
+        runs.representative_run(rows[index]).and_then(cell).unwrap_or_default()
     };
-    let score = |at: usize| match runs.representative_run(rows[at]).and_then(|run| run.primary_score()) {
+    let score = |index: usize| match runs.representative_run(rows[index]).and_then(|run| run.primary_score()) {
         Some((metric, score)) => {
             Line::from(vec![muted(metric.name()), format!(" {:>8}", summary::score_text(score)).into()])
         }
         None => Line::default(),
     };
-    let rounds = |at: usize| match rows[at] {
-        RunRow::Sweep(it) => sweep::progress(it, runs).1,
-        row => trained(row, |run| units::count(run.model_rounds().into())),
+    let rounds = |index: usize| match rows[index] {
+        RunRow::Sweep(sweep) => sweep::progress(sweep, runs).1,
+        row => cell_if_trained(row, |run| units::count(run.model_rounds().into())),
     };
-    let started = |at: usize| {
-        let created = rows[at].record().map(|run| run.created).or(rows[at].sweep().map(|sweep| sweep.created));
+    let started = |index: usize| {
+        let created = rows[index].record().map(|run| run.created).or(rows[index].sweep().map(|sweep| sweep.created));
         match created.map(|created| (state.now - created).num_seconds()) {
             Some(..60) => "just now".to_owned(),
             Some(seconds) => format!("{} ago", rough_duration(seconds)),
@@ -43,27 +43,28 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
     // When the changes column is shown, a narrow list has room for only the status symbol.
     let changes_width = text::widest(runs.changes.values());
     let is_crowded = changes_width > 0 && inside.width < 110;
-    let status_cell = |at: usize| {
-        let mut badge = status(rows[at]);
+    let status_cell = |index: usize| {
+        let mut badge = status(rows[index]);
         if is_crowded {
             badge.content = badge.content.chars().take(1).collect::<String>().into();
         }
         let mut line = Line::from(badge);
-        line.extend(runs.place_in_queue(rows[at].id()).map(|place| muted(format!(" {place}"))));
+        line.extend(runs.queue_position(rows[index].id()).map(|position| muted(format!(" {position}"))));
         line
     };
-    let note = |at: usize| muted(rows[at].record().and_then(|run| run.note.clone()).unwrap_or_default());
-    let data = |at: usize| of_run(at, |run| Some(crate::data::table_name(run.data.as_ref())));
+    let note = |index: usize| muted(rows[index].record().and_then(|run| run.note.clone()).unwrap_or_default());
+    let data = |index: usize| run_cell(index, |run| Some(crate::data::table_name(run.data.as_ref())));
     // A narrow list shows the data and the name in one column, since a run is named after its data by default.
-    let data_and_name = |at: usize| {
-        let (data, mut line) = (data(at), name(rows[at]));
-        if !data.is_empty() && !rows[at].name().contains(&data) {
+    let data_and_name = |index: usize| {
+        let (data, mut line) = (data(index), name(rows[index]));
+        if !data.is_empty() && !rows[index].name().contains(&data) {
             line.spans.insert(0, muted(format!("{} ", text::cut(&data, 9))));
         }
         line
     };
-    let changes = |at: usize| {
-        let (parent, changes) = runs.changes.get(rows[at].id()).and_then(|it| it.split_once(' ')).unwrap_or_default();
+    let changes = |index: usize| {
+        let (parent, changes) =
+            runs.changes.get(rows[index].id()).and_then(|entry| entry.split_once(' ')).unwrap_or_default();
         let parent = if is_crowded || parent.is_empty() { String::new() } else { format!("{parent} ") };
         vec![muted(parent), theme::coloured(changes, theme::PURPLE)]
     };
@@ -72,9 +73,9 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         id_column(runs, &rows),
         match is_narrow {
             true => Column::new("data, name", 16, 0, data_and_name).up_to(20),
-            false => Column::new("name", 20, 0, |at| name(rows[at])).up_to(28),
+            false => Column::new("name", 20, 0, |index| name(rows[index])).up_to(28),
         },
-        Column::new("kind", 9, 5, |at| of_run(at, |run| Some(run.kind.name().to_owned()))),
+        Column::new("kind", 9, 5, |index| run_cell(index, |run| Some(run.kind.name().to_owned()))),
         if is_crowded {
             Column::new("", if runs.queue.is_empty() { 1 } else { 3 }, 0, status_cell)
         } else {
@@ -82,18 +83,21 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
         },
         Column::new("score", 18, 0, score).right(),
         Column::new("rounds", 9, 3, rounds).right(),
-        Column::new("time", 7, 2, |at| trained(rows[at], training_time)).right(),
+        Column::new("time", 7, 2, |index| cell_if_trained(rows[index], training_time)).right(),
         Column::new("started", 10, 2, started).right(),
-        Column::new("device", 6, 6, |at| of_run(at, |run| run.device.clone())),
-        Column::new("memory", 9, 7, |at| trained(rows[at], |run| units::bytes(run.memory.peak_bytes))).right(),
+        Column::new("device", 6, 6, |index| run_cell(index, |run| run.device.clone())),
+        Column::new("memory", 9, 7, |index| cell_if_trained(rows[index], |run| units::bytes(run.memory.peak_bytes)))
+            .right(),
         Column::new("note", 14, 8, note).up_to(80),
     ];
-    let split = |at: usize| of_run(at, |run| Some(run.split.as_ref()?.short_name().to_owned()));
-    let latest = |at: usize| of_run(at, |run| run.primary_out_of_time_score().map(summary::score_text));
+    let split = |index: usize| run_cell(index, |run| Some(run.split.as_ref()?.short_name().to_owned()));
+    let out_of_time = |index: usize| run_cell(index, |run| run.primary_out_of_time_score().map(summary::score_text));
     let after_score = columns.iter().position(|column| column.heading == "score").map_or(0, |score| score + 1);
-    if (0..rows.len()).any(|at| !latest(at).is_empty()) {
-        columns
-            .insert(after_score, Column::new("latest", 8, u8::from(inside.width < 76 || is_crowded), latest).right());
+    if (0..rows.len()).any(|index| !out_of_time(index).is_empty()) {
+        columns.insert(
+            after_score,
+            Column::new("latest", 8, u8::from(inside.width < 76 || is_crowded), out_of_time).right(),
+        );
     }
     let split_width = text::widest((0..rows.len()).map(split));
     if split_width > 0 {
@@ -104,22 +108,26 @@ pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones)
     }
     if changes_width > 0 {
         let position = columns.iter().position(|column| column.heading == "rounds").unwrap_or(0);
-        let taken = columns.iter().filter(|column| matches!(column.heading.as_str(), "split" | "latest")).count();
-        let min_width = if is_narrow { [24, 16, 7][taken] } else { 24 };
+        let extra_column_count =
+            columns.iter().filter(|column| matches!(column.heading.as_str(), "split" | "latest")).count();
+        let min_width = if is_narrow { [24, 16, 7][extra_column_count] } else { 24 };
         let widest = if is_crowded { changes_width.saturating_sub(5) } else { changes_width };
         columns.insert(position, Column::new("changes", widest.clamp(7, min_width), 0, changes).up_to(widest.min(60)));
     }
     if !is_narrow {
         columns.insert(2, Column::new("data", 14, 0, data));
     }
-    let sorted = runs.order.key.labels().0;
-    columns.iter_mut().filter(|column| column.heading == sorted && sorted != "started").for_each(Column::keep);
-    for (heading, place) in table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones) {
-        if let Some(key) = SortKey::VARIANTS.iter().copied().find(|key| key.labels().0 == heading) {
-            zones.add(place, Click::Sort(key));
+    let sort_heading = runs.order.key.heading();
+    columns
+        .iter_mut()
+        .filter(|column| column.heading == sort_heading && sort_heading != "started")
+        .for_each(Column::keep);
+    for (heading, heading_area) in table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones) {
+        if let Some(key) = SortKey::VARIANTS.iter().copied().find(|key| key.heading() == heading) {
+            zones.add(heading_area, Click::Sort(key));
         }
-        if heading == sorted {
-            buffer.set_style(place, theme::ACCENT);
+        if heading == sort_heading {
+            buffer.set_style(heading_area, theme::ACCENT);
         }
     }
 }

@@ -32,11 +32,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     }
     let has_filter = runs.is_typing || !runs.filter.text().is_empty();
     // The details take the room that a short list leaves.
-    let listed = if has_filter { runs.rows.len() } else { runs.shown().len() };
-    let about =
-        (area.height / 3).min(16).max(usize::from(area.height).saturating_sub(listed.max(5) + 4).min(28) as u16);
-    let heights = [Constraint::Length(has_filter.into()), Constraint::Fill(1), Constraint::Length(about)];
-    let [top, list, about] = area.layout(&Layout::vertical(heights));
+    let listed_count = if has_filter { runs.rows.len() } else { runs.shown().len() };
+    let details_height =
+        (area.height / 3).min(16).max(usize::from(area.height).saturating_sub(listed_count.max(5) + 4).min(28) as u16);
+    let heights = [Constraint::Length(has_filter.into()), Constraint::Fill(1), Constraint::Length(details_height)];
+    let [top, list, details_area] = area.layout(&Layout::vertical(heights));
     let mut line = Line::from(" ");
     match runs.is_typing {
         true => line.extend(text::search(&runs.filter, area.width - 2)),
@@ -48,30 +48,31 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
     let inside = theme::panel(buffer, list, "Runs", &summary(runs));
     list::draw(buffer, inside, state, zones);
     match runs.current() {
-        Some(current) => draw_about(buffer, about, runs, current),
+        Some(current) => draw_details(buffer, details_area, runs, current),
         None => text::notice(buffer, inside, vec![muted("Nothing matches the filter.").into()]),
     }
 }
 
+/// The counts and the sort order, for the title of the list.
 fn summary(runs: &Runs) -> String {
     let counted = |count: usize, label| (count > 0).then(|| format!("{} {label}", units::count(count as u64)));
-    let shown = units::count(runs.shown().len() as u64);
+    let shown_count = units::count(runs.shown().len() as u64);
     let items = [
-        Some(if runs.filter.text().is_empty() { shown } else { format!("{shown} found") }),
-        counted(runs.unfinished().count().saturating_sub(runs.queue.len()), "going"),
+        Some(if runs.filter.text().is_empty() { shown_count } else { format!("{shown_count} found") }),
+        counted(runs.unfinished().count().saturating_sub(runs.queue.len()), "running"),
         counted(runs.queue.len(), "waiting"),
         counted(runs.selected.len(), "selected"),
-        Some(runs.order.labels().to_owned()),
+        Some(runs.order.description().to_owned()),
     ];
     items.into_iter().flatten().collect::<Vec<_>>().join(" · ")
 }
 
-fn draw_about(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
+fn draw_details(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
     let noun = if row.sweep().is_some() { "Sweep" } else { "Run" };
     let inside = theme::panel(buffer, area, &format!("{noun} {}", row.id()), row.name());
     let mut lines = match row {
         RunRow::Readable(record) => live::view::details(record, inside.width),
-        RunRow::Sweep(it) => sweep::details(it, runs, inside.width),
+        RunRow::Sweep(sweep) => sweep::details(sweep, runs, inside.width),
         RunRow::Damaged(_, error) => text::wrap(&format!("✗ {error}"), inside.width, theme::FAILURE),
     };
     lines.retain(|line| line.width() > 0);
@@ -90,9 +91,9 @@ fn draw_about(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
 /// The id, after a mark if the row is selected.
 fn id_column<'a>(runs: &'a Runs, rows: &'a [&'a RunRow]) -> Column<'a> {
     let width = rows.iter().map(|row| row.id().len()).max().unwrap_or(4) + 2;
-    Column::new("  id", width, 0, move |at| match runs.selected.iter().any(|id| id == rows[at].id()) {
-        true => Span::styled(format!("▸ {}", rows[at].id()), theme::ACCENT),
-        false => muted(format!("  {}", rows[at].id())),
+    Column::new("  id", width, 0, move |index| match runs.selected.iter().any(|id| id == rows[index].id()) {
+        true => Span::styled(format!("▸ {}", rows[index].id()), theme::ACCENT),
+        false => muted(format!("  {}", rows[index].id())),
     })
 }
 
@@ -110,7 +111,7 @@ fn status(row: &RunRow) -> Span<'static> {
 }
 
 /// A table cell for the row's run. The cell is blank until the run has trained a round.
-fn trained(row: &RunRow, cell: impl Fn(&Record) -> String) -> String {
+fn cell_if_trained(row: &RunRow, cell: impl Fn(&Record) -> String) -> String {
     row.record().filter(|run| run.rounds > 0).map(cell).unwrap_or_default()
 }
 

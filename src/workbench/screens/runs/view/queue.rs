@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
-use super::{draw_about, name, status, sweep};
+use super::{draw_details, name, status, sweep};
 use crate::support::units;
 use crate::workbench::screens::runs::state::{RunRow, Runs};
 use crate::workbench::widgets::table::{self, Column};
@@ -17,27 +17,30 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
     let Some(current) = runs.current() else {
         let inside = theme::panel(buffer, area, "Queue", "");
         let advice = "A run waits here while no device has room for it. Esc goes back.";
-        let lines = [vec![strong("Nothing trains or waits.").into()], text::wrap(advice, inside.width, theme::PLAIN)];
+        let lines =
+            [vec![strong("Nothing is training or waiting.").into()], text::wrap(advice, inside.width, theme::PLAIN)];
         return text::notice(buffer, inside, lines.concat());
     };
     let heights = [Constraint::Fill(1), Constraint::Length((area.height / 3).min(16))];
-    let [list, about] = area.layout(&Layout::vertical(heights));
-    let detail = format!("{} going · {} waiting", rows.len().saturating_sub(runs.queue.len()), runs.queue.len());
+    let [list, details_area] = area.layout(&Layout::vertical(heights));
+    let detail = format!("{} running · {} waiting", rows.len().saturating_sub(runs.queue.len()), runs.queue.len());
     let inside = theme::panel(buffer, list, "Queue", &detail);
-    let place = |at: usize| strong(runs.place_in_queue(rows[at].id()).map(|it| it.to_string()).unwrap_or_default());
+    let position_cell = |index: usize| {
+        strong(runs.queue_position(rows[index].id()).map(|position| position.to_string()).unwrap_or_default())
+    };
     let columns = vec![
-        Column::new("next", 4, 0, place).right(),
-        Column::new("id", 5, 0, |at| muted(rows[at].id())),
-        Column::new("name", 12, 0, |at| name(rows[at])).up_to(usize::from(inside.width) / 5),
-        Column::new("status", 9, 1, |at| status(rows[at])),
-        Column::new("progress, or why it waits", 24, 0, |at| progress_cell(rows[at], runs)).up_to(200),
+        Column::new("next", 4, 0, position_cell).right(),
+        Column::new("id", 5, 0, |index| muted(rows[index].id())),
+        Column::new("name", 12, 0, |index| name(rows[index])).up_to(usize::from(inside.width) / 5),
+        Column::new("status", 9, 1, |index| status(rows[index])),
+        Column::new("progress, or reason to wait", 24, 0, |index| progress_cell(rows[index], runs)).up_to(200),
     ];
     table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones);
-    draw_about(buffer, about, runs, current);
+    draw_details(buffer, details_area, runs, current);
 }
 
 fn progress_cell(row: &RunRow, runs: &Runs) -> Line<'static> {
-    let ((share, progress_text), device, waiting) = match row {
+    let ((fraction, progress_text), device, waiting) = match row {
         RunRow::Readable(run) => {
             let progress_text = Vec::from_iter(
                 std::iter::once(run.rounds).chain(run.round_limit()).map(|rounds| units::count(rounds.into())),
@@ -49,15 +52,17 @@ fn progress_cell(row: &RunRow, runs: &Runs) -> Line<'static> {
                 run.waiting.as_ref(),
             )
         }
-        RunRow::Sweep(it) => {
-            (sweep::progress(it, runs), runs.trials(it).find_map(|trial| trial.device.as_ref()), it.waiting.as_ref())
-        }
+        RunRow::Sweep(sweep) => (
+            sweep::progress(sweep, runs),
+            runs.trials(sweep).find_map(|trial| trial.device.as_ref()),
+            sweep.waiting.as_ref(),
+        ),
         RunRow::Damaged(..) => return Line::default(),
     };
-    if runs.place_in_queue(row.id()).is_some() {
+    if runs.queue_position(row.id()).is_some() {
         return waiting.cloned().unwrap_or_default().into();
     }
-    let mut line = Line::from(bars::gauge(share, 10, theme::BLUE).to_vec());
+    let mut line = Line::from(bars::gauge(fraction, 10, theme::BLUE).to_vec());
     line.push_span(format!(" {progress_text}"));
     line.extend(device.map(|device| muted(format!(" on {device}"))));
     line

@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{id_column, status, trained, training_time};
+use super::{cell_if_trained, id_column, status, training_time};
 use crate::runs::{Record, SearchReport, Sweep, SweptKey, count_close_runs, summary};
 use crate::support::units;
 use crate::workbench::screens::runs::state::Runs;
@@ -16,40 +16,44 @@ use crate::workbench::widgets::zones::Zones;
 use crate::workbench::widgets::{bars, run_labels, search};
 
 /// The minimum width and height of one setting's plot.
-const PLOT: (u16, u16) = (38, 10);
+const MIN_PLOT_WIDTH: u16 = 38;
+const MIN_PLOT_HEIGHT: u16 = 10;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
     let Some(sweep) = runs.sweep() else { return };
-    let mut lines = vec![headline(sweep, runs, area.width - 2)];
-    lines.extend(remarks(sweep, runs, area.width - 2).into_iter().take(3));
+    let mut lines = vec![title_line(sweep, runs, area.width - 2)];
+    lines.extend(status_lines(sweep, runs, area.width - 2).into_iter().take(3));
     let [top, body] = area.layout(&Layout::vertical([Constraint::Length(lines.len() as u16), Constraint::Fill(1)]));
-    let (board_width, count) = (board_width(sweep), sweep.panels());
-    let [board, plots] = match body.width >= board_width + 3 * PLOT.0 / 2 {
-        true => body.layout(&Layout::horizontal([Constraint::Length(board_width), Constraint::Fill(1)])),
+    let (leaderboard_width, count) = (leaderboard_width(sweep), sweep.plot_count());
+    let [leaderboard, plots] = match body.width >= leaderboard_width + 3 * MIN_PLOT_WIDTH / 2 {
+        true => body.layout(&Layout::horizontal([Constraint::Length(leaderboard_width), Constraint::Fill(1)])),
         false => {
-            let height = if body.height < PLOT.1 + 6 { 0 } else { (body.height * 2 / 5).max(PLOT.1) };
+            let height = if body.height < MIN_PLOT_HEIGHT + 6 { 0 } else { (body.height * 2 / 5).max(MIN_PLOT_HEIGHT) };
             body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(height)]))
         }
     };
-    let down = (plots.height / PLOT.1).min(count.min(3) as u16);
-    let across = count.div_ceil(down.max(1).into()).min((plots.width / PLOT.0).max(1).into());
-    let down = down.min(count.div_ceil(across) as u16);
+    let plot_rows = (plots.height / MIN_PLOT_HEIGHT).min(count.min(3) as u16);
+    let plot_columns = count.div_ceil(plot_rows.max(1).into()).min((plots.width / MIN_PLOT_WIDTH).max(1).into());
+    let plot_rows = plot_rows.min(count.div_ceil(plot_columns) as u16);
     RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
-    draw_board(buffer, board, sweep, runs, zones);
+    draw_leaderboard(buffer, leaderboard, sweep, runs, zones);
 
-    let rows = Layout::vertical(vec![Constraint::Fill(1); down.into()]).split(plots);
-    let places = rows.iter().flat_map(|row| Layout::horizontal(vec![Constraint::Fill(1); across]).split(*row).to_vec());
+    let rows = Layout::vertical(vec![Constraint::Fill(1); plot_rows.into()]).split(plots);
+    let plot_areas =
+        rows.iter().flat_map(|row| Layout::horizontal(vec![Constraint::Fill(1); plot_columns]).split(*row).to_vec());
     let report = SearchReport::of_sweep(sweep, runs.shown().filter_map(|row| row.record()));
-    for (place, index) in places.zip((0..count).cycle().skip(runs.plotted).take(count)) {
-        let is_paged = count > across * usize::from(down);
+    for (plot_area, index) in plot_areas.zip((0..count).cycle().skip(runs.first_plot).take(count)) {
+        let is_paged = count > plot_columns * usize::from(plot_rows);
         let detail = if is_paged { format!("{} of {count}", index + 1) } else { String::new() };
         match (sweep.axes.get(index), &report) {
             (Some(key), _) => {
-                let inside = theme::panel(buffer, place, short(key), &detail);
+                let inside = theme::panel(buffer, plot_area, short_key(key), &detail);
                 draw_setting(buffer, inside, key, runs);
             }
-            (None, Some(report)) if index == sweep.axes.len() => search::draw_best_so_far(buffer, place, report, None),
-            (None, Some(report)) => search::draw_importance(buffer, place, report),
+            (None, Some(report)) if index == sweep.axes.len() => {
+                search::draw_best_so_far(buffer, plot_area, report, None)
+            }
+            (None, Some(report)) => search::draw_importance(buffer, plot_area, report),
             (None, None) => {}
         }
     }
@@ -57,7 +61,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
 
 impl Sweep {
     /// The number of plots: one for each setting, one for the best score over time, and one for importance.
-    pub(in crate::workbench) fn panels(&self) -> usize {
+    pub(in crate::workbench) fn plot_count(&self) -> usize {
         self.axes.len() + 2
     }
 }
@@ -69,38 +73,39 @@ pub fn progress(sweep: &Sweep, runs: &Runs) -> (f64, String) {
 }
 
 pub fn details(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
-    let keys: Vec<_> = sweep.axes.iter().map(short).collect();
+    let keys: Vec<_> = sweep.axes.iter().map(short_key).collect();
     let trials =
         format!("{} ended, by {} search over {}", progress(sweep, runs).1, sweep.method.name(), keys.join(", "));
-    [text::labelled("trials", theme::MUTED, 10, &trials, width), remarks(sweep, runs, width)].concat()
+    [text::labelled("trials", theme::MUTED, 10, &trials, width), status_lines(sweep, runs, width)].concat()
 }
 
 /// The leaderboard's width when no column is truncated.
-fn board_width(sweep: &Sweep) -> u16 {
-    (70 + sweep.axes.iter().map(|key| short(key).len().max(7) + 2).sum::<usize>()).min(1000) as u16
+fn leaderboard_width(sweep: &Sweep) -> u16 {
+    (70 + sweep.axes.iter().map(|key| short_key(key).len().max(7) + 2).sum::<usize>()).min(1000) as u16
 }
 
-fn short(key: &SweptKey) -> &str {
+fn short_key(key: &SweptKey) -> &str {
     key.key.strip_prefix("model.").unwrap_or(&key.key)
 }
 
-fn headline(sweep: &Sweep, runs: &Runs, width: u16) -> Line<'static> {
+fn title_line(sweep: &Sweep, runs: &Runs, width: u16) -> Line<'static> {
     let name = text::cut(&sweep.name, usize::from(width) / 4);
-    let (share, figures) = progress(sweep, runs);
+    let (fraction, progress_text) = progress(sweep, runs);
     let mut line =
         Line::from(vec![muted(format!("{} ", sweep.id)), strong(name), "  ".into(), run_labels::badge(sweep.status)]);
     line.push_span(" ");
     if sweep.status.is_active() {
-        line.extend(bars::gauge(share, usize::from(width) / 6, theme::BLUE));
+        line.extend(bars::gauge(fraction, usize::from(width) / 6, theme::BLUE));
         line.push_span(" ");
     }
-    line.push_span(format!("{figures} trials · {}", sweep.method.name()));
+    line.push_span(format!("{progress_text} trials · {}", sweep.method.name()));
     line
 }
 
 /// Why the sweep is waiting or has failed, and its best trial.
-fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
-    let failure = sweep.error.iter().flat_map(|it| text::wrap(&format!("✗ {}", it.message), width, theme::FAILURE));
+fn status_lines(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
+    let failure =
+        sweep.error.iter().flat_map(|failure| text::wrap(&format!("✗ {}", failure.message), width, theme::FAILURE));
     let waiting = sweep.waiting.iter().flat_map(|why| text::wrap(&format!("Waiting: {why}"), width, theme::PLAIN));
     let mut lines: Vec<_> = failure.chain(waiting).collect();
     let best = runs.find(&sweep.id).and_then(|row| runs.representative_run(row));
@@ -124,38 +129,39 @@ fn remarks(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
         );
         items.extend(run.metrics.test.0.first().map(|test| vec!["test ".into(), strong(summary::score_text(test.1))]));
         items.extend(
-            sweep.axes.iter().map(|key| vec![muted(format!("{} ", short(key))), run.value_text(&key.key).into()]),
+            sweep.axes.iter().map(|key| vec![muted(format!("{} ", short_key(key))), run.value_text(&key.key).into()]),
         );
         lines.extend(text::flow(items, " · ", width).into_iter().next());
-        lines.extend(sweep.against_defaults.map(|paired| {
-            let verdict = format!("The best trial is {} the defaults: ", paired.verdict.comparative());
-            Line::from(vec![strong(verdict), paired.interval_text().into()])
+        lines.extend(sweep.against_defaults.map(|difference| {
+            let verdict = format!("The best trial is {} the defaults: ", difference.verdict.comparative());
+            Line::from(vec![strong(verdict), difference.interval_text().into()])
         }));
     }
     lines
 }
 
-fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones: &mut Zones) {
+fn draw_leaderboard(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones: &mut Zones) {
     let rows: Vec<_> = runs.shown().collect();
-    let metric = rows.iter().find_map(|row| row.record()?.primary_score()).map(|headline| headline.0);
+    let metric = rows.iter().find_map(|row| row.record()?.primary_score()).map(|primary_score| primary_score.0);
     let selected = Some(runs.selected.len()).filter(|count| *count > 0).map(|count| format!("{count} selected"));
     let inside = theme::panel(buffer, area, "Leaderboard", &selected.unwrap_or("best first".to_owned()));
     if rows.is_empty() {
         return text::notice(buffer, inside, vec![muted("Trials show here as they start.").into()]);
     }
-    let headline = |at: usize| rows[at].record().and_then(Record::primary_score);
-    let is_ranked = |at: usize| rows[at].record().is_some_and(|run| is_comparable_with_best(run, runs));
-    let score = |at: usize| {
-        let figure = headline(at).map(|headline| summary::score_text(headline.1)).unwrap_or_default();
-        match rows[at].record() {
-            _ if is_ranked(at) => strong(figure),
-            Some(run) if run.planned_folds.is_some() && !figure.is_empty() => muted("one fold"),
-            _ => muted(figure),
+    let primary_score = |index: usize| rows[index].record().and_then(Record::primary_score);
+    let is_ranked = |index: usize| rows[index].record().is_some_and(|run| is_comparable_with_best(run, runs));
+    let score = |index: usize| {
+        let score_text =
+            primary_score(index).map(|primary_score| summary::score_text(primary_score.1)).unwrap_or_default();
+        match rows[index].record() {
+            _ if is_ranked(index) => strong(score_text),
+            Some(run) if run.planned_folds.is_some() && !score_text.is_empty() => muted("one fold"),
+            _ => muted(score_text),
         }
     };
     let mut columns = vec![
-        Column::new("#", rows.len().to_string().len(), 0, |at| {
-            if is_ranked(at) { (at + 1).to_string() } else { String::new() }
+        Column::new("#", rows.len().to_string().len(), 0, |index| {
+            if is_ranked(index) { (index + 1).to_string() } else { String::new() }
         })
         .right(),
         id_column(runs, &rows),
@@ -163,23 +169,25 @@ fn draw_board(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones
     ];
     let rows = &rows;
     let differences = rows[0].record().map_or(&[][..], |best| runs.differences_from(best));
-    let paired = |at: usize| differences.iter().find(|difference| difference.run == rows[at].id())?.valid;
+    let difference_at = |index: usize| differences.iter().find(|difference| difference.run == rows[index].id())?.valid;
     if !differences.is_empty() {
-        columns
-            .push(Column::new("against best", 12, 1, move |at| paired(at).map_or("", |paired| paired.verdict.name())));
-        if let Some(paired) = (runs.cursor < rows.len()).then(|| paired(runs.cursor)).flatten() {
-            theme::footnote(buffer, inside, &paired.to_text());
+        columns.push(Column::new("against best", 12, 1, move |index| {
+            difference_at(index).map_or("", |difference| difference.verdict.name())
+        }));
+        if let Some(difference) = (runs.cursor < rows.len()).then(|| difference_at(runs.cursor)).flatten() {
+            theme::footnote(buffer, inside, &difference.to_text());
         }
     }
     columns.extend(sweep.axes.iter().map(|key| {
-        let value = move |at: usize| rows[at].record().map(|run| run.value_text(&key.key)).unwrap_or_default();
+        let value = move |index: usize| rows[index].record().map(|run| run.value_text(&key.key)).unwrap_or_default();
         let widest = text::widest((0..rows.len()).map(value)).clamp(6, 24);
-        Column::new(short(key), widest, 1, value).up_to(short(key).len()).right()
+        Column::new(short_key(key), widest, 1, value).up_to(short_key(key).len()).right()
     }));
     columns.extend([
-        Column::new("rounds", 6, 3, |at| trained(rows[at], |run| units::count(run.rounds.into()))).right(),
-        Column::new("time", 7, 4, |at| trained(rows[at], training_time)).right(),
-        Column::new("status", 10, 2, |at| status(rows[at])),
+        Column::new("rounds", 6, 3, |index| cell_if_trained(rows[index], |run| units::count(run.rounds.into())))
+            .right(),
+        Column::new("time", 7, 4, |index| cell_if_trained(rows[index], training_time)).right(),
+        Column::new("status", 10, 2, |index| status(rows[index])),
     ]);
     table::draw(buffer, inside, columns, (runs.cursor, rows.len()), zones);
 }
@@ -191,21 +199,23 @@ fn is_comparable_with_best(trial: &Record, runs: &Runs) -> bool {
 
 /// Every ranked trial is a dot, the best a diamond, and the one under the cursor a ring.
 fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
-    let scored =
-        runs.shown().enumerate().filter_map(|(at, row)| Some((at, row.record()?, row.record()?.primary_score()?.1?)));
-    let scored: Vec<_> = scored.filter(|(_, trial, _)| is_comparable_with_best(trial, runs)).collect();
+    let scored_trials = runs
+        .shown()
+        .enumerate()
+        .filter_map(|(index, row)| Some((index, row.record()?, row.record()?.primary_score()?.1?)));
+    let scored_trials: Vec<_> = scored_trials.filter(|(_, trial, _)| is_comparable_with_best(trial, runs)).collect();
     let number = |run: &Record| run.values.get(&key.key)?.as_f64();
-    let mut categories: Vec<_> = match scored.iter().all(|trial| number(trial.1).is_some()) {
+    let mut categories: Vec<_> = match scored_trials.iter().all(|trial| number(trial.1).is_some()) {
         true => Vec::new(),
-        false => scored.iter().map(|trial| trial.1.value_text(&key.key)).collect(),
+        false => scored_trials.iter().map(|trial| trial.1.value_text(&key.key)).collect(),
     };
     categories.sort_unstable();
     categories.dedup();
-    let place = |run: &Record| match categories.binary_search(&run.value_text(&key.key)) {
+    let x_value = |run: &Record| match categories.binary_search(&run.value_text(&key.key)) {
         Ok(position) => position as f64 + 1.0,
         Err(_) => number(run).unwrap_or(f64::NAN),
     };
-    let points: Vec<_> = scored.iter().map(|&(at, run, score)| (at, (place(run), score))).collect();
+    let points: Vec<_> = scored_trials.iter().map(|&(index, run, score)| (index, (x_value(run), score))).collect();
     let Some(y) = Axis::over(points.iter().map(|point| point.1.1), false) else {
         return text::notice(buffer, area, vec![muted("No trial has a score yet.").into()]);
     };
@@ -214,10 +224,10 @@ fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
     let x = if points.iter().all(|point| point.1.0.fract() == 0.0) { x.with_integer_ticks() } else { x };
     let Some(plot) = Plot::draw(buffer, area, x, y, if key.log { "log" } else { "" }) else { return };
     if !categories.is_empty() {
-        let each = usize::from(plot.area.width) / categories.len();
+        let label_width = usize::from(plot.area.width) / categories.len();
         let names: String = categories
             .iter()
-            .map(|category| format!("{:^each$}", text::cut(category, each.saturating_sub(1))))
+            .map(|category| format!("{:^label_width$}", text::cut(category, label_width.saturating_sub(1))))
             .collect();
         let row = Rect { y: area.bottom() - 1, height: 1, ..plot.area };
         RowWriter::new(buffer, row).line(muted(text::left(&names, row.width.into())));

@@ -88,7 +88,7 @@ fn the_sort_menu_names_the_order_that_the_list_has() {
     let state = experimenting("O");
     let Some(Dialog::Menu(menu)) = &state.dialog else { panic!("{:?}", state.dialog) };
     let ticked = menu.shown().into_iter().find(|choice| choice.is_ticked).unwrap();
-    assert!(ticked.detail.starts_with(state.runs.order.labels()), "{}", ticked.detail);
+    assert!(ticked.detail.starts_with(state.runs.order.description()), "{}", ticked.detail);
 }
 
 #[test]

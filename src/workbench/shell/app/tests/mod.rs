@@ -11,7 +11,7 @@ use super::*;
 use crate::config::{Config, Metric, Objective, ReadSettings, Separator, Setting, SplitMethod};
 use crate::runs::Listing;
 use crate::support::error::Error;
-use crate::workbench::screens::results::lookups::{Query, Subject};
+use crate::workbench::screens::results::lookups::{LookupQuery, LookupSubject};
 use crate::workbench::screens::setup::roles::Role;
 
 fn with_table() -> State {

@@ -21,7 +21,7 @@ use crate::monitor::recorded::{h100, snapshot};
 use crate::runs::{Listing, Record, Status};
 use crate::support::error::Error;
 use crate::workbench::screens::Focus;
-use crate::workbench::screens::results::lookups::Subject;
+use crate::workbench::screens::results::lookups::LookupSubject;
 use crate::workbench::shell::app::fixtures::*;
 use crate::workbench::shell::app::{Click, DisplayOptions, Event, State, Theme, update};
 
@@ -211,10 +211,10 @@ fn results_say_when_there_are_only_returns() {
         [("", ["Most popular", "user has only returns"]), ("\n", ["Nearest", "item has only returns"])]
     {
         let mut state = browsing(keys);
-        let answer = &mut state.results.visits.last_mut().unwrap().answer;
+        let answer = &mut state.lookups.pages.last_mut().unwrap().answer;
         match &mut answer.subject {
-            Subject::User { has_only_returns, .. } => *has_only_returns = true,
-            Subject::Item(item) => (item.value, answer.found) = (0.0, Vec::new()),
+            LookupSubject::User { has_only_returns, .. } => *has_only_returns = true,
+            LookupSubject::Item(item) => (item.value, answer.suggestions) = (0.0, Vec::new()),
             other => panic!("{other:?}"),
         }
         let screen = render(&state, SMALL, true).to_string();

@@ -4,7 +4,7 @@ use super::{LARGE, SMALL, after, check, render};
 use crate::config::ModelKind;
 use crate::engine::progress::{Comparison, Pass, ProductTime, Products, Progress, Spectrum};
 use crate::runs::{Entry, Record};
-use crate::workbench::screens::results::lookups::Query;
+use crate::workbench::screens::results::lookups::LookupQuery;
 use crate::workbench::shell::app::fixtures::*;
 use crate::workbench::shell::app::{Event, State};
 
@@ -44,7 +44,8 @@ fn svd_shows_its_spectrum_and_each_products_time_and_bytes() {
 
     let Spectrum { singular_values, explained_variance, .. } = spectrum(12);
     let record = Record { kind: ModelKind::Svd, singular_values, explained_variance, ..factorized("0008") };
-    let answered = Event::LookupAnswered("0008".into(), Query::InitialUser, Ok(answer(&Query::InitialUser)));
+    let answered =
+        Event::LookupAnswered("0008".into(), LookupQuery::InitialUser, Ok(answer(&LookupQuery::InitialUser)));
     let results = after(after(with_runs(vec![record]), [], "5"), [answered], "");
     assert!(render(&results, LARGE, true).to_string().contains("explained variance 29.99 %"));
     assert_any_size_draws(&results);
@@ -64,11 +65,11 @@ fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
     check("live_neighbors", &state, SMALL);
     assert_any_size_draws(&state);
 
-    let mut explained = answer(&Query::InitialUser);
-    explained.found[0].because = explained.history.clone();
-    explained.found[0].because.iter_mut().zip([0.75, 0.25]).for_each(|(reason, share)| reason.value = share);
+    let mut explained = answer(&LookupQuery::InitialUser);
+    explained.suggestions[0].because = explained.history.clone();
+    explained.suggestions[0].because.iter_mut().zip([0.75, 0.25]).for_each(|(reason, share)| reason.value = share);
     let browsing = after(with_runs(vec![Record { kind: ModelKind::Neighbors, ..factorized("0008") }]), [], "5");
-    let results = after(browsing, [Event::LookupAnswered("0008".into(), Query::InitialUser, Ok(explained))], "");
+    let results = after(browsing, [Event::LookupAnswered("0008".into(), LookupQuery::InitialUser, Ok(explained))], "");
     check("results_reasons", &results, SMALL);
     assert_any_size_draws(&results);
 }

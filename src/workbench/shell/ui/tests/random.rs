@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::support::text::is_unprintable;
 use crate::support::warning::{Warning, WarningKind};
-use crate::workbench::screens::results::lookups::Query;
+use crate::workbench::screens::results::lookups::LookupQuery;
 use crate::workbench::shell::app::keys::Binding;
 use crate::workbench::shell::app::{Opened, TableEvent};
 
@@ -58,7 +58,7 @@ fn some_events(number: usize) -> Vec<Event> {
         13 => table(INTERACTIONS_CSV),
         14 => vec![Event::Launched(Ok(factorizing("0008"))), Event::RunUpdated(factorizing("0008"), factor_journal())],
         15 => vec![Event::RunUpdated(named(factorized("0008")), Vec::new())],
-        16 => vec![Event::LookupAnswered("0008".to_owned(), Query::InitialUser, Err(Error::other(awkward)))],
+        16 => vec![Event::LookupAnswered("0008".to_owned(), LookupQuery::InitialUser, Err(Error::other(awkward)))],
         17 => {
             let mut listing = experiments();
             listing.runs = listing.runs.into_iter().skip(number % 9).map(named).collect();

@@ -37,15 +37,15 @@ pub fn draw(
         String::new()
     };
     rows.line(muted(format!("{}predicted{subset_note}", " ".repeat(name_width + 1))));
-    let heads =
+    let headings =
         classes[columns.clone()].iter().map(|class| text::right(&text::cut(class, count_width - 1), count_width));
-    let heads: String = heads.chain(["recall", "precision"].map(|name| text::right(name, RATE_WIDTH))).collect();
-    rows.line(muted(cell("actual", name_width) + &heads));
-    rows.at_bottom(vec![mistakes(confusion, classes, cursor)]);
-    let shown = text::window(cursor, classes.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &shown, classes.len());
-    zones.rows(rows.remaining, shown.clone());
-    for actual in shown {
+    let headings: String = headings.chain(["recall", "precision"].map(|name| text::right(name, RATE_WIDTH))).collect();
+    rows.line(muted(cell("actual", name_width) + &headings));
+    rows.at_bottom(vec![misclassification_line(confusion, classes, cursor)]);
+    let visible_range = text::window(cursor, classes.len(), rows.remaining.height);
+    theme::scrolled(rows.buffer, inside, &visible_range, classes.len());
+    zones.rows(rows.remaining, visible_range.clone());
+    for actual in visible_range {
         let mut line = Line::from(cell(&classes[actual], name_width));
         line.extend(columns.clone().map(|predicted| match confusion.0[actual][predicted] {
             0.0 if predicted != actual => muted(text::right("·", count_width)),
@@ -60,12 +60,13 @@ pub fn draw(
     }
 }
 
-fn mistakes(confusion: &Confusion, classes: &[String], actual: usize) -> Line<'static> {
+fn misclassification_line(confusion: &Confusion, classes: &[String], actual: usize) -> Line<'static> {
     let (row, name) = (&confusion.0[actual], &classes[actual]);
-    let mut others: Vec<_> = (0..row.len()).filter(|&class| class != actual && row[class] > 0.0).collect();
-    others.sort_by(|&one, &other| row[other].total_cmp(&row[one]));
-    let share = |&class: &usize| format!("{} ({})", classes[class], percent(row[class] / row.iter().sum::<f64>()));
-    Line::from(match Vec::from_iter(others.iter().take(3).map(share)).join(", ") {
+    let mut other_classes: Vec<_> = (0..row.len()).filter(|&class| class != actual && row[class] > 0.0).collect();
+    other_classes.sort_by(|&one, &other| row[other].total_cmp(&row[one]));
+    let class_with_rate =
+        |&class: &usize| format!("{} ({})", classes[class], percent(row[class] / row.iter().sum::<f64>()));
+    Line::from(match Vec::from_iter(other_classes.iter().take(3).map(class_with_rate)).join(", ") {
         _ if confusion.recall(actual).is_none() => format!("None of these rows is {name}."),
         list if list.is_empty() => format!("{name} is never misclassified."),
         list => format!("{name} is misclassified as {list}."),

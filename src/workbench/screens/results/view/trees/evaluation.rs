@@ -4,8 +4,8 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::Line;
 
-use super::{answered, name};
-use crate::runs::{Evaluation, TextTable, summary};
+use super::{result_or_placeholder, view_name};
+use crate::runs::{Evaluation, Means, TextTable, summary};
 use crate::support::units;
 use crate::workbench::screens::results::analysis::{TreeAnalysis, View};
 use crate::workbench::widgets::plot::{Axis, Plot};
@@ -20,21 +20,21 @@ const PLOT_HEIGHT: u16 = 8;
 const VERDICT_WIDTH: usize = 12;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
-    let title = name(analysis.view, analysis);
-    let Some(evaluation) = answered(buffer, area, title, analysis.evaluation.outcome()) else { return };
-    let lines = overall(evaluation, analysis, area.width - 2);
+    let title = view_name(analysis.view, analysis);
+    let Some(evaluation) = result_or_placeholder(buffer, area, title, analysis.evaluation.outcome()) else { return };
+    let lines = overall_lines(evaluation, analysis, area.width - 2);
     let [top, body] = area.layout(&Layout::vertical([Constraint::Length(lines.len() as u16), Constraint::Fill(1)]));
     RowWriter::new(buffer, top.inner(Margin::new(1, 0))).lines(lines);
     match analysis.view {
-        View::Lift => lift(buffer, body, evaluation, analysis.row(), zones),
-        View::Drift => drift(buffer, body, evaluation, analysis.row()),
-        _ if evaluation.by.is_some() => by_column(buffer, body, evaluation, analysis.row(), zones),
-        _ => worst_segments(buffer, body, evaluation, analysis.row(), zones),
+        View::Lift => draw_lift(buffer, body, evaluation, analysis.cursor_position(), zones),
+        View::Drift => draw_drift(buffer, body, evaluation, analysis.cursor_position()),
+        _ if evaluation.by.is_some() => draw_by_column(buffer, body, evaluation, analysis.cursor_position(), zones),
+        _ => draw_worst_segments(buffer, body, evaluation, analysis.cursor_position(), zones),
     }
 }
 
 /// Which rows were scored, their scores, and any warnings about the scores.
-fn overall(evaluation: &Evaluation, analysis: &TreeAnalysis, width: u16) -> Vec<Line<'static>> {
+fn overall_lines(evaluation: &Evaluation, analysis: &TreeAnalysis, width: u16) -> Vec<Line<'static>> {
     let (overall, scored) = (&evaluation.overall, units::count(evaluation.rows.scored));
     let rows = match analysis.query.file.as_ref().and_then(|file| file.file_name()) {
         Some(file) => format!("{scored} rows of {}", text::cut(&file.to_string_lossy(), 24)),
@@ -53,10 +53,13 @@ fn overall(evaluation: &Evaluation, analysis: &TreeAnalysis, width: u16) -> Vec<
         lines.push(vec![muted(format!("against {other}, this run is ")), strong(difference.to_text())].into());
     }
     if analysis.view != View::Drift {
-        let drifted = Vec::from_iter(evaluation.drift.iter().map(|drift| drift.column.as_str()));
-        if !drifted.is_empty() {
-            let count = units::counted(drifted.len() as u64, "column");
-            lines.push(Line::styled(format!("! {count} drifted (see Drift): {}", drifted.join(", ")), theme::WARNING));
+        let drifted_columns = Vec::from_iter(evaluation.drift.iter().map(|drift| drift.column.as_str()));
+        if !drifted_columns.is_empty() {
+            let count = units::counted(drifted_columns.len() as u64, "column");
+            lines.push(Line::styled(
+                format!("! {count} drifted (see Drift): {}", drifted_columns.join(", ")),
+                theme::WARNING,
+            ));
         }
         // The Drift view lists every warning. Here, the warnings that change a score's meaning come first.
         let mut warnings = Vec::from_iter(&evaluation.warnings);
@@ -66,7 +69,7 @@ fn overall(evaluation: &Evaluation, analysis: &TreeAnalysis, width: u16) -> Vec<
     lines
 }
 
-fn worst_segments(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
+fn draw_worst_segments(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
     let inside = theme::panel(buffer, area, "Worst segments", "where the loss is higher than chance would make it");
     let Some(table) = evaluation.worst_segment_table() else {
         let why = evaluation.segment_search_note().unwrap_or_else(|| "No segments were searched".to_owned());
@@ -75,26 +78,26 @@ fn worst_segments(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, curs
     };
     let mut rows = RowWriter::new(buffer, inside);
     if let Some(worst) = evaluation.worst_segments.get(cursor) {
-        let share = 100.0 * worst.loss_fraction;
-        let mut description = format!("{}: {} has {share:.1} % of all the loss", worst.column, worst.segment.label());
+        let percent = 100.0 * worst.loss_fraction;
+        let mut description = format!("{}: {} has {percent:.1} % of all the loss", worst.column, worst.segment.label());
         if let Some(means) = worst.segment.scores.means {
             description += &format!(". Its mean is {}", means.to_text());
         }
         rows.at_bottom(text::wrap(&description, inside.width, theme::MUTED).into_iter().take(2).collect());
     }
-    let listed = rows.remaining;
-    draw_table(buffer, Rect { height: listed.height, ..inside }, &table, evaluation, cursor, zones);
+    let list_area = rows.remaining;
+    draw_table(buffer, Rect { height: list_area.height, ..inside }, &table, evaluation, cursor, zones);
     if let Some(note) = difference_note(&table, cursor).or(evaluation.segment_search_note()) {
         theme::footnote(buffer, inside, &note);
     }
 }
 
-fn by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
+fn draw_by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
     let Some(table) = evaluation.segment_table() else { return };
     let means = evaluation.segments.iter().filter_map(|segment| segment.scores.means);
-    let means = Vec::from_iter(means.map(|means| [means.actual, means.predicted]));
-    let plotted = if means.len() == table.rows.len() { &means[..] } else { &[] };
-    let above = draw_means(buffer, area, plotted, cursor, "segment");
+    let means = Vec::from_iter(means);
+    let plotted_means = if means.len() == table.rows.len() { &means[..] } else { &[] };
+    let above = draw_means(buffer, area, plotted_means, cursor, "segment");
     let title = format!("By {}", text::cut(&table.headers[0], 40));
     let inside = theme::panel(buffer, above, &title, &units::counted(table.rows.len() as u64, "segment"));
     draw_table(buffer, inside, &table, evaluation, cursor, zones);
@@ -103,12 +106,12 @@ fn by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: u
     }
 }
 
-fn lift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
+fn draw_lift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
     let Some((lift, table)) = evaluation.lift.as_ref().zip(evaluation.lift_table()) else {
         let inside = theme::panel(buffer, area, "Lift", "");
         return text::notice(buffer, inside, vec!["This model or these rows have no lift.".into()]);
     };
-    let means = Vec::from_iter(lift.bands.iter().map(|band| [band.means.actual, band.means.predicted]));
+    let means = Vec::from_iter(lift.bands.iter().map(|band| band.means));
     // The table says more than the plot, so it is never cut short to make room.
     let has_room = usize::from(area.height) >= 2 * (means.len() + 3);
     let above = if has_room { draw_means(buffer, area, &means, cursor, "band") } else { area };
@@ -117,7 +120,7 @@ fn lift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize,
     draw_table(buffer, inside, &table, evaluation, cursor, zones);
 }
 
-fn drift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize) {
+fn draw_drift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize) {
     let inside = theme::panel(buffer, area, "Drift", "columns that differ from training");
     let mut rows = RowWriter::new(buffer, inside);
     if evaluation.drift.is_empty() {
@@ -125,32 +128,38 @@ fn drift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize
     }
     let indent =
         (text::widest(evaluation.drift.iter().map(|drift| &drift.column)) + 2).min(usize::from(inside.width) / 3);
-    let drifted = evaluation.drift.iter().map(|drift| {
+    let drifted_columns = evaluation.drift.iter().map(|drift| {
         let names = evaluation.drift.iter().map(|drift| drift.column.as_str());
         let column = text::cell_among(&drift.column, names, indent);
         text::labelled(&column, theme::WARNING, indent as u16, &drift.message, inside.width)
     });
     let warnings = evaluation.warnings.iter().map(|warning| text::warnings(&[warning], inside.width));
-    drifted.chain(warnings).skip(cursor).for_each(|lines| rows.lines(lines));
+    drifted_columns.chain(warnings).skip(cursor).for_each(|lines| rows.lines(lines));
 }
 
 /// Plots each row's actual and predicted mean at the bottom of `area`, if there is room, and returns the rest.
-fn draw_means(buffer: &mut Buffer, area: Rect, means: &[[f64; 2]], cursor: usize, noun: &str) -> Rect {
+fn draw_means(buffer: &mut Buffer, area: Rect, means: &[Means], cursor: usize, x_name: &str) -> Rect {
     let table_height = (means.len() + 3).min(usize::from(area.height) / 2) as u16;
     let has_room = area.height - table_height >= PLOT_HEIGHT && means.len() > 1;
-    let Some(y) = Axis::over(means.iter().flatten().copied(), false).filter(|_| has_room) else { return area };
+    let Some(y) = Axis::over(means.iter().flat_map(|pair| [pair.actual, pair.predicted]), false).filter(|_| has_room)
+    else {
+        return area;
+    };
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(table_height), Constraint::Fill(1)]));
     let inside = theme::panel(buffer, below, "Actual against predicted", "");
     let legend = vec![coloured("● actual", theme::BLUE), muted(" · "), coloured("○ predicted", theme::ORANGE)];
     theme::footnote_of(buffer, inside, legend);
-    if let Some(plot) = Plot::draw(buffer, inside, Axis::linear(1.0, means.len() as f64).with_integer_ticks(), y, noun)
+    if let Some(plot) =
+        Plot::draw(buffer, inside, Axis::linear(1.0, means.len() as f64).with_integer_ticks(), y, x_name)
     {
-        let points = |side: usize| means.iter().enumerate().map(move |(at, pair)| (at as f64 + 1.0, pair[side]));
+        let positions = (1..).map(f64::from);
+        let actual = positions.clone().zip(means.iter().map(|pair| pair.actual));
+        let predicted = positions.zip(means.iter().map(|pair| pair.predicted));
         plot.vertical_line(buffer, cursor as f64 + 1.0);
-        plot.line(buffer, points(1), theme::ORANGE, true);
-        plot.line(buffer, points(0), theme::BLUE, false);
-        points(1).for_each(|point| plot.mark(buffer, point, "○", theme::ORANGE));
-        points(0).for_each(|point| plot.mark(buffer, point, "●", theme::BLUE));
+        plot.line(buffer, predicted.clone(), theme::ORANGE, true);
+        plot.line(buffer, actual.clone(), theme::BLUE, false);
+        predicted.for_each(|point| plot.mark(buffer, point, "○", theme::ORANGE));
+        actual.for_each(|point| plot.mark(buffer, point, "●", theme::BLUE));
     }
     above
 }
@@ -188,7 +197,7 @@ fn draw_table(
             let verdict = move |row: usize| cell(row).split(':').next().unwrap_or_default().to_owned();
             return Column::new(header, VERDICT_WIDTH.max(text::width(header)), 0, verdict);
         }
-        let rank = match header.as_str() {
+        let drop_order = match header.as_str() {
             _ if *header == metric || Some(header) == other_metric.as_ref() || is_difference(header) => 0,
             "rows" | "lift" | "loss vs rest" => 1,
             "bias" if other_metric.is_some() => 1,
@@ -196,7 +205,7 @@ fn draw_table(
             "bias" => 3,
             _ => 4,
         };
-        Column::new(header, width, rank, move |row| cell(row).to_owned()).right()
+        Column::new(header, width, drop_order, move |row| cell(row).to_owned()).right()
     };
     let columns = table.headers.iter().enumerate().map(column).collect();
     table::draw(buffer, inside, columns, (cursor, table.rows.len()), zones);

@@ -1,71 +1,71 @@
-//! The features by importance, beside the effect of the one under the cursor.
+//! Draws the features by importance, beside the effect of the one under the cursor.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use super::{DivergingBars, answered, item, waiting};
+use super::{DivergingBars, draw_list_row, draw_placeholder, result_or_placeholder};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::{Scale, brief};
 use crate::engine::trees::explain::{Gain, Group};
 use crate::support::units;
-use crate::workbench::screens::results::analysis::{Order, TreeAnalysis};
+use crate::workbench::screens::results::analysis::{ImportanceMeasure, TreeAnalysis};
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::text::{self, RowWriter, cell, cell_among, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
-const NONE_USED: &str = "No tree has a split, so the model predicts a constant.";
+const NO_SPLITS_MESSAGE: &str = "No tree has a split, so the model predicts a constant.";
 const GAIN_WIDTH: usize = 7;
-const FIGURE_WIDTH: usize = 10;
+const NUMBER_WIDTH: usize = 10;
 
-fn share(gain: f64) -> String {
+fn percent_text(gain: f64) -> String {
     format!("{:.1} %", 100.0 * gain)
 }
 
-pub fn top(buffer: &mut Buffer, area: Rect, features: &[Gain]) {
+pub fn draw_top(buffer: &mut Buffer, area: Rect, features: &[Gain]) {
     let mut features: Vec<_> = features.iter().collect();
     features.sort_by(|one, other| other.gain.total_cmp(&one.gain));
     features.truncate(area.height.into());
     let Some(largest) = features.first().map(|first| first.gain) else {
-        return text::notice(buffer, area, vec![NONE_USED.into()]);
+        return text::notice(buffer, area, vec![NO_SPLITS_MESSAGE.into()]);
     };
     let name_width = (widest(features.iter().map(|gain| &gain.feature)) + 2).min(usize::from(area.width) / 2);
     let room = usize::from(area.width).saturating_sub(name_width + GAIN_WIDTH + 2).min(80);
     let mut rows = RowWriter::new(buffer, area);
     for gain in &features {
-        let figures = cell_among(&gain.feature, features.iter().map(|it| it.feature.as_str()), name_width)
-            + &text::right(&share(gain.gain), GAIN_WIDTH)
+        let label = cell_among(&gain.feature, features.iter().map(|gain| gain.feature.as_str()), name_width)
+            + &text::right(&percent_text(gain.gain), GAIN_WIDTH)
             + "  ";
-        rows.line(vec![Span::raw(figures), coloured(bars::bar(gain.gain / largest, room), theme::GREEN)]);
+        rows.line(vec![Span::raw(label), coloured(bars::bar(gain.gain / largest, room), theme::GREEN)]);
     }
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut Zones) {
-    let Some(current) = analysis.features.get(analysis.row()) else {
+    let Some(current) = analysis.features.get(analysis.cursor_position()) else {
         let inside = theme::panel(buffer, area, "Importance", "");
-        return text::notice(buffer, inside, vec![NONE_USED.into()]);
+        return text::notice(buffer, inside, vec![NO_SPLITS_MESSAGE.into()]);
     };
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    list(buffer, left, analysis, zones);
-    if analysis.shows_dependence && analysis.evaluated.is_some() {
-        return dependence(buffer, right, analysis, model, &current.feature);
+    draw_list(buffer, left, analysis, zones);
+    if analysis.shows_dependence && analysis.sample_analysis.is_some() {
+        return draw_dependence(buffer, right, analysis, model, &current.feature);
     }
     let inside = theme::panel(buffer, right, "Effect", &current.feature);
     match analysis.effects.as_ref().and_then(|effects| Some((effects, effects.columns.get(current.column)?))) {
         Some((effects, effect)) => {
             let mut rows = RowWriter::new(buffer, inside);
             rows.line(muted(format!("on {}", model.margin_name(effects.output))));
-            groups(&mut rows, &effect.groups);
+            draw_groups(&mut rows, &effect.groups);
             theme::footnote(buffer, inside, &format!("mean SHAP of {}", units::counted(effects.rows as u64, "row")));
         }
-        None => waiting(buffer, inside, analysis),
+        None => draw_placeholder(buffer, inside, analysis),
     }
 }
 
-fn dependence(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, feature: &str) {
+fn draw_dependence(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, feature: &str) {
     let title = "Partial dependence";
-    let Some(points) = answered(buffer, area, title, analysis.dependence.outcome()) else { return };
+    let Some(points) = result_or_placeholder(buffer, area, title, analysis.dependence.outcome()) else { return };
     let inside = theme::panel(buffer, area, title, feature);
     theme::footnote(buffer, inside, "bars: from their mean");
     let mut rows = RowWriter::new(buffer, inside);
@@ -75,94 +75,101 @@ fn dependence(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &
     let centre = points.iter().map(|point| point.prediction).sum::<f64>() / points.len() as f64;
     let width = usize::from(inside.width);
     let label_width = (widest(points.iter().map(|point| brief(&point.value))) + 1).min(width / 2);
-    let figure_width = widest(points.iter().map(|point| scale.plain(point.prediction))) + 1;
-    let room = width.saturating_sub(label_width + figure_width);
+    let number_width = widest(points.iter().map(|point| scale.plain(point.prediction))) + 1;
+    let room = width.saturating_sub(label_width + number_width);
     let bars = DivergingBars::new(points.iter().map(|point| point.prediction - centre), room);
     // If the points do not all fit, show a subset that is spread over the whole range.
-    let shown = points.len().min(rows.remaining.height.into());
-    for point in (0..shown).map(|line| &points[line * (points.len() - 1) / (shown - 1).max(1)]) {
+    let shown_count = points.len().min(rows.remaining.height.into());
+    for point in (0..shown_count).map(|line| &points[line * (points.len() - 1) / (shown_count - 1).max(1)]) {
         let mut line = Line::from(cell(&brief(&point.value), label_width));
         line.extend(bars.bar(point.prediction - centre));
-        line.push_span(text::right(&scale.plain(point.prediction), figure_width));
+        line.push_span(text::right(&scale.plain(point.prediction), number_width));
         rows.line(line);
     }
 }
 
-fn list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
-    let metric = analysis.permutation.as_ref().map_or_else(|| "score".to_owned(), |found| found.metric_name());
-    let detail = match analysis.order {
-        Order::Gain => "by gain".to_owned(),
-        Order::Shuffling => "by shuffling".to_owned(),
-        Order::Contribution => "by mean |SHAP|".to_owned(),
+fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+    let metric =
+        analysis.permutation.as_ref().map_or_else(|| "score".to_owned(), |permutation| permutation.metric_name());
+    let detail = match analysis.sort_measure {
+        ImportanceMeasure::Gain => "by gain".to_owned(),
+        ImportanceMeasure::Permutation => "by permutation".to_owned(),
+        ImportanceMeasure::Contribution => "by mean |SHAP|".to_owned(),
     };
     let inside = theme::panel(buffer, area, "Importance", &detail);
-    let mut columns = vec![(Order::Gain, "gain", GAIN_WIDTH)];
-    let (shuffled, contribution) =
-        ((Order::Shuffling, "shuffled", FIGURE_WIDTH), (Order::Contribution, "|SHAP|", FIGURE_WIDTH));
-    match analysis.order {
+    let mut columns = vec![(ImportanceMeasure::Gain, "gain", GAIN_WIDTH)];
+    let (permutation_column, contribution) = (
+        (ImportanceMeasure::Permutation, "shuffled", NUMBER_WIDTH),
+        (ImportanceMeasure::Contribution, "|SHAP|", NUMBER_WIDTH),
+    );
+    match analysis.sort_measure {
         _ if analysis.failure.is_some() => {}
-        _ if inside.width >= 50 => columns.extend([shuffled, contribution]),
-        Order::Contribution => columns.push(contribution),
-        _ => columns.push(shuffled),
+        _ if inside.width >= 50 => columns.extend([permutation_column, contribution]),
+        ImportanceMeasure::Contribution => columns.push(contribution),
+        _ => columns.push(permutation_column),
     }
     let room = usize::from(inside.width).saturating_sub(columns.iter().map(|column| column.2).sum());
     let name_width = (widest(analysis.features.iter().take(200).map(|gain| &gain.feature)).max(7) + 1).min(room);
     let (name_width, bar_width) = if room - name_width >= 7 { (name_width, room - name_width - 1) } else { (room, 0) };
-    let largest = analysis.features.first().and_then(|first| analysis.measure(first, analysis.order));
+    let largest = analysis.features.first().and_then(|first| analysis.importance(first, analysis.sort_measure));
 
-    let scale = |order| Scale::of(analysis.features.iter().filter_map(|gain| analysis.measure(gain, order)));
-    let scales = [Order::Shuffling, Order::Contribution].map(scale);
+    let scale = |measure| Scale::of(analysis.features.iter().filter_map(|gain| analysis.importance(gain, measure)));
+    let scales = [ImportanceMeasure::Permutation, ImportanceMeasure::Contribution].map(scale);
 
     let mut rows = RowWriter::new(buffer, inside);
     let mut heading = Line::from(muted(text::left("feature", room)));
-    heading.extend(columns.iter().map(|&(order, name, width)| match order == analysis.order {
+    heading.extend(columns.iter().map(|&(measure, name, width)| match measure == analysis.sort_measure {
         true => strong(text::right(name, width)),
         false => muted(text::right(name, width)),
     }));
     rows.line(heading);
-    if columns.contains(&shuffled) {
+    if columns.contains(&permutation_column) {
         let mut notes = vec![muted(format!("shuffled: how much worse {metric} is")).into()];
         if analysis.permutation.as_ref().is_some_and(|permutation| permutation.is_untuned) {
             notes.push(muted("for the untuned model").into());
         }
         rows.at_bottom(notes);
     }
-    let shown = text::window(analysis.row(), analysis.features.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &shown, analysis.features.len());
-    zones.rows(rows.remaining, shown.clone());
-    for (at, gain) in shown.clone().zip(&analysis.features[shown]) {
-        let length = analysis.measure(gain, analysis.order).zip(largest).filter(|_| bar_width > 0);
+    let visible_range = text::window(analysis.cursor_position(), analysis.features.len(), rows.remaining.height);
+    theme::scrolled(rows.buffer, inside, &visible_range, analysis.features.len());
+    zones.rows(rows.remaining, visible_range.clone());
+    for (index, gain) in visible_range.clone().zip(&analysis.features[visible_range]) {
+        let length = analysis.importance(gain, analysis.sort_measure).zip(largest).filter(|_| bar_width > 0);
         let bar =
             length.map(|(importance, largest)| bars::bar(importance.max(0.0) / largest, bar_width)).unwrap_or_default();
         let mut line = vec![
-            Span::raw(cell_among(&gain.feature, analysis.features.iter().map(|it| it.feature.as_str()), name_width)),
+            Span::raw(cell_among(
+                &gain.feature,
+                analysis.features.iter().map(|gain| gain.feature.as_str()),
+                name_width,
+            )),
             coloured(text::left(&bar, room - name_width), theme::GREEN),
         ];
-        line.extend(columns.iter().map(|&(order, _, width)| {
-            let figure = match analysis.measure(gain, order) {
-                Some(gain) if order == Order::Gain => share(gain),
-                Some(value) => scales[usize::from(order == Order::Contribution)].plain(value),
-                None if order == Order::Shuffling && analysis.permutation.is_some() => "–".to_owned(),
+        line.extend(columns.iter().map(|&(measure, _, width)| {
+            let value_text = match analysis.importance(gain, measure) {
+                Some(gain) if measure == ImportanceMeasure::Gain => percent_text(gain),
+                Some(value) => scales[usize::from(measure == ImportanceMeasure::Contribution)].plain(value),
+                None if measure == ImportanceMeasure::Permutation && analysis.permutation.is_some() => "–".to_owned(),
                 None => "…".to_owned(),
             };
-            Span::raw(text::right(&figure, width))
+            Span::raw(text::right(&value_text, width))
         }));
-        item(
+        draw_list_row(
             &mut rows,
             line.into(),
-            at == analysis.row(),
+            index == analysis.cursor_position(),
             if bar_width > 0 { name_width - 1 } else { inside.width.into() },
         );
     }
 }
 
-fn groups(rows: &mut RowWriter, groups: &[Group]) {
+fn draw_groups(rows: &mut RowWriter, groups: &[Group]) {
     let width = usize::from(rows.remaining.width);
     let count_width = if width >= 50 { 7 } else { 0 };
     let scale = Scale::of(groups.iter().map(|group| group.contribution));
-    let figure_width = widest(groups.iter().map(|group| scale.signed(group.contribution))) + 1;
+    let number_width = widest(groups.iter().map(|group| scale.signed(group.contribution))) + 1;
     let label_width = (widest(groups.iter().map(|group| &group.label)) + 1).min(width / 2);
-    let room = width.saturating_sub(label_width + count_width + figure_width);
+    let room = width.saturating_sub(label_width + count_width + number_width);
     let bars = DivergingBars::new(groups.iter().map(|group| group.contribution), room);
     if count_width > 0 {
         rows.line(muted(cell("value", label_width) + &text::right("rows ", count_width)));
@@ -171,7 +178,7 @@ fn groups(rows: &mut RowWriter, groups: &[Group]) {
         let count = text::right(&format!("{} ", units::count(group.rows as u64)), count_width);
         let mut line = Line::from(vec![Span::raw(cell(&group.label, label_width)), muted(count)]);
         line.extend(bars.bar(group.contribution));
-        line.push_span(text::right(&scale.signed(group.contribution), figure_width));
+        line.push_span(text::right(&scale.signed(group.contribution), number_width));
         rows.line(line);
     }
 }

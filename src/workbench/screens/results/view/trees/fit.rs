@@ -14,22 +14,24 @@ use crate::workbench::widgets::plot::{Axis, Plot};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
 
-const FIGURE_WIDTH: usize = 10;
+const NUMBER_WIDTH: usize = 10;
 
-fn figures<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> String {
-    cells.into_iter().map(|cell| text::right(cell.as_ref(), FIGURE_WIDTH)).collect()
+fn right_aligned<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> String {
+    cells.into_iter().map(|cell| text::right(cell.as_ref(), NUMBER_WIDTH)).collect()
 }
 
-pub fn calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, caption: &str) {
-    let names = if task == Task::Multiclass { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
-    let has_under = task == Task::Regression && area.width >= 100;
-    let width = (FIGURE_WIDTH * (3 + usize::from(has_under)) + 2) as u16;
+pub fn draw_calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, caption: &str) {
+    let axis_names = if task == Task::Multiclass { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
+    let shows_fraction_below = task == Task::Regression && area.width >= 100;
+    let width = (NUMBER_WIDTH * (3 + usize::from(shows_fraction_below)) + 2) as u16;
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
-    let inside = theme::panel(buffer, left, "Calibration", &format!("{} ↑", names[1]));
+    let inside = theme::panel(buffer, left, "Calibration", &format!("{} ↑", axis_names[1]));
     theme::footnote(buffer, inside, caption);
     let points = || bands.iter().map(|band| (band.predicted, band.actual));
     let axis = Axis::over(points().flat_map(<[f64; 2]>::from), false);
-    if let Some((axis, plot)) = axis.and_then(|axis| Some((axis, Plot::draw(buffer, inside, axis, axis, names[0])?))) {
+    if let Some((axis, plot)) =
+        axis.and_then(|axis| Some((axis, Plot::draw(buffer, inside, axis, axis, axis_names[0])?)))
+    {
         plot.line(buffer, [0.0, 1.0].into_iter().map(|end| (axis.value(end), axis.value(end))), theme::GREY, true);
         plot.line(buffer, points(), theme::BLUE, false);
         points().for_each(|point| plot.mark(buffer, point, "●", theme::BLUE));
@@ -37,88 +39,95 @@ pub fn calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, 
 
     let inside = theme::panel(buffer, right, "Bands", "by prediction");
     let mut rows = RowWriter::new(buffer, inside);
-    let row = |count: &str, rest: Vec<String>| text::right(count, FIGURE_WIDTH - 3) + " " + &figures(rest);
-    rows.line(muted(row("rows", names.into_iter().chain(has_under.then_some("≤ pred.")).map(String::from).collect())));
+    let row = |count: &str, rest: Vec<String>| text::right(count, NUMBER_WIDTH - 3) + " " + &right_aligned(rest);
+    rows.line(muted(row(
+        "rows",
+        axis_names.into_iter().chain(shows_fraction_below.then_some("≤ pred.")).map(String::from).collect(),
+    )));
     let scale = Scale::of(points().flat_map(<[f64; 2]>::from));
     for band in bands {
-        let under = band.under.filter(|_| has_under).map(percent);
+        let fraction_below = band.under.filter(|_| shows_fraction_below).map(percent);
         rows.line(row(
             &units::count(band.rows as u64),
-            [band.predicted, band.actual].map(|value| scale.plain(value)).into_iter().chain(under).collect(),
+            [band.predicted, band.actual].map(|value| scale.plain(value)).into_iter().chain(fraction_below).collect(),
         ));
     }
     rows.take(1);
-    let advice = "Each band has about as many rows, and shows their means. On the dashed line, predictions are right on average.";
+    let advice = "The bands have about equal numbers of rows, and show their means. On the dashed line, \
+                  predictions are right on average.";
     let advice = text::wrap(advice, inside.width, theme::MUTED);
     if advice.len() <= rows.remaining.height.into() {
         rows.lines(advice);
     }
 }
 
-pub fn residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, caption: &str) {
+pub fn draw_residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, caption: &str) {
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(4), Constraint::Fill(1)]));
     let inside = theme::panel(buffer, above, "Residuals", "actual minus predicted");
     theme::footnote(buffer, inside, caption);
     let width = (usize::from(inside.width) / 6).min(12);
     let cells = |cells: [String; 6]| cells.map(|cell| text::right(&cell, width)).concat();
-    let [low, tenth, median, ninth, high] = residuals.percentiles;
+    let [low, percentile_10, median, percentile_90, high] = residuals.percentiles;
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(cells(["mean", "1 %", "10 %", "median", "90 %", "99 %"].map(String::from))));
     rows.line(strong(cells(
-        [residuals.mean, low, tenth, median, ninth, high].map(|value| Scale::of([low, high]).signed(value)),
+        [residuals.mean, low, percentile_10, median, percentile_90, high]
+            .map(|value| Scale::of([low, high]).signed(value)),
     )));
 
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]));
     let inside = theme::panel(buffer, left, "By prediction", "the middle 98 %");
     let points = || residuals.points.iter().copied().filter(|point| (low..=high).contains(&point.1));
-    let (across, up) = (Axis::over(points().map(|point| point.0), false), Axis::linear(low.min(0.0), high.max(0.0)));
-    if let Some(plot) = across.and_then(|across| Plot::draw(buffer, inside, across, up, "predicted")) {
+    let (x_axis, y_axis) =
+        (Axis::over(points().map(|point| point.0), false), Axis::linear(low.min(0.0), high.max(0.0)));
+    if let Some(plot) = x_axis.and_then(|x_axis| Plot::draw(buffer, inside, x_axis, y_axis, "predicted")) {
         plot.level(buffer, 0.0, "┄", theme::GREY);
         // Subsample the points, since more would fill every cell and hide their density.
-        let every = residuals.points.len().div_ceil((inside.area() as usize).max(1)).max(1);
-        plot.dots(buffer, points().step_by(every), theme::BLUE);
+        let stride = residuals.points.len().div_ceil((inside.area() as usize).max(1)).max(1);
+        plot.dots(buffer, points().step_by(stride), theme::BLUE);
     }
     let inside = theme::panel(buffer, right, "Spread", "% of rows ↑");
-    let shares = &residuals.histogram;
-    let max_percent = 100.0 * shares.iter().copied().fold(0.0, f64::max);
-    let across = Axis::linear(low, high);
-    if let Some(plot) = Plot::draw(buffer, inside, across, Axis::linear(0.0, max_percent), "residual") {
-        let corners = |(bin, share): (usize, &f64)| {
-            [bin, bin + 1].map(|edge| (across.value(edge as f64 / shares.len() as f64), 100.0 * share))
+    let fractions = &residuals.histogram;
+    let max_percent = 100.0 * fractions.iter().copied().fold(0.0, f64::max);
+    let x_axis = Axis::linear(low, high);
+    if let Some(plot) = Plot::draw(buffer, inside, x_axis, Axis::linear(0.0, max_percent), "residual") {
+        let corners = |(bin, fraction): (usize, &f64)| {
+            [bin, bin + 1].map(|edge| (x_axis.value(edge as f64 / fractions.len() as f64), 100.0 * fraction))
         };
-        plot.line(buffer, shares.iter().enumerate().flat_map(corners), theme::BLUE, false);
+        plot.line(buffer, fractions.iter().enumerate().flat_map(corners), theme::BLUE, false);
     }
 }
 
 /// Draws the intervals' coverage at the bottom of `area`, and returns the rest of it.
-pub fn intervals(buffer: &mut Buffer, area: Rect, HeldOutCoverage { overall, bands }: &HeldOutCoverage) -> Rect {
-    let [rest, own] = area.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(4)]));
+pub fn draw_intervals(buffer: &mut Buffer, area: Rect, HeldOutCoverage { overall, bands }: &HeldOutCoverage) -> Rect {
+    let [rest, panel_area] = area.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(4)]));
     let title = format!("{:.0} % intervals", 100.0 * overall.level);
-    let inside = theme::panel(buffer, own, &title, "all rows, then from low predictions to high");
-    let cells = |cell: fn(&Coverage) -> String| figures(std::iter::once(overall).chain(bands).map(cell));
+    let inside = theme::panel(buffer, panel_area, &title, "all rows, then from low predictions to high");
+    let cells = |cell: fn(&Coverage) -> String| right_aligned(std::iter::once(overall).chain(bands).map(cell));
     let mut rows = RowWriter::new(buffer, inside);
-    rows.line(vec![muted("coverage"), Span::raw(cells(|own| percent(own.coverage)))]);
-    rows.line(vec![muted("width   "), Span::raw(cells(|own| units::score(own.width)))]);
+    rows.line(vec![muted("coverage"), Span::raw(cells(|coverage| percent(coverage.coverage)))]);
+    rows.line(vec![muted("width   "), Span::raw(cells(|coverage| units::score(coverage.width)))]);
     rest
 }
 
-pub fn positions(buffer: &mut Buffer, area: Rect, positions: &[Position], caption: &str) {
+pub fn draw_positions(buffer: &mut Buffer, area: Rect, positions: &[Position], caption: &str) {
     let inside = theme::panel(buffer, area, "Mean relevance at each position", caption);
-    let room = usize::from(inside.width).saturating_sub(4 * FIGURE_WIDTH + 2).min(60);
-    let largest = positions.iter().map(|at| at.relevance.max(at.ideal)).fold(0.0, f64::max);
+    let room = usize::from(inside.width).saturating_sub(4 * NUMBER_WIDTH + 2).min(60);
+    let largest = positions.iter().map(|position| position.relevance.max(position.ideal)).fold(0.0, f64::max);
     let mut rows = RowWriter::new(buffer, inside);
-    rows.line(muted(figures(["position", "queries", "relevance", "ideal"])));
+    rows.line(muted(right_aligned(["position", "queries", "relevance", "ideal"])));
     let scale = Scale::of([largest]);
-    for at in positions {
-        let (actual, ideal) = (bars::bar(at.relevance / largest, room), bars::bar(at.ideal / largest, room));
-        let short = "░".repeat(text::width(&ideal).saturating_sub(text::width(&actual)));
+    for position in positions {
+        let (actual, ideal) =
+            (bars::bar(position.relevance / largest, room), bars::bar(position.ideal / largest, room));
+        let shortfall = "░".repeat(text::width(&ideal).saturating_sub(text::width(&actual)));
         let cells = [
-            at.position.to_string(),
-            units::count(at.queries as u64),
-            scale.plain(at.relevance),
-            scale.plain(at.ideal),
+            position.position.to_string(),
+            units::count(position.queries as u64),
+            scale.plain(position.relevance),
+            scale.plain(position.ideal),
         ];
-        rows.line(vec![Span::raw(figures(cells) + "  "), coloured(actual, theme::BLUE), muted(short)]);
+        rows.line(vec![Span::raw(right_aligned(cells) + "  "), coloured(actual, theme::BLUE), muted(shortfall)]);
     }
     rows.line(Line::default());
     rows.line(muted("Ideal is what the best order of each query's rows would put there."));

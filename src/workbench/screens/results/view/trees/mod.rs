@@ -31,43 +31,55 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zon
     let analysis = &state.analysis;
     let mut rows = RowWriter::new(buffer, area);
     let top = rows.take(1).inner(Margin::new(1, 0));
-    strip(rows.buffer, top, analysis, zones);
-    let evaluated = analysis.evaluated.as_ref().filter(|_| analysis.needs_rows());
-    rows.at_bottom(evaluated.map(|evaluated| text::warnings(&evaluated.warnings, area.width)).unwrap_or_default());
+    draw_view_names(rows.buffer, top, analysis, zones);
+    let sample_analysis = analysis.sample_analysis.as_ref().filter(|_| analysis.needs_sample());
+    rows.at_bottom(
+        sample_analysis
+            .map(|sample_analysis| text::warnings(&sample_analysis.warnings, area.width))
+            .unwrap_or_default(),
+    );
     let body = rows.remaining;
-    let (model, evaluated) = match (analysis.view, &analysis.model, evaluated) {
-        (View::Scores, ..) => return overview(buffer, body, record, state, zones),
+    let (model, sample_analysis) = match (analysis.view, &analysis.model, sample_analysis) {
+        (View::Scores, ..) => return draw_overview(buffer, body, record, state, zones),
         (View::Features, Some(model), _) => return features::draw(buffer, body, analysis, model, zones),
         (View::Trees, Some(model), _) => return outline::draw(buffer, body, analysis, model, zones),
         (View::Segments | View::Lift | View::Drift, Some(_), _) => {
             return evaluation::draw(buffer, body, analysis, zones);
         }
-        (View::Worst, Some(_), _) if analysis.chosen_row.is_some() => return row::draw(buffer, body, analysis, zones),
-        (_, Some(model), Some(evaluated)) => (model, evaluated),
+        (View::Rows, Some(_), _) if analysis.chosen_row.is_some() => return row::draw(buffer, body, analysis, zones),
+        (_, Some(model), Some(sample_analysis)) => (model, sample_analysis),
         (view, ..) => {
-            let inside = theme::panel(buffer, body, name(view, analysis), "");
-            return waiting(buffer, inside, analysis);
+            let inside = theme::panel(buffer, body, view_name(view, analysis), "");
+            return draw_placeholder(buffer, inside, analysis);
         }
     };
-    let (diagnostics, caption) = (&evaluated.diagnostics, evaluated.sample_summary.describe());
+    let (diagnostics, caption) = (&sample_analysis.diagnostics, sample_analysis.sample_summary.describe());
     match (analysis.view, &diagnostics.errors) {
-        (View::Calibration, _) => fit::calibration(buffer, body, &diagnostics.calibration, model.task(), &caption),
-        (View::Worst, _) => worst::draw(buffer, body, &diagnostics.worst, analysis.row(), model, &caption, zones),
-        (_, Errors::Binary(ranking)) => {
-            threshold::draw(buffer, body, analysis, ranking, &model.target().classes, &caption)
+        (View::Calibration, _) => fit::draw_calibration(buffer, body, &diagnostics.calibration, model.task(), &caption),
+        (View::Rows, _) => {
+            worst::draw(buffer, body, &diagnostics.worst, analysis.cursor_position(), model, &caption, zones)
         }
+        (_, Errors::Binary(curve)) => threshold::draw(buffer, body, analysis, curve, &model.target().classes, &caption),
         (_, Errors::Classes(confusion)) => {
-            classes::draw(buffer, body, confusion, &model.target().classes, analysis.row(), &caption, zones);
+            classes::draw(
+                buffer,
+                body,
+                confusion,
+                &model.target().classes,
+                analysis.cursor_position(),
+                &caption,
+                zones,
+            );
         }
         (_, Errors::Number(residuals)) => {
-            let rest = analysis.coverage.as_ref().map_or(body, |coverage| fit::intervals(buffer, body, coverage));
-            fit::residuals(buffer, rest, residuals, &caption);
+            let rest = analysis.coverage.as_ref().map_or(body, |coverage| fit::draw_intervals(buffer, body, coverage));
+            fit::draw_residuals(buffer, rest, residuals, &caption);
         }
-        (_, Errors::Order(positions)) => fit::positions(buffer, body, positions, &caption),
+        (_, Errors::Order(positions)) => fit::draw_positions(buffer, body, positions, &caption),
     }
 }
 
-fn name(view: View, analysis: &TreeAnalysis) -> &'static str {
+fn view_name(view: View, analysis: &TreeAnalysis) -> &'static str {
     match (view, analysis.task()) {
         (View::Scores, _) => "Scores",
         (View::Features, _) => "Features",
@@ -79,20 +91,20 @@ fn name(view: View, analysis: &TreeAnalysis) -> &'static str {
         (View::Segments, _) => "Segments",
         (View::Lift, _) => "Lift",
         (View::Drift, _) => "Drift",
-        (View::Worst, _) => "Rows",
+        (View::Rows, _) => "Rows",
         (View::Trees, _) => "Trees",
     }
 }
 
-fn strip(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+fn draw_view_names(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
     let (mut line, views) = (Line::default(), analysis.views());
-    let width = |views: &[View]| views.iter().map(|&view| name(view, analysis).len() + 2).sum::<usize>();
+    let width = |views: &[View]| views.iter().map(|&view| view_name(view, analysis).len() + 2).sum::<usize>();
     let gap = if usize::from(area.width) < width(&views) + views.len() { "" } else { " " };
     // If the names do not all fit, skip the first names so that the current view's name is visible.
     let current = views.iter().position(|&view| view == analysis.view).unwrap_or(0);
     let first = (0..current).find(|&first| width(&views[first..=current]) <= area.width.into()).unwrap_or(current);
     for &view in &views[first..] {
-        let (name, start) = (name(view, analysis), area.x + line.width() as u16);
+        let (name, start) = (view_name(view, analysis), area.x + line.width() as u16);
         line.push_span(match view == analysis.view {
             true => Span::styled(format!("[{name}]"), theme::ACCENT),
             false => Span::raw(format!(" {name} ")),
@@ -103,8 +115,8 @@ fn strip(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Z
     RowWriter::new(buffer, area).line(line);
 }
 
-/// The scores, with as many features as leave room for the commands.
-fn overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
+/// Draws the scores, the top features and the shell commands. The features get the space that is left over.
+fn draw_overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
     let analysis = &state.analysis;
     let [above, rest] =
         area.layout(&Layout::vertical([Constraint::Length(scores::height(record)), Constraint::Fill(1)]));
@@ -112,39 +124,44 @@ fn overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zon
     let height = (analysis.features.len().max(3) as u16).saturating_add(2).min(rest.height.saturating_sub(6));
     let height = if height < 4 { 0 } else { height };
     let [middle, below] = rest.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
-    let inside = theme::panel(buffer, middle, "Top features", "by share of the gain");
+    let inside = theme::panel(buffer, middle, "Top features", "by % of the total gain");
     match analysis.model {
-        Some(_) => features::top(buffer, inside, &analysis.features),
-        None => waiting(buffer, inside, analysis),
+        Some(_) => features::draw_top(buffer, inside, &analysis.features),
+        None => draw_placeholder(buffer, inside, analysis),
     }
     zones.add(middle, Click::Key(KeyCode::Right));
     scores::draw_commands(buffer, below, record, state.non_default_store.as_deref());
 }
 
 /// The placeholder for an analysis that is pending or has failed.
-fn waiting(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis) {
+fn draw_placeholder(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis) {
     let lines = match (&analysis.failure, analysis.progress) {
         (Some(error), _) if analysis.model.is_some() => {
             let advice = "This needs the run's data. Put it back, and press Enter.";
             text::failure(&error.to_string(), advice, area.width.min(90))
         }
         (Some(error), _) => text::failure(&error.to_string(), "", area.width.min(90)),
-        (None, Some(tick)) if analysis.evaluated.is_none() => {
+        (None, Some(tick)) if analysis.sample_analysis.is_none() => {
             let gauge =
                 bars::gauge(tick.done as f64 / tick.of.max(1) as f64, usize::from(area.width).min(30), theme::BLUE);
             vec![muted(format!("{}…", tick.step.label())).into(), Vec::from(gauge).into()]
         }
-        _ => vec![muted("Working it out…").into()],
+        _ => vec![muted("Computing…").into()],
     };
     text::notice(buffer, area, lines);
 }
 
 /// Returns the result if it has arrived. Otherwise draws a panel with the error or a waiting message.
-fn answered<'a, T>(buffer: &mut Buffer, area: Rect, title: &str, outcome: Option<&'a Result<T>>) -> Option<&'a T> {
+fn result_or_placeholder<'a, T>(
+    buffer: &mut Buffer,
+    area: Rect,
+    title: &str,
+    outcome: Option<&'a Result<T>>,
+) -> Option<&'a T> {
     let lines = match outcome {
         Some(Ok(answer)) => return Some(answer),
         Some(Err(error)) => text::failure(&error.to_string(), "", area.width.saturating_sub(4).min(90)),
-        None => vec![muted("Working it out…").into()],
+        None => vec![muted("Computing…").into()],
     };
     let inside = theme::panel(buffer, area, title, "");
     text::notice(buffer, inside, lines);
@@ -153,8 +170,8 @@ fn answered<'a, T>(buffer: &mut Buffer, area: Rect, title: &str, outcome: Option
 
 /// A diverging bar chart, with bars on either side of zero, scaled so that all the values fit the width.
 struct DivergingBars {
-    below: usize,
-    above: usize,
+    negative_width: usize,
+    positive_width: usize,
     cells_per_unit: f64,
 }
 
@@ -163,23 +180,23 @@ impl DivergingBars {
         let (low, high) = values.fold((0.0_f64, 0.0_f64), |(low, high), value| (low.min(value), high.max(value)));
         let room = width.saturating_sub(1);
         let cells_per_unit = if high > low { room as f64 / (high - low) } else { 0.0 };
-        let below = ((-low * cells_per_unit).round() as usize).min(room);
-        Self { below, above: room - below, cells_per_unit }
+        let negative_width = ((-low * cells_per_unit).round() as usize).min(room);
+        Self { negative_width, positive_width: room - negative_width, cells_per_unit }
     }
 
     fn bar(&self, value: f64) -> [Span<'static>; 3] {
         let cells =
             |value: f64, max_cells: usize| "▆".repeat(((value * self.cells_per_unit).round() as usize).min(max_cells));
         [
-            coloured(text::right(&cells(-value, self.below), self.below), theme::BLUE),
+            coloured(text::right(&cells(-value, self.negative_width), self.negative_width), theme::BLUE),
             muted("│"),
-            coloured(text::left(&cells(value, self.above), self.above), theme::ORANGE),
+            coloured(text::left(&cells(value, self.positive_width), self.positive_width), theme::ORANGE),
         ]
     }
 }
 
 /// Draws a list row. The cursor highlights only the first `cells`, since a bar in reverse video is misleading.
-fn item(rows: &mut RowWriter, line: Line<'_>, is_current: bool, cells: usize) {
+fn draw_list_row(rows: &mut RowWriter, line: Line<'_>, is_current: bool, cells: usize) {
     let start =
         Rect { height: rows.remaining.height.min(1), width: rows.remaining.width.min(cells as u16), ..rows.remaining };
     rows.line(line);

@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::{DivergingBars, item};
+use super::{DivergingBars, draw_list_row};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::Scale;
 use crate::support::units;
@@ -13,60 +13,66 @@ use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 use crate::workbench::widgets::zones::Zones;
 
-const SHARE_WIDTH: usize = 8;
+const WEIGHT_WIDTH: usize = 8;
 const VALUE_WIDTH: usize = 11;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut Zones) {
-    let number = analysis.outline.tree;
-    let Some(tree) = model.kept_trees().get(number) else {
+    let tree_index = analysis.outline.tree;
+    let Some(tree) = model.kept_trees().get(tree_index) else {
         let inside = theme::panel(buffer, area, "Trees", "");
         return text::notice(buffer, inside, vec!["The model kept no tree, so it predicts a constant.".into()]);
     };
-    let title = format!("Tree {} of {}", units::count(number as u64 + 1), units::count(analysis.trees() as u64));
+    let title =
+        format!("Tree {} of {}", units::count(tree_index as u64 + 1), units::count(analysis.tree_count() as u64));
     let leaves = tree.splits().count() as u64 + 1;
     let leaves = if leaves == 1 { "1 leaf".to_owned() } else { format!("{} leaves", units::count(leaves)) };
-    let detail = format!("{leaves}, depth {} · adds to {}", tree.depth(), model.margin_name(number % model.outputs()));
+    let detail =
+        format!("{leaves}, depth {} · adds to {}", tree.depth(), model.margin_name(tree_index % model.outputs()));
     let inside = theme::panel(buffer, area, &title, &detail);
     let (covers, means, branches) = (tree.covers(), tree.means(), analysis.outline.rows(model));
     let bar_width = usize::from(inside.width) / 7;
-    let room = usize::from(inside.width).saturating_sub(SHARE_WIDTH + VALUE_WIDTH + bar_width + 1);
+    let room = usize::from(inside.width).saturating_sub(WEIGHT_WIDTH + VALUE_WIDTH + bar_width + 1);
     let scale = Scale::of(means.iter().copied());
     let bars = DivergingBars::new(branches.iter().map(|branch| means[branch.node]), bar_width);
 
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(
-        text::left("branch", room) + &text::right("weight", SHARE_WIDTH) + &text::right("adds", VALUE_WIDTH),
+        text::left("branch", room) + &text::right("weight", WEIGHT_WIDTH) + &text::right("adds", VALUE_WIDTH),
     ));
-    let shown = text::window(analysis.row(), branches.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &shown, branches.len());
-    zones.rows(rows.remaining, shown.clone());
+    let visible_range = text::window(analysis.cursor_position(), branches.len(), rows.remaining.height);
+    theme::scrolled(rows.buffer, inside, &visible_range, branches.len());
+    zones.rows(rows.remaining, visible_range.clone());
     // In a deep tree, drop the indentation of the levels far above the cursor.
-    let hidden = branches.get(analysis.row()).map_or(0, |current| current.depth.saturating_sub(room / 6));
+    let hidden_levels =
+        branches.get(analysis.cursor_position()).map_or(0, |current| current.depth.saturating_sub(room / 6));
     // For each level above the current row, whether a sibling is still to come, which needs a vertical line.
     let mut has_later_sibling = Vec::new();
-    for (at, branch) in branches.iter().enumerate().take(shown.end) {
+    for (index, branch) in branches.iter().enumerate().take(visible_range.end) {
         has_later_sibling.truncate(branch.depth.saturating_sub(1));
-        let mut lines: String =
-            has_later_sibling.iter().skip(hidden).map(|&more| if more { "│ " } else { "  " }).collect();
+        let mut tree_lines: String = has_later_sibling
+            .iter()
+            .skip(hidden_levels)
+            .map(|&has_sibling| if has_sibling { "│ " } else { "  " })
+            .collect();
         has_later_sibling.extend(branch.parent.map(|(_, is_left)| is_left));
-        if at < shown.start {
+        if index < visible_range.start {
             continue;
         }
         let split = branch.parent.and_then(|(parent, is_left)| Some((tree.0[parent].split.as_ref()?, is_left)));
         let (condition, has_missing) =
             split.map_or(("all rows".to_owned(), false), |(split, is_left)| model.condition(split, is_left));
-        lines += split.map_or("", |(_, is_left)| if is_left { "├─" } else { "└─" });
-        lines += match tree.0[branch.node].split {
+        tree_lines += split.map_or("", |(_, is_left)| if is_left { "├─" } else { "└─" });
+        tree_lines += match tree.0[branch.node].split {
             None => "─ ",
             Some(_) if branch.is_folded => "▸ ",
             Some(_) => "▾ ",
         };
         let missing = muted(if has_missing { " (or is missing)" } else { "" });
-        let mut line = text::fit_line(Line::from(vec![muted(lines), Span::raw(condition), missing]), room as u16);
-        let share = format!("{:.1} %", 100.0 * covers[branch.node] / covers[0]);
-        line.push_span(text::right(&share, (room + SHARE_WIDTH).saturating_sub(line.width())));
+        let mut line = text::fit_line(Line::from(vec![muted(tree_lines), Span::raw(condition), missing]), room as u16);
+        let weight_text = format!("{:.1} %", 100.0 * covers[branch.node] / covers[0]);
+        line.push_span(text::right(&weight_text, (room + WEIGHT_WIDTH).saturating_sub(line.width())));
         line.push_span(text::right(&scale.signed(means[branch.node]), VALUE_WIDTH) + " ");
         line.extend(bars.bar(means[branch.node]));
-        item(&mut rows, line, at == analysis.row(), room + SHARE_WIDTH + VALUE_WIDTH);
+        draw_list_row(&mut rows, line, index == analysis.cursor_position(), room + WEIGHT_WIDTH + VALUE_WIDTH);
     }
 }

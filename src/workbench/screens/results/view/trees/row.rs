@@ -3,7 +3,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-use super::{answered, worst};
+use super::{result_or_placeholder, worst};
 use crate::data::Cell;
 use crate::engine::trees::explain::words::{Scale, brief};
 use crate::support::units;
@@ -13,7 +13,7 @@ use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::Zones;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
-    let Some(row) = answered(buffer, area, "Reasons", analysis.explanation.outcome()) else { return };
+    let Some(row) = result_or_placeholder(buffer, area, "Reasons", analysis.explanation.outcome()) else { return };
     let file = row.file.rsplit('/').next().unwrap_or_default();
     let inside = theme::panel(buffer, area, &format!("Reasons for row {}", units::count(row.row)), file);
     let items = [
@@ -27,11 +27,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mu
     rows.lines(text::flow(items, " · ", inside.width));
     let scale = Scale::of([row.base, row.margin]);
     let (base, margin) = (scale.plain(row.base), scale.plain(row.margin));
-    rows.line(muted(format!("These take the {} from {base} to {margin}:", row.on)));
+    rows.line(muted(format!("The features move the {} from {base} to {margin}:", row.on)));
     rows.at_bottom(text::warnings(&row.warnings, inside.width).into_iter().take(3).collect());
 
-    let shown = text::window(analysis.row(), row.contributions.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &shown, row.contributions.len());
-    zones.rows(rows.remaining, shown.clone());
-    worst::draw_reasons(&mut rows, &row.contributions, shown, Some(analysis.row()));
+    let visible_range = text::window(analysis.cursor_position(), row.contributions.len(), rows.remaining.height);
+    theme::scrolled(rows.buffer, inside, &visible_range, row.contributions.len());
+    zones.rows(rows.remaining, visible_range.clone());
+    worst::draw_reasons(&mut rows, &row.contributions, visible_range, Some(analysis.cursor_position()));
 }

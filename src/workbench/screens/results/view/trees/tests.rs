@@ -16,7 +16,7 @@ use crate::engine::trees::explain::{Goal, Study, by_gain};
 use crate::support::error::{Error, Result};
 use crate::support::random::mix;
 use crate::support::text::is_unprintable;
-use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, Evaluated};
+use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, SampleAnalysis};
 use crate::workbench::shell::app::fixtures::{finished, play, press, with_runs};
 use crate::workbench::shell::app::{Effect, Event, State, update};
 
@@ -37,17 +37,20 @@ struct Harness {
 impl Harness {
     fn new(settings: &[&str]) -> Self {
         let line = |row: u64| {
-            let (x, place) = (row * 37 % 101, row % 3);
-            let y = x + 30 * place + mix(row) % 41;
-            let (place, high) = (["東京都", "a\x1b[2J", ""][place as usize], if y > 120 { "ye\x07s" } else { "no" });
-            format!("{x},{place},{y},{high},{},{}\n", y / 15, row / 10)
+            let (x, region) = (row * 37 % 101, row % 3);
+            let y = x + 30 * region + mix(row) % 41;
+            let (region, high) = (["東京都", "a\x1b[2J", ""][region as usize], if y > 120 { "ye\x07s" } else { "no" });
+            format!("{x},{region},{y},{high},{},{}\n", y / 15, row / 10)
         };
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("table.csv");
         std::fs::write(&path, "x,場所,y,high,grade,query\n".to_owned() + &(0..400).map(line).collect::<String>())
             .unwrap();
         let mut draft = Draft::from_source(&path).unwrap();
-        settings.iter().chain(&["model.rounds=6", "model.learning_rate=0.5"]).for_each(|each| draft.set(each).unwrap());
+        settings
+            .iter()
+            .chain(&["model.rounds=6", "model.learning_rate=0.5"])
+            .for_each(|setting| draft.set(setting).unwrap());
         let config = draft.finish().unwrap();
         let dataset = data::load(&config, &mut |_| Ok(())).unwrap().dataset;
         let session = Session::open(DeviceChoice::Cpu).unwrap();
@@ -71,14 +74,14 @@ impl Harness {
             (Effect::Explain(_, AnalysisRequest::Effects(output)), Ok(study)) => {
                 vec![Ok(AnalysisResult::Effects(study.effects(*output)))]
             }
-            (Effect::Explain(_, AnalysisRequest::Rows), Ok(study)) => {
-                let evaluated = Evaluated {
+            (Effect::Explain(_, AnalysisRequest::Sample), Ok(study)) => {
+                let sample_analysis = SampleAnalysis {
                     sample_summary: study.summary(),
                     warnings: Vec::new(),
                     diagnostics: study.diagnostics(),
                 };
                 vec![
-                    Ok(AnalysisResult::Evaluated(evaluated.into())),
+                    Ok(AnalysisResult::SampleAnalysis(sample_analysis.into())),
                     study.permutation(&mut |_| Ok(())).map(AnalysisResult::Permutation),
                 ]
             }
@@ -94,11 +97,11 @@ impl Harness {
     fn press(&mut self, keys: &str) -> Vec<Effect> {
         let mut requests = Vec::new();
         for key in keys.chars() {
-            let mut waiting = press(&mut self.state, &key.to_string());
-            while let Some(effect) = waiting.pop() {
+            let mut pending_effects = press(&mut self.state, &key.to_string());
+            while let Some(effect) = pending_effects.pop() {
                 let events =
                     self.results(&effect).into_iter().map(|result| Event::AnalysisAnswered("0001".to_owned(), result));
-                waiting.extend(play(&mut self.state, events));
+                pending_effects.extend(play(&mut self.state, events));
                 requests.push(effect);
             }
         }
@@ -112,7 +115,7 @@ impl Harness {
     }
 
     #[track_caller]
-    fn shows(&self, text: &str) {
+    fn assert_shows(&self, text: &str) {
         let screen = self.screen(80, 24);
         assert!(screen.contains(text), "no {text:?} in {screen}");
     }
@@ -122,28 +125,31 @@ impl Harness {
 fn the_data_is_read_once_and_only_for_a_view_that_needs_it() {
     let mut harness = Harness::new(TASKS[0]);
     assert_eq!(harness.press("h"), []);
-    harness.shows("Tree 1 of");
-    let asks = [AnalysisRequest::Rows, AnalysisRequest::Effects(0)].map(|ask| Effect::Explain("0001".to_owned(), ask));
-    assert_eq!(harness.press("llll"), asks);
+    harness.assert_shows("Tree 1 of");
+    let expected = [AnalysisRequest::Sample, AnalysisRequest::Effects(0)]
+        .map(|request| Effect::Explain("0001".to_owned(), request));
+    assert_eq!(harness.press("llll"), expected);
     let evaluation = Effect::Explain("0001".to_owned(), AnalysisRequest::Evaluation(Default::default()));
     assert_eq!(harness.press("llllllll"), [evaluation]);
-    harness.shows("80 validation rows");
+    harness.assert_shows("80 validation rows");
 }
 
 #[test]
 fn a_threshold_is_tried_before_it_is_saved() {
     let mut harness = Harness::new(TASKS[1]);
     harness.press("ll%j\n7\n");
-    harness.shows("give 0 to 1");
+    harness.assert_shows("give 0 to 1");
     assert_eq!(harness.press("0%\n"), []);
-    harness.shows("for recall of at least 70 %");
-    harness.shows("not saved");
+    harness.assert_shows("for recall of at least 70 %");
+    harness.assert_shows("not saved");
     let requests = harness.press("\n");
-    assert!(matches!(&requests[..], [Effect::SetThreshold(_, Some(saved))] if saved.goal == Some(Goal::Recall(0.7))));
+    assert!(
+        matches!(&requests[..], [Effect::SetThreshold(_, Some(saved_threshold))] if saved_threshold.goal == Some(Goal::Recall(0.7)))
+    );
     harness.press("j");
-    assert!(harness.state.analysis.threshold().value < harness.state.analysis.saved.unwrap().value);
+    assert!(harness.state.analysis.threshold().value < harness.state.analysis.saved_threshold.unwrap().value);
     update(&mut harness.state, Event::Key(KeyCode::Esc.into()));
-    harness.shows("saved: predict uses it");
+    harness.assert_shows("saved: predict uses it");
 }
 
 #[test]
@@ -151,7 +157,7 @@ fn a_threshold_is_chosen_by_the_costs_of_the_errors() {
     let threshold = |costs: &str| {
         let mut harness = Harness::new(TASKS[1]);
         harness.press(&format!("ll%jjj\n{costs}\n"));
-        harness.state.analysis.unsaved.unwrap().value
+        harness.state.analysis.unsaved_threshold.unwrap().value
     };
     assert!(threshold("1,50") < threshold("50,1"));
 }
@@ -160,7 +166,7 @@ fn a_threshold_is_chosen_by_the_costs_of_the_errors() {
 fn partial_dependence_follows_the_cursor() {
     let mut harness = Harness::new(TASKS[0]);
     harness.press("lv");
-    harness.shows("Partial dependence · x");
+    harness.assert_shows("Partial dependence · x");
     let points = harness.state.analysis.dependence.answer().unwrap();
     assert!(points[0].prediction < points[points.len() - 1].prediction);
     assert_eq!(harness.press("j").len(), 1);
@@ -170,14 +176,14 @@ fn partial_dependence_follows_the_cursor() {
 fn a_tree_folds_and_another_is_a_key_away() {
     let mut harness = Harness::new(TASKS[2]);
     harness.press("hn");
-    harness.shows("adds to score of 1");
+    harness.assert_shows("adds to score of 1");
     harness.press("a");
     let rows = |harness: &Harness| harness.state.analysis.outline.rows(&harness.model).len();
     assert_eq!(rows(&harness), harness.model.kept_trees()[1].0.len());
     harness.press("/0\n");
-    harness.shows("Type a number from 1 to");
+    harness.assert_shows("Type a number from 1 to");
     harness.press("\x085\n\n");
-    harness.shows("Tree 5 of");
+    harness.assert_shows("Tree 5 of");
     assert_eq!(rows(&harness), 1);
 }
 
@@ -186,10 +192,10 @@ fn without_the_data_gains_and_trees_still_show_and_it_can_be_read_again() {
     let mut harness = Harness::new(TASKS[0]);
     let study = std::mem::replace(&mut harness.study, Err(Error::input("table.csv does not exist")));
     harness.press("l");
-    ["Importance", " %", "table.csv does not exist"].into_iter().for_each(|text| harness.shows(text));
+    ["Importance", " %", "table.csv does not exist"].into_iter().for_each(|text| harness.assert_shows(text));
     harness.study = study;
     harness.press("\n");
-    harness.shows("mean SHAP of 80 rows");
+    harness.assert_shows("mean SHAP of 80 rows");
 }
 
 #[test]
@@ -215,5 +221,7 @@ fn the_test_set_and_the_folds_show_among_the_scores() {
         serde_json::from_value(serde_json::json!({ "mean": { "rmse": 15 }, "std": { "rmse": 0.25 } })).ok();
     let mut harness = Harness { state: with_runs(vec![record]), ..Harness::new(TASKS[0]) };
     harness.press("5");
-    ["valid       test", "15.750     16.500", "rmse 15.000 ± 0.25000"].into_iter().for_each(|text| harness.shows(text));
+    ["valid       test", "15.750     16.500", "rmse 15.000 ± 0.25000"]
+        .into_iter()
+        .for_each(|text| harness.assert_shows(text));
 }

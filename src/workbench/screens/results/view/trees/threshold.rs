@@ -17,18 +17,18 @@ pub fn draw(
     buffer: &mut Buffer,
     area: Rect,
     analysis: &TreeAnalysis,
-    ranking: &Ranking,
+    threshold_curve: &Ranking,
     classes: &[String],
     caption: &str,
 ) {
     let threshold = analysis.threshold();
-    let outcome = ranking.outcome(threshold.value);
+    let confusion = threshold_curve.outcome(threshold.value);
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(6), Constraint::Fill(1)]));
     let goal = threshold.goal.map(|goal| format!(", for {}", goal.describe())).unwrap_or_default();
     let detail = format!("{} if p ≥ {}{goal}", text::cut(&classes[1], 16), number(threshold.value));
     let inside = theme::panel(buffer, above, "Threshold", &detail);
-    matrix(&mut RowWriter::new(buffer, inside), &outcome, classes);
-    let status = match (analysis.unsaved, analysis.saved) {
+    draw_confusion_matrix(&mut RowWriter::new(buffer, inside), &confusion, classes);
+    let status = match (analysis.unsaved_threshold, analysis.saved_threshold) {
         (Some(_), _) => Span::styled("! not saved: Enter saves it", theme::WARNING),
         (None, Some(_)) => coloured("✓ saved: predict uses it", theme::GREEN),
         (None, None) => muted("none is saved"),
@@ -36,28 +36,28 @@ pub fn draw(
     theme::footnote_of(buffer, inside, vec![muted(format!("{caption} · ")), status]);
 
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    let (curve, all_positive) = (ranking.curve(), ranking.outcome(0.0));
+    let (curve, all_positive) = (threshold_curve.curve(), threshold_curve.outcome(0.0));
     let roc = curve.iter().filter_map(|point| point.false_positive_rate.zip(point.recall));
     let inside = theme::panel(buffer, left, "ROC", "recall ↑");
-    let operating_point = outcome.false_positive_rate.zip(outcome.recall);
+    let operating_point = confusion.false_positive_rate.zip(confusion.recall);
     let points = [(0.0, 0.0)].into_iter().chain(roc).collect();
-    plot(buffer, inside, "false pos. rate", points, [0.0, 1.0], operating_point);
+    draw_curve(buffer, inside, "false pos. rate", points, [0.0, 1.0], operating_point);
     let inside = theme::panel(buffer, right, "Precision-recall", "precision ↑");
     let points = curve.iter().filter_map(|point| point.recall.zip(point.precision)).collect();
-    plot(
+    draw_curve(
         buffer,
         inside,
         "recall",
         points,
         [all_positive.precision.unwrap_or(0.0); 2],
-        outcome.recall.zip(outcome.precision),
+        confusion.recall.zip(confusion.precision),
     );
 }
 
-fn matrix(rows: &mut RowWriter, outcome: &Outcome, classes: &[String]) {
+fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &Outcome, classes: &[String]) {
     let name_width = (widest(classes) + 8).clamp(12, 22).min(usize::from(rows.remaining.width) / 4);
     let count_width = (widest(classes) + 2).clamp(COUNT_WIDTH, 18).min(usize::from(rows.remaining.width) / 6);
-    let head = |class: &String| text::right(&text::cut(class, count_width.saturating_sub(1)), count_width);
+    let heading = |class: &String| text::right(&text::cut(class, count_width.saturating_sub(1)), count_width);
     let counts = |class: usize, counts: [f64; 2]| {
         let mut line = Line::from(muted(cell(&format!("actual {}", classes[class]), name_width)));
         line.extend(counts.into_iter().enumerate().map(|(predicted, count)| {
@@ -70,15 +70,15 @@ fn matrix(rows: &mut RowWriter, outcome: &Outcome, classes: &[String]) {
     };
     let lines = [
         Line::from(muted(text::right("predicted", name_width + 2 * count_width))),
-        Line::from(muted(" ".repeat(name_width) + &head(&classes[0]) + &head(&classes[1]))),
-        counts(0, [outcome.true_negatives, outcome.false_positives]),
-        counts(1, [outcome.false_negatives, outcome.true_positives]),
+        Line::from(muted(" ".repeat(name_width) + &heading(&classes[0]) + &heading(&classes[1]))),
+        counts(0, [confusion.true_negatives, confusion.false_positives]),
+        counts(1, [confusion.false_negatives, confusion.true_positives]),
     ];
     let rates = [
-        ("precision", outcome.precision),
-        ("recall", outcome.recall),
-        ("alerts", outcome.alerts),
-        ("false pos. rate", outcome.false_positive_rate),
+        ("precision", confusion.precision),
+        ("recall", confusion.recall),
+        ("alerts", confusion.alerts),
+        ("false pos. rate", confusion.false_positive_rate),
     ];
     let gap = usize::from(rows.remaining.width).saturating_sub(name_width + 2 * count_width + 25).min(8);
     for (mut line, (name, value)) in lines.into_iter().zip(rates) {
@@ -88,7 +88,7 @@ fn matrix(rows: &mut RowWriter, outcome: &Outcome, classes: &[String]) {
 }
 
 /// `chance` is the y, at each end, of the line for a random classifier.
-fn plot(
+fn draw_curve(
     buffer: &mut Buffer,
     area: Rect,
     name: &str,
@@ -103,8 +103,8 @@ fn plot(
             text::wrap("Undefined: the rows have only one class.", area.width, theme::PLAIN),
         );
     }
-    let unit = Axis::linear(0.0, 1.0);
-    let Some(plot) = Plot::draw(buffer, area, unit, unit, name) else { return };
+    let unit_axis = Axis::linear(0.0, 1.0);
+    let Some(plot) = Plot::draw(buffer, area, unit_axis, unit_axis, name) else { return };
     plot.line(buffer, [0.0, 1.0].into_iter().zip(chance), theme::GREY, true);
     plot.line(buffer, points.into_iter(), theme::BLUE, false);
     operating_point

@@ -6,7 +6,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
-use super::{DivergingBars, item};
+use super::{DivergingBars, draw_list_row};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::{Scale, brief};
 use crate::engine::trees::explain::{Reason, WorstRow};
@@ -25,13 +25,13 @@ pub fn draw(
 ) {
     let Some(current) = worst.get(cursor) else {
         let inside = theme::panel(buffer, area, "Worst rows", caption);
-        return text::notice(buffer, inside, vec!["No row is out of its place.".into()]);
+        return text::notice(buffer, inside, vec!["No row is ranked wrongly.".into()]);
     };
-    let heads = WorstRow::heads(model.task());
+    let headings = WorstRow::heads(model.task());
     let table = WorstRow::table(worst);
     let width =
-        |column: usize| widest(table.iter().map(|cells| cells[column].as_str()).chain([heads[column]])).min(14) + 1;
-    let widths: Vec<_> = (0..heads.len()).map(width).collect();
+        |column: usize| widest(table.iter().map(|cells| cells[column].as_str()).chain([headings[column]])).min(14) + 1;
+    let widths: Vec<_> = (0..headings.len()).map(width).collect();
     let table_width = (widths.iter().sum::<usize>() as u16 + 4).max(34).min(area.width * 3 / 5);
     let [left, right] = area.layout(&Layout::horizontal([Constraint::Length(table_width), Constraint::Fill(1)]));
     let line = |cells: Vec<&str>| -> String {
@@ -40,11 +40,11 @@ pub fn draw(
 
     let inside = theme::panel(buffer, left, "Worst rows", "");
     let mut rows = RowWriter::new(buffer, inside);
-    rows.line(muted(line(heads.to_vec())));
-    let shown = text::window(cursor, worst.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &shown, worst.len());
-    zones.rows(rows.remaining, shown.clone());
-    shown.for_each(|at| rows.item(line(table[at].iter().map(String::as_str).collect()), at == cursor));
+    rows.line(muted(line(headings.to_vec())));
+    let visible_range = text::window(cursor, worst.len(), rows.remaining.height);
+    theme::scrolled(rows.buffer, inside, &visible_range, worst.len());
+    zones.rows(rows.remaining, visible_range.clone());
+    visible_range.for_each(|index| rows.item(line(table[index].iter().map(String::as_str).collect()), index == cursor));
 
     let inside = theme::panel(buffer, right, &format!("Row {} of the file", current.row), "top SHAP values");
     theme::footnote(buffer, inside, caption);
@@ -53,23 +53,23 @@ pub fn draw(
     draw_reasons(&mut rows, &current.reasons, 0..current.reasons.len(), None);
 }
 
-/// Draws the contributions at the positions `shown`, each with its value and a bar. The bars are scaled to all the
+/// Draws the contributions in `visible_range`, each with its value and a bar. The bars are scaled to all the
 /// contributions, including the hidden ones.
-pub fn draw_reasons(rows: &mut RowWriter, reasons: &[Reason], shown: Range<usize>, cursor: Option<usize>) {
+pub fn draw_reasons(rows: &mut RowWriter, reasons: &[Reason], visible_range: Range<usize>, cursor: Option<usize>) {
     let room = usize::from(rows.remaining.width);
     let scale = Scale::of(reasons.iter().map(|reason| reason.contribution));
-    let figure_width = widest(reasons.iter().map(|reason| scale.signed(reason.contribution))) + 1;
+    let number_width = widest(reasons.iter().map(|reason| scale.signed(reason.contribution))) + 1;
     let value_width = (widest(reasons.iter().map(|reason| brief(&reason.value))) + 1).min(room / 4);
     let name_width = widest(reasons.iter().map(|reason| &reason.feature)) + 1;
-    let name_width = name_width.min(room.saturating_sub(figure_width + value_width + 5));
-    let room = room.saturating_sub(name_width + value_width + figure_width);
+    let name_width = name_width.min(room.saturating_sub(number_width + value_width + 5));
+    let room = room.saturating_sub(name_width + value_width + number_width);
     let bars = DivergingBars::new(reasons.iter().map(|reason| reason.contribution), room);
-    for (at, reason) in shown.clone().zip(&reasons[shown]) {
+    for (index, reason) in visible_range.clone().zip(&reasons[visible_range]) {
         let names = reasons.iter().map(|reason| reason.feature.as_str());
         let mut line = Line::from(cell_among(&reason.feature, names, name_width));
         line.push_span(muted(cell(&brief(&reason.value), value_width)));
         line.extend(bars.bar(reason.contribution));
-        line.push_span(text::right(&scale.signed(reason.contribution), figure_width));
-        item(rows, line, Some(at) == cursor, name_width);
+        line.push_span(text::right(&scale.signed(reason.contribution), number_width));
+        draw_list_row(rows, line, Some(index) == cursor, name_width);
     }
 }

@@ -12,7 +12,7 @@ use crate::workbench::shell::app::{Choice, Effect, State};
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct EvaluationQuery {
-    /// `None` is the run's held-out rows.
+    /// The file to evaluate on. `None` means the run's held-out rows.
     pub file: Option<PathBuf>,
     /// The column that divides the rows. `None` searches for the worst segments.
     pub by: Option<String>,
@@ -22,9 +22,9 @@ pub struct EvaluationQuery {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RowQuery {
-    /// `None` is the run's own data.
+    /// The file that has the row. `None` means the run's own data.
     pub file: Option<PathBuf>,
-    /// Counted from 1.
+    /// The row's number, from 1.
     pub row: u64,
 }
 
@@ -42,9 +42,10 @@ impl TreeAnalysis {
             View::Segments | View::Lift | View::Drift => {
                 self.evaluation.ask(self.query.clone()).map(AnalysisRequest::Evaluation)
             }
-            View::Worst => self.explanation.ask(self.chosen_row.clone()?).map(AnalysisRequest::Row),
-            View::Features if self.shows_dependence && self.evaluated.is_some() => {
-                let query = DependenceQuery { column: self.features.get(self.row())?.column, output: self.output };
+            View::Rows => self.explanation.ask(self.chosen_row.clone()?).map(AnalysisRequest::Row),
+            View::Features if self.shows_dependence && self.sample_analysis.is_some() => {
+                let query =
+                    DependenceQuery { column: self.features.get(self.cursor_position())?.column, output: self.output };
                 self.dependence.ask(query).map(AnalysisRequest::Dependence)
             }
             _ => None,
@@ -62,7 +63,7 @@ impl TreeAnalysis {
     }
 
     /// Clears one part of the query: the grouping column if set, or else the comparison run, or else the file.
-    pub(super) fn widen_query(&mut self) {
+    pub(super) fn remove_last_query_part(&mut self) {
         self.change_query(|query| {
             if query.by.take().is_none() && query.against.take().is_none() {
                 query.file = None;
@@ -73,7 +74,7 @@ impl TreeAnalysis {
     /// The worst segment that the cursor is on, if the worst segments are in view.
     pub(super) fn current_worst_segment(&self) -> Option<&WorstSegment> {
         let evaluation = self.evaluation.answer().filter(|_| self.view == View::Segments && self.query.by.is_none())?;
-        evaluation.worst_segments.get(self.row())
+        evaluation.worst_segments.get(self.cursor_position())
     }
 
     /// Scores every segment of the current worst segment's column, and keeps the cursor on that segment.
@@ -94,14 +95,15 @@ impl TreeAnalysis {
 
     /// The number of the worst row under the cursor.
     pub(super) fn worst_row(&self) -> Option<u64> {
-        let evaluated = self.evaluated.as_ref().filter(|_| self.view == View::Worst && self.chosen_row.is_none())?;
-        Some(evaluated.diagnostics.worst.get(self.row())?.row)
+        let sample_analysis =
+            self.sample_analysis.as_ref().filter(|_| self.view == View::Rows && self.chosen_row.is_none())?;
+        Some(sample_analysis.diagnostics.worst.get(self.cursor_position())?.row)
     }
 
     pub(super) fn choose_row(&mut self, query: Option<RowQuery>) {
         self.chosen_row = query;
-        self.view = View::Worst;
-        self.cursors[View::Worst as usize] = 0;
+        self.view = View::Rows;
+        self.cursors[View::Rows as usize] = 0;
     }
 
     pub(super) fn step_row(&mut self, step: i64) {
@@ -113,9 +115,9 @@ impl TreeAnalysis {
 impl State {
     /// Opens a view of Results for the current run, from any screen.
     pub fn show_analysis(&mut self, view: View) -> Option<Effect> {
-        let before = self.pane().focus;
+        let previous_focus = self.pane().focus;
         self.tab = Tab::Results;
-        let effect = self.load_results(Some(before));
+        let effect = self.load_results(Some(previous_focus));
         self.analysis.view = view;
         effect
     }
@@ -135,7 +137,7 @@ impl State {
         self.ask("Explain row", hint, "", |state, typed| {
             let row = typed.replace(',', "").parse::<u64>().ok().filter(|row| *row > 0);
             let row = row.ok_or_else(|| Error::input("Type a row's number, such as 12"))?;
-            let effect = state.show_analysis(View::Worst);
+            let effect = state.show_analysis(View::Rows);
             let file = state.analysis.query.file.clone();
             state.analysis.choose_row(Some(RowQuery { file, row }));
             Ok(effect)
@@ -145,13 +147,13 @@ impl State {
     /// Offers the features, and a prompt for any other column of the table.
     pub(super) fn open_column_menu(&mut self) {
         let Some(model) = &self.analysis.model else { return };
-        let used = self.analysis.features.iter().map(|gain| gain.feature.clone());
-        let others = model.fields().into_iter().map(|field| field.name).chain([model.target().name.clone()]);
+        let used_features = self.analysis.features.iter().map(|gain| gain.feature.clone());
+        let other_columns = model.fields().into_iter().map(|field| field.name).chain([model.target().name.clone()]);
         let choice = |name: String| {
             let by = Some(name.clone());
             Choice::setting(&name, "", move |state| state.analysis.change_query(|query| query.by.clone_from(&by)))
         };
-        let names = indexmap::IndexSet::<String>::from_iter(used.chain(others));
+        let names = indexmap::IndexSet::<String>::from_iter(used_features.chain(other_columns));
         let mut choices = Vec::from_iter(names.into_iter().map(choice));
         choices.push(Choice::setting("another column…", "", |state| {
             state.ask(
@@ -171,8 +173,8 @@ impl State {
     pub(super) fn comparable_runs(&self) -> impl Iterator<Item = &Record> {
         let current = self.current_run();
         self.runs.records().filter(move |run| {
-            let is_alike = current.is_some_and(|current| current.id != run.id && current.target == run.target);
-            is_alike && run.kind.has_trees() && run.model_hash.is_some()
+            let has_same_target = current.is_some_and(|current| current.id != run.id && current.target == run.target);
+            has_same_target && run.kind.has_trees() && run.model_hash.is_some()
         })
     }
 
