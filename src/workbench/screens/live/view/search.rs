@@ -59,8 +59,8 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, clos
     let weight = |at: usize| if trial(at).weight > 0.0 { format!("{:.2}", trial(at).weight) } else { String::new() };
     let mut columns = vec![
         Column::new("#", report.trials.len().to_string().len(), 0, |at| rows[at].0.to_string()).right(),
-        Column::new("trial", 5, 2, |at| trial(at).result.number.to_string()).right(),
-        Column::new("name", 17, 0, |at| trial(at).result.name.clone()),
+        Column::new("trial", 5, 3, |at| trial(at).result.number.to_string()).right(),
+        Column::new("name", 12, 0, |at| trial(at).result.name.clone()).up_to(17),
         Column::new(&report.metric.name(), 9, 0, score).right(),
     ];
     let difference = |at: usize| trial(at).result.against_defaults;
@@ -69,10 +69,10 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, clos
     if interval_width > 0 {
         let verdict = move |at: usize| difference(at).map_or("", |paired| paired.verdict.name());
         columns.push(Column::new("vs defaults", 12, 0, verdict));
-        columns.push(Column::new("difference (95 %)", interval_width.max(17), 3, interval));
+        columns.push(Column::new("difference (95 %)", interval_width.max(17), 1, interval));
     }
     if report.trials.iter().any(|trial| trial.weight > 0.0) {
-        columns.push(Column::new("weight", 6, 1, weight).right());
+        columns.push(Column::new("weight", 6, 2, weight).right());
     }
     columns.extend([
         Column::new("rounds", 6, 5, |at| units::count(trial(at).result.rounds.into())).right(),
