@@ -46,7 +46,7 @@ pub use analysis::compare::{Comparison, ScoreRow};
 #[cfg(test)]
 pub use analysis::difference::HeldOutSet;
 pub use analysis::difference::{PairedDifference, RunDifference, Verdict, count_close_runs, differences_from_first};
-pub use analysis::evaluation::{Evaluation, EvaluationOptions, WorstSegment};
+pub use analysis::evaluation::{Evaluation, EvaluationOptions, SegmentScores, WorstSegment};
 pub use analysis::evaluation_tables::TextTable;
 pub use analysis::explain::study;
 pub use analysis::export::{curves_table, html_report, refuse_to_overwrite_data};

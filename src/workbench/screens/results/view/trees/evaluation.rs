@@ -5,7 +5,8 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::Line;
 
 use super::{result_or_placeholder, view_name};
-use crate::runs::{Evaluation, Means, TextTable, summary};
+use crate::data::Cell;
+use crate::runs::{Evaluation, Means, SegmentScores, TextTable, summary};
 use crate::support::units;
 use crate::workbench::screens::results::analysis::{TreeAnalysis, View};
 use crate::workbench::widgets::plot::{Axis, Plot};
@@ -16,6 +17,8 @@ use crate::workbench::widgets::zones::Zones;
 
 /// The minimum height of a plot beneath a table.
 const PLOT_HEIGHT: u16 = 8;
+/// Categories have no order, so a plot of more than this many is only noise. The table then gets its space.
+const MAX_PLOTTED_CATEGORIES: usize = 20;
 /// The width of `within noise`, the longest verdict.
 const VERDICT_WIDTH: usize = 12;
 
@@ -96,7 +99,9 @@ fn draw_by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, curs
     let Some(table) = evaluation.segment_table() else { return };
     let means = evaluation.segments.iter().filter_map(|segment| segment.scores.means);
     let means = Vec::from_iter(means);
-    let plotted_means = if means.len() == table.rows.len() { &means[..] } else { &[] };
+    let is_category = |segment: &&SegmentScores| segment.range.is_none() && matches!(segment.value, Cell::Text(_));
+    let is_plottable = evaluation.segments.iter().filter(is_category).count() <= MAX_PLOTTED_CATEGORIES;
+    let plotted_means = if is_plottable && means.len() == table.rows.len() { &means[..] } else { &[] };
     let above = draw_means(buffer, area, plotted_means, cursor, "segment");
     let title = format!("By {}", text::cut(&table.headers[0], 40));
     let inside = theme::panel(buffer, above, &title, &units::counted(table.rows.len() as u64, "segment"));
