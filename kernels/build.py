@@ -1,24 +1,34 @@
-"""Compile each kernel file to the PTX that the binary embeds. Needs no GPU and no CUDA toolkit.
+"""Compile each kernel file to the PTX and the machine code that the binary embeds. Needs no GPU or CUDA toolkit.
 
 pip install -r kernels/requirements.txt
-python kernels/build.py           # rewrite kernels/ptx/
-python kernels/build.py --check   # fail if kernels/ptx/ is stale, or does not assemble or fit
+python kernels/build.py           # update kernels/ptx/ and kernels/cubin/
+python kernels/build.py --check   # fail if either is stale, or a kernel does not assemble or fit
 """
 
 import argparse
 import ctypes
 import os
 import re
+import shutil
+import struct
 import subprocess
 import sys
 import sysconfig
+import tempfile
+import zlib
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import zstandard
 
 KERNELS = Path(__file__).parent
 NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 # Fused multiply-adds would round differently from the CPU, and so change the trees.
 OPTIONS = ["--gpu-architecture=compute_75", "--std=c++17", "--fmad=false", f"--include-path={KERNELS}"]
-ARCHITECTURES = ["sm_75", "sm_80", "sm_90"]
+# In ascending order. Ada cards run the code for sm_86. For any other card, the driver compiles the PTX.
+ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
+ZSTD_LEVEL = 19
 
 
 def compile_ptx(source: Path, options: list[str]) -> str:
@@ -42,16 +52,51 @@ def compile_ptx(source: Path, options: list[str]) -> str:
     log = fetch("ProgramLog")
     if failed or log:
         sys.exit(log or f"{source.name} did not compile")
-    return fetch("PTX")
+    return without_unused_constants(fetch("PTX"))
 
 
-def assemble(ptx: Path, architecture: str) -> str:
-    """Return the assembler's report of each kernel's registers and spills."""
-    command = [str(NVIDIA / "cuda_nvcc" / "bin" / "ptxas"), "-v", f"-arch={architecture}", "-o", os.devnull, str(ptx)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stderr
+def without_unused_constants(ptx: str) -> str:
+    """NVRTC defines every constant of the headers, so without this a new constant would change every file."""
+    mentions = Counter(re.findall(r"\w+", ptx))
+    definition = re.compile(r"^\.global \.align \d+ \.\w+ (\w+)\b.*;\n", re.MULTILINE)
+    return definition.sub(lambda match: match[0] if mentions[match[1]] > 1 else "", ptx)
+
+
+def assemble(ptx: Path, architecture: str) -> tuple[bytes, str]:
+    """Return the cubin, and the assembler's report of each kernel's registers and spills."""
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder, "kernels.cubin")
+        # Newer cubins record the command line, so it has no path that differs between machines.
+        shutil.copyfile(ptx, Path(folder, ptx.name))
+        command = [str(NVIDIA / "cuda_nvcc" / "bin" / "ptxas"), "-v", f"-arch={architecture}", "-o", cubin.name]
+        done = subprocess.run([*command, ptx.name], cwd=folder, capture_output=True, text=True, check=False)
+        if done.returncode:
+            sys.exit(done.stderr)
+        return cubin.read_bytes(), done.stderr
+
+
+def assemble_records(ptx: Path) -> bytes:
+    """Return the uncompressed part of a cubin archive. Its format is described in `driver/machine_code.rs`."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = list(pool.map(lambda architecture: assemble(ptx, architecture), ARCHITECTURES))
+    records = b""
+    for architecture, (cubin, report) in zip(ARCHITECTURES, results, strict=True):
+        if architecture == "sm_75":
+            check_shared_memory(ptx.read_text(), report)
+        records += struct.pack("<II", int(architecture.removeprefix("sm_")), len(cubin)) + cubin
+    return records
+
+
+def archive_header(ptx: Path) -> bytes:
+    return struct.pack("<I", zlib.crc32(ptx.read_bytes()))
+
+
+def is_current(archive: Path, ptx: Path, reassemble: bool) -> bool:
+    """Whether the archive says that it was made from this PTX. With `reassemble`, its cubins are compared too."""
+    header = archive_header(ptx)
+    if not archive.exists() or not archive.read_bytes().startswith(header):
+        return False
+    return not reassemble or zstandard.decompress(archive.read_bytes()[len(header) :]) == assemble_records(ptx)
 
 
 def check_shared_memory(ptx: str, report: str) -> None:
@@ -66,7 +111,7 @@ def check_shared_memory(ptx: str, report: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--check", action="store_true", help="compare with the committed PTX and assemble it")
+    parser.add_argument("--check", action="store_true", help="compare with the committed PTX and machine code")
     parser.add_argument("--report", choices=ARCHITECTURES, help="print registers and spills")
     args = parser.parse_args()
     for source in sorted(KERNELS.rglob("*.cu")):
@@ -76,10 +121,14 @@ def main() -> None:
             if args.check:
                 sys.exit(f"{target} is stale: run python kernels/build.py")
             target.write_text(ptx)
-        for architecture in ARCHITECTURES if args.check else []:
-            check_shared_memory(ptx, assemble(target, architecture))
+        archive = KERNELS / "cubin" / f"{source.stem}.cubins"
+        if not is_current(archive, target, reassemble=args.check):
+            if args.check:
+                sys.exit(f"{archive} is stale: delete it, and run python kernels/build.py")
+            archive.write_bytes(archive_header(target) + zstandard.compress(assemble_records(target), ZSTD_LEVEL))
         if args.report:
-            print(assemble(target, args.report))
+            _, report = assemble(target, args.report)
+            print(report)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ impl Cuda {
     pub fn open(card: &GpuInfo) -> Result<Self> {
         let stream = Stream::open(card)?;
         let modules = Rc::new(Modules::new(&stream));
-        // Loading one small module shows now whether the driver can compile our PTX, while the CPU can still take over.
+        // Loading one small module shows now whether the driver can load our kernels, while the CPU can still take over.
         modules.kernels::<kernels::StartKernels>()?;
         Ok(Self { modules, stream, is_integrated: card.is_integrated })
     }

@@ -1,4 +1,4 @@
-//! Starts loading the kernels that a run will need, so that the driver compiles them while the data is being read.
+//! Starts loading the kernels that a run will need, so that they load while the data is being read.
 
 use super::Cuda;
 use super::kernels::{

@@ -1,16 +1,16 @@
-//! Loading PTX and launching its kernels.
+//! Loads modules and launches their kernels.
 
 use std::ffi::{CString, c_void};
 use std::marker::PhantomData;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::JoinHandle;
 
 use bytemuck::Pod;
 use cudarc::driver::{CudaContext, result, sys};
 
 use super::Stream;
-use super::retained;
+use super::{machine_code, retained};
 use crate::support::error::{Error, Result};
 
 /// The maximum number of blocks in a grid's first and second dimensions, on every card.
@@ -19,12 +19,20 @@ pub const GRID: (usize, usize) = (i32::MAX as usize, 65_535);
 /// The driver's compiler runs on the thread that loads a module, and may expect a stack as large as a main thread's.
 const COMPILER_STACK_BYTES: usize = 8 << 20;
 
+/// The embedded code of one `.cu` file.
+#[derive(Clone, Copy)]
+pub struct ModuleCode {
+    pub ptx: &'static str,
+    /// Machine code for common cards, in the format that `machine_code.rs` reads.
+    pub cubin_archive: &'static [u8],
+}
+
 pub struct Module {
     handle: Arc<ModuleHandle>,
     stream: Stream,
 }
 
-/// A module that another thread is loading. Unless the driver has it in its cache, that means compiling it.
+/// A module that another thread is loading. For a card with no machine code here, that may mean compiling it.
 pub struct LoadingModule {
     thread: Option<JoinHandle<Result<Arc<ModuleHandle>>>>,
     stream: Stream,
@@ -42,13 +50,19 @@ unsafe impl Send for ModuleHandle {}
 // SAFETY: the driver's calls on a module are thread-safe.
 unsafe impl Sync for ModuleHandle {}
 
-static LOADED_MODULES: Mutex<Vec<Weak<ModuleHandle>>> = Mutex::new(Vec::new());
+fn loaded_modules() -> MutexGuard<'static, Vec<Weak<ModuleHandle>>> {
+    static LOADED_MODULES: Mutex<Vec<Weak<ModuleHandle>>> = Mutex::new(Vec::new());
+    LOADED_MODULES.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 impl ModuleHandle {
-    fn find_or_load(context: Arc<CudaContext>, ptx: &'static str) -> Result<Arc<Self>> {
-        let modules = || LOADED_MODULES.lock().unwrap_or_else(PoisonError::into_inner);
+    fn find_or_load(context: Arc<CudaContext>, ModuleCode { ptx, cubin_archive }: ModuleCode) -> Result<Arc<Self>> {
         let is_match = |module: &Arc<Self>| module.context.ordinal() == context.ordinal() && module.ptx == ptx;
-        if let Some(module) = modules().iter().filter_map(Weak::upgrade).find(is_match) {
+        if let Some(module) = loaded_modules().iter().filter_map(Weak::upgrade).find(is_match) {
+            return Ok(module);
+        }
+        if let Some(raw) = load_machine_code(&context, ptx, cubin_archive) {
+            let module = Self { raw, context, ptx }.register();
             return Ok(module);
         }
         let _span = tracing::info_span!("load_kernels", ptx_bytes = ptx.len()).entered();
@@ -56,12 +70,41 @@ impl ModuleHandle {
         context.bind_to_thread()?;
         // SAFETY: the image is text that ends in a NUL.
         let raw = unsafe { result::module::load_data(image.as_ptr().cast()) }?;
-        let (module, mut modules) = (Arc::new(Self { raw, context, ptx }), modules());
+
+        Ok(Self { raw, context, ptx }.register())
+    }
+
+    /// Makes the module available to the other streams of its GPU.
+    fn register(self) -> Arc<Self> {
+        let module = Arc::new(self);
+        let mut modules = loaded_modules();
         modules.retain(|module| module.strong_count() > 0);
         modules.push(Arc::downgrade(&module));
         retained::keep_module(&module);
-        Ok(module)
+        module
     }
+}
+
+/// `None` if there is no machine code for the card, or if the driver refuses it. The driver must then compile the PTX.
+fn load_machine_code(context: &CudaContext, ptx: &str, cubin_archive: &[u8]) -> Option<sys::CUmodule> {
+    // This is CUDA's own variable for ignoring machine code.
+    if std::env::var_os("CUDA_FORCE_PTX_JIT").is_some_and(|value| value == "1") || is_replaced(ptx) {
+        return None;
+    }
+    let _span = tracing::info_span!("load_machine_code").entered();
+    let cubin = machine_code::find_cubin(cubin_archive, ptx, context.compute_capability().ok()?)?;
+    context.bind_to_thread().ok()?;
+    // SAFETY: the image is a complete cubin, which the driver copies.
+    unsafe { result::module::load_data(cubin.as_ptr().cast()) }.ok()
+}
+
+/// Temporary, for comparing variants of a kernel.
+fn is_replaced(ptx: &str) -> bool {
+    let Some(folder) = std::env::var_os("HOTHOUSE_X_PTX") else { return false };
+    let Some(name) = ptx.split(".entry ").nth(1).and_then(|rest| rest.split('(').next()) else { return false };
+    let files = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut texts = files.filter_map(|file| std::fs::read_to_string(file.path()).ok());
+    texts.any(|text| text.contains(&format!(".entry {name}(")))
 }
 
 impl Drop for ModuleHandle {
@@ -74,9 +117,9 @@ impl Drop for ModuleHandle {
 }
 
 impl LoadingModule {
-    pub fn start(stream: &Stream, ptx: &'static str) -> Result<Self> {
+    pub fn start(stream: &Stream, code: ModuleCode) -> Result<Self> {
         let context = stream.inner.context().clone();
-        let load = move || ModuleHandle::find_or_load(context, ptx);
+        let load = move || ModuleHandle::find_or_load(context, code);
         let thread = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn(load);
         let thread = thread.map_err(|error| Error::other(format!("cannot start a thread to load kernels: {error}")))?;
         Ok(Self { thread: Some(thread), stream: stream.clone() })

@@ -4,6 +4,7 @@
 
 mod gpu_info;
 mod kernel;
+mod machine_code;
 mod memory;
 mod pointer;
 mod retained;
@@ -12,7 +13,9 @@ mod spares;
 mod stream;
 
 pub use gpu_info::{GpuInfo, list_gpus};
-pub use kernel::{Arguments, GRID, Kernel, LoadingModule, Module};
+pub use kernel::{Arguments, GRID, Kernel, LoadingModule, Module, ModuleCode};
+#[cfg(test)]
+pub use machine_code::find_cubin;
 pub use memory::{Buffer, Pinned};
 pub use pointer::{ConstPtr, Ptr};
 pub use retained::{keep_gpus_open, keeps_gpus_open};

@@ -1,23 +1,23 @@
-//! Turns a list of kernels' signatures into structs of typed kernels, and loads their PTX modules on first use.
+//! Turns a list of kernels' signatures into structs of typed kernels, and loads their modules on first use.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::engine::backend::cuda::driver::{LoadingModule, Module, Stream};
+use crate::engine::backend::cuda::driver::{LoadingModule, Module, ModuleCode, Stream};
 use crate::support::error::{Error, Result};
 
 /// Kernels that are used together. [`kernels!`] implements it.
 pub trait KernelSet: Sized {
-    /// The name and the PTX of each file that they are in.
-    const FILES: &'static [(&'static str, &'static str)];
+    /// The name and the code of each file that they are in.
+    const FILES: &'static [(&'static str, ModuleCode)];
 
     /// `suffix` follows each kernel's name.
     fn load(modules: &Modules, suffix: &str) -> Result<Self>;
 }
 
-/// The PTX modules that have been asked for, by file. The driver has to compile each one the first time that a machine
-/// uses it. So a run loads only those that it needs, each on a thread of its own.
+/// The modules that have been requested, by file name. For a card with no embedded machine code, the driver has to
+/// compile each one on first use. So a run loads only those that it needs, each on a thread of its own.
 pub struct Modules {
     stream: Stream,
     loading: RefCell<HashMap<&'static str, LoadingModule>>,
@@ -32,9 +32,9 @@ impl Modules {
     /// Starts loading a set's modules in the background.
     pub fn preload<Set: KernelSet>(&self) -> Result<()> {
         let mut loading = self.loading.borrow_mut();
-        for &(file, ptx) in Set::FILES {
+        for &(file, code) in Set::FILES {
             if !loading.contains_key(file) && !self.loaded.borrow().contains_key(file) {
-                loading.insert(file, LoadingModule::start(&self.stream, ptx)?);
+                loading.insert(file, LoadingModule::start(&self.stream, code)?);
             }
         }
         Ok(())
@@ -100,9 +100,16 @@ macro_rules! kernels {
             }
 
             impl KernelSet for $set {
-                const FILES: &'static [(&'static str, &'static str)] = &[$((
+                const FILES: &'static [(&'static str, $crate::engine::backend::cuda::driver::ModuleCode)] = &[$((
                     stringify!($file),
-                    include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/ptx/", stringify!($file), ".ptx")),
+                    $crate::engine::backend::cuda::driver::ModuleCode {
+                        ptx: include_str!(
+                            concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/ptx/", stringify!($file), ".ptx")
+                        ),
+                        cubin_archive: include_bytes!(
+                            concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/cubin/", stringify!($file), ".cubins")
+                        ),
+                    },
                 )),*];
 
                 fn load(modules: &Modules, suffix: &str) -> $crate::support::error::Result<Self> {

@@ -1,4 +1,4 @@
-//! Every kernel's signature, and the loading of the embedded PTX that `kernels/build.py` makes.
+//! Every kernel's signature, and the loading of the embedded PTX and machine code that `kernels/build.py` makes.
 //!
 //! The signatures here, the `#[repr(C)]` structs that they refer to and the shared constants are written to
 //! `kernels/shared.cuh`, which every kernel includes. So the host and the kernels have one definition of each, and

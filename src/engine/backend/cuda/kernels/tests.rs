@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::declare::Parameter;
 use super::{header, signatures};
+use crate::engine::backend::cuda::driver::find_cubin;
 
 fn in_kernels(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("kernels").join(path)
@@ -21,6 +22,19 @@ fn the_kernel_header_is_current() {
         fs::read_to_string(path).is_ok_and(|written| written == header),
         "kernels/shared.cuh is stale: run `UPDATE_DOCS=1 cargo test --lib kernel_header`, then `python kernels/build.py`"
     );
+}
+
+#[test]
+fn every_module_has_current_machine_code_for_common_cards() {
+    for path in in_kernels("ptx").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let archive = fs::read(in_kernels(&format!("cubin/{name}.cubins"))).unwrap();
+        let ptx = fs::read_to_string(&path).unwrap();
+        for capability in [(7, 5), (8, 0), (8, 9), (9, 0), (10, 0), (12, 0)] {
+            let is_elf = find_cubin(&archive, &ptx, capability).is_some_and(|cubin| cubin.starts_with(b"\x7fELF"));
+            assert!(is_elf, "{name} has no machine code for {capability:?}: run `python kernels/build.py`");
+        }
+    }
 }
 
 /// What the PTX declares of one kernel.
