@@ -253,7 +253,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """Each row's likeliest class."""
         probabilities = self.predict_proba(X)
         if len(self.classes_) == 2:
-            return np.where(probabilities[:, 1] > probabilities[:, 0], self.classes_[1:], self.classes_[:1])
+            is_second_class = probabilities[:, 1] > probabilities[:, 0]
+            return np.asarray(self.classes_[is_second_class.view(np.uint8)])
         return np.asarray(self.classes_[probabilities.argmax(axis=1)])
 
     def _codes_of(self, labels: NDArray[Any]) -> NDArray[np.intp]:

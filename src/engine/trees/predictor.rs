@@ -63,12 +63,28 @@ impl Predictor {
 
     /// `batch` has the columns of [`Predictor::select`].
     pub fn predict(&self, batch: &Batch, margin_predictor: &mut dyn MarginPredictor) -> Result<Predictions> {
-        let (columns, others) = batch.columns.split_at(self.forest.features().len());
+        self.predict_encoded(batch, self.encode(batch)?, margin_predictor)
+    }
+
+    /// The first half of [`Predictor::predict`], which always runs on the CPU.
+    pub fn encode(&self, batch: &Batch) -> Result<Coded> {
+        let _span = tracing::info_span!("encode_batch").entered();
+        self.forest.code(&batch.columns[..self.forest.features().len()], batch.rows)
+    }
+
+    /// The second half of [`Predictor::predict`].
+    pub fn predict_encoded(
+        &self,
+        batch: &Batch,
+        coded: Coded,
+        margin_predictor: &mut dyn MarginPredictor,
+    ) -> Result<Predictions> {
+        let _span = tracing::info_span!("predict_batch").entered();
+        let others = &batch.columns[self.forest.features().len()..];
         let (offsets, exposure) = others.split_at(self.model.target.offset.len().min(others.len()));
         let finite = |offset: f64| if offset.is_finite() { offset } else { f64::NAN };
         let offsets = Vec::from_iter(offsets.iter().map(|values| Vec::from_iter(Values::floats(values).map(finite))));
         let offsets = (!offsets.is_empty()).then(|| interleave(&offsets));
-        let coded = self.forest.code(columns, batch.rows)?;
         let usable = |exposure: f64| if (0.0..f64::INFINITY).contains(&exposure) { exposure } else { f64::NAN };
         let exposures: Option<Vec<_>> = exposure.first().map(|values| Values::floats(values).map(usable).collect());
         let mut margins = margin_predictor.predict_margins(&coded)?;

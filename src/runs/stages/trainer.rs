@@ -9,6 +9,7 @@ use crate::data::{Loaded, UnsplitRows};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Observer, Outcome, Progress, Round};
 use crate::engine::rounds::{Checkpoint, Checkpointing, Position};
+use crate::engine::trees::start::training_metrics;
 use crate::engine::trees::{Binned, Model};
 use crate::support::error::Result;
 
@@ -95,13 +96,20 @@ impl<'a> FoldTrainer<'a> {
         observer: &mut dyn Observer,
     ) -> Result<TrainedFold> {
         let session = self.session;
+        let is_last_fold = index + 1 == self.rows.folds();
         let PreparedFold { loaded, binned, .. } = self.prepare(Rows::Fold(index), params, observer)?;
+        // Only the last fold's curves are shown. The others serve early stopping, which needs just the first metric.
+        let mut params = params.clone();
+        if !is_last_fold {
+            params.metrics = training_metrics(&params, loaded.dataset.target.objective)?;
+            params.metrics.truncate(1);
+        }
         let (trees, curve) = earlier.map(|trained| (trained.model.into_trees(), trained.curve)).unwrap_or_default();
         let from =
             curve.last().map(|last| Checkpoint { position: Position { last: last.clone(), best: None }, state: trees });
         let mut recorder = CurveRecorder { observer, curve };
         let (model, outcome) =
-            session.boost(binned, &loaded.dataset, params, Checkpointing { from, sink: None }, &mut recorder)?;
+            session.boost(binned, &loaded.dataset, &params, Checkpointing { from, sink: None }, &mut recorder)?;
         check_complete(&outcome)?;
         Ok(TrainedFold { model, curve: recorder.curve })
     }

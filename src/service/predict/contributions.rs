@@ -97,6 +97,7 @@ impl<'a> Contributions<'a> {
     }
 
     pub fn columns(&mut self, predictions: &Predictions, classes: &[usize]) -> Result<Vec<Values>> {
+        let _span = tracing::info_span!("contributions").entered();
         let rows = predictions.coded.rows();
         let outputs = self.output.map_or_else(|| classes.to_vec(), |output| vec![output; rows]);
         let all = match &mut self.gpu {

@@ -1,5 +1,6 @@
 //! Predicts each row of a table with boosted trees, or each pair with a recommender.
 
+mod batches;
 mod cache;
 mod contributions;
 mod held_out;
@@ -8,6 +9,7 @@ mod pairs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+pub use self::batches::{PredictedBatch, predict_batches};
 pub use self::cache::PredictorCache;
 use self::contributions::Contributions;
 pub use self::held_out::{HeldOutRequest, predict_held_out};
@@ -16,13 +18,13 @@ use super::explain::output_of;
 use super::threshold::refuse_unless_binary;
 use super::{Caller, Output, WrittenTable};
 use crate::config::DeviceChoice;
-use crate::data::{self, Batch, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Values, Watch};
+use crate::data::{self, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Values, Watch};
 use crate::engine::backend::{Session, WarmUp};
+use crate::engine::trees::Predictor;
 use crate::engine::trees::drift::{Drift, DriftMonitor};
 use crate::engine::trees::explain::Threshold;
 use crate::engine::trees::forest::MarginPredictor;
 use crate::engine::trees::intervals::Intervals;
-use crate::engine::trees::{Predictions, Predictor};
 use crate::runs::{Store, calibration_of, missing_final_fit};
 use crate::support::error::{Error, Result};
 use crate::support::overwrite::FileKind;
@@ -163,34 +165,6 @@ pub fn predict_cached(
         unseen: job.unseen_columns().map(|(field, rows)| (field.name.clone(), rows)).collect(),
         drift,
         warnings: [job.warnings, row_warnings].concat(),
-    })
-}
-
-pub struct PredictedBatch {
-    /// The batch's columns that [`Predictor::select`] chose.
-    pub inputs: Vec<Values>,
-    /// The batch's columns that are not inputs of the model.
-    pub kept: Batch,
-    pub predicted: Predictions,
-    /// Each row's predicted class. Empty if the model predicts a number.
-    pub classes: Vec<usize>,
-}
-
-/// Predicts a table's rows in order, a batch at a time. The first `inputs` columns of `selection` are those that
-/// [`Predictor::select`] chose.
-pub fn predict_batches(
-    predictor: &Predictor,
-    table: &Table,
-    selection: &Selection,
-    inputs: usize,
-    walker: &mut dyn MarginPredictor,
-    on_batch: &mut dyn FnMut(PredictedBatch) -> Result<()>,
-) -> Result<()> {
-    table.scan(selection, &mut |mut batch| {
-        let columns = batch.columns.split_off(inputs);
-        let predicted = predictor.predict(&batch, walker)?;
-        let classes = predictor.model.choose_classes(&predicted.values);
-        on_batch(PredictedBatch { kept: Batch { columns, ..batch }, inputs: batch.columns, predicted, classes })
     })
 }
 
@@ -340,7 +314,7 @@ impl<'a> Job<'a> {
                 kept.columns
                     .extend(bounds.into_iter().flat_map(|bounds| [bounds.lower, bounds.upper]).map(Values::F64));
                 kept.columns.extend(contributions.into_iter().flatten());
-                written = writer.write(&kept);
+                written = tracing::info_span!("write_batch").in_scope(|| writer.write(&kept));
                 if written.is_ok() {
                     watch(Step::Predicting.at(kept.first_row + kept.rows as u64, self.table.rows()))
                 } else {

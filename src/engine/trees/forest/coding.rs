@@ -1,5 +1,7 @@
 //! Encodes raw values as 16-bit codes, which keep only the distinctions that the trees make.
 
+use std::hint::select_unpredictable;
+
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -10,6 +12,8 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 const BLOCK_ROWS: usize = 256;
+/// This many binary searches advance together, so that their loads overlap.
+const INTERLEAVED_SEARCHES: usize = 8;
 
 /// Encoded rows, ready for a [`super::Forest`].
 #[derive(Debug, Clone, PartialEq)]
@@ -117,6 +121,23 @@ impl Lookup {
         }
     }
 
+    /// Passes the position of each of `keys`, and its code, to `store`.
+    #[inline(always)]
+    fn code_each(&self, keys: &[u64], mut store: impl FnMut(usize, u16)) {
+        let mut position = 0;
+        if let Self::Cuts(cuts) = self {
+            for group in keys.as_chunks::<INTERLEAVED_SEARCHES>().0 {
+                for (&key, cuts_below) in group.iter().zip(count_cuts_below(cuts, group)) {
+                    store(position, if key == MISSING_KEY { 0 } else { cuts_below as u16 + 1 });
+                    position += 1;
+                }
+            }
+        }
+        for (position, &key) in keys.iter().enumerate().skip(position) {
+            store(position, self.code(key));
+        }
+    }
+
     fn unseen(&self, values: &Values) -> u64 {
         match (self, values) {
             (Self::Levels(known), Values::Text { codes, .. }) => {
@@ -125,6 +146,22 @@ impl Lookup {
             _ => 0,
         }
     }
+}
+
+/// For each key, the number of the ascending `cuts` that are less than it.
+#[inline(always)]
+fn count_cuts_below(cuts: &[u64], keys: &[u64; INTERLEAVED_SEARCHES]) -> [usize; INTERLEAVED_SEARCHES] {
+    // Each answer lies between its count so far and that count plus `undecided_count`.
+    let mut counts = [0; INTERLEAVED_SEARCHES];
+    let mut undecided_count = cuts.len();
+    while undecided_count > 0 {
+        let stride = undecided_count.div_ceil(2);
+        for (count, &key) in counts.iter_mut().zip(keys) {
+            *count = select_unpredictable(cuts[*count + stride - 1] < key, *count + stride, *count);
+        }
+        undecided_count -= stride;
+    }
+    counts
 }
 
 pub fn code(codings: &[&Coding], columns: &[&Values], rows: usize) -> Result<Coded> {
@@ -136,12 +173,32 @@ pub fn code(codings: &[&Coding], columns: &[&Values], rows: usize) -> Result<Cod
     let width = codings.len().max(1);
     let mut codes = vec![0; rows * width];
     codes.par_chunks_mut(BLOCK_ROWS * width).enumerate().for_each(|(block, codes)| {
+        let mut keys = [MISSING_KEY; BLOCK_ROWS];
+        let keys = &mut keys[..codes.len() / width];
         for (column, (lookup, values)) in lookups.iter().zip(columns).enumerate() {
-            for (row, codes) in (block * BLOCK_ROWS..).zip(codes.chunks_exact_mut(width)) {
-                codes[column] = lookup.code(key_at(values, row));
+            for (key, row) in keys.iter_mut().zip(block * BLOCK_ROWS..) {
+                *key = key_at(values, row);
             }
+            lookup.code_each(keys, |row, code| codes[row * width + column] = code);
         }
     });
     let unseen = lookups.iter().zip(columns).map(|(lookup, values)| lookup.unseen(values)).collect();
     Ok(Coded { width, codes, unseen })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interleaved_searches_agree_with_single_ones() {
+        let keys = Vec::from_iter(0..45_u64);
+        for cut_count in 0..20 {
+            // Some cuts repeat, as they can for a column of integers.
+            let lookup = Lookup::Cuts(Vec::from_iter((0..cut_count).map(|position| 3 + position / 2 * 4)));
+            let mut codes = vec![u16::MAX; keys.len()];
+            lookup.code_each(&keys, |position, code| codes[position] = code);
+            assert_eq!(codes, Vec::from_iter(keys.iter().map(|&key| lookup.code(key))), "{cut_count} cuts");
+        }
+    }
 }

@@ -103,20 +103,20 @@ impl Forest {
     fn step_of(&mut self, split: &Split, root: u32, table_offsets: &mut FxHashMap<Vec<u32>, u32>) -> Step {
         let column = self.inputs.split_features.partition_point(|&feature| feature < split.feature as usize);
         let coding = &self.codings[column];
-        let mut left = Vec::from_iter(split.missing_left.then_some(0));
-        match &split.test {
-            Test::AtMost(cut) => left.extend(1..coding.position(cut) as u32 + 2),
-            Test::Present => left.extend(1..coding.codes as u32),
-            Test::OneOf(levels) => left.extend(levels.iter().map(|level| level + 1)),
-        }
-        let is_list = matches!(split.test, Test::OneOf(_)) && coding.codes > MAX_TABLE_CODES && !left.is_empty();
-        let listed = if is_list { left.len() as u32 } else { 0 };
-        let words = if is_list {
-            left
-        } else {
-            let mut bits = vec![u32::MAX; coding.codes.div_ceil(32)];
-            left.iter().for_each(|code| bits[*code as usize / 32] &= !(1 << (code % 32)));
-            bits
+        let mut listed = 0;
+        let words = match &split.test {
+            Test::AtMost(cut) => threshold_bitset(coding.codes, coding.position(cut) + 2, split.missing_left),
+            Test::Present => threshold_bitset(coding.codes, coding.codes, split.missing_left),
+            Test::OneOf(levels) => {
+                let missing_code = split.missing_left.then_some(0);
+                let left_codes = Vec::from_iter(missing_code.into_iter().chain(levels.iter().map(|level| level + 1)));
+                if coding.codes > MAX_TABLE_CODES && !left_codes.is_empty() {
+                    listed = left_codes.len() as u32;
+                    left_codes
+                } else {
+                    category_bitset(coding.codes, &left_codes)
+                }
+            }
         };
         let table = *table_offsets.entry(words).or_insert_with_key(|words| {
             self.tables.extend(words);
@@ -206,6 +206,23 @@ impl Forest {
         }
         u32::from(self.tables[step.table as usize..][..step.listed as usize].binary_search(&code.into()).is_err())
     }
+}
+
+/// A bit for each code, which is set from `first_right_code` on. Code 0 is for missing values.
+fn threshold_bitset(code_count: usize, first_right_code: usize, missing_left: bool) -> Vec<u32> {
+    let word_from = |first_code: usize| u32::MAX.unbounded_shl(first_right_code.saturating_sub(first_code) as u32);
+    let mut words = Vec::from_iter((0..code_count).step_by(32).map(word_from));
+    words[0] |= u32::from(!missing_left);
+    words
+}
+
+/// A bit for each code, which is set unless the code is one of `left_codes`.
+fn category_bitset(code_count: usize, left_codes: &[u32]) -> Vec<u32> {
+    let mut words = vec![u32::MAX; code_count.div_ceil(32)];
+    for &code in left_codes {
+        words[code as usize / 32] &= !(1 << (code % 32));
+    }
+    words
 }
 
 impl MarginPredictor for &Forest {

@@ -1,0 +1,62 @@
+//! Predicts a table a batch at a time. One batch is encoded while the previous one is predicted, so a GPU and the CPU
+//! work at the same time.
+
+use std::sync::mpsc;
+
+use crate::data::{Batch, Selection, Table, Values};
+use crate::engine::trees::forest::{Coded, MarginPredictor};
+use crate::engine::trees::{Predictions, Predictor};
+use crate::support::error::{Error, Result};
+
+/// For a smaller table, starting a thread would take longer than it saves.
+const MIN_PIPELINED_ROWS: u64 = 10_000;
+
+pub struct PredictedBatch {
+    /// The batch's columns that [`Predictor::select`] chose.
+    pub inputs: Vec<Values>,
+    /// The batch's columns that are not inputs of the model.
+    pub kept: Batch,
+    pub predicted: Predictions,
+    /// Each row's predicted class. Empty if the model predicts a number.
+    pub classes: Vec<usize>,
+}
+
+/// Predicts a table's rows in order. The first `input_count` columns of `selection` are those that
+/// [`Predictor::select`] chose.
+pub fn predict_batches(
+    predictor: &Predictor,
+    table: &Table,
+    selection: &Selection,
+    input_count: usize,
+    margin_predictor: &mut dyn MarginPredictor,
+    on_batch: &mut dyn FnMut(PredictedBatch) -> Result<()>,
+) -> Result<()> {
+    let mut predict = |mut batch: Batch, coded: Coded| {
+        let kept_columns = batch.columns.split_off(input_count);
+        let predicted = predictor.predict_encoded(&batch, coded, margin_predictor)?;
+        let classes = predictor.model.choose_classes(&predicted.values);
+        let kept = Batch { columns: kept_columns, ..batch };
+        on_batch(PredictedBatch { kept, inputs: batch.columns, predicted, classes })
+    };
+    if table.rows() < MIN_PIPELINED_ROWS {
+        return table.scan(selection, &mut |batch| {
+            let coded = predictor.encode(&batch)?;
+            predict(batch, coded)
+        });
+    }
+
+    std::thread::scope(|scope| {
+        let (sender, receiver) = mpsc::sync_channel(0);
+        let encoding_thread = scope.spawn(move || {
+            table.scan(selection, &mut |batch| {
+                let coded = predictor.encode(&batch)?;
+                // The receiver is gone only if predicting has failed, and that error is the one returned.
+                sender.send((batch, coded)).map_err(|_| Error::Interrupted)
+            })
+        });
+        for (batch, coded) in receiver {
+            predict(batch, coded)?;
+        }
+        encoding_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
