@@ -1,6 +1,6 @@
 // Computes everything that needs rows sorted by margin: LambdaRank's gradients, NDCG and MAP, and the weighted areas
 // under the ROC and precision-recall curves. Mirrors src/engine/trees/lambdas.rs, src/engine/metrics/queries.rs and
-// src/engine/metrics/tally.rs.
+// src/engine/metrics/accumulate.rs.
 //
 // The whole training or validation set is sorted by margin and then, stably, by query. So a query's rows need not be
 // contiguous, and a query can have any length. Each floating-point sum is added by one thread, in the CPU's order.

@@ -1,6 +1,6 @@
 //! Sort keys for top-k selection: a score and its position packed into one integer, so that there are no ties.
 
-use crate::engine::metrics::{rank_key, ranked_value};
+use crate::engine::metrics::{from_rank_key, rank_key};
 
 /// A position, such as an item's, and its score.
 pub type Scored = (u32, f32);
@@ -14,7 +14,7 @@ pub fn ranking_key((position, score): Scored) -> u64 {
 
 /// The inverse of [`ranking_key`].
 pub fn scored(key: u64) -> Scored {
-    (!(key as u32), ranked_value((key >> 32) as u32))
+    (!(key as u32), from_rank_key((key >> 32) as u32))
 }
 
 /// Decodes the best `k` of the unsorted `keys`, best first. A key of 0 is an empty entry.

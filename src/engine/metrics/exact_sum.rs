@@ -4,8 +4,9 @@ use rayon::prelude::*;
 
 use crate::support::math::power_of_two;
 
+/// An f32 has 256 exponents, and each bucket covers 16 of them.
 pub const BUCKETS: usize = 16;
-const CHUNK: usize = 8192;
+const CHUNK_TERMS: usize = 8192;
 
 /// Integer accumulators. Bucket `b` takes the floats whose biased exponent is in `16b..16b + 16`, in units of
 /// 2^(16b − 150), where 150 is the exponent bias plus the 23 mantissa bits.
@@ -13,16 +14,17 @@ const CHUNK: usize = 8192;
 pub struct ExactSum(pub [u128; BUCKETS]);
 
 impl ExactSum {
-    /// Adds up to 2^24 magnitudes.
+    /// The sum of the values' magnitudes. There must be at most 2^24 values.
     pub fn of(values: &[f32]) -> Self {
         let mut buckets = [0u64; BUCKETS];
         values.iter().map(|&value| bucket_and_units(value)).for_each(|(bucket, units)| buckets[bucket] += units);
         Self(buckets.map(u128::from))
     }
 
-    pub fn over(count: usize, term: impl Fn(usize) -> f32 + Sync) -> Self {
-        let chunk = |first: usize| Self::of(&Vec::from_iter((first..count.min(first + CHUNK)).map(&term)));
-        (0..count).into_par_iter().step_by(CHUNK).map(chunk).reduce(Self::default, Self::merge)
+    /// The sum of `term(0)` to `term(count - 1)`, computed in parallel.
+    pub fn of_terms(count: usize, term: impl Fn(usize) -> f32 + Sync) -> Self {
+        let sum_chunk = |first: usize| Self::of(&Vec::from_iter((first..count.min(first + CHUNK_TERMS)).map(&term)));
+        (0..count).into_par_iter().step_by(CHUNK_TERMS).map(sum_chunk).reduce(Self::default, Self::merge)
     }
 
     pub fn add(&mut self, value: f32) {
@@ -57,10 +59,10 @@ mod tests {
     fn small_terms_survive_beside_a_large_one_in_any_order() {
         let mut values = vec![0.25; 1000];
         values.extend([1e12, 0.0]);
-        let forwards = ExactSum::of(&values);
-        assert_eq!(forwards.value(), f64::from(1e12f32) + 250.0);
+        let forward_sum = ExactSum::of(&values);
+        assert_eq!(forward_sum.value(), f64::from(1e12f32) + 250.0);
         values.reverse();
-        assert_eq!(ExactSum::of(&values[..7]).merge(ExactSum::of(&values[7..])), forwards);
+        assert_eq!(ExactSum::of(&values[..7]).merge(ExactSum::of(&values[7..])), forward_sum);
         assert_eq!(ExactSum::of(&[1e-42]).value(), f64::from(1e-42f32));
     }
 }

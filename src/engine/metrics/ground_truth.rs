@@ -8,7 +8,7 @@ use super::{ExactSum, Queries};
 use crate::config::Metric;
 use crate::support::math;
 
-/// The fixed-point scale of scaled weights. Their total then fits in 61 bits.
+/// Converts a weight, after `weight_scale`, to fixed point. The weights' total then fits in 61 bits.
 const FIXED_POINT_SCALE: f32 = (1u64 << 40) as f32;
 /// A row's fixed-point weight when there are no weights.
 const UNWEIGHTED_ROW_WEIGHT: u64 = 1 << 28;
@@ -17,7 +17,7 @@ const UNWEIGHTED_ROW_WEIGHT: u64 = 1 << 28;
 #[derive(Debug, Clone, Default)]
 pub struct GroundTruth {
     pub labels: Vec<f32>,
-    /// Empty when every row counts 1. With queries, each row has its query's mean.
+    /// Empty if the rows are unweighted. With queries, each row has its query's mean weight.
     pub weights: Vec<f32>,
     /// The power of two that brings the total weight to about 2^20, so that no product overflows.
     pub weight_scale: f32,
@@ -33,7 +33,7 @@ pub struct Normalizer {
     /// The divisor of the sum of the metric's terms. 0 where the metric is undefined.
     pub divisor: f64,
     /// For a ranking metric, each query's ideal score.
-    pub bests: Vec<f32>,
+    pub ideal_scores: Vec<f32>,
 }
 
 impl GroundTruth {
@@ -41,7 +41,7 @@ impl GroundTruth {
         let queries = queries.map(Queries::new).unwrap_or_default();
         let mut weights: Vec<_> = weights.unwrap_or_default().par_iter().map(|&weight| weight as f32 + 0.0).collect();
         queries.average_by_query(&mut weights);
-        let total = ExactSum::over(weights.len(), |row| weights[row]).value();
+        let total = ExactSum::of_terms(weights.len(), |row| weights[row]).value();
         let weight_scale = math::power_of_two((20 - math::exponent(total)).clamp(-100, 100)) as f32;
         let mut truth = Self { labels, weights, weight_scale, queries, normalizers: Vec::new() };
         if !truth.labels.is_empty() {
@@ -52,10 +52,10 @@ impl GroundTruth {
 
     /// A range of the rows with a subset of the metrics, keeping the divisors of all the rows. The range must not
     /// split a query.
-    pub fn part(&self, rows: Range<usize>, includes_metric: impl Fn(Metric) -> bool) -> Self {
-        let queries = self.queries.among(rows.clone());
-        let for_these_queries = |normalizer: &Normalizer| Normalizer {
-            bests: normalizer.bests.get(queries.clone()).unwrap_or_default().to_vec(),
+    pub fn subset(&self, rows: Range<usize>, includes_metric: impl Fn(Metric) -> bool) -> Self {
+        let queries = self.queries.covered_by(rows.clone());
+        let for_query_range = |normalizer: &Normalizer| Normalizer {
+            ideal_scores: normalizer.ideal_scores.get(queries.clone()).unwrap_or_default().to_vec(),
             ..*normalizer
         };
         Self {
@@ -67,7 +67,7 @@ impl GroundTruth {
                 .normalizers
                 .iter()
                 .filter(|normalizer| includes_metric(normalizer.metric))
-                .map(for_these_queries)
+                .map(for_query_range)
                 .collect(),
         }
     }
@@ -84,7 +84,7 @@ impl GroundTruth {
         if self.weights.is_empty() { UNWEIGHTED_ROW_WEIGHT } else { (self.weight(row) * FIXED_POINT_SCALE) as u64 }
     }
 
-    /// The weight of each class, in the user's units.
+    /// The total weight of each class, in the units of the user's weight column.
     pub fn class_totals(&self, classes: usize) -> Vec<f64> {
         let mut totals = vec![0; classes];
         if classes > 0 {
@@ -104,37 +104,41 @@ impl GroundTruth {
     }
 
     fn normalizer(&self, metric: Metric) -> Normalizer {
-        let (rows, labels) = (self.labels.len(), &self.labels);
-        let weight_of = |counts: &(dyn Fn(usize) -> bool + Sync)| {
-            ExactSum::over(rows, |row| if counts(row) { self.weight(row) } else { 0.0 }).value()
+        let (row_count, labels) = (self.labels.len(), &self.labels);
+        let weight_where = |includes_row: &(dyn Fn(usize) -> bool + Sync)| {
+            ExactSum::of_terms(row_count, |row| if includes_row(row) { self.weight(row) } else { 0.0 }).value()
         };
-        let mut bests = Vec::new();
+        let mut ideal_scores = Vec::new();
         let divisor = match metric {
-            Metric::Auc if weight_of(&|row| labels[row] == 0.0) == 0.0 => 0.0,
-            Metric::Auc | Metric::PrAuc => weight_of(&|row| labels[row] > 0.0),
+            Metric::Auc if weight_where(&|row| labels[row] == 0.0) == 0.0 => 0.0,
+            Metric::Auc | Metric::PrAuc => weight_where(&|row| labels[row] > 0.0),
             Metric::Ranking(measure, k) => {
-                bests = self.queries.bests(labels, measure, k as usize);
+                ideal_scores = self.queries.ideal_scores(labels, measure, k as usize);
                 let weight = |query: usize| self.weight(self.queries.rows_of(query)[0] as usize);
-                ExactSum::over(bests.len(), |query| if bests[query] > 0.0 { weight(query) } else { 0.0 }).value()
+                ExactSum::of_terms(
+                    ideal_scores.len(),
+                    |query| if ideal_scores[query] > 0.0 { weight(query) } else { 0.0 },
+                )
+                .value()
             }
             Metric::R2 => self.total_sum_of_squares(),
-            _ if self.weights.is_empty() => rows as f64,
-            _ => weight_of(&|_| true),
+            _ if self.weights.is_empty() => row_count as f64,
+            _ => weight_where(&|_| true),
         };
-        Normalizer { metric, divisor, bests }
+        Normalizer { metric, divisor, ideal_scores }
     }
 
-    /// The weighted sum of squared deviations from the mean. Labels are first shifted by one of them, so that equal
+    /// The weighted sum of squared deviations from the mean. Labels are first shifted by one of the labels, so that equal
     /// labels give exactly 0.
     fn total_sum_of_squares(&self) -> f64 {
-        let rows = self.labels.len();
-        let origin = (0..rows).find(|&row| self.weight(row) > 0.0).map_or(0.0, |row| f64::from(self.labels[row]));
-        let weighted = |term: &(dyn Fn(f64) -> f64 + Sync)| {
-            math::deterministic_sum(rows, |row| {
+        let row_count = self.labels.len();
+        let origin = (0..row_count).find(|&row| self.weight(row) > 0.0).map_or(0.0, |row| f64::from(self.labels[row]));
+        let weighted_sum = |term: &(dyn Fn(f64) -> f64 + Sync)| {
+            math::deterministic_sum(row_count, |row| {
                 f64::from(self.weight(row)) * term(f64::from(self.labels[row]) - origin)
             })
         };
-        let mean = weighted(&|label| label) / weighted(&|_| 1.0);
-        if mean.is_finite() { weighted(&|label| (label - mean) * (label - mean)) } else { 0.0 }
+        let mean = weighted_sum(&|label| label) / weighted_sum(&|_| 1.0);
+        if mean.is_finite() { weighted_sum(&|label| (label - mean) * (label - mean)) } else { 0.0 }
     }
 }

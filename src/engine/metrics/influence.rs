@@ -4,41 +4,42 @@
 use rayon::prelude::*;
 
 use super::terms::softmax_term;
-use super::{Estimate, GroundTruth, Loss, Scored};
+use super::{Estimate, GroundTruth, Loss, ScoredRows};
 use crate::config::{Measure, Metric};
 use crate::data::Target;
 
-/// The metric over `rows`. Its units are the queries or groups if the rows have them, and otherwise the rows.
+/// The metric over `rows`. The independent units of its jackknife are the queries or groups if the rows have
+/// them, and otherwise the rows.
 /// `None` where the metric is undefined.
-pub fn estimate(target: &Target, metric: Metric, rows: Scored) -> Option<Estimate> {
-    let count = rows.targets.len();
-    if count == 0 {
+pub fn estimate(target: &Target, metric: Metric, rows: ScoredRows) -> Option<Estimate> {
+    let row_count = rows.targets.len();
+    if row_count == 0 {
         return None;
     }
     let mean_loss = || Estimate::mean(&row_losses(target, metric, rows), rows.weights);
-    let by_row = match metric {
-        Metric::Ranking(measure, k) => return by_query(measure, k, rows),
+    let row_estimate = match metric {
+        Metric::Ranking(measure, k) => return estimate_over_queries(measure, k, rows),
         Metric::Loss => return None,
         Metric::Mae | Metric::Pinball | Metric::Deviance | Metric::Logloss | Metric::Accuracy => mean_loss()?,
         Metric::Rmse => {
-            let squared = mean_loss()?;
-            let root = squared.value.sqrt();
-            squared.transformed(root, if root > 0.0 { 0.5 / root } else { 0.0 })
+            let mean_squared_error = mean_loss()?;
+            let rmse = mean_squared_error.value.sqrt();
+            mean_squared_error.transformed(rmse, if rmse > 0.0 { 0.5 / rmse } else { 0.0 })
         }
         Metric::R2 => {
             let (errors, mean) = (row_losses(target, metric, rows), Estimate::mean(rows.targets, rows.weights)?.value);
             let terms = |row: usize| (errors[row], (rows.targets[row] - mean).powi(2));
-            let unexplained = Estimate::ratio(count, terms, rows.weights)?;
-            let explained = 1.0 - unexplained.value;
-            unexplained.transformed(explained, -1.0)
+            let unexplained_fraction = Estimate::ratio(row_count, terms, rows.weights)?;
+            let r2 = 1.0 - unexplained_fraction.value;
+            unexplained_fraction.transformed(r2, -1.0)
         }
         Metric::Mape => {
             let errors = row_losses(target, Metric::Mae, rows);
             let terms = |row: usize| match rows.targets[row].abs() {
                 0.0 => (0.0, 0.0),
-                size => (errors[row] / size, 1.0),
+                magnitude => (errors[row] / magnitude, 1.0),
             };
-            Estimate::ratio(count, terms, rows.weights)?
+            Estimate::ratio(row_count, terms, rows.weights)?
         }
         Metric::F1 => f1(rows)?,
         Metric::Gini => gini(rows)?,
@@ -49,15 +50,15 @@ pub fn estimate(target: &Target, metric: Metric, rows: Scored) -> Option<Estimat
         }
         Metric::PrAuc => average_precision(rows)?,
     };
-    Some(by_row.grouped(rows.queries))
+    Some(row_estimate.grouped(rows.queries))
 }
 
 /// Each row's term in a metric that is a mean over the rows. For RMSE and R² it is the squared error.
-pub fn row_losses(target: &Target, metric: Metric, rows: Scored) -> Vec<f64> {
-    let (loss, outputs) = (Loss::of(target), rows.margins.len() / rows.targets.len().max(1));
+pub fn row_losses(target: &Target, metric: Metric, rows: ScoredRows) -> Vec<f64> {
+    let (loss, output_count) = (Loss::of(target), rows.margins.len() / rows.targets.len().max(1));
     let term = |(row, &actual): (usize, &f64)| {
-        if outputs > 1 {
-            softmax_term(metric, outputs, |class| rows.margins[row * outputs + class] as f32, actual as usize)
+        if output_count > 1 {
+            softmax_term(metric, output_count, |class| rows.margins[row * output_count + class] as f32, actual as usize)
         } else if target.objective.is_identity_link_regression() {
             // The residual is taken in f64, which keeps its digits when the target is large.
             loss.row_term(metric, (rows.margins[row] - actual) as f32, 0.0)
@@ -68,47 +69,50 @@ pub fn row_losses(target: &Target, metric: Metric, rows: Scored) -> Vec<f64> {
     rows.targets.par_iter().enumerate().map(term).map(f64::from).collect()
 }
 
-/// With two classes, the F1 of the positive one. With more, the mean over the classes that occur or are predicted.
-fn f1(rows: Scored) -> Option<Estimate> {
-    let count = rows.targets.len();
-    let outputs = rows.margins.len() / count;
-    let choose = |margins: &[f64]| match margins {
+/// With two classes, the F1 of the positive class. With more, the mean F1 over the classes that occur or are predicted.
+fn f1(rows: ScoredRows) -> Option<Estimate> {
+    let row_count = rows.targets.len();
+    let output_count = rows.margins.len() / row_count;
+    let predict_class = |margins: &[f64]| match margins {
         [margin] => usize::from(*margin > 0.0),
-        _ => (1..outputs).fold(0, |best, class| if margins[class] > margins[best] { class } else { best }),
+        _ => (1..output_count)
+            .fold(0, |top_class, class| if margins[class] > margins[top_class] { class } else { top_class }),
     };
-    let chosen = Vec::from_iter(rows.margins.chunks(outputs).map(choose));
-    let of_class = |class: usize| {
+    let predicted_classes = Vec::from_iter(rows.margins.chunks(output_count).map(predict_class));
+    let f1_of_class = |class: usize| {
         let terms = |row: usize| {
-            let (predicted, actual) = (f64::from(chosen[row] == class), f64::from(rows.targets[row] as usize == class));
+            let (predicted, actual) =
+                (f64::from(predicted_classes[row] == class), f64::from(rows.targets[row] as usize == class));
             (2.0 * predicted * actual, predicted + actual)
         };
-        Estimate::ratio(count, terms, rows.weights)
+        Estimate::ratio(row_count, terms, rows.weights)
     };
-    if outputs == 1 {
-        return of_class(1);
+    if output_count == 1 {
+        return f1_of_class(1);
     }
-    let mut classes = (0..outputs).filter_map(of_class);
-    let first = classes.next()?;
-    let (sum, present) = classes.fold((first, 1.0), |(sum, present), class| (sum.plus(1.0, &class), present + 1.0));
-    let mean = sum.value / present;
-    Some(sum.transformed(mean, 1.0 / present))
+    let mut class_scores = (0..output_count).filter_map(f1_of_class);
+    let first = class_scores.next()?;
+    let (sum, class_count) =
+        class_scores.fold((first, 1.0), |(sum, class_count), class| (sum.plus(1.0, &class), class_count + 1.0));
+    let mean = sum.value / class_count;
+    Some(sum.transformed(mean, 1.0 / class_count))
 }
 
-/// Each row's key and position, by ascending key.
-fn sorted_by(count: usize, key: impl Fn(usize) -> f64 + Sync) -> Vec<(f64, usize)> {
-    let mut order: Vec<_> = (0..count).into_par_iter().map(|row| (key(row) + 0.0, row)).collect();
-    order.par_sort_unstable_by(|one, other| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1)));
+/// Each row's key and index, sorted by ascending key.
+fn sort_rows_by(row_count: usize, key: impl Fn(usize) -> f64 + Sync) -> Vec<(f64, usize)> {
+    let mut order: Vec<_> = (0..row_count).into_par_iter().map(|row| (key(row) + 0.0, row)).collect();
+    order.par_sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
     order
 }
 
 /// The normalised Gini coefficient: the area between the Lorenz curve and the diagonal when the rows are ordered by
 /// predicted rate, over that area when they are ordered by actual rate. With two classes it is 2 AUC − 1, and the
 /// influences are those of DeLong, DeLong and Clarke-Pearson (1988).
-fn gini(rows: Scored) -> Option<Estimate> {
-    let count = rows.targets.len();
-    let predicted = concordance(rows, &sorted_by(count, |row| rows.margins[row]));
-    let ideal = concordance(rows, &sorted_by(count, |row| rows.targets[row] / rows.exposure(row)));
-    let ratio = Estimate::ratio(count, |row| (predicted[row], ideal[row]), rows.weights)?;
+fn gini(rows: ScoredRows) -> Option<Estimate> {
+    let row_count = rows.targets.len();
+    let model_concordance = concordance(rows, &sort_rows_by(row_count, |row| rows.margins[row]));
+    let ideal_concordance = concordance(rows, &sort_rows_by(row_count, |row| rows.targets[row] / rows.exposure(row)));
+    let ratio = Estimate::ratio(row_count, |row| (model_concordance[row], ideal_concordance[row]), rows.weights)?;
     // Both sums are over pairs, so a row counts once in its own term and once more in the others' terms.
     let value = ratio.value;
     Some(ratio.transformed(value, 2.0))
@@ -116,20 +120,20 @@ fn gini(rows: Scored) -> Option<Estimate> {
 
 /// For each row, a weighted sum over its pairs with every other row. A pair adds the actual rate of the row that is
 /// later in `order` minus that of the earlier row, times both exposures. Rows that tie in `order` add nothing.
-fn concordance(rows: Scored, order: &[(f64, usize)]) -> Vec<f64> {
+fn concordance(rows: ScoredRows, order: &[(f64, usize)]) -> Vec<f64> {
     let totals = |entries: &[(f64, usize)]| {
         entries.iter().fold((0.0, 0.0), |(amount, exposure), &(_, row)| {
             (amount + rows.weight(row) * rows.targets[row], exposure + rows.weight(row) * rows.exposure(row))
         })
     };
-    let (all_amount, all_exposure): (f64, f64) = totals(order);
+    let (total_amount, total_exposure): (f64, f64) = totals(order);
     let (mut amount_before, mut exposure_before) = (0.0, 0.0);
     let mut sums = vec![0.0; order.len()];
-    for tied in order.chunk_by(|one, other| one.0 == other.0) {
-        let (amount, exposure) = totals(tied);
-        let amount_after = all_amount - amount_before - amount;
-        let exposure_after = all_exposure - exposure_before - exposure;
-        for &(_, row) in tied {
+    for tied_rows in order.chunk_by(|a, b| a.0 == b.0) {
+        let (amount, exposure) = totals(tied_rows);
+        let amount_after = total_amount - amount_before - amount;
+        let exposure_after = total_exposure - exposure_before - exposure;
+        for &(_, row) in tied_rows {
             sums[row] = rows.targets[row] * (exposure_before - exposure_after)
                 + rows.exposure(row) * (amount_after - amount_before);
         }
@@ -139,50 +143,59 @@ fn concordance(rows: Scored, order: &[(f64, usize)]) -> Vec<f64> {
     sums
 }
 
-fn average_precision(rows: Scored) -> Option<Estimate> {
-    /// The rows that share one margin.
-    struct Level<'a> {
+fn average_precision(rows: ScoredRows) -> Option<Estimate> {
+    /// The rows that have one margin, which is one threshold of the precision-recall curve.
+    struct Threshold<'a> {
         rows: &'a [(f64, usize)],
+        /// The weight of the positive rows among them.
         positives: f64,
         /// The weight of the rows at or above this margin, and their precision.
-        alerts: f64,
+        predicted_positives: f64,
         precision: f64,
     }
-    let order = sorted_by(rows.targets.len(), |row| -rows.margins[row]);
-    let (mut levels, mut found, mut alerts) = (Vec::new(), 0.0, f64::MIN_POSITIVE);
-    for tied in order.chunk_by(|one, other| one.0 == other.0) {
-        let positives: f64 = tied.iter().map(|&(_, row)| rows.weight(row) * rows.targets[row]).sum();
-        found += positives;
-        alerts += tied.iter().map(|&(_, row)| rows.weight(row)).sum::<f64>();
-        levels.push(Level { rows: tied, positives, alerts, precision: found / alerts });
+    let order = sort_rows_by(rows.targets.len(), |row| -rows.margins[row]);
+    let (mut thresholds, mut true_positives, mut predicted_positives) = (Vec::new(), 0.0, f64::MIN_POSITIVE);
+    for tied_rows in order.chunk_by(|a, b| a.0 == b.0) {
+        let positives: f64 = tied_rows.iter().map(|&(_, row)| rows.weight(row) * rows.targets[row]).sum();
+        true_positives += positives;
+        predicted_positives += tied_rows.iter().map(|&(_, row)| rows.weight(row)).sum::<f64>();
+        thresholds.push(Threshold {
+            rows: tied_rows,
+            positives,
+            predicted_positives,
+            precision: true_positives / predicted_positives,
+        });
     }
-    let value = levels.iter().map(|level| level.positives * level.precision).sum::<f64>() / found;
+    let value =
+        thresholds.iter().map(|threshold| threshold.positives * threshold.precision).sum::<f64>() / true_positives;
 
-    // A row counts in the precision of every level at or below its own: as an alert and, if positive, as a hit.
-    let (mut influences, mut per_hit, mut per_alert) = (vec![0.0; order.len()], 0.0, 0.0);
-    for level in levels.iter().rev() {
-        per_hit += level.positives / level.alerts;
-        per_alert += level.positives / level.alerts * level.precision;
-        for &(_, row) in level.rows {
-            let slope = rows.targets[row] * (level.precision - value + per_hit) - per_alert;
-            influences[row] = rows.weight(row) * slope / found;
+    // A row counts in the precision of every threshold at or below its margin: as a predicted positive and, if its
+    // label is positive, as a true positive.
+    let (mut influences, mut slope_per_true_positive, mut slope_per_prediction) = (vec![0.0; order.len()], 0.0, 0.0);
+    for threshold in thresholds.iter().rev() {
+        slope_per_true_positive += threshold.positives / threshold.predicted_positives;
+        slope_per_prediction += threshold.positives / threshold.predicted_positives * threshold.precision;
+        for &(_, row) in threshold.rows {
+            let slope =
+                rows.targets[row] * (threshold.precision - value + slope_per_true_positive) - slope_per_prediction;
+            influences[row] = rows.weight(row) * slope / true_positives;
         }
     }
     Estimate::new(value, influences, rows.weights)
 }
 
-/// A query with no relevant row has no weight.
-fn by_query(measure: Measure, k: u32, rows: Scored) -> Option<Estimate> {
+/// A ranking metric's mean over the queries. A query with no relevant row has no weight.
+fn estimate_over_queries(measure: Measure, k: u32, rows: ScoredRows) -> Option<Estimate> {
     let to_f32 = |values: &[f64]| Vec::from_iter(values.iter().map(|&value| value as f32));
     let truth = GroundTruth::new(&[], to_f32(rows.targets), rows.weights, Some(rows.queries?));
     let (GroundTruth { queries, labels, .. }, margins) = (&truth, to_f32(rows.margins));
-    let bests = queries.bests(labels, measure, k as usize);
+    let ideal_scores = queries.ideal_scores(labels, measure, k as usize);
     let score_and_weight = |query: usize| {
         let query_rows = queries.rows_of(query);
         let mut keys = vec![0; query_rows.len()];
         queries.rank(query, &margins, &mut keys);
-        let weight = if bests[query] > 0.0 { truth.weight(query_rows[0] as usize) } else { 0.0 };
-        (f64::from(queries.score(measure, k as usize, &keys, labels, bests[query])), f64::from(weight))
+        let weight = if ideal_scores[query] > 0.0 { truth.weight(query_rows[0] as usize) } else { 0.0 };
+        (f64::from(queries.score(measure, k as usize, &keys, labels, ideal_scores[query])), f64::from(weight))
     };
     let (scores, weights): (Vec<f64>, Vec<f64>) = (0..queries.count()).into_par_iter().map(score_and_weight).unzip();
     Estimate::mean(&scores, Some(&weights))
@@ -205,19 +218,19 @@ mod tests {
     }
 
     #[test]
-    fn values_equal_the_scores_of_training() {
+    fn estimates_equal_the_scores_that_training_computes() {
         let stream = Stream::new(1, Purpose::Checks);
         let margins = Vec::from_iter((0..60).map(|row| (8.0 * noise(stream, row)).round() / 2.0));
         let targets = Vec::from_iter((0..60).map(|row| f64::from(margins[row] > 6.0 * noise(stream, 100 + row))));
         let weights = Vec::from_iter((0..60).map(|row| f64::from(row % 4)));
         let queries = Vec::from_iter((0..60_u32).map(|row| row % 15));
         let (weights, queries) = (Some(&weights[..]), Some(&queries[..]));
-        let rows = Scored { margins: &margins, targets: &targets, weights, queries, exposures: None };
+        let rows = ScoredRows { margins: &margins, targets: &targets, weights, queries, exposures: None };
         for objective in [Objective::Logistic, Objective::SquaredError, Objective::Poisson, Objective::Lambdarank] {
             for &metric in objective.definition().metrics {
                 let expected = score(&target(objective), &[metric], rows)[0].unwrap();
-                let found = estimate(&target(objective), metric, rows).unwrap().value;
-                assert!((found - expected).abs() < 1e-4, "{metric}: {found} and {expected}");
+                let actual_value = estimate(&target(objective), metric, rows).unwrap().value;
+                assert!((actual_value - expected).abs() < 1e-4, "{metric}: {actual_value} and {expected}");
             }
         }
     }
@@ -225,7 +238,7 @@ mod tests {
     #[test]
     fn f1_mape_and_gini_match_known_values() {
         let value = |objective, metric, margins: &[f64], targets: &[f64], exposures: Option<&[f64]>| {
-            let rows = Scored { margins, targets, exposures, ..Scored::default() };
+            let rows = ScoredRows { margins, targets, exposures, ..ScoredRows::default() };
             score(&target(objective), &[metric], rows)[0].map(|value| (value * 1e4).round() / 1e4)
         };
         let classes = [1.0, 0.0, 1.0, 1.0];
@@ -239,7 +252,7 @@ mod tests {
     }
 
     #[test]
-    fn intervals_match_those_of_really_leaving_out_each_row() {
+    fn intervals_match_an_explicit_leave_one_out_jackknife() {
         const ROWS: usize = 300;
         let stream = Stream::new(2, Purpose::Checks);
         let margins = Vec::from_iter((0..ROWS).map(|row| 4.0 * noise(stream, row)));
@@ -251,21 +264,23 @@ mod tests {
         ];
         for (objective, targets, metrics) in cases {
             for metric in metrics {
-                let of = |margins: &[f64], targets: &[f64]| {
-                    estimate(&target(objective), metric, Scored { margins, targets, ..Scored::default() }).unwrap()
+                let estimate_of = |margins: &[f64], targets: &[f64]| {
+                    estimate(&target(objective), metric, ScoredRows { margins, targets, ..ScoredRows::default() })
+                        .unwrap()
                 };
                 let without = |values: &[f64], row: usize| [&values[..row], &values[row + 1..]].concat();
-                let full_estimate = of(&margins, targets);
-                let change =
-                    |row: usize| of(&without(&margins, row), &without(targets, row)).value - full_estimate.value;
+                let full_estimate = estimate_of(&margins, targets);
+                let change = |row: usize| {
+                    estimate_of(&without(&margins, row), &without(targets, row)).value - full_estimate.value
+                };
                 let expected = 1.965 * (0..ROWS).map(|row| change(row).powi(2)).sum::<f64>().sqrt();
-                let found = full_estimate.margin_of_error(0.95).unwrap();
-                assert!((found / expected - 1.0).abs() < 0.1, "{metric}: {found} and {expected}");
+                let actual_value = full_estimate.margin_of_error(0.95).unwrap();
+                assert!((actual_value / expected - 1.0).abs() < 0.1, "{metric}: {actual_value} and {expected}");
             }
         }
     }
 
-    /// The share of 1,000 simulated comparisons of two equally good models whose interval covers zero. Each model's
+    /// The fraction of 1,000 simulated comparisons of two equally good models whose interval covers zero. Each model's
     /// error is partly shared by the `group_size` rows of a group.
     fn coverage(objective: Objective, metric: Metric, group_size: usize, resamples_groups: bool) -> f64 {
         const ROWS: usize = 240;
@@ -283,7 +298,7 @@ mod tests {
             let [first, second] = [2, 3].map(|model| {
                 let margins = Vec::from_iter((0..ROWS).map(|row| draw(0, row) + draw(model, row)));
                 let queries = resamples_groups.then_some(&groups[..]);
-                let rows = Scored { margins: &margins, targets: &targets, queries, ..Scored::default() };
+                let rows = ScoredRows { margins: &margins, targets: &targets, queries, ..ScoredRows::default() };
                 estimate(&target(objective), metric, rows).unwrap()
             });
             let difference = second.plus(-1.0, &first);
@@ -301,7 +316,7 @@ mod tests {
         ];
         for (objective, metric) in cases {
             for group_size in [1, 4] {
-                let coverage = coverage(objective, metric, group_size, group_size > 1);
+                let coverage = coverage(objective, metric, group_size, /* resamples_groups */ group_size > 1);
                 assert!((0.93..=0.97).contains(&coverage), "{metric} in groups of {group_size}: {coverage}");
             }
         }
@@ -309,6 +324,6 @@ mod tests {
 
     #[test]
     fn resampling_the_rows_of_grouped_data_would_cover_zero_too_seldom() {
-        assert!(coverage(Objective::SquaredError, Metric::Rmse, 4, false) < 0.85);
+        assert!(coverage(Objective::SquaredError, Metric::Rmse, 4, /* resamples_groups */ false) < 0.85);
     }
 }

@@ -9,27 +9,27 @@ use std::f64::consts::PI;
 
 use rustc_hash::FxHashMap;
 
-/// A statistic, with what each unit contributes to its sampling error.
+/// A statistic, with each unit's contribution to its sampling error.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Estimate {
     pub value: f64,
     /// For each unit, the derivative of `value` with respect to the log of the unit's weight. They sum to 0.
     influences: Vec<f64>,
-    /// Each unit's share of the total weight.
-    shares: Vec<f64>,
+    /// Each unit's fraction of the total weight.
+    weight_fractions: Vec<f64>,
 }
 
 impl Estimate {
     /// `None` if the value is undefined.
     pub(super) fn new(value: f64, influences: Vec<f64>, weights: Option<&[f64]>) -> Option<Self> {
-        let shares = match weights {
+        let weight_fractions = match weights {
             Some(weights) => {
                 let total: f64 = weights.iter().sum();
                 weights.iter().map(|weight| weight / total).collect()
             }
             None => vec![1.0 / influences.len() as f64; influences.len()],
         };
-        value.is_finite().then_some(Self { value, influences, shares })
+        value.is_finite().then_some(Self { value, influences, weight_fractions })
     }
 
     /// The mean of one value for each unit. `None` if there is no weight.
@@ -38,17 +38,22 @@ impl Estimate {
     }
 
     /// A ratio of two weighted sums. `terms` gives a unit's terms in the numerator and in the denominator.
-    pub(super) fn ratio(units: usize, terms: impl Fn(usize) -> (f64, f64), weights: Option<&[f64]>) -> Option<Self> {
-        let weighted = (0..units).map(|unit| {
+    pub(super) fn ratio(
+        unit_count: usize,
+        terms: impl Fn(usize) -> (f64, f64),
+        weights: Option<&[f64]>,
+    ) -> Option<Self> {
+        let weighted_terms = (0..unit_count).map(|unit| {
             let (weight, (numerator_term, denominator_term)) =
                 (weights.map_or(1.0, |weights| weights[unit]), terms(unit));
             (weight * numerator_term, weight * denominator_term)
         });
-        let (numerator, denominator) = weighted.clone().fold((0.0, 0.0), |sum, term| (sum.0 + term.0, sum.1 + term.1));
+        let (numerator, denominator) =
+            weighted_terms.clone().fold((0.0, 0.0), |sum, term| (sum.0 + term.0, sum.1 + term.1));
         let value = numerator / denominator;
         Self::new(
             value,
-            weighted
+            weighted_terms
                 .map(|(numerator_term, denominator_term)| (numerator_term - value * denominator_term) / denominator)
                 .collect(),
             weights,
@@ -66,18 +71,18 @@ impl Estimate {
     /// Merges the units that have the same id, so that they are left out together.
     pub fn grouped(self, ids: Option<&[u32]>) -> Self {
         let Some(ids) = ids else { return self };
-        let mut grouped = Self { value: self.value, influences: Vec::new(), shares: Vec::new() };
+        let mut merged = Self { value: self.value, influences: Vec::new(), weight_fractions: Vec::new() };
         let mut positions = FxHashMap::default();
         for (unit, id) in ids.iter().enumerate() {
             let position = *positions.entry(id).or_insert_with(|| {
-                grouped.influences.push(0.0);
-                grouped.shares.push(0.0);
-                grouped.shares.len() - 1
+                merged.influences.push(0.0);
+                merged.weight_fractions.push(0.0);
+                merged.weight_fractions.len() - 1
             });
-            grouped.influences[position] += self.influences[unit];
-            grouped.shares[position] += self.shares[unit];
+            merged.influences[position] += self.influences[unit];
+            merged.weight_fractions[position] += self.weight_fractions[unit];
         }
-        grouped
+        merged
     }
 
     /// This estimate plus `factor` times another, which must be over the same units in the same order.
@@ -90,47 +95,52 @@ impl Estimate {
                 .zip(&other.influences)
                 .map(|(influence, other_influence)| influence + factor * other_influence)
                 .collect(),
-            shares: self.shares.clone(),
+            weight_fractions: self.weight_fractions.clone(),
         }
     }
 
     /// The number of units that have any weight.
-    pub fn units(&self) -> usize {
-        self.shares.iter().filter(|share| **share > 0.0).count()
+    pub fn unit_count(&self) -> usize {
+        self.weight_fractions.iter().filter(|fraction| **fraction > 0.0).count()
     }
 
     /// Half the width of the two-sided interval at a confidence such as 0.95. `None` with fewer than two units.
     pub fn margin_of_error(&self, confidence: f64) -> Option<f64> {
-        let units = self.units() as f64;
-        if units < 2.0 {
+        let unit_count = self.unit_count() as f64;
+        if unit_count < 2.0 {
             return None;
         }
-        let changes = self.influences.iter().zip(&self.shares).map(|(influence, share)| influence / (1.0 - share));
-        let variance = (units - 1.0) / units * changes.map(|change| change * change).sum::<f64>();
-        // Units of unequal weight count as fewer: Kish's effective sample size.
-        let effective_units = 1.0 / self.shares.iter().map(|share| share * share).sum::<f64>();
+        let leave_one_out_changes = self
+            .influences
+            .iter()
+            .zip(&self.weight_fractions)
+            .map(|(influence, fraction)| influence / (1.0 - fraction));
+        let variance =
+            (unit_count - 1.0) / unit_count * leave_one_out_changes.map(|change| change * change).sum::<f64>();
+        // Units of unequal weight count as fewer units, by Kish's effective sample size.
+        let effective_units = 1.0 / self.weight_fractions.iter().map(|fraction| fraction * fraction).sum::<f64>();
         let quantile = student_quantile((1.0 - confidence) / 2.0, (effective_units - 1.0).round());
         Some(quantile * variance.sqrt()).filter(|margin| margin.is_finite())
     }
 }
 
-/// The value that a standard normal variable exceeds with probability `tail`, which is at most a half. The error is
+/// The value that a standard normal variable exceeds with probability `tail_probability`, which is at most a half. The error is
 /// under 0.00045 (Abramowitz and Stegun, "Handbook of Mathematical Functions", 26.2.23).
-pub fn normal_quantile(tail: f64) -> f64 {
-    let t = (-2.0 * tail.ln()).sqrt();
+pub fn normal_quantile(tail_probability: f64) -> f64 {
+    let t = (-2.0 * tail_probability.ln()).sqrt();
     t - (2.515_517 + t * (0.802_853 + t * 0.010_328)) / (1.0 + t * (1.432_788 + t * (0.189_269 + t * 0.001_308)))
 }
 
 /// As [`normal_quantile`], for Student's t: exact for one or two degrees of freedom, and otherwise the series 26.7.5 of
 /// Abramowitz and Stegun.
-fn student_quantile(tail: f64, degrees: f64) -> f64 {
-    if degrees < 2.0 {
-        return 1.0 / (PI * tail).tan();
+fn student_quantile(tail_probability: f64, degrees_of_freedom: f64) -> f64 {
+    if degrees_of_freedom < 2.0 {
+        return 1.0 / (PI * tail_probability).tan();
     }
-    if degrees < 3.0 {
-        return (1.0 - 2.0 * tail) / (2.0 * tail * (1.0 - tail)).sqrt();
+    if degrees_of_freedom < 3.0 {
+        return (1.0 - 2.0 * tail_probability) / (2.0 * tail_probability * (1.0 - tail_probability)).sqrt();
     }
-    let z = normal_quantile(tail);
+    let z = normal_quantile(tail_probability);
     let square = z * z;
     let coefficients = [
         1.0,
@@ -139,7 +149,7 @@ fn student_quantile(tail: f64, degrees: f64) -> f64 {
         (((3.0 * square + 19.0) * square + 17.0) * square - 15.0) / 384.0,
         ((((79.0 * square + 776.0) * square + 1482.0) * square - 1920.0) * square - 945.0) / 92_160.0,
     ];
-    z * coefficients.iter().rev().fold(0.0, |sum, coefficient| sum / degrees + coefficient)
+    z * coefficients.iter().rev().fold(0.0, |sum, coefficient| sum / degrees_of_freedom + coefficient)
 }
 
 #[cfg(test)]
@@ -148,8 +158,8 @@ mod tests {
 
     #[test]
     fn quantiles_match_the_printed_tables() {
-        for (degrees, expected) in [(1.0, 12.706), (2.0, 4.303), (4.0, 2.776), (19.0, 2.093), (1e6, 1.960)] {
-            assert!((student_quantile(0.025, degrees) - expected).abs() < 0.005, "{degrees}");
+        for (degrees_of_freedom, expected) in [(1.0, 12.706), (2.0, 4.303), (4.0, 2.776), (19.0, 2.093), (1e6, 1.960)] {
+            assert!((student_quantile(0.025, degrees_of_freedom) - expected).abs() < 0.005, "{degrees_of_freedom}");
         }
     }
 
@@ -160,10 +170,10 @@ mod tests {
     }
 
     #[test]
-    fn copies_within_a_group_add_no_certainty() {
+    fn duplicates_within_a_group_do_not_narrow_the_interval() {
         let margin = |values: &[f64], ids| Estimate::mean(values, None).unwrap().grouped(ids).margin_of_error(0.95);
-        let copied = margin(&[1.0, 2.0, 6.0, 1.0, 2.0, 6.0], Some(&[7, 8, 9, 7, 8, 9][..])).unwrap();
-        assert!((copied - margin(&[1.0, 2.0, 6.0], None).unwrap()).abs() < 1e-9);
+        let margin_with_duplicates = margin(&[1.0, 2.0, 6.0, 1.0, 2.0, 6.0], Some(&[7, 8, 9, 7, 8, 9][..])).unwrap();
+        assert!((margin_with_duplicates - margin(&[1.0, 2.0, 6.0], None).unwrap()).abs() < 1e-9);
         assert_eq!(margin(&[1.0, 2.0], Some(&[7, 7][..])), None);
     }
 }

@@ -1,21 +1,21 @@
 //! Evaluation metrics, computed from sums that do not depend on the order of the rows. Metrics choose the best
 //! round, so they must be the same on every device to the last bit.
 
+mod accumulate;
 mod exact_sum;
 mod ground_truth;
 mod influence;
 mod jackknife;
 mod queries;
 pub mod ranking;
-mod tally;
 mod terms;
 
+pub use accumulate::{ScoredRows, accumulate_first_metrics, accumulate_metrics, concatenate_pages, score};
 pub use exact_sum::{BUCKETS, ExactSum};
 pub use ground_truth::GroundTruth;
 pub use influence::{estimate, row_losses};
 pub use jackknife::Estimate;
 pub use queries::{Queries, gain};
-pub use tally::{Scored, accumulate_first_metrics, accumulate_metrics, joined, score};
 pub use terms::Loss;
 
 use crate::config::{Metric, Objective};
@@ -25,7 +25,7 @@ use crate::support::error::{Error, Result};
 /// What a device accumulates for one metric over the training or validation rows.
 #[derive(Debug, Clone, PartialEq)]
 pub enum MetricSums {
-    /// The sum of each row's or query's weighted term.
+    /// The sum of each row's or query's weighted term, and the number that turns it into a mean.
     Sum { total: Box<ExactSum>, divisor: f64 },
     /// For AUC. Each pair of a positive and a negative row scores two points if the positive is higher, and one if
     /// they tie.
@@ -47,7 +47,7 @@ impl MetricSums {
     }
 }
 
-/// Completes "… is undefined because the rows …".
+/// The end of the message "… is undefined because the rows …".
 pub fn why_undefined(metric: Metric) -> &'static str {
     match metric {
         Metric::Auc => "have only one class",
@@ -61,33 +61,40 @@ pub fn why_undefined(metric: Metric) -> &'static str {
 }
 
 /// Checks the requested metrics against the objective. If none is requested, returns the objective's defaults.
-pub fn resolve(requested: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
-    choose(requested, objective, objective.definition().metrics)
-        .map_err(|why| Error::input(format!("eval.metrics: {why}")))
+pub fn resolve(requested_metrics: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
+    check_or_default(requested_metrics, objective, objective.definition().metrics)
+        .map_err(|message| Error::input(format!("eval.metrics: {message}")))
 }
 
 /// As [`resolve`], for a finished model, which also accepts the metrics in [`Metric::AFTER_TRAINING`] that suit its
 /// task.
-pub fn resolve_for_evaluation(requested: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
-    let after_training: &[Metric] = match objective.task() {
+pub fn resolve_for_evaluation(requested_metrics: &[Metric], objective: Objective) -> Result<Vec<Metric>> {
+    let extra_metrics: &[Metric] = match objective.task() {
         Task::Regression => &[Metric::Mape, Metric::Gini],
         Task::Binary => &[Metric::F1, Metric::Gini],
         Task::Multiclass => &[Metric::F1],
         Task::Ranking => &[],
     };
-    choose(requested, objective, &[objective.definition().metrics, after_training].concat()).map_err(Error::input)
+    check_or_default(requested_metrics, objective, &[objective.definition().metrics, extra_metrics].concat())
+        .map_err(Error::input)
 }
 
-fn choose(requested: &[Metric], objective: Objective, suitable: &[Metric]) -> Result<Vec<Metric>, String> {
+fn check_or_default(
+    requested_metrics: &[Metric],
+    objective: Objective,
+    suitable_metrics: &[Metric],
+) -> Result<Vec<Metric>, String> {
     use Metric::Ranking;
-    let family = |&metric: &Metric| if let Ranking(measure, _) = metric { Ranking(measure, 10) } else { metric };
-    if let Some(metric) = requested.iter().find(|metric| !suitable.contains(&family(metric))) {
-        let names: Vec<_> = suitable.iter().map(|metric| metric.name().replace("@10", "@K")).collect();
+    // The lists of suitable metrics have each ranking metric at K = 10, which stands for any K.
+    let with_default_k =
+        |&metric: &Metric| if let Ranking(measure, _) = metric { Ranking(measure, 10) } else { metric };
+    if let Some(metric) = requested_metrics.iter().find(|metric| !suitable_metrics.contains(&with_default_k(metric))) {
+        let names: Vec<_> = suitable_metrics.iter().map(|metric| metric.name().replace("@10", "@K")).collect();
         let (metric, objective, names) = (metric.name(), objective.name(), names.join(", "));
         return Err(format!("{metric} does not apply to the {objective} objective. Choose from {names}"));
     }
-    let chosen = if requested.is_empty() { &suitable[..2] } else { requested };
-    Ok(indexmap::IndexSet::<_>::from_iter(chosen.iter().copied()).into_iter().collect())
+    let metrics = if requested_metrics.is_empty() { &suitable_metrics[..2] } else { requested_metrics };
+    Ok(indexmap::IndexSet::<_>::from_iter(metrics.iter().copied()).into_iter().collect())
 }
 
 /// Whether the model is no better than the baseline on the first metric. False if either score is undefined.
@@ -103,14 +110,14 @@ pub fn rank_key(value: f32) -> u32 {
     if bits >> 31 == 0 { bits | 1 << 31 } else { !bits }
 }
 
-/// The value of a [`rank_key`].
-pub fn ranked_value(key: u32) -> f32 {
+/// The inverse of [`rank_key`].
+pub fn from_rank_key(key: u32) -> f32 {
     f32::from_bits(if key >> 31 == 1 { key ^ 1 << 31 } else { !key })
 }
 
 /// A key that sorts by descending margin, then by ascending row. The row is in the low 32 bits.
 #[inline(always)]
-fn order_key(margin: f32, row: u32) -> u64 {
+fn descending_margin_key(margin: f32, row: u32) -> u64 {
     u64::from(!rank_key(margin)) << 32 | u64::from(row)
 }
 
@@ -119,7 +126,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_unsuitable_metric_names_the_suitable_ones() {
+    fn the_error_for_an_unsuitable_metric_lists_the_suitable_ones() {
         let message = "eval.metrics: auc does not apply to the lambdarank objective. Choose from ndcg@K, map@K";
         assert_eq!(resolve(&[Metric::Auc], Objective::Lambdarank), Err(Error::input(message)));
     }

@@ -4,50 +4,65 @@ use rustc_hash::FxHashSet;
 
 use crate::config::Measure;
 
-/// Each user's list is best first, and `relevant` is their held-out items: ascending, never empty. `item_shares` has,
-/// for each item, the share of the training users who have it.
-pub fn score(measure: Measure, k: usize, lists: &[Vec<u32>], relevant: &[&[u32]], item_shares: &[f64]) -> Option<f64> {
+/// Each user's list is best first. `relevant` has each user's held-out items, ascending and never empty. `item_user_fractions` has,
+/// for each item, the fraction of the training users who interacted with it.
+pub fn score(
+    measure: Measure,
+    k: usize,
+    lists: &[Vec<u32>],
+    relevant: &[&[u32]],
+    item_user_fractions: &[f64],
+) -> Option<f64> {
     if lists.is_empty() {
         return None;
     }
     if measure == Measure::Coverage {
-        let listed = lists.iter().flat_map(|list| list.iter().take(k));
-        let known = FxHashSet::from_iter(listed.filter(|&&item| (item as usize) < item_shares.len()));
-        return Some(known.len() as f64 / item_shares.len() as f64);
+        let recommended_items = lists.iter().flat_map(|list| list.iter().take(k));
+        let distinct_items =
+            FxHashSet::from_iter(recommended_items.filter(|&&item| (item as usize) < item_user_fractions.len()));
+        return Some(distinct_items.len() as f64 / item_user_fractions.len() as f64);
     }
     let scores = lists
         .iter()
         .zip(relevant)
-        .filter_map(|(list, user_relevant)| score_of_user(measure, k, list, user_relevant, item_shares));
+        .filter_map(|(list, user_relevant)| score_of_user(measure, k, list, user_relevant, item_user_fractions));
     // Adding zero turns the −0 of an empty sum into 0.
     Some(scores.sum::<f64>() / lists.len() as f64 + 0.0)
 }
 
 /// One user's term of [`score`]. `None` for coverage, which is not a mean.
-pub fn score_of_user(measure: Measure, k: usize, list: &[u32], relevant: &[u32], item_shares: &[f64]) -> Option<f64> {
+pub fn score_of_user(
+    measure: Measure,
+    k: usize,
+    list: &[u32],
+    relevant: &[u32],
+    item_user_fractions: &[f64],
+) -> Option<f64> {
     let discount = |rank: usize| 1.0 / ((rank + 2) as f64).log2();
     let list = &list[..k.min(list.len())];
-    let mut hits = (0..list.len()).filter(|&rank| relevant.binary_search(&list[rank]).is_ok());
+    let mut hit_ranks = (0..list.len()).filter(|&rank| relevant.binary_search(&list[rank]).is_ok());
     let max_hits = k.min(relevant.len());
     Some(match measure {
-        Measure::Precision => hits.count() as f64 / k as f64,
-        Measure::Recall => hits.count() as f64 / relevant.len() as f64,
-        Measure::Ndcg => hits.map(discount).sum::<f64>() / (0..max_hits).map(discount).sum::<f64>(),
+        Measure::Precision => hit_ranks.count() as f64 / k as f64,
+        Measure::Recall => hit_ranks.count() as f64 / relevant.len() as f64,
+        Measure::Ndcg => hit_ranks.map(discount).sum::<f64>() / (0..max_hits).map(discount).sum::<f64>(),
         Measure::Map => {
-            hits.zip(1..).map(|(rank, hits)| f64::from(hits) / (rank + 1) as f64).sum::<f64>() / max_hits as f64
+            hit_ranks.zip(1..).map(|(rank, hit_count)| f64::from(hit_count) / (rank + 1) as f64).sum::<f64>()
+                / max_hits as f64
         }
-        Measure::HitRate => hits.next().map_or(0.0, |_| 1.0),
-        Measure::Mrr => hits.next().map_or(0.0, |rank| 1.0 / (rank + 1) as f64),
+        Measure::HitRate => hit_ranks.next().map_or(0.0, |_| 1.0),
+        Measure::Mrr => hit_ranks.next().map_or(0.0, |rank| 1.0 / (rank + 1) as f64),
         Measure::Popularity => {
-            list.iter().filter_map(|&item| item_shares.get(item as usize)).sum::<f64>() / list.len().max(1) as f64
+            list.iter().filter_map(|&item| item_user_fractions.get(item as usize)).sum::<f64>()
+                / list.len().max(1) as f64
         }
         Measure::Coverage => return None,
     })
 }
 
-/// Each item's share of `users`, from its number of users.
-pub fn item_shares(popularity: &[u32], users: usize) -> Vec<f64> {
-    popularity.iter().map(|&count| f64::from(count) / users.max(1) as f64).collect()
+/// For each item, the fraction of all users who interacted with it. `popularity` has each item's number of users.
+pub fn item_user_fractions(popularity: &[u32], user_count: usize) -> Vec<f64> {
+    popularity.iter().map(|&count| f64::from(count) / user_count.max(1) as f64).collect()
 }
 
 #[cfg(test)]
@@ -70,10 +85,13 @@ mod tests {
             (Measure::Mrr, (1.0 + 1.0 / 2.0) / 3.0),
             (Measure::Popularity, (1.2 / 3.0 + 1.4 / 2.0 + 1.7 / 3.0) / 3.0),
         ];
-        let shares = item_shares(&Vec::from_iter(0..10), 10);
+        let user_fractions = item_user_fractions(&Vec::from_iter(0..10), 10);
         for (measure, expected) in expected {
-            assert!((score(measure, 3, &lists, &relevant, &shares).unwrap() - expected).abs() < 1e-6, "{measure:?}");
+            assert!(
+                (score(measure, 3, &lists, &relevant, &user_fractions).unwrap() - expected).abs() < 1e-6,
+                "{measure:?}"
+            );
         }
-        assert_eq!(score(Measure::Recall, 3, &[], &[], &shares), None);
+        assert_eq!(score(Measure::Recall, 3, &[], &[], &user_fractions), None);
     }
 }

@@ -6,14 +6,14 @@ use crate::objective::{LeafValues, Parameter};
 use crate::support::math;
 
 /// Terms are capped so that multiplying one by a weight cannot overflow.
-const LARGEST_TERM: f32 = 1e31;
+const MAX_TERM: f32 = 1e31;
 
 /// An objective and its parameter.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Loss {
     pub objective: Objective,
-    /// The quantile, Huber's delta or the Tweedie power, which is 1 for Poisson and 2 for gamma. With none of
-    /// those it is 0.5, so that the pinball metric is that of the median.
+    /// The quantile, Huber's delta or the Tweedie power, which is 1 for Poisson and 2 for gamma. For other
+    /// objectives it is 0.5, so that the pinball metric is that of the median.
     pub parameter: f32,
 }
 
@@ -29,7 +29,8 @@ impl Loss {
         Self { objective: target.objective, parameter: parameter.unwrap_or(0.5) as f32 }
     }
 
-    /// The quantile of its residuals that a refitted leaf starts from.
+    /// For objectives that refit each leaf's value after the tree is grown: the quantile of the leaf's residuals that
+    /// the new value starts from.
     pub fn leaf_quantile(self) -> f32 {
         match self.objective.definition().leaf_values {
             LeafValues::Quantile => self.parameter,
@@ -41,15 +42,15 @@ impl Loss {
         self.objective.definition().leaf_values == LeafValues::Huber
     }
 
-    /// For a model with one output. R² takes the squared error.
+    /// One row's term of a metric, for a model with one output. R²'s term is the squared error.
     #[inline(always)]
     pub fn row_term(self, metric: Metric, margin: f32, label: f32) -> f32 {
         let error = || if self.objective.has_log_link() { math::capped_exp(margin) - label } else { margin - label };
         match metric {
-            Metric::Rmse | Metric::R2 => (error() * error()).min(LARGEST_TERM),
+            Metric::Rmse | Metric::R2 => (error() * error()).min(MAX_TERM),
             Metric::Mae => error().abs(),
             Metric::Pinball => error().abs() * if margin > label { 1.0 - self.parameter } else { self.parameter },
-            Metric::Deviance => deviance(self.parameter, margin, label).min(LARGEST_TERM),
+            Metric::Deviance => deviance(self.parameter, margin, label).min(MAX_TERM),
             Metric::Logloss => {
                 let wrong_class_margin = if label > 0.0 { -margin } else { margin };
                 (if wrong_class_margin > 0.0 { wrong_class_margin } else { 0.0 })
@@ -66,23 +67,27 @@ impl Loss {
 /// Tweedie deviance, computed from log(prediction / label) to avoid cancellation between large terms.
 #[inline(always)]
 fn deviance(power: f32, margin: f32, label: f32) -> f32 {
-    let (upper, lower) = (2.0 - power, 1.0 - power);
+    let (two_minus_power, one_minus_power) = (2.0 - power, 1.0 - power);
     if label == 0.0 {
-        return 2.0 * math::capped_exp(upper * margin) / upper;
+        return 2.0 * math::capped_exp(two_minus_power * margin) / two_minus_power;
     }
     let ln_label = math::ln(label);
-    let excess = |rate: f32| if rate == 0.0 { 0.0 } else { math::expm1_minus_x(rate * (margin - ln_label)) / rate };
-    2.0 * math::capped_exp(upper * ln_label) * (excess(upper) - excess(lower))
+    let scaled_remainder = |exponent: f32| {
+        if exponent == 0.0 { 0.0 } else { math::expm1_minus_x(exponent * (margin - ln_label)) / exponent }
+    };
+    2.0 * math::capped_exp(two_minus_power * ln_label)
+        * (scaled_remainder(two_minus_power) - scaled_remainder(one_minus_power))
 }
 
 /// One row's term of log loss or accuracy. If margins tie, the first class is the prediction.
 pub fn softmax_term(metric: Metric, classes: usize, margin: impl Fn(usize) -> f32, label: usize) -> f32 {
-    let best = (1..classes).fold(0, |best, class| if margin(class) > margin(best) { class } else { best });
+    let top_class =
+        (1..classes).fold(0, |top_class, class| if margin(class) > margin(top_class) { class } else { top_class });
     if metric == Metric::Accuracy {
-        return f32::from(u8::from(best == label));
+        return f32::from(u8::from(top_class == label));
     }
-    let total = (0..classes).fold(0.0, |total, class| total + math::exp(margin(class) - margin(best)));
-    math::ln(total) + (margin(best) - margin(label))
+    let total = (0..classes).fold(0.0, |total, class| total + math::exp(margin(class) - margin(top_class)));
+    math::ln(total) + (margin(top_class) - margin(label))
 }
 
 #[cfg(test)]
@@ -90,18 +95,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn log_loss_is_minus_the_log_of_the_true_class() {
+    fn log_loss_is_the_negative_log_probability_of_the_true_class() {
         let loss = Loss { objective: Objective::Logistic, parameter: 0.0 };
-        let odds = 3f32.ln();
-        assert!((loss.row_term(Metric::Logloss, odds, 1.0) + 0.75f32.ln()).abs() < 1e-6);
-        assert!((loss.row_term(Metric::Logloss, odds, 0.0) + 0.25f32.ln()).abs() < 1e-6);
+        let log_odds = 3f32.ln();
+        assert!((loss.row_term(Metric::Logloss, log_odds, 1.0) + 0.75f32.ln()).abs() < 1e-6);
+        assert!((loss.row_term(Metric::Logloss, log_odds, 0.0) + 0.25f32.ln()).abs() < 1e-6);
         assert_eq!(loss.row_term(Metric::Logloss, -200.0, 1.0), 200.0);
         let margins = [1f32.ln(), 5f32.ln(), 2f32.ln()];
         assert!((softmax_term(Metric::Logloss, 3, |class| margins[class], 2) + 0.25f32.ln()).abs() < 1e-6);
     }
 
     #[test]
-    fn a_close_prediction_of_a_large_count_keeps_its_deviance() {
+    fn deviance_is_accurate_for_a_close_prediction_of_a_large_count() {
         let (label, mean) = (1e6f64, 1.01e6f64);
         let exact = 2.0 * (label * (label / mean).ln() - label + mean);
         assert!((f64::from(deviance(1.0, mean.ln() as f32, label as f32)) / exact - 1.0).abs() < 1e-3);

@@ -113,7 +113,7 @@ impl<'a> Evaluation<'a> {
     /// The first metric as a mean over the users. `None` for a metric that is not such a mean.
     fn estimate_of_lists(&self, lists: &[Vec<Scored>]) -> Option<Estimate> {
         let Metric::Ranking(measure, k) = *self.metrics.first()? else { return None };
-        let item_fractions = ranking::item_shares(&self.popularity, self.log.train.rows());
+        let item_fractions = ranking::item_user_fractions(&self.popularity, self.log.train.rows());
         let score_of_user = |(&user, list): (&u32, &Vec<Scored>)| {
             let items = Vec::from_iter(list.iter().map(|scored| scored.0));
             ranking::score_of_user(measure, k as usize, &items, self.log.valid.row(user as usize).0, &item_fractions)
@@ -160,7 +160,7 @@ impl<'a> Evaluation<'a> {
     fn of_lists(&self, lists: &[Vec<Scored>]) -> Scores {
         let lists: &Vec<Vec<u32>> = &lists.iter().map(|list| list.iter().map(|scored| scored.0).collect()).collect();
         let relevant: Vec<_> = self.users.iter().map(|&user| self.log.valid.row(user as usize).0).collect();
-        let shares = ranking::item_shares(&self.popularity, self.log.train.rows());
+        let shares = ranking::item_user_fractions(&self.popularity, self.log.train.rows());
         let score = |metric: &Metric| match *metric {
             Metric::Ranking(measure, k) => ranking::score(measure, k as usize, lists, &relevant, &shares),
             _ => None,

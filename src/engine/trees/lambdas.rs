@@ -14,7 +14,7 @@ pub const GRADIENT_SUM_SCALE: f64 = 16_777_216.0;
 
 /// Each query's ideal DCG, over the ranks that count.
 pub fn ideals(truth: &GroundTruth) -> Vec<f32> {
-    truth.queries.bests(&truth.labels, Measure::Ndcg, TOP_ROWS)
+    truth.queries.ideal_scores(&truth.labels, Measure::Ndcg, TOP_ROWS)
 }
 
 /// Whether some query has rows of unequal grades.

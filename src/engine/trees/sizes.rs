@@ -112,15 +112,15 @@ impl LabelSizes {
     }
 
     /// The buffer of each query's ideal score under a ranking metric.
-    pub fn bests(metric: Metric, part: &PartOutline) -> Size<f32> {
+    pub fn ideal_scores(metric: Metric, part: &PartOutline) -> Size<f32> {
         Purpose::Scores.of(if matches!(metric, Metric::Ranking(..)) { part.queries } else { 0 })
     }
 
     /// The total for the training and validation rows, including per-metric buffers.
     pub fn of_all(problem_size: &ProblemSize) -> Footprint {
         let part = |part: &PartOutline| {
-            let bests = problem_size.metrics.iter().map(|&metric| Self::bests(metric, part).footprint());
-            Self::new(problem_size, part).footprint() + bests.sum()
+            let ideal_scores = problem_size.metrics.iter().map(|&metric| Self::ideal_scores(metric, part).footprint());
+            Self::new(problem_size, part).footprint() + ideal_scores.sum()
         };
         problem_size.rows.parts.iter().map(part).sum()
     }

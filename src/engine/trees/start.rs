@@ -14,7 +14,7 @@ use super::weights::Weights;
 use crate::config::{Metric, Objective, TreeParams};
 use crate::data::offsets::add_offsets;
 use crate::data::{Cell, Dataset, Target};
-use crate::engine::metrics::{self, GroundTruth, Loss, Scored};
+use crate::engine::metrics::{self, GroundTruth, Loss, ScoredRows};
 use crate::engine::progress::Scores;
 use crate::objective::{Link, Parameter};
 use crate::support::error::{Error, Result};
@@ -200,7 +200,7 @@ fn score_constant(data: &Dataset, target: &Target, metrics: &[Metric], margins: 
     let dataset_rows = first..first + targets.len();
     let (weights, exposures) = (slice_of(&data.weights, &dataset_rows), slice_of(&data.exposures, &dataset_rows));
     let queries = slice_of(&data.queries, &dataset_rows);
-    metrics::score(target, metrics, Scored { margins: &margins, targets, weights, exposures, queries })
+    metrics::score(target, metrics, ScoredRows { margins: &margins, targets, weights, exposures, queries })
 }
 
 /// The training rows.

@@ -237,7 +237,7 @@ impl HeldOutScores {
             (_, Some(split)) if split.method == HoldoutMethod::Time => SamplingUnit::TimeBlocks,
             _ => SamplingUnit::Groups,
         };
-        let estimate = |rows: Scored| metrics::estimate(target, metric, rows);
+        let estimate = |rows: ScoredRows| metrics::estimate(target, metric, rows);
         Ok(Self {
             metric,
             conditions: ScoreConditions::of_metric(run, config, metric),

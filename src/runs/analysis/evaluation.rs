@@ -10,7 +10,7 @@ use super::worst_segments;
 use crate::config::Metric;
 use crate::data::offsets::add_offsets;
 use crate::data::{Binning, Cell, Labelled, QueryCounts, Segment, Watch};
-use crate::engine::metrics::{self, Scored, fails_baseline};
+use crate::engine::metrics::{self, ScoredRows, fails_baseline};
 use crate::engine::trees::Model;
 use crate::engine::trees::drift::Drift;
 use crate::engine::trees::explain::by_gain;
@@ -224,7 +224,7 @@ impl Scorer<'_> {
             positives: (model.target().classes.len() == 2).then(positives),
             queries: QueryCounts::of(model.target(), &rows.outcomes),
             metrics: to_scores(model.score(metrics, scored)),
-            baseline: to_scores(metrics::score(model.target(), metrics, Scored { margins: &constant, ..scored })),
+            baseline: to_scores(metrics::score(model.target(), metrics, ScoredRows { margins: &constant, ..scored })),
             means: Means::of(model.target(), scored),
             against,
             interval: None,

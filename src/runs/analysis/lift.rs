@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::config::Metric;
 use crate::data::Target;
-use crate::engine::metrics::{self, Scored};
+use crate::engine::metrics::{self, ScoredRows};
 use crate::engine::trees::link::link;
 use crate::objective::Task;
 
@@ -23,7 +23,7 @@ pub struct Means {
 
 impl Means {
     /// `None` for a ranking or for more than two classes, and if the rows have no weight.
-    pub fn of(target: &Target, rows: Scored) -> Option<Self> {
+    pub fn of(target: &Target, rows: ScoredRows) -> Option<Self> {
         Totals::of(rows, &predicted_rates(target, rows)?, 0..rows.targets.len()).means()
     }
 }
@@ -37,7 +37,7 @@ struct Totals {
 }
 
 impl Totals {
-    fn of(rows: Scored, rates: &[f64], positions: impl Iterator<Item = usize>) -> Self {
+    fn of(rows: ScoredRows, rates: &[f64], positions: impl Iterator<Item = usize>) -> Self {
         let mut totals = Self::default();
         for row in positions {
             let exposure = rows.weight(row) * rows.exposure(row);
@@ -55,7 +55,7 @@ impl Totals {
 }
 
 /// Each row's prediction for one unit of exposure, or its probability of the positive class.
-fn predicted_rates(target: &Target, rows: Scored) -> Option<Vec<f64>> {
+fn predicted_rates(target: &Target, rows: ScoredRows) -> Option<Vec<f64>> {
     let predictions = || link(target, rows.margins.to_vec(), None);
     match target.objective.task() {
         Task::Regression => Some(predictions()),
@@ -86,7 +86,7 @@ pub struct LiftBand {
 
 impl Lift {
     /// Returns `None` in the same cases as [`Means::of`].
-    pub fn of(target: &Target, rows: Scored) -> Option<Self> {
+    pub fn of(target: &Target, rows: ScoredRows) -> Option<Self> {
         let rates = predicted_rates(target, rows)?;
         let overall_totals = Totals::of(rows, &rates, 0..rates.len());
         let overall = overall_totals.means()?;
@@ -129,7 +129,7 @@ mod tests {
     fn bands_are_ordered_by_rate_and_weighted_by_exposure() {
         let target = Target { objective: Objective::Poisson, ..Target::default() };
         let (margins, exposures) = ([0.0, 4_f64.ln()], Some(&[3.0, 1.0][..]));
-        let rows = Scored { margins: &margins, targets: &[6.0, 4.0], exposures, ..Scored::default() };
+        let rows = ScoredRows { margins: &margins, targets: &[6.0, 4.0], exposures, ..ScoredRows::default() };
         let lift = Lift::of(&target, rows).unwrap();
         let bands = Vec::from_iter(lift.bands.iter().map(|band| (band.means.actual, band.lift, band.captured)));
         assert_eq!(bands, [(4.0, Some(1.6), Some(0.4)), (2.0, Some(0.8), Some(1.0))]);

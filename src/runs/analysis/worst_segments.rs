@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 use crate::data::{Binning, Field, Segment, Values, segments};
-use crate::engine::metrics::{Estimate, Scored};
+use crate::engine::metrics::{Estimate, ScoredRows};
 use crate::support::slices::gather;
 
 const FALSE_ALARM_RATE: f64 = 0.05;
@@ -88,7 +88,7 @@ mod tests {
             (field, Values::I64((0..800).map(|row| value(column, row)).collect()))
         }));
         let error = |row| f64::from(stream.fork(99).centred(row)) * if value(0, row) == 3 { factor } else { 1.0 };
-        find(Scored::default(), &Vec::from_iter((0..800).map(|row| error(row).powi(2))), &columns)
+        find(ScoredRows::default(), &Vec::from_iter((0..800).map(|row| error(row).powi(2))), &columns)
     }
 
     #[test]
@@ -104,7 +104,7 @@ mod tests {
             let field = Field { name: "is_hard".to_owned(), kind: ColumnType::Number };
             let values = Values::I64((0..800_i64).map(|row| i64::from(row < hard_rows)).collect());
             let losses = Vec::from_iter((0..800_i64).map(|row| if row < hard_rows { 1.0 } else { 0.1 }));
-            find(Scored::default(), &losses, &[(field, values)]).len()
+            find(ScoredRows::default(), &losses, &[(field, values)]).len()
         };
         assert_eq!([listed_count(400), listed_count(720)], [1, 0]);
     }

@@ -9,7 +9,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::data::{Labelled, Loaded, Outcomes, RowIds, Target, UnsplitRows, Watch};
-use crate::engine::metrics::Scored;
+use crate::engine::metrics::ScoredRows;
 use crate::engine::trees::link::link;
 use crate::runs::Store;
 use crate::support::error::{Error, Result};
@@ -115,9 +115,9 @@ impl HeldOut {
     }
 
     /// The rows as the metrics take them.
-    pub fn scored(&self) -> Scored<'_> {
+    pub fn scored(&self) -> ScoredRows<'_> {
         let Outcomes { targets, weights, exposures, queries, .. } = &self.outcomes;
-        Scored {
+        ScoredRows {
             margins: &self.margins,
             targets,
             weights: weights.as_deref(),

@@ -11,7 +11,7 @@ use super::ensemble::combine;
 use super::selection::{Selection, bagged_weights};
 use super::{share_bins, with_trial_seed};
 use crate::config::{Config, Member, SettingMap};
-use crate::engine::metrics::{self, Estimate, Scored};
+use crate::engine::metrics::{self, Estimate, ScoredRows};
 use crate::engine::progress::{Observer, Progress};
 use crate::runs::search::{Budget, Measurement, Problem, Proposal, SearchSpace, TrialOutcome, TrialResult, loss_of};
 use crate::runs::stages::{Folds, TrainedFold, TrainerPool, Validated, final_rounds};
@@ -297,7 +297,7 @@ impl Problem for TableProblem<'_> {
 
     fn estimate(&self, number: u32) -> Option<Estimate> {
         let (candidate, rows) = (self.candidates().get(&number).cloned()?, self.rows.get()?);
-        metrics::estimate(&rows.target, self.space.metric, Scored { margins: &candidate.margins, ..rows.scored() })
+        metrics::estimate(&rows.target, self.space.metric, ScoredRows { margins: &candidate.margins, ..rows.scored() })
     }
 
     fn prune(&self, trials: &[TrialResult]) {

@@ -4,7 +4,7 @@
 use rayon::prelude::*;
 
 use crate::config::Metric;
-use crate::engine::metrics::{self, Scored};
+use crate::engine::metrics::{self, ScoredRows};
 use crate::runs::HeldOut;
 use crate::runs::search::loss_of;
 use crate::support::random::mix;
@@ -97,7 +97,8 @@ impl Selection<'_> {
                     .zip(&margins[candidate])
                     .map(|(sum, margin): (&f64, &f64)| (sum + margin) / f64::from(step));
                 let mean = Vec::from_iter(mean);
-                let score = metrics::score(&rows.target, &[self.metric], Scored { margins: &mean, ..rows.scored() })[0];
+                let score =
+                    metrics::score(&rows.target, &[self.metric], ScoredRows { margins: &mean, ..rows.scored() })[0];
                 (score.map_or(f64::INFINITY, |score| loss_of(self.metric, score)), candidate)
             };
             let losses: Vec<(f64, usize)> = (0..margins.len()).into_par_iter().filter(may_add).map(loss).collect();

@@ -7,7 +7,7 @@ use crate::data::{RowUse, Target};
 use crate::engine::backend::checks::cases::Case;
 use crate::engine::backend::checks::goals::Weights;
 use crate::engine::backend::checks::{goal_cases, record};
-use crate::engine::metrics::{self, Scored};
+use crate::engine::metrics::{self, ScoredRows};
 use crate::engine::trees::Model;
 use crate::engine::trees::device::Device;
 use crate::engine::trees::link::link;
@@ -125,7 +125,7 @@ fn on_host(model: &Model, table: &Table, part: RowUse, metrics: &[Metric]) -> Ve
     let pick = |values: &Vec<f64>| Vec::from_iter(indices.iter().map(|&row| values[row]));
     let (weights, exposures) = (table.weights.as_ref().map(pick), table.exposures.as_ref().map(pick));
     let queries = table.queries.as_ref().map(|ids| Vec::from_iter(indices.iter().map(|&row| ids[row])));
-    let scored = Scored {
+    let scored = ScoredRows {
         margins: &Vec::from_iter(indices.iter().flat_map(|&row| by_row[row]).copied()),
         targets: &pick(&table.targets),
         weights: weights.as_deref(),

@@ -40,7 +40,7 @@ pub struct OfflineTest<'a> {
     histories: SparseRows,
     /// For each of `users`, the items that may not be listed.
     seen: Vec<Vec<u32>>,
-    item_shares: Vec<f64>,
+    item_user_fractions: Vec<f64>,
 }
 
 impl<'a> OfflineTest<'a> {
@@ -80,8 +80,8 @@ impl<'a> OfflineTest<'a> {
                 seen.push(user_seen);
             }
         }
-        let item_shares = ranking::item_shares(&recommender.catalogue.popularity, histories.rows());
-        Ok(Self { recommender, pairs: unseen_pairs, users, histories, seen, item_shares })
+        let item_user_fractions = ranking::item_user_fractions(&recommender.catalogue.popularity, histories.rows());
+        Ok(Self { recommender, pairs: unseen_pairs, users, histories, seen, item_user_fractions })
     }
 
     pub fn has_ratings(&self) -> bool {
@@ -184,7 +184,7 @@ impl<'a> OfflineTest<'a> {
         let (lists, relevant): (Vec<_>, Vec<_>) =
             self.by_user(positions).map(|(slot, items)| (lists[slot].clone(), items)).unzip();
         let relevant = Vec::from_iter(relevant.iter().map(Vec::as_slice));
-        ranking::score(measure, k as usize, &lists, &relevant, &self.item_shares)
+        ranking::score(measure, k as usize, &lists, &relevant, &self.item_user_fractions)
     }
 
     /// As [`Self::score`], with users as the units of its sampling error. `None` for coverage, which is not a mean.
@@ -192,7 +192,7 @@ impl<'a> OfflineTest<'a> {
         match (metric, answers) {
             (Metric::Ranking(measure, k), Answers::Lists(lists)) => {
                 let of_user = |(slot, items): (usize, Vec<u32>)| {
-                    ranking::score_of_user(measure, k as usize, &lists[slot], &items, &self.item_shares)
+                    ranking::score_of_user(measure, k as usize, &lists[slot], &items, &self.item_user_fractions)
                 };
                 Estimate::mean(&self.by_user(positions).map(of_user).collect::<Option<Vec<_>>>()?, None)
             }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::config::Metric;
 use crate::data::offsets::{add_offsets, pick_offsets};
 use crate::data::{self, Dataset, Labelled, Outcomes, RowUse, Step, Values, Watch};
-use crate::engine::metrics::Scored;
+use crate::engine::metrics::ScoredRows;
 use crate::engine::trees::Model;
 use crate::engine::trees::forest::Forest;
 use crate::support::error::{Error, Result};
@@ -105,7 +105,7 @@ impl Labels {
     pub fn score(&self, model: &Model, metric: Metric, margins: &[f64]) -> Option<f64> {
         let (weights, exposures, queries) =
             (self.weights.as_deref(), self.exposures.as_deref(), self.queries.as_deref());
-        let rows = Scored { margins, targets: &self.targets, weights, exposures, queries };
+        let rows = ScoredRows { margins, targets: &self.targets, weights, exposures, queries };
         model.score(&[metric], rows).pop().flatten()
     }
 }

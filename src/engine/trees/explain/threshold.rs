@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Confusion;
 use super::words::{number, percent};
 use crate::config::Metric;
-use crate::engine::metrics::{self, Estimate, Scored};
+use crate::engine::metrics::{self, Estimate, ScoredRows};
 use crate::engine::trees::Model;
 use crate::engine::trees::link::link;
 use crate::support::error::{Error, Result};
@@ -48,24 +48,28 @@ impl Threshold {
 
 impl Model {
     /// As [`metrics::score`], with accuracy and F1 for the classes that the model predicts at its threshold.
-    pub fn score(&self, requested: &[Metric], rows: Scored) -> Vec<Option<f64>> {
+    pub fn score(&self, requested: &[Metric], rows: ScoredRows) -> Vec<Option<f64>> {
         let mut scores = metrics::score(self.target(), requested, rows);
         for (score, &metric) in scores.iter_mut().zip(requested) {
             if let Some(margins) = self.margins_at_threshold(metric, rows) {
-                *score = metrics::score(self.target(), &[metric], Scored { margins: &margins, ..rows })[0];
+                *score = metrics::score(self.target(), &[metric], ScoredRows { margins: &margins, ..rows })[0];
             }
         }
         scores
     }
 
     /// As [`metrics::estimate`], at the model's threshold.
-    pub fn estimate(&self, metric: Metric, rows: Scored) -> Option<Estimate> {
+    pub fn estimate(&self, metric: Metric, rows: ScoredRows) -> Option<Estimate> {
         let margins = self.margins_at_threshold(metric, rows);
-        metrics::estimate(self.target(), metric, Scored { margins: margins.as_deref().unwrap_or(rows.margins), ..rows })
+        metrics::estimate(
+            self.target(),
+            metric,
+            ScoredRows { margins: margins.as_deref().unwrap_or(rows.margins), ..rows },
+        )
     }
 
     /// Margins whose signs are the predicted classes. `None` if no threshold affects the metric.
-    fn margins_at_threshold(&self, metric: Metric, rows: Scored) -> Option<Vec<f64>> {
+    fn margins_at_threshold(&self, metric: Metric, rows: ScoredRows) -> Option<Vec<f64>> {
         self.threshold_for(&[metric])?;
         let classes = self.choose_classes(&link(self.target(), rows.margins.to_vec(), None));
         Some(classes.iter().map(|&class| if class == 1 { 1.0 } else { -1.0 }).collect())

@@ -4,7 +4,7 @@
 
 use rayon::prelude::*;
 
-use crate::engine::metrics::{rank_key, ranked_value};
+use crate::engine::metrics::{from_rank_key, rank_key};
 use crate::engine::trees::refit::{best_step, huber_step, pull, quantile_target};
 use crate::engine::trees::spec::Spec;
 use crate::support::error::Result;
@@ -86,6 +86,6 @@ impl RadixSelect {
     }
 
     fn quantile(&self) -> f32 {
-        ranked_value(self.key)
+        from_rank_key(self.key)
     }
 }

@@ -40,12 +40,12 @@ impl Scorer {
         let valid_rows = train.labels.len() + share.valid.start..train.labels.len() + share.valid.end;
         let outputs = offsets.len() / (train.labels.len() + valid.labels.len());
         let local_labels = Labels {
-            train: train.part(share.train.clone(), is_summed),
-            valid: valid.part(share.valid.clone(), is_summed),
+            train: train.subset(share.train.clone(), is_summed),
+            valid: valid.subset(share.valid.clone(), is_summed),
             offsets: [share.train.clone(), valid_rows]
                 .map(|rows| &offsets[rows.start * outputs..rows.end * outputs])
                 .concat(),
-            ideals: ideals[train.queries.among(share.train.clone())].to_vec(),
+            ideals: ideals[train.queries.covered_by(share.train.clone())].to_vec(),
             class_weights: all.class_weights.clone(),
             weights_are_counts: all.weights_are_counts,
         };

@@ -3,14 +3,14 @@
 use rayon::prelude::*;
 
 use super::trainer::{PageState, Tables};
-use crate::engine::metrics::{GroundTruth, joined};
+use crate::engine::metrics::{GroundTruth, concatenate_pages};
 use crate::engine::trees::lambdas;
 
 /// `pages` are the training pages. `keys` and `grouped` are scratch buffers with an element for each row.
 pub fn lambdas(tables: &Tables, pages: &mut [PageState], keys: &mut [u64], grouped: &mut [[f32; 2]]) {
     let GroundTruth { queries, labels, .. } = &tables.labels.train;
-    let margins = joined(&Vec::from_iter(pages.iter().map(|rows| &rows.margins[..])));
-    let query_buffers = queries.divide(keys).into_par_iter().zip(queries.divide(grouped)).enumerate();
+    let margins = concatenate_pages(&Vec::from_iter(pages.iter().map(|rows| &rows.margins[..])));
+    let query_buffers = queries.split_by_query(keys).into_par_iter().zip(queries.split_by_query(grouped)).enumerate();
     query_buffers.for_each(|(query, (keys, pairs))| {
         queries.rank(query, &margins, keys);
         // The low 32 bits of a sort key are the row's position.

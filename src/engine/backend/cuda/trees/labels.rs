@@ -18,8 +18,8 @@ pub struct DeviceLabels {
     pub query_of_row: Buffer<u32>,
     pub query_starts: Buffer<u32>,
     pub discounts: Buffer<f32>,
-    /// `bests` and `divisors` have one element for each metric.
-    pub bests: Vec<Buffer<f32>>,
+    /// `ideal_scores` and `divisors` have one element for each metric.
+    pub ideal_scores: Vec<Buffer<f32>>,
     pub divisors: Vec<f64>,
 }
 
@@ -28,9 +28,9 @@ impl DeviceLabels {
         let GroundTruth { labels, weights, weight_scale, queries, normalizers } = all_labels.part(is_train);
         let part = &problem_size.rows.parts[usize::from(!is_train)];
         let sizes = LabelSizes::new(problem_size, part);
-        let bests = normalizers
+        let ideal_scores = normalizers
             .iter()
-            .map(|normalizer| gpu.filled(LabelSizes::bests(normalizer.metric, part), &normalizer.bests));
+            .map(|normalizer| gpu.filled(LabelSizes::ideal_scores(normalizer.metric, part), &normalizer.ideal_scores));
         Ok(Self {
             first: if is_train { 0 } else { problem_size.rows.trained() },
             labels: gpu.filled(sizes.labels, labels)?,
@@ -39,7 +39,7 @@ impl DeviceLabels {
             query_of_row: gpu.filled(sizes.query_of_row, &queries.of_row)?,
             query_starts: gpu.filled(sizes.query_starts, &queries.starts)?,
             discounts: gpu.filled(sizes.discounts, &queries.discounts)?,
-            bests: bests.collect::<Result<_>>()?,
+            ideal_scores: ideal_scores.collect::<Result<_>>()?,
             divisors: normalizers.iter().map(|normalizer| normalizer.divisor).collect(),
         })
     }

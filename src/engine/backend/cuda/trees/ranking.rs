@@ -100,10 +100,10 @@ impl MarginOrder {
         for (position, tally) in tallies {
             let metric = state.spec.metrics[position];
             if let Metric::Ranking(measure, k) = metric {
-                let (kernel, queries, bests) =
-                    (&kernels.score_queries, part.queries() as u32, part.bests[position].at(0));
+                let (kernel, queries, ideal_scores) =
+                    (&kernels.score_queries, part.queries() as u32, part.ideal_scores[position].at(0));
                 let is_ndcg = u32::from(measure == Measure::Ndcg);
-                kernel.launch(grid_for(kernel, queries), (order, bests, queries, is_ndcg, k, tally))?;
+                kernel.launch(grid_for(kernel, queries), (order, ideal_scores, queries, is_ndcg, k, tally))?;
             } else {
                 let kernel = &kernels.sum_area;
                 kernel.launch(grid_for(kernel, order.rows), (order, u32::from(metric == Metric::Auc), tally))?;

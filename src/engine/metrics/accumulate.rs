@@ -1,0 +1,275 @@
+//! Computes metrics on the host: for CPU training, and for a finished model's predictions.
+
+use std::borrow::Cow;
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::ground_truth::Normalizer;
+use super::terms::softmax_term;
+use super::{ExactSum, GroundTruth, Loss, MetricSums, descending_margin_key, estimate, rank_key};
+use crate::config::{Measure, Metric};
+use crate::data::Target;
+use crate::support::math;
+
+const CHUNK_ROWS: usize = 8192;
+
+/// Labelled rows with a model's margins. Each optional column has one value per row.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ScoredRows<'a> {
+    /// The sum of the base score, the trees and any offset, without exposure. Softmax has one margin per class, and a
+    /// row's margins are adjacent.
+    pub margins: &'a [f64],
+    /// The labels. As in a data set, a class is given by its index.
+    pub targets: &'a [f64],
+    pub weights: Option<&'a [f64]>,
+    pub exposures: Option<&'a [f64]>,
+    /// Each row's query id. The ids need not be consecutive.
+    pub queries: Option<&'a [u32]>,
+}
+
+impl ScoredRows<'_> {
+    pub fn weight(&self, row: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row])
+    }
+
+    pub fn exposure(&self, row: usize) -> f64 {
+        self.exposures.map_or(1.0, |exposures| exposures[row])
+    }
+}
+
+/// Computes metrics. Those that training also reports are computed in the same way as in training. `None` means
+/// undefined: see [`why_undefined`](super::why_undefined).
+pub fn score(target: &Target, metrics: &[Metric], rows: ScoredRows) -> Vec<Option<f64>> {
+    let is_training_metric = |metric: &Metric| !Metric::AFTER_TRAINING.contains(metric);
+    let mut training_scores =
+        score_as_in_training(target, &Vec::from_iter(metrics.iter().copied().filter(is_training_metric)), rows)
+            .into_iter();
+    let score = |metric: &Metric| match is_training_metric(metric) {
+        true => training_scores.next().flatten(),
+        false => estimate(target, *metric, rows).map(|estimate| estimate.value),
+    };
+    metrics.iter().map(score).collect()
+}
+
+fn score_as_in_training(target: &Target, metrics: &[Metric], rows: ScoredRows) -> Vec<Option<f64>> {
+    let ScoredRows { margins, targets, weights, exposures, queries } = rows;
+    let row_count = targets.len();
+    if row_count == 0 {
+        return vec![None; metrics.len()];
+    }
+    // Compute errors in f64 and centre the labels, so that converting to f32 keeps the digits that vary.
+    let (is_identity_link_regression, weight) =
+        (target.objective.is_identity_link_regression(), |row: usize| weights.map_or(1.0, |weights| weights[row]));
+    let weighted_sum =
+        |term: &(dyn Fn(usize) -> f64 + Sync)| math::deterministic_sum(row_count, |row| weight(row) * term(row));
+    let centre = if is_identity_link_regression {
+        weighted_sum(&|row| targets[row]) / weighted_sum(&|_| 1.0).max(f64::MIN_POSITIVE)
+    } else {
+        0.0
+    };
+    let labels = targets.par_iter().map(|target| (target - centre) as f32).collect();
+    let mut truth = GroundTruth::new(metrics, labels, weights, queries.filter(|_| target.objective.is_ranking()));
+    if is_identity_link_regression {
+        truth.labels.fill(0.0);
+    }
+    let output_count = margins.len() / row_count;
+    let margin = |index: usize| {
+        let (output, row) = (index / row_count, index % row_count);
+        let offset = if is_identity_link_regression {
+            -targets[row]
+        } else {
+            exposures.map_or(0.0, |exposures| exposures[row].ln())
+        };
+        (margins[row * output_count + output] + offset) as f32
+    };
+    let margins: Vec<_> = (0..margins.len()).into_par_iter().map(margin).collect();
+    let mut sort_scratch = vec![0; if metrics.iter().any(|metric| metric.orders_rows()) { row_count } else { 0 }];
+    let metric_sums = accumulate_metrics(Loss::of(target), output_count, &truth, &[&margins], &mut sort_scratch);
+    metric_sums.iter().zip(metrics).map(|(sums, &metric)| sums.score(metric)).collect()
+}
+
+/// Accumulates the sums of every metric in `truth`. Each page of margins is class-major. If a metric sorts the rows,
+/// `sort_scratch` must have an element for each row.
+pub fn accumulate_metrics(
+    loss: Loss,
+    classes: usize,
+    truth: &GroundTruth,
+    pages: &[&[f32]],
+    sort_scratch: &mut [u64],
+) -> Vec<MetricSums> {
+    accumulate_first_metrics(truth.normalizers.len(), loss, classes, truth, pages, sort_scratch)
+}
+
+/// As [`accumulate_metrics`], for only the first `metric_count` metrics.
+pub fn accumulate_first_metrics(
+    metric_count: usize,
+    loss: Loss,
+    classes: usize,
+    truth: &GroundTruth,
+    pages: &[&[f32]],
+    sort_scratch: &mut [u64],
+) -> Vec<MetricSums> {
+    let row_count = truth.labels.len();
+    let accumulate = |&Normalizer { metric, divisor, ref ideal_scores }: &Normalizer| {
+        let total = match metric {
+            _ if truth.counts_pairs(metric) => {
+                return count_auc_pairs(&concatenate_pages(pages), &truth.labels, &mut sort_scratch[..row_count]);
+            }
+            Metric::Auc | Metric::PrAuc => {
+                sum_curve_area(metric, &concatenate_pages(pages), truth, &mut sort_scratch[..row_count])
+            }
+            Metric::Ranking(measure, k) => {
+                sum_ranking_metric(measure, k as usize, ideal_scores, &concatenate_pages(pages), truth, sort_scratch)
+            }
+            _ => {
+                let mut next_page_start = 0;
+                let sum_page = |margins: &&[f32]| {
+                    let (page_start, page_rows) = (next_page_start, margins.len() / classes);
+                    next_page_start += page_rows;
+                    let chunks = (0..page_rows).into_par_iter().step_by(CHUNK_ROWS);
+                    let chunks = chunks.map(|first_row| Chunk { page_start, page_rows, first_row });
+                    let sums = chunks.map(|chunk| sum_chunk(loss, metric, truth, margins, chunk));
+                    sums.reduce(ExactSum::default, ExactSum::merge)
+                };
+                pages.iter().map(sum_page).fold(ExactSum::default(), ExactSum::merge)
+            }
+        };
+        MetricSums::Sum { total: Box::new(total), divisor }
+    };
+    truth.normalizers.iter().take(metric_count).map(accumulate).collect()
+}
+
+/// All the pages' margins as one slice. A single page is not copied.
+pub fn concatenate_pages<'a>(pages: &[&'a [f32]]) -> Cow<'a, [f32]> {
+    if let [page] = pages { Cow::Borrowed(page) } else { Cow::Owned(pages.concat()) }
+}
+
+/// Up to `CHUNK_ROWS` consecutive rows of a page, which one thread sums.
+#[derive(Clone, Copy)]
+struct Chunk {
+    /// The index of the page's first row among the training or validation rows.
+    page_start: usize,
+    page_rows: usize,
+    /// The index of the chunk's first row within the page.
+    first_row: usize,
+}
+
+/// Sums a metric's terms over one chunk. `margins` has those of the chunk's entire page.
+#[multiversion(targets("x86_64+avx2"))]
+fn sum_chunk(loss: Loss, metric: Metric, truth: &GroundTruth, margins: &[f32], chunk: Chunk) -> ExactSum {
+    let Chunk { page_start, page_rows, first_row } = chunk;
+    // Each label is replaced by its row's term.
+    let mut terms = truth.labels[page_start + first_row..page_start + page_rows.min(first_row + CHUNK_ROWS)].to_vec();
+    if margins.len() == page_rows {
+        // The most common metrics get their own loops, since a loop that matches on the metric is not vectorised.
+        let terms_and_margins = terms.iter_mut().zip(&margins[first_row..]);
+        match metric {
+            Metric::Logloss => {
+                terms_and_margins.for_each(|(term, &margin)| *term = loss.row_term(Metric::Logloss, margin, *term))
+            }
+            Metric::Rmse => {
+                terms_and_margins.for_each(|(term, &margin)| *term = loss.row_term(Metric::Rmse, margin, *term))
+            }
+            _ => terms_and_margins.for_each(|(term, &margin)| *term = loss.row_term(metric, margin, *term)),
+        }
+    } else {
+        for (row, term) in (first_row..).zip(&mut terms) {
+            *term = softmax_term(
+                metric,
+                margins.len() / page_rows,
+                |class| margins[class * page_rows + row],
+                *term as usize,
+            );
+        }
+    }
+    if !truth.weights.is_empty() {
+        (page_start + first_row..).zip(&mut terms).for_each(|(row, term)| *term *= truth.weight(row));
+    }
+    ExactSum::of(&terms)
+}
+
+/// Counts pairs for unweighted AUC. Sorts the rows by margin, with the label in the lowest bit, then scans each group
+/// of ties.
+fn count_auc_pairs(margins: &[f32], labels: &[f32], sort_scratch: &mut [u64]) -> MetricSums {
+    sort_scratch
+        .par_iter_mut()
+        .zip(margins.par_iter().zip(labels))
+        .with_min_len(CHUNK_ROWS)
+        .for_each(|(key, (&margin, &label))| *key = u64::from(rank_key(margin)) << 1 | u64::from(label > 0.0));
+    sort_scratch.par_sort_unstable();
+    let (mut points, mut positives, mut negatives) = (0, 0, 0);
+    for tied_keys in sort_scratch.chunk_by(|a, b| a >> 1 == b >> 1) {
+        let tied_positives: u64 = tied_keys.iter().map(|key| key & 1).sum();
+        let tied_negatives = tied_keys.len() as u64 - tied_positives;
+        points += tied_positives * (2 * negatives + tied_negatives);
+        positives += tied_positives;
+        negatives += tied_negatives;
+    }
+    MetricSums::Pairs { points, positives, negatives }
+}
+
+/// Sums each positive row's weight times the precision at its margin (PR AUC), or times the fraction of negative
+/// weight below it (AUC).
+fn sum_curve_area(metric: Metric, margins: &[f32], truth: &GroundTruth, sort_scratch: &mut [u64]) -> ExactSum {
+    let rows = sort_scratch.par_iter_mut().zip(margins).enumerate().with_min_len(CHUNK_ROWS);
+    rows.for_each(|(row, (key, &margin))| *key = descending_margin_key(margin, row as u32));
+    sort_scratch.par_sort_unstable();
+    let is_positive = |row: &usize| truth.labels[*row] > 0.0;
+    let negatives: u64 =
+        (0..sort_scratch.len()).filter(|row| !is_positive(row)).map(|row| truth.integer_weight(row)).sum();
+    let mut total = ExactSum::default();
+    // The weights of the rows so far, whose margins are at least the current one.
+    let (mut negatives_so_far, mut positives_so_far) = (0u64, 0u64);
+    for tied_keys in sort_scratch.chunk_by(|a, b| a >> 32 == b >> 32) {
+        let (rows, negatives_above) = (tied_keys.iter().map(|&key| key as u32 as usize), negatives_so_far);
+        for row in rows.clone() {
+            let class_weight = if is_positive(&row) { &mut positives_so_far } else { &mut negatives_so_far };
+            *class_weight += truth.integer_weight(row);
+        }
+        let (numerator, denominator) = match metric {
+            Metric::Auc => (2 * negatives - negatives_above - negatives_so_far, 2 * negatives),
+            _ => (positives_so_far, negatives_so_far + positives_so_far),
+        };
+        let fraction = (numerator as f64 / denominator.max(1) as f64) as f32;
+        rows.filter(is_positive).for_each(|row| total.add(truth.weight(row) * fraction));
+    }
+    total
+}
+
+/// Sums each query's weighted NDCG or average precision.
+fn sum_ranking_metric(
+    measure: Measure,
+    k: usize,
+    ideal_scores: &[f32],
+    margins: &[f32],
+    truth: &GroundTruth,
+    sort_scratch: &mut [u64],
+) -> ExactSum {
+    let GroundTruth { queries, labels, .. } = truth;
+    let term = |(query, sort_scratch): (usize, &mut [u64])| {
+        queries.rank(query, margins, sort_scratch);
+        queries.score(measure, k, sort_scratch, labels, ideal_scores[query])
+            * truth.weight(sort_scratch[0] as u32 as usize)
+    };
+    let terms: Vec<_> = queries.split_by_query(sort_scratch).into_par_iter().enumerate().map(term).collect();
+    ExactSum::of_terms(terms.len(), |query| terms[query])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Objective;
+
+    #[test]
+    fn a_huge_target_does_not_round_away_the_other_rows_errors() {
+        let target = Target { objective: Objective::AbsoluteError, ..Target::default() };
+        let scores = |margins: &[f64], weights| {
+            let rows = ScoredRows { margins, targets: &[1e12, 1.0, 5.0], weights, ..ScoredRows::default() };
+            score(&target, &[Metric::Mae, Metric::Pinball, Metric::R2], rows)
+        };
+        assert_eq!(scores(&[0.0, 2.0, 4.0], Some(&[0.0, 1.0, 1.0])), [1.0, 0.5, 0.75].map(Some));
+        assert_eq!(scores(&[1e12, 2.0, 3.0], None), [1.0, 0.5, 1.0].map(Some));
+        assert_eq!(scores(&[0.0; 3], Some(&[0.0; 3])), [None; 3]);
+    }
+}
