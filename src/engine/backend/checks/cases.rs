@@ -1,17 +1,19 @@
 //! Small training runs that together use every kernel, each with its expected model hash.
 
-use super::goal_cases;
-use super::goals::Weights;
-use super::table::{Recipe, Table};
+use super::objective_cases;
+use super::table::{Table, TableSpec};
+use super::targets::WeightPattern;
 use crate::config::{Config, EvalConfig, Metric, ModelConfig, ModelKind, Outliers, WeightKind};
 
+/// A random table with a config to train on it.
 pub struct Case {
     pub name: &'static str,
-    /// The start of its `model_hash`, on any device.
+    /// The expected start of the model's hash, on any device.
     pub hash: &'static str,
-    pub recipe: Recipe,
+    pub table_spec: TableSpec,
+    /// The number of mostly-zero columns to add to the table.
     pub sparse_columns: usize,
-    pub weights: Option<Weights>,
+    pub weights: Option<WeightPattern>,
     pub has_rare_events: bool,
     pub has_outliers: bool,
     pub offset_columns: usize,
@@ -22,7 +24,7 @@ pub struct Case {
 }
 
 impl Case {
-    /// Every setting is spelled out, so that new defaults leave the hashes as they are.
+    /// `classes` is 0 for regression. Every setting is spelled out, so that new defaults do not change the hashes.
     pub fn new(name: &'static str, hash: &'static str, classes: usize) -> Self {
         let model = ModelConfig {
             kind: ModelKind::Trees,
@@ -57,7 +59,14 @@ impl Case {
         Self {
             name,
             hash,
-            recipe: Recipe { seed: 1, rows: 12_000, numbers: 7, categories: &[3, 40, 400], classes, batch_rows: 5000 },
+            table_spec: TableSpec {
+                seed: 1,
+                rows: 12_000,
+                numbers: 7,
+                categories: &[3, 40, 400],
+                classes,
+                batch_rows: 5000,
+            },
             config: Config {
                 seed: 7,
                 features: crate::config::FeaturesConfig::off(),
@@ -76,20 +85,21 @@ impl Case {
     }
 
     pub fn table(&self) -> Table {
-        let table = self.recipe.table().with_sparse(self.sparse_columns, 0.0);
+        let table = self.table_spec.table().with_sparse(self.sparse_columns, 0.0);
         let table = if self.has_rare_events { table.with_rare_events() } else { table };
         let table = table.with_objective(self.config.model.objective).with_weights(self.weights);
         let table = table.with_offsets(self.offset_columns);
         if self.has_outliers { table.with_outliers() } else { table }
     }
 
+    /// The case after `change` has modified it.
     pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
         change(&mut self);
         self
     }
 
-    pub fn leaf_wise(self, leaves: u32) -> Self {
-        self.with(|case| (case.config.model.max_depth, case.config.model.max_leaves) = (0, leaves))
+    pub fn leaf_wise(self, max_leaves: u32) -> Self {
+        self.with(|case| (case.config.model.max_depth, case.config.model.max_leaves) = (0, max_leaves))
     }
 }
 
@@ -117,14 +127,14 @@ pub fn all() -> Vec<Case> {
             model.min_child_rows = 150;
         }),
         Case::new("70 columns, in pages", "7dc6693813d5", 2).with(|case| {
-            case.recipe.numbers = 67;
-            case.recipe.rows = 6000;
+            case.table_spec.numbers = 67;
+            case.table_spec.rows = 6000;
             case.page_rows = Some(1100);
         }),
         Case::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", 0).with(|case| {
-            case.recipe.rows = 60_000;
-            case.recipe.numbers = 12;
-            case.recipe.categories = &[12_000, 3000];
+            case.table_spec.rows = 60_000;
+            case.table_spec.numbers = 12;
+            case.table_spec.categories = &[12_000, 3000];
             let model = &mut case.config.model;
             (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) =
                 (1024, Some(1), 256, 2);
@@ -132,18 +142,18 @@ pub fn all() -> Vec<Case> {
             model.rounds = 3;
         }),
         Case::new("sparse and bundled columns", "d8cbc654c5fb", 0).with(|case| {
-            case.recipe.rows = 12_000;
+            case.table_spec.rows = 12_000;
             case.sparse_columns = 90;
         }),
         Case::new("sparse columns, counted, in pages", "73c40d46a413", 3).leaf_wise(20).with(|case| {
-            case.recipe.rows = 3000;
+            case.table_spec.rows = 3000;
             case.sparse_columns = 90;
             case.page_rows = Some(1100);
             case.config.model.min_child_rows = 5;
             case.histogram_slots = 4;
         }),
         Case::new("random thresholds, sparse and counted, in 4 slots", "24341305f5fc", 0).leaf_wise(30).with(|case| {
-            case.recipe.rows = 3000;
+            case.table_spec.rows = 3000;
             case.sparse_columns = 90;
             case.config.model.random_thresholds = true;
             case.config.model.min_child_rows = 5;
@@ -151,8 +161,8 @@ pub fn all() -> Vec<Case> {
         }),
         // There are enough columns for a GPU's thread blocks to scan several sets of them each.
         Case::new("8,400 sparse columns, with noise and constraints", "24d8ee4aa353", 0).monotone().with(|case| {
-            case.recipe.rows = 400;
-            case.recipe.categories = &[];
+            case.table_spec.rows = 400;
+            case.table_spec.categories = &[];
             case.sparse_columns = 8400;
             let model = &mut case.config.model;
             model.rounds = 2;
@@ -161,28 +171,28 @@ pub fn all() -> Vec<Case> {
             model.colsample_node = 0.7;
         }),
         Case::new("random strength, in pages", "36b0d71c8be8", 3).with(|case| {
-            case.recipe.rows = 3000;
+            case.table_spec.rows = 3000;
             case.config.model.random_strength = 3.0;
             case.page_rows = Some(1100);
         }),
         Case::new("random thresholds and strength, monotone", "3ec489c5bd32", 2).monotone().with(|case| {
-            case.recipe.rows = 3000;
+            case.table_spec.rows = 3000;
             case.config.model.random_thresholds = true;
             case.config.model.random_strength = 1.0;
             case.config.model.colsample_node = 0.7;
         }),
         Case::new("20 classes", "af71fb28449c", 20).with(|case| {
-            (case.recipe.rows, case.recipe.numbers, case.config.model.max_depth, case.config.model.rounds) =
+            (case.table_spec.rows, case.table_spec.numbers, case.config.model.max_depth, case.config.model.rounds) =
                 (4000, 3, 3, 2);
         }),
         Case::new("400,000 rows, none left out", "50b55274bb51", 2).with(|case| {
-            (case.recipe.rows, case.recipe.numbers, case.recipe.categories, case.recipe.batch_rows) =
+            (case.table_spec.rows, case.table_spec.numbers, case.table_spec.categories, case.table_spec.batch_rows) =
                 (400_000, 2, &[9], 150_000);
             case.config.model.subsample = 1.0;
             case.config.model.colsample = 1.0;
             case.config.model.rounds = 2;
         }),
     ];
-    cases.extend(goal_cases::all());
+    cases.extend(objective_cases::all());
     cases
 }

@@ -2,7 +2,7 @@
 
 use super::cases::Case;
 use super::scoring::many_levels;
-use super::{Check, record};
+use super::{Check, train_and_record};
 use crate::engine::backend::Session;
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::trees::Forest;
@@ -16,48 +16,48 @@ const TOLERANCE: f64 = 1e-9;
 const BATCH_ROWS: [usize; 4] = [0, 7, 900, 300];
 
 pub fn check(session: &Session) -> Check {
-    let small = |case: &mut Case| case.recipe.rows = 1500;
+    let shrink = |case: &mut Case| case.table_spec.rows = 1500;
     let cases = [
         deep_trees(),
-        Case::new("three classes", "", 3).with(small),
+        Case::new("three classes", "", 3).with(shrink),
         many_levels(),
-        Case::new("no splits", "", 2).with(small).with(|case| case.config.model.min_gain = 1e9),
+        Case::new("no splits", "", 2).with(shrink).with(|case| case.config.model.min_gain = 1e9),
     ];
-    Check::new(NAME, cases.iter().find_map(|case| problem(session, case).transpose()).transpose())
+    Check::new(NAME, cases.iter().find_map(|case| find_problem(session, case).transpose()).transpose())
 }
 
 /// Paths with enough distinct columns to need several batches of quadrature points.
 fn deep_trees() -> Case {
     Case::new("deep trees", "", 0).leaf_wise(150).with(|case| {
-        case.recipe.rows = 1500;
-        case.recipe.numbers = 30;
+        case.table_spec.rows = 1500;
+        case.table_spec.numbers = 30;
         case.config.model.colsample_node = 0.1;
         case.config.model.rounds = 2;
     })
 }
 
-fn problem(session: &Session, case: &Case) -> Result<Option<String>> {
-    let table = case.recipe.table();
-    let model = record(&Cpu, &table.dataset(), &case.config)?.model;
+fn find_problem(session: &Session, case: &Case) -> Result<Option<String>> {
+    let table = case.table_spec.table();
+    let model = train_and_record(&Cpu, &table.dataset(), &case.config)?.model;
     let (forest, batch) = (Forest::new(&model), table.batch());
-    let coded = forest.code(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
+    let coded_rows = forest.code(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
     let (explainer, margins) = (Explainer::new(&model, &forest), model.reference_margins(&batch));
     let mut gpu = session.shap_device(&explainer)?;
     if gpu.is_none() && session.info().uuid.is_some() {
         return Ok(Some("the GPU has too little free memory".into()));
     }
     for rows in BATCH_ROWS {
-        let coded = coded.gather(&Vec::from_iter(0..rows));
+        let coded_rows = coded_rows.gather(&Vec::from_iter(0..rows));
         let outputs = Vec::from_iter((0..rows).map(|row| row % forest.outputs()));
-        let expected = explainer.contributions(&coded, &outputs);
-        let adds_up = |(row, terms): (usize, &[f64])| {
+        let expected = explainer.contributions(&coded_rows, &outputs);
+        let sums_to_margin = |(row, terms): (usize, &[f64])| {
             (terms.iter().sum::<f64>() - margins[row * forest.outputs() + outputs[row]]).abs() < TOLERANCE
         };
-        if !expected.chunks(forest.codings.len() + 1).enumerate().all(adds_up) {
+        if !expected.chunks(forest.codings.len() + 1).enumerate().all(sums_to_margin) {
             return Ok(Some(format!("the contributions do not sum to the margins with {}", case.name)));
         }
         if let Some(gpu) = &mut gpu
-            && gpu.contributions(&coded, &outputs)? != expected
+            && gpu.contributions(&coded_rows, &outputs)? != expected
         {
             return Ok(Some(format!("the contributions differ from the CPU's with {}", case.name)));
         }
@@ -72,8 +72,8 @@ mod tests {
 
     #[test]
     fn the_cpu_passes_with_trees_that_need_several_passes() {
-        let Case { recipe, config, .. } = deep_trees();
-        let model = record(&Cpu, &recipe.table().dataset(), &config).unwrap().model;
+        let Case { table_spec, config, .. } = deep_trees();
+        let model = train_and_record(&Cpu, &table_spec.table().dataset(), &config).unwrap().model;
         let forest = Forest::new(&model);
         assert!(Explainer::new(&model, &forest).traversal.passes.len() > forest.trees());
         assert_eq!(check(&Session::open(DeviceChoice::Cpu).unwrap()).problem, None);
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     #[ignore = "needs an NVIDIA GPU"]
-    fn a_gpu_passes() {
+    fn the_check_passes_on_a_gpu() {
         assert_eq!(check(&Session::open(DeviceChoice::Cuda(None)).unwrap()).problem, None);
     }
 }

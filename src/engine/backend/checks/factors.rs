@@ -1,6 +1,6 @@
 //! Device self-checks for the recommenders: small factorizations that together exercise every kernel at every size.
 
-use super::{Check, Reported};
+use super::{Check, ProgressLog};
 use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives, Similarity};
 use crate::data::{Log, Seen, SparseRows};
 use crate::engine::backend::cpu::Cpu;
@@ -17,30 +17,31 @@ const TOLERANCE: f64 = 2e-3;
 const SCORE_TOLERANCE: f64 = 0.02;
 
 /// A synthetic interaction log with four groups of users, each of which prefers its own group of items. A few users and
-/// items have far more pairs than the rest, and some pairs are negative. As ratings, the values are high within a
+/// items have far more (user, item) pairs than the rest, and some values are
+/// negative. As ratings, the values are high within a
 /// user's group and low outside it.
-pub fn log(users: usize, items: usize, feedback: Feedback) -> Log {
+pub fn synthetic_log(users: usize, items: usize, feedback: Feedback) -> Log {
     let stream = Stream::new(1, Purpose::Checks);
     let row = |user: usize, is_valid: bool| {
         let pair = move |item: usize| {
-            let [chance, part, value] =
+            let [logged_draw, split_draw, value] =
                 [0, 1, 2].map(|stream_index| stream.fork(stream_index).fork(user as u64).draw(item as u64) % 100);
-            let likes = user % 4 == item % 4;
-            let is_logged = chance
+            let is_preferred = user % 4 == item % 4;
+            let is_logged = logged_draw
                 < if user.is_multiple_of(97) || item < 2 {
                     90
-                } else if likes {
+                } else if is_preferred {
                     30
                 } else {
                     2
                 }
                 || item == user % items;
             let value = match feedback {
-                Feedback::Explicit => (2 * u64::from(likes) + item as u64 % 2 + value % 2 + 1) as f32,
+                Feedback::Explicit => (2 * u64::from(is_preferred) + item as u64 % 2 + value % 2 + 1) as f32,
                 Feedback::Implicit if value < 4 && !is_valid && item != user % items => -1.0,
                 Feedback::Implicit => (1 + value % 3) as f32,
             };
-            (is_logged && (part < 20 && item != user % items) == is_valid).then_some((item as u32, value))
+            (is_logged && (split_draw < 20 && item != user % items) == is_valid).then_some((item as u32, value))
         };
         (0..items).filter_map(pair)
     };
@@ -67,6 +68,7 @@ pub struct Case {
 }
 
 impl Case {
+    /// For the neighbours model, `factors` is the number of neighbours.
     /// Every setting that matters is spelled out, so that new defaults change nothing here.
     pub fn new(kind: ModelKind, feedback: Feedback, factors: u32) -> Self {
         let mut config = Config::defaults(kind, feedback);
@@ -149,33 +151,33 @@ impl Case {
 pub fn cases() -> Vec<Case> {
     let implicit = |kind| [5, 128, 200, 301, 1024].map(|factors| Case::new(kind, Feedback::Implicit, factors));
     let explicit = [7, 1024].map(|factors| Case::new(ModelKind::Als, Feedback::Explicit, factors));
-    let others = [(ModelKind::Svd, 5), (ModelKind::Neighbors, 60), (ModelKind::Graph, 4)];
-    let others = others.map(|(kind, size)| Case::new(kind, Feedback::Implicit, size));
+    let other_cases = [(ModelKind::Svd, 5), (ModelKind::Neighbors, 60), (ModelKind::Graph, 4)];
+    let other_cases = other_cases.map(|(kind, size)| Case::new(kind, Feedback::Implicit, size));
     let bpr = implicit(ModelKind::Bpr).into_iter().chain([Case::crowded()]);
     let special_als =
         [Case::popular_items(), Case::low_confidence(), Case::high_confidence(), Case::without_tensor_cores()];
     let als = implicit(ModelKind::Als).into_iter().chain(special_als);
-    als.chain(explicit).chain(bpr).chain(others).chain([Case::random_walk()]).collect()
+    als.chain(explicit).chain(bpr).chain(other_cases).chain([Case::random_walk()]).collect()
 }
 
-pub fn record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, Reported)> {
-    let mut reported = Reported::default();
+pub fn train_and_record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, ProgressLog)> {
+    let mut progress_log = ProgressLog::default();
     let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
-    recommenders::train(device, &ledger, log, &config.recommender_params(), &mut reported)
-        .map(|(model, outcome)| (model, outcome, reported))
+    recommenders::train(device, &ledger, log, &config.recommender_params(), &mut progress_log)
+        .map(|(model, outcome)| (model, outcome, progress_log))
 }
 
 pub fn check(device: &dyn Device, case: &Case) -> Check {
-    Check::new(&case.name, difference(device, case))
+    Check::new(&case.name, find_problem(device, case))
 }
 
-fn difference(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result<Option<String>> {
-    let log = log(rows[0], rows[1], config.model.feedback);
-    let (model, outcome, _) = record(device, &log, config)?;
-    if record(device, &log, config)?.0 != model {
+fn find_problem(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result<Option<String>> {
+    let log = synthetic_log(rows[0], rows[1], config.model.feedback);
+    let (model, outcome, _) = train_and_record(device, &log, config)?;
+    if train_and_record(device, &log, config)?.0 != model {
         return Ok(Some("the same seed gave another model".into()));
     }
-    let (reference, expected, _) = record(&Cpu, &log, config)?;
+    let (reference, expected, _) = train_and_record(&Cpu, &log, config)?;
     // The model must beat the baseline, except with popularity-sampled negatives, which teach it to ignore popularity.
     let must_beat_baseline = config.model.kind != ModelKind::Bpr || config.model.negatives == Negatives::Uniform;
     let warning = outcome.warnings.first().filter(|_| must_beat_baseline).map(ToString::to_string);
@@ -189,26 +191,36 @@ pub fn disagreement(
     (reference, expected): (&Model, &Outcome),
     reference_name: &str,
 ) -> Option<String> {
-    let distances = match (&model.scorer, &reference.scorer) {
-        (Scorer::Factors(ours), Scorer::Factors(theirs)) => {
-            vec![distance(&ours.users.values, &theirs.users.values), distance(&ours.items.values, &theirs.items.values)]
+    let errors = match (&model.scorer, &reference.scorer) {
+        (Scorer::Factors(actual), Scorer::Factors(expected_value)) => {
+            vec![
+                relative_error(&actual.users.values, &expected_value.users.values),
+                relative_error(&actual.items.values, &expected_value.items.values),
+            ]
         }
-        (Scorer::ItemWeights(ours), Scorer::ItemWeights(theirs)) if ours.matrix.indices == theirs.matrix.indices => {
-            vec![distance(&ours.matrix.values, &theirs.matrix.values)]
+        (Scorer::ItemWeights(actual), Scorer::ItemWeights(expected_value))
+            if actual.matrix.indices == expected_value.matrix.indices =>
+        {
+            vec![relative_error(&actual.matrix.values, &expected_value.matrix.values)]
         }
-        (Scorer::Graph(ours), Scorer::Graph(theirs)) => vec![distance(&ours.vectors.values, &theirs.vectors.values)],
+        (Scorer::Graph(actual), Scorer::Graph(expected_value)) => {
+            vec![relative_error(&actual.vectors.values, &expected_value.vectors.values)]
+        }
         _ => return Some(format!("the neighbours are not those found {reference_name}")),
     };
-    let agree = |ours: &[Option<f64>], theirs: &[Option<f64>], tolerance: f64| {
-        let is_near = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
-            ours.zip(*theirs).map_or(ours == theirs, |(ours, theirs)| (ours - theirs).abs() <= tolerance * theirs)
+    let scores_agree = |actual: &[Option<f64>], expected_value: &[Option<f64>], tolerance: f64| {
+        let is_near = |(actual, expected_value): (&Option<f64>, &Option<f64>)| {
+            actual.zip(*expected_value).map_or(actual == expected_value, |(actual, expected_value)| {
+                (actual - expected_value).abs() <= tolerance * expected_value
+            })
         };
-        ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_near)
+        actual.len() == expected_value.len() && actual.iter().zip(expected_value).all(is_near)
     };
-    if let Some(distance) = distances.into_iter().find(|distance| !(0.0..=TOLERANCE).contains(distance)) {
-        Some(format!("the factors differ by {:.2} % from those trained {reference_name}", 100.0 * distance))
-    } else if !agree(&outcome.train, &expected.train, TOLERANCE)
-        || !agree(&outcome.valid, &expected.valid, SCORE_TOLERANCE)
+    if let Some(relative_error) = errors.into_iter().find(|relative_error| !(0.0..=TOLERANCE).contains(relative_error))
+    {
+        Some(format!("the factors differ by {:.2} % from those trained {reference_name}", 100.0 * relative_error))
+    } else if !scores_agree(&outcome.train, &expected.train, TOLERANCE)
+        || !scores_agree(&outcome.valid, &expected.valid, SCORE_TOLERANCE)
     {
         let scores = |outcome: &Outcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
         Some(format!("it scored {:?}, but {:?} {reference_name}", scores(outcome), scores(expected)))
@@ -218,7 +230,7 @@ pub fn disagreement(
 }
 
 /// The relative error: the Euclidean norm of the difference, divided by the norm of `reference`.
-pub fn distance(values: &[f32], reference: &[f32]) -> f64 {
+pub fn relative_error(values: &[f32], reference: &[f32]) -> f64 {
     let squares = |term: fn(f32, f32) -> f32| {
         values.iter().zip(reference).map(|(&a, &b)| f64::from(term(a, b)).powi(2)).sum::<f64>()
     };

@@ -3,7 +3,7 @@
 use faer::{Mat, Side};
 
 use super::Check;
-use super::factors::{Case, log, record};
+use super::factors::{Case, synthetic_log, train_and_record};
 use crate::config::{Feedback, FilterParams, ModelKind};
 use crate::data::SparseRows;
 use crate::engine::matrix::Engine;
@@ -22,30 +22,31 @@ const TOLERANCE: f64 = 1e-4;
 const RANK: usize = 4;
 
 pub fn check(device: &dyn Device) -> Check {
-    Check::new(NAME, difference(device))
+    Check::new(NAME, find_problem(device))
 }
 
-fn difference(device: &dyn Device) -> Result<Option<String>> {
-    // There are more users than a block holds, and more items than a GPU's block has threads.
+fn find_problem(device: &dyn Device) -> Result<Option<String>> {
+    // There are more users than the ranker scores at once, and more items than a GPU's block has threads.
     let (users, items) = (270, 261);
-    let log = log(users, items, Feedback::Implicit);
+    let log = synthetic_log(users, items, Feedback::Implicit);
     let config = Case::new(ModelKind::Graph, Feedback::Implicit, RANK as u32).config;
-    let Scorer::Graph(filter) = record(device, &log, &config)?.0.scorer else {
+    let Scorer::Graph(filter) = train_and_record(device, &log, &config)?.0.scorer else {
         return Err(Error::other("training gave another kind of model"));
     };
     let expected = dense_scores(&log.train, RANK, filter.params)?;
 
-    let allowed = Vec::from_iter((0..items).map(|item| item % 5 != 1));
+    let is_allowed = Vec::from_iter((0..items).map(|item| item % 5 != 1));
     let histories = Vec::from_iter((0..users).map(|user| log.train.row(user)));
     let excluded = Vec::from_iter(histories.iter().map(|history| history.0));
     let engine = Engine::new(device, &Ledger::new(u64::MAX), Engine::WORK_BYTES)?;
-    let mut ranker = FilterRanker::new(engine, &filter, Some(&allowed))?;
+    let mut ranker = FilterRanker::new(engine, &filter, Some(&is_allowed))?;
     let tolerance = TOLERANCE * expected.norm_max();
     for (users, k) in [(users, 10), (1, items)] {
         let lists = ranker.top(&histories[..users], &excluded[..users], k)?;
         for user in 0..users {
-            let eligible = (0..items as u32).filter(|item| allowed[*item as usize] && !excluded[user].contains(item));
-            let candidates = Vec::from_iter(eligible.map(|item| (item, expected[(user, item as usize)])));
+            let eligible_items =
+                (0..items as u32).filter(|item| is_allowed[*item as usize] && !excluded[user].contains(item));
+            let candidates = Vec::from_iter(eligible_items.map(|item| (item, expected[(user, item as usize)])));
             if !lists.get(user).is_some_and(|list| is_top_k(list, &candidates, k, tolerance)) {
                 return Ok(Some(format!("user {user}'s list of {k} items is wrong")));
             }
@@ -56,44 +57,45 @@ fn difference(device: &dyn Device) -> Result<Option<String>> {
 
 /// Whether `list` has the best `k` of the candidates in order, with their scores. Near ties may be in either order.
 fn is_top_k(list: &[Scored], candidates: &[(u32, f64)], k: usize, tolerance: f64) -> bool {
-    let mut best = Vec::from_iter(candidates.iter().map(|&(_, score)| score));
-    best.sort_by(|a, b| b.total_cmp(a));
-    best.truncate(k);
-    let is_near = |found: f32, expected: f64| (f64::from(found) - expected).abs() <= tolerance;
+    let mut best_scores = Vec::from_iter(candidates.iter().map(|&(_, score)| score));
+    best_scores.sort_by(|a, b| b.total_cmp(a));
+    best_scores.truncate(k);
+    let is_near = |actual: f32, expected: f64| (f64::from(actual) - expected).abs() <= tolerance;
     let is_candidate =
         |&(item, score): &Scored| candidates.iter().any(|candidate| candidate.0 == item && is_near(score, candidate.1));
-    list.len() == best.len()
+    list.len() == best_scores.len()
         && list.iter().all(is_candidate)
-        && list.iter().zip(best).all(|(&(_, found), expected)| is_near(found, expected))
+        && list.iter().zip(best_scores).all(|(&(_, actual), expected)| is_near(actual, expected))
 }
 
-/// Every user's score for every item. Each user and item must have a positive pair.
+/// Every user's score for every item. Each user and item must have an interaction with a positive value.
 pub fn dense_scores(log: &SparseRows, rank: usize, params: FilterParams) -> Result<Mat<f64>> {
     let (users, items) = (log.rows(), log.columns);
     let mut values = Mat::<f64>::zeros(users, items);
     for user in 0..users {
-        for at in log.range(user) {
-            values[(user, log.indices[at] as usize)] = f64::from(log.values[at].max(0.0));
+        for index in log.range(user) {
+            values[(user, log.indices[index] as usize)] = f64::from(log.values[index].max(0.0));
         }
     }
     let user_roots = Vec::from_iter(values.row_iter().map(|row| row.sum().sqrt()));
     let item_roots = Vec::from_iter(values.col_iter().map(|column| column.sum().sqrt()));
-    let normalised =
+    let normalised_values =
         Mat::from_fn(users, items, |user, item| values[(user, item)] / user_roots[user] / item_roots[item]);
-    let linear = normalised.transpose() * &normalised;
+    let item_similarities = normalised_values.transpose() * &normalised_values;
 
-    let eigen = linear.self_adjoint_eigen(Side::Lower).map_err(|_| Error::other("the decomposition failed"))?;
+    let eigen =
+        item_similarities.self_adjoint_eigen(Side::Lower).map_err(|_| Error::other("the decomposition failed"))?;
     // The eigenvalues ascend.
-    let leading = eigen.U().subcols(items - rank, rank);
-    let projection = leading * leading.transpose();
+    let leading_vectors = eigen.U().subcols(items - rank, rank);
+    let projection = leading_vectors * leading_vectors.transpose();
     let smoothing = Mat::from_fn(items, items, |from, to| {
-        linear[(from, to)] + params.low_pass * projection[(from, to)] * item_roots[to] / item_roots[from]
+        item_similarities[(from, to)] + params.low_pass * projection[(from, to)] * item_roots[to] / item_roots[from]
     });
 
     let mut term = &values * &smoothing;
     let mut scores = term.clone();
     for power in 1..=params.sharpening_order {
-        term = &term * &linear * faer::Scale(-params.sharpening / f64::from(power));
+        term = &term * &item_similarities * faer::Scale(-params.sharpening / f64::from(power));
         scores += &term;
     }
     Ok(scores)

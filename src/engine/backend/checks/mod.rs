@@ -3,15 +3,15 @@
 pub mod cases;
 mod contributions;
 pub mod factors;
-pub mod goal_cases;
-pub mod goals;
 pub mod graph;
-pub mod lists;
+pub mod objective_cases;
 pub mod products;
 pub mod scoring;
 mod sparse;
 pub mod streaming;
 pub mod table;
+pub mod targets;
+pub mod top_items;
 
 use serde::Serialize;
 
@@ -28,6 +28,7 @@ use crate::engine::trees::{self, Model};
 use crate::support::error::Result;
 use cases::Case;
 
+/// The result of one check.
 #[derive(Debug, Clone, Serialize)]
 pub struct Check {
     pub name: String,
@@ -37,7 +38,7 @@ pub struct Check {
 }
 
 impl Check {
-    /// `problem` describes the problem, if there is one. An error also fails the check.
+    /// `outcome` has a description of the problem, if there is one. An error also fails the check.
     fn new(name: &str, outcome: Result<Option<String>>) -> Self {
         let problem = outcome.unwrap_or_else(|error| Some(error.to_string()));
         Self { name: name.into(), passed: problem.is_none(), model_hash: None, problem }
@@ -45,15 +46,16 @@ impl Check {
 }
 
 impl Session {
-    /// Lazily runs each check whose name contains `only`.
-    pub fn checks(&self, only: &str) -> impl Iterator<Item = Check> {
+    /// Lazily runs each check whose name contains `name_filter`.
+    pub fn checks(&self, name_filter: &str) -> impl Iterator<Item = Check> {
         let (device, is_selected) =
-            (self.device(), move |name: &str| name.to_lowercase().contains(&only.to_lowercase()));
+            (self.device(), move |name: &str| name.to_lowercase().contains(&name_filter.to_lowercase()));
         let trees = cases::all().into_iter().filter(move |case| is_selected(case.name));
         let scoring = is_selected(scoring::NAME).then_some(self).into_iter().map(scoring::check);
         let shap = is_selected(contributions::NAME).then_some(self).into_iter().map(contributions::check);
         let factors = factors::cases().into_iter().filter(move |case| is_selected(&case.name));
-        let lists = is_selected(lists::NAME).then_some(device).into_iter().map(|device| lists::check(device));
+        let top_items =
+            is_selected(top_items::NAME).then_some(device).into_iter().map(|device| top_items::check(device));
         let graph = is_selected(graph::NAME).then_some(device).into_iter().map(|device| graph::check(device));
         let products = products::CASES.iter().filter(move |case| is_selected(case.name));
         let is_gpu = self.info().uuid.is_some();
@@ -61,31 +63,32 @@ impl Session {
         (trees.map(move |case| check(device, &case)).chain(scoring))
             .chain(shap)
             .chain(factors.map(move |case| factors::check(device, &case)))
-            .chain(lists)
+            .chain(top_items)
             .chain(graph)
             .chain(products.map(move |case| products::check(device, case)))
             .chain(streamed.map(move |case| case.check(device)))
     }
 }
 
-/// A finished run, with all that it reported.
-pub struct Recording {
+/// A finished training run, with the progress that it reported.
+pub struct TrainedRun {
     pub model: Model,
     pub outcome: Outcome,
-    pub reported: Reported,
+    pub progress_log: ProgressLog,
 }
 
+/// An observer that keeps what a run reports.
 #[derive(Default)]
-pub struct Reported {
+pub struct ProgressLog {
     pub ready: Option<Ready>,
     pub rounds: Vec<Round>,
     pub products: Vec<Products>,
-    /// As of the last round.
+    /// The histogram pool and the memory usage, as of the last round.
     pub pool: PoolReport,
     pub memory: Usage,
 }
 
-impl Observer for Reported {
+impl Observer for ProgressLog {
     fn report(&mut self, progress: Progress) {
         match progress {
             Progress::Ready(ready) => self.ready = Some(ready),
@@ -101,7 +104,7 @@ impl Observer for Reported {
     }
 }
 
-/// Wraps a device, overriding its tuning.
+/// Wraps a device, overriding its tuning parameters, such as the rows in a page.
 pub struct WithTuning<'a>(pub &'a dyn Device, pub DeviceTuning);
 
 impl Device for WithTuning<'_> {
@@ -122,46 +125,52 @@ impl Device for WithTuning<'_> {
     }
 }
 
-pub fn record(device: &dyn Device, data: &Dataset, config: &Config) -> Result<Recording> {
-    let mut reported = Reported::default();
+/// Trains trees on `device`, and keeps the progress that they report.
+pub fn train_and_record(device: &dyn Device, data: &Dataset, config: &Config) -> Result<TrainedRun> {
+    let mut progress_log = ProgressLog::default();
     let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
-    let (model, outcome) = trees::train(device, &ledger, data, &config.tree_params(), &mut reported)?;
-    Ok(Recording { model, outcome, reported })
+    let (model, outcome) = trees::train(device, &ledger, data, &config.tree_params(), &mut progress_log)?;
+    Ok(TrainedRun { model, outcome, progress_log })
 }
 
-/// Trains the case on `device`, within the case's limits, and on the CPU with none.
+/// Trains the case on `device`, with the case's limits on histogram slots and pages, and compares the result with the
+/// CPU's without those limits.
 pub fn check(device: &dyn Device, case: &Case) -> Check {
     let data = case.table().dataset();
-    let mut limited = case.config.clone();
-    limited.memory.histogram_slots = case.histogram_slots;
+    let mut limited_config = case.config.clone();
+    limited_config.memory.histogram_slots = case.histogram_slots;
     let tuning = DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
-    let runs = record(&WithTuning(device, tuning), &data, &limited)
-        .and_then(|run| Ok((run, record(&Cpu, &data, &case.config)?)));
+    let runs = train_and_record(&WithTuning(device, tuning), &data, &limited_config)
+        .and_then(|run| Ok((run, train_and_record(&Cpu, &data, &case.config)?)));
     let model_hash = runs.as_ref().ok().map(|(run, _)| run.model.hash());
-    let problem = runs.map(|(run, reference)| match run.reported.memory.streaming {
+    let problem = runs.map(|(run, reference)| match run.progress_log.memory.streaming {
         None if tuning.streams == StreamingPolicy::Always => Some("the bins were not streamed".into()),
-        _ => difference(case, &run, &reference),
+        _ => describe_difference(case, &run, &reference),
     });
     Check { model_hash, ..Check::new(case.name, problem) }
 }
 
-fn difference(case: &Case, run: &Recording, reference: &Recording) -> Option<String> {
-    if let Some((round_result, cpu)) =
-        run.reported.rounds.iter().zip(&reference.reported.rounds).find(|(round_result, cpu)| round_result != cpu)
+fn describe_difference(case: &Case, run: &TrainedRun, reference: &TrainedRun) -> Option<String> {
+    if let Some((device_round, cpu_round)) = run
+        .progress_log
+        .rounds
+        .iter()
+        .zip(&reference.progress_log.rounds)
+        .find(|(device_round, cpu_round)| device_round != cpu_round)
     {
         let scores = |round: &Round| round.train.iter().chain(&round.valid).flatten().copied().collect::<Vec<_>>();
         Some(format!(
             "round {} scored {:?}, but {:?} on the CPU",
-            round_result.round,
-            scores(round_result),
-            scores(cpu)
+            device_round.round,
+            scores(device_round),
+            scores(cpu_round)
         ))
     } else if run.model != reference.model || run.outcome.best_round != reference.outcome.best_round {
         Some("the trees differ from the CPU's".into())
     } else if !run.model.hash().starts_with(case.hash) {
         Some(format!("the model's hash should start with {}", case.hash))
     } else if case.histogram_slots > 0
-        && (run.reported.pool.rebuilds == 0 || run.reported.pool.slots > case.histogram_slots)
+        && (run.progress_log.pool.rebuilds == 0 || run.progress_log.pool.slots > case.histogram_slots)
     {
         Some("the pool did not recycle its slots".into())
     } else {

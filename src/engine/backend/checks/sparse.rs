@@ -1,21 +1,22 @@
-//! Columns that are mostly zero, to add to a random table.
+//! Adds columns that are mostly zero to a random table.
 
 use super::table::Table;
 use crate::data::Values;
 use crate::support::random::{Purpose, Stream};
 
 /// The first columns form two one-hot sets, nearly exclusive within each set. Any others are nonzero at random.
-const ONE_HOT: usize = 2 * LEVELS;
+const ONE_HOT_COLUMNS: usize = 2 * LEVELS;
+/// The number of columns in each one-hot set.
 const LEVELS: usize = 24;
 
 impl Table {
-    /// Adds `count` columns that hold `zero` in most rows, and makes the target depend on them.
-    pub fn with_sparse(mut self, count: usize, zero: f64) -> Self {
+    /// Adds `column_count` columns that hold `common_value` in most rows, and makes the target depend on them.
+    pub fn with_sparse(mut self, column_count: usize, common_value: f64) -> Self {
         let (stream, rows) = (Stream::new(2, Purpose::Checks), self.targets.len() as u64);
-        let is_class = self.targets.iter().all(|target| target.fract() == 0.0);
-        for column in 0..count {
+        let is_classification = self.targets.iter().all(|target| target.fract() == 0.0);
+        for column in 0..column_count {
             let column_stream = stream.fork(column as u64);
-            let value = |row: u64| match (column < ONE_HOT, column_stream.draw(row) % 1500) {
+            let value = |row: u64| match (column < ONE_HOT_COLUMNS, column_stream.draw(row) % 1500) {
                 (true, 0) => f64::NAN,
                 (true, _) => {
                     f64::from(stream.draw(row << 1 | (column / LEVELS) as u64) as usize % LEVELS == column % LEVELS)
@@ -26,14 +27,14 @@ impl Table {
             };
             let values = Vec::from_iter((0..rows).map(value));
             for (target, value) in self.targets.iter_mut().zip(&values).filter(|(_, value)| **value != 0.0) {
-                let rises = (column % 2 == 0) == (*value > 0.0);
-                match is_class {
-                    true if column % 3 == 0 => *target = f64::from(rises),
+                let raises_target = (column % 2 == 0) == (*value > 0.0);
+                match is_classification {
+                    true if column % 3 == 0 => *target = f64::from(raises_target),
                     true => {}
-                    false => *target += (column % 5) as f64 * if rises { 4.0 } else { -4.0 },
+                    false => *target += (column % 5) as f64 * if raises_target { 4.0 } else { -4.0 },
                 }
             }
-            self.columns.push(Values::F64(values.into_iter().map(|value| value + zero).collect()));
+            self.columns.push(Values::F64(values.into_iter().map(|value| value + common_value).collect()));
         }
         self
     }

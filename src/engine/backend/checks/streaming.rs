@@ -1,6 +1,7 @@
-//! Checks streamed runs against in-core runs. Only a GPU streams.
+//! Checks streamed runs, which keep some data in host memory, against in-core runs, which keep it all on the device.
+//! Only a GPU streams.
 
-use super::{Check, WithTuning, cases, factors, record};
+use super::{Check, WithTuning, cases, factors, train_and_record};
 use crate::config::Feedback::{Explicit, Implicit};
 use crate::config::{Config, ModelKind};
 use crate::engine::backend::cpu::Cpu;
@@ -24,9 +25,9 @@ const HALF_RESIDENT: [&str; 9] = [
 ];
 
 pub enum Case {
-    /// Binned on the device, and moved to the host.
+    /// Trees whose table is binned on the device and moved to the host, with about half of it kept resident.
     HalfResident(cases::Case),
-    /// Run with two budgets: the smallest possible, and one that holds most of the bins.
+    /// Trees trained under two memory budgets: the smallest possible, and one that holds most of the bins.
     Budgeted(cases::Case),
     /// ALS, with its numbers of users and items.
     Als([usize; 2], factors::Case),
@@ -35,19 +36,21 @@ pub enum Case {
 pub fn cases() -> Vec<Case> {
     let half_resident =
         cases::all().into_iter().filter(|case| HALF_RESIDENT.contains(&case.name)).map(Case::HalfResident);
-    // Some rows of each side are long enough, within one page, to be cut into pieces.
+    // Some users' and items' rows are long enough, within one page, to be cut into pieces.
     let (tall, wide) = ([13_000, 200], [200, 13_000]);
     let als = [(tall, Implicit, 128), (tall, Explicit, 7), (wide, Implicit, 20), (wide, Explicit, 200)];
-    let als = als.map(|(rows, feedback, size)| Case::Als(rows, factors::Case::new(ModelKind::Als, feedback, size)));
+    let als = als.map(|(rows, feedback, factor_count)| {
+        Case::Als(rows, factors::Case::new(ModelKind::Als, feedback, factor_count))
+    });
     half_resident.chain([Case::Budgeted(mostly_bins())]).chain(als).collect()
 }
 
 /// A case whose bins take more memory than everything else.
 pub fn mostly_bins() -> cases::Case {
     cases::Case::new("binned to the host, within a budget", "", 2).with(|case| {
-        case.recipe.rows = 40_000;
-        case.recipe.numbers = 130;
-        case.recipe.categories = &[3, 400];
+        case.table_spec.rows = 40_000;
+        case.table_spec.numbers = 130;
+        case.table_spec.categories = &[3, 400];
         case.sparse_columns = 60;
         case.config.model.max_bins = 16;
         case.config.model.rounds = 2;
@@ -67,27 +70,30 @@ impl Case {
     pub(in crate::engine::backend) fn check(&self, device: &dyn Device) -> Check {
         match self {
             Self::HalfResident(case) => {
-                let halved = WithTuning(device, DeviceTuning { streams: StreamingPolicy::Always, ..device.tuning() });
-                Check { name: self.name(), ..super::check(&halved, case) }
+                let streaming_device =
+                    WithTuning(device, DeviceTuning { streams: StreamingPolicy::Always, ..device.tuning() });
+                Check { name: self.name(), ..super::check(&streaming_device, case) }
             }
-            Self::Budgeted(case) => Check::new(&self.name(), within_budgets(device, case)),
-            Self::Als(rows, case) => Check::new(&self.name(), against_in_core(device, *rows, &case.config)),
+            Self::Budgeted(case) => Check::new(&self.name(), check_trees_within_budgets(device, case)),
+            Self::Als(rows, case) => Check::new(&self.name(), check_als_against_in_core(device, *rows, &case.config)),
         }
     }
 }
 
-fn within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<String>> {
+fn check_trees_within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<String>> {
     let (data, mut config) = (case.table().dataset(), case.config.clone());
     let (reference, outline) =
-        (record(&Cpu, &data, &config)?.model, outline_table(&data, &config.tree_params(), &mut |_| Ok(()))?);
-    let [min_bytes, in_core] = [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never]
+        (train_and_record(&Cpu, &data, &config)?.model, outline_table(&data, &config.tree_params(), &mut |_| Ok(()))?);
+    let [min_bytes, in_core_bytes] = [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never]
         .map(|streams| outline.footprint_if(streams, device.sizes(), &config.tree_params(), 0).bytes());
-    for budget in [min_bytes, in_core - in_core / 16] {
+    for budget in [min_bytes, in_core_bytes - in_core_bytes / 16] {
         config.memory.budget = Some(budget);
-        let (run, plan) =
-            (record(device, &data, &config)?, outline.footprint(device.sizes(), &config.tree_params(), budget));
-        let differs = (run.model != reference).then(|| "the trees differ from the CPU's".into());
-        if let Some(problem) = differs.or_else(|| plan_violation(&run.reported.memory, &plan)) {
+        let (run, plan) = (
+            train_and_record(device, &data, &config)?,
+            outline.footprint(device.sizes(), &config.tree_params(), budget),
+        );
+        let difference = (run.model != reference).then(|| "the trees differ from the CPU's".into());
+        if let Some(problem) = difference.or_else(|| plan_violation(&run.progress_log.memory, &plan)) {
             return Ok(Some(problem));
         }
     }
@@ -95,29 +101,37 @@ fn within_budgets(device: &dyn Device, case: &cases::Case) -> Result<Option<Stri
 }
 
 /// Streams ALS with nothing resident and with as much as possible, and compares both with the in-core run.
-fn against_in_core(device: &dyn Device, [users, items]: [usize; 2], config: &Config) -> Result<Option<String>> {
-    let (log, mut config) = (factors::log(users, items, config.model.feedback), config.clone());
+fn check_als_against_in_core(
+    device: &dyn Device,
+    [users, items]: [usize; 2],
+    config: &Config,
+) -> Result<Option<String>> {
+    let (log, mut config) = (factors::synthetic_log(users, items, config.model.feedback), config.clone());
     // Early stopping makes the run also keep the best round's factors.
     config.eval.every = 1;
     config.eval.early_stopping = 5;
-    let (reference, outline) = (factors::record(device, &log, &config)?, LogOutline::of(&log));
+    let (reference, outline) = (factors::train_and_record(device, &log, &config)?, LogOutline::of(&log));
     let plan = |config: &Config, streams, available_bytes| {
         let target = PlanTarget { sizes: &cuda::factors::sizes::CudaFactorSizes, streams, free_bytes: available_bytes };
         recommenders::footprint(&outline, &config.recommender_params(), target)
     };
-    let [min_bytes, in_core] =
+    let [min_bytes, in_core_bytes] =
         [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never].map(|streams| plan(&config, streams, 0).bytes());
-    let mut earlier = None;
-    for budget in [min_bytes, in_core - 1] {
+    let mut previous_model = None;
+    for budget in [min_bytes, in_core_bytes - 1] {
         config.memory.budget = Some(budget);
-        let (model, outcome, reported) = factors::record(device, &log, &config)?;
+        let (model, outcome, progress_log) = factors::train_and_record(device, &log, &config)?;
         let problem = factors::disagreement((&model, &outcome), (&reference.0, &reference.1), "in core")
-            .or_else(|| plan_violation(&reported.memory, &plan(&config, StreamingPolicy::IfOutOfMemory, budget)))
-            .or_else(|| earlier.filter(|earlier| *earlier != model).map(|_| "the budget changed the model".into()));
+            .or_else(|| plan_violation(&progress_log.memory, &plan(&config, StreamingPolicy::IfOutOfMemory, budget)))
+            .or_else(|| {
+                previous_model
+                    .filter(|previous_model| *previous_model != model)
+                    .map(|_| "the budget changed the model".into())
+            });
         if problem.is_some() {
             return Ok(problem);
         }
-        earlier = Some(model);
+        previous_model = Some(model);
     }
     Ok(None)
 }

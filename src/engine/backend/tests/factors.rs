@@ -1,4 +1,4 @@
-//! ALS, BPR and the search for the best items.
+//! Tests ALS, BPR and top-K item search.
 
 use faer::Mat;
 use faer::linalg::solvers::Solve;
@@ -6,8 +6,10 @@ use faer::linalg::solvers::Solve;
 use super::on_every_device;
 use crate::config::{Config, Feedback, Measure, Metric, ModelKind};
 use crate::data::{Log, SparseRows};
-use crate::engine::backend::checks::factors::{Case, cases, check, disagreement, distance, log, record};
-use crate::engine::backend::checks::lists;
+use crate::engine::backend::checks::factors::{
+    Case, cases, check, disagreement, relative_error, synthetic_log, train_and_record,
+};
+use crate::engine::backend::checks::top_items;
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::progress::Ending;
 use crate::engine::recommenders::device::Device;
@@ -15,13 +17,13 @@ use crate::engine::recommenders::{FactorModel, Model};
 
 on_every_device!(
     self_checks_with_few_factors_pass,
-    enough_steps_give_the_exact_solve_and_the_loss_is_the_objective,
+    als_converges_to_the_exact_solution_and_reports_its_objective,
     top_k_matches_a_full_sort,
     early_stopping_keeps_the_best_rounds_factors,
     degenerate_logs_give_finite_factors,
-    divergence_names_the_setting,
-    repeats_have_their_own_baseline,
-    defaults_fit_few_interactions_and_excessive_l2_gives_a_warning,
+    the_error_for_divergence_names_the_setting_to_change,
+    repeated_interactions_have_their_own_baseline,
+    defaults_fit_a_tiny_log_and_excessive_l2_gives_a_warning,
 );
 
 /// The wider cases exercise the GPU's larger kernels; a CPU has one code path for every width.
@@ -38,12 +40,12 @@ fn self_checks_with_many_factors_pass_on_a_gpu() {
 #[test]
 fn self_checks_detect_a_nan_factor_or_a_missing_score() {
     let config = Case::new(ModelKind::Als, Feedback::Implicit, 4).config;
-    let (model, outcome, _) = record(&Cpu, &log(60, 40, Feedback::Implicit), &config).unwrap();
-    let (mut broken, mut unscored) = (model.clone().into_factors(), outcome.clone());
-    broken.items.values[0] = f32::NAN;
-    let broken = Model::of_factors(&broken);
-    unscored.valid.fill(None);
-    let runs = [(&model, &outcome), (&broken, &outcome), (&model, &unscored)];
+    let (model, outcome, _) = train_and_record(&Cpu, &synthetic_log(60, 40, Feedback::Implicit), &config).unwrap();
+    let (mut broken_model, mut unscored_outcome) = (model.clone().into_factors(), outcome.clone());
+    broken_model.items.values[0] = f32::NAN;
+    let broken_model = Model::of_factors(&broken_model);
+    unscored_outcome.valid.fill(None);
+    let runs = [(&model, &outcome), (&broken_model, &outcome), (&model, &unscored_outcome)];
     assert_eq!(runs.map(|run| disagreement(run, runs[0], "here").is_some()), [false, true, true]);
 }
 
@@ -57,8 +59,8 @@ fn the_doctor_has_a_case_for_every_recommender() {
 
 fn assert_cases_pass(device: &dyn Device, factors: std::ops::RangeInclusive<u32>) {
     let cases = cases().into_iter().filter(|case| factors.contains(&case.config.model.factors));
-    let failed: Vec<_> = cases.map(|case| check(device, &case)).filter(|check| !check.passed).collect();
-    assert!(failed.is_empty(), "{failed:#?}");
+    let failed_checks: Vec<_> = cases.map(|case| check(device, &case)).filter(|check| !check.passed).collect();
+    assert!(failed_checks.is_empty(), "{failed_checks:#?}");
 }
 
 fn dot(one: &[f32], other: &[f32]) -> f64 {
@@ -68,7 +70,7 @@ fn dot(one: &[f32], other: &[f32]) -> f64 {
 /// A pair's confidence and target, straight from the definition.
 fn pair(log: &Log, model: &FactorModel, feedback: Feedback, user: usize, item: usize) -> (f64, f64) {
     let (items, values) = log.train.row(user);
-    match (feedback, items.binary_search(&(item as u32)).map(|at| f64::from(values[at]))) {
+    match (feedback, items.binary_search(&(item as u32)).map(|index| f64::from(values[index]))) {
         (Feedback::Implicit, Ok(value)) => (model.alpha * value.abs(), f64::from(value > 0.0)),
         (Feedback::Implicit, Err(_)) => (1.0, 0.0),
         (Feedback::Explicit, Ok(value)) => (1.0, value - model.offset),
@@ -76,47 +78,54 @@ fn pair(log: &Log, model: &FactorModel, feedback: Feedback, user: usize, item: u
     }
 }
 
-fn enough_steps_give_the_exact_solve_and_the_loss_is_the_objective(device: &dyn Device) {
+fn als_converges_to_the_exact_solution_and_reports_its_objective(device: &dyn Device) {
     for feedback in [Feedback::Implicit, Feedback::Explicit] {
         let (users, items, factors) = (700, 150, 6);
         let (log, mut config) =
-            (log(users, items, feedback), Case::new(ModelKind::Als, feedback, factors as u32).config);
+            (synthetic_log(users, items, feedback), Case::new(ModelKind::Als, feedback, factors as u32).config);
         config.model.cg_steps = 20;
-        let (model, outcome, _) = record(device, &log, &config).unwrap();
+        let (model, outcome, _) = train_and_record(device, &log, &config).unwrap();
         let model = model.into_factors();
         let pair = |user, item| pair(&log, &model, feedback, user, item);
-        let of_user = Vec::from_iter((0..users).map(|user| (0..items).map(|item| pair(user, item).0).sum::<f64>()));
-        let of_item = Vec::from_iter((0..items).map(|item| (0..users).map(|user| pair(user, item).0).sum::<f64>()));
-        let total: f64 = of_user.iter().sum();
+        let user_confidences =
+            Vec::from_iter((0..users).map(|user| (0..items).map(|item| pair(user, item).0).sum::<f64>()));
+        let item_confidences =
+            Vec::from_iter((0..items).map(|item| (0..users).map(|user| pair(user, item).0).sum::<f64>()));
+        let total: f64 = user_confidences.iter().sum();
         let l2 = |confidence: f64, rows: usize| model.l2 * (confidence * rows as f64 / total).sqrt();
 
         // Items are solved last. With ratings, an item's column `factors` is the constant that multiplies the
         // user's bias.
-        let free = Vec::from_iter((0..factors).chain((feedback == Feedback::Explicit).then_some(factors + 1)));
-        let x = |user: usize, at: usize| f64::from(model.users.row(user)[free[at]]);
+        let free_columns = Vec::from_iter((0..factors).chain((feedback == Feedback::Explicit).then_some(factors + 1)));
+        let user_value = |user: usize, index: usize| f64::from(model.users.row(user)[free_columns[index]]);
         let bias =
             |user: usize| if feedback == Feedback::Explicit { f64::from(model.users.row(user)[factors]) } else { 0.0 };
         let mut objective = 0.0;
-        for (item, &confidence) in of_item.iter().enumerate() {
+        for (item, &confidence) in item_confidences.iter().enumerate() {
             let pairs = Vec::from_iter((0..users).map(|user| pair(user, item)));
             let sum = |term: &dyn Fn(usize, f64) -> f64| {
-                pairs.iter().enumerate().map(|(user, (c, p))| c * term(user, *p)).sum::<f64>()
+                pairs
+                    .iter()
+                    .enumerate()
+                    .map(|(user, (pair_confidence, target))| pair_confidence * term(user, *target))
+                    .sum::<f64>()
             };
             let ridge = |a, b| if a == b { l2(confidence, items) } else { 0.0 };
-            let system =
-                Mat::from_fn(free.len(), free.len(), |a, b| sum(&|user, _| x(user, a) * x(user, b)) + ridge(a, b));
-            let exact = system
-                .partial_piv_lu()
-                .solve(Mat::from_fn(free.len(), 1, |a, _| sum(&|user, p| (p - bias(user)) * x(user, a))));
-            let found = Vec::from_iter(free.iter().map(|&column| model.items.row(item)[column]));
+            let system = Mat::from_fn(free_columns.len(), free_columns.len(), |a, b| {
+                sum(&|user, _| user_value(user, a) * user_value(user, b)) + ridge(a, b)
+            });
+            let exact = system.partial_piv_lu().solve(Mat::from_fn(free_columns.len(), 1, |a, _| {
+                sum(&|user, target| (target - bias(user)) * user_value(user, a))
+            }));
+            let item_vector = Vec::from_iter(free_columns.iter().map(|&column| model.items.row(item)[column]));
             assert!(
-                distance(&found, &Vec::from_iter(exact.col(0).iter().map(|&value| value as f32))) < 1e-3,
+                relative_error(&item_vector, &Vec::from_iter(exact.col(0).iter().map(|&value| value as f32))) < 1e-3,
                 "item {item}"
             );
-            objective += sum(&|user, p| (p - dot(model.users.row(user), model.items.row(item))).powi(2))
-                + ridge(0, 0) * dot(&found, &found);
+            objective += sum(&|user, target| (target - dot(model.users.row(user), model.items.row(item))).powi(2))
+                + ridge(0, 0) * dot(&item_vector, &item_vector);
         }
-        for (user, &confidence) in of_user.iter().enumerate() {
+        for (user, &confidence) in user_confidences.iter().enumerate() {
             let vector = model.users.row(user);
             objective += l2(confidence, users) * (dot(vector, vector) - f64::from(feedback == Feedback::Explicit));
         }
@@ -126,24 +135,25 @@ fn enough_steps_give_the_exact_solve_and_the_loss_is_the_objective(device: &dyn 
 }
 
 fn top_k_matches_a_full_sort(device: &dyn Device) {
-    assert_eq!(lists::check(device).problem, None);
+    assert_eq!(top_items::check(device).problem, None);
 }
 
 fn early_stopping_keeps_the_best_rounds_factors(device: &dyn Device) {
     for kind in [ModelKind::Als, ModelKind::Bpr] {
-        let (log, mut config) = (log(200, 120, Feedback::Implicit), Case::new(kind, Feedback::Implicit, 24).config);
+        let (log, mut config) =
+            (synthetic_log(200, 120, Feedback::Implicit), Case::new(kind, Feedback::Implicit, 24).config);
         (config.model.rounds, config.model.l2, config.eval.every, config.eval.early_stopping) =
             (100, Some(0.001), 1, 3);
         config.eval.users = 50;
-        let (model, outcome, reported) = record(device, &log, &config).unwrap();
+        let (model, outcome, progress_log) = train_and_record(device, &log, &config).unwrap();
         assert_eq!((outcome.ending, outcome.rounds), (Ending::EarlyStopping, outcome.best_round + 3));
-        assert!(reported.memory.peak_bytes <= reported.ready.unwrap().predicted_bytes);
+        assert!(progress_log.memory.peak_bytes <= progress_log.ready.unwrap().predicted_bytes);
 
         config.model.rounds = outcome.best_round;
         config.eval.early_stopping = 0;
         config.eval.users = 5000;
-        let (shorter, expected, _) = record(device, &log, &config).unwrap();
-        assert!(shorter == model);
+        let (shorter_model, expected, _) = train_and_record(device, &log, &config).unwrap();
+        assert!(shorter_model == model);
         assert_eq!((outcome.valid, outcome.baseline), (expected.valid, expected.baseline));
     }
 }
@@ -172,7 +182,8 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
             let mut config = Case::new(kind, feedback, factors).config;
             config.model.l2 = Some(l2);
             config.model.rounds = 30;
-            let (model, ..) = record(device, log, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
+            let (model, ..) =
+                train_and_record(device, log, &config).unwrap_or_else(|error| panic!("{config:?}: {error}"));
             let model = model.into_factors();
             assert!(model.users.values.iter().chain(&model.items.values).all(|value| value.abs() < 1e4), "{config:?}");
             if log.train.rows() == 3 && feedback == Feedback::Implicit && l2 > 0.0 {
@@ -183,10 +194,10 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
     }
 }
 
-fn divergence_names_the_setting(device: &dyn Device) {
-    let failure = |log: &Log, config: &Config| record(device, log, config).err().unwrap().to_string();
+fn the_error_for_divergence_names_the_setting_to_change(device: &dyn Device) {
+    let failure = |log: &Log, config: &Config| train_and_record(device, log, config).err().unwrap().to_string();
     let (mut log, mut config) =
-        (log(200, 120, Feedback::Implicit), Case::new(ModelKind::Bpr, Feedback::Implicit, 8).config);
+        (synthetic_log(200, 120, Feedback::Implicit), Case::new(ModelKind::Bpr, Feedback::Implicit, 8).config);
     config.model.learning_rate = 0.05;
     config.model.l2 = Some(100.0);
     assert!(failure(&log, &config).contains("times model.l2"));
@@ -197,27 +208,27 @@ fn divergence_names_the_setting(device: &dyn Device) {
     assert!(failure(&log, &Case::new(ModelKind::Als, Feedback::Implicit, 8).config).contains("Lower model.alpha"));
 }
 
-fn repeats_have_their_own_baseline(device: &dyn Device) {
+fn repeated_interactions_have_their_own_baseline(device: &dyn Device) {
     // Item 0 is the most popular, and each user's most repeated item is the last in their row.
     let log = small_log(3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
     let log = Log { train_rows: Some(vec![1, 2, 1, 3, 1]), ..log };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, 2).config;
     config.eval.metrics = vec![Metric::Ranking(Measure::Recall, 1), Metric::Ranking(Measure::Coverage, 1)];
     config.eval.include_seen = true;
-    let (_, outcome, _) = record(device, &log, &config).unwrap();
+    let (_, outcome, _) = train_and_record(device, &log, &config).unwrap();
     assert_eq!(outcome.baseline, [Some(2.0 / 3.0), Some(1.0 / 3.0), None]);
     assert_eq!(outcome.repeat_baseline, [Some(2.0 / 3.0), Some(1.0), None]);
 }
 
-fn defaults_fit_few_interactions_and_excessive_l2_gives_a_warning(device: &dyn Device) {
+fn defaults_fit_a_tiny_log_and_excessive_l2_gives_a_warning(device: &dyn Device) {
     let log = small_log(6, &[&[0, 1], &[0, 1, 2], &[1, 2], &[3, 4], &[4, 5], &[3, 4, 5]], &[&[][..]; 6]);
     let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
-    let (model, outcome, _) = record(device, &log, &config).unwrap();
+    let (model, outcome, _) = train_and_record(device, &log, &config).unwrap();
     let model = model.into_factors();
     let score = |item| dot(model.users.row(0), model.items.row(item));
     assert!(score(1) > 0.3 && score(2) > score(4) + 0.05 && outcome.warnings.is_empty(), "{:?}", [1, 2, 4].map(score));
     config.model.l2 = Some(1000.0);
-    assert!(record(device, &log, &config).unwrap().1.warnings[0].text.contains("Lower model.l2"));
+    assert!(train_and_record(device, &log, &config).unwrap().1.warnings[0].text.contains("Lower model.l2"));
 }
 
 #[test]
@@ -229,11 +240,11 @@ fn users_past_two_billion_values_are_solved_on_a_gpu() {
     let log = Log { train, valid, ..log(1, items, Feedback::Implicit) };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, factors).config;
     config.model.rounds = 1;
-    let (model, ..) = record(&super::first_gpu(), &log, &config).unwrap();
+    let (model, ..) = train_and_record(&super::first_gpu(), &log, &config).unwrap();
     let model = model.into_factors();
     // Users with the same history have the same equations, wherever their rows are.
     for user in users - 500..users {
-        assert!(distance(model.users.row(user), model.users.row(user % items)) < 1e-2, "user {user}");
+        assert!(relative_error(model.users.row(user), model.users.row(user % items)) < 1e-2, "user {user}");
     }
-    assert!(distance(model.users.row(users - 1), model.users.row(users - 2)) > 0.5);
+    assert!(relative_error(model.users.row(users - 1), model.users.row(users - 2)) > 0.5);
 }

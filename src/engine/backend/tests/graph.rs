@@ -1,11 +1,11 @@
-//! The graph filter, against its definition in dense matrices.
+//! Tests the graph filter against its definition, computed with dense matrices.
 
-use super::meddlers::StopAfterReports;
+use super::observers::StopAfterReports;
 use super::on_every_device;
-use super::svd::log_of;
+use super::svd::log_from_rows;
 use crate::config::{Config, Feedback, FilterParams, ModelKind};
 use crate::data::{Log, SparseRows};
-use crate::engine::backend::checks::factors::{Case, log, record};
+use crate::engine::backend::checks::factors::{Case, synthetic_log, train_and_record};
 use crate::engine::backend::checks::graph::{check, dense_scores};
 use crate::engine::matrix::Engine;
 use crate::engine::memory::Ledger;
@@ -15,10 +15,10 @@ use crate::engine::recommenders::{self, Scorer};
 use crate::support::error::Error;
 
 on_every_device!(
-    lists_are_those_of_the_dense_filter,
-    scores_follow_every_setting_and_the_weights_of_the_pairs,
+    lists_match_the_dense_filter,
+    scores_match_the_dense_filter_for_each_setting_with_weighted_pairs,
     an_items_weights_add_up_to_the_scores_before_sharpening,
-    narrow_blocks_give_the_same_lists,
+    scoring_fewer_users_at_once_gives_the_same_lists,
     negative_pairs_are_ignored_and_the_rank_is_limited_by_the_data,
     a_stopped_run_keeps_no_model,
 );
@@ -32,7 +32,7 @@ fn config() -> Config {
 }
 
 fn train(device: &dyn Device, log: &Log, config: &Config) -> GraphFilter {
-    match record(device, log, config).unwrap().0.scorer {
+    match train_and_record(device, log, config).unwrap().0.scorer {
         Scorer::Graph(filter) => filter,
         other => panic!("{other:?} is not a graph filter"),
     }
@@ -42,33 +42,34 @@ fn ranker<'a>(device: &dyn Device, ledger: &Ledger, filter: &'a GraphFilter) -> 
     FilterRanker::new(Engine::new(device, ledger, Engine::WORK_BYTES).unwrap(), filter, None).unwrap()
 }
 
-fn rows(matrix: &SparseRows) -> Vec<(&[u32], &[f32])> {
+fn matrix_rows(matrix: &SparseRows) -> Vec<(&[u32], &[f32])> {
     (0..matrix.rows()).map(|row| matrix.row(row)).collect()
 }
 
-fn lists_are_those_of_the_dense_filter(device: &dyn Device) {
+fn lists_match_the_dense_filter(device: &dyn Device) {
     assert_eq!(check(device).problem, None);
 }
 
-fn scores_follow_every_setting_and_the_weights_of_the_pairs(device: &dyn Device) {
-    let mut log = log(USERS, ITEMS, Feedback::Implicit);
-    // As a time decay would, over ten half-lives.
-    for (at, value) in log.train.values.iter_mut().enumerate() {
-        *value *= 0.5_f32.powi(at as i32 % 11);
+fn scores_match_the_dense_filter_for_each_setting_with_weighted_pairs(device: &dyn Device) {
+    let mut log = synthetic_log(USERS, ITEMS, Feedback::Implicit);
+    // Scale the values as a time decay over ten half-lives would.
+    for (index, value) in log.train.values.iter_mut().enumerate() {
+        *value *= 0.5_f32.powi(index as i32 % 11);
     }
     let mut filter = train(device, &log, &config());
     let every_item = vec![Vec::from_iter(0..ITEMS as u32); USERS];
     for (low_pass, sharpening, sharpening_order) in [(0.3, 0.0, 2), (0.0, 1.0, 1), (0.2, 2.5, 4), (1.0, 1.2, 0)] {
         filter.params = FilterParams { low_pass, sharpening, sharpening_order };
         let expected = dense_scores(&log.train, RANK, filter.params).unwrap();
-        let found = ranker(device, &Ledger::new(u64::MAX), &filter).scores(&rows(&log.train), &every_item).unwrap();
-        let errors = faer::Mat::from_fn(USERS, ITEMS, |user, item| f64::from(found[user][item])) - &expected;
+        let actual =
+            ranker(device, &Ledger::new(u64::MAX), &filter).scores(&matrix_rows(&log.train), &every_item).unwrap();
+        let errors = faer::Mat::from_fn(USERS, ITEMS, |user, item| f64::from(actual[user][item])) - &expected;
         assert!(errors.norm_l2() < 1e-4 * expected.norm_l2(), "{:?}: {}", filter.params, errors.norm_l2());
     }
 }
 
 fn an_items_weights_add_up_to_the_scores_before_sharpening(device: &dyn Device) {
-    let log = log(USERS, ITEMS, Feedback::Implicit);
+    let log = synthetic_log(USERS, ITEMS, Feedback::Implicit);
     let filter = train(device, &log, &config());
     let expected = dense_scores(&log.train, RANK, FilterParams { sharpening: 0.0, ..filter.params }).unwrap();
     let (user, (user_items, values)) = (5, log.train.row(5));
@@ -82,34 +83,34 @@ fn an_items_weights_add_up_to_the_scores_before_sharpening(device: &dyn Device) 
     }
 }
 
-fn narrow_blocks_give_the_same_lists(device: &dyn Device) {
-    let log = log(USERS, ITEMS, Feedback::Implicit);
-    let (filter, histories) = (train(device, &log, &config()), rows(&log.train));
+fn scoring_fewer_users_at_once_gives_the_same_lists(device: &dyn Device) {
+    let log = synthetic_log(USERS, ITEMS, Feedback::Implicit);
+    let (filter, histories) = (train(device, &log, &config()), matrix_rows(&log.train));
     let excluded = Vec::from_iter(histories.iter().map(|history| history.0));
     let items_within = |ledger: &Ledger| {
         let lists = ranker(device, ledger, &filter).top(&histories, &excluded, 3).unwrap();
         Vec::from_iter(lists.into_iter().map(|list| Vec::from_iter(list.into_iter().map(|(item, _)| item))))
     };
-    let unlimited = Ledger::new(u64::MAX);
-    let expected = items_within(&unlimited);
+    let unlimited_ledger = Ledger::new(u64::MAX);
+    let expected = items_within(&unlimited_ledger);
     // A user takes 600 bytes of a block, so this leaves room for 8 of the 60.
-    let tight = Ledger::new(unlimited.usage().peak_bytes - 50 * 600);
-    assert_eq!(items_within(&tight), expected);
+    let small_ledger = Ledger::new(unlimited_ledger.usage().peak_bytes - 50 * 600);
+    assert_eq!(items_within(&small_ledger), expected);
 }
 
 fn negative_pairs_are_ignored_and_the_rank_is_limited_by_the_data(device: &dyn Device) {
-    let log = log_of(4, &[&[(0, 1.0), (1, 1.0)], &[(0, 1.0), (3, -1.0)], &[(2, -1.0)]]);
+    let log = log_from_rows(4, &[&[(0, 1.0), (1, 1.0)], &[(0, 1.0), (3, -1.0)], &[(2, -1.0)]]);
     let filter = train(device, &log, &Config::defaults(ModelKind::Graph, Feedback::Implicit));
     assert_eq!(filter.factors, 3);
     let lists = ranker(device, &Ledger::new(u64::MAX), &filter).top(&[log.train.row(1)], &[&[0]], 9).unwrap();
     assert!(matches!(lists[0][..], [(1, score)] if score.is_finite()), "{lists:?}");
 
-    let refusal = record(device, &log_of(1, &[&[(0, -1.0)]]), &config()).err().unwrap();
+    let refusal = train_and_record(device, &log_from_rows(1, &[&[(0, -1.0)]]), &config()).err().unwrap();
     assert!(refusal.to_string().contains("no training pair has a positive value"), "{refusal}");
 }
 
 fn a_stopped_run_keeps_no_model(device: &dyn Device) {
-    let (log, params) = (log(USERS, ITEMS, Feedback::Implicit), config().recommender_params());
-    let stopped = recommenders::train(device, &Ledger::new(u64::MAX), &log, &params, &mut StopAfterReports(3));
-    assert_eq!(stopped.err(), Some(Error::Interrupted));
+    let (log, params) = (synthetic_log(USERS, ITEMS, Feedback::Implicit), config().recommender_params());
+    let result = recommenders::train(device, &Ledger::new(u64::MAX), &log, &params, &mut StopAfterReports(3));
+    assert_eq!(result.err(), Some(Error::Interrupted));
 }

@@ -1,13 +1,13 @@
 //! The grower builds the correct trees, however the work is divided.
 
 use super::objectives::every_objective;
-use super::{on_every_device, oracle};
+use super::{on_every_device, reference_grower};
 use crate::config::Objective;
 use crate::data::RowUse;
 use crate::engine::backend::checks::cases::{self, Case};
-use crate::engine::backend::checks::goals::Weights;
-use crate::engine::backend::checks::table::Recipe;
-use crate::engine::backend::checks::{WithTuning, check, record};
+use crate::engine::backend::checks::table::TableSpec;
+use crate::engine::backend::checks::targets::WeightPattern;
+use crate::engine::backend::checks::{WithTuning, check, train_and_record};
 use crate::engine::trees::device::{Device, DeviceTuning};
 use crate::engine::trees::start::Start;
 use crate::support::random::{Purpose, Stream};
@@ -16,12 +16,13 @@ on_every_device!(
     every_self_check_passes,
     trees_match_the_reference_grower,
     pool_size_batches_pages_and_speculation_do_not_change_the_model,
-    the_pool_reports_what_it_did,
+    the_pool_reports_its_slots_and_evictions,
 );
 
 fn every_self_check_passes(device: &dyn Device) {
-    let failed: Vec<_> = cases::all().iter().map(|case| check(device, case)).filter(|check| !check.passed).collect();
-    assert!(failed.is_empty(), "{failed:#?}");
+    let failed_checks: Vec<_> =
+        cases::all().iter().map(|case| check(device, case)).filter(|check| !check.passed).collect();
+    assert!(failed_checks.is_empty(), "{failed_checks:#?}");
 }
 
 fn random_case(seed: u64) -> Case {
@@ -29,21 +30,22 @@ fn random_case(seed: u64) -> Case {
         choices[Stream::new(seed, Purpose::Checks).draw(draw_index) as usize % choices.len()]
     }
     // Every other case has one of the three commonest objectives, with no weights or constraints.
-    let is_plain = seed.is_multiple_of(2);
-    let mut case = match is_plain {
+    let is_simple = seed.is_multiple_of(2);
+    let mut case = match is_simple {
         true => Case::new("", "", [0, 2, 3][seed as usize % 3]),
         false => every_objective().nth(seed as usize / 2 % every_objective().count()).unwrap(),
     };
     // The reference grower ignores monotone constraints when it refits leaves. Uneven weights prevent tied gains.
-    let (classes, refits) = (case.recipe.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
-    if !is_plain {
-        case.weights = (refits || pick(seed, 10, &[true, false])).then_some(Weights::Distribution);
+    let (classes, refits_leaves) =
+        (case.table_spec.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
+    if !is_simple {
+        case.weights = (refits_leaves || pick(seed, 10, &[true, false])).then_some(WeightPattern::LogUniform);
         case.config.model.colsample_node = pick(seed, 11, &[1.0, 0.5]);
     }
     let case = case.with(|case| {
         // Few enough rows for each value to have its own bin, which the reference grower assumes.
         let (rows, numbers) = (pick(seed, 0, &[12, 60, 150]), pick(seed, 1, &[1, 4]));
-        case.recipe = Recipe {
+        case.table_spec = TableSpec {
             seed,
             rows,
             numbers,
@@ -67,83 +69,86 @@ fn random_case(seed: u64) -> Case {
         model.rounds = 3;
         case.config.memory.histogram_slots = pick(seed, 9, &[0, 2, 5]);
     });
-    let is_unconstrained = is_plain || case.recipe.numbers < 4;
-    let case = if is_unconstrained || refits || pick(seed, 12, &[true, false, false]) { case } else { case.monotone() };
-    if is_unconstrained || pick(seed, 13, &[true, false]) { case } else { case.interacting(&[&[0, 1], &[1, 3]]) }
+    let is_unconstrained = is_simple || case.table_spec.numbers < 4;
+    let case =
+        if is_unconstrained || refits_leaves || pick(seed, 12, &[true, false, false]) { case } else { case.monotone() };
+    if is_unconstrained || pick(seed, 13, &[true, false]) { case } else { case.with_interactions(&[&[0, 1], &[1, 3]]) }
 }
 
 fn trees_match_the_reference_grower(device: &dyn Device) {
-    let mut splits = 0;
+    let mut split_count = 0;
     for seed in 0..260 {
         let case = random_case(seed);
-        let (table, Case { recipe, config, .. }) = (case.table(), case);
+        let (table, Case { table_spec, config, .. }) = (case.table(), case);
         let data = table.dataset();
         let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 1 + seed as usize % 2, ..device.tuning() });
-        let model = record(device, &data, &config).unwrap().model;
-        let trained: Vec<_> = (0..recipe.rows).filter(|&row| table.parts[row] == RowUse::Train).collect();
+        let model = train_and_record(device, &data, &config).unwrap().model;
+        let training_rows: Vec<_> = (0..table_spec.rows).filter(|&row| table.row_uses[row] == RowUse::Train).collect();
         let start = Start::new(&data, &config.tree_params()).unwrap();
-        let first = |row| start.labels.offset_margins(&start.margins, row..row + 1).unwrap_or(start.margins.clone());
-        let mut margins: Vec<_> = (0..trained.len()).map(first).collect();
+        let initial_margins =
+            |row| start.labels.offset_margins(&start.margins, row..row + 1).unwrap_or(start.margins.clone());
+        let mut margins: Vec<_> = (0..training_rows.len()).map(initial_margins).collect();
         let tolerance = if start.loss.objective.refits_leaves() { 1e-5 } else { 0.0 };
-        let by_tree = model.leaf_values(&table.batch());
-        for (round, trees) in (1..).zip(by_tree.chunks(margins[0].len())) {
+        let values_by_tree = model.leaf_values(&table.batch());
+        for (round, trees) in (1..).zip(values_by_tree.chunks(margins[0].len())) {
             for (class, values) in trees.iter().enumerate() {
-                let expected = oracle::leaf_values(&table, &config, &margins, round, class);
+                let expected = reference_grower::leaf_values(&table, &config, &margins, round, class);
                 for &(row, expected) in &expected {
-                    let found = values[trained[row]];
-                    let is_close = (found - expected).abs() <= tolerance * expected.abs().max(1.0);
-                    assert!(is_close, "seed {seed}, round {round}, class {class}: {found}, not {expected}");
+                    let actual = values[training_rows[row]];
+                    let is_close = (actual - expected).abs() <= tolerance * expected.abs().max(1.0);
+                    assert!(is_close, "seed {seed}, round {round}, class {class}: {actual}, not {expected}");
                 }
-                splits += expected.chunk_by(|a, b| a.1 == b.1).count().saturating_sub(1);
+                split_count += expected.chunk_by(|a, b| a.1 == b.1).count().saturating_sub(1);
             }
-            for (margins, &row) in margins.iter_mut().zip(&trained) {
+            for (margins, &row) in margins.iter_mut().zip(&training_rows) {
                 margins.iter_mut().zip(trees).for_each(|(margin, values)| *margin += values[row]);
             }
         }
     }
-    assert!(splits > 2000, "only {splits} splits were compared");
+    assert!(split_count > 2000, "only {split_count} splits were compared");
 }
 
 fn pool_size_batches_pages_and_speculation_do_not_change_the_model(device: &dyn Device) {
     for (classes, depth, leaves) in [(0, 9, 0), (3, 6, 0), (2, 0, 60)] {
-        let Case { mut recipe, mut config, .. } = Case::new("", "", classes);
-        recipe.rows = 2500;
+        let Case { mut table_spec, mut config, .. } = Case::new("", "", classes);
+        table_spec.rows = 2500;
         config.model.max_depth = depth;
         config.model.max_leaves = leaves;
-        let plain = record(device, &recipe.table().dataset(), &config).unwrap();
-        assert_eq!(plain.reported.pool.evictions, 0);
+        let reference_run = train_and_record(device, &table_spec.table().dataset(), &config).unwrap();
+        assert_eq!(reference_run.progress_log.pool.evictions, 0);
         for (slots, batch_rows, page_rows, lookahead) in
             [(4, 77, 700, 1.0), (2, 1000, 5000, 0.01), (13, 2500, 333, 0.5), (1000, 900, 800, 0.5)]
         {
             config.memory.histogram_slots = slots;
-            recipe.batch_rows = batch_rows;
+            table_spec.batch_rows = batch_rows;
             let device =
                 WithTuning(device, DeviceTuning { page_rows, lookahead, rounds_in_flight: 3, ..device.tuning() });
-            let run = record(&device, &recipe.table().dataset(), &config).unwrap();
+            let run = train_and_record(&device, &table_spec.table().dataset(), &config).unwrap();
             assert!(
-                run.model == plain.model && run.reported.rounds == plain.reported.rounds,
+                run.model == reference_run.model && run.progress_log.rounds == reference_run.progress_log.rounds,
                 "{classes} classes in {slots} slots"
             );
             assert!(
-                run.reported.pool.peak <= slots && (slots > 4 || run.reported.pool.rebuilds > 0),
+                run.progress_log.pool.peak <= slots && (slots > 4 || run.progress_log.pool.rebuilds > 0),
                 "{:?}",
-                run.reported.pool
+                run.progress_log.pool
             );
         }
     }
 }
 
-fn the_pool_reports_what_it_did(device: &dyn Device) {
-    let Case { recipe, mut config, .. } = Case::new("", "", 0);
-    let data = recipe.table().dataset();
+fn the_pool_reports_its_slots_and_evictions(device: &dyn Device) {
+    let Case { table_spec, mut config, .. } = Case::new("", "", 0);
+    let data = table_spec.table().dataset();
     config.model.max_depth = 4;
     let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 2, ..device.tuning() });
-    let pool = record(device, &data, &config).unwrap().reported.pool;
+    let pool = train_and_record(device, &data, &config).unwrap().progress_log.pool;
     assert_eq!((pool.slots, pool.peak, pool.evictions, pool.by_depth), (8, 8, 0, vec![1, 2, 4, 8]));
+    // A slot's state is `b` if it was built from rows, `s` if by subtraction, and `x` if it was evicted.
     assert_eq!(['b', 's'].map(|state| pool.states.matches(state).count()), [4, 4]);
 
     config.model.max_depth = 8;
     config.memory.histogram_slots = 4;
-    let pool = record(device, &data, &config).unwrap().reported.pool;
+    let pool = train_and_record(device, &data, &config).unwrap().progress_log.pool;
     assert!(pool.states.len() == 4 && pool.states.contains('x') && pool.evictions >= pool.rebuilds, "{pool:?}");
 }

@@ -3,7 +3,7 @@
 use super::{on_every_device, predictions};
 use crate::data::{RowUse, Values};
 use crate::engine::backend::checks::cases::Case;
-use crate::engine::backend::checks::record;
+use crate::engine::backend::checks::train_and_record;
 use crate::engine::trees::Model;
 use crate::engine::trees::device::Device;
 
@@ -11,7 +11,7 @@ on_every_device!(
     constant_columns_give_the_mean_and_a_warning,
     one_training_row_and_no_validation_is_enough,
     a_rare_value_and_a_single_missing_value_each_get_a_split,
-    one_huge_target_does_not_cost_other_rows_precision,
+    one_huge_target_does_not_reduce_other_rows_precision,
     tiny_hessians_keep_a_separable_problem_finite,
     a_small_budget_is_respected_or_refused,
     a_damaged_model_is_refused,
@@ -20,150 +20,156 @@ on_every_device!(
     an_unusable_target_or_column_is_reported,
 );
 
-fn regression(rows: usize) -> (super::Table, crate::config::Config) {
-    let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
-    recipe.rows = rows;
-    recipe.numbers = 1;
-    recipe.categories = &[];
-    recipe.batch_rows = 50_000;
+/// A table of one numeric column and only training rows, with a config whose trees fit it exactly.
+fn regression_case(rows: usize) -> (super::Table, crate::config::Config) {
+    let Case { mut table_spec, mut config, .. } = Case::new("", "", 0);
+    table_spec.rows = rows;
+    table_spec.numbers = 1;
+    table_spec.categories = &[];
+    table_spec.batch_rows = 50_000;
     (config.model.subsample, config.model.colsample, config.model.l2, config.model.learning_rate) =
         (1.0, 1.0, Some(0.0), 1.0);
-    let mut table = recipe.table();
-    table.parts.fill(RowUse::Train);
+    let mut table = table_spec.table();
+    table.row_uses.fill(RowUse::Train);
     (table, config)
 }
 
-fn worst_error(model: &Model, table: &super::Table) -> f64 {
+fn max_error(model: &Model, table: &super::Table) -> f64 {
     predictions(model, table, RowUse::Train).iter().map(|(value, target)| (value[0] - target).abs()).fold(0.0, f64::max)
 }
 
 fn constant_columns_give_the_mean_and_a_warning(device: &dyn Device) {
-    let (mut table, config) = regression(4);
+    let (mut table, config) = regression_case(4);
     table.targets = vec![1.0, 2.0, 3.0, 10.0];
     let text = Values::Text { codes: vec![0; 4], levels: vec!["same".into()] };
     table.columns = vec![Values::F64(vec![0.0, -0.0, 0.0, 0.0]), Values::F32(vec![f32::NAN; 4]), text];
-    let run = record(device, &table.dataset(), &config).unwrap();
+    let run = train_and_record(device, &table.dataset(), &config).unwrap();
     assert!(predictions(&run.model, &table, RowUse::Train).iter().all(|(value, _)| value[0] == 4.0));
     assert_eq!(
-        run.reported.ready.unwrap().warnings,
+        run.progress_log.ready.unwrap().warnings,
         ["no feature varies across the training rows, so the model predicts a constant"]
     );
 }
 
 fn one_training_row_and_no_validation_is_enough(device: &dyn Device) {
-    let (table, mut config) = regression(1);
+    let (table, mut config) = regression_case(1);
     config.model.subsample = 0.01;
     config.eval.early_stopping = 1;
-    let run = record(device, &table.dataset(), &config).unwrap();
-    assert_eq!((run.outcome.best_round, worst_error(&run.model, &table), run.outcome.valid), (4, 0.0, vec![]));
+    let run = train_and_record(device, &table.dataset(), &config).unwrap();
+    assert_eq!((run.outcome.best_round, max_error(&run.model, &table), run.outcome.valid), (4, 0.0, vec![]));
 }
 
 fn a_rare_value_and_a_single_missing_value_each_get_a_split(device: &dyn Device) {
-    // More rows than the sample holds, so only the exact summary can be sure to see the rare values.
-    let (mut table, mut config) = regression(600_000);
-    let (mut rare, mut with_missing) = (vec![1 << 60; 600_000], vec![f32::INFINITY; 600_000]);
+    // There are more rows than the quantile sample holds,
+    // so only the exact list of distinct values is sure to have the rare ones.
+    let (mut table, mut config) = regression_case(600_000);
+    let (mut rare_values, mut with_missing) = (vec![1 << 60; 600_000], vec![f32::INFINITY; 600_000]);
     table.targets.fill(0.0);
-    for odd in 1..=8 {
-        (rare[odd * 70_001], table.targets[odd * 70_001]) = ((1 << 60) + odd as i64, odd as f64);
+    for rare_index in 1..=8 {
+        (rare_values[rare_index * 70_001], table.targets[rare_index * 70_001]) =
+            ((1 << 60) + rare_index as i64, rare_index as f64);
     }
     (with_missing[5], table.targets[5]) = (f32::NAN, -20.0);
-    table.columns = vec![Values::I64(rare), Values::F32(with_missing)];
+    table.columns = vec![Values::I64(rare_values), Values::F32(with_missing)];
     config.model.rounds = 1;
     config.model.max_depth = 8;
-    assert!(worst_error(&record(device, &table.dataset(), &config).unwrap().model, &table) < 1e-4);
+    assert!(max_error(&train_and_record(device, &table.dataset(), &config).unwrap().model, &table) < 1e-4);
 }
 
-fn one_huge_target_does_not_cost_other_rows_precision(device: &dyn Device) {
-    let (mut table, mut config) = regression(100_000);
+fn one_huge_target_does_not_reduce_other_rows_precision(device: &dyn Device) {
+    let (mut table, mut config) = regression_case(100_000);
     table.columns = vec![Values::I64((0..100_000).map(|row| if row == 77 { -1 } else { row % 50 }).collect())];
     table.targets = (0..100_000).map(|row| if row == 77 { 1e7 } else { f64::from(row % 50) / 100.0 }).collect();
     config.model.rounds = 1;
     config.model.max_depth = 10;
-    let model = record(device, &table.dataset(), &config).unwrap().model;
-    table.parts[77] = RowUse::Skipped;
-    assert!(worst_error(&model, &table) < 0.005, "{}", worst_error(&model, &table));
+    let model = train_and_record(device, &table.dataset(), &config).unwrap().model;
+    table.row_uses[77] = RowUse::Skipped;
+    assert!(max_error(&model, &table) < 0.005, "{}", max_error(&model, &table));
 }
 
 fn tiny_hessians_keep_a_separable_problem_finite(device: &dyn Device) {
-    let Case { mut recipe, mut config, .. } = Case::new("", "", 2);
-    recipe.rows = 400;
-    let mut table = recipe.table();
+    let Case { mut table_spec, mut config, .. } = Case::new("", "", 2);
+    table_spec.rows = 400;
+    let mut table = table_spec.table();
     table.columns = vec![Values::F64(table.targets.clone())];
     let model = &mut config.model;
     model.rounds = 120;
     model.learning_rate = 1.0;
     model.l2 = Some(0.0);
     model.min_child_weight = Some(0.0);
-    let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
+    let outcome = train_and_record(device, &table.dataset(), &config).unwrap().outcome;
     assert!(outcome.valid[0].unwrap() < 1e-14 && outcome.valid[1] == Some(1.0), "{outcome:?}");
 }
 
 fn a_small_budget_is_respected_or_refused(device: &dyn Device) {
-    let Case { recipe, mut config, .. } = Case::new("", "", 0);
+    let Case { table_spec, mut config, .. } = Case::new("", "", 0);
     config.model.max_depth = 9;
-    let data = recipe.table().dataset();
-    let unlimited = record(device, &data, &config).unwrap();
-    assert!(unlimited.reported.memory.peak_bytes <= unlimited.reported.ready.unwrap().predicted_bytes);
-    config.memory.budget = Some(unlimited.reported.memory.peak_bytes / 2);
-    let tight = record(device, &data, &config).unwrap();
+    let data = table_spec.table().dataset();
+    let unlimited_run = train_and_record(device, &data, &config).unwrap();
+    assert!(unlimited_run.progress_log.memory.peak_bytes <= unlimited_run.progress_log.ready.unwrap().predicted_bytes);
+    config.memory.budget = Some(unlimited_run.progress_log.memory.peak_bytes / 2);
+    let limited_run = train_and_record(device, &data, &config).unwrap();
     assert!(
-        tight.model == unlimited.model
-            && tight.reported.pool.cap < unlimited.reported.pool.cap
-            && tight.reported.memory.peak_bytes <= unlimited.reported.memory.peak_bytes / 2
+        limited_run.model == unlimited_run.model
+            && limited_run.progress_log.pool.cap < unlimited_run.progress_log.pool.cap
+            && limited_run.progress_log.memory.peak_bytes <= unlimited_run.progress_log.memory.peak_bytes / 2
     );
     config.memory.budget = Some(10_000);
-    assert_eq!(record(device, &data, &config).err().unwrap().exit_code(), 3);
+    assert_eq!(train_and_record(device, &data, &config).err().unwrap().exit_code(), 3);
 }
 
 fn a_damaged_model_is_refused(device: &dyn Device) {
-    let (table, config) = regression(50);
-    let json = String::from_utf8(record(device, &table.dataset(), &config).unwrap().model.to_json().unwrap()).unwrap();
-    let refusal = |json: &str| Model::from_json(json.as_bytes()).unwrap_err().to_string();
-    assert!(refusal(&json.replace(r#""version":1"#, r#""version":99"#)).contains("newer Hothouse"));
-    assert!(refusal(&json[..json.len() / 2]).contains("not a whole Hothouse model"));
-    assert!(refusal(&json.replace(r#""left":1,"#, r#""left":0,"#)).contains("a tree is damaged"));
-    assert!(refusal(&json.replace(r#""feature":0"#, r#""feature":1"#)).contains("a tree is damaged"));
+    let (table, config) = regression_case(50);
+    let json = String::from_utf8(train_and_record(device, &table.dataset(), &config).unwrap().model.to_json().unwrap())
+        .unwrap();
+    let error = |json: &str| Model::from_json(json.as_bytes()).unwrap_err().to_string();
+    assert!(error(&json.replace(r#""version":1"#, r#""version":99"#)).contains("newer Hothouse"));
+    assert!(error(&json[..json.len() / 2]).contains("not a whole Hothouse model"));
+    assert!(error(&json.replace(r#""left":1,"#, r#""left":0,"#)).contains("a tree is damaged"));
+    assert!(error(&json.replace(r#""feature":0"#, r#""feature":1"#)).contains("a tree is damaged"));
     for best_round in [r#""best_round":0"#, r#""best_round":5"#] {
-        assert!(refusal(&json.replace(r#""best_round":4"#, best_round)).contains("trees are missing"));
+        assert!(error(&json.replace(r#""best_round":4"#, best_round)).contains("trees are missing"));
     }
 }
 
 fn limits_that_trees_never_reach_cost_no_memory(device: &dyn Device) {
-    let (table, mut config) = regression(20_000);
+    let (table, mut config) = regression_case(20_000);
     config.model.min_child_rows = 2000;
     config.memory.budget = Some(3 << 20);
     let hashes = [(8, 0), (0, 0), (15, 0), (12, 1000)].map(|limits| {
         (config.model.max_depth, config.memory.histogram_slots) = limits;
-        let run = record(device, &table.dataset(), &config).unwrap();
-        assert!(run.reported.memory.peak_bytes <= run.reported.ready.unwrap().predicted_bytes);
+        let run = train_and_record(device, &table.dataset(), &config).unwrap();
+        assert!(run.progress_log.memory.peak_bytes <= run.progress_log.ready.unwrap().predicted_bytes);
         run.model.hash()
     });
     assert!(hashes.iter().all(|hash| *hash == hashes[0]));
 }
 
 fn divergence_keeps_the_best_round_if_there_is_one(device: &dyn Device) {
-    let (mut table, mut config) = regression(300);
-    table.parts[..50].fill(RowUse::Valid);
+    let (mut table, mut config) = regression_case(300);
+    table.row_uses[..50].fill(RowUse::Valid);
     config.model.learning_rate = 5.0;
     config.model.rounds = 200;
-    let refusal = record(device, &table.dataset(), &config).err().unwrap();
-    assert!(refusal.to_string().contains("Lower model.learning_rate"), "{refusal}");
+    let error = train_and_record(device, &table.dataset(), &config).err().unwrap();
+    assert!(error.to_string().contains("Lower model.learning_rate"), "{error}");
     config.eval.early_stopping = 150;
-    let outcome = record(device, &table.dataset(), &config).unwrap().outcome;
-    assert_eq!((outcome.best_round, &outcome.warnings[0].text), (1, &refusal.to_string()));
+    let outcome = train_and_record(device, &table.dataset(), &config).unwrap().outcome;
+    assert_eq!((outcome.best_round, &outcome.warnings[0].text), (1, &error.to_string()));
     assert!(outcome.warnings[1].text.contains("no better than a constant's"));
 }
 
 fn an_unusable_target_or_column_is_reported(device: &dyn Device) {
-    let (mut table, config) = regression(2000);
+    let (mut table, config) = regression_case(2000);
     table
         .columns
         .push(Values::Text { codes: (0..2000).collect(), levels: (0..2000).map(|id| id.to_string()).collect() });
     table.targets[9] = 1e12;
-    let warnings = record(device, &table.dataset(), &config).unwrap().reported.ready.unwrap().warnings;
+    let warnings = train_and_record(device, &table.dataset(), &config).unwrap().progress_log.ready.unwrap().warnings;
     assert!(
         warnings[0].text.starts_with("column 1 looks like an id") && warnings[1].text.starts_with("a few values of y")
     );
     table.targets.iter_mut().for_each(|target| *target *= 1e-30);
-    assert!(record(device, &table.dataset(), &config).err().unwrap().to_string().contains("Scale the column up"));
+    assert!(
+        train_and_record(device, &table.dataset(), &config).err().unwrap().to_string().contains("Scale the column up")
+    );
 }

@@ -5,14 +5,14 @@ mod factors;
 mod graph;
 mod growth;
 mod limits;
-mod meddlers;
 mod neighbors;
 mod objectives;
-mod oracle;
+mod observers;
 mod plan;
 mod products;
 mod random_splits;
 mod ranks;
+mod reference_grower;
 mod results;
 mod resuming;
 mod scores;
@@ -50,10 +50,12 @@ fn first_gpu() -> Cuda {
     Cuda::open(&super::list_gpus().unwrap().1[0]).unwrap()
 }
 
-/// What the model predicts for each row of one part, and the row's target.
-fn predictions(model: &Model, table: &Table, part: RowUse) -> Vec<(Vec<f64>, f64)> {
+/// What the model predicts for each row with the given use, and the row's target.
+fn predictions(model: &Model, table: &Table, row_use: RowUse) -> Vec<(Vec<f64>, f64)> {
     let batch = table.batch();
     let values = model.predict(&batch).unwrap().values;
-    let rows = values.chunks(values.len() / batch.rows).zip(&table.targets).zip(&table.parts);
-    rows.filter(|(_, row_use)| **row_use == part).map(|((values, &target), _)| (values.to_vec(), target)).collect()
+    let rows = values.chunks(values.len() / batch.rows).zip(&table.targets).zip(&table.row_uses);
+    rows.filter(|(_, actual_use)| **actual_use == row_use)
+        .map(|((values, &target), _)| (values.to_vec(), target))
+        .collect()
 }

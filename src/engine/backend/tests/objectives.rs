@@ -1,45 +1,45 @@
-//! What each objective learns, and what weights do to it.
+//! Tests what each objective learns, and the effects of row and class weights.
 
 use super::{Table, on_every_device, predictions};
 use crate::config::{ClassWeight, OBJECTIVES, Objective};
 use crate::data::{RowUse, Values};
 use crate::engine::backend::checks::cases::Case;
-use crate::engine::backend::checks::goals::Weights;
-use crate::engine::backend::checks::{Recording, record};
+use crate::engine::backend::checks::targets::WeightPattern;
+use crate::engine::backend::checks::{TrainedRun, train_and_record};
 use crate::engine::metrics::fails_baseline;
 use crate::engine::trees::device::Device;
 use crate::support::slices::gather;
-use crate::support::warning::{self};
+use crate::support::warning;
 
 on_every_device!(
     an_integer_weight_equals_repeating_the_row,
-    refitted_leaves_work_at_any_scale_and_beside_any_outlier,
+    refitted_leaves_are_unaffected_by_scale_and_outliers,
     quantile_predictions_have_the_right_coverage,
     rows_with_small_weights_are_fitted_beside_large_weights,
     predicted_rates_exclude_exposure,
     class_weights_shift_probabilities_and_not_the_baseline,
     one_long_query_is_ranked_as_well_as_many_short_ones,
-    a_level_is_singled_out_by_many_rare_events_and_not_by_two,
-    what_cannot_be_trained_is_refused,
+    six_rare_events_split_off_a_level_but_two_do_not,
+    invalid_targets_weights_and_constraints_are_refused,
 );
 
 pub fn every_objective() -> impl Iterator<Item = Case> {
-    let numeric =
+    let numeric_cases =
         OBJECTIVES.names_by_value.iter().map(|(objective, _)| *objective).filter(|objective| !objective.has_classes());
-    let numeric = numeric.map(|objective| Case::of("", "", objective));
-    numeric.chain([2, 3].map(|classes| Case::new("", "", classes)))
+    let numeric_cases = numeric_cases.map(|objective| Case::with_objective("", "", objective));
+    numeric_cases.chain([2, 3].map(|classes| Case::new("", "", classes)))
 }
 
-fn train(device: &dyn Device, table: &Table, case: &Case) -> Recording {
-    record(device, &table.dataset(), &case.config).unwrap()
+fn train(device: &dyn Device, table: &Table, case: &Case) -> TrainedRun {
+    train_and_record(device, &table.dataset(), &case.config).unwrap()
 }
 
-/// The table of these rows, in this order, with no weights.
-fn repeat(table: &Table, rows: &[usize]) -> Table {
+/// A table of the given rows, which may repeat, with no weights.
+fn gather_rows(table: &Table, rows: &[usize]) -> Table {
     let mut repeated = table.clone();
     repeated.columns = table.columns.iter().map(|column| column.gather(rows)).collect();
     repeated.targets = gather(&table.targets, rows);
-    repeated.parts = gather(&table.parts, rows);
+    repeated.row_uses = gather(&table.row_uses, rows);
     repeated.weights = None;
     repeated.exposures = table.exposures.as_ref().map(|exposures| gather(exposures, rows));
     repeated
@@ -50,63 +50,68 @@ fn an_integer_weight_equals_repeating_the_row(device: &dyn Device) {
     let cases = || every_objective().filter(|case| case.config.model.objective != Some(Objective::Lambdarank));
     for (seed, mut case) in (0..).zip(cases().chain(cases())) {
         // Each value has a bin of its own in both tables.
-        case.recipe.seed = seed;
-        case.recipe.rows = 900;
-        case.recipe.categories = &[3, 25];
+        case.table_spec.seed = seed;
+        case.table_spec.rows = 900;
+        case.table_spec.categories = &[3, 25];
         let model = &mut case.config.model;
         model.subsample = 1.0;
         model.max_bins = 1024;
         model.rounds = 6;
         model.max_depth = 3;
-        let case = case.weighted(Weights::Counts);
+        let case = case.weighted(WeightPattern::Counts);
         let table = case.table();
         let copies = |(row, &weight): (usize, &f64)| vec![row; weight as usize];
         let rows = Vec::from_iter(table.weights.iter().flatten().enumerate().flat_map(copies));
-        let [weighted, repeated] = [&table, &repeat(&table, &rows)].map(|table| train(device, table, &case).outcome);
+        let [weighted, repeated] =
+            [&table, &gather_rows(&table, &rows)].map(|table| train(device, table, &case).outcome);
         let (weighted, repeated) = (weighted.train[0].unwrap(), repeated.train[0].unwrap());
         assert!((weighted / repeated - 1.0).abs() < 1e-4, "seed {seed}: {weighted} weighted and {repeated} repeated");
     }
 }
 
-fn refitted_leaves_work_at_any_scale_and_beside_any_outlier(device: &dyn Device) {
+fn refitted_leaves_are_unaffected_by_scale_and_outliers(device: &dyn Device) {
     for objective in [Objective::AbsoluteError, Objective::Huber, Objective::Quantile] {
-        let mut case = Case::of("", "", objective);
-        case.recipe.rows = 2000;
-        case.recipe.categories = &[3];
+        let mut case = Case::with_objective("", "", objective);
+        case.table_spec.rows = 2000;
+        case.table_spec.categories = &[3];
         case.config.model.rounds = 20;
         let relative_error = |scale: f64, outlier: f64| {
             let mut table = case.table();
             table.targets.iter_mut().for_each(|target| *target *= scale);
-            (table.targets[7], table.parts[7]) = (outlier, RowUse::Train);
+            (table.targets[7], table.row_uses[7]) = (outlier, RowUse::Train);
             let outcome = train(device, &table, &case).outcome;
             outcome.valid[0].unwrap() / outcome.baseline[0].unwrap()
         };
-        let plain = relative_error(1.0, 1000.0);
-        assert!(plain < 0.9, "{objective:?} left {plain} of the error");
+        let reference_error = relative_error(1.0, 1000.0);
+        assert!(reference_error < 0.9, "{objective:?} left {reference_error} of the error");
         for (scale, outlier) in [(1e-12, 1e-9), (1e11, 1e14), (1.0, 1e12)] {
-            let share = relative_error(scale, outlier);
-            assert!((share / plain - 1.0).abs() < 0.05, "{objective:?} at {scale}: {share}, not {plain}");
+            let error = relative_error(scale, outlier);
+            assert!(
+                (error / reference_error - 1.0).abs() < 0.05,
+                "{objective:?} at {scale}: {error}, not {reference_error}"
+            );
         }
     }
 }
 
 fn quantile_predictions_have_the_right_coverage(device: &dyn Device) {
-    for share in [0.1, 0.5, 0.9] {
-        let mut case = Case::of("", "", Objective::Quantile);
-        case.config.model.quantile = Some(share);
+    for quantile in [0.1, 0.5, 0.9] {
+        let mut case = Case::with_objective("", "", Objective::Quantile);
+        case.config.model.quantile = Some(quantile);
         case.config.model.rounds = 30;
         case.config.model.max_depth = 3;
         let table = case.table();
         let rows = predictions(&train(device, &table, &case).model, &table, RowUse::Valid);
-        let under = rows.iter().filter(|(value, target)| *target < value[0]).count() as f64 / rows.len() as f64;
-        assert!((under - share).abs() < 0.04, "{under} are under the {share} quantile");
+        let fraction_below =
+            rows.iter().filter(|(value, target)| *target < value[0]).count() as f64 / rows.len() as f64;
+        assert!((fraction_below - quantile).abs() < 0.04, "{fraction_below} are under the {quantile} quantile");
     }
 }
 
 fn rows_with_small_weights_are_fitted_beside_large_weights(device: &dyn Device) {
     // Each of seven groups has a weight of its own, from 1 to a million, and a target of its own.
     for objective in [Objective::SquaredError, Objective::AbsoluteError, Objective::Gamma] {
-        let mut case = Case::of("", "", objective);
+        let mut case = Case::with_objective("", "", objective);
         let model = &mut case.config.model;
         model.l2 = Some(0.0);
         model.learning_rate = 1.0;
@@ -125,8 +130,8 @@ fn rows_with_small_weights_are_fitted_beside_large_weights(device: &dyn Device) 
 
 fn predicted_rates_exclude_exposure(device: &dyn Device) {
     for objective in [Objective::Poisson, Objective::Tweedie] {
-        let mut case = Case::of("", "", objective);
-        case.recipe.rows = 600;
+        let mut case = Case::with_objective("", "", objective);
+        case.table_spec.rows = 600;
         case.config.model.learning_rate = 0.8;
         case.config.model.rounds = 25;
         let mut table = case.table();
@@ -135,7 +140,7 @@ fn predicted_rates_exclude_exposure(device: &dyn Device) {
         table.columns = vec![Values::I64((0..600).map(|row| row % 2).collect())];
         table.targets = (0..600).map(|row| rate(row) * exposure(row)).collect();
         table.exposures = Some((0..600).map(exposure).collect());
-        table.parts.fill(RowUse::Train);
+        table.row_uses.fill(RowUse::Train);
         for ((value, _), row) in predictions(&train(device, &table, &case).model, &table, RowUse::Train).iter().zip(0..)
         {
             assert!((value[0] / rate(row) - 1.0).abs() < 1e-3, "{objective:?} gives a rate of {value:?}");
@@ -145,14 +150,15 @@ fn predicted_rates_exclude_exposure(device: &dyn Device) {
 
 fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
     let mut case = Case::new("", "", 2);
-    case.recipe.rows = 400;
+    case.table_spec.rows = 400;
     case.config.model.min_child_weight = Some(1e9);
     case.config.model.subsample = 1.0;
     let mut table = case.table();
     table.targets = (0..400).map(|row| f64::from(row % 10 == 0)).collect();
-    table.parts.fill(RowUse::Train);
-    let named = ClassWeight::Named(vec![("0".into(), 1.0 / 27.0)]);
-    for (class_weight, probability) in [(ClassWeight::Balanced, 0.5), (ClassWeight::Positive(3.0), 0.25), (named, 0.75)]
+    table.row_uses.fill(RowUse::Train);
+    let named_weights = ClassWeight::Named(vec![("0".into(), 1.0 / 27.0)]);
+    for (class_weight, probability) in
+        [(ClassWeight::Balanced, 0.5), (ClassWeight::Positive(3.0), 0.25), (named_weights, 0.75)]
     {
         case.config.model.class_weight = Some(class_weight);
         let run = train(device, &table, &case);
@@ -161,36 +167,37 @@ fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
         assert!((run.outcome.train[0].unwrap() - loss(probability)).abs() < 1e-5);
         assert!((run.outcome.baseline[0].unwrap() - loss(0.1)).abs() < 1e-5);
         assert!(
-            warning::join(&run.reported.ready.unwrap().warnings, "").contains("shifts the predicted probabilities")
+            warning::join(&run.progress_log.ready.unwrap().warnings, "").contains("shifts the predicted probabilities")
         );
     }
     // The shift costs more log loss than a few rounds can recover, even if the trees are good.
     case.config.model.min_child_weight = Some(1.0);
-    table.parts[..100].fill(RowUse::Valid);
+    table.row_uses[..100].fill(RowUse::Valid);
     let warnings = warning::join(&train(device, &table, &case).outcome.warnings, "");
     assert!(warnings.contains("no better than a constant's. That may be model.class_weight's doing"), "{warnings}");
 }
 
 fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn Device) {
-    let mut case = Case::of("", "", Objective::Lambdarank);
-    case.recipe.categories = &[];
+    let mut case = Case::with_objective("", "", Objective::Lambdarank);
+    case.table_spec.categories = &[];
     case.config.model.rounds = 20;
     case.config.model.min_child_weight = Some(0.0);
     let mut table = case.table();
     for is_one_query in [false, true] {
-        let trained = table.queries.iter_mut().flatten().zip(&table.parts).filter(|(_, part)| **part == RowUse::Train);
-        trained.filter(|_| is_one_query).for_each(|(query, _)| *query = 0);
+        let training_rows =
+            table.queries.iter_mut().flatten().zip(&table.row_uses).filter(|(_, row_use)| **row_use == RowUse::Train);
+        training_rows.filter(|_| is_one_query).for_each(|(query, _)| *query = 0);
         let outcome = train(device, &table, &case).outcome;
         assert!(!fails_baseline(case.config.eval.metrics[1], &outcome.valid[1..], &outcome.baseline[1..]));
         assert!(outcome.valid[0].unwrap() > outcome.baseline[0].unwrap() + 0.1, "{outcome:?}");
     }
 }
 
-fn a_level_is_singled_out_by_many_rare_events_and_not_by_two(device: &dyn Device) {
+fn six_rare_events_split_off_a_level_but_two_do_not(device: &dyn Device) {
     // Of 100 levels of 50 rows, level 60 has six events, level 50 has two, and two others have one.
     let events = [60, 160, 260, 360, 460, 560, 50, 150, 40, 77];
     let mut case = Case::new("", "", 2);
-    case.recipe.rows = 5000;
+    case.table_spec.rows = 5000;
     let model = &mut case.config.model;
     model.rounds = 1;
     model.max_depth = 1;
@@ -200,24 +207,24 @@ fn a_level_is_singled_out_by_many_rare_events_and_not_by_two(device: &dyn Device
     let levels = (0..100).map(|level| level.to_string()).collect();
     table.columns = vec![Values::Text { codes: (0..5000).map(|row| row % 100).collect(), levels }];
     table.targets = (0..5000).map(|row| f64::from(events.contains(&row))).collect();
-    table.parts.fill(RowUse::Train);
-    // Level 60 alone is too light to be a child.
+    table.row_uses.fill(RowUse::Train);
+    // Level 60 alone has too little weight to be a child.
     let rows = predictions(&train(device, &table, &case).model, &table, RowUse::Train);
     assert!(rows[60].0[1] > 2.0 * rows[51].0[1], "{:?} and {:?}", rows[60], rows[51]);
     assert_eq!(rows[50].0, rows[51].0);
 }
 
-fn what_cannot_be_trained_is_refused(device: &dyn Device) {
+fn invalid_targets_weights_and_constraints_are_refused(device: &dyn Device) {
     let refusal = |mut case: Case, change: &dyn Fn(&mut Table)| {
-        case.recipe.rows = 100;
+        case.table_spec.rows = 100;
         let mut table = case.table();
         change(&mut table);
-        record(device, &table.dataset(), &case.config).err().unwrap().to_string()
+        train_and_record(device, &table.dataset(), &case.config).err().unwrap().to_string()
     };
     let with_class_weight = |classes, class_weight| {
         Case::new("", "", classes).with(|case| case.config.model.class_weight = Some(class_weight))
     };
-    let poisson = || Case::of("", "", Objective::Poisson);
+    let poisson = || Case::with_objective("", "", Objective::Poisson);
     assert!(refusal(poisson(), &|table| table.targets.fill(0.0)).contains("y is 0 in every training row"));
     assert!(refusal(poisson(), &|table| table.weights = Some(vec![0.0; 100])).contains("weights are all 0"));
     assert!(refusal(with_class_weight(0, ClassWeight::Balanced), &|_| {}).contains("is not trained as classes"));
@@ -226,7 +233,8 @@ fn what_cannot_be_trained_is_refused(device: &dyn Device) {
         refusal(with_class_weight(2, ClassWeight::Named(vec![("yes".into(), 2.0)])), &|_| {}).contains("has no class")
     );
     assert!(
-        refusal(poisson().interacting(&[&[0, 77]]), &|_| {}).contains("model.interactions: the model has no feature")
+        refusal(poisson().with_interactions(&[&[0, 77]]), &|_| {})
+            .contains("model.interactions: the model has no feature")
     );
-    assert!(refusal(poisson().monotone().with(|case| case.recipe.numbers = 1), &|_| {}).contains("is a category"));
+    assert!(refusal(poisson().monotone().with(|case| case.table_spec.numbers = 1), &|_| {}).contains("is a category"));
 }

@@ -1,11 +1,11 @@
 //! Compares the memory plan with the ledger's actual usage, and tests runs that are short of memory.
 
-use super::meddlers::MemoryHog;
+use super::observers::MemoryHog;
 use super::on_every_device;
 use crate::config::{Config, DeviceChoice};
 use crate::data::Timeline;
 use crate::engine::backend::checks::cases::{self, Case};
-use crate::engine::backend::checks::{Reported, factors, record};
+use crate::engine::backend::checks::{ProgressLog, factors, train_and_record};
 use crate::engine::backend::{DataDimensions, Session, outline_table};
 use crate::engine::memory::{Footprint, Ledger, MemorySaving};
 use crate::engine::progress::Ending;
@@ -14,8 +14,8 @@ use crate::engine::rounds::Checkpointing;
 use crate::engine::trees::device::Device;
 
 on_every_device!(
-    the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them,
-    the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them,
+    tree_plans_are_tight_bounds_and_budgets_do_not_change_models,
+    recommender_plans_are_tight_bounds_and_budgets_do_not_change_models,
     running_out_of_memory_keeps_the_finished_rounds,
     outgrowing_a_reduced_node_table_names_the_setting_to_lower,
 );
@@ -25,54 +25,69 @@ fn session(device: &dyn Device) -> Session {
     Session::open(if is_gpu { DeviceChoice::Cuda(None) } else { DeviceChoice::Cpu }).unwrap()
 }
 
-/// Trains with no budget, with the smallest that the plan allows, and with one between. Returns the memory savings
-/// used.
+/// Trains with no budget, with the smallest that the plan allows, and with one in between. Returns the
+/// measures that the plans took to save memory.
 fn check_budgets<Model: PartialEq>(
     session: &Session,
     name: &str,
     data: &DataDimensions,
     config: &Config,
-    train: impl Fn(&Config, &mut Reported) -> Model,
+    train: impl Fn(&Config, &mut ProgressLog) -> Model,
 ) -> Vec<MemorySaving> {
     let (capacity, mut models, mut savings) = (session.offer().unwrap(), Vec::new(), Vec::new());
     let [min_bytes, full_bytes] =
         [0, u64::MAX].map(|available_bytes| capacity.footprint(data, &config.plan_params(), available_bytes).bytes());
     for budget in [None, Some(min_bytes), Some(min_bytes.midpoint(full_bytes))] {
-        let (mut config, mut reported) = (config.clone(), Reported::default());
+        let (mut config, mut progress_log) = (config.clone(), ProgressLog::default());
         config.memory.budget = budget;
         let plan = capacity.footprint(data, &config.plan_params(), capacity.available_bytes(&config.plan_params()));
-        models.push(train(&config, &mut reported));
-        let (peak, pool, ready) = (session.take_peak_bytes(), &reported.pool, reported.ready.as_ref().unwrap());
-        let at_cap = peak.max(reported.memory.bytes() + u64::from(pool.cap - pool.slots) * pool.slot_bytes);
-        let case =
-            format!("{name}, budget {budget:?}: peak {peak}, at the cap {at_cap}, {plan:?}, {:?}", reported.memory);
-        assert!(peak <= ready.predicted_bytes && ready.predicted_bytes <= plan.bytes(), "{case}");
-        assert!(plan.bytes() <= budget.unwrap_or(u64::MAX) && ready.predicted_bytes <= at_cap + at_cap / 20, "{case}");
+        models.push(train(&config, &mut progress_log));
+        let (peak, pool, ready) = (session.take_peak_bytes(), &progress_log.pool, progress_log.ready.as_ref().unwrap());
+        let peak_with_full_pool =
+            peak.max(progress_log.memory.bytes() + u64::from(pool.cap - pool.slots) * pool.slot_bytes);
+        let description = format!(
+            "{name}, budget {budget:?}: peak {peak}, at the cap {peak_with_full_pool}, {plan:?}, {:?}",
+            progress_log.memory
+        );
+        assert!(peak <= ready.predicted_bytes && ready.predicted_bytes <= plan.bytes(), "{description}");
+        assert!(
+            plan.bytes() <= budget.unwrap_or(u64::MAX)
+                && ready.predicted_bytes <= peak_with_full_pool + peak_with_full_pool / 20,
+            "{description}"
+        );
         // With several passes over the data, the plan sizes each for all of the columns.
-        assert!(plan.bytes() <= at_cap + at_cap / 20 || plan.savings.contains(&MemorySaving::MorePasses), "{case}");
+        assert!(
+            plan.bytes() <= peak_with_full_pool + peak_with_full_pool / 20
+                || plan.savings.contains(&MemorySaving::MorePasses),
+            "{description}"
+        );
         let warning = ready.warnings.iter().find(|warning| warning.text.contains("the run is slower"));
-        assert_eq!(warning.is_some(), !plan.savings.is_empty(), "{case}");
-        // Streamed factors round differently. The tests of streaming bound that.
-        let is_streamed = plan.savings.iter().any(|it| matches!(it, MemorySaving::StreamsFactors(_)));
-        assert!((is_streamed || models.last() == models.first()) && (budget.is_some() || warning.is_none()), "{case}");
+        assert_eq!(warning.is_some(), !plan.savings.is_empty(), "{description}");
+        // Streamed factors round differently. The streaming tests check by how much.
+        let is_streamed = plan.savings.iter().any(|saving| matches!(saving, MemorySaving::StreamsFactors(_)));
+        assert!(
+            (is_streamed || models.last() == models.first()) && (budget.is_some() || warning.is_none()),
+            "{description}"
+        );
         savings.extend(plan.savings);
     }
     savings
 }
 
-fn the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them(device: &dyn Device) {
-    let deep = |name, depth| {
+fn tree_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn Device) {
+    let deep_case = |name, depth| {
         Case::new(name, "", 0)
             .with(|case| (case.config.model.max_depth, case.config.model.min_child_weight) = (depth, Some(8.0)))
     };
     let (session, mut savings) = (session(device), Vec::new());
-    for mut case in cases::all().into_iter().chain([deep("depth 20", 20), deep("any depth", 0)]) {
-        case.recipe.rows = case.recipe.rows.min(12_000);
+    for mut case in cases::all().into_iter().chain([deep_case("depth 20", 20), deep_case("any depth", 0)]) {
+        case.table_spec.rows = case.table_spec.rows.min(12_000);
         case.config.model.rounds = 2;
         let data = case.table().dataset();
         let outline = DataDimensions::Table(outline_table(&data, &case.config.tree_params(), &mut |_| Ok(())).unwrap());
-        let train =
-            |config: &Config, reported: &mut Reported| session.train(&data, &config.tree_params(), reported).unwrap().0;
+        let train = |config: &Config, progress_log: &mut ProgressLog| {
+            session.train(&data, &config.tree_params(), progress_log).unwrap().0
+        };
         savings.extend(check_budgets(&session, case.name, &outline, &case.config, train));
     }
     assert!(savings.contains(&MemorySaving::MorePasses) && savings.contains(&MemorySaving::NoColumnCopy));
@@ -80,59 +95,57 @@ fn the_plan_bounds_every_kind_of_trees_closely_and_no_budget_changes_them(device
     assert_eq!(savings.contains(&MemorySaving::SmallerUploads), session.offer().unwrap().is_gpu());
 }
 
-fn the_plan_bounds_every_kind_of_factors_closely_and_no_budget_changes_them(device: &dyn Device) {
+fn recommender_plans_are_tight_bounds_and_budgets_do_not_change_models(device: &dyn Device) {
     let session = session(device);
     for mut config in Config::defaults_of_every_model().filter(|config| config.model.kind.is_recommender()) {
-        let (kind, mut log) = (config.model.kind, factors::log(410, 390, config.model.feedback));
-        // The baselines of recent and of repeated interactions need these.
+        let (kind, mut log) = (config.model.kind, factors::synthetic_log(410, 390, config.model.feedback));
+        // The baselines of recent and of repeated interactions need these two fields.
         log.train_rows = Some(vec![1; log.train.nonzeros()]);
         log.timeline = Some(Timeline { ages: vec![0.0; log.train.nonzeros()], units_per_day: Some(1.0) });
         config.model.rounds = config.model.rounds.min(3);
         config.model.power_iterations = 1;
         config.eval.every = 1;
         let outline = DataDimensions::Log(LogOutline::of(&log));
-        let train = |config: &Config, reported: &mut Reported| {
-            session.factorize_from(&log, &config.recommender_params(), Checkpointing::default(), reported).unwrap().0
+        let train = |config: &Config, progress_log: &mut ProgressLog| {
+            session
+                .factorize_from(&log, &config.recommender_params(), Checkpointing::default(), progress_log)
+                .unwrap()
+                .0
         };
         check_budgets(&session, kind.name(), &outline, &config, train);
     }
 }
 
 fn running_out_of_memory_keeps_the_finished_rounds(device: &dyn Device) {
-    // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
-    let Case { recipe, mut config, .. } = Case::new("", "", 0);
+    // With one column per tree, a few rounds pass before a tree is large enough to need more of the pool.
+    let Case { table_spec, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
     model.rounds = 30;
     model.max_depth = 0;
     model.colsample = 0.1;
     model.min_child_weight = Some(20.0);
     config.eval.every = 100;
-    let data = recipe.table().dataset();
-    let mut cut_short = (0..8).filter_map(|seed| {
+    let data = table_spec.table().dataset();
+    let mut interrupted_runs = (0..8).filter_map(|seed| {
         let (config, ledger) = (Config { seed, ..config.clone() }, Ledger::new(1 << 30));
-        let (model, outcome) = crate::engine::trees::train(
-            device,
-            &ledger,
-            &data,
-            &config.tree_params(),
-            &mut MemoryHog(ledger.clone(), None),
-        )
-        .unwrap();
+        let (model, outcome) =
+            crate::engine::trees::train(device, &ledger, &data, &config.tree_params(), &mut MemoryHog::new(&ledger))
+                .unwrap();
         (outcome.ending == Ending::OutOfMemory).then_some((config, model, outcome))
     });
-    let (mut config, model, outcome) = cut_short.next().unwrap();
+    let (mut config, model, outcome) = interrupted_runs.next().unwrap();
     assert!(outcome.warnings[0].text.contains("more for histograms") && outcome.rounds < 30, "{outcome:?}");
     config.model.rounds = outcome.rounds;
-    let shorter = record(device, &data, &config).unwrap();
-    assert!(shorter.model == model && shorter.outcome.valid == outcome.valid && !outcome.valid.is_empty());
+    let shorter_run = train_and_record(device, &data, &config).unwrap();
+    assert!(shorter_run.model == model && shorter_run.outcome.valid == outcome.valid && !outcome.valid.is_empty());
 }
 
 fn outgrowing_a_reduced_node_table_names_the_setting_to_lower(device: &dyn Device) {
-    let Case { recipe, mut config, .. } = Case::new("", "", 0);
+    let Case { table_spec, mut config, .. } = Case::new("", "", 0);
     config.model.max_depth = 0;
     config.model.l2 = Some(0.0);
     config.model.subsample = 1.0;
-    let data = recipe.table().dataset();
+    let data = table_spec.table().dataset();
     let plan: Footprint = outline_table(&data, &config.tree_params(), &mut |_| Ok(())).unwrap().footprint(
         device.sizes(),
         &config.tree_params(),
@@ -140,6 +153,6 @@ fn outgrowing_a_reduced_node_table_names_the_setting_to_lower(device: &dyn Devic
     );
     assert!(plan.savings.contains(&MemorySaving::FewerNodes { nodes: 4096 }), "{plan:?}");
     config.memory.budget = Some(plan.bytes());
-    let refusal = record(device, &data, &config).err().unwrap();
+    let refusal = train_and_record(device, &data, &config).err().unwrap();
     assert!(refusal.exit_code() == 3 && refusal.to_string().contains("Lower model.max_depth"), "{refusal}");
 }

@@ -1,8 +1,8 @@
-//! Matrix products: their values, their memory and their refusals.
+//! Tests the values of matrix products, their memory use and their errors.
 
 use super::{first_gpu, on_every_device};
-use crate::engine::backend::checks::products::operands::{Host, View, fault};
-use crate::engine::backend::checks::products::{CASES, Density, TIGHT_WORK, TestEngine, TestOperand, check};
+use crate::engine::backend::checks::products::operands::{HostMatrix, find_error};
+use crate::engine::backend::checks::products::{CASES, Density, SMALL_WORKSPACE_BYTES, TestEngine, TestOperand, check};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::matrix::device::Device;
 use crate::engine::matrix::{Contents, Engine, Kernel};
@@ -12,8 +12,8 @@ use crate::support::error::Error;
 on_every_device!(
     self_checks_pass,
     small_and_empty_shapes_agree_at_every_density,
-    a_product_that_cannot_fit_is_refused_and_takes_nothing,
-    a_result_is_an_operand_and_its_memory_is_reused,
+    a_product_that_cannot_fit_is_refused_and_keeps_no_memory,
+    a_result_can_be_multiplied_and_overwritten,
     small_values_beside_large_ones_stay_exact,
     largest_values_are_ordered_by_value_then_column,
 );
@@ -24,20 +24,20 @@ fn self_checks_pass(device: &dyn Device) {
     CASES.iter().for_each(|case| assert_eq!(check(device, case).problem, None));
 }
 
-fn assert_grid(device: &dyn Device, sizes: &[usize]) {
+fn assert_all_shapes_agree(device: &dyn Device, sizes: &[usize]) {
     let mut tester = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
-    for at in 0..sizes.len().pow(3) {
-        let shape = [0, 1, 2].map(|power| sizes[at / sizes.len().pow(power) % sizes.len()]);
+    for index in 0..sizes.len().pow(3) {
+        let shape = [0, 1, 2].map(|power| sizes[index / sizes.len().pow(power) % sizes.len()]);
         tester.check_all(shape, &DENSITIES).unwrap();
     }
 }
 
 fn small_and_empty_shapes_agree_at_every_density(device: &dyn Device) {
-    assert_grid(device, &[0, 1, 4, 13]);
+    assert_all_shapes_agree(device, &[0, 1, 4, 13]);
 }
 
 fn assert_full_grid(device: &dyn Device) {
-    assert_grid(device, &[1, 128, 1024]);
+    assert_all_shapes_agree(device, &[1, 128, 1024]);
     let mut tester = TestEngine::new(device, Engine::WORK_BYTES).unwrap();
     for shape in [[1023, 129, 257], [33, 1025, 31], [127, 4099, 127], [515, 7, 1001], [3, 513, 2]] {
         tester.check_all(shape, &DENSITIES).unwrap();
@@ -56,10 +56,10 @@ fn the_full_grid_agrees_on_a_gpu() {
     assert_full_grid(&first_gpu());
 }
 
-/// The host's checks take far longer than the products, so run these with `--release`, and on a card of
+/// The host's checks take far longer than the products, so run these with `--release`, and on a GPU of
 /// less than 80 GB with `--test-threads 1`.
 mod large {
-    use super::{DENSITIES, Engine, Host, TestEngine, TestOperand, first_gpu};
+    use super::{DENSITIES, Engine, HostMatrix, TestEngine, TestOperand, first_gpu};
 
     fn assert_agrees(shape: [usize; 3]) {
         TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap().check_all(shape, &DENSITIES[..3]).unwrap();
@@ -67,49 +67,49 @@ mod large {
 
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
-    fn tall_by_a_vector() {
+    fn tall_matrix_times_vector() {
         assert_agrees([1_000_000, 1_000, 1]);
     }
 
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
-    fn tall_by_thin() {
+    fn tall_matrix_times_thin_matrix() {
         assert_agrees([1_000_000, 1_000, 20]);
     }
 
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
-    fn wide() {
+    fn wide_result() {
         assert_agrees([100, 900, 205_800]);
     }
 
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
-    fn deep() {
+    fn long_inner_dimension() {
         assert_agrees([64, 196_608, 512]);
     }
 
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
-    fn tall_by_itself() {
+    fn gram_matrix_of_tall_matrix() {
         let mut tester = TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap();
         for density in [None].into_iter().chain(DENSITIES[..3].iter().copied().map(Some)) {
-            let host = Host::random(3, (1_000_000, 1_000), density);
-            let side = TestOperand { matrix: host.upload(&tester.engine).unwrap(), host, is_transposed: true };
-            tester.check(&side, &side, false).unwrap();
+            let host = HostMatrix::random(3, (1_000_000, 1_000), density);
+            let operand = TestOperand { matrix: host.upload(&tester.engine).unwrap(), host, is_transposed: true };
+            tester.check(&operand, &operand, /* is_right_transposed */ false).unwrap();
         }
     }
 
     /// The last rows lie past 2^32 values, in the result and then in an operand.
     #[test]
     #[ignore = "needs an NVIDIA GPU with 20 GB"]
-    fn offsets_pass_32_bits() {
+    fn offsets_can_exceed_32_bits() {
         let (mut engine, size) = (TestEngine::new(&first_gpu(), Engine::WORK_BYTES).unwrap().engine, 66_000);
-        let ramp = Vec::from_iter((0..size).map(|at| at as f32));
+        let ramp = Vec::from_iter((0..size).map(|index| index as f32));
         let (column, ones) = (engine.dense(size, 1, &ramp).unwrap(), engine.dense(1, size, &vec![1.0; size]).unwrap());
         let square = engine.multiply(&column, &ones).unwrap();
         let last = engine.sparse(size, &[0, 1], &[size as u32 - 1], &[1.0]).unwrap();
-        let dense_last = Vec::from_iter((0..size).map(|at| f32::from(at == size - 1)));
+        let dense_last = Vec::from_iter((0..size).map(|index| f32::from(index == size - 1)));
         for last in [last, engine.dense(1, size, &dense_last).unwrap()] {
             assert!(engine.multiply(&square, last.t()).unwrap().values().unwrap() == ramp);
             assert!(engine.multiply(&last, &square).unwrap().values().unwrap() == vec![ramp[size - 1]; size]);
@@ -117,44 +117,44 @@ mod large {
     }
 }
 
-fn a_product_that_cannot_fit_is_refused_and_takes_nothing(device: &dyn Device) {
-    let ledger = Ledger::new(TIGHT_WORK + 40_000);
-    let mut engine = Engine::new(device, &ledger, TIGHT_WORK).unwrap();
-    let [dense, full, thin] = [None, Some(DENSITIES[3]), Some(DENSITIES[1])]
-        .map(|density| Host::random(1, (200, 3), density).upload(&engine).unwrap());
-    let held = ledger.usage();
-    let refusal = engine.multiply(&dense, full.t()).unwrap_err();
+fn a_product_that_cannot_fit_is_refused_and_keeps_no_memory(device: &dyn Device) {
+    let ledger = Ledger::new(SMALL_WORKSPACE_BYTES + 40_000);
+    let mut engine = Engine::new(device, &ledger, SMALL_WORKSPACE_BYTES).unwrap();
+    let [dense, mostly_full, thin] = [None, Some(DENSITIES[3]), Some(DENSITIES[1])]
+        .map(|density| HostMatrix::random(1, (200, 3), density).upload(&engine).unwrap());
+    let usage_before = ledger.usage();
+    let refusal = engine.multiply(&dense, mostly_full.t()).unwrap_err();
     assert!(
         refusal.to_string().starts_with("dense 200 × 3 times sparse 3 × 200 does not fit: it needs 156 KiB"),
         "{refusal}"
     );
-    assert_eq!((refusal.exit_code(), ledger.usage()), (3, held.clone()));
+    assert_eq!((refusal.exit_code(), ledger.usage()), (3, usage_before.clone()));
 
-    let refusal = engine.multiply(&full, full.t()).unwrap_err();
+    let refusal = engine.multiply(&mostly_full, mostly_full.t()).unwrap_err();
     assert!(refusal.to_string().contains("nonzeros, does not fit"), "{refusal}");
-    assert_eq!(ledger.usage().parts, held.parts);
+    assert_eq!(ledger.usage().parts, usage_before.parts);
     engine.multiply(&thin, thin.t()).unwrap();
 }
 
-fn a_result_is_an_operand_and_its_memory_is_reused(device: &dyn Device) {
-    let TestEngine { mut engine, ledger } = TestEngine::new(device, TIGHT_WORK).unwrap();
-    let [x, v] =
-        [((30, 20), Some(DENSITIES[2])), ((20, 5), None)].map(|(shape, density)| Host::random(1, shape, density));
-    let (on_device, mut result) = (x.upload(&engine).unwrap(), engine.dense(20, 5, &[9.0; 100]).unwrap());
-    let (gram, right) = (engine.multiply(on_device.t(), &on_device).unwrap(), v.upload(&engine).unwrap());
+fn a_result_can_be_multiplied_and_overwritten(device: &dyn Device) {
+    let TestEngine { mut engine, ledger } = TestEngine::new(device, SMALL_WORKSPACE_BYTES).unwrap();
+    let [table, vectors] =
+        [((30, 20), Some(DENSITIES[2])), ((20, 5), None)].map(|(shape, density)| HostMatrix::random(1, shape, density));
+    let (device_table, mut result) = (table.upload(&engine).unwrap(), engine.dense(20, 5, &[9.0; 100]).unwrap());
+    let (gram, right) = (engine.multiply(device_table.t(), &device_table).unwrap(), vectors.upload(&engine).unwrap());
     let remaining_memory = ledger.reserve(Purpose::Staging, ledger.free_bytes()).unwrap();
     engine.multiply_into(&mut result, &gram, &right).unwrap();
-    let (on_host, product) = (Host::read(&gram).unwrap(), Host::read(&result).unwrap());
-    assert_eq!(fault(View(&on_host, false), View(&v, false), &product), None);
-    assert!(fault(View(&on_host, false), View(&Host::random(2, (20, 5), None), false), &product).is_some());
+    let (host_gram, product) = (HostMatrix::read(&gram).unwrap(), HostMatrix::read(&result).unwrap());
+    assert_eq!(find_error(host_gram.view(), vectors.view(), &product), None);
+    assert!(find_error(host_gram.view(), HostMatrix::random(2, (20, 5), None).view(), &product).is_some());
 
     drop(remaining_memory);
     engine.multiply_into(&mut result, &gram, &gram).unwrap();
-    assert_eq!(fault(View(&on_host, false), View(&on_host, false), &Host::read(&result).unwrap()), None);
+    assert_eq!(find_error(host_gram.view(), host_gram.view(), &HostMatrix::read(&result).unwrap()), None);
 }
 
 fn small_values_beside_large_ones_stay_exact(device: &dyn Device) {
-    let mut engine = TestEngine::new(device, TIGHT_WORK).unwrap().engine;
+    let mut engine = TestEngine::new(device, SMALL_WORKSPACE_BYTES).unwrap().engine;
     let (large, small) = (2.0_f32.powi(100), 2.0_f32.powi(-100));
     let left = engine.sparse(2, &[0, 2], &[0, 1], &[3.0, 1.0]).unwrap();
     let values = [large, small, 1.0, f32::MAX, large, small, -3.0];
@@ -164,13 +164,13 @@ fn small_values_beside_large_ones_stay_exact(device: &dyn Device) {
 }
 
 fn largest_values_are_ordered_by_value_then_column(device: &dyn Device) {
-    let mut engine = TestEngine::new(device, TIGHT_WORK).unwrap().engine;
+    let mut engine = TestEngine::new(device, SMALL_WORKSPACE_BYTES).unwrap().engine;
     let indices = Vec::from_iter((0..3).chain(0..3000));
     let values = Vec::from_iter(indices.iter().map(|index| (index * 7 % 11) as f32 - 5.0));
     let matrix = engine.sparse(3000, &[0, 0, 3, 3003], &indices, &values).unwrap();
     for count in [1, 3, 400, 3000] {
         let sorted = |range: std::ops::Range<usize>| {
-            let mut row = Vec::from_iter(range.map(|at| (indices[at], values[at])));
+            let mut row = Vec::from_iter(range.map(|index| (indices[index], values[index])));
             row.sort_by(|a, b| b.1.total_cmp(&a.1));
             Vec::from_iter(row.into_iter().take(count))
         };
@@ -179,9 +179,10 @@ fn largest_values_are_ordered_by_value_then_column(device: &dyn Device) {
 }
 
 #[test]
-fn the_kernel_follows_the_shape_and_only_a_transposed_sparse_side_is_copied() {
-    let engine = TestEngine::new(&Cpu, TIGHT_WORK).unwrap().engine;
-    let [vector, thin, wide] = [1, 32, 33].map(|columns| Host::random(1, (40, columns), None).upload(&engine).unwrap());
+fn estimates_choose_the_kernel_by_shape_and_copy_only_a_transposed_sparse_operand() {
+    let engine = TestEngine::new(&Cpu, SMALL_WORKSPACE_BYTES).unwrap().engine;
+    let [vector, thin, wide] =
+        [1, 32, 33].map(|columns| HostMatrix::random(1, (40, columns), None).upload(&engine).unwrap());
     let sparse = engine.sparse(40, &[0, 1, 2], &[0, 39], &[1.0, 2.0]).unwrap();
     let estimates = [
         (vector.t(), &vector, Kernel::Dot, 8),
@@ -217,8 +218,8 @@ fn invalid_matrices_and_mismatched_operands_are_refused() {
         (engine.multiply(&local, &local), "cannot multiply dense 1 × 2 by dense 1 × 2"),
         (engine.multiply(&local, &foreign), "another engine"),
     ];
-    for (refused, expected_text) in refusals {
-        assert!(matches!(&refused, Err(Error::Input(why)) if why.contains(expected_text)), "{refused:?}");
+    for (result, expected_text) in refusals {
+        assert!(matches!(&result, Err(Error::Input(message)) if message.contains(expected_text)), "{result:?}");
     }
     assert!(matches!(Engine::open("tpu", None), Err(Error::Input(_))));
     assert!(matches!(Engine::open("cpu", Some(1 << 20)), Err(Error::Device(_))));

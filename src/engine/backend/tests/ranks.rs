@@ -1,12 +1,12 @@
-//! Ranks, as threads, give the trees and the scores of a single process.
+//! Distributed training gives the same trees and scores as a single process. Here each MPI rank is a thread.
 
-use super::meddlers::{MemoryHog, StopAfter};
+use super::observers::{MemoryHog, StopAfter};
 use crate::cluster::{Team, on_ranks};
 use crate::config::Objective;
 use crate::data::{Batch, BatchSource, Dataset, RowUse, Share};
 use crate::engine::backend::checks::cases::{self, Case};
 use crate::engine::backend::checks::table::Table;
-use crate::engine::backend::checks::{Recording, Reported, WithTuning, record};
+use crate::engine::backend::checks::{ProgressLog, TrainedRun, WithTuning, train_and_record};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::memory::{Ledger, StreamingPolicy};
 use crate::engine::progress::{Ending, Observer};
@@ -14,21 +14,22 @@ use crate::engine::trees::device::{Device, DeviceTuning};
 use crate::support::error::{Error, Result};
 
 /// A table whose scans skip the other ranks' rows.
-struct Divided(Table, Share);
+struct RankTable(Table, Share);
 
-impl BatchSource for Divided {
+impl BatchSource for RankTable {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
-        let mut sides = [(RowUse::Train, &self.1.train, 0..), (RowUse::Valid, &self.1.valid, 0..)];
-        self.0.scan(&mut |batch, parts| {
-            let use_on_rank = |&part: &RowUse| {
-                let side = sides.iter_mut().find(|side| side.0 == part);
-                if side.is_some_and(|(_, rank_rows, seen)| rank_rows.contains(&seen.next().unwrap())) {
-                    part
+        // For each of the two splits: this rank's range of its rows, and a count of its rows so far.
+        let mut splits = [(RowUse::Train, &self.1.train, 0..), (RowUse::Valid, &self.1.valid, 0..)];
+        self.0.scan(&mut |batch, row_uses| {
+            let use_on_rank = |&row_use: &RowUse| {
+                let split = splits.iter_mut().find(|(split_use, ..)| *split_use == row_use);
+                if split.is_some_and(|(_, rank_rows, row_counter)| rank_rows.contains(&row_counter.next().unwrap())) {
+                    row_use
                 } else {
                     RowUse::Skipped
                 }
             };
-            visit(batch, &Vec::from_iter(parts.iter().map(use_on_rank)))
+            visit(batch, &Vec::from_iter(row_uses.iter().map(use_on_rank)))
         })
     }
 
@@ -37,17 +38,17 @@ impl BatchSource for Divided {
     }
 }
 
-fn divided(table: &Table, team: &Team) -> Result<Dataset> {
+fn dataset_for_rank(table: &Table, team: &Team) -> Result<Dataset> {
     let data = table.dataset();
     let share = Share::new(team, [data.train_targets.len(), data.valid_targets.len()], data.queries.as_deref())?;
-    Ok(Dataset { source: Box::new(Divided(table.clone(), share)), ..data })
+    Ok(Dataset { source: Box::new(RankTable(table.clone(), share)), ..data })
 }
 
 #[track_caller]
-fn assert_ranks_match(name: &str, ranks: Vec<Result<Recording>>, single_process: &Recording) {
+fn assert_ranks_match(name: &str, ranks: Vec<Result<TrainedRun>>, single_process: &TrainedRun) {
     for rank in ranks {
-        let Recording { model, outcome, reported } = rank.unwrap();
-        assert_eq!(reported.rounds, single_process.reported.rounds, "{name}");
+        let TrainedRun { model, outcome, progress_log } = rank.unwrap();
+        assert_eq!(progress_log.rounds, single_process.progress_log.rounds, "{name}");
         assert!(model == single_process.model, "{name}");
         assert_eq!(
             (&outcome.baseline, &outcome.warnings),
@@ -57,21 +58,22 @@ fn assert_ranks_match(name: &str, ranks: Vec<Result<Recording>>, single_process:
     }
 }
 
-fn every_case_gives_its_hash(open: fn() -> Box<dyn Device>) {
-    let shares = [&[1, 1][..], &[5, 0, 2], &[0, 1, 40], &[9, 4, 0]].into_iter().cycle();
-    for (case, mut shares) in cases::all().into_iter().zip(shares) {
+fn every_case_gives_its_hash(open_device: fn() -> Box<dyn Device>) {
+    let rank_weights = [&[1, 1][..], &[5, 0, 2], &[0, 1, 40], &[9, 4, 0]].into_iter().cycle();
+    for (case, mut rank_weights) in cases::all().into_iter().zip(rank_weights) {
         let mut table = case.table();
         if let Some(queries) = &mut table.queries {
-            // Each query's rows side by side, and numbered as loading numbers them.
+            // Make each query's rows contiguous, and number the queries in order, as loading does.
             *queries = Vec::from_iter((0..queries.len() as u32).map(u32::isqrt));
-            table.parts = queries.iter().map(|query| if *query < 60 { RowUse::Train } else { RowUse::Valid }).collect();
-            shares = &[3, 1, 2];
+            table.row_uses =
+                queries.iter().map(|query| if *query < 60 { RowUse::Train } else { RowUse::Valid }).collect();
+            rank_weights = &[3, 1, 2];
         }
-        let single_process = record(&Cpu, &table.dataset(), &case.config).unwrap();
+        let single_process = train_and_record(&Cpu, &table.dataset(), &case.config).unwrap();
         assert!(table.queries.is_some() || single_process.model.hash().starts_with(case.hash));
-        let ranks = on_ranks(shares, |team| {
+        let ranks = on_ranks(rank_weights, |team| {
             // Only the last rank is short of slots, and the others must take the same steps.
-            let (device, mut config) = (open(), case.config.clone());
+            let (device, mut config) = (open_device(), case.config.clone());
             config.memory.histogram_slots = if team.rank() + 1 == team.size() { case.histogram_slots } else { 0 };
             let tuning =
                 DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
@@ -80,7 +82,7 @@ fn every_case_gives_its_hash(open: fn() -> Box<dyn Device>) {
                 streams: if team.rank() == 0 { StreamingPolicy::Always } else { tuning.streams },
                 ..tuning
             };
-            record(&WithTuning(&*device, tuning), &divided(&table, team)?, &config)
+            train_and_record(&WithTuning(&*device, tuning), &dataset_for_rank(&table, team)?, &config)
         });
         assert_ranks_match(case.name, ranks, &single_process);
     }
@@ -100,56 +102,62 @@ fn every_case_gives_its_hash_on_a_shared_gpu() {
 #[test]
 fn unseen_levels_are_counted_over_all_the_ranks() {
     let mut case = Case::new("", "", 0);
-    case.recipe.rows = 200;
-    case.recipe.categories = &[2000];
+    case.table_spec.rows = 200;
+    case.table_spec.categories = &[2000];
     let mut table = case.table();
-    table.parts = (0..200).map(|row| [RowUse::Train, RowUse::Valid][row % 2]).collect();
-    let warnings = |run: Result<Recording>| run.unwrap().reported.ready.unwrap().warnings;
-    let single_process = warnings(record(&Cpu, &table.dataset(), &case.config));
+    table.row_uses = (0..200).map(|row| [RowUse::Train, RowUse::Valid][row % 2]).collect();
+    let warnings = |run: Result<TrainedRun>| run.unwrap().progress_log.ready.unwrap().warnings;
+    let single_process = warnings(train_and_record(&Cpu, &table.dataset(), &case.config));
     assert!(single_process[0].text.contains("no training row has"), "{single_process:?}");
-    for rank in on_ranks(&[1, 0, 2], |team| record(&Cpu, &divided(&table, team)?, &case.config)) {
+    for rank in on_ranks(&[1, 0, 2], |team| train_and_record(&Cpu, &dataset_for_rank(&table, team)?, &case.config)) {
         assert_eq!(warnings(rank), single_process);
     }
 }
 
 #[test]
 fn non_contiguous_queries_are_refused() {
-    let table = Case::of("", "", Objective::Lambdarank).table();
-    for rank in on_ranks(&[1, 1], |team| divided(&table, team).map(drop)) {
+    let table = Case::with_objective("", "", Objective::Lambdarank).table();
+    for rank in on_ranks(&[1, 1], |team| dataset_for_rank(&table, team).map(drop)) {
         assert!(matches!(rank, Err(Error::Input(message)) if message.contains("Sort the table by data.query")));
     }
 }
 
 #[test]
-fn when_one_rank_is_stopped_or_runs_out_of_memory_all_keep_the_rounds_so_far() {
-    // With one column a tree, a few rounds pass before a tree is large enough to need more of the pool.
-    let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
+fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
+    // With one column per tree, a few rounds pass before a tree is large enough to need more of the pool.
+    let Case { mut table_spec, mut config, .. } = Case::new("", "", 0);
     let model = &mut config.model;
     model.rounds = 30;
     model.max_depth = 0;
     model.colsample = 0.1;
     model.min_child_weight = Some(20.0);
     config.eval.every = 100;
-    recipe.rows = 3000;
-    let table = recipe.table();
+    table_spec.rows = 3000;
+    let table = table_spec.table();
     for ending in [Ending::Stopped, Ending::OutOfMemory] {
-        let mut cut_short = (0..8).filter_map(|seed| {
+        let mut interrupted_runs = (0..8).filter_map(|seed| {
             config.seed = seed;
             let ranks = on_ranks(&[1; 3], |team| {
                 let ledger = Ledger::new(1 << 30);
                 let observer: &mut dyn Observer = match (team.rank(), ending) {
                     (1, Ending::Stopped) => &mut StopAfter(1),
-                    (1, _) => &mut MemoryHog(ledger.clone(), None),
-                    _ => &mut Reported::default(),
+                    (1, _) => &mut MemoryHog::new(&ledger),
+                    _ => &mut ProgressLog::default(),
                 };
-                crate::engine::trees::train(&Cpu, &ledger, &divided(&table, team)?, &config.tree_params(), observer)
+                crate::engine::trees::train(
+                    &Cpu,
+                    &ledger,
+                    &dataset_for_rank(&table, team)?,
+                    &config.tree_params(),
+                    observer,
+                )
             });
             let ranks = Vec::from_iter(ranks.into_iter().map(Result::unwrap));
             (ranks[0].1.ending == ending).then(|| (config.clone(), ranks))
         });
-        let (mut shorter, ranks) = cut_short.next().unwrap();
-        shorter.model.rounds = ranks[0].1.rounds;
-        let single_process = record(&Cpu, &table.dataset(), &shorter).unwrap();
+        let (mut shorter_config, ranks) = interrupted_runs.next().unwrap();
+        shorter_config.model.rounds = ranks[0].1.rounds;
+        let single_process = train_and_record(&Cpu, &table.dataset(), &shorter_config).unwrap();
         for (model, outcome) in &ranks {
             assert!(*model == single_process.model && outcome.ending == ending && outcome.rounds < 30, "{outcome:?}");
             assert_eq!(outcome.valid, single_process.outcome.valid);

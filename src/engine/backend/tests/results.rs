@@ -1,40 +1,40 @@
-//! What a run reports and keeps agrees with what its model then predicts.
+//! The scores that a run reports agree with its saved model's predictions.
 
-use super::meddlers::StopAfter;
+use super::observers::StopAfter;
 use super::on_every_device;
-use super::scores::{plain_score, rows};
+use super::scores::{predicted_rows, textbook_score};
 use crate::data::{Batch, RowUse, Values};
 use crate::engine::backend::checks::cases::Case;
-use crate::engine::backend::checks::record;
+use crate::engine::backend::checks::train_and_record;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::Ending;
 use crate::engine::trees::device::Device;
 use crate::engine::trees::{self, Model};
 
 on_every_device!(
-    scores_are_those_of_the_saved_models_predictions,
+    scores_match_the_saved_models_predictions,
     a_stopped_run_equals_a_full_run_with_the_same_rounds,
     noise_in_many_levels_is_not_learned,
-    an_unseen_level_is_counted_and_goes_with_missing_values,
+    an_unseen_level_is_counted_and_treated_as_missing,
     many_unseen_validation_levels_give_a_warning,
 );
 
-fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
+fn scores_match_the_saved_models_predictions(device: &dyn Device) {
     for classes in [0, 2, 4] {
-        let Case { mut recipe, mut config, .. } = Case::new("", "", classes);
-        (recipe.rows, config.model.rounds, config.model.learning_rate, config.eval.early_stopping) =
+        let Case { mut table_spec, mut config, .. } = Case::new("", "", classes);
+        (table_spec.rows, config.model.rounds, config.model.learning_rate, config.eval.early_stopping) =
             (1200, 200, 0.6, 3);
-        let table = recipe.table();
-        let run = record(device, &table.dataset(), &config).unwrap();
+        let table = table_spec.table();
+        let run = train_and_record(device, &table.dataset(), &config).unwrap();
         let outcome = &run.outcome;
         assert_eq!((outcome.ending, outcome.rounds), (Ending::EarlyStopping, outcome.best_round + 3));
-        assert!(run.reported.rounds.iter().all(|round| round.valid[0] >= outcome.valid[0]));
+        assert!(run.progress_log.rounds.iter().all(|round| round.valid[0] >= outcome.valid[0]));
 
         let model = Model::from_json(&run.model.to_json().unwrap()).unwrap();
         assert_eq!((&model, model.hash()), (&run.model, run.model.hash()));
-        for (part, scores) in [(RowUse::Train, &outcome.train), (RowUse::Valid, &outcome.valid)] {
+        for (row_use, scores) in [(RowUse::Train, &outcome.train), (RowUse::Valid, &outcome.valid)] {
             for (&metric, score) in config.eval.metrics.iter().zip(scores) {
-                let expected = plain_score(metric, model.target(), &rows(&model, &table, part));
+                let expected = textbook_score(metric, model.target(), &predicted_rows(&model, &table, row_use));
                 assert!((score.unwrap() / expected - 1.0).abs() < 1e-5, "{metric:?} is {score:?}, not {expected}");
             }
         }
@@ -42,12 +42,12 @@ fn scores_are_those_of_the_saved_models_predictions(device: &dyn Device) {
 }
 
 fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn Device) {
-    let Case { mut recipe, mut config, .. } = Case::new("", "", 2);
-    recipe.rows = 2000;
+    let Case { mut table_spec, mut config, .. } = Case::new("", "", 2);
+    table_spec.rows = 2000;
     config.model.rounds = 100;
     config.eval.every = 50;
     config.eval.early_stopping = 60;
-    let data = recipe.table().dataset();
+    let data = table_spec.table().dataset();
     let train =
         |rounds| trees::train(device, &Ledger::new(u64::MAX), &data, &config.tree_params(), &mut StopAfter(rounds));
     assert_eq!(train(0).unwrap_err().exit_code(), 130);
@@ -55,33 +55,38 @@ fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn Device) {
     assert!(outcome.ending == Ending::Stopped && (3..10).contains(&outcome.rounds), "{outcome:?}");
 
     config.model.rounds = outcome.rounds;
-    let uninterrupted = record(device, &data, &config).unwrap();
+    let uninterrupted = train_and_record(device, &data, &config).unwrap();
     assert_eq!((uninterrupted.model.hash(), uninterrupted.outcome.valid), (model.hash(), outcome.valid));
 }
 
 fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
-    let Case { mut recipe, mut config, .. } = Case::new("", "", 0);
-    recipe.rows = 10_000;
-    recipe.numbers = 2;
-    recipe.categories = &[];
+    let Case { mut table_spec, mut config, .. } = Case::new("", "", 0);
+    table_spec.rows = 10_000;
+    table_spec.numbers = 2;
+    table_spec.categories = &[];
     config.model = Default::default();
     config.eval.early_stopping = 0;
     config.model.rounds = 80;
     config.model.max_depth = 4;
-    let mut table = recipe.table();
-    let rmse = |table: &super::Table| record(device, &table.dataset(), &config).unwrap().outcome.valid[0].unwrap();
-    let without = rmse(&table);
+    let mut table = table_spec.table();
+    let rmse =
+        |table: &super::Table| train_and_record(device, &table.dataset(), &config).unwrap().outcome.valid[0].unwrap();
+    let rmse_without_noise = rmse(&table);
     let codes = (0..10_000).map(|row| (crate::support::random::mix(row) % 400) as u32).collect();
     table.columns.push(Values::Text { codes, levels: (0..400).map(|level| level.to_string()).collect() });
-    assert!(rmse(&table) < 1.02 * without, "{} with the noise and {without} without", rmse(&table));
+    assert!(
+        rmse(&table) < 1.02 * rmse_without_noise,
+        "{} with the noise and {rmse_without_noise} without",
+        rmse(&table)
+    );
 }
 
-fn an_unseen_level_is_counted_and_goes_with_missing_values(device: &dyn Device) {
-    let Case { mut recipe, config, .. } = Case::new("", "", 0);
-    recipe.rows = 2000;
-    recipe.numbers = 0;
-    recipe.categories = &[6];
-    let model = record(device, &recipe.table().dataset(), &config).unwrap().model;
+fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn Device) {
+    let Case { mut table_spec, config, .. } = Case::new("", "", 0);
+    table_spec.rows = 2000;
+    table_spec.numbers = 0;
+    table_spec.categories = &[6];
+    let model = train_and_record(device, &table_spec.table().dataset(), &config).unwrap().model;
     let levels = vec!["new".into(), "level 0".into()];
     let columns = vec![Values::Text { codes: vec![0, Values::MISSING_CODE, 1, 0], levels }];
     let predicted = model.predict(&Batch { first_row: 0, rows: 4, columns }).unwrap();
@@ -90,19 +95,19 @@ fn an_unseen_level_is_counted_and_goes_with_missing_values(device: &dyn Device) 
 }
 
 fn many_unseen_validation_levels_give_a_warning(device: &dyn Device) {
-    let Case { mut recipe, config, .. } = Case::new("", "", 0);
-    recipe.rows = 600;
-    recipe.batch_rows = 70;
-    let mut table = recipe.table();
-    table.parts = (0..600).map(|row| [RowUse::Train, RowUse::Train, RowUse::Valid][row % 3]).collect();
-    // Of the validation rows, the first column misspells half and the second a few. The third is an id.
-    let text = |code: &dyn Fn(u32) -> u32| Values::Text {
+    let Case { mut table_spec, config, .. } = Case::new("", "", 0);
+    table_spec.rows = 600;
+    table_spec.batch_rows = 70;
+    let mut table = table_spec.table();
+    table.row_uses = (0..600).map(|row| [RowUse::Train, RowUse::Train, RowUse::Valid][row % 3]).collect();
+    // The first column has an unseen level in half of the validation rows, and the second in a few. The third is an id.
+    let text_column = |code: &dyn Fn(u32) -> u32| Values::Text {
         codes: (0..600).map(code).collect(),
         levels: (0..600).map(|level| level.to_string()).collect(),
     };
-    let misspelt = |every: u32| text(&|row| if row % every == 2 { 2 } else { row % 2 });
-    table.columns = vec![misspelt(6), misspelt(30), text(&|row| row)];
-    let warnings = record(device, &table.dataset(), &config).unwrap().reported.ready.unwrap().warnings;
+    let with_unseen_level = |period: u32| text_column(&|row| if row % period == 2 { 2 } else { row % 2 });
+    table.columns = vec![with_unseen_level(6), with_unseen_level(30), text_column(&|row| row)];
+    let warnings = train_and_record(device, &table.dataset(), &config).unwrap().progress_log.ready.unwrap().warnings;
     assert!(warnings.len() == 2 && warnings[0].text.starts_with("column 2 looks like an id"), "{warnings:?}");
     assert!(
         warnings[1].text.starts_with("100 of 200 validation rows have a category of \"column 0\" that"),

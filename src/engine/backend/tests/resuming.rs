@@ -3,7 +3,7 @@
 use super::on_every_device;
 use crate::config::{Config, Feedback, ModelKind};
 use crate::engine::backend::checks::cases::Case;
-use crate::engine::backend::checks::{Reported, factors as logs};
+use crate::engine::backend::checks::{ProgressLog, factors};
 use crate::engine::memory::Ledger;
 use crate::engine::progress::Outcome;
 use crate::engine::recommenders::{self, Snapshot};
@@ -14,7 +14,10 @@ use crate::support::error::Result;
 on_every_device!(trees_resume_from_any_round, factors_resume_from_any_round);
 
 /// Keeps every round's checkpoint, and the final one separately.
-struct AllCheckpoints<State>(Vec<Checkpoint<State>>, Option<Checkpoint<State>>);
+struct AllCheckpoints<State> {
+    by_round: Vec<Checkpoint<State>>,
+    last: Option<Checkpoint<State>>,
+}
 
 impl<State> CheckpointSink<State> for AllCheckpoints<State> {
     fn is_due(&self, _: u64) -> bool {
@@ -22,43 +25,43 @@ impl<State> CheckpointSink<State> for AllCheckpoints<State> {
     }
 
     fn keep(&mut self, checkpoint: Checkpoint<State>) {
-        self.0.push(checkpoint);
+        self.by_round.push(checkpoint);
     }
 
     fn keep_last(&mut self, checkpoint: Checkpoint<State>) {
-        self.1 = Some(checkpoint);
+        self.last = Some(checkpoint);
     }
 }
 
-/// `complete` puts the model's own state into a last checkpoint.
+/// A run's last checkpoint leaves out what its model holds, and `restore_state` puts that back.
 fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
     config: &Config,
     train: impl Fn(&Config, Checkpointing<State>) -> Result<(Model, Outcome)>,
-    complete: impl Fn(&mut State, Model, u32),
+    restore_state: impl Fn(&mut State, Model, u32),
 ) -> Outcome {
     let run = |config: &Config, from| {
-        let mut checkpoints_sink = AllCheckpoints(Vec::new(), None);
+        let mut checkpoints_sink = AllCheckpoints { by_round: Vec::new(), last: None };
         let (model, outcome) = train(config, Checkpointing { from, sink: Some(&mut checkpoints_sink) }).unwrap();
-        let mut last = checkpoints_sink.1.unwrap();
-        complete(&mut last.state, model.clone(), outcome.best_round);
-        (model, outcome, checkpoints_sink.0, last)
+        let mut last = checkpoints_sink.last.unwrap();
+        restore_state(&mut last.state, model.clone(), outcome.best_round);
+        (model, outcome, checkpoints_sink.by_round, last)
     };
-    let (uninterrupted, outcome, mut checkpoints, last) = run(config, None);
+    let (uninterrupted_model, outcome, mut checkpoints, last) = run(config, None);
     assert_eq!(checkpoints.len() as u32, outcome.rounds - 1);
     // A shorter run also evaluates its last round, which the full run may skip.
-    let mut shorter = config.clone();
+    let mut shorter_config = config.clone();
     for rounds in 1..outcome.rounds {
-        shorter.model.rounds = rounds;
-        checkpoints.push(run(&shorter, None).3);
+        shorter_config.model.rounds = rounds;
+        checkpoints.push(run(&shorter_config, None).3);
     }
-    let refusal = train(&shorter, Checkpointing { from: Some(last.clone()), sink: None }).err().unwrap();
+    let refusal = train(&shorter_config, Checkpointing { from: Some(last.clone()), sink: None }).err().unwrap();
     assert!(refusal.to_string().contains("rounds already"), "{refusal}");
     for checkpoint in checkpoints.into_iter().chain([last]) {
         let round = checkpoint.position.last.round;
-        let (model, resumed, ..) = run(config, Some(checkpoint));
-        assert!(model == uninterrupted, "from round {round}");
+        let (model, resumed_outcome, ..) = run(config, Some(checkpoint));
+        assert!(model == uninterrupted_model, "from round {round}");
         let summary = |outcome: &Outcome| (outcome.rounds, outcome.best_round, outcome.ending, outcome.valid.clone());
-        assert_eq!(summary(&resumed), summary(&outcome), "from round {round}");
+        assert_eq!(summary(&resumed_outcome), summary(&outcome), "from round {round}");
     }
     outcome
 }
@@ -66,17 +69,18 @@ fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
 fn trees_resume_from_any_round(device: &dyn trees::device::Device) {
     for (classes, leaves) in [(0, 0), (3, 12)] {
         let mut case = Case::new("", "", classes);
-        case.recipe.rows = 500;
-        case.recipe.numbers = 4;
+        case.table_spec.rows = 500;
+        case.table_spec.numbers = 4;
         let Config { model, eval, .. } = &mut case.config;
         (model.rounds, model.learning_rate, model.max_leaves, eval.every, eval.early_stopping) =
             (12, 1.0, leaves, 2, 4);
-        let (data, ledger) = (case.recipe.table().dataset(), Ledger::new(u64::MAX));
-        let binned = trees::bin(device, &ledger, &data, &case.config.tree_params(), &mut Reported::default()).unwrap();
+        let (data, ledger) = (case.table_spec.table().dataset(), Ledger::new(u64::MAX));
+        let binned =
+            trees::bin(device, &ledger, &data, &case.config.tree_params(), &mut ProgressLog::default()).unwrap();
         let outcome = assert_resumes(
             &case.config,
             |config, checkpointing| {
-                trees::boost(&binned, &data, &config.tree_params(), checkpointing, &mut Reported::default())
+                trees::boost(&binned, &data, &config.tree_params(), checkpointing, &mut ProgressLog::default())
             },
             |trees, model, _| *trees = model.into_trees(),
         );
@@ -90,7 +94,8 @@ fn factors_resume_from_any_round(device: &dyn recommenders::device::Device) {
         (ModelKind::Als, Feedback::Explicit),
         (ModelKind::Bpr, Feedback::Implicit),
     ] {
-        let (mut config, log) = (logs::Case::new(kind, feedback, 4).config, logs::log(60, 40, feedback));
+        let (mut config, log) =
+            (factors::Case::new(kind, feedback, 4).config, factors::synthetic_log(60, 40, feedback));
         config.model.rounds = 7;
         config.eval.every = 2;
         config.eval.early_stopping = 4;
@@ -104,7 +109,7 @@ fn factors_resume_from_any_round(device: &dyn recommenders::device::Device) {
                     &log,
                     &config.recommender_params(),
                     checkpointing,
-                    &mut Reported::default(),
+                    &mut ProgressLog::default(),
                 )
             },
             |snapshots, model, round| {

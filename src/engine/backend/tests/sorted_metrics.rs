@@ -3,31 +3,31 @@
 use super::on_every_device;
 use crate::config::Metric;
 use crate::engine::backend::checks::cases::Case;
-use crate::engine::backend::checks::record;
+use crate::engine::backend::checks::train_and_record;
 use crate::engine::trees::device::Device;
 
-on_every_device!(the_best_round_has_an_exact_auc_although_it_was_not_computed_then);
+on_every_device!(the_best_round_gets_an_exact_auc_even_if_training_skipped_it);
 
-fn the_best_round_has_an_exact_auc_although_it_was_not_computed_then(device: &dyn Device) {
-    let Case { mut recipe, mut config, .. } = Case::new("", "", 2);
-    recipe.rows = 330_000;
-    recipe.numbers = 1;
-    recipe.categories = &[];
+fn the_best_round_gets_an_exact_auc_even_if_training_skipped_it(device: &dyn Device) {
+    let Case { mut table_spec, mut config, .. } = Case::new("", "", 2);
+    table_spec.rows = 330_000;
+    table_spec.numbers = 1;
+    table_spec.categories = &[];
     config.model.max_depth = 1;
     config.model.rounds = 9;
     // Steps this long overshoot more and more, so an early round is the best.
     config.model.learning_rate = 3.0;
     config.eval.early_stopping = 1;
     config.eval.metrics = vec![Metric::Logloss, Metric::Auc];
-    let data = recipe.table().dataset();
-    let stopped = record(device, &data, &config).unwrap();
-    assert!(stopped.outcome.best_round < stopped.outcome.rounds);
-    assert_eq!(stopped.reported.rounds[stopped.outcome.best_round as usize - 1].valid.len(), 1);
+    let data = table_spec.table().dataset();
+    let stopped_run = train_and_record(device, &data, &config).unwrap();
+    assert!(stopped_run.outcome.best_round < stopped_run.outcome.rounds);
+    assert_eq!(stopped_run.progress_log.rounds[stopped_run.outcome.best_round as usize - 1].valid.len(), 1);
 
     // A run's last round computes every metric.
-    config.model.rounds = stopped.outcome.best_round;
-    let shorter = record(device, &data, &config).unwrap();
-    let last = shorter.reported.rounds.last().unwrap();
-    assert!(last.valid[1].is_some());
-    assert_eq!((&stopped.outcome.train, &stopped.outcome.valid), (&last.train, &last.valid));
+    config.model.rounds = stopped_run.outcome.best_round;
+    let shorter_run = train_and_record(device, &data, &config).unwrap();
+    let last_round = shorter_run.progress_log.rounds.last().unwrap();
+    assert!(last_round.valid[1].is_some());
+    assert_eq!((&stopped_run.outcome.train, &stopped_run.outcome.valid), (&last_round.train, &last_round.valid));
 }

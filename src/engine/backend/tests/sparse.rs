@@ -1,40 +1,44 @@
-//! Sparse and bundled features.
+//! Tests that storing features sparsely or in bundles does not change the trees.
 
 use super::on_every_device;
 use crate::engine::backend::checks::cases::Case;
-use crate::engine::backend::checks::{WithTuning, record};
+use crate::engine::backend::checks::{WithTuning, train_and_record};
 use crate::engine::progress::Storage;
 use crate::engine::trees::device::{Device, DeviceTuning};
 
-on_every_device!(sparse_storage_gives_the_trees_that_dense_storage_does);
+on_every_device!(sparse_and_dense_storage_give_the_same_trees);
 
 /// Moving a column away from zero changes how it is stored, and nothing else.
-fn sparse_storage_gives_the_trees_that_dense_storage_does(device: &dyn Device) {
+fn sparse_and_dense_storage_give_the_same_trees(device: &dyn Device) {
     // With no dense column, a page has only bundles and entries.
     for (classes, numbers, leaves, min_rows, slots) in [(0, 2, 0, 1, 0), (3, 2, 25, 4, 4), (2, 0, 0, 1, 0)] {
         let mut case = Case::new("", "", classes);
-        case.recipe.rows = 2500;
-        case.recipe.numbers = 2;
-        case.recipe.categories = &[];
-        case.recipe.batch_rows = 700;
+        case.table_spec.rows = 2500;
+        case.table_spec.numbers = 2;
+        case.table_spec.categories = &[];
+        case.table_spec.batch_rows = 700;
         let model = &mut case.config.model;
         model.rounds = 3;
         model.max_depth = 6;
         model.max_leaves = leaves;
         model.min_child_rows = min_rows;
         case.config.memory.histogram_slots = slots;
-        let paged = WithTuning(device, DeviceTuning { page_rows: 900, ..device.tuning() });
-        let [sparse, dense] = [0.0, 100.0].map(|zero| {
-            let mut table = case.recipe.table().with_sparse(70, zero);
+        let paged_device = WithTuning(device, DeviceTuning { page_rows: 900, ..device.tuning() });
+        let [sparse, dense] = [0.0, 100.0].map(|common_value| {
+            let mut table = case.table_spec.table().with_sparse(70, common_value);
             table.columns.drain(numbers..2);
-            let run = record(&paged, &table.dataset(), &case.config).unwrap();
+            let run = train_and_record(&paged_device, &table.dataset(), &case.config).unwrap();
             let leaves = run.model.leaf_values(&table.batch());
-            let groups = run.reported.ready.unwrap().groups;
-            (leaves, run.reported.rounds, Vec::from_iter(groups.iter().map(|group| (group.storage, group.columns))))
+            let groups = run.progress_log.ready.unwrap().groups;
+            (leaves, run.progress_log.rounds, Vec::from_iter(groups.iter().map(|group| (group.storage, group.columns))))
         });
         assert_eq!(dense.2, [(Storage::Dense, 70 + numbers as u64)]);
-        let stored = |storage| sparse.2.iter().find(|group| group.0 == storage).map_or(0, |group| group.1);
-        assert!(stored(Storage::Bundled) >= 20 && stored(Storage::Sparse) >= 10, "{:?}", sparse.2);
+        let columns_stored_as = |storage| sparse.2.iter().find(|group| group.0 == storage).map_or(0, |group| group.1);
+        assert!(
+            columns_stored_as(Storage::Bundled) >= 20 && columns_stored_as(Storage::Sparse) >= 10,
+            "{:?}",
+            sparse.2
+        );
         assert_eq!(sparse.1, dense.1);
         assert!(sparse.0 == dense.0);
     }

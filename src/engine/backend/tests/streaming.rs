@@ -1,9 +1,9 @@
-//! Streaming: the plans, which need no GPU, and the runs, which do.
+//! Tests streaming from host memory. The tests of plans need no GPU, and the tests of runs do.
 
 use std::collections::VecDeque;
 
 use crate::engine::backend::checks::streaming::{self, Case};
-use crate::engine::backend::checks::{Reported, factors, record};
+use crate::engine::backend::checks::{ProgressLog, factors, train_and_record};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::backend::cuda::trees::sizes::CudaSizes;
 use crate::engine::backend::{cuda, outline_table};
@@ -17,10 +17,10 @@ use crate::support::error::Result;
 /// Checks that the plan fits every budget from the minimum up, and streams exactly when an in-core run does not
 /// fit.
 fn check_budgets(plan: impl Fn(StreamingPolicy, u64) -> Footprint) {
-    let [minimum, in_core] =
+    let [min_bytes, in_core_bytes] =
         [StreamingPolicy::IfOutOfMemory, StreamingPolicy::Never].map(|streams| plan(streams, 0).bytes());
-    assert!(minimum < in_core - in_core / 16, "{minimum} streamed, and {in_core} in core");
-    let plans = Vec::from_iter((0..40).map(|step| minimum + (in_core - minimum) * step / 40).map(|budget| {
+    assert!(min_bytes < in_core_bytes - in_core_bytes / 16, "{min_bytes} streamed, and {in_core_bytes} in core");
+    let plans = Vec::from_iter((0..40).map(|step| min_bytes + (in_core_bytes - min_bytes) * step / 40).map(|budget| {
         let plan = plan(StreamingPolicy::IfOutOfMemory, budget);
         assert!(plan.bytes() <= budget && plan.parts[&Purpose::Buffers] > 0, "{budget}: {plan:?}");
         plan.streaming().unwrap()
@@ -36,7 +36,7 @@ fn check_budgets(plan: impl Fn(StreamingPolicy, u64) -> Footprint) {
             && smallest_budget.round_bytes > smallest_budget.pinned_bytes,
         "{plans:?}"
     );
-    assert_eq!(plan(StreamingPolicy::IfOutOfMemory, in_core).streaming(), None);
+    assert_eq!(plan(StreamingPolicy::IfOutOfMemory, in_core_bytes).streaming(), None);
 }
 
 #[test]
@@ -46,8 +46,8 @@ fn bins_are_streamed_only_when_they_do_not_fit() {
     check_budgets(|streams, available_bytes| {
         outline.footprint_if(streams, &CudaSizes, &case.config.tree_params(), available_bytes)
     });
-    let minimum = outline.footprint(&CudaSizes, &case.config.tree_params(), 0);
-    assert!(minimum.bytes() < minimum.streaming().unwrap().pinned_bytes * 3 / 4, "{minimum:?}");
+    let smallest_plan = outline.footprint(&CudaSizes, &case.config.tree_params(), 0);
+    assert!(smallest_plan.bytes() < smallest_plan.streaming().unwrap().pinned_bytes * 3 / 4, "{smallest_plan:?}");
     assert_eq!(outline.footprint(trees::device::Device::sizes(&Cpu), &case.config.tree_params(), 0).streaming(), None);
 }
 
@@ -55,7 +55,7 @@ fn bins_are_streamed_only_when_they_do_not_fit() {
 fn als_is_streamed_only_when_it_does_not_fit() {
     for case in streaming::cases() {
         let Case::Als([users, items], factors::Case { config, .. }) = case else { continue };
-        let outline = LogOutline::of(&factors::log(users, items, config.model.feedback));
+        let outline = LogOutline::of(&factors::synthetic_log(users, items, config.model.feedback));
         check_budgets(|streams, available_bytes| {
             let target =
                 PlanTarget { sizes: &cuda::factors::sizes::CudaFactorSizes, streams, free_bytes: available_bytes };
@@ -68,26 +68,27 @@ fn als_is_streamed_only_when_it_does_not_fit() {
 #[ignore = "needs an NVIDIA GPU"]
 fn streamed_self_checks_pass_on_a_gpu() {
     let gpu = super::first_gpu();
-    let failed = Vec::from_iter(streaming::cases().iter().map(|case| case.check(&gpu)).filter(|check| !check.passed));
-    assert!(failed.is_empty(), "{failed:#?}");
+    let failed_checks =
+        Vec::from_iter(streaming::cases().iter().map(|case| case.check(&gpu)).filter(|check| !check.passed));
+    assert!(failed_checks.is_empty(), "{failed_checks:#?}");
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn runs_that_share_a_table_move_it_to_where_each_needs_it() {
+fn a_shared_binned_table_moves_between_host_and_gpu_as_each_run_needs() {
     let (gpu, case) = (super::first_gpu(), streaming::mostly_bins());
-    let (data, mut deep) = (case.table().dataset(), case.config.clone());
-    deep.model.max_depth = 9;
-    let outline = outline_table(&data, &deep.tree_params(), &mut |_| Ok(())).unwrap();
+    let (data, mut deep_config) = (case.table().dataset(), case.config.clone());
+    deep_config.model.max_depth = 9;
+    let outline = outline_table(&data, &deep_config.tree_params(), &mut |_| Ok(())).unwrap();
     let ledger =
         Ledger::new(outline.footprint_if(StreamingPolicy::Never, &CudaSizes, &case.config.tree_params(), 0).bytes());
-    let binned = trees::bin(&gpu, &ledger, &data, &case.config.tree_params(), &mut Reported::default()).unwrap();
-    for (config, streams) in [(&case.config, false), (&deep, true), (&case.config, false)] {
-        let mut reported = Reported::default();
+    let binned = trees::bin(&gpu, &ledger, &data, &case.config.tree_params(), &mut ProgressLog::default()).unwrap();
+    for (config, is_streamed) in [(&case.config, false), (&deep_config, true), (&case.config, false)] {
+        let mut progress_log = ProgressLog::default();
         let (model, _) =
-            trees::boost(&binned, &data, &config.tree_params(), Checkpointing::default(), &mut reported).unwrap();
-        assert!(model == record(&Cpu, &data, config).unwrap().model);
-        assert_eq!(reported.memory.streaming.is_some(), streams);
+            trees::boost(&binned, &data, &config.tree_params(), Checkpointing::default(), &mut progress_log).unwrap();
+        assert!(model == train_and_record(&Cpu, &data, config).unwrap().model);
+        assert_eq!(progress_log.memory.streaming.is_some(), is_streamed);
     }
 }
 
@@ -114,20 +115,29 @@ fn bins_cached_from_the_host_restore_to_the_host_or_the_gpu() {
     let (gpu, case) = (super::first_gpu(), streaming::mostly_bins());
     let (data, config) = (case.table().dataset(), case.config);
     let outline = outline_table(&data, &config.tree_params(), &mut |_| Ok(())).unwrap();
-    let (minimum, reference) =
-        (outline.footprint(&CudaSizes, &config.tree_params(), 0), record(&Cpu, &data, &config).unwrap().model);
-    let binned =
-        trees::bin(&gpu, &Ledger::new(minimum.bytes()), &data, &config.tree_params(), &mut Reported::default())
-            .unwrap();
-    assert!(binned.bytes() > minimum.streaming().unwrap().pinned_bytes);
-    for budget in [minimum.bytes(), u64::MAX] {
-        let (mut stream, mut reported) = (MemoryStream::default(), Reported::default());
+    let (smallest_plan, reference) = (
+        outline.footprint(&CudaSizes, &config.tree_params(), 0),
+        train_and_record(&Cpu, &data, &config).unwrap().model,
+    );
+    let binned = trees::bin(
+        &gpu,
+        &Ledger::new(smallest_plan.bytes()),
+        &data,
+        &config.tree_params(),
+        &mut ProgressLog::default(),
+    )
+    .unwrap();
+    assert!(binned.bytes() > smallest_plan.streaming().unwrap().pinned_bytes);
+    for budget in [smallest_plan.bytes(), u64::MAX] {
+        let (mut stream, mut progress_log) = (MemoryStream::default(), ProgressLog::default());
         binned.store(&mut stream).unwrap();
         let restored = Binned::restore(&gpu, &Ledger::new(budget), &data, &mut stream).unwrap();
         assert!(
-            trees::boost(&restored, &data, &config.tree_params(), Checkpointing::default(), &mut reported).unwrap().0
+            trees::boost(&restored, &data, &config.tree_params(), Checkpointing::default(), &mut progress_log)
+                .unwrap()
+                .0
                 == reference
         );
-        assert_eq!(reported.memory.streaming.is_some(), budget < u64::MAX);
+        assert_eq!(progress_log.memory.streaming.is_some(), budget < u64::MAX);
     }
 }

@@ -1,21 +1,21 @@
-//! Truncated SVD, against the eigenvalues of the whole XᵀX.
+//! Tests truncated SVD against an exact eigendecomposition of XᵀX.
 
 use faer::{Mat, Side};
 
-use super::meddlers::StopAfterReports;
+use super::observers::StopAfterReports;
 use super::on_every_device;
 use crate::config::{Config, Feedback, ModelKind, ValueTransform};
 use crate::data::{Log, SparseRows};
-use crate::engine::backend::checks::Reported;
-use crate::engine::backend::checks::factors::{Case, distance, log, record};
+use crate::engine::backend::checks::ProgressLog;
+use crate::engine::backend::checks::factors::{Case, relative_error, synthetic_log, train_and_record};
 use crate::engine::memory::Ledger;
 use crate::engine::progress::{Ending, Spectrum};
 use crate::engine::recommenders::device::Device;
 use crate::engine::recommenders::{self, LogOutline, svd};
-use crate::support::warning::{self};
+use crate::support::warning;
 
 on_every_device!(
-    singular_values_vectors_and_variance_are_those_of_the_exact_decomposition,
+    svd_matches_the_exact_decomposition,
     a_low_rank_matrix_gives_zero_factors_and_a_warning,
     a_stopped_run_keeps_the_model_of_its_round,
     early_stopping_keeps_the_best_rounds_model_and_spectrum,
@@ -27,92 +27,98 @@ fn config(factors: u32, rounds: u32) -> Config {
     config
 }
 
-fn spectrum(reported: &Reported) -> Spectrum {
-    reported.products.last().unwrap().spectrum.clone().unwrap()
+fn spectrum(progress_log: &ProgressLog) -> Spectrum {
+    progress_log.products.last().unwrap().spectrum.clone().unwrap()
 }
 
-pub fn dense(matrix: &SparseRows) -> Mat<f64> {
+pub fn to_dense(matrix: &SparseRows) -> Mat<f64> {
     Mat::from_fn(matrix.rows(), matrix.columns, |row, column| {
         let (indices, values) = matrix.row(row);
-        indices.binary_search(&(column as u32)).map_or(0.0, |at| values[at].into())
+        indices.binary_search(&(column as u32)).map_or(0.0, |index| values[index].into())
     })
 }
 
-pub fn log_of(items: usize, rows: &[&[(u32, f32)]]) -> Log {
+pub fn log_from_rows(items: usize, rows: &[&[(u32, f32)]]) -> Log {
     let train = SparseRows::from_rows(items, rows.iter().map(|row| row.iter().copied()));
     let valid = SparseRows::from_rows(items, rows.iter().map(|_| []));
     Log { train, valid, ..log(rows.len(), items, Feedback::Implicit) }
 }
 
-fn singular_values_vectors_and_variance_are_those_of_the_exact_decomposition(device: &dyn Device) {
-    let (mut log, factors) = (log(150, 100, Feedback::Implicit), 6);
-    // One pair a hundred times the rest, as a raw quantity can be.
+fn svd_matches_the_exact_decomposition(device: &dyn Device) {
+    let (mut log, factors) = (synthetic_log(150, 100, Feedback::Implicit), 6);
+    // One value is hundreds of times the rest, as a raw quantity can be.
     log.train.values[7] = 900.0;
-    let (model, outcome, reported) = record(device, &log, &config(factors as u32, 10)).unwrap();
+    let (model, outcome, progress_log) = train_and_record(device, &log, &config(factors as u32, 10)).unwrap();
     let model = model.into_factors();
-    let x = dense(&log.train);
+    let x = to_dense(&log.train);
     let exact = (x.transpose() * &x).self_adjoint_eigen(Side::Lower).unwrap();
-    let squares: Vec<_> = exact.S().column_vector().iter().rev().copied().take(factors).collect();
-    let found = spectrum(&reported);
-    for (found, square) in found.singular_values.iter().zip(&squares) {
-        assert!((f64::from(*found) / square.sqrt() - 1.0).abs() < 1e-4, "{found} for {}", square.sqrt());
+    let eigenvalues: Vec<_> = exact.S().column_vector().iter().rev().copied().take(factors).collect();
+    let actual = spectrum(&progress_log);
+    for (actual, eigenvalue) in actual.singular_values.iter().zip(&eigenvalues) {
+        assert!((f64::from(*actual) / eigenvalue.sqrt() - 1.0).abs() < 1e-4, "{actual} for {}", eigenvalue.sqrt());
     }
-    let loss = 1.0 - squares.iter().sum::<f64>() / x.squared_norm_l2();
+    let loss = 1.0 - eigenvalues.iter().sum::<f64>() / x.squared_norm_l2();
     assert!((outcome.train.last().unwrap().unwrap() - loss).abs() < 1e-5);
 
     let items = Mat::from_fn(100, factors, |item, factor| f64::from(model.items.row(item)[factor]));
     assert!((items.transpose() * &items - Mat::<f64>::identity(factors, factors)).norm_max() < 1e-4);
     let users = &x * &items;
-    let padded = (0..150 * 8).map(|at| if at % 8 < factors { users[(at / 8, at % 8)] as f32 } else { 0.0 });
-    assert!(distance(&model.users.values, &Vec::from_iter(padded)) < 1e-5);
-    let variance = |of: &Mat<f64>| {
-        of.col_iter().map(|column| column.squared_norm_l2() - column.sum().powi(2) / 150.0).sum::<f64>()
+    let padded_users =
+        (0..150 * 8).map(|index| if index % 8 < factors { users[(index / 8, index % 8)] as f32 } else { 0.0 });
+    assert!(relative_error(&model.users.values, &Vec::from_iter(padded_users)) < 1e-5);
+    let variance = |matrix: &Mat<f64>| {
+        matrix.col_iter().map(|column| column.squared_norm_l2() - column.sum().powi(2) / 150.0).sum::<f64>()
     };
-    assert!((found.explained_variance.unwrap() - variance(&users) / variance(&x)).abs() < 1e-4);
+    assert!((actual.explained_variance.unwrap() - variance(&users) / variance(&x)).abs() < 1e-4);
 
-    // With no pairs to score, nothing else is held.
+    // With no validation pairs, the run allocates only what the decomposition needs.
     log.valid = SparseRows::from_rows(100, [[]; 150]);
-    let (.., reported) = record(device, &log, &config(6, 1)).unwrap();
-    assert_eq!(reported.memory.peak_bytes, svd::footprint(&LogOutline::of(&log), &config(6, 1).svd_params()).bytes());
+    let (.., progress_log) = train_and_record(device, &log, &config(6, 1)).unwrap();
+    assert_eq!(
+        progress_log.memory.peak_bytes,
+        svd::footprint(&LogOutline::matrix(&log), &config(6, 1).svd_params()).bytes()
+    );
 }
 
 fn a_low_rank_matrix_gives_zero_factors_and_a_warning(device: &dyn Device) {
-    let (one, other): (&[_], &[_]) = (&[(0, 1.0), (1, 2.0), (5, 2.0)], &[(2, 4.0)]);
-    for (log, expected) in
-        [(log_of(9, &[one, other, one, one, one]), [6.0, 4.0, 0.0]), (log_of(1, &[&[(0, 2.0)]]), [2.0, 0.0, 0.0])]
-    {
+    let (first_row, second_row): (&[_], &[_]) = (&[(0, 1.0), (1, 2.0), (5, 2.0)], &[(2, 4.0)]);
+    for (log, expected) in [
+        (log_from_rows(9, &[first_row, second_row, first_row, first_row, first_row]), [6.0, 4.0, 0.0]),
+        (log_from_rows(1, &[&[(0, 2.0)]]), [2.0, 0.0, 0.0]),
+    ] {
         for rounds in [1, 15] {
-            let (model, outcome, reported) = record(device, &log, &config(7, rounds)).unwrap();
-            let found = spectrum(&reported).singular_values;
-            assert!(distance(&found[..3], &expected) < 1e-4 && found[2..] == [0.0; 5], "{found:?}");
+            let (model, outcome, progress_log) = train_and_record(device, &log, &config(7, rounds)).unwrap();
+            let actual = spectrum(&progress_log).singular_values;
+            assert!(relative_error(&actual[..3], &expected) < 1e-4 && actual[2..] == [0.0; 5], "{actual:?}");
             assert!(model.into_factors().items.values.chunks(8).all(|item| item[2..] == [0.0; 6]));
             assert!(outcome.warnings[0].text.contains("for 7 factors"), "{:?}", outcome.warnings);
         }
     }
-    let mut raw = config(2, 2);
-    raw.data.value_transform = ValueTransform::Raw;
-    let (_, outcome, _) = record(device, &log_of(2, &[&[(0, 1e6)], &[(1, 1.0)]]), &raw).unwrap();
+    let mut raw_config = config(2, 2);
+    raw_config.data.value_transform = ValueTransform::Raw;
+    let (_, outcome, _) =
+        train_and_record(device, &log_from_rows(2, &[&[(0, 1e6)], &[(1, 1.0)]]), &raw_config).unwrap();
     assert!(warning::join(&outcome.warnings, "").contains("set data.value_transform to log"), "{:?}", outcome.warnings);
-    let refusal = record(device, &log_of(2, &[&[(0, 1e30), (1, 1.0)]]), &config(1, 2)).err().unwrap();
+    let refusal = train_and_record(device, &log_from_rows(2, &[&[(0, 1e30), (1, 1.0)]]), &config(1, 2)).err().unwrap();
     assert!(refusal.to_string().contains("data.value_transform"), "{refusal}");
 }
 
 fn a_stopped_run_keeps_the_model_of_its_round(device: &dyn Device) {
-    let (log, ledger) = (log(90, 70, Feedback::Implicit), Ledger::new(u64::MAX));
+    let (log, ledger) = (synthetic_log(90, 70, Feedback::Implicit), Ledger::new(u64::MAX));
     let (model, outcome) =
         recommenders::train(device, &ledger, &log, &config(4, 50).recommender_params(), &mut StopAfterReports(2))
             .unwrap();
     assert_eq!((outcome.rounds, outcome.ending), (2, Ending::Stopped));
-    let (uninterrupted, expected, _) = record(device, &log, &config(4, 2)).unwrap();
+    let (uninterrupted, expected, _) = train_and_record(device, &log, &config(4, 2)).unwrap();
     assert_eq!((model, outcome.valid), (uninterrupted, expected.valid));
 }
 
 fn early_stopping_keeps_the_best_rounds_model_and_spectrum(device: &dyn Device) {
-    let (log, mut early_stopping) = (log(90, 70, Feedback::Implicit), config(4, 50));
+    let (log, mut early_stopping) = (synthetic_log(90, 70, Feedback::Implicit), config(4, 50));
     early_stopping.eval.every = 1;
     early_stopping.eval.early_stopping = 2;
-    let (model, outcome, reported) = record(device, &log, &early_stopping).unwrap();
+    let (model, outcome, progress_log) = train_and_record(device, &log, &early_stopping).unwrap();
     assert_eq!((outcome.rounds, outcome.ending), (outcome.best_round + 2, Ending::EarlyStopping));
-    let (best, _, expected) = record(device, &log, &config(4, outcome.best_round)).unwrap();
-    assert_eq!((model, spectrum(&reported)), (best, spectrum(&expected)));
+    let (best_model, _, expected) = train_and_record(device, &log, &config(4, outcome.best_round)).unwrap();
+    assert_eq!((model, spectrum(&progress_log)), (best_model, spectrum(&expected)));
 }

@@ -3,7 +3,7 @@
 use rayon::ThreadPoolBuilder;
 
 use crate::config::{Feedback, ModelKind};
-use crate::engine::backend::checks::{WithTuning, cases, factors, record};
+use crate::engine::backend::checks::{WithTuning, cases, factors, train_and_record};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::trees::device::{Device, DeviceTuning};
 
@@ -14,12 +14,13 @@ fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
 #[test]
 fn trees_keep_their_hashes_on_any_number_of_threads() {
     let case_names = ["softmax, by best leaf", "L1, minimum gain and counted rows", "sparse and bundled columns"];
-    let all = cases::all();
+    let all_cases = cases::all_cases();
     for name in case_names {
-        let case = all.iter().find(|case| case.name == name).unwrap();
+        let case = all_cases.iter().find(|case| case.name == name).unwrap();
         for threads in [1, 7] {
-            let hash =
-                on_threads(threads, || record(&Cpu, &case.table().dataset(), &case.config).unwrap().model.hash());
+            let hash = on_threads(threads, || {
+                train_and_record(&Cpu, &case.table().dataset(), &case.config).unwrap().model.hash()
+            });
             assert!(hash.starts_with(case.hash), "{name}, on {threads} threads");
         }
     }
@@ -27,11 +28,13 @@ fn trees_keep_their_hashes_on_any_number_of_threads() {
 
 #[test]
 fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
-    let log = factors::log(410, 390, Feedback::Implicit);
+    let log = factors::synthetic_log(410, 390, Feedback::Implicit);
     for kind in [ModelKind::Als, ModelKind::Bpr] {
         let mut config = factors::Case::new(kind, Feedback::Implicit, 43).config;
         config.model.rounds = 2;
-        let train = || factors::record(&Cpu, &log, &config).map(|(model, outcome, _)| (model, outcome.train)).unwrap();
+        let train = || {
+            factors::train_and_record(&Cpu, &log, &config).map(|(model, outcome, _)| (model, outcome.train)).unwrap()
+        };
         assert!(on_threads(1, train) == on_threads(7, train), "{kind:?}");
     }
 }
@@ -39,13 +42,13 @@ fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
 #[test]
 fn sparse_histograms_do_not_depend_on_the_number_of_threads() {
     let mut case = cases::Case::new("", "", 0);
-    case.recipe.rows = 70_000;
-    case.recipe.numbers = 1;
-    case.recipe.categories = &[];
+    case.table_spec.rows = 70_000;
+    case.table_spec.numbers = 1;
+    case.table_spec.categories = &[];
     case.sparse_columns = 70;
     case.config.model.rounds = 2;
     case.config.model.min_child_rows = 5;
-    let (table, paged) = (case.table(), DeviceTuning { page_rows: 30_000, ..Cpu.tuning() });
-    let train = || record(&WithTuning(&Cpu, paged), &table.dataset(), &case.config).unwrap().model;
+    let (table, paged_tuning) = (case.table(), DeviceTuning { page_rows: 30_000, ..Cpu.tuning() });
+    let train = || train_and_record(&WithTuning(&Cpu, paged_tuning), &table.dataset(), &case.config).unwrap().model;
     assert!(on_threads(1, train) == on_threads(7, train));
 }

@@ -2,7 +2,7 @@
 
 pub mod operands;
 
-use operands::{Host, View, fault};
+use operands::{HostMatrix, View, find_error};
 
 use super::Check;
 use crate::engine::matrix::device::Device;
@@ -11,12 +11,13 @@ use crate::engine::memory::{Ledger, Purpose};
 use crate::support::error::{Error, Result};
 
 /// A workspace so small that every operation needs several passes.
-pub const TIGHT_WORK: u64 = 16 << 10;
+pub const SMALL_WORKSPACE_BYTES: u64 = 16 << 10;
 
 pub struct Case {
     pub name: &'static str,
     /// Each shape is the result's rows, the inner dimension and the result's columns.
     shapes: &'static [[usize; 3]],
+    /// The fraction of each row of a sparse operand that is nonzero.
     density: fn(usize) -> f64,
     work_bytes: u64,
 }
@@ -38,22 +39,23 @@ pub const CASES: [Case; 4] = [
         name: "products: uneven rows, with little work space",
         shapes: &[[40, 4500, 9], [4500, 40, 6], [5, 90, 600]],
         density: |row| [0.9, 0.0, 0.01][(row % 19).min(2)],
-        work_bytes: TIGHT_WORK,
+        work_bytes: SMALL_WORKSPACE_BYTES,
     },
     Case {
         name: "products: very wide",
         shapes: &[[2, 3, 140_000]],
         density: |row| if row < 3 { 0.7 } else { 0.001 },
-        work_bytes: TIGHT_WORK,
+        work_bytes: SMALL_WORKSPACE_BYTES,
     },
 ];
 
 pub fn check(device: &dyn Device, case: &Case) -> Check {
-    let checked = TestEngine::new(device, case.work_bytes)
+    let result = TestEngine::new(device, case.work_bytes)
         .and_then(|mut tester| case.shapes.iter().try_for_each(|&shape| tester.check_all(shape, &[&case.density])));
-    Check::new(case.name, checked.map(|()| None))
+    Check::new(case.name, result.map(|()| None))
 }
 
+/// The fraction of nonzeros in a row, given its index.
 pub type Density<'a> = &'a (dyn Fn(usize) -> f64 + Sync);
 
 /// An engine whose products get no more memory than their estimates.
@@ -64,7 +66,7 @@ pub struct TestEngine {
 
 /// A matrix on the host and on the device, and whether it is transposed.
 pub struct TestOperand {
-    pub host: Host,
+    pub host: HostMatrix,
     pub matrix: Matrix,
     pub is_transposed: bool,
 }
@@ -76,38 +78,47 @@ impl TestEngine {
     }
 
     /// Two operands of this shape: one stored as it is, and one stored transposed.
-    pub fn sides(
+    pub fn both_layouts(
         &self,
         seed: u64,
         (rows, columns): (usize, usize),
         density: Option<Density>,
     ) -> Result<[TestOperand; 2]> {
-        let side = |shape, is_transposed| {
-            let host = Host::random(seed, shape, density);
+        let test_operand = |shape, is_transposed| {
+            let host = HostMatrix::random(seed, shape, density);
             Result::<_>::Ok(TestOperand { matrix: host.upload(&self.engine)?, host, is_transposed })
         };
-        Ok([side((rows, columns), false)?, side((columns, rows), true)?])
+        Ok([test_operand((rows, columns), false)?, test_operand((columns, rows), true)?])
     }
 
-    /// All 16 combinations at each density. If the result is square, also the left times its own transpose.
-    pub fn check_all(&mut self, [rows, depth, columns]: [usize; 3], densities: &[Density]) -> Result<()> {
+    /// Checks all 16 combinations at each density. If the result is square, also checks the left operand times its own
+    /// transpose.
+    pub fn check_all(&mut self, [rows, inner_size, columns]: [usize; 3], densities: &[Density]) -> Result<()> {
         let operands = |tester: &Self, density| {
-            Result::<_>::Ok((tester.sides(1, (rows, depth), density)?, tester.sides(2, (depth, columns), density)?))
+            Result::<_>::Ok((
+                tester.both_layouts(1, (rows, inner_size), density)?,
+                tester.both_layouts(2, (inner_size, columns), density)?,
+            ))
         };
         let dense = operands(self, None)?;
-        self.check_each(&dense.0, &dense.1, rows == columns)?;
+        self.check_pairs(&dense.0, &dense.1, rows == columns)?;
         for &density in densities {
             let sparse = operands(self, Some(density))?;
-            self.check_each(&sparse.0, &dense.1, false)?;
-            self.check_each(&dense.0, &sparse.1, false)?;
-            self.check_each(&sparse.0, &sparse.1, rows == columns)?;
+            self.check_pairs(&sparse.0, &dense.1, /* with_symmetric */ false)?;
+            self.check_pairs(&dense.0, &sparse.1, /* with_symmetric */ false)?;
+            self.check_pairs(&sparse.0, &sparse.1, rows == columns)?;
         }
         Ok(())
     }
 
-    fn check_each(&mut self, lefts: &[TestOperand], rights: &[TestOperand], with_symmetric: bool) -> Result<()> {
-        for left in lefts {
-            rights.iter().try_for_each(|right| self.check(left, right, right.is_transposed))?;
+    fn check_pairs(
+        &mut self,
+        left_operands: &[TestOperand],
+        right_operands: &[TestOperand],
+        with_symmetric: bool,
+    ) -> Result<()> {
+        for left in left_operands {
+            right_operands.iter().try_for_each(|right| self.check(left, right, right.is_transposed))?;
             if with_symmetric {
                 self.check(left, left, !left.is_transposed)?;
             }
@@ -122,24 +133,29 @@ impl TestEngine {
         right: &'a TestOperand,
         is_right_transposed: bool,
     ) -> Result<()> {
-        let views = [View(&left.host, left.is_transposed), View(&right.host, is_right_transposed)];
-        let operand =
-            |side: &'a TestOperand, view: View| if view.1 { side.matrix.t() } else { Operand::from(&side.matrix) };
+        let views = [
+            View { matrix: &left.host, is_transposed: left.is_transposed },
+            View { matrix: &right.host, is_transposed: is_right_transposed },
+        ];
+        let operand = |test_operand: &'a TestOperand, view: View| {
+            if view.is_transposed { test_operand.matrix.t() } else { Operand::from(&test_operand.matrix) }
+        };
         let (left, right) = (operand(left, views[0]), operand(right, views[1]));
         let mut multiply = || {
             let estimate = self.engine.estimate(left, right)?;
+            // Reserving all other memory makes the product fail if it exceeds its estimate.
             let _remaining_memory =
                 self.ledger.reserve(Purpose::Staging, self.ledger.free_bytes() - estimate.bytes())?;
-            Host::read(&self.engine.multiply(left, right)?)
+            HostMatrix::read(&self.engine.multiply(left, right)?)
         };
         let problem = match multiply().and_then(|result| Ok((result, multiply()?))) {
-            Ok((result, again)) if result.is_same(&again) => fault(views[0], views[1], &result),
+            Ok((result, second_result)) if result.is_same(&second_result) => find_error(views[0], views[1], &result),
             Ok(_) => Some("it did not repeat".to_owned()),
             Err(error) => Some(error.to_string()),
         };
-        let transposes = [views[0].1, views[1].1];
-        problem.map_or(Ok(()), |why| {
-            Err(Error::other(format!("{left:?} times {right:?}, transposed {transposes:?}: {why}")))
+        let transposes = [views[0].is_transposed, views[1].is_transposed];
+        problem.map_or(Ok(()), |problem_text| {
+            Err(Error::other(format!("{left:?} times {right:?}, transposed {transposes:?}: {problem_text}")))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Random matrices on the host, and what their products should be in f64.
+//! Random matrices on the host, and checks of their products against sums in f64.
 
 use rayon::prelude::*;
 
@@ -14,34 +14,34 @@ const TOLERANCE: f64 = 5e-6;
 const CHECKED_TERMS: usize = 300_000;
 const MIN_CHECKED_VALUES: usize = 40;
 
-pub struct Host {
+pub struct HostMatrix {
     pub rows: usize,
     pub columns: usize,
     contents: Contents,
 }
 
-impl Host {
-    /// Values are within ±1. With no `density` it is dense; otherwise that gives each row's share of nonzeros.
+impl HostMatrix {
+    /// Values are within ±1. The matrix is dense unless `density` gives each row's fraction of nonzeros.
     pub fn random(seed: u64, (rows, columns): (usize, usize), density: Option<&(dyn Fn(usize) -> f64 + Sync)>) -> Self {
         let stream = Stream::new(seed, Purpose::Checks);
         let value = |draw: u64| (draw & 0xff_ffff) as f32 / 8_388_608.0 - 1.0;
         let Some(density) = density else {
-            let values = (0..rows * columns).into_par_iter().map(|at| value(stream.draw(at as u64))).collect();
+            let values = (0..rows * columns).into_par_iter().map(|index| value(stream.draw(index as u64))).collect();
             return Self { rows, columns, contents: Contents::Dense(values) };
         };
         let row = |row: usize| {
             let (stream, rate) = (stream.fork(row as u64), -(1.0 - density(row)).ln());
-            let (mut indices, mut values, mut next) = (Vec::new(), Vec::new(), 0.0);
+            let (mut indices, mut values, mut next_column) = (Vec::new(), Vec::new(), 0.0);
             loop {
                 // The gaps are geometric, so that a row costs only its nonzeros.
                 let draw = stream.draw(indices.len() as u64);
-                next += (-(((draw >> 32) as f64 + 0.5) / 4_294_967_296.0).ln() / rate.abs()).floor();
-                if next >= columns as f64 {
+                next_column += (-(((draw >> 32) as f64 + 0.5) / 4_294_967_296.0).ln() / rate.abs()).floor();
+                if next_column >= columns as f64 {
                     return (indices, values);
                 }
-                indices.push(next as u32);
+                indices.push(next_column as u32);
                 values.push(value(draw));
-                next += 1.0;
+                next_column += 1.0;
             }
         };
         let mut matrix = SparseRows::from_rows(columns, [[]; 0]);
@@ -66,6 +66,10 @@ impl Host {
         }
     }
 
+    pub fn view(&self) -> View<'_> {
+        View { matrix: self, is_transposed: false }
+    }
+
     pub fn is_sparse(&self) -> bool {
         matches!(self.contents, Contents::Sparse { .. })
     }
@@ -74,8 +78,8 @@ impl Host {
         self.contents == other.contents
     }
 
-    /// `None` where nothing is stored.
-    fn at(&self, row: usize, column: usize) -> Option<f64> {
+    /// The value at a position, or `None` where a sparse matrix stores nothing.
+    fn get(&self, row: usize, column: usize) -> Option<f64> {
         Some(f64::from(match &self.contents {
             Contents::Dense(values) => values[row * self.columns + column],
             Contents::Sparse { starts, indices, values } => {
@@ -88,21 +92,28 @@ impl Host {
 
 /// A matrix, and whether it is transposed.
 #[derive(Clone, Copy)]
-pub struct View<'a>(pub &'a Host, pub bool);
+pub struct View<'a> {
+    pub matrix: &'a HostMatrix,
+    pub is_transposed: bool,
+}
 
 impl View<'_> {
     fn shape(self) -> (usize, usize) {
-        if self.1 { (self.0.columns, self.0.rows) } else { (self.0.rows, self.0.columns) }
+        if self.is_transposed {
+            (self.matrix.columns, self.matrix.rows)
+        } else {
+            (self.matrix.rows, self.matrix.columns)
+        }
     }
 
-    fn at(self, row: usize, column: usize) -> Option<f64> {
-        if self.1 { self.0.at(column, row) } else { self.0.at(row, column) }
+    fn get(self, row: usize, column: usize) -> Option<f64> {
+        if self.is_transposed { self.matrix.get(column, row) } else { self.matrix.get(row, column) }
     }
 
     /// Multiplies by a vector. Each element, in the input and the result, is a value and the sum of its terms'
     /// squares.
-    fn times(self, vector: &[[f64; 2]]) -> Vec<[f64; 2]> {
-        let (Self(host, is_transposed), zeros) = (self, || vec![[0.0; 2]; self.shape().0]);
+    fn multiply_vector(self, vector: &[[f64; 2]]) -> Vec<[f64; 2]> {
+        let (Self { matrix: host, is_transposed }, zeros) = (self, || vec![[0.0; 2]; self.shape().0]);
         let add_row = |mut sums: Vec<[f64; 2]>, row: usize| {
             let (indices, values) = match &host.contents {
                 Contents::Dense(values) => (None, &values[row * host.columns..][..host.columns]),
@@ -111,9 +122,9 @@ impl View<'_> {
                     (Some(indices), values)
                 }
             };
-            for at in 0..values.len() {
+            for index in 0..values.len() {
                 let (column, value) =
-                    (if let Some(indices) = indices { indices[at] as usize } else { at }, values[at] as f64);
+                    (if let Some(indices) = indices { indices[index] as usize } else { index }, values[index] as f64);
                 let (sum, term) =
                     if is_transposed { (&mut sums[column], vector[row]) } else { (&mut sums[row], vector[column]) };
                 *sum = [sum[0] + value * term[0], sum[1] + value * value * term[1]];
@@ -131,32 +142,38 @@ impl View<'_> {
 /// Describes what is wrong with `result`, if anything. Individual values are compared with exact sums, all of them
 /// if that is cheap. Then both sides are multiplied by a random vector (Freivalds' check), which covers every
 /// value.
-pub fn fault(left: View, right: View, result: &Host) -> Option<String> {
-    let ((rows, depth), (_, columns)) = (left.shape(), right.shape());
-    if (result.rows, result.columns, result.is_sparse()) != (rows, columns, left.0.is_sparse() && right.0.is_sparse()) {
+pub fn find_error(left: View, right: View, result: &HostMatrix) -> Option<String> {
+    let ((rows, inner_size), (_, columns)) = (left.shape(), right.shape());
+    if (result.rows, result.columns, result.is_sparse())
+        != (rows, columns, left.matrix.is_sparse() && right.matrix.is_sparse())
+    {
         return Some("the result has the wrong shape or form".into());
     }
-    let (stream, values) = (Stream::new(0, Purpose::Checks), rows * columns);
-    let checked = values.min((CHECKED_TERMS / depth.max(1)).max(MIN_CHECKED_VALUES));
-    let single = (0..checked).into_par_iter().find_map_first(|at| {
-        let at = if checked == values { at } else { stream.draw(at as u64) as usize % values };
-        let (row, column) = (at / columns, at % columns);
-        let terms = (0..depth).filter_map(|inner| Some(left.at(row, inner)? * right.at(inner, column)?));
-        let (count, sum, size) = terms.fold((0, 0.0, 0.0), |all, term| (all.0 + 1, all.1 + term, all.2 + term.abs()));
-        let found = result.at(row, column);
-        let has_right_sparsity = !result.is_sparse() || found.is_some() == (count > 0);
-        let is_close = (found.unwrap_or(0.0) - sum).abs() <= TOLERANCE * size;
-        (!has_right_sparsity || !is_close).then(|| format!("the value at {row}, {column} is {found:?}, not {sum}"))
+    let (stream, value_count) = (Stream::new(0, Purpose::Checks), rows * columns);
+    let checked_count = value_count.min((CHECKED_TERMS / inner_size.max(1)).max(MIN_CHECKED_VALUES));
+    let single_value_error = (0..checked_count).into_par_iter().find_map_first(|index| {
+        let index = if checked_count == value_count { index } else { stream.draw(index as u64) as usize % value_count };
+        let (row, column) = (index / columns, index % columns);
+        let terms = (0..inner_size).filter_map(|inner| Some(left.get(row, inner)? * right.get(inner, column)?));
+        let (count, sum, magnitude) =
+            terms.fold((0, 0.0, 0.0), |totals, term| (totals.0 + 1, totals.1 + term, totals.2 + term.abs()));
+        let actual = result.get(row, column);
+        let has_right_sparsity = !result.is_sparse() || actual.is_some() == (count > 0);
+        let is_close = (actual.unwrap_or(0.0) - sum).abs() <= TOLERANCE * magnitude;
+        (!has_right_sparsity || !is_close).then(|| format!("the value at {row}, {column} is {actual:?}, not {sum}"))
     });
-    single.or_else(|| {
-        let signs =
-            Vec::from_iter((0..columns).map(|at| [if stream.draw(at as u64) & 1 == 0 { 1.0 } else { -1.0 }, 1.0]));
-        let (found, expected) = (View(result, false).times(&signs), left.times(&right.times(&signs)));
-        // Rounding grows with the root of the number of terms, and a missing term would be far larger.
-        let share = 1e-6 * (depth as f64).sqrt().max(10.0);
-        let is_close = |row: usize| (found[row][0] - expected[row][0]).abs() <= share * expected[row][1].sqrt();
+    single_value_error.or_else(|| {
+        let signs = Vec::from_iter(
+            (0..columns).map(|index| [if stream.draw(index as u64) & 1 == 0 { 1.0 } else { -1.0 }, 1.0]),
+        );
+        let (actual, expected) =
+            (result.view().multiply_vector(&signs), left.multiply_vector(&right.multiply_vector(&signs)));
+        // Rounding grows with the square root of the number of terms, and a missing term would be far larger.
+        let relative_tolerance = 1e-6 * (inner_size as f64).sqrt().max(10.0);
+        let is_close =
+            |row: usize| (actual[row][0] - expected[row][0]).abs() <= relative_tolerance * expected[row][1].sqrt();
         (0..rows)
             .find(|&row| !is_close(row))
-            .map(|row| format!("row {row} sums to {}, not {}", found[row][0], expected[row][0]))
+            .map(|row| format!("row {row} sums to {}, not {}", actual[row][0], expected[row][0]))
     })
 }

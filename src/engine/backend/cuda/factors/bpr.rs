@@ -207,12 +207,12 @@ fn buckets(touches: &[f32]) -> (Vec<u64>, Vec<[u32; 2]>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::backend::checks::factors::{Case, log};
+    use crate::engine::backend::checks::factors::{Case, synthetic_log};
 
     #[test]
     fn the_crowded_self_check_has_split_buckets_and_long_visits() {
         let Case { config, rows, .. } = Case::crowded();
-        let log = log(rows[0], rows[1], config.model.feedback);
+        let log = synthetic_log(rows[0], rows[1], config.model.feedback);
         let bpr = Bpr::new(&log.train, None, &crate::config::BprParams { l2: 0.01, ..config.bpr_params() }, 0).unwrap();
         assert!(bpr.touches.iter().any(|&touches| touches > PIECE_TERMS as f32));
         assert!(bpr.waves.iter().flatten().any(|visit| visit.triples > 32));

@@ -17,19 +17,24 @@ use crate::support::random::{Purpose, Stream};
 type Cell = Option<i128>;
 
 struct Column {
-    number: usize,
+    /// The column's position in the table.
+    position: usize,
     cells: Vec<Cell>,
     is_category: bool,
 }
 
-struct Round<'a> {
+/// Everything that growing one tree needs.
+struct TreeGrower<'a> {
     model: &'a ModelConfig,
     columns: Vec<&'a Column>,
+    /// Each row's gradient and hessian, after rounding.
     pairs: Vec<[f64; 2]>,
-    /// A sampled row's mean hessian, and its mean squared gradient over that.
+    /// The mean hessian of the sampled rows.
     row_weight: f64,
-    rarity: f64,
-    noise: f64,
+    /// How many times more rows than `min_category_rows` a level needs in order to be trusted.
+    credibility_factor: f64,
+    /// The sum of the squared gradients over the sum of the hessians.
+    gradient_variance: f64,
     loss: Loss,
     /// Each row's residual and weight.
     residuals: Vec<[f64; 2]>,
@@ -46,12 +51,12 @@ struct Branch {
 struct Leaf {
     rows: Vec<usize>,
     branch: Branch,
-    /// Its gain, its column and its two sides.
+    /// The best split's gain, its column, and the rows that go left and right.
     split: Option<(f64, usize, [Vec<usize>; 2])>,
 }
 
 /// For each round and class, the value that each sampled training row gets. `margins` gives the
-/// real model's margins before a round, so that rows outside the sample need no tree to walk.
+/// real model's margins before a round, so that no tree has to be evaluated for the rows outside the sample.
 pub fn leaf_values(
     table: &Table,
     config: &Config,
@@ -63,49 +68,65 @@ pub fn leaf_values(
     let start = Start::new(&data, &config.tree_params()).unwrap();
     let (labels, loss) = (&start.labels, start.loss);
     let stream = |purpose| Stream::new(config.seed, purpose).fork(round.into());
-    let weighted = |row| gradient(&start, margins, row, class).map(|value| value * labels.gradient_weight(row));
-    let exact: Vec<_> = (0..margins.len()).map(weighted).collect();
-    let largest = [0, 1].map(|at| exact.iter().map(|pair| pair[at].abs()).fold(0.0, f32::max).to_bits());
+    let weighted_gradient =
+        |row| gradient(&start, margins, row, class).map(|value| value * labels.gradient_weight(row));
+    let exact_pairs: Vec<_> = (0..margins.len()).map(weighted_gradient).collect();
+    let largest = [0, 1].map(|index| exact_pairs.iter().map(|pair| pair[index].abs()).fold(0.0, f32::max).to_bits());
     let scales = GradientScale { largest, ..GradientScale::default() }.scales();
     let rounding = stream(Purpose::Rounding).fork(class as u64);
-    let rounded: Vec<_> = (0..).zip(&exact).map(|(row, &pair)| quantise(pair, scales, rounding.draw(row))).collect();
-    let pairs: Vec<_> =
-        rounded.iter().map(|pair| [0, 1].map(|at| f64::from(pair[at]) / f64::from(scales[at]))).collect();
+    let rounded_pairs: Vec<_> =
+        (0..).zip(&exact_pairs).map(|(row, &pair)| quantise(pair, scales, rounding.draw(row))).collect();
+    let pairs: Vec<_> = rounded_pairs
+        .iter()
+        .map(|pair| [0, 1].map(|index| f64::from(pair[index]) / f64::from(scales[index])))
+        .collect();
 
     let model = &config.model;
     let is_sampled =
         |&row: &usize| stream(Purpose::RowSample).draw(row as u64) as f64 <= model.subsample * u64::MAX as f64;
     let rows: Vec<_> = (0..pairs.len()).filter(is_sampled).collect();
-    let all: Vec<_> = table.columns.iter().enumerate().map(|(at, values)| column(at, values, &table.parts)).collect();
-    let mut chosen: Vec<_> = (0..all.len()).collect();
-    chosen.sort_by_key(|&at| stream(Purpose::ColumnSample).fork(class as u64).draw(at as u64));
-    chosen.truncate(((all.len() as f64 * model.colsample).round() as usize).max(1));
-    chosen.sort();
+    let all_columns: Vec<_> =
+        table.columns.iter().enumerate().map(|(index, values)| column(index, values, &table.row_uses)).collect();
+    let mut sampled_columns: Vec<_> = (0..all_columns.len()).collect();
+    sampled_columns.sort_by_key(|&index| stream(Purpose::ColumnSample).fork(class as u64).draw(index as u64));
+    sampled_columns.truncate(((all_columns.len() as f64 * model.colsample).round() as usize).max(1));
+    sampled_columns.sort();
 
     let weight: f64 = rows.iter().map(|&row| pairs[row][1]).sum();
-    let squares = (1 + rows.iter().map(|&row| square(rounded[row][0])).sum::<u64>()) as f64
+    let squares = (1 + rows.iter().map(|&row| square(rounded_pairs[row][0])).sum::<u64>()) as f64
         * (16384.0 / f64::from(scales[0])).powi(2);
-    let columns = chosen.iter().map(|&at| &all[at]).collect();
+    let columns = sampled_columns.iter().map(|&index| &all_columns[index]).collect();
     let residual =
         |row: usize| [labels.train.labels[row] - margins[row][0], labels.gradient_weight(row)].map(f64::from);
     let residuals = (0..margins.len()).map(residual).collect();
-    let (row_weight, rarity) = (weight / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
+    let (row_weight, credibility_factor) =
+        (weight / rows.len() as f64, start.rules.credible_rows / start.rules.min_category_rows);
     let max_step = if loss.objective.has_log_link() { 1.0 } else { f64::INFINITY };
     let root = Branch {
         columns: Vec::new(),
         node_stream: stream(Purpose::NodeSample).fork(class as u64),
         bounds: [-max_step, max_step],
     };
-    Round { model, columns, pairs, row_weight, rarity, noise: squares / weight, loss, residuals }.grow(rows, root)
+    TreeGrower {
+        model,
+        columns,
+        pairs,
+        row_weight,
+        credibility_factor,
+        gradient_variance: squares / weight,
+        loss,
+        residuals,
+    }
+    .grow(rows, root)
 }
 
 fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -> [f32; 2] {
     let (margins, truth) = (&all_margins[row], &start.labels.train);
     let label = truth.labels[row];
-    let top = margins.iter().copied().fold(f32::MIN, f32::max);
+    let max_margin = margins.iter().copied().fold(f32::MIN, f32::max);
     let precomputed = match start.loss.objective.task() {
         Task::Regression | Task::Binary => [0.0; 2],
-        Task::Multiclass => [top, margins.iter().map(|margin| math::exp(margin - top)).sum()],
+        Task::Multiclass => [max_margin, margins.iter().map(|margin| math::exp(margin - max_margin)).sum()],
         Task::Ranking => {
             let query = truth.queries.of_row[row];
             let mut rows = Vec::from_iter((0..all_margins.len()).filter(|&other| truth.queries.of_row[other] == query));
@@ -122,27 +143,27 @@ fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -
     gradient[0]
 }
 
-fn column(position: usize, values: &Values, parts: &[RowUse]) -> Column {
+fn column(position: usize, values: &Values, row_uses: &[RowUse]) -> Column {
     let number = |value: f64| (!value.is_nan()).then_some((value * 1e25) as i128);
-    let mut seen = Vec::new();
+    let mut codes_so_far = Vec::new();
     let mut cell = |row: usize| match values {
         Values::F32(values) => number(values[row].into()),
         Values::F64(values) => number(values[row]),
         Values::I64(values) => (values[row] != Values::MISSING_INTEGER).then_some(values[row].into()),
         Values::Text { codes, .. } => (codes[row] != Values::MISSING_CODE).then(|| {
-            seen.push(codes[row]);
-            seen.iter().position(|&code| code == codes[row]).unwrap() as i128
+            codes_so_far.push(codes[row]);
+            codes_so_far.iter().position(|&code| code == codes[row]).unwrap() as i128
         }),
     };
-    let cells = (0..parts.len()).filter(|&row| parts[row] == RowUse::Train).map(&mut cell).collect();
-    Column { number: position, cells, is_category: matches!(values, Values::Text { .. }) }
+    let cells = (0..row_uses.len()).filter(|&row| row_uses[row] == RowUse::Train).map(&mut cell).collect();
+    Column { position, cells, is_category: matches!(values, Values::Text { .. }) }
 }
 
 fn distinct(cells: impl Iterator<Item = Cell>) -> Vec<Cell> {
     Vec::from_iter(std::collections::BTreeSet::from_iter(cells))
 }
 
-impl Round<'_> {
+impl TreeGrower<'_> {
     fn grow(&self, rows: Vec<usize>, root: Branch) -> Vec<(usize, f32)> {
         let mut leaves = vec![self.leaf(rows, root)];
         while self.model.max_leaves == 0 || leaves.len() < self.model.max_leaves as usize {
@@ -168,14 +189,16 @@ impl Round<'_> {
         leaves.iter().flat_map(|leaf| leaf.rows.iter().map(|&row| (row, value(leaf)))).collect()
     }
 
-    /// Tries 0 and every residual, and of those with the least loss takes the nearest to 0.
+    /// A leaf's refitted value. It tries 0 and every residual, and among those with the lowest loss takes the nearest
+    /// to 0.
     fn refit(&self, rows: &[usize]) -> f64 {
         let parameter = f64::from(self.loss.parameter);
         let total = |term: &dyn Fn(f64) -> f64| -> f64 {
             rows.iter().map(|&row| self.residuals[row][1] * term(self.residuals[row][0])).sum()
         };
-        let share = if self.loss.objective == Objective::Quantile { parameter } else { 0.5 };
-        let loss = |step: f64| total(&|residual| (share * (residual - step)).max((share - 1.0) * (residual - step)));
+        let quantile = if self.loss.objective == Objective::Quantile { parameter } else { 0.5 };
+        let loss =
+            |step: f64| total(&|residual| (quantile * (residual - step)).max((quantile - 1.0) * (residual - step)));
         let steps = rows.iter().map(|&row| self.residuals[row][0]).chain([0.0]);
         let mut step = steps.min_by(|&a, &b| loss(a).total_cmp(&loss(b)).then(a.abs().total_cmp(&b.abs()))).unwrap();
         if self.loss.objective == Objective::Huber {
@@ -189,23 +212,26 @@ impl Round<'_> {
         constraint.map_or(0.0, |&(_, slope)| f64::from(slope as i8))
     }
 
-    fn may_use(&self, column: usize, Branch { columns, .. }: &Branch) -> bool {
-        let holds_all =
-            |group: &Vec<String>| columns.iter().chain([&column]).all(|at| group.contains(&format!("column {at}")));
+    fn may_split_on(&self, column: usize, Branch { columns, .. }: &Branch) -> bool {
+        let has_all_columns = |group: &Vec<String>| {
+            columns.iter().chain([&column]).all(|index| group.contains(&format!("column {index}")))
+        };
         let groups = &self.model.interactions;
         (self.model.max_depth == 0 || columns.len() < self.model.max_depth as usize)
-            && (groups.is_empty() || columns.iter().all(|&above| above == column) || groups.iter().any(holds_all))
+            && (groups.is_empty()
+                || columns.iter().all(|&ancestor_column| ancestor_column == column)
+                || groups.iter().any(has_all_columns))
     }
 
     /// The best split among the sampled columns, or else that of the next column in sampling order that can split.
     fn leaf(&self, rows: Vec<usize>, branch: Branch) -> Leaf {
-        let draw = |column: &Column| branch.node_stream.draw(column.number as u64);
-        let usable = self.columns.iter().copied().filter(|column| self.may_use(column.number, &branch));
-        let (drawn, mut others): (Vec<_>, Vec<_>) =
-            usable.partition(|column| draw(column) as f64 <= self.model.colsample_node * u64::MAX as f64);
-        others.sort_by_key(|column| draw(column));
-        let split = std::iter::once(&drawn[..])
-            .chain(others.chunks(1))
+        let draw = |column: &Column| branch.node_stream.draw(column.position as u64);
+        let usable_columns = self.columns.iter().copied().filter(|column| self.may_split_on(column.position, &branch));
+        let (node_columns, mut other_columns): (Vec<_>, Vec<_>) =
+            usable_columns.partition(|column| draw(column) as f64 <= self.model.colsample_node * u64::MAX as f64);
+        other_columns.sort_by_key(|column| draw(column));
+        let split = std::iter::once(&node_columns[..])
+            .chain(other_columns.chunks(1))
             .find_map(|candidates| self.split(&rows, &branch, candidates));
         Leaf { rows, branch, split }
     }
@@ -215,24 +241,28 @@ impl Round<'_> {
         let mut best_noisy_gain = 0.0;
         let (score, step) = (|rows: &[usize]| self.score(rows, branch), |rows: &[usize]| self.step(rows, branch));
         for column in columns {
-            let (choices, gain_scale) = self.choices(column, rows, branch);
-            let noise = self.model.random_strength
-                * self.noise
-                * random_splits::gain_noise(branch.node_stream, column.number as u32);
+            let (left_value_sets, gain_scale) = self.left_value_sets(column, rows, branch);
+            let gain_noise = self.model.random_strength
+                * self.gradient_variance
+                * random_splits::gain_noise(branch.node_stream, column.position as u32);
             let mut column_best: Option<(f64, usize, [Vec<usize>; 2])> = None;
-            for goes_left in choices {
+            for goes_left in left_value_sets {
                 let (left, right): (Vec<_>, Vec<_>) =
                     rows.iter().partition(|&&row| goes_left.contains(&column.cells[row]));
                 let gain = (score(&left) + score(&right) - score(rows)) * gain_scale;
-                let to_beat =
+                let min_gain_so_far =
                     column_best.as_ref().map_or(self.model.min_gain + 1e-10 * score(rows).abs(), |split| split.0);
-                let is_in_order = self.slope(column.number) * (step(&right) - step(&left)) >= 0.0;
-                if self.is_enough(&left) && self.is_enough(&right) && is_in_order && gain > to_beat {
-                    column_best = Some((gain, column.number, [left, right]));
+                let is_in_order = self.slope(column.position) * (step(&right) - step(&left)) >= 0.0;
+                if self.meets_child_minimums(&left)
+                    && self.meets_child_minimums(&right)
+                    && is_in_order
+                    && gain > min_gain_so_far
+                {
+                    column_best = Some((gain, column.position, [left, right]));
                 }
             }
-            if let Some(column_best) = column_best.filter(|column_best| column_best.0 + noise > best_noisy_gain) {
-                best_noisy_gain = column_best.0 + noise;
+            if let Some(column_best) = column_best.filter(|column_best| column_best.0 + gain_noise > best_noisy_gain) {
+                best_noisy_gain = column_best.0 + gain_noise;
                 split = Some(column_best);
             }
         }
@@ -240,11 +270,11 @@ impl Round<'_> {
     }
 
     /// Each set of values that may go left, and the factor by which the gain is scaled.
-    fn choices(&self, column: &Column, rows: &[usize], branch: &Branch) -> (Vec<Vec<Cell>>, f64) {
+    fn left_value_sets(&self, column: &Column, rows: &[usize], branch: &Branch) -> (Vec<Vec<Cell>>, f64) {
         let values = distinct(rows.iter().map(|&row| column.cells[row]));
         if !column.is_category {
-            let present: Vec<_> = values.into_iter().filter(Option::is_some).collect();
-            let mut lowest = Vec::from_iter((1..=present.len()).map(|count| present[..count].to_vec()));
+            let present_values: Vec<_> = values.into_iter().filter(Option::is_some).collect();
+            let mut lowest = Vec::from_iter((1..=present_values.len()).map(|count| present_values[..count].to_vec()));
             if self.model.random_thresholds {
                 lowest = Vec::from_iter(self.below_random_threshold(column, rows, branch));
             }
@@ -260,18 +290,19 @@ impl Round<'_> {
             (value, level_gradient - gradient / hessian * weight, weight)
         };
         let min_weight = f64::from(self.model.min_category_rows.unwrap()) * (1.0 - 1e-6) * self.row_weight;
-        let credible = min_weight * self.rarity;
-        let is_trusted =
-            |excess: f64, weight: f64| weight >= credible || excess * excess >= 12.0 * self.noise * (weight + credible);
+        let credible_weight = min_weight * self.credibility_factor;
+        let is_trusted = |excess: f64, weight: f64| {
+            weight >= credible_weight || excess * excess >= 12.0 * self.gradient_variance * (weight + credible_weight)
+        };
         let mut levels: Vec<_> =
             values.into_iter().map(level).filter(|level| level.2 > 0.0 && level.2 >= min_weight).collect();
         let rank = |&(_, excess, weight): &(Cell, f64, f64)| {
-            let smoothing = self.model.category_smoothing * self.rarity * self.row_weight;
+            let smoothing = self.model.category_smoothing * self.credibility_factor * self.row_weight;
             if is_trusted(excess, weight) { (excess / (weight + smoothing)) as f32 } else { 0.0 }
         };
         levels.sort_by(|a, b| rank(a).partial_cmp(&rank(b)).unwrap());
         let distance = |&(_, excess, weight): &(Cell, f64, f64)| {
-            if is_trusted(excess, weight) { excess * excess / (weight * self.noise) } else { 1.0 }
+            if is_trusted(excess, weight) { excess * excess / (weight * self.gradient_variance) } else { 1.0 }
         };
         let spread: f64 = levels.iter().map(|level| (distance(level) * 1024.0).floor()).sum();
         let gain_scale = 1.0 - levels.len().saturating_sub(2) as f64 * 1024.0 / (spread + 1.0);
@@ -281,44 +312,45 @@ impl Round<'_> {
         (lowest.chain(sizes.map(|size| ranked[ranked.len() - size..].to_vec())).collect(), gain_scale.max(0.0))
     }
 
-    /// The values up to a drawn one, which may be that of any training row if it is within the node's range.
+    /// The values up to a random threshold. The threshold is any training row's value within the node's range.
     fn below_random_threshold(&self, column: &Column, rows: &[usize], branch: &Branch) -> Option<Vec<Cell>> {
         // A row with no gradient and no hessian leaves no trace in a histogram, unless rows are counted.
-        let counts = |row: &&usize| self.pairs[**row] != [0.0; 2] || self.model.min_child_rows > 1;
-        let node_values = distinct(rows.iter().filter(counts).map(|&row| column.cells[row]));
-        let all = distinct(column.cells.iter().copied().filter(Option::is_some));
-        let mut positions = node_values.iter().filter_map(|value| all.binary_search(value).ok());
+        let is_in_histogram = |row: &&usize| self.pairs[**row] != [0.0; 2] || self.model.min_child_rows > 1;
+        let node_values = distinct(rows.iter().filter(is_in_histogram).map(|&row| column.cells[row]));
+        let all_values = distinct(column.cells.iter().copied().filter(Option::is_some));
+        let mut positions = node_values.iter().filter_map(|value| all_values.binary_search(value).ok());
         let lowest = positions.next()?;
         let count = positions.next_back().unwrap_or(lowest) - lowest + usize::from(node_values.contains(&None));
         (count > 0).then(|| {
-            all[..=lowest + random_splits::threshold(branch.node_stream, column.number as u32, count)].to_vec()
+            all_values[..=lowest + random_splits::threshold(branch.node_stream, column.position as u32, count)].to_vec()
         })
     }
 
-    fn is_enough(&self, rows: &[usize]) -> bool {
+    fn meets_child_minimums(&self, rows: &[usize]) -> bool {
         rows.len() >= self.model.min_child_rows.max(1) as usize
             && self.sum(rows)[1] >= self.model.min_child_weight.unwrap().max(f64::MIN_POSITIVE)
     }
 
     /// Exact, since each term is an integer of at most 30 bits times one power of two.
     fn sum(&self, rows: &[usize]) -> [f64; 2] {
-        [0, 1].map(|at| rows.iter().map(|&row| self.pairs[row][at]).sum())
+        [0, 1].map(|index| rows.iter().map(|&row| self.pairs[row][index]).sum())
     }
 
-    fn shrink(&self, gradient: f64) -> f64 {
+    fn soft_threshold(&self, gradient: f64) -> f64 {
         gradient.signum() * (gradient.abs() - self.model.l1).max(0.0)
     }
 
+    /// A leaf's Newton step, within the branch's bounds.
     fn step(&self, rows: &[usize], Branch { bounds: [low, high], .. }: &Branch) -> f64 {
         let [gradient, hessian] = self.sum(rows);
-        (-self.shrink(gradient) / (hessian + self.model.l2.unwrap())).clamp(*low, *high)
+        (-self.soft_threshold(gradient) / (hessian + self.model.l2.unwrap())).clamp(*low, *high)
     }
 
     fn score(&self, rows: &[usize], branch: &Branch) -> f64 {
         let ([gradient, hessian], step) = (self.sum(rows), self.step(rows, branch));
         let hessian = hessian + self.model.l2.unwrap();
         match self.model.monotone.is_empty() && !self.loss.objective.has_log_link() {
-            true => self.shrink(gradient).powi(2) / hessian,
+            true => self.soft_threshold(gradient).powi(2) / hessian,
             false => -2.0 * (gradient * step + self.model.l1 * step.abs()) - hessian * step * step,
         }
     }

@@ -30,12 +30,21 @@ impl Observer for StopAfterReports {
 }
 
 /// Takes all the memory that is left once the first round has been reported.
-pub struct MemoryHog(pub Ledger, pub Option<Reservation>);
+pub struct MemoryHog {
+    ledger: Ledger,
+    reservation: Option<Reservation>,
+}
+
+impl MemoryHog {
+    pub fn new(ledger: &Ledger) -> Self {
+        Self { ledger: ledger.clone(), reservation: None }
+    }
+}
 
 impl Observer for MemoryHog {
     fn report(&mut self, progress: Progress) {
-        if matches!(progress, Progress::Round(_)) && self.1.is_none() {
-            self.1 = self.0.reserve(Purpose::Staging, self.0.free_bytes()).ok();
+        if matches!(progress, Progress::Round(_)) && self.reservation.is_none() {
+            self.reservation = self.ledger.reserve(Purpose::Staging, self.ledger.free_bytes()).ok();
         }
     }
 

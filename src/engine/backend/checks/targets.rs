@@ -1,4 +1,4 @@
-//! Turns a random table's target into one for another objective, and gives its rows weights.
+//! Adapts a random table's target to an objective, and adds weights, offsets, outliers or rare events.
 
 use super::table::{Table, uniform};
 use crate::config::Objective;
@@ -7,11 +7,11 @@ use crate::support::math;
 use crate::support::random::{Purpose, Stream};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Weights {
-    /// From 0 to 3.
+pub enum WeightPattern {
+    /// Integers from 0 to 3.
     Counts,
-    /// From 0.001 to 1,000, log-uniform.
-    Distribution,
+    /// From 0.001 to 1,000.
+    LogUniform,
 }
 
 fn uniform_draw(stream_index: u64, row: usize) -> f64 {
@@ -19,7 +19,7 @@ fn uniform_draw(stream_index: u64, row: usize) -> f64 {
 }
 
 impl Table {
-    /// The target must be a number, unless the objective is unset.
+    /// Transforms a numeric target into one that suits the objective. With `None`, the table is unchanged.
     pub fn with_objective(mut self, objective: Option<Objective>) -> Self {
         let Some(objective) = objective else { return self };
         let rows = 0..self.targets.len();
@@ -32,7 +32,7 @@ impl Table {
                 (uniform_draw(0, row) * uniform_draw(0, row) * uniform_draw(1, row) * rows.len() as f64 / 8.0) as u32
             };
             let queries = self.queries.insert(rows.clone().map(query).collect());
-            self.parts =
+            self.row_uses =
                 queries.iter().map(|query| if query % 5 == 3 { RowUse::Valid } else { RowUse::Train }).collect();
         }
         for (row, target) in self.targets.iter_mut().enumerate() {
@@ -43,7 +43,7 @@ impl Table {
                 Objective::Tweedie if uniform_draw(3, row) < 0.6 => 0.0,
                 Objective::Gamma | Objective::Tweedie => 500.0 * amount,
                 Objective::Lambdarank => (2.0 * signal + 0.5).floor().clamp(0.0, 4.0),
-                // A long tail, and many ties.
+                // The other objectives get a long tail and many ties.
                 _ => (4.0 * (*target + 0.3 / (0.001 + uniform_draw(2, row)))).round() / 4.0,
             };
         }
@@ -53,9 +53,12 @@ impl Table {
     /// Makes about one row in a hundred positive. Most are in a few levels, large and small, of the last column.
     pub fn with_rare_events(mut self) -> Self {
         if let Some(Values::Text { codes, .. }) = self.columns.last() {
-            let rate = |code: u32| if code % 37 == 5 { 0.3 } else { 0.004 };
-            self.targets =
-                codes.iter().enumerate().map(|(row, &code)| f64::from(uniform_draw(5, row) < rate(code))).collect();
+            let event_rate = |code: u32| if code % 37 == 5 { 0.3 } else { 0.004 };
+            self.targets = codes
+                .iter()
+                .enumerate()
+                .map(|(row, &code)| f64::from(uniform_draw(5, row) < event_rate(code)))
+                .collect();
         }
         self
     }
@@ -67,21 +70,21 @@ impl Table {
         self
     }
 
-    /// Gives each of a row's `outputs` margins an offset between -1 and 1.
-    pub fn with_offsets(mut self, outputs: usize) -> Self {
+    /// Gives each of a row's `output_count` margins an offset between -1 and 1.
+    pub fn with_offsets(mut self, output_count: usize) -> Self {
         let rows = self.targets.len();
         let column =
             |output: usize| Vec::from_iter((0..rows).map(|row| 2.0 * uniform_draw(6 + output as u64, row) - 1.0));
-        self.offsets = (outputs > 0).then(|| (0..outputs).map(column).collect());
+        self.offsets = (output_count > 0).then(|| (0..output_count).map(column).collect());
         self
     }
 
-    pub fn with_weights(mut self, weights: Option<Weights>) -> Self {
-        let weight = |kind, row| match kind {
-            Weights::Counts => (4.0 * uniform_draw(4, row)).floor(),
-            Weights::Distribution => math::capped_exp(13.8 * (uniform_draw(4, row) as f32 - 0.5)).into(),
+    pub fn with_weights(mut self, weights: Option<WeightPattern>) -> Self {
+        let weight = |pattern, row| match pattern {
+            WeightPattern::Counts => (4.0 * uniform_draw(4, row)).floor(),
+            WeightPattern::LogUniform => math::capped_exp(13.8 * (uniform_draw(4, row) as f32 - 0.5)).into(),
         };
-        self.weights = weights.map(|kind| (0..self.targets.len()).map(|row| weight(kind, row)).collect());
+        self.weights = weights.map(|pattern| (0..self.targets.len()).map(|row| weight(pattern, row)).collect());
         self
     }
 }

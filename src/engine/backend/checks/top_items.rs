@@ -1,0 +1,58 @@
+//! Checks top-K item search against scoring and sorting every item.
+
+use super::Check;
+use crate::engine::memory::Ledger;
+use crate::engine::recommenders::Factors;
+use crate::engine::recommenders::device::Device;
+use crate::support::error::Result;
+use crate::support::random::{Purpose, Stream};
+
+pub const NAME: &str = "the best items, with masks and in batches";
+
+#[derive(Clone, Copy)]
+struct Search {
+    query_count: usize,
+    item_count: usize,
+    /// The length of each query's and item's vector.
+    width: usize,
+    k: usize,
+    budget_bytes: u64,
+}
+
+pub fn check(device: &dyn Device) -> Check {
+    let searches = [
+        Search { query_count: 70, item_count: 333, width: 20, k: 10, budget_bytes: 1 << 30 },
+        Search { query_count: 3, item_count: 40_000, width: 4, k: 100, budget_bytes: 1 << 30 },
+        Search { query_count: 130, item_count: 50, width: 36, k: 1000, budget_bytes: 20_000 },
+        Search { query_count: 1, item_count: 1, width: 4, k: 1, budget_bytes: 1 << 30 },
+    ];
+    let problem = |search: Search| {
+        let is_correct = matches_full_sort(device, search)?;
+        Ok((!is_correct).then(|| format!("the lists from {} items are wrong", search.item_count)))
+    };
+    Check::new(NAME, searches.into_iter().map(problem).find_map(Result::transpose).transpose())
+}
+
+fn matches_full_sort(device: &dyn Device, search: Search) -> Result<bool> {
+    let Search { query_count, item_count, width, k, budget_bytes } = search;
+    // Small integers make every score exact, and many of them equal.
+    let stream = Stream::new(3, Purpose::Checks);
+    let values =
+        |fork, count| Vec::from_iter((0..count).map(|index| (stream.fork(fork).draw(index as u64) % 7) as f32 - 3.0));
+    let is_allowed = Vec::from_iter((0..item_count).map(|item| item % 5 != 1));
+    let excluded_items =
+        Vec::from_iter((0..query_count).map(|query| Vec::from_iter((2..item_count as u32).step_by(1 + query % 9))));
+    let (queries, items) = (values(0, query_count * width), Factors { width, values: values(1, item_count * width) });
+    let mut ranker = device.ranker(&Ledger::new(budget_bytes), &items, Some(&is_allowed))?;
+    let lists = ranker.top(&queries, &Vec::from_iter(excluded_items.iter().map(Vec::as_slice)), k)?;
+    let expected = queries.chunks(width).zip(&excluded_items).map(|(query, excluded_items)| {
+        let score = |item: u32| query.iter().zip(items.row(item as usize)).fold(0.0, |sum, (a, b)| sum + a * b);
+        let candidates = (0..items.rows() as u32)
+            .filter(|item| is_allowed[*item as usize] && excluded_items.binary_search(item).is_err());
+        let mut scored_items: Vec<(u32, f32)> = candidates.map(|item| (item, score(item))).collect();
+        scored_items.sort_by(|a, b| b.1.total_cmp(&a.1));
+        scored_items.truncate(k);
+        scored_items
+    });
+    Ok(lists == Vec::from_iter(expected))
+}
