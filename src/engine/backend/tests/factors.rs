@@ -162,7 +162,7 @@ fn small_log(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Log {
     let matrix = |rows: &[&[u32]]| {
         SparseRows::from_rows(items, rows.iter().map(|row| row.iter().map(|&item| (item, 1.0 + item as f32))))
     };
-    Log { train: matrix(train), valid: matrix(valid), ..log(train.len(), items, Feedback::Implicit) }
+    Log { train: matrix(train), valid: matrix(valid), ..synthetic_log(train.len(), items, Feedback::Implicit) }
 }
 
 fn degenerate_logs_give_finite_factors(device: &dyn Device) {
@@ -237,7 +237,7 @@ fn users_past_two_billion_values_are_solved_on_a_gpu() {
     let (users, items, factors) = ((1 << 24) + 1000, 50, 128);
     let train = SparseRows::from_rows(items, (0..users as u32).map(|user| [(user % items as u32, 1.0)]));
     let valid = SparseRows::from_rows(items, (0..users).map(|_| []));
-    let log = Log { train, valid, ..log(1, items, Feedback::Implicit) };
+    let log = Log { train, valid, ..synthetic_log(1, items, Feedback::Implicit) };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, factors).config;
     config.model.rounds = 1;
     let (model, ..) = train_and_record(&super::first_gpu(), &log, &config).unwrap();

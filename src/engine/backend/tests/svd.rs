@@ -41,7 +41,7 @@ pub fn to_dense(matrix: &SparseRows) -> Mat<f64> {
 pub fn log_from_rows(items: usize, rows: &[&[(u32, f32)]]) -> Log {
     let train = SparseRows::from_rows(items, rows.iter().map(|row| row.iter().copied()));
     let valid = SparseRows::from_rows(items, rows.iter().map(|_| []));
-    Log { train, valid, ..log(rows.len(), items, Feedback::Implicit) }
+    Log { train, valid, ..synthetic_log(rows.len(), items, Feedback::Implicit) }
 }
 
 fn svd_matches_the_exact_decomposition(device: &dyn Device) {
@@ -76,7 +76,7 @@ fn svd_matches_the_exact_decomposition(device: &dyn Device) {
     let (.., progress_log) = train_and_record(device, &log, &config(6, 1)).unwrap();
     assert_eq!(
         progress_log.memory.peak_bytes,
-        svd::footprint(&LogOutline::matrix(&log), &config(6, 1).svd_params()).bytes()
+        svd::footprint(&LogOutline::of(&log), &config(6, 1).svd_params()).bytes()
     );
 }
 

@@ -14,7 +14,7 @@ fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
 #[test]
 fn trees_keep_their_hashes_on_any_number_of_threads() {
     let case_names = ["softmax, by best leaf", "L1, minimum gain and counted rows", "sparse and bundled columns"];
-    let all_cases = cases::all_cases();
+    let all_cases = cases::all();
     for name in case_names {
         let case = all_cases.iter().find(|case| case.name == name).unwrap();
         for threads in [1, 7] {
