@@ -8,7 +8,7 @@ use strum::IntoStaticStr;
 
 use super::recommender_scores::RecommenderScores;
 use crate::config::{Config, Metric};
-use crate::engine::metrics::{self, Estimate, Scored};
+use crate::engine::metrics::{self, Estimate, ScoredRows};
 use crate::runs::record::conditions::ScoreConditions;
 use crate::runs::record::split::HoldoutMethod;
 use crate::runs::{HeldOut, Record, Store};
@@ -170,7 +170,7 @@ impl RunDifference {
                 difference.valid = run_scores.minus(reference_scores, HeldOutSet::Valid);
                 difference.test = run_scores.minus(reference_scores, HeldOutSet::Test);
                 difference.sampling_unit = Some(run_scores.unit);
-                difference.unit_count = run_scores.valid.as_ref().map_or(0, Estimate::units) as u64;
+                difference.unit_count = run_scores.valid.as_ref().map_or(0, Estimate::unit_count) as u64;
                 if difference.valid.is_none() {
                     difference.reason =
                         Some(format!("the validation rows are too few to measure the noise in {metric}"));

@@ -210,7 +210,7 @@ impl Scorer<'_> {
         let positives = || scored.targets.iter().filter(|class| **class == 1.0).count() as u64;
         let against = self.against.zip(other_rows).map(|((name, other), other_rows)| {
             // Both models are resampled by this model's groups, however the other model's rows were split.
-            let other_scored = Scored { queries: scored.queries, ..other_rows.scored() };
+            let other_scored = ScoredRows { queries: scored.queries, ..other_rows.scored() };
             let estimates = model.estimate(metrics[0], scored).zip(other.model.estimate(metrics[0], other_scored));
             OtherModelScores {
                 run: name.to_owned(),

@@ -28,7 +28,7 @@ pub(super) struct HighLossSegment {
 }
 
 /// Returns the segments, worst first. `losses` and each of `columns` have a value for each of `rows`.
-pub(super) fn find(rows: Scored, losses: &[f64], columns: &[(Field, Values)]) -> Vec<HighLossSegment> {
+pub(super) fn find(rows: ScoredRows, losses: &[f64], columns: &[(Field, Values)]) -> Vec<HighLossSegment> {
     let Some(overall) = Estimate::mean(losses, rows.weights) else { return Vec::new() };
     let overall = overall.grouped(rows.queries);
     let is_testable = |segment: &Segment| {
