@@ -78,7 +78,7 @@ impl Recommender {
         if !config.model.kind.is_recommender() {
             return Err(Error::input("this config is for trees. Use Model::train, or set data.user and data.item"));
         }
-        let (model, report) = training::train(&config, &mut on_round, |store, id| store.factors(id))?;
+        let (model, report) = training::train(&config, &mut on_round, |store, id| store.recommender(id))?;
         Ok((Self::new(model)?, report))
     }
 

@@ -142,7 +142,7 @@ impl Run {
             metrics: (!options.metrics.is_empty()).then(|| options.metrics.join(",")),
             ..EvaluateRequest::default()
         };
-        if self.store.inner.is_factorization(&self.reference) {
+        if self.store.inner.is_recommender_model(&self.reference) {
             let evaluation = evaluate_log(&self.store.inner, &request, control)?;
             control.warn_of(&evaluation.warnings);
             return to_json(&evaluation);

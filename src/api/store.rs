@@ -111,8 +111,8 @@ impl Store {
         if let Ok(id) = self.inner.find(reference) {
             return Ok(Run::new(self, id.to_string()));
         }
-        if self.inner.is_factorization(reference) {
-            self.inner.find_factors(reference)?;
+        if self.inner.is_recommender_model(reference) {
+            self.inner.find_recommender(reference)?;
         } else {
             self.inner.find_model(reference)?;
         }

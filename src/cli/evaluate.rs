@@ -75,7 +75,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         interval: args.interval,
         read_overrides: with_target(args.target, args.set),
     };
-    if context.store()?.is_factorization(&request.run) {
+    if context.store()?.is_recommender_model(&request.run) {
         return super::evaluate_log::run(&request, context);
     }
     let Evaluated { evaluation, record } = evaluate(&context.store()?, &request, &Console)?;

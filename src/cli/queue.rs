@@ -42,7 +42,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
             Change::Down(entry) => (Move::Down, entry),
             Change::Last(entry) => (Move::Last, entry),
         };
-        Queue::of(&store).reorder(&store.find_work(&run, |sweep| sweep.status.is_active())?, direction)?;
+        Queue::of(&store).reorder(&store.find_run_or_sweep(&run, |sweep| sweep.status.is_active())?, direction)?;
     }
     let queue = Queue::of(&store).waiting();
     if context.json {

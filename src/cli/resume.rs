@@ -33,7 +33,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
     let (device, changes) = (args.device, args.set.as_slice());
-    match store.find_work(&args.run, Sweep::can_resume)? {
+    match store.find_run_or_sweep(&args.run, Sweep::can_resume)? {
         EntryId::Run(id) => train::start(TrainRequest::Resume { id: &id, device, changes }, args.detach, context),
         EntryId::Sweep(id) => {
             context.require_single_rank("a sweep")?;

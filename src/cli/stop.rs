@@ -14,7 +14,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let store = context.store()?;
-    let id = store.find_work(&args.run, |sweep| sweep.status.is_active())?;
+    let id = store.find_run_or_sweep(&args.run, |sweep| sweep.status.is_active())?;
     if !store.status(&id)?.is_active() {
         output::note(&format!("{} {id} had already ended", if is_sweep(&id) { "Sweep" } else { "Run" }));
     }

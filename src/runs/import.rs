@@ -37,7 +37,7 @@ pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], w
     config.data.path = data.to_owned();
     config.data.target = Some(model.target().name.clone());
     config.model.objective = Some(model.target().objective);
-    config.name = Some(super::store::labels::name_after(file));
+    config.name = Some(super::store::labels::default_run_name(file));
     let config = config.with(assignments)?;
     let mut run = store.add(Record::new(&config), &config)?;
     files::write_private(&store.file(&run.record.id, MODEL)?, &model.to_json()?)?;

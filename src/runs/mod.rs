@@ -72,7 +72,7 @@ pub use retrain::resume::create_resume;
 pub use search::{DEFAULTS_TRIAL, RankedTrial, SearchReport, winner_text};
 pub use store::folders::{is_sweep, noun_of};
 pub use store::index::{Index, Listing};
-pub use store::journal::{Entry, Tail};
+pub use store::journal::{Entry, JournalReader};
 pub use store::{NewRun, Store};
 pub use sweep::{NewSweep, Sweep, SweptKey, unfinished_sweep};
 pub use tune::create_tuned_run;

@@ -109,7 +109,7 @@ fn runs_are_found_by_id_prefix_name_or_last() {
         assert_eq!(store.find(reference).unwrap(), id);
     }
     assert!(store.find("000").unwrap_err().to_string().contains("matches 3 runs"));
-    assert!(store.find_only("sales").unwrap_err().to_string().contains("0001, 0003"));
+    assert!(store.find_unique("sales").unwrap_err().to_string().contains("0001, 0003"));
     assert!(store.find("sails").unwrap_err().to_string().contains("Did you mean sales?"));
     assert!(store.find("").is_err());
 }
@@ -149,7 +149,7 @@ fn the_store_is_private_and_deletes_only_its_own_runs() {
 fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
     let (_folder, store) = store();
     create(&store, "a");
-    let (mut tail, path) = (store.tail("0001").unwrap(), store.file("0001", JOURNAL).unwrap());
+    let (mut tail, path) = (store.journal_reader("0001").unwrap(), store.file("0001", JOURNAL).unwrap());
     assert_eq!(tail.read().unwrap(), []);
     let entries = [round(1), round(2)];
     Journal::open(path.clone(), 0).unwrap().0.append(&entries[..1]).unwrap();
@@ -162,7 +162,7 @@ fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
     assert_eq!(tail.read().unwrap(), []);
 
     fs::write(&path, "{\"format\":2}\n").unwrap();
-    assert!(store.tail("0001").unwrap().read().unwrap_err().to_string().contains("from a newer Hothouse"));
+    assert!(store.journal_reader("0001").unwrap().read().unwrap_err().to_string().contains("from a newer Hothouse"));
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn every_line_of_the_stored_journal_is_still_understood() {
         assert!(runs.len() > 6);
         for Record { id, .. } in runs.into_iter().filter(|run| run.started.is_some()) {
             let lines = fs::read_to_string(store.file(&id, JOURNAL).unwrap()).unwrap().lines().count();
-            assert_eq!(store.tail(&id).unwrap().read().unwrap().len(), lines - 1, "{id}");
+            assert_eq!(store.journal_reader(&id).unwrap().read().unwrap().len(), lines - 1, "{id}");
         }
     }
 }

@@ -91,7 +91,7 @@ impl EvaluationRows {
         let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
         let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
-        if let Some(id) = id.map(str::to_owned).or_else(|| store.run_of_model(model).map(String::from)) {
+        if let Some(id) = id.map(str::to_owned).or_else(|| store.find_run_with_model(model).map(String::from)) {
             let overlap = runs::trained_rows(store, &id, model, &mut file, watch)?;
             let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
             let left_out = overlap.check(&path.display().to_string(), file.outcomes.targets.len(), advice)?;

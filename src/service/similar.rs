@@ -36,7 +36,7 @@ pub struct SimilarItems {
 pub fn similar(store: &Store, request: &SimilarRequest, caller: &dyn Caller) -> Result<SimilarItems> {
     let destination = Destination::new(store, &request.output, &request.run, &[], caller)?;
     let format = destination.table_format()?;
-    let recommender = Recommender::new(store.find_factors(&request.run)?)?;
+    let recommender = Recommender::new(store.find_recommender(&request.run)?)?;
     let catalogue = recommender.catalogue();
     let Some(typed) = &request.item else {
         let table = write_for_each(&recommender, request.k, &destination, format)?;

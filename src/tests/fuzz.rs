@@ -240,7 +240,7 @@ proptest! {
         fs::write(run.join("run.json"), fixture("run.json")).unwrap();
         fs::write(run.join("journal.jsonl"), &bytes).unwrap();
         let lines = bytes.iter().filter(|&&byte| byte == b'\n').count();
-        let entries = Store::open(Some(store.path())).unwrap().tail("0001").unwrap().read();
+        let entries = Store::open(Some(store.path())).unwrap().journal_reader("0001").unwrap().read();
         assert_read_or_refused(entries.map(|entries| assert!(entries.len() <= lines)));
     }
 

@@ -20,7 +20,7 @@ impl RecommenderScores {
     /// Ranks the run's held-out users again, once for all of `metrics`.
     pub fn load(store: &Store, run: &Record, metrics: &[Metric]) -> Result<Self> {
         let estimates = |is_test: bool| -> Result<(blake3::Hash, Vec<(Metric, Estimate)>)> {
-            let recommender = Recommender::new(store.held_out_factors(&run.id, is_test)?)?;
+            let recommender = Recommender::new(store.held_out_recommender(&run.id, is_test)?)?;
             let session =
                 Session::open(if recommender.uses_device() { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
             estimate_on_held_out_pairs(&recommender, metrics, &session)

@@ -92,7 +92,7 @@ impl Store {
     /// The run whose held-out rows calibrate `run`. A refit holds no rows out, so it uses those of the run that it refits.
     fn validated_run(&self, run: &Record) -> Result<Record> {
         let Some(original) = &run.refit_of else { return Ok(run.clone()) };
-        if !self.holds(original) {
+        if !self.contains(original) {
             return Err(Error::input(format!(
                 "run {} is a refit of run {original}, which held them out and has been deleted. Train with a split again",
                 run.id

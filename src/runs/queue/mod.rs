@@ -179,7 +179,7 @@ impl Queue {
 
     fn lock(&self) -> Result<fs::File> {
         self.store.make_folder(&self.folder)?;
-        lock::hold(&self.folder.join(LOCK))
+        lock::acquire(&self.folder.join(LOCK))
     }
 
     fn path(&self, id: &str) -> PathBuf {

@@ -212,7 +212,7 @@ impl Record {
         let uses_interactions = config.model.kind.uses_interactions();
         Self {
             format: FORMAT,
-            name: config.name.clone().unwrap_or_else(|| labels::name_after(&config.data.path)),
+            name: config.name.clone().unwrap_or_else(|| labels::default_run_name(&config.data.path)),
             data: data.into_owned(),
             is_ensemble: config.is_ensemble(),
             kind: config.model.kind,

@@ -13,7 +13,7 @@ pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> 
     let (record, mut config) = (store.record(id)?, store.config(id)?);
     record.refuse_if_imported()?;
     record.saved_model_hash()?;
-    input::refuse_if_missing(id, &config, &input::retrain_command(id), " && hothouse refit last")?;
+    input::require_data_exists(id, &config, &input::retrain_command(id), " && hothouse refit last")?;
     record.detected.iter().for_each(|detected| detected.impose(&mut config));
     config.name = Some(format!("{}-refit", crate::support::text::shorten(&record.name, NAME_CHARACTERS)));
     config.move_to(device);

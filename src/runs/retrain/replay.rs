@@ -138,8 +138,8 @@ pub fn create_config_replay(
         ))
     })?;
     config.check()?;
-    input::refuse_if_missing(&origin.run, &config, &format!("hothouse replay {shown}"), "")?;
-    config.name = Some(text::shorten(&format!("replay-{}", labels::name_after(path)), MAX_NAME_LENGTH - 1));
+    input::require_data_exists(&origin.run, &config, &format!("hothouse replay {shown}"), "")?;
+    config.name = Some(text::shorten(&format!("replay-{}", labels::default_run_name(path)), MAX_NAME_LENGTH - 1));
     config.move_to(device);
     let original = Original {
         id: RunId::new(origin.run),
@@ -177,7 +177,7 @@ pub fn create_replay(
         config: None,
     };
     let mut config = config_to_repeat(store, id)?.with(path_overrides)?;
-    input::refuse_if_missing(id, &config, &format!("hothouse replay {id}"), "")?;
+    input::require_data_exists(id, &config, &format!("hothouse replay {id}"), "")?;
     record.detected.iter().for_each(|detected| detected.impose(&mut config));
     config.name = Some(format!("replay-{id}"));
     config.move_to(device);
@@ -201,7 +201,7 @@ pub fn compare_factors(store: &Store, replay: &mut Record, session: &Session) {
             ));
         }
         let new = StoredModel::open(&store.file(&replay.id, FACTORS)?)?;
-        stored::closeness(&store.factors(id)?, &new, session)
+        stored::closeness(&store.recommender(id)?, &new, session)
     };
     match measure() {
         Ok(closeness) => replay.closeness = closeness,

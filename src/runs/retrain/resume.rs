@@ -6,7 +6,7 @@ use super::refit;
 use crate::config::{Attribute, Config, DeviceChoice, MAX_ROUNDS, UNLIMITED_ROUNDS};
 use crate::engine::progress::Ending;
 use crate::runs::record::VERSION;
-use crate::runs::store::checkpoint::Stored;
+use crate::runs::store::checkpoint::StoredCheckpoint;
 use crate::runs::store::{JOURNAL, input, journal};
 use crate::runs::worker::prepared::PreparedData;
 use crate::runs::{NewRun, Record, RunId, Split, Status, Store};
@@ -28,14 +28,14 @@ pub fn create_resume(
     if let Some(sweep) = record.sweep.filter(|sweep| store.status(sweep).is_ok_and(Status::is_active)) {
         return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
     }
-    let lock = store.claim(id)?;
-    let (mut record, old) = (store.abandoned(id)?, store.config(id)?);
+    let lock = store.lock_for_worker(id)?;
+    let (mut record, old) = (store.read_abandoned_record(id)?, store.config(id)?);
     let mut moved = old.clone();
     moved.move_to(device);
     let new = moved.with(assignments)?.keeping_best_round(&old);
     record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
     journal::refuse_newer(&store.file(id, JOURNAL)?)?;
-    input::refuse_if_missing(id, &new, &format!("hothouse resume {id}"), "")?;
+    input::require_data_exists(id, &new, &format!("hothouse resume {id}"), "")?;
     files::write_private(&store.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
     record.add_explicit_settings(Config::differences(&[old, new]).iter().map(|difference| difference.key));
     store.reopen(record, lock)
@@ -70,7 +70,7 @@ pub fn prepare(
     record: &mut Record,
     prepared: &mut PreparedData,
     config: &Config,
-) -> Result<Option<Stored>> {
+) -> Result<Option<StoredCheckpoint>> {
     let id = &record.id;
     if record.started.is_some() && record.data_hash.as_deref() != Some(prepared.hash()) {
         return Err(Error::input(format!(

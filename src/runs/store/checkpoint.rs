@@ -26,7 +26,7 @@ const OLD_MODEL: &str = "checkpoint.model";
 const FORMAT: u32 = 1;
 
 /// A checkpoint of any kind of model.
-pub struct Stored {
+pub struct StoredCheckpoint {
     pub position: Position,
     pub trees: GrownTrees,
     factors: Snapshots,
@@ -38,7 +38,7 @@ struct Header<Trees> {
     position: Position,
     model: Option<ModelFile>,
     trees: Trees,
-    matrices: Vec<Matrices>,
+    matrices: Vec<SnapshotShape>,
 }
 
 /// Identifies the model file that holds the data omitted from a checkpoint.
@@ -51,28 +51,28 @@ struct ModelFile {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Matrices {
+struct SnapshotShape {
     round: u32,
     width: usize,
-    /// Users, and then items.
+    /// The number of users, and then of items.
     rows: [usize; 2],
 }
 
-impl From<Checkpoint<GrownTrees>> for Stored {
+impl From<Checkpoint<GrownTrees>> for StoredCheckpoint {
     fn from(Checkpoint { position, state }: Checkpoint<GrownTrees>) -> Self {
         Self { position, trees: state, factors: Vec::new() }
     }
 }
 
-impl From<Checkpoint<Snapshots>> for Stored {
+impl From<Checkpoint<Snapshots>> for StoredCheckpoint {
     fn from(Checkpoint { position, state }: Checkpoint<Snapshots>) -> Self {
         Self { position, trees: Vec::new(), factors: state }
     }
 }
 
-impl Stored {
+impl StoredCheckpoint {
     /// The checkpoint's round, and the training time in seconds up to that round.
-    pub fn reached(&self) -> (u32, f64) {
+    pub fn round_and_seconds(&self) -> (u32, f64) {
         (self.position.last.round, self.position.last.seconds)
     }
 
@@ -86,7 +86,7 @@ impl Stored {
 }
 
 impl Store {
-    pub(in crate::runs) fn save_checkpoint(&self, id: &str, checkpoint: &Stored) -> Result<()> {
+    pub(in crate::runs) fn save_checkpoint(&self, id: &str, checkpoint: &StoredCheckpoint) -> Result<()> {
         let _span = tracing::info_span!("checkpoint", run = id).entered();
         write(&self.file(id, CHECKPOINT)?, checkpoint, None)
     }
@@ -99,7 +99,7 @@ impl Store {
     }
 
     /// Saves the final checkpoint, which refers to the model file. The model must have been saved first.
-    pub(in crate::runs) fn save_last_checkpoint(&self, record: &Record, checkpoint: &Stored) -> Result<()> {
+    pub(in crate::runs) fn save_final_checkpoint(&self, record: &Record, checkpoint: &StoredCheckpoint) -> Result<()> {
         let _span = tracing::info_span!("checkpoint", run = record.id.as_str()).entered();
         let path = self.file(&record.id, model_file(record))?;
         let model = ModelFile {
@@ -114,27 +114,28 @@ impl Store {
 
     /// The run's latest checkpoint. `None` if it is missing or damaged: training is deterministic, so the run can
     /// restart.
-    pub(in crate::runs) fn checkpoint(&self, record: &mut Record) -> Result<Option<Stored>> {
+    pub(in crate::runs) fn checkpoint(&self, record: &mut Record) -> Result<Option<StoredCheckpoint>> {
         let path = self.file(&record.id, CHECKPOINT)?;
-        let mut line = Vec::new();
+        let mut header_line = Vec::new();
         let opened = File::open(&path).map(BufReader::new);
-        let reader = match opened.and_then(|mut reader| reader.read_until(b'\n', &mut line).map(|_| reader)) {
+        let reader = match opened.and_then(|mut reader| reader.read_until(b'\n', &mut header_line).map(|_| reader)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             reader => reader.map_err(|error| Error::io("read", &path, &error))?,
         };
-        if let Ok(Versioned { format }) = serde_json::from_slice(&line) {
+        if let Ok(Versioned { format }) = serde_json::from_slice(&header_line) {
             check_format(&path, format, FORMAT)?;
         }
         let models = [
             self.file(&record.id, model_file(record))?,
             self.file(&record.id, OLD_MODEL)?,
-            self.validation_model(record)?,
+            self.validation_model_path(record)?,
         ];
         let is_recommender = record.kind.is_recommender();
-        let restored = read(&line, reader).and_then(|(mut stored, model)| match model {
-            Some(model) => {
-                models.iter().find_map(|path| model.complete(&mut stored, path, is_recommender)).map(|()| stored)
-            }
+        let restored = read(&header_line, reader).and_then(|(mut stored, model)| match model {
+            Some(model) => models
+                .iter()
+                .find_map(|path| model.restore_omitted_state(&mut stored, path, is_recommender))
+                .map(|()| stored),
             None => Some(stored),
         });
         if restored.is_none() {
@@ -148,22 +149,32 @@ impl Store {
 }
 
 impl ModelFile {
-    fn complete(&self, stored: &mut Stored, path: &Path, is_recommender: bool) -> Option<()> {
-        (fs::metadata(path).ok()?.len() == self.bytes).then_some(())?;
+    /// Adds the trees or factors of the model file at `path` to `stored`. `None` if it is not the expected model.
+    fn restore_omitted_state(&self, stored: &mut StoredCheckpoint, path: &Path, is_recommender: bool) -> Option<()> {
+        if fs::metadata(path).ok()?.len() != self.bytes {
+            return None;
+        }
         if !is_recommender {
             let model = Model::from_json(&fs::read(path).ok()?).ok().filter(|model| model.hash() == self.hash)?;
             stored.trees = model.into_trees();
         } else {
             let model = StoredModel::open(path).ok().filter(|model| model.hash() == self.hash)?;
-            let side = |side| model.vectors(side, model.all(side)).ok();
-            stored.factors.push(Snapshot { round: self.best_round, factors: [side(Side::Users)?, side(Side::Items)?] });
+            let read_factors = |side| model.vectors(side, model.all(side)).ok();
+            stored.factors.push(Snapshot {
+                round: self.best_round,
+                factors: [read_factors(Side::Users)?, read_factors(Side::Items)?],
+            });
         }
         Some(())
     }
 }
 
-fn write(path: &Path, Stored { position, trees, factors }: &Stored, model: Option<ModelFile>) -> Result<()> {
-    let shape = |Snapshot { round, factors }: &Snapshot| Matrices {
+fn write(
+    path: &Path,
+    StoredCheckpoint { position, trees, factors }: &StoredCheckpoint,
+    model: Option<ModelFile>,
+) -> Result<()> {
+    let shape = |Snapshot { round, factors }: &Snapshot| SnapshotShape {
         round: *round,
         width: factors[0].width,
         rows: factors.each_ref().map(Factors::rows),
@@ -171,10 +182,10 @@ fn write(path: &Path, Stored { position, trees, factors }: &Stored, model: Optio
     let matrices = factors.iter().map(shape).collect();
     let header = Header { format: FORMAT, position: position.clone(), model, trees, matrices };
     files::write_private_with(path, &mut |out: &mut dyn Write| -> io::Result<()> {
-        let (line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
+        let (header_line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
         let values =
             factors.iter().flat_map(|snapshot| &snapshot.factors).map(|side| bytemuck::cast_slice(&side.values));
-        for bytes in [&line[..], b"\n"].into_iter().chain(values) {
+        for bytes in [&header_line[..], b"\n"].into_iter().chain(values) {
             hasher.update(bytes);
             out.write_all(bytes)?;
         }
@@ -182,10 +193,10 @@ fn write(path: &Path, Stored { position, trees, factors }: &Stored, model: Optio
     })
 }
 
-fn read(line: &[u8], mut reader: BufReader<File>) -> Option<(Stored, Option<ModelFile>)> {
-    let Header::<GrownTrees> { position, model, trees, matrices, .. } = serde_json::from_slice(line).ok()?;
+fn read(header_line: &[u8], mut reader: BufReader<File>) -> Option<(StoredCheckpoint, Option<ModelFile>)> {
+    let Header::<GrownTrees> { position, model, trees, matrices, .. } = serde_json::from_slice(header_line).ok()?;
     let (mut hasher, mut remaining_bytes) = (blake3::Hasher::new(), reader.get_ref().metadata().ok()?.len());
-    hasher.update(line);
+    hasher.update(header_line);
     let mut matrix = |rows: usize, width: usize| {
         // A damaged header must not ask for more memory than the file could fill.
         let count = rows.checked_mul(width)?;
@@ -195,11 +206,11 @@ fn read(line: &[u8], mut reader: BufReader<File>) -> Option<(Stored, Option<Mode
         hasher.update(bytemuck::cast_slice(&values));
         Some(Factors { width, values })
     };
-    let snapshot = |Matrices { round, width, rows: [users, items] }| {
+    let snapshot = |SnapshotShape { round, width, rows: [users, items] }| {
         Some(Snapshot { round, factors: [matrix(users, width)?, matrix(items, width)?] })
     };
     let factors = matrices.into_iter().map(snapshot).collect::<Option<_>>()?;
     let mut checksum = [0; blake3::OUT_LEN];
     reader.read_exact(&mut checksum).ok()?;
-    (hasher.finalize() == checksum).then_some((Stored { position, trees, factors }, model))
+    (hasher.finalize() == checksum).then_some((StoredCheckpoint { position, trees, factors }, model))
 }

@@ -20,11 +20,11 @@ use crate::support::error::{self, Error, Result};
 use crate::support::files;
 
 /// Holds the highest id that was ever deleted, so that no id is given out twice.
-const RETIRED: &str = "retired-id";
+const HIGHEST_DELETED_ID_FILE: &str = "retired-id";
 /// The name prefix of a folder that is still being created. The folder is in use for as long as its lock is held.
-const DRAFT: &str = ".draft-";
+const DRAFT_PREFIX: &str = ".draft-";
 /// The name prefix of a folder that is being deleted. The id follows the prefix.
-const DELETED: &str = ".deleted-";
+const DELETED_PREFIX: &str = ".deleted-";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EntryKind {
@@ -83,29 +83,30 @@ impl Store {
     ) -> Result<(T, WorkerLock)> {
         config.check()?;
         self.make_folder(&self.parent_folder(entry_kind))?;
-        let (mut scratch, lock) = self.draft_folder(entry_kind)?;
-        let mut config = input::keep(config, scratch.path(), self)?;
-        self.copy_initial_trees(&mut config, scratch.path())?;
-        self.copy_initial_factors(&mut config, scratch.path())?;
-        files::write_private(&scratch.path().join(CONFIG), config.to_toml().as_bytes())?;
+        let (mut draft, lock) = self.draft_folder(entry_kind)?;
+        let mut config = input::copy_transient_data(config, draft.path(), self)?;
+        self.copy_initial_trees(&mut config, draft.path())?;
+        self.copy_initial_factors(&mut config, draft.path())?;
+        files::write_private(&draft.path().join(CONFIG), config.to_toml().as_bytes())?;
 
-        let _numbering = self.lock_entries(entry_kind)?;
-        let highest = self.numbers(entry_kind)?.last().map_or(0, |number| *number).max(self.retired(entry_kind));
+        let _lock_guard = self.lock_entries(entry_kind)?;
+        let highest =
+            self.numbers(entry_kind)?.last().map_or(0, |number| *number).max(self.highest_deleted_number(entry_kind));
         let id = entry_kind.id_of(highest.saturating_add(1));
         let (folder, record) = (self.parent_folder(entry_kind).join(&id), record(id));
-        write_json(&scratch.path().join(entry_kind.record_file()), &record)?;
-        fs::rename(scratch.path(), &folder).map_err(|error| self.unwritable(&error))?;
-        scratch.disable_cleanup(true);
+        write_json(&draft.path().join(entry_kind.record_file()), &record)?;
+        fs::rename(draft.path(), &folder).map_err(|error| self.unwritable_error(&error))?;
+        draft.disable_cleanup(true);
         Ok((record, WorkerLock::new(lock.hand_over(), &folder)))
     }
 
-    /// Oldest first.
+    /// The ids of the runs or the sweeps, oldest first.
     pub(in crate::runs) fn ids(&self, entry_kind: EntryKind) -> Result<Vec<String>> {
         Ok(self
             .numbers(entry_kind)?
             .into_iter()
             .map(|number| entry_kind.id_of(number))
-            .filter(|id| self.holds(id))
+            .filter(|id| self.contains(id))
             .collect())
     }
 
@@ -116,7 +117,7 @@ impl Store {
     /// The folder of a run or sweep. Every path to an entry's files is built here, so only a valid id can reach them.
     pub(in crate::runs) fn folder(&self, id: &str) -> Result<PathBuf> {
         let entry_kind = EntryKind::of(id);
-        if !self.holds(id) {
+        if !self.contains(id) {
             return Err(Error::input(format!("there is no {} {id} in {}", entry_kind.noun(), self.root().display())));
         }
         Ok(self.parent_folder(entry_kind).join(id))
@@ -124,7 +125,7 @@ impl Store {
 
     /// Whether `id` is an entry of this store. Symbolic links and other programs' `runs/0001` folders are not, so they
     /// are never listed or deleted.
-    pub(in crate::runs) fn holds(&self, id: &str) -> bool {
+    pub(in crate::runs) fn contains(&self, id: &str) -> bool {
         let entry_kind = EntryKind::of(id);
         let folder = self.parent_folder(entry_kind).join(id);
         entry_kind.number_of(id).is_some()
@@ -182,7 +183,7 @@ impl Store {
     }
 
     pub(super) fn lock_entries(&self, entry_kind: EntryKind) -> Result<StoreLock> {
-        StoreLock::hold(&self.parent_folder(entry_kind).join("ids.lock")).map_err(|error| match error {
+        StoreLock::acquire(&self.parent_folder(entry_kind).join("ids.lock")).map_err(|error| match error {
             Error::Other(why) => Error::other(format!("{why}. --store chooses another store")),
             other => other,
         })
@@ -194,10 +195,10 @@ impl Store {
     }
 
     pub(in crate::runs) fn make_folder(&self, path: &Path) -> Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| self.unwritable(&error))
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| self.unwritable_error(&error))
     }
 
-    pub(super) fn unwritable(&self, error: &std::io::Error) -> Error {
+    pub(super) fn unwritable_error(&self, error: &std::io::Error) -> Error {
         let (root, (cause, _)) = (self.root().display(), error::explain(error));
         Error::other(format!("cannot write to the store {root}: {cause}. Fix that, or choose another with --store"))
     }
@@ -205,38 +206,41 @@ impl Store {
     /// Creates a hidden draft folder and returns it with its lock. Abandoned hidden folders are removed first.
     fn draft_folder(&self, entry_kind: EntryKind) -> Result<(TempDir, WorkerLock)> {
         let _lock_guard = self.lock_entries(entry_kind)?;
-        for (folder, _) in self.hidden(entry_kind, DRAFT).filter(|(folder, _)| !lock::is_alive(folder)) {
+        for (folder, _) in self.hidden_folders(entry_kind, DRAFT_PREFIX).filter(|(folder, _)| !lock::is_alive(folder)) {
             fs::remove_dir_all(folder).ok();
         }
-        self.hidden(entry_kind, DELETED).for_each(|(folder, id)| drop(self.finish_deleting(entry_kind, &folder, &id)));
+        self.hidden_folders(entry_kind, DELETED_PREFIX)
+            .for_each(|(folder, id)| drop(self.finish_deleting(entry_kind, &folder, &id)));
 
         let private = Permissions::from_mode(0o700);
-        let made =
-            tempfile::Builder::new().prefix(DRAFT).permissions(private).tempdir_in(self.parent_folder(entry_kind));
-        let folder = made.map_err(|error| self.unwritable(&error))?;
-        let lock = WorkerLock::new(lock::hold(&folder.path().join(LOCK))?, folder.path());
+        let created = tempfile::Builder::new()
+            .prefix(DRAFT_PREFIX)
+            .permissions(private)
+            .tempdir_in(self.parent_folder(entry_kind));
+        let folder = created.map_err(|error| self.unwritable_error(&error))?;
+        let lock = WorkerLock::new(lock::acquire(&folder.path().join(LOCK))?, folder.path());
         Ok((folder, lock))
     }
 
-    /// Deletes a folder for good, so that its id is never given out again.
-    pub(super) fn retire(&self, id: &str) -> Result<()> {
-        let _numbering = self.lock_entries(EntryKind::of(id))?;
-        let folder = self.hide(id, DELETED)?;
+    /// Deletes a folder, and records its id so that the id is never reused.
+    pub(super) fn delete_permanently(&self, id: &str) -> Result<()> {
+        let _lock_guard = self.lock_entries(EntryKind::of(id))?;
+        let folder = self.hide(id, DELETED_PREFIX)?;
         self.finish_deleting(EntryKind::of(id), &folder, id).map_err(|error| Error::io("delete", &folder, &error))
     }
 
     /// Deletes a folder and frees its id.
     pub(in crate::runs) fn discard(&self, id: &str) -> Result<()> {
-        let folder = self.hide(id, DRAFT)?;
+        let folder = self.hide(id, DRAFT_PREFIX)?;
         fs::remove_dir_all(&folder).map_err(|error| Error::io("delete", &folder, &error))
     }
 
     /// The highest number that was ever deleted, or 0.
-    fn retired(&self, entry_kind: EntryKind) -> u64 {
-        let stored_number = fs::read_to_string(self.parent_folder(entry_kind).join(RETIRED))
+    fn highest_deleted_number(&self, entry_kind: EntryKind) -> u64 {
+        let stored_number = fs::read_to_string(self.parent_folder(entry_kind).join(HIGHEST_DELETED_ID_FILE))
             .ok()
             .and_then(|text| text.trim().parse().ok());
-        self.hidden(entry_kind, DELETED)
+        self.hidden_folders(entry_kind, DELETED_PREFIX)
             .filter_map(|(_, id)| entry_kind.number_of(&id))
             .chain(stored_number)
             .max()
@@ -251,8 +255,8 @@ impl Store {
         Ok(hidden)
     }
 
-    /// Deletes the contents before writing anything, so this works on a full disk. Until the retired id can be written
-    /// to its file, the empty folder's name records it.
+    /// Deletes the contents before writing anything, so this works on a full disk. If the deleted id cannot be written
+    /// to its file, the empty folder is kept so that its name records the id.
     fn finish_deleting(&self, entry_kind: EntryKind, folder: &Path, id: &str) -> io::Result<()> {
         if entry_kind.number_of(id).is_none() {
             return Ok(());
@@ -262,22 +266,24 @@ impl Store {
             if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }?;
         }
         // Write inside the folder, so that a partial file left by a kill is removed along with the folder.
-        let note = folder.join(RETIRED);
-        if files::write_private(&note, format!("{}\n", self.retired(entry_kind)).as_bytes()).is_err() {
+        let id_file = folder.join(HIGHEST_DELETED_ID_FILE);
+        if files::write_private(&id_file, format!("{}\n", self.highest_deleted_number(entry_kind)).as_bytes()).is_err()
+        {
             return Ok(());
         }
-        fs::rename(note, self.parent_folder(entry_kind).join(RETIRED)).map_or(Ok(()), |()| fs::remove_dir(folder))
+        fs::rename(id_file, self.parent_folder(entry_kind).join(HIGHEST_DELETED_ID_FILE))
+            .map_or(Ok(()), |()| fs::remove_dir(folder))
     }
 
     /// The folders whose names start with `prefix`, each with the rest of its name. Symbolic links are not followed.
-    fn hidden(&self, entry_kind: EntryKind, prefix: &'static str) -> impl Iterator<Item = (PathBuf, String)> {
+    fn hidden_folders(&self, entry_kind: EntryKind, prefix: &'static str) -> impl Iterator<Item = (PathBuf, String)> {
         fs::read_dir(self.parent_folder(entry_kind)).into_iter().flatten().flatten().filter_map(move |entry| {
             let rest = entry.file_name().to_str()?.strip_prefix(prefix)?.to_owned();
             entry.file_type().ok()?.is_dir().then(|| (entry.path(), rest))
         })
     }
 
-    /// Refuses an output in the folder of a run or a sweep, where it could take the place of a model.
+    /// Refuses an output in the folder of a run or a sweep, where it could overwrite a model.
     pub fn refuse_to_write_inside(&self, output: &Path) -> Result<()> {
         let Ok(folder) = files::folder_of(&files::resolve_symlinks(output)).canonicalize() else { return Ok(()) };
         let id = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();

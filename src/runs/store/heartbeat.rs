@@ -13,21 +13,22 @@ use crate::cluster::host_name;
 use crate::support::files;
 
 const HOST_FILE: &str = "worker.host";
-const PERIOD: Duration = Duration::from_secs(2);
-/// A machine that has been silent for this long is taken to be dead. It allows for slow servers and clock skew.
+const REFRESH_PERIOD: Duration = Duration::from_secs(2);
+/// A worker whose heartbeat is older than this is assumed to be dead. It allows for slow servers and clock skew.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Updates the file until it is dropped, and then removes the file.
 pub struct Heartbeat {
     path: PathBuf,
-    /// The host's name, and a second line that no other heartbeat has. `None` once handed over.
+    /// The file's contents: the host's name, then a process id and time that identify this heartbeat. `None` after
+    /// [`Heartbeat::hand_over`].
     text: Option<String>,
     /// Dropping this ends the thread.
     _running: Sender<()>,
 }
 
 /// The latest heartbeat in a run's or a sweep's folder.
-pub struct LastBeat {
+pub struct LatestHeartbeat {
     pub host: String,
     pub is_recent: bool,
 }
@@ -40,12 +41,12 @@ impl Heartbeat {
         files::write_private(&path, text.as_bytes()).ok();
         let (running, stopped) = mpsc::channel();
         let folder = folder.to_owned();
-        let keep_beating = move || {
-            while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-                beat(&folder);
+        let refresh_until_stopped = move || {
+            while stopped.recv_timeout(REFRESH_PERIOD) == Err(RecvTimeoutError::Timeout) {
+                refresh_heartbeat(&folder);
             }
         };
-        std::thread::Builder::new().name("heartbeat".into()).spawn(keep_beating).ok();
+        std::thread::Builder::new().name("heartbeat".into()).spawn(refresh_until_stopped).ok();
         Self { path, text: Some(text), _running: running }
     }
 
@@ -63,8 +64,8 @@ impl Drop for Heartbeat {
     }
 }
 
-fn beat(folder: &Path) {
-    if let Some(host) = LastBeat::read(folder).and_then(LastBeat::other_live_host) {
+fn refresh_heartbeat(folder: &Path) {
+    if let Some(host) = LatestHeartbeat::read(folder).and_then(LatestHeartbeat::other_live_host) {
         // This process was suspended for so long that the run was resumed elsewhere. It must write nothing more.
         writeln!(std::io::stderr(), "error: {host} has taken over {}, so this worker exits", folder.display()).ok();
         signal_hook::low_level::exit(1);
@@ -73,7 +74,7 @@ fn beat(folder: &Path) {
     file.and_then(|file| file.set_modified(SystemTime::now())).ok();
 }
 
-impl LastBeat {
+impl LatestHeartbeat {
     pub fn read(folder: &Path) -> Option<Self> {
         // Opening a file makes an NFS client fetch its attributes again, which `stat` alone does not.
         let file = File::open(folder.join(HOST_FILE)).ok()?;
@@ -81,7 +82,7 @@ impl LastBeat {
         Some(Self { host, is_recent: is_recent(&file.metadata().ok()?) })
     }
 
-    /// The worker's machine, if that is not this one and the worker is alive.
+    /// The worker's host name, if the worker is alive on another machine.
     pub fn other_live_host(self) -> Option<String> {
         (self.is_recent && self.host != host_name()).then_some(self.host)
     }

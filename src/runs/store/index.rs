@@ -25,10 +25,11 @@ pub struct Listing {
     pub queue: Vec<Waiting>,
 }
 
+/// A cached listing of the store.
 pub struct Index {
     store: Store,
-    runs: Watched<Record>,
-    sweeps: Watched<Sweep>,
+    runs: CachedEntries<Record>,
+    sweeps: CachedEntries<Sweep>,
     queue: Vec<Waiting>,
 }
 
@@ -37,8 +38,8 @@ impl Index {
     pub fn new(store: &Store) -> Self {
         Self {
             store: store.clone(),
-            runs: Watched::new(EntryKind::Runs, Store::record, |run| run.status),
-            sweeps: Watched::new(EntryKind::Sweeps, Store::sweep, |sweep| sweep.status),
+            runs: CachedEntries::new(EntryKind::Runs, Store::record, |run| run.status),
+            sweeps: CachedEntries::new(EntryKind::Sweeps, Store::sweep, |sweep| sweep.status),
             queue: Vec::new(),
         }
     }
@@ -61,23 +62,25 @@ impl Index {
     }
 }
 
-struct Watched<T> {
+/// The cached records of either the runs or the sweeps.
+struct CachedEntries<T> {
     entry_kind: EntryKind,
     read: fn(&Store, &str) -> Result<T>,
     status: fn(&T) -> Status,
+    /// The parent folder's modification time at the last refresh. See [`settled_mtime`].
     settled_mtime: Option<SystemTime>,
     /// The entries by number, each with its folder's modification time.
     items: BTreeMap<u64, (Option<SystemTime>, Result<T>)>,
 }
 
-impl<T: PartialEq> Watched<T> {
+impl<T: PartialEq> CachedEntries<T> {
     fn new(entry_kind: EntryKind, read: fn(&Store, &str) -> Result<T>, status: fn(&T) -> Status) -> Self {
         Self { entry_kind, read, status, settled_mtime: None, items: BTreeMap::new() }
     }
 
     fn refresh(&mut self, store: &Store) -> Result<bool> {
         let folder = store.parent_folder(self.entry_kind);
-        let (parent_mtime, count) = (settled_mtime(&folder), self.items.len());
+        let (parent_mtime, previous_count) = (settled_mtime(&folder), self.items.len());
         let is_active = |item: &Result<T>| item.as_ref().is_ok_and(|item| (self.status)(item).is_active());
         let to_check = if parent_mtime.is_some() && parent_mtime == self.settled_mtime {
             self.items.iter().filter(|(_, (_, item))| is_active(item)).map(|(number, _)| *number).collect()
@@ -87,18 +90,18 @@ impl<T: PartialEq> Watched<T> {
             numbers
         };
         self.settled_mtime = parent_mtime;
-        let mut has_changed = self.items.len() < count;
+        let mut has_changed = self.items.len() < previous_count;
         for number in to_check {
             let id = self.entry_kind.id_of(number);
-            let (mtime, known) = (settled_mtime(&folder.join(&id)), self.items.get(&number));
-            if known.is_some_and(|(old, item)| mtime.is_some() && mtime == *old && !is_active(item)) {
+            let (mtime, cached) = (settled_mtime(&folder.join(&id)), self.items.get(&number));
+            if cached.is_some_and(|(old, item)| mtime.is_some() && mtime == *old && !is_active(item)) {
                 continue;
             }
             let item = (self.read)(store, &id);
-            if item.is_err() && !store.holds(&id) {
+            if item.is_err() && !store.contains(&id) {
                 has_changed |= self.items.remove(&number).is_some();
             } else {
-                has_changed |= known.is_none_or(|(_, old)| *old != item);
+                has_changed |= cached.is_none_or(|(_, old)| *old != item);
                 self.items.insert(number, (mtime, item));
             }
         }

@@ -1,5 +1,5 @@
-//! Handles a run's input files. Data that can be read only once, such as a pipe, or that is in memory, is copied into the run's folder so
-//! that the run can be replayed.
+//! Handles a run's input files. Data that can be read only once, such as a pipe, or that is in memory, is copied
+//! into the run's folder so that the run can be replayed.
 
 use std::fs;
 use std::path::Path;
@@ -11,13 +11,13 @@ use crate::support::error::{Error, Result};
 use crate::support::files;
 
 /// The file names of the copies of `data.path` and `data.valid`.
-const NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
-/// The same for tables that were in memory.
-const TABLE_NAMES: [&str; 2] = ["table.arrow", "table-valid.arrow"];
+const STREAM_COPY_NAMES: [&str; 2] = ["standard-input", "standard-input-valid"];
+/// The file names of the copies of those tables when they were in memory.
+const TABLE_COPY_NAMES: [&str; 2] = ["table.arrow", "table-valid.arrow"];
 
-/// Fails with advice if the data needed to retrain run `id` no longer exists. `command` ends in a command that accepts
-/// `--set`, and `command_suffix` is the text that follows that option.
-pub fn refuse_if_missing(id: &str, config: &Config, command: &str, command_suffix: &str) -> Result<()> {
+/// Fails with advice if the data needed to retrain run `id` no longer exists. The advice suggests running
+/// `{command} --set KEY=PATH{command_suffix}`.
+pub fn require_data_exists(id: &str, config: &Config, command: &str, command_suffix: &str) -> Result<()> {
     first_missing_path(config).map_or(Ok(()), |(key, path)| {
         let path = path.display();
         Err(Error::input(format!(
@@ -46,24 +46,24 @@ pub fn retrain_command(id: &str) -> String {
 
 /// Copies or links any read-once data into `folder`, and returns the config updated to point at it. `folder` is a run
 /// or sweep being created in `store`.
-pub fn keep(config: &Config, folder: &Path, store: &Store) -> Result<Config> {
+pub fn copy_transient_data(config: &Config, folder: &Path, store: &Store) -> Result<Config> {
     let (mut config, root) = (config.clone(), store.root());
     for (index, path) in std::iter::once(&mut config.data.path).chain(&mut config.data.valid).enumerate() {
         let table = ArrowTable::find(path)?;
         if table.is_some() && store.is_temporary() {
             continue;
         }
-        let is_table = table.is_some() || TABLE_NAMES.iter().any(|name| path.ends_with(name));
-        let name = if is_table { TABLE_NAMES[index] } else { NAMES[index] };
+        let is_table = table.is_some() || TABLE_COPY_NAMES.iter().any(|name| path.ends_with(name));
+        let name = if is_table { TABLE_COPY_NAMES[index] } else { STREAM_COPY_NAMES[index] };
         let copy = folder.join(name);
         // Each run has its own hard link, so that deleting the original run does not remove the data of its replays.
-        let is_another_runs = NAMES.iter().chain(&TABLE_NAMES).any(|name| path.ends_with(name))
-            && path.ancestors().nth(3).is_some_and(|above| files::is_same_file(above, root));
+        let belongs_to_another_run = STREAM_COPY_NAMES.iter().chain(&TABLE_COPY_NAMES).any(|name| path.ends_with(name))
+            && path.ancestors().nth(3).is_some_and(|ancestor| files::is_same_file(ancestor, root));
         if let Some(table) = table {
-            tables::keep(&table, &copy, root)?;
+            tables::store_table(&table, &copy, root)?;
         } else if files::is_stream(path) {
             files::copy_stream(path, &lock::open_private(&copy)?)?;
-        } else if is_another_runs && path.is_file() {
+        } else if belongs_to_another_run && path.is_file() {
             let linked = fs::hard_link(&path, &copy).or_else(|_| fs::copy(&path, &copy).map(drop));
             linked.map_err(|error| Error::io("keep a copy of", path, &error))?;
         } else {

@@ -36,8 +36,8 @@ impl Journal {
     /// whether any rounds remain.
     pub fn open(path: PathBuf, round: u32) -> Result<(Self, bool)> {
         let file = lock::open_private(&path)?;
-        let cut = length_through(&path, round).and_then(|length| file.set_len(length).map(|()| length));
-        let has_rounds = cut.map_err(|error| Error::io("write", &path, &error))? > 0;
+        let truncated_length = length_through(&path, round).and_then(|length| file.set_len(length).map(|()| length));
+        let has_rounds = truncated_length.map_err(|error| Error::io("write", &path, &error))? > 0;
         let mut journal = Self { file: BufWriter::with_capacity(1 << 16, file), path };
         if !has_rounds {
             journal.append(&[Versioned { format: FORMAT }])?;
@@ -77,7 +77,9 @@ fn length_through(path: &Path, round: u32) -> io::Result<u64> {
     while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
         offset += line.len() as u64;
         match serde_json::from_slice(&line).map(|entry: Entry| entry.progress) {
-            Ok(Progress::Round(Round { round: at, .. }) | Progress::Sample(Sample { round: at, .. })) if at > round => {
+            Ok(
+                Progress::Round(Round { round: line_round, .. }) | Progress::Sample(Sample { round: line_round, .. }),
+            ) if line_round > round => {
                 break;
             }
             Ok(Progress::Round(_) | Progress::Sample(_)) => kept_bytes = offset,
@@ -88,15 +90,15 @@ fn length_through(path: &Path, round: u32) -> io::Result<u64> {
     Ok(kept_bytes)
 }
 
-/// Follows a journal, live or finished.
+/// Reads a journal incrementally, while it is being written or afterwards.
 #[derive(Debug, Clone)]
-pub struct Tail {
+pub struct JournalReader {
     path: PathBuf,
-    /// Just past the last whole line read.
+    /// The byte offset just past the last complete line that was read.
     offset: u64,
 }
 
-impl Tail {
+impl JournalReader {
     pub(in crate::runs) fn new(path: PathBuf) -> Self {
         Self { path, offset: 0 }
     }
@@ -112,17 +114,19 @@ impl Tail {
         };
         let mut text = Vec::new();
         file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_to_end(&mut text)).map_err(unreadable)?;
-        let ends = Vec::from_iter(std::iter::once(0).chain(memchr::memchr_iter(b'\n', &text).map(|at| at + 1)));
+        let line_boundaries =
+            Vec::from_iter(std::iter::once(0).chain(memchr::memchr_iter(b'\n', &text).map(|newline| newline + 1)));
         let line = |bounds: &[usize]| &text[bounds[0]..bounds[1]];
         // Parse in parallel, because a long journal dominates the workbench's startup time.
         let parse = |bounds: &[usize]| serde_json::from_slice(line(bounds)).ok();
-        let parsed: Vec<Option<Entry>> = ends.par_windows(2).with_min_len(MIN_LINES_PER_TASK).map(parse).collect();
-        for (bounds, _) in ends.windows(2).zip(&parsed).filter(|(_, entry)| entry.is_none()) {
+        let parsed: Vec<Option<Entry>> =
+            line_boundaries.par_windows(2).with_min_len(MIN_LINES_PER_TASK).map(parse).collect();
+        for (bounds, _) in line_boundaries.windows(2).zip(&parsed).filter(|(_, entry)| entry.is_none()) {
             if let Ok(Versioned { format }) = serde_json::from_slice(line(bounds)) {
                 check_format(&self.path, format, FORMAT)?;
             }
         }
-        self.offset += ends[ends.len() - 1] as u64;
+        self.offset += line_boundaries[line_boundaries.len() - 1] as u64;
         Ok(parsed.into_iter().flatten().collect())
     }
 }

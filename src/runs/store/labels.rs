@@ -17,7 +17,7 @@ const MAX_TAGS_LENGTH: usize = 1_000;
 const MAX_NOTE_LENGTH: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
-struct Labels {
+struct LabelsFile {
     format: u32,
     name: String,
     tags: Vec<String>,
@@ -28,7 +28,7 @@ impl Store {
     pub fn rename(&self, id: &str, name: &str) -> Result<Record> {
         let name = check_length(name, MAX_NAME_LENGTH, "a name")?;
         check_name(name).map_err(|why| Error::input(format!("a name {why}")))?;
-        self.relabel(id, |old| Ok(Labels { name: name.to_owned(), ..old }))
+        self.update_labels(id, |old| Ok(LabelsFile { name: name.to_owned(), ..old }))
     }
 
     /// Replaces the run's tags with the comma-separated `tags`.
@@ -38,25 +38,27 @@ impl Store {
 
     /// Reads, changes and writes the tags under a lock, so that no concurrent change is lost.
     pub fn change_tags(&self, id: &str, change: impl FnOnce(&mut Vec<String>)) -> Result<Record> {
-        self.relabel(id, |mut old| {
+        self.update_labels(id, |mut old| {
             change(&mut old.tags);
             let joined = old.tags.join(",");
             let tags = check_length(&joined, MAX_TAGS_LENGTH, "a run's tags")?.split(',').map(str::trim);
             let tags = indexmap::IndexSet::<_>::from_iter(tags.filter(|tag| !tag.is_empty()));
-            Ok(Labels { tags: tags.into_iter().map(str::to_owned).collect(), ..old })
+            Ok(LabelsFile { tags: tags.into_iter().map(str::to_owned).collect(), ..old })
         })
     }
 
     /// Empty text removes the note.
     pub fn set_note(&self, id: &str, note: &str) -> Result<Record> {
         let note = check_length(note, MAX_NOTE_LENGTH, "a note")?;
-        self.relabel(id, |old| Ok(Labels { note: (!note.is_empty()).then(|| note.to_owned()), ..old }))
+        self.update_labels(id, |old| Ok(LabelsFile { note: (!note.is_empty()).then(|| note.to_owned()), ..old }))
     }
 
     pub(super) fn apply_labels(&self, folder: &Path, record: &mut Record) {
         let path = folder.join(LABELS);
         match path.exists().then(|| self.read_json(&record.id, &path)) {
-            Some(Ok(Labels { name, tags, note, .. })) => (record.name, record.tags, record.note) = (name, tags, note),
+            Some(Ok(LabelsFile { name, tags, note, .. })) => {
+                (record.name, record.tags, record.note) = (name, tags, note)
+            }
             Some(Err(Error::Input(newer))) => record.warnings.push(Warning::new(WarningKind::Storage, newer)),
             Some(Err(_)) => record.warnings.push(Warning::new(
                 WarningKind::Storage,
@@ -67,18 +69,18 @@ impl Store {
     }
 
     pub(super) fn has_unreadable_labels(&self, id: &str) -> bool {
-        self.file(id, LABELS).is_ok_and(|path| path.exists() && self.read_json::<Labels>(id, &path).is_err())
+        self.file(id, LABELS).is_ok_and(|path| path.exists() && self.read_json::<LabelsFile>(id, &path).is_err())
     }
 
-    fn relabel(&self, id: &str, change: impl FnOnce(Labels) -> Result<Labels>) -> Result<Record> {
+    fn update_labels(&self, id: &str, change: impl FnOnce(LabelsFile) -> Result<LabelsFile>) -> Result<Record> {
         let path = self.file(id, LABELS)?;
         let _lock_guard = self.lock_entries(EntryKind::Runs)?;
         // Damaged labels may be replaced, but not those of a newer version.
-        if let Err(newer @ Error::Input(_)) = self.read_json::<Labels>(id, &path) {
+        if let Err(newer @ Error::Input(_)) = self.read_json::<LabelsFile>(id, &path) {
             return Err(newer);
         }
         let Record { name, tags, note, .. } = self.read_record(id)?;
-        write_json(&path, &change(Labels { format: FORMAT, name, tags, note })?)?;
+        write_json(&path, &change(LabelsFile { format: FORMAT, name, tags, note })?)?;
         self.touch(EntryKind::Runs);
         self.record(id)
     }
@@ -91,7 +93,7 @@ fn check_length<'a>(text: &'a str, max_chars: usize, what: &str) -> Result<&'a s
 }
 
 /// The default name of a run, derived from its data's name.
-pub fn name_after(data: &Path) -> String {
+pub fn default_run_name(data: &Path) -> String {
     let name = crate::support::text::shorten(&crate::data::table_name(data), MAX_NAME_LENGTH - 1);
     if check_name(&name).is_ok() { name } else { format!("data-{}", name.trim()) }
 }

@@ -13,13 +13,13 @@ use std::time::Duration;
 use rustix::io::Errno;
 
 use super::LOCK;
-use super::heartbeat::{self, Heartbeat, LastBeat};
+use super::heartbeat::{self, Heartbeat, LatestHeartbeat};
 use crate::cluster::host_name;
 use crate::support::error::{Error, Result};
 
 const RETRY_PERIOD: Duration = Duration::from_millis(10);
 
-/// The right to work on a run or a sweep.
+/// The exclusive lock that a worker holds on a run or a sweep.
 pub struct WorkerLock {
     // Declared first, so that the heartbeat's file is gone before the lock is free.
     heartbeat: Heartbeat,
@@ -49,8 +49,8 @@ pub struct StoreLock {
 }
 
 impl StoreLock {
-    pub fn hold(path: &Path) -> Result<Self> {
-        let (file, link, host) = (hold(path)?, path.with_extension("host"), host_name());
+    pub fn acquire(path: &Path) -> Result<Self> {
+        let (file, link, host) = (acquire(path)?, path.with_extension("host"), host_name());
         loop {
             match symlink(&host, &link) {
                 Ok(()) => return Ok(Self { link: Some(link), _file: file }),
@@ -58,7 +58,7 @@ impl StoreLock {
                 // The file system has no links, or is full. Runs must still be deletable then.
                 Err(_) => return Ok(Self { link: None, _file: file }),
             }
-            // A link of this machine's was left by a killed process, since this process has the file lock.
+            // This process has the file lock, so a link that names this machine was left by a killed process.
             let is_abandoned = fs::read_link(&link).is_ok_and(|owner| owner == Path::new(&host))
                 || link.symlink_metadata().is_ok_and(|link| !heartbeat::is_recent(&link));
             if !is_abandoned {
@@ -80,14 +80,14 @@ impl Drop for StoreLock {
     }
 }
 
-/// Opens a file of the store for appending, creating it for its user alone.
+/// Opens a file of the store for appending, and creates it with permissions for its owner only.
 pub fn open_private(path: &Path) -> Result<File> {
     let opened = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
     opened.map_err(|error| Error::io("write", path, &error))
 }
 
 /// Waits for the lock, which is held until every copy of the file is closed.
-pub fn hold(path: &Path) -> Result<File> {
+pub fn acquire(path: &Path) -> Result<File> {
     let file = open_private(path)?;
     file.lock().map_err(|error| lock_error(path, &error))?;
     Ok(file)
@@ -108,16 +108,16 @@ pub(super) fn lock_error(path: &Path, error: &io::Error) -> Error {
 /// Whether the worker of the run or sweep in `folder` may be alive, on any machine. If that cannot be determined, the
 /// worker is assumed to be alive, because a dead worker's folder may be deleted or given to another worker.
 pub fn is_alive(folder: &Path) -> bool {
-    match (is_held(&folder.join(LOCK)), LastBeat::read(folder)) {
+    match (is_held(&folder.join(LOCK)), LatestHeartbeat::read(folder)) {
         (Ok(true), _) => true,
-        (Ok(false), beat) => beat.and_then(LastBeat::other_live_host).is_some(),
-        (Err(_), beat) => beat.is_none_or(|beat| beat.is_recent),
+        (Ok(false), heartbeat) => heartbeat.and_then(LatestHeartbeat::other_live_host).is_some(),
+        (Err(_), heartbeat) => heartbeat.is_none_or(|heartbeat| heartbeat.is_recent),
     }
 }
 
 /// Whether a worker on this machine may be alive in `folder`.
 pub fn is_alive_here(folder: &Path) -> bool {
-    is_alive(folder) && LastBeat::read(folder).is_none_or(|beat| beat.host == host_name())
+    is_alive(folder) && LatestHeartbeat::read(folder).is_none_or(|heartbeat| heartbeat.host == host_name())
 }
 
 /// The check takes a shared lock, so two viewers do not mistake each other for a worker.
@@ -137,7 +137,7 @@ fn is_held(path: &Path) -> io::Result<bool> {
 /// so that locks could not be tried.
 pub fn check_support(store: &Path) -> Result<bool> {
     let folder = store.ancestors().find(|folder| folder.exists());
-    let Some(probe) = folder.and_then(|folder| tempfile::tempfile_in(folder).ok()) else { return Ok(false) };
-    probe.lock().map_err(|error| lock_error(store, &error))?;
+    let Some(test_file) = folder.and_then(|folder| tempfile::tempfile_in(folder).ok()) else { return Ok(false) };
+    test_file.lock().map_err(|error| lock_error(store, &error))?;
     Ok(true)
 }

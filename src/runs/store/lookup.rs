@@ -15,10 +15,10 @@ impl Store {
     /// Resolves an id, `last`, a name, a unique id prefix or `SWEEP/best` to a run id. If runs share a name, the newest
     /// wins.
     pub fn find(&self, reference: &str) -> Result<RunId> {
-        self.check_unambiguous(reference, self.newest(reference)?, &[EntryKind::Runs]).map(RunId::new)
+        self.check_unambiguous(reference, self.newest_match(reference)?, &[EntryKind::Runs]).map(RunId::new)
     }
 
-    /// As [`Store::find`], for a command that changes the run, and so takes no prefix.
+    /// As [`Store::find`], for a command that changes the run, and so does not accept an id prefix.
     pub fn find_exact(&self, reference: &str) -> Result<RunId> {
         self.refuse_prefix(reference)?;
         self.find(reference)
@@ -28,8 +28,8 @@ impl Store {
     pub fn find_any(&self, reference: &str) -> Result<EntryId> {
         let sweep = self.sweeps_named(reference)?.pop();
         let is_newer = |sweep: &Sweep, id: &str| self.record(id).is_ok_and(|run| run.created < sweep.created);
-        let found = match (self.newest(reference), sweep) {
-            _ if EntryKind::of(reference) == EntryKind::Sweeps && self.holds(reference) => Ok(reference.to_owned()),
+        let found = match (self.newest_match(reference), sweep) {
+            _ if EntryKind::of(reference) == EntryKind::Sweeps && self.contains(reference) => Ok(reference.to_owned()),
             (Ok(id), Some(sweep)) if id == reference || !is_newer(&sweep, &id) => Ok(id),
             (_, Some(sweep)) => Ok(sweep.id.into()),
             (found, None) => found,
@@ -39,7 +39,7 @@ impl Store {
 
     /// Like [`Store::find_any`], but `last` resolves to a sweep if that is the newest entry and `accepts_sweep` returns
     /// true for it. Id prefixes are rejected.
-    pub fn find_work(&self, reference: &str, accepts_sweep: fn(&Sweep) -> bool) -> Result<EntryId> {
+    pub fn find_run_or_sweep(&self, reference: &str, accepts_sweep: fn(&Sweep) -> bool) -> Result<EntryId> {
         self.refuse_prefix(reference)?;
         let Some(id) = self.ids(EntryKind::Sweeps)?.pop().filter(|_| reference == "last") else {
             return self.find_any(reference);
@@ -52,68 +52,70 @@ impl Store {
         if is_latest { Ok(EntryId::new(id)) } else { self.find_any(reference) }
     }
 
-    /// As [`Store::find_any`], but refuses a prefix, and refuses to pick among those that share a name.
-    pub fn find_only(&self, reference: &str) -> Result<String> {
+    /// As [`Store::find_any`], but refuses a prefix, and fails if several runs or sweeps have the name.
+    pub fn find_unique(&self, reference: &str) -> Result<String> {
         self.refuse_prefix(reference)?;
-        if EntryKind::of(reference) == EntryKind::Sweeps && self.holds(reference) {
+        if EntryKind::of(reference) == EntryKind::Sweeps && self.contains(reference) {
             return Ok(reference.to_owned());
         }
-        let mut ids = self.matches(reference)?;
+        let mut ids = self.matching_run_ids(reference)?;
         if !ids.iter().any(|id| id == reference) {
             ids.extend(self.sweeps_named(reference)?.into_iter().map(|sweep| String::from(sweep.id)));
         }
         match ids.as_slice() {
-            [] => Err(self.unknown(reference)),
+            [] => Err(self.unknown_run_error(reference)),
             [id] => self.check_unambiguous(reference, id.clone(), RUNS_AND_SWEEPS),
-            several => Err(ambiguous(reference, several)),
+            several => Err(ambiguous_error(reference, several)),
         }
     }
 
     /// Rejects an id prefix: the user may mean run 0001 by `001`, yet it is a prefix of 0010.
     fn refuse_prefix(&self, reference: &str) -> Result<()> {
-        let typed = reference.strip_suffix("/best").unwrap_or(reference);
-        if typed.is_empty() || exact_id(typed).is_some() {
+        let id_text = reference.strip_suffix("/best").unwrap_or(reference);
+        if id_text.is_empty() || exact_id(id_text).is_some() {
             return Ok(());
         }
-        let Some(id) = self.ids(EntryKind::Runs)?.into_iter().find(|id| id.starts_with(typed)) else { return Ok(()) };
+        let Some(id) = self.ids(EntryKind::Runs)?.into_iter().find(|id| id.starts_with(id_text)) else { return Ok(()) };
         Err(Error::input(format!(
-            "\"{typed}\" is only the start of an id such as {id}, and a command that changes a run needs the whole id. \
+            "\"{id_text}\" is only the start of an id such as {id}, and a command that changes a run needs the whole id. \
              `hothouse runs` lists them"
         )))
     }
 
     /// The best trial so far of a sweep. `reference` is the sweep's id or name, `last`, or one of its trials.
-    fn best_of(&self, reference: &str) -> Result<RunId> {
-        let latest = if reference == "last" { self.ids(EntryKind::Sweeps)?.pop() } else { None };
+    fn best_trial(&self, reference: &str) -> Result<RunId> {
+        let newest_sweep = if reference == "last" { self.ids(EntryKind::Sweeps)?.pop() } else { None };
         let by_name = self.sweeps_named(reference)?.pop();
         let by_name = by_name
             .map(|sweep| self.check_unambiguous(reference, sweep.id.into(), &[EntryKind::Sweeps]))
             .transpose()?;
-        let by_id = Some(reference.to_owned()).filter(|id| EntryKind::of(id) == EntryKind::Sweeps && self.holds(id));
-        let id = match latest.or(by_id).or(by_name) {
-            None if self.newest(reference).is_ok() => self.record(&self.find(reference)?)?.sweep.map(String::from),
+        let by_id = Some(reference.to_owned()).filter(|id| EntryKind::of(id) == EntryKind::Sweeps && self.contains(id));
+        let id = match newest_sweep.or(by_id).or(by_name) {
+            None if self.newest_match(reference).is_ok() => {
+                self.record(&self.find(reference)?)?.sweep.map(String::from)
+            }
             id => id,
         };
         let id =
             id.ok_or_else(|| Error::input(format!("there is no sweep \"{reference}\". `hothouse sweeps` lists them")))?;
         let sweep = self.sweep(&id)?;
-        if let Some(best) = sweep.best.clone().filter(|best| sweep.status == Status::Finished && self.holds(best)) {
+        if let Some(best) = sweep.best.clone().filter(|best| sweep.status == Status::Finished && self.contains(best)) {
             return Ok(best);
         }
-        self.check_trials(&sweep)?;
-        let leading = self.trials(&id)?.into_iter().find(|trial| trial.model_hash.is_some()).map(|trial| trial.id);
-        leading.ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
+        self.require_readable_trials(&sweep)?;
+        let best_so_far = self.trials(&id)?.into_iter().find(|trial| trial.model_hash.is_some()).map(|trial| trial.id);
+        best_so_far.ok_or_else(|| Error::input(format!("no trial of sweep {id} has a model yet")))
     }
 
     /// Whether `reference` matches no run or sweep at all, as opposed to being ambiguous or otherwise failing.
     pub(super) fn matches_nothing(&self, reference: &str) -> bool {
-        self.matches(reference).is_ok_and(|ids| ids.is_empty())
+        self.matching_run_ids(reference).is_ok_and(|ids| ids.is_empty())
             && self.sweeps_named(reference).is_ok_and(|sweeps| sweeps.is_empty())
     }
 
     /// The newest readable run that matches `reference`.
-    fn newest(&self, reference: &str) -> Result<String> {
-        self.matches(reference)?.pop().ok_or_else(|| self.unknown(reference))
+    fn newest_match(&self, reference: &str) -> Result<String> {
+        self.matching_run_ids(reference)?.pop().ok_or_else(|| self.unknown_run_error(reference))
     }
 
     fn sweeps_named(&self, name: &str) -> Result<Vec<Sweep>> {
@@ -121,13 +123,13 @@ impl Store {
         Ok(sweeps.filter(|sweep| sweep.name == name).collect())
     }
 
-    fn matches(&self, reference: &str) -> Result<Vec<String>> {
+    fn matching_run_ids(&self, reference: &str) -> Result<Vec<String>> {
         if let Some(sweep) = reference.strip_suffix("/best") {
-            return Ok(vec![self.best_of(sweep)?.into()]);
+            return Ok(vec![self.best_trial(sweep)?.into()]);
         }
         // An id is never treated as a prefix: `100` does not match run 1000 after run 0100 is deleted.
         if let Some(id) = exact_id(reference) {
-            return Ok(Vec::from_iter(self.holds(&id).then_some(id)));
+            return Ok(Vec::from_iter(self.contains(&id).then_some(id)));
         }
         let mut ids = self.ids(EntryKind::Runs)?;
         if reference == "last" {
@@ -139,10 +141,10 @@ impl Store {
             return Ok(named);
         }
         ids.retain(|id| id.starts_with(reference));
-        if ids.len() > 1 { Err(ambiguous(reference, &ids)) } else { Ok(ids) }
+        if ids.len() > 1 { Err(ambiguous_error(reference, &ids)) } else { Ok(ids) }
     }
 
-    fn unknown(&self, reference: &str) -> Error {
+    fn unknown_run_error(&self, reference: &str) -> Error {
         let Listing { runs, sweeps, .. } = self.list().unwrap_or_default();
         if sweeps.iter().any(|sweep| sweep.id == reference || sweep.name == reference) {
             return Error::input(format!("{reference} is a sweep. Name one of its trials, such as {reference}/best"));
@@ -161,8 +163,8 @@ impl Store {
         Error::input(format!("there is no run \"{reference}\" in {}. {advice}", self.root().display()))
     }
 
-    /// The latest run that kept exactly this model, which may have come from a file.
-    pub fn run_of_model(&self, model: &Model) -> Option<RunId> {
+    /// The most recent run whose model has the same hash as `model`.
+    pub fn find_run_with_model(&self, model: &Model) -> Option<RunId> {
         let hash = Some(model.hash());
         self.list().ok()?.runs.into_iter().rfind(|run| run.model_hash == hash).map(|run| run.id)
     }
@@ -176,22 +178,28 @@ impl Store {
         let Listing { runs, damaged, .. } = self.list()?;
         // To order a sweep against runs, use the number of its last trial.
         let run_order = |id: &str| match EntryKind::of(id) {
-            EntryKind::Runs => number(id),
+            EntryKind::Runs => entry_number(id),
             EntryKind::Sweeps => {
-                runs.iter().rfind(|run| run.sweep.as_deref() == Some(id)).and_then(|run| number(&run.id))
+                runs.iter().rfind(|run| run.sweep.as_deref() == Some(id)).and_then(|run| entry_number(&run.id))
             }
         };
-        let is_no_older = |other: &str| match EntryKind::of(other) == EntryKind::of(&id) {
-            true => number(other) >= number(&id),
+        let is_at_least_as_new = |other: &str| match EntryKind::of(other) == EntryKind::of(&id) {
+            true => entry_number(other) >= entry_number(&id),
             false => run_order(other) > run_order(&id),
         };
-        let is_newer_candidate = |other: &&str| kinds.contains(&EntryKind::of(other)) && is_no_older(other);
-        let unnamed = runs
+        let is_newer_candidate = |other: &&str| kinds.contains(&EntryKind::of(other)) && is_at_least_as_new(other);
+        let runs_with_unreadable_names = runs
             .iter()
             .map(|run| run.id.as_str())
             .filter(is_newer_candidate)
             .filter(|run| self.has_unreadable_labels(run));
-        match damaged.iter().map(|(other, _)| other.as_str()).filter(is_newer_candidate).chain(unnamed).next() {
+        match damaged
+            .iter()
+            .map(|(other, _)| other.as_str())
+            .filter(is_newer_candidate)
+            .chain(runs_with_unreadable_names)
+            .next()
+        {
             Some(other) => Err(Error::input(format!(
                 "\"{reference}\" may or may not mean {} {other}, whose name cannot be read; `hothouse show {other}` \
                  says why. Give an id, such as {id}",
@@ -202,11 +210,14 @@ impl Store {
     }
 
     /// Refuses to rank a sweep's trials while one of them may be unreadable.
-    fn check_trials(&self, sweep: &Sweep) -> Result<()> {
+    fn require_readable_trials(&self, sweep: &Sweep) -> Result<()> {
         let Listing { runs, damaged, .. } = self.list()?;
-        let are_all_known = sweep.leaderboard(&runs).len() >= sweep.trials as usize;
-        let before = runs.iter().rfind(|run| run.created < sweep.created).and_then(|run| number(&run.id));
-        let may_be_trial = |id: &str| !are_all_known && EntryKind::of(id) == EntryKind::Runs && number(id) > before;
+        let are_all_trials_readable = sweep.leaderboard(&runs).len() >= sweep.trials as usize;
+        let last_run_before_sweep =
+            runs.iter().rfind(|run| run.created < sweep.created).and_then(|run| entry_number(&run.id));
+        let may_be_trial = |id: &str| {
+            !are_all_trials_readable && EntryKind::of(id) == EntryKind::Runs && entry_number(id) > last_run_before_sweep
+        };
         damaged.iter().find(|(id, _)| may_be_trial(id)).map_or(Ok(()), |(id, _)| {
             Err(Error::input(format!(
                 "run {id} cannot be read, and may be the best trial of sweep {0}. Give an id: `hothouse show {0}` \
@@ -224,12 +235,12 @@ fn exact_id(reference: &str) -> Option<String> {
     Some(EntryKind::Runs.id_of(number)).filter(|id| id == reference || number.to_string() == reference)
 }
 
-fn ambiguous(reference: &str, ids: &[String]) -> Error {
-    let newest = ids[ids.len().saturating_sub(5)..].join(", ");
-    let more = if ids.len() > 5 { "…, " } else { "" };
-    Error::input(format!("\"{reference}\" matches {} runs ({more}{newest}). Give one id", ids.len()))
+fn ambiguous_error(reference: &str, ids: &[String]) -> Error {
+    let newest_ids = ids[ids.len().saturating_sub(5)..].join(", ");
+    let ellipsis = if ids.len() > 5 { "…, " } else { "" };
+    Error::input(format!("\"{reference}\" matches {} runs ({ellipsis}{newest_ids}). Give one id", ids.len()))
 }
 
-fn number(id: &str) -> Option<u64> {
+fn entry_number(id: &str) -> Option<u64> {
     EntryKind::of(id).number_of(id)
 }

@@ -3,11 +3,11 @@
 //! [`Store`] only finds, reads, writes and locks files. An operation on runs is a function that takes a `&Store`.
 
 pub(super) mod checkpoint;
-mod earlier_factors;
-mod earlier_trees;
 pub(super) mod folders;
 pub(super) mod heartbeat;
 pub(super) mod index;
+mod initial_factors;
+mod initial_trees;
 pub(super) mod input;
 pub(super) mod journal;
 pub(super) mod labels;
@@ -24,10 +24,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use self::folders::EntryKind;
-use self::heartbeat::LastBeat;
+use self::heartbeat::LatestHeartbeat;
 use self::lock::WorkerLock;
 use super::record::{Record, Status};
-use super::{Index, Listing, Split, Sweep, TICK, Tail};
+use super::{Index, JournalReader, Listing, Split, Sweep, TICK};
 use crate::config::{Config, SweepConfig};
 use crate::runs::{RunId, SweepId};
 use crate::support::error::{Error, Result};
@@ -97,16 +97,17 @@ impl Store {
         lock::check_support(&self.root)
     }
 
-    /// Stores a new run of `config`, to be trained here or detached. Any `[sweep]` is left out.
+    /// Stores a new run of `config`, to be trained in this process or by a background worker. Any
+    /// `[sweep]` is left out.
     pub fn create(&self, config: &Config) -> Result<NewRun> {
         let mut config = Config { sweep: SweepConfig::default(), ..config.clone() };
         config.resolve_paths(Path::new("."));
         self.add(Record::new(&config), &config)
     }
 
-    /// The run as it is now. While it trains, its record is at most about a second behind.
+    /// Reads the run's current record. While it trains, its record is at most about a second behind.
     pub fn record(&self, id: &str) -> Result<Record> {
-        let (mut record, has_died) = self.probe(id, || self.read_record(id), |record| record.status)?;
+        let (mut record, has_died) = self.read_with_liveness(id, || self.read_record(id), |record| record.status)?;
         if has_died {
             record.abandon();
         }
@@ -141,8 +142,8 @@ impl Store {
     }
 
     /// A reader at the start of the run's journal.
-    pub fn tail(&self, id: &str) -> Result<Tail> {
-        Ok(Tail::new(self.file(id, JOURNAL)?))
+    pub fn journal_reader(&self, id: &str) -> Result<JournalReader> {
+        Ok(JournalReader::new(self.file(id, JOURNAL)?))
     }
 
     /// Where a detached worker's stderr goes.
@@ -169,7 +170,7 @@ impl Store {
             to_delete.insert(id.clone());
         }
         to_delete.iter().try_for_each(|id| self.check_ended(id))?;
-        let removed = to_delete.iter().try_for_each(|id| self.retire(id).map(|()| deleted(id)));
+        let removed = to_delete.iter().try_for_each(|id| self.delete_permanently(id).map(|()| deleted(id)));
         tables::remove_unused(self.root());
         removed
     }
@@ -197,7 +198,7 @@ impl Store {
     }
 
     fn other_live_host(&self, id: &str) -> Option<String> {
-        LastBeat::read(&self.folder(id).ok()?)?.other_live_host()
+        LatestHeartbeat::read(&self.folder(id).ok()?)?.other_live_host()
     }
 
     pub(super) fn add(&self, record: Record, config: &Config) -> Result<NewRun> {
@@ -211,12 +212,17 @@ impl Store {
     }
 
     /// Returns the result of `read`, and whether the entry's worker exited without recording a final status.
-    fn probe<T>(&self, id: &str, read: impl Fn() -> Result<T>, status: fn(&T) -> Status) -> Result<(T, bool)> {
+    fn read_with_liveness<T>(
+        &self,
+        id: &str,
+        read: impl Fn() -> Result<T>,
+        status: fn(&T) -> Status,
+    ) -> Result<(T, bool)> {
         let first = read()?;
         if !status(&first).is_active() || lock::is_alive(&self.folder(id)?) {
             return Ok((first, false));
         }
-        // The worker may have recorded its end between the read and the probe, and another may have resumed it.
+        // The worker may have recorded its end between the read and the lock check, and another may have resumed it.
         let second = read()?;
         let has_died = status(&second).is_active() && !lock::is_alive(&self.folder(id)?);
         Ok((second, has_died))
@@ -245,7 +251,7 @@ impl Store {
     }
 
     pub fn sweep(&self, id: &str) -> Result<Sweep> {
-        let (sweep, has_died) = self.probe(id, || self.read_sweep(id), |sweep| sweep.status)?;
+        let (sweep, has_died) = self.read_with_liveness(id, || self.read_sweep(id), |sweep| sweep.status)?;
         Ok(if has_died { Sweep { status: Status::Died, waiting: None, ..sweep } } else { sweep })
     }
 
@@ -266,11 +272,11 @@ impl Store {
     }
 
     /// Takes the lock of a run or a sweep that has ended, and withdraws any request to stop it.
-    pub(super) fn claim(&self, id: &str) -> Result<WorkerLock> {
+    pub(super) fn lock_for_worker(&self, id: &str) -> Result<WorkerLock> {
         let began = Instant::now();
         // Retry, because viewers also hold the lock briefly when they check whether a worker is alive.
         let lock = loop {
-            if let Some(lock) = self.try_claim(id)? {
+            if let Some(lock) = self.try_lock_for_worker(id)? {
                 break lock;
             }
             if self.status(id)?.is_active() || began.elapsed() > EXIT_TIMEOUT {
@@ -288,8 +294,8 @@ impl Store {
         Ok(lock)
     }
 
-    /// `None` if another process has the run or sweep, on this machine or another.
-    fn try_claim(&self, id: &str) -> Result<Option<WorkerLock>> {
+    /// `None` if another process holds the lock of the run or sweep, on this machine or another.
+    fn try_lock_for_worker(&self, id: &str) -> Result<Option<WorkerLock>> {
         let path = self.file(id, LOCK)?;
         let file = lock::open_private(&path)?;
         let _lock_guard = self.lock_entries(EntryKind::of(id))?;
@@ -302,12 +308,13 @@ impl Store {
     }
 
     /// Reads the record of a run whose lock this process holds, and marks the run as having no worker.
-    pub(super) fn abandoned(&self, id: &str) -> Result<Record> {
+    pub(super) fn read_abandoned_record(&self, id: &str) -> Result<Record> {
         let mut record = self.read_record(id)?;
         record.abandon();
         Ok(record)
     }
 
+    /// Marks an ended run as queued again, so that it can be resumed.
     pub(super) fn reopen(&self, record: Record, lock: WorkerLock) -> Result<NewRun> {
         let record = Record { resuming: Some(record.status), status: Status::Queued, error: None, ..record };
         self.save_record(&record)?;
@@ -323,7 +330,7 @@ impl Store {
         Ok(())
     }
 
-    /// Waits until the run has ended or `is_done` says so.
+    /// Waits until the run has ended or `is_done` returns true.
     pub fn wait(&self, id: &str, is_done: impl Fn(&Record) -> bool) -> Result<Record> {
         poll(|| self.record(id), |record| !record.status.is_active() || is_done(record))
     }

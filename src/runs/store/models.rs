@@ -11,55 +11,57 @@ use crate::runs::{Record, RunId, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-enum Source {
+enum ModelSource {
     Run(RunId),
     File(PathBuf),
 }
 
 impl Store {
-    /// The trees that the run kept.
+    /// Loads the run's tree model.
     pub fn model(&self, id: &str) -> Result<Model> {
         let record = self.record(id)?;
         if !record.kind.has_trees() {
-            return Err(not_trees(id, &format!("run {id}")));
+            return Err(not_trees_error(id, &format!("run {id}")));
         }
-        let (hash, path) = self.kept_file(&record, MODEL)?;
+        let (hash, path) = self.saved_model_file(&record, MODEL)?;
         let mut model = Model::read(&path)?;
         if model.hash() != hash {
-            // As in `factors`, the worker may have been killed after it wrote the final model.
-            let earlier = Model::read(&self.validation_model(&record)?).ok();
-            model = earlier.filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))?;
+            // As in `recommender`, the worker may have been killed after it wrote the final model.
+            let validation_model = Model::read(&self.validation_model_path(&record)?).ok();
+            model =
+                validation_model.filter(|model| model.hash() == hash).ok_or_else(|| damaged_model_error(&path, id))?;
         }
         self.with_threshold(id, model)
     }
 
-    /// The trees of the validation stage, which did not learn from the last fold's validation rows.
+    /// The model from before the final fit, which was not trained on the last fold's validation rows.
     pub(in crate::runs) fn validation_trees(&self, record: &Record) -> Result<Model> {
         if record.final_fit.is_none() {
             return self.model(&record.id);
         }
-        self.with_threshold(&record.id, Model::read(&self.validation_model(record)?)?)
+        self.with_threshold(&record.id, Model::read(&self.validation_model_path(record)?)?)
     }
 
-    /// The factorization that the run kept. Only its header is read.
-    pub fn factors(&self, id: &str) -> Result<StoredModel> {
+    /// Opens the run's recommender model. Only its header is read.
+    pub fn recommender(&self, id: &str) -> Result<StoredModel> {
         let record = self.record(id)?;
         if !record.kind.is_recommender() {
-            return Err(not_factors(id, &format!("run {id}")));
+            return Err(not_recommender_error(id, &format!("run {id}")));
         }
-        let (hash, path) = self.kept_file(&record, FACTORS)?;
+        let (hash, path) = self.saved_model_file(&record, FACTORS)?;
         let model = StoredModel::open(&path)?;
         if model.hash() == hash {
             return Ok(model);
         }
         // The final model is written before the record that holds its hash, and the worker may have been killed in
         // between.
-        let earlier = StoredModel::open(&self.validation_model(&record)?).ok();
-        earlier.filter(|model| model.hash() == hash).ok_or_else(|| damaged(&path, id))
+        let validation_model = StoredModel::open(&self.validation_model_path(&record)?).ok();
+        validation_model.filter(|model| model.hash() == hash).ok_or_else(|| damaged_model_error(&path, id))
     }
 
-    /// The recommender that was scored on the run's test set, or else on its validation pairs, which its file holds.
-    pub fn held_out_factors(&self, id: &str, is_test: bool) -> Result<StoredModel> {
+    /// Opens the recommender that was scored on the test set if `is_test`, or else the one scored on the validation set.
+    /// Its file also contains those held-out pairs.
+    pub fn held_out_recommender(&self, id: &str, is_test: bool) -> Result<StoredModel> {
         let record = self.record(id)?;
         let model = match (is_test, record.final_fit) {
             (true, _) if record.metrics.test.is_empty() => {
@@ -68,8 +70,8 @@ impl Store {
                 )));
             }
             (true, _) => StoredModel::open(&self.file(id, TEST_FACTORS)?)?,
-            (false, Some(_)) => StoredModel::open(&self.validation_model(&record)?)?,
-            (false, None) => self.factors(id)?,
+            (false, Some(_)) => StoredModel::open(&self.validation_model_path(&record)?)?,
+            (false, None) => self.recommender(id)?,
         };
         if !model.has_held_out() {
             return Err(Error::input(format!(
@@ -82,20 +84,20 @@ impl Store {
     /// The trees of the run that `reference` names, or else of the model file at that path.
     pub fn find_model(&self, reference: &str) -> Result<Model> {
         match self.source(reference)? {
-            Source::Run(id) => self.model(&id),
-            Source::File(path) if stored::is_model_file(&path) => Err(not_trees(reference, reference)),
-            Source::File(path) => Model::read(&path),
+            ModelSource::Run(id) => self.model(&id),
+            ModelSource::File(path) if stored::is_model_file(&path) => Err(not_trees_error(reference, reference)),
+            ModelSource::File(path) => Model::read(&path),
         }
     }
 
-    /// As [`Store::find_model`], for a factorization.
-    pub fn find_factors(&self, reference: &str) -> Result<StoredModel> {
+    /// As [`Store::find_model`], for a recommender.
+    pub fn find_recommender(&self, reference: &str) -> Result<StoredModel> {
         match self.source(reference)? {
-            Source::Run(id) => self.factors(&id),
-            Source::File(path) if !stored::is_model_file(&path) && Model::read(&path).is_ok() => {
-                Err(not_factors(reference, reference))
+            ModelSource::Run(id) => self.recommender(&id),
+            ModelSource::File(path) if !stored::is_model_file(&path) && Model::read(&path).is_ok() => {
+                Err(not_recommender_error(reference, reference))
             }
-            Source::File(path) => StoredModel::open(&path),
+            ModelSource::File(path) => StoredModel::open(&path),
         }
     }
 
@@ -107,18 +109,18 @@ impl Store {
 
     /// Whether `reference` names a file rather than a run.
     pub fn is_model_file(&self, reference: &str) -> bool {
-        matches!(self.source(reference), Ok(Source::File(_)))
+        matches!(self.source(reference), Ok(ModelSource::File(_)))
     }
 
-    pub fn is_factorization(&self, reference: &str) -> bool {
+    pub fn is_recommender_model(&self, reference: &str) -> bool {
         self.source(reference).is_ok_and(|source| match source {
-            Source::Run(id) => self.record(&id).is_ok_and(|record| record.kind.is_recommender()),
-            Source::File(path) => stored::is_model_file(&path),
+            ModelSource::Run(id) => self.record(&id).is_ok_and(|record| record.kind.is_recommender()),
+            ModelSource::File(path) => stored::is_model_file(&path),
         })
     }
 
-    /// The hash of the model that was kept, and its file.
-    fn kept_file<'a>(&self, record: &'a Record, name: &str) -> Result<(&'a str, PathBuf)> {
+    /// The hash and the path of the run's saved model.
+    fn saved_model_file<'a>(&self, record: &'a Record, name: &str) -> Result<(&'a str, PathBuf)> {
         let (id, path) = (&record.id, self.file(&record.id, name)?);
         match (record.saved_model_hash(), path.try_exists()) {
             (Ok(_), Ok(false)) => Err(Error::other(format!(
@@ -134,11 +136,11 @@ impl Store {
         }
     }
 
-    fn source(&self, reference: &str) -> Result<Source> {
+    fn source(&self, reference: &str) -> Result<ModelSource> {
         let file = files::expand_home(reference.as_ref());
         match self.find(reference) {
-            Ok(id) => Ok(Source::Run(id)),
-            Err(_) if file.is_file() => Ok(Source::File(file)),
+            Ok(id) => Ok(ModelSource::Run(id)),
+            Err(_) if file.is_file() => Ok(ModelSource::File(file)),
             Err(_) if (file.extension().is_some() || reference.contains('/')) && self.matches_nothing(reference) => {
                 Err(Error::input(format!("there is no model file {reference}, and no run of that name")))
             }
@@ -146,13 +148,13 @@ impl Store {
         }
     }
 
-    /// The path of the validation model after the final model has replaced it. The checkpoint depends on this file.
-    pub(in crate::runs) fn validation_model(&self, record: &Record) -> Result<PathBuf> {
+    /// The path of the validation model after the final fit has replaced the model file. The checkpoint depends on this file.
+    pub(in crate::runs) fn validation_model_path(&self, record: &Record) -> Result<PathBuf> {
         self.file(&record.id, &format!("validation-{}", model_file(record)))
     }
 
     pub(in crate::runs) fn keep_validation_model(&self, record: &Record) -> Result<()> {
-        let (model_path, copy_path) = (self.file(&record.id, model_file(record))?, self.validation_model(record)?);
+        let (model_path, copy_path) = (self.file(&record.id, model_file(record))?, self.validation_model_path(record)?);
         // If the copy exists, an earlier attempt was killed, and the model file may already be that attempt's final
         // model.
         if copy_path.exists() || fs::hard_link(&model_path, &copy_path).is_ok() {
@@ -166,19 +168,19 @@ pub fn model_file(record: &Record) -> &'static str {
     if record.kind.is_recommender() { FACTORS } else { MODEL }
 }
 
-fn not_trees(reference: &str, name: &str) -> Error {
+fn not_trees_error(reference: &str, name: &str) -> Error {
     Error::input(format!(
-        "{name} is a factorization, which has no trees or features. Use: hothouse recommend \
+        "{name} is a recommender, which has no trees or features. Use: hothouse recommend \
          {reference} --user ID"
     ))
 }
 
-fn not_factors(reference: &str, name: &str) -> Error {
+fn not_recommender_error(reference: &str, name: &str) -> Error {
     Error::input(format!(
         "{name} is boosted trees, which predict rows and have no users or items. Use: hothouse predict {reference} DATA"
     ))
 }
 
-fn damaged(path: &Path, id: &str) -> Error {
+fn damaged_model_error(path: &Path, id: &str) -> Error {
     Error::other(format!("{} is damaged. `hothouse replay {id}` trains the model again", path.display()))
 }

@@ -1,6 +1,6 @@
 //! Reads the `config.toml` of a run or a sweep, and refuses one that was cut short.
 //!
-//! The first lines of a config are a valid config too, in which the settings that were lost have their defaults. But a
+//! A truncated config is still valid TOML, and its lost settings would silently get their defaults. But a
 //! stored config spells out every setting in a fixed order, so it is complete if it has the last setting and ends with
 //! a newline.
 
@@ -36,7 +36,7 @@ mod tests {
     use crate::config::{Feedback, ModelKind};
 
     #[test]
-    fn a_stored_config_that_is_cut_at_any_line_is_refused() {
+    fn truncated_config_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config.toml");
         for kind in [ModelKind::Trees, ModelKind::Als] {

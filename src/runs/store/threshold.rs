@@ -19,7 +19,7 @@ const THRESHOLD: &str = "threshold.json";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct ThresholdFile {
     format: u32,
     /// The hash of the model that the threshold was chosen for.
     model_hash: String,
@@ -30,19 +30,21 @@ struct Stored {
     accuracy: Option<Metrics>,
 }
 
-/// Added to a record when it is read for display. It is never written to `run.json`.
+/// The threshold that is added to a record when the record is read for display. It is never written to `run.json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SavedThreshold {
     pub value: f64,
-    /// The scores that training recorded. Present when the record's accuracies are at the threshold instead.
+    /// The scores that training recorded, kept here when the record's accuracies have been replaced by those at the
+    /// threshold.
     #[serde(skip_serializing_if = "Option::is_none")]
-    metrics_without: Option<Metrics>,
+    #[serde(rename = "metrics_without")]
+    metrics_without_threshold: Option<Metrics>,
 }
 
 impl Record {
     /// The threshold at which the accuracies in `metrics` were measured, if any.
     pub fn accuracy_threshold(&self) -> Option<f64> {
-        self.threshold.as_ref().filter(|saved| saved.metrics_without.is_some()).map(|saved| saved.value)
+        self.threshold.as_ref().filter(|saved| saved.metrics_without_threshold.is_some()).map(|saved| saved.value)
     }
 
     /// The saved threshold, and whether the accuracies that are shown use it.
@@ -57,9 +59,9 @@ impl Record {
         Some(value + remark)
     }
 
-    /// The record as training left it.
+    /// The record as training wrote it, with the threshold and its accuracies removed.
     pub(in crate::runs) fn without_threshold(mut self) -> Self {
-        if let Some(metrics) = self.threshold.take().and_then(|saved| saved.metrics_without) {
+        if let Some(metrics) = self.threshold.take().and_then(|saved| saved.metrics_without_threshold) {
             self.metrics = metrics;
         }
         self
@@ -75,7 +77,7 @@ impl Store {
         threshold: Threshold,
         accuracy: Option<Metrics>,
     ) -> Result<()> {
-        self.write_threshold(id, Stored { format: FORMAT, model_hash, threshold, accuracy })
+        self.write_threshold(id, ThresholdFile { format: FORMAT, model_hash, threshold, accuracy })
     }
 
     pub(in crate::runs) fn remove_threshold(&self, id: &str) -> Result<()> {
@@ -95,23 +97,26 @@ impl Store {
         }
         let Ok(Some(stored)) = self.stored_threshold(&record.id) else { return };
         let accuracy = stored.accuracy.filter(|_| record.model_hash.as_ref() == Some(&stored.model_hash));
-        let metrics_without = accuracy.is_some().then(|| record.metrics.clone());
+        let metrics_without_threshold = accuracy.is_some().then(|| record.metrics.clone());
         if let Some(accuracy) = accuracy {
             record.metrics.train.update(&accuracy.train);
             record.metrics.valid.update(&accuracy.valid);
             record.metrics.test.update(&accuracy.test);
         }
-        record.threshold = Some(SavedThreshold { value: stored.threshold.value, metrics_without });
+        record.threshold = Some(SavedThreshold { value: stored.threshold.value, metrics_without_threshold });
     }
 
-    /// Copies a threshold to a refit, which has no held-out rows to choose one on. The value is kept, but its goal is
-    /// dropped because it may no longer be met.
+    /// Copies a threshold to a refit, which has no held-out rows to choose one on. The value is kept, but the goal that
+    /// it was chosen for, such as a precision, is dropped because the new model may not meet it.
     pub(in crate::runs) fn copy_threshold(&self, from: &str, to: &str) -> Result<()> {
         let Some(stored) = self.stored_threshold(from)? else { return Ok(()) };
-        self.write_threshold(to, Stored { threshold: Threshold::at(stored.threshold.value), accuracy: None, ..stored })
+        self.write_threshold(
+            to,
+            ThresholdFile { threshold: Threshold::at(stored.threshold.value), accuracy: None, ..stored },
+        )
     }
 
-    fn write_threshold(&self, id: &str, stored: Stored) -> Result<()> {
+    fn write_threshold(&self, id: &str, stored: ThresholdFile) -> Result<()> {
         write_json(&self.file(id, THRESHOLD)?, &stored).map(|()| self.touch(EntryKind::Runs))
     }
 
@@ -131,7 +136,7 @@ impl Store {
         Ok(model)
     }
 
-    fn stored_threshold(&self, id: &str) -> Result<Option<Stored>> {
+    fn stored_threshold(&self, id: &str) -> Result<Option<ThresholdFile>> {
         let path = self.file(id, THRESHOLD)?;
         let json = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -141,8 +146,9 @@ impl Store {
             || Error::other(format!("{} is damaged. `hothouse threshold {id} --clear` removes it", path.display()));
         let Versioned { format } = serde_json::from_slice(&json).map_err(|_| damaged())?;
         check_format(&path, format, FORMAT)?;
-        let stored =
-            serde_json::from_slice::<Stored>(&json).ok().filter(|stored| (0.0..=1.0).contains(&stored.threshold.value));
+        let stored = serde_json::from_slice::<ThresholdFile>(&json)
+            .ok()
+            .filter(|stored| (0.0..=1.0).contains(&stored.threshold.value));
         stored.map(Some).ok_or_else(damaged)
     }
 }

@@ -138,7 +138,7 @@ impl NewSweep {
     }
 
     pub fn resume(store: &Store, id: &SweepId) -> Result<Self> {
-        let lock = store.claim(id)?;
+        let lock = store.lock_for_worker(id)?;
         let sweep = store.read_sweep(id)?;
         if sweep.status == Status::Finished {
             return Err(Error::input(format!(

@@ -94,6 +94,6 @@ fn compare_recommenders(
 
     let (default_pairs, default_estimate) = of_defaults?;
     let is_test = false;
-    let (leader_pairs, leader_estimate) = estimate(store.held_out_factors(&leader.id, is_test))?;
+    let (leader_pairs, leader_estimate) = estimate(store.held_out_recommender(&leader.id, is_test))?;
     PairedDifference::new(metric, &leader_estimate, &default_estimate).filter(|_| leader_pairs == default_pairs)
 }

@@ -200,7 +200,7 @@ impl<'a> Search<'a> {
     fn task<'t>(&self, number: u32, trials: &'t [Trial], rung: usize) -> Option<Task<'t>> {
         let trial = trials.get((number as usize).checked_sub(1)?)?;
         let rounds = self.sweep.rungs.get(rung).copied().unwrap_or(trial.config.model.rounds);
-        let run = self.runs.get(&number).filter(|run| self.store.holds(&run.id));
+        let run = self.runs.get(&number).filter(|run| self.store.contains(&run.id));
         let is_done = run.is_some_and(|run| match run.status {
             Status::Finished => run.max_rounds >= rounds || run.ending == Some(Ending::EarlyStopping),
             // The trial's settings caused the failure, so it would fail again.
@@ -236,7 +236,7 @@ impl<'a> Search<'a> {
 
     /// The trials that have a model, best first. If none has a model, returns the first trial's error.
     fn ranked(&self, is_included: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
-        let runs = self.runs.iter().filter(|(number, run)| is_included(**number) && self.store.holds(&run.id));
+        let runs = self.runs.iter().filter(|(number, run)| is_included(**number) && self.store.contains(&run.id));
         let (mut ranked, others): (Vec<_>, Vec<_>) = runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
         self.check_same_scoring(&ranked)?;
         ranked.sort_by(|one, other| one.rank(other));

@@ -121,7 +121,7 @@ impl Trainer<'_> {
                 let from = resume::prepare(self.store, &mut record, prepared, &config)?;
                 let (reporter, feed) = reporter::channel(self.stop);
                 let (result_sender, fitted) = mpsc::channel();
-                let reached = from.as_ref().map(|from| from.reached());
+                let reached = from.as_ref().map(|from| from.round_and_seconds());
                 let trial_recorder =
                     TrialRecorder { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
                 recorders.push_back(scope.spawn(move || trial_recorder.serve(record, reopened, turn, watcher)));
@@ -153,8 +153,11 @@ impl Trainer<'_> {
 
     /// The record to train with, and the stored run if the trial has one.
     fn record_of(&self, task: &Task, config: &Config) -> Result<(Record, Option<NewRun>)> {
-        let reopen =
-            |id: &str| self.store.claim(id).and_then(|lock| self.store.reopen(self.store.abandoned(id)?, lock));
+        let reopen = |id: &str| {
+            self.store
+                .lock_for_worker(id)
+                .and_then(|lock| self.store.reopen(self.store.read_abandoned_record(id)?, lock))
+        };
         let reopened = task.run.as_deref().map(reopen).transpose()?;
         let mut record = reopened.as_ref().map_or_else(|| Record::new(config), |run| run.record.clone());
         (record.status, record.pid) = (Status::Running, Some(std::process::id()));

@@ -18,7 +18,7 @@ use crate::engine::progress::{Progress, Round};
 use crate::runs::stages::{Fold, Folds, PoolPlan, TrainedFold, TrainerPool, Validated};
 use crate::runs::store::JOURNAL;
 use crate::runs::store::journal::Journal;
-use crate::runs::{Entry, NoWatcher, Record, Scores, Status, Store, Tail, Watcher, record};
+use crate::runs::{Entry, JournalReader, NoWatcher, Record, Scores, Status, Store, Watcher, record};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
@@ -71,7 +71,7 @@ impl Stages<'_> {
     pub fn cross_validate_trials<'r>(&mut self, trials: impl Iterator<Item = &'r mut Record>) -> Result<()> {
         let (store, session, stop) = (self.store, self.session, self.stop);
         let mut waiting = Vec::new();
-        for trial in trials.filter(|trial| trial.awaits_folds() && store.holds(&trial.id)) {
+        for trial in trials.filter(|trial| trial.awaits_folds() && store.contains(&trial.id)) {
             waiting.push((store.config(&trial.id)?, trial));
         }
         for group in
@@ -153,7 +153,7 @@ fn train_other_folds(
 /// The run's own training. `None` if its model or its journal is incomplete, in which case it is trained again.
 pub(super) fn last_fold(store: &Store, record: &Record) -> Option<TrainedFold> {
     let model = store.validation_trees(record).ok()?;
-    let entries = Tail::new(store.file(&record.id, JOURNAL).ok()?).read().ok()?;
+    let entries = JournalReader::new(store.file(&record.id, JOURNAL).ok()?).read().ok()?;
     let rounds = entries.into_iter().filter_map(|entry| match entry.progress {
         Progress::Round(round) => Some(round),
         _ => None,

@@ -25,7 +25,7 @@ pub fn check(store: &Store, id: &str, init: PathBuf, rows: &UnsplitRows, watch: 
     let mut scored = rows.held_out_rows(&numbers)?;
     let (mut warnings, mut next) = (Vec::new(), Some(init));
     while let Some(path) = next.take() {
-        let found = Model::read(&path).ok().and_then(|model| Some((store.run_of_model(&model)?, model)));
+        let found = Model::read(&path).ok().and_then(|model| Some((store.find_run_with_model(&model)?, model)));
         let Some((earlier, model)) = found else {
             warnings.push(unchecked("the run that made it is not in this store"));
             break;

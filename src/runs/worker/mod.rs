@@ -290,7 +290,8 @@ impl<'a> Worker<'a> {
         store.save_record(record)?;
         ranks::tell_start(&session.team, from.as_ref())?;
         let time_limit = budget.as_ref().and_then(|budget| budget.first_model_limit(record, &config));
-        let mut recorder = Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.reached()));
+        let mut recorder =
+            Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.round_and_seconds()));
         let (reporter, feed) = reporter::channel(stop);
         let reporter = reporter.observed_by(observer.as_mut().map(|observer| &mut **observer as &mut dyn Observer));
         let reporter = reporter.limited_by(time_limit);

@@ -19,7 +19,7 @@ use crate::engine::rounds::Checkpointing;
 use crate::engine::trees::{self, Binned};
 use crate::runs::plan::Outline;
 use crate::runs::stages::{Folds, PoolPlan, fit_final, predict_last_fold};
-use crate::runs::store::checkpoint::Stored;
+use crate::runs::store::checkpoint::StoredCheckpoint;
 use crate::runs::store::{FACTORS, MODEL};
 use crate::runs::{HeldOut, Record, Store, Watcher, resolve_recommender_defaults, resolve_tree_defaults};
 use crate::support::error::{Error, Result};
@@ -53,7 +53,7 @@ pub struct Fitted {
     model: Model,
     pub outcome: Outcome,
     /// The final checkpoint: the state that resuming needs in addition to the model.
-    pub last: Option<Stored>,
+    pub last: Option<StoredCheckpoint>,
     pub cached: bool,
     /// The predictions for a table's validation rows, if it has any. The model is saved even if they failed.
     pub held_out: Option<Result<HeldOut>>,
@@ -177,7 +177,7 @@ impl PreparedData {
         &mut self,
         session: &Session,
         config: &Config,
-        from: Option<Stored>,
+        from: Option<StoredCheckpoint>,
         mut reporter: Reporter,
     ) -> Result<Fitted> {
         let fitted = self.fit(session, config, from, &mut reporter);
@@ -189,7 +189,7 @@ impl PreparedData {
         &mut self,
         session: &Session,
         config: &Config,
-        from: Option<Stored>,
+        from: Option<StoredCheckpoint>,
         reporter: &mut Reporter,
     ) -> Result<Fitted> {
         let _span = tracing::info_span!("validation").entered();
@@ -202,13 +202,15 @@ impl PreparedData {
                 let existing = self.binned.take().filter(|(existing, _)| *existing == bins).map(|(_, binned)| binned);
                 let binned = existing.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
                 let (_, binned) = self.binned.insert((bins, binned));
-                let checkpointing = Checkpointing { from: from.map(Stored::into_trees), sink: Some(&mut sink) };
+                let checkpointing =
+                    Checkpointing { from: from.map(StoredCheckpoint::into_trees), sink: Some(&mut sink) };
                 let (model, outcome) = session.boost(binned, data, &config.tree_params(), checkpointing, reporter)?;
                 held_out = predict_last_fold(session, loaded, binned, &config.tree_params(), &model, &outcome);
                 (Model::Trees(Box::new(model)), outcome)
             }
             Data::Log(loaded) => {
-                let checkpointing = Checkpointing { from: from.map(Stored::into_factors), sink: Some(&mut sink) };
+                let checkpointing =
+                    Checkpointing { from: from.map(StoredCheckpoint::into_factors), sink: Some(&mut sink) };
                 let (model, outcome) =
                     session.factorize_from(&loaded.log, &config.recommender_params(), checkpointing, reporter)?;
                 (Model::Factors(model, loaded.clone()), outcome)

@@ -145,11 +145,11 @@ impl<'a> Recorder<'a> {
             .warnings
             .extend(outcome.warnings.iter().filter(|warning| warning.kind != WarningKind::OutOfMemory).cloned());
         journal.iter().for_each(Journal::sync);
-        if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_last_checkpoint(record, last)) {
+        if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_final_checkpoint(record, last)) {
             record.warnings.push(Warning::new(WarningKind::Storage, error.to_string()));
         }
         // Any validation model dates from before the run was resumed, and is no longer needed.
-        std::fs::remove_file(store.validation_model(record)?).ok();
+        std::fs::remove_file(store.validation_model_path(record)?).ok();
         record.seconds = Seconds {
             load: earlier.load + outcome.read_seconds,
             prepare: earlier.prepare + outcome.prepare_seconds,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::stopping::StopRequests;
 use crate::engine::progress::{Observer, Progress};
 use crate::engine::rounds::{Checkpoint, CheckpointSink};
-use crate::runs::store::checkpoint::Stored;
+use crate::runs::store::checkpoint::StoredCheckpoint;
 use crate::runs::{Entry, record};
 
 /// The minimum training time between checkpoints, per gigabyte that a checkpoint copies. Copying a gigabyte takes about
@@ -28,7 +28,7 @@ pub struct Flags {
 
 pub struct Reporter<'a> {
     entries: Sender<Entry>,
-    checkpoints: Sender<Stored>,
+    checkpoints: Sender<StoredCheckpoint>,
     flags: Arc<Flags>,
     stop: &'a StopRequests,
     /// Sees each report on the training thread, and may stop training.
@@ -57,7 +57,7 @@ impl TimeLimit {
 /// The recorder's ends of the channels.
 pub struct Feed {
     pub entries: Receiver<Entry>,
-    pub checkpoints: Receiver<Stored>,
+    pub checkpoints: Receiver<StoredCheckpoint>,
     pub flags: Arc<Flags>,
     /// Disconnects when the reporter is dropped.
     pub alive: Receiver<()>,
@@ -133,17 +133,17 @@ impl Observer for Reporter<'_> {
 }
 
 pub struct CheckpointSender {
-    checkpoints: Sender<Stored>,
+    checkpoints: Sender<StoredCheckpoint>,
     flags: Arc<Flags>,
     /// The time of the last checkpoint, or of the start of training.
     since: Instant,
     /// The final checkpoint. It is held here because it can be written only after the model.
-    pub last: Option<Stored>,
+    pub last: Option<StoredCheckpoint>,
 }
 
 impl<State> CheckpointSink<State> for CheckpointSender
 where
-    Stored: From<Checkpoint<State>>,
+    StoredCheckpoint: From<Checkpoint<State>>,
 {
     fn is_due(&self, device_bytes: u64) -> bool {
         let wait = Duration::from_secs_f64(device_bytes as f64 / 1e9 * SECONDS_PER_GIGABYTE);

@@ -154,8 +154,8 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, caller: &dyn Calle
 /// The final model if there is a file to score, and otherwise the one that did not learn from the held-out pairs.
 fn open_model(store: &Store, request: &EvaluateRequest, name: &str) -> Result<Recommender> {
     Recommender::new(match (&request.data, store.find(name)) {
-        (Some(_), _) => store.find_factors(name)?,
-        (None, Ok(id)) => store.held_out_factors(&id, request.test)?,
+        (Some(_), _) => store.find_recommender(name)?,
+        (None, Ok(id)) => store.held_out_recommender(&id, request.test)?,
         (None, Err(_)) => {
             return Err(Error::input(format!("{name} is not a run, so it has no held-out pairs. Give it a log")));
         }

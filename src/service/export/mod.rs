@@ -57,7 +57,7 @@ pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Re
     let mut warnings = Vec::new();
     let artifact = match request.format {
         ExportFormat::Config => config(store, id.clone(), &destination)?,
-        ExportFormat::Model if store.is_factorization(run) => recommender_model(store, run, &destination)?,
+        ExportFormat::Model if store.is_recommender_model(run) => recommender_model(store, run, &destination)?,
         ExportFormat::Model => {
             let mut model = store.find_model(run)?;
             warnings.extend(store.calibrate_if_possible(
@@ -69,7 +69,7 @@ pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Re
         }
         ExportFormat::Factors => {
             let format = destination.table_format()?;
-            let model = store.find_factors(run)?;
+            let model = store.find_recommender(run)?;
             factors::check_exportable(&model)?;
             Artifact::Table(destination.write_table(format, &factors::columns(&model), factors::batches(&model))?)
         }
@@ -134,7 +134,7 @@ fn recommender_model(store: &Store, run: &str, destination: &Destination) -> Res
     if matches!(destination.output(), Output::Stdout(StdoutKind::Json | StdoutKind::Terminal)) {
         return Err(Error::input("a factorization's model is binary, so it needs a file: add -o PATH"));
     }
-    let model = store.find_factors(run)?;
+    let model = store.find_recommender(run)?;
     destination.write(FileKind::RecommenderModel, &mut |out| model.copy_to(out))?;
     Ok(destination.path().map_or(Artifact::Streamed, |path| Artifact::File(path.to_owned())))
 }

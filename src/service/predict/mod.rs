@@ -105,7 +105,7 @@ pub fn predict_cached(
     caller: &dyn Caller,
 ) -> Result<Predicted> {
     let _span = tracing::info_span!("predict").entered();
-    if store.is_factorization(&request.run) {
+    if store.is_recommender_model(&request.run) {
         return pairs::predict_pairs(store, request, caller);
     }
     let input = files::expand_home(&request.data);

@@ -25,7 +25,7 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, caller: &dyn Calle
     let input = files::expand_home(&request.data);
     let destination = Destination::new(store, &request.output, &request.run, &[&input], caller)?;
     let format = destination.table_format()?;
-    let recommender = Recommender::new(store.find_factors(&request.run)?)?;
+    let recommender = Recommender::new(store.find_recommender(&request.run)?)?;
     let mut config = log_file::config_of(store, &request.run, recommender.model())?;
     let mut table = log_file::open(&input, &mut config, &request.read_overrides, &mut caller.watch())?;
     destination.refuse_piped_input(&input, &table)?;

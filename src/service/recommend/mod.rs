@@ -92,7 +92,7 @@ pub fn recommend(store: &Store, request: &RecommendRequest, caller: &dyn Caller)
     let item_files: Vec<_> = request.only.iter().chain(&request.exclude).map(PathBuf::as_path).collect();
     let destination = Destination::new(store, &request.output, &request.run, &item_files, caller)?;
     let format = destination.table_format()?;
-    let recommender = Recommender::new(store.find_factors(&request.run)?)?;
+    let recommender = Recommender::new(store.find_recommender(&request.run)?)?;
     let mut job = Job { recommender: &recommender, caller, diagnostics: Diagnostics::default() };
     job.check_final_fit(store, &request.run);
     let mut rules = Rules { allowed: job.allowed(store, request)?, ..recommender.default_rules(request.k) };

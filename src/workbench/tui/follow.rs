@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::lineage::Lineage;
 use super::reply::Reply;
-use crate::runs::{Comparison, Entry, Index, Record, SearchReport, Store, Tail};
+use crate::runs::{Comparison, Entry, Index, JournalReader, Record, SearchReport, Store};
 use crate::support::error::Result;
 use crate::workbench::shell::app::Event;
 
@@ -41,7 +41,7 @@ pub fn rank(store: &Store, ids: Vec<String>) -> Result<Event> {
 
 /// Sends each run's record and journal from the start, then whatever is added, until all have ended.
 pub fn follow(store: &Store, ids: &[String], to_event: fn(Record, Vec<Entry>) -> Event, reply: &Reply) -> Result<()> {
-    let mut active_runs: Vec<(&String, Option<(Record, Tail)>)> = ids.iter().map(|id| (id, None)).collect();
+    let mut active_runs: Vec<(&String, Option<(Record, JournalReader)>)> = ids.iter().map(|id| (id, None)).collect();
     loop {
         for (id, last_sent) in &mut active_runs {
             reply.check()?;
@@ -50,7 +50,7 @@ pub fn follow(store: &Store, ids: &[String], to_event: fn(Record, Vec<Entry>) ->
             // Resuming cuts the journal back to its checkpoint.
             let (is_same, mut tail) = match last_sent.take().filter(|last_sent| last_sent.0.resumes == record.resumes) {
                 Some((sent, tail)) => (sent == record, tail),
-                None => (false, store.tail(id)?),
+                None => (false, store.journal_reader(id)?),
             };
             let entries = tail.read()?;
             if !entries.is_empty() || !is_same {

@@ -25,13 +25,13 @@ impl OpenModel {
     /// Queries run one at a time. A query that was superseded while it waited is skipped.
     pub fn answer(&self, store: &Store, run: &str, query: &LookupQuery, reply: &Reply) -> Result<LookupResult> {
         if let LookupQuery::HeldOut(user) = query {
-            return held_out(&Recommender::new(store.held_out_factors(run, false)?)?, user);
+            return held_out(&Recommender::new(store.held_out_recommender(run, false)?)?, user);
         }
         let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         reply.check()?;
         let open = match cached.take().filter(|cached| cached.0 == run) {
             Some(open) => open,
-            None => (run.to_owned(), Recommender::new(store.factors(run)?)?),
+            None => (run.to_owned(), Recommender::new(store.recommender(run)?)?),
         };
         answer(&cached.insert(open).1, query)
     }

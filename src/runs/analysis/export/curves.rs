@@ -33,7 +33,7 @@ pub struct Curves {
 impl Curves {
     pub fn read(store: &Store, id: &str) -> Result<Self> {
         let mut curves = Self::default();
-        for entry in store.tail(id)?.read()? {
+        for entry in store.journal_reader(id)?.read()? {
             match entry.progress {
                 Progress::Ready(ready) => (curves.metrics, curves.baseline) = (ready.metrics, ready.baseline),
                 Progress::Round(round) => curves.rounds.push(round),

@@ -16,7 +16,7 @@ use crate::engine::progress::{Observer, Progress, RankLoad};
 use crate::engine::rounds::{Checkpoint, Checkpointing, Position};
 use crate::engine::trees::GrownTrees;
 use crate::runs::stages::{Folds, TrainedFold, fit_final, predict_last_fold};
-use crate::runs::store::checkpoint::Stored;
+use crate::runs::store::checkpoint::StoredCheckpoint;
 use crate::runs::{Record, resolve_tree_defaults};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
@@ -133,7 +133,7 @@ pub fn lead(team: &Team, config: &Config, record: &mut Record) -> Result<Session
     Ok(session)
 }
 
-pub fn tell_start(team: &Team, from: Option<&Stored>) -> Result<()> {
+pub fn tell_start(team: &Team, from: Option<&StoredCheckpoint>) -> Result<()> {
     team.broadcast(&from.map(|from| (&from.position, &from.trees)))
 }
 

@@ -84,7 +84,7 @@ pub fn run_ranks(
         ))
     })?;
 
-    let (mut tail, mut has_opened) = (store.tail(id)?, false);
+    let (mut tail, mut has_opened) = (store.journal_reader(id)?, false);
     while matches!(launcher.try_wait(), Ok(None)) {
         std::thread::sleep(TICK / 2);
         if stop.check().is_err() {

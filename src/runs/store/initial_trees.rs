@@ -1,5 +1,5 @@
 //! Prepares a new run of trees that continues from `model.init`. The run gets its own copy of the earlier model, so
-//! that it can be resumed and replayed whatever becomes of the original.
+//! that it can be resumed and replayed even if the original is deleted.
 
 use std::path::Path;
 
@@ -35,7 +35,7 @@ impl Store {
                 file_name.filter(|name| name.starts_with(PREFIX)).unwrap_or_else(|| format!("{PREFIX}model.json"))
             }
         };
-        adopt_settings(&model, config).map_err(refusal)?;
+        inherit_settings(&model, config).map_err(refusal)?;
         files::write_private(&folder.join(&name), &model.to_json()?)?;
         config.model.init = Some(name.into());
         Ok(())
@@ -43,7 +43,7 @@ impl Store {
 }
 
 /// Fills in unset settings so that the data has the same target and columns as the earlier model.
-fn adopt_settings(model: &Model, config: &mut Config) -> Result<()> {
+fn inherit_settings(model: &Model, config: &mut Config) -> Result<()> {
     let (target, data) = (model.target(), &mut config.data);
     data.target.get_or_insert_with(|| target.name.clone());
     if *config.model.objective.get_or_insert(target.objective) == target.objective {
@@ -57,7 +57,7 @@ fn adopt_settings(model: &Model, config: &mut Config) -> Result<()> {
     if data.offset.is_empty() {
         data.offset.clone_from(&target.offset);
     }
-    adopt_missing_markers(model.spellings.clone().into(), &mut data.read_settings);
+    inherit_missing_markers(model.spellings.clone().into(), &mut data.read_settings);
 
     let mut derive = model.recipe.derive.clone();
     for derivation in std::mem::take(&mut data.derive) {
@@ -91,12 +91,13 @@ fn adopt_settings(model: &Model, config: &mut Config) -> Result<()> {
     Ok(())
 }
 
-/// The earlier trees must get the same values as missing as they did in training. A marker that `reading` already
-/// lists, either way, is left as it is.
-fn adopt_missing_markers(mut earlier: ReadSettings, reading: &mut ReadSettings) {
-    let is_unlisted = |marker: &String| !reading.missing.contains(marker) && !reading.not_missing.contains(marker);
+/// Values that were missing when the earlier trees were trained must be missing again. A marker that `read_settings`
+/// already lists as missing or as not missing is left as it is.
+fn inherit_missing_markers(mut earlier: ReadSettings, read_settings: &mut ReadSettings) {
+    let is_unlisted =
+        |marker: &String| !read_settings.missing.contains(marker) && !read_settings.not_missing.contains(marker);
     earlier.missing.retain(is_unlisted);
     earlier.not_missing.retain(is_unlisted);
-    reading.missing.append(&mut earlier.missing);
-    reading.not_missing.append(&mut earlier.not_missing);
+    read_settings.missing.append(&mut earlier.missing);
+    read_settings.not_missing.append(&mut earlier.not_missing);
 }

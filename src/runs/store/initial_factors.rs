@@ -1,5 +1,5 @@
 //! Prepares a new run of ALS or BPR that continues from `model.init`. The run gets its own copy of the earlier model, so
-//! that it can be resumed and replayed whatever becomes of the original.
+//! that it can be resumed and replayed even if the original is deleted.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ impl Store {
         let Some(init) = config.model.init.as_ref().filter(|_| config.model.kind.is_recommender()) else {
             return Ok(());
         };
-        let model = self.find_factors(&init.to_string_lossy());
+        let model = self.find_recommender(&init.to_string_lossy());
         let model = model.map_err(|error| Error::input(format!("model.init: {error}")))?;
         let scalars = model.scalars();
         if !matches!(scalars.form, Form::ImplicitAls | Form::ExplicitAls | Form::Bpr) {
