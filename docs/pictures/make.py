@@ -17,7 +17,7 @@ from terminal_svg import to_svg
 
 COLUMNS, ROWS = 120, 34
 PATIENCE_SECONDS = 120
-LOADING = "Working it out"
+LOADING = "Computing…"
 FOLDER = Path(__file__).parent
 
 DELAYS = """\

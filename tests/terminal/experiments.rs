@@ -101,7 +101,7 @@ fn the_queue_is_reordered_and_moves_on_when_a_run_is_killed_which_then_resumes()
 
     let worker = home.json(&["show", "0001"])["pid"].as_i64().unwrap();
     kill_process(Pid::from_raw(worker as i32).unwrap(), Signal::KILL).unwrap();
-    terminal.expect("Nothing trains or waits");
+    terminal.expect("Nothing is training or waiting");
     let statuses: Vec<_> = ended(&home, 3).iter().map(|run| run["status"].clone()).collect();
     assert_eq!(statuses, ["died", "stopped", "finished"]);
     terminal.press("\x1b", "newest first");

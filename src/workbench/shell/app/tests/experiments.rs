@@ -77,9 +77,9 @@ fn labels_the_queue_and_exports_act_on_what_is_under_the_cursor() {
 }
 
 #[test]
-fn deleting_a_selection_asks_once_and_refuses_one_that_holds_something_going() {
+fn deleting_a_selection_asks_once_and_refuses_one_that_has_an_active_run() {
     let mut state = experimenting("aD");
-    assert!(problem(&state).contains("0011 is still going"));
+    assert!(problem(&state).contains("0011 is still active"));
     assert_eq!(press(&mut state, "\x1bGk  Dy"), [Effect::Remove(ids(["0002", "0001"]))]);
     update(&mut state, Event::Removed(ids(["0002", "0001"])));
     assert_eq!((shown(&state).as_str(), state.runs.selected.len()), ("0011 0010 s001 0003", 0));
