@@ -48,6 +48,16 @@ impl FeatureFile {
         feature_hashes(&self.table, &self.requests, watch)
     }
 
+    /// A hash of `column_count` evenly spaced features of each row.
+    pub fn partial_row_hashes(&self, column_count: usize, watch: Watch) -> Result<Vec<u64>> {
+        let spacing = self.requests.len().div_ceil(column_count).max(1);
+        feature_hashes(&self.table, &Vec::from_iter(self.requests.iter().step_by(spacing).cloned()), watch)
+    }
+
+    pub fn column_count(&self) -> usize {
+        self.requests.len()
+    }
+
     fn scan(&self, rows: Range<usize>, visit: &mut dyn FnMut(&Batch) -> Result<()>) -> Result<()> {
         let reads_all_rows = rows.len() as u64 == self.table.rows();
         if let Some(batches) = self.cache.get().filter(|_| reads_all_rows) {

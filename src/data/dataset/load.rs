@@ -128,7 +128,7 @@ impl UnsplitRows {
             }
             _ => None,
         };
-        let mut hash = hash_distributed(&table.contents, team, watch)?;
+        let mut hash = tracing::info_span!("hash").in_scope(|| hash_distributed(&table.contents, team, watch))?;
         let mut train_file =
             FeatureFile::new(table, roles.features.iter().map(|column| column.request.clone()).collect());
 

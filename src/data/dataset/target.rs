@@ -38,6 +38,7 @@ pub fn read(
     warnings: &mut Vec<Warning>,
     watch: Watch,
 ) -> Result<Labels> {
+    let _span = tracing::info_span!("read_target").entered();
     let (kind, requested) = (column.kind(), requested_objective(config, warnings)?);
     let numeric = requested.filter(|requested| !requested.has_classes());
     let reader = Reader { table, name: &column.name };

@@ -289,6 +289,9 @@ pub struct Outcome {
     pub rounds: u32,
     pub best_round: u32,
     pub ending: Ending,
+    /// For trees, the kept model's margins for the validation rows, if training ended with those on the device.
+    #[serde(skip)]
+    pub valid_margins: Option<Vec<f64>>,
     /// The scores of the model that was kept.
     pub train: Scores,
     pub valid: Scores,

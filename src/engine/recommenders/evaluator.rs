@@ -114,6 +114,7 @@ impl<'a> RankingEvaluator<'a> {
             baseline,
             recent_baseline,
             repeat_baseline,
+            valid_margins: None,
             read_seconds: 0.0,
             prepare_seconds: 0.0,
             train_seconds: 0.0,

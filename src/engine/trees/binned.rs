@@ -67,7 +67,8 @@ pub fn bin(
     let fitted = Fitted::new(data, params, &|| observer.should_stop())?;
     let mut passes = BinningPasses::new(data, &fitted, ledger, observer)?;
     passes.drift_sample = Some(RowSample::for_training(data));
-    let (columns, packing) = passes.summarise(device, params.max_bins as usize)?;
+    let (columns, packing) =
+        tracing::info_span!("find_cuts").in_scope(|| passes.summarise(device, params.max_bins as usize))?;
     let profile = match passes.drift_sample.take() {
         Some(sample) => TrainingProfile::new(&sample, data, &columns, &fitted.transforms)?,
         None => TrainingProfile::default(),

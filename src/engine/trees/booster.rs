@@ -53,6 +53,8 @@ pub struct BoostingResult {
     /// The last round that the model keeps, with its scores.
     pub best: Round,
     pub ending: Ending,
+    /// The device's margins for the validation rows, if they are those of round `best` and there is only one rank.
+    pub valid_margins: Option<Vec<f32>>,
     pub train_seconds: f64,
     pub evaluate_seconds: f64,
     pub warning: Option<Warning>,
@@ -139,7 +141,18 @@ impl<'a> Booster<'a> {
             sink.keep_last(Checkpoint { position: stopping.position(&last), state: Vec::new() });
         }
         let best = stopping.best().unwrap_or(&last).clone();
-        Ok(BoostingResult { trees, rounds: last.round, best, ending, train_seconds, evaluate_seconds, warning })
+        let has_best_margins = ending == Ending::AllRounds && best.round == last.round && self.share.team.is_alone();
+        let valid_margins = has_best_margins.then(|| self.device.read_margins(false)).transpose()?;
+        Ok(BoostingResult {
+            trees,
+            rounds: last.round,
+            best,
+            ending,
+            valid_margins,
+            train_seconds,
+            evaluate_seconds,
+            warning,
+        })
     }
 
     /// Rebuilds the margins from a checkpoint's trees, in order. Returns an ending if training stops at that round.

@@ -275,6 +275,7 @@ impl Model {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
+        let _span = tracing::info_span!("read_model").entered();
         let json = std::fs::read(path).map_err(|error| Error::io("read", path, &error))?;
         Self::from_json(&json).map_err(|error| Error::input(format!("{}: {error}", path.display())))
     }

@@ -25,6 +25,7 @@ pub struct Predictions {
 
 impl Predictor {
     pub fn new(model: Model) -> Self {
+        let _span = tracing::info_span!("lay_out_trees").entered();
         Self { forest: Forest::new(&model), model }
     }
 

@@ -43,12 +43,17 @@ pub fn score_trees(
         scores.baseline = baseline;
     }
 
-    // The device's margins include the log exposure, and leave out the centre that was subtracted from the labels.
+    let device_margins = share.team.gather(&booster.device.read_margins(false)?)?.concat();
+    Ok((scores, to_model_margins(&device_margins, data, start.centre)))
+}
+
+/// Converts a device's margins for the validation rows. Those include the log exposure, and leave out the `centre` that
+/// was subtracted from the labels.
+pub(super) fn to_model_margins(device_margins: &[f32], data: &Dataset, centre: f64) -> Vec<f64> {
     let exposures = data.exposures.as_ref().map(|exposures| &exposures[data.train_targets.len()..]);
-    let on_device = share.team.gather(&booster.device.read_margins(false)?)?;
-    let margins = on_device.iter().flatten().enumerate().map(|(at, &margin)| {
-        let log_exposure = exposures.map_or(0.0, |exposures| math::ln(exposures[at] as f32));
-        f64::from(margin) + start.centre - f64::from(log_exposure)
+    let margins = device_margins.iter().enumerate().map(|(position, &margin)| {
+        let log_exposure = exposures.map_or(0.0, |exposures| math::ln(exposures[position] as f32));
+        f64::from(margin) + centre - f64::from(log_exposure)
     });
-    Ok((scores, margins.collect()))
+    margins.collect()
 }

@@ -12,6 +12,7 @@ use super::drift::TrainingProfile;
 use super::memory_plan::MemoryPlan;
 use super::model::{Model, ModelFeature};
 use super::problem_size::{ProblemSize, RowsOutline};
+use super::scoring::to_model_margins;
 use super::spec::Spec;
 use super::start::Start;
 use super::tree::Tree;
@@ -55,7 +56,7 @@ pub fn boost(
     let clipped = outliers::clip(data, params, |rows| pilot::features_separate(binned, data, params, rows))?;
     let start = Start::with_clipping(data, params, clipped)?;
     let (spec, footprint) = build_spec(binned, data, params, &start)?;
-    let Start { target, base, labels, unclipped, baseline, warnings, .. } = start;
+    let Start { target, base, centre, labels, unclipped, baseline, warnings, .. } = start;
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
     warnings.extend(earlier.as_ref().and_then(|earlier| earlier.new_columns_warning()));
     let usage = ledger.usage();
@@ -131,6 +132,7 @@ pub fn boost(
         rounds: boosted.rounds,
         best_round: boosted.best.round,
         ending: boosted.ending,
+        valid_margins: boosted.valid_margins.map(|margins| to_model_margins(&margins, data, centre)),
         train: boosted.best.train,
         valid: boosted.best.valid,
         first_metric_estimate: None,

@@ -113,7 +113,11 @@ pub fn predict_last_fold(
     if loaded.dataset.valid_targets.is_empty() || outcome.ending == Ending::OutOfMemory {
         return None;
     }
-    let fold = (loaded.folds.saturating_sub(1) as usize, loaded, binned);
+    let index = loaded.folds.saturating_sub(1) as usize;
+    if let Some(margins) = &outcome.valid_margins {
+        return Some(Ok(HeldOut::of_fold(model.target(), index, loaded, margins.clone())));
+    }
+    let fold = (index, loaded, binned);
     Some(held_out_predictions(session, fold, params, model, model.best_round()).map(|(_, held_out)| held_out))
 }
 

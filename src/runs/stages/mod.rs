@@ -44,6 +44,7 @@ mod tests {
             baseline: Vec::new(),
             recent_baseline: Vec::new(),
             repeat_baseline: Vec::new(),
+            valid_margins: None,
             read_seconds: 0.0,
             prepare_seconds: 0.0,
             train_seconds: 0.0,

@@ -1,11 +1,17 @@
 //! Finds the rows of another file that duplicate training rows, and excludes them.
 
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
 use super::KnownRows;
 use crate::data::dataset::features::FeatureFile;
 use crate::data::dataset::split::SplitSet;
 use crate::data::{Outcomes, Watch};
 use crate::support::error::Result;
 use crate::support::warning::Warning;
+
+/// This many columns are compared first, which is usually enough to show that two files have no row in common.
+const SCREENED_COLUMNS: usize = 3;
 
 impl KnownRows {
     /// Adds a file's rows. `sides` has each row's split assignment.
@@ -29,6 +35,10 @@ pub(in crate::data) fn skip_trained_rows(
     (valid_file, valid): (&FeatureFile, &mut Outcomes),
     watch: Watch,
 ) -> Result<Option<Warning>> {
+    let _span = tracing::info_span!("find_trained_rows").entered();
+    if !may_have_common_rows(train_file, valid_file, watch)? {
+        return Ok(None);
+    }
     let known = KnownRows::all_trained(train.fingerprints(&train_file.row_hashes(watch)?, true));
     let fingerprints = valid.fingerprints(&valid_file.row_hashes(watch)?, true);
     let overlap = known.overlap(&fingerprints);
@@ -38,4 +48,18 @@ pub(in crate::data) fn skip_trained_rows(
         valid.targets[labelled[position]] = f64::NAN;
     }
     Ok(warning)
+}
+
+/// False if no row of one file equals a row of the other in a few columns. That saves reading the other columns.
+fn may_have_common_rows(train_file: &FeatureFile, valid_file: &FeatureFile, watch: Watch) -> Result<bool> {
+    if train_file.column_count() < 3 * SCREENED_COLUMNS {
+        return Ok(true);
+    }
+    let valid_hashes = FxHashSet::from_iter(valid_file.partial_row_hashes(SCREENED_COLUMNS, watch)?);
+    // Rows that repeat within one file are likely to be in the other too, so the screen would settle nothing.
+    if (valid_hashes.len() as u64) < valid_file.table.rows() {
+        return Ok(true);
+    }
+    let train_hashes = train_file.partial_row_hashes(SCREENED_COLUMNS, watch)?;
+    Ok(train_hashes.par_iter().any(|hash| valid_hashes.contains(hash)))
 }
