@@ -30,7 +30,12 @@ constexpr u32 BUILT = 1048576;
 constexpr u32 SUBTRACTED = 2097152;
 constexpr u32 SUBTRACTS = 1;
 constexpr u32 KEEPS = 2;
+constexpr u32 IDLE = 4;
 constexpr u32 MAX_TASKS = 512;
+constexpr u32 CLEAR_CHUNK_WORDS = 4096;
+constexpr u32 MAX_STAGED_NODES = 2048;
+constexpr u32 MAX_STAGED_ROW_BYTES = 64;
+constexpr u32 MAX_SPECULATED_NODES = 1024;
 constexpr double NOISE_FLOOR = 1e-10;
 constexpr double SPREAD_UNITS = 1024.0;
 constexpr double SPREAD_CAP = 10000000000000.0;
@@ -194,12 +199,16 @@ struct PageView {
     u32* sample_size;
     // For each node, where its rows begin and end in `order`.
     uint2* ranges;
+    // For each node, how many of its rows have been sent left, and minus how many have been sent right.
+    uint2* partition_counts;
     // The position of the page's first row among all rows.
     u32 first;
     u32 rows;
     // The rows that each group of `bins` has room for.
     u32 padded_rows;
-    u32 padding;
+    // If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears it
+    // first. It is 0 unless the page is the first and has no sparse features.
+    u32 small_parent_rows;
 };
 
 struct Feature {
@@ -304,20 +313,6 @@ struct SplitCandidate {
     u32 from_highest;
 };
 
-// A parent's rows, ready to be partitioned.
-struct PartitionJob {
-    const u32* from;
-    u32* to;
-    // The split feature's bin for a row is at `bins + (row << row_shift)`.
-    const u8* bins;
-    u32 row_shift;
-    u32 rule;
-    u32 parent;
-    u32 children;
-    u32 begin;
-    u32 end;
-};
-
 // One node's rows, ready to be added to its histogram.
 struct HistogramJob {
     // If it is null, the rows are 0, 1, 2 and so on.
@@ -327,11 +322,11 @@ struct HistogramJob {
     u32 tree;
 };
 
-// One step's work in one page. A single block writes it, and the kernel that follows shares it out.
+// The histograms that one step builds from one page's sparse features. A single block writes it, and the kernel that
+// follows divides the work between its blocks.
 struct Schedule {
-    PartitionJob partitions[MAX_TASKS];
     HistogramJob histograms[2 * MAX_TASKS];
-    // The running total of the jobs' costs, by which a block finds its share.
+    // The running total of the jobs' costs, by which a block finds its part of the work.
     u32 starts[2 * MAX_TASKS + 1];
     u32 histogram_count;
 };
@@ -504,6 +499,28 @@ struct DeviceTask {
     u32 tree;
     u32 depth;
     u32 flags;
+    u32 padding;
+};
+
+// What the GPU needs to plan the steps of a leaf-wise tree.
+struct SpeculationView {
+    // Where the next step's tasks are written.
+    DeviceTask* tasks;
+    // The first histogram slot. The other slots follow it.
+    i64* pool;
+    // The number of nodes expanded so far.
+    u32* expansion_count;
+    // In host memory: 0 while there are nodes to expand, and then the number of nodes, which are copied there too.
+    u32* host_node_count;
+    Node* host_nodes;
+    // The tasks in the next step, idle ones included.
+    u32 task_count;
+    u32 max_expansions;
+    u32 max_leaves;
+    // 0 for no limit.
+    u32 max_depth;
+    // The fraction of the tree's remaining splits that may be expanded before they are certain.
+    float lookahead;
     u32 padding;
 };
 
@@ -904,10 +921,9 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_histogram \
     static_assert(IS_SAME<decltype(schedule_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 count)>, "schedule_histograms"); \
-    static_assert(IS_SAME<decltype(sum_narrow), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "sum_narrow"); \
-    static_assert(IS_SAME<decltype(sum_wide), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "sum_wide"); \
-    static_assert(IS_SAME<decltype(count_narrow), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "count_narrow"); \
-    static_assert(IS_SAME<decltype(count_wide), void(TreeContext context, PageView page, u32 first_group, u32 groups)>, "count_wide");
+    static_assert(IS_SAME<decltype(sum_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_histograms"); \
+    static_assert(IS_SAME<decltype(count_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "count_histograms"); \
+    static_assert(IS_SAME<decltype(sum_and_count_histograms), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes)>, "sum_and_count_histograms");
 
 #define CHECK_SIGNATURES_largest \
     static_assert(IS_SAME<decltype(keep_largest), void(CsrView matrix, u32 count, u64* keys)>, "keep_largest"); \
@@ -929,9 +945,8 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_partition \
     static_assert(IS_SAME<decltype(sample_rows), void(TreeContext context, PageView page)>, "sample_rows"); \
-    static_assert(IS_SAME<decltype(open_step), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 count, u32 clearers)>, "open_step"); \
-    static_assert(IS_SAME<decltype(partition_rows), void(TreeContext context, PageView page, u32 count)>, "partition_rows"); \
-    static_assert(IS_SAME<decltype(partition_sparse_rows), void(TreeContext context, PageView page, u32 count)>, "partition_sparse_rows");
+    static_assert(IS_SAME<decltype(partition_rows), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task)>, "partition_rows"); \
+    static_assert(IS_SAME<decltype(partition_sparse_rows), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task)>, "partition_sparse_rows");
 
 #define CHECK_SIGNATURES_ranking \
     static_assert(IS_SAME<decltype(key_by_margin), void(OrderView order, PageView page, DeviceClock* clock, u32 is_for_gradients)>, "key_by_margin"); \
@@ -979,9 +994,14 @@ struct TransposePass {
 #define CHECK_SIGNATURES_sparse_split \
     static_assert(IS_SAME<decltype(split_sparse), void(TreeContext context, const DeviceTask* tasks)>, "split_sparse");
 
+#define CHECK_SIGNATURES_speculation \
+    static_assert(IS_SAME<decltype(plan_speculation), void(TreeContext context, SpeculationView speculation, u32 is_first_step)>, "plan_speculation");
+
 #define CHECK_SIGNATURES_split \
     static_assert(IS_SAME<decltype(split_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_numbers"); \
+    static_assert(IS_SAME<decltype(split_counted_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_counted_numbers"); \
     static_assert(IS_SAME<decltype(split_bounded_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_bounded_numbers"); \
+    static_assert(IS_SAME<decltype(split_bounded_counted_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_bounded_counted_numbers"); \
     static_assert(IS_SAME<decltype(split_numbers_at_random), void(TreeContext context, const DeviceTask* tasks)>, "split_numbers_at_random"); \
     static_assert(IS_SAME<decltype(subtract_categories), void(TreeContext context, const DeviceTask* tasks)>, "subtract_categories"); \
     static_assert(IS_SAME<decltype(split_categories), void(TreeContext context, const DeviceTask* tasks)>, "split_categories"); \
@@ -1007,4 +1027,5 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(scatter_nonzeros), void(TransposePass pass)>, "scatter_nonzeros");
 
 #define CHECK_SIGNATURES_update \
-    static_assert(IS_SAME<decltype(add_trees), void(TreeContext context, PageView page)>, "add_trees");
+    static_assert(IS_SAME<decltype(add_trees), void(TreeContext context, PageView page)>, "add_trees"); \
+    static_assert(IS_SAME<decltype(add_staged_trees), void(TreeContext context, PageView page, u32 node_count, u32 group_count)>, "add_staged_trees");

@@ -31,13 +31,29 @@ template <class T> struct Bounds {
 // The child with the smaller sum of hessians, whose histogram is built from rows: 0 is the left, and 1 the right.
 INLINE u32 lighter_side(const Node& node) { return node.sum.hessian - node.left.hessian <= node.left.hessian; }
 
-// A rule has the last bin that goes left in its low 16 bits, and flags above them. Bin 0 holds the missing values.
-INLINE bool goes_left(u32 rule, const u32* set, u32 bin) {
-    if (rule & BY_CATEGORY) return set[bin / 32] >> bin % 32 & 1;
-    return bin == 0 ? rule & MISSING_LEFT : bin <= (rule & 0xffff);
+// Whether a numeric split sends a bin left. A rule has the last bin that goes left in its low 16 bits, and flags above
+// them. Bin 0 holds the missing values. If they go right, the subtraction wraps their bin around to the largest number.
+INLINE bool is_below_threshold(u32 rule, u32 bin) {
+    u32 first_left_bin = rule & MISSING_LEFT ? 0 : 1;
+    return bin - first_left_bin < (rule & 0xffff) + 1 - first_left_bin;
 }
 
+INLINE bool is_in_set(const u32* set, u32 bin) { return set[bin / 32] >> bin % 32 & 1; }
+INLINE bool goes_left(u32 rule, const u32* set, u32 bin) { return rule & BY_CATEGORY ? is_in_set(set, bin) : is_below_threshold(rule, bin); }
+
 INLINE u32 read_bin(u32 rule, const u8* bin) { return rule & WIDE ? __ldg((const u16*)bin) : __ldg(bin); }
+
+// Histogram slots are reached through pointers that kernels load from memory, so the compiler cannot tell that they are in
+// global memory. An ordinary atomic would wait for a reply, to learn whether it must be retried in shared memory.
+INLINE void add_to_slot(i64* word, i64 value) {
+    asm volatile("red.global.add.u64 [%0], %1;" : : "l"(__cvta_generic_to_global(word)), "l"(value));
+}
+
+// Tells the compiler that such a pointer is to global memory, which makes loads and stores through it quicker.
+template <class T> INLINE T* in_global_memory(T* pointer) {
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
+}
 
 // The cost of writing a block's partial histogram to its node, measured in rows. The work schedule places this cost
 // before the node's rows.
@@ -50,8 +66,16 @@ INLINE int monotone_slope(const TreeContext& context, u32 feature) {
 INLINE bool may_use(const TreeContext& context, u32 tree, u32 feature) { return context.mask[(u64)tree * context.feature_count + feature]; }
 INLINE u32* category_set(const TreeContext& context, u32 node) { return context.sets + (u64)node * context.set_words; }
 
-// Tasks are planned before the splits are known, so a task whose parent did not split has nothing to do.
-INLINE bool is_live(const TreeContext& context, const DeviceTask& task) { return task.depth == 0 || context.nodes[task.parent].rule & SPLITS; }
+// Tasks are planned before the splits are known, so a task is live, and has work, only if its parent did split.
+INLINE bool is_live(const TreeContext& context, const DeviceTask& task) {
+    return task.depth == 0 || (context.nodes[task.parent].rule & SPLITS && !(task.flags & IDLE));
+}
+
+// Whether the histogram kernel clears a task's slots itself. See `PageView::small_parent_rows`.
+INLINE bool has_small_parent(const PageView& page, const DeviceTask& task) {
+    uint2 range = task.depth == 0 ? make_uint2(0, page.rows) : page.ranges[task.parent];
+    return range.y - range.x < page.small_parent_rows;
+}
 
 // A node has a candidate split for each dense feature, and then one for each thread block of `split_sparse`.
 INLINE u32 candidate_count(const TreeContext& context) { return context.dense_count + context.sparse_blocks; }
@@ -88,7 +112,12 @@ INLINE u8* feature_bins(const PageView& page, u32 location) {
     return page.bins + (u64)(location >> 8) * page.padded_rows + (location >> 3 & 31);
 }
 
-// Row ids alternate between two buffers from one depth to the next. A root reads the round's row sample instead.
+// Row ids alternate between two buffers from one depth to the next. A root reads the round's row sample instead. Each of
+// the trees that grow at the same time has its own pair of buffers, which is called its lane.
+INLINE u32* lane_row_ids(const PageView& page, const TreeContext& context, u32 tree_lane, u32 depth) {
+    return depth == 0 ? page.sample : page.order + (u64)(depth % 2 * context.lanes + tree_lane) * page.rows;
+}
+
 INLINE u32* row_ids(const PageView& page, const TreeContext& context, u32 tree, u32 depth) {
-    return depth == 0 ? page.sample : page.order + (u64)(depth % 2 * context.lanes + tree % context.lanes) * page.rows;
+    return lane_row_ids(page, context, tree % context.lanes, depth);
 }

@@ -1,246 +1,471 @@
 // Builds gradient histograms, for all of a step's nodes and feature groups in one launch.
 //
-// The rows of every node in every group are laid end to end, and each block takes an equal share. A block sums in
-// shared memory, and flushes the result to the node's histogram slot when it leaves the node or the group.
+// The rows of every node in every group are laid end to end, and each block takes an equal slice of that work. A block
+// sums in shared memory, and flushes the result to the node's histogram slot when it leaves the node or the group.
 //
-// Shared memory has only 32-bit atomic adds. A partial sum is allowed to wrap, and the thread that
-// wraps it carries 2^32 to the 64-bit total in global memory. That is exact, and rare.
-#include "context.cuh"
+// Shared memory has only 32-bit atomic adds. So a thread that finds a partial sum close to overflowing moves that sum to
+// the 64-bit total in global memory. The result is exact, and such moves are rare.
+#include "histogram_jobs.cuh"
 
-// Two blocks share a multiprocessor, and each thread keeps eight rows' loads in flight.
-constexpr u32 BLOCK = 512, BLOCKS_PER_SM = 2, UNROLL = 8;
-// The smallest share of the work, in rows, that is worth a block.
-constexpr u32 MIN_SHARE = 1536;
+#ifndef X_WORDS
+#define X_WORDS 4
+#endif
+#ifndef X_ROWS
+#define X_ROWS 2
+#endif
+#ifndef X_MIN
+#define X_MIN 1536
+#endif
+#ifndef X_GATHER
+#define X_GATHER 24
+#endif
 
-// The block's partial histogram. `add_narrow` and `add_wide` lay it out differently, and both leave it zeroed.
-extern __shared__ int partial[];
+#ifndef X_BLOCK
+#define X_BLOCK 1024
+#endif
+#ifndef X_AHEAD
+#define X_AHEAD 0
+#endif
+#ifndef X_LOAD
+#define X_LOAD __ldg
+#endif
+#ifndef X_IDS
+#define X_IDS __ldg
+#endif
 
-// One thread per task. Lists the children whose histograms are built from rows rather than by subtraction, leaving out
-// children with no rows in this page.
+// One large block to a multiprocessor has fewer partial histograms to flush than several small ones.
+constexpr u32 BLOCK = X_BLOCK;
+static_assert(BLOCK >= MAX_TASKS, "a block must have a thread for each task");
+// The smallest slice of the work, in rows, that is worth a block.
+constexpr u32 MIN_SLICE_ROWS = X_MIN;
+// Summing a row of a group takes time in proportion to the row's bytes, plus this many for fetching its id and gradient.
+constexpr u32 ROW_OVERHEAD_BYTES = X_GATHER;
+
+// The block's partial histogram has up to three planes of `SHARED_BINS` cells: gradients, hessians and row counts.
+extern __shared__ u32 partial[];
+
+// What one launch accumulates. Sums and counts together need more shared memory than some cards have.
+enum Planes { SUMS, COUNTS, SUMS_AND_COUNTS };
+
+// The index in `partial` of the first row count.
+template <Planes PLANES> constexpr u32 COUNT_PLANE = PLANES == COUNTS ? 0 : 2 * SHARED_BINS;
+
+// No gradient or hessian exceeds 2^30 in magnitude. So a cell that is in [0, 2^31) is in [-2^30, 3 × 2^30) after one more
+// add, and its 32 bits still identify its value. A cell outside [0, 2^31) has its top bit set, which is cheap to test.
+// Gradients have either sign, so their cells start in the middle of that range. Hessians' cells start at 0.
+constexpr u32 GRADIENT_START = 1 << 30;
+
+// Channel 0 is the gradient and channel 1 the hessian.
+INLINE u32 start_value(u32 channel) { return channel == 0 ? GRADIENT_START : 0; }
+INLINE i64 cell_value(u32 cell) { return (i64)(int)(cell - (1 << 30)) + (1 << 30); }
+INLINE bool may_overflow(u32 cell) { return (int)cell < 0; }
+
+// Called after `addend` was added to a cell that held `previous`, which may overflow. Moves the cell's sum to `totals`,
+// along with the 2^32 that the add lost if it did overflow. Other threads may be adding to the cell, or draining it too.
+INLINE void drain_cell(u32* cell, u32 channel, u32 previous, int addend, i64* totals) {
+    i64 lost = cell_value(previous) + addend - cell_value(previous + addend);
+    i64 drained = cell_value(atomicExch(cell, start_value(channel))) - start_value(channel);
+    if (totals) add_to_slot(totals + channel, lost + drained);
+}
+
+// Drains whichever of a bin's gradient cell and hessian cell may overflow. `totals` is null if the sums are not needed.
+INLINE void drain_cells(u32* gradient_cell, uint2 previous, int2 pair, i64* totals) {
+    if (may_overflow(previous.x)) drain_cell(gradient_cell, 0, previous.x, pair.x, totals);
+    if (may_overflow(previous.y)) drain_cell(gradient_cell + SHARED_BINS, 1, previous.y, pair.y, totals);
+}
+
+// Resets the first `cell_count` cells of each plane, and waits for the whole block.
+template <Planes PLANES> INLINE void reset_cells(u32 cell_count) {
+    for (u32 first = 4 * threadIdx.x; first < cell_count; first += 4 * BLOCK) {
+        auto fill = [&](u32 plane, u32 value) { *(uint4*)(partial + plane + first) = make_uint4(value, value, value, value); };
+        if (PLANES != COUNTS) fill(0, GRADIENT_START), fill(SHARED_BINS, 0);
+        if (PLANES != SUMS) fill(COUNT_PLANE<PLANES>, 0);
+    }
+    __syncthreads();
+}
+
+// The part of one node's rows, in one feature group, that a block sums.
+struct HistogramPiece {
+    Group group;
+    // The piece's row ids, or null if its rows are consecutive.
+    const u32* ids;
+    u32 begin, end;
+    // Bit i is set if the tree may use the group's i-th feature.
+    u32 feature_mask;
+    const u8* bins;
+    const int2* gradients;
+    // A slot has a gradient and a hessian for each bin, followed by the row counts.
+    i64* slot;
+
+    // Past the end, this gives the last row again.
+    INLINE u32 row(u32 index) const { return ids ? X_IDS(ids + min(index, end - 1)) : min(index, end - 1); }
+    INLINE i64* total(u32 bin, u32 channel) const { return slot + 2 * bin + channel; }
+};
+
+// Byte `i` of `bytes` times byte `i` of `factors`, summed over the four bytes, plus `addend`. It is one instruction.
+INLINE u32 dot_bytes(u32 bytes, u32 factors, u32 addend) {
+    u32 result;
+    asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(result) : "r"(bytes), "r"(factors), "r"(addend));
+    return result;
+}
+
+// The bins that one lane loads from a row, four to a word, with the row's gradient and hessian.
+template <u32 WORDS> struct RowFragment {
+    u32 words[WORDS];
+    int2 pair;
+
+    INLINE void load_bins(const u8* address) {
+        if constexpr (WORDS == 1) {
+            words[0] = X_LOAD((const u32*)address);
+        } else if constexpr (WORDS == 2) {
+            uint2 loaded = X_LOAD((const uint2*)address);
+            words[0] = loaded.x, words[1] = loaded.y;
+        } else {
+            uint4 loaded = X_LOAD((const uint4*)address);
+            words[0] = loaded.x, words[1] = loaded.y, words[2] = loaded.z, words[3] = loaded.w;
+        }
+    }
+
+    // Moves word `index ^ mask` to `index`. Registers cannot be indexed at run time, so it swaps for one bit at a time.
+    INLINE void permute_words(u32 mask) {
+#pragma unroll
+        for (u32 bit = 1; bit < WORDS; bit *= 2) {
+#pragma unroll
+            for (u32 index = 0; index < WORDS; index++) {
+                if (index & bit) continue;
+                u32 low = words[index], high = words[index | bit];
+                words[index] = mask & bit ? high : low, words[index | bit] = mask & bit ? low : high;
+            }
+        }
+    }
+};
+
+// Sums the rows of a group with one-byte bins, without bank conflicts. A plane is [bin][32 columns], so each column is one
+// bank. With 32 features in the group, a column is a feature. A narrower group repeats its features across the columns.
+//
+// A lane loads `WORDS` words of a row, and adds their bins one byte at a time. In step `step` it adds to column
+// `first_column ^ step`. The 32 lanes have different first columns, so they use 32 different banks whatever the bins are.
+template <Planes PLANES, u32 WORDS> INLINE void add_narrow_rows(const TreeContext& context, const HistogramPiece& piece) {
+    constexpr u32 LANE_BYTES = 4 * WORDS, LANE_ROWS = X_ROWS * X_WORDS / WORDS > 4 ? 4 : X_ROWS * X_WORDS / WORDS;
+    u32 stride = piece.group.stride, lanes_per_row = stride / LANE_BYTES, lane_shift = __ffs(lanes_per_row) - 1;
+    u32 byte_offset = (lane() & (lanes_per_row - 1)) * LANE_BYTES, warp_row = lane() >> lane_shift;
+    // Neighbouring rows start at different bytes. Once those run out, further rows use the columns that repeat the group.
+    u32 first_byte = warp_row % LANE_BYTES, first_column = warp_row / LANE_BYTES * stride + byte_offset + first_byte;
+    const u8* bins = piece.bins + byte_offset;
+
+    // The cell for step 4 × `word` + `byte`. Its byte offset is bin × 128 + column × 4.
+    auto cell_of = [&](u32 word_bins, u32 word, u32 byte) {
+        return (u32*)((u8*)partial + dot_bytes(word_bins, 128u << 8 * ((first_byte ^ byte) % 4), 4 * (first_column ^ (4 * word + byte))));
+    };
+    auto add_word = [&](const RowFragment<WORDS>& fragment, u32 word) {
+        uint2 previous[4];
+        u32 top_bits = 0;
+#pragma unroll
+        for (u32 byte = 0; byte < 4; byte++) {
+            u32* cell = cell_of(fragment.words[word], word, byte);
+            if (PLANES != SUMS) atomicAdd(cell + COUNT_PLANE<PLANES>, 1);
+            if (PLANES == COUNTS) continue;
+            previous[byte] = make_uint2(atomicAdd(cell, fragment.pair.x), atomicAdd(cell + SHARED_BINS, fragment.pair.y));
+            top_bits |= previous[byte].x | previous[byte].y;
+        }
+        if (!may_overflow(top_bits)) return;
+        // This rare path is kept short, and so shifts `previous` down in place of indexing it.
+#pragma unroll 1
+        for (u32 byte = 0; byte < 4; byte++, previous[0] = previous[1], previous[1] = previous[2], previous[2] = previous[3]) {
+            if (!may_overflow(previous[0].x | previous[0].y)) continue;
+            u32* cell = cell_of(fragment.words[word], word, byte);
+            u32 position = (cell - partial) & (stride - 1), bin = (cell - partial) / 32;
+            bool is_used = piece.feature_mask >> position & 1;
+            if (is_used) bin += __ldg(&context.features[piece.group.first_feature + position].first_bin);
+            drain_cells(cell, previous[0], fragment.pair, is_used ? piece.total(bin, 0) : nullptr);
+        }
+    };
+
+    // The loop is a pipeline: while it adds one batch of rows, it loads the next batch, and the ids of the batch after.
+    u32 block_rows = BLOCK >> lane_shift, batch_rows = LANE_ROWS * block_rows, first = piece.begin + (threadIdx.x >> lane_shift);
+    u32 next_ids[LANE_ROWS];
+    RowFragment<WORDS> next_fragments[LANE_ROWS];
+    auto load_ids = [&](u32 batch_first) {
+#pragma unroll
+        for (u32 item = 0; item < LANE_ROWS; item++) next_ids[item] = piece.row(batch_first + item * block_rows);
+    };
+    auto load_fragments = [&] {
+#pragma unroll
+        for (u32 item = 0; item < LANE_ROWS; item++) {
+            next_fragments[item].load_bins(bins + (u64)next_ids[item] * stride);
+            next_fragments[item].pair = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_ids[item]);
+        }
+    };
+    load_ids(first);
+    if (X_AHEAD) load_fragments(), load_ids(first + batch_rows);
+    reset_cells<PLANES>(SHARED_BINS);
+    for (; first < piece.end; first += batch_rows) {
+        RowFragment<WORDS> fragments[LANE_ROWS];
+        if (!X_AHEAD) load_fragments();
+#pragma unroll
+        for (u32 item = 0; item < LANE_ROWS; item++) fragments[item] = next_fragments[item];
+        if (X_AHEAD) load_fragments();
+        load_ids(first + (1 + X_AHEAD) * batch_rows);
+#pragma unroll
+        for (u32 item = 0; item < LANE_ROWS; item++) {
+            if (first + item * block_rows >= piece.end) break;
+            fragments[item].permute_words(first_byte / 4);
+#pragma unroll
+            for (u32 word = 0; word < WORDS; word++) add_word(fragments[item], word);
+        }
+    }
+}
+
+// The 32 cells of one bin in one plane.
+INLINE u32* bin_cells(u32 plane_start, u32 bin) { return partial + plane_start + 32 * bin; }
+
+// Adds a one-byte group's partial histogram to its slot, summing the columns that repeat a feature.
+//
+// Global atomics are quickest when a warp adds to consecutive words, but those are all one feature's, and so in one bank.
+// So each bin's cells are first permuted by XOR with the number of the lane that will read them.
+template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, const HistogramPiece& piece) {
+    constexpr u32 WARPS = BLOCK / 32;
+    uint2 lane_feature = {};
+    if (piece.feature_mask >> lane() & 1) {
+        const Feature& feature = context.features[piece.group.first_feature + lane()];
+        lane_feature = make_uint2(__ldg(&feature.first_bin), __ldg(&feature.bins));
+    }
+    __syncthreads();
+#pragma unroll 4
+    for (u32 bin = warp(); bin < 256; bin += WARPS) {
+        u32 *gradients = bin_cells(0, bin), *hessians = bin_cells(SHARED_BINS, bin), *counts = bin_cells(COUNT_PLANE<PLANES>, bin);
+        u32 gradient = gradients[lane()], hessian = hessians[lane()], row_count = PLANES == SUMS ? 0 : counts[lane()];
+        __syncwarp();
+        if (PLANES != COUNTS) gradients[lane() ^ 2 * bin % 32] = gradient, hessians[lane() ^ (2 * bin + 1) % 32] = hessian;
+        if (PLANES != SUMS) counts[lane() ^ bin % 32] = row_count;
+    }
+    __syncthreads();
+
+    // In a group of fewer features than the block has warps, several warps share a feature.
+    u32 stride = piece.group.stride, stride_shift = __ffs(stride) - 1;
+    u32 first_word = (warp() >> stride_shift) * 32 + lane(), word_step = max(WARPS >> stride_shift, 1) * 32;
+    for (u32 position = warp() & (stride - 1); position < stride; position += WARPS) {
+        u32 first_bin = __shfl_sync(WARP, lane_feature.x, position), bin_count = __shfl_sync(WARP, lane_feature.y, position);
+#pragma unroll 4
+        for (u32 word = first_word; PLANES != COUNTS && word < 2 * bin_count; word += word_step) {
+            u32 channel = lane() % 2;
+            const u32* cells = bin_cells(channel * SHARED_BINS, word / 2);
+            i64 sum = cell_value(cells[position ^ lane()]) - start_value(channel);
+#pragma unroll 1
+            for (u32 column = position + stride; column < 32; column += stride) sum += cell_value(cells[column ^ lane()]) - start_value(channel);
+            if (sum != 0) add_to_slot(piece.total(first_bin, 0) + word, sum);
+        }
+#pragma unroll 4
+        for (u32 bin = first_word; PLANES != SUMS && bin < bin_count; bin += word_step) {
+            const u32* cells = bin_cells(COUNT_PLANE<PLANES>, bin);
+            u32 row_count = cells[position ^ lane()];
+#pragma unroll 1
+            for (u32 column = position + stride; column < 32; column += stride) row_count += cells[column ^ lane()];
+            if (row_count != 0) add_to_slot(piece.slot + 2ull * context.bins + first_bin + bin, row_count);
+        }
+    }
+}
+
+template <Planes PLANES> INLINE void add_narrow(const TreeContext& context, const HistogramPiece& piece) {
+    if (piece.group.stride == 4 || X_WORDS == 1) add_narrow_rows<PLANES, 1>(context, piece);
+    else if (piece.group.stride == 8 || X_WORDS == 2) add_narrow_rows<PLANES, 2>(context, piece);
+    else add_narrow_rows<PLANES, 4>(context, piece);
+    flush_narrow<PLANES>(context, piece);
+}
+
+// Sums a group with two-byte bins, one thread per row. A plane has the group's bins in order. Rows spread over so many
+// bins that bank conflicts need no special layout. A feature with more bins than a plane holds is added directly to its
+// slot.
+template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const HistogramPiece& piece) {
+    constexpr u32 LANE_ROWS = 4;
+    const Group& group = piece.group;
+    u32 cell_count = group.bins <= SHARED_BINS ? group.bins : 0;
+    i64* row_counts = piece.slot + 2ull * context.bins;
+    auto add_to_bin = [&](u32 bin, int2 pair) {
+        if (cell_count == 0) {
+            if (PLANES != SUMS) add_to_slot(row_counts + bin, 1);
+            if (PLANES != COUNTS) add_to_slot(piece.total(bin, 0), pair.x), add_to_slot(piece.total(bin, 1), pair.y);
+            return;
+        }
+        u32* cell = partial + (bin - group.first_bin);
+        if (PLANES != SUMS) atomicAdd(cell + COUNT_PLANE<PLANES>, 1);
+        if (PLANES == COUNTS) return;
+        uint2 previous = make_uint2(atomicAdd(cell, pair.x), atomicAdd(cell + SHARED_BINS, pair.y));
+        if (may_overflow(previous.x | previous.y)) drain_cells(cell, previous, pair, piece.total(bin, 0));
+    };
+
+    u32 next_ids[LANE_ROWS];
+#pragma unroll
+    for (u32 item = 0; item < LANE_ROWS; item++) next_ids[item] = piece.row(piece.begin + threadIdx.x + item * BLOCK);
+    reset_cells<PLANES>(cell_count);
+    for (u32 first = piece.begin + threadIdx.x; first < piece.end; first += LANE_ROWS * BLOCK) {
+        const u16* row_bins[LANE_ROWS];
+        int2 pairs[LANE_ROWS];
+#pragma unroll
+        for (u32 item = 0; item < LANE_ROWS; item++) {
+            row_bins[item] = (const u16*)(piece.bins + (u64)next_ids[item] * group.stride);
+            pairs[item] = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_ids[item]);
+            next_ids[item] = piece.row(first + (LANE_ROWS + item) * BLOCK);
+        }
+        // Visits the mask's set bits, lowest first.
+        for (u32 remaining = piece.feature_mask; remaining != 0; remaining &= remaining - 1) {
+            u32 position = __ffs(remaining) - 1, bins[LANE_ROWS];
+            u32 first_bin = __ldg(&context.features[group.first_feature + position].first_bin);
+#pragma unroll
+            for (u32 item = 0; item < LANE_ROWS; item++) bins[item] = __ldg(row_bins[item] + position);
+#pragma unroll
+            for (u32 item = 0; item < LANE_ROWS; item++) {
+                if (first + item * BLOCK < piece.end) add_to_bin(first_bin + bins[item], pairs[item]);
+            }
+        }
+    }
+
+    __syncthreads();
+    for (u32 word = threadIdx.x; PLANES != COUNTS && word < 2 * cell_count; word += BLOCK) {
+        u32 channel = word % 2;
+        i64 sum = cell_value(partial[channel * SHARED_BINS + word / 2]) - start_value(channel);
+        if (sum != 0) add_to_slot(piece.total(group.first_bin + word / 2, channel), sum);
+    }
+    for (u32 cell = threadIdx.x; PLANES != SUMS && cell < cell_count; cell += BLOCK) {
+        u32 row_count = partial[COUNT_PLANE<PLANES> + cell];
+        if (row_count != 0) add_to_slot(row_counts + group.first_bin + cell, row_count);
+    }
+}
+
+// Zeroes a group's part of a slot. The block is about to add to it, so it goes to device memory only once.
+template <Planes PLANES> INLINE void clear_group(const TreeContext& context, const Group& group, i64* slot) {
+    for (u32 bin = group.first_bin + threadIdx.x; bin < group.first_bin + group.bins; bin += BLOCK) {
+        if (PLANES != COUNTS) ((longlong2*)in_global_memory(slot))[bin] = make_longlong2(0, 0);
+        if (PLANES != SUMS) in_global_memory(slot)[2ull * context.bins + bin] = 0;
+    }
+}
+
+// A point in a step's work, which is ordered by group and then by job. `offset` is the cost of the group's earlier work.
+struct WorkPoint {
+    u32 group, offset;
+};
+
+// Every block schedules the step for itself, which is quicker than another launch. This finds the start of block
+// `block`'s slice when `block_count` blocks divide the work. A group's part of the work is in proportion to its bytes per
+// row plus `ROW_OVERHEAD_BYTES`. Every thread of the block must call it.
+INLINE WorkPoint slice_start(const TreeContext& context, u32 group_count, u32 row_bytes, u32 group_cost, u32 block, u32 block_count) {
+    // Short rows count as empty. Their groups then get equal parts, so blocks in different groups read the same gradients
+    // at about the same time.
+    u32 byte_weight = row_bytes > 16;
+    // Positions are in bytes per row, times `block_count`.
+    auto group_position = [&](u32 group) { return ((u64)group * ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].start)) * block_count; };
+    u64 position = ((u64)group_count * ROW_OVERHEAD_BYTES + byte_weight * row_bytes) * block;
+    u32 group = 0;
+    for (u32 first = 1; first < group_count; first += BLOCK) {
+        group += __syncthreads_count(first + threadIdx.x < group_count && group_position(first + threadIdx.x) <= position);
+    }
+    u32 group_length = (ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].stride)) * block_count;
+    return {group, (u32)((position - group_position(group)) * group_cost / group_length)};
+}
+
+// An exclusive prefix sum over the block. Unlike `block_scan`, it needs no static shared memory, for which there is no room.
+INLINE u32 sum_earlier_threads(u32 value, u32& total) {
+    u32 inclusive = warp_scan(value);
+    if (lane() == 31) partial[warp()] = inclusive;
+    __syncthreads();
+    u32 warp_total = lane() < BLOCK / 32 ? partial[lane()] : 0, warps_inclusive = warp_scan(warp_total);
+    total = __shfl_sync(WARP, warps_inclusive, 31);
+    return inclusive - value + __shfl_sync(WARP, warps_inclusive - warp_total, warp());
+}
+
+// Sums this block's slice of the step's work, piece by piece.
+template <Planes PLANES>
+INLINE void build_histograms(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) {
+    tick(context.clock, HISTOGRAM);
+    // Each thread looks after one task, and keeps the offset at which that task's jobs start within a group's work.
+    u32 thread_task_cost = 0, group_cost;
+    if (threadIdx.x < task_count) {
+        DeviceTask task = tasks[threadIdx.x];
+        thread_task_cost = job_cost(histogram_job(context, page, task, 0)) + job_cost(histogram_job(context, page, task, 1));
+        if (blockIdx.x == gridDim.x - 1) record_child_ranges(context, page, task);
+    }
+    u32 thread_task_offset = sum_earlier_threads(thread_task_cost, group_cost);
+    u32 block_count = min(((u64)group_cost * group_count + MIN_SLICE_ROWS - 1) / MIN_SLICE_ROWS, (u64)gridDim.x);
+    if (blockIdx.x >= block_count) return;
+    WorkPoint point = slice_start(context, group_count, row_bytes, group_cost, blockIdx.x, block_count);
+    WorkPoint end = slice_start(context, group_count, row_bytes, group_cost, blockIdx.x + 1, block_count);
+
+    // The task at the current point is the last one that starts at or before it.
+    auto find_task = [&] { return (u32)__syncthreads_count(thread_task_offset <= point.offset) - 1; };
+    u32* task_offsets = partial + 32;
+    task_offsets[threadIdx.x] = thread_task_offset;
+    u32 task_index = find_task(), task_offset = task_offsets[task_index];
+    __syncthreads();
+
+    while (point.group < end.group || (point.group == end.group && point.offset < end.offset)) {
+        DeviceTask task = tasks[task_index];
+        HistogramJob job = histogram_job(context, page, task, 0);
+        u32 job_offset = task_offset;
+        if (point.offset - job_offset >= job_cost(job)) job_offset += job_cost(job), job = histogram_job(context, page, task, 1);
+        u32 piece_end = min(job_offset + job_cost(job), point.group == end.group ? end.offset : group_cost);
+
+        // The first `FLUSH_ROWS` of a job's cost stand for its flush, and are not rows.
+        HistogramPiece piece = {context.groups[point.group], job.ids};
+        piece.begin = max(point.offset - job_offset, FLUSH_ROWS) - FLUSH_ROWS;
+        piece.end = max(piece_end - job_offset, FLUSH_ROWS) - FLUSH_ROWS;
+        if (has_small_parent(page, task)) {
+            // The block whose slice has the start of the job takes all of it.
+            piece.begin = 0, piece.end = point.offset == job_offset ? job.rows : 0;
+            if (point.offset == job_offset) clear_group<PLANES>(context, piece.group, job.slot);
+        }
+        // Bundles of sparse features are numbered after the last feature, and are always summed.
+        u32 position = piece.group.first_feature + lane();
+        piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.features && (position >= context.feature_count || may_use(context, job.tree, position)));
+        piece.bins = group_bins(page, piece.group);
+        piece.gradients = page.gradients + (u64)job.tree * page.rows;
+        piece.slot = job.slot;
+        if (piece.begin < piece.end && piece.feature_mask != 0) {
+            if (piece.group.width == 1) add_narrow<PLANES>(context, piece);
+            else add_wide<PLANES>(context, piece);
+        }
+
+        point = piece_end == group_cost ? WorkPoint{point.group + 1, 0} : WorkPoint{point.group, piece_end};
+        // The search is also the barrier between this piece's flush and the next piece.
+        u32 next_task_index = find_task();
+        if (next_task_index != task_index || point.offset == 0) task_offset = point.offset;
+        task_index = next_task_index;
+    }
+}
+
+#define HISTOGRAM_KERNEL(name, PLANES) \
+    KERNEL __launch_bounds__(1024, 1) \
+        name(const __grid_constant__ TreeContext context, const __grid_constant__ PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) { \
+        build_histograms<PLANES>(context, page, tasks, task_count, group_count, row_bytes); \
+    }
+
+HISTOGRAM_KERNEL(sum_histograms, SUMS)
+HISTOGRAM_KERNEL(count_histograms, COUNTS)
+HISTOGRAM_KERNEL(sum_and_count_histograms, SUMS_AND_COUNTS)
+
+// Lists a step's jobs in `context.schedule`, for the kernel that sums sparse features. It has one thread per task, and
+// leaves out children with no rows in this page.
 KERNEL schedule_histograms(TreeContext context, PageView page, const DeviceTask* tasks, u32 count) {
     tick(context.clock, HISTOGRAM);
     HistogramJob jobs[2] = {};
-    if (threadIdx.x < count && is_live(context, tasks[threadIdx.x])) {
+    if (threadIdx.x < count) {
         DeviceTask task = tasks[threadIdx.x];
-        const u32* ids = row_ids(page, context, task.tree, task.depth);
-        auto job_for = [&](u32 side, i64* slot) {
-            uint2 range = page.ranges[task.children + side];
-            return HistogramJob{ids + range.x, slot, range.y - range.x, task.tree};
-        };
-        if (task.flags & SUBTRACTS) {
-            jobs[1] = job_for(lighter_side(context.nodes[task.parent]), task.slots[1]);
-        } else {
-            jobs[0] = job_for(0, task.slots[0]);
-            if (task.depth > 0) jobs[1] = job_for(1, task.slots[1]);
-        }
+        jobs[0] = histogram_job(context, page, task, 0), jobs[1] = histogram_job(context, page, task, 1);
+        record_child_ranges(context, page, task);
     }
     // One prefix sum gives two results: the number of earlier jobs in the high 32 bits, and their cost in the low 32.
-    auto count_and_cost = [](const HistogramJob& job) { return job.rows > 0 ? (1ull << 32) + job.rows + FLUSH_ROWS : 0; };
+    auto count_and_cost = [](const HistogramJob& job) { return (u64)(job.rows > 0) << 32 | job_cost(job); };
     u64 task_total = count_and_cost(jobs[0]) + count_and_cost(jobs[1]), total;
-    u64 before = block_scan(task_total, total) - task_total;
+    u64 earlier = block_scan(task_total, total) - task_total;
     Schedule* schedule = context.schedule;
 #pragma unroll
-    for (u32 side = 0; side < 2; side++) {
-        if (jobs[side].rows == 0) continue;
-        schedule->histograms[before >> 32] = jobs[side];
-        schedule->starts[before >> 32] = (u32)before;
-        before += count_and_cost(jobs[side]);
+    for (u32 slot_index = 0; slot_index < 2; slot_index++) {
+        if (jobs[slot_index].rows == 0) continue;
+        schedule->histograms[earlier >> 32] = jobs[slot_index];
+        schedule->starts[earlier >> 32] = (u32)earlier;
+        earlier += count_and_cost(jobs[slot_index]);
     }
     if (threadIdx.x == 0) {
         schedule->histogram_count = total >> 32;
         schedule->starts[total >> 32] = (u32)total;
     }
 }
-
-// The part of one node's rows, in one feature group, that a block sums. When `counting`, each row adds 1 to the slot's
-// row counts instead of adding its gradient and hessian.
-struct HistogramPiece {
-    Group group;
-    HistogramJob job;
-    u32 begin, end;
-    const u8* bins;
-    const int2* gradients;
-    i64* totals;
-    bool counting;
-
-    INLINE u32 row(u32 at) const { return job.ids ? __ldg(job.ids + at) : at; }
-    INLINE int2 pair(u32 row) const { return counting ? make_int2(1, 0) : __ldg(gradients + row); }
-    // Channel 0 is the gradient and channel 1 the hessian. A slot has them interleaved by bin, followed by the counts.
-    INLINE i64* total(u32 bin, u32 channel) const { return totals + (counting ? bin : 2 * bin + channel); }
-};
-
-// Calls `add(piece, used)` for each piece in this block's share of the work. Bit i of `used` is set if the tree may use
-// the group's i-th feature.
-template <class Add> INLINE void for_each_piece(const TreeContext& context, const PageView& page, u32 first_group, u32 groups, bool counting, Add add) {
-    const Schedule* schedule = context.schedule;
-    u32 count = schedule->histogram_count, cost = schedule->starts[count];
-    u64 total_cost = (u64)cost * groups, share = max((total_cost + gridDim.x - 1) / gridDim.x, (u64)MIN_SHARE);
-    if (blockIdx.x * share >= total_cost) return;
-    u64 work_left = min(share, total_cost - blockIdx.x * share);
-    // The work is ordered by group and then by job, and every group costs `cost`. The share starts `skip` into job
-    // `index`.
-    u32 group = first_group + blockIdx.x * share / cost, at = blockIdx.x * share % cost;
-    u32 index = find_start(schedule->starts, count, at);
-    u32 skip = at - schedule->starts[index];
-
-    for (u32 word = threadIdx.x; word < SHARED_BINS / 2; word += BLOCK) ((int4*)partial)[word] = make_int4(0, 0, 0, 0);
-    while (work_left > 0) {
-        HistogramPiece piece = {context.groups[group], schedule->histograms[index]};
-        u32 taken = min(work_left, (u64)(piece.job.rows + FLUSH_ROWS - skip));
-        // The first `FLUSH_ROWS` of a job's cost stand for its flush, and are not rows.
-        piece.begin = max(skip, FLUSH_ROWS) - FLUSH_ROWS;
-        piece.end = max(skip + taken, FLUSH_ROWS) - FLUSH_ROWS;
-        piece.bins = group_bins(page, piece.group);
-        piece.gradients = page.gradients + (u64)piece.job.tree * page.rows;
-        piece.totals = piece.job.slot + (counting ? 2ull * context.bins : 0);
-        piece.counting = counting;
-        // Bundles of sparse features are numbered after the last feature, and are always summed.
-        u32 position = piece.group.first_feature + lane();
-        bool is_used = lane() < piece.group.features && (position >= context.feature_count || may_use(context, piece.job.tree, position));
-        u32 used = __ballot_sync(WARP, is_used);
-        if (piece.begin < piece.end && used != 0) {
-            __syncthreads();
-            add(piece, used);
-        }
-        work_left -= taken;
-        skip = 0;
-        if (++index == count) index = 0, group++;
-    }
-}
-
-// Negative if `old + value` overflows, which is when the sum's sign differs from the signs of both operands.
-INLINE int wrap_sign(int old, int value) {
-    int sum = (int)((u32)old + (u32)value);
-    return (old ^ sum) & (value ^ sum);
-}
-
-INLINE void carry(i64* total, int old, int value) {
-    if (wrap_sign(old, value) < 0) atomic_add(total, value < 0 ? -(1ll << 32) : 1ll << 32);
-}
-
-// Sums a group with one-byte bins, without bank conflicts. Shared memory is [bin][gradient or hessian][32 columns] of
-// ints, so a bin takes 256 bytes and each column is one bank.
-//
-// With 32 features in the group, a column is a feature. Eight lanes share a row, and each loads one word, which has
-// four features' bins. The warp's four rows start at different bytes of their words, so in each of the four steps the
-// 32 lanes use 32 different banks, whatever the bins are. A narrower group puts more rows in a warp, and repeats its
-// features across the columns.
-INLINE void add_narrow(const TreeContext& context, const HistogramPiece& piece, u32 used) {
-    // `word_shift` is log2(stride / 4): log2 of the words in a row, and so of the lanes that share a row. `rotation` is
-    // the byte of its word that this lane starts at.
-    u32 stride = piece.group.stride, word_shift = 29 - __clz(stride), rotation = lane() / 8;
-    u32 first_column = lane() % 8 * 4;
-    const u8* words = piece.bins + first_column % stride;
-    // In step `step` the lane adds to column `first_column + (step + rotation) % 4`. Byte `step` of `column_offsets` is
-    // that column's byte offset within a bin: the bytes 0, 4, 8 and 12, rotated, each plus 4 × `first_column`.
-    u32 column_offsets = __funnelshift_r(0x0c080400, 0x0c080400, 8 * rotation) + first_column * 0x04040404;
-    const Feature* features = context.features + piece.group.first_feature;
-
-    u32 pass_rows = BLOCK >> word_shift;
-    for (u32 first = piece.begin + (threadIdx.x >> word_shift); first < piece.end; first += UNROLL * pass_rows) {
-        // `loaded` first holds row ids, and then those rows' words of bins. Past the end, the last row is loaded again.
-        u32 loaded[UNROLL];
-        int2 pairs[UNROLL];
-#pragma unroll
-        for (u32 at = 0; at < UNROLL; at++) loaded[at] = piece.row(min(first + at * pass_rows, piece.end - 1));
-#pragma unroll
-        for (u32 at = 0; at < UNROLL; at++) {
-            pairs[at] = piece.pair(loaded[at]);
-            loaded[at] = __ldg((const u32*)(words + (u64)loaded[at] * stride));
-        }
-#pragma unroll
-        for (u32 at = 0; at < UNROLL; at++) {
-            if (first + at * pass_rows >= piece.end) break;
-            // Rotated like `column_offsets`, so that byte `step` is the bin for that step's column.
-            u32 bins = __funnelshift_r(loaded[at], loaded[at], 8 * rotation);
-            int2 pair = pairs[at], old[4];
-            int wrapped = 0;
-#pragma unroll
-            for (u32 step = 0; step < 4; step++) {
-                // The selector takes byte `step` of `column_offsets` as the low byte and byte `step` of `bins` as the
-                // next. That is bin × 256 + the column's offset: the gradient's address. The hessian is 32 ints later.
-                int* cell = (int*)((u8*)partial + (__byte_perm(column_offsets, bins, 0x40 + 0x11 * step) & 0xffff));
-                old[step] = make_int2(atomicAdd(cell, pair.x), atomicAdd(cell + 32, pair.y));
-                wrapped |= wrap_sign(old[step].x, pair.x) | wrap_sign(old[step].y, pair.y);
-            }
-            // Only if one of the eight adds overflowed is there a carry to find.
-            if (wrapped >= 0) continue;
-#pragma unroll
-            for (u32 step = 0; step < 4; step++) {
-                u32 position = (first_column + (step + rotation) % 4) & (stride - 1);
-                if ((wrap_sign(old[step].x, pair.x) | wrap_sign(old[step].y, pair.y)) >= 0 || !(used >> position & 1)) continue;
-                u32 bin = features[position].first_bin + (bins >> 8 * step & 255);
-                carry(piece.total(bin, 0), old[step].x, pair.x);
-                carry(piece.total(bin, 1), old[step].y, pair.y);
-            }
-        }
-    }
-
-    // Flushes to the slot, adding up the columns that repeat a feature. From the lowest bit, `threadIdx.x` holds the
-    // channel (1 bit), the bin's parity (1 bit), the feature (log2(stride) bits) and the pair of bins. So four
-    // neighbouring lanes add to two neighbouring bins of a feature, which is one 32-byte sector of the slot.
-    u32 channel = threadIdx.x % 2, position = threadIdx.x / 4 & (stride - 1);
-    bool is_used = used >> position & 1;
-    u32 first_bin = is_used ? features[position].first_bin : 0;
-    __syncthreads();
-    for (u32 bin = (threadIdx.x >> (word_shift + 4)) * 2 + threadIdx.x / 2 % 2; bin < 256; bin += BLOCK >> (word_shift + 3)) {
-        i64 sum = 0;
-        for (u32 column = position; column < 32; column += stride) {
-            int& cell = partial[bin * 64 + channel * 32 + column];
-            sum += cell;
-            cell = 0;
-        }
-        if (sum != 0 && is_used) atomic_add(piece.total(first_bin + bin, channel), sum);
-    }
-}
-
-// Sums a group with two-byte bins, one thread per row. Shared memory is [gradient or hessian][`SHARED_BINS`]. Rows
-// spread over so many bins that bank conflicts need no special layout. A feature with more bins than shared memory
-// holds is added directly to its slot.
-INLINE void add_wide(const TreeContext& context, const HistogramPiece& piece, u32 used) {
-    const u32 ROWS = 4;
-    bool is_shared = piece.group.bins <= SHARED_BINS;
-    for (u32 first = piece.begin + threadIdx.x; first < piece.end; first += ROWS * BLOCK) {
-        u32 rows[ROWS];
-        int2 pairs[ROWS];
-#pragma unroll
-        for (u32 at = 0; at < ROWS; at++) rows[at] = piece.row(min(first + at * BLOCK, piece.end - 1));
-#pragma unroll
-        for (u32 at = 0; at < ROWS; at++) pairs[at] = piece.pair(rows[at]);
-        // Visits the set bits of `used`, lowest first.
-        for (u32 remaining = used; remaining != 0; remaining &= remaining - 1) {
-            u32 position = __ffs(remaining) - 1, bins[ROWS];
-            u32 first_bin = context.features[piece.group.first_feature + position].first_bin;
-#pragma unroll
-            for (u32 at = 0; at < ROWS; at++) {
-                bins[at] = first_bin + __ldg((const u16*)(piece.bins + (u64)rows[at] * piece.group.stride) + position);
-            }
-#pragma unroll
-            for (u32 at = 0; at < 2 * ROWS; at++) {
-                if (first + at / 2 * BLOCK >= piece.end) break;
-                u32 bin = bins[at / 2], channel = at % 2;
-                int value = channel ? pairs[at / 2].y : pairs[at / 2].x;
-                int* cell = partial + channel * SHARED_BINS + (bin - piece.group.first_bin);
-                if (is_shared) carry(piece.total(bin, channel), atomicAdd(cell, value), value);
-                else if (value != 0) atomic_add(piece.total(bin, channel), value);
-            }
-        }
-    }
-
-    __syncthreads();
-    for (u32 at = threadIdx.x; is_shared && at < 2 * piece.group.bins; at += BLOCK) {
-        int& cell = partial[at % 2 * SHARED_BINS + at / 2];
-        if (cell != 0) atomic_add(piece.total(piece.group.first_bin + at / 2, at % 2), cell);
-        cell = 0;
-    }
-}
-
-#define HISTOGRAM_KERNEL(name, add, counting) \
-    KERNEL __launch_bounds__(BLOCK, BLOCKS_PER_SM) name(TreeContext context, PageView page, u32 first_group, u32 groups) { \
-        for_each_piece(context, page, first_group, groups, counting, [&](const HistogramPiece& piece, u32 used) { add(context, piece, used); }); \
-    }
-
-HISTOGRAM_KERNEL(sum_narrow, add_narrow, false)
-HISTOGRAM_KERNEL(sum_wide, add_wide, false)
-HISTOGRAM_KERNEL(count_narrow, add_narrow, true)
-HISTOGRAM_KERNEL(count_wide, add_wide, true)

@@ -1,10 +1,15 @@
-// Partitions each parent's row ids between its children, for all of a step's tasks in one launch.
+// Partitions each parent's row ids between its children, for all of a step's tasks in one launch. A task expands one node
+// or starts one root.
 //
-// The host does not know which parents did split, or how many rows they have. So one block first turns the tasks into a
-// schedule of tiles, and a grid of fixed size then works through the schedule.
+// The host does not know which parents did split, or how many rows they have. So the grid has a fixed size, and every
+// block first works out how many tiles of rows each task has.
 #include "random.cuh"
 #include "sparse.cuh"
 #include "tile.cuh"
+
+#ifndef X_BLOCKS
+#define X_BLOCKS 4
+#endif
 
 // Row subsampling: lists the ids of the rows in the round's sample, which every root starts from.
 KERNEL sample_rows(TreeContext context, PageView page) {
@@ -18,86 +23,106 @@ KERNEL sample_rows(TreeContext context, PageView page) {
     divide_tile(rows, sampled_mask, min(TILE, page.rows - first), page.sample, page.sample_size, nullptr);
 }
 
-// Fills in the task's job, and returns its number of tiles. The children's ranges start empty, at opposite ends of the
-// parent's range, and grow towards each other.
-INLINE u32 prepare_job(const TreeContext& context, const PageView& page, const DeviceTask& task, PartitionJob& job) {
-    if (task.depth == 0) {
-        page.ranges[task.children] = make_uint2(0, page.sample ? *page.sample_size : page.rows);
-        return 0;
-    }
+// A parent's rows and its split.
+struct alignas(8) PartitionJob {
+    // The split feature's bin for a row is at `bins + (row << row_shift)`.
+    const u8* bins;
+    u32 rule, parent, begin, end;
+    // The children's depth is stored only as 1, 2 or 3, which is enough to choose the buffers of row ids.
+    u8 row_shift, depth, lane;
+};
+
+// The job has no rows if the task starts a root or is not live.
+INLINE PartitionJob partition_job(const TreeContext& context, const PageView& page, const DeviceTask& task) {
     const Node& node = context.nodes[task.parent];
-    if (!(node.rule & SPLITS)) return 0;
     uint2 range = page.ranges[task.parent];
-    page.ranges[task.children] = make_uint2(range.x, range.x);
-    page.ranges[task.children + 1] = make_uint2(range.y, range.y);
-    const u8* bins = feature_bins(page, node.location);
+    u32 location = node.location, rule = node.rule, feature = node.feature;
+    if (task.depth == 0 || !is_live(context, task)) return {};
+    const u8* bins = feature_bins(page, location);
     // The low three bits of a location are log2 of the bytes from one row's bin to the next. The column-major copy is
     // used if there is one, and there the bins are 1 or 2 bytes apart.
-    u32 row_shift = node.location & 7;
-    if (page.columns && node.location != SPARSE_LOCATION) {
-        bins = page.columns + (u64)context.features[node.feature].column_start * page.padded_rows;
-        row_shift = node.rule & WIDE ? 1 : 0;
+    u8 row_shift = location & 7, depth = task.depth == 1 ? 1 : 2 + task.depth % 2;
+    if (page.columns && location != SPARSE_LOCATION) {
+        bins = page.columns + (u64)context.features[feature].column_start * page.padded_rows;
+        row_shift = rule & WIDE ? 1 : 0;
     }
-    job = {row_ids(page, context, task.tree, task.depth - 1), row_ids(page, context, task.tree, task.depth), bins, row_shift,
-                node.rule, task.parent, task.children, range.x, range.y};
-    return (range.y - range.x + TILE - 1) / TILE;
+    return {bins, rule, task.parent, range.x, range.y, row_shift, depth, (u8)(task.tree % context.lanes)};
 }
 
-// Block 0 writes the schedule, with one thread per task. The other blocks, `clearers` per task, zero the histogram
-// slots that are about to be summed into, two 64-bit words per store.
-KERNEL open_step(TreeContext context, PageView page, const DeviceTask* tasks, u32 count, u32 clearers) {
+// Zeroes the histogram slots that the step will sum into. Each task's slots are cut into `chunks_per_task` chunks, which
+// are dealt out from the last block, since the first blocks have the most tiles.
+INLINE void clear_slots(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
+    for (u32 chunk = gridDim.x - 1 - blockIdx.x; chunk < task_count * chunks_per_task; chunk += gridDim.x) {
+        DeviceTask task = tasks[chunk / chunks_per_task];
+        if (!is_live(context, task) | has_small_parent(page, task)) continue;
+        u32 first_word = chunk % chunks_per_task * CLEAR_CHUNK_WORDS, end_word = min(first_word + CLEAR_CHUNK_WORDS, context.slot_len);
+        for (u32 word = first_word + 2 * threadIdx.x; word < end_word; word += 2 * THREADS) {
+            if (!(task.flags & SUBTRACTS)) *(uint4*)in_global_memory(task.slots[0] + word) = make_uint4(0, 0, 0, 0);
+            if (task.depth > 0) *(uint4*)in_global_memory(task.slots[1] + word) = make_uint4(0, 0, 0, 0);
+        }
+    }
+}
+
+template <class Visit> INLINE void for_each_item(Visit visit) {
+#pragma unroll
+    for (u32 item = 0; item < TILE_ITEMS; item++) visit(item);
+}
+
+// Partitions the tile of a job's row ids that starts at `first`. The children's rows grow towards each other from the
+// two ends of the parent's range.
+template <bool HAS_SPARSE> INLINE void partition_tile(const TreeContext& context, const PageView& page, const PartitionJob& job, u32 first) {
+    const u32* parent_ids = lane_row_ids(page, context, job.lane, job.depth - 1);
+    u32 row_count = min(TILE, job.end - first);
+
+    // Loads all the ids and then all the bins, so that the loads' latencies overlap. Each choice is made once for all
+    // the thread's rows.
+    u32 rows[TILE_ITEMS], bins[TILE_ITEMS], left_mask = 0;
+    for_each_item([&](u32 item) { rows[item] = min(first + tile_position(item), job.end - 1); });
+    if (parent_ids) for_each_item([&](u32 item) { rows[item] = __ldg(parent_ids + rows[item]); });
+    u32 row_bytes = 1 << job.row_shift;
+    if (HAS_SPARSE && job.row_shift == SPARSE_LOCATION) {
+        Feature feature = context.features[context.nodes[job.parent].feature];
+        for_each_item([&](u32 item) { bins[item] = sparse_bin(context, page, feature, rows[item]); });
+    } else if (job.rule & WIDE) {
+        for_each_item([&](u32 item) { bins[item] = __ldg((const u16*)(job.bins + (u64)rows[item] * row_bytes)); });
+    } else {
+        for_each_item([&](u32 item) { bins[item] = __ldg(job.bins + (u64)rows[item] * row_bytes); });
+    }
+    if (job.rule & BY_CATEGORY) {
+        const u32* set = category_set(context, job.parent);
+        for_each_item([&](u32 item) { left_mask |= (u32)is_in_set(set, bins[item]) << item; });
+    } else {
+        for_each_item([&](u32 item) { left_mask |= (u32)is_below_threshold(job.rule, bins[item]) << item; });
+    }
+    uint2* counts = page.partition_counts + job.parent;
+    divide_tile(rows, left_mask, row_count, lane_row_ids(page, context, job.lane, job.depth), &counts->x, &counts->y, job.begin, job.end);
+}
+
+template <bool HAS_SPARSE> INLINE void partition(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
+    __shared__ PartitionJob jobs[MAX_TASKS];
+    __shared__ u32 first_tiles[MAX_TASKS];
     tick(context.clock, PARTITION);
-    if (blockIdx.x == 0) {
-        Schedule* schedule = context.schedule;
-        u32 at = threadIdx.x, total;
-        u32 tiles = at < count ? prepare_job(context, page, tasks[at], schedule->partitions[at]) : 0;
-        u32 inclusive = block_scan(tiles, total);
-        if (at < count) schedule->starts[at + 1] = inclusive;
-        if (at == 0) schedule->starts[0] = 0;
-        return;
+    u32 tile_count = 0;
+    for (u32 index = threadIdx.x; index - threadIdx.x < task_count; index += THREADS) {
+        jobs[index] = index < task_count ? partition_job(context, page, tasks[index]) : PartitionJob{};
+        u32 job_tiles = (jobs[index].end - jobs[index].begin + TILE - 1) / TILE, added_tiles;
+        first_tiles[index] = tile_count + block_scan(job_tiles, added_tiles) - job_tiles;
+        tile_count += added_tiles;
     }
-    DeviceTask task = tasks[(blockIdx.x - 1) / clearers];
-    if (!is_live(context, task)) return;
-    for (u32 at = (blockIdx.x - 1) % clearers * blockDim.x + threadIdx.x; at < context.slot_len / 2; at += clearers * blockDim.x) {
-        if (!(task.flags & SUBTRACTS)) ((uint4*)task.slots[0])[at] = make_uint4(0, 0, 0, 0);
-        if (task.depth > 0) ((uint4*)task.slots[1])[at] = make_uint4(0, 0, 0, 0);
+    __syncthreads();
+    for (u32 tile = blockIdx.x; tile < tile_count; tile += gridDim.x) {
+        u32 index = find_start(first_tiles, task_count, tile);
+        PartitionJob job = jobs[index];
+        partition_tile<HAS_SPARSE>(context, page, job, job.begin + (tile - first_tiles[index]) * TILE);
     }
-}
-
-template <bool HAS_SPARSE> INLINE void partition(const TreeContext& context, const PageView& page, u32 count) {
-    const Schedule* schedule = context.schedule;
-    for (u32 tile = blockIdx.x, tiles = schedule->starts[count]; tile < tiles; tile += gridDim.x) {
-        u32 task = find_start(schedule->starts, count, tile);
-        PartitionJob job = schedule->partitions[task];
-        u32 first = job.begin + (tile - schedule->starts[task]) * TILE;
-        u32 size = min(TILE, job.end - first);
-
-        // Loads all the ids and then all the bins, so that the loads' latencies overlap.
-        u32 rows[TILE_ITEMS], bins[TILE_ITEMS], lefts = 0;
-#pragma unroll
-        for (u32 item = 0; item < TILE_ITEMS; item++) {
-            u32 at = first + min(tile_position(item), size - 1);
-            rows[item] = job.from ? __ldg(job.from + at) : at;
-        }
-        if (HAS_SPARSE && job.row_shift == SPARSE_LOCATION) {
-            Feature feature = context.features[context.nodes[job.parent].feature];
-#pragma unroll
-            for (u32 item = 0; item < TILE_ITEMS; item++) bins[item] = sparse_bin(context, page, feature, rows[item]);
-        } else {
-#pragma unroll
-            for (u32 item = 0; item < TILE_ITEMS; item++) {
-                bins[item] = read_bin(job.rule, job.bins + ((u64)rows[item] << job.row_shift));
-            }
-        }
-#pragma unroll
-        for (u32 item = 0; item < TILE_ITEMS; item++) {
-            lefts |= (u32)goes_left(job.rule, category_set(context, job.parent), bins[item]) << item;
-        }
-        uint2* children = page.ranges + job.children;
-        divide_tile(rows, lefts, size, job.to, &children[0].y, &children[1].x);
-    }
+    clear_slots(context, page, tasks, task_count, chunks_per_task);
 }
 
 // There are two kernels so that the one for dense tables spends no registers on searching sparse entries.
-KERNEL __launch_bounds__(THREADS) partition_rows(TreeContext context, PageView page, u32 count) { partition<false>(context, page, count); }
-KERNEL __launch_bounds__(THREADS) partition_sparse_rows(TreeContext context, PageView page, u32 count) { partition<true>(context, page, count); }
+KERNEL __launch_bounds__(THREADS, X_BLOCKS) partition_rows(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
+    partition<false>(context, page, tasks, task_count, chunks_per_task);
+}
+
+KERNEL __launch_bounds__(THREADS) partition_sparse_rows(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
+    partition<true>(context, page, tasks, task_count, chunks_per_task);
+}

@@ -38,9 +38,9 @@ KERNEL __launch_bounds__(THREADS) sum_sparse(TreeContext context, PageView page)
             int gradient = __shfl_sync(WARP, pair.x, owner_lane), hessian = __shfl_sync(WARP, pair.y, owner_lane);
             if (list_index < warp_entry_count) {
                 u64 bin = __ldg(page.entries + entry);
-                atomic_add(job.slot + 2 * bin, gradient);
-                atomic_add(job.slot + 2 * bin + 1, hessian);
-                if (context.rules.min_child_rows > 0) atomic_add(job.slot + 2ull * context.bins + bin, 1);
+                add_to_slot(job.slot + 2 * bin, gradient);
+                add_to_slot(job.slot + 2 * bin + 1, hessian);
+                if (context.rules.min_child_rows > 0) add_to_slot(job.slot + 2ull * context.bins + bin, 1);
             }
         }
     }

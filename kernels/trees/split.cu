@@ -5,76 +5,125 @@
 #include "random_splits.cuh"
 #include "splitter.cuh"
 
+// A feature's bins are scanned this many at a time, by one warp for each child.
+constexpr u32 CHUNK_BINS = 256, SCAN_THREADS = 64;
+
+// One chunk of one child's histogram. Global memory is read a bin to a thread, which is coalesced, but the scan gives each
+// lane several consecutive bins. A gap after every eight bins keeps both patterns free of bank conflicts.
+struct StagedBins {
+    longlong2 pairs[CHUNK_BINS + CHUNK_BINS / 8];
+    i64 row_counts[CHUNK_BINS + CHUNK_BINS / 8];
+
+    INLINE void write(u32 bin, Sum sum, bool is_counted) {
+        pairs[bin + bin / 8] = make_longlong2(sum.gradient, sum.hessian);
+        if (is_counted) row_counts[bin + bin / 8] = sum.rows;
+    }
+
+    INLINE Sum read(u32 bin, bool is_counted) const {
+        longlong2 pair = pairs[bin + bin / 8];
+        return {pair.x, pair.y, is_counted ? row_counts[bin + bin / 8] : 0};
+    }
+};
+
 // The best threshold that one lane has seen for one child, as its warp scans the bins in ascending order.
 struct ThresholdScan {
     Splitter splitter;
     int slope;
-    Sum missing, below, left;
+    // The sums of the bin of missing values, of the other bins of earlier chunks, and of the best split's left side.
+    Sum missing, earlier_chunks, best_left;
     BestGain best;
 
-    INLINE ThresholdScan(const Splitter& splitter, int slope) : splitter(splitter), slope(slope), missing(), below(), left(), best{0.0, lane()} {}
+    INLINE ThresholdScan(const Splitter& splitter, int slope) : splitter(splitter), slope(slope), missing(), earlier_chunks(), best_left(), best{0.0, lane()} {}
 
-    INLINE static Sum from_lane(Sum sum, u32 source, bool is_counted) {
-        return {__shfl_sync(WARP, sum.gradient, source), __shfl_sync(WARP, sum.hessian, source),
-                is_counted ? __shfl_sync(WARP, sum.rows, source) : 0};
+    // Tries every threshold in a chunk. A candidate's `order` is 2 * bin, plus 1 if missing values go left, so ties go to
+    // the lowest bin and then to sending missing values right.
+    INLINE void scan_chunk(const StagedBins& bins, u32 first_bin, u32 bin_count, bool is_counted) {
+        u32 lane_bins = (bin_count + 31) / 32, begin = lane() * lane_bins, end = min(begin + lane_bins, bin_count);
+        if (first_bin == 0) missing = bins.read(0, is_counted), begin = max(begin, 1);
+        Sum lane_sum = {};
+#pragma unroll
+        for (u32 item = 0; item < CHUNK_BINS / 32; item++) {
+            if (begin + item < end) lane_sum = lane_sum + bins.read(begin + item, is_counted);
+        }
+        Sum inclusive = earlier_chunks + Sum{warp_scan(lane_sum.gradient), warp_scan(lane_sum.hessian), is_counted ? warp_scan(lane_sum.rows) : 0};
+        earlier_chunks = {__shfl_sync(WARP, inclusive.gradient, 31), __shfl_sync(WARP, inclusive.hessian, 31), __shfl_sync(WARP, inclusive.rows, 31)};
+
+        Sum left = inclusive - lane_sum;
+        bool has_missing = !is_zero(missing);
+#pragma unroll 1
+        for (u32 bin = begin; bin < end; bin++) {
+            Sum sum = bins.read(bin, is_counted);
+            if (is_zero(sum)) continue;
+            left = left + sum;
+            try_split(left, 2 * (first_bin + bin));
+            if (has_missing) try_split(left + missing, 2 * (first_bin + bin) + 1);
+        }
     }
 
-    // Adds the next 32 bins, one per lane, to the prefix sums. A candidate's `order` is 2 * bin, plus 1 if missing
-    // values go left, so ties go to the lowest bin and then to sending missing values right.
-    INLINE void step(u32 bin, Sum sum, bool is_counted) {
-        if (bin < 32) missing = from_lane(sum, 0, is_counted);
-        if (bin == 0) sum = {};
-        Sum inclusive = below + Sum{warp_scan(sum.gradient), warp_scan(sum.hessian), is_counted ? warp_scan(sum.rows) : 0};
-        below = from_lane(inclusive, 31, is_counted);
-        if (is_zero(sum)) return;
-        try_split(inclusive, 2 * bin);
-        if (!is_zero(missing)) try_split(inclusive + missing, 2 * bin + 1);
+    INLINE void try_split(Sum left, u32 order) {
+        double gain = splitter.gain(left, 1.0, slope);
+        if (gain > best.gain) best = {gain, order}, best_left = left;
     }
 
-    INLINE void try_split(Sum sum, u32 order) {
-        double gain = splitter.gain(sum, 1.0, slope);
-        if (gain > best.gain) best = {gain, order}, left = sum;
-    }
-
-    INLINE void finish(SplitCandidate& candidate) const {
+    INLINE void write_best(SplitCandidate& candidate) const {
         BestGain winner = best.best_in_warp();
         if (winner.order != best.order || winner.gain != best.gain) return;
-        bool missing_left = is_zero(missing) ? 2 * left.hessian > splitter.total.hessian : best.order % 2;
-        candidate = {best.gain, left, 0, best.order / 2 | (missing_left ? MISSING_LEFT : 0), 0};
+        bool missing_left = is_zero(missing) ? 2 * best_left.hessian > splitter.total.hessian : best.order % 2;
+        candidate = {best.gain, best_left, 0, best.order / 2 | (missing_left ? MISSING_LEFT : 0), 0};
     }
 };
 
-// One warp scans one numeric feature of one task, 32 bins at a time, for both children at once.
-template <bool BOUNDED> INLINE void scan_numbers(const TreeContext& context, const DeviceTask* tasks) {
+// One block scans one numeric feature of one task. It completes both children's histograms by subtraction, and then each
+// of its two warps scans one child.
+template <bool BOUNDED, bool COUNTED> INLINE void scan_numbers(const TreeContext& context, const DeviceTask* tasks) {
+    __shared__ StagedBins staged[2];
     tick(context.clock, SPLIT);
-    u32 position = grid_thread() / 32;
+    u32 position = blockIdx.x, side = warp();
     DeviceTask task = tasks[blockIdx.y];
-    if (position >= context.dense_count || !is_live(context, task)) return;
     Feature feature = context.features[position];
-    if (feature.is_category || !may_use(context, task.tree, position)) return;
+    bool is_sampled = may_use(context, task.tree, position);
+    Children children(context, task, COUNTED);
+    if (!is_live(context, task) | feature.is_category | !is_sampled) return;
 
-    Children children(context, task);
-    int slope = BOUNDED ? monotone_slope(context, position) : 0;
-    ThresholdScan left(children.splitter(0, BOUNDED), slope), right(children.splitter(1, BOUNDED), slope);
-    auto read = [&](u32 side, u32 bin) { return bin < feature.bins && side < children.count ? children.read(side, feature.first_bin + bin) : Sum{}; };
-    Sum next[2] = {read(0, lane()), read(1, lane())};
-    for (u32 bin = lane(); bin - lane() < feature.bins; bin += 32) {
-        Sum sums[2] = {next[0], next[1]};
-        next[0] = read(0, bin + 32), next[1] = read(1, bin + 32);
-        children.subtract(feature.first_bin + bin, sums[0], sums[1], task.flags & KEEPS && bin < feature.bins);
-        left.step(bin, sums[0], children.is_counted());
-        if (children.count == 2) right.step(bin, sums[1], children.is_counted());
+    auto stage_chunk = [&](u32 first_bin, u32 bin_count) {
+        Sum sums[CHUNK_BINS / SCAN_THREADS][2] = {};
+#pragma unroll
+        for (u32 item = 0, bin = threadIdx.x; item < CHUNK_BINS / SCAN_THREADS; item++, bin += SCAN_THREADS) {
+            if (bin < bin_count) sums[item][0] = children.read(0, first_bin + bin);
+            if (bin < bin_count && children.count == 2) sums[item][1] = children.read(1, first_bin + bin);
+        }
+#pragma unroll
+        for (u32 item = 0, bin = threadIdx.x; item < CHUNK_BINS / SCAN_THREADS; item++, bin += SCAN_THREADS) {
+            children.subtract(first_bin + bin, sums[item][0], sums[item][1], task.flags & KEEPS && bin < bin_count);
+            staged[0].write(bin, sums[item][0], COUNTED);
+            staged[1].write(bin, sums[item][1], COUNTED);
+        }
+        __syncthreads();
+    };
+    stage_chunk(feature.first_bin, min(feature.bins, CHUNK_BINS));
+    ThresholdScan scan(children.splitter(side, BOUNDED), BOUNDED ? monotone_slope(context, position) : 0);
+    for (u32 first_bin = 0;;) {
+        if (side < children.count) scan.scan_chunk(staged[side], first_bin, min(feature.bins - first_bin, CHUNK_BINS), COUNTED);
+        first_bin += CHUNK_BINS;
+        if (first_bin >= feature.bins) break;
+        __syncthreads();
+        stage_chunk(feature.first_bin + first_bin, min(feature.bins - first_bin, CHUNK_BINS));
     }
-    left.finish(candidate_of(context, blockIdx.y, 0, position));
-    if (children.count == 2) right.finish(candidate_of(context, blockIdx.y, 1, position));
+    if (side < children.count) scan.write_best(candidates_of(context, blockIdx.y, side)[position]);
 }
 
-KERNEL __launch_bounds__(128) split_numbers(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<false>(context, tasks); }
-KERNEL __launch_bounds__(128) split_bounded_numbers(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<true>(context, tasks); }
+// Each combination of bounded leaf values and counted rows has its own kernel, so that the usual case needs few registers.
+#define SCAN_KERNEL(name, BOUNDED, COUNTED) \
+    KERNEL __launch_bounds__(SCAN_THREADS) name(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<BOUNDED, COUNTED>(context, tasks); }
 
-// As `scan_numbers`, but tries one threshold for each child, drawn from the bins between its lowest and highest values.
-// The first pass over the bins finds the lowest and highest occupied bins, and the second sums the bins up to the
-// threshold.
+SCAN_KERNEL(split_numbers, false, false)
+SCAN_KERNEL(split_counted_numbers, false, true)
+SCAN_KERNEL(split_bounded_numbers, true, false)
+SCAN_KERNEL(split_bounded_counted_numbers, true, true)
+
+// One warp takes one numeric feature of one task, and tries one threshold for each child, drawn from the bins between its
+// lowest and highest values. The first pass over the bins finds the lowest and highest occupied bins, and the second sums
+// the bins up to the threshold.
 KERNEL __launch_bounds__(128) split_numbers_at_random(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     tick(context.clock, SPLIT);
     u32 position = grid_thread() / 32;
@@ -219,13 +268,13 @@ INLINE void write_set(const Children& children, u32 side, const Feature& feature
     Splitter splitter = children.splitter(side);
     Ranker ranker(splitter, context.gradient_scales[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     for (u32 bin = threadIdx.x; bin < 32 * context.set_words; bin += THREADS) {
-        bool is_in_set = bin == best.last_key;
+        bool is_listed = bin == best.last_key;
         if (feature.bins - 1 > context.rules.max_one_hot) {
             Sum level = bin < feature.bins ? children.read(side, feature.first_bin + bin) : Sum{};
-            is_in_set = ranker.is_eligible(level) &&
+            is_listed = ranker.is_eligible(level) &&
                         (best.from_highest ? ranker.key(level, bin) >= best.last_key : ranker.key(level, bin) <= best.last_key);
         }
-        u32 word = __ballot_sync(WARP, is_in_set);
+        u32 word = __ballot_sync(WARP, is_listed);
         if (lane() == 0) set[bin / 32] = word;
     }
 }
@@ -234,7 +283,7 @@ INLINE void write_set(const Children& children, u32 side, const Feature& feature
 KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     u32 side = blockIdx.x;
     DeviceTask task = tasks[blockIdx.y];
-    if (task.depth == 0 && side == 1) return;
+    if ((task.depth == 0 && side == 1) || task.flags & IDLE) return;
     Node* node = context.nodes + task.children + side;
     if (!is_live(context, task)) {
         if (threadIdx.x == 0) *node = {};

@@ -144,8 +144,13 @@ struct Children {
     DeviceTask task;
     u32 count, lighter;
     Sum left, right;
+    bool counts_rows;
 
-    INLINE Children(const TreeContext& context, const DeviceTask& task) : context(context), task(task), count(1), lighter(0), right() {
+    INLINE Children(const TreeContext& context, const DeviceTask& task) : Children(context, task, context.rules.min_child_rows > 0) {}
+
+    // When `counts_rows` is a compile-time constant, the unused loads and stores are compiled out.
+    INLINE Children(const TreeContext& context, const DeviceTask& task, bool counts_rows)
+        : context(context), task(task), count(1), lighter(0), right(), counts_rows(counts_rows) {
         if (task.depth == 0) {
             left = context.gradient_scales[task.tree].total;
             if (!is_counted()) left.rows = 0;
@@ -155,8 +160,8 @@ struct Children {
         }
     }
 
-    INLINE bool is_counted() const { return context.rules.min_child_rows > 0; }
-    INLINE i64* slot(u32 side) const { return side ? task.slots[1] : task.slots[0]; }
+    INLINE bool is_counted() const { return counts_rows; }
+    INLINE i64* slot(u32 side) const { return in_global_memory(side ? task.slots[1] : task.slots[0]); }
     INLINE Splitter splitter(u32 side) const { return splitter(side, context.constraints.is_bounded); }
 
     // When `is_bounded` is a compile-time constant, the unused arithmetic is compiled out.

@@ -10,36 +10,38 @@
 INLINE u32 tile_position(u32 item) { return (warp() * TILE_ITEMS + item) * 32 + lane(); }
 
 // Writes the tile's first `count` values to `to`. Bit `item` of `lefts` is set if `values[item]` goes left. `*left_end`
-// moves up and `*right_begin` moves down. If `right_begin` is null, the values that go right are dropped.
-INLINE void divide_tile(const u32 (&values)[TILE_ITEMS], u32 lefts, u32 count, u32* to, u32* left_end, u32* right_begin) {
+// moves up from `left_origin`, and `*right_begin` moves down from `right_origin`. If `right_begin` is null, the values
+// that go right are dropped.
+INLINE void divide_tile(const u32 (&values)[TILE_ITEMS], u32 lefts, u32 count, u32* to, u32* left_end, u32* right_begin,
+                        u32 left_origin = 0, u32 right_origin = 0) {
     // Aligned, so that a vectorised load of one array cannot also read the other while it is being written.
     __shared__ alignas(16) u32 warp_lefts[THREADS / 32];
     __shared__ alignas(16) u32 reserved[4];
-    u32 votes[TILE_ITEMS], warp_left_count = 0;
+    // Bit `item` is set if the thread's `item`-th value is among the first `count`.
+    u32 valid_mask = (1 << min((count - min(tile_position(0), count) + 31) / 32, TILE_ITEMS)) - 1;
+    lefts &= valid_mask;
+    u32 warp_left_count = 0;
 #pragma unroll
-    for (u32 item = 0; item < TILE_ITEMS; item++) {
-        votes[item] = __ballot_sync(WARP, tile_position(item) < count && lefts >> item & 1);
-        warp_left_count += __popc(votes[item]);
-    }
+    for (u32 item = 0; item < TILE_ITEMS; item++) warp_left_count += __popc(__ballot_sync(WARP, lefts & 1 << item));
     if (lane() == 0) warp_lefts[warp()] = warp_left_count;
     __syncthreads();
-    u32 before = 0, total = 0;
+    u32 earlier_lefts = 0, left_count = 0;
 #pragma unroll
-    for (u32 other = 0; other < THREADS / 32; other++) {
-        if (other == warp()) before = total;
-        total += warp_lefts[other];
+    for (u32 other_warp = 0; other_warp < THREADS / 32; other_warp++) {
+        if (other_warp == warp()) earlier_lefts = left_count;
+        left_count += warp_lefts[other_warp];
     }
-    if (threadIdx.x == 0) reserved[0] = atomicAdd(left_end, total);
-    if (threadIdx.x == 32 && right_begin) reserved[1] = atomicSub(right_begin, count - total) - (count - total);
+    if (threadIdx.x == 0) reserved[0] = atomicAdd(left_end, left_count);
+    if (threadIdx.x == 32 && right_begin) reserved[1] = atomicSub(right_begin, count - left_count) - (count - left_count);
     __syncthreads();
-    u32 left = reserved[0], right = right_begin ? reserved[1] : 0;
+    // Of the values before a given one in the tile, all that did not go left went right.
+    u32 left_start = left_origin + reserved[0], right_start = (right_begin ? right_origin + reserved[1] : 0) + tile_position(0);
+    u32 write_mask = right_begin ? valid_mask : lefts;
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
-        u32 lefts_before = before + __popc(votes[item] & lanes_below());
-        bool is_left = votes[item] >> lane() & 1;
-        // Of the values before this one in the tile, all that did not go left went right.
-        u32 position = is_left ? left + lefts_before : right + tile_position(item) - lefts_before;
-        if (is_left || (right_begin && tile_position(item) < count)) to[position] = values[item];
-        before += __popc(votes[item]);
+        bool is_left = lefts & 1 << item;
+        u32 votes = __ballot_sync(WARP, is_left), lefts_before = earlier_lefts + __popc(votes & lanes_below());
+        if (write_mask & 1 << item) to[is_left ? left_start + lefts_before : right_start + 32 * item - lefts_before] = values[item];
+        earlier_lefts += __popc(votes);
     }
 }

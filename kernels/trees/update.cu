@@ -31,3 +31,82 @@ KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) 
     }
     *margin = before + value;
 }
+
+// As `add_trees`, for small trees and short dense rows, which it first copies to shared memory. A warp's lanes are at
+// different nodes and read different bytes of their rows. Through the L1 cache each such load takes a cycle for every
+// cache line that it touches, and shared memory is several times quicker. One thread walks its row down all the trees.
+constexpr u32 STAGED_BLOCK = 512;
+
+// All that a walk needs of a node.
+struct alignas(8) StagedSplit {
+    u32 rule;
+    u16 children;
+    // The offset of the split feature's bin from the thread's first word in `StagedTrees::row_words`.
+    u16 bin_offset;
+};
+
+struct StagedTrees {
+    StagedSplit splits[MAX_STAGED_NODES];
+    // The values of a node's two sides. They are used if it has no child records, and are equal if it has no split.
+    float2 values[MAX_STAGED_NODES];
+    // Each thread has its own column, so there are no bank conflicts.
+    u32 row_words[MAX_STAGED_ROW_BYTES / 4][STAGED_BLOCK];
+};
+static_assert(sizeof(StagedTrees) == 64 << 10, "the host launches the kernel with 64 KiB");
+
+extern __shared__ StagedTrees staged[];
+
+INLINE void stage_node(const Node& node, u32 id) {
+    uint4 head = __ldg((const uint4*)&node);
+    float2 child_values = __ldg((const float2*)node.child_values);
+    u32 location = head.x, rule = head.y, row_byte = (location >> 8) + (location >> 3 & 31);
+    float value = __uint_as_float(head.w);
+    bool splits = rule & SPLITS;
+    staged->splits[id] = splits ? StagedSplit{rule, (u16)head.z, (u16)(row_byte / 4 * sizeof(staged->row_words[0]) + row_byte % 4)} : StagedSplit{};
+    staged->values[id] = splits ? child_values : make_float2(value, value);
+}
+
+INLINE void stage_row(const TreeContext& context, const PageView& page, u32 group_count, u32 row) {
+    for (u32 index = 0; index < group_count; index++) {
+        u32 start = __ldg(&context.groups[index].start), stride = __ldg(&context.groups[index].stride);
+        const u8* bins = page.bins + (u64)start * page.padded_rows + (u64)row * stride;
+        auto store = [&](u32 word, u32 value) { staged->row_words[start / 4 + word][threadIdx.x] = value; };
+        if (stride < 16) {
+            u32 first = __ldg((const u32*)bins), last = __ldg((const u32*)(bins + stride - 4));
+            store(0, first), store(stride / 4 - 1, last);
+        } else {
+            // With 16 bytes in the row, both loads are the same.
+            uint4 first = __ldg((const uint4*)bins), last = __ldg((const uint4*)(bins + stride - 16));
+            store(0, first.x), store(1, first.y), store(2, first.z), store(3, first.w);
+            if (stride == 32) store(4, last.x), store(5, last.y), store(6, last.z), store(7, last.w);
+        }
+    }
+}
+
+// The value that a tree gives the thread's staged row.
+INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
+    const u8* row_bins = (const u8*)&staged->row_words[0][threadIdx.x];
+    for (u32 id = tree;;) {
+        StagedSplit split = staged->splits[id];
+        u32 bin = split.rule & WIDE ? *(const u16*)(row_bins + split.bin_offset) : row_bins[split.bin_offset];
+        u32 side = !goes_left(split.rule, category_set(context, id), bin);
+        if (split.children == 0) return ((const float*)staged->values)[2 * id + side];
+        id = split.children + side;
+    }
+}
+
+KERNEL __launch_bounds__(STAGED_BLOCK, 3) add_staged_trees(TreeContext context, PageView page, u32 node_count, u32 group_count) {
+    tick(context.clock, UPDATE);
+    for (u32 id = threadIdx.x; id < node_count; id += STAGED_BLOCK) stage_node(context.nodes[id], id);
+    __syncthreads();
+    for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
+        float* margins = page.margins + row;
+        float margin = *margins;
+        stage_row(context, page, group_count, row);
+        for (u32 tree = 0; tree < context.trees; tree++, margins += page.rows) {
+            float next_margin = tree + 1 < context.trees ? margins[page.rows] : 0.0f;
+            *margins = margin + staged_tree_value(context, tree);
+            margin = next_margin;
+        }
+    }
+}

@@ -135,6 +135,15 @@ pub trait Trainer {
     /// Waits, and appends nodes from the table until `known` has `count` of them.
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()>;
 
+    /// Starts a round's only tree leaf-wise, once its root has been expanded into slot 0 of a pool of full size. The device
+    /// expands whichever nodes it expects the tree to need, waits, and returns all the nodes. Expansion number `e`, from
+    /// 0, makes the nodes `2e + 1` and `2e + 2`, with their parent's slot and with slot `e + 1`. The grower then finishes
+    /// the tree, so a device that is quick to ask need not expand any.
+    fn speculate(&mut self) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
+        self.read_nodes(&mut nodes, 1).map(|()| nodes)
+    }
+
     /// Overwrites the first nodes and their category sets. The node table must be large enough.
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()>;
 

@@ -29,6 +29,8 @@ pub struct MemoryPlan {
     pub nodes: usize,
     /// A column-major copy of the training rows' bins makes partitioning quicker.
     pub copies_columns: bool,
+    /// Whether the device goes from step to step without waiting for the host. The host plans all the steps of a
+    /// depth-wise tree beforehand, and the device plans those of a leaf-wise tree.
     pub plans_ahead: bool,
     /// `None` unless the bins are streamed.
     pub paging: Option<Paging>,
@@ -158,7 +160,9 @@ impl MemoryPlan {
         let remaining_bytes = remaining_bytes - if copies_columns { copy_bytes } else { 0 };
         let slots = preferred_slots.min(remaining_bytes / slot_bytes).min(max_slots.unwrap_or(u64::MAX)).max(MIN_SLOTS);
 
+        // A streamed leaf-wise tree must know when to stop, since even a step with nothing to do would copy every page.
         let plans_ahead = problem_size.would_plan_ahead
+            && (shape.max_leaves == 0 || paging.is_none())
             && (nodes, slots.min(max_useful_slots)) == (shape.max_nodes(), max_useful_slots)
             && slots * slot_bytes + cost(Self { plans_ahead: true, ..empty_plan }) <= remaining_bytes;
         let memory_plan =

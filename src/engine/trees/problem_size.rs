@@ -124,7 +124,8 @@ impl ProblemSize {
                 0
             },
             feature_groups: layout.features * params.interactions.len().div_ceil(64),
-            would_plan_ahead: tuning.rounds_in_flight > 1 && shape.has_complete_levels(),
+            would_plan_ahead: tuning.rounds_in_flight > 1
+                && (shape.has_complete_levels() || shape.suits_device_planning(layout.features)),
             streams: tuning.streams,
             rows,
             layout,

@@ -9,7 +9,7 @@ mod shape;
 use std::ops::Range;
 
 pub use pool_report::{PoolReporter, PoolTrace};
-pub use shape::{MAX_TASKS, Shape};
+pub use shape::{MAX_DEVICE_PLANNED_LEAVES, MAX_TASKS, Shape};
 
 use super::device::{Op, Trainer};
 use super::memory_plan::MemoryPlan;
@@ -67,7 +67,12 @@ impl Grower {
         let lanes = self.shape.lanes.min(self.pool.counts().cap as usize) as u32;
         let classes = self.node_count;
         let class_groups = (0..classes).step_by(lanes as usize).map(|first| first..classes.min(first + lanes));
-        if self.memory_plan.plans_ahead {
+        if self.memory_plan.plans_ahead && self.shape.max_leaves > 0 {
+            self.speculate_on_device(device)?;
+            self.grow_leaf_wise(device, 0..1)?;
+            self.pool.reset();
+            device.run(&[Op::Refit, Op::Update])?;
+        } else if self.memory_plan.plans_ahead {
             let mut ops = vec![Op::Gradients];
             for classes in class_groups {
                 self.plan_levels(classes, &mut ops)?;
@@ -109,6 +114,32 @@ impl Grower {
         Ok(())
     }
 
+    /// Starts the round's only tree, and lets the device expand the nodes that it expects the tree to need. Those
+    /// expansions are then repeated in the pool, which assigns the same slots as the device did.
+    fn speculate_on_device(&mut self, device: &mut dyn Trainer) -> Result<()> {
+        self.pool.grow_to_cap();
+        let root_step = self.plan_roots(0..1)?;
+        device.reserve(self.pool.counts().slots as usize)?;
+        device.run_repeated(&[Op::Gradients, Op::Expand(root_step)])?;
+        self.host_nodes = device.speculate()?;
+
+        let open_node = |id: NodeId| OpenNode { id, class: 0, depth: self.host_nodes[id as usize].descent.depth };
+        let left_children = self.host_nodes.iter().skip(1).step_by(2);
+        let parents = Vec::from_iter(left_children.map(|child| open_node(child.descent.parent)));
+        let leaf_ids = (0..).zip(&self.host_nodes).filter(|(_, node)| node.children == 0);
+        let leaves = Vec::from_iter(leaf_ids.map(|(id, _)| open_node(id)));
+        let mut remaining_parents = &parents[..];
+        while !remaining_parents.is_empty() {
+            // A step ends before the first parent that the step itself creates.
+            let step_len = remaining_parents.iter().take_while(|parent| parent.id < self.node_count).count();
+            let (step, later_parents) = remaining_parents.split_at(step_len.max(1));
+            self.plan_expansions(step)?;
+            remaining_parents = later_parents;
+        }
+        self.keep_expandable(leaves.into_iter());
+        Ok(())
+    }
+
     /// Depth-wise growth, where the order of the steps cannot change the trees. With a large pool, a step is a
     /// whole level. With a small one, the newest nodes go first, which frees their slots soonest.
     fn grow_depth_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
@@ -124,7 +155,9 @@ impl Grower {
     }
 
     fn grow_leaf_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
-        let start = |class| (Frontier::new(OpenNode::root(class), &self.host_nodes, &self.shape), 0);
+        // Only a round with one tree can have expansions already, which the device made.
+        let expanded = if self.memory_plan.plans_ahead { self.host_nodes.len() / 2 } else { 0 };
+        let start = |class| (Frontier::new(OpenNode::root(class), &self.host_nodes, &self.shape), expanded);
         let (leaves, later_classes) = (self.shape.max_leaves as usize, self.shape.classes - classes.end as usize);
         let mut trees: Vec<_> = classes.map(start).collect();
         loop {

@@ -98,6 +98,12 @@ impl HistogramPool {
         }
     }
 
+    pub fn grow_to_cap(&mut self) {
+        while self.counts.slots < self.counts.cap {
+            self.grow();
+        }
+    }
+
     /// Unpins every slot.
     pub fn end_step(&mut self) {
         self.step += 1;

@@ -4,6 +4,11 @@ use crate::config::TreeParams;
 
 /// The maximum number of tasks in a step. A single thread block schedules the step, with up to two histograms per task.
 pub const MAX_TASKS: usize = 512;
+/// The most leaves in a leaf-wise tree whose steps a device may plan for itself.
+pub const MAX_DEVICE_PLANNED_LEAVES: u32 = 256;
+/// A step that a device plans is launched for as many tasks as it could have. With more leaves × features than this, the
+/// idle thread blocks cost more than waiting for the host would.
+const MAX_DEVICE_PLANNED_SCANS: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
@@ -62,6 +67,14 @@ impl Shape {
 
     pub fn max_tasks(&self) -> usize {
         (self.lanes * self.max_histograms().div_ceil(2)).min(self.task_limit)
+    }
+
+    /// Whether a round is one leaf-wise tree that is small enough for the device to plan its steps.
+    pub fn suits_device_planning(&self, feature_count: usize) -> bool {
+        self.classes == 1
+            && (3..=MAX_DEVICE_PLANNED_LEAVES).contains(&self.max_leaves)
+            && self.max_leaves as usize * feature_count <= MAX_DEVICE_PLANNED_SCANS
+            && std::env::var_os("HOTHOUSE_X_HOST_PLANS").is_none()
     }
 
     /// Whether every node that a tree might have is known beforehand, so that the entire tree can be planned ahead.

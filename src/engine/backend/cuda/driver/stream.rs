@@ -76,6 +76,12 @@ impl Stream {
         Ok(self.inner.context().mem_get_info()?.0 as u64)
     }
 
+    /// The most shared memory that a block can have on this card.
+    pub fn max_shared_bytes(&self) -> Result<u32> {
+        let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+        Ok(self.inner.context().attribute(attribute)? as u32)
+    }
+
     /// Waits for the work queued so far.
     pub fn finish(&self) -> Result<()> {
         Ok(self.inner.synchronize()?)

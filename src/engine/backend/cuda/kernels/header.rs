@@ -9,7 +9,9 @@ use syn::{Attribute, Expr, Fields, GenericArgument, Item, Lit, Meta, PathArgumen
 use super::declare::Signature;
 use crate::engine::backend::cuda::factors::{self, bpr, row_groups, tensor, top};
 use crate::engine::backend::cuda::matrix::mixed;
-use crate::engine::backend::cuda::trees::{arguments, gradients, metrics, refit, sparse};
+use crate::engine::backend::cuda::trees::{
+    arguments, gradients, metrics, partition, refit, sparse, speculation, update,
+};
 use crate::engine::backend::cuda::{shap, sort};
 use crate::engine::rounds::Clock;
 use crate::engine::trees::explain::shap::{quadrature, traversal};
@@ -63,7 +65,12 @@ fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)>
         u32 SUBTRACTED = Node::SUBTRACTED;
         u32 SUBTRACTS = Task::SUBTRACTS;
         u32 KEEPS = Task::KEEPS;
+        u32 IDLE = arguments::DeviceTask::IDLE;
         u32 MAX_TASKS = arguments::MAX_TASKS;
+        u32 CLEAR_CHUNK_WORDS = partition::CLEAR_CHUNK_WORDS;
+        u32 MAX_STAGED_NODES = update::MAX_STAGED_NODES;
+        u32 MAX_STAGED_ROW_BYTES = update::MAX_STAGED_ROW_BYTES;
+        u32 MAX_SPECULATED_NODES = speculation::MAX_SPECULATED_NODES;
         double NOISE_FLOOR = splitter::NOISE_FLOOR;
         double SPREAD_UNITS = splitter::SPREAD_UNITS;
         double SPREAD_CAP = splitter::SPREAD_CAP;

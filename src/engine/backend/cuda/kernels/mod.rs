@@ -37,6 +37,7 @@ use super::trees::metrics::DeviceTally;
 use super::trees::ranking::OrderView;
 use super::trees::refit::RefitView;
 use super::trees::report::WordCopy;
+use super::trees::speculation::{MAX_SPECULATED_NODES, SpeculationView};
 use super::trees::summary::DistinctCount;
 use crate::engine::recommenders::bpr::Visit;
 use crate::engine::trees::binning::{Feature, Group, LevelCount, Pick, SHARED_BINS};
@@ -51,6 +52,8 @@ pub const TILE: usize = THREADS as usize * TILE_ITEMS;
 /// kernels declare no more.
 const HISTOGRAM_BYTES: u32 = 8 * SHARED_BINS;
 const _: () = assert!(HISTOGRAM_BYTES <= 64 << 10);
+/// With row counts as well. Only cards with this much shared memory may load the `CountingKernels`.
+pub const COUNTED_HISTOGRAM_BYTES: u32 = 12 * SHARED_BINS;
 
 // Each entry is `name[threads in a block, bytes of dynamic shared memory](parameters);`, under its file's name.
 kernels! {
@@ -118,16 +121,23 @@ kernels! {
         }
         in partition {
             sample_rows[THREADS](context: TreeContext, page: PageView);
-            open_step[512](context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, count: u32, clearers: u32);
-            partition_rows[THREADS](context: TreeContext, page: PageView, count: u32);
-            partition_sparse_rows[THREADS](context: TreeContext, page: PageView, count: u32);
+            partition_rows[THREADS](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, chunks_per_task: u32,
+            );
+            partition_sparse_rows[THREADS](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, chunks_per_task: u32,
+            );
         }
         in histogram {
             schedule_histograms[512](context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, count: u32);
-            sum_narrow[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
-            sum_wide[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
-            count_narrow[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
-            count_wide[512, HISTOGRAM_BYTES](context: TreeContext, page: PageView, first_group: u32, groups: u32);
+            sum_histograms[1024, HISTOGRAM_BYTES](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,
+                row_bytes: u32,
+            );
+            count_histograms[1024, HISTOGRAM_BYTES](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,
+                row_bytes: u32,
+            );
         }
         in sparse {
             sum_sparse[THREADS](context: TreeContext, page: PageView);
@@ -136,8 +146,10 @@ kernels! {
             split_sparse[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
         }
         in split {
-            split_numbers[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);
-            split_bounded_numbers[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_counted_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_bounded_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_bounded_counted_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
             split_numbers_at_random[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);
             subtract_categories[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
             split_categories[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
@@ -146,6 +158,10 @@ kernels! {
         }
         in update {
             add_trees[THREADS](context: TreeContext, page: PageView);
+            add_staged_trees[512, 64 << 10](context: TreeContext, page: PageView, node_count: u32, group_count: u32);
+        }
+        in speculation {
+            plan_speculation[MAX_SPECULATED_NODES](context: TreeContext, speculation: SpeculationView, is_first_step: u32);
         }
         in metrics {
             open_tallies[32](context: TreeContext, pairs: u32, tallies: Ptr<DeviceTally>, rows: u32);
@@ -156,6 +172,15 @@ kernels! {
         }
         in report {
             copy_report[THREADS](status: WordCopy, nodes: WordCopy, sets: WordCopy);
+        }
+    }
+
+    pub struct CountingKernels {
+        in histogram {
+            sum_and_count_histograms[1024, COUNTED_HISTOGRAM_BYTES](
+                context: TreeContext, page: PageView, tasks: ConstPtr<DeviceTask>, task_count: u32, group_count: u32,
+                row_bytes: u32,
+            );
         }
     }
 

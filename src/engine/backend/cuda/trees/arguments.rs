@@ -112,12 +112,16 @@ pub struct PageView {
     pub sample_size: Ptr<u32>,
     /// For each node, where its rows begin and end in `order`.
     pub ranges: Ptr<[u32; 2]>,
+    /// For each node, how many of its rows have been sent left, and minus how many have been sent right.
+    pub partition_counts: Ptr<[u32; 2]>,
     /// The position of the page's first row among all rows.
     pub first: u32,
     pub rows: u32,
     /// The rows that each group of `bins` has room for.
     pub padded_rows: u32,
-    pub padding: u32,
+    /// If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears it
+    /// first. It is 0 unless the page is the first and has no sparse features.
+    pub small_parent_rows: u32,
 }
 
 impl PageView {
@@ -153,6 +157,10 @@ pub struct DeviceTask {
 }
 
 impl DeviceTask {
+    /// A flag beside those of `Task`. It marks an unused entry in a step that the device planned for itself.
+    #[cfg(test)]
+    pub const IDLE: u32 = 4;
+
     pub fn new(task: &Task, slot_addresses: &[Ptr<i64>]) -> Self {
         let Task { parent, children, class, depth, slots, flags } = *task;
         let slots = slots.map(|slot| slot_addresses[slot as usize]);
@@ -173,22 +181,6 @@ pub struct SplitCandidate {
     from_highest: u32,
 }
 
-/// A parent's rows, ready to be partitioned.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct PartitionJob {
-    from: ConstPtr<u32>,
-    to: Ptr<u32>,
-    /// The split feature's bin for a row is at `bins + (row << row_shift)`.
-    bins: ConstPtr<u8>,
-    row_shift: u32,
-    rule: u32,
-    parent: u32,
-    children: u32,
-    begin: u32,
-    end: u32,
-}
-
 /// One node's rows, ready to be added to its histogram.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -200,13 +192,13 @@ struct HistogramJob {
     tree: u32,
 }
 
-/// One step's work in one page. A single block writes it, and the kernel that follows shares it out.
+/// The histograms that one step builds from one page's sparse features. A single block writes it, and the kernel that
+/// follows divides the work between its blocks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Schedule {
-    partitions: [PartitionJob; MAX_TASKS],
     histograms: [HistogramJob; 2 * MAX_TASKS],
-    /// The running total of the jobs' costs, by which a block finds its share.
+    /// The running total of the jobs' costs, by which a block finds its part of the work.
     starts: [u32; 2 * MAX_TASKS + 1],
     histogram_count: u32,
 }

@@ -2,21 +2,33 @@
 
 use super::arguments::{PageView, Step};
 use super::state::State;
+use crate::engine::trees::binning::{Layout, Page};
 use crate::support::error::Result;
 
+/// See `PageView::small_parent_rows`. The more feature groups there are, the more rows a block can take from one of them
+/// without holding up the other blocks.
+pub fn small_parent_rows(layout: &Layout, page: &Page) -> u32 {
+    const ROWS_PER_GROUP: usize = 512;
+    const MAX_ROWS: usize = 32_768;
+    if page.first > 0 || !layout.sparse().is_empty() {
+        return 0;
+    }
+    (ROWS_PER_GROUP * layout.groups.len()).min(MAX_ROWS) as u32
+}
+
 pub fn build(state: &State, page: &PageView, step: Step) -> Result<()> {
-    let (kernels, context, groups) = (&state.kernels, state.context(), &state.layout.groups);
-    kernels.schedule_histograms.launch((1, 1), (context, *page, step.tasks, step.count))?;
-    let mut first = 0u32;
-    for same_width in groups.chunk_by(|a, b| a.width == b.width) {
-        let passes = match same_width[0].width {
-            1 => [&kernels.sum_narrow, &kernels.count_narrow],
-            _ => [&kernels.sum_wide, &kernels.count_wide],
-        };
-        for kernel in &passes[..1 + usize::from(state.spec.rules.counts_rows())] {
-            kernel.launch((kernel.resident_blocks, 1), (context, *page, first, same_width.len() as u32))?;
-        }
-        first += same_width.len() as u32;
+    let (kernels, context, layout) = (&state.kernels, state.context(), &state.layout);
+    let passes: &[_] = match &state.counting_kernels {
+        Some(counting_kernels) => &[&counting_kernels.sum_and_count_histograms],
+        None if state.spec.rules.counts_rows() => &[&kernels.sum_histograms, &kernels.count_histograms],
+        None => &[&kernels.sum_histograms],
+    };
+    let arguments = (context, *page, step.tasks, step.count, layout.groups.len() as u32, layout.row_bytes as u32);
+    if !layout.groups.is_empty() {
+        passes.iter().try_for_each(|kernel| kernel.launch((kernel.resident_blocks, 1), arguments))?;
+    }
+    if !page.starts.is_null() {
+        kernels.schedule_histograms.launch((1, 1), (context, *page, step.tasks, step.count))?;
     }
     if !page.entries.is_null() {
         kernels.sum_sparse.launch((kernels.sum_sparse.resident_blocks, 1), (context, *page))?;

@@ -5,8 +5,8 @@ use super::kernels::TILE;
 use super::state::State;
 use crate::support::error::Result;
 
-/// The number of a histogram slot's i64s that one block clears.
-const CLEARED_BY_BLOCK: usize = 4096;
+/// The number of a histogram slot's 64-bit words that a block clears at a time.
+pub const CLEAR_CHUNK_WORDS: u32 = 4096;
 
 pub fn sample(state: &State) -> Result<()> {
     let mut sampled = state.pages(true).filter(|page| !page.sample.is_null());
@@ -16,13 +16,10 @@ pub fn sample(state: &State) -> Result<()> {
 
 /// Partitions a page's rows for a step. For the first page, this also clears the slots that the step sums into.
 pub fn divide(state: &State, page: &PageView, step: Step) -> Result<()> {
-    let (kernels, context, tasks) = (&state.kernels, state.context(), step.count as usize);
-    let clearers = if page.first == 0 { (context.slot_len as usize).div_ceil(CLEARED_BY_BLOCK) } else { 0 };
-    kernels.open_step.launch((1 + tasks * clearers, 1), (context, *page, step.tasks, step.count, clearers as u32))?;
-    if step.is_roots {
-        return Ok(());
-    }
-    let max_tiles = state.spec.lanes * page.rows as usize / TILE + tasks;
+    let (kernels, context, task_count) = (&state.kernels, state.context(), step.count as usize);
+    let chunks_per_task = if page.first == 0 { context.slot_len.div_ceil(CLEAR_CHUNK_WORDS) } else { 0 };
+    let max_tiles = if step.is_roots { 0 } else { state.spec.lanes * page.rows as usize / TILE + task_count };
     let kernel = if page.starts.is_null() { &kernels.partition_rows } else { &kernels.partition_sparse_rows };
-    kernel.launch((max_tiles.min(kernel.resident_blocks), 1), (context, *page, step.count))
+    let block_count = (max_tiles + task_count * chunks_per_task as usize).min(kernel.resident_blocks);
+    kernel.launch((block_count, 1), (context, *page, step.tasks, step.count, chunks_per_task))
 }

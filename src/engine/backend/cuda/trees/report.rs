@@ -57,8 +57,20 @@ impl Reports {
         Ok(())
     }
 
+    /// Waits for the oldest pending report.
     pub fn take(&mut self, state: &State) -> Result<Report> {
-        let (mut pinned, sizes) = self.in_flight.pop_front().ok_or_else(|| Error::other("no report was requested"))?;
+        self.take_at(state, 0)
+    }
+
+    /// Waits for the work queued so far, and returns some nodes. Earlier reports stay pending.
+    pub fn read_nodes(&mut self, state: &State, nodes: Range<usize>) -> Result<Vec<Node>> {
+        self.request(state, nodes, false)?;
+        Ok(self.take_at(state, self.in_flight.len() - 1)?.nodes)
+    }
+
+    fn take_at(&mut self, state: &State, index: usize) -> Result<Report> {
+        let (mut pinned, sizes) =
+            self.in_flight.remove(index).ok_or_else(|| Error::other("no report was requested"))?;
         let (status, rest) = pinned.wait()?.split_at(sizes[0]);
         let status: Vec<u64> = bytemuck::pod_collect_to_vec(status);
         let report = Report {

@@ -4,7 +4,7 @@
 use super::Gpu;
 use super::arguments::PageView;
 use super::driver::Buffer;
-use super::sizes::sample;
+use super::sizes::{partition_counts, sample};
 use crate::engine::trees::binning::Page;
 use crate::engine::trees::device::margins_by_row;
 use crate::engine::trees::labels::Labels;
@@ -27,6 +27,7 @@ pub struct PageState {
     order: Buffer<u32>,
     sample: Buffer<u32>,
     ranges: Buffer<[u32; 2]>,
+    partition_counts: Buffer<[u32; 2]>,
 }
 
 impl PageState {
@@ -43,6 +44,7 @@ impl PageState {
             order: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
             sample: gpu.sized(sample(&spec.problem_size, &whole))?,
             ranges: gpu.sized(sizes.ranges)?,
+            partition_counts: gpu.sized(partition_counts(&spec.problem_size, &spec.memory_plan, &whole))?,
         })
     }
 
@@ -69,6 +71,7 @@ impl PageState {
             order: self.order.at(before.order.len + before.scratch.len),
             sample: self.sample.at(sample(&spec.problem_size, &earlier).len),
             ranges: self.ranges.at(ranges),
+            partition_counts: self.partition_counts.at(ranges),
             ..bins
         })
     }

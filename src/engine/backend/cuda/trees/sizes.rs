@@ -14,7 +14,7 @@ use crate::engine::trees::device::DeviceTuning;
 use crate::engine::trees::fixed_point::GradientScale;
 use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
-use crate::engine::trees::sizes::{self as shared, Sizes};
+use crate::engine::trees::sizes::{self as shared, PageSizes, Sizes};
 
 const TASK_WORDS: usize = size_of::<DeviceTask>() / 4;
 
@@ -56,7 +56,9 @@ impl Sizes for CudaSizes {
     }
 
     fn trainer(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
-        let samples = problem_size.pages.iter().map(|page| sample(problem_size, page).footprint());
+        let page_buffers = problem_size.pages.iter().map(|page| {
+            sample(problem_size, page).footprint() + partition_counts(problem_size, memory_plan, page).footprint()
+        });
         let pairs = pairs(problem_size)
             .map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
         let order = OrderSizes::new(problem_size)
@@ -69,7 +71,8 @@ impl Sizes for CudaSizes {
         };
         let gpu_only =
             [StateSizes::new(problem_size, memory_plan).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
-        shared::shared(problem_size, memory_plan) + gpu_only.into_iter().chain(samples).chain(pairs).chain(order).sum()
+        shared::shared(problem_size, memory_plan)
+            + gpu_only.into_iter().chain(page_buffers).chain(pairs).chain(order).sum()
     }
 }
 
@@ -80,6 +83,11 @@ pub fn groups(layout: &LayoutDimensions) -> Size<Group> {
 /// The ids of a page's rows that a round samples.
 pub fn sample(problem_size: &ProblemSize, page: &Page) -> Size<u32> {
     Purpose::Rows.of(if page.is_train && problem_size.samples_rows { page.rows } else { 0 })
+}
+
+/// A pair of counters for each of a page's ranges of rows.
+pub fn partition_counts(problem_size: &ProblemSize, memory_plan: &MemoryPlan, page: &Page) -> Size<[u32; 2]> {
+    PageSizes::new(problem_size, memory_plan, page).ranges
 }
 
 /// For unweighted AUC: the size of the key buffer, and the most keys that are sorted.
@@ -113,6 +121,8 @@ sizes! {
         feature_groups: u64,
         /// A step's tasks, or the ids of the leaves that leaf-wise growth closes.
         operands: u32,
+        /// The number of nodes that the device has expanded by its own choice, if it may.
+        expansion_count: u32,
     }
 }
 
@@ -133,6 +143,7 @@ impl StateSizes {
             slopes: Purpose::Nodes.of(problem_size.slopes),
             feature_groups: Purpose::Nodes.of(problem_size.feature_groups),
             operands: Purpose::Nodes.of((shape.max_tasks() * TASK_WORDS).max(closed)),
+            expansion_count: Purpose::Nodes.of(usize::from(memory_plan.plans_ahead && shape.max_leaves > 0)),
         }
     }
 }

@@ -10,19 +10,29 @@ pub fn find(state: &State, step: Step) -> Result<()> {
     let (kernels, context, tasks) = (&state.kernels, state.context(), step.count as usize);
     let (features, categories) = (state.layout.dense().len(), state.categories.len());
     if categories < features {
-        let kernel = if state.spec.rules.random_thresholds != 0 {
-            &kernels.split_numbers_at_random
-        } else if state.spec.constraints.is_bounded() {
-            &kernels.split_bounded_numbers
-        } else {
-            &kernels.split_numbers
-        };
-        kernel.launch((features.div_ceil(kernel.threads as usize / 32), tasks), (context, step.tasks))?;
+        find_thresholds(state, step)?;
     }
     kernels.subtract_categories.launch((categories, tasks), (context, step.tasks))?;
     kernels.split_categories.launch((2 * categories, tasks), (context, step.tasks))?;
     sparse::find_splits(state, step)?;
     kernels.choose_splits.launch((2, tasks), (context, step.tasks))
+}
+
+/// Finds the best threshold of each dense numeric feature.
+fn find_thresholds(state: &State, step: Step) -> Result<()> {
+    let (kernels, rules, feature_count) = (&state.kernels, &state.spec.rules, state.layout.dense().len());
+    let (task_count, arguments) = (step.count as usize, (state.context(), step.tasks));
+    if rules.random_thresholds != 0 {
+        let kernel = &kernels.split_numbers_at_random;
+        return kernel.launch((feature_count.div_ceil(kernel.threads as usize / 32), task_count), arguments);
+    }
+    let kernel = match (state.spec.constraints.is_bounded(), rules.counts_rows()) {
+        (false, false) => &kernels.split_numbers,
+        (false, true) => &kernels.split_counted_numbers,
+        (true, false) => &kernels.split_bounded_numbers,
+        (true, true) => &kernels.split_bounded_counted_numbers,
+    };
+    kernel.launch((feature_count, task_count), arguments)
 }
 
 /// Turns nodes into leaves. `ids` is the device address of `count` node ids.

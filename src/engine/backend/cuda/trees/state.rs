@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::arguments::{ConstraintsView, PageView, RoundSeeds, Schedule, SplitCandidate, TreeContext};
 use super::driver::{Buffer, Ptr};
-use super::kernels::TreeKernels;
+use super::kernels::{COUNTED_HISTOGRAM_BYTES, CountingKernels, TreeKernels};
 use super::labels::DeviceLabels;
 use super::metrics::Pairs;
 use super::ranking::MarginOrder;
@@ -12,7 +12,7 @@ use super::rows::PageState;
 use super::sizes::{StateSizes, round_offsets};
 use super::streamer::{PlacedSlice, Streamer};
 use super::table::Table;
-use super::{Gpu, binning, sparse};
+use super::{Gpu, binning, histogram, sparse};
 use crate::config::Objective;
 use crate::engine::backend::cuda::DeviceClock;
 use crate::engine::trees::binning::{Feature, Group, Layout};
@@ -25,6 +25,8 @@ use crate::support::error::Result;
 pub struct State {
     pub gpu: Gpu,
     pub kernels: TreeKernels,
+    /// Loaded if rows are counted, and the card has the shared memory to count them while it sums their gradients.
+    pub counting_kernels: Option<CountingKernels>,
     pub layout: Layout,
     pub spec: Spec,
     pub categories: Buffer<u32>,
@@ -84,7 +86,13 @@ impl State {
         let view = |(index, (source, page, bins)): (usize, &PlacedSlice)| {
             let (page_labels, sample_size) =
                 (parts[usize::from(page.is_train)].view(page.first), round.at(sizes_offset + 4 * index).cast());
-            rows[*source].add(spec, labels, page, PageView { labels: page_labels, sample_size, ..*bins })
+            let small_parent_rows = histogram::small_parent_rows(&layout, page);
+            rows[*source].add(
+                spec,
+                labels,
+                page,
+                PageView { labels: page_labels, sample_size, small_parent_rows, ..*bins },
+            )
         };
         let views = slices.iter().enumerate().map(view).collect::<Result<Vec<_>>>()?;
         let features = gpu.filled(sizes.features, &[&layout.features[..], &layout.bundles].concat())?;
@@ -92,11 +100,20 @@ impl State {
             binning::copy_to_columns(&gpu, &layout, &features, &groups, page)?;
         }
         let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
-        let kernels = gpu.modules.kernels()?;
+        let mut kernels: TreeKernels = gpu.modules.kernels()?;
+        if std::env::var_os("HOTHOUSE_X_HALF").is_some() {
+            kernels.sum_histograms.threads = 512;
+            kernels.sum_histograms.resident_blocks *= 2;
+        }
+        let counts_in_one_pass = spec.rules.counts_rows()
+            && gpu.stream.max_shared_bytes()? >= COUNTED_HISTOGRAM_BYTES
+            && std::env::var_os("HOTHOUSE_X_TWO_PASS").is_none();
+        let counting_kernels = counts_in_one_pass.then(|| gpu.modules.kernels()).transpose()?;
         // Loading a module may synchronise the context, which must not happen while a round is captured as a graph.
         gpu.modules.finish_loading()?;
         Ok(Self {
             kernels,
+            counting_kernels,
             categories: gpu.filled(sizes.categories, &categories.map(|(position, _)| position).collect::<Vec<_>>())?,
             nodes: gpu.sized(nodes.nodes)?,
             sets: gpu.sized(nodes.sets)?,

@@ -6,13 +6,14 @@ use super::driver::{Buffer, Graph, Ptr};
 use super::exchange::Staging;
 use super::report::Reports;
 use super::sizes::StateSizes;
+use super::speculation::Speculator;
 use super::state::State;
 use super::{gradients, histogram, metrics, partition, refit, split, update};
 use crate::engine::memory::Purpose;
 use crate::engine::trees::device::{Op, Report, Trainer};
 use crate::engine::trees::node::{Node, Task};
 use crate::engine::trees::spec::RoundInput;
-use crate::support::error::Result;
+use crate::support::error::{Error, Result};
 
 /// A list of operations that repeats every round, with its operands already on the device.
 struct Recording {
@@ -33,6 +34,8 @@ pub struct CudaTrainer {
     recordings: Vec<Recording>,
     reports: Reports,
     staging: Staging,
+    /// Created when the first leaf-wise tree is planned on the device.
+    speculator: Option<Speculator>,
 }
 
 impl CudaTrainer {
@@ -46,6 +49,7 @@ impl CudaTrainer {
             recordings: Vec::new(),
             reports: Reports::default(),
             staging: Staging::default(),
+            speculator: None,
         })
     }
 
@@ -133,9 +137,17 @@ impl Trainer for CudaTrainer {
     }
 
     fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
-        self.reports.request(&self.state, known.len()..count, false)?;
-        known.extend(self.reports.take(&self.state)?.nodes);
+        known.extend(self.reports.read_nodes(&self.state, known.len()..count)?);
         Ok(())
+    }
+
+    fn speculate(&mut self) -> Result<Vec<Node>> {
+        let speculator = match (&mut self.speculator, &self.pool[..]) {
+            (Some(speculator), _) => speculator,
+            (empty, [pool]) => empty.insert(Speculator::new(&self.state, self.operands.at(0).cast(), pool.at(0))?),
+            _ => return Err(Error::other("the histogram pool is not a single allocation")),
+        };
+        speculator.expand_tree()
     }
 
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
