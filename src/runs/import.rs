@@ -25,7 +25,7 @@ pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], w
     if data == Path::new("-") {
         return Err(Error::input("the run reads its table again later, so it cannot be standard input. Name a file"));
     }
-    let settings = ReadSettings::from(model.spellings.clone()).with(&model.without_roles(assignments))?;
+    let settings = ReadSettings::from(model.spellings.clone()).with(&model.non_role_settings(assignments))?;
     model.spellings = settings.value_parsing_rules();
     let options = ReadOptions { settings, ..ReadOptions::default() };
     let predicted = PredictedRows::of_file(&model, None, (data, &options), None, watch)?;

@@ -73,9 +73,9 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -
         }
     };
     // The roles are for whichever model is imported, so neither reads the table with them.
-    let mut read_overrides = model.without_roles(&request.read_overrides);
+    let mut read_overrides = model.non_role_settings(&request.read_overrides);
     if let Some(other) = &other_model {
-        read_overrides = other.without_roles(&read_overrides);
+        read_overrides = other.non_role_settings(&read_overrides);
     }
     let mut rows = predict_rows(store, request, &read_overrides, (&request.run, &model), watch)?;
     match rows.add_intervals(request.interval.unwrap_or(DEFAULT_LEVEL), watch) {

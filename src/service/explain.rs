@@ -87,7 +87,8 @@ impl EvaluationRows {
         let config = id.and_then(|id| store.config(id).ok());
         let configured_metrics = config.as_ref().map_or(&[][..], |config| &config.eval.metrics);
         let metric = metrics::resolve(configured_metrics, model.target().objective)?[0];
-        let settings = store.read_settings_for(id, model, &path).with(&model.without_roles(&self.read_overrides))?;
+        let settings =
+            store.read_settings_for(id, model, &path).with(&model.non_role_settings(&self.read_overrides))?;
         let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
         let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;

@@ -86,7 +86,7 @@ pub fn explain_row(store: &Store, request: &RowRequest, caller: &dyn Caller) -> 
     let options = ReadOptions {
         settings: store
             .read_settings_for(id.as_deref(), model, &path)
-            .with(&model.without_roles(&request.rows.read_overrides))?,
+            .with(&model.non_role_settings(&request.rows.read_overrides))?,
         // Rows are numbered as in the output of `predict` for another file, and as in training for the run's own.
         keep_empty_rows: request.rows.data.is_some(),
         ..ReadOptions::default()

@@ -26,7 +26,7 @@ pub fn compare_model_file(
     held_out.rows_in_data(store, id, watch)?;
     let dropped = Vec::from_iter(config.data.drop.iter().map(|name| format!("data.drop={name}")));
     let model = store.find_model(file)?;
-    if let Some(assignment) = model.without_roles(roles).first() {
+    if let Some(assignment) = model.non_role_settings(roles).first() {
         return Err(Error::input(format!(
             "--set: {assignment} does not apply to {file}. Here --set only names the columns of a model from XGBoost or \
              LightGBM, as in data.offset=COLUMN"

@@ -132,7 +132,7 @@ pub fn predict_cached(
     let options = ReadOptions {
         batch_rows: Some(batch_rows(&predictor, request)),
         keep_empty_rows: true,
-        settings: settings.with(&predictor.model.without_roles(&request.read_overrides))?,
+        settings: settings.with(&predictor.model.non_role_settings(&request.read_overrides))?,
         ..ReadOptions::default()
     };
     let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut caller.watch())?;

@@ -46,7 +46,7 @@ struct Ensemble {
     trees: Vec<FlatTree>,
 }
 
-/// Each list from `parents` on has an entry for every node.
+/// One tree, with XGBoost's field names. `parents` and the lists after it have an entry for every node.
 #[derive(Serialize, Default)]
 struct FlatTree {
     id: usize,
@@ -72,9 +72,9 @@ impl Booster {
     /// neutral. Stored there as a probability it would lose digits, and a `base_margin` for exposure would replace
     /// it.
     pub fn new(model: &Model, inputs: &Inputs) -> Self {
-        let leaf = |&base: &f64| Tree(vec![TreeNode { value: base as f32, weight: 1.0, split: None }]);
-        let (bases, outputs) = (Vec::from_iter(model.base.iter().map(leaf)), model.base.len());
-        let trees = bases.iter().chain(model.kept_trees()).enumerate();
+        let base_tree = |&base: &f64| Tree(vec![TreeNode { value: base as f32, weight: 1.0, split: None }]);
+        let (base_trees, output_count) = (Vec::from_iter(model.base.iter().map(base_tree)), model.base.len());
+        let trees = base_trees.iter().chain(model.kept_trees()).enumerate();
         let trees: Vec<_> = trees.map(|(id, tree)| FlatTree::new(id, tree, model, inputs)).collect();
         let base_score = match model.target.objective.definition().link {
             Link::Logit => "5E-1",
@@ -82,30 +82,30 @@ impl Booster {
             Link::Identity | Link::Softmax => "0E0",
         };
         let is_category = |feature: &super::ModelFeature| feature.field.kind == ColumnType::Category;
-        let mut feature_types = vec!["float"; inputs.width];
+        let mut feature_types = vec!["float"; inputs.column_count];
         for (_, &position) in model.features.iter().zip(&inputs.positions).filter(|pair| is_category(pair.0)) {
             feature_types[position] = "c";
         }
         let ensemble = Ensemble {
             cats: Categories::new(model, inputs),
             gbtree_model_param: json!({ "num_parallel_tree": "1", "num_trees": trees.len().to_string() }),
-            iteration_indptr: (0..=trees.len()).step_by(outputs).collect(),
-            tree_info: (0..trees.len()).map(|tree| tree % outputs).collect(),
+            iteration_indptr: (0..=trees.len()).step_by(output_count).collect(),
+            tree_info: (0..trees.len()).map(|tree| tree % output_count).collect(),
             trees,
         };
         let learner = Learner {
             attributes: json!({ "hothouse_model_hash": model.hash() }),
-            feature_names: names(model).unwrap_or_default(),
+            feature_names: feature_names(model).unwrap_or_default(),
             feature_types,
             gradient_booster: GradientBooster { name: "gbtree", model: ensemble },
             learner_model_param: json!({
                 "base_score": base_score,
                 "boost_from_average": "0",
-                "num_class": (if outputs > 1 { outputs } else { 0 }).to_string(),
-                "num_feature": inputs.width.to_string(),
+                "num_class": (if output_count > 1 { output_count } else { 0 }).to_string(),
+                "num_feature": inputs.column_count.to_string(),
                 "num_target": "1",
             }),
-            objective: objective(&model.target),
+            objective: objective_json(&model.target),
         };
         Self { learner, version: [2, 1, 0] }
     }
@@ -113,63 +113,64 @@ impl Booster {
 
 /// The feature names. `None` if XGBoost would refuse a name, or for a LibSVM model, since XGBoost would then refuse
 /// LibSVM files for having no names.
-fn names(model: &Model) -> Option<Vec<String>> {
+fn feature_names(model: &Model) -> Option<Vec<String>> {
     let is_refused = |character: char| "[]<".contains(character) || character.is_control();
     let names = model.features.iter().map(|feature| &feature.field.name);
     names.map(|name| (!model.recipe.absent_is_zero && !name.contains(is_refused)).then(|| name.clone())).collect()
 }
 
-fn objective(target: &Target) -> Value {
+fn objective_json(target: &Target) -> Value {
     (target.objective.definition().xgboost)(&Loss::of(target).parameter.to_string(), target.classes.len())
 }
 
 impl FlatTree {
     fn new(id: usize, tree: &Tree, model: &Model, inputs: &Inputs) -> Self {
         let tree_param = json!({
-            "num_deleted": "0", "num_feature": inputs.width.to_string(), "num_nodes": tree.0.len().to_string(),
+            "num_deleted": "0", "num_feature": inputs.column_count.to_string(), "num_nodes": tree.0.len().to_string(),
             "size_leaf_vector": "1",
         });
-        let mut flat = Self { id, tree_param, parents: vec![i32::MAX], ..Self::default() };
-        let (covers, mut order) = (tree.covers(), vec![0]);
-        while let Some(&source_node) = order.get(flat.base_weights.len()) {
-            let (node, at) = (&tree.0[source_node], flat.base_weights.len());
+        let mut flat_tree = Self { id, tree_param, parents: vec![i32::MAX], ..Self::default() };
+        let (covers, mut node_order) = (tree.covers(), vec![0]);
+        while let Some(&source_node) = node_order.get(flat_tree.base_weights.len()) {
+            let (node, position) = (&tree.0[source_node], flat_tree.base_weights.len());
             let split = node.split.as_ref();
             let is_category = split.is_some_and(|split| matches!(split.test, Test::OneOf(_)));
-            flat.base_weights.push(node.value);
-            flat.sum_hessian.push(covers[source_node] as f32);
-            flat.left_children.push(split.map_or(NO_CHILD, |_| order.len() as i32));
-            flat.right_children.push(split.map_or(NO_CHILD, |_| order.len() as i32 + 1));
-            flat.split_indices.push(split.map_or(0, |split| inputs.positions[split.feature as usize]));
-            flat.split_type.push(is_category.into());
-            flat.loss_changes.push(split.map_or(0.0, |split| split.gain));
-            let (condition, default_left) =
-                split.map_or((node.value, false), |split| flat.test(at, split, model, inputs));
-            flat.split_conditions.push(condition);
-            flat.default_left.push(default_left.into());
+            flat_tree.base_weights.push(node.value);
+            flat_tree.sum_hessian.push(covers[source_node] as f32);
+            flat_tree.left_children.push(split.map_or(NO_CHILD, |_| node_order.len() as i32));
+            flat_tree.right_children.push(split.map_or(NO_CHILD, |_| node_order.len() as i32 + 1));
+            flat_tree.split_indices.push(split.map_or(0, |split| inputs.positions[split.feature as usize]));
+            flat_tree.split_type.push(is_category.into());
+            flat_tree.loss_changes.push(split.map_or(0.0, |split| split.gain));
+            let (condition, default_left) = split
+                .map_or((node.value, false), |split| flat_tree.add_split_condition(position, split, model, inputs));
+            flat_tree.split_conditions.push(condition);
+            flat_tree.default_left.push(default_left.into());
             if let Some(left) = split.map(|split| split.left as usize) {
-                // XGBoost sends listed levels right.
-                order.extend(if is_category { [left + 1, left] } else { [left, left + 1] });
-                flat.parents.extend([at as i32; 2]);
+                // XGBoost sends the listed levels right, whereas Hothouse sends them left.
+                node_order.extend(if is_category { [left + 1, left] } else { [left, left + 1] });
+                flat_tree.parents.extend([position as i32; 2]);
             }
         }
-        flat
+        flat_tree
     }
 
-    /// Returns the threshold and XGBoost's `default_left`. XGBoost treats an absent sparse value as missing.
-    fn test(&mut self, node: usize, split: &Split, model: &Model, inputs: &Inputs) -> (f32, bool) {
+    /// Stores a categorical split's codes, and returns the split's threshold and `default_left`. XGBoost treats an
+    /// absent LibSVM value as missing, so for such a feature the default child is the one that 0 goes to.
+    fn add_split_condition(&mut self, node: usize, split: &Split, model: &Model, inputs: &Inputs) -> (f32, bool) {
         let feature = split.feature as usize;
-        let (threshold, zero_left) = match &split.test {
+        let (threshold, zero_goes_left) = match &split.test {
             Test::AtMost(cut) => (inputs.threshold(feature, cut), float_key(0.0) <= cut.key(KeySpace::Float)),
             Test::Present => (ALL_LEFT, true),
             Test::OneOf(levels) => {
-                let listed = inputs.codes[feature].of(levels);
+                let codes = inputs.codes[feature].codes_of(levels);
                 self.categories_nodes.push(node);
                 self.categories_segments.push(self.categories.len());
-                self.categories_sizes.push(listed.len());
-                self.categories.extend(listed);
+                self.categories_sizes.push(codes.len());
+                self.categories.extend(codes);
                 return (0.0, !split.missing_left);
             }
         };
-        (threshold, if model.libsvm_index(feature).is_some() { zero_left } else { split.missing_left })
+        (threshold, if model.libsvm_index(feature).is_some() { zero_goes_left } else { split.missing_left })
     }
 }

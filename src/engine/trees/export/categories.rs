@@ -11,12 +11,13 @@ use crate::engine::trees::Model;
 /// XGBoost's tag for an array of 64-bit signed integers.
 const INT64: u8 = 15;
 /// A constant categorical column has no levels, and XGBoost would treat it as numeric, so it gets this one.
-const PLACEHOLDER: &[u8] = b"\x7f";
+const PLACEHOLDER_LEVEL: &[u8] = b"\x7f";
 
+/// The `cats` entry of a model file. The fields have XGBoost's names.
 #[derive(Serialize, Default)]
 pub struct Categories {
     /// One list for each column of the matrix. A numeric column's list is empty.
-    enc: Vec<List>,
+    enc: Vec<CategoryList>,
     /// Where each column starts in `sorted_idx`, and where the last one ends.
     feature_segments: Vec<usize>,
     /// Column by column, the codes in the order of their names.
@@ -25,7 +26,7 @@ pub struct Categories {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum List {
+enum CategoryList {
     /// Concatenated UTF-8 with offsets, as in Arrow.
     Strings {
         offsets: Vec<usize>,
@@ -39,12 +40,12 @@ enum List {
 
 /// The codes that a feature's levels have in the export.
 pub struct Codes {
-    /// In the order of their codes.
+    /// The levels, in the order of their codes.
     pub levels: Vec<String>,
     /// Second names for some levels. Their codes follow those of the levels.
     aliases: Vec<Vec<u8>>,
     /// For each of the model's levels, its code and that of any alias.
-    of_level: Vec<Vec<u32>>,
+    codes_by_level: Vec<Vec<u32>>,
 }
 
 impl Codes {
@@ -54,37 +55,37 @@ impl Codes {
     pub fn new(levels: &[String]) -> Self {
         let is_ascii = levels.iter().all(|level| level.is_ascii());
         let order = if is_ascii { (0..levels.len()).collect() } else { sorted_codes(levels) };
-        let mut taken: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
-        let mut joined = order.iter().flat_map(|&level| levels[level].bytes());
-        let (mut aliases, mut of_level) = (Vec::new(), vec![Vec::new(); levels.len()]);
+        let mut known_names: FxHashSet<_> = levels.iter().map(|level| level.as_bytes().to_vec()).collect();
+        let mut joined_bytes = order.iter().flat_map(|&level| levels[level].bytes());
+        let (mut aliases, mut codes_by_level) = (Vec::new(), vec![Vec::new(); levels.len()]);
         for (code, &level) in order.iter().enumerate() {
-            of_level[level].push(code as u32);
-            let name: Vec<u8> = joined.by_ref().take(levels[level].chars().count()).collect();
-            if taken.insert(name.clone()) {
-                of_level[level].push((levels.len() + aliases.len()) as u32);
+            codes_by_level[level].push(code as u32);
+            let name: Vec<u8> = joined_bytes.by_ref().take(levels[level].chars().count()).collect();
+            if known_names.insert(name.clone()) {
+                codes_by_level[level].push((levels.len() + aliases.len()) as u32);
                 aliases.push(name);
             }
         }
-        Self { levels: order.iter().map(|&level| levels[level].clone()).collect(), aliases, of_level }
+        Self { levels: order.iter().map(|&level| levels[level].clone()).collect(), aliases, codes_by_level }
     }
 
-    /// The codes of some of the model's levels, in order. XGBoost needs at least one, so for no levels it is the code
-    /// past the last name, which no row has.
-    pub fn of(&self, levels: &[u32]) -> Vec<u32> {
+    /// The codes of some of the model's levels, in order. XGBoost needs at least one, so an empty list gives the
+    /// code after the last name, which no row has.
+    pub fn codes_of(&self, levels: &[u32]) -> Vec<u32> {
         if levels.is_empty() {
             return vec![(self.levels.len() + self.aliases.len()) as u32];
         }
         let mut codes: Vec<_> =
-            levels.iter().flat_map(|&level| self.of_level[level as usize].iter().copied()).collect();
+            levels.iter().flat_map(|&level| self.codes_by_level[level as usize].iter().copied()).collect();
         codes.sort_unstable();
         codes
     }
 }
 
 impl Categories {
-    /// Empty for a model with no categories, as XGBoost's own is.
+    /// Empty for a model with no categorical columns, as in XGBoost's own files.
     pub fn new(model: &Model, inputs: &Inputs) -> Self {
-        let mut columns = vec![None; inputs.width];
+        let mut columns = vec![None; inputs.column_count];
         for (feature, &position) in inputs.positions.iter().enumerate() {
             if model.field(feature).kind == ColumnType::Category {
                 columns[position] = Some(feature);
@@ -97,22 +98,22 @@ impl Categories {
         categories.feature_segments.push(0);
         for feature in columns {
             match feature {
-                Some(feature) => categories.push(&inputs.codes[feature]),
-                None => categories.enc.push(List::Strings { offsets: Vec::new(), values: Vec::new() }),
+                Some(feature) => categories.add_column(&inputs.codes[feature]),
+                None => categories.enc.push(CategoryList::Strings { offsets: Vec::new(), values: Vec::new() }),
             }
             categories.feature_segments.push(categories.sorted_idx.len());
         }
         categories
     }
 
-    fn push(&mut self, Codes { levels, aliases, .. }: &Codes) {
-        if let Some(values) = integers(levels) {
+    fn add_column(&mut self, Codes { levels, aliases, .. }: &Codes) {
+        if let Some(values) = parse_integer_levels(levels) {
             self.sorted_idx.extend(sorted_codes(&values));
-            self.enc.push(List::Integers { r#type: INT64, values });
+            self.enc.push(CategoryList::Integers { r#type: INT64, values });
             return;
         }
         let names = levels.iter().map(String::as_bytes).chain(aliases.iter().map(Vec::as_slice));
-        let names = names.chain(levels.is_empty().then_some(PLACEHOLDER));
+        let names = names.chain(levels.is_empty().then_some(PLACEHOLDER_LEVEL));
         // XGBoost compares names as signed bytes.
         let names: Vec<&[i8]> = names.map(bytemuck::cast_slice).collect();
         let (mut offsets, mut values) = (vec![0], Vec::new());
@@ -121,18 +122,20 @@ impl Categories {
             offsets.push(values.len());
         }
         self.sorted_idx.extend(sorted_codes(&names));
-        self.enc.push(List::Strings { offsets, values });
+        self.enc.push(CategoryList::Strings { offsets, values });
     }
 }
 
-/// pandas reads a column of whole numbers as integers, and XGBoost does not match those to strings.
-fn integers(levels: &[String]) -> Option<Vec<i64>> {
+/// The levels as integers, if they all are. pandas reads such a column as integers, and XGBoost does not match those
+/// to strings.
+fn parse_integer_levels(levels: &[String]) -> Option<Vec<i64>> {
     if levels.is_empty() {
         return None;
     }
     levels.iter().map(|level| level.parse().ok().filter(|integer: &i64| integer.to_string() == *level)).collect()
 }
 
+/// The positions of `names`, in the sorted order of the names.
 fn sorted_codes<T: Ord>(names: &[T]) -> Vec<usize> {
     let mut codes: Vec<_> = (0..names.len()).collect();
     codes.sort_by_key(|&code| &names[code]);

@@ -18,13 +18,13 @@ use crate::data::{self, ColumnType, Field};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// The script is the same for every model, so user-supplied text never becomes code.
+/// The Python scorer. The script is the same for every model, so user-supplied text never becomes code.
 pub const SCORER: &str = include_str!("scorer.py");
 const SCHEMA_FORMAT: &str = "hothouse-xgboost-schema";
 /// Version 1 has no fitted features, and is still written for a model that uses none.
 const SCHEMA_VERSION: u32 = 2;
 /// Above any LibSVM index that training accepts, so that an edited model cannot request a huge matrix.
-const MAX_INDEX: u32 = 1 << 22;
+const MAX_LIBSVM_INDEX: u32 = 1 << 22;
 
 pub struct XgboostExport {
     pub model: Vec<u8>,
@@ -35,21 +35,23 @@ pub struct XgboostExport {
 /// The model's features as XGBoost takes them.
 struct Inputs {
     forest: Forest,
-    /// For each of the forest's columns.
+    /// The thresholds of each feature that the trees split on.
     thresholds: Vec<Thresholds>,
     /// Each feature's column in XGBoost's matrix. A LibSVM feature keeps its index.
     positions: Vec<usize>,
-    width: usize,
-    /// For each feature.
+    /// The number of columns in XGBoost's matrix.
+    column_count: usize,
+    /// The category codes of each feature.
     codes: Vec<Codes>,
 }
 
+/// One entry of the schema's `features`, which tells the scorer how to fill one column of XGBoost's matrix.
 #[derive(Serialize)]
-struct Input<'a> {
+struct SchemaFeature<'a> {
     #[serde(flatten)]
     field: &'a Field,
     position: usize,
-    /// Its position among the fitted features, if it is one.
+    /// Its position among the fitted features, such as target statistics, if it is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     fitted: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,16 +67,16 @@ struct Input<'a> {
 impl Inputs {
     fn new(model: &Model) -> Self {
         let forest = Forest::new(model);
-        let indexes: Vec<_> = (0..model.features.len()).map(|feature| model.libsvm_index(feature)).collect();
-        let mut width = indexes.iter().flatten().max().map_or(0, |highest| highest + 1);
-        let mut next = || {
-            width += 1;
-            width - 1
+        let libsvm_indexes: Vec<_> = (0..model.features.len()).map(|feature| model.libsvm_index(feature)).collect();
+        let mut column_count = libsvm_indexes.iter().flatten().max().map_or(0, |max_index| max_index + 1);
+        let mut add_column = || {
+            column_count += 1;
+            column_count - 1
         };
-        let positions = indexes.into_iter().map(|index| index.unwrap_or_else(&mut next)).collect();
+        let positions = libsvm_indexes.into_iter().map(|index| index.unwrap_or_else(&mut add_column)).collect();
         let thresholds = forest.codings.iter().map(|coding| Thresholds::new(&coding.cuts)).collect();
         let codes = model.features.iter().map(|feature| Codes::new(&feature.levels)).collect();
-        Self { forest, thresholds, positions, width, codes }
+        Self { forest, thresholds, positions, column_count, codes }
     }
 
     fn threshold(&self, feature: usize, cut: &Cut) -> f32 {
@@ -82,22 +84,23 @@ impl Inputs {
         self.thresholds[column].values[self.forest.codings[column].position(cut)]
     }
 
-    /// Each used feature with its column in the forest.
-    fn used(&self) -> impl Iterator<Item = (usize, usize)> {
+    /// Each feature that the trees split on, with its position among those features.
+    fn used_features(&self) -> impl Iterator<Item = (usize, usize)> {
         self.forest.inputs.split_features.iter().copied().zip(0..)
     }
 }
 
 impl Model {
+    /// The feature's index in a LibSVM file, if the model was trained on one.
     fn libsvm_index(&self, feature: usize) -> Option<usize> {
         let Field { name, kind } = self.field(feature);
         let index = name
             .strip_prefix('f')?
             .parse::<u32>()
             .ok()
-            .filter(|index| format!("f{index}") == *name && *index < MAX_INDEX)?;
-        let is_plain = self.recipe.absent_is_zero && *kind == ColumnType::Number;
-        is_plain.then_some(index as usize)
+            .filter(|index| format!("f{index}") == *name && *index < MAX_LIBSVM_INDEX)?;
+        let is_libsvm_number = self.recipe.absent_is_zero && *kind == ColumnType::Number;
+        is_libsvm_number.then_some(index as usize)
     }
 
     /// `file_name` is what the model's file will be called.
@@ -109,9 +112,9 @@ impl Model {
             )));
         }
         let inputs = Inputs::new(self);
-        let input = |(feature, column): (usize, usize)| {
+        let schema_feature = |(feature, column): (usize, usize)| {
             let is_category = self.field(feature).kind == ColumnType::Category;
-            Input {
+            SchemaFeature {
                 field: self.field(feature),
                 position: inputs.positions[feature],
                 fitted: feature.checked_sub(self.column_count()),
@@ -132,11 +135,15 @@ impl Model {
             "table": self.recipe.schema,
             "derive": self.recipe.derive,
             "calendar": self.recipe.calendar,
-            "width": inputs.width,
+            "width": inputs.column_count,
         });
-        let failed = |error| Error::other(format!("cannot encode the model: {error}"));
-        schema["features"] =
-            inputs.used().map(input).map(serde_json::to_value).collect::<Result<Value, _>>().map_err(failed)?;
+        let encoding_error = |error| Error::other(format!("cannot encode the model: {error}"));
+        schema["features"] = inputs
+            .used_features()
+            .map(schema_feature)
+            .map(serde_json::to_value)
+            .collect::<Result<Value, _>>()
+            .map_err(encoding_error)?;
         let schema = if inputs.forest.inputs.has_fitted() {
             schema["inputs"] = json!(self.fields());
             schema["transforms"] = json!(self.transforms);
@@ -146,17 +153,18 @@ impl Model {
             serde_json::to_vec_pretty(&schema)
         };
         Ok(XgboostExport {
-            model: serde_json::to_vec(&Booster::new(self, &inputs)).map_err(failed)?,
-            schema: schema.map_err(failed)?,
+            model: serde_json::to_vec(&Booster::new(self, &inputs)).map_err(encoding_error)?,
+            schema: schema.map_err(encoding_error)?,
             warnings: self.export_warnings(&inputs),
         })
     }
 
     fn export_warnings(&self, inputs: &Inputs) -> Vec<Warning> {
-        let listed = |names: Vec<&String>| (!names.is_empty()).then(|| data::list(&names));
-        let used = || inputs.used().map(|(feature, column)| (&self.field(feature).name, &inputs.thresholds[column]));
-        let imprecise = listed(
-            used().filter(|(_, thresholds)| thresholds.are_imprecise).map(|(name, _)| name).collect(),
+        let list_names = |names: Vec<&String>| (!names.is_empty()).then(|| data::list(&names));
+        let used_features =
+            || inputs.used_features().map(|(feature, column)| (&self.field(feature).name, &inputs.thresholds[column]));
+        let imprecise_warning = list_names(
+            used_features().filter(|(_, thresholds)| thresholds.are_imprecise).map(|(name, _)| name).collect(),
         )
         .map(|names| {
             format!(
@@ -164,38 +172,43 @@ impl Model {
                  that, but a value near a cut that is given to XGBoost directly may go the other way"
             )
         });
-        let is_expression = |&name: &&String| {
+        let is_derived = |&name: &&String| {
             let source = self.recipe.calendar.iter().find(|part| part.name == *name).map_or(name, |part| &part.column);
             self.recipe.derive.iter().any(|derivation| derivation.name == *source)
         };
-        let read = inputs.forest.features().iter().map(|&feature| &self.field(feature).name);
-        let needed = indexmap::IndexSet::<_>::from_iter(read.chain(&self.target.exposure).chain(&self.target.offset));
-        let derived = listed(needed.into_iter().filter(is_expression).collect()).map(|names| {
+        let input_names = inputs.forest.features().iter().map(|&feature| &self.field(feature).name);
+        let needed_names =
+            indexmap::IndexSet::<_>::from_iter(input_names.chain(&self.target.exposure).chain(&self.target.offset));
+        let derived_warning = list_names(needed_names.into_iter().filter(is_derived).collect()).map(|names| {
             format!("the scorer cannot derive {names}. Add those columns to its rows: the schema has their SQL")
         });
-        let exposure = self.target.exposure.as_ref().map(|exposure| {
+        let exposure_warning = self.target.exposure.as_ref().map(|exposure| {
             format!(
                 "without the scorer, give XGBoost the log of {} as base_margin",
                 crate::support::text::quote(exposure)
             )
         });
-        let offset = listed(self.target.offset.iter().collect())
+        let offset_warning = list_names(self.target.offset.iter().collect())
             .map(|names| format!("without the scorer, add {names} to XGBoost's base_margin"));
-        let non_ascii = self.features.iter().filter(|feature| feature.levels.iter().any(|level| !level.is_ascii()));
-        let non_ascii = listed(non_ascii.map(|feature| &feature.field.name).collect()).map(|names| {
-            format!(
-                "{names} has categories that are not ASCII, which XGBoost 3.2 may mix up when they come from \
+        let non_ascii_features =
+            self.features.iter().filter(|feature| feature.levels.iter().any(|level| !level.is_ascii()));
+        let non_ascii_warning =
+            list_names(non_ascii_features.map(|feature| &feature.field.name).collect()).map(|names| {
+                format!(
+                    "{names} has categories that are not ASCII, which XGBoost 3.2 may mix up when they come from \
                  pandas. Use the scorer, or give XGBoost an Arrow table"
-            )
-        });
-        let fitted = inputs.forest.inputs.has_fitted().then(|| {
+                )
+            });
+        let fitted_warning = inputs.forest.inputs.has_fitted().then(|| {
             "the trees use fitted features, so XGBoost cannot use this model without the scorer. For a model that \
              stands alone, train with --set features.statistics=false --set data.text=[]"
                 .to_owned()
         });
         Warning::each(
             WarningKind::Output,
-            [imprecise, derived, exposure, offset, non_ascii, fitted].into_iter().flatten(),
+            [imprecise_warning, derived_warning, exposure_warning, offset_warning, non_ascii_warning, fitted_warning]
+                .into_iter()
+                .flatten(),
         )
     }
 }

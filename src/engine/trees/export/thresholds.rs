@@ -3,12 +3,13 @@
 
 use crate::engine::trees::number::{Cut, KeySpace, float_key};
 
-/// Past this, an f32 no longer holds every integer.
+/// Above this, an f32 no longer holds every integer.
 const MAX_EXACT_INTEGER: f32 = (1 << 24) as f32;
 
 /// A threshold that sends every finite value left, except `f32::MAX` itself.
 pub const ALL_LEFT: f32 = f32::MAX;
 
+/// The XGBoost thresholds of one feature's cuts.
 pub struct Thresholds {
     /// One per cut, strictly increasing, so that every interval between cuts has an f32 that the scorer can map to.
     pub values: Vec<f32>,
@@ -25,28 +26,29 @@ fn next_above(value: f32) -> f32 {
     }
 }
 
-/// XGBoost sends all the values that round to the f32 nearest the cut the same way. This picks the side of the
-/// shortest decimal among them, which is the value most likely to occur.
-fn nearest(cut: Cut) -> f32 {
+/// The threshold for one cut. All the values that round to the same f32 as the cut go to one child in XGBoost. This
+/// sends them where the cut sends the shortest decimal among them, which is the value most likely to occur.
+fn nearest_threshold(cut: Cut) -> f32 {
     let rounded = match cut {
         Cut::Integer(cut) => cut as f32,
         Cut::Float(cut) => cut as f32,
     };
-    let shortest = rounded.to_string().parse().unwrap_or(f64::from(rounded));
-    if float_key(shortest) <= cut.key(KeySpace::Float) { next_above(rounded) } else { rounded }
+    let shortest_decimal = rounded.to_string().parse().unwrap_or(f64::from(rounded));
+    if float_key(shortest_decimal) <= cut.key(KeySpace::Float) { next_above(rounded) } else { rounded }
 }
 
 impl Thresholds {
     pub fn new(cuts: &[Cut]) -> Self {
-        let nearest_values: Vec<_> = cuts.iter().map(|&cut| nearest(cut)).collect();
-        let (mut values, mut floor, mut ceiling) = (nearest_values.clone(), f32::MIN, ALL_LEFT);
+        let nearest_values: Vec<_> = cuts.iter().map(|&cut| nearest_threshold(cut)).collect();
+        let (mut values, mut previous_threshold, mut next_threshold) = (nearest_values.clone(), f32::MIN, ALL_LEFT);
+        // Separate equal thresholds upwards, and then move any that have reached `ALL_LEFT` back down.
         for value in &mut values {
-            floor = value.max(next_above(floor));
-            *value = floor;
+            previous_threshold = value.max(next_above(previous_threshold));
+            *value = previous_threshold;
         }
         for value in values.iter_mut().rev() {
-            ceiling = value.min(-next_above(-ceiling));
-            *value = ceiling;
+            next_threshold = value.min(-next_above(-next_threshold));
+            *value = next_threshold;
         }
         Self {
             are_imprecise: values != nearest_values || values.iter().any(|value| value.abs() > MAX_EXACT_INTEGER),
@@ -60,7 +62,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_decimal_beside_or_on_a_cut_goes_the_same_way() {
+    fn thresholds_split_short_decimals_as_their_cuts_do() {
         for cut in [0.2, 0.2_f64.next_down(), 0.0, -1.5, 1234.5, 0.7, 0.7_f64.next_down()] {
             let Thresholds { values, are_imprecise } = Thresholds::new(&[Cut::Float(cut)]);
             assert!(!are_imprecise && !values[0].is_subnormal());
@@ -72,9 +74,9 @@ mod tests {
 
     #[test]
     fn cuts_that_round_together_are_kept_apart_and_reported() {
-        let large = [1 << 60, (1 << 60) + 1].map(Cut::Integer);
+        let large_cuts = [1 << 60, (1 << 60) + 1].map(Cut::Integer);
         for cuts in [
-            large,
+            large_cuts,
             [1.0, 1.0 + 1e-12].map(Cut::Float),
             [1e200, 1e300].map(Cut::Float),
             [f64::MIN, -1e99].map(Cut::Float),

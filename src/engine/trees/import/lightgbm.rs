@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::pandas_categories::{self, TrainedValues};
 use super::source_tree::{SourceNode, SourceSplit, SourceTest, SourceTree};
-use super::{SourceFeature, SourceModel, damaged, set_parameter, unnamed_target, unsupported};
+use super::{
+    SourceFeature, SourceModel, damaged_file_error, set_objective_parameter, unnamed_target, unsupported_model_error,
+};
 use crate::config::{OBJECTIVES, Objective};
 use crate::data::imported::{ImportedValues, Library};
 use crate::engine::trees::model::ValueRule;
@@ -32,84 +34,90 @@ struct ZeroUse {
 }
 
 pub fn parse(text: &str) -> Result<SourceModel> {
-    let (body, footer) = text.split_once("\nend of trees").ok_or_else(|| damaged(LIBRARY, "it is cut short"))?;
+    let (body, footer) =
+        text.split_once("\nend of trees").ok_or_else(|| damaged_file_error(LIBRARY, "it is cut short"))?;
     let mut sections = body.split("\nTree=").map(Section::new);
-    let header = sections.next().ok_or_else(|| damaged(LIBRARY, "it has no header"))?;
+    let header = sections.next().ok_or_else(|| damaged_file_error(LIBRARY, "it has no header"))?;
     let sections = Vec::from_iter(sections);
     if sections.iter().any(|tree| tree.text("is_linear") == "1") {
-        return Err(unsupported(LIBRARY, "linear trees (linear_tree)"));
+        return Err(unsupported_model_error(LIBRARY, "linear trees (linear_tree)"));
     }
-    let outputs: usize = header.text("num_tree_per_iteration").parse().unwrap_or(0);
-    if sections.is_empty() || !sections.len().is_multiple_of(outputs) {
-        return Err(damaged(LIBRARY, "trees are missing"));
+    let output_count: usize = header.text("num_tree_per_iteration").parse().unwrap_or(0);
+    if sections.is_empty() || !sections.len().is_multiple_of(output_count) {
+        return Err(damaged_file_error(LIBRARY, "trees are missing"));
     }
-    let (objective, sigmoid) = objective(header.text("objective"))?;
-    let mut target = unnamed_target(objective, outputs);
+    let (objective, sigmoid) = parse_objective(header.text("objective"))?;
+    let mut target = unnamed_target(objective, output_count);
     let key = if objective == Objective::Tweedie { "tweedie_variance_power" } else { "alpha" };
-    set_parameter(&mut target, parameter(footer, key).and_then(|value| value.parse().ok()));
+    set_objective_parameter(&mut target, footer_parameter(footer, key).and_then(|value| value.parse().ok()));
 
     // A random forest averages its trees.
-    let (rounds, is_averaged) = (sections.len() / outputs, header.0.contains_key("average_output"));
-    let scale = if is_averaged { sigmoid / rounds as f64 } else { sigmoid };
-    let trained = Vec::from_iter(header.text("feature_infos").split(' ').map(TrainedValues::parse));
-    let mut zero_uses = vec![ZeroUse::default(); trained.len()];
-    let trees: Option<Vec<_>> = sections.iter().map(|tree| tree.nodes(scale, &mut zero_uses)).collect();
-    let mut trees = trees.ok_or_else(|| damaged(LIBRARY, "a tree is damaged"))?;
+    let (round_count, is_averaged) = (sections.len() / output_count, header.0.contains_key("average_output"));
+    let scale = if is_averaged { sigmoid / round_count as f64 } else { sigmoid };
+    let trained_values = Vec::from_iter(header.text("feature_infos").split(' ').map(TrainedValues::parse));
+    let mut zero_uses = vec![ZeroUse::default(); trained_values.len()];
+    let trees: Option<Vec<_>> = sections.iter().map(|tree| tree.parse_tree(scale, &mut zero_uses)).collect();
+    let mut trees = trees.ok_or_else(|| damaged_file_error(LIBRARY, "a tree is damaged"))?;
     // LightGBM adds its base score to the leaves of the first round, or to every tree of a random forest.
-    let mut base = vec![0.0; outputs];
-    for (position, tree) in trees.iter_mut().enumerate().take(if is_averaged { usize::MAX } else { outputs }) {
-        base[position % outputs] += tree.centre();
+    let mut base = vec![0.0; output_count];
+    for (position, tree) in trees.iter_mut().enumerate().take(if is_averaged { usize::MAX } else { output_count }) {
+        base[position % output_count] += tree.subtract_mean();
     }
 
-    let features = features(&trained, &zero_uses, &trees, footer)?;
+    let features = source_features(&trained_values, &zero_uses, &trees, footer)?;
     let mut names = Vec::from_iter(header.text("feature_names").split(' ').map(str::to_owned));
     if names.iter().enumerate().all(|(position, name)| *name == format!("Column_{position}")) {
         names.clear();
     }
-    Ok(SourceModel { library: LIBRARY, target, names, features, base, trees, best_round: rounds })
+    Ok(SourceModel { library: LIBRARY, target, names, features, base, trees, best_round: round_count })
 }
 
 /// The objective of a line such as `binary sigmoid:1`, and the factor between LightGBM's score and the margin.
-fn objective(line: &str) -> Result<(Objective, f64)> {
+fn parse_objective(line: &str) -> Result<(Objective, f64)> {
     let (name, options) = line.split_once(' ').unwrap_or((line, ""));
     let objective = match name {
-        "" | "custom" => return Err(unsupported(LIBRARY, "a custom objective")),
-        _ if options.contains("sqrt") => return Err(unsupported(LIBRARY, "reg_sqrt")),
+        "" | "custom" => return Err(unsupported_model_error(LIBRARY, "a custom objective")),
+        _ if options.contains("sqrt") => return Err(unsupported_model_error(LIBRARY, "reg_sqrt")),
         "cross_entropy" => Some(Objective::Logistic),
         "rank_xendcg" => Some(Objective::Lambdarank),
         _ => OBJECTIVES.names_by_value.iter().find(|(_, names)| names.contains(&name)).map(|(objective, _)| *objective),
     };
-    let objective = objective.ok_or_else(|| unsupported(LIBRARY, &format!("the objective {}", quote(name))))?;
+    let objective =
+        objective.ok_or_else(|| unsupported_model_error(LIBRARY, &format!("the objective {}", quote(name))))?;
     let sigmoid = options.strip_prefix("sigmoid:").map_or(Ok(1.0), str::parse);
-    Ok((objective, sigmoid.map_err(|_| damaged(LIBRARY, "its sigmoid is not a number"))?))
+    Ok((objective, sigmoid.map_err(|_| damaged_file_error(LIBRARY, "its sigmoid is not a number"))?))
 }
 
 /// The value in a line such as `[alpha: 0.9]`.
-fn parameter<'a>(footer: &'a str, key: &str) -> Option<&'a str> {
+fn footer_parameter<'a>(footer: &'a str, key: &str) -> Option<&'a str> {
     footer.lines().find_map(|line| line.strip_prefix('[')?.strip_prefix(key)?.strip_prefix(": ")?.strip_suffix(']'))
 }
 
-fn features(
-    trained: &[TrainedValues],
+fn source_features(
+    trained_values: &[TrainedValues],
     zero_uses: &[ZeroUse],
     trees: &[SourceTree],
     footer: &str,
 ) -> Result<Vec<SourceFeature>> {
-    let declared = parameter(footer, "categorical_feature").unwrap_or_default().split(',');
-    let declared: Vec<usize> = declared.filter_map(|position| position.parse().ok()).collect();
-    let lists = footer.lines().find_map(|line| line.strip_prefix("pandas_categorical:")).unwrap_or("null");
-    let names = pandas_categories::assign(lists, trained, &declared)?;
-    let listed = SourceTree::listed_codes(trees, trained.len());
+    let declared_categoricals = footer_parameter(footer, "categorical_feature").unwrap_or_default().split(',');
+    let declared_categoricals: Vec<usize> =
+        declared_categoricals.filter_map(|position| position.parse().ok()).collect();
+    let pandas_lists = footer.lines().find_map(|line| line.strip_prefix("pandas_categorical:")).unwrap_or("null");
+    let names = pandas_categories::assign_lists(pandas_lists, trained_values, &declared_categoricals)?;
+    let listed_codes_by_feature = SourceTree::listed_codes(trees, trained_values.len());
     let mut features = Vec::new();
-    for (position, (names, mut codes)) in names.into_iter().zip(listed).enumerate() {
+    for (position, (names, mut codes)) in names.into_iter().zip(listed_codes_by_feature).enumerate() {
         let ZeroUse { as_missing, as_number } = zero_uses[position];
         if as_missing && (as_number || names.is_some()) {
-            return Err(unsupported(LIBRARY, "zero_as_missing in only some trees, or on an ordered category"));
+            return Err(unsupported_model_error(
+                LIBRARY,
+                "zero_as_missing in only some trees, or on an ordered category",
+            ));
         }
-        let values = match (names, &trained[position]) {
+        let values = match (names, &trained_values[position]) {
             (Some(names), _) => ImportedValues::Names(names),
-            (None, TrainedValues::Codes(seen)) => {
-                codes.extend(seen);
+            (None, TrainedValues::Codes(training_codes)) => {
+                codes.extend(training_codes);
                 ImportedValues::Codes(codes.into_iter().collect())
             }
             (None, _) if codes.is_empty() => ImportedValues::Numbers,
@@ -125,45 +133,53 @@ impl<'a> Section<'a> {
         Self(text.lines().map(|line| line.trim_end()).map(|line| line.split_once('=').unwrap_or((line, ""))).collect())
     }
 
-    /// Empty if the key is absent.
+    /// The key's value, which is empty if the key is absent.
     fn text(&self, key: &str) -> &'a str {
         self.0.get(key).copied().unwrap_or_default()
     }
 
-    fn list<T: FromStr>(&self, key: &str) -> Option<Vec<T>> {
+    fn parse_list<T: FromStr>(&self, key: &str) -> Option<Vec<T>> {
         self.text(key).split_ascii_whitespace().map(|item| item.parse().ok()).collect()
     }
 
-    /// The splits, and then the leaves. LightGBM's SHAP values weigh a node by its number of rows.
-    fn nodes(&self, scale: f64, zero_uses: &mut [ZeroUse]) -> Option<SourceTree> {
-        let (features, kinds) = (self.list::<usize>("split_feature")?, self.list::<u8>("decision_type")?);
-        let (thresholds, gains) = (self.list::<f64>("threshold")?, self.list::<f64>("split_gain")?);
-        let (lefts, rights) = (self.list::<i32>("left_child")?, self.list::<i32>("right_child")?);
-        let (values, counts) = (self.list::<f64>("internal_value")?, self.list::<f64>("internal_count")?);
-        let (boundaries, bitsets) = (self.list::<usize>("cat_boundaries")?, self.list::<u32>("cat_threshold")?);
-        // A leaf is written as the complement of its number.
+    /// The tree's splits and then its leaves, with their values multiplied by `scale`. LightGBM's SHAP values weigh a
+    /// node by its number of rows.
+    fn parse_tree(&self, scale: f64, zero_uses: &mut [ZeroUse]) -> Option<SourceTree> {
+        let (features, decision_types) =
+            (self.parse_list::<usize>("split_feature")?, self.parse_list::<u8>("decision_type")?);
+        let (thresholds, gains) = (self.parse_list::<f64>("threshold")?, self.parse_list::<f64>("split_gain")?);
+        let (left_children, right_children) =
+            (self.parse_list::<i32>("left_child")?, self.parse_list::<i32>("right_child")?);
+        let (values, row_counts) =
+            (self.parse_list::<f64>("internal_value")?, self.parse_list::<f64>("internal_count")?);
+        let (boundaries, bitsets) =
+            (self.parse_list::<usize>("cat_boundaries")?, self.parse_list::<u32>("cat_threshold")?);
+        // A child that is a leaf is written as the bitwise complement of its index.
         let child = |&child: &i32| if child < 0 { features.len() + !child as usize } else { child as usize };
 
         let mut nodes = Vec::new();
         for (position, &feature) in features.iter().enumerate() {
-            let (kind, threshold) = (*kinds.get(position)?, *thresholds.get(position)?);
-            let (test, missing_passes) = if kind & IS_CATEGORICAL != 0 {
-                let ends = boundaries.get(threshold as usize..)?.get(..2)?;
-                (SourceTest::OneOf(members(bitsets.get(ends[0]..ends[1])?)), false)
+            let (decision_type, threshold) = (*decision_types.get(position)?, *thresholds.get(position)?);
+            let (test, missing_passes) = if decision_type & IS_CATEGORICAL != 0 {
+                let bitset_bounds = boundaries.get(threshold as usize..)?.get(..2)?;
+                (SourceTest::OneOf(set_bit_positions(bitsets.get(bitset_bounds[0]..bitset_bounds[1])?)), false)
             } else {
                 let zero_use = zero_uses.get_mut(feature)?;
-                zero_use.as_missing |= kind & ZERO_IS_MISSING != 0;
-                zero_use.as_number |= kind & ZERO_IS_MISSING == 0;
-                let has_default = kind & (ZERO_IS_MISSING | NAN_IS_MISSING) != 0;
-                (SourceTest::AtMost(threshold), if has_default { kind & DEFAULT_LEFT != 0 } else { threshold >= 0.0 })
+                zero_use.as_missing |= decision_type & ZERO_IS_MISSING != 0;
+                zero_use.as_number |= decision_type & ZERO_IS_MISSING == 0;
+                let has_default = decision_type & (ZERO_IS_MISSING | NAN_IS_MISSING) != 0;
+                (
+                    SourceTest::AtMost(threshold),
+                    if has_default { decision_type & DEFAULT_LEFT != 0 } else { threshold >= 0.0 },
+                )
             };
-            let children = [child(lefts.get(position)?), child(rights.get(position)?)];
+            let children = [child(left_children.get(position)?), child(right_children.get(position)?)];
             let split = Some(SourceSplit { feature, test, children, missing_passes, gain: *gains.get(position)? });
-            nodes.push(SourceNode { value: values.get(position)? * scale, weight: *counts.get(position)?, split });
+            nodes.push(SourceNode { value: values.get(position)? * scale, weight: *row_counts.get(position)?, split });
         }
-        let counts = self.list::<f64>("leaf_count")?;
-        for (leaf, value) in self.list::<f64>("leaf_value")?.into_iter().enumerate() {
-            let weight = if features.is_empty() { 1.0 } else { *counts.get(leaf)? };
+        let row_counts = self.parse_list::<f64>("leaf_count")?;
+        for (leaf, value) in self.parse_list::<f64>("leaf_value")?.into_iter().enumerate() {
+            let weight = if features.is_empty() { 1.0 } else { *row_counts.get(leaf)? };
             nodes.push(SourceNode { value: value * scale, weight, split: None });
         }
         Some(SourceTree(nodes))
@@ -171,11 +187,11 @@ impl<'a> Section<'a> {
 }
 
 /// The positions of the bits that are set.
-fn members(bitset: &[u32]) -> Vec<u32> {
+fn set_bit_positions(bitset: &[u32]) -> Vec<u32> {
     let words = (0..).step_by(32).zip(bitset).filter(|(_, word)| **word != 0);
     words
-        .flat_map(|(first, &word): (u32, &u32)| {
-            (0..32).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit)
+        .flat_map(|(first_bit, &word): (u32, &u32)| {
+            (0..32).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first_bit + bit)
         })
         .collect()
 }

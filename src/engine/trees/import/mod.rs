@@ -31,12 +31,15 @@ struct SourceModel {
     /// Empty if the features have no names.
     names: Vec<String>,
     features: Vec<SourceFeature>,
+    /// The margin of each output before any tree.
     base: Vec<f64>,
     /// Round by round, and within a round class by class.
     trees: Vec<SourceTree>,
+    /// Predictions use this many rounds.
     best_round: usize,
 }
 
+/// The values that a feature takes, and any special way in which its library reads them.
 #[derive(Clone)]
 struct SourceFeature {
     values: ImportedValues,
@@ -46,17 +49,17 @@ struct SourceFeature {
 /// The model in `bytes`, or `None` if they are not from a library that is recognised.
 pub(super) fn read(bytes: &[u8]) -> Option<Result<Model>> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let opening = Vec::from_iter(bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(24));
+    let first_bytes = Vec::from_iter(bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(24));
     let refuse = |message: &str| Some(Err(Error::input(message)));
-    let source = if opening.starts_with(br#"{"learner":"#) || opening.starts_with(br#"{"version":["#) {
+    let source = if first_bytes.starts_with(br#"{"learner":"#) || first_bytes.starts_with(br#"{"version":["#) {
         xgboost::parse(bytes)
-    } else if opening.starts_with(b"treeversion=") {
+    } else if first_bytes.starts_with(b"treeversion=") {
         lightgbm::parse(&String::from_utf8_lossy(bytes))
-    } else if opening.starts_with(b"{L\0") || opening.starts_with(b"binf") {
+    } else if first_bytes.starts_with(b"{L\0") || first_bytes.starts_with(b"binf") {
         return refuse("this is XGBoost's binary format. In XGBoost, load it and call save_model(\"model.json\")");
-    } else if opening.starts_with(br#"[{"nodeid""#) || opening.starts_with(b"booster[0]") {
+    } else if first_bytes.starts_with(br#"[{"nodeid""#) || first_bytes.starts_with(b"booster[0]") {
         return refuse("this is from XGBoost's dump_model, which is incomplete. Use save_model(\"model.json\")");
-    } else if opening.starts_with(br#"{"name":"tree""#) {
+    } else if first_bytes.starts_with(br#"{"name":"tree""#) {
         return refuse("this is from LightGBM's dump_model. Use save_model(\"model.txt\")");
     } else if matches!(bytes, [0x80, 2..=5, ..]) {
         return refuse(
@@ -69,12 +72,12 @@ pub(super) fn read(bytes: &[u8]) -> Option<Result<Model>> {
     Some(source.and_then(SourceModel::into_model))
 }
 
-fn damaged(library: Library, cause: impl std::fmt::Display) -> Error {
+fn damaged_file_error(library: Library, cause: impl std::fmt::Display) -> Error {
     Error::input(format!("this is not a whole {} model ({cause}). Save it again with save_model", library.name()))
 }
 
 /// `kind` completes "a model with …".
-fn unsupported(library: Library, kind: &str) -> Error {
+fn unsupported_model_error(library: Library, kind: &str) -> Error {
     Error::input(format!(
         "Hothouse cannot read a model from {0} with {kind}. Predict with {0} itself, or train one without that",
         library.name()
@@ -82,17 +85,17 @@ fn unsupported(library: Library, kind: &str) -> Error {
 }
 
 /// A target with no name, and with classes numbered from 0.
-fn unnamed_target(objective: Objective, outputs: usize) -> Target {
-    let classes = match objective.task() {
+fn unnamed_target(objective: Objective, output_count: usize) -> Target {
+    let class_count = match objective.task() {
         Task::Binary => 2,
-        Task::Multiclass => outputs,
+        Task::Multiclass => output_count,
         Task::Regression | Task::Ranking => 0,
     };
-    Target { objective, classes: (0..classes).map(|class| class.to_string()).collect(), ..Target::default() }
+    Target { objective, classes: (0..class_count).map(|class| class.to_string()).collect(), ..Target::default() }
 }
 
 /// Sets the parameter of the target's objective, if it has one.
-fn set_parameter(target: &mut Target, value: Option<f64>) {
+fn set_objective_parameter(target: &mut Target, value: Option<f64>) {
     match target.objective {
         Objective::Quantile => target.quantile = value,
         Objective::Huber => target.huber_delta = value,
@@ -105,7 +108,7 @@ impl SourceModel {
     fn into_model(self) -> Result<Model> {
         let (library, has_names) = (self.library, !self.names.is_empty());
         if has_names && self.names.len() != self.features.len() {
-            return Err(damaged(library, "its feature names do not match its features"));
+            return Err(damaged_file_error(library, "its feature names do not match its features"));
         }
         let origin = Origin { library, has_names, other_columns: Vec::new(), positive: None };
         let mut recipe = Recipe { origin: Some(origin), ..Recipe::default() };
@@ -127,14 +130,14 @@ impl SourceModel {
             base: self.base,
             best_round: self.best_round as u32,
             inherited_rounds: 0,
-            trees: trees.ok_or_else(|| damaged(library, "a tree is damaged"))?,
+            trees: trees.ok_or_else(|| damaged_file_error(library, "a tree is damaged"))?,
             spellings: ValueParsingRules::default(),
             recipe,
             threshold: None,
             intervals: None,
             profile: TrainingProfile::default(),
         };
-        model.check().map_err(|cause| damaged(library, cause))?;
+        model.check().map_err(|cause| damaged_file_error(library, cause))?;
         Ok(model)
     }
 }

@@ -8,15 +8,16 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use super::{damaged, unsupported};
+use super::{damaged_file_error, unsupported_model_error};
 use crate::data::Cell;
 use crate::data::imported::Library;
 use crate::support::error::Result;
 
-/// One entry of `feature_infos`.
+/// The values that a feature had in training: one entry of the file's `feature_infos`.
 pub enum TrainedValues {
-    /// The feature was of no use in training.
+    /// LightGBM stored no values, as it does for a constant feature.
     Unknown,
+    /// The minimum and the maximum of a number.
     Range(f64, f64),
     Codes(Vec<u32>),
 }
@@ -33,17 +34,18 @@ impl TrainedValues {
     }
 
     /// How strongly these values suggest that they are the codes of this many categories. `None` if they cannot be.
-    fn evidence(&self, categories: usize, is_declared: bool) -> Option<u32> {
-        let last = categories as f64 - 1.0;
+    /// Codes count for more than a range of numbers, and a match of the last code counts for more than a mere fit.
+    fn evidence(&self, category_count: usize, is_declared: bool) -> Option<u32> {
+        let last_code = category_count as f64 - 1.0;
         match self {
             Self::Codes(codes) => {
-                let highest = codes.iter().max().map_or(-1.0, |&code| f64::from(code));
-                (highest <= last).then_some(if highest == last { 5 } else { 4 })
+                let max_code = codes.iter().max().map_or(-1.0, |&code| f64::from(code));
+                (max_code <= last_code).then_some(if max_code == last_code { 5 } else { 4 })
             }
             Self::Unknown => Some(if is_declared { 4 } else { 0 }),
-            Self::Range(low, high) if *low == 0.0 && *high == last => Some(2),
+            Self::Range(low, high) if *low == 0.0 && *high == last_code => Some(2),
             Self::Range(low, high) => {
-                (*low >= 0.0 && *high <= last && low.fract() == 0.0 && high.fract() == 0.0).then_some(1)
+                (*low >= 0.0 && *high <= last_code && low.fract() == 0.0 && high.fract() == 0.0).then_some(1)
             }
         }
     }
@@ -52,51 +54,59 @@ impl TrainedValues {
 /// The best way to assign the first few lists to the features so far.
 #[derive(Clone, Default)]
 struct Assignment {
+    /// The sum of [`TrainedValues::evidence`] over the assigned features.
     evidence: u32,
     /// The feature of each list.
     features: Vec<usize>,
+    /// Whether another assignment has as much evidence.
     is_tied: bool,
 }
 
-/// Each feature's categories, if it has a list. `declared` has the positions in `categorical_feature`.
-pub fn assign(json: &str, trained: &[TrainedValues], declared: &[usize]) -> Result<Vec<Option<Vec<Cell>>>> {
-    let lists: Option<Vec<Vec<Value>>> =
-        serde_json::from_str(json).map_err(|_| damaged(Library::Lightgbm, "its pandas_categorical is not valid"))?;
+/// Each feature's categories, if it has a list. `declared_categoricals` has the positions in `categorical_feature`.
+pub fn assign_lists(
+    json: &str,
+    trained_values: &[TrainedValues],
+    declared_categoricals: &[usize],
+) -> Result<Vec<Option<Vec<Cell>>>> {
+    let lists: Option<Vec<Vec<Value>>> = serde_json::from_str(json)
+        .map_err(|_| damaged_file_error(Library::Lightgbm, "its pandas_categorical is not valid"))?;
     let lists = lists.unwrap_or_default();
-    // `best[n]` assigns the first `n` lists.
-    let mut best = vec![None; lists.len() + 1];
-    best[0] = Some(Assignment::default());
-    for (feature, values) in trained.iter().enumerate() {
+    // `best_assignments[n]` assigns the first `n` lists.
+    let mut best_assignments = vec![None; lists.len() + 1];
+    best_assignments[0] = Some(Assignment::default());
+    for (feature, values) in trained_values.iter().enumerate() {
         for (list, categories) in lists.iter().enumerate().rev() {
-            let Some(evidence) = values.evidence(categories.len(), declared.contains(&feature)) else { continue };
-            let Some(mut extended) = best[list].clone() else { continue };
-            extended.evidence += evidence;
-            extended.features.push(feature);
-            match &mut best[list + 1] {
-                Some(current_best) => match extended.evidence.cmp(&current_best.evidence) {
+            let Some(evidence) = values.evidence(categories.len(), declared_categoricals.contains(&feature)) else {
+                continue;
+            };
+            let Some(mut extended_assignment) = best_assignments[list].clone() else { continue };
+            extended_assignment.evidence += evidence;
+            extended_assignment.features.push(feature);
+            match &mut best_assignments[list + 1] {
+                Some(current_best) => match extended_assignment.evidence.cmp(&current_best.evidence) {
                     Ordering::Less => {}
-                    Ordering::Greater => *current_best = extended,
+                    Ordering::Greater => *current_best = extended_assignment,
                     Ordering::Equal => current_best.is_tied = true,
                 },
-                vacant => *vacant = Some(extended),
+                empty_slot => *empty_slot = Some(extended_assignment),
             }
         }
     }
-    let Some(assignment) = best.pop().flatten().filter(|assignment| !assignment.is_tied) else {
-        return Err(unsupported(
+    let Some(assignment) = best_assignments.pop().flatten().filter(|assignment| !assignment.is_tied) else {
+        return Err(unsupported_model_error(
             Library::Lightgbm,
             "ordered pandas categories whose columns cannot be identified (to give codes instead of names, delete \
              the file's pandas_categorical line)",
         ));
     };
-    let mut names = vec![None; trained.len()];
+    let mut names = vec![None; trained_values.len()];
     for (feature, list) in assignment.features.into_iter().zip(lists) {
-        names[feature] = Some(list.into_iter().map(cell).collect());
+        names[feature] = Some(list.into_iter().map(category_to_cell).collect());
     }
     Ok(names)
 }
 
-fn cell(category: Value) -> Cell {
+fn category_to_cell(category: Value) -> Cell {
     match category {
         Value::String(text) => Cell::Text(text),
         Value::Bool(flag) => Cell::Boolean(flag),

@@ -1,4 +1,5 @@
-//! Lets the user name the columns that an imported model's file does not: its target, weight, query and so on.
+//! Lets the user name the columns whose roles an imported model's file does not record: its target, weight, query and
+//! so on.
 
 use crate::config::Setting;
 use crate::data::Target;
@@ -13,18 +14,18 @@ const ROLE_KEYS: [&str; 7] =
     ["data.target", "data.weight", "data.exposure", "data.offset", "data.query", "data.positive", "data.drop"];
 
 /// The key and the value of a `KEY=VALUE` that gives a column's role.
-fn role_of(assignment: &str) -> Option<(&'static str, &str)> {
+fn parse_role(assignment: &str) -> Option<(&'static str, &str)> {
     let (key, value) = assignment.split_once('=')?;
     let key = Setting::find(key.trim())?.key;
     ROLE_KEYS.contains(&key).then_some((key, value))
 }
 
-fn unquoted(text: &str) -> String {
+fn unquote(text: &str) -> String {
     text.trim().trim_matches('"').to_owned()
 }
 
-fn names_in(list: &str) -> Vec<String> {
-    list.trim_matches(['[', ']']).split(',').map(unquoted).collect()
+fn parse_names(list: &str) -> Vec<String> {
+    list.trim_matches(['[', ']']).split(',').map(unquote).collect()
 }
 
 impl Model {
@@ -38,16 +39,16 @@ impl Model {
     pub fn with_roles(mut self, assignments: &[String]) -> Result<Self> {
         let (Some(origin), target) = (&mut self.recipe.origin, &mut self.target) else { return Ok(self) };
         let definition = target.objective.definition();
-        for (key, value) in assignments.iter().filter_map(|assignment| role_of(assignment)) {
+        for (key, value) in assignments.iter().filter_map(|assignment| parse_role(assignment)) {
             match key {
-                "data.target" => target.name = unquoted(value),
-                "data.weight" => target.weight = Some(unquoted(value)),
-                "data.exposure" if definition.link == Link::Log => target.exposure = Some(unquoted(value)),
-                "data.query" if definition.task == Task::Ranking => target.query = Some(unquoted(value)),
-                "data.positive" if definition.task == Task::Binary => origin.positive = Some(unquoted(value)),
-                "data.drop" => origin.other_columns.extend(names_in(value)),
-                "data.offset" if names_in(value).len() == self.base.len() => {
-                    target.offset = names_in(value);
+                "data.target" => target.name = unquote(value),
+                "data.weight" => target.weight = Some(unquote(value)),
+                "data.exposure" if definition.link == Link::Log => target.exposure = Some(unquote(value)),
+                "data.query" if definition.task == Task::Ranking => target.query = Some(unquote(value)),
+                "data.positive" if definition.task == Task::Binary => origin.positive = Some(unquote(value)),
+                "data.drop" => origin.other_columns.extend(parse_names(value)),
+                "data.offset" if parse_names(value).len() == self.base.len() => {
+                    target.offset = parse_names(value);
                     // XGBoost's base_margin replaces its base score.
                     if origin.library == Library::Xgboost {
                         self.base.fill(0.0);
@@ -63,8 +64,9 @@ impl Model {
                 }
             }
         }
-        let named = [&target.weight, &target.exposure, &target.query].into_iter().flatten().chain([&target.name]);
-        origin.other_columns.extend(named.chain(&target.offset).cloned());
+        let role_columns =
+            [&target.weight, &target.exposure, &target.query].into_iter().flatten().chain([&target.name]);
+        origin.other_columns.extend(role_columns.chain(&target.offset).cloned());
         Ok(self)
     }
 
@@ -88,18 +90,19 @@ impl Model {
         model_target.classes = target.classes.clone();
         model_target.weight = target.weight.clone();
         model_target.query = target.query.clone();
-        let is_unscaled = model_target.offset.is_empty() && model_target.exposure.is_none();
-        if model_target.objective.definition().link == Link::Log && is_unscaled {
+        let has_no_offset_or_exposure = model_target.offset.is_empty() && model_target.exposure.is_none();
+        if model_target.objective.definition().link == Link::Log && has_no_offset_or_exposure {
             model_target.exposure = target.exposure.clone();
         }
-        let mut numbered = Vec::from_iter(target.classes.iter().map(String::as_str));
-        sort_classes(&mut numbered);
+        let mut library_classes = Vec::from_iter(target.classes.iter().map(String::as_str));
+        sort_classes(&mut library_classes);
         let positive = origin.positive.take_if(|positive| target.classes.contains(positive));
-        if positive.is_some_and(|positive| numbered.first() == Some(&positive.as_str())) {
-            numbered.reverse();
+        if positive.is_some_and(|positive| library_classes.first() == Some(&positive.as_str())) {
+            library_classes.reverse();
         }
-        let number_of = |class: &String| numbered.iter().take_while(|other| **other != class.as_str()).count();
-        self.reorder_classes(&Vec::from_iter(target.classes.iter().map(number_of)));
+        let library_index =
+            |class: &String| library_classes.iter().take_while(|other| **other != class.as_str()).count();
+        self.reorder_classes(&Vec::from_iter(target.classes.iter().map(library_index)));
         self.with_roles(&[])
     }
 
@@ -108,8 +111,8 @@ impl Model {
     /// which also replaces the base score.
     pub fn missing_offset_warning(&self, other: &Target) -> Option<Warning> {
         let library = self.recipe.origin.as_ref()?.library;
-        let is_likely = !other.offset.is_empty() || (other.exposure.is_some() && library == Library::Xgboost);
-        (is_likely && self.target.offset.is_empty()).then(|| {
+        let is_offset_likely = !other.offset.is_empty() || (other.exposure.is_some() && library == Library::Xgboost);
+        (is_offset_likely && self.target.offset.is_empty()).then(|| {
             let text = format!(
                 "the model from {} is scored with no offset, so its score is wrong if it was trained with base_margin \
                  or init_score. To give it one, add --set data.offset=COLUMN",
@@ -119,7 +122,7 @@ impl Model {
         })
     }
 
-    /// `order` has the present position of each class, in the new order.
+    /// Puts the classes in a new order. `order` has the current position of each.
     fn reorder_classes(&mut self, order: &[usize]) {
         if order.is_sorted() {
             return;
@@ -134,9 +137,9 @@ impl Model {
         }
     }
 
-    /// The settings that [`Model::with_roles`] does not use, which should describe how to read a file.
-    pub fn without_roles(&self, assignments: &[String]) -> Vec<String> {
-        let is_remaining = |assignment: &&String| !self.is_imported() || role_of(assignment).is_none();
+    /// Those of the `KEY=VALUE` settings that [`Model::with_roles`] does not use. They should say how to read a file.
+    pub fn non_role_settings(&self, assignments: &[String]) -> Vec<String> {
+        let is_remaining = |assignment: &&String| !self.is_imported() || parse_role(assignment).is_none();
         assignments.iter().filter(is_remaining).cloned().collect()
     }
 }

@@ -7,7 +7,7 @@ use crate::data::imported::ImportedValues;
 use crate::engine::trees::number::Cut;
 use crate::engine::trees::tree::{Split, Test, Tree, TreeNode};
 
-/// The root is first.
+/// The tree's nodes. The root is first.
 pub struct SourceTree(pub Vec<SourceNode>);
 
 pub struct SourceNode {
@@ -22,6 +22,7 @@ pub struct SourceSplit {
     pub test: SourceTest,
     /// The child for values that pass the test, and then the other.
     pub children: [usize; 2],
+    /// Whether a missing value goes to the first child.
     pub missing_passes: bool,
     pub gain: f64,
 }
@@ -36,30 +37,33 @@ impl SourceTree {
         self.0.iter().filter_map(|node| node.split.as_ref())
     }
 
-    /// For each feature, every code that one of the trees lists.
-    pub fn listed_codes(trees: &[Self], features: usize) -> Vec<BTreeSet<u32>> {
-        let mut listed = vec![BTreeSet::new(); features];
+    /// For each feature, every category code that a split in `trees` lists.
+    pub fn listed_codes(trees: &[Self], feature_count: usize) -> Vec<BTreeSet<u32>> {
+        let mut codes_by_feature = vec![BTreeSet::new(); feature_count];
         for split in trees.iter().flat_map(Self::splits) {
-            if let (SourceTest::OneOf(codes), Some(feature_codes)) = (&split.test, listed.get_mut(split.feature)) {
+            if let (SourceTest::OneOf(codes), Some(feature_codes)) =
+                (&split.test, codes_by_feature.get_mut(split.feature))
+            {
                 feature_codes.extend(codes);
             }
         }
-        listed
+        codes_by_feature
     }
 
     /// Subtracts the weighted mean of the leaves from every node, and returns it.
-    pub fn centre(&mut self) -> f64 {
+    pub fn subtract_mean(&mut self) -> f64 {
         let leaves = || self.0.iter().filter(|node| node.split.is_none());
-        let weight: f64 = leaves().map(|leaf| leaf.weight.max(1.0)).sum();
-        let mean = leaves().map(|leaf| leaf.value * leaf.weight.max(1.0)).sum::<f64>() / weight;
+        let total_weight: f64 = leaves().map(|leaf| leaf.weight.max(1.0)).sum();
+        let mean = leaves().map(|leaf| leaf.value * leaf.weight.max(1.0)).sum::<f64>() / total_weight;
         self.0.iter_mut().for_each(|node| node.value -= mean);
         mean
     }
 
-    /// The nodes that the root reaches, breadth first. `None` if they are not a tree over these features.
+    /// Converts the nodes that the root reaches to Hothouse's breadth-first layout. `None` if they are not a tree over
+    /// these features.
     pub fn convert(&self, features: &[SourceFeature]) -> Option<Tree> {
-        let (mut order, mut nodes) = (vec![0], Vec::new());
-        while let Some(&position) = order.get(nodes.len()) {
+        let (mut node_order, mut nodes) = (vec![0], Vec::new());
+        while let Some(&position) = node_order.get(nodes.len()) {
             let source = self.0.get(position)?;
             let mut node = TreeNode { value: source.value as f32, weight: source.weight as f32, split: None };
             if let Some(split) = &source.split {
@@ -67,12 +71,12 @@ impl SourceTree {
                     feature: split.feature as u32,
                     test: split.test.convert(&features.get(split.feature)?.values)?,
                     missing_left: split.missing_passes,
-                    left: order.len() as u32,
+                    left: node_order.len() as u32,
                     gain: (split.gain as f32).clamp(0.0, f32::MAX),
                 });
-                order.extend(split.children);
+                node_order.extend(split.children);
             }
-            if order.len() > self.0.len() {
+            if node_order.len() > self.0.len() {
                 return None;
             }
             nodes.push(node);
@@ -94,8 +98,8 @@ impl SourceTest {
             (Self::OneOf(codes), ImportedValues::Names(names)) => {
                 codes.iter().copied().filter(|&code| (code as usize) < names.len()).collect()
             }
-            (Self::OneOf(codes), ImportedValues::Codes(known)) => {
-                codes.iter().filter_map(|code| known.binary_search(code).ok()).map(|level| level as u32).collect()
+            (Self::OneOf(codes), ImportedValues::Codes(known_codes)) => {
+                codes.iter().filter_map(|code| known_codes.binary_search(code).ok()).map(|level| level as u32).collect()
             }
             (Self::AtMost(_), ImportedValues::Codes(_)) | (Self::OneOf(_), ImportedValues::Numbers) => return None,
         };

@@ -1,11 +1,11 @@
 //! Tests the import of XGBoost and LightGBM models. `tests/python/test_import.py` compares imported models with their
 //! own libraries. These tests need neither library.
 
-use super::xgboost::largest_below;
+use super::xgboost::largest_value_below;
 use crate::data::{Batch, Values};
 use crate::engine::trees::Model;
 
-const LIGHTGBM: &str = "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\nobjective=regression\n\
+const LIGHTGBM_MODEL: &str = "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\nobjective=regression\n\
     feature_names=x\nfeature_infos=[-5:5]\n\nTree=0\nnum_leaves=2\nsplit_feature=0\nsplit_gain=1\nthreshold=2\n\
     decision_type=4\nleft_child=-1\nright_child=-2\nleaf_value=10 20\nleaf_count=5 5\ninternal_value=15\n\
     internal_count=10\n\nend of trees\n";
@@ -13,20 +13,21 @@ const LIGHTGBM: &str = "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\
 #[test]
 fn f64_cut_matches_xgboosts_f32_comparison() {
     for threshold in [0.1_f32, 1.0, -1.0, 0.0, 3.0, 16_777_216.0, f32::MAX] {
-        let cut = largest_below(threshold);
+        let cut = largest_value_below(threshold);
         assert!((cut as f32) < threshold && cut.next_up() as f32 >= threshold, "{threshold}");
     }
 }
 
 #[test]
 fn lightgbm_zero_as_missing_is_applied_and_survives_saving() {
-    let imported = Model::from_json(LIGHTGBM.as_bytes()).unwrap();
-    let saved = Model::from_json(&imported.to_json().unwrap()).unwrap();
+    let imported = Model::from_json(LIGHTGBM_MODEL.as_bytes()).unwrap();
+    let reloaded = Model::from_json(&imported.to_json().unwrap()).unwrap();
     let batch = Batch { first_row: 0, rows: 5, columns: vec![Values::F64(vec![-1.0, 0.0, 2.0, 3.0, f64::NAN])] };
-    assert_eq!(saved.predict(&batch).unwrap().values, [10.0, 20.0, 10.0, 20.0, 20.0]);
-    let plain = Model::from_json(LIGHTGBM.replace("decision_type=4", "decision_type=0").as_bytes()).unwrap();
-    assert_eq!(plain.predict(&batch).unwrap().values, [10.0, 10.0, 10.0, 20.0, 10.0]);
-    assert_ne!(plain.hash(), saved.hash());
+    assert_eq!(reloaded.predict(&batch).unwrap().values, [10.0, 20.0, 10.0, 20.0, 20.0]);
+    let without_missing =
+        Model::from_json(LIGHTGBM_MODEL.replace("decision_type=4", "decision_type=0").as_bytes()).unwrap();
+    assert_eq!(without_missing.predict(&batch).unwrap().values, [10.0, 10.0, 10.0, 20.0, 10.0]);
+    assert_ne!(without_missing.hash(), reloaded.hash());
 }
 
 #[test]
@@ -41,7 +42,7 @@ fn a_damaged_file_is_refused() {
         ("end of trees", ""),
     ];
     for (old, new) in changes {
-        let error = Model::from_json(LIGHTGBM.replace(old, new).as_bytes()).unwrap_err();
+        let error = Model::from_json(LIGHTGBM_MODEL.replace(old, new).as_bytes()).unwrap_err();
         assert!(error.to_string().contains("not a whole LightGBM model"), "{new}: {error}");
     }
 }

@@ -4,7 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::source_tree::{SourceNode, SourceSplit, SourceTest, SourceTree};
-use super::{MAX_FEATURES, SourceFeature, SourceModel, damaged, set_parameter, unnamed_target, unsupported};
+use super::{
+    MAX_FEATURES, SourceFeature, SourceModel, damaged_file_error, set_objective_parameter, unnamed_target,
+    unsupported_model_error,
+};
 use crate::config::{OBJECTIVES, Objective};
 use crate::data::imported::{ImportedValues, Library};
 use crate::data::{Cell, Target};
@@ -15,8 +18,9 @@ use crate::support::text::quote;
 
 const LIBRARY: Library = Library::Xgboost;
 
+/// This and the types below have XGBoost's field names.
 #[derive(Deserialize)]
-struct File {
+struct ModelFile {
     learner: Learner,
     version: [u32; 3],
 }
@@ -60,7 +64,7 @@ struct Categories {
     enc: Vec<CategoryList>,
 }
 
-/// Integers, or else the bytes of strings with their offsets.
+/// One feature's categories: integers, or else the bytes of strings with their offsets.
 #[derive(Deserialize)]
 struct CategoryList {
     offsets: Option<Vec<usize>>,
@@ -86,7 +90,7 @@ struct FlatTree {
     categories_sizes: Vec<usize>,
 }
 
-/// Versions before 1.6 write booleans.
+/// A boolean, which XGBoost writes as 0 or 1 since version 1.6.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Flag {
@@ -95,29 +99,30 @@ enum Flag {
 }
 
 pub fn parse(json: &[u8]) -> Result<SourceModel> {
-    let File { learner, version } =
-        serde_json::from_slice(&with_finite_numbers(json)).map_err(|error| damaged(LIBRARY, error))?;
+    let ModelFile { learner, version } = serde_json::from_slice(&replace_non_finite_numbers(json))
+        .map_err(|error| damaged_file_error(LIBRARY, error))?;
     let (booster, parameters) = (&learner.gradient_booster, &learner.learner_model_param);
     if !matches!(booster.name.as_str(), "gbtree" | "dart") {
-        return Err(unsupported(LIBRARY, &format!("the booster {}", quote(&booster.name))));
+        return Err(unsupported_model_error(LIBRARY, &format!("the booster {}", quote(&booster.name))));
     }
     let ensemble = &booster.gbtree.as_deref().unwrap_or(booster).model;
-    if count(&parameters["num_target"]) > 1 {
-        return Err(unsupported(LIBRARY, "several targets or quantiles"));
+    if parse_count(&parameters["num_target"]) > 1 {
+        return Err(unsupported_model_error(LIBRARY, "several targets or quantiles"));
     }
-    if ensemble.trees.iter().any(|tree| count(&tree.tree_param["size_leaf_vector"]) > 1) {
-        return Err(unsupported(LIBRARY, "vector leaves (multi_output_tree)"));
+    if ensemble.trees.iter().any(|tree| parse_count(&tree.tree_param["size_leaf_vector"]) > 1) {
+        return Err(unsupported_model_error(LIBRARY, "vector leaves (multi_output_tree)"));
     }
-    let (outputs, width) = (count(&parameters["num_class"]).max(1), count(&parameters["num_feature"]));
-    if outputs > ensemble.trees.len() || width > MAX_FEATURES {
-        return Err(damaged(LIBRARY, "trees are missing"));
+    let (output_count, feature_count) =
+        (parse_count(&parameters["num_class"]).max(1), parse_count(&parameters["num_feature"]));
+    if output_count > ensemble.trees.len() || feature_count > MAX_FEATURES {
+        return Err(damaged_file_error(LIBRARY, "trees are missing"));
     }
-    let target = target(&learner.objective, outputs)?;
-    let trees = ensemble.trees_by_round(outputs, &booster.weight_drop);
-    let trees = trees.ok_or_else(|| damaged(LIBRARY, "a tree is damaged"))?;
+    let target = parse_target(&learner.objective, output_count)?;
+    let trees = ensemble.trees_by_round(output_count, &booster.weight_drop);
+    let trees = trees.ok_or_else(|| damaged_file_error(LIBRARY, "a tree is damaged"))?;
 
     let mut features = Vec::new();
-    for (position, codes) in SourceTree::listed_codes(&trees, width).into_iter().enumerate() {
+    for (position, codes) in SourceTree::listed_codes(&trees, feature_count).into_iter().enumerate() {
         let is_category = !codes.is_empty() || learner.feature_types.get(position).is_some_and(|kind| kind == "c");
         features.push(match ensemble.cats.enc.get(position).and_then(|list| list.names(version)) {
             Some(names) => SourceFeature { values: ImportedValues::Names(names), rule: None },
@@ -129,43 +134,46 @@ pub fn parse(json: &[u8]) -> Result<SourceModel> {
         });
     }
     // One of XGBoost's iterations may have several trees for each output, each of which is a round here.
-    let (rounds, parallel) = (trees.len() / outputs, count(&ensemble.gbtree_model_param["num_parallel_tree"]).max(1));
-    let best_iteration = numbers(&learner.attributes["best_iteration"]).first().copied();
-    let best_round = best_iteration.map_or(rounds, |best| (((best + 1.0) * parallel as f64) as usize).min(rounds));
-    let base = base_margins(&parameters["base_score"], &target, outputs)?;
+    let (round_count, trees_per_iteration) =
+        (trees.len() / output_count, parse_count(&ensemble.gbtree_model_param["num_parallel_tree"]).max(1));
+    let best_iteration = parse_numbers(&learner.attributes["best_iteration"]).first().copied();
+    let best_round = best_iteration
+        .map_or(round_count, |best| (((best + 1.0) * trees_per_iteration as f64) as usize).min(round_count));
+    let base = base_margins(&parameters["base_score"], &target, output_count)?;
     Ok(SourceModel { library: LIBRARY, target, names: learner.feature_names, features, base, trees, best_round })
 }
 
-/// XGBoost writes `NaN` and `Infinity`, which are not JSON. `NaN` is only ever a placeholder.
-fn with_finite_numbers(json: &[u8]) -> Vec<u8> {
-    let (mut finite, mut position, mut is_in_string) = (Vec::with_capacity(json.len()), 0, false);
+/// XGBoost writes `NaN` and `Infinity`, which are not JSON. They become 0 and the largest f32. That loses nothing,
+/// since `NaN` is only ever a placeholder.
+fn replace_non_finite_numbers(json: &[u8]) -> Vec<u8> {
+    let (mut finite_json, mut position, mut is_in_string) = (Vec::with_capacity(json.len()), 0, false);
     while let Some(&byte) = json.get(position) {
-        let rest = &json[position..];
-        let (written, length): (&[u8], usize) = match byte {
-            b'\\' => (&rest[..rest.len().min(2)], 2),
-            b'N' if !is_in_string && rest.starts_with(b"NaN") => (b"0", 3),
-            b'I' if !is_in_string && rest.starts_with(b"Infinity") => (b"3.4028234e38", 8),
-            _ => (&rest[..1], 1),
+        let remaining_bytes = &json[position..];
+        let (replacement, length): (&[u8], usize) = match byte {
+            b'\\' => (&remaining_bytes[..remaining_bytes.len().min(2)], 2),
+            b'N' if !is_in_string && remaining_bytes.starts_with(b"NaN") => (b"0", 3),
+            b'I' if !is_in_string && remaining_bytes.starts_with(b"Infinity") => (b"3.4028234e38", 8),
+            _ => (&remaining_bytes[..1], 1),
         };
         is_in_string ^= byte == b'"';
-        finite.extend_from_slice(written);
+        finite_json.extend_from_slice(replacement);
         position += length;
     }
-    finite
+    finite_json
 }
 
 /// Parameters are strings, each holding a number or a list of them in brackets.
-fn numbers(parameter: &Value) -> Vec<f64> {
+fn parse_numbers(parameter: &Value) -> Vec<f64> {
     let list = parameter.as_str().unwrap_or_default().trim_matches(['[', ']', '(', ')']);
     list.split(',').filter_map(|number| number.trim().parse().ok()).collect()
 }
 
 /// An integer parameter, or 0 if it is absent.
-fn count(parameter: &Value) -> usize {
-    numbers(parameter).first().map_or(0, |&number| number as usize)
+fn parse_count(parameter: &Value) -> usize {
+    parse_numbers(parameter).first().map_or(0, |&number| number as usize)
 }
 
-fn target(objective: &Value, outputs: usize) -> Result<Target> {
+fn parse_target(objective: &Value, output_count: usize) -> Result<Target> {
     let name = objective["name"].as_str().unwrap_or_default();
     let hothouse_objective = match name {
         "reg:linear" => Some(Objective::SquaredError),
@@ -174,20 +182,20 @@ fn target(objective: &Value, outputs: usize) -> Result<Target> {
         "rank:pairwise" | "rank:map" => Some(Objective::Lambdarank),
         _ => OBJECTIVES.names_by_value.iter().find(|(_, names)| names.contains(&name)).map(|(objective, _)| *objective),
     };
-    let hothouse_objective =
-        hothouse_objective.ok_or_else(|| unsupported(LIBRARY, &format!("the objective {}", quote(name))))?;
+    let hothouse_objective = hothouse_objective
+        .ok_or_else(|| unsupported_model_error(LIBRARY, &format!("the objective {}", quote(name))))?;
     let parameter = match hothouse_objective {
         Objective::Quantile => &objective["quantile_loss_param"]["quantile_alpha"],
         Objective::Huber => &objective["pseudo_huber_param"]["huber_slope"],
         _ => &objective["tweedie_regression_param"]["tweedie_variance_power"],
     };
-    let mut target = unnamed_target(hothouse_objective, outputs);
-    set_parameter(&mut target, numbers(parameter).first().copied());
+    let mut target = unnamed_target(hothouse_objective, output_count);
+    set_objective_parameter(&mut target, parse_numbers(parameter).first().copied());
     Ok(target)
 }
 
-/// XGBoost stores its base score as a prediction, except with softmax. Before 3.1 the classes share one.
-fn base_margins(base_score: &Value, target: &Target, outputs: usize) -> Result<Vec<f64>> {
+/// XGBoost stores its base score as a prediction, except with softmax. Before 3.1 the classes share one score.
+fn base_margins(base_score: &Value, target: &Target, output_count: usize) -> Result<Vec<f64>> {
     let margin = |score: f64| {
         let score = f64::from(score as f32);
         match target.objective.definition().link {
@@ -196,36 +204,39 @@ fn base_margins(base_score: &Value, target: &Target, outputs: usize) -> Result<V
             Link::Logit => (score / (1.0 - score)).ln(),
         }
     };
-    let margins = Vec::from_iter(numbers(base_score).into_iter().map(margin));
+    let margins = Vec::from_iter(parse_numbers(base_score).into_iter().map(margin));
     if margins.is_empty() || margins.iter().any(|margin| !margin.is_finite()) {
-        return Err(damaged(LIBRARY, "its base_score does not suit its objective"));
+        return Err(damaged_file_error(LIBRARY, "its base_score does not suit its objective"));
     }
-    Ok(if margins.len() == 1 { margins.repeat(outputs) } else { margins })
+    Ok(if margins.len() == 1 { margins.repeat(output_count) } else { margins })
 }
 
 /// XGBoost rounds a value to f32, and sends it left if that is below the threshold. This is the largest such value.
-pub(super) fn largest_below(threshold: f32) -> f64 {
+pub(super) fn largest_value_below(threshold: f32) -> f64 {
     let halfway = f64::from(threshold.next_down()).midpoint(f64::from(threshold));
     if (halfway as f32) < threshold { halfway } else { halfway.next_down() }
 }
 
 impl Ensemble {
-    /// Orders the trees so that the outputs take turns. `None` if they do not all have the same number.
-    fn trees_by_round(&self, outputs: usize, weights: &[f64]) -> Option<Vec<SourceTree>> {
-        let (mut counts, mut placed) = (vec![0; outputs], Vec::new());
+    /// Orders the trees so that the outputs take turns. `None` if the outputs have unequal numbers of trees.
+    fn trees_by_round(&self, output_count: usize, weights: &[f64]) -> Option<Vec<SourceTree>> {
+        let (mut tree_counts, mut keyed_trees) = (vec![0; output_count], Vec::new());
         for (position, tree) in self.trees.iter().enumerate() {
             let output = *self.tree_info.get(position)?;
-            let round = counts.get_mut(output)?;
-            placed.push(((*round, output), tree.nodes(weights.get(position).copied().unwrap_or(1.0))?));
+            let round = tree_counts.get_mut(output)?;
+            keyed_trees.push(((*round, output), tree.to_source_tree(weights.get(position).copied().unwrap_or(1.0))?));
             *round += 1;
         }
-        placed.sort_by_key(|(round_and_output, _)| *round_and_output);
-        counts.iter().all(|&count| count == counts[0]).then(|| placed.into_iter().map(|(_, tree)| tree).collect())
+        keyed_trees.sort_by_key(|(round_and_output, _)| *round_and_output);
+        tree_counts
+            .iter()
+            .all(|&count| count == tree_counts[0])
+            .then(|| keyed_trees.into_iter().map(|(_, tree)| tree).collect())
     }
 }
 
 impl FlatTree {
-    fn nodes(&self, scale: f64) -> Option<SourceTree> {
+    fn to_source_tree(&self, scale: f64) -> Option<SourceTree> {
         let node = |position: usize| {
             let (condition, weight) = (*self.split_conditions.get(position)?, *self.sum_hessian.get(position)?);
             if self.left_children[position] < 0 {
@@ -248,7 +259,7 @@ impl FlatTree {
                     let codes = codes.get(..*self.categories_sizes.get(list)?)?;
                     (SourceTest::OneOf(codes.to_vec()), [right, left], !default_left)
                 }
-                None => (SourceTest::AtMost(largest_below(threshold)), [left, right], default_left),
+                None => (SourceTest::AtMost(largest_value_below(threshold)), [left, right], default_left),
             };
         let (feature, gain) = (*self.split_indices.get(node)?, *self.loss_changes.get(node)?);
         Some(SourceSplit { feature, test, children, missing_passes, gain })
@@ -256,7 +267,9 @@ impl FlatTree {
 }
 
 impl CategoryList {
-    /// `None` if the list is empty or cannot be trusted. XGBoost 3.1 and 3.2 measure pandas' strings in characters but
+    /// The categories' names. `None` if the list is empty or cannot be trusted.
+    ///
+    /// XGBoost 3.1 and 3.2 measure pandas' strings in characters but
     /// cut them in bytes, which loses part of a list that is not all ASCII.
     fn names(&self, version: [u32; 3]) -> Option<Vec<Cell>> {
         if self.values.is_empty() {
@@ -269,7 +282,8 @@ impl CategoryList {
         if !bytes.is_ascii() && matches!(version, [3, 1 | 2, _]) {
             return None;
         }
-        let name = |ends: &[usize]| Some(Cell::Text(String::from_utf8_lossy(bytes.get(ends[0]..ends[1])?).into()));
+        let name =
+            |bounds: &[usize]| Some(Cell::Text(String::from_utf8_lossy(bytes.get(bounds[0]..bounds[1])?).into()));
         offsets.windows(2).map(name).collect()
     }
 }

@@ -1,42 +1,44 @@
-//! Calendar parts in integer arithmetic, since ONNX has no dates. Days become dates by `civil_from_days` in Hinnant,
-//! "chrono-Compatible Low-Level Date Algorithms".
+//! Computes the parts of a date, such as its month, in integer arithmetic, since ONNX has no dates. The method is
+//! `civil_from_days` in Hinnant, "chrono-Compatible Low-Level Date Algorithms".
 
 use super::graph::Tensor;
 use crate::config::CalendarPart;
 
-const MINUTE: i64 = 60_000_000;
-const DAY: i64 = 24 * 60 * MINUTE;
-/// The Gregorian calendar repeats after 400 years.
+const MICROS_PER_MINUTE: i64 = 60_000_000;
+const MICROS_PER_DAY: i64 = 24 * 60 * MICROS_PER_MINUTE;
+/// The Gregorian calendar repeats after an era of 400 years.
 const DAYS_IN_ERA: i64 = 146_097;
-/// From 1 March of the year 0, and from 1 January of the year 1, to 1 January 1970.
+/// The days from 1 March of the year 0 to 1 January 1970.
 const DAYS_FROM_ERA_START: i64 = 719_468;
+/// The days from 1 January of the year 1 to 1 January 1970.
 const DAYS_FROM_YEAR_ONE: i64 = 719_162;
 
 /// One part of each time, which is in microseconds since 1970.
 pub fn part_of(part: CalendarPart, micros: Tensor) -> Tensor {
-    let (days, minutes) = (|| micros.floor_div(DAY), || micros % DAY / MINUTE);
+    let (days, minute_of_day) = (|| micros.floor_div(MICROS_PER_DAY), || micros % MICROS_PER_DAY / MICROS_PER_MINUTE);
     match part {
-        CalendarPart::Year => MarchDate::of(days()).year(),
-        CalendarPart::Quarter => (MarchDate::of(days()).month() + 2) / 3,
-        CalendarPart::Month => MarchDate::of(days()).month(),
+        CalendarPart::Year => MarchDate::from_days(days()).year(),
+        CalendarPart::Quarter => (MarchDate::from_days(days()).month() + 2) / 3,
+        CalendarPart::Month => MarchDate::from_days(days()).month(),
         CalendarPart::Week => iso_week(days()),
-        CalendarPart::Day => MarchDate::of(days()).day(),
+        CalendarPart::Day => MarchDate::from_days(days()).day(),
         CalendarPart::DayOfYear => day_of_year(days()),
         CalendarPart::Weekday => weekday(days()),
-        CalendarPart::Hour => minutes() / 60,
-        CalendarPart::Minute => minutes() % 60,
+        CalendarPart::Hour => minute_of_day() / 60,
+        CalendarPart::Minute => minute_of_day() % 60,
     }
 }
 
-/// 1970 began on a Thursday.
+/// From 1 for Monday to 7 for Sunday. `days` counts from 1 January 1970, which was a Thursday.
 fn weekday(days: Tensor) -> Tensor {
     (days + 3) % 7 + 1
 }
 
 fn day_of_year(days: Tensor) -> Tensor {
-    let years = MarchDate::of(days).year() - 1;
-    let days_before = years * 365 + years.floor_div(4) - years.floor_div(100) + years.floor_div(400);
-    days + DAYS_FROM_YEAR_ONE - days_before + 1
+    let earlier_years = MarchDate::from_days(days).year() - 1;
+    let days_before_year =
+        earlier_years * 365 + earlier_years.floor_div(4) - earlier_years.floor_div(100) + earlier_years.floor_div(400);
+    days + DAYS_FROM_YEAR_ONE - days_before_year + 1
 }
 
 /// A week belongs to the year of its Thursday.
@@ -46,15 +48,17 @@ fn iso_week(days: Tensor) -> Tensor {
 
 /// A date in years that begin on 1 March, so that a leap day comes last.
 struct MarchDate<'g> {
+    /// The days since 1 January 1970.
     days: Tensor<'g>,
     year_of_era: Tensor<'g>,
-    /// These two count from 0.
+    /// 0 is 1 March.
     day_of_year: Tensor<'g>,
+    /// 0 is March.
     month_of_year: Tensor<'g>,
 }
 
 impl<'g> MarchDate<'g> {
-    fn of(days: Tensor<'g>) -> Self {
+    fn from_days(days: Tensor<'g>) -> Self {
         let day_of_era = (days + DAYS_FROM_ERA_START) % DAYS_IN_ERA;
         let year_of_era = (day_of_era - day_of_era / 1_460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
         let day_of_year = day_of_era - (year_of_era * 365 + year_of_era / 4 - year_of_era / 100);

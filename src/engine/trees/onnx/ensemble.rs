@@ -1,4 +1,4 @@
-//! The trees as one `TreeEnsemble` operator, which lists all their splits and then all their leaves.
+//! Writes the trees as one `TreeEnsemble` operator, which lists all their splits and then all their leaves.
 
 use super::graph::Tensor;
 use super::proto::{AttributeProto, TensorProto};
@@ -6,31 +6,35 @@ use crate::engine::trees::Model;
 use crate::engine::trees::number::Cut;
 use crate::engine::trees::tree::{Split, Test, Tree};
 
-// The operator's modes of a split.
+// The operator's kinds of split: at most a threshold, and membership of a set.
 const BRANCH_LEQ: u8 = 0;
 const BRANCH_MEMBER: u8 = 6;
-/// A set cannot be empty, and no row has this code.
+/// Stands in for an empty set, which the operator does not allow. No row has this code.
 const NO_CODE: f64 = -1.0;
+/// The `missing_is_true` of splits where it makes no difference. A missing category is the code 0, and never NaN.
+const NAN_FAILS_TEST: bool = false;
 
-/// A position among the splits, or among the leaves.
+/// A node's position among the splits, or among the leaves.
 #[derive(Clone, Copy)]
 struct Child {
     position: i64,
     is_leaf: bool,
 }
 
+/// The operator's attributes, while they are collected.
 #[derive(Default)]
 struct Ensemble {
+    /// The position of each tree's first split.
     roots: Vec<i64>,
     // One entry for each split.
     columns: Vec<i64>,
     modes: Vec<u8>,
     thresholds: Vec<f64>,
     missing_is_true: Vec<i64>,
-    /// For true and for false.
+    /// The child for rows that pass the test, and then the child for the others.
     children: Vec<[Child; 2]>,
     /// The sets of the membership tests in order, each ended by NaN.
-    members: Vec<f64>,
+    set_members: Vec<f64>,
     // One entry for each leaf.
     leaf_outputs: Vec<i64>,
     leaf_values: Vec<f64>,
@@ -46,7 +50,7 @@ pub fn sum_of_trees<'g>(model: &Model, split_features: &[usize], features: Tenso
 }
 
 /// The largest double that is at most the cut.
-fn threshold(cut: Cut) -> f64 {
+fn threshold_of(cut: Cut) -> f64 {
     match cut {
         Cut::Float(cut) => cut,
         Cut::Integer(cut) if cut as f64 as i128 > i128::from(cut) => (cut as f64).next_down(),
@@ -67,23 +71,25 @@ impl Ensemble {
                 node_refs.push(self.add_leaf(output, node.value));
             }
         }
-        if let [only] = &tree.0[..] {
-            // A root must be a split, so both of its sides get the value.
-            let copy = self.add_leaf(output, only.value);
-            self.add_split(0, BRANCH_LEQ, 0.0, false, [node_refs[0], copy]);
+        if let [only_leaf] = &tree.0[..] {
+            // A root must be a split, so this adds an arbitrary one whose children both have the leaf's value.
+            let copy = self.add_leaf(output, only_leaf.value);
+            self.add_split(0, BRANCH_LEQ, 0.0, NAN_FAILS_TEST, [node_refs[0], copy]);
         }
         for split in tree.splits() {
             let (feature, left) = (split.feature as usize, split.left as usize);
             let column = split_features.partition_point(|&other| other < feature);
             let mut children = [node_refs[left], node_refs[left + 1]];
             match &split.test {
-                Test::AtMost(cut) => self.add_split(column, BRANCH_LEQ, threshold(*cut), split.missing_left, children),
+                Test::AtMost(cut) => {
+                    self.add_split(column, BRANCH_LEQ, threshold_of(*cut), split.missing_left, children)
+                }
                 Test::Present => self.add_split(column, BRANCH_LEQ, f64::INFINITY, split.missing_left, children),
-                Test::OneOf(listed) => {
-                    if !self.add_smaller_set(split, listed, model.features[feature].levels.len() as u32) {
+                Test::OneOf(left_levels) => {
+                    if !self.add_smaller_category_set(split, left_levels, model.features[feature].levels.len() as u32) {
                         children.reverse();
                     }
-                    self.add_split(column, BRANCH_MEMBER, 0.0, false, children);
+                    self.add_split(column, BRANCH_MEMBER, 0.0, NAN_FAILS_TEST, children);
                 }
             }
         }
@@ -99,9 +105,9 @@ impl Ensemble {
         // onnxruntime 1.23 mistakes a root for a leaf if its children have the same position, even when one is a split
         // and the other a leaf. So such a leaf is replaced by a copy at the end.
         if children[0].position == children[1].position {
-            let side = usize::from(children[1].is_leaf);
-            let position = children[side].position as usize;
-            children[side] = self.add_leaf(self.leaf_outputs[position], self.leaf_values[position] as f32);
+            let branch = usize::from(children[1].is_leaf);
+            let position = children[branch].position as usize;
+            children[branch] = self.add_leaf(self.leaf_outputs[position], self.leaf_values[position] as f32);
         }
         self.columns.push(column as i64);
         self.modes.push(mode);
@@ -110,28 +116,29 @@ impl Ensemble {
         self.children.push(children);
     }
 
-    /// Adds the codes of whichever side has fewer. Returns whether that is the left.
-    fn add_smaller_set(&mut self, split: &Split, listed: &[u32], levels: u32) -> bool {
-        let is_left = 2 * listed.len() <= levels as usize;
-        let start = self.members.len();
-        self.members.extend((split.missing_left == is_left).then_some(0.0));
+    /// Adds the set of category codes that go to whichever child gets fewer of them. Returns whether that is the left.
+    fn add_smaller_category_set(&mut self, split: &Split, left_levels: &[u32], level_count: u32) -> bool {
+        let is_left = 2 * left_levels.len() <= level_count as usize;
+        let start = self.set_members.len();
+        self.set_members.extend((split.missing_left == is_left).then_some(0.0));
         if is_left {
-            self.members.extend(listed.iter().map(|&level| f64::from(level + 1)));
+            self.set_members.extend(left_levels.iter().map(|&level| f64::from(level + 1)));
         } else {
-            let unlisted = (0..levels).filter(|level| listed.binary_search(level).is_err());
-            self.members.extend(unlisted.map(|level| f64::from(level + 1)));
+            let right_levels = (0..level_count).filter(|level| left_levels.binary_search(level).is_err());
+            self.set_members.extend(right_levels.map(|level| f64::from(level + 1)));
         }
-        if self.members.len() == start {
-            self.members.push(NO_CODE);
+        if self.set_members.len() == start {
+            self.set_members.push(NO_CODE);
         }
-        self.members.push(f64::NAN);
+        self.set_members.push(f64::NAN);
         is_left
     }
 
     fn into_attributes(self, outputs: usize) -> Vec<AttributeProto> {
-        let positions = |side: usize| Vec::from_iter(self.children.iter().map(|children| children[side].position));
-        let leaves =
-            |side: usize| Vec::from_iter(self.children.iter().map(|children| i64::from(children[side].is_leaf)));
+        let child_positions =
+            |branch: usize| Vec::from_iter(self.children.iter().map(|children| children[branch].position));
+        let leaf_flags =
+            |branch: usize| Vec::from_iter(self.children.iter().map(|children| i64::from(children[branch].is_leaf)));
         let mut attributes = vec![
             AttributeProto::int("n_targets", outputs as i64),
             AttributeProto::ints("tree_roots", self.roots),
@@ -139,15 +146,15 @@ impl Ensemble {
             AttributeProto::tensor("nodes_modes", TensorProto::bytes(self.modes)),
             AttributeProto::tensor("nodes_splits", TensorProto::doubles(&self.thresholds)),
             AttributeProto::ints("nodes_missing_value_tracks_true", self.missing_is_true),
-            AttributeProto::ints("nodes_truenodeids", positions(0)),
-            AttributeProto::ints("nodes_trueleafs", leaves(0)),
-            AttributeProto::ints("nodes_falsenodeids", positions(1)),
-            AttributeProto::ints("nodes_falseleafs", leaves(1)),
+            AttributeProto::ints("nodes_truenodeids", child_positions(0)),
+            AttributeProto::ints("nodes_trueleafs", leaf_flags(0)),
+            AttributeProto::ints("nodes_falsenodeids", child_positions(1)),
+            AttributeProto::ints("nodes_falseleafs", leaf_flags(1)),
             AttributeProto::ints("leaf_targetids", self.leaf_outputs),
             AttributeProto::tensor("leaf_weights", TensorProto::doubles(&self.leaf_values)),
         ];
-        if !self.members.is_empty() {
-            attributes.push(AttributeProto::tensor("membership_values", TensorProto::doubles(&self.members)));
+        if !self.set_members.is_empty() {
+            attributes.push(AttributeProto::tensor("membership_values", TensorProto::doubles(&self.set_members)));
         }
         attributes
     }

@@ -13,17 +13,20 @@ use crate::engine::trees::model::ValueRule;
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
-/// The maximum text in the levels of a vocabulary that is matched by patterns, since RE2 limits a pattern's size.
+/// The maximum total length of the levels that are matched by regular expressions, since RE2 limits a pattern's size.
 const MAX_PATTERN_BYTES: usize = 40_000;
 
+/// Adds the nodes for each feature to the graph. Fitted features, such as target statistics, share their lookups.
 pub struct Features<'g> {
     model: &'g Model,
     inputs: &'g Inputs<'g>,
+    /// How each fitted feature is computed.
     formulas: Vec<Formula<'g>>,
-    /// The codes of the vocabularies that have been needed so far, by position.
+    /// Each row's code in the vocabularies that have been needed so far, by the vocabulary's position. A vocabulary
+    /// lists the levels of one column.
     codes: FxHashMap<usize, Tensor<'g>>,
-    /// Each row's position in the lookup tables that have been needed so far, by their vocabularies and keys.
-    cells: FxHashMap<(&'g [usize], &'g [u64]), Tensor<'g>>,
+    /// Each row's index in the lookup tables that have been needed so far, by the table's vocabularies and keys.
+    table_indexes: FxHashMap<(&'g [usize], &'g [u64]), Tensor<'g>>,
 }
 
 impl<'g> Features<'g> {
@@ -33,19 +36,22 @@ impl<'g> Features<'g> {
             inputs,
             formulas: model.transforms.formulas(),
             codes: FxHashMap::default(),
-            cells: FxHashMap::default(),
+            table_indexes: FxHashMap::default(),
         }
     }
 
     /// One feature as doubles. A missing number is NaN. A category is its level's position plus one, or 0 if missing.
     pub fn values(&mut self, position: usize) -> Result<Tensor<'g>> {
-        if let Some(fitted) = position.checked_sub(self.model.column_count()) {
-            return self.fitted(fitted, &self.model.field(position).name);
+        if let Some(formula_index) = position.checked_sub(self.model.column_count()) {
+            return self.fitted_feature(formula_index, &self.model.field(position).name);
         }
         let feature = &self.model.features[position];
         if feature.field.kind == ColumnType::Category {
-            let other = if feature.rule == Some(ValueRule::OtherCodesAreLast) { feature.levels.len() } else { 0 };
-            return Ok(self.inputs.codes(&feature.field.name, &feature.levels, other as i64).cast(DataType::Double));
+            let unseen_code = if feature.rule == Some(ValueRule::OtherCodesAreLast) { feature.levels.len() } else { 0 };
+            return Ok(self
+                .inputs
+                .codes(&feature.field.name, &feature.levels, unseen_code as i64)
+                .cast(DataType::Double));
         }
         let numbers = self.inputs.numbers(&feature.field.name);
         if feature.rule == Some(ValueRule::ZeroIsMissing) {
@@ -54,15 +60,15 @@ impl<'g> Features<'g> {
         Ok(numbers)
     }
 
-    fn fitted(&mut self, fitted: usize, name: &str) -> Result<Tensor<'g>> {
-        match self.formulas[fitted] {
+    fn fitted_feature(&mut self, formula_index: usize, name: &str) -> Result<Tensor<'g>> {
+        match self.formulas[formula_index] {
             Formula::Lookup { vocabularies, keys, ref values } => {
                 let table = TensorProto::doubles(&Vec::from_iter(values.iter().copied().map(f64::from)));
-                Ok(self.cells(vocabularies, keys)?.pick_from(table))
+                Ok(self.table_indexes(vocabularies, keys)?.gather_from(table))
             }
             Formula::Contains { column, ngram } => {
-                let (text, is_missing) = self.text(column)?;
-                Ok(is_missing.select(0.0, text.matches(patterns::containing(ngram)).cast(DataType::Double)))
+                let (text, is_missing) = self.strings_and_missing(column)?;
+                Ok(is_missing.select(0.0, text.matches(patterns::pattern_for_ngram(ngram)).cast(DataType::Double)))
             }
             Formula::WordScore => Err(Error::input(format!(
                 "the trees use the text feature {}, which ONNX cannot express. Train with --set \
@@ -72,18 +78,20 @@ impl<'g> Features<'g> {
         }
     }
 
-    fn cells(&mut self, vocabularies: &'g [usize], keys: &'g [u64]) -> Result<Tensor<'g>> {
-        if let Some(&cells) = self.cells.get(&(vocabularies, keys)) {
-            return Ok(cells);
+    /// Each row's index in a lookup table. A row's key has its code in each of `vocabularies` as one digit. A key that
+    /// is not in `keys` gets the index after the last.
+    fn table_indexes(&mut self, vocabularies: &'g [usize], keys: &'g [u64]) -> Result<Tensor<'g>> {
+        if let Some(&table_indexes) = self.table_indexes.get(&(vocabularies, keys)) {
+            return Ok(table_indexes);
         }
         let mut row_keys = self.vocabulary_codes(vocabularies[0])?;
         for &position in &vocabularies[1..] {
             let radix = self.model.transforms.vocabulary(position).radix() as i64;
             row_keys = row_keys * radix + self.vocabulary_codes(position)?;
         }
-        let cells = row_keys.encode_integers(keys.iter().map(|&key| key as i64).zip(0..), keys.len() as i64);
-        self.cells.insert((vocabularies, keys), cells);
-        Ok(cells)
+        let table_indexes = row_keys.encode_integers(keys.iter().map(|&key| key as i64).zip(0..), keys.len() as i64);
+        self.table_indexes.insert((vocabularies, keys), table_indexes);
+        Ok(table_indexes)
     }
 
     fn vocabulary_codes(&mut self, position: usize) -> Result<Tensor<'g>> {
@@ -91,42 +99,42 @@ impl<'g> Features<'g> {
             return Ok(codes);
         }
         let vocabulary = self.model.transforms.vocabulary(position);
-        let (name, other) = (&self.model.field(vocabulary.column).name, vocabulary.other_code().into());
+        let (name, unseen_code) = (&self.model.field(vocabulary.column).name, vocabulary.other_code().into());
         let codes = match vocabulary.matching {
-            Matching::Exact | Matching::Integer => self.inputs.codes(name, &vocabulary.levels, other),
+            Matching::Exact | Matching::Integer => self.inputs.codes(name, &vocabulary.levels, unseen_code),
             Matching::Normalised => self.normalised_codes(vocabulary)?,
         };
         self.codes.insert(position, codes);
         Ok(codes)
     }
 
-    /// A text matches at most one level. So its code is found bit by bit, with one pattern for all the levels whose
-    /// codes have that bit.
+    /// The codes of a vocabulary that ignores case and punctuation. A text matches at most one level, so its code is
+    /// found bit by bit, with one pattern for all the levels whose codes have that bit.
     fn normalised_codes(&self, vocabulary: &Vocabulary) -> Result<Tensor<'g>> {
         let levels = &vocabulary.levels;
         if levels.iter().map(String::len).sum::<usize>() > MAX_PATTERN_BYTES {
-            return Err(self.text_refusal(vocabulary.column));
+            return Err(self.unsupported_text_error(vocabulary.column));
         }
-        let (text, is_missing) = self.text(vocabulary.column)?;
+        let (text, is_missing) = self.strings_and_missing(vocabulary.column)?;
         let mut codes = self.inputs.zeros().cast(DataType::Int64);
         for bit in (0..usize::BITS).map(|shift| 1_usize << shift).take_while(|&bit| bit <= levels.len()) {
-            let with_bit = (1_usize..).zip(levels).filter(|(code, _)| code & bit != 0).map(|(_, level)| level);
-            codes = codes + text.matches(patterns::one_of(with_bit)).select(bit as i64, 0);
+            let levels_with_bit = (1_usize..).zip(levels).filter(|(code, _)| code & bit != 0).map(|(_, level)| level);
+            codes = codes + text.matches(patterns::pattern_for_levels(levels_with_bit)).select(bit as i64, 0);
         }
         Ok(is_missing.select(0, codes.equals(0).select(i64::from(vocabulary.other_code()), codes)))
     }
 
     /// A column's strings, and whether each is missing.
-    fn text(&self, column: usize) -> Result<(Tensor<'g>, Tensor<'g>)> {
+    fn strings_and_missing(&self, column: usize) -> Result<(Tensor<'g>, Tensor<'g>)> {
         let name = &self.model.field(column).name;
-        let text = self.inputs.text(name).ok_or_else(|| self.text_refusal(column))?;
-        let mut markers =
+        let text = self.inputs.text(name).ok_or_else(|| self.unsupported_text_error(column))?;
+        let mut missing_markers =
             self.model.recipe.level_spellings(name, self.model.levels(column), &self.model.spellings.missing);
-        markers.retain(|_, code| *code == 0);
-        Ok((text, text.encode_strings(markers, 1).equals(0)))
+        missing_markers.retain(|_, code| *code == 0);
+        Ok((text, text.encode_strings(missing_markers, 1).equals(0)))
     }
 
-    fn text_refusal(&self, column: usize) -> Error {
+    fn unsupported_text_error(&self, column: usize) -> Error {
         Error::input(format!(
             "ONNX cannot express the text features of the column {}. Train with --set data.text=[]",
             quote(&self.model.field(column).name)

@@ -12,7 +12,7 @@ pub struct Graph {
     proto: RefCell<GraphProto>,
     /// The name of each tensor.
     names: RefCell<Vec<String>>,
-    /// Begins the names of intermediate tensors, and of no input.
+    /// The prefix of the intermediate tensors' names. No input's name starts with it.
     prefix: String,
 }
 
@@ -68,13 +68,14 @@ impl Graph {
     }
 
     pub fn input(&self, name: &str, kind: DataType) -> Tensor<'_> {
-        self.proto.borrow_mut().input.push(ValueInfoProto::rows(name, kind, None));
+        self.proto.borrow_mut().input.push(ValueInfoProto::with_any_row_count(name, kind, None));
         self.new_tensor(Some(name))
     }
 
+    /// Declares `tensor` an output. It has one value for each row, or `width` values if that is given.
     pub fn output(&self, name: &str, tensor: Tensor, kind: DataType, width: Option<usize>) {
         self.add_node("Identity", &[tensor], Vec::new(), self.new_tensor(Some(name)));
-        self.proto.borrow_mut().output.push(ValueInfoProto::rows(name, kind, width));
+        self.proto.borrow_mut().output.push(ValueInfoProto::with_any_row_count(name, kind, width));
     }
 
     pub fn constant(&self, mut values: TensorProto) -> Tensor<'_> {
@@ -118,10 +119,12 @@ impl<'g> Tensor<'g> {
         self.graph.names.borrow()[self.id].clone()
     }
 
+    /// Applies the ONNX operator with this name to this tensor alone.
     pub fn unary(self, operator: &str) -> Self {
         self.graph.node(operator, &[self], Vec::new())
     }
 
+    /// Applies the ONNX operator with this name to this tensor and `other`.
     pub fn binary(self, operator: &str, other: impl Operand<'g>) -> Self {
         self.graph.node(operator, &[self, other.tensor(self.graph)], Vec::new())
     }
@@ -130,13 +133,13 @@ impl<'g> Tensor<'g> {
         self.binary("Equal", other)
     }
 
-    /// For a tensor of booleans.
+    /// Takes `if_true` where this tensor of booleans is true, and `if_false` elsewhere.
     pub fn select(self, if_true: impl Operand<'g>, if_false: impl Operand<'g>) -> Self {
         self.graph.node("Where", &[self, if_true.tensor(self.graph), if_false.tensor(self.graph)], Vec::new())
     }
 
-    pub fn cast(self, to: DataType) -> Self {
-        self.graph.node("Cast", &[self], vec![AttributeProto::int("to", to as i64)])
+    pub fn cast(self, data_type: DataType) -> Self {
+        self.graph.node("Cast", &[self], vec![AttributeProto::int("to", data_type as i64)])
     }
 
     /// One column of a matrix.
@@ -145,7 +148,7 @@ impl<'g> Tensor<'g> {
     }
 
     /// The entries of `table` at these positions.
-    pub fn pick_from(self, table: TensorProto) -> Self {
+    pub fn gather_from(self, table: TensorProto) -> Self {
         self.graph.constant(table).binary("Gather", self)
     }
 
@@ -179,6 +182,7 @@ impl<'g> Tensor<'g> {
     }
 }
 
+/// Implements Rust's arithmetic operators as ONNX nodes.
 macro_rules! arithmetic {
     ($($trait:ident $method:ident $operator:literal),*) => {$(
         impl<'g, T: Operand<'g>> $trait<T> for Tensor<'g> {

@@ -12,19 +12,21 @@ use crate::support::text::quote;
 
 /// With more features than this, those that no tree uses get no input.
 const MAX_UNUSED_INPUTS: usize = 1_000;
-pub const OUTPUT_NAMES: [&str; 2] = ["prediction", "probabilities"];
+pub const PREDICTION_OUTPUT: &str = "prediction";
+pub const PROBABILITIES_OUTPUT: &str = "probabilities";
 
-/// The raw columns in order, with their types. `used` has the ascending positions of the features that trees need.
-pub fn raw_columns<'a>(model: &'a Model, used: &[usize]) -> Result<IndexMap<&'a str, ColumnType>> {
+/// The raw columns in order, with their types. `used_features` has the ascending positions of the features that
+/// the trees need.
+pub fn raw_columns<'a>(model: &'a Model, used_features: &[usize]) -> Result<IndexMap<&'a str, ColumnType>> {
     let mut candidates = Vec::new();
     for (position, feature) in model.features[..model.column_count()].iter().enumerate() {
-        let is_used = used.binary_search(&position).is_ok();
+        let is_used = used_features.binary_search(&position).is_ok();
         match model.recipe.calendar.iter().find(|part| part.name == feature.field.name) {
             Some(part) => candidates.push((&part.column, ColumnType::Time, is_used)),
             None => candidates.push((&feature.field.name, feature.field.kind, is_used)),
         }
     }
-    if candidates.len() > MAX_UNUSED_INPUTS && !used.is_empty() {
+    if candidates.len() > MAX_UNUSED_INPUTS && !used_features.is_empty() {
         candidates.retain(|(_, _, is_used)| *is_used);
     }
     let offsets_and_exposure = model.target.offset.iter().chain(&model.target.exposure);
@@ -40,7 +42,7 @@ pub fn raw_columns<'a>(model: &'a Model, used: &[usize]) -> Result<IndexMap<&'a 
                      entry in data.derive",
                 );
             }
-        } else if OUTPUT_NAMES.contains(&name.as_str()) {
+        } else if [PREDICTION_OUTPUT, PROBABILITIES_OUTPUT].contains(&name.as_str()) {
             return refuse(
                 "has the name of one of the ONNX model's outputs. Rename it or add it to data.drop, and train again",
             );
@@ -62,6 +64,7 @@ fn data_type(kind: ColumnType) -> DataType {
     }
 }
 
+/// The graph's input tensors, by column name.
 pub struct Inputs<'g> {
     model: &'g Model,
     columns: IndexMap<&'g str, (ColumnType, Tensor<'g>)>,
@@ -69,50 +72,51 @@ pub struct Inputs<'g> {
 
 impl<'g> Inputs<'g> {
     pub fn new(graph: &'g Graph, model: &'g Model, columns: IndexMap<&'g str, ColumnType>) -> Self {
-        let declare = |(name, kind): (&'g str, ColumnType)| (name, (kind, graph.input(name, data_type(kind))));
-        Self { model, columns: columns.into_iter().map(declare).collect() }
+        let declare_input = |(name, kind): (&'g str, ColumnType)| (name, (kind, graph.input(name, data_type(kind))));
+        Self { model, columns: columns.into_iter().map(declare_input).collect() }
     }
 
     /// A column of zeros.
     pub fn zeros(&self) -> Tensor<'g> {
-        let first = self.columns[0].1;
-        0.0_f64.tensor(first.graph).binary("Expand", first.unary("Shape"))
+        let (_, first_input) = self.columns[0];
+        0.0_f64.tensor(first_input.graph).binary("Expand", first_input.unary("Shape"))
     }
 
-    /// A category's strings. `None` for a calendar part.
+    /// A categorical column's strings. `None` for any other column, and for a calendar part.
     pub fn text(&self, name: &str) -> Option<Tensor<'g>> {
         self.columns.get(name).filter(|(kind, _)| *kind == ColumnType::Category).map(|(_, text)| *text)
     }
 
-    /// A numeric column or a calendar part as doubles, with NaN where it is missing.
+    /// A numeric column, or a calendar part such as the month of a time, as doubles, with NaN where it is missing.
     pub fn numbers(&self, name: &str) -> Tensor<'g> {
         let part = self.model.recipe.calendar.iter().find(|part| part.name == name);
-        let (kind, raw) = self.columns[part.map_or(name, |part| part.column.as_str())];
+        let (kind, input) = self.columns[part.map_or(name, |part| part.column.as_str())];
         match kind {
             ColumnType::Time => {
-                let is_missing = raw.equals(Values::MISSING_INTEGER);
-                let values = part.map_or(raw, |part| calendar::part_of(part.part, is_missing.select(0, raw)));
+                let is_missing = input.equals(Values::MISSING_INTEGER);
+                let values = part.map_or(input, |part| calendar::part_of(part.part, is_missing.select(0, input)));
                 is_missing.select(f64::NAN, values.cast(DataType::Double))
             }
             ColumnType::Number => {
-                let markers =
+                let missing_markers =
                     self.model.spellings.missing.iter().filter_map(|marker| marker.trim().parse::<f64>().ok());
-                markers.fold(raw, |values, marker| values.equals(marker).select(f64::NAN, values))
+                missing_markers.fold(input, |values, marker| values.equals(marker).select(f64::NAN, values))
             }
-            ColumnType::Boolean | ColumnType::Category => raw,
+            ColumnType::Boolean | ColumnType::Category => input,
         }
     }
 
-    /// Each row's code: 0 if it is missing, its position in `levels` plus one, or else `other`.
-    pub fn codes(&self, name: &str, levels: &[String], other: i64) -> Tensor<'g> {
+    /// Each row's category code: 0 if its value is missing, the value's position in `levels` plus one, or `unseen_code`
+    /// if it is not there.
+    pub fn codes(&self, name: &str, levels: &[String], unseen_code: i64) -> Tensor<'g> {
         if let Some(text) = self.text(name) {
             let spellings = self.model.recipe.level_spellings(name, levels, &self.model.spellings.missing);
-            return text.encode_strings(spellings, other);
+            return text.encode_strings(spellings, unseen_code);
         }
         let numbers = self.numbers(name);
         let integers = numbers.cast(DataType::Int64);
         let entries = levels.iter().zip(1..).filter_map(|(level, code)| Some((level.parse().ok()?, code)));
         let is_integer = integers.cast(DataType::Double).equals(numbers);
-        numbers.unary("IsNaN").select(0, is_integer.select(integers.encode_integers(entries, other), other))
+        numbers.unary("IsNaN").select(0, is_integer.select(integers.encode_integers(entries, unseen_code), unseen_code))
     }
 }

@@ -12,7 +12,7 @@ use prost::Message;
 
 use self::features::Features;
 use self::graph::{Graph, ML_DOMAIN, Tensor};
-use self::inputs::{Inputs, OUTPUT_NAMES};
+use self::inputs::{Inputs, PREDICTION_OUTPUT, PROBABILITIES_OUTPUT};
 use self::proto::{AttributeProto, DataType, ModelProto, OperatorSetIdProto, StringStringEntryProto, TensorProto};
 use super::number::Cut;
 use super::tree::Test;
@@ -27,20 +27,21 @@ const IR_VERSION: i64 = 10;
 const OPSETS: [(&str, i64); 2] = [("", 21), (ML_DOMAIN, 5)];
 /// A threshold may be exactly some row's probability. Lowering it by this factor keeps a different rounding from
 /// changing that row's class.
-const THRESHOLD_SLACK: f64 = 1.0 - 1e-12;
+const THRESHOLD_ROUNDING_FACTOR: f64 = 1.0 - 1e-12;
 
 pub struct OnnxExport {
+    /// The contents of the `.onnx` file.
     pub bytes: Vec<u8>,
     pub warnings: Vec<Warning>,
 }
 
 impl Model {
     pub fn to_onnx(&self) -> Result<OnnxExport> {
-        let needed = forest::Inputs::new(self);
-        let columns = inputs::raw_columns(self, &needed.columns)?;
+        let forest_inputs = forest::Inputs::new(self);
+        let columns = inputs::raw_columns(self, &forest_inputs.columns)?;
         let graph = Graph::new(&Vec::from_iter(columns.keys().copied()));
         let inputs = Inputs::new(&graph, self, columns);
-        let margins = self.onnx_margins(&graph, &inputs, &needed.split_features)?;
+        let margins = self.onnx_margins(&graph, &inputs, &forest_inputs.split_features)?;
         self.add_onnx_outputs(&inputs, margins);
 
         let mut metadata = vec![("model_hash", self.hash()), ("objective", self.target.objective.name().to_owned())];
@@ -48,14 +49,14 @@ impl Model {
             metadata.push(("classes", serde_json::json!(self.target.classes).to_string()));
         }
         metadata.extend(self.threshold.map(|threshold| ("threshold", threshold.value.to_string())));
-        let entry = |(key, value): (&str, String)| StringStringEntryProto { key: key.to_owned(), value };
+        let metadata_entry = |(key, value): (&str, String)| StringStringEntryProto { key: key.to_owned(), value };
         let proto = ModelProto {
             ir_version: IR_VERSION,
             producer_name: "hothouse".to_owned(),
             producer_version: env!("CARGO_PKG_VERSION").to_owned(),
             graph: Some(graph.into_proto()),
             opset_import: OPSETS.map(|(domain, version)| OperatorSetIdProto { domain: domain.into(), version }).into(),
-            metadata_props: metadata.into_iter().map(entry).collect(),
+            metadata_props: metadata.into_iter().map(metadata_entry).collect(),
         };
         if i32::try_from(proto.encoded_len()).is_err() {
             return Err(Error::input("the model is over ONNX's limit of 2 GiB. Train with fewer model.rounds"));
@@ -63,7 +64,7 @@ impl Model {
         Ok(OnnxExport { bytes: proto.encode_to_vec(), warnings: Vec::from_iter(self.large_integer_warning()) })
     }
 
-    /// A matrix with a column for each output.
+    /// The margins, with any offsets, as a matrix with a column for each output.
     fn onnx_margins<'g>(
         &'g self,
         graph: &'g Graph,
@@ -75,20 +76,21 @@ impl Model {
         if columns.is_empty() {
             columns.push(inputs.zeros());
         }
-        let sums = ensemble::sum_of_trees(self, split_features, graph.stack(&columns));
-        let margins = sums + graph.constant(TensorProto::doubles(&self.base));
+        let tree_sums = ensemble::sum_of_trees(self, split_features, graph.stack(&columns));
+        let margins = tree_sums + graph.constant(TensorProto::doubles(&self.base));
         if self.target.offset.is_empty() {
             return Ok(margins);
         }
         let offsets = graph.stack(&Vec::from_iter(self.target.offset.iter().map(|name| inputs.numbers(name))));
-        Ok(margins + offsets.unary("Abs").binary("Less", f64::INFINITY).select(offsets, f64::NAN))
+        let is_finite = offsets.unary("Abs").binary("Less", f64::INFINITY);
+        Ok(margins + is_finite.select(offsets, f64::NAN))
     }
 
     /// Applies the link function, the exposure and the threshold.
     fn add_onnx_outputs<'g>(&self, inputs: &Inputs<'g>, margins: Tensor<'g>) {
-        let (graph, classes, [prediction, probabilities]) = (margins.graph, &self.target.classes, OUTPUT_NAMES);
-        let by_class = match self.target.objective.definition().link {
-            Link::Identity => return graph.output(prediction, margins.column(0), DataType::Double, None),
+        let (graph, classes) = (margins.graph, &self.target.classes);
+        let class_probabilities = match self.target.objective.definition().link {
+            Link::Identity => return graph.output(PREDICTION_OUTPUT, margins.column(0), DataType::Double, None),
             Link::Log => {
                 let rates = margins.column(0).unary("Exp");
                 let amounts = self.target.exposure.as_ref().map_or(rates, |name| {
@@ -97,32 +99,39 @@ impl Model {
                     let is_usable = exposures.binary("GreaterOrEqual", 0.0).binary("And", is_finite);
                     is_usable.select(rates * exposures, f64::NAN)
                 });
-                return graph.output(prediction, amounts, DataType::Double, None);
+                return graph.output(PREDICTION_OUTPUT, amounts, DataType::Double, None);
             }
             // The sigmoid is the softmax of 0 and the margin.
             Link::Logit => graph.stack(&[inputs.zeros(), margins.column(0)]).unary("Softmax"),
             Link::Softmax => margins.unary("Softmax"),
         };
-        let chosen = match self.threshold.filter(|_| classes.len() == 2) {
-            Some(threshold) => {
-                by_class.column(1).binary("GreaterOrEqual", threshold.value * THRESHOLD_SLACK).cast(DataType::Int64)
-            }
+        let class_indexes = match self.threshold.filter(|_| classes.len() == 2) {
+            Some(threshold) => class_probabilities
+                .column(1)
+                .binary("GreaterOrEqual", threshold.value * THRESHOLD_ROUNDING_FACTOR)
+                .cast(DataType::Int64),
             None => {
                 let attributes = vec![AttributeProto::int("axis", 1), AttributeProto::int("keepdims", 0)];
-                graph.node("ArgMax", &[by_class], attributes)
+                graph.node("ArgMax", &[class_probabilities], attributes)
             }
         };
         // A row whose offset is missing has no probabilities, and gets an empty class.
-        let chosen = by_class.column(0).unary("IsNaN").select(classes.len() as i64, chosen);
+        let class_indexes = class_probabilities.column(0).unary("IsNaN").select(classes.len() as i64, class_indexes);
         let names = Vec::from_iter(classes.iter().cloned().chain([String::new()]));
-        graph.output(prediction, chosen.pick_from(TensorProto::strings(&names)), DataType::String, None);
-        graph.output(probabilities, by_class, DataType::Double, Some(classes.len()));
+        graph.output(
+            PREDICTION_OUTPUT,
+            class_indexes.gather_from(TensorProto::strings(&names)),
+            DataType::String,
+            None,
+        );
+        graph.output(PROBABILITIES_OUTPUT, class_probabilities, DataType::Double, Some(classes.len()));
     }
 
+    /// Warns of splits on integers that the graph's doubles cannot tell apart.
     fn large_integer_warning(&self) -> Option<Warning> {
         let splits = self.kept_trees().iter().flat_map(Tree::splits);
-        let large = splits.filter(|split| matches!(split.test, Test::AtMost(Cut::Integer(_))));
-        let fields = large.map(|split| self.field(split.feature as usize));
+        let integer_splits = splits.filter(|split| matches!(split.test, Test::AtMost(Cut::Integer(_))));
+        let fields = integer_splits.map(|split| self.field(split.feature as usize));
         let names = fields.filter(|field| field.kind == ColumnType::Number).map(|field| &field.name);
         let names = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(names));
         (!names.is_empty()).then(|| {

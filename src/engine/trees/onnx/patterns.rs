@@ -1,4 +1,5 @@
-//! Regular expressions that match raw text as if it had been normalised. ONNX can match text, but cannot rewrite it.
+//! Regular expressions that match raw text as if it had been normalised: lower-cased, with one space between
+//! words. ONNX can match text, but cannot rewrite it.
 
 use crate::data::transform::SEPARATOR_CLASS;
 
@@ -6,24 +7,27 @@ use crate::data::transform::SEPARATOR_CLASS;
 const DOT_ABOVE: char = '\u{307}';
 
 /// Matches the texts whose normalised form contains `ngram`, which may have a space at either end.
-pub fn containing(ngram: &str) -> String {
-    let before = if ngram.starts_with(' ') { format!("(?:.*{SEPARATOR_CLASS})?") } else { ".*".to_owned() };
-    let after = if ngram.ends_with(' ') { format!("(?:{SEPARATOR_CLASS}.*)?") } else { ".*".to_owned() };
-    format!("(?s){before}{}{after}", words_pattern(ngram.trim_matches(' '), !ngram.ends_with(' ')))
+pub fn pattern_for_ngram(ngram: &str) -> String {
+    let prefix = if ngram.starts_with(' ') { format!("(?:.*{SEPARATOR_CLASS})?") } else { ".*".to_owned() };
+    let suffix = if ngram.ends_with(' ') { format!("(?:{SEPARATOR_CLASS}.*)?") } else { ".*".to_owned() };
+    let may_continue = !ngram.ends_with(' ');
+    format!("(?s){prefix}{}{suffix}", words_pattern(ngram.trim_matches(' '), may_continue))
 }
 
 /// Matches the texts whose normalised form is one of `levels`.
-pub fn one_of<'a>(levels: impl Iterator<Item = &'a String>) -> String {
-    let alternatives = Vec::from_iter(levels.map(|level| words_pattern(level, false)));
+pub fn pattern_for_levels<'a>(levels: impl Iterator<Item = &'a String>) -> String {
+    let may_continue = false;
+    let alternatives = Vec::from_iter(levels.map(|level| words_pattern(level, may_continue)));
     format!("{SEPARATOR_CLASS}*(?:{}){SEPARATOR_CLASS}*", alternatives.join("|"))
 }
 
-/// Each letter lists its own capital, since RE2's case folding joins some characters that lower-casing keeps apart.
-/// `may_continue` says that more letters may follow the last word.
+/// Matches the normalised `text` in any case. The pattern lists both cases of each letter, since RE2's case folding
+/// joins some characters that lower-casing keeps apart. `may_continue` says that more letters may follow the last
+/// word.
 fn words_pattern(text: &str, may_continue: bool) -> String {
     let (mut pattern, mut characters) = (String::new(), text.chars().peekable());
     while let Some(character) = characters.next() {
-        let piece = match character {
+        let character_pattern = match character {
             ' ' => format!("{SEPARATOR_CLASS}+"),
             'i' if characters.next_if_eq(&DOT_ABOVE).is_some() => format!("(?:İ|[iI]{DOT_ABOVE})"),
             'i' if may_continue && characters.peek().is_none() => "[iIİ]".to_owned(),
@@ -37,7 +41,7 @@ fn words_pattern(text: &str, may_continue: bool) -> String {
                 _ => character.to_string(),
             },
         };
-        pattern.push_str(&piece);
+        pattern.push_str(&character_pattern);
     }
     pattern
 }

@@ -1,4 +1,4 @@
-//! The parts of `onnx.proto` that the export writes. The names and tags are ONNX's.
+//! The Protocol Buffers messages of `onnx.proto` that the export writes. The names and tags are ONNX's.
 
 use prost::Message;
 
@@ -151,28 +151,28 @@ struct Dimension {
 }
 
 impl AttributeProto {
-    fn empty(name: &str, kind: AttributeType) -> Self {
+    fn without_value(name: &str, kind: AttributeType) -> Self {
         Self { name: name.to_owned(), r#type: kind as i32, ..Self::default() }
     }
 
     pub fn int(name: &str, value: i64) -> Self {
-        Self { i: Some(value), ..Self::empty(name, AttributeType::Int) }
+        Self { i: Some(value), ..Self::without_value(name, AttributeType::Int) }
     }
 
     pub fn string(name: &str, value: String) -> Self {
-        Self { s: Some(value), ..Self::empty(name, AttributeType::String) }
+        Self { s: Some(value), ..Self::without_value(name, AttributeType::String) }
     }
 
     pub fn tensor(name: &str, value: TensorProto) -> Self {
-        Self { t: Some(value), ..Self::empty(name, AttributeType::Tensor) }
+        Self { t: Some(value), ..Self::without_value(name, AttributeType::Tensor) }
     }
 
     pub fn ints(name: &str, ints: Vec<i64>) -> Self {
-        Self { ints, ..Self::empty(name, AttributeType::Ints) }
+        Self { ints, ..Self::without_value(name, AttributeType::Ints) }
     }
 
     pub fn strings(name: &str, strings: Vec<String>) -> Self {
-        Self { strings, ..Self::empty(name, AttributeType::Strings) }
+        Self { strings, ..Self::without_value(name, AttributeType::Strings) }
     }
 }
 
@@ -200,7 +200,7 @@ impl TensorProto {
 
 impl ValueInfoProto {
     /// A tensor with any number of rows, and with one value in each unless `width` is given.
-    pub fn rows(name: &str, kind: DataType, width: Option<usize>) -> Self {
+    pub fn with_any_row_count(name: &str, kind: DataType, width: Option<usize>) -> Self {
         let mut dim = vec![Dimension { dim_value: None, dim_param: Some("rows".to_owned()) }];
         dim.extend(width.map(|width| Dimension { dim_value: Some(width as i64), dim_param: None }));
         let tensor_type = TensorType { elem_type: kind as i32, shape: Some(TensorShapeProto { dim }) };
