@@ -59,8 +59,8 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -
     let watch = &mut caller.watch();
     let id = record.as_ref().map(|record| record.id.as_str());
     let calibration_warning = match request.interval {
-        Some(_) => store.calibrate(id, &mut model, watch)?,
-        None => store.calibrate_if_possible(id, &mut model, watch)?,
+        Some(_) => store.calibrate_intervals(id, &mut model, watch)?,
+        None => store.calibrate_intervals_if_possible(id, &mut model, watch)?,
     };
     let other_name = request.against.as_deref();
     let other_model = other_name.map(|name| store.find_model(name)?.with_roles(&request.read_overrides)).transpose()?;

@@ -1,4 +1,5 @@
-//! The file of held-out predictions: a line of JSON, the columns that it lists, and a BLAKE3 checksum.
+//! Writes and reads the file of held-out predictions: a line of JSON, the columns that it lists, and a BLAKE3
+//! checksum.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -28,32 +29,36 @@ struct Header {
 struct ColumnHeader {
     name: String,
     #[serde(rename = "type")]
-    storage: Storage,
+    storage: StorageType,
+    /// The number of values.
     length: usize,
 }
 
 /// Each column is stored little-endian, in the first of these types that holds all its values exactly.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Storage {
+enum StorageType {
     U8,
     U32,
     F32,
     F64,
 }
 
-impl Storage {
+impl StorageType {
     fn encode(values: impl Iterator<Item = f64> + Clone) -> (Self, Vec<u8>) {
-        fn narrowed<T: Pod + Into<f64>>(values: impl Iterator<Item = f64>, narrow: fn(f64) -> T) -> Option<Vec<u8>> {
-            let exact = |value: f64| Some(narrow(value)).filter(|narrow| (*narrow).into() == value);
-            let values: Vec<T> = values.map(exact).collect::<Option<_>>()?;
+        fn encode_if_exact<T: Pod + Into<f64>>(
+            values: impl Iterator<Item = f64>,
+            narrow: fn(f64) -> T,
+        ) -> Option<Vec<u8>> {
+            let narrow_exactly = |value: f64| Some(narrow(value)).filter(|narrow| (*narrow).into() == value);
+            let values: Vec<T> = values.map(narrow_exactly).collect::<Option<_>>()?;
             Some(bytemuck::cast_slice(&values).to_vec())
         }
-        if let Some(bytes) = narrowed(values.clone(), |value| value as u8) {
+        if let Some(bytes) = encode_if_exact(values.clone(), |value| value as u8) {
             (Self::U8, bytes)
-        } else if let Some(bytes) = narrowed(values.clone(), |value| value as u32) {
+        } else if let Some(bytes) = encode_if_exact(values.clone(), |value| value as u32) {
             (Self::U32, bytes)
-        } else if let Some(bytes) = narrowed(values.clone(), |value| value as f32) {
+        } else if let Some(bytes) = encode_if_exact(values.clone(), |value| value as f32) {
             (Self::F32, bytes)
         } else {
             (Self::F64, values.flat_map(f64::to_le_bytes).collect())
@@ -62,7 +67,7 @@ impl Storage {
 
     /// Takes `length` values from the start of `bytes`.
     fn decode(self, bytes: &mut &[u8], length: usize) -> Option<Vec<f64>> {
-        fn widened<T: Pod + Into<f64>>(bytes: &mut &[u8], length: usize) -> Option<Vec<f64>> {
+        fn decode_as<T: Pod + Into<f64>>(bytes: &mut &[u8], length: usize) -> Option<Vec<f64>> {
             let column_bytes = bytes.split_off(..length.checked_mul(size_of::<T>())?)?;
             Some(
                 column_bytes
@@ -72,10 +77,10 @@ impl Storage {
             )
         }
         match self {
-            Self::U8 => widened::<u8>(bytes, length),
-            Self::U32 => widened::<u32>(bytes, length),
-            Self::F32 => widened::<f32>(bytes, length),
-            Self::F64 => widened::<f64>(bytes, length),
+            Self::U8 => decode_as::<u8>(bytes, length),
+            Self::U32 => decode_as::<u32>(bytes, length),
+            Self::F32 => decode_as::<f32>(bytes, length),
+            Self::F64 => decode_as::<f64>(bytes, length),
         }
     }
 }
@@ -83,30 +88,34 @@ impl Storage {
 pub(super) fn write(path: &Path, held_out: &HeldOut) -> Result<()> {
     let HeldOut { target, numbers, folds, margins, outcomes } = held_out;
     let centre = margins.iter().sum::<f64>() / margins.len().max(1) as f64;
-    let (mut columns, mut contents) = (Vec::new(), Vec::new());
-    let mut add = |name: &str, length: usize, (storage, bytes): (Storage, Vec<u8>)| {
+    let (mut columns, mut column_contents) = (Vec::new(), Vec::new());
+    let mut add_column = |name: &str, length: usize, (storage, bytes): (StorageType, Vec<u8>)| {
         columns.push(ColumnHeader { name: name.to_owned(), storage, length });
-        contents.push(bytes);
+        column_contents.push(bytes);
     };
-    let rows = numbers.len();
-    add("row", rows, Storage::encode(numbers.iter().map(|&number| number as f64)));
-    add("fold", rows, Storage::encode(folds.iter().map(|&fold| fold.into())));
-    add("margin", margins.len(), Storage::encode(margins.iter().map(|margin| f64::from((margin - centre) as f32))));
-    add("actual", rows, Storage::encode(outcomes.targets.iter().copied()));
+    let row_count = numbers.len();
+    add_column("row", row_count, StorageType::encode(numbers.iter().map(|&number| number as f64)));
+    add_column("fold", row_count, StorageType::encode(folds.iter().map(|&fold| fold.into())));
+    add_column(
+        "margin",
+        margins.len(),
+        StorageType::encode(margins.iter().map(|margin| f64::from((margin - centre) as f32))),
+    );
+    add_column("actual", row_count, StorageType::encode(outcomes.targets.iter().copied()));
     for (name, values) in
         [("weight", &outcomes.weights), ("exposure", &outcomes.exposures), ("offset", &outcomes.offsets)]
     {
         if let Some(values) = values {
-            add(name, values.len(), Storage::encode(values.iter().copied()));
+            add_column(name, values.len(), StorageType::encode(values.iter().copied()));
         }
     }
     if let Some(groups) = &outcomes.queries {
-        add("group", rows, Storage::encode(groups.iter().map(|&group| group.into())));
+        add_column("group", row_count, StorageType::encode(groups.iter().map(|&group| group.into())));
     }
     let header = Header { format: FORMAT, target: target.clone(), centre, columns };
     files::write_private_with(path, &mut |out: &mut dyn Write| -> io::Result<()> {
-        let (line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
-        for bytes in [&line[..], b"\n"].into_iter().chain(contents.iter().map(Vec::as_slice)) {
+        let (header_line, mut hasher) = (serde_json::to_vec(&header)?, blake3::Hasher::new());
+        for bytes in [&header_line[..], b"\n"].into_iter().chain(column_contents.iter().map(Vec::as_slice)) {
             hasher.update(bytes);
             out.write_all(bytes)?;
         }
@@ -115,42 +124,42 @@ pub(super) fn write(path: &Path, held_out: &HeldOut) -> Result<()> {
 }
 
 pub(super) fn decode(bytes: &[u8], path: &Path) -> Result<HeldOut> {
-    let line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    if let Ok(Versioned { format }) = serde_json::from_slice(line) {
+    let header_line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    if let Ok(Versioned { format }) = serde_json::from_slice(header_line) {
         check_format(path, format, FORMAT)?;
     }
-    decode_checked(bytes, line).ok_or_else(|| {
+    decode_if_intact(bytes, header_line).ok_or_else(|| {
         Error::input(format!("{} is damaged. `hothouse replay` makes the run's predictions again", path.display()))
     })
 }
 
-fn decode_checked(bytes: &[u8], line: &[u8]) -> Option<HeldOut> {
+fn decode_if_intact(bytes: &[u8], header_line: &[u8]) -> Option<HeldOut> {
     let (body, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
     if blake3::hash(body) != *checksum {
         return None;
     }
-    let header: Header = serde_json::from_slice(line).ok()?;
-    let (mut rest, mut columns) = (body.get(line.len() + 1..)?, IndexMap::new());
+    let header: Header = serde_json::from_slice(header_line).ok()?;
+    let (mut remaining_bytes, mut columns) = (body.get(header_line.len() + 1..)?, IndexMap::new());
     for column in &header.columns {
-        columns.insert(column.name.as_str(), column.storage.decode(&mut rest, column.length)?);
+        columns.insert(column.name.as_str(), column.storage.decode(&mut remaining_bytes, column.length)?);
     }
-    let mut take = |name: &str| columns.swap_remove(name);
+    let mut take_column = |name: &str| columns.swap_remove(name);
     let held_out = HeldOut {
         target: header.target.clone(),
-        numbers: take("row")?.into_iter().map(|number| number as u64).collect(),
-        folds: take("fold")?.into_iter().map(|fold| fold as u8).collect(),
-        margins: take("margin")?.into_iter().map(|margin| margin + header.centre).collect(),
+        numbers: take_column("row")?.into_iter().map(|number| number as u64).collect(),
+        folds: take_column("fold")?.into_iter().map(|fold| fold as u8).collect(),
+        margins: take_column("margin")?.into_iter().map(|margin| margin + header.centre).collect(),
         outcomes: Outcomes {
-            targets: take("actual")?,
-            weights: take("weight"),
-            exposures: take("exposure"),
-            offsets: take("offset"),
-            queries: take("group").map(|groups| groups.into_iter().map(|group| group as u32).collect()),
+            targets: take_column("actual")?,
+            weights: take_column("weight"),
+            exposures: take_column("exposure"),
+            offsets: take_column("offset"),
+            queries: take_column("group").map(|groups| groups.into_iter().map(|group| group as u32).collect()),
         },
     };
     let has_complete_columns = header.columns.iter().all(|column| {
-        let per_row = if column.name == "margin" || column.name == "offset" { held_out.outputs() } else { 1 };
-        column.length == held_out.rows() * per_row
+        let values_per_row = if column.name == "margin" || column.name == "offset" { held_out.outputs() } else { 1 };
+        column.length == held_out.rows() * values_per_row
     });
     has_complete_columns.then_some(held_out)
 }
@@ -160,7 +169,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_column_comes_back_and_a_changed_byte_is_noticed() {
+    fn a_file_round_trips_and_detects_a_changed_byte() {
         let outcomes = Outcomes {
             targets: vec![0.1, -2.0],
             weights: Some(vec![0.5, 3.0]),
@@ -177,8 +186,8 @@ mod tests {
         let mut bytes = std::fs::read(&path).unwrap();
         assert_eq!(format!("{:?}", decode(&bytes, &path).unwrap()), format!("{held_out:?}"));
 
-        let last_value = bytes.len() - blake3::OUT_LEN - 1;
-        bytes[last_value] ^= 1;
+        let last_value_position = bytes.len() - blake3::OUT_LEN - 1;
+        bytes[last_value_position] ^= 1;
         assert!(decode(&bytes, &path).unwrap_err().to_string().contains("is damaged"));
     }
 }

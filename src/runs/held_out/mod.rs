@@ -15,9 +15,10 @@ use crate::runs::Store;
 use crate::support::error::{Error, Result};
 use crate::support::slices::gather;
 
-const HELD_OUT: &str = "held-out.bin";
+const HELD_OUT_FILE: &str = "held-out.bin";
 
-/// Parallel arrays, in the order of the rows in their file: `data.valid` if the run has one, and otherwise `data.path`.
+/// The predictions as parallel arrays, in the order of the rows in their file: `data.valid` if the run has one, and
+/// otherwise `data.path`.
 #[derive(Debug, Clone, Default)]
 pub struct HeldOut {
     pub target: Target,
@@ -39,12 +40,13 @@ impl HeldOut {
     /// The predictions for the validation rows of the fold at `index`.
     pub(super) fn of_fold(target: &Target, index: usize, loaded: &Loaded, margins: Vec<f64>) -> Self {
         let data = &loaded.dataset;
-        let of_valid = |all: &Option<Vec<f64>>| all.as_ref().map(|all| all[data.train_targets.len()..].to_vec());
+        let valid_part =
+            |values: &Option<Vec<f64>>| values.as_ref().map(|values| values[data.train_targets.len()..].to_vec());
         let outcomes = Outcomes {
             targets: data.valid_targets.clone(),
-            weights: of_valid(&data.weights),
-            exposures: of_valid(&data.exposures),
-            offsets: data.offsets.as_ref().map(|all| all[data.train_targets.len() * target.outputs()..].to_vec()),
+            weights: valid_part(&data.weights),
+            exposures: valid_part(&data.exposures),
+            offsets: data.offsets.as_ref().map(|values| values[data.train_targets.len() * target.outputs()..].to_vec()),
             queries: None,
         };
         Self::new(target, index as u8 + 1, loaded.valid_ids.clone(), outcomes, margins)
@@ -61,17 +63,17 @@ impl HeldOut {
     }
 
     /// Joins predictions for different rows of one file.
-    pub(super) fn merge(parts: impl IntoIterator<Item = Self>) -> Self {
-        let joined = parts.into_iter().reduce(|mut joined, part| {
-            joined.numbers.extend(part.numbers);
-            joined.folds.extend(part.folds);
-            joined.margins.extend(part.margins);
-            Self { outcomes: joined.outcomes.followed_by(part.outcomes), ..joined }
+    pub(super) fn merge(pieces: impl IntoIterator<Item = Self>) -> Self {
+        let merged = pieces.into_iter().reduce(|mut merged, piece| {
+            merged.numbers.extend(piece.numbers);
+            merged.folds.extend(piece.folds);
+            merged.margins.extend(piece.margins);
+            Self { outcomes: merged.outcomes.followed_by(piece.outcomes), ..merged }
         });
-        let joined = joined.unwrap_or_default();
-        let mut order = Vec::from_iter(0..joined.rows());
-        order.sort_by_key(|&position| joined.numbers[position]);
-        joined.at(&order)
+        let merged = merged.unwrap_or_default();
+        let mut order = Vec::from_iter(0..merged.rows());
+        order.sort_by_key(|&position| merged.numbers[position]);
+        merged.at(&order)
     }
 
     pub(super) fn write(&self, path: &Path) -> Result<()> {
@@ -94,12 +96,16 @@ impl HeldOut {
 
     /// The rows at these positions.
     pub fn at(&self, positions: &[usize]) -> Self {
-        let outputs = self.outputs();
+        let output_count = self.outputs();
         Self {
             target: self.target.clone(),
             numbers: gather(&self.numbers, positions),
             folds: gather(&self.folds, positions),
-            margins: positions.iter().flat_map(|row| &self.margins[row * outputs..][..outputs]).copied().collect(),
+            margins: positions
+                .iter()
+                .flat_map(|row| &self.margins[row * output_count..][..output_count])
+                .copied()
+                .collect(),
             outcomes: self.outcomes.at(positions),
         }
     }
@@ -114,7 +120,7 @@ impl HeldOut {
         self.at(&Vec::from_iter((0..self.rows()).filter(|&row| self.folds[row] == Self::TEST)))
     }
 
-    /// The rows as the metrics take them.
+    /// The margins and targets, in the form that the metrics are computed from.
     pub fn scored(&self) -> ScoredRows<'_> {
         let Outcomes { targets, weights, exposures, queries, .. } = &self.outcomes;
         ScoredRows {
@@ -138,8 +144,8 @@ impl HeldOut {
         if record.imported_from.is_some() {
             let mut rows = super::import::scored_rows(store, &record, watch)?;
             let numbers = rows.numbers();
-            let is_other = |&position: &usize| self.numbers.binary_search(&numbers[position]).is_err();
-            rows.leave_out(&Vec::from_iter((0..numbers.len()).filter(is_other)));
+            let is_not_held_out = |&position: &usize| self.numbers.binary_search(&numbers[position]).is_err();
+            rows.leave_out(&Vec::from_iter((0..numbers.len()).filter(is_not_held_out)));
             return Ok(rows);
         }
         let rows = UnsplitRows::read(&store.config(id)?, watch)?;
@@ -159,7 +165,7 @@ impl Store {
             )));
         }
         record.saved_model_hash()?;
-        let path = self.file(id, HELD_OUT)?;
+        let path = self.file(id, HELD_OUT_FILE)?;
         let holds_no_rows = record.rows.is_some_and(|rows| rows.valid + rows.test == 0);
         match fs::read(&path) {
             Ok(bytes) => file::decode(&bytes, &path),
@@ -174,12 +180,12 @@ impl Store {
     }
 
     pub(super) fn save_held_out(&self, id: &str, held_out: &HeldOut) -> Result<()> {
-        file::write(&self.file(id, HELD_OUT)?, held_out)
+        file::write(&self.file(id, HELD_OUT_FILE)?, held_out)
     }
 
     /// Removes the predictions of a model that is about to be replaced.
     pub(super) fn remove_held_out(&self, id: &str) -> Result<()> {
-        let path = self.file(id, HELD_OUT)?;
+        let path = self.file(id, HELD_OUT_FILE)?;
         match fs::remove_file(&path) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::io("delete", &path, &error)),
             _ => Ok(()),

@@ -42,7 +42,7 @@ struct CalibrationFile {
 impl Store {
     /// Gives `model` its calibration, or fails with the reason why it can have none. `id` is the model's run, or `None`
     /// for a model file, which must have been exported with one.
-    pub fn calibrate(&self, id: Option<&str>, model: &mut Model, watch: Watch) -> Result<Option<Warning>> {
+    pub fn calibrate_intervals(&self, id: Option<&str>, model: &mut Model, watch: Watch) -> Result<Option<Warning>> {
         let Some(id) = id.filter(|_| model.task() == Task::Regression) else {
             return calibration_of(model).map(|_| None);
         };
@@ -101,9 +101,14 @@ impl Store {
         self.validated_run(&self.record(original)?)
     }
 
-    /// As [`Store::calibrate`], but a model that can have no intervals is left unchanged, with no error.
-    pub fn calibrate_if_possible(&self, id: Option<&str>, model: &mut Model, watch: Watch) -> Result<Option<Warning>> {
-        match self.calibrate(id, model, watch) {
+    /// As [`Store::calibrate_intervals`], but a model that can have no intervals is left unchanged, with no error.
+    pub fn calibrate_intervals_if_possible(
+        &self,
+        id: Option<&str>,
+        model: &mut Model,
+        watch: Watch,
+    ) -> Result<Option<Warning>> {
+        match self.calibrate_intervals(id, model, watch) {
             Err(Error::Interrupted) => Err(Error::Interrupted),
             result => Ok(result.ok().flatten()),
         }
@@ -122,7 +127,7 @@ impl HeldOutCoverage {
     /// `None` if the run can have no intervals. Fails for a refit, which has intervals but no held-out rows.
     pub fn of_run(store: &Store, id: &str, watch: Watch) -> Result<Option<Self>> {
         let mut model = store.model(id)?;
-        store.calibrate_if_possible(Some(id), &mut model, watch)?;
+        store.calibrate_intervals_if_possible(Some(id), &mut model, watch)?;
         let Ok(intervals) = calibration_of(&model).and_then(|calibration| calibration.at_level(DEFAULT_LEVEL)) else {
             return Ok(None);
         };

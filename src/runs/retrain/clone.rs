@@ -7,16 +7,17 @@ use crate::config::Config;
 use crate::runs::{Store, is_sweep};
 use crate::support::error::Result;
 
-/// The config of a run or a sweep, with only the settings that were set. A replay or a trial loses its name.
+/// The config of a run or a sweep, with only the settings that the user set. The generated name of a replay or a trial
+/// is left out.
 pub fn config_to_clone(store: &Store, id: &str) -> Result<Config> {
     let mut config = store.config(id)?;
     let record = store.record(id).ok();
-    let explicit = match &record {
+    let explicit_keys = match &record {
         Some(record) => record.explicit_settings.clone(),
         None if is_sweep(id) => store.sweep(id).ok().and_then(|sweep| sweep.explicit_settings),
         None => None,
     };
-    if let Some(keys) = explicit {
+    if let Some(keys) = explicit_keys {
         config.keep_only(&keys);
     }
     if record.is_some_and(|run| run.replay_of.is_some() || run.trial.is_some()) {

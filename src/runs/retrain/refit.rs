@@ -6,7 +6,7 @@ use crate::runs::{NewRun, Record, RunId, Store};
 use crate::support::error::{Error, Result};
 
 /// The maximum length of the original's name, which leaves room for the suffix within the limit on names.
-const NAME_CHARACTERS: usize = 190;
+const MAX_ORIGINAL_NAME_LENGTH: usize = 190;
 
 /// Creates a refit of run `id`. With no `device`, it uses the device in the run's config.
 pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> Result<NewRun> {
@@ -15,9 +15,9 @@ pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> 
     record.saved_model_hash()?;
     input::require_data_exists(id, &config, &input::retrain_command(id), " && hothouse refit last")?;
     record.detected.iter().for_each(|detected| detected.impose(&mut config));
-    config.name = Some(format!("{}-refit", crate::support::text::shorten(&record.name, NAME_CHARACTERS)));
-    config.move_to(device);
-    let (best_round, rows) = (record.best_rounds().max(1), record.rows.unwrap_or_default());
+    config.name = Some(format!("{}-refit", crate::support::text::shorten(&record.name, MAX_ORIGINAL_NAME_LENGTH)));
+    config.override_device(device);
+    let (best_round, rows) = (record.mean_best_round().max(1), record.rows.unwrap_or_default());
     config.model.rounds = if config.model.kind.has_trees() && config.model.final_fit {
         config.rounds_for_rows(best_round, rows.train, rows.train + rows.valid + rows.test)
     } else {
@@ -42,7 +42,7 @@ pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> 
 /// Fails if a refit's data has changed, since the original's round count and scores would no longer apply. `hash`
 /// is the hash of the data that was read.
 pub fn check_refit_data(refit: &Record, hash: &str) -> Result<()> {
-    let has_changed = refit.data_hash.as_deref().is_some_and(|original| original != hash);
+    let has_changed = refit.data_hash.as_deref().is_some_and(|original_hash| original_hash != hash);
     let Some(id) = refit.refit_of.as_ref().filter(|_| has_changed) else {
         return Ok(());
     };
@@ -55,12 +55,11 @@ pub fn check_refit_data(refit: &Record, hash: &str) -> Result<()> {
 
 impl Record {
     /// The best number of rounds. With cross-validation, this is the mean over the folds.
-    fn best_rounds(&self) -> u32 {
+    fn mean_best_round(&self) -> u32 {
         match self.folds.len() {
             0 => self.best_round.unwrap_or(self.rounds),
-            folds => {
-                (self.folds.iter().map(|fold| f64::from(fold.best_round)).sum::<f64>() / folds as f64).round() as u32
-            }
+            fold_count => (self.folds.iter().map(|fold| f64::from(fold.best_round)).sum::<f64>() / fold_count as f64)
+                .round() as u32,
         }
     }
 }

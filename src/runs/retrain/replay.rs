@@ -17,9 +17,9 @@ use crate::support::{text, units};
 
 /// The largest `score_difference` accepted for a factorization replayed on another device, since devices round
 /// differently.
-const TOLERANCE: f64 = 0.05;
+const MAX_SCORE_DIFFERENCE: f64 = 0.05;
 
-/// What a replay is compared with. It is copied, since the original may be deleted meanwhile.
+/// The details of the run that a replay is compared with. They are copied, since that run may be deleted meanwhile.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Original {
     pub id: RunId,
@@ -28,11 +28,12 @@ pub struct Original {
     pub version: String,
     pub device: String,
     pub device_name: String,
-    /// No device was asked for, so the replay takes the original's if this machine has it.
+    /// Whether no device was asked for, so that the replay uses the original's if this machine has it.
     pub same_device: bool,
+    /// Whether the original streamed its data, because it did not fit on the device.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub streamed: bool,
-    /// The name of the exported config that recorded the original, whose `id` may then be of another store.
+    /// The name of the exported config that recorded the original, whose `id` may then belong to another store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
 }
@@ -44,11 +45,14 @@ impl Original {
     }
 }
 
+/// One difference between a replay and its original.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     /// `data`, `version`, `device` or `model`.
     pub what: String,
+    /// The original's value.
     pub was: String,
+    /// The replay's value.
     pub now: String,
 }
 
@@ -63,7 +67,7 @@ impl fmt::Display for Change {
 
 impl Config {
     /// Overrides the device, if one is given. This also clears `ranks`, since this machine may not have MPI.
-    pub(super) fn move_to(&mut self, device: Option<DeviceChoice>) {
+    pub(super) fn override_device(&mut self, device: Option<DeviceChoice>) {
         if let Some(device) = device {
             (self.device, self.ranks) = (device, None);
         }
@@ -112,9 +116,9 @@ fn check_only_moves_data(assignments: &[String]) -> Result<()> {
         assignment.split_once('=').is_some_and(|(key, _)| ["data.path", "data.valid"].contains(&key.trim()))
     };
     match assignments.iter().find(|assignment| !moves_data(assignment)) {
-        Some(other) => Err(Error::input(format!(
-            "a replay keeps every setting, so --set takes only data.path=PATH and data.valid=PATH, and not {other}. To \
-             change another, use `hothouse train` on the exported config"
+        Some(assignment) => Err(Error::input(format!(
+            "a replay keeps every setting, so --set takes only data.path=PATH and data.valid=PATH, and not \
+             {assignment}. To change another, use `hothouse train` on the exported config"
         ))),
         None => Ok(()),
     }
@@ -130,17 +134,17 @@ pub fn create_config_replay(
     check_only_moves_data(path_overrides)?;
     let mut draft = Draft::from_source(path)?;
     path_overrides.iter().try_for_each(|assignment| draft.set(assignment))?;
-    let (mut config, shown) = (draft.finish()?, path.display());
+    let (mut config, path_text) = (draft.finish()?, path.display());
     let origin = Origin::read(path)?.ok_or_else(|| {
         Error::input(format!(
-            "{shown} records no model to compare with, as a config from `hothouse export` does. To train it: hothouse \
-             train {shown}"
+            "{path_text} records no model to compare with, as a config from `hothouse export` does. To train it: \
+             hothouse train {path_text}"
         ))
     })?;
     config.check()?;
-    input::require_data_exists(&origin.run, &config, &format!("hothouse replay {shown}"), "")?;
+    input::require_data_exists(&origin.run, &config, &format!("hothouse replay {path_text}"), "")?;
     config.name = Some(text::shorten(&format!("replay-{}", labels::default_run_name(path)), MAX_NAME_LENGTH - 1));
-    config.move_to(device);
+    config.override_device(device);
     let original = Original {
         id: RunId::new(origin.run),
         model_hash: origin.model_hash,
@@ -180,7 +184,7 @@ pub fn create_replay(
     input::require_data_exists(id, &config, &format!("hothouse replay {id}"), "")?;
     record.detected.iter().for_each(|detected| detected.impose(&mut config));
     config.name = Some(format!("replay-{id}"));
-    config.move_to(device);
+    config.override_device(device);
     store.add(
         Record { replay_of: Some(original), explicit_settings: record.explicit_settings, ..Record::new(&config) },
         &config,
@@ -189,21 +193,21 @@ pub fn create_replay(
 
 /// Measures how close a replay's factorization is to its original's, unless they are the same.
 pub fn compare_factors(store: &Store, replay: &mut Record, session: &Session) {
-    let differs = |original: &&Original| Some(&original.model_hash) != replay.model_hash.as_ref();
+    let has_other_model = |original: &&Original| Some(&original.model_hash) != replay.model_hash.as_ref();
     let original = replay.replay_of.as_ref().filter(|_| replay.kind.is_recommender());
-    let Some(original) = original.filter(differs) else { return };
+    let Some(original) = original.filter(has_other_model) else { return };
     let (id, name) = (&original.id, original.name());
-    let measure = || {
+    let measure_closeness = || {
         let is_in_store = store.record(id).is_ok_and(|run| run.model_hash.as_ref() == Some(&original.model_hash));
         if original.config.is_some() && !is_in_store {
             return Err(Error::input(
                 "that model is not in this store. Devices round differently, so compare the score with origin.score",
             ));
         }
-        let new = StoredModel::open(&store.file(&replay.id, FACTORS)?)?;
-        stored::closeness(&store.recommender(id)?, &new, session)
+        let replay_model = StoredModel::open(&store.file(&replay.id, FACTORS)?)?;
+        stored::closeness(&store.recommender(id)?, &replay_model, session)
     };
-    match measure() {
+    match measure_closeness() {
         Ok(closeness) => replay.closeness = closeness,
         Err(error) => replay.warnings.push(Warning::new(
             WarningKind::NotComparable,
@@ -213,15 +217,15 @@ pub fn compare_factors(store: &Store, replay: &mut Record, session: &Session) {
 }
 
 impl Record {
-    /// Fills in the verdict of a replay that ran to its end.
+    /// Records how a finished replay differs from its original.
     pub(in crate::runs) fn compare_with_original(&mut self) {
         let Some(original) = self.replay_of.as_ref().filter(|_| self.status == Status::Finished) else { return };
-        // Two machines may call different cards cuda:0.
-        let is_other_card = self.device_uuid.is_some() && self.device_name.as_ref() != Some(&original.device_name);
+        // On two machines, cuda:0 may be different models of GPU.
+        let is_other_gpu_model = self.device_uuid.is_some() && self.device_name.as_ref() != Some(&original.device_name);
         let comparisons = [
             ("data", &original.data_hash, self.data_hash.as_ref()),
             ("version", &original.version, Some(&self.version)),
-            if is_other_card && self.device.as_ref() == Some(&original.device) {
+            if is_other_gpu_model && self.device.as_ref() == Some(&original.device) {
                 ("device", &original.device_name, self.device_name.as_ref())
             } else {
                 ("device", &original.device, self.device.as_ref())
@@ -239,10 +243,11 @@ impl Record {
         self.identical = Some(self.model_hash.as_ref() == Some(&original.model_hash));
         // Streamed factors round differently, as those of another device do.
         let streaming_differs = self.streaming.is_some() != original.streamed;
-        let has_moved = self.device.as_ref() != Some(&original.device) || is_other_card || streaming_differs;
+        let may_round_differently =
+            self.device.as_ref() != Some(&original.device) || is_other_gpu_model || streaming_differs;
         let has_same_data = self.data_hash.as_ref() == Some(&original.data_hash);
-        self.tolerance =
-            (!self.kind.descriptor().is_device_independent && has_moved && has_same_data).then_some(TOLERANCE);
+        self.tolerance = (!self.kind.descriptor().is_device_independent && may_round_differently && has_same_data)
+            .then_some(MAX_SCORE_DIFFERENCE);
     }
 
     /// Whether a replay produced the original model, or one within the tolerance for another device.
@@ -250,29 +255,29 @@ impl Record {
         let is_close = self
             .closeness
             .zip(self.tolerance)
-            .is_some_and(|(agreement, tolerance)| agreement.score_difference <= tolerance);
+            .is_some_and(|(closeness, tolerance)| closeness.score_difference <= tolerance);
         self.identical.map(|identical| identical || is_close)
     }
 
-    /// A replay's verdict as a clause, such as `identical to run 0003`.
+    /// How a replay compares with its original, as a clause, such as `identical to run 0003`.
     pub fn verdict(&self) -> Option<String> {
         let original = self.replay_of.as_ref()?.name();
         let changes: Vec<_> = self.changes.iter().flatten().map(Change::to_string).collect();
-        let allowed =
+        let tolerance_text =
             self.tolerance.map(|tolerance| format!(" (another device may differ by {} %)", tolerance * 100.0));
-        let closeness = self.closeness.map(|agreement| {
+        let closeness_text = self.closeness.map(|closeness| {
             let (difference, overlap) =
-                (units::score(agreement.score_difference * 100.0), agreement.top_overlap * 100.0);
+                (units::score(closeness.score_difference * 100.0), closeness.top_overlap * 100.0);
             format!(
                 "; scores differ by {difference} %{}, and top tens share {overlap:.1} %",
-                allowed.unwrap_or_default()
+                tolerance_text.unwrap_or_default()
             )
         });
-        let likeness = if self.is_reproduced()? { "close to" } else { "differs from" };
+        let relation = if self.is_reproduced()? { "close to" } else { "differs from" };
         Some(match (self.identical?, changes.join("; ")) {
             (true, changes) if changes.is_empty() => format!("identical to {original}"),
             (true, changes) => format!("identical to {original}, although {changes}"),
-            (false, changes) => format!("{likeness} {original}: {changes}{}", closeness.unwrap_or_default()),
+            (false, changes) => format!("{relation} {original}: {changes}{}", closeness_text.unwrap_or_default()),
         })
     }
 }

@@ -14,9 +14,10 @@ use crate::support::error::{Error, Result};
 use crate::support::files;
 use crate::support::warning::{Warning, WarningKind};
 
-/// The config that a resumed run is to have. It replaces the run's own only when a round begins.
-const NEXT_CONFIG: &str = "resume.toml";
+/// The file for the config that a run will be resumed with. It replaces the run's config only once a round begins.
+const NEXT_CONFIG_FILE: &str = "resume.toml";
 
+/// Reopens run `id` for more training, after applying the `KEY=VALUE` settings in `assignments`.
 pub fn create_resume(
     store: &Store,
     id: &RunId,
@@ -29,15 +30,18 @@ pub fn create_resume(
         return Err(Error::input(format!("run {id} is a trial of sweep {sweep}, which is still going")));
     }
     let lock = store.lock_for_worker(id)?;
-    let (mut record, old) = (store.read_abandoned_record(id)?, store.config(id)?);
-    let mut moved = old.clone();
-    moved.move_to(device);
-    let new = moved.with(assignments)?.keeping_best_round(&old);
-    record.check_resume(&old, &new).map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
+    let (mut record, old_config) = (store.read_abandoned_record(id)?, store.config(id)?);
+    let mut config_on_device = old_config.clone();
+    config_on_device.override_device(device);
+    let new_config = config_on_device.with(assignments)?.preserve_best_round(&old_config);
+    record
+        .check_resume(&old_config, &new_config)
+        .map_err(|why| Error::input(format!("cannot resume run {id}: {why}")))?;
     journal::refuse_newer(&store.file(id, JOURNAL)?)?;
-    input::require_data_exists(id, &new, &format!("hothouse resume {id}"), "")?;
-    files::write_private(&store.file(id, NEXT_CONFIG)?, new.to_toml().as_bytes())?;
-    record.add_explicit_settings(Config::differences(&[old, new]).iter().map(|difference| difference.key));
+    input::require_data_exists(id, &new_config, &format!("hothouse resume {id}"), "")?;
+    files::write_private(&store.file(id, NEXT_CONFIG_FILE)?, new_config.to_toml().as_bytes())?;
+    record
+        .add_explicit_settings(Config::differences(&[old_config, new_config]).iter().map(|difference| difference.key));
     store.reopen(record, lock)
 }
 
@@ -47,16 +51,18 @@ pub fn next_config(store: &Store, record: &Record) -> Result<Config> {
     if record.resuming.is_none() {
         store.config(&record.id)
     } else {
-        Config::load(&store.file(&record.id, NEXT_CONFIG)?)
+        Config::load(&store.file(&record.id, NEXT_CONFIG_FILE)?)
     }
 }
 
+/// As [`next_config`], and removes the file that held it. A run from another version of Hothouse keeps the settings
+/// that were detected then.
 pub fn config_to_train(store: &Store, record: &Record) -> Result<Config> {
     let mut config = next_config(store, record)?;
     if record.resuming.is_none() {
         return Ok(config);
     }
-    fs::remove_file(store.file(&record.id, NEXT_CONFIG)?).ok();
+    fs::remove_file(store.file(&record.id, NEXT_CONFIG_FILE)?).ok();
     if record.version != VERSION {
         record.detected.iter().for_each(|detected| detected.impose(&mut config));
     }
@@ -82,18 +88,18 @@ pub fn prepare(
     refit::check_refit_data(record, prepared.hash())?;
     prepared.describe(record);
     record.split = Split::from_config(config);
-    let from = if record.resuming.is_some() { store.checkpoint(record)? } else { None };
-    let from = from.filter(|from| from.position.knows_best_round(config.schedule()));
+    let checkpoint = if record.resuming.is_some() { store.checkpoint(record)? } else { None };
+    let checkpoint = checkpoint.filter(|checkpoint| checkpoint.position.knows_best_round(config.schedule()));
     // Check now, while a failure still leaves the run unchanged.
-    from.iter().try_for_each(|from| from.position.check_within(config.model.rounds))?;
-    Ok(from)
+    checkpoint.iter().try_for_each(|checkpoint| checkpoint.position.check_within(config.model.rounds))?;
+    Ok(checkpoint)
 }
 
 impl Config {
     /// Turning early stopping off on resume should let training continue without replacing the best round by a worse
     /// one. Setting a patience that never runs out achieves both, and a replay then gives the same model.
-    fn keeping_best_round(mut self, old: &Self) -> Self {
-        if old.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
+    fn preserve_best_round(mut self, old_config: &Self) -> Self {
+        if old_config.eval.early_stopping > 0 && self.eval.early_stopping == 0 {
             self.eval.early_stopping = MAX_ROUNDS;
         }
         self
@@ -103,13 +109,13 @@ impl Config {
 impl Record {
     /// Commits a resume by clearing the earlier results. After this, the run's previous state cannot be restored.
     pub(in crate::runs) fn commit_resume(&mut self, config: &Config, from_round: u32) {
-        let Some(was) = self.resuming.take() else { return };
+        let Some(previous_status) = self.resuming.take() else { return };
         self.resumes += 1;
         (self.rounds, self.max_rounds) = (from_round, config.model.rounds);
         self.data = config.data.path.to_string_lossy().into_owned();
         (self.model_hash, self.best_round, self.ending, self.ended) = (None, None, None, None);
         (self.final_fit, self.final_percent) = (None, None);
-        if was == Status::Finished {
+        if previous_status == Status::Finished {
             // A replay that is extended trains more rounds than its original, so the two are no longer compared.
             (self.replay_of, self.identical, self.changes) = (None, None, None);
             (self.closeness, self.tolerance) = (None, None);
@@ -125,7 +131,7 @@ impl Record {
 
     /// If this run should reuse an earlier device instead of the config's, returns the earlier run's id and that
     /// device.
-    pub(in crate::runs) fn device_to_follow(&self, config: &Config) -> Option<(&str, &str)> {
+    pub(in crate::runs) fn device_to_reuse(&self, config: &Config) -> Option<(&str, &str)> {
         // Factorizations round differently on each device, whereas trees are identical on all of them.
         let keeps_device = !self.kind.descriptor().is_device_independent
             && matches!(config.device, DeviceChoice::Auto | DeviceChoice::Cuda(None));
@@ -140,42 +146,57 @@ impl Record {
         }
     }
 
-    fn check_resume(&self, old: &Config, new: &Config) -> Result<(), String> {
-        let differences = Config::differences(&[old.clone(), new.clone()]);
-        let is_fixed = |key: &&str| !Attribute::Resumable.applies_to_key(key) && !key.starts_with("memory.");
-        let (was, now) = (old.eval.early_stopping, new.eval.early_stopping);
+    /// Says why the run cannot be resumed with `new_config`, if it cannot.
+    fn check_resume(&self, old_config: &Config, new_config: &Config) -> Result<(), String> {
+        let differences = Config::differences(&[old_config.clone(), new_config.clone()]);
+        let cannot_change = |key: &&str| !Attribute::Resumable.applies_to_key(key) && !key.starts_with("memory.");
+        let (old_patience, new_patience) = (old_config.eval.early_stopping, new_config.eval.early_stopping);
         let (id, rounds) = (&self.id, self.rounds);
-        // Any limit given to a run that had none is taken as a request to train on.
-        let has_more_rounds = match old.model.rounds {
-            UNLIMITED_ROUNDS => new.model.rounds != UNLIMITED_ROUNDS,
-            limit => new.model.rounds > limit,
+        // Any limit given to a run that had none is taken as a request to train further.
+        let has_more_rounds = match old_config.model.rounds {
+            UNLIMITED_ROUNDS => new_config.model.rounds != UNLIMITED_ROUNDS,
+            limit => new_config.model.rounds > limit,
         };
-        let never_stops = now >= new.model.rounds && self.model_hash.is_some();
-        let is_ensemble = (self.tune.is_some() && self.kind.has_trees()) || old.is_ensemble();
-        if is_ensemble && (self.status == Status::Finished || old.model.rounds != new.model.rounds || was != now) {
+        let is_early_stopping_off = new_patience >= new_config.model.rounds && self.model_hash.is_some();
+        let is_ensemble = (self.tune.is_some() && self.kind.has_trees()) || old_config.is_ensemble();
+        if is_ensemble
+            && (self.status == Status::Finished
+                || old_config.model.rounds != new_config.model.rounds
+                || old_patience != new_patience)
+        {
             Err("its model is an ensemble, whose members have their own rounds, so it cannot be extended. \
                  To search for longer, run hothouse tune again with more --time"
                 .into())
-        } else if let Some(key) = differences.iter().map(|difference| difference.key).find(is_fixed) {
+        } else if let Some(key) = differences.iter().map(|difference| difference.key).find(cannot_change) {
             Err(format!(
                 "{key} cannot change once a run has begun; {} and [memory] can. To start afresh: {} --set {key}=…",
                 Vec::from_iter(Attribute::Resumable.keys()).join(", "),
                 input::retrain_command(id)
             ))
-        } else if now != was && !never_stops && (was == 0 || now < was) {
+        } else if new_patience != old_patience
+            && !is_early_stopping_off
+            && (old_patience == 0 || new_patience < old_patience)
+        {
             Err("eval.early_stopping can only be raised or turned off, or the run might have ended sooner".into())
-        } else if now == MAX_ROUNDS && now != was && new.model.rounds == UNLIMITED_ROUNDS {
+        } else if new_patience == MAX_ROUNDS
+            && new_patience != old_patience
+            && new_config.model.rounds == UNLIMITED_ROUNDS
+        {
             Err(format!("without early stopping it needs a limit. Add --set model.rounds={}", 2 * rounds))
-        } else if new.model.rounds < rounds && self.model_hash.is_some() {
+        } else if new_config.model.rounds < rounds && self.model_hash.is_some() {
             Err(format!("it has trained {rounds} rounds already. Set model.rounds to {rounds} or more"))
         } else if self.status != Status::Finished || has_more_rounds {
             Ok(())
-        } else if !old.has_rounds() {
+        } else if !old_config.has_rounds() {
             Err("it has finished".into())
         } else if self.ending == Some(Ending::EarlyStopping) {
-            (now != was).then_some(()).ok_or_else(|| {
-                format!("early stopping ended it. To look further, add --set eval.early_stopping={}", 2 * was)
-            })
+            if new_patience == old_patience {
+                return Err(format!(
+                    "early stopping ended it. To look further, add --set eval.early_stopping={}",
+                    2 * old_patience
+                ));
+            }
+            Ok(())
         } else {
             Err(format!("it has finished. To extend it, add --set model.rounds={}", 2 * rounds))
         }

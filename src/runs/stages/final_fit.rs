@@ -1,4 +1,4 @@
-//! A table's final fit: one forest for each seed on every row but the test set, averaged into one.
+//! Trains a table's final model: one forest for each seed, on every row but the test set, averaged into one.
 
 use super::folds::{Folds, Trainers};
 use super::trainer_pool::Work;
@@ -8,7 +8,7 @@ use crate::engine::progress::{Observer, Outcome, Progress};
 use crate::engine::trees::Model;
 use crate::support::error::{Error, Result};
 
-/// The distance between the members' seeds, so that runs with neighbouring seeds share no member.
+/// The distance between the averaged forests' seeds, so that runs with neighbouring seeds have no forest in common.
 const SEED_STEP: u64 = 1 << 40;
 
 pub struct FinalTrees {
@@ -28,14 +28,14 @@ pub fn final_rounds(config: &Config, best_round: u32, rows: RowCounts) -> u32 {
 /// Trains the final model of `config`, which must come from [`Config::for_final_fit`]. `observer` sees the rounds of
 /// all the seeds, numbered consecutively.
 pub fn fit_final(folds: &mut Folds, config: &Config, observer: &mut dyn Observer) -> Result<FinalTrees> {
-    let seeds = seeded_params(config, config.model.final_seeds);
-    folds.fit_average(seeds.into_iter().map(|params| (params, 1.0)).collect(), observer)
+    let forests = seeded_params(config, config.model.final_seeds);
+    folds.fit_average(forests.into_iter().map(|params| (params, 1.0)).collect(), observer)
 }
 
-/// The parameters of each of `seeds` forests of `config`.
-pub fn seeded_params(config: &Config, seeds: u32) -> Vec<TreeParams> {
+/// The parameters of each of `seed_count` forests of `config`, which differ only in their seeds.
+pub fn seeded_params(config: &Config, seed_count: u32) -> Vec<TreeParams> {
     let seed = |member: u32| config.seed.wrapping_add(u64::from(member) * SEED_STEP);
-    (0..seeds).map(|member| TreeParams { seed: seed(member), ..config.tree_params() }).collect()
+    (0..seed_count).map(|member| TreeParams { seed: seed(member), ..config.tree_params() }).collect()
 }
 
 impl Folds<'_> {
@@ -46,7 +46,7 @@ impl Folds<'_> {
             Trainers::CurrentThread(trainer) => {
                 let (mut fits, mut earlier_rounds) = (Vec::new(), 0);
                 for params in params {
-                    fits.push(trainer.fit_all_rows(&params, &mut Renumbering { observer, earlier_rounds })?);
+                    fits.push(trainer.fit_all_rows(&params, &mut RoundRenumberer { observer, earlier_rounds })?);
                     earlier_rounds += params.schedule.rounds;
                 }
                 fits
@@ -63,12 +63,13 @@ impl Folds<'_> {
     }
 }
 
-struct Renumbering<'a> {
+/// Passes progress on to `observer`, with the earlier forests' rounds added to each round's number.
+struct RoundRenumberer<'a> {
     observer: &'a mut dyn Observer,
     earlier_rounds: u32,
 }
 
-impl Observer for Renumbering<'_> {
+impl Observer for RoundRenumberer<'_> {
     fn report(&mut self, mut progress: Progress) {
         if let Progress::Round(round) = &mut progress {
             round.round += self.earlier_rounds;

@@ -7,7 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::trainer::{FoldTrainer, PreparedFold, Rows};
+use super::trainer::{FoldTrainer, PreparedFold, TrainingRows};
 use super::trainer_pool::{PoolPlan, TrainerPool, Work};
 use crate::config::{Config, MAX_ROUNDS, Metric, Schedule, TreeParams};
 use crate::data::{Loaded, RowCounts, SplitSummary, UnsplitRows};
@@ -23,7 +23,7 @@ use crate::support::error::{Error, Result};
 
 /// Raising the common round recomputes the earlier trees' predictions, so the round is raised by at least this fraction
 /// of itself.
-const MIN_EXTENSION: f64 = 0.25;
+const MIN_EXTENSION_FRACTION: f64 = 0.25;
 
 /// The results of one cross-validation fold. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,7 @@ pub struct Fold {
     /// The fold's number, starting at 1.
     pub fold: u32,
     pub rows: RowCounts,
+    /// A description of the training and validation rows.
     pub parts: SplitSummary,
     pub best_round: u32,
     pub metrics: Metrics,
@@ -44,6 +45,7 @@ pub struct TrainedFold {
     pub curve: Vec<Round>,
 }
 
+/// The results of validating one config on every fold.
 pub struct Validated {
     pub folds: Vec<Fold>,
     /// The best round of the mean curve if the folds are pooled, and otherwise the last fold's.
@@ -56,7 +58,7 @@ pub struct Validated {
     pub pooled: Metrics,
     /// The means of the folds' baselines.
     pub baseline: Scores,
-    /// The last fold's curve, which may now be longer than it was given.
+    /// The last fold's curve, which may have been extended to reach the common round.
     pub last_curve: Vec<Round>,
     pub cost: RoundCost,
 }
@@ -65,7 +67,7 @@ pub struct Validated {
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct RoundCost {
     pub seconds: f64,
-    /// The nodes of its trees.
+    /// The number of nodes in the round's trees.
     pub nodes: f64,
 }
 
@@ -86,12 +88,13 @@ pub(super) enum Trainers<'a> {
 struct FoldTask {
     index: usize,
     params: TreeParams,
-    /// Its training so far.
+    /// The fold's training so far.
     trained: Option<TrainedFold>,
-    /// The round to score it at, if not its own best.
+    /// The round at which to score the fold. `None` is the fold's own best round.
     best_round: Option<u32>,
 }
 
+/// One fold after it has been scored.
 struct FoldResult {
     fold: Fold,
     scores: TreeScores,
@@ -165,7 +168,7 @@ impl<'a> Folds<'a> {
     }
 
     /// Trains the last fold, with its own early stopping.
-    pub fn grow_last(&mut self, params: &TreeParams, observer: &mut dyn Observer) -> Result<TrainedFold> {
+    pub fn train_last_fold(&mut self, params: &TreeParams, observer: &mut dyn Observer) -> Result<TrainedFold> {
         let task = FoldTask { index: self.count - 1, params: params.clone(), trained: None, best_round: None };
         let trained = self.map(vec![task], train_fold, &mut |_| {}, observer)?.pop();
         trained.ok_or_else(|| Error::other("the fold was not trained"))
@@ -186,7 +189,7 @@ impl<'a> Folds<'a> {
             Some(trained) => trained,
             None => {
                 on_fold(self.count - 1);
-                self.grow_last(&params, observer)?
+                self.train_last_fold(&params, observer)?
             }
         };
         let metrics = training_metrics(&params, last_fold.model.target().objective)?;
@@ -195,39 +198,40 @@ impl<'a> Folds<'a> {
                 self.train_to_common_round(&params, metrics[0], last_fold, on_fold, observer)?;
             (Vec::from_iter(trained.into_iter().map(Some)), Some(best_round), Some(ending))
         } else {
-            (self.only_last_trained(last_fold), None, None)
+            (self.initial_fold_states(last_fold), None, None)
         };
         let task = |(index, trained)| FoldTask { index, params: params.clone(), trained, best_round };
-        let untrained = if ending.is_some() { 0 } else { self.count - 1 };
+        let untrained_count = if ending.is_some() { 0 } else { self.count - 1 };
         let on_untrained_fold = &mut |index| {
-            if index < untrained {
+            if index < untrained_count {
                 on_fold(index);
             }
         };
         let results =
-            self.map(folds.into_iter().enumerate().map(task).collect(), score, on_untrained_fold, observer)?;
+            self.map(folds.into_iter().enumerate().map(task).collect(), score_fold, on_untrained_fold, observer)?;
         Ok(Validated::of(results, &metrics, ending))
     }
 
     /// Each fold's training so far, when only the last has any.
-    fn only_last_trained(&self, last_fold: TrainedFold) -> Vec<Option<TrainedFold>> {
+    fn initial_fold_states(&self, last_fold: TrainedFold) -> Vec<Option<TrainedFold>> {
         (1..self.count).map(|_| None).chain([Some(last_fold)]).collect()
     }
 
-    fn map<Done: Send + 'static>(
+    /// Does `work` for each task, on this thread or on the pool, and returns the results in order.
+    fn map<Output: Send + 'static>(
         &mut self,
         tasks: Vec<FoldTask>,
-        work: Work<FoldTask, Done>,
+        work: Work<FoldTask, Output>,
         on_fold: &mut dyn FnMut(usize),
         observer: &mut dyn Observer,
-    ) -> Result<Vec<Done>> {
+    ) -> Result<Vec<Output>> {
         match &mut self.trainers {
             Trainers::CurrentThread(trainer) => {
-                let work_on = |task: FoldTask| {
+                let run_task = |task: FoldTask| {
                     on_fold(task.index);
                     work(trainer, task, observer)
                 };
-                tasks.into_iter().map(work_on).collect()
+                tasks.into_iter().map(run_task).collect()
             }
             Trainers::Pool(pool, priority) => {
                 if let Some(first) = tasks.first() {
@@ -249,56 +253,58 @@ impl<'a> Folds<'a> {
     ) -> Result<(Vec<TrainedFold>, u32, Ending)> {
         let schedule = params.schedule;
         let mut common_round = last_fold.curve.len() as u32;
-        let mut earlier = self.only_last_trained(last_fold);
+        let mut fold_states = self.initial_fold_states(last_fold);
         loop {
             // A patience that never runs out, rather than none, lets a fold that diverges keep its earlier rounds.
-            let up_to_common = Schedule { rounds: common_round, early_stopping: MAX_ROUNDS, ..schedule };
-            let params = TreeParams { schedule: up_to_common, ..params.clone() };
+            let common_schedule = Schedule { rounds: common_round, early_stopping: MAX_ROUNDS, ..schedule };
+            let params = TreeParams { schedule: common_schedule, ..params.clone() };
             let mut tasks = Vec::new();
-            for (index, trained) in earlier.iter_mut().enumerate() {
+            for (index, trained) in fold_states.iter_mut().enumerate() {
                 if trained.as_ref().is_none_or(|trained| trained.curve.len() != common_round as usize) {
                     tasks.push(FoldTask { index, params: params.clone(), trained: trained.take(), best_round: None });
                 }
             }
-            let mut extended = self.map(tasks, train_fold, on_fold, observer)?.into_iter();
-            let folds = Vec::from_iter(earlier.into_iter().filter_map(|trained| trained.or_else(|| extended.next())));
+            let mut extended_folds = self.map(tasks, train_fold, on_fold, observer)?.into_iter();
+            let folds =
+                Vec::from_iter(fold_states.into_iter().filter_map(|trained| trained.or_else(|| extended_folds.next())));
             let curves = Vec::from_iter(folds.iter().map(|fold| &fold.curve[..]));
             let (best_round, ending) = stop_mean_curve(&curves, metric, schedule);
             let has_diverged = curves.iter().any(|curve| curve.len() < common_round as usize);
             if ending.is_some() || has_diverged {
                 return Ok((folds, best_round, ending.unwrap_or(Ending::EarlyStopping)));
             }
-            let min_round = common_round + (f64::from(common_round) * MIN_EXTENSION).ceil() as u32;
+            let min_round = common_round + (f64::from(common_round) * MIN_EXTENSION_FRACTION).ceil() as u32;
             let target_round = (best_round + schedule.early_stopping).max(min_round);
             common_round = target_round.next_multiple_of(schedule.eval_every).min(schedule.rounds);
-            earlier = folds.into_iter().map(Some).collect();
+            fold_states = folds.into_iter().map(Some).collect();
         }
     }
 }
 
 fn train_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Observer) -> Result<TrainedFold> {
-    trainer.grow(task.index, &task.params, task.trained, observer)
+    trainer.train_fold(task.index, &task.params, task.trained, observer)
 }
 
 /// Scores a fold, after training it if that has not been done.
-fn score(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Observer) -> Result<FoldResult> {
+fn score_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Observer) -> Result<FoldResult> {
     let FoldTask { index, params, trained, best_round } = task;
-    let TrainedFold { model, curve } = trained.map_or_else(|| trainer.grow(index, &params, None, observer), Ok)?;
+    let TrainedFold { model, curve } =
+        trained.map_or_else(|| trainer.train_fold(index, &params, None, observer), Ok)?;
     let (session, best_round) = (trainer.session, best_round.unwrap_or(model.best_round()));
-    let PreparedFold { loaded, binned, .. } = trainer.prepare(Rows::Fold(index), &params, observer)?;
+    let PreparedFold { loaded, binned, .. } = trainer.prepare(TrainingRows::Fold(index), &params, observer)?;
     let (scores, held_out) = held_out_predictions(session, (index, loaded, binned), &params, &model, best_round)?;
 
-    let names = training_metrics(&params, model.target().objective)?;
+    let metric_names = training_metrics(&params, model.target().objective)?;
     let metrics = Metrics {
-        train: to_scores(&names, &scores.train),
-        valid: to_scores(&names, &scores.valid),
+        train: to_scores(&metric_names, &scores.train),
+        valid: to_scores(&metric_names, &scores.valid),
         ..Metrics::default()
     };
     let fold = Fold { fold: index as u32 + 1, rows: loaded.rows, parts: loaded.parts.clone(), best_round, metrics };
-    let nodes: usize = model.trees_through(best_round).iter().map(|tree| tree.0.len()).sum();
+    let node_count: usize = model.trees_through(best_round).iter().map(|tree| tree.0.len()).sum();
     let cost = RoundCost {
         seconds: curve.last().map_or(0.0, |last| last.seconds / f64::from(last.round)),
-        nodes: nodes as f64 / f64::from(best_round.max(1)),
+        nodes: node_count as f64 / f64::from(best_round.max(1)),
     };
     Ok(FoldResult { fold, scores, held_out, curve, cost })
 }
@@ -306,9 +312,9 @@ fn score(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Observer)
 /// Applies early stopping to the mean of the curves. Returns the best round so far, and why training ends if it does.
 fn stop_mean_curve(curves: &[&[Round]], metric: Metric, schedule: Schedule) -> (u32, Option<Ending>) {
     let mut stopping = Stopping::new(metric, schedule, None);
-    let shortest = curves.iter().map(|curve| curve.len()).min().unwrap_or(0) as u32;
+    let common_length = curves.iter().map(|curve| curve.len()).min().unwrap_or(0) as u32;
     let (mut last_round, mut ending) = (0, None);
-    while last_round < shortest && ending.is_none() {
+    while last_round < common_length && ending.is_none() {
         last_round += 1;
         if stopping.scores(last_round) {
             let valid = mean_scores(curves.iter().map(|curve| &curve[last_round as usize - 1].valid));
@@ -321,8 +327,8 @@ fn stop_mean_curve(curves: &[&[Round]], metric: Metric, schedule: Schedule) -> (
 /// Each metric's mean over the folds in which it is defined.
 fn mean_scores<'a>(folds: impl Iterator<Item = &'a progress::Scores> + Clone) -> progress::Scores {
     let mean = |metric: usize| {
-        let defined = Vec::from_iter(folds.clone().filter_map(|scores| *scores.get(metric)?));
-        (!defined.is_empty()).then(|| defined.iter().sum::<f64>() / defined.len() as f64)
+        let defined_scores = Vec::from_iter(folds.clone().filter_map(|scores| *scores.get(metric)?));
+        (!defined_scores.is_empty()).then(|| defined_scores.iter().sum::<f64>() / defined_scores.len() as f64)
     };
     (0..folds.clone().map(Vec::len).max().unwrap_or(0)).map(mean).collect()
 }
@@ -336,7 +342,7 @@ impl Validated {
         let held_out = HeldOut::merge(results.iter_mut().map(|result| std::mem::take(&mut result.held_out)));
         let train = to_scores(metrics, &mean_scores(results.iter().map(|result| &result.scores.train)));
         let valid = to_scores(metrics, &metrics::score(&held_out.target, metrics, held_out.scored()));
-        let count = results.len() as f64;
+        let fold_count = results.len() as f64;
         Self {
             best_round: results.last().map_or(0, |result| result.fold.best_round),
             ending,
@@ -344,8 +350,8 @@ impl Validated {
             pooled: Metrics { train, valid, ..Metrics::default() },
             baseline: to_scores(metrics, &mean_scores(results.iter().map(|result| &result.scores.baseline))),
             cost: RoundCost {
-                seconds: results.iter().map(|result| result.cost.seconds / count).sum(),
-                nodes: results.iter().map(|result| result.cost.nodes / count).sum(),
+                seconds: results.iter().map(|result| result.cost.seconds / fold_count).sum(),
+                nodes: results.iter().map(|result| result.cost.nodes / fold_count).sum(),
             },
             last_curve: results.last_mut().map(|result| std::mem::take(&mut result.curve)).unwrap_or_default(),
             folds: results.into_iter().map(|result| result.fold).collect(),
@@ -363,7 +369,7 @@ mod tests {
     }
 
     #[test]
-    fn the_best_round_is_that_of_the_mean_curve_and_of_neither_fold() {
+    fn early_stopping_uses_the_mean_curve() {
         let (early, late) = (curve(&[5.0, 1.0, 2.0, 6.0, 9.0]), curve(&[9.0, 6.0, 2.0, 1.0, 5.0]));
         let schedule = Schedule { early_stopping: 2, ..Config::default().schedule() };
         assert_eq!(stop_mean_curve(&[&early, &late], Metric::Rmse, schedule), (3, Some(Ending::EarlyStopping)));

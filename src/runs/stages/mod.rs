@@ -1,7 +1,7 @@
 //! Cross-validates a table and makes its final fit, after the run's first model is trained.
 //!
-//! Nothing here uses the store, so the worker and its other ranks run the same code. On several ranks, every rank
-//! must make the same calls.
+//! Nothing here uses the store, so a run's worker process and its other MPI ranks run the same code. On several
+//! ranks, every rank must make the same calls.
 
 mod final_fit;
 mod folds;

@@ -13,14 +13,15 @@ use crate::engine::trees::start::training_metrics;
 use crate::engine::trees::{Binned, Model};
 use crate::support::error::Result;
 
-/// Binned folds stay on the device while they have at most this many cells together. The latest one always stays.
-const MAX_KEPT_CELLS: usize = 128 << 20;
-/// The most host memory for bins that are shared between threads.
+/// Binned folds stay on the device while they have at most this many cells (rows times columns) together. The
+/// most recently used one always stays.
+const MAX_CACHED_CELLS: usize = 128 << 20;
+/// The maximum host memory for bins that are shared between threads.
 const MAX_SHARED_BYTES: usize = 1 << 30;
 
 /// The rows that a model learns from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Rows {
+pub enum TrainingRows {
     /// The training rows of the fold at this index.
     Fold(usize),
     /// All the rows of the final fit.
@@ -30,11 +31,12 @@ pub enum Rows {
 /// Everything that the bins of one table depend on.
 #[derive(Clone, PartialEq)]
 struct BinsKey {
-    rows: Rows,
+    rows: TrainingRows,
     max_bins: u32,
     features: FeaturesConfig,
 }
 
+/// A fold's rows, loaded and binned.
 pub struct PreparedFold {
     key: BinsKey,
     pub loaded: Loaded,
@@ -57,8 +59,8 @@ impl SharedBins {
         if let Some((_, slot)) = slots.iter().find(|(slot_key, _)| slot_key == key) {
             return slot.clone();
         }
-        let length = |slot: &Mutex<Vec<u8>>| slot.try_lock().map_or(0, |bytes| bytes.len());
-        while slots.iter().map(|(_, slot)| length(slot)).sum::<usize>() > MAX_SHARED_BYTES {
+        let slot_bytes = |slot: &Mutex<Vec<u8>>| slot.try_lock().map_or(0, |bytes| bytes.len());
+        while slots.iter().map(|(_, slot)| slot_bytes(slot)).sum::<usize>() > MAX_SHARED_BYTES {
             slots.remove(0);
         }
         let slot = Arc::<Mutex<Vec<u8>>>::default();
@@ -70,46 +72,57 @@ impl SharedBins {
 pub struct FoldTrainer<'a> {
     rows: &'a UnsplitRows,
     pub session: &'a Session,
-    shared: Option<&'a SharedBins>,
-    max_kept_cells: usize,
+    shared_bins: Option<&'a SharedBins>,
+    max_cached_cells: usize,
     /// The least recently used comes first.
-    prepared: Vec<PreparedFold>,
+    prepared_folds: Vec<PreparedFold>,
 }
 
 impl<'a> FoldTrainer<'a> {
     pub fn new(rows: &'a UnsplitRows, session: &'a Session) -> Self {
-        Self { rows, session, shared: None, max_kept_cells: MAX_KEPT_CELLS, prepared: Vec::new() }
+        Self { rows, session, shared_bins: None, max_cached_cells: MAX_CACHED_CELLS, prepared_folds: Vec::new() }
     }
 
-    /// One of `count` trainers that work at the same time.
-    pub fn one_of(count: usize, shared: &'a SharedBins, rows: &'a UnsplitRows, session: &'a Session) -> Self {
-        let shared = (count > 1).then_some(shared);
-        Self { shared, max_kept_cells: MAX_KEPT_CELLS / count, ..Self::new(rows, session) }
+    /// One of `trainer_count` trainers that work at the same time.
+    pub fn for_pool(
+        trainer_count: usize,
+        shared_bins: &'a SharedBins,
+        rows: &'a UnsplitRows,
+        session: &'a Session,
+    ) -> Self {
+        let shared_bins = (trainer_count > 1).then_some(shared_bins);
+        Self { shared_bins, max_cached_cells: MAX_CACHED_CELLS / trainer_count, ..Self::new(rows, session) }
     }
 
-    /// Trains one fold, from the start or continuing from `earlier`.
-    pub fn grow(
+    /// Trains one fold, from the start or continuing from `earlier_training`.
+    pub fn train_fold(
         &mut self,
         index: usize,
         params: &TreeParams,
-        earlier: Option<TrainedFold>,
+        earlier_training: Option<TrainedFold>,
         observer: &mut dyn Observer,
     ) -> Result<TrainedFold> {
         let session = self.session;
         let is_last_fold = index + 1 == self.rows.folds();
-        let PreparedFold { loaded, binned, .. } = self.prepare(Rows::Fold(index), params, observer)?;
+        let PreparedFold { loaded, binned, .. } = self.prepare(TrainingRows::Fold(index), params, observer)?;
         // Only the last fold's curves are shown. The others serve early stopping, which needs just the first metric.
         let mut params = params.clone();
         if !is_last_fold {
             params.metrics = training_metrics(&params, loaded.dataset.target.objective)?;
             params.metrics.truncate(1);
         }
-        let (trees, curve) = earlier.map(|trained| (trained.model.into_trees(), trained.curve)).unwrap_or_default();
-        let from =
+        let (trees, curve) =
+            earlier_training.map(|trained| (trained.model.into_trees(), trained.curve)).unwrap_or_default();
+        let checkpoint =
             curve.last().map(|last| Checkpoint { position: Position { last: last.clone(), best: None }, state: trees });
         let mut recorder = CurveRecorder { observer, curve };
-        let (model, outcome) =
-            session.boost(binned, &loaded.dataset, &params, Checkpointing { from, sink: None }, &mut recorder)?;
+        let (model, outcome) = session.boost(
+            binned,
+            &loaded.dataset,
+            &params,
+            Checkpointing { from: checkpoint, sink: None },
+            &mut recorder,
+        )?;
         check_complete(&outcome)?;
         Ok(TrainedFold { model, curve: recorder.curve })
     }
@@ -117,56 +130,65 @@ impl<'a> FoldTrainer<'a> {
     /// Trains one forest of a final fit. Also returns the number of rows that it learned from.
     pub fn fit_all_rows(&mut self, params: &TreeParams, observer: &mut dyn Observer) -> Result<(Model, Outcome, u64)> {
         let session = self.session;
-        let PreparedFold { loaded, binned, .. } = self.prepare(Rows::All, params, observer)?;
+        let PreparedFold { loaded, binned, .. } = self.prepare(TrainingRows::All, params, observer)?;
         let (model, outcome) = session.boost(binned, &loaded.dataset, params, Checkpointing::default(), observer)?;
         check_complete(&outcome)?;
         Ok((model, outcome, loaded.dataset.train_targets.len() as u64))
     }
 
-    pub fn prepare(&mut self, rows: Rows, params: &TreeParams, observer: &mut dyn Observer) -> Result<&PreparedFold> {
+    /// Loads and bins `rows`, unless they are cached.
+    pub fn prepare(
+        &mut self,
+        rows: TrainingRows,
+        params: &TreeParams,
+        observer: &mut dyn Observer,
+    ) -> Result<&PreparedFold> {
         let key = BinsKey { rows, max_bins: params.max_bins, features: params.features.clone() };
-        let fold = match self.prepared.iter().position(|fold| fold.key == key) {
-            Some(position) => self.prepared.remove(position),
+        let fold = match self.prepared_folds.iter().position(|fold| fold.key == key) {
+            Some(position) => self.prepared_folds.remove(position),
             None => {
-                self.make_room(params);
+                self.evict_folds(params);
                 let loaded = match rows {
-                    Rows::Fold(index) => self.rows.fold(index)?,
-                    Rows::All => self.rows.for_final_fit()?,
+                    TrainingRows::Fold(index) => self.rows.fold(index)?,
+                    TrainingRows::All => self.rows.for_final_fit()?,
                 };
                 let binned = self.bin(&key, &loaded, params, observer)?;
                 PreparedFold { key, loaded, binned }
             }
         };
-        self.prepared.push(fold);
-        Ok(&self.prepared[self.prepared.len() - 1])
+        self.prepared_folds.push(fold);
+        Ok(&self.prepared_folds[self.prepared_folds.len() - 1])
     }
 
     /// Frees folds until there is room for one more of the same size.
-    fn make_room(&mut self, params: &TreeParams) {
-        let Some(PreparedFold { loaded: Loaded { dataset: data, .. }, .. }) = self.prepared.first() else { return };
+    fn evict_folds(&mut self, params: &TreeParams) {
+        let Some(PreparedFold { loaded: Loaded { dataset: data, .. }, .. }) = self.prepared_folds.first() else {
+            return;
+        };
         // A row's targets and ids take about as much memory as this many cells.
         const CELLS_PER_ROW: usize = 24;
         let cells = (data.train_targets.len() + data.valid_targets.len()) * (data.features.len() + CELLS_PER_ROW);
-        // A budget and the memory plan each cover one fold.
-        let max_folds = if params.memory_budget.is_some() { 1 } else { (self.max_kept_cells / cells).max(1) };
-        self.prepared.drain(..(self.prepared.len() + 1).saturating_sub(max_folds));
+        // A memory budget allows for only one fold at a time, as the memory plan does.
+        let max_folds = if params.memory_budget.is_some() { 1 } else { (self.max_cached_cells / cells).max(1) };
+        self.prepared_folds.drain(..(self.prepared_folds.len() + 1).saturating_sub(max_folds));
     }
 
     fn bin(&self, key: &BinsKey, loaded: &Loaded, params: &TreeParams, observer: &mut dyn Observer) -> Result<Binned> {
-        let Some(shared) = self.shared else { return self.session.bin(&loaded.dataset, params, observer) };
-        let slot = shared.slot(key);
-        let mut stored = slot.lock().unwrap_or_else(PoisonError::into_inner);
-        if !stored.is_empty() {
-            return self.session.restore(&loaded.dataset, params, &mut stored.as_slice());
+        let Some(shared_bins) = self.shared_bins else { return self.session.bin(&loaded.dataset, params, observer) };
+        let slot = shared_bins.slot(key);
+        let mut shared_bytes = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if !shared_bytes.is_empty() {
+            return self.session.restore(&loaded.dataset, params, &mut shared_bytes.as_slice());
         }
         let binned = self.session.bin(&loaded.dataset, params, observer)?;
         let mut bytes = Vec::new();
         binned.store(&mut bytes)?;
-        *stored = bytes;
+        *shared_bytes = bytes;
         Ok(binned)
     }
 }
 
+/// Passes progress on to `observer`, and keeps each round's scores.
 struct CurveRecorder<'a> {
     observer: &'a mut dyn Observer,
     curve: Vec<Round>,

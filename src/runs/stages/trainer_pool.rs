@@ -20,76 +20,79 @@ use crate::engine::progress::{Observer, Progress, Ready, Round};
 use crate::runs::Record;
 use crate::support::error::{Error, Result};
 
-const COUNT_VARIABLE: &str = "HOTHOUSE_PARALLEL_FITS";
+const TRAINER_COUNT_VARIABLE: &str = "HOTHOUSE_PARALLEL_FITS";
 /// A GPU has this many hardware queues by default, and further streams would wait behind each other.
 const MAX_GPU_TRAINERS: usize = 8;
-/// One model of more cells than these keeps a GPU, or one more thread of the CPU, busy.
+/// A model with this many cells (rows times columns) keeps a GPU busy by itself.
 const CELLS_PER_GPU: u64 = 100_000_000;
+/// A model keeps one CPU thread busy for every this many cells.
 const CELLS_PER_THREAD: u64 = 1_500_000;
 /// A model that trains faster than this is not worth starting threads for.
-const MIN_SECONDS: f64 = 0.02;
-/// A trainer's share of memory is at least this multiple of a model's peak, which leaves room for deeper trees.
+const MIN_TRAINING_SECONDS: f64 = 0.02;
+/// A trainer's memory is at least this multiple of a model's peak, which leaves room for deeper trees.
 const PEAK_MULTIPLE: u64 = 4;
 /// How often a waiting caller looks for a request to stop.
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 type Job = Box<dyn FnOnce(Result<&mut FoldTrainer>) + Send>;
 
-/// The work that is done for one item.
-pub type Work<Item, Done> = fn(&mut FoldTrainer, Item, &mut dyn Observer) -> Result<Done>;
+/// The function that a trainer calls for one item.
+pub type Work<Item, Output> = fn(&mut FoldTrainer, Item, &mut dyn Observer) -> Result<Output>;
 
 /// How many trainers to use, and the memory of each.
 #[derive(Debug, Clone, Copy)]
 pub struct PoolPlan {
     pub count: usize,
-    bytes: u64,
+    bytes_per_trainer: u64,
 }
 
 impl PoolPlan {
     /// Up to `max_trainers` trainers for models like the one that `run` has trained, on a table of this many columns.
-    pub fn after(
+    pub fn sized_like(
         run: &Record,
-        columns: usize,
+        column_count: usize,
         session: &Session,
         config: &Config,
         max_trainers: usize,
     ) -> Result<Self> {
-        let (threads, rows) = (rayon::current_num_threads(), run.rows.unwrap_or_default());
-        let cells = ((rows.train + rows.valid) * columns as u64).max(1);
-        let useful_count = if run.seconds.train < MIN_SECONDS && run.tune.is_none() {
+        let (thread_count, rows) = (rayon::current_num_threads(), run.rows.unwrap_or_default());
+        let cells = ((rows.train + rows.valid) * column_count as u64).max(1);
+        let useful_count = if run.seconds.train < MIN_TRAINING_SECONDS && run.tune.is_none() {
             1
         } else if session.is_gpu() {
-            ((CELLS_PER_GPU / cells) as usize).min(MAX_GPU_TRAINERS).min(threads)
+            ((CELLS_PER_GPU / cells) as usize).min(MAX_GPU_TRAINERS).min(thread_count)
         } else {
-            threads / cells.div_ceil(CELLS_PER_THREAD) as usize
+            thread_count / cells.div_ceil(CELLS_PER_THREAD) as usize
         };
-        let (available, overhead) = (session.available_bytes(config.memory.budget)?, session.share_overhead_bytes());
+        let (available_bytes, overhead_bytes) =
+            (session.available_bytes(config.memory.budget)?, session.share_overhead_bytes());
         let can_share = session.team.is_alone() && run.streaming.is_none();
         let count_that_fits =
-            if can_share { available / (PEAK_MULTIPLE * run.memory.peak_bytes + overhead) } else { 1 };
+            if can_share { available_bytes / (PEAK_MULTIPLE * run.memory.peak_bytes + overhead_bytes) } else { 1 };
         let count =
             count_from_environment()?.unwrap_or(useful_count.min(max_trainers)).min(count_that_fits as usize).max(1);
-        let bytes = if count == 1 { available } else { available / count as u64 - overhead };
-        Ok(Self { count, bytes })
+        let bytes_per_trainer =
+            if count == 1 { available_bytes } else { available_bytes / count as u64 - overhead_bytes };
+        Ok(Self { count, bytes_per_trainer })
     }
 
     /// Starts a thread for each trainer, which calls `work` with a session of its own.
-    pub fn spawn<'scope, Done: Send + 'scope>(
+    pub fn spawn<'scope, Output: Send + 'scope>(
         self,
         scope: &'scope Scope<'scope, '_>,
         session: &Session,
-        work: &'scope (impl Fn(Result<Session>) -> Done + Sync),
-    ) -> Vec<ScopedJoinHandle<'scope, Done>> {
+        work: &'scope (impl Fn(Result<Session>) -> Output + Sync),
+    ) -> Vec<ScopedJoinHandle<'scope, Output>> {
         // On a GPU, the little work that is left for the host shares the global pool. So does a single trainer.
         let has_own_pools = !session.is_gpu() && self.count > 1;
         let spawn_trainer = |index: usize| {
-            let share = session.share(self.bytes, self.count);
-            let threads = ((rayon::current_num_threads() + index) / self.count).max(1);
+            let session_part = session.share(self.bytes_per_trainer, self.count);
+            let thread_count = ((rayon::current_num_threads() + index) / self.count).max(1);
             scope.spawn(move || {
-                let build = || rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok();
+                let build = || rayon::ThreadPoolBuilder::new().num_threads(thread_count).build().ok();
                 match has_own_pools.then(build).flatten() {
-                    Some(pool) => pool.install(|| work(share.open())),
-                    None => work(share.open()),
+                    Some(pool) => pool.install(|| work(session_part.open())),
+                    None => work(session_part.open()),
                 }
             })
         };
@@ -98,26 +101,30 @@ impl PoolPlan {
 }
 
 fn count_from_environment() -> Result<Option<usize>> {
-    let Some(text) = std::env::var(COUNT_VARIABLE).ok().filter(|text| !text.is_empty()) else { return Ok(None) };
+    let Some(text) = std::env::var(TRAINER_COUNT_VARIABLE).ok().filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
     let count = text.trim().parse().ok().filter(|count| (1..=256).contains(count));
-    count
-        .map(Some)
-        .ok_or_else(|| Error::input(format!("{COUNT_VARIABLE} must be a whole number from 1 to 256, not \"{text}\"")))
+    count.map(Some).ok_or_else(|| {
+        Error::input(format!("{TRAINER_COUNT_VARIABLE} must be a whole number from 1 to 256, not \"{text}\""))
+    })
 }
 
 #[derive(Default)]
 struct JobQueue {
     /// By priority, lowest first, and then in the order of arrival.
     jobs: BTreeMap<(u32, u64), Job>,
-    arrivals: u64,
+    submitted_count: u64,
     is_closed: bool,
 }
 
 pub struct TrainerPool {
+    /// The number of trainers.
     pub count: usize,
+    /// The number of the table's folds.
     pub folds: usize,
     queue: Mutex<JobQueue>,
-    changed: Condvar,
+    queue_changed: Condvar,
     peak_bytes: AtomicU64,
     predicted_bytes: AtomicU64,
 }
@@ -128,7 +135,7 @@ struct CloseOnDrop<'a>(&'a TrainerPool);
 impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
         self.0.queue().is_closed = true;
-        self.0.changed.notify_all();
+        self.0.queue_changed.notify_all();
     }
 }
 
@@ -139,15 +146,15 @@ impl TrainerPool {
             count: plan.count,
             folds: rows.folds(),
             queue: Mutex::default(),
-            changed: Condvar::new(),
+            queue_changed: Condvar::new(),
             peak_bytes: AtomicU64::new(0),
             predicted_bytes: AtomicU64::new(0),
         };
         let bins = SharedBins::default();
-        let serve = |session: Result<Session>| pool.serve(rows, &session, &bins);
+        let run_jobs = |session: Result<Session>| pool.run_jobs(rows, &session, &bins);
         std::thread::scope(|scope| {
             let _close = CloseOnDrop(pool);
-            plan.spawn(scope, session, &serve);
+            plan.spawn(scope, session, &run_jobs);
             work(pool)
         })
     }
@@ -164,63 +171,64 @@ impl TrainerPool {
 
     /// Does `work` for every item, and returns the results in order. Jobs with a lower `priority` start first.
     /// `observer` may stop them, and is told the number of rounds that they have trained together.
-    pub fn map<Item: Send + 'static, Done: Send + 'static>(
+    pub fn map<Item: Send + 'static, Output: Send + 'static>(
         &self,
         priority: u32,
         items: Vec<Item>,
-        work: Work<Item, Done>,
+        work: Work<Item, Output>,
         observer: &mut dyn Observer,
-    ) -> Result<Vec<Done>> {
-        let (batch, count) = (Arc::new(Batch::default()), items.len());
+    ) -> Result<Vec<Output>> {
+        let (group, item_count) = (Arc::new(JobGroup::default()), items.len());
         let (sender, receiver) = mpsc::channel();
         for (position, item) in items.into_iter().enumerate() {
-            let (sender, batch) = (sender.clone(), batch.clone());
+            let (sender, group) = (sender.clone(), group.clone());
             let job: Job = Box::new(move |trainer| {
-                if !batch.is_abandoned.load(Relaxed) {
-                    let done = trainer.and_then(|trainer| {
-                        let done = work(trainer, item, &mut &*batch);
-                        batch.peak_bytes.fetch_max(trainer.session.take_peak_bytes(), Relaxed);
-                        done
+                if !group.is_abandoned.load(Relaxed) {
+                    let result = trainer.and_then(|trainer| {
+                        let result = work(trainer, item, &mut &*group);
+                        group.peak_bytes.fetch_max(trainer.session.take_peak_bytes(), Relaxed);
+                        result
                     });
-                    sender.send((position, done)).ok();
+                    sender.send((position, result)).ok();
                 }
             });
             let mut queue = self.queue();
-            queue.arrivals += 1;
-            let order_key = (priority, queue.arrivals);
+            queue.submitted_count += 1;
+            let order_key = (priority, queue.submitted_count);
             queue.jobs.insert(order_key, job);
-            self.changed.notify_one();
+            self.queue_changed.notify_one();
         }
         drop(sender);
 
         let mut results = BTreeMap::new();
         let mut wait = || {
-            while results.len() < count {
+            while results.len() < item_count {
                 match receiver.recv_timeout(POLL_PERIOD) {
-                    Ok((position, done)) => drop(results.insert(position, done?)),
+                    Ok((position, result)) => drop(results.insert(position, result?)),
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return Err(Error::other("a training thread failed")),
                 }
-                if let Some(ready) = batch.ready.lock().unwrap_or_else(PoisonError::into_inner).take() {
+                if let Some(ready) = group.ready.lock().unwrap_or_else(PoisonError::into_inner).take() {
                     self.predicted_bytes.fetch_max(ready.predicted_bytes, Relaxed);
                     observer.report(Progress::Ready(ready));
                 }
-                let round = batch.rounds.load(Relaxed);
+                let round = group.rounds.load(Relaxed);
                 observer.report(Progress::Round(Round { round, seconds: 0.0, train: Vec::new(), valid: Vec::new() }));
-                if results.len() < count && observer.should_stop() {
+                if results.len() < item_count && observer.should_stop() {
                     return Err(Error::Interrupted);
                 }
             }
             Ok(())
         };
-        let waited = wait();
-        batch.is_abandoned.store(true, Relaxed);
-        self.peak_bytes.fetch_max(batch.peak_bytes.load(Relaxed), Relaxed);
-        waited.map(|()| results.into_values().collect())
+        let wait_result = wait();
+        group.is_abandoned.store(true, Relaxed);
+        self.peak_bytes.fetch_max(group.peak_bytes.load(Relaxed), Relaxed);
+        wait_result.map(|()| results.into_values().collect())
     }
 
-    fn serve(&self, rows: &UnsplitRows, session: &Result<Session>, bins: &SharedBins) {
-        let mut trainer = session.as_ref().map(|session| FoldTrainer::one_of(self.count, bins, rows, session));
+    /// The loop of one trainer's thread.
+    fn run_jobs(&self, rows: &UnsplitRows, session: &Result<Session>, bins: &SharedBins) {
+        let mut trainer = session.as_ref().map(|session| FoldTrainer::for_pool(self.count, bins, rows, session));
         while let Some(job) = self.next_job() {
             job(trainer.as_mut().map_err(|error| Error::clone(error)));
         }
@@ -228,8 +236,9 @@ impl TrainerPool {
 
     /// Waits for a job. `None` once the queue is closed.
     fn next_job(&self) -> Option<Job> {
-        let waited = self.changed.wait_while(self.queue(), |queue| queue.jobs.is_empty() && !queue.is_closed);
-        waited.unwrap_or_else(PoisonError::into_inner).jobs.pop_first().map(|(_, job)| job)
+        let wait_result =
+            self.queue_changed.wait_while(self.queue(), |queue| queue.jobs.is_empty() && !queue.is_closed);
+        wait_result.unwrap_or_else(PoisonError::into_inner).jobs.pop_first().map(|(_, job)| job)
     }
 
     fn queue(&self) -> MutexGuard<'_, JobQueue> {
@@ -239,21 +248,23 @@ impl TrainerPool {
 
 /// What the jobs of one call to [`TrainerPool::map`] share.
 #[derive(Default)]
-struct Batch {
+struct JobGroup {
+    /// The rounds that the jobs have trained in all.
     rounds: AtomicU32,
     peak_bytes: AtomicU64,
-    /// The largest plan of the jobs that have begun since the caller's observer was last told.
+    /// The largest memory plan of the jobs that have begun since the last report to the caller's observer.
     ready: Mutex<Option<Ready>>,
+    /// Set once the caller no longer waits, so that the remaining jobs stop.
     is_abandoned: AtomicBool,
 }
 
-impl Observer for &Batch {
+impl Observer for &JobGroup {
     fn report(&mut self, progress: Progress) {
         if matches!(progress, Progress::Round(_)) {
             self.rounds.fetch_add(1, Relaxed);
         } else if let Progress::Ready(ready) = progress {
-            let mut largest = self.ready.lock().unwrap_or_else(PoisonError::into_inner);
-            *largest = largest.take().into_iter().chain([ready]).max_by_key(|ready| ready.predicted_bytes);
+            let mut largest_plan = self.ready.lock().unwrap_or_else(PoisonError::into_inner);
+            *largest_plan = largest_plan.take().into_iter().chain([ready]).max_by_key(|ready| ready.predicted_bytes);
         }
     }
 
@@ -272,28 +283,35 @@ mod tests {
 
     fn assert_pool_matches_one_cpu_session(device: DeviceChoice) {
         let mut draft = Draft::from_source("demo:penguins".as_ref()).unwrap();
-        ["data.target=species", "model.rounds=5", "model.final_seeds=4"].iter().for_each(|it| draft.set(it).unwrap());
+        ["data.target=species", "model.rounds=5", "model.final_seeds=4"]
+            .iter()
+            .for_each(|setting| draft.set(setting).unwrap());
         let mut config = draft.finish().unwrap();
         let rows = UnsplitRows::read(&config, &mut |_| Ok(())).unwrap();
         resolve_tree_defaults(&rows.last_fold().unwrap(), &mut config);
 
         let train = |device: DeviceChoice, count: usize| {
-            Folds::with_plan(&rows, &Session::open(device).unwrap(), PoolPlan { count, bytes: 1 << 30 }, |folds| {
-                // The later configs reuse the trainers' bins and spare allocations.
-                [(4, 0), (0, 7), (2, 0)].map(|(max_depth, max_leaves)| {
-                    let mut config = config.clone();
-                    (config.model.max_depth, config.model.max_leaves) = (max_depth, max_leaves);
-                    let validated = folds.validate(&config, None, &mut |_| {}, &mut SilentObserver).unwrap();
-                    let fitted = fit_final(folds, &config.for_final_fit(3), &mut SilentObserver).unwrap();
-                    (validated.folds, validated.held_out.margins, fitted.model.hash())
-                })
-            })
+            Folds::with_plan(
+                &rows,
+                &Session::open(device).unwrap(),
+                PoolPlan { count, bytes_per_trainer: 1 << 30 },
+                |folds| {
+                    // The later configs reuse the trainers' bins and spare allocations.
+                    [(4, 0), (0, 7), (2, 0)].map(|(max_depth, max_leaves)| {
+                        let mut config = config.clone();
+                        (config.model.max_depth, config.model.max_leaves) = (max_depth, max_leaves);
+                        let validation = folds.validate(&config, None, &mut |_| {}, &mut SilentObserver).unwrap();
+                        let final_fit = fit_final(folds, &config.for_final_fit(3), &mut SilentObserver).unwrap();
+                        (validation.folds, validation.held_out.margins, final_fit.model.hash())
+                    })
+                },
+            )
         };
         assert_eq!(train(device, 4), train(DeviceChoice::Cpu, 1));
     }
 
     #[test]
-    fn pool_on_the_cpu() {
+    fn a_cpu_pool_trains_the_same_models_as_one_session() {
         assert_pool_matches_one_cpu_session(DeviceChoice::Cpu);
     }
 

@@ -64,7 +64,7 @@ pub fn reference_score(
     }
     let rows = UnsplitRows::read(&config, &mut |_| stop.check())?;
     resolve_tree_defaults(&rows.last_fold()?, &mut config);
-    let plan = PoolPlan::after(leader, rows.column_count(), session, &config, rows.folds())?;
+    let plan = PoolPlan::sized_like(leader, rows.column_count(), session, &config, rows.folds())?;
     let validated = Folds::with_plan(&rows, session, plan, |folds| {
         folds.validate(&config, None, &mut |_| {}, &mut StopOnlyObserver(stop))
     })?;

@@ -79,8 +79,9 @@ impl Trainer<'_> {
         let Some(config) = rest.first().map(|task| &task.trial.config) else { return Ok(runs) };
         let queue = &TaskQueue::new(rest);
         let sizing_run = sizing_run.or(runs.first().filter(|run| run.status == Status::Finished));
-        let plan =
-            sizing_run.zip(columns).map(|(run, columns)| PoolPlan::after(run, columns, session, config, rest.len()));
+        let plan = sizing_run
+            .zip(columns)
+            .map(|(run, columns)| PoolPlan::sized_like(run, columns, session, config, rest.len()));
         let Some(plan) = plan.transpose()?.filter(|plan| plan.count > 1 && rest.len() > 1) else {
             runs.extend(self.train_queued(queue, session, prepared, watcher)?);
             return Ok(runs);

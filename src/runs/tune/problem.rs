@@ -270,7 +270,7 @@ impl Problem for TableProblem<'_> {
         let limit = self.first_fold_limit.filter(|_| !is_defaults);
         let first = match trained.flatten() {
             Some(grown) => grown,
-            None => match folds.grow_last(&config.tree_params(), &mut TrialObserver::new(cancel, limit)) {
+            None => match folds.train_last_fold(&config.tree_params(), &mut TrialObserver::new(cancel, limit)) {
                 Err(Error::Interrupted) if !cancel.load(Relaxed) => {
                     return Ok(Measurement { outcome: TrialOutcome::Slow, first_score: None, score: None, rounds: 0 });
                 }

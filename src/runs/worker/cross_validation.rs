@@ -80,7 +80,7 @@ impl Stages<'_> {
             let mut data = FinalStageData::default();
             let (config, first) = &group[0];
             let rows = data.rows(store, first, config, &mut |_| stop.check())?;
-            let plan = PoolPlan::after(first, rows.column_count(), session, config, group.len() * rows.folds())?;
+            let plan = PoolPlan::sized_like(first, rows.column_count(), session, config, group.len() * rows.folds())?;
             if plan.count > 1 {
                 TrainerPool::run(rows, session, plan, |pool| cross_validate_together(store, stop, pool, group))?;
                 continue;

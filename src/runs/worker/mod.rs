@@ -333,7 +333,7 @@ impl<'a> Worker<'a> {
     fn acquire_device(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<DeviceLease> {
         let Self { store, record, stop, queue_position, .. } = self;
         let id = record.id.clone();
-        let request = match record.device_to_follow(config) {
+        let request = match record.device_to_reuse(config) {
             Some((original, device)) => Request::following(&id, *queue_position, original, device),
             None => Request::new(&id, *queue_position, config.device),
         };

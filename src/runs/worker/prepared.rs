@@ -233,7 +233,7 @@ impl FinalData<'_> {
         let trained = match self {
             Self::Table(rows) => {
                 let plan =
-                    PoolPlan::after(run, rows.column_count(), session, config, config.model.final_seeds as usize)?;
+                    PoolPlan::sized_like(run, rows.column_count(), session, config, config.model.final_seeds as usize)?;
                 let fitted = Folds::with_plan(rows, session, plan, |folds| {
                     let fitted = fit_final(folds, config, &mut reporter);
                     peak_bytes = folds.take_peak_bytes();

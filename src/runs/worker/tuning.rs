@@ -104,7 +104,7 @@ impl Stages<'_> {
         }
         let fold_share = if session.is_gpu() { GPU_FOLD_SHARE } else { CPU_FOLD_SHARE };
         let max_trainers = fold_share * budget.time.unwrap_or(f64::INFINITY) / record.seconds.train.max(1e-6);
-        let plan = PoolPlan::after(record, fields.len(), session, &config, max_trainers as usize)?;
+        let plan = PoolPlan::sized_like(record, fields.len(), session, &config, max_trainers as usize)?;
         let rows = data.rows(store, record, &config, &mut |_| stop.check())?;
 
         let was_stopped = TrainerPool::run(rows, session, plan, |pool| -> Result<bool> {
@@ -161,7 +161,7 @@ impl Stages<'_> {
         let (store, session, stop) = (self.store, self.session, self.stop);
         store.save_record(record)?;
         let rows = data.rows(store, record, config, &mut |_| stop.check())?;
-        let plan = PoolPlan::after(record, rows.column_count(), session, config, usize::MAX)?;
+        let plan = PoolPlan::sized_like(record, rows.column_count(), session, config, usize::MAX)?;
         TrainerPool::run(rows, session, plan, |pool| {
             if record.metrics.valid.is_empty() {
                 self.fit_ensemble(pool, record, config)?;

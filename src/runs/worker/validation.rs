@@ -39,7 +39,7 @@ impl Stages<'_> {
         if record.planned_folds.is_some() {
             store.save_record(record)?;
             let rows = data.rows(store, record, config, &mut self.watch())?;
-            let plan = PoolPlan::after(record, rows.column_count(), session, config, rows.folds())?;
+            let plan = PoolPlan::sized_like(record, rows.column_count(), session, config, rows.folds())?;
             Folds::with_plan(rows, session, plan, |folds| self.cross_validate(record, config, folds))?;
         }
         record.warnings.extend(record.slight_gain());

@@ -60,7 +60,7 @@ pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Re
         ExportFormat::Model if store.is_recommender_model(run) => recommender_model(store, run, &destination)?,
         ExportFormat::Model => {
             let mut model = store.find_model(run)?;
-            warnings.extend(store.calibrate_if_possible(
+            warnings.extend(store.calibrate_intervals_if_possible(
                 store.find(run).ok().as_deref(),
                 &mut model,
                 &mut caller.watch(),

@@ -74,7 +74,7 @@ fn bounds_of(
     level: f64,
     caller: &dyn Caller,
 ) -> Result<Bounds> {
-    let warning = store.calibrate(Some(id), model, &mut caller.watch())?;
+    let warning = store.calibrate_intervals(Some(id), model, &mut caller.watch())?;
     warning.iter().for_each(|warning| caller.warn(warning));
     let (intervals, watch) = (calibration_of(model)?.at_level(level)?, &mut caller.watch());
     let mut source = rows.rows_in_data(store, id, watch);

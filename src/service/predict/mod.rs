@@ -123,7 +123,7 @@ pub fn predict_cached(
             model.threshold = Some(Threshold::at(threshold));
         }
         if request.interval.is_some() {
-            warnings.extend(store.calibrate(id.as_deref(), &mut model, &mut caller.watch())?);
+            warnings.extend(store.calibrate_intervals(id.as_deref(), &mut model, &mut caller.watch())?);
         }
         Ok(Predictor::new(model))
     })?;
