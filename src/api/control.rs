@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::data::Tick;
 use crate::engine::progress;
 use crate::runs::{Record, Watcher, summary};
-use crate::service::{Caller, WriteProgress};
+use crate::service::{FrontEnd, WriteProgress};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
@@ -92,7 +92,7 @@ impl Control {
     }
 }
 
-impl Caller for Control {
+impl FrontEnd for Control {
     fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
         let control = self.clone();
         Box::new(move |tick| control.step(tick.step.label(), tick.done, tick.of))

@@ -13,7 +13,7 @@ use crate::engine::backend::Session;
 use crate::engine::trees::drift::Drift;
 use crate::engine::trees::{self, Predictor};
 use crate::runs::{self, Scores};
-use crate::service::Caller;
+use crate::service::FrontEnd;
 use crate::service::predict::{PredictedBatch, fastest_device, predict_batches};
 use crate::support::error::{self, Error};
 use crate::support::files;

@@ -17,7 +17,7 @@ use crate::service::evaluate_log::evaluate_log;
 use crate::service::explain::{EvaluationRows, ExplainRequest, explain};
 use crate::service::export::{ExportFormat, ExportRequest, export};
 use crate::service::predict::{HeldOutRequest, PredictRequest, PredictorCache, predict_cached, predict_held_out};
-use crate::service::recommend::{Audience, DEFAULT_LIST_LENGTH, RecommendRequest, recommend};
+use crate::service::recommend::{DEFAULT_LIST_LENGTH, Recipients, RecommendRequest, recommend};
 use crate::service::similar::{SimilarRequest, similar};
 use crate::service::train::TrainRequest;
 use crate::service::{MemoryOutput, Output};
@@ -167,14 +167,14 @@ impl Run {
 
     /// The best items for some users, for a basket, or for every user.
     pub fn recommend(&self, options: &RecommendOptions, control: &Control) -> Result<Table, Error> {
-        let audience = match (&options.users, &options.basket) {
+        let recipients = match (&options.users, &options.basket) {
             (Some(users), Some(items)) => match &users[..] {
-                [user] => Audience::UserWithBasket(user.clone(), items.clone()),
+                [user] => Recipients::UserWithBasket(user.clone(), items.clone()),
                 _ => return Err(Error::input("a basket is added to one user's items. Give one user, or none")),
             },
-            (Some(users), None) => Audience::Users(users.clone()),
-            (None, Some(items)) => Audience::Basket(items.clone()),
-            (None, None) => Audience::AllUsers,
+            (Some(users), None) => Recipients::Users(users.clone()),
+            (None, Some(items)) => Recipients::Basket(items.clone()),
+            (None, None) => Recipients::AllUsers,
         };
         let k = checked_length(options.k.unwrap_or(DEFAULT_LIST_LENGTH))?;
         let device = parse_device(options.device.as_deref())?;
@@ -185,7 +185,7 @@ impl Run {
                 only: options.only.clone(),
                 exclude: options.exclude.clone(),
                 device,
-                ..RecommendRequest::new(self.reference.clone(), audience, output)
+                ..RecommendRequest::new(self.reference.clone(), recipients, output)
             };
             recommend(&self.store.inner, &request, control)
         })
@@ -219,7 +219,7 @@ impl Run {
         control: &Control,
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<Self, Error> {
-        let request = TrainRequest::Replay { id: &self.stored_id()?, device: None, moved: &[] };
+        let request = TrainRequest::Replay { id: &self.stored_id()?, device: None, path_overrides: &[] };
         Ok(self.store.run_request(request, control, &mut on_round)?.holding(&self.tables))
     }
 

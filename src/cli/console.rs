@@ -12,14 +12,14 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::progress_bar::{Bar, reading_progress_bar};
 use super::{Context, output};
 use crate::data::Tick;
-use crate::service::{Caller, Output, StdoutKind, WriteProgress, WrittenTable};
+use crate::service::{FrontEnd, Output, StdoutKind, WriteProgress, WrittenTable};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::Warning;
 
 pub struct Console;
 
-impl Caller for Console {
+impl FrontEnd for Console {
     fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
         Box::new(reading_progress_bar())
     }

@@ -10,7 +10,7 @@ use crate::data::{Binning, QueryCounts};
 use crate::engine::trees::explain::parse_share;
 use crate::engine::trees::explain::words::number;
 use crate::runs::{Evaluation, Record, TextTable, summary};
-use crate::service::evaluate::{EvaluateRequest, Evaluated, evaluate};
+use crate::service::evaluate::{EvaluateRequest, EvaluateResult, evaluate};
 use crate::support::error::Result;
 use crate::support::units;
 
@@ -78,7 +78,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if context.store()?.is_recommender_model(&request.run) {
         return super::evaluate_log::run(&request, context);
     }
-    let Evaluated { evaluation, record } = evaluate(&context.store()?, &request, &Console)?;
+    let EvaluateResult { evaluation, record } = evaluate(&context.store()?, &request, &Console)?;
     if context.json { output::print_json(&evaluation) } else { output::print(&report(&evaluation, record.as_ref())) }
 }
 

@@ -5,7 +5,7 @@ use super::{Context, output};
 use crate::data::Cell;
 use crate::runs::summary;
 use crate::service::evaluate::EvaluateRequest;
-use crate::service::evaluate_log::{Competitor, LogEvaluation, LogSegment, evaluate_log};
+use crate::service::evaluate_log::{LogEvaluation, LogSegment, ScoreComparison, evaluate_log};
 use crate::support::error::Result;
 use crate::support::{text, units};
 
@@ -26,7 +26,7 @@ fn report(evaluation: &LogEvaluation) -> String {
     };
     let pairs_text =
         format!("{} of {}{split_note}", units::count(overall.pairs), units::counted(overall.users, "user"));
-    let comparison_text = |other_model: &Competitor| {
+    let comparison_text = |other_model: &ScoreComparison| {
         let (metric, score) = other_model.metrics.0.first()?;
         let difference =
             other_model.paired.map(|paired| format!(". This model is {}", paired.to_text())).unwrap_or_default();

@@ -9,7 +9,7 @@ use strum::VariantArray;
 
 use super::console::{Console, output_to, report_table};
 use super::{Context, MODEL_HELP, output};
-use crate::service::export::{Artifact, ExportFormat, ExportRequest, Exported, export};
+use crate::service::export::{Artifact, ExportFormat, ExportRequest, ExportResult, export};
 use crate::service::export_job::ExportJob;
 use crate::support::error::Result;
 
@@ -51,7 +51,7 @@ impl ValueEnum for ExportFormat {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let request = ExportRequest { runs: args.runs, format: args.format, output: output_to(args.output, context) };
-    let Exported { id, artifact, warnings } = export(&context.store()?, &request, &Console)?;
+    let ExportResult { id, artifact, warnings } = export(&context.store()?, &request, &Console)?;
     let report = match artifact {
         Artifact::Document(document) => return output::print_document(&document),
         Artifact::Html(page) => return output::print(&page),

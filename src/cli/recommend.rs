@@ -8,7 +8,7 @@ use serde_json::json;
 use super::console::{Console, output_to, report_table};
 use super::{Context, MODEL_HELP};
 use crate::config::DeviceChoice;
-use crate::service::recommend::{Audience, DEFAULT_LIST_LENGTH, RecommendRequest, recommend};
+use crate::service::recommend::{DEFAULT_LIST_LENGTH, Recipients, RecommendRequest, recommend};
 use crate::support::error::{Error, Result};
 
 const EXAMPLES: &str = "\
@@ -62,14 +62,14 @@ pub fn parse_list_length(text: &str) -> Result<usize, &'static str> {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let audience = if args.all {
-        Audience::AllUsers
+    let recipients = if args.all {
+        Recipients::AllUsers
     } else if args.items.is_empty() {
-        Audience::Users(args.user)
+        Recipients::Users(args.user)
     } else {
         match &args.user[..] {
-            [] => Audience::Basket(args.items),
-            [user] => Audience::UserWithBasket(user.clone(), args.items),
+            [] => Recipients::Basket(args.items),
+            [user] => Recipients::UserWithBasket(user.clone(), args.items),
             _ => return Err(Error::input("--items adds a basket to one user. Give --user a single id")),
         }
     };
@@ -80,7 +80,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     };
     let request = RecommendRequest {
         run: args.run,
-        audience,
+        recipients,
         k: args.k,
         include_seen,
         only: args.only,

@@ -28,11 +28,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let (path, device, moved) = (Path::new(&args.run), args.device, &args.set[..]);
+    let (path, device, path_overrides) = (Path::new(&args.run), args.device, &args.set[..]);
     let id = if is_config_file(path) { None } else { Some(context.store()?.find(&args.run)?) };
     let replay = match &id {
-        Some(id) => TrainRequest::Replay { id, device, moved },
-        None => TrainRequest::ReplayConfig { path, device, moved },
+        Some(id) => TrainRequest::Replay { id, device, path_overrides },
+        None => TrainRequest::ReplayConfig { path, device, path_overrides },
     };
     match train::train_in_foreground(replay, context)?.is_reproduced() {
         Some(true) => Ok(ExitCode::SUCCESS),

@@ -54,12 +54,15 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let goal = goal.or(args.cost).or(args.f1.then_some(Goal::F1));
     let request =
         ThresholdRequest { run: args.run, goal, value: args.value, clear: args.clear, rows: args.rows.into() };
-    let ThresholdResult { id, model, threshold, ranking, facts, warnings } =
+    let ThresholdResult { id, model, threshold, ranking, sample_summary, warnings } =
         threshold(&context.store()?, &request, &Console)?;
     if context.json {
         let threshold = threshold_json(&model, threshold, ranking.as_ref());
-        return output::print_json(&json!({ "id": id, "sample": facts, "threshold": threshold, "warnings": warnings }));
+        return output::print_json(
+            &json!({ "id": id, "sample": sample_summary, "threshold": threshold, "warnings": warnings }),
+        );
     }
-    let sample_note = facts.map(|facts| format!("\nOn {}.", facts.describe())).unwrap_or_default();
+    let sample_note =
+        sample_summary.map(|sample_summary| format!("\nOn {}.", sample_summary.describe())).unwrap_or_default();
     output::print(&(threshold_text(&model, threshold, ranking.as_ref()) + &sample_note))
 }

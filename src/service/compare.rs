@@ -1,6 +1,6 @@
 //! Compares runs: whether one is better than another, their scores, time and memory, and the settings that differ.
 
-use super::Caller;
+use super::FrontEnd;
 use crate::config::Metric;
 use crate::engine::metrics;
 use crate::runs::{Comparison, OutsidePredictions, Store, compare_model_file};
@@ -10,7 +10,7 @@ use crate::support::error::{Error, Result};
 pub struct CompareRequest {
     /// Runs and model files, as the user named them. The others are measured against the first run.
     pub runs: Vec<String>,
-    /// The metric of the differences. `None` is the first run's first metric.
+    /// The metric in which the runs are compared. `None` is the first run's first metric.
     pub metric: Option<String>,
     /// Predictions from elsewhere, which are also measured against the first run.
     pub outside: Option<OutsidePredictions>,
@@ -18,43 +18,43 @@ pub struct CompareRequest {
     pub roles: Vec<String>,
 }
 
-pub fn compare(store: &Store, request: &CompareRequest, caller: &dyn Caller) -> Result<Comparison> {
-    let (files, runs): (Vec<_>, Vec<_>) = request.runs.iter().partition(|name| store.is_model_file(name));
+pub fn compare(store: &Store, request: &CompareRequest, front_end: &dyn FrontEnd) -> Result<Comparison> {
+    let (model_files, runs): (Vec<_>, Vec<_>) = request.runs.iter().partition(|name| store.is_model_file(name));
     let ids = runs.into_iter().map(|run| store.find(run).map(String::from)).collect::<Result<Vec<_>>>()?;
-    if let ([], [first, ..]) = (&ids[..], &files[..]) {
+    if let ([], [first_file, ..]) = (&ids[..], &model_files[..]) {
         return Err(Error::input(format!(
-            "model files are compared on a run's held-out rows. Name a run too, or use: hothouse evaluate {first} DATA \
-             --against FILE"
+            "model files are compared on a run's held-out rows. Name a run too, or use: hothouse evaluate \
+             {first_file} DATA --against FILE"
         )));
     }
     if request.runs.len() + usize::from(request.outside.is_some()) < 2 {
         return Err(Error::input("there is nothing to compare with. Name a second run, or give --column"));
     }
-    if files.is_empty() && !request.roles.is_empty() {
+    if model_files.is_empty() && !request.roles.is_empty() {
         return Err(Error::input(
             "--set applies only to a model file from XGBoost or LightGBM. Name one, or remove --set",
         ));
     }
-    let first = store.record(&ids[0])?;
+    let first_run = store.record(&ids[0])?;
     let metric = match Metric::parse_list(request.metric.as_deref().unwrap_or_default())?[..] {
         [] => None,
         [metric] => Some(metric),
         _ => return Err(Error::input("--metric takes one name")),
     };
-    if let Some((metric, objective)) = metric.zip(first.objective).filter(|_| first.kind.has_trees()) {
+    if let Some((metric, objective)) = metric.zip(first_run.objective).filter(|_| first_run.kind.has_trees()) {
         metrics::resolve_for_evaluation(&[metric], objective)?;
     }
     let mut comparison = Comparison::load_for(store, &ids, metric)?;
-    let metric = metric.or(first.primary_score().map(|(metric, _)| metric));
-    let metric = || metric.ok_or_else(|| Error::input(format!("run {} has no score to compare with", first.id)));
-    for file in files {
+    let metric = metric.or(first_run.primary_score().map(|(metric, _)| metric));
+    let metric = || metric.ok_or_else(|| Error::input(format!("run {} has no score to compare with", first_run.id)));
+    for file in model_files {
         let (difference, warnings) =
-            compare_model_file(store, &first.id, file, &request.roles, metric()?, &mut caller.watch())?;
+            compare_model_file(store, &first_run.id, file, &request.roles, metric()?, &mut front_end.watch())?;
         comparison.differences.push(difference);
         comparison.warnings.extend(warnings);
     }
     if let Some(outside) = &request.outside {
-        comparison.differences.push(outside.compare_with(store, &first.id, metric()?, &mut caller.watch())?);
+        comparison.differences.push(outside.compare_with(store, &first_run.id, metric()?, &mut front_end.watch())?);
     }
     Ok(comparison)
 }

@@ -1,4 +1,4 @@
-//! Where an operation's data goes: a file that appears whole or not at all, or else stdout.
+//! Writes an operation's data to a file, atomically, or else to standard output or to memory.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Caller, WriteProgress};
+use super::{FrontEnd, WriteProgress};
 use crate::data::{self, Batch, Field, Format, Table};
 use crate::runs::{self, EntryId, Store};
 use crate::support::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::support::overwrite::FileKind;
 pub enum Output {
     File(PathBuf),
     Stdout(StdoutKind),
-    /// A table goes there as an Arrow IPC file.
+    /// A buffer, to which a table is written in Arrow's IPC format.
     Memory(MemoryOutput),
 }
 
@@ -55,26 +55,32 @@ pub struct WrittenTable {
 /// An [`Output`] that is known not to overwrite the operation's inputs.
 pub(super) struct Destination<'a> {
     output: Output,
-    caller: &'a dyn Caller,
+    front_end: &'a dyn FrontEnd,
 }
 
 impl<'a> Destination<'a> {
-    /// Refuses a file that would take the place of `run`'s model, of its data or of one of `inputs`.
-    pub fn new(store: &Store, output: &Output, run: &str, inputs: &[&Path], caller: &'a dyn Caller) -> Result<Self> {
+    /// Refuses a file that would overwrite `run`'s model, its data or one of `inputs`.
+    pub fn new(
+        store: &Store,
+        output: &Output,
+        run: &str,
+        inputs: &[&Path],
+        front_end: &'a dyn FrontEnd,
+    ) -> Result<Self> {
         let Output::File(path) = output else {
-            return Ok(Self { output: output.clone(), caller });
+            return Ok(Self { output: output.clone(), front_end });
         };
         let path = files::expand_home(path);
         store.refuse_to_write_inside(&path)?;
         let id = store.find(run).map(EntryId::Run).or_else(|_| store.find_any(run));
         let mut inputs = inputs.iter().copied().chain(id.is_err().then_some(Path::new(run)));
         if inputs.any(|input| data::is_read_from(&files::expand_home(input), &path)) {
-            return Err(being_read(&path));
+            return Err(overwrites_input_error(&path));
         }
         if let Ok(id) = &id {
             runs::refuse_to_overwrite_data(store, id, &path)?;
         }
-        Ok(Self { output: Output::File(path), caller })
+        Ok(Self { output: Output::File(path), front_end })
     }
 
     pub fn output(&self) -> &Output {
@@ -89,7 +95,7 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// Whether progress may be shown while writing. On stdout, a bar would be drawn among the rows.
+    /// Whether progress may be shown while writing. On stdout, a progress bar would be drawn among the rows.
     pub fn shows_progress(&self) -> bool {
         !matches!(self.output, Output::Stdout(_))
     }
@@ -105,7 +111,7 @@ impl<'a> Destination<'a> {
             .and_then(|file| hasher.update_reader(file).map(drop))
             .map_err(|error| Error::io("read", path, &error))?;
         if hasher.finalize().to_string() == table.hash(&mut |_| Ok(()))? {
-            return Err(being_read(path));
+            return Err(overwrites_input_error(path));
         }
         Ok(())
     }
@@ -120,8 +126,8 @@ impl<'a> Destination<'a> {
         }
     }
 
-    /// `fill` wraps any error that is not from the output in an `io::Error`. A closed pipe is not an error. An
-    /// interrupt fails the next write to a file, so that no partial file is left behind.
+    /// Calls `fill` to write the data. It must wrap any error that is not from the output in an `io::Error`. A closed
+    /// pipe is not an error. An interrupt fails the next write to a file, so that no partial file is left behind.
     pub fn write(&self, kind: FileKind, fill: WriteContents) -> Result<()> {
         if let Output::Memory(memory) = &self.output {
             return memory.fill(fill);
@@ -130,14 +136,16 @@ impl<'a> Destination<'a> {
             let mut out = io::stdout().lock();
             return match fill(&mut out).and_then(|()| out.flush()) {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-                written => written.map_err(|error| files::unwrap_error(error, Path::new("to standard output"))),
+                write_result => {
+                    write_result.map_err(|error| files::unwrap_error(error, Path::new("to standard output")))
+                }
             };
         };
-        let interrupted = self.caller.interrupt_flag()?;
-        let written = files::write_output_with(path, kind, &mut |out| {
-            fill(&mut Interruptible { out, interrupted: &interrupted })
+        let interrupted = self.front_end.interrupt_flag()?;
+        let write_result = files::write_output_with(path, kind, &mut |out| {
+            fill(&mut InterruptibleWriter { out, interrupted: &interrupted })
         });
-        written.map_err(|error| if interrupted.load(Ordering::Relaxed) { Error::Interrupted } else { error })
+        write_result.map_err(|error| if interrupted.load(Ordering::Relaxed) { Error::Interrupted } else { error })
     }
 
     /// Writes a table, and reports progress if several batches go to a file.
@@ -148,16 +156,16 @@ impl<'a> Destination<'a> {
         mut batches: impl ExactSizeIterator<Item = Result<Batch>>,
     ) -> Result<WrittenTable> {
         let total_batches = batches.len() as u64;
-        let mut watch = (self.shows_progress() && total_batches > 1).then(|| self.caller.watch_writing());
+        let mut watch = (self.shows_progress() && total_batches > 1).then(|| self.front_end.watch_writing());
         let mut rows = 0;
         self.write(FileKind::Table, &mut |out| {
             let mut writer = data::table_writer(out, format, fields);
-            for (done, batch) in (1..).zip(&mut batches) {
+            for (batch_count, batch) in (1..).zip(&mut batches) {
                 let batch = batch.map_err(io::Error::other)?;
                 writer.write(&batch)?;
                 rows += batch.rows as u64;
                 if let Some(watch) = &mut watch {
-                    watch(WriteProgress { batches: done, total_batches, rows }).map_err(io::Error::other)?;
+                    watch(WriteProgress { batches: batch_count, total_batches, rows }).map_err(io::Error::other)?;
                 }
             }
             writer.finish()
@@ -170,16 +178,17 @@ impl<'a> Destination<'a> {
     }
 }
 
-fn being_read(path: &Path) -> Error {
+fn overwrites_input_error(path: &Path) -> Error {
     Error::input(format!("{} is the data being read. Write to another file", path.display()))
 }
 
-struct Interruptible<'a> {
+/// Fails every write once `interrupted` is set.
+struct InterruptibleWriter<'a> {
     out: &'a mut dyn Write,
     interrupted: &'a AtomicBool,
 }
 
-impl Write for Interruptible<'_> {
+impl Write for InterruptibleWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.interrupted.load(Ordering::Relaxed) {
             return Err(io::Error::other(Error::Interrupted));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Caller;
+use super::FrontEnd;
 use crate::config::Metric;
 use crate::data::{Binning, ReadOptions, Watch};
 use crate::engine::metrics;
@@ -22,6 +22,7 @@ pub struct EvaluateRequest {
     pub test: bool,
     /// A column whose values divide the rows into segments.
     pub by: Option<String>,
+    /// How a numeric `by` column is divided into segments.
     pub binning: Binning,
     /// Another run or model file, to score on the same rows.
     pub against: Option<String>,
@@ -29,20 +30,20 @@ pub struct EvaluateRequest {
     pub lists: Option<PathBuf>,
     /// Metric names with commas between them. `None` uses the run's.
     pub metrics: Option<String>,
-    /// The level of the prediction intervals to check. `None` checks the usual level, if the model can have it.
+    /// The level of the prediction intervals to check. `None` checks the default level, if the model has intervals.
     pub interval: Option<f64>,
     /// `KEY=VALUE` settings for reading the table.
     pub read_overrides: Vec<String>,
 }
 
-pub struct Evaluated {
+pub struct EvaluateResult {
     /// The scores and the warnings.
     pub evaluation: Evaluation,
     /// `None` for a model file.
     pub record: Option<Record>,
 }
 
-pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -> Result<Evaluated> {
+pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontEnd) -> Result<EvaluateResult> {
     let _span = tracing::info_span!("evaluate").entered();
     if request.lists.is_some() {
         return Err(Error::input("--lists is for a recommender. For trees, use: hothouse compare RUN --column COL"));
@@ -56,7 +57,7 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -
     };
     metrics::resolve_for_evaluation(&metrics, model.target().objective)?;
 
-    let watch = &mut caller.watch();
+    let watch = &mut front_end.watch();
     let id = record.as_ref().map(|record| record.id.as_str());
     let calibration_warning = match request.interval {
         Some(_) => store.calibrate_intervals(id, &mut model, watch)?,
@@ -72,7 +73,7 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -
             (model, other)
         }
     };
-    // The roles are for whichever model is imported, so neither reads the table with them.
+    // Settings such as `data.offset` are for whichever model is imported, and are not settings for reading the table.
     let mut read_overrides = model.non_role_settings(&request.read_overrides);
     if let Some(other) = &other_model {
         read_overrides = other.non_role_settings(&read_overrides);
@@ -80,7 +81,7 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -
     let mut rows = predict_rows(store, request, &read_overrides, (&request.run, &model), watch)?;
     match rows.add_intervals(request.interval.unwrap_or(DEFAULT_LEVEL), watch) {
         Err(Error::Input(_)) if request.interval.is_none() => {}
-        added => added?,
+        result => result?,
     }
     let other = other_name.zip(other_model.as_ref());
     let other_rows = other.map(|other| predict_rows(store, request, &read_overrides, other, watch)).transpose()?;
@@ -98,7 +99,7 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -
         evaluation.warnings.extend(model.missing_offset_warning(other.target()));
         evaluation.warnings.extend(other.missing_offset_warning(model.target()));
     }
-    Ok(Evaluated { evaluation, record })
+    Ok(EvaluateResult { evaluation, record })
 }
 
 /// The predictions of the run or model file called `name`, for the rows that `request` asks for.
@@ -112,8 +113,9 @@ fn predict_rows<'a>(
     let id = store.find(name).ok();
     let run = id.as_deref().map(|id| (store, id));
     let Some(input) = request.data.as_deref().map(files::expand_home) else {
-        let no_rows = || Error::input(format!("{name} is a model file, which has no held-out rows. Give it a table"));
-        return PredictedRows::held_out(model, run.ok_or_else(no_rows)?, request.test, watch);
+        let no_rows_error =
+            || Error::input(format!("{name} is a model file, which has no held-out rows. Give it a table"));
+        return PredictedRows::held_out(model, run.ok_or_else(no_rows_error)?, request.test, watch);
     };
     let settings = store.read_settings_for(id.as_deref(), model, &input).with(read_overrides)?;
     let options = ReadOptions { settings, ..ReadOptions::default() };

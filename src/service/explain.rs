@@ -1,9 +1,9 @@
-//! Explains boosted trees: feature importance, feature effects, and where the model errs.
+//! Explains boosted trees: feature importance, feature effects, and where the model is wrong.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Caller;
+use super::FrontEnd;
 use crate::data::{self, Labelled, ReadOptions, Watch};
 use crate::engine::metrics;
 use crate::engine::trees::Model;
@@ -19,11 +19,11 @@ use crate::support::warning::{Warning, WarningKind};
 pub struct ExplainRequest {
     /// A run or a model file, as the user named it.
     pub run: String,
-    /// The features whose effects are wanted.
+    /// The features whose effects should be shown.
     pub features: Vec<String>,
     /// If `features` is empty, this many are taken in order of gain.
     pub default_feature_count: usize,
-    /// The class whose score the effects are on. `None` is the first.
+    /// The class for whose margin the effects are computed. `None` is the first class.
     pub class: Option<String>,
     pub rows: EvaluationRows,
 }
@@ -31,24 +31,27 @@ pub struct ExplainRequest {
 pub struct Explanation {
     pub id: Option<RunId>,
     pub model: Arc<Model>,
+    /// The total gain of each feature that the trees use.
     pub gains: Vec<Gain>,
     /// The features whose effects are shown.
-    pub shown: Vec<Gain>,
+    pub shown_features: Vec<Gain>,
     /// `None` if there are no rows to evaluate on.
     pub findings: Option<Findings>,
     pub warnings: Vec<Warning>,
 }
 
+/// The parts of an explanation that need labelled rows.
 pub struct Findings {
-    pub facts: SampleSummary,
+    pub sample_summary: SampleSummary,
     pub diagnostics: Diagnostics,
     pub effects: Effects,
-    /// For each of the features that are shown.
+    /// One curve for each of [`Explanation::shown_features`].
     pub partial_dependence: Vec<Vec<DependencePoint>>,
+    /// The permutation importance of the features.
     pub permutation: Permutation,
 }
 
-/// The labelled rows on which a model is studied.
+/// The labelled rows on which a model is evaluated.
 pub struct EvaluationRows {
     /// `None` uses the run's validation rows.
     pub data: Option<PathBuf>,
@@ -64,9 +67,9 @@ impl EvaluationRows {
         store: &Store,
         id: Option<&str>,
         model: &Arc<Model>,
-        caller: &dyn Caller,
+        front_end: &dyn FrontEnd,
     ) -> Result<(Option<Study>, Vec<Warning>)> {
-        let watch = &mut caller.watch();
+        let watch = &mut front_end.watch();
         let Some(path) = self.data.as_deref().map(files::expand_home) else {
             return match id.map(|id| runs::study(store, id, model.clone(), watch)) {
                 Some(Ok((study, warnings))) => Ok((Some(study), warnings)),
@@ -91,15 +94,16 @@ impl EvaluationRows {
             store.read_settings_for(id, model, &path).with(&model.non_role_settings(&self.read_overrides))?;
         let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
-        let mut file = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
+        let mut labelled_rows = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
         if let Some(id) = id.map(str::to_owned).or_else(|| store.find_run_with_model(model).map(String::from)) {
-            let overlap = runs::trained_rows(store, &id, model, &mut file, watch)?;
+            let overlap = runs::trained_rows(store, &id, model, &mut labelled_rows, watch)?;
             let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
-            let left_out = overlap.check(&path.display().to_string(), file.outcomes.targets.len(), advice)?;
-            file.warnings.extend(left_out);
-            file.leave_out(&overlap.rows);
+            let overlap_warning =
+                overlap.check(&path.display().to_string(), labelled_rows.outcomes.targets.len(), advice)?;
+            labelled_rows.warnings.extend(overlap_warning);
+            labelled_rows.leave_out(&overlap.rows);
         }
-        Ok((Some(Study::of_file(model.clone(), &mut file, metric, watch)?), file.warnings))
+        Ok((Some(Study::of_file(model.clone(), &mut labelled_rows, metric, watch)?), labelled_rows.warnings))
     }
 }
 
@@ -112,7 +116,7 @@ pub fn study_run(store: &Store, id: &str, watch: Watch) -> Result<(Study, Vec<Wa
 }
 
 /// The output whose margin `--class` asks for.
-pub(super) fn output_of(model: &Model, class: &str) -> Result<usize> {
+pub(super) fn output_of_class(model: &Model, class: &str) -> Result<usize> {
     if model.task() != Task::Multiclass {
         return Err(Error::input(
             "--class is for the softmax objective, and this model has just one margin. Leave it out",
@@ -123,7 +127,7 @@ pub(super) fn output_of(model: &Model, class: &str) -> Result<usize> {
         .map_err(|hint| Error::input(format!("the model has no class {}. {hint}", quote(class))))
 }
 
-fn gain_of(model: &Model, gains: &[Gain], feature: &str) -> Result<Gain> {
+fn gain_of_feature(model: &Model, gains: &[Gain], feature: &str) -> Result<Gain> {
     let fields = model.fields();
     let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
     let position = data::position_of(feature, &names);
@@ -133,33 +137,34 @@ fn gain_of(model: &Model, gains: &[Gain], feature: &str) -> Result<Gain> {
     gain.ok_or_else(|| Error::input(format!("no tree splits on {}, so it has no effect", quote(name))))
 }
 
-pub fn explain(store: &Store, request: &ExplainRequest, caller: &dyn Caller) -> Result<Explanation> {
+pub fn explain(store: &Store, request: &ExplainRequest, front_end: &dyn FrontEnd) -> Result<Explanation> {
     let _span = tracing::info_span!("explain").entered();
     let (id, model) = (
         store.find(&request.run).ok(),
         Arc::new(store.find_model(&request.run)?.with_roles(&request.rows.read_overrides)?),
     );
     let gains = by_gain(&model);
-    let output = request.class.as_ref().map_or(Ok(0), |class| output_of(&model, class))?;
-    let shown: Vec<Gain> = match request.features.is_empty() {
-        true => gains.iter().take(request.default_feature_count).cloned().collect(),
-        false => request.features.iter().map(|feature| gain_of(&model, &gains, feature)).collect::<Result<_>>()?,
+    let output = request.class.as_ref().map_or(Ok(0), |class| output_of_class(&model, class))?;
+    let shown_features: Vec<Gain> = if request.features.is_empty() {
+        gains.iter().take(request.default_feature_count).cloned().collect()
+    } else {
+        request.features.iter().map(|feature| gain_of_feature(&model, &gains, feature)).collect::<Result<_>>()?
     };
-    let (study, mut warnings) = request.rows.study(store, id.as_deref(), &model, caller)?;
+    let (study, mut warnings) = request.rows.study(store, id.as_deref(), &model, front_end)?;
     warnings.extend(id.as_ref().and_then(|id| store.stale_threshold_warning(id)));
     for warning in &warnings {
-        caller.warn(warning);
+        front_end.warn(warning);
     }
-    let find = |study: Study| -> Result<_> {
-        let permutation = study.permutation(&mut caller.watch())?;
+    let compute_findings = |study: Study| -> Result<_> {
+        let permutation = study.permutation(&mut front_end.watch())?;
         let dependence = |gain: &Gain| study.partial_dependence(gain.column, output);
         Ok(Findings {
-            facts: study.summary(),
+            sample_summary: study.summary(),
             diagnostics: study.diagnostics(),
             effects: study.effects(output),
-            partial_dependence: shown.iter().map(dependence).collect::<Result<_>>()?,
+            partial_dependence: shown_features.iter().map(dependence).collect::<Result<_>>()?,
             permutation,
         })
     };
-    Ok(Explanation { findings: study.map(find).transpose()?, id, model, gains, shown, warnings })
+    Ok(Explanation { findings: study.map(compute_findings).transpose()?, id, model, gains, shown_features, warnings })
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::Caller;
-use super::explain::{EvaluationRows, output_of};
+use super::FrontEnd;
+use super::explain::{EvaluationRows, output_of_class};
 use crate::data::{Batch, Cell, Field, ReadOptions, Selection, Step, Table, Values, Watch};
 use crate::engine::trees::explain::words::{brief, percent};
 use crate::engine::trees::explain::{Explainer, Reason, Task};
@@ -16,7 +16,7 @@ use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 use crate::support::{files, units};
 
-pub struct RowRequest {
+pub struct ExplainRowRequest {
     /// A run or a model file, as the user named it.
     pub run: String,
     /// The row's number in its file, from 1, not counting a header.
@@ -41,12 +41,13 @@ pub struct RowExplanation {
     /// The run's stored prediction for this row, from a model that did not learn from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_out: Option<RowPrediction>,
-    /// What `base`, `margin` and the contributions are measured in.
+    /// The scale of `base`, `margin` and the contributions, such as the log-odds of a class.
     pub on: String,
+    /// SHAP's base value: the expected margin.
     pub base: f64,
     /// The base plus the contributions.
     pub margin: f64,
-    /// For each column that the trees use, the largest first.
+    /// The SHAP value of each column that the trees use, the largest first.
     pub contributions: Vec<Reason>,
     pub warnings: Vec<Warning>,
 }
@@ -54,7 +55,7 @@ pub struct RowExplanation {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct RowPrediction {
     pub prediction: Cell,
-    /// By class. Empty if the model predicts a number.
+    /// Each class's probability. Empty if the model predicts a number.
     #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
     pub probabilities: serde_json::Map<String, serde_json::Value>,
 }
@@ -73,16 +74,17 @@ impl RowPrediction {
     /// Such as `12.5`, or `yes (91.2 %)`.
     pub fn to_text(&self) -> String {
         let probability = self.probabilities.get(&self.prediction.to_string()).and_then(|value| value.as_f64());
-        brief(&self.prediction) + &probability.map(|share| format!(" ({})", percent(share))).unwrap_or_default()
+        brief(&self.prediction)
+            + &probability.map(|probability| format!(" ({})", percent(probability))).unwrap_or_default()
     }
 }
 
-pub fn explain_row(store: &Store, request: &RowRequest, caller: &dyn Caller) -> Result<RowExplanation> {
+pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn FrontEnd) -> Result<RowExplanation> {
     let model = store.find_model(&request.run)?.with_roles(&request.rows.read_overrides)?;
     let (id, predictor) = (store.find(&request.run).ok(), Predictor::new(model));
-    let (Predictor { model, forest }, watch) = (&predictor, &mut caller.watch());
-    let class = request.class.as_ref().map(|class| output_of(model, class)).transpose()?;
-    let path = path_of(store, id.as_deref(), request)?;
+    let (Predictor { model, forest }, watch) = (&predictor, &mut front_end.watch());
+    let class = request.class.as_ref().map(|class| output_of_class(model, class)).transpose()?;
+    let path = data_path(store, id.as_deref(), request)?;
     let options = ReadOptions {
         settings: store
             .read_settings_for(id.as_deref(), model, &path)
@@ -93,7 +95,7 @@ pub fn explain_row(store: &Store, request: &RowRequest, caller: &dyn Caller) -> 
     };
     let mut table = Table::open(&path, &model.recipe.read_options(options), watch)?;
     let mut selection = predictor.select(&mut table, &[], watch)?;
-    let inputs = selection.fields.len();
+    let input_count = selection.fields.len();
     if table.has_column(&model.target().name) {
         table.select_copy(&mut selection, &model.target().name)?;
     }
@@ -103,39 +105,41 @@ pub fn explain_row(store: &Store, request: &RowRequest, caller: &dyn Caller) -> 
     })?;
     let cell = |(values, field): (&Values, &Field)| Cell::of(values, 0, field.kind);
     let cells = Vec::from_iter(batch.columns.iter().zip(&selection.fields).map(cell));
-    batch.columns.truncate(inputs);
+    batch.columns.truncate(input_count);
 
     let predicted = predictor.predict(&batch, &mut &*forest)?;
     let output = match model.task() {
         Task::Multiclass => class.unwrap_or(model.choose_classes(&predicted.values)[0]),
         _ => 0,
     };
-    let mut terms = forest.inputs.attribute(Explainer::new(model, forest).contributions(&predicted.coded, &[output]));
-    let base = terms.pop().unwrap_or_default();
+    let mut shap_values =
+        forest.inputs.attribute(Explainer::new(model, forest).contributions(&predicted.coded, &[output]));
+    let base = shap_values.pop().unwrap_or_default();
     // After the features, the selection has an offset for each output, and then any exposure.
     let offsets = predicted.offsets.iter().flatten().enumerate();
-    terms.extend(offsets.map(|(position, &offset)| if position == output { offset } else { 0.0 }));
-    terms.extend(predicted.exposures.iter().flatten().map(|exposure| exposure.ln()));
-    let margin = base + terms.iter().sum::<f64>();
+    shap_values.extend(offsets.map(|(position, &offset)| if position == output { offset } else { 0.0 }));
+    shap_values.extend(predicted.exposures.iter().flatten().map(|exposure| exposure.ln()));
+    let margin = base + shap_values.iter().sum::<f64>();
     // An offset or the exposure may be a feature too.
     let mut reasons = IndexMap::<&str, Reason>::new();
-    for ((field, value), term) in selection.fields.iter().zip(&cells).zip(terms) {
+    for ((field, value), shap_value) in selection.fields.iter().zip(&cells).zip(shap_values) {
         let reason = || Reason { feature: field.name.clone(), value: value.clone(), contribution: 0.0 };
-        reasons.entry(&field.name).or_insert_with(reason).contribution += term;
+        reasons.entry(&field.name).or_insert_with(reason).contribution += shap_value;
     }
     let mut contributions = Vec::from_iter(reasons.into_values());
     contributions.sort_by(|one, other| other.contribution.abs().total_cmp(&one.contribution.abs()));
 
-    let unseen = selection.fields.iter().zip(&predicted.coded.unseen).filter(|(_, rows)| **rows > 0);
-    let warnings =
-        Vec::from_iter(selection.warnings.iter().cloned().chain(unseen.map(|(field, _)| field.unseen_warning(1))));
-    warnings.iter().for_each(|warning| caller.warn(warning));
-    let own_run = id.as_deref().filter(|_| request.rows.data.is_none());
-    let held_out = own_run.and_then(|id| held_out_prediction(store, id, request.row - 1));
+    let unseen_columns = selection.fields.iter().zip(&predicted.coded.unseen).filter(|(_, rows)| **rows > 0);
+    let warnings = Vec::from_iter(
+        selection.warnings.iter().cloned().chain(unseen_columns.map(|(field, _)| field.unseen_warning(1))),
+    );
+    warnings.iter().for_each(|warning| front_end.warn(warning));
+    let held_out_run = id.as_deref().filter(|_| request.rows.data.is_none());
+    let held_out = held_out_run.and_then(|id| held_out_prediction(store, id, request.row - 1));
     Ok(RowExplanation {
         file: path.display().to_string(),
         row: request.row,
-        actual: cells.get(inputs).cloned().unwrap_or(Cell::Missing),
+        actual: cells.get(input_count).cloned().unwrap_or(Cell::Missing),
         predicted: RowPrediction::new(model, &predicted.values),
         held_out: held_out.map(|values| RowPrediction::new(model, &values)),
         on: model.margin_name(output),
@@ -147,7 +151,7 @@ pub fn explain_row(store: &Store, request: &RowRequest, caller: &dyn Caller) -> 
     })
 }
 
-fn path_of(store: &Store, id: Option<&str>, request: &RowRequest) -> Result<PathBuf> {
+fn data_path(store: &Store, id: Option<&str>, request: &ExplainRowRequest) -> Result<PathBuf> {
     match (&request.rows.data, id) {
         (Some(path), _) => Ok(files::expand_home(path)),
         (None, Some(id)) => {
@@ -160,18 +164,18 @@ fn path_of(store: &Store, id: Option<&str>, request: &RowRequest) -> Result<Path
 
 /// A batch of the one row with this number, counted from 1. `None` if there is no such row.
 fn read_row(table: &Table, selection: &Selection, row: u64, watch: Watch) -> Result<Option<Batch>> {
-    let mut found = None;
-    let scanned = table.scan(selection, &mut |batch| {
+    let mut row_batch = None;
+    let scan_result = table.scan(selection, &mut |batch| {
         if !(batch.first_row + 1..=batch.first_row + batch.rows as u64).contains(&row) {
             return watch(Step::Predicting.at(batch.first_row, table.rows()));
         }
         let position = [(row - 1 - batch.first_row) as usize];
         let columns = batch.columns.iter().map(|values| values.gather(&position)).collect();
-        found = Some(Batch { first_row: row - 1, rows: 1, columns });
+        row_batch = Some(Batch { first_row: row - 1, rows: 1, columns });
         // An error is the only way to end a scan early.
         Err(Error::Interrupted)
     });
-    if found.is_some() { Ok(found) } else { scanned.map(|()| None) }
+    if row_batch.is_some() { Ok(row_batch) } else { scan_result.map(|()| None) }
 }
 
 /// `None` if the run did not hold out the row with this number, counted from 0, or its data may have changed.

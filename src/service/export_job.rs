@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::export::{Artifact, ExportFormat, ExportRequest, XgboostFiles, export};
 use super::predict::{PredictRequest, predict};
-use super::recommend::{Audience, RecommendRequest, recommend};
-use super::{Caller, Output};
+use super::recommend::{Recipients, RecommendRequest, recommend};
+use super::{FrontEnd, Output};
 use crate::runs::{Store, own_command};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
@@ -30,7 +30,7 @@ pub enum ExportJob {
         id: String,
         data: PathBuf,
     },
-    /// The default list for every user.
+    /// Recommendations for every user, with the default options.
     Recommendations {
         id: String,
     },
@@ -53,10 +53,10 @@ pub enum JobReply {
 impl ExportJob {
     /// Starts a worker that writes to `path`, and waits for it.
     pub fn run_in_worker(&self, store: &Store, path: &Path) -> Result<JobResult> {
-        let job = serde_json::to_string(self).map_err(cannot_export)?;
+        let job = serde_json::to_string(self).map_err(export_error)?;
         let mut command = own_command();
         command.arg(EXPORT_COMMAND).arg("--store").arg(store.root()).arg("--").arg(job).arg(path);
-        let output = command.stdin(Stdio::null()).output().map_err(cannot_export)?;
+        let output = command.stdin(Stdio::null()).output().map_err(export_error)?;
         match serde_json::from_slice(&output.stdout) {
             Ok(JobReply::Finished(result)) => Ok(result),
             Ok(JobReply::Failed { exit_code, message }) => Err(Error::from_exit_code(exit_code, message)),
@@ -68,19 +68,19 @@ impl ExportJob {
         }
     }
 
-    /// The worker's side of [`ExportJob::run_in_worker`].
-    pub fn serve(store: &Store, job_json: &str, path: PathBuf, caller: &dyn Caller) -> JobReply {
-        let job: Result<Self> = serde_json::from_str(job_json).map_err(cannot_export);
-        match job.and_then(|job| job.run(store, Output::File(path), caller)) {
+    /// Runs the job inside the worker that [`ExportJob::run_in_worker`] started.
+    pub fn serve(store: &Store, job_json: &str, path: PathBuf, front_end: &dyn FrontEnd) -> JobReply {
+        let job: Result<Self> = serde_json::from_str(job_json).map_err(export_error);
+        match job.and_then(|job| job.run(store, Output::File(path), front_end)) {
             Ok(result) => JobReply::Finished(result),
             Err(error) => JobReply::Failed { exit_code: error.exit_code(), message: error.to_string() },
         }
     }
 
-    fn run(self, store: &Store, output: Output, caller: &dyn Caller) -> Result<JobResult> {
+    fn run(self, store: &Store, output: Output, front_end: &dyn FrontEnd) -> Result<JobResult> {
         match self {
             Self::Runs { ids, format } => {
-                let exported = export(store, &ExportRequest { runs: ids, format, output }, caller)?;
+                let exported = export(store, &ExportRequest { runs: ids, format, output }, front_end)?;
                 let xgboost = match exported.artifact {
                     Artifact::Xgboost(files) => Some(files),
                     _ => None,
@@ -88,17 +88,18 @@ impl ExportJob {
                 Ok(JobResult { warnings: exported.warnings, xgboost })
             }
             Self::Predictions { id, data } => {
-                let predicted = predict(store, &PredictRequest::new(id, data, output), caller)?;
+                let predicted = predict(store, &PredictRequest::new(id, data, output), front_end)?;
                 Ok(JobResult { warnings: predicted.warnings, xgboost: None })
             }
             Self::Recommendations { id } => {
-                let recommended = recommend(store, &RecommendRequest::new(id, Audience::AllUsers, output), caller)?;
+                let recommended =
+                    recommend(store, &RecommendRequest::new(id, Recipients::AllUsers, output), front_end)?;
                 Ok(JobResult { warnings: recommended.diagnostics.warnings, xgboost: None })
             }
         }
     }
 }
 
-fn cannot_export(error: impl std::error::Error) -> Error {
+fn export_error(error: impl std::error::Error) -> Error {
     Error::other(format!("cannot export: {error}"))
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Caller;
+use super::FrontEnd;
 use crate::runs::{self, Record, Store};
 use crate::support::error::Result;
 use crate::support::files::expand_home;
@@ -15,13 +15,13 @@ pub struct ImportRequest {
     pub settings: Vec<String>,
 }
 
-pub fn import(store: &Store, request: &ImportRequest, caller: &dyn Caller) -> Result<Record> {
+pub fn import(store: &Store, request: &ImportRequest, front_end: &dyn FrontEnd) -> Result<Record> {
     let _span = tracing::info_span!("import").entered();
     runs::import(
         store,
         &expand_home(&request.model),
         &expand_home(&request.data),
         &request.settings,
-        &mut caller.watch(),
+        &mut front_end.watch(),
     )
 }

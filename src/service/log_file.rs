@@ -1,4 +1,4 @@
-//! Opens a file of users and items for a trained recommender, and finds its ids in the model.
+//! Opens an interaction log for a trained recommender, and finds its ids in the model.
 
 use std::path::Path;
 
@@ -12,29 +12,29 @@ use crate::support::error::Result;
 use crate::support::files;
 
 /// The config of the run that `reference` names. For a model file it has the defaults, with no columns.
-pub fn config_of(store: &Store, reference: &str, model: &StoredModel) -> Result<Config> {
+pub fn config_or_defaults(store: &Store, reference: &str, model: &StoredModel) -> Result<Config> {
     let feedback = if model.scalars().form == Form::ExplicitAls { Feedback::Explicit } else { Feedback::Implicit };
     store.find(reference).map_or_else(|_| Ok(Config::defaults(ModelKind::Als, feedback)), |id| store.config(&id))
 }
 
-/// Opens `path` as the run's data was read. `overrides` are `KEY=VALUE` settings for reading, or for naming the user,
-/// item and value columns and `data.min_rating`, which change `config`.
+/// Opens `path` with the run's settings for reading. `overrides` are `KEY=VALUE` settings for reading, or for naming
+/// the user, item and value columns and `data.min_rating`, which change `config`.
 pub fn open(path: &Path, config: &mut Config, overrides: &[String], watch: Watch) -> Result<Table> {
     let path = files::expand_home(path);
-    let keys = [LogRole::User.key(), LogRole::Item.key(), LogRole::Value.key(), "data.min_rating"];
-    let mut for_reading = Vec::new();
+    let config_keys = [LogRole::User.key(), LogRole::Item.key(), LogRole::Value.key(), "data.min_rating"];
+    let mut read_overrides = Vec::new();
     for assignment in overrides {
         let (key, text) = assignment.split_once('=').unwrap_or_default();
-        match Setting::find(key.trim()).filter(|setting| keys.contains(&setting.key)) {
+        match Setting::find(key.trim()).filter(|setting| config_keys.contains(&setting.key)) {
             Some(setting) => setting.set_text(config, text)?,
-            None => for_reading.push(assignment.clone()),
+            None => read_overrides.push(assignment.clone()),
         }
     }
-    let settings = config.clone().read_settings_for(&path).with(&for_reading)?;
+    let settings = config.clone().read_settings_for(&path).with(&read_overrides)?;
     Table::open(&path, &ReadOptions { settings, ..ReadOptions::default() }, watch)
 }
 
-/// The positions in a model of a file's distinct users and items.
+/// The position in a model of each of a file's distinct users and items. It is `None` if the model lacks the id.
 pub struct KnownIds {
     pub users: Vec<Option<u32>>,
     pub items: Vec<Option<u32>>,
@@ -50,7 +50,7 @@ impl KnownIds {
 
     /// The row's user and item in the model. `None` is an id that is missing or unknown.
     pub fn of_row(&self, rows: &LogRows, row: usize) -> (Option<u32>, Option<u32>) {
-        let find = |known: &[Option<u32>], id: u32| known.get(id as usize).copied().flatten();
+        let find = |positions: &[Option<u32>], id: u32| positions.get(id as usize).copied().flatten();
         (find(&self.users, rows.users[row]), find(&self.items, rows.items[row]))
     }
 }

@@ -1,9 +1,9 @@
 //! The operations that train and use models, each written once for every front end.
 //!
-//! An operation on a model takes the store, a request and a [`Caller`], and returns a typed result that carries its warnings. It
-//! prints no messages, and uses standard output only for data whose [`Output`] names no file.
+//! An operation on a model takes the store, a request and the front end that called it, and returns a typed result
+//! that carries its warnings. It prints no messages, and uses standard output only for data whose [`Output`] names no
+//! file.
 
-mod caller;
 pub mod compare;
 mod destination;
 pub mod evaluate;
@@ -12,6 +12,7 @@ pub mod explain;
 pub mod explain_row;
 pub mod export;
 pub mod export_job;
+mod front_end;
 pub mod import;
 mod log_file;
 pub mod predict;
@@ -22,5 +23,5 @@ pub mod threshold;
 pub mod train;
 pub mod tune;
 
-pub use caller::{Caller, WriteProgress};
 pub use destination::{MemoryOutput, Output, StdoutKind, WrittenTable};
+pub use front_end::{FrontEnd, WriteProgress};

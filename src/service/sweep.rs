@@ -6,7 +6,7 @@ use crate::support::error::{Error, Result};
 
 pub enum SweepRequest<'a> {
     New(&'a Config),
-    /// Continues the latest sweep of exactly this config if it was interrupted, and otherwise starts a new one.
+    /// Continues the most recent sweep of exactly this config if it was interrupted, and otherwise starts a new one.
     ResumeOrNew(&'a Config),
     /// A sweep's settings cannot change, so a `device` or any `changes` are refused.
     Resume {
@@ -31,8 +31,8 @@ pub fn create(store: &Store, request: SweepRequest) -> Result<NewSweep> {
     }
 }
 
-/// Starts the sweep in a worker, and returns once the worker is up. Whatever goes wrong after that shows in the sweep's
-/// record.
+/// Starts the sweep in a worker process, and returns once the worker has started. Any later failure is stored in the
+/// sweep's record.
 pub fn launch(store: &Store, request: SweepRequest) -> Result<Sweep> {
     create(store, request)?.detach()
 }

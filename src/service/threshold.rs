@@ -1,8 +1,8 @@
-//! Shows, chooses or clears the probability from which a run predicts its positive class.
+//! Shows, chooses or clears the probability at or above which a run predicts its positive class.
 
 use std::sync::Arc;
 
-use super::Caller;
+use super::FrontEnd;
 use super::explain::EvaluationRows;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{Errors, Goal, Ranking, SampleSummary, Task, Threshold};
@@ -16,7 +16,9 @@ pub struct ThresholdRequest {
     pub run: String,
     /// Chooses the threshold that meets this goal on `rows`.
     pub goal: Option<Goal>,
+    /// Sets the threshold to this probability.
     pub value: Option<f64>,
+    /// Removes the threshold.
     pub clear: bool,
     pub rows: EvaluationRows,
 }
@@ -26,20 +28,21 @@ pub struct ThresholdResult {
     pub model: Arc<Model>,
     /// The threshold that is now in force.
     pub threshold: Option<Threshold>,
-    /// `None` if there are no rows to evaluate on, as is `facts`.
+    /// The rows in order of probability, which gives the errors at any threshold. This and `sample_summary` are `None`
+    /// if there are no rows to evaluate on.
     pub ranking: Option<Ranking>,
-    pub facts: Option<SampleSummary>,
+    pub sample_summary: Option<SampleSummary>,
     pub warnings: Vec<Warning>,
 }
 
-pub fn threshold(store: &Store, request: &ThresholdRequest, caller: &dyn Caller) -> Result<ThresholdResult> {
+pub fn threshold(store: &Store, request: &ThresholdRequest, front_end: &dyn FrontEnd) -> Result<ThresholdResult> {
     let id = store.find_exact(&request.run)?;
     if request.clear {
         runs::set_threshold(store, &id, None)?;
     }
     let model = Arc::new(store.model(&id)?);
     refuse_unless_binary(&model)?;
-    let (study, mut warnings) = request.rows.study(store, Some(&id), &model, caller)?;
+    let (study, mut warnings) = request.rows.study(store, Some(&id), &model, front_end)?;
     let ranking = study.as_ref().and_then(|study| match study.diagnostics().errors {
         Errors::Binary(ranking) => Some(ranking),
         _ => None,
@@ -47,7 +50,7 @@ pub fn threshold(store: &Store, request: &ThresholdRequest, caller: &dyn Caller)
     if let Some(study) = study.as_ref().filter(|_| request.goal.is_some()) {
         study.summary().check_can_choose_threshold()?;
     }
-    let chosen = match (request.goal, &ranking) {
+    let new_threshold = match (request.goal, &ranking) {
         (Some(goal), Some(ranking)) => Some(ranking.choose(goal)?),
         (Some(_), None) => {
             return Err(Error::input(format!(
@@ -57,15 +60,15 @@ pub fn threshold(store: &Store, request: &ThresholdRequest, caller: &dyn Caller)
         }
         (None, _) => request.value.map(Threshold::at),
     };
-    if chosen.is_some() {
-        runs::set_threshold(store, &id, chosen)?;
+    if new_threshold.is_some() {
+        runs::set_threshold(store, &id, new_threshold)?;
     }
     warnings.extend(store.stale_threshold_warning(&id));
     for warning in &warnings {
-        caller.warn(warning);
+        front_end.warn(warning);
     }
-    let (threshold, facts) = (chosen.or(model.threshold), study.map(|study| study.summary()));
-    Ok(ThresholdResult { id, model, threshold, ranking, facts, warnings })
+    let (threshold, sample_summary) = (new_threshold.or(model.threshold), study.map(|study| study.summary()));
+    Ok(ThresholdResult { id, model, threshold, ranking, sample_summary, warnings })
 }
 
 pub(super) fn refuse_unless_binary(model: &Model) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::engine::backend::several_devices_error;
 use crate::runs::{self, NewRun, Record, RunId, Store};
 use crate::support::error::{Error, Result};
 
-/// A `device` of `None` keeps the stored run's.
+/// What to train. A `device` of `None` keeps the device of the stored run.
 pub enum TrainRequest<'a> {
     New(&'a Config),
     /// Searches within the config's `tune.time` or `tune.trials`, and builds an ensemble of the best trials.
@@ -17,13 +17,13 @@ pub enum TrainRequest<'a> {
         id: &'a RunId,
         device: Option<DeviceChoice>,
         /// `KEY=VALUE` settings that say where the data is now.
-        moved: &'a [String],
+        path_overrides: &'a [String],
     },
     /// As [`TrainRequest::Replay`], for the run that an exported config records.
     ReplayConfig {
         path: &'a Path,
         device: Option<DeviceChoice>,
-        moved: &'a [String],
+        path_overrides: &'a [String],
     },
     /// Continues a run, after applying the `KEY=VALUE` settings in `changes`.
     Resume {
@@ -43,26 +43,28 @@ pub fn create(store: &Store, request: TrainRequest) -> Result<NewRun> {
     match request {
         TrainRequest::New(config) => {
             if store.is_temporary() {
-                check_one_process(config)?;
+                require_single_process(config)?;
             }
             store.create(config)
         }
         TrainRequest::Tune(config) => runs::create_tuned_run(store, config),
-        TrainRequest::Replay { id, device, moved } => runs::create_replay(store, id, device, moved),
-        TrainRequest::ReplayConfig { path, device, moved } => runs::create_config_replay(store, path, device, moved),
+        TrainRequest::Replay { id, device, path_overrides } => runs::create_replay(store, id, device, path_overrides),
+        TrainRequest::ReplayConfig { path, device, path_overrides } => {
+            runs::create_config_replay(store, path, device, path_overrides)
+        }
         TrainRequest::Resume { id, device, changes } => runs::create_resume(store, id, device, changes),
         TrainRequest::Refit { id, device } => runs::create_refit(store, id, device),
     }
 }
 
-/// Starts the run in a worker, and returns once the worker is up. Whatever goes wrong after that, bad data included,
-/// shows in the run's record.
+/// Starts the run in a worker process, and returns once the worker has started. Any later failure, including bad data,
+/// is stored in the run's record.
 pub fn launch(store: &Store, request: TrainRequest) -> Result<Record> {
     create(store, request)?.detach()
 }
 
-/// Ranks are other processes, which cannot read the tables that a temporary store's runs refer to.
-fn check_one_process(config: &Config) -> Result<()> {
+/// MPI ranks are other processes, which cannot read the tables that a temporary store's runs refer to.
+fn require_single_process(config: &Config) -> Result<()> {
     if config.ranks.is_some_and(|ranks| ranks > 1) {
         return Err(Error::input("a run that is not stored trains on one device. Unset ranks, or train in a store"));
     }

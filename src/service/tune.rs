@@ -3,7 +3,7 @@
 use crate::config::{Config, Setting};
 use crate::support::error::Result;
 
-/// Gives `config` a budget in place of its own: a time such as `60s`, a number of trials, or both. With neither, the
+/// Replaces the tuning budget of `config`: a time such as `60s`, a number of trials, or both. With neither, the
 /// config's own budget stays. [`TrainRequest::Tune`](super::train::TrainRequest::Tune) then starts the search.
 pub fn with_budget(mut config: Config, time: Option<&str>, trials: Option<u32>) -> Result<Config> {
     if time.is_none() && trials.is_none() {

@@ -28,7 +28,7 @@ pub fn report(explanation: &Explanation) -> Value {
     let mut report = json!({
         "id": explanation.id,
         "objective": model.target().objective,
-        "sample": findings.map(|findings| findings.facts),
+        "sample": findings.map(|findings| findings.sample_summary),
         "importance": Vec::from_iter(explanation.gains.iter().map(importance)),
     });
     if model.task() == Task::Binary {
@@ -47,12 +47,12 @@ fn add_findings(explanation: &Explanation, findings: &Findings, report: &mut Val
     report["effects"] = json!({
         "on": model.margin_name(effects.output),
         "rows": effects.rows,
-        "features": Vec::from_iter(explanation.shown.iter().map(effect)),
+        "features": Vec::from_iter(explanation.shown_features.iter().map(effect)),
     });
     let dependence = |(gain, points): (&Gain, _)| json!({ "feature": gain.feature, "points": points });
     report["partial_dependence"] = json!({
         "of": model.prediction_name(effects.output),
-        "features": Vec::from_iter(explanation.shown.iter().zip(partial_dependence).map(dependence)),
+        "features": Vec::from_iter(explanation.shown_features.iter().zip(partial_dependence).map(dependence)),
     });
     match &diagnostics.errors {
         Errors::Binary(ranking) => {

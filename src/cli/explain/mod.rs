@@ -11,7 +11,7 @@ pub use self::text::threshold_text;
 use super::console::Console;
 use super::{Context, MODEL_HELP, output};
 use crate::service::explain::{EvaluationRows, ExplainRequest, explain};
-use crate::service::explain_row::{RowRequest, explain_row};
+use crate::service::explain_row::{ExplainRowRequest, explain_row};
 use crate::support::error::Result;
 
 const EXAMPLES: &str = "\
@@ -63,7 +63,7 @@ impl From<EvaluationRowsArgs> for EvaluationRows {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     if let Some(row) = args.row {
-        let request = RowRequest { run: args.run, row, class: args.class, rows: args.rows.into() };
+        let request = ExplainRowRequest { run: args.run, row, class: args.class, rows: args.rows.into() };
         let explanation = explain_row(&context.store()?, &request, &Console)?;
         return if context.json { output::print_json(&explanation) } else { output::print(&row::report(&explanation)) };
     }

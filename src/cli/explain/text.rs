@@ -143,7 +143,7 @@ fn importance(explanation: &Explanation) -> String {
 }
 
 fn findings_text(explanation: &Explanation, findings: &Findings) -> Vec<String> {
-    let Findings { facts, diagnostics, effects, partial_dependence, .. } = findings;
+    let Findings { sample_summary, diagnostics, effects, partial_dependence, .. } = findings;
     let (model, task) = (&explanation.model, explanation.model.task());
     let effect_table = |gain: &Gain| {
         let title = format!("Effect of {} on {}", gain.feature, model.margin_name(effects.output));
@@ -159,7 +159,7 @@ fn findings_text(explanation: &Explanation, findings: &Findings) -> Vec<String> 
         let rows = points.iter().map(|point| vec![brief(&point.value), scale.plain(point.prediction)]);
         table(&title, &["value", "mean prediction"], &[0], rows)
     };
-    let shown = explanation.shown.iter().zip(partial_dependence);
+    let shown = explanation.shown_features.iter().zip(partial_dependence);
     let mut sections: Vec<_> =
         shown.flat_map(|(gain, points)| [effect_table(gain), dependence_table(gain, points)]).collect();
     sections.push(match &diagnostics.errors {
@@ -174,6 +174,6 @@ fn findings_text(explanation: &Explanation, findings: &Findings) -> Vec<String> 
         }
     });
     sections.extend((task != Task::Ranking).then(|| calibration(&diagnostics.calibration, task)));
-    sections.extend([worst_rows_table(&diagnostics.worst, task), format!("Judged on {}.", facts.describe())]);
+    sections.extend([worst_rows_table(&diagnostics.worst, task), format!("Judged on {}.", sample_summary.describe())]);
     sections
 }

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::PairCounts;
+use super::LeftOutPairs;
 use crate::config::{Config, LogRole, Metric, MinRating};
 use crate::data::{self, Binning, Cell, LogRows, Selection, Table, Values, Watch, guess};
 use crate::engine::recommenders::recommend::{Answers, HeldOutPair, OfflineTest, Recommender};
@@ -13,14 +13,14 @@ use crate::support::units::counted;
 use crate::support::warning::{Warning, WarningKind};
 
 /// An interaction log, with the run's derived columns and filter applied.
-pub struct OpenLog {
+pub struct InteractionLog {
     table: Table,
     pub rows: LogRows,
-    known: KnownIds,
+    known_ids: KnownIds,
     min_rating: MinRating,
 }
 
-impl OpenLog {
+impl InteractionLog {
     pub fn read(
         path: &Path,
         mut config: Config,
@@ -30,7 +30,7 @@ impl OpenLog {
     ) -> Result<Self> {
         let mut table = log_file::open(path, &mut config, overrides, watch)?;
         table.apply(&config.data, watch)?;
-        // A run's config allows no more guesses, but a model file's does.
+        // A run's config already names its columns. For a model file, they are guessed from the table.
         config.data.guess.get_or_insert_with(|| vec![LogRole::Value]);
         guess::fill_log_roles(&mut config, &table.fields());
         let rows = LogRows::read(&table, &config, watch)?;
@@ -38,24 +38,24 @@ impl OpenLog {
             config.data.min_rating = recommender.model().scalars().min_rating;
         }
         let min_rating = rows.min_rating(&config);
-        Ok(Self { known: KnownIds::new(&rows, recommender.model())?, table, rows, min_rating })
+        Ok(Self { known_ids: KnownIds::new(&rows, recommender.model())?, table, rows, min_rating })
     }
 
-    /// The pairs of known users and items that are positive or rated, combined as for training.
-    pub fn pairs(&self, are_ratings: bool, counts: &mut PairCounts) -> Vec<HeldOutPair> {
+    /// The pairs of known users and items that are positive or rated. Repeated rows are combined as in training.
+    pub fn pairs(&self, are_ratings: bool, counts: &mut LeftOutPairs) -> Vec<HeldOutPair> {
         let value = |row: usize| self.rows.values.as_ref().map_or(1.0, |values| values[row]);
-        let complete = (0..self.rows.len()).filter_map(|row| Some((self.rows.pair(row)?, value(row))));
-        let mut rows: Vec<_> = complete.filter(|(_, value)| !value.is_nan()).collect();
+        let complete_rows = (0..self.rows.len()).filter_map(|row| Some((self.rows.pair(row)?, value(row))));
+        let mut rows: Vec<_> = complete_rows.filter(|(_, value)| !value.is_nan()).collect();
         rows.sort_by_key(|&(pair, _)| pair);
         let mut pairs = Vec::new();
-        for repeats in rows.chunk_by(|one, other| one.0 == other.0) {
-            let sum: f64 = repeats.iter().map(|&(_, value)| f64::from(value)).sum();
-            let (mean, [user, item]) = ((sum / repeats.len() as f64) as f32, repeats[0].0);
+        for pair_rows in rows.chunk_by(|one, other| one.0 == other.0) {
+            let sum: f64 = pair_rows.iter().map(|&(_, value)| f64::from(value)).sum();
+            let (mean, [user, item]) = ((sum / pair_rows.len() as f64) as f32, pair_rows[0].0);
             let is_relevant = match self.min_rating {
                 MinRating::AtLeast(rating) => mean >= rating as f32,
                 _ => are_ratings || sum > 0.0,
             };
-            match (self.known.users[user], self.known.items[item]) {
+            match (self.known_ids.users[user], self.known_ids.items[item]) {
                 _ if !is_relevant => counts.unwanted += 1,
                 (None, _) => counts.unknown_user += 1,
                 (_, None) => counts.unknown_item += 1,
@@ -65,37 +65,37 @@ impl OpenLog {
         pairs
     }
 
-    /// For each value or bin of a column, the positions of the test's pairs that have a row with it.
+    /// For each value or bin of a column, the positions of the test's pairs that have a row in that segment.
     pub fn segments(&self, column: &str, binning: Binning, test: &OfflineTest) -> Result<Vec<(Cell, Vec<usize>)>> {
         let (values, kind) = read_column(&self.table, column)?;
         let position = |row: usize| {
-            let (user, item) = self.known.of_row(&self.rows, row);
+            let (user, item) = self.known_ids.of_row(&self.rows, row);
             test.pairs.binary_search_by_key(&(user?, item?), |pair| (pair.user, pair.item)).ok()
         };
         let (rows, positions): (Vec<usize>, Vec<usize>) =
             (0..self.rows.len()).filter_map(|row| Some((row, position(row)?))).unzip();
-        let of_segment = |segment: data::Segment| {
+        let segment_pairs = |segment: data::Segment| {
             let mut pair_positions = Vec::from_iter(segment.rows.iter().map(|&row| positions[row]));
             pair_positions.sort_unstable();
             pair_positions.dedup();
             (segment.value, pair_positions)
         };
-        Ok(data::segments(&values.gather(&rows), kind, binning).into_iter().map(of_segment).collect())
+        Ok(data::segments(&values.gather(&rows), kind, binning).into_iter().map(segment_pairs).collect())
     }
 }
 
 fn read_column(table: &Table, name: &str) -> Result<(Values, data::ColumnType)> {
-    let (mut selection, mut pieces) = (Selection::default(), Vec::new());
+    let (mut selection, mut batches) = (Selection::default(), Vec::new());
     table.select_copy(&mut selection, name)?;
     table.scan(&selection, &mut |batch| {
-        pieces.extend(batch.columns);
+        batches.extend(batch.columns);
         Ok(())
     })?;
-    Ok((Values::concat(&pieces), selection.fields[0].kind))
+    Ok((Values::concat(&batches), selection.fields[0].kind))
 }
 
-/// Reads lists with a row for each user and item. They are ordered by a `rank` column, or else by a falling `score`, or
-/// else as the rows are.
+/// Reads lists with a row for each user and item. They are ordered by a `rank` column, or else by descending `score`,
+/// or else by the order of the rows.
 pub fn read_lists(path: &Path, config: &Config, test: &OfflineTest, watch: Watch) -> Result<(Answers, Vec<Warning>)> {
     if test.has_ratings() {
         return Err(Error::input("--lists scores ranked items, and this model predicts ratings. Use a run that ranks"));
@@ -108,31 +108,32 @@ pub fn read_lists(path: &Path, config: &Config, test: &OfflineTest, watch: Watch
     let sign = if find_column("rank").is_some() { 1.0 } else { -1.0 };
     config.data.value = find_column("rank").or_else(|| find_column("score"));
     let rows = LogRows::read(&table, &config, watch)?;
-    let known = KnownIds::new(&rows, test.recommender.model())?;
+    let known_ids = KnownIds::new(&rows, test.recommender.model())?;
 
-    let order = |row: usize| rows.values.as_ref().map_or(0.0, |values| sign * values[row]);
-    let order = |row: usize| if order(row).is_nan() { f32::INFINITY } else { order(row) };
-    let mut listed = Vec::from_iter((0..rows.len()).filter(|&row| rows.pair(row).is_some()));
-    listed.sort_by(|&one, &other| order(one).total_cmp(&order(other)));
+    let sort_key = |row: usize| rows.values.as_ref().map_or(0.0, |values| sign * values[row]);
+    let sort_key = |row: usize| if sort_key(row).is_nan() { f32::INFINITY } else { sort_key(row) };
+    let mut listed_rows = Vec::from_iter((0..rows.len()).filter(|&row| rows.pair(row).is_some()));
+    listed_rows.sort_by(|&one, &other| sort_key(one).total_cmp(&sort_key(other)));
     let mut lists = vec![Vec::new(); test.users.len()];
-    for row in listed {
-        let (user, item) = known.of_row(&rows, row);
-        let Some(slot) = user.and_then(|user| test.users.binary_search(&user).ok()) else { continue };
-        // An item that is listed again keeps its place as a miss, so that it cannot be a hit twice.
-        let item = item.filter(|item| !lists[slot].contains(item));
-        if lists[slot].len() < Metric::MAX_K as usize {
-            lists[slot].push(item.unwrap_or(u32::MAX));
+    for row in listed_rows {
+        let (user, item) = known_ids.of_row(&rows, row);
+        let Some(user_position) = user.and_then(|user| test.users.binary_search(&user).ok()) else { continue };
+        // An item that is listed again keeps its rank but counts as a miss, so that it cannot be a hit twice.
+        let item = item.filter(|item| !lists[user_position].contains(item));
+        if lists[user_position].len() < Metric::MAX_K as usize {
+            lists[user_position].push(item.unwrap_or(u32::MAX));
         }
     }
-    let unlisted = lists.iter().filter(|list| list.is_empty()).count();
-    if unlisted == lists.len() {
+    let unlisted_count = lists.iter().filter(|list| list.is_empty()).count();
+    if unlisted_count == lists.len() {
         return Err(Error::input(format!(
             "{} has no list for any user who is scored. Check that its ids are written as in the log",
             path.display()
         )));
     }
-    let warning = (unlisted > 0).then(|| {
-        let text = format!("{} has no list for {}, who score 0", path.display(), counted(unlisted as u64, "user"));
+    let warning = (unlisted_count > 0).then(|| {
+        let text =
+            format!("{} has no list for {}, who score 0", path.display(), counted(unlisted_count as u64, "user"));
         Warning::new(WarningKind::PartialScore, text)
     });
     Ok((Answers::Lists(lists), rows.warnings.into_iter().chain(warning).collect()))

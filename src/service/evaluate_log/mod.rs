@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use self::inputs::{OpenLog, read_lists};
+use self::inputs::{InteractionLog, read_lists};
 use super::evaluate::EvaluateRequest;
-use super::{Caller, log_file};
+use super::{FrontEnd, log_file};
 use crate::config::{Config, DeviceChoice, Measure, Metric};
 use crate::data::{Cell, Watch};
 use crate::engine::backend::Session;
@@ -21,8 +21,8 @@ use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
 const ACTIVITY_GROUPS: usize = 5;
-/// A file that repeats more than this share of its users' training pairs probably includes the training rows.
-const MAX_REPEATED_SHARE: f64 = 0.9;
+/// A file that repeats more than this fraction of its users' training pairs probably includes the training rows.
+const MAX_REPEATED_FRACTION: f64 = 0.9;
 
 /// What `evaluate --json` prints for a recommender.
 #[derive(Debug, Serialize)]
@@ -30,15 +30,15 @@ pub struct LogEvaluation {
     /// `valid`, `test` or `file`.
     pub part: &'static str,
     /// The pairs of a file that were not scored.
-    pub left_out: PairCounts,
+    pub left_out: LeftOutPairs,
     #[serde(flatten)]
     pub overall: LogScores,
     /// The first metric minus that of the best baseline.
-    pub best_baseline: Option<Competitor>,
+    pub best_baseline: Option<ScoreComparison>,
     /// The first metric minus that of the `--against` run, or with `--lists` minus the run's own.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub against: Option<Competitor>,
-    /// By the users' numbers of training items.
+    pub against: Option<ScoreComparison>,
+    /// The scores of groups of users, by their numbers of training items.
     pub activity: Vec<LogSegment>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
@@ -48,9 +48,10 @@ pub struct LogEvaluation {
     pub warnings: Vec<Warning>,
 }
 
+/// The numbers of a file's user-item pairs that were not scored, by reason.
 #[derive(Debug, Default, Serialize)]
-pub struct PairCounts {
-    /// Returns, and ratings below `data.min_rating`.
+pub struct LeftOutPairs {
+    /// Returned purchases, and ratings below `data.min_rating`.
     pub unwanted: u64,
     pub unknown_user: u64,
     pub unknown_item: u64,
@@ -65,7 +66,7 @@ pub struct LogScores {
     pub metrics: Scores,
     /// The scores of the popular items, or of the mean rating.
     pub baseline: Scores,
-    /// Those of every baseline, by name.
+    /// The scores of every baseline, by name.
     pub baselines: BTreeMap<&'static str, Scores>,
 }
 
@@ -78,57 +79,58 @@ pub struct LogSegment {
 
 /// A baseline or another model that the evaluated lists are measured against, on the same users.
 #[derive(Debug, Serialize)]
-pub struct Competitor {
+pub struct ScoreComparison {
     pub name: String,
     pub metrics: Scores,
     #[serde(flatten)]
     pub paired: Option<PairedDifference>,
 }
 
-pub fn evaluate_log(store: &Store, request: &EvaluateRequest, caller: &dyn Caller) -> Result<LogEvaluation> {
+pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontEnd) -> Result<LogEvaluation> {
     let _span = tracing::info_span!("evaluate").entered();
-    let watch: Watch = &mut caller.watch();
+    let watch: Watch = &mut front_end.watch();
     let recommender = open_model(store, request, &request.run)?;
-    let config = log_file::config_of(store, &request.run, recommender.model())?;
-    let metrics = metrics_for(request, &config, recommender.model().scalars().form)?;
+    let config = log_file::config_or_defaults(store, &request.run, recommender.model())?;
+    let metrics = choose_metrics(request, &config, recommender.model().scalars().form)?;
     let k = longest_list(&metrics).unwrap_or(0);
 
-    let (mut left_out, mut warnings) = (PairCounts::default(), Vec::new());
-    let read = |path, watch: Watch| OpenLog::read(path, config.clone(), &request.read_overrides, &recommender, watch);
-    let mut log = request.data.as_deref().map(|path| read(path, watch)).transpose()?;
+    let (mut left_out, mut warnings) = (LeftOutPairs::default(), Vec::new());
+    let read_interactions =
+        |path, watch: Watch| InteractionLog::read(path, config.clone(), &request.read_overrides, &recommender, watch);
+    let mut log = request.data.as_deref().map(|path| read_interactions(path, watch)).transpose()?;
     let test = match &log {
-        Some(log) => test_on(log, &recommender, &mut left_out, &mut warnings)?,
+        Some(log) => build_test(log, &recommender, &mut left_out, &mut warnings)?,
         None => OfflineTest::of_held_out(&recommender)?,
     };
     if log.is_none() && request.by.is_some() {
-        log = Some(read(config.data.valid.as_deref().unwrap_or(&config.data.path), watch)?);
+        log = Some(read_interactions(config.data.valid.as_deref().unwrap_or(&config.data.path), watch)?);
     }
 
     let session = Session::open(if recommender.uses_device() { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
-    let (mut answers, mut competitor) = (test.ask(k, &session)?, None);
+    let (mut answers, mut compared_model) = (test.ask(k, &session)?, None);
     if let Some(path) = &request.lists {
         let (lists, list_warnings) = read_lists(path, &config, &test, watch)?;
         warnings.extend(list_warnings);
-        competitor = Some((request.run.clone(), std::mem::replace(&mut answers, lists)));
+        compared_model = Some((request.run.clone(), std::mem::replace(&mut answers, lists)));
     }
     if let Some(name) = &request.against {
         let other = open_model(store, request, name)?;
         check_comparable(&test, &other, name, request.data.is_none())?;
-        let trained = test.pairs_trained_only_by(&other)?;
-        if trained > 0 {
+        let trained_count = test.pairs_trained_only_by(&other)?;
+        if trained_count > 0 {
             let text = format!(
-                "{name} was trained on {trained} of the {} pairs, so its score may be too good. Use a log that is \
-                 later than both models",
+                "{name} was trained on {trained_count} of the {} pairs, so its score may be too good. Use a log \
+                 that is later than both models",
                 test.pairs.len()
             );
             warnings.push(Warning::new(WarningKind::TrainedRowsScored, text));
         }
-        competitor = Some((name.clone(), test.ask_other(&other, k, &session)?));
+        compared_model = Some((name.clone(), test.ask_other(&other, k, &session)?));
     }
 
     let scorer = Scorer { test: &test, metrics: &metrics, answers, baselines: test.baselines(k)? };
     let best_baseline = scorer.best_baseline();
-    warnings.extend(best_baseline.as_ref().and_then(|best| weak_warning(best, metrics[0])));
+    warnings.extend(best_baseline.as_ref().and_then(|best| baseline_warning(best, metrics[0])));
     let segments = match log.as_ref().zip(request.by.as_deref()) {
         Some((log, column)) => log.segments(column, request.binning, &test)?,
         None => Vec::new(),
@@ -142,10 +144,10 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, caller: &dyn Calle
         left_out,
         overall: scorer.scores(&test.all()),
         best_baseline,
-        against: competitor.map(|(name, answers)| scorer.against(&name, &answers)),
-        activity: scorer.of_segments(by_activity(&test)),
+        against: compared_model.map(|(name, answers)| scorer.against(&name, &answers)),
+        activity: scorer.score_segments(segments_by_activity(&test)),
         by: request.by.clone(),
-        segments: scorer.of_segments(segments),
+        segments: scorer.score_segments(segments),
         drift: [],
         warnings,
     })
@@ -162,8 +164,8 @@ fn open_model(store: &Store, request: &EvaluateRequest, name: &str) -> Result<Re
     })
 }
 
-/// The metrics that were asked for, or else the run's, with hit rate, MRR and popularity at the first one's K.
-fn metrics_for(request: &EvaluateRequest, config: &Config, form: Form) -> Result<Vec<Metric>> {
+/// The metrics that were asked for, or else the run's, with hit rate, MRR and popularity at the first metric's K.
+fn choose_metrics(request: &EvaluateRequest, config: &Config, form: Form) -> Result<Vec<Metric>> {
     if let Some(names) = &request.metrics {
         return resolve_without_loss(&Metric::parse_list(names)?, form);
     }
@@ -175,30 +177,32 @@ fn metrics_for(request: &EvaluateRequest, config: &Config, form: Form) -> Result
     resolve_without_loss(&metrics, form)
 }
 
-fn test_on<'a>(
-    log: &OpenLog,
+/// Selects the pairs of `log` that can be scored, and warns if the model may have been trained on them.
+fn build_test<'a>(
+    log: &InteractionLog,
     recommender: &'a Recommender,
-    left_out: &mut PairCounts,
+    left_out: &mut LeftOutPairs,
     warnings: &mut Vec<Warning>,
 ) -> Result<OfflineTest<'a>> {
     warnings.extend_from_slice(&log.rows.warnings);
     let pairs = log.pairs(recommender.model().scalars().form == Form::ExplicitAls, left_out);
-    let known = pairs.len();
+    let known_count = pairs.len();
     let test = OfflineTest::new(recommender, pairs)?;
-    left_out.repeats = (known - test.pairs.len()) as u64;
+    left_out.repeats = (known_count - test.pairs.len()) as u64;
     if test.pairs.is_empty() {
         let reason = left_out.to_text().unwrap_or_else(|| "no row has a user and an item".to_owned());
         return Err(Error::input(format!(
             "the log has no pair to score ({reason}). Give it later rows of the same users"
         )));
     }
-    let trained = test.pairs.iter().filter(|pair| test.history(pair.user).binary_search(&pair.item).is_ok()).count();
-    let training_pairs: usize = test.users.iter().map(|&user| test.history(user).len()).sum();
-    let has_training_log = trained as f64 > MAX_REPEATED_SHARE * training_pairs as f64;
+    let trained_count =
+        test.pairs.iter().filter(|pair| test.history(pair.user).binary_search(&pair.item).is_ok()).count();
+    let training_pair_count: usize = test.users.iter().map(|&user| test.history(user).len()).sum();
+    let has_training_log = trained_count as f64 > MAX_REPEATED_FRACTION * training_pair_count as f64;
     // Repeat purchases are usual, but a later interaction log also has new pairs, and few repeated ratings.
-    if trained == test.pairs.len() || has_training_log || (test.has_ratings() && trained > 0) {
+    if trained_count == test.pairs.len() || has_training_log || (test.has_ratings() && trained_count > 0) {
         let text = format!(
-            "the model was trained on {trained} of the {} pairs, so the scores may be too good",
+            "the model was trained on {trained_count} of the {} pairs, so the scores may be too good",
             test.pairs.len()
         );
         warnings.push(Warning::new(WarningKind::TrainedRowsScored, text));
@@ -216,32 +220,32 @@ fn check_comparable(test: &OfflineTest, other: &Recommender, name: &str, is_held
     Ok(())
 }
 
-fn weak_warning(best: &Competitor, metric: Metric) -> Option<Warning> {
-    let finding = match best.paired?.verdict {
+fn baseline_warning(best: &ScoreComparison, metric: Metric) -> Option<Warning> {
+    let relation = match best.paired?.verdict {
         Verdict::Better => return None,
         Verdict::Worse => "worse than",
         Verdict::WithinNoise => "within noise of",
     };
-    let text = format!("the {metric} is {finding} that of the baseline {}", best.name);
+    let text = format!("the {metric} is {relation} that of the baseline {}", best.name);
     Some(Warning::new(WarningKind::NoBetterThanBaseline, text))
 }
 
 /// The positions of the pairs of each fifth of the users, from the least active.
-fn by_activity(test: &OfflineTest) -> Vec<(Cell, Vec<usize>)> {
+fn segments_by_activity(test: &OfflineTest) -> Vec<(Cell, Vec<usize>)> {
     let activity = |user: u32| test.history(user).len();
     let mut counts = Vec::from_iter(test.users.iter().map(|&user| activity(user)));
     counts.sort_unstable();
-    let of_group = |group: &[usize]| {
+    let group_segment = |group: &[usize]| {
         let (min_items, max_items) = (group[0], group[group.len() - 1]);
         let label = if min_items == max_items { min_items.to_string() } else { format!("{min_items} to {max_items}") };
-        let positions =
-            (0..test.pairs.len()).filter(|&at| (min_items..=max_items).contains(&activity(test.pairs[at].user)));
+        let positions = (0..test.pairs.len())
+            .filter(|&position| (min_items..=max_items).contains(&activity(test.pairs[position].user)));
         (Cell::Text(label), positions.collect())
     };
-    even_groups(&counts, ACTIVITY_GROUPS, |one, other| one == other).into_iter().map(of_group).collect()
+    even_groups(&counts, ACTIVITY_GROUPS, |one, other| one == other).into_iter().map(group_segment).collect()
 }
 
-impl PairCounts {
+impl LeftOutPairs {
     /// Such as `3 already seen, 2 of unknown users`. `None` if no pair was left out.
     pub fn to_text(&self) -> Option<String> {
         let counts = [
@@ -259,13 +263,14 @@ impl PairCounts {
 struct Scorer<'a> {
     test: &'a OfflineTest<'a>,
     metrics: &'a [Metric],
+    /// The ranked lists or the predicted ratings that are evaluated.
     answers: Answers,
-    /// Never empty.
+    /// Each baseline's name and predictions. There is at least one.
     baselines: Vec<(&'static str, Answers)>,
 }
 
 impl Scorer<'_> {
-    fn metrics_of(&self, answers: &Answers, positions: &[usize]) -> Scores {
+    fn score_answers(&self, answers: &Answers, positions: &[usize]) -> Scores {
         Scores(self.metrics.iter().map(|&metric| (metric, self.test.score(metric, answers, positions))).collect())
     }
 
@@ -273,32 +278,36 @@ impl Scorer<'_> {
         LogScores {
             users: self.test.by_user(positions).count() as u64,
             pairs: positions.len() as u64,
-            metrics: self.metrics_of(&self.answers, positions),
-            baseline: self.metrics_of(&self.baselines[0].1, positions),
+            metrics: self.score_answers(&self.answers, positions),
+            baseline: self.score_answers(&self.baselines[0].1, positions),
             baselines: self
                 .baselines
                 .iter()
-                .map(|(name, answers)| (*name, self.metrics_of(answers, positions)))
+                .map(|(name, answers)| (*name, self.score_answers(answers, positions)))
                 .collect(),
         }
     }
 
-    fn of_segments(&self, segments: Vec<(Cell, Vec<usize>)>) -> Vec<LogSegment> {
+    fn score_segments(&self, segments: Vec<(Cell, Vec<usize>)>) -> Vec<LogSegment> {
         segments.into_iter().map(|(value, positions)| LogSegment { value, scores: self.scores(&positions) }).collect()
     }
 
-    fn against(&self, name: &str, other_answers: &Answers) -> Competitor {
-        let (metric, all) = (self.metrics[0], self.test.all());
-        let estimates =
-            self.test.estimate(metric, &self.answers, &all).zip(self.test.estimate(metric, other_answers, &all));
+    fn against(&self, name: &str, other_answers: &Answers) -> ScoreComparison {
+        let (metric, all_pairs) = (self.metrics[0], self.test.all());
+        let estimates = self.test.estimate(metric, &self.answers, &all_pairs).zip(self.test.estimate(
+            metric,
+            other_answers,
+            &all_pairs,
+        ));
         let paired = estimates.and_then(|(estimate, other)| PairedDifference::new(metric, &estimate, &other));
-        Competitor { name: name.to_owned(), metrics: self.metrics_of(other_answers, &all), paired }
+        ScoreComparison { name: name.to_owned(), metrics: self.score_answers(other_answers, &all_pairs), paired }
     }
 
-    fn best_baseline(&self) -> Option<Competitor> {
+    fn best_baseline(&self) -> Option<ScoreComparison> {
         let sign = if self.metrics[0].higher_is_better() { 1.0 } else { -1.0 };
-        let signed_score =
-            |competitor: &Competitor| competitor.metrics.0[0].1.map_or(f64::NEG_INFINITY, |score| sign * score);
+        let signed_score = |compared_model: &ScoreComparison| {
+            compared_model.metrics.0[0].1.map_or(f64::NEG_INFINITY, |score| sign * score)
+        };
         let competitors = self.baselines.iter().map(|(name, answers)| self.against(name, answers));
         competitors.max_by(|one, other| signed_score(one).total_cmp(&signed_score(other)))
     }

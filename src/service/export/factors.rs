@@ -1,4 +1,4 @@
-//! A factorization as one table: the users and then the items, each with its bias and its vector.
+//! Exports a factorization as one table: the users and then the items, each with its bias and its vector.
 //! A model of neighbours has no vectors, so its table is each item's neighbours.
 
 use std::ops::Range;
@@ -12,7 +12,7 @@ use crate::engine::recommenders::stored::{ModelScalars, StoredModel};
 use crate::service::recommend::table::{fields, text_column};
 use crate::support::error::{Error, Result};
 
-/// A batch holds about this many values of vectors.
+/// A batch holds about this many of the vectors' elements.
 const BATCH_VALUES: usize = 8 << 20;
 /// For a model of neighbours, a batch holds this many items.
 const BATCH_ITEMS: usize = 2048;
@@ -46,46 +46,56 @@ pub fn columns(model: &StoredModel) -> Vec<Field> {
 
 pub fn batches(model: &StoredModel) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let item_ids = (model.scalars().form == Form::Neighbors).then(|| model.ids(Side::Items, model.all(Side::Items)));
-    let size = BATCH_VALUES.checked_div(model.scalars().width()).unwrap_or(BATCH_ITEMS);
-    let parts = [Side::Users, Side::Items].into_iter().skip(item_ids.iter().len()).flat_map(|side| {
-        model.all(side).step_by(size).map(move |first| (side, first..model.count(side).min(first + size)))
+    let batch_size = BATCH_VALUES.checked_div(model.scalars().width()).unwrap_or(BATCH_ITEMS);
+    // A model of neighbours has no rows for the users.
+    let batch_ranges = [Side::Users, Side::Items].into_iter().skip(item_ids.iter().len()).flat_map(|side| {
+        model.all(side).step_by(batch_size).map(move |first| (side, first..model.count(side).min(first + batch_size)))
     });
-    parts.collect::<Vec<_>>().into_iter().map(move |(side, rows)| match &item_ids {
-        Some(ids) => neighbors(model, ids.as_ref().map_err(Clone::clone)?, rows),
-        None => batch(model, side, rows),
+    batch_ranges.collect::<Vec<_>>().into_iter().map(move |(side, rows)| match &item_ids {
+        Some(ids) => neighbors_batch(model, ids.as_ref().map_err(Clone::clone)?, rows),
+        None => factors_batch(model, side, rows),
     })
 }
 
-fn neighbors(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Result<Batch> {
-    let (stored, mut rows) = (model.neighbors(items.clone())?, Vec::new());
-    for (row, item) in items.clone().enumerate() {
-        let (others, scores) = stored.row(row);
-        let keys = others.iter().copied().zip(scores.iter().copied()).map(ranking_key).collect();
-        rows.extend(
-            (1_i64..).zip(top_k_of_keys(keys, others.len())).map(|(rank, (other, score))| (item, rank, other, score)),
-        );
+/// One row of the table of neighbours.
+struct NeighborRow {
+    item: usize,
+    rank: i64,
+    neighbor: u32,
+    score: f32,
+}
+
+fn neighbors_batch(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Result<Batch> {
+    let (similarities, mut rows) = (model.neighbors(items.clone())?, Vec::new());
+    for (position, item) in items.clone().enumerate() {
+        let (neighbors, scores) = similarities.row(position);
+        let keys = neighbors.iter().copied().zip(scores.iter().copied()).map(ranking_key).collect();
+        let ranked_neighbors = (1_i64..).zip(top_k_of_keys(keys, neighbors.len()));
+        rows.extend(ranked_neighbors.map(|(rank, (neighbor, score))| NeighborRow { item, rank, neighbor, score }));
     }
     let columns = vec![
-        text_column(rows.iter().map(|row| Some(ids.get(row.0)))),
-        Values::I64(rows.iter().map(|row| row.1).collect()),
-        text_column(rows.iter().map(|row| Some(ids.get(row.2 as usize)))),
-        Values::F32(rows.iter().map(|row| row.3).collect()),
+        text_column(rows.iter().map(|row| Some(ids.get(row.item)))),
+        Values::I64(rows.iter().map(|row| row.rank).collect()),
+        text_column(rows.iter().map(|row| Some(ids.get(row.neighbor as usize)))),
+        Values::F32(rows.iter().map(|row| row.score).collect()),
     ];
     Ok(Batch { first_row: items.start as u64, rows: rows.len(), columns })
 }
 
-fn batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
+fn factors_batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
     let ModelScalars { form, factors, offset, .. } = *model.scalars();
     let (ids, vectors) = (model.ids(side, rows.clone())?, model.vectors(side, rows.clone())?);
     let labels = if side == Side::Items { model.labels(rows.clone())? } else { None };
     let kind = if side == Side::Users { "user" } else { "item" };
-    let each = || 0..rows.len();
-    let column = |column: usize| Values::F32(each().map(|row| vectors.row(row)[column]).collect());
+    let row_indexes = || 0..rows.len();
+    let column = |column: usize| Values::F32(row_indexes().map(|row| vectors.row(row)[column]).collect());
     let label = |row| labels.as_ref().map(|labels| labels.get(row)).filter(|label| !label.is_empty());
 
-    let mut columns = vec![text_column(each().map(|_| Some(kind))), text_column(each().map(|row| Some(ids.get(row))))];
-    columns.extend(model.has_labels().then(|| text_column(each().map(label))));
+    let mut columns =
+        vec![text_column(row_indexes().map(|_| Some(kind))), text_column(row_indexes().map(|row| Some(ids.get(row))))];
+    columns.extend(model.has_labels().then(|| text_column(row_indexes().map(label))));
     columns.extend((form == Form::ExplicitAls).then(|| Values::F64(vec![offset; rows.len()])));
+    // The bias follows the factors in a vector, and its position depends on the kind of model.
     columns.push(match (form, side) {
         (Form::ExplicitAls, Side::Users) | (Form::Bpr, Side::Items) => column(factors),
         (Form::ExplicitAls, Side::Items) => column(factors + 1),

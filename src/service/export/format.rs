@@ -32,7 +32,7 @@ impl ExportFormat {
         }
     }
 
-    /// Whether it can hold several runs, or a sweep.
+    /// Whether one export in this format can hold several runs, or a sweep.
     pub fn takes_several_runs(self) -> bool {
         matches!(self, Self::Curves | Self::Report)
     }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 pub use self::format::ExportFormat;
 pub use self::xgboost::XgboostFiles;
 use super::destination::Destination;
-use super::{Caller, Output, StdoutKind, WrittenTable};
+use super::{FrontEnd, Output, StdoutKind, WrittenTable};
 use crate::engine::trees::Model;
 use crate::runs::{self, EntryId, Store};
 use crate::support::error::{Error, Result};
@@ -24,7 +24,7 @@ pub struct ExportRequest {
     pub output: Output,
 }
 
-pub struct Exported {
+pub struct ExportResult {
     /// The id of the first run or sweep. `None` for a model file.
     pub id: Option<String>,
     pub artifact: Artifact,
@@ -44,28 +44,28 @@ pub enum Artifact {
     Streamed,
 }
 
-pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Result<Exported> {
+pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) -> Result<ExportResult> {
     let _span = tracing::info_span!("export").entered();
     let Some(run) = request.runs.first() else {
         return Err(Error::input("there is no run to export yet"));
     };
-    let destination = Destination::new(store, &request.output, run, &[], caller)?;
+    let destination = Destination::new(store, &request.output, run, &[], front_end)?;
     if request.runs.len() > 1 && !request.format.takes_several_runs() {
         return Err(Error::input("only curves and report take several runs. Name one"));
     }
     let mut id = store.find(run).map(EntryId::Run).or_else(|_| store.find_any(run)).map(|id| id.to_string());
     let mut warnings = Vec::new();
     let artifact = match request.format {
-        ExportFormat::Config => config(store, id.clone(), &destination)?,
-        ExportFormat::Model if store.is_recommender_model(run) => recommender_model(store, run, &destination)?,
+        ExportFormat::Config => export_config(store, id.clone(), &destination)?,
+        ExportFormat::Model if store.is_recommender_model(run) => export_recommender_model(store, run, &destination)?,
         ExportFormat::Model => {
             let mut model = store.find_model(run)?;
             warnings.extend(store.calibrate_intervals_if_possible(
                 store.find(run).ok().as_deref(),
                 &mut model,
-                &mut caller.watch(),
+                &mut front_end.watch(),
             )?);
-            tree_model(&model, &destination)?
+            export_tree_model(&model, &destination)?
         }
         ExportFormat::Factors => {
             let format = destination.table_format()?;
@@ -74,10 +74,10 @@ pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Re
             Artifact::Table(destination.write_table(format, &factors::columns(&model), factors::batches(&model))?)
         }
         ExportFormat::Xgboost => {
-            let (written, conversion_warnings) = xgboost::write(&store.find_model(run)?, destination.path())?;
+            let (xgboost_files, conversion_warnings) = xgboost::write(&store.find_model(run)?, destination.path())?;
             warnings = conversion_warnings;
             id = store.find(run).map(String::from);
-            Artifact::Xgboost(written)
+            Artifact::Xgboost(xgboost_files)
         }
         ExportFormat::Onnx => {
             let Some(path) = destination.path() else {
@@ -90,25 +90,25 @@ pub fn export(store: &Store, request: &ExportRequest, caller: &dyn Caller) -> Re
         }
         ExportFormat::Curves => {
             let format = destination.table_format()?;
-            let ids = find_all(store, &request.runs, &destination)?;
+            let ids = find_ids(store, &request.runs, &destination)?;
             id = Ok(ids[0].clone());
             let (fields, batches) = runs::curves_table(store, &ids)?;
             Artifact::Table(destination.write_table(format, &fields, batches.into_iter().map(Ok))?)
         }
         ExportFormat::Report => {
-            let ids = find_all(store, &request.runs, &destination)?;
+            let ids = find_ids(store, &request.runs, &destination)?;
             id = Ok(ids[0].clone());
-            report(store, &ids, &destination)?
+            export_report(store, &ids, &destination)?
         }
     };
     for warning in &warnings {
-        caller.warn(warning);
+        front_end.warn(warning);
     }
-    Ok(Exported { id: id.ok(), artifact, warnings })
+    Ok(ExportResult { id: id.ok(), artifact, warnings })
 }
 
-/// `id` is the result of looking the run up. An unsuitable output is reported ahead of an unknown run.
-fn config(store: &Store, id: Result<String>, destination: &Destination) -> Result<Artifact> {
+/// `id` is the result of looking the run up. If both fail, an unsuitable output is reported, not an unknown run.
+fn export_config(store: &Store, id: Result<String>, destination: &Destination) -> Result<Artifact> {
     match destination.output() {
         Output::Stdout(StdoutKind::Json) => {
             Err(Error::input("a config is TOML, so with --json it needs a file: add -o PATH"))
@@ -121,7 +121,7 @@ fn config(store: &Store, id: Result<String>, destination: &Destination) -> Resul
     }
 }
 
-fn tree_model(model: &Model, destination: &Destination) -> Result<Artifact> {
+fn export_tree_model(model: &Model, destination: &Destination) -> Result<Artifact> {
     let json = model.to_json()?;
     let Some(path) = destination.path() else {
         return Ok(Artifact::Document(String::from_utf8_lossy(&json).into_owned()));
@@ -130,7 +130,7 @@ fn tree_model(model: &Model, destination: &Destination) -> Result<Artifact> {
     Ok(Artifact::File(path.to_owned()))
 }
 
-fn recommender_model(store: &Store, run: &str, destination: &Destination) -> Result<Artifact> {
+fn export_recommender_model(store: &Store, run: &str, destination: &Destination) -> Result<Artifact> {
     if matches!(destination.output(), Output::Stdout(StdoutKind::Json | StdoutKind::Terminal)) {
         return Err(Error::input("a factorization's model is binary, so it needs a file: add -o PATH"));
     }
@@ -139,7 +139,7 @@ fn recommender_model(store: &Store, run: &str, destination: &Destination) -> Res
     Ok(destination.path().map_or(Artifact::Streamed, |path| Artifact::File(path.to_owned())))
 }
 
-fn report(store: &Store, ids: &[String], destination: &Destination) -> Result<Artifact> {
+fn export_report(store: &Store, ids: &[String], destination: &Destination) -> Result<Artifact> {
     match destination.output() {
         Output::Stdout(StdoutKind::Json) => {
             Err(Error::input("a report is HTML, so with --json it needs a file: add -o PATH"))
@@ -153,7 +153,7 @@ fn report(store: &Store, ids: &[String], destination: &Destination) -> Result<Ar
 }
 
 /// The id of each run or sweep. Refuses a destination that would overwrite the data of any of them.
-fn find_all(store: &Store, references: &[String], destination: &Destination) -> Result<Vec<String>> {
+fn find_ids(store: &Store, references: &[String], destination: &Destination) -> Result<Vec<String>> {
     let mut ids = Vec::new();
     for reference in references {
         let id = store.find_any(reference).map(|id| id.to_string())?;

@@ -1,4 +1,4 @@
-//! A model for XGBoost, with its schema and its scorer beside it.
+//! Writes a model for XGBoost, and beside it the schema of its input and a Python script that scores raw rows.
 
 use std::path::{Path, PathBuf};
 
@@ -34,13 +34,13 @@ pub fn write(model: &Model, path: Option<&Path>) -> Result<(XgboostFiles, Vec<Wa
     let Some((path, name)) = path.and_then(|path| Some((path, path.file_name()?.to_str()?))) else {
         return Err(Error::input("an export for XGBoost is three files, so it needs a name: add -o NAME.json"));
     };
-    if path.extension().is_some_and(|ending| ending == "ubj") {
+    if path.extension().is_some_and(|extension| extension == "ubj") {
         return Err(Error::input(
             "the model is JSON, which XGBoost would not read from a .ubj file. End its name in .json",
         ));
     }
     let export = model.to_xgboost(name)?;
-    let (schema, scorer) = (beside(path, "_schema.json")?, beside(path, "_scorer.py")?);
+    let (schema, scorer) = (companion_path(path, "_schema.json")?, companion_path(path, "_scorer.py")?);
     let outputs = [
         (path, FileKind::XgboostModel, &export.model[..]),
         (&schema, FileKind::XgboostSchema, &export.schema),
@@ -57,9 +57,9 @@ pub fn write(model: &Model, path: Option<&Path>) -> Result<(XgboostFiles, Vec<Wa
     Ok((XgboostFiles { model, schema, scorer }, export.warnings))
 }
 
-/// The user did not name this file, so it may not be a folder, a pipe or a device.
-fn beside(model: &Path, ending: &str) -> Result<PathBuf> {
-    let path = model.with_file_name(format!("{}{ending}", model.file_stem().unwrap_or_default().display()));
+/// The path of a file beside the model. The user did not name it, so it must not be a folder, a pipe or a device.
+fn companion_path(model: &Path, suffix: &str) -> Result<PathBuf> {
+    let path = model.with_file_name(format!("{}{suffix}", model.file_stem().unwrap_or_default().display()));
     if path.exists() && !path.is_file() {
         return Err(Error::input(format!("{} is in the way. Move it, or give -o another name", path.display())));
     }

@@ -11,36 +11,36 @@ use crate::runs::Store;
 use crate::support::error::Result;
 use crate::support::files;
 
-/// For the requests of one run or model file. Clones share the model.
+/// Holds the loaded model of one run or model file. Clones share it.
 #[derive(Clone, Default)]
-pub struct PredictorCache(Arc<Mutex<Option<Entry>>>);
+pub struct PredictorCache(Arc<Mutex<Option<CacheEntry>>>);
 
-struct Entry {
-    version: Version,
+struct CacheEntry {
+    version: ModelVersion,
     predictor: Arc<Predictor>,
 }
 
 /// Changes whenever the model does.
 #[derive(PartialEq)]
-enum Version {
+enum ModelVersion {
     Run { model_hash: String, threshold: Option<f64> },
     File { bytes: u64, modified: SystemTime },
 }
 
-impl Version {
+impl ModelVersion {
     fn of(store: &Store, reference: &str) -> Option<Self> {
         if let Ok(id) = store.find(reference) {
             let record = store.record(&id).ok().filter(|record| !record.status.is_active())?;
             let threshold = record.threshold.map(|threshold| threshold.value);
             return Some(Self::Run { model_hash: record.model_hash?, threshold });
         }
-        let file = files::expand_home(Path::new(reference)).metadata().ok()?;
-        Some(Self::File { bytes: file.len(), modified: file.modified().ok()? })
+        let metadata = files::expand_home(Path::new(reference)).metadata().ok()?;
+        Some(Self::File { bytes: metadata.len(), modified: metadata.modified().ok()? })
     }
 }
 
 impl PredictorCache {
-    /// Calls `load` unless the cache has the request's model as it is now.
+    /// Calls `load` unless the cache has the current version of the request's model.
     pub(super) fn get_or_load(
         &self,
         store: &Store,
@@ -49,7 +49,7 @@ impl PredictorCache {
     ) -> Result<Arc<Predictor>> {
         let alters_model =
             request.threshold.is_some() || request.interval.is_some() || !request.read_overrides.is_empty();
-        let Some(version) = Version::of(store, &request.run).filter(|_| !alters_model) else {
+        let Some(version) = ModelVersion::of(store, &request.run).filter(|_| !alters_model) else {
             return load().map(Arc::new);
         };
         let mut entry = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -57,7 +57,7 @@ impl PredictorCache {
             return Ok(entry.predictor.clone());
         }
         let predictor = Arc::new(load()?);
-        *entry = Some(Entry { version, predictor: predictor.clone() });
+        *entry = Some(CacheEntry { version, predictor: predictor.clone() });
         Ok(predictor)
     }
 }

@@ -1,4 +1,4 @@
-//! The columns of `--contributions`.
+//! Computes the columns of SHAP values that `predict --contributions` writes.
 
 use rayon::prelude::*;
 
@@ -12,27 +12,30 @@ use crate::support::warning::{Warning, WarningKind};
 
 /// With more features than this, those that no tree uses get no column of zeros.
 const MAX_FEATURES: usize = 1_000;
-/// The time for one thread to take one row through one visit to a split.
-const VISIT_SECONDS: f64 = 5e-9;
-const BASE: &str = "base";
+/// The time that one thread takes to visit one split for one row.
+const SECONDS_PER_SPLIT_VISIT: f64 = 5e-9;
+const BASE_COLUMN: &str = "base";
 
+/// Where an output column's SHAP values come from.
 #[derive(Clone, Copy)]
-enum Term {
+enum ColumnSource {
     /// An index into the forest's features. The index after the last feature is the base value.
     Column(usize),
+    /// No tree uses the column, so its SHAP values are 0.
     Unused,
 }
 
 pub struct Contributions<'a> {
     explainer: Explainer<'a>,
-    /// `None` computes them on the CPU.
+    /// With `None`, the values are computed on the CPU.
     gpu: Option<Box<dyn ShapDevice>>,
-    terms: Vec<Term>,
-    /// The term that the logarithm of the exposure is added to.
+    column_sources: Vec<ColumnSource>,
+    /// The output column that the logarithm of the exposure is added to.
     exposure: Option<usize>,
-    /// For each output, the term that its offset is added to.
+    /// For each margin, the output column that its offset is added to.
     offsets: Vec<usize>,
-    width: usize,
+    /// The number of SHAP values that are computed for a row, including the base value.
+    values_per_row: usize,
     /// The output whose margin is explained. `None` uses each row's predicted class.
     output: Option<usize>,
     pub fields: Vec<Field>,
@@ -41,44 +44,46 @@ pub struct Contributions<'a> {
 
 impl<'a> Contributions<'a> {
     pub fn new(Predictor { model, forest }: &'a Predictor, has_exposure: bool, output: Option<usize>) -> Self {
-        let (features, used, mut warnings) = (model.fields(), forest.features(), Vec::new());
-        let term = |feature| used.binary_search(&feature).map_or(Term::Unused, Term::Column);
-        let mut columns: Vec<_> = features.into_iter().enumerate().map(|(at, field)| (field.name, term(at))).collect();
-        if columns.len() > MAX_FEATURES.max(used.len()) {
-            let unused = units::counted((columns.len() - used.len()) as u64, "feature");
+        let (features, used_features, mut warnings) = (model.fields(), forest.features(), Vec::new());
+        let source = |feature| used_features.binary_search(&feature).map_or(ColumnSource::Unused, ColumnSource::Column);
+        let mut columns: Vec<_> =
+            features.into_iter().enumerate().map(|(position, field)| (field.name, source(position))).collect();
+        if columns.len() > MAX_FEATURES.max(used_features.len()) {
+            let unused_text = units::counted((columns.len() - used_features.len()) as u64, "feature");
             warnings.push(Warning::new(
                 WarningKind::Output,
-                format!("the contributions leave out {unused} that no tree uses, whose values would be 0"),
+                format!("the contributions leave out {unused_text} that no tree uses, whose values would be 0"),
             ));
-            columns.retain(|column| matches!(column.1, Term::Column(_)));
+            columns.retain(|(_, source)| matches!(source, ColumnSource::Column(_)));
         }
-        let mut term_named = |name: &String| {
-            columns.iter().position(|column| column.0 == *name).unwrap_or_else(|| {
-                columns.push((name.clone(), Term::Unused));
+        let mut find_or_add_column = |name: &String| {
+            columns.iter().position(|(column_name, _)| column_name == name).unwrap_or_else(|| {
+                columns.push((name.clone(), ColumnSource::Unused));
                 columns.len() - 1
             })
         };
-        let exposure = model.target().exposure.as_ref().filter(|_| has_exposure).map(&mut term_named);
-        let offsets = model.target().offset.iter().map(term_named).collect();
-        if let Some(at) = columns.iter().position(|column| column.0 == BASE) {
-            let mut names = (2..).map(|number| format!("{BASE}_{number}"));
-            columns[at].0 = names.find(|name| columns.iter().all(|column| column.0 != *name)).unwrap_or_default();
+        let exposure = model.target().exposure.as_ref().filter(|_| has_exposure).map(&mut find_or_add_column);
+        let offsets = model.target().offset.iter().map(find_or_add_column).collect();
+        if let Some(position) = columns.iter().position(|(name, _)| name == BASE_COLUMN) {
+            let mut names = (2..).map(|number| format!("{BASE_COLUMN}_{number}"));
+            columns[position].0 =
+                names.find(|name| columns.iter().all(|(column_name, _)| column_name != name)).unwrap_or_default();
             warnings.push(Warning::new(
                 WarningKind::Output,
-                format!("the column {BASE} has its contributions in contribution_{}", columns[at].0),
+                format!("the column {BASE_COLUMN} has its contributions in contribution_{}", columns[position].0),
             ));
         }
-        columns.push((BASE.to_owned(), Term::Column(used.len())));
+        columns.push((BASE_COLUMN.to_owned(), ColumnSource::Column(used_features.len())));
         let field = |name| Field { name: format!("contribution_{name}"), kind: ColumnType::Number };
-        let (fields, terms) = columns.into_iter().map(|(name, term)| (field(name), term)).unzip();
+        let (fields, column_sources) = columns.into_iter().map(|(name, source)| (field(name), source)).unzip();
         let output = if model.task() == Task::Multiclass { output } else { Some(0) };
         Self {
             explainer: Explainer::new(model, forest),
             gpu: None,
-            terms,
+            column_sources,
             exposure,
             offsets,
-            width: used.len() + 1,
+            values_per_row: used_features.len() + 1,
             output,
             fields,
             warnings,
@@ -87,7 +92,7 @@ impl<'a> Contributions<'a> {
 
     /// An estimate of one CPU thread's time for one row.
     pub fn seconds_per_row(&self) -> f64 {
-        self.explainer.traversal.visits_per_row() * VISIT_SECONDS
+        self.explainer.traversal.visits_per_row() * SECONDS_PER_SPLIT_VISIT
     }
 
     /// From now on, uses the session's GPU if it has one.
@@ -98,27 +103,31 @@ impl<'a> Contributions<'a> {
 
     pub fn columns(&mut self, predictions: &Predictions, classes: &[usize]) -> Result<Vec<Values>> {
         let _span = tracing::info_span!("contributions").entered();
-        let rows = predictions.coded.rows();
-        let outputs = self.output.map_or_else(|| classes.to_vec(), |output| vec![output; rows]);
-        let all = match &mut self.gpu {
+        let row_count = predictions.coded.rows();
+        let outputs = self.output.map_or_else(|| classes.to_vec(), |output| vec![output; row_count]);
+        let shap_values = match &mut self.gpu {
             Some(gpu) => gpu.contributions(&predictions.coded, &outputs)?,
             None => self.explainer.contributions(&predictions.coded, &outputs),
         };
-        let all = self.explainer.forest.inputs.attribute(all);
-        let column = |(at, term): (usize, &Term)| {
-            let mut values = match *term {
-                Term::Column(column) => all.iter().skip(column).step_by(self.width).copied().collect(),
-                Term::Unused => vec![0.0; rows],
+        let shap_values = self.explainer.forest.inputs.attribute(shap_values);
+        let column = |(position, source): (usize, &ColumnSource)| {
+            let mut values = match *source {
+                ColumnSource::Column(column) => {
+                    shap_values.iter().skip(column).step_by(self.values_per_row).copied().collect()
+                }
+                ColumnSource::Unused => vec![0.0; row_count],
             };
-            let exposures = predictions.exposures.iter().flatten().filter(|_| self.exposure == Some(at));
+            let exposures = predictions.exposures.iter().flatten().filter(|_| self.exposure == Some(position));
             values.iter_mut().zip(exposures).for_each(|(value, exposure)| *value += exposure.ln());
             if let Some(offsets) = &predictions.offsets {
-                for (row, &output) in outputs.iter().enumerate().filter(|(_, output)| self.offsets[**output] == at) {
+                for (row, &output) in
+                    outputs.iter().enumerate().filter(|(_, output)| self.offsets[**output] == position)
+                {
                     values[row] += offsets[row * self.offsets.len() + output];
                 }
             }
             Values::F64(values)
         };
-        Ok(self.terms.par_iter().enumerate().map(column).collect())
+        Ok(self.column_sources.par_iter().enumerate().map(column).collect())
     }
 }

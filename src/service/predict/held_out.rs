@@ -2,7 +2,7 @@
 
 use super::super::destination::Destination;
 use super::super::threshold::refuse_unless_binary;
-use super::super::{Caller, Output, WrittenTable};
+use super::super::{FrontEnd, Output, WrittenTable};
 use super::{MAX_BATCH_ROWS, check_distinct_names};
 use crate::data::{Batch, ColumnType, Field, PredictionColumns, Values};
 use crate::engine::trees::Model;
@@ -25,8 +25,8 @@ pub struct HeldOutRequest {
 }
 
 /// The columns are `row`, `part`, `fold` and `actual`, and then those that `predict` writes.
-pub fn predict_held_out(store: &Store, request: &HeldOutRequest, caller: &dyn Caller) -> Result<WrittenTable> {
-    let destination = Destination::new(store, &request.output, &request.run, &[], caller)?;
+pub fn predict_held_out(store: &Store, request: &HeldOutRequest, front_end: &dyn FrontEnd) -> Result<WrittenTable> {
+    let destination = Destination::new(store, &request.output, &request.run, &[], front_end)?;
     let format = destination.table_format()?;
     let id = store.find(&request.run)?;
     let (held_out, mut model) = (store.held_out(&id)?, store.model(&id)?);
@@ -37,10 +37,12 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, caller: &dyn Ca
     let (kept_fields, kept_columns) = if request.keep.is_empty() {
         (Vec::new(), Vec::new())
     } else {
-        held_out.rows_in_data(store, &id, &mut caller.watch())?.copy_columns(&request.keep, format)?
+        held_out.rows_in_data(store, &id, &mut front_end.watch())?.copy_columns(&request.keep, format)?
     };
-    let bounds =
-        request.interval.map(|level| bounds_of(store, &id, &held_out, &mut model, level, caller)).transpose()?;
+    let bounds = request
+        .interval
+        .map(|level| compute_intervals(store, &id, &held_out, &mut model, level, front_end))
+        .transpose()?;
 
     let predictions = PredictionColumns::new(model.target());
     let actual_kind = predictions.fields()[0].kind;
@@ -55,33 +57,33 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, caller: &dyn Ca
     fields.extend(bounds.iter().flat_map(|_| PredictionColumns::interval_fields()));
     check_distinct_names(&fields)?;
 
-    let batches = (0..held_out.rows()).step_by(MAX_BATCH_ROWS).map(|first| {
-        let positions = Vec::from_iter(first..held_out.rows().min(first + MAX_BATCH_ROWS));
+    let batches = (0..held_out.rows()).step_by(MAX_BATCH_ROWS).map(|first_row| {
+        let positions = Vec::from_iter(first_row..held_out.rows().min(first_row + MAX_BATCH_ROWS));
         let kept_columns = kept_columns.iter().map(|values| values.gather(&positions)).collect();
-        let mut columns = columns_of(&held_out.at(&positions), kept_columns, &model, &predictions);
-        let ends = bounds.iter().flat_map(|bounds| [&bounds.lower, &bounds.upper]);
-        columns.extend(ends.map(|end| Values::F64(gather(end, &positions))));
-        Ok(Batch { first_row: first as u64, rows: positions.len(), columns })
+        let mut columns = output_columns(&held_out.at(&positions), kept_columns, &model, &predictions);
+        let bound_columns = bounds.iter().flat_map(|bounds| [&bounds.lower, &bounds.upper]);
+        columns.extend(bound_columns.map(|bound| Values::F64(gather(bound, &positions))));
+        Ok(Batch { first_row: first_row as u64, rows: positions.len(), columns })
     });
     destination.write_table(format, &fields, batches)
 }
 
-fn bounds_of(
+fn compute_intervals(
     store: &Store,
     id: &str,
     rows: &HeldOut,
     model: &mut Model,
     level: f64,
-    caller: &dyn Caller,
+    front_end: &dyn FrontEnd,
 ) -> Result<Bounds> {
-    let warning = store.calibrate_intervals(Some(id), model, &mut caller.watch())?;
-    warning.iter().for_each(|warning| caller.warn(warning));
-    let (intervals, watch) = (calibration_of(model)?.at_level(level)?, &mut caller.watch());
+    let warning = store.calibrate_intervals(Some(id), model, &mut front_end.watch())?;
+    warning.iter().for_each(|warning| front_end.warn(warning));
+    let (intervals, watch) = (calibration_of(model)?.at_level(level)?, &mut front_end.watch());
     let mut source = rows.rows_in_data(store, id, watch);
     rows.bounds(model, &intervals, &mut source, watch)
 }
 
-fn columns_of(
+fn output_columns(
     rows: &HeldOut,
     kept_columns: Vec<Values>,
     model: &Model,

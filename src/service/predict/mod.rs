@@ -14,9 +14,9 @@ pub use self::cache::PredictorCache;
 use self::contributions::Contributions;
 pub use self::held_out::{HeldOutRequest, predict_held_out};
 use super::destination::Destination;
-use super::explain::output_of;
+use super::explain::output_of_class;
 use super::threshold::refuse_unless_binary;
-use super::{Caller, Output, WrittenTable};
+use super::{FrontEnd, Output, WrittenTable};
 use crate::config::DeviceChoice;
 use crate::data::{self, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Values, Watch};
 use crate::engine::backend::{Session, WarmUp};
@@ -31,15 +31,15 @@ use crate::support::overwrite::FileKind;
 use crate::support::warning::{Warning, WarningKind};
 use crate::support::{files, text, units};
 
-/// A batch holds about this many values, going in and coming out.
+/// A batch holds about this many values, counting its inputs and its outputs.
 const BATCH_VALUES: usize = 8 << 20;
 const MAX_BATCH_ROWS: usize = 1 << 18;
-/// Contributions are slow, so smaller batches keep the bar moving and Ctrl-C quick.
-const MAX_EXPLAINED_ROWS: usize = 1 << 16;
+/// Contributions are slow, so smaller batches keep the progress bar moving and Ctrl-C quick.
+const MAX_CONTRIBUTION_BATCH_ROWS: usize = 1 << 16;
 
 const CUDA_START_SECONDS: f64 = 0.4;
 /// The time for one thread to move one row down one level of a tree.
-const STEP_SECONDS: f64 = 4e-9;
+const SECONDS_PER_TREE_LEVEL: f64 = 4e-9;
 /// Contributions for a file of this size are nearly always worth a GPU.
 const LARGE_FILE_BYTES: u64 = 4 << 20;
 
@@ -81,7 +81,7 @@ impl PredictRequest {
     }
 }
 
-pub struct Predicted {
+pub struct PredictResult {
     pub table: WrittenTable,
     /// `cpu` or `cuda:N`.
     pub device: String,
@@ -93,8 +93,8 @@ pub struct Predicted {
     pub warnings: Vec<Warning>,
 }
 
-pub fn predict(store: &Store, request: &PredictRequest, caller: &dyn Caller) -> Result<Predicted> {
-    predict_cached(store, request, &PredictorCache::default(), caller)
+pub fn predict(store: &Store, request: &PredictRequest, front_end: &dyn FrontEnd) -> Result<PredictResult> {
+    predict_cached(store, request, &PredictorCache::default(), front_end)
 }
 
 /// As [`predict`], for a caller that predicts with one model many times.
@@ -102,19 +102,20 @@ pub fn predict_cached(
     store: &Store,
     request: &PredictRequest,
     cache: &PredictorCache,
-    caller: &dyn Caller,
-) -> Result<Predicted> {
+    front_end: &dyn FrontEnd,
+) -> Result<PredictResult> {
     let _span = tracing::info_span!("predict").entered();
     if store.is_recommender_model(&request.run) {
-        return pairs::predict_pairs(store, request, caller);
+        return pairs::predict_pairs(store, request, front_end);
     }
     let input = files::expand_home(&request.data);
-    let destination = Destination::new(store, &request.output, &request.run, &[&input], caller)?;
+    let destination = Destination::new(store, &request.output, &request.run, &[&input], front_end)?;
     let format = destination.table_format()?;
     let _warm_up = WarmUp::start(likely_device(request, &input));
     let id = store.find(&request.run).ok();
-    let stale = id.as_ref().filter(|_| request.threshold.is_none()).and_then(|id| store.stale_threshold_warning(id));
-    let mut warnings = Vec::from_iter(stale);
+    let stale_threshold_warning =
+        id.as_ref().filter(|_| request.threshold.is_none()).and_then(|id| store.stale_threshold_warning(id));
+    let mut warnings = Vec::from_iter(stale_threshold_warning);
     warnings.extend(id.as_ref().and_then(|id| missing_final_fit(store, id)));
     let predictor = cache.get_or_load(store, request, || {
         let mut model = store.find_model(&request.run)?.with_roles(&request.read_overrides)?;
@@ -123,7 +124,7 @@ pub fn predict_cached(
             model.threshold = Some(Threshold::at(threshold));
         }
         if request.interval.is_some() {
-            warnings.extend(store.calibrate_intervals(id.as_deref(), &mut model, &mut caller.watch())?);
+            warnings.extend(store.calibrate_intervals(id.as_deref(), &mut model, &mut front_end.watch())?);
         }
         Ok(Predictor::new(model))
     })?;
@@ -135,30 +136,32 @@ pub fn predict_cached(
         settings: settings.with(&predictor.model.non_role_settings(&request.read_overrides))?,
         ..ReadOptions::default()
     };
-    let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut caller.watch())?;
+    let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut front_end.watch())?;
     destination.refuse_piped_input(&input, &table)?;
-    let mut job = Job::prepare(&predictor, table, request, format, warnings, caller)?;
+    let mut job = PredictJob::prepare(&predictor, table, request, format, warnings, front_end)?;
     for warning in &job.warnings {
-        caller.warn(warning);
+        front_end.warn(warning);
     }
     let session =
         Session::open(if request.device == DeviceChoice::Auto { job.fastest_device() } else { request.device })?;
     if let Some(contributions) = &mut job.contributions {
         contributions.compute_on(&session)?;
     }
-    let mut walker = session.walker(&predictor.forest)?;
-    let mut watch = destination.shows_progress().then(|| caller.watch());
+    let mut margin_predictor = session.walker(&predictor.forest)?;
+    let mut watch = destination.shows_progress().then(|| front_end.watch());
     destination.write(FileKind::Table, &mut |out| {
-        job.write(out, format, walker.as_mut(), &mut |tick| watch.as_mut().map_or(Ok(()), |watch| watch(tick)))
+        job.write(out, format, margin_predictor.as_mut(), &mut |tick| {
+            watch.as_mut().map_or(Ok(()), |watch| watch(tick))
+        })
     })?;
     drop(watch);
 
     let drift = job.drift.finish();
     let row_warnings = [job.row_warnings(), Drift::warnings(&drift)].concat();
     for warning in &row_warnings {
-        caller.warn(warning);
+        front_end.warn(warning);
     }
-    Ok(Predicted {
+    Ok(PredictResult {
         table: destination.written_table(job.table.rows()),
         device: session.info().id.clone(),
         threshold: predictor.model.threshold.map(|threshold| threshold.value),
@@ -171,43 +174,47 @@ pub fn predict_cached(
 fn check_distinct_names(output_fields: &[Field]) -> Result<()> {
     let mut names = std::collections::HashSet::new();
     match output_fields.iter().find(|field| !names.insert(&field.name)) {
-        Some(repeated) => Err(Error::input(format!(
+        Some(repeated_field) => Err(Error::input(format!(
             "the output would have two columns named {}. Keep a column once, and rename one that has the name of a \
              result",
-            text::quote(&repeated.name),
+            text::quote(&repeated_field.name),
         ))),
         None => Ok(()),
     }
 }
 
 fn batch_rows(Predictor { model, forest }: &Predictor, request: &PredictRequest) -> usize {
-    let width =
+    let values_per_row =
         forest.features().len().max(forest.codings.len()) + request.keep.len() + 2 * (1 + model.target().classes.len());
-    let rows =
-        if request.contributions { (BATCH_VALUES / (3 * width)).min(MAX_EXPLAINED_ROWS) } else { BATCH_VALUES / width };
+    let rows = if request.contributions {
+        (BATCH_VALUES / (3 * values_per_row)).min(MAX_CONTRIBUTION_BATCH_ROWS)
+    } else {
+        BATCH_VALUES / values_per_row
+    };
     rows.clamp(1, MAX_BATCH_ROWS)
 }
 
 /// Chooses the faster device, assuming that a GPU's time is only CUDA's start-up time. `shap_seconds_per_row` is one
 /// thread's time for a row's contributions.
 pub fn fastest_device(Predictor { forest, .. }: &Predictor, rows: u64, shap_seconds_per_row: f64) -> DeviceChoice {
-    let predict_seconds_per_row = forest.steps_in(0..forest.trees()) as f64 * STEP_SECONDS;
+    let predict_seconds_per_row = forest.steps_in(0..forest.trees()) as f64 * SECONDS_PER_TREE_LEVEL;
     let seconds = rows as f64 * (predict_seconds_per_row + shap_seconds_per_row) / rayon::current_num_threads() as f64;
     if seconds > CUDA_START_SECONDS { DeviceChoice::Auto } else { DeviceChoice::Cpu }
 }
 
-/// A guess at the device, before the model or the table has been read.
+/// A guess at the device that will be used, before the model or the table has been read.
 fn likely_device(request: &PredictRequest, input: &Path) -> DeviceChoice {
     let is_slow = request.contributions && input.metadata().is_ok_and(|file| file.len() >= LARGE_FILE_BYTES);
     if request.device == DeviceChoice::Auto && !is_slow { DeviceChoice::Cpu } else { request.device }
 }
 
-struct Job<'a> {
+/// The state of predicting one table.
+struct PredictJob<'a> {
     predictor: &'a Predictor,
     table: Table,
-    /// The predictor's `inputs` columns, and then the kept ones.
+    /// The model's `input_count` input columns, and then the columns that are copied to the output.
     selection: Selection,
-    inputs: usize,
+    input_count: usize,
     predictions: PredictionColumns,
     intervals: Option<Intervals<'a>>,
     contributions: Option<Contributions<'a>>,
@@ -216,29 +223,29 @@ struct Job<'a> {
     /// For each of the forest's columns, the rows so far with a category that training did not have.
     unseen: Vec<u64>,
     /// The rows so far whose exposure is missing or negative.
-    without_exposure: u64,
+    missing_exposure_count: u64,
     /// The rows so far whose offset is missing.
-    without_offset: u64,
+    missing_offset_count: u64,
     drift: DriftMonitor<'a>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> PredictJob<'a> {
     fn prepare(
         predictor: &'a Predictor,
         mut table: Table,
         request: &PredictRequest,
         format: Format,
         mut warnings: Vec<Warning>,
-        caller: &dyn Caller,
+        front_end: &dyn FrontEnd,
     ) -> Result<Self> {
-        let (model, used) = (&predictor.model, predictor.forest.features().len());
+        let (model, used_feature_count) = (&predictor.model, predictor.forest.features().len());
         let is_derived = |name: &str| model.recipe.derive.iter().any(|derivation| derivation.name == name);
         let keep = text::split_at_commas(&request.keep, |name| table.has_column(name) || is_derived(name));
-        let mut selection = predictor.select(&mut table, &keep, &mut caller.watch())?;
-        let inputs = selection.fields.len();
+        let mut selection = predictor.select(&mut table, &keep, &mut front_end.watch())?;
+        let input_count = selection.fields.len();
         keep.iter().try_for_each(|name| table.select_kept(&mut selection, name, format))?;
         warnings.append(&mut selection.warnings);
-        let has_exposure = inputs > used + model.target().offset.len();
+        let has_exposure = input_count > used_feature_count + model.target().offset.len();
         warnings.extend(model.target().exposure.as_ref().filter(|_| !has_exposure).map(|exposure| {
             Warning::new(
                 WarningKind::MissingColumn,
@@ -246,10 +253,10 @@ impl<'a> Job<'a> {
             )
         }));
 
-        let output = request.class.as_ref().map(|class| output_of(model, class)).transpose()?;
+        let output = request.class.as_ref().map(|class| output_of_class(model, class)).transpose()?;
         let contributions = request.contributions.then(|| Contributions::new(predictor, has_exposure, output));
         let predictions = PredictionColumns::new(model.target());
-        let mut output_fields = [&selection.fields[inputs..], predictions.fields()].concat();
+        let mut output_fields = [&selection.fields[input_count..], predictions.fields()].concat();
         let intervals = request.interval.map(|level| calibration_of(model)?.at_level(level)).transpose()?;
         output_fields.extend(intervals.iter().flat_map(|_| PredictionColumns::interval_fields()));
         if let Some(contributions) = &contributions {
@@ -257,21 +264,21 @@ impl<'a> Job<'a> {
             warnings.extend_from_slice(&contributions.warnings);
         }
         check_distinct_names(&output_fields)?;
-        let (unseen, without_exposure) = (vec![0; used], 0);
+        let (unseen, missing_exposure_count) = (vec![0; used_feature_count], 0);
         Ok(Self {
             predictor,
             drift: DriftMonitor::new(model, predictor.forest.features(), table.rows()),
             table,
             selection,
-            inputs,
+            input_count,
             predictions,
             intervals,
             contributions,
             output_fields,
             warnings,
             unseen,
-            without_exposure,
-            without_offset: 0,
+            missing_exposure_count,
+            missing_offset_count: 0,
         })
     }
 
@@ -280,25 +287,32 @@ impl<'a> Job<'a> {
         fastest_device(self.predictor, self.table.rows(), shap_seconds_per_row)
     }
 
-    /// An error that is not from the output is wrapped in an `io::Error`, which `unwrap_error` unwraps.
+    /// Predicts every row and writes the results. An error that is not from the output is wrapped in an `io::Error`,
+    /// which `unwrap_error` unwraps.
     fn write(
         &mut self,
         out: &mut dyn Write,
         format: Format,
-        walker: &mut dyn MarginPredictor,
+        margin_predictor: &mut dyn MarginPredictor,
         watch: Watch,
     ) -> io::Result<()> {
         let mut writer = data::table_writer(out, format, &self.output_fields);
-        let mut written = Ok(());
-        let scanned =
-            predict_batches(self.predictor, &self.table, &self.selection, self.inputs, walker, &mut |batch| {
+        let mut write_result = Ok(());
+        let scan_result = predict_batches(
+            self.predictor,
+            &self.table,
+            &self.selection,
+            self.input_count,
+            margin_predictor,
+            &mut |batch| {
                 let PredictedBatch { inputs, mut kept, predicted, classes } = batch;
                 self.drift.add(&inputs, kept.rows);
                 self.unseen.iter_mut().zip(&predicted.coded.unseen).for_each(|(total, rows)| *total += rows);
-                self.without_exposure +=
+                self.missing_exposure_count +=
                     predicted.exposures.iter().flatten().filter(|exposure| exposure.is_nan()).count() as u64;
                 let offsets = predicted.offsets.as_deref().unwrap_or_default().chunks(self.predictor.model.outputs());
-                self.without_offset += offsets.filter(|row| row.iter().any(|offset| offset.is_nan())).count() as u64;
+                self.missing_offset_count +=
+                    offsets.filter(|row| row.iter().any(|offset| offset.is_nan())).count() as u64;
                 let contributions = self
                     .contributions
                     .as_mut()
@@ -314,27 +328,28 @@ impl<'a> Job<'a> {
                 kept.columns
                     .extend(bounds.into_iter().flat_map(|bounds| [bounds.lower, bounds.upper]).map(Values::F64));
                 kept.columns.extend(contributions.into_iter().flatten());
-                written = tracing::info_span!("write_batch").in_scope(|| writer.write(&kept));
-                if written.is_ok() {
+                write_result = tracing::info_span!("write_batch").in_scope(|| writer.write(&kept));
+                if write_result.is_ok() {
                     watch(Step::Predicting.at(kept.first_row + kept.rows as u64, self.table.rows()))
                 } else {
                     Err(Error::Interrupted)
                 }
-            });
-        written.and(scanned.map_err(io::Error::other))?;
+            },
+        );
+        write_result.and(scan_result.map_err(io::Error::other))?;
         writer.finish()
     }
 
     /// The warnings about the rows that have been written.
     fn row_warnings(&self) -> Vec<Warning> {
         let mut warnings = Vec::from_iter(self.unseen_columns().map(|(field, rows)| field.unseen_warning(rows)));
-        if self.without_exposure > 0 {
-            let rows = units::counted(self.without_exposure, "row");
+        if self.missing_exposure_count > 0 {
+            let rows = units::counted(self.missing_exposure_count, "row");
             let text = format!("the exposure is missing or negative in {rows}, so the prediction is missing there");
             warnings.push(Warning::new(WarningKind::ColumnValues, text));
         }
-        if self.without_offset > 0 {
-            let rows = units::counted(self.without_offset, "row");
+        if self.missing_offset_count > 0 {
+            let rows = units::counted(self.missing_offset_count, "row");
             let text = format!("the offset is missing or infinite in {rows}, so the prediction is missing there");
             warnings.push(Warning::new(WarningKind::ColumnValues, text));
         }

@@ -2,14 +2,14 @@
 
 use std::io;
 
-use super::{PredictRequest, Predicted, check_distinct_names};
+use super::{PredictRequest, PredictResult, check_distinct_names};
 use crate::config::{DeviceChoice, Feedback};
 use crate::data::{self, ColumnType, Field, LogRows, Selection, Values};
 use crate::engine::backend::Session;
 use crate::engine::recommenders::Form;
 use crate::engine::recommenders::recommend::Recommender;
 use crate::runs::{Store, missing_final_fit};
-use crate::service::Caller;
+use crate::service::FrontEnd;
 use crate::service::destination::Destination;
 use crate::service::log_file::{self, KnownIds};
 use crate::support::error::{Error, Result};
@@ -18,27 +18,27 @@ use crate::support::warning::{Warning, WarningKind};
 use crate::support::{files, text, units};
 
 /// Writes the user, the item, the kept columns and `prediction` for each row, in order.
-pub fn predict_pairs(store: &Store, request: &PredictRequest, caller: &dyn Caller) -> Result<Predicted> {
+pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn FrontEnd) -> Result<PredictResult> {
     if request.contributions || request.threshold.is_some() {
         return Err(Error::input("--contributions and --threshold are for trees. Leave them out for a recommender"));
     }
     let input = files::expand_home(&request.data);
-    let destination = Destination::new(store, &request.output, &request.run, &[&input], caller)?;
+    let destination = Destination::new(store, &request.output, &request.run, &[&input], front_end)?;
     let format = destination.table_format()?;
     let recommender = Recommender::new(store.find_recommender(&request.run)?)?;
-    let mut config = log_file::config_of(store, &request.run, recommender.model())?;
-    let mut table = log_file::open(&input, &mut config, &request.read_overrides, &mut caller.watch())?;
+    let mut config = log_file::config_or_defaults(store, &request.run, recommender.model())?;
+    let mut table = log_file::open(&input, &mut config, &request.read_overrides, &mut front_end.watch())?;
     destination.refuse_piped_input(&input, &table)?;
     (config.data.value, config.data.filter, config.model.feedback) = (None, None, Feedback::Implicit);
-    let ids = [&config.data.user, &config.data.item];
-    if ids
+    let id_columns = [&config.data.user, &config.data.item];
+    if id_columns
         .into_iter()
         .flatten()
         .any(|id| !table.has_column(id) && config.data.derive.iter().any(|derivation| derivation.name == *id))
     {
-        table.apply(&config.data, &mut caller.watch())?;
+        table.apply(&config.data, &mut front_end.watch())?;
     }
-    let rows = LogRows::read(&table, &config, &mut caller.watch())?;
+    let rows = LogRows::read(&table, &config, &mut front_end.watch())?;
 
     let mut selection = Selection::default();
     let mut keep = text::split_at_commas(&request.keep, |name| table.has_column(name));
@@ -47,50 +47,50 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, caller: &dyn Calle
     let fields = [&selection.fields[..], &[Field { name: "prediction".to_owned(), kind: ColumnType::Number }]].concat();
     check_distinct_names(&fields)?;
 
-    // Only a graph filter scores pairs on a device.
+    // Only a graph filter can use a GPU to score pairs.
     let is_graph = recommender.model().scalars().form == Form::Graph;
     let session = Session::open(if is_graph { request.device } else { DeviceChoice::Cpu })?;
-    let (predictions, unknown) = score_rows(&recommender, &rows, &session)?;
+    let (predictions, unknown_count) = score_rows(&recommender, &rows, &session)?;
     let mut warnings = rows.warnings;
     warnings.extend(store.find(&request.run).ok().and_then(|id| missing_final_fit(store, &id)));
-    if unknown > 0 {
+    if unknown_count > 0 {
         let has_ratings = recommender.model().scalars().form == Form::ExplicitAls;
-        let result = if has_ratings { "the mean rating plus any known bias" } else { "missing" };
+        let fallback_text = if has_ratings { "the mean rating plus any known bias" } else { "missing" };
         let text = format!(
-            "the user or the item is unknown in {}, so the prediction is {result}",
-            units::counted(unknown, "row")
+            "the user or the item is unknown in {}, so the prediction is {fallback_text}",
+            units::counted(unknown_count, "row")
         );
         warnings.push(Warning::new(WarningKind::UnknownId, text));
     }
-    warnings.iter().for_each(|warning| caller.warn(warning));
+    warnings.iter().for_each(|warning| front_end.warn(warning));
 
     destination.write(FileKind::Table, &mut |out| {
         let mut writer = data::table_writer(out, format, &fields);
-        let mut written = Ok(());
-        let scanned = table.scan(&selection, &mut |mut batch| {
+        let mut write_result = Ok(());
+        let scan_result = table.scan(&selection, &mut |mut batch| {
             batch.columns.push(Values::F32(predictions[batch.first_row as usize..][..batch.rows].to_vec()));
-            written = writer.write(&batch);
-            if written.is_ok() { Ok(()) } else { Err(Error::Interrupted) }
+            write_result = writer.write(&batch);
+            if write_result.is_ok() { Ok(()) } else { Err(Error::Interrupted) }
         });
-        written.and(scanned.map_err(io::Error::other))?;
+        write_result.and(scan_result.map_err(io::Error::other))?;
         writer.finish()
     })?;
     let (table, device) = (destination.written_table(table.rows()), session.info().id.clone());
-    Ok(Predicted { table, device, threshold: None, unseen: Vec::new(), drift: Vec::new(), warnings })
+    Ok(PredictResult { table, device, threshold: None, unseen: Vec::new(), drift: Vec::new(), warnings })
 }
 
 /// Each row's prediction, and the number of rows whose user or item the model lacks.
 fn score_rows(recommender: &Recommender, rows: &LogRows, session: &Session) -> Result<(Vec<f32>, u64)> {
     let ids = KnownIds::new(rows, recommender.model())?;
-    let (mut predictions, mut known) = (vec![f32::NAN; rows.len()], Vec::new());
+    let (mut predictions, mut known_pairs) = (vec![f32::NAN; rows.len()], Vec::new());
     for (row, prediction) in predictions.iter_mut().enumerate() {
         match ids.of_row(rows, row) {
-            (Some(user), Some(item)) => known.push(([user, item], row)),
+            (Some(user), Some(item)) => known_pairs.push(([user, item], row)),
             (user, item) => *prediction = recommender.rating_of_unknown_pair(user, item)?.unwrap_or(f64::NAN) as f32,
         }
     }
-    known.sort_unstable();
-    let scores = recommender.score_pairs(&Vec::from_iter(known.iter().map(|&(pair, _)| pair)), session)?;
-    known.iter().zip(scores).for_each(|(&(_, row), score)| predictions[row] = score as f32);
-    Ok((predictions, (rows.len() - known.len()) as u64))
+    known_pairs.sort_unstable();
+    let scores = recommender.score_pairs(&Vec::from_iter(known_pairs.iter().map(|&(pair, _)| pair)), session)?;
+    known_pairs.iter().zip(scores).for_each(|(&(_, row), score)| predictions[row] = score as f32);
+    Ok((predictions, (rows.len() - known_pairs.len()) as u64))
 }

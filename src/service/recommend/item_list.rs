@@ -15,14 +15,16 @@ use crate::support::{files, units};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ItemList {
+    /// The model's indexes of the items that it has.
     pub known: Vec<u32>,
+    /// The ids that the model does not have.
     pub unknown: Vec<String>,
     /// The first line, if it is not a known item and looks like a column name.
     pub header: Option<String>,
 }
 
 impl ItemList {
-    pub fn of(ids: impl IntoIterator<Item = String>, catalogue: &Catalogue) -> Self {
+    pub fn from_ids(ids: impl IntoIterator<Item = String>, catalogue: &Catalogue) -> Self {
         let mut list = Self::default();
         for id in ids {
             match catalogue.find(&id) {
@@ -33,19 +35,19 @@ impl ItemList {
         list
     }
 
-    /// Reads the list. If the file has several columns, uses the one whose name is in `columns`.
-    pub fn read(path: &Path, columns: &[&str], catalogue: &Catalogue) -> Result<Self> {
-        let unreadable = |error| Error::input(format!("cannot read the list {}: {error}", path.display()));
+    /// Reads the list. If the file has several columns, uses the one whose name is in `column_names`.
+    pub fn read(path: &Path, column_names: &[&str], catalogue: &Catalogue) -> Result<Self> {
+        let read_error = |error| Error::input(format!("cannot read the list {}: {error}", path.display()));
         // Copy a pipe to a temporary file, since a table is read twice.
-        let copy = files::is_stream(path).then(NamedTempFile::new).transpose().map_err(unreadable)?;
+        let copy = files::is_stream(path).then(NamedTempFile::new).transpose().map_err(read_error)?;
         copy.iter().try_for_each(|copy| files::copy_stream(path, copy.as_file()))?;
         let file = copy.as_ref().map_or_else(|| files::expand_home(path), |copy| copy.path().to_owned());
-        let bytes = fs::read(&file).map_err(unreadable)?;
+        let bytes = fs::read(&file).map_err(read_error)?;
         let open_table = || Table::open(&file, &ReadOptions::default(), &mut |_| Ok(()));
-        let of_table = |table: &Table| Ok(Self::of(table_column(table, path, columns)?, catalogue));
-        let Some(text) = decode(&bytes, path)? else { return of_table(&open_table()?) };
-        let list = Self::of_lines(&text, columns, catalogue);
-        let has_named_header = list.header.as_ref().is_some_and(|header| is_named(header, columns));
+        let from_table = |table: &Table| Ok(Self::from_ids(read_id_column(table, path, column_names)?, catalogue));
+        let Some(text) = decode(&bytes, path)? else { return from_table(&open_table()?) };
+        let list = Self::from_lines(&text, column_names, catalogue);
+        let has_named_header = list.header.as_ref().is_some_and(|header| is_column_name(header, column_names));
         if has_named_header || (list.header.is_none() && list.unknown.is_empty()) {
             return Ok(list);
         }
@@ -56,21 +58,23 @@ impl ItemList {
             Err(_) => return Ok(list),
         };
         let fields = table.fields();
-        let is_table = fields.iter().any(|field| is_named(&field.name, columns))
+        let is_table = fields.iter().any(|field| is_column_name(&field.name, column_names))
             || (fields.len() > 1 && list.unknown.len() > list.known.len());
-        if is_table { of_table(&table) } else { Ok(list) }
+        if is_table { from_table(&table) } else { Ok(list) }
     }
 
     /// Parses one id from each line.
-    fn of_lines(text: &str, columns: &[&str], catalogue: &Catalogue) -> Self {
-        let id_of = |line: &str| if catalogue.find(line).is_some() { line.to_owned() } else { only_cell(line) };
-        let ids: Vec<_> = text.split(['\r', '\n']).map(id_of).filter(|id| !id.is_empty()).collect();
-        let is_name = |first: &&String| {
-            is_named(first, columns) || (ids.len() > 1 && !first.contains(|letter: char| letter.is_ascii_digit()))
+    fn from_lines(text: &str, column_names: &[&str], catalogue: &Catalogue) -> Self {
+        let parse_id = |line: &str| if catalogue.find(line).is_some() { line.to_owned() } else { strip_cell(line) };
+        let ids: Vec<_> = text.split(['\r', '\n']).map(parse_id).filter(|id| !id.is_empty()).collect();
+        let looks_like_header = |first_id: &&String| {
+            is_column_name(first_id, column_names)
+                || (ids.len() > 1 && !first_id.contains(|letter: char| letter.is_ascii_digit()))
         };
-        let header = ids.first().filter(|first| catalogue.find(first).is_none()).filter(is_name).cloned();
+        let header =
+            ids.first().filter(|first_id| catalogue.find(first_id).is_none()).filter(looks_like_header).cloned();
         let rows = ids.iter().skip(header.iter().len()).cloned();
-        Self { header, ..Self::of(rows, catalogue) }
+        Self { header, ..Self::from_ids(rows, catalogue) }
     }
 }
 
@@ -90,23 +94,24 @@ fn decode<'a>(bytes: &'a [u8], path: &Path) -> Result<Option<Cow<'a, str>>> {
 }
 
 /// A line without its quotes, and without the empty cells that a spreadsheet leaves after it.
-fn only_cell(line: &str) -> String {
+fn strip_cell(line: &str) -> String {
     let cell = line.trim().trim_end_matches([',', ';', '\t', '|']).trim_end();
     let quoted = cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    quoted.map_or_else(|| cell.to_owned(), |inside| inside.replace("\"\"", "\""))
+    quoted.map_or_else(|| cell.to_owned(), |content| content.replace("\"\"", "\""))
 }
 
-fn is_named(name: &str, columns: &[&str]) -> bool {
-    columns.iter().any(|column| data::fold(column) == data::fold(name))
+fn is_column_name(name: &str, column_names: &[&str]) -> bool {
+    column_names.iter().any(|column| data::fold(column) == data::fold(name))
 }
 
-fn table_column(table: &Table, name: &Path, columns: &[&str]) -> Result<Vec<String>> {
+fn read_id_column(table: &Table, path: &Path, column_names: &[&str]) -> Result<Vec<String>> {
     let fields = table.fields();
-    let named = columns.iter().find_map(|column| fields.iter().find(|field| is_named(&field.name, &[column])));
-    let Some(field) = named.or(fields.first().filter(|_| fields.len() == 1)) else {
+    let named_field =
+        column_names.iter().find_map(|column| fields.iter().find(|field| is_column_name(&field.name, &[column])));
+    let Some(field) = named_field.or(fields.first().filter(|_| fields.len() == 1)) else {
         return Err(Error::input(format!(
             "{} has {}. Put one id on each line, or name the column of ids \"item\"",
-            name.display(),
+            path.display(),
             units::counted(fields.len() as u64, "column"),
         )));
     };

@@ -12,7 +12,7 @@ use serde::Serialize;
 use self::item_list::ItemList;
 use self::table::{recommendation_batch, recommendation_fields};
 use super::destination::Destination;
-use super::{Caller, Output, WrittenTable};
+use super::{FrontEnd, Output, WrittenTable};
 use crate::config::DeviceChoice;
 use crate::data::{self, Batch};
 use crate::engine::backend::Session;
@@ -25,35 +25,37 @@ use crate::support::{text, units};
 
 pub const DEFAULT_LIST_LENGTH: usize = 10;
 
-const POPULAR: &str = "listing the most popular items, marked as a fallback";
+const FALLBACK_NOTICE: &str = "listing the most popular items, marked as a fallback";
 
-/// For all users, a batch has at most about this many rows, and this many values of users' vectors.
+/// When recommending for all users, a batch has at most about this many rows.
 const BATCH_ROWS: usize = 1 << 20;
+/// Such a batch also has at most about this many elements of users' vectors.
 const BATCH_VALUES: usize = 16 << 20;
 
 pub struct RecommendRequest {
     /// A run or a model file, as the user named it.
     pub run: String,
-    pub audience: Audience,
+    pub recipients: Recipients,
     /// The maximum number of items in a list. At least 1.
     pub k: usize,
-    /// Whether a list may have the user's own items. `None` follows the run's `eval.include_seen`.
+    /// Whether a list may have items that the user has interacted with.
+    /// `None` follows the run's `eval.include_seen`.
     pub include_seen: Option<bool>,
     /// A file of the only items that may be listed.
     pub only: Option<PathBuf>,
     /// A file of items that may not be listed.
     pub exclude: Option<PathBuf>,
-    /// `None` chooses by the amount of work.
+    /// `None` chooses a device by the amount of work.
     pub device: Option<DeviceChoice>,
     pub output: Output,
 }
 
 impl RecommendRequest {
     /// A request with every option at its default.
-    pub fn new(run: String, audience: Audience, output: Output) -> Self {
+    pub fn new(run: String, recipients: Recipients, output: Output) -> Self {
         Self {
             run,
-            audience,
+            recipients,
             k: DEFAULT_LIST_LENGTH,
             include_seen: None,
             only: None,
@@ -64,8 +66,8 @@ impl RecommendRequest {
     }
 }
 
-/// Whom the lists are for. An entry may hold several ids, with commas between them.
-pub enum Audience {
+/// The users or the basket to recommend for. An entry may hold several ids, with commas between them.
+pub enum Recipients {
     Users(Vec<String>),
     /// A new user who has these items.
     Basket(Vec<String>),
@@ -74,69 +76,71 @@ pub enum Audience {
     AllUsers,
 }
 
-pub struct Recommended {
+pub struct RecommendResult {
     pub table: WrittenTable,
-    pub diagnostics: Diagnostics,
+    pub diagnostics: RecommendDiagnostics,
 }
 
 /// The warnings, and the ids in the request that the model does not have.
 #[derive(Default, Serialize)]
-pub struct Diagnostics {
+pub struct RecommendDiagnostics {
     pub unknown_users: Vec<String>,
     pub unknown_items: Vec<String>,
     pub warnings: Vec<Warning>,
 }
 
-pub fn recommend(store: &Store, request: &RecommendRequest, caller: &dyn Caller) -> Result<Recommended> {
+pub fn recommend(store: &Store, request: &RecommendRequest, front_end: &dyn FrontEnd) -> Result<RecommendResult> {
     let _span = tracing::info_span!("recommend").entered();
     let item_files: Vec<_> = request.only.iter().chain(&request.exclude).map(PathBuf::as_path).collect();
-    let destination = Destination::new(store, &request.output, &request.run, &item_files, caller)?;
+    let destination = Destination::new(store, &request.output, &request.run, &item_files, front_end)?;
     let format = destination.table_format()?;
     let recommender = Recommender::new(store.find_recommender(&request.run)?)?;
-    let mut job = Job { recommender: &recommender, caller, diagnostics: Diagnostics::default() };
-    job.check_final_fit(store, &request.run);
-    let mut rules = Rules { allowed: job.allowed(store, request)?, ..recommender.default_rules(request.k) };
+    let mut job = RecommendJob { recommender: &recommender, front_end, diagnostics: RecommendDiagnostics::default() };
+    job.warn_of_missing_final_fit(store, &request.run);
+    let mut rules = Rules { allowed: job.allowed_items(store, request)?, ..recommender.default_rules(request.k) };
     rules.include_seen = request.include_seen.unwrap_or(rules.include_seen);
 
     // Opening a GPU takes longer than ranking for a few users, and neighbours are summed on the host.
-    let is_worth_gpu = matches!(request.audience, Audience::AllUsers) && recommender.uses_device();
+    let is_worth_gpu = matches!(request.recipients, Recipients::AllUsers) && recommender.uses_device();
     let default_device = if is_worth_gpu { DeviceChoice::Auto } else { DeviceChoice::Cpu };
     let session = Session::open(request.device.unwrap_or(default_device))?;
     let mut list_builder = recommender.list_builder(&rules, &session)?;
     let fields = recommendation_fields(&recommender);
-    let table = match &request.audience {
-        Audience::Users(users) => {
-            destination.write_table(format, &fields, once(job.users(users, &mut list_builder)))?
+    let table = match &request.recipients {
+        Recipients::Users(users) => {
+            destination.write_table(format, &fields, once(job.batch_for_users(users, &mut list_builder)))?
         }
-        Audience::Basket(items) => {
-            destination.write_table(format, &fields, once(job.basket(items, &mut list_builder)))?
+        Recipients::Basket(items) => {
+            destination.write_table(format, &fields, once(job.batch_for_basket(items, &mut list_builder)))?
         }
-        Audience::UserWithBasket(user, items) => {
-            destination.write_table(format, &fields, once(job.user_with_basket(user, items, &mut list_builder)))?
-        }
-        Audience::AllUsers => {
+        Recipients::UserWithBasket(user, items) => destination.write_table(
+            format,
+            &fields,
+            once(job.batch_for_user_with_basket(user, items, &mut list_builder)),
+        )?,
+        Recipients::AllUsers => {
             destination.write_table(format, &fields, all_users_batches(&recommender, &mut list_builder, request.k))?
         }
     };
-    job.only_returns(&list_builder.only_returns)?;
-    Ok(Recommended { table, diagnostics: job.diagnostics })
+    job.warn_of_users_with_only_returns(&list_builder.only_returns)?;
+    Ok(RecommendResult { table, diagnostics: job.diagnostics })
 }
 
 /// A list for each user, given as an id and its index in the model. A user with no index gets the most popular items.
 pub fn lists_for_users(list_builder: &mut ListBuilder, users: &[(String, Option<usize>)]) -> Result<Vec<List>> {
-    let known = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
-    let mut ranked = list_builder.for_users(known)?.into_iter();
+    let known_users = users.iter().filter_map(|(_, user)| user.map(|user| user..user + 1));
+    let mut known_users_lists = list_builder.for_users(known_users)?.into_iter();
     let mut lists = Vec::new();
     for (id, user) in users {
         lists.push(match user {
-            Some(_) => ranked.next().unwrap_or_default(),
+            Some(_) => known_users_lists.next().unwrap_or_default(),
             None => list_builder.for_unknown_user(id)?,
         });
     }
     Ok(lists)
 }
 
-/// The rows of the lists that [`lists_for_users`] gave.
+/// The output rows for the lists that [`lists_for_users`] gave.
 pub fn users_batch(recommender: &Recommender, users: &[(String, Option<usize>)], lists: &[List]) -> Result<Batch> {
     let ids: Vec<_> = users.iter().map(|(id, _)| Some(id.as_str())).collect();
     let mut reasons = Vec::new();
@@ -155,9 +159,10 @@ pub fn all_users_batches(
     k: usize,
 ) -> impl ExactSizeIterator<Item = Result<Batch>> {
     let model = recommender.model();
-    let size = (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.scalars().width().max(1));
-    model.all(Side::Users).step_by(size).map(move |first| {
-        let users = first..model.count(Side::Users).min(first + size);
+    let batch_size =
+        (BATCH_ROWS / k.min(model.count(Side::Items))).clamp(1, BATCH_VALUES / model.scalars().width().max(1));
+    model.all(Side::Users).step_by(batch_size).map(move |first| {
+        let users = first..model.count(Side::Users).min(first + batch_size);
         let ids = model.ids(Side::Users, users.clone())?;
         let ids: Vec<_> = (0..ids.len()).map(|user| Some(ids.get(user))).collect();
         let lists = list_builder.for_users(once(users.clone()))?;
@@ -165,30 +170,31 @@ pub fn all_users_batches(
     })
 }
 
-struct Job<'a> {
+struct RecommendJob<'a> {
     recommender: &'a Recommender,
-    caller: &'a dyn Caller,
-    diagnostics: Diagnostics,
+    front_end: &'a dyn FrontEnd,
+    diagnostics: RecommendDiagnostics,
 }
 
-impl Job<'_> {
+impl RecommendJob<'_> {
     /// Warns if `run` has only its validation model, as a stopped run and a sweep's losing trial do.
-    fn check_final_fit(&mut self, store: &Store, run: &str) {
+    fn warn_of_missing_final_fit(&mut self, store: &Store, run: &str) {
         if let Some(warning) = store.find(run).ok().and_then(|id| runs::missing_final_fit(store, &id)) {
             self.warn(warning);
         }
     }
 
-    fn allowed(&mut self, store: &Store, request: &RecommendRequest) -> Result<Option<Vec<bool>>> {
+    /// Whether each item may be listed, under `--only` and `--exclude`. `None` allows every item.
+    fn allowed_items(&mut self, store: &Store, request: &RecommendRequest) -> Result<Option<Vec<bool>>> {
         if request.only.is_none() && request.exclude.is_none() {
             return Ok(None);
         }
-        let trained_on = store.find(&request.run).and_then(|id| store.config(&id)).ok().and_then(|run| run.data.item);
-        let columns: Vec<_> = trained_on.as_deref().into_iter().chain(["item", "item_id"]).collect();
+        let item_column = store.find(&request.run).and_then(|id| store.config(&id)).ok().and_then(|run| run.data.item);
+        let columns: Vec<_> = item_column.as_deref().into_iter().chain(["item", "item_id"]).collect();
         let mut allowed = vec![request.only.is_none(); self.recommender.catalogue().ids.len()];
         for (path, is_allowed) in [(&request.only, true), (&request.exclude, false)] {
             let Some(path) = path else { continue };
-            self.listed(path, &columns)?.into_iter().for_each(|item| allowed[item as usize] = is_allowed);
+            self.read_item_file(path, &columns)?.into_iter().for_each(|item| allowed[item as usize] = is_allowed);
         }
         if !allowed.contains(&true) {
             self.warn(Warning::new(WarningKind::FallbackList, "--only and --exclude leave no item to recommend"));
@@ -196,17 +202,17 @@ impl Job<'_> {
         Ok(Some(allowed))
     }
 
-    fn listed(&mut self, path: &Path, columns: &[&str]) -> Result<Vec<u32>> {
+    fn read_item_file(&mut self, path: &Path, columns: &[&str]) -> Result<Vec<u32>> {
         let (list, name) = (ItemList::read(path, columns, self.recommender.catalogue())?, path.display().to_string());
         if let Some(header) = list.header.filter(|header| !columns.contains(&header.as_str())) {
-            self.caller
+            self.front_end
                 .note(&format!("{name} begins with {}, which is no item: taken as a header", text::quote(&header)));
         }
-        self.unknown_items(&name, list.unknown);
+        self.warn_of_unknown_items(&name, list.unknown);
         Ok(list.known)
     }
 
-    fn users(&mut self, requested_ids: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
+    fn batch_for_users(&mut self, requested_ids: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
         let recommender = self.recommender;
         let mut users = IndexSet::new();
         for id in text::split_at_commas(requested_ids, |id| recommender.find_user(id).is_ok_and(|user| user.is_some()))
@@ -220,7 +226,7 @@ impl Job<'_> {
         let unknown: Vec<_> = users.iter().filter(|(_, user)| user.is_none()).map(|(id, _)| id.clone()).collect();
         if !unknown.is_empty() {
             let (count, names) = (units::counted(unknown.len() as u64, "unknown user"), data::list(&unknown));
-            self.warn(Warning::new(WarningKind::UnknownId, format!("{count} ({names}): {POPULAR}")));
+            self.warn(Warning::new(WarningKind::UnknownId, format!("{count} ({names}): {FALLBACK_NOTICE}")));
             self.diagnostics.unknown_users = unknown;
         }
 
@@ -236,29 +242,34 @@ impl Job<'_> {
         users_batch(recommender, &users, &lists)
     }
 
-    fn only_returns(&mut self, users: &[usize]) -> Result<()> {
+    /// Warns of `users`, whose training rows were all returned purchases.
+    fn warn_of_users_with_only_returns(&mut self, users: &[usize]) -> Result<()> {
         let ids =
             users.iter().map(|&user| self.recommender.model().id(Side::Users, user)).collect::<Result<Vec<_>>>()?;
         if !ids.is_empty() {
             let (count, names) = (units::counted(ids.len() as u64, "user"), data::list(&ids));
             self.warn(Warning::new(
                 WarningKind::FallbackList,
-                format!("{count} with only returns in training ({names}): {POPULAR}"),
+                format!("{count} with only returns in training ({names}): {FALLBACK_NOTICE}"),
             ));
         }
         Ok(())
     }
 
-    fn basket(&mut self, requested_ids: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
+    fn batch_for_basket(&mut self, requested_ids: &[String], list_builder: &mut ListBuilder) -> Result<Batch> {
         let catalogue = self.recommender.catalogue();
-        let basket = ItemList::of(text::split_at_commas(requested_ids, |id| catalogue.find(id).is_some()), catalogue);
-        self.unknown_items("the basket", basket.unknown);
+        let basket =
+            ItemList::from_ids(text::split_at_commas(requested_ids, |id| catalogue.find(id).is_some()), catalogue);
+        self.warn_of_unknown_items("the basket", basket.unknown);
         if basket.known.is_empty() {
-            self.warn(Warning::new(WarningKind::FallbackList, format!("the basket has no known item: {POPULAR}")));
+            self.warn(Warning::new(
+                WarningKind::FallbackList,
+                format!("the basket has no known item: {FALLBACK_NOTICE}"),
+            ));
         } else if !basket.known.iter().any(|&item| catalogue.has_positive_pairs(item)) {
             self.warn(Warning::new(
                 WarningKind::FallbackList,
-                format!("the basket's items have only returns in training: {POPULAR}"),
+                format!("the basket's items have only returns in training: {FALLBACK_NOTICE}"),
             ));
         }
         let list = list_builder.for_basket(&basket.known)?;
@@ -270,15 +281,16 @@ impl Job<'_> {
     }
 
     /// A user whom the model lacks is treated as a new user with this basket.
-    fn user_with_basket(
+    fn batch_for_user_with_basket(
         &mut self,
         id: &str,
         requested_ids: &[String],
         list_builder: &mut ListBuilder,
     ) -> Result<Batch> {
         let (recommender, catalogue) = (self.recommender, self.recommender.catalogue());
-        let basket = ItemList::of(text::split_at_commas(requested_ids, |id| catalogue.find(id).is_some()), catalogue);
-        self.unknown_items("the basket", basket.unknown);
+        let basket =
+            ItemList::from_ids(text::split_at_commas(requested_ids, |id| catalogue.find(id).is_some()), catalogue);
+        self.warn_of_unknown_items("the basket", basket.unknown);
         let (list, reasons) = match recommender.find_user(id)? {
             Some(user) => {
                 let list = list_builder.for_user_with_basket(user, &basket.known)?;
@@ -298,17 +310,17 @@ impl Job<'_> {
     }
 
     fn warn(&mut self, warning: Warning) {
-        self.caller.warn(&warning);
+        self.front_end.warn(&warning);
         self.diagnostics.warnings.push(warning);
     }
 
-    fn unknown_items(&mut self, place: &str, unknown: Vec<String>) {
+    fn warn_of_unknown_items(&mut self, source_name: &str, unknown: Vec<String>) {
         let unknown: Vec<_> = unknown.into_iter().collect::<IndexSet<_>>().into_iter().collect();
         if !unknown.is_empty() {
             let count = units::counted(unknown.len() as u64, "unknown item");
             self.warn(Warning::new(
                 WarningKind::UnknownId,
-                format!("{place} has {count}, left out: {}", data::list(&unknown)),
+                format!("{source_name} has {count}, left out: {}", data::list(&unknown)),
             ));
             self.diagnostics.unknown_items.extend(unknown);
         }

@@ -1,4 +1,4 @@
-//! Ranked lists as the rows of a table.
+//! Converts ranked lists of items to the rows of a table.
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
@@ -10,7 +10,7 @@ pub fn fields(columns: &[(&str, ColumnType)]) -> Vec<Field> {
     columns.iter().map(|&(name, kind)| Field { name: name.to_owned(), kind }).collect()
 }
 
-/// `None` is missing.
+/// A column of strings, in which `None` is a missing value.
 pub fn text_column<'a>(cells: impl IntoIterator<Item = Option<&'a str>>) -> Values {
     let mut levels = IndexSet::<_, FxBuildHasher>::default();
     let code = |cell: Option<&'a str>| cell.map_or(Values::MISSING_CODE, |cell| levels.insert_full(cell).0 as u32);
@@ -20,11 +20,13 @@ pub fn text_column<'a>(cells: impl IntoIterator<Item = Option<&'a str>>) -> Valu
 
 pub fn list_fields(catalogue: &Catalogue, has_users: bool) -> Vec<Field> {
     use ColumnType::{Category, Number};
-    let all = [("user", Category), ("rank", Number), ("item", Category), ("score", Number), ("label", Category)];
-    fields(&all[usize::from(!has_users)..if catalogue.labels.is_some() { 5 } else { 4 }])
+    let mut columns = Vec::from_iter(has_users.then_some(("user", Category)));
+    columns.extend([("rank", Number), ("item", Category), ("score", Number)]);
+    columns.extend(catalogue.labels.is_some().then_some(("label", Category)));
+    fields(&columns)
 }
 
-/// A batch of [`list_fields`]. `users` has one for each list, or `None` for a basket's.
+/// A batch of [`list_fields`]. `users` has each list's user id, which is `None` for a basket's list.
 pub fn list_batch(catalogue: &Catalogue, users: Option<&[Option<&str>]>, lists: &[List]) -> Batch {
     let picks = || lists.iter().flat_map(|list| &list.picks);
     let mut scores = Vec::new();
@@ -49,7 +51,7 @@ pub fn recommendation_fields(recommender: &Recommender) -> Vec<Field> {
     [list_fields(recommender.catalogue(), true), reason_fields(recommender), fallback].concat()
 }
 
-/// A batch of [`recommendation_fields`]. `users` has one for each list, and `reasons` one for each row.
+/// A batch of [`recommendation_fields`]. `users` has an entry for each list, and `reasons` one for each row.
 pub fn recommendation_batch(
     recommender: &Recommender,
     users: &[Option<&str>],
@@ -57,18 +59,20 @@ pub fn recommendation_batch(
     reasons: &[Reasons],
 ) -> Batch {
     let mut batch = with_reasons(list_batch(recommender.catalogue(), Some(users), lists), recommender, reasons);
-    let flags = lists.iter().flat_map(|list| std::iter::repeat_n(i64::from(list.is_fallback), list.picks.len()));
-    batch.columns.push(Values::I64(flags.collect()));
+    let fallback_flags =
+        lists.iter().flat_map(|list| std::iter::repeat_n(i64::from(list.is_fallback), list.picks.len()));
+    batch.columns.push(Values::I64(fallback_flags.collect()));
     batch
 }
 
-/// What a model with reasons adds to [`list_fields`]: the strongest reason in full, and the others' ids.
+/// The columns for a model that gives reasons: the user's items that contributed most to a recommendation. The
+/// strongest reason has its id, its fraction of the score and its label, and the others have only their ids.
 fn reason_fields(recommender: &Recommender) -> Vec<Field> {
     use ColumnType::{Category, Number};
-    let others: Vec<_> = (2..=REASONS).map(|rank| format!("because_{rank}")).collect();
+    let other_reason_names: Vec<_> = (2..=REASONS).map(|rank| format!("because_{rank}")).collect();
     let mut columns = vec![("because", Category), ("because_share", Number)];
     columns.extend(recommender.catalogue().labels.is_some().then_some(("because_label", Category)));
-    columns.extend(others.iter().map(|name| (name.as_str(), Category)));
+    columns.extend(other_reason_names.iter().map(|name| (name.as_str(), Category)));
     if recommender.has_reasons() { fields(&columns) } else { Vec::new() }
 }
 
@@ -78,10 +82,12 @@ fn with_reasons(mut batch: Batch, recommender: &Recommender, reasons: &[Reasons]
         return batch;
     }
     let catalogue = recommender.catalogue();
-    let at = |rank: usize| reasons.iter().map(move |reasons| reasons.get(rank));
-    let ids = |rank| text_column(at(rank).map(|reason| Some(catalogue.ids.get(reason?.0 as usize))));
-    let shares = Values::F32(at(0).map(|reason| reason.map_or(f32::NAN, |reason| reason.1 as f32)).collect());
-    let labels = catalogue.labels.is_some().then(|| text_column(at(0).map(|reason| catalogue.label(reason?.0))));
-    batch.columns.extend([ids(0), shares].into_iter().chain(labels).chain((1..REASONS).map(ids)));
+    let reasons_at_rank = |rank: usize| reasons.iter().map(move |reasons| reasons.get(rank));
+    let ids = |rank| text_column(reasons_at_rank(rank).map(|reason| Some(catalogue.ids.get(reason?.0 as usize))));
+    let fractions =
+        Values::F32(reasons_at_rank(0).map(|reason| reason.map_or(f32::NAN, |reason| reason.1 as f32)).collect());
+    let labels =
+        catalogue.labels.is_some().then(|| text_column(reasons_at_rank(0).map(|reason| catalogue.label(reason?.0))));
+    batch.columns.extend([ids(0), fractions].into_iter().chain(labels).chain((1..REASONS).map(ids)));
     batch
 }

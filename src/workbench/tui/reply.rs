@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use crate::data::Tick;
-use crate::service::{Caller, WriteProgress};
+use crate::service::{FrontEnd, WriteProgress};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 use crate::workbench::shell::app::Event;
@@ -51,7 +51,7 @@ impl Reply {
 }
 
 /// A service that a task calls stops once the task is cancelled. Its warnings are shown from its result.
-impl Caller for Reply {
+impl FrontEnd for Reply {
     fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
         let reply = self.clone();
         Box::new(move |_| reply.check())

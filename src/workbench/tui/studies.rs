@@ -7,7 +7,7 @@ use crate::engine::trees::explain::{Study, by_gain};
 use crate::runs::{HeldOutCoverage, Store};
 use crate::service::evaluate::{EvaluateRequest, evaluate};
 use crate::service::explain::{EvaluationRows, study_run};
-use crate::service::explain_row::{RowRequest, explain_row};
+use crate::service::explain_row::{ExplainRowRequest, explain_row};
 use crate::support::error::Result;
 use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, SampleAnalysis};
 use crate::workbench::shell::app::Event;
@@ -68,7 +68,7 @@ impl OpenStudy {
             }
             AnalysisRequest::Row(query) => {
                 let rows = EvaluationRows { data: query.file.clone(), read_overrides: Vec::new() };
-                let request = RowRequest { run: run.to_owned(), row: query.row, class: None, rows };
+                let request = ExplainRowRequest { run: run.to_owned(), row: query.row, class: None, rows };
                 send_result(AnalysisResult::Row(query, explain_row(store, &request, reply).map(Box::new)))
             }
             AnalysisRequest::Effects(output) => {

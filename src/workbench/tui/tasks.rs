@@ -170,8 +170,10 @@ impl Tasks {
             }
             Effect::Launch(config) => self.change(move || launch(&store, TrainRequest::New(&config)), launched),
             Effect::LaunchTune(config) => self.change(move || launch(&store, TrainRequest::Tune(&config)), launched),
-            Effect::Replay(id) => self
-                .change(move || launch(&store, TrainRequest::Replay { id: &id, device: None, moved: &[] }), launched),
+            Effect::Replay(id) => self.change(
+                move || launch(&store, TrainRequest::Replay { id: &id, device: None, path_overrides: &[] }),
+                launched,
+            ),
             Effect::Refit(id) => {
                 self.change(move || launch(&store, TrainRequest::Refit { id: &id, device: None }), launched)
             }

@@ -15,12 +15,13 @@ pub struct WriteProgress {
     pub rows: u64,
 }
 
-pub trait Caller {
-    /// A [`Watch`](crate::data::Watch) for one stage of the work, which is dropped when that stage ends. An error from
-    /// it cancels the operation.
+/// The command line, the workbench or the API, as an operation sees it.
+pub trait FrontEnd {
+    /// A progress callback for one stage of the work, which is dropped when that stage ends. An error from the
+    /// callback cancels the operation.
     fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>>;
 
-    /// As [`Caller::watch`], for writing a table to a file.
+    /// As [`FrontEnd::watch`], for writing a table to a file.
     fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>>;
 
     /// Called just before a file is written. Once the flag is set, the next write fails and leaves no partial file.
