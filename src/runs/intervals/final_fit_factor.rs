@@ -1,5 +1,10 @@
 //! Estimates how much smaller a final fit's errors are than the held-out errors, which came from models that learned
 //! from fewer rows.
+//!
+//! For least squares, half of the gap between the held-out and the training squared error is variance that falls in
+//! inverse proportion to the number of rows. See Efron, "The Estimation of Prediction Error" (2004), and Burman, "A
+//! Comparative Study of Ordinary Cross-Validation, v-Fold Cross-Validation and the Repeated Learning-Testing Methods"
+//! (1989). The gap is measured on absolute errors and then squared, so that a few outliers cannot decide it.
 
 use crate::data::{Labelled, Watch};
 use crate::engine::trees::Model;
@@ -9,6 +14,9 @@ use crate::support::error::Result;
 
 /// The final model predicts at most this many of its training rows. The factor depends only weakly on their errors.
 const MAX_PREDICTED_ROWS: usize = 2_000;
+/// The fraction of the gap that is taken to be variance. It is below a half because a model that shrinks its fit, as
+/// boosting does, has less variance for the same gap, and because intervals should rather be too wide than too narrow.
+const VARIANCE_PER_GAP: f64 = 1.0 / 3.0;
 
 /// The factor for the `model` of `run`. `held_out` has predictions of `validated_run`, which is `run` or the run that
 /// it refits, and `data` has the same rows in their file. The factor is 1 wherever the estimate does not apply.
@@ -52,6 +60,6 @@ fn error_factor(training_error: f64, held_out_error: f64, added_fraction: f64) -
     if !has_gap {
         return 1.0;
     }
-    let variance_fraction = (1.0 - (training_error / held_out_error).powi(2)) / 2.0;
-    (1.0 - added_fraction * variance_fraction).sqrt()
+    let relative_gap = 1.0 - (training_error / held_out_error).powi(2);
+    (1.0 - added_fraction * VARIANCE_PER_GAP * relative_gap).sqrt()
 }
