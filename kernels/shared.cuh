@@ -761,26 +761,27 @@ struct TopSearch {
 // The rows of the left operand, or the columns of the right one. Each of these lines has `depth` values.
 struct DenseOperand {
     const float* values;
-    u32 count;
+    u32 line_count;
     // The strides from one line to the next, and along a line. One of them is 1.
-    u32 line_step;
-    u32 depth_step;
+    u32 line_stride;
+    u32 depth_stride;
     u32 padding;
 };
 
 struct DenseProduct {
     DenseOperand left;
     DenseOperand right;
-    // If the depth is split into several shares, this holds each share's partial result in turn.
+    // If there are several K slices, this holds each slice's partial result in turn.
     float* result;
-    u32 row_step;
-    u32 column_step;
+    u32 row_stride;
+    u32 column_stride;
+    // The inner dimension, K, and the length of one slice of it.
     u32 depth;
-    u32 share_depth;
-    // If so, the tiles under the diagonal are copies of those over it.
+    u32 slice_depth;
+    // Whether the result is symmetric. The tiles below its diagonal are then copies of those above.
     u32 is_symmetric;
-    // For a product with a vector: log2 of the lanes that share a line.
-    u32 team_shift;
+    // For a product with a vector: log2 of the number of lanes that sum one row.
+    u32 group_lanes_log2;
 };
 
 // A sparse matrix in compressed sparse row (CSR) form.
@@ -796,23 +797,26 @@ struct CsrView {
 struct MixedProduct {
     CsrView left;
     const float* right;
-    u64 right_row_step;
-    u64 right_column_step;
+    u64 right_row_stride;
+    u64 right_column_stride;
     float* result;
-    u64 result_row_step;
-    u64 result_column_step;
+    u64 result_row_stride;
+    u64 result_column_stride;
     // [chunk][column]: the partial sums of long rows, with the columns rounded up to a multiple of four.
-    float* carries;
+    float* chunk_sums;
     u32 columns;
-    // Each is a log2: of the nonzeros in a chunk, of the lanes across the columns, and of the lanes that share a row.
-    u32 chunk_shift;
-    u32 across_shift;
-    u32 team_shift;
+    // The log2 of the number of nonzeros in a chunk.
+    u32 chunk_log2;
+    // The log2 of the number of lanes that take different columns of a row.
+    u32 column_lanes_log2;
+    // The log2 of the number of lanes that sum one row.
+    u32 group_lanes_log2;
 };
 
 struct SparseProduct {
     CsrView left;
     CsrView right;
+    // The result, in CSR form.
     u64* starts;
     u32* indices;
     // The result's values as bits. Until the last kernel, each is the magnitude of its largest term.
@@ -820,26 +824,28 @@ struct SparseProduct {
     // The values in fixed point.
     i64* sums;
     // [chunk][word]: a bitmap of the columns that each chunk of a long row reaches.
-    u32* marks;
-    // Each is a log2: of the nonzeros in a chunk, and of the lanes that share a row of the right operand.
-    u32 chunk_shift;
-    u32 team_shift;
+    u32* chunk_bitmaps;
+    // The log2 of the number of nonzeros in a chunk.
+    u32 chunk_log2;
+    // The log2 of the number of lanes that read one row of the right operand.
+    u32 group_lanes_log2;
     // The bits of fixed point that a value's largest term is given.
-    int precision;
-    // If so, only the values on and over the diagonal are summed.
+    int precision_bits;
+    // Whether the result is symmetric. Only the values on and above its diagonal are then summed.
     u32 is_symmetric;
 };
 
+// The transposition of one range of a matrix's columns.
 struct TransposePass {
-    CsrView from;
+    CsrView source;
     // The transposed copy's arrays. Its `starts` begin at `first_column`.
     u64* starts;
     u32* indices;
     float* values;
-    // [run][column], zeroed beforehand.
+    // The write cursors, by segment and then by column. They are zeroed beforehand.
     u32* cursors;
-    u64 run_length;
-    u32 runs;
+    u64 segment_length;
+    u32 segment_count;
     // A matrix with more columns than there are cursors takes several passes.
     u32 first_column;
     u32 columns;
@@ -903,7 +909,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(dense_small), void(DenseProduct product)>, "dense_small"); \
     static_assert(IS_SAME<decltype(dense_thin), void(DenseProduct product)>, "dense_thin"); \
     static_assert(IS_SAME<decltype(dense_vector), void(DenseProduct product)>, "dense_vector"); \
-    static_assert(IS_SAME<decltype(add_shares), void(const float* shares, u32 count, u32 values, float* result)>, "add_shares");
+    static_assert(IS_SAME<decltype(add_k_slices), void(const float* partials, u32 slice_count, u32 value_count, float* result)>, "add_k_slices");
 
 #define CHECK_SIGNATURES_elementwise \
     static_assert(IS_SAME<decltype(set_entries), void(const u32* entries, u32 count, u32 columns, float* matrix)>, "set_entries"); \
@@ -937,10 +943,10 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(count_pairs), void(const u32* keys, u32 sorted, u32 rows, DeviceTally* tally)>, "count_pairs");
 
 #define CHECK_SIGNATURES_mixed \
-    static_assert(IS_SAME<decltype(mixed_chunks_1), void(MixedProduct product)>, "mixed_chunks_1"); \
-    static_assert(IS_SAME<decltype(mixed_chunks_4), void(MixedProduct product)>, "mixed_chunks_4"); \
-    static_assert(IS_SAME<decltype(mixed_rows_1), void(MixedProduct product)>, "mixed_rows_1"); \
-    static_assert(IS_SAME<decltype(mixed_rows_4), void(MixedProduct product)>, "mixed_rows_4"); \
+    static_assert(IS_SAME<decltype(sum_chunks_1), void(MixedProduct product)>, "sum_chunks_1"); \
+    static_assert(IS_SAME<decltype(sum_chunks_4), void(MixedProduct product)>, "sum_chunks_4"); \
+    static_assert(IS_SAME<decltype(sum_rows_1), void(MixedProduct product)>, "sum_rows_1"); \
+    static_assert(IS_SAME<decltype(sum_rows_4), void(MixedProduct product)>, "sum_rows_4"); \
     static_assert(IS_SAME<decltype(transpose_panel), void(const float* matrix, u32 rows, u32 columns, float* panel)>, "transpose_panel");
 
 #define CHECK_SIGNATURES_partition \

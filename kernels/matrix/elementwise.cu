@@ -3,12 +3,12 @@
 
 // `entries` has three words for each value to write: its row, its column and its bits.
 KERNEL set_entries(const u32* entries, u32 count, u32 columns, float* matrix) {
-    for (u32 at = grid_thread(); at < count; at += grid_threads()) {
-        const u32* entry = entries + 3 * at;
+    for (u32 index = grid_thread(); index < count; index += grid_threads()) {
+        const u32* entry = entries + 3 * index;
         matrix[(u64)entry[0] * columns + entry[1]] = __uint_as_float(entry[2]);
     }
 }
 
 KERNEL scale_and_add(float* values, float scale, const float* addends, u64 count) {
-    for (u64 at = grid_thread(); at < count; at += grid_threads()) values[at] = scale * values[at] + addends[at];
+    for (u64 index = grid_thread(); index < count; index += grid_threads()) values[index] = scale * values[index] + addends[index];
 }

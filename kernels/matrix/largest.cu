@@ -1,52 +1,53 @@
 // Selects the `count` largest values of each row of a sparse matrix, or of each column of a dense one, with one block
 // per row or column.
 //
-// A key has the value's sort key in its high 32 bits and its inverted position in its low 32, so no two keys are equal.
-// A radix select finds the smallest key to keep, a byte at a time from the top. The block then writes every key that is
-// at least that large, in any order.
+// A key has the value's sort key in its high 32 bits and the bitwise complement of its position in its low 32, so no
+// two keys are equal. A radix select finds the smallest key to keep, a byte at a time from the top. The block then
+// writes every key that is at least that large, in any order.
 #include "math.cuh"
 #include "sparse.cuh"
 
 // Writes the `count` largest of `key_at(begin)` to `key_at(end - 1)`. Every thread of the block must call it.
 template <class KeyAt> INLINE void select_keys(u64 begin, u64 end, u32 count, u64* keys, KeyAt key_at) {
-    __shared__ u32 digit_counts[THREADS], chosen_digit, next_remaining, written;
+    __shared__ u32 digit_counts[THREADS], chosen_digit, next_remaining_count, written_count;
     u64 threshold = 0;
-    u32 remaining = end - begin > count ? count : 0;
-    for (int shift = 56; remaining > 0; shift -= 8) {
+    u32 remaining_count = end - begin > count ? count : 0;
+    for (int shift = 56; remaining_count > 0; shift -= 8) {
         digit_counts[threadIdx.x] = 0;
         __syncthreads();
-        for (u64 at = begin + threadIdx.x; at < end; at += THREADS) {
+        for (u64 position = begin + threadIdx.x; position < end; position += THREADS) {
             // The XOR clears the bytes chosen so far if the key matches them. If not, `digit` is 256 or more.
-            u64 digit = (key_at(at) ^ threshold) >> shift;
+            u64 digit = (key_at(position) ^ threshold) >> shift;
             if (digit < THREADS) atomicAdd(digit_counts + digit, 1);
         }
         __syncthreads();
-        // One thread per digit, highest first. The chosen digit is the one at which the prefix sum reaches `remaining`.
-        // If all of that digit's keys are selected, the search ends.
-        u32 digit = THREADS - 1 - threadIdx.x, digit_count = digit_counts[digit], total, inclusive = block_scan(digit_count, total);
-        if (inclusive - digit_count < remaining && remaining <= inclusive) chosen_digit = digit, next_remaining = remaining == inclusive ? 0 : remaining - (inclusive - digit_count);
+        // One thread per digit, highest first. The chosen digit is the one at which the prefix sum reaches
+        // `remaining_count`. If all of that digit's keys are selected, the search ends.
+        u32 digit = THREADS - 1 - threadIdx.x, digit_count = digit_counts[digit], total, inclusive_sum = block_scan(digit_count, total);
+        if (inclusive_sum - digit_count < remaining_count && remaining_count <= inclusive_sum) chosen_digit = digit, next_remaining_count = remaining_count == inclusive_sum ? 0 : remaining_count - (inclusive_sum - digit_count);
         __syncthreads();
-        threshold |= (u64)chosen_digit << shift, remaining = next_remaining;
+        threshold |= (u64)chosen_digit << shift, remaining_count = next_remaining_count;
     }
-    if (threadIdx.x == 0) written = 0;
+    if (threadIdx.x == 0) written_count = 0;
     __syncthreads();
-    for (u64 at = begin + threadIdx.x; at < end; at += THREADS) {
-        u64 key = key_at(at);
-        if (key >= threshold) keys[atomicAdd(&written, 1)] = key;
+    for (u64 position = begin + threadIdx.x; position < end; position += THREADS) {
+        u64 key = key_at(position);
+        if (key >= threshold) keys[atomicAdd(&written_count, 1)] = key;
     }
     __syncthreads();
 }
 
-// `keys` is [row][count], zeroed beforehand.
+// `keys` has `count` entries for each row, and is zeroed beforehand.
 KERNEL __launch_bounds__(THREADS) keep_largest(CsrView matrix, u32 count, u64* keys) {
-    auto key_at = [&](u64 at) { return (u64)rank_key(matrix.values[at]) << 32 | ~matrix.indices[at]; };
+    auto key_at = [&](u64 position) { return (u64)rank_key(matrix.values[position]) << 32 | ~matrix.indices[position]; };
     for (u64 row = blockIdx.x; row < matrix.rows; row += gridDim.x) {
         select_keys(matrix.starts[row], matrix.starts[row + 1], count, keys + row * count, key_at);
     }
 }
 
-// `matrix` is row-major, and `keys` is [column][count], zeroed beforehand. Each value is ranked after adding its row's
-// offset. A block's reads are strided, but the blocks of adjacent columns run together and share them in the L2 cache.
+// `matrix` is row-major, and `keys` has `count` zeroed entries for each column. Each value is ranked after adding its
+// row's offset. A block's reads are strided, but the blocks of adjacent columns run together and share them in the L2
+// cache.
 KERNEL __launch_bounds__(THREADS) keep_largest_in_columns(const float* matrix, const float* row_offsets, u32 rows, u32 columns, u32 count, u64* keys) {
     u64 column = blockIdx.x;
     auto key_at = [&](u64 row) {

@@ -1,94 +1,97 @@
 // The product of a sparse matrix and a dense one (SpMM).
 //
-// A team (a sub-warp) sums one row of the result. Its lanes form a grid: along one side they take different columns,
-// one or four each, and along the other they take different nonzeros. So a vector, a thin matrix and a wide one all
-// keep a warp busy. The chunks of long rows (see sparse.cuh) are summed first, and each row then adds its chunks' sums
-// in order.
+// A lane group (some adjacent lanes of a warp) sums one row of the result. Its lanes form a grid: along one axis they
+// take different columns, one or four each, and along the other they take different nonzeros. So a vector, a thin
+// matrix and a wide one all keep a warp busy. The chunks of long rows (see sparse.cuh) are summed first, and each row
+// then adds its chunks' sums in order.
 #include "sparse.cuh"
 
 // The nonzeros whose loads a lane has in flight at once.
-constexpr u32 UNROLL = 4;
+constexpr u32 LOADS_IN_FLIGHT = 4;
 
-template <u32 WIDTH> struct alignas(4 * WIDTH) Values {
-    float of[WIDTH];
+template <u32 LANE_COLUMNS> struct alignas(4 * LANE_COLUMNS) LaneValues {
+    float values[LANE_COLUMNS];
 };
 
-template <u32 WIDTH, bool IS_CHUNK> INLINE void sum_piece(const MixedProduct& product) {
+// With `IS_CHUNK`, a warp sums one chunk of a long row. Otherwise a lane group sums the first piece of a row, and adds
+// its chunks' sums.
+template <u32 LANE_COLUMNS, bool IS_CHUNK> INLINE void sum_piece(const MixedProduct& product) {
     const CsrView& left = product.left;
-    u32 team_shift = IS_CHUNK ? 5 : product.team_shift, column_lanes = 1 << product.across_shift;
-    // The low `across_shift` bits of a lane's index in its team select its columns, and the high bits its nonzeros.
-    u32 team_lane = lane() & ((1 << team_shift) - 1), nonzero_lane = team_lane >> product.across_shift;
-    u32 nonzero_lanes = 1 << (team_shift - product.across_shift), column = (blockIdx.y * column_lanes + (team_lane & (column_lanes - 1))) * WIDTH;
-    // `unit` is the team's chunk or row. `(n + 3) & ~3` rounds up to a multiple of four.
-    u64 unit = wide_thread() >> team_shift, carry_step = (product.columns + 3) & ~3;
-    bool is_used = column < product.columns && (IS_CHUNK || unit < left.rows);
-    RowPiece piece = !is_used ? RowPiece{} : IS_CHUNK ? chunk_of(left, unit, product.chunk_shift) : head_of(left, unit, product.chunk_shift);
+    u32 group_lanes_log2 = IS_CHUNK ? 5 : product.group_lanes_log2, column_lanes = 1 << product.column_lanes_log2;
+    // The low `column_lanes_log2` bits of a lane's index in its group select its columns, and the high bits its
+    // nonzeros.
+    u32 group_lane = lane() & ((1 << group_lanes_log2) - 1), nonzero_lane = group_lane >> product.column_lanes_log2;
+    u32 nonzero_lanes = 1 << (group_lanes_log2 - product.column_lanes_log2), column = (blockIdx.y * column_lanes + (group_lane & (column_lanes - 1))) * LANE_COLUMNS;
+    // `(n + 3) & ~3` rounds up to a multiple of four.
+    u64 row_or_chunk = grid_thread_64() >> group_lanes_log2, chunk_sum_stride = (product.columns + 3) & ~3;
+    bool is_active = column < product.columns && (IS_CHUNK || row_or_chunk < left.rows);
+    RowPiece piece = !is_active ? RowPiece{} : IS_CHUNK ? chunk_piece(left, row_or_chunk, product.chunk_log2) : head_piece(left, row_or_chunk, product.chunk_log2);
 
     const u32* indices = left.indices + piece.begin;
-    const float *values = left.values + piece.begin, *right = product.right + column * product.right_column_step;
-    u32 length = piece.end - piece.begin, row_step = product.right_row_step;
-    Values<WIDTH> sum = {};
+    const float *values = left.values + piece.begin, *right = product.right + column * product.right_column_stride;
+    u32 length = piece.end - piece.begin, row_stride = product.right_row_stride;
+    LaneValues<LANE_COLUMNS> sum = {};
     // Several loads are in flight before the first is used.
-    for (u32 first = nonzero_lane; first < length; first += UNROLL * nonzero_lanes) {
-        u32 rows[UNROLL];
-        float scales[UNROLL];
-        Values<WIDTH> terms[UNROLL];
+    for (u32 first = nonzero_lane; first < length; first += LOADS_IN_FLIGHT * nonzero_lanes) {
+        u32 rows[LOADS_IN_FLIGHT];
+        float left_values[LOADS_IN_FLIGHT];
+        LaneValues<LANE_COLUMNS> right_values[LOADS_IN_FLIGHT];
 #pragma unroll
-        for (u32 step = 0; step < UNROLL; step++) {
-            u32 at = first + step * nonzero_lanes;
-            rows[step] = at < length ? __ldg(indices + at) : 0;
-            scales[step] = at < length ? __ldg(values + at) : 0.0f;
+        for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
+            u32 index = first + load * nonzero_lanes;
+            rows[load] = index < length ? __ldg(indices + index) : 0;
+            left_values[load] = index < length ? __ldg(values + index) : 0.0f;
         }
 #pragma unroll
-        for (u32 step = 0; step < UNROLL; step++) {
-            terms[step] = {};
-            if (first + step * nonzero_lanes < length) terms[step] = *(const Values<WIDTH>*)(right + (u64)rows[step] * row_step);
+        for (u32 load = 0; load < LOADS_IN_FLIGHT; load++) {
+            right_values[load] = {};
+            if (first + load * nonzero_lanes < length) right_values[load] = *(const LaneValues<LANE_COLUMNS>*)(right + (u64)rows[load] * row_stride);
         }
 #pragma unroll
-        for (u32 at = 0; at < UNROLL * WIDTH; at++) sum.of[at % WIDTH] = fmaf(scales[at / WIDTH], terms[at / WIDTH].of[at % WIDTH], sum.of[at % WIDTH]);
+        for (u32 index = 0; index < LOADS_IN_FLIGHT * LANE_COLUMNS; index++) sum.values[index % LANE_COLUMNS] = fmaf(left_values[index / LANE_COLUMNS], right_values[index / LANE_COLUMNS].values[index % LANE_COLUMNS], sum.values[index % LANE_COLUMNS]);
     }
     for (u32 chunk = piece.first_chunk + nonzero_lane; chunk < piece.end_chunk; chunk += nonzero_lanes) {
-        Values<WIDTH> carry = *(const Values<WIDTH>*)(product.carries + chunk * carry_step + column);
+        LaneValues<LANE_COLUMNS> chunk_sum = *(const LaneValues<LANE_COLUMNS>*)(product.chunk_sums + chunk * chunk_sum_stride + column);
 #pragma unroll
-        for (u32 at = 0; at < WIDTH; at++) sum.of[at] += carry.of[at];
+        for (u32 index = 0; index < LANE_COLUMNS; index++) sum.values[index] += chunk_sum.values[index];
     }
-    for (u32 step = column_lanes; step < 1 << team_shift; step *= 2) {
+    for (u32 distance = column_lanes; distance < 1 << group_lanes_log2; distance *= 2) {
 #pragma unroll
-        for (u32 at = 0; at < WIDTH; at++) sum.of[at] += __shfl_xor_sync(WARP, sum.of[at], step);
+        for (u32 index = 0; index < LANE_COLUMNS; index++) sum.values[index] += __shfl_xor_sync(WARP, sum.values[index], distance);
     }
 
-    if (!is_used || nonzero_lane != 0) return;
-    float* result = product.result + unit * product.result_row_step + column * product.result_column_step;
+    if (!is_active || nonzero_lane != 0) return;
+    float* result = product.result + row_or_chunk * product.result_row_stride + column * product.result_column_stride;
     if (IS_CHUNK) {
-        if (length > 0) *(Values<WIDTH>*)(product.carries + unit * carry_step + column) = sum;
-    } else if (product.result_column_step == 1 && product.result_row_step % WIDTH == 0) {
-        *(Values<WIDTH>*)result = sum;
+        if (length > 0) *(LaneValues<LANE_COLUMNS>*)(product.chunk_sums + row_or_chunk * chunk_sum_stride + column) = sum;
+    } else if (product.result_column_stride == 1 && product.result_row_stride % LANE_COLUMNS == 0) {
+        *(LaneValues<LANE_COLUMNS>*)result = sum;
     } else {
 #pragma unroll
-        for (u32 at = 0; at < WIDTH; at++) {
-            if (column + at < product.columns) result[at * product.result_column_step] = sum.of[at];
+        for (u32 index = 0; index < LANE_COLUMNS; index++) {
+            if (column + index < product.columns) result[index * product.result_column_stride] = sum.values[index];
         }
     }
 }
 
-KERNEL __launch_bounds__(MIXED_THREADS) mixed_chunks_1(MixedProduct product) { sum_piece<1, true>(product); }
-KERNEL __launch_bounds__(MIXED_THREADS) mixed_chunks_4(MixedProduct product) { sum_piece<4, true>(product); }
-KERNEL __launch_bounds__(MIXED_THREADS) mixed_rows_1(MixedProduct product) { sum_piece<1, false>(product); }
-KERNEL __launch_bounds__(MIXED_THREADS) mixed_rows_4(MixedProduct product) { sum_piece<4, false>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) sum_chunks_1(MixedProduct product) { sum_piece<1, true>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) sum_chunks_4(MixedProduct product) { sum_piece<4, true>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) sum_rows_1(MixedProduct product) { sum_piece<1, false>(product); }
+KERNEL __launch_bounds__(MIXED_THREADS) sum_rows_4(MixedProduct product) { sum_piece<4, false>(product); }
 
-// Transposes some columns of a column-major matrix into a row-major panel, with each row padded to a multiple of four.
-// A nonzero then reads contiguous values, instead of one value from each of many columns.
+// Transposes some columns of a column-major matrix into a row-major copy, the panel, with each row padded to a multiple
+// of four. A nonzero then reads contiguous values, instead of one value from each of many columns.
 KERNEL transpose_panel(const float* matrix, u32 rows, u32 columns, float* panel) {
     // The 33rd column avoids bank conflicts.
     __shared__ float tile[32][33];
     u64 first_row = (u64)blockIdx.x * 32;
     u32 first_column = blockIdx.y * 32, width = (columns + 3) & ~3;
-    for (u32 at = warp(); at < 32; at += THREADS / 32) {
-        bool is_inside = first_column + at < columns && first_row + lane() < rows;
-        tile[at][lane()] = is_inside ? matrix[(u64)(first_column + at) * rows + first_row + lane()] : 0.0f;
+    for (u32 index = warp(); index < 32; index += THREADS / 32) {
+        bool is_inside = first_column + index < columns && first_row + lane() < rows;
+        tile[index][lane()] = is_inside ? matrix[(u64)(first_column + index) * rows + first_row + lane()] : 0.0f;
     }
     __syncthreads();
-    for (u32 at = warp(); at < 32; at += THREADS / 32) {
-        if (first_row + at < rows && first_column + lane() < width) panel[(first_row + at) * width + first_column + lane()] = tile[lane()][at];
+    for (u32 index = warp(); index < 32; index += THREADS / 32) {
+        if (first_row + index < rows && first_column + lane() < width) panel[(first_row + index) * width + first_column + lane()] = tile[lane()][index];
     }
 }

@@ -9,16 +9,17 @@ use super::Kernel;
 use crate::engine::memory::{Ledger, Purpose};
 use crate::support::error::{Error, Result};
 
+/// A device that can multiply matrices.
 pub trait Device {
-    /// `work_bytes` is reserved immediately, and is the only scratch space that the multiplier's operations use.
-    fn multiplier(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn Multiplier>>;
+    /// `work_bytes` is reserved immediately, and is the only scratch space that the operations use.
+    fn matrix_ops(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn MatrixOps>>;
 }
 
 /// Memory on one device, in 32-bit words.
 pub trait Array: Any {
     fn write(&mut self, words: &[u32]) -> Result<()>;
 
-    fn read(&self, first: usize, words: &mut [u32]) -> Result<()>;
+    fn read(&self, first_word: usize, words: &mut [u32]) -> Result<()>;
 }
 
 impl dyn Array {
@@ -33,7 +34,9 @@ impl dyn Array {
 }
 
 pub(super) fn wrong_device_error() -> Error {
-    Error::input("a matrix belongs to another engine. Read it, and give its contents to this one")
+    Error::input(
+        "a matrix belongs to another engine. Copy it to the host with `read`, and make it again on this engine",
+    )
 }
 
 /// A dense operand. Its values are row-major, or column-major if it is transposed.
@@ -47,13 +50,13 @@ pub struct Dense<'a> {
 
 impl Dense<'_> {
     /// The strides, in values, from one row to the next and from one column to the next.
-    pub fn steps(&self) -> (usize, usize) {
+    pub fn strides(&self) -> (usize, usize) {
         if self.is_transposed { (1, self.rows) } else { (self.columns, 1) }
     }
 }
 
 /// The destination of a dense result. It is written row-major, or column-major if it is transposed.
-pub struct Target<'a> {
+pub struct DenseOutput<'a> {
     pub values: &'a mut dyn Array,
     pub is_transposed: bool,
 }
@@ -78,36 +81,41 @@ pub struct Entry {
 }
 
 /// A device's matrix operations. No dimension is 0, and new arrays are zeroed. An operation may be asynchronous,
-/// and [`Multiplier::finish`] waits for it.
-pub trait Multiplier {
+/// and [`MatrixOps::finish`] waits for it.
+pub trait MatrixOps {
     /// `bytes` is a multiple of eight.
-    fn array(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>>;
+    fn allocate(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>>;
 
     /// Dense × dense. `right` has no more columns than `left` has rows.
-    fn dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: Target) -> Result<()>;
+    fn multiply_dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: DenseOutput) -> Result<()>;
 
     /// Sparse × dense.
-    fn mixed(&mut self, left: &Sparse, right: Dense, result: Target) -> Result<()>;
+    fn multiply_sparse_dense(&mut self, left: &Sparse, right: Dense, result: DenseOutput) -> Result<()>;
 
     /// Writes the transpose into `result`, which must be newly allocated.
     fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()>;
 
     /// The symbolic pass of sparse × sparse: writes where each row of the product starts, into a newly allocated
     /// array.
-    fn count(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()>;
+    fn count_product_nonzeros(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()>;
 
-    /// The bytes that [`Multiplier::fill`] needs in `sums` for each nonzero of its result.
+    /// The bytes that [`MatrixOps::fill_product`] needs in `sums` for each nonzero of its result.
     fn sum_bytes(&self) -> u64;
 
     /// The numeric pass: writes the product's indices and values into newly allocated arrays. It must directly
-    /// follow [`Multiplier::count`].
-    fn fill(&mut self, kernel: Kernel, operands: [&Sparse; 2], result: &mut Sparse, sums: &mut dyn Array)
-    -> Result<()>;
+    /// follow [`MatrixOps::count_product_nonzeros`].
+    fn fill_product(
+        &mut self,
+        kernel: Kernel,
+        operands: [&Sparse; 2],
+        result: &mut Sparse,
+        sums: &mut dyn Array,
+    ) -> Result<()>;
 
     /// Writes each row's `count` largest values as [keys](super::keys), in any order, into a new array.
     fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()>;
 
-    /// As [`Multiplier::keep_largest`], for each column of a row-major matrix. Each row's offset is added to its values
+    /// As [`MatrixOps::keep_largest`], for each column of a row-major matrix. Each row's offset is added to its values
     /// before they are compared. Values that are not finite may be left out.
     fn keep_largest_in_columns(
         &mut self,
@@ -126,5 +134,6 @@ pub trait Multiplier {
     /// Multiplies each of the first `count` values by `scale`, and then adds its addend.
     fn scale_and_add(&mut self, values: &mut dyn Array, scale: f32, addends: &dyn Array, count: usize) -> Result<()>;
 
+    /// Waits for all the operations so far.
     fn finish(&self) -> Result<()>;
 }

@@ -1,19 +1,20 @@
 //! Chooses how a product is computed, and estimates the memory that it needs.
 
 use super::Operand;
+use super::storage::MaxLengths;
 use crate::support::error::{Error, Result};
 
 /// A result with at most this many rows or columns is thin.
-const THIN: usize = 32;
+const MAX_THIN_SIDE: usize = 32;
 
 /// How a product is computed, which follows from its shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kernel {
     /// The result is one value.
     Dot,
-    /// The dense side is one row or one column.
+    /// The narrower dense operand is one row or one column.
     Vector,
-    /// The dense side has at most 32 rows or columns.
+    /// The narrower dense operand has at most 32 rows or columns.
     Thin,
     /// XᵀX or XXᵀ, of which only half needs summing.
     Symmetric,
@@ -41,7 +42,7 @@ impl Estimate {
     }
 }
 
-/// The bytes of an array of 32-bit values, rounded up to a whole number of 64-bit words.
+/// The bytes of an array of 32-bit values, rounded up to a multiple of eight.
 pub(super) fn array_bytes(values: usize) -> u64 {
     (values as u64).div_ceil(2).saturating_mul(8)
 }
@@ -87,6 +88,7 @@ impl<'a> CanonicalProduct<'a> {
         if self.is_swapped { (columns, rows) } else { (rows, columns) }
     }
 
+    /// Whether the result is sparse.
     pub fn is_sparse(&self) -> bool {
         self.right.is_sparse()
     }
@@ -104,30 +106,37 @@ impl<'a> CanonicalProduct<'a> {
             }
             _ if self.is_sparse() => Kernel::General,
             1 => Kernel::Vector,
-            ..=THIN => Kernel::Thin,
+            ..=MAX_THIN_SIDE => Kernel::Thin,
             _ => Kernel::General,
         }
     }
 
     /// Upper bounds on the nonzeros in a row and in a column of `left` times `right`.
-    pub fn longest(&self) -> [usize; 2] {
-        let longest = |left: Operand, right: Operand| (left.longest_row() * right.longest_row()).min(right.columns());
-        [longest(self.left, self.right), longest(self.right.transpose(), self.left.transpose())]
+    pub fn max_lengths(&self) -> MaxLengths {
+        let max_row_length =
+            |left: Operand, right: Operand| (left.max_row_length() * right.max_row_length()).min(right.columns());
+        MaxLengths {
+            row: max_row_length(self.left, self.right),
+            column: max_row_length(self.right.transpose(), self.left.transpose()),
+        }
     }
 
     /// An upper bound on a sparse result's nonzeros.
     pub fn max_nonzeros(&self) -> usize {
-        let bound_by_terms = |left: Operand, right: Operand| left.matrix.stored().saturating_mul(right.longest_row());
-        let [row, column] = self.longest();
-        let by_terms =
-            bound_by_terms(self.left, self.right).min(bound_by_terms(self.right.transpose(), self.left.transpose()));
-        by_terms.min(row * self.left.rows()).min(column * self.right.columns())
+        // The result has no more nonzeros than there are terms, each of which is a left value times a right value.
+        let max_terms =
+            |left: Operand, right: Operand| left.matrix.stored_count().saturating_mul(right.max_row_length());
+        let max_lengths = self.max_lengths();
+        let term_count = max_terms(self.left, self.right).min(max_terms(self.right.transpose(), self.left.transpose()));
+        term_count.min(max_lengths.row * self.left.rows()).min(max_lengths.column * self.right.columns())
     }
 
     /// The estimate, given that a sparse result has `nonzeros` values and needs `sum_bytes` of work space for each.
     pub fn estimate(&self, nonzeros: usize, sum_bytes: u64) -> Estimate {
-        let copied = [self.left, self.right].into_iter().filter(|operand| operand.is_sparse() && operand.is_transposed);
-        let copies: u64 = copied.map(|operand| sparse_bytes(operand.rows(), operand.matrix.stored())).sum();
+        let copied_operands =
+            [self.left, self.right].into_iter().filter(|operand| operand.is_sparse() && operand.is_transposed);
+        let copy_bytes: u64 =
+            copied_operands.map(|operand| sparse_bytes(operand.rows(), operand.matrix.stored_count())).sum();
         let (rows, columns) = self.shape();
         let (result_bytes, temporary_bytes) = match (self.is_sparse(), self.is_swapped) {
             (false, _) => (dense_bytes(rows, columns), 0),
@@ -135,6 +144,6 @@ impl<'a> CanonicalProduct<'a> {
             // The sums are freed before the result is transposed.
             (true, true) => (sparse_bytes(rows, nonzeros), sparse_bytes(columns, nonzeros)),
         };
-        Estimate { kernel: self.kernel(), result_bytes, work_bytes: copies.saturating_add(temporary_bytes) }
+        Estimate { kernel: self.kernel(), result_bytes, work_bytes: copy_bytes.saturating_add(temporary_bytes) }
     }
 }

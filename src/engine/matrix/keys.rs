@@ -2,7 +2,7 @@
 
 use crate::engine::metrics::{from_rank_key, rank_key};
 
-/// A position, such as an item's, and its score.
+/// An index, such as an item's, and its score.
 pub type Scored = (u32, f32);
 
 /// A key that is larger for the higher score, and then for the lower position. It is never 0. The high 32 bits are an

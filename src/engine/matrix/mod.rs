@@ -27,12 +27,12 @@
 pub(crate) mod device;
 mod engine;
 mod estimate;
-mod held;
 pub(crate) mod keys;
 pub(crate) mod rows;
+mod storage;
 mod upload;
 
 pub use engine::Engine;
 pub use estimate::Estimate;
 pub(crate) use estimate::{Kernel, dense_bytes, sparse_bytes};
-pub use held::{Contents, Matrix, Operand};
+pub use storage::{Contents, Matrix, Operand};

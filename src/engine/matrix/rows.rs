@@ -21,7 +21,7 @@ impl<'a> From<&'a SparseRows> for SparseRowsRef<'a> {
 }
 
 impl<'a> SparseRowsRef<'a> {
-    pub fn count(&self) -> usize {
+    pub fn row_count(&self) -> usize {
         self.starts.len() - 1
     }
 
@@ -35,9 +35,9 @@ impl<'a> SparseRowsRef<'a> {
     /// of columns. Sequential reads are cheap compared with the scattered writes, and no two threads write near
     /// each other.
     ///
-    /// `starts` must be zeroed. It serves as the write cursors, so there is no work space for the ledger to account
-    /// for. By contrast, `recommenders::transpose` handles interaction logs on the host, which the ledger does not
-    /// track, and uses work space to stay in the cache.
+    /// `starts` must be zeroed. It serves as the write cursors, so there is no work space to count against the memory
+    /// budget. By contrast, `recommenders::transpose` handles interaction logs on the host, which the budget does not
+    /// cover, and uses work space to stay in the cache.
     pub fn transpose_into(&self, starts: &mut [u64], indices: &mut [u32], values: &mut [f32]) {
         let (threads, cursors) = (rayon::current_num_threads(), &mut starts[1..]);
         let columns_per_thread = self.columns.div_ceil(threads).max(1);
@@ -50,26 +50,29 @@ impl<'a> SparseRowsRef<'a> {
         });
         exclusive_prefix_sum(cursors);
 
+        // For the scatter, the columns are divided again so that each thread gets about as many nonzeros.
         let nonzeros = self.indices.len();
-        let bound = |thread| cursors.partition_point(|&start| start as usize * threads < nonzeros * thread);
-        let bounds: Vec<_> = (0..=threads).map(bound).collect();
-        let first_nonzeros: Vec<_> =
-            bounds.iter().map(|&at| cursors.get(at).map_or(nonzeros, |&first| first as usize)).collect();
-        let lengths = |bounds: &[usize]| Vec::from_iter(bounds.windows(2).map(|pair| pair[1] - pair[0]));
+        let first_column_of = |thread| cursors.partition_point(|&start| start as usize * threads < nonzeros * thread);
+        let boundaries: Vec<_> = (0..=threads).map(first_column_of).collect();
+        let first_nonzeros: Vec<_> = boundaries
+            .iter()
+            .map(|&column| cursors.get(column).map_or(nonzeros, |&first_nonzero| first_nonzero as usize))
+            .collect();
+        let lengths = |boundaries: &[usize]| Vec::from_iter(boundaries.windows(2).map(|pair| pair[1] - pair[0]));
         let thread_slices = (
-            split_by_lengths(cursors, lengths(&bounds)),
+            split_by_lengths(cursors, lengths(&boundaries)),
             split_by_lengths(indices, lengths(&first_nonzeros)),
             split_by_lengths(values, lengths(&first_nonzeros)),
         );
         thread_slices.into_par_iter().enumerate().for_each(|(thread, (cursors, indices, values))| {
-            let (mut row, first_column, first) = (0, bounds[thread], first_nonzeros[thread]);
-            for (at, &index) in self.indices.iter().enumerate() {
+            let (mut row, first_column, first_nonzero) = (0, boundaries[thread], first_nonzeros[thread]);
+            for (position, &index) in self.indices.iter().enumerate() {
                 if let Some(cursor) = cursors.get_mut((index as usize).wrapping_sub(first_column)) {
-                    while self.starts[row + 1] <= at as u64 {
+                    while self.starts[row + 1] <= position as u64 {
                         row += 1;
                     }
-                    let destination = *cursor as usize - first;
-                    (indices[destination], values[destination]) = (row as u32, self.values[at]);
+                    let destination = *cursor as usize - first_nonzero;
+                    (indices[destination], values[destination]) = (row as u32, self.values[position]);
                     *cursor += 1;
                 }
             }

@@ -2,27 +2,27 @@
 
 use rayon::prelude::*;
 
-use super::held::Storage;
 use super::rows::SparseRowsRef;
+use super::storage::{MaxLengths, Storage};
 use super::{Engine, Matrix, dense_bytes, sparse_bytes};
 use crate::engine::memory::Purpose;
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
 /// Indices within a row or column are 32-bit, with headroom to count past the last one.
-const LARGEST_DIMENSION: usize = i32::MAX as usize;
+const MAX_DIMENSION: usize = i32::MAX as usize;
 /// The maximum number of counters used for column lengths. Further columns share counters, which still gives an upper
 /// bound on the longest column.
-const COUNTED_COLUMNS: usize = 1 << 22;
+const MAX_COLUMN_COUNTERS: usize = 1 << 22;
 
 impl Engine {
     /// Copies a dense matrix to the device. `values` must be finite, and in row-major order.
     pub fn dense(&self, rows: usize, columns: usize, values: &[f32]) -> Result<Matrix> {
         check_shape(rows, columns)?;
         if values.len() != rows * columns {
-            let (needed, given) = (rows * columns, values.len());
+            let (expected_count, given_count) = (rows * columns, values.len());
             return Err(Error::input(format!(
-                "a {rows} × {columns} matrix has {needed} values, but {given} were given"
+                "a {rows} × {columns} matrix has {expected_count} values, but {given_count} were given"
             )));
         }
         check_finite(values)?;
@@ -47,47 +47,51 @@ impl Engine {
             let (indices, _) = rows.row(row);
             !indices.is_sorted_by(|a, b| a < b) || indices.last().is_some_and(|&last| last as usize >= columns)
         };
-        if let Some(row) = (0..rows.count()).into_par_iter().find_first(is_invalid) {
+        if let Some(row) = (0..rows.row_count()).into_par_iter().find_first(is_invalid) {
             return Err(Error::input(format!(
                 "row {row}'s indices must ascend, with no repeats, and be under {columns}"
             )));
         }
         check_finite(values)?;
-        self.check_fits(sparse_bytes(rows.count(), values.len()), || {
-            format!("a sparse {} × {columns} matrix", rows.count())
+        self.check_fits(sparse_bytes(rows.row_count(), values.len()), || {
+            format!("a sparse {} × {columns} matrix", rows.row_count())
         })?;
 
-        let mut counts = vec![0_u64; columns.min(COUNTED_COLUMNS)];
-        indices.iter().for_each(|&index| counts[index as usize % COUNTED_COLUMNS] += 1);
+        let mut column_lengths = vec![0_u64; columns.min(MAX_COLUMN_COUNTERS)];
+        indices.iter().for_each(|&index| column_lengths[index as usize % MAX_COLUMN_COUNTERS] += 1);
         let longest_row = starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
-        let longest_column = counts.into_iter().max().unwrap_or(0).min(rows.count() as u64);
-        self.upload_sparse(Purpose::Pairs, rows, [longest_row as usize, longest_column as usize])
+        let longest_column = column_lengths.into_iter().max().unwrap_or(0).min(rows.row_count() as u64);
+        self.upload_sparse(
+            Purpose::Pairs,
+            rows,
+            MaxLengths { row: longest_row as usize, column: longest_column as usize },
+        )
     }
 
     /// Uploads a sparse matrix without validating it. Its bounds on row and column lengths are just its dimensions,
     /// so this is for matrices whose products need no estimate.
     pub(crate) fn upload_unchecked(&self, purpose: Purpose, rows: SparseRowsRef) -> Result<Matrix> {
-        self.upload_sparse(purpose, rows, [rows.columns, rows.count()])
+        self.upload_sparse(purpose, rows, MaxLengths { row: rows.columns, column: rows.row_count() })
     }
 
     pub(crate) fn zeros(&self, purpose: Purpose, rows: usize, columns: usize) -> Result<Matrix> {
-        let storage = Storage::Dense(self.multiplier.array(purpose, dense_bytes(rows, columns))?);
+        let storage = Storage::Dense(self.ops.allocate(purpose, dense_bytes(rows, columns))?);
         Ok(Matrix { rows, columns, storage, engine_id: self.engine_id.clone() })
     }
 
-    fn upload_sparse(&self, purpose: Purpose, rows: SparseRowsRef, longest: [usize; 2]) -> Result<Matrix> {
-        check_shape(rows.count(), rows.columns)?;
-        let mut sparse = self.new_sparse(purpose, rows.count(), rows.columns, rows.indices.len())?;
+    fn upload_sparse(&self, purpose: Purpose, rows: SparseRowsRef, max_lengths: MaxLengths) -> Result<Matrix> {
+        check_shape(rows.row_count(), rows.columns)?;
+        let mut sparse = self.new_sparse(purpose, rows.row_count(), rows.columns, rows.indices.len())?;
         sparse.starts.write(bytemuck::cast_slice(rows.starts))?;
         sparse.indices.write(rows.indices)?;
         sparse.values.write(bytemuck::cast_slice(rows.values))?;
-        Ok(self.matrix(sparse, longest))
+        Ok(self.wrap_sparse(sparse, max_lengths))
     }
 }
 
 fn check_shape(rows: usize, columns: usize) -> Result<()> {
-    if rows.max(columns) > LARGEST_DIMENSION {
-        let max_dimension = units::count(LARGEST_DIMENSION as u64);
+    if rows.max(columns) > MAX_DIMENSION {
+        let max_dimension = units::count(MAX_DIMENSION as u64);
         return Err(Error::input(format!(
             "a matrix has at most {max_dimension} rows and columns, and this is {rows} × {columns}"
         )));
@@ -97,7 +101,9 @@ fn check_shape(rows: usize, columns: usize) -> Result<()> {
 
 fn check_finite(values: &[f32]) -> Result<()> {
     match values.par_iter().position_first(|value| !value.is_finite()) {
-        Some(at) => Err(Error::input(format!("value {at} is {}, and a matrix's values must be finite", values[at]))),
+        Some(position) => {
+            Err(Error::input(format!("value {position} is {}, and a matrix's values must be finite", values[position])))
+        }
         None => Ok(()),
     }
 }

@@ -174,7 +174,7 @@ fn largest_values_are_ordered_by_value_then_column(device: &dyn Device) {
             row.sort_by(|a, b| b.1.total_cmp(&a.1));
             Vec::from_iter(row.into_iter().take(count))
         };
-        assert_eq!(engine.largest(&matrix, count).unwrap(), [0..0, 0..3, 3..3003].map(sorted));
+        assert_eq!(engine.largest_in_rows(&matrix, count).unwrap(), [0..0, 0..3, 3..3003].map(sorted));
     }
 }
 

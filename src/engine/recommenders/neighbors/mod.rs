@@ -70,9 +70,9 @@ impl Algorithm for ItemNeighbors {
             let similarities = timed.engine.multiply(&block, &interactions)?;
             timed.note("XᵀX", "sparse × sparse", began, block.bytes() + interactions.bytes() + similarities.bytes());
             let began = Instant::now();
-            let largest = timed.engine.largest(&similarities, blocks.top_k)?;
+            let largest = timed.engine.largest_in_rows(&similarities, blocks.top_k)?;
             timed.note("top", "of each row", began, similarities.bytes() + 8 * (items.len() * blocks.top_k) as u64);
-            accumulator.add(largest, similarities.stored());
+            accumulator.add(largest, similarities.stored_count());
 
             if items.end == log.train.columns || reported.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
                 let (times, comparison) = (timed.times.clone(), Some(accumulator.comparison()));

@@ -144,7 +144,7 @@ impl Subspace {
         subspace.mean.write(&Vec::from_iter(means.iter().map(|&mean| mean as f32)))?;
         let stream = Stream::new(seed, random::Purpose::InitialBasis);
         let uniform = |at: usize| stream.centred(at as u64);
-        subspace.basis.write(&(0..subspace.basis.stored()).into_par_iter().map(uniform).collect::<Vec<_>>())?;
+        subspace.basis.write(&(0..subspace.basis.stored_count()).into_par_iter().map(uniform).collect::<Vec<_>>())?;
         subspace.project(1)?;
         Ok(subspace)
     }

@@ -10,6 +10,6 @@ const MAX_WORK_VALUES: usize = 1 << 23;
 
 pub fn gram(factors: &[f32], width: usize, product: &mut [f32]) {
     let (factors, product) = (matrix(factors, width), MatMut::from_column_major_slice_mut(product, width, width));
-    let mut work = vec![0.0; dense::useful_work(width * width, factors.nrows()).min(MAX_WORK_VALUES)];
+    let mut work = vec![0.0; dense::max_workspace_len(width * width, factors.nrows()).min(MAX_WORK_VALUES)];
     dense::multiply(factors.transpose(), factors, product, true, &mut work);
 }

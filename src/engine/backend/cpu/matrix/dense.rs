@@ -6,61 +6,74 @@ use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 /// A result is halved until its sides are at most this long.
-const TILE: usize = 256;
-/// A small result has too few tiles to occupy the threads, so the inner dimension is also cut into shares
-/// (split-K). This is the shortest share.
-const MIN_SHARE: usize = 2048;
-const MAX_SHARES: usize = 64;
-/// The number of result values that one thread sums over the shares at a time.
+const MAX_TILE_SIDE: usize = 256;
+/// A small result has too few tiles to occupy the threads, so the inner dimension is also cut into K slices (split-K).
+/// This is the shortest slice.
+const MIN_K_SLICE: usize = 2048;
+const MAX_K_SLICES: usize = 64;
+/// The number of result values that one thread sums over the K slices at a time.
 const SUM_CHUNK_VALUES: usize = 1024;
 
-/// The work space that a product can use, in values. `depth` is the inner dimension.
-pub fn useful_work(result_values: usize, depth: usize) -> usize {
-    (depth / MIN_SHARE).min(MAX_SHARES) * result_values
+/// The most work space that a product can use, in values. `depth` is the inner dimension.
+pub fn max_workspace_len(result_values: usize, depth: usize) -> usize {
+    (depth / MIN_K_SLICE).min(MAX_K_SLICES) * result_values
 }
 
-pub fn multiply(left: MatRef<f32>, right: MatRef<f32>, mut result: MatMut<f32>, is_symmetric: bool, work: &mut [f32]) {
+pub fn multiply(
+    left: MatRef<f32>,
+    right: MatRef<f32>,
+    mut result: MatMut<f32>,
+    is_symmetric: bool,
+    workspace: &mut [f32],
+) {
     let ((rows, columns), depth) = (result.shape(), left.ncols());
-    let shares = useful_work(rows * columns, depth).min(work.len()) / (rows * columns);
-    if shares < 2 {
-        tiles(left, right, result.rb_mut(), is_symmetric);
+    let slice_count = max_workspace_len(rows * columns, depth).min(workspace.len()) / (rows * columns);
+    if slice_count < 2 {
+        multiply_tiled(left, right, result.rb_mut(), is_symmetric);
     } else {
-        let work = &mut work[..shares * rows * columns];
-        work.par_chunks_mut(rows * columns).enumerate().for_each(|(share, part)| {
-            let (first, end) = (share * depth / shares, (share + 1) * depth / shares);
-            let part = MatMut::from_column_major_slice_mut(part, rows, columns);
-            tiles(left.subcols(first, end - first), right.subrows(first, end - first), part, is_symmetric);
+        let workspace = &mut workspace[..slice_count * rows * columns];
+        workspace.par_chunks_mut(rows * columns).enumerate().for_each(|(slice, partial)| {
+            let (first, end) = (slice * depth / slice_count, (slice + 1) * depth / slice_count);
+            let partial = MatMut::from_column_major_slice_mut(partial, rows, columns);
+            multiply_tiled(left.subcols(first, end - first), right.subrows(first, end - first), partial, is_symmetric);
         });
-        let (total, others) = work.split_at_mut(rows * columns);
-        total.par_chunks_mut(SUM_CHUNK_VALUES).enumerate().for_each(|(piece, total)| {
+        let (total, later_partials) = workspace.split_at_mut(rows * columns);
+        total.par_chunks_mut(SUM_CHUNK_VALUES).enumerate().for_each(|(chunk, total)| {
             let mut sums = Vec::from_iter(total.iter().map(|&first| f64::from(first)));
-            for other in others.chunks(rows * columns) {
+            for later_partial in later_partials.chunks(rows * columns) {
                 sums.iter_mut()
-                    .zip(&other[piece * SUM_CHUNK_VALUES..])
-                    .for_each(|(sum, &part)| *sum += f64::from(part));
+                    .zip(&later_partial[chunk * SUM_CHUNK_VALUES..])
+                    .for_each(|(sum, &value)| *sum += f64::from(value));
             }
             total.iter_mut().zip(sums).for_each(|(total, sum)| *total = sum as f32);
         });
         result.copy_from(MatRef::from_column_major_slice(total, rows, columns));
     }
-    for row in 0..if is_symmetric { rows } else { 0 } {
-        (0..row).for_each(|column| result[(row, column)] = result[(column, row)]);
+    if is_symmetric {
+        for row in 0..rows {
+            (0..row).for_each(|column| result[(row, column)] = result[(column, row)]);
+        }
     }
 }
 
 /// Multiplies by recursive halving. For a symmetric result, the tiles below the diagonal are not written.
-fn tiles(left: MatRef<f32>, right: MatRef<f32>, result: MatMut<f32>, is_symmetric: bool) {
+fn multiply_tiled(left: MatRef<f32>, right: MatRef<f32>, result: MatMut<f32>, is_symmetric: bool) {
     let (rows, columns) = result.shape();
-    if is_symmetric && rows > TILE / 2 {
+    if is_symmetric && rows > MAX_TILE_SIDE / 2 {
         let ((top, bottom), (first, last)) = (left.split_at_row(rows / 2), right.split_at_col(rows / 2));
         let (top_first, top_last, _, bottom_last) = result.split_at_mut(rows / 2, rows / 2);
-        let diagonal = || rayon::join(|| tiles(top, first, top_first, true), || tiles(bottom, last, bottom_last, true));
-        rayon::join(diagonal, || tiles(top, last, top_last, false));
-    } else if rows > TILE && rows >= columns {
+        let diagonal = || {
+            rayon::join(
+                || multiply_tiled(top, first, top_first, true),
+                || multiply_tiled(bottom, last, bottom_last, true),
+            )
+        };
+        rayon::join(diagonal, || multiply_tiled(top, last, top_last, false));
+    } else if rows > MAX_TILE_SIDE && rows >= columns {
         let ((top, bottom), (upper, lower)) = (left.split_at_row(rows / 2), result.split_at_row_mut(rows / 2));
-        rayon::join(|| tiles(top, right, upper, false), || tiles(bottom, right, lower, false));
-    } else if columns > TILE {
-        tiles(right.transpose(), left.transpose(), result.transpose_mut(), false);
+        rayon::join(|| multiply_tiled(top, right, upper, false), || multiply_tiled(bottom, right, lower, false));
+    } else if columns > MAX_TILE_SIDE {
+        multiply_tiled(right.transpose(), left.transpose(), result.transpose_mut(), false);
     } else {
         matmul(result, Accum::Replace, left, right, 1.0, Par::Seq);
     }

@@ -5,10 +5,10 @@ use rayon::prelude::*;
 use crate::engine::matrix::device::Entry;
 
 /// The values in one parallel task.
-const TASK: usize = 1 << 16;
+const TASK_VALUES: usize = 1 << 16;
 
 pub fn clear(values: &mut [f32]) {
-    values.par_chunks_mut(TASK).for_each(|values| values.fill(0.0));
+    values.par_chunks_mut(TASK_VALUES).for_each(|values| values.fill(0.0));
 }
 
 pub fn set_entries(values: &mut [f32], columns: usize, entries: &[Entry]) {
@@ -18,7 +18,7 @@ pub fn set_entries(values: &mut [f32], columns: usize, entries: &[Entry]) {
 }
 
 pub fn scale_and_add(values: &mut [f32], scale: f32, addends: &[f32]) {
-    values.par_chunks_mut(TASK).zip(addends.par_chunks(TASK)).for_each(|(values, addends)| {
+    values.par_chunks_mut(TASK_VALUES).zip(addends.par_chunks(TASK_VALUES)).for_each(|(values, addends)| {
         for (value, addend) in values.iter_mut().zip(addends) {
             *value = scale * *value + addend;
         }

@@ -1,4 +1,4 @@
-//! The largest values of each row of a sparse matrix, or of each column of a dense one.
+//! Selects the largest values of each row of a sparse matrix, or of each column of a dense one.
 
 use rayon::prelude::*;
 
@@ -8,8 +8,8 @@ use crate::engine::matrix::rows::SparseRowsRef;
 /// The adjacent columns that one task searches, which fill a cache line.
 const TASK_COLUMNS: usize = 16;
 
-/// Writes the keys of each row's `count` largest values. Whenever there are `2 * count` candidates the worse half
-/// is dropped, which raises the threshold for the rest of the row.
+/// Writes the sort keys (see `matrix::keys`) of each row's `count` largest values. Whenever there are `2 * count`
+/// candidates the worse half is dropped, which raises the threshold for the rest of the row.
 pub fn keep_largest(matrix: &SparseRowsRef, count: usize, keys: &mut [u64]) {
     keys.par_chunks_mut(count).enumerate().for_each_init(Vec::new, |best_keys, (row, keys)| {
         let ((indices, values), mut threshold) = (matrix.row(row), 0);
@@ -30,17 +30,19 @@ pub fn keep_largest(matrix: &SparseRowsRef, count: usize, keys: &mut [u64]) {
 pub fn keep_largest_in_columns(values: &[f32], row_offsets: &[f32], count: usize, keys: &mut [u64]) {
     let columns = values.len() / row_offsets.len();
     keys.par_chunks_mut(TASK_COLUMNS * count).enumerate().for_each(|(task, keys)| {
-        let (first, width) = (task * TASK_COLUMNS, keys.len() / count);
+        let (first_column, width) = (task * TASK_COLUMNS, keys.len() / count);
         let mut candidates = vec![Vec::new(); width];
         // Rows come in ascending order and ties go to the lower row, so a value must exceed its column's threshold.
         let mut thresholds = [f32::NEG_INFINITY; TASK_COLUMNS];
         for (row, (values, offset)) in (0..).zip(values.chunks(columns).zip(row_offsets)) {
-            for ((value, threshold), best_keys) in values[first..].iter().zip(&mut thresholds).zip(&mut candidates) {
+            for ((value, threshold), best_keys) in
+                values[first_column..].iter().zip(&mut thresholds).zip(&mut candidates)
+            {
                 if value + offset > *threshold {
                     best_keys.push(ranking_key((row, value + offset)));
                     if best_keys.len() == 2 * count {
                         keep_best(best_keys, count);
-                        *threshold = best_keys.iter().min().map_or(*threshold, |&worst| scored(worst).1);
+                        *threshold = best_keys.iter().min().map_or(*threshold, |&worst_key| scored(worst_key).1);
                     }
                 }
             }

@@ -7,47 +7,55 @@ use multiversion::multiversion;
 use crate::engine::matrix::rows::SparseRowsRef;
 
 /// The maximum number of columns that are summed at once.
-const WIDTH: usize = 256;
+const MAX_PANEL_COLUMNS: usize = 256;
 /// The limit on a task's rows plus nonzeros, and on the nonzeros that are summed sequentially.
-const TASK: usize = 4096;
+const MAX_TASK_SIZE: usize = 4096;
 
 /// A strided view of a range of a dense matrix's columns.
 #[derive(Clone, Copy)]
 pub struct Panel<'a> {
     values: &'a [f32],
     columns: usize,
-    row_step: usize,
-    column_step: usize,
+    row_stride: usize,
+    column_stride: usize,
 }
 
 impl<'a> Panel<'a> {
-    pub fn new(values: &'a [f32], columns: usize, (row_step, column_step): (usize, usize)) -> Self {
-        Self { values, columns, row_step, column_step }
+    pub fn new(values: &'a [f32], columns: usize, (row_stride, column_stride): (usize, usize)) -> Self {
+        Self { values, columns, row_stride, column_stride }
     }
 
     fn split(self, column: usize) -> (Self, Self) {
-        let rest = Self { values: &self.values[column * self.column_step..], columns: self.columns - column, ..self };
-        (Self { columns: column, ..self }, rest)
+        let remainder =
+            Self { values: &self.values[column * self.column_stride..], columns: self.columns - column, ..self };
+        (Self { columns: column, ..self }, remainder)
     }
 }
 
 /// Writes the product's rows from `first_row` on into `result`.
 pub fn multiply(left: &SparseRowsRef, first_row: usize, right: Panel, mut result: MatMut<f32>) {
     let starts = &left.starts[first_row..=first_row + result.nrows()];
-    let (first, nonzeros) = (starts[0], starts[result.nrows()] - starts[0]);
-    if right.columns > WIDTH {
+    let (first_nonzero, nonzeros) = (starts[0], starts[result.nrows()] - starts[0]);
+    if right.columns > MAX_PANEL_COLUMNS {
         let half = (right.columns / 2).next_multiple_of(16);
-        let ((one, other), (before, after)) = (right.split(half), result.split_at_col_mut(half));
-        rayon::join(|| multiply(left, first_row, one, before), || multiply(left, first_row, other, after));
-    } else if result.nrows() > 1 && nonzeros as usize + result.nrows() > TASK {
-        let middle = starts.partition_point(|&start| start < first + nonzeros / 2);
+        let ((first_panel, second_panel), (first_result, second_result)) =
+            (right.split(half), result.split_at_col_mut(half));
+        rayon::join(
+            || multiply(left, first_row, first_panel, first_result),
+            || multiply(left, first_row, second_panel, second_result),
+        );
+    } else if result.nrows() > 1 && nonzeros as usize + result.nrows() > MAX_TASK_SIZE {
+        let middle = starts.partition_point(|&start| start < first_nonzero + nonzeros / 2);
         // Each half keeps at least an eighth of the rows, so that empty rows cannot make the recursion deep.
         let min_rows = result.nrows().div_ceil(8);
         let middle = middle.clamp(min_rows, result.nrows() - min_rows);
-        let (upper, lower) = result.split_at_row_mut(middle);
-        rayon::join(|| multiply(left, first_row, right, upper), || multiply(left, first_row + middle, right, lower));
+        let (upper_rows, lower_rows) = result.split_at_row_mut(middle);
+        rayon::join(
+            || multiply(left, first_row, right, upper_rows),
+            || multiply(left, first_row + middle, right, lower_rows),
+        );
     } else {
-        let sums = &mut [0.0; WIDTH][..right.columns];
+        let sums = &mut [0.0; MAX_PANEL_COLUMNS][..right.columns];
         for row in 0..result.nrows() {
             sum_row(left.row(first_row + row), right, sums);
             sums.iter().enumerate().for_each(|(column, &sum)| result[(row, column)] = sum);
@@ -56,29 +64,29 @@ pub fn multiply(left: &SparseRowsRef, first_row: usize, right: Panel, mut result
 }
 
 fn sum_row((indices, values): (&[u32], &[f32]), right: Panel, sums: &mut [f32]) {
-    if indices.len() <= TASK {
-        return sum_piece(indices, values, right, sums);
+    if indices.len() <= MAX_TASK_SIZE {
+        return sum_sequentially(indices, values, right, sums);
     }
-    let (half, others) = (indices.len() / 2, &mut [0.0; WIDTH][..right.columns]);
+    let (half, second_half_sums) = (indices.len() / 2, &mut [0.0; MAX_PANEL_COLUMNS][..right.columns]);
     rayon::join(
         || sum_row((&indices[..half], &values[..half]), right, sums),
-        || sum_row((&indices[half..], &values[half..]), right, others),
+        || sum_row((&indices[half..], &values[half..]), right, second_half_sums),
     );
-    sums.iter_mut().zip(&*others).for_each(|(sum, other)| *sum += other);
+    sums.iter_mut().zip(&*second_half_sums).for_each(|(sum, addend)| *sum += addend);
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn sum_piece(indices: &[u32], values: &[f32], right: Panel, sums: &mut [f32]) {
-    if right.row_step == 1 {
+fn sum_sequentially(indices: &[u32], values: &[f32], right: Panel, sums: &mut [f32]) {
+    if right.row_stride == 1 {
         for (column, sum) in sums.iter_mut().enumerate() {
-            let column = &right.values[column * right.column_step..];
+            let column = &right.values[column * right.column_stride..];
             *sum = indices.iter().zip(values).fold(0.0, |sum, (&index, value)| sum + value * column[index as usize]);
         }
         return;
     }
     sums.fill(0.0);
     for (&index, value) in indices.iter().zip(values) {
-        for (sum, term) in sums.iter_mut().zip(&right.values[index as usize * right.row_step..]) {
+        for (sum, term) in sums.iter_mut().zip(&right.values[index as usize * right.row_stride..]) {
             *sum += value * term;
         }
     }

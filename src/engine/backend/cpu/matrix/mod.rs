@@ -13,95 +13,106 @@ use faer::{MatMut, MatRef};
 use super::Cpu;
 use super::buffer::Buffer;
 use crate::engine::matrix::Kernel;
-use crate::engine::matrix::device::{Array, Dense, Device, Entry, Multiplier, Sparse, Target};
+use crate::engine::matrix::device::{Array, Dense, DenseOutput, Device, Entry, MatrixOps, Sparse};
 use crate::engine::matrix::rows::SparseRowsRef;
 use crate::engine::memory::{Ledger, Purpose};
 use crate::support::error::Result;
 
 impl Device for Cpu {
-    fn multiplier(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn Multiplier>> {
+    fn matrix_ops(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn MatrixOps>> {
         let work = Buffer::zeroed(ledger, Purpose::Products, work_bytes as usize / 8)?;
-        Ok(Box::new(CpuMultiplier { ledger: ledger.clone(), work }))
+        Ok(Box::new(CpuMatrixOps { ledger: ledger.clone(), work }))
     }
 }
 
 impl Array for Buffer<u64> {
     fn write(&mut self, words: &[u32]) -> Result<()> {
-        slice_mut(self, words.len()).map(|stored| stored.copy_from_slice(words))
+        as_slice_mut(self, words.len()).map(|storage| storage.copy_from_slice(words))
     }
 
-    fn read(&self, first: usize, words: &mut [u32]) -> Result<()> {
-        slice(self, first + words.len()).map(|stored| words.copy_from_slice(&stored[first..]))
+    fn read(&self, first_word: usize, words: &mut [u32]) -> Result<()> {
+        as_slice(self, first_word + words.len()).map(|storage| words.copy_from_slice(&storage[first_word..]))
     }
 }
 
-fn slice<Value: Pod>(array: &dyn Array, len: usize) -> Result<&[Value]> {
+fn as_slice<Value: Pod>(array: &dyn Array, len: usize) -> Result<&[Value]> {
     Ok(&bytemuck::cast_slice(array.downcast::<Buffer<u64>>()?)[..len])
 }
 
-fn slice_mut<Value: Pod>(array: &mut dyn Array, len: usize) -> Result<&mut [Value]> {
+fn as_slice_mut<Value: Pod>(array: &mut dyn Array, len: usize) -> Result<&mut [Value]> {
     Ok(&mut bytemuck::cast_slice_mut(array.downcast_mut::<Buffer<u64>>()?)[..len])
 }
 
-fn rows(matrix: &Sparse) -> Result<SparseRowsRef<'_>> {
+fn csr_view(matrix: &Sparse) -> Result<SparseRowsRef<'_>> {
     Ok(SparseRowsRef {
         columns: matrix.columns,
-        starts: slice(matrix.starts.as_ref(), matrix.rows + 1)?,
-        indices: slice(matrix.indices.as_ref(), matrix.nonzeros)?,
-        values: slice(matrix.values.as_ref(), matrix.nonzeros)?,
+        starts: as_slice(matrix.starts.as_ref(), matrix.rows + 1)?,
+        indices: as_slice(matrix.indices.as_ref(), matrix.nonzeros)?,
+        values: as_slice(matrix.values.as_ref(), matrix.nonzeros)?,
     })
 }
 
-fn parts(matrix: &mut Sparse) -> Result<(&mut [u64], &mut [u32], &mut [f32])> {
+/// The matrix's row starts, column indices and values.
+fn csr_arrays_mut(matrix: &mut Sparse) -> Result<(&mut [u64], &mut [u32], &mut [f32])> {
     Ok((
-        slice_mut(matrix.starts.as_mut(), matrix.rows + 1)?,
-        slice_mut(matrix.indices.as_mut(), matrix.nonzeros)?,
-        slice_mut(matrix.values.as_mut(), matrix.nonzeros)?,
+        as_slice_mut(matrix.starts.as_mut(), matrix.rows + 1)?,
+        as_slice_mut(matrix.indices.as_mut(), matrix.nonzeros)?,
+        as_slice_mut(matrix.values.as_mut(), matrix.nonzeros)?,
     ))
 }
 
-fn view(Dense { values, rows, columns, is_transposed }: Dense<'_>) -> Result<MatRef<'_, f32>> {
-    let view = if is_transposed { MatRef::from_column_major_slice } else { MatRef::from_row_major_slice };
-    Ok(view(slice(values, rows * columns)?, rows, columns))
+fn dense_view(Dense { values, rows, columns, is_transposed }: Dense<'_>) -> Result<MatRef<'_, f32>> {
+    let from_slice = if is_transposed { MatRef::from_column_major_slice } else { MatRef::from_row_major_slice };
+    Ok(from_slice(as_slice(values, rows * columns)?, rows, columns))
 }
 
-fn view_mut(Target { values, is_transposed }: Target<'_>, rows: usize, columns: usize) -> Result<MatMut<'_, f32>> {
-    let values = slice_mut(values, rows * columns)?;
+fn dense_view_mut(
+    DenseOutput { values, is_transposed }: DenseOutput<'_>,
+    rows: usize,
+    columns: usize,
+) -> Result<MatMut<'_, f32>> {
+    let values = as_slice_mut(values, rows * columns)?;
     Ok(match is_transposed {
         true => MatMut::from_column_major_slice_mut(values, rows, columns),
         false => MatMut::from_column_major_slice_mut(values, columns, rows).transpose_mut(),
     })
 }
 
-struct CpuMultiplier {
+struct CpuMatrixOps {
     ledger: Ledger,
     work: Buffer<u64>,
 }
 
-impl Multiplier for CpuMultiplier {
-    fn array(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>> {
+impl MatrixOps for CpuMatrixOps {
+    fn allocate(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>> {
         Ok(Box::new(Buffer::<u64>::zeroed(&self.ledger, purpose, bytes as usize / 8)?))
     }
 
-    fn dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: Target) -> Result<()> {
-        let (result, work) = (view_mut(result, left.rows, right.columns)?, bytemuck::cast_slice_mut(&mut self.work));
-        dense::multiply(view(left)?, view(right)?, result, kernel == Kernel::Symmetric, work);
+    fn multiply_dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: DenseOutput) -> Result<()> {
+        let (result, work) =
+            (dense_view_mut(result, left.rows, right.columns)?, bytemuck::cast_slice_mut(&mut self.work));
+        dense::multiply(dense_view(left)?, dense_view(right)?, result, kernel == Kernel::Symmetric, work);
         Ok(())
     }
 
-    fn mixed(&mut self, left: &Sparse, right: Dense, result: Target) -> Result<()> {
-        let panel = mixed::Panel::new(slice(right.values, right.rows * right.columns)?, right.columns, right.steps());
-        mixed::multiply(&rows(left)?, 0, panel, view_mut(result, left.rows, right.columns)?);
+    fn multiply_sparse_dense(&mut self, left: &Sparse, right: Dense, result: DenseOutput) -> Result<()> {
+        let panel =
+            mixed::Panel::new(as_slice(right.values, right.rows * right.columns)?, right.columns, right.strides());
+        mixed::multiply(&csr_view(left)?, 0, panel, dense_view_mut(result, left.rows, right.columns)?);
         Ok(())
     }
 
     fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()> {
-        let (starts, indices, values) = parts(result)?;
-        rows(matrix).map(|rows| rows.transpose_into(starts, indices, values))
+        let (starts, indices, values) = csr_arrays_mut(result)?;
+        csr_view(matrix).map(|rows| rows.transpose_into(starts, indices, values))
     }
 
-    fn count(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()> {
-        sparse::count(&[rows(left)?, rows(right)?], slice_mut(starts, left.rows + 1)?, &mut self.work);
+    fn count_product_nonzeros(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()> {
+        sparse::count_nonzeros(
+            &[csr_view(left)?, csr_view(right)?],
+            as_slice_mut(starts, left.rows + 1)?,
+            &mut self.work,
+        );
         Ok(())
     }
 
@@ -109,14 +120,20 @@ impl Multiplier for CpuMultiplier {
         0
     }
 
-    fn fill(&mut self, _: Kernel, [left, right]: [&Sparse; 2], result: &mut Sparse, _: &mut dyn Array) -> Result<()> {
-        let (starts, indices, values) = parts(result)?;
-        sparse::fill(&[rows(left)?, rows(right)?], starts, indices, values, &mut self.work);
+    fn fill_product(
+        &mut self,
+        _: Kernel,
+        [left, right]: [&Sparse; 2],
+        result: &mut Sparse,
+        _: &mut dyn Array,
+    ) -> Result<()> {
+        let (starts, indices, values) = csr_arrays_mut(result)?;
+        sparse::fill_values(&[csr_view(left)?, csr_view(right)?], starts, indices, values, &mut self.work);
         Ok(())
     }
 
     fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()> {
-        largest::keep_largest(&rows(matrix)?, count, slice_mut(keys, matrix.rows * count)?);
+        largest::keep_largest(&csr_view(matrix)?, count, as_slice_mut(keys, matrix.rows * count)?);
         Ok(())
     }
 
@@ -127,13 +144,14 @@ impl Multiplier for CpuMultiplier {
         count: usize,
         keys: &mut dyn Array,
     ) -> Result<()> {
-        let (values, offsets) = (slice(matrix.values, matrix.rows * matrix.columns)?, slice(row_offsets, matrix.rows)?);
-        largest::keep_largest_in_columns(values, offsets, count, slice_mut(keys, matrix.columns * count)?);
+        let (values, offsets) =
+            (as_slice(matrix.values, matrix.rows * matrix.columns)?, as_slice(row_offsets, matrix.rows)?);
+        largest::keep_largest_in_columns(values, offsets, count, as_slice_mut(keys, matrix.columns * count)?);
         Ok(())
     }
 
     fn clear(&mut self, values: &mut dyn Array, count: usize) -> Result<()> {
-        slice_mut(values, count).map(elementwise::clear)
+        as_slice_mut(values, count).map(elementwise::clear)
     }
 
     fn set_entries(&mut self, values: &mut dyn Array, columns: usize, entries: &[Entry]) -> Result<()> {
@@ -142,7 +160,7 @@ impl Multiplier for CpuMultiplier {
     }
 
     fn scale_and_add(&mut self, values: &mut dyn Array, scale: f32, addends: &dyn Array, count: usize) -> Result<()> {
-        elementwise::scale_and_add(slice_mut(values, count)?, scale, slice(addends, count)?);
+        elementwise::scale_and_add(as_slice_mut(values, count)?, scale, as_slice(addends, count)?);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Sparse × sparse products, by Gustavson's algorithm (Gustavson, 1978, "Two Fast Algorithms for Sparse Matrices:
-//! Multiplication and Permuted Transposition"). A thread adds one result row's terms into its own dense
-//! accumulator, one span of columns at a time, and marks the columns that it touches in a bitmap.
+//! Multiplication and Permuted Transposition"). A thread adds one result row's terms (products of a left and a right
+//! value) into its own dense accumulator, one span of columns at a time, and marks the columns that it touches in a
+//! bitmap.
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
@@ -11,14 +12,13 @@ use crate::engine::matrix::rows::SparseRowsRef;
 use crate::support::slices::split_by_lengths;
 
 /// The 64-bit words of the bitmap for the longest span of columns.
-const WORDS: usize = 2048;
-/// Tasks per thread. Tasks have about equal nonzeros on the left, but their numbers of terms can still differ
-/// widely.
-const TASKS: usize = 32;
+const MAX_BITMAP_WORDS: usize = 2048;
+/// Tasks have about equal numbers of the left operand's nonzeros, but their work can still differ widely.
+const TASKS_PER_THREAD: usize = 32;
 
 /// The symbolic pass: writes where each row of the product starts.
-pub fn count(operands: &[SparseRowsRef; 2], starts: &mut [u64], work: &mut [u64]) {
-    let ranges = ranges(&operands[0]);
+pub fn count_nonzeros(operands: &[SparseRowsRef; 2], starts: &mut [u64], work: &mut [u64]) {
+    let ranges = task_row_ranges(&operands[0]);
     let tasks = split_by_lengths(&mut starts[1..], ranges.iter().map(Range::len)).into_iter().zip(ranges);
     run_tasks(tasks, operands[1].columns, work, |accumulator, (counts, rows)| {
         for (count, row) in counts.iter_mut().zip(rows) {
@@ -29,30 +29,39 @@ pub fn count(operands: &[SparseRowsRef; 2], starts: &mut [u64], work: &mut [u64]
 }
 
 /// The numeric pass: writes the product's column indices and values.
-pub fn fill(operands: &[SparseRowsRef; 2], starts: &[u64], indices: &mut [u32], values: &mut [f32], work: &mut [u64]) {
-    let ranges = ranges(&operands[0]);
+pub fn fill_values(
+    operands: &[SparseRowsRef; 2],
+    starts: &[u64],
+    indices: &mut [u32],
+    values: &mut [f32],
+    work: &mut [u64],
+) {
+    let ranges = task_row_ranges(&operands[0]);
     let lengths = || ranges.iter().map(|rows| (starts[rows.end] - starts[rows.start]) as usize);
     let tasks = split_by_lengths(indices, lengths())
         .into_iter()
         .zip(split_by_lengths(values, lengths()))
         .zip(ranges.iter().cloned());
     run_tasks(tasks, operands[1].columns, work, |accumulator, ((indices, values), rows)| {
-        let mut next = 0;
+        let mut position = 0;
         for row in rows {
-            accumulator.sum_row::<true>(operands, row, |first, bitmap, sums| {
-                for bit in bits(bitmap) {
-                    (indices[next], values[next]) = ((first + bit) as u32, std::mem::take(&mut sums[bit]) as f32);
-                    next += 1;
+            accumulator.sum_row::<true>(operands, row, |first_column, bitmap, sums| {
+                for bit in set_bits(bitmap) {
+                    (indices[position], values[position]) =
+                        ((first_column + bit) as u32, std::mem::take(&mut sums[bit]) as f32);
+                    position += 1;
                 }
             });
         }
     });
 }
 
-fn ranges(left: &SparseRowsRef) -> Vec<Range<usize>> {
-    let tasks = TASKS * rayon::current_num_threads();
-    let bound = |task| left.starts.partition_point(|&start| start as usize * tasks < left.indices.len() * task);
-    (0..tasks).map(|task| bound(task)..bound(task + 1)).filter(|rows| !rows.is_empty()).collect()
+/// Divides the rows into ranges with about equal numbers of nonzeros.
+fn task_row_ranges(left: &SparseRowsRef) -> Vec<Range<usize>> {
+    let task_count = TASKS_PER_THREAD * rayon::current_num_threads();
+    let first_row_of =
+        |task| left.starts.partition_point(|&start| start as usize * task_count < left.indices.len() * task);
+    (0..task_count).map(|task| first_row_of(task)..first_row_of(task + 1)).filter(|rows| !rows.is_empty()).collect()
 }
 
 /// Runs the tasks from a shared queue, on as many threads as `work` has space for accumulators. An accumulator
@@ -61,55 +70,61 @@ fn run_tasks<Task>(
     tasks: impl Iterator<Item = Task> + Send,
     columns: usize,
     work: &mut [u64],
-    run: impl Fn(&mut RowAccumulator, Task) + Sync,
+    run_task: impl Fn(&mut RowAccumulator, Task) + Sync,
 ) {
-    let (tasks, words) = (Mutex::new(tasks), columns.div_ceil(64).min(WORDS).min(work.len() / 65));
-    let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
-    work.par_chunks_exact_mut(65 * words).take(rayon::current_num_threads()).for_each(|work| {
+    let (tasks, word_count) = (Mutex::new(tasks), columns.div_ceil(64).min(MAX_BITMAP_WORDS).min(work.len() / 65));
+    let next_task = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
+    work.par_chunks_exact_mut(65 * word_count).take(rayon::current_num_threads()).for_each(|work| {
         work.fill(0);
-        let (bitmap, sums) = work.split_at_mut(words);
+        let (bitmap, sums) = work.split_at_mut(word_count);
         let mut accumulator = RowAccumulator { bitmap, sums: bytemuck::cast_slice_mut(sums) };
-        std::iter::from_fn(&next).for_each(|task| run(&mut accumulator, task));
+        std::iter::from_fn(&next_task).for_each(|task| run_task(&mut accumulator, task));
     });
 }
 
-/// One thread's dense accumulator: a bitmap of the columns touched, and their sums. All zeros between rows.
+/// One thread's dense accumulator: a bitmap of the columns touched, and their sums. Both are all zeros between rows.
 struct RowAccumulator<'a> {
     bitmap: &'a mut [u64],
     sums: &'a mut [f64],
 }
 
 impl RowAccumulator<'_> {
-    /// Accumulates one row of the product. Then calls `take` for each nonzero word of the bitmap, in order, with
-    /// the word's first column, the word, and the sums from that column on. `take` must reset those sums to zero.
+    /// Accumulates one row of the product, or without `HAS_VALUES` only marks its columns. Then calls `consume_word`
+    /// for each nonzero word of the bitmap, in order, with the word's first column, the word, and the sums from that
+    /// column on. `consume_word` must reset those sums to zero.
     fn sum_row<const HAS_VALUES: bool>(
         &mut self,
         [left, right]: &[SparseRowsRef; 2],
         row: usize,
-        mut take: impl FnMut(usize, u64, &mut [f64]),
+        mut consume_word: impl FnMut(usize, u64, &mut [f64]),
     ) {
-        let ((inners, scales), span) = (left.row(row), self.sums.len());
-        for low in (0..right.columns).step_by(span) {
+        let ((right_rows, left_values), span) = (left.row(row), self.sums.len());
+        for span_start in (0..right.columns).step_by(span) {
             // A second-level bitmap with one bit per word of `bitmap`, so that a short row need not scan every word.
-            let mut summary = [0_u64; WORDS / 64];
-            for (&inner, &scale) in inners.iter().zip(scales) {
-                let (indices, values) = right.row(inner as usize);
-                let skipped = if low > 0 { indices.partition_point(|&index| (index as usize) < low) } else { 0 };
-                for at in skipped..indices.len() {
-                    let column = indices[at] as usize - low;
+            let mut summary = [0_u64; MAX_BITMAP_WORDS / 64];
+            for (&right_row, &left_value) in right_rows.iter().zip(left_values) {
+                let (indices, values) = right.row(right_row as usize);
+                let first_offset =
+                    if span_start > 0 { indices.partition_point(|&index| (index as usize) < span_start) } else { 0 };
+                for offset in first_offset..indices.len() {
+                    let column = indices[offset] as usize - span_start;
                     if column >= span {
                         break;
                     }
                     self.bitmap[column / 64] |= 1 << (column % 64);
                     summary[column / 4096] |= 1 << (column / 64 % 64);
                     if HAS_VALUES {
-                        self.sums[column] += f64::from(scale) * f64::from(values[at]);
+                        self.sums[column] += f64::from(left_value) * f64::from(values[offset]);
                     }
                 }
             }
-            for (first, &words) in (0..self.bitmap.len()).step_by(64).zip(&summary) {
-                for word in bits(words).map(|bit| first + bit) {
-                    take(low + 64 * word, std::mem::take(&mut self.bitmap[word]), &mut self.sums[64 * word..]);
+            for (first_word, &summary_bits) in (0..self.bitmap.len()).step_by(64).zip(&summary) {
+                for word in set_bits(summary_bits).map(|bit| first_word + bit) {
+                    consume_word(
+                        span_start + 64 * word,
+                        std::mem::take(&mut self.bitmap[word]),
+                        &mut self.sums[64 * word..],
+                    );
                 }
             }
         }
@@ -117,7 +132,7 @@ impl RowAccumulator<'_> {
 }
 
 /// The positions of the set bits, lowest first.
-fn bits(mut word: u64) -> impl Iterator<Item = usize> {
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lowest = (word != 0).then_some(word.trailing_zeros() as usize)?;
         word &= word - 1;

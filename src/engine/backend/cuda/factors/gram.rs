@@ -3,7 +3,7 @@
 use super::sizes::GramSizes;
 use crate::engine::backend::cuda::driver::{Buffer, Ptr};
 use crate::engine::backend::cuda::kernels::{DenseKernels, StartKernels};
-use crate::engine::backend::cuda::matrix::Strided;
+use crate::engine::backend::cuda::matrix::DenseView;
 use crate::engine::backend::cuda::{DeviceClock, Gpu};
 use crate::engine::matrix::Kernel::Symmetric;
 use crate::engine::progress::Phase;
@@ -11,27 +11,27 @@ use crate::support::error::Result;
 
 /// The side of the smaller square tile in `kernels/matrix/dense.cu`.
 const TILE_SIDE: usize = 64;
-const MIN_SHARE_ROWS: usize = 256;
+const MIN_SLICE_ROWS: usize = 256;
 /// The work space is sized for this many blocks, so that its size does not depend on the GPU.
 pub const MAX_BLOCKS: usize = 1024;
 
 /// The number of tiles on and above the diagonal.
-fn tiles(width: usize) -> usize {
+fn tile_count(width: usize) -> usize {
     (1..=width.div_ceil(TILE_SIDE)).sum()
 }
 
-/// The number of shares (split-K ranges of the rows) that it takes to keep `blocks` blocks busy.
-pub fn max_shares(width: usize, max_rows: usize, blocks: usize) -> usize {
-    (blocks / tiles(width)).clamp(1, max_rows.div_ceil(MIN_SHARE_ROWS))
+/// The number of K slices (ranges of the rows that are summed separately) that it takes to keep `blocks` blocks busy.
+pub fn max_k_slices(width: usize, max_rows: usize, blocks: usize) -> usize {
+    (blocks / tile_count(width)).clamp(1, max_rows.div_ceil(MIN_SLICE_ROWS))
 }
 
 /// A Gram matrix on the device, with the work space for its partial sums.
 pub struct Gram {
     pub product: Buffer<f32>,
-    shares: Buffer<f32>,
+    partials: Buffer<f32>,
     width: usize,
-    dense: DenseKernels,
-    start: StartKernels,
+    dense_kernels: DenseKernels,
+    start_kernels: StartKernels,
 }
 
 impl Gram {
@@ -39,10 +39,10 @@ impl Gram {
         let sizes = GramSizes::new(width, max_rows);
         Ok(Self {
             product: gpu.sized(sizes.product)?,
-            shares: gpu.sized(sizes.shares)?,
+            partials: gpu.sized(sizes.partials)?,
             width,
-            dense: gpu.modules.kernels()?,
-            start: gpu.modules.kernels()?,
+            dense_kernels: gpu.modules.kernels()?,
+            start_kernels: gpu.modules.kernels()?,
         })
     }
 
@@ -58,9 +58,9 @@ impl Gram {
         rows: usize,
         clock: Ptr<DeviceClock>,
     ) -> Result<()> {
-        let view = |address, rows| Strided { address, rows, columns: self.width, steps: (self.width, 1) };
-        self.start.begin_phase.launch((1, 1), (clock, Phase::Gram as u32))?;
-        let operands = [view(factors, rows).transposed(), view(factors, rows)];
-        self.dense.multiply(Symmetric, operands, view(product.at(0), self.width), &self.shares)
+        let row_major = |address, rows| DenseView { address, rows, columns: self.width, strides: (self.width, 1) };
+        self.start_kernels.begin_phase.launch((1, 1), (clock, Phase::Gram as u32))?;
+        let operands = [row_major(factors, rows).transposed(), row_major(factors, rows)];
+        self.dense_kernels.multiply(Symmetric, operands, row_major(product.at(0), self.width), &self.partials)
     }
 }

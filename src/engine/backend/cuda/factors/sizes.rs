@@ -109,14 +109,14 @@ impl LossSizes {
 sizes! {
     pub struct GramSizes {
         product: f32,
-        shares: f32,
+        partials: f32,
     }
 }
 
 impl GramSizes {
     pub fn new(width: usize, max_rows: usize) -> Self {
-        let shares = gram::max_shares(width, max_rows, gram::MAX_BLOCKS);
-        Self { product: Purpose::Solver.of(width * width), shares: Purpose::Solver.of(shares * width * width) }
+        let slice_count = gram::max_k_slices(width, max_rows, gram::MAX_BLOCKS);
+        Self { product: Purpose::Solver.of(width * width), partials: Purpose::Solver.of(slice_count * width * width) }
     }
 }
 

@@ -264,16 +264,16 @@ kernels! {
             dense_small[THREADS](product: DenseProduct);
             dense_thin[THREADS](product: DenseProduct);
             dense_vector[THREADS](product: DenseProduct);
-            add_shares[THREADS](shares: ConstPtr<f32>, count: u32, values: u32, result: Ptr<f32>);
+            add_k_slices[THREADS](partials: ConstPtr<f32>, slice_count: u32, value_count: u32, result: Ptr<f32>);
         }
     }
 
     pub struct MixedKernels {
         in mixed {
-            mixed_chunks_1[MIXED_THREADS](product: MixedProduct);
-            mixed_chunks_4[MIXED_THREADS](product: MixedProduct);
-            mixed_rows_1[MIXED_THREADS](product: MixedProduct);
-            mixed_rows_4[MIXED_THREADS](product: MixedProduct);
+            sum_chunks_1[MIXED_THREADS](product: MixedProduct);
+            sum_chunks_4[MIXED_THREADS](product: MixedProduct);
+            sum_rows_1[MIXED_THREADS](product: MixedProduct);
+            sum_rows_4[MIXED_THREADS](product: MixedProduct);
             transpose_panel[THREADS](matrix: ConstPtr<f32>, rows: u32, columns: u32, panel: Ptr<f32>);
         }
     }

@@ -1,4 +1,4 @@
-//! Matrix products on a GPU.
+//! Implements the matrix operations on a GPU, by launching the kernels in `kernels/matrix/`.
 
 pub mod dense;
 pub mod mixed;
@@ -11,11 +11,11 @@ use super::driver::{Buffer, ConstPtr, Ptr};
 use super::kernels::{DenseKernels, ElementwiseKernels, MixedKernels, SparseKernels, TransposeKernels};
 use super::{Cuda, Gpu};
 use crate::engine::matrix::Kernel;
-use crate::engine::matrix::device::{Array, Dense, Device, Entry, Multiplier, Sparse, Target};
+use crate::engine::matrix::device::{Array, Dense, DenseOutput, Device, Entry, MatrixOps, Sparse};
 use crate::engine::memory::{Ledger, Purpose};
 use crate::support::error::Result;
 
-/// A sparse result is summed in 64-bit integers.
+/// The bytes in which each value of a sparse result is summed: a 64-bit integer.
 pub const SUM_BYTES: u64 = 8;
 
 struct Kernels {
@@ -27,7 +27,7 @@ struct Kernels {
 }
 
 impl Device for Cuda {
-    fn multiplier(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn Multiplier>> {
+    fn matrix_ops(&self, ledger: &Ledger, work_bytes: u64) -> Result<Box<dyn MatrixOps>> {
         let (gpu, modules) = (self.for_run(ledger), &self.modules);
         let kernels = Kernels {
             dense: modules.kernels()?,
@@ -36,7 +36,7 @@ impl Device for Cuda {
             sparse: modules.kernels()?,
             transpose: modules.kernels()?,
         };
-        Ok(Box::new(CudaMultiplier { work: gpu.zeroed(Purpose::Products, work_bytes as usize / 4)?, gpu, kernels }))
+        Ok(Box::new(CudaMatrixOps { work: gpu.zeroed(Purpose::Products, work_bytes as usize / 4)?, gpu, kernels }))
     }
 }
 
@@ -45,8 +45,8 @@ impl Array for Buffer<u32> {
         Buffer::write(self, 0, words)
     }
 
-    fn read(&self, first: usize, words: &mut [u32]) -> Result<()> {
-        self.read_into(first, words)
+    fn read(&self, first_word: usize, words: &mut [u32]) -> Result<()> {
+        self.read_into(first_word, words)
     }
 }
 
@@ -55,7 +55,7 @@ fn address<T>(array: &dyn Array) -> Result<Ptr<T>> {
     Ok(array.downcast::<Buffer<u32>>()?.at(0).cast())
 }
 
-/// The exponent of the least power of two that is at least `count`.
+/// The exponent of the smallest power of two that is at least `count`.
 fn ceil_log2(count: usize) -> u32 {
     count.next_power_of_two().ilog2()
 }
@@ -84,70 +84,77 @@ impl CsrView {
         })
     }
 
-    fn mean_length(&self) -> usize {
+    fn mean_row_length(&self) -> usize {
         self.nonzeros.div_ceil(self.rows.into()).max(1) as usize
     }
 
-    fn chunks(&self, chunk_shift: u32) -> usize {
-        self.nonzeros.div_ceil(1 << chunk_shift) as usize
+    /// The number of chunks of 2^`chunk_log2` nonzeros.
+    fn chunk_count(&self, chunk_log2: u32) -> usize {
+        self.nonzeros.div_ceil(1 << chunk_log2) as usize
     }
 }
 
 /// A dense matrix at a device address.
 #[derive(Clone, Copy)]
-pub struct Strided {
+pub struct DenseView {
     pub address: Ptr<f32>,
     pub rows: usize,
     pub columns: usize,
     /// The strides from one row to the next, and from one column to the next. One of them is 1.
-    pub steps: (usize, usize),
+    pub strides: (usize, usize),
 }
 
-impl Strided {
+impl DenseView {
     fn of(matrix: Dense) -> Result<Self> {
-        Ok(Self { address: address(matrix.values)?, rows: matrix.rows, columns: matrix.columns, steps: matrix.steps() })
+        Ok(Self {
+            address: address(matrix.values)?,
+            rows: matrix.rows,
+            columns: matrix.columns,
+            strides: matrix.strides(),
+        })
     }
 
-    fn of_target(Target { values, is_transposed }: Target, rows: usize, columns: usize) -> Result<Self> {
+    fn of_output(DenseOutput { values, is_transposed }: DenseOutput, rows: usize, columns: usize) -> Result<Self> {
         Self::of(Dense { values, rows, columns, is_transposed })
     }
 
     pub fn transposed(self) -> Self {
-        Self { rows: self.columns, columns: self.rows, steps: (self.steps.1, self.steps.0), ..self }
+        Self { rows: self.columns, columns: self.rows, strides: (self.strides.1, self.strides.0), ..self }
     }
 
     fn column_address(&self, column: usize) -> Ptr<f32> {
-        self.address.add(column * self.steps.1)
+        self.address.add(column * self.strides.1)
     }
 }
 
-struct CudaMultiplier {
+struct CudaMatrixOps {
     gpu: Gpu,
     kernels: Kernels,
+    /// The fixed work space, which every operation uses in turn.
     work: Buffer<u32>,
 }
 
-impl Multiplier for CudaMultiplier {
-    fn array(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>> {
+impl MatrixOps for CudaMatrixOps {
+    fn allocate(&self, purpose: Purpose, bytes: u64) -> Result<Box<dyn Array>> {
         Ok(Box::new(self.gpu.zeroed::<u32>(purpose, bytes as usize / 4)?))
     }
 
-    fn dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: Target) -> Result<()> {
-        let result = Strided::of_target(result, left.rows, right.columns)?;
-        self.kernels.dense.multiply(kernel, [Strided::of(left)?, Strided::of(right)?], result, &self.work)
+    fn multiply_dense(&mut self, kernel: Kernel, left: Dense, right: Dense, result: DenseOutput) -> Result<()> {
+        let result = DenseView::of_output(result, left.rows, right.columns)?;
+        self.kernels.dense.multiply(kernel, [DenseView::of(left)?, DenseView::of(right)?], result, &self.work)
     }
 
-    fn mixed(&mut self, left: &Sparse, right: Dense, result: Target) -> Result<()> {
-        let result = Strided::of_target(result, left.rows, right.columns)?;
-        self.kernels.mixed.multiply(CsrView::of(left)?, Strided::of(right)?, result, &self.work)
+    fn multiply_sparse_dense(&mut self, left: &Sparse, right: Dense, result: DenseOutput) -> Result<()> {
+        let result = DenseView::of_output(result, left.rows, right.columns)?;
+        self.kernels.mixed.multiply(CsrView::of(left)?, DenseView::of(right)?, result, &self.work)
     }
 
     fn transpose(&mut self, matrix: &Sparse, result: &mut Sparse) -> Result<()> {
         self.kernels.transpose.transpose(CsrView::of(matrix)?, CsrView::of(result)?, &self.work)
     }
 
-    fn count(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()> {
-        self.kernels.sparse.count([CsrView::of(left)?, CsrView::of(right)?], address(starts)?, &self.work)?;
+    fn count_product_nonzeros(&mut self, left: &Sparse, right: &Sparse, starts: &mut dyn Array) -> Result<()> {
+        self.kernels.sparse.count_nonzeros([CsrView::of(left)?, CsrView::of(right)?], address(starts)?, &self.work)?;
         self.kernels.transpose.lengths_to_starts(address(starts)?, left.rows)
     }
 
@@ -155,7 +162,7 @@ impl Multiplier for CudaMultiplier {
         SUM_BYTES
     }
 
-    fn fill(
+    fn fill_product(
         &mut self,
         kernel: Kernel,
         operands: [&Sparse; 2],
@@ -164,7 +171,7 @@ impl Multiplier for CudaMultiplier {
     ) -> Result<()> {
         let (operands, is_symmetric) =
             ([CsrView::of(operands[0])?, CsrView::of(operands[1])?], kernel == Kernel::Symmetric);
-        self.kernels.sparse.fill(operands, is_symmetric, CsrView::of(result)?, address(sums)?, &self.work)
+        self.kernels.sparse.fill_values(operands, is_symmetric, CsrView::of(result)?, address(sums)?, &self.work)
     }
 
     fn keep_largest(&mut self, matrix: &Sparse, count: usize, keys: &mut dyn Array) -> Result<()> {

@@ -7,22 +7,24 @@ use crate::engine::backend::cuda::driver::{Buffer, Ptr};
 use crate::engine::backend::cuda::kernels::TransposeKernels;
 use crate::support::error::Result;
 
-/// The nonzeros are divided into runs, one per warp. With more runs than this, their scattered writes exceed the cache.
-const MAX_RUNS: usize = 512;
-const MIN_RUN_LENGTH: usize = 1024;
+/// The nonzeros are divided into segments, one per warp. With more segments than this, their scattered writes exceed
+/// the cache.
+const MAX_SEGMENTS: usize = 512;
+const MIN_SEGMENT_LENGTH: usize = 1024;
 
+/// The transposition of one range of a matrix's columns.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct TransposePass {
-    from: CsrView,
+    source: CsrView,
     /// The transposed copy's arrays. Its `starts` begin at `first_column`.
     starts: Ptr<u64>,
     indices: Ptr<u32>,
     values: Ptr<f32>,
-    /// [run][column], zeroed beforehand.
+    /// The write cursors, by segment and then by column. They are zeroed beforehand.
     cursors: Ptr<u32>,
-    run_length: u64,
-    runs: u32,
+    segment_length: u64,
+    segment_count: u32,
     /// A matrix with more columns than there are cursors takes several passes.
     first_column: u32,
     columns: u32,
@@ -30,34 +32,36 @@ pub struct TransposePass {
 }
 
 impl TransposeKernels {
-    /// `from` must have at least one nonzero.
-    pub(super) fn transpose(&self, from: CsrView, to: CsrView, work: &Buffer<u32>) -> Result<()> {
-        let (nonzeros, all_columns) = (from.nonzeros as usize, from.columns as usize);
-        for first in (0..all_columns).step_by(work.len()) {
-            let columns = work.len().min(all_columns - first);
-            let run_length = nonzeros.div_ceil(MAX_RUNS.min(work.len() / columns)).max(MIN_RUN_LENGTH);
-            let runs = nonzeros.div_ceil(run_length);
+    /// `source` must have at least one nonzero.
+    pub(super) fn transpose(&self, source: CsrView, result: CsrView, work: &Buffer<u32>) -> Result<()> {
+        let (nonzeros, column_count) = (source.nonzeros as usize, source.columns as usize);
+        for first_column in (0..column_count).step_by(work.len()) {
+            let columns = work.len().min(column_count - first_column);
+            let segment_length = nonzeros.div_ceil(MAX_SEGMENTS.min(work.len() / columns)).max(MIN_SEGMENT_LENGTH);
+            let segment_count = nonzeros.div_ceil(segment_length);
             let pass = TransposePass {
-                from,
-                starts: to.starts.add(first),
-                indices: to.indices,
-                values: to.values,
+                source,
+                starts: result.starts.add(first_column),
+                indices: result.indices,
+                values: result.values,
                 cursors: work.at(0),
-                run_length: run_length as u64,
-                runs: runs as u32,
-                first_column: first as u32,
+                segment_length: segment_length as u64,
+                segment_count: segment_count as u32,
+                first_column: first_column as u32,
                 columns: columns as u32,
                 padding: 0,
             };
-            work.fill(0..runs * columns, 0)?;
-            self.count_columns.launch((self.count_columns.blocks_for(run_length, runs), runs), (pass,))?;
+            work.fill(0..segment_count * columns, 0)?;
+            self.count_columns
+                .launch((self.count_columns.blocks_for(segment_length, segment_count), segment_count), (pass,))?;
             self.total_columns.launch((columns.div_ceil(self.total_columns.threads as usize), 1), (pass,))?;
             self.lengths_to_starts(pass.starts, columns)?;
-            self.scatter_nonzeros.launch((runs, 1), (pass,))?;
+            self.scatter_nonzeros.launch((segment_count, 1), (pass,))?;
         }
         Ok(())
     }
 
+    /// Turns the `count` row lengths that follow `starts[0]` into CSR offsets.
     pub fn lengths_to_starts(&self, starts: Ptr<u64>, count: usize) -> Result<()> {
         self.lengths_to_starts.launch((1, 1), (starts, count as u32))
     }

@@ -1,4 +1,4 @@
-//! Matrices held on a device, and the operands that refer to them.
+//! Matrices in the memory of a device, and the operands that refer to them.
 
 use std::fmt;
 use std::rc::Rc;
@@ -21,8 +21,20 @@ pub struct Matrix {
 
 pub(super) enum Storage {
     Dense(Box<dyn Array>),
-    /// The two numbers are upper bounds on the nonzeros in any one row and in any one column.
-    Sparse(Sparse, [usize; 2]),
+    Sparse(Sparse, MaxLengths),
+}
+
+/// Upper bounds on the nonzeros in any one row, and in any one column, of a sparse matrix.
+#[derive(Clone, Copy, Default)]
+pub(super) struct MaxLengths {
+    pub row: usize,
+    pub column: usize,
+}
+
+impl MaxLengths {
+    pub fn transposed(self) -> Self {
+        Self { row: self.column, column: self.row }
+    }
 }
 
 /// A matrix's values on the host.
@@ -74,14 +86,14 @@ impl Matrix {
         }
     }
 
-    /// Overwrites the first `new.len()` stored values.
-    pub(crate) fn write(&mut self, new: &[f32]) -> Result<()> {
+    /// Overwrites the first `new_values.len()` stored values.
+    pub(crate) fn write(&mut self, new_values: &[f32]) -> Result<()> {
         let (Storage::Dense(values) | Storage::Sparse(Sparse { values, .. }, _)) = &mut self.storage;
-        values.write(bytemuck::cast_slice(new))
+        values.write(bytemuck::cast_slice(new_values))
     }
 
     /// The number of values that are stored.
-    pub(crate) fn stored(&self) -> usize {
+    pub(crate) fn stored_count(&self) -> usize {
         match &self.storage {
             Storage::Dense(_) => self.rows * self.columns,
             Storage::Sparse(sparse, _) => sparse.nonzeros,
@@ -102,6 +114,7 @@ impl fmt::Debug for Matrix {
     }
 }
 
+/// Copies the first `count` values of a device array to the host.
 pub(super) fn download<Value: Pod>(array: &dyn Array, count: usize) -> Result<Vec<Value>> {
     let mut values = bytemuck::try_zeroed_vec(count).map_err(|()| {
         let size = units::bytes((count * size_of::<Value>()) as u64);
@@ -142,14 +155,15 @@ impl<'a> Operand<'a> {
     }
 
     /// An upper bound on the values stored in one row.
-    pub(super) fn longest_row(self) -> usize {
+    pub(super) fn max_row_length(self) -> usize {
         match self.matrix.storage {
             Storage::Dense(_) => self.columns(),
-            Storage::Sparse(_, longest) => longest[usize::from(self.is_transposed)],
+            Storage::Sparse(_, max_lengths) if self.is_transposed => max_lengths.column,
+            Storage::Sparse(_, max_lengths) => max_lengths.row,
         }
     }
 
-    pub(super) fn dense(self, values: &'a dyn Array) -> Dense<'a> {
+    pub(super) fn as_dense(self, values: &'a dyn Array) -> Dense<'a> {
         Dense { values, rows: self.rows(), columns: self.columns(), is_transposed: self.is_transposed }
     }
 }
