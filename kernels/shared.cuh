@@ -624,10 +624,11 @@ struct LongRowsView {
     float* partial_losses;
 };
 
+// A row that is summed in pieces, with the range of their partial sums.
 struct LongRow {
     u32 row;
     u32 first_piece;
-    u32 pieces;
+    u32 piece_count;
 };
 
 // Solves one side of ALS while the other is held fixed.
@@ -637,6 +638,7 @@ struct HalfStep {
     const u32* indices;
     const float* values;
     const float* penalties;
+    // The factors of the side that is being solved, and of the other side.
     float* solved;
     const float* fixed;
     // The Gram matrix of the fixed side. It is null for explicit feedback.
@@ -644,31 +646,34 @@ struct HalfStep {
     // For each row, in the order of solving: its loss, or for a user only its penalty.
     float* losses;
     DeviceClock* clock;
+    // The confidence scale for implicit feedback, and the mean rating for explicit feedback.
     float alpha;
     float mean;
     u32 width;
-    u32 constant;
-    u32 steps;
+    // The column of `solved` that is always 1, or `NO_COLUMN`.
+    u32 constant_column;
+    u32 cg_steps;
+    // `Phase::Users` or `Phase::Items`.
     u32 phase;
 };
 
-// Some of a long row's pairs, which one warp sums.
+// A range of a long row's pairs, which one warp sums.
 struct Piece {
     u64 begin;
     u32 length;
     // Its row's index among the long rows, and its own index among the partial sums.
-    u32 slot;
+    u32 long_row;
     u32 output;
     u32 padding;
 };
 
 // When the fixed side is streamed: some of one row's pairs in one page.
-struct Run {
+struct RowSegment {
     u32 begin;
     u32 length;
     u32 row;
-    // Its index among the partial sums. That is `row` if the run has all the row's pairs in this page, and otherwise
-    // an index past the last row.
+    // Its index among the partial sums. That is `row` if the segment has all the row's pairs in this page, and
+    // otherwise an index past the last row.
     u32 output;
 };
 
@@ -698,6 +703,7 @@ struct alignas(8) GradientTerm {
     float multiplier;
 };
 
+// The arguments that the kernels of every wave share.
 struct BprWave {
     // The items of each user, in CSR form.
     const u64* starts;
@@ -709,25 +715,26 @@ struct BprWave {
     // Where each item's bucket starts among the terms.
     const u64* buckets;
     GradientTerm* terms;
-    // [item][width / 2]: the gradient sums that are not in one warp's registers, as two 32-bit integers in each word.
-    // They come from the pieces of a long bucket, and from terms that found their bucket full.
+    // For each item, `width / 2` words: the gradient sums that are not in one warp's registers, as two 32-bit integers
+    // in each word. They come from the pieces of a long bucket, and from terms that found their bucket full.
     u64* gradient_sums;
     // For each item, the number of its triples in the high bits, and their curvature in the low bits.
-    u64* tallies;
+    u64* item_totals;
     // For each item, the pieces of its bucket that have been added to `gradient_sums`.
     u32* finished_pieces;
-    // For each item, the fixed-point units in 1. An item that is in more triples has fewer.
+    // For each item, the scale that converts its gradient to fixed point. It is smaller for an item in more triples.
     const float* scales;
     // The loss in `LOSS_UNITS`, and the number of triples.
     u64* totals;
     DeviceClock* clock;
-    // The pairs to draw negatives from by popularity, or 0 to draw them uniformly.
-    u64 popular_pairs;
+    // The number of pairs to draw negatives from by popularity, or 0 to draw them uniformly.
+    u64 popularity_pair_count;
     float learning_rate;
     float l2;
     u32 item_count;
     u32 width;
-    u32 constant;
+    // The column that is always 1 for a user, and is the bias for an item.
+    u32 constant_column;
     u32 padding;
 };
 
@@ -738,6 +745,7 @@ struct Visit {
     u32 triples;
 };
 
+// The arguments of the top-k kernel, for one batch of queries.
 struct TopSearch {
     const float* queries;
     // The rows of `queries` to use. If it is null, they are 0, 1, 2 and so on.
@@ -745,13 +753,14 @@ struct TopSearch {
     const float* items;
     // A flag for each item, or null to allow all.
     const u8* allowed;
-    // The items that each query must not get, in CSR form.
+    // The items that each query must not be given, in CSR form.
     const u64* excluded_starts;
     const u32* excluded;
-    // [query][range of items][k]: sort keys, best first, zeroed beforehand.
+    // For each query and then each range of items, `k` sort keys, best first. They are zeroed beforehand.
     u64* lists;
     u32 query_count;
     u32 item_count;
+    // The number of items in the range that one block searches.
     u32 range_items;
     u32 width;
     u32 k;
@@ -854,28 +863,28 @@ struct TransposePass {
 
 // build.py puts each file's macro after its source.
 #define CHECK_SIGNATURES_als \
-    static_assert(IS_SAME<decltype(join_runs), void(LongRowsView state, const LongRow* rows, u32 width, u32 pass)>, "join_runs"); \
+    static_assert(IS_SAME<decltype(join_segments), void(LongRowsView state, const LongRow* rows, u32 width, u32 pass)>, "join_segments"); \
     static_assert(IS_SAME<decltype(add_values), void(float* totals, const float* values, u32 count)>, "add_values"); \
     static_assert(IS_SAME<decltype(total_losses), void(const float* losses, u64 count, double* totals, DeviceClock* clock)>, "total_losses"); \
-    static_assert(IS_SAME<decltype(solve_short_1), void(HalfStep step, const u32* order, u32 count)>, "solve_short_1"); \
+    static_assert(IS_SAME<decltype(solve_short_1), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_1"); \
     static_assert(IS_SAME<decltype(sum_pieces_1), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_1"); \
-    static_assert(IS_SAME<decltype(sum_runs_1), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_1"); \
+    static_assert(IS_SAME<decltype(sum_segments_1), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_1"); \
     static_assert(IS_SAME<decltype(advance_long_1), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_1"); \
-    static_assert(IS_SAME<decltype(solve_short_2), void(HalfStep step, const u32* order, u32 count)>, "solve_short_2"); \
+    static_assert(IS_SAME<decltype(solve_short_2), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_2"); \
     static_assert(IS_SAME<decltype(sum_pieces_2), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_2"); \
-    static_assert(IS_SAME<decltype(sum_runs_2), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_2"); \
+    static_assert(IS_SAME<decltype(sum_segments_2), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_2"); \
     static_assert(IS_SAME<decltype(advance_long_2), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_2"); \
-    static_assert(IS_SAME<decltype(solve_short_4), void(HalfStep step, const u32* order, u32 count)>, "solve_short_4"); \
+    static_assert(IS_SAME<decltype(solve_short_4), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_4"); \
     static_assert(IS_SAME<decltype(sum_pieces_4), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_4"); \
-    static_assert(IS_SAME<decltype(sum_runs_4), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_4"); \
+    static_assert(IS_SAME<decltype(sum_segments_4), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_4"); \
     static_assert(IS_SAME<decltype(advance_long_4), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_4"); \
-    static_assert(IS_SAME<decltype(solve_short_8), void(HalfStep step, const u32* order, u32 count)>, "solve_short_8"); \
+    static_assert(IS_SAME<decltype(solve_short_8), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_8"); \
     static_assert(IS_SAME<decltype(sum_pieces_8), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_8"); \
-    static_assert(IS_SAME<decltype(sum_runs_8), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_8"); \
+    static_assert(IS_SAME<decltype(sum_segments_8), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_8"); \
     static_assert(IS_SAME<decltype(advance_long_8), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_8"); \
-    static_assert(IS_SAME<decltype(solve_short_17), void(HalfStep step, const u32* order, u32 count)>, "solve_short_17"); \
+    static_assert(IS_SAME<decltype(solve_short_17), void(HalfStep step, const u32* rows, u32 count)>, "solve_short_17"); \
     static_assert(IS_SAME<decltype(sum_pieces_17), void(HalfStep step, LongRowsView state, const LongRow* rows, const Piece* pieces, u32 count, u32 pass)>, "sum_pieces_17"); \
-    static_assert(IS_SAME<decltype(sum_runs_17), void(HalfStep step, LongRowsView state, const Run* runs, u32 count, u32 pass)>, "sum_runs_17"); \
+    static_assert(IS_SAME<decltype(sum_segments_17), void(HalfStep step, LongRowsView state, const RowSegment* segments, u32 count, u32 pass)>, "sum_segments_17"); \
     static_assert(IS_SAME<decltype(advance_long_17), void(HalfStep step, LongRowsView state, const LongRow* rows, u32 count, u32 pass)>, "advance_long_17");
 
 #define CHECK_SIGNATURES_als_tensor \
@@ -893,16 +902,16 @@ struct TransposePass {
 
 #define CHECK_SIGNATURES_bpr \
     static_assert(IS_SAME<decltype(stop_clock), void(DeviceClock* clock)>, "stop_clock"); \
-    static_assert(IS_SAME<decltype(visit_users_1), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_1"); \
-    static_assert(IS_SAME<decltype(move_items_1), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_1"); \
-    static_assert(IS_SAME<decltype(visit_users_2), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_2"); \
-    static_assert(IS_SAME<decltype(move_items_2), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_2"); \
-    static_assert(IS_SAME<decltype(visit_users_4), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_4"); \
-    static_assert(IS_SAME<decltype(move_items_4), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_4"); \
-    static_assert(IS_SAME<decltype(visit_users_8), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_8"); \
-    static_assert(IS_SAME<decltype(move_items_8), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_8"); \
-    static_assert(IS_SAME<decltype(visit_users_17), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "visit_users_17"); \
-    static_assert(IS_SAME<decltype(move_items_17), void(BprWave bpr, const uint2* later, u32 later_count)>, "move_items_17");
+    static_assert(IS_SAME<decltype(update_users_1), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_1"); \
+    static_assert(IS_SAME<decltype(update_items_1), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_1"); \
+    static_assert(IS_SAME<decltype(update_users_2), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_2"); \
+    static_assert(IS_SAME<decltype(update_items_2), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_2"); \
+    static_assert(IS_SAME<decltype(update_users_4), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_4"); \
+    static_assert(IS_SAME<decltype(update_items_4), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_4"); \
+    static_assert(IS_SAME<decltype(update_users_8), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_8"); \
+    static_assert(IS_SAME<decltype(update_items_8), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_8"); \
+    static_assert(IS_SAME<decltype(update_users_17), void(BprWave bpr, const Visit* visits, u32 count, u64 stream)>, "update_users_17"); \
+    static_assert(IS_SAME<decltype(update_items_17), void(BprWave bpr, const uint2* later_pieces, u32 later_count)>, "update_items_17");
 
 #define CHECK_SIGNATURES_dense \
     static_assert(IS_SAME<decltype(dense_large), void(DenseProduct product)>, "dense_large"); \

@@ -8,7 +8,8 @@
 #include "conjugate_gradient.cuh"
 #include "symmetric_matrix.cuh"
 
-// The block reads a chunk of pairs at a time. Each of its lane groups (see slice.cuh) loads four of their vectors.
+// The block reads a chunk of pairs at a time. Each of its lane groups (see row_fragment.cuh) loads four of their
+// vectors.
 constexpr u32 CHUNK_PAIRS = 32, GROUP_PAIRS = 4, LANE_GROUPS = CHUNK_PAIRS / GROUP_PAIRS;
 
 // A pair with more weight than this adds its rounded vector to the residual, and not its exact one. The difference
@@ -56,7 +57,7 @@ template <class Row> struct ChunkReader {
             vectors[pair] = {};
 #pragma unroll
             for (u32 quad = 0; quad < Row::QUADS; quad++) {
-                if (is_in_row && Row::column(quad) < step.width) vectors[pair].at[quad] = load_once((const float4*)(vector + Row::column(quad)));
+                if (is_in_row && Row::column(quad) < step.width) vectors[pair].quads[quad] = load_once((const float4*)(vector + Row::column(quad)));
             }
         }
         value = next_value;
@@ -90,7 +91,7 @@ template <u32 WIDTH, class Row> INLINE float add_row_pairs(ChunkReader<Row>& rea
         float weight = reader.step.alpha * fabsf(reader.value) - 1.0f, target = reader.step.alpha * fmaxf(reader.value, 0.0f);
         float scaled_root = scale * fabsf(weight) * rsqrtf(fmaxf(fabsf(weight), 1e-30f));
         float score = reader.score(solution), error = fmaf(-weight, score, target);
-        if (Row::team_lane() < GROUP_PAIRS) {
+        if (Row::group_lane() < GROUP_PAIRS) {
             signs[buffer][reader.lane_pair()] = weight < 0.0f ? 0x8000 : 0;
             if (first_pair + reader.lane_pair() < length) loss += fmaf(fmaf(weight, score, -2.0f * target), score, target);
         }
@@ -99,7 +100,7 @@ template <u32 WIDTH, class Row> INLINE float add_row_pairs(ChunkReader<Row>& rea
             Row scaled = reader.vectors[pair].times(__shfl_sync(WARP, scaled_root, pair, GROUP_PAIRS));
             u16* destination = scaled_vectors[buffer][reader.group_first_pair() + pair];
 #pragma unroll
-            for (u32 quad = 0; quad < Row::QUADS; quad++) *(uint2*)(destination + Row::column(quad)) = round_to_halves(scaled.at[quad]);
+            for (u32 quad = 0; quad < Row::QUADS; quad++) *(uint2*)(destination + Row::column(quad)) = round_to_halves(scaled.quads[quad]);
             residual.add(__shfl_sync(WARP, weight > HEAVY_WEIGHT ? 0.0f : error, pair, GROUP_PAIRS), reader.vectors[pair]);
         }
         reader.load_chunk(first_pair + CHUNK_PAIRS);
@@ -110,7 +111,7 @@ template <u32 WIDTH, class Row> INLINE float add_row_pairs(ChunkReader<Row>& rea
                 float pair_error = __shfl_sync(WARP, heavy_error, pair, GROUP_PAIRS);
                 const u16* rounded = scaled_vectors[buffer][reader.group_first_pair() + pair];
 #pragma unroll
-                for (u32 quad = 0; quad < Row::QUADS; quad++) add_quad(residual.at[quad], pair_error, widen_halves(*(const uint2*)(rounded + Row::column(quad))));
+                for (u32 quad = 0; quad < Row::QUADS; quad++) add_quad(residual.quads[quad], pair_error, widen_halves(*(const uint2*)(rounded + Row::column(quad))));
             }
         }
         __syncthreads();
@@ -148,7 +149,7 @@ template <u32 WIDTH> INLINE void solve_medium(const HalfStep& step, const Arrang
 
     float direction = 0.0f, previous_squared = 1.0f, loss_decrease = 0.0f, inverse_matrix_scale = 1.0f / (scale * scale);
 #pragma unroll 1
-    for (u32 cg_step = 0; cg_step < step.steps; cg_step++) {
+    for (u32 cg_step = 0; cg_step < step.cg_steps; cg_step++) {
         float residual_squared = sum_over_block(residual * residual, residual_sums);
         if (residual_squared < CONVERGED) break;
         direction = fmaf(residual_squared / previous_squared, direction, residual);

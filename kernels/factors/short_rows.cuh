@@ -1,4 +1,4 @@
-// Solves a batch of 16 short rows of implicit ALS in one block, with a lane group (see slice.cuh) for each row.
+// Solves a batch of 16 short rows of implicit ALS in one block, with a lane group (see row_fragment.cuh) for each row.
 //
 // With few pairs, most of the arithmetic is the product with the Gram matrix. So the block multiplies all its rows'
 // directions at once, on tensor cores. Each operand is split into halves and their remainders, and three products of
@@ -20,9 +20,9 @@ template <class Row> INLINE Row batch_times_gram(const ArrangedGram& gram, float
     Row scaled = direction.times(__fdividef(HALF_RANGE, max_magnitude));
 #pragma unroll
     for (u32 quad = 0; quad < Row::QUADS; quad++) {
-        uint2 halves = round_to_halves(scaled.at[quad]);
+        uint2 halves = round_to_halves(scaled.quads[quad]);
         *(uint2*)&direction_halves[row][Row::column(quad)] = halves;
-        *(uint2*)&direction_remainders[row][Row::column(quad)] = rounding_remainders(scaled.at[quad], halves);
+        *(uint2*)&direction_remainders[row][Row::column(quad)] = rounding_remainders(scaled.quads[quad], halves);
     }
     __syncthreads();
 
@@ -62,9 +62,9 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE void solve_short_batch(const Ha
     ConjugateGradient<Row> solver;
     solver.vector = solver.direction = Row::load(step.solved, row, step.width);
 #pragma unroll 1
-    for (u32 pass = 0; pass <= step.steps; pass++) {
+    for (u32 pass = 0; pass <= step.cg_steps; pass++) {
         Row product = batch_times_gram(gram, max_gram_entry, solver.direction);
-        float loss = solver.penalise(step, product, penalty);
+        float loss = solver.add_penalty(step, product, penalty);
         loss += add_pairs<Row, LOADS_IN_FLIGHT>(step, begin, length, solver.direction, product, pass == 0);
         solver.advance(step, product, pass == 0, loss);
     }

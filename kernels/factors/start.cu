@@ -6,12 +6,12 @@
 // Starts timing a phase whose own kernels do not call `tick`.
 KERNEL begin_phase(DeviceClock* clock, u32 phase) { tick(clock, (Phase)phase); }
 
-KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream) {
+KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant_column, float divisor, u64 stream) {
     for (u64 row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {
         for (u32 column = lane(); column < width; column += 32) {
             // The counter packs the row and the column. The draw's top 24 bits, over 2^24, are uniform in [0, 1).
             float uniform = (float)(u32)(draw(stream, row << 16 | column) >> 40) / 16777216.0f;
-            matrix[row * width + column] = column < factors ? (uniform - 0.5f) / divisor : column == constant;
+            matrix[row * width + column] = column < factors ? (uniform - 0.5f) / divisor : column == constant_column;
         }
     }
 }

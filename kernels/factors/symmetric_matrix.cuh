@@ -1,8 +1,8 @@
 // A symmetric WIDTH × WIDTH matrix in the registers of a block of WIDTH threads, as tensor cores' sums.
 //
-// The matrix is cut into 16 × 16 tiles, and each warp holds two rows of tiles. A row of tiles starts at the diagonal and
-// runs halfway round the matrix, wrapping at the right edge. So all warps do the same work, and only a little over half
-// of the matrix is stored. With a width of 128:
+// The matrix is cut into 16 × 16 tiles, and each warp holds two rows of tiles. A row of tiles starts at the diagonal
+// and runs halfway round the matrix, wrapping at the right edge. So all warps do the same work, and only a little over
+// half of the matrix is stored. With a width of 128:
 //
 //     D x x x O . . .    D is on the diagonal, and is its own transpose.
 //     . D x x x O . .    x also stands for its transpose, which is not stored.
@@ -120,7 +120,8 @@ template <u32 WIDTH> struct SymmetricMatrix {
         }
 #pragma unroll
         for (u32 range = 0; range < RANGES; range++) {
-            // This lane gets sum number lane / 4: that of half tile lane / 8, in the first or second of its two columns.
+            // This lane gets sum number lane / 4: that of half tile lane / 8, in the first or second of its two
+            // columns.
             u32 column = window_column(1 + 2 * range) + lane() / 8 * 8 + lane() % 4 * 2 + lane() / 4 % 2;
             transposed_products[range][column % WIDTH] = reduce_scatter<8, 4>(column_sums[range]);
         }

@@ -8,27 +8,27 @@
 #include "math.cuh"
 
 // The factors of each query and item that are in shared memory at a time.
-constexpr u32 DEPTH = 16;
+constexpr u32 PANEL_DEPTH = 16;
 
 // The whole warp inserts `key` into a descending list of `k` keys, and the list's last key drops out. The warp works
 // from the end, 32 entries at a time, moving the smaller keys back by one. Returns the new last key.
-__device__ u64 insert(u64* list, u32 k, u64 key) {
-    u64 worst = 0;
-    for (int at = (k - 1) / 32 * 32 + lane(); at >= 0; at -= 32) {
-        u64 current = at < k ? list[at] : 0, previous = at > 0 && at < k ? list[at - 1] : ~0ull;
+__device__ u64 insert_key(u64* list, u32 k, u64 key) {
+    u64 worst_key = 0;
+    for (int index = (k - 1) / 32 * 32 + lane(); index >= 0; index -= 32) {
+        u64 current = index < k ? list[index] : 0, previous = index > 0 && index < k ? list[index - 1] : ~0ull;
         u64 new_key = current > key ? current : min(previous, key);
         __syncwarp();
-        if (at < k && current < key) list[at] = new_key;
-        if (at / 32 == (k - 1) / 32) worst = __shfl_sync(WARP, new_key, (k - 1) % 32);
+        if (index < k && current < key) list[index] = new_key;
+        if (index / 32 == (k - 1) / 32) worst_key = __shfl_sync(WARP, new_key, (k - 1) % 32);
         if (__any_sync(WARP, current > key)) break;
     }
     __syncwarp();
-    return worst;
+    return worst_key;
 }
 
 KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
     // Rows are padded so that the transposing stores spread over the banks.
-    __shared__ alignas(16) float query_panel[DEPTH][BLOCK_QUERIES + 4], item_panel[DEPTH][BLOCK_ITEMS + 4];
+    __shared__ alignas(16) float query_panel[PANEL_DEPTH][BLOCK_QUERIES + 4], item_panel[PANEL_DEPTH][BLOCK_ITEMS + 4];
     __shared__ float candidate_scores[32][THREADS];
     __shared__ u64 worst_keys[BLOCK_QUERIES];
     __shared__ float worst_scores[BLOCK_QUERIES];
@@ -43,71 +43,71 @@ KERNEL __launch_bounds__(THREADS, 2) top_items(TopSearch search) {
     u32 fetched_row = threadIdx.x / 4, fetched_column = threadIdx.x % 4 * 4;
     u32 query = min(first_query + fetched_row, search.query_count - 1);
     const float* query_values = search.queries + (u64)(search.rows ? search.rows[query] : query) * search.width;
-    float4 next[3];
+    float4 prefetched[3];
     auto fetch = [&](u64 first_item, u32 first_column) {
         u32 column = first_column + fetched_column;
 #pragma unroll
-        for (u32 at = 0; at < 3; at++) {
-            const float* values = at == 2 ? query_values : search.items + min(first_item + 64 * at + fetched_row, end - 1) * search.width;
-            next[at] = column < search.width ? __ldg((const float4*)(values + column)) : make_float4(0, 0, 0, 0);
+        for (u32 index = 0; index < 3; index++) {
+            const float* values = index == 2 ? query_values : search.items + min(first_item + 64 * index + fetched_row, end - 1) * search.width;
+            prefetched[index] = column < search.width ? __ldg((const float4*)(values + column)) : make_float4(0, 0, 0, 0);
         }
     };
 
     fetch(begin, 0);
     for (u64 first_item = begin; first_item < end; first_item += BLOCK_ITEMS) {
         float scores[4][8] = {};
-        for (u32 first_column = 0; first_column < search.width; first_column += DEPTH) {
+        for (u32 first_column = 0; first_column < search.width; first_column += PANEL_DEPTH) {
             __syncthreads();
 #pragma unroll
-            for (u32 at = 0; at < 12; at++) {
-                float values[] = {next[at / 4].x, next[at / 4].y, next[at / 4].z, next[at / 4].w};
-                float* panel_row = at / 4 == 2 ? query_panel[fetched_column + at % 4] : item_panel[fetched_column + at % 4] + at / 4 * 64;
-                panel_row[fetched_row] = values[at % 4];
+            for (u32 index = 0; index < 12; index++) {
+                float values[] = {prefetched[index / 4].x, prefetched[index / 4].y, prefetched[index / 4].z, prefetched[index / 4].w};
+                float* panel_row = index / 4 == 2 ? query_panel[fetched_column + index % 4] : item_panel[fetched_column + index % 4] + index / 4 * 64;
+                panel_row[fetched_row] = values[index % 4];
             }
             __syncthreads();
-            if (first_column + DEPTH < search.width) fetch(first_item, first_column + DEPTH);
+            if (first_column + PANEL_DEPTH < search.width) fetch(first_item, first_column + PANEL_DEPTH);
             else fetch(first_item + BLOCK_ITEMS, 0);
 #pragma unroll
-            for (u32 column = 0; column < DEPTH; column++) {
-                float4 a = ((float4*)query_panel[column])[thread_row], b = ((float4*)item_panel[column])[thread_column], c = ((float4*)item_panel[column])[16 + thread_column];
-                float left[] = {a.x, a.y, a.z, a.w}, right[] = {b.x, b.y, b.z, b.w, c.x, c.y, c.z, c.w};
+            for (u32 column = 0; column < PANEL_DEPTH; column++) {
+                float4 query_quad = ((float4*)query_panel[column])[thread_row], first_item_quad = ((float4*)item_panel[column])[thread_column], second_item_quad = ((float4*)item_panel[column])[16 + thread_column];
+                float query_factors[] = {query_quad.x, query_quad.y, query_quad.z, query_quad.w}, item_factors[] = {first_item_quad.x, first_item_quad.y, first_item_quad.z, first_item_quad.w, second_item_quad.x, second_item_quad.y, second_item_quad.z, second_item_quad.w};
 #pragma unroll
-                for (u32 at = 0; at < 32; at++) scores[at / 8][at % 8] = fmaf(left[at / 8], right[at % 8], scores[at / 8][at % 8]);
+                for (u32 index = 0; index < 32; index++) scores[index / 8][index % 8] = fmaf(query_factors[index / 8], item_factors[index % 8], scores[index / 8][index % 8]);
             }
         }
 
-        // Bit `at` of `candidates` is set if that score beats its query's worst. Items come in ascending order and ties
-        // go to the lower id, so a score that only equals the worst cannot enter.
+        // Bit `index` of `candidates` is set if that score beats its query's worst. Items come in ascending order and
+        // ties go to the lower id, so a score that only equals the worst cannot enter.
         u32 candidates = 0;
 #pragma unroll
-        for (u32 at = 0; at < 32; at++) {
-            if (scores[at / 8][at % 8] > worst_scores[4 * thread_row + at / 8]) candidates |= 1u << at, candidate_scores[at][threadIdx.x] = scores[at / 8][at % 8];
+        for (u32 index = 0; index < 32; index++) {
+            if (scores[index / 8][index % 8] > worst_scores[4 * thread_row + index / 8]) candidates |= 1u << index, candidate_scores[index][threadIdx.x] = scores[index / 8][index % 8];
         }
         for (; __any_sync(WARP, candidates != 0); candidates &= candidates - 1) {
-            u32 at = (__ffs(candidates) - 1) % 32, block_query = 4 * thread_row + at / 8;
-            // `at` is 8 × the thread's query + 4 × its set of items + the item within the set.
-            u64 item = first_item + at % 8 / 4 * 64 + 4 * thread_column + at % 4;
-            bool enters = candidates != 0 && item < end && first_query + block_query < search.query_count;
-            float score = enters ? candidate_scores[at][threadIdx.x] : 0.0f;
+            u32 index = (__ffs(candidates) - 1) % 32, block_query = 4 * thread_row + index / 8;
+            // `index` is 8 × the thread's query + 4 × its set of items + the item within the set.
+            u64 item = first_item + index % 8 / 4 * 64 + 4 * thread_column + index % 4;
+            bool enters_list = candidates != 0 && item < end && first_query + block_query < search.query_count;
+            float score = enters_list ? candidate_scores[index][threadIdx.x] : 0.0f;
             // The item is inverted so that, of equal scores, the lower id has the greater key.
             u64 key = (u64)rank_key(score) << 32 | ~(u32)item;
-            enters = enters && key > worst_keys[block_query] && (!search.allowed || search.allowed[item]);
-            if (enters) {
+            enters_list = enters_list && key > worst_keys[block_query] && (!search.allowed || search.allowed[item]);
+            if (enters_list) {
                 const u32* excluded = search.excluded + search.excluded_starts[first_query + block_query];
                 u32 count = search.excluded_starts[first_query + block_query + 1] - search.excluded_starts[first_query + block_query];
-                u32 below = count_below(excluded, count, (u32)item);
-                enters = below == count || excluded[below] != item;
+                u32 excluded_position = count_below(excluded, count, (u32)item);
+                enters_list = excluded_position == count || excluded[excluded_position] != item;
             }
             __syncwarp();
-            for (u32 entering = __ballot_sync(WARP, enters); entering != 0; entering &= entering - 1) {
-                u32 source = __ffs(entering) - 1, source_query = __shfl_sync(WARP, block_query, source);
+            for (u32 entering_lanes = __ballot_sync(WARP, enters_list); entering_lanes != 0; entering_lanes &= entering_lanes - 1) {
+                u32 source = __ffs(entering_lanes) - 1, source_query = __shfl_sync(WARP, block_query, source);
                 u64 source_key = __shfl_sync(WARP, key, source);
                 if (source_key < worst_keys[source_query]) continue;
-                u64 worst = insert(search.lists + ((u64)(first_query + source_query) * gridDim.y + blockIdx.y) * search.k, search.k, source_key);
+                u64 worst_key = insert_key(search.lists + ((u64)(first_query + source_query) * gridDim.y + blockIdx.y) * search.k, search.k, source_key);
                 // The high half of the key is turned back into a score by inverting `rank_key`. A key of 0 is an
                 // unfilled entry.
-                u32 rank = worst >> 32;
-                if (lane() == 0 && worst != 0) worst_keys[source_query] = worst, worst_scores[source_query] = __uint_as_float(rank >> 31 ? rank ^ 1u << 31 : ~rank);
+                u32 score_key = worst_key >> 32;
+                if (lane() == 0 && worst_key != 0) worst_keys[source_query] = worst_key, worst_scores[source_query] = __uint_as_float(score_key >> 31 ? score_key ^ 1u << 31 : ~score_key);
                 __syncwarp();
             }
         }
@@ -120,10 +120,10 @@ KERNEL score_pairs(const float* users, const float* items, u32 width, const uint
     const float4* user = (const float4*)(users + (u64)pairs[position].x * width);
     const float4* item = (const float4*)(items + (u64)pairs[position].y * width);
     float score = 0.0f;
-    for (u32 at = lane() % 8; at < width / 4; at += 8) {
-        float4 a = user[at], b = item[at];
-        score = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, score))));
+    for (u32 index = lane() % 8; index < width / 4; index += 8) {
+        float4 user_quad = user[index], item_quad = item[index];
+        score = fmaf(user_quad.w, item_quad.w, fmaf(user_quad.z, item_quad.z, fmaf(user_quad.y, item_quad.y, fmaf(user_quad.x, item_quad.x, score))));
     }
-    for (u32 step = 4; step > 0; step /= 2) score += __shfl_xor_sync(WARP, score, step);
+    for (u32 distance = 4; distance > 0; distance /= 2) score += __shfl_xor_sync(WARP, score, distance);
     if (lane() % 8 == 0 && grid_thread() / 8 < count) scores[position] = score;
 }

@@ -7,24 +7,28 @@
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::vectors::{ROW_BATCH, add_rows, add_scaled, dot, dots, matrix, multiply, row};
+use super::vectors::{ROW_BATCH, add_rows, add_scaled, dot, dot_each, multiply, row, row_major};
 use crate::engine::backend::cpu::prefetch;
 use crate::engine::recommenders::als::{AlsSide, CONVERGED, Terms};
 use crate::support::slices::split_by_lengths;
 
+/// The limits on a block: its rows, and the bytes of the fixed vectors that they read.
 const BLOCK_ROWS: usize = 64;
 const BLOCK_BYTES: usize = 384 << 10;
 /// How far ahead fixed vectors are prefetched.
 const PREFETCH_BYTES: usize = 6 << 10;
 
+/// The inputs for solving the users or the items (one side).
 pub struct HalfStep<'a> {
     pub side: &'a AlsSide<'a>,
     pub terms: Terms,
     pub cg_steps: u32,
     pub width: usize,
+    /// The column that is always 1 on the solved side, if there is one.
     pub constant: Option<usize>,
+    /// The other side's factors.
     pub fixed: &'a [f32],
-    /// Empty for explicit feedback.
+    /// The Gram matrix of `fixed`. It is empty for explicit feedback.
     pub gram: &'a [f32],
 }
 
@@ -37,17 +41,17 @@ pub struct Losses {
 
 pub fn solve(step: &HalfStep, solved: &mut [f32]) -> Losses {
     let (starts, max_pairs) = (&step.side.pairs.starts, (BLOCK_BYTES / 4 / step.width) as u64);
-    let mut bounds = vec![0];
-    while let Some(&first) = bounds.last().filter(|&&first| first < step.side.pairs.rows()) {
-        let ends = &starts[first + 1..starts.len().min(first + 1 + BLOCK_ROWS)];
-        bounds.push(first + ends.partition_point(|end| end - starts[first] <= max_pairs).max(1));
+    let mut block_starts = vec![0];
+    while let Some(&first_row) = block_starts.last().filter(|&&first_row| first_row < step.side.pairs.rows()) {
+        let ends = &starts[first_row + 1..starts.len().min(first_row + 1 + BLOCK_ROWS)];
+        block_starts.push(first_row + ends.partition_point(|end| end - starts[first_row] <= max_pairs).max(1));
     }
-    let blocks = split_by_lengths(solved, bounds.windows(2).map(|pair| (pair[1] - pair[0]) * step.width));
+    let blocks = split_by_lengths(solved, block_starts.windows(2).map(|pair| (pair[1] - pair[0]) * step.width));
     let losses: Vec<_> = blocks
         .into_par_iter()
-        .zip(&bounds)
+        .zip(&block_starts)
         .with_max_len(1)
-        .map(|(vectors, &first)| Arch::new().dispatch(Block { step, first, vectors }))
+        .map(|(vectors, &first_row)| Arch::new().dispatch(Block { step, first_row, vectors }))
         .collect();
     losses.iter().fold(Losses::default(), |sum, block| Losses {
         total: sum.total + block.total,
@@ -57,7 +61,7 @@ pub fn solve(step: &HalfStep, solved: &mut [f32]) -> Losses {
 
 struct Block<'a> {
     step: &'a HalfStep<'a>,
-    first: usize,
+    first_row: usize,
     vectors: &'a mut [f32],
 }
 
@@ -66,37 +70,40 @@ impl WithSimd for Block<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Losses {
-        solve_block(simd, self.step, self.first, self.vectors)
+        solve_block(simd, self.step, self.first_row, self.vectors)
     }
 }
 
 #[inline(always)]
-fn solve_block<S: Simd>(simd: S, step: &HalfStep, first: usize, vectors: &mut [f32]) -> Losses {
+fn solve_block<S: Simd>(simd: S, step: &HalfStep, first_row: usize, vectors: &mut [f32]) -> Losses {
     let width = step.width;
     // Pass 0 multiplies the vectors themselves, to find the initial residuals. Later passes are conjugate gradient
     // steps.
     let (mut directions, mut residuals, mut products) = (vectors.to_vec(), vectors.to_vec(), vectors.to_vec());
-    let mut squares = [0.0; BLOCK_ROWS];
+    let mut residuals_squared = [0.0; BLOCK_ROWS];
     let mut losses = Losses::default();
     for pass in 0..=step.cg_steps {
         if step.gram.is_empty() {
             products.fill(0.0);
         } else {
-            multiply(&mut products, matrix(&directions, width), matrix(step.gram, width));
+            multiply(&mut products, row_major(&directions, width), row_major(step.gram, width));
         }
-        for (at, square) in squares[..vectors.len() / width].iter_mut().enumerate() {
-            let part = at * width..(at + 1) * width;
-            let (direction, residual, product) =
-                (&mut directions[part.clone()], &mut residuals[part.clone()], &mut products[part.clone()]);
-            if pass > 0 && *square < CONVERGED {
+        for (block_row, residual_squared) in residuals_squared[..vectors.len() / width].iter_mut().enumerate() {
+            let row_range = block_row * width..(block_row + 1) * width;
+            let (direction, residual, product) = (
+                &mut directions[row_range.clone()],
+                &mut residuals[row_range.clone()],
+                &mut products[row_range.clone()],
+            );
+            if pass > 0 && *residual_squared < CONVERGED {
                 continue;
             }
-            add_scaled(product, step.side.penalties[first + at], direction);
+            add_scaled(product, step.side.penalties[first_row + block_row], direction);
             if pass == 0 {
                 step.constant.into_iter().for_each(|column| product[column] = 0.0);
                 losses.total += f64::from(dot(simd, direction, product));
             }
-            let pairs_loss = add_pairs(simd, step, first + at, direction, product, pass == 0);
+            let pairs_loss = add_pairs(simd, step, first_row + block_row, direction, product, pass == 0);
             step.constant.into_iter().for_each(|column| product[column] = 0.0);
             if pass == 0 {
                 losses.total += f64::from(pairs_loss);
@@ -106,25 +113,25 @@ fn solve_block<S: Simd>(simd: S, step: &HalfStep, first: usize, vectors: &mut [f
                     *residual = -product;
                     *direction = -product;
                 }
-                *square = dot(simd, residual, residual);
+                *residual_squared = dot(simd, residual, residual);
                 continue;
             }
             let curvature = dot(simd, direction, product);
             if curvature <= 0.0 {
-                *square = 0.0;
+                *residual_squared = 0.0;
                 continue;
             }
-            let (length, previous_square) = (*square / curvature, *square);
-            add_scaled(&mut vectors[part], length, direction);
-            add_scaled(residual, -length, product);
-            losses.total -= f64::from(length * previous_square);
-            *square = dot(simd, residual, residual);
+            let (step_length, previous_squared) = (*residual_squared / curvature, *residual_squared);
+            add_scaled(&mut vectors[row_range], step_length, direction);
+            add_scaled(residual, -step_length, product);
+            losses.total -= f64::from(step_length * previous_squared);
+            *residual_squared = dot(simd, residual, residual);
             for (direction, residual) in direction.iter_mut().zip(residual.iter()) {
-                *direction = residual + *square / previous_square * *direction;
+                *direction = residual + *residual_squared / previous_squared * *direction;
             }
         }
     }
-    for (vector, penalty) in vectors.chunks(width).zip(&step.side.penalties[first..]) {
+    for (vector, penalty) in vectors.chunks(width).zip(&step.side.penalties[first_row..]) {
         losses.penalty +=
             f64::from(penalty * (dot(simd, vector, vector) - if step.constant.is_some() { 1.0 } else { 0.0 }));
     }
@@ -140,27 +147,28 @@ fn add_pairs<S: Simd>(
     solved_row: usize,
     vector: &[f32],
     product: &mut [f32],
-    is_first: bool,
+    is_first_pass: bool,
 ) -> f32 {
     let (pairs, width) = (&*step.side.pairs, step.width);
     let (indices, values) = pairs.row(solved_row);
     // Prefetch in the first pass, when the fixed vectors are not yet cached, and in every pass if they cannot all
     // fit.
-    let ahead = pairs.indices.get(pairs.range(solved_row).start + PREFETCH_BYTES.div_ceil(4 * width)..);
-    let mut upcoming = ahead.filter(|_| is_first || 4 * width * indices.len() > BLOCK_BYTES).unwrap_or_default().iter();
+    let later_indices = pairs.indices.get(pairs.range(solved_row).start + PREFETCH_BYTES.div_ceil(4 * width)..);
+    let mut prefetch_indices =
+        later_indices.filter(|_| is_first_pass || 4 * width * indices.len() > BLOCK_BYTES).unwrap_or_default().iter();
     let mut loss = 0.0;
     for (indices, values) in indices.chunks(ROW_BATCH).zip(values.chunks(ROW_BATCH)) {
         let (mut rows, mut scales) = ([vector; ROW_BATCH], [0.0; ROW_BATCH]);
         for (fixed, &index) in rows.iter_mut().zip(indices) {
             *fixed = row(step.fixed, width, index);
-            if let Some(&later) = upcoming.next() {
-                prefetch::all(row(step.fixed, width, later));
+            if let Some(&later_index) = prefetch_indices.next() {
+                prefetch::all(row(step.fixed, width, later_index));
             }
         }
-        for ((scale, score), &value) in scales.iter_mut().zip(dots(simd, vector, rows)).zip(values) {
+        for ((scale, score), &value) in scales.iter_mut().zip(dot_each(simd, vector, rows)).zip(values) {
             let [weight, target, constant] = step.terms.of(value);
             *scale = weight * score;
-            if is_first {
+            if is_first_pass {
                 *scale -= target;
                 loss += (*scale - target) * score + constant;
             }

@@ -2,14 +2,15 @@
 
 use faer::MatMut;
 
-use super::vectors::matrix;
+use super::vectors::row_major;
 use crate::engine::backend::cpu::matrix::dense;
 
 /// The maximum number of values that the buffer of partial sums may hold.
 const MAX_WORK_VALUES: usize = 1 << 23;
 
-pub fn gram(factors: &[f32], width: usize, product: &mut [f32]) {
-    let (factors, product) = (matrix(factors, width), MatMut::from_column_major_slice_mut(product, width, width));
+pub fn compute_gram(factors: &[f32], width: usize, product: &mut [f32]) {
+    let (factors, product) = (row_major(factors, width), MatMut::from_column_major_slice_mut(product, width, width));
     let mut work = vec![0.0; dense::max_workspace_len(width * width, factors.nrows()).min(MAX_WORK_VALUES)];
-    dense::multiply(factors.transpose(), factors, product, true, &mut work);
+    let is_symmetric = true;
+    dense::multiply(factors.transpose(), factors, product, is_symmetric, &mut work);
 }

@@ -12,7 +12,7 @@ sizes! {
         pairs: u64,
         users: f32,
         items: f32,
-        /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
+        /// ALS: the Gram matrix. BPR: the vectors of the users in a wave (a mini-batch).
         work: f32,
         /// BPR: the gradient terms of an average wave.
         gradient_terms: GradientTerm,
@@ -50,8 +50,8 @@ impl DeviceSizes for CpuFactorSizes {
             Form::Bpr => TrainerSizes::of_bpr(width, &log.positive, log.items.rows),
             _ => TrainerSizes::of_als(form, width, log.rows(), log.users.pairs),
         };
-        let best = if keeps_best { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
-        sizes.footprint() + Footprint::of(Purpose::Best, best)
+        let best_copy_bytes = if keeps_best { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
+        sizes.footprint() + Footprint::of(Purpose::Best, best_copy_bytes)
     }
 
     /// The CPU's ranker borrows the item vectors.

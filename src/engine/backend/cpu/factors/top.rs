@@ -8,7 +8,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::vectors::{matrix, multiply};
+use super::vectors::{multiply, row_major};
 use crate::engine::recommenders::device::{Ranker, Scored, ranking_key, scored, top_k_of_keys};
 use crate::support::error::Result;
 
@@ -26,11 +26,14 @@ pub struct CpuRanker<'a> {
 impl Ranker for CpuRanker<'_> {
     fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
         let items = self.items.len() / self.width;
-        let range = if excluded.len() > 32 * BLOCK_QUERIES { items } else { RANGE_ITEMS };
+        let range_items = if excluded.len() > 32 * BLOCK_QUERIES { items } else { RANGE_ITEMS };
         let rank_block = |(queries, excluded): (&[f32], &[&[u32]])| {
-            let firsts = (0..items).into_par_iter().step_by(range);
-            let range_lists: Vec<_> =
-                firsts.map(|first| self.search(queries, excluded, first..items.min(first + range), k)).collect();
+            let range_starts = (0..items).into_par_iter().step_by(range_items);
+            let range_lists: Vec<_> = range_starts
+                .map(|first_item| {
+                    self.search_range(queries, excluded, first_item..items.min(first_item + range_items), k)
+                })
+                .collect();
             let keys =
                 |query: usize| range_lists.iter().flat_map(|lists| &lists[query].keys).map(|key| key.0).collect();
             (0..excluded.len()).map(|query| top_k_of_keys(keys(query), k)).collect::<Vec<_>>()
@@ -44,43 +47,47 @@ impl Ranker for CpuRanker<'_> {
 }
 
 /// One query's best items so far, in a min-heap.
-struct List {
+struct TopList {
     keys: BinaryHeap<Reverse<u64>>,
     /// The score that an item must beat: the worst in the list once it is full, and negative infinity until then.
     threshold: f32,
 }
 
 impl CpuRanker<'_> {
-    fn search(&self, queries: &[f32], excluded: &[&[u32]], range: Range<usize>, k: usize) -> Vec<List> {
+    /// Each query's top `k` items within a range of the items.
+    fn search_range(&self, queries: &[f32], excluded: &[&[u32]], range: Range<usize>, k: usize) -> Vec<TopList> {
         let mut lists: Vec<_> =
-            excluded.iter().map(|_| List { keys: BinaryHeap::new(), threshold: f32::NEG_INFINITY }).collect();
+            excluded.iter().map(|_| TopList { keys: BinaryHeap::new(), threshold: f32::NEG_INFINITY }).collect();
         let mut scores = vec![0.0; excluded.len() * BLOCK_ITEMS];
         let blocks = self.items[range.start * self.width..range.end * self.width].chunks(BLOCK_ITEMS * self.width);
-        for (first, block) in range.step_by(BLOCK_ITEMS).zip(blocks) {
-            let (block, scores) = (matrix(block, self.width), &mut scores[..excluded.len() * block.len() / self.width]);
-            multiply(scores, matrix(queries, self.width), block.transpose());
+        for (first_item, block) in range.step_by(BLOCK_ITEMS).zip(blocks) {
+            let (block, scores) =
+                (row_major(block, self.width), &mut scores[..excluded.len() * block.len() / self.width]);
+            multiply(scores, row_major(queries, self.width), block.transpose());
             for ((list, scores), excluded) in lists.iter_mut().zip(scores.chunks(block.nrows())).zip(excluded) {
-                insert_candidates(list, first, scores, k, excluded, self.allowed);
+                insert_candidates(list, first_item, scores, k, excluded, self.allowed);
             }
         }
         lists
     }
 }
 
+/// Adds to `list` the items from `first_item` on whose scores beat its threshold. Each 32 scores are first compared
+/// together, which is vectorised.
 #[multiversion(targets("x86_64+avx2"))]
 fn insert_candidates(
-    list: &mut List,
-    first: usize,
+    list: &mut TopList,
+    first_item: usize,
     scores: &[f32],
     k: usize,
     excluded: &[u32],
     allowed: Option<&[bool]>,
 ) {
-    for (first, scores) in (first..).step_by(32).zip(scores.chunks(32)) {
-        if !scores.iter().fold(false, |any, &score| any | (score > list.threshold)) {
+    for (first_item, scores) in (first_item..).step_by(32).zip(scores.chunks(32)) {
+        if !scores.iter().fold(false, |any_beats, &score| any_beats | (score > list.threshold)) {
             continue;
         }
-        for (item, &score) in (first as u32..).zip(scores) {
+        for (item, &score) in (first_item as u32..).zip(scores) {
             if score > list.threshold
                 && allowed.is_none_or(|allowed| allowed[item as usize])
                 && excluded.binary_search(&item).is_err()
@@ -89,8 +96,8 @@ fn insert_candidates(
                 if list.keys.len() > k {
                     list.keys.pop();
                 }
-                if let Some(worst) = list.keys.peek().filter(|_| list.keys.len() == k) {
-                    list.threshold = scored(worst.0).1;
+                if let Some(worst_key) = list.keys.peek().filter(|_| list.keys.len() == k) {
+                    list.threshold = scored(worst_key.0).1;
                 }
             }
         }

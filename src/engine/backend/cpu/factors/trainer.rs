@@ -1,4 +1,4 @@
-//! The CPU's factors, and the dispatch of each step.
+//! The CPU's trainer for ALS and BPR. It owns the factors, and passes each step to the code that runs it.
 
 use std::time::Instant;
 
@@ -20,12 +20,14 @@ use crate::support::error::Result;
 pub struct CpuTrainer<'a> {
     ledger: Ledger,
     problem: &'a Problem<'a>,
+    /// Users, then items.
     factors: [Buffer<f32>; 2],
     best_factors: Option<[Buffer<f32>; 2]>,
     /// ALS: the Gram matrix. BPR: the vectors of a wave's users.
     work: Buffer<f32>,
     waves: Option<bpr::Waves<'a>>,
     report: RoundReport,
+    /// Memory that is allocated elsewhere, but counts against the budget.
     _pairs: Reservation,
     _gradient_terms: Reservation,
 }
@@ -45,7 +47,7 @@ impl<'a> CpuTrainer<'a> {
                 (sizes, Some(bpr::Waves::new(method, shape)))
             }
         };
-        let first = |side: Side, size| {
+        let initial_factors = |side: Side, size| {
             let mut factors = Buffer::on_heap(ledger, size)?;
             factors.par_chunks_mut(width).enumerate().for_each(|(row, vector)| shape.fill_first(side, row, vector));
             Result::<_>::Ok(factors)
@@ -54,7 +56,7 @@ impl<'a> CpuTrainer<'a> {
             ledger: ledger.clone(),
             problem,
             _pairs: ledger.reserve(sizes.pairs.purpose, sizes.pairs.bytes())?,
-            factors: [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?],
+            factors: [initial_factors(Side::Users, sizes.users)?, initial_factors(Side::Items, sizes.items)?],
             best_factors: None,
             work: Buffer::sized(ledger, sizes.work)?,
             _gradient_terms: ledger.reserve(sizes.gradient_terms.purpose, sizes.gradient_terms.bytes())?,
@@ -63,11 +65,11 @@ impl<'a> CpuTrainer<'a> {
         })
     }
 
-    fn apply(&mut self, step: Step) {
+    fn run_step(&mut self, step: Step) {
         let (shape, width, started) = (self.problem.shape, self.problem.shape.width(), Instant::now());
         let [users, items] = &mut self.factors;
         match (step, &self.problem.method, &mut self.waves) {
-            (Step::Gram(side), ..) => gram::gram(&self.factors[side as usize], width, &mut self.work),
+            (Step::Gram(side), ..) => gram::compute_gram(&self.factors[side as usize], width, &mut self.work),
             (Step::Solve(side), Method::Als(method), _) => {
                 let (solved, fixed) = if side == Side::Users { (users, items) } else { (items, users) };
                 let (terms, cg_steps, constant) = (method.terms, method.cg_steps, shape.constant(side));
@@ -85,11 +87,11 @@ impl<'a> CpuTrainer<'a> {
                 self.report.loss += if side == Side::Users { losses.penalty } else { losses.total };
             }
             (Step::Triples { wave, stream }, _, Some(waves)) => {
-                let (loss, triples) = waves.move_users(wave, stream, [users, items, &mut self.work]);
+                let (loss, triples) = waves.update_users(wave, stream, users, items, &mut self.work);
                 self.report.loss += loss;
                 self.report.triples += triples;
             }
-            (Step::UpdateItems, _, Some(waves)) => waves.move_items(items, &self.work),
+            (Step::UpdateItems, _, Some(waves)) => waves.update_items(items, &self.work),
             (Step::Solve(_), Method::Bpr(_), _) | (Step::Triples { .. } | Step::UpdateItems, _, None) => {}
         }
         let phase = match step {
@@ -105,7 +107,7 @@ impl Trainer for CpuTrainer<'_> {
     fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
         self.report.loss = 0.0;
         self.report.triples = 0;
-        steps.iter().for_each(|&step| self.apply(step));
+        steps.iter().for_each(|&step| self.run_step(step));
         Ok(self.report)
     }
 
@@ -148,7 +150,7 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
-        self.factors.iter_mut().zip(factors).for_each(|(side, given)| side.copy_from_slice(&given.values));
+        self.factors.iter_mut().zip(factors).for_each(|(side, new_factors)| side.copy_from_slice(&new_factors.values));
         Ok(())
     }
 

@@ -3,8 +3,8 @@
 
 use super::gram::Gram;
 use super::row_groups::{RowGroups, RowLimits};
-use super::sizes::{LongSizes, LossSizes, SideSizes};
-use super::solver::{List, LongRow, LongState, Losses, Piece, RowsView, Solver};
+use super::sizes::{LongRowSizes, LossSizes, SideSizes};
+use super::solver::{DeviceSlice, LongRow, LongRowState, Losses, Matrices, Piece, RowsView, Solver};
 use super::tensor::{MediumRow, TensorSolver, TensorWidth};
 use crate::engine::backend::cuda::driver::{Buffer, Ptr};
 use crate::engine::backend::cuda::transfer::Transfers;
@@ -54,9 +54,9 @@ impl DeviceSide {
             indices: self.indices.at(0),
             values: self.values.at(0),
             penalties: self.penalties.at(0),
-            short: List::of(&self.short),
-            long: List::of(&self.long),
-            pieces: List::of(&self.pieces),
+            short: DeviceSlice::of(&self.short),
+            long: DeviceSlice::of(&self.long),
+            pieces: DeviceSlice::of(&self.pieces),
         }
     }
 }
@@ -64,9 +64,10 @@ impl DeviceSide {
 pub struct CudaAls {
     solver: Solver,
     tensor_solver: Option<TensorSolver>,
+    /// Users, then items.
     sides: [DeviceSide; 2],
     gram: Option<Gram>,
-    long_state: LongState,
+    long_state: LongRowState,
     pub losses: Losses,
 }
 
@@ -75,32 +76,33 @@ impl CudaAls {
         let (width, [users, items]) = (shape.width(), shape.rows);
         let tensor_width = TensorWidth::choose(shape.form, width, als.allows_tensor_cores);
         let limits = RowLimits::new(tensor_width, als.sides[0].pairs.nonzeros());
-        let by_side = als.sides.each_ref().map(|side| SideSizes::new(&Lengths::of(&side.pairs), limits));
+        let side_sizes = als.sides.each_ref().map(|side| SideSizes::new(&Lengths::of(&side.pairs), limits));
         let is_implicit = matches!(als.terms, Terms::Implicit { .. });
         Ok(Self {
             solver: Solver::new(gpu, shape, als)?,
             tensor_solver: tensor_width.map(|width| TensorSolver::new(gpu, width)).transpose()?,
             sides: [
-                DeviceSide::new(transfers, &als.sides[0], als.terms, limits, &by_side[0])?,
-                DeviceSide::new(transfers, &als.sides[1], als.terms, limits, &by_side[1])?,
+                DeviceSide::new(transfers, &als.sides[0], als.terms, limits, &side_sizes[0])?,
+                DeviceSide::new(transfers, &als.sides[1], als.terms, limits, &side_sizes[1])?,
             ],
             gram: is_implicit.then(|| Gram::new(gpu, width, users.max(items))).transpose()?,
-            long_state: LongState::new(gpu, &LongSizes::for_both(&by_side, width))?,
+            long_state: LongRowState::new(gpu, &LongRowSizes::for_both(&side_sizes, width))?,
             losses: Losses::new(gpu, &LossSizes::new(users + items), shape)?,
         })
     }
 
-    pub fn gram(&self, factors: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
+    /// Does nothing for explicit feedback.
+    pub fn compute_gram(&self, factors: &Buffer<f32>, clock: Ptr<DeviceClock>) -> Result<()> {
         self.gram.as_ref().map_or(Ok(()), |gram| gram.compute(factors, clock))
     }
 
     pub fn solve(&self, side: Side, factors: &[Buffer<f32>; 2], clock: Ptr<DeviceClock>) -> Result<()> {
         let (rows, gram) =
             (self.sides[side as usize].view(), self.gram.as_ref().map_or(Ptr::NULL, |gram| gram.product.at(0)));
-        let matrices = [factors[side as usize].at(0), factors[1 - side as usize].at(0), gram];
-        let step = self.solver.half_step(side, &rows, matrices, self.losses.at(side, 0), clock);
+        let matrices = Matrices { solved: factors[side as usize].at(0), fixed: factors[1 - side as usize].at(0), gram };
+        let step = self.solver.half_step(side, &rows, matrices, self.losses.address_of(side, 0), clock);
         let Some(tensor_solver) = &self.tensor_solver else { return self.solver.solve(step, &rows, &self.long_state) };
-        let medium = List::of(&self.sides[side as usize].medium);
+        let medium = DeviceSlice::of(&self.sides[side as usize].medium);
         tensor_solver.solve(step, rows.short, medium)?;
         self.solver.solve_long(step.after_rows(rows.short.len + medium.len), &rows, &self.long_state)
     }

@@ -1,8 +1,9 @@
-//! Bayesian personalised ranking on a GPU: the buffers and launches for each wave of triples.
+//! Bayesian personalised ranking on a GPU: the buffers and launches for each wave (mini-batch) of triples. A triple is
+//! a user, a positive item and a negative item, and a visit is one user's triples in a wave.
 //!
-//! `visit_users` updates the users, and appends each term of an item's gradient, as a [`GradientTerm`], to that item's
-//! bucket: a list of fixed capacity. `move_items` then sums each bucket and updates its item. `kernels/factors/bpr.cu`
-//! has the details.
+//! `update_users` updates the users, and appends each term of an item's gradient, as a [`GradientTerm`], to that item's
+//! bucket: a list of fixed capacity. `update_items` then sums each bucket and updates its item.
+//! `kernels/factors/bpr.cu` has the details.
 
 use std::any::Any;
 use std::cmp::Reverse;
@@ -11,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::sizes::BprSizes;
-use super::{ROW_WARPS, VECTOR_SIZES, size};
+use super::{ROW_WARPS, VECTOR_SIZES, vector_size_index};
 use crate::config::Negatives;
 use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
 use crate::engine::backend::cuda::kernels::{BprKernels, SizedBprKernels};
@@ -40,6 +41,7 @@ pub struct GradientTerm {
     multiplier: f32,
 }
 
+/// The arguments that the kernels of every wave share.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct BprWave {
@@ -53,25 +55,26 @@ pub struct BprWave {
     /// Where each item's bucket starts among the terms.
     buckets: ConstPtr<u64>,
     terms: Ptr<GradientTerm>,
-    /// [item][width / 2]: the gradient sums that are not in one warp's registers, as two 32-bit integers in each word.
-    /// They come from the pieces of a long bucket, and from terms that found their bucket full.
+    /// For each item, `width / 2` words: the gradient sums that are not in one warp's registers, as two 32-bit integers
+    /// in each word. They come from the pieces of a long bucket, and from terms that found their bucket full.
     gradient_sums: Ptr<u64>,
     /// For each item, the number of its triples in the high bits, and their curvature in the low bits.
-    tallies: Ptr<u64>,
+    item_totals: Ptr<u64>,
     /// For each item, the pieces of its bucket that have been added to `gradient_sums`.
     finished_pieces: Ptr<u32>,
-    /// For each item, the fixed-point units in 1. An item that is in more triples has fewer.
+    /// For each item, the scale that converts its gradient to fixed point. It is smaller for an item in more triples.
     scales: ConstPtr<f32>,
     /// The loss in `LOSS_UNITS`, and the number of triples.
     totals: Ptr<u64>,
     clock: Ptr<DeviceClock>,
-    /// The pairs to draw negatives from by popularity, or 0 to draw them uniformly.
-    popular_pairs: u64,
+    /// The number of pairs to draw negatives from by popularity, or 0 to draw them uniformly.
+    popularity_pair_count: u64,
     learning_rate: f32,
     l2: f32,
     item_count: u32,
     width: u32,
-    constant: u32,
+    /// The column that is always 1 for a user, and is the bias for an item.
+    constant_column: u32,
     padding: u32,
 }
 
@@ -80,13 +83,14 @@ pub struct CudaBpr {
     /// The visits of every wave in turn. Within a wave the longest come first, so that none starts late and delays the
     /// wave's end.
     visits: Buffer<Visit>,
+    /// Where each wave begins in `visits`, and then where the last one ends.
     wave_starts: Vec<usize>,
     /// For each piece of a bucket after the first: the item, and the index of the piece's first term.
     later_pieces: Buffer<[u32; 2]>,
     later_count: usize,
     totals: Buffer<u64>,
     kernels: BprKernels,
-    sized: SizedBprKernels,
+    sized_kernels: SizedBprKernels,
     /// Keeps alive the buffers that `arguments` points to.
     _buffers: Box<dyn Any>,
 }
@@ -111,16 +115,17 @@ impl CudaBpr {
 
         // Fixed-point scales. A 32-bit sum can hold twice the item's expected triples plus 64, even if every one adds 8
         // with the same sign: 2^28 × 8 = 2^31.
-        let scales: Vec<_> = bpr.touches.iter().map(|touches| (1 << 28) as f32 / (2.0 * touches + 64.0)).collect();
-        let (buckets, later) = buckets(&bpr.touches);
+        let scales: Vec<_> =
+            bpr.touches.iter().map(|expected_triples| (1 << 28) as f32 / (2.0 * expected_triples + 64.0)).collect();
+        let (buckets, later_pieces) = lay_out_buckets(&bpr.touches);
         // The planned sizes are upper bounds, which only chance or rounding could exceed.
-        let busiest_wave = waves.iter().map(Vec::len).max().unwrap_or(0);
-        let visit_vectors = gpu.sized(at_least(sizes.visit_vectors, busiest_wave * width))?;
+        let max_wave_visits = waves.iter().map(Vec::len).max().unwrap_or(0);
+        let visit_vectors = gpu.sized(at_least(sizes.visit_vectors, max_wave_visits * width))?;
         let terms = gpu.sized(at_least(sizes.terms, buckets[items] as usize))?;
         let (buckets, finished_pieces) = (transfers.fill(sizes.buckets, &buckets)?, gpu.sized(sizes.finished_pieces)?);
         let starts = transfers.fill(sizes.starts, &bpr.pairs.starts)?;
         let indices = transfers.fill(sizes.indices, &bpr.pairs.indices)?;
-        let (gradient_sums, tallies) = (gpu.sized(sizes.gradient_sums)?, gpu.sized(sizes.tallies)?);
+        let (gradient_sums, item_totals) = (gpu.sized(sizes.gradient_sums)?, gpu.sized(sizes.item_totals)?);
         let (scales, totals) = (transfers.fill(sizes.scales, &scales)?, gpu.sized(sizes.totals)?);
         let arguments = BprWave {
             starts: starts.at(0),
@@ -131,28 +136,28 @@ impl CudaBpr {
             buckets: buckets.at(0),
             terms: terms.at(0),
             gradient_sums: gradient_sums.at(0),
-            tallies: tallies.at(0),
+            item_totals: item_totals.at(0),
             finished_pieces: finished_pieces.at(0),
             scales: scales.at(0),
             totals: totals.at(0),
             clock,
-            popular_pairs: if bpr.negatives == Negatives::Popular { indices.len() as u64 } else { 0 },
+            popularity_pair_count: if bpr.negatives == Negatives::Popular { indices.len() as u64 } else { 0 },
             learning_rate: bpr.learning_rate,
             l2: bpr.l2,
             item_count: items as u32,
             width: width as u32,
-            constant: shape.factors as u32,
+            constant_column: shape.factors as u32,
             padding: 0,
         };
         Ok(Self {
             arguments,
             visits,
             wave_starts,
-            later_pieces: transfers.fill(at_least(sizes.later_pieces, later.len()), &later)?,
-            later_count: later.len(),
+            later_pieces: transfers.fill(at_least(sizes.later_pieces, later_pieces.len()), &later_pieces)?,
+            later_count: later_pieces.len(),
             totals,
             kernels: gpu.modules.kernels()?,
-            sized: gpu.modules.kernels_of_size(VECTOR_SIZES[size(width)])?,
+            sized_kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[vector_size_index(width)])?,
             _buffers: Box::new((
                 starts,
                 indices,
@@ -160,23 +165,27 @@ impl CudaBpr {
                 buckets,
                 terms,
                 gradient_sums,
-                tallies,
+                item_totals,
                 finished_pieces,
                 scales,
             )),
         })
     }
 
-    pub fn visit_users(&self, wave: usize, stream: Stream) -> Result<()> {
+    pub fn update_users(&self, wave: usize, stream: Stream) -> Result<()> {
         let (first, count) = (self.wave_starts[wave], self.wave_starts[wave + 1] - self.wave_starts[wave]);
         // Launches several times the blocks that can be resident, so that blocks with long visits delay no others.
-        let blocks = count.div_ceil(ROW_WARPS).min(8 * self.sized.visit_users.resident_blocks);
-        self.sized.visit_users.launch((blocks, 1), (self.arguments, self.visits.at(first), count as u32, stream.key()))
+        let blocks = count.div_ceil(ROW_WARPS).min(8 * self.sized_kernels.update_users.resident_blocks);
+        self.sized_kernels
+            .update_users
+            .launch((blocks, 1), (self.arguments, self.visits.at(first), count as u32, stream.key()))
     }
 
-    pub fn move_items(&self) -> Result<()> {
+    pub fn update_items(&self) -> Result<()> {
         let blocks = (self.later_count + self.arguments.item_count as usize).div_ceil(ROW_WARPS);
-        self.sized.move_items.launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_count as u32))
+        self.sized_kernels
+            .update_items
+            .launch((blocks, 1), (self.arguments, self.later_pieces.at(0), self.later_count as u32))
     }
 
     /// Waits for the epoch to end, returns its total loss and its number of triples, and resets both.
@@ -188,20 +197,21 @@ impl CudaBpr {
     }
 }
 
+/// Raises a planned size to `len` if it is less.
 fn at_least<T>(mut size: Size<T>, len: usize) -> Size<T> {
     size.len = size.len.max(len);
     size
 }
 
 /// Returns the offset of each item's bucket among the terms, and the list for `CudaBpr::later_pieces`.
-fn buckets(touches: &[f32]) -> (Vec<u64>, Vec<[u32; 2]>) {
-    let (mut starts, mut later) = (vec![0], Vec::new());
-    for (item, &touches) in touches.iter().enumerate() {
-        let capacity = (BUCKET_SCALE * f64::from(touches)) as usize + BUCKET_SPARE;
+fn lay_out_buckets(expected_triples: &[f32]) -> (Vec<u64>, Vec<[u32; 2]>) {
+    let (mut starts, mut later_pieces) = (vec![0], Vec::new());
+    for (item, &expected_triples) in expected_triples.iter().enumerate() {
+        let capacity = (BUCKET_SCALE * f64::from(expected_triples)) as usize + BUCKET_SPARE;
         starts.push(starts[item] + capacity as u64);
-        later.extend((PIECE_TERMS..capacity).step_by(PIECE_TERMS).map(|first| [item as u32, first as u32]));
+        later_pieces.extend((PIECE_TERMS..capacity).step_by(PIECE_TERMS).map(|first| [item as u32, first as u32]));
     }
-    (starts, later)
+    (starts, later_pieces)
 }
 
 #[cfg(test)]
@@ -214,12 +224,12 @@ mod tests {
         let Case { config, rows, .. } = Case::crowded();
         let log = synthetic_log(rows[0], rows[1], config.model.feedback);
         let bpr = Bpr::new(&log.train, None, &crate::config::BprParams { l2: 0.01, ..config.bpr_params() }, 0).unwrap();
-        assert!(bpr.touches.iter().any(|&touches| touches > PIECE_TERMS as f32));
+        assert!(bpr.touches.iter().any(|&expected_triples| expected_triples > PIECE_TERMS as f32));
         assert!(bpr.waves.iter().flatten().any(|visit| visit.triples > 32));
     }
 
     #[test]
-    fn a_bucket_has_room_to_spare_and_a_long_one_is_cut_into_pieces() {
-        assert_eq!(buckets(&[0.5, 100.0, 44.9]), (vec![0, 8, 141, 205], vec![[1, 64], [1, 128]]));
+    fn buckets_have_spare_capacity_and_are_cut_into_pieces() {
+        assert_eq!(lay_out_buckets(&[0.5, 100.0, 44.9]), (vec![0, 8, 141, 205], vec![[1, 64], [1, 128]]));
     }
 }

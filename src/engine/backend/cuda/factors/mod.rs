@@ -22,22 +22,24 @@ use crate::engine::recommenders::device::{Device, Method, Problem, Ranker, Shape
 use crate::engine::recommenders::{Factors, Lengths};
 use crate::support::error::Result;
 
-/// The sizes that the kernels are compiled for: how many pairs of a vector's values each lane of a warp holds.
+/// The sizes that the kernels are compiled for: how many `float2`s of a vector each lane of a warp holds. So size n
+/// holds 64n values.
 pub const VECTOR_SIZES: [usize; 5] = [1, 2, 4, 8, 17];
 /// The warps per block in the kernels that work on one row, or a few rows, per warp.
 pub const ROW_WARPS: usize = 4;
 pub const ROW_THREADS: u32 = 32 * ROW_WARPS as u32;
-/// The value passed as the constant column's index when a side has no constant column.
+/// The users or the items may have a column that is always 1, to multiply the other side's bias. This stands for its
+/// index when there is none.
 pub const NO_COLUMN: u32 = u32::MAX;
 
 /// The position in [`VECTOR_SIZES`] of the smallest size that holds a row.
-fn size(width: usize) -> usize {
-    VECTOR_SIZES.partition_point(|pairs| 64 * pairs < width).min(VECTOR_SIZES.len() - 1)
+fn vector_size_index(width: usize) -> usize {
+    VECTOR_SIZES.partition_point(|size| 64 * size < width).min(VECTOR_SIZES.len() - 1)
 }
 
 /// Returns how to stream ALS, or `None` to train in GPU memory. The rows' actual lengths are counted only if the worst
 /// case would not fit.
-fn paging(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
+fn paging_if_needed(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
     let tensor_width = TensorWidth::choose(shape.form, shape.width(), als.allows_tensor_cores);
     let paging_for = |lengths: fn(&SparseRows) -> Lengths| {
         let sides = als.sides.each_ref().map(|side| lengths(&side.pairs));
@@ -57,7 +59,7 @@ impl Device for Cuda {
     fn start<'a>(&self, ledger: &Ledger, problem: &'a Problem) -> Result<Box<dyn Trainer + 'a>> {
         let gpu = self.for_run(ledger);
         if let Method::Als(als) = &problem.method
-            && let Some(paging) = paging(problem.shape, als, ledger.free_bytes())
+            && let Some(paging) = paging_if_needed(problem.shape, als, ledger.free_bytes())
         {
             return Ok(Box::new(streamed::StreamedAls::new(gpu, paging, problem.shape, als)?));
         }

@@ -95,14 +95,14 @@ impl RowGroups {
 
 fn cut_into_pieces(pairs: &SparseRows, rows: &[u32]) -> (Vec<LongRow>, Vec<Piece>) {
     let (mut long_rows, mut pieces) = (Vec::new(), Vec::new());
-    for (slot, &row) in (0..).zip(rows) {
+    for (long_row, &row) in (0..).zip(rows) {
         let range = pairs.range(row as usize);
         let count = piece_count(range.len());
-        long_rows.push(LongRow { row, first_piece: pieces.len() as u32, pieces: count as u32 });
+        long_rows.push(LongRow { row, first_piece: pieces.len() as u32, piece_count: count as u32 });
         for piece in 0..count {
             let [begin, end] = [piece, piece + 1].map(|boundary| range.start + range.len() * boundary / count);
             let (length, output) = ((end - begin) as u32, pieces.len() as u32);
-            pieces.push(Piece { begin: begin as u64, length, slot, output, padding: 0 });
+            pieces.push(Piece { begin: begin as u64, length, long_row, output, padding: 0 });
         }
     }
     pieces.par_sort_by_cached_key(|piece| pairs.indices[piece.begin as usize]);
@@ -127,7 +127,7 @@ mod tests {
         let groups = RowGroups::new(&example_rows(), LIMITS);
         assert_eq!(groups.short, [3, 5, 1]);
         assert_eq!(groups.medium, [4, 7, 0]);
-        assert_eq!(Vec::from_iter(groups.long.iter().map(|long| (long.row, long.pieces))), [(2, 2), (6, 3)]);
+        assert_eq!(Vec::from_iter(groups.long.iter().map(|long| (long.row, long.piece_count))), [(2, 2), (6, 3)]);
         assert_eq!(groups.pieces.iter().map(|piece| piece.length).sum::<u32>(), 901);
     }
 

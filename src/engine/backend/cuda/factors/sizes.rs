@@ -14,6 +14,7 @@ use crate::engine::recommenders::{Form, Lengths, LogOutline};
 
 /// The default size of the scoring work space, in 32-bit words. Larger batches of users score no faster.
 const DEFAULT_SCORING_WORDS: usize = 8 << 20;
+/// The number of blocks that sum the rows' losses.
 const LOSS_BLOCKS: usize = 256;
 
 sizes! {
@@ -32,7 +33,7 @@ impl TrainerSizes {
 }
 
 sizes! {
-    /// The buffers of one side of ALS: its pairs in CSR form, and its rows bucketed by length.
+    /// The buffers of one side of ALS: its pairs in CSR form, and its rows grouped by length.
     pub struct SideSizes {
         starts: u64,
         indices: u32,
@@ -66,8 +67,8 @@ impl SideSizes {
 }
 
 sizes! {
-    /// The conjugate gradient state of the long rows: the arrays of `LongState`.
-    pub struct LongSizes {
+    /// The conjugate gradient state of the long rows: the arrays of `LongRowState`.
+    pub struct LongRowSizes {
         directions: f32,
         residuals: f32,
         scalars: f32,
@@ -76,7 +77,7 @@ sizes! {
     }
 }
 
-impl LongSizes {
+impl LongRowSizes {
     pub fn new(long: usize, pieces: usize, width: usize) -> Self {
         Self {
             residuals: Purpose::Solver.of(long * width),
@@ -94,6 +95,7 @@ impl LongSizes {
 }
 
 sizes! {
+    /// Each row's loss, and each block's total of those.
     pub struct LossSizes {
         losses: f32,
         totals: f64,
@@ -107,6 +109,7 @@ impl LossSizes {
 }
 
 sizes! {
+    /// The Gram matrix, and the partial sums from which it is added up.
     pub struct GramSizes {
         product: f32,
         partials: f32,
@@ -142,6 +145,7 @@ impl ArrangedGramSizes {
 }
 
 sizes! {
+    /// The buffers of BPR, which `BprWave` describes.
     pub struct BprSizes {
         starts: u64,
         indices: u32,
@@ -151,7 +155,7 @@ sizes! {
         terms: GradientTerm,
         later_pieces: [u32; 2],
         gradient_sums: u64,
-        tallies: u64,
+        item_totals: u64,
         finished_pieces: u32,
         scales: f32,
         totals: u64,
@@ -160,19 +164,19 @@ sizes! {
 
 impl BprSizes {
     pub fn new(positives: &Lengths, items: usize, width: usize) -> Self {
-        let waves = bpr::wave_count(positives.pairs, items);
-        let [visits, busiest_wave] = bpr::visit_counts(positives, items);
-        let terms = (BUCKET_SCALE * (2 * positives.pairs) as f64 / waves as f64) as usize + BUCKET_SPARE * items;
+        let wave_count = bpr::wave_count(positives.pairs, items);
+        let [visits, max_wave_visits] = bpr::visit_counts(positives, items);
+        let terms = (BUCKET_SCALE * (2 * positives.pairs) as f64 / wave_count as f64) as usize + BUCKET_SPARE * items;
         Self {
             starts: Purpose::Pairs.of(positives.rows + 1),
             indices: Purpose::Pairs.of(positives.pairs),
             visits: Purpose::Solver.of(visits),
-            visit_vectors: Purpose::Solver.of(busiest_wave * width),
+            visit_vectors: Purpose::Solver.of(max_wave_visits * width),
             buckets: Purpose::Solver.of(items + 1),
             terms: Purpose::Solver.of(terms),
             later_pieces: Purpose::Solver.of(terms / PIECE_TERMS),
             gradient_sums: Purpose::Solver.of(items * width / 2),
-            tallies: Purpose::Solver.of(items),
+            item_totals: Purpose::Solver.of(items),
             finished_pieces: Purpose::Solver.of(items),
             scales: Purpose::Solver.of(items),
             totals: Purpose::Metrics.of(2),
@@ -182,21 +186,21 @@ impl BprSizes {
 
 /// The size of the work space for scoring a batch of users. Its minimum holds one user who excludes every item and asks
 /// for a list of them all.
-pub fn scoring(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemorySaving>) {
+pub fn scoring_size(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemorySaving>) {
     let words = DEFAULT_SCORING_WORDS.min((free_bytes / 8) as usize).max(4 * items + 16);
     (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(MemorySaving::SmallerScoring))
 }
 
 /// The memory that ALS needs without streaming, not counting the scoring work space.
-fn in_core(sides: [&Lengths; 2], form: Form, width: usize, tensor_width: Option<TensorWidth>) -> Footprint {
+fn in_core_footprint(sides: [&Lengths; 2], form: Form, width: usize, tensor_width: Option<TensorWidth>) -> Footprint {
     let ([users, items], limits) = (sides.map(|side| side.rows), RowLimits::new(tensor_width, sides[0].pairs));
     let sides = sides.map(|side| SideSizes::new(side, limits));
     let arranged_gram = tensor_width.map(|width| ArrangedGramSizes::new(width).footprint());
     let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
-    let shared = LongSizes::for_both(&sides, width).footprint() + LossSizes::new(users + items).footprint();
+    let solver_state = LongRowSizes::for_both(&sides, width).footprint() + LossSizes::new(users + items).footprint();
     TrainerSizes::new(width, [users, items]).footprint()
         + sides.iter().map(SideSizes::footprint).chain(gram).chain(arranged_gram).sum()
-        + shared
+        + solver_state
 }
 
 /// Returns how to stream ALS, if it does not fit in `free_bytes` and streaming needs less memory.
@@ -207,7 +211,8 @@ pub fn paging(
     tensor_width: Option<TensorWidth>,
     free_bytes: u64,
 ) -> Option<Paging> {
-    let min_bytes = in_core(sides, form, width, tensor_width).bytes() + scoring(sides[1].rows, 0).0.bytes();
+    let min_bytes =
+        in_core_footprint(sides, form, width, tensor_width).bytes() + scoring_size(sides[1].rows, 0).0.bytes();
     let paging = || Paging::new(sides.map(|side| side.rows), sides[0].pairs, form, width);
     (min_bytes > free_bytes).then(paging).filter(|paging| paging.footprint(0, false, 0).bytes() < min_bytes)
 }
@@ -227,10 +232,10 @@ impl DeviceSizes for CudaFactorSizes {
                 .filter(|_| streams != StreamingPolicy::Never)
             {
                 Some(paging) => return paging.footprint(cg_steps, keeps_best, free_bytes),
-                None => in_core(sides, form, width, tensor_width),
+                None => in_core_footprint(sides, form, width, tensor_width),
             },
         };
-        let (work, saving) = scoring(items, free_bytes.saturating_sub(total.bytes()));
+        let (work, saving) = scoring_size(items, free_bytes.saturating_sub(total.bytes()));
         total = total + work.footprint() + Footprint::of_saving(saving);
         let add_best_copy =
             |total: Footprint, side: Size<f32>| match total.bytes().saturating_add(side.bytes()) <= free_bytes {
@@ -243,7 +248,7 @@ impl DeviceSizes for CudaFactorSizes {
     /// The memory needed for ranking when the items' factors are uploaded from the host.
     fn ranker(&self, items: usize, width: usize, free_bytes: u64) -> Footprint {
         let total = Purpose::Factors.of::<f32>(items * width);
-        let (work, saving) = scoring(items, free_bytes.saturating_sub(total.bytes()));
+        let (work, saving) = scoring_size(items, free_bytes.saturating_sub(total.bytes()));
         total.footprint() + work.footprint() + Footprint::of_saving(saving)
     }
 

@@ -1,9 +1,9 @@
-//! Launches ALS's conjugate gradient kernels on a set of rows: a whole side, or one streamed page.
+//! Launches ALS's conjugate gradient kernels on a set of rows: all the users or all the items, or one streamed page.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::sizes::{LongSizes, LossSizes};
-use super::{NO_COLUMN, ROW_WARPS, VECTOR_SIZES, size};
+use super::sizes::{LongRowSizes, LossSizes};
+use super::{NO_COLUMN, ROW_WARPS, VECTOR_SIZES, vector_size_index};
 use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, Ptr};
 use crate::engine::backend::cuda::kernels::{AlsKernels, SizedAlsKernels};
 use crate::engine::backend::cuda::{DeviceClock, Gpu};
@@ -25,6 +25,7 @@ pub struct HalfStep {
     indices: ConstPtr<u32>,
     values: ConstPtr<f32>,
     penalties: ConstPtr<f32>,
+    /// The factors of the side that is being solved, and of the other side.
     solved: Ptr<f32>,
     fixed: ConstPtr<f32>,
     /// The Gram matrix of the fixed side. It is null for explicit feedback.
@@ -32,37 +33,41 @@ pub struct HalfStep {
     /// For each row, in the order of solving: its loss, or for a user only its penalty.
     losses: Ptr<f32>,
     pub clock: Ptr<DeviceClock>,
+    /// The confidence scale for implicit feedback, and the mean rating for explicit feedback.
     alpha: f32,
     mean: f32,
     width: u32,
-    constant: u32,
-    steps: u32,
+    /// The column of `solved` that is always 1, or `NO_COLUMN`.
+    constant_column: u32,
+    cg_steps: u32,
+    /// `Phase::Users` or `Phase::Items`.
     phase: u32,
 }
 
-/// Some of a long row's pairs, which one warp sums.
+/// A range of a long row's pairs, which one warp sums.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Piece {
     pub begin: u64,
     pub length: u32,
     /// Its row's index among the long rows, and its own index among the partial sums.
-    pub slot: u32,
+    pub long_row: u32,
     pub output: u32,
     pub padding: u32,
 }
 
+/// A row that is summed in pieces, with the range of their partial sums.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct LongRow {
     pub row: u32,
     pub first_piece: u32,
-    pub pieces: u32,
+    pub piece_count: u32,
 }
 
 impl HalfStep {
     /// The same half-step against one page of the fixed side, with the pairs that refer to that page.
-    pub fn against(self, fixed: Ptr<f32>, indices: Ptr<u32>, values: Ptr<f32>) -> Self {
+    pub fn with_fixed_page(self, fixed: Ptr<f32>, indices: Ptr<u32>, values: Ptr<f32>) -> Self {
         Self { fixed, indices, values, ..self }
     }
 
@@ -74,42 +79,42 @@ impl HalfStep {
 
 /// An array on the device, with its length.
 #[derive(Clone, Copy)]
-pub struct List<T> {
+pub struct DeviceSlice<T> {
     pub address: Ptr<T>,
     pub len: usize,
 }
 
-impl<T: Pod> List<T> {
+impl<T: Pod> DeviceSlice<T> {
     pub fn of(buffer: &Buffer<T>) -> Self {
         Self { address: buffer.at(0), len: buffer.len() }
     }
 
-    /// As [`Ptr::within`].
+    /// Resolves addresses that are relative to the start of a page, given where the page is.
     pub fn within(self, page: Ptr<u8>) -> Self {
         Self { address: self.address.within(page), ..self }
     }
 }
 
-impl<T> Default for List<T> {
+impl<T> Default for DeviceSlice<T> {
     fn default() -> Self {
         Self { address: Ptr::NULL, len: 0 }
     }
 }
 
-/// The device addresses of some rows' pairs in CSR form, and of the lists that bucket those rows by length.
+/// The device addresses of some rows' pairs in CSR form, and of the lists that group those rows by length.
 #[derive(Clone, Copy, Default)]
 pub struct RowsView {
     pub starts: Ptr<u64>,
     pub indices: Ptr<u32>,
     pub values: Ptr<f32>,
     pub penalties: Ptr<f32>,
-    pub short: List<u32>,
-    pub long: List<LongRow>,
-    pub pieces: List<Piece>,
+    pub short: DeviceSlice<u32>,
+    pub long: DeviceSlice<LongRow>,
+    pub pieces: DeviceSlice<Piece>,
 }
 
 impl RowsView {
-    /// As [`Ptr::within`].
+    /// Resolves addresses that are relative to the start of a page, given where the page is.
     pub fn within(self, page: Ptr<u8>) -> Self {
         Self {
             starts: self.starts.within(page),
@@ -137,7 +142,7 @@ pub struct LongRowsView {
 }
 
 /// Owns the buffers that a [`LongRowsView`] points to.
-pub struct LongState {
+pub struct LongRowState {
     directions: Buffer<f32>,
     residuals: Buffer<f32>,
     scalars: Buffer<f32>,
@@ -145,8 +150,8 @@ pub struct LongState {
     partial_losses: Buffer<f32>,
 }
 
-impl LongState {
-    pub fn new(gpu: &Gpu, sizes: &LongSizes) -> Result<Self> {
+impl LongRowState {
+    pub fn new(gpu: &Gpu, sizes: &LongRowSizes) -> Result<Self> {
         Ok(Self {
             directions: gpu.sized(sizes.directions)?,
             residuals: gpu.sized(sizes.residuals)?,
@@ -166,6 +171,7 @@ impl LongState {
         }
     }
 
+    /// Zeroes the first `rows` partial sums and partial losses.
     pub fn clear_sums(&self, rows: usize, width: usize) -> Result<()> {
         self.partials.fill(0..rows * width, 0).and_then(|()| self.partial_losses.fill(0..rows, 0))
     }
@@ -174,7 +180,7 @@ impl LongState {
 /// The terms of the training objective: each user's L2 penalty, followed by each item's loss.
 pub struct Losses {
     losses: Buffer<f32>,
-    users: usize,
+    user_count: usize,
     totals: Buffer<f64>,
     kernels: AlsKernels,
 }
@@ -183,14 +189,15 @@ impl Losses {
     pub fn new(gpu: &Gpu, sizes: &LossSizes, shape: Shape) -> Result<Self> {
         Ok(Self {
             losses: gpu.sized(sizes.losses)?,
-            users: shape.rows[0],
+            user_count: shape.rows[0],
             totals: gpu.sized(sizes.totals)?,
             kernels: gpu.modules.kernels()?,
         })
     }
 
-    pub fn at(&self, side: Side, row: usize) -> Ptr<f32> {
-        self.losses.at(row + if side == Side::Users { 0 } else { self.users })
+    /// The address of the term for a row.
+    pub fn address_of(&self, side: Side, row: usize) -> Ptr<f32> {
+        self.losses.at(row + if side == Side::Users { 0 } else { self.user_count })
     }
 
     /// Waits for the round to end, and returns the sum of the terms.
@@ -201,6 +208,15 @@ impl Losses {
     }
 }
 
+/// The addresses of the matrices in a [`HalfStep`].
+#[derive(Clone, Copy)]
+pub struct Matrices {
+    pub solved: Ptr<f32>,
+    pub fixed: Ptr<f32>,
+    pub gram: Ptr<f32>,
+}
+
+/// Solves rows without tensor cores.
 pub struct Solver {
     shape: Shape,
     terms: Terms,
@@ -214,20 +230,21 @@ impl Solver {
             shape,
             terms: als.terms,
             cg_steps: als.cg_steps,
-            kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[size(shape.width())])?,
+            kernels: gpu.modules.kernels_of_size(VECTOR_SIZES[vector_size_index(shape.width())])?,
         })
     }
 
-    /// The number of blocks for a kernel that gives each row a team of lanes (a sub-warp).
+    /// The number of blocks for a kernel that gives each row a group of lanes.
     pub fn blocks_for(&self, rows: usize) -> usize {
-        rows.div_ceil(ROW_WARPS * WARP_ROWS[size(self.shape.width())])
+        rows.div_ceil(ROW_WARPS * WARP_ROWS[vector_size_index(self.shape.width())])
     }
 
+    /// The arguments that all the kernels of one half-step share.
     pub fn half_step(
         &self,
         side: Side,
         rows: &RowsView,
-        [solved, fixed, gram]: [Ptr<f32>; 3],
+        Matrices { solved, fixed, gram }: Matrices,
         losses: Ptr<f32>,
         clock: Ptr<DeviceClock>,
     ) -> HalfStep {
@@ -249,14 +266,14 @@ impl Solver {
             alpha,
             mean,
             width: self.shape.width() as u32,
-            constant: self.shape.constant(side).map_or(NO_COLUMN, |column| column as u32),
-            steps: self.cg_steps,
+            constant_column: self.shape.constant(side).map_or(NO_COLUMN, |column| column as u32),
+            cg_steps: self.cg_steps,
             phase: (if side == Side::Users { Phase::Users } else { Phase::Items }) as u32,
         }
     }
 
     /// Solves the short rows and then the long rows, without tensor cores.
-    pub fn solve(&self, step: HalfStep, rows: &RowsView, state: &LongState) -> Result<()> {
+    pub fn solve(&self, step: HalfStep, rows: &RowsView, state: &LongRowState) -> Result<()> {
         let short = rows.short;
         self.kernels.solve_short.launch((self.blocks_for(short.len), 1), (step, short.address, short.len as u32))?;
         self.solve_long(step.after_rows(short.len), rows, state)
@@ -264,7 +281,7 @@ impl Solver {
 
     /// Solves the long rows in two launches per pass. Pass 0 computes the initial residual, and each later pass is one
     /// conjugate gradient step.
-    pub fn solve_long(&self, step: HalfStep, rows: &RowsView, state: &LongState) -> Result<()> {
+    pub fn solve_long(&self, step: HalfStep, rows: &RowsView, state: &LongRowState) -> Result<()> {
         let RowsView { long, pieces, .. } = *rows;
         (0..=self.cg_steps).try_for_each(|pass| {
             self.kernels.sum_pieces.launch(
@@ -276,7 +293,7 @@ impl Solver {
     }
 
     /// Finishes one conjugate gradient pass for the long rows, from their partial sums.
-    pub fn advance(&self, step: &HalfStep, state: &LongState, long: List<LongRow>, pass: u32) -> Result<()> {
+    pub fn advance(&self, step: &HalfStep, state: &LongRowState, long: DeviceSlice<LongRow>, pass: u32) -> Result<()> {
         let grid = (self.blocks_for(long.len), 1);
         self.kernels.advance_long.launch(grid, (*step, state.view(), long.address, long.len as u32, pass))
     }

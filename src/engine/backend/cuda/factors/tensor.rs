@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::sizes::ArrangedGramSizes;
-use super::solver::{HalfStep, List};
+use super::solver::{DeviceSlice, HalfStep};
 use crate::data::SparseRows;
 use crate::engine::backend::cuda::Gpu;
 use crate::engine::backend::cuda::driver::{Buffer, Ptr};
@@ -92,7 +92,7 @@ impl TensorSolver {
     }
 
     /// Solves the short and the medium rows, and writes their losses in that order.
-    pub fn solve(&self, step: HalfStep, short: List<u32>, medium: List<MediumRow>) -> Result<()> {
+    pub fn solve(&self, step: HalfStep, short: DeviceSlice<u32>, medium: DeviceSlice<MediumRow>) -> Result<()> {
         let kernels = &self.kernels;
         let (solve_short, solve_medium) = match self.width {
             TensorWidth::Narrow => (&kernels.solve_short_batch_64, &kernels.solve_medium_64),

@@ -19,6 +19,7 @@ pub const BLOCK_ITEMS: usize = 128;
 /// The fewest items in a block's range. With fewer, it would spend more time filling its lists than scoring.
 const MIN_RANGE_ITEMS: usize = 32 * BLOCK_ITEMS;
 
+/// The arguments of the top-k kernel, for one batch of queries.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct TopSearch {
@@ -28,25 +29,28 @@ pub struct TopSearch {
     items: ConstPtr<f32>,
     /// A flag for each item, or null to allow all.
     allowed: ConstPtr<u8>,
-    /// The items that each query must not get, in CSR form.
+    /// The items that each query must not be given, in CSR form.
     excluded_starts: ConstPtr<u64>,
     excluded: ConstPtr<u32>,
-    /// [query][range of items][k]: sort keys, best first, zeroed beforehand.
+    /// For each query and then each range of items, `k` sort keys, best first. They are zeroed beforehand.
     lists: Ptr<u64>,
     query_count: u32,
     item_count: u32,
+    /// The number of items in the range that one block searches.
     range_items: u32,
     width: u32,
     k: u32,
     padding: u32,
 }
 
+/// The vectors for which items are ranked.
 pub enum Queries<'a> {
     Vectors(&'a [f32]),
     /// A matrix that is already on the device, and the indices of the rows to use.
     Rows(&'a Buffer<f32>, &'a [u32]),
 }
 
+/// Ranks items for queries, and scores pairs.
 pub struct Scorer {
     gpu: Gpu,
     width: usize,
@@ -57,10 +61,11 @@ pub struct Scorer {
 
 impl Scorer {
     pub fn new(gpu: &Gpu, width: usize, items: usize) -> Result<Self> {
-        Self::within(gpu, width, sizes::scoring(items, gpu.ledger.free_bytes()))
+        Self::with_work_space(gpu, width, sizes::scoring_size(items, gpu.ledger.free_bytes()))
     }
 
-    pub fn within(gpu: &Gpu, width: usize, (work, saving): (Size<u32>, Option<MemorySaving>)) -> Result<Self> {
+    /// Creates a scorer with a work space of the given size, and records the saving that chose that size.
+    pub fn with_work_space(gpu: &Gpu, width: usize, (work, saving): (Size<u32>, Option<MemorySaving>)) -> Result<Self> {
         gpu.ledger.record_savings(saving);
         Ok(Self { work: gpu.sized(work)?, kernels: gpu.modules.kernels()?, gpu: gpu.clone(), width })
     }
@@ -83,22 +88,24 @@ impl Scorer {
             (2 * self.kernels.top_items.resident_blocks).div_ceil(excluded.len().div_ceil(BLOCK_QUERIES));
         let range_items =
             item_count.div_ceil(target_ranges).max(MIN_RANGE_ITEMS).max(8 * k).next_multiple_of(BLOCK_ITEMS);
-        let ranges = item_count.div_ceil(range_items);
+        let range_count = item_count.div_ceil(range_items);
         let query_words = if matches!(queries, Queries::Vectors(_)) { self.width } else { 1 };
         // The words that one query takes: its vector or row index, a 64-bit offset, its excluded items, and a list of
         // `k` 64-bit keys for each range.
-        let words = |excluded: &[u32]| query_words + 2 + excluded.len() + 2 * ranges * k;
+        let words_for = |excluded: &[u32]| query_words + 2 + excluded.len() + 2 * range_count * k;
 
         let mut lists = Vec::with_capacity(excluded.len());
-        while let rest @ [next, ..] = &excluded[lists.len()..] {
+        while let remaining_queries @ [next_excluded, ..] = &excluded[lists.len()..] {
             // Eight words are reserved for the final offset of the excluded items, and for alignment.
-            self.gpu.grow(&mut self.work, Purpose::Metrics, words(next) + 8)?;
+            self.gpu.grow(&mut self.work, Purpose::Metrics, words_for(next_excluded) + 8)?;
             let mut free_words = self.work.len() - 8;
-            let count = rest
+            let count = remaining_queries
                 .iter()
-                .map_while(|excluded| free_words.checked_sub(words(excluded)).map(|left| free_words = left))
+                .map_while(|excluded| {
+                    free_words.checked_sub(words_for(excluded)).map(|words_left| free_words = words_left)
+                })
                 .count();
-            let (batch, excluded) = (lists.len()..lists.len() + count, &rest[..count]);
+            let (batch, excluded) = (lists.len()..lists.len() + count, &remaining_queries[..count]);
 
             let mut inputs: Vec<u32> = match queries {
                 Queries::Vectors(values) => {
@@ -106,24 +113,25 @@ impl Scorer {
                 }
                 Queries::Rows(_, rows) => rows[batch].to_vec(),
             };
-            let starts_at = align(&mut inputs);
+            let starts_offset = pad_to_even(&mut inputs);
             let ends = excluded.iter().scan(0, |end, items| {
                 *end += items.len() as u64;
                 Some(*end)
             });
             inputs.extend(std::iter::once(0).chain(ends).flat_map(bytemuck::cast::<u64, [u32; 2]>));
-            let excluded_at = inputs.len();
+            let excluded_offset = inputs.len();
             excluded.iter().for_each(|items| inputs.extend(*items));
-            let lists_at = align(&mut inputs);
-            let mut keys = vec![0u64; count * ranges * k];
+            let lists_offset = pad_to_even(&mut inputs);
+            let mut keys = vec![0u64; count * range_count * k];
             self.work.write(0, &inputs)?;
-            self.work.fill(lists_at..lists_at + 2 * keys.len(), 0)?;
+            self.work.fill(lists_offset..lists_offset + 2 * keys.len(), 0)?;
 
             let (queries, rows) = match queries {
                 Queries::Vectors(_) => (self.work.at(0).cast(), Ptr::NULL),
                 Queries::Rows(matrix, _) => (matrix.at(0), self.work.at(0)),
             };
-            let [excluded_starts, excluded, results] = [starts_at, excluded_at, lists_at].map(|at| self.work.at(at));
+            let [excluded_starts, excluded, results] =
+                [starts_offset, excluded_offset, lists_offset].map(|offset| self.work.at(offset));
             let search = TopSearch {
                 queries,
                 rows,
@@ -139,16 +147,17 @@ impl Scorer {
                 k: k as u32,
                 padding: 0,
             };
-            self.kernels.top_items.launch((count.div_ceil(BLOCK_QUERIES), ranges), (search,))?;
-            self.work.read_into(lists_at, bytemuck::cast_slice_mut(&mut keys))?;
-            lists.par_extend(keys.par_chunks(ranges * k).map(|keys| top_k_of_keys(keys.to_vec(), k)));
+            self.kernels.top_items.launch((count.div_ceil(BLOCK_QUERIES), range_count), (search,))?;
+            self.work.read_into(lists_offset, bytemuck::cast_slice_mut(&mut keys))?;
+            lists.par_extend(keys.par_chunks(range_count * k).map(|keys| top_k_of_keys(keys.to_vec(), k)));
         }
         Ok(lists)
     }
 
     pub fn score(&mut self, [users, items]: [Ptr<f32>; 2], pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
-        let (mut scores, batch) = (vec![0.0; pairs.len()], self.work.len() / 3);
-        for (pairs, scores) in pairs.chunks(batch).zip(scores.chunks_mut(batch)) {
+        // Each pair takes three words: its user, its item and its score.
+        let (mut scores, batch_pairs) = (vec![0.0; pairs.len()], self.work.len() / 3);
+        for (pairs, scores) in pairs.chunks(batch_pairs).zip(scores.chunks_mut(batch_pairs)) {
             self.work.write(0, pairs.as_flattened())?;
             let blocks = (8 * pairs.len()).div_ceil(self.kernels.score_pairs.threads as usize);
             let (width, count, results) = (self.width as u32, pairs.len() as u32, self.work.at(2 * pairs.len()));
@@ -162,7 +171,7 @@ impl Scorer {
 }
 
 /// Pads `words` to an even length, so that a u64 can follow, and returns that length.
-fn align(words: &mut Vec<u32>) -> usize {
+fn pad_to_even(words: &mut Vec<u32>) -> usize {
     words.resize(words.len().next_multiple_of(2), 0);
     words.len()
 }

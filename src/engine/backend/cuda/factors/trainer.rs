@@ -30,6 +30,7 @@ enum BestFactors {
 pub struct CudaTrainer {
     gpu: Gpu,
     width: usize,
+    /// Users, then items.
     factors: [Buffer<f32>; 2],
     best_factors: [Option<BestFactors>; 2],
     solver: Solver,
@@ -42,8 +43,8 @@ impl CudaTrainer {
     pub fn new(gpu: Gpu, problem: &Problem) -> Result<Self> {
         let shape = problem.shape;
         let sizes = TrainerSizes::new(shape.width(), shape.rows);
-        let first = |side, size| first_factors(&gpu, shape, side, size);
-        let factors = [first(Side::Users, sizes.users)?, first(Side::Items, sizes.items)?];
+        let initial = |side, size| initial_factors(&gpu, shape, side, size);
+        let factors = [initial(Side::Users, sizes.users)?, initial(Side::Items, sizes.items)?];
         let (mut transfers, clock) = (Transfers::new(&gpu)?, gpu.sized(sizes.clock)?);
         let solver = match &problem.method {
             Method::Als(als) => Solver::Als(CudaAls::new(&gpu, &mut transfers, shape, als)?.into()),
@@ -56,24 +57,25 @@ impl CudaTrainer {
     }
 }
 
-pub fn read_clock(on_device: &Buffer<DeviceClock>) -> Result<Clock> {
-    let mut clock = Clock(on_device.read(1)?[0].nanoseconds);
+/// The time that the device's clock has counted in each phase.
+pub fn read_phase_times(device_clock: &Buffer<DeviceClock>) -> Result<Clock> {
+    let mut clock = Clock(device_clock.read(1)?[0].nanoseconds);
     // The device's idle time between rounds is dropped, since the host times the evaluation itself.
     clock.0[Phase::Wait as usize] = 0;
     Ok(clock)
 }
 
 /// Allocates one side's factors, and fills them with their initial values on the device.
-pub fn first_factors(gpu: &Gpu, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
+pub fn initial_factors(gpu: &Gpu, shape: Shape, side: Side, size: Size<f32>) -> Result<Buffer<f32>> {
     let rows = shape.rows[side as usize];
     let matrix = gpu.sized(size)?;
     let [row_count, width, factors] = [rows, shape.width(), shape.factors].map(|count| count as u32);
-    let constant = shape.constant(side).map_or(NO_COLUMN, |column| column as u32);
+    let constant_column = shape.constant(side).map_or(NO_COLUMN, |column| column as u32);
     let kernel = gpu.modules.kernels::<StartKernels>()?.first_factors;
     let stream = shape.first_factors.fork(side as u64).key();
     kernel.launch(
         (kernel.blocks_for(32 * rows, 1), 1),
-        (matrix.at(0), row_count, width, factors, constant, shape.initial_divisor(), stream),
+        (matrix.at(0), row_count, width, factors, constant_column, shape.initial_divisor(), stream),
     )?;
     Ok(matrix)
 }
@@ -82,10 +84,10 @@ impl Trainer for CudaTrainer {
     fn run_round(&mut self, steps: &[Step]) -> Result<RoundReport> {
         let clock = self.clock.at(0);
         steps.iter().try_for_each(|&step| match (step, &self.solver) {
-            (Step::Gram(side), Solver::Als(als)) => als.gram(&self.factors[side as usize], clock),
+            (Step::Gram(side), Solver::Als(als)) => als.compute_gram(&self.factors[side as usize], clock),
             (Step::Solve(side), Solver::Als(als)) => als.solve(side, &self.factors, clock),
-            (Step::Triples { wave, stream }, Solver::Bpr(bpr)) => bpr.visit_users(wave, stream),
-            (Step::UpdateItems, Solver::Bpr(bpr)) => bpr.move_items(),
+            (Step::Triples { wave, stream }, Solver::Bpr(bpr)) => bpr.update_users(wave, stream),
+            (Step::UpdateItems, Solver::Bpr(bpr)) => bpr.update_items(),
             (Step::Gram(_) | Step::Solve(_), Solver::Bpr(_))
             | (Step::Triples { .. } | Step::UpdateItems, Solver::Als(_)) => Ok(()),
         })?;
@@ -93,7 +95,7 @@ impl Trainer for CudaTrainer {
             Solver::Als(als) => (als.losses.total(clock)?, 0),
             Solver::Bpr(bpr) => bpr.take_totals()?,
         };
-        Ok(RoundReport { loss, triples, clock: read_clock(&self.clock)? })
+        Ok(RoundReport { loss, triples, clock: read_phase_times(&self.clock)? })
     }
 
     fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
@@ -132,7 +134,7 @@ impl Trainer for CudaTrainer {
     }
 
     fn read(&mut self, use_best: bool) -> Result<[Factors; 2]> {
-        let mut read = |side: usize| {
+        let mut read_side = |side: usize| {
             let values = match self.best_factors[side].as_ref().filter(|_| use_best) {
                 Some(BestFactors::OnHost(values)) => values.clone(),
                 Some(BestFactors::OnDevice(buffer)) => self.transfers.download(buffer)?,
@@ -140,11 +142,14 @@ impl Trainer for CudaTrainer {
             };
             Result::<_>::Ok(Factors { width: self.width, values })
         };
-        Ok([read(0)?, read(1)?])
+        Ok([read_side(0)?, read_side(1)?])
     }
 
     fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
-        self.factors.iter().zip(factors).try_for_each(|(buffer, given)| self.transfers.write(buffer, &[&given.values]))
+        self.factors
+            .iter()
+            .zip(factors)
+            .try_for_each(|(buffer, new_factors)| self.transfers.write(buffer, &[&new_factors.values]))
     }
 
     fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {

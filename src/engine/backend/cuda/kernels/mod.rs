@@ -20,7 +20,7 @@ use super::factors::ROW_THREADS;
 use super::factors::VECTOR_SIZES;
 use super::factors::bpr::BprWave;
 use super::factors::solver::{HalfStep, LongRow, LongRowsView, Piece};
-use super::factors::streamed::Run;
+use super::factors::streamed::RowSegment;
 use super::factors::tensor::{ArrangedGram, MediumRow};
 use super::factors::top::TopSearch;
 use super::forest::ForestView;
@@ -207,7 +207,7 @@ kernels! {
 
     pub struct AlsKernels {
         in als {
-            join_runs[128](state: LongRowsView, rows: ConstPtr<LongRow>, width: u32, pass: u32);
+            join_segments[128](state: LongRowsView, rows: ConstPtr<LongRow>, width: u32, pass: u32);
             add_values[THREADS](totals: Ptr<f32>, values: ConstPtr<f32>, count: u32);
             total_losses[THREADS](losses: ConstPtr<f32>, count: u64, totals: Ptr<f64>, clock: Ptr<DeviceClock>);
         }
@@ -215,11 +215,11 @@ kernels! {
 
     pub struct SizedAlsKernels for VECTOR_SIZES {
         in als {
-            solve_short[ROW_THREADS](step: HalfStep, order: ConstPtr<u32>, count: u32);
+            solve_short[ROW_THREADS](step: HalfStep, rows: ConstPtr<u32>, count: u32);
             sum_pieces[ROW_THREADS](
                 step: HalfStep, state: LongRowsView, rows: ConstPtr<LongRow>, pieces: ConstPtr<Piece>, count: u32, pass: u32,
             );
-            sum_runs[ROW_THREADS](step: HalfStep, state: LongRowsView, runs: ConstPtr<Run>, count: u32, pass: u32);
+            sum_segments[ROW_THREADS](step: HalfStep, state: LongRowsView, segments: ConstPtr<RowSegment>, count: u32, pass: u32);
             advance_long[ROW_THREADS](step: HalfStep, state: LongRowsView, rows: ConstPtr<LongRow>, count: u32, pass: u32);
         }
     }
@@ -244,8 +244,8 @@ kernels! {
 
     pub struct SizedBprKernels for VECTOR_SIZES {
         in bpr {
-            visit_users[ROW_THREADS](bpr: BprWave, visits: ConstPtr<Visit>, count: u32, stream: u64);
-            move_items[ROW_THREADS](bpr: BprWave, later: ConstPtr<[u32; 2]>, later_count: u32);
+            update_users[ROW_THREADS](bpr: BprWave, visits: ConstPtr<Visit>, count: u32, stream: u64);
+            update_items[ROW_THREADS](bpr: BprWave, later_pieces: ConstPtr<[u32; 2]>, later_count: u32);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The second phase of a BPR wave: applies the wave's accumulated gradients to one range of items.
+//! The second phase of a BPR wave (a mini-batch): applies the wave's accumulated gradients to one range of items.
 
 use pulp::{Simd, WithSimd};
 
@@ -22,39 +22,40 @@ impl WithSimd for ItemUpdate<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { waves: Waves { bpr, shape, firsts, runs, .. }, range, items, visit_vectors } = self;
-        let (width, bias, first) = (shape.width(), shape.factors, firsts[range] as u32);
-        let lists = Vec::from_iter(runs.iter().map(|run| run.group(range)));
+        let Self { waves: Waves { bpr, shape, range_starts, batches, .. }, range, items, visit_vectors } = self;
+        let (width, bias_column, first_item) = (shape.width(), shape.factors, range_starts[range] as u32);
+        let lists = Vec::from_iter(batches.iter().map(|batch| batch.bucket(range)));
         // Other threads wrote these lists, and each is only a few cache lines long.
         lists.iter().for_each(|terms| prefetch::all(terms));
-        let by_item = TermBuckets::new(&lists, items.len() / width, |term| (term.item - first) as usize);
-        let (mut gradient, mut upcoming) = (vec![0.0; width], by_item.terms.iter().skip(PREFETCH_TERMS));
-        let mut prefetched_item = first;
-        for terms in by_item.terms.chunk_by(|one, next| one.item == next.item) {
+        let by_item = TermBuckets::new(&lists, items.len() / width, |term| (term.item - first_item) as usize);
+        let (mut gradient, mut prefetch_terms) = (vec![0.0; width], by_item.terms.iter().skip(PREFETCH_TERMS));
+        let mut prefetched_item = first_item;
+        for terms in by_item.terms.chunk_by(|term, next| term.item == next.item) {
             let mut curvature = 0.0;
             for terms in terms.chunks(ROW_BATCH) {
                 let (mut weights, mut rows) =
                     ([0.0; ROW_BATCH], [row(visit_vectors, width, terms[0].visit); ROW_BATCH]);
-                for (at, term) in terms.iter().enumerate() {
-                    (weights[at], rows[at]) = (term.weight, row(visit_vectors, width, term.visit));
+                for (index, term) in terms.iter().enumerate() {
+                    (weights[index], rows[index]) = (term.weight, row(visit_vectors, width, term.visit));
                     curvature += term.curvature;
-                    if let Some(term) = upcoming.next() {
+                    if let Some(term) = prefetch_terms.next() {
                         prefetch::all(row(visit_vectors, width, term.visit));
                         if std::mem::replace(&mut prefetched_item, term.item) != term.item {
-                            prefetch::all(row(items, width, term.item - first));
+                            prefetch::all(row(items, width, term.item - first_item));
                         }
                     }
                 }
                 add_rows(simd, &mut gradient, weights, rows);
             }
-            let (vector, touches) =
-                (&mut items[(terms[0].item - first) as usize * width..][..width], terms.len() as f32);
-            let ([rate, bias_rate], shrink) = (bpr.item_rates(touches, curvature, shape.factors), bpr.l2 * touches);
-            let moved_bias = vector[bias] + bias_rate * (gradient[bias] - shrink * vector[bias]);
+            let (vector, triple_count) =
+                (&mut items[(terms[0].item - first_item) as usize * width..][..width], terms.len() as f32);
+            let ([rate, bias_rate], shrink) =
+                (bpr.item_rates(triple_count, curvature, shape.factors), bpr.l2 * triple_count);
+            let new_bias = vector[bias_column] + bias_rate * (gradient[bias_column] - shrink * vector[bias_column]);
             for (value, gradient) in vector.iter_mut().zip(&mut gradient) {
                 *value += rate * (std::mem::take(gradient) - shrink * *value);
             }
-            vector[bias] = moved_bias;
+            vector[bias_column] = new_bias;
         }
     }
 }

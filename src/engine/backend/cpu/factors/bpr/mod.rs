@@ -1,8 +1,8 @@
 //! One wave (a mini-batch) of Bayesian Personalized Ranking, in two phases. A triple is a user, a positive item and a
 //! negative item, and a visit is one user's triples in the wave.
 //!
-//! First, threads take runs of users, update their vectors, and record each triple's gradient terms for its two
-//! items. Each run buckets its terms by range of items. Then threads take those ranges, sort their terms by item,
+//! First, threads take batches of users, update their vectors, and record each triple's gradient terms for its two
+//! items. Each batch buckets its terms by range of items. Then threads take those ranges, sort their terms by item,
 //! and update each item once. An item's terms stay in visit order however the work is divided, and no atomics or
 //! locks are needed.
 
@@ -17,11 +17,11 @@ use crate::engine::recommenders::device::Shape;
 use crate::support::random::Stream;
 use crate::support::slices::split_by_lengths;
 use items::ItemUpdate;
-use users::Run;
+use users::UserBatch;
 
-/// The minimum number of visits in a run, and the maximum number of runs in a wave.
-const MIN_RUN_VISITS: usize = 32;
-const MAX_RUNS: usize = 256;
+/// The minimum number of visits in a batch, and the maximum number of batches in a wave.
+const MIN_BATCH_VISITS: usize = 32;
+const MAX_BATCHES: usize = 256;
 /// A range of items has at most about this many gradient terms, so that sorting them stays in the cache.
 const RANGE_TERMS: usize = 1 << 15;
 
@@ -33,6 +33,7 @@ pub struct GradientTerm {
     visit: u32,
     /// The probability that the model gave to the wrong order. Negated for the triple's negative item.
     weight: f32,
+    /// The second derivative of the triple's loss, which damps the item's step.
     curvature: f32,
 }
 
@@ -45,23 +46,23 @@ pub struct TermBuckets {
 
 impl TermBuckets {
     #[inline(always)]
-    fn new(lists: &[&[GradientTerm]], groups: usize, group_of: impl Fn(&GradientTerm) -> usize) -> Self {
+    fn new(lists: &[&[GradientTerm]], bucket_count: usize, bucket_of: impl Fn(&GradientTerm) -> usize) -> Self {
         // Bucket `g` is counted at `g + 2`. After the prefix sum, `starts[g + 1]` is the bucket's start and serves
         // as its write cursor. Filling the bucket advances that cursor to the start of bucket `g + 1`.
-        let mut starts = vec![0; groups + 2];
-        lists.iter().copied().flatten().for_each(|term| starts[group_of(term) + 2] += 1);
-        (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
-        let mut terms = vec![GradientTerm::default(); starts[groups + 1] as usize];
+        let mut starts = vec![0; bucket_count + 2];
+        lists.iter().copied().flatten().for_each(|term| starts[bucket_of(term) + 2] += 1);
+        (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+        let mut terms = vec![GradientTerm::default(); starts[bucket_count + 1] as usize];
         for term in lists.iter().copied().flatten() {
-            let next = &mut starts[group_of(term) + 1];
-            terms[*next as usize] = *term;
-            *next += 1;
+            let cursor = &mut starts[bucket_of(term) + 1];
+            terms[*cursor as usize] = *term;
+            *cursor += 1;
         }
         Self { terms, starts }
     }
 
-    fn group(&self, group: usize) -> &[GradientTerm] {
-        &self.terms[self.starts[group] as usize..self.starts[group + 1] as usize]
+    fn bucket(&self, bucket: usize) -> &[GradientTerm] {
+        &self.terms[self.starts[bucket] as usize..self.starts[bucket + 1] as usize]
     }
 }
 
@@ -70,59 +71,68 @@ pub struct Waves<'a> {
     bpr: &'a Bpr<'a>,
     shape: Shape,
     /// Where each range of items begins, and then where the last ends.
-    firsts: Vec<usize>,
-    range_of: Vec<u16>,
-    /// The latest wave's gradient terms, for each run of users.
-    runs: Vec<TermBuckets>,
+    range_starts: Vec<usize>,
+    range_of_item: Vec<u16>,
+    /// The latest wave's gradient terms, for each batch of users.
+    batches: Vec<TermBuckets>,
 }
 
 impl<'a> Waves<'a> {
     /// Divides the items into ranges that take about equally long to update.
     pub fn new(bpr: &'a Bpr, shape: Shape) -> Self {
-        let cost = |touches: f32| f64::from(touches + 2.0 * touches.min(1.0));
-        let total = bpr.touches.iter().map(|&touches| cost(touches)).sum::<f64>();
-        let count = (4 * rayon::current_num_threads()).max(total as usize / RANGE_TERMS).min(u16::MAX.into());
-        let (mut firsts, mut range_of, mut spent) = (Vec::new(), Vec::with_capacity(bpr.touches.len()), 0.0);
-        for (item, &touches) in bpr.touches.iter().enumerate() {
-            if spent * count as f64 >= total * firsts.len() as f64 && firsts.len() < count {
-                firsts.push(item);
+        let cost = |expected_triples: f32| f64::from(expected_triples + 2.0 * expected_triples.min(1.0));
+        let total_cost = bpr.touches.iter().map(|&expected_triples| cost(expected_triples)).sum::<f64>();
+        let range_count =
+            (4 * rayon::current_num_threads()).max(total_cost as usize / RANGE_TERMS).min(u16::MAX.into());
+        let (mut range_starts, mut range_of_item, mut cost_so_far) =
+            (Vec::new(), Vec::with_capacity(bpr.touches.len()), 0.0);
+        for (item, &expected_triples) in bpr.touches.iter().enumerate() {
+            if cost_so_far * range_count as f64 >= total_cost * range_starts.len() as f64
+                && range_starts.len() < range_count
+            {
+                range_starts.push(item);
             }
-            range_of.push(firsts.len() as u16 - 1);
-            spent += cost(touches);
+            range_of_item.push(range_starts.len() as u16 - 1);
+            cost_so_far += cost(expected_triples);
         }
-        firsts.push(range_of.len());
-        Self { bpr, shape, firsts, range_of, runs: Vec::new() }
+        range_starts.push(range_of_item.len());
+        Self { bpr, shape, range_starts, range_of_item, batches: Vec::new() }
     }
 
     /// Updates the wave's users, and saves in `visit_vectors` each user's vector as it was when the visit began.
     /// Returns the loss and the number of triples.
-    pub fn move_users(
+    pub fn update_users(
         &mut self,
         wave: usize,
         stream: Stream,
-        [users, items, visit_vectors]: [&mut [f32]; 3],
+        users: &mut [f32],
+        items: &[f32],
+        visit_vectors: &mut [f32],
     ) -> (f64, u64) {
-        self.runs.clear();
+        self.batches.clear();
         let (visits, width) = (&self.bpr.waves[wave], self.shape.width());
-        let length = visits.len().div_ceil(MAX_RUNS).max(MIN_RUN_VISITS);
-        let ends = visits.chunks(length).map(|run| run[run.len() - 1].user as usize + 1);
-        let bounds: Vec<_> = std::iter::once(0).chain(ends).collect();
-        let users = split_by_lengths(users, bounds.windows(2).map(|pair| (pair[1] - pair[0]) * width));
-        let runs = visits.chunks(length).zip(users).zip(visit_vectors.chunks_mut(length * width)).enumerate();
-        let (waves, items) = (&*self, &*items);
-        let run = |(at, ((visits, users), visit_vectors))| {
-            let (first_visit, first_user) = ((at * length) as u32, bounds[at] as u32);
-            Run { waves, stream, visits, first_visit, first_user, users, visit_vectors, items }
+        let batch_visits = visits.len().div_ceil(MAX_BATCHES).max(MIN_BATCH_VISITS);
+        let ends = visits.chunks(batch_visits).map(|batch| batch[batch.len() - 1].user as usize + 1);
+        let user_starts: Vec<_> = std::iter::once(0).chain(ends).collect();
+        let users = split_by_lengths(users, user_starts.windows(2).map(|pair| (pair[1] - pair[0]) * width));
+        let batches =
+            visits.chunks(batch_visits).zip(users).zip(visit_vectors.chunks_mut(batch_visits * width)).enumerate();
+        let waves = &*self;
+        let make_batch = |(batch_index, ((visits, users), visit_vectors))| {
+            let (first_visit, first_user) = ((batch_index * batch_visits) as u32, user_starts[batch_index] as u32);
+            UserBatch { waves, stream, visits, first_visit, first_user, users, visit_vectors, items }
         };
         let losses: Vec<f64>;
-        (self.runs, losses) =
-            thread_pool::map(runs.map(run).collect(), |run| Arch::new().dispatch(run)).into_iter().unzip();
-        (losses.iter().sum(), self.runs.iter().map(|run| run.terms.len() as u64 / 2).sum())
+        (self.batches, losses) =
+            thread_pool::map(batches.map(make_batch).collect(), |batch| Arch::new().dispatch(batch))
+                .into_iter()
+                .unzip();
+        (losses.iter().sum(), self.batches.iter().map(|batch| batch.terms.len() as u64 / 2).sum())
     }
 
-    pub fn move_items(&self, items: &mut [f32], visit_vectors: &[f32]) {
+    pub fn update_items(&self, items: &mut [f32], visit_vectors: &[f32]) {
         let ranges =
-            split_by_lengths(items, self.firsts.windows(2).map(|pair| (pair[1] - pair[0]) * self.shape.width()));
+            split_by_lengths(items, self.range_starts.windows(2).map(|pair| (pair[1] - pair[0]) * self.shape.width()));
         thread_pool::map(ranges.into_iter().enumerate().collect(), |(range, items)| {
             Arch::new().dispatch(ItemUpdate { waves: self, range, items, visit_vectors });
         });

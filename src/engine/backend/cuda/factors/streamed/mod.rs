@@ -11,12 +11,12 @@ mod sizes;
 
 use std::time::Instant;
 
-pub use pages::Run;
+pub use pages::RowSegment;
 use rayon::prelude::*;
 pub use sizes::Paging;
 
 use super::top::{Queries, Scorer};
-use super::trainer::{first_factors, read_clock};
+use super::trainer::{initial_factors, read_phase_times};
 use crate::engine::backend::cuda::driver::{Buffer, Ptr};
 use crate::engine::backend::cuda::transfer::Transfers;
 use crate::engine::backend::cuda::{DeviceClock, Gpu};
@@ -27,29 +27,31 @@ use crate::engine::recommenders::als::Als;
 use crate::engine::recommenders::device::{RoundReport, Scored, Shape, Step, Trainer, ranking_key, top_k_of_keys};
 use crate::support::error::{Error, Result};
 use crate::support::units;
-use pager::{Pager, PassInputs, copy};
-use rounds::{Pass, Rounds};
+use pager::{Pager, PassInputs, copy_in_parallel};
+use rounds::{Pass, PassRunner};
 
 pub struct StreamedAls {
     /// Declared first, so that it is dropped first and its copies end before any buffer is freed.
     pager: Pager,
     gpu: Gpu,
     paging: Paging,
-    small: Buffer<f32>,
-    rounds: Rounds,
+    /// The smaller side's factors.
+    small_factors: Buffer<f32>,
+    runner: PassRunner,
     passes: Vec<Pass>,
     /// The best round's factors: the larger side's, and then the smaller side's.
     best_factors: Option<[Vec<f32>; 2]>,
     scorer: Scorer,
     clock: Buffer<DeviceClock>,
     transfers: Transfers,
-    traffic: StreamingMeter,
+    streaming_meter: StreamingMeter,
 }
 
 impl StreamedAls {
     pub fn new(gpu: Gpu, paging: Paging, shape: Shape, als: &Als) -> Result<Self> {
         paging.footprint(als.cg_steps, false, gpu.ledger.free_bytes()).check_within(&gpu.ledger)?;
-        let (memory_split, sizes, large) = (paging.share(gpu.ledger.free_bytes()), paging.trainer(), paging.large);
+        let (memory_split, sizes, large) =
+            (paging.split_memory(gpu.ledger.free_bytes()), paging.trainer_sizes(), paging.large);
         let mut transfers = Transfers::new(&gpu)?;
         let mut pager = Pager::new(&gpu, &mut transfers, &paging, &memory_split, &als.sides[large as usize])?;
         pager.set_factors(|factors| {
@@ -57,80 +59,81 @@ impl StreamedAls {
             rows.for_each(|(row, vector)| shape.fill_first(large, row, vector));
         })?;
         let passes = Pass::round(large, als.cg_steps);
-        let streaming = pager.streaming(&Vec::from_iter(passes.iter().map(|pass| pass.needs())));
+        let streaming = pager.streaming(&Vec::from_iter(passes.iter().map(|pass| pass.inputs())));
         gpu.ledger.record_savings([MemorySaving::StreamsFactors(streaming)]);
         let small_size = if large == Side::Users { sizes.items } else { sizes.users };
         Ok(Self {
             pager,
             paging,
-            small: first_factors(&gpu, shape, paging.small(), small_size)?,
-            rounds: Rounds::new(&gpu, &mut transfers, paging, shape, als)?,
+            small_factors: initial_factors(&gpu, shape, paging.small_side(), small_size)?,
+            runner: PassRunner::new(&gpu, &mut transfers, paging, shape, als)?,
             passes,
             best_factors: None,
-            scorer: Scorer::within(&gpu, paging.width, memory_split.scoring)?,
+            scorer: Scorer::with_work_space(&gpu, paging.width, memory_split.scoring)?,
             clock: gpu.sized(sizes.clock)?,
             transfers,
-            traffic: StreamingMeter::new(&gpu.ledger, streaming),
+            streaming_meter: StreamingMeter::new(&gpu.ledger, streaming),
             gpu,
         })
     }
 
     /// Reorders [larger side, smaller side] to [users, items], or the reverse.
-    fn by_side<T>(&self, [first, second]: [T; 2]) -> [T; 2] {
+    fn swap_if_items_are_larger<T>(&self, [first, second]: [T; 2]) -> [T; 2] {
         if self.paging.large == Side::Users { [first, second] } else { [second, first] }
     }
 
     /// Copies the larger and the smaller side's factors to the host. The first copy reuses `buffer`, if one is given.
     fn download(&mut self, buffer: Option<Vec<f32>>) -> Result<[Vec<f32>; 2]> {
-        Ok([copied(self.pager.factors()?, buffer)?, self.transfers.download(&self.small)?])
+        Ok([copy_to_vec(self.pager.factors()?, buffer)?, self.transfers.download(&self.small_factors)?])
     }
 
     fn upload(&mut self, [large, small]: [&[f32]; 2]) -> Result<()> {
-        self.pager.set_factors(|factors| copy(large, factors))?;
-        self.transfers.write(&self.small, &[small])
+        self.pager.set_factors(|factors| copy_in_parallel(large, factors))?;
+        self.transfers.write(&self.small_factors, &[small])
     }
 
     /// The top k for when the items are streamed: scores one page of items at a time, and merges each user's lists.
     fn top_of_pages(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
-        let (mut best, queries) = (vec![Vec::new(); users.len()], Queries::Rows(&self.small, users));
-        self.pager.pass(PassInputs { by_small: false, by_large: false }, |page, address| {
+        let (mut best_lists, queries) = (vec![Vec::new(); users.len()], Queries::Rows(&self.small_factors, users));
+        self.pager.pass(PassInputs { by_small_side: false, by_large_side: false }, |page, address| {
             let (first, end) = (page.rows.start as u32, page.rows.end);
-            let in_page = |items: &&[u32]| {
-                let later = &items[items.partition_point(|&item| item < first)..];
-                Vec::from_iter(later.iter().take_while(|&&item| (item as usize) < end).map(|item| item - first))
+            let items_in_page = |items: &&[u32]| {
+                let later_items = &items[items.partition_point(|&item| item < first)..];
+                Vec::from_iter(later_items.iter().take_while(|&&item| (item as usize) < end).map(|item| item - first))
             };
-            let page_excluded: Vec<_> = excluded.par_iter().map(in_page).collect();
+            let page_excluded: Vec<_> = excluded.par_iter().map(items_in_page).collect();
             let page_excluded = Vec::from_iter(page_excluded.iter().map(Vec::as_slice));
             let lists = self.scorer.top(&queries, (address.cast(), page.rows.len()), Ptr::NULL, &page_excluded, k)?;
-            best.par_iter_mut().zip(lists).for_each(|(best, list): (&mut Vec<Scored>, _)| {
+            best_lists.par_iter_mut().zip(lists).for_each(|(best_lists, list): (&mut Vec<Scored>, _)| {
                 let page_items = list.into_iter().map(|(item, score)| (first + item, score));
-                *best = top_k_of_keys(best.iter().copied().chain(page_items).map(ranking_key).collect(), k);
+                *best_lists = top_k_of_keys(best_lists.iter().copied().chain(page_items).map(ranking_key).collect(), k);
             });
             Ok(())
         })?;
-        Ok(best)
+        Ok(best_lists)
     }
 }
 
-fn copied(values: &[f32], buffer: Option<Vec<f32>>) -> Result<Vec<f32>> {
+/// Copies `values` into `buffer`, or into a new vector if none is given.
+fn copy_to_vec(values: &[f32], buffer: Option<Vec<f32>>) -> Result<Vec<f32>> {
     let mut buffer = buffer.map_or_else(|| bytemuck::try_zeroed_vec(values.len()), Ok).map_err(|()| {
         Error::device(format!(
             "the host has no room for a copy of {} of factors",
             units::bytes(4 * values.len() as u64)
         ))
     })?;
-    copy(values, &mut buffer);
+    copy_in_parallel(values, &mut buffer);
     Ok(buffer)
 }
 
 impl Trainer for StreamedAls {
     /// The steps are ignored: they are the same in every round of ALS, and `self.passes` covers them all.
     fn run_round(&mut self, _: &[Step]) -> Result<RoundReport> {
-        let (clock, started, before) = (self.clock.at(0), Instant::now(), self.pager.finish()?);
-        self.passes.iter().try_for_each(|&pass| self.rounds.run(pass, &self.pager, &self.small, clock))?;
-        let loss = self.rounds.losses.total(clock)?;
-        self.traffic.add_round(self.pager.finish()? - before, started.elapsed().as_secs_f64());
-        Ok(RoundReport { loss, triples: 0, clock: read_clock(&self.clock)? })
+        let (clock, started, bytes_before) = (self.clock.at(0), Instant::now(), self.pager.finish()?);
+        self.passes.iter().try_for_each(|&pass| self.runner.run(pass, &self.pager, &self.small_factors, clock))?;
+        let loss = self.runner.losses.total(clock)?;
+        self.streaming_meter.add_round(self.pager.finish()? - bytes_before, started.elapsed().as_secs_f64());
+        Ok(RoundReport { loss, triples: 0, clock: read_phase_times(&self.clock)? })
     }
 
     fn top(&mut self, users: &[u32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
@@ -139,11 +142,17 @@ impl Trainer for StreamedAls {
         }
         let (factors, width) = (self.pager.factors()?, self.paging.width);
         let vectors = Vec::from_iter(users.iter().map(|&user| &factors[user as usize * width..][..width])).concat();
-        self.scorer.top(&Queries::Vectors(&vectors), (self.small.at(0), self.paging.small_rows), Ptr::NULL, excluded, k)
+        self.scorer.top(
+            &Queries::Vectors(&vectors),
+            (self.small_factors.at(0), self.paging.small_rows),
+            Ptr::NULL,
+            excluded,
+            k,
+        )
     }
 
     fn score(&mut self, pairs: &[[u32; 2]]) -> Result<Vec<f32>> {
-        let matrices = self.by_side([self.pager.address(), self.small.at(0)]);
+        let matrices = self.swap_if_items_are_larger([self.pager.address(), self.small_factors.at(0)]);
         self.scorer.score(matrices, pairs)
     }
 
@@ -160,19 +169,19 @@ impl Trainer for StreamedAls {
 
     fn read(&mut self, use_best: bool) -> Result<[Factors; 2]> {
         let sides = match self.best_factors.as_ref().filter(|_| use_best) {
-            Some([large, small]) => [copied(large, None)?, copied(small, None)?],
+            Some([large, small]) => [copy_to_vec(large, None)?, copy_to_vec(small, None)?],
             None => self.download(None)?,
         };
-        Ok(self.by_side(sides).map(|values| Factors { width: self.paging.width, values }))
+        Ok(self.swap_if_items_are_larger(sides).map(|values| Factors { width: self.paging.width, values }))
     }
 
     fn write(&mut self, factors: &[Factors; 2]) -> Result<()> {
-        self.upload(self.by_side(factors.each_ref().map(|side| &side.values[..])))
+        self.upload(self.swap_if_items_are_larger(factors.each_ref().map(|side| &side.values[..])))
     }
 
     fn finish(mut self: Box<Self>) -> Result<[Factors; 2]> {
         let buffer = self.best_factors.take().map(|[large, _]| large);
         let sides = self.download(buffer)?;
-        Ok(self.by_side(sides).map(|values| Factors { width: self.paging.width, values }))
+        Ok(self.swap_if_items_are_larger(sides).map(|values| Factors { width: self.paging.width, values }))
     }
 }

@@ -17,15 +17,17 @@ use crate::support::error::Result;
 #[derive(Clone, Copy)]
 pub struct PassInputs {
     /// The pairs grouped by the smaller side's rows, for summing that side's products.
-    pub by_small: bool,
+    pub by_small_side: bool,
     /// The pairs grouped by the page's own rows. Such a pass solves those rows, and so copies their factors back.
-    pub by_large: bool,
+    pub by_large_side: bool,
 }
 
 impl PassInputs {
     /// The range of the page's bytes that holds these pairs.
-    fn of(self, page: &Page) -> Range<usize> {
-        page.bounds[usize::from(!self.by_small)]..page.bounds[1 + usize::from(self.by_large)]
+    fn byte_range(self, page: &Page) -> Range<usize> {
+        let start = if self.by_small_side { page.by_small_side_offset } else { page.by_large_side_offset };
+        let end = if self.by_large_side { page.total_bytes } else { page.by_large_side_offset };
+        start..end
     }
 }
 
@@ -36,6 +38,7 @@ enum PageLocation {
     Streamed(Pinned),
 }
 
+/// The larger side is whichever of the users and the items has more rows, and a page is a range of its rows.
 pub struct Pager {
     /// Declared first, so that it is dropped first and its copies end before any buffer is freed.
     ring: Ring,
@@ -43,6 +46,7 @@ pub struct Pager {
     /// All the larger side's factors. Between rounds they are up to date, including those of the resident pages.
     factors: Pinned,
     row_bytes: usize,
+    /// The pages that stay on the GPU.
     resident: Buffer<u8>,
     pages: Vec<(Page, PageLocation)>,
 }
@@ -58,23 +62,25 @@ impl Pager {
     ) -> Result<Self> {
         let (ring, resident) = (gpu.sized(memory_split.ring)?, gpu.sized(memory_split.resident)?);
         let rows = pages::page_rows(paging, &side.pairs).into_par_iter();
-        let packed: Vec<_> = rows.map(|rows| pages::pack(paging, side, rows)).collect();
-        let offsets =
-            pages::resident_offsets(&Vec::from_iter(packed.iter().map(|(page, _)| page.bounds[2])), resident.len());
+        let packed_pages: Vec<_> = rows.map(|rows| pages::pack(paging, side, rows)).collect();
+        let offsets = pages::resident_offsets(
+            &Vec::from_iter(packed_pages.iter().map(|(page, _)| page.total_bytes)),
+            resident.len(),
+        );
         let row_bytes = 4 * paging.width;
         check_host_room((paging.large_rows * row_bytes) as u64)?;
         let store_page = |((page, bytes), offset): ((Page, Vec<u8>), Option<usize>)| {
-            if let Some(at) = offset {
+            if let Some(page_offset) = offset {
                 return transfers
-                    .write_at(&resident, at + page.bounds[0], &[&bytes])
-                    .map(|()| (page, PageLocation::Resident(at)));
+                    .write_at(&resident, page_offset + page.by_small_side_offset, &[&bytes])
+                    .map(|()| (page, PageLocation::Resident(page_offset)));
             }
             let mut pinned = Pinned::new(&gpu.stream, bytes.len())?;
-            copy(&bytes, pinned.wait()?);
+            copy_in_parallel(&bytes, pinned.wait()?);
             Ok((page, PageLocation::Streamed(pinned)))
         };
         Ok(Self {
-            pages: packed.into_iter().zip(offsets).map(store_page).collect::<Result<_>>()?,
+            pages: packed_pages.into_iter().zip(offsets).map(store_page).collect::<Result<_>>()?,
             factors: Pinned::new(&gpu.stream, paging.large_rows * row_bytes)?,
             ring: Ring::new(&gpu.stream, ring, memory_split.buffers)?,
             gpu: gpu.clone(),
@@ -85,21 +91,21 @@ impl Pager {
 
     /// The page counts and transfer sizes for a round that is made of these passes.
     pub fn streaming(&self, passes: &[PassInputs]) -> Streaming {
-        let streamed = self
+        let streamed_pages = self
             .pages
             .iter()
             .filter(|(_, location)| matches!(location, PageLocation::Streamed(_)))
             .map(|(page, _)| page);
-        let sent = |page: &Page| {
-            passes.iter().map(|inputs| self.factor_range(page).len() + inputs.of(page).len()).sum::<usize>()
+        let uploaded_bytes = |page: &Page| {
+            passes.iter().map(|inputs| self.factor_range(page).len() + inputs.byte_range(page).len()).sum::<usize>()
         };
-        let pairs: usize = streamed.clone().map(|page| page.bounds[2] - page.bounds[0]).sum();
+        let pairs: usize = streamed_pages.clone().map(|page| page.total_bytes - page.by_small_side_offset).sum();
         Streaming {
             pages: self.pages.len() as u64,
-            resident_pages: (self.pages.len() - streamed.clone().count()) as u64,
-            page_bytes: (self.pages.iter().map(|(page, _)| page.bounds[2]).sum::<usize>() / self.pages.len()) as u64,
+            resident_pages: (self.pages.len() - streamed_pages.clone().count()) as u64,
+            page_bytes: (self.pages.iter().map(|(page, _)| page.total_bytes).sum::<usize>() / self.pages.len()) as u64,
             pinned_bytes: (self.factors.len() + pairs) as u64,
-            round_bytes: streamed.map(sent).sum::<usize>() as u64,
+            round_bytes: streamed_pages.map(uploaded_bytes).sum::<usize>() as u64,
             bytes_per_second: None,
         }
     }
@@ -109,25 +115,29 @@ impl Pager {
         page.rows.start * self.row_bytes..page.rows.end * self.row_bytes
     }
 
-    /// Makes one pass over the pages, calling `work` with each page in order and its address on the device.
-    pub fn pass(&self, inputs: PassInputs, mut work: impl FnMut(&Page, Ptr<u8>) -> Result<()>) -> Result<()> {
+    /// Makes one pass over the pages, calling `process` with each page in order and its address on the device.
+    pub fn pass(&self, inputs: PassInputs, mut process: impl FnMut(&Page, Ptr<u8>) -> Result<()>) -> Result<()> {
         for (page, location) in &self.pages {
             let copy_back = |copy_range: &CopyRange| copy_range.download(0, &self.factors, self.factor_range(page));
             match location {
-                &PageLocation::Resident(at) => {
-                    work(page, self.resident.at(at))?;
-                    if inputs.by_large {
-                        self.ring.download_from(&self.resident, at..at + page.bounds[0], copy_back)?;
+                &PageLocation::Resident(page_offset) => {
+                    process(page, self.resident.at(page_offset))?;
+                    if inputs.by_large_side {
+                        self.ring.download_from(
+                            &self.resident,
+                            page_offset..page_offset + page.by_small_side_offset,
+                            copy_back,
+                        )?;
                     }
                 }
                 PageLocation::Streamed(pairs) => {
-                    let (pair_bytes, first) = (inputs.of(page), page.bounds[0]);
+                    let (pair_bytes, first) = (inputs.byte_range(page), page.by_small_side_offset);
                     self.ring.send(|copy_range| {
                         copy_range.upload(0, &self.factors, self.factor_range(page))?;
                         copy_range.upload(pair_bytes.start, pairs, pair_bytes.start - first..pair_bytes.end - first)
                     })?;
-                    self.ring.receive(|address| work(page, address))?;
-                    if inputs.by_large {
+                    self.ring.receive(|address| process(page, address))?;
+                    if inputs.by_large_side {
                         self.ring.download_last(copy_back)?;
                     }
                 }
@@ -150,12 +160,16 @@ impl Pager {
         self.factors.at(0).cast()
     }
 
-    pub fn set_factors(&mut self, set: impl FnOnce(&mut [f32])) -> Result<()> {
+    pub fn set_factors(&mut self, write: impl FnOnce(&mut [f32])) -> Result<()> {
         self.gpu.stream.finish()?;
-        set(bytemuck::cast_slice_mut(self.factors.wait()?));
+        write(bytemuck::cast_slice_mut(self.factors.wait()?));
         for (page, location) in &self.pages {
-            if let &PageLocation::Resident(at) = location {
-                let copy_range = CopyRange::direct(&self.gpu.stream, &self.resident, at..at + page.bounds[0])?;
+            if let &PageLocation::Resident(page_offset) = location {
+                let copy_range = CopyRange::direct(
+                    &self.gpu.stream,
+                    &self.resident,
+                    page_offset..page_offset + page.by_small_side_offset,
+                )?;
                 copy_range.upload(0, &self.factors, self.factor_range(page))?;
             }
         }
@@ -164,6 +178,9 @@ impl Pager {
 }
 
 /// Copies on many threads, since the page faults on first touching the destination are the slow part.
-pub fn copy<T: Copy + Send + Sync>(from: &[T], to: &mut [T]) {
-    to.par_chunks_mut(1 << 19).zip(from.par_chunks(1 << 19)).for_each(|(to, from)| to.copy_from_slice(from));
+pub fn copy_in_parallel<T: Copy + Send + Sync>(source: &[T], destination: &mut [T]) {
+    destination
+        .par_chunks_mut(1 << 19)
+        .zip(source.par_chunks(1 << 19))
+        .for_each(|(destination, source)| destination.copy_from_slice(source));
 }

@@ -12,7 +12,7 @@ use super::sizes::Paging;
 use crate::data::SparseRows;
 use crate::engine::backend::cuda::driver::Ptr;
 use crate::engine::backend::cuda::factors::row_groups::{RowGroups, RowLimits, piece_count};
-use crate::engine::backend::cuda::factors::solver::{List, LongRow, RowsView};
+use crate::engine::backend::cuda::factors::solver::{DeviceSlice, LongRow, RowsView};
 use crate::engine::memory::streaming::largest_that_fits;
 use crate::engine::recommenders::als::AlsSide;
 use crate::engine::recommenders::transpose::transpose;
@@ -23,37 +23,39 @@ pub const ALIGNMENT: usize = 128;
 /// When the fixed side is streamed: some of one row's pairs in one page.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Run {
+pub struct RowSegment {
     begin: u32,
     length: u32,
     row: u32,
-    /// Its index among the partial sums. That is `row` if the run has all the row's pairs in this page, and otherwise
-    /// an index past the last row.
+    /// Its index among the partial sums. That is `row` if the segment has all the row's pairs in this page, and
+    /// otherwise an index past the last row.
     output: u32,
 }
 
-/// A page's pairs, grouped by the smaller side's rows. `split` lists the rows that have more than one run.
+/// A page's pairs, grouped by the smaller side's rows. `split_rows` lists the rows that have more than one segment.
 #[derive(Clone, Copy)]
-pub struct RunsView {
+pub struct SegmentsView {
     pub indices: Ptr<u32>,
     pub values: Ptr<f32>,
-    pub runs: List<Run>,
-    pub split: List<LongRow>,
+    pub segments: DeviceSlice<RowSegment>,
+    pub split_rows: DeviceSlice<LongRow>,
 }
 
 /// The layout of one page. Its factors come first, and the addresses in its views are relative to its start.
 pub struct Page {
     pub rows: Range<usize>,
-    pub by_small: RunsView,
-    pub by_large: RowsView,
-    /// The byte offsets at which `by_small`'s arrays begin, `by_large`'s arrays begin, and the page ends.
-    pub bounds: [usize; 3],
+    pub by_small_side: SegmentsView,
+    pub by_large_side: RowsView,
+    /// The byte offsets at which each of those two sets of arrays begins. The first is also the size of the factors.
+    pub by_small_side_offset: usize,
+    pub by_large_side_offset: usize,
+    pub total_bytes: usize,
 }
 
 /// The range of rows in each page.
 pub fn page_rows(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
-    let next = |earlier: &Range<usize>| {
-        let (first, remaining_rows) = (earlier.end, pairs.rows() - earlier.end);
+    let next_page = |previous_page: &Range<usize>| {
+        let (first, remaining_rows) = (previous_page.end, pairs.rows() - previous_page.end);
         let base_bytes =
             |rows: usize| paging.base_bytes(rows, (pairs.starts[first + rows] - pairs.starts[first]) as usize);
         (remaining_rows > 0).then(|| {
@@ -63,7 +65,7 @@ pub fn page_rows(paging: &Paging, pairs: &SparseRows) -> Vec<Range<usize>> {
                         .min(1 + largest_that_fits(remaining_rows, |rows| base_bytes(rows) < paging.page_bytes))
         })
     };
-    std::iter::successors(next(&(0..0)), next).collect()
+    std::iter::successors(next_page(&(0..0)), next_page).collect()
 }
 
 /// Lays out the page for `rows`, and returns it with all its bytes after the factors.
@@ -78,79 +80,92 @@ pub fn pack(paging: &Paging, side: &AlsSide, rows: Range<usize>) -> (Page, Vec<u
     };
     let transposed = transpose(&page_pairs);
     let RowGroups { short, long, pieces, .. } = RowGroups::new(&page_pairs, RowLimits::WITHOUT_TENSOR_CORES);
-    let (runs, split) = runs(&transposed);
+    let (segments, split_rows) = cut_into_segments(&transposed);
 
     let factor_bytes = (4 * paging.width * rows.len()).next_multiple_of(ALIGNMENT);
-    let mut packed = Packed { first: factor_bytes, bytes: Vec::with_capacity(paging.buffer_bytes() - factor_bytes) };
-    let by_small = RunsView {
-        indices: packed.add(&transposed.indices).address,
-        values: packed.add(&transposed.values).address,
-        runs: packed.add(&runs),
-        split: packed.add(&split),
+    let mut writer =
+        PageWriter { first_byte: factor_bytes, bytes: Vec::with_capacity(paging.buffer_bytes() - factor_bytes) };
+    let by_small_side = SegmentsView {
+        indices: writer.add(&transposed.indices).address,
+        values: writer.add(&transposed.values).address,
+        segments: writer.add(&segments),
+        split_rows: writer.add(&split_rows),
     };
-    let middle = packed.end();
-    let by_large = RowsView {
-        starts: packed.add(&page_pairs.starts).address,
-        indices: packed.add(&page_pairs.indices).address,
-        values: packed.add(&page_pairs.values).address,
-        penalties: packed.add(&side.penalties[rows.clone()]).address,
-        short: packed.add(&short),
-        long: packed.add(&long),
-        pieces: packed.add(&pieces),
+    let by_large_side_offset = writer.end();
+    let by_large_side = RowsView {
+        starts: writer.add(&page_pairs.starts).address,
+        indices: writer.add(&page_pairs.indices).address,
+        values: writer.add(&page_pairs.values).address,
+        penalties: writer.add(&side.penalties[rows.clone()]).address,
+        short: writer.add(&short),
+        long: writer.add(&long),
+        pieces: writer.add(&pieces),
     };
-    (Page { rows, by_small, by_large, bounds: [factor_bytes, middle, packed.end()] }, packed.bytes)
+    (
+        Page {
+            rows,
+            by_small_side,
+            by_large_side,
+            by_small_side_offset: factor_bytes,
+            by_large_side_offset,
+            total_bytes: writer.end(),
+        },
+        writer.bytes,
+    )
 }
 
-/// Cuts each row's pairs into runs, and lists the rows that have several. The runs are sorted longest first, so that
-/// those in one warp end together.
-fn runs(pairs: &SparseRows) -> (Vec<Run>, Vec<LongRow>) {
-    let (mut runs, mut split, mut next_output) = (Vec::new(), Vec::new(), pairs.rows() as u32);
-    for (row, range) in (0..pairs.rows()).map(|row| (row as u32, pairs.range(row))).filter(|it| !it.1.is_empty()) {
+/// Cuts each row's pairs into segments, and lists the rows that have several. The segments are sorted longest first, so
+/// that those in one warp end together.
+fn cut_into_segments(pairs: &SparseRows) -> (Vec<RowSegment>, Vec<LongRow>) {
+    let (mut segments, mut split_rows, mut next_output) = (Vec::new(), Vec::new(), pairs.rows() as u32);
+    for (row, range) in
+        (0..pairs.rows()).map(|row| (row as u32, pairs.range(row))).filter(|(_, range)| !range.is_empty())
+    {
         let count = piece_count(range.len());
         let first_piece = if count == 1 { row } else { next_output };
         if count > 1 {
-            split.push(LongRow { row, first_piece, pieces: count as u32 });
+            split_rows.push(LongRow { row, first_piece, piece_count: count as u32 });
             next_output += count as u32;
         }
         for piece in 0..count {
-            let [begin, end] = [piece, piece + 1].map(|at| (range.start + range.len() * at / count) as u32);
-            runs.push(Run { begin, length: end - begin, row, output: first_piece + piece as u32 });
+            let [begin, end] = [piece, piece + 1].map(|boundary| (range.start + range.len() * boundary / count) as u32);
+            segments.push(RowSegment { begin, length: end - begin, row, output: first_piece + piece as u32 });
         }
     }
-    runs.sort_by_key(|run| Reverse(run.length));
-    (runs, split)
+    segments.sort_by_key(|segment| Reverse(segment.length));
+    (segments, split_rows)
 }
 
-/// A page's arrays as they are appended, starting at byte `first` of the page.
-struct Packed {
-    first: usize,
+/// A page's arrays as they are appended, starting at `first_byte` of the page.
+struct PageWriter {
+    first_byte: usize,
     bytes: Vec<u8>,
 }
 
-impl Packed {
+impl PageWriter {
     fn end(&self) -> usize {
-        self.first + self.bytes.len()
+        self.first_byte + self.bytes.len()
     }
 
-    fn add<T: Pod>(&mut self, values: &[T]) -> List<T> {
+    fn add<T: Pod>(&mut self, values: &[T]) -> DeviceSlice<T> {
         let address = Ptr::relative(self.end());
         self.bytes.extend_from_slice(bytemuck::cast_slice(values));
         self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
-        List { address, len: values.len() }
+        DeviceSlice { address, len: values.len() }
     }
 }
 
 /// Chooses the pages that stay on the GPU within `available_bytes` bytes, and returns each one's byte offset. They are
 /// spread evenly among the streamed pages, so that PCIe copies continue while they are processed.
 pub fn resident_offsets(page_bytes: &[usize], available_bytes: usize) -> Vec<Option<usize>> {
-    let (total_bytes, mut seen, mut used) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
+    let (total_bytes, mut seen_bytes, mut used_bytes) = (page_bytes.iter().sum::<usize>() as u128, 0, 0);
     let offset_of = |&bytes: &usize| {
-        seen += bytes as u128;
+        seen_bytes += bytes as u128;
         // A page stays if the fraction of `available_bytes` used would not exceed the fraction of all bytes seen so
         // far.
-        let stays = (used + bytes) as u128 * total_bytes <= available_bytes as u128 * seen;
-        used += if stays { bytes } else { 0 };
-        stays.then(|| used - bytes)
+        let stays = (used_bytes + bytes) as u128 * total_bytes <= available_bytes as u128 * seen_bytes;
+        used_bytes += if stays { bytes } else { 0 };
+        stays.then(|| used_bytes - bytes)
     };
     page_bytes.iter().map(offset_of).collect()
 }
@@ -163,44 +178,52 @@ mod tests {
     use crate::engine::recommenders::Form;
     use crate::support::random::mix;
 
-    fn read<T: Pod>(page: &Page, bytes: &[u8], List { address, len }: List<T>) -> Vec<T> {
-        bytemuck::pod_collect_to_vec(&bytes[address.offset_bytes() as usize - page.bounds[0]..][..len * size_of::<T>()])
+    fn read<T: Pod>(page: &Page, bytes: &[u8], DeviceSlice { address, len }: DeviceSlice<T>) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(
+            &bytes[address.offset_bytes() as usize - page.by_small_side_offset..][..len * size_of::<T>()],
+        )
     }
 
     #[test]
-    fn pages_fit_their_buffers_and_their_runs_hold_every_pair_once() {
+    fn pages_fit_their_buffers_and_hold_every_pair_once() {
         for (rows, columns, width, chance) in
             [(20_000, 3, 4, 90), (12_000, 700, 8, 1), (400, 400, 128, 100), (1, 1, 4, 100)]
         {
             // The first column is in nearly every row, and some rows have every column.
-            let has = |row: u64, column: u64| column == 0 || row % 1000 < 3 || mix(row << 16 | column) % 100 < chance;
-            let row = |row| (0..columns).filter(move |&column| has(row, column)).map(move |at| (at as u32, row as f32));
+            let has_pair =
+                |row: u64, column: u64| column == 0 || row % 1000 < 3 || mix(row << 16 | column) % 100 < chance;
+            let row = |row| {
+                (0..columns).filter(move |&column| has_pair(row, column)).map(move |column| (column as u32, row as f32))
+            };
             let pairs = SparseRows::from_rows(columns as usize, (0..rows).map(row));
             let paging = Paging::new([pairs.rows(), pairs.columns], pairs.nonzeros(), Form::ImplicitAls, width);
             let side = AlsSide { pairs: Cow::Borrowed(&pairs), penalties: vec![1.0; pairs.rows()] };
-            let (mut found, page_state) = (vec![Vec::new(); pairs.columns], paging.page_state());
+            let (mut pairs_by_column, page_state) = (vec![Vec::new(); pairs.columns], paging.page_state_sizes());
             for rows in page_rows(&paging, &pairs) {
                 let (page, bytes) = pack(&paging, &side, rows.clone());
-                assert!(page.bounds[2] <= paging.buffer_bytes() && rows.len() <= paging.max_rows());
-                assert!(page.by_large.long.len <= page_state.scalars.len / 2);
-                assert!(page.by_large.pieces.len <= page_state.partial_losses.len);
-                let split: Vec<LongRow> = read(&page, &bytes, page.by_small.split);
-                for run in read::<Run>(&page, &bytes, page.by_small.runs) {
+                assert!(page.total_bytes <= paging.buffer_bytes() && rows.len() <= paging.max_rows());
+                assert!(page.by_large_side.long.len <= page_state.scalars.len / 2);
+                assert!(page.by_large_side.pieces.len <= page_state.partial_losses.len);
+                let split_rows: Vec<LongRow> = read(&page, &bytes, page.by_small_side.split_rows);
+                for segment in read::<RowSegment>(&page, &bytes, page.by_small_side.segments) {
                     let is_joined = |split_row: &LongRow| {
-                        split_row.row == run.row
-                            && (split_row.first_piece..split_row.first_piece + split_row.pieces).contains(&run.output)
+                        split_row.row == segment.row
+                            && (split_row.first_piece..split_row.first_piece + split_row.piece_count)
+                                .contains(&segment.output)
                     };
-                    assert!((run.output == run.row) != split.iter().any(is_joined));
-                    assert!((run.output as usize) < paging.small_state().partial_losses.len);
-                    let (begin, len) = (run.begin as usize, run.length as usize);
-                    let indices = read(&page, &bytes, List { address: page.by_small.indices.add(begin), len });
-                    let values = read(&page, &bytes, List { address: page.by_small.values.add(begin), len });
+                    assert!((segment.output == segment.row) != split_rows.iter().any(is_joined));
+                    assert!((segment.output as usize) < paging.small_state_sizes().partial_losses.len);
+                    let (begin, len) = (segment.begin as usize, segment.length as usize);
+                    let indices =
+                        read(&page, &bytes, DeviceSlice { address: page.by_small_side.indices.add(begin), len });
+                    let values =
+                        read(&page, &bytes, DeviceSlice { address: page.by_small_side.values.add(begin), len });
                     let indices = indices.into_iter().map(|index| index + rows.start as u32);
-                    found[run.row as usize].extend(indices.zip(values));
+                    pairs_by_column[segment.row as usize].extend(indices.zip(values));
                 }
             }
-            found.iter_mut().for_each(|pairs| pairs.sort_by_key(|pair| pair.0));
-            assert_eq!(SparseRows::from_rows(pairs.rows(), found), transpose(&pairs));
+            pairs_by_column.iter_mut().for_each(|pairs| pairs.sort_by_key(|pair| pair.0));
+            assert_eq!(SparseRows::from_rows(pairs.rows(), pairs_by_column), transpose(&pairs));
         }
     }
 

@@ -1,15 +1,15 @@
 //! The sizes of streamed ALS's buffers. They are upper bounds from the numbers of rows and pairs alone, since the
 //! memory plan does not know which rows will share a page.
 
-use super::pages::{ALIGNMENT, Run};
+use super::pages::{ALIGNMENT, RowSegment};
 use crate::engine::backend::cuda::factors::row_groups::{LONGEST_PIECE, LONGEST_SHORT_ROW};
-use crate::engine::backend::cuda::factors::sizes::{GramSizes, LongSizes, LossSizes, TrainerSizes, scoring};
+use crate::engine::backend::cuda::factors::sizes::{GramSizes, LongRowSizes, LossSizes, TrainerSizes, scoring_size};
 use crate::engine::backend::cuda::factors::solver::LongRow;
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, Streaming, sizes, streaming};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::Form;
 
-/// The bytes per pair in a page: an index and a value in each of the two copies.
+/// The bytes per pair in a page: an index and a value, stored once by user and once by item.
 const PAIR_BYTES: usize = 16;
 /// The bytes per row besides its factors: its CSR offset, its penalty, and its entry in the order of solving.
 const ROW_BYTES: usize = 16;
@@ -19,6 +19,7 @@ const PADDING: usize = 16 * ALIGNMENT;
 /// How the side with more rows is cut into pages.
 #[derive(Debug, Clone, Copy)]
 pub struct Paging {
+    /// Whichever of the users and the items has more rows.
     pub large: Side,
     pub large_rows: usize,
     pub small_rows: usize,
@@ -41,7 +42,7 @@ sizes! {
 }
 
 /// How the memory left after the fixed buffers is divided between scoring, the ring of `buffers` transfer buffers, and
-/// the resident pages.
+/// the pages that stay on the GPU.
 pub struct MemorySplit {
     pub scoring: (Size<u32>, Option<MemorySaving>),
     pub buffers: usize,
@@ -57,12 +58,12 @@ impl Paging {
         Self { page_bytes: streaming::page_bytes(unpaged.base_bytes(large_rows, pairs) as u64) as usize, ..unpaged }
     }
 
-    pub fn small(&self) -> Side {
+    pub fn small_side(&self) -> Side {
         if self.large == Side::Users { Side::Items } else { Side::Users }
     }
 
-    /// The bytes that these rows and pairs take, without the lists of runs, long rows and pieces, whose sizes depend on
-    /// how the pairs are distributed.
+    /// The bytes that these rows and pairs take, without the lists of segments (a row's pairs in one page), long rows
+    /// and their pieces, whose sizes depend on how the pairs are distributed.
     pub fn base_bytes(&self, rows: usize, pairs: usize) -> usize {
         rows * (4 * self.width + ROW_BYTES) + PAIR_BYTES * pairs
     }
@@ -70,9 +71,10 @@ impl Paging {
     /// An upper bound on the bytes of the lists that [`Self::base_bytes`] leaves out, over `pages` pages. Long rows and
     /// their pieces take under half a byte per pair.
     fn list_bytes(&self, pages: usize, pairs: usize) -> usize {
-        size_of::<Run>() * pairs.min(pages * self.small_rows) + pairs / 2 + pages * PADDING
+        size_of::<RowSegment>() * pairs.min(pages * self.small_rows) + pairs / 2 + pages * PADDING
     }
 
+    /// The most rows that one page can have.
     pub fn max_rows(&self) -> usize {
         self.large_rows.min(self.page_bytes / self.base_bytes(1, 0) + 1)
     }
@@ -81,21 +83,22 @@ impl Paging {
         self.pairs.min(self.page_bytes / PAIR_BYTES + self.small_rows)
     }
 
+    /// The size of a transfer buffer, which holds any page.
     pub fn buffer_bytes(&self) -> usize {
-        let last_row = self.base_bytes(1, self.small_rows);
-        (self.page_bytes + last_row + self.list_bytes(1, self.max_pairs())).next_multiple_of(ALIGNMENT)
+        let last_row_bytes = self.base_bytes(1, self.small_rows);
+        (self.page_bytes + last_row_bytes + self.list_bytes(1, self.max_pairs())).next_multiple_of(ALIGNMENT)
     }
 
-    fn pages(&self) -> usize {
+    fn page_count(&self) -> usize {
         self.base_bytes(self.large_rows, self.pairs).div_ceil(self.page_bytes)
     }
 
-    fn all_bytes(&self) -> usize {
-        self.base_bytes(self.large_rows, self.pairs) + self.list_bytes(self.pages(), self.pairs)
+    fn total_page_bytes(&self) -> usize {
+        self.base_bytes(self.large_rows, self.pairs) + self.list_bytes(self.page_count(), self.pairs)
     }
 
     /// The trainer's buffers. The larger side gets none, since its factors are on the device only within pages.
-    pub fn trainer(&self) -> TrainerSizes {
+    pub fn trainer_sizes(&self) -> TrainerSizes {
         TrainerSizes::new(
             self.width,
             if self.large == Side::Users { [0, self.small_rows] } else { [self.small_rows, 0] },
@@ -114,17 +117,18 @@ impl Paging {
     }
 
     /// The smaller side's conjugate gradient state. Every row is solved as a long row with one partial sum, which
-    /// accumulates over all the pages. After those sums come the sums of one page's split runs.
-    pub fn small_state(&self) -> LongSizes {
-        LongSizes::new(self.small_rows, self.small_rows + 2 * self.max_pairs() / LONGEST_PIECE, self.width)
+    /// accumulates over all the pages. After those sums come the sums of the segments of those rows that have several
+    /// in one page.
+    pub fn small_state_sizes(&self) -> LongRowSizes {
+        LongRowSizes::new(self.small_rows, self.small_rows + 2 * self.max_pairs() / LONGEST_PIECE, self.width)
     }
 
     /// The conjugate gradient state for the long rows of one page.
-    pub fn page_state(&self) -> LongSizes {
+    pub fn page_state_sizes(&self) -> LongRowSizes {
         let may_be_long = self.small_rows > LONGEST_SHORT_ROW;
         let pairs = usize::from(may_be_long) * self.max_pairs();
         let long = self.max_rows().min(pairs / LONGEST_SHORT_ROW);
-        LongSizes::new(long, long + pairs / LONGEST_PIECE, self.width)
+        LongRowSizes::new(long, long + pairs / LONGEST_PIECE, self.width)
     }
 
     /// For implicit feedback: the largest number of rows whose Gram matrix is computed at once.
@@ -132,48 +136,56 @@ impl Paging {
         self.is_implicit.then(|| self.small_rows.max(self.max_rows()))
     }
 
-    pub fn losses(&self) -> LossSizes {
+    pub fn loss_sizes(&self) -> LossSizes {
         LossSizes::new(self.large_rows + self.small_rows)
     }
 
-    fn fixed(&self) -> Footprint {
+    /// The memory that does not depend on the budget.
+    fn fixed_footprint(&self) -> Footprint {
         let gram = self.gram_rows().map(|rows| GramSizes::new(self.width, rows).footprint()).unwrap_or_default();
-        let states = self.small_state().footprint() + self.page_state().footprint();
-        self.trainer().footprint() + self.small_sizes().footprint() + states + self.losses().footprint() + gram
+        let states = self.small_state_sizes().footprint() + self.page_state_sizes().footprint();
+        self.trainer_sizes().footprint()
+            + self.small_sizes().footprint()
+            + states
+            + self.loss_sizes().footprint()
+            + gram
     }
 
-    pub fn share(&self, free_bytes: u64) -> MemorySplit {
+    pub fn split_memory(&self, free_bytes: u64) -> MemorySplit {
         let buffer_bytes = self.buffer_bytes() as u64;
         let min_ring_bytes = streaming::buffers(buffer_bytes, 0).0 as u64 * buffer_bytes;
-        let spare = free_bytes.saturating_sub(self.fixed().bytes() + min_ring_bytes);
+        let spare_bytes = free_bytes.saturating_sub(self.fixed_footprint().bytes() + min_ring_bytes);
         // If the items are streamed, scoring takes one page of items at a time. If the users are streamed, scoring is
         // given their vectors, which take `width` words each.
         let items = if self.large == Side::Items { self.max_rows() } else { self.small_rows };
-        let scoring = scoring(items + self.width, spare / 4);
-        let (buffers, left) = streaming::buffers(buffer_bytes, spare.saturating_sub(scoring.0.bytes()));
-        let resident = Purpose::Factors.of(left.min(self.all_bytes() as u64) as usize);
+        let scoring = scoring_size(items + self.width, spare_bytes / 4);
+        let (buffers, resident_bytes) = streaming::buffers(buffer_bytes, spare_bytes.saturating_sub(scoring.0.bytes()));
+        let resident = Purpose::Factors.of(resident_bytes.min(self.total_page_bytes() as u64) as usize);
         MemorySplit { scoring, buffers, ring: Purpose::Buffers.of(buffers * self.buffer_bytes()), resident }
     }
 
     /// The number of passes over the pages in a round. If users are the larger side, the pass that solves them is also
     /// the items' first pass.
-    pub fn passes(&self, cg_steps: u32) -> usize {
+    pub fn pass_count(&self, cg_steps: u32) -> usize {
         cg_steps as usize + if self.large == Side::Users { 1 } else { 2 }
     }
 
     pub fn footprint(&self, cg_steps: u32, keeps_best: bool, free_bytes: u64) -> Footprint {
-        let MemorySplit { scoring: (scoring, scoring_saving), ring, resident, .. } = self.share(free_bytes);
-        let (total_bytes, factors, pages) = (self.all_bytes(), 4 * self.width * self.large_rows, self.pages() as u64);
-        let streamed =
+        let MemorySplit { scoring: (scoring, scoring_saving), ring, resident, .. } = self.split_memory(free_bytes);
+        let (total_bytes, factors, pages) =
+            (self.total_page_bytes(), 4 * self.width * self.large_rows, self.page_count() as u64);
+        let streamed_part =
             |bytes: usize| (bytes as u128 * (total_bytes - resident.len) as u128 / total_bytes as u128) as u64;
         // Only one pass of a round uploads the pairs grouped by the larger side.
-        let by_large = ROW_BYTES * self.large_rows + PAIR_BYTES / 2 * self.pairs;
+        let by_large_side_bytes = ROW_BYTES * self.large_rows + PAIR_BYTES / 2 * self.pairs;
         let streaming = Streaming {
             pages,
             resident_pages: pages * resident.bytes() / total_bytes as u64,
             page_bytes: total_bytes as u64 / pages,
-            pinned_bytes: factors as u64 + streamed(total_bytes - factors),
-            round_bytes: streamed(self.passes(cg_steps) * (total_bytes - by_large) + by_large),
+            pinned_bytes: factors as u64 + streamed_part(total_bytes - factors),
+            round_bytes: streamed_part(
+                self.pass_count(cg_steps) * (total_bytes - by_large_side_bytes) + by_large_side_bytes,
+            ),
             bytes_per_second: None,
         };
         let savings = [
@@ -181,7 +193,7 @@ impl Paging {
             scoring_saving,
             keeps_best.then_some(MemorySaving::BestOnHost),
         ];
-        let shared = scoring.footprint() + ring.footprint() + resident.footprint();
-        self.fixed() + shared + savings.into_iter().map(Footprint::of_saving).sum()
+        let split_footprint = scoring.footprint() + ring.footprint() + resident.footprint();
+        self.fixed_footprint() + split_footprint + savings.into_iter().map(Footprint::of_saving).sum()
     }
 }

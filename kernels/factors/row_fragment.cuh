@@ -1,0 +1,105 @@
+// A row of factors held in the registers of a lane group: `LANES` adjacent lanes of a warp, each with `QUADS` float4s
+// (quads). A warp holds one row per lane group, so one instruction works on several rows, and a dot product needs only
+// the shuffles within a lane group. Values past the row's width are zero.
+#pragma once
+#include "common.cuh"
+
+INLINE void add_quad(float4& sum, float scale, float4 quad) {
+    sum = make_float4(fmaf(scale, quad.x, sum.x), fmaf(scale, quad.y, sum.y), fmaf(scale, quad.z, sum.z), fmaf(scale, quad.w, sum.w));
+}
+
+template <u32 GROUP_LANES, u32 LANE_QUADS> struct RowFragment {
+    static constexpr u32 LANES = GROUP_LANES, QUADS = LANE_QUADS, WARP_GROUPS = 32 / LANES, MAX_WIDTH = 4 * LANES * QUADS;
+    float4 quads[QUADS];
+
+    INLINE static u32 group() { return lane() / LANES; }
+    INLINE static u32 group_lane() { return lane() % LANES; }
+    // The first column of this lane's `quad`-th float4. The lane group's lanes are interleaved, so their loads are
+    // coalesced.
+    INLINE static u32 column(u32 quad) { return 4 * (LANES * quad + group_lane()); }
+
+    INLINE static float group_sum(float value) {
+#pragma unroll
+        for (u32 distance = LANES / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(WARP, value, distance);
+        return value;
+    }
+
+    // Row offsets are 64-bit: one matrix can hold more than 2^32 values.
+    INLINE static RowFragment load(const float* matrix, u64 row, u32 width) {
+        RowFragment fragment = {};
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            if (column(quad) < width) fragment.quads[quad] = *(const float4*)(matrix + row * width + column(quad));
+        }
+        return fragment;
+    }
+
+    // A branch-free `load` for hot loops, from a matrix that the kernel does not write. Past the width, the last four
+    // values repeat instead of being zero.
+    INLINE static RowFragment gather(const float* matrix, u64 row, u32 width) {
+        RowFragment fragment;
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) fragment.quads[quad] = __ldg((const float4*)(matrix + row * width + min(column(quad), width - 4)));
+        return fragment;
+    }
+
+    INLINE void store(float* matrix, u64 row, u32 width) const {
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            if (column(quad) < width) *(float4*)(matrix + row * width + column(quad)) = quads[quad];
+        }
+    }
+
+    // This lane's part of the dot product.
+    INLINE float lane_dot(const RowFragment& other) const {
+        float even = 0.0f, odd = 0.0f;
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            even = fmaf(quads[quad].z, other.quads[quad].z, fmaf(quads[quad].x, other.quads[quad].x, even));
+            odd = fmaf(quads[quad].w, other.quads[quad].w, fmaf(quads[quad].y, other.quads[quad].y, odd));
+        }
+        return even + odd;
+    }
+
+    INLINE float dot(const RowFragment& other) const { return group_sum(lane_dot(other)); }
+
+    INLINE float max_magnitude() const {
+        float magnitude = 0.0f;
+#pragma unroll
+        for (float4 quad : quads) magnitude = fmaxf(fmaxf(magnitude, fmaxf(fabsf(quad.x), fabsf(quad.y))), fmaxf(fabsf(quad.z), fabsf(quad.w)));
+#pragma unroll
+        for (u32 distance = LANES / 2; distance > 0; distance /= 2) magnitude = fmaxf(magnitude, __shfl_xor_sync(WARP, magnitude, distance));
+        return magnitude;
+    }
+
+    INLINE void add(float scale, const RowFragment& other) {
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) add_quad(quads[quad], scale, other.quads[quad]);
+    }
+
+    INLINE RowFragment times(float scale) const {
+        RowFragment product = {};
+        product.add(scale, *this);
+        return product;
+    }
+
+    // Every lane group gets the sum of all the lane groups' rows.
+    INLINE void sum_over_groups() {
+#pragma unroll
+        for (u32 distance = LANES; distance < 32; distance *= 2) {
+            auto from_other_group = [=](float value) { return __shfl_xor_sync(WARP, value, distance); };
+#pragma unroll
+            for (float4& quad : quads) add_quad(quad, 1.0f, make_float4(from_other_group(quad.x), from_other_group(quad.y), from_other_group(quad.z), from_other_group(quad.w)));
+        }
+    }
+
+    // Zeroes the column `zeroed_column`, and the values that `gather` loaded past the width.
+    INLINE void zero_column_and_padding(u32 zeroed_column, u32 width) {
+#pragma unroll
+        for (u32 quad = 0; quad < QUADS; quad++) {
+            u32 first = column(quad);
+            auto masked = [=](u32 offset, float value) { return first < width && first + offset != zeroed_column ? value : 0.0f; };
+            quads[quad] = make_float4(masked(0, quads[quad].x), masked(1, quads[quad].y), masked(2, quads[quad].z), masked(3, quads[quad].w));
+        }
+    }
+};
