@@ -10,6 +10,7 @@ use polars_arrow::types::NativeType;
 use rustc_hash::FxBuildHasher;
 
 use super::level_rules::{LevelRule, as_text, encode};
+use super::string_views::encode_views;
 use super::text::{self, DecimalMark, Number};
 use crate::data::io::source::ParseAs;
 use crate::data::{ColumnType, Values};
@@ -20,7 +21,10 @@ pub const UUID_BYTES: usize = 16;
 /// `None` if the array's type is not supported.
 fn convert(mut array: Box<dyn Array>, reading: &ParseAs) -> Option<Values> {
     if let Some(strings) = array.as_any().downcast_ref::<Utf8ViewArray>() {
-        return Some(parse(strings.iter(), reading));
+        return Some(match reading {
+            ParseAs::Text(rule) => encode_views(strings, rule),
+            _ => parse(strings.iter(), reading),
+        });
     }
     if let Some(bytes) = array.as_any().downcast_ref::<BinaryViewArray>() {
         return Some(parse(bytes.iter().map(|cell| str::from_utf8(cell?).ok()), reading));

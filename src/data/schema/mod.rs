@@ -14,6 +14,7 @@ pub mod recipe;
 pub mod select;
 mod spellings;
 mod strays;
+mod string_views;
 pub mod text;
 
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,49 @@
+//! Dictionary-encodes an Arrow array of string views. A view is 16 bytes, which hold a short text in full and point to a
+//! longer one. So most cells can be recognised by comparing views as integers, with no text read.
+
+use polars_arrow::array::{Array, Utf8ViewArray};
+use rustc_hash::FxHashMap;
+
+use super::level_rules::{LevelRule, Levels};
+use crate::data::Values;
+
+/// Gives the same result as [`encode`](super::level_rules::encode) with `rule`.
+pub fn encode_views(strings: &Utf8ViewArray, rule: &LevelRule) -> Values {
+    let mut levels = Levels::default();
+    let (mut short_codes, mut long_codes) = (FxHashMap::default(), FxHashMap::default());
+    let mut codes = Vec::with_capacity(strings.len());
+    // The view and the code of the last cell that was looked up. In a sorted column, most cells repeat it.
+    let mut previous_cell: Option<(u128, u32)> = None;
+    for (row, view) in strings.views().iter().enumerate() {
+        if strings.is_null(row) {
+            codes.push(Values::MISSING_CODE);
+            continue;
+        }
+        let view_bits = view.as_u128();
+        let new_code = || rule.level(strings.value(row)).map_or(Values::MISSING_CODE, |level| levels.code(&level));
+        let code = match previous_cell {
+            Some((previous_bits, code)) if previous_bits == view_bits => code,
+            _ if view.is_inline() => *short_codes.entry(view_bits).or_insert_with(new_code),
+            _ => *long_codes.entry(strings.value(row)).or_insert_with(new_code),
+        };
+        previous_cell = Some((view_bits, code));
+        codes.push(code);
+    }
+    levels.with_codes(codes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::schema::level_rules::encode;
+
+    #[test]
+    fn views_give_the_codes_of_their_texts() {
+        let (long, same_prefix) = ("a text too long for a view", "a text too long for a vial");
+        let cells = [Some(""), None, Some("a"), Some("a"), Some(long), Some(same_prefix), None, Some(" a"), Some(long)];
+        let strings = Utf8ViewArray::from_slice(cells);
+        for rule in [LevelRule::Typed, LevelRule::Trimmed] {
+            assert_eq!(encode_views(&strings, &rule), encode(cells.into_iter(), |cell| rule.level(cell)));
+        }
+    }
+}
