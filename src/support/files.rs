@@ -2,7 +2,7 @@
 //! the new one, never a partial file.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Seek, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -14,6 +14,8 @@ use crate::support::overwrite::FileKind;
 
 /// The longest chain of symbolic links that Linux follows.
 const MAX_SYMLINKS: usize = 40;
+/// The size of the chunks in [`write_with_early_writeback`].
+const WRITEBACK_BYTES: usize = 8 << 20;
 
 /// A callback that writes a file's contents. It may wrap an [`Error`] in the `io::Error` that it returns.
 pub type WriteContents<'a> = &'a mut dyn FnMut(&mut dyn Write) -> io::Result<()>;
@@ -40,6 +42,21 @@ pub fn sync_folder(folder: &Path) {
 /// Waits until the file at `path` is on disk, unless it is temporary.
 pub fn sync(file: &File, path: &Path) -> io::Result<()> {
     if super::temporary_folder::is_temporary(path) { Ok(()) } else { file.sync_all() }
+}
+
+/// Writes many bytes at the file's cursor, and has the disk start on each chunk while the next one is copied. A later
+/// [`sync`] then has little left to wait for.
+pub fn write_with_early_writeback(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    for chunk in bytes.chunks(WRITEBACK_BYTES) {
+        let start = file.stream_position()?;
+        file.write_all(chunk)?;
+        // Linux starts writing the dirty pages of this range, and keeps them in its cache. It is only a hint.
+        if chunk.len() == WRITEBACK_BYTES {
+            let length = std::num::NonZeroU64::new(chunk.len() as u64);
+            rustix::fs::fadvise(file, start, length, rustix::fs::Advice::DontNeed).ok();
+        }
+    }
+    Ok(())
 }
 
 pub fn write_output(path: &Path, kind: FileKind, bytes: &[u8]) -> Result<()> {

@@ -327,7 +327,7 @@ impl Files {
         }
 
         let mut reader = Reader::default();
-        let batches = reader.read(&table, &mut roles, watch)?;
+        let batches = tracing::info_span!("read_rows").in_scope(|| reader.read(&table, &mut roles, watch))?;
         let mut hash = table.hash(watch)?;
         if let Some((table, roles)) = &mut other {
             reader.read(table, roles, watch)?;
@@ -338,7 +338,7 @@ impl Files {
         let filtered = tables().map(|table| table.filtered_rows()).sum();
         let detected = Detected::merge(tables().flat_map(|table| table.detected()));
         let read_finished_at = Instant::now();
-        let mut read = reader.finish();
+        let mut read = tracing::info_span!("number_ids").in_scope(|| reader.finish());
         let mut valid = read.events.split_off(batches);
 
         if let Some((valid_table, _)) = &other {

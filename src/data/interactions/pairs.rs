@@ -50,6 +50,7 @@ pub fn combine(
     are_ratings: bool,
     watch: Watch,
 ) -> Result<(SparseRows, MergeCounts)> {
+    let _span = tracing::info_span!("combine_pairs").entered();
     watch(Step::Summing.at(0, 3))?;
     let grouped = Grouped::new(events.into_par_iter(), users, |events, row| (events.items[row], events.value(row)));
     watch(Step::Summing.at(1, 3))?;

@@ -34,6 +34,9 @@ impl BaselineModel {
         let (train, weights) = (&log.train, log.decay_weights(half_life));
         let weight = |pair: usize| weights.as_ref().map_or(1.0, |weights| weights[pair]);
         Some(match baseline {
+            Baseline::Popular if weights.is_none() => {
+                Self::Popularity(popularity(train, Form::Popularity).into_iter().map(|users| users as f32).collect())
+            }
             Baseline::Popular => {
                 let mut scores = vec![0.0; train.columns];
                 for pair in (0..train.nonzeros()).filter(|&pair| train.values[pair] > 0.0) {

@@ -73,7 +73,7 @@ impl Algorithm for Factorization {
         if observer.should_stop() {
             return Err(Error::Interrupted);
         }
-        let mut trainer = device.start(ledger, &problem)?;
+        let mut trainer = tracing::info_span!("start_trainer").in_scope(|| device.start(ledger, &problem))?;
         let earlier = params.init.as_deref().map(StoredModel::open).transpose()?;
         let warm_start =
             earlier.map(|earlier| WarmStart::new(&earlier, log, &problem.shape, units)).transpose()?.flatten();
