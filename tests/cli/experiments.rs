@@ -16,8 +16,8 @@ fn labels_given_while_a_run_trains_outlive_its_worker() {
     let run = sandbox.json("stop deep");
     assert_eq!([&run["name"], &run["tags"], &run["note"]], [&json!("deep"), &json!(["a", "c"]), &json!("promising")]);
     assert_eq!(sandbox.list("runs --tag c,a"), [run]);
-    assert!(sandbox.refused(2, "rename deep last").contains("already has a meaning"));
-    assert!(["1", "s001"].iter().all(|id| sandbox.refused(2, &format!("rename deep {id}")).contains("for an id")));
+    assert!(sandbox.refused(2, "rename deep last").contains("commands already use"));
+    assert!(["1", "s001"].iter().all(|id| sandbox.refused(2, &format!("rename deep {id}")).contains("as an id")));
     assert!(sandbox.refused(2, &format!("rename deep {}", "x".repeat(201))).contains("at most 200"));
 }
 
