@@ -1,4 +1,4 @@
-"""Test loss on a folder of real tables, with no settings but the target: Hothouse beside its peers' defaults.
+"""Compare the test loss of Hothouse and other libraries on a folder of real tables, with only the target set.
 
     pip install numpy pandas pyarrow scikit-learn catboost lightgbm xgboost
     cargo build --release && python benches/accuracy.py TABLES train "tune --time 60s" catboost
@@ -11,7 +11,7 @@ fifths of a table, and is scored on the rest by log loss or RMSE, as a ratio to 
 Results are appended to --results, and one that is already there is not measured again, so the slow peers need to run
 only once. Use a new file for a new build of Hothouse.
 
---control replaces the data by some in which there is nothing to learn, and adds the entry `baseline`, which predicts
+--control replaces the data with data that has nothing to learn, and adds the entry `baseline`, which predicts
 the training rows' mean. No entry should then beat it, either on the test rows or in the score that it reports.
 """
 
@@ -39,27 +39,27 @@ TARGET = "target"
 
 @dataclass(frozen=True)
 class Split:
-    """The target is a number, or a class's position among `classes`, which is 0 for regression."""
+    """Training and test rows. The target is a number or a class's index. `class_count` is 0 for regression."""
 
     train: Any
     test: Any
-    classes: int
+    class_count: int
 
     def loss(self, predictions: Any) -> float:
-        if not self.classes:
+        if not self.class_count:
             return float(root_mean_squared_error(self.test[TARGET], predictions))
         probabilities = np.asarray(predictions, dtype=float)
         probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
-        return float(log_loss(self.test[TARGET], probabilities, labels=range(self.classes)))
+        return float(log_loss(self.test[TARGET], probabilities, labels=range(self.class_count)))
 
 
 def read_split(folder: Path, table: dict[str, Any], seed: int, control: str | None) -> Split:
     frame = pd.read_parquet(folder / f"{table['name']}.parquet").dropna(subset=table["target"])
     target = frame.pop(table["target"]).to_numpy()
-    classes = 0
+    class_count = 0
     if table["task"] != "regression":
-        names, target = np.unique(target, return_inverse=True)
-        classes = len(names)
+        class_names, target = np.unique(target, return_inverse=True)
+        class_count = len(class_names)
     random = np.random.default_rng(seed)
     if control == "shuffled":
         target = random.permutation(target)
@@ -69,20 +69,20 @@ def read_split(folder: Path, table: dict[str, Any], seed: int, control: str | No
     for name in frame.columns:
         if not pd.api.types.is_numeric_dtype(frame[name]):
             frame[name] = frame[name].astype("category")
-    frame[TARGET] = target if classes else target.astype(float)
-    train, test = train_test_split(frame, test_size=0.2, random_state=seed, stratify=target if classes else None)
-    return Split(train, test, classes)
+    frame[TARGET] = target if class_count else target.astype(float)
+    train, test = train_test_split(frame, test_size=0.2, random_state=seed, stratify=target if class_count else None)
+    return Split(train, test, class_count)
 
 
 def run_baseline(split: Split) -> dict[str, Any]:
     target = split.train[TARGET]
-    constant = np.bincount(target, minlength=split.classes) / len(target) if split.classes else target.mean()
+    constant = np.bincount(target, minlength=split.class_count) / len(target) if split.class_count else target.mean()
     return {"loss": split.loss([constant] * len(split.test))}
 
 
 def run_peer(peer: str, split: Split, device: str) -> dict[str, Any]:
     # The peers refuse some characters in names.
-    train, test = (part.drop(columns=TARGET) for part in (split.train, split.test))
+    train, test = (frame.drop(columns=TARGET) for frame in (split.train, split.test))
     train.columns = test.columns = [f"x{position}" for position in range(train.shape[1])]
     model: Any
     if peer == "catboost":
@@ -91,7 +91,7 @@ def run_peer(peer: str, split: Split, device: str) -> dict[str, Any]:
         categories = list(train.select_dtypes("category"))
         for name in categories:
             train[name], test[name] = train[name].cat.codes, test[name].cat.codes
-        estimator = catboost.CatBoostClassifier if split.classes else catboost.CatBoostRegressor
+        estimator = catboost.CatBoostClassifier if split.class_count else catboost.CatBoostRegressor
         model = estimator(
             cat_features=categories,
             task_type="CPU" if device == "cpu" else "GPU",
@@ -102,28 +102,35 @@ def run_peer(peer: str, split: Split, device: str) -> dict[str, Any]:
     elif peer == "lightgbm":
         import lightgbm
 
-        model = lightgbm.LGBMClassifier(verbose=-1) if split.classes else lightgbm.LGBMRegressor(verbose=-1)
+        model = lightgbm.LGBMClassifier(verbose=-1) if split.class_count else lightgbm.LGBMRegressor(verbose=-1)
     else:
         import xgboost
 
         settings: dict[str, Any] = {"enable_categorical": True, "device": device}
-        model = xgboost.XGBClassifier(**settings) if split.classes else xgboost.XGBRegressor(**settings)
+        model = xgboost.XGBClassifier(**settings) if split.class_count else xgboost.XGBRegressor(**settings)
     start = time.perf_counter()
     model.fit(train, split.train[TARGET])
     seconds = time.perf_counter() - start
-    return {"loss": split.loss(model.predict_proba(test) if split.classes else model.predict(test)), "seconds": seconds}
+    return {
+        "loss": split.loss(model.predict_proba(test) if split.class_count else model.predict(test)),
+        "seconds": seconds,
+    }
 
 
 def run_hothouse(entry: str, split: Split, device: str, binary: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
 
         def call(*arguments: str) -> str:
-            done = subprocess.run([binary, *arguments, "--store", "store"], cwd=folder, capture_output=True, text=True)
-            if done.returncode:
-                raise RuntimeError(f"{entry}: {done.stderr.strip()}")
-            return done.stdout
+            process = subprocess.run(
+                [binary, *arguments, "--store", "store"], cwd=folder, capture_output=True, text=True
+            )
+            if process.returncode:
+                raise RuntimeError(f"{entry}: {process.stderr.strip()}")
+            return process.stdout
 
-        train = split.train.assign(**{TARGET: split.train[TARGET].map("c{}".format)}) if split.classes else split.train
+        train = (
+            split.train.assign(**{TARGET: split.train[TARGET].map("c{}".format)}) if split.class_count else split.train
+        )
         train.to_parquet(f"{folder}/train.parquet", index=False)
         split.test.drop(columns=TARGET).to_parquet(f"{folder}/test.parquet", index=False)
         start = time.perf_counter()
@@ -131,31 +138,35 @@ def run_hothouse(entry: str, split: Split, device: str, binary: str) -> dict[str
         seconds = time.perf_counter() - start
         call("predict", run["id"], "test.parquet", "-o", "scores.parquet")
         scores = pd.read_parquet(f"{folder}/scores.parquet")
-    columns = [f"probability_c{position}" for position in range(split.classes)] or "prediction"
-    reported = run["metrics"]["valid"]["logloss" if split.classes else "rmse"]
-    return {"loss": split.loss(scores[columns]), "reported": reported, "seconds": seconds}
+    columns = [f"probability_c{position}" for position in range(split.class_count)] or "prediction"
+    reported_loss = run["metrics"]["valid"]["logloss" if split.class_count else "rmse"]
+    return {"loss": split.loss(scores[columns]), "reported": reported_loss, "seconds": seconds}
 
 
 def geometric_mean(ratios: Any) -> float:
     return float(np.exp(np.log(ratios).mean()))
 
 
-def report(results: list[dict[str, Any]], entries: list[str], against: str) -> None:
+def report(results: list[dict[str, Any]], entries: list[str], reference_entry: str) -> None:
     frame = pd.DataFrame(results).reindex(columns=["entry", "table", "split", "loss", "reported", "seconds"])
     means = frame.groupby(["entry", "table"]).mean()
-    ratios = {entry: means.loc[entry, "loss"] / means.loc[against, "loss"] for entry in entries}
+    ratios = {entry: means.loc[entry, "loss"] / means.loc[reference_entry, "loss"] for entry in entries}
     by_table = pd.DataFrame(ratios).map("{:.3f}".format)
-    printing.table(f"Test loss over that of {against}", ["Table", *entries], by_table.itertuples())
+    printing.print_table(f"Test loss over that of {reference_entry}", ["Table", *entries], by_table.itertuples())
 
     def summary(entry: str) -> list[object]:
-        own, ratio = means.loc[entry], ratios[entry]
-        reported = None if own["reported"].isna().any() else geometric_mean(own["reported"] / own["loss"])
-        seconds = None if own["seconds"].isna().any() else own["seconds"].sum()
+        entry_means, ratio = means.loc[entry], ratios[entry]
+        reported_loss = (
+            None
+            if entry_means["reported"].isna().any()
+            else geometric_mean(entry_means["reported"] / entry_means["loss"])
+        )
+        seconds = None if entry_means["seconds"].isna().any() else entry_means["seconds"].sum()
         figures = [f"{geometric_mean(ratio):.3f}", f"{ratio.max():.3f}", int((ratio < 1).sum())]
-        return [entry, *figures, printing.shown(reported, ".3f"), printing.shown(seconds, ".1f")]
+        return [entry, *figures, printing.format_figure(reported_loss, ".3f"), printing.format_figure(seconds, ".1f")]
 
     columns = ["Entry", "Geometric mean", "Worst", "Tables won", "Reported over test loss", "Seconds in all"]
-    printing.table("Summary", columns, map(summary, entries))
+    printing.print_table("Summary", columns, map(summary, entries))
 
 
 def main() -> None:
@@ -166,7 +177,9 @@ def main() -> None:
     parser.add_argument("--splits", type=int, help="use at most this many splits of each table")
     parser.add_argument("--control", choices=("shuffled", "ids"), help="shuffle the target, or keep only ids and noise")
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
-    parser.add_argument("--jobs", type=int, default=1, help="measure this many at once, which spoils the times")
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="measure this many at once, which makes the times unreliable"
+    )
     parser.add_argument("--results", type=Path, help="a JSON Lines file; by default target/accuracy[-CONTROL].jsonl")
     parser.add_argument("--hothouse", type=Path, default=Path("target/release/hothouse"))
     options = parser.parse_args()
@@ -174,7 +187,7 @@ def main() -> None:
     entries = [*options.entries, "baseline"] if options.control else options.entries
     path = options.results or Path(f"target/accuracy{'-' + options.control if options.control else ''}.jsonl")
     lines = map(json.loads, path.read_text().splitlines() if path.exists() else [])
-    known = {(line["entry"], line["table"], line["split"]): line for line in lines}
+    earlier_results = {(line["entry"], line["table"], line["split"]): line for line in lines}
     tables = {table["name"]: table for table in json.loads((options.tables / "index.json").read_text())}
     jobs = [
         (entry, name, seed)
@@ -184,8 +197,8 @@ def main() -> None:
     ]
 
     def measure(job: tuple[str, str, int]) -> dict[str, Any]:
-        if job in known:
-            return dict(known[job])
+        if job in earlier_results:
+            return dict(earlier_results[job])
         entry, name, seed = job
         split = read_split(options.tables, tables[name], seed, options.control)
         if entry == "baseline":
@@ -200,7 +213,7 @@ def main() -> None:
         return result
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        report(list(pool.map(measure, jobs)), entries, against=entries[-1])
+        report(list(pool.map(measure, jobs)), entries, reference_entry=entries[-1])
 
 
 if __name__ == "__main__":

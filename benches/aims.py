@@ -8,7 +8,7 @@ import cases
 from cases import Case
 from jobs import BASELINE, HOTHOUSE, SCRIPT, WHEEL
 from peers import LIBRARIES
-from printing import shown
+from printing import format_figure
 from results import Figures
 
 # Below this, NDCG is mostly noise.
@@ -30,12 +30,12 @@ class Aim:
 
 def at_least(description: str, figure: float | None, minimum: float, spec: str = ".2f", unit: str = "×") -> Aim:
     is_met = None if figure is None else figure >= minimum
-    return Aim(description, shown(figure, spec, unit), f"≥ {minimum:{spec}}{unit}", is_met)
+    return Aim(description, format_figure(figure, spec, unit), f"≥ {minimum:{spec}}{unit}", is_met)
 
 
 def at_most(description: str, figure: float | None, maximum: float, spec: str = ".2f", unit: str = "×") -> Aim:
     is_met = None if figure is None else figure <= maximum
-    return Aim(description, shown(figure, spec, unit), f"≤ {maximum:{spec}}{unit}", is_met)
+    return Aim(description, format_figure(figure, spec, unit), f"≤ {maximum:{spec}}{unit}", is_met)
 
 
 def all_equal(description: str, values: list[object]) -> Aim:

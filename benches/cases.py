@@ -35,7 +35,7 @@ class Case:
         """A recommender that is cut down for a CPU has none, since ranking all items would outlast its training."""
         return self.kind == "trees" or self.row_fraction == 1
 
-    def but(self, **model: Any) -> "Case":
+    def with_model(self, **model: Any) -> "Case":
         """The same case with other model settings."""
         return replace(self, model=self.model | model)
 
@@ -47,19 +47,19 @@ def trees(name: str, objective: str, rounds: int, depth: int, aim: float | None 
     return Case(name, name.partition("-")[0], model, roles or {"target": "y"}, aim)
 
 
-def log(name: str, aim: float | None = None, **model: Any) -> Case:
+def recommender(name: str, aim: float | None = None, **model: Any) -> Case:
     """A recommender case, on an interaction log."""
     roles = {"user": "user", "item": "item", "value": "count", "value_transform": "raw"}
     return Case(name, name.partition("-")[0], model, roles, aim)
 
 
 def als(workload: str, factors: int, rounds: int) -> Case:
-    return log(f"{workload}-als{factors}", aim=10, kind="als", factors=factors, rounds=rounds, alpha=2, l2=10)
+    return recommender(f"{workload}-als{factors}", aim=10, kind="als", factors=factors, rounds=rounds, alpha=2, l2=10)
 
 
 def bpr(workload: str, rounds: int, aim: float) -> Case:
     model = {"factors": 127, "rounds": rounds, "learning_rate": 0.05, "l2": 0.01, "negatives": "popular"}
-    return log(f"{workload}-bpr127", aim, kind="bpr", **model)
+    return recommender(f"{workload}-bpr127", aim, kind="bpr", **model)
 
 
 def on_two_million_rows(name: str, rounds: int, depth: int) -> Case:
@@ -69,7 +69,7 @@ def on_two_million_rows(name: str, rounds: int, depth: int) -> Case:
 
 TREES = [
     trees("tall-depth8", "logistic", rounds=500, depth=8, aim=8),
-    trees("tall-leaves255", "logistic", rounds=100, depth=0, aim=8).but(max_leaves=255),
+    trees("tall-leaves255", "logistic", rounds=100, depth=0, aim=8).with_model(max_leaves=255),
     trees("wide", "logistic", rounds=100, depth=8, aim=8),
     trees("categorical", "logistic", rounds=100, depth=10, aim=8),
     trees("multiclass", "softmax", rounds=100, depth=8, aim=8),
@@ -106,7 +106,7 @@ GROWTH = [trees(f"{workload}-rounds", "logistic", rounds=50, depth=8) for worklo
 # An empty list of metrics selects the defaults. `DEPTH_6` computes them only after its last round.
 DEPTH_6 = replace(on_two_million_rows("depth6", rounds=200, depth=6), evaluation={"metrics": []})
 SCORED_EVERY_ROUND = replace(DEPTH_6, name="tall-2m-scored", evaluation={"metrics": [], "every": 1})
-LIGHTGBM_SETTINGS = replace(DEPTH_6.but(max_depth=0, max_leaves=31, min_child_rows=20), name="tall-2m-leaves31")
+LIGHTGBM_SETTINGS = replace(DEPTH_6.with_model(max_depth=0, max_leaves=31, min_child_rows=20), name="tall-2m-leaves31")
 SHAP = on_two_million_rows("shap", rounds=200, depth=8)
 SHAP_ON_CPU = replace(SHAP, name="tall-2m-shap-cpu")
 # Each of these trains for more than a second on an H100.
@@ -152,5 +152,5 @@ CPU_SIZES = {
 def at_cpu_size(name: str, threads_or_device: int | str) -> Case:
     """The case cut down to suit a CPU. Its name ends with where it runs, as in `wide@2` or `wide@cuda`."""
     size = CPU_SIZES[name]
-    case = CASES[name].but(rounds=size.rounds)
+    case = CASES[name].with_model(rounds=size.rounds)
     return replace(case, name=f"{name}@{threads_or_device}", row_fraction=size.row_fraction, aim=None)

@@ -15,11 +15,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import card
+import nvml
 import peers
 import report
 from cases import CASES
-from data_folder import DataFolder, kept_or_temporary
+from data_folder import DataFolder, given_or_temporary_folder
 from jobs import BASELINE, HOTHOUSE, SCRIPT, WHEEL, Job, pinned_to_cores, recording_errors
 from results import MACHINE, Results
 from sections import SECTIONS, Section
@@ -48,7 +48,7 @@ def plan(args: argparse.Namespace, data: DataFolder, results: Results) -> dict[S
         time_limit=args.limit,
         results=results,
         batch=time.time(),
-        idle_bytes=card.used_bytes() if args.device == "cuda" else None,
+        idle_bytes=nvml.used_bytes() if args.device == "cuda" else None,
     )
     earlier_figures = results.read()
     planned_keys = {key for key in earlier_figures.lines if args.resume and earlier_figures.first(*key, "finished")}
@@ -59,7 +59,7 @@ def plan(args: argparse.Namespace, data: DataFolder, results: Results) -> dict[S
                 continue
             planned_keys.add(job.key)
             repeats = job.repeats if job.system in (HOTHOUSE, WHEEL) else min(job.repeats, args.peer_repeats)
-            jobs.append(replace(job, data=data.of(job.case), repeats=repeats))
+            jobs.append(replace(job, data=data.folder_of(job.case), repeats=repeats))
     return jobs_by_section
 
 
@@ -152,18 +152,18 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args, start_time = parse_arguments(), time.perf_counter()
-    with kept_or_temporary(args.folder) as folder:
+    with given_or_temporary_folder(args.folder) as folder:
         data = DataFolder(folder, args.scale, args.real, args.adult)
         results = Results((args.results or folder / "results.jsonl").resolve(), args.device, args.scale)
         jobs_by_section = {} if args.only == "report" else plan(args, data, results)
         jobs = [job for section_jobs in jobs_by_section.values() for job in section_jobs]
         if jobs:
-            data.provide(job.case for job in jobs)
+            data.write_missing(job.case for job in jobs)
             print(f"{time.perf_counter() - start_time:6.1f} s  writing the data", file=sys.stderr, flush=True)
         if args.only == "data":
             return
         if jobs:
-            results.add(jobs[0].batch, MACHINE, "", cores=len(os.sched_getaffinity(0)), **card.describe())
+            results.add(jobs[0].batch, MACHINE, "", cores=len(os.sched_getaffinity(0)), **nvml.describe())
         measure(jobs_by_section, results, start_time + args.stop_after)
         figures = results.read()
         if not figures.lines:

@@ -2,11 +2,11 @@
 //!
 //! ```sh
 //! cargo bench --bench csv_load -- 1GB 10GB
-//! csv_load --binary ./hothouse --device cuda --repeats 5 1GB 10GB    # a copy of it, elsewhere
+//! csv_load --binary ./hothouse --device cuda --repeats 5 1GB 10GB    # with the built benchmark copied elsewhere
 //! ```
 //!
-//! The file is written under `TMPDIR`, and is in the page cache for both. Each reader runs in a new
-//! process, and the quickest of the repeats counts.
+//! The file is written under `TMPDIR`, and is in the page cache for both readers. Each reader runs in a new
+//! process, and the quickest of the repeats is reported.
 
 use std::error::Error;
 use std::fmt::Write as _;
@@ -22,15 +22,15 @@ use serde_json::{Value, json};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const FLOATS: usize = 20;
-const INTEGERS: usize = 6;
+const FLOAT_COLUMNS: usize = 20;
+const INTEGER_COLUMNS: usize = 6;
 const CATEGORY_LEVELS: [u64; 3] = [4, 50, 1000];
 const ROWS_PER_TASK: u64 = 2000;
 
 #[derive(Parser)]
 struct Args {
     /// Sizes of the file, in MB or GB
-    #[arg(default_value = "200MB", value_parser = size)]
+    #[arg(default_value = "200MB", value_parser = parse_size)]
     sizes: Vec<u64>,
     #[arg(long, default_value = env!("CARGO_BIN_EXE_hothouse"))]
     binary: PathBuf,
@@ -46,19 +46,23 @@ struct Args {
     bench: bool,
 }
 
-fn size(text: &str) -> std::result::Result<u64, String> {
-    let scaled = |(unit, scale): (&str, f64)| Some((text.strip_suffix(unit)?.parse::<f64>().ok()? * scale) as u64);
-    [("MB", 1e6), ("GB", 1e9)].into_iter().find_map(scaled).ok_or_else(|| "write it as 200MB or 1GB".to_owned())
+fn parse_size(text: &str) -> std::result::Result<u64, String> {
+    let parse_with_unit =
+        |(unit, scale): (&str, f64)| Some((text.strip_suffix(unit)?.parse::<f64>().ok()? * scale) as u64);
+    [("MB", 1e6), ("GB", 1e9)]
+        .into_iter()
+        .find_map(parse_with_unit)
+        .ok_or_else(|| "write it as 200MB or 1GB".to_owned())
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     if let Some(path) = args.polars {
-        let began = Instant::now();
+        let start_time = Instant::now();
         let frame = CsvReadOptions::default().try_into_reader_with_file_path(Some(path))?.finish()?;
         println!(
             "{}",
-            json!({ "seconds": { "load": began.elapsed().as_secs_f64() }, "rows": { "read": frame.height() } })
+            json!({ "seconds": { "load": start_time.elapsed().as_secs_f64() }, "rows": { "read": frame.height() } })
         );
         return Ok(());
     }
@@ -67,23 +71,26 @@ fn main() -> Result<()> {
     for &bytes in &args.sizes {
         let folder = tempfile::tempdir()?;
         let table = folder.path().join("table.csv");
-        let rows = generate(&table, bytes)?;
+        let rows = write_table(&table, bytes)?;
         let mut polars = Command::new(std::env::current_exe()?);
         polars.arg("--polars").arg(&table);
-        let mut ours = Command::new(&args.binary);
-        ours.arg("train").arg(&table).arg("--store").arg(folder.path().join("store"));
-        ours.args(["--target", "y", "--device", &args.device, "--set", "model.rounds=1", "--json"]);
+        let mut hothouse = Command::new(&args.binary);
+        hothouse.arg("train").arg(&table).arg("--store").arg(folder.path().join("store"));
+        hothouse.args(["--target", "y", "--device", &args.device, "--set", "model.rounds=1", "--json"]);
 
-        let mut best = [(f64::INFINITY, 0); 2];
+        let mut best_by_reader = [(f64::INFINITY, 0); 2];
         for _ in 0..args.repeats {
-            for (command, (seconds, peak)) in [&mut polars, &mut ours].into_iter().zip(&mut best) {
-                let measured = measure(command, rows)?;
-                (*seconds, *peak) = (seconds.min(measured.0), measured.1.max(*peak));
+            for (command, (seconds, peak)) in [&mut polars, &mut hothouse].into_iter().zip(&mut best_by_reader) {
+                let measurement = measure(command, rows)?;
+                (*seconds, *peak) = (seconds.min(measurement.0), measurement.1.max(*peak));
             }
         }
-        let ([(theirs, their_peak), (ours, our_peak)], megabytes) = (best, bytes / 1_000_000);
-        let ratio = ours / theirs;
-        println!("{megabytes:7} {rows:11} {theirs:9.3} {ours:11.3} {ratio:6.2} {their_peak:15} {our_peak:17}");
+        let ([(polars_seconds, polars_peak), (hothouse_seconds, hothouse_peak)], megabytes) =
+            (best_by_reader, bytes / 1_000_000);
+        let ratio = hothouse_seconds / polars_seconds;
+        println!(
+            "{megabytes:7} {rows:11} {polars_seconds:9.3} {hothouse_seconds:11.3} {ratio:6.2} {polars_peak:15} {hothouse_peak:17}"
+        );
     }
     Ok(())
 }
@@ -94,8 +101,8 @@ fn measure(command: &mut Command, rows: u64) -> Result<(f64, u64)> {
     let mut peak = 0;
     while child.try_wait()?.is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let resident = status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"));
-        peak = resident.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok()).fold(peak, u64::max);
+        let resident_lines = status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"));
+        peak = resident_lines.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok()).fold(peak, u64::max);
         std::thread::sleep(Duration::from_millis(10));
     }
     let output = child.wait_with_output()?;
@@ -106,20 +113,20 @@ fn measure(command: &mut Command, rows: u64) -> Result<(f64, u64)> {
     Ok((report["seconds"]["load"].as_f64().ok_or("no time was reported")?, peak * 1024 / 1_000_000))
 }
 
-/// Writes whole rows up to about this size, and counts them.
-fn generate(path: &Path, bytes: u64) -> Result<u64> {
+/// Writes a CSV of about this size, and returns its number of rows.
+fn write_table(path: &Path, bytes: u64) -> Result<u64> {
     let mut file = std::fs::File::create(path)?;
     let names = |prefix: &'static str, count| (0..count).map(move |index| format!("{prefix}{index},"));
     let names: String =
-        names("x", FLOATS).chain(names("n", INTEGERS)).chain(names("c", CATEGORY_LEVELS.len())).collect();
+        names("x", FLOAT_COLUMNS).chain(names("n", INTEGER_COLUMNS)).chain(names("c", CATEGORY_LEVELS.len())).collect();
     writeln!(file, "{names}day,y")?;
-    let (mut written, mut tasks) = (0, 0);
-    while written < bytes {
-        let texts: Vec<_> = (tasks..tasks + 64).into_par_iter().map(rows).collect();
+    let (mut written_bytes, mut tasks) = (0, 0);
+    while written_bytes < bytes {
+        let texts: Vec<_> = (tasks..tasks + 64).into_par_iter().map(generate_rows).collect();
         for text in texts {
-            if written < bytes {
+            if written_bytes < bytes {
                 file.write_all(text.as_bytes())?;
-                (written, tasks) = (written + text.len() as u64, tasks + 1);
+                (written_bytes, tasks) = (written_bytes + text.len() as u64, tasks + 1);
             }
         }
     }
@@ -127,22 +134,23 @@ fn generate(path: &Path, bytes: u64) -> Result<u64> {
     Ok(tasks * ROWS_PER_TASK)
 }
 
-fn rows(task: u64) -> String {
+/// The CSV text of one task's `ROWS_PER_TASK` random rows.
+fn generate_rows(task: u64) -> String {
     let mut stream = blake3::Hasher::new().update(&task.to_le_bytes()).finalize_xof();
-    let mut draws = vec![0_u32; ROWS_PER_TASK as usize * (FLOATS + INTEGERS + CATEGORY_LEVELS.len() + 1)];
+    let mut draws = vec![0_u32; ROWS_PER_TASK as usize * (FLOAT_COLUMNS + INTEGER_COLUMNS + CATEGORY_LEVELS.len() + 1)];
     stream.fill(bytemuck::cast_slice_mut(&mut draws));
     let mut text = String::new();
     for row in draws.chunks(draws.len() / ROWS_PER_TASK as usize) {
-        let (floats, rest) = row.split_at(FLOATS);
+        let (floats, other_draws) = row.split_at(FLOAT_COLUMNS);
         let float = |draw: u32| f64::from(draw) / f64::from(u32::MAX) * 20.0 - 10.0;
         // Writing to a string cannot fail. One float in a hundred is missing.
         for &draw in floats {
             let _ = if draw % 100 == 0 { write!(text, ",") } else { write!(text, "{:.6},", float(draw)) };
         }
-        for (digits, draw) in (1..).zip(&rest[..INTEGERS]) {
+        for (digits, draw) in (1..).zip(&other_draws[..INTEGER_COLUMNS]) {
             let _ = write!(text, "{},", draw % 10_u32.pow(digits));
         }
-        for (levels, &draw) in CATEGORY_LEVELS.iter().zip(&rest[INTEGERS..]) {
+        for (levels, &draw) in CATEGORY_LEVELS.iter().zip(&other_draws[INTEGER_COLUMNS..]) {
             let _ = write!(text, "kind_{},", u64::from(draw) % levels);
         }
         let day = row[row.len() - 1];

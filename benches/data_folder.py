@@ -1,4 +1,4 @@
-"""A folder of workloads, each written once and found again by later commands."""
+"""A folder of workloads' data files. Each workload is written once, and later commands reuse it."""
 
 import contextlib
 import fcntl
@@ -11,60 +11,74 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cases import Case
-from workloads import WORKLOADS, Copies, Real, TrainingFile, Workload
+from workloads import WORKLOADS, RealData, RepeatedTable, TrainingFile, Workload
 
-# Children fork from a server that has paid for these imports, holds no data and has never started CUDA.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["pandas", "pyarrow.dataset", "pyarrow.parquet", "scipy.sparse"])
+# Child processes fork from a server that has already imported these modules,
+# holds no data and has never started CUDA.
+PROCESS_CONTEXT = multiprocessing.get_context("forkserver")
+PROCESS_CONTEXT.set_forkserver_preload(["pandas", "pyarrow.dataset", "pyarrow.parquet", "scipy.sparse"])
 
 
 @dataclass(frozen=True)
 class DataFolder:
     folder: Path
+    # The fraction of each workload's rows to generate.
     scale: float
+    # The user's own files: a folder of real data sets, and UCI Adult.
     real: Path | None = None
     adult: Path | None = None
 
-    def place(self, workload: str, share: float) -> Path:
-        return self.folder / f"{workload}-{self.scale * share:g}"
+    def workload_folder(self, workload: str, row_fraction: float) -> Path:
+        return self.folder / f"{workload}-{self.scale * row_fraction:g}"
 
-    def of(self, case: Case) -> Path:
-        return self.place(case.workload, case.row_fraction)
+    def folder_of(self, case: Case) -> Path:
+        return self.workload_folder(case.workload, case.row_fraction)
 
     def source(self, workload: str) -> Workload:
         if workload in WORKLOADS:
             return WORKLOADS[workload]
         if workload == "adult" and self.adult:
             return TrainingFile(self.adult)
-        real = Real((self.real or Path()) / workload)
-        for file in map(real.file, ("train", "valid")):
+        real_data = RealData((self.real or Path()) / workload)
+        for file in map(real_data.file, ("train", "valid")):
             if not file.is_file():
                 raise SystemExit(f"{file} is missing. Give --real the folder that has it")
-        return real
+        return real_data
 
-    def provide(self, cases: Iterable[Case]) -> None:
-        """Writes what is missing, side by side. It first waits for any other command that is doing so."""
-        wanted = {(case.workload, case.row_fraction) for case in cases}
-        wanted |= {(it.of, share) for name, share in wanted if isinstance(it := WORKLOADS.get(name), Copies)}
+    def write_missing(self, cases: Iterable[Case]) -> None:
+        """Writes the cases' missing workloads in parallel. It first waits for any other command that is writing."""
+        required = {(case.workload, case.row_fraction) for case in cases}
+        required |= {
+            (source.original_workload, row_fraction)
+            for name, row_fraction in required
+            if isinstance(source := WORKLOADS.get(name), RepeatedTable)
+        }
         with (self.folder / "writing.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            missing = [(name, share) for name, share in wanted if not self.place(name, share).exists()]
-            orders = [(self.source(name), self.place(name, share), self.scale * share) for name, share in missing]
-            with ProcessPoolExecutor(mp_context=PROCESSES) as pool:
-                for written in [pool.submit(write_whole, *order) for order in orders]:
-                    written.result()
+            missing_workloads = [
+                (name, row_fraction)
+                for name, row_fraction in required
+                if not self.workload_folder(name, row_fraction).exists()
+            ]
+            write_arguments = [
+                (self.source(name), self.workload_folder(name, row_fraction), self.scale * row_fraction)
+                for name, row_fraction in missing_workloads
+            ]
+            with ProcessPoolExecutor(mp_context=PROCESS_CONTEXT) as pool:
+                for future in [pool.submit(write_atomically, *arguments) for arguments in write_arguments]:
+                    future.result()
 
 
-def write_whole(workload: Workload, folder: Path, scale: float) -> None:
-    partial = folder.with_name(f"{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    workload.write(partial, scale)
-    partial.rename(folder)
+def write_atomically(workload: Workload, folder: Path, scale: float) -> None:
+    partial_folder = folder.with_name(f"{folder.name}.partial")
+    shutil.rmtree(partial_folder, ignore_errors=True)
+    partial_folder.mkdir()
+    workload.write(partial_folder, scale)
+    partial_folder.rename(folder)
 
 
 @contextlib.contextmanager
-def kept_or_temporary(folder: Path | None) -> Iterator[Path]:
+def given_or_temporary_folder(folder: Path | None) -> Iterator[Path]:
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
         yield folder.resolve()

@@ -1,4 +1,4 @@
-"""implicit, timed on the pairs and settings that Hothouse gets. It is given ids that are row numbers already."""
+"""Times the implicit library on the same interactions and settings as Hothouse. Its ids are already row numbers."""
 
 import contextlib
 import functools
@@ -12,49 +12,49 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import scores
-from card import Peak
 from jobs import Job, timed
-from workloads import SIDES
+from nvml import PeakMemoryMonitor
+from workloads import SPLITS
 
 
 @dataclass(frozen=True)
 class Log:
     train: scipy.sparse.csr_matrix
     valid: scipy.sparse.csr_matrix
-    reading_seconds: float
+    read_seconds: float
     matrix_seconds: float
 
 
-def matrix(frame: pd.DataFrame, shape: tuple[int, int] | None = None) -> scipy.sparse.csr_matrix:
+def to_sparse_matrix(frame: pd.DataFrame, shape: tuple[int, int] | None = None) -> scipy.sparse.csr_matrix:
     values = frame["count"].to_numpy() if "count" in frame else np.ones(len(frame), np.float32)
     return scipy.sparse.csr_matrix((values, (frame["user"].to_numpy(), frame["item"].to_numpy())), shape)
 
 
 @functools.cache
 def read_log(data: Path) -> Log:
-    frames, reading = timed(lambda: [pd.read_parquet(data / f"{side}.parquet") for side in SIDES])
-    train, building = timed(matrix, frames[0])
+    frames, read_seconds = timed(lambda: [pd.read_parquet(data / f"{split}.parquet") for split in SPLITS])
+    train, matrix_seconds = timed(to_sparse_matrix, frames[0])
     # As in Hothouse, pairs whose user or item was never trained on are left out.
     is_known = np.zeros(train.shape[1], bool)
     is_known[train.indices] = True
     valid = frames[1][(frames[1]["user"] < train.shape[0]) & (frames[1]["item"] < train.shape[1])]
     valid = valid[(np.diff(train.indptr)[valid["user"]] > 0) & is_known[valid["item"]]]
-    return Log(train, matrix(valid, train.shape), reading, building)
+    return Log(train, to_sparse_matrix(valid, train.shape), read_seconds, matrix_seconds)
 
 
 class LastRound(Exception):
-    """Leaves `fit` before it copies the factors back to check them, which is neither preparing nor training."""
+    """Raised to leave `fit` before it copies the factors back to check them, which is not being timed."""
 
 
 def fit(model: Any, pairs: Any, after_round: Callable[[list[float]], None]) -> float:
-    """Gives the seconds before the first round. `after_round` gets those of each round so far."""
+    """Returns the seconds before the first round. `after_round` gets the seconds of each round so far."""
     rounds: list[float] = []
-    began = first_round_began = time.perf_counter()
+    start_time = first_round_start = time.perf_counter()
 
     def callback(_: int, seconds: float, *rest: Any) -> None:
-        nonlocal first_round_began
+        nonlocal first_round_start
         if not rounds:
-            first_round_began = time.perf_counter() - seconds
+            first_round_start = time.perf_counter() - seconds
         rounds.append(seconds)
         after_round(rounds)
         if len(rounds) == model.iterations:
@@ -62,10 +62,10 @@ def fit(model: Any, pairs: Any, after_round: Callable[[list[float]], None]) -> f
 
     with contextlib.suppress(LastRound):
         model.fit(pairs, show_progress=False, callback=callback)
-    return first_round_began - began
+    return first_round_start - start_time
 
 
-def note_scores(job: Job, log: Log, model: Any) -> None:
+def record_scores(job: Job, log: Log, model: Any) -> None:
     from implicit.evaluation import ndcg_at_k
 
     def lookup(factors: Any) -> scores.Lookup:
@@ -82,38 +82,38 @@ def implicit(job: Job) -> None:
     import implicit as library
     import threadpoolctl
 
-    log, own, peak = read_log(job.data), job.case.model, Peak(job.idle_bytes)
-    pairs, rounds = log.train, own["rounds"]
-    settings = {"factors": own["factors"], "regularization": own["l2"], "num_threads": job.threads}
+    log, case_model, peak_monitor = read_log(job.data), job.case.model, PeakMemoryMonitor(job.idle_bytes)
+    pairs, rounds = log.train, case_model["rounds"]
+    settings = {"factors": case_model["factors"], "regularization": case_model["l2"], "num_threads": job.threads}
     # On a GPU, a seed of 0 means the time of day.
     settings |= {"use_gpu": job.device == "cuda", "random_state": 1}
     if job.case.kind == "als":
-        # Its GPU fit ignores alpha, so the confidences go in as the values.
+        # implicit's GPU fit ignores alpha, so the confidences go in as the values.
         pairs = scipy.sparse.csr_matrix(
-            (pairs.data * np.float32(own["alpha"]), pairs.indices, pairs.indptr), pairs.shape
+            (pairs.data * np.float32(case_model["alpha"]), pairs.indices, pairs.indptr), pairs.shape
         )
-        build, fits = functools.partial(library.als.AlternatingLeastSquares, **settings), job.repeats
+        new_model, fit_count = functools.partial(library.als.AlternatingLeastSquares, **settings), job.repeats
     else:
-        # Every epoch is the same work, and it takes long to set up, so the repeats are stretches of one fit.
-        settings["learning_rate"] = own["learning_rate"]
-        build, fits = functools.partial(library.bpr.BayesianPersonalizedRanking, **settings), 1
+        # Every epoch is the same work, and setting up is slow, so the repeats are consecutive parts of one fit.
+        settings["learning_rate"] = case_model["learning_rate"]
+        new_model, fit_count = functools.partial(library.bpr.BayesianPersonalizedRanking, **settings), 1
 
     def after_round(model: Any, is_first_fit: bool, seconds: list[float]) -> None:
         if len(seconds) % rounds == 0:
             job.record(train=sum(seconds[-rounds:]), version=library.__version__)
         if len(seconds) == rounds and is_first_fit:
-            job.record(nvml_bytes=peak.end())
+            job.record(nvml_bytes=peak_monitor.end())
             with threadpoolctl.threadpool_limits(job.threads, "blas"):
-                note_scores(job, log, model)
+                record_scores(job, log, model)
 
     def measure(is_first_fit: bool) -> None:
-        model = build(iterations=rounds * job.repeats // fits)
+        model = new_model(iterations=rounds * job.repeats // fit_count)
         setting_up = fit(model, pairs, functools.partial(after_round, model, is_first_fit))
         prepare = log.matrix_seconds + setting_up
-        job.record(setting_up=setting_up, prepare=prepare, from_file=log.reading_seconds + prepare)
+        job.record(setting_up=setting_up, prepare=prepare, from_file=log.read_seconds + prepare)
 
-    # It runs threads of its own, and is much slower if BLAS does too.
+    # implicit runs threads of its own, and is much slower if BLAS does too.
     with threadpoolctl.threadpool_limits(1, "blas"):
-        build(iterations=1).fit(scipy.sparse.eye(1000, dtype=np.float32, format="csr"), show_progress=False)
-        for repeat in range(fits):
+        new_model(iterations=1).fit(scipy.sparse.eye(1000, dtype=np.float32, format="csr"), show_progress=False)
+        for repeat in range(fit_count):
             measure(repeat == 0)

@@ -11,7 +11,7 @@ from typing import Any
 import floors
 import pyarrow.parquet
 import scores
-from command import Done, Hothouse
+from command import CommandResult, Hothouse
 from jobs import BASELINE, Job
 
 # Saving a model of this workload takes far longer than training it, so only the first repeat saves one.
@@ -28,9 +28,9 @@ def with_new_store(job: Job) -> Iterator[Hothouse]:
         yield hothouse if has_plain_preset else replace(hothouse, preset_flags=())
 
 
-def successful_json(result: Done) -> Any:
-    if result.code > 0:
-        raise RuntimeError(result.notes.strip())
+def successful_json(result: CommandResult) -> Any:
+    if result.exit_code > 0:
+        raise RuntimeError(result.stderr.strip())
     return result.json
 
 
@@ -50,7 +50,7 @@ def time_training_and_score(job: Job) -> None:
 
 def time_one_run(job: Job, hothouse: Hothouse, saves_model: bool) -> Any:
     """Returns the run as `--json` prints it, or `None` if the run was stopped before saving."""
-    result = hothouse.run("train", job.case, job.data, saves=saves_model)
+    result = hothouse.run("train", job.case, job.data, saves_model=saves_model)
     run, last_round = successful_json(result), hothouse.reports("round")[-1]
     phases = phase_seconds(hothouse.reports("sample"))
     if run:

@@ -4,7 +4,8 @@
     cargo build --release && python benches/huge.py als|bpr
 
 ALS's users are compared with an exact solve against the model's items, and BPR's must rank their own items above
-random ones. The first users stand beside them. It takes 30 GB in --folder, and exits 1 if a check fails.
+random ones. The first users are checked too, for comparison. It needs 30 GB
+in --folder, and exits 1 if a check fails.
 """
 
 import argparse
@@ -19,65 +20,78 @@ import numpy as np
 import pandas as pd
 from cases import CASES, Case
 from command import Hothouse
-from data_folder import DataFolder, kept_or_temporary
-from printing import heading, row
+from data_folder import DataFolder, given_or_temporary_folder
+from printing import print_heading, print_row
 from scores import Lookup, saved_factors
 
-USERS = 1000
-CHECKED = {"als": CASES["huge-als128"].but(rounds=15), "bpr": CASES["huge-bpr127"].but(rounds=50, negatives="uniform")}
-FARTHEST, LEAST_AUC = 0.1, 0.8
+CHECKED_USERS = 1000
+CASES_BY_KIND = {
+    "als": CASES["huge-als128"].with_model(rounds=15),
+    "bpr": CASES["huge-bpr127"].with_model(rounds=50, negatives="uniform"),
+}
+MAX_SOLVE_ERROR, MIN_AUC = 0.1, 0.8
 
 
 def solve_error(case: Case, pairs: pd.DataFrame, users: Lookup, items: Lookup, all_items: Any) -> float:
-    """The median distance from a user's exact solution, as a share of its length."""
+    """The median distance from a user's exact solution, relative to that solution's length."""
     vectors = items(all_items)
-    base = (vectors.T @ vectors).astype(np.float64) + case.model["l2"] * np.eye(vectors.shape[1])
+    shared_system = (vectors.T @ vectors).astype(np.float64) + case.model["l2"] * np.eye(vectors.shape[1])
     errors = []
-    for _, own in pairs.groupby("user"):
-        fixed, confidence = items(own["item"].to_numpy()), case.model["alpha"] * own["count"].to_numpy()
-        exact = np.linalg.solve(base + (fixed.T * (confidence - 1)) @ fixed, fixed.T @ confidence)
-        errors.append(np.linalg.norm(users(own["user"].to_numpy()[:1])[0] - exact) / np.linalg.norm(exact))
+    for _, user_pairs in pairs.groupby("user"):
+        item_vectors, confidence = (
+            items(user_pairs["item"].to_numpy()),
+            case.model["alpha"] * user_pairs["count"].to_numpy(),
+        )
+        exact = np.linalg.solve(
+            shared_system + (item_vectors.T * (confidence - 1)) @ item_vectors, item_vectors.T @ confidence
+        )
+        errors.append(np.linalg.norm(users(user_pairs["user"].to_numpy()[:1])[0] - exact) / np.linalg.norm(exact))
     return float(np.median(errors))
 
 
-def own_above_random(pairs: pd.DataFrame, users: Lookup, items: Lookup, all_items: Any) -> float:
-    gaps = items(pairs["item"].to_numpy()) - items(np.random.default_rng(0).choice(all_items, len(pairs)))
-    return float(np.mean(np.einsum("ij,ij->i", users(pairs["user"].to_numpy()), gaps) > 0))
+def auc_against_random_items(pairs: pd.DataFrame, users: Lookup, items: Lookup, all_items: Any) -> float:
+    differences = items(pairs["item"].to_numpy()) - items(np.random.default_rng(0).choice(all_items, len(pairs)))
+    return float(np.mean(np.einsum("ij,ij->i", users(pairs["user"].to_numpy()), differences) > 0))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=CHECKED)
+    parser.add_argument("kind", choices=CASES_BY_KIND)
     parser.add_argument("--binary", type=Path, default=Path("target/release/hothouse"))
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--scale", type=float, default=1.0, help="the share of the users to make")
+    parser.add_argument("--scale", type=float, default=1.0, help="the fraction of the users to generate")
     parser.add_argument("--folder", type=Path, help="keeps the data for later commands, as in /dev/shm/bench")
     args = parser.parse_args()
-    case = CHECKED[args.kind]
-    with kept_or_temporary(args.folder) as folder, tempfile.TemporaryDirectory(prefix="store-", dir=folder) as store:
+    case = CASES_BY_KIND[args.kind]
+    with (
+        given_or_temporary_folder(args.folder) as folder,
+        tempfile.TemporaryDirectory(prefix="store-", dir=folder) as store,
+    ):
         data = DataFolder(folder, args.scale)
-        data.provide([case])
+        data.write_missing([case])
         hothouse = Hothouse(args.binary.resolve(), Path(store), args.device, len(os.sched_getaffinity(0)))
-        run = hothouse.run("train", case, data.of(case))
-        if run.code:
-            raise SystemExit(run.notes)
+        run = hothouse.run("train", case, data.folder_of(case))
+        if run.exit_code:
+            raise SystemExit(run.stderr)
         users, items = saved_factors(hothouse.file("model.safetensors"))
-        file, count = data.of(case) / "train.parquet", run.json["users"]
+        file, user_count = data.folder_of(case) / "train.parquet", run.json["users"]
         all_items = np.unique(pd.read_parquet(file, columns=["item"])["item"].unique())
-        heading("Users", "Their first value", "Distance from an exact solve" if args.kind == "als" else "AUC")
-        holds = []
-        for first in (0, count - USERS):
-            pairs = pd.read_parquet(file, filters=[("user", ">=", first), ("user", "<", first + USERS)])
+        print_heading("Users", "Their first value", "Distance from an exact solve" if args.kind == "als" else "AUC")
+        verdicts = []
+        for first_user in (0, user_count - CHECKED_USERS):
+            pairs = pd.read_parquet(
+                file, filters=[("user", ">=", first_user), ("user", "<", first_user + CHECKED_USERS)]
+            )
             if args.kind == "als":
-                holds.append((figure := solve_error(case, pairs, users, items, all_items)) < FARTHEST)
+                verdicts.append((figure := solve_error(case, pairs, users, items, all_items)) < MAX_SOLVE_ERROR)
             else:
-                holds.append((figure := own_above_random(pairs, users, items, all_items)) > LEAST_AUC)
-            row(f"From {first:,}", f"{first * 128:,}", f"{figure:.4f}")
-        began, last = time.perf_counter(), str(pairs["user"].max())
-        command = [str(hothouse.binary), "recommend", "last", "--user", last, "--store", store]
-        listed = subprocess.run(command, capture_output=True, check=True).stdout.count(b"\n") - 1
-        print(f"\nRecommending {listed} items to the last user took {time.perf_counter() - began:.2f} s")
-        raise SystemExit(0 if all(holds) else 1)
+                verdicts.append((figure := auc_against_random_items(pairs, users, items, all_items)) > MIN_AUC)
+            print_row(f"From {first_user:,}", f"{first_user * 128:,}", f"{figure:.4f}")
+        start_time, last_user = time.perf_counter(), str(pairs["user"].max())
+        command = [str(hothouse.binary), "recommend", "last", "--user", last_user, "--store", store]
+        item_count = subprocess.run(command, capture_output=True, check=True).stdout.count(b"\n") - 1
+        print(f"\nRecommending {item_count} items to the last user took {time.perf_counter() - start_time:.2f} s")
+        raise SystemExit(0 if all(verdicts) else 1)
 
 
 if __name__ == "__main__":

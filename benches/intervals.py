@@ -77,7 +77,7 @@ def synthetic_split(name: str, seed: int) -> Split:
     else:
         frame["exposure"] = np.exp(random.uniform(-1, 5, rows))
         frame[TARGET] = random.poisson(frame["exposure"] * signal / 15).astype(float)
-    return Split(frame[:SYNTHETIC_TRAINING_ROWS], frame[SYNTHETIC_TRAINING_ROWS:], classes=0)
+    return Split(frame[:SYNTHETIC_TRAINING_ROWS], frame[SYNTHETIC_TRAINING_ROWS:], class_count=0)
 
 
 def predict_intervals(split: Split, flags: list[str], binary: str) -> dict[float, Any]:
@@ -120,7 +120,7 @@ def report(measurements: list[Measurement]) -> None:
             row.append(f"{splits['relative_width'].mean():.2f}")
         rows.append(row)
     headings = [heading for level in LEVELS for heading in (f"Coverage at {100 * level:.0f} %", "Width")]
-    printing.table("Prediction intervals", ["Table", "Splits", *headings], rows)
+    printing.print_table("Prediction intervals", ["Table", "Splits", *headings], rows)
 
 
 def main() -> None:

@@ -18,14 +18,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import card
-from cases import CASES, FACTORS, SPARSE, TREES, Case, log, trees
-from command import Done, Hothouse
-from data_folder import DataFolder, kept_or_temporary
-from printing import heading, mib, row, shown
+import nvml
+from cases import CASES, FACTORS, SPARSE, TREES, Case, recommender, trees
+from command import CommandResult, Hothouse
+from data_folder import DataFolder, given_or_temporary_folder
+from printing import format_figure, format_mib, print_heading, print_row
 from results import Figures, Results
 
-OTHER_KINDS = [log("movies-svd", kind="svd", factors=64, rounds=3), log("movies-neighbors", kind="neighbors")]
+OTHER_KINDS = [
+    recommender("movies-svd", kind="svd", factors=64, rounds=3),
+    recommender("movies-neighbors", kind="neighbors"),
+]
 BUDGETS = {"tall-depth8": 700, "wide": 2600}
 STREAMED_BUDGETS = {"tall-depth8": 445, "tall-leaves255": 460, "wide": 600, "huge-als128": 8192}
 
@@ -37,8 +40,8 @@ class Bench:
     # From compare.py, whose runs need not be made again.
     earlier: Figures
 
-    def run(self, verb: str, case: Case, *flags: str, cache_size: str = "0") -> Done:
-        return replace(self.hothouse, cache_size=cache_size).run(verb, case, self.data.of(case), *flags)
+    def run(self, verb: str, case: Case, *flags: str, cache_size: str = "0") -> CommandResult:
+        return replace(self.hothouse, cache_size=cache_size).run(verb, case, self.data.folder_of(case), *flags)
 
     def peaks(self, case: Case) -> dict[str, Any]:
         if self.earlier.first(case.name, "hothouse", "peak_bytes"):
@@ -46,16 +49,16 @@ class Bench:
             return {name: self.earlier.first(case.name, "hothouse", name) for name in names}
         # A store of its own, since a model may be many gigabytes.
         with tempfile.TemporaryDirectory(prefix="store-", dir=self.data.folder) as store:
-            run = replace(self.hothouse, store=Path(store)).run("train", case, self.data.of(case))
+            run = replace(self.hothouse, store=Path(store)).run("train", case, self.data.folder_of(case))
         return {**run.json["memory"], "nvml_bytes": run.nvml_bytes, "resident_bytes": run.resident_bytes}
 
 
-def score(run: Done) -> str:
+def score(run: CommandResult) -> str:
     return f"{next(iter(run.json['metrics']['valid'].values())):.4f}"
 
 
 def plans(bench: Bench, cases: list[Case]) -> None:
-    heading(
+    print_heading(
         "Case",
         "Sample",
         "Its seconds",
@@ -70,51 +73,57 @@ def plans(bench: Bench, cases: list[Case]) -> None:
     for case in cases:
         quick, exact, peaks = bench.run("plan", case), bench.run("plan", case, "--exact").json, bench.peaks(case)
         sample, planned, held = (
-            " to ".join(map(mib, quick.json["range"] or [])),
+            " to ".join(map(format_mib, quick.json["range"] or [])),
             exact["predicted_bytes"],
             peaks["peak_bytes"],
         )
         others = peaks.get("context_bytes"), peaks["nvml_bytes"], exact["host_bytes"], peaks["resident_bytes"]
-        row(
+        print_row(
             f"`{case.name}`",
             sample,
             quick.seconds,
-            mib(planned),
-            mib(held),
-            shown(planned / held - 1, "+.2%"),
-            *map(mib, others),
+            format_mib(planned),
+            format_mib(held),
+            format_figure(planned / held - 1, "+.2%"),
+            *map(format_mib, others),
         )
 
 
 def budgets(bench: Bench, cases: list[Case]) -> None:
-    heading("Case", "Budget", "Ledger", "NVML", "Host", "Training", "Score", "Given up")
+    print_heading("Case", "Budget", "Ledger", "NVML", "Host", "Training", "Score", "Given up")
     for case in cases:
         run = bench.run("train", case, f"--set=memory.budget={BUDGETS[case.name]}MiB")
         given_up = [warning.partition(": ")[2] for warning in run.json["warnings"] if "the run is slower" in warning]
-        held = map(mib, (run.json["memory"]["peak_bytes"], run.nvml_bytes, run.resident_bytes))
-        row(f"`{case.name}`", BUDGETS[case.name], *held, run.json["seconds"]["train"], score(run), "".join(given_up))
+        held = map(format_mib, (run.json["memory"]["peak_bytes"], run.nvml_bytes, run.resident_bytes))
+        print_row(
+            f"`{case.name}`", BUDGETS[case.name], *held, run.json["seconds"]["train"], score(run), "".join(given_up)
+        )
 
 
 def streaming(bench: Bench, cases: list[Case]) -> None:
     """The rate is over the whole time of the rounds, and is compared with that of bare copies."""
     doctor = [str(bench.hothouse.binary), "doctor", "--json", "--device=cuda", "--only=streamed: logistic"]
     bus = json.loads(subprocess.check_output(doctor))["devices"][0]["upload_bytes_per_second"]
-    heading("Case", "Budget", "Resident", "Pinned", "A round", "GB/s", "Of the bus", "Training", "In core", "Model")
+    print_heading(
+        "Case", "Budget", "Resident", "Pinned", "A round", "GB/s", "Of the bus", "Training", "In core", "Model"
+    )
     for case in cases:
         budget, runs = STREAMED_BUDGETS[case.name], []
         for flags in ([], [f"--set=memory.budget={budget}MiB"]):
             with tempfile.TemporaryDirectory(prefix="store-", dir=bench.data.folder) as store:
-                runs.append(replace(bench.hothouse, store=Path(store)).run("train", case, bench.data.of(case), *flags))
+                runs.append(
+                    replace(bench.hothouse, store=Path(store)).run("train", case, bench.data.folder_of(case), *flags)
+                )
         in_core, streamed = (run.json for run in runs)
         pages, is_same = streamed["streaming"], streamed["model_hash"] == in_core["model_hash"]
-        row(
+        print_row(
             f"`{case.name}`",
             budget,
             f"{pages['resident_pages']} of {pages['pages']}",
-            mib(pages["pinned_bytes"]),
-            mib(pages["round_bytes"]),
+            format_mib(pages["pinned_bytes"]),
+            format_mib(pages["round_bytes"]),
             pages["bytes_per_second"] / 1e9,
-            shown(pages["bytes_per_second"] / bus, ".0%"),
+            format_figure(pages["bytes_per_second"] / bus, ".0%"),
             streamed["seconds"]["train"],
             in_core["seconds"]["train"],
             "the same" if is_same else f"scores {score(runs[1])}, and {score(runs[0])} in core",
@@ -122,31 +131,31 @@ def streaming(bench: Bench, cases: list[Case]) -> None:
 
 
 def refusals(bench: Bench, cases: list[Case]) -> None:
-    heading("Refused with 1 MiB", "Exit code", "Seconds", "Advice")
+    print_heading("Refused with 1 MiB", "Exit code", "Seconds", "Advice")
     for case in cases:
         run = bench.run("train", case, "--set=memory.budget=1MiB")
-        row(f"`{case.name}`", run.code, run.seconds, run.notes.strip().splitlines()[-1].strip())
+        print_row(f"`{case.name}`", run.exit_code, run.seconds, run.stderr.strip().splitlines()[-1].strip())
 
 
 def cache(bench: Bench, cases: list[Case]) -> None:
-    heading(f"`{cases[0].name}`", "To the first round", "Whole run", "Host", "Model")
+    print_heading(f"`{cases[0].name}`", "To the first round", "Whole run", "Host", "Model")
     for name, size in (("No cache", "0"), ("Writing it", ""), ("Cached", "")):
         run = bench.run("train", cases[0], cache_size=size)
         waited = bench.hothouse.reports("round")[0]["time"] - run.device_opened_at
-        row(name, waited, run.seconds, mib(run.resident_bytes), run.json["model_hash"][:12])
+        print_row(name, waited, run.seconds, format_mib(run.resident_bytes), run.json["model_hash"][:12])
 
 
 def giant(bench: Bench, cases: list[Case]) -> None:
-    heading("Table", "Rows", "Ledger", "NVML", "Host", "Whole run", "Log loss")
+    print_heading("Table", "Rows", "Ledger", "NVML", "Host", "Whole run", "Log loss")
     for case in cases:
         run = bench.run("train", case)
-        held = map(mib, (run.json["memory"]["peak_bytes"], run.nvml_bytes, run.resident_bytes))
-        row(case.name, f"{run.json['rows']['train']:,}", *held, run.seconds, score(run))
+        held = map(format_mib, (run.json["memory"]["peak_bytes"], run.nvml_bytes, run.resident_bytes))
+        print_row(case.name, f"{run.json['rows']['train']:,}", *held, run.seconds, score(run))
 
 
 def monitor(bench: Bench, cases: list[Case]) -> None:
     """While a run trains. The two tools are started together, but read the card moments apart."""
-    training = bench.hothouse.start("train", cases[0].but(rounds=10_000_000), bench.data.of(cases[0]))
+    training = bench.hothouse.start("train", cases[0].with_model(rounds=10_000_000), bench.data.folder_of(cases[0]))
     time.sleep(3)
     fields = "memory.used,memory.reserved,memory.free,utilization.gpu,temperature.gpu,power.draw,clocks.sm,clocks.mem"
     commands = (
@@ -157,17 +166,17 @@ def monitor(bench: Bench, cases: list[Case]) -> None:
     training.terminate()
     training.communicate()
     gpu = json.loads(ours)["gpus"][0]
-    memory = (mib(gpu["memory"][f"{part}_bytes"]) for part in ("used", "reserved", "free"))
+    memory = (format_mib(gpu["memory"][f"{part}_bytes"]) for part in ("used", "reserved", "free"))
     load = (gpu[figure] for figure in ("utilization_percent", "temperature_celsius", "power_watts"))
-    heading("Tool", *fields.split(","))
-    row("`hothouse gpus`", *memory, *load, gpu["sm_clock"]["mhz"], gpu["memory_clock"]["mhz"])
-    row("`nvidia-smi`", *theirs.decode().strip().split(", "))
+    print_heading("Tool", *fields.split(","))
+    print_row("`hothouse gpus`", *memory, *load, gpu["sm_clock"]["mhz"], gpu["memory_clock"]["mhz"])
+    print_row("`nvidia-smi`", *theirs.decode().strip().split(", "))
     print(f"\nThrottled by {gpu['throttle_reasons']}. Processes: {gpu['processes']}")
 
 
 CHECKS: dict[Callable[[Bench, list[Case]], None], list[Case]] = {
     budgets: [CASES[name] for name in BUDGETS],
-    streaming: [CASES[name].but(rounds=min(CASES[name].model["rounds"], 20)) for name in STREAMED_BUDGETS],
+    streaming: [CASES[name].with_model(rounds=min(CASES[name].model["rounds"], 20)) for name in STREAMED_BUDGETS],
     refusals: [CASES[name] for name in ("tall-depth8", "wide", "movies-als128")],
     cache: [CASES["tall-depth8"]],
     plans: [*TREES, SPARSE, *FACTORS, *OTHER_KINDS],
@@ -198,10 +207,13 @@ def main() -> None:
         check: [case for case in CHECKS[check] if not names or names & {case.name, case.workload}]
         for check in named or [check for check in CHECKS if args.device == "cuda" or check not in (monitor, streaming)]
     }
-    with kept_or_temporary(args.folder) as folder, tempfile.TemporaryDirectory(prefix="store-", dir=folder) as store:
+    with (
+        given_or_temporary_folder(args.folder) as folder,
+        tempfile.TemporaryDirectory(prefix="store-", dir=folder) as store,
+    ):
         data = DataFolder(folder, args.scale)
-        data.provide(case for cases in chosen.values() for case in cases)
-        idle, threads = card.used_bytes() if args.device == "cuda" else None, len(os.sched_getaffinity(0))
+        data.write_missing(case for cases in chosen.values() for case in cases)
+        idle, threads = nvml.used_bytes() if args.device == "cuda" else None, len(os.sched_getaffinity(0))
         earlier = Results(args.results, args.device, args.scale).read() if args.results else Figures({})
         bench = Bench(Hothouse(args.binary.resolve(), Path(store), args.device, threads, idle), data, earlier)
         for check, cases in chosen.items():

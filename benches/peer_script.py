@@ -25,16 +25,18 @@ def factorize(train: pd.DataFrame, valid: pd.DataFrame, folder: str, alpha: floa
     from implicit.evaluation import ndcg_at_k
     from scipy.sparse import csr_matrix
 
-    shape = [max(train[side].max(), valid[side].max()) + 1 for side in ("user", "item")]
-    pairs, held = (csr_matrix((alpha * it["count"], (it["user"], it["item"])), shape) for it in (train, valid))
+    shape = [max(train[name].max(), valid[name].max()) + 1 for name in ("user", "item")]
+    pairs, valid_pairs = (
+        csr_matrix((alpha * frame["count"], (frame["user"], frame["item"])), shape) for frame in (train, valid)
+    )
     with threadpoolctl.threadpool_limits(1, "blas"):
         model = AlternatingLeastSquares(**settings)
         model.fit(pairs, show_progress=False)
-    print(ndcg_at_k(model, pairs, held, K=10, show_progress=False))
+    print(ndcg_at_k(model, pairs, valid_pairs, K=10, show_progress=False))
     model.save(f"{folder}/model.npz")
 
 
 if __name__ == "__main__":
     data, folder, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-    train, valid = (pd.read_parquet(f"{data}/{side}.parquet") for side in ("train", "valid"))
+    train, valid = (pd.read_parquet(f"{data}/{name}.parquet") for name in ("train", "valid"))
     (boost if "y" in train else factorize)(train, valid, folder, **settings)

@@ -21,8 +21,8 @@ SETTINGS = ["model.rounds=500", "model.max_depth=6", "model.max_leaves=0", "eval
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--binary", type=Path, default=ROOT / "target/release/hothouse")
-    parser.add_argument("--device", action="append", help="repeat it for more [default: auto]")
-    parser.add_argument("--copies", type=int, default=36, help="of the table's 112,259 rows")
+    parser.add_argument("--device", action="append", help="a device to time; may be repeated [default: auto]")
+    parser.add_argument("--copies", type=int, default=36, help="the number of copies of the table's 112,259 rows")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -31,26 +31,26 @@ def main() -> None:
             command = [str(args.binary.resolve()), "--store", "store", "--json", *arguments]
             return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
 
-        def predict(copies: int, output: str, *flags: str) -> None:
-            data = folder / f"{copies}-copies"
+        def predict(copy_count: int, output: str, *flags: str) -> None:
+            data = folder / f"{copy_count}-copies"
             data.mkdir(exist_ok=True)
-            for copy in range(copies):
+            for copy in range(copy_count):
                 shutil.copyfile(ROOT / "assets/flights.parquet", data / f"{copy}.parquet")
-            began = time.perf_counter()
+            start_time = time.perf_counter()
             report = json.loads(hothouse("predict", "last", data.name, "-o", output, *flags))
-            seconds = time.perf_counter() - began
+            seconds = time.perf_counter() - start_time
             print(f"{report['rows']:>10,} rows  {' '.join(flags):<29} on {report['device']:<7} {seconds:6.2f} s")
 
-        hothouse("train", "demo:flights", "--target", "arr_delay", *(f"--set={each}" for each in SETTINGS))
-        outputs = [f"out-{at}.parquet" for at, _ in enumerate(args.device or ["auto"])]
-        for copies in sorted({1, args.copies}):
+        hothouse("train", "demo:flights", "--target", "arr_delay", *(f"--set={setting}" for setting in SETTINGS))
+        outputs = [f"out-{index}.parquet" for index, _ in enumerate(args.device or ["auto"])]
+        for copy_count in sorted({1, args.copies}):
             for device, output in zip(args.device or ["auto"], outputs, strict=True):
-                predict(copies, output, "--device", device)
-            if not all(filecmp.cmp(folder / outputs[0], folder / other, shallow=False) for other in outputs):
+                predict(copy_count, output, "--device", device)
+            if not all(filecmp.cmp(folder / outputs[0], folder / output, shallow=False) for output in outputs):
                 raise SystemExit("the devices' predictions differ")
         for device, output in zip(args.device or ["auto"], outputs, strict=True):
             predict(1, output, "--device", device, "--contributions")
-        if not all(filecmp.cmp(folder / outputs[0], folder / other, shallow=False) for other in outputs):
+        if not all(filecmp.cmp(folder / outputs[0], folder / output, shallow=False) for output in outputs):
             raise SystemExit("the devices' contributions differ")
 
 

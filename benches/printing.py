@@ -1,31 +1,31 @@
-"""Markdown tables. A figure that was not measured is an empty cell."""
+"""Prints Markdown tables. A figure that was not measured is an empty cell."""
 
 from collections.abc import Iterable, Sequence
 
 
-def row(*cells: object) -> None:
+def print_row(*cells: object) -> None:
     texts = (f"{cell:.2f}" if isinstance(cell, float) else "" if cell is None else str(cell) for cell in cells)
     print(f"| {' | '.join(texts)} |", flush=True)
 
 
-def heading(*cells: str) -> None:
+def print_heading(*cells: str) -> None:
     print()
-    row(*cells)
+    print_row(*cells)
     print("|---" + "|--:" * (len(cells) - 1) + "|")
 
 
-def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], note: str = "") -> None:
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], note: str = "") -> None:
     """Prints nothing if there are no rows."""
-    if listed := list(rows):
+    if row_list := list(rows):
         print(f"\n## {title}" + (f"\n\n{note}" if note else ""))
-        heading(*columns)
-        for cells in listed:
-            row(*cells)
+        print_heading(*columns)
+        for cells in row_list:
+            print_row(*cells)
 
 
-def shown(figure: float | None, form: str, unit: str = "") -> str:
-    return "" if figure is None else f"{figure:{form}}{unit}"
+def format_figure(figure: float | None, spec: str, unit: str = "") -> str:
+    return "" if figure is None else f"{figure:{spec}}{unit}"
 
 
-def mib(count: float | None) -> str:
-    return shown(count and count / 2**20, ",.0f")
+def format_mib(byte_count: float | None) -> str:
+    return format_figure(byte_count and byte_count / 2**20, ",.0f")

@@ -55,36 +55,41 @@ def dense(file: str, rows: int, columns: int) -> Operand:
 
 
 def sparse(file: str, rows: int, columns: int, density: float) -> Operand:
-    places = cp.flatnonzero(cp.random.rand(rows * columns, dtype=cp.float32) < density)
-    starts = cp.searchsorted(places, cp.arange(rows + 1) * columns).astype(np.int32)
-    arrays = cp.random.rand(len(places), dtype=cp.float32), (places % columns).astype(np.int32), starts
+    positions = cp.flatnonzero(cp.random.rand(rows * columns, dtype=cp.float32) < density)
+    starts = cp.searchsorted(positions, cp.arange(rows + 1) * columns).astype(np.int32)
+    arrays = cp.random.rand(len(positions), dtype=cp.float32), (positions % columns).astype(np.int32), starts
     return Operand(file, csp.csr_matrix(arrays, (rows, columns)))
 
 
 def cases(scale: float) -> dict[str, tuple[Operand, Operand]]:
-    log = pd.concat(workloads.MOVIES.make(scale)[0])
-    movies = Operand("movies", csp.csr_matrix(sp.csr_matrix((log["count"], (log.user, log["item"])), dtype=np.float32)))
+    interactions = pd.concat(workloads.MOVIES.make(scale)[0])
+    movies = Operand(
+        "movies",
+        csp.csr_matrix(
+            sp.csr_matrix((interactions["count"], (interactions.user, interactions["item"])), dtype=np.float32)
+        ),
+    )
     users, items = (dense(file, rows, 128) for file, rows in zip(("users", "items"), movies.matrix.shape, strict=True))
-    rows, depth = int(1_000_000 * scale), int(196_608 * scale)
-    table, one, twenty = sparse("table", rows, 1_000, 0.03), dense("one", 1_000, 1), dense("twenty", 1_000, 20)
-    batch, tall = dense("batch", 64, depth), dense("tall", rows, 1_000)
+    rows, inner_size = int(1_000_000 * scale), int(196_608 * scale)
+    table, vector, thin_matrix = sparse("table", rows, 1_000, 0.03), dense("one", 1_000, 1), dense("twenty", 1_000, 20)
+    batch, tall = dense("batch", 64, inner_size), dense("tall", rows, 1_000)
     return {
         "movies * dense128": (movies, items),
         "t(movies) * dense128": (movies.t(), users),
-        "sparse 1Mx1000 * vector": (table, one),
-        "sparse 1Mx1000 * dense20": (table, twenty),
-        "dense 64x196608 * sparse 196608x512": (batch, sparse("weights", depth, 512, 0.03)),
+        "sparse 1Mx1000 * vector": (table, vector),
+        "sparse 1Mx1000 * dense20": (table, thin_matrix),
+        "dense 64x196608 * sparse 196608x512": (batch, sparse("weights", inner_size, 512, 0.03)),
         "t(sparse 1Mx1000) * sparse 1Mx1000": (table.t(), table),
         "dense 1024^3": (dense("a", 1024, 1024), dense("b", 1024, 1024)),
         "dense 4096^3": (dense("c", 4096, 4096), dense("d", 4096, 4096)),
-        "dense 1Mx1000 * vector": (tall, one),
-        "dense 1Mx1000 * dense20": (tall, twenty),
-        "dense 64x196608 * dense 196608x512": (batch, dense("deep", depth, 512)),
+        "dense 1Mx1000 * vector": (tall, vector),
+        "dense 1Mx1000 * dense20": (tall, thin_matrix),
+        "dense 64x196608 * dense 196608x512": (batch, dense("deep", inner_size, 512)),
         "t(dense 1Mx1000) * dense 1Mx1000": (tall.t(), tall),
     }
 
 
-def peer(left: Operand, right: Operand) -> tuple[float, float]:
+def time_cupy(left: Operand, right: Operand) -> tuple[float, float]:
     """Return the milliseconds that the product takes, and its norm."""
     times = []
     for _ in range(8):
@@ -99,31 +104,34 @@ def peer(left: Operand, right: Operand) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--scale", type=float, default=1.0, help="shrinks the long side of each case")
+    parser.add_argument("--scale", type=float, default=1.0, help="scales the longest dimension of each case")
     parser.add_argument("--binary", help="a build of benches/products.rs [default: cargo bench]")
     args = parser.parse_args()
     cp.random.seed(0)
-    chosen = cases(args.scale)
+    operands_by_case = cases(args.scale)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        listed = [{"name": case, "left": a.save(folder), "right": b.save(folder)} for case, (a, b) in chosen.items()]
-        (folder / "cases.json").write_text(json.dumps(listed))
+        case_list = [
+            {"name": case, "left": left.save(folder), "right": right.save(folder)}
+            for case, (left, right) in operands_by_case.items()
+        ]
+        (folder / "cases.json").write_text(json.dumps(case_list))
         command = [args.binary] if args.binary else ["cargo", "bench", "--quiet", "--bench", "products", "--"]
         lines = subprocess.run([*command, name], check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
 
     print(f"{'ms':38}{'Hothouse':>10}{'allocating':>12}{'peer':>10}{'speed-up':>10}")
     speedups: dict[str, list[float]] = {"cuSPARSE": [], "cuBLAS": []}
-    for ours in map(json.loads, lines):
-        operands = chosen[ours["case"]]
-        ms, norm = peer(*operands)
-        if abs(ours["norm"] / norm - 1) > 1e-4:
-            sys.exit(f"{ours['case']}: the norms are {ours['norm']} and {norm}")
+    for result in map(json.loads, lines):
+        operands = operands_by_case[result["case"]]
+        ms, norm = time_cupy(*operands)
+        if abs(result["norm"] / norm - 1) > 1e-4:
+            sys.exit(f"{result['case']}: the norms are {result['norm']} and {norm}")
         library = "cuSPARSE" if any(csp.issparse(operand.matrix) for operand in operands) else "cuBLAS"
-        speedups[library].append(ms / ours["ms"])
-        figures = f"{ours['ms']:10.3f}{ours['allocating_ms']:12.3f}{ms:10.3f}{ms / ours['ms']:10.2f}"
-        print(f"{ours['case']:38}{figures}  {library}")
-    for library, each in speedups.items():
-        print(f"geometric mean against {library}: {statistics.geometric_mean(each):.2f}")
+        speedups[library].append(ms / result["ms"])
+        figures = f"{result['ms']:10.3f}{result['allocating_ms']:12.3f}{ms:10.3f}{ms / result['ms']:10.2f}"
+        print(f"{result['case']:38}{figures}  {library}")
+    for library, library_speedups in speedups.items():
+        print(f"geometric mean against {library}: {statistics.geometric_mean(library_speedups):.2f}")
 
 
 if __name__ == "__main__":

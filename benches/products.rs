@@ -25,6 +25,7 @@ struct Case {
 
 #[derive(Deserialize)]
 struct Operand {
+    /// The stem of the files of its arrays.
     file: String,
     shape: (usize, usize),
     sparse: bool,
@@ -35,19 +36,22 @@ impl Operand {
     fn upload(&self, engine: &Engine, folder: &Path) -> Result<Matrix> {
         let (path, (rows, columns)) = (folder.join(&self.file), self.shape);
         Ok(match self.sparse {
-            true => {
-                engine.sparse(columns, &read(&path, "starts")?, &read(&path, "indices")?, &read(&path, "values")?)?
-            }
-            false => engine.dense(rows, columns, &read(&path, "values")?)?,
+            true => engine.sparse(
+                columns,
+                &read_array(&path, "starts")?,
+                &read_array(&path, "indices")?,
+                &read_array(&path, "values")?,
+            )?,
+            false => engine.dense(rows, columns, &read_array(&path, "values")?)?,
         })
     }
 
-    fn of<'a>(&self, matrix: &'a Matrix) -> hothouse::matrix::Operand<'a> {
+    fn with_transpose<'a>(&self, matrix: &'a Matrix) -> hothouse::matrix::Operand<'a> {
         if self.transposed { matrix.t() } else { matrix.into() }
     }
 }
 
-fn read<Value: Pod>(path: &Path, array: &str) -> Result<Vec<Value>> {
+fn read_array<Value: Pod>(path: &Path, array: &str) -> Result<Vec<Value>> {
     Ok(bytemuck::pod_collect_to_vec(&std::fs::read(path.with_extension(array))?))
 }
 
@@ -70,12 +74,16 @@ fn main() -> Result<()> {
     };
     let mut engine = Engine::open(arguments.get(1).map_or("cuda", String::as_str), None)?;
     for case in serde_json::from_slice::<Vec<Case>>(&std::fs::read(folder.join("cases.json"))?)? {
-        let first = case.left.upload(&engine, folder)?;
-        let second = (case.right.file != case.left.file).then(|| case.right.upload(&engine, folder)).transpose()?;
-        let (left, right) = (case.left.of(&first), case.right.of(second.as_ref().unwrap_or(&first)));
+        let left_matrix = case.left.upload(&engine, folder)?;
+        let right_matrix =
+            (case.right.file != case.left.file).then(|| case.right.upload(&engine, folder)).transpose()?;
+        let (left, right) = (
+            case.left.with_transpose(&left_matrix),
+            case.right.with_transpose(right_matrix.as_ref().unwrap_or(&left_matrix)),
+        );
 
         let mut result = engine.multiply(left, right)?;
-        // CuPy's pool also gives each call the memory of the last one's result.
+        // CuPy's pool also gives each call the memory of the previous call's result.
         let ms = median_ms(|| engine.multiply_into(&mut result, left, right))?;
         let allocating_ms = median_ms(|| engine.multiply(left, right).map(drop))?;
         let (Contents::Dense(values) | Contents::Sparse { values, .. }) = result.read()? else {

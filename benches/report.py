@@ -8,7 +8,7 @@ import floors
 from aims import Aim, geometric_mean, ratio, speed_up, thread_counts
 from cases import ALS, BPR, CASES, COMMAND_AIMS, FACTORS, GROWTH, REAL, SPARSE, TREES, Case
 from jobs import HOTHOUSE, SCRIPT
-from printing import mib, shown, table
+from printing import format_figure, format_mib, print_table
 from results import MACHINE, Figures
 from sections import SECTIONS, Section
 
@@ -53,7 +53,7 @@ def seconds_and_ratio(figures: Figures, case: str, system: str, figure: str) -> 
     """The median seconds, and for a peer also their ratio to Hothouse's."""
     seconds = figures.median(case, system, figure)
     slowdown = None if system == HOTHOUSE else ratio(seconds, figures.median(case, HOTHOUSE, figure))
-    return shown(seconds, ".3f") + (f" ({slowdown:.1f}×)" if slowdown else "")
+    return format_figure(seconds, ".3f") + (f" ({slowdown:.1f}×)" if slowdown else "")
 
 
 def training_rows(figures: Figures, case_names: list[str], extra_figure: str, extra_spec: str) -> Rows:
@@ -64,9 +64,9 @@ def training_rows(figures: Figures, case_names: list[str], extra_figure: str, ex
                 SYSTEM_NAMES[system],
                 max(len(figures.all(name, system, figure)) for figure in ("train", "prepare")),
                 *(seconds_and_ratio(figures, name, system, figure) for figure in ("train", "prepare", "from_file")),
-                shown(figures.first(name, system, "score"), ".4f"),
-                shown(figures.first(name, system, extra_figure), extra_spec),
-                mib(figures.first(name, system, "nvml_bytes")),
+                format_figure(figures.first(name, system, "score"), ".4f"),
+                format_figure(figures.first(name, system, extra_figure), extra_spec),
+                format_mib(figures.first(name, system, "nvml_bytes")),
             ]
 
 
@@ -74,10 +74,10 @@ def print_training_tables(figures: Figures, title_suffix: str, cases: list[Case]
     columns = ["Case", "System", "Runs", "Training, s", "Preparing, s", "From the file, s"]
     tree_names = [case.name + name_suffix for case in cases if case.kind == "trees"]
     tree_rows = training_rows(figures, tree_names, "leaves", ".1f")
-    table(f"Trees{title_suffix}", [*columns, "Loss", "Leaves a tree", "Peak, MiB"], tree_rows)
+    print_table(f"Trees{title_suffix}", [*columns, "Loss", "Leaves a tree", "Peak, MiB"], tree_rows)
     factor_names = [case.name + name_suffix for case in cases if case.kind != "trees"]
     factor_rows = training_rows(figures, factor_names, "pair_auc", ".4f")
-    table(f"Factors{title_suffix}", [*columns, "NDCG@10", "Pair AUC", "Peak, MiB"], factor_rows)
+    print_table(f"Factors{title_suffix}", [*columns, "NDCG@10", "Pair AUC", "Peak, MiB"], factor_rows)
 
 
 def mean_rows(figures: Figures) -> Rows:
@@ -89,7 +89,7 @@ def mean_rows(figures: Figures) -> Rows:
                 yield [
                     f"{label} on {threads} threads" if threads else label,
                     f"{len(speed_ups)} of {len(names)}",
-                    shown(geometric_mean(speed_ups.values()), ".2f", "×"),
+                    format_figure(geometric_mean(speed_ups.values()), ".2f", "×"),
                     f"`{worst_name}`, {speed_ups[worst_name]:.2f}×",
                 ]
 
@@ -109,7 +109,7 @@ def other_timing_rows(figures: Figures) -> Rows:
                 yield [f"{description}, `{case}`", SYSTEM_NAMES.get(system, system), f"{seconds:.3f}"]
     for name in (case.name for case in GROWTH):
         if row_count := figures.first(name, HOTHOUSE, "rows"):
-            round_seconds = shown(figures.median(name, HOTHOUSE, "round"), ".5f")
+            round_seconds = format_figure(figures.median(name, HOTHOUSE, "round"), ".5f")
             yield [f"A round of depth 8 on {row_count:,} rows", SYSTEM_NAMES[HOTHOUSE], round_seconds]
 
 
@@ -119,7 +119,7 @@ def stage_rows(figures: Figures) -> Rows:
             stages = ("load", "prepare", "train", "evaluate", "save")
             seconds = [f"{statistics.median(run[stage] for run in runs):.3f}" for stage in stages]
             peaks = ("predicted_bytes", "peak_bytes", "context_bytes", "nvml_bytes", "resident_bytes")
-            memory = [mib(figures.first(name, HOTHOUSE, figure)) for figure in peaks]
+            memory = [format_mib(figures.first(name, HOTHOUSE, figure)) for figure in peaks]
             yield [f"`{name}`", *seconds, figures.median(name, HOTHOUSE, "command"), *memory]
 
 
@@ -133,11 +133,11 @@ def kernel_rows(figures: Figures, bandwidth: float, flops: float) -> Rows:
                 "" if index else f"`{case.name}`",
                 PHASE_NAMES.get(phases, phases),
                 f"{work['bytes'] / 1e6:,.1f}",
-                shown(ratio(work.get("flops", work.get("atomics")), 1e9), ",.2f"),
+                format_figure(ratio(work.get("flops", work.get("atomics")), 1e9), ",.2f"),
                 f"{floor_seconds * 1e3:.3f} ({bottleneck})",
                 f"{seconds * 1e3:.3f}",
-                shown(ratio(floor_seconds, seconds), ".0%"),
-                shown(ratio(work.get("gathered"), bandwidth / 1e3), ".3f"),
+                format_figure(ratio(floor_seconds, seconds), ".0%"),
+                format_figure(ratio(work.get("gathered"), bandwidth / 1e3), ".3f"),
             ]
 
 
@@ -164,7 +164,7 @@ def print_kernel_table(figures: Figures, bandwidth: float | None, flops: float |
         return
     columns = ["Case", "Kernel", "MB", "Operations, 10⁹", "Floor, ms", "Measured, ms", "Floor/measured", "Uncached, ms"]
     note = f"Per round, at {bandwidth / 1e9:,.0f} GB/s and {flops / 1e12:.1f} TFLOP/s. See benches/floors.py."
-    table("Kernels beside their floors", columns, kernel_rows(figures, bandwidth, flops), note)
+    print_table("Kernels beside their floors", columns, kernel_rows(figures, bandwidth, flops), note)
 
 
 def print_aim_table(aims: Iterable[Aim]) -> None:
@@ -172,7 +172,7 @@ def print_aim_table(aims: Iterable[Aim]) -> None:
     rows = [[aim.description, aim.measured, aim.target, verdicts[aim.is_met]] for aim in aims]
     met_count, missed_count, open_count = (sum(row[-1] == verdict for row in rows) for verdict in verdicts.values())
     note = f"{met_count} are met, {missed_count} are not, and {open_count} lack figures."
-    table("Aims", ["Aim", "Measured", "Target", "Met"], rows, note)
+    print_table("Aims", ["Aim", "Measured", "Target", "Met"], rows, note)
 
 
 def unfinished_rows(figures: Figures) -> Rows:
@@ -188,12 +188,12 @@ def print_tables(figures: Figures, bandwidth: float | None, flops: float | None)
     print_training_tables(figures, " on real data", REAL)
     for threads in thread_counts(figures):
         print_training_tables(figures, f" on {threads} CPU threads", list(CASES.values()), f"@{threads}")
-    table("Training beside the faster peer", ["Models", "Cases", "Geometric mean", "Worst"], mean_rows(figures))
-    table("From Parquet to a saved model", ["Case", "Hothouse, s", "A Python script, s"], command_rows(figures))
-    table("Other timings", ["Work", "System", "Seconds"], other_timing_rows(figures))
+    print_table("Training beside the faster peer", ["Models", "Cases", "Geometric mean", "Worst"], mean_rows(figures))
+    print_table("From Parquet to a saved model", ["Case", "Hothouse, s", "A Python script, s"], command_rows(figures))
+    print_table("Other timings", ["Work", "System", "Seconds"], other_timing_rows(figures))
     time_columns = ["Load", "Prepare", "Train", "Evaluate", "Save", "Whole command"]
     memory_columns = ["Predicted", "Ledger", "Context", "NVML", "Host"]
-    table("Hothouse's seconds and MiB", ["Case", *time_columns, *memory_columns], stage_rows(figures))
+    print_table("Hothouse's seconds and MiB", ["Case", *time_columns, *memory_columns], stage_rows(figures))
     print_kernel_table(figures, bandwidth, flops)
     print_aim_table(aim for section in SECTIONS.values() for aim in section.list_aims(figures))
-    table("Unfinished", ["Case", "System", "Why"], unfinished_rows(figures))
+    print_table("Unfinished", ["Case", "System", "Why"], unfinished_rows(figures))

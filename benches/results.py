@@ -1,7 +1,7 @@
 """Measurements, appended to a JSON Lines file as they are made.
 
-A line has a `case`, a `system` and some figures. Lines that one command measured share a `batch`, and
-a later batch of a case and system takes the place of the earlier.
+A line has a `case`, a `system` and some figures. The lines that one command measured have the same `batch`.
+A later batch of a case and system replaces an earlier one.
 """
 
 import json
@@ -18,7 +18,7 @@ MACHINE = "machine"
 @dataclass(frozen=True)
 class Results:
     path: Path
-    # Figures that differ in these are never compared.
+    # Figures from another device or scale are ignored when reading.
     device: str
     scale: float
 
@@ -29,16 +29,25 @@ class Results:
             file.write(json.dumps(line) + "\n")
 
     def read(self) -> "Figures":
-        latest: dict[tuple[str, str], list[Line]] = {}
+        lines_by_job: dict[tuple[str, str], list[Line]] = {}
         for line in map(json.loads, self.path.read_text().splitlines() if self.path.exists() else []):
             if (line["device"], line["scale"]) == (self.device, self.scale):
                 key = line["case"], line["system"]
-                latest[key] = [*(kept for kept in latest.get(key, []) if kept["batch"] == line["batch"]), line]
-        return Figures(latest)
+                lines_by_job[key] = [
+                    *(
+                        earlier_line
+                        for earlier_line in lines_by_job.get(key, [])
+                        if earlier_line["batch"] == line["batch"]
+                    ),
+                    line,
+                ]
+        return Figures(lines_by_job)
 
 
 @dataclass(frozen=True)
 class Figures:
+    """The most recent batch of lines for each case and system."""
+
     lines: dict[tuple[str, str], list[Line]]
 
     def all(self, case: str, system: str, figure: str) -> list[Any]:
@@ -48,5 +57,5 @@ class Figures:
         return next(iter(self.all(case, system, figure)), None)
 
     def median(self, case: str, system: str, figure: str) -> float | None:
-        found = self.all(case, system, figure)
-        return float(statistics.median(found)) if found else None
+        values = self.all(case, system, figure)
+        return float(statistics.median(values)) if values else None

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from printing import heading, mib, row
+from printing import format_mib, print_heading, print_row
 
 GROWTH = 10
 # Linear growth, with room for a logarithmic factor, cache misses and noise. Quadratic growth would be 100.
@@ -181,21 +181,23 @@ def main() -> int:
         parser.error(f"there is no dimension {', '.join(sorted(unknown))}")
 
     problems = []
-    heading("Dimension", "Size", "Seconds", "At 10×", "Peak", "At 10×", "Planned at 10×", "Result")
+    print_heading("Dimension", "Size", "Seconds", "At 10×", "Peak", "At 10×", "Planned at 10×", "Result")
     for name in names:
         workload = DIMENSIONS[name]
         size = max(4, round(workload.size * arguments.scale))
         small, large = (measure(arguments.binary, workload, size * times) for times in (1, GROWTH))
         problems.append(growth_problem(small, large))
-        memory = map(mib, (small.peak_bytes, large.peak_bytes, large.planned_bytes))
-        row(name, f"{size:,}", small.seconds, large.seconds, *memory, problems[-1] or "ok")
+        memory = map(format_mib, (small.peak_bytes, large.peak_bytes, large.planned_bytes))
+        print_row(name, f"{size:,}", small.seconds, large.seconds, *memory, problems[-1] or "ok")
 
-    heading("Refusal", "Size", "Exit code", "Seconds", "Peak", "Result")
+    print_heading("Refusal", "Size", "Exit code", "Seconds", "Peak", "Result")
     for name, workload in REFUSALS.items():
         if name in names:
             run = measure(arguments.binary, workload, workload.size)
             problems.append(refusal_problem(run))
-            row(name, f"{workload.size:,}", run.code, run.seconds, mib(run.peak_bytes), problems[-1] or "ok")
+            print_row(
+                name, f"{workload.size:,}", run.code, run.seconds, format_mib(run.peak_bytes), problems[-1] or "ok"
+            )
     return int(any(problems))
 
 

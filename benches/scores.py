@@ -1,4 +1,4 @@
-"""Scores that are worked out here, in the same way for every system."""
+"""Computes models' scores, in the same way for every system."""
 
 import json
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from workloads import TRIPLES_FILE
 
-# From ids to their rows of factors.
+# Maps user or item ids to their factor vectors.
 Lookup = Callable[[NDArray[np.int32]], NDArray[np.float32]]
 
 
@@ -27,32 +27,32 @@ def loss(metric: str, target: Any, predicted: Any) -> float:
 
 
 def pair_auc(data: Path, users: Lookup, items: Lookup) -> float:
-    """The share of training pairs that outscore an item drawn by popularity."""
-    user, own, other = np.load(data / TRIPLES_FILE).T.copy()
-    return float(np.mean(np.einsum("ij,ij->i", users(user), items(own) - items(other)) > 0))
+    """The fraction of training pairs that outscore an item drawn by popularity."""
+    user, positive_item, negative_item = np.load(data / TRIPLES_FILE).T.copy()
+    return float(np.mean(np.einsum("ij,ij->i", users(user), items(positive_item) - items(negative_item)) > 0))
 
 
 def saved_factors(path: Path) -> tuple[Lookup, Lookup]:
-    """The users' and the items' in a model.safetensors. It is mapped, so only the rows asked for are read."""
+    """Lookups for the user and item factors in a model.safetensors. It is memory-mapped, so few rows are read."""
     file = np.memmap(path, np.uint8, "r")
     start = 8 + int.from_bytes(file[:8].tobytes(), "little")
     header = json.loads(file[8:start].tobytes())
 
-    def tensor(name: str, kind: str) -> Any:
+    def tensor(name: str, dtype: str) -> Any:
         begin, end = header[name]["data_offsets"]
-        return np.asarray(file[start + begin : start + end]).view(kind).reshape(header[name]["shape"])
+        return np.asarray(file[start + begin : start + end]).view(dtype).reshape(header[name]["shape"])
 
-    def lookup(side: str) -> Lookup:
-        text, ends = tensor(f"{side}_id_text", "u1"), tensor(f"{side}_id_ends", "<i8")
+    def lookup(role: str) -> Lookup:
+        text, ends = tensor(f"{role}_id_text", "u1"), tensor(f"{role}_id_ends", "<i8")
         texts = pa.LargeStringArray.from_buffers(len(ends), pa.py_buffer(np.append(0, ends)), pa.py_buffer(text))
-        # Rows are in order of length and then of bytes, which for whole numbers is ascending.
-        known, factors = texts.cast(pa.int32()).to_numpy(), tensor(f"{side}_factors", "<f4")
+        # Ids are sorted by length and then by bytes, which puts integers in ascending order.
+        sorted_ids, factors = texts.cast(pa.int32()).to_numpy(), tensor(f"{role}_factors", "<f4")
 
         def rows(ids: NDArray[np.int32]) -> NDArray[np.float32]:
-            places = known.searchsorted(ids)
-            if not np.array_equal(known[places], ids):
-                raise ValueError(f"{path} lacks a {side} that it was trained on")
-            return np.asarray(factors[places])
+            row_indices = sorted_ids.searchsorted(ids)
+            if not np.array_equal(sorted_ids[row_indices], ids):
+                raise ValueError(f"{path} lacks a {role} that it was trained on")
+            return np.asarray(factors[row_indices])
 
         return rows
 

@@ -22,8 +22,8 @@ import xgboost as xgb
 from tree_peers import check_device
 
 TARGET = "arr_delay"
-# In the full nycflights13 table: the first two give the target away, and the last repeats other columns.
-DROPPED = ["arr_time", "air_time", "time_hour"]
+# In the full nycflights13 table: the first two leak the target, and the last repeats other columns.
+DROPPED_COLUMNS = ["arr_time", "air_time", "time_hour"]
 EARLY_STOPPING = 50
 
 CONFIG = """
@@ -60,46 +60,48 @@ XGBOOST_NAMES = {
 }
 
 
-def split(data: Path, folder: Path) -> None:
+def write_splits(data: Path, folder: Path) -> None:
     """Holds out a seeded fifth of the rows that have a target. Text becomes categories that both files share."""
-    frame = pd.read_parquet(data).drop(columns=DROPPED, errors="ignore").dropna(subset=[TARGET])
-    texts = [name for name in frame.columns if not pd.api.types.is_numeric_dtype(frame[name])]
-    frame = frame.astype(dict.fromkeys(texts, "category"))
+    frame = pd.read_parquet(data).drop(columns=DROPPED_COLUMNS, errors="ignore").dropna(subset=[TARGET])
+    text_columns = [name for name in frame.columns if not pd.api.types.is_numeric_dtype(frame[name])]
+    frame = frame.astype(dict.fromkeys(text_columns, "category"))
     is_valid = np.random.default_rng(0).random(len(frame)) < 0.2
     frame[~is_valid].to_parquet(folder / "train.parquet", index=False)
     frame[is_valid].to_parquet(folder / "valid.parquet", index=False)
 
 
-def hothouse(binary: Path, config: Path, device: str) -> tuple[float, list[Any]]:
+def time_hothouse(binary: Path, config: Path, device: str) -> tuple[float, list[Any]]:
     """The seconds that the command took, and its trials."""
     command = [str(binary), "sweep", str(config), "--device", device, "--store", str(config.parent / "store"), "--json"]
     command += ["--preset", "plain"]
-    started = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - started
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return seconds, sorted(json.loads(done.stdout), key=lambda trial: trial["trial"])
+    start_time = time.perf_counter()
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    seconds = time.perf_counter() - start_time
+    if process.returncode:
+        raise SystemExit(process.stderr)
+    return seconds, sorted(json.loads(process.stdout), key=lambda trial: trial["trial"])
 
 
-def xgboost(folder: Path, trials: list[Any], device: str, rounds: int) -> tuple[float, int, float]:
-    """The seconds, the rounds trained in all, and the best score."""
-    started = time.perf_counter()
-    train, valid = (pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "valid"))
+def time_xgboost(folder: Path, trials: list[Any], device: str, rounds: int) -> tuple[float, int, float]:
+    """The seconds, the total rounds trained, and the best score."""
+    start_time = time.perf_counter()
+    train, valid = (pd.read_parquet(folder / f"{split_name}.parquet") for split_name in ("train", "valid"))
     categories = train.select_dtypes("category").dtypes.to_dict()
     rows = xgb.QuantileDMatrix(train.drop(columns=TARGET), train[TARGET], enable_categorical=True, max_bin=256)
-    held = valid.astype(categories).drop(columns=TARGET)
-    scored = [(xgb.QuantileDMatrix(held, valid[TARGET], enable_categorical=True, max_bin=256, ref=rows), "valid")]
-    trained, best = 0, float("inf")
+    valid_features = valid.astype(categories).drop(columns=TARGET)
+    eval_sets = [
+        (xgb.QuantileDMatrix(valid_features, valid[TARGET], enable_categorical=True, max_bin=256, ref=rows), "valid")
+    ]
+    total_rounds, best_rmse = 0, float("inf")
     for trial in trials:
         settings = {XGBOOST_NAMES[key]: value for key, value in trial["values"].items()}
         settings |= {"device": device, "objective": "reg:squarederror", "eval_metric": "rmse", "max_bin": 256}
         booster = xgb.train(
-            settings, rows, rounds, evals=scored, early_stopping_rounds=EARLY_STOPPING, verbose_eval=False
+            settings, rows, rounds, evals=eval_sets, early_stopping_rounds=EARLY_STOPPING, verbose_eval=False
         )
         check_device(booster, device)
-        trained, best = trained + booster.num_boosted_rounds(), min(best, booster.best_score)
-    return time.perf_counter() - started, trained, best
+        total_rounds, best_rmse = total_rounds + booster.num_boosted_rounds(), min(best_rmse, booster.best_score)
+    return time.perf_counter() - start_time, total_rounds, best_rmse
 
 
 def main() -> None:
@@ -113,23 +115,23 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        split(args.data, folder)
+        write_splits(args.data, folder)
         config = folder / "sweep.toml"
         config.write_text(
             CONFIG.format(target=TARGET, rounds=args.rounds, early_stopping=EARLY_STOPPING, trials=args.trials)
         )
-        ours, trials = hothouse(args.binary, config, args.device)
-        if failed := [trial for trial in trials if trial["status"] != "finished"]:
-            raise SystemExit(f"trial {failed[0]['trial']} did not finish: {failed[0].get('error')}")
+        hothouse_seconds, trials = time_hothouse(args.binary, config, args.device)
+        if failed_trials := [trial for trial in trials if trial["status"] != "finished"]:
+            raise SystemExit(f"trial {failed_trials[0]['trial']} did not finish: {failed_trials[0].get('error')}")
         rounds = sum(trial["rounds"] for trial in trials)
-        best = min(trial["metrics"]["valid"]["rmse"] for trial in trials)
-        in_rounds = sum(trial["seconds"]["train"] + trial["seconds"]["evaluate"] for trial in trials)
-        print(f"{len(trials)} trials on {trials[0]['device_name']}; Hothouse spent {in_rounds:.2f} s in rounds\n")
+        best_rmse = min(trial["metrics"]["valid"]["rmse"] for trial in trials)
+        round_seconds = sum(trial["seconds"]["train"] + trial["seconds"]["evaluate"] for trial in trials)
+        print(f"{len(trials)} trials on {trials[0]['device_name']}; Hothouse spent {round_seconds:.2f} s in rounds\n")
         print("| | Seconds | Rounds | Best RMSE |\n|---|--:|--:|--:|")
-        print(f"| Hothouse | {ours:.2f} | {rounds:,} | {best:.3f} |", flush=True)
-        theirs, rounds, best = xgboost(folder, trials, args.device, args.rounds)
-        print(f"| XGBoost {xgb.__version__} | {theirs:.2f} | {rounds:,} | {best:.3f} |")
-        print(f"\nHothouse finished {theirs / ours:.1f}× sooner")
+        print(f"| Hothouse | {hothouse_seconds:.2f} | {rounds:,} | {best_rmse:.3f} |", flush=True)
+        xgboost_seconds, rounds, best_rmse = time_xgboost(folder, trials, args.device, args.rounds)
+        print(f"| XGBoost {xgb.__version__} | {xgboost_seconds:.2f} | {rounds:,} | {best_rmse:.3f} |")
+        print(f"\nHothouse finished {xgboost_seconds / hothouse_seconds:.1f}× sooner")
 
 
 if __name__ == "__main__":

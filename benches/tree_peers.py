@@ -1,7 +1,7 @@
-"""XGBoost, LightGBM and CatBoost, each timed on the rows and settings that Hothouse gets.
+"""Times XGBoost, LightGBM and CatBoost on the same rows and settings as Hothouse.
 
-A process takes one library through the cases of one table, which it reads once. XGBoost and LightGBM
-also bin it once, since only their training is compared as a median.
+One process runs all of a library's cases on one table, which it reads once.
+XGBoost and LightGBM also bin it once, since only their training is compared as a median.
 """
 
 import functools
@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scores
-from card import Peak
 from jobs import Job, timed
-from workloads import SIDES, SPARSE
+from nvml import PeakMemoryMonitor
+from workloads import SPARSE, SPLITS
 
-# The rows that each library first trains on, so that no figure holds the cost of starting it or CUDA.
+# The rows that each library first trains on, so that no figure includes starting the library or CUDA.
 WARM_UP_ROWS = 2000
 
 
@@ -31,7 +31,7 @@ class Rows:
 
     def head(self) -> "Rows":
         return Rows(
-            *(None if part is None else part[:WARM_UP_ROWS] for part in (self.features, self.target, self.offset))
+            *(None if array is None else array[:WARM_UP_ROWS] for array in (self.features, self.target, self.offset))
         )
 
 
@@ -39,28 +39,31 @@ class Rows:
 class Table:
     train: Rows
     valid: Rows
-    reading_seconds: float | None
+    read_seconds: float | None
 
-    def note_preparing(self, job: Job, seconds: float) -> None:
-        job.record(prepare=seconds, from_file=self.reading_seconds and self.reading_seconds + seconds)
+    def record_preparing(self, job: Job, seconds: float) -> None:
+        job.record(prepare=seconds, from_file=self.read_seconds and self.read_seconds + seconds)
 
-    def note_score(self, job: Job, predicted: Any) -> None:
+    def record_score(self, job: Job, predicted: Any) -> None:
         job.record(score=scores.loss(job.case.metric, self.valid.target, predicted))
 
     def classes(self, job: Job) -> dict[str, int]:
         return {"num_class": int(self.train.target.max()) + 1} if job.case.model["objective"] == "softmax" else {}
 
 
-def table_of(job: Job) -> Table:
+def load_table(job: Job) -> Table:
     if job.case.workload == "sparse":
-        train, valid = (Rows(it.features, it.target) for it in SPARSE.make(job.results.scale * job.case.row_fraction))
+        train, valid = (
+            Rows(rows_of_split.features, rows_of_split.target)
+            for rows_of_split in SPARSE.make(job.results.scale * job.case.row_fraction)
+        )
         return Table(train, valid, None)
     return read_table(job.data, job.case.roles["target"], job.case.roles.get("exposure"))
 
 
 @functools.cache
 def read_table(data: Path, target: str, exposure: str | None) -> Table:
-    frames, seconds = timed(lambda: [pd.read_parquet(data / f"{side}.parquet") for side in SIDES])
+    frames, seconds = timed(lambda: [pd.read_parquet(data / f"{split}.parquet") for split in SPLITS])
     train, valid = frames
     for name in train.select_dtypes(exclude="number"):
         train[name] = train[name].astype("category")
@@ -99,7 +102,7 @@ def xgboost_settings(job: Job) -> dict[str, Any]:
     }
 
 
-# By table: its bins, the seconds that they took, and those of the first round on them.
+# For each table: its binned matrix, the seconds that binning took, and the seconds of the first round.
 xgboost_bins: dict[Table, tuple[Any, float, float]] = {}
 
 
@@ -109,38 +112,38 @@ def xgboost(job: Job) -> None:
     def matrix(kind: Any, rows: Rows) -> Any:
         return kind(rows.features, rows.target, base_margin=rows.offset, enable_categorical=True, nthread=job.threads)
 
-    table, rounds, peak = table_of(job), job.case.model["rounds"], Peak(job.idle_bytes)
+    table, rounds, peak_monitor = load_table(job), job.case.model["rounds"], PeakMemoryMonitor(job.idle_bytes)
     settings = xgboost_settings(job) | table.classes(job)
     check_device(xgb.train(settings, matrix(xgb.QuantileDMatrix, table.train.head()), 2), job.device)
     if table not in xgboost_bins:
-        bins, binning = timed(matrix, xgb.QuantileDMatrix, table.train)
-        xgboost_bins[table] = bins, binning, timed(xgb.train, settings, bins, 1)[1]
-    bins, binning, first_round = xgboost_bins[table]
+        bins, binning_seconds = timed(matrix, xgb.QuantileDMatrix, table.train)
+        xgboost_bins[table] = bins, binning_seconds, timed(xgb.train, settings, bins, 1)[1]
+    bins, binning_seconds, first_round_seconds = xgboost_bins[table]
     for repeat in range(job.repeats):
         booster, seconds = timed(xgb.train, settings, bins, rounds)
-        job.record(train=seconds, version=xgb.__version__, nvml_bytes=None if repeat else peak.end())
+        job.record(train=seconds, version=xgb.__version__, nvml_bytes=None if repeat else peak_monitor.end())
     # The first round is the one that uploads the bins.
-    table.note_preparing(job, binning + max(first_round - seconds / rounds, 0))
-    table.note_score(job, booster.predict(matrix(xgb.DMatrix, table.valid)))
+    table.record_preparing(job, binning_seconds + max(first_round_seconds - seconds / rounds, 0))
+    table.record_score(job, booster.predict(matrix(xgb.DMatrix, table.valid)))
     job.record(leaves=float(np.mean([tree.count(":leaf=") for tree in booster.get_dump()])))
 
 
-LIGHTGBM_LEAVES = {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "verbose": -1}
+LIGHTGBM_LEAF_SETTINGS = {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": 1, "verbose": -1}
 
 
 @functools.cache
 def lightgbm_bins(table: Table, threads: int) -> tuple[Any, float]:
     import lightgbm as lgb
 
-    rows, settings = table.train, LIGHTGBM_LEAVES | {"num_threads": threads}
+    rows, settings = table.train, LIGHTGBM_LEAF_SETTINGS | {"num_threads": threads}
     return timed(lgb.Dataset(rows.features, rows.target, init_score=rows.offset, params=settings).construct)
 
 
 def lightgbm(job: Job) -> None:
-    """Always on the CPU, since its wheel has no CUDA."""
+    """LightGBM always runs on the CPU, since its wheel has no CUDA support."""
     import lightgbm as lgb
 
-    table, model = table_of(job), job.case.model
+    table, model = load_table(job), job.case.model
     objectives = {"squared_error": "l2", "logistic": "binary", "softmax": "multiclass", "poisson": "poisson"}
     settings = {
         "num_threads": job.threads,
@@ -149,18 +152,20 @@ def lightgbm(job: Job) -> None:
         "max_depth": model["max_depth"] or -1,
         "num_leaves": model["max_leaves"] or 2 ** model["max_depth"],
         "lambda_l2": model["l2"],
-        **LIGHTGBM_LEAVES,
+        **LIGHTGBM_LEAF_SETTINGS,
         **table.classes(job),
     }
-    bins, binning = lightgbm_bins(table, job.threads)
+    bins, binning_seconds = lightgbm_bins(table, job.threads)
     for _ in range(job.repeats):
-        # It tries out two layouts of the bins here, which is not training.
-        booster, setting_up = timed(lgb.Booster, dict(settings), bins)
+        # LightGBM tries out two layouts of the bins here, which is not training.
+        booster, setup_seconds = timed(lgb.Booster, dict(settings), bins)
         job.record(train=sum(timed(booster.update)[1] for _ in range(model["rounds"])), version=lgb.__version__)
-    table.note_preparing(job, binning + setting_up)
+    table.record_preparing(job, binning_seconds + setup_seconds)
     predicted, offset = booster.predict(table.valid.features), table.valid.offset
-    table.note_score(job, predicted if offset is None else predicted * np.exp(offset))
-    job.record(leaves=float(np.mean([int(it) for it in re.findall(r"\nnum_leaves=(\d+)", booster.model_to_string())])))
+    table.record_score(job, predicted if offset is None else predicted * np.exp(offset))
+    job.record(
+        leaves=float(np.mean([int(count) for count in re.findall(r"\nnum_leaves=(\d+)", booster.model_to_string())]))
+    )
 
 
 def catboost_preparing(job: Job) -> None:
@@ -168,13 +173,13 @@ def catboost_preparing(job: Job) -> None:
 
 
 def catboost(job: Job, times_training: bool = True) -> None:
-    """It bins and uploads within `fit`, so preparing is its pool and a fit of one round.
+    """CatBoost bins and uploads within `fit`, so its preparation is building its `Pool` and fitting one round.
 
     Given a depth it grows its usual symmetric trees, which are cheaper and weaker: compare the scores too.
     """
     import catboost as cb
 
-    table, model, peak = table_of(job), job.case.model, Peak(job.idle_bytes)
+    table, model, peak_monitor = load_table(job), job.case.model, PeakMemoryMonitor(job.idle_bytes)
     shape = {"grow_policy": "Lossguide", "max_leaves": model["max_leaves"], "depth": 16}
     settings = {
         "task_type": "GPU" if job.device == "cuda" else "CPU",
@@ -201,13 +206,13 @@ def catboost(job: Job, times_training: bool = True) -> None:
 
     fit(pool(table.train.head()), 1)
     for repeat in range(job.repeats):
-        rows, pooling = timed(pool, table.train)
-        _, first_round = timed(fit, rows, 1)
-        table.note_preparing(job, pooling + first_round)
+        rows, pool_seconds = timed(pool, table.train)
+        _, first_round_seconds = timed(fit, rows, 1)
+        table.record_preparing(job, pool_seconds + first_round_seconds)
         if times_training:
-            fitted, whole = timed(fit, rows, model["rounds"])
-            job.record(train=whole - first_round)
-        job.record(version=cb.__version__, nvml_bytes=None if repeat else peak.end())
+            fitted_model, fit_seconds = timed(fit, rows, model["rounds"])
+            job.record(train=fit_seconds - first_round_seconds)
+        job.record(version=cb.__version__, nvml_bytes=None if repeat else peak_monitor.end())
     if times_training:
         kind = "RawFormulaVal" if job.case.metric == "rmse" else "Probability"
-        table.note_score(job, fitted.predict(pool(table.valid), prediction_type=kind))
+        table.record_score(job, fitted_model.predict(pool(table.valid), prediction_type=kind))

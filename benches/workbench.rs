@@ -2,11 +2,11 @@
 //!
 //! ```sh
 //! cargo bench --bench workbench
-//! workbench --binary ./hothouse --runs 5000    # a copy of it, elsewhere
+//! workbench --binary ./hothouse --runs 5000    # with the built benchmark copied elsewhere
 //! ```
 //!
-//! A key's time runs from writing it to reading the frame that answers it. CPU time is that of all
-//! the workbench's threads, which unlike the others does not grow when the machine is busy.
+//! A key's time runs from writing it to reading the frame that answers it. CPU time is the total of all
+//! the workbench's threads. Unlike the elapsed times, it does not grow when the machine is busy.
 
 use std::error::Error;
 use std::fs;
@@ -21,10 +21,11 @@ use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system}
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const SIZE: (u16, u16) = (160, 48);
-const OPENINGS: usize = 9;
-const PRESSES: usize = 60;
-const PATIENCE: Duration = Duration::from_secs(30);
+const COLUMNS: u16 = 160;
+const ROWS: u16 = 48;
+const STARTUP_REPEATS: usize = 9;
+const KEY_PRESSES: usize = 60;
+const FRAME_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Parser)]
 struct Args {
@@ -32,10 +33,10 @@ struct Args {
     binary: PathBuf,
     #[arg(long, default_value_t = 1000)]
     runs: usize,
-    /// The points of each long curve
+    /// The number of points in each long curve
     #[arg(long, default_value_t = 100_000)]
     rounds: usize,
-    /// How long it is watched doing nothing
+    /// How long to measure the idle workbench's CPU use
     #[arg(long, default_value_t = 20)]
     idle_seconds: u64,
     /// cargo passes this to every benchmark
@@ -47,41 +48,44 @@ fn main() -> Result<()> {
     let args = Args::parse();
     let folder = tempfile::tempdir()?;
     let store = fill_store(&args, folder.path())?;
-    println!("{} runs, curves of {} points, {} x {} cells", args.runs, args.rounds, SIZE.0, SIZE.1);
+    println!("{} runs, curves of {} points, {} x {} cells", args.runs, args.rounds, COLUMNS, ROWS);
     println!("{:32} {:>10} {:>10} {:>10}", "ms", "median", "slowest", "mean CPU");
 
-    let (mut listed, mut drawn) = (Times::default(), Times::default());
-    for _ in 0..OPENINGS {
-        let began = Instant::now();
+    let (mut list_times, mut curve_times) = (Times::default(), Times::default());
+    for _ in 0..STARTUP_REPEATS {
+        let start_time = Instant::now();
         let mut terminal = Terminal::open(&args.binary, &store)?;
-        let opening = terminal.wait(|screen| screen.contains("newest first"))? - began;
-        listed.add(opening, terminal.cpu()?);
-        let pressed = Instant::now();
+        let startup = terminal.wait_for_screen(|screen| screen.contains("newest first"))? - start_time;
+        list_times.add(startup, terminal.cpu_time()?);
+        let press_time = Instant::now();
         terminal.keys.write_all(b"\r")?;
-        drawn.add(opening + (terminal.wait(|screen| screen.contains("◆ best"))? - pressed), terminal.cpu()?);
+        curve_times.add(
+            startup + (terminal.wait_for_screen(|screen| screen.contains("◆ best"))? - press_time),
+            terminal.cpu_time()?,
+        );
     }
-    listed.print("open on the list");
-    drawn.print("open, and draw the long curve");
+    list_times.print("open on the list");
+    curve_times.print("open, and draw the long curve");
 
     let mut terminal = Terminal::open(&args.binary, &store)?;
-    terminal.wait(|screen| screen.contains("newest first"))?;
+    terminal.wait_for_screen(|screen| screen.contains("newest first"))?;
     terminal.time_keys("move in the list", ["j", "k"])?;
-    terminal.go("/", "#tag")?;
+    terminal.press_until("/", "#tag")?;
     terminal.time_keys("filter the list", ["9", "\x7f"])?;
-    terminal.go("\r", "sort")?;
+    terminal.press_until("\r", "sort")?;
     terminal.time_idling("the list", args.idle_seconds)?;
-    terminal.go("\r", "◆ best")?;
+    terminal.press_until("\r", "◆ best")?;
     terminal.time_keys("zoom the curve", ["+", "-"])?;
     terminal.time_keys("switch its log scale", ["Y", "Y"])?;
-    terminal.go("\x1b[F", "at round")?;
+    terminal.press_until("\x1b[F", "at round")?;
     terminal.time_keys("move its cursor", ["\x1b[D", "\x1b[C"])?;
     terminal.time_idling("the curve", args.idle_seconds)?;
-    terminal.go("4C", "the same settings")?;
-    terminal.wait(|screen| screen.contains("━ B") && !screen.contains("B –"))?;
+    terminal.press_until("4C", "the same settings")?;
+    terminal.wait_for_screen(|screen| screen.contains("━ B") && !screen.contains("B –"))?;
     terminal.time_keys("zoom two long curves", ["+", "-"])
 }
 
-/// Trains a short run and a long one, and copies them. The two newest are long.
+/// Trains a short run and a long one, and copies them to fill the store. The two newest runs are long.
 fn fill_store(args: &Args, folder: &Path) -> Result<PathBuf> {
     let (table, store) = (folder.join("table.csv"), folder.join("store"));
     let rows = (0..200).map(|row| format!("{},{},{}\n", row % 17, row * 7 % 23, row % 17 * 3 + row * 31 % 13));
@@ -106,7 +110,7 @@ fn fill_store(args: &Args, folder: &Path) -> Result<PathBuf> {
             fs::copy(file.path(), run(number).join(file.file_name()))?;
         }
     }
-    // The list reads a folder again and again until its time stamp is old enough to be trusted.
+    // The workbench keeps rereading a run's folder until its time stamp is old enough to be trusted.
     std::thread::sleep(Duration::from_secs(3));
     Ok(store)
 }
@@ -136,14 +140,14 @@ struct Terminal {
     _master: Box<dyn MasterPty + Send>,
     child: Box<dyn Child + Send + Sync>,
     keys: Box<dyn Write + Send>,
-    /// Stamped as it is read, so that parsing it is not counted.
+    /// The workbench's output with the time at which it was read, so that the time to parse it is not counted.
     output: Receiver<(Instant, Vec<u8>)>,
     parser: vt100::Parser,
 }
 
 impl Terminal {
     fn open(binary: &Path, store: &Path) -> Result<Self> {
-        let pair = native_pty_system().openpty(PtySize { cols: SIZE.0, rows: SIZE.1, ..PtySize::default() })?;
+        let pair = native_pty_system().openpty(PtySize { cols: COLUMNS, rows: ROWS, ..PtySize::default() })?;
         let mut command = CommandBuilder::new(std::path::absolute(binary)?);
         command.env("HOTHOUSE_STORE", store);
         command.env("TERM", "xterm-256color");
@@ -161,59 +165,60 @@ impl Terminal {
             child,
             keys,
             output,
-            parser: vt100::Parser::new(SIZE.1.try_into()?, SIZE.0.try_into()?, 0),
+            parser: vt100::Parser::new(ROWS.try_into()?, COLUMNS.try_into()?, 0),
         })
     }
 
-    /// All but the top line, whose figures change by themselves.
+    /// The screen's text without its top line, whose figures keep changing.
     fn screen(&self) -> String {
         self.parser.screen().contents().split_once('\n').map(|(_, rest)| rest.to_owned()).unwrap_or_default()
     }
 
-    /// When the end of the first frame that passes the test arrived.
-    fn wait(&mut self, test: impl Fn(&str) -> bool) -> Result<Instant> {
-        let mut arrived = Instant::now();
-        while !test(&self.screen()) {
+    /// Waits for a frame that `is_expected` accepts, and returns the time at which its end arrived.
+    fn wait_for_screen(&mut self, is_expected: impl Fn(&str) -> bool) -> Result<Instant> {
+        let mut arrival_time = Instant::now();
+        while !is_expected(&self.screen()) {
             let mut next =
-                Some(self.output.recv_timeout(PATIENCE).map_err(|_| format!("stuck on:\n{}", self.screen()))?);
+                Some(self.output.recv_timeout(FRAME_TIMEOUT).map_err(|_| format!("stuck on:\n{}", self.screen()))?);
             while let Some((time, bytes)) = next {
                 self.parser.process(&bytes);
                 // Every frame ends by hiding the cursor.
-                let is_whole = bytes.ends_with(b"\x1b[?25l");
-                (arrived, next) = (time, if is_whole { None } else { Some(self.output.recv_timeout(PATIENCE)?) });
+                let is_frame_complete = bytes.ends_with(b"\x1b[?25l");
+                (arrival_time, next) =
+                    (time, if is_frame_complete { None } else { Some(self.output.recv_timeout(FRAME_TIMEOUT)?) });
             }
         }
-        Ok(arrived)
+        Ok(arrival_time)
     }
 
-    fn go(&mut self, keys: &str, expected: &str) -> Result<()> {
+    fn press_until(&mut self, keys: &str, expected: &str) -> Result<()> {
         self.keys.write_all(keys.as_bytes())?;
-        self.wait(|screen| screen.contains(expected)).map(drop)
+        self.wait_for_screen(|screen| screen.contains(expected)).map(drop)
     }
 
-    fn cpu(&self) -> Result<Duration> {
-        let facts = fs::read_to_string(format!("/proc/{}/stat", self.child.process_id().ok_or("no process")?))?;
-        let fields = facts.rsplit(") ").next().unwrap_or_default().split(' ');
+    fn cpu_time(&self) -> Result<Duration> {
+        let process_stat = fs::read_to_string(format!("/proc/{}/stat", self.child.process_id().ok_or("no process")?))?;
+        let fields = process_stat.rsplit(") ").next().unwrap_or_default().split(' ');
         let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
     }
 
     fn time_keys(&mut self, name: &str, keys: [&str; 2]) -> Result<()> {
-        let (mut times, cpu) = (Times::default(), self.cpu()?);
-        for key in keys.iter().cycle().take(PRESSES) {
-            let before = self.screen();
-            let began = Instant::now();
+        let (mut times, cpu) = (Times::default(), self.cpu_time()?);
+        for key in keys.iter().cycle().take(KEY_PRESSES) {
+            let previous_screen = self.screen();
+            let start_time = Instant::now();
             self.keys.write_all(key.as_bytes())?;
-            times.waits.push(self.wait(|screen| screen != before)? - began);
+            times.waits.push(self.wait_for_screen(|screen| screen != previous_screen)? - start_time);
         }
-        Times { cpu: self.cpu()? - cpu, ..times }.print(name);
+        Times { cpu: self.cpu_time()? - cpu, ..times }.print(name);
         Ok(())
     }
 
     fn time_idling(&mut self, name: &str, seconds: u64) -> Result<()> {
-        let cpu = self.cpu()?;
+        let cpu = self.cpu_time()?;
         std::thread::sleep(Duration::from_secs(seconds));
-        println!("idle on {name}: {:.2} % of a core", (self.cpu()? - cpu).as_secs_f64() * 100.0 / seconds as f64);
+        println!("idle on {name}: {:.2} % of a core", (self.cpu_time()? - cpu).as_secs_f64() * 100.0 / seconds as f64);
         self.output.try_iter().for_each(|(_, bytes)| self.parser.process(&bytes));
         Ok(())
     }
