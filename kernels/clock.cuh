@@ -3,8 +3,9 @@
 #pragma once
 #include "common.cuh"
 
-INLINE void tick(DeviceClock* clock, Phase phase) {
-    if (threadIdx.x + blockIdx.x + blockIdx.y != 0) return;
+// `thread` is the thread of the first block that does it. One that would otherwise be idle costs the kernel no time.
+INLINE void tick(DeviceClock* clock, Phase phase, u32 thread = 0) {
+    if ((threadIdx.x ^ thread) + blockIdx.x + blockIdx.y != 0) return;
     u64 now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     u64 since = clock->since;

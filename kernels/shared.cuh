@@ -141,7 +141,7 @@ struct Pick {
     u32 slot;
 };
 
-// What has been seen of one numeric column.
+// The number of distinct values seen in a numeric column, and 1 if any value was missing.
 struct DistinctCount {
     u32 count;
     u32 any_missing;
@@ -176,35 +176,36 @@ struct LabelsView {
     u32 padding;
 };
 
-// One page of rows.
+// The arrays of one page: a range of rows that are stored and processed together.
 struct PageView {
     // The dense features' bins: group after group, and within a group row after row.
     u8* bins;
-    // The sparse features' histogram positions, in CSR form.
-    const u64* starts;
-    const u32* entries;
+    // The sparse features in CSR form. An entry is the index of a bin in the histogram.
+    const u64* row_starts;
+    const u32* sparse_entries;
     // A column-major copy of `bins`, for partitioning.
-    u8* columns;
+    u8* column_bins;
     LabelsView labels;
     // [tree][row]
     float* margins;
     // [tree][row]: the gradient and the hessian, in fixed point.
     int2* gradients;
-    // By row. Softmax has the largest margin and the sum of exponentials here, and LambdaRank its gradient and hessian.
-    float2* norms;
-    // [depth % 2][lane][position]: row ids, with each node's rows together.
-    u32* order;
+    // What an earlier kernel computed for each row's gradient. For softmax that is the largest margin and the sum of
+    // exponentials, and for LambdaRank it is the gradient and the hessian.
+    float2* precomputed;
+    // [depth % 2][concurrent tree][position]: row ids, with each node's rows together.
+    u32* row_ids;
     // The ids of the rows that the round has sampled, and their number.
-    u32* sample;
+    u32* sampled_rows;
     u32* sample_size;
-    // For each node, where its rows begin and end in `order`.
-    uint2* ranges;
+    // For each node, where its rows begin and end in `row_ids`.
+    uint2* node_ranges;
     // For each node, how many of its rows have been sent left, and minus how many have been sent right.
     uint2* partition_counts;
     // The position of the page's first row among all rows.
-    u32 first;
-    u32 rows;
-    // The rows that each group of `bins` has room for.
+    u32 first_row;
+    u32 row_count;
+    // The number of rows that each group of `bins` has room for.
     u32 padded_rows;
     // If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears it
     // first. It is 0 unless the page is the first and has no sparse features.
@@ -230,24 +231,26 @@ struct Feature {
 
 // One pass of a radix sort.
 struct SortPass {
-    // [segment][digit][run], with each digit's total after its runs.
+    // [segment][digit][chunk], with each digit's total after its chunks.
     u32* counts;
-    // The keys in a segment, the keys in a run, and the runs in a segment. One warp takes each run.
-    u32 keys;
-    u32 run_keys;
-    u32 runs;
+    // The numbers of keys in a segment, of keys in a chunk, and of chunks in a segment. One warp takes each chunk.
+    u32 key_count;
+    u32 chunk_len;
+    u32 chunk_count;
     // The position of the digit's lowest bit.
     u32 shift;
 };
 
-// The fixed-size part of a `RoundInput`, with each random stream as its key.
+// The fixed-size part of a `RoundInput`. It starts with the keys of the round's random streams.
 struct RoundSeeds {
     u64 row_sample;
     u64 rounding;
     u64 node_sample;
+    // The rows with `row & probe_mask == probe_phase` are used to estimate a typical gradient's size.
     u32 probe_mask;
     u32 probe_phase;
-    u64 first_place;
+    // The index of this rank's first training row among the rows of all ranks.
+    u64 first_global_row;
 };
 
 // Fixed-point totals over some rows. `rows` is 0 unless `min_child_rows` needs it.
@@ -309,7 +312,9 @@ struct SplitCandidate {
     // A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
     // against the rest it is that level's bin. For a sparse feature it is the feature's position.
     u64 last_key;
+    // As in `Node::rule`.
     u32 rule;
+    // 1 if a category's set starts from the highest ranked level.
     u32 from_highest;
 };
 
@@ -365,15 +370,15 @@ struct Rules {
 // Monotone and interaction constraints, and column sampling by node.
 struct ConstraintsView {
     // For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
-    const signed char* slopes;
+    const signed char* monotone_slopes;
     // [feature][`group_words`]: a bit for each interaction group that the feature is in.
-    const u64* groups;
+    const u64* interaction_groups;
     // The limit on a leaf's value before the learning rate.
-    double longest_step;
+    double max_delta_step;
     // A node samples a feature if its random draw is at most this.
-    u64 highest_draw;
+    u64 max_sampled_draw;
     u32 group_words;
-    // Whether leaf values have bounds, from monotone constraints or `longest_step`.
+    // Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
     u32 is_bounded;
 };
 
@@ -382,15 +387,15 @@ struct TreeContext {
     const Feature* features;
     const Group* groups;
     // The positions of the features that are categories.
-    const u32* categories;
-    const RoundSeeds* round;
+    const u32* category_features;
+    const RoundSeeds* round_seeds;
     // [tree][feature]: 1 if column sampling lets the tree use the feature.
-    const u8* mask;
+    const u8* feature_mask;
     // One for each tree of the round.
     GradientScale* gradient_scales;
     Node* nodes;
     // [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
-    u32* sets;
+    u32* category_sets;
     // [task][side][dense feature, or block of sparse features]
     SplitCandidate* candidates;
     Schedule* schedule;
@@ -401,32 +406,34 @@ struct TreeContext {
     // A row is in the round's sample if its random draw is under this.
     u64 sample_below;
     u32 feature_count;
-    // The features that are not sparse, which come first.
+    // The number of features that are not sparse. They come first.
     u32 dense_count;
-    // The thread blocks that scan one node's sparse features.
+    // The number of thread blocks that scan one node's sparse features.
     u32 sparse_blocks;
-    // The bins of all the features together.
-    u32 bins;
-    // The 64-bit words in one histogram.
+    // The number of bins of all the features together.
+    u32 bin_count;
+    // The number of 64-bit words in a histogram slot, which holds one node's histogram.
     u32 slot_len;
     u32 set_words;
-    // The trees in a round.
-    u32 trees;
-    // The trees that grow at the same time. Each has its own buffers of row ids.
-    u32 lanes;
+    // The number of trees in a round.
+    u32 tree_count;
+    // The number of trees that grow at the same time. Each has its own buffers of row ids.
+    u32 concurrent_trees;
     // An `Objective`.
     u32 objective;
+    // 1 if a row's weight is a number of identical observations.
     u32 weights_are_counts;
     // The objective's quantile, Huber delta or Tweedie power.
-    float parameter;
+    float objective_parameter;
     u32 has_log_link;
 };
 
 // The training or the validation rows, sorted by margin.
-struct OrderView {
+struct SortedRowsView {
     LabelsView labels;
     const u32* query_of_row;
     const u32* query_starts;
+    // NDCG's discount for each rank.
     const float* discounts;
     // By sorted position: the sort key in the high 32 bits, and the row in the low 32.
     u64* keys;
@@ -435,8 +442,8 @@ struct OrderView {
     float2* ranked;
     // Without queries: by sorted position, the running integer weights of the negatives and of the positives.
     ulonglong2* cumulative_weights;
-    u32 first;
-    u32 rows;
+    u32 first_row;
+    u32 row_count;
 };
 
 // One metric's total.
@@ -452,7 +459,7 @@ struct RefitLeaf {
     u64 sums[DIGITS];
     // The running weight at which the quantile lies among those rows, and the weight of all the leaf's rows.
     u64 target_weight;
-    u64 total;
+    u64 total_weight;
     // For Huber's loss: the weighted sum of the clipped distances from the median.
     i64 clipped_sum;
     // The digits of the quantile's sort key that are known so far.
@@ -465,6 +472,7 @@ struct RefitNode {
     // The records of this node and of its parent in the node table, or `NONE`.
     u32 record;
     u32 parent_record;
+    // 0 for a left child, and 1 for a right child.
     u32 side;
     u32 depth;
     // The index of the node's left child, or for a leaf that of its `RefitLeaf`. The other index is `NONE`.
@@ -472,14 +480,14 @@ struct RefitNode {
     u32 leaf;
     float weight;
     float value;
-    // The least and the greatest value that monotone constraints allow.
+    // The minimum and the maximum value that monotone constraints allow.
     float bounds[2];
 };
 
 struct RefitCounts {
-    u32 nodes;
-    u32 leaves;
-    u32 depths;
+    u32 node_count;
+    u32 leaf_count;
+    u32 level_count;
 };
 
 struct RefitView {
@@ -491,7 +499,7 @@ struct RefitView {
     u32 is_huber;
 };
 
-// A `Task` with its histogram slots as addresses.
+// A `Task`, which expands one node or starts one root, with its histogram slots as addresses.
 struct DeviceTask {
     i64* slots[2];
     u32 parent;
@@ -524,10 +532,11 @@ struct SpeculationView {
     u32 padding;
 };
 
+// A copy of some 32-bit words, which a kernel makes.
 struct WordCopy {
     const u32* from;
     u32* to;
-    u64 words;
+    u64 word_count;
 };
 
 // A `Forest` in device memory.
@@ -928,10 +937,10 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(walk_forest), void(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins)>, "walk_forest");
 
 #define CHECK_SIGNATURES_gradients \
-    static_assert(IS_SAME<decltype(normalise_margins), void(TreeContext context, PageView page)>, "normalise_margins"); \
-    static_assert(IS_SAME<decltype(measure_plain_gradients), void(TreeContext context, PageView page)>, "measure_plain_gradients"); \
-    static_assert(IS_SAME<decltype(quantise_plain_gradients), void(TreeContext context, PageView page)>, "quantise_plain_gradients"); \
-    static_assert(IS_SAME<decltype(measure_gradients), void(TreeContext context, PageView page)>, "measure_gradients"); \
+    static_assert(IS_SAME<decltype(compute_softmax_normalisers), void(TreeContext context, PageView page)>, "compute_softmax_normalisers"); \
+    static_assert(IS_SAME<decltype(find_gradient_range_specialised), void(TreeContext context, PageView page)>, "find_gradient_range_specialised"); \
+    static_assert(IS_SAME<decltype(quantise_gradients_specialised), void(TreeContext context, PageView page)>, "quantise_gradients_specialised"); \
+    static_assert(IS_SAME<decltype(find_gradient_range), void(TreeContext context, PageView page)>, "find_gradient_range"); \
     static_assert(IS_SAME<decltype(quantise_gradients), void(TreeContext context, PageView page)>, "quantise_gradients");
 
 #define CHECK_SIGNATURES_histogram \
@@ -964,15 +973,15 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(partition_sparse_rows), void(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task)>, "partition_sparse_rows");
 
 #define CHECK_SIGNATURES_ranking \
-    static_assert(IS_SAME<decltype(key_by_margin), void(OrderView order, PageView page, DeviceClock* clock, u32 is_for_gradients)>, "key_by_margin"); \
-    static_assert(IS_SAME<decltype(key_by_query), void(OrderView order)>, "key_by_query"); \
-    static_assert(IS_SAME<decltype(gather_ranked), void(OrderView order)>, "gather_ranked"); \
-    static_assert(IS_SAME<decltype(sum_lambdas), void(OrderView order, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums)>, "sum_lambdas"); \
-    static_assert(IS_SAME<decltype(place_lambdas), void(OrderView order, PageView page, const float2* lambdas, const u64* lambda_sums)>, "place_lambdas"); \
-    static_assert(IS_SAME<decltype(score_queries), void(OrderView order, const float* ideal_scores, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally)>, "score_queries"); \
-    static_assert(IS_SAME<decltype(total_runs), void(OrderView order, u32 run_rows, ulonglong2* totals)>, "total_runs"); \
-    static_assert(IS_SAME<decltype(accumulate_runs), void(OrderView order, u32 run_rows, const ulonglong2* totals)>, "accumulate_runs"); \
-    static_assert(IS_SAME<decltype(sum_area), void(OrderView order, u32 is_auc, DeviceTally* tally)>, "sum_area");
+    static_assert(IS_SAME<decltype(key_by_margin), void(SortedRowsView order, PageView page, DeviceClock* clock, u32 is_for_gradients)>, "key_by_margin"); \
+    static_assert(IS_SAME<decltype(key_by_query), void(SortedRowsView order)>, "key_by_query"); \
+    static_assert(IS_SAME<decltype(gather_ranked), void(SortedRowsView order)>, "gather_ranked"); \
+    static_assert(IS_SAME<decltype(sum_lambdas), void(SortedRowsView order, const float* ideal_dcgs, float2* lambdas, u64* lambda_sums)>, "sum_lambdas"); \
+    static_assert(IS_SAME<decltype(scatter_lambdas), void(SortedRowsView order, PageView page, const float2* lambdas, const u64* lambda_sums)>, "scatter_lambdas"); \
+    static_assert(IS_SAME<decltype(score_queries), void(SortedRowsView order, const float* ideal_scores, u32 queries, u32 is_ndcg, u32 k, DeviceTally* tally)>, "score_queries"); \
+    static_assert(IS_SAME<decltype(sum_chunk_weights), void(SortedRowsView order, u32 chunk_rows, ulonglong2* totals)>, "sum_chunk_weights"); \
+    static_assert(IS_SAME<decltype(accumulate_weights), void(SortedRowsView order, u32 chunk_rows, const ulonglong2* totals)>, "accumulate_weights"); \
+    static_assert(IS_SAME<decltype(sum_curve_area), void(SortedRowsView order, u32 is_auc, DeviceTally* tally)>, "sum_curve_area");
 
 #define CHECK_SIGNATURES_refit \
     static_assert(IS_SAME<decltype(tag_leaves), void(TreeContext context, RefitView refit)>, "tag_leaves"); \
@@ -1013,11 +1022,11 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(plan_speculation), void(TreeContext context, SpeculationView speculation, u32 is_first_step)>, "plan_speculation");
 
 #define CHECK_SIGNATURES_split \
-    static_assert(IS_SAME<decltype(split_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_numbers"); \
-    static_assert(IS_SAME<decltype(split_counted_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_counted_numbers"); \
-    static_assert(IS_SAME<decltype(split_bounded_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_bounded_numbers"); \
-    static_assert(IS_SAME<decltype(split_bounded_counted_numbers), void(TreeContext context, const DeviceTask* tasks)>, "split_bounded_counted_numbers"); \
-    static_assert(IS_SAME<decltype(split_numbers_at_random), void(TreeContext context, const DeviceTask* tasks)>, "split_numbers_at_random"); \
+    static_assert(IS_SAME<decltype(split_numeric), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric"); \
+    static_assert(IS_SAME<decltype(split_numeric_counted), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric_counted"); \
+    static_assert(IS_SAME<decltype(split_numeric_bounded), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric_bounded"); \
+    static_assert(IS_SAME<decltype(split_numeric_bounded_counted), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric_bounded_counted"); \
+    static_assert(IS_SAME<decltype(split_numeric_at_random), void(TreeContext context, const DeviceTask* tasks)>, "split_numeric_at_random"); \
     static_assert(IS_SAME<decltype(subtract_categories), void(TreeContext context, const DeviceTask* tasks)>, "subtract_categories"); \
     static_assert(IS_SAME<decltype(split_categories), void(TreeContext context, const DeviceTask* tasks)>, "split_categories"); \
     static_assert(IS_SAME<decltype(choose_splits), void(TreeContext context, const DeviceTask* tasks)>, "choose_splits"); \
@@ -1028,7 +1037,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(first_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream)>, "first_factors");
 
 #define CHECK_SIGNATURES_summary \
-    static_assert(IS_SAME<decltype(summarise_numbers), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Pick* picks, u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distincts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numbers"); \
+    static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Pick* picks, u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numeric_columns"); \
     static_assert(IS_SAME<decltype(count_levels), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, LevelCount* counts)>, "count_levels");
 
 #define CHECK_SIGNATURES_top \

@@ -9,9 +9,9 @@
 KERNEL bin_rows(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Group* groups, PageView page) {
     Group group = groups[blockIdx.x];
     for (u64 row = blockIdx.y * blockDim.x + threadIdx.x; row < rows; row += gridDim.y * blockDim.x) {
-        // For a row of another page, or one with `NO_PLACE`, the unsigned difference is past this page's end.
-        u32 page_row = dataset_rows[row] - page.first;
-        if (page_row >= page.rows) continue;
+        // For a row of another page, or a skipped row (`NO_PLACE`), the unsigned difference is past this page's end.
+        u32 page_row = dataset_rows[row] - page.first_row;
+        if (page_row >= page.row_count) continue;
         u32* words = (u32*)(group_bins(page, group) + (u64)page_row * group.stride);
         u32 word = 0;
         for (u32 position = 0; position < group.features; position++) {
@@ -37,10 +37,10 @@ KERNEL bin_rows(const u8* upload, const UploadedColumn* columns, const u32* data
 // a whole 32-byte sector for each row.
 KERNEL copy_to_columns(const Feature* features, const Group* groups, PageView page) {
     Group group = groups[blockIdx.x];
-    for (u32 row = blockIdx.y * blockDim.x + threadIdx.x; row < page.rows; row += gridDim.y * blockDim.x) {
+    for (u32 row = blockIdx.y * blockDim.x + threadIdx.x; row < page.row_count; row += gridDim.y * blockDim.x) {
         const u8* bins = group_bins(page, group) + (u64)row * group.stride;
         for (u32 position = 0; position < group.features; position++) {
-            u8* column = page.columns + (u64)features[group.first_feature + position].column_start * page.padded_rows;
+            u8* column = page.column_bins + (u64)features[group.first_feature + position].column_start * page.padded_rows;
             if (group.width == 1) column[row] = bins[position];
             else ((u16*)column)[row] = ((const u16*)bins)[position];
         }

@@ -10,13 +10,13 @@
 // Whether one interaction group contains `feature` and the split features of all the node's ancestors. The parent's own
 // feature is always allowed.
 INLINE bool interaction_is_allowed(const TreeContext& context, const DeviceTask& task, u32 feature) {
-    u32 words = context.constraints.group_words;
-    if (words == 0 || task.depth == 0 || context.nodes[task.parent].feature == feature) return true;
-    for (u32 word = 0; word < words; word++) {
-        const u64* groups = context.constraints.groups + word;
-        u64 common_groups = groups[(u64)feature * words];
+    u32 group_words = context.constraints.group_words;
+    if (group_words == 0 || task.depth == 0 || context.nodes[task.parent].feature == feature) return true;
+    for (u32 word = 0; word < group_words; word++) {
+        const u64* groups = context.constraints.interaction_groups + word;
+        u64 common_groups = groups[(u64)feature * group_words];
         for (u32 id = task.parent, depth = task.depth; depth > 0 && common_groups != 0; id = context.nodes[id].descent.parent, depth--) {
-            common_groups &= groups[(u64)context.nodes[id].feature * words];
+            common_groups &= groups[(u64)context.nodes[id].feature * group_words];
         }
         if (common_groups != 0) return true;
     }
@@ -28,7 +28,7 @@ INLINE bool interaction_is_allowed(const TreeContext& context, const DeviceTask&
 // it wins only if no sampled feature can split. `gain` must be above 0, and the result never exceeds it.
 INLINE double constrained_gain(const TreeContext& context, const DeviceTask& task, u64 node_stream, u32 feature, double gain) {
     if (!interaction_is_allowed(context, task, feature)) return 0.0;
-    if (context.constraints.highest_draw == ~0ull) return gain;
-    u64 drawn = draw(node_stream, context.features[feature].column);
-    return drawn <= context.constraints.highest_draw ? gain : __longlong_as_double(~drawn >> 12 | 1);
+    if (context.constraints.max_sampled_draw == ~0ull) return gain;
+    u64 random_bits = draw(node_stream, context.features[feature].column);
+    return random_bits <= context.constraints.max_sampled_draw ? gain : __longlong_as_double(~random_bits >> 12 | 1);
 }

@@ -7,21 +7,21 @@ INLINE Sum operator+(Sum a, Sum b) { return {a.gradient + b.gradient, a.hessian 
 INLINE Sum operator-(Sum a, Sum b) { return {a.gradient - b.gradient, a.hessian - b.hessian, a.rows - b.rows}; }
 
 // The power of two that turns gradients (channel 0) or hessians (channel 1) into fixed point, as
-// `GradientScale::shifts`.
-// The magnitudes are held as the bits of floats, so `>> 23` less 127 is the exponent.
+// `GradientScale::shifts` does. The magnitudes are held as the bits of floats, so `>> 23` less 127 is the exponent.
 INLINE int fixed_point_shift(const GradientScale& gradient_scale, int channel) {
-    int by_largest = 29 - ((int)(gradient_scale.largest[channel] >> 23) - 127);
-    int by_typical = 22 - ((int)(gradient_scale.typical[channel] >> 23) - 127);
-    return min(min(by_largest, by_typical), 120);
+    int shift_for_largest = 29 - ((int)(gradient_scale.largest[channel] >> 23) - 127);
+    int shift_for_typical = 22 - ((int)(gradient_scale.typical[channel] >> 23) - 127);
+    return min(min(shift_for_largest, shift_for_typical), 120);
 }
 
 // The minimum and maximum value that a node may take.
 template <class T> struct Bounds {
     T low, high;
 
-    INLINE static Bounds of(const T (&limits)[2]) { return {limits[0], limits[1]}; }
+    INLINE static Bounds from_limits(const T (&limits)[2]) { return {limits[0], limits[1]}; }
 
-    // The bounds of one child. Under a monotone split, neither child may cross `middle`.
+    // The bounds of one child. Under a monotone split, neither child may cross `middle`. `slope` is the split
+    // feature's monotone constraint, and `side` is 0 for the left child.
     INLINE Bounds narrow(T middle, int slope, u32 side) const {
         if (slope == 0) return *this;
         return (slope > 0) == (side == 0) ? Bounds{low, middle} : Bounds{middle, high};
@@ -59,13 +59,15 @@ template <class T> INLINE T* in_global_memory(T* pointer) {
 // before the node's rows.
 constexpr u32 FLUSH_ROWS = 1024;
 
+// 1 if predictions must rise with the feature, -1 if they must fall, and otherwise 0.
 INLINE int monotone_slope(const TreeContext& context, u32 feature) {
-    return context.constraints.slopes ? context.constraints.slopes[feature] : 0;
+    return context.constraints.monotone_slopes ? context.constraints.monotone_slopes[feature] : 0;
 }
 
-INLINE bool may_use(const TreeContext& context, u32 tree, u32 feature) { return context.mask[(u64)tree * context.feature_count + feature]; }
-INLINE u32* category_set(const TreeContext& context, u32 node) { return context.sets + (u64)node * context.set_words; }
+INLINE bool tree_may_use(const TreeContext& context, u32 tree, u32 feature) { return context.feature_mask[(u64)tree * context.feature_count + feature]; }
+INLINE u32* category_set(const TreeContext& context, u32 node) { return context.category_sets + (u64)node * context.set_words; }
 
+// A task expands one node or starts one root.
 // Tasks are planned before the splits are known, so a task is live, and has work, only if its parent did split.
 INLINE bool is_live(const TreeContext& context, const DeviceTask& task) {
     return task.depth == 0 || (context.nodes[task.parent].rule & SPLITS && !(task.flags & IDLE));
@@ -73,7 +75,7 @@ INLINE bool is_live(const TreeContext& context, const DeviceTask& task) {
 
 // Whether the histogram kernel clears a task's slots itself. See `PageView::small_parent_rows`.
 INLINE bool has_small_parent(const PageView& page, const DeviceTask& task) {
-    uint2 range = task.depth == 0 ? make_uint2(0, page.rows) : page.ranges[task.parent];
+    uint2 range = task.depth == 0 ? make_uint2(0, page.row_count) : page.node_ranges[task.parent];
     return range.y - range.x < page.small_parent_rows;
 }
 
@@ -113,11 +115,11 @@ INLINE u8* feature_bins(const PageView& page, u32 location) {
 }
 
 // Row ids alternate between two buffers from one depth to the next. A root reads the round's row sample instead. Each of
-// the trees that grow at the same time has its own pair of buffers, which is called its lane.
-INLINE u32* lane_row_ids(const PageView& page, const TreeContext& context, u32 tree_lane, u32 depth) {
-    return depth == 0 ? page.sample : page.order + (u64)(depth % 2 * context.lanes + tree_lane) * page.rows;
+// the trees that grow at the same time has its own pair of buffers, and `pair_index` says which.
+INLINE u32* row_id_buffer(const PageView& page, const TreeContext& context, u32 pair_index, u32 depth) {
+    return depth == 0 ? page.sampled_rows : page.row_ids + (u64)(depth % 2 * context.concurrent_trees + pair_index) * page.row_count;
 }
 
 INLINE u32* row_ids(const PageView& page, const TreeContext& context, u32 tree, u32 depth) {
-    return lane_row_ids(page, context, tree % context.lanes, depth);
+    return row_id_buffer(page, context, tree % context.concurrent_trees, depth);
 }

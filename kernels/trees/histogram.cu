@@ -261,7 +261,7 @@ template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, co
             u32 row_count = cells[position ^ lane()];
 #pragma unroll 1
             for (u32 column = position + stride; column < 32; column += stride) row_count += cells[column ^ lane()];
-            if (row_count != 0) add_to_slot(piece.slot + 2ull * context.bins + first_bin + bin, row_count);
+            if (row_count != 0) add_to_slot(piece.slot + 2ull * context.bin_count + first_bin + bin, row_count);
         }
     }
 }
@@ -280,7 +280,7 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
     constexpr u32 LANE_ROWS = 4;
     const Group& group = piece.group;
     u32 cell_count = group.bins <= SHARED_BINS ? group.bins : 0;
-    i64* row_counts = piece.slot + 2ull * context.bins;
+    i64* row_counts = piece.slot + 2ull * context.bin_count;
     auto add_to_bin = [&](u32 bin, int2 pair) {
         if (cell_count == 0) {
             if (PLANES != SUMS) add_to_slot(row_counts + bin, 1);
@@ -336,7 +336,7 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
 template <Planes PLANES> INLINE void clear_group(const TreeContext& context, const Group& group, i64* slot) {
     for (u32 bin = group.first_bin + threadIdx.x; bin < group.first_bin + group.bins; bin += BLOCK) {
         if (PLANES != COUNTS) ((longlong2*)in_global_memory(slot))[bin] = make_longlong2(0, 0);
-        if (PLANES != SUMS) in_global_memory(slot)[2ull * context.bins + bin] = 0;
+        if (PLANES != SUMS) in_global_memory(slot)[2ull * context.bin_count + bin] = 0;
     }
 }
 
@@ -376,7 +376,7 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
 // Sums this block's slice of the step's work, piece by piece.
 template <Planes PLANES>
 INLINE void build_histograms(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) {
-    tick(context.clock, HISTOGRAM);
+    tick(context.clock, HISTOGRAM, BLOCK - 1);
     // Each thread looks after one task, and keeps the offset at which that task's jobs start within a group's work.
     u32 thread_task_cost = 0, group_cost;
     if (threadIdx.x < task_count) {
@@ -415,9 +415,9 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         }
         // Bundles of sparse features are numbered after the last feature, and are always summed.
         u32 position = piece.group.first_feature + lane();
-        piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.features && (position >= context.feature_count || may_use(context, job.tree, position)));
+        piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.features && (position >= context.feature_count || tree_may_use(context, job.tree, position)));
         piece.bins = group_bins(page, piece.group);
-        piece.gradients = page.gradients + (u64)job.tree * page.rows;
+        piece.gradients = page.gradients + (u64)job.tree * page.row_count;
         piece.slot = job.slot;
         if (piece.begin < piece.end && piece.feature_mask != 0) {
             if (piece.group.width == 1) add_narrow<PLANES>(context, piece);

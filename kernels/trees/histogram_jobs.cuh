@@ -1,14 +1,14 @@
 // Works out which rows a step sums into which histograms, once the parents' rows have been partitioned.
 //
 // A step is a batch of tasks, and a task expands one node or starts one root. A job is one child whose histogram is built
-// from its rows rather than by subtraction. The jobs are laid end to end, and each takes as much room as it costs.
+// from its rows rather than by subtraction. The jobs are laid end to end, and each is as long as its cost.
 #pragma once
 #include "context.cuh"
 
 // Where a child's rows begin and end among the page's row ids.
 INLINE uint2 child_range(const PageView& page, const DeviceTask& task, u32 side) {
-    if (task.depth == 0) return make_uint2(0, page.sample ? *page.sample_size : page.rows);
-    uint2 parent_range = page.ranges[task.parent];
+    if (task.depth == 0) return make_uint2(0, page.sampled_rows ? *page.sample_size : page.row_count);
+    uint2 parent_range = page.node_ranges[task.parent];
     u32 middle = parent_range.x + page.partition_counts[task.parent].x;
     return side == 0 ? make_uint2(parent_range.x, middle) : make_uint2(middle, parent_range.y);
 }
@@ -17,7 +17,7 @@ INLINE uint2 child_range(const PageView& page, const DeviceTask& task, u32 side)
 INLINE void record_child_ranges(const TreeContext& context, const PageView& page, const DeviceTask& task) {
     if (!is_live(context, task)) return;
     for (u32 side = 0; side < (task.depth == 0 ? 1 : 2); side++) {
-        page.ranges[task.children + side] = child_range(page, task, side);
+        page.node_ranges[task.children + side] = child_range(page, task, side);
         page.partition_counts[task.children + side] = make_uint2(0, 0);
     }
 }

@@ -22,8 +22,8 @@ template <bool SPECIALISED> INLINE float row_term(const TreeContext& context, u3
     if (metric == SQUARED) return fminf(error * error, MAX_TERM);
     if (metric == ABSOLUTE) return fabsf(error);
     if (metric == ACCURACY) return (margin > 0.0f) == (label > 0.0f);
-    if (!SPECIALISED && metric == PINBALL) return fabsf(error) * (margin > label ? 1.0f - context.parameter : context.parameter);
-    if (!SPECIALISED && metric == DEVIANCE) return fminf(deviance(context.parameter, margin, label), MAX_TERM);
+    if (!SPECIALISED && metric == PINBALL) return fabsf(error) * (margin > label ? 1.0f - context.objective_parameter : context.objective_parameter);
+    if (!SPECIALISED && metric == DEVIANCE) return fminf(deviance(context.objective_parameter, margin, label), MAX_TERM);
     // Log loss, as a softplus that cannot overflow.
     float wrong_class_margin = label > 0.0f ? -margin : margin;
     return (wrong_class_margin > 0.0f ? wrong_class_margin : 0.0f) + exact_ln_1p(exact_exp(-fabsf(margin)));
@@ -50,19 +50,19 @@ template <bool SPECIALISED> INLINE void sum_metric_terms(const TreeContext& cont
     u32 metric = metrics >> 4 * blockIdx.y & 15;
     if (metric == ORDERED) return;
     buckets.clear();
-    for (u32 first = blockIdx.x * THREADS * METRIC_ROWS_PER_THREAD + threadIdx.x; first < page.rows; first += grid_threads() * METRIC_ROWS_PER_THREAD) {
+    for (u32 first = blockIdx.x * THREADS * METRIC_ROWS_PER_THREAD + threadIdx.x; first < page.row_count; first += grid_threads() * METRIC_ROWS_PER_THREAD) {
         float margins[METRIC_ROWS_PER_THREAD], labels[METRIC_ROWS_PER_THREAD], weights[METRIC_ROWS_PER_THREAD];
 #pragma unroll
         for (u32 index = 0; index < METRIC_ROWS_PER_THREAD; index++) {
-            u32 row = min(first + index * THREADS, page.rows - 1);
+            u32 row = min(first + index * THREADS, page.row_count - 1);
             margins[index] = page.margins[row], labels[index] = page.labels.values[row], weights[index] = SPECIALISED ? 1.0f : row_weight(page.labels, row);
         }
 #pragma unroll
         for (u32 index = 0; index < METRIC_ROWS_PER_THREAD; index++) {
             u32 row = first + index * THREADS;
-            if (row >= page.rows) break;
-            float term = context.trees == 1 ? row_term<SPECIALISED>(context, metric, margins[index], labels[index])
-                                           : softmax_term(metric, context.trees, page.margins + row, page.rows, labels[index]);
+            if (row >= page.row_count) break;
+            float term = context.tree_count == 1 ? row_term<SPECIALISED>(context, metric, margins[index], labels[index])
+                                           : softmax_term(metric, context.tree_count, page.margins + row, page.row_count, labels[index]);
             buckets.add(SPECIALISED ? term : term * weights[index]);
         }
     }
@@ -84,11 +84,11 @@ KERNEL __launch_bounds__(THREADS) divide_by_label(PageView page, u32 first_label
     u32 first = blockIdx.x * TILE, tile_keys[TILE_ITEMS], goes_to_front = 0;
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
-        u32 row = min(first + tile_position(item), page.rows - 1);
+        u32 row = min(first + tile_position(item), page.row_count - 1);
         tile_keys[item] = rank_key(page.margins[row]);
         goes_to_front |= (u32)(page.labels.values[row] == (float)first_label) << item;
     }
-    divide_tile(tile_keys, goes_to_front, min(TILE, page.rows - first), keys, (u32*)(tally->words + 1), (u32*)(tally->words + 2));
+    partition_tile_values(tile_keys, goes_to_front, min(TILE, page.row_count - first), keys, (u32*)(tally->words + 1), (u32*)(tally->words + 2));
 }
 
 // Counts pairs for AUC, which gives twice the Mann-Whitney U statistic. Only the first `sorted_count` keys, those of the

@@ -5,7 +5,8 @@
 
 constexpr float MIN_HESSIAN = 1e-16f;
 
-struct Row {
+// What one row's gradient depends on.
+struct GradientInputs {
     float margin, label;
     // For softmax: the class whose margin this is.
     float class_index;
@@ -14,18 +15,18 @@ struct Row {
 };
 
 // An objective with no definition below does not compile.
-template <Objective> INLINE float2 gradient_of(Row row, float parameter) = delete;
+template <Objective> INLINE float2 gradient_of(GradientInputs row, float parameter) = delete;
 
-template <> INLINE float2 gradient_of<SQUARED_ERROR>(Row row, float) { return make_float2(row.margin - row.label, 1.0f); }
+template <> INLINE float2 gradient_of<SQUARED_ERROR>(GradientInputs row, float) { return make_float2(row.margin - row.label, 1.0f); }
 
-template <> INLINE float2 gradient_of<LOGISTIC>(Row row, float) {
+template <> INLINE float2 gradient_of<LOGISTIC>(GradientInputs row, float) {
     float odds = exact_exp(-fabsf(row.margin));
-    float likely = 1.0f / (1.0f + odds), unlikely = odds * likely;
-    float wrong_probability = (row.margin > 0.0f) == (row.label > 0.0f) ? unlikely : likely;
-    return make_float2(row.label > 0.0f ? -wrong_probability : wrong_probability, fmaxf(likely * unlikely, MIN_HESSIAN));
+    float likelier_probability = 1.0f / (1.0f + odds), other_probability = odds * likelier_probability;
+    float wrong_probability = (row.margin > 0.0f) == (row.label > 0.0f) ? other_probability : likelier_probability;
+    return make_float2(row.label > 0.0f ? -wrong_probability : wrong_probability, fmaxf(likelier_probability * other_probability, MIN_HESSIAN));
 }
 
-template <> INLINE float2 gradient_of<SOFTMAX>(Row row, float) {
+template <> INLINE float2 gradient_of<SOFTMAX>(GradientInputs row, float) {
     float2 max_and_sum = *row.precomputed;
     float probability = exact_exp(row.margin - max_and_sum.x) / max_and_sum.y;
     float gradient = row.label == row.class_index ? probability - 1.0f : probability;
@@ -33,26 +34,26 @@ template <> INLINE float2 gradient_of<SOFTMAX>(Row row, float) {
 }
 
 // The gradient of a loss that is linear on each side of an error of 0.
-INLINE float linear_slope(float error, float under, float over) { return error > 0.0f ? over : error < 0.0f ? under : 0.0f; }
+INLINE float linear_slope(float error, float slope_below, float slope_above) { return error > 0.0f ? slope_above : error < 0.0f ? slope_below : 0.0f; }
 
-template <> INLINE float2 gradient_of<ABSOLUTE_ERROR>(Row row, float) {
+template <> INLINE float2 gradient_of<ABSOLUTE_ERROR>(GradientInputs row, float) {
     return make_float2(linear_slope(row.margin - row.label, -1.0f, 1.0f), 1.0f);
 }
 
-template <> INLINE float2 gradient_of<QUANTILE>(Row row, float quantile) {
+template <> INLINE float2 gradient_of<QUANTILE>(GradientInputs row, float quantile) {
     return make_float2(linear_slope(row.margin - row.label, -quantile, 1.0f - quantile), 1.0f);
 }
 
-template <> INLINE float2 gradient_of<HUBER>(Row row, float delta) { return make_float2(within(row.margin - row.label, -delta, delta), 1.0f); }
+template <> INLINE float2 gradient_of<HUBER>(GradientInputs row, float delta) { return make_float2(within(row.margin - row.label, -delta, delta), 1.0f); }
 
-template <> INLINE float2 gradient_of<TWEEDIE>(Row row, float power) {
+template <> INLINE float2 gradient_of<TWEEDIE>(GradientInputs row, float power) {
     float expected = capped_exp((2.0f - power) * row.margin), observed = row.label * capped_exp((1.0f - power) * row.margin);
     float hessian = power == 1.0f ? 2.0f * expected : (2.0f - power) * expected + (power - 1.0f) * observed;
     return make_float2(expected - observed, hessian);
 }
 
-template <> INLINE float2 gradient_of<POISSON>(Row row, float power) { return gradient_of<TWEEDIE>(row, power); }
+template <> INLINE float2 gradient_of<POISSON>(GradientInputs row, float power) { return gradient_of<TWEEDIE>(row, power); }
 
-template <> INLINE float2 gradient_of<GAMMA>(Row row, float power) { return gradient_of<TWEEDIE>(row, power); }
+template <> INLINE float2 gradient_of<GAMMA>(GradientInputs row, float power) { return gradient_of<TWEEDIE>(row, power); }
 
-template <> INLINE float2 gradient_of<LAMBDARANK>(Row row, float) { return *row.precomputed; }
+template <> INLINE float2 gradient_of<LAMBDARANK>(GradientInputs row, float) { return *row.precomputed; }

@@ -13,14 +13,14 @@
 
 // Row subsampling: lists the ids of the rows in the round's sample, which every root starts from.
 KERNEL sample_rows(TreeContext context, PageView page) {
-    u64 stream = context.round->row_sample;
+    u64 stream = context.round_seeds->row_sample;
     u32 first = blockIdx.x * TILE, rows[TILE_ITEMS], sampled_mask = 0;
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
         rows[item] = first + tile_position(item);
-        sampled_mask |= (u32)(draw(stream, page.first + rows[item]) < context.sample_below) << item;
+        sampled_mask |= (u32)(draw(stream, page.first_row + rows[item]) < context.sample_below) << item;
     }
-    divide_tile(rows, sampled_mask, min(TILE, page.rows - first), page.sample, page.sample_size, nullptr);
+    partition_tile_values(rows, sampled_mask, min(TILE, page.row_count - first), page.sampled_rows, page.sample_size, nullptr);
 }
 
 // A parent's rows and its split.
@@ -29,24 +29,24 @@ struct alignas(8) PartitionJob {
     const u8* bins;
     u32 rule, parent, begin, end;
     // The children's depth is stored only as 1, 2 or 3, which is enough to choose the buffers of row ids.
-    u8 row_shift, depth, lane;
+    u8 row_shift, depth, buffer_pair;
 };
 
 // The job has no rows if the task starts a root or is not live.
 INLINE PartitionJob partition_job(const TreeContext& context, const PageView& page, const DeviceTask& task) {
     const Node& node = context.nodes[task.parent];
-    uint2 range = page.ranges[task.parent];
+    uint2 range = page.node_ranges[task.parent];
     u32 location = node.location, rule = node.rule, feature = node.feature;
     if (task.depth == 0 || !is_live(context, task)) return {};
     const u8* bins = feature_bins(page, location);
     // The low three bits of a location are log2 of the bytes from one row's bin to the next. The column-major copy is
     // used if there is one, and there the bins are 1 or 2 bytes apart.
     u8 row_shift = location & 7, depth = task.depth == 1 ? 1 : 2 + task.depth % 2;
-    if (page.columns && location != SPARSE_LOCATION) {
-        bins = page.columns + (u64)context.features[feature].column_start * page.padded_rows;
+    if (page.column_bins && location != SPARSE_LOCATION) {
+        bins = page.column_bins + (u64)context.features[feature].column_start * page.padded_rows;
         row_shift = rule & WIDE ? 1 : 0;
     }
-    return {bins, rule, task.parent, range.x, range.y, row_shift, depth, (u8)(task.tree % context.lanes)};
+    return {bins, rule, task.parent, range.x, range.y, row_shift, depth, (u8)(task.tree % context.concurrent_trees)};
 }
 
 // Zeroes the histogram slots that the step will sum into. Each task's slots are cut into `chunks_per_task` chunks, which
@@ -71,7 +71,7 @@ template <class Visit> INLINE void for_each_item(Visit visit) {
 // Partitions the tile of a job's row ids that starts at `first`. The children's rows grow towards each other from the
 // two ends of the parent's range.
 template <bool HAS_SPARSE> INLINE void partition_tile(const TreeContext& context, const PageView& page, const PartitionJob& job, u32 first) {
-    const u32* parent_ids = lane_row_ids(page, context, job.lane, job.depth - 1);
+    const u32* parent_ids = row_id_buffer(page, context, job.buffer_pair, job.depth - 1);
     u32 row_count = min(TILE, job.end - first);
 
     // Loads all the ids and then all the bins, so that the loads' latencies overlap. Each choice is made once for all
@@ -95,13 +95,13 @@ template <bool HAS_SPARSE> INLINE void partition_tile(const TreeContext& context
         for_each_item([&](u32 item) { left_mask |= (u32)is_below_threshold(job.rule, bins[item]) << item; });
     }
     uint2* counts = page.partition_counts + job.parent;
-    divide_tile(rows, left_mask, row_count, lane_row_ids(page, context, job.lane, job.depth), &counts->x, &counts->y, job.begin, job.end);
+    partition_tile_values(rows, left_mask, row_count, row_id_buffer(page, context, job.buffer_pair, job.depth), &counts->x, &counts->y, job.begin, job.end);
 }
 
 template <bool HAS_SPARSE> INLINE void partition(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
     __shared__ PartitionJob jobs[MAX_TASKS];
     __shared__ u32 first_tiles[MAX_TASKS];
-    tick(context.clock, PARTITION);
+    tick(context.clock, PARTITION, THREADS - 1);
     u32 tile_count = 0;
     for (u32 index = threadIdx.x; index - threadIdx.x < task_count; index += THREADS) {
         jobs[index] = index < task_count ? partition_job(context, page, tasks[index]) : PartitionJob{};

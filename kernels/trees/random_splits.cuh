@@ -10,6 +10,6 @@ INLINE u32 random_threshold(u64 node_stream, u32 column, u32 count) {
 
 // Nearly normal noise of variance 1, shifted so that it is never negative.
 INLINE double gain_noise(u64 node_stream, u32 column) {
-    u64 drawn = draw(fork_stream(node_stream, GAIN_NOISE_FORK), column);
-    return (double)((drawn & 0xffff) + (drawn >> 16 & 0xffff) + (drawn >> 32 & 0xffff) + (drawn >> 48)) * GAIN_NOISE_UNIT;
+    u64 random_bits = draw(fork_stream(node_stream, GAIN_NOISE_FORK), column);
+    return (double)((random_bits & 0xffff) + (random_bits >> 16 & 0xffff) + (random_bits >> 32 & 0xffff) + (random_bits >> 48)) * GAIN_NOISE_UNIT;
 }

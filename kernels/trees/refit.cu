@@ -19,62 +19,62 @@ constexpr u32 FIRST_NORMAL = 1 << 23, KEY_OF_ZERO = 1u << 31;
 // Turns the sort key back into its float: the inverse of `rank_key`.
 INLINE float quantile_of(const RefitLeaf& leaf) { return __uint_as_float(leaf.key >> 31 ? leaf.key ^ KEY_OF_ZERO : ~leaf.key); }
 
-INLINE void write_value(const RefitNode& node, Node* records) {
-    if (node.record != NONE) records[node.record].value = node.value;
-    if (node.parent_record != NONE) records[node.parent_record].child_values[node.side] = node.value;
+INLINE void write_value(const RefitNode& node, Node* node_table) {
+    if (node.record != NONE) node_table[node.record].value = node.value;
+    if (node.parent_record != NONE) node_table[node.parent_record].child_values[node.side] = node.value;
 }
 
 // One block walks the tree breadth first, listing its nodes and tagging its leaves. Their numbering depends on the
 // order of the atomics, but changes no value.
 KERNEL __launch_bounds__(THREADS) tag_leaves(TreeContext context, RefitView refit) {
     tick(context.clock, UPDATE);
-    __shared__ u32 nodes, leaves;
+    __shared__ u32 node_count, leaf_count;
     const float INFINITE = __uint_as_float(0x7f800000);
-    if (threadIdx.x == 0) nodes = 1, leaves = 0, refit.nodes[0] = {0, NONE, 0, 0, NONE, NONE, context.nodes[0].weight, 0.0f, {-INFINITE, INFINITE}};
+    if (threadIdx.x == 0) node_count = 1, leaf_count = 0, refit.nodes[0] = {0, NONE, 0, 0, NONE, NONE, context.nodes[0].weight, 0.0f, {-INFINITE, INFINITE}};
     __syncthreads();
     u32 depth = 0;
     for (u32 first = 0, end = 1; first < end; depth++) {
-        for (u32 at = first + threadIdx.x; at < end; at += THREADS) {
-            RefitNode& node = refit.nodes[at];
+        for (u32 index = first + threadIdx.x; index < end; index += THREADS) {
+            RefitNode& node = refit.nodes[index];
             if (node.record != NONE && context.nodes[node.record].rule & SPLITS) {
                 const Node& split = context.nodes[node.record];
-                u32 left = node.left = atomicAdd(&nodes, 2);
+                u32 left = node.left = atomicAdd(&node_count, 2);
                 for (u32 side = 0; side < 2; side++) {
                     u32 record = split.children != 0 ? split.children + side : NONE;
                     refit.nodes[left + side] = {record, node.record, side, depth + 1, NONE, NONE, split.child_weights[side], 0.0f, {-INFINITE, INFINITE}};
                 }
             } else {
-                node.leaf = atomicAdd(&leaves, 1);
+                node.leaf = atomicAdd(&leaf_count, 1);
                 refit.leaves[node.leaf] = {};
                 node.value = __uint_as_float(FIRST_NORMAL + node.leaf);
                 write_value(node, context.nodes);
             }
         }
         __syncthreads();
-        first = end, end = nodes;
+        first = end, end = node_count;
         __syncthreads();
     }
-    if (threadIdx.x == 0) *refit.counts = {nodes, leaves, depth};
+    if (threadIdx.x == 0) *refit.counts = {node_count, leaf_count, depth};
 }
 
 // Calls `visit(row, leaf, residual)` for each row. The tags are stored in the gradients' buffer.
 template <class Visit> INLINE void for_each_residual(const PageView& page, Visit visit) {
     const u32* tags = (const u32*)page.gradients;
-    for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
+    for (u32 row = grid_thread(); row < page.row_count; row += grid_threads()) {
         visit(row, tags[row] - FIRST_NORMAL, page.labels.values[row] - page.margins[row]);
     }
 }
 
 // The row's fixed-point weight, or 0 if the row is not in the round's sample.
 INLINE u64 sampled_weight(const TreeContext& context, const PageView& page, u32 row) {
-    return !page.sample || draw(context.round->row_sample, page.first + row) < context.sample_below ? integer_weight(page.labels, row) : 0;
+    return !page.sampled_rows || draw(context.round_seeds->row_sample, page.first_row + row) < context.sample_below ? integer_weight(page.labels, row) : 0;
 }
 
 // Sums each leaf's weights by the digit at `shift`, over the rows whose higher bits match the leaf's key.
 KERNEL __launch_bounds__(THREADS) count_digits(TreeContext context, PageView page, RefitView refit, u32 shift) {
     __shared__ u64 sums[SHARED_LEAVES * DIGITS];
-    u32 shared_sums = min(refit.counts->leaves, SHARED_LEAVES) * DIGITS, known_bits = (u32)(~0ull << (shift + DIGIT_BITS));
-    for (u32 at = threadIdx.x; at < shared_sums; at += THREADS) sums[at] = 0;
+    u32 shared_sum_count = min(refit.counts->leaf_count, SHARED_LEAVES) * DIGITS, known_bits = (u32)(~0ull << (shift + DIGIT_BITS));
+    for (u32 index = threadIdx.x; index < shared_sum_count; index += THREADS) sums[index] = 0;
     __syncthreads();
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
         u32 key = rank_key(residual), digit = key >> shift & (DIGITS - 1);
@@ -84,24 +84,24 @@ KERNEL __launch_bounds__(THREADS) count_digits(TreeContext context, PageView pag
         else atomicAdd(refit.leaves[leaf].sums + digit, weight);
     });
     __syncthreads();
-    for (u32 at = threadIdx.x; at < shared_sums; at += THREADS) {
-        if (sums[at] != 0) atomicAdd(refit.leaves[at / DIGITS].sums + at % DIGITS, sums[at]);
+    for (u32 index = threadIdx.x; index < shared_sum_count; index += THREADS) {
+        if (sums[index] != 0) atomicAdd(refit.leaves[index / DIGITS].sums + index % DIGITS, sums[index]);
     }
 }
 
 // Sets the cumulative weight at which the leaf's quantile lies. If a whole interval of values are quantiles, the one
 // nearest to 0 is chosen. The first digit includes the sign bit, so the first pass's sums give the weight below 0.
 INLINE void set_target_weight(const RefitView& refit, RefitLeaf& leaf) {
-    u64 under_zero = 0, total = 0;
+    u64 negative_weight = 0, total = 0;
     for (u32 digit = 0; digit < DIGITS; digit++) {
-        if (digit == DIGITS / 2) under_zero = total;
+        if (digit == DIGITS / 2) negative_weight = total;
         total += leaf.sums[digit];
     }
     double exact_target = (double)refit.quantile * (double)total;
     u64 lower = min(max((u64)ceil(exact_target), 1ull), total), upper = min((u64)exact_target + 1, total);
-    bool is_zero = total == 0 || (under_zero >= lower && under_zero < upper);
-    leaf.total = total;
-    leaf.target_weight = is_zero ? 0 : under_zero >= upper ? upper : lower;
+    bool is_zero = total == 0 || (negative_weight >= lower && negative_weight < upper);
+    leaf.total_weight = total;
+    leaf.target_weight = is_zero ? 0 : negative_weight >= upper ? upper : lower;
     // With `target_weight` at 0, every digit is chosen as 0, so the key stays that of zero.
     if (is_zero) leaf.key = KEY_OF_ZERO;
 }
@@ -109,14 +109,14 @@ INLINE void set_target_weight(const RefitView& refit, RefitLeaf& leaf) {
 // One thread per leaf. Chooses the digit at which the cumulative weight reaches `target_weight`, and clears the sums
 // for the next pass.
 KERNEL __launch_bounds__(THREADS) choose_digits(TreeContext context, RefitView refit, u32 shift) {
-    for (u32 at = grid_thread(); at < refit.counts->leaves; at += grid_threads()) {
-        RefitLeaf& leaf = refit.leaves[at];
+    for (u32 index = grid_thread(); index < refit.counts->leaf_count; index += grid_threads()) {
+        RefitLeaf& leaf = refit.leaves[index];
         if (shift == 32 - DIGIT_BITS) set_target_weight(refit, leaf);
-        u32 chosen = 0;
+        u32 chosen_digit = 0;
         u64 remaining_weight = leaf.target_weight;
-        for (; chosen < DIGITS - 1 && leaf.sums[chosen] < remaining_weight; chosen++) remaining_weight -= leaf.sums[chosen];
+        for (; chosen_digit < DIGITS - 1 && leaf.sums[chosen_digit] < remaining_weight; chosen_digit++) remaining_weight -= leaf.sums[chosen_digit];
         leaf.target_weight = remaining_weight;
-        leaf.key |= chosen << shift;
+        leaf.key |= chosen_digit << shift;
         for (u32 digit = 0; digit < DIGITS; digit++) leaf.sums[digit] = 0;
     }
 }
@@ -124,13 +124,13 @@ KERNEL __launch_bounds__(THREADS) choose_digits(TreeContext context, RefitView r
 // For Huber loss: sums each leaf's weighted distances from its median, clipped to ±delta and divided by delta.
 KERNEL __launch_bounds__(THREADS) sum_clipped(TreeContext context, PageView page, RefitView refit) {
     __shared__ i64 distances[SHARED_LEAVES];
-    static_assert(SHARED_LEAVES == THREADS, "");
+    static_assert(SHARED_LEAVES == THREADS, "each thread clears and flushes one leaf");
     distances[threadIdx.x] = 0;
     __syncthreads();
-    float delta = context.parameter;
+    float delta = context.objective_parameter;
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
-        float share = within(residual - quantile_of(refit.leaves[leaf]), -delta, delta) / delta;
-        i64 weighted_distance = (i64)((double)sampled_weight(context, page, row) * (double)share);
+        float fraction = within(residual - quantile_of(refit.leaves[leaf]), -delta, delta) / delta;
+        i64 weighted_distance = (i64)((double)sampled_weight(context, page, row) * (double)fraction);
         if (leaf < SHARED_LEAVES) atomic_add(distances + leaf, weighted_distance);
         else atomic_add(&refit.leaves[leaf].clipped_sum, weighted_distance);
     });
@@ -140,15 +140,15 @@ KERNEL __launch_bounds__(THREADS) sum_clipped(TreeContext context, PageView page
 
 INLINE double leaf_value(const TreeContext& context, const RefitView& refit, const RefitLeaf& leaf, double weight) {
     double step = quantile_of(leaf);
-    if (refit.is_huber) step += (double)context.parameter * ((double)leaf.clipped_sum / (double)leaf.total);
+    if (refit.is_huber) step += (double)context.objective_parameter * ((double)leaf.clipped_sum / (double)leaf.total_weight);
     double value = step * (weight / (weight + context.rules.l2)) * context.rules.learning_rate;
     // With an early return instead, NVRTC's output varies from run to run, and `build.py --check` fails at random.
-    return weight == 0.0 || leaf.total == 0 ? 0.0 : value;
+    return weight == 0.0 || leaf.total_weight == 0 ? 0.0 : value;
 }
 
 // The index of the first node at `depth`, by binary search. Nodes are stored in order of depth.
-INLINE u32 first_at(const RefitView& refit, u32 depth) {
-    u32 low = 0, high = refit.counts->nodes;
+INLINE u32 first_node_at_depth(const RefitView& refit, u32 depth) {
+    u32 low = 0, high = refit.counts->node_count;
     while (low < high) {
         u32 middle = (low + high) / 2;
         if (refit.nodes[middle].depth < depth) low = middle + 1;
@@ -160,11 +160,11 @@ INLINE u32 first_at(const RefitView& refit, u32 depth) {
 // Writes the final values, with one block. Going up the tree, each split node gets the weighted mean of its children.
 // Going down, the values are clamped to the bounds from monotone constraints.
 KERNEL __launch_bounds__(THREADS) write_leaf_values(TreeContext context, RefitView refit) {
-    u32 depths = refit.counts->depths;
-    for (u32 depth = depths, end = refit.counts->nodes; depth-- > 0;) {
-        u32 first = first_at(refit, depth);
-        for (u32 at = first + threadIdx.x; at < end; at += THREADS) {
-            RefitNode& node = refit.nodes[at];
+    u32 level_count = refit.counts->level_count;
+    for (u32 depth = level_count, end = refit.counts->node_count; depth-- > 0;) {
+        u32 first = first_node_at_depth(refit, depth);
+        for (u32 index = first + threadIdx.x; index < end; index += THREADS) {
+            RefitNode& node = refit.nodes[index];
             if (node.left == NONE) {
                 node.value = leaf_value(context, refit, refit.leaves[node.leaf], node.weight);
             } else {
@@ -176,17 +176,17 @@ KERNEL __launch_bounds__(THREADS) write_leaf_values(TreeContext context, RefitVi
         end = first;
         __syncthreads();
     }
-    for (u32 depth = 0, first = 0; depth < depths; depth++) {
-        u32 end = first_at(refit, depth + 1);
-        for (u32 at = first + threadIdx.x; at < end; at += THREADS) {
-            RefitNode& node = refit.nodes[at];
-            Bounds<float> bounds = Bounds<float>::of(node.bounds);
-            auto bounded = [=](const RefitNode& tree_node) { return within(tree_node.value, bounds.low, bounds.high); };
+    for (u32 depth = 0, first = 0; depth < level_count; depth++) {
+        u32 end = first_node_at_depth(refit, depth + 1);
+        for (u32 index = first + threadIdx.x; index < end; index += THREADS) {
+            RefitNode& node = refit.nodes[index];
+            Bounds<float> bounds = Bounds<float>::from_limits(node.bounds);
+            auto clamped_value = [=](const RefitNode& tree_node) { return within(tree_node.value, bounds.low, bounds.high); };
             // The comparison turns −0 into +0.
-            node.value = bounded(node) == 0.0f ? 0.0f : bounded(node);
+            node.value = clamped_value(node) == 0.0f ? 0.0f : clamped_value(node);
             write_value(node, context.nodes);
             if (node.left == NONE) continue;
-            float middle = (bounded(refit.nodes[node.left]) + bounded(refit.nodes[node.left + 1])) * 0.5f;
+            float middle = (clamped_value(refit.nodes[node.left]) + clamped_value(refit.nodes[node.left + 1])) * 0.5f;
             int slope = monotone_slope(context, context.nodes[node.record].feature);
             for (u32 side = 0; side < 2; side++) {
                 Bounds<float> child_bounds = bounds.narrow(middle, slope, side);

@@ -19,12 +19,12 @@ KERNEL __launch_bounds__(THREADS) sum_sparse(TreeContext context, PageView page)
         int2 pair = {};
         if (position < job.rows) {
             u32 row = job.ids ? __ldg(job.ids + position) : position;
-            begin = page.starts[row];
-            entry_count = page.starts[row + 1] - begin;
-            pair = __ldg(page.gradients + (u64)job.tree * page.rows + row);
+            begin = page.row_starts[row];
+            entry_count = page.row_starts[row + 1] - begin;
+            pair = __ldg(page.gradients + (u64)job.tree * page.row_count + row);
         }
         u32 entries_through_lane = warp_scan(entry_count), warp_entry_count = __shfl_sync(WARP, entries_through_lane, 31);
-        // From here, `begin + list_index` is the index in `page.entries` of that entry of the warp's list, if this
+        // From here, `begin + list_index` is the index in `page.sparse_entries` of that entry of the warp's list, if this
         // lane's row has that entry.
         begin -= entries_through_lane - entry_count;
         for (u32 list_index = lane(); list_index - lane() < warp_entry_count; list_index += 32) {
@@ -37,10 +37,10 @@ KERNEL __launch_bounds__(THREADS) sum_sparse(TreeContext context, PageView page)
             u64 entry = __shfl_sync(WARP, begin, owner_lane) + list_index;
             int gradient = __shfl_sync(WARP, pair.x, owner_lane), hessian = __shfl_sync(WARP, pair.y, owner_lane);
             if (list_index < warp_entry_count) {
-                u64 bin = __ldg(page.entries + entry);
+                u64 bin = __ldg(page.sparse_entries + entry);
                 add_to_slot(job.slot + 2 * bin, gradient);
                 add_to_slot(job.slot + 2 * bin + 1, hessian);
-                if (context.rules.min_child_rows > 0) add_to_slot(job.slot + 2ull * context.bins + bin, 1);
+                if (context.rules.min_child_rows > 0) add_to_slot(job.slot + 2ull * context.bin_count + bin, 1);
             }
         }
     }

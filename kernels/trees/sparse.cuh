@@ -13,8 +13,8 @@ INLINE u32 sparse_bin(const TreeContext& context, const PageView& page, const Fe
         if (byte == 0) return feature.zero_bin;
     }
     // The row's CSR entries are ascending histogram positions. If none is in this feature's range, its value is zero.
-    const u32* entries = page.entries + page.starts[row];
-    u32 entry_count = page.starts[row + 1] - page.starts[row], next_entry = count_below(entries, entry_count, feature.first_bin);
+    const u32* entries = page.sparse_entries + page.row_starts[row];
+    u32 entry_count = page.row_starts[row + 1] - page.row_starts[row], next_entry = count_below(entries, entry_count, feature.first_bin);
     u32 bin = next_entry < entry_count ? entries[next_entry] - feature.first_bin : feature.bins;
     return bin < feature.bins ? bin : feature.zero_bin;
 }

@@ -67,7 +67,7 @@ struct SparseFeature {
         if (position >= context.feature_count) return;
         const Feature& feature = context.features[position];
         first_bin = __ldg(&feature.first_bin), zero_bin = __ldg(&feature.zero_bin), bin_count = __ldg(&feature.bins);
-        if (!may_use(context, tree, position)) bin_count = 0;
+        if (!tree_may_use(context, tree, position)) bin_count = 0;
     }
 };
 
@@ -78,7 +78,7 @@ INLINE void subtract_and_sum(const Children& children, const SparseFeature& feat
     for (u32 bin = feature.first_bin + lane_in_group(); bin < feature.first_bin + feature.bin_count; bin += SPARSE_LANES) {
         Sum stored[2] = {children.read(0, bin), children.count == 2 ? children.read(1, bin) : Sum{}};
         Sum sums[2] = {stored[0], stored[1]};
-        children.subtract(bin, sums[0], sums[1], /* keep */ false);
+        children.subtract(bin, sums[0], sums[1], /* writes_slots */ false);
 #pragma unroll
         for (u32 side = 0; side < 2; side++) {
             if (!is_zero(sums[side] - stored[side])) children.write(side, bin, sums[side]);
@@ -107,7 +107,7 @@ struct ChildSearch {
         return bin == feature.zero_bin ? zero_sum : children.read(side, feature.first_bin + bin);
     }
 
-    // Draws the one threshold to try, as `split_numbers_at_random` does. Returns `~0` if there is none.
+    // Draws the one threshold to try, as `split_numeric_at_random` does. Returns `~0` if there is none.
     INLINE u32 draw_threshold(const SparseFeature& feature, Sum zero_sum) const {
         u32 lowest = ~0u, highest = 0;
         for (u32 bin = lane_in_group(); bin < feature.bin_count; bin += SPARSE_LANES) {

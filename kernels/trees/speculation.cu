@@ -29,7 +29,6 @@ KERNEL __launch_bounds__(BLOCK) plan_speculation(TreeContext context, Speculatio
     // The nodes that are worth expanding, each as its turn in the high 16 bits and its id in the low 16.
     __shared__ u32 candidates[BLOCK];
     __shared__ u32 candidate_total, first_turn;
-    tick(context.clock, SPLIT);
 
     // The node is loaded before it is known to exist, so that the two loads overlap.
     u32 id = threadIdx.x, expansion_count = is_first_step ? 0 : *speculation.expansion_count;

@@ -1,9 +1,13 @@
-// Split finding: subtracts sibling histograms, finds each feature's best split, and writes each new node's record.
+// Split finding: subtracts sibling histograms, finds each feature's best split, and writes each new node. A task
+// expands one node into two children, or starts one root.
 //
 // Subtraction is fused with the scan, so a histogram is read once, and is written back only if the children may be
 // expanded later. The scans write one candidate per feature, and `choose_splits` picks the best.
 #include "random_splits.cuh"
 #include "splitter.cuh"
+#ifndef X_SCAN
+#define X_SCAN 1
+#endif
 
 // A feature's bins are scanned this many at a time, by one warp for each child.
 constexpr u32 CHUNK_BINS = 256, SCAN_THREADS = 64;
@@ -75,13 +79,13 @@ struct ThresholdScan {
 
 // One block scans one numeric feature of one task. It completes both children's histograms by subtraction, and then each
 // of its two warps scans one child.
-template <bool BOUNDED, bool COUNTED> INLINE void scan_numbers(const TreeContext& context, const DeviceTask* tasks) {
+template <bool BOUNDED, bool COUNTED> INLINE void scan_thresholds(const TreeContext& context, const DeviceTask* tasks) {
     __shared__ StagedBins staged[2];
     tick(context.clock, SPLIT);
     u32 position = blockIdx.x, side = warp();
     DeviceTask task = tasks[blockIdx.y];
     Feature feature = context.features[position];
-    bool is_sampled = may_use(context, task.tree, position);
+    bool is_sampled = tree_may_use(context, task.tree, position);
     Children children(context, task, COUNTED);
     if (!is_live(context, task) | feature.is_category | !is_sampled) return;
 
@@ -114,23 +118,23 @@ template <bool BOUNDED, bool COUNTED> INLINE void scan_numbers(const TreeContext
 
 // Each combination of bounded leaf values and counted rows has its own kernel, so that the usual case needs few registers.
 #define SCAN_KERNEL(name, BOUNDED, COUNTED) \
-    KERNEL __launch_bounds__(SCAN_THREADS) name(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_numbers<BOUNDED, COUNTED>(context, tasks); }
+    KERNEL __launch_bounds__(SCAN_THREADS, BOUNDED || COUNTED ? 1 : X_SCAN) name(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_thresholds<BOUNDED, COUNTED>(context, tasks); }
 
-SCAN_KERNEL(split_numbers, false, false)
-SCAN_KERNEL(split_counted_numbers, false, true)
-SCAN_KERNEL(split_bounded_numbers, true, false)
-SCAN_KERNEL(split_bounded_counted_numbers, true, true)
+SCAN_KERNEL(split_numeric, false, false)
+SCAN_KERNEL(split_numeric_counted, false, true)
+SCAN_KERNEL(split_numeric_bounded, true, false)
+SCAN_KERNEL(split_numeric_bounded_counted, true, true)
 
 // One warp takes one numeric feature of one task, and tries one threshold for each child, drawn from the bins between its
 // lowest and highest values. The first pass over the bins finds the lowest and highest occupied bins, and the second sums
 // the bins up to the threshold.
-KERNEL __launch_bounds__(128) split_numbers_at_random(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
+KERNEL __launch_bounds__(128) split_numeric_at_random(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     tick(context.clock, SPLIT);
     u32 position = grid_thread() / 32;
     DeviceTask task = tasks[blockIdx.y];
     if (position >= context.dense_count || !is_live(context, task)) return;
     Feature feature = context.features[position];
-    if (feature.is_category || !may_use(context, task.tree, position)) return;
+    if (feature.is_category || !tree_may_use(context, task.tree, position)) return;
 
     Children children(context, task);
     if (task.flags & SUBTRACTS) children.subtract_all(feature, lane(), 32);
@@ -138,26 +142,26 @@ KERNEL __launch_bounds__(128) split_numbers_at_random(const __grid_constant__ Tr
 
 #pragma unroll 1
     for (u32 side = 0; side < children.count; side++) {
-        u32 lowest = ~0u, highest = 0;
+        u32 lowest_bin = ~0u, highest_bin = 0;
         for (u32 bin = 1 + lane(); bin < feature.bins; bin += 32) {
-            if (!is_zero(children.read(side, feature.first_bin + bin))) lowest = min(lowest, bin), highest = bin;
+            if (!is_zero(children.read(side, feature.first_bin + bin))) lowest_bin = min(lowest_bin, bin), highest_bin = bin;
         }
-        lowest = ~warp_max(~lowest), highest = warp_max(highest);
-        Sum missing = children.read(side, feature.first_bin), below = {};
+        lowest_bin = ~warp_max(~lowest_bin), highest_bin = warp_max(highest_bin);
+        Sum missing = children.read(side, feature.first_bin), left_sum = {};
         // A threshold at the highest value separates only the missing values.
-        u32 count = highest == 0 ? 0 : highest - lowest + !is_zero(missing);
+        u32 count = highest_bin == 0 ? 0 : highest_bin - lowest_bin + !is_zero(missing);
         SplitCandidate best = {};
         if (count > 0) {
-            u32 drawn = lowest + random_threshold(children.node_stream(side), feature.column, count);
-            for (u32 bin = lowest + lane(); bin <= drawn; bin += 32) below = below + children.read(side, feature.first_bin + bin);
-            below = {warp_sum(below.gradient), warp_sum(below.hessian), warp_sum(below.rows)};
+            u32 drawn_bin = lowest_bin + random_threshold(children.node_stream(side), feature.column, count);
+            for (u32 bin = lowest_bin + lane(); bin <= drawn_bin; bin += 32) left_sum = left_sum + children.read(side, feature.first_bin + bin);
+            left_sum = {warp_sum(left_sum.gradient), warp_sum(left_sum.hessian), warp_sum(left_sum.rows)};
 
             Splitter splitter = children.splitter(side);
             int slope = monotone_slope(context, position);
-            bool is_left_by_default = is_zero(missing) && 2 * below.hessian > splitter.total.hessian;
-            best = {splitter.gain(below, 1.0, slope), below, 0, drawn | (is_left_by_default ? MISSING_LEFT : 0), 0};
-            double gain = is_zero(missing) ? 0.0 : splitter.gain(below + missing, 1.0, slope);
-            if (gain > best.gain) best = {gain, below + missing, 0, drawn | MISSING_LEFT, 0};
+            bool is_left_by_default = is_zero(missing) && 2 * left_sum.hessian > splitter.total.hessian;
+            best = {splitter.gain(left_sum, 1.0, slope), left_sum, 0, drawn_bin | (is_left_by_default ? MISSING_LEFT : 0), 0};
+            double gain = is_zero(missing) ? 0.0 : splitter.gain(left_sum + missing, 1.0, slope);
+            if (gain > best.gain) best = {gain, left_sum + missing, 0, drawn_bin | MISSING_LEFT, 0};
         }
         if (lane() == 0) candidate_of(context, blockIdx.y, side, position) = best;
     }
@@ -170,14 +174,14 @@ constexpr u32 SORT_CAPACITY = 4 * THREADS;
 INLINE void sort_keys(u64* keys, u32 count) {
     u32 size = 2;
     while (size < count) size *= 2;
-    for (u32 at = count + threadIdx.x; at < size; at += THREADS) keys[at] = ~0ull;
+    for (u32 index = count + threadIdx.x; index < size; index += THREADS) keys[index] = ~0ull;
     __syncthreads();
-    for (u32 run = 2; run <= size; run *= 2) {
-        for (u32 gap = run / 2; gap > 0; gap /= 2) {
+    for (u32 sequence_length = 2; sequence_length <= size; sequence_length *= 2) {
+        for (u32 gap = sequence_length / 2; gap > 0; gap /= 2) {
             for (u32 pair = threadIdx.x; pair < size / 2; pair += THREADS) {
                 u32 low = 2 * pair - (pair & (gap - 1));
                 u64 first = keys[low], second = keys[low + gap];
-                if ((first > second) == ((low & run) == 0)) keys[low] = second, keys[low + gap] = first;
+                if ((first > second) == ((low & sequence_length) == 0)) keys[low] = second, keys[low + gap] = first;
             }
             __syncthreads();
         }
@@ -191,35 +195,36 @@ INLINE void find_best_set(const Children& children, u32 side, const Feature& fea
     __shared__ u64 keys[SORT_CAPACITY];
     Splitter splitter = children.splitter(side);
     if (splitter.total.hessian <= 0) return;
-    Ranker ranker(splitter, children.context.gradient_scales[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
-    u32 max_set_size = splitter.rules.max_category_set, buffered = 0, levels = 0;
-    u64 spread = 0, low_end = ~0ull, high_end = 0;
+    LevelRanker ranker(splitter, children.context.gradient_scales[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
+    u32 max_set_size = splitter.rules.max_category_set, buffered_count = 0, level_count = 0;
+    u64 spread = 0, low_cutoff = ~0ull, high_cutoff = 0;
     for (u32 bin = threadIdx.x; bin - threadIdx.x < feature.bins; bin += THREADS) {
-        if (buffered > SORT_CAPACITY - THREADS) {
-            sort_keys(keys, buffered);
-            low_end = keys[max_set_size - 1], high_end = keys[buffered - max_set_size];
-            if (threadIdx.x < max_set_size) keys[max_set_size + threadIdx.x] = keys[buffered - max_set_size + threadIdx.x];
-            buffered = 2 * max_set_size;
+        if (buffered_count > SORT_CAPACITY - THREADS) {
+            sort_keys(keys, buffered_count);
+            low_cutoff = keys[max_set_size - 1], high_cutoff = keys[buffered_count - max_set_size];
+            if (threadIdx.x < max_set_size) keys[max_set_size + threadIdx.x] = keys[buffered_count - max_set_size + threadIdx.x];
+            buffered_count = 2 * max_set_size;
         }
         Sum level = bin < feature.bins ? children.read(side, feature.first_bin + bin) : Sum{};
         u64 key = 0;
-        u32 enters = 0, added;
+        u32 is_buffered = 0, added_count;
         if (ranker.is_eligible(level)) {
-            key = ranker.key(level, bin), spread += ranker.spread(level), levels += 1;
-            enters = key < low_end || key > high_end;
+            key = ranker.key(level, bin), spread += ranker.spread(level), level_count += 1;
+            is_buffered = key < low_cutoff || key > high_cutoff;
         }
-        u32 inclusive = block_scan(enters, added);
-        if (enters) keys[buffered + inclusive - 1] = key;
-        buffered += added;
+        u32 inclusive = block_scan(is_buffered, added_count);
+        if (is_buffered) keys[buffered_count + inclusive - 1] = key;
+        buffered_count += added_count;
     }
-    levels = block_sum(levels);
-    double gain_scale = 1.0 - (double)(max(levels, 2) - 2) * SPREAD_UNITS / (double)(block_sum(spread) + 1);
+    level_count = block_sum(level_count);
+    // The gain is scaled by the fraction of the spread between levels that chance cannot explain.
+    double gain_scale = 1.0 - (double)(max(level_count, 2) - 2) * SPREAD_UNITS / (double)(block_sum(spread) + 1);
     if (gain_scale <= 0.0) return;
 
-    sort_keys(keys, buffered);
+    sort_keys(keys, buffered_count);
     for (u32 from_highest = 0; from_highest < 2; from_highest++) {
-        bool has_level = threadIdx.x < min(max_set_size, buffered);
-        u64 key = has_level ? keys[from_highest ? buffered - 1 - threadIdx.x : threadIdx.x] : 0;
+        bool has_level = threadIdx.x < min(max_set_size, buffered_count);
+        u64 key = has_level ? keys[from_highest ? buffered_count - 1 - threadIdx.x : threadIdx.x] : 0;
         Sum level = has_level ? children.read(side, feature.first_bin + (u32)key) : Sum{}, left = {};
         i64 total;
         left.gradient = block_scan(level.gradient, total);
@@ -234,17 +239,17 @@ INLINE void find_best_set(const Children& children, u32 side, const Feature& fea
 // each child.
 KERNEL __launch_bounds__(THREADS) subtract_categories(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
     tick(context.clock, SPLIT);
-    u32 position = context.categories[blockIdx.x];
+    u32 position = context.category_features[blockIdx.x];
     DeviceTask task = tasks[blockIdx.y];
-    if (!(task.flags & SUBTRACTS) || !is_live(context, task) || !may_use(context, task.tree, position)) return;
+    if (!(task.flags & SUBTRACTS) || !is_live(context, task) || !tree_may_use(context, task.tree, position)) return;
     Children(context, task).subtract_all(context.features[position], threadIdx.x, THREADS);
 }
 
 // One block handles one categorical feature of one child.
 KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
-    u32 position = context.categories[blockIdx.x / 2], side = blockIdx.x % 2;
+    u32 position = context.category_features[blockIdx.x / 2], side = blockIdx.x % 2;
     DeviceTask task = tasks[blockIdx.y];
-    if ((task.depth == 0 && side == 1) || !is_live(context, task) || !may_use(context, task.tree, position)) return;
+    if ((task.depth == 0 && side == 1) || !is_live(context, task) || !tree_may_use(context, task.tree, position)) return;
     Feature feature = context.features[position];
     Children children(context, task);
     BestGain argmax = {0.0, threadIdx.x};
@@ -266,7 +271,7 @@ KERNEL __launch_bounds__(THREADS) split_categories(const __grid_constant__ TreeC
 INLINE void write_set(const Children& children, u32 side, const Feature& feature, const SplitCandidate& best, u32* set) {
     const TreeContext& context = children.context;
     Splitter splitter = children.splitter(side);
-    Ranker ranker(splitter, context.gradient_scales[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
+    LevelRanker ranker(splitter, context.gradient_scales[children.task.tree], feature.bins, [&](u32 bin) { return children.read(side, feature.first_bin + bin); });
     for (u32 bin = threadIdx.x; bin < 32 * context.set_words; bin += THREADS) {
         bool is_listed = bin == best.last_key;
         if (feature.bins - 1 > context.rules.max_one_hot) {
@@ -292,11 +297,11 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeCont
     Children children(context, task);
     u64 node_stream = children.node_stream(side);
     double noise_scale = context.rules.random_strength;
-    if (noise_scale > 0.0) noise_scale *= children.splitter(side, false).gradient_variance(context.gradient_scales[task.tree]);
+    if (noise_scale > 0.0) noise_scale *= children.splitter(side, /* is_bounded */ false).gradient_variance(context.gradient_scales[task.tree]);
     BestGain argmax = {0.0, threadIdx.x};
     for (u32 index = threadIdx.x; index < candidate_count(context); index += THREADS) {
         u32 position = candidate_feature(context, blockIdx.y, side, index);
-        double gain = may_use(context, task.tree, position) ? candidate_of(context, blockIdx.y, side, position).gain : 0.0;
+        double gain = tree_may_use(context, task.tree, position) ? candidate_of(context, blockIdx.y, side, position).gain : 0.0;
         if (noise_scale > 0.0 && gain > 0.0) gain += noise_scale * gain_noise(node_stream, context.features[position].column);
         if (gain > argmax.gain) gain = constrained_gain(context, task, node_stream, position, gain);
         if (gain > argmax.gain) argmax = {gain, position};
@@ -320,6 +325,7 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeCont
     if (task.depth > 0 && side == 0) context.nodes[task.parent].children = task.children;
 }
 
+// Turns nodes into leaves, although a split was found for them.
 KERNEL close_nodes(TreeContext context, const u32* ids, u32 count) {
     if (grid_thread() < count) context.nodes[ids[grid_thread()]].rule &= ~SPLITS;
 }

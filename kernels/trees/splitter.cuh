@@ -4,8 +4,10 @@
 #include "constraints.cuh"
 #include "math.cuh"
 
+// Scores the splits of one node. A `weight` is a sum of hessians, and a `step` is a leaf value before the learning rate.
 struct Splitter {
     const Rules& rules;
+    // The real value of 1 in fixed point.
     double gradient_unit, hessian_unit;
     Sum total;
     Bounds<double> bounds;
@@ -59,8 +61,8 @@ struct Splitter {
     }
 
     INLINE double score_at(Sum sum, double step) const {
-        double linear = gradient(sum) * step + rules.l1 * fabs(step);
-        return -2.0 * linear - (weight(sum) + rules.l2) * step * step;
+        double linear_term = gradient(sum) * step + rules.l1 * fabs(step);
+        return -2.0 * linear_term - (weight(sum) + rules.l2) * step * step;
     }
 
     INLINE float value(Sum sum) const {
@@ -72,13 +74,18 @@ struct Splitter {
 
 // Orders the levels of a categorical feature in one node, whose hessian sum must be above zero.
 // `Splitter::best_set` in src/engine/trees/splitter.rs explains the statistics.
-struct Ranker {
+struct LevelRanker {
     const Splitter& splitter;
-    double row_weight, noise, mean, credible_weight, min_weight, node_noise, prior_weight;
+    // An average row's weight, the variance of the tree's gradients per unit of weight, and the node's mean gradient.
+    double row_weight, noise, mean;
+    // A level needs `min_weight` to be listed, and `credible_weight` to be ranked by its own gradients, unless it is significant.
+    double credible_weight, min_weight;
+    // For testing one small level: the largest variance that the node could have, and the weight added to the level's own.
+    double node_noise, prior_weight;
     bool small_levels_are_significant;
 
     // Every thread of the block must take part. `read` gives the node's sum for one of the feature's `bins`.
-    template <class Read> INLINE Ranker(const Splitter& splitter, const GradientScale& gradient_scale, u32 bins, Read read) : splitter(splitter) {
+    template <class Read> INLINE LevelRanker(const Splitter& splitter, const GradientScale& gradient_scale, u32 bins, Read read) : splitter(splitter) {
         double root_weight = splitter.weight(gradient_scale.total);
         row_weight = root_weight / (double)gradient_scale.observations;
         noise = splitter.gradient_variance(gradient_scale);
@@ -107,15 +114,16 @@ struct Ranker {
         if (count > 0) {
             statistic = block_sum(statistic);
             total.hessian = block_sum(total.hessian);
-            double levels = (double)count, size = splitter.weight(total) / (levels * credible_weight);
-            double strictness = fmin(fmax(2.0 * (WAIVED_SIZE - size), levels / ID_LEVELS), 1.0);
+            double level_count = (double)count, mean_size = splitter.weight(total) / (level_count * credible_weight);
+            double strictness = fmin(fmax(2.0 * (WAIVED_SIZE - mean_size), level_count / ID_LEVELS), 1.0);
             double inflation = 1.0 + (root_weight / splitter.weight(splitter.total) - 1.0) * strictness;
-            double surplus = (double)statistic / SPREAD_UNITS / inflation - levels;
-            small_levels_are_significant = surplus > strictness * fmax(SIGNIFICANCE * sqrt(2.0 * levels), LEVEL_CAP);
+            double surplus = (double)statistic / SPREAD_UNITS / inflation - level_count;
+            small_levels_are_significant = surplus > strictness * fmax(SIGNIFICANCE * sqrt(2.0 * level_count), LEVEL_CAP);
         }
         prior_weight = credible_weight - min_weight + min_weight * fmin((double)count / MANY_LEVELS, 1.0);
     }
 
+    // How far a level's gradient sum is from what the node's mean would give it.
     INLINE double excess(Sum level) const { return splitter.gradient(level) - mean * splitter.weight(level); }
     INLINE bool passes_test(Sum level) const {
         double weight = splitter.weight(level);
@@ -132,16 +140,18 @@ struct Ranker {
         double rank = excess(level) / (splitter.weight(level) + splitter.rules.category_smoothing * row_weight);
         return (u64)rank_key(is_trusted(level) ? (float)rank : 0.0f) << 32 | bin;
     }
+    // A level's term of the chi-squared statistic, in fixed point.
     INLINE u64 spread(Sum level) const {
         if (!is_trusted(level)) return (u64)SPREAD_UNITS;
         return (u64)fmin(excess(level) * excess(level) / (splitter.weight(level) * noise) * SPREAD_UNITS, SPREAD_CAP);
     }
 };
 
-// The one or two nodes that a live task creates: their totals and their histograms.
+// The one or two nodes that a task creates: their totals and their histograms.
 struct Children {
     const TreeContext& context;
     DeviceTask task;
+    // 1 for a root and otherwise 2, and the side of the child with the smaller sum of hessians.
     u32 count, lighter;
     Sum left, right;
     bool counts_rows;
@@ -167,46 +177,46 @@ struct Children {
     // When `is_bounded` is a compile-time constant, the unused arithmetic is compiled out.
     INLINE Splitter splitter(u32 side, bool is_bounded) const {
         const GradientScale& gradient_scale = context.gradient_scales[task.tree];
-        Bounds<double> bounds = {-context.constraints.longest_step, context.constraints.longest_step};
+        Bounds<double> bounds = {-context.constraints.max_delta_step, context.constraints.max_delta_step};
         if (is_bounded && task.depth > 0) {
             const Node& node = context.nodes[task.parent];
-            Splitter parent(context.rules, gradient_scale, node.sum, Bounds<double>::of(node.descent.bounds), true);
+            Splitter parent(context.rules, gradient_scale, node.sum, Bounds<double>::from_limits(node.descent.bounds), true);
             bounds = parent.bounds.narrow((parent.step(left) + parent.step(right)) * 0.5, monotone_slope(context, node.feature), side);
         }
         return Splitter(context.rules, gradient_scale, side ? right : left, bounds, is_bounded);
     }
 
     INLINE u64 node_stream(u32 side) const {
-        return task.depth == 0 ? fork_stream(context.round->node_sample, task.tree) : fork_stream(context.nodes[task.parent].descent.path, side);
+        return task.depth == 0 ? fork_stream(context.round_seeds->node_sample, task.tree) : fork_stream(context.nodes[task.parent].descent.path, side);
     }
 
     // A slot holds a (gradient, hessian) pair for every bin, followed by the row counts if rows are counted.
     INLINE Sum read(u32 side, u32 bin) const {
         longlong2 pair = ((const longlong2*)slot(side))[bin];
-        return {pair.x, pair.y, is_counted() ? slot(side)[2ull * context.bins + bin] : 0};
+        return {pair.x, pair.y, is_counted() ? slot(side)[2ull * context.bin_count + bin] : 0};
     }
 
     INLINE void write(u32 side, u32 bin, Sum sum) const {
         ((longlong2*)slot(side))[bin] = make_longlong2(sum.gradient, sum.hessian);
-        if (is_counted()) slot(side)[2ull * context.bins + bin] = sum.rows;
+        if (is_counted()) slot(side)[2ull * context.bin_count + bin] = sum.rows;
     }
 
     // Histogram subtraction. On entry, `first` is the parent's bin and `second` is the lighter child's. On return
-    // they are the left and right children's bins, which are also written to the slots if `keep` is set.
-    INLINE void subtract(u32 bin, Sum& first, Sum& second, bool keep) const {
+    // they are the left and right children's bins, which are also written to the slots if `writes_slots` is set.
+    INLINE void subtract(u32 bin, Sum& first, Sum& second, bool writes_slots) const {
         if (!(task.flags & SUBTRACTS)) return;
-        Sum built = second, subtracted = first - second;
-        first = lighter == 0 ? built : subtracted;
-        second = lighter == 0 ? subtracted : built;
-        if (keep) write(0, bin, first);
-        if (keep && lighter == 0) write(1, bin, second);
+        Sum built_sum = second, subtracted_sum = first - second;
+        first = lighter == 0 ? built_sum : subtracted_sum;
+        second = lighter == 0 ? subtracted_sum : built_sum;
+        if (writes_slots) write(0, bin, first);
+        if (writes_slots && lighter == 0) write(1, bin, second);
     }
 
-    // Subtracts and writes one thread's share of a feature's bins: `first_bin`, and every `stride`th after it.
+    // Subtracts and writes one thread's part of a feature's bins: `first_bin`, and every `stride`th after it.
     INLINE void subtract_all(const Feature& feature, u32 first_bin, u32 stride) const {
         for (u32 bin = feature.first_bin + first_bin; bin < feature.first_bin + feature.bins; bin += stride) {
             Sum first = read(0, bin), second = read(1, bin);
-            subtract(bin, first, second, true);
+            subtract(bin, first, second, /* writes_slots */ true);
         }
     }
 };

@@ -1,6 +1,7 @@
 // The first pass over the data. For each column it collects the distinct values, a sample of the values, or the counts
 // of the category levels. The host chooses the bins from these. Values are held as sortable 64-bit keys (see
-// batch.cuh), and `dataset_rows` has each batch row's index in the dataset.
+// batch.cuh), and `dataset_rows` has each batch row's index in the dataset, or `NO_PLACE` if it is skipped. `picks` are
+// the rows chosen for the sample.
 //
 // `blockIdx.x` selects the column, and neighbouring threads take neighbouring rows, so loads are coalesced. Every
 // update is a union, a sum or a minimum, so the summary does not depend on the order of rows or batches.
@@ -9,8 +10,8 @@
 
 // Distinct keys go in a hash set with linear probing, whose size is a power of two. Insertion stops once a column has
 // more than `max_distinct` keys, so a continuous column costs almost nothing after its first few rows.
-KERNEL summarise_numbers(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Pick* picks,
-                         u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distincts, u64* sets, u32 set_slots,
+KERNEL summarise_numeric_columns(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Pick* picks,
+                         u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots,
                          u32 max_distinct) {
     UploadedColumn column = columns[blockIdx.x];
     u32 first = blockIdx.y * blockDim.x + threadIdx.x, stride = gridDim.y * blockDim.x;
@@ -18,19 +19,19 @@ KERNEL summarise_numbers(const u8* upload, const UploadedColumn* columns, const 
         samples[(u64)blockIdx.x * sample_rows + picks[pick].slot] = key_at(upload, column, picks[pick].row);
     }
 
-    DistinctCount* distinct = distincts + blockIdx.x;
+    DistinctCount* distinct_count = distinct_counts + blockIdx.x;
     u64* set = sets + (u64)blockIdx.x * set_slots;
     for (u64 row = first; row < rows; row += stride) {
         if (dataset_rows[row] == NO_PLACE) continue;
         u64 key = key_at(upload, column, row);
         if (key == MISSING_KEY) {
-            if (!distinct->any_missing) distinct->any_missing = 1;
+            if (!distinct_count->any_missing) distinct_count->any_missing = 1;
             continue;
         }
         for (u32 slot = mix(key) & (set_slots - 1); set[slot] != key; slot = (slot + 1) & (set_slots - 1)) {
-            if (*(volatile u32*)&distinct->count > max_distinct) return;
+            if (*(volatile u32*)&distinct_count->count > max_distinct) return;
             u64 previous = atomicCAS(set + slot, MISSING_KEY, key);
-            if (previous == MISSING_KEY) atomicAdd(&distinct->count, 1);
+            if (previous == MISSING_KEY) atomicAdd(&distinct_count->count, 1);
             if (previous == MISSING_KEY || previous == key) break;
         }
     }
@@ -45,10 +46,10 @@ KERNEL count_levels(const u8* upload, const UploadedColumn* columns, const u32* 
         u64 row = first + threadIdx.x;
         u32 dataset_row = row < rows ? dataset_rows[row] : NO_PLACE;
         u32 key = dataset_row == NO_PLACE ? MISSING_KEY : key_at(upload, column, row);
-        u32 peers = __match_any_sync(WARP, key);
-        if (key != MISSING_KEY && (peers & lanes_below()) == 0) {
+        u32 same_level_lanes = __match_any_sync(WARP, key);
+        if (key != MISSING_KEY && (same_level_lanes & lanes_below()) == 0) {
             LevelCount* count = counts + column.lookup_offset + (key - 1);
-            atomicAdd(&count->rows, __popc(peers));
+            atomicAdd(&count->rows, __popc(same_level_lanes));
             atomicMax(&count->first_row, ~dataset_row);
         }
     }

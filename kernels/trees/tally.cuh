@@ -27,7 +27,7 @@ struct Buckets {
         __syncthreads();
         for (u32 bucket = warp(); bucket < BUCKETS; bucket += THREADS / 32) {
             u64 low = 0, high = 0;
-            for (u32 from = lane(); from < THREADS; from += 32) low += (u32)counts[bucket][from], high += counts[bucket][from] >> 32;
+            for (u32 thread = lane(); thread < THREADS; thread += 32) low += (u32)counts[bucket][thread], high += counts[bucket][thread] >> 32;
             low = warp_sum(low), high = warp_sum(high);
             if (lane() < 2 && (low | high) != 0) atomicAdd(tally.words + 2 * bucket + lane(), lane() ? high : low);
         }

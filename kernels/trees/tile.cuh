@@ -9,39 +9,39 @@
 // The position in the tile of a thread's `item`-th value. Each warp has a contiguous range, which it reads coalesced.
 INLINE u32 tile_position(u32 item) { return (warp() * TILE_ITEMS + item) * 32 + lane(); }
 
-// Writes the tile's first `count` values to `to`. Bit `item` of `lefts` is set if `values[item]` goes left. `*left_end`
+// Writes the tile's first `count` values to `output`. Bit `item` of `left_mask` is set if `values[item]` goes left. `*left_end`
 // moves up from `left_origin`, and `*right_begin` moves down from `right_origin`. If `right_begin` is null, the values
 // that go right are dropped.
-INLINE void divide_tile(const u32 (&values)[TILE_ITEMS], u32 lefts, u32 count, u32* to, u32* left_end, u32* right_begin,
+INLINE void partition_tile_values(const u32 (&values)[TILE_ITEMS], u32 left_mask, u32 count, u32* output, u32* left_end, u32* right_begin,
                         u32 left_origin = 0, u32 right_origin = 0) {
     // Aligned, so that a vectorised load of one array cannot also read the other while it is being written.
-    __shared__ alignas(16) u32 warp_lefts[THREADS / 32];
-    __shared__ alignas(16) u32 reserved[4];
+    __shared__ alignas(16) u32 warp_left_counts[THREADS / 32];
+    __shared__ alignas(16) u32 reserved_offsets[4];
     // Bit `item` is set if the thread's `item`-th value is among the first `count`.
     u32 valid_mask = (1 << min((count - min(tile_position(0), count) + 31) / 32, TILE_ITEMS)) - 1;
-    lefts &= valid_mask;
+    left_mask &= valid_mask;
     u32 warp_left_count = 0;
 #pragma unroll
-    for (u32 item = 0; item < TILE_ITEMS; item++) warp_left_count += __popc(__ballot_sync(WARP, lefts & 1 << item));
-    if (lane() == 0) warp_lefts[warp()] = warp_left_count;
+    for (u32 item = 0; item < TILE_ITEMS; item++) warp_left_count += __popc(__ballot_sync(WARP, left_mask & 1 << item));
+    if (lane() == 0) warp_left_counts[warp()] = warp_left_count;
     __syncthreads();
     u32 earlier_lefts = 0, left_count = 0;
 #pragma unroll
     for (u32 other_warp = 0; other_warp < THREADS / 32; other_warp++) {
         if (other_warp == warp()) earlier_lefts = left_count;
-        left_count += warp_lefts[other_warp];
+        left_count += warp_left_counts[other_warp];
     }
-    if (threadIdx.x == 0) reserved[0] = atomicAdd(left_end, left_count);
-    if (threadIdx.x == 32 && right_begin) reserved[1] = atomicSub(right_begin, count - left_count) - (count - left_count);
+    if (threadIdx.x == 0) reserved_offsets[0] = atomicAdd(left_end, left_count);
+    if (threadIdx.x == 32 && right_begin) reserved_offsets[1] = atomicSub(right_begin, count - left_count) - (count - left_count);
     __syncthreads();
     // Of the values before a given one in the tile, all that did not go left went right.
-    u32 left_start = left_origin + reserved[0], right_start = (right_begin ? right_origin + reserved[1] : 0) + tile_position(0);
-    u32 write_mask = right_begin ? valid_mask : lefts;
+    u32 left_start = left_origin + reserved_offsets[0], right_start = (right_begin ? right_origin + reserved_offsets[1] : 0) + tile_position(0);
+    u32 write_mask = right_begin ? valid_mask : left_mask;
 #pragma unroll
     for (u32 item = 0; item < TILE_ITEMS; item++) {
-        bool is_left = lefts & 1 << item;
+        bool is_left = left_mask & 1 << item;
         u32 votes = __ballot_sync(WARP, is_left), lefts_before = earlier_lefts + __popc(votes & lanes_below());
-        if (write_mask & 1 << item) to[is_left ? left_start + lefts_before : right_start + 32 * item - lefts_before] = values[item];
+        if (write_mask & 1 << item) output[is_left ? left_start + lefts_before : right_start + 32 * item - lefts_before] = values[item];
         earlier_lefts += __popc(votes);
     }
 }

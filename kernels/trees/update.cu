@@ -8,9 +8,9 @@
 KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) {
     tick(context.clock, UPDATE);
     u32 row = grid_thread();
-    if (row >= page.rows) return;
-    float* margin = page.margins + (u64)blockIdx.y * page.rows + row;
-    float before = *margin, value;
+    if (row >= page.row_count) return;
+    float* margin = page.margins + (u64)blockIdx.y * page.row_count + row;
+    float old_margin = *margin, value;
     for (u32 id = blockIdx.y;;) {
         // One load reads the node's first 16 bytes: `location`, `rule`, `children` and `value`.
         uint4 head = __ldg((const uint4*)(context.nodes + id));
@@ -22,14 +22,14 @@ KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) 
         u32 bin = location == SPARSE_LOCATION ? sparse_bin(context, page, context.features[context.nodes[id].feature], row)
                                               : read_bin(rule, feature_bins(page, location) + ((u64)row << (location & 7)));
         u32 side = !goes_left(rule, category_set(context, id), bin);
-        // Children that are certain to be leaves have no records, so their values are stored in the parent.
+        // Children that are certain to be leaves have no entries in the node table, so their values are stored in the parent.
         if (children == 0) {
             value = __ldg(context.nodes[id].child_values + side);
             break;
         }
         id = children + side;
     }
-    *margin = before + value;
+    *margin = old_margin + value;
 }
 
 // As `add_trees`, for small trees and short dense rows, which it first copies to shared memory. A warp's lanes are at
@@ -47,7 +47,7 @@ struct alignas(8) StagedSplit {
 
 struct StagedTrees {
     StagedSplit splits[MAX_STAGED_NODES];
-    // The values of a node's two sides. They are used if it has no child records, and are equal if it has no split.
+    // The values of a node's two sides. They are used if it has no children in the table, and are equal if it has no split.
     float2 values[MAX_STAGED_NODES];
     // Each thread has its own column, so there are no bank conflicts.
     u32 row_words[MAX_STAGED_ROW_BYTES / 4][STAGED_BLOCK];
@@ -96,15 +96,15 @@ INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
 }
 
 KERNEL __launch_bounds__(STAGED_BLOCK, 3) add_staged_trees(TreeContext context, PageView page, u32 node_count, u32 group_count) {
-    tick(context.clock, UPDATE);
+    tick(context.clock, UPDATE, STAGED_BLOCK - 1);
     for (u32 id = threadIdx.x; id < node_count; id += STAGED_BLOCK) stage_node(context.nodes[id], id);
     __syncthreads();
-    for (u32 row = grid_thread(); row < page.rows; row += grid_threads()) {
+    for (u32 row = grid_thread(); row < page.row_count; row += grid_threads()) {
         float* margins = page.margins + row;
         float margin = *margins;
         stage_row(context, page, group_count, row);
-        for (u32 tree = 0; tree < context.trees; tree++, margins += page.rows) {
-            float next_margin = tree + 1 < context.trees ? margins[page.rows] : 0.0f;
+        for (u32 tree = 0; tree < context.tree_count; tree++, margins += page.row_count) {
+            float next_margin = tree + 1 < context.tree_count ? margins[page.row_count] : 0.0f;
             *margins = margin + staged_tree_value(context, tree);
             margin = next_margin;
         }

@@ -51,6 +51,7 @@ pub fn context_bytes(card: &GpuInfo) -> u64 {
 pub struct Cuda {
     stream: Stream,
     modules: Rc<Modules>,
+    /// Whether the GPU shares the host's memory.
     is_integrated: bool,
 }
 
@@ -93,11 +94,11 @@ impl Cuda {
         let gpu = self.for_run(&Ledger::new(u64::MAX));
         let (pinned, buffer) = (gpu.pinned(BYTES as u64)?, gpu.zeroed(Purpose::Buffers, BYTES)?);
         let copy_range = CopyRange::direct(&self.stream, &buffer, 0..BYTES)?;
-        (0..4).try_fold(0, |best, _| {
+        (0..4).try_fold(0, |best_rate, _| {
             let started = Instant::now();
             (0..COPIES).try_for_each(|_| copy_range.upload(0, &pinned, 0..BYTES))?;
             self.stream.finish()?;
-            Ok(u64::max(best, ((COPIES * BYTES) as f64 / started.elapsed().as_secs_f64()) as u64))
+            Ok(u64::max(best_rate, ((COPIES * BYTES) as f64 / started.elapsed().as_secs_f64()) as u64))
         })
     }
 
@@ -106,7 +107,8 @@ impl Cuda {
     }
 }
 
-/// A handle to the device for one run. Allocations through it are charged to that run's ledger.
+/// A handle to the device for one run. Allocations through it are charged to that run's ledger, which keeps the
+/// run within its memory budget.
 #[derive(Clone)]
 struct Gpu {
     stream: Stream,
@@ -119,10 +121,12 @@ impl Gpu {
         Buffer::zeroed(&self.stream, &self.ledger, purpose, len)
     }
 
+    /// A zeroed buffer of a planned size.
     fn sized<T: Pod>(&self, size: Size<T>) -> Result<Buffer<T>> {
         self.zeroed(size.purpose, size.len)
     }
 
+    /// A new buffer that holds exactly `values`.
     fn holding<T: Pod>(&self, purpose: Purpose, values: &[T]) -> Result<Buffer<T>> {
         self.filled(purpose.of(values.len()), values)
     }
@@ -136,22 +140,22 @@ impl Gpu {
 
     /// Allocates pinned host memory for streamed data, after checking that the host has that much free.
     fn pinned(&self, bytes: u64) -> Result<Pinned> {
-        check_host_room(bytes).and_then(|()| Pinned::new(&self.stream, bytes as usize))
+        check_host_memory(bytes).and_then(|()| Pinned::new(&self.stream, bytes as usize))
     }
 
     /// Makes `buffer` at least `len` long, and keeps its contents.
     fn grow<T: Pod>(&self, buffer: &mut Buffer<T>, purpose: Purpose, len: usize) -> Result<()> {
         if len > buffer.len() {
-            let larger = self.zeroed(purpose, len.max(2 * buffer.len()))?;
-            larger.copy_from(buffer)?;
-            *buffer = larger;
+            let larger_buffer = self.zeroed(purpose, len.max(2 * buffer.len()))?;
+            larger_buffer.copy_from(buffer)?;
+            *buffer = larger_buffer;
         }
         Ok(())
     }
 }
 
 /// Pinned memory cannot be swapped out, so asking for more than is free could bring the machine down.
-fn check_host_room(pinned_bytes: u64) -> Result<()> {
+fn check_host_memory(pinned_bytes: u64) -> Result<()> {
     match host_memory() {
         Ok(host) if host.free < pinned_bytes => Err(Error::device(format!(
             "the run does not fit: streaming needs {} of pinned host memory, and the host has {} free",

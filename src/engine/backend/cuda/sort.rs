@@ -12,21 +12,21 @@ use crate::support::error::Result;
 
 pub const DIGITS: usize = 256;
 const WARPS_IN_BLOCK: usize = 8;
-/// The target number of runs over all segments. One warp takes each run, and this is about enough warps to fill a
+/// The target number of chunks over all segments. One warp takes each chunk, and this is about enough warps to fill a
 /// GPU.
-const RUNS: usize = 4096;
-const SHORTEST_RUN: usize = 128;
+const TARGET_CHUNKS: usize = 4096;
+const MIN_CHUNK_KEYS: usize = 128;
 
 /// One pass of a radix sort.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct SortPass {
-    /// [segment][digit][run], with each digit's total after its runs.
+    /// [segment][digit][chunk], with each digit's total after its chunks.
     counts: Ptr<u32>,
-    /// The keys in a segment, the keys in a run, and the runs in a segment. One warp takes each run.
-    keys: u32,
-    run_keys: u32,
-    runs: u32,
+    /// The numbers of keys in a segment, of keys in a chunk, and of chunks in a segment. One warp takes each chunk.
+    key_count: u32,
+    chunk_len: u32,
+    chunk_count: u32,
     /// The position of the digit's lowest bit.
     shift: u32,
 }
@@ -53,55 +53,61 @@ impl SortKey for u64 {
 /// The sort's kernels and its work space: a second buffer of keys, and the digit counts.
 pub struct Sorter<Key> {
     kernels: SortKernels,
-    spare: Buffer<Key>,
+    spare_keys: Buffer<Key>,
     counts: Buffer<u32>,
 }
 
 impl<Key: SortKey> Sorter<Key> {
-    /// Allocates work space for up to `segments` segments of up to `keys` keys each.
-    pub fn new(gpu: &Gpu, purpose: Purpose, segments: usize, keys: usize) -> Result<Self> {
-        let (spare, counts) = Self::sizes(purpose, segments, keys);
-        Ok(Self { kernels: gpu.modules.kernels()?, spare: gpu.sized(spare)?, counts: gpu.sized(counts)? })
+    /// Allocates work space for up to `segment_count` segments of up to `key_count` keys each.
+    pub fn new(gpu: &Gpu, purpose: Purpose, segment_count: usize, key_count: usize) -> Result<Self> {
+        let (spare_keys, counts) = Self::sizes(purpose, segment_count, key_count);
+        Ok(Self { kernels: gpu.modules.kernels()?, spare_keys: gpu.sized(spare_keys)?, counts: gpu.sized(counts)? })
     }
 
-    pub fn footprint(purpose: Purpose, segments: usize, keys: usize) -> Footprint {
-        let (spare, counts) = Self::sizes(purpose, segments, keys);
-        spare.footprint() + counts.footprint()
+    pub fn footprint(purpose: Purpose, segment_count: usize, key_count: usize) -> Footprint {
+        let (spare_keys, counts) = Self::sizes(purpose, segment_count, key_count);
+        spare_keys.footprint() + counts.footprint()
     }
 
-    fn sizes(purpose: Purpose, segments: usize, keys: usize) -> (Size<Key>, Size<u32>) {
-        let runs = (segments * keys.div_ceil(SHORTEST_RUN)).min(RUNS.max(segments));
-        (purpose.of(segments * keys), purpose.of(DIGITS * (runs + segments)))
+    fn sizes(purpose: Purpose, segment_count: usize, key_count: usize) -> (Size<Key>, Size<u32>) {
+        let chunk_count = (segment_count * key_count.div_ceil(MIN_CHUNK_KEYS)).min(TARGET_CHUNKS.max(segment_count));
+        (purpose.of(segment_count * key_count), purpose.of(DIGITS * (chunk_count + segment_count)))
     }
 
-    pub fn sort(&self, address: Ptr<Key>, segments: usize, keys: usize) -> Result<()> {
-        self.sort_by_bits(address, segments, keys, 0..8 * size_of::<Key>() as u32)
+    pub fn sort(&self, address: Ptr<Key>, segment_count: usize, key_count: usize) -> Result<()> {
+        self.sort_by_bits(address, segment_count, key_count, 0..8 * size_of::<Key>() as u32)
     }
 
     /// A stable sort by the given bits. They must span an even number of bytes: passes alternate between the two
     /// buffers, and the keys must end up at `address`.
-    pub fn sort_by_bits(&self, address: Ptr<Key>, segments: usize, keys: usize, bits: Range<u32>) -> Result<()> {
-        if keys == 0 {
+    pub fn sort_by_bits(
+        &self,
+        address: Ptr<Key>,
+        segment_count: usize,
+        key_count: usize,
+        bits: Range<u32>,
+    ) -> Result<()> {
+        if key_count == 0 {
             return Ok(());
         }
         let kernels = &self.kernels;
-        let (count, scatter) = Key::kernels(kernels);
-        let run_keys = keys.div_ceil((RUNS / segments).max(1)).next_multiple_of(SHORTEST_RUN);
-        let runs = keys.div_ceil(run_keys);
-        let grid = (runs.div_ceil(WARPS_IN_BLOCK), segments);
-        let (mut from, mut to) = (address, self.spare.at(0));
+        let (count_kernel, scatter_kernel) = Key::kernels(kernels);
+        let chunk_len = key_count.div_ceil((TARGET_CHUNKS / segment_count).max(1)).next_multiple_of(MIN_CHUNK_KEYS);
+        let chunk_count = key_count.div_ceil(chunk_len);
+        let grid = (chunk_count.div_ceil(WARPS_IN_BLOCK), segment_count);
+        let (mut source, mut destination) = (address, self.spare_keys.at(0));
         for shift in bits.step_by(8) {
             let pass = SortPass {
                 counts: self.counts.at(0),
-                keys: keys as u32,
-                run_keys: run_keys as u32,
-                runs: runs as u32,
+                key_count: key_count as u32,
+                chunk_len: chunk_len as u32,
+                chunk_count: chunk_count as u32,
                 shift,
             };
-            count.launch(grid, (pass, from))?;
-            kernels.sort_scan.launch((DIGITS, segments), (pass,))?;
-            scatter.launch(grid, (pass, from, to))?;
-            (from, to) = (to, from);
+            count_kernel.launch(grid, (pass, source))?;
+            kernels.sort_scan.launch((DIGITS, segment_count), (pass,))?;
+            scatter_kernel.launch(grid, (pass, source, destination))?;
+            (source, destination) = (destination, source);
         }
         Ok(())
     }

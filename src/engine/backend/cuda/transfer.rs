@@ -14,6 +14,7 @@ use crate::support::error::{Error, Result};
 use crate::support::slices::split_by_lengths;
 use crate::support::units;
 
+/// The size of each pinned buffer, and of the pieces that threads copy into it.
 const PINNED_BYTES: usize = 8 << 20;
 const THREAD_BYTES: usize = 256 << 10;
 
@@ -44,7 +45,7 @@ pub struct UploadedColumn {
 /// Arrays to be uploaded as one block, each aligned to 32 bytes.
 #[derive(Default)]
 pub struct PackedArrays<'a> {
-    parts: Vec<&'a [u8]>,
+    slices: Vec<&'a [u8]>,
     len: usize,
 }
 
@@ -53,7 +54,7 @@ impl<'a> PackedArrays<'a> {
     pub fn add<T: Pod>(&mut self, values: &'a [T]) -> Ptr<T> {
         let (offset, bytes) = (self.len, bytemuck::cast_slice(values));
         self.len = (offset + bytes.len()).next_multiple_of(32);
-        self.parts.extend([bytes, &[0; 32][..self.len - offset - bytes.len()]]);
+        self.slices.extend([bytes, &[0; 32][..self.len - offset - bytes.len()]]);
         Ptr::relative(offset)
     }
 
@@ -82,12 +83,12 @@ impl Transfers {
     }
 
     /// The bytes available for an upload: the free budget plus the current device buffer.
-    pub fn room(&self) -> u64 {
+    pub fn available_bytes(&self) -> u64 {
         self.gpu.ledger.free_bytes() + self.device_buffer.as_ref().map_or(0, |device_buffer| device_buffer.len() as u64)
     }
 
     /// Allocates the device buffer, for uploads of up to this size.
-    pub fn expect(&mut self, size: Size<u8>) -> Result<()> {
+    pub fn reserve(&mut self, size: Size<u8>) -> Result<()> {
         self.device_buffer = Some(self.take_device_buffer(size)?);
         Ok(())
     }
@@ -108,14 +109,14 @@ impl Transfers {
     /// Uploads the arrays, and returns the block's device address. The block is valid until the next call.
     pub fn send(&mut self, packed: &PackedArrays) -> Result<Ptr<u8>> {
         let device_buffer = self.take_device_buffer(Purpose::Staging.of(packed.len))?;
-        self.write(&device_buffer, &packed.parts)?;
+        self.write(&device_buffer, &packed.slices)?;
         Ok(self.device_buffer.insert(device_buffer).at(0))
     }
 
     /// Uploads the arrays to a buffer of their own.
     pub fn upload_packed(&mut self, packed: &PackedArrays) -> Result<Buffer<u8>> {
         let buffer = self.gpu.zeroed(Purpose::Buffers, packed.len)?;
-        self.write(&buffer, &packed.parts)?;
+        self.write(&buffer, &packed.slices)?;
         Ok(buffer)
     }
 
@@ -130,27 +131,28 @@ impl Transfers {
         Ok(buffer)
     }
 
-    /// Writes the parts one after another, from the start of `buffer`.
-    pub fn write<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, parts: &[&[T]]) -> Result<()> {
-        self.write_at(buffer, 0, parts)
+    /// Writes the slices one after another, from the start of `buffer`.
+    pub fn write<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, slices: &[&[T]]) -> Result<()> {
+        self.write_at(buffer, 0, slices)
     }
 
-    pub fn write_at<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, first: usize, parts: &[&[T]]) -> Result<()> {
-        let mut pieces = parts.iter().flat_map(|part| part.chunks(THREAD_BYTES / size_of::<T>())).peekable();
-        let mut sent = first;
+    pub fn write_at<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, first: usize, slices: &[&[T]]) -> Result<()> {
+        let mut pieces = slices.iter().flat_map(|slice| slice.chunks(THREAD_BYTES / size_of::<T>())).peekable();
+        let mut next_index = first;
         while pieces.peek().is_some() {
-            let (mut staged_pieces, mut filled) = (Vec::new(), 0);
-            while let Some(piece) = pieces.next_if(|piece| (filled + piece.len()) * size_of::<T>() <= PINNED_BYTES) {
-                filled += piece.len();
+            let (mut staged_pieces, mut staged_len) = (Vec::new(), 0);
+            while let Some(piece) = pieces.next_if(|piece| (staged_len + piece.len()) * size_of::<T>() <= PINNED_BYTES)
+            {
+                staged_len += piece.len();
                 staged_pieces.push(piece);
             }
             self.pinned.swap(0, 1);
-            let values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..filled * size_of::<T>()]);
+            let values = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..staged_len * size_of::<T>()]);
             let targets = split_by_lengths(values, staged_pieces.iter().map(|piece| piece.len()));
             targets.into_par_iter().zip(staged_pieces).for_each(|(target, piece)| target.copy_from_slice(piece));
-            buffer.write(sent, values)?;
+            buffer.write(next_index, values)?;
             self.pinned[0].mark()?;
-            sent += filled;
+            next_index += staged_len;
         }
         Ok(())
     }
@@ -162,14 +164,17 @@ impl Transfers {
     /// Copies the start of a buffer to a new vector. Many threads copy out of the pinned buffer, because the page
     /// faults on first touching the vector are the slow part.
     pub fn download_first<T: Pod + Send + Sync>(&mut self, buffer: &Buffer<T>, len: usize) -> Result<Vec<T>> {
-        let size = size_of::<T>();
+        let element_bytes = size_of::<T>();
         let mut values = bytemuck::try_zeroed_vec::<T>(len).map_err(|()| {
-            Error::device(format!("the host has no room for {} of results", units::bytes((size * len) as u64)))
+            Error::device(format!("the host has no room for {} of results", units::bytes((element_bytes * len) as u64)))
         })?;
-        for (first, part) in (0..).step_by(PINNED_BYTES / size).zip(values.chunks_mut(PINNED_BYTES / size)) {
-            let pinned = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..size_of_val(part)]);
+        for (first, slice) in
+            (0..).step_by(PINNED_BYTES / element_bytes).zip(values.chunks_mut(PINNED_BYTES / element_bytes))
+        {
+            let pinned = bytemuck::cast_slice_mut(&mut self.pinned[0].wait()?[..size_of_val(slice)]);
             buffer.read_into(first, pinned)?;
-            let pieces = part.par_chunks_mut(THREAD_BYTES / size).zip(pinned.par_chunks(THREAD_BYTES / size));
+            let pieces =
+                slice.par_chunks_mut(THREAD_BYTES / element_bytes).zip(pinned.par_chunks(THREAD_BYTES / element_bytes));
             pieces.for_each(|(target, piece)| target.copy_from_slice(piece));
         }
         Ok(values)

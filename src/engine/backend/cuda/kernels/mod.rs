@@ -34,7 +34,7 @@ use super::sort::SortPass;
 use super::transfer::UploadedColumn;
 use super::trees::arguments::{DeviceTask, PageView, TreeContext};
 use super::trees::metrics::DeviceTally;
-use super::trees::ranking::OrderView;
+use super::trees::ranking::SortedRowsView;
 use super::trees::refit::RefitView;
 use super::trees::report::WordCopy;
 use super::trees::speculation::{MAX_SPECULATED_NODES, SpeculationView};
@@ -59,10 +59,10 @@ pub const COUNTED_HISTOGRAM_BYTES: u32 = 12 * SHARED_BINS;
 kernels! {
     pub struct SummaryKernels {
         in summary {
-            summarise_numbers[THREADS](
+            summarise_numeric_columns[THREADS](
                 upload: ConstPtr<u8>, columns: ConstPtr<UploadedColumn>, dataset_rows: ConstPtr<u32>, rows: u32,
                 picks: ConstPtr<Pick>, pick_count: u32, samples: Ptr<u64>, sample_rows: u32,
-                distincts: Ptr<DistinctCount>, sets: Ptr<u64>, set_slots: u32, max_distinct: u32,
+                distinct_counts: Ptr<DistinctCount>, sets: Ptr<u64>, set_slots: u32, max_distinct: u32,
             );
             count_levels[THREADS](
                 upload: ConstPtr<u8>, columns: ConstPtr<UploadedColumn>, dataset_rows: ConstPtr<u32>, rows: u32,
@@ -93,24 +93,24 @@ kernels! {
 
     pub struct TreeKernels {
         in gradients {
-            normalise_margins[THREADS](context: TreeContext, page: PageView);
-            measure_plain_gradients[THREADS](context: TreeContext, page: PageView);
-            quantise_plain_gradients[THREADS](context: TreeContext, page: PageView);
-            measure_gradients[THREADS](context: TreeContext, page: PageView);
+            compute_softmax_normalisers[THREADS](context: TreeContext, page: PageView);
+            find_gradient_range_specialised[THREADS](context: TreeContext, page: PageView);
+            quantise_gradients_specialised[THREADS](context: TreeContext, page: PageView);
+            find_gradient_range[THREADS](context: TreeContext, page: PageView);
             quantise_gradients[THREADS](context: TreeContext, page: PageView);
         }
         in ranking {
-            key_by_margin[THREADS](order: OrderView, page: PageView, clock: Ptr<DeviceClock>, is_for_gradients: u32);
-            key_by_query[THREADS](order: OrderView);
-            gather_ranked[THREADS](order: OrderView);
-            sum_lambdas[THREADS](order: OrderView, ideal_dcgs: ConstPtr<f32>, lambdas: Ptr<[f32; 2]>, lambda_sums: Ptr<u64>);
-            place_lambdas[THREADS](order: OrderView, page: PageView, lambdas: ConstPtr<[f32; 2]>, lambda_sums: ConstPtr<u64>);
+            key_by_margin[THREADS](order: SortedRowsView, page: PageView, clock: Ptr<DeviceClock>, is_for_gradients: u32);
+            key_by_query[THREADS](order: SortedRowsView);
+            gather_ranked[THREADS](order: SortedRowsView);
+            sum_lambdas[THREADS](order: SortedRowsView, ideal_dcgs: ConstPtr<f32>, lambdas: Ptr<[f32; 2]>, lambda_sums: Ptr<u64>);
+            scatter_lambdas[THREADS](order: SortedRowsView, page: PageView, lambdas: ConstPtr<[f32; 2]>, lambda_sums: ConstPtr<u64>);
             score_queries[THREADS](
-                order: OrderView, ideal_scores: ConstPtr<f32>, queries: u32, is_ndcg: u32, k: u32, tally: Ptr<DeviceTally>,
+                order: SortedRowsView, ideal_scores: ConstPtr<f32>, queries: u32, is_ndcg: u32, k: u32, tally: Ptr<DeviceTally>,
             );
-            total_runs[THREADS](order: OrderView, run_rows: u32, totals: Ptr<[u64; 2]>);
-            accumulate_runs[THREADS](order: OrderView, run_rows: u32, totals: ConstPtr<[u64; 2]>);
-            sum_area[THREADS](order: OrderView, is_auc: u32, tally: Ptr<DeviceTally>);
+            sum_chunk_weights[THREADS](order: SortedRowsView, chunk_rows: u32, totals: Ptr<[u64; 2]>);
+            accumulate_weights[THREADS](order: SortedRowsView, chunk_rows: u32, totals: ConstPtr<[u64; 2]>);
+            sum_curve_area[THREADS](order: SortedRowsView, is_auc: u32, tally: Ptr<DeviceTally>);
         }
         in refit {
             tag_leaves[THREADS](context: TreeContext, refit: RefitView);
@@ -146,11 +146,11 @@ kernels! {
             split_sparse[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
         }
         in split {
-            split_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
-            split_counted_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
-            split_bounded_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
-            split_bounded_counted_numbers[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
-            split_numbers_at_random[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_numeric[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_numeric_counted[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_numeric_bounded[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_numeric_bounded_counted[64](context: TreeContext, tasks: ConstPtr<DeviceTask>);
+            split_numeric_at_random[128](context: TreeContext, tasks: ConstPtr<DeviceTask>);
             subtract_categories[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
             split_categories[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);
             choose_splits[THREADS](context: TreeContext, tasks: ConstPtr<DeviceTask>);

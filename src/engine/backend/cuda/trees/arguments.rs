@@ -18,15 +18,15 @@ pub struct TreeContext {
     pub features: ConstPtr<Feature>,
     pub groups: ConstPtr<Group>,
     /// The positions of the features that are categories.
-    pub categories: ConstPtr<u32>,
-    pub round: ConstPtr<RoundSeeds>,
+    pub category_features: ConstPtr<u32>,
+    pub round_seeds: ConstPtr<RoundSeeds>,
     /// [tree][feature]: 1 if column sampling lets the tree use the feature.
-    pub mask: ConstPtr<u8>,
+    pub feature_mask: ConstPtr<u8>,
     /// One for each tree of the round.
     pub gradient_scales: Ptr<GradientScale>,
     pub nodes: Ptr<Node>,
     /// [node][`set_words`]: for a split on a category, a bit for each bin that goes left.
-    pub sets: Ptr<u32>,
+    pub category_sets: Ptr<u32>,
     /// [task][side][dense feature, or block of sparse features]
     pub candidates: Ptr<SplitCandidate>,
     pub schedule: Ptr<Schedule>,
@@ -37,24 +37,25 @@ pub struct TreeContext {
     /// A row is in the round's sample if its random draw is under this.
     pub sample_below: u64,
     pub feature_count: u32,
-    /// The features that are not sparse, which come first.
+    /// The number of features that are not sparse. They come first.
     pub dense_count: u32,
-    /// The thread blocks that scan one node's sparse features.
+    /// The number of thread blocks that scan one node's sparse features.
     pub sparse_blocks: u32,
-    /// The bins of all the features together.
-    pub bins: u32,
-    /// The 64-bit words in one histogram.
+    /// The number of bins of all the features together.
+    pub bin_count: u32,
+    /// The number of 64-bit words in a histogram slot, which holds one node's histogram.
     pub slot_len: u32,
     pub set_words: u32,
-    /// The trees in a round.
-    pub trees: u32,
-    /// The trees that grow at the same time. Each has its own buffers of row ids.
-    pub lanes: u32,
+    /// The number of trees in a round.
+    pub tree_count: u32,
+    /// The number of trees that grow at the same time. Each has its own buffers of row ids.
+    pub concurrent_trees: u32,
     /// An `Objective`.
     pub objective: u32,
+    /// 1 if a row's weight is a number of identical observations.
     pub weights_are_counts: u32,
     /// The objective's quantile, Huber delta or Tweedie power.
-    pub parameter: f32,
+    pub objective_parameter: f32,
     pub has_log_link: u32,
 }
 
@@ -63,15 +64,15 @@ pub struct TreeContext {
 #[repr(C)]
 pub struct ConstraintsView {
     /// For each feature, 1 if predictions must rise with it, -1 if they must fall, and otherwise 0.
-    pub slopes: ConstPtr<i8>,
+    pub monotone_slopes: ConstPtr<i8>,
     /// [feature][`group_words`]: a bit for each interaction group that the feature is in.
-    pub groups: ConstPtr<u64>,
+    pub interaction_groups: ConstPtr<u64>,
     /// The limit on a leaf's value before the learning rate.
-    pub longest_step: f64,
+    pub max_delta_step: f64,
     /// A node samples a feature if its random draw is at most this.
-    pub highest_draw: u64,
+    pub max_sampled_draw: u64,
     pub group_words: u32,
-    /// Whether leaf values have bounds, from monotone constraints or `longest_step`.
+    /// Whether leaf values have bounds, from monotone constraints or `max_delta_step`.
     pub is_bounded: u32,
 }
 
@@ -87,37 +88,38 @@ pub struct LabelsView {
     pub padding: u32,
 }
 
-/// One page of rows.
+/// The arrays of one page: a range of rows that are stored and processed together.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct PageView {
     /// The dense features' bins: group after group, and within a group row after row.
     pub bins: Ptr<u8>,
-    /// The sparse features' histogram positions, in CSR form.
-    pub starts: ConstPtr<u64>,
-    pub entries: ConstPtr<u32>,
+    /// The sparse features in CSR form. An entry is the index of a bin in the histogram.
+    pub row_starts: ConstPtr<u64>,
+    pub sparse_entries: ConstPtr<u32>,
     /// A column-major copy of `bins`, for partitioning.
-    pub columns: Ptr<u8>,
+    pub column_bins: Ptr<u8>,
     pub labels: LabelsView,
     /// [tree][row]
     pub margins: Ptr<f32>,
     /// [tree][row]: the gradient and the hessian, in fixed point.
     pub gradients: Ptr<[i32; 2]>,
-    /// By row. Softmax has the largest margin and the sum of exponentials here, and LambdaRank its gradient and hessian.
-    pub norms: Ptr<[f32; 2]>,
-    /// [depth % 2][lane][position]: row ids, with each node's rows together.
-    pub order: Ptr<u32>,
+    /// What an earlier kernel computed for each row's gradient. For softmax that is the largest margin and the sum of
+    /// exponentials, and for LambdaRank it is the gradient and the hessian.
+    pub precomputed: Ptr<[f32; 2]>,
+    /// [depth % 2][concurrent tree][position]: row ids, with each node's rows together.
+    pub row_ids: Ptr<u32>,
     /// The ids of the rows that the round has sampled, and their number.
-    pub sample: Ptr<u32>,
+    pub sampled_rows: Ptr<u32>,
     pub sample_size: Ptr<u32>,
-    /// For each node, where its rows begin and end in `order`.
-    pub ranges: Ptr<[u32; 2]>,
+    /// For each node, where its rows begin and end in `row_ids`.
+    pub node_ranges: Ptr<[u32; 2]>,
     /// For each node, how many of its rows have been sent left, and minus how many have been sent right.
     pub partition_counts: Ptr<[u32; 2]>,
     /// The position of the page's first row among all rows.
-    pub first: u32,
-    pub rows: u32,
-    /// The rows that each group of `bins` has room for.
+    pub first_row: u32,
+    pub row_count: u32,
+    /// The number of rows that each group of `bins` has room for.
     pub padded_rows: u32,
     /// If a parent has fewer rows than this, one block builds each feature group of a child's histogram, and clears it
     /// first. It is 0 unless the page is the first and has no sparse features.
@@ -125,25 +127,27 @@ pub struct PageView {
 }
 
 impl PageView {
-    pub fn of_bins(page: &Page, bins: Ptr<u8>) -> Self {
-        let [first, rows, padded_rows] = [page.first, page.rows, page.padded_rows()].map(|count| count as u32);
-        Self { bins, first, rows, padded_rows, ..Self::default() }
+    pub fn with_only_bins(page: &Page, bins: Ptr<u8>) -> Self {
+        let [first_row, row_count, padded_rows] = [page.first, page.rows, page.padded_rows()].map(|count| count as u32);
+        Self { bins, first_row, row_count, padded_rows, ..Self::default() }
     }
 }
 
-/// The fixed-size part of a `RoundInput`, with each random stream as its key.
+/// The fixed-size part of a `RoundInput`. It starts with the keys of the round's random streams.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct RoundSeeds {
     pub row_sample: u64,
     pub rounding: u64,
     pub node_sample: u64,
+    /// The rows with `row & probe_mask == probe_phase` are used to estimate a typical gradient's size.
     pub probe_mask: u32,
     pub probe_phase: u32,
-    pub first_place: u64,
+    /// The index of this rank's first training row among the rows of all ranks.
+    pub first_global_row: u64,
 }
 
-/// A `Task` with its histogram slots as addresses.
+/// A `Task`, which expands one node or starts one root, with its histogram slots as addresses.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceTask {
@@ -177,7 +181,9 @@ pub struct SplitCandidate {
     /// A category's set is every ranked level from the lowest, or from the highest, up to this sort key. For one level
     /// against the rest it is that level's bin. For a sparse feature it is the feature's position.
     last_key: u64,
+    /// As in `Node::rule`.
     rule: u32,
+    /// 1 if a category's set starts from the highest ranked level.
     from_highest: u32,
 }
 
@@ -203,10 +209,11 @@ pub struct Schedule {
     histogram_count: u32,
 }
 
-/// A step's tasks, on the device.
+/// A step is a batch of tasks that share their kernel launches.
 #[derive(Clone, Copy)]
 pub struct Step {
     pub tasks: ConstPtr<DeviceTask>,
-    pub count: u32,
-    pub is_roots: bool,
+    pub task_count: u32,
+    /// Whether every task starts a root, so that there are no rows to partition.
+    pub has_only_roots: bool,
 }

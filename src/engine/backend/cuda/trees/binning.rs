@@ -8,7 +8,7 @@ use super::arguments::PageView;
 use super::driver::Buffer;
 use super::kernels::BinningKernels;
 use super::staging::Upload;
-use super::table::{Array, CudaRows, PageBins};
+use super::table::{BinArray, CudaBinnedRows, PageBins};
 use super::transfer::{PackedArrays, Transfers};
 use super::{Gpu, sizes};
 use crate::engine::trees::binning::{
@@ -24,7 +24,7 @@ pub struct CudaBinner {
     layout: Layout,
     dimensions: LayoutDimensions,
     groups: Buffer<Group>,
-    pages: Vec<(Page, Array<u8>)>,
+    pages: Vec<(Page, BinArray<u8>)>,
     transfers: Transfers,
 }
 
@@ -32,9 +32,9 @@ impl CudaBinner {
     pub fn new(gpu: Gpu, layout: &Layout, pages: &[Page]) -> Result<Self> {
         let dimensions = LayoutDimensions::of(layout);
         let is_on_host = sizes::CudaSizes.bins(&dimensions, pages).bytes() > gpu.ledger.free_bytes();
-        let page = |&page: &Page| Ok((page, Array::new(&gpu, dense_bins(&dimensions, &page), is_on_host)?));
+        let allocate_page = |&page: &Page| Ok((page, BinArray::new(&gpu, dense_bins(&dimensions, &page), is_on_host)?));
         Ok(Self {
-            pages: pages.iter().map(page).collect::<Result<_>>()?,
+            pages: pages.iter().map(allocate_page).collect::<Result<_>>()?,
             groups: gpu.filled(sizes::groups(&dimensions), &layout.groups)?,
             layout: layout.clone(),
             dimensions,
@@ -45,14 +45,15 @@ impl CudaBinner {
     }
 
     /// Moves the bins to the host if the budget does not have `bytes` free while they are on the device.
-    fn make_room(&mut self, bytes: u64) -> Result<()> {
-        let lacks_memory = bytes > self.transfers.room();
+    fn free_device_bytes(&mut self, bytes: u64) -> Result<()> {
+        let lacks_memory = bytes > self.transfers.available_bytes();
         for (_, bins) in self.pages.iter_mut().filter(|(_, bins)| lacks_memory && !bins.is_on_host()) {
             *bins = bins.relocated(&self.gpu)?;
         }
         Ok(())
     }
 
+    /// Uploads and bins the rows `piece` of a batch.
     fn add_piece(&mut self, inputs: &[Input], piece: Range<usize>, dataset_rows: &[u32]) -> Result<()> {
         let dataset_rows = &dataset_rows[piece.clone()];
         let mut packed = PackedArrays::default();
@@ -67,16 +68,17 @@ impl CudaBinner {
             column.lookup_len = lookup.len() as u32;
             columns.push(column);
         }
-        let (columns_at, dataset_rows_at) = (packed.add(&columns), packed.add(dataset_rows));
+        let (columns_address, dataset_rows_address) = (packed.add(&columns), packed.add(dataset_rows));
         let upload = self.transfers.send(&packed)?;
-        let (columns_at, dataset_rows_at) = (columns_at.within(upload), dataset_rows_at.within(upload));
+        let (columns_address, dataset_rows_address) =
+            (columns_address.within(upload), dataset_rows_address.within(upload));
         let kernel = &self.kernels.bin_rows;
         let grid = (self.groups.len(), kernel.blocks_for(dataset_rows.len(), self.groups.len()));
         for (page, bins) in &self.pages {
-            let page = PageView::of_bins(page, bins.address());
+            let page = PageView::with_only_bins(page, bins.address());
             kernel.launch(
                 grid,
-                (upload, columns_at, dataset_rows_at, dataset_rows.len() as u32, self.groups.at(0), page),
+                (upload, columns_address, dataset_rows_address, dataset_rows.len() as u32, self.groups.at(0), page),
             )?;
         }
         Ok(())
@@ -89,9 +91,9 @@ impl Binner for CudaBinner {
             dataset_rows.len(),
             inputs.iter().map(|input| (value_bytes(&input.values), input.lookup.len())),
         );
-        self.make_room(Upload::to_bin(batch, &self.dimensions, 0).footprint().bytes())?;
-        let mut pieces =
-            Upload::to_bin(batch, &self.dimensions, self.transfers.room()).pieces(&self.gpu, &mut self.transfers)?;
+        self.free_device_bytes(Upload::for_binning(batch, &self.dimensions, 0).footprint().bytes())?;
+        let mut pieces = Upload::for_binning(batch, &self.dimensions, self.transfers.available_bytes())
+            .allocate_pieces(&self.gpu, &mut self.transfers)?;
         pieces.try_for_each(|piece| self.add_piece(inputs, piece, dataset_rows))
     }
 
@@ -105,17 +107,18 @@ impl Binner for CudaBinner {
         let sizes = Vec::from_iter(
             sizes.map(|((page, _), page_bins)| SparseSizes::new(&self.dimensions, page, page_bins.entries.len())),
         );
-        self.make_room(sizes.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
+        self.free_device_bytes(sizes.iter().map(|sizes| sizes.footprint().bytes()).sum())?;
         let Self { gpu, layout, groups, pages, mut transfers, .. } = *self;
-        let join = |((page, dense), (sparse, sizes)): ((_, Array<u8>), (SparseBins, SparseSizes))| {
-            let mut starts = Array::new(&gpu, sizes.starts, dense.is_on_host())?;
-            let mut entries = Array::new(&gpu, sizes.entries, dense.is_on_host())?;
+        let add_sparse_bins = |((page, dense), (sparse, sizes)): ((_, BinArray<u8>), (SparseBins, SparseSizes))| {
+            let mut starts = BinArray::new(&gpu, sizes.starts, dense.is_on_host())?;
+            let mut entries = BinArray::new(&gpu, sizes.entries, dense.is_on_host())?;
             starts.write(&mut transfers, 0, &sparse.starts)?;
             entries.write(&mut transfers, 0, &sparse.entries)?;
             Ok((page, Rc::new(PageBins { dense, starts, entries })))
         };
-        let pages = pages.into_iter().zip(sparse.into_iter().zip(sizes)).map(join).collect::<Result<Vec<_>>>()?;
-        Ok(Box::new(CudaRows { gpu, layout, groups: Rc::new(groups), pages: pages.into() }))
+        let pages =
+            pages.into_iter().zip(sparse.into_iter().zip(sizes)).map(add_sparse_bins).collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(CudaBinnedRows { gpu, layout, groups: Rc::new(groups), pages: pages.into() }))
     }
 }
 
@@ -127,6 +130,9 @@ pub fn copy_to_columns(
     groups: &Buffer<Group>,
     page: &PageView,
 ) -> Result<()> {
-    let (kernel, count) = (gpu.modules.kernels::<BinningKernels>()?.copy_to_columns, layout.dense_groups());
-    kernel.launch((count, kernel.blocks_for(page.rows as usize, count)), (features.at(0), groups.at(0), *page))
+    let (kernel, group_count) = (gpu.modules.kernels::<BinningKernels>()?.copy_to_columns, layout.dense_groups());
+    kernel.launch(
+        (group_count, kernel.blocks_for(page.row_count as usize, group_count)),
+        (features.at(0), groups.at(0), *page),
+    )
 }

@@ -5,26 +5,26 @@ use super::exchange;
 use super::state::State;
 use crate::support::error::Result;
 
-/// The rows whose loads a thread has in flight at once.
+/// The number of rows whose loads a thread has in flight at once.
 pub const ROWS_PER_THREAD: usize = 4;
 
-pub fn compute(state: &State) -> Result<()> {
-    let (kernels, context, classes) = (&state.kernels, state.context(), state.spec.classes());
-    if let Some(order) = state.order.as_ref().filter(|_| state.spec.loss.objective.is_ranking()) {
-        order.lambdas(state)?;
+pub fn compute_gradients(state: &State) -> Result<()> {
+    let (kernels, context, class_count) = (&state.kernels, state.context(), state.spec.classes());
+    if let Some(margin_sorter) = state.margin_sorter.as_ref().filter(|_| state.spec.loss.objective.is_ranking()) {
+        margin_sorter.compute_lambda_gradients(state)?;
     }
-    for page in state.pages(true).filter(|_| state.spec.loss.objective.is_multiclass()) {
-        let kernel = &kernels.normalise_margins;
-        kernel.launch((kernel.blocks_for(page.rows as usize, 1), 1), (context, page))?;
+    for page in state.training_pages().filter(|_| state.spec.loss.objective.is_multiclass()) {
+        let kernel = &kernels.compute_softmax_normalisers;
+        kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), (context, page))?;
     }
-    let passes = match state.is_plain() {
-        true => [&kernels.measure_plain_gradients, &kernels.quantise_plain_gradients],
-        false => [&kernels.measure_gradients, &kernels.quantise_gradients],
+    let passes = match state.uses_specialised_kernels() {
+        true => [&kernels.find_gradient_range_specialised, &kernels.quantise_gradients_specialised],
+        false => [&kernels.find_gradient_range, &kernels.quantise_gradients],
     };
     for kernel in passes {
-        for page in state.pages(true) {
-            let blocks = kernel.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), classes);
-            kernel.launch((blocks, classes), (context, page))?;
+        for page in state.training_pages() {
+            let block_count = kernel.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), class_count);
+            kernel.launch((block_count, class_count), (context, page))?;
         }
         exchange::merge_gradient_scales(state)?;
     }

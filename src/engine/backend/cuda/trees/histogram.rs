@@ -1,4 +1,4 @@
-//! Launches the kernels that add a page's rows to the histograms of a step.
+//! Launches the kernels that add a page's rows to the histograms of a step, which is a batch of nodes.
 
 use super::arguments::{PageView, Step};
 use super::state::State;
@@ -16,21 +16,21 @@ pub fn small_parent_rows(layout: &Layout, page: &Page) -> u32 {
     (ROWS_PER_GROUP * layout.groups.len()).min(MAX_ROWS) as u32
 }
 
-pub fn build(state: &State, page: &PageView, step: Step) -> Result<()> {
+pub fn add_page(state: &State, page: &PageView, step: Step) -> Result<()> {
     let (kernels, context, layout) = (&state.kernels, state.context(), &state.layout);
     let passes: &[_] = match &state.counting_kernels {
         Some(counting_kernels) => &[&counting_kernels.sum_and_count_histograms],
         None if state.spec.rules.counts_rows() => &[&kernels.sum_histograms, &kernels.count_histograms],
         None => &[&kernels.sum_histograms],
     };
-    let arguments = (context, *page, step.tasks, step.count, layout.groups.len() as u32, layout.row_bytes as u32);
+    let arguments = (context, *page, step.tasks, step.task_count, layout.groups.len() as u32, layout.row_bytes as u32);
     if !layout.groups.is_empty() {
         passes.iter().try_for_each(|kernel| kernel.launch((kernel.resident_blocks, 1), arguments))?;
     }
-    if !page.starts.is_null() {
-        kernels.schedule_histograms.launch((1, 1), (context, *page, step.tasks, step.count))?;
+    if !page.row_starts.is_null() {
+        kernels.schedule_histograms.launch((1, 1), (context, *page, step.tasks, step.task_count))?;
     }
-    if !page.entries.is_null() {
+    if !page.sparse_entries.is_null() {
         kernels.sum_sparse.launch((kernels.sum_sparse.resident_blocks, 1), (context, *page))?;
     }
     Ok(())

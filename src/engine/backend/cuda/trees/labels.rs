@@ -11,14 +11,15 @@ use crate::support::error::Result;
 
 pub struct DeviceLabels {
     /// The position of the first of these rows among all rows. Training rows come before validation rows.
-    pub first: usize,
+    pub first_row: usize,
     labels: Buffer<f32>,
     weights: Buffer<f32>,
     weight_scale: f32,
     pub query_of_row: Buffer<u32>,
     pub query_starts: Buffer<u32>,
     pub discounts: Buffer<f32>,
-    /// `ideal_scores` and `divisors` have one element for each metric.
+    /// `ideal_scores` and `divisors` have one element for each metric: each query's best possible score, and what
+    /// the metric's sum is divided by.
     pub ideal_scores: Vec<Buffer<f32>>,
     pub divisors: Vec<f64>,
 }
@@ -26,13 +27,13 @@ pub struct DeviceLabels {
 impl DeviceLabels {
     pub fn new(gpu: &Gpu, problem_size: &ProblemSize, all_labels: &Labels, is_train: bool) -> Result<Self> {
         let GroundTruth { labels, weights, weight_scale, queries, normalizers } = all_labels.part(is_train);
-        let part = &problem_size.rows.parts[usize::from(!is_train)];
-        let sizes = LabelSizes::new(problem_size, part);
-        let ideal_scores = normalizers
-            .iter()
-            .map(|normalizer| gpu.filled(LabelSizes::ideal_scores(normalizer.metric, part), &normalizer.ideal_scores));
+        let outline = &problem_size.rows.parts[usize::from(!is_train)];
+        let sizes = LabelSizes::new(problem_size, outline);
+        let ideal_scores = normalizers.iter().map(|normalizer| {
+            gpu.filled(LabelSizes::ideal_scores(normalizer.metric, outline), &normalizer.ideal_scores)
+        });
         Ok(Self {
-            first: if is_train { 0 } else { problem_size.rows.trained() },
+            first_row: if is_train { 0 } else { problem_size.rows.trained() },
             labels: gpu.filled(sizes.labels, labels)?,
             weights: gpu.filled(sizes.weights, weights)?,
             weight_scale: *weight_scale,
@@ -44,17 +45,17 @@ impl DeviceLabels {
         })
     }
 
-    pub fn rows(&self) -> usize {
+    pub fn row_count(&self) -> usize {
         self.labels.len()
     }
 
-    pub fn queries(&self) -> usize {
+    pub fn query_count(&self) -> usize {
         self.query_starts.len().saturating_sub(1)
     }
 
     /// A view of the labels of the rows from position `dataset_row` on.
     pub fn view(&self, dataset_row: usize) -> LabelsView {
-        let row = dataset_row - self.first;
+        let row = dataset_row - self.first_row;
         let weights = if self.weights.len() == 0 { Ptr::NULL } else { self.weights.at(row) };
         LabelsView { values: self.labels.at(row), weights, weight_scale: self.weight_scale, padding: 0 }
     }

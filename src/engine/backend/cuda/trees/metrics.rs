@@ -64,7 +64,7 @@ impl Pairs {
         for page in state.pages(is_train) {
             kernels
                 .divide_by_label
-                .launch(((page.rows as usize).div_ceil(TILE), 1), (page, rarer_label, keys, tally))?;
+                .launch(((page.row_count as usize).div_ceil(TILE), 1), (page, rarer_label, keys, tally))?;
         }
         self.sorter.sort(keys, 1, rarer)?;
         let blocks = kernels.count_pairs.blocks_for(rows - rarer, 1);
@@ -119,14 +119,14 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
     // sum has at most four metrics, so the codes fit.
     let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | term(metric) as u32);
     let sums = metrics.iter().filter(|metric| !metric.orders_rows()).count();
-    let sum_terms = if state.is_plain() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
+    let sum_terms = if state.uses_specialised_kernels() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
     let pairs_at = state.pairs.as_ref().map_or(metrics.len(), |pairs| pairs.position);
-    for is_train in [true, false].into_iter().filter(|&is_train| state.part(is_train).rows() > 0) {
+    for is_train in [true, false].into_iter().filter(|&is_train| state.labels(is_train).row_count() > 0) {
         let tally = |position: usize| state.status.at(first_word(state, is_train) + position * TALLY_WORDS).cast();
-        let rows = state.part(is_train).rows() as u32;
+        let rows = state.labels(is_train).row_count() as u32;
         kernels.open_tallies.launch((metrics.len(), 1), (context, pairs_at as u32, tally(0), rows))?;
         for page in state.pages(is_train).filter(|_| sums > 0) {
-            let blocks = sum_terms.blocks_for((page.rows as usize).div_ceil(ROWS_PER_THREAD), sums);
+            let blocks = sum_terms.blocks_for((page.row_count as usize).div_ceil(ROWS_PER_THREAD), sums);
             sum_terms.launch((blocks, metrics.len()), (context, page, codes, tally(0)))?;
         }
         if !sorts_rows {
@@ -135,7 +135,7 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
         if let Some(pairs) = &state.pairs {
             pairs.count_pairs(state, is_train, tally(pairs_at))?;
         }
-        if let Some(order) = &state.order {
+        if let Some(order) = &state.margin_sorter {
             let ordered = (0..metrics.len()).filter(|&at| at != pairs_at && metrics[at].orders_rows());
             order.tally(state, is_train, ordered.map(|at| (at, tally(at))))?;
         }
@@ -153,5 +153,5 @@ pub fn read(state: &State, status: &[u64], is_train: bool) -> Vec<MetricSums> {
         }
     };
     let words = status[first_word(state, is_train)..].chunks(TALLY_WORDS);
-    state.part(is_train).divisors.iter().zip(words).enumerate().map(tally).collect()
+    state.labels(is_train).divisors.iter().zip(words).enumerate().map(tally).collect()
 }

@@ -8,18 +8,20 @@ use crate::support::error::Result;
 /// The number of a histogram slot's 64-bit words that a block clears at a time.
 pub const CLEAR_CHUNK_WORDS: u32 = 4096;
 
-pub fn sample(state: &State) -> Result<()> {
-    let mut sampled = state.pages(true).filter(|page| !page.sample.is_null());
+pub fn sample_rows(state: &State) -> Result<()> {
+    let mut sampled_pages = state.training_pages().filter(|page| !page.sampled_rows.is_null());
     let kernel = &state.kernels.sample_rows;
-    sampled.try_for_each(|page| kernel.launch(((page.rows as usize).div_ceil(TILE), 1), (state.context(), page)))
+    sampled_pages
+        .try_for_each(|page| kernel.launch(((page.row_count as usize).div_ceil(TILE), 1), (state.context(), page)))
 }
 
 /// Partitions a page's rows for a step. For the first page, this also clears the slots that the step sums into.
-pub fn divide(state: &State, page: &PageView, step: Step) -> Result<()> {
-    let (kernels, context, task_count) = (&state.kernels, state.context(), step.count as usize);
-    let chunks_per_task = if page.first == 0 { context.slot_len.div_ceil(CLEAR_CHUNK_WORDS) } else { 0 };
-    let max_tiles = if step.is_roots { 0 } else { state.spec.lanes * page.rows as usize / TILE + task_count };
-    let kernel = if page.starts.is_null() { &kernels.partition_rows } else { &kernels.partition_sparse_rows };
+pub fn partition_page(state: &State, page: &PageView, step: Step) -> Result<()> {
+    let (kernels, context, task_count) = (&state.kernels, state.context(), step.task_count as usize);
+    let chunks_per_task = if page.first_row == 0 { context.slot_len.div_ceil(CLEAR_CHUNK_WORDS) } else { 0 };
+    let max_tiles =
+        if step.has_only_roots { 0 } else { state.spec.lanes * page.row_count as usize / TILE + task_count };
+    let kernel = if page.row_starts.is_null() { &kernels.partition_rows } else { &kernels.partition_sparse_rows };
     let block_count = (max_tiles + task_count * chunks_per_task as usize).min(kernel.resident_blocks);
-    kernel.launch((block_count, 1), (context, *page, step.tasks, step.count, chunks_per_task))
+    kernel.launch((block_count, 1), (context, *page, step.tasks, step.task_count, chunks_per_task))
 }

@@ -6,7 +6,7 @@ use super::Gpu;
 use super::arguments::LabelsView;
 use super::driver::{Arguments, Buffer, ConstPtr, Kernel, Ptr};
 use super::metrics::DeviceTally;
-use super::sizes::OrderSizes;
+use super::sizes::MarginSorterSizes;
 use super::sort::Sorter;
 use super::state::State;
 use crate::config::{Measure, Metric};
@@ -15,16 +15,17 @@ use crate::engine::trees::labels::Labels;
 use crate::engine::trees::problem_size::ProblemSize;
 use crate::support::error::Result;
 
-/// The most chunks that the rows are cut into for a prefix sum.
-pub const RUNS: usize = 1024;
+/// The largest number of chunks that the rows are cut into for a prefix sum.
+pub const MAX_CHUNKS: usize = 1024;
 
 /// The training or the validation rows, sorted by margin.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct OrderView {
+pub struct SortedRowsView {
     labels: LabelsView,
     query_of_row: ConstPtr<u32>,
     query_starts: ConstPtr<u32>,
+    /// NDCG's discount for each rank.
     discounts: ConstPtr<f32>,
     /// By sorted position: the sort key in the high 32 bits, and the row in the low 32.
     keys: Ptr<u64>,
@@ -33,110 +34,116 @@ pub struct OrderView {
     ranked: Ptr<[f32; 2]>,
     /// Without queries: by sorted position, the running integer weights of the negatives and of the positives.
     cumulative_weights: Ptr<[u64; 2]>,
-    first: u32,
-    rows: u32,
+    first_row: u32,
+    row_count: u32,
 }
 
 /// The buffers for sorting rows by margin, and for what is computed from that order.
-pub struct MarginOrder {
+pub struct MarginSorter {
     keys: Buffer<u64>,
     sorter: Sorter<u64>,
     // For ranking within queries.
     margins: Buffer<f32>,
     ranked: Buffer<[f32; 2]>,
-    ideals: Buffer<f32>,
+    ideal_dcgs: Buffer<f32>,
     lambda_sums: Buffer<u64>,
     lambdas: Buffer<[f32; 2]>,
     // For the areas under the ROC and precision-recall curves.
     cumulative_weights: Buffer<[u64; 2]>,
-    run_totals: Buffer<[u64; 2]>,
+    chunk_totals: Buffer<[u64; 2]>,
 }
 
-impl MarginOrder {
+impl MarginSorter {
     pub fn new(gpu: &Gpu, problem_size: &ProblemSize, labels: &Labels) -> Result<Option<Self>> {
-        let Some(sizes) = OrderSizes::new(problem_size) else { return Ok(None) };
+        let Some(sizes) = MarginSorterSizes::new(problem_size) else { return Ok(None) };
         Ok(Some(Self {
             keys: gpu.sized(sizes.keys)?,
             sorter: Sorter::new(gpu, Purpose::Metrics, 1, sizes.keys.len)?,
             margins: gpu.sized(sizes.margins)?,
             ranked: gpu.sized(sizes.ranked)?,
-            ideals: gpu.filled(sizes.ideals, &labels.ideals)?,
+            ideal_dcgs: gpu.filled(sizes.ideal_dcgs, &labels.ideals)?,
             lambda_sums: gpu.sized(sizes.lambda_sums)?,
             lambdas: gpu.sized(sizes.lambdas)?,
             cumulative_weights: gpu.sized(sizes.cumulative_weights)?,
-            run_totals: gpu.sized(sizes.run_totals)?,
+            chunk_totals: gpu.sized(sizes.chunk_totals)?,
         }))
     }
 
-    /// Writes each training row's LambdaRank gradient and hessian to its page's `norms`.
-    pub fn lambdas(&self, state: &State) -> Result<()> {
+    /// Writes each training row's LambdaRank gradient and hessian to its page's `precomputed`.
+    pub fn compute_lambda_gradients(&self, state: &State) -> Result<()> {
         let kernels = &state.kernels;
-        let (order, lambdas, lambda_sums) = (self.sort(state, true, true)?, self.lambdas.at(0), self.lambda_sums.at(0));
+        let (order, lambdas, lambda_sums) = (
+            self.sort(state, /* is_train */ true, /* is_for_gradients */ true)?,
+            self.lambdas.at(0),
+            self.lambda_sums.at(0),
+        );
         self.lambda_sums.fill(0..self.lambda_sums.len(), 0)?;
         // One thread per row rather than a strided loop, so that one long query does not delay the others.
-        let blocks = order.rows.div_ceil(kernels.sum_lambdas.threads) as usize;
-        kernels.sum_lambdas.launch((blocks, 1), (order, self.ideals.at(0), lambdas, lambda_sums))?;
-        let kernel = &kernels.place_lambdas;
+        let block_count = order.row_count.div_ceil(kernels.sum_lambdas.threads) as usize;
+        kernels.sum_lambdas.launch((block_count, 1), (order, self.ideal_dcgs.at(0), lambdas, lambda_sums))?;
+        let kernel = &kernels.scatter_lambdas;
         state
-            .pages(true)
-            .try_for_each(|page| kernel.launch(grid_for(kernel, order.rows), (order, page, lambdas, lambda_sums)))
+            .training_pages()
+            .try_for_each(|page| kernel.launch(grid_for(kernel, order.row_count), (order, page, lambdas, lambda_sums)))
     }
 
-    /// Accumulates the metrics in `tallies`, which gives each metric's position and the address of its tally.
+    /// Accumulates some metrics. `tallies` gives each one's position and the address of its sums.
     pub fn tally(
         &self,
         state: &State,
         is_train: bool,
         tallies: impl Iterator<Item = (usize, Ptr<DeviceTally>)>,
     ) -> Result<()> {
-        let (kernels, part, order) = (&state.kernels, state.part(is_train), self.sort(state, is_train, false)?);
-        if part.queries() == 0 {
-            let run_rows = part.rows().div_ceil(RUNS).next_multiple_of(kernels.total_runs.threads as usize);
-            for kernel in [&kernels.total_runs, &kernels.accumulate_runs] {
-                let runs = part.rows().div_ceil(run_rows);
-                kernel.launch((runs, 1), (order, run_rows as u32, self.run_totals.at(0)))?;
+        let (kernels, labels, order) =
+            (&state.kernels, state.labels(is_train), self.sort(state, is_train, /* is_for_gradients */ false)?);
+        if labels.query_count() == 0 {
+            let chunk_rows =
+                labels.row_count().div_ceil(MAX_CHUNKS).next_multiple_of(kernels.sum_chunk_weights.threads as usize);
+            for kernel in [&kernels.sum_chunk_weights, &kernels.accumulate_weights] {
+                let chunk_count = labels.row_count().div_ceil(chunk_rows);
+                kernel.launch((chunk_count, 1), (order, chunk_rows as u32, self.chunk_totals.at(0)))?;
             }
         }
         for (position, tally) in tallies {
             let metric = state.spec.metrics[position];
             if let Metric::Ranking(measure, k) = metric {
                 let (kernel, queries, ideal_scores) =
-                    (&kernels.score_queries, part.queries() as u32, part.ideal_scores[position].at(0));
+                    (&kernels.score_queries, labels.query_count() as u32, labels.ideal_scores[position].at(0));
                 let is_ndcg = u32::from(measure == Measure::Ndcg);
                 kernel.launch(grid_for(kernel, queries), (order, ideal_scores, queries, is_ndcg, k, tally))?;
             } else {
-                let kernel = &kernels.sum_area;
-                kernel.launch(grid_for(kernel, order.rows), (order, u32::from(metric == Metric::Auc), tally))?;
+                let kernel = &kernels.sum_curve_area;
+                kernel.launch(grid_for(kernel, order.row_count), (order, u32::from(metric == Metric::Auc), tally))?;
             }
         }
         Ok(())
     }
 
     /// Sorts by margin. If there are queries, a second, stable sort by query then groups each query's rows.
-    fn sort(&self, state: &State, is_train: bool, is_for_gradients: bool) -> Result<OrderView> {
-        let (kernels, part) = (&state.kernels, state.part(is_train));
-        let order = OrderView {
-            labels: part.view(part.first),
-            query_of_row: part.query_of_row.at(0),
-            query_starts: part.query_starts.at(0),
-            discounts: part.discounts.at(0),
+    fn sort(&self, state: &State, is_train: bool, is_for_gradients: bool) -> Result<SortedRowsView> {
+        let (kernels, labels) = (&state.kernels, state.labels(is_train));
+        let order = SortedRowsView {
+            labels: labels.view(labels.first_row),
+            query_of_row: labels.query_of_row.at(0),
+            query_starts: labels.query_starts.at(0),
+            discounts: labels.discounts.at(0),
             keys: self.keys.at(0),
             margins: self.margins.at(0),
             ranked: self.ranked.at(0),
             cumulative_weights: self.cumulative_weights.at(0),
-            first: part.first as u32,
-            rows: part.rows() as u32,
+            first_row: labels.first_row as u32,
+            row_count: labels.row_count() as u32,
         };
         let (kernel, clock) = (&kernels.key_by_margin, state.clock());
         for page in state.pages(is_train) {
-            kernel.launch(grid_for(kernel, page.rows), (order, page, clock, u32::from(is_for_gradients)))?;
+            kernel.launch(grid_for(kernel, page.row_count), (order, page, clock, u32::from(is_for_gradients)))?;
         }
-        self.sorter.sort_by_bits(order.keys, 1, part.rows(), 32..64)?;
-        if part.queries() > 0 {
-            kernels.key_by_query.launch(grid_for(&kernels.key_by_query, order.rows), (order,))?;
-            let bits = if part.queries() <= 1 << 16 { 32..48 } else { 32..64 };
-            self.sorter.sort_by_bits(order.keys, 1, part.rows(), bits)?;
-            kernels.gather_ranked.launch(grid_for(&kernels.gather_ranked, order.rows), (order,))?;
+        self.sorter.sort_by_bits(order.keys, 1, labels.row_count(), 32..64)?;
+        if labels.query_count() > 0 {
+            kernels.key_by_query.launch(grid_for(&kernels.key_by_query, order.row_count), (order,))?;
+            let bits = if labels.query_count() <= 1 << 16 { 32..48 } else { 32..64 };
+            self.sorter.sort_by_bits(order.keys, 1, labels.row_count(), bits)?;
+            kernels.gather_ranked.launch(grid_for(&kernels.gather_ranked, order.row_count), (order,))?;
         }
         Ok(order)
     }

@@ -14,34 +14,35 @@ use crate::engine::trees::device::Report;
 use crate::engine::trees::node::Node;
 use crate::support::error::{Error, Result};
 
+/// A copy of some 32-bit words, which a kernel makes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct WordCopy {
     from: ConstPtr<u32>,
     to: Ptr<u32>,
-    words: u64,
+    word_count: u64,
 }
 
 #[derive(Default)]
 pub struct Reports {
     /// Each pending report's buffer, with the sizes in bytes of its status, nodes and category sets.
     in_flight: VecDeque<(Pinned, [usize; 3])>,
-    spare: Vec<Pinned>,
+    spare_buffers: Vec<Pinned>,
 }
 
 impl Reports {
     pub fn request(&mut self, state: &State, nodes: Range<usize>, with_sets: bool) -> Result<()> {
         let set_words = if with_sets { state.set_words } else { 0 };
-        let sizes = [8 * state.status.len(), size_of::<Node>() * nodes.len(), 4 * set_words * nodes.len()];
-        let bytes = sizes.iter().sum();
-        let pinned = match self.spare.pop().filter(|pinned| pinned.len() >= bytes) {
+        let section_bytes = [8 * state.status.len(), size_of::<Node>() * nodes.len(), 4 * set_words * nodes.len()];
+        let bytes = section_bytes.iter().sum();
+        let pinned = match self.spare_buffers.pop().filter(|pinned| pinned.len() >= bytes) {
             Some(pinned) => pinned,
             None => Pinned::new(&state.gpu.stream, bytes.next_power_of_two().max(256 << 10))?,
         };
-        let copy = |part: usize, from| WordCopy {
+        let copy = |section: usize, from| WordCopy {
             from,
-            to: pinned.at(sizes[..part].iter().sum()).cast(),
-            words: sizes[part] as u64 / 4,
+            to: pinned.at(section_bytes[..section].iter().sum()).cast(),
+            word_count: section_bytes[section] as u64 / 4,
         };
         let kernel = &state.kernels.copy_report;
         kernel.launch(
@@ -49,11 +50,11 @@ impl Reports {
             (
                 copy(0, state.status.at(0).cast()),
                 copy(1, state.nodes.at(nodes.start).cast()),
-                copy(2, state.sets.at(nodes.start * set_words)),
+                copy(2, state.category_sets.at(nodes.start * set_words)),
             ),
         )?;
         pinned.mark()?;
-        self.in_flight.push_back((pinned, sizes));
+        self.in_flight.push_back((pinned, section_bytes));
         Ok(())
     }
 
@@ -64,23 +65,23 @@ impl Reports {
 
     /// Waits for the work queued so far, and returns some nodes. Earlier reports stay pending.
     pub fn read_nodes(&mut self, state: &State, nodes: Range<usize>) -> Result<Vec<Node>> {
-        self.request(state, nodes, false)?;
+        self.request(state, nodes, /* with_sets */ false)?;
         Ok(self.take_at(state, self.in_flight.len() - 1)?.nodes)
     }
 
     fn take_at(&mut self, state: &State, index: usize) -> Result<Report> {
-        let (mut pinned, sizes) =
+        let (mut pinned, section_bytes) =
             self.in_flight.remove(index).ok_or_else(|| Error::other("no report was requested"))?;
-        let (status, rest) = pinned.wait()?.split_at(sizes[0]);
+        let (status, node_bytes_and_sets) = pinned.wait()?.split_at(section_bytes[0]);
         let status: Vec<u64> = bytemuck::pod_collect_to_vec(status);
         let report = Report {
-            nodes: bytemuck::pod_collect_to_vec(&rest[..sizes[1]]),
-            sets: bytemuck::pod_collect_to_vec(&rest[sizes[1]..][..sizes[2]]),
-            train: metrics::read(state, &status, true),
-            valid: metrics::read(state, &status, false),
+            nodes: bytemuck::pod_collect_to_vec(&node_bytes_and_sets[..section_bytes[1]]),
+            sets: bytemuck::pod_collect_to_vec(&node_bytes_and_sets[section_bytes[1]..][..section_bytes[2]]),
+            train: metrics::read(state, &status, /* is_train */ true),
+            valid: metrics::read(state, &status, /* is_train */ false),
             clock: Clock(std::array::from_fn(|phase| status[phase])),
         };
-        self.spare.push(pinned);
+        self.spare_buffers.push(pinned);
         Ok(report)
     }
 }

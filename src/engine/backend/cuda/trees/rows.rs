@@ -4,7 +4,7 @@
 use super::Gpu;
 use super::arguments::PageView;
 use super::driver::Buffer;
-use super::sizes::{partition_counts, sample};
+use super::sizes::{partition_counts, sampled_rows};
 use crate::engine::trees::binning::Page;
 use crate::engine::trees::device::margins_by_row;
 use crate::engine::trees::labels::Labels;
@@ -13,83 +13,83 @@ use crate::engine::trees::spec::Spec;
 use crate::support::error::Result;
 
 pub struct PageState {
-    pub whole: Page,
+    pub page: Page,
     /// The offset and length of each slice's gradients.
-    slices: Vec<(usize, usize)>,
+    gradient_slices: Vec<(usize, usize)>,
     /// The number of rows in each slice.
     slice_rows: Vec<usize>,
     /// Slice by slice, and within a slice class by class.
     margins: Buffer<f32>,
-    // The remaining buffers are empty for validation pages.
-    columns: Buffer<u8>,
+    // The remaining buffers are empty for validation pages. `PageView` says what each holds.
+    column_bins: Buffer<u8>,
     gradients: Buffer<[i32; 2]>,
-    norms: Buffer<[f32; 2]>,
-    order: Buffer<u32>,
-    sample: Buffer<u32>,
-    ranges: Buffer<[u32; 2]>,
+    precomputed: Buffer<[f32; 2]>,
+    row_ids: Buffer<u32>,
+    sampled_rows: Buffer<u32>,
+    node_ranges: Buffer<[u32; 2]>,
     partition_counts: Buffer<[u32; 2]>,
 }
 
 impl PageState {
-    pub fn new(gpu: &Gpu, spec: &Spec, whole: Page) -> Result<Self> {
-        let sizes = PageSizes::new(&spec.problem_size, &spec.memory_plan, &whole);
+    pub fn new(gpu: &Gpu, spec: &Spec, page: Page) -> Result<Self> {
+        let sizes = PageSizes::new(&spec.problem_size, &spec.memory_plan, &page);
         Ok(Self {
-            whole,
-            slices: Vec::new(),
+            page,
+            gradient_slices: Vec::new(),
             slice_rows: Vec::new(),
             margins: gpu.sized(sizes.margins)?,
-            columns: gpu.sized(sizes.columns)?,
+            column_bins: gpu.sized(sizes.columns)?,
             gradients: gpu.sized(sizes.gradients)?,
-            norms: gpu.sized(sizes.norms)?,
-            order: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
-            sample: gpu.sized(sample(&spec.problem_size, &whole))?,
-            ranges: gpu.sized(sizes.ranges)?,
-            partition_counts: gpu.sized(partition_counts(&spec.problem_size, &spec.memory_plan, &whole))?,
+            precomputed: gpu.sized(sizes.norms)?,
+            row_ids: gpu.zeroed(sizes.order.purpose, sizes.order.len + sizes.scratch.len)?,
+            sampled_rows: gpu.sized(sampled_rows(&spec.problem_size, &page))?,
+            node_ranges: gpu.sized(sizes.ranges)?,
+            partition_counts: gpu.sized(partition_counts(&spec.problem_size, &spec.memory_plan, &page))?,
         })
     }
 
     /// Sets the initial margins of the next slice, and returns `bins` with that slice's buffers filled in.
-    pub fn add(&mut self, spec: &Spec, labels: &Labels, page: &Page, bins: PageView) -> Result<PageView> {
-        let earlier = Page { rows: page.first - self.whole.first, ..self.whole };
-        let [before, slice_sizes] =
-            [&earlier, page].map(|rows| PageSizes::new(&spec.problem_size, &spec.memory_plan, rows));
-        for (class, start) in spec.start.iter().enumerate() {
-            let first = before.margins.len + class * page.rows;
-            self.margins.fill(first..first + page.rows, start.to_bits())?;
+    pub fn add_slice(&mut self, spec: &Spec, labels: &Labels, slice: &Page, bins: PageView) -> Result<PageView> {
+        let earlier_rows = Page { rows: slice.first - self.page.first, ..self.page };
+        let [earlier_sizes, slice_sizes] =
+            [&earlier_rows, slice].map(|rows| PageSizes::new(&spec.problem_size, &spec.memory_plan, rows));
+        for (class, start_margin) in spec.start.iter().enumerate() {
+            let first = earlier_sizes.margins.len + class * slice.rows;
+            self.margins.fill(first..first + slice.rows, start_margin.to_bits())?;
         }
-        if let Some(first) = labels.offset_margins(&spec.start, page.row_range()) {
-            self.margins.write(before.margins.len, &first)?;
+        if let Some(initial_margins) = labels.offset_margins(&spec.start, slice.row_range()) {
+            self.margins.write(earlier_sizes.margins.len, &initial_margins)?;
         }
-        let ranges = if page.is_train { self.slices.len() * spec.memory_plan.nodes } else { 0 };
-        self.slices.push((before.gradients.len, slice_sizes.gradients.len));
-        self.slice_rows.push(page.rows);
+        let first_range = if slice.is_train { self.gradient_slices.len() * spec.memory_plan.nodes } else { 0 };
+        self.gradient_slices.push((earlier_sizes.gradients.len, slice_sizes.gradients.len));
+        self.slice_rows.push(slice.rows);
         Ok(PageView {
-            columns: self.columns.at(0),
-            margins: self.margins.at(before.margins.len),
-            gradients: self.gradients.at(before.gradients.len),
-            norms: self.norms.at(before.norms.len),
-            order: self.order.at(before.order.len + before.scratch.len),
-            sample: self.sample.at(sample(&spec.problem_size, &earlier).len),
-            ranges: self.ranges.at(ranges),
-            partition_counts: self.partition_counts.at(ranges),
+            column_bins: self.column_bins.at(0),
+            margins: self.margins.at(earlier_sizes.margins.len),
+            gradients: self.gradients.at(earlier_sizes.gradients.len),
+            precomputed: self.precomputed.at(earlier_sizes.norms.len),
+            row_ids: self.row_ids.at(earlier_sizes.order.len + earlier_sizes.scratch.len),
+            sampled_rows: self.sampled_rows.at(sampled_rows(&spec.problem_size, &earlier_rows).len),
+            node_ranges: self.node_ranges.at(first_range),
+            partition_counts: self.partition_counts.at(first_range),
             ..bins
         })
     }
 
     /// Waits, and returns the margins row by row.
     pub fn read_margins(&self) -> Result<Vec<f32>> {
-        let by_class = self.margins.read(self.margins.len())?;
-        let classes = by_class.len() / self.whole.rows.max(1);
-        let mut by_row = Vec::with_capacity(by_class.len());
+        let margins_by_class = self.margins.read(self.margins.len())?;
+        let classes = margins_by_class.len() / self.page.rows.max(1);
+        let mut by_row = Vec::with_capacity(margins_by_class.len());
         for &rows in &self.slice_rows {
-            by_row.extend(margins_by_row(&by_class[by_row.len()..][..rows * classes], rows));
+            by_row.extend(margins_by_row(&margins_by_class[by_row.len()..][..rows * classes], rows));
         }
         Ok(by_row)
     }
 
-    /// Zeroes one 32-bit word per row of the gradient buffer, to hold leaf tags. A grown tree no longer needs
+    /// Zeroes one 32-bit word per row of the gradient buffer, to hold the row's leaf in a refit. A grown tree no longer needs
     /// gradients.
-    pub fn clear_tags(&self) -> Result<()> {
-        self.slices.iter().try_for_each(|&(first, len)| self.gradients.fill(first..first + len.div_ceil(2), 0))
+    pub fn clear_leaf_tags(&self) -> Result<()> {
+        self.gradient_slices.iter().try_for_each(|&(first, len)| self.gradients.fill(first..first + len.div_ceil(2), 0))
     }
 }

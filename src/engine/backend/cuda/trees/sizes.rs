@@ -2,7 +2,7 @@
 
 use super::arguments::{DeviceTask, RoundSeeds, Schedule, SplitCandidate};
 use super::metrics::TALLY_WORDS;
-use super::ranking::RUNS;
+use super::ranking::MAX_CHUNKS;
 use super::sort::Sorter;
 use super::staging::{self, Upload};
 use super::{refit, sparse};
@@ -38,41 +38,43 @@ impl Sizes for CudaSizes {
 
     fn first_pass(
         &self,
-        numbers: usize,
+        numeric_columns: usize,
         sample_rows: usize,
         max_distinct: usize,
-        load: BatchDimensions,
+        batch: BatchDimensions,
         available_bytes: u64,
     ) -> Footprint {
-        staging::first_pass(numbers, sample_rows, max_distinct, load, available_bytes)
+        staging::first_pass(numeric_columns, sample_rows, max_distinct, batch, available_bytes)
     }
 
     fn bins(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint {
         groups(layout).footprint() + pages.iter().map(|page| shared::dense_bins(layout, page).footprint()).sum()
     }
 
-    fn second_pass(&self, layout: &LayoutDimensions, load: BatchDimensions, available_bytes: u64) -> Footprint {
-        Upload::to_bin(load, layout, available_bytes).footprint()
+    fn second_pass(&self, layout: &LayoutDimensions, batch: BatchDimensions, available_bytes: u64) -> Footprint {
+        Upload::for_binning(batch, layout, available_bytes).footprint()
     }
 
     fn trainer(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
         let page_buffers = problem_size.pages.iter().map(|page| {
-            sample(problem_size, page).footprint() + partition_counts(problem_size, memory_plan, page).footprint()
+            sampled_rows(problem_size, page).footprint() + partition_counts(problem_size, memory_plan, page).footprint()
         });
         let pairs = pairs(problem_size)
             .map(|(keys, rarer)| keys.footprint() + Sorter::<u32>::footprint(Purpose::Metrics, 1, rarer));
-        let order = OrderSizes::new(problem_size)
+        let margin_sorter = MarginSorterSizes::new(problem_size)
             .map(|sizes| sizes.footprint() + Sorter::<u64>::footprint(Purpose::Metrics, 1, sizes.keys.len));
         // A round that is recorded as a graph keeps a task for every node that might be split.
-        let recorded = if memory_plan.plans_ahead {
+        let recorded_words = if memory_plan.plans_ahead {
             problem_size.shape.classes * problem_size.shape.max_histograms() * TASK_WORDS
         } else {
             0
         };
-        let gpu_only =
-            [StateSizes::new(problem_size, memory_plan).footprint(), Purpose::Nodes.of::<u32>(recorded).footprint()];
+        let gpu_only_buffers = [
+            StateSizes::new(problem_size, memory_plan).footprint(),
+            Purpose::Nodes.of::<u32>(recorded_words).footprint(),
+        ];
         shared::shared(problem_size, memory_plan)
-            + gpu_only.into_iter().chain(page_buffers).chain(pairs).chain(order).sum()
+            + gpu_only_buffers.into_iter().chain(page_buffers).chain(pairs).chain(margin_sorter).sum()
     }
 }
 
@@ -81,7 +83,7 @@ pub fn groups(layout: &LayoutDimensions) -> Size<Group> {
 }
 
 /// The ids of a page's rows that a round samples.
-pub fn sample(problem_size: &ProblemSize, page: &Page) -> Size<u32> {
+pub fn sampled_rows(problem_size: &ProblemSize, page: &Page) -> Size<u32> {
     Purpose::Rows.of(if page.is_train && problem_size.samples_rows { page.rows } else { 0 })
 }
 
@@ -90,7 +92,7 @@ pub fn partition_counts(problem_size: &ProblemSize, memory_plan: &MemoryPlan, pa
     PageSizes::new(problem_size, memory_plan, page).ranges
 }
 
-/// For unweighted AUC: the size of the key buffer, and the most keys that are sorted.
+/// For unweighted AUC: the size of the key buffer, and the largest number of keys that are sorted.
 pub fn pairs(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
     let [train, valid] = problem_size.rows.parts;
     let is_needed = problem_size.metrics.iter().any(|&metric| counts_pairs(problem_size, metric));
@@ -101,24 +103,33 @@ fn counts_pairs(problem_size: &ProblemSize, metric: Metric) -> bool {
     metric == Metric::Auc && !problem_size.rows.is_weighted
 }
 
-/// The byte offsets of the gradient scales, the sample sizes and the feature mask within `State::round`.
-pub fn round_offsets(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> [usize; 3] {
-    let sizes = size_of::<RoundSeeds>() + problem_size.shape.classes * size_of::<GradientScale>();
-    [size_of::<RoundSeeds>(), sizes, sizes + 4 * problem_size.pages.len() * memory_plan.slices_per_page()]
+/// The byte offsets of the arrays that follow the `RoundSeeds` in `State::round_data`.
+pub struct RoundLayout {
+    pub gradient_scales: usize,
+    pub sample_sizes: usize,
+    pub feature_mask: usize,
+}
+
+pub fn round_layout(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> RoundLayout {
+    let gradient_scales = size_of::<RoundSeeds>();
+    let sample_sizes = gradient_scales + problem_size.shape.classes * size_of::<GradientScale>();
+    let feature_mask = sample_sizes + 4 * problem_size.pages.len() * memory_plan.slices_per_page();
+    RoundLayout { gradient_scales, sample_sizes, feature_mask }
 }
 
 sizes! {
+    /// The buffers of `State` and of the trainer that do not depend on the number of rows.
     pub struct StateSizes {
         features: Feature,
-        categories: u32,
+        category_features: u32,
         status: u64,
         candidates: SplitCandidate,
         schedule: Schedule,
-        round: u8,
-        refit: u32,
+        round_data: u8,
+        refit_workspace: u32,
         class_weights: f32,
-        slopes: i8,
-        feature_groups: u64,
+        monotone_slopes: i8,
+        interaction_groups: u64,
         /// A step's tasks, or the ids of the leaves that leaf-wise growth closes.
         operands: u32,
         /// The number of nodes that the device has expanded by its own choice, if it may.
@@ -129,20 +140,21 @@ sizes! {
 impl StateSizes {
     pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Self {
         let ProblemSize { layout, shape, .. } = problem_size;
-        let refitted = if problem_size.rows.objective.refits_leaves() { memory_plan.nodes + 1 } else { 0 };
-        let closed = shape.lanes * (shape.max_leaves as usize).min(2 * shape.max_histograms());
+        let refit_records = if problem_size.rows.objective.refits_leaves() { memory_plan.nodes + 1 } else { 0 };
+        let closed_node_count = shape.lanes * (shape.max_leaves as usize).min(2 * shape.max_histograms());
         Self {
             features: Purpose::Bins.of(layout.features + layout.bundles),
-            categories: Purpose::Bins.of(layout.categories),
+            category_features: Purpose::Bins.of(layout.categories),
             status: Purpose::Metrics.of(CLOCK_WORDS + 2 * problem_size.metrics.len() * TALLY_WORDS),
             candidates: Purpose::Nodes.of(2 * shape.max_tasks() * sparse::candidate_count(layout)),
             schedule: Purpose::Nodes.of(1),
-            round: Purpose::Nodes.of(round_offsets(problem_size, memory_plan)[2] + shape.classes * layout.features),
-            refit: Purpose::Nodes.of(refitted * refit::BYTES_PER_RECORD / 4),
+            round_data: Purpose::Nodes
+                .of(round_layout(problem_size, memory_plan).feature_mask + shape.classes * layout.features),
+            refit_workspace: Purpose::Nodes.of(refit_records * refit::BYTES_PER_RECORD / 4),
             class_weights: Purpose::Scores.of(problem_size.class_weights),
-            slopes: Purpose::Nodes.of(problem_size.slopes),
-            feature_groups: Purpose::Nodes.of(problem_size.feature_groups),
-            operands: Purpose::Nodes.of((shape.max_tasks() * TASK_WORDS).max(closed)),
+            monotone_slopes: Purpose::Nodes.of(problem_size.slopes),
+            interaction_groups: Purpose::Nodes.of(problem_size.feature_groups),
+            operands: Purpose::Nodes.of((shape.max_tasks() * TASK_WORDS).max(closed_node_count)),
             expansion_count: Purpose::Nodes.of(usize::from(memory_plan.plans_ahead && shape.max_leaves > 0)),
         }
     }
@@ -150,33 +162,33 @@ impl StateSizes {
 
 sizes! {
     /// The buffers for sorting rows by margin. The keys also need a `Sorter`.
-    pub struct OrderSizes {
+    pub struct MarginSorterSizes {
         keys: u64,
         margins: f32,
         ranked: [f32; 2],
-        ideals: f32,
+        ideal_dcgs: f32,
         lambda_sums: u64,
         lambdas: [f32; 2],
         cumulative_weights: [u64; 2],
-        run_totals: [u64; 2],
+        chunk_totals: [u64; 2],
     }
 }
 
-impl OrderSizes {
+impl MarginSorterSizes {
     pub fn new(problem_size: &ProblemSize) -> Option<Self> {
         let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
-        let (query_rows, trained, curve_rows) =
+        let (query_rows, lambda_rows, curve_rows) =
             if rows.is_ranked() { (rows.max_part_rows(), rows.trained(), 0) } else { (0, 0, rows.max_part_rows()) };
         problem_size.metrics.iter().any(|&metric| metric.orders_rows() && !counts_pairs(problem_size, metric)).then(
             || Self {
                 keys: Purpose::Metrics.of(rows.max_part_rows()),
                 margins: Purpose::Metrics.of(query_rows),
                 ranked: Purpose::Metrics.of(query_rows),
-                ideals: Purpose::Scores.of(queries),
+                ideal_dcgs: Purpose::Scores.of(queries),
                 lambda_sums: Purpose::Gradients.of(queries),
-                lambdas: Purpose::Gradients.of(trained),
+                lambdas: Purpose::Gradients.of(lambda_rows),
                 cumulative_weights: Purpose::Metrics.of(curve_rows),
-                run_totals: Purpose::Metrics.of(curve_rows.min(RUNS)),
+                chunk_totals: Purpose::Metrics.of(curve_rows.min(MAX_CHUNKS)),
             },
         )
     }

@@ -82,11 +82,11 @@ impl Speculator {
             state.kernels.plan_speculation.launch((1, 1), (state.context(), view, is_first_step.into()))
         };
         let run_step = |task_count: u32| {
-            let step = Step { tasks, count: task_count, is_roots: false };
-            state.with_bins(false, |page| {
-                partition::divide(state, page, step).and_then(|()| histogram::build(state, page, step))
+            let step = Step { tasks, task_count, has_only_roots: false };
+            state.for_each_training_page(|page| {
+                partition::partition_page(state, page, step).and_then(|()| histogram::add_page(state, page, step))
             })?;
-            split::find(state, step)
+            split::find_splits(state, step)
         };
         let opening_graph = stream.capture(|| {
             // A step can expand at most twice as many nodes as the step before it.

@@ -1,4 +1,4 @@
-//! Launches split finding: sibling subtraction, the search for each new node's best split, and writing its record.
+//! Launches split finding: sibling subtraction, the search for each new node's best split, and writing the node.
 
 use super::arguments::Step;
 use super::driver::ConstPtr;
@@ -6,37 +6,37 @@ use super::sparse;
 use super::state::State;
 use crate::support::error::Result;
 
-pub fn find(state: &State, step: Step) -> Result<()> {
-    let (kernels, context, tasks) = (&state.kernels, state.context(), step.count as usize);
-    let (features, categories) = (state.layout.dense().len(), state.categories.len());
-    if categories < features {
+pub fn find_splits(state: &State, step: Step) -> Result<()> {
+    let (kernels, context, task_count) = (&state.kernels, state.context(), step.task_count as usize);
+    let (feature_count, category_count) = (state.layout.dense().len(), state.category_features.len());
+    if category_count < feature_count {
         find_thresholds(state, step)?;
     }
-    kernels.subtract_categories.launch((categories, tasks), (context, step.tasks))?;
-    kernels.split_categories.launch((2 * categories, tasks), (context, step.tasks))?;
+    kernels.subtract_categories.launch((category_count, task_count), (context, step.tasks))?;
+    kernels.split_categories.launch((2 * category_count, task_count), (context, step.tasks))?;
     sparse::find_splits(state, step)?;
-    kernels.choose_splits.launch((2, tasks), (context, step.tasks))
+    kernels.choose_splits.launch((2, task_count), (context, step.tasks))
 }
 
 /// Finds the best threshold of each dense numeric feature.
 fn find_thresholds(state: &State, step: Step) -> Result<()> {
     let (kernels, rules, feature_count) = (&state.kernels, &state.spec.rules, state.layout.dense().len());
-    let (task_count, arguments) = (step.count as usize, (state.context(), step.tasks));
+    let (task_count, arguments) = (step.task_count as usize, (state.context(), step.tasks));
     if rules.random_thresholds != 0 {
-        let kernel = &kernels.split_numbers_at_random;
+        let kernel = &kernels.split_numeric_at_random;
         return kernel.launch((feature_count.div_ceil(kernel.threads as usize / 32), task_count), arguments);
     }
     let kernel = match (state.spec.constraints.is_bounded(), rules.counts_rows()) {
-        (false, false) => &kernels.split_numbers,
-        (false, true) => &kernels.split_counted_numbers,
-        (true, false) => &kernels.split_bounded_numbers,
-        (true, true) => &kernels.split_bounded_counted_numbers,
+        (false, false) => &kernels.split_numeric,
+        (false, true) => &kernels.split_numeric_counted,
+        (true, false) => &kernels.split_numeric_bounded,
+        (true, true) => &kernels.split_numeric_bounded_counted,
     };
     kernel.launch((feature_count, task_count), arguments)
 }
 
 /// Turns nodes into leaves. `ids` is the device address of `count` node ids.
-pub fn close(state: &State, ids: ConstPtr<u32>, count: usize) -> Result<()> {
+pub fn close_nodes(state: &State, ids: ConstPtr<u32>, count: usize) -> Result<()> {
     let kernel = &state.kernels.close_nodes;
     kernel.launch((count.div_ceil(kernel.threads as usize), 1), (state.context(), ids, count as u32))
 }

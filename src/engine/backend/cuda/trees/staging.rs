@@ -11,31 +11,32 @@ use crate::engine::trees::binning::{BatchDimensions, LayoutDimensions, LevelCoun
 use crate::support::error::Result;
 
 /// Samples are sorted and read back this many keys at a time.
-const SORTED_AT_ONCE: usize = 4 << 20;
+const MAX_KEYS_PER_SORT: usize = 4 << 20;
 const MIN_PIECE_ROWS: usize = 1024;
-/// The most alignment padding after each array of an upload. An upload has two arrays per column, and four more.
-const PADDING: usize = 32;
+/// The largest alignment padding after each array of an upload. An upload has two arrays per column, and four more.
+const MAX_PADDING_BYTES: usize = 32;
 
 sizes! {
     /// For each numeric column: its sample, its count of distinct keys with a flag for missing values, and its hash
     /// set of keys.
     pub struct SummarySizes {
         samples: u64,
-        distincts: DistinctCount,
+        distinct_counts: DistinctCount,
         sets: u64,
     }
 }
 
 impl SummarySizes {
-    pub fn new(numbers: usize, sample_rows: usize, max_distinct: usize) -> Self {
+    pub fn new(numeric_columns: usize, sample_rows: usize, max_distinct: usize) -> Self {
         Self {
-            samples: Purpose::Staging.of(numbers * sample_rows),
-            distincts: Purpose::Staging.of(numbers),
-            sets: Purpose::Staging.of(numbers * set_slots(max_distinct)),
+            samples: Purpose::Staging.of(numeric_columns * sample_rows),
+            distinct_counts: Purpose::Staging.of(numeric_columns),
+            sets: Purpose::Staging.of(numeric_columns * set_slots(max_distinct)),
         }
     }
 }
 
+/// The capacity of a column's hash set of distinct values.
 pub fn set_slots(max_distinct: usize) -> usize {
     (2 * max_distinct + 2).next_power_of_two()
 }
@@ -50,33 +51,34 @@ pub fn summarised_at_once(sample_rows: usize, max_distinct: usize, available_byt
     (available_bytes / 2 / SummarySizes::new(1, sample_rows, max_distinct).footprint().bytes()).max(1) as usize
 }
 
-fn sorting(at_once: usize, sample_rows: usize) -> Footprint {
-    Sorter::<u64>::footprint(Purpose::Staging, at_once, sample_rows)
+fn sort_footprint(column_count: usize, sample_rows: usize) -> Footprint {
+    Sorter::<u64>::footprint(Purpose::Staging, column_count, sample_rows)
 }
 
 /// The number of columns whose samples are sorted together.
-pub fn sorted_at_once(numbers: usize, sample_rows: usize, available_bytes: u64) -> usize {
-    let max_columns = (SORTED_AT_ONCE / sample_rows).min(numbers).clamp(1, 4096);
-    (2..=max_columns).rfind(|&count| sorting(count, sample_rows).bytes() <= available_bytes).unwrap_or(1)
+pub fn sorted_at_once(numeric_columns: usize, sample_rows: usize, available_bytes: u64) -> usize {
+    let max_columns = (MAX_KEYS_PER_SORT / sample_rows).min(numeric_columns).clamp(1, 4096);
+    (2..=max_columns).rfind(|&count| sort_footprint(count, sample_rows).bytes() <= available_bytes).unwrap_or(1)
 }
 
 /// The peak memory of the first pass.
 pub fn first_pass(
-    numbers: usize,
+    numeric_columns: usize,
     sample_rows: usize,
     max_distinct: usize,
     batch: BatchDimensions,
     available_bytes: u64,
 ) -> Footprint {
-    let summaries = SummarySizes::new(numbers, sample_rows, max_distinct).footprint();
+    let summary_footprint = SummarySizes::new(numeric_columns, sample_rows, max_distinct).footprint();
     let (remaining_bytes, counts) =
-        (available_bytes.saturating_sub(summaries.bytes()), level_counts(batch.table_words));
-    let reading =
-        counts.footprint() + Upload::to_summarise(batch, remaining_bytes.saturating_sub(counts.bytes())).footprint();
-    let batch_or_sort = reading.after(sorting(sorted_at_once(numbers, sample_rows, remaining_bytes), sample_rows));
+        (available_bytes.saturating_sub(summary_footprint.bytes()), level_counts(batch.table_words));
+    let upload_footprint =
+        counts.footprint() + Upload::for_summary(batch, remaining_bytes.saturating_sub(counts.bytes())).footprint();
+    let batch_or_sort = upload_footprint
+        .after(sort_footprint(sorted_at_once(numeric_columns, sample_rows, remaining_bytes), sample_rows));
     // Summaries may fill half of the budget. So if the other buffers do not fit, the run needs twice their size.
     let min_bytes = if batch_or_sort.bytes() > remaining_bytes { 2 * batch_or_sort.bytes() } else { 0 };
-    (summaries + batch_or_sort).after(Footprint::of(Purpose::Staging, min_bytes))
+    (summary_footprint + batch_or_sort).after(Footprint::of(Purpose::Staging, min_bytes))
 }
 
 /// How a batch is uploaded: whole, or in pieces if the whole batch does not fit.
@@ -87,23 +89,23 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn to_summarise(batch: BatchDimensions, available_bytes: u64) -> Self {
+    pub fn for_summary(batch: BatchDimensions, available_bytes: u64) -> Self {
         Self::new(batch, size_of::<Pick>(), batch.columns * size_of::<UploadedColumn>(), available_bytes)
     }
 
     /// If there are bundles, the list of columns also has an entry for every sparse feature.
-    pub fn to_bin(batch: BatchDimensions, layout: &LayoutDimensions, available_bytes: u64) -> Self {
+    pub fn for_binning(batch: BatchDimensions, layout: &LayoutDimensions, available_bytes: u64) -> Self {
         let column_entries = batch.columns + if layout.bundles > 0 { layout.sparse } else { 0 };
         Self::new(batch, 0, column_entries * size_of::<UploadedColumn>() + 8 * batch.table_words, available_bytes)
     }
 
     fn new(batch: BatchDimensions, extra_row_bytes: usize, table_bytes: usize, available_bytes: u64) -> Self {
         // The 4 bytes per row are the row's position in the table.
-        let (row_bytes, fixed) =
-            (batch.value_bytes + 4 + extra_row_bytes, table_bytes + PADDING * (2 * batch.columns + 4));
+        let (row_bytes, fixed_bytes) =
+            (batch.value_bytes + 4 + extra_row_bytes, table_bytes + MAX_PADDING_BYTES * (2 * batch.columns + 4));
         let piece_rows =
-            ((available_bytes as usize).saturating_sub(fixed) / row_bytes).max(MIN_PIECE_ROWS).min(batch.rows);
-        Self { rows: batch.rows, piece_rows, device_buffer: Purpose::Staging.of(fixed + piece_rows * row_bytes) }
+            ((available_bytes as usize).saturating_sub(fixed_bytes) / row_bytes).max(MIN_PIECE_ROWS).min(batch.rows);
+        Self { rows: batch.rows, piece_rows, device_buffer: Purpose::Staging.of(fixed_bytes + piece_rows * row_bytes) }
     }
 
     fn memory_saving(&self) -> Option<MemorySaving> {
@@ -115,9 +117,13 @@ impl Upload {
     }
 
     /// Allocates the device buffer that uploads are copied to, and returns the rows of each piece.
-    pub fn pieces(self, gpu: &Gpu, transfers: &mut Transfers) -> Result<impl Iterator<Item = Range<usize>> + use<>> {
+    pub fn allocate_pieces(
+        self,
+        gpu: &Gpu,
+        transfers: &mut Transfers,
+    ) -> Result<impl Iterator<Item = Range<usize>> + use<>> {
         gpu.ledger.record_savings(self.memory_saving());
-        transfers.expect(self.device_buffer)?;
+        transfers.reserve(self.device_buffer)?;
         Ok((0..self.rows)
             .step_by(self.piece_rows.max(1))
             .map(move |first| first..self.rows.min(first + self.piece_rows)))

@@ -7,9 +7,9 @@ use super::driver::{Buffer, Ptr};
 use super::kernels::{COUNTED_HISTOGRAM_BYTES, CountingKernels, TreeKernels};
 use super::labels::DeviceLabels;
 use super::metrics::Pairs;
-use super::ranking::MarginOrder;
+use super::ranking::MarginSorter;
 use super::rows::PageState;
-use super::sizes::{StateSizes, round_offsets};
+use super::sizes::{StateSizes, round_layout};
 use super::streamer::{PlacedSlice, Streamer};
 use super::table::Table;
 use super::{Gpu, binning, histogram, sparse};
@@ -29,34 +29,37 @@ pub struct State {
     pub counting_kernels: Option<CountingKernels>,
     pub layout: Layout,
     pub spec: Spec,
-    pub categories: Buffer<u32>,
+    /// The positions of the features that are categories.
+    pub category_features: Buffer<u32>,
     pub nodes: Buffer<Node>,
-    pub sets: Buffer<u32>,
+    /// For each node, a bit for each bin of a category that goes left, in `set_words` words.
+    pub category_sets: Buffer<u32>,
     pub set_words: usize,
-    /// The phase clock, then the training tallies, then the validation tallies.
+    /// The time in each phase, then the training rows' metric sums, then the validation rows'.
     pub status: Buffer<u64>,
     pub pairs: Option<Pairs>,
-    pub order: Option<MarginOrder>,
+    pub margin_sorter: Option<MarginSorter>,
     /// Work space for refitting leaves. Empty if the objective does not refit them.
-    pub refit: Buffer<u32>,
-    /// The validation labels, then the training labels.
-    parts: [DeviceLabels; 2],
+    pub refit_workspace: Buffer<u32>,
+    validation_labels: DeviceLabels,
+    training_labels: DeviceLabels,
     class_weights: Buffer<f32>,
     weights_are_counts: bool,
-    slopes: Buffer<i8>,
-    feature_groups: Buffer<u64>,
+    monotone_slopes: Buffer<i8>,
+    interaction_groups: Buffer<u64>,
     pub streamer: Option<Streamer>,
+    /// Keeps the bins that `views` point to allocated.
     _table: Table,
-    rows: Vec<PageState>,
-    /// One view per page or slice. Training pages come first, and streamed pages last.
+    page_states: Vec<PageState>,
+    /// One view per page, or per slice of a page if the table is streamed. Training pages come first, and streamed pages last.
     views: Vec<PageView>,
-    training_pages: usize,
+    training_page_count: usize,
     features: Buffer<Feature>,
     groups: Rc<Buffer<Group>>,
     candidates: Buffer<SplitCandidate>,
     schedule: Buffer<Schedule>,
     /// The round's seeds, gradient scales, sample sizes and feature mask. One upload sets or clears them all.
-    pub round: Buffer<u8>,
+    pub round_data: Buffer<u8>,
 }
 
 impl State {
@@ -69,25 +72,27 @@ impl State {
         labels: &Labels,
     ) -> Result<Self> {
         let (problem_size, memory_plan) = (&spec.problem_size, &spec.memory_plan);
-        let (sizes, nodes) = (StateSizes::new(problem_size, memory_plan), NodeSizes::new(problem_size, memory_plan));
-        let parts = [
-            DeviceLabels::new(&gpu, problem_size, labels, false)?,
-            DeviceLabels::new(&gpu, problem_size, labels, true)?,
-        ];
-        let (pairs, order) = (Pairs::new(&gpu, spec, labels)?, MarginOrder::new(&gpu, problem_size, labels)?);
+        let (sizes, node_sizes) =
+            (StateSizes::new(problem_size, memory_plan), NodeSizes::new(problem_size, memory_plan));
+        let validation_labels = DeviceLabels::new(&gpu, problem_size, labels, /* is_train */ false)?;
+        let training_labels = DeviceLabels::new(&gpu, problem_size, labels, /* is_train */ true)?;
+        let (pairs, margin_sorter) = (Pairs::new(&gpu, spec, labels)?, MarginSorter::new(&gpu, problem_size, labels)?);
         let (streamer, slices) = match &memory_plan.paging {
             Some(paging) => {
                 Streamer::new(&gpu, &layout, spec, paging, &table).map(|(streamer, slices)| (Some(streamer), slices))?
             }
-            None => (None, Vec::from_iter((0..).zip(&table).map(|(at, (page, bins))| (at, *page, bins.view(page))))),
+            None => {
+                (None, Vec::from_iter((0..).zip(&table).map(|(index, (page, bins))| (index, *page, bins.view(page)))))
+            }
         };
-        let mut rows = table.iter().map(|&(page, _)| PageState::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
-        let (round, [_, sizes_offset, _]) = (gpu.sized(sizes.round)?, round_offsets(problem_size, memory_plan));
+        let mut page_states =
+            table.iter().map(|&(page, _)| PageState::new(&gpu, spec, page)).collect::<Result<Vec<_>>>()?;
+        let (round_data, offsets) = (gpu.sized(sizes.round_data)?, round_layout(problem_size, memory_plan));
         let view = |(index, (source, page, bins)): (usize, &PlacedSlice)| {
-            let (page_labels, sample_size) =
-                (parts[usize::from(page.is_train)].view(page.first), round.at(sizes_offset + 4 * index).cast());
+            let page_labels = if page.is_train { &training_labels } else { &validation_labels }.view(page.first);
+            let sample_size = round_data.at(offsets.sample_sizes + 4 * index).cast();
             let small_parent_rows = histogram::small_parent_rows(&layout, page);
-            rows[*source].add(
+            page_states[*source].add_slice(
                 spec,
                 labels,
                 page,
@@ -96,7 +101,7 @@ impl State {
         };
         let views = slices.iter().enumerate().map(view).collect::<Result<Vec<_>>>()?;
         let features = gpu.filled(sizes.features, &[&layout.features[..], &layout.bundles].concat())?;
-        for page in views.iter().filter(|page| !page.columns.is_null()) {
+        for page in views.iter().filter(|page| !page.column_bins.is_null()) {
             binning::copy_to_columns(&gpu, &layout, &features, &groups, page)?;
         }
         let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
@@ -114,28 +119,30 @@ impl State {
         Ok(Self {
             kernels,
             counting_kernels,
-            categories: gpu.filled(sizes.categories, &categories.map(|(position, _)| position).collect::<Vec<_>>())?,
-            nodes: gpu.sized(nodes.nodes)?,
-            sets: gpu.sized(nodes.sets)?,
+            category_features: gpu
+                .filled(sizes.category_features, &categories.map(|(position, _)| position).collect::<Vec<_>>())?,
+            nodes: gpu.sized(node_sizes.nodes)?,
+            category_sets: gpu.sized(node_sizes.sets)?,
             set_words: layout.set_words(),
             status: gpu.sized(sizes.status)?,
             candidates: gpu.sized(sizes.candidates)?,
             schedule: gpu.sized(sizes.schedule)?,
-            round,
+            round_data,
             spec: spec.clone(),
-            refit: gpu.sized(sizes.refit)?,
+            refit_workspace: gpu.sized(sizes.refit_workspace)?,
             class_weights: gpu.filled(sizes.class_weights, &labels.class_weights)?,
             weights_are_counts: labels.weights_are_counts,
-            slopes: gpu.filled(sizes.slopes, &spec.constraints.slopes)?,
-            feature_groups: gpu.filled(sizes.feature_groups, &spec.constraints.groups)?,
+            monotone_slopes: gpu.filled(sizes.monotone_slopes, &spec.constraints.slopes)?,
+            interaction_groups: gpu.filled(sizes.interaction_groups, &spec.constraints.groups)?,
             pairs,
-            order,
-            parts,
+            margin_sorter,
+            validation_labels,
+            training_labels,
             streamer,
             _table: table,
-            rows,
+            page_states,
             views,
-            training_pages: slices.partition_point(|(_, page, _)| page.is_train),
+            training_page_count: slices.partition_point(|(_, page, _)| page.is_train),
             features,
             groups,
             layout,
@@ -150,51 +157,63 @@ impl State {
             node_sample: input.node_sample.key(),
             probe_mask: input.probe.0,
             probe_phase: input.probe.1,
-            first_place: input.first_place,
+            first_global_row: input.first_place,
         };
         let mut bytes = bytemuck::bytes_of(&seeds).to_vec();
-        bytes.resize(self.round.len() - input.mask.len(), 0);
+        bytes.resize(self.round_data.len() - input.mask.len(), 0);
         bytes.extend(&input.mask);
-        self.round.write(0, &bytes)
+        self.round_data.write(0, &bytes)
     }
 
     /// Views of the training or the validation pages. The views of streamed pages have no bins.
     pub fn pages(&self, is_train: bool) -> impl Iterator<Item = PageView> {
-        let (train, valid) = self.views.split_at(self.training_pages);
+        let (train, valid) = self.views.split_at(self.training_page_count);
         (if is_train { train } else { valid }).iter().copied()
     }
 
-    /// Calls `work` on each training page, and on each validation page if `with_valid`, with the page's bins on the
-    /// device.
-    pub fn with_bins(&self, with_valid: bool, mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
-        let views = if with_valid { &self.views } else { &self.views[..self.training_pages] };
-        let resident = self.views.len() - self.streamer.as_ref().map_or(0, Streamer::streamed_pages);
-        let (resident, streamed) = views.split_at(resident.min(views.len()));
-        resident.iter().try_for_each(&mut work)?;
+    pub fn training_pages(&self) -> impl Iterator<Item = PageView> {
+        self.views[..self.training_page_count].iter().copied()
+    }
+
+    /// Calls `work` on each training page, with the page's bins on the device.
+    pub fn for_each_training_page(&self, work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
+        self.for_each_view(&self.views[..self.training_page_count], work)
+    }
+
+    /// Calls `work` on each training page and each validation page, with the page's bins on the device.
+    pub fn for_each_page(&self, work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
+        self.for_each_view(&self.views, work)
+    }
+
+    /// `views` must be the first few of `self.views`.
+    fn for_each_view(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
+        let resident_count = self.views.len() - self.streamer.as_ref().map_or(0, Streamer::streamed_page_count);
+        let (resident_views, streamed_views) = views.split_at(resident_count.min(views.len()));
+        resident_views.iter().try_for_each(&mut work)?;
         match &self.streamer {
-            Some(streamer) if !streamed.is_empty() => streamer.pass(streamed, work),
+            Some(streamer) if !streamed_views.is_empty() => streamer.stream_pages(streamed_views, work),
             _ => Ok(()),
         }
     }
 
     pub fn read_margins(&self, is_train: bool) -> Result<Vec<f32>> {
-        let pages = self.rows.iter().filter(|rows| rows.whole.is_train == is_train);
+        let pages = self.page_states.iter().filter(|page_state| page_state.page.is_train == is_train);
         Ok(pages.map(PageState::read_margins).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    pub fn part(&self, is_train: bool) -> &DeviceLabels {
-        &self.parts[usize::from(is_train)]
+    pub fn labels(&self, is_train: bool) -> &DeviceLabels {
+        if is_train { &self.training_labels } else { &self.validation_labels }
     }
 
     /// Whether the specialised kernels can be used, which support no weights and only the commonest objectives.
-    pub fn is_plain(&self) -> bool {
+    pub fn uses_specialised_kernels(&self) -> bool {
         let is_common =
             matches!(self.spec.loss.objective, Objective::SquaredError | Objective::Logistic | Objective::Softmax);
         is_common && self.class_weights.len() == 0 && !self.spec.problem_size.rows.is_weighted
     }
 
-    pub fn clear_tags(&self) -> Result<()> {
-        self.rows.iter().try_for_each(PageState::clear_tags)
+    pub fn clear_leaf_tags(&self) -> Result<()> {
+        self.page_states.iter().try_for_each(PageState::clear_leaf_tags)
     }
 
     pub fn clock(&self) -> Ptr<DeviceClock> {
@@ -202,27 +221,27 @@ impl State {
     }
 
     pub fn context(&self) -> TreeContext {
-        let [scales_offset, _, mask_offset] = round_offsets(&self.spec.problem_size, &self.spec.memory_plan);
+        let offsets = round_layout(&self.spec.problem_size, &self.spec.memory_plan);
         let constraints = &self.spec.constraints;
         TreeContext {
             features: self.features.at(0),
             groups: self.groups.at(0),
-            categories: self.categories.at(0),
-            round: self.round.at(0).cast(),
-            mask: self.round.at(mask_offset),
-            gradient_scales: self.round.at(scales_offset).cast(),
+            category_features: self.category_features.at(0),
+            round_seeds: self.round_data.at(0).cast(),
+            feature_mask: self.round_data.at(offsets.feature_mask),
+            gradient_scales: self.round_data.at(offsets.gradient_scales).cast(),
             nodes: self.nodes.at(0),
-            sets: self.sets.at(0),
+            category_sets: self.category_sets.at(0),
             candidates: self.candidates.at(0),
             schedule: self.schedule.at(0),
             clock: self.clock(),
             class_weights: self.class_weights.at(0),
             rules: self.spec.rules,
             constraints: ConstraintsView {
-                slopes: self.slopes.at(0),
-                groups: self.feature_groups.at(0),
-                longest_step: constraints.longest_step,
-                highest_draw: constraints.highest_draw,
+                monotone_slopes: self.monotone_slopes.at(0),
+                interaction_groups: self.interaction_groups.at(0),
+                max_delta_step: constraints.longest_step,
+                max_sampled_draw: constraints.highest_draw,
                 group_words: constraints.group_words as u32,
                 is_bounded: constraints.is_bounded().into(),
             },
@@ -230,14 +249,14 @@ impl State {
             feature_count: self.layout.features.len() as u32,
             dense_count: self.layout.dense().len() as u32,
             sparse_blocks: sparse::block_count(self.layout.sparse().len()) as u32,
-            bins: self.layout.bins as u32,
+            bin_count: self.layout.bins as u32,
             slot_len: self.spec.problem_size.slot_len as u32,
             set_words: self.set_words as u32,
-            trees: self.spec.classes() as u32,
-            lanes: self.spec.lanes as u32,
+            tree_count: self.spec.classes() as u32,
+            concurrent_trees: self.spec.lanes as u32,
             objective: self.spec.loss.objective as u32,
             weights_are_counts: self.weights_are_counts.into(),
-            parameter: self.spec.loss.parameter,
+            objective_parameter: self.spec.loss.parameter,
             has_log_link: self.spec.loss.objective.has_log_link().into(),
         }
     }

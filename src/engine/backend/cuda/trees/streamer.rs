@@ -21,18 +21,20 @@ pub type PlacedSlice = (usize, Page, PageView);
 pub struct Streamer {
     /// Declared first so that it is dropped first, and its copies finish before the table can be freed.
     ring: Ring,
-    _resident: Buffer<u8>,
+    /// The bins of the slices that stay on the device.
+    _resident_bins: Buffer<u8>,
     table: Table,
     groups: Vec<Group>,
-    streamed: Vec<PageSlice>,
-    /// The number of pages already sent. Every pass begins with the same pages, so they are sent as the previous
+    streamed_slices: Vec<PageSlice>,
+    /// The number of pages already sent. Every pass over the table begins with the same pages, so they are sent as the previous
     /// pass ends.
-    sent_ahead: Cell<usize>,
+    prefetched_count: Cell<usize>,
     traffic: StreamingMeter,
     /// For each pending report: the bytes received when it was requested, and whether it ends a round.
     pending_reports: VecDeque<(u64, bool)>,
-    /// The total bytes and nanoseconds as of the latest report.
-    reported: [u64; 2],
+    /// The totals as of the latest report.
+    reported_bytes: u64,
+    reported_nanoseconds: u64,
 }
 
 impl Streamer {
@@ -47,52 +49,61 @@ impl Streamer {
         let starts = table.iter().map(|(_, bins)| bins.starts.pinned()?.read::<u64>()).collect::<Result<Vec<_>>>()?;
         let entries_before = |page: usize, row: usize| starts[page].get(row).map_or(0, |&start| start as usize);
         let pages = Vec::from_iter(table.iter().map(|(page, _)| *page));
-        let [resident_slices, streamed] = paging.cut(&spec.problem_size.layout, &pages, entries_before);
+        let [resident_slices, streamed_slices] = paging.cut(&spec.problem_size.layout, &pages, entries_before);
 
-        let (resident, mut at, mut views) = (gpu.sized(paging.resident())?, 0, Vec::new());
+        let (resident_bins, mut offset, mut views) = (gpu.sized(paging.resident())?, 0, Vec::new());
         for slice in &resident_slices {
-            upload(&CopyRange::direct(&gpu.stream, &resident, at..at + slice.bytes)?, table, &layout.groups, slice)?;
+            upload_slice(
+                &CopyRange::direct(&gpu.stream, &resident_bins, offset..offset + slice.bytes)?,
+                table,
+                &layout.groups,
+                slice,
+            )?;
             views.push((
                 slice.source,
                 slice.page,
-                view_at(slice, resident.at(at), PageView::of_bins(&slice.page, Ptr::NULL)),
+                view_at(slice, resident_bins.at(offset), PageView::with_only_bins(&slice.page, Ptr::NULL)),
             ));
-            at += slice.bytes;
+            offset += slice.bytes;
         }
-        views
-            .extend(streamed.iter().map(|slice| (slice.source, slice.page, PageView::of_bins(&slice.page, Ptr::NULL))));
+        views.extend(
+            streamed_slices
+                .iter()
+                .map(|slice| (slice.source, slice.page, PageView::with_only_bins(&slice.page, Ptr::NULL))),
+        );
         let streamer = Self {
             ring: Ring::new(&gpu.stream, gpu.sized(paging.ring())?, paging.buffers)?,
-            _resident: resident,
+            _resident_bins: resident_bins,
             table: table.clone(),
             groups: layout.groups.clone(),
-            streamed,
-            sent_ahead: Cell::new(0),
+            streamed_slices,
+            prefetched_count: Cell::new(0),
             traffic: StreamingMeter::new(&gpu.ledger, paging.streaming(&spec.problem_size, spec.memory_plan.pool_cap)),
             pending_reports: VecDeque::new(),
-            reported: [0; 2],
+            reported_bytes: 0,
+            reported_nanoseconds: 0,
         };
         Ok((streamer, views))
     }
 
-    pub fn streamed_pages(&self) -> usize {
-        self.streamed.len()
+    pub fn streamed_page_count(&self) -> usize {
+        self.streamed_slices.len()
     }
 
     /// Streams the pages through `work`. `views` covers either the streamed training pages or all the streamed
     /// pages.
-    pub fn pass(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
-        let send = |slice| self.ring.send(|copy_range| upload(copy_range, &self.table, &self.groups, slice));
-        for (position, (slice, view)) in self.streamed.iter().zip(views).enumerate() {
-            if position >= self.sent_ahead.get() {
+    pub fn stream_pages(&self, views: &[PageView], mut work: impl FnMut(&PageView) -> Result<()>) -> Result<()> {
+        let send = |slice| self.ring.send(|copy_range| upload_slice(copy_range, &self.table, &self.groups, slice));
+        for (position, (slice, view)) in self.streamed_slices.iter().zip(views).enumerate() {
+            if position >= self.prefetched_count.get() {
                 send(slice)?;
             }
             self.ring.receive(|address| work(&view_at(slice, address, *view)))?;
         }
-        let in_every_pass = |slice: &&PageSlice| slice.page.is_train == self.streamed[0].page.is_train;
-        let ahead = self.streamed.iter().take_while(in_every_pass).take(self.ring.buffers());
-        self.sent_ahead.set(ahead.clone().count());
-        ahead.into_iter().try_for_each(send)
+        let is_in_every_pass = |slice: &&PageSlice| slice.page.is_train == self.streamed_slices[0].page.is_train;
+        let prefetched_slices = self.streamed_slices.iter().take_while(is_in_every_pass).take(self.ring.buffers());
+        self.prefetched_count.set(prefetched_slices.clone().count());
+        prefetched_slices.into_iter().try_for_each(send)
     }
 
     pub fn report_requested(&mut self, ends_round: bool) {
@@ -102,34 +113,34 @@ impl Streamer {
     /// The device's clock keeps running while it waits, so a round's time is all the time since the last report.
     pub fn report_taken(&mut self, clock: &Clock) {
         let Some((bytes, ends_round)) = self.pending_reports.pop_front() else { return };
-        let now = [bytes, clock.0.iter().sum()];
-        let before = std::mem::replace(&mut self.reported, now);
+        let nanoseconds: u64 = clock.0.iter().sum();
         if ends_round {
-            self.traffic.add_round(now[0] - before[0], (now[1] - before[1]) as f64 / 1e9);
+            self.traffic.add_round(bytes - self.reported_bytes, (nanoseconds - self.reported_nanoseconds) as f64 / 1e9);
         }
+        (self.reported_bytes, self.reported_nanoseconds) = (bytes, nanoseconds);
     }
 }
 
 /// Queues the copies of one slice's bins. Adjacent groups with the same stride go in one strided copy.
-fn upload(copy_range: &CopyRange, table: &Table, groups: &[Group], slice: &PageSlice) -> Result<()> {
+fn upload_slice(copy_range: &CopyRange, table: &Table, groups: &[Group], slice: &PageSlice) -> Result<()> {
     let (PageSlice { page, entries, .. }, (source_page, bins)) = (slice, &table[slice.source]);
-    let before = page.first - source_page.first;
+    let first_row = page.first - source_page.first;
     for same_stride in groups.chunk_by(|a, b| a.stride == b.stride) {
         let (start, stride) = (same_stride[0].start as usize, same_stride[0].stride as usize);
-        let runs = |of: &Page, row| Strided {
-            first: start * of.padded_rows() + row * stride,
-            pitch: stride * of.padded_rows(),
+        let runs = |layout_page: &Page, row| Strided {
+            first: start * layout_page.padded_rows() + row * stride,
+            pitch: stride * layout_page.padded_rows(),
         };
         copy_range.upload_runs(
             runs(page, 0),
             bins.dense.pinned()?,
-            runs(source_page, before),
+            runs(source_page, first_row),
             same_stride.len(),
             page.rows * stride,
         )?;
     }
     if slice.starts_at < slice.entries_at {
-        copy_range.upload(slice.starts_at, bins.starts.pinned()?, 8 * before..8 * (before + page.rows + 1))?;
+        copy_range.upload(slice.starts_at, bins.starts.pinned()?, 8 * first_row..8 * (first_row + page.rows + 1))?;
         copy_range.upload(slice.entries_at, bins.entries.pinned()?, 4 * entries.start..4 * entries.end)?;
     }
     Ok(())
@@ -141,6 +152,6 @@ fn view_at(slice: &PageSlice, address: Ptr<u8>, view: PageView) -> PageView {
         return PageView { bins: address, ..view };
     }
     // The row starts still count from the first entry of the whole page, so the pointer is moved back to match.
-    let entries = address.add(slice.entries_at).cast::<u32>().wrapping_sub(slice.entries.start);
-    PageView { bins: address, starts: address.add(slice.starts_at).cast(), entries, ..view }
+    let sparse_entries = address.add(slice.entries_at).cast::<u32>().wrapping_sub(slice.entries.start);
+    PageView { bins: address, row_starts: address.add(slice.starts_at).cast(), sparse_entries, ..view }
 }

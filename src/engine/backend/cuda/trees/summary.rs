@@ -19,7 +19,7 @@ use crate::engine::trees::device::{Summariser, SummaryShape};
 use crate::engine::trees::number::MISSING_KEY;
 use crate::support::error::Result;
 
-/// What has been seen of one numeric column.
+/// The number of distinct values seen in a numeric column, and 1 if any value was missing.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DistinctCount {
@@ -32,10 +32,10 @@ pub struct CudaSummariser {
     kernels: SummaryKernels,
     shape: SummaryShape,
     transfers: Transfers,
-    /// For each numeric column: its sample, its count of distinct keys with a flag for missing values, and its hash
-    /// set of keys.
+    /// For each numeric column: its sample, its count of distinct values, and its hash set of them. Values are held as
+    /// sortable 64-bit keys.
     samples: Buffer<u64>,
-    distincts: Buffer<DistinctCount>,
+    distinct_counts: Buffer<DistinctCount>,
     sets: Buffer<u64>,
     set_slots: usize,
     level_counts: Buffer<LevelCount>,
@@ -48,7 +48,7 @@ impl CudaSummariser {
             kernels: gpu.modules.kernels()?,
             transfers: Transfers::new(&gpu)?,
             samples: gpu.sized(sizes.samples)?,
-            distincts: gpu.sized(sizes.distincts)?,
+            distinct_counts: gpu.sized(sizes.distinct_counts)?,
             sets: gpu.sized(sizes.sets)?,
             level_counts: gpu.sized(staging::level_counts(0))?,
             set_slots: staging::set_slots(shape.max_distinct),
@@ -61,49 +61,49 @@ impl CudaSummariser {
     /// piece.
     fn add_piece(&mut self, batch: &Batch, piece: Range<usize>, dataset_rows: &[u32], picks: &[Pick]) -> Result<()> {
         let mut packed = PackedArrays::default();
-        let numbers: Vec<_> =
+        let numeric_columns: Vec<_> =
             self.shape.numbers.iter().map(|&column| packed.add_column(&batch.columns[column], piece.clone())).collect();
-        let (mut categories, mut levels) = (Vec::new(), 0);
+        let (mut category_columns, mut total_levels) = (Vec::new(), 0);
         for values in batch.columns.iter().filter(|values| level_count(values) > 0) {
             let mut column = packed.add_column(values, piece.clone());
-            column.lookup_offset = levels as u64;
-            categories.push(column);
-            levels += level_count(values);
+            column.lookup_offset = total_levels as u64;
+            category_columns.push(column);
+            total_levels += level_count(values);
         }
-        let (numbers_at, categories_at) = (packed.add(&numbers), packed.add(&categories));
-        let (dataset_rows_at, picks_at) = (packed.add(&dataset_rows[piece.clone()]), packed.add(picks));
+        let (numeric_address, category_address) = (packed.add(&numeric_columns), packed.add(&category_columns));
+        let (dataset_rows_address, picks_address) = (packed.add(&dataset_rows[piece.clone()]), packed.add(picks));
         let upload = self.transfers.send(&packed)?;
-        let (numbers_at, categories_at) = (numbers_at.within(upload), categories_at.within(upload));
-        let (dataset_rows_at, picks_at) = (dataset_rows_at.within(upload), picks_at.within(upload));
+        let (numeric_address, category_address) = (numeric_address.within(upload), category_address.within(upload));
+        let (dataset_rows_address, picks_address) = (dataset_rows_address.within(upload), picks_address.within(upload));
 
-        let rows = piece.len() as u32;
-        let kernel = &self.kernels.summarise_numbers;
-        let [picks, sample_rows, set_slots, max_distinct] =
+        let row_count = piece.len() as u32;
+        let kernel = &self.kernels.summarise_numeric_columns;
+        let [pick_count, sample_rows, set_slots, max_distinct] =
             [picks.len(), self.shape.sample_rows, self.set_slots, self.shape.max_distinct].map(|count| count as u32);
-        let (samples, distincts, sets) = (self.samples.at(0), self.distincts.at(0), self.sets.at(0));
+        let (samples, distinct_counts, sets) = (self.samples.at(0), self.distinct_counts.at(0), self.sets.at(0));
         kernel.launch(
-            (numbers.len(), kernel.blocks_for(piece.len(), numbers.len())),
+            (numeric_columns.len(), kernel.blocks_for(piece.len(), numeric_columns.len())),
             (
                 upload,
-                numbers_at,
-                dataset_rows_at,
-                rows,
-                picks_at,
-                picks,
+                numeric_address,
+                dataset_rows_address,
+                row_count,
+                picks_address,
+                pick_count,
                 samples,
                 sample_rows,
-                distincts,
+                distinct_counts,
                 sets,
                 set_slots,
                 max_distinct,
             ),
         )?;
-        if levels == 0 {
+        if total_levels == 0 {
             return Ok(());
         }
         let kernel = &self.kernels.count_levels;
-        let grid = (categories.len(), kernel.blocks_for(piece.len(), categories.len()));
-        kernel.launch(grid, (upload, categories_at, dataset_rows_at, rows, self.level_counts.at(0)))
+        let grid = (category_columns.len(), kernel.blocks_for(piece.len(), category_columns.len()));
+        kernel.launch(grid, (upload, category_address, dataset_rows_address, row_count, self.level_counts.at(0)))
     }
 }
 
@@ -113,54 +113,57 @@ impl Summariser for CudaSummariser {
         let columns = numbers.chain(batch.columns.iter().filter(|values| level_count(values) > 0));
         let dimensions =
             BatchDimensions::of(batch.rows, columns.map(|values| (value_bytes(values), level_count(values))));
-        let levels = dimensions.table_words;
-        if levels > self.level_counts.len() {
+        let total_levels = dimensions.table_words;
+        if total_levels > self.level_counts.len() {
             // The upload buffer and the old counts are freed first, so that old and new buffers are never held
             // together.
             self.transfers.clear();
             self.level_counts = self.gpu.sized(staging::level_counts(0))?;
-            self.level_counts = self.gpu.sized(staging::level_counts(levels))?;
+            self.level_counts = self.gpu.sized(staging::level_counts(total_levels))?;
         }
-        self.level_counts.fill(0..levels, 0)?;
-        let upload = Upload::to_summarise(dimensions, self.transfers.room());
-        for piece in upload.pieces(&self.gpu, &mut self.transfers)? {
+        self.level_counts.fill(0..total_levels, 0)?;
+        let upload = Upload::for_summary(dimensions, self.transfers.available_bytes());
+        for piece in upload.allocate_pieces(&self.gpu, &mut self.transfers)? {
             let piece_picks = picks.iter().filter(|pick| piece.contains(&(pick.row as usize)));
             let picks = Vec::from_iter(piece_picks.map(|pick| Pick { row: pick.row - piece.start as u32, ..*pick }));
             self.add_piece(batch, piece, dataset_rows, &picks)?;
         }
-        if levels == 0 {
+        if total_levels == 0 {
             return Ok(vec![Vec::new(); batch.columns.len()]);
         }
         // The kernel keeps the complement of each level's first row, so that `atomicMax` on zeroed memory finds the
         // minimum.
         let mut counts = self
             .level_counts
-            .read(levels)?
+            .read(total_levels)?
             .into_iter()
             .map(|count| LevelCount { first_row: !count.first_row, ..count });
         Ok(batch.columns.iter().map(|values| counts.by_ref().take(level_count(values)).collect()).collect())
     }
 
-    fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
-        let Self { gpu, shape, transfers, samples, distincts, sets, set_slots, level_counts, .. } = *self;
+    fn finish(self: Box<Self>, choose_bins: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
+        let Self { gpu, shape, transfers, samples, distinct_counts, sets, set_slots, level_counts, .. } = *self;
         drop((transfers, level_counts));
-        let (distincts, sets) = (distincts.read(distincts.len())?, sets.read(sets.len())?);
-        let (numbers, rows, max_distinct) = (shape.numbers.len(), shape.sample_rows, shape.max_distinct);
-        let at_once = staging::sorted_at_once(numbers, rows, gpu.ledger.free_bytes());
-        let sorter = Sorter::<u64>::new(&gpu, Purpose::Staging, at_once, rows)?;
-        let mut sorted = vec![0; at_once * rows];
-        let mut bins = Vec::with_capacity(numbers);
-        for first in (0..numbers).step_by(at_once) {
-            let sorted = &mut sorted[..at_once.min(numbers - first) * rows];
-            sorter.sort(samples.at(first * rows), sorted.len() / rows, rows)?;
-            samples.read_into(first * rows, sorted)?;
-            bins.par_extend(sorted.par_chunks(rows).enumerate().map(|(at, sample)| {
-                let DistinctCount { count, any_missing } = distincts[first + at];
-                let set = &sets[(first + at) * set_slots..][..set_slots];
+        let (distinct_counts, sets) = (distinct_counts.read(distinct_counts.len())?, sets.read(sets.len())?);
+        let (column_count, sample_rows, max_distinct) = (shape.numbers.len(), shape.sample_rows, shape.max_distinct);
+        let columns_per_sort = staging::sorted_at_once(column_count, sample_rows, gpu.ledger.free_bytes());
+        let sorter = Sorter::<u64>::new(&gpu, Purpose::Staging, columns_per_sort, sample_rows)?;
+        let mut sorted_keys = vec![0; columns_per_sort * sample_rows];
+        let mut bins = Vec::with_capacity(column_count);
+        for first_column in (0..column_count).step_by(columns_per_sort) {
+            let sorted_keys = &mut sorted_keys[..columns_per_sort.min(column_count - first_column) * sample_rows];
+            sorter.sort(samples.at(first_column * sample_rows), sorted_keys.len() / sample_rows, sample_rows)?;
+            samples.read_into(first_column * sample_rows, sorted_keys)?;
+            bins.par_extend(sorted_keys.par_chunks(sample_rows).enumerate().map(|(index, sample)| {
+                let DistinctCount { count, any_missing } = distinct_counts[first_column + index];
+                let set = &sets[(first_column + index) * set_slots..][..set_slots];
                 let mut keys: Vec<_> = set.iter().copied().filter(|&key| key != MISSING_KEY).collect();
                 keys.sort_unstable();
                 let distinct = (count as usize <= max_distinct).then_some(keys);
-                cut(first + at, NumberSummary { distinct, any_missing: any_missing != 0, sample, zeros: 0 })
+                choose_bins(
+                    first_column + index,
+                    NumberSummary { distinct, any_missing: any_missing != 0, sample, zeros: 0 },
+                )
             }));
         }
         Ok(bins)

@@ -20,12 +20,12 @@ use crate::engine::trees::spec::Spec;
 use crate::support::error::{Error, Result};
 
 /// An array in device memory or in pinned host memory. Kernels can use either, but host memory only at PCIe speed.
-pub enum Array<T> {
+pub enum BinArray<T> {
     OnDevice(Buffer<T>),
     OnHost(Pinned),
 }
 
-impl<T: Pod + Send + Sync> Array<T> {
+impl<T: Pod + Send + Sync> BinArray<T> {
     pub fn new(gpu: &Gpu, size: Size<T>, is_on_host: bool) -> Result<Self> {
         Ok(if is_on_host { Self::OnHost(gpu.pinned(size.bytes())?) } else { Self::OnDevice(gpu.sized(size)?) })
     }
@@ -93,29 +93,30 @@ impl<T: Pod + Send + Sync> Array<T> {
 }
 
 pub struct PageBins {
-    pub dense: Array<u8>,
+    pub dense: BinArray<u8>,
     /// As in [`SparseBins`].
-    pub starts: Array<u64>,
-    pub entries: Array<u32>,
+    pub starts: BinArray<u64>,
+    pub entries: BinArray<u32>,
 }
 
 impl PageBins {
     pub fn view(&self, page: &Page) -> PageView {
-        let (starts, entries) = (self.starts.address(), self.entries.address());
-        PageView { starts, entries, ..PageView::of_bins(page, self.dense.address()) }
+        let (row_starts, sparse_entries) = (self.starts.address(), self.entries.address());
+        PageView { row_starts, sparse_entries, ..PageView::with_only_bins(page, self.dense.address()) }
     }
 }
 
+/// Each page of rows, with its bins.
 pub type Table = Vec<(Page, Rc<PageBins>)>;
 
-pub struct CudaRows {
+pub struct CudaBinnedRows {
     pub gpu: Gpu,
     pub layout: Layout,
     pub groups: Rc<Buffer<Group>>,
     pub pages: RefCell<Table>,
 }
 
-impl BinnedRows for CudaRows {
+impl BinnedRows for CudaBinnedRows {
     fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
         let Self { gpu, layout, groups, pages } = self;
         let state = State::new(gpu.clone(), layout.clone(), groups.clone(), spec, pages.borrow().clone(), labels)?;
@@ -147,8 +148,8 @@ impl BinnedRows for CudaRows {
             let (dense, starts) = (bins.dense.relocated(&self.gpu)?, bins.starts.relocated(&self.gpu)?);
             Ok((*page, Rc::new(PageBins { dense, starts, entries: bins.entries.relocated(&self.gpu)? })))
         };
-        let relocated = self.pages.borrow().iter().map(relocate_page).collect::<Result<_>>()?;
-        *self.pages.borrow_mut() = relocated;
+        let relocated_pages = self.pages.borrow().iter().map(relocate_page).collect::<Result<_>>()?;
+        *self.pages.borrow_mut() = relocated_pages;
         Ok(())
     }
 }

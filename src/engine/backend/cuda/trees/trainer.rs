@@ -1,9 +1,9 @@
-//! Turns the grower's operations into kernel launches, and captures a list of operations that repeats as a CUDA
+//! Turns the tree grower's operations into kernel launches, and captures a list of operations that repeats as a CUDA
 //! graph.
 
 use super::arguments::{DeviceTask, Step};
 use super::driver::{Buffer, Graph, Ptr};
-use super::exchange::Staging;
+use super::exchange::HistogramExchange;
 use super::report::Reports;
 use super::sizes::StateSizes;
 use super::speculation::Speculator;
@@ -21,19 +21,20 @@ struct Recording {
     /// `None` for a round that streams, because its copies continue into the next round.
     graph: Option<Graph>,
     operands: Buffer<u32>,
-    starts: Vec<usize>,
+    /// Where each operation's operands start, in words.
+    operand_starts: Vec<usize>,
 }
 
 pub struct CudaTrainer {
     state: State,
-    /// The histogram pool. Each time it grows, the new slots are a separate allocation, so slots never move.
+    /// The histogram pool, in which a slot holds one node's histogram. Each time it grows, the new slots are a separate allocation, so slots never move.
     pool: Vec<Buffer<i64>>,
     slot_addresses: Vec<Ptr<i64>>,
     /// The tasks and node ids of the operations being run.
     operands: Buffer<u32>,
     recordings: Vec<Recording>,
     reports: Reports,
-    staging: Staging,
+    histogram_exchange: HistogramExchange,
     /// Created when the first leaf-wise tree is planned on the device.
     speculator: Option<Speculator>,
 }
@@ -48,18 +49,18 @@ impl CudaTrainer {
             operands,
             recordings: Vec::new(),
             reports: Reports::default(),
-            staging: Staging::default(),
+            histogram_exchange: HistogramExchange::default(),
             speculator: None,
         })
     }
 
     /// Encodes the operations' operands. Returns the words to upload, and the offset of each operation's operands.
-    fn operands(&self, ops: &[Op]) -> (Vec<u32>, Vec<usize>) {
-        let (mut words, mut starts) = (Vec::new(), Vec::new());
+    fn encode_operands(&self, ops: &[Op]) -> (Vec<u32>, Vec<usize>) {
+        let (mut words, mut operand_starts) = (Vec::new(), Vec::new());
         for op in ops {
             // Tasks hold pointers, so each operation's operands start on an 8-byte boundary.
             words.resize(words.len().next_multiple_of(2), 0);
-            starts.push(words.len());
+            operand_starts.push(words.len());
             match op {
                 Op::Expand(tasks) => {
                     let encode = |task| bytemuck::cast::<_, [u32; 10]>(DeviceTask::new(task, &self.slot_addresses));
@@ -69,44 +70,44 @@ impl CudaTrainer {
                 Op::Gradients | Op::Refit | Op::Update | Op::Evaluate | Op::EvaluateSums => {}
             }
         }
-        (words, starts)
+        (words, operand_starts)
     }
 
-    fn replay(&self, Recording { ops, graph, operands, starts }: &Recording) -> Result<()> {
-        graph.as_ref().map_or_else(|| self.launch(ops, operands, starts), Graph::launch)
+    fn replay(&self, Recording { ops, graph, operands, operand_starts }: &Recording) -> Result<()> {
+        graph.as_ref().map_or_else(|| self.launch(ops, operands, operand_starts), Graph::launch)
     }
 
-    fn launch(&self, ops: &[Op], operands: &Buffer<u32>, starts: &[usize]) -> Result<()> {
+    fn launch(&self, ops: &[Op], operands: &Buffer<u32>, operand_starts: &[usize]) -> Result<()> {
         let state = &self.state;
-        ops.iter().zip(starts).try_for_each(|(op, &start)| match op {
-            Op::Gradients => gradients::compute(state).and_then(|()| partition::sample(state)),
+        ops.iter().zip(operand_starts).try_for_each(|(op, &start)| match op {
+            Op::Gradients => gradients::compute_gradients(state).and_then(|()| partition::sample_rows(state)),
             Op::Expand(tasks) => {
                 let step = Step {
                     tasks: operands.at(start).cast(),
-                    count: tasks.len() as u32,
-                    is_roots: tasks.iter().all(Task::is_root),
+                    task_count: tasks.len() as u32,
+                    has_only_roots: tasks.iter().all(Task::is_root),
                 };
-                state.with_bins(false, |page| {
-                    partition::divide(state, page, step).and_then(|()| histogram::build(state, page, step))
+                state.for_each_training_page(|page| {
+                    partition::partition_page(state, page, step).and_then(|()| histogram::add_page(state, page, step))
                 })?;
-                self.staging.sum_histograms(state, &self.pool, tasks)?;
-                split::find(state, step)
+                self.histogram_exchange.sum_histograms(state, &self.pool, tasks)?;
+                split::find_splits(state, step)
             }
-            Op::Close(nodes) => split::close(state, operands.at(start), nodes.len()),
-            Op::Refit => refit::refit(state),
+            Op::Close(nodes) => split::close_nodes(state, operands.at(start), nodes.len()),
+            Op::Refit => refit::refit_leaves(state),
             Op::Update => update::add_trees(state),
-            Op::Evaluate => metrics::tally(state, true),
-            Op::EvaluateSums => metrics::tally(state, false),
+            Op::Evaluate => metrics::tally(state, /* sorts_rows */ true),
+            Op::EvaluateSums => metrics::tally(state, /* sorts_rows */ false),
         })
     }
 }
 
 impl Trainer for CudaTrainer {
     fn reserve(&mut self, slots: usize) -> Result<()> {
-        if let Some(new_slots @ 1..) = slots.checked_sub(self.slot_addresses.len()) {
+        if let Some(new_slot_count @ 1..) = slots.checked_sub(self.slot_addresses.len()) {
             let slot_len = self.state.spec.problem_size.slot_len;
-            let memory = self.state.gpu.zeroed(Purpose::Histograms, new_slots * slot_len)?;
-            self.slot_addresses.extend((0..new_slots).map(|slot| memory.at(slot * slot_len)));
+            let memory = self.state.gpu.zeroed(Purpose::Histograms, new_slot_count * slot_len)?;
+            self.slot_addresses.extend((0..new_slot_count).map(|slot| memory.at(slot * slot_len)));
             self.pool.push(memory);
         }
         Ok(())
@@ -117,27 +118,27 @@ impl Trainer for CudaTrainer {
     }
 
     fn run(&mut self, ops: &[Op]) -> Result<()> {
-        let (words, starts) = self.operands(ops);
+        let (words, operand_starts) = self.encode_operands(ops);
         self.operands.write(0, &words)?;
-        self.launch(ops, &self.operands, &starts)
+        self.launch(ops, &self.operands, &operand_starts)
     }
 
     fn run_repeated(&mut self, ops: &[Op]) -> Result<()> {
         if let Some(recording) = self.recordings.iter().find(|recording| recording.ops == ops) {
             return self.replay(recording);
         }
-        let (words, starts) = self.operands(ops);
+        let (words, operand_starts) = self.encode_operands(ops);
         let operands = self.state.gpu.holding(Purpose::Nodes, &words)?;
-        let capture = || self.state.gpu.stream.capture(|| self.launch(ops, &operands, &starts));
+        let capture = || self.state.gpu.stream.capture(|| self.launch(ops, &operands, &operand_starts));
         let graph = self.state.streamer.is_none().then(capture).transpose()?;
-        let recording = Recording { ops: ops.to_vec(), graph, operands, starts };
+        let recording = Recording { ops: ops.to_vec(), graph, operands, operand_starts };
         self.replay(&recording)?;
         self.recordings.push(recording);
         Ok(())
     }
 
-    fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
-        known.extend(self.reports.read_nodes(&self.state, known.len()..count)?);
+    fn read_nodes(&mut self, host_nodes: &mut Vec<Node>, count: usize) -> Result<()> {
+        host_nodes.extend(self.reports.read_nodes(&self.state, host_nodes.len()..count)?);
         Ok(())
     }
 
@@ -152,7 +153,7 @@ impl Trainer for CudaTrainer {
 
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
         self.state.nodes.write(0, nodes)?;
-        self.state.sets.write(0, sets)
+        self.state.category_sets.write(0, sets)
     }
 
     fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>> {
@@ -161,7 +162,7 @@ impl Trainer for CudaTrainer {
 
     fn request_report(&mut self, nodes: usize) -> Result<()> {
         self.state.streamer.iter_mut().for_each(|streamer| streamer.report_requested(nodes > 0));
-        self.reports.request(&self.state, 0..nodes, true)
+        self.reports.request(&self.state, 0..nodes, /* with_sets */ true)
     }
 
     fn take_report(&mut self) -> Result<Report> {

@@ -1,4 +1,4 @@
-//! Adds the round's trees to the margins.
+//! Adds the round's trees to the margins, which are the raw predictions.
 
 use super::arguments::PageView;
 use super::state::State;
@@ -9,16 +9,16 @@ pub const MAX_STAGED_NODES: usize = 2048;
 pub const MAX_STAGED_ROW_BYTES: usize = 64;
 
 pub fn add_trees(state: &State) -> Result<()> {
-    state.with_bins(true, |page| add_to(state, page))
+    state.for_each_page(|page| add_trees_to_page(state, page))
 }
 
-pub fn add_to(state: &State, page: &PageView) -> Result<()> {
+pub fn add_trees_to_page(state: &State, page: &PageView) -> Result<()> {
     let (layout, context, node_count) = (&state.layout, state.context(), state.nodes.len());
     if node_count <= MAX_STAGED_NODES && layout.row_bytes <= MAX_STAGED_ROW_BYTES && layout.sparse().is_empty() {
         let kernel = &state.kernels.add_staged_trees;
         let arguments = (context, *page, node_count as u32, layout.groups.len() as u32);
-        return kernel.launch((kernel.blocks_for(page.rows as usize, 1), 1), arguments);
+        return kernel.launch((kernel.blocks_for(page.row_count as usize, 1), 1), arguments);
     }
     let kernel = &state.kernels.add_trees;
-    kernel.launch((page.rows.div_ceil(kernel.threads) as usize, state.spec.classes()), (context, *page))
+    kernel.launch((page.row_count.div_ceil(kernel.threads) as usize, state.spec.classes()), (context, *page))
 }

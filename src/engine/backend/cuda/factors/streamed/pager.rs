@@ -8,7 +8,7 @@ use super::pages::{self, Page};
 use super::sizes::{MemorySplit, Paging};
 use crate::engine::backend::cuda::driver::{Buffer, CopyRange, Pinned, Ptr, Ring};
 use crate::engine::backend::cuda::transfer::Transfers;
-use crate::engine::backend::cuda::{Gpu, check_host_room};
+use crate::engine::backend::cuda::{Gpu, check_host_memory};
 use crate::engine::memory::Streaming;
 use crate::engine::recommenders::als::AlsSide;
 use crate::support::error::Result;
@@ -68,7 +68,7 @@ impl Pager {
             resident.len(),
         );
         let row_bytes = 4 * paging.width;
-        check_host_room((paging.large_rows * row_bytes) as u64)?;
+        check_host_memory((paging.large_rows * row_bytes) as u64)?;
         let store_page = |((page, bytes), offset): ((Page, Vec<u8>), Option<usize>)| {
             if let Some(page_offset) = offset {
                 return transfers
