@@ -11,17 +11,8 @@ use crate::support::error::Result;
 
 /// An implementation holds its own parameters. The parameters that all recommenders share are passed to its methods.
 pub trait Algorithm {
-    /// Trains on `log.train`, and scores on `log.valid`. An algorithm that is quick to train may ignore
-    /// `checkpointing`, in which case a resumed run starts again.
-    fn train(
-        &self,
-        device: &dyn Device,
-        ledger: &Ledger,
-        log: &Log,
-        params: &RecommenderParams,
-        checkpointing: Checkpointing<Snapshots>,
-        observer: &mut dyn Observer,
-    ) -> Result<(Scorer, Outcome)>;
+    /// Trains on `input.log.train`, and scores on `input.log.valid`.
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)>;
 
     /// An upper bound on what [`Self::train`] records in its ledger. It exceeds the target's free bytes only if
     /// training cannot fit.
@@ -32,6 +23,19 @@ pub trait Algorithm {
 
     /// What to change when the model does not beat its baseline, in words that complete "Try …".
     fn tuning_advice(&self) -> &'static str;
+}
+
+/// What every algorithm trains with.
+pub struct TrainingInput<'a, 'sink> {
+    pub device: &'a dyn Device,
+    /// Records the memory that training allocates, and enforces its budget.
+    pub ledger: &'a Ledger,
+    /// The interaction log, with its values already decayed by age.
+    pub log: &'a Log,
+    pub params: &'a RecommenderParams,
+    /// An algorithm that is quick to train may ignore this, in which case a resumed run starts again.
+    pub checkpointing: Checkpointing<'sink, Snapshots>,
+    pub observer: &'a mut dyn Observer,
 }
 
 /// The device that a memory plan is made for.

@@ -5,17 +5,16 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
-use super::device::{Device, Scored};
+use super::device::Scored;
 use super::evaluator::RankingEvaluator;
 use super::item_weights::{History, positive};
 use super::ratings::RatingUnits;
 use super::transpose::popularity;
-use super::{Algorithm, Form, LogOutline, PlanTarget, Scorer, Snapshots, evaluation};
+use super::{Algorithm, Form, LogOutline, PlanTarget, Scorer, TrainingInput, evaluation};
 use crate::config::{Baseline, HalfLife, RecommenderParams};
 use crate::data::{Log, SparseRows};
-use crate::engine::memory::{Footprint, Ledger};
-use crate::engine::progress::{Ending, Observer, Outcome, Progress, Round};
-use crate::engine::rounds::Checkpointing;
+use crate::engine::memory::Footprint;
+use crate::engine::progress::{Outcome, Progress};
 use crate::support::error::{Error, Result};
 use crate::support::warning::WarningKind;
 
@@ -120,15 +119,8 @@ fn best_first(mut items: Vec<Scored>, popularity: &[u32]) -> Vec<Scored> {
 }
 
 impl Algorithm for Baseline {
-    fn train(
-        &self,
-        _: &dyn Device,
-        _: &Ledger,
-        log: &Log,
-        params: &RecommenderParams,
-        _: Checkpointing<Snapshots>,
-        observer: &mut dyn Observer,
-    ) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+        let TrainingInput { log, params, observer, .. } = input;
         let started = Instant::now();
         let model = BaselineModel::new(*self, log, params.half_life)
             .ok_or_else(|| Error::input("this baseline needs the times or the rows of the log. Set data.time"))?;
@@ -139,12 +131,10 @@ impl Algorithm for Baseline {
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, model.form(), RatingUnits::NONE);
         observer.report(Progress::Ready(evaluator.ready(0, Vec::new())));
         let mut rank = |users: &[u32], excluded: &[&[u32]], k| Ok(model.top(&popularity, users, excluded, k));
-        let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: evaluator.score(&mut rank)? };
-        observer.report(Progress::Round(round.clone()));
-        let mut outcome = evaluator.outcome(1, round, Ending::AllRounds, |last| last.of_ranking(&mut rank))?;
+        let mut outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;
         // A baseline cannot beat itself.
         outcome.warnings.retain(|warning| warning.kind != WarningKind::WeakModel);
-        Ok((Scorer::Baseline(model), Outcome { train_seconds, ..outcome }))
+        Ok((Scorer::Baseline(model), outcome))
     }
 
     fn footprint(&self, _: &LogOutline, _: &RecommenderParams, _: PlanTarget) -> Footprint {

@@ -8,7 +8,7 @@ use super::ratings::RatingUnits;
 use super::{advice, algorithm_for};
 use crate::config::{Metric, RecommenderParams};
 use crate::data::Log;
-use crate::engine::progress::{Ending, Outcome, Ready, Round, Scores};
+use crate::engine::progress::{Ending, Observer, Outcome, Progress, Ready, Round, Scores};
 use crate::support::error::Result;
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
@@ -72,6 +72,15 @@ impl<'a> RankingEvaluator<'a> {
     /// Computes one point of the learning curve.
     pub fn score(&mut self, top: Top) -> Result<Scores> {
         self.timed(|evaluator| evaluator.curves.of_ranking(top))
+    }
+
+    /// Scores a model that is trained in one step, reports that as round 1, and builds the run's outcome. The
+    /// preparation time is left at 0 for the caller to fill in.
+    pub fn finish_single_round(mut self, train_seconds: f64, top: Top, observer: &mut dyn Observer) -> Result<Outcome> {
+        let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: self.score(&mut *top)? };
+        observer.report(Progress::Round(round.clone()));
+        let outcome = self.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.of_ranking(top))?;
+        Ok(Outcome { train_seconds, ..outcome })
     }
 
     /// Builds the run's outcome. `score` must evaluate the model of the `best` round. The preparation and training

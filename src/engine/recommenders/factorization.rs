@@ -12,14 +12,14 @@ use super::device::{Device, Method, Problem, Shape, TrainerSpec};
 use super::evaluator::RankingEvaluator;
 use super::model::{FactorModel, Form, Scorer};
 use super::ratings::RatingUnits;
-use super::rounds::{Rounds, Snapshots, Trained};
+use super::rounds::{Rounds, Trained};
 use super::stored::StoredModel;
 use super::warm_start::WarmStart;
-use super::{Algorithm, LogOutline, PlanTarget, evaluation};
+use super::{Algorithm, LogOutline, PlanTarget, TrainingInput, evaluation};
 use crate::config::{AlsParams, BprParams, Feedback, RecommenderParams, Schedule};
 use crate::data::Log;
-use crate::engine::memory::{Footprint, Ledger};
-use crate::engine::progress::{Observer, Outcome, Progress, Ready, RowBucket, Side};
+use crate::engine::memory::Footprint;
+use crate::engine::progress::{Outcome, Progress, Ready, RowBucket, Side};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
@@ -53,15 +53,8 @@ fn keeps_best(schedule: Schedule, has_valid: bool) -> bool {
 }
 
 impl Algorithm for Factorization {
-    fn train(
-        &self,
-        device: &dyn Device,
-        ledger: &Ledger,
-        log: &Log,
-        params: &RecommenderParams,
-        checkpointing: Checkpointing<Snapshots>,
-        observer: &mut dyn Observer,
-    ) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+        let TrainingInput { device, ledger, log, params, checkpointing, observer } = input;
         let started = Instant::now();
         let (l2, alpha) = match self {
             Self::Als(als) => (resolved_l2(&log.train, als), als.alpha),

@@ -5,12 +5,13 @@ use rayon::prelude::*;
 
 use super::evaluator::RankingEvaluator;
 use super::ratings::RatingUnits;
+use super::training::report_memory;
 use super::{Form, evaluation};
 use crate::config::{Metric, RecommenderParams};
 use crate::data::{Log, SparseRows};
 use crate::engine::matrix::keys::{Scored, ranking_key, top_k_of_keys};
 use crate::engine::memory::Ledger;
-use crate::engine::progress::{Ending, Observer, Outcome, PoolReport, Progress, Round, Sample};
+use crate::engine::progress::{Observer, Outcome, Progress};
 use crate::support::error::Result;
 
 /// A user's items, ascending, and their values.
@@ -94,12 +95,9 @@ impl ItemWeights {
             let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
             Ok(self.top(&histories, excluded, None, k))
         };
-        let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: evaluator.score(&mut rank)? };
-        observer.report(Progress::Round(round.clone()));
-        let (memory, pool) = (ledger.usage(), PoolReport::default());
-        observer.report(Progress::Sample(Sample { round: 1, memory, pool, phases: Vec::new() }));
-        let outcome = evaluator.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.of_ranking(&mut rank))?;
-        Ok(Outcome { prepare_seconds, train_seconds, ..outcome })
+        let outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;
+        report_memory(ledger, 1, Vec::new(), observer);
+        Ok(Outcome { prepare_seconds, ..outcome })
     }
 }
 

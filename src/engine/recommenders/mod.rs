@@ -26,7 +26,7 @@ mod training;
 pub mod transpose;
 mod warm_start;
 
-pub use algorithm::{Algorithm, PlanTarget};
+pub use algorithm::{Algorithm, PlanTarget, TrainingInput};
 pub use evaluation::{longest_list, resolve_without_loss};
 pub use item_weights::ItemWeights;
 pub use model::{FactorModel, Factors, Form, Model, Scorer};

@@ -6,9 +6,10 @@ use super::advice::diverged;
 use super::device::{Method, Problem, RoundReport, Trainer};
 use super::evaluation::Evaluation;
 use super::model::Factors;
+use super::training::report_memory;
 use crate::config::{Metric, Schedule};
 use crate::engine::memory::Ledger;
-use crate::engine::progress::{Ending, Observer, Phase, PoolReport, Progress, Round, Sample};
+use crate::engine::progress::{Ending, Observer, Phase, Progress, Round};
 use crate::engine::rounds::{Checkpoint, Checkpointing, Clock, Position, Sampler, Stopping, mismatch};
 use crate::support::error::Result;
 
@@ -78,8 +79,7 @@ impl Rounds<'_> {
 
             observer.report(Progress::Round(last.clone()));
             if let Some(phases) = sampler.take(round, started.elapsed(), clock, ending.is_some()) {
-                let (memory, pool) = (self.ledger.usage(), PoolReport::default());
-                observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
+                report_memory(self.ledger, round, phases, observer);
             }
             if let Some(sink) = sink.as_mut().filter(|sink| ending.is_none() && sink.is_due(factor_bytes)) {
                 sink.keep(checkpoint(trainer, stopping.position(&last), None)?);

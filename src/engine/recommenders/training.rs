@@ -1,11 +1,11 @@
 //! Trains any kind of recommender, and plans its memory.
 
 use super::device::Device;
-use super::{LogOutline, Model, PlanTarget, Snapshots, algorithm_for, svd};
+use super::{LogOutline, Model, PlanTarget, Snapshots, TrainingInput, algorithm_for, svd};
 use crate::config::{AlgorithmParams, RecommenderParams};
 use crate::data::Log;
 use crate::engine::memory::{Footprint, Ledger};
-use crate::engine::progress::{Observer, Outcome};
+use crate::engine::progress::{Observer, Outcome, Phase, PoolReport, Progress, Sample};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::Result;
 
@@ -29,11 +29,16 @@ pub fn train_from(
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
     let decayed = log.decayed(params.half_life);
-    let (scorer, outcome) =
-        algorithm_for(params.algorithm).train(device, ledger, &decayed, params, checkpointing, observer)?;
+    let input = TrainingInput { device, ledger, log: &decayed, params, checkpointing, observer };
+    let (scorer, outcome) = algorithm_for(params.algorithm).train(input)?;
     let model =
         Model { scorer, include_seen: params.include_seen, half_life: params.half_life, min_rating: params.min_rating };
     Ok((model, outcome))
+}
+
+/// Reports the memory in use after `round`, with each phase's seconds per round if those were measured.
+pub(super) fn report_memory(ledger: &Ledger, round: u32, phases: Vec<(Phase, f64)>, observer: &mut dyn Observer) {
+    observer.report(Progress::Sample(Sample { round, memory: ledger.usage(), pool: PoolReport::default(), phases }));
 }
 
 /// The peak memory of a run: the larger of its validation stage and its final fit.

@@ -24,32 +24,23 @@ pub use interactions::InteractionGraph;
 pub use ranker::FilterRanker;
 
 use self::sizes::Sizes;
-use super::device::Device;
 use super::evaluator::RankingEvaluator;
 use super::ratings::RatingUnits;
 use super::svd::subspace::Subspace;
-use super::{Algorithm, Factors, Form, LogOutline, PlanTarget, Scorer, Snapshots, evaluation};
+use super::training::report_memory;
+use super::{Algorithm, Factors, Form, LogOutline, PlanTarget, Scorer, TrainingInput, evaluation};
 use crate::config::{GraphParams, Metric, RecommenderParams};
-use crate::data::Log;
 use crate::engine::matrix::Engine;
 use crate::engine::memory::{Footprint, Ledger};
-use crate::engine::progress::{Ending, Observer, Outcome, PoolReport, Products, Progress, Round, Sample};
-use crate::engine::rounds::Checkpointing;
+use crate::engine::progress::{Observer, Outcome, Products, Progress};
 use crate::support::error::{Error, Result};
 
 pub struct GraphFiltering(pub GraphParams);
 
 impl Algorithm for GraphFiltering {
     /// All the work counts as one round, so a run that is stopped during its SVD keeps no model.
-    fn train(
-        &self,
-        device: &dyn Device,
-        ledger: &Ledger,
-        log: &Log,
-        params: &RecommenderParams,
-        _: Checkpointing<Snapshots>,
-        observer: &mut dyn Observer,
-    ) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+        let TrainingInput { device, ledger, log, params, observer, .. } = input;
         let started = Instant::now();
         let metrics = evaluation::resolve_without_loss(&params.metrics, Form::Graph)?;
         let graph = InteractionGraph::new(&log.train);
@@ -83,15 +74,13 @@ impl Algorithm for GraphFiltering {
             let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
             ranker.top(&histories, excluded, k)
         };
-        let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: evaluator.score(&mut rank)? };
-        observer.report(Progress::Round(round.clone()));
-        let outcome = evaluator.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.of_ranking(&mut rank))?;
+        let outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;
         if let Some(ranker) = ranker {
             products.times.extend_from_slice(ranker.times());
             observer.report(Progress::Products(products));
-            report_memory(ledger, observer);
+            report_memory(ledger, 1, Vec::new(), observer);
         }
-        Ok((Scorer::Graph(filter), Outcome { prepare_seconds, train_seconds, ..outcome }))
+        Ok((Scorer::Graph(filter), Outcome { prepare_seconds, ..outcome }))
     }
 
     fn footprint(&self, log: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
@@ -121,7 +110,7 @@ impl GraphFiltering {
         observer: &mut dyn Observer,
     ) -> Result<(Factors, Products)> {
         let mut products = Products::default();
-        report_memory(ledger, observer);
+        report_memory(ledger, 1, Vec::new(), observer);
         for iteration in 1..=self.0.power_iterations {
             if observer.should_stop() {
                 return Err(Error::Interrupted);
@@ -132,9 +121,4 @@ impl GraphFiltering {
         }
         Ok((subspace.items()?, products))
     }
-}
-
-fn report_memory(ledger: &Ledger, observer: &mut dyn Observer) {
-    let (memory, pool) = (ledger.usage(), PoolReport::default());
-    observer.report(Progress::Sample(Sample { round: 1, memory, pool, phases: Vec::new() }));
 }

@@ -10,16 +10,15 @@ use std::time::{Duration, Instant};
 pub use blocks::footprint;
 
 use self::blocks::Blocks;
-use super::device::{Device, Scored};
+use super::device::Scored;
 use super::item_weights::{ItemWeights, TrainingCost};
 use super::timed::TimedEngine;
-use super::{Algorithm, LogOutline, PlanTarget, Scorer, Snapshots};
+use super::{Algorithm, LogOutline, PlanTarget, Scorer, TrainingInput};
 use crate::config::{NeighborParams, RecommenderParams, Similarity};
-use crate::data::{Log, SparseRows};
+use crate::data::SparseRows;
 use crate::engine::matrix::rows::SparseRowsRef;
-use crate::engine::memory::{Footprint, Ledger, Purpose};
-use crate::engine::progress::{Comparison, Observer, Outcome, Pass, Products, Progress};
-use crate::engine::rounds::Checkpointing;
+use crate::engine::memory::{Footprint, Purpose};
+use crate::engine::progress::{Comparison, Outcome, Pass, Products, Progress};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
@@ -31,15 +30,8 @@ pub struct ItemNeighbors(pub NeighborParams);
 
 impl Algorithm for ItemNeighbors {
     /// Computes every item's neighbours. All the work precedes the single round, so a stopped run keeps no model.
-    fn train(
-        &self,
-        device: &dyn Device,
-        ledger: &Ledger,
-        log: &Log,
-        params: &RecommenderParams,
-        _: Checkpointing<Snapshots>,
-        observer: &mut dyn Observer,
-    ) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+        let TrainingInput { device, ledger, log, params, observer, .. } = input;
         let started = Instant::now();
         let metrics = ItemWeights::metrics(params)?;
         let (by_user, by_item) = weights::weigh(&log.train, &self.0);

@@ -8,16 +8,17 @@ use std::time::Instant;
 use rayon::prelude::*;
 
 use self::subspace::{Sizes, Subspace};
-use super::device::{Device, Scored};
+use super::device::Scored;
 use super::evaluator::RankingEvaluator;
 use super::model::{FactorModel, Factors, Form, Scorer};
 use super::ratings::RatingUnits;
-use super::{Algorithm, LogOutline, PlanTarget, Snapshots, evaluation};
+use super::training::report_memory;
+use super::{Algorithm, LogOutline, PlanTarget, TrainingInput, evaluation};
 use crate::config::{Metric, RecommenderParams, SvdParams, ValueTransform};
-use crate::data::{Log, SparseRows};
-use crate::engine::memory::{Footprint, Ledger};
-use crate::engine::progress::{Observer, Outcome, PoolReport, Products, Progress, Round, Sample, Spectrum};
-use crate::engine::rounds::{Checkpointing, Clock, Sampler, Stopping};
+use crate::data::SparseRows;
+use crate::engine::memory::Footprint;
+use crate::engine::progress::{Observer, Outcome, Products, Progress, Round, Spectrum};
+use crate::engine::rounds::{Clock, Sampler, Stopping};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
@@ -41,15 +42,8 @@ pub fn footprint(log: &LogOutline, params: &SvdParams) -> Footprint {
 pub struct TruncatedSvd(pub SvdParams);
 
 impl Algorithm for TruncatedSvd {
-    fn train(
-        &self,
-        device: &dyn Device,
-        ledger: &Ledger,
-        log: &Log,
-        params: &RecommenderParams,
-        _: Checkpointing<Snapshots>,
-        observer: &mut dyn Observer,
-    ) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+        let TrainingInput { device, ledger, log, params, observer, .. } = input;
         let (started, rows) = (Instant::now(), [log.train.rows(), log.train.columns]);
         let factors = resolved_factors(rows, &self.0) as usize;
         let metrics = evaluation::resolve(&params.metrics, Form::Svd)?;
@@ -96,8 +90,7 @@ impl Algorithm for TruncatedSvd {
                 report(observer, &subspace, spectrum);
             }
             if let Some(phases) = phases {
-                let (memory, pool) = (ledger.usage(), PoolReport::default());
-                observer.report(Progress::Sample(Sample { round, memory, pool, phases }));
+                report_memory(ledger, round, phases, observer);
             }
             if let Some(ending) = ending {
                 break (last, ending);
