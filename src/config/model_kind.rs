@@ -50,7 +50,7 @@ pub struct Descriptor {
     pub reports_product_times: bool,
     /// Whether `model.factors` may be 0, which derives the number from the data.
     pub(super) derives_factors: bool,
-    /// The groups of settings that it has, besides those that every kind has.
+    /// The groups of settings that it has, besides those that every kind has and those that only it has.
     pub(super) scopes: &'static [Scope],
     /// Sets the defaults that differ from [`Config::default`].
     pub(super) set_defaults: fn(&mut Config),
@@ -145,7 +145,6 @@ const BPR: Descriptor = Descriptor {
     derives_factors: false,
     scopes: &[
         Scope::Interactions,
-        Scope::Bpr,
         Scope::TreesAndBpr,
         Scope::Factors,
         Scope::Factorizations,
@@ -170,7 +169,7 @@ const SVD: Descriptor = Descriptor {
     diagnostics: Diagnostics::Spectrum,
     reports_product_times: true,
     derives_factors: true,
-    scopes: &[Scope::Interactions, Scope::Svd, Scope::Factors, Scope::Rounds],
+    scopes: &[Scope::Interactions, Scope::Factors, Scope::Rounds],
     set_defaults: |config| {
         config.model.rounds = 7;
         config.model.factors = 0;
@@ -189,7 +188,7 @@ const NEIGHBORS: Descriptor = Descriptor {
     diagnostics: Diagnostics::Similarities,
     reports_product_times: true,
     derives_factors: false,
-    scopes: &[Scope::Interactions, Scope::Neighbors],
+    scopes: &[Scope::Interactions],
     set_defaults: |config| {
         config.model.rounds = 1;
         config.model.l2 = Some(0.0);
@@ -206,7 +205,7 @@ const GRAPH: Descriptor = Descriptor {
     diagnostics: Diagnostics::Spectrum,
     reports_product_times: true,
     derives_factors: false,
-    scopes: &[Scope::Interactions, Scope::Graph, Scope::Factors],
+    scopes: &[Scope::Interactions, Scope::Factors],
     set_defaults: |config| {
         config.model.rounds = 1;
         config.model.factors = 256;
@@ -271,7 +270,7 @@ impl ModelKind {
     }
 
     pub(super) fn has_scope(self, scope: Scope) -> bool {
-        scope == Scope::All || self.descriptor().scopes.contains(&scope)
+        scope == Scope::All || scope == Scope::Only(self) || self.descriptor().scopes.contains(&scope)
     }
 }
 

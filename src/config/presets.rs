@@ -2,7 +2,8 @@
 
 use toml_edit::Value;
 
-use super::scope::Scope::{self, Als, Bpr, Factors, Graph, Neighbors, Svd, Trees};
+use super::ModelKind::{Bpr, Graph, Neighbors, Svd};
+use super::scope::Scope::{self, Als, Factors, Only, Trees};
 use super::{Config, Setting};
 use crate::support::error::{Error, Result};
 
@@ -29,7 +30,7 @@ pub(super) const PLAIN: SettingValues = &[
     (Trees, "model.min_category_rows", "10"),
     (Trees, "model.weight_kind", "detect"),
     (Trees, "model.outliers", "keep"),
-    (Neighbors, "model.similarity", "tfidf"),
+    (Only(Neighbors), "model.similarity", "tfidf"),
     (Trees, "features.statistics", "false"),
     (Trees, "data.text", "[]"),
     (Scope::Interactions, "data.guess", "time, label"),
@@ -51,13 +52,13 @@ pub static PRESETS: &[Preset] = &[
             (Trees, "eval.early_stopping", "10"),
             (Als, "model.rounds", "5"),
             (Als, "model.factors", "32"),
-            (Bpr, "model.rounds", "40"),
-            (Bpr, "model.factors", "32"),
-            (Svd, "model.rounds", "3"),
-            (Neighbors, "model.neighbors", "50"),
-            (Graph, "model.factors", "64"),
-            (Graph, "model.power_iterations", "4"),
-            (Graph, "model.sharpening", "0"),
+            (Only(Bpr), "model.rounds", "40"),
+            (Only(Bpr), "model.factors", "32"),
+            (Only(Svd), "model.rounds", "3"),
+            (Only(Neighbors), "model.neighbors", "50"),
+            (Only(Graph), "model.factors", "64"),
+            (Only(Graph), "model.power_iterations", "4"),
+            (Only(Graph), "model.sharpening", "0"),
         ]),
     },
     Preset {
@@ -71,12 +72,12 @@ pub static PRESETS: &[Preset] = &[
             (Trees, "eval.early_stopping", "300"),
             (Als, "model.rounds", "40"),
             (Als, "model.factors", "128"),
-            (Bpr, "model.rounds", "800"),
-            (Bpr, "model.factors", "128"),
-            (Bpr, "eval.early_stopping", "100"),
-            (Svd, "model.rounds", "30"),
-            (Neighbors, "model.neighbors", "500"),
-            (Graph, "model.power_iterations", "30"),
+            (Only(Bpr), "model.rounds", "800"),
+            (Only(Bpr), "model.factors", "128"),
+            (Only(Bpr), "eval.early_stopping", "100"),
+            (Only(Svd), "model.rounds", "30"),
+            (Only(Neighbors), "model.neighbors", "500"),
+            (Only(Graph), "model.power_iterations", "30"),
         ]),
     },
     Preset {
@@ -89,7 +90,7 @@ pub static PRESETS: &[Preset] = &[
             (Trees, "model.max_depth", "4"),
             (Trees, "model.max_bins", "64"),
             (Factors, "model.factors", "16"),
-            (Neighbors, "model.neighbors", "20"),
+            (Only(Neighbors), "model.neighbors", "20"),
         ]),
     },
     Preset {

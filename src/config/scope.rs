@@ -2,24 +2,22 @@
 
 use super::{Config, Feedback, Measure, Metric, ModelKind, SETTINGS, Setting, SplitMethod, ValueTransform};
 
-/// A group of settings. Each kind of model lists the scopes that it has in its descriptor.
+/// A group of settings. Each kind of model lists in its descriptor the scopes that it shares with other kinds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
     All,
+    /// The settings of one kind, which its descriptor need not list.
+    Only(ModelKind),
     Trees,
     /// Every kind that trains on an interaction log.
     Interactions,
     Als,
     ImplicitAls,
-    Bpr,
-    Svd,
     TreesAndBpr,
     /// Kinds that have a number of latent factors.
     Factors,
     /// ALS and BPR, which learn factors iteratively and can continue from a model.
     Factorizations,
-    Neighbors,
-    Graph,
     /// Kinds that train for a number of rounds.
     Rounds,
     /// Kinds that have an L2 penalty.

@@ -29,13 +29,14 @@ use super::value_types::{Auto, COLUMN, File, Flag, Integer, List, Optional, Real
 macro_rules! settings {
     (@scope) => { Scope::All };
     (@scope $scope:ident) => { Scope::$scope };
-    ($($(#[$($attribute:ident),*])? $first:ident $(.$second:ident)? $(in $group:ident)? [$($alias:ident),*] $(for $scope:ident)?:
-        $value_type:expr, $help:expr;)*) => {
+    (@scope Only($model:ident)) => { Scope::Only(super::ModelKind::$model) };
+    ($($(#[$($attribute:ident),*])? $first:ident $(.$second:ident)? $(in $group:ident)? [$($alias:ident),*]
+        $(for $scope:ident $(($model:ident))?)?: $value_type:expr, $help:expr;)*) => {
         &[$(Setting {
             key: concat!(stringify!($first) $(, ".", stringify!($second))?),
             aliases: &[$(stringify!($alias)),*],
             help: $help,
-            scope: settings!(@scope $($scope)?),
+            scope: settings!(@scope $($scope $(($model))?)?),
             attributes: &[$($(Attribute::$attribute),*)?],
             field: &Field {
                 key: concat!(stringify!($first) $(, ".", stringify!($second))?),
@@ -251,21 +252,21 @@ pub static SETTINGS: &[Setting] = settings! {
         "Number of forests, each with its own seed, that the final fit averages into one. auto is up to 5 on a small table, and 1 if model.rounds is set.";
     model.factors [n_factors, no_components, n_components] for Factors: Integer::between(0, 1_024),
         "Number of latent factors for each user and item. For svd only, 0 chooses it from the size of the interaction log. For graph, it is the rank of the low-pass filter.";
-    model.neighbors [neighbours, n_neighbors] for Neighbors: Integer::between(1, 10_000),
+    model.neighbors [neighbours, n_neighbors] for Only(Neighbors): Integer::between(1, 10_000),
         "Number of nearest neighbours to keep for each item.";
-    model.similarity [] for Neighbors: SIMILARITIES,
+    model.similarity [] for Only(Neighbors): SIMILARITIES,
         "Similarity measure between items. rp3beta is the probability of a random walk from one item through a user to the other. All but cosine give less weight to users who have many items.";
-    model.rp3_alpha [] for Neighbors: Real(Included(0.0), Included(2.0)),
+    model.rp3_alpha [] for Only(Neighbors): Real(Included(0.0), Included(2.0)),
         "RP3beta's alpha: the exponent of the walk's transition probabilities. Higher values give less weight to users who have many items.";
-    model.rp3_beta [] for Neighbors: Real(Included(0.0), Included(2.0)),
+    model.rp3_beta [] for Only(Neighbors): Real(Included(0.0), Included(2.0)),
         "RP3beta's beta: a neighbour's similarity is divided by its number of users to this power. Higher values recommend less popular items.";
-    model.low_pass [] for Graph: Real(Included(0.0), Included(100.0)),
+    model.low_pass [] for Only(Graph): Real(Included(0.0), Included(100.0)),
         "Weight of the ideal low-pass filter, which captures the broad patterns in the interactions. The linear filter, which captures item co-occurrence, has a weight of 1.";
-    model.sharpening [] for Graph: Real(Included(0.0), Included(10.0)),
+    model.sharpening [] for Only(Graph): Real(Included(0.0), Included(10.0)),
         "Strength of the sharpening, which weakens the broadest patterns in the interactions, such as popularity. 0 is none, as in GF-CF.";
-    model.sharpening_order [] for Graph: Integer::between(0, FilterParams::MAX_SHARPENING_ORDER),
+    model.sharpening_order [] for Only(Graph): Integer::between(0, FilterParams::MAX_SHARPENING_ORDER),
         "Highest power in the Taylor series of the sharpening. Each adds two sparse products to scoring. Stronger sharpening needs a higher order, and even orders are more stable.";
-    model.power_iterations [] for Graph: Integer::between(1, 1_000),
+    model.power_iterations [] for Only(Graph): Integer::between(1, 1_000),
         "Iterations of the SVD that finds the low-pass filter. More come closer to the exact singular vectors.";
     #[DefinesLoss]
     model.alpha [] for ImplicitAls: Real(Excluded(0.0), Included(1e9)),
@@ -291,7 +292,7 @@ pub static SETTINGS: &[Setting] = settings! {
     model.cg_steps [] for Als: Integer::between(1, 1_024),
         "Conjugate gradient steps for each user and item in each round. More steps come closer to an exact solve.";
     #[DefinesLoss]
-    model.negatives [] for Bpr: NEGATIVES,
+    model.negatives [] for Only(Bpr): NEGATIVES,
         "How negative items are sampled: uniformly, or by popularity as in the implicit library.";
     model.min_gain [gamma, min_split_loss, min_gain_to_split, min_split_gain] for Trees: NON_NEGATIVE,
         "Minimum gain of a split, on the scale of XGBoost's gamma.";

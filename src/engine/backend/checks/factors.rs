@@ -85,14 +85,12 @@ impl Case {
             (ModelKind::Bpr, _) => ("BPR", "factors", 14, Some(0.01), ranking),
             (ModelKind::Svd, _) => ("SVD", "factors", 6, Some(0.0), ranking),
             (ModelKind::Neighbors, _) => ("neighbours", "for each item", 1, Some(0.0), ranking),
-            (ModelKind::Popular | ModelKind::Recent | ModelKind::BuyAgain, _) => {
-                ("baseline", "", 1, Some(0.0), ranking)
-            }
             (ModelKind::Graph, _) => ("graph filter", "factors", 1, Some(0.0), ranking),
             (ModelKind::Als | ModelKind::Trees, Feedback::Implicit) => ("ALS", "factors", 3, Some(60.0), ranking),
             (ModelKind::Als | ModelKind::Trees, Feedback::Explicit) => {
                 ("ALS for ratings", "factors", 3, Some(5.0), vec![Metric::Rmse])
             }
+            _ => (kind.name(), "", model.rounds, model.l2, ranking),
         };
         model.neighbors = factors;
         model.similarity = Similarity::Tfidf;
@@ -157,7 +155,15 @@ pub fn cases() -> Vec<Case> {
     let special_als =
         [Case::popular_items(), Case::low_confidence(), Case::high_confidence(), Case::without_tensor_cores()];
     let als = implicit(ModelKind::Als).into_iter().chain(special_als);
-    als.chain(explicit).chain(bpr).chain(other_cases).chain([Case::random_walk()]).collect()
+    let mut cases = Vec::from_iter(als.chain(explicit).chain(bpr).chain(other_cases));
+    cases.push(Case::random_walk());
+    // Any other recommender that depends on the device is checked with its own default settings.
+    for kind in ModelKind::all().filter(|kind| kind.is_recommender() && !kind.descriptor().is_device_independent) {
+        if cases.iter().all(|case| case.config.model.kind != kind) {
+            cases.push(Case { name: kind.name().into(), ..Case::new(kind, Feedback::Implicit, 8) });
+        }
+    }
+    cases
 }
 
 pub fn train_and_record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, ProgressLog)> {
