@@ -45,8 +45,27 @@ pub struct TrialResult {
     /// The seconds of the search that had passed when it ended.
     pub ended_at: f64,
     pub values: SettingMap,
+    /// In a coordinate search, how it differs from the trial that it was derived from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+/// One move of a coordinate search, which changes one setting at a time.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// The key of the setting that was changed.
+    pub key: String,
+    pub direction: Direction,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Direction {
+    Up,
+    Down,
 }
 
 impl TrialResult {
@@ -90,7 +109,7 @@ impl TrialJournal {
         Ok(())
     }
 
-    pub fn append(&mut self, trial: TrialResult) -> Result<()> {
+    pub(super) fn append(&mut self, trial: TrialResult) -> Result<()> {
         self.file.write_all(&line(&trial)?).map_err(|error| Error::io("write", &self.path, &error))?;
         self.trials.insert(self.trials.partition_point(|earlier| earlier.number < trial.number), trial);
         Ok(())

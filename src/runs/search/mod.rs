@@ -1,7 +1,7 @@
-//! The search behind `tune`: the defaults, then a fixed portfolio, then adaptive trials, until the budget is spent.
+//! The search loop of `tune`, which evaluates trials until its budget of time or trials is spent.
 //!
-//! The search is independent of the kind of model. A [`Problem`] evaluates trials, several at once, and says how long
-//! it will need afterwards. Every finished trial is appended to a journal, from which a stopped or killed search
+//! The loop is independent of the kind of model. A [`Problem`] proposes and evaluates the trials, and estimates how long
+//! the final model will take. Every finished trial is appended to a journal, from which a stopped or killed search
 //! resumes.
 
 mod budget;
@@ -13,172 +13,216 @@ mod report;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{Scope, ScopedJoinHandle};
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 pub use self::budget::{Budget, Tuning};
-pub use self::journal::{TrialJournal, TrialOutcome, TrialResult, loss_of};
-pub use self::noise::{DEFAULTS_TRIAL, count_close_trials, difference_from_defaults, winner_text};
+pub use self::journal::{Direction, Step, TrialJournal, TrialOutcome, TrialResult, loss_of};
+use self::noise::difference_from_defaults;
+pub use self::noise::{DEFAULTS_TRIAL, count_close_trials, winner_text};
 pub use self::report::{RankedTrial, SearchReport};
-use crate::config::{MAX_TRIALS, Metric, SettingMap, SweepAxis, propose_trial};
+use crate::config::{MAX_TRIALS, Metric, SettingMap};
 use crate::engine::metrics::Estimate;
 use crate::support::error::{Error, Result};
 
-/// In a search of a fixed number of trials, trial `n` depends only on the trials up to `n - LAG`. So this many can be
-/// evaluated at once, and the results do not depend on the order in which they end.
-const LAG: u32 = 8;
+/// In a parallel search of a fixed number of trials, trial `n` depends only on the trials up to `n - PARALLEL_LAG`. So
+/// this many can be evaluated at once, and the results do not depend on the order in which they end.
+const PARALLEL_LAG: u32 = 8;
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 /// The time needed to finish is estimated again after this multiple of the time that the last estimate took.
 const ESTIMATE_COST_MULTIPLE: u32 = 15;
-const ADAPTIVE: &str = "adaptive";
 
-pub struct SearchSpace {
-    /// The first trials, each with its name. The very first is the defaults.
-    pub portfolio: Vec<(String, SettingMap)>,
-    /// What the adaptive trials vary.
-    pub axes: Vec<SweepAxis>,
-    pub metric: Metric,
-    pub seed: u64,
-}
-
-/// A trial that is to be evaluated.
-#[derive(Clone)]
+/// A trial that has yet to be evaluated.
+#[derive(Clone, Default)]
 pub struct Proposal {
-    pub number: u32,
-    name: String,
+    pub name: String,
     pub values: SettingMap,
-    /// The lowest loss that an earlier trial had in its first step.
+    /// In a coordinate search, how the trial differs from the one that it was derived from.
+    pub step: Option<Step>,
+    /// The lowest loss that an earlier trial had on its first fold.
     pub best_first_loss: Option<f64>,
 }
 
 /// The result of evaluating a trial.
 pub struct Measurement {
     pub outcome: TrialOutcome,
-    /// The score after a first, cheap step, by which hopeless trials are dropped.
+    /// The score on the first fold, by which hopeless trials are dropped.
     pub first_score: Option<f64>,
     pub score: Option<f64>,
     pub rounds: u32,
 }
 
-pub trait Problem: Sync {
-    /// The number of trials to evaluate at once.
-    fn concurrency(&self) -> usize;
+impl Measurement {
+    /// The result of a trial that ended without a score.
+    pub fn unscored(outcome: TrialOutcome) -> Self {
+        Self { outcome, first_score: None, score: None, rounds: 0 }
+    }
+}
 
-    /// Runs on a thread of its own. It must return [`Error::Interrupted`] soon after `cancel` is set.
-    fn evaluate(&self, trial: &Proposal, cancel: &AtomicBool) -> Result<Measurement>;
+pub trait Problem {
+    /// The metric that trials are compared by.
+    fn metric(&self) -> Metric;
+
+    /// Chooses trial `number` from the results of `earlier_trials`. `None` if there is nothing left to try.
+    fn propose(&self, number: u32, earlier_trials: &[TrialResult]) -> Option<Proposal>;
+
+    /// Trains and scores trial `number`. It must return [`Error::Interrupted`] soon after `cancel` is set.
+    fn evaluate(&self, number: u32, trial: &Proposal, cancel: &AtomicBool) -> Result<Measurement>;
 
     /// The score of a finished trial, with its sampling error. `None` if its predictions were not kept.
     fn estimate(&self, number: u32) -> Option<Estimate>;
 
-    /// Called after each new result. Frees whatever was kept of trials that can no longer matter.
-    fn prune(&self, trials: &[TrialResult]);
+    /// Called after each new result, to free the data of the trials that can no longer be in the final model.
+    fn release_beaten_trials(&self, _trials: &[TrialResult]) {}
 
-    /// The seconds needed to make the final model from `trials`, when it should take at most `allowed`.
-    fn seconds_to_finish(&self, trials: &[TrialResult], allowed: f64) -> f64;
+    /// The seconds needed to make the final model from `trials`, when it should take at most `allowed_seconds`.
+    fn seconds_to_finish(&self, trials: &[TrialResult], allowed_seconds: f64) -> f64;
 }
 
 pub struct Search<'a> {
-    pub space: &'a SearchSpace,
     pub budget: &'a Budget,
     pub journal: TrialJournal,
 }
 
-type Running<'scope> = BTreeMap<u32, (Proposal, Instant, ScopedJoinHandle<'scope, Result<Measurement>>)>;
+/// Is given the finished trials, to show progress, and returns whether the search should stop.
+pub type ProgressCallback<'a> = &'a mut dyn FnMut(&[TrialResult]) -> bool;
 
+/// How far trials may overlap in time.
+#[derive(Clone, Copy)]
+struct Overlap {
+    /// The maximum number of trials that are evaluated at once.
+    concurrency: usize,
+    /// In a search of a fixed number of trials, trial `n` depends only on the trials up to `n - lag`.
+    lag: u32,
+}
+
+/// A trial that has started, and is not yet in the journal.
+struct StartedTrial<'scope> {
+    proposal: Proposal,
+    began: Instant,
+    evaluation: Evaluation<'scope>,
+}
+
+enum Evaluation<'scope> {
+    OnThread(ScopedJoinHandle<'scope, Result<Measurement>>),
+    Finished(Result<Measurement>),
+}
+
+impl Evaluation<'_> {
+    fn is_finished(&self) -> bool {
+        match self {
+            Self::OnThread(thread) => thread.is_finished(),
+            Self::Finished(_) => true,
+        }
+    }
+
+    fn into_result(self) -> Result<Measurement> {
+        match self {
+            Self::OnThread(thread) => thread.join().unwrap_or_else(|_| Err(Error::other("a trial's thread failed"))),
+            Self::Finished(result) => result,
+        }
+    }
+}
+
+/// Both ways to run return whether `on_progress` stopped the search. They return [`Error::Interrupted`] instead if
+/// trial 1, which has the default settings, has no result yet.
 impl Search<'_> {
-    /// Evaluates trials until the budget is spent. `tick` is called often, and returns whether to stop. Returns whether
-    /// the search was stopped, or [`Error::Interrupted`] if the defaults have no result yet.
-    pub fn run(&mut self, problem: &dyn Problem, tick: &mut dyn FnMut(&[TrialResult]) -> bool) -> Result<bool> {
-        let cancel = AtomicBool::new(false);
+    /// Evaluates up to `concurrency` trials at once, each on a thread of its own. `on_progress` is called often.
+    pub fn run_in_parallel(
+        &mut self,
+        problem: &(impl Problem + Sync),
+        concurrency: usize,
+        on_progress: ProgressCallback,
+    ) -> Result<bool> {
+        let cancel = &AtomicBool::new(false);
         std::thread::scope(|scope| {
-            let was_stopped = self.supervise(scope, problem, &cancel, tick);
+            let start = |number, trial: Proposal| {
+                Evaluation::OnThread(scope.spawn(move || problem.evaluate(number, &trial, cancel)))
+            };
+            let was_stopped = self.run(problem, Overlap { concurrency, lag: PARALLEL_LAG }, start, on_progress);
             cancel.store(true, Relaxed);
             was_stopped
         })
     }
 
-    fn supervise<'scope>(
+    /// Evaluates one trial at a time on the calling thread. `on_progress` is called only between trials.
+    pub fn run_sequentially(&mut self, problem: &impl Problem, on_progress: ProgressCallback) -> Result<bool> {
+        let never_cancelled = AtomicBool::new(false);
+        let start = |number, trial: Proposal| Evaluation::Finished(problem.evaluate(number, &trial, &never_cancelled));
+        self.run(problem, Overlap { concurrency: 1, lag: 1 }, start, on_progress)
+    }
+
+    fn run<'scope>(
         &mut self,
-        scope: &'scope Scope<'scope, '_>,
-        problem: &'scope dyn Problem,
-        cancel: &'scope AtomicBool,
-        tick: &mut dyn FnMut(&[TrialResult]) -> bool,
+        problem: &impl Problem,
+        overlap: Overlap,
+        start: impl Fn(u32, Proposal) -> Evaluation<'scope>,
+        on_progress: ProgressCallback,
     ) -> Result<bool> {
-        let (mut running, mut next) = (Running::new(), 1);
-        let mut reserve = FinishingTime { seconds: 0.0, trials: 0, due: Instant::now() };
+        let mut started_trials = BTreeMap::<u32, StartedTrial>::new();
+        let mut next_number = 1;
+        let mut finishing_time = FinishingTime { seconds: 0.0, trials: 0, due: Instant::now() };
         loop {
-            while let Some(number) = running.iter().find(|(_, trial)| trial.2.is_finished()).map(|(number, _)| *number)
-            {
-                if let Some((proposal, began, thread)) = running.remove(&number) {
-                    let measured = thread.join().unwrap_or_else(|_| Err(Error::other("a trial's thread failed")));
-                    self.record(problem, proposal, began, measured)?;
-                    problem.prune(self.journal.trials());
+            while let Some((&number, _)) = started_trials.iter().find(|(_, trial)| trial.evaluation.is_finished()) {
+                if let Some(trial) = started_trials.remove(&number) {
+                    self.record(problem, number, trial)?;
+                    problem.release_beaten_trials(self.journal.trials());
                 }
             }
-            let has_defaults = self.journal.has(1);
-            if tick(self.journal.trials()) {
+            let has_defaults = self.journal.has(DEFAULTS_TRIAL);
+            if on_progress(self.journal.trials()) {
                 return if has_defaults { Ok(true) } else { Err(Error::Interrupted) };
             }
-            if has_defaults && reserve.is_reached(problem, self.budget, self.journal.trials()) {
+            if has_defaults && finishing_time.is_reached(problem, self.budget, self.journal.trials()) {
                 return Ok(false);
             }
-            while running.len() < problem.concurrency() {
-                while self.journal.has(next) {
-                    next += 1;
+            while started_trials.len() < overlap.concurrency {
+                while self.journal.has(next_number) {
+                    next_number += 1;
                 }
-                let Some(proposal) = self.propose(next, &running) else { break };
-                let trial = proposal.clone();
-                running.insert(next, (proposal, Instant::now(), scope.spawn(move || problem.evaluate(&trial, cancel))));
-                next += 1;
+                let oldest_started = started_trials.keys().next().copied();
+                let Some(proposal) = self.propose(problem, next_number, overlap.lag, oldest_started) else { break };
+                let began = Instant::now();
+                let evaluation = start(next_number, proposal.clone());
+                started_trials.insert(next_number, StartedTrial { proposal, began, evaluation });
+                next_number += 1;
             }
-            if running.is_empty() {
+            if started_trials.is_empty() {
                 return Ok(false);
             }
-            std::thread::sleep(POLL_PERIOD);
+            if !started_trials.values().any(|trial| trial.evaluation.is_finished()) {
+                std::thread::sleep(POLL_PERIOD);
+            }
         }
     }
 
-    /// Trial `number`. `None` if there is to be no such trial, or if it depends on one that is still running.
-    fn propose(&self, number: u32, running: &Running) -> Option<Proposal> {
-        let SearchSpace { portfolio, axes, metric, seed } = self.space;
+    /// Proposes trial `number`. `None` if there is to be no such trial, or if it depends on one that is still running.
+    fn propose(&self, problem: &impl Problem, number: u32, lag: u32, oldest_started: Option<u32>) -> Option<Proposal> {
         let is_repeatable = self.budget.time.is_none();
-        let last_known = if is_repeatable { number.saturating_sub(LAG) } else { u32::MAX };
-        let is_waiting = is_repeatable && running.keys().next().is_some_and(|&oldest| oldest <= last_known);
-        if is_waiting || number > self.budget.trials.unwrap_or(MAX_TRIALS) {
+        let last_dependency = if is_repeatable { number.saturating_sub(lag) } else { u32::MAX };
+        let must_wait = is_repeatable && oldest_started.is_some_and(|oldest| oldest <= last_dependency);
+        if must_wait || number > self.budget.trials.unwrap_or(MAX_TRIALS) {
             return None;
         }
-        let known = || self.journal.trials().iter().filter(|trial| trial.number <= last_known);
-        let (name, values) = portfolio.get(number as usize - 1).cloned().unwrap_or_else(|| {
-            let results = Vec::from_iter(known().map(|trial| (&trial.values, trial.loss(*metric))));
-            // With nothing left to vary, another seed of the defaults still adds to an ensemble.
-            let values = propose_trial(axes, &results, &[], *seed, number);
-            (ADAPTIVE.to_owned(), values.unwrap_or_else(|| portfolio[0].1.clone()))
-        });
-        let first_losses = known().filter_map(|trial| trial.first_score).map(|score| loss_of(*metric, score));
-        Some(Proposal { number, name, values, best_first_loss: first_losses.min_by(f64::total_cmp) })
+        let trials = self.journal.trials();
+        problem.propose(number, &trials[..trials.partition_point(|trial| trial.number <= last_dependency)])
     }
 
-    /// A trial that diverges or runs out of memory is recorded as failed. Only a failure of the default-settings trial
-    /// is an error.
-    fn record(
-        &mut self,
-        problem: &dyn Problem,
-        proposal: Proposal,
-        began: Instant,
-        measured: Result<Measurement>,
-    ) -> Result<()> {
-        let Proposal { number, name, values, .. } = proposal;
-        let (Measurement { outcome, first_score, score, rounds }, error) = match measured {
-            Ok(measured) => (measured, None),
-            Err(Error::Input(why) | Error::Device(why)) if number > 1 => {
-                (Measurement { outcome: TrialOutcome::Failed, first_score: None, score: None, rounds: 0 }, Some(why))
+    /// Appends a trial to the journal. A trial that diverges or runs out of memory is recorded as failed. Only a failure
+    /// of trial 1 is an error.
+    fn record(&mut self, problem: &impl Problem, number: u32, trial: StartedTrial) -> Result<()> {
+        let Proposal { name, values, step, .. } = trial.proposal;
+        let (Measurement { outcome, first_score, score, rounds }, error) = match trial.evaluation.into_result() {
+            Ok(measurement) => (measurement, None),
+            Err(Error::Input(message) | Error::Device(message)) if number != DEFAULTS_TRIAL => {
+                (Measurement::unscored(TrialOutcome::Failed), Some(message))
             }
             Err(error) => return Err(error),
         };
-        let (seconds, ended_at) = (began.elapsed().as_secs_f64(), self.budget.elapsed());
+        let (seconds, ended_at) = (trial.began.elapsed().as_secs_f64(), self.budget.elapsed());
         tracing::info!(number, name, ?outcome, score, rounds, seconds, "tried");
-        let metric = self.space.metric;
-        let compare = |number: u32| difference_from_defaults(metric, number, &|number| problem.estimate(number));
+        let compare =
+            |number: u32| difference_from_defaults(problem.metric(), number, &|number| problem.estimate(number));
         if number == DEFAULTS_TRIAL && !self.journal.trials().is_empty() {
             // These trials finished before there was a default score to compare them with.
             self.journal.update(|trial| trial.against_defaults = compare(trial.number))?;
@@ -195,6 +239,7 @@ impl Search<'_> {
             seconds,
             ended_at,
             values,
+            step,
             error,
         })
     }
@@ -209,7 +254,7 @@ struct FinishingTime {
 }
 
 impl FinishingTime {
-    fn is_reached(&mut self, problem: &dyn Problem, budget: &Budget, trials: &[TrialResult]) -> bool {
+    fn is_reached(&mut self, problem: &impl Problem, budget: &Budget, trials: &[TrialResult]) -> bool {
         if budget.time.is_some() && trials.len() != self.trials && Instant::now() >= self.due {
             let began = Instant::now();
             self.seconds = problem.seconds_to_finish(trials, budget.allowed_to_finish());

@@ -74,6 +74,7 @@ impl SearchReport {
                 seconds: run.seconds.train,
                 ended_at,
                 values: run.values.clone(),
+                step: None,
                 error: None,
             })
         };

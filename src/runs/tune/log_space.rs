@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::config::{Config, HalfLife, Metric, ModelKind, Setting, SettingMap, ValueTransform};
-use crate::runs::search::TrialResult;
+use crate::runs::search::{Direction, Proposal, Step, TrialResult};
 use crate::support::error::{Error, Result};
 
 const KIND: &str = "model.kind";
@@ -75,12 +75,14 @@ impl<'a> LogSpace<'a> {
         config.with_values(values)
     }
 
-    /// The name and the values of the next trial, or `None` if no step improves any kind. `resolve` fills in a config's
+    /// The next trial, or `None` if every step from each kind's best trial has been tried. `resolve` fills in a config's
     /// automatic values.
-    pub fn next(&self, trials: &[TrialResult], resolve: &dyn Fn(&mut Config)) -> Option<(String, SettingMap)> {
-        let is_new = |(_, values): &(String, SettingMap)| trials.iter().all(|trial| trial.values != *values);
-        if let Some(entry) = self.portfolio().into_iter().find(is_new) {
-            return Some(entry);
+    pub fn propose(&self, trials: &[TrialResult], resolve: &dyn Fn(&mut Config)) -> Option<Proposal> {
+        let is_new = |proposal: &Proposal| trials.iter().all(|trial| trial.values != proposal.values);
+        let mut portfolio =
+            self.portfolio().into_iter().map(|(name, values)| Proposal { name, values, ..Proposal::default() });
+        if let Some(proposal) = portfolio.find(is_new) {
+            return Some(proposal);
         }
         let mut best_per_kind = Vec::from_iter(trials.iter().filter(|trial| trial.score.is_some()));
         best_per_kind.sort_by(|one, other| one.loss(self.metric).total_cmp(&other.loss(self.metric)));
@@ -97,7 +99,7 @@ impl<'a> LogSpace<'a> {
             let mut config = self.config_of(&leader.values).ok()?;
             resolve(&mut config);
             let untried = self.steps_from(&leader.values, &config).into_iter().filter(is_new);
-            untried.min_by_key(|(name, _)| self.failures(name, trials))
+            untried.min_by_key(|proposal| self.count_evidence_against(proposal, trials))
         })
     }
 
@@ -127,14 +129,14 @@ impl<'a> LogSpace<'a> {
     }
 
     /// The trials that differ from `values` in one setting. `config` is their resolved config.
-    fn steps_from(&self, values: &SettingMap, config: &Config) -> Vec<(String, SettingMap)> {
-        let mut changes: Vec<(&str, &str, Value)> = Vec::new();
+    fn steps_from(&self, values: &SettingMap, config: &Config) -> Vec<Proposal> {
+        let mut changes: Vec<(&str, Direction, Value)> = Vec::new();
         if config.data.value.is_some() && !config.has_ratings() && self.base.data.value_transform == ValueTransform::Log
         {
             let is_binary = config.data.value_transform == ValueTransform::Binary;
-            changes.extend((!is_binary).then(|| (TRANSFORM, "binary", json!("binary"))));
+            changes.extend((!is_binary).then(|| (TRANSFORM, Direction::Down, json!("binary"))));
         }
-        for (direction, factor) in [("down", 0.5), ("up", 2.0)] {
+        for (direction, factor) in [(Direction::Down, 0.5), (Direction::Up, 2.0)] {
             let half_life = match config.data.half_life {
                 HalfLife::Days(days) => HalfLife::Days(days * factor),
                 HalfLife::Units(units) => HalfLife::Units(units * factor),
@@ -148,31 +150,38 @@ impl<'a> LogSpace<'a> {
             let applies = Setting::find(key).is_some_and(|setting| setting.ignored(config).is_none());
             let Some(value) = config.value_of(key).filter(|_| applies) else { continue };
             let Some(current) = value.as_f64().filter(|current| *current > 0.0) else { continue };
-            for (direction, next) in [("up", (current * factor).min(largest)), ("down", current / factor)] {
+            for (direction, next) in
+                [(Direction::Up, (current * factor).min(largest)), (Direction::Down, current / factor)]
+            {
                 let next = if value.is_f64() { format!("{next:.2e}").parse().unwrap_or(next) } else { next.round() };
                 changes.extend((next > 0.0 && next != current).then(|| (key, direction, number(next))));
             }
         }
-        let trial = |(key, direction, value): (&str, &str, Value)| {
+        let to_proposal = |(key, direction, value): (&str, Direction, Value)| {
             let mut values = values.clone();
             values.insert(key.to_owned(), value);
-            let setting = key.split_once('.').map_or(key, |(_, name)| name);
-            (format!("{} {setting} {direction}", config.model.kind.name()), values)
+            let setting_name = key.split_once('.').map_or(key, |(_, name)| name);
+            let change: &str = if key == TRANSFORM { "binary" } else { direction.into() };
+            let name = format!("{} {setting_name} {change}", config.model.kind.name());
+            Proposal { name, values, step: Some(Step { key: key.to_owned(), direction }), best_first_loss: None }
         };
-        changes.into_iter().filter(|(key, ..)| self.is_free(key)).map(trial).collect()
+        changes.into_iter().filter(|(key, ..)| self.is_free(key)).map(to_proposal).collect()
     }
 
-    /// Counts the evidence against the step of this name: the times that it did not improve on its kind's earlier
-    /// trials, and the times that the opposite step did.
-    fn failures(&self, name: &str, trials: &[TrialResult]) -> usize {
-        let setting = |name: &str| name.rsplit_once(' ').map(|(setting, _)| setting.to_owned());
-        let improved = |at: usize| {
-            let same_kind =
-                trials[..at].iter().filter(|earlier| kind_of(&earlier.values) == kind_of(&trials[at].values));
-            same_kind.map(|earlier| earlier.loss(self.metric)).all(|loss| trials[at].loss(self.metric) < loss)
-        };
-        let same_setting = (0..trials.len()).filter(|&at| setting(&trials[at].name) == setting(name));
-        same_setting.filter(|&at| (trials[at].name == name) != improved(at)).count()
+    /// Counts the trials of the proposal's kind that are evidence against its step: those that took the same step and
+    /// did not improve on that kind's earlier trials, and those that took the opposite step and did.
+    fn count_evidence_against(&self, proposal: &Proposal, trials: &[TrialResult]) -> usize {
+        let Some(step) = &proposal.step else { return 0 };
+        let (mut count, mut best_loss) = (0, f64::INFINITY);
+        for trial in trials.iter().filter(|trial| kind_of(&trial.values) == kind_of(&proposal.values)) {
+            let has_improved = trial.loss(self.metric) < best_loss;
+            best_loss = best_loss.min(trial.loss(self.metric));
+            if let Some(earlier_step) = trial.step.as_ref().filter(|earlier_step| earlier_step.key == step.key) {
+                let is_same_direction = earlier_step.direction == step.direction;
+                count += usize::from(is_same_direction != has_improved);
+            }
+        }
+        count
     }
 
     fn is_free(&self, key: &str) -> bool {
@@ -188,4 +197,47 @@ fn kind_of(values: &SettingMap) -> Option<ModelKind> {
 /// A whole number is written as an integer, so that equal settings compare equal.
 fn number(value: f64) -> Value {
     if value.fract() == 0.0 { json!(value as i64) } else { json!(value) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Feedback, Measure};
+    use crate::runs::search::TrialOutcome;
+
+    fn finished_trial(proposal: Proposal, score: f64) -> TrialResult {
+        TrialResult {
+            number: 0,
+            name: "any name".to_owned(),
+            outcome: TrialOutcome::Finished,
+            score: Some(score),
+            first_score: None,
+            against_defaults: None,
+            rounds: 1,
+            seconds: 0.0,
+            ended_at: 0.0,
+            values: proposal.values,
+            step: proposal.step,
+            error: None,
+        }
+    }
+
+    #[test]
+    fn a_step_that_helps_is_repeated_and_one_that_hurts_is_not() {
+        let config = Config::defaults(ModelKind::Svd, Feedback::Implicit);
+        let fixed = ["model.kind".to_owned()];
+        let space = LogSpace::new(&config, &fixed, false, Metric::Ranking(Measure::Ndcg, 10));
+        let resolve = |config: &mut Config| {
+            if config.model.factors == 0 {
+                config.model.factors = 16;
+            }
+        };
+        let (mut trials, mut steps) = (Vec::new(), Vec::new());
+        for score in [0.2, 0.1, 0.3, 0.4] {
+            let proposal = space.propose(&trials, &resolve).unwrap();
+            steps.extend(proposal.step.as_ref().map(|step| (step.direction, proposal.values[&step.key].clone())));
+            trials.push(finished_trial(proposal, score));
+        }
+        assert_eq!(steps, [(Direction::Up, json!(32)), (Direction::Down, json!(8)), (Direction::Down, json!(4))]);
+    }
 }

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use super::candidate::{Candidate, CandidateFiles};
 use super::ensemble::combine;
 use super::selection::{Selection, bagged_weights};
+use super::space::SearchSpace;
 use super::{share_bins, with_trial_seed};
-use crate::config::{Config, Member, SettingMap};
+use crate::config::{Config, Member, Metric, SettingMap};
 use crate::engine::metrics::{self, Estimate, ScoredRows};
 use crate::engine::progress::{Observer, Progress};
-use crate::runs::search::{Budget, Measurement, Problem, Proposal, SearchSpace, TrialOutcome, TrialResult, loss_of};
+use crate::runs::search::{Budget, Measurement, Problem, Proposal, TrialOutcome, TrialResult, loss_of};
 use crate::runs::stages::{Folds, TrainedFold, TrainerPool, Validated, final_rounds};
 use crate::runs::{HeldOut, PairedDifference, Record};
 use crate::support::error::{Error, Result};
@@ -158,16 +159,16 @@ impl<'a> TableProblem<'a> {
         self.run.explicit_settings.iter().flatten().any(|fixed| fixed == key)
     }
 
-    fn config_of(&self, trial: &Proposal) -> Result<Config> {
+    fn config_of(&self, number: u32, trial: &Proposal) -> Result<Config> {
         let (mut config, defaults) = (self.defaults.with_values(&trial.values)?, self.defaults);
-        if trial.number == 1 {
+        if number == 1 {
             config.model.rounds = self.max_default_rounds;
         }
         if !self.is_fixed("eval.early_stopping") {
             let slowness = defaults.model.learning_rate / config.model.learning_rate;
             config.eval.early_stopping = (f64::from(defaults.eval.early_stopping) * slowness).ceil() as u32;
         }
-        Ok(with_trial_seed(config, trial.number))
+        Ok(with_trial_seed(config, number))
     }
 
     /// The finished trials of the portfolio, and the best of the others.
@@ -248,38 +249,40 @@ impl<'a> TableProblem<'a> {
             .unwrap_or_else(|| seeds_per_member(1))
     }
 
-    fn should_prune(&self, trial: &Proposal, first_score: Option<f64>) -> bool {
+    fn should_prune(&self, number: u32, trial: &Proposal, first_score: Option<f64>) -> bool {
         let Some((score, best)) = first_score.zip(trial.best_first_loss) else { return false };
         let noise = 1.0 / (self.run.rows.unwrap_or_default().valid.max(1) as f64).sqrt();
         // With a single split the work has been done already, and the trial may yet add to an ensemble.
-        trial.number > 1
-            && self.pool.folds > 1
-            && loss_of(self.space.metric, score) > best * (1.0 + PRUNING_MARGIN + noise)
+        number > 1 && self.pool.folds > 1 && loss_of(self.space.metric, score) > best * (1.0 + PRUNING_MARGIN + noise)
     }
 }
 
 impl Problem for TableProblem<'_> {
-    fn concurrency(&self) -> usize {
-        self.pool.count
+    fn metric(&self) -> Metric {
+        self.space.metric
     }
 
-    fn evaluate(&self, trial: &Proposal, cancel: &AtomicBool) -> Result<Measurement> {
-        let (config, mut folds) = (self.config_of(trial)?, Folds::on_pool(self.pool, trial.number));
-        let is_defaults = trial.number == 1;
+    fn propose(&self, number: u32, earlier_trials: &[TrialResult]) -> Option<Proposal> {
+        Some(self.space.propose(number, earlier_trials))
+    }
+
+    fn evaluate(&self, number: u32, trial: &Proposal, cancel: &AtomicBool) -> Result<Measurement> {
+        let (config, mut folds) = (self.config_of(number, trial)?, Folds::on_pool(self.pool, number));
+        let is_defaults = number == 1;
         let trained = is_defaults.then(|| self.default_fold.lock().unwrap_or_else(PoisonError::into_inner).take());
         let limit = self.first_fold_limit.filter(|_| !is_defaults);
         let first = match trained.flatten() {
             Some(grown) => grown,
             None => match folds.train_last_fold(&config.tree_params(), &mut TrialObserver::new(cancel, limit)) {
                 Err(Error::Interrupted) if !cancel.load(Relaxed) => {
-                    return Ok(Measurement { outcome: TrialOutcome::Slow, first_score: None, score: None, rounds: 0 });
+                    return Ok(Measurement::unscored(TrialOutcome::Slow));
                 }
                 grown => grown?,
             },
         };
         let rounds = first.model.best_round();
         let first_score = first.curve.get(rounds as usize - 1).and_then(|round| *round.valid.first()?);
-        if self.should_prune(trial, first_score) {
+        if self.should_prune(number, trial, first_score) {
             return Ok(Measurement { outcome: TrialOutcome::Dropped, first_score, score: None, rounds });
         }
 
@@ -290,8 +293,8 @@ impl Problem for TableProblem<'_> {
             rows.write(&self.files.rows_path())?;
             self.rows.get_or_init(|| rows);
         }
-        self.files.save(trial.number, &candidate)?;
-        self.candidates().insert(trial.number, Arc::new(candidate));
+        self.files.save(number, &candidate)?;
+        self.candidates().insert(number, Arc::new(candidate));
         Ok(Measurement { outcome: TrialOutcome::Finished, first_score, score, rounds })
     }
 
@@ -300,7 +303,7 @@ impl Problem for TableProblem<'_> {
         metrics::estimate(&rows.target, self.space.metric, ScoredRows { margins: &candidate.margins, ..rows.scored() })
     }
 
-    fn prune(&self, trials: &[TrialResult]) {
+    fn release_beaten_trials(&self, trials: &[TrialResult]) {
         let candidate_numbers = self.numbers_of_candidates(trials);
         let mut candidates = self.candidates();
         for trial in trials.iter().filter(|trial| !candidate_numbers.contains(&trial.number)) {

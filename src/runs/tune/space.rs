@@ -3,12 +3,38 @@
 use serde_json::{Value, json};
 
 use super::portfolio::PORTFOLIO;
-use crate::config::{Config, Setting, SettingMap, SweepAxis};
-use crate::runs::search::SearchSpace;
+use crate::config::{Config, Metric, Setting, SettingMap, SweepAxis, propose_trial};
+use crate::runs::search::{Proposal, TrialResult, loss_of};
 use crate::support::error::{Error, Result};
 
 /// The settings that matter only to a table that has categories or text, besides `[features]`.
 const FOR_CATEGORIES: [&str; 2] = ["model.max_one_hot", "model.category_smoothing"];
+
+/// The name of every trial after the portfolio.
+const ADAPTIVE: &str = "adaptive";
+
+pub struct SearchSpace {
+    /// The first trials, each with its name. The very first has the default settings.
+    pub portfolio: Vec<(String, SettingMap)>,
+    /// The settings that the adaptive trials vary.
+    pub axes: Vec<SweepAxis>,
+    pub metric: Metric,
+    seed: u64,
+}
+
+impl SearchSpace {
+    /// Trial `number` is an entry of the portfolio, or after those an adaptive trial, chosen from `earlier_trials`.
+    pub(super) fn propose(&self, number: u32, earlier_trials: &[TrialResult]) -> Proposal {
+        let (name, values) = self.portfolio.get(number as usize - 1).cloned().unwrap_or_else(|| {
+            let results = Vec::from_iter(earlier_trials.iter().map(|trial| (&trial.values, trial.loss(self.metric))));
+            // With nothing left to vary, another seed of the defaults still adds to an ensemble.
+            let values = propose_trial(&self.axes, &results, &[], self.seed, number);
+            (ADAPTIVE.to_owned(), values.unwrap_or_else(|| self.portfolio[0].1.clone()))
+        });
+        let first_losses = earlier_trials.iter().filter_map(|trial| Some(loss_of(self.metric, trial.first_score?)));
+        Proposal { name, values, step: None, best_first_loss: first_losses.min_by(f64::total_cmp) }
+    }
+}
 
 /// `defaults` is a resolved config, and `fixed` has the keys that the user set.
 pub fn search_space(defaults: &Config, fixed: &[String], has_categories: bool) -> Result<SearchSpace> {
@@ -90,7 +116,7 @@ fn rounded(value: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Automatic, Metric};
+    use crate::config::Automatic;
 
     fn defaults() -> Config {
         let mut config = Config { automatic: Automatic::NONE, ..Config::default() };

@@ -111,9 +111,9 @@ impl Stages<'_> {
             let (began, files) = (Instant::now(), CandidateFiles::new(store, &record.id)?);
             let problem = TableProblem::new(pool, &space, &config, (record.clone(), default_fold), budget, files);
             let journal = TrialJournal::create(store, &record.id, problem.restore(store.tune_trials(&record.id)?))?;
-            let mut search = Search { space: &space, budget, journal };
+            let mut search = Search { budget, journal };
             let (mut polled, mut saved) = (Instant::now(), None::<Instant>);
-            let was_stopped = search.run(&problem, &mut |trials: &[TrialResult]| {
+            let was_stopped = search.run_in_parallel(&problem, pool.count, &mut |trials: &[TrialResult]| {
                 if polled.elapsed() >= TICK {
                     polled = Instant::now();
                     stop.poll();
