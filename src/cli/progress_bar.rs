@@ -84,7 +84,7 @@ impl Watcher for Bar {
 
     fn tuning(&mut self, record: &Record) {
         if let Some(tuning) = &record.tune {
-            self.show("tuning", (1000.0 * tuning.share_used()) as u64, 1000, tuning.to_text());
+            self.show("tuning", (1000.0 * tuning.fraction_used()) as u64, 1000, tuning.to_text());
         }
     }
 

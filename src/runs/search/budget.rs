@@ -9,12 +9,12 @@ use crate::config::Metric;
 use crate::runs::{PairedDifference, Record, record};
 use crate::support::units;
 
-/// The share of the time at which everything should be done.
-const TARGET_SHARE: f64 = 0.98;
-/// The largest share of the time that is kept back for making the final model.
-const FINISHING_SHARE: f64 = 0.3;
+/// The fraction of the time at which everything should be done.
+const TARGET_FRACTION: f64 = 0.98;
+/// The largest fraction of the time that is reserved for making the final model.
+const MAX_FINISHING_FRACTION: f64 = 0.3;
 /// A search that has waited longer than this since it was created was queued, which does not count against its time.
-const LONGEST_STARTUP_SECONDS: f64 = 2.0;
+const MAX_STARTUP_SECONDS: f64 = 2.0;
 
 /// The progress of the search that makes a run's model. It is part of the run's record, and so a stored format.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
@@ -22,11 +22,12 @@ pub struct Tuning {
     /// The budget, in seconds or in trials.
     pub time: Option<f64>,
     pub planned_trials: Option<u32>,
-    /// The part of the budget that has been used, including before any resume.
+    /// The time that the search has used, including before any resume.
     pub seconds: f64,
+    /// The number of trials that have ended.
     pub trials: u32,
     pub metric: Option<Metric>,
-    /// The scores of trial 1, and of the best single trial.
+    /// The scores of the default settings, and of the best single trial.
     pub default_score: Option<f64>,
     pub best_score: Option<f64>,
     /// The number of trials in the final model, once there is one.
@@ -40,7 +41,8 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    pub fn note(&mut self, budget: &Budget, metric: Metric, trials: &[TrialResult]) {
+    /// Copies the elapsed time, the number of trials and their scores into the record.
+    pub fn update_progress(&mut self, budget: &Budget, metric: Metric, trials: &[TrialResult]) {
         let scores = trials.iter().filter_map(|trial| trial.score);
         self.seconds = budget.elapsed();
         self.trials = trials.len() as u32;
@@ -49,10 +51,10 @@ impl Tuning {
         self.best_score = scores.min_by(|one, other| loss_of(metric, *one).total_cmp(&loss_of(metric, *other)));
     }
 
-    /// The share of the budget that has been used, from 0 to 1.
-    pub fn share_used(&self) -> f64 {
-        let of_trials = self.planned_trials.map_or(0.0, |planned| f64::from(self.trials) / f64::from(planned));
-        self.time.map_or(0.0, |time| self.seconds / time).max(of_trials).min(1.0)
+    /// The fraction of the budget that has been used, from 0 to 1.
+    pub fn fraction_used(&self) -> f64 {
+        let fraction_of_trials = self.planned_trials.map_or(0.0, |planned| f64::from(self.trials) / f64::from(planned));
+        self.time.map_or(0.0, |time| self.seconds / time).max(fraction_of_trials).min(1.0)
     }
 
     /// Such as `the tuned model is better: -0.0031 (-0.0052 to -0.0010)`.
@@ -73,11 +75,13 @@ impl Tuning {
     }
 }
 
+/// The limits of a search, and the clock that measures it.
 pub struct Budget {
     /// In seconds.
     pub time: Option<f64>,
     pub trials: Option<u32>,
     began: Instant,
+    /// The time that was used before `began`, by starting up or before a resume.
     earlier_seconds: f64,
 }
 
@@ -85,7 +89,7 @@ impl Budget {
     /// Starts the clock of a run that searches. `None` for any other run.
     pub fn start(run: &Record) -> Option<Self> {
         let tuning = run.tune.as_ref()?;
-        let since_created = (record::now() - run.created).as_seconds_f64().clamp(0.0, LONGEST_STARTUP_SECONDS);
+        let since_created = (record::now() - run.created).as_seconds_f64().clamp(0.0, MAX_STARTUP_SECONDS);
         let earlier_seconds = if run.resuming.is_some() { tuning.seconds } else { since_created };
         Some(Self { time: tuning.time, trials: tuning.planned_trials, began: Instant::now(), earlier_seconds })
     }
@@ -96,11 +100,11 @@ impl Budget {
 
     /// The seconds that are left, which are infinite if only the trials are limited.
     pub fn remaining(&self) -> f64 {
-        self.time.map_or(f64::INFINITY, |time| (TARGET_SHARE * time - self.elapsed()).max(0.0))
+        self.time.map_or(f64::INFINITY, |time| (TARGET_FRACTION * time - self.elapsed()).max(0.0))
     }
 
     /// The seconds that making the final model may take, if it starts now.
-    pub fn allowed_to_finish(&self) -> f64 {
-        self.time.map_or(f64::INFINITY, |time| self.remaining().min(FINISHING_SHARE * time))
+    pub fn seconds_allowed_to_finish(&self) -> f64 {
+        self.time.map_or(f64::INFINITY, |time| self.remaining().min(MAX_FINISHING_FRACTION * time))
     }
 }

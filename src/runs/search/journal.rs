@@ -13,14 +13,14 @@ use crate::runs::{PairedDifference, Store};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-const TRIALS: &str = "trials.jsonl";
+const JOURNAL_FILE: &str = "trials.jsonl";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum TrialOutcome {
     Finished,
-    /// The trial was pruned, because its first, cheap evaluation was far worse than the best so far.
+    /// The trial was pruned, because its score on the first fold was far worse than the best so far.
     Dropped,
     /// The trial was ended because it took too much of the time budget.
     Slow,
@@ -31,7 +31,7 @@ pub enum TrialOutcome {
 pub struct TrialResult {
     /// Counted from 1. Trial 1 has the default settings.
     pub number: u32,
-    /// Its name in the portfolio, or `adaptive`.
+    /// Its name in the portfolio (the fixed list of first trials), or a description of how it was chosen.
     pub name: String,
     pub outcome: TrialOutcome,
     pub score: Option<f64>,
@@ -40,10 +40,12 @@ pub struct TrialResult {
     /// Its score minus that of the default settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub against_defaults: Option<PairedDifference>,
+    /// Its best round.
     pub rounds: u32,
     pub seconds: f64,
     /// The seconds of the search that had passed when it ended.
     pub ended_at: f64,
+    /// The settings that the search varies, by key.
     pub values: SettingMap,
     /// In a coordinate search, how it differs from the trial that it was derived from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -83,14 +85,14 @@ pub fn loss_of(metric: Metric, score: f64) -> f64 {
 pub struct TrialJournal {
     path: PathBuf,
     file: File,
-    /// By number.
+    /// Sorted by trial number.
     trials: Vec<TrialResult>,
 }
 
 impl TrialJournal {
     /// Replaces the journal of run `id` with these trials, which also removes any line that a kill cut short.
     pub fn create(store: &Store, id: &str, trials: Vec<TrialResult>) -> Result<Self> {
-        let path = store.file(id, TRIALS)?;
+        let path = store.file(id, JOURNAL_FILE)?;
         Ok(Self { file: write_all(&path, &trials)?, path, trials })
     }
 
@@ -98,7 +100,7 @@ impl TrialJournal {
         &self.trials
     }
 
-    pub(super) fn has(&self, number: u32) -> bool {
+    pub(super) fn contains(&self, number: u32) -> bool {
         self.trials.binary_search_by_key(&number, |trial| trial.number).is_ok()
     }
 
@@ -110,7 +112,7 @@ impl TrialJournal {
     }
 
     pub(super) fn append(&mut self, trial: TrialResult) -> Result<()> {
-        self.file.write_all(&line(&trial)?).map_err(|error| Error::io("write", &self.path, &error))?;
+        self.file.write_all(&to_json_line(&trial)?).map_err(|error| Error::io("write", &self.path, &error))?;
         self.trials.insert(self.trials.partition_point(|earlier| earlier.number < trial.number), trial);
         Ok(())
     }
@@ -118,12 +120,12 @@ impl TrialJournal {
 
 /// Replaces the file with these trials, and opens it for appending.
 fn write_all(path: &Path, trials: &[TrialResult]) -> Result<File> {
-    let lines = trials.iter().map(line).collect::<Result<Vec<_>>>()?;
+    let lines = trials.iter().map(to_json_line).collect::<Result<Vec<_>>>()?;
     files::write_private(path, &lines.concat())?;
     lock::open_private(path)
 }
 
-fn line(trial: &TrialResult) -> Result<Vec<u8>> {
+fn to_json_line(trial: &TrialResult) -> Result<Vec<u8>> {
     let mut line = serde_json::to_vec(trial).map_err(|error| Error::other(error.to_string()))?;
     line.push(b'\n');
     Ok(line)
@@ -132,7 +134,7 @@ fn line(trial: &TrialResult) -> Result<Vec<u8>> {
 impl Store {
     /// The trials that the search of run `id` has finished, by number. A line that cannot be read is skipped.
     pub fn tune_trials(&self, id: &str) -> Result<Vec<TrialResult>> {
-        let path = self.file(id, TRIALS)?;
+        let path = self.file(id, JOURNAL_FILE)?;
         let bytes = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             bytes => bytes.map_err(|error| Error::io("read", &path, &error))?,

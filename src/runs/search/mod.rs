@@ -161,7 +161,7 @@ impl Search<'_> {
     ) -> Result<bool> {
         let mut started_trials = BTreeMap::<u32, StartedTrial>::new();
         let mut next_number = 1;
-        let mut finishing_time = FinishingTime { seconds: 0.0, trials: 0, due: Instant::now() };
+        let mut finishing_time = FinishingTime { seconds: 0.0, trial_count: 0, next_estimate: Instant::now() };
         loop {
             while let Some((&number, _)) = started_trials.iter().find(|(_, trial)| trial.evaluation.is_finished()) {
                 if let Some(trial) = started_trials.remove(&number) {
@@ -169,15 +169,15 @@ impl Search<'_> {
                     problem.release_beaten_trials(self.journal.trials());
                 }
             }
-            let has_defaults = self.journal.has(DEFAULTS_TRIAL);
+            let has_default_result = self.journal.contains(DEFAULTS_TRIAL);
             if on_progress(self.journal.trials()) {
-                return if has_defaults { Ok(true) } else { Err(Error::Interrupted) };
+                return if has_default_result { Ok(true) } else { Err(Error::Interrupted) };
             }
-            if has_defaults && finishing_time.is_reached(problem, self.budget, self.journal.trials()) {
+            if has_default_result && finishing_time.is_reached(problem, self.budget, self.journal.trials()) {
                 return Ok(false);
             }
             while started_trials.len() < overlap.concurrency {
-                while self.journal.has(next_number) {
+                while self.journal.contains(next_number) {
                     next_number += 1;
                 }
                 let oldest_started = started_trials.keys().next().copied();
@@ -245,21 +245,22 @@ impl Search<'_> {
     }
 }
 
-/// The time that is kept back for making the final model.
+/// The time that is reserved for making the final model.
 struct FinishingTime {
     seconds: f64,
     /// The number of trials that it was estimated from.
-    trials: usize,
-    due: Instant,
+    trial_count: usize,
+    /// The earliest time for the next estimate.
+    next_estimate: Instant,
 }
 
 impl FinishingTime {
     fn is_reached(&mut self, problem: &impl Problem, budget: &Budget, trials: &[TrialResult]) -> bool {
-        if budget.time.is_some() && trials.len() != self.trials && Instant::now() >= self.due {
+        if budget.time.is_some() && trials.len() != self.trial_count && Instant::now() >= self.next_estimate {
             let began = Instant::now();
-            self.seconds = problem.seconds_to_finish(trials, budget.allowed_to_finish());
-            self.trials = trials.len();
-            self.due = Instant::now() + ESTIMATE_COST_MULTIPLE * began.elapsed();
+            self.seconds = problem.seconds_to_finish(trials, budget.seconds_allowed_to_finish());
+            self.trial_count = trials.len();
+            self.next_estimate = Instant::now() + ESTIMATE_COST_MULTIPLE * began.elapsed();
         }
         budget.remaining() <= self.seconds
     }

@@ -23,9 +23,10 @@ pub fn difference_from_defaults(metric: Metric, number: u32, estimate_of: Estima
 pub fn count_close_trials(metric: Metric, trials: &[TrialResult], estimate_of: EstimateOf) -> Option<u32> {
     let best = trials.iter().min_by(|one, other| one.loss(metric).total_cmp(&other.loss(metric)))?;
     let best_estimate = estimate_of(best.number)?;
-    let others = trials.iter().filter(|trial| trial.number != best.number && trial.outcome == TrialOutcome::Finished);
+    let other_trials =
+        trials.iter().filter(|trial| trial.number != best.number && trial.outcome == TrialOutcome::Finished);
     let difference = |trial: &TrialResult| PairedDifference::new(metric, &estimate_of(trial.number)?, &best_estimate);
-    let differences = Vec::from_iter(others.filter_map(difference));
+    let differences = Vec::from_iter(other_trials.filter_map(difference));
     let close_count = differences.iter().filter(|paired| paired.verdict != Verdict::Worse).count();
     (!differences.is_empty()).then_some(close_count as u32)
 }
@@ -35,6 +36,6 @@ pub fn winner_text(close_count: u32) -> String {
     if close_count == 0 {
         return "the best trial is clearly better than each other ranked one".to_owned();
     }
-    let others = crate::support::units::counted(close_count.into(), "other trial");
-    format!("no clear winner: the best is within noise of {others}")
+    let other_trials = crate::support::units::counted(close_count.into(), "other trial");
+    format!("no clear winner: the best is within noise of {other_trials}")
 }

@@ -23,6 +23,7 @@ pub struct SearchReport {
     pub trials: Vec<RankedTrial>,
 }
 
+/// A new best score, with the seconds of the search that had passed when its trial ended.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Improvement {
     pub trial: u32,
@@ -34,7 +35,7 @@ pub struct Improvement {
 pub struct RankedTrial {
     #[serde(flatten)]
     pub result: TrialResult,
-    /// Its share of the final model.
+    /// Its weight in the final model, from 0 to 1.
     pub weight: f64,
     /// Where it differs from the defaults, such as `max_depth=3 l2=10`.
     #[serde(skip)]
@@ -58,9 +59,9 @@ impl SearchReport {
 
     /// The report of a sweep, whose trials come best first. `None` until one of them has a score.
     pub fn of_sweep<'a>(sweep: &Sweep, trials: impl IntoIterator<Item = &'a Record>) -> Option<Self> {
-        let ended = Vec::from_iter(trials.into_iter().filter(|run| !run.status.is_active()));
-        let leader = ended.first()?;
-        let result = |run: &&Record| {
+        let ended_runs = Vec::from_iter(trials.into_iter().filter(|run| !run.status.is_active()));
+        let leader = ended_runs.first()?;
+        let to_result = |run: &&Record| {
             let has_failed = run.status == Status::Failed;
             let ended_at = (run.ended.unwrap_or(run.created) - sweep.created).as_seconds_f64();
             (has_failed || run.is_ranked_with(leader)).then(|| TrialResult {
@@ -78,13 +79,13 @@ impl SearchReport {
                 error: None,
             })
         };
-        let report = Self::new(leader.primary_score()?.0, ended.iter().filter_map(result).collect(), None);
+        let report = Self::new(leader.primary_score()?.0, ended_runs.iter().filter_map(to_result).collect(), None);
         Some(Self { default_score: sweep.default_score, against_defaults: sweep.against_defaults, ..report })
     }
 
-    /// `defaults` is the number of the trial that has the default settings.
-    fn new(metric: Metric, mut trials: Vec<TrialResult>, defaults: Option<u32>) -> Self {
-        let defaults = trials.iter().find(|trial| Some(trial.number) == defaults).cloned();
+    /// `default_number` is the number of the trial that has the default settings.
+    fn new(metric: Metric, mut trials: Vec<TrialResult>, default_number: Option<u32>) -> Self {
+        let defaults = trials.iter().find(|trial| Some(trial.number) == default_number).cloned();
         let importance = importance(&Vec::from_iter(trials.iter().map(|trial| (&trial.values, trial.loss(metric)))));
 
         trials.sort_by(|one, other| one.ended_at.total_cmp(&other.ended_at));
@@ -98,9 +99,12 @@ impl SearchReport {
 
         trials
             .sort_by(|one, other| one.loss(metric).total_cmp(&other.loss(metric)).then(one.number.cmp(&other.number)));
-        let ranked =
-            |result: TrialResult| RankedTrial { weight: 0.0, changes: changes(&result, defaults.as_ref()), result };
-        let trials = trials.into_iter().map(ranked).collect();
+        let to_ranked_trial = |result: TrialResult| RankedTrial {
+            weight: 0.0,
+            changes: changes_text(&result, defaults.as_ref()),
+            result,
+        };
+        let trials = trials.into_iter().map(to_ranked_trial).collect();
         Self {
             metric,
             default_score: defaults.and_then(|trial| trial.score),
@@ -119,22 +123,24 @@ impl SearchReport {
 
     /// The most important settings, such as `max_depth 61 %, l2 20 %`.
     pub fn importance_text(&self) -> Option<String> {
-        let notable = self.importance.iter().filter(|setting| setting.share >= 0.01).take(6);
-        let texts = notable.map(|setting| format!("{} {:.0} %", short_key(&setting.key), 100.0 * setting.share));
+        let important_settings = self.importance.iter().filter(|setting| setting.fraction >= 0.01).take(6);
+        let texts = important_settings
+            .map(|setting| format!("{} {:.0} %", without_model_prefix(&setting.key), 100.0 * setting.fraction));
         Some(Vec::from_iter(texts).join(", ")).filter(|text| !text.is_empty())
     }
 }
 
-fn short_key(key: &str) -> &str {
+fn without_model_prefix(key: &str) -> &str {
     key.strip_prefix("model.").unwrap_or(key)
 }
 
-fn changes(trial: &TrialResult, defaults: Option<&TrialResult>) -> String {
+/// Lists the values in which `trial` differs from `defaults`, or all of them if there is no such trial.
+fn changes_text(trial: &TrialResult, defaults: Option<&TrialResult>) -> String {
     let mut assignments = Vec::new();
     for (key, value) in &trial.values {
         if defaults.is_none_or(|defaults| defaults.values.get(key) != Some(value)) {
             let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            assignments.push(format!("{}={text}", short_key(key)));
+            assignments.push(format!("{}={text}", without_model_prefix(key)));
         }
     }
     assignments.join(" ")

@@ -10,7 +10,7 @@ use std::path::Path;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::search::Search;
+pub(super) use self::search::SweepWorker;
 use super::record::{self, Failure};
 use super::store::folders::EntryKind;
 use super::store::lock::WorkerLock;
@@ -30,8 +30,9 @@ pub struct Sweep {
     pub method: SweepMethod,
     /// The total number of trials planned.
     pub trials: u32,
+    /// The settings that are swept.
     pub axes: Vec<SweptKey>,
-    /// As in a run's record.
+    /// The keys of the settings that the user set, rather than left to their defaults.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explicit_settings: Option<Vec<String>>,
     /// For successive halving: the rounds of each rung, and the trials promoted to each rung after the first.
@@ -51,6 +52,7 @@ pub struct Sweep {
     pub created: DateTime<Utc>,
     pub ended: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    /// Why the sweep is waiting in the queue, if it is.
     pub waiting: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
@@ -97,18 +99,19 @@ impl Record {
     }
 }
 
-/// The latest sweep with exactly this config, if it ended without finishing.
+/// The most recent sweep with exactly this config, if it ended without finishing.
 pub fn unfinished_sweep(store: &Store, config: &Config) -> Result<Option<Sweep>> {
-    let config_toml = resolved(config).to_toml();
-    let is_same = |id: &String| store.config(id).is_ok_and(|stored| stored.to_toml() == config_toml);
-    let latest = store.ids(EntryKind::Sweeps)?.into_iter().rfind(is_same).and_then(|id| store.sweep(&id).ok());
-    Ok(latest.filter(Sweep::can_resume))
+    let config_toml = with_absolute_paths(config).to_toml();
+    let has_same_config = |id: &String| store.config(id).is_ok_and(|stored| stored.to_toml() == config_toml);
+    let most_recent =
+        store.ids(EntryKind::Sweeps)?.into_iter().rfind(has_same_config).and_then(|id| store.sweep(&id).ok());
+    Ok(most_recent.filter(Sweep::can_resume))
 }
 
 /// Deletes a new sweep that was rejected before any trial began a round, and returns `error`.
-fn withdraw_sweep(store: &Store, id: &str, is_resumed: bool, error: Error) -> Error {
-    let is_untried = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
-    let trials = store.trials(id).ok().filter(is_untried);
+fn discard_if_rejected(store: &Store, id: &str, is_resumed: bool, error: Error) -> Error {
+    let has_no_started_trial = |trials: &Vec<Record>| !is_resumed && trials.iter().all(|trial| trial.started.is_none());
+    let trials = store.trials(id).ok().filter(has_no_started_trial);
     if let (Some(trials), Error::Input(_) | Error::Device(_)) = (trials, &error) {
         trials.iter().map(|trial| trial.id.as_str()).chain([id]).for_each(|id| drop(store.discard(id)));
     }
@@ -118,7 +121,7 @@ fn withdraw_sweep(store: &Store, id: &str, is_resumed: bool, error: Error) -> Er
 impl NewSweep {
     pub fn create(store: &Store, config: &Config) -> Result<Self> {
         ranks::check_one_rank(config, "a sweep")?;
-        let config = resolved(config);
+        let config = with_absolute_paths(config);
         let trials = config.planned_trials(config.trials()?.len() as u32);
         let axes = config.sweep.values.iter().map(|axis| SweptKey { key: axis.key.to_owned(), log: axis.is_log() });
         let sweep = Sweep {
@@ -150,39 +153,41 @@ impl NewSweep {
         Ok(Self { store: store.clone(), sweep, lock, is_resumed: true })
     }
 
-    /// The sweep's id, if it had begun before.
+    /// The sweep's id, if it is being resumed.
     pub fn resumed_id(&self) -> Option<&SweepId> {
         self.is_resumed.then_some(&self.sweep.id)
     }
 
     /// Runs the sweep in the foreground, taking over this process's signals. Also returns whether a signal stopped it.
     pub fn run_here(self, watcher: &mut dyn Watcher) -> Result<(Sweep, bool)> {
-        let mut search = Search::attach(&self.store, self.sweep.clone())?;
-        search.work(watcher).map_err(|error| withdraw_sweep(&self.store, &self.sweep.id, self.is_resumed, error))?;
-        Ok(search.into_result())
+        let mut worker = SweepWorker::attach(&self.store, self.sweep.clone())?;
+        worker
+            .run(watcher)
+            .map_err(|error| discard_if_rejected(&self.store, &self.sweep.id, self.is_resumed, error))?;
+        Ok(worker.into_result())
     }
 
-    /// Detaches, but stays until the data has been read or the sweep has to wait, so that bad input is an error here.
+    /// Hands the sweep to a worker, but waits until the data has been read or the sweep has to wait, so that bad input is an error here.
     pub fn detach_when_started(self) -> Result<Sweep> {
         let (store, is_resumed) = (self.store.clone(), self.is_resumed);
         let id = self.detach()?.id;
         let has_begun = |sweep: &Sweep| sweep.status == Status::Running && sweep.data_hash.is_some();
         let sweep = store.wait_for_sweep(&id, |sweep| has_begun(sweep) || sweep.waiting.is_some())?;
         match &sweep.error {
-            Some(failure) => Err(withdraw_sweep(&store, &id, is_resumed, failure.into())),
+            Some(failure) => Err(discard_if_rejected(&store, &id, is_resumed, failure.into())),
             None if sweep.status == Status::Died => Err(launch::worker_died_error(&store, &id)),
             None => Ok(sweep),
         }
     }
 
-    /// Hands the sweep to a worker, and returns once the worker is up.
+    /// Hands the sweep to a worker, and returns once the worker has started.
     pub fn detach(self) -> Result<Sweep> {
         launch::spawn_worker(&self.store, &self.sweep.id, self.lock)?;
         self.store.sweep(&self.sweep.id)
     }
 }
 
-fn resolved(config: &Config) -> Config {
+fn with_absolute_paths(config: &Config) -> Config {
     let mut config = config.clone();
     config.resolve_paths(Path::new("."));
     config

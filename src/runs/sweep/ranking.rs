@@ -40,7 +40,8 @@ impl Record {
         }
     }
 
-    /// Lower is better. A threshold that was saved with one trial gives it no advantage over the others.
+    /// The score that trials are ranked by, negated if necessary so that lower is better. A threshold that was
+    /// saved with one trial gives it no advantage over the others.
     pub(super) fn trial_loss(&self) -> Option<f64> {
         let (metric, score) = match self.accuracy_threshold() {
             Some(_) => self.clone().without_threshold().primary_score()?,
@@ -58,18 +59,18 @@ mod tests {
     use super::*;
 
     fn trial(number: u32, rmse: f64, mean: Option<f64>, has_model: bool) -> Record {
-        let folds = mean.map(|mean| json!({"mean": {"rmse": mean}, "std": {"rmse": 0.1}}));
+        let cross_validation = mean.map(|mean| json!({"mean": {"rmse": mean}, "std": {"rmse": 0.1}}));
         Record {
             trial: Some(number),
             metrics: serde_json::from_value(json!({"train": {}, "valid": {"rmse": rmse}})).unwrap(),
-            cross_validation: serde_json::from_value(json!(folds)).unwrap(),
+            cross_validation: serde_json::from_value(json!(cross_validation)).unwrap(),
             model_hash: has_model.then(String::new),
             ..Record::default()
         }
     }
 
     #[test]
-    fn one_fold_comes_after_every_mean_and_a_latest_round_after_every_model() {
+    fn fold_means_rank_before_single_splits_and_those_before_unfinished_trials() {
         let mut trials = [
             trial(1, 0.5, None, false),
             trial(2, 1.0, None, true),

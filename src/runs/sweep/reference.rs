@@ -89,10 +89,10 @@ fn compare_recommenders(
     // A recommender is scored from its file, so the defaults' model is kept in the sweep's folder for that long.
     let sweep_id = leader.sweep.as_ref()?;
     let path = store.file(sweep_id, FACTORS).ok()?;
-    let of_defaults = estimate(defaults.save(store, sweep_id).and_then(|_| StoredModel::open(&path)));
+    let default_result = estimate(defaults.save(store, sweep_id).and_then(|_| StoredModel::open(&path)));
     std::fs::remove_file(&path).ok();
 
-    let (default_pairs, default_estimate) = of_defaults?;
+    let (default_pairs, default_estimate) = default_result?;
     let is_test = false;
     let (leader_pairs, leader_estimate) = estimate(store.held_out_recommender(&leader.id, is_test))?;
     PairedDifference::new(metric, &leader_estimate, &default_estimate).filter(|_| leader_pairs == default_pairs)

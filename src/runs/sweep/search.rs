@@ -1,13 +1,13 @@
 //! A sweep's worker. It trains the remaining trials, promotes the best to the next rung, and picks the winner.
 //!
-//! Rungs implement successive halving (Jamieson and Talwalkar, 2016, "Non-stochastic Best Arm Identification and
+//! A rung is one stage of successive halving (Jamieson and Talwalkar, 2016, "Non-stochastic Best Arm Identification and
 //! Hyperparameter Optimization").
 
 use std::collections::BTreeMap;
 
 use super::Sweep;
 use super::reference::reference_score;
-use super::trials::{Task, Trainer};
+use super::trials::{TrialTask, TrialTrainer};
 use crate::config::{Config, HALVING_FACTOR, SweepMethod, Trial};
 use crate::engine::progress::Ending;
 use crate::runs::queue::{DeviceLease, Request};
@@ -19,7 +19,7 @@ use crate::runs::worker::validation::Stages;
 use crate::runs::{Record, Status, Store, Watcher, record};
 use crate::support::error::{Error, Result};
 
-pub struct Search<'a> {
+pub struct SweepWorker<'a> {
     store: &'a Store,
     sweep: Sweep,
     stop: StopRequests,
@@ -29,7 +29,7 @@ pub struct Search<'a> {
     runs: BTreeMap<u32, Record>,
 }
 
-impl<'a> Search<'a> {
+impl<'a> SweepWorker<'a> {
     pub fn attach(store: &'a Store, sweep: Sweep) -> Result<Self> {
         let stop = StopRequests::listen(store.file(&sweep.id, STOP)?)?;
         let sweep = Sweep { pid: Some(std::process::id()), ..sweep };
@@ -38,9 +38,9 @@ impl<'a> Search<'a> {
     }
 
     /// Trains the remaining trials, and records the final status whether or not that succeeded.
-    pub fn work(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+    pub fn run(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let _span = tracing::info_span!("sweep", id = self.sweep.id.as_str()).entered();
-        let stopped_early = self.search(watcher).map(|()| false);
+        let stopped_early = self.train_all_trials(watcher).map(|()| false);
         let (status, result) = Status::from_result(stopped_early);
         let sweep = &mut self.sweep;
         (sweep.status, sweep.waiting, sweep.ended) = (status, None, Some(record::now()));
@@ -50,11 +50,11 @@ impl<'a> Search<'a> {
 
     /// The sweep, and whether a signal ended it.
     pub fn into_result(self) -> (Sweep, bool) {
-        let interrupted = self.stop.is_signalled() && self.sweep.status == Status::Stopped;
-        (self.sweep, interrupted)
+        let was_interrupted = self.stop.is_signalled() && self.sweep.status == Status::Stopped;
+        (self.sweep, was_interrupted)
     }
 
-    fn search(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+    fn train_all_trials(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let config = self.store.config(&self.sweep.id)?;
         let mut trials = config.trials()?;
         let lease = self.acquire_device(&config, &trials, watcher)?;
@@ -65,13 +65,13 @@ impl<'a> Search<'a> {
         let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
         self.runs = runs.filter_map(|run| Some((run.trial?, run.without_threshold()))).collect();
 
-        let mut loaded = None;
+        let mut last_data = None;
         for rung in self.sweep.promoted.len()..self.sweep.rungs.len().max(1) {
             let rung_trials =
                 self.sweep.promoted.last().cloned().unwrap_or_else(|| (1..=trials.len() as u32).collect());
-            self.train(&rung_trials, &trials, rung, &mut loaded, &lease, watcher)?;
+            self.train_trials(&rung_trials, &trials, rung, &mut last_data, &lease, watcher)?;
             if rung + 1 < self.sweep.rungs.len() {
-                let ranked = self.ranked(|number| rung_trials.contains(&number))?;
+                let ranked = self.ranked_runs(|number| rung_trials.contains(&number))?;
                 let best_runs = ranked.iter().take(rung_trials.len().div_ceil(HALVING_FACTOR as usize));
                 let mut promoted: Vec<_> = best_runs.filter_map(|run| run.trial).collect();
                 promoted.sort_unstable();
@@ -80,36 +80,43 @@ impl<'a> Search<'a> {
             }
         }
         while trials.len() < self.sweep.trials as usize && self.sweep.method == SweepMethod::Tpe {
-            let first = trials.len() as u32 + 1;
+            let first_number = trials.len() as u32 + 1;
             let batch = self.next_trials(&config, &trials)?;
             if batch.is_empty() {
                 self.sweep.trials = trials.len() as u32;
             }
             trials.extend(batch);
-            self.train(&Vec::from_iter(first..=trials.len() as u32), &trials, 0, &mut loaded, &lease, watcher)?;
+            self.train_trials(
+                &Vec::from_iter(first_number..=trials.len() as u32),
+                &trials,
+                0,
+                &mut last_data,
+                &lease,
+                watcher,
+            )?;
         }
-        let winner = self.ranked(|_| true)?.first().map(|winner| (*winner).clone());
+        let winner = self.ranked_runs(|_| true)?.first().map(|winner| (*winner).clone());
         self.sweep.best = winner.as_ref().map(|winner| winner.id.clone());
-        self.complete_winner(loaded, &trials, &lease, watcher)?;
+        self.finalize_winner(last_data, &trials, &lease, watcher)?;
         winner.map_or(Ok(()), |winner| self.score_defaults(&config, &winner, &lease))
     }
 
     /// Trains and cross-validates the trials with these numbers, as far as this rung needs.
-    fn train(
+    fn train_trials(
         &mut self,
         numbers: &[u32],
         trials: &[Trial],
         rung: usize,
-        loaded: &mut Option<(Trial, PreparedData)>,
+        last_data: &mut Option<(Trial, PreparedData)>,
         lease: &DeviceLease,
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
-        let tasks: Vec<_> = numbers.iter().filter_map(|&number| self.task(number, trials, rung)).collect();
+        let tasks: Vec<_> = numbers.iter().filter_map(|&number| self.remaining_task(number, trials, rung)).collect();
         for tasks in tasks.chunk_by(|one, other| one.trial.shares_data_with(other.trial)) {
-            let prepared = self.load(loaded, tasks[0].trial, watcher)?;
+            let prepared = self.load_data(last_data, tasks[0].trial, watcher)?;
             let mut record_with_device = Record::default();
             lease.describe(&mut record_with_device);
-            let trainer = Trainer { store: self.store, sweep: &self.sweep, record_with_device, stop: &self.stop };
+            let trainer = TrialTrainer { store: self.store, sweep: &self.sweep, record_with_device, stop: &self.stop };
             let sizing_run = self.runs.values().find(|run| run.status == Status::Finished);
             let runs = trainer.train(tasks, sizing_run, &lease.session, prepared, watcher)?;
             self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
@@ -123,12 +130,12 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// The next batch of an adaptive sweep, which has trained `trials`.
+    /// The next batch of trials of an adaptive sweep, chosen from the results of `trials`.
     fn next_trials(&self, config: &Config, trials: &[Trial]) -> Result<Vec<Trial>> {
         let loss = |number: u32| self.runs.get(&number).and_then(Record::trial_loss).unwrap_or(f64::INFINITY);
         let results = Vec::from_iter((1..).zip(trials).map(|(number, trial)| (&trial.values, loss(number))));
-        let stored = |number: u32| Some(self.runs.get(&number)?.values.clone());
-        config.next_trials(&results, self.sweep.trials - trials.len() as u32, stored)
+        let stored_values = |number: u32| Some(self.runs.get(&number)?.values.clone());
+        config.next_trials(&results, self.sweep.trials - trials.len() as u32, stored_values)
     }
 
     /// Scores the default settings, for comparison. Failures are only logged, as the defaults may be invalid for this
@@ -150,31 +157,31 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// Runs the winner's final fit, out-of-time scoring and test scoring, if not yet done. `loaded` is the data that
+    /// Runs the winner's final fit, out-of-time scoring and test scoring, if not yet done. `last_data` is the data that
     /// the last trial trained on.
-    fn complete_winner(
+    fn finalize_winner(
         &mut self,
-        mut loaded: Option<(Trial, PreparedData)>,
+        mut last_data: Option<(Trial, PreparedData)>,
         trials: &[Trial],
         lease: &DeviceLease,
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
-        let found = self.runs.iter().find(|(_, run)| Some(&run.id) == self.sweep.best.as_ref());
-        let Some((&number, winner)) = found else { return Ok(()) };
-        let Some(trial) = (number as usize).checked_sub(1).and_then(|at| trials.get(at)) else { return Ok(()) };
+        let winner_entry = self.runs.iter().find(|(_, run)| Some(&run.id) == self.sweep.best.as_ref());
+        let Some((&number, winner)) = winner_entry else { return Ok(()) };
+        let Some(trial) = (number as usize).checked_sub(1).and_then(|index| trials.get(index)) else { return Ok(()) };
         let (mut winner, config) = (winner.clone(), self.store.config(&winner.id)?);
         if winner.final_fit.is_none() && config.has_final_fit() {
-            self.load(&mut loaded, trial, watcher)?;
+            self.load_data(&mut last_data, trial, watcher)?;
             winner.final_percent = Some(0);
         } else if winner.kind.uses_interactions() && config.has_test_set() && winner.metrics.test.is_empty() {
-            self.load(&mut loaded, trial, watcher)?;
+            self.load_data(&mut last_data, trial, watcher)?;
         }
-        let prepared = loaded.filter(|(earlier, _)| earlier.shares_data_with(trial));
+        let prepared = last_data.filter(|(earlier, _)| earlier.shares_data_with(trial));
         let mut data = prepared.map(|(_, prepared)| prepared.into_final_stage_data()).unwrap_or_default();
         let mut stages = Stages { store: self.store, session: &lease.session, stop: &self.stop, watcher };
-        let completed = stages.finalize_run(&mut winner, &config, &mut data);
+        let result = stages.finalize_run(&mut winner, &config, &mut data);
         winner.warn_of_missing_final_fit();
-        completed.and(self.store.save_record(&winner))
+        result.and(self.store.save_record(&winner))
     }
 
     fn acquire_device(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<DeviceLease> {
@@ -197,7 +204,7 @@ impl<'a> Search<'a> {
     }
 
     /// The training that a trial needs in this rung, or `None` if it needs no more.
-    fn task<'t>(&self, number: u32, trials: &'t [Trial], rung: usize) -> Option<Task<'t>> {
+    fn remaining_task<'t>(&self, number: u32, trials: &'t [Trial], rung: usize) -> Option<TrialTask<'t>> {
         let trial = trials.get((number as usize).checked_sub(1)?)?;
         let rounds = self.sweep.rungs.get(rung).copied().unwrap_or(trial.config.model.rounds);
         let run = self.runs.get(&number).filter(|run| self.store.contains(&run.id));
@@ -207,19 +214,19 @@ impl<'a> Search<'a> {
             Status::Failed => matches!(run.error.as_ref().map(Error::from), Some(Error::Input(_))),
             status => status.is_active(),
         });
-        (!is_done).then(|| Task { number, trial, rounds, run: run.map(|run| run.id.clone()) })
+        (!is_done).then(|| TrialTask { number, trial, rounds, run: run.map(|run| run.id.clone()) })
     }
 
     /// Loads the trial's data, or reuses the data loaded for an earlier trial if it is the same.
-    fn load<'m>(
+    fn load_data<'m>(
         &mut self,
-        loaded: &'m mut Option<(Trial, PreparedData)>,
+        last_data: &'m mut Option<(Trial, PreparedData)>,
         trial: &Trial,
         watcher: &mut dyn Watcher,
     ) -> Result<&'m mut PreparedData> {
-        let reusable =
-            loaded.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
-        let prepared = reusable.map_or_else(
+        let reusable_data =
+            last_data.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
+        let prepared = reusable_data.map_or_else(
             || PreparedData::load(&trial.config, BinCache::open(self.store)?, &Default::default(), &self.stop, watcher),
             Ok,
         )?;
@@ -231,17 +238,21 @@ impl<'a> Search<'a> {
             )));
         }
         self.mark_running()?;
-        Ok(&mut loaded.insert((trial.clone(), prepared)).1)
+        Ok(&mut last_data.insert((trial.clone(), prepared)).1)
     }
 
     /// The trials that have a model, best first. If none has a model, returns the first trial's error.
-    fn ranked(&self, is_included: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
+    fn ranked_runs(&self, is_included: impl Fn(u32) -> bool) -> Result<Vec<&Record>> {
         let runs = self.runs.iter().filter(|(number, run)| is_included(**number) && self.store.contains(&run.id));
-        let (mut ranked, others): (Vec<_>, Vec<_>) = runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
+        let (mut ranked, runs_without_model): (Vec<_>, Vec<_>) =
+            runs.map(|(_, run)| run).partition(|run| run.model_hash.is_some());
         self.check_same_scoring(&ranked)?;
         ranked.sort_by(|one, other| one.rank(other));
         if ranked.is_empty() {
-            return Err(others.iter().find_map(|run| run.error.as_ref()).map_or(Error::Interrupted, Error::from));
+            return Err(runs_without_model
+                .iter()
+                .find_map(|run| run.error.as_ref())
+                .map_or(Error::Interrupted, Error::from));
         }
         Ok(ranked)
     }
@@ -249,8 +260,8 @@ impl<'a> Search<'a> {
     /// Hothouse 0.1.0 gave a score of 1 to a query with no relevant row, so its trials would outrank newer ones.
     fn check_same_scoring(&self, trials: &[&Record]) -> Result<()> {
         let empty_queries = |run: &&Record| Some(run.parts.valid.as_ref()?.queries?.empty);
-        let counts = Vec::from_iter(trials.iter().map(empty_queries));
-        if !counts.contains(&None) || counts.iter().flatten().all(|count| *count == 0) {
+        let empty_counts = Vec::from_iter(trials.iter().map(empty_queries));
+        if !empty_counts.contains(&None) || empty_counts.iter().flatten().all(|count| *count == 0) {
             return Ok(());
         }
         Err(Error::input(format!(

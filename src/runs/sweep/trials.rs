@@ -21,10 +21,11 @@ use crate::runs::{NewRun, NoWatcher, Record, RunId, Status, Store, Watcher, work
 use crate::support::error::{Error, Result};
 use crate::support::text;
 
-/// The most trials whose models may be waiting to be saved while another trains.
-const MAX_UNSAVED: usize = 2;
+/// The maximum number of trials whose models may be waiting to be saved while another trains.
+const MAX_UNSAVED_MODELS: usize = 2;
 
-pub struct Task<'a> {
+/// The training that one trial still needs.
+pub struct TrialTask<'a> {
     pub number: u32,
     pub trial: &'a Trial,
     pub rounds: u32,
@@ -32,7 +33,7 @@ pub struct Task<'a> {
     pub run: Option<RunId>,
 }
 
-pub struct Trainer<'a> {
+pub struct TrialTrainer<'a> {
     pub store: &'a Store,
     pub sweep: &'a Sweep,
     /// A record that describes only the device.
@@ -42,47 +43,55 @@ pub struct Trainer<'a> {
 
 /// The tasks that have yet to start, which any thread may take in order.
 struct TaskQueue<'a> {
-    tasks: std::slice::Iter<'a, Task<'a>>,
+    tasks: std::slice::Iter<'a, TrialTask<'a>>,
     /// Disconnects once the trial that was taken last has its id.
-    earlier_has_id: Receiver<()>,
+    previous_has_id: Receiver<()>,
 }
 
 /// Keeps run ids in trial order: a recorder waits on the receiver until the previous trial has its id, and drops the
 /// sender once its own trial has one.
-type IdOrderChannels = (Receiver<()>, Sender<()>);
+struct IdOrderChannels {
+    previous_has_id: Receiver<()>,
+    _has_id: Sender<()>,
+}
 
 impl<'a> TaskQueue<'a> {
-    fn new(tasks: &'a [Task<'a>]) -> Mutex<Self> {
-        Mutex::new(Self { tasks: tasks.iter(), earlier_has_id: mpsc::channel().1 })
+    fn new(tasks: &'a [TrialTask<'a>]) -> Mutex<Self> {
+        Mutex::new(Self { tasks: tasks.iter(), previous_has_id: mpsc::channel().1 })
     }
 
-    fn take(queue: &Mutex<Self>) -> Option<(&'a Task<'a>, IdOrderChannels)> {
-        let (mut queue, (has_id, next_turn)) = (queue.lock().unwrap_or_else(PoisonError::into_inner), mpsc::channel());
-        Some((queue.tasks.next()?, (std::mem::replace(&mut queue.earlier_has_id, next_turn), has_id)))
+    fn take(queue: &Mutex<Self>) -> Option<(&'a TrialTask<'a>, IdOrderChannels)> {
+        let (mut queue, (has_id, next_receiver)) =
+            (queue.lock().unwrap_or_else(PoisonError::into_inner), mpsc::channel());
+        let task = queue.tasks.next()?;
+        let previous_has_id = std::mem::replace(&mut queue.previous_has_id, next_receiver);
+        Some((task, IdOrderChannels { previous_has_id, _has_id: has_id }))
     }
 }
 
-impl Trainer<'_> {
+impl TrialTrainer<'_> {
     /// Trains the tasks and returns their runs. A trial that fails because of its own settings is not an error.
     /// `sizing_run` is a finished trial, if there is one, which tells how many can train at once.
     pub fn train(
         &self,
-        tasks: &[Task],
+        tasks: &[TrialTask],
         sizing_run: Option<&Record>,
         session: &Session,
         prepared: &mut PreparedData,
         watcher: &mut dyn Watcher,
     ) -> Result<Vec<Record>> {
-        let (watcher, columns) = (&Mutex::new(watcher), prepared.column_count());
-        let (first, rest) = tasks.split_at(usize::from(columns.is_some() && sizing_run.is_none()).min(tasks.len()));
-        let mut runs = self.train_queued(&TaskQueue::new(first), session, prepared, watcher)?;
-        let Some(config) = rest.first().map(|task| &task.trial.config) else { return Ok(runs) };
-        let queue = &TaskQueue::new(rest);
+        let (watcher, column_count) = (&Mutex::new(watcher), prepared.column_count());
+        // For a table, one trial trains alone first, and its size decides how many can train at once.
+        let (sizing_tasks, other_tasks) =
+            tasks.split_at(usize::from(column_count.is_some() && sizing_run.is_none()).min(tasks.len()));
+        let mut runs = self.train_queued(&TaskQueue::new(sizing_tasks), session, prepared, watcher)?;
+        let Some(config) = other_tasks.first().map(|task| &task.trial.config) else { return Ok(runs) };
+        let queue = &TaskQueue::new(other_tasks);
         let sizing_run = sizing_run.or(runs.first().filter(|run| run.status == Status::Finished));
         let plan = sizing_run
-            .zip(columns)
-            .map(|(run, columns)| PoolPlan::sized_like(run, columns, session, config, rest.len()));
-        let Some(plan) = plan.transpose()?.filter(|plan| plan.count > 1 && rest.len() > 1) else {
+            .zip(column_count)
+            .map(|(run, column_count)| PoolPlan::sized_like(run, column_count, session, config, other_tasks.len()));
+        let Some(plan) = plan.transpose()?.filter(|plan| plan.count > 1 && other_tasks.len() > 1) else {
             runs.extend(self.train_queued(queue, session, prepared, watcher)?);
             return Ok(runs);
         };
@@ -115,32 +124,33 @@ impl Trainer<'_> {
     ) -> Result<Vec<Record>> {
         std::thread::scope(|scope| {
             let (mut recorders, mut runs) = (VecDeque::new(), Vec::new());
-            while let Some((task, turn)) = TaskQueue::take(queue) {
+            while let Some((task, id_order)) = TaskQueue::take(queue) {
                 self.stop.check()?;
                 let config = self.config_of(task, session, prepared)?;
                 let (mut record, reopened) = self.record_of(task, &config)?;
-                let from = resume::prepare(self.store, &mut record, prepared, &config)?;
+                let checkpoint = resume::prepare(self.store, &mut record, prepared, &config)?;
                 let (reporter, feed) = reporter::channel(self.stop);
                 let (result_sender, fitted) = mpsc::channel();
-                let reached = from.as_ref().map(|from| from.round_and_seconds());
+                let reached = checkpoint.as_ref().map(|checkpoint| checkpoint.round_and_seconds());
                 let trial_recorder =
                     TrialRecorder { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
-                recorders.push_back(scope.spawn(move || trial_recorder.serve(record, reopened, turn, watcher)));
+                recorders
+                    .push_back(scope.spawn(move || trial_recorder.record_trial(record, reopened, id_order, watcher)));
 
-                let trained = prepared.train(session, &config, from, reporter);
+                let trained = prepared.train(session, &config, checkpoint, reporter);
                 // After a device fault, every later trial would fail too.
                 let fault = trained.as_ref().err().filter(|error| matches!(error, Error::Other(_))).cloned();
                 result_sender.send(trained).ok();
                 fault.map_or(Ok(()), Err)?;
-                while recorders.len() > MAX_UNSAVED {
-                    runs.extend(recorders.pop_front().map(finished).transpose()?);
+                while recorders.len() > MAX_UNSAVED_MODELS {
+                    runs.extend(recorders.pop_front().map(join_recorder).transpose()?);
                 }
             }
-            runs.into_iter().map(Ok).chain(recorders.into_iter().map(finished)).collect()
+            runs.into_iter().map(Ok).chain(recorders.into_iter().map(join_recorder)).collect()
         })
     }
 
-    fn config_of(&self, task: &Task, session: &Session, prepared: &PreparedData) -> Result<Config> {
+    fn config_of(&self, task: &TrialTask, session: &Session, prepared: &PreparedData) -> Result<Config> {
         let mut config = task.trial.config.clone();
         config.name = Some(format!("{}-{}", text::shorten(&self.sweep.name, MAX_NAME_LENGTH - 10), task.number));
         prepared.choose_half_life(&mut config, session, self.stop)?;
@@ -153,7 +163,7 @@ impl Trainer<'_> {
     }
 
     /// The record to train with, and the stored run if the trial has one.
-    fn record_of(&self, task: &Task, config: &Config) -> Result<(Record, Option<NewRun>)> {
+    fn record_of(&self, task: &TrialTask, config: &Config) -> Result<(Record, Option<NewRun>)> {
         let reopen = |id: &str| {
             self.store
                 .lock_for_worker(id)
@@ -164,16 +174,16 @@ impl Trainer<'_> {
         (record.status, record.pid) = (Status::Running, Some(std::process::id()));
         (record.sweep, record.trial) = (Some(self.sweep.id.clone()), Some(task.number));
         record.values.clone_from(&task.trial.values);
-        let is_for_runs = |key: &&String| !key.starts_with("sweep.");
-        let of_sweep = self.sweep.explicit_settings.as_ref();
-        record.explicit_settings = of_sweep.map(|keys| keys.iter().filter(is_for_runs).cloned().collect());
+        let applies_to_runs = |key: &&String| !key.starts_with("sweep.");
+        let sweep_keys = self.sweep.explicit_settings.as_ref();
+        record.explicit_settings = sweep_keys.map(|keys| keys.iter().filter(applies_to_runs).cloned().collect());
         record.add_explicit_settings(task.trial.values.keys().map(String::as_str));
         record.copy_device(&self.record_with_device);
         Ok((record, reopened))
     }
 }
 
-fn finished(trial_recorder: ScopedJoinHandle<Result<Record>>) -> Result<Record> {
+fn join_recorder(trial_recorder: ScopedJoinHandle<Result<Record>>) -> Result<Record> {
     trial_recorder.join().unwrap_or_else(|_| Err(Error::other("a bug in Hothouse: a trial could not be recorded")))
 }
 
@@ -181,6 +191,7 @@ struct TrialRecorder<'a> {
     store: &'a Store,
     stop: &'a StopRequests,
     config: Config,
+    /// For a resumed trial, the round and the training seconds that its checkpoint had reached.
     reached: Option<(u32, f64)>,
     feed: Feed,
     fitted: Receiver<Result<Fitted>>,
@@ -188,26 +199,26 @@ struct TrialRecorder<'a> {
 
 impl TrialRecorder<'_> {
     /// Stores and records one trial.
-    fn serve(
+    fn record_trial(
         self,
         record: Record,
         reopened: Option<NewRun>,
-        turn: IdOrderChannels,
+        id_order: IdOrderChannels,
         watcher: &Mutex<&mut dyn Watcher>,
     ) -> Result<Record> {
         let watcher = || watcher.lock().unwrap_or_else(PoisonError::into_inner);
-        turn.0.recv().ok();
+        id_order.previous_has_id.recv().ok();
         let stored = reopened.map_or_else(|| self.store.add(record.clone(), &self.config), Ok);
-        let NewRun { record: before, lock: _lock, .. } = stored.inspect_err(|_| self.feed.give_up())?;
-        drop(turn);
+        let NewRun { record: earlier_record, lock: _lock, .. } = stored.inspect_err(|_| self.feed.give_up())?;
+        drop(id_order);
 
-        let mut record = Record { id: before.id.clone(), ..record };
+        let mut record = Record { id: earlier_record.id.clone(), ..record };
         let mut recorder = Recorder::new(self.store, &mut record, self.config, self.reached);
-        recorder.follow(&self.feed, self.stop, &mut |record, latest| watcher().progressed(record, latest));
+        recorder.follow(&self.feed, self.stop, &mut |record, progress| watcher().progressed(record, progress));
         let ending = self.fitted.recv().unwrap_or(Err(Error::Interrupted)).and_then(|fitted| recorder.keep(&fitted));
-        let concluded = worker::conclude(self.store, &mut record, before, ending);
+        let result = worker::conclude(self.store, &mut record, earlier_record, ending);
         watcher().tried(&record);
-        match concluded {
+        match result {
             Err(error @ Error::Other(_)) => Err(error),
             _ => Ok(record),
         }

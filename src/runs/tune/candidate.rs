@@ -11,11 +11,11 @@ use crate::support::files;
 
 use super::ensemble::ValidationSummary;
 
-const PREFIX: &str = "trial-";
+const FILE_PREFIX: &str = "trial-";
 
 pub struct Candidate {
     pub summary: ValidationSummary,
-    /// In the order of the run's held-out rows.
+    /// Its raw predictions, in the order of the run's held-out rows.
     pub margins: Vec<f64>,
 }
 
@@ -39,7 +39,7 @@ impl CandidateFiles {
     }
 
     fn path(&self, trial: u32) -> PathBuf {
-        self.folder.join(format!("{PREFIX}{trial}.bin"))
+        self.folder.join(format!("{FILE_PREFIX}{trial}.bin"))
     }
 
     pub(super) fn save(&self, trial: u32, candidate: &Candidate) -> Result<()> {
@@ -63,7 +63,7 @@ impl CandidateFiles {
 
     /// The held-out rows that every candidate's margins are for.
     pub(super) fn rows_path(&self) -> PathBuf {
-        self.folder.join(format!("{PREFIX}rows.bin"))
+        self.folder.join(format!("{FILE_PREFIX}rows.bin"))
     }
 
     /// Failures are ignored here and in `remove_all`, because a leftover file only wastes space.
@@ -73,7 +73,7 @@ impl CandidateFiles {
 
     pub fn remove_all(&self) {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            if entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX)) {
+            if entry.file_name().to_str().is_some_and(|name| name.starts_with(FILE_PREFIX)) {
                 fs::remove_file(entry.path()).ok();
             }
         }

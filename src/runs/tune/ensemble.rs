@@ -1,4 +1,5 @@
-//! Validates and fits the members of an ensemble. This needs only the config, so it is also how a tuned run replays.
+//! Validates and fits the members of an ensemble, each of which is a trial of `tune`.
+//! This needs only the config, so it is also how a tuned run replays.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use crate::runs::stages::{FinalTrees, Fold, Folds, RoundCost, TrainerPool, Valid
 use crate::runs::{HeldOut, Scores};
 use crate::support::error::{Error, Result};
 
-/// What validation found about one config, besides its predictions.
+/// The results of validating one config, without its predictions.
 #[derive(Serialize, Deserialize)]
 pub struct ValidationSummary {
     pub rounds: u32,
@@ -32,8 +33,9 @@ pub fn validate_members(pool: &TrainerPool, config: &Config, observer: &mut dyn 
     let (mut candidates, mut rows) = (Vec::new(), HeldOut::default());
     for member in &config.tune.members {
         let mut validation_config = member_config(config, member)?;
-        (validation_config.model.rounds, validation_config.eval.early_stopping, validation_config.eval.every) =
-            (member.rounds, 0, member.rounds);
+        validation_config.model.rounds = member.rounds;
+        validation_config.eval.early_stopping = 0;
+        validation_config.eval.every = member.rounds;
         let (candidate, held_out) =
             Candidate::of(Folds::on_pool(pool, 0).validate(&validation_config, None, &mut |_| {}, observer)?);
         candidates.push(candidate);
@@ -49,7 +51,7 @@ pub(super) fn combine(
     rows: &HeldOut,
     metrics: &[Metric],
 ) -> Result<Validated> {
-    let first = &candidates.first().ok_or_else(|| Error::other("the ensemble has no members"))?.summary;
+    let first_summary = &candidates.first().ok_or_else(|| Error::other("the ensemble has no members"))?.summary;
     let (fold_count, weight_folds) = weight_folds(rows);
     let final_weights = normalized(members.iter().map(|member| member.weight)).unwrap_or_default();
     let weights_of_fold = |weight_fold: usize| {
@@ -60,20 +62,20 @@ pub(super) fn combine(
     };
     let weights = Vec::from_iter((0..fold_count).map(weights_of_fold));
     let outputs = rows.outputs();
-    let margin = |at: usize| -> f64 {
-        weights[weight_folds[at / outputs]]
+    let weighted_margin = |index: usize| -> f64 {
+        weights[weight_folds[index / outputs]]
             .iter()
             .zip(candidates)
-            .map(|(weight, candidate)| weight * candidate.margins[at])
+            .map(|(weight, candidate)| weight * candidate.margins[index])
             .sum()
     };
-    let held_out = HeldOut { margins: (0..rows.margins.len()).map(margin).collect(), ..rows.clone() };
+    let held_out = HeldOut { margins: (0..rows.margins.len()).map(weighted_margin).collect(), ..rows.clone() };
 
     let score = |rows: &HeldOut| Scores::new(metrics, &metrics::score(&rows.target, metrics, rows.scored()), |_| true);
     let mean_rounds: f64 =
-        final_weights.iter().zip(members).map(|(share, member)| share * f64::from(member.rounds)).sum();
+        final_weights.iter().zip(members).map(|(weight, member)| weight * f64::from(member.rounds)).sum();
     let best_round = mean_rounds.round() as u32;
-    let fold = |(index, fold): (usize, &Fold)| {
+    let score_fold = |(index, fold): (usize, &Fold)| {
         let positions = Vec::from_iter((0..rows.rows()).filter(|&row| u32::from(rows.folds[row]) == fold.fold));
         let train = mean_scores(
             &final_weights,
@@ -84,11 +86,11 @@ pub(super) fn combine(
     };
     let train = mean_scores(&final_weights, candidates.iter().map(|candidate| &candidate.summary.train));
     Ok(Validated {
-        folds: first.folds.iter().enumerate().map(fold).collect(),
+        folds: first_summary.folds.iter().enumerate().map(score_fold).collect(),
         best_round,
         ending: None,
         pooled: Metrics { train, valid: score(&held_out), ..Metrics::default() },
-        baseline: first.baseline.clone(),
+        baseline: first_summary.baseline.clone(),
         last_curve: Vec::new(),
         cost: RoundCost::default(),
         held_out,
@@ -105,10 +107,14 @@ fn normalized(weights: impl Iterator<Item = f64> + Clone) -> Option<Vec<f64>> {
 fn mean_scores<'a>(weights: &[f64], scores: impl Iterator<Item = &'a Scores> + Clone) -> Scores {
     let mean = |(position, (metric, _)): (usize, &(Metric, Option<f64>))| {
         let terms =
-            scores.clone().zip(weights).map(|(member_scores, share)| Some(member_scores.0.get(position)?.1? * share));
+            scores.clone().zip(weights).map(|(member_scores, weight)| Some(member_scores.0.get(position)?.1? * weight));
         (*metric, terms.sum::<Option<f64>>())
     };
-    scores.clone().next().map(|first| Scores(first.0.iter().enumerate().map(mean).collect())).unwrap_or_default()
+    scores
+        .clone()
+        .next()
+        .map(|first_scores| Scores(first_scores.0.iter().enumerate().map(mean).collect()))
+        .unwrap_or_default()
 }
 
 /// Makes each member's final fit, and averages them into one forest.

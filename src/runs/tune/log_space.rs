@@ -1,5 +1,5 @@
-//! What `tune` tries on an interaction log: first a portfolio of kinds and settings, and then a coordinate search
-//! around the best trials of the best kinds.
+//! What `tune` tries on an interaction log: first a fixed list (the portfolio) of kinds and settings, and then a
+//! coordinate search around the best trials of the best kinds.
 
 use serde_json::{Value, json};
 
@@ -30,39 +30,48 @@ const PORTFOLIO: [(&str, ModelKind, NumericSettings); 12] = [
     ("bpr", ModelKind::Bpr, &[]),
 ];
 
-/// Each setting that the search varies, with the factor of one step and the largest value, most important first.
-const STEPS: [(&str, f64, f64); 9] = [
-    ("model.l2", 2.0, 1e15),
-    ("model.factors", 2.0, 1024.0),
-    ("model.alpha", 2.0, 1e4),
-    ("model.rp3_beta", 1.5, 2.0),
-    ("model.rp3_alpha", 1.3, 2.0),
-    ("model.neighbors", 2.5, 2000.0),
-    ("model.low_pass", 1.7, 10.0),
-    ("model.sharpening", 1.4, 4.0),
-    ("model.learning_rate", 2.0, 0.5),
+/// How the search moves one numeric setting.
+struct StepRule {
+    key: &'static str,
+    /// One step multiplies or divides the value by this.
+    factor: f64,
+    max_value: f64,
+}
+
+/// The settings that the search varies, most important first.
+const STEP_RULES: [StepRule; 9] = [
+    StepRule { key: "model.l2", factor: 2.0, max_value: 1e15 },
+    StepRule { key: "model.factors", factor: 2.0, max_value: 1024.0 },
+    StepRule { key: "model.alpha", factor: 2.0, max_value: 1e4 },
+    StepRule { key: "model.rp3_beta", factor: 1.5, max_value: 2.0 },
+    StepRule { key: "model.rp3_alpha", factor: 1.3, max_value: 2.0 },
+    StepRule { key: "model.neighbors", factor: 2.5, max_value: 2000.0 },
+    StepRule { key: "model.low_pass", factor: 1.7, max_value: 10.0 },
+    StepRule { key: "model.sharpening", factor: 1.4, max_value: 4.0 },
+    StepRule { key: "model.learning_rate", factor: 2.0, max_value: 0.5 },
 ];
 
-/// Of this many steps of the search, one goes to the second best kind.
+/// One in every this many steps of the search is taken from the second best kind.
 const RUNNER_UP_PERIOD: usize = 4;
 
 pub struct LogSpace<'a> {
-    /// Has only what the user set, what `model.init` gave, and the half-life that validation chose.
+    /// The config that every trial starts from. It has only the user's settings, those inherited from `model.init`, and
+    /// the half-life that validation chose.
     base: Config,
     /// The keys that the user set, which never vary.
-    fixed: &'a [String],
+    fixed_keys: &'a [String],
     has_times: bool,
     metric: Metric,
 }
 
 impl<'a> LogSpace<'a> {
-    pub fn new(config: &Config, fixed: &'a [String], has_times: bool, metric: Metric) -> Self {
+    pub fn new(config: &Config, fixed_keys: &'a [String], has_times: bool, metric: Metric) -> Self {
         let mut base = config.clone();
         let is_inherited = |key: &str| config.model.init.is_some() && matches!(key, "model.factors" | "model.alpha");
         let is_shared = |key: &&str| is_inherited(key) || (!key.starts_with("model.") && !key.starts_with("eval."));
-        let shared = config.settings().map(|setting| setting.key).filter(is_shared).map(str::to_owned);
-        base.keep_only(&Vec::from_iter(shared.chain(fixed.iter().cloned())));
-        Self { base, fixed, has_times, metric }
+        let shared_keys = config.settings().map(|setting| setting.key).filter(is_shared).map(str::to_owned);
+        base.keep_only(&Vec::from_iter(shared_keys.chain(fixed_keys.iter().cloned())));
+        Self { base, fixed_keys, has_times, metric }
     }
 
     /// The config of a trial, with the defaults of its kind still unresolved.
@@ -86,33 +95,33 @@ impl<'a> LogSpace<'a> {
         }
         let mut best_per_kind = Vec::from_iter(trials.iter().filter(|trial| trial.score.is_some()));
         best_per_kind.sort_by(|one, other| one.loss(self.metric).total_cmp(&other.loss(self.metric)));
-        let mut kinds = Vec::new();
+        let mut seen_kinds = Vec::new();
         best_per_kind.retain(|trial| {
-            let is_first = !kinds.contains(&kind_of(&trial.values));
-            kinds.push(kind_of(&trial.values));
+            let is_first = !seen_kinds.contains(&kind_of(&trial.values));
+            seen_kinds.push(kind_of(&trial.values));
             is_first
         });
         if best_per_kind.len() > 1 && trials.len().is_multiple_of(RUNNER_UP_PERIOD) {
             best_per_kind.swap(0, 1);
         }
-        best_per_kind.into_iter().find_map(|leader| {
-            let mut config = self.config_of(&leader.values).ok()?;
+        best_per_kind.into_iter().find_map(|best_trial| {
+            let mut config = self.config_of(&best_trial.values).ok()?;
             resolve(&mut config);
-            let untried = self.steps_from(&leader.values, &config).into_iter().filter(is_new);
-            untried.min_by_key(|proposal| self.count_evidence_against(proposal, trials))
+            let untried_steps = self.steps_from(&best_trial.values, &config).into_iter().filter(is_new);
+            untried_steps.min_by_key(|proposal| self.count_evidence_against(proposal, trials))
         })
     }
 
-    /// Begins with the user's own kind and settings.
+    /// The names and values of the first trials, beginning with the user's own kind and settings.
     fn portfolio(&self) -> Vec<(String, SettingMap)> {
         let configured_kind = self.base.model.kind;
         let is_kind_fixed = self.base.has_ratings()
-            || self.fixed.iter().any(|key| key.starts_with("model.") && key != "model.final_fit");
-        let of_kind = |kind: ModelKind| SettingMap::from_iter([(KIND.to_owned(), json!(kind))]);
-        let mut entries = vec![("defaults".to_owned(), of_kind(configured_kind))];
+            || self.fixed_keys.iter().any(|key| key.starts_with("model.") && key != "model.final_fit");
+        let values_of_kind = |kind: ModelKind| SettingMap::from_iter([(KIND.to_owned(), json!(kind))]);
+        let mut entries = vec![("defaults".to_owned(), values_of_kind(configured_kind))];
         let is_unlisted = |kind: &ModelKind| kind.is_recommender() && PORTFOLIO.iter().all(|entry| entry.1 != *kind);
-        let unlisted = ModelKind::all().filter(is_unlisted).map(|kind| (kind.name(), kind, &[][..]));
-        for (name, kind, settings) in PORTFOLIO.into_iter().chain(unlisted) {
+        let unlisted_entries = ModelKind::all().filter(is_unlisted).map(|kind| (kind.name(), kind, &[][..]));
+        for (name, kind, settings) in PORTFOLIO.into_iter().chain(unlisted_entries) {
             let applies = match kind {
                 _ if is_kind_fixed => kind == configured_kind,
                 ModelKind::Recent => self.has_times,
@@ -120,8 +129,8 @@ impl<'a> LogSpace<'a> {
                 _ => true,
             };
             if applies && settings.iter().all(|(key, _)| self.is_free(key)) {
-                let mut values = of_kind(kind);
-                values.extend(settings.iter().map(|&(key, value)| (key.to_owned(), number(value))));
+                let mut values = values_of_kind(kind);
+                values.extend(settings.iter().map(|&(key, value)| (key.to_owned(), to_json_number(value))));
                 entries.push((name.to_owned(), values));
             }
         }
@@ -146,15 +155,22 @@ impl<'a> LogSpace<'a> {
                 (config.model.kind != ModelKind::Recent).then(|| (HALF_LIFE, direction, json!(half_life.to_string()))),
             );
         }
-        for (key, factor, largest) in STEPS {
+        for StepRule { key, factor, max_value } in STEP_RULES {
             let applies = Setting::find(key).is_some_and(|setting| setting.ignored(config).is_none());
             let Some(value) = config.value_of(key).filter(|_| applies) else { continue };
-            let Some(current) = value.as_f64().filter(|current| *current > 0.0) else { continue };
-            for (direction, next) in
-                [(Direction::Up, (current * factor).min(largest)), (Direction::Down, current / factor)]
+            let Some(current_value) = value.as_f64().filter(|current_value| *current_value > 0.0) else { continue };
+            for (direction, next_value) in
+                [(Direction::Up, (current_value * factor).min(max_value)), (Direction::Down, current_value / factor)]
             {
-                let next = if value.is_f64() { format!("{next:.2e}").parse().unwrap_or(next) } else { next.round() };
-                changes.extend((next > 0.0 && next != current).then(|| (key, direction, number(next))));
+                let next_value = if value.is_f64() {
+                    format!("{next_value:.2e}").parse().unwrap_or(next_value)
+                } else {
+                    next_value.round()
+                };
+                changes.extend(
+                    (next_value > 0.0 && next_value != current_value)
+                        .then(|| (key, direction, to_json_number(next_value))),
+                );
             }
         }
         let to_proposal = |(key, direction, value): (&str, Direction, Value)| {
@@ -184,9 +200,10 @@ impl<'a> LogSpace<'a> {
         count
     }
 
+    /// Whether the search may vary this setting.
     fn is_free(&self, key: &str) -> bool {
         let is_set_by_init = key == "model.factors" && self.base.model.init.is_some();
-        !is_set_by_init && self.fixed.iter().all(|fixed| fixed != key)
+        !is_set_by_init && self.fixed_keys.iter().all(|fixed_key| fixed_key != key)
     }
 }
 
@@ -194,8 +211,8 @@ fn kind_of(values: &SettingMap) -> Option<ModelKind> {
     serde_json::from_value(values.get(KIND)?.clone()).ok()
 }
 
-/// A whole number is written as an integer, so that equal settings compare equal.
-fn number(value: f64) -> Value {
+/// A value with no fractional part is written as an integer, so that equal settings compare equal.
+fn to_json_number(value: f64) -> Value {
     if value.fract() == 0.0 { json!(value as i64) } else { json!(value) }
 }
 
@@ -225,8 +242,8 @@ mod tests {
     #[test]
     fn a_step_that_helps_is_repeated_and_one_that_hurts_is_not() {
         let config = Config::defaults(ModelKind::Svd, Feedback::Implicit);
-        let fixed = ["model.kind".to_owned()];
-        let space = LogSpace::new(&config, &fixed, false, Metric::Ranking(Measure::Ndcg, 10));
+        let fixed_keys = ["model.kind".to_owned()];
+        let space = LogSpace::new(&config, &fixed_keys, false, Metric::Ranking(Measure::Ndcg, 10));
         let resolve = |config: &mut Config| {
             if config.model.factors == 0 {
                 config.model.factors = 16;

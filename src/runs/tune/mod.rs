@@ -1,6 +1,7 @@
-//! `tune` for tables: what is tried, how a trial is evaluated, and how the best trials are combined.
+//! What `tune` tries, and for a table how a trial is evaluated and how the best trials are combined.
 //!
-//! A tuned run starts as any other, with the defaults on the last fold, which gives it its curves and a first model.
+//! A tuned run starts like any other run: it trains the default settings on the last fold, for its curves and a first
+//! model.
 //! `worker/tuning.rs` then runs the [search](super::search), and saves the ensemble that is selected here.
 //!
 //! For an interaction log, `worker/log_tuning.rs` tries what `log_space.rs` proposes, and the single best trial becomes
@@ -31,7 +32,7 @@ const DEFAULT_SECONDS: f64 = 60.0;
 /// The distance between the trials' seeds. Trials that sample different rows and columns make a better ensemble.
 const TRIAL_SEED_STEP: u64 = 1 << 48;
 
-/// Stores a new run that searches for its model. Any `[sweep]` is left out.
+/// Stores a new run that searches for its model. The config's `[sweep]` section is ignored.
 pub fn create_tuned_run(store: &Store, config: &Config) -> Result<NewRun> {
     config.check_tunable()?;
     ranks::check_one_rank(config, "tune")?;
@@ -51,6 +52,6 @@ fn with_trial_seed(mut config: Config, trial: u32) -> Config {
 }
 
 /// Whether two models can be trained on the same bins.
-fn share_bins(one: &TreeParams, other: &TreeParams) -> bool {
+fn can_share_bins(one: &TreeParams, other: &TreeParams) -> bool {
     one.max_bins == other.max_bins && one.features == other.features
 }

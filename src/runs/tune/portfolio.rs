@@ -1,6 +1,6 @@
 //! The configs that `tune` tries first on a table, as changes to its defaults.
 //!
-//! An ensemble gains most from members that err differently, and a short search gets only part of the way down the
+//! An ensemble gains most from members whose errors differ, and a short search gets only part of the way down the
 //! list. So each entry differs as much as possible from the earlier entries, and the costly ones come late. A fixed
 //! portfolio before any adaptive search follows Salinas and Erickson, 2024, "TabRepo".
 

@@ -10,7 +10,7 @@ use super::candidate::{Candidate, CandidateFiles};
 use super::ensemble::combine;
 use super::selection::{Selection, bagged_weights};
 use super::space::SearchSpace;
-use super::{share_bins, with_trial_seed};
+use super::{can_share_bins, with_trial_seed};
 use crate::config::{Config, Member, Metric, SettingMap};
 use crate::engine::metrics::{self, Estimate, ScoredRows};
 use crate::engine::progress::{Observer, Progress};
@@ -19,16 +19,16 @@ use crate::runs::stages::{Folds, TrainedFold, TrainerPool, Validated, final_roun
 use crate::runs::{HeldOut, PairedDifference, Record};
 use crate::support::error::{Error, Result};
 
-/// Besides the portfolio, this many of the best trials can become members.
-const ADAPTIVE_CANDIDATES: usize = 16;
+/// Besides the portfolio (the fixed list of first trials), this many of the best trials can become members.
+const MAX_ADAPTIVE_CANDIDATES: usize = 16;
 /// With more held-out rows than this, one selection is steady enough, and has fewer members than a bagged one.
 const MAX_ROWS_FOR_BAGGING: usize = 10_000;
 /// A trial is dropped if its first fold's loss is above the best by this fraction, plus an allowance for noise.
 const PRUNING_MARGIN: f64 = 0.05;
-/// A trial's first fold may take this share of the time, or this multiple of what the defaults took.
-const FIRST_FOLD_SHARE: f64 = 0.12;
+/// A trial's first fold may take this fraction of the time, or this multiple of what the defaults took.
+const FIRST_FOLD_FRACTION: f64 = 0.12;
 const FIRST_FOLD_MULTIPLE: f64 = 3.0;
-/// The most nodes in the final model, unless the defaults alone have over half as many.
+/// The maximum number of nodes in the final model, unless the defaults alone have over half as many.
 const MAX_NODES: f64 = 3e6;
 /// The time to average, hash and write one node of a model.
 const SECONDS_PER_NODE: f64 = 4e-7;
@@ -44,9 +44,9 @@ pub struct TableProblem<'a> {
     defaults: &'a Config,
     /// The run, after it has trained the defaults on the last fold.
     run: Record,
-    /// That training, until trial 1 takes it over.
+    /// That trained fold, until trial 1 reuses it.
     default_fold: Mutex<Option<TrainedFold>>,
-    /// The most rounds of trial 1 that leave time to finish.
+    /// The maximum number of rounds of trial 1, the default settings, that leaves time to finish.
     max_default_rounds: u32,
     first_fold_limit: Option<Duration>,
     files: CandidateFiles,
@@ -55,7 +55,7 @@ pub struct TableProblem<'a> {
     rows: OnceLock<HeldOut>,
 }
 
-/// A candidate, with what its final fit would take for each seed.
+/// A candidate, with the time and the nodes that its final fit would take for each seed.
 struct CostedCandidate {
     trial: u32,
     candidate: Arc<Candidate>,
@@ -63,7 +63,12 @@ struct CostedCandidate {
     final_rounds: u32,
     seconds: f64,
     nodes: f64,
-    has_own_bins: bool,
+    needs_other_bins: bool,
+}
+
+struct FinalFitCost {
+    seconds: f64,
+    nodes: f64,
 }
 
 impl<'a> TableProblem<'a> {
@@ -78,17 +83,17 @@ impl<'a> TableProblem<'a> {
         let fold_seconds = run.seconds.train + run.seconds.evaluate;
         // The other folds and the final fit remain, and each has to be prepared.
         let (trained_folds, trained_rounds) = if default_fold.is_some() { (1, run.rounds) } else { (0, 1) };
-        let fits = (pool.folds - trained_folds) as f64 * FOLD_COST + 1.5;
-        let seconds_per_fit = budget.remaining() / fits - run.seconds.prepare;
+        let remaining_fits = (pool.folds - trained_folds) as f64 * FOLD_COST + 1.5;
+        let seconds_per_fit = budget.remaining() / remaining_fits - run.seconds.prepare;
         let affordable_rounds = seconds_per_fit / fold_seconds.max(1e-6) * f64::from(run.rounds);
-        let limit =
-            |time: f64| (FIRST_FOLD_SHARE * time).max(FIRST_FOLD_MULTIPLE * (fold_seconds + run.seconds.prepare));
+        let time_limit =
+            |time: f64| (FIRST_FOLD_FRACTION * time).max(FIRST_FOLD_MULTIPLE * (fold_seconds + run.seconds.prepare));
         Self {
             pool,
             space,
             defaults,
             max_default_rounds: (affordable_rounds as u32).max(trained_rounds).min(defaults.model.rounds),
-            first_fold_limit: budget.time.map(|time| Duration::from_secs_f64(limit(time))),
+            first_fold_limit: budget.time.map(|time| Duration::from_secs_f64(time_limit(time))),
             run,
             default_fold: Mutex::new(default_fold),
             files,
@@ -102,7 +107,7 @@ impl<'a> TableProblem<'a> {
     pub fn restore(&self, mut trials: Vec<TrialResult>) -> Vec<TrialResult> {
         let Some(rows) = HeldOut::read(&self.files.rows_path()) else { return Vec::new() };
         self.rows.get_or_init(|| rows);
-        let candidate_numbers = self.numbers_of_candidates(&trials);
+        let candidate_numbers = self.candidate_numbers_among(&trials);
         let mut candidates = self.candidates();
         candidates
             .extend(candidate_numbers.iter().filter_map(|&trial| Some((trial, Arc::new(self.files.load(trial)?)))));
@@ -113,31 +118,33 @@ impl<'a> TableProblem<'a> {
     /// Selects an ensemble whose final fit takes at most `allowed_seconds` seconds, and scores it.
     pub fn finish(&self, trials: &[TrialResult], allowed_seconds: f64) -> Result<(Vec<Member>, Validated)> {
         let (costed_candidates, rows) = self.costed_candidates(trials)?;
-        let is_allowed = |chosen: &[bool]| self.is_affordable(&costed_candidates, chosen, allowed_seconds);
+        let is_allowed = |is_member: &[bool]| self.is_affordable(&costed_candidates, is_member, allowed_seconds);
         let margins = costed_candidates.iter().map(|costed| &costed.candidate.margins[..]).collect();
         let selection = Selection { rows, margins, metric: self.space.metric, is_allowed: &is_allowed };
         let (weights, weights_by_fold) = (selection.weights(), selection.held_out_weights());
         let bagged = bagged_weights(&weights_by_fold);
-        let is_bagged =
-            rows.rows() <= MAX_ROWS_FOR_BAGGING && is_allowed(&Vec::from_iter(bagged.iter().map(|it| *it > 0.0)));
+        let is_bagged = rows.rows() <= MAX_ROWS_FOR_BAGGING
+            && is_allowed(&Vec::from_iter(bagged.iter().map(|weight| *weight > 0.0)));
         let weights = if is_bagged { bagged } else { weights };
-        let seeds = self.seeds(&costed_candidates, &weights, allowed_seconds);
+        let seeds = self.allocate_seeds(&costed_candidates, &weights, allowed_seconds);
 
         let (mut members, mut candidates) = (Vec::new(), Vec::new());
         let mut order = Vec::from_iter(0..costed_candidates.len());
         order.sort_by(|&one, &other| weights[other].total_cmp(&weights[one]));
-        for at in order {
-            let (costed, held_out_weights) =
-                (&costed_candidates[at], Vec::from_iter(weights_by_fold.iter().map(|fold_weights| fold_weights[at])));
-            if weights[at] > 0.0 || held_out_weights.iter().any(|weight| *weight > 0.0) {
+        for index in order {
+            let (costed, held_out_weights) = (
+                &costed_candidates[index],
+                Vec::from_iter(weights_by_fold.iter().map(|fold_weights| fold_weights[index])),
+            );
+            if weights[index] > 0.0 || held_out_weights.iter().any(|weight| *weight > 0.0) {
                 candidates.push(&*costed.candidate);
                 members.push(Member {
                     trial: costed.trial,
-                    weight: weights[at],
+                    weight: weights[index],
                     held_out_weights,
                     rounds: costed.candidate.summary.rounds,
                     final_rounds: costed.final_rounds,
-                    seeds: seeds[at].max(1),
+                    seeds: seeds[index].max(1),
                     settings: costed.settings.clone(),
                 });
             }
@@ -155,8 +162,8 @@ impl<'a> TableProblem<'a> {
         self.candidates.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn is_fixed(&self, key: &str) -> bool {
-        self.run.explicit_settings.iter().flatten().any(|fixed| fixed == key)
+    fn is_set_by_user(&self, key: &str) -> bool {
+        self.run.explicit_settings.iter().flatten().any(|fixed_key| fixed_key == key)
     }
 
     fn config_of(&self, number: u32, trial: &Proposal) -> Result<Config> {
@@ -164,20 +171,20 @@ impl<'a> TableProblem<'a> {
         if number == 1 {
             config.model.rounds = self.max_default_rounds;
         }
-        if !self.is_fixed("eval.early_stopping") {
-            let slowness = defaults.model.learning_rate / config.model.learning_rate;
-            config.eval.early_stopping = (f64::from(defaults.eval.early_stopping) * slowness).ceil() as u32;
+        if !self.is_set_by_user("eval.early_stopping") {
+            let patience_factor = defaults.model.learning_rate / config.model.learning_rate;
+            config.eval.early_stopping = (f64::from(defaults.eval.early_stopping) * patience_factor).ceil() as u32;
         }
         Ok(with_trial_seed(config, number))
     }
 
     /// The finished trials of the portfolio, and the best of the others.
-    fn numbers_of_candidates(&self, trials: &[TrialResult]) -> BTreeSet<u32> {
+    fn candidate_numbers_among(&self, trials: &[TrialResult]) -> BTreeSet<u32> {
         let finished = trials.iter().filter(|trial| trial.outcome == TrialOutcome::Finished);
         let (portfolio, mut adaptive): (Vec<_>, Vec<_>) =
             finished.partition(|trial| trial.number as usize <= self.space.portfolio.len());
         adaptive.sort_by(|one, other| one.loss(self.space.metric).total_cmp(&other.loss(self.space.metric)));
-        adaptive.truncate(ADAPTIVE_CANDIDATES);
+        adaptive.truncate(MAX_ADAPTIVE_CANDIDATES);
         portfolio.into_iter().chain(adaptive).map(|trial| trial.number).collect()
     }
 
@@ -190,62 +197,67 @@ impl<'a> TableProblem<'a> {
             let mut settings = trial.values.clone();
             settings.retain(|key, value| self.defaults.value_of(key).as_ref() != Some(&*value));
             let final_rounds = final_rounds(self.defaults, candidate.summary.rounds, self.run.rows.unwrap_or_default());
-            let cost = candidate.summary.cost;
+            let round_cost = candidate.summary.cost;
             costed_candidates.push(CostedCandidate {
                 trial: trial.number,
-                has_own_bins: !share_bins(&self.defaults.with_values(&settings)?.tree_params(), &default_params),
+                needs_other_bins: !can_share_bins(
+                    &self.defaults.with_values(&settings)?.tree_params(),
+                    &default_params,
+                ),
                 candidate,
                 settings,
                 final_rounds,
-                seconds: FINAL_ROUND_COST * cost.seconds * f64::from(final_rounds),
-                nodes: cost.nodes * f64::from(final_rounds),
+                seconds: FINAL_ROUND_COST * round_cost.seconds * f64::from(final_rounds),
+                nodes: round_cost.nodes * f64::from(final_rounds),
             });
         }
         Ok((costed_candidates, self.rows.get().ok_or_else(|| Error::other("no trial has finished"))?))
     }
 
-    /// The seconds and the nodes of a final fit with this many seeds of each entrant.
-    fn cost(&self, costed_candidates: &[CostedCandidate], seeds: &[u32]) -> (f64, f64) {
-        let preparing = self.run.seconds.prepare;
-        let (mut total, mut longest, mut nodes) = (0.0, 0.0_f64, 0.0);
+    /// The seconds and the nodes of a final fit with this many seeds of each candidate.
+    fn final_fit_cost(&self, costed_candidates: &[CostedCandidate], seeds: &[u32]) -> FinalFitCost {
+        let prepare_seconds = self.run.seconds.prepare;
+        let (mut total_seconds, mut longest_seconds, mut nodes) = (0.0, 0.0_f64, 0.0);
         for (costed, &seeds) in costed_candidates.iter().zip(seeds).filter(|(_, seeds)| **seeds > 0) {
-            total += f64::from(seeds) * costed.seconds + if costed.has_own_bins { preparing } else { 0.0 };
-            longest = longest.max(costed.seconds);
+            total_seconds +=
+                f64::from(seeds) * costed.seconds + if costed.needs_other_bins { prepare_seconds } else { 0.0 };
+            longest_seconds = longest_seconds.max(costed.seconds);
             nodes += f64::from(seeds) * costed.nodes;
         }
         // Scoring the test set reads the model back, which takes about twice as long as writing it.
-        let passes = if self.run.rows.is_some_and(|rows| rows.test > 0) { 3.0 } else { 1.0 };
-        let training = (total / self.pool.count as f64).max(longest);
-        (preparing + training + passes * SECONDS_PER_NODE * nodes, nodes)
+        let model_passes = if self.run.rows.is_some_and(|rows| rows.test > 0) { 3.0 } else { 1.0 };
+        let training_seconds = (total_seconds / self.pool.count as f64).max(longest_seconds);
+        FinalFitCost { seconds: prepare_seconds + training_seconds + model_passes * SECONDS_PER_NODE * nodes, nodes }
     }
 
-    fn fits(&self, costed_candidates: &[CostedCandidate], seeds: &[u32], allowed_seconds: f64) -> bool {
-        let (seconds, nodes) = self.cost(costed_candidates, seeds);
+    fn is_within_limits(&self, costed_candidates: &[CostedCandidate], seeds: &[u32], allowed_seconds: f64) -> bool {
+        let FinalFitCost { seconds, nodes } = self.final_fit_cost(costed_candidates, seeds);
         let default_nodes = costed_candidates[0].nodes * f64::from(self.defaults.model.final_seeds);
         seconds <= allowed_seconds && nodes <= MAX_NODES.max(2.0 * default_nodes)
     }
 
     fn min_seeds(&self) -> u32 {
-        if self.is_fixed("model.final_seeds") { self.defaults.model.final_seeds } else { 1 }
+        if self.is_set_by_user("model.final_seeds") { self.defaults.model.final_seeds } else { 1 }
     }
 
-    fn is_affordable(&self, costed_candidates: &[CostedCandidate], chosen: &[bool], allowed_seconds: f64) -> bool {
-        let seeds = Vec::from_iter(chosen.iter().map(|&is_chosen| u32::from(is_chosen) * self.min_seeds()));
+    fn is_affordable(&self, costed_candidates: &[CostedCandidate], is_member: &[bool], allowed_seconds: f64) -> bool {
+        let seeds = Vec::from_iter(is_member.iter().map(|&is_chosen| u32::from(is_chosen) * self.min_seeds()));
         // A single trial that is no slower than the defaults is always allowed, since there must be a model.
-        let allowed_seconds = allowed_seconds.max(self.cost(&costed_candidates[..1], &[self.min_seeds()]).0);
-        self.fits(costed_candidates, &seeds, allowed_seconds)
+        let allowed_seconds =
+            allowed_seconds.max(self.final_fit_cost(&costed_candidates[..1], &[self.min_seeds()]).seconds);
+        self.is_within_limits(costed_candidates, &seeds, allowed_seconds)
     }
 
     /// Divides `model.final_seeds` among the members by weight. Fewer seeds are used if they would exceed the time or
     /// size limit.
-    fn seeds(&self, costed_candidates: &[CostedCandidate], weights: &[f64], allowed_seconds: f64) -> Vec<u32> {
+    fn allocate_seeds(&self, costed_candidates: &[CostedCandidate], weights: &[f64], allowed_seconds: f64) -> Vec<u32> {
         let seeds_per_member = |total: u32| {
             let seeds = |weight: f64| ((weight * f64::from(total)).round() as u32).max(self.min_seeds());
             Vec::from_iter(weights.iter().map(|&weight| if weight > 0.0 { seeds(weight) } else { 0 }))
         };
         let mut choices = (2..=self.defaults.model.final_seeds).rev().map(seeds_per_member);
         choices
-            .find(|seeds| self.fits(costed_candidates, seeds, allowed_seconds))
+            .find(|seeds| self.is_within_limits(costed_candidates, seeds, allowed_seconds))
             .unwrap_or_else(|| seeds_per_member(1))
     }
 
@@ -269,24 +281,25 @@ impl Problem for TableProblem<'_> {
     fn evaluate(&self, number: u32, trial: &Proposal, cancel: &AtomicBool) -> Result<Measurement> {
         let (config, mut folds) = (self.config_of(number, trial)?, Folds::on_pool(self.pool, number));
         let is_defaults = number == 1;
-        let trained = is_defaults.then(|| self.default_fold.lock().unwrap_or_else(PoisonError::into_inner).take());
-        let limit = self.first_fold_limit.filter(|_| !is_defaults);
-        let first = match trained.flatten() {
-            Some(grown) => grown,
-            None => match folds.train_last_fold(&config.tree_params(), &mut TrialObserver::new(cancel, limit)) {
+        let default_fold = is_defaults.then(|| self.default_fold.lock().unwrap_or_else(PoisonError::into_inner).take());
+        let time_limit = self.first_fold_limit.filter(|_| !is_defaults);
+        let first_fold = match default_fold.flatten() {
+            Some(fold) => fold,
+            None => match folds.train_last_fold(&config.tree_params(), &mut TrialObserver::new(cancel, time_limit)) {
                 Err(Error::Interrupted) if !cancel.load(Relaxed) => {
                     return Ok(Measurement::unscored(TrialOutcome::Slow));
                 }
-                grown => grown?,
+                fold => fold?,
             },
         };
-        let rounds = first.model.best_round();
-        let first_score = first.curve.get(rounds as usize - 1).and_then(|round| *round.valid.first()?);
+        let rounds = first_fold.model.best_round();
+        let first_score = first_fold.curve.get(rounds as usize - 1).and_then(|round| *round.valid.first()?);
         if self.should_prune(number, trial, first_score) {
             return Ok(Measurement { outcome: TrialOutcome::Dropped, first_score, score: None, rounds });
         }
 
-        let validated = folds.validate(&config, Some(first), &mut |_| {}, &mut TrialObserver::new(cancel, None))?;
+        let validated =
+            folds.validate(&config, Some(first_fold), &mut |_| {}, &mut TrialObserver::new(cancel, None))?;
         let (score, rounds) = (validated.pooled.valid.0.first().and_then(|(_, score)| *score), validated.best_round);
         let (candidate, rows) = Candidate::of(validated);
         if is_defaults {
@@ -304,7 +317,7 @@ impl Problem for TableProblem<'_> {
     }
 
     fn release_beaten_trials(&self, trials: &[TrialResult]) {
-        let candidate_numbers = self.numbers_of_candidates(trials);
+        let candidate_numbers = self.candidate_numbers_among(trials);
         let mut candidates = self.candidates();
         for trial in trials.iter().filter(|trial| !candidate_numbers.contains(&trial.number)) {
             if candidates.remove(&trial.number).is_some() {
@@ -317,32 +330,36 @@ impl Problem for TableProblem<'_> {
         let began = Instant::now();
         // A failure here is reported by `finish`.
         let Ok((costed_candidates, rows)) = self.costed_candidates(trials) else { return 0.0 };
-        let is_allowed = |chosen: &[bool]| self.is_affordable(&costed_candidates, chosen, allowed_seconds);
+        let is_allowed = |is_member: &[bool]| self.is_affordable(&costed_candidates, is_member, allowed_seconds);
         let margins = costed_candidates.iter().map(|costed| &costed.candidate.margins[..]).collect();
         let weights = Selection { rows, margins, metric: self.space.metric, is_allowed: &is_allowed }.weights();
         // Finishing repeats the selection for each weight fold, but no longer competes with trials for the CPU.
-        let selecting = 3.0 * began.elapsed().as_secs_f64();
-        selecting + self.cost(&costed_candidates, &self.seeds(&costed_candidates, &weights, allowed_seconds)).0
+        let selection_seconds = 3.0 * began.elapsed().as_secs_f64();
+        selection_seconds
+            + self
+                .final_fit_cost(&costed_candidates, &self.allocate_seeds(&costed_candidates, &weights, allowed_seconds))
+                .seconds
     }
 }
 
+/// Stops a trial when the search is cancelled, or when the trial runs out of time.
 struct TrialObserver<'a> {
     cancel: &'a AtomicBool,
     /// How long its rounds may take. Waiting for a trainer and binning do not count.
-    limit: Option<Duration>,
+    time_limit: Option<Duration>,
     deadline: Option<Instant>,
 }
 
 impl<'a> TrialObserver<'a> {
-    fn new(cancel: &'a AtomicBool, limit: Option<Duration>) -> Self {
-        Self { cancel, limit, deadline: None }
+    fn new(cancel: &'a AtomicBool, time_limit: Option<Duration>) -> Self {
+        Self { cancel, time_limit, deadline: None }
     }
 }
 
 impl Observer for TrialObserver<'_> {
     fn report(&mut self, progress: Progress) {
         if matches!(progress, Progress::Ready(_)) {
-            self.deadline = self.limit.map(|limit| Instant::now() + limit);
+            self.deadline = self.time_limit.map(|time_limit| Instant::now() + time_limit);
         }
     }
 

@@ -1,5 +1,5 @@
 //! Greedy ensemble selection with replacement (Caruana et al., 2004, "Ensemble Selection from Libraries of Models"),
-//! on the candidates' held-out margins.
+//! on the candidates' held-out margins (raw predictions). A candidate is a trial that may join the ensemble.
 
 use rayon::prelude::*;
 
@@ -10,7 +10,7 @@ use crate::runs::search::loss_of;
 use crate::support::random::mix;
 
 /// Each step adds one candidate, so weights are multiples of one over this.
-const STEPS: u32 = 20;
+const SELECTION_STEPS: u32 = 20;
 /// With more margins than this, weights are chosen on a sample of the rows.
 const MAX_MARGINS: usize = 100_000;
 /// The rows of a single split are divided into this many weight folds.
@@ -20,28 +20,30 @@ const WEIGHT_FOLDS: u64 = 5;
 /// were chosen on the others. These are the cross-validation folds, if there are several. Returns the number of folds,
 /// and each row's fold.
 pub fn weight_folds(rows: &HeldOut) -> (usize, Vec<usize>) {
-    let folds = rows.folds.iter().copied().max().map_or(0, usize::from);
-    if folds > 1 {
-        return (folds, rows.folds.iter().map(|&fold| usize::from(fold) - 1).collect());
+    let fold_count = rows.folds.iter().copied().max().map_or(0, usize::from);
+    if fold_count > 1 {
+        return (fold_count, rows.folds.iter().map(|&fold| usize::from(fold) - 1).collect());
     }
-    let unit = |row: usize| rows.outcomes.queries.as_ref().map_or(rows.numbers[row], |groups| groups[row].into());
-    (WEIGHT_FOLDS as usize, (0..rows.rows()).map(|row| (mix(unit(row)) % WEIGHT_FOLDS) as usize).collect())
+    let sampling_unit =
+        |row: usize| rows.outcomes.queries.as_ref().map_or(rows.numbers[row], |groups| groups[row].into());
+    (WEIGHT_FOLDS as usize, (0..rows.rows()).map(|row| (mix(sampling_unit(row)) % WEIGHT_FOLDS) as usize).collect())
 }
 
 /// The mean of several selections' weights, which overfits less than one selection: the paper's bagged ensemble
 /// selection. A candidate that was chosen only once is left out.
 pub fn bagged_weights(selections: &[Vec<f64>]) -> Vec<f64> {
     let times_chosen = |candidate: usize| {
-        let times: f64 = selections.iter().map(|weights| (weights[candidate] * f64::from(STEPS)).round()).sum();
-        if times > 1.0 { times } else { 0.0 }
+        let count: f64 =
+            selections.iter().map(|weights| (weights[candidate] * f64::from(SELECTION_STEPS)).round()).sum();
+        if count > 1.0 { count } else { 0.0 }
     };
-    let times = Vec::from_iter((0..selections.first().map_or(0, Vec::len)).map(times_chosen));
-    let total: f64 = times.iter().sum();
+    let counts = Vec::from_iter((0..selections.first().map_or(0, Vec::len)).map(times_chosen));
+    let total: f64 = counts.iter().sum();
     if total == 0.0 {
         return selections.first().cloned().unwrap_or_default();
     }
     // Rounded, to keep the saved config readable.
-    times.iter().map(|times| (1e4 * times / total).round() / 1e4).collect()
+    counts.iter().map(|count| (1e4 * count / total).round() / 1e4).collect()
 }
 
 /// Says whether an ensemble of the candidates that are marked true may be made.
@@ -59,36 +61,37 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     /// Each candidate's weight, chosen on all the rows.
     pub fn weights(&self) -> Vec<f64> {
-        self.select(&self.sample())
+        self.select_weights(&self.sample_rows())
     }
 
     /// For each weight fold, each candidate's weight, chosen without that fold's rows.
     pub fn held_out_weights(&self) -> Vec<Vec<f64>> {
-        let ((count, weight_folds), sample) = (weight_folds(self.rows), self.sample());
-        let others =
+        let ((fold_count, weight_folds), sample) = (weight_folds(self.rows), self.sample_rows());
+        let rows_outside =
             |weight_fold: usize| Vec::from_iter(sample.iter().copied().filter(|&row| weight_folds[row] != weight_fold));
-        (0..count).into_par_iter().map(|weight_fold| self.select(&others(weight_fold))).collect()
+        (0..fold_count).into_par_iter().map(|weight_fold| self.select_weights(&rows_outside(weight_fold))).collect()
     }
 
-    /// The positions of the rows to choose on. A query is taken whole or not at all.
-    fn sample(&self) -> Vec<usize> {
+    /// The positions of the rows to choose on. A query's rows are all sampled, or none of them.
+    fn sample_rows(&self) -> Vec<usize> {
         let stride = (self.rows.rows() * self.rows.outputs()).div_ceil(MAX_MARGINS).max(1) as u64;
         let queries = self.rows.outcomes.queries.as_ref().filter(|_| self.rows.target.objective.is_ranking());
-        let unit = |row: usize| queries.map_or(self.rows.numbers[row], |queries| queries[row].into());
-        (0..self.rows.rows()).filter(|&row| mix(!unit(row)).is_multiple_of(stride)).collect()
+        let sampling_unit = |row: usize| queries.map_or(self.rows.numbers[row], |queries| queries[row].into());
+        (0..self.rows.rows()).filter(|&row| mix(!sampling_unit(row)).is_multiple_of(stride)).collect()
     }
 
-    fn select(&self, positions: &[usize]) -> Vec<f64> {
+    /// Runs the greedy selection on the rows at `positions`, and returns each candidate's weight.
+    fn select_weights(&self, positions: &[usize]) -> Vec<f64> {
         let (rows, outputs) = (self.rows.at(positions), self.rows.outputs());
-        let pick = |margins: &&[f64]| -> Vec<f64> {
+        let gather_margins = |margins: &&[f64]| -> Vec<f64> {
             positions.iter().flat_map(|row| &margins[row * outputs..][..outputs]).copied().collect()
         };
-        let margins: Vec<Vec<f64>> = self.margins.par_iter().map(pick).collect();
+        let margins: Vec<Vec<f64>> = self.margins.par_iter().map(gather_margins).collect();
         let (mut counts, mut sum) = (vec![0_u32; margins.len()], vec![0.0; rows.margins.len()]);
-        for step in 1..=STEPS {
+        for step in 1..=SELECTION_STEPS {
             let may_add = |&candidate: &usize| {
                 let chosen_with_candidate =
-                    || Vec::from_iter(counts.iter().enumerate().map(|(at, &count)| count > 0 || at == candidate));
+                    || Vec::from_iter(counts.iter().enumerate().map(|(index, &count)| count > 0 || index == candidate));
                 counts[candidate] > 0 || (self.is_allowed)(&chosen_with_candidate())
             };
             let loss = |candidate: usize| {
@@ -106,7 +109,7 @@ impl Selection<'_> {
             counts[best] += 1;
             sum.iter_mut().zip(&margins[best]).for_each(|(sum, margin)| *sum += margin);
         }
-        counts.into_iter().map(|count| f64::from(count) / f64::from(STEPS)).collect()
+        counts.into_iter().map(|count| f64::from(count) / f64::from(SELECTION_STEPS)).collect()
     }
 }
 
@@ -116,7 +119,7 @@ mod tests {
     use crate::data::Outcomes;
 
     /// Rows whose targets are all 0, in four folds.
-    fn rows(count: usize) -> HeldOut {
+    fn zero_target_rows(count: usize) -> HeldOut {
         HeldOut {
             numbers: (0..count as u64).collect(),
             folds: (0..count).map(|row| (row % 4 + 1) as u8).collect(),
@@ -128,7 +131,7 @@ mod tests {
 
     #[test]
     fn errors_that_cancel_are_combined_unless_that_is_not_allowed() {
-        let (rows, margins) = (rows(8), [[1.0; 8], [50.0; 8], [-3.0; 8]]);
+        let (rows, margins) = (zero_target_rows(8), [[1.0; 8], [50.0; 8], [-3.0; 8]]);
         let weights = |is_allowed: &IsAllowed| {
             let margins = margins.iter().map(|margin| &margin[..]).collect();
             Selection { rows: &rows, margins, metric: Metric::Rmse, is_allowed }.weights()
@@ -143,9 +146,9 @@ mod tests {
     }
 
     #[test]
-    fn a_folds_weights_are_chosen_without_its_rows() {
+    fn weights_for_a_fold_are_chosen_without_its_rows() {
         // The second candidate is a little worse everywhere, except in the first fold, where the other is terrible.
-        let (rows, margins) = (rows(4), [[9.0, 1.0, 1.0, 1.0], [0.0, 1.1, 1.1, 1.1]]);
+        let (rows, margins) = (zero_target_rows(4), [[9.0, 1.0, 1.0, 1.0], [0.0, 1.1, 1.1, 1.1]]);
         let margins = margins.iter().map(|margin| &margin[..]).collect();
         let selection = Selection { rows: &rows, margins, metric: Metric::Rmse, is_allowed: &|_| true };
         assert_eq!(selection.weights(), [0.0, 1.0]);

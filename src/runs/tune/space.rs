@@ -8,7 +8,7 @@ use crate::runs::search::{Proposal, TrialResult, loss_of};
 use crate::support::error::{Error, Result};
 
 /// The settings that matter only to a table that has categories or text, besides `[features]`.
-const FOR_CATEGORIES: [&str; 2] = ["model.max_one_hot", "model.category_smoothing"];
+const CATEGORY_KEYS: [&str; 2] = ["model.max_one_hot", "model.category_smoothing"];
 
 /// The name of every trial after the portfolio.
 const ADAPTIVE: &str = "adaptive";
@@ -36,13 +36,13 @@ impl SearchSpace {
     }
 }
 
-/// `defaults` is a resolved config, and `fixed` has the keys that the user set.
-pub fn search_space(defaults: &Config, fixed: &[String], has_categories: bool) -> Result<SearchSpace> {
+/// `defaults` is a resolved config, and `fixed_keys` has the keys that the user set.
+pub fn search_space(defaults: &Config, fixed_keys: &[String], has_categories: bool) -> Result<SearchSpace> {
     let is_free = |key: &str| {
-        let has_effect = has_categories || !(key.starts_with("features.") || FOR_CATEGORIES.contains(&key));
-        has_effect && fixed.iter().all(|fixed| fixed != key)
+        let has_effect = has_categories || !(key.starts_with("features.") || CATEGORY_KEYS.contains(&key));
+        has_effect && fixed_keys.iter().all(|fixed_key| fixed_key != key)
     };
-    let axes = Vec::from_iter(axes(defaults).into_iter().filter(|axis| is_free(axis.key)));
+    let axes = Vec::from_iter(adaptive_axes(defaults).into_iter().filter(|axis| is_free(axis.key)));
     let default_values: SettingMap =
         axes.iter().filter_map(|axis| Some((axis.key.to_owned(), defaults.value_of(axis.key)?))).collect();
 
@@ -50,7 +50,7 @@ pub fn search_space(defaults: &Config, fixed: &[String], has_categories: bool) -
     for (name, changes) in PORTFOLIO {
         let mut values = default_values.clone();
         for change in changes.split_whitespace() {
-            let (key, value) = read_change(change, defaults)
+            let (key, value) = parse_change(change, defaults)
                 .ok_or_else(|| Error::other(format!("the portfolio's entry {name} has an invalid change: {change}")))?;
             if is_free(key) {
                 values.insert(key.to_owned(), value);
@@ -64,52 +64,59 @@ pub fn search_space(defaults: &Config, fixed: &[String], has_categories: bool) -
     Ok(SearchSpace { portfolio, axes, metric, seed: defaults.seed })
 }
 
-/// What the adaptive trials vary. Settings that change the bins have few values, since each needs its own folds.
-fn axes(defaults: &Config) -> Vec<SweepAxis> {
-    let around = |key, low: f64, high: f64| {
-        let default = number(defaults, key).filter(|default| *default > 0.0).unwrap_or(1.0);
-        SweepAxis::range(key, rounded(low * default), rounded(high * default), true, false)
+/// The settings that the adaptive trials vary. Settings that change the bins have few values, since each value needs the folds binned again.
+fn adaptive_axes(defaults: &Config) -> Vec<SweepAxis> {
+    const LINEAR: bool = false;
+    const LOGARITHMIC: bool = true;
+    const INTEGER: bool = true;
+    const REAL: bool = false;
+    let integer_range = |key, low, high, scale| SweepAxis::range(key, low, high, scale, INTEGER);
+    let linear_range = |key, low, high| SweepAxis::range(key, low, high, LINEAR, REAL);
+    let log_range = |key, low, high| SweepAxis::range(key, low, high, LOGARITHMIC, REAL);
+    let range_around_default = |key, low_factor: f64, high_factor: f64| {
+        let default = numeric_value(defaults, key).filter(|default| *default > 0.0).unwrap_or(1.0);
+        log_range(key, round_to_four_digits(low_factor * default), round_to_four_digits(high_factor * default))
     };
     let default_or = |key, other: Value| SweepAxis::list(key, defaults.value_of(key).into_iter().chain([other]));
     vec![
-        around("model.learning_rate", 0.25, 2.0),
-        SweepAxis::range("model.max_depth", 2.0, 12.0, false, true),
+        range_around_default("model.learning_rate", 0.25, 2.0),
+        integer_range("model.max_depth", 2.0, 12.0, LINEAR),
         default_or("model.max_leaves", json!(63)),
-        around("model.l2", 0.03, 100.0),
-        around("model.min_child_weight", 0.03, 10.0),
-        SweepAxis::range("model.min_child_rows", 1.0, 60.0, true, true),
-        SweepAxis::range("model.subsample", 0.45, 1.0, false, false),
-        SweepAxis::range("model.colsample", 0.35, 1.0, false, false),
-        SweepAxis::range("model.colsample_node", 0.1, 1.0, true, false),
+        range_around_default("model.l2", 0.03, 100.0),
+        range_around_default("model.min_child_weight", 0.03, 10.0),
+        integer_range("model.min_child_rows", 1.0, 60.0, LOGARITHMIC),
+        linear_range("model.subsample", 0.45, 1.0),
+        linear_range("model.colsample", 0.35, 1.0),
+        log_range("model.colsample_node", 0.1, 1.0),
         default_or("model.random_thresholds", json!(!defaults.model.random_thresholds)),
-        SweepAxis::range("model.random_strength", 0.0, 3.0, false, false),
+        linear_range("model.random_strength", 0.0, 3.0),
         default_or("model.max_bins", json!(1024)),
-        SweepAxis::range("model.category_smoothing", 1.0, 200.0, true, false),
+        log_range("model.category_smoothing", 1.0, 200.0),
         default_or("features.statistics", json!(!defaults.features.statistics)),
         default_or("features.max_direct_levels", json!(0)),
     ]
 }
 
 /// Reads `key=value` or `key*factor`. The value is spelled as the config spells it, so that equal values compare equal.
-fn read_change(change: &str, defaults: &Config) -> Option<(&'static str, Value)> {
+fn parse_change(change: &str, defaults: &Config) -> Option<(&'static str, Value)> {
     let (name, text) = change.split_once(['=', '*'])?;
     let key = Setting::find(name).or_else(|| Setting::find(&format!("model.{name}")))?.key;
     let mut value: Value = text.parse().ok()?;
     if change.contains('*') {
-        value = json!(rounded(number(defaults, key).unwrap_or(1.0) * value.as_f64()?));
+        value = json!(round_to_four_digits(numeric_value(defaults, key).unwrap_or(1.0) * value.as_f64()?));
     }
-    // A product may leave the setting's range, and the default then stays.
+    // If the multiplied value is outside the setting's range, the default is kept.
     let changed = defaults.with_values(&SettingMap::from_iter([(key.to_owned(), value)]));
     let config = if change.contains('*') { changed.unwrap_or_else(|_| defaults.clone()) } else { changed.ok()? };
     Some((key, config.value_of(key)?))
 }
 
-fn number(config: &Config, key: &str) -> Option<f64> {
+fn numeric_value(config: &Config, key: &str) -> Option<f64> {
     config.value_of(key)?.as_f64()
 }
 
-/// To four significant digits.
-fn rounded(value: f64) -> f64 {
+/// Rounds to four significant digits, to keep the saved config readable.
+fn round_to_four_digits(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
 }
 
@@ -134,10 +141,10 @@ mod tests {
     }
 
     #[test]
-    fn what_the_user_set_is_never_varied() {
+    fn explicit_settings_are_never_varied() {
         let space = search_space(&defaults(), &["model.max_depth".to_owned()], false).unwrap();
-        let in_portfolio = space.portfolio.iter().flat_map(|(_, values)| values.keys().map(String::as_str));
-        let mut keys = space.axes.iter().map(|axis| axis.key).chain(in_portfolio);
+        let portfolio_keys = space.portfolio.iter().flat_map(|(_, values)| values.keys().map(String::as_str));
+        let mut keys = space.axes.iter().map(|axis| axis.key).chain(portfolio_keys);
         assert_eq!(keys.find(|key| *key == "model.max_depth" || key.starts_with("features.")), None);
     }
 }

@@ -70,7 +70,7 @@ impl Stages<'_> {
         let mut search = Search { budget, journal };
         let was_stopped = search.run_sequentially(&problem, &mut |trials: &[TrialResult]| {
             if !trials.is_empty() {
-                record.tune.get_or_insert_default().note(budget, metric, trials);
+                record.tune.get_or_insert_default().update_progress(budget, metric, trials);
                 self.watcher.tuning(record);
                 // This only shows progress. A later save reports a failure.
                 self.store.save_record(record).ok();

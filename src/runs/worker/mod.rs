@@ -132,9 +132,9 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
     // The launcher waits for this byte, unless it has gone already.
     let signal_ready = || drop(writeln!(std::io::stdout()));
     if EntryKind::of(id) == EntryKind::Sweeps {
-        let mut search = sweep::Search::attach(store, store.sweep(id)?)?;
+        let mut sweep_worker = sweep::SweepWorker::attach(store, store.sweep(id)?)?;
         signal_ready();
-        return search.work(&mut NoWatcher);
+        return sweep_worker.run(&mut NoWatcher);
     }
     // Under an MPI launcher, a run can detach only if it has a single rank.
     let team = Launch::detect().map(|_| Team::default());

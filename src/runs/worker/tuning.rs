@@ -117,7 +117,7 @@ impl Stages<'_> {
                 if polled.elapsed() >= TICK {
                     polled = Instant::now();
                     stop.poll();
-                    record.tune.get_or_insert_default().note(budget, space.metric, trials);
+                    record.tune.get_or_insert_default().update_progress(budget, space.metric, trials);
                     self.watcher.tuning(record);
                     if saved.is_none_or(|saved| saved.elapsed() >= RECORD_PERIOD) {
                         // This only shows progress. The save at the end reports a failure.
@@ -129,7 +129,7 @@ impl Stages<'_> {
             })?;
 
             let trials = search.journal.trials();
-            let allowed = budget.allowed_to_finish() + FINISHING_SLACK * budget.time.unwrap_or(0.0);
+            let allowed = budget.seconds_allowed_to_finish() + FINISHING_SLACK * budget.time.unwrap_or(0.0);
             let allowed = if was_stopped { allowed.min(SECONDS_AFTER_STOP) } else { allowed };
             let (members, validated) = problem.finish(trials, allowed)?;
             let against_defaults = problem.difference_from_defaults(&validated.held_out);
@@ -137,10 +137,10 @@ impl Stages<'_> {
             let mut ensemble = config.clone();
             ensemble.tune.members = members;
             record.seconds.train += began.elapsed().as_secs_f64();
-            record.tune.get_or_insert_default().note(budget, space.metric, trials);
+            record.tune.get_or_insert_default().update_progress(budget, space.metric, trials);
             self.finalize_ensemble(pool, record, &ensemble, validated)?;
             let tuning = record.tune.get_or_insert_default();
-            tuning.note(budget, space.metric, trials);
+            tuning.update_progress(budget, space.metric, trials);
             (tuning.against_defaults, tuning.close_trials) = (against_defaults, close_trials);
             tuning.members = Some(ensemble.tune.members.iter().filter(|member| member.weight > 0.0).count() as u32);
             Ok(was_stopped)

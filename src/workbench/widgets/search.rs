@@ -44,8 +44,8 @@ pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, 
 
 pub fn draw_importance(buffer: &mut Buffer, area: Rect, report: &SearchReport) {
     let inside = theme::panel(buffer, area, "What mattered", "");
-    let notable = Vec::from_iter(report.importance.iter().filter(|setting| setting.share >= 0.005));
-    let Some(largest) = notable.first().map(|setting| setting.share) else {
+    let notable = Vec::from_iter(report.importance.iter().filter(|setting| setting.fraction >= 0.005));
+    let Some(largest) = notable.first().map(|setting| setting.fraction) else {
         return text::notice(buffer, inside, vec![muted("No setting stands out yet.").into()]);
     };
     let name = |key: &str| key.rsplit('.').next().unwrap_or(key).to_owned();
@@ -55,8 +55,8 @@ pub fn draw_importance(buffer: &mut Buffer, area: Rect, report: &SearchReport) {
     for setting in notable {
         rows.line(vec![
             Span::raw(text::left(&name(&setting.key), name_width)),
-            coloured(text::left(&bars::bar(setting.share / largest, bar_width), bar_width), theme::BLUE),
-            Span::raw(text::right(&format!("{:.0} %", 100.0 * setting.share), 6)),
+            coloured(text::left(&bars::bar(setting.fraction / largest, bar_width), bar_width), theme::BLUE),
+            Span::raw(text::right(&format!("{:.0} %", 100.0 * setting.fraction), 6)),
         ]);
     }
 }

@@ -109,7 +109,7 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
         }
         _ if let Some(tuning) = run.record.tune.as_ref().filter(|tuning| tuning.metric.is_some()) => {
             let trials = units::counted(tuning.trials.into(), "trial");
-            (Some(tuning.share_used()), format!("tuning · {trials} in {}", units::seconds(tuning.seconds)))
+            (Some(tuning.fraction_used()), format!("tuning · {trials} in {}", units::seconds(tuning.seconds)))
         }
         _ if run.record.current_fold.is_some() => {
             let (fold, folds) = (run.record.current_fold.unwrap_or(1), run.record.planned_folds.unwrap_or(1));
