@@ -11,7 +11,7 @@ use crate::support::warning::{Warning, WarningKind};
 /// Implicit ALS targets a score of 1 for observed pairs. A mean score below this means that the factors have collapsed.
 const COLLAPSED_SCORE: f32 = 0.01;
 /// Above this confidence, a user's other pairs are lost in f32 rounding next to the largest.
-const LARGEST_CONFIDENCE: f64 = 1e7;
+const MAX_CONFIDENCE: f64 = 1e7;
 
 pub fn diverged(form: Form, round: u32) -> Error {
     let advice = match form {
@@ -25,9 +25,9 @@ pub fn diverged(form: Form, round: u32) -> Error {
     Error::input(format!("training diverged in round {round}. {advice}"))
 }
 
-/// A warning if the model does not beat the best of the baselines, which are in the order of
-/// [`Evaluation::baselines`](super::evaluation::Evaluation::baselines).
-pub fn against_baselines(
+/// The text of a warning if the model does not beat the best of the baselines, which are in the
+/// order of [`Evaluation::baselines`](super::evaluation::Evaluation::baselines).
+pub fn weak_model_text(
     metric: Metric,
     valid: &Scores,
     baselines: [&Scores; 3],
@@ -36,9 +36,9 @@ pub fn against_baselines(
 ) -> Option<String> {
     let simplest_baseline = if form == Form::ExplicitAls { "the mean rating" } else { "the most popular items" };
     let named_baselines = baselines.into_iter().zip([simplest_baseline, "the recently popular items", "buying again"]);
-    let unbeaten = named_baselines.filter(|(baseline, _)| fails_baseline(metric, valid, baseline));
+    let unbeaten_baselines = named_baselines.filter(|(baseline, _)| fails_baseline(metric, valid, baseline));
     let (_, baseline_name) =
-        unbeaten.reduce(|best, other| if fails_baseline(metric, other.0, best.0) { best } else { other })?;
+        unbeaten_baselines.reduce(|best, other| if fails_baseline(metric, other.0, best.0) { best } else { other })?;
     Some(format!("the model's {} is no better than that of {baseline_name}. Try {advice}", metric.name()))
 }
 
@@ -47,7 +47,7 @@ pub fn confidence_scale_warning(model: &FactorModel, train: &SparseRows, weights
     if model.form != Form::ImplicitAls {
         return None;
     }
-    if train.values.iter().any(|value| model.alpha * f64::from(value.abs()) > LARGEST_CONFIDENCE) {
+    if train.values.iter().any(|value| model.alpha * f64::from(value.abs()) > MAX_CONFIDENCE) {
         return Some(Warning::new(
             WarningKind::Setting,
             "some pairs' confidences are over 10 million and drown the rest. Lower model.alpha, or set data.value_transform to log",
@@ -55,8 +55,9 @@ pub fn confidence_scale_warning(model: &FactorModel, train: &SparseRows, weights
     }
     let score = |user: usize| {
         // Skip pairs whose weight has decayed, since their scores are expected to be low.
-        let is_strong = |&pair: &usize| train.values[pair] > 0.0 && weights.is_none_or(|weights| weights[pair] > 0.5);
-        let item = train.indices[train.range(user).find(is_strong)?];
+        let is_recent_positive =
+            |&pair: &usize| train.values[pair] > 0.0 && weights.is_none_or(|weights| weights[pair] > 0.5);
+        let item = train.indices[train.range(user).find(is_recent_positive)?];
         Some(model.users.row(user).iter().zip(model.items.row(item as usize)).map(|(a, b)| a * b).sum::<f32>())
     };
     let scores = Vec::from_iter((0..train.rows()).step_by(train.rows().div_ceil(1000)).filter_map(score));

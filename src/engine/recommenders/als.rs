@@ -5,7 +5,8 @@
 //! negative; any other has c = 1 and p = 0. Explicit feedback minimises Σ (r − mean − x·y)² over the interaction log's
 //! pairs alone. Both add λ‖v‖² for each row.
 //!
-//! With one side fixed, a row solves (G + Σ w·yyᵀ + λI)x = Σ t·y, where G is the fixed side's Gram matrix (none for
+//! The two sides are the users and the items. With one side's vectors fixed, a row of the other solves
+//! (G + Σ w·yyᵀ + λI)x = Σ t·y, where G is the fixed side's Gram matrix (none for
 //! explicit feedback). A few conjugate gradient steps from the row's previous value replace the exact solve (Takács,
 //! Pilászy and Tikk, 2011, "Applications of the Conjugate Gradient Method for Implicit Feedback Collaborative
 //! Filtering").
@@ -30,6 +31,7 @@ const MIN_PENALTY: f64 = 1e-3;
 /// The default `l2` for ratings, after they have been scaled to the standard spread.
 const RATINGS_L2: f64 = 10.0;
 
+/// The data and parameters that a device needs to train ALS.
 pub struct Als<'a> {
     /// Users, then items.
     pub sides: [AlsSide<'a>; 2],
@@ -41,6 +43,7 @@ pub struct Als<'a> {
     pub units: RatingUnits,
 }
 
+/// The pairs with a row for each user, or with a row for each item.
 pub struct AlsSide<'a> {
     pub pairs: Cow<'a, SparseRows>,
     /// Each row's λ.
@@ -80,14 +83,15 @@ impl<'a> Als<'a> {
         };
         let background_confidence = |pairs: &SparseRows| if is_implicit { pairs.columns as f64 } else { 0.0 };
         let weight = |value| f64::from(terms.of(value)[0]);
-        let total_confidence = sum(&train.values, weight) + background_confidence(&train) * train.rows() as f64;
+        let total_confidence =
+            parallel_sum(&train.values, weight) + background_confidence(&train) * train.rows() as f64;
 
-        let side = |pairs: Cow<'a, SparseRows>| {
-            let mean = total_confidence / pairs.rows() as f64;
+        let build_side = |pairs: Cow<'a, SparseRows>| {
+            let mean_confidence = total_confidence / pairs.rows() as f64;
             let penalty = |row| {
                 let confidence =
                     background_confidence(&pairs) + pairs.row(row).1.iter().map(|&value| weight(value)).sum::<f64>();
-                (l2 * (confidence.max(0.0) / mean).powf(params.l2_scaling)).max(MIN_PENALTY) as f32
+                (l2 * (confidence.max(0.0) / mean_confidence).powf(params.l2_scaling)).max(MIN_PENALTY) as f32
             };
             let penalties = match params.l2_scaling {
                 0.0 => vec![l2.max(MIN_PENALTY) as f32; pairs.rows()],
@@ -96,7 +100,7 @@ impl<'a> Als<'a> {
             AlsSide { pairs, penalties }
         };
         let by_item = transpose(&train);
-        let sides = [side(train), side(Cow::Owned(by_item))];
+        let sides = [build_side(train), build_side(Cow::Owned(by_item))];
         let AlsParams { cg_steps, allows_tensor_cores, .. } = *params;
         Self { sides, terms, cg_steps, allows_tensor_cores, total_confidence, units }
     }
@@ -117,9 +121,9 @@ impl<'a> Als<'a> {
 }
 
 /// Sums `term` over `values` in parallel. Fixed-size chunks make the result independent of the number of threads.
-pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
-    let chunks = values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
-    chunks.collect::<Vec<_>>().iter().sum()
+pub(super) fn parallel_sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> f64 {
+    let chunk_sums = values.par_chunks(1 << 16).map(|values| values.iter().map(|&value| term(value)).sum::<f64>());
+    chunk_sums.collect::<Vec<_>>().iter().sum()
 }
 
 /// The `l2` that a run will use.
@@ -133,10 +137,14 @@ pub fn resolved_l2(train: &SparseRows, params: &AlsParams) -> f64 {
             return RATINGS_L2;
         }
         let square = |value: &f32| f64::from(value.max(0.0)).powi(2);
-        let mut columns = vec![0.0; train.columns];
-        train.indices.iter().zip(&train.values).for_each(|(&index, value)| columns[index as usize] += square(value));
-        let rows = (0..train.rows()).into_par_iter().map(|row| train.row(row).1.iter().map(square).sum::<f64>());
-        let l2 = 0.1 * params.alpha * rows.chain(columns).reduce(|| 0.0, f64::max).sqrt();
+        let mut column_squares = vec![0.0; train.columns];
+        train
+            .indices
+            .iter()
+            .zip(&train.values)
+            .for_each(|(&index, value)| column_squares[index as usize] += square(value));
+        let row_squares = (0..train.rows()).into_par_iter().map(|row| train.row(row).1.iter().map(square).sum::<f64>());
+        let l2 = 0.1 * params.alpha * row_squares.chain(column_squares).reduce(|| 0.0, f64::max).sqrt();
         // Round to three significant digits, to keep the saved config readable.
         format!("{l2:.2e}").parse().unwrap_or(l2).min(1e15)
     })

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::device::Scored;
 use super::evaluator::RankingEvaluator;
-use super::item_weights::{History, positive};
+use super::item_weights::{History, positive_items};
 use super::ratings::RatingUnits;
 use super::transpose::popularity;
 use super::{Algorithm, Form, LogOutline, PlanTarget, Scorer, TrainingInput, evaluation};
@@ -22,7 +22,7 @@ use crate::support::warning::WarningKind;
 pub enum BaselineModel {
     /// A score for each item, which is the same for every user.
     Popularity(Vec<f32>),
-    /// The training pairs, each with its number of rows as its value. The value is negative if the user returned the
+    /// The training pairs, each with its number of interactions as its value. The value is negative if the user returned the
     /// item.
     BuyAgain(SparseRows),
 }
@@ -43,11 +43,13 @@ impl BaselineModel {
                 }
                 Self::Popularity(scores.into_iter().map(|score| score as f32).collect())
             }
-            Baseline::Recent => Self::Popularity(log.recent_popularity()?.iter().map(|&users| users as f32).collect()),
+            Baseline::Recent => {
+                Self::Popularity(log.recent_popularity()?.iter().map(|&user_count| user_count as f32).collect())
+            }
             Baseline::BuyAgain => {
-                let (rows, mut pair_counts) = (log.train_rows.as_ref()?, train.clone());
+                let (row_counts, mut pair_counts) = (log.train_rows.as_ref()?, train.clone());
                 for (pair, value) in pair_counts.values.iter_mut().enumerate() {
-                    *value = (rows[pair] as f32 * weight(pair)).copysign(*value);
+                    *value = (row_counts[pair] as f32 * weight(pair)).copysign(*value);
                 }
                 Self::BuyAgain(pair_counts)
             }
@@ -61,7 +63,8 @@ impl BaselineModel {
         }
     }
 
-    /// As [`Trainer::top`](super::device::Trainer::top). `popularity` breaks ties.
+    /// The top `k` items for each user, as in [`Trainer::top`](super::device::Trainer::top).
+    /// `popularity` breaks ties.
     pub fn top(&self, popularity: &[u32], users: &[u32], excluded: &[&[u32]], k: usize) -> Vec<Vec<Scored>> {
         match self {
             Self::Popularity(scores) => ItemOrder::new(scores, popularity, None).top(excluded, k),
@@ -88,10 +91,10 @@ impl ItemOrder {
     pub fn new(scores: &[f32], popularity: &[u32], allowed: Option<&[bool]>) -> Self {
         let is_listed = |item: usize| popularity[item] > 0 && allowed.is_none_or(|allowed| allowed[item]);
         let items = (0..scores.len()).filter(|&item| is_listed(item));
-        Self(best_first(items.map(|item| (item as u32, scores[item])).collect(), popularity))
+        Self(sort_best_first(items.map(|item| (item as u32, scores[item])).collect(), popularity))
     }
 
-    /// A list for each ascending list of items to skip.
+    /// The first `k` items for each user. `excluded` has, for each user, an ascending list of items to skip.
     pub fn top(&self, excluded: &[&[u32]], k: usize) -> Vec<Vec<Scored>> {
         let list = |excluded: &&[u32]| {
             self.0.iter().copied().filter(|(item, _)| excluded.binary_search(item).is_err()).take(k).collect()
@@ -107,14 +110,15 @@ pub fn top_history_items(
     is_eligible: impl Fn(u32) -> bool,
     k: usize,
 ) -> Vec<Scored> {
-    let mut top_items = best_first(positive(history).filter(|&(item, _)| is_eligible(item)).collect(), popularity);
+    let mut top_items =
+        sort_best_first(positive_items(history).filter(|&(item, _)| is_eligible(item)).collect(), popularity);
     top_items.truncate(k);
     top_items
 }
 
-fn best_first(mut items: Vec<Scored>, popularity: &[u32]) -> Vec<Scored> {
-    let users = |scored: &Scored| popularity[scored.0 as usize];
-    items.sort_by(|one, other| other.1.total_cmp(&one.1).then(users(other).cmp(&users(one))));
+fn sort_best_first(mut items: Vec<Scored>, popularity: &[u32]) -> Vec<Scored> {
+    let user_count = |scored: &Scored| popularity[scored.0 as usize];
+    items.sort_by(|one, other| other.1.total_cmp(&one.1).then(user_count(other).cmp(&user_count(one))));
     items
 }
 

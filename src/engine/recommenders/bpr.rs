@@ -21,14 +21,17 @@ use crate::data::SparseRows;
 use crate::support::error::{Error, Result};
 use crate::support::random::{self, Purpose, Stream};
 
-/// The target maximum of triples in a visit. A user with more has them spread over more waves.
-const VISIT_TRIPLES: usize = 32;
+/// The preferred maximum number of triples in a visit. A user with more has them spread over more waves.
+const TARGET_VISIT_TRIPLES: usize = 32;
 /// The kernels use a 24-bit counter for the number of a wave's triples that contain an item.
-const LARGEST_WAVE: usize = 1 << 22;
+const MAX_WAVE_TRIPLES: usize = 1 << 22;
+/// The number of users whose visits one thread assigns to waves at a time.
+const USERS_PER_TASK: usize = 1 << 16;
 /// The largest prime below 2^32. It is coprime with a user's item count, so stepping by it modulo that count reaches
 /// each item once, and seldom in id order.
 pub const STRIDE: u64 = 4_294_967_291;
 
+/// The triples of one user in one wave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Visit {
@@ -56,8 +59,8 @@ impl<'a> Bpr<'a> {
     pub fn new(train: &'a SparseRows, weights: Option<&[f32]>, params: &BprParams, seed: u64) -> Result<Self> {
         let l2 = params.l2;
         let pairs = weights.map_or_else(|| train.positive(), |weights| Cow::Owned(sample_pairs(train, weights, seed)));
-        let (total, items) = (pairs.nonzeros(), pairs.columns);
-        if total == 0 {
+        let (pair_count, items) = (pairs.nonzeros(), pairs.columns);
+        if pair_count == 0 {
             return Err(Error::input(
                 "every pair in the log is negative, so BPR has nothing to rank. Check data.value",
             ));
@@ -67,13 +70,13 @@ impl<'a> Bpr<'a> {
                 "model.learning_rate times model.l2 must be under 1, or each step undoes the last. BPR's l2 is usually 0.001 to 0.1",
             ));
         }
-        let waves = wave_count(total, items);
-        let as_negative = |count: u32| {
-            if params.negatives == Negatives::Popular { count as f32 } else { total as f32 / items as f32 }
+        let waves = wave_count(pair_count, items);
+        let expected_negative_draws = |count: u32| {
+            if params.negatives == Negatives::Popular { count as f32 } else { pair_count as f32 / items as f32 }
         };
         let touches = popularity(&pairs, Form::Bpr)
             .into_iter()
-            .map(|count| (count as f32 + as_negative(count)) / waves as f32)
+            .map(|count| (count as f32 + expected_negative_draws(count)) / waves as f32)
             .collect();
         Ok(Self {
             waves: plan_waves(&pairs, waves),
@@ -91,6 +94,7 @@ impl<'a> Bpr<'a> {
         (0..self.waves.len()).flat_map(|wave| [triples(wave), Step::UpdateItems]).collect()
     }
 
+    /// The number of visits in an epoch for a user who has `length` items.
     pub fn visits(&self, length: usize) -> usize {
         visits(length, self.waves.len())
     }
@@ -99,7 +103,7 @@ impl<'a> Bpr<'a> {
     /// caller skips a triple if the user also has the negative. `kernels/factors/bpr.cu` makes the same draws.
     ///
     /// The positives are visited by [`STRIDE`] from a random start. `min` with a wrapping subtraction is a branch-free
-    /// modulo, and the high 64 bits of `draw * negative_count` map a random number onto `0..others`.
+    /// modulo, and the high 64 bits of `draw * negative_count` map a random number onto `0..negative_count`.
     #[inline(always)]
     pub fn draw(&self, epoch: Stream, Visit { user, first, triples }: Visit) -> impl Iterator<Item = [usize; 2]> {
         let user_pairs = self.pairs.range(user as usize);
@@ -107,10 +111,10 @@ impl<'a> Bpr<'a> {
         let negative_count =
             if self.negatives == Negatives::Popular { self.pairs.nonzeros() } else { self.pairs.columns };
         let length = user_pairs.len() as u64;
-        let (mut next, stride) = ((u64::from(first) * STRIDE + (draw(u32::MAX) >> 32)) % length, STRIDE % length);
+        let (mut offset, stride) = ((u64::from(first) * STRIDE + (draw(u32::MAX) >> 32)) % length, STRIDE % length);
         (first..first + triples).map(move |triple| {
-            let positive = user_pairs.start + next as usize;
-            next = (next + stride).min((next + stride).wrapping_sub(length));
+            let positive = user_pairs.start + offset as usize;
+            offset = (offset + stride).min((offset + stride).wrapping_sub(length));
             [positive, ((u128::from(draw(triple)) * negative_count as u128) >> 64) as usize]
         })
     }
@@ -128,14 +132,14 @@ impl<'a> Bpr<'a> {
     /// rank.
     #[inline(always)]
     pub fn item_rates(&self, touches: f32, curvature: f32, factors: usize) -> [f32; 2] {
-        let (scaled_curvature, shrink) = (self.learning_rate * curvature, self.learning_rate * self.l2 * touches);
+        let (scaled_curvature, weight_decay) = (self.learning_rate * curvature, self.learning_rate * self.l2 * touches);
         // Only a fraction of the total curvature lies along the steepest direction. The further a step could overshoot,
         // the larger the fraction that is assumed.
         let steepest_fraction =
             (0.03 + 0.25 * scaled_curvature / (scaled_curvature + 200.0)).max(0.75 / factors as f32);
         // A triple adds at most 0.25 to the bias's curvature, and assuming anything over half of that is stable.
         [scaled_curvature * steepest_fraction, self.learning_rate * 0.15 * touches]
-            .map(|overshoot| self.learning_rate / (overshoot + shrink).max(1.0))
+            .map(|overshoot| self.learning_rate / (overshoot + weight_decay).max(1.0))
     }
 }
 
@@ -143,14 +147,14 @@ impl<'a> Bpr<'a> {
 /// user's newest pair. Every user thus keeps a pair, and has a vector.
 fn sample_pairs(train: &SparseRows, weights: &[f32], seed: u64) -> SparseRows {
     let stream = Stream::new(seed, Purpose::DecayedPairs);
-    let of_user = |user: usize| {
+    let sample_user_pairs = |user: usize| {
         let positive = move || train.range(user).filter(move |&pair| train.values[pair] > 0.0);
         let newest_weight = positive().map(|pair| weights[pair]).fold(0.0, f32::max);
         let sampled =
             positive().filter(move |&pair| stream.centred(pair as u64) + 0.5 <= weights[pair] / newest_weight);
         sampled.map(move |pair| (train.indices[pair], train.values[pair]))
     };
-    SparseRows::from_rows(train.columns, (0..train.rows()).map(of_user))
+    SparseRows::from_rows(train.columns, (0..train.rows()).map(sample_user_pairs))
 }
 
 /// A triple's contribution to the curvature (the Hessian's trace) of its items' factors. The arguments are the
@@ -164,31 +168,33 @@ pub fn curvature(wrong_order_probability: f32, squared_norm: f32) -> f32 {
 /// The number of waves in an epoch. Applying an item's gradient costs about as much as one triple, so a wave has
 /// several triples per item.
 pub fn wave_count(pairs: usize, items: usize) -> usize {
-    (pairs / (4 * items)).clamp(16, 256).max(pairs.div_ceil(LARGEST_WAVE))
+    (pairs / (4 * items)).clamp(16, 256).max(pairs.div_ceil(MAX_WAVE_TRIPLES))
 }
 
+/// The number of visits in an epoch for a user who has `length` items.
 pub fn visits(length: usize, waves: usize) -> usize {
-    length.div_ceil(VISIT_TRIPLES).min(waves)
+    length.div_ceil(TARGET_VISIT_TRIPLES).min(waves)
 }
 
 /// The number of visits in an epoch, and an upper bound on the number in one wave.
 pub fn visit_counts(positive: &Lengths, items: usize) -> [usize; 2] {
     let waves = wave_count(positive.pairs, items);
-    let all = positive.total(|length| visits(length, waves), positive.rows + visits(positive.pairs, usize::MAX));
+    let visit_count =
+        positive.total(|length| visits(length, waves), positive.rows + visits(positive.pairs, usize::MAX));
     // Users are assigned to waves pseudo-randomly, so eight standard deviations above the mean is a safe bound.
-    [all, (all / waves + 8 * (all / waves).isqrt() + 64).min(positive.rows)]
+    [visit_count, (visit_count / waves + 8 * (visit_count / waves).isqrt() + 64).min(positive.rows)]
 }
 
 /// Spaces each user's visits evenly over the waves, starting from a wave chosen by hashing the user's index.
 fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
-    let plan = |first: usize| {
+    let plan_users = |first_user: usize| {
         let mut plan = vec![Vec::new(); waves];
-        for user in first..pairs.rows().min(first + (1 << 16)) {
+        for user in first_user..pairs.rows().min(first_user + USERS_PER_TASK) {
             let length = pairs.range(user).len();
-            let (visits, start) = (visits(length, waves), random::mix(user as u64) as usize % waves);
-            for visit in 0..visits {
-                let [first, end] = [visit, visit + 1].map(|visit| (length * visit / visits) as u32);
-                plan[(start + visit * waves / visits) % waves].push(Visit {
+            let (visit_count, first_wave) = (visits(length, waves), random::mix(user as u64) as usize % waves);
+            for visit in 0..visit_count {
+                let [first, end] = [visit, visit + 1].map(|visit| (length * visit / visit_count) as u32);
+                plan[(first_wave + visit * waves / visit_count) % waves].push(Visit {
                     user: user as u32,
                     first,
                     triples: end - first,
@@ -197,7 +203,7 @@ fn plan_waves(pairs: &SparseRows, waves: usize) -> Vec<Vec<Visit>> {
         }
         plan
     };
-    let plans: Vec<_> = (0..pairs.rows()).into_par_iter().step_by(1 << 16).map(plan).collect();
+    let plans: Vec<_> = (0..pairs.rows()).into_par_iter().step_by(USERS_PER_TASK).map(plan_users).collect();
     (0..waves).into_par_iter().map(|wave| plans.iter().flat_map(|plan| &plan[wave]).copied().collect()).collect()
 }
 
@@ -225,7 +231,10 @@ mod tests {
         let bpr = Bpr::new(&pairs, None, &BprParams { learning_rate: 0.1, ..PARAMS }, 0).unwrap();
         assert!(bpr.waves.iter().all(|visits| visits.is_sorted_by(|a, b| a.user < b.user)));
         let visits = || bpr.waves.iter().flatten().copied();
-        assert_eq!([0, 1, 2, 3, 4, 5].map(|user| visits().filter(|it| it.user == user).count()), [1, 0, 1, 2, 7, 16]);
+        assert_eq!(
+            [0, 1, 2, 3, 4, 5].map(|user| visits().filter(|visit| visit.user == user).count()),
+            [1, 0, 1, 2, 7, 16]
+        );
 
         let positive = |epoch| {
             visits().flat_map(|visit| bpr.draw(bpr.stream.fork(epoch), visit)).map(|[position, _]| position).collect()

@@ -4,16 +4,16 @@ use super::Lengths;
 use crate::data::SparseRows;
 use crate::engine::progress::{RowBucket, Side};
 
-/// The longest row of each bucket but the last.
-const LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
+/// The maximum row length of each bucket but the last.
+const BUCKET_LIMITS: [usize; 5] = [8, 32, 128, 1024, 8192];
 
 /// `pieces` returns the number of work units that a row of a given length is split into.
 pub fn buckets(side: Side, pairs: &SparseRows, pieces: impl Fn(usize) -> usize) -> Vec<RowBucket> {
     let empty = RowBucket { side, shortest: u64::MAX, longest: 0, rows: 0, nonzeros: 0, pieces: 0 };
-    let mut buckets = vec![empty; LIMITS.len() + 1];
+    let mut buckets = vec![empty; BUCKET_LIMITS.len() + 1];
     for (length, rows) in Lengths::of(pairs).counts.into_iter().flatten() {
         let rows = rows as u64;
-        let bucket = &mut buckets[LIMITS.partition_point(|&limit| limit < length)];
+        let bucket = &mut buckets[BUCKET_LIMITS.partition_point(|&limit| limit < length)];
         bucket.shortest = bucket.shortest.min(length as u64);
         bucket.longest = length as u64;
         bucket.rows += rows;
@@ -31,8 +31,11 @@ mod tests {
     #[test]
     fn each_row_is_in_one_bucket() {
         let pairs = SparseRows::from_rows(300, [2, 8, 8, 300, 129].map(|length| (0..length).map(|item| (item, 1.0))));
-        let found = buckets(Side::Items, &pairs, |length| length.div_ceil(100));
-        let figures: Vec<_> = found.iter().map(|b| (b.shortest, b.longest, b.rows, b.nonzeros, b.pieces)).collect();
-        assert_eq!(figures, [(2, 8, 3, 18, 3), (129, 300, 2, 429, 5)]);
+        let histogram = buckets(Side::Items, &pairs, |length| length.div_ceil(100));
+        let counts: Vec<_> = histogram
+            .iter()
+            .map(|bucket| (bucket.shortest, bucket.longest, bucket.rows, bucket.nonzeros, bucket.pieces))
+            .collect();
+        assert_eq!(counts, [(2, 8, 3, 18, 3), (129, 300, 2, 429, 5)]);
     }
 }

@@ -14,7 +14,7 @@ use crate::support::error::Result;
 use crate::support::random::Stream;
 
 pub trait Device: matrix::device::Device {
-    /// The number of pieces that ALS splits a row of this length into.
+    /// The number of work units that ALS splits a row of this length into.
     fn als_pieces(&self, shape: Shape, als: &Als, length: usize) -> usize;
 
     /// Copies the problem to the device and initialises its factors.
@@ -50,7 +50,7 @@ pub trait RankingDevice {
     fn matrix_engine(&self) -> Result<matrix::Engine>;
 }
 
-/// The memory that a kind of device needs for its operations. A plan can ask without opening the device.
+/// The memory that a kind of device needs for its operations. A memory plan can query this without opening the device.
 pub trait DeviceSizes {
     /// Everything that the [`Trainer`] of ALS or BPR holds.
     fn trainer(&self, log: &LogOutline, spec: TrainerSpec, streams: StreamingPolicy, free_bytes: u64) -> Footprint;
@@ -62,6 +62,7 @@ pub trait DeviceSizes {
     fn sum_bytes(&self) -> u64;
 }
 
+/// Everything that a device needs to train ALS or BPR.
 pub struct Problem<'a> {
     pub shape: Shape,
     pub method: Method<'a>,
@@ -72,11 +73,12 @@ pub enum Method<'a> {
     Bpr(Bpr<'a>),
 }
 
+/// The dimensions of the user and item matrices, and how they are initialised.
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
     pub form: Form,
     pub factors: usize,
-    /// Users, then items.
+    /// The number of users, and the number of items.
     pub rows: [usize; 2],
     /// The random stream for the initial factors. It is forked by side, and then indexed by row and column.
     pub first_factors: Stream,
@@ -87,7 +89,7 @@ impl Shape {
         self.form.width(self.factors)
     }
 
-    /// The column that is always 1 on this side.
+    /// The column that is always 1 in the users' or the items' vectors, and multiplies the other vector's bias.
     pub fn constant(&self, side: Side) -> Option<usize> {
         match (self.form, side) {
             (Form::ExplicitAls, Side::Users) => Some(self.factors + 1),
@@ -112,14 +114,15 @@ impl Shape {
     }
 }
 
+/// One operation of a round. A [`Side`] is the users or the items.
 #[derive(Debug, Clone, Copy)]
 pub enum Step {
     /// Implicit ALS: computes the Gram matrix YᵀY of this side's factors.
     Gram(Side),
     /// ALS: improves each row of this side, with the other side fixed.
     Solve(Side),
-    /// BPR: processes one wave's triples, drawn from the epoch's stream. It updates the users and accumulates the
-    /// items' gradients.
+    /// BPR: processes one batch (a wave) of triples, drawn from the epoch's random stream. It updates the users and
+    /// accumulates the items' gradients.
     Triples { wave: usize, stream: Stream },
     /// BPR: applies the accumulated gradients to the items.
     UpdateItems,
@@ -150,8 +153,8 @@ pub trait Trainer {
     /// Restores the factors that [`Self::keep`] last saved.
     fn restore(&mut self) -> Result<()>;
 
-    /// Returns the current factors, or the saved copy if `kept` is true.
-    fn read(&mut self, kept: bool) -> Result<[Factors; 2]>;
+    /// Returns the current factors, or the saved copy if `is_saved_copy` is true.
+    fn read(&mut self, is_saved_copy: bool) -> Result<[Factors; 2]>;
 
     /// Overwrites the current factors. Both matrices must have the problem's shape.
     fn write(&mut self, factors: &[Factors; 2]) -> Result<()>;

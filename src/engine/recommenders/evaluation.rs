@@ -1,4 +1,4 @@
-//! Scores a factorization and its baselines on the validation pairs.
+//! Scores a recommender and its baselines on the validation pairs.
 
 use std::sync::OnceLock;
 
@@ -34,11 +34,11 @@ pub fn resolve(requested: &[Metric], form: Form) -> Result<Vec<Metric>> {
     if let Some(metric) = requested.iter().find(|metric| !is_supported(metric)) {
         return Err(Error::input(format!("eval.metrics: {} does not apply to {advice}", metric.name())));
     }
-    let chosen = if requested.is_empty() { defaults } else { requested.into_iter().collect() };
-    Ok([chosen, vec![Metric::Loss]].concat())
+    let metrics = if requested.is_empty() { defaults } else { requested.into_iter().collect() };
+    Ok([metrics, vec![Metric::Loss]].concat())
 }
 
-/// As [`resolve`], for a model that has no loss.
+/// Like [`resolve`], but for a model that has no training loss.
 pub fn resolve_without_loss(requested: &[Metric], form: Form) -> Result<Vec<Metric>> {
     let mut metrics = resolve(requested, form)?;
     metrics.retain(|metric| *metric != Metric::Loss);
@@ -50,8 +50,8 @@ pub fn longest_list(metrics: &[Metric]) -> Option<usize> {
     metrics.iter().filter_map(|metric| if let Metric::Ranking(_, k) = *metric { Some(k as usize) } else { None }).max()
 }
 
-/// As [`Trainer::top`].
-pub type Top<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<Vec<Vec<Scored>>>;
+/// A function that returns the top `k` items for each user, given the users, their items to exclude and `k`.
+pub type RankItems<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<Vec<Vec<Scored>>>;
 
 /// Computes metrics over the users who have validation pairs, or over a sample of those users.
 pub struct Evaluation<'a> {
@@ -70,8 +70,8 @@ pub struct Evaluation<'a> {
 
 impl<'a> Evaluation<'a> {
     pub fn new(log: &'a Log, metrics: &'a [Metric], include_seen: bool, units: RatingUnits, max_users: usize) -> Self {
-        let all = (0..log.valid.rows() as u32).into_par_iter();
-        let mut users: Vec<_> = all.filter(|&user| !log.valid.range(user as usize).is_empty()).collect();
+        let all_users = (0..log.valid.rows() as u32).into_par_iter();
+        let mut users: Vec<_> = all_users.filter(|&user| !log.valid.range(user as usize).is_empty()).collect();
         let has_all_users = users.len() <= max_users;
         if !has_all_users {
             // Use a fixed seed rather than the run's, so that runs on the same split are scored on the same users.
@@ -84,22 +84,22 @@ impl<'a> Evaluation<'a> {
         Self { log, metrics, include_seen, units, users, popularity, has_all_users, first_metric_estimate: None }
     }
 
-    pub fn of_model(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
+    pub fn score_factors(&self, trainer: &mut dyn Trainer) -> Result<Scores> {
         if longest_list(self.metrics).is_some() || self.users.is_empty() {
-            return self.of_ranking(&mut |users, excluded, k| trainer.top(users, excluded, k));
+            return self.score_ranking(&mut |users, excluded, k| trainer.top(users, excluded, k));
         }
         let pairs = |&user: &u32| self.log.valid.row(user as usize).0.iter().map(move |&item| [user, item]);
-        let products = trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?;
-        self.keep_estimate(|| self.estimate_of_ratings(&products));
-        Ok(self.of_ratings(products.into_iter()))
+        let predictions = trainer.score(&Vec::from_iter(self.users.iter().flat_map(pairs)))?;
+        self.keep_estimate(|| self.estimate_of_ratings(&predictions));
+        Ok(self.score_ratings(predictions.into_iter()))
     }
 
-    pub fn of_ranking(&self, top: Top) -> Result<Scores> {
+    pub fn score_ranking(&self, top: RankItems) -> Result<Scores> {
         let Some(k) = longest_list(self.metrics).filter(|_| !self.users.is_empty()) else { return Ok(Vec::new()) };
-        let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded(user)).collect();
+        let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded_items(user)).collect();
         let lists = top(&self.users, &excluded, k)?;
         self.keep_estimate(|| self.estimate_of_lists(&lists));
-        Ok(self.of_lists(&lists))
+        Ok(self.score_lists(&lists))
     }
 
     fn keep_estimate(&self, measure: impl FnOnce() -> Option<Estimate>) {
@@ -122,12 +122,12 @@ impl<'a> Evaluation<'a> {
     }
 
     /// The first metric, which is RMSE or MAE, with each user's ratings as one sampling unit.
-    fn estimate_of_ratings(&self, products: &[f32]) -> Option<Estimate> {
+    fn estimate_of_ratings(&self, predictions: &[f32]) -> Option<Estimate> {
         let is_rmse = *self.metrics.first()? == Metric::Rmse;
         let ratings_of = |&user: &u32| self.log.valid.row(user as usize).1.iter().map(move |&rating| (user, rating));
         let (mut users, mut losses) = (Vec::new(), Vec::new());
-        for ((user, rating), &product) in self.users.iter().flat_map(ratings_of).zip(products) {
-            let error = self.units.rating(product) - f64::from(rating);
+        for ((user, rating), &prediction) in self.users.iter().flat_map(ratings_of).zip(predictions) {
+            let error = self.units.rating(prediction) - f64::from(rating);
             users.push(user);
             losses.push(if is_rmse { error * error } else { error.abs() });
         }
@@ -142,40 +142,41 @@ impl<'a> Evaluation<'a> {
         let k = match longest_list(self.metrics) {
             _ if self.users.is_empty() => return Default::default(),
             Some(k) => k,
-            None => return [self.of_ratings(std::iter::repeat(0.0)), Vec::new(), Vec::new()],
+            None => return [self.score_ratings(std::iter::repeat(0.0)), Vec::new(), Vec::new()],
         };
-        let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded(user)).collect();
+        let excluded: Vec<_> = self.users.iter().map(|&user| self.excluded_items(user)).collect();
         [Baseline::Popular, Baseline::Recent, Baseline::BuyAgain].map(|baseline| {
             let applies = baseline != Baseline::BuyAgain || self.include_seen;
             let model = applies.then(|| BaselineModel::new(baseline, self.log, HalfLife::Off)).flatten();
             let lists = model.map(|model| model.top(&self.popularity, &self.users, &excluded, k));
-            lists.map(|lists| self.of_lists(&lists)).unwrap_or_default()
+            lists.map(|lists| self.score_lists(&lists)).unwrap_or_default()
         })
     }
 
-    fn excluded(&self, user: u32) -> &'a [u32] {
+    fn excluded_items(&self, user: u32) -> &'a [u32] {
         if self.include_seen { &[] } else { self.log.train.row(user as usize).0 }
     }
 
-    fn of_lists(&self, lists: &[Vec<Scored>]) -> Scores {
+    fn score_lists(&self, lists: &[Vec<Scored>]) -> Scores {
         let lists: &Vec<Vec<u32>> = &lists.iter().map(|list| list.iter().map(|scored| scored.0).collect()).collect();
         let relevant: Vec<_> = self.users.iter().map(|&user| self.log.valid.row(user as usize).0).collect();
-        let shares = ranking::item_user_fractions(&self.popularity, self.log.train.rows());
+        let item_fractions = ranking::item_user_fractions(&self.popularity, self.log.train.rows());
         let score = |metric: &Metric| match *metric {
-            Metric::Ranking(measure, k) => ranking::score(measure, k as usize, lists, &relevant, &shares),
+            Metric::Ranking(measure, k) => ranking::score(measure, k as usize, lists, &relevant, &item_fractions),
             _ => None,
         };
         self.metrics.par_iter().map(score).collect()
     }
 
-    fn of_ratings(&self, products: impl Iterator<Item = f32>) -> Scores {
+    fn score_ratings(&self, predictions: impl Iterator<Item = f32>) -> Scores {
         let ratings = self.users.iter().flat_map(|&user| self.log.valid.row(user as usize).1);
-        let errors = ratings.zip(products).map(|(&rating, product)| self.units.rating(product) - f64::from(rating));
-        let [count, absolute, squared] =
+        let errors =
+            ratings.zip(predictions).map(|(&rating, prediction)| self.units.rating(prediction) - f64::from(rating));
+        let [count, absolute_sum, squared_sum] =
             errors.fold([0.0; 3], |sums, error| [sums[0] + 1.0, sums[1] + error.abs(), sums[2] + error * error]);
         let score = |metric: &Metric| match metric {
-            Metric::Rmse => Some((squared / count).sqrt()),
-            Metric::Mae => Some(absolute / count),
+            Metric::Rmse => Some((squared_sum / count).sqrt()),
+            Metric::Mae => Some(absolute_sum / count),
             _ => None,
         };
         self.metrics.iter().map(score).collect()

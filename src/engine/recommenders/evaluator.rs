@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::evaluation::{Evaluation, Top};
+use super::evaluation::{Evaluation, RankItems};
 use super::model::Form;
 use super::ratings::RatingUnits;
 use super::{advice, algorithm_for};
@@ -21,7 +21,9 @@ pub struct RankingEvaluator<'a> {
     /// scores.
     pub curves: Evaluation<'a>,
     final_evaluation: Evaluation<'a>,
-    sampled_users: [u32; 2],
+    /// The maximum numbers of users of those two evaluations.
+    max_curve_users: u32,
+    max_final_users: u32,
     /// The time spent on evaluation so far.
     pub seconds: f64,
 }
@@ -48,14 +50,16 @@ impl<'a> RankingEvaluator<'a> {
             metrics,
             curves,
             final_evaluation,
-            sampled_users,
+            max_curve_users: params.eval_users,
+            max_final_users: params.final_users,
             seconds: started.elapsed().as_secs_f64(),
         }
     }
 
+    /// Scores the baselines, and builds the report that training is about to start.
     pub fn ready(&mut self, predicted_bytes: u64, warnings: Vec<Warning>) -> Ready {
         let [baseline, recent_baseline, repeat_baseline] = self.timed(|evaluator| evaluator.curves.baselines());
-        let sampled_users = (!self.curves.has_all_users).then_some(self.sampled_users[0]);
+        let sampled_users = (!self.curves.has_all_users).then_some(self.max_curve_users);
         let metrics = self.metrics.to_vec();
         Ready {
             metrics,
@@ -70,16 +74,21 @@ impl<'a> RankingEvaluator<'a> {
     }
 
     /// Computes one point of the learning curve.
-    pub fn score(&mut self, top: Top) -> Result<Scores> {
-        self.timed(|evaluator| evaluator.curves.of_ranking(top))
+    pub fn score(&mut self, top: RankItems) -> Result<Scores> {
+        self.timed(|evaluator| evaluator.curves.score_ranking(top))
     }
 
     /// Scores a model that is trained in one step, reports that as round 1, and builds the run's outcome. The
     /// preparation time is left at 0 for the caller to fill in.
-    pub fn finish_single_round(mut self, train_seconds: f64, top: Top, observer: &mut dyn Observer) -> Result<Outcome> {
+    pub fn finish_single_round(
+        mut self,
+        train_seconds: f64,
+        top: RankItems,
+        observer: &mut dyn Observer,
+    ) -> Result<Outcome> {
         let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: self.score(&mut *top)? };
         observer.report(Progress::Round(round.clone()));
-        let outcome = self.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.of_ranking(top))?;
+        let outcome = self.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.score_ranking(top))?;
         Ok(Outcome { train_seconds, ..outcome })
     }
 
@@ -101,10 +110,9 @@ impl<'a> RankingEvaluator<'a> {
             self.timed(|evaluator| evaluator.final_evaluation.baselines());
         let baselines = [&baseline, &recent_baseline, &repeat_baseline];
         let weak_model_warning =
-            advice::against_baselines(self.metrics[0], &valid, baselines, self.form, self.tuning_advice);
-        let weak_model_warning =
-            weak_model_warning.map(|weak_model_warning| Warning::new(WarningKind::WeakModel, weak_model_warning));
-        let users = units::count(self.sampled_users[1].into());
+            advice::weak_model_text(self.metrics[0], &valid, baselines, self.form, self.tuning_advice);
+        let weak_model_warning = weak_model_warning.map(|text| Warning::new(WarningKind::WeakModel, text));
+        let users = units::count(self.max_final_users.into());
         let sample_warning = Warning::new(
             WarningKind::PartialScore,
             format!("the scores are over a sample of {users} users. Raise eval.users to score more"),

@@ -1,4 +1,4 @@
-//! ALS and BPR, which both improve user and item factors round by round on a device's trainer.
+//! ALS and BPR, which both improve user and item factors round by round on a device.
 
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use super::device::{Device, Method, Problem, Shape, TrainerSpec};
 use super::evaluator::RankingEvaluator;
 use super::model::{FactorModel, Form, Scorer};
 use super::ratings::RatingUnits;
-use super::rounds::{Rounds, Trained};
+use super::rounds::{LoopResult, TrainingLoop};
 use super::stored::StoredModel;
 use super::warm_start::WarmStart;
 use super::{Algorithm, LogOutline, PlanTarget, TrainingInput, evaluation};
@@ -67,14 +67,14 @@ impl Algorithm for Factorization {
             return Err(Error::Interrupted);
         }
         let mut trainer = tracing::info_span!("start_trainer").in_scope(|| device.start(ledger, &problem))?;
-        let earlier = params.init.as_deref().map(StoredModel::open).transpose()?;
+        let initial_model = params.init.as_deref().map(StoredModel::open).transpose()?;
         let warm_start =
-            earlier.map(|earlier| WarmStart::new(&earlier, log, &problem.shape, units)).transpose()?.flatten();
+            initial_model.map(|model| WarmStart::new(&model, log, &problem.shape, units)).transpose()?.flatten();
         warm_start.iter().try_for_each(|start| start.write_initial_factors(trainer.as_mut()))?;
         // A warm start takes no checkpoints. A checkpoint omits the factors that the model file holds, but after a warm
         // start that file holds blended factors instead.
         let checkpointing = if warm_start.is_some() { Checkpointing::default() } else { checkpointing };
-        let buckets = problem.buckets(device);
+        let buckets = problem.row_buckets(device);
         let prepare_seconds = started.elapsed().as_secs_f64();
 
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, form, units);
@@ -86,22 +86,22 @@ impl Algorithm for Factorization {
         let (predicted_bytes, warnings) = (ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
         observer.report(Progress::Ready(Ready { buckets, predicted_bytes, warnings, ..ready }));
 
-        let rounds = Rounds {
+        let training_loop = TrainingLoop {
             problem: &problem,
             schedule: params.schedule,
             metrics: &metrics,
             curves: &evaluator.curves,
             ledger,
         };
-        let Trained { rounds, mut best, ending, train_seconds, evaluate_seconds } =
-            rounds.run(trainer.as_mut(), checkpointing, observer)?;
+        let LoopResult { rounds, mut best, ending, train_seconds, evaluate_seconds } =
+            training_loop.run(trainer.as_mut(), checkpointing, observer)?;
         if let Some(start) = &warm_start {
             start.limit_change(trainer.as_mut(), log, params.include_seen, params.max_change)?;
-            best.valid = evaluator.curves.of_model(trainer.as_mut())?;
+            best.valid = evaluator.curves.score_factors(trainer.as_mut())?;
         }
         evaluator.seconds += evaluate_seconds;
         let mut outcome =
-            evaluator.outcome(rounds, best, ending, |evaluation| evaluation.of_model(trainer.as_mut()))?;
+            evaluator.outcome(rounds, best, ending, |evaluation| evaluation.score_factors(trainer.as_mut()))?;
 
         if params.init.is_some() && warm_start.is_none() {
             let final_fit_note = if params.has_final_fit { ". The final fit continues from it" } else { "" };
@@ -116,10 +116,11 @@ impl Algorithm for Factorization {
             units.restore(&mut users, factors, factors);
             units.restore(&mut items, factors, factors + 1);
         }
-        if [&users, &items].iter().any(|side| {
-            side.values
+        if [&users, &items].iter().any(|matrix| {
+            matrix
+                .values
                 .par_chunks(1 << 16)
-                .any(|values| !values.iter().fold(true, |all, value| all & value.is_finite()))
+                .any(|values| !values.iter().fold(true, |are_finite, value| are_finite & value.is_finite()))
         }) {
             return Err(diverged(form, outcome.best_round));
         }
@@ -173,7 +174,8 @@ impl<'a> Problem<'a> {
         if let Method::Als(als) = &self.method { als.units } else { RatingUnits::NONE }
     }
 
-    fn buckets(&self, device: &dyn Device) -> Vec<RowBucket> {
+    /// A histogram of the row lengths, for display.
+    fn row_buckets(&self, device: &dyn Device) -> Vec<RowBucket> {
         match &self.method {
             Method::Als(als) => {
                 let sides = [Side::Users, Side::Items].into_iter().zip(&als.sides);

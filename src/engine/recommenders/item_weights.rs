@@ -17,8 +17,8 @@ use crate::support::error::Result;
 /// A user's items, ascending, and their values.
 pub type History<'a> = (&'a [u32], &'a [f32]);
 
-/// The minimum users per parallel task. Each task allocates a score for every item, so it should serve many users.
-const TASK_USERS: usize = 64;
+/// The minimum number of users per parallel task. Each task allocates a score for every item, so it should serve many users.
+const MIN_USERS_PER_TASK: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ItemWeights {
@@ -44,9 +44,9 @@ impl ItemWeights {
         k: usize,
     ) -> Vec<Vec<Scored>> {
         let list = |(scores, touched_items): &mut (Vec<f32>, Vec<u32>), (&history, &excluded): (&History, &&[u32])| {
-            for (history_item, value) in positive(history) {
-                let (others, weights) = self.matrix.row(history_item as usize);
-                for (&other, weight) in others.iter().zip(weights) {
+            for (history_item, value) in positive_items(history) {
+                let (target_items, weights) = self.matrix.row(history_item as usize);
+                for (&other, weight) in target_items.iter().zip(weights) {
                     if scores[other as usize] == 0.0 {
                         touched_items.push(other);
                     }
@@ -55,21 +55,21 @@ impl ItemWeights {
             }
             excluded.iter().for_each(|&item| scores[item as usize] = 0.0);
             let scored_items = touched_items.drain(..).map(|item| (item, std::mem::take(&mut scores[item as usize])));
-            let eligible = scored_items
+            let eligible_items = scored_items
                 .filter(|&(item, score)| score > 0.0 && allowed.is_none_or(|allowed| allowed[item as usize]));
-            let mut best = top_k_of_keys(eligible.map(ranking_key).collect(), k);
-            best.shrink_to_fit();
-            best
+            let mut top_items = top_k_of_keys(eligible_items.map(ranking_key).collect(), k);
+            top_items.shrink_to_fit();
+            top_items
         };
-        let users = histories.par_iter().zip(excluded).with_min_len(TASK_USERS);
+        let users = histories.par_iter().zip(excluded).with_min_len(MIN_USERS_PER_TASK);
         users.map_init(|| (vec![0.0; self.matrix.columns], Vec::new()), list).collect()
     }
 
     /// The user's items that add to `item`'s score, each with what it adds.
     pub fn terms<'a>(&'a self, history: History<'a>, item: u32) -> impl Iterator<Item = (u32, f64)> {
-        positive(history).filter_map(move |(history_item, value)| {
-            let (others, weights) = self.matrix.row(history_item as usize);
-            Some((history_item, f64::from(value) * f64::from(weights[others.binary_search(&item).ok()?])))
+        positive_items(history).filter_map(move |(history_item, value)| {
+            let (target_items, weights) = self.matrix.row(history_item as usize);
+            Some((history_item, f64::from(value) * f64::from(weights[target_items.binary_search(&item).ok()?])))
         })
     }
 
@@ -102,6 +102,6 @@ impl ItemWeights {
 }
 
 /// The history's items that have a positive value, with that value.
-pub(super) fn positive((items, values): History<'_>) -> impl Iterator<Item = (u32, f32)> {
+pub(super) fn positive_items((items, values): History<'_>) -> impl Iterator<Item = (u32, f32)> {
     items.iter().copied().zip(values.iter().copied()).filter(|&(_, value)| value > 0.0)
 }

@@ -19,6 +19,7 @@ pub struct Model {
     pub min_rating: MinRating,
 }
 
+/// The learned parameters from which a model scores items.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Scorer {
     Factors(FactorModel),
@@ -83,14 +84,14 @@ impl Factors {
 /// A dot product in f64, so that the square of a tiny factor does not underflow. It uses eight independent sums, which
 /// the compiler vectorises.
 pub fn dot(one: &[f32], other: &[f32]) -> f64 {
-    let ((ones, one_rest), (others, other_rest)) = (one.as_chunks::<8>(), other.as_chunks::<8>());
+    let ((one_chunks, one_rest), (other_chunks, other_rest)) = (one.as_chunks::<8>(), other.as_chunks::<8>());
     let mut partial_sums = [0.0; 8];
     let mut add = |one: &[f32], other: &[f32]| {
         for ((sum, &x), &y) in partial_sums.iter_mut().zip(one).zip(other) {
             *sum += f64::from(x) * f64::from(y);
         }
     };
-    ones.iter().zip(others).for_each(|(one, other)| add(one, other));
+    one_chunks.iter().zip(other_chunks).for_each(|(one, other)| add(one, other));
     add(one_rest, other_rest);
     partial_sums.iter().sum()
 }
@@ -144,7 +145,7 @@ impl Form {
 }
 
 /// A vector for each user and each item. A pair's score is always `offset` plus one dot product: a bias is an extra
-/// column on one side, which is multiplied by a constant 1 on the other.
+/// column in the user's or the item's vector, which is multiplied by a constant 1 in the other vector.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FactorModel {
     pub form: Form,

@@ -8,23 +8,24 @@ use crate::data::{LoadedLog, Log, SparseRows};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LogOutline {
+    /// The number of training pairs of each user, and of each item.
     pub users: Lengths,
     pub items: Lengths,
     /// The users' row lengths, counting only positive pairs.
     pub positive: Lengths,
     pub valid_pairs: usize,
-    /// The whole interaction log, if the run has a final fit.
+    /// The outline of the whole interaction log, with its held-out pairs, if the run has a final fit.
     pub whole: Option<Box<LogOutline>>,
 }
 
 impl LogOutline {
     pub fn of(log: &Log) -> Self {
-        let (train, users_of) = (&log.train, popularity(&log.train, Form::ExplicitAls));
-        let positive = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
+        let (train, user_counts) = (&log.train, popularity(&log.train, Form::ExplicitAls));
+        let positive_count = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
         Self {
             users: Lengths::of(train),
-            items: Lengths::count(train.columns, |item| users_of[item] as usize),
-            positive: Lengths::count(train.rows(), positive),
+            items: Lengths::count(train.columns, |item| user_counts[item] as usize),
+            positive: Lengths::count(train.rows(), positive_count),
             valid_pairs: log.valid.nonzeros(),
             whole: None,
         }
@@ -35,6 +36,7 @@ impl LogOutline {
         Self { whole: loaded.whole.as_ref().map(|whole| Box::new(Self::of(&whole.log))), ..Self::of(&loaded.log) }
     }
 
+    /// The number of users, and the number of items.
     pub fn rows(&self) -> [usize; 2] {
         [self.users.rows, self.items.rows]
     }
@@ -62,10 +64,12 @@ impl Lengths {
             rows_by_length[length] += rows;
             rows_by_length
         };
-        let shares = (0..rows).into_par_iter().with_min_len(1 << 16).map(|row| (length(row), 1)).fold(Vec::new, add);
-        let rows_by_length = shares.reduce(Vec::new, |one, other| other.into_iter().enumerate().fold(one, add));
-        let counts: Vec<(usize, usize)> = rows_by_length.into_iter().enumerate().filter(|count| count.1 > 0).collect();
-        let (rows, pairs) = counts.iter().fold((0, 0), |sums, (length, rows)| (sums.0 + rows, sums.1 + length * rows));
+        let partial_counts =
+            (0..rows).into_par_iter().with_min_len(1 << 16).map(|row| (length(row), 1)).fold(Vec::new, add);
+        let rows_by_length = partial_counts.reduce(Vec::new, |one, other| other.into_iter().enumerate().fold(one, add));
+        let counts: Vec<(usize, usize)> =
+            rows_by_length.into_iter().enumerate().filter(|&(_, rows)| rows > 0).collect();
+        let pairs = counts.iter().map(|(length, rows)| length * rows).sum();
         Self { rows, pairs, counts: Some(counts) }
     }
 

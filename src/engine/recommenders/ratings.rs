@@ -1,4 +1,4 @@
-//! Ratings are rescaled for training to a standard spread, so that the defaults suit any rating scale.
+//! Ratings are rescaled for training to a fixed standard deviation, so that the defaults suit any rating scale.
 //!
 //! No choice of `l2` alone can do that: when ratings are multiplied by s, the biases grow by s and the
 //! factors by √s, and one penalty covers both.
@@ -6,12 +6,12 @@
 use rayon::prelude::*;
 
 use super::Factors;
-use super::als::sum;
+use super::als::parallel_sum;
 use crate::config::{AlsParams, Feedback};
 use crate::data::SparseRows;
 
 /// The standard deviation of typical ratings from one to five stars, for which the default `l2` was chosen.
-const STANDARD_SPREAD: f64 = 1.1;
+const STANDARD_DEVIATION: f64 = 1.1;
 
 /// The scaling of ratings: a rating is `mean` plus `scale` times the trainer's prediction.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -24,21 +24,22 @@ impl RatingUnits {
     /// For implicit feedback.
     pub const NONE: Self = Self { mean: 0.0, scale: 1.0 };
 
-    /// By default the scale gives the ratings the standard spread. If `model.l2` is set, the default is 1 instead, so
+    /// By default the scale gives the ratings [`STANDARD_DEVIATION`]. If `model.l2` is set, the default is 1 instead, so
     /// that `l2` applies in the ratings' own units.
     pub fn of(train: &SparseRows, params: &AlsParams) -> Self {
         if params.feedback == Feedback::Implicit {
             return Self::NONE;
         }
-        let count = train.nonzeros() as f64;
-        let mean = sum(&train.values, f64::from) / count;
-        let spread = || {
-            let deviation = (sum(&train.values, |value| (f64::from(value) - mean).powi(2)) / count).sqrt();
+        let rating_count = train.nonzeros() as f64;
+        let mean = parallel_sum(&train.values, f64::from) / rating_count;
+        let default_scale = || {
+            let deviation =
+                (parallel_sum(&train.values, |value| (f64::from(value) - mean).powi(2)) / rating_count).sqrt();
             // Round to five significant digits, to keep the saved config readable.
-            let rounded = format!("{:.4e}", deviation / STANDARD_SPREAD).parse().unwrap_or(0.0);
+            let rounded = format!("{:.4e}", deviation / STANDARD_DEVIATION).parse().unwrap_or(0.0);
             if rounded > 0.0 { rounded } else { 1.0 }
         };
-        let scale = params.rating_scale.unwrap_or_else(|| if params.l2.is_some() { 1.0 } else { spread() });
+        let scale = params.rating_scale.unwrap_or_else(|| if params.l2.is_some() { 1.0 } else { default_scale() });
         Self { mean, scale }
     }
 
@@ -52,17 +53,21 @@ impl RatingUnits {
 
     /// Subtracts the mean from each rating and divides by the scale.
     pub fn standardize(self, ratings: &SparseRows) -> SparseRows {
-        let mut standard = ratings.clone();
-        standard.values.par_iter_mut().for_each(|value| *value = ((f64::from(*value) - self.mean) / self.scale) as f32);
-        standard
+        let mut standardized = ratings.clone();
+        standardized
+            .values
+            .par_iter_mut()
+            .for_each(|value| *value = ((f64::from(*value) - self.mean) / self.scale) as f32);
+        standardized
     }
 
-    /// Brings trained vectors back to the ratings' own units. Each has `factors` factors, and its bias in column `bias`.
-    pub fn restore(self, side: &mut Factors, factors: usize, bias: usize) {
-        let (scale, root) = (self.scale as f32, self.scale.sqrt() as f32);
-        side.values.par_chunks_mut(side.width).for_each(|vector| {
-            vector[..factors].iter_mut().for_each(|factor| *factor *= root);
-            vector[bias] *= scale;
+    /// Brings trained vectors back to the ratings' own units. Each has `factors` factors,
+    /// and its bias in `bias_column`.
+    pub fn restore(self, vectors: &mut Factors, factors: usize, bias_column: usize) {
+        let (scale, sqrt_scale) = (self.scale as f32, self.scale.sqrt() as f32);
+        vectors.values.par_chunks_mut(vectors.width).for_each(|vector| {
+            vector[..factors].iter_mut().for_each(|factor| *factor *= sqrt_scale);
+            vector[bias_column] *= scale;
         });
     }
 }

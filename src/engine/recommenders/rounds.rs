@@ -26,15 +26,16 @@ pub struct Snapshot {
 /// A checkpoint's state: the factors of its last round and its best round, in any order.
 pub type Snapshots = Vec<Snapshot>;
 
-pub struct Rounds<'a> {
+pub struct TrainingLoop<'a> {
     pub problem: &'a Problem<'a>,
     pub schedule: Schedule,
     pub metrics: &'a [Metric],
+    /// Scores the rounds for the learning curve.
     pub curves: &'a Evaluation<'a>,
     pub ledger: &'a Ledger,
 }
 
-pub struct Trained {
+pub struct LoopResult {
     pub rounds: u32,
     /// The round whose factors the trainer now holds.
     pub best: Round,
@@ -43,13 +44,13 @@ pub struct Trained {
     pub evaluate_seconds: f64,
 }
 
-impl Rounds<'_> {
+impl TrainingLoop<'_> {
     pub fn run(
         &self,
         trainer: &mut dyn Trainer,
         checkpointing: Checkpointing<Snapshots>,
         observer: &mut dyn Observer,
-    ) -> Result<Trained> {
+    ) -> Result<LoopResult> {
         let Checkpointing { from, mut sink } = checkpointing;
         let mut stopping = Stopping::new(self.metrics[0], self.schedule, from.as_ref().map(|from| &from.position));
         let (mut last, mut ending) = match from {
@@ -57,7 +58,7 @@ impl Rounds<'_> {
             None => (Round { round: 0, seconds: 0.0, train: Vec::new(), valid: Vec::new() }, None),
         };
         let (started, earlier_seconds) = (Instant::now(), last.seconds);
-        let (mut sampler, mut scoring) = (Sampler::new(last.round, Clock::default()), Clock::default());
+        let (mut sampler, mut scoring_clock) = (Sampler::new(last.round, Clock::default()), Clock::default());
         let factor_bytes =
             (self.problem.shape.rows.iter().sum::<usize>() * self.problem.shape.width() * size_of::<f32>()) as u64;
         let ending = loop {
@@ -66,38 +67,39 @@ impl Rounds<'_> {
             }
             let round = last.round + 1;
             let (loss, mut clock) = self.run_round(trainer, round)?;
-            let (is_last, evaluating) = (observer.should_stop(), Instant::now());
-            let valid = if is_last || stopping.scores(round) { self.curves.of_model(trainer)? } else { Vec::new() };
+            let (is_last, evaluation_start) = (observer.should_stop(), Instant::now());
+            let valid =
+                if is_last || stopping.scores(round) { self.curves.score_factors(trainer)? } else { Vec::new() };
             let train = self.metrics.iter().map(|&metric| loss.filter(|_| metric == Metric::Loss)).collect();
             last = Round { round, seconds: earlier_seconds + started.elapsed().as_secs_f64(), train, valid };
             ending = stopping.ending(&last, is_last);
             if ending.is_none() && stopping.best().is_some_and(|best| best.round == round) {
                 trainer.keep()?;
             }
-            scoring.add(Phase::Evaluate, evaluating);
-            clock.0[Phase::Evaluate as usize] = scoring.0[Phase::Evaluate as usize];
+            scoring_clock.add(Phase::Evaluate, evaluation_start);
+            clock.0[Phase::Evaluate as usize] = scoring_clock.0[Phase::Evaluate as usize];
 
             observer.report(Progress::Round(last.clone()));
             if let Some(phases) = sampler.take(round, started.elapsed(), clock, ending.is_some()) {
                 report_memory(self.ledger, round, phases, observer);
             }
             if let Some(sink) = sink.as_mut().filter(|sink| ending.is_none() && sink.is_due(factor_bytes)) {
-                sink.keep(checkpoint(trainer, stopping.position(&last), None)?);
+                sink.keep(build_checkpoint(trainer, stopping.position(&last), None)?);
             }
         };
-        let evaluate_seconds = scoring.seconds_since(&Clock::default(), Phase::Evaluate);
+        let evaluate_seconds = scoring_clock.seconds_since(&Clock::default(), Phase::Evaluate);
         let train_seconds = started.elapsed().as_secs_f64() - evaluate_seconds;
         let best = stopping.best().unwrap_or(&last).clone();
         if let Some(sink) = sink {
             // The checkpoint can omit the factors that the model file holds, unless rescaling to rating units rounded
             // them.
             let model_round = (!self.problem.units().is_scaled()).then_some(best.round);
-            sink.keep_last(checkpoint(trainer, stopping.position(&last), model_round)?);
+            sink.keep_last(build_checkpoint(trainer, stopping.position(&last), model_round)?);
         }
         if best.round < last.round {
             trainer.restore()?;
         }
-        Ok(Trained { rounds: last.round, best, ending, train_seconds, evaluate_seconds })
+        Ok(LoopResult { rounds: last.round, best, ending, train_seconds, evaluate_seconds })
     }
 
     /// Loads a checkpoint into the trainer. Returns its last round, and the ending if training should stop there.
@@ -110,7 +112,7 @@ impl Rounds<'_> {
         position.check_within(self.schedule.rounds)?;
         let (rows, width) = (self.problem.shape.rows, self.problem.shape.width());
         let has_expected_shape = |factors: &&[Factors; 2]| {
-            factors.iter().zip(rows).all(|(side, rows)| (side.width, side.values.len()) == (width, rows * width))
+            factors.iter().zip(rows).all(|(matrix, rows)| (matrix.width, matrix.values.len()) == (width, rows * width))
         };
         let factors_of = |round: &Round| {
             let snapshot = state.iter().find(|snapshot| snapshot.round == round.round);
@@ -121,7 +123,7 @@ impl Rounds<'_> {
             trainer.keep()?;
         }
         trainer.write(factors_of(&position.last)?)?;
-        let last = Round { valid: self.curves.of_model(trainer)?, ..position.last };
+        let last = Round { valid: self.curves.score_factors(trainer)?, ..position.last };
         let ending = stopping.scores(last.round).then(|| stopping.ending(&last, false)).flatten();
         if ending.is_none() && stopping.best().is_some_and(|best| best.round == last.round) {
             trainer.keep()?;
@@ -129,9 +131,10 @@ impl Rounds<'_> {
         Ok((last, ending))
     }
 
+    /// Trains one round, and returns its mean loss and its phases' times.
     /// The loss is `None` when BPR could draw no triple, because every user has every item.
     fn run_round(&self, trainer: &mut dyn Trainer, round: u32) -> Result<(Option<f64>, Clock)> {
-        let (loss, clock, limit) = match &self.problem.method {
+        let (loss, clock, max_loss) = match &self.problem.method {
             Method::Als(als) => {
                 let report = trainer.run_round(&als.steps())?;
                 (Some(report.loss / als.total_confidence * als.units.scale.powi(2)), report.clock, f64::MAX)
@@ -141,7 +144,7 @@ impl Rounds<'_> {
                 ((triples > 0).then(|| loss / triples as f64), clock, DIVERGED_BPR_LOSS)
             }
         };
-        if loss.is_none_or(|loss| loss.abs() < limit) {
+        if loss.is_none_or(|loss| loss.abs() < max_loss) {
             // The loss of a perfect fit is a difference of sums, which can round to just under zero.
             Ok((loss.map(|loss| loss.max(0.0)), clock))
         } else {
@@ -151,14 +154,14 @@ impl Rounds<'_> {
 }
 
 /// Builds a checkpoint. It omits the factors of `model_round`, which the model file holds.
-fn checkpoint(
+fn build_checkpoint(
     trainer: &mut dyn Trainer,
     position: Position,
     model_round: Option<u32>,
 ) -> Result<Checkpoint<Snapshots>> {
     let last = position.last.round;
-    let earlier = position.best.as_ref().map(|best| best.round).filter(|&round| round < last);
-    let rounds = [Some(last), earlier].into_iter().flatten().filter(|&round| Some(round) != model_round);
+    let earlier_best = position.best.as_ref().map(|best| best.round).filter(|&round| round < last);
+    let rounds = [Some(last), earlier_best].into_iter().flatten().filter(|&round| Some(round) != model_round);
     let state =
         rounds.map(|round| Ok(Snapshot { round, factors: trainer.read(round < last)? })).collect::<Result<_>>()?;
     Ok(Checkpoint { position, state })

@@ -18,6 +18,7 @@ impl TimedEngine {
         Ok(Self { engine: Engine::new(device, ledger, Engine::WORK_BYTES)?, times: Vec::new() })
     }
 
+    /// The engine's workspace.
     pub fn footprint() -> Footprint {
         Footprint::of(Purpose::Products, Engine::WORK_BYTES)
     }
@@ -33,16 +34,19 @@ impl TimedEngine {
         let (left, right, started) = (left.into(), right.into(), Instant::now());
         self.engine.multiply_into(result, left, right)?;
         let form = if left.is_sparse() { "sparse × dense" } else { "dense × dense" };
-        let other_bytes = if std::ptr::eq(left.matrix, right.matrix) { 0 } else { right.matrix.bytes() };
-        self.note(name, form, started, left.matrix.bytes() + other_bytes + result.bytes());
+        let right_bytes = if std::ptr::eq(left.matrix, right.matrix) { 0 } else { right.matrix.bytes() };
+        self.record_step(name, form, started, left.matrix.bytes() + right_bytes + result.bytes());
         Ok(())
     }
 
-    pub fn note(&mut self, name: &str, form: &str, started: Instant, bytes: u64) {
+    /// Adds one call to the totals of the step `name`. `form` describes its operands, such as `sparse × dense`.
+    pub fn record_step(&mut self, name: &str, form: &str, started: Instant, bytes: u64) {
         let seconds = started.elapsed().as_secs_f64();
         match self.times.iter_mut().find(|time| time.name == name) {
             Some(time) => {
-                (time.calls, time.seconds, time.bytes) = (time.calls + 1, time.seconds + seconds, time.bytes.max(bytes))
+                time.calls += 1;
+                time.seconds += seconds;
+                time.bytes = time.bytes.max(bytes);
             }
             None => self.times.push(ProductTime { name: name.into(), form: form.into(), calls: 1, seconds, bytes }),
         }

@@ -6,9 +6,9 @@ use super::Form;
 use crate::data::SparseRows;
 use crate::support::slices::{exclusive_prefix_sum, split_by_lengths};
 
-/// The approximate number of nonzeros in a sorted run or a block of columns, chosen to fit in the CPU cache.
+/// The approximate number of nonzeros in a sorted chunk or a block of columns, chosen to fit in the CPU cache.
 const CACHED_NONZEROS: usize = 1 << 17;
-/// Past this many blocks, a run would have too few nonzeros in each.
+/// Past this many blocks, a chunk would have too few nonzeros in each.
 const MAX_BLOCKS: usize = 1024;
 
 /// Each item's number of users: those who rated it, or who used it and did not return it.
@@ -16,25 +16,22 @@ pub fn popularity(train: &SparseRows, form: Form) -> Vec<u32> {
     column_counts(train, |value| form == Form::ExplicitAls || value > 0.0)
 }
 
-fn column_counts(matrix: &SparseRows, counts_value: impl Fn(f32) -> bool + Sync) -> Vec<u32> {
+fn column_counts(matrix: &SparseRows, is_counted: impl Fn(f32) -> bool + Sync) -> Vec<u32> {
     let count = |(indices, values): (&[u32], &[f32])| {
         let mut counts = vec![0u32; matrix.columns];
-        indices
-            .iter()
-            .zip(values)
-            .for_each(|(&index, &value)| counts[index as usize] += u32::from(counts_value(value)));
+        indices.iter().zip(values).for_each(|(&index, &value)| counts[index as usize] += u32::from(is_counted(value)));
         counts
     };
     let merge = |one: Vec<u32>, other: Vec<u32>| one.into_iter().zip(other).map(|(one, other)| one + other).collect();
-    let share = matrix.nonzeros().div_ceil(rayon::current_num_threads()).max(matrix.columns).max(1);
-    let shares = matrix.indices.par_chunks(share).zip(matrix.values.par_chunks(share));
-    shares.map(count).reduce_with(merge).unwrap_or_else(|| vec![0; matrix.columns])
+    let slice_length = matrix.nonzeros().div_ceil(rayon::current_num_threads()).max(matrix.columns).max(1);
+    let slices = matrix.indices.par_chunks(slice_length).zip(matrix.values.par_chunks(slice_length));
+    slices.map(count).reduce_with(merge).unwrap_or_else(|| vec![0; matrix.columns])
 }
 
 /// A nonzero's row, its column and its value's bits.
 type Entry = [u32; 3];
 
-/// Transposes by a stable two-pass counting sort: first each run of nonzeros by block of adjacent columns, and then
+/// Transposes by a stable two-pass counting sort: first each chunk of nonzeros by block of adjacent columns, and then
 /// each block by column. A single pass would scatter writes over every column and miss the cache each time.
 ///
 /// The workspace is not counted in the memory ledger, so CPU matrix products use `SparseRowsRef::transpose_into`, which needs
@@ -45,25 +42,25 @@ pub fn transpose(matrix: &SparseRows) -> SparseRows {
         *end += u64::from(count);
         Some(*end)
     }));
-    let (bounds, block_of) = blocks(&starts);
+    let (bounds, block_of) = divide_into_blocks(&starts);
     let mut entries: Vec<Entry> = bytemuck::zeroed_vec(matrix.nonzeros());
-    let sort = |(run, entries)| sort_run(matrix, run * CACHED_NONZEROS, &block_of, entries);
-    let runs: Vec<_> = entries.par_chunks_mut(CACHED_NONZEROS).enumerate().map(sort).collect();
+    let sort = |(chunk, entries)| sort_chunk(matrix, chunk * CACHED_NONZEROS, &block_of, entries);
+    let block_starts_by_chunk: Vec<_> = entries.par_chunks_mut(CACHED_NONZEROS).enumerate().map(sort).collect();
 
     let (mut indices, mut values) = (vec![0; entries.len()], vec![0.0; entries.len()]);
     let lengths = || bounds.windows(2).map(|ends| (starts[ends[1]] - starts[ends[0]]) as usize);
-    let shares = (split_by_lengths(&mut indices, lengths()), split_by_lengths(&mut values, lengths()))
+    let block_slices = (split_by_lengths(&mut indices, lengths()), split_by_lengths(&mut values, lengths()))
         .into_par_iter()
         .with_max_len(8);
-    shares.enumerate().for_each(|(block, (indices, values))| {
+    block_slices.enumerate().for_each(|(block, (indices, values))| {
         let first = bounds[block];
-        let mut next = Vec::from_iter(starts[first..bounds[block + 1]].iter().map(|start| start - starts[first]));
+        let mut cursors = Vec::from_iter(starts[first..bounds[block + 1]].iter().map(|start| start - starts[first]));
         // Touching the block in order brings it into cache far sooner than the scattered writes would.
         indices.fill(0);
         values.fill(0.0);
-        for (entries, ends) in entries.chunks(CACHED_NONZEROS).zip(&runs) {
+        for (entries, ends) in entries.chunks(CACHED_NONZEROS).zip(&block_starts_by_chunk) {
             for &[row, column, bits] in &entries[ends[block] as usize..ends[block + 1] as usize] {
-                let cursor = &mut next[column as usize - first];
+                let cursor = &mut cursors[column as usize - first];
                 (indices[*cursor as usize], values[*cursor as usize]) = (row, f32::from_bits(bits));
                 *cursor += 1;
             }
@@ -74,7 +71,7 @@ pub fn transpose(matrix: &SparseRows) -> SparseRows {
 
 /// Divides the columns into blocks with about equal numbers of nonzeros, since popular items often have adjacent ids.
 /// Returns the block boundaries and each column's block.
-fn blocks(starts: &[u64]) -> (Vec<usize>, Vec<u16>) {
+fn divide_into_blocks(starts: &[u64]) -> (Vec<usize>, Vec<u16>) {
     let columns = starts.len() - 1;
     let min_nonzeros = (starts[columns] / MAX_BLOCKS as u64 + 1).max(CACHED_NONZEROS as u64);
     let (mut bounds, mut block_of) = (vec![0], Vec::with_capacity(columns));
@@ -89,7 +86,7 @@ fn blocks(starts: &[u64]) -> (Vec<usize>, Vec<u16>) {
 }
 
 /// Fills `entries` with the nonzeros from `first` on, sorted by block. Returns the block boundaries within `entries`.
-fn sort_run(matrix: &SparseRows, first: usize, block_of: &[u16], entries: &mut [Entry]) -> Vec<u32> {
+fn sort_chunk(matrix: &SparseRows, first: usize, block_of: &[u16], entries: &mut [Entry]) -> Vec<u32> {
     let (columns, values) = (&matrix.indices[first..][..entries.len()], &matrix.values[first..]);
     let blocks = Vec::from_iter(columns.iter().map(|&column| block_of[column as usize]));
     let mut ends = vec![0_u32; block_of.last().map_or(0, |&last| usize::from(last)) + 2];
@@ -97,8 +94,8 @@ fn sort_run(matrix: &SparseRows, first: usize, block_of: &[u16], entries: &mut [
     exclusive_prefix_sum(&mut ends);
     entries.fill([0; 3]);
     let mut row = matrix.starts.partition_point(|&start| start as usize <= first) - 1;
-    for (at, ((&block, &column), value)) in blocks.iter().zip(columns).zip(values).enumerate() {
-        while matrix.starts[row + 1] as usize <= first + at {
+    for (index, ((&block, &column), value)) in blocks.iter().zip(columns).zip(values).enumerate() {
+        while matrix.starts[row + 1] as usize <= first + index {
             row += 1;
         }
         let cursor = &mut ends[usize::from(block) + 1];
@@ -124,19 +121,19 @@ mod tests {
     }
 
     #[test]
-    fn several_runs_and_blocks_give_what_one_sort_gives() {
-        // Low columns are far commoner, and some rows and columns are empty.
+    fn several_chunks_and_blocks_match_a_single_sort() {
+        // Low columns are far more common, and some rows and columns are empty.
         let row = |row: u32| {
-            let column = |at: u32| (mix(u64::from(row << 8 | at)) % (1 << (at + 1))) as u32;
+            let column = |index: u32| (mix(u64::from(row << 8 | index)) % (1 << (index + 1))) as u32;
             BTreeSet::from_iter((0..row % 19).map(column)).into_iter().map(move |index| (index, row as f32))
         };
-        let found = transpose(&SparseRows::from_rows(1 << 18, (0..40_000).map(row)));
-        let mut entries: Vec<_> = (0..40_000).flat_map(|at| row(at).map(move |entry| (entry, at))).collect();
+        let transposed = transpose(&SparseRows::from_rows(1 << 18, (0..40_000).map(row)));
+        let mut entries: Vec<_> = (0..40_000).flat_map(|index| row(index).map(move |entry| (entry, index))).collect();
         entries.sort_by_key(|&((column, _), _)| column);
-        assert!(entries.len() > 2 * CACHED_NONZEROS && found.nonzeros() == entries.len());
-        for (at, ((column, value), row)) in entries.into_iter().enumerate() {
-            assert!(found.range(column as usize).contains(&at));
-            assert_eq!((found.indices[at], found.values[at]), (row, value));
+        assert!(entries.len() > 2 * CACHED_NONZEROS && transposed.nonzeros() == entries.len());
+        for (index, ((column, value), row)) in entries.into_iter().enumerate() {
+            assert!(transposed.range(column as usize).contains(&index));
+            assert_eq!((transposed.indices[index], transposed.values[index]), (row, value));
         }
     }
 }

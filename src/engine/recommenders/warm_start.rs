@@ -14,60 +14,64 @@ use crate::data::Log;
 use crate::engine::progress::Side;
 use crate::support::error::{Error, Result};
 
-/// The default limit on the share of a top ten that may change. It rises to the share of the interaction log's pairs
+/// The default limit on the fraction of a top ten that may change. It rises to the fraction of the interaction log's pairs
 /// that are new.
 const DEFAULT_MAX_CHANGE: f64 = 0.04;
 const LIST_LENGTH: usize = 10;
 /// The change is measured on at most about this many users.
 const SAMPLED_USERS: usize = 4000;
+/// The number of halvings in the search for the largest allowed step.
 const BISECTIONS: u32 = 5;
-/// The earlier model has seen the held-out period if it was trained on more than this share of the new pairs in it.
-const LEAKED_SHARE: f64 = 0.01;
+/// The earlier model has seen the held-out period if it was trained on more than this fraction of the new pairs in it.
+const MAX_LEAKED_FRACTION: f64 = 0.01;
 
 pub struct WarmStart {
-    /// The users' and the items' first vectors, in the trainer's units.
+    /// The users' and the items' initial vectors, in the trainer's units.
     factors: [Factors; 2],
     /// Whether each user has the same items as before, and whether each item is in the earlier model.
     is_unchanged: [Vec<bool>; 2],
-    /// The share of the training pairs that the earlier model lacks.
-    new_share: f64,
+    /// The fraction of the training pairs that the earlier model lacks.
+    new_pair_fraction: f64,
 }
 
 impl WarmStart {
     /// `None` if the earlier model was trained on the interaction log's held-out pairs, which would inflate their
     /// scores.
-    pub fn new(earlier: &StoredModel, log: &Log, shape: &Shape, units: RatingUnits) -> Result<Option<Self>> {
-        check_matches(earlier, shape)?;
-        let positions = [earlier.positions(Side::Users, &log.users)?, earlier.positions(Side::Items, &log.items)?];
+    pub fn new(earlier_model: &StoredModel, log: &Log, shape: &Shape, units: RatingUnits) -> Result<Option<Self>> {
+        check_matches(earlier_model, shape)?;
+        // For each user, and for each item, its position in the earlier model if it is there.
+        let positions =
+            [earlier_model.positions(Side::Users, &log.users)?, earlier_model.positions(Side::Items, &log.items)?];
         if positions[1].iter().all(Option::is_none) {
             return Err(Error::input("model.init has none of this log's items. Check data.item, or unset model.init"));
         }
-        let histories = earlier.histories(earlier.all(Side::Users))?;
-        let items_of = |user: usize| positions[0][user].map_or(&[][..], |old| histories.row(old as usize).0);
+        let histories = earlier_model.histories(earlier_model.all(Side::Users))?;
+        let earlier_items_of = |user: usize| positions[0][user].map_or(&[][..], |old| histories.row(old as usize).0);
         let was_trained_on = |user: usize, item: u32| {
-            positions[1][item as usize].is_some_and(|old| items_of(user).binary_search(&old).is_ok())
+            positions[1][item as usize].is_some_and(|old| earlier_items_of(user).binary_search(&old).is_ok())
         };
-        let (mut held_out, mut leaked, mut new_pairs, mut unchanged_users) = (0_u64, 0_u64, 0, Vec::new());
+        let (mut held_out_count, mut leaked_count, mut new_pair_count, mut unchanged_users) =
+            (0_u64, 0_u64, 0, Vec::new());
         for user in 0..log.train.rows() {
             let train_items = log.train.row(user).0;
-            let known_pairs = train_items.iter().filter(|&&item| was_trained_on(user, item)).count();
-            new_pairs += train_items.len() - known_pairs;
-            unchanged_users.push(known_pairs == train_items.len());
+            let known_pair_count = train_items.iter().filter(|&&item| was_trained_on(user, item)).count();
+            new_pair_count += train_items.len() - known_pair_count;
+            unchanged_users.push(known_pair_count == train_items.len());
             for &item in log.valid.row(user).0.iter().filter(|item| train_items.binary_search(item).is_err()) {
-                held_out += 1;
-                leaked += u64::from(was_trained_on(user, item));
+                held_out_count += 1;
+                leaked_count += u64::from(was_trained_on(user, item));
             }
         }
-        if leaked as f64 > LEAKED_SHARE * held_out as f64 {
+        if leaked_count as f64 > MAX_LEAKED_FRACTION * held_out_count as f64 {
             return Ok(None);
         }
         Ok(Some(Self {
             factors: [
-                initial_vectors(earlier, Side::Users, &positions[0], shape, units)?,
-                initial_vectors(earlier, Side::Items, &positions[1], shape, units)?,
+                initial_vectors(earlier_model, Side::Users, &positions[0], shape, units)?,
+                initial_vectors(earlier_model, Side::Items, &positions[1], shape, units)?,
             ],
             is_unchanged: [unchanged_users, positions[1].iter().map(Option::is_some).collect()],
-            new_share: new_pairs as f64 / log.train.nonzeros() as f64,
+            new_pair_fraction: new_pair_count as f64 / log.train.nonzeros() as f64,
         }))
     }
 
@@ -84,28 +88,30 @@ impl WarmStart {
         include_seen: bool,
         max_change: Option<f64>,
     ) -> Result<()> {
-        let unchanged =
+        let unchanged_users =
             Vec::from_iter((0..log.train.rows() as u32).filter(|&user| self.is_unchanged[0][user as usize]));
-        let users = Vec::from_iter(unchanged.iter().copied().step_by(unchanged.len() / SAMPLED_USERS + 1));
+        let users = Vec::from_iter(unchanged_users.iter().copied().step_by(unchanged_users.len() / SAMPLED_USERS + 1));
         if users.is_empty() {
             return Ok(());
         }
-        let seen = Vec::from_iter(
+        let excluded = Vec::from_iter(
             users.iter().map(|&user| if include_seen { &[][..] } else { log.train.row(user as usize).0 }),
         );
-        let trained = trainer.read(false)?;
+        let is_saved_copy = false;
+        let trained = trainer.read(is_saved_copy)?;
         self.write_initial_factors(trainer)?;
-        let before = trainer.top(&users, &seen, LIST_LENGTH)?;
-        let listed: usize = before.iter().map(Vec::len).sum();
-        let allowed = max_change.unwrap_or(DEFAULT_MAX_CHANGE.max(self.new_share)) * listed as f64;
+        let old_lists = trainer.top(&users, &excluded, LIST_LENGTH)?;
+        let listed_count: usize = old_lists.iter().map(Vec::len).sum();
+        let max_changed_count =
+            max_change.unwrap_or(DEFAULT_MAX_CHANGE.max(self.new_pair_fraction)) * listed_count as f64;
 
         let mut is_allowed = |step: f32| -> Result<bool> {
             trainer.write(&self.blend(&trained, step))?;
-            let lost = before
-                .iter()
-                .zip(trainer.top(&users, &seen, LIST_LENGTH)?)
-                .map(|(before, after)| before.iter().filter(|old| after.iter().all(|new| new.0 != old.0)).count());
-            Ok(lost.sum::<usize>() as f64 <= allowed)
+            let dropped_counts =
+                old_lists.iter().zip(trainer.top(&users, &excluded, LIST_LENGTH)?).map(|(old_list, new_list)| {
+                    old_list.iter().filter(|old| new_list.iter().all(|new| new.0 != old.0)).count()
+                });
+            Ok(dropped_counts.sum::<usize>() as f64 <= max_changed_count)
         };
         if is_allowed(1.0)? {
             return Ok(());
@@ -127,18 +133,18 @@ impl WarmStart {
     /// vector.
     fn blend(&self, trained: &[Factors; 2], step: f32) -> [Factors; 2] {
         [0, 1].map(|side| {
-            let (first, mut blended) = (&self.factors[side], trained[side].clone());
-            let rows = blended.values.par_chunks_mut(first.width).enumerate();
+            let (initial, mut blended) = (&self.factors[side], trained[side].clone());
+            let rows = blended.values.par_chunks_mut(initial.width).enumerate();
             rows.filter(|(row, _)| self.is_unchanged[side][*row]).for_each(|(row, vector)| {
-                vector.iter_mut().zip(first.row(row)).for_each(|(new, old)| *new = old + step * (*new - old));
+                vector.iter_mut().zip(initial.row(row)).for_each(|(new, old)| *new = old + step * (*new - old));
             });
             blended
         })
     }
 }
 
-fn check_matches(earlier: &StoredModel, shape: &Shape) -> Result<()> {
-    let scalars = earlier.scalars();
+fn check_matches(earlier_model: &StoredModel, shape: &Shape) -> Result<()> {
+    let scalars = earlier_model.scalars();
     if scalars.form != shape.form {
         return Err(Error::input(
             "model.init is another kind of model. Set model.kind and model.feedback as it had them, or unset model.init",
@@ -151,25 +157,27 @@ fn check_matches(earlier: &StoredModel, shape: &Shape) -> Result<()> {
     Ok(())
 }
 
-/// The earlier model's vector for each row that it has, and the usual first vector for the others.
+/// The earlier model's vector for each row that it has, and the usual initial vector for the others.
 fn initial_vectors(
-    earlier: &StoredModel,
+    earlier_model: &StoredModel,
     side: Side,
     positions: &[Option<u32>],
     shape: &Shape,
     units: RatingUnits,
 ) -> Result<Factors> {
-    let mut old = earlier.vectors(side, earlier.all(side))?;
+    let mut old_vectors = earlier_model.vectors(side, earlier_model.all(side))?;
     if shape.form == Form::ExplicitAls {
         let bias = shape.factors + usize::from(side == Side::Items);
-        RatingUnits { scale: units.scale.recip(), ..units }.restore(&mut old, shape.factors, bias);
+        RatingUnits { scale: units.scale.recip(), ..units }.restore(&mut old_vectors, shape.factors, bias);
     }
-    let mut values = vec![0.0; positions.len() * old.width];
-    values.par_chunks_mut(old.width).zip(positions).enumerate().for_each(|(row, (vector, position))| match position {
-        Some(position) => vector.copy_from_slice(old.row(*position as usize)),
-        // ALS solves the users first, and a zero vector keeps a new item from affecting them.
-        None if shape.form == Form::ImplicitAls => {}
-        None => shape.fill_first(side, row, vector),
+    let mut values = vec![0.0; positions.len() * old_vectors.width];
+    values.par_chunks_mut(old_vectors.width).zip(positions).enumerate().for_each(|(row, (vector, position))| {
+        match position {
+            Some(position) => vector.copy_from_slice(old_vectors.row(*position as usize)),
+            // ALS solves the users first, and a zero vector keeps a new item from affecting them.
+            None if shape.form == Form::ImplicitAls => {}
+            None => shape.fill_first(side, row, vector),
+        }
     });
-    Ok(Factors { width: old.width, values })
+    Ok(Factors { width: old_vectors.width, values })
 }

@@ -205,7 +205,7 @@ pub fn compare_factors(store: &Store, replay: &mut Record, session: &Session) {
             ));
         }
         let replay_model = StoredModel::open(&store.file(&replay.id, FACTORS)?)?;
-        stored::closeness(&store.recommender(id)?, &replay_model, session)
+        stored::measure_agreement(&store.recommender(id)?, &replay_model, session)
     };
     match measure_closeness() {
         Ok(closeness) => replay.closeness = closeness,

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::LeftOutPairs;
 use crate::config::{Config, LogRole, Metric, MinRating};
 use crate::data::{self, Binning, Cell, LogRows, Selection, Table, Values, Watch, guess};
-use crate::engine::recommenders::recommend::{Answers, HeldOutPair, OfflineTest, Recommender};
+use crate::engine::recommenders::recommend::{HeldOutPair, OfflineTest, Recommender, TestPredictions};
 use crate::service::log_file::{self, KnownIds};
 use crate::support::error::{Error, Result};
 use crate::support::units::counted;
@@ -96,7 +96,12 @@ fn read_column(table: &Table, name: &str) -> Result<(Values, data::ColumnType)> 
 
 /// Reads lists with a row for each user and item. They are ordered by a `rank` column, or else by descending `score`,
 /// or else by the order of the rows.
-pub fn read_lists(path: &Path, config: &Config, test: &OfflineTest, watch: Watch) -> Result<(Answers, Vec<Warning>)> {
+pub fn read_lists(
+    path: &Path,
+    config: &Config,
+    test: &OfflineTest,
+    watch: Watch,
+) -> Result<(TestPredictions, Vec<Warning>)> {
     if test.has_ratings() {
         return Err(Error::input("--lists scores ranked items, and this model predicts ratings. Use a run that ranks"));
     }
@@ -136,5 +141,5 @@ pub fn read_lists(path: &Path, config: &Config, test: &OfflineTest, watch: Watch
             format!("{} has no list for {}, who score 0", path.display(), counted(unlisted_count as u64, "user"));
         Warning::new(WarningKind::PartialScore, text)
     });
-    Ok((Answers::Lists(lists), rows.warnings.into_iter().chain(warning).collect()))
+    Ok((TestPredictions::Lists(lists), rows.warnings.into_iter().chain(warning).collect()))
 }

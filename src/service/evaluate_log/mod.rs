@@ -12,7 +12,7 @@ use super::{FrontEnd, log_file};
 use crate::config::{Config, DeviceChoice, Measure, Metric};
 use crate::data::{Cell, Watch};
 use crate::engine::backend::Session;
-use crate::engine::recommenders::recommend::{Answers, OfflineTest, Recommender};
+use crate::engine::recommenders::recommend::{OfflineTest, Recommender, TestPredictions};
 use crate::engine::recommenders::{Form, longest_list, resolve_without_loss};
 use crate::runs::{PairedDifference, Scores, Store, Verdict};
 use crate::support::error::{Error, Result};
@@ -107,7 +107,7 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
     }
 
     let session = Session::open(if recommender.uses_device() { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
-    let (mut answers, mut compared_model) = (test.ask(k, &session)?, None);
+    let (mut answers, mut compared_model) = (test.predict(k, &session)?, None);
     if let Some(path) = &request.lists {
         let (lists, list_warnings) = read_lists(path, &config, &test, watch)?;
         warnings.extend(list_warnings);
@@ -125,7 +125,7 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
             );
             warnings.push(Warning::new(WarningKind::TrainedRowsScored, text));
         }
-        compared_model = Some((name.clone(), test.ask_other(&other, k, &session)?));
+        compared_model = Some((name.clone(), test.predict_with_other(&other, k, &session)?));
     }
 
     let scorer = Scorer { test: &test, metrics: &metrics, answers, baselines: test.baselines(k)? };
@@ -264,13 +264,13 @@ struct Scorer<'a> {
     test: &'a OfflineTest<'a>,
     metrics: &'a [Metric],
     /// The ranked lists or the predicted ratings that are evaluated.
-    answers: Answers,
+    answers: TestPredictions,
     /// Each baseline's name and predictions. There is at least one.
-    baselines: Vec<(&'static str, Answers)>,
+    baselines: Vec<(&'static str, TestPredictions)>,
 }
 
 impl Scorer<'_> {
-    fn score_answers(&self, answers: &Answers, positions: &[usize]) -> Scores {
+    fn score_answers(&self, answers: &TestPredictions, positions: &[usize]) -> Scores {
         Scores(self.metrics.iter().map(|&metric| (metric, self.test.score(metric, answers, positions))).collect())
     }
 
@@ -292,7 +292,7 @@ impl Scorer<'_> {
         segments.into_iter().map(|(value, positions)| LogSegment { value, scores: self.scores(&positions) }).collect()
     }
 
-    fn against(&self, name: &str, other_answers: &Answers) -> ScoreComparison {
+    fn against(&self, name: &str, other_answers: &TestPredictions) -> ScoreComparison {
         let (metric, all_pairs) = (self.metrics[0], self.test.all());
         let estimates = self.test.estimate(metric, &self.answers, &all_pairs).zip(self.test.estimate(
             metric,

@@ -122,7 +122,7 @@ pub fn recommend(store: &Store, request: &RecommendRequest, front_end: &dyn Fron
             destination.write_table(format, &fields, all_users_batches(&recommender, &mut list_builder, request.k))?
         }
     };
-    job.warn_of_users_with_only_returns(&list_builder.only_returns)?;
+    job.warn_of_users_with_only_returns(&list_builder.users_with_only_returns)?;
     Ok(RecommendResult { table, diagnostics: job.diagnostics })
 }
 

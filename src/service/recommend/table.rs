@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use crate::data::{Batch, ColumnType, Field, Values};
-use crate::engine::recommenders::recommend::{Catalogue, List, REASONS, Reasons, Recommender};
+use crate::engine::recommenders::recommend::{Catalogue, List, MAX_REASONS, Reasons, Recommender};
 
 pub fn fields(columns: &[(&str, ColumnType)]) -> Vec<Field> {
     columns.iter().map(|&(name, kind)| Field { name: name.to_owned(), kind }).collect()
@@ -69,7 +69,7 @@ pub fn recommendation_batch(
 /// strongest reason has its id, its fraction of the score and its label, and the others have only their ids.
 fn reason_fields(recommender: &Recommender) -> Vec<Field> {
     use ColumnType::{Category, Number};
-    let other_reason_names: Vec<_> = (2..=REASONS).map(|rank| format!("because_{rank}")).collect();
+    let other_reason_names: Vec<_> = (2..=MAX_REASONS).map(|rank| format!("because_{rank}")).collect();
     let mut columns = vec![("because", Category), ("because_share", Number)];
     columns.extend(recommender.catalogue().labels.is_some().then_some(("because_label", Category)));
     columns.extend(other_reason_names.iter().map(|name| (name.as_str(), Category)));
@@ -88,6 +88,6 @@ fn with_reasons(mut batch: Batch, recommender: &Recommender, reasons: &[Reasons]
         Values::F32(reasons_at_rank(0).map(|reason| reason.map_or(f32::NAN, |reason| reason.1 as f32)).collect());
     let labels =
         catalogue.labels.is_some().then(|| text_column(reasons_at_rank(0).map(|reason| catalogue.label(reason?.0))));
-    batch.columns.extend([ids(0), fractions].into_iter().chain(labels).chain((1..REASONS).map(ids)));
+    batch.columns.extend([ids(0), fractions].into_iter().chain(labels).chain((1..MAX_REASONS).map(ids)));
     batch
 }

@@ -1,11 +1,12 @@
 //! A trained graph filter, and its item-to-item weights, which are computed for one item at a time.
+//! The parent module defines the symbols P, F, V, D and β.
 
 use rayon::prelude::*;
 
 use super::InteractionGraph;
 use crate::config::FilterParams;
 use crate::engine::recommenders::Factors;
-use crate::engine::recommenders::item_weights::{History, positive};
+use crate::engine::recommenders::item_weights::{History, positive_items};
 use crate::engine::recommenders::model::dot;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -21,31 +22,32 @@ pub struct GraphFilter {
 impl GraphFilter {
     /// The history's coordinates in the low-pass subspace: r D^−½ V.
     pub(super) fn project(&self, history: History) -> Vec<f32> {
-        let scaled = |(item, value): (u32, f32)| (item, (f64::from(value) * self.graph.inverse_root(item)) as f32);
-        self.vectors.weighted_sum(positive(history).map(scaled))
+        let scale_by_degree =
+            |(item, value): (u32, f32)| (item, (f64::from(value) * self.graph.inverse_sqrt_degree(item)) as f32);
+        self.vectors.weighted_sum(positive_items(history).map(scale_by_degree))
     }
 
     /// D^½ V, which maps coordinates in the low-pass subspace back to items.
     pub(super) fn scaled_vectors(&self) -> Vec<f32> {
         let mut values = self.vectors.values.clone();
         values.par_chunks_mut(self.vectors.width).enumerate().for_each(|(item, row)| {
-            let root = self.graph.root_degree(item as u32) as f32;
-            row.iter_mut().for_each(|value| *value *= root);
+            let sqrt_degree = self.graph.sqrt_degree(item as u32) as f32;
+            row.iter_mut().for_each(|value| *value *= sqrt_degree);
         });
         values
     }
 
     /// The weights between `item` and the other items.
     pub fn weights_of(&self, item: u32) -> WeightsOfItem<'_> {
-        let mut linear = vec![0.0; self.graph.items()];
+        let mut linear_weights = vec![0.0; self.graph.items()];
         let (users, user_values) = self.graph.by_item.row(item as usize);
         for (&user, user_value) in users.iter().zip(user_values) {
-            let (others, values) = self.graph.by_user.row(user as usize);
-            for (&other, value) in others.iter().zip(values) {
-                linear[other as usize] += user_value * value;
+            let (other_items, values) = self.graph.by_user.row(user as usize);
+            for (&other, value) in other_items.iter().zip(values) {
+                linear_weights[other as usize] += user_value * value;
             }
         }
-        WeightsOfItem { filter: self, item, linear }
+        WeightsOfItem { filter: self, item, linear_weights }
     }
 }
 
@@ -55,30 +57,30 @@ pub struct WeightsOfItem<'a> {
     filter: &'a GraphFilter,
     item: u32,
     /// The item's row of P, which is also its column.
-    linear: Vec<f32>,
+    linear_weights: Vec<f32>,
 }
 
 impl WeightsOfItem<'_> {
-    /// What having this item adds to the score of `other`.
+    /// The amount that having this item adds to the score of `other`.
     pub fn outgoing(&self, other: u32) -> f64 {
-        f64::from(self.linear[other as usize]) + self.low_pass(self.item, other)
+        f64::from(self.linear_weights[other as usize]) + self.low_pass_weight(self.item, other)
     }
 
-    /// What having `other` adds to the score of this item.
+    /// The amount that having `other` adds to the score of this item.
     pub fn incoming(&self, other: u32) -> f64 {
-        f64::from(self.linear[other as usize]) + self.low_pass(other, self.item)
+        f64::from(self.linear_weights[other as usize]) + self.low_pass_weight(other, self.item)
     }
 
     /// The history's items that add to this item's score, each with what it adds.
     pub fn terms(&self, history: History) -> Vec<(u32, f64)> {
-        let terms = positive(history)
+        let terms = positive_items(history)
             .map(|(history_item, value)| (history_item, f64::from(value) * self.incoming(history_item)));
         terms.filter(|&(_, term)| term > 0.0).collect()
     }
 
-    fn low_pass(&self, source: u32, target: u32) -> f64 {
+    fn low_pass_weight(&self, source: u32, target: u32) -> f64 {
         let GraphFilter { params, graph, vectors, .. } = self.filter;
         let product = dot(vectors.row(source as usize), vectors.row(target as usize));
-        params.low_pass * graph.inverse_root(source) * product * graph.root_degree(target)
+        params.low_pass * graph.inverse_sqrt_degree(source) * product * graph.sqrt_degree(target)
     }
 }

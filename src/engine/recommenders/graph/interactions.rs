@@ -5,30 +5,30 @@ use crate::engine::recommenders::transpose::transpose;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct InteractionGraph {
-    /// R̃ and its transpose.
+    /// R̃, the matrix of pairs divided by the square roots of the users' and the items' degrees, and its transpose.
     pub(super) by_user: SparseRows,
     pub(super) by_item: SparseRows,
     /// The square root of each item's degree, which is the sum of its pairs' values.
-    root_degrees: Vec<f64>,
+    sqrt_degrees: Vec<f64>,
 }
 
 impl InteractionGraph {
-    /// Each positive pair is an edge, weighted by its value. Returns are left out.
-    pub fn new(log: &SparseRows) -> Self {
-        let mut by_user = log.positive().into_owned();
+    /// Each positive pair is an edge, weighted by its value. Negative pairs, such as returned purchases, are left out.
+    pub fn new(interactions: &SparseRows) -> Self {
+        let mut by_user = interactions.positive().into_owned();
         let mut degrees = vec![0.0; by_user.columns];
         for (&item, &value) in by_user.indices.iter().zip(&by_user.values) {
             degrees[item as usize] += f64::from(value);
         }
-        let root_degrees: Vec<f64> = degrees.into_iter().map(f64::sqrt).collect();
+        let sqrt_degrees: Vec<f64> = degrees.into_iter().map(f64::sqrt).collect();
         for user in 0..by_user.rows() {
-            let user_root = by_user.row(user).1.iter().map(|&value| f64::from(value)).sum::<f64>().sqrt();
-            for at in by_user.range(user) {
-                let item_root = root_degrees[by_user.indices[at] as usize];
-                by_user.values[at] = (f64::from(by_user.values[at]) / (user_root * item_root)) as f32;
+            let user_sqrt_degree = by_user.row(user).1.iter().map(|&value| f64::from(value)).sum::<f64>().sqrt();
+            for pair in by_user.range(user) {
+                let item_sqrt_degree = sqrt_degrees[by_user.indices[pair] as usize];
+                by_user.values[pair] = (f64::from(by_user.values[pair]) / (user_sqrt_degree * item_sqrt_degree)) as f32;
             }
         }
-        Self { by_item: transpose(&by_user), by_user, root_degrees }
+        Self { by_item: transpose(&by_user), by_user, sqrt_degrees }
     }
 
     pub fn users(&self) -> usize {
@@ -44,16 +44,16 @@ impl InteractionGraph {
     }
 
     pub(super) fn has_edges(&self, item: u32) -> bool {
-        self.root_degree(item) > 0.0
+        self.sqrt_degree(item) > 0.0
     }
 
-    /// The item's entry in D^½.
-    pub(super) fn root_degree(&self, item: u32) -> f64 {
-        self.root_degrees[item as usize]
+    /// The item's entry in D^½, where D is the diagonal matrix of degrees.
+    pub(super) fn sqrt_degree(&self, item: u32) -> f64 {
+        self.sqrt_degrees[item as usize]
     }
 
     /// The item's entry in D^−½, which is 0 if it has no edges.
-    pub(super) fn inverse_root(&self, item: u32) -> f64 {
-        if self.has_edges(item) { self.root_degree(item).recip() } else { 0.0 }
+    pub(super) fn inverse_sqrt_degree(&self, item: u32) -> f64 {
+        if self.has_edges(item) { self.sqrt_degree(item).recip() } else { 0.0 }
     }
 }

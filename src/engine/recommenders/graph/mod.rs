@@ -66,9 +66,9 @@ impl Algorithm for GraphFiltering {
         let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
             let ranker = match &mut ranker {
                 Some(ranker) => ranker,
-                none => {
+                empty_slot => {
                     let engine = Engine::new(device, ledger, Engine::WORK_BYTES)?;
-                    none.insert(FilterRanker::new(engine, &filter, None)?)
+                    empty_slot.insert(FilterRanker::new(engine, &filter, None)?)
                 }
             };
             let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();

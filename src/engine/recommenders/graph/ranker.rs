@@ -1,7 +1,7 @@
 //! Applies a graph filter to blocks of users on a device, and selects their top items there.
 //!
 //! A block is a dense matrix with a row for each item and a column for each user, so that multiplying by P is two
-//! products of a sparse matrix and a row-major dense one.
+//! products of a sparse matrix and a row-major dense one. The parent module defines the symbols.
 
 use rayon::prelude::*;
 
@@ -12,7 +12,7 @@ use crate::engine::matrix::keys::Scored;
 use crate::engine::matrix::{Engine, Matrix};
 use crate::engine::memory::Purpose;
 use crate::engine::progress::ProductTime;
-use crate::engine::recommenders::item_weights::{History, positive};
+use crate::engine::recommenders::item_weights::{History, positive_items};
 use crate::engine::recommenders::timed::TimedEngine;
 use crate::support::error::Result;
 
@@ -28,15 +28,16 @@ pub struct FilterRanker<'a> {
     item_mask: Matrix,
 }
 
-/// The work space for one block of users.
+/// The workspace for one block of users.
 struct Block {
+    /// The number of users, and so of columns.
     users: usize,
     /// Items × users. It holds each step's input and output in turn, and ends with the scores.
     signal: Matrix,
     /// Items × users: the scores before sharpening.
     smoothed: Matrix,
     /// The interaction log's users × the block's users: R̃ times a signal.
-    over_users: Matrix,
+    user_signal: Matrix,
     /// Users × factors.
     coordinates: Matrix,
 }
@@ -74,13 +75,17 @@ impl<'a> FilterRanker<'a> {
         let mut lists = Vec::with_capacity(histories.len());
         for (histories, excluded) in histories.chunks(block.users).zip(excluded.chunks(block.users)) {
             self.apply(histories, &mut block)?;
-            let mut masked = Vec::new();
+            let mut excluded_entries = Vec::new();
             for (user, items) in (0..).zip(excluded) {
-                masked.extend(items.iter().map(|&item| Entry { row: item, column: user, value: f32::NEG_INFINITY }));
+                excluded_entries.extend(items.iter().map(|&item| Entry {
+                    row: item,
+                    column: user,
+                    value: f32::NEG_INFINITY,
+                }));
             }
-            self.timed.engine.set_entries(&mut block.signal, &masked)?;
-            let largest = self.timed.engine.largest_in_columns(&block.signal, &self.item_mask, k)?;
-            lists.extend(largest.into_iter().take(histories.len()));
+            self.timed.engine.set_entries(&mut block.signal, &excluded_entries)?;
+            let top_items = self.timed.engine.largest_in_columns(&block.signal, &self.item_mask, k)?;
+            lists.extend(top_items.into_iter().take(histories.len()));
         }
         Ok(lists)
     }
@@ -111,7 +116,7 @@ impl<'a> FilterRanker<'a> {
             users,
             signal: engine.zeros(Purpose::Products, sizes.items, users)?,
             smoothed: engine.zeros(Purpose::Products, sizes.items, users)?,
-            over_users: engine.zeros(Purpose::Products, sizes.users, users)?,
+            user_signal: engine.zeros(Purpose::Products, sizes.users, users)?,
             coordinates: engine.zeros(Purpose::Products, users, sizes.width())?,
         })
     }
@@ -119,10 +124,10 @@ impl<'a> FilterRanker<'a> {
     /// Writes the scores for these histories to the first columns of `block.signal`. Its other columns have no meaning.
     fn apply(&mut self, histories: &[History], block: &mut Block) -> Result<()> {
         let Self { filter, timed, by_user, by_item, scaled_vectors, .. } = self;
-        let Block { signal, smoothed, over_users, coordinates, .. } = block;
+        let Block { signal, smoothed, user_signal, coordinates, .. } = block;
         let mut entries = Vec::new();
         for (user, &history) in (0..).zip(histories) {
-            entries.extend(positive(history).map(|(item, value)| Entry { row: item, column: user, value }));
+            entries.extend(positive_items(history).map(|(item, value)| Entry { row: item, column: user, value }));
         }
         timed.engine.clear(signal)?;
         timed.engine.set_entries(signal, &entries)?;
@@ -131,16 +136,16 @@ impl<'a> FilterRanker<'a> {
         let projected: Vec<f32> = histories.par_iter().flat_map_iter(|&history| filter.project(history)).collect();
         coordinates.write(&projected)?;
         timed.multiply("VC", smoothed, &*scaled_vectors, coordinates.t())?;
-        timed.multiply("XS", over_users, &*by_user, &*signal)?;
-        timed.multiply("XᵀS", signal, &*by_item, &*over_users)?;
+        timed.multiply("XS", user_signal, &*by_user, &*signal)?;
+        timed.multiply("XᵀS", signal, &*by_item, &*user_signal)?;
         timed.engine.scale_and_add(smoothed, filter.params.low_pass as f32, signal)?;
 
         // Horner's rule for the Taylor series: h − sP(h − (s/2)P(h − (s/3)P(…))).
         let order = if filter.params.sharpening > 0.0 { filter.params.sharpening_order } else { 0 };
         for power in (1..=order).rev() {
-            let inner = if power == order { &*smoothed } else { &*signal };
-            timed.multiply("XS", over_users, &*by_user, inner)?;
-            timed.multiply("XᵀS", signal, &*by_item, &*over_users)?;
+            let partial_sum = if power == order { &*smoothed } else { &*signal };
+            timed.multiply("XS", user_signal, &*by_user, partial_sum)?;
+            timed.multiply("XᵀS", signal, &*by_item, &*user_signal)?;
             timed.engine.scale_and_add(signal, (-filter.params.sharpening / f64::from(power)) as f32, smoothed)?;
         }
         if order == 0 {

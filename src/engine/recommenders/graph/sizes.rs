@@ -8,9 +8,9 @@ use crate::engine::recommenders::svd::subspace;
 use crate::engine::recommenders::timed::TimedEngine;
 
 /// The maximum number of users that are scored together. Wider blocks are no faster.
-const BLOCK_USERS: usize = 256;
+const MAX_BLOCK_USERS: usize = 256;
 /// A block is a multiple of this many users, so that a GPU reads its rows in 16-byte loads.
-const BLOCK_STEP: usize = 4;
+const BLOCK_ALIGNMENT: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct Sizes {
@@ -47,11 +47,11 @@ impl Sizes {
         svd.or_larger(ranker + block + Footprint::of_saving(is_narrowed.then_some(MemorySaving::SmallerScoring)))
     }
 
-    /// The width of the blocks in which `users` users get lists of `k` items.
+    /// The width of the blocks for ranking `k` items for each of `users` users.
     pub fn block_users(&self, users: usize, k: usize, free_bytes: u64) -> usize {
-        let preferred_users = users.clamp(1, BLOCK_USERS).next_multiple_of(BLOCK_STEP);
+        let preferred_users = users.clamp(1, MAX_BLOCK_USERS).next_multiple_of(BLOCK_ALIGNMENT);
         let users_that_fit = (free_bytes / self.bytes_per_user(k)).min(preferred_users as u64) as usize;
-        (users_that_fit - users_that_fit % BLOCK_STEP).max(BLOCK_STEP)
+        (users_that_fit - users_that_fit % BLOCK_ALIGNMENT).max(BLOCK_ALIGNMENT)
     }
 
     fn ranker_footprint(&self) -> Footprint {
@@ -62,7 +62,8 @@ impl Sizes {
             + Footprint::of(Purpose::Metrics, dense_bytes(self.items, 1))
     }
 
-    /// A user of a block has two signals over the items, one over the users, low-pass coordinates, and a list of keys.
+    /// Each user of a block needs two vectors over the items, one over the users, the low-pass coordinates, and the
+    /// top `k` results.
     fn bytes_per_user(&self, k: usize) -> u64 {
         (size_of::<f32>() * (2 * self.items + self.users + self.width()) + size_of::<u64>() * k.min(self.items)) as u64
     }

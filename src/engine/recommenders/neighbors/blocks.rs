@@ -15,22 +15,24 @@ use crate::support::error::Result;
 /// The preferred size of a block. Larger blocks are no faster.
 const PREFERRED_BYTES: u64 = 256 << 20;
 /// The bytes for the final row offsets of a block's two CSR matrices, and for the padding of their arrays.
-const BLOCK_OVERHEAD: u64 = 32;
+const BLOCK_OVERHEAD_BYTES: u64 = 32;
 
 /// The memory cost of a block: its items' pairs, their similarities and accumulators, and their top-k results.
 #[derive(Clone, Copy)]
-struct Cost {
+struct BlockCost {
     /// The top-k slots for each item. One extra is for the item itself, which is dropped from its own neighbours.
     top_k: usize,
+    /// The bytes of accumulator for each similarity.
     sum_bytes: u64,
 }
 
-impl Cost {
+impl BlockCost {
     fn new(items: usize, params: &NeighborParams, sum_bytes: u64) -> Self {
         Self { top_k: items.min(params.neighbors as usize + 1), sum_bytes }
     }
 
     fn bytes(self, items: usize, pairs: usize, similarities: usize) -> u64 {
+        // Eight bytes each: two row offsets and the top-k slots of an item, and the index and value of a nonzero.
         let other_bytes = 8 * (items * (2 + self.top_k) + pairs) as u64;
         (8 + self.sum_bytes).saturating_mul(similarities as u64).saturating_add(other_bytes)
     }
@@ -38,8 +40,8 @@ impl Cost {
 
 /// The size limit of a block, given the bytes needed by all the items and by the most expensive single item.
 fn block_bytes(total_bytes: u64, max_item_bytes: u64, free_bytes: u64) -> (u64, Option<MemorySaving>) {
-    let [preferred_bytes, min_bytes] =
-        [total_bytes.min(PREFERRED_BYTES).max(max_item_bytes), max_item_bytes].map(|bytes| bytes + BLOCK_OVERHEAD);
+    let [preferred_bytes, min_bytes] = [total_bytes.min(PREFERRED_BYTES).max(max_item_bytes), max_item_bytes]
+        .map(|bytes| bytes + BLOCK_OVERHEAD_BYTES);
     (
         free_bytes.clamp(min_bytes, preferred_bytes),
         (free_bytes < preferred_bytes).then_some(MemorySaving::SmallerBlocks),
@@ -49,13 +51,13 @@ fn block_bytes(total_bytes: u64, max_item_bytes: u64, free_bytes: u64) -> (u64, 
 /// An upper bound on a run's memory, on a device whose accumulators take `sum_bytes` per similarity.
 pub fn footprint(log: &LogOutline, params: &NeighborParams, sum_bytes: u64, free_bytes: u64) -> Footprint {
     let ([users, items], pairs) = (log.rows(), log.positive.pairs);
-    let fixed = TimedEngine::footprint() + Footprint::of(Purpose::Pairs, sparse_bytes(users, pairs));
-    let cost = Cost::new(items, params, sum_bytes);
+    let fixed_footprint = TimedEngine::footprint() + Footprint::of(Purpose::Pairs, sparse_bytes(users, pairs));
+    let cost = BlockCost::new(items, params, sum_bytes);
     let similarities = log.positive.total(|length| length * length, usize::MAX).min(items * items);
-    let max_users = log.items.counts.as_ref().and_then(|counts| counts.last()).map_or(users, |longest| longest.0);
+    let max_users = log.items.counts.as_ref().and_then(|counts| counts.last()).map_or(users, |&(length, _)| length);
     let (total_bytes, max_item_bytes) = (cost.bytes(items, pairs, similarities), cost.bytes(1, max_users, items));
-    let (bytes, saving) = block_bytes(total_bytes, max_item_bytes, free_bytes.saturating_sub(fixed.bytes()));
-    fixed + Footprint::of(Purpose::Products, bytes) + Footprint::of_saving(saving)
+    let (bytes, saving) = block_bytes(total_bytes, max_item_bytes, free_bytes.saturating_sub(fixed_footprint.bytes()));
+    fixed_footprint + Footprint::of(Purpose::Products, bytes) + Footprint::of_saving(saving)
 }
 
 pub struct Blocks {
@@ -75,11 +77,11 @@ impl Blocks {
         sum_bytes: u64,
         ledger: &Ledger,
     ) -> Result<Self> {
-        let cost = Cost::new(by_item.rows(), params, sum_bytes);
+        let cost = BlockCost::new(by_item.rows(), params, sum_bytes);
         let item_bytes = |item: usize| {
             let (users, _) = by_item.row(item);
-            let terms: usize = users.iter().map(|&user| by_user.range(user as usize).len()).sum();
-            cost.bytes(1, users.len(), terms.min(by_item.rows()))
+            let product_count: usize = users.iter().map(|&user| by_user.range(user as usize).len()).sum();
+            cost.bytes(1, users.len(), product_count.min(by_item.rows()))
         };
         let bytes_by_item: Vec<_> = (0..by_item.rows()).into_par_iter().map(item_bytes).collect();
         let (total_bytes, max_item_bytes) =
@@ -96,7 +98,7 @@ impl Blocks {
                 Some(last_range) => (last_range.end, remaining_bytes) = (item + 1, remaining_bytes - bytes),
                 None => {
                     ranges.push(item..item + 1);
-                    remaining_bytes = largest_bytes - BLOCK_OVERHEAD - bytes;
+                    remaining_bytes = largest_bytes - BLOCK_OVERHEAD_BYTES - bytes;
                 }
             }
         }

@@ -34,7 +34,7 @@ impl Algorithm for ItemNeighbors {
         let TrainingInput { device, ledger, log, params, observer, .. } = input;
         let started = Instant::now();
         let metrics = ItemWeights::metrics(params)?;
-        let (by_user, by_item) = weights::weigh(&log.train, &self.0);
+        let (by_user, by_item) = weights::weighted_matrices(&log.train, &self.0);
         let mut timed = TimedEngine::new(device, ledger)?;
         let interactions = timed.engine.upload_unchecked(Purpose::Pairs, (&by_user).into())?;
         let blocks = Blocks::new(&by_user, &by_item, &self.0, timed.engine.sum_bytes(), ledger)?;
@@ -42,7 +42,7 @@ impl Algorithm for ItemNeighbors {
         drop(by_user);
         let prepare_seconds = started.elapsed().as_secs_f64();
 
-        let (started, mut reported) = (Instant::now(), None::<Instant>);
+        let (started, mut last_report) = (Instant::now(), None::<Instant>);
         let mut accumulator =
             NeighborAccumulator::new(log.train.columns, blocks.top_k - 1, self.0.similarity == Similarity::Rp3Beta);
         for items in blocks.ranges {
@@ -60,18 +60,28 @@ impl Algorithm for ItemNeighbors {
 
             let began = Instant::now();
             let similarities = timed.engine.multiply(&block, &interactions)?;
-            timed.note("XᵀX", "sparse × sparse", began, block.bytes() + interactions.bytes() + similarities.bytes());
+            timed.record_step(
+                "XᵀX",
+                "sparse × sparse",
+                began,
+                block.bytes() + interactions.bytes() + similarities.bytes(),
+            );
             let began = Instant::now();
-            let largest = timed.engine.largest_in_rows(&similarities, blocks.top_k)?;
-            timed.note("top", "of each row", began, similarities.bytes() + 8 * (items.len() * blocks.top_k) as u64);
-            accumulator.add(largest, similarities.stored_count());
+            let top_similarities = timed.engine.largest_in_rows(&similarities, blocks.top_k)?;
+            timed.record_step(
+                "top",
+                "of each row",
+                began,
+                similarities.bytes() + 8 * (items.len() * blocks.top_k) as u64,
+            );
+            accumulator.add(top_similarities, similarities.stored_count());
 
-            if items.end == log.train.columns || reported.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
+            if items.end == log.train.columns || last_report.is_none_or(|last| last.elapsed() > REPORT_PERIOD) {
                 let (times, comparison) = (timed.times.clone(), Some(accumulator.comparison()));
                 observer.report(Progress::Products(Products { times, spectrum: None, comparison }));
                 let (rows, of, memory) = (items.end as u64, log.train.columns as u64, ledger.usage());
                 observer.report(Progress::Preparing { pass: Pass::Comparing, rows, of, memory });
-                reported = Some(Instant::now());
+                last_report = Some(Instant::now());
             }
         }
         let train_seconds = started.elapsed().as_secs_f64();
@@ -109,8 +119,9 @@ struct NeighborAccumulator {
     max_neighbors: usize,
     /// Whether each item's kept similarities are scaled to sum to 1.
     normalises: bool,
-    blocks: u64,
-    found: u64,
+    block_count: u64,
+    /// The number of nonzero similarities between different items, before only the largest were kept.
+    similarity_count: u64,
     /// The sum and the count of the similarities at each rank.
     by_rank: Vec<(f64, u64)>,
 }
@@ -122,18 +133,19 @@ impl NeighborAccumulator {
             neighbors: SparseRows::from_rows(items, [[]; 0]),
             max_neighbors,
             normalises,
-            blocks: 0,
-            found: 0,
+            block_count: 0,
+            similarity_count: 0,
             by_rank,
         }
     }
 
     /// Adds the largest similarities of the next block of items. `nonzeros` is the block's total number of
     /// similarities.
-    fn add(&mut self, largest: Vec<Vec<Scored>>, nonzeros: usize) {
-        self.blocks += 1;
-        self.found += (nonzeros - largest.iter().filter(|item_neighbors| !item_neighbors.is_empty()).count()) as u64;
-        for mut item_neighbors in largest {
+    fn add(&mut self, top_similarities: Vec<Vec<Scored>>, nonzeros: usize) {
+        self.block_count += 1;
+        self.similarity_count +=
+            (nonzeros - top_similarities.iter().filter(|item_neighbors| !item_neighbors.is_empty()).count()) as u64;
+        for mut item_neighbors in top_similarities {
             let item = self.neighbors.rows() as u32;
             item_neighbors.retain(|&(other, similarity)| other != item && similarity > 0.0);
             item_neighbors.truncate(self.max_neighbors);
@@ -158,6 +170,6 @@ impl NeighborAccumulator {
         let means =
             self.by_rank.iter().filter(|(_, count)| *count > 0).map(|&(sum, count)| (sum / count as f64) as f32);
         let (items, kept) = (self.neighbors.rows() as u64, self.neighbors.nonzeros() as u64);
-        Comparison { items, blocks: self.blocks, found: self.found, kept, by_rank: means.collect() }
+        Comparison { items, blocks: self.block_count, found: self.similarity_count, kept, by_rank: means.collect() }
     }
 }

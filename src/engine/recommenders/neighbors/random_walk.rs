@@ -13,8 +13,8 @@ use crate::support::slices::split_by_lengths;
 
 /// The two steps of the walk, from users to items and from items to users. The product of the second matrix and the
 /// first holds the similarities.
-pub fn steps(log: &SparseRows, alpha: f64, beta: f64) -> (SparseRows, SparseRows) {
-    let mut by_user = log.positive().into_owned();
+pub fn transition_matrices(interactions: &SparseRows, alpha: f64, beta: f64) -> (SparseRows, SparseRows) {
+    let mut by_user = interactions.positive().into_owned();
     let mut by_item = transpose(&by_user);
     // Users are counted rather than weighted. Otherwise an item whose pairs have decayed would be promoted as rare.
     let penalties: Vec<f64> = (0..by_item.rows()).map(|item| (by_item.range(item).len() as f64).powf(-beta)).collect();
@@ -23,7 +23,7 @@ pub fn steps(log: &SparseRows, alpha: f64, beta: f64) -> (SparseRows, SparseRows
     (by_user, by_item)
 }
 
-/// Replaces each value with its share of its row's sum, to the power `alpha`, times its column's `scale`.
+/// Replaces each value with its fraction of its row's sum, to the power `alpha`, times its column's `scale`.
 fn to_transitions(matrix: &mut SparseRows, alpha: f64, scale: impl Fn(u32) -> f64 + Sync) {
     let SparseRows { starts, indices, values, .. } = matrix;
     let rows = split_by_lengths(values, starts.windows(2).map(|ends| (ends[1] - ends[0]) as usize));

@@ -14,19 +14,19 @@ const BM25_B: f64 = 0.75;
 
 /// Returns the weighted matrix by user, and by item. Only positive pairs are kept, since a returned purchase says nothing
 /// about similarity.
-pub fn weigh(log: &SparseRows, params: &NeighborParams) -> (SparseRows, SparseRows) {
+pub fn weighted_matrices(interactions: &SparseRows, params: &NeighborParams) -> (SparseRows, SparseRows) {
     if params.similarity == Similarity::Rp3Beta {
-        return random_walk::steps(log, params.rp3_alpha, params.rp3_beta);
+        return random_walk::transition_matrices(interactions, params.rp3_alpha, params.rp3_beta);
     }
-    let by_user = weigh_as_terms(log, params.similarity);
+    let by_user = apply_term_weighting(interactions, params.similarity);
     let by_item = transpose(&by_user);
     (by_user, by_item)
 }
 
-fn weigh_as_terms(log: &SparseRows, similarity: Similarity) -> SparseRows {
-    let mut matrix = log.positive().into_owned();
+fn apply_term_weighting(interactions: &SparseRows, similarity: Similarity) -> SparseRows {
+    let mut matrix = interactions.positive().into_owned();
     // The inverse document frequency. Adding 1 inside the logarithm keeps it positive for a user who has every item.
-    let idf = |user| (log.columns as f64 / matrix.range(user).len() as f64).ln_1p();
+    let idf = |user| (interactions.columns as f64 / matrix.range(user).len() as f64).ln_1p();
     let idfs: Vec<_> = (0..matrix.rows()).into_par_iter().map(idf).collect();
     let weight = |user: usize, value: f32| match similarity {
         Similarity::Tfidf => f64::from(value).sqrt() * idfs[user],
@@ -34,23 +34,25 @@ fn weigh_as_terms(log: &SparseRows, similarity: Similarity) -> SparseRows {
     };
 
     // BM25 normalises by each item's sum of weights, and the others by its sum of squares.
-    let mut sizes = vec![0.0; matrix.columns];
+    let mut item_lengths = vec![0.0; matrix.columns];
     for user in 0..matrix.rows() {
-        for at in matrix.range(user) {
-            let weight = weight(user, matrix.values[at]);
-            sizes[matrix.indices[at] as usize] += if similarity == Similarity::Bm25 { weight } else { weight * weight };
+        for pair in matrix.range(user) {
+            let weight = weight(user, matrix.values[pair]);
+            item_lengths[matrix.indices[pair] as usize] +=
+                if similarity == Similarity::Bm25 { weight } else { weight * weight };
         }
     }
-    let mean_size = sizes.iter().sum::<f64>() / sizes.len() as f64;
+    let mean_length = item_lengths.iter().sum::<f64>() / item_lengths.len() as f64;
     for (user, idf) in idfs.iter().enumerate() {
-        for at in matrix.range(user) {
-            let (weight, size) = (weight(user, matrix.values[at]), sizes[matrix.indices[at] as usize]);
-            matrix.values[at] = match similarity {
+        for pair in matrix.range(user) {
+            let (weight, item_length) =
+                (weight(user, matrix.values[pair]), item_lengths[matrix.indices[pair] as usize]);
+            matrix.values[pair] = match similarity {
                 Similarity::Bm25 => {
-                    let length = 1.0 - BM25_B + BM25_B * size / mean_size;
-                    idf * weight * (BM25_K1 + 1.0) / (BM25_K1 * length + weight)
+                    let length_factor = 1.0 - BM25_B + BM25_B * item_length / mean_length;
+                    idf * weight * (BM25_K1 + 1.0) / (BM25_K1 * length_factor + weight)
                 }
-                _ => weight / size.sqrt(),
+                _ => weight / item_length.sqrt(),
             } as f32;
         }
     }

@@ -7,18 +7,18 @@ use faer::linalg::solvers::Solve;
 use faer::{Accum, Mat, MatRef, Par, Side};
 use rayon::prelude::*;
 
-use super::cached;
-use crate::engine::recommenders::item_weights::{History, positive};
+use super::get_or_compute;
+use crate::engine::recommenders::item_weights::{History, positive_items};
 use crate::engine::recommenders::stored::ModelScalars;
 use crate::engine::recommenders::{Factors, Form};
 use crate::support::error::{Error, Result};
 
 /// The number of items whose products are summed in f32 before being added to the f64 total.
-const GRAM_ROWS: usize = 4096;
+const GRAM_BLOCK_ROWS: usize = 4096;
 /// The maximum number of partial Gram matrices. It is fixed, so that the total does not depend on the thread count.
-const GRAM_PARTS: usize = 32;
+const MAX_PARTIAL_GRAMS: usize = 32;
 /// BPR: the maximum number of negative items, and of basket items, used in the fit.
-const NEGATIVES: usize = 2048;
+const MAX_BPR_ITEMS: usize = 2048;
 const NEWTON_STEPS: usize = 20;
 /// BPR: the minimum L2 penalty. With none, the loss has no minimum for a basket that can be ranked perfectly.
 const MIN_BPR_L2: f64 = 1e-4;
@@ -32,96 +32,112 @@ pub fn fold_in(
     history: History,
 ) -> Result<Vec<f32>> {
     let (basket, values) = history;
-    let (learned, has_constant) = match scalars.form {
+    let (learned_values, has_constant) = match scalars.form {
         Form::ImplicitAls => {
-            let gram = cached(gram_cache, || gram(items, scalars.factors));
-            (implicit(scalars, items, gram, history)?, false)
+            let gram = get_or_compute(gram_cache, || gram_matrix(items, scalars.factors));
+            (solve_implicit_als(scalars, items, gram, history)?, false)
         }
-        Form::ExplicitAls => (explicit(scalars, items, history)?, true),
+        Form::ExplicitAls => (solve_explicit_als(scalars, items, history)?, true),
         Form::Svd | Form::Neighbors | Form::Graph | Form::Popularity | Form::BuyAgain => {
             return Ok(items.weighted_sum(basket.iter().copied().zip(values.iter().copied())));
         }
-        Form::Bpr => (pairwise(scalars, items, &Vec::from_iter(positive(history).map(|(item, _)| item)))?, true),
+        Form::Bpr => (solve_bpr(scalars, items, &Vec::from_iter(positive_items(history).map(|(item, _)| item)))?, true),
     };
-    let learned = learned.col(0).iter().map(|&value| value as f32);
-    let mut vector: Vec<_> = learned.chain(has_constant.then_some(1.0)).collect();
+    let learned_values = learned_values.col(0).iter().map(|&value| value as f32);
+    let mut vector: Vec<_> = learned_values.chain(has_constant.then_some(1.0)).collect();
     vector.resize(items.width, 0.0);
     Ok(vector)
 }
 
-/// (YᵀY + Bᵀ(C − I)B + l2·I) x = BᵀCp, where B is the basket's rows of Y, C their confidences, and p is 0 for a return.
-fn implicit(scalars: &ModelScalars, items: &Factors, gram: &Mat<f64>, (basket, values): History) -> Result<Mat<f64>> {
+/// Solves (YᵀY + Bᵀ(C − I)B + l2·I) x = BᵀCp. Y has the item vectors, B is the basket's rows of Y, and C has their
+/// confidences. p is 1, or 0 for a returned item.
+fn solve_implicit_als(
+    scalars: &ModelScalars,
+    items: &Factors,
+    gram: &Mat<f64>,
+    (basket, values): History,
+) -> Result<Mat<f64>> {
     let basket_vectors = gather(items, basket, scalars.factors);
     let confidence = |row: usize| scalars.alpha * f64::from(values[row].abs());
     let weighted = Mat::from_fn(basket_vectors.nrows(), basket_vectors.ncols(), |row, column| {
         (confidence(row) - 1.0) * basket_vectors[(row, column)]
     });
     let targets = Mat::from_fn(basket.len(), 1, |row, _| if values[row] > 0.0 { confidence(row) } else { 0.0 });
-    solve(gram + product(&basket_vectors, &weighted), scalars.l2, &product(&basket_vectors, &targets))
+    solve(
+        gram + transposed_product(&basket_vectors, &weighted),
+        scalars.l2,
+        &transposed_product(&basket_vectors, &targets),
+    )
 }
 
 /// Ridge regression on the rating minus the mean and the item's bias. The user's bias is fitted along with the factors,
 /// as the coefficient of the items' column of ones.
-fn explicit(scalars: &ModelScalars, items: &Factors, (basket, ratings): History) -> Result<Mat<f64>> {
+fn solve_explicit_als(scalars: &ModelScalars, items: &Factors, (basket, ratings): History) -> Result<Mat<f64>> {
     // `l2` applies in the units of training, where a factor is smaller by the root of the scale and a bias by the scale.
-    let unit = |column| if column < scalars.factors { scalars.rating_scale.sqrt() } else { 1.0 };
+    let column_scale = |column| if column < scalars.factors { scalars.rating_scale.sqrt() } else { 1.0 };
     let stored = gather(items, basket, scalars.factors + 1);
     let basket_vectors =
-        Mat::from_fn(stored.nrows(), stored.ncols(), |row, column| stored[(row, column)] / unit(column));
+        Mat::from_fn(stored.nrows(), stored.ncols(), |row, column| stored[(row, column)] / column_scale(column));
     let bias = |row: usize| f64::from(items.row(basket[row] as usize)[scalars.factors + 1]);
     let residuals = Mat::from_fn(basket.len(), 1, |row, _| f64::from(ratings[row]) - scalars.offset - bias(row));
-    let solved = solve(product(&basket_vectors, &basket_vectors), scalars.l2, &product(&basket_vectors, &residuals))?;
-    Ok(Mat::from_fn(solved.nrows(), 1, |column, _| solved[(column, 0)] / unit(column)))
+    let solution = solve(
+        transposed_product(&basket_vectors, &basket_vectors),
+        scalars.l2,
+        &transposed_product(&basket_vectors, &residuals),
+    )?;
+    Ok(Mat::from_fn(solution.nrows(), 1, |column, _| solution[(column, 0)] / column_scale(column)))
 }
 
 /// Minimises the mean of BPR's loss, −ln σ(positive score − negative score), plus l2·|x|²/2, by Newton's method. The
 /// negatives are evenly spaced over the catalogue, and each is paired with every basket item.
-fn pairwise(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
+fn solve_bpr(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<Mat<f64>> {
     let (factors, l2) = (scalars.factors, scalars.l2.max(MIN_BPR_L2));
     let negatives: Vec<_> = (0..items.rows() as u32).filter(|item| basket.binary_search(item).is_err()).collect();
-    let sides = [evenly_spaced(basket), evenly_spaced(&negatives)];
+    let (sampled_basket, sampled_negatives) = (evenly_spaced(basket), evenly_spaced(&negatives));
     let mut vector = Mat::zeros(factors, 1);
     if negatives.is_empty() {
         return Ok(vector);
     }
-    let [basket_vectors, negative_vectors] = sides.each_ref().map(|side| gather(items, side, factors));
-    let share = 1.0 / (basket_vectors.nrows() * negative_vectors.nrows()) as f64;
+    let [basket_vectors, negative_vectors] =
+        [&sampled_basket, &sampled_negatives].map(|rows| gather(items, rows, factors));
+    let pair_weight = 1.0 / (basket_vectors.nrows() * negative_vectors.nrows()) as f64;
     let margins = |vector: &Mat<f64>| {
-        let bias = |side: usize, row: usize| f64::from(items.row(sides[side][row] as usize)[factors]);
-        let (high, low) = (&basket_vectors * vector, &negative_vectors * vector);
+        let bias = |item: u32| f64::from(items.row(item as usize)[factors]);
+        let (basket_scores, negative_scores) = (&basket_vectors * vector, &negative_vectors * vector);
         Mat::from_fn(basket_vectors.nrows(), negative_vectors.nrows(), |i, j| {
-            high[(i, 0)] + bias(0, i) - low[(j, 0)] - bias(1, j)
+            basket_scores[(i, 0)] + bias(sampled_basket[i]) - negative_scores[(j, 0)] - bias(sampled_negatives[j])
         })
     };
     let loss = |vector: &Mat<f64>| {
-        share * map_entries(&margins(vector), |margin| (-margin).max(0.0) + (-margin.abs()).exp().ln_1p()).sum()
+        pair_weight * map_entries(&margins(vector), |margin| (-margin).max(0.0) + (-margin.abs()).exp().ln_1p()).sum()
             + l2 / 2.0 * vector.squared_norm_l2()
     };
     let row_sums = |pairs: MatRef<f64>| Mat::from_fn(pairs.nrows(), 1, |row, _| pairs.row(row).sum());
     let weighted = |rows: &Mat<f64>, weights: Mat<f64>| {
-        product(rows, &Mat::from_fn(rows.nrows(), factors, |row, column| weights[(row, 0)] * rows[(row, column)]))
+        transposed_product(
+            rows,
+            &Mat::from_fn(rows.nrows(), factors, |row, column| weights[(row, 0)] * rows[(row, column)]),
+        )
     };
 
     for _ in 0..NEWTON_STEPS {
         let wrong_order_probability = map_entries(&margins(&vector), |margin| 1.0 / (1.0 + margin.exp()));
         let (gradient_weights, hessian_weights) = (
-            map_entries(&wrong_order_probability, |wrong_order_probability| share * wrong_order_probability),
-            map_entries(&wrong_order_probability, |wrong_order_probability| {
-                share * wrong_order_probability * (1.0 - wrong_order_probability)
-            }),
+            map_entries(&wrong_order_probability, |probability| pair_weight * probability),
+            map_entries(&wrong_order_probability, |probability| pair_weight * probability * (1.0 - probability)),
         );
-        let negative_gradient = product(&basket_vectors, &row_sums(gradient_weights.as_ref()))
-            - product(&negative_vectors, &row_sums(gradient_weights.transpose()))
+        let negative_gradient = transposed_product(&basket_vectors, &row_sums(gradient_weights.as_ref()))
+            - transposed_product(&negative_vectors, &row_sums(gradient_weights.transpose()))
             - &vector * faer::Scale(l2);
-        let cross = product(&basket_vectors, &(&hessian_weights * &negative_vectors));
+        let cross_term = transposed_product(&basket_vectors, &(&hessian_weights * &negative_vectors));
         let hessian = weighted(&basket_vectors, row_sums(hessian_weights.as_ref()))
             + weighted(&negative_vectors, row_sums(hessian_weights.transpose()))
-            - &cross
-            - cross.transpose();
-        let (step, before) = (solve(hessian, l2, &negative_gradient)?, loss(&vector));
+            - &cross_term
+            - cross_term.transpose();
+        let (step, current_loss) = (solve(hessian, l2, &negative_gradient)?, loss(&vector));
         // Backtracking line search, because a full Newton step can overshoot where the loss is nearly linear.
         let mut candidates = (0..20).map(|halvings| &vector + &step * faer::Scale(0.5_f64.powi(halvings)));
-        match candidates.find(|next| loss(next) < before - 1e-12) {
+        match candidates.find(|next| loss(next) < current_loss - 1e-12) {
             Some(next) => vector = next,
             None => break,
         }
@@ -130,7 +146,7 @@ fn pairwise(scalars: &ModelScalars, items: &Factors, basket: &[u32]) -> Result<M
 }
 
 fn evenly_spaced(items: &[u32]) -> Vec<u32> {
-    let count = items.len().min(NEGATIVES);
+    let count = items.len().min(MAX_BPR_ITEMS);
     (0..count).map(|step| items[step * items.len() / count]).collect()
 }
 
@@ -143,32 +159,33 @@ fn gather(items: &Factors, rows: &[u32], columns: usize) -> Mat<f64> {
 }
 
 /// `left`ᵀ · `right`.
-fn product(left: &Mat<f64>, right: &Mat<f64>) -> Mat<f64> {
+fn transposed_product(left: &Mat<f64>, right: &Mat<f64>) -> Mat<f64> {
     left.transpose() * right
 }
 
 /// YᵀY over the first `factors` columns.
-fn gram(items: &Factors, factors: usize) -> Mat<f64> {
-    let part = items.rows().div_ceil(GRAM_PARTS).max(GRAM_ROWS) * items.width;
-    let parts = items.values.par_chunks(part).map(|part| {
+fn gram_matrix(items: &Factors, factors: usize) -> Mat<f64> {
+    let chunk_length = items.rows().div_ceil(MAX_PARTIAL_GRAMS).max(GRAM_BLOCK_ROWS) * items.width;
+    let partial_grams = items.values.par_chunks(chunk_length).map(|chunk| {
         let (mut total, mut block) = (Mat::<f64>::zeros(factors, factors), Mat::<f32>::zeros(factors, factors));
-        for rows in part.chunks(GRAM_ROWS * items.width) {
+        for rows in chunk.chunks(GRAM_BLOCK_ROWS * items.width) {
             let rows = MatRef::from_row_major_slice(rows, rows.len() / items.width, items.width).subcols(0, factors);
             matmul(&mut block, Accum::Replace, rows.transpose(), rows, 1.0, Par::Seq);
             total += Mat::from_fn(factors, factors, |row, column| f64::from(block[(row, column)]));
         }
         total
     });
-    parts.collect::<Vec<_>>().into_iter().fold(Mat::zeros(factors, factors), |total, part| total + part)
+    partial_grams.collect::<Vec<_>>().into_iter().fold(Mat::zeros(factors, factors), |total, partial| total + partial)
 }
 
 /// Solves (`system` + l2·I) x = `target` by Cholesky factorization. With little or no `l2` the system can be singular,
 /// as when there are more factors than items, so the penalty is raised to just above the system's rounding error.
 fn solve(system: Mat<f64>, l2: f64, target: &Mat<f64>) -> Result<Mat<f64>> {
-    let largest = system.diagonal().column_vector().iter().fold(1e-30, |largest, &value| value.max(largest));
-    let solved = [1e-6, 1e-4, 1e-2].into_iter().find_map(|floor| {
-        let ridge = Mat::<f64>::identity(system.nrows(), system.ncols()) * faer::Scale(l2.max(floor * largest));
+    let max_diagonal =
+        system.diagonal().column_vector().iter().fold(1e-30, |max_diagonal, &value| value.max(max_diagonal));
+    let solution = [1e-6, 1e-4, 1e-2].into_iter().find_map(|floor| {
+        let ridge = Mat::<f64>::identity(system.nrows(), system.ncols()) * faer::Scale(l2.max(floor * max_diagonal));
         Some((&system + ridge).llt(Side::Lower).ok()?.solve(target))
     });
-    solved.ok_or_else(|| Error::input("the model's factors are too large to fit a basket to. Train with a higher l2"))
+    solution.ok_or_else(|| Error::input("the model's factors are too large to fit a basket to. Train with a higher l2"))
 }

@@ -16,20 +16,27 @@ pub struct Catalogue {
     pub recent_popularity: Option<Vec<u32>>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Period {
+    AllTime,
+    /// The last week of the interaction log, or all of it if it had no times.
+    Recent,
+}
+
 impl Catalogue {
     pub(super) fn read(model: &StoredModel) -> Result<Self> {
-        let all = model.all(Side::Items);
+        let all_items = model.all(Side::Items);
         Ok(Self {
-            ids: model.ids(Side::Items, all.clone())?,
-            labels: model.labels(all)?,
+            ids: model.ids(Side::Items, all_items.clone())?,
+            labels: model.labels(all_items)?,
             popularity: model.popularity()?,
             recent_popularity: model.recent_popularity()?,
         })
     }
 
-    pub fn find(&self, typed: &str) -> Option<u32> {
+    pub fn find(&self, typed_id: &str) -> Option<u32> {
         let find_exact = |id| stored::search(self.ids.len(), id, |item| Ok(self.ids.get(item))).ok().flatten();
-        id_variants(typed).find_map(find_exact).map(|item| item as u32)
+        id_variants(typed_id).find_map(find_exact).map(|item| item as u32)
     }
 
     /// Whether any user has a positive pair with the item. An item that was only ever returned has a meaningless
@@ -38,11 +45,11 @@ impl Catalogue {
         self.popularity[item as usize] > 0
     }
 
-    /// The items in order of their numbers of users. If `is_recent` and the interactions had times, only the last week
-    /// counts.
-    pub fn by_popularity(&self, is_recent: bool, allowed: Option<&[bool]>) -> ItemOrder {
-        let users = self.recent_popularity.as_ref().filter(|_| is_recent).unwrap_or(&self.popularity);
-        ItemOrder::new(&Vec::from_iter(users.iter().map(|&users| users as f32)), &self.popularity, allowed)
+    /// The items in order of their numbers of users in `period`.
+    pub(super) fn by_popularity(&self, period: Period, allowed: Option<&[bool]>) -> ItemOrder {
+        let user_counts =
+            self.recent_popularity.as_ref().filter(|_| period == Period::Recent).unwrap_or(&self.popularity);
+        ItemOrder::new(&Vec::from_iter(user_counts.iter().map(|&count| count as f32)), &self.popularity, allowed)
     }
 
     pub fn label(&self, item: u32) -> Option<&str> {
@@ -50,17 +57,17 @@ impl Catalogue {
     }
 }
 
-/// The ids that `typed` may stand for, the likeliest first: itself, without outer spaces, without the
+/// The ids that `typed_id` may stand for, the likeliest first: itself, without outer spaces, without the
 /// `.0` that a float column adds, and without the apostrophe that guards text in a spreadsheet.
-pub(super) fn id_variants(typed: &str) -> impl Iterator<Item = &str> {
-    let trimmed = typed.trim();
+pub(super) fn id_variants(typed_id: &str) -> impl Iterator<Item = &str> {
+    let trimmed = typed_id.trim();
     let integer_part = trimmed.split_once('.').filter(|(integer_part, fraction)| {
         integer_part.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit())
             && fraction.bytes().all(|byte| byte == b'0')
     });
     [
-        Some(typed),
-        (trimmed != typed).then_some(trimmed),
+        Some(typed_id),
+        (trimmed != typed_id).then_some(trimmed),
         integer_part.map(|(integer_part, _)| integer_part),
         trimmed.strip_prefix('\''),
     ]

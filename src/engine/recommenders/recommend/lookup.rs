@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::catalogue::id_variants;
-use super::{Recommender, ScoredItem, best};
+use super::{Recommender, ScoredItem, top_k_items};
 use crate::data;
 use crate::engine::progress::Side;
 use crate::engine::recommenders::device::RankingDevice;
@@ -16,7 +16,8 @@ pub struct Entry {
     pub label: Option<String>,
     /// A score, a cosine, a pair's value or a number of users, depending on the list.
     pub value: f64,
-    /// For a recommendation by neighbours or a graph filter: the user's items that led to it, each with its share of the score.
+    /// For a recommendation by neighbours or a graph filter: the user's items that led to it, each with its
+    /// fraction of the score.
     pub because: Vec<Entry>,
 }
 
@@ -24,7 +25,7 @@ pub struct Entry {
 pub enum Lookup {
     User {
         id: String,
-        /// The highest values first, at most `k`.
+        /// At most `k` of the user's items, with the highest values first.
         history: Vec<Entry>,
         /// How many items the user has in all.
         pairs: usize,
@@ -38,16 +39,16 @@ pub enum Lookup {
 }
 
 impl Recommender {
-    pub fn find_user(&self, typed: &str) -> Result<Option<usize>> {
-        id_variants(typed).find_map(|id| self.model.position(Side::Users, id).transpose()).transpose()
+    pub fn find_user(&self, typed_id: &str) -> Result<Option<usize>> {
+        id_variants(typed_id).find_map(|id| self.model.position(Side::Users, id).transpose()).transpose()
     }
 
     /// A user's history beside their recommendations, at most `k` of each.
-    pub fn look_up_user(&self, typed: &str, k: usize, device: &dyn RankingDevice) -> Result<Lookup> {
+    pub fn look_up_user(&self, typed_id: &str, k: usize, device: &dyn RankingDevice) -> Result<Lookup> {
         let rules = self.default_rules(k);
         let mut list_builder = self.list_builder(&rules, device)?;
-        let Some(user) = self.find_user(typed)? else {
-            return Ok(Lookup::UnknownUser { popular: self.entries(&list_builder.for_unknown_user(typed)?.picks) });
+        let Some(user) = self.find_user(typed_id)? else {
+            return Ok(Lookup::UnknownUser { popular: self.entries(&list_builder.for_unknown_user(typed_id)?.picks) });
         };
         let pairs = self.model.histories(user..user + 1)?;
         let history = pairs.indices.iter().zip(&pairs.values).map(|(&item, &value)| (item, value.into()));
@@ -58,10 +59,10 @@ impl Recommender {
         }
         Ok(Lookup::User {
             id: self.model.id(Side::Users, user)?,
-            history: self.entries(&best(history.collect(), k)),
+            history: self.entries(&top_k_items(history.collect(), k)),
             pairs: pairs.nonzeros(),
             recommended,
-            has_only_returns: !list_builder.only_returns.is_empty(),
+            has_only_returns: !list_builder.users_with_only_returns.is_empty(),
         })
     }
 
@@ -69,11 +70,11 @@ impl Recommender {
     /// unknown user.
     pub fn look_up_held_out(
         &self,
-        typed: &str,
+        typed_id: &str,
         k: usize,
         device: &dyn RankingDevice,
     ) -> Result<(Vec<Entry>, Vec<Entry>)> {
-        let Some(user) = self.find_user(typed)? else { return Ok(Default::default()) };
+        let Some(user) = self.find_user(typed_id)? else { return Ok(Default::default()) };
         let (held_out, history) = (self.model.held_out(user..user + 1)?, self.model.histories(user..user + 1)?);
         let query = match self.model.scalars().form.has_user_vectors() {
             true => self.model.vectors(Side::Users, user..user + 1)?.values,
@@ -83,7 +84,7 @@ impl Recommender {
         let seen = std::slice::from_ref(&history.indices);
         let list = self.list_builder(&rules, device)?.rank(&query, &[history.row(0)], seen)?.pop().unwrap_or_default();
         let held_out = held_out.indices.into_iter().zip(held_out.values.into_iter().map(f64::from)).collect();
-        Ok((self.entries(&best(held_out, usize::MAX)), self.entries(&list.picks)))
+        Ok((self.entries(&top_k_items(held_out, usize::MAX)), self.entries(&list.picks)))
     }
 
     /// The known items among `ids`, each with its number of users, and at most `k` recommendations for them.
@@ -100,23 +101,25 @@ impl Recommender {
         for (entry, reasons) in recommended.iter_mut().zip(self.reasons_for_basket(&items, &list)?) {
             entry.because = self.entries(&reasons);
         }
-        let with_users = items.iter().map(|&item| (item, self.catalogue.popularity[item as usize].into()));
-        Ok((self.entries(&Vec::from_iter(with_users)), recommended))
+        let with_user_count = items.iter().map(|&item| (item, self.catalogue.popularity[item as usize].into()));
+        Ok((self.entries(&Vec::from_iter(with_user_count)), recommended))
     }
 
     /// The item whose id is `text`, followed by those whose id or label contains every word of it, ignoring case, most
     /// popular first. Each is paired with its number of users. Empty text matches every item.
     pub fn search_items(&self, text: &str, k: usize) -> Vec<ScoredItem> {
-        let (catalogue, folded) = (&self.catalogue, data::fold(text));
-        let exact = catalogue.find(text);
+        let (catalogue, folded_text) = (&self.catalogue, data::fold(text));
+        let exact_match = catalogue.find(text);
         let matches = |&item: &u32| {
             let id = catalogue.ids.get(item as usize);
             let (id, label) = (data::fold(id), data::fold(catalogue.label(item).unwrap_or_default()));
-            Some(item) != exact && folded.split_whitespace().all(|word| id.contains(word) || label.contains(word))
+            Some(item) != exact_match
+                && folded_text.split_whitespace().all(|word| id.contains(word) || label.contains(word))
         };
-        let with_users = |item: u32| (item, catalogue.popularity[item as usize].into());
-        let others = (0..catalogue.ids.len() as u32).into_par_iter().filter(matches).map(with_users).collect();
-        exact.map(with_users).into_iter().chain(best(others, k)).take(k).collect()
+        let with_user_count = |item: u32| (item, catalogue.popularity[item as usize].into());
+        let other_matches =
+            (0..catalogue.ids.len() as u32).into_par_iter().filter(matches).map(with_user_count).collect();
+        exact_match.map(with_user_count).into_iter().chain(top_k_items(other_matches, k)).take(k).collect()
     }
 
     pub fn entries(&self, picks: &[ScoredItem]) -> Vec<Entry> {

@@ -1,4 +1,5 @@
-//! Recommendations and similar items from a stored model.
+//! Recommendations and similar items from a stored model. A basket is a set of items that is given at the time of
+//! the request, for a new user or in addition to a known user's history.
 
 mod basket;
 mod catalogue;
@@ -17,11 +18,11 @@ use std::sync::OnceLock;
 pub use catalogue::Catalogue;
 use faer::Mat;
 pub use lookup::{Entry, Lookup};
-pub use offline::{Answers, HeldOutPair, OfflineTest};
+pub use offline::{HeldOutPair, OfflineTest, TestPredictions};
 use rayon::prelude::*;
-pub use reasons::{REASONS, Reasons};
+pub use reasons::{MAX_REASONS, Reasons};
 
-use self::catalogue::id_variants;
+use self::catalogue::{Period, id_variants};
 use super::baselines::{ItemOrder, top_history_items};
 use super::device::{Ranker, RankingDevice, Scored};
 use super::graph::{FilterRanker, GraphFilter};
@@ -37,9 +38,10 @@ pub type ScoredItem = (u32, f64);
 /// One user's recommendations, best first.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct List {
+    /// The recommended items, each with its score.
     pub picks: Vec<ScoredItem>,
-    /// Whether these are simply the (recently) most popular items, because the model knows nothing about the user. Each pick's
-    /// value is then its number of users, not a score.
+    /// Whether these are simply the (recently) most popular items, because the model knows nothing about the user.
+    /// Each item's value is then its number of users, not a score.
     pub is_fallback: bool,
 }
 
@@ -122,7 +124,13 @@ impl Recommender {
                 Scoring::Factors(device.ranker(self.items()?, allowed)?)
             }
         };
-        Ok(ListBuilder { recommender: self, rules, scoring, by_popularity: OnceLock::new(), only_returns: Vec::new() })
+        Ok(ListBuilder {
+            recommender: self,
+            rules,
+            scoring,
+            by_popularity: OnceLock::new(),
+            users_with_only_returns: Vec::new(),
+        })
     }
 
     /// The items most similar to `item`: its stored neighbours, the items with the largest graph filter weights from
@@ -136,34 +144,34 @@ impl Recommender {
         }
         if self.has_neighbors() {
             let neighbors = self.model.neighbors(item as usize..item as usize + 1)?;
-            return Ok(best(
+            return Ok(top_k_items(
                 neighbors.indices.into_iter().zip(neighbors.values.into_iter().map(f64::from)).collect(),
                 k,
             ));
         }
         if self.model.scalars().form == Form::Graph {
-            return Ok(best(similar::filter_weights(self.graph_filter()?, item), k));
+            return Ok(top_k_items(similar::filter_weights(self.graph_filter()?, item), k));
         }
-        let mut others = similar::cosines(self.items()?, self.model.scalars().factors, item);
-        others.retain(|&(other, _)| self.catalogue.has_positive_pairs(other));
-        Ok(best(others, k))
+        let mut other_items = similar::cosines(self.items()?, self.model.scalars().factors, item);
+        other_items.retain(|&(other, _)| self.catalogue.has_positive_pairs(other));
+        Ok(top_k_items(other_items, k))
     }
 
     fn items(&self) -> Result<&Factors> {
-        let items = cached(&self.items, || self.model.vectors(Side::Items, self.model.all(Side::Items)));
+        let items = get_or_compute(&self.items, || self.model.vectors(Side::Items, self.model.all(Side::Items)));
         items.as_ref().map_err(Clone::clone)
     }
 
     fn item_weights(&self) -> Result<&ItemWeights> {
-        cached(&self.item_weights, || self.model.item_weights()).as_ref().map_err(Clone::clone)
+        get_or_compute(&self.item_weights, || self.model.item_weights()).as_ref().map_err(Clone::clone)
     }
 
     fn graph_filter(&self) -> Result<&GraphFilter> {
-        cached(&self.graph_filter, || self.model.graph_filter()).as_ref().map_err(Clone::clone)
+        get_or_compute(&self.graph_filter, || self.model.graph_filter()).as_ref().map_err(Clone::clone)
     }
 
     /// A basket's items, ascending and distinct, and the values that they are given.
-    fn basket(&self, items: &[u32]) -> (Vec<u32>, Vec<f32>) {
+    fn basket_history(&self, items: &[u32]) -> (Vec<u32>, Vec<f32>) {
         let mut basket = items.to_vec();
         basket.sort_unstable();
         basket.dedup();
@@ -174,16 +182,17 @@ impl Recommender {
     /// A known user's training history with a basket added to it. A basket item replaces an earlier return or rating of
     /// the same item.
     fn history_with_basket(&self, user: usize, items: &[u32]) -> Result<(Vec<u32>, Vec<f32>)> {
-        let (history, (basket, values)) = (self.model.histories(user..user + 1)?, self.basket(items));
+        let (history, (basket, values)) = (self.model.histories(user..user + 1)?, self.basket_history(items));
         let mut pairs = BTreeMap::from_iter(history.indices.into_iter().zip(history.values));
         for (item, value) in basket.into_iter().zip(values) {
-            let earlier = pairs.get(&item).filter(|_| self.model.scalars().form != Form::ExplicitAls);
-            pairs.insert(item, value + earlier.map_or(0.0, |earlier| earlier.max(0.0)));
+            let earlier_value = pairs.get(&item).filter(|_| self.model.scalars().form != Form::ExplicitAls);
+            pairs.insert(item, value + earlier_value.map_or(0.0, |earlier_value| earlier_value.max(0.0)));
         }
         Ok(pairs.into_iter().unzip())
     }
 }
 
+/// How a model scores items.
 enum Scoring<'a> {
     /// On a device, from the users' vectors.
     Factors(Box<dyn Ranker + 'a>),
@@ -195,6 +204,7 @@ enum Scoring<'a> {
     BuyAgain,
 }
 
+/// Makes lists of recommendations under one set of rules.
 pub struct ListBuilder<'a> {
     recommender: &'a Recommender,
     rules: &'a Rules,
@@ -203,7 +213,7 @@ pub struct ListBuilder<'a> {
     by_popularity: OnceLock<ItemOrder>,
     /// The users so far who were given the popular items, because they have no positive pair and so no meaningful
     /// vector.
-    pub only_returns: Vec<usize>,
+    pub users_with_only_returns: Vec<usize>,
 }
 
 impl ListBuilder<'_> {
@@ -222,37 +232,37 @@ impl ListBuilder<'_> {
         }
         let histories: Vec<_> =
             histories.iter().flat_map(|users| (0..users.rows()).map(|user| users.row(user))).collect();
-        seen.par_iter_mut().zip(&histories).for_each(|(seen, (trained, _))| {
-            seen.extend_from_slice(trained);
-            // The standard stable sort detects the two sorted runs and merges them.
+        seen.par_iter_mut().zip(&histories).for_each(|(seen, (trained_items, _))| {
+            seen.extend_from_slice(trained_items);
+            // The standard stable sort detects the two sorted halves and merges them.
             seen.sort();
         });
         let mut lists = self.rank(&queries, &histories, &seen)?;
-        for (at, (_, values)) in histories.iter().enumerate() {
+        for (index, (_, values)) in histories.iter().enumerate() {
             if model.scalars().form != Form::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
-                lists[at] = self.fallback(&seen[at]);
-                self.only_returns.push(positions[at]);
+                lists[index] = self.popular_fallback(&seen[index]);
+                self.users_with_only_returns.push(positions[index]);
             }
         }
         Ok(lists)
     }
 
-    /// For a user whom the model was not trained on: the popular items, less any that the user has in the interaction
+    /// For a user whom the model was not trained on: the popular items, without any that the user has in the interaction
     /// log.
-    pub fn for_unknown_user(&self, typed: &str) -> Result<List> {
+    pub fn for_unknown_user(&self, typed_id: &str) -> Result<List> {
         let model = &self.recommender.model;
-        let seen = id_variants(typed).find_map(|id| model.items_of_other_user(id).transpose()).transpose()?;
-        Ok(self.fallback(&seen.unwrap_or_default()))
+        let seen = id_variants(typed_id).find_map(|id| model.items_of_other_user(id).transpose()).transpose()?;
+        Ok(self.popular_fallback(&seen.unwrap_or_default()))
     }
 
     /// Recommends for a new user who has these items, in any order. If none of the items has a positive pair in the
-    /// log, returns the popular items.
+    /// interaction log, returns the popular items.
     pub fn for_basket(&mut self, items: &[u32]) -> Result<List> {
-        let (basket, values) = self.recommender.basket(items);
-        let positive: Vec<_> =
+        let (basket, values) = self.recommender.basket_history(items);
+        let usable_items: Vec<_> =
             basket.iter().copied().filter(|&item| self.recommender.catalogue.has_positive_pairs(item)).collect();
-        if positive.is_empty() {
-            return Ok(self.fallback(&basket));
+        if usable_items.is_empty() {
+            return Ok(self.popular_fallback(&basket));
         }
         let query = match self.scoring {
             Scoring::Factors(_) => {
@@ -261,7 +271,7 @@ impl ListBuilder<'_> {
                     model.scalars(),
                     self.recommender.items()?,
                     gram,
-                    (&positive, &values[..positive.len()]),
+                    (&usable_items, &values[..usable_items.len()]),
                 )?
             }
             _ => Vec::new(),
@@ -288,13 +298,17 @@ impl ListBuilder<'_> {
         Ok(self.rank(&query, &[(&item_ids, &values)], &[seen])?.pop().unwrap_or_default())
     }
 
-    fn fallback(&self, seen: &[u32]) -> List {
+    /// The most popular items, for a user whom the model cannot score. `seen` is ascending.
+    fn popular_fallback(&self, seen: &[u32]) -> List {
         let Rules { k, include_seen, allowed } = self.rules;
-        let order = cached(&self.by_popularity, || self.recommender.catalogue.by_popularity(true, allowed.as_deref()));
+        let order = get_or_compute(&self.by_popularity, || {
+            self.recommender.catalogue.by_popularity(Period::Recent, allowed.as_deref())
+        });
         let list = order.top(&[if *include_seen { &[] } else { seen }], *k).into_iter().flatten();
-        List { picks: list.map(|(item, users)| (item, users.into())).collect(), is_fallback: true }
+        List { picks: list.map(|(item, user_count)| (item, user_count.into())).collect(), is_fallback: true }
     }
 
+    /// Ranks the items for several users. `queries` has their vectors, if the model has factors.
     /// `seen` has all of each user's items, ascending, and `histories` only those that were trained on.
     fn rank(&mut self, queries: &[f32], histories: &[History], seen: &[Vec<u32>]) -> Result<Vec<List>> {
         let (model, Rules { k, include_seen, allowed }) = (&self.recommender.model, self.rules);
@@ -328,7 +342,7 @@ impl ListBuilder<'_> {
 
 /// The cell's value, which `make` computes if there is none yet. `make` runs outside the cell's lock: while it waits for
 /// its parallel work, rayon may give this thread another request for the same value, which would deadlock.
-fn cached<Value>(cell: &OnceLock<Value>, make: impl FnOnce() -> Value) -> &Value {
+fn get_or_compute<Value>(cell: &OnceLock<Value>, make: impl FnOnce() -> Value) -> &Value {
     cell.get().unwrap_or_else(|| {
         let value = make();
         cell.get_or_init(|| value)
@@ -336,7 +350,7 @@ fn cached<Value>(cell: &OnceLock<Value>, make: impl FnOnce() -> Value) -> &Value
 }
 
 /// The `k` highest-scoring items, best first. Ties go to the item with the lower position.
-fn best(mut picks: Vec<ScoredItem>, k: usize) -> Vec<ScoredItem> {
+fn top_k_items(mut picks: Vec<ScoredItem>, k: usize) -> Vec<ScoredItem> {
     let order = |a: &ScoredItem, b: &ScoredItem| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
     if k < picks.len() {
         picks.select_nth_unstable_by(k, order);

@@ -1,6 +1,7 @@
 //! Offline evaluation of a stored model: its recommendations or predicted ratings are scored against held-out pairs,
 //! over all the pairs or over any subset of them.
 
+use super::catalogue::Period;
 use super::pairs::BLOCK_USERS;
 use super::{Recommender, Rules};
 use crate::config::{Metric, ModelKind};
@@ -13,7 +14,7 @@ use crate::engine::recommenders::device::{RankingDevice, Scored};
 use crate::support::error::Result;
 
 /// Users are ranked this many at a time.
-const RANKED_AT_ONCE: usize = 1 << 16;
+const USERS_PER_BATCH: usize = 1 << 16;
 
 /// A user and an item by their positions in the model. The value matters only if it is a rating to predict.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,13 +24,15 @@ pub struct HeldOutPair {
     pub value: f32,
 }
 
-pub enum Answers {
+/// What a model or a baseline predicts for an [`OfflineTest`].
+pub enum TestPredictions {
     /// A list for each of the test's users. An item that the model lacks has a position beyond the model's.
     Lists(Vec<Vec<u32>>),
     /// A predicted rating for each of the test's pairs.
     Ratings(Vec<f64>),
 }
 
+/// Held-out pairs, with what is needed to score a model on them.
 pub struct OfflineTest<'a> {
     pub recommender: &'a Recommender,
     /// Sorted by user and then by item, and distinct.
@@ -40,6 +43,7 @@ pub struct OfflineTest<'a> {
     histories: SparseRows,
     /// For each of `users`, the items that may not be listed.
     seen: Vec<Vec<u32>>,
+    /// For each item, the fraction of the users who have it.
     item_user_fractions: Vec<f64>,
 }
 
@@ -59,23 +63,23 @@ impl<'a> OfflineTest<'a> {
         let model = &recommender.model;
         let histories = model.histories(model.all(Side::Users))?;
         // A model that has held-out pairs counts them among its untrained items, so only its histories are hidden.
-        let untrained =
+        let untrained_items =
             if model.has_held_out() { Vec::new() } else { model.untrained_items(model.all(Side::Users))? };
         let seen_by = |user: u32| {
             if model.scalars().include_seen || model.scalars().form == Form::ExplicitAls {
                 return Vec::new();
             }
             let mut seen = histories.row(user as usize).0.to_vec();
-            seen.extend(untrained.get(user as usize).into_iter().flatten());
+            seen.extend(untrained_items.get(user as usize).into_iter().flatten());
             seen.sort_unstable();
             seen
         };
         let (mut users, mut seen, mut unseen_pairs) = (Vec::new(), Vec::new(), Vec::new());
         pairs.sort_by_key(|pair| (pair.user, pair.item));
         for user_pairs in pairs.chunk_by(|one, other| one.user == other.user) {
-            let (user_seen, before) = (seen_by(user_pairs[0].user), unseen_pairs.len());
+            let (user_seen, earlier_count) = (seen_by(user_pairs[0].user), unseen_pairs.len());
             unseen_pairs.extend(user_pairs.iter().filter(|pair| user_seen.binary_search(&pair.item).is_err()));
-            if unseen_pairs.len() > before {
+            if unseen_pairs.len() > earlier_count {
                 users.push(user_pairs[0].user);
                 seen.push(user_seen);
             }
@@ -94,33 +98,38 @@ impl<'a> OfflineTest<'a> {
     }
 
     /// The model's ratings, or its lists of at most `k` items.
-    pub fn ask(&self, k: usize, device: &dyn RankingDevice) -> Result<Answers> {
+    pub fn predict(&self, k: usize, device: &dyn RankingDevice) -> Result<TestPredictions> {
         if self.has_ratings() {
             let pairs = Vec::from_iter(self.pairs.iter().map(|pair| [pair.user, pair.item]));
-            return self.recommender.score_pairs(&pairs, device).map(Answers::Ratings);
+            return self.recommender.score_pairs(&pairs, device).map(TestPredictions::Ratings);
         }
-        self.recommender.lists_of(&self.users, &self.histories, &self.seen, k, device).map(Answers::Lists)
+        self.recommender.lists_of(&self.users, &self.histories, &self.seen, k, device).map(TestPredictions::Lists)
     }
 
     /// The lists that another model gives the same users, with its items renumbered as this model's. A user who is not
     /// in the other model gets an empty list.
-    pub fn ask_other(&self, other: &Recommender, k: usize, device: &dyn RankingDevice) -> Result<Answers> {
+    pub fn predict_with_other(
+        &self,
+        other: &Recommender,
+        k: usize,
+        device: &dyn RankingDevice,
+    ) -> Result<TestPredictions> {
         let (this_model, other_model) = (&self.recommender.model, &other.model);
         let other_user_positions =
             other_model.positions(Side::Users, &this_model.ids(Side::Users, this_model.all(Side::Users))?)?;
         let other_item_positions = other_model.positions(Side::Items, &self.recommender.catalogue.ids)?;
         if self.has_ratings() {
-            let sides = |pair: &HeldOutPair| {
+            let positions_in_other = |pair: &HeldOutPair| {
                 (other_user_positions[pair.user as usize], other_item_positions[pair.item as usize])
             };
             // Both models sort their ids in the same way, so the pairs stay sorted.
-            let known = self.pairs.iter().map(sides).filter_map(|(user, item)| Some([user?, item?]));
-            let mut scored = other.score_pairs(&Vec::from_iter(known), device)?.into_iter();
-            let rating = |pair: &HeldOutPair| match sides(pair) {
-                (Some(_), Some(_)) => Ok(scored.next().unwrap_or(f64::NAN)),
+            let known_pairs = self.pairs.iter().map(positions_in_other).filter_map(|(user, item)| Some([user?, item?]));
+            let mut known_ratings = other.score_pairs(&Vec::from_iter(known_pairs), device)?.into_iter();
+            let rating = |pair: &HeldOutPair| match positions_in_other(pair) {
+                (Some(_), Some(_)) => Ok(known_ratings.next().unwrap_or(f64::NAN)),
                 (user, item) => Ok(other.rating_of_unknown_pair(user, item)?.unwrap_or(f64::NAN)),
             };
-            return self.pairs.iter().map(rating).collect::<Result<_>>().map(Answers::Ratings);
+            return self.pairs.iter().map(rating).collect::<Result<_>>().map(TestPredictions::Ratings);
         }
         let (mut users, mut seen) = (Vec::new(), Vec::new());
         for (&user, user_seen) in self.users.iter().zip(&self.seen) {
@@ -136,7 +145,7 @@ impl<'a> OfflineTest<'a> {
             let list = other_user_positions[user as usize].and_then(|_| lists.next()).unwrap_or_default();
             list.into_iter().map(|item| positions_in_this_model[item as usize].unwrap_or(u32::MAX)).collect()
         };
-        Ok(Answers::Lists(self.users.iter().map(list).collect()))
+        Ok(TestPredictions::Lists(self.users.iter().map(list).collect()))
     }
 
     /// The number of the test's pairs that `other` was trained on and this model was not.
@@ -154,52 +163,54 @@ impl<'a> OfflineTest<'a> {
         Ok(count)
     }
 
-    /// The answers of each baseline that applies, by name.
-    pub fn baselines(&self, k: usize) -> Result<Vec<(&'static str, Answers)>> {
+    /// The predictions of each baseline that applies, by name.
+    pub fn baselines(&self, k: usize) -> Result<Vec<(&'static str, TestPredictions)>> {
         let Recommender { model, catalogue, .. } = self.recommender;
         if self.has_ratings() {
-            return Ok(vec![("mean", Answers::Ratings(vec![model.scalars().offset; self.pairs.len()]))]);
+            return Ok(vec![("mean", TestPredictions::Ratings(vec![model.scalars().offset; self.pairs.len()]))]);
         }
         let seen = Vec::from_iter(self.seen.iter().map(Vec::as_slice));
-        let mut lists = vec![(ModelKind::Popular, catalogue.by_popularity(false, None).top(&seen, k))];
+        let mut lists = vec![(ModelKind::Popular, catalogue.by_popularity(Period::AllTime, None).top(&seen, k))];
         if catalogue.recent_popularity.is_some() {
-            lists.push((ModelKind::Recent, catalogue.by_popularity(true, None).top(&seen, k)));
+            lists.push((ModelKind::Recent, catalogue.by_popularity(Period::Recent, None).top(&seen, k)));
         }
         if let Some(rows) = model.history_rows()?.filter(|_| model.scalars().include_seen) {
-            let mut counted = self.histories.clone();
-            counted.values.iter_mut().zip(rows).for_each(|(value, rows)| *value = (rows as f32).copysign(*value));
-            let again = BaselineModel::BuyAgain(counted).top(&catalogue.popularity, &self.users, &seen, k);
-            lists.push((ModelKind::BuyAgain, again));
+            let mut pair_counts = self.histories.clone();
+            pair_counts.values.iter_mut().zip(rows).for_each(|(value, rows)| *value = (rows as f32).copysign(*value));
+            let buy_again_lists =
+                BaselineModel::BuyAgain(pair_counts).top(&catalogue.popularity, &self.users, &seen, k);
+            lists.push((ModelKind::BuyAgain, buy_again_lists));
         }
         let items = |list: Vec<Scored>| Vec::from_iter(list.into_iter().map(|(item, _)| item));
-        let answers = |lists: Vec<Vec<Scored>>| Answers::Lists(lists.into_iter().map(items).collect());
-        Ok(lists.into_iter().map(|(kind, lists)| (kind.name(), answers(lists))).collect())
+        let predictions = |lists: Vec<Vec<Scored>>| TestPredictions::Lists(lists.into_iter().map(items).collect());
+        Ok(lists.into_iter().map(|(kind, lists)| (kind.name(), predictions(lists))).collect())
     }
 
     /// The score on the pairs at these positions, which are ascending.
-    pub fn score(&self, metric: Metric, answers: &Answers, positions: &[usize]) -> Option<f64> {
-        let (Metric::Ranking(measure, k), Answers::Lists(lists)) = (metric, answers) else {
-            return self.estimate(metric, answers, positions).map(|estimate| estimate.value);
+    pub fn score(&self, metric: Metric, predictions: &TestPredictions, positions: &[usize]) -> Option<f64> {
+        let (Metric::Ranking(measure, k), TestPredictions::Lists(lists)) = (metric, predictions) else {
+            return self.estimate(metric, predictions, positions).map(|estimate| estimate.value);
         };
         let (lists, relevant): (Vec<_>, Vec<_>) =
-            self.by_user(positions).map(|(slot, items)| (lists[slot].clone(), items)).unzip();
+            self.by_user(positions).map(|(user_index, items)| (lists[user_index].clone(), items)).unzip();
         let relevant = Vec::from_iter(relevant.iter().map(Vec::as_slice));
         ranking::score(measure, k as usize, &lists, &relevant, &self.item_user_fractions)
     }
 
     /// As [`Self::score`], with users as the units of its sampling error. `None` for coverage, which is not a mean.
-    pub fn estimate(&self, metric: Metric, answers: &Answers, positions: &[usize]) -> Option<Estimate> {
-        match (metric, answers) {
-            (Metric::Ranking(measure, k), Answers::Lists(lists)) => {
-                let of_user = |(slot, items): (usize, Vec<u32>)| {
-                    ranking::score_of_user(measure, k as usize, &lists[slot], &items, &self.item_user_fractions)
+    pub fn estimate(&self, metric: Metric, predictions: &TestPredictions, positions: &[usize]) -> Option<Estimate> {
+        match (metric, predictions) {
+            (Metric::Ranking(measure, k), TestPredictions::Lists(lists)) => {
+                let of_user = |(user_index, items): (usize, Vec<u32>)| {
+                    ranking::score_of_user(measure, k as usize, &lists[user_index], &items, &self.item_user_fractions)
                 };
                 Estimate::mean(&self.by_user(positions).map(of_user).collect::<Option<Vec<_>>>()?, None)
             }
-            (Metric::Rmse | Metric::Mae, Answers::Ratings(ratings)) => {
+            (Metric::Rmse | Metric::Mae, TestPredictions::Ratings(ratings)) => {
                 let power = if metric == Metric::Rmse { 2 } else { 1 };
-                let error = |&at: &usize| (ratings[at] - f64::from(self.pairs[at].value)).abs().powi(power);
-                let users = Vec::from_iter(positions.iter().map(|&at| self.pairs[at].user));
+                let error =
+                    |&position: &usize| (ratings[position] - f64::from(self.pairs[position].value)).abs().powi(power);
+                let users = Vec::from_iter(positions.iter().map(|&position| self.pairs[position].user));
                 let mean = Estimate::mean(&Vec::from_iter(positions.iter().map(error)), None)?.grouped(Some(&users));
                 let root = mean.value.sqrt();
                 Some(if metric == Metric::Rmse { mean.transformed(root, 0.5 / root) } else { mean })
@@ -222,8 +233,8 @@ impl<'a> OfflineTest<'a> {
     /// For each user with pairs at these positions: their position among the test's users, and those pairs' items.
     pub fn by_user(&self, positions: &[usize]) -> impl Iterator<Item = (usize, Vec<u32>)> {
         positions.chunk_by(|&one, &other| self.pairs[one].user == self.pairs[other].user).map(|user_positions| {
-            let slot = self.users.partition_point(|&user| user < self.pairs[user_positions[0]].user);
-            (slot, user_positions.iter().map(|&at| self.pairs[at].item).collect())
+            let user_index = self.users.partition_point(|&user| user < self.pairs[user_positions[0]].user);
+            (user_index, user_positions.iter().map(|&position| self.pairs[position].item).collect())
         })
     }
 }
@@ -241,17 +252,19 @@ impl Recommender {
         let rules = Rules { k, ..Rules::default() };
         let mut list_builder = self.list_builder(&rules, device)?;
         let mut lists = Vec::with_capacity(users.len());
-        for (users, seen) in users.chunks(RANKED_AT_ONCE).zip(seen.chunks(RANKED_AT_ONCE)) {
+        for (users, seen) in users.chunks(USERS_PER_BATCH).zip(seen.chunks(USERS_PER_BATCH)) {
             let mut queries = Vec::new();
             let blocks = users.chunk_by(|one, other| one / BLOCK_USERS == other / BLOCK_USERS);
             for block in blocks.filter(|_| self.model.scalars().form.has_user_vectors()) {
-                let first = block[0] as usize;
-                let vectors = self.model.vectors(Side::Users, first..block[block.len() - 1] as usize + 1)?;
-                block.iter().for_each(|&user| queries.extend_from_slice(vectors.row(user as usize - first)));
+                let first_user = block[0] as usize;
+                let vectors = self.model.vectors(Side::Users, first_user..block[block.len() - 1] as usize + 1)?;
+                block.iter().for_each(|&user| queries.extend_from_slice(vectors.row(user as usize - first_user)));
             }
             let user_histories = Vec::from_iter(users.iter().map(|&user| histories.row(user as usize)));
-            let ranked = list_builder.rank(&queries, &user_histories, seen)?;
-            lists.extend(ranked.into_iter().map(|list| Vec::from_iter(list.picks.into_iter().map(|pick| pick.0))));
+            let ranked_lists = list_builder.rank(&queries, &user_histories, seen)?;
+            lists.extend(
+                ranked_lists.into_iter().map(|list| Vec::from_iter(list.picks.into_iter().map(|(item, _)| item))),
+            );
         }
         Ok(lists)
     }

@@ -19,7 +19,7 @@ impl Recommender {
         }
         let item_scores = if scalars.form == Form::Popularity { self.model.item_scores()? } else { Vec::new() };
         let mut scores = Vec::with_capacity(pairs.len());
-        for block in pairs.chunk_by(|one, other| one[0] / BLOCK_USERS == other[0] / BLOCK_USERS) {
+        for block in pairs.chunk_by(|[user, _], [next_user, _]| user / BLOCK_USERS == next_user / BLOCK_USERS) {
             let users = block[0][0] as usize..block[block.len() - 1][0] as usize + 1;
             let rows = block.iter().map(|&[user, item]| (user as usize - users.start, item));
             if scalars.form.has_user_vectors() {
@@ -32,17 +32,17 @@ impl Recommender {
                 let (history_items, values) = histories.row(row);
                 scores.push(match scalars.form {
                     Form::Neighbors => {
-                        self.item_weights()?.terms((history_items, values), item).fold(0.0, |sum, term| sum + term.1)
+                        self.item_weights()?.terms((history_items, values), item).fold(0.0, |sum, (_, term)| sum + term)
                     }
                     Form::Popularity => item_scores[item as usize].into(),
-                    _ => history_items.binary_search(&item).map_or(0.0, |at| values[at].max(0.0).into()),
+                    _ => history_items.binary_search(&item).map_or(0.0, |index| values[index].max(0.0).into()),
                 });
             }
         }
         Ok(scores)
     }
 
-    /// The rating of a pair of which at most one side is known: the mean, plus that side's bias. `None` unless the
+    /// The rating of a pair whose user or item is unknown: the mean, plus the bias of the known one. `None` unless the
     /// model predicts ratings.
     pub fn rating_of_unknown_pair(&self, user: Option<u32>, item: Option<u32>) -> Result<Option<f64>> {
         let scalars = self.model.scalars();
@@ -59,25 +59,25 @@ impl Recommender {
 
     /// A graph filter scores all of a user's items at once, so this ranks with every other item excluded.
     fn score_by_ranking(&self, pairs: &[[u32; 2]], device: &dyn RankingDevice) -> Result<Vec<f64>> {
-        const USERS_AT_ONCE: usize = 256;
-        let by_user: Vec<&[[u32; 2]]> = pairs.chunk_by(|one, other| one[0] == other[0]).collect();
+        const USERS_PER_BATCH: usize = 256;
+        let by_user: Vec<&[[u32; 2]]> = pairs.chunk_by(|[user, _], [next_user, _]| user == next_user).collect();
         let rules =
             Rules { k: by_user.iter().map(|user_pairs| user_pairs.len()).max().unwrap_or(1), ..Rules::default() };
         let mut list_builder = self.list_builder(&rules, device)?;
         let histories = self.model.histories(self.model.all(Side::Users))?;
         let excluded_items = |user_pairs: &&[[u32; 2]]| {
             let items = 0..self.catalogue.ids.len() as u32;
-            Vec::from_iter(items.filter(|item| user_pairs.binary_search_by_key(item, |pair| pair[1]).is_err()))
+            Vec::from_iter(items.filter(|item| user_pairs.binary_search_by_key(item, |&[_, item]| item).is_err()))
         };
         let mut scores = Vec::with_capacity(pairs.len());
-        for users in by_user.chunks(USERS_AT_ONCE) {
+        for users in by_user.chunks(USERS_PER_BATCH) {
             let user_histories =
                 Vec::from_iter(users.iter().map(|user_pairs| histories.row(user_pairs[0][0] as usize)));
             let lists = list_builder.rank(&[], &user_histories, &Vec::from_iter(users.iter().map(excluded_items)))?;
             for (user_pairs, mut list) in users.iter().zip(lists) {
-                list.picks.sort_unstable_by_key(|pick| pick.0);
-                let find = |item: &u32| list.picks.binary_search_by_key(item, |pick| pick.0);
-                scores.extend(user_pairs.iter().map(|[_, item]| find(item).map_or(0.0, |at| list.picks[at].1)));
+                list.picks.sort_unstable_by_key(|&(item, _)| item);
+                let find = |item: &u32| list.picks.binary_search_by_key(item, |&(item, _)| item);
+                scores.extend(user_pairs.iter().map(|[_, item]| find(item).map_or(0.0, |index| list.picks[index].1)));
             }
         }
         Ok(scores)

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{List, Recommender, ScoredItem, best};
+use super::{List, Recommender, ScoredItem, top_k_items};
 use crate::engine::recommenders::Form;
 use crate::engine::recommenders::graph::GraphFilter;
 use crate::engine::recommenders::item_weights::History;
 use crate::support::error::Result;
 
 /// The maximum number of reasons given for one recommendation.
-pub const REASONS: usize = 3;
+pub const MAX_REASONS: usize = 3;
 
-/// The user's items that contribute most to a score, each with its share of the positive contributions. Empty for a
+/// The user's items that contribute most to a score, each with its fraction of the positive contributions. Empty for a
 /// popularity fallback.
 pub type Reasons = Vec<ScoredItem>;
 
@@ -24,16 +24,16 @@ impl Recommender {
             return Ok(Vec::new());
         }
         let histories = self.model.histories(users)?;
-        let mut picks = Vec::new();
+        let mut recommendations = Vec::new();
         for (user, list) in lists.iter().enumerate() {
-            picks.extend(list.picks.iter().map(|&(item, _)| (histories.row(user), item)));
+            recommendations.extend(list.picks.iter().map(|&(item, _)| (histories.row(user), item)));
         }
-        self.reasons(&picks)
+        self.reasons(&recommendations)
     }
 
     /// The reasons for each item in the list of a new user who has these items.
     pub fn reasons_for_basket(&self, items: &[u32], list: &List) -> Result<Vec<Reasons>> {
-        let (basket, values) = self.basket(items);
+        let (basket, values) = self.basket_history(items);
         self.reasons(&Vec::from_iter(list.picks.iter().map(|&(item, _)| ((&basket[..], &values[..]), item))))
     }
 
@@ -43,14 +43,17 @@ impl Recommender {
         self.reasons(&Vec::from_iter(list.picks.iter().map(|&(item, _)| ((&history_items[..], &values[..]), item))))
     }
 
-    /// Each pick is a history and an item that was recommended for it.
-    fn reasons(&self, picks: &[(History, u32)]) -> Result<Vec<Reasons>> {
+    /// Each recommendation is a user's history and an item that was recommended for it.
+    fn reasons(&self, recommendations: &[(History, u32)]) -> Result<Vec<Reasons>> {
         Ok(match self.model.scalars().form {
             Form::Neighbors => {
                 let weights = self.item_weights()?;
-                picks.par_iter().map(|&(history, item)| top_reasons(weights.terms(history, item).collect())).collect()
+                recommendations
+                    .par_iter()
+                    .map(|&(history, item)| top_reasons(weights.terms(history, item).collect()))
+                    .collect()
             }
-            Form::Graph => filter_reasons(self.graph_filter()?, picks),
+            Form::Graph => filter_reasons(self.graph_filter()?, recommendations),
             Form::ImplicitAls | Form::ExplicitAls | Form::Bpr | Form::Svd | Form::Popularity | Form::BuyAgain => {
                 Vec::new()
             }
@@ -58,21 +61,21 @@ impl Recommender {
     }
 }
 
-/// An item's weights are costly to compute, so the picks are grouped by item.
-fn filter_reasons(filter: &GraphFilter, picks: &[(History, u32)]) -> Vec<Reasons> {
-    let mut order = Vec::from_iter(0..picks.len());
-    order.par_sort_unstable_by_key(|&pick| picks[pick].1);
-    let of_item = |group: &[usize]| {
-        let weights = filter.weights_of(picks[group[0]].1);
-        Vec::from_iter(group.iter().map(|&pick| (pick, top_reasons(weights.terms(picks[pick].0)))))
+/// An item's weights are costly to compute, so the recommendations are grouped by item.
+fn filter_reasons(filter: &GraphFilter, recommendations: &[(History, u32)]) -> Vec<Reasons> {
+    let mut order = Vec::from_iter(0..recommendations.len());
+    order.par_sort_unstable_by_key(|&index| recommendations[index].1);
+    let reasons_for_item = |group: &[usize]| {
+        let weights = filter.weights_of(recommendations[group[0]].1);
+        Vec::from_iter(group.iter().map(|&index| (index, top_reasons(weights.terms(recommendations[index].0)))))
     };
-    let groups = order.par_chunk_by(|&one, &other| picks[one].1 == picks[other].1);
-    let mut found: Vec<_> = groups.flat_map_iter(of_item).collect();
-    found.par_sort_unstable_by_key(|&(pick, _)| pick);
-    found.into_iter().map(|(_, reasons)| reasons).collect()
+    let groups = order.par_chunk_by(|&one, &other| recommendations[one].1 == recommendations[other].1);
+    let mut indexed_reasons: Vec<_> = groups.flat_map_iter(reasons_for_item).collect();
+    indexed_reasons.par_sort_unstable_by_key(|&(index, _)| index);
+    indexed_reasons.into_iter().map(|(_, reasons)| reasons).collect()
 }
 
 fn top_reasons(terms: Vec<ScoredItem>) -> Reasons {
     let total: f64 = terms.iter().map(|(_, term)| term).sum();
-    best(terms, REASONS).iter().map(|&(item, term)| (item, term / total)).collect()
+    top_k_items(terms, MAX_REASONS).iter().map(|&(item, term)| (item, term / total)).collect()
 }

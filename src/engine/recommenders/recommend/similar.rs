@@ -11,21 +11,24 @@ use crate::support::error::Result;
 impl Recommender {
     /// [`Recommender::similar`] for every item, in order. Cosines are ranked on `device`.
     pub fn similar_to_each(&self, k: usize, device: &dyn RankingDevice) -> Result<Vec<Vec<ScoredItem>>> {
-        let items = self.catalogue.ids.len() as u32;
+        let item_count = self.catalogue.ids.len() as u32;
         if !self.model.scalars().form.has_user_vectors() {
-            return (0..items).into_par_iter().map(|item| self.similar(item, k)).collect();
+            return (0..item_count).into_par_iter().map(|item| self.similar(item, k)).collect();
         }
         let unit_vectors = unit_vectors(self.items()?, self.model.scalars().factors);
         let has_direction = |item: u32| unit_vectors.row(item as usize).iter().any(|value| *value != 0.0);
         let allowed =
-            Vec::from_iter((0..items).map(|item| self.catalogue.has_positive_pairs(item) && has_direction(item)));
-        let all = Vec::from_iter(0..items);
-        let excluded: Vec<&[u32]> = all.chunks(1).collect();
-        let lists =
-            device.ranker(&unit_vectors, Some(&allowed))?.top(&unit_vectors.values, &excluded, k.min(all.len()))?;
+            Vec::from_iter((0..item_count).map(|item| self.catalogue.has_positive_pairs(item) && has_direction(item)));
+        let all_items = Vec::from_iter(0..item_count);
+        let excluded: Vec<&[u32]> = all_items.chunks(1).collect();
+        let lists = device.ranker(&unit_vectors, Some(&allowed))?.top(
+            &unit_vectors.values,
+            &excluded,
+            k.min(all_items.len()),
+        )?;
         let list = |(list, &is_allowed): (Vec<(u32, f32)>, &bool)| {
-            let listed = list.into_iter().filter(|_| is_allowed);
-            listed.map(|(other, cosine)| (other, f64::from(cosine).clamp(-1.0, 1.0))).collect()
+            let similar_items = list.into_iter().filter(|_| is_allowed);
+            similar_items.map(|(other, cosine)| (other, f64::from(cosine).clamp(-1.0, 1.0))).collect()
         };
         Ok(lists.into_iter().zip(&allowed).map(list).collect())
     }
@@ -47,10 +50,10 @@ fn unit_vectors(items: &Factors, factors: usize) -> Factors {
 pub fn cosines(items: &Factors, factors: usize, item: u32) -> Vec<ScoredItem> {
     let query = &items.row(item as usize)[..factors];
     let query_squared_norm = dot(query, query);
-    let others = items.values.par_chunks(items.width).enumerate().filter(|(other, _)| *other != item as usize);
-    let cosines = others.filter_map(|(other, row)| {
-        let lengths = (query_squared_norm * dot(&row[..factors], &row[..factors])).sqrt();
-        (lengths > 0.0).then(|| (other as u32, (dot(query, &row[..factors]) / lengths).clamp(-1.0, 1.0)))
+    let other_items = items.values.par_chunks(items.width).enumerate().filter(|(other, _)| *other != item as usize);
+    let cosines = other_items.filter_map(|(other, row)| {
+        let norm_product = (query_squared_norm * dot(&row[..factors], &row[..factors])).sqrt();
+        (norm_product > 0.0).then(|| (other as u32, (dot(query, &row[..factors]) / norm_product).clamp(-1.0, 1.0)))
     });
     cosines.collect()
 }
@@ -58,6 +61,6 @@ pub fn cosines(items: &Factors, factors: usize, item: u32) -> Vec<ScoredItem> {
 /// The filter's weight from `item` to every other item, where it is positive.
 pub fn filter_weights(filter: &GraphFilter, item: u32) -> Vec<ScoredItem> {
     let weights = filter.weights_of(item);
-    let others = (0..filter.graph.items() as u32).into_par_iter().filter(|&other| other != item);
-    others.map(|other| (other, weights.outgoing(other))).filter(|&(_, weight)| weight > 0.0).collect()
+    let other_items = (0..filter.graph.items() as u32).into_par_iter().filter(|&other| other != item);
+    other_items.map(|other| (other, weights.outgoing(other))).filter(|&(_, weight)| weight > 0.0).collect()
 }

@@ -23,9 +23,9 @@ fn items_of(picks: &[ScoredItem]) -> Vec<u32> {
 }
 
 #[test]
-fn a_list_obeys_its_rules_has_the_offset_and_is_never_padded() {
+fn lists_follow_their_rules_and_scores_include_the_offset() {
     let (model, recommender) = recommender(Form::ExplicitAls, 8, 3, |_| {});
-    let listed = |include_seen, allowed| {
+    let listed_items = |include_seen, allowed| {
         let rules = Rules { k: usize::MAX, include_seen, allowed };
         let lists = recommender.list_builder(&rules, &NaiveDevice).unwrap().for_users([4..6, 1..2]).unwrap();
         for (item, score) in &lists[2].picks {
@@ -35,10 +35,10 @@ fn a_list_obeys_its_rules_has_the_offset_and_is_never_padded() {
         items.sort_unstable();
         items
     };
-    assert_eq!(listed(false, None), [0, 2, 3, 5, 7]);
-    assert_eq!(listed(true, None), [0, 1, 2, 3, 4, 5, 6, 7]);
-    assert_eq!(listed(false, Some((0..8).map(|item| item < 3).collect())), [0, 2]);
-    assert!(listed(true, Some(vec![false; 8])).is_empty());
+    assert_eq!(listed_items(false, None), [0, 2, 3, 5, 7]);
+    assert_eq!(listed_items(true, None), [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(listed_items(false, Some((0..8).map(|item| item < 3).collect())), [0, 2]);
+    assert!(listed_items(true, Some(vec![false; 8])).is_empty());
 }
 
 #[test]
@@ -54,23 +54,23 @@ fn popular_items_need_a_positive_pair() {
 
 /// Each loss is written out pair by pair, and its slope is measured by finite differences.
 #[test]
-fn a_basket_gets_the_vector_that_minimises_its_forms_loss() {
+fn fold_in_minimises_the_loss_of_each_kind_of_model() {
     for form in FORMS {
-        let count = if form == Form::Bpr { 60 } else { 5000 };
-        let basket = [2, 7, count - 1];
-        let (model, recommender) = recommender(form, count as usize, 5, |_| {});
+        let item_count = if form == Form::Bpr { 60 } else { 5000 };
+        let basket = [2, 7, item_count - 1];
+        let (model, recommender) = recommender(form, item_count as usize, 5, |_| {});
         let scalars = recommender.model().scalars();
         let learned_columns = if form == Form::ExplicitAls { 6 } else { 5 };
         let loss = |vector: &[f32]| {
             let score = |item: u32| model.offset + dot(vector, model.items.row(item as usize));
-            let others = || (0..count).filter(|item| !basket.contains(item)).map(score);
+            let other_scores = || (0..item_count).filter(|item| !basket.contains(item)).map(score);
             let penalty = model.l2 * dot(&vector[..learned_columns], &vector[..learned_columns]);
             let basket_score = basket.map(score).into_iter();
             match form {
                 Form::ImplicitAls => {
                     basket_score
                         .map(|basket_score| 5.0 * 4.0 * (1.0 - basket_score).powi(2))
-                        .chain(others().map(|other| other * other))
+                        .chain(other_scores().map(|other| other * other))
                         .sum::<f64>()
                         + penalty
                 }
@@ -79,7 +79,7 @@ fn a_basket_gets_the_vector_that_minimises_its_forms_loss() {
                 }
                 _ => {
                     let pairs = basket_score
-                        .flat_map(|basket_score| others().map(move |other| (other - basket_score).exp().ln_1p()));
+                        .flat_map(|basket_score| other_scores().map(move |other| (other - basket_score).exp().ln_1p()));
                     pairs.sum::<f64>() / (3.0 * 57.0) + penalty / 2.0
                 }
             }
@@ -87,12 +87,15 @@ fn a_basket_gets_the_vector_that_minimises_its_forms_loss() {
         let vector = fold_in(scalars, &model.items, &recommender.gram, (&basket, &[4.0; 3])).unwrap();
         assert_eq!(vector[learned_columns..], model.users.row(0)[learned_columns..], "{form:?}");
         for column in 0..learned_columns {
-            let [below, above] = [-1.0, 1.0].map(|direction| {
+            let [loss_below, loss_above] = [-1.0, 1.0].map(|direction| {
                 let mut moved = vector.clone();
                 moved[column] += direction / 1024.0;
                 loss(&moved)
             });
-            assert!((above - below).abs() * 512.0 < 1e-3, "{form:?} slopes in column {column}: {below} {above}");
+            assert!(
+                (loss_above - loss_below).abs() * 512.0 < 1e-3,
+                "{form:?} slopes in column {column}: {loss_below} {loss_above}"
+            );
         }
     }
 }
@@ -129,10 +132,11 @@ fn typed_id_variants_are_found_and_never_match_a_different_id() {
     log.items = log.users.clone();
     let recommender = Recommender::new(stored(&model, &log)).unwrap();
     let found = [("17850.0", 6), (" 17850.00 ", 6), ("7.0", 5), ("007", 3), ("-3.0", 1), ("'=x", 2)];
-    let unknown = ["07", "17850.5", "1.50", "", ".0", "=X"].map(|typed| (typed, None));
-    for (typed, position) in found.map(|(typed, position)| (typed, Some(position))).into_iter().chain(unknown) {
-        assert_eq!(recommender.find_user(typed).unwrap(), position, "{typed}");
-        assert_eq!(recommender.catalogue().find(typed), position.map(|item| item as u32), "{typed}");
+    let unknown = ["07", "17850.5", "1.50", "", ".0", "=X"].map(|typed_id| (typed_id, None));
+    for (typed_id, position) in found.map(|(typed_id, position)| (typed_id, Some(position))).into_iter().chain(unknown)
+    {
+        assert_eq!(recommender.find_user(typed_id).unwrap(), position, "{typed_id}");
+        assert_eq!(recommender.catalogue().find(typed_id), position.map(|item| item as u32), "{typed_id}");
     }
 }
 
@@ -171,16 +175,20 @@ fn users_and_items_with_only_returns_ignore_their_vectors() {
         let lists = list_builder.for_users([2..3, 0..2]).unwrap();
         let neighbours = [0, 3].map(|item| recommender.similar(item, 9).unwrap().len());
         if form == Form::ExplicitAls {
-            assert_eq!((list_builder.only_returns.len(), neighbours), (0, [3, 3]), "a low rating is still a rating");
+            assert_eq!(
+                (list_builder.users_with_only_returns.len(), neighbours),
+                (0, [3, 3]),
+                "a low rating is still a rating"
+            );
             continue;
         }
-        assert_eq!((&list_builder.only_returns[..], neighbours), (&[1][..], [2, 0]));
+        assert_eq!((&list_builder.users_with_only_returns[..], neighbours), (&[1][..], [2, 0]));
         assert!(lists[2].is_fallback);
         assert_eq!(lists[2].picks, [(1, 1.0), (2, 1.0)]);
         assert_eq!(list_builder.for_basket(&[3]).unwrap().picks, [(0, 2.0), (1, 1.0), (2, 1.0)]);
-        let mut without = list_builder.for_basket(&[1]).unwrap().picks;
-        without.retain(|(item, _)| *item != 3);
-        assert_eq!(list_builder.for_basket(&[3, 1]).unwrap().picks, without);
+        let mut expected = list_builder.for_basket(&[1]).unwrap().picks;
+        expected.retain(|(item, _)| *item != 3);
+        assert_eq!(list_builder.for_basket(&[3, 1]).unwrap().picks, expected);
 
         let rules = Rules { k: 9, include_seen: true, allowed: Some(vec![true, false, true, true]) };
         let lists = recommender.list_builder(&rules, &NaiveDevice).unwrap().for_users(std::iter::once(1..2)).unwrap();

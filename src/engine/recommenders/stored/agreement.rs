@@ -21,70 +21,78 @@ pub struct ModelAgreement {
     /// The RMS difference between the scores of a fixed sample of pairs, divided by the RMS of those scores without the
     /// offset. Identical models give 0, and unrelated models about 1.4.
     pub score_difference: f64,
-    /// The mean share of a sampled user's top ten unseen items that both models list, from 0 to 1.
+    /// The mean fraction of a sampled user's top ten unseen items that both models list, from 0 to 1.
     pub top_overlap: f64,
 }
 
 /// `None` when the models differ in their users or items, and so cannot be compared.
-pub fn closeness(one: &StoredModel, other: &StoredModel, device: &dyn RankingDevice) -> Result<Option<ModelAgreement>> {
+pub fn measure_agreement(
+    one: &StoredModel,
+    other: &StoredModel,
+    device: &dyn RankingDevice,
+) -> Result<Option<ModelAgreement>> {
     if one.scalars().form.is_baseline()
         || [Side::Users, Side::Items].iter().any(|&side| one.count(side) != other.count(side))
     {
         return Ok(None);
     }
-    let (first, second) = (Sample::of(one, one, device)?, Sample::of(other, one, device)?);
+    let (first, second) = (ScoreSample::of(one, one, device)?, ScoreSample::of(other, one, device)?);
     let item_ids = |model: &StoredModel| model.ids(Side::Items, model.all(Side::Items));
     if first.users != second.users || item_ids(one)? != item_ids(other)? {
         return Ok(None);
     }
 
-    let offsets = one.scalars().offset - other.scalars().offset;
-    let pairs = || first.dots.iter().zip(&second.dots);
-    let difference: f64 = pairs().map(|(a, b)| (a - b + offsets).powi(2)).sum();
-    let size: f64 = pairs().map(|(a, b)| (a * a + b * b) / 2.0).sum();
+    let offset_difference = one.scalars().offset - other.scalars().offset;
+    let pairs = || first.dot_products.iter().zip(&second.dot_products);
+    let squared_difference: f64 = pairs().map(|(a, b)| (a - b + offset_difference).powi(2)).sum();
+    let squared_size: f64 = pairs().map(|(a, b)| (a * a + b * b) / 2.0).sum();
     let overlaps = first.lists.iter().zip(&second.lists).map(|(a, b)| match a.len().max(b.len()) {
         0 => 1.0,
         longest => a.iter().filter(|item| b.contains(item)).count() as f64 / longest as f64,
     });
     Ok(Some(ModelAgreement {
-        score_difference: (difference / size.max(1e-30)).sqrt(),
+        score_difference: (squared_difference / squared_size.max(1e-30)).sqrt(),
         top_overlap: overlaps.sum::<f64>() / first.lists.len() as f64,
     }))
 }
 
-struct Sample {
+/// One model's scores and top items for a fixed sample of users.
+struct ScoreSample {
     users: Vec<String>,
-    dots: Vec<f64>,
+    dot_products: Vec<f64>,
     lists: Vec<Vec<u32>>,
 }
 
-impl Sample {
+impl ScoreSample {
     /// Both samples take their histories from `history_source`, so that they hold the same pairs.
     fn of(model: &StoredModel, history_source: &StoredModel, device: &dyn RankingDevice) -> Result<Self> {
-        let (users, items) = (model.count(Side::Users), model.count(Side::Items));
-        let sampled = users.min(SAMPLED_USERS);
-        let users = Vec::from_iter((1..=sampled).map(|step| step * users / sampled - 1));
+        let (user_count, item_count) = (model.count(Side::Users), model.count(Side::Items));
+        let sample_size = user_count.min(SAMPLED_USERS);
+        let users = Vec::from_iter((1..=sample_size).map(|step| step * user_count / sample_size - 1));
         let histories =
             users.iter().map(|&user| history_source.histories(user..user + 1)).collect::<Result<Vec<_>>>()?;
         let seen: Vec<_> = histories.iter().map(|history| history.indices.as_slice()).collect();
-        let pairs = (0..sampled).flat_map(|at| {
-            let seen_items = seen[at].iter().step_by(seen[at].len() / SAMPLED_ITEMS + 1).map(|&item| item as usize);
-            let first_draw = users[at] * SAMPLED_ITEMS;
-            let random = (first_draw..first_draw + SAMPLED_ITEMS).map(|draw| mix(draw as u64) as usize);
-            seen_items.chain(random).map(move |item| (at, item % items))
+        let pairs = (0..sample_size).flat_map(|user_index| {
+            let seen_items =
+                seen[user_index].iter().step_by(seen[user_index].len() / SAMPLED_ITEMS + 1).map(|&item| item as usize);
+            let first_draw = users[user_index] * SAMPLED_ITEMS;
+            let random_items = (first_draw..first_draw + SAMPLED_ITEMS).map(|draw| mix(draw as u64) as usize);
+            seen_items.chain(random_items).map(move |item| (user_index, item % item_count))
         });
 
-        let (dots, lists) = if model.scalars().form == Form::Neighbors {
+        let (dot_products, lists) = if model.scalars().form == Form::Neighbors {
             let weights = model.item_weights()?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
-            let score = |(at, item): (usize, usize)| weights.terms(histories[at], item as u32).map(|term| term.1).sum();
+            let score = |(user_index, item): (usize, usize)| {
+                weights.terms(histories[user_index], item as u32).map(|(_, term)| term).sum()
+            };
             (pairs.map(score).collect(), weights.top(&histories, &seen, None, LIST_LENGTH))
         } else if model.scalars().form == Form::Graph {
             let filter = model.graph_filter()?;
             let mut ranker = FilterRanker::new(device.matrix_engine()?, &filter, None)?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
-            let mut scored_items = vec![Vec::new(); sampled];
-            pairs.for_each(|(at, item)| scored_items[at].push(item as u32));
+            let mut scored_items = vec![Vec::new(); sample_size];
+            pairs.for_each(|(user_index, item)| scored_items[user_index].push(item as u32));
             let scores = ranker.scores(&histories, &scored_items)?.into_iter().flatten().map(f64::from);
             (scores.collect(), ranker.top(&histories, &seen, LIST_LENGTH)?)
         } else {
@@ -92,8 +100,8 @@ impl Sample {
             for &user in &users {
                 queries.extend(model.vectors(Side::Users, user..user + 1)?.values);
             }
-            let dot = |(at, item): (usize, usize)| {
-                let terms = queries[at * items.width..].iter().zip(items.row(item));
+            let dot = |(user_index, item): (usize, usize)| {
+                let terms = queries[user_index * items.width..].iter().zip(items.row(item));
                 terms.map(|(&x, &y)| f64::from(x) * f64::from(y)).sum::<f64>()
             };
             let lists = device.ranker(&items, None)?.top(&queries, &seen, LIST_LENGTH)?;
@@ -101,7 +109,7 @@ impl Sample {
         };
         Ok(Self {
             users: users.iter().map(|&user| model.id(Side::Users, user)).collect::<Result<_>>()?,
-            dots,
+            dot_products,
             lists: lists.iter().map(|list| list.iter().map(|(item, _)| *item).collect()).collect(),
         })
     }

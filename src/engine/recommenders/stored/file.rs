@@ -9,15 +9,15 @@ use std::path::{Path, PathBuf};
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::header::{self, BLOCK, Checksum, Header, HeaderError, Span, TENSORS, Tensor, VERSION};
+use super::header::{self, BLOCK_BYTES, Checksum, Header, HeaderError, Span, TENSORS, Tensor, VERSION};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
 /// The safetensors format's limit on a header's size, in bytes.
-const LONGEST_HEADER: u64 = 100_000_000;
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// The bytes that one thread reads and then verifies, small enough to still be in its CPU cache.
-const TASK_BYTES: usize = 16 * BLOCK;
-const COPIED_AT_ONCE: usize = 32 << 20;
+const TASK_BYTES: usize = 16 * BLOCK_BYTES;
+const COPY_CHUNK_BYTES: usize = 32 << 20;
 const CUT_SHORT: &str = "it is cut short";
 
 #[derive(Debug)]
@@ -32,33 +32,37 @@ pub fn is_model_file(path: &Path) -> bool {
     path.is_file() && File::open(path).is_ok_and(|file| header_bytes(&file).is_some())
 }
 
+/// The size of the header with its length prefix. `None` if the file does not start like a safetensors file.
 fn header_bytes(file: &File) -> Option<usize> {
     let mut start = [0; 9];
     file.read_exact_at(&mut start, 0).ok()?;
     let [length @ .., brace] = start;
     let length = u64::from_le_bytes(length);
-    (brace == b'{' && length <= LONGEST_HEADER).then(|| 8 + length as usize)
+    (brace == b'{' && length <= MAX_HEADER_BYTES).then(|| 8 + length as usize)
 }
 
 impl ModelFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| unreadable(path, &error))?;
-        let mut bytes = vec![0; header_bytes(&file).ok_or_else(|| describe_header_error(path, HeaderError::Foreign))?];
-        file.read_exact_at(&mut bytes, 0).map_err(|error| unreadable(path, &error))?;
+        let file = File::open(path).map_err(|error| read_error(path, &error))?;
+        let mut bytes =
+            vec![0; header_bytes(&file).ok_or_else(|| describe_header_error(path, HeaderError::NotHothouse))?];
+        file.read_exact_at(&mut bytes, 0).map_err(|error| read_error(path, &error))?;
         let header = header::decode(&bytes[8..]).map_err(|header_error| describe_header_error(path, header_error))?;
-        let length = file.metadata().map_err(|error| unreadable(path, &error))?.len();
-        let opened = Self { file, path: path.to_owned(), header };
-        if length != opened.header.file_bytes {
-            let (has, needs) = (units::count(length), units::count(opened.header.file_bytes));
-            let fault = if length < opened.header.file_bytes { CUT_SHORT } else { "it is too long" };
-            return Err(opened.damaged(&format!("{fault}, with {has} bytes where {needs} belong")));
+        let length = file.metadata().map_err(|error| read_error(path, &error))?.len();
+        let model_file = Self { file, path: path.to_owned(), header };
+        if length != model_file.header.file_bytes {
+            let (actual_bytes, expected_bytes) = (units::count(length), units::count(model_file.header.file_bytes));
+            let fault = if length < model_file.header.file_bytes { CUT_SHORT } else { "it is too long" };
+            return Err(
+                model_file.damaged(&format!("{fault}, with {actual_bytes} bytes where {expected_bytes} belong"))
+            );
         }
-        let mut expected = Checksum::default();
-        opened.read_at(&mut expected, opened.header.checksums)?;
-        if header::checksum(&bytes) != expected {
-            return Err(opened.damaged("its header has changed"));
+        let mut expected_checksums = Checksum::default();
+        model_file.read_at(&mut expected_checksums, model_file.header.checksums)?;
+        if header::checksum(&bytes) != expected_checksums {
+            return Err(model_file.damaged("its header has changed"));
         }
-        Ok(opened)
+        Ok(model_file)
     }
 
     pub fn span(&self, tensor: Tensor) -> Span {
@@ -68,28 +72,29 @@ impl ModelFile {
     /// Reads and verifies a range of a tensor's values. The range may come from the file itself, so it is
     /// bounds-checked.
     pub fn read<Value: Pod>(&self, tensor: Tensor, range: Range<u64>) -> Result<Vec<Value>> {
-        let (span, size) = (self.span(tensor), size_of::<Value>() as u64);
-        if range.start > range.end || range.end > span.bytes / size {
+        let (span, value_bytes) = (self.span(tensor), size_of::<Value>() as u64);
+        if range.start > range.end || range.end > span.bytes / value_bytes {
             return Err(self.damaged(&format!("a position lies outside {}", TENSORS[tensor as usize].1)));
         }
-        let start = range.start * size / BLOCK as u64 * BLOCK as u64;
-        let end = (range.end * size).next_multiple_of(BLOCK as u64).min(span.bytes);
-        let mut values: Vec<Value> = bytemuck::try_zeroed_vec(((end - start) / size) as usize).map_err(|()| {
-            Error::device(format!("{} of {} do not fit in memory", units::bytes(end - start), self.path.display()))
-        })?;
+        let start = range.start * value_bytes / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
+        let end = (range.end * value_bytes).next_multiple_of(BLOCK_BYTES as u64).min(span.bytes);
+        let mut values: Vec<Value> =
+            bytemuck::try_zeroed_vec(((end - start) / value_bytes) as usize).map_err(|()| {
+                Error::device(format!("{} of {} do not fit in memory", units::bytes(end - start), self.path.display()))
+            })?;
         let tasks = bytemuck::cast_slice_mut(&mut values).par_chunks_mut(TASK_BYTES).enumerate();
         tasks.try_for_each(|(task, bytes)| self.read_blocks(tensor, start + (task * TASK_BYTES) as u64, bytes))?;
 
-        let requested = (range.start - start / size) as usize..(range.end - start / size) as usize;
-        Ok(if requested.len() == values.len() { values } else { values[requested].to_vec() })
+        let requested_range = (range.start - start / value_bytes) as usize..(range.end - start / value_bytes) as usize;
+        Ok(if requested_range.len() == values.len() { values } else { values[requested_range].to_vec() })
     }
 
     /// Copies the whole file, verifying its tensors. A read or checksum error is wrapped in the returned `io::Error`.
     pub fn copy_to(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut copied = 0;
+        let mut copied_bytes = 0;
         let copy_unchecked = |out: &mut dyn Write, range: Range<u64>| {
-            for start in range.clone().step_by(COPIED_AT_ONCE) {
-                let mut bytes = vec![0; COPIED_AT_ONCE.min((range.end - start) as usize)];
+            for start in range.clone().step_by(COPY_CHUNK_BYTES) {
+                let mut bytes = vec![0; COPY_CHUNK_BYTES.min((range.end - start) as usize)];
                 self.read_at(&mut bytes, start).map_err(io::Error::other)?;
                 out.write_all(&bytes)?;
             }
@@ -98,14 +103,14 @@ impl ModelFile {
         let mut tensors = TENSORS.map(|(tensor, ..)| (tensor, self.span(tensor)));
         tensors.sort_by_key(|(_, span)| (span.start, span.bytes));
         for (tensor, span) in tensors {
-            copy_unchecked(out, copied..span.start)?;
-            for start in (0..span.bytes).step_by(COPIED_AT_ONCE) {
-                let range = start..span.bytes.min(start + COPIED_AT_ONCE as u64);
+            copy_unchecked(out, copied_bytes..span.start)?;
+            for start in (0..span.bytes).step_by(COPY_CHUNK_BYTES) {
+                let range = start..span.bytes.min(start + COPY_CHUNK_BYTES as u64);
                 out.write_all(&self.read(tensor, range).map_err(io::Error::other)?)?;
             }
-            copied = span.start + span.bytes;
+            copied_bytes = span.start + span.bytes;
         }
-        copy_unchecked(out, copied..self.header.file_bytes)
+        copy_unchecked(out, copied_bytes..self.header.file_bytes)
     }
 
     pub fn damaged(&self, cause: &str) -> Error {
@@ -114,17 +119,17 @@ impl ModelFile {
 
     fn read_blocks(&self, tensor: Tensor, start: u64, bytes: &mut [u8]) -> Result<()> {
         let span = self.span(tensor);
-        let mut expected = vec![Checksum::default(); bytes.len().div_ceil(BLOCK)];
-        self.read_at(expected.as_flattened_mut(), span.checksums + header::checksum_bytes(start))?;
+        let mut expected_checksums = vec![Checksum::default(); bytes.len().div_ceil(BLOCK_BYTES)];
+        self.read_at(expected_checksums.as_flattened_mut(), span.checksums + header::checksum_bytes(start))?;
         self.read_at(bytes, span.start + start)?;
-        if !bytes.chunks(BLOCK).map(header::checksum).eq(expected) {
+        if !bytes.chunks(BLOCK_BYTES).map(header::checksum).eq(expected_checksums) {
             return Err(self.damaged(&format!("{} has changed", TENSORS[tensor as usize].1)));
         }
         Ok(())
     }
 
     fn read_at(&self, bytes: &mut [u8], position: u64) -> Result<()> {
-        self.file.read_exact_at(bytes, position).map_err(|error| unreadable(&self.path, &error))
+        self.file.read_exact_at(bytes, position).map_err(|error| read_error(&self.path, &error))
     }
 }
 
@@ -132,7 +137,7 @@ fn describe_header_error(path: &Path, header_error: HeaderError) -> Error {
     let name = path.display();
     match header_error {
         HeaderError::Damaged(cause) => damaged(path, cause),
-        HeaderError::Foreign => Error::input(format!(
+        HeaderError::NotHothouse => Error::input(format!(
             "{name} is not a Hothouse factorization. `hothouse export RUN --format model` writes one"
         )),
         HeaderError::Newer(version) => Error::input(format!(
@@ -141,7 +146,7 @@ fn describe_header_error(path: &Path, header_error: HeaderError) -> Error {
     }
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Error {
+fn read_error(path: &Path, error: &io::Error) -> Error {
     if error.kind() == ErrorKind::UnexpectedEof { damaged(path, CUT_SHORT) } else { Error::io("read", path, error) }
 }
 

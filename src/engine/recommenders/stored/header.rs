@@ -11,9 +11,12 @@ const FORMAT: &str = "hothouse-factors";
 pub const VERSION: u32 = 2;
 const CHECKSUMS: &str = "checksums";
 /// Each block of a tensor has its own checksum, so that a small read can be checked too.
-pub const BLOCK: usize = 16 << 10;
+pub const BLOCK_BYTES: usize = 16 << 10;
 pub type Checksum = [u8; blake3::OUT_LEN];
 
+/// The tensors of a model file. Each `…Ends` tensor has the end offset of every row in the tensors of the same prefix.
+/// A history is a user's training pairs, and seen items are the user's other items in the interaction log. Other users
+/// are those with no training pair.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tensor {
     UserFactors,
@@ -57,7 +60,7 @@ impl Tensor {
 
     /// Whether the tensor is one that format version 2 added to every model. These describe the interaction log rather
     /// than what was learned, so the hash leaves them out.
-    pub fn is_log_extra(self) -> bool {
+    pub fn is_optional_log_data(self) -> bool {
         matches!(self, Self::SeenEnds | Self::SeenItems | Self::OtherUserIdEnds | Self::OtherUserIdText)
             || matches!(self, Self::HeldOutEnds | Self::HeldOutItems | Self::HeldOutValues)
             || matches!(self, Self::HistoryRows | Self::RecentPopularity)
@@ -98,6 +101,7 @@ pub const TENSORS: [(Tensor, &str, Dtype); 25] = [
 pub struct ModelScalars {
     pub form: Form,
     pub factors: usize,
+    /// The mean rating for explicit feedback, and otherwise 0.
     pub offset: f64,
     pub alpha: f64,
     pub l2: f64,
@@ -141,7 +145,7 @@ pub struct Header {
 }
 
 pub enum HeaderError {
-    Foreign,
+    NotHothouse,
     Newer(u64),
     Damaged(&'static str),
 }
@@ -180,7 +184,7 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
         metadata["sharpening_order"] = sharpening_order.to_string().into();
     }
     let mut end = 0;
-    let mut add = |name: &str, dtype: Dtype, bytes: u64, width: Option<usize>| {
+    let mut add_tensor = |name: &str, dtype: Dtype, bytes: u64, width: Option<usize>| {
         let count = bytes / (dtype.bitsize() as u64 / 8);
         let shape = width.map_or(vec![count], |width| vec![count / width as u64, width as u64]);
         header[name] = json!({ "dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes] });
@@ -189,23 +193,28 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
     for ((tensor, name, dtype), bytes) in
         TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.belongs_to(*form))
     {
-        add(name, dtype, bytes, matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| scalars.width()));
+        add_tensor(
+            name,
+            dtype,
+            bytes,
+            matches!(tensor, Tensor::UserFactors | Tensor::ItemFactors).then(|| scalars.width()),
+        );
     }
     let bytes = checksum_bytes(1) + sizes.into_iter().map(checksum_bytes).sum::<u64>();
-    add(CHECKSUMS, Dtype::U8, bytes, Some(size_of::<Checksum>()));
+    add_tensor(CHECKSUMS, Dtype::U8, bytes, Some(size_of::<Checksum>()));
 
     let mut json = header.to_string().into_bytes();
     json.resize((8 + json.len()).next_multiple_of(64) - 8, b' ');
     [&(json.len() as u64).to_le_bytes()[..], &json].concat()
 }
 
-/// `json` is the header less its first eight bytes, which give its length.
+/// `json` is the header without its first eight bytes, which give its length.
 pub fn decode(json: &[u8]) -> Result<Header, HeaderError> {
     const UNREADABLE: HeaderError = HeaderError::Damaged("its header cannot be read");
     let header: Value = serde_json::from_slice(json).map_err(|_| UNREADABLE)?;
     let metadata = &header["__metadata__"];
     if metadata["format"] != FORMAT {
-        return Err(HeaderError::Foreign);
+        return Err(HeaderError::NotHothouse);
     }
     match parse(&metadata["version"]).ok_or(UNREADABLE)? {
         version if version > u64::from(VERSION) => Err(HeaderError::Newer(version)),
@@ -247,23 +256,23 @@ fn parse_layout(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
     let file_bytes = data_start.checked_add(tensors.data_len() as u64).filter(|bytes| *bytes < 1 << 62)?;
     let checksums = data_start + tensors.info(CHECKSUMS)?.data_offsets.0 as u64;
 
-    let (mut spans, mut next) = ([Span::default(); TENSORS.len()], checksums + checksum_bytes(1));
+    let (mut spans, mut next_checksum) = ([Span::default(); TENSORS.len()], checksums + checksum_bytes(1));
     // A later version may add tensors. Unknown tensors and their checksums are skipped.
     for name in tensors.offset_keys().into_iter().filter(|name| name != CHECKSUMS) {
         let (start, end) = tensors.info(&name)?.data_offsets;
-        let span = Span { start: data_start + start as u64, bytes: (end - start) as u64, checksums: next };
-        if let Some(known) = TENSORS.iter().position(|(_, known, _)| *known == name) {
-            spans[known] = span;
+        let span = Span { start: data_start + start as u64, bytes: (end - start) as u64, checksums: next_checksum };
+        if let Some(index) = TENSORS.iter().position(|(_, known_name, _)| *known_name == name) {
+            spans[index] = span;
         }
-        next += checksum_bytes(span.bytes);
+        next_checksum += checksum_bytes(span.bytes);
     }
 
     let shapes = TENSORS.map(|(_, name, dtype)| Some(&tensors.info(name).filter(|info| info.dtype == dtype)?.shape));
     let rows = |tensor: Tensor| shapes[tensor as usize]?.first().copied();
     let (users, items, pairs) = (rows(Tensor::UserIdEnds)?, rows(Tensor::ItemIdEnds)?, rows(Tensor::HistoryItems)?);
-    let other_users = rows(Tensor::OtherUserIdEnds).unwrap_or(0);
-    let fits = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
-        if !tensor.belongs_to(form) || (is_version_1 && tensor.is_log_extra()) {
+    let other_user_count = rows(Tensor::OtherUserIdEnds).unwrap_or(0);
+    let is_consistent = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
+        if !tensor.belongs_to(form) || (is_version_1 && tensor.is_optional_log_data()) {
             return shape.is_none();
         }
         shape.is_some_and(|shape| match tensor {
@@ -281,19 +290,27 @@ fn parse_layout(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
                 Some(&shape[..]) == Some(rows(Tensor::HeldOutItems).as_slice())
             }
             Tensor::HistoryItems | Tensor::HistoryValues => *shape == [pairs],
-            Tensor::SeenEnds => *shape == [users + other_users] || *shape == [0],
+            Tensor::SeenEnds => *shape == [users + other_user_count] || *shape == [0],
             Tensor::SeenItems | Tensor::OtherUserIdEnds | Tensor::OtherUserIdText => shape.len() == 1,
             Tensor::UserIdText | Tensor::ItemIdText | Tensor::LabelText => shape.len() == 1,
         })
     });
     let hash = metadata["model_hash"].as_str()?.to_owned();
-    let fits = fits && [users, items].iter().all(|count| (1..=u32::MAX as usize).contains(count));
-    (fits && next == file_bytes).then_some(Header { scalars, hash, users, items, spans, checksums, file_bytes })
+    let is_consistent = is_consistent && [users, items].iter().all(|count| (1..=u32::MAX as usize).contains(count));
+    (is_consistent && next_checksum == file_bytes).then_some(Header {
+        scalars,
+        hash,
+        users,
+        items,
+        spans,
+        checksums,
+        file_bytes,
+    })
 }
 
 /// The size of the checksums of a tensor of this size.
 pub fn checksum_bytes(bytes: u64) -> u64 {
-    bytes.div_ceil(BLOCK as u64) * size_of::<Checksum>() as u64
+    bytes.div_ceil(BLOCK_BYTES as u64) * size_of::<Checksum>() as u64
 }
 
 pub fn checksum(block: &[u8]) -> Checksum {

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-pub use agreement::{ModelAgreement, closeness};
+pub use agreement::{ModelAgreement, measure_agreement};
 pub use file::is_model_file;
 pub use header::ModelScalars;
 use rayon::prelude::*;
@@ -30,7 +30,7 @@ use crate::support::error::{Error, Result};
 // Tensors are read and written in the host's byte order, and safetensors is little-endian.
 const _: () = assert!(cfg!(target_endian = "little"));
 
-/// A factorization on disk. Users and items are addressed by position, and only the requested rows are read.
+/// A recommender on disk. Users and items are addressed by position, and only the requested rows are read.
 #[derive(Debug)]
 pub struct StoredModel(ModelFile);
 
@@ -56,6 +56,7 @@ impl StoredModel {
         }
     }
 
+    /// The range of all the users, or of all the items.
     pub fn all(&self, side: Side) -> Range<usize> {
         0..self.count(side)
     }
@@ -64,7 +65,7 @@ impl StoredModel {
         self.0.span(Tensor::LabelEnds).bytes > 0
     }
 
-    /// The position of exactly this id.
+    /// The position of the user or item that has exactly this id.
     pub fn position(&self, side: Side, id: &str) -> Result<Option<usize>> {
         search(self.count(side), id, |position| self.id(side, position))
     }
@@ -75,13 +76,13 @@ impl StoredModel {
 
     pub fn ids(&self, side: Side, rows: Range<usize>) -> Result<Ids> {
         match side {
-            Side::Users => self.texts(Tensor::UserIdEnds, Tensor::UserIdText, rows),
-            Side::Items => self.texts(Tensor::ItemIdEnds, Tensor::ItemIdText, rows),
+            Side::Users => self.read_strings(Tensor::UserIdEnds, Tensor::UserIdText, rows),
+            Side::Items => self.read_strings(Tensor::ItemIdEnds, Tensor::ItemIdText, rows),
         }
     }
 
     pub fn labels(&self, items: Range<usize>) -> Result<Option<Ids>> {
-        self.has_labels().then(|| self.texts(Tensor::LabelEnds, Tensor::LabelText, items)).transpose()
+        self.has_labels().then(|| self.read_strings(Tensor::LabelEnds, Tensor::LabelText, items)).transpose()
     }
 
     pub fn vectors(&self, side: Side, rows: Range<usize>) -> Result<Factors> {
@@ -92,10 +93,10 @@ impl StoredModel {
 
     /// The training pairs of these users.
     pub fn histories(&self, users: Range<usize>) -> Result<SparseRows> {
-        self.items_by_row([Tensor::HistoryEnds, Tensor::HistoryItems, Tensor::HistoryValues], users, "a history")
+        self.read_sparse_rows([Tensor::HistoryEnds, Tensor::HistoryItems, Tensor::HistoryValues], users, "a history")
     }
 
-    /// The number of log rows behind each pair of all the histories. `None` unless repeats counted as hits.
+    /// The number of interactions of each pair in all the histories. `None` unless repeats counted as hits.
     pub fn history_rows(&self) -> Result<Option<Vec<u32>>> {
         let pairs = self.0.span(Tensor::HistoryRows).bytes / size_of::<u32>() as u64;
         (pairs > 0).then(|| self.0.read(Tensor::HistoryRows, 0..pairs)).transpose()
@@ -108,14 +109,19 @@ impl StoredModel {
 
     /// The pairs of these users that the model was scored on. [`Self::has_held_out`] must be true.
     pub fn held_out(&self, users: Range<usize>) -> Result<SparseRows> {
-        self.items_by_row([Tensor::HeldOutEnds, Tensor::HeldOutItems, Tensor::HeldOutValues], users, "a held-out list")
+        self.read_sparse_rows(
+            [Tensor::HeldOutEnds, Tensor::HeldOutItems, Tensor::HeldOutValues],
+            users,
+            "a held-out list",
+        )
     }
 
     /// The position of each of `ids`.
     pub fn positions(&self, side: Side, ids: &Ids) -> Result<Vec<Option<u32>>> {
         let stored_ids = self.ids(side, self.all(side))?;
-        let find = |at: usize| {
-            Ok(search(stored_ids.len(), ids.get(at), |other| Ok(stored_ids.get(other)))?.map(|found| found as u32))
+        let find = |index: usize| {
+            Ok(search(stored_ids.len(), ids.get(index), |other| Ok(stored_ids.get(other)))?
+                .map(|position| position as u32))
         };
         (0..ids.len()).into_par_iter().map(find).collect()
     }
@@ -125,12 +131,12 @@ impl StoredModel {
         if self.0.span(Tensor::SeenEnds).bytes == 0 {
             return Ok(vec![Vec::new(); users.len()]);
         }
-        let (pairs, ends) = self.extents(Tensor::SeenEnds, users)?;
+        let (pairs, ends) = self.read_row_offsets(Tensor::SeenEnds, users)?;
         let items: Vec<u32> = self.0.read(Tensor::SeenItems, pairs)?;
         let starts = std::iter::once(0).chain(ends.iter().copied());
         let rows: Vec<_> =
             starts.zip(&ends).map(|(start, &end)| items[start as usize..end as usize].to_vec()).collect();
-        if !rows.iter().all(|row| self.are_items(row)) {
+        if !rows.iter().all(|row| self.is_valid_item_list(row)) {
             return Err(self.0.damaged("a list of seen items has items that the model lacks"));
         }
         Ok(rows)
@@ -140,21 +146,22 @@ impl StoredModel {
     /// this id.
     pub fn items_of_other_user(&self, id: &str) -> Result<Option<Vec<u32>>> {
         let count = self.0.span(Tensor::OtherUserIdEnds).bytes as usize / size_of::<u64>();
-        let id_at = |at| Ok(self.texts(Tensor::OtherUserIdEnds, Tensor::OtherUserIdText, at..at + 1)?.text);
+        let id_at =
+            |index| Ok(self.read_strings(Tensor::OtherUserIdEnds, Tensor::OtherUserIdText, index..index + 1)?.text);
         let Some(position) = search(count, id, id_at)? else { return Ok(None) };
         let row = self.count(Side::Users) + position;
         Ok(self.untrained_items(row..row + 1)?.pop())
     }
 
     /// Whether these are positions of the model's items, ascending.
-    fn are_items(&self, items: &[u32]) -> bool {
+    fn is_valid_item_list(&self, items: &[u32]) -> bool {
         items.is_sorted_by(|a, b| a < b) && items.last().is_none_or(|&last| (last as usize) < self.count(Side::Items))
     }
 
     /// The neighbours of these items, with their similarities. Only a neighbours model has any.
     pub fn neighbors(&self, items: Range<usize>) -> Result<SparseRows> {
         let tensors = [Tensor::NeighborEnds, Tensor::NeighborItems, Tensor::NeighborScores];
-        self.items_by_row(tensors, items, "a list of neighbours")
+        self.read_sparse_rows(tensors, items, "a list of neighbours")
     }
 
     /// Every item's neighbours.
@@ -172,18 +179,23 @@ impl StoredModel {
         })
     }
 
-    fn items_by_row(&self, [ends, items, values]: [Tensor; 3], rows: Range<usize>, name: &str) -> Result<SparseRows> {
-        let (pairs, ends) = self.extents(ends, rows)?;
-        let read = SparseRows {
+    fn read_sparse_rows(
+        &self,
+        [ends, items, values]: [Tensor; 3],
+        rows: Range<usize>,
+        name: &str,
+    ) -> Result<SparseRows> {
+        let (pairs, ends) = self.read_row_offsets(ends, rows)?;
+        let matrix = SparseRows {
             columns: self.count(Side::Items),
             starts: std::iter::once(0).chain(ends).collect(),
             indices: self.0.read(items, pairs.clone())?,
             values: self.0.read(values, pairs)?,
         };
-        if !(0..read.rows()).all(|row| self.are_items(read.row(row).0)) {
+        if !(0..matrix.rows()).all(|row| self.is_valid_item_list(matrix.row(row).0)) {
             return Err(self.0.damaged(&format!("{name} has items that the model lacks")));
         }
-        Ok(read)
+        Ok(matrix)
     }
 
     /// For each item, the number of users with a positive pair, or with any rating.
@@ -208,8 +220,8 @@ impl StoredModel {
         self.0.copy_to(out)
     }
 
-    fn texts(&self, ends: Tensor, text: Tensor, rows: Range<usize>) -> Result<Ids> {
-        let (bytes, ends) = self.extents(ends, rows)?;
+    fn read_strings(&self, ends: Tensor, text: Tensor, rows: Range<usize>) -> Result<Ids> {
+        let (bytes, ends) = self.read_row_offsets(ends, rows)?;
         match String::from_utf8(self.0.read(text, bytes)?) {
             Ok(text) if ends.iter().all(|&end| text.is_char_boundary(end as usize)) => Ok(Ids { text, ends }),
             _ => Err(self.0.damaged("an id or label is not UTF-8")),
@@ -218,7 +230,7 @@ impl StoredModel {
 
     /// Reads the row offsets in `ends`. Returns the range that `rows` cover in the data tensor, and each row's end
     /// relative to the start of that range.
-    fn extents(&self, ends: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
+    fn read_row_offsets(&self, ends: Tensor, rows: Range<usize>) -> Result<(Range<u64>, Vec<u64>)> {
         let mut ends: Vec<u64> = self.0.read(ends, rows.start.saturating_sub(1) as u64..rows.end as u64)?;
         if !ends.is_sorted() {
             return Err(self.0.damaged("its positions are out of order"));
@@ -239,8 +251,8 @@ pub fn search<Id: AsRef<str>>(
     let (mut low, mut high) = (0, count);
     while low < high {
         let middle = low.midpoint(high);
-        let found = id(middle)?;
-        match (found.as_ref().len(), found.as_ref()).cmp(&(target_id.len(), target_id)) {
+        let middle_id = id(middle)?;
+        match (middle_id.as_ref().len(), middle_id.as_ref()).cmp(&(target_id.len(), target_id)) {
             Ordering::Less => low = middle + 1,
             Ordering::Equal => return Ok(Some(middle)),
             Ordering::Greater => high = middle,

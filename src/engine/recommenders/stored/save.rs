@@ -8,7 +8,7 @@ use std::path::Path;
 use bytemuck::cast_slice;
 use rayon::prelude::*;
 
-use super::header::{self, BLOCK, Checksum, ModelScalars, TENSORS, Tensor};
+use super::header::{self, BLOCK_BYTES, Checksum, ModelScalars, TENSORS, Tensor};
 use crate::data::{Ids, Log, SparseRows};
 use crate::engine::recommenders::baselines::BaselineModel;
 use crate::engine::recommenders::transpose::popularity;
@@ -36,11 +36,12 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
         Scorer::Graph(filter) => (&[], &filter.vectors.values, &no_neighbors),
         Scorer::Baseline(_) => (&[], &[], &no_neighbors),
     };
-    let (decayed, recent) = (log.decayed_pairs(model.half_life), log.recent_popularity().unwrap_or_default());
+    let (decayed_pairs, recent_popularity) =
+        (log.decayed_pairs(model.half_life), log.recent_popularity().unwrap_or_default());
     let (history_values, item_scores): (&[f32], &[f32]) = match &model.scorer {
-        Scorer::Baseline(BaselineModel::Popularity(scores)) => (&decayed.values, scores),
-        Scorer::Baseline(BaselineModel::BuyAgain(counted)) => (&counted.values, &[]),
-        _ => (&decayed.values, &[]),
+        Scorer::Baseline(BaselineModel::Popularity(scores)) => (&decayed_pairs.values, scores),
+        Scorer::Baseline(BaselineModel::BuyAgain(pair_counts)) => (&pair_counts.values, &[]),
+        _ => (&decayed_pairs.values, &[]),
     };
     let held_out_ends: &[u64] = if log.valid.nonzeros() > 0 { &log.valid.starts[1..] } else { &[] };
     let contents: [&[u8]; TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
@@ -56,7 +57,7 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
         Tensor::HeldOutEnds => cast_slice(held_out_ends),
         Tensor::HeldOutItems => cast_slice(&log.valid.indices),
         Tensor::HeldOutValues => cast_slice(&log.valid.values),
-        Tensor::RecentPopularity => cast_slice(&recent),
+        Tensor::RecentPopularity => cast_slice(&recent_popularity),
         Tensor::ItemScores => cast_slice(item_scores),
         Tensor::Popularity => cast_slice(&popularity),
         Tensor::NeighborEnds => cast_slice(&neighbors.starts[1..]),
@@ -74,11 +75,11 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
 
     // The header holds the hash, so it is written last, into a gap of its size.
     file.seek(SeekFrom::Start(encode(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
-    let (written, checksums) = rayon::join(
+    let (write_result, checksums) = rayon::join(
         || contents.iter().try_for_each(|bytes| files::write_with_early_writeback(file, bytes)),
-        || contents.map(|bytes| bytes.par_chunks(BLOCK).map(header::checksum).collect::<Vec<_>>()),
+        || contents.map(|bytes| bytes.par_chunks(BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>()),
     );
-    written?;
+    write_result?;
     let hash = model_hash(&scalars, &checksums);
     let header = encode(&hash);
     file.write_all(&header::checksum(&header))?;
@@ -89,7 +90,7 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
 
 fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
     // Every header has the parameters of factors, and the hash covers them, so other models store neutral values.
-    let neutral = |form: Form| ModelScalars {
+    let neutral_scalars = |form: Form| ModelScalars {
         form,
         factors: 0,
         offset: 0.0,
@@ -104,12 +105,12 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
     };
     match &model.scorer {
         &Scorer::Factors(FactorModel { form, factors, offset, alpha, l2, rating_scale, .. }) => {
-            ModelScalars { factors, offset, alpha, l2, rating_scale, ..neutral(form) }
+            ModelScalars { factors, offset, alpha, l2, rating_scale, ..neutral_scalars(form) }
         }
-        Scorer::ItemWeights(_) => neutral(Form::Neighbors),
-        Scorer::Baseline(baseline) => neutral(baseline.form()),
+        Scorer::ItemWeights(_) => neutral_scalars(Form::Neighbors),
+        Scorer::Baseline(baseline) => neutral_scalars(baseline.form()),
         Scorer::Graph(filter) => {
-            ModelScalars { factors: filter.factors, filter: Some(filter.params), ..neutral(Form::Graph) }
+            ModelScalars { factors: filter.factors, filter: Some(filter.params), ..neutral_scalars(Form::Graph) }
         }
     }
 }
@@ -138,7 +139,7 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
         let affects_hash = match tensor {
             Tensor::LabelEnds | Tensor::LabelText => false,
             Tensor::HistoryValues => matches!(scalars.form, Form::Neighbors | Form::Graph | Form::BuyAgain),
-            _ => tensor.belongs_to(scalars.form) && !tensor.is_log_extra(),
+            _ => tensor.belongs_to(scalars.form) && !tensor.is_optional_log_data(),
         };
         if affects_hash {
             hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());
@@ -154,7 +155,7 @@ fn basket_value(train: &SparseRows, form: Form) -> f32 {
         return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);
     }
     let sample = train.values.iter().step_by(train.nonzeros() / SAMPLED_VALUES + 1);
-    let mut positive: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
-    positive.sort_unstable_by(f32::total_cmp);
-    positive.get(positive.len() / 2).copied().unwrap_or(1.0)
+    let mut positive_values: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
+    positive_values.sort_unstable_by(f32::total_cmp);
+    positive_values.get(positive_values.len() / 2).copied().unwrap_or(1.0)
 }

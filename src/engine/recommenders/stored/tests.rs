@@ -5,7 +5,7 @@ use bytemuck::cast_slice;
 use safetensors::SafeTensors;
 use tempfile::TempDir;
 
-use super::header::{self, BLOCK, TENSORS};
+use super::header::{self, BLOCK_BYTES, TENSORS};
 use super::*;
 use crate::data::{Log, Seen};
 use crate::engine::matrix::Engine;
@@ -16,15 +16,15 @@ use crate::support::random::mix;
 /// Random vectors in the form's layout. User `u` has items `u` and `u + 3`, and disliked `u + 5`.
 pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (FactorModel, Log) {
     let width = form.width(factors);
-    let side = |rows: usize, salt: u64, constant: Option<usize>, used: usize| {
-        let value = |at: usize| match at % width {
+    let random_vectors = |rows: usize, salt: u64, constant: Option<usize>, used_columns: usize| {
+        let value = |index: usize| match index % width {
             column if Some(column) == constant => 1.0,
-            column if column < used => (mix(at as u64 * 2 + salt) % 2001) as f32 / 1000.0 - 1.0,
+            column if column < used_columns => (mix(index as u64 * 2 + salt) % 2001) as f32 / 1000.0 - 1.0,
             _ => 0.0,
         };
         Factors { width, values: (0..rows * width).map(value).collect() }
     };
-    let (user_constant, item_constant, used, offset) = match form {
+    let (user_constant, item_constant, used_columns, offset) = match form {
         Form::ExplicitAls => (Some(factors + 1), Some(factors), factors + 2, 3.1),
         Form::Bpr => (Some(factors), None, factors + 1, 0.0),
         _ => (None, None, factors, 0.0),
@@ -43,7 +43,8 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Facto
         valid: SparseRows::from_rows(items, (0..users).map(|_| [])),
         seen: Default::default(),
     };
-    let (users, items) = (side(users, 0, user_constant, used), side(items, 1, item_constant, used));
+    let (users, items) =
+        (random_vectors(users, 0, user_constant, used_columns), random_vectors(items, 1, item_constant, used_columns));
     (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(form, factors, users, items) }, log)
 }
 
@@ -61,7 +62,7 @@ pub struct NaiveDevice;
 
 impl RankingDevice for NaiveDevice {
     fn ranker<'a>(&self, items: &'a Factors, allowed: Option<&'a [bool]>) -> Result<Box<dyn Ranker + 'a>> {
-        Ok(Box::new(Naive(items, allowed)))
+        Ok(Box::new(NaiveRanker(items, allowed)))
     }
 
     fn matrix_engine(&self) -> Result<Engine> {
@@ -69,13 +70,14 @@ impl RankingDevice for NaiveDevice {
     }
 }
 
-struct Naive<'a>(&'a Factors, Option<&'a [bool]>);
+struct NaiveRanker<'a>(&'a Factors, Option<&'a [bool]>);
 
-impl Ranker for Naive<'_> {
+impl Ranker for NaiveRanker<'_> {
     fn top(&mut self, queries: &[f32], excluded: &[&[u32]], k: usize) -> Result<Vec<Vec<Scored>>> {
         let list = |(query, excluded): (&[f32], &&[u32])| {
-            let open = (0..self.0.rows()).filter(|&item| self.1.is_none_or(|allowed| allowed[item]));
-            let scored = open.map(|item| (item as u32, self.0.row(item).iter().zip(query).map(|(x, y)| x * y).sum()));
+            let allowed_items = (0..self.0.rows()).filter(|&item| self.1.is_none_or(|allowed| allowed[item]));
+            let scored =
+                allowed_items.map(|item| (item as u32, self.0.row(item).iter().zip(query).map(|(x, y)| x * y).sum()));
             let mut list: Vec<Scored> = scored.filter(|(item, _)| !excluded.contains(item)).collect();
             list.sort_by(|a, b| b.1.total_cmp(&a.1));
             list.into_iter().take(k).collect()
@@ -91,7 +93,7 @@ fn bytes_of(model: &StoredModel) -> Vec<u8> {
 }
 
 /// Opens these bytes and reads all that they hold.
-fn read_through(bytes: &[u8]) -> Result<()> {
+fn read_everything(bytes: &[u8]) -> Result<()> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(file.path(), bytes).unwrap();
     let model = StoredModel::open(file.path())?;
@@ -141,13 +143,13 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
 #[test]
 fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
     let (model, mut log) = example(Form::Bpr, 2, 7, 2);
-    let without = stored(&model, &log);
+    let without_seen = stored(&model, &log);
     log.seen = Seen { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
-    let with = stored(&model, &log);
-    assert_eq!(with.untrained_items(0..2).unwrap(), [vec![], vec![0, 2]]);
-    assert_eq!(with.items_of_other_user("ed").unwrap(), Some(vec![5]));
-    assert_eq!(with.items_of_other_user("1").unwrap(), None);
-    assert_eq!(with.hash(), without.hash());
+    let with_seen = stored(&model, &log);
+    assert_eq!(with_seen.untrained_items(0..2).unwrap(), [vec![], vec![0, 2]]);
+    assert_eq!(with_seen.items_of_other_user("ed").unwrap(), Some(vec![5]));
+    assert_eq!(with_seen.items_of_other_user("1").unwrap(), None);
+    assert_eq!(with_seen.hash(), without_seen.hash());
 
     log.seen.items[1] = 7;
     assert!(stored(&model, &log).untrained_items(1..2).unwrap_err().to_string().contains("damaged"));
@@ -162,7 +164,7 @@ fn a_dislike_adds_no_popularity_but_a_low_rating_does() {
 }
 
 #[test]
-fn the_file_is_private_and_plain_safetensors() {
+fn the_file_is_private_and_standard_safetensors() {
     let ((model, mut log), folder) = (example(Form::Bpr, 9, 7, 4), TempDir::new().unwrap());
     log.labels = None;
     let path = folder.path().join("model");
@@ -177,7 +179,7 @@ fn the_file_is_private_and_plain_safetensors() {
 }
 
 #[test]
-fn the_hash_covers_what_decides_lists_and_nothing_else() {
+fn the_hash_covers_only_what_affects_recommendations() {
     let hash = |change: fn(&mut FactorModel, &mut Log)| {
         let (mut model, mut log) = example(Form::ImplicitAls, 9, 7, 4);
         change(&mut model, &mut log);
@@ -202,20 +204,20 @@ fn the_hash_covers_what_decides_lists_and_nothing_else() {
 fn any_changed_byte_or_truncation_is_refused() {
     let (model, log) = example(Form::Bpr, 3, 7, 2);
     let bytes = bytes_of(&stored(&model, &log));
-    read_through(&bytes).unwrap();
-    for at in 0..bytes.len() {
+    read_everything(&bytes).unwrap();
+    for index in 0..bytes.len() {
         let mut changed = bytes.clone();
-        changed[at] ^= 1 << (at % 8);
-        assert_eq!(read_through(&changed).unwrap_err().exit_code(), 2, "byte {at}");
-        assert_eq!(read_through(&bytes[..at]).unwrap_err().exit_code(), 2, "cut at {at}");
+        changed[index] ^= 1 << (index % 8);
+        assert_eq!(read_everything(&changed).unwrap_err().exit_code(), 2, "byte {index}");
+        assert_eq!(read_everything(&bytes[..index]).unwrap_err().exit_code(), 2, "cut at {index}");
     }
-    assert!(read_through(&bytes[..bytes.len() - 1]).unwrap_err().to_string().contains("cut short"));
-    assert!(read_through(b"user,item\n1,2\n").unwrap_err().to_string().contains("not a Hothouse factorization"));
+    assert!(read_everything(&bytes[..bytes.len() - 1]).unwrap_err().to_string().contains("cut short"));
+    assert!(read_everything(b"user,item\n1,2\n").unwrap_err().to_string().contains("not a Hothouse factorization"));
 
     let mut newer = bytes;
-    let at = newer.windows(11).position(|window| window == br#""version":""#).unwrap();
-    newer[at + 11] = b'3';
-    assert!(read_through(&newer).unwrap_err().to_string().contains("version 3, from a newer Hothouse"));
+    let index = newer.windows(11).position(|window| window == br#""version":""#).unwrap();
+    newer[index + 11] = b'3';
+    assert!(read_everything(&newer).unwrap_err().to_string().contains("version 3, from a newer Hothouse"));
 }
 
 #[test]
@@ -232,7 +234,7 @@ fn inconsistent_tensors_with_valid_checksums_are_refused() {
         let ((mut model, mut log), folder) = (example(Form::Bpr, 3, 7, 2), TempDir::new().unwrap());
         fault(&mut model, &mut log);
         save(&folder.path().join("model"), &Model::of_factors(&model), &log).unwrap();
-        assert!(read_through(&fs::read(folder.path().join("model")).unwrap()).is_err());
+        assert!(read_everything(&fs::read(folder.path().join("model")).unwrap()).is_err());
     }
 }
 
@@ -277,10 +279,10 @@ fn the_last_user_is_read_from_past_four_billion_values() {
     file.write_all_at(&encoded, 0).unwrap();
     file.write_all_at(&header::checksum(&encoded), header.checksums).unwrap();
     for (span, (bytes, tail)) in header.spans.iter().zip(tails).filter(|(span, _)| span.bytes > 0) {
-        let start = (bytes - 1) / BLOCK as u64 * BLOCK as u64;
+        let start = (bytes - 1) / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
         let block = [&vec![0; (bytes - start) as usize - tail.len()], tail].concat();
         file.write_all_at(&block, span.start + start).unwrap();
-        file.write_all_at(&header::checksum(&block), span.checksums + start / BLOCK as u64 * 32).unwrap();
+        file.write_all_at(&header::checksum(&block), span.checksums + start / BLOCK_BYTES as u64 * 32).unwrap();
     }
 
     let (model, last) = (StoredModel::open(&folder.path().join("model")).unwrap(), users as usize - 1);
@@ -294,12 +296,12 @@ fn the_last_user_is_read_from_past_four_billion_values() {
 }
 
 #[test]
-fn closeness_compares_scores_rather_than_vectors() {
+fn agreement_compares_scores_rather_than_vectors() {
     let (model, log) = example(Form::ImplicitAls, 60, 200, 4);
     let compare = |change: fn(&mut FactorModel, &mut Log)| {
         let (mut other, mut other_log) = example(Form::ImplicitAls, 60, 200, 4);
         change(&mut other, &mut other_log);
-        closeness(&stored(&model, &log), &stored(&other, &other_log), &NaiveDevice).unwrap()
+        measure_agreement(&stored(&model, &log), &stored(&other, &other_log), &NaiveDevice).unwrap()
     };
     let mirrored =
         compare(|model, _| model.users.values.iter_mut().chain(&mut model.items.values).for_each(|x| *x = -*x));

@@ -64,7 +64,7 @@ impl Algorithm for TruncatedSvd {
         let ready = evaluator.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
         observer.report(Progress::Ready(ready));
 
-        let (started, earlier_scoring) = (Instant::now(), evaluator.seconds);
+        let (started, earlier_scoring_seconds) = (Instant::now(), evaluator.seconds);
         let (mut stopping, mut sampler) =
             (Stopping::new(metrics[0], params.schedule, None), Sampler::new(0, Clock::default()));
         let (mut best_factors, mut round) = (None, 0);
@@ -87,7 +87,7 @@ impl Algorithm for TruncatedSvd {
             observer.report(Progress::Round(last.clone()));
             let phases = sampler.take(round, started.elapsed(), Clock::default(), ending.is_some());
             if phases.is_some() || round <= ALWAYS_REPORTED_ROUNDS {
-                report(observer, &subspace, spectrum);
+                report_spectrum(observer, &subspace, spectrum);
             }
             if let Some(phases) = phases {
                 report_memory(ledger, round, phases, observer);
@@ -100,19 +100,19 @@ impl Algorithm for TruncatedSvd {
         let rank = spectrum.singular_values.iter().filter(|value| **value > 0.0).count();
         if spectrum.round < round {
             // Report again, so that the last report describes the model that was kept.
-            report(observer, &subspace, spectrum);
+            report_spectrum(observer, &subspace, spectrum);
         }
         let users = subspace.into_users(&items)?;
-        let train_seconds = started.elapsed().as_secs_f64() - (evaluator.seconds - earlier_scoring);
+        let train_seconds = started.elapsed().as_secs_f64() - (evaluator.seconds - earlier_scoring_seconds);
 
         let best = stopping.best().cloned().unwrap_or(last);
-        let mut outcome = evaluator.outcome(round, best, ending, |last| {
-            last.of_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
+        let mut outcome = evaluator.outcome(round, best, ending, |evaluation| {
+            evaluation.score_ranking(&mut |users, excluded, k| top(&items, users, excluded, k))
         })?;
         outcome.prepare_seconds = prepare_seconds;
         outcome.train_seconds = train_seconds;
         if rank < factors {
-            let (found, requested) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
+            let (rank_text, factors_text) = (units::counted(rank as u64, "pattern"), units::count(factors as u64));
             // Components far smaller than the largest are lost in rounding, and so appear to be absent.
             let other_fix = match self.0.value_transform {
                 ValueTransform::Raw => ", or if a few huge values drown the others, set data.value_transform to log",
@@ -121,7 +121,7 @@ impl Algorithm for TruncatedSvd {
             outcome.warnings.push(Warning::new(
                 WarningKind::Setting,
                 format!(
-                    "the log has only {found} for {requested} factors, so the rest are 0. Lower model.factors{other_fix}"
+                    "the log has only {rank_text} for {factors_text} factors, so the rest are 0. Lower model.factors{other_fix}"
                 ),
             ));
         }
@@ -148,12 +148,12 @@ impl Algorithm for TruncatedSvd {
     }
 }
 
-fn report(observer: &mut dyn Observer, subspace: &Subspace, spectrum: Spectrum) {
+fn report_spectrum(observer: &mut dyn Observer, subspace: &Subspace, spectrum: Spectrum) {
     let times = subspace.timed.times.clone();
     observer.report(Progress::Products(Products { times, spectrum: Some(spectrum), comparison: None }));
 }
 
-/// The vectors of these users, concatenated.
+/// Computes these users' vectors from their training pairs, and concatenates them.
 fn fold_in(train: &SparseRows, items: &Factors, users: &[u32]) -> Vec<f32> {
     let vector = |&user: &u32| {
         let (user_items, values) = train.row(user as usize);

@@ -27,12 +27,13 @@ const MIN_COLUMNS: usize = 64;
 /// Floors on an eigenvalue, relative to the largest, during orthonormalisation. A direction below the floor may be only
 /// rounding error, so it is not scaled up to unit length; a real direction grows back in later rounds. The first floor
 /// is higher because the columns start alike and share their rounding error, whereas later each has its own scale.
-const FIRST_FLOOR: f64 = 1e-6;
-const LATER_FLOOR: f64 = 1e-10;
-/// A singular value under this share of the largest is taken as 0.
+const FIRST_EIGENVALUE_FLOOR: f64 = 1e-6;
+const LATER_EIGENVALUE_FLOOR: f64 = 1e-10;
+/// A singular value under this fraction of the largest is taken as 0.
 const MIN_SINGULAR_VALUE: f64 = 1e-4;
 
 pub struct Sizes {
+    /// The number of users, and the number of items.
     rows: [usize; 2],
     pairs: usize,
     /// The number of columns in the basis.
@@ -49,7 +50,7 @@ impl Sizes {
     }
 
     /// The shapes of [`Subspace`]'s dense matrices, in the order of its fields.
-    fn dense(&self) -> [(Purpose, usize, usize); 6] {
+    fn dense_shapes(&self) -> [(Purpose, usize, usize); 6] {
         let Self { rows: [users, items], columns, .. } = *self;
         [
             (Purpose::Factors, items, columns),
@@ -62,7 +63,8 @@ impl Sizes {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let dense = self.dense().map(|(purpose, rows, columns)| Footprint::of(purpose, dense_bytes(rows, columns)));
+        let dense =
+            self.dense_shapes().map(|(purpose, rows, columns)| Footprint::of(purpose, dense_bytes(rows, columns)));
         let sparse = self.rows.map(|rows| Footprint::of(Purpose::Pairs, sparse_bytes(rows, self.pairs)));
         dense.into_iter().chain(sparse).chain([TimedEngine::footprint()]).sum()
     }
@@ -71,12 +73,13 @@ impl Sizes {
 pub struct Subspace {
     pub timed: TimedEngine,
     factors: usize,
-    /// X and Xᵀ.
+    /// X, the user-item matrix, and Xᵀ.
     by_user: Matrix,
     by_item: Matrix,
     /// V, and Y = XV.
     basis: Matrix,
     projected: Matrix,
+    /// Workspaces: one with the shape of V, and a square one with V's number of columns.
     scratch: Matrix,
     square: Matrix,
     /// The mean user, and its product with V.
@@ -97,15 +100,17 @@ struct Eigen {
 
 impl Eigen {
     /// The eigenvectors as the columns of a row-major matrix, each multiplied by `scale` of its eigenvalue.
-    fn scaled(&self, scale: impl Fn(f64) -> f64) -> Vec<f32> {
+    fn scaled_vectors(&self, scale: impl Fn(f64) -> f64) -> Vec<f32> {
         let scales: Vec<_> = self.values.iter().map(|&value| scale(value)).collect();
         let size = scales.len();
-        (0..size * size).map(|at| (self.vectors[(at / size, at % size)] * scales[at % size]) as f32).collect()
+        (0..size * size)
+            .map(|index| (self.vectors[(index / size, index % size)] * scales[index % size]) as f32)
+            .collect()
     }
 
     /// If this is the decomposition of AᵀA, returns W such that AW is orthonormal.
-    fn normaliser(&self, floor: f64) -> Vec<f32> {
-        self.scaled(|value| value.max(floor * self.values[0]).sqrt().recip())
+    fn orthonormaliser(&self, floor: f64) -> Vec<f32> {
+        self.scaled_vectors(|value| value.max(floor * self.values[0]).sqrt().recip())
     }
 
     fn is_above_noise(&self, value: f64) -> bool {
@@ -114,16 +119,24 @@ impl Eigen {
 }
 
 impl Subspace {
-    pub fn new(device: &dyn Device, ledger: &Ledger, log: &SparseRows, factors: usize, seed: u64) -> Result<Self> {
-        let (sizes, mut timed) =
-            (Sizes::new([log.rows(), log.columns], log.nonzeros(), factors), TimedEngine::new(device, ledger)?);
-        let by_user = timed.engine.upload_unchecked(Purpose::Pairs, log.into())?;
+    pub fn new(
+        device: &dyn Device,
+        ledger: &Ledger,
+        interactions: &SparseRows,
+        factors: usize,
+        seed: u64,
+    ) -> Result<Self> {
+        let (sizes, mut timed) = (
+            Sizes::new([interactions.rows(), interactions.columns], interactions.nonzeros(), factors),
+            TimedEngine::new(device, ledger)?,
+        );
+        let by_user = timed.engine.upload_unchecked(Purpose::Pairs, interactions.into())?;
         let [basis, projected, scratch, square, mean, projected_mean] =
-            sizes.dense().map(|(purpose, rows, columns)| timed.engine.zeros(purpose, rows, columns));
+            sizes.dense_shapes().map(|(purpose, rows, columns)| timed.engine.zeros(purpose, rows, columns));
 
-        let (mut means, mut squared_norm) = (vec![0.0; log.columns], 0.0);
-        for (&item, &value) in log.indices.iter().zip(&log.values) {
-            means[item as usize] += f64::from(value) / log.rows() as f64;
+        let (mut means, mut squared_norm) = (vec![0.0; interactions.columns], 0.0);
+        for (&item, &value) in interactions.indices.iter().zip(&interactions.values) {
+            means[item as usize] += f64::from(value) / interactions.rows() as f64;
             squared_norm += f64::from(value).powi(2);
         }
         let mut subspace = Self {
@@ -139,11 +152,11 @@ impl Subspace {
             timed,
             eigen: Eigen { values: Vec::new(), vectors: Mat::new() },
             squared_norm,
-            variance: squared_norm / log.rows() as f64 - means.iter().map(|mean| mean * mean).sum::<f64>(),
+            variance: squared_norm / interactions.rows() as f64 - means.iter().map(|mean| mean * mean).sum::<f64>(),
         };
         subspace.mean.write(&Vec::from_iter(means.iter().map(|&mean| mean as f32)))?;
         let stream = Stream::new(seed, random::Purpose::InitialBasis);
-        let uniform = |at: usize| stream.centred(at as u64);
+        let uniform = |index: usize| stream.centred(index as u64);
         subspace.basis.write(&(0..subspace.basis.stored_count()).into_par_iter().map(uniform).collect::<Vec<_>>())?;
         subspace.project(1)?;
         Ok(subspace)
@@ -152,14 +165,14 @@ impl Subspace {
     /// Runs one iteration. Returns the new spectrum, and the fraction of X's squared norm that the factors do not
     /// capture.
     pub fn iterate(&mut self, round: u32) -> Result<(Spectrum, f64)> {
-        let floor = if round == 1 { FIRST_FLOOR } else { LATER_FLOOR };
+        let floor = if round == 1 { FIRST_EIGENVALUE_FLOOR } else { LATER_EIGENVALUE_FLOOR };
         // Computing (XᵀY)W equals orthonormalising Y first, but needs no second matrix of Y's size.
         self.timed.multiply("XᵀY", &mut self.basis, &self.by_item, &self.projected)?;
-        self.square.write(&self.eigen.normaliser(floor))?;
+        self.square.write(&self.eigen.orthonormaliser(floor))?;
         self.timed.multiply("VW", &mut self.scratch, &self.basis, &self.square)?;
         self.timed.multiply("VᵀV", &mut self.square, self.scratch.t(), &self.scratch)?;
-        let normaliser = self.decompose(round)?.normaliser(floor);
-        self.square.write(&normaliser)?;
+        let orthonormaliser = self.decompose(round)?.orthonormaliser(floor);
+        self.square.write(&orthonormaliser)?;
         self.timed.multiply("VW", &mut self.basis, &self.scratch, &self.square)?;
         self.project(round)?;
 
@@ -168,8 +181,9 @@ impl Subspace {
         let top_eigenvalues =
             || self.eigen.values.iter().copied().take(self.factors).filter(|&value| self.eigen.is_above_noise(value));
         let variance = |(value, factor): (f64, usize)| {
-            let along = mean.iter().zip(self.eigen.vectors.col(factor).iter()).map(|(&a, b)| f64::from(a) * b);
-            value / users - along.sum::<f64>().powi(2)
+            let mean_projection =
+                mean.iter().zip(self.eigen.vectors.col(factor).iter()).map(|(&a, b)| f64::from(a) * b);
+            value / users - mean_projection.sum::<f64>().powi(2)
         };
         let explained = (top_eigenvalues().zip(0..).map(variance).sum::<f64>() / self.variance).clamp(0.0, 1.0);
         let mut singular_values: Vec<_> = top_eigenvalues().map(|value| value.sqrt() as f32).collect();
@@ -181,33 +195,33 @@ impl Subspace {
 
     /// The current right singular vectors. Each is signed so that its largest entry is positive, so that devices agree.
     pub fn items(&mut self) -> Result<Factors> {
-        self.square.write(&self.eigen.scaled(|value| f64::from(self.eigen.is_above_noise(value))))?;
+        self.square.write(&self.eigen.scaled_vectors(|value| f64::from(self.eigen.is_above_noise(value))))?;
         self.timed.multiply("VW", &mut self.scratch, &self.basis, &self.square)?;
         let mut items = self.truncate_to_factors(self.scratch.values()?);
-        let mut largest = vec![0.0_f32; items.width];
+        let mut largest_entries = vec![0.0_f32; items.width];
         for row in items.values.chunks(items.width) {
-            largest
+            largest_entries
                 .iter_mut()
                 .zip(row)
                 .filter(|(extreme, value)| value.abs() > extreme.abs())
                 .for_each(|(extreme, value)| *extreme = *value);
         }
         items.values.par_chunks_mut(items.width).for_each(|row| {
-            row.iter_mut().zip(&largest).for_each(|(value, largest)| *value *= largest.signum());
+            row.iter_mut().zip(&largest_entries).for_each(|(value, extreme)| *value *= extreme.signum());
         });
         Ok(items)
     }
 
     /// The user vectors: X times `items`.
     pub fn into_users(mut self, items: &Factors) -> Result<Factors> {
-        self.basis.write(&with_width(&items.values, items.width, self.factors, self.basis.shape().1))?;
+        self.basis.write(&resize_rows(&items.values, items.width, self.factors, self.basis.shape().1))?;
         self.timed.multiply("XV", &mut self.projected, &self.by_user, &self.basis)?;
         Ok(self.truncate_to_factors(self.projected.values()?))
     }
 
     fn truncate_to_factors(&self, rows: Vec<f32>) -> Factors {
         let width = Form::Svd.width(self.factors);
-        Factors { width, values: with_width(&rows, self.basis.shape().1, self.factors, width) }
+        Factors { width, values: resize_rows(&rows, self.basis.shape().1, self.factors, width) }
     }
 
     fn project(&mut self, round: u32) -> Result<()> {
@@ -225,7 +239,7 @@ impl Subspace {
         let negated = Mat::from_fn(size, size, |row, column| -f64::from(square[row * size + column]));
         let decomposition = is_valid.then(|| negated.self_adjoint_eigen(Side::Lower).ok()).flatten();
         let decomposition = decomposition.ok_or_else(|| diverged(Form::Svd, round))?;
-        self.timed.note("eigen", "on the host", started, 2 * self.square.bytes());
+        self.timed.record_step("eigen", "on the host", started, 2 * self.square.bytes());
         Ok(Eigen {
             values: decomposition.S().column_vector().iter().map(|value| -value).collect(),
             vectors: decomposition.U().to_owned(),
@@ -235,7 +249,7 @@ impl Subspace {
 
 /// Converts rows of `width` values to rows of `new_width`, keeping up to the first `copied_columns` values and padding
 /// with zeros.
-fn with_width(values: &[f32], width: usize, copied_columns: usize, new_width: usize) -> Vec<f32> {
+fn resize_rows(values: &[f32], width: usize, copied_columns: usize, new_width: usize) -> Vec<f32> {
     let (mut rows, copied_columns) =
         (vec![0.0; values.len() / width * new_width], copied_columns.min(width).min(new_width));
     let pairs = rows.par_chunks_mut(new_width).zip(values.par_chunks(width));

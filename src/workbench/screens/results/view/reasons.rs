@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Span;
 
-use crate::engine::recommenders::recommend::{Entry, REASONS};
+use crate::engine::recommenders::recommend::{Entry, MAX_REASONS};
 use crate::workbench::screens::results::lookups::LookupPage;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, strong};
@@ -14,7 +14,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, page: &LookupPage) -> Rect {
     let Some(item) = page.answer.suggestions.get(page.suggestion_cursor).filter(|item| !item.because.is_empty()) else {
         return area;
     };
-    let [above, below] = area.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(REASONS as u16 + 2)]));
+    let [above, below] =
+        area.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(MAX_REASONS as u16 + 2)]));
     let name = |item: &Entry| item.label.clone().unwrap_or_else(|| item.id.clone());
     let inside = theme::panel(buffer, below, "Because of", &format!("for {}", name(item)));
     let mut rows = RowWriter::new(buffer, inside);
