@@ -13,7 +13,7 @@ pub enum Attribute {
     /// It has no effect on the rounds already trained, so `resume` may change it. `resume` may also change any setting
     /// in `[memory]`.
     Resumable,
-    /// It may be `auto`, which for trees is its default. The value is then chosen from the table's size and task.
+    /// It may be `auto`, which is its default for the kinds of model that have a rule to choose it from the data.
     Automatic,
     /// Setting it determines which kind of model a config is for.
     ChoosesKind,

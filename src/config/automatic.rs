@@ -1,32 +1,42 @@
 //! Tracks which of the settings with [`Attribute::Automatic`] are `auto`, and so are chosen from the training data.
 //!
-//! Until the table has been read, the field of such a setting holds its fixed default, which is also its value with
-//! `model.auto_defaults = false`. The rules that choose the values are in [`table_defaults`](super::table_defaults).
+//! Until the data has been read, the field of such a setting holds its fixed default, which is also its value with
+//! `model.auto_defaults = false`. The rules that choose the values are in [`table_defaults`](super::table_defaults) and
+//! [`log_defaults`](super::log_defaults).
 
 use std::collections::BTreeSet;
 
 use toml_edit::Value;
 
-use super::{Attribute, Config, Setting};
+use super::scope::Scope;
+use super::{Attribute, Config, ModelKind, SETTINGS, Setting};
 
 /// The keys of the settings that are `auto`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Automatic(BTreeSet<&'static str>);
 
 impl Default for Automatic {
+    /// The settings that are `auto` by default for trees.
     fn default() -> Self {
-        Self(Attribute::Automatic.keys().collect())
+        let is_automatic =
+            |setting: &&Setting| setting.has(Attribute::Automatic) && ModelKind::Trees.has_scope(setting.scope);
+        Self(SETTINGS.iter().filter(is_automatic).map(|setting| setting.key).collect())
     }
 }
 
 impl Automatic {
     pub const NONE: Self = Self(BTreeSet::new());
 
+    /// The settings that are `auto` by default for the kind of model in `config`.
+    pub(super) fn defaults_for(config: &Config) -> Self {
+        Self(Attribute::Automatic.keys().filter(|key| config.has_automatic_rule(key)).collect())
+    }
+
     pub(super) fn contains(&self, key: &str) -> bool {
         self.0.contains(key)
     }
 
-    pub(super) fn set(&mut self, key: &'static str, is_automatic: bool) {
+    pub fn set(&mut self, key: &'static str, is_automatic: bool) {
         if is_automatic {
             self.0.insert(key);
         } else {
@@ -39,6 +49,15 @@ impl Config {
     /// Whether the setting is `auto`. It stops being `auto` once another value is assigned to its field.
     pub fn is_automatic(&self, key: &str) -> bool {
         Setting::find(key).is_some_and(|setting| setting.field.is_automatic(self))
+    }
+
+    /// Whether this kind of model has a rule that chooses the setting, which must have [`Attribute::Automatic`].
+    pub(super) fn has_automatic_rule(&self, key: &str) -> bool {
+        match key {
+            "model.factors" => Scope::Factorizations.covers(self) && !self.has_ratings(),
+            "model.alpha" => Scope::ImplicitAls.covers(self),
+            _ => self.model.kind.has_trees(),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `[model]` section, and the parameters that the engine takes for each kind of model.
 
+use super::log_defaults::FIXED_BPR_L2;
 use super::{
     ClassWeight, Config, DeviceChoice, HalfLife, Metric, MinRating, ModelKind, Monotonicity, Objective,
     StreamingSupport, ValueParsingRules, ValueTransform,
@@ -83,7 +84,7 @@ pub struct ModelConfig {
     /// Bins of a numeric feature, the one for missing values included: 3 to 1,024.
     pub max_bins: u32,
     pub l1: f64,
-    /// `None` is the default for the kind of model, which for trees and ALS is derived from the data.
+    /// `None` is the default for the kind of model, which for trees, ALS and BPR is derived from the data.
     pub l2: Option<f64>,
     /// On XGBoost's scale for `gamma`: the children's G²/(H + l2) minus the parent's.
     pub min_gain: f64,
@@ -325,6 +326,8 @@ pub struct AlsParams {
     pub alpha: f64,
     /// `None` derives the penalty from the interaction log.
     pub l2: Option<f64>,
+    /// `false` derives that penalty by the rule of version 0.1.0.
+    pub auto_defaults: bool,
     pub l2_scaling: f64,
     pub cg_steps: u32,
     /// Tensor cores round differently, so a config from 0.1.0 does without them, and gives the model that it gave then.
@@ -484,15 +487,25 @@ impl Config {
     }
 
     pub fn als_params(&self) -> AlsParams {
-        let ModelConfig { factors, feedback, alpha, l2_scaling, cg_steps, .. } = self.model;
+        let ModelConfig { factors, feedback, alpha, auto_defaults, l2_scaling, cg_steps, .. } = self.model;
         let (l2, rating_scale) = (self.model.fixed_l2(), self.data.value_scale);
         let allows_tensor_cores = self.migrated_from != Some(1);
-        AlsParams { factors, feedback, alpha, l2, l2_scaling, cg_steps, allows_tensor_cores, rating_scale }
+        AlsParams {
+            factors,
+            feedback,
+            alpha,
+            l2,
+            auto_defaults,
+            l2_scaling,
+            cg_steps,
+            allows_tensor_cores,
+            rating_scale,
+        }
     }
 
     pub fn bpr_params(&self) -> BprParams {
         let ModelConfig { factors, learning_rate, negatives, alpha, .. } = self.model;
-        BprParams { factors, learning_rate, l2: self.model.fixed_l2().unwrap_or_default(), negatives, alpha }
+        BprParams { factors, learning_rate, l2: self.model.fixed_l2().unwrap_or(FIXED_BPR_L2), negatives, alpha }
     }
 
     pub fn svd_params(&self) -> SvdParams {

@@ -154,7 +154,6 @@ const BPR: Descriptor = Descriptor {
     set_defaults: |config| {
         config.model.rounds = 200;
         config.model.learning_rate = 0.05;
-        config.model.l2 = Some(0.01);
         config.eval.every = 5;
         config.eval.early_stopping = 40;
     },

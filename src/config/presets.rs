@@ -22,7 +22,7 @@ pub struct Preset {
 
 /// The defaults of Hothouse 0.1.0, where they differ from today's: one model, with fixed hyperparameters.
 pub(super) const PLAIN: SettingValues = &[
-    (Trees, "model.auto_defaults", "false"),
+    (Scope::Penalised, "model.auto_defaults", "false"),
     (Trees, "split.use_column", "no"),
     (Trees, "eval.latest", "off"),
     (Trees, "model.l2", "1.0"),

@@ -237,7 +237,7 @@ impl<K: ValueType> FieldAccess for Field<K> {
 
     fn is_automatic(&self, config: &Config) -> bool {
         config.automatic.contains(self.key)
-            && config.model.kind.has_trees()
+            && config.has_automatic_rule(self.key)
             && (self.get)(config) == (self.get)(&Config::default())
     }
 

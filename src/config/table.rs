@@ -233,8 +233,8 @@ pub static SETTINGS: &[Setting] = settings! {
     model.outliers [] for Trees: OUTLIERS,
         "How to handle outliers in a numeric target. clip limits the few values that lie far beyond the rest, unless a feature explains them. keep trains on them as they are.";
     #[NotSweepable]
-    model.auto_defaults [] for Trees: Flag,
-        "Whether the folds, rounds, learning rate, depth, sampling, patience and seeds default to auto. With false they default to one split, 500 rounds at a rate of 0.1, a depth of 6, no sampling, a patience of 50 and one seed.";
+    model.auto_defaults [] for Penalised: Flag,
+        "Whether the folds, rounds, learning rate, depth, sampling, patience and seeds default to auto. With false they default to one split, 500 rounds at a rate of 0.1, a depth of 6, no sampling, a patience of 50 and one seed. For ALS and BPR, false gives 64 factors, an alpha of 10 and the l2 of version 0.1.0.";
     #[Resumable, Automatic]
     model.rounds [n_estimators, num_boost_round, num_round, num_iterations, iterations, epochs, n_iter] for Rounds:
         Integer::between(1, MAX_ROUNDS),
@@ -250,8 +250,9 @@ pub static SETTINGS: &[Setting] = settings! {
     #[NotSweepable, Automatic]
     model.final_seeds [] for Trees: Integer::between(1, 100),
         "Number of forests, each with its own seed, that the final fit averages into one. auto is up to 5 on a small table, and 1 if model.rounds is set.";
+    #[Automatic]
     model.factors [n_factors, no_components, n_components] for Factors: Integer::between(0, 1_024),
-        "Number of latent factors for each user and item. For svd only, 0 chooses it from the size of the interaction log. For graph, it is the rank of the low-pass filter.";
+        "Number of latent factors for each user and item. For implicit ALS and BPR, auto chooses it from the size of the interaction log, as 0 does for svd. For graph, it is the rank of the low-pass filter.";
     model.neighbors [neighbours, n_neighbors] for Only(Neighbors): Integer::between(1, 10_000),
         "Number of nearest neighbours to keep for each item.";
     model.similarity [] for Only(Neighbors): SIMILARITIES,
@@ -268,9 +269,9 @@ pub static SETTINGS: &[Setting] = settings! {
         "Highest power in the Taylor series of the sharpening. Each adds two sparse products to scoring. Stronger sharpening needs a higher order, and even orders are more stable.";
     model.power_iterations [] for Only(Graph): Integer::between(1, 1_000),
         "Iterations of the SVD that finds the low-pass filter. More come closer to the exact singular vectors.";
-    #[DefinesLoss]
+    #[DefinesLoss, Automatic]
     model.alpha [] for ImplicitAls: Real(Excluded(0.0), Included(1e9)),
-        "Confidence scale. An observed pair's confidence is alpha times its value, and an unobserved pair's is 1.";
+        "Confidence scale. An observed pair's confidence is alpha times its value, and an unobserved pair's is 1. auto is higher for a sparser interaction log.";
     #[KindSpecific, Automatic]
     model.learning_rate [eta, shrinkage_rate] for TreesAndBpr: Real(Excluded(0.0), Included(10.0)),
         "Shrinkage of each tree, or BPR's step size. A lower rate needs more rounds and usually scores better. For trees, auto rises with the number of rows.";
@@ -285,7 +286,7 @@ pub static SETTINGS: &[Setting] = settings! {
         "L1 penalty on leaf values.";
     #[DefinesLoss, KindSpecific]
     model.l2 [reg_lambda, lambda, lambda_l2, regularization] for Penalised: Auto(NON_NEGATIVE),
-        "L2 penalty on leaf values, or on factors. For trees, auto scales with the weights and the target. For ALS, auto depends on the size of the interaction log or the spread of its ratings.";
+        "L2 penalty on leaf values, or on factors. For trees, auto scales with the weights and the target. For ALS, auto depends on the size of the interaction log or the spread of its ratings. For BPR, it is lower for a sparser interaction log.";
     #[DefinesLoss]
     model.l2_scaling [] for Als: Real(Included(0.0), Included(1.0)),
         "Exponent for scaling l2 by the amount of data that each user and item has. 0 is the same l2 for all.";

@@ -128,9 +128,7 @@ impl Config {
         config.model.kind = kind;
         config.model.feedback = feedback;
         (kind.descriptor().set_defaults)(&mut config);
-        if !kind.has_trees() {
-            config.automatic = super::Automatic::NONE;
-        }
+        config.automatic = super::Automatic::defaults_for(&config);
         if config.has_ratings() {
             config.data.value_transform = ValueTransform::Raw;
         }

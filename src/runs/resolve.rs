@@ -1,6 +1,6 @@
 //! Writes the defaults that depend on the data into a config, so that the final fit and a replay use the same values.
 
-use crate::config::{Config, HalfLife, TableShape};
+use crate::config::{Config, HalfLife, LogShape, TableShape};
 use crate::data::{Loaded, LoadedLog, Log};
 use crate::engine::recommenders::{RatingUnits, als, svd};
 use crate::engine::trees;
@@ -29,6 +29,8 @@ pub fn resolve_recommender_defaults(loaded: &LoadedLog, config: &mut Config) {
 
 /// The defaults that depend on the training pairs.
 pub fn resolve_model_defaults(log: &Log, config: &mut Config) {
+    let (users, items, pairs) = (log.train.rows(), log.train.columns, log.train.nonzeros());
+    config.resolve_automatic_for_log(LogShape { users, items, pairs });
     if config.has_ratings() {
         config.data.value_scale = Some(RatingUnits::of(&log.train, &config.als_params()).scale);
     }

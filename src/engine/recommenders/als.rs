@@ -129,8 +129,9 @@ pub(super) fn parallel_sum(values: &[f32], term: impl Fn(f32) -> f64 + Sync) -> 
 /// The `l2` that a run will use.
 ///
 /// Implicit ALS suppresses every component of the interaction log whose singular value times alpha is below `l2`, so no
-/// single value suits both small and large logs. The default is 0.1 × alpha × the largest Euclidean norm of a row or
-/// column. That norm is a lower bound on the largest singular value.
+/// single value suits both small and large logs. The default is a multiple of the largest Euclidean norm of a row or
+/// column, which is a lower bound on the largest singular value. The multiple is 0.4 × √alpha, but at most 0.2 × alpha,
+/// so that a small alpha does not suppress every component. Version 0.1.0 used 0.1 × alpha.
 pub fn resolved_l2(train: &SparseRows, params: &AlsParams) -> f64 {
     params.l2.unwrap_or_else(|| {
         if params.feedback == Feedback::Explicit {
@@ -144,7 +145,9 @@ pub fn resolved_l2(train: &SparseRows, params: &AlsParams) -> f64 {
             .zip(&train.values)
             .for_each(|(&index, value)| column_squares[index as usize] += square(value));
         let row_squares = (0..train.rows()).into_par_iter().map(|row| train.row(row).1.iter().map(square).sum::<f64>());
-        let l2 = 0.1 * params.alpha * row_squares.chain(column_squares).reduce(|| 0.0, f64::max).sqrt();
+        let alpha = params.alpha;
+        let multiple = if params.auto_defaults { (0.4 * alpha.sqrt()).min(0.2 * alpha) } else { 0.1 * alpha };
+        let l2 = multiple * row_squares.chain(column_squares).reduce(|| 0.0, f64::max).sqrt();
         // Round to three significant digits, to keep the saved config readable.
         format!("{l2:.2e}").parse().unwrap_or(l2).min(1e15)
     })

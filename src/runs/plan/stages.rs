@@ -1,7 +1,7 @@
 //! Plans for a table run's largest stage. The stages run one after another, and each frees its memory before the next.
 
 use super::Outline;
-use crate::config::{Config, TableShape};
+use crate::config::{Config, LogShape, TableShape};
 use crate::engine::backend::{DataDimensions, DeviceCapacity};
 use crate::engine::trees::TableOutline;
 use crate::engine::trees::problem_size::PartOutline;
@@ -22,6 +22,10 @@ impl Outline {
     /// already.
     pub(super) fn largest_stage(&self, config: &Config, capacity: &DeviceCapacity) -> (Config, Self) {
         let mut config = config.clone();
+        if let DataDimensions::Log(log) = &self.largest {
+            let [users, items] = log.rows();
+            config.resolve_automatic_for_log(LogShape { users, items, pairs: log.users.pairs });
+        }
         let DataDimensions::Table(table) = &self.largest else { return (config, self.clone()) };
         config.resolve_automatic(shape_of(table));
         if config.is_ensemble() {

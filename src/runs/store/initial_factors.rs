@@ -26,11 +26,13 @@ impl Store {
         }
         let explicit = config.explicit_keys();
         let is_unset = |key: &str| explicit.iter().all(|set| set != key);
-        if is_unset("model.factors") {
+        if is_unset("model.factors") || config.is_automatic("model.factors") {
             config.model.factors = scalars.factors as u32;
+            config.automatic.set("model.factors", false);
         }
-        if is_unset("model.alpha") && scalars.form == Form::ImplicitAls {
+        if (is_unset("model.alpha") || config.is_automatic("model.alpha")) && scalars.form == Form::ImplicitAls {
             config.model.alpha = scalars.alpha;
+            config.automatic.set("model.alpha", false);
         }
         if config.data.half_life == HalfLife::Auto {
             config.data.half_life = scalars.half_life;

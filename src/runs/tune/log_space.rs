@@ -11,6 +11,9 @@ const KIND: &str = "model.kind";
 const HALF_LIFE: &str = "data.half_life";
 const TRANSFORM: &str = "data.value_transform";
 
+/// Setting one of these does not limit the search to the configured kind, as setting any other in `[model]` does.
+const SHARED_MODEL_KEYS: [&str; 2] = ["model.final_fit", "model.auto_defaults"];
+
 type NumericSettings = &'static [(&'static str, f64)];
 
 /// The likeliest winners come first, since the time may run out before the end of the list. A recommender that is not
@@ -116,7 +119,10 @@ impl<'a> LogSpace<'a> {
     fn portfolio(&self) -> Vec<(String, SettingMap)> {
         let configured_kind = self.base.model.kind;
         let is_kind_fixed = self.base.has_ratings()
-            || self.fixed_keys.iter().any(|key| key.starts_with("model.") && key != "model.final_fit");
+            || self
+                .fixed_keys
+                .iter()
+                .any(|key| key.starts_with("model.") && !SHARED_MODEL_KEYS.contains(&key.as_str()));
         let values_of_kind = |kind: ModelKind| SettingMap::from_iter([(KIND.to_owned(), json!(kind))]);
         let mut entries = vec![("defaults".to_owned(), values_of_kind(configured_kind))];
         let is_unlisted = |kind: &ModelKind| kind.is_recommender() && PORTFOLIO.iter().all(|entry| entry.1 != *kind);

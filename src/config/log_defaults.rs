@@ -1,0 +1,132 @@
+//! The rules that choose the `auto` settings of implicit ALS and BPR from the shape of the interaction log.
+//!
+//! They were fitted to sweeps on the validation pairs of several public logs. `docs/internals/benchmarks.md` has their
+//! scores.
+
+use super::automatic::Automatic;
+use super::{Config, ModelKind};
+
+/// BPR's L2 penalty with `model.auto_defaults = false`, which is also the largest that the rule gives.
+pub(super) const FIXED_BPR_L2: f64 = 0.01;
+const MIN_BPR_L2: f64 = 0.002;
+
+/// The number of factors is a multiple of this, and never less.
+const FACTOR_STEP: usize = 64;
+const MAX_ALS_FACTORS: usize = 256;
+/// BPR gains less from more factors than ALS does, and trains for many more rounds.
+const MAX_BPR_FACTORS: usize = 128;
+/// More than [`FACTOR_STEP`] factors are used only within these limits on the factors times the users and items, and on
+/// the factors times the pairs. A large log thus takes no more time or memory than with the fixed default.
+const MAX_FACTOR_VALUES: usize = 20_000_000;
+const MAX_PAIR_PRODUCTS: usize = 400_000_000;
+
+const MIN_ALPHA: f64 = 10.0;
+const MAX_ALPHA: f64 = 50.0;
+
+/// What the rules know about an interaction log.
+#[derive(Debug, Clone, Copy)]
+pub struct LogShape {
+    pub users: usize,
+    pub items: usize,
+    /// The number of user-item pairs in training.
+    pub pairs: usize,
+}
+
+impl LogShape {
+    /// The fraction of all possible user-item pairs that are in the log.
+    fn density(self) -> f64 {
+        self.pairs.max(1) as f64 / (self.users as f64 * self.items as f64).max(1.0)
+    }
+
+    /// A log with many users and many items has more distinct patterns, and so gains from more factors.
+    fn default_factors(self, max_factors: usize) -> u32 {
+        let useful_factors = 2 * self.users.min(self.items).isqrt();
+        let affordable_factors =
+            (MAX_FACTOR_VALUES / (self.users + self.items).max(1)).min(MAX_PAIR_PRODUCTS / self.pairs.max(1));
+        let factors = useful_factors.min(affordable_factors).clamp(FACTOR_STEP, max_factors);
+        (factors - factors % FACTOR_STEP) as u32
+    }
+
+    /// In a sparser log, more unobserved pairs weigh against each observed pair, which therefore needs more confidence.
+    fn default_alpha(self) -> f64 {
+        (0.8 / self.density().sqrt()).round().clamp(MIN_ALPHA, MAX_ALPHA)
+    }
+
+    /// A sparser log needs a smaller penalty. It is rounded to three decimals, to keep the saved config readable.
+    fn default_bpr_l2(self) -> f64 {
+        let l2 = (4.0 * self.density()).clamp(MIN_BPR_L2, FIXED_BPR_L2);
+        (l2 * 1000.0).round() / 1000.0
+    }
+}
+
+impl Config {
+    /// Gives each `auto` setting of a recommender its value, except ALS's `model.l2`, which depends on the pairs' values.
+    pub fn resolve_automatic_for_log(&mut self, log: LogShape) {
+        let is_bpr = self.model.kind == ModelKind::Bpr;
+        if self.is_automatic("model.factors") {
+            self.model.factors = log.default_factors(if is_bpr { MAX_BPR_FACTORS } else { MAX_ALS_FACTORS });
+        }
+        if self.is_automatic("model.alpha") {
+            self.model.alpha = log.default_alpha();
+        }
+        if is_bpr && self.model.l2.is_none() {
+            self.model.l2 = Some(if self.model.auto_defaults { log.default_bpr_l2() } else { FIXED_BPR_L2 });
+        }
+        self.automatic = Automatic::NONE;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::read;
+    use crate::config::{ModelConfig, Preset};
+
+    const SMALL: LogShape = LogShape { users: 600, items: 9_000, pairs: 80_000 };
+    const SPARSE: LogShape = LogShape { users: 25_000, items: 40_000, pairs: 400_000 };
+    const HUGE: LogShape = LogShape { users: 25_000_000, items: 1_000_000, pairs: 200_000_000 };
+
+    fn resolved(mut config: Config, log: LogShape) -> ModelConfig {
+        config.resolve_automatic_for_log(log);
+        assert_eq!(read(config.to_toml()).model, config.model);
+        config.model
+    }
+
+    #[test]
+    fn factors_grow_with_the_log_until_they_would_be_slow() {
+        let factors = |text: &str| [SMALL, SPARSE, HUGE].map(|log| resolved(read(text), log).factors);
+        assert_eq!(factors("model.kind = 'als'"), [64, 256, 64]);
+        assert_eq!(factors("model.kind = 'bpr'"), [64, 128, 64]);
+    }
+
+    #[test]
+    fn a_sparser_log_gets_a_higher_alpha_and_a_lower_bpr_penalty() {
+        assert_eq!(
+            [SMALL, SPARSE, HUGE].map(|log| resolved(read("model.kind = 'als'"), log).alpha),
+            [10.0, 40.0, 50.0]
+        );
+        assert_eq!([SMALL, SPARSE].map(|log| resolved(read("model.kind = 'bpr'"), log).l2), [Some(0.01), Some(0.002)]);
+    }
+
+    #[test]
+    fn explicit_values_ratings_format_1_and_the_plain_preset_keep_the_fixed_defaults() {
+        let with_plain_preset = |text: &str| {
+            let mut config = read(text);
+            config.apply_preset(Preset::find("plain").unwrap());
+            config
+        };
+        let als_configs = [
+            read("model = { kind = 'als', factors = 64, alpha = 10 }"),
+            read("model = { kind = 'als', feedback = 'explicit' }"),
+            read("format = 1\nmodel.kind = 'als'"),
+            with_plain_preset("model.kind = 'als'"),
+        ];
+        for model in als_configs.map(|config| resolved(config, SPARSE)) {
+            assert_eq!((model.factors, model.alpha), (64, 10.0));
+        }
+        let bpr_configs = [read("format = 1\nmodel.kind = 'bpr'"), with_plain_preset("model.kind = 'bpr'")];
+        for model in bpr_configs.map(|config| resolved(config, SPARSE)) {
+            assert_eq!((model.factors, model.l2), (64, Some(0.01)));
+        }
+    }
+}
