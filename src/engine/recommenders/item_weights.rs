@@ -17,7 +17,8 @@ use crate::support::error::Result;
 /// A user's items, ascending, and their values.
 pub type History<'a> = (&'a [u32], &'a [f32]);
 
-/// The minimum number of users per parallel task. Each task allocates a score for every item, so it should serve many users.
+/// The minimum number of users per parallel task. Each task allocates a score for every item, so it should
+/// serve many users.
 const MIN_USERS_PER_TASK: usize = 64;
 
 #[derive(Debug, Clone, PartialEq)]
