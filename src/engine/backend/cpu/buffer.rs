@@ -1,4 +1,5 @@
-//! Host buffers whose memory is reserved in the ledger for as long as they live.
+//! Host buffers whose memory is reserved in the ledger, which counts a run's memory against its budget, for
+//! as long as they live.
 
 use std::ops::{Deref, DerefMut, Range};
 
@@ -13,7 +14,7 @@ use crate::support::units;
 /// faults to fill, and scattered reads miss the TLB less often. The binary's allocator requests huge pages only for
 /// larger blocks, and a program that uses the library has its own allocator.
 const HUGE_PAGE_BYTES: usize = 2 << 20;
-const LINE_BYTES: usize = 64;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// A fixed-length, zero-initialised array, with its reservation in the ledger.
 pub struct Buffer<T> {
@@ -48,10 +49,10 @@ impl<T: Pod> Buffer<T> {
     /// Allocates on the heap whatever the size, so that `into_vec` needs no second allocation.
     pub fn on_heap(ledger: &Ledger, size: Size<T>) -> Result<Self> {
         Self::new(ledger, size, || {
-            let spare = LINE_BYTES / size_of::<T>();
-            let values = bytemuck::try_zeroed_vec::<T>(size.len.checked_add(spare)?).ok()?;
-            let first = values.as_ptr().align_offset(LINE_BYTES).min(spare);
-            Some(Storage::Heap(values, first..first + size.len))
+            let padding = CACHE_LINE_BYTES / size_of::<T>();
+            let values = bytemuck::try_zeroed_vec::<T>(size.len.checked_add(padding)?).ok()?;
+            let start = values.as_ptr().align_offset(CACHE_LINE_BYTES).min(padding);
+            Some(Storage::Heap(values, start..start + size.len))
         })
     }
 

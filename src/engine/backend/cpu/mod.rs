@@ -1,4 +1,4 @@
-//! The CPU back end: the same operations as the CUDA back end, one per file, run on rayon.
+//! The CPU back end: the same operations as the CUDA back end, one per file, on rayon's threads.
 
 mod buffer;
 pub mod factors;
@@ -9,4 +9,5 @@ pub mod trees;
 
 pub use thread_pool::allow_joining_thread_pools;
 
+/// The host's CPU as a training device.
 pub struct Cpu;

@@ -1,7 +1,7 @@
 //! A parallel map for steps that last only microseconds, such as those of tree growth and BPR.
 //!
-//! Waking a sleeping thread takes longer than such a step. So the training thread joins a rayon pool and does its
-//! share of the work itself, and the other threads poll for work for longer than rayon's default before they sleep. A
+//! Waking a sleeping thread takes longer than such a step. So the training thread joins a rayon pool and does
+//! some of the work itself, and the other threads poll for work for longer than rayon's default before they sleep. A
 //! thread that starts late delays no one, because the others steal its jobs.
 
 use std::cell::OnceCell;
@@ -28,26 +28,26 @@ thread_local! {
 
 /// Whether threads may join a pool. A thread cannot leave one again, so this stays false in a program that uses the
 /// library.
-static OWNS_THREADS: AtomicBool = AtomicBool::new(cfg!(test));
+static MAY_JOIN_POOLS: AtomicBool = AtomicBool::new(cfg!(test));
 
 /// Declares that every thread of this process belongs to Hothouse, and so may join a pool.
 pub fn allow_joining_thread_pools() {
-    OWNS_THREADS.store(true, Relaxed);
+    MAY_JOIN_POOLS.store(true, Relaxed);
 }
 
 /// Makes the calling thread the first thread of a new pool for the rest of its life, unless it is already in a
 /// pool.
 pub fn join_pool() {
-    if !OWNS_THREADS.load(Relaxed) {
+    if !MAY_JOIN_POOLS.load(Relaxed) {
         return;
     }
-    let start = || {
+    let start_pool = || {
         let threads = rayon::current_num_threads();
         let pool = ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build().ok()?;
         Some(ThreadPool { pool, is_awake: (1..threads).map(|_| AtomicBool::new(false)).collect() })
     };
     POOL.with(|cell| {
-        cell.get_or_init(|| rayon::current_thread_index().is_none().then(start).flatten());
+        cell.get_or_init(|| rayon::current_thread_index().is_none().then(start_pool).flatten());
     });
 }
 
@@ -57,9 +57,9 @@ impl ThreadPool {
         if self.is_awake.iter().all(|is_awake| is_awake.load(Relaxed)) {
             return;
         }
-        let flags = Arc::clone(&self.is_awake);
+        let awake_flags = Arc::clone(&self.is_awake);
         self.pool.spawn_broadcast(move |thread| {
-            let flag = thread.index().checked_sub(1).map(|at| &flags[at]);
+            let flag = thread.index().checked_sub(1).map(|index| &awake_flags[index]);
             if let Some(is_awake) = flag.filter(|is_awake| !is_awake.swap(true, Relaxed)) {
                 poll_for_work(|| false);
                 is_awake.store(false, Relaxed);
@@ -68,10 +68,10 @@ impl ThreadPool {
     }
 }
 
-/// Runs rayon's pending jobs, until `is_over` returns true or there have been none for `SPIN_TIME`.
-fn poll_for_work(is_over: impl Fn() -> bool) {
+/// Runs rayon's pending jobs, until `is_done` returns true or there have been none for `SPIN_TIME`.
+fn poll_for_work(is_done: impl Fn() -> bool) {
     let mut idle_since = Instant::now();
-    while !is_over() && idle_since.elapsed() < SPIN_TIME {
+    while !is_done() && idle_since.elapsed() < SPIN_TIME {
         match rayon::yield_now() {
             Some(Yield::Executed) => idle_since = Instant::now(),
             _ => std::thread::yield_now(),
@@ -79,10 +79,17 @@ fn poll_for_work(is_over: impl Fn() -> bool) {
     }
 }
 
-/// A chunk length, between `min_length` and `max_length`, that divides `total` items evenly among the threads.
-pub fn run_length(total: usize, [min_length, max_length]: [usize; 2]) -> usize {
-    let runs = total.div_ceil(max_length).max(1).next_multiple_of(rayon::current_num_threads());
-    total.div_ceil(runs).max(min_length)
+/// The minimum and maximum number of items that one thread takes at a time.
+#[derive(Clone, Copy)]
+pub struct ChunkLimits {
+    pub min: usize,
+    pub max: usize,
+}
+
+/// A chunk length within `limits` that divides `item_count` items evenly among the threads.
+pub fn chunk_length(item_count: usize, limits: ChunkLimits) -> usize {
+    let chunk_count = item_count.div_ceil(limits.max).max(1).next_multiple_of(rayon::current_num_threads());
+    item_count.div_ceil(chunk_count).max(limits.min)
 }
 
 /// The index of the next job in a thread's range. It has its own cache line, to avoid false sharing.
@@ -94,29 +101,33 @@ struct Cursor(AtomicUsize);
 /// Each thread starts on its own contiguous range of the jobs, so from step to step it tends to get the rows and
 /// bins that are already in its cache. It then steals from the other threads' ranges.
 pub fn map<Job: Send, Output: Send>(jobs: Vec<Job>, work: impl Fn(Job) -> Output + Sync) -> Vec<Output> {
-    let (count, workers) = (jobs.len(), jobs.len().min(rayon::current_num_threads()));
-    if workers <= 1 {
+    let (job_count, worker_count) = (jobs.len(), jobs.len().min(rayon::current_num_threads()));
+    if worker_count <= 1 {
         return jobs.into_iter().map(work).collect();
     }
     POOL.with(|cell| cell.get().into_iter().flatten().for_each(ThreadPool::wake_all));
+    // Each slot holds a job until a thread takes it, and then the job's result.
     let slots = Vec::from_iter(jobs.into_iter().map(|job| Mutex::new((Some(job), None))));
-    let cursors = Vec::from_iter((0..workers).map(|worker| Cursor(AtomicUsize::new(worker * count / workers))));
-    let busy = AtomicUsize::new(workers);
-    let drain = || {
+    let cursors =
+        Vec::from_iter((0..worker_count).map(|worker| Cursor(AtomicUsize::new(worker * job_count / worker_count))));
+    let busy_count = AtomicUsize::new(worker_count);
+    let run_jobs = || {
         let thread_index = rayon::current_thread_index().unwrap_or(0);
-        for worker in (thread_index..thread_index + workers).map(|worker| worker % workers) {
-            let end = (worker + 1) * count / workers;
-            while let Ok(at) = cursors[worker].0.fetch_update(Relaxed, Relaxed, |at| (at < end).then_some(at + 1)) {
-                let (job, output) = &mut *slots[at].lock().unwrap_or_else(PoisonError::into_inner);
+        for worker in (thread_index..thread_index + worker_count).map(|worker| worker % worker_count) {
+            let end = (worker + 1) * job_count / worker_count;
+            while let Ok(index) =
+                cursors[worker].0.fetch_update(Relaxed, Relaxed, |index| (index < end).then_some(index + 1))
+            {
+                let (job, output) = &mut *slots[index].lock().unwrap_or_else(PoisonError::into_inner);
                 *output = job.take().map(&work);
             }
         }
-        busy.fetch_sub(1, Relaxed);
+        busy_count.fetch_sub(1, Relaxed);
     };
     rayon::scope(|scope| {
-        (1..workers).for_each(|_| scope.spawn(|_| drain()));
-        drain();
-        poll_for_work(|| busy.load(Relaxed) == 0);
+        (1..worker_count).for_each(|_| scope.spawn(|_| run_jobs()));
+        run_jobs();
+        poll_for_work(|| busy_count.load(Relaxed) == 0);
     });
     slots.into_iter().filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner).1).collect()
 }
@@ -131,9 +142,9 @@ mod tests {
             join_pool();
             for count in [0, 1, 2, 5, 6, 100] {
                 let mut visits = vec![0; count];
-                let visit = |(at, visits): (usize, &mut u32)| {
+                let visit = |(index, visits): (usize, &mut u32)| {
                     *visits += 1;
-                    at
+                    index
                 };
                 assert_eq!(map(visits.iter_mut().enumerate().collect(), visit), Vec::from_iter(0..count));
                 assert_eq!(visits, vec![1; count]);

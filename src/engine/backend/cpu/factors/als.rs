@@ -162,7 +162,7 @@ fn add_pairs<S: Simd>(
         for (fixed, &index) in rows.iter_mut().zip(indices) {
             *fixed = row(step.fixed, width, index);
             if let Some(&later_index) = prefetch_indices.next() {
-                prefetch::all(row(step.fixed, width, later_index));
+                prefetch::slice(row(step.fixed, width, later_index));
             }
         }
         for ((scale, score), &value) in scales.iter_mut().zip(dot_each(simd, vector, rows)).zip(values) {

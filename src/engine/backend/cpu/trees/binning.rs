@@ -1,4 +1,5 @@
-//! The second pass over the data: finds each value's bin, and writes it to the value's row in its page.
+//! The second pass over the data: finds each value's bin, and writes it to the value's row in its page. A page
+//! holds the bins of a range of training or validation rows.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use crate::support::error::Result;
 /// Rows binned together, so that their bytes of the page stay in the cache from one feature to the next.
 const BLOCK_ROWS: usize = 1024;
 /// The number of binary searches that are interleaved, to hide the latency of each search's next load.
-const SEARCHES: usize = 8;
+const INTERLEAVED_SEARCHES: usize = 8;
 
 pub struct CpuBinner {
     ledger: Ledger,
@@ -31,34 +32,36 @@ pub struct CpuBinner {
 impl CpuBinner {
     pub fn new(ledger: &Ledger, layout: &Layout, pages: &[Page]) -> Result<Self> {
         let dimensions = LayoutDimensions::of(layout);
-        let page = |&page: &Page| Ok((page, Buffer::sized(ledger, sizes::dense_bins(&dimensions, &page))?));
+        let allocate_page = |&page: &Page| Ok((page, Buffer::sized(ledger, sizes::dense_bins(&dimensions, &page))?));
         Ok(Self {
             ledger: ledger.clone(),
             layout: layout.clone(),
-            pages: pages.iter().map(page).collect::<Result<_>>()?,
+            pages: pages.iter().map(allocate_page).collect::<Result<_>>()?,
         })
     }
 }
 
 impl Binner for CpuBinner {
     fn add(&mut self, inputs: &[Input], dataset_rows: &[u32]) -> Result<()> {
-        let (layout, mut rest) = (&self.layout, inputs);
-        let by_group =
-            Vec::from_iter(layout.groups.iter().filter_map(|group| rest.split_off(..group.features as usize)));
+        let (layout, mut remaining_inputs) = (&self.layout, inputs);
+        let inputs_by_group = Vec::from_iter(
+            layout.groups.iter().filter_map(|group| remaining_inputs.split_off(..group.features as usize)),
+        );
         for (page, bins) in &mut self.pages {
             let rows: Vec<_> = (0..dataset_rows.len())
                 .filter(|&row| page.row_range().contains(&(dataset_rows[row] as usize)))
                 .collect();
-            let Some(first) = rows.first().map(|&row| dataset_rows[row] as usize - page.first) else { continue };
+            let Some(first_row) = rows.first().map(|&row| dataset_rows[row] as usize - page.first) else { continue };
             let groups =
                 split_by_lengths(bins, layout.groups.iter().map(|group| group.stride as usize * page.padded_rows()));
-            groups.into_par_iter().zip(&layout.groups).zip(&by_group).for_each(|((bins, group), inputs)| {
+            groups.into_par_iter().zip(&layout.groups).zip(&inputs_by_group).for_each(|((bins, group), inputs)| {
                 let (stride, width) = (group.stride as usize, group.width as usize);
                 let blocks =
-                    bins[first * stride..].par_chunks_mut(BLOCK_ROWS * stride).zip(rows.par_chunks(BLOCK_ROWS));
+                    bins[first_row * stride..].par_chunks_mut(BLOCK_ROWS * stride).zip(rows.par_chunks(BLOCK_ROWS));
                 blocks.for_each(|(bins, rows)| {
                     for (position, Input { values, lookup }) in inputs.iter().enumerate() {
-                        let row_bins = rows.chunks(SEARCHES).flat_map(|rows| find_bins(values, rows, lookup));
+                        let row_bins =
+                            rows.chunks(INTERLEAVED_SEARCHES).flat_map(|rows| find_bins(values, rows, lookup));
                         for (row, bin) in bins.chunks_exact_mut(stride).take(rows.len()).zip(row_bins) {
                             row[position * width] = bin as u8;
                             if width == 2 {
@@ -79,13 +82,13 @@ impl Binner for CpuBinner {
 
     fn finish(self: Box<Self>, sparse: Vec<SparseBins>) -> Result<Box<dyn BinnedRows>> {
         let dimensions = LayoutDimensions::of(&self.layout);
-        let join = |((page, dense), sparse): (_, SparseBins)| {
+        let finish_page = |((page, dense), sparse): (_, SparseBins)| {
             let bytes = SparseSizes::new(&dimensions, &page, sparse.entries.len()).footprint().bytes();
             let _sparse_reservation = self.ledger.reserve(Purpose::Bins, bytes)?;
             Ok((page, Arc::new(PageBins { dense, sparse, _sparse_reservation })))
         };
-        let pages = self.pages.into_iter().zip(sparse).map(join).collect::<Result<_>>()?;
-        Ok(Box::new(CpuRows { ledger: self.ledger, layout: self.layout, pages }))
+        let pages = self.pages.into_iter().zip(sparse).map(finish_page).collect::<Result<_>>()?;
+        Ok(Box::new(CpuBinnedRows { ledger: self.ledger, layout: self.layout, pages }))
     }
 }
 
@@ -96,13 +99,13 @@ pub struct PageBins {
     _sparse_reservation: Reservation,
 }
 
-struct CpuRows {
+struct CpuBinnedRows {
     ledger: Ledger,
     layout: Layout,
     pages: Vec<(Page, Arc<PageBins>)>,
 }
 
-impl BinnedRows for CpuRows {
+impl BinnedRows for CpuBinnedRows {
     fn trainer(&self, spec: &Spec, labels: &Labels) -> Result<Box<dyn Trainer>> {
         Ok(Box::new(CpuTrainer::new(self.ledger.clone(), self.layout.clone(), spec, self.pages.clone(), labels)?))
     }
@@ -117,26 +120,30 @@ impl BinnedRows for CpuRows {
     }
 }
 
-/// The bins of up to `SEARCHES` rows of one column. For text, `lookup` maps each level to its bin. For numbers it
-/// holds the cuts, which are searched without branches, and a missing value takes bin 0.
+/// The bins of up to `INTERLEAVED_SEARCHES` rows of one column. For text, `lookup` maps each level to its bin. For
+/// numbers it holds the cuts, which are searched without branches, and a missing value takes bin 0.
 #[inline]
-fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; SEARCHES] {
-    let mut keys = [MISSING_KEY; SEARCHES];
+fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; INTERLEAVED_SEARCHES] {
+    let mut keys = [MISSING_KEY; INTERLEAVED_SEARCHES];
     keys.iter_mut().zip(rows).for_each(|(key, &row)| *key = key_at(values, row));
     if matches!(values, Values::Text { .. }) {
         return keys.map(|key| lookup[key as usize] as usize);
     }
-    // The number of cuts below the key is always in `below..below + span`.
-    let mut below = [0; SEARCHES];
+    // The number of cuts below the key is always in `min_cut_count..min_cut_count + span`.
+    let mut min_cut_count = [0; INTERLEAVED_SEARCHES];
     let mut span = lookup.len() + 1;
     while span > 1 {
         let half = span / 2;
-        for (below, &key) in below.iter_mut().zip(&keys) {
-            *below = std::hint::select_unpredictable(lookup[*below + half - 1] < key, *below + half, *below);
+        for (min_cut_count, &key) in min_cut_count.iter_mut().zip(&keys) {
+            *min_cut_count = std::hint::select_unpredictable(
+                lookup[*min_cut_count + half - 1] < key,
+                *min_cut_count + half,
+                *min_cut_count,
+            );
         }
         span -= half;
     }
-    std::array::from_fn(|at| if keys[at] == MISSING_KEY { 0 } else { 1 + below[at] })
+    std::array::from_fn(|index| if keys[index] == MISSING_KEY { 0 } else { 1 + min_cut_count[index] })
 }
 
 /// Writes a column-major copy of the page's dense bins. Partitioning reads one feature of many rows, and would
@@ -145,9 +152,9 @@ pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) 
     let columns =
         split_by_lengths(columns, layout.dense().iter().map(|feature| feature.width as usize * page.padded_rows()));
     columns.into_par_iter().zip(layout.dense()).for_each(|(column, feature)| {
-        let (first, shift) = page.locate(feature.location);
+        let (first_byte, shift) = page.locate(feature.location);
         let width = feature.width as usize;
-        for (bin, row) in column.chunks_exact_mut(width).zip(bins[first..].chunks(1 << shift)) {
+        for (bin, row) in column.chunks_exact_mut(width).zip(bins[first_byte..].chunks(1 << shift)) {
             bin[0] = row[0];
             bin[width - 1] = row[width - 1];
         }

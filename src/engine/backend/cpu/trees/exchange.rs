@@ -1,18 +1,19 @@
-//! Sums the histograms that a step has just built over all ranks (an allreduce).
+//! Sums the histograms that a step of tree growth has just built over all ranks (an allreduce).
 
-use super::trainer::{Tables, TaskSlots};
+use super::trainer::{SharedState, TaskSlots};
 use crate::engine::trees::node::Task;
 use crate::engine::trees::ranks::slots_at_once;
 use crate::support::error::Result;
 
-pub fn sum_histograms(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Result<()> {
-    let (team, problem_size) = (&tables.spec.team, &tables.spec.problem_size);
+pub fn allreduce_histograms(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots>) -> Result<()> {
+    let (team, problem_size) = (&shared.spec.team, &shared.spec.problem_size);
     if team.is_alone() {
         return Ok(());
     }
-    let sides = tasks.iter().flat_map(|task| task.built_sides(&tables.nodes[task.parent as usize]));
-    let mut built = Vec::from_iter(sides.zip(slots.into_iter().flatten()).filter_map(|(side, slot)| side.and(slot)));
-    for slots in built.chunks_mut(slots_at_once(problem_size.slot_len)) {
+    let built_children = tasks.iter().flat_map(|task| task.built_sides(&shared.nodes[task.parent as usize]));
+    let mut built_slots =
+        Vec::from_iter(built_children.zip(slots.into_iter().flatten()).filter_map(|(child, slot)| child.and(slot)));
+    for slots in built_slots.chunks_mut(slots_at_once(problem_size.slot_len)) {
         let mut words = vec![0; slots.len() * problem_size.slot_len];
         // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
         // earlier step's histograms, so that rank contributes zeros.

@@ -23,7 +23,9 @@ const MIN_BINS: usize = 12;
 
 /// The filter for one node: the node's totals and the regularisation terms.
 pub struct GainFilter {
+    /// The value of one fixed-point unit of the gradient and of the hessian.
     units: [f64; 2],
+    /// The node's gradient sum and hessian sum, in those units.
     total: [f64; 2],
     l1: f64,
     l2: f64,
@@ -31,7 +33,7 @@ pub struct GainFilter {
     parent_score: f64,
     gain_threshold: f64,
     /// Whether to let every feature through without a scan.
-    is_off: bool,
+    is_disabled: bool,
 }
 
 impl GainFilter {
@@ -49,36 +51,39 @@ impl GainFilter {
             parent_score,
             gain_threshold,
             // The splitter scores one random threshold faster than the filter scores them all.
-            is_off: rules.random_thresholds != 0 || total.iter().any(|total| total.abs() >= EXACT_LIMIT),
+            is_disabled: rules.random_thresholds != 0 || total.iter().any(|total| total.abs() >= EXACT_LIMIT),
         }
     }
 
-    /// Whether some threshold of a feature might have a gain that reaches `target` once `noise` is added to it.
+    /// Whether some threshold of a feature might have a gain that reaches `target_gain` once `noise` is added to it.
     #[inline]
-    pub fn might_reach(&self, pairs: &[[i64; 2]], target: f64, noise: f64) -> bool {
-        if pairs.len() < MIN_BINS || self.is_off {
+    pub fn might_reach(&self, pairs: &[[i64; 2]], target_gain: f64, noise: f64) -> bool {
+        if pairs.len() < MIN_BINS || self.is_disabled {
             return true;
         }
-        let (missing, gain) = (pairs[0], (target - noise).max(self.gain_threshold));
+        let (missing, gain) = (pairs[0], (target_gain - noise).max(self.gain_threshold));
         let score = self.parent_score + gain - TOLERANCE * (self.parent_score.abs() + gain + noise);
-        scan(self, &pairs[1..], [0; 2], score) || (missing != [0; 2] && scan(self, &pairs[1..], missing, score))
+        any_threshold_might_reach(self, &pairs[1..], [0; 2], score)
+            || (missing != [0; 2] && any_threshold_might_reach(self, &pairs[1..], missing, score))
     }
 
-    /// Whether one threshold might reach `score`. `biased` is the left child's sums added to the bits of
+    /// Whether one threshold might reach `score`. `biased_left_sums` is the left child's sums added to the bits of
     /// `MAGIC_BIAS`. The test is `GL²/HL + GR²/HR >= score`, multiplied through by `HL * HR` to avoid dividing.
     #[inline(always)]
-    fn passes(&self, biased: [u64; 2], score: f64) -> bool {
-        let left = [f64::from_bits(biased[0]) - MAGIC_BIAS, f64::from_bits(biased[1]) - MAGIC_BIAS];
-        let side = |gradient: f64, hessian: f64| {
+    fn threshold_might_reach(&self, biased_left_sums: [u64; 2], score: f64) -> bool {
+        let left = [f64::from_bits(biased_left_sums[0]) - MAGIC_BIAS, f64::from_bits(biased_left_sums[1]) - MAGIC_BIAS];
+        let child_terms = |gradient: f64, hessian: f64| {
             let gradient = (gradient * self.units[0]).abs() - self.l1;
             let (gradient, weight) = (if gradient > 0.0 { gradient } else { 0.0 }, hessian * self.units[1]);
             (gradient * gradient, weight + self.l2, weight >= self.min_child_weight)
         };
-        let (left_square, left_hessian, left_is_enough) = side(left[0], left[1]);
-        let (right_square, right_hessian, right_is_enough) = side(self.total[0] - left[0], self.total[1] - left[1]);
-        let reaches = left_square * right_hessian + right_square * left_hessian >= score * left_hessian * right_hessian;
+        let (left_square, left_hessian, left_has_min_weight) = child_terms(left[0], left[1]);
+        let (right_square, right_hessian, right_has_min_weight) =
+            child_terms(self.total[0] - left[0], self.total[1] - left[1]);
+        let reaches_score =
+            left_square * right_hessian + right_square * left_hessian >= score * left_hessian * right_hessian;
         let is_exact = left[0].abs() < EXACT_LIMIT;
-        (reaches | !is_exact) & left_is_enough & right_is_enough
+        (reaches_score | !is_exact) & left_has_min_weight & right_has_min_weight
     }
 }
 
@@ -86,26 +91,26 @@ impl GainFilter {
 #[repr(align(64))]
 struct LeftSums([[u64; 2]; BLOCK_BINS]);
 
-/// Whether any threshold might reach `score`. `start` is the sum that goes left at every threshold: that of the
-/// missing values, or zero.
+/// Whether any threshold might reach `score`. `always_left_sums` is the sum that goes left at every threshold: that of
+/// the missing values, or zero.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl+avx512bw", "x86_64+avx2"))]
-fn scan(filter: &GainFilter, pairs: &[[i64; 2]], start: [i64; 2], score: f64) -> bool {
+fn any_threshold_might_reach(filter: &GainFilter, pairs: &[[i64; 2]], always_left_sums: [i64; 2], score: f64) -> bool {
     let add =
         |sum: [u64; 2], pair: [i64; 2]| [sum[0].wrapping_add_signed(pair[0]), sum[1].wrapping_add_signed(pair[1])];
-    let mut running = add([MAGIC_BIAS.to_bits(); 2], start);
-    let LeftSums(lefts) = &mut LeftSums([[MAGIC_BIAS.to_bits(); 2]; BLOCK_BINS]);
+    let mut running_sums = add([MAGIC_BIAS.to_bits(); 2], always_left_sums);
+    let LeftSums(left_sums) = &mut LeftSums([[MAGIC_BIAS.to_bits(); 2]; BLOCK_BINS]);
     for block in pairs.chunks(BLOCK_BINS) {
-        for (left, &pair) in lefts.iter_mut().zip(block) {
-            running = add(running, pair);
-            *left = running;
+        for (left, &pair) in left_sums.iter_mut().zip(block) {
+            running_sums = add(running_sums, pair);
+            *left = running_sums;
         }
         // The length is rounded up because whole vectors are faster. Entries past the block's end are empty, or are
         // from the previous block and have already failed.
-        let mut passed = 0;
-        for &left in &lefts[..block.len().next_multiple_of(32)] {
-            passed += u64::from(filter.passes(left, score));
+        let mut passing_count = 0;
+        for &left in &left_sums[..block.len().next_multiple_of(32)] {
+            passing_count += u64::from(filter.threshold_might_reach(left, score));
         }
-        if passed > 0 {
+        if passing_count > 0 {
             return true;
         }
     }
@@ -127,7 +132,7 @@ mod tests {
     #[test]
     fn a_feature_passes_at_its_own_gain_and_fails_just_above() {
         let gradient_scale = GradientScale { largest: [1f32.to_bits(); 2], ..GradientScale::default() };
-        let mut checked = 0;
+        let mut checked_count = 0;
         for seed in 0..200 {
             let stream = Stream::new(seed, Purpose::Checks);
             // The largest sums are beyond the range that `MAGIC_BIAS` converts exactly.
@@ -137,7 +142,7 @@ mod tests {
                 draw => [draw >> if is_huge { 12 } else { 31 }, draw & 0x3fff_ffff],
             };
             let pairs = Vec::from_iter((0..20 + 2 * seed).map(pair));
-            let [gradient, hessian] = [0, 1].map(|at| pairs.iter().map(|pair| pair[at]).sum());
+            let [gradient, hessian] = [0, 1].map(|index| pairs.iter().map(|pair| pair[index]).sum());
             let params = TreeParams { l1: (seed % 2) as f64, l2: Some((seed % 5) as f64), ..TreeParams::default() };
             let (rules, descent) =
                 (Rules::new(&params), InheritedState { bounds: [-0.5, 0.5], ..InheritedState::default() });
@@ -149,9 +154,9 @@ mod tests {
                 assert!(filter.might_reach(&pairs, gain, 0.0), "{seed}");
                 assert!(filter.might_reach(&pairs, gain + 1e9 * gain, 1e9 * gain), "{seed}");
                 assert!(is_bounded || is_huge || !filter.might_reach(&pairs, gain * 1.000_001, 0.0), "{seed}");
-                checked += 1;
+                checked_count += 1;
             }
         }
-        assert!(checked > 150);
+        assert!(checked_count > 150);
     }
 }

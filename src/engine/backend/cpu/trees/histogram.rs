@@ -1,80 +1,88 @@
-//! Builds a step's histograms, and divides that work among the threads.
+//! Builds the histograms of the nodes that one step of tree growth creates, and divides that work among the threads.
 //!
-//! The work is a queue with one entry for each node and feature group, and is cut into shares of equal cost. Most
+//! The work is a queue with one entry for each node and feature group, and is cut into jobs of equal cost. Most
 //! entries are summed straight into the node's histogram slot. Only where a cut falls inside an entry are the rows
-//! after the cut summed into a spare buffer, and merged afterwards.
+//! after the cut summed into a partial histogram, and merged afterwards.
 
-use super::partial::{Partial, merge};
-use super::sums::{self, Source};
-use super::trainer::{PageState, Tables, TaskSlots};
+use super::add_rows::{GroupSource, add_rows};
+use super::partial::{PartialHistogram, merge};
+use super::trainer::{PageState, SharedState, TaskSlots};
 use super::{sparse, split_by_lengths, thread_pool};
 use crate::engine::trees::node::Task;
 
 /// The cost of fetching one row. The unit of cost is one addition to a bin.
 pub const ROW_COST: usize = 6;
-/// The smallest share that is worth giving to a thread, and the smallest for which a thread gets several shares.
-const SHARE_COSTS: [usize; 2] = [1 << 15, 1 << 19];
-/// More shares even out the differences that cache misses make, but each extra share may need a merge.
-const MAX_SHARES_PER_THREAD: usize = 4;
+/// The smallest job that is worth giving to a thread.
+const MIN_JOB_COST: usize = 1 << 15;
+/// A thread gets several jobs only if each costs at least this much.
+const MIN_EXTRA_JOB_COST: usize = 1 << 19;
+/// More jobs even out the differences that cache misses make, but each extra job may need a merge.
+const MAX_JOBS_PER_THREAD: usize = 4;
 
 /// A node whose histogram is to be summed from its rows.
-pub struct Build<'a> {
+pub struct NodeRows<'a> {
     pub class: u32,
     pub ids: &'a [u32],
     pub slot: &'a mut [i64],
 }
 
-/// A contiguous part of a node's row ids, to be summed for one feature group.
-struct Run<'a> {
-    source: &'a Source<'a>,
+/// Consecutive entries of a node's row ids, to be summed for one feature group.
+struct Segment<'a> {
+    source: &'a GroupSource<'a>,
     ids: &'a [u32],
-    partial: Partial<'a>,
+    partial: PartialHistogram<'a>,
 }
 
 /// Adds a page's rows to the tasks' histogram slots. For the first page, the slots are cleared first.
-pub fn build(tables: &Tables, rows: &PageState, tasks: &[Task], slots: Vec<TaskSlots>, spare: &mut [i64]) {
-    let (layout, is_first_page) = (&tables.layout, rows.page.first == 0);
-    let mut builds = Vec::new();
-    let mut sources: Vec<Vec<Source>> = Vec::from_iter((0..tables.spec.classes()).map(|_| Vec::new()));
+pub fn build_histograms(
+    shared: &SharedState,
+    state: &PageState,
+    tasks: &[Task],
+    slots: Vec<TaskSlots>,
+    scratch: &mut [i64],
+) {
+    let (layout, is_first_page) = (&shared.layout, state.page.first == 0);
+    let mut nodes_to_build = Vec::new();
+    let mut sources: Vec<Vec<GroupSource>> = Vec::from_iter((0..shared.spec.classes()).map(|_| Vec::new()));
     for (task, slots) in tasks.iter().zip(slots) {
-        let sides = task.built_sides(&tables.nodes[task.parent as usize]);
-        let lane = &rows.order[task.class as usize % tables.spec.lanes * rows.page.rows..];
-        for (side, slot) in sides.into_iter().zip(slots).filter_map(|(side, slot)| side.zip(slot)) {
-            let [begin, end] = rows.ranges[task.children as usize + side];
-            builds.push(Build { class: task.class, ids: &lane[begin as usize..end as usize], slot });
+        let built_children = task.built_sides(&shared.nodes[task.parent as usize]);
+        let lane_ids = &state.row_ids[task.class as usize % shared.spec.lanes * state.page.rows..];
+        for (child, slot) in built_children.into_iter().zip(slots).filter_map(|(child, slot)| child.zip(slot)) {
+            let [begin, end] = state.ranges[task.children as usize + child];
+            nodes_to_build.push(NodeRows { class: task.class, ids: &lane_ids[begin as usize..end as usize], slot });
         }
         let class_sources = &mut sources[task.class as usize];
         if class_sources.is_empty() {
-            class_sources.extend(layout.groups.iter().map(|group| Source::new(tables, rows, task.class, group)));
+            class_sources.extend(layout.groups.iter().map(|group| GroupSource::new(shared, state, task.class, group)));
         }
     }
 
     let mut queue = Vec::new();
-    for Build { class, ids, slot } in &mut builds {
+    for NodeRows { class, ids, slot } in &mut nodes_to_build {
         let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
         let lengths = |words: usize| layout.groups.iter().map(move |group| words * group.bins as usize);
-        let counts = split_by_lengths(counts, lengths(tables.spec.rules.counts_rows().into()));
+        let counts = split_by_lengths(counts, lengths(shared.spec.rules.counts_rows().into()));
         let groups = split_by_lengths(pairs, lengths(2)).into_iter().zip(counts).zip(&sources[*class as usize]);
-        queue.extend(groups.map(|((pairs, counts), source)| Run {
+        queue.extend(groups.map(|((pairs, counts), source)| Segment {
             source,
             ids,
-            partial: Partial::in_slot(pairs, counts),
+            partial: PartialHistogram::in_slot(pairs, counts),
         }));
     }
-    let shares = thread_pool::map(divide_into_shares(queue, spare), |mut share| {
-        for index in 0..share.len() {
-            let next = share.get(index + 1).map(|next| next.source.rows_to_prefetch(next.ids));
-            let Run { source, ids, partial } = &mut share[index];
-            let (pairs, counts) = partial.open(is_first_page);
-            sums::add(source, ids, next.filter(|_| super::switches().2).unwrap_or_default(), pairs, counts);
+    let jobs = thread_pool::map(divide_into_jobs(queue, scratch), |mut job| {
+        for index in 0..job.len() {
+            let next = job.get(index + 1).map(|next| next.source.rows_to_prefetch(next.ids));
+            let Segment { source, ids, partial } = &mut job[index];
+            let (pairs, counts) = partial.prepare(is_first_page);
+            add_rows(source, ids, next.filter(|_| super::switches().2).unwrap_or_default(), pairs, counts);
         }
-        share
+        job
     });
-    merge(shares.into_iter().flatten().map(|run| run.partial).collect());
-    sparse::add_entries(tables, rows, builds, is_first_page, spare);
+    merge(jobs.into_iter().flatten().map(|segment| segment.partial).collect());
+    sparse::add_entries(shared, state, nodes_to_build, is_first_page, scratch);
 }
 
-impl<'a> Run<'a> {
+impl<'a> Segment<'a> {
     fn row_cost(&self) -> usize {
         self.source.features.len() + ROW_COST
     }
@@ -88,45 +96,45 @@ impl<'a> Run<'a> {
         self.fixed_cost() + self.ids.len() * self.row_cost()
     }
 
-    /// Keeps as many rows as fit within `cost`, and returns the rest as a new run. Returns `None`, and keeps every
-    /// row, if the rest are too few to be worth a merge or `spare` is too short.
-    fn cut(&mut self, cost: usize, spare: &mut &'a mut [i64]) -> Option<Self> {
+    /// Keeps as many rows as fit within `cost`, and returns the rest as a new segment. Returns `None`, and keeps every
+    /// row, if the rest are too few to be worth a merge or `scratch` is too short.
+    fn split_off(&mut self, cost: usize, scratch: &mut &'a mut [i64]) -> Option<Self> {
         let (first_ids, ids) = self.ids.split_at_checked(cost.saturating_sub(self.fixed_cost()) / self.row_cost())?;
-        if ids.len() * self.row_cost() < self.fixed_cost().max(SHARE_COSTS[0] / 8) {
+        if ids.len() * self.row_cost() < self.fixed_cost().max(MIN_JOB_COST / 8) {
             return None;
         }
-        let partial = self.partial.new_spare(spare)?;
+        let partial = self.partial.another_in_scratch(scratch)?;
         self.ids = first_ids;
         Some(Self { source: self.source, ids, partial })
     }
 }
 
-/// The number of shares to cut work of this total cost into.
-pub fn share_count(cost: usize) -> usize {
+/// The number of jobs to cut work of this total cost into.
+pub fn job_count(cost: usize) -> usize {
     let threads = rayon::current_num_threads();
-    let shares_per_thread =
-        if threads == 1 { 1 } else { (cost / threads / SHARE_COSTS[1]).clamp(1, MAX_SHARES_PER_THREAD) };
-    (cost / SHARE_COSTS[0]).clamp(1, threads * shares_per_thread)
+    let jobs_per_thread =
+        if threads == 1 { 1 } else { (cost / threads / MIN_EXTRA_JOB_COST).clamp(1, MAX_JOBS_PER_THREAD) };
+    (cost / MIN_JOB_COST).clamp(1, threads * jobs_per_thread)
 }
 
-/// Cuts the queue into consecutive shares of about equal cost.
-fn divide_into_shares<'a>(queue: Vec<Run<'a>>, mut spare: &'a mut [i64]) -> Vec<Vec<Run<'a>>> {
-    let mut cost_left = queue.iter().map(Run::cost).sum();
-    let count = share_count(cost_left);
-    let (mut queue, mut carried) = (queue.into_iter(), None);
-    let share = |shares_left: usize| {
-        let (mut share, mut cost_budget) =
-            (Vec::new(), if shares_left == 1 { usize::MAX } else { cost_left / shares_left });
+/// Cuts the queue into consecutive jobs of about equal cost.
+fn divide_into_jobs<'a>(queue: Vec<Segment<'a>>, mut scratch: &'a mut [i64]) -> Vec<Vec<Segment<'a>>> {
+    let mut remaining_cost = queue.iter().map(Segment::cost).sum();
+    let total_jobs = job_count(remaining_cost);
+    let (mut queue, mut split_remainder) = (queue.into_iter(), None);
+    let next_job = |remaining_jobs: usize| {
+        let (mut job, mut cost_budget) =
+            (Vec::new(), if remaining_jobs == 1 { usize::MAX } else { remaining_cost / remaining_jobs });
         while cost_budget > 0
-            && let Some(mut run) = carried.take().or_else(|| queue.next())
+            && let Some(mut segment) = split_remainder.take().or_else(|| queue.next())
         {
-            cost_left -= run.cost();
-            carried = run.cut(cost_budget, &mut spare);
-            cost_left += carried.as_ref().map_or(0, Run::cost);
-            cost_budget = if carried.is_some() { 0 } else { cost_budget.saturating_sub(run.cost()) };
-            share.push(run);
+            remaining_cost -= segment.cost();
+            split_remainder = segment.split_off(cost_budget, &mut scratch);
+            remaining_cost += split_remainder.as_ref().map_or(0, Segment::cost);
+            cost_budget = if split_remainder.is_some() { 0 } else { cost_budget.saturating_sub(segment.cost()) };
+            job.push(segment);
         }
-        share
+        job
     };
-    (1..=count).rev().map(share).collect()
+    (1..=total_jobs).rev().map(next_job).collect()
 }

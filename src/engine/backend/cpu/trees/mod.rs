@@ -1,7 +1,9 @@
 //! The CPU implementation of gradient boosting's device operations.
 
+mod add_rows;
 mod binning;
 mod exchange;
+mod flat_tree;
 mod gain_filter;
 mod gradients;
 mod histogram;
@@ -10,15 +12,13 @@ mod partial;
 mod partition;
 mod ranking;
 mod refit;
-mod sides;
 pub mod sizes;
 mod sparse;
 mod split;
+mod split_evaluator;
 mod summary;
-mod sums;
 mod trainer;
 mod update;
-mod walk;
 
 use super::{Cpu, buffer, prefetch, thread_pool};
 use crate::engine::memory::Ledger;
@@ -27,9 +27,10 @@ use crate::engine::trees::device::{Binner, Device, Summariser, SummaryShape};
 use crate::engine::trees::sizes::Sizes;
 use crate::support::error::Result;
 use crate::support::slices::split_by_lengths;
+use thread_pool::ChunkLimits;
 
-/// The minimum and maximum number of rows that one thread takes at a time in a pass over a page.
-const RUN_ROWS: [usize; 2] = [2048, 16_384];
+/// The number of rows that one thread takes at a time in a pass over a page.
+const CHUNK_ROWS: ChunkLimits = ChunkLimits { min: 2048, max: 16_384 };
 
 fn switches() -> (u64, usize, bool) {
     static SWITCHES: std::sync::OnceLock<(u64, usize, bool)> = std::sync::OnceLock::new();
@@ -37,7 +38,7 @@ fn switches() -> (u64, usize, bool) {
     *SWITCHES.get_or_init(|| {
         (
             read("HOTHOUSE_X_STEP", sizes::STEP_BYTES_PER_THREAD),
-            read("HOTHOUSE_X_GAP", sides::MIN_PREFETCHED_GAP_BYTES as u64) as usize,
+            read("HOTHOUSE_X_GAP", split_evaluator::MIN_PREFETCHED_GAP_BYTES as u64) as usize,
             read("HOTHOUSE_X_NEXT", 1) == 1,
         )
     })

@@ -1,57 +1,64 @@
-//! Partial histograms, for a node whose rows are summed by several threads. The node's first run of rows is summed
-//! into its own slot, and any other runs into a spare buffer, to be merged afterwards.
+//! Partial histograms, for a node whose rows are summed by several threads. The node's first rows are summed
+//! into its slot in the histogram pool, and its other rows into a scratch buffer, to be merged afterwards.
 
 use super::thread_pool;
 
-/// The number of 64-bit words that one thread merges at a time.
-const MERGED_WORDS: usize = 1024;
+/// The minimum number of 64-bit words that one thread merges at a time.
+const MIN_JOB_WORDS: usize = 1024;
 
-pub struct Partial<'a> {
-    /// The bins' gradient and hessian sums, and their row counts (empty if rows are not counted).
-    pub sums: [&'a mut [i64]; 2],
-    /// Whether `sums` is in the spare buffer, and must be merged into the nearest earlier partial that is in a
-    /// slot.
-    pub is_spare: bool,
+pub struct PartialHistogram<'a> {
+    /// Each bin's gradient sum and hessian sum, interleaved.
+    pub pairs: &'a mut [i64],
+    /// Each bin's row count. Empty if rows are not counted.
+    pub counts: &'a mut [i64],
+    /// Whether the histogram is in the scratch buffer, and must be merged into the nearest earlier partial histogram
+    /// that is in a slot.
+    pub is_in_scratch: bool,
 }
 
-impl<'a> Partial<'a> {
+impl<'a> PartialHistogram<'a> {
     pub fn in_slot(pairs: &'a mut [i64], counts: &'a mut [i64]) -> Self {
-        Self { sums: [pairs, counts], is_spare: false }
+        Self { pairs, counts, is_in_scratch: false }
     }
 
-    /// Takes another partial histogram for the same bins from the front of `spare`, if `spare` is long enough.
-    pub fn new_spare(&self, spare: &mut &'a mut [i64]) -> Option<Self> {
-        let [pairs, counts] = self.sums.each_ref().map(|sums| sums.len());
-        Some(Self { sums: spare.split_off_mut(..pairs + counts)?.split_at_mut(pairs).into(), is_spare: true })
+    /// Takes another partial histogram for the same bins from the front of `scratch`, if `scratch` is long enough.
+    pub fn another_in_scratch(&self, scratch: &mut &'a mut [i64]) -> Option<Self> {
+        let words = scratch.split_off_mut(..self.pairs.len() + self.counts.len())?;
+        let (pairs, counts) = words.split_at_mut(self.pairs.len());
+        Some(Self { pairs, counts, is_in_scratch: true })
     }
 
-    /// Returns the sums and the counts, ready for a page's rows to be added. A spare buffer is always cleared
+    /// Returns the sums and the counts, ready for a page's rows to be added. The scratch buffer is always cleared
     /// first, and a slot is cleared for the first page.
-    pub fn open(&mut self, is_first_page: bool) -> (&mut [[i64; 2]], &mut [i64]) {
-        let [pairs, counts] = &mut self.sums;
-        if is_first_page || self.is_spare {
-            pairs.fill(0);
-            counts.fill(0);
+    pub fn prepare(&mut self, is_first_page: bool) -> (&mut [[i64; 2]], &mut [i64]) {
+        if is_first_page || self.is_in_scratch {
+            self.pairs.fill(0);
+            self.counts.fill(0);
         }
-        (pairs.as_chunks_mut().0, counts)
+        (self.pairs.as_chunks_mut().0, &mut *self.counts)
     }
 }
 
-/// Adds each partial histogram that is in the spare buffer to its node's slot.
-pub fn merge(mut partials: Vec<Partial>) {
-    let mut pieces = Vec::new();
-    for partials in partials.chunk_by_mut(|_, next| next.is_spare) {
-        let [Partial { sums, .. }, spares @ ..] = partials else { continue };
-        let spares = &*spares;
-        for (part, sums) in sums.iter_mut().enumerate().filter(|_| !spares.is_empty()) {
-            // With fewer partial histograms to add, a job can cover more words.
-            let words = MERGED_WORDS * (8 / spares.len()).max(1);
-            pieces.extend(sums.chunks_mut(words).enumerate().map(|(at, sums)| (sums, spares, part, at * words)));
+/// Adds each partial histogram that is in the scratch buffer to its node's slot.
+pub fn merge(mut partials: Vec<PartialHistogram>) {
+    let mut jobs = Vec::new();
+    for node_partials in partials.chunk_by_mut(|_, next| next.is_in_scratch) {
+        let [in_slot, in_scratch @ ..] = node_partials else { continue };
+        if in_scratch.is_empty() {
+            continue;
+        }
+        let in_scratch = &*in_scratch;
+        // With fewer partial histograms to add, a job can cover more words.
+        let job_words = MIN_JOB_WORDS * (8 / in_scratch.len()).max(1);
+        for (is_counts, words) in [(false, &mut *in_slot.pairs), (true, &mut *in_slot.counts)] {
+            let chunks = words.chunks_mut(job_words).enumerate();
+            jobs.extend(chunks.map(|(index, sums)| (sums, in_scratch, is_counts, index * job_words)));
         }
     }
-    thread_pool::map(pieces, |(sums, spares, part, first)| {
-        for spare in spares {
-            sums.iter_mut().zip(&spare.sums[part][first..]).for_each(|(sum, addend)| *sum += addend);
+    thread_pool::map(jobs, |(sums, in_scratch, is_counts, first_word)| {
+        for partial in in_scratch {
+            let addends: &[i64] = if is_counts { &*partial.counts } else { &*partial.pairs };
+            sums.iter_mut().zip(&addends[first_word..]).for_each(|(sum, addend)| *sum += addend);
         }
     });
 }

@@ -7,19 +7,20 @@
 
 use std::ops::Range;
 
-use super::sides::{BLOCK_ROWS, SplitEvaluator};
-use super::trainer::{PageState, Tables};
-use super::{RUN_ROWS, split_by_lengths, thread_pool};
+use super::split_by_lengths;
+use super::split_evaluator::{BLOCK_ROWS, SplitEvaluator};
+use super::thread_pool::{self, ChunkLimits};
+use super::trainer::{PageState, SharedState};
 use crate::engine::trees::node::Task;
 
-/// The minimum and maximum rows in a chunk. A chunk's ids and its scratch space fit in the L2 cache.
-const CHUNK_ROWS: [usize; 2] = [RUN_ROWS[0], 1 << 16];
+/// A chunk's ids and its scratch space fit in the L2 cache.
+const CHUNK_ROWS: ChunkLimits = ChunkLimits { min: 2048, max: 1 << 16 };
 /// Parents differ in size, so each thread gets several chunks to even out the work.
 const CHUNKS_PER_THREAD: usize = 2;
 
 struct Parent<'a> {
     task: &'a Task,
-    /// The positions of its row ids in `PageState::order`.
+    /// The positions of its row ids in `PageState::row_ids`.
     range: Range<usize>,
 }
 
@@ -47,21 +48,21 @@ impl Halves<'_> {
     }
 }
 
-pub fn partition_rows(tables: &Tables, state: &mut PageState, tasks: &[Task]) {
-    let PageState { page, bins, columns, order, scratch, ranges, .. } = state;
-    let evaluator = SplitEvaluator { tables, page, bins, columns };
-    let lane_start = |task: &Task| task.class as usize % tables.spec.lanes * page.rows;
+pub fn partition_rows(shared: &SharedState, state: &mut PageState, tasks: &[Task]) {
+    let PageState { page, bins, columns, row_ids, scratch, ranges, .. } = state;
+    let evaluator = SplitEvaluator { shared, page, bins, columns };
+    let lane_start = |task: &Task| task.class as usize % shared.spec.lanes * page.rows;
     let mut parents = Vec::from_iter(tasks.iter().map(|task| {
         let [begin, end] = if task.is_root() { [0, page.rows as u32] } else { ranges[task.parent as usize] };
         Parent { task, range: lane_start(task) + begin as usize..lane_start(task) + end as usize }
     }));
     parents.sort_unstable_by_key(|parent| (parent.range.start, parent.range.end));
     let row_count: usize = parents.iter().map(|parent| parent.range.len()).sum();
-    let chunk_rows = thread_pool::run_length(row_count / CHUNKS_PER_THREAD, CHUNK_ROWS);
+    let chunk_rows = thread_pool::chunk_length(row_count / CHUNKS_PER_THREAD, CHUNK_ROWS);
 
     let scratch_slices = split_by_lengths(scratch, parents.iter().map(|parent| parent.range.len()));
     let mut chunks = Vec::new();
-    for ((ids, scratch), parent) in ids_of_parents(order, &parents).zip(scratch_slices).zip(&parents) {
+    for ((ids, scratch), parent) in ids_of_parents(row_ids, &parents).zip(scratch_slices).zip(&parents) {
         let is_whole_parent = ids.len() <= chunk_rows;
         for (index, (ids, scratch)) in ids.chunks_mut(chunk_rows).zip(scratch.chunks_mut(chunk_rows)).enumerate() {
             chunks.push(Chunk { task: parent.task, offset: index * chunk_rows, is_whole_parent, ids, scratch });
@@ -70,7 +71,7 @@ pub fn partition_rows(tables: &Tables, state: &mut PageState, tasks: &[Task]) {
     let all_halves = thread_pool::map(chunks, |chunk| partition_chunk(&evaluator, chunk));
 
     let (mut remaining_halves, mut copies) = (&all_halves[..], Vec::new());
-    for (ids, Parent { task, range }) in ids_of_parents(order, &parents).zip(&parents) {
+    for (ids, Parent { task, range }) in ids_of_parents(row_ids, &parents).zip(&parents) {
         let halves = remaining_halves.split_off(..range.len().div_ceil(chunk_rows)).unwrap_or_default();
         let right_count: usize = halves.iter().map(|halves| halves.reversed_right.len()).sum();
         let (left, right) = ids.split_at_mut(range.len() - right_count);
@@ -90,13 +91,13 @@ pub fn partition_rows(tables: &Tables, state: &mut PageState, tasks: &[Task]) {
     thread_pool::map(copies, |((halves, left), right)| halves.copy_to(left, right));
 }
 
-/// Each parent's slice of `order`. `parents` must be sorted by their ranges.
-fn ids_of_parents<'a>(mut order: &'a mut [u32], parents: &[Parent]) -> impl Iterator<Item = &'a mut [u32]> {
+/// Each parent's slice of `row_ids`. `parents` must be sorted by their ranges.
+fn ids_of_parents<'a>(mut row_ids: &'a mut [u32], parents: &[Parent]) -> impl Iterator<Item = &'a mut [u32]> {
     let mut previous_end = 0;
     parents.iter().filter_map(move |Parent { range, .. }| {
         let gap_length = range.start - previous_end;
         previous_end = range.end;
-        order.split_off_mut(..gap_length + range.len())?.get_mut(gap_length..)
+        row_ids.split_off_mut(..gap_length + range.len())?.get_mut(gap_length..)
     })
 }
 
@@ -105,8 +106,8 @@ fn partition_chunk<'s>(evaluator: &SplitEvaluator, chunk: Chunk<'_, 's>) -> Halv
     let Chunk { task, offset, is_whole_parent, ids, scratch } = chunk;
     let halves = if task.is_root() {
         ids.iter_mut().enumerate().for_each(|(index, id)| *id = (offset + index) as u32);
-        let Some(sample_threshold) = evaluator.tables.spec.sample_below else { return Halves::default() };
-        let (draws, first_row) = (evaluator.tables.input.row_sample, evaluator.page.first as u64);
+        let Some(sample_threshold) = evaluator.shared.spec.sample_below else { return Halves::default() };
+        let (draws, first_row) = (evaluator.shared.input.row_sample, evaluator.page.first as u64);
         partition_into(ids, scratch, |ids, goes_left| {
             for (goes_left, &id) in goes_left.iter_mut().zip(ids) {
                 *goes_left = draws.draw(first_row + u64::from(id)) < sample_threshold;

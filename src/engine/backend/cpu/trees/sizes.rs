@@ -1,13 +1,13 @@
 //! The sizes of the CPU's buffers for boosting, beyond those that every device has.
 
-use super::histogram::{ROW_COST, share_count};
-use super::sparse::spare_histograms;
+use super::histogram::{ROW_COST, job_count};
+use super::sparse::max_partial_histograms;
 use crate::engine::memory::{Footprint, Purpose, Size, StreamingPolicy, sizes};
 use crate::engine::trees::binning::{BatchDimensions, LayoutDimensions, Page, SHARED_BINS};
 use crate::engine::trees::device::DeviceTuning;
 use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
-use crate::engine::trees::sizes::{self as shared, Sizes};
+use crate::engine::trees::sizes::{self as common_sizes, Sizes};
 
 /// The bytes of histograms that one thread works on in a step of depth-wise growth. They should fit in its L2 cache.
 pub const STEP_BYTES_PER_THREAD: u64 = 1 << 20;
@@ -26,11 +26,18 @@ impl Sizes for CpuSizes {
     }
 
     fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, available_bytes: u64) -> usize {
-        (available_bytes / sample(sample_rows).bytes()).max(1) as usize
+        (available_bytes / column_sample(sample_rows).bytes()).max(1) as usize
     }
 
-    fn first_pass(&self, numbers: usize, sample_rows: usize, _: usize, _: BatchDimensions, _: u64) -> Footprint {
-        sample(numbers * sample_rows).footprint()
+    fn first_pass(
+        &self,
+        numeric_columns: usize,
+        sample_rows: usize,
+        _: usize,
+        _: BatchDimensions,
+        _: u64,
+    ) -> Footprint {
+        column_sample(numeric_columns * sample_rows).footprint()
     }
 
     fn bins(&self, layout: &LayoutDimensions, pages: &[Page]) -> Footprint {
@@ -43,33 +50,37 @@ impl Sizes for CpuSizes {
     }
 
     fn trainer(&self, problem_size: &ProblemSize, memory_plan: &MemoryPlan) -> Footprint {
-        let tags = problem_size.pages.iter().map(|page| tags(problem_size, page).footprint());
-        shared::shared(problem_size, memory_plan) + WorkSizes::new(problem_size).footprint() + tags.sum()
+        let leaf_tags = problem_size.pages.iter().map(|page| leaf_tags(problem_size, page).footprint());
+        common_sizes::shared(problem_size, memory_plan) + WorkSizes::new(problem_size).footprint() + leaf_tags.sum()
     }
 }
 
 /// The sample of one numeric column.
-pub fn sample(rows: usize) -> Size<u64> {
+pub fn column_sample(rows: usize) -> Size<u64> {
     Purpose::Staging.of(rows)
 }
 
 /// The extra byte lets every bin, even the last, be read with a two-byte load.
 pub fn dense_bins(layout: &LayoutDimensions, page: &Page) -> Size<u8> {
-    Purpose::Bins.of(shared::dense_bins(layout, page).len + 1)
+    Purpose::Bins.of(common_sizes::dense_bins(layout, page).len + 1)
 }
 
-pub fn tags(problem_size: &ProblemSize, page: &Page) -> Size<f32> {
+/// Each training row's leaf, for an objective that refits its leaf values.
+pub fn leaf_tags(problem_size: &ProblemSize, page: &Page) -> Size<f32> {
     Purpose::Gradients.of(if page.is_train && problem_size.rows.objective.refits_leaves() { page.rows } else { 0 })
 }
 
 sizes! {
+    /// The scratch buffers that all pages share.
     pub struct WorkSizes {
-        ranked: u64,
-        grouped: [u32; 2],
-        /// Partial histograms: one group's bins for each cut between a step's shares. The same buffer then holds
+        /// A key for each row, to sort the rows by margin.
+        sort_keys: u64,
+        /// Two words for each training row, grouped by leaf or by query.
+        grouped_rows: [u32; 2],
+        /// Partial histograms: one group's bins for each boundary between a step's jobs. The same buffer then holds
         /// whole histograms for the sparse features.
-        spare: i64,
-        /// What the labels hold beyond the ground truth: offsets, the rows of each query, and ideal scores.
+        partial_histograms: i64,
+        /// The 32-bit words that go with the labels: offsets, the rows of each query, and the queries' ideal scores.
         label_words: u32,
     }
 }
@@ -84,12 +95,13 @@ impl WorkSizes {
         let LayoutDimensions { features, sparse, bundles, groups, bins, .. } = problem_size.layout;
         let roots_cost = problem_size.shape.lanes * rows.trained() * (features - sparse + bundles + ROW_COST * groups);
         let group_words = problem_size.slot_len * bins.min(SHARED_BINS as usize) / bins.max(1);
-        let sparse_spares = if sparse > 0 { spare_histograms(problem_size.shape.lanes * rows.trained()) } else { 0 };
+        let sparse_histograms =
+            if sparse > 0 { max_partial_histograms(problem_size.shape.lanes * rows.trained()) } else { 0 };
         Self {
-            spare: Purpose::Rows
-                .of(((share_count(roots_cost) - 1) * group_words).max(sparse_spares * problem_size.slot_len)),
-            ranked: Purpose::Metrics.of(if sorts_rows { rows.max_part_rows() } else { 0 }),
-            grouped: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
+            partial_histograms: Purpose::Rows
+                .of(((job_count(roots_cost) - 1) * group_words).max(sparse_histograms * problem_size.slot_len)),
+            sort_keys: Purpose::Metrics.of(if sorts_rows { rows.max_part_rows() } else { 0 }),
+            grouped_rows: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
             label_words: Purpose::Scores.of(words_per_row * rows.all() + rows.parts[0].queries),
         }
     }

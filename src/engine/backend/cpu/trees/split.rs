@@ -1,5 +1,5 @@
-//! Split finding: completes each new node's histogram by sibling subtraction, and writes the node's record with its
-//! best split.
+//! Split finding: completes each new node's histogram by sibling subtraction, and writes the node, with its best
+//! split, to the node table.
 //!
 //! A thread takes a band (a contiguous range of features) of one task. It completes both children's bins for a
 //! feature, and searches them while they are still in its cache.
@@ -10,15 +10,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use multiversion::multiversion;
 
 use super::gain_filter::GainFilter;
-use super::trainer::{Tables, TaskSlots};
+use super::trainer::{SharedState, TaskSlots};
 use super::{sparse, split_by_lengths, thread_pool};
 use crate::engine::trees::node::{InheritedState, Node, Sum, Task};
 use crate::engine::trees::splitter::{Candidate, Histogram, Splitter};
 
-/// The minimum and maximum bins in a band. The maximum limits the work that one thread has left when the others have
-/// finished.
-const BAND_BINS: [usize; 2] = [512, 1 << 15];
+const MIN_BAND_BINS: usize = 512;
+/// This limits the work that one thread has left when the others have finished.
+const MAX_BAND_BINS: usize = 1 << 15;
 
+/// The state of the search for one new node's split.
 struct Child<'a> {
     splitter: Splitter<'a>,
     filter: GainFilter,
@@ -33,6 +34,7 @@ struct Child<'a> {
 struct Band<'a> {
     class: u32,
     children: &'a [Child<'a>],
+    /// The features' positions in the layout.
     positions: &'a [u32],
     first_bin: usize,
     /// For each child, the gradient and hessian sums, and the row counts if rows are counted.
@@ -41,6 +43,7 @@ struct Band<'a> {
 
 struct BestSplit {
     constrained_gain: f64,
+    /// The feature's position in the layout.
     position: usize,
     candidate: Candidate,
 }
@@ -57,85 +60,100 @@ impl BestSplit {
     }
 }
 
-pub fn find(tables: &mut Tables, tasks: &[Task], slots: Vec<TaskSlots>) {
-    for (id, node, listed) in records(tables, tasks, slots) {
-        tables.nodes[id] = node;
-        let set = &mut tables.sets[id * tables.set_words..][..tables.set_words];
+pub fn find_splits(shared: &mut SharedState, tasks: &[Task], slots: Vec<TaskSlots>) {
+    for (id, node, left_bins) in evaluate_new_nodes(shared, tasks, slots) {
+        shared.nodes[id] = node;
+        let set = &mut shared.sets[id * shared.set_words..][..shared.set_words];
         set.fill(0);
-        listed.iter().for_each(|bin| set[*bin as usize / 32] |= 1 << (bin % 32));
+        left_bins.iter().for_each(|bin| set[*bin as usize / 32] |= 1 << (bin % 32));
     }
     for task in tasks.iter().filter(|task| !task.is_root()) {
-        tables.nodes[task.parent as usize].children = task.children;
+        shared.nodes[task.parent as usize].children = task.children;
     }
 }
 
-/// Each new node's id, its record, and for a categorical split the bins that go left.
-fn records(tables: &Tables, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize, Node, Vec<u32>)> {
-    let (layout, counted) = (&tables.layout, usize::from(tables.spec.rules.counts_rows()));
-    let task_children = Vec::from_iter(tasks.iter().map(|task| children(tables, task)));
-    let cuts = cut_bands(tables, tasks.len());
+/// Each new node's id, its entry in the node table, and for a categorical split the bins that go left.
+fn evaluate_new_nodes(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots>) -> Vec<(usize, Node, Vec<u32>)> {
+    let (layout, count_words) = (&shared.layout, usize::from(shared.spec.rules.counts_rows()));
+    let task_children = Vec::from_iter(tasks.iter().map(|task| new_children(shared, task)));
+    let extents = divide_into_bands(shared, tasks.len());
     let mut bands = Vec::new();
     for ((task, children), mut slots) in tasks.iter().zip(&task_children).zip(slots) {
         // The parent's histogram is in the first slot, and must end up in the slot of the child that is found by
         // subtraction.
-        if let ([Some(parent_sums), Some(built)], Node::SUBTRACTED) = (&mut slots, children[children.len() - 1].origin)
+        if let ([Some(parent_sums), Some(built_sums)], Node::SUBTRACTED) =
+            (&mut slots, children[children.len() - 1].origin)
         {
-            std::mem::swap(*parent_sums, *built);
+            std::mem::swap(*parent_sums, *built_sums);
         }
-        let mut parts = slots.map(|slot| {
+        let mut slot_slices = slots.map(|slot| {
             let Some(slot) = slot else { return Default::default() };
-            let lengths = |words: usize| cuts.iter().map(move |&(_, _, bins)| words * bins);
+            let lengths = |words: usize| extents.iter().map(move |extent| words * extent.bin_count);
             let (pairs, counts) = slot.split_at_mut(2 * layout.bins);
-            [split_by_lengths(pairs, lengths(2)).into_iter(), split_by_lengths(counts, lengths(counted)).into_iter()]
+            [
+                split_by_lengths(pairs, lengths(2)).into_iter(),
+                split_by_lengths(counts, lengths(count_words)).into_iter(),
+            ]
         });
-        bands.extend(cuts.iter().map(|&(positions, first_bin, _)| {
-            let sums = parts.each_mut().map(|parts| parts.each_mut().map(|part| part.next().unwrap_or_default()));
+        bands.extend(extents.iter().map(|&BandExtent { positions, first_bin, .. }| {
+            let sums = slot_slices
+                .each_mut()
+                .map(|child_slices| child_slices.each_mut().map(|slices| slices.next().unwrap_or_default()));
             Band { class: task.class, children, positions, first_bin, sums }
         }));
     }
-    let mut band_results = thread_pool::map(bands, |band| search(tables, band)).into_iter();
+    let mut band_results = thread_pool::map(bands, |band| search_band(shared, band)).into_iter();
 
-    let mut records = Vec::new();
+    let mut new_nodes = Vec::new();
     for (task, children) in tasks.iter().zip(&task_children) {
-        let mut bests = [None, None];
-        for band_bests in band_results.by_ref().take(cuts.len()) {
-            bests.iter_mut().zip(band_bests).for_each(|(best, band_best)| {
+        let mut best_splits = [None, None];
+        for band_best_splits in band_results.by_ref().take(extents.len()) {
+            best_splits.iter_mut().zip(band_best_splits).for_each(|(best, band_best)| {
                 band_best.into_iter().for_each(|split| BestSplit::keep_better(best, split))
             });
         }
-        for ((id, child), best) in (task.children as usize..).zip(children).zip(bests) {
+        for ((id, child), best) in (task.children as usize..).zip(children).zip(best_splits) {
             let split = best.as_ref().map(|best| (best.position, &layout.features[best.position], &best.candidate));
             let mut node = child.splitter.node(split);
             node.rule |= child.origin;
-            records.push((id, node, best.map(|best| best.candidate.listed).unwrap_or_default()));
+            new_nodes.push((id, node, best.map(|best| best.candidate.listed).unwrap_or_default()));
         }
     }
-    records
+    new_nodes
 }
 
-/// Each band's features, its first bin and its number of bins.
-fn cut_bands(tables: &Tables, tasks: usize) -> Vec<(&[u32], usize, usize)> {
-    let (layout, threads) = (&tables.layout, rayon::current_num_threads());
-    let count = (2 * threads).div_ceil(tasks.max(1)).max(layout.bins / BAND_BINS[1]);
-    let bins = (layout.bins / count).max(BAND_BINS[0]);
-    let start = |position: &u32| layout.features[*position as usize].first_bin as usize;
-    let (mut rest, mut first_bin) = (&tables.by_bin[..], 0);
-    let band = || {
-        let length = rest.partition_point(|position| start(position) < first_bin + bins).max(1);
-        let positions = rest.split_off(..length)?;
-        let first = std::mem::replace(&mut first_bin, rest.first().map_or(layout.bins, start));
-        Some((positions, first, first_bin - first))
+/// The features of one band, and their range of bins in a histogram.
+struct BandExtent<'a> {
+    positions: &'a [u32],
+    first_bin: usize,
+    bin_count: usize,
+}
+
+fn divide_into_bands(shared: &SharedState, task_count: usize) -> Vec<BandExtent<'_>> {
+    let (layout, threads) = (&shared.layout, rayon::current_num_threads());
+    let band_count = (2 * threads).div_ceil(task_count.max(1)).max(layout.bins / MAX_BAND_BINS);
+    let band_bins = (layout.bins / band_count).max(MIN_BAND_BINS);
+    let first_bin_of = |position: &u32| layout.features[*position as usize].first_bin as usize;
+    let (mut remaining_features, mut first_bin) = (&shared.features_in_bin_order[..], 0);
+    let next_band = || {
+        let length =
+            remaining_features.partition_point(|position| first_bin_of(position) < first_bin + band_bins).max(1);
+        let positions = remaining_features.split_off(..length)?;
+        let band_start =
+            std::mem::replace(&mut first_bin, remaining_features.first().map_or(layout.bins, first_bin_of));
+        Some(BandExtent { positions, first_bin: band_start, bin_count: first_bin - band_start })
     };
-    std::iter::from_fn(band).collect()
+    std::iter::from_fn(next_band).collect()
 }
 
-fn children<'a>(tables: &'a Tables, task: &Task) -> Vec<Child<'a>> {
-    let (Tables { spec, gradient_scales, input, .. }, parent) = (tables, &tables.nodes[task.parent as usize]);
+/// The root that a task starts, or the two children of the node that it expands.
+fn new_children<'a>(shared: &'a SharedState, task: &Task) -> Vec<Child<'a>> {
+    let (SharedState { spec, gradient_scales, input, .. }, parent) = (shared, &shared.nodes[task.parent as usize]);
     let (constraints, gradient_scale) = (&spec.constraints, &gradient_scales[task.class as usize]);
     let splitter =
-        |total, descent| Splitter::new(&spec.rules, gradient_scale, total, descent, constraints.is_bounded());
-    let child = |total: Sum, descent: InheritedState, origin| {
-        let splitter = splitter(total, descent);
+        |total, inherited| Splitter::new(&spec.rules, gradient_scale, total, inherited, constraints.is_bounded());
+    let child = |total: Sum, inherited: InheritedState, origin| {
+        let splitter = splitter(total, inherited);
         let filter = GainFilter::new(&spec.rules, constraints.is_bounded(), &splitter);
         Child { filter, splitter, origin, constrained_gain: AtomicU64::new(0) }
     };
@@ -145,37 +163,42 @@ fn children<'a>(tables: &'a Tables, task: &Task) -> Vec<Child<'a>> {
         return vec![child(total, constraints.root(task.class, input.node_sample), Node::BUILT)];
     }
     let (parent_splitter, sums) = (splitter(parent.sum, parent.descent), parent.child_sums());
-    let steps = sums.map(|sum| parent_splitter.step(sum));
-    let side = |side: usize| {
-        let origin = if task.built_sides(parent).contains(&Some(side)) { Node::BUILT } else { Node::SUBTRACTED };
-        child(sums[side], constraints.child(task.parent, parent, steps, side), origin)
+    let leaf_steps = sums.map(|sum| parent_splitter.step(sum));
+    let child_at = |child_index: usize| {
+        let origin = if task.built_sides(parent).contains(&Some(child_index)) { Node::BUILT } else { Node::SUBTRACTED };
+        child(sums[child_index], constraints.child(task.parent, parent, leaf_steps, child_index), origin)
     };
-    vec![side(0), side(1)]
+    vec![child_at(0), child_at(1)]
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn search(tables: &Tables, band: Band) -> [Option<BestSplit>; 2] {
+fn search_band(shared: &SharedState, band: Band) -> [Option<BestSplit>; 2] {
     let Band { class, children, positions, first_bin, mut sums } = band;
-    let (constraints, mask, nodes) = (&tables.spec.constraints, tables.mask(class), &tables.nodes[..]);
-    let subtracted = children.iter().position(|child| child.origin == Node::SUBTRACTED);
-    let mut bests = [None, None];
+    let (constraints, mask, nodes) = (&shared.spec.constraints, shared.feature_mask(class), &shared.nodes[..]);
+    let subtracted_child = children.iter().position(|child| child.origin == Node::SUBTRACTED);
+    let mut best_splits = [None, None];
     for position in positions.iter().map(|&position| position as usize).filter(|&position| mask[position] != 0) {
-        let feature = &tables.layout.features[position];
-        let (first, end) = (feature.bin_range().start - first_bin, feature.bin_range().end - first_bin);
+        let feature = &shared.layout.features[position];
+        let (start, end) = (feature.bin_range().start - first_bin, feature.bin_range().end - first_bin);
         let mut feature_sums = sums.each_mut().map(|[pairs, counts]| {
-            [pairs.get_mut(2 * first..2 * end).unwrap_or_default(), counts.get_mut(first..end).unwrap_or_default()]
+            [pairs.get_mut(2 * start..2 * end).unwrap_or_default(), counts.get_mut(start..end).unwrap_or_default()]
         });
         for (child, [pairs, counts]) in children.iter().zip(&mut feature_sums) {
             if feature.width == 0 && child.origin == Node::BUILT {
-                sparse::fill_zero(feature, child.splitter.total, pairs.as_chunks_mut().0, counts);
+                sparse::fill_zero_bin(feature, child.splitter.total, pairs.as_chunks_mut().0, counts);
             }
         }
-        if let Some(Ok([parent_sums, built])) = subtracted.map(|side| feature_sums.get_disjoint_mut([side, 1 - side])) {
-            for (parent_sums, built) in parent_sums.iter_mut().zip(built) {
-                parent_sums.iter_mut().zip(built.iter()).for_each(|(parent_sums, built)| *parent_sums -= built);
+        if let Some(Ok([parent_sums, built_sums])) =
+            subtracted_child.map(|child_index| feature_sums.get_disjoint_mut([child_index, 1 - child_index]))
+        {
+            for (parent_sums, built_sums) in parent_sums.iter_mut().zip(built_sums) {
+                parent_sums
+                    .iter_mut()
+                    .zip(built_sums.iter())
+                    .for_each(|(parent_sums, built_sums)| *parent_sums -= built_sums);
             }
         }
-        for ((child, [pairs, counts]), best) in children.iter().zip(&feature_sums).zip(&mut bests) {
+        for ((child, [pairs, counts]), best) in children.iter().zip(&feature_sums).zip(&mut best_splits) {
             let (Child { splitter, filter, .. }, pairs) = (child, pairs.as_chunks().0);
             // In a deep node, most sparse features are zero in every row.
             let is_all_zero = feature.width == 0 && pairs[feature.zero_bin as usize][1] == splitter.total.hessian;
@@ -197,5 +220,5 @@ fn search(tables: &Tables, band: Band) -> [Option<BestSplit>; 2] {
             }
         }
     }
-    bests
+    best_splits
 }

@@ -15,61 +15,66 @@ use crate::support::error::Result;
 
 pub struct CpuSummariser {
     shape: SummaryShape,
-    numbers: Vec<NumericColumn>,
+    columns: Vec<NumericColumn>,
 }
 
 struct NumericColumn {
-    /// Stops growing once it holds more than `max_distinct` values.
+    /// The sort keys of the distinct values. The set stops growing once it holds more than `max_distinct`.
     distinct: FxHashSet<u64>,
-    any_missing: bool,
+    has_missing: bool,
+    /// The sort keys of the sampled rows.
     sample: Buffer<u64>,
 }
 
 impl CpuSummariser {
     pub fn new(ledger: &Ledger, shape: SummaryShape) -> Result<Self> {
-        let number = |_| {
-            let sample = Buffer::sized(ledger, sizes::sample(shape.sample_rows))?;
-            Ok(NumericColumn { distinct: FxHashSet::default(), any_missing: false, sample })
+        let new_column = |_| {
+            let sample = Buffer::sized(ledger, sizes::column_sample(shape.sample_rows))?;
+            Ok(NumericColumn { distinct: FxHashSet::default(), has_missing: false, sample })
         };
-        Ok(Self { numbers: shape.numbers.iter().map(number).collect::<Result<_>>()?, shape })
+        Ok(Self { columns: shape.numbers.iter().map(new_column).collect::<Result<_>>()?, shape })
     }
 }
 
 impl Summariser for CpuSummariser {
     fn add(&mut self, batch: &Batch, dataset_rows: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>> {
-        let used_rows = || dataset_rows.iter().copied().enumerate().filter(|&(_, dataset_row)| dataset_row != NO_PLACE);
-        self.numbers.par_iter_mut().zip(&self.shape.numbers).for_each(|(number, &column)| {
-            let values = &batch.columns[column];
-            picks.iter().for_each(|pick| number.sample[pick.slot as usize] = key_at(values, pick.row as usize));
-            for (row, _) in used_rows() {
+        let included_rows =
+            || dataset_rows.iter().copied().enumerate().filter(|&(_, dataset_row)| dataset_row != NO_PLACE);
+        self.columns.par_iter_mut().zip(&self.shape.numbers).for_each(|(column, &position)| {
+            let values = &batch.columns[position];
+            picks.iter().for_each(|pick| column.sample[pick.slot as usize] = key_at(values, pick.row as usize));
+            for (row, _) in included_rows() {
                 match key_at(values, row) {
-                    _ if number.distinct.len() > self.shape.max_distinct => break,
-                    MISSING_KEY => number.any_missing = true,
-                    key => _ = number.distinct.insert(key),
+                    _ if column.distinct.len() > self.shape.max_distinct => break,
+                    MISSING_KEY => column.has_missing = true,
+                    key => _ = column.distinct.insert(key),
                 }
             }
         });
-        let count = |values: &Values| {
+        let count_levels = |values: &Values| {
             let Values::Text { codes, levels } = values else { return Vec::new() };
             let mut counts = vec![LevelCount::NONE; levels.len()];
-            for (row, first_row) in used_rows() {
+            for (row, first_row) in included_rows() {
                 if let Some(count) = counts.get_mut(codes[row] as usize) {
                     count.merge(LevelCount { rows: 1, first_row });
                 }
             }
             counts
         };
-        Ok(batch.columns.par_iter().map(count).collect())
+        Ok(batch.columns.par_iter().map(count_levels).collect())
     }
 
-    fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
-        let finish = |(position, mut number): (usize, NumericColumn)| {
-            let mut distinct = Vec::from_iter(number.distinct);
+    fn finish(self: Box<Self>, choose_bins: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>> {
+        let finish = |(position, mut column): (usize, NumericColumn)| {
+            let mut distinct = Vec::from_iter(column.distinct);
             distinct.sort_unstable();
-            number.sample.sort_unstable();
+            column.sample.sort_unstable();
             let distinct = Some(distinct).filter(|keys| keys.len() <= self.shape.max_distinct);
-            cut(position, NumberSummary { distinct, any_missing: number.any_missing, sample: &number.sample, zeros: 0 })
+            choose_bins(
+                position,
+                NumberSummary { distinct, any_missing: column.has_missing, sample: &column.sample, zeros: 0 },
+            )
         };
-        Ok(self.numbers.into_par_iter().enumerate().map(finish).collect())
+        Ok(self.columns.into_par_iter().enumerate().map(finish).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! The CPU's training state, and the dispatch of each operation.
+//! The CPU's state while it trains boosted trees, and the dispatch of each operation that the tree grower sends.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::binning::PageBins;
 use super::buffer::Buffer;
-use super::sizes::{WorkSizes, tags};
+use super::sizes::{WorkSizes, leaf_tags};
 use super::{binning, exchange, gradients, histogram, metrics, partition, ranking, refit, split, thread_pool, update};
 use crate::engine::memory::{Ledger, Purpose, Reservation};
 use crate::engine::progress::Phase;
@@ -19,7 +19,8 @@ use crate::engine::trees::sizes::{LabelSizes, NodeSizes, PageSizes};
 use crate::engine::trees::spec::{RoundInput, Spec};
 use crate::support::error::{Error, Result};
 
-/// The training state of one page's rows. A lane is the row-id buffer of one of the trees that grow at the same time.
+/// The training state of one page, which is a range of the training or the validation rows. Several classes' trees may
+/// grow at the same time, and each uses its own part of the row ids, called a lane.
 /// Per-class and per-lane arrays hold all of one class or lane, and then the next.
 pub struct PageState {
     pub page: Page,
@@ -30,11 +31,11 @@ pub struct PageState {
     pub columns: Buffer<u8>,
     pub gradients: Buffer<[i32; 2]>,
     /// For softmax, each row's largest margin and its sum of exponentials. For LambdaRank, the row's gradient pair.
-    pub norms: Buffer<[f32; 2]>,
-    /// For a refit, each row's leaf.
-    pub tags: Buffer<f32>,
+    pub precomputed: Buffer<[f32; 2]>,
+    /// Each row's leaf, while leaf values are refitted.
+    pub leaf_tags: Buffer<f32>,
     /// For each lane, the row ids grouped by node. `scratch` is used to partition them.
-    pub order: Buffer<u32>,
+    pub row_ids: Buffer<u32>,
     pub scratch: Buffer<u32>,
     /// Where each node's rows begin and end in its lane.
     pub ranges: Buffer<[u32; 2]>,
@@ -45,8 +46,8 @@ impl PageState {
         let sizes = PageSizes::new(&spec.problem_size, &spec.memory_plan, &page);
         let mut margins = Buffer::sized(ledger, sizes.margins)?;
         margins.chunks_mut(page.rows).zip(&spec.start).for_each(|(margins, &start)| margins.fill(start));
-        if let Some(first) = labels.offset_margins(&spec.start, page.row_range()) {
-            margins.copy_from_slice(&first);
+        if let Some(offset_margins) = labels.offset_margins(&spec.start, page.row_range()) {
+            margins.copy_from_slice(&offset_margins);
         }
         Ok(Self {
             page,
@@ -54,9 +55,9 @@ impl PageState {
             margins,
             columns: Buffer::sized(ledger, sizes.columns)?,
             gradients: Buffer::sized(ledger, sizes.gradients)?,
-            norms: Buffer::sized(ledger, sizes.norms)?,
-            tags: Buffer::sized(ledger, tags(&spec.problem_size, &page))?,
-            order: Buffer::sized(ledger, sizes.order)?,
+            precomputed: Buffer::sized(ledger, sizes.norms)?,
+            leaf_tags: Buffer::sized(ledger, leaf_tags(&spec.problem_size, &page))?,
+            row_ids: Buffer::sized(ledger, sizes.order)?,
             scratch: Buffer::sized(ledger, sizes.scratch)?,
             ranges: Buffer::sized(ledger, sizes.ranges)?,
         })
@@ -64,43 +65,48 @@ impl PageState {
 }
 
 /// The state that all pages share.
-pub struct Tables {
+pub struct SharedState {
     pub layout: Layout,
     pub spec: Spec,
     pub labels: Labels,
+    /// The current round's random streams and feature masks.
     pub input: RoundInput,
     pub gradient_scales: Vec<GradientScale>,
     pub nodes: Buffer<Node>,
+    /// For each node, `set_words` words with a bit for each bin that a categorical split sends left.
     pub sets: Buffer<u32>,
     pub set_words: usize,
     /// The features' positions, in the order of their bins.
-    pub by_bin: Vec<u32>,
+    pub features_in_bin_order: Vec<u32>,
     /// For each lane, the class whose tree the lane's rows are currently partitioned by.
-    pub lane_classes: Vec<Option<u32>>,
+    pub class_in_lane: Vec<Option<u32>>,
 }
 
-impl Tables {
-    pub fn set(&self, node: u32) -> &[u32] {
+impl SharedState {
+    pub fn category_set(&self, node: u32) -> &[u32] {
         &self.sets[node as usize * self.set_words..][..self.set_words]
     }
 
-    pub fn mask(&self, class: u32) -> &[u8] {
+    /// For each feature, 1 if this class's tree may use it in the current round, and otherwise 0.
+    pub fn feature_mask(&self, class: u32) -> &[u8] {
         &self.input.mask[class as usize * self.layout.features.len()..][..self.layout.features.len()]
     }
 }
 
 pub struct CpuTrainer {
     ledger: Ledger,
-    tables: Tables,
+    shared: SharedState,
     pages: Vec<PageState>,
+    /// The histogram pool: each slot holds one node's histogram.
     slots: Vec<Buffer<i64>>,
     /// Partial histograms, for nodes that are summed by several threads.
-    spare: Buffer<i64>,
-    /// Scratch space to sort the rows. `grouped` holds two words per training row, grouped by leaf or by query.
-    ranked: Buffer<u64>,
-    grouped: Buffer<[u32; 2]>,
-    _labels: Reservation,
-    /// The latest metric tallies and phase timings.
+    partial_histograms: Buffer<i64>,
+    /// Scratch space to sort the rows.
+    sort_keys: Buffer<u64>,
+    /// Scratch space of two words per training row, grouped by leaf or by query.
+    grouped_rows: Buffer<[u32; 2]>,
+    _labels_reservation: Reservation,
+    /// The latest metric sums and phase timings.
     current_report: Report,
     reports: VecDeque<Report>,
 }
@@ -116,42 +122,46 @@ impl CpuTrainer {
         thread_pool::join_pool();
         let pages = pages.into_iter().map(|(page, bins)| PageState::new(&ledger, spec, page, bins, labels));
         let mut pages = pages.collect::<Result<Vec<_>>>()?;
-        let (work, table) = (WorkSizes::new(&spec.problem_size), NodeSizes::new(&spec.problem_size, &spec.memory_plan));
-        let (ranked, grouped) = (Buffer::sized(&ledger, work.ranked)?, Buffer::sized(&ledger, work.grouped)?);
-        let _labels = ledger
-            .reserve(Purpose::Scores, LabelSizes::of_all(&spec.problem_size).bytes() + work.label_words.bytes())?;
-        for rows in pages.iter_mut().filter(|rows| !rows.columns.is_empty()) {
-            binning::transpose(&layout, &rows.page, &rows.bins.dense, &mut rows.columns);
+        let (work_sizes, node_sizes) =
+            (WorkSizes::new(&spec.problem_size), NodeSizes::new(&spec.problem_size, &spec.memory_plan));
+        let (sort_keys, grouped_rows) =
+            (Buffer::sized(&ledger, work_sizes.sort_keys)?, Buffer::sized(&ledger, work_sizes.grouped_rows)?);
+        let _labels_reservation = ledger.reserve(
+            Purpose::Scores,
+            LabelSizes::of_all(&spec.problem_size).bytes() + work_sizes.label_words.bytes(),
+        )?;
+        for state in pages.iter_mut().filter(|state| !state.columns.is_empty()) {
+            binning::transpose(&layout, &state.page, &state.bins.dense, &mut state.columns);
         }
-        let mut by_bin = Vec::from_iter(0..layout.features.len() as u32);
-        by_bin.sort_by_key(|&position| layout.features[position as usize].first_bin);
-        let tables = Tables {
+        let mut features_in_bin_order = Vec::from_iter(0..layout.features.len() as u32);
+        features_in_bin_order.sort_by_key(|&position| layout.features[position as usize].first_bin);
+        let shared = SharedState {
             spec: spec.clone(),
             labels: labels.clone(),
             input: RoundInput::default(),
             gradient_scales: Vec::new(),
-            nodes: Buffer::sized(&ledger, table.nodes)?,
-            sets: Buffer::sized(&ledger, table.sets)?,
+            nodes: Buffer::sized(&ledger, node_sizes.nodes)?,
+            sets: Buffer::sized(&ledger, node_sizes.sets)?,
             set_words: layout.set_words(),
-            by_bin,
-            lane_classes: vec![None; spec.lanes],
+            features_in_bin_order,
+            class_in_lane: vec![None; spec.lanes],
             layout,
         };
         Ok(Self {
-            spare: Buffer::sized(&ledger, work.spare)?,
+            partial_histograms: Buffer::sized(&ledger, work_sizes.partial_histograms)?,
             ledger,
-            tables,
+            shared,
             pages,
             slots: Vec::new(),
-            ranked,
-            grouped,
-            _labels,
+            sort_keys,
+            grouped_rows,
+            _labels_reservation,
             current_report: Report::default(),
             reports: VecDeque::new(),
         })
     }
 
-    fn timed<T>(&mut self, phase: Phase, work: impl FnOnce(&mut Self) -> T) -> T {
+    fn time_phase<T>(&mut self, phase: Phase, work: impl FnOnce(&mut Self) -> T) -> T {
         let started = Instant::now();
         let result = work(self);
         self.current_report.clock.add(phase, started);
@@ -159,49 +169,66 @@ impl CpuTrainer {
     }
 
     fn expand(&mut self, tasks: &[Task]) -> Result<()> {
-        let nodes = &mut self.tables.nodes;
-        let (live, idle): (Vec<Task>, Vec<Task>) =
+        let nodes = &mut self.shared.nodes;
+        let (splitting_tasks, leaf_tasks): (Vec<Task>, Vec<Task>) =
             tasks.iter().partition(|task| task.is_root() || nodes[task.parent as usize].has(Node::SPLITS));
-        idle.iter().for_each(|task| nodes[task.children as usize..][..2].fill(Node::default()));
-        for root in live.iter().filter(|task| task.is_root()) {
-            self.tables.lane_classes[root.class as usize % self.tables.spec.lanes] = Some(root.class);
+        leaf_tasks.iter().for_each(|task| nodes[task.children as usize..][..2].fill(Node::default()));
+        for root in splitting_tasks.iter().filter(|task| task.is_root()) {
+            self.shared.class_in_lane[root.class as usize % self.shared.spec.lanes] = Some(root.class);
         }
-        for page in 0..self.pages.iter().filter(|rows| rows.page.is_train).count() {
-            self.timed(Phase::Partition, |this| partition::partition_rows(&this.tables, &mut this.pages[page], &live));
-            self.timed(Phase::Histogram, |Self { tables, pages, slots, spare, .. }| {
-                histogram::build(tables, &pages[page], &live, slots_of(slots, &live), spare);
+        for page in 0..self.pages.iter().filter(|state| state.page.is_train).count() {
+            self.time_phase(Phase::Partition, |this| {
+                partition::partition_rows(&this.shared, &mut this.pages[page], &splitting_tasks)
+            });
+            self.time_phase(Phase::Histogram, |Self { shared, pages, slots, partial_histograms, .. }| {
+                histogram::build_histograms(
+                    shared,
+                    &pages[page],
+                    &splitting_tasks,
+                    slots_of(slots, &splitting_tasks),
+                    partial_histograms,
+                );
             });
         }
-        self.timed(Phase::Histogram, |this| {
-            exchange::sum_histograms(&this.tables, &live, slots_of(&mut this.slots, &live))
+        self.time_phase(Phase::Histogram, |this| {
+            exchange::allreduce_histograms(&this.shared, &splitting_tasks, slots_of(&mut this.slots, &splitting_tasks))
         })?;
-        self.timed(Phase::Split, |this| split::find(&mut this.tables, &live, slots_of(&mut this.slots, &live)));
+        self.time_phase(Phase::Split, |this| {
+            split::find_splits(&mut this.shared, &splitting_tasks, slots_of(&mut this.slots, &splitting_tasks))
+        });
         Ok(())
     }
 
     fn apply(&mut self, op: &Op) -> Result<()> {
-        let (objective, trained) =
-            (self.tables.spec.loss.objective, self.pages.partition_point(|rows| rows.page.is_train));
+        let (objective, training_page_count) =
+            (self.shared.spec.loss.objective, self.pages.partition_point(|state| state.page.is_train));
         match op {
-            Op::Gradients => self.timed(Phase::Gradient, |Self { tables, pages, ranked, grouped, .. }| {
-                if objective.is_ranking() {
-                    ranking::lambdas(tables, &mut pages[..trained], ranked, bytemuck::cast_slice_mut(&mut grouped[..]));
-                }
-                gradients::compute(tables, pages).map(|gradient_scales| tables.gradient_scales = gradient_scales)
-            })?,
-            Op::Refit if objective.refits_leaves() => self.timed(Phase::Update, |this| {
-                refit::refit(&mut this.tables, &mut this.pages[..trained], &mut this.grouped)
+            Op::Gradients => {
+                self.time_phase(Phase::Gradient, |Self { shared, pages, sort_keys, grouped_rows, .. }| {
+                    if objective.is_ranking() {
+                        ranking::compute_lambda_gradients(
+                            shared,
+                            &mut pages[..training_page_count],
+                            sort_keys,
+                            bytemuck::cast_slice_mut(&mut grouped_rows[..]),
+                        );
+                    }
+                    gradients::compute(shared, pages).map(|gradient_scales| shared.gradient_scales = gradient_scales)
+                })?
+            }
+            Op::Refit if objective.refits_leaves() => self.time_phase(Phase::Update, |this| {
+                refit::refit(&mut this.shared, &mut this.pages[..training_page_count], &mut this.grouped_rows)
             })?,
             Op::Refit => {}
             Op::Expand(tasks) => self.expand(tasks)?,
-            Op::Close(nodes) => nodes.iter().for_each(|&node| self.tables.nodes[node as usize].rule &= !Node::SPLITS),
-            Op::Update => self.timed(Phase::Update, |this| update::add_trees(&this.tables, &mut this.pages)),
-            Op::Evaluate | Op::EvaluateSums => self.timed(Phase::Evaluate, |this| {
+            Op::Close(nodes) => nodes.iter().for_each(|&node| self.shared.nodes[node as usize].rule &= !Node::SPLITS),
+            Op::Update => self.time_phase(Phase::Update, |this| update::add_trees(&this.shared, &mut this.pages)),
+            Op::Evaluate | Op::EvaluateSums => self.time_phase(Phase::Evaluate, |this| {
                 let sorts_rows = *op == Op::Evaluate;
-                this.current_report.train =
-                    metrics::tally(&this.tables, &this.pages, true, sorts_rows, &mut this.ranked);
-                this.current_report.valid =
-                    metrics::tally(&this.tables, &this.pages, false, sorts_rows, &mut this.ranked);
+                let accumulate = |is_train| {
+                    metrics::accumulate(&this.shared, &this.pages, is_train, sorts_rows, &mut this.sort_keys)
+                };
+                [this.current_report.train, this.current_report.valid] = [true, false].map(accumulate);
             }),
         }
         Ok(())
@@ -212,20 +239,20 @@ impl CpuTrainer {
 pub type TaskSlots<'a> = [Option<&'a mut Buffer<i64>>; 2];
 
 fn slots_of<'a>(slots: &'a mut [Buffer<i64>], tasks: &[Task]) -> Vec<TaskSlots<'a>> {
-    let mut unclaimed: Vec<_> = slots.iter_mut().map(Some).collect();
-    tasks.iter().map(|task| task.slots.map(|slot| unclaimed[slot as usize].take())).collect()
+    let mut unclaimed_slots: Vec<_> = slots.iter_mut().map(Some).collect();
+    tasks.iter().map(|task| task.slots.map(|slot| unclaimed_slots[slot as usize].take())).collect()
 }
 
 impl Trainer for CpuTrainer {
-    fn reserve(&mut self, slots: usize) -> Result<()> {
-        while self.slots.len() < slots {
-            self.slots.push(Buffer::zeroed(&self.ledger, Purpose::Histograms, self.tables.spec.problem_size.slot_len)?);
+    fn reserve(&mut self, slot_count: usize) -> Result<()> {
+        while self.slots.len() < slot_count {
+            self.slots.push(Buffer::zeroed(&self.ledger, Purpose::Histograms, self.shared.spec.problem_size.slot_len)?);
         }
         Ok(())
     }
 
     fn start_round(&mut self, input: &RoundInput) -> Result<()> {
-        self.tables.input.clone_from(input);
+        self.shared.input.clone_from(input);
         Ok(())
     }
 
@@ -233,27 +260,27 @@ impl Trainer for CpuTrainer {
         ops.iter().try_for_each(|op| self.apply(op))
     }
 
-    fn read_nodes(&mut self, known: &mut Vec<Node>, count: usize) -> Result<()> {
-        known.extend_from_slice(&self.tables.nodes[known.len()..count]);
+    fn read_nodes(&mut self, known_nodes: &mut Vec<Node>, count: usize) -> Result<()> {
+        known_nodes.extend_from_slice(&self.shared.nodes[known_nodes.len()..count]);
         Ok(())
     }
 
     fn write_nodes(&mut self, nodes: &[Node], sets: &[u32]) -> Result<()> {
-        self.tables.nodes[..nodes.len()].copy_from_slice(nodes);
-        self.tables.sets[..sets.len()].copy_from_slice(sets);
-        self.tables.lane_classes.fill(None);
+        self.shared.nodes[..nodes.len()].copy_from_slice(nodes);
+        self.shared.sets[..sets.len()].copy_from_slice(sets);
+        self.shared.class_in_lane.fill(None);
         Ok(())
     }
 
     fn read_margins(&mut self, is_train: bool) -> Result<Vec<f32>> {
-        let pages = self.pages.iter().filter(|rows| rows.page.is_train == is_train);
-        Ok(pages.flat_map(|rows| margins_by_row(&rows.margins, rows.page.rows)).collect())
+        let pages = self.pages.iter().filter(|state| state.page.is_train == is_train);
+        Ok(pages.flat_map(|state| margins_by_row(&state.margins, state.page.rows)).collect())
     }
 
-    fn request_report(&mut self, nodes: usize) -> Result<()> {
-        let sets = self.tables.sets[..nodes * self.tables.set_words].to_vec();
+    fn request_report(&mut self, node_count: usize) -> Result<()> {
+        let sets = self.shared.sets[..node_count * self.shared.set_words].to_vec();
         self.reports.push_back(Report {
-            nodes: self.tables.nodes[..nodes].to_vec(),
+            nodes: self.shared.nodes[..node_count].to_vec(),
             sets,
             ..self.current_report.clone()
         });

@@ -26,7 +26,7 @@ impl WithSimd for ItemUpdate<'_> {
         let (width, bias_column, first_item) = (shape.width(), shape.factors, range_starts[range] as u32);
         let lists = Vec::from_iter(batches.iter().map(|batch| batch.bucket(range)));
         // Other threads wrote these lists, and each is only a few cache lines long.
-        lists.iter().for_each(|terms| prefetch::all(terms));
+        lists.iter().for_each(|terms| prefetch::slice(terms));
         let by_item = TermBuckets::new(&lists, items.len() / width, |term| (term.item - first_item) as usize);
         let (mut gradient, mut prefetch_terms) = (vec![0.0; width], by_item.terms.iter().skip(PREFETCH_TERMS));
         let mut prefetched_item = first_item;
@@ -39,9 +39,9 @@ impl WithSimd for ItemUpdate<'_> {
                     (weights[index], rows[index]) = (term.weight, row(visit_vectors, width, term.visit));
                     curvature += term.curvature;
                     if let Some(term) = prefetch_terms.next() {
-                        prefetch::all(row(visit_vectors, width, term.visit));
+                        prefetch::slice(row(visit_vectors, width, term.visit));
                         if std::mem::replace(&mut prefetched_item, term.item) != term.item {
-                            prefetch::all(row(items, width, term.item - first_item));
+                            prefetch::slice(row(items, width, term.item - first_item));
                         }
                     }
                 }

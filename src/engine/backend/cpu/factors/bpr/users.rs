@@ -59,7 +59,7 @@ impl WithSimd for UserBatch<'_> {
                 let vector;
                 (vector, users) = users[skipped_values..].split_at_mut(width);
                 next_user = visits[index].user + 1;
-                visits.get(index + 1).iter().for_each(|next| prefetch::all(row(users, width, next.user - next_user)));
+                visits.get(index + 1).iter().for_each(|next| prefetch::slice(row(users, width, next.user - next_user)));
                 prefetch_items(triples, items, width);
                 visit_vectors[index * width..][..width].copy_from_slice(vector);
                 active_visits.push(ActiveVisit { squared_norm: dot(simd, vector, vector), vector, triples });
@@ -153,7 +153,7 @@ fn item_vectors<'a>([positive, negative]: &[GradientTerm; 2], items: &'a [f32], 
 #[inline(always)]
 fn prefetch_items(triples: &[[GradientTerm; 2]], items: &[f32], width: usize) {
     if let Some(triple) = triples.first() {
-        item_vectors(triple, items, width).into_iter().for_each(prefetch::all);
+        item_vectors(triple, items, width).into_iter().for_each(prefetch::slice);
     }
 }
 

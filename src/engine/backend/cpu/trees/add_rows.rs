@@ -1,4 +1,5 @@
-//! The inner loop of histogram building: adds rows' gradients to the bins of one feature group.
+//! The inner loop of histogram building: adds rows' gradients to the bins of one feature group, which is
+//! up to 32 features whose bins are stored together, row by row.
 //!
 //! A block of rows is first gathered into a small buffer, and then added four features at a time, so that those
 //! features' bins stay in the L1 cache. Meanwhile the next block is prefetched, a few rows at a time. A gradient
@@ -9,7 +10,7 @@ use std::cell::Cell;
 use multiversion::multiversion;
 
 use super::prefetch;
-use super::trainer::{PageState, Tables};
+use super::trainer::{PageState, SharedState};
 use crate::engine::trees::binning::Group;
 
 const BLOCK_ROWS: usize = 512;
@@ -19,7 +20,7 @@ const PREFETCH_INTERVAL_ROWS: usize = 16;
 const MIN_PREFETCHED_GAP_BYTES: usize = 48;
 
 /// The input to the loop: one feature group of one page, with one class's gradients.
-pub struct Source<'a> {
+pub struct GroupSource<'a> {
     pub group: &'a Group,
     bins: &'a [u8],
     gradients: &'a [[i32; 2]],
@@ -27,19 +28,19 @@ pub struct Source<'a> {
     pub features: Vec<(usize, usize)>,
 }
 
-impl<'a> Source<'a> {
-    pub fn new(tables: &Tables, rows: &'a PageState, class: u32, group: &'a Group) -> Self {
-        // A bundle's index is past the end of the mask, so bundles are always summed.
-        let mask = tables.mask(class);
-        let usable = group.feature_range().enumerate().filter(|&(_, at)| mask.get(at) != Some(&0));
+impl<'a> GroupSource<'a> {
+    pub fn new(shared: &SharedState, state: &'a PageState, class: u32, group: &'a Group) -> Self {
+        // A bundle of sparse features has an index past the end of the mask, so bundles are always summed.
+        let mask = shared.feature_mask(class);
+        let usable_features = group.feature_range().enumerate().filter(|&(_, feature)| mask.get(feature) != Some(&0));
         let offsets_of = |(position, feature): (usize, usize)| {
-            (position * group.width as usize, (tables.layout.stored(feature).first_bin - group.first_bin) as usize)
+            (position * group.width as usize, (shared.layout.stored(feature).first_bin - group.first_bin) as usize)
         };
         Self {
             group,
-            bins: &rows.bins.dense[group.start as usize * rows.page.padded_rows()..],
-            gradients: &rows.gradients[class as usize * rows.page.rows..],
-            features: usable.map(offsets_of).collect(),
+            bins: &state.bins.dense[group.start as usize * state.page.padded_rows()..],
+            gradients: &state.gradients[class as usize * state.page.rows..],
+            features: usable_features.map(offsets_of).collect(),
         }
     }
 
@@ -67,15 +68,21 @@ impl UpcomingRows<'_> {
     #[inline(always)]
     fn prefetch(&mut self, count: usize) {
         for &id in self.ids.split_off(..count.min(self.ids.len())).unwrap_or_default() {
-            prefetch::one(self.bins, id as usize * self.stride);
-            prefetch::one(self.gradients, id as usize);
+            prefetch::element(self.bins, id as usize * self.stride);
+            prefetch::element(self.gradients, id as usize);
         }
     }
 }
 
 /// Adds the rows `ids` to the group's bins. `next_rows` are prefetched while the last block is added.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn add(source: &Source, ids: &[u32], next_rows: UpcomingRows, pairs: &mut [[i64; 2]], counts: &mut [i64]) {
+pub fn add_rows(
+    source: &GroupSource,
+    ids: &[u32],
+    next_rows: UpcomingRows,
+    pairs: &mut [[i64; 2]],
+    counts: &mut [i64],
+) {
     let pairs = Cell::from_mut(pairs).as_slice_of_cells();
     match (source.group.stride, source.group.width) {
         _ if source.features.is_empty() => {}
@@ -90,11 +97,13 @@ pub fn add(source: &Source, ids: &[u32], next_rows: UpcomingRows, pairs: &mut [[
     }
 }
 
+/// A bin's gradient sum and hessian sum. Cells let several features' slices of one histogram overlap.
 type Pair = Cell<[i64; 2]>;
 
+/// `STRIDE` is the bytes per row of the group, and `HAS_TWO_BYTE_BINS` is whether its bins take two bytes each.
 #[inline(always)]
-fn add_blocks<const STRIDE: usize, const WIDE: bool>(
-    source: &Source,
+fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
+    source: &GroupSource,
     ids: &[u32],
     next_rows: UpcomingRows,
     pairs: &[Pair],
@@ -118,53 +127,67 @@ fn add_blocks<const STRIDE: usize, const WIDE: bool>(
         let rows = &rows[..block_ids.len()];
         for features in source.features.chunks(4) {
             match *features {
-                [a] => add_features::<STRIDE, WIDE, 1>(rows, &gradients, [a], pairs, &mut prefetch_next),
-                [a, b] => add_features::<STRIDE, WIDE, 2>(rows, &gradients, [a, b], pairs, &mut prefetch_next),
-                [a, b, c] => add_features::<STRIDE, WIDE, 3>(rows, &gradients, [a, b, c], pairs, &mut prefetch_next),
-                [a, b, c, d] => {
-                    add_features::<STRIDE, WIDE, 4>(rows, &gradients, [a, b, c, d], pairs, &mut prefetch_next)
+                [a] => add_features::<STRIDE, HAS_TWO_BYTE_BINS, 1>(rows, &gradients, [a], pairs, &mut prefetch_next),
+                [a, b] => {
+                    add_features::<STRIDE, HAS_TWO_BYTE_BINS, 2>(rows, &gradients, [a, b], pairs, &mut prefetch_next)
                 }
+                [a, b, c] => {
+                    add_features::<STRIDE, HAS_TWO_BYTE_BINS, 3>(rows, &gradients, [a, b, c], pairs, &mut prefetch_next)
+                }
+                [a, b, c, d] => add_features::<STRIDE, HAS_TWO_BYTE_BINS, 4>(
+                    rows,
+                    &gradients,
+                    [a, b, c, d],
+                    pairs,
+                    &mut prefetch_next,
+                ),
                 _ => {}
             }
         }
         if !counts.is_empty() {
             for &(byte, first_bin) in &source.features {
-                rows.iter().for_each(|row| counts[first_bin + bin::<STRIDE, WIDE>(row, byte)] += 1);
+                rows.iter().for_each(|row| counts[first_bin + read_bin::<STRIDE, HAS_TWO_BYTE_BINS>(row, byte)] += 1);
             }
         }
     }
 }
 
 #[inline(always)]
-fn add_features<const STRIDE: usize, const WIDE: bool, const N: usize>(
+fn add_features<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool, const N: usize>(
     rows: &[[u8; STRIDE]],
     gradients: &[[i64; 2]],
     features: [(usize, usize); N],
     pairs: &[Pair],
     prefetch_next: &mut impl FnMut(),
 ) {
-    let (bytes, bins) = (features.map(|(byte, _)| byte), features.map(|(_, first_bin)| &pairs[first_bin..]));
-    if !WIDE && bins.iter().all(|bins| bins.len() >= 256) {
+    let (byte_offsets, bins) = (features.map(|(byte, _)| byte), features.map(|(_, first_bin)| &pairs[first_bin..]));
+    if !HAS_TWO_BYTE_BINS && bins.iter().all(|bins| bins.len() >= 256) {
         // The same call, but no one-byte bin can index past 256 elements, so the compiler drops the bounds checks.
-        add_rows::<STRIDE, WIDE, N>(rows, gradients, bytes, bins.map(|bins| &bins[..256]), prefetch_next);
+        add_to_bins::<STRIDE, HAS_TWO_BYTE_BINS, N>(
+            rows,
+            gradients,
+            byte_offsets,
+            bins.map(|bins| &bins[..256]),
+            prefetch_next,
+        );
     } else {
-        add_rows::<STRIDE, WIDE, N>(rows, gradients, bytes, bins, prefetch_next);
+        add_to_bins::<STRIDE, HAS_TWO_BYTE_BINS, N>(rows, gradients, byte_offsets, bins, prefetch_next);
     }
 }
 
 #[inline(always)]
-fn add_rows<const STRIDE: usize, const WIDE: bool, const N: usize>(
+fn add_to_bins<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool, const N: usize>(
     rows: &[[u8; STRIDE]],
     gradients: &[[i64; 2]],
-    bytes: [usize; N],
+    byte_offsets: [usize; N],
     bins: [&[Pair]; N],
     prefetch_next: &mut impl FnMut(),
 ) {
     for (rows, gradients) in rows.chunks(PREFETCH_INTERVAL_ROWS).zip(gradients.chunks(PREFETCH_INTERVAL_ROWS)) {
         prefetch_next();
         for (row, &[gradient, hessian]) in rows.iter().zip(gradients) {
-            for at in 0..N {
-                let pair = &bins[at][bin::<STRIDE, WIDE>(row, bytes[at])];
+            for feature in 0..N {
+                let pair = &bins[feature][read_bin::<STRIDE, HAS_TWO_BYTE_BINS>(row, byte_offsets[feature])];
                 pair.update(|sum| [sum[0].wrapping_add(gradient), sum[1].wrapping_add(hessian)]);
             }
         }
@@ -173,7 +196,7 @@ fn add_rows<const STRIDE: usize, const WIDE: bool, const N: usize>(
 
 /// Reads a bin of one or two bytes. `% STRIDE` changes no index, but lets the compiler drop the bounds checks.
 #[inline(always)]
-fn bin<const STRIDE: usize, const WIDE: bool>(row: &[u8; STRIDE], byte: usize) -> usize {
-    let high = if WIDE { row[(byte + 1) % STRIDE] } else { 0 };
-    u16::from_le_bytes([row[byte % STRIDE], high]).into()
+fn read_bin<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(row: &[u8; STRIDE], byte: usize) -> usize {
+    let high_byte = if HAS_TWO_BYTE_BINS { row[(byte + 1) % STRIDE] } else { 0 };
+    u16::from_le_bytes([row[byte % STRIDE], high_byte]).into()
 }

@@ -3,7 +3,7 @@
 //! A block of rows descends one level at a time, so that their loads overlap. A leaf is its own child, and numeric and
 //! categorical splits are evaluated by the same instructions, so no branch depends on the node that a row has reached.
 
-use super::sides::{SplitEvaluator, left_bins};
+use super::split_evaluator::{SplitEvaluator, left_bins};
 use crate::engine::trees::binning::SPARSE_LOCATION;
 use crate::engine::trees::node::{Node, NodeId};
 
@@ -50,11 +50,11 @@ impl<'a> FlatTree<'a> {
             leaf_value,
             ..FlatNode::default()
         };
-        let mut nodes = vec![leaf(0, evaluator.tables.nodes[root as usize].value)];
+        let mut nodes = vec![leaf(0, evaluator.shared.nodes[root as usize].value)];
         let mut tree_depth = 0;
         let mut stack = vec![(0, root, 0)];
         while let Some((index, id, depth)) = stack.pop() {
-            let node = &evaluator.tables.nodes[id as usize];
+            let node = &evaluator.shared.nodes[id as usize];
             if node.has(Node::SPLITS) {
                 let left_child = nodes.len();
                 nodes[index] = flatten_split(evaluator, id, left_child);
@@ -66,19 +66,19 @@ impl<'a> FlatTree<'a> {
                 }
             }
         }
-        let has_only_byte_thresholds = evaluator.tables.layout.sparse().is_empty()
+        let has_only_byte_thresholds = evaluator.shared.layout.sparse().is_empty()
             && nodes.iter().all(|node| node.set_mask == 0 && node.bin_mask <= 0xff);
         Self { evaluator, nodes, depth: tree_depth, has_only_byte_thresholds }
     }
 
     /// Adds each row's leaf value to its margin. `margins` starts at `first_row`.
     pub fn add_leaf_values(&self, rows: &[u32], first_row: usize, margins: &mut [f32]) {
-        let SplitEvaluator { tables, page, bins, .. } = self.evaluator;
-        let (dense, sets) = (&bins.dense[..], &tables.sets[..]);
-        let has_sparse_features = !tables.layout.sparse().is_empty();
+        let SplitEvaluator { shared, page, bins, .. } = self.evaluator;
+        let (dense, sets) = (&bins.dense[..], &shared.sets[..]);
+        let has_sparse_features = !shared.layout.sparse().is_empty();
         let dense_or_sparse_bin = |node: &FlatNode, row: usize| match node.sparse_feature {
             Some(position) => {
-                bins.sparse.bin(&tables.layout, &tables.layout.features[position as usize], page, dense, row)
+                bins.sparse.bin(&shared.layout, &shared.layout.features[position as usize], page, dense, row)
             }
             // A leaf reads nothing, since the page may have no dense bins at all.
             None if node.bin_mask == 0 => 0,
@@ -118,7 +118,7 @@ impl<'a> FlatTree<'a> {
 }
 
 fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> FlatNode {
-    let node = &evaluator.tables.nodes[id as usize];
+    let node = &evaluator.shared.nodes[id as usize];
     let (first_byte, row_shift) = evaluator.page.locate(node.location);
     let is_categorical = node.has(Node::BY_CATEGORY);
     let [first_left_bin, span] = if is_categorical { [PAST_LAST_BIN, 0] } else { left_bins(node) };
@@ -128,7 +128,7 @@ fn flatten_split(evaluator: SplitEvaluator, id: NodeId, left_child: usize) -> Fl
         bin_mask: if node.has(Node::WIDE) { 0xffff } else { 0xff },
         first_left_bin,
         span,
-        set_start: if is_categorical { id as usize * evaluator.tables.set_words } else { 0 },
+        set_start: if is_categorical { id as usize * evaluator.shared.set_words } else { 0 },
         set_mask: if is_categorical { u32::MAX } else { 0 },
         sparse_feature: (node.location == SPARSE_LOCATION).then_some(node.feature),
         left_child: left_child as u32,

@@ -2,7 +2,7 @@
 
 use super::binning::PageBins;
 use super::prefetch;
-use super::trainer::Tables;
+use super::trainer::SharedState;
 use crate::engine::trees::binning::{Page, SPARSE_LOCATION};
 use crate::engine::trees::node::{Node, NodeId};
 
@@ -13,10 +13,10 @@ const PREFETCH_DISTANCE_ROWS: usize = 64;
 /// The hardware prefetcher is enough where the rows' bins are on average fewer bytes apart than this.
 pub const MIN_PREFETCHED_GAP_BYTES: usize = 24;
 
-/// A page's bins, with the tables that are needed to evaluate a split on them.
+/// A page's bins, with the trainer's state that is needed to evaluate a split on them.
 #[derive(Clone, Copy)]
 pub struct SplitEvaluator<'a> {
-    pub tables: &'a Tables,
+    pub shared: &'a SharedState,
     pub page: &'a Page,
     pub bins: &'a PageBins,
     /// The column-major copy of the dense bins. Empty if there is none.
@@ -26,11 +26,11 @@ pub struct SplitEvaluator<'a> {
 impl SplitEvaluator<'_> {
     /// Sets `goes_left[i]` to whether `rows[i]` goes left at the node `id`. `rows` must be ascending.
     pub fn evaluate(&self, id: NodeId, rows: &[u32], goes_left: &mut [bool]) {
-        let Self { tables, page, bins, columns } = *self;
-        let (node, set, dense) = (&tables.nodes[id as usize], tables.set(id), &bins.dense[..]);
-        let feature = &tables.layout.features[node.feature as usize];
+        let Self { shared, page, bins, columns } = *self;
+        let (node, set, dense) = (&shared.nodes[id as usize], shared.category_set(id), &bins.dense[..]);
+        let feature = &shared.layout.features[node.feature as usize];
         if feature.location == SPARSE_LOCATION {
-            let bin_of = |row| bins.sparse.bin(&tables.layout, feature, page, dense, row);
+            let bin_of = |row| bins.sparse.bin(&shared.layout, feature, page, dense, row);
             return apply_split(node, set, rows, goes_left, bin_of, None::<fn(usize)>);
         }
         // A row's bin is at byte `row << shift` of `bytes`.
@@ -43,7 +43,7 @@ impl SplitEvaluator<'_> {
         let row_span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
         let is_scattered = (row_span << shift) > super::switches().1 * rows.len();
         let row_bytes = 1_usize << shift;
-        let prefetch_bin = is_scattered.then_some(move |row: usize| prefetch::one(bytes, row * row_bytes));
+        let prefetch_bin = is_scattered.then_some(move |row: usize| prefetch::element(bytes, row * row_bytes));
         if node.has(Node::WIDE) {
             let (byte_pairs, row_pairs) = (bytes.as_chunks().0, row_bytes / 2);
             let bin_of = move |row: usize| u32::from(u16::from_le_bytes(byte_pairs[row * row_pairs]));
