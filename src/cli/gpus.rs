@@ -93,7 +93,7 @@ fn describe(gpu: &Gpu, history: Option<&History>) -> String {
     let title = gpu.problem.as_ref().map_or_else(|| gpu.title(), |problem| format!("{}: {problem}", gpu.title()));
     let with_sparkline = |current: Option<String>, max_value: Option<f64>, measure: fn(&Gpu) -> Option<f64>| {
         let Some(history) = history else { return current };
-        let series = history.of_gpu(gpu, HISTORY_SECONDS, measure);
+        let series = history.gpu_series(gpu, HISTORY_SECONDS, measure);
         let axis_max = series.iter().flatten().copied().chain(max_value).fold(f64::MIN_POSITIVE, f64::max);
         Some(format!("{:<22} {}", or_unavailable(current), sparkline(&series, Axis::linear(0.0, axis_max))))
     };
@@ -101,8 +101,8 @@ fn describe(gpu: &Gpu, history: Option<&History>) -> String {
     let highest_clock = gpu.sm_clock.and_then(|clock| clock.max_mhz).map(f64::from);
     let fields = [
         ("uuid", gpu.uuid.clone()),
-        ("memory used", with_sparkline(gpu.memory_text(), Some(1.0), |gpu| Some(gpu.memory?.share()))),
-        ("the rest", gpu.spare_memory_text()),
+        ("memory used", with_sparkline(gpu.memory_text(), Some(1.0), |gpu| Some(gpu.memory?.used_fraction()))),
+        ("the rest", gpu.reserved_and_free_text()),
         (
             "utilisation",
             with_sparkline(gpu.utilization_text(), Some(100.0), |gpu| gpu.utilization_percent.map(f64::from)),

@@ -100,7 +100,7 @@ struct Context {
     verbose: bool,
     /// The MPI ranks, if a launcher started this process. This process is rank 0.
     #[arg(skip)]
-    mpi_ranks: Option<crate::cluster::Team>,
+    mpi_ranks: Option<crate::cluster::Communicator>,
 }
 
 impl Context {

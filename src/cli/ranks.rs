@@ -4,14 +4,14 @@
 use std::process::ExitCode;
 
 use super::{Cli, Command, Context, report_error};
-use crate::cluster::{Job, Launch, MPI_VARIABLE, Team};
+use crate::cluster::{Communicator, Job, Launch, MPI_VARIABLE};
 use crate::runs;
 use crate::support::error::{Error, Result};
 
 pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
     let launch = Launch::detect();
     let Some(launch) = launch.as_ref().filter(|launch| launch.ranks != Some(1)) else {
-        cli.context.mpi_ranks = launch.map(|_| Team::default());
+        cli.context.mpi_ranks = launch.map(|_| Communicator::default());
         return super::dispatch(cli);
     };
     let worker_run = match &cli.command {
@@ -26,13 +26,13 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
         // MPI's exit handlers could wait for the missing ranks, so skip them.
         signal_hook::low_level::exit(error.exit_code().into())
     })?;
-    let _span = tracing::info_span!("rank", number = job.team.rank()).entered();
-    if job.team.rank() > 0 {
+    let _span = tracing::info_span!("rank", number = job.communicator.rank()).entered();
+    if job.communicator.rank() > 0 {
         // Rank 0 reports what went wrong, and its exit code is the job's.
-        let Err(stop_reason) = runs::follow(&job.team);
+        let Err(stop_reason) = runs::follow(&job.communicator);
         return job.leave(Some(&stop_reason)).map(|()| ExitCode::SUCCESS);
     }
-    cli.context.mpi_ranks = Some(job.team.clone());
+    cli.context.mpi_ranks = Some(job.communicator.clone());
     let is_training_command = matches!(
         cli.command,
         Some(Command::Train(_) | Command::Resume(_) | Command::Replay(_) | Command::Refit(_) | Command::Rank { .. })
@@ -50,7 +50,7 @@ pub fn dispatch(mut cli: Cli) -> Result<ExitCode> {
 impl Context {
     /// Fails if a launcher has started several ranks. `operation` names what cannot be distributed, for the message.
     pub fn require_single_rank(&self, operation: &str) -> Result<()> {
-        if self.mpi_ranks.as_ref().is_none_or(Team::is_alone) {
+        if self.mpi_ranks.as_ref().is_none_or(Communicator::is_single_rank) {
             return Ok(());
         }
         Err(Error::input(format!(

@@ -8,20 +8,20 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::launcher::MPI_VARIABLE;
-use super::link::Link;
-use super::{Launch, Team};
+use super::mpi_transport::MpiTransport;
+use super::{Communicator, Launch};
 use crate::support::error::{Error, Result};
 
 const TIMEOUT_VARIABLE: &str = "HOTHOUSE_MPI_TIMEOUT";
-const SHARES_VARIABLE: &str = "HOTHOUSE_SHARES";
+const WEIGHTS_VARIABLE: &str = "HOTHOUSE_SHARES";
 const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
 
-/// This process's membership of an MPI job. Dropping the `working` sender tells the heartbeat thread that work is
-/// over.
+/// This process's membership of an MPI job.
 pub struct Job {
-    pub team: Team,
-    link: Arc<Link>,
-    working: Sender<()>,
+    pub communicator: Communicator,
+    transport: Arc<MpiTransport>,
+    /// Dropping this tells the heartbeat thread that the work is over.
+    work_sender: Sender<()>,
     heartbeat: JoinHandle<()>,
 }
 
@@ -31,8 +31,9 @@ struct Handshake {
     /// The program's version, followed by its arguments.
     command: Vec<String>,
     /// The host's name, and the cores that the rank may use on that host.
-    cores: (String, String),
-    shares: String,
+    host_and_cores: (String, String),
+    /// The value of `HOTHOUSE_SHARES`.
+    weights: String,
 }
 
 impl Job {
@@ -40,27 +41,29 @@ impl Job {
     /// global pool. `MPI_Init` cannot be interrupted, so if the others do not arrive in time, `on_timeout` is called on
     /// another thread, and must end the process.
     pub fn join(launch: &Launch, on_timeout: impl FnOnce(Error) + Send + 'static) -> Result<Self> {
-        let silence_limit = timeout()?;
-        let mut mpi = launch.library()?;
-        let (joining, joined) = mpsc::channel::<()>();
+        let silence_limit = rank_timeout()?;
+        let mut mpi = launch.load_library()?;
+        let (join_sender, join_ended) = mpsc::channel::<()>();
         std::thread::spawn(move || {
-            if joined.recv_timeout(silence_limit) == Err(RecvTimeoutError::Timeout) {
+            if join_ended.recv_timeout(silence_limit) == Err(RecvTimeoutError::Timeout) {
                 on_timeout(join_timeout_error(silence_limit));
             }
         });
         let (rank, size) = mpi.init()?;
-        drop(joining);
-        let (link, (working, working_receiver)) = (Arc::new(Link::new(mpi, silence_limit)), mpsc::channel());
+        drop(join_sender);
+        let (transport, (work_sender, work_ended)) = (Arc::new(MpiTransport::new(mpi, silence_limit)), mpsc::channel());
         let heartbeat = std::thread::spawn({
-            let link = link.clone();
-            move || link.heartbeat(&working_receiver)
+            let transport = transport.clone();
+            move || transport.run_heartbeat(&work_ended)
         });
-        let mut job = Self { team: Team::default(), link, working, heartbeat };
+        let mut job = Self { communicator: Communicator::default(), transport, work_sender, heartbeat };
         if size > 1 {
-            job.team = Team::new(job.link.clone(), rank, vec![1; size]);
+            job.communicator = Communicator::new(job.transport.clone(), rank, vec![1; size]);
         }
-        match launch.check_size(size).and_then(|()| handshake(&job.team)) {
-            Ok(Some(shares)) if size > 1 => Ok(Self { team: Team::new(job.link.clone(), rank, shares), ..job }),
+        match launch.check_size(size).and_then(|()| handshake(&job.communicator)) {
+            Ok(Some(weights)) if size > 1 => {
+                Ok(Self { communicator: Communicator::new(job.transport.clone(), rank, weights), ..job })
+            }
             Ok(_) => Ok(job),
             Err(error) => job.leave(Some(&error)).and(Err(error)),
         }
@@ -68,10 +71,10 @@ impl Job {
 
     /// Tells the other ranks how this rank ended, and waits for them. Fails only if a rank has stopped responding.
     pub fn leave(self, error: Option<&Error>) -> Result<()> {
-        self.team.finish(error);
-        drop(self.working);
+        self.communicator.finish(error);
+        drop(self.work_sender);
         self.heartbeat.join().ok();
-        self.link.check()
+        self.transport.check_timeout()
     }
 }
 
@@ -80,27 +83,31 @@ pub fn host_name() -> String {
 }
 
 /// Checks that every rank runs the same command, and divides each set of cores among the ranks that share it.
-/// Returns the shares of the work that `HOTHOUSE_SHARES` sets on rank 0, if it is set.
-fn handshake(team: &Team) -> Result<Option<Vec<u32>>> {
+/// Returns the ranks' relative weights in the division of the rows, if `HOTHOUSE_SHARES` sets them on rank 0.
+fn handshake(communicator: &Communicator) -> Result<Option<Vec<u32>>> {
     let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned());
     let local_handshake = Handshake {
         command: std::iter::once(env!("CARGO_PKG_VERSION").to_owned()).chain(arguments).collect(),
-        cores: (host_name(), allowed_cores()),
-        shares: std::env::var(SHARES_VARIABLE).unwrap_or_default(),
+        host_and_cores: (host_name(), allowed_cores()),
+        weights: std::env::var(WEIGHTS_VARIABLE).unwrap_or_default(),
     };
-    let handshakes = team.exchange(&local_handshake)?;
+    let handshakes = communicator.gather_json(&local_handshake)?;
     if let Some(rank) = handshakes.iter().position(|other| other.command != handshakes[0].command) {
         return Err(Error::input(format!(
-            "ranks train one model together, but rank {rank} has other arguments than rank 0, or another version. \
+            "ranks train one model together, but rank {rank} has different arguments or a different version from rank 0. \
              To run a separate command in each task, set {MPI_VARIABLE}=off"
         )));
     }
     if std::env::var_os("RAYON_NUM_THREADS").is_none() {
-        let ranks_on_same_cores = handshakes.iter().filter(|other| other.cores == local_handshake.cores).count();
+        let ranks_on_same_cores =
+            handshakes.iter().filter(|other| other.host_and_cores == local_handshake.host_and_cores).count();
         let threads = (std::thread::available_parallelism().map_or(1, usize::from) / ranks_on_same_cores).max(1);
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_global().ok();
     }
-    Some(&handshakes[0].shares).filter(|text| !text.is_empty()).map(|text| parse_shares(text, team.size())).transpose()
+    Some(&handshakes[0].weights)
+        .filter(|text| !text.is_empty())
+        .map(|text| parse_weights(text, communicator.size()))
+        .transpose()
 }
 
 /// The cores that this process may run on, such as `0-3,8`.
@@ -109,26 +116,26 @@ pub fn allowed_cores() -> String {
     status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap_or_default().trim().to_owned()
 }
 
-fn parse_shares(text: &str, ranks: usize) -> Result<Vec<u32>> {
-    let shares: Option<Vec<u32>> = text.split(',').map(|share| share.trim().parse().ok()).collect();
-    shares.filter(|shares| shares.len() == ranks && shares.iter().any(|&share| share > 0)).ok_or_else(|| {
+fn parse_weights(text: &str, ranks: usize) -> Result<Vec<u32>> {
+    let weights: Option<Vec<u32>> = text.split(',').map(|weight| weight.trim().parse().ok()).collect();
+    weights.filter(|weights| weights.len() == ranks && weights.iter().any(|&weight| weight > 0)).ok_or_else(|| {
         Error::input(format!(
-            "{SHARES_VARIABLE} must be {ranks} whole numbers with commas between, one for each rank and not all 0, \
+            "{WEIGHTS_VARIABLE} must be {ranks} whole numbers with commas between, one for each rank and not all 0, \
              not \"{text}\""
         ))
     })
 }
 
-pub fn join_timeout_error(waited: Duration) -> Error {
+pub fn join_timeout_error(time_limit: Duration) -> Error {
     Error::device(format!(
         "the ranks did not all join within {} seconds. Check that the launcher can start a simple MPI program here, \
          and that {MPI_VARIABLE} does not name another MPI's library. For a slow start, raise {TIMEOUT_VARIABLE}",
-        waited.as_secs()
+        time_limit.as_secs()
     ))
 }
 
 /// How long a rank may take to join, or stay silent afterwards.
-pub fn timeout() -> Result<Duration> {
+pub fn rank_timeout() -> Result<Duration> {
     let text = std::env::var(TIMEOUT_VARIABLE).ok().filter(|text| !text.is_empty());
     let seconds = text.as_ref().map_or(Some(DEFAULT_TIMEOUT_SECONDS), |text| text.trim().parse().ok());
     seconds.filter(|&seconds| seconds >= 3).map(Duration::from_secs).ok_or_else(|| {

@@ -14,41 +14,47 @@ const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", 
 const ANY_MPI: &[&str] = &["libmpi.so", "libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12"];
 /// Slurm gives step ids from here up to a batch script and to an allocation's shell.
 const FIRST_SPECIAL_STEP: u64 = 0xffff_fff0;
-/// Parts of the names of the programs that are the parents of ranks, such as `orted`, `prterun` and `hydra_pmi_proxy`.
+/// Fragments of the names of the programs that are the parents of ranks, such as `orted`, `prterun` and
+/// `hydra_pmi_proxy`.
 const LAUNCHER_NAMES: &[&str] = &["mpirun", "mpiexec", "orte", "prte", "hydra", "pmi_proxy"];
 /// Where an MPI installation keeps its libraries, beside its `bin`. The last is Intel MPI's.
 const LIBRARY_FOLDERS: &[&str] = &["lib", "lib64", "lib/release"];
 
+/// What the launcher's environment variables say about this process's job.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Launch {
     /// The number of ranks, if the launcher reports it.
     pub ranks: Option<usize>,
+    /// The names of the libraries that may go with this launcher, in the order to try them.
     libraries: &'static [&'static str],
     library_override: Option<OsString>,
 }
 
 impl Launch {
     pub fn detect() -> Option<Self> {
-        Self::of(&|name| std::env::var_os(name).filter(|value| !value.is_empty()), &is_under_terminal_task)
+        Self::from_environment(
+            &|name| std::env::var_os(name).filter(|value| !value.is_empty()),
+            &is_under_terminal_task,
+        )
     }
 
     /// `is_under_terminal` is given the process id of the step's task. See [`is_under_terminal_task`].
-    fn of(
+    fn from_environment(
         variable: &dyn Fn(&str) -> Option<OsString>,
         is_under_terminal: &dyn Fn(Option<u64>) -> bool,
     ) -> Option<Self> {
         let number = |name| variable(name)?.to_str()?.parse::<u64>().ok();
-        let is_step = number("SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
+        let is_slurm_step = number("SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP);
         // `srun --pty` gives one of its tasks a shell, and commands typed there run alone. A step that is started from
         // that shell inherits the variable, but its tasks have no terminal.
         let is_shell = variable("SLURM_PTY_PORT").is_some() && is_under_terminal(number("SLURM_TASK_PID"));
-        let tasks = number("SLURM_STEP_NUM_TASKS").filter(|_| is_step && !is_shell);
-        let (ranks, libraries) = match (number("OMPI_COMM_WORLD_SIZE"), number("PMI_SIZE"), tasks) {
+        let task_count = number("SLURM_STEP_NUM_TASKS").filter(|_| is_slurm_step && !is_shell);
+        let (ranks, libraries) = match (number("OMPI_COMM_WORLD_SIZE"), number("PMI_SIZE"), task_count) {
             (Some(ranks), ..) => (Some(ranks), OPEN_MPI),
             // Hydra, which may have used srun to reach the nodes, is MPICH's own launcher.
             (_, Some(ranks), _) if variable("MPI_LOCALNRANKS").is_some() => (Some(ranks), MPICH),
             // A step of one task is an ordinary process, which starts its own ranks if the config asks for them.
-            _ if is_shell || tasks == Some(1) => return None,
+            _ if is_shell || task_count == Some(1) => return None,
             (_, Some(ranks), _) | (.., Some(ranks)) => (Some(ranks), ANY_MPI),
             _ => (variable("PMIX_RANK").or_else(|| variable("PMI_RANK")).map(|_| None)?, ANY_MPI),
         };
@@ -57,8 +63,8 @@ impl Launch {
         launch.library_override.as_ref().is_none_or(|name| name != "off").then_some(launch)
     }
 
-    pub(super) fn library(&self) -> Result<Box<dyn Mpi>> {
-        let default_candidates = || candidates(self.libraries, launcher_program().as_deref());
+    pub(super) fn load_library(&self) -> Result<Box<dyn Mpi>> {
+        let default_candidates = || library_candidates(self.libraries, launcher_program().as_deref());
         let mut reasons = Vec::new();
         for name in self.library_override.clone().map_or_else(default_candidates, |name| vec![name]) {
             match mpi::load(&name) {
@@ -101,7 +107,7 @@ fn has_terminal(process: &str) -> Option<bool> {
 fn launcher_program() -> Option<PathBuf> {
     let is_launcher = |program: &PathBuf| {
         let name = program.file_name().unwrap_or_default().to_string_lossy();
-        LAUNCHER_NAMES.iter().any(|part| name.contains(part))
+        LAUNCHER_NAMES.iter().any(|fragment| name.contains(fragment))
     };
     let parent = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id()));
     parent.ok().filter(is_launcher).or_else(|| {
@@ -111,16 +117,16 @@ fn launcher_program() -> Option<PathBuf> {
 }
 
 /// The libraries to try, in order. The launcher's own come first: an MPI from conda or pip is not on the loader's path.
-fn candidates(names: &[&str], launcher: Option<&Path>) -> Vec<OsString> {
-    let mut found = Vec::new();
+fn library_candidates(names: &[&str], launcher: Option<&Path>) -> Vec<OsString> {
+    let mut candidates = Vec::new();
     if let Some(prefix) = launcher.and_then(|program| program.ancestors().nth(2)) {
         for name in names {
             let paths = LIBRARY_FOLDERS.iter().map(|folder| prefix.join(folder).join(name));
-            found.extend(paths.filter(|path| path.is_file()).map(OsString::from));
+            candidates.extend(paths.filter(|path| path.is_file()).map(OsString::from));
         }
     }
-    found.extend(names.iter().map(OsString::from));
-    found
+    candidates.extend(names.iter().map(OsString::from));
+    candidates
 }
 
 #[cfg(test)]
@@ -148,10 +154,10 @@ mod tests {
         ];
         for (environment, expected) in cases {
             let pairs = Vec::from_iter(environment.split(' ').filter_map(|pair| pair.split_once('=')));
-            let launch =
-                Launch::of(&|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()), &|task| {
-                    task == Some(10)
-                });
+            let launch = Launch::from_environment(
+                &|name| pairs.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()),
+                &|task| task == Some(10),
+            );
             assert_eq!(launch.map(|launch| (launch.ranks, launch.libraries)), expected, "{environment}");
         }
     }

@@ -2,25 +2,25 @@
 //!
 //! All communication between ranks is an allreduce that sums integers, so a transport has only one required method.
 
+mod communicator;
 mod job;
 mod launcher;
-mod link;
 mod mpi;
-mod team;
+mod mpi_transport;
 #[cfg(test)]
-mod threads;
+mod thread_transport;
 
-pub use job::{Job, allowed_cores, host_name, join_timeout_error, timeout};
+pub use communicator::{Communicator, Traffic};
+pub use job::{Job, allowed_cores, host_name, join_timeout_error, rank_timeout};
 pub use launcher::{Launch, MPI_VARIABLE};
-pub use team::{Team, Traffic};
 #[cfg(test)]
-pub use threads::on_ranks;
+pub use thread_transport::on_ranks;
 
 use crate::support::error::Result;
 
 /// A transport between ranks. Every rank must make the same calls in the same order.
 pub trait Collectives: Send + Sync {
-    /// Replaces each word with its wrapping sum over the ranks.
+    /// Replaces each 64-bit word with its wrapping sum over the ranks.
     fn sum(&self, words: &mut [i64]) -> Result<()>;
 
     /// Like `sum`, for use where another rank may arrive much later, or never.

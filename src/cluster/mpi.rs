@@ -18,13 +18,15 @@ const THREAD_SERIALIZED: c_int = 2;
 const VERSION_BYTES: usize = 8192;
 const MPICH_FAMILY: [&str; 3] = ["MPICH", "MVAPICH", "Intel(R) MPI"];
 
-/// The heartbeat has its own communicator, so that its collectives need no fixed order relative to training's.
+/// Which MPI communicator to use. The heartbeat has its own, so that its collectives need no fixed order relative to
+/// training's.
 #[derive(Clone, Copy)]
-pub enum Communicator {
-    Work,
+pub enum Channel {
+    Training,
     Heartbeat,
 }
 
+/// A loaded MPI library.
 pub trait Mpi: Send {
     /// Initialises MPI. Returns this process's rank, and the number of ranks.
     fn init(&mut self) -> Result<(usize, usize)>;
@@ -32,10 +34,10 @@ pub trait Mpi: Send {
     /// A blocking, in-place allreduce of 64-bit words. There must be fewer than 2^31 of them.
     fn sum(&mut self, words: &mut [i64]) -> Result<()>;
 
-    /// Starts a non-blocking allreduce. [`Mpi::poll`] returns its result.
-    fn start(&mut self, communicator: Communicator, words: &[i64]) -> Result<()>;
+    /// Starts a non-blocking allreduce. [`Mpi::poll_sum`] returns its result.
+    fn start_sum(&mut self, channel: Channel, words: &[i64]) -> Result<()>;
 
-    fn poll(&mut self, communicator: Communicator) -> Result<Option<Vec<i64>>>;
+    fn poll_sum(&mut self, channel: Channel) -> Result<Option<Vec<i64>>>;
 
     fn finalize(&mut self);
 }
@@ -46,24 +48,25 @@ pub fn load(name: &OsStr) -> Result<Box<dyn Mpi>, String> {
     let library = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) }.map_err(load_error_text)?;
     // The library is never unloaded, because it starts threads.
     let library = &*Box::leak(Box::new(library));
-    let (mut text, mut len) = (vec![0u8; VERSION_BYTES + 1], 0);
-    // SAFETY: this is the standard's signature, it may be called before MPI_Init, and `text` is long enough.
+    let (mut version_bytes, mut version_length) = (vec![0u8; VERSION_BYTES + 1], 0);
+    // SAFETY: this is the standard's signature, it may be called before MPI_Init, and `version_bytes` is long enough.
     unsafe {
-        find::<unsafe extern "C" fn(*mut u8, *mut c_int) -> c_int>(library, "MPI_Get_library_version")?(
-            text.as_mut_ptr(),
-            &raw mut len,
+        find_symbol::<unsafe extern "C" fn(*mut u8, *mut c_int) -> c_int>(library, "MPI_Get_library_version")?(
+            version_bytes.as_mut_ptr(),
+            &raw mut version_length,
         )
     };
-    let version = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+    let version = CStr::from_bytes_until_nul(&version_bytes).unwrap_or_default().to_string_lossy();
     if version.contains("Open MPI") {
         // SAFETY: only the symbol's address is taken.
-        let address = |name| unsafe { find::<usize>(library, name) };
+        let address = |name| unsafe { find_symbol::<usize>(library, name) };
         let handles = [address("ompi_mpi_comm_world")?, address("ompi_mpi_int64_t")?, address("ompi_mpi_op_sum")?];
-        Ok(Box::new(Abi::<usize>::new(library, handles, [1, 0])?))
+        // The last two are Open MPI's values for `MPI_IN_PLACE` and `MPI_STATUS_IGNORE`.
+        Ok(Box::new(MpiLibrary::<usize>::new(library, handles, [1, 0])?))
     } else if MPICH_FAMILY.iter().any(|vendor| version.contains(vendor)) {
         // MPICH's values for `MPI_COMM_WORLD`, `MPI_INT64_T` and `MPI_SUM`, then `MPI_IN_PLACE` and
         // `MPI_STATUS_IGNORE`.
-        Ok(Box::new(Abi::<c_int>::new(library, [0x4400_0000, 0x4c00_083a, 0x5800_0003], [usize::MAX, 1])?))
+        Ok(Box::new(MpiLibrary::<c_int>::new(library, [0x4400_0000, 0x4c00_083a, 0x5800_0003], [usize::MAX, 1])?))
     } else {
         Err(format!("{} is like neither Open MPI nor MPICH", version.lines().next().unwrap_or_default()))
     }
@@ -71,7 +74,7 @@ pub fn load(name: &OsStr) -> Result<Box<dyn Mpi>, String> {
 
 /// # Safety
 /// `T` must be the symbol's type.
-unsafe fn find<T: Copy>(library: &'static Library, name: &str) -> Result<T, String> {
+unsafe fn find_symbol<T: Copy>(library: &'static Library, name: &str) -> Result<T, String> {
     // SAFETY: the caller vouches for the type, and the library stays loaded.
     unsafe { library.get::<T>(name) }.map(|symbol| *symbol).map_err(load_error_text)
 }
@@ -81,7 +84,7 @@ fn load_error_text(error: libloading::Error) -> String {
 }
 
 /// The functions and constants of a library whose handles have type `H`.
-struct Abi<H> {
+struct MpiLibrary<H> {
     init_thread: unsafe extern "C" fn(*mut c_void, *mut c_void, c_int, *mut c_int) -> c_int,
     comm_rank: unsafe extern "C" fn(H, *mut c_int) -> c_int,
     comm_size: unsafe extern "C" fn(H, *mut c_int) -> c_int,
@@ -94,13 +97,13 @@ struct Abi<H> {
     sum_op: H,
     in_place: usize,
     status_ignore: usize,
-    /// Indexed by [`Communicator`]: its handle, and its pending allreduce. The words of an abandoned allreduce are
+    /// Indexed by [`Channel`]: its handle, and its pending allreduce. The words of an abandoned allreduce are
     /// leaked, since MPI may still write to them.
     communicators: [H; 2],
     pending: [Option<(H, std::mem::ManuallyDrop<Vec<i64>>)>; 2],
 }
 
-impl<H: Copy> Abi<H> {
+impl<H: Copy> MpiLibrary<H> {
     fn new(
         library: &'static Library,
         [world, int64, sum_op]: [H; 3],
@@ -109,14 +112,14 @@ impl<H: Copy> Abi<H> {
         // SAFETY: the fields' types are the standard's signatures, and the library's version string determined `H`.
         unsafe {
             Ok(Self {
-                init_thread: find(library, "MPI_Init_thread")?,
-                comm_rank: find(library, "MPI_Comm_rank")?,
-                comm_size: find(library, "MPI_Comm_size")?,
-                comm_dup: find(library, "MPI_Comm_dup")?,
-                allreduce: find(library, "MPI_Allreduce")?,
-                iallreduce: find(library, "MPI_Iallreduce")?,
-                test: find(library, "MPI_Test")?,
-                finalize: find(library, "MPI_Finalize")?,
+                init_thread: find_symbol(library, "MPI_Init_thread")?,
+                comm_rank: find_symbol(library, "MPI_Comm_rank")?,
+                comm_size: find_symbol(library, "MPI_Comm_size")?,
+                comm_dup: find_symbol(library, "MPI_Comm_dup")?,
+                allreduce: find_symbol(library, "MPI_Allreduce")?,
+                iallreduce: find_symbol(library, "MPI_Iallreduce")?,
+                test: find_symbol(library, "MPI_Test")?,
+                finalize: find_symbol(library, "MPI_Finalize")?,
                 int64,
                 sum_op,
                 in_place,
@@ -128,17 +131,17 @@ impl<H: Copy> Abi<H> {
     }
 }
 
-impl<H: Copy + Default + Send> Mpi for Abi<H> {
+impl<H: Copy + Default + Send> Mpi for MpiLibrary<H> {
     fn init(&mut self) -> Result<(usize, usize)> {
-        let (mut threading, mut rank, mut size, world) = (0, 0, 0, self.communicators[0]);
+        let (mut thread_level, mut rank, mut size, world) = (0, 0, 0, self.communicators[0]);
         // SAFETY: MPI_Init_thread may be given no arguments, and each other pointer is to a value that it may set.
         unsafe {
-            check((self.init_thread)(null_mut(), null_mut(), THREAD_SERIALIZED, &raw mut threading))?;
-            check((self.comm_rank)(world, &raw mut rank))?;
-            check((self.comm_size)(world, &raw mut size))?;
-            check((self.comm_dup)(world, &raw mut self.communicators[Communicator::Heartbeat as usize]))?;
+            check_return_code((self.init_thread)(null_mut(), null_mut(), THREAD_SERIALIZED, &raw mut thread_level))?;
+            check_return_code((self.comm_rank)(world, &raw mut rank))?;
+            check_return_code((self.comm_size)(world, &raw mut size))?;
+            check_return_code((self.comm_dup)(world, &raw mut self.communicators[Channel::Heartbeat as usize]))?;
         }
-        if threading < THREAD_SERIALIZED {
+        if thread_level < THREAD_SERIALIZED {
             return Err(Error::device("the MPI library lacks MPI_THREAD_SERIALIZED. Use a build that has threads"));
         }
         Ok((rank as usize, size as usize))
@@ -147,27 +150,29 @@ impl<H: Copy + Default + Send> Mpi for Abi<H> {
     fn sum(&mut self, words: &mut [i64]) -> Result<()> {
         let (in_place, count) = (without_provenance_mut(self.in_place), words.len() as c_int);
         // SAFETY: the call touches `count` words, and is done with them when it returns.
-        check(unsafe {
+        check_return_code(unsafe {
             (self.allreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.sum_op, self.communicators[0])
         })
     }
 
-    fn start(&mut self, communicator: Communicator, words: &[i64]) -> Result<()> {
+    fn start_sum(&mut self, channel: Channel, words: &[i64]) -> Result<()> {
         let (request, words) =
-            self.pending[communicator as usize].insert((H::default(), std::mem::ManuallyDrop::new(words.to_vec())));
+            self.pending[channel as usize].insert((H::default(), std::mem::ManuallyDrop::new(words.to_vec())));
         let (in_place, count, communicator) =
-            (without_provenance_mut(self.in_place), words.len() as c_int, self.communicators[communicator as usize]);
+            (without_provenance_mut(self.in_place), words.len() as c_int, self.communicators[channel as usize]);
         // SAFETY: the words are neither read nor freed until the request is complete.
-        check(unsafe {
+        check_return_code(unsafe {
             (self.iallreduce)(in_place, words.as_mut_ptr(), count, self.int64, self.sum_op, communicator, request)
         })
     }
 
-    fn poll(&mut self, communicator: Communicator) -> Result<Option<Vec<i64>>> {
-        let (pending, mut is_done) = (&mut self.pending[communicator as usize], 0);
+    fn poll_sum(&mut self, channel: Channel) -> Result<Option<Vec<i64>>> {
+        let (pending, mut is_done) = (&mut self.pending[channel as usize], 0);
         if let Some((request, _)) = pending {
-            // SAFETY: the request is one that `start` made, and is not yet complete.
-            check(unsafe { (self.test)(request, &raw mut is_done, without_provenance_mut(self.status_ignore)) })?;
+            // SAFETY: the request is one that `start_sum` made, and is not yet complete.
+            check_return_code(unsafe {
+                (self.test)(request, &raw mut is_done, without_provenance_mut(self.status_ignore))
+            })?;
         }
         Ok(pending.take_if(|_| is_done != 0).map(|(_, words)| std::mem::ManuallyDrop::into_inner(words)))
     }
@@ -178,6 +183,6 @@ impl<H: Copy + Default + Send> Mpi for Abi<H> {
     }
 }
 
-fn check(code: c_int) -> Result<()> {
+fn check_return_code(code: c_int) -> Result<()> {
     if code == 0 { Ok(()) } else { Err(Error::other(format!("an MPI call failed with code {code}"))) }
 }

@@ -1,16 +1,16 @@
-//! Formats the monitor's figures as text, the same way for the screen and for the command line.
+//! Formats the monitor's measurements as text, the same way for the screen and for the command line.
 
 use super::{Clock, Gpu, Host, Process, Throttle};
 use crate::support::units;
 
 const MAX_LISTED_PROCESSES: usize = 4;
 
-pub fn or_unavailable(figure: Option<String>) -> String {
-    figure.unwrap_or_else(|| "unavailable".to_owned())
+pub fn or_unavailable(text: Option<String>) -> String {
+    text.unwrap_or_else(|| "unavailable".to_owned())
 }
 
-fn usage_text(used: u64, total: u64) -> String {
-    format!("{} of {}", units::bytes(used), units::bytes(total))
+fn usage_text(used_bytes: u64, total_bytes: u64) -> String {
+    format!("{} of {}", units::bytes(used_bytes), units::bytes(total_bytes))
 }
 
 impl Gpu {
@@ -22,7 +22,7 @@ impl Gpu {
         self.memory.map(|memory| usage_text(memory.used_bytes, memory.total_bytes))
     }
 
-    pub fn spare_memory_text(&self) -> Option<String> {
+    pub fn reserved_and_free_text(&self) -> Option<String> {
         let memory = self.memory?;
         Some(format!("{} reserved, {} free", units::bytes(memory.reserved_bytes), units::bytes(memory.free_bytes)))
     }
@@ -65,24 +65,25 @@ impl Gpu {
     /// A sentence, without its full stop, that says which processes hold the GPU's memory. `own_pid` is this process's
     /// pid.
     pub fn holders_text(&self, own_pid: u32) -> Option<String> {
-        let (memory, all) = (self.memory?, self.processes.as_deref().unwrap_or_default());
-        let holder = |process: &Process| {
-            let holds = process.used_bytes.map_or("an amount that NVML does not tell".to_owned(), units::bytes);
-            let who = match (&process.run, &process.name, &process.user) {
+        let (memory, processes) = (self.memory?, self.processes.as_deref().unwrap_or_default());
+        let describe_holder = |process: &Process| {
+            let amount = process.used_bytes.map_or("an amount that NVML does not tell".to_owned(), units::bytes);
+            let owner = match (&process.run, &process.name, &process.user) {
                 _ if process.pid == own_pid => "this run".to_owned(),
                 (Some(run), ..) => format!("run {}", run.id),
                 (None, Some(name), Some(user)) => format!("{user}'s {name}"),
                 _ => "a process not visible from here".to_owned(),
             };
-            format!("{who} (pid {}) holds {holds}", process.pid)
+            format!("{owner} (pid {}) holds {amount}", process.pid)
         };
-        let mut holders: Vec<_> = all.iter().take(MAX_LISTED_PROCESSES).map(holder).collect();
+        let mut holders: Vec<_> = processes.iter().take(MAX_LISTED_PROCESSES).map(describe_holder).collect();
         holders.extend(
-            (all.len() > MAX_LISTED_PROCESSES).then(|| format!("{} more hold less", all.len() - MAX_LISTED_PROCESSES)),
+            (processes.len() > MAX_LISTED_PROCESSES)
+                .then(|| format!("{} more hold less", processes.len() - MAX_LISTED_PROCESSES)),
         );
-        holders.extend(all.is_empty().then(|| "NVML does not say by whom".to_owned()));
-        let used = usage_text(memory.used_bytes, memory.total_bytes);
-        Some(format!("GPU {} has {used} in use: {}", self.index, holders.join(", ")))
+        holders.extend(processes.is_empty().then(|| "NVML does not say by whom".to_owned()));
+        let usage = usage_text(memory.used_bytes, memory.total_bytes);
+        Some(format!("GPU {} has {usage} in use: {}", self.index, holders.join(", ")))
     }
 }
 

@@ -26,7 +26,7 @@ impl HostProbe {
         let Some(system) = &mut self.system else {
             return Host::default();
         };
-        // CPU usage is the difference between two readings, and is meaningless if they are too close together.
+        // CPU usage is the difference between two measurements, and is meaningless if they are too close together.
         if self.cpu_read_at.elapsed() >= MINIMUM_CPU_UPDATE_INTERVAL {
             system.refresh_cpu_usage();
             self.cpu_read_at = Instant::now();
@@ -35,35 +35,39 @@ impl HostProbe {
         Host {
             threads: std::thread::available_parallelism().ok().map(usize::from),
             cpu_percent: self.cpu_percent,
-            memory: memory(),
+            memory: memory_within_limits(),
         }
     }
 
     /// Fills in the process's user, name and command, if the process is visible to us.
     pub fn describe(&mut self, process: &mut Process) {
         let refresh_kind = ProcessRefreshKind::nothing().with_user(UpdateKind::Always).with_cmd(UpdateKind::Always);
-        let Some(found) = look_up(&mut self.system, process.pid, refresh_kind) else { return };
-        let words: Vec<_> = found.cmd().iter().map(|word| word.to_string_lossy()).collect();
-        let name_of = |id| Some(uzers::get_user_by_uid(id)?.name().to_string_lossy().into_owned());
-        process.user = found.user_id().map(|id| name_of(**id).unwrap_or_else(|| (**id).to_string()));
-        process.name = Some(found.name().to_string_lossy().into_owned());
-        process.command = Some(words.join(" ")).filter(|command| !command.is_empty());
+        let Some(system_process) = refresh_process(&mut self.system, process.pid, refresh_kind) else { return };
+        let arguments: Vec<_> = system_process.cmd().iter().map(|argument| argument.to_string_lossy()).collect();
+        let user_name_of = |id| Some(uzers::get_user_by_uid(id)?.name().to_string_lossy().into_owned());
+        process.user = system_process.user_id().map(|id| user_name_of(**id).unwrap_or_else(|| (**id).to_string()));
+        process.name = Some(system_process.name().to_string_lossy().into_owned());
+        process.command = Some(arguments.join(" ")).filter(|command| !command.is_empty());
     }
 
     pub fn resident_bytes(&mut self, pid: u32) -> Option<u64> {
-        let found = look_up(&mut self.system, pid, ProcessRefreshKind::nothing().with_memory())?;
-        Some(found.memory()).filter(|&bytes| bytes > 0)
+        let system_process = refresh_process(&mut self.system, pid, ProcessRefreshKind::nothing().with_memory())?;
+        Some(system_process.memory()).filter(|&bytes| bytes > 0)
     }
 }
 
-fn look_up(system: &mut Option<System>, pid: u32, refresh_kind: ProcessRefreshKind) -> Option<&sysinfo::Process> {
+fn refresh_process(
+    system: &mut Option<System>,
+    pid: u32,
+    refresh_kind: ProcessRefreshKind,
+) -> Option<&sysinfo::Process> {
     let (system, id) = (system.as_mut()?, Pid::from_u32(pid));
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), true, refresh_kind.without_tasks());
     system.process(id)
 }
 
 /// The memory within this process's limits, since that is all a run can use.
-fn memory() -> Option<HostMemory> {
+fn memory_within_limits() -> Option<HostMemory> {
     let host = host_memory().ok().filter(|host| host.total > 0)?;
     Some(HostMemory { total_bytes: host.total, used_bytes: host.total.saturating_sub(host.free) })
 }
@@ -75,14 +79,16 @@ mod tests {
     #[test]
     fn a_process_has_a_user_a_command_and_resident_memory_unless_it_is_gone() {
         let mut probe = HostProbe::new();
-        let [mut ours, mut gone] =
+        let [mut own_process, mut ended_process] =
             [std::process::id(), i32::MAX as u32].map(|pid| Process { pid, ..Process::default() });
-        probe.describe(&mut ours);
-        probe.describe(&mut gone);
-        assert!(ours.user.is_some() && ours.command.unwrap().starts_with(&std::env::args().next().unwrap()));
-        assert_eq!(gone, Process { pid: gone.pid, ..Process::default() });
+        probe.describe(&mut own_process);
+        probe.describe(&mut ended_process);
+        assert!(
+            own_process.user.is_some() && own_process.command.unwrap().starts_with(&std::env::args().next().unwrap())
+        );
+        assert_eq!(ended_process, Process { pid: ended_process.pid, ..Process::default() });
         let total = probe.sample().memory.unwrap().total_bytes;
-        assert!((1 << 20..total).contains(&probe.resident_bytes(ours.pid).unwrap()));
-        assert_eq!(probe.resident_bytes(gone.pid), None);
+        assert!((1 << 20..total).contains(&probe.resident_bytes(own_process.pid).unwrap()));
+        assert_eq!(probe.resident_bytes(ended_process.pid), None);
     }
 }

@@ -5,7 +5,7 @@
 mod display;
 mod history;
 mod host;
-mod meter;
+mod memory_meter;
 mod nvml;
 #[cfg(test)]
 pub mod recorded;
@@ -18,14 +18,15 @@ use strum::IntoStaticStr;
 pub use display::or_unavailable;
 pub use history::History;
 use host::HostProbe;
-pub use meter::Meter;
+pub use memory_meter::MemoryMeter;
 use nvml::GpuProbe;
 
+/// The state of every GPU and of the host at one moment.
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
 pub struct Snapshot {
     /// The NVIDIA driver's version.
     pub driver: Option<String>,
-    /// Why `gpus` is empty, as a clause.
+    /// Why `gpus` is empty, as a clause to insert in a sentence.
     pub reason: Option<String>,
     pub gpus: Vec<Gpu>,
     pub host: Host,
@@ -39,7 +40,7 @@ impl Snapshot {
 
     /// Labels a worker process on its GPU with its run. In a container, NVML may list the process under another pid
     /// or not at all, and it is then added with no memory figure.
-    pub fn link(&mut self, uuid: &str, pid: u32, run: LinkedRun) {
+    pub fn label_process(&mut self, uuid: &str, pid: u32, run: LinkedRun) {
         let Some(gpu) = self.gpus.iter_mut().find(|gpu| gpu.uuid.as_deref() == Some(uuid)) else { return };
         let Some(processes) = &mut gpu.processes else { return };
         match processes.iter_mut().find(|process| process.pid == pid) {
@@ -82,7 +83,7 @@ pub struct GpuMemory {
 
 impl GpuMemory {
     /// The fraction of the memory that is used.
-    pub fn share(self) -> f64 {
+    pub fn used_fraction(self) -> f64 {
         self.used_bytes as f64 / self.total_bytes.max(1) as f64
     }
 }
@@ -134,6 +135,7 @@ pub struct LinkedRun {
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
 pub struct Host {
+    /// The hardware threads that this process may use.
     pub threads: Option<usize>,
     /// Averaged over all hardware threads, since the previous sample.
     pub cpu_percent: Option<f32>,

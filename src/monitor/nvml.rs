@@ -18,7 +18,7 @@ pub trait Driver: Send {
     fn version(&self) -> NvmlResult<String>;
     fn count(&self) -> NvmlResult<u32>;
     fn read(&self, index: u32) -> NvmlResult<GpuQueryResults>;
-    /// A GPU's memory and its compute processes: a small part of a full reading, for frequent polling during
+    /// A GPU's memory and its compute processes: a few of the queries of [`Driver::read`], for frequent polling during
     /// training.
     fn memory_and_processes(&self, uuid: &str) -> NvmlResult<(MemoryInfo, NvmlResult<Vec<ProcessInfo>>)>;
 }
@@ -26,7 +26,7 @@ pub trait Driver: Send {
 /// Initialises NVML, once per process. The error is a clause that says what is missing.
 pub fn driver() -> Result<Box<dyn Driver>, String> {
     static LIBRARY: OnceLock<Result<Nvml, String>> = OnceLock::new();
-    let library = LIBRARY.get_or_init(|| Nvml::init().map_err(|error| explain(&error)));
+    let library = LIBRARY.get_or_init(|| Nvml::init().map_err(|error| explain_error(&error)));
     Ok(Box::new(library.as_ref().map_err(String::clone)?))
 }
 
@@ -82,6 +82,7 @@ impl Driver for &'static Nvml {
     }
 }
 
+/// Samples every GPU.
 pub struct GpuProbe {
     driver: Result<Box<dyn Driver>, String>,
     /// The last sample, so that a device that stops answering keeps its name.
@@ -100,8 +101,8 @@ impl GpuProbe {
         };
         let count = driver.count();
         let read = |index| match driver.read(index) {
-            Ok(reading) => gpu(index, reading),
-            Err(error) => Gpu { index, problem: Some(explain(&error)), ..Gpu::default() },
+            Ok(results) => gpu_from_results(index, results),
+            Err(error) => Gpu { index, problem: Some(explain_error(&error)), ..Gpu::default() },
         };
         let mut gpus: Vec<Gpu> = (0..*count.as_ref().unwrap_or(&0)).map(read).collect();
         for previous in self.previous_sample.iter().filter(|previous| previous.uuid.is_some()) {
@@ -112,54 +113,57 @@ impl GpuProbe {
             match gpus.iter_mut().find(|gpu| gpu.index == index && gpu.uuid.is_none()) {
                 Some(unresponsive) => (unresponsive.uuid, unresponsive.name) = (uuid, name),
                 None => {
-                    let problem = count.as_ref().map_or_else(explain, |_| "the driver no longer lists it".to_owned());
+                    let problem =
+                        count.as_ref().map_or_else(explain_error, |_| "the driver no longer lists it".to_owned());
                     gpus.push(Gpu { index, uuid, name, problem: Some(problem), ..Gpu::default() });
                 }
             }
         }
         self.previous_sample.clone_from(&gpus);
-        let no_gpu_reason = count.as_ref().map_or_else(explain, |_| "the NVIDIA driver finds no GPU".to_owned());
+        let no_gpu_reason = count.as_ref().map_or_else(explain_error, |_| "the NVIDIA driver finds no GPU".to_owned());
         let reason = gpus.is_empty().then_some(no_gpu_reason);
         Snapshot { driver: driver.version().ok(), reason, gpus, ..Snapshot::default() }
     }
 }
 
-fn gpu(index: u32, reading: GpuQueryResults) -> Gpu {
+fn gpu_from_results(index: u32, results: GpuQueryResults) -> Gpu {
     let watts = |milliwatts: NvmlResult<u32>| milliwatts.ok().map(|power| f64::from(power) / 1e3);
-    let clock = |[now, max_rate]: [NvmlResult<u32>; 2]| now.ok().map(|mhz| Clock { mhz, max_mhz: max_rate.ok() });
-    let problem = match &reading.memory {
-        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Some(explain(error)),
+    let clock = |[current_rate, max_rate]: [NvmlResult<u32>; 2]| {
+        current_rate.ok().map(|mhz| Clock { mhz, max_mhz: max_rate.ok() })
+    };
+    let problem = match &results.memory {
+        Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Some(explain_error(error)),
         _ => None,
     };
-    let graphics = reading.graphics_processes.unwrap_or_default();
+    let graphics = results.graphics_processes.unwrap_or_default();
     Gpu {
         index,
-        uuid: reading.uuid.ok(),
-        name: reading.name.ok(),
-        memory: reading.memory.ok().map(|memory| GpuMemory {
+        uuid: results.uuid.ok(),
+        name: results.name.ok(),
+        memory: results.memory.ok().map(|memory| GpuMemory {
             total_bytes: memory.total,
             used_bytes: memory.used,
             reserved_bytes: memory.reserved,
             free_bytes: memory.free,
         }),
-        utilization_percent: reading.utilization_percent.ok(),
-        temperature_celsius: reading.celsius.ok(),
-        power_watts: watts(reading.milliwatts),
-        power_limit_watts: watts(reading.limit_milliwatts),
-        sm_clock: clock(reading.sm_clock),
-        memory_clock: clock(reading.memory_clock),
-        throttle_reasons: reading.throttle.ok().map(throttles),
-        fan_percent: reading.fan_percent.ok(),
-        processes: reading.compute_processes.ok().map(|compute| processes(compute, graphics)),
+        utilization_percent: results.utilization_percent.ok(),
+        temperature_celsius: results.celsius.ok(),
+        power_watts: watts(results.milliwatts),
+        power_limit_watts: watts(results.limit_milliwatts),
+        sm_clock: clock(results.sm_clock),
+        memory_clock: clock(results.memory_clock),
+        throttle_reasons: results.throttle.ok().map(throttle_reasons),
+        fan_percent: results.fan_percent.ok(),
+        processes: results.compute_processes.ok().map(|compute| merge_processes(compute, graphics)),
         problem,
     }
 }
 
-fn throttles(flags: ThrottleReasons) -> Vec<Throttle> {
+fn throttle_reasons(flags: ThrottleReasons) -> Vec<Throttle> {
     use ThrottleReasons as Flags;
     // The driver sets the general `HW_SLOWDOWN` flag along with either of the specific flags.
     let is_explained = flags.intersects(Flags::HW_THERMAL_SLOWDOWN | Flags::HW_POWER_BRAKE_SLOWDOWN);
-    let meanings = [
+    let reasons_by_flags = [
         (Flags::SW_THERMAL_SLOWDOWN | Flags::HW_THERMAL_SLOWDOWN, Throttle::Thermal),
         (Flags::SW_POWER_CAP, Throttle::PowerCap),
         (Flags::HW_POWER_BRAKE_SLOWDOWN, Throttle::PowerBrake),
@@ -169,13 +173,18 @@ fn throttles(flags: ThrottleReasons) -> Vec<Throttle> {
         (Flags::DISPLAY_CLOCK_SETTING, Throttle::DisplayClock),
         (Flags::GPU_IDLE, Throttle::Idle),
     ];
-    meanings.into_iter().filter(|meaning| flags.intersects(meaning.0)).map(|meaning| meaning.1).collect()
+    reasons_by_flags
+        .into_iter()
+        .filter(|&(reason_flags, _)| flags.intersects(reason_flags))
+        .map(|(_, reason)| reason)
+        .collect()
 }
 
 /// Merges NVML's two process lists, largest memory use first. A process that does both compute and graphics is in
 /// both lists with the same memory, and is kept once.
-pub fn processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>) -> Vec<Process> {
-    graphics.retain(|drawing| compute.iter().all(|computing| computing.pid != drawing.pid));
+pub fn merge_processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>) -> Vec<Process> {
+    graphics
+        .retain(|graphics_process| compute.iter().all(|compute_process| compute_process.pid != graphics_process.pid));
     let process = |info: ProcessInfo| Process {
         pid: info.pid,
         used_bytes: match info.used_gpu_memory {
@@ -184,19 +193,20 @@ pub fn processes(compute: Vec<ProcessInfo>, mut graphics: Vec<ProcessInfo>) -> V
         },
         ..Process::default()
     };
-    let mut all: Vec<Process> = compute.into_iter().chain(graphics).map(process).collect();
-    all.sort_by_key(|process| std::cmp::Reverse(process.used_bytes));
-    all
+    let mut processes: Vec<Process> = compute.into_iter().chain(graphics).map(process).collect();
+    processes.sort_by_key(|process| std::cmp::Reverse(process.used_bytes));
+    processes
 }
 
-pub fn explain(error: &NvmlError) -> String {
+/// A clause that says what an NVML error means.
+pub fn explain_error(error: &NvmlError) -> String {
     match error {
         NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound => {
             "no NVIDIA driver is installed (libnvidia-ml.so.1 was not found)"
         }
         NvmlError::DriverNotLoaded => "the NVIDIA driver is installed but not loaded",
         NvmlError::LibRmVersionMismatch => {
-            "the NVIDIA driver and its library differ in version, which a reboot usually mends"
+            "the NVIDIA driver and its library differ in version, which a reboot usually fixes"
         }
         NvmlError::NoPermission | NvmlError::OperatingSystem => "this user or container may not open the GPU",
         NvmlError::GpuLost => "the GPU has fallen off the bus",

@@ -8,12 +8,13 @@ use nvml_wrapper::struct_wrappers::device::{MemoryInfo, ProcessInfo};
 use super::nvml::{Driver, GpuProbe, GpuQueryResults, NvmlResult};
 use super::{Host, HostMemory, Snapshot};
 
-pub struct Recorded<Count> {
+/// `count` gives the number of GPUs, and `read` the results for the GPU at an index.
+pub struct FakeDriver<Count> {
     pub count: Count,
     pub read: fn(u32) -> NvmlResult<GpuQueryResults>,
 }
 
-impl<Count: Fn() -> NvmlResult<u32> + Send> Driver for Recorded<Count> {
+impl<Count: Fn() -> NvmlResult<u32> + Send> Driver for FakeDriver<Count> {
     fn version(&self) -> NvmlResult<String> {
         Ok("550.90.07".to_owned())
     }
@@ -27,10 +28,10 @@ impl<Count: Fn() -> NvmlResult<u32> + Send> Driver for Recorded<Count> {
     }
 
     fn memory_and_processes(&self, uuid: &str) -> NvmlResult<(MemoryInfo, NvmlResult<Vec<ProcessInfo>>)> {
-        let mut readings = (0..self.count()?).flat_map(self.read);
-        let found = readings.find(|reading| reading.uuid.as_ref().is_ok_and(|candidate| candidate == uuid));
-        let found = found.ok_or(NvmlError::NotFound)?;
-        Ok((found.memory?, found.compute_processes))
+        let mut all_results = (0..self.count()?).flat_map(self.read);
+        let gpu_results = all_results.find(|results| results.uuid.as_ref().is_ok_and(|candidate| candidate == uuid));
+        let gpu_results = gpu_results.ok_or(NvmlError::NotFound)?;
+        Ok((gpu_results.memory?, gpu_results.compute_processes))
     }
 }
 
@@ -66,6 +67,6 @@ pub fn snapshot(count: u32, read: fn(u32) -> NvmlResult<GpuQueryResults>) -> Sna
     let memory = Some(HostMemory { total_bytes: 128 << 30, used_bytes: 9 << 30 });
     Snapshot {
         host: Host { threads: Some(16), cpu_percent: Some(12.0), memory },
-        ..GpuProbe::new(Ok(Box::new(Recorded { count: move || Ok(count), read }))).sample()
+        ..GpuProbe::new(Ok(Box::new(FakeDriver { count: move || Ok(count), read }))).sample()
     }
 }

@@ -6,9 +6,9 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::error::NvmlError;
 
-use super::nvml::{GpuProbe, GpuQueryResults, NvmlResult, explain, processes};
-use super::recorded::{Recorded, h100, process, snapshot};
-use super::{History, LinkedRun, Meter, Throttle};
+use super::nvml::{GpuProbe, GpuQueryResults, NvmlResult, explain_error, merge_processes};
+use super::recorded::{FakeDriver, h100, process, snapshot};
+use super::{History, LinkedRun, MemoryMeter, Throttle};
 
 #[test]
 fn eight_devices_are_found_by_uuid_with_their_units_converted() {
@@ -58,8 +58,9 @@ fn a_slowdown_is_named_once_by_its_cause() {
 
 #[test]
 fn a_process_is_listed_once_and_hidden_memory_is_not_zero() {
-    let all = processes(vec![process(7, None), process(8, Some(5))], vec![process(8, Some(5)), process(9, Some(6))]);
-    let listed: Vec<_> = all.iter().map(|process| (process.pid, process.used_bytes)).collect();
+    let processes =
+        merge_processes(vec![process(7, None), process(8, Some(5))], vec![process(8, Some(5)), process(9, Some(6))]);
+    let listed: Vec<_> = processes.iter().map(|process| (process.pid, process.used_bytes)).collect();
     assert_eq!(listed, [(9, Some(6)), (8, Some(5)), (7, None)]);
 }
 
@@ -67,8 +68,8 @@ fn a_process_is_listed_once_and_hidden_memory_is_not_zero() {
 fn gpu_processes_are_named_with_their_runs_even_where_pids_differ() {
     let mut snapshot = snapshot(2, |index| Ok(h100(index)));
     let run = |id: &str| LinkedRun { id: id.into(), name: "flights".into() };
-    snapshot.link("GPU-1", 4242, run("0007"));
-    snapshot.link("GPU-1", 31, run("0008"));
+    snapshot.label_process("GPU-1", 4242, run("0007"));
+    snapshot.label_process("GPU-1", 31, run("0008"));
     assert!(snapshot.gpus[0].processes.iter().flatten().all(|process| process.run.is_none()));
     assert_eq!(
         snapshot.gpus[1].holders_text(977).unwrap(),
@@ -78,7 +79,7 @@ fn gpu_processes_are_named_with_their_runs_even_where_pids_differ() {
 }
 
 #[test]
-fn a_device_that_vanishes_keeps_its_name_and_hides_no_other() {
+fn a_vanished_gpu_keeps_its_name_and_the_others_stay_listed() {
     /// Stage 1: GPU 0 stops answering. 2: the driver drops it, and GPU 1 takes its index. 3: the driver fails.
     static STAGE: AtomicU32 = AtomicU32::new(0);
     let count = || match STAGE.load(Relaxed) {
@@ -91,14 +92,14 @@ fn a_device_that_vanishes_keeps_its_name_and_hides_no_other() {
         (2, _) => Ok(h100(1)),
         _ => Ok(h100(index)),
     };
-    let mut probe = GpuProbe::new(Ok(Box::new(Recorded { count, read })));
+    let mut probe = GpuProbe::new(Ok(Box::new(FakeDriver { count, read })));
     let before = probe.sample();
     for (stage, problem) in [(1, "fallen off the bus"), (2, "no longer lists it"), (3, "not loaded")] {
         STAGE.store(stage, Relaxed);
         let after = probe.sample();
-        let lost = after.gpu("GPU-0").unwrap();
-        assert_eq!((&lost.name, lost.memory, after.gpus.len()), (&before.gpus[0].name, None, 2));
-        assert!(lost.problem.as_ref().unwrap().contains(problem), "{lost:?}");
+        let lost_gpu = after.gpu("GPU-0").unwrap();
+        assert_eq!((&lost_gpu.name, lost_gpu.memory, after.gpus.len()), (&before.gpus[0].name, None, 2));
+        assert!(lost_gpu.problem.as_ref().unwrap().contains(problem), "{lost_gpu:?}");
         assert_eq!(after.gpu("GPU-1").unwrap().memory, before.gpus[1].memory.filter(|_| stage < 3));
     }
     STAGE.store(0, Relaxed);
@@ -109,46 +110,46 @@ fn a_device_that_vanishes_keeps_its_name_and_hides_no_other() {
 fn a_snapshot_with_no_gpu_gives_the_reason() {
     let no_library = Nvml::builder().lib_path("libno-such-driver.so".as_ref()).init().unwrap_err();
     for (error, reason) in [(no_library, "no NVIDIA driver is installed"), (NvmlError::DriverNotLoaded, "not loaded")] {
-        let snapshot = GpuProbe::new(Err(explain(&error))).sample();
+        let snapshot = GpuProbe::new(Err(explain_error(&error))).sample();
         assert!(snapshot.gpus.is_empty() && snapshot.reason.unwrap().contains(reason), "{reason}");
     }
     assert_eq!(snapshot(0, |index| Ok(h100(index))).reason.as_deref(), Some("the NVIDIA driver finds no GPU"));
 }
 
 #[test]
-fn history_shows_a_pause_or_a_missing_figure_as_a_gap() {
+fn history_shows_a_pause_or_a_missing_value_as_a_gap() {
     let mut history = History::default();
     let working = snapshot(1, |index| Ok(h100(index)));
     let failing = snapshot(1, |index| Ok(GpuQueryResults { celsius: Err(NvmlError::Unknown), ..h100(index) }));
     for (second, sample) in [(10, &working), (14, &working), (15, &working), (15, &failing), (16, &working)] {
         history.record(second, sample.clone());
     }
-    let series = history.of_gpu(&working.gpus[0], 8, |gpu| gpu.temperature_celsius.map(f64::from));
-    let warm = Some(54.0);
-    assert_eq!(series, [None, warm, warm, None, None, warm, None, warm]);
+    let series = history.gpu_series(&working.gpus[0], 8, |gpu| gpu.temperature_celsius.map(f64::from));
+    let temperature = Some(54.0);
+    assert_eq!(series, [None, temperature, temperature, None, None, temperature, None, temperature]);
 }
 
-fn meter(read: fn(u32) -> NvmlResult<GpuQueryResults>) -> Meter {
-    Meter::with_driver(Some((Box::new(Recorded { count: || Ok(1), read }), "GPU-0".into())))
+fn meter(read: fn(u32) -> NvmlResult<GpuQueryResults>) -> MemoryMeter {
+    MemoryMeter::with_driver(Some((Box::new(FakeDriver { count: || Ok(1), read }), "GPU-0".into())))
 }
 
 #[test]
-fn a_process_measures_its_own_share_or_else_the_whole_gpu() {
-    let mut listed = meter(|index| {
+fn a_process_measures_its_own_memory_or_else_the_whole_gpu() {
+    let mut listed_meter = meter(|index| {
         Ok(GpuQueryResults { compute_processes: Ok(vec![process(std::process::id(), Some(9))]), ..h100(index) })
     });
     assert_eq!(
-        (listed.read().gpu_bytes, listed.read().is_whole_gpu, listed.across(|| ()).1),
+        (listed_meter.read().gpu_bytes, listed_meter.read().is_whole_gpu, listed_meter.measure_after(|| ()).1),
         (Some(9), false, Some(9))
     );
 
-    static OPENED: AtomicU32 = AtomicU32::new(0);
-    let mut hidden = meter(|index| {
-        let mut reading = GpuQueryResults { compute_processes: Err(NvmlError::NotSupported), ..h100(index) };
-        reading.memory.as_mut().unwrap().used += u64::from(OPENED.load(Relaxed));
-        Ok(reading)
+    static CONTEXT_BYTES: AtomicU32 = AtomicU32::new(0);
+    let mut unlisted_meter = meter(|index| {
+        let mut results = GpuQueryResults { compute_processes: Err(NvmlError::NotSupported), ..h100(index) };
+        results.memory.as_mut().unwrap().used += u64::from(CONTEXT_BYTES.load(Relaxed));
+        Ok(results)
     });
-    assert_eq!(hidden.across(|| OPENED.store(500, Relaxed)).1, Some(500));
-    assert_eq!((hidden.read().gpu_bytes, hidden.read().is_whole_gpu), (Some((1946 << 20) + 500), true));
+    assert_eq!(unlisted_meter.measure_after(|| CONTEXT_BYTES.store(500, Relaxed)).1, Some(500));
+    assert_eq!((unlisted_meter.read().gpu_bytes, unlisted_meter.read().is_whole_gpu), (Some((1946 << 20) + 500), true));
     assert_eq!(meter(|_| Err(NvmlError::GpuLost)).read().gpu_bytes, None);
 }

@@ -132,7 +132,7 @@ impl Features {
             }
         }
         if let Some(mut audit) = audit {
-            self.share.iter().try_for_each(|share| audit.gather(&share.team))?;
+            self.share.iter().try_for_each(|share| audit.gather(&share.communicator))?;
             self.warnings.get_or_init(|| audit.warnings());
         }
         Ok(())

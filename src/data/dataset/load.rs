@@ -14,7 +14,7 @@ use super::roles::{AuxiliaryColumns, Roles};
 use super::share::{Share, check_same_rows, hash_distributed};
 use super::split::{self, SetSummary, SplitSet, SplitSummary, Splitter, latest};
 use super::target::{self, Labels};
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::config::{Config, SplitMethod};
 use crate::data::io::identity::hash_of_hashes;
 use crate::data::io::scan::free_memory;
@@ -91,17 +91,17 @@ pub struct UnsplitRows {
     hash: String,
     warnings: Vec<Warning>,
     /// The ranks that a fold's rows are divided between.
-    pub team: Team,
+    pub communicator: Communicator,
 }
 
 impl UnsplitRows {
     pub fn read(config: &Config, watch: Watch) -> Result<Self> {
-        Self::read_distributed(config, &Team::default(), watch)
+        Self::read_distributed(config, &Communicator::default(), watch)
     }
 
-    pub fn read_distributed(config: &Config, team: &Team, watch: Watch) -> Result<Self> {
+    pub fn read_distributed(config: &Config, communicator: &Communicator, watch: Watch) -> Result<Self> {
         // Divide the cache budget by the number of ranks, since they may all be on one machine.
-        let kept_bytes = (!team.is_alone()).then(|| free_memory() / 4 / team.size());
+        let kept_bytes = (!communicator.is_single_rank()).then(|| free_memory() / 4 / communicator.size());
         let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
         let mut table = open_with_rows(&config.data.path, &options, watch)?;
         let mut recipe = table.apply(&config.data, watch)?;
@@ -128,14 +128,15 @@ impl UnsplitRows {
             }
             _ => None,
         };
-        let mut hash = tracing::info_span!("hash").in_scope(|| hash_distributed(&table.contents, team, watch))?;
+        let mut hash =
+            tracing::info_span!("hash").in_scope(|| hash_distributed(&table.contents, communicator, watch))?;
         let mut train_file =
             FeatureFile::new(table, roles.features.iter().map(|column| column.request.clone()).collect());
 
         let mut valid_file = None;
         if let Some(path) = &config.data.valid {
             let table = open_with_rows(path, &recipe.read_options(options.clone()), watch)?;
-            hash = hash_of_both(&hash, &hash_distributed(&table.contents, team, watch)?);
+            hash = hash_of_both(&hash, &hash_distributed(&table.contents, communicator, watch)?);
             let (mut file, mut valid_outcomes) =
                 read_like(table, (&train_file.table, &roles), &target, &recipe, &mut warnings, watch)?;
             if !config.data.allow_overlap && config.data.sampling.is_none() {
@@ -159,7 +160,7 @@ impl UnsplitRows {
             recipe,
             hash,
             warnings,
-            team: team.clone(),
+            communicator: communicator.clone(),
         })
     }
 
@@ -221,8 +222,8 @@ impl UnsplitRows {
 
         let rows = self.counts(&parts);
         let ranked = queries.as_deref().filter(|_| self.target.objective.is_ranking());
-        let share = (!self.team.is_alone())
-            .then(|| Share::new(&self.team, [train_targets.len(), valid_targets.len()], ranked))
+        let share = (!self.communicator.is_single_rank())
+            .then(|| Share::new(&self.communicator, [train_targets.len(), valid_targets.len()], ranked))
             .transpose()?;
         let first = share.as_ref().map_or(0, |share| share.train.start);
         let audit =
@@ -254,7 +255,7 @@ impl UnsplitRows {
                 source: Box::new(Features::new(files, sides, audit, share, order)),
             },
         };
-        check_same_rows(&loaded.dataset, &self.team).map(|()| loaded)
+        check_same_rows(&loaded.dataset, &self.communicator).map(|()| loaded)
     }
 
     /// Whether the files are still as they were when they were read.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use blake3::hazmat::ChainingValue;
 
 use super::split::SplitSet;
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::data::io::content::Content;
 use crate::data::io::identity::hash_of_hashes;
 use crate::data::{Dataset, Watch};
@@ -19,7 +19,7 @@ use crate::support::error::{Error, Result};
 /// The rows whose features one rank reads.
 #[derive(Debug, Clone)]
 pub struct Share {
-    pub team: Team,
+    pub communicator: Communicator,
     /// Positions among the training rows, and among the validation rows.
     pub train: Range<usize>,
     pub valid: Range<usize>,
@@ -27,27 +27,32 @@ pub struct Share {
 
 impl Share {
     pub fn whole(data: &Dataset) -> Self {
-        Self { team: Team::default(), train: 0..data.train_targets.len(), valid: 0..data.valid_targets.len() }
+        Self {
+            communicator: Communicator::default(),
+            train: 0..data.train_targets.len(),
+            valid: 0..data.valid_targets.len(),
+        }
     }
 
-    /// `rows` has the training and validation row counts. For ranking, `ranking_queries` has each row's query, and no query is
-    /// divided between ranks.
-    pub fn new(team: &Team, rows: [usize; 2], ranking_queries: Option<&[u32]>) -> Result<Self> {
-        let (trained, [mut train, mut valid]) = (rows[0], rows.map(|rows| team.share_of(rows)));
+    /// `rows` has the training and validation row counts. For ranking, `ranking_queries` has each row's query, and no
+    /// query is divided between ranks.
+    pub fn new(communicator: &Communicator, rows: [usize; 2], ranking_queries: Option<&[u32]>) -> Result<Self> {
+        let (trained, [mut train, mut valid]) = (rows[0], rows.map(|rows| communicator.rank_range_of(rows)));
         if let Some(queries) = ranking_queries {
             (train, valid) = (whole_queries(&queries[..trained], train)?, whole_queries(&queries[trained..], valid)?);
             if train.is_empty() {
                 return Err(Error::input("lambdarank needs a training query for every rank. Use fewer ranks"));
             }
         }
-        Ok(Self { team: team.clone(), train, valid })
+        Ok(Self { communicator: communicator.clone(), train, valid })
     }
 
     /// Marks the other ranks' rows as skipped. Returns, for each file, the ascending ranges that hold this rank's rows.
     pub(in crate::data) fn claim(&self, files: &mut [Vec<SplitSet>]) -> Vec<Vec<Range<usize>>> {
         // Test rows are read only to be compared with the training rows.
         let test_rows = files.iter().flatten().filter(|side| **side == SplitSet::Test).count();
-        let (rank_ranges, mut seen) = ([self.train.clone(), self.valid.clone(), self.team.share_of(test_rows)], [0; 3]);
+        let (rank_ranges, mut seen) =
+            ([self.train.clone(), self.valid.clone(), self.communicator.rank_range_of(test_rows)], [0; 3]);
         let claim = |sides: &mut Vec<SplitSet>| {
             let mut spans: [Option<Range<usize>>; 3] = Default::default();
             for (row, side) in sides.iter_mut().enumerate() {
@@ -87,25 +92,30 @@ fn whole_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>> {
 }
 
 /// Hashes the files cooperatively, each rank reading a share of the bytes. The result equals a single process's.
-pub(in crate::data) fn hash_distributed(contents: &[Arc<Content>], team: &Team, watch: Watch) -> Result<String> {
+pub(in crate::data) fn hash_distributed(
+    contents: &[Arc<Content>],
+    communicator: &Communicator,
+    watch: Watch,
+) -> Result<String> {
     let lengths = Vec::from_iter(contents.iter().map(|content| content.len()));
-    check_same_on_all_ranks(team, bytemuck::cast_slice(&lengths))?;
-    let (rank_pieces, mut first) = (team.share_of(contents.iter().map(|content| content.pieces()).sum()), 0);
+    check_same_on_all_ranks(communicator, bytemuck::cast_slice(&lengths))?;
+    let (rank_pieces, mut first) =
+        (communicator.rank_range_of(contents.iter().map(|content| content.pieces()).sum()), 0);
     let mut pieces: Vec<ChainingValue> = Vec::new();
     for content in contents {
         let within = |piece: usize| piece.saturating_sub(first).min(content.pieces());
         pieces.extend(content.hash_pieces(within(rank_pieces.start)..within(rank_pieces.end), watch)?);
         first += content.pieces();
     }
-    let pieces = team.gather(&pieces)?.concat();
+    let pieces = communicator.gather(&pieces)?.concat();
     let mut rest = &pieces[..];
     let of_file = |content: &Arc<Content>| Content::hash_of(rest.split_off(..content.pieces()).unwrap_or_default());
     Ok(hash_of_hashes(&Vec::from_iter(contents.iter().map(of_file))))
 }
 
 /// Refuses ranks whose copies of the data differ in their columns, their targets or their split.
-pub(in crate::data) fn check_same_rows(data: &Dataset, team: &Team) -> Result<()> {
-    if team.is_alone() {
+pub(in crate::data) fn check_same_rows(data: &Dataset, communicator: &Communicator) -> Result<()> {
+    if communicator.is_single_rank() {
         return Ok(());
     }
     let mut hasher = blake3::Hasher::new();
@@ -113,11 +123,11 @@ pub(in crate::data) fn check_same_rows(data: &Dataset, team: &Team) -> Result<()
     for values in [&data.train_targets, &data.valid_targets].into_iter().chain(&data.weights) {
         hasher.update(bytemuck::cast_slice(values));
     }
-    check_same_on_all_ranks(team, hasher.finalize().as_bytes())
+    check_same_on_all_ranks(communicator, hasher.finalize().as_bytes())
 }
 
-fn check_same_on_all_ranks(team: &Team, local_bytes: &[u8]) -> Result<()> {
-    let all = team.gather(local_bytes)?;
+fn check_same_on_all_ranks(communicator: &Communicator, local_bytes: &[u8]) -> Result<()> {
+    let all = communicator.gather(local_bytes)?;
     all.iter().position(|other| *other != all[0]).map_or(Ok(()), |rank| {
         Err(Error::input(format!("rank {rank} sees other data than rank 0. Give every machine the same files")))
     })

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use super::Folder;
-use crate::cluster::{Team, on_ranks};
+use crate::cluster::{Communicator, on_ranks};
 use crate::config::{Config, Draft};
 use crate::data::{Batch, ColumnType, Field, Format, RowUse, UnsplitRows, Values, table_writer};
 use crate::support::error::Result;
@@ -19,9 +19,9 @@ fn config(path: &Path, settings: &str) -> Config {
 }
 
 /// The first feature of the training and the validation rows, the data's hash, and the warnings.
-fn read(config: &Config, team: &Team) -> Result<([Vec<String>; 2], String, Vec<Warning>)> {
+fn read(config: &Config, communicator: &Communicator) -> Result<([Vec<String>; 2], String, Vec<Warning>)> {
     let (loaded, mut rows) =
-        (UnsplitRows::read_distributed(config, team, &mut |_| Ok(()))?.last_fold()?, [Vec::new(), Vec::new()]);
+        (UnsplitRows::read_distributed(config, communicator, &mut |_| Ok(()))?.last_fold()?, [Vec::new(), Vec::new()]);
     loaded.dataset.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
         let first = nonzeros.filled(batch, 0);
         for (row, &part) in parts.iter().enumerate().filter(|(_, part)| **part != RowUse::Skipped) {
@@ -73,9 +73,11 @@ fn every_split_and_format_is_divided_in_order() {
     for (path, settings, least_warnings) in cases {
         // The IDs are kept, so that the ranks have to agree on the warning about them.
         let config = config(&path, &format!("{settings} data.keep_all=true"));
-        let (rows, hash, warnings) = read(&config, &Team::default()).unwrap();
+        let (rows, hash, warnings) = read(&config, &Communicator::default()).unwrap();
         assert!(warnings.len() >= least_warnings, "{settings}: {warnings:?}");
-        let ranks = Vec::from_iter(on_ranks(&[2, 0, 5, 1], |team| read(&config, team)).into_iter().map(Result::unwrap));
+        let ranks = Vec::from_iter(
+            on_ranks(&[2, 0, 5, 1], |communicator| read(&config, communicator)).into_iter().map(Result::unwrap),
+        );
         assert!(
             [0, 1].map(|part| Vec::from_iter(ranks.iter().flat_map(|rank| rank.0[part].clone()))) == rows,
             "{settings}"
@@ -91,7 +93,9 @@ fn a_rank_decodes_no_features_but_its_own() {
     // The first page is that of x in the first row group.
     bytes[4..40].fill(0);
     let config = config(&folder.write("table.parquet", bytes), "data.target=y");
-    let errors = on_ranks(&[1; 3], |team| read(&config, team)).into_iter().map(|rank| rank.unwrap_err().to_string());
+    let errors = on_ranks(&[1; 3], |communicator| read(&config, communicator))
+        .into_iter()
+        .map(|rank| rank.unwrap_err().to_string());
     let told = Vec::from_iter(
         errors.inspect(|error| assert!(error.contains("not a readable"))).map(|error| error.starts_with("rank 0: ")),
     );
@@ -103,9 +107,9 @@ fn ranks_whose_copies_differ_are_refused() {
     let folder = Folder::new();
     for other in ["x,y\n1,2.5\n2,3.5\n3,9.5\n", "x,y\n1,2.5\n2,3.5\n"] {
         let paths = [folder.write("a.csv", "x,y\n1,2.5\n2,3.5\n3,4.5\n"), folder.write("b.csv", other)];
-        for rank in
-            on_ranks(&[1, 1], |team| read(&config(&paths[team.rank()], "data.target=y split.method=none"), team))
-        {
+        for rank in on_ranks(&[1, 1], |communicator| {
+            read(&config(&paths[communicator.rank()], "data.target=y split.method=none"), communicator)
+        }) {
             super::assert_refused(rank, "rank 1 sees other data than rank 0");
         }
     }

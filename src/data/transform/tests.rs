@@ -3,7 +3,7 @@
 use super::held_out::Schedule;
 use super::responses::{Responses, Terms};
 use super::{Fitted, RowOrder, Transforms};
-use crate::cluster::{Team, on_ranks};
+use crate::cluster::{Communicator, on_ranks};
 use crate::config::{Monotonicity, Objective, TreeParams};
 use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, Recipe, RowUse, Share, Target, Values};
 use crate::support::error::Result;
@@ -236,8 +236,8 @@ fn transforms_survive_json_and_do_not_depend_on_threads_batches_or_ranks() {
 
         let pool = rayon::ThreadPoolBuilder::new().num_threads(5).build().unwrap();
         assert!(pool.install(|| Table { batch_rows: 77, ..table.clone() }.fit(&params)) == plain);
-        let on_rank = |team: &Team| {
-            let share = Some(Share::new(team, [ROWS, 0], None)?);
+        let on_rank = |communicator: &Communicator| {
+            let share = Some(Share::new(communicator, [ROWS, 0], None)?);
             Fitted::new(&Table { share, ..table.clone() }.dataset(), &params, &|| false)
         };
         assert!(on_ranks(&[1, 2], on_rank).into_iter().all(|fitted| fitted.unwrap() == plain));

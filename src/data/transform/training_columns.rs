@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::text::normalise;
 use super::vocabulary::{MISSING_CODE, Matching, Vocabulary, as_integer};
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::data::{ColumnType, Dataset, RowUse, Values};
 use crate::support::error::{Error, Result};
 
@@ -122,13 +122,14 @@ impl Collector {
     }
 
     /// Joins the ranks' rows, which are consecutive. Every rank must call it.
-    fn gather(&mut self, team: &Team) -> Result<()> {
+    fn gather(&mut self, communicator: &Communicator) -> Result<()> {
         let local_levels = (!self.is_rejected).then(|| Vec::from_iter(self.levels.drain(..)));
-        let Some(levels_by_rank) = team.exchange(&local_levels)?.into_iter().collect::<Option<Vec<_>>>() else {
+        let Some(levels_by_rank) = communicator.gather_json(&local_levels)?.into_iter().collect::<Option<Vec<_>>>()
+        else {
             self.is_rejected = true;
             return Ok(());
         };
-        let codes_by_rank = team.gather(&std::mem::take(&mut self.codes))?;
+        let codes_by_rank = communicator.gather(&std::mem::take(&mut self.codes))?;
         for (levels, codes) in levels_by_rank.iter().zip(codes_by_rank) {
             let mut recoded = vec![MISSING_CODE];
             recoded.extend(levels.iter().map(|level| code_in(&mut self.levels, level)));
@@ -160,10 +161,10 @@ pub fn read(
         Ok(())
     })?;
 
-    let (team, mut read) = (data.share().team, Vec::new());
+    let (communicator, mut read) = (data.share().communicator, Vec::new());
     for mut collector in collectors {
-        if !team.is_alone() {
-            collector.gather(&team)?;
+        if !communicator.is_single_rank() {
+            collector.gather(&communicator)?;
         }
         let Collector { column, levels, codes, is_rejected, .. } = collector;
         let is_category = data.features[column].kind == ColumnType::Category;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::capacity::usable_gpus;
 use super::session::no_gpu;
 use super::{DeviceCapacity, Session};
-use crate::cluster::{Team, host_name};
+use crate::cluster::{Communicator, host_name};
 use crate::config::{DeviceChoice, PlanParams};
 use crate::engine::trees::TableOutline;
 use crate::support::error::{Error, Result};
@@ -68,9 +68,10 @@ fn gpus_for(choice: DeviceChoice) -> Result<Vec<usize>> {
 
 impl Session {
     /// Opens this rank's device, and returns every rank's device too. Ranks that share a device divide its free memory.
-    pub fn open_distributed(choice: DeviceChoice, team: &Team) -> Result<(Self, Vec<RankDevice>)> {
+    pub fn open_distributed(choice: DeviceChoice, communicator: &Communicator) -> Result<(Self, Vec<RankDevice>)> {
         let host = host_name();
-        let local_rank = team.exchange(&host)?[..team.rank()].iter().filter(|other| **other == host).count();
+        let local_rank =
+            communicator.gather_json(&host)?[..communicator.rank()].iter().filter(|other| **other == host).count();
         let gpu = gpus_for(choice)?.into_iter().cycle().nth(local_rank);
         let mut session = Self::open(gpu.map_or(choice, |gpu| DeviceChoice::Cuda(Some(gpu))))?;
         if gpu.is_some() {
@@ -84,7 +85,7 @@ impl Session {
             device_name: info.name,
             device_uuid: info.uuid,
         };
-        let rank_devices = team.exchange(&this_rank)?;
+        let rank_devices = communicator.gather_json(&this_rank)?;
         if let Some(rank) =
             rank_devices.iter().position(|other| other.device_uuid.is_some() != rank_devices[0].device_uuid.is_some())
         {
@@ -101,7 +102,7 @@ impl Session {
         let capacity = session.offer()?;
         let free_bytes =
             (capacity.free_bytes - capacity.context_bytes) / sharers.count() as u64 + capacity.context_bytes;
-        session.team = team.clone();
+        session.communicator = communicator.clone();
         session.max_bytes = DeviceCapacity { free_bytes, ..capacity }.within(None);
         Ok((session, rank_devices))
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::cpu::Cpu;
 use super::cuda::{self, Cuda, GpuInfo, SharedCuda};
 use super::{Device, DeviceCapacity};
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::config::{DeviceChoice, ModelKind, RecommenderParams, TreeParams};
 use crate::data::{Dataset, Log};
 use crate::engine::matrix::Engine;
@@ -18,7 +18,7 @@ use crate::engine::recommenders::{self, Factors, Snapshots};
 use crate::engine::rounds::Checkpointing;
 use crate::engine::trees::explain::{Explainer, ShapDevice};
 use crate::engine::trees::{self, Binned, GrownTrees, Model};
-use crate::monitor::{Meter, Monitor};
+use crate::monitor::{MemoryMeter, Monitor};
 use crate::support::binary_io::BinaryRead;
 use crate::support::error::{Error, Result};
 use crate::support::host_memory::host_memory;
@@ -42,7 +42,7 @@ pub struct DeviceInfo {
 /// An open device, which can train one run after another.
 pub struct Session {
     pub(super) info: DeviceInfo,
-    pub team: Team,
+    pub communicator: Communicator,
     /// The limit on this rank's share of the device's memory.
     pub(super) max_bytes: u64,
     gpu: Option<Cuda>,
@@ -62,7 +62,13 @@ impl SessionShare {
     pub fn open(&self) -> Result<Session> {
         let (info, gpu) =
             (self.info.clone(), self.gpu.as_ref().map(|gpu| gpu.open(self.session_count > 1)).transpose()?);
-        Ok(Session { info, gpu, last_ledger: Mutex::default(), team: Team::default(), max_bytes: self.bytes })
+        Ok(Session {
+            info,
+            gpu,
+            last_ledger: Mutex::default(),
+            communicator: Communicator::default(),
+            max_bytes: self.bytes,
+        })
     }
 }
 
@@ -93,7 +99,13 @@ impl Session {
         let total_bytes = host_memory()?.total;
         let info = DeviceInfo { id: "cpu".into(), name, reason, uuid: None, total_bytes, context_bytes: None };
         info.log();
-        Ok(Self { info, gpu: None, last_ledger: Mutex::default(), team: Team::default(), max_bytes: u64::MAX })
+        Ok(Self {
+            info,
+            gpu: None,
+            last_ledger: Mutex::default(),
+            communicator: Communicator::default(),
+            max_bytes: u64::MAX,
+        })
     }
 
     /// Opens a GPU. The error says what is missing, as a clause to insert in a sentence.
@@ -104,7 +116,7 @@ impl Session {
         let snapshot = if ordinal.is_none() && cards.len() > 1 { monitor.sample() } else { Default::default() };
         let (card, reason) = choose(&cards, ordinal, |card| Some(snapshot.gpu(&card.uuid)?.memory?.free_bytes))?;
         let id = format!("cuda:{}", card.ordinal);
-        let (gpu, context_bytes) = Meter::new(Some(&card.uuid)).across(|| Cuda::open(card));
+        let (gpu, context_bytes) = MemoryMeter::new(Some(&card.uuid)).measure_after(|| Cuda::open(card));
         let gpu = gpu.map_err(|error| {
             let mode = if card.is_exclusive { ", which is in exclusive compute mode and may be in use," } else { "" };
             format!("{id}{mode} did not open: {error}")
@@ -117,7 +129,13 @@ impl Session {
         let GpuInfo { name, uuid, total_bytes, .. } = card.clone();
         let info = DeviceInfo { id, name, reason: reason.into(), uuid: Some(uuid), total_bytes, context_bytes };
         info.log();
-        Ok(Self { info, gpu: Some(gpu), last_ledger: Mutex::default(), team: Team::default(), max_bytes: u64::MAX })
+        Ok(Self {
+            info,
+            gpu: Some(gpu),
+            last_ledger: Mutex::default(),
+            communicator: Communicator::default(),
+            max_bytes: u64::MAX,
+        })
     }
 
     /// Starts loading, in the background, the kernels that this kind of model trains with.

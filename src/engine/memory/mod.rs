@@ -32,9 +32,11 @@ pub enum Purpose {
     Scores,
     /// Node tables and split candidates.
     Nodes,
+    /// Scratch space for computing metrics.
     Metrics,
     /// Raw batches and summaries, held only until the table is binned.
     Staging,
+    /// A recommender's user and item factors.
     Factors,
     /// The interaction matrix, stored by user and by item.
     Pairs,
@@ -74,6 +76,7 @@ impl Purpose {
 /// A snapshot of the ledger.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Usage {
+    /// The bytes reserved now for each purpose.
     pub parts: BTreeMap<Purpose, u64>,
     pub peak_bytes: u64,
     pub budget_bytes: u64,
@@ -87,7 +90,7 @@ impl Usage {
     }
 
     /// Fails unless `bytes` would fit after `pending_bytes` more bytes had been reserved.
-    fn check(&self, purpose: Purpose, pending_bytes: u64, bytes: u64) -> Result<()> {
+    fn check_fits(&self, purpose: Purpose, pending_bytes: u64, bytes: u64) -> Result<()> {
         let used_bytes = self.bytes() + pending_bytes;
         if bytes <= self.budget_bytes - used_bytes {
             return Ok(());
@@ -106,10 +109,10 @@ impl Usage {
 
 /// The worker's memory use as NVML and the operating system report it, rather than the ledger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
-pub struct Measured {
+pub struct MeasuredMemory {
     /// From NVML. It includes the CUDA context.
     pub gpu_bytes: Option<u64>,
-    /// Whether NVML could not report the worker's own share, so that `gpu_bytes` is the memory in use on the whole
+    /// Whether NVML could not report the worker's own use, so that `gpu_bytes` is the memory in use on the whole
     /// GPU.
     pub is_whole_gpu: bool,
     pub resident_bytes: Option<u64>,
@@ -131,7 +134,7 @@ impl Ledger {
     /// Reserves `bytes` until the reservation is dropped, or fails if that would exceed the budget.
     pub fn reserve(&self, purpose: Purpose, bytes: u64) -> Result<Reservation> {
         let mut usage = self.lock();
-        usage.check(purpose, 0, bytes)?;
+        usage.check_fits(purpose, 0, bytes)?;
         *usage.parts.entry(purpose).or_default() += bytes;
         usage.peak_bytes = usage.peak_bytes.max(usage.bytes());
         Ok(Reservation { ledger: self.clone(), purpose, bytes })
@@ -157,8 +160,8 @@ impl Ledger {
 
     /// Records that speed was traded for memory, to stay within the budget.
     pub fn record_savings(&self, savings: impl IntoIterator<Item = MemorySaving>) {
-        let mut recorded = self.savings.lock().unwrap_or_else(PoisonError::into_inner);
-        savings.into_iter().for_each(|saving| saving.join(&mut recorded));
+        let mut recorded_savings = self.savings.lock().unwrap_or_else(PoisonError::into_inner);
+        savings.into_iter().for_each(|saving| saving.add_once_to(&mut recorded_savings));
     }
 
     /// A warning that lists the memory savings recorded since the last call, if there were any.
@@ -190,7 +193,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_budget_is_a_hard_cap_and_the_peak_outlives_a_free() {
+    fn the_ledger_enforces_its_budget_and_remembers_its_peak() {
         let ledger = Ledger::new(100);
         let bins = ledger.reserve(Purpose::Bins, 60).unwrap();
         let refusal = ledger.reserve(Purpose::Rows, 41).unwrap_err();

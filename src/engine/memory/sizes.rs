@@ -16,12 +16,13 @@ use crate::support::warning::{Warning, WarningKind};
 pub struct Size<T> {
     pub purpose: Purpose,
     pub len: usize,
-    _of: PhantomData<T>,
+    _element: PhantomData<T>,
 }
 
 impl Purpose {
+    /// The size of a buffer of `len` elements for this purpose.
     pub fn of<T>(self, len: usize) -> Size<T> {
-        Size { purpose: self, len, _of: PhantomData }
+        Size { purpose: self, len, _element: PhantomData }
     }
 }
 
@@ -55,6 +56,7 @@ pub(crate) use sizes;
 /// The memory held at one moment, by purpose, and the memory savings that were applied to reach that size.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Footprint {
+    /// The bytes for each purpose.
     pub parts: BTreeMap<Purpose, u64>,
     pub savings: Vec<MemorySaving>,
 }
@@ -82,13 +84,15 @@ impl Footprint {
     /// Fails, as the ledger would, if the whole footprint does not fit in what is free now.
     pub fn check_within(&self, ledger: &Ledger) -> Result<()> {
         let usage = ledger.usage();
-        let add = |before, (&purpose, &bytes)| usage.check(purpose, before, bytes).map(|()| before + bytes);
+        let add = |pending_bytes, (&purpose, &bytes)| {
+            usage.check_fits(purpose, pending_bytes, bytes).map(|()| pending_bytes + bytes)
+        };
         self.parts.iter().try_fold(0, add).map(drop)
     }
 
     /// The peak of two stages that share no buffers. The savings are this stage's, or else the other's if this one has
     /// none.
-    pub fn or_larger(self, other: Self) -> Self {
+    pub fn max_with(self, other: Self) -> Self {
         let parts = if self.bytes() >= other.bytes() { self.parts } else { other.parts };
         Self { parts, savings: if self.savings.is_empty() { other.savings } else { self.savings } }
     }
@@ -109,7 +113,7 @@ impl Add for Footprint {
             let total = self.parts.entry(purpose).or_default();
             *total = total.saturating_add(bytes);
         }
-        other.savings.into_iter().for_each(|saving| saving.join(&mut self.savings));
+        other.savings.into_iter().for_each(|saving| saving.add_once_to(&mut self.savings));
         self
     }
 }
@@ -123,19 +127,26 @@ impl std::iter::Sum for Footprint {
 /// A way of trading speed for memory. None changes the model, except in rounding where noted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MemorySaving {
+    /// The data is summarised a few columns at a time, and so is read more often.
     MorePasses,
+    /// Batches go to the GPU in smaller pieces.
     SmallerUploads,
+    /// The bins have no column-major copy.
     NoColumnCopy,
+    /// The histogram pool has fewer slots than it could use.
     SmallerPool {
         slots: u32,
-        wanted: u32,
+        preferred_slots: u32,
     },
     /// Unlike the other savings, this one ends the run if a tree does need more nodes.
     FewerNodes {
         nodes: usize,
     },
+    /// A recommender scores fewer users at a time.
     SmallerScoring,
+    /// The best round's factors are kept in host memory.
     BestOnHost,
+    /// Fewer items are compared at a time.
     SmallerBlocks,
     StreamsBins(Streaming),
     /// Sums are taken in another order, so the factors differ in their last digits.
@@ -143,16 +154,16 @@ pub enum MemorySaving {
 }
 
 impl MemorySaving {
-    pub(super) fn join(self, others: &mut Vec<Self>) {
-        if !others.contains(&self) {
-            others.push(self);
+    pub(super) fn add_once_to(self, savings: &mut Vec<Self>) {
+        if !savings.contains(&self) {
+            savings.push(self);
         }
     }
 
     /// One warning that lists all of a run's memory savings.
-    pub fn warning(all: &[Self]) -> Option<Warning> {
-        let clauses: Vec<_> = all.iter().map(Self::to_string).collect();
-        (!all.is_empty()).then(|| {
+    pub fn warning(savings: &[Self]) -> Option<Warning> {
+        let clauses: Vec<_> = savings.iter().map(Self::to_string).collect();
+        (!savings.is_empty()).then(|| {
             Warning::new(
                 WarningKind::Performance,
                 format!("to fit in memory, the run is slower but trains the same model: {}", clauses.join("; ")),
@@ -167,9 +178,9 @@ impl fmt::Display for MemorySaving {
             Self::MorePasses => formatter.write_str("the data is summarised a few columns at a time"),
             Self::SmallerUploads => formatter.write_str("batches go to the GPU in smaller pieces"),
             Self::NoColumnCopy => formatter.write_str("there is no second copy of the bins"),
-            Self::SmallerPool { slots, wanted } => {
-                let [slots, wanted] = [slots, wanted].map(|count| units::count(count.into()));
-                write!(formatter, "the histogram pool has {slots} slots, not {wanted}")
+            Self::SmallerPool { slots, preferred_slots } => {
+                let [slots, preferred_slots] = [slots, preferred_slots].map(|count| units::count(count.into()));
+                write!(formatter, "the histogram pool has {slots} slots, not {preferred_slots}")
             }
             Self::FewerNodes { nodes } => {
                 write!(formatter, "a tree that needs over {} nodes will end the run", units::count(nodes as u64))

@@ -10,7 +10,7 @@ use crate::support::units;
 /// Data is normally cut into this many pages, so that the ring buffers are small compared with the data.
 const TARGET_PAGE_COUNT: u64 = 32;
 /// Larger pages are copied no faster.
-const LARGEST_PAGE_BYTES: u64 = 256 << 20;
+const MAX_PAGE_BYTES: u64 = 256 << 20;
 /// Double buffering: one page is copied while the other is processed. A third buffer evens out pages that take
 /// unequal times.
 const MIN_BUFFERS: usize = 2;
@@ -20,7 +20,7 @@ const MIN_BUFFERS: usize = 2;
 pub enum StreamingPolicy {
     Never,
     IfOutOfMemory,
-    /// Always streams, with half of the pages resident. For checks.
+    /// Always streams, with half of the pages resident. Only tests and `doctor` use this.
     Always,
 }
 
@@ -28,6 +28,7 @@ pub enum StreamingPolicy {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Streaming {
     pub pages: u64,
+    /// The pages that stay on the GPU.
     pub resident_pages: u64,
     pub page_bytes: u64,
     pub pinned_bytes: u64,
@@ -41,25 +42,27 @@ pub struct Streaming {
 
 impl fmt::Display for Streaming {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [streamed, pages] = [self.pages - self.resident_pages, self.pages].map(units::count);
+        let [streamed_pages, pages] = [self.pages - self.resident_pages, self.pages].map(units::count);
         let [pinned, round] = [self.pinned_bytes, self.round_bytes].map(units::bytes);
         write!(
             formatter,
-            "{streamed} of {pages} pages stream from {pinned} of pinned host memory, about {round} a round"
+            "{streamed_pages} of {pages} pages stream from {pinned} of pinned host memory, about {round} a round"
         )?;
         self.bytes_per_second.map_or(Ok(()), |rate| write!(formatter, " at {}/s", units::bytes(rate)))
     }
 }
 
 /// The page size depends only on the data's size, so that the budget cannot change the order of a sum.
-pub fn page_bytes(all_bytes: u64) -> u64 {
-    all_bytes.div_ceil(TARGET_PAGE_COUNT).clamp(1, LARGEST_PAGE_BYTES)
+pub fn page_bytes(total_bytes: u64) -> u64 {
+    total_bytes.div_ceil(TARGET_PAGE_COUNT).clamp(1, MAX_PAGE_BYTES)
 }
 
 /// The number of ring buffers to use, and what is then left of `spare_bytes`, which is the memory available beyond
 /// the minimum number of buffers.
-pub fn buffers(buffer_bytes: u64, spare_bytes: u64) -> (usize, u64) {
-    spare_bytes.checked_sub(buffer_bytes).map_or((MIN_BUFFERS, spare_bytes), |left| (MIN_BUFFERS + 1, left))
+pub fn choose_buffer_count(buffer_bytes: u64, spare_bytes: u64) -> (usize, u64) {
+    spare_bytes
+        .checked_sub(buffer_bytes)
+        .map_or((MIN_BUFFERS, spare_bytes), |remaining_bytes| (MIN_BUFFERS + 1, remaining_bytes))
 }
 
 /// The largest count up to `max_count` that fits, or 0, by binary search. If a count fits, every smaller count must
@@ -77,6 +80,7 @@ pub fn largest_that_fits(max_count: usize, fits: impl Fn(usize) -> bool) -> usiz
 pub struct StreamingMeter {
     ledger: Ledger,
     streaming: Streaming,
+    /// The number of rounds so far, with their total bytes copied and their total time.
     rounds: u64,
     bytes: u64,
     seconds: f64,
@@ -109,20 +113,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_measured_mean_replaces_the_estimate_and_dropping_the_meter_clears_both() {
+    fn the_meter_reports_an_estimate_and_then_the_measured_mean() {
         let ledger = Ledger::new(0);
-        let shown = || {
+        let reported_stats = || {
             ledger
                 .usage()
                 .streaming
                 .map(|streaming| (streaming.pages, streaming.round_bytes, streaming.bytes_per_second))
         };
         let mut meter = StreamingMeter::new(&ledger, Streaming { pages: 8, round_bytes: 900, ..Streaming::default() });
-        assert_eq!(shown(), Some((8, 900, None)));
+        assert_eq!(reported_stats(), Some((8, 900, None)));
         meter.add_round(500, 0.5);
         meter.add_round(700, 1.5);
-        assert_eq!(shown(), Some((8, 600, Some(600))));
+        assert_eq!(reported_stats(), Some((8, 600, Some(600))));
         drop(meter);
-        assert_eq!(shown(), None);
+        assert_eq!(reported_stats(), None);
     }
 }

@@ -7,7 +7,7 @@ pub use products::{Comparison, ProductTime, Products, Spectrum};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Metric;
-use crate::engine::memory::{Measured, Usage};
+use crate::engine::memory::{MeasuredMemory, Usage};
 use crate::engine::metrics::Estimate;
 use crate::support::warning::{Warning, WarningKind};
 
@@ -44,7 +44,7 @@ pub enum Progress {
     /// SVD and neighbours: after a round, or after a block of items at a limited rate.
     Products(Products),
     /// Added periodically by the worker, not by the trainer.
-    Measured(Measured),
+    Measured(MeasuredMemory),
     /// When training on several ranks: about once a second, and after the last round.
     Ranks(Vec<RankLoad>),
 }

@@ -50,5 +50,5 @@ pub fn footprint(log: &LogOutline, params: &RecommenderParams, target: PlanTarge
         // The final fit keeps the number of factors that was derived from the training pairs.
         svd.factors = svd::resolved_factors(log.rows(), svd);
     }
-    algorithm_for(resolved).footprint(full_log, params, target).or_larger(validation)
+    algorithm_for(resolved).footprint(full_log, params, target).max_with(validation)
 }

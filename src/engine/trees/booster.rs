@@ -141,7 +141,8 @@ impl<'a> Booster<'a> {
             sink.keep_last(Checkpoint { position: stopping.position(&last), state: Vec::new() });
         }
         let best = stopping.best().unwrap_or(&last).clone();
-        let has_best_margins = ending == Ending::AllRounds && best.round == last.round && self.share.team.is_alone();
+        let has_best_margins =
+            ending == Ending::AllRounds && best.round == last.round && self.share.communicator.is_single_rank();
         let valid_margins = has_best_margins.then(|| self.device.read_margins(false)).transpose()?;
         Ok(BoostingResult {
             trees,
@@ -293,7 +294,7 @@ impl<'a> Booster<'a> {
     /// Ends training after a round ran out of memory. That round never updated the margins, so the earlier rounds
     /// are still valid.
     fn end_out_of_memory(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<Warning>)> {
-        self.share.team.recover(&Error::device(&shortage))?;
+        self.share.communicator.recover(&Error::device(&shortage))?;
         let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
         let report = self.evaluate()?;
         last.train = self.scores(&report.train);

@@ -71,7 +71,9 @@ impl EarlierModel {
         })?;
         let share = data.share();
         let mut offsets =
-            [share.team.gather(&local_margins[0])?, share.team.gather(&local_margins[1])?].concat().concat();
+            [share.communicator.gather(&local_margins[0])?, share.communicator.gather(&local_margins[1])?]
+                .concat()
+                .concat();
         add_offsets(&mut offsets, data.offsets.as_deref());
         let data = Dataset {
             features: data.features.clone(),

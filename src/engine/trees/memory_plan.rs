@@ -169,8 +169,10 @@ impl MemoryPlan {
             Self { pool_cap: slots as u32, max_depth_wise_tasks, nodes, copies_columns, plans_ahead, ..empty_plan };
         let savings = [
             (!copies_columns && paging.is_none()).then_some(MemorySaving::NoColumnCopy),
-            (slots < preferred_slots)
-                .then_some(MemorySaving::SmallerPool { slots: memory_plan.pool_cap, wanted: preferred_slots as u32 }),
+            (slots < preferred_slots).then_some(MemorySaving::SmallerPool {
+                slots: memory_plan.pool_cap,
+                preferred_slots: preferred_slots as u32,
+            }),
             (nodes < shape.max_nodes()).then_some(MemorySaving::FewerNodes { nodes: nodes / shape.classes }),
         ];
         let pool = Footprint::of(Purpose::Histograms, slots * slot_bytes);

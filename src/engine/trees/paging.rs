@@ -52,12 +52,18 @@ impl Paging {
         let step_bytes = step_rows(layout) * (layout.row_bytes + 8 + 4 * layout.sparse);
         let padding = 32 * layout.row_bytes + 8 + ALIGNMENT;
         let buffer_bytes = (page_bytes + (step_bytes + padding) as u64).next_multiple_of(ALIGNMENT as u64);
-        Self { bins, page_bytes, buffer_bytes, buffers: streaming::buffers(buffer_bytes, 0).0, resident_pages: 0 }
+        Self {
+            bins,
+            page_bytes,
+            buffer_bytes,
+            buffers: streaming::choose_buffer_count(buffer_bytes, 0).0,
+            resident_pages: 0,
+        }
     }
 
     /// Spends `spare_bytes` beyond [`Paging::minimal`] on buffers, and then on resident pages.
     pub fn with_spare(self, spare_bytes: u64) -> Self {
-        let (buffers, remaining_bytes) = streaming::buffers(self.buffer_bytes, spare_bytes);
+        let (buffers, remaining_bytes) = streaming::choose_buffer_count(self.buffer_bytes, spare_bytes);
         Self {
             buffers,
             resident_pages: (remaining_bytes / self.page_bytes).min(self.pages().saturating_sub(1)),

@@ -21,8 +21,9 @@ pub struct TreeScores {
     pub valid: Scores,
 }
 
-/// Returns the scores of `trees`, and the validation rows' margins: the base score, trees and offsets, without exposure,
-/// with the classes of a row side by side. `params` must be those that grew the trees. Every rank must call it.
+/// Returns the scores of `trees`, and the validation rows' margins: the base score, trees and offsets, without
+/// exposure, with the classes of a row side by side. `params` must be those that grew the trees. Every rank must call
+/// it.
 pub fn score_trees(
     binned: &Binned,
     data: &Dataset,
@@ -43,7 +44,7 @@ pub fn score_trees(
         scores.baseline = baseline;
     }
 
-    let device_margins = share.team.gather(&booster.device.read_margins(false)?)?.concat();
+    let device_margins = share.communicator.gather(&booster.device.read_margins(false)?)?.concat();
     Ok((scores, to_model_margins(&device_margins, data, start.centre)))
 }
 

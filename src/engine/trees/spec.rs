@@ -7,7 +7,7 @@ use super::constraints::Constraints;
 use super::memory_plan::MemoryPlan;
 use super::problem_size::ProblemSize;
 use super::weights::divide;
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::config::{Metric, TreeParams};
 use crate::engine::metrics::Loss;
 use crate::support::random::{Purpose, Stream};
@@ -112,7 +112,7 @@ pub struct Spec {
     pub problem_size: ProblemSize,
     pub memory_plan: MemoryPlan,
     /// The ranks whose rows are summed with this device's.
-    pub team: Team,
+    pub communicator: Communicator,
 }
 
 impl Spec {

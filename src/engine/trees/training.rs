@@ -179,18 +179,18 @@ pub(super) fn build_spec(
     let (memory_plan, footprint) = MemoryPlan::take(*sizes, binned.rows.as_ref(), &problem_size, params, ledger)?;
     // The pool is allocated later, so check now that its minimum size will fit.
     footprint.check_within(ledger)?;
-    let team = data.share().team;
+    let communicator = data.share().communicator;
     let spec = Spec {
         loss: start.loss,
         start: start.margins.clone(),
         lanes: problem_size.shape.lanes,
         metrics: start.metrics.clone(),
         rules: start.rules,
-        memory_plan: memory_plan.agreed_across_ranks(&team)?,
+        memory_plan: memory_plan.agreed_across_ranks(&communicator)?,
         constraints: Constraints::new(params, data, &binned.summary.transforms, layout)?,
         sample_below: problem_size.samples_rows.then_some((params.subsample * u64::MAX as f64) as u64),
         problem_size,
-        team,
+        communicator,
     };
     Ok((spec, footprint))
 }

@@ -23,7 +23,7 @@ use crate::support::units;
 
 pub use advice::Advice;
 pub use outline::Outline;
-pub(super) use refusal::{explain, refuse_early};
+pub(super) use refusal::{add_advice, refuse_early};
 
 /// What `plan --json` prints. Only `context_bytes` includes the CUDA context. With several ranks, the host figures are
 /// totals and the other figures are per rank.
@@ -36,12 +36,13 @@ pub struct Plan {
     pub predicted_bytes: u64,
     /// What the device has free after the context, or `memory.budget` if that is less.
     pub available_bytes: u64,
+    /// `predicted_bytes` by purpose.
     pub parts: BTreeMap<Purpose, u64>,
     /// The bounds of the prediction, if only a sample of the data was read.
     pub range: Option<[u64; 2]>,
-    /// `needed_bytes` is the memory needed with every memory saving applied. `wanted_bytes` is the memory needed with
-    /// only the savings that `memory.budget` forces.
+    /// The memory needed with every memory saving applied.
     pub needed_bytes: u64,
+    /// The memory needed with only the savings that `memory.budget` forces.
     pub wanted_bytes: u64,
     pub context_bytes: u64,
     /// An estimate of the worker's resident memory, which on the CPU includes the prediction.
@@ -55,11 +56,11 @@ pub struct Plan {
     pub advice: Vec<Advice>,
     /// Whether the sample is too imprecise to tell if the run fits.
     #[serde(skip)]
-    pub is_in_doubt: bool,
+    pub is_inconclusive: bool,
     #[serde(skip)]
     pub is_budget_the_limit: bool,
     #[serde(skip)]
-    is_on_ranks: bool,
+    has_several_ranks: bool,
     /// For a run that does not fit, a remark about streaming to append to the error message.
     #[serde(skip)]
     streaming_remark: String,
@@ -71,7 +72,8 @@ impl Plan {
     pub fn of(config: &Config, watch: Watch) -> Result<Self> {
         let capacity = &DeviceCapacity::find(config.device, &Monitor::open().sample())?;
         config.check()?;
-        match Self::sampled(config, LargeFiles::of(config)?, capacity, watch)?.filter(|plan| !plan.is_in_doubt) {
+        match Self::from_sample(config, LargeFiles::of(config)?, capacity, watch)?.filter(|plan| !plan.is_inconclusive)
+        {
             Some(plan) => Ok(plan),
             None => Ok(Self::new(config, &Outline::read_whole(config, watch)?, capacity)),
         }
@@ -79,19 +81,19 @@ impl Plan {
 
     /// Plans from a sample, or returns `None` if there is no sample. If the result is inconclusive, the range is
     /// narrowed by counting the rows that pass the filter and an interaction log's distinct ids.
-    fn sampled(
+    fn from_sample(
         config: &Config,
         mut large_files: LargeFiles,
         capacity: &DeviceCapacity,
         watch: Watch,
     ) -> Result<Option<Self>> {
         let plan_of = |outline: &Outline| Self::new(config, outline, capacity);
-        let is_in_doubt = |outline: &Outline| plan_of(outline).is_in_doubt;
+        let is_inconclusive = |outline: &Outline| plan_of(outline).is_inconclusive;
         let mut outline = Outline::sample(config, &large_files, watch)?;
-        if outline.as_ref().is_some_and(is_in_doubt) && large_files.count_passing(config, watch)? {
+        if outline.as_ref().is_some_and(is_inconclusive) && large_files.count_passing(config, watch)? {
             outline = Outline::sample(config, &large_files, watch)?;
         }
-        if let Some(outline) = outline.as_mut().filter(|outline| is_in_doubt(outline)) {
+        if let Some(outline) = outline.as_mut().filter(|outline| is_inconclusive(outline)) {
             outline.count_ids(config, &large_files, watch)?;
         }
         Ok(outline.as_ref().map(plan_of))
@@ -104,24 +106,25 @@ impl Plan {
         let params = config.plan_params();
         let smallest_params = smallest_config.as_ref().unwrap_or(config).plan_params();
         let available_bytes = capacity.available_bytes(&params);
-        let [smallest, largest] = outline.ends();
+        let [smallest, largest] = outline.bounds();
         let footprints_within = |bytes| {
             [capacity.footprint(smallest, &smallest_params, bytes), capacity.footprint(largest, &params, bytes)]
         };
-        let needed = footprints_within(0).map(|footprint| footprint.bytes());
-        let fits = needed[1] <= available_bytes;
-        let [low, high] = footprints_within(if fits { available_bytes } else { 0 });
+        let [min_needed_bytes, needed_bytes] = footprints_within(0).map(|footprint| footprint.bytes());
+        let fits = needed_bytes <= available_bytes;
+        let [smallest_footprint, largest_footprint] = footprints_within(if fits { available_bytes } else { 0 });
         let unconstrained_bytes = capacity.footprint(largest, &params, u64::MAX).bytes();
         // When memory is tight, a smaller table may use more of it than a larger one, because it needs fewer savings.
         let upper_bound = |footprint: u64, limit: u64| {
             if outline.is_sampled() { unconstrained_bytes.min(limit).max(footprint) } else { footprint }
         };
-        let predicted_bytes = if fits { upper_bound(high.bytes(), available_bytes) } else { needed[1] };
+        let predicted_bytes = if fits { upper_bound(largest_footprint.bytes(), available_bytes) } else { needed_bytes };
         tracing::debug!(predicted_bytes, available_bytes, fits, "made a memory plan");
         let budget = config.memory.budget.unwrap_or(u64::MAX);
-        let concessions = if fits { high.savings.iter().map(MemorySaving::to_string).collect() } else { Vec::new() };
-        let streaming = high.streaming().filter(|_| fits);
-        let streaming_remark = match high.streaming() {
+        let concessions =
+            if fits { largest_footprint.savings.iter().map(MemorySaving::to_string).collect() } else { Vec::new() };
+        let streaming = largest_footprint.streaming().filter(|_| fits);
+        let streaming_remark = match largest_footprint.streaming() {
             _ if fits => String::new(),
             Some(_) => ". That is with its data streamed from the host".to_owned(),
             None => capacity.why_not_streamed(largest, &params).map(|why| format!(". {why}")).unwrap_or_default(),
@@ -132,25 +135,25 @@ impl Plan {
             device_name: capacity.name.clone(),
             predicted_bytes,
             available_bytes,
-            range: outline.is_sampled().then(|| [low.bytes().min(predicted_bytes), predicted_bytes]),
-            needed_bytes: needed[1],
+            range: outline.is_sampled().then(|| [smallest_footprint.bytes().min(predicted_bytes), predicted_bytes]),
+            needed_bytes,
             wanted_bytes: upper_bound(capacity.footprint(largest, &params, budget).bytes(), budget),
             context_bytes: capacity.context_bytes,
             host_bytes: capacity.host_bytes(
                 largest,
                 &params,
                 predicted_bytes,
-                streaming.map_or(0, |it| it.pinned_bytes),
+                streaming.map_or(0, |streaming| streaming.pinned_bytes),
             ),
             host_available_bytes: capacity.host_free_bytes,
-            parts: high.parts,
+            parts: largest_footprint.parts,
             concessions,
             streaming,
             streaming_remark,
-            advice: if fits { Vec::new() } else { advice::all(config, largest, capacity) },
-            is_in_doubt: !fits && needed[0] <= available_bytes,
+            advice: if fits { Vec::new() } else { advice::changes_that_fit(config, largest, capacity) },
+            is_inconclusive: !fits && min_needed_bytes <= available_bytes,
             is_budget_the_limit: budget == available_bytes,
-            is_on_ranks: planned_ranks(&params) > 1,
+            has_several_ranks: planned_ranks(&params) > 1,
         }
     }
 
@@ -162,11 +165,13 @@ impl Plan {
 
     /// Such as `memory.budget allows 1.00 GiB`.
     pub fn limit_text(&self) -> String {
-        let each = if self.is_on_ranks { " for each rank" } else { "" };
+        let per_rank_text = if self.has_several_ranks { " for each rank" } else { "" };
         match units::bytes(self.available_bytes) {
-            limit if self.is_budget_the_limit => format!("memory.budget allows {limit}{each}"),
-            limit if self.device != "cpu" => format!("{} has {limit} free{each} after the context", self.device),
-            limit => format!("the host has {limit} free{each}"),
+            limit if self.is_budget_the_limit => format!("memory.budget allows {limit}{per_rank_text}"),
+            limit if self.device != "cpu" => {
+                format!("{} has {limit} free{per_rank_text} after the context", self.device)
+            }
+            limit => format!("the host has {limit} free{per_rank_text}"),
         }
     }
 

@@ -10,14 +10,17 @@ use crate::engine::backend::{DataDimensions, outline_table};
 use crate::engine::recommenders::LogOutline;
 use crate::support::error::{Error, Result};
 
-/// Rows in each piece of a sample. An interaction log has few columns, and many ids to count.
+/// A sample is made of pieces from across the file, each of this many consecutive rows. An interaction log has few
+/// columns, and many ids to count.
 const TABLE_PIECE_ROWS: usize = 8 << 10;
 const LOG_PIECE_ROWS: usize = 32 << 10;
 /// Of a wider table's numeric columns, about this many are read.
-const SAMPLED_NUMBERS: usize = 64;
+const SAMPLED_NUMERIC_COLUMNS: usize = 64;
 
+/// The dimensions of a run's data, or bounds on them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Outline {
+    /// The exact dimensions, or their upper bound.
     pub(super) largest: DataDimensions,
     /// The lower bound, if only a sample was read.
     pub(super) smallest: Option<DataDimensions>,
@@ -30,7 +33,7 @@ pub(super) struct LargeFiles {
     pub files: [Option<LargeFile>; 2],
     piece_rows: usize,
     /// The rows of each file that pass `data.filter`, once they have been counted.
-    passing: Option<[u64; 2]>,
+    passing_rows: Option<[u64; 2]>,
 }
 
 impl LargeFiles {
@@ -44,7 +47,7 @@ impl LargeFiles {
     pub fn in_pieces_of(config: &Config, piece_rows: usize) -> Result<Self> {
         let large_file = |path| LargeFile::of(path, &ReadOptions::of(config), piece_rows);
         let valid = config.data.valid.as_deref().map(large_file).transpose()?.flatten();
-        Ok(Self { files: [large_file(&config.data.path)?, valid], piece_rows, passing: None })
+        Ok(Self { files: [large_file(&config.data.path)?, valid], piece_rows, passing_rows: None })
     }
 
     /// Counts the rows that pass the filter, if that takes reading only the columns that it names. Returns whether they
@@ -52,38 +55,43 @@ impl LargeFiles {
     pub fn count_passing(&mut self, config: &Config, watch: Watch) -> Result<bool> {
         let has_text = self.files.iter().flatten().any(|large_file| matches!(large_file, LargeFile::Text { .. }));
         if !has_text && config.data.filter.is_some() {
-            self.passing = passing(config, watch)?;
+            self.passing_rows = count_passing_rows(config, watch)?;
         }
-        Ok(self.passing.is_some())
+        Ok(self.passing_rows.is_some())
     }
 
     fn sampling(&self, is_halved: bool) -> Sampling {
         Sampling { piece_rows: self.piece_rows, is_halved }
     }
 
-    /// How many times more rows each part has than its sample.
+    /// How many times more rows the training set and the validation set have than their samples.
     fn scales(&self, config: &Config, is_halved: bool) -> [f64; 2] {
         let [train, valid] =
-            self.files.each_ref().map(|file| file.as_ref().map_or(1.0, |it| it.scale(self.sampling(is_halved))));
+            self.files.each_ref().map(|file| file.as_ref().map_or(1.0, |file| file.scale(self.sampling(is_halved))));
         [train, if config.data.valid.is_some() { valid } else { train }]
     }
 
     /// The numeric columns of a wide file that are left unread. Any that the config mentions is read.
-    fn unread(&self, config: &Config) -> Vec<String> {
+    fn unread_columns(&self, config: &Config) -> Vec<String> {
         let Some(LargeFile::Typed { fields, .. }) =
             self.files[0].as_ref().filter(|_| !config.model.kind.uses_interactions())
         else {
             return Vec::new();
         };
-        let numbers = fields.iter().filter(|field| field.kind == ColumnType::Number).map(|field| field.name.as_str());
-        let numbers = unmentioned(config, numbers);
-        let stride = (numbers.len() / SAMPLED_NUMBERS).max(1);
-        (0..).zip(numbers).filter(|(position, _)| position % stride != 0).map(|(_, name)| name.to_owned()).collect()
+        let numeric_names =
+            fields.iter().filter(|field| field.kind == ColumnType::Number).map(|field| field.name.as_str());
+        let numeric_names = names_in_no_setting(config, numeric_names);
+        let stride = (numeric_names.len() / SAMPLED_NUMERIC_COLUMNS).max(1);
+        (0..)
+            .zip(numeric_names)
+            .filter(|(position, _)| position % stride != 0)
+            .map(|(_, name)| name.to_owned())
+            .collect()
     }
 }
 
 /// The column names that do not appear in any setting.
-pub(super) fn unmentioned<'a>(config: &Config, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+pub(super) fn names_in_no_setting<'a>(config: &Config, names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut config = config.clone();
     (config.data.path, config.data.valid, config.name) = Default::default();
     let settings = config.settings().map(|setting| setting.text(&config).to_lowercase());
@@ -91,9 +99,9 @@ pub(super) fn unmentioned<'a>(config: &Config, names: impl Iterator<Item = &'a s
     let is_mentioned = |name: &str| {
         let is_word_boundary =
             |next: Option<char>| next.is_none_or(|letter| !letter.is_alphanumeric() && letter != '_');
-        settings.match_indices(&name.to_lowercase()).any(|(at, found)| {
-            is_word_boundary(settings[..at].chars().next_back())
-                && is_word_boundary(settings[at + found.len()..].chars().next())
+        settings.match_indices(&name.to_lowercase()).any(|(start, mention)| {
+            is_word_boundary(settings[..start].chars().next_back())
+                && is_word_boundary(settings[start + mention.len()..].chars().next())
         })
     };
     names.filter(|name| !is_mentioned(name)).collect()
@@ -107,7 +115,7 @@ impl Outline {
 
     pub fn read_whole(config: &Config, watch: Watch) -> Result<Self> {
         config.check()?;
-        Ok(Self::exact(measure(config, watch)?.0))
+        Ok(Self::exact(read_dimensions(config, watch)?.0))
     }
 
     pub fn exact(dimensions: DataDimensions) -> Self {
@@ -119,44 +127,54 @@ impl Outline {
     /// does so if the sample has classes that its half lacks, since each unseen class adds a tree to every round.
     pub(super) fn sample(config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<Option<Self>> {
         let Some(large_file) = &large_files.files[0] else { return Ok(None) };
-        let (mut sampled, unread) = (config.clone(), large_files.unread(config));
-        sampled.data.drop.extend_from_slice(&unread);
+        let (mut sample_config, unread_columns) = (config.clone(), large_files.unread_columns(config));
+        sample_config.data.drop.extend_from_slice(&unread_columns);
         // Disable the minimum counts, because in a sample every user and item looks rare.
-        (sampled.data.min_user_count, sampled.data.min_item_count) = (0, 0);
-        let read = |is_halved, watch: Watch| {
-            let mut sampled = sampled.clone();
-            sampled.data.sampling = Some(large_files.sampling(is_halved));
-            let (dimensions, rows) = measure(&sampled, watch)?;
-            let counted =
-                large_files.passing.map(|whole| passing(&sampled, watch).map(|in_sample| in_sample.zip(Some(whole))));
-            let (scales, filtered) = match counted.transpose()?.flatten() {
-                Some((in_sample, whole)) => {
-                    ([0, 1].map(|file| whole[file] as f64 / in_sample[file] as f64), rows.filtered)
+        (sample_config.data.min_user_count, sample_config.data.min_item_count) = (0, 0);
+        let read_sample = |is_halved, watch: Watch| {
+            let mut sample_config = sample_config.clone();
+            sample_config.data.sampling = Some(large_files.sampling(is_halved));
+            let (dimensions, rows) = read_dimensions(&sample_config, watch)?;
+            let passing_counts = large_files.passing_rows.map(|in_files| {
+                count_passing_rows(&sample_config, watch).map(|in_sample| in_sample.zip(Some(in_files)))
+            });
+            let (scales, filtered) = match passing_counts.transpose()?.flatten() {
+                Some((in_sample, in_files)) => {
+                    ([0, 1].map(|file| in_files[file] as f64 / in_sample[file] as f64), rows.filtered)
                 }
                 None => (large_files.scales(config, is_halved), 0),
             };
-            let kept = (rows.read - rows.skipped) as f64 / (rows.read - filtered) as f64;
-            Ok(estimate::Sample { dimensions, kept, scales, file_scale: large_files.scales(config, is_halved)[0] })
+            let kept_fraction = (rows.read - rows.skipped) as f64 / (rows.read - filtered) as f64;
+            Ok(estimate::Sample {
+                dimensions,
+                kept_fraction,
+                scales,
+                file_scale: large_files.scales(config, is_halved)[0],
+            })
         };
-        let samples = match run_concurrently(|watch| read(true, watch), || read(false, watch)) {
+        let samples = match run_concurrently(|watch| read_sample(true, watch), || read_sample(false, watch)) {
             Err(Error::Input(_)) => return Ok(None),
             samples => <[_; 2]>::from(samples?),
         };
-        if let (DataDimensions::Table(half), DataDimensions::Table(whole)) =
+        if let (DataDimensions::Table(half_sample), DataDimensions::Table(sample)) =
             (&samples[0].dimensions, &samples[1].dimensions)
-            && half.rows.target_classes != whole.rows.target_classes
+            && half_sample.rows.target_classes != sample.rows.target_classes
         {
             return Ok(None);
         }
         // Once the passing rows have been counted, the filter adds no uncertainty.
-        sampled.data = DataConfig {
-            filter: config.data.filter.clone().filter(|_| large_files.passing.is_none()),
+        sample_config.data = DataConfig {
+            filter: config.data.filter.clone().filter(|_| large_files.passing_rows.is_none()),
             ..config.data.clone()
         };
-        let [smallest, largest] =
-            estimate::range(&samples, &unread, matches!(large_file, LargeFile::Text { .. }), &sampled);
+        let [smallest, largest] = estimate::dimension_bounds(
+            &samples,
+            &unread_columns,
+            matches!(large_file, LargeFile::Text { .. }),
+            &sample_config,
+        );
         let sampled_ids =
-            samples.map(|it| if let DataDimensions::Log(log) = it.dimensions { log.rows() } else { [0; 2] });
+            samples.map(|sample| if let DataDimensions::Log(log) = sample.dimensions { log.rows() } else { [0; 2] });
         Ok(Some(Self { largest, smallest: Some(smallest), sampled_ids }))
     }
 
@@ -184,22 +202,28 @@ impl Outline {
         let in_samples = |watch: Watch| Ok([count(Some(true), watch)?, count(Some(false), watch)?]);
         let distinct_ids = match run_concurrently(in_samples, || count(None, watch)) {
             Err(Error::Input(_)) => return Ok(()),
-            counts => counts.map(|([half, whole], all)| [half, whole, all])?,
+            counts => counts.map(|([in_half_sample, in_sample], in_file)| [in_half_sample, in_sample, in_file])?,
         };
-        let [users, items] = [0, 1].map(|side| {
-            estimate::trained(side, distinct_ids.map(|ids| ids[side]), self.sampled_ids.map(|ids| ids[side]), config)
+        let [users, items] = [0, 1].map(|users_or_items| {
+            estimate::trained_id_bounds(
+                users_or_items,
+                distinct_ids.map(|counts| counts[users_or_items]),
+                self.sampled_ids.map(|counts| counts[users_or_items]),
+                config,
+            )
         });
-        for (end, log) in [smallest, largest].into_iter().enumerate() {
-            (log.users.rows, log.positive.rows, log.items.rows) = (users[end], users[end], items[end]);
-            if let Some(whole) = &mut log.whole {
-                (whole.users.rows, whole.positive.rows, whole.items.rows) = (users[end], users[end], items[end]);
+        for (bound, log) in [smallest, largest].into_iter().enumerate() {
+            (log.users.rows, log.positive.rows, log.items.rows) = (users[bound], users[bound], items[bound]);
+            if let Some(final_fit) = &mut log.whole {
+                (final_fit.users.rows, final_fit.positive.rows, final_fit.items.rows) =
+                    (users[bound], users[bound], items[bound]);
             }
         }
         Ok(())
     }
 
     /// Whether two configs have the same outline, which is true unless they read or split the data differently.
-    pub fn is_shared(one: &Config, other: &Config) -> bool {
+    pub fn is_same_for(one: &Config, other: &Config) -> bool {
         data::loading_settings(one) == data::loading_settings(other)
     }
 
@@ -208,7 +232,7 @@ impl Outline {
     }
 
     /// The smallest and the largest that the data may be.
-    pub(super) fn ends(&self) -> [&DataDimensions; 2] {
+    pub(super) fn bounds(&self) -> [&DataDimensions; 2] {
         [self.smallest.as_ref().unwrap_or(&self.largest), &self.largest]
     }
 }
@@ -218,17 +242,17 @@ fn run_concurrently<Brief: Send, Main>(
     brief: impl FnOnce(Watch) -> Result<Brief> + Send,
     main: impl FnOnce() -> Result<Main>,
 ) -> Result<(Brief, Main)> {
-    let mut first = Err(Error::Interrupted);
-    let second = std::thread::scope(|scope| {
-        scope.spawn(|| first = brief(&mut |_| Ok(())));
+    let mut brief_result = Err(Error::Interrupted);
+    let main_result = std::thread::scope(|scope| {
+        scope.spawn(|| brief_result = brief(&mut |_| Ok(())));
         main()
     })?;
-    Ok((first?, second))
+    Ok((brief_result?, main_result))
 }
 
 /// Counts the rows of the training and validation files that pass the filter. With no validation file, the first count
 /// is repeated. `None` on an input error, which loading will report.
-fn passing(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
+fn count_passing_rows(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
     let mut count = |path: &Path| {
         let mut table = Table::open(path, &ReadOptions::of(config), watch)?;
         table.apply(&config.data, watch).map(|_| table.rows() - table.filtered_rows())
@@ -240,7 +264,7 @@ fn passing(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
     }
 }
 
-fn measure(config: &Config, watch: Watch) -> Result<(DataDimensions, RowCounts)> {
+fn read_dimensions(config: &Config, watch: Watch) -> Result<(DataDimensions, RowCounts)> {
     let mut config = config.clone();
     config.data.batch_rows = None;
     Ok(if config.model.kind.uses_interactions() {

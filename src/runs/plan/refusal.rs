@@ -13,15 +13,15 @@ impl Plan {
         let advice: String = self.advice.iter().map(|advice| format!("\n  {}", advice.text)).collect();
         let remedy = match self.advice.len() {
             0 if self.range.is_some() => {
-                "That is from a sample, and no one setting is sure to be enough. `hothouse plan --exact` reads all the \
-                 data, and may find one"
+                "That estimate is from a sample, and no single setting is sure to be enough. `hothouse plan --exact` \
+                 reads all the data, and may find one"
             }
             0 => "No one setting makes it fit. Train on fewer rows, with data.filter, or on a larger device",
             1 => "This makes it fit:",
             _ => "Any one of these makes it fit:",
         };
-        let (needs, limit, remark) = (self.predicted_text(), self.limit_text(), &self.streaming_remark);
-        Error::device(format!("the run does not fit: it needs {needs}, and {limit}{remark}. {remedy}{advice}"))
+        let (needed_text, limit, remark) = (self.predicted_text(), self.limit_text(), &self.streaming_remark);
+        Error::device(format!("the run does not fit: it needs {needed_text}, and {limit}{remark}. {remedy}{advice}"))
     }
 }
 
@@ -35,8 +35,8 @@ pub fn refuse_early(config: &Config, capacity: &DeviceCapacity, watch: Watch) ->
     if upper_bound_bytes <= capacity.available_bytes(&config.plan_params()) {
         return Ok(());
     }
-    match Plan::sampled(config, large_files, capacity, watch)? {
-        Some(plan) if !plan.fits && !plan.is_in_doubt => Err(plan.refusal()),
+    match Plan::from_sample(config, large_files, capacity, watch)? {
+        Some(plan) if !plan.fits && !plan.is_inconclusive => Err(plan.refusal()),
         _ => Ok(()),
     }
 }
@@ -48,17 +48,19 @@ fn loose_upper_bound_bytes(large_file: &LargeFile, config: &Config) -> u64 {
             let rows = parts.iter().sum::<usize>() as u64;
             (rows, rows * fields.len() as u64)
         }
+        // A line has at least about 8 bytes, and a cell 2.
         LargeFile::Text { bytes } => (bytes / 8, bytes / 2),
     };
     let factors = if config.model.kind.is_recommender() { config.model.factors.into() } else { 0 };
+    // A cell takes up to two bytes of bins, and a row its gradients, margins and any factors.
     2 * cells + rows * (64 + 4 * factors)
 }
 
 /// Adds advice to the ledger's refusal of a run that has not started. Other errors are left as they are.
-pub fn explain(
+pub fn add_advice(
     error: Error,
     config: &Config,
-    loaded: Option<Outline>,
+    loaded_outline: Option<Outline>,
     capacity: &DeviceCapacity,
     watch: Watch,
 ) -> Error {
@@ -66,7 +68,8 @@ pub fn explain(
         return error;
     }
     // The run is known not to fit, so do not read a large file again even if its sample is inconclusive.
-    let plan =
-        loaded.map_or_else(|| Outline::read(config, watch), Ok).map(|outline| Plan::new(config, &outline, capacity));
+    let plan = loaded_outline
+        .map_or_else(|| Outline::read(config, watch), Ok)
+        .map(|outline| Plan::new(config, &outline, capacity));
     plan.ok().filter(|plan| !plan.fits).map_or(error, |plan| plan.refusal())
 }

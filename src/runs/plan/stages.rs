@@ -29,12 +29,14 @@ impl Outline {
         let DataDimensions::Table(table) = &self.largest else { return (config, self.clone()) };
         config.resolve_automatic(shape_of(table));
         if config.is_ensemble() {
-            let bytes = |config: &Config| {
+            let peak_bytes = |config: &Config| {
                 let params = config.plan_params();
                 capacity.footprint(&self.largest, &params, capacity.available_bytes(&params)).bytes()
             };
             let members = config.tune.members.iter().filter_map(|member| config.with_values(&member.settings).ok());
-            if let Some(largest) = members.max_by_key(bytes).filter(|member| bytes(member) > bytes(&config)) {
+            if let Some(largest) =
+                members.max_by_key(peak_bytes).filter(|member| peak_bytes(member) > peak_bytes(&config))
+            {
                 config = largest;
             }
         }
@@ -49,8 +51,8 @@ impl Outline {
         }
         let params = config.plan_params();
         let available_bytes = capacity.available_bytes(&params);
-        let bytes = |outline: &Self| capacity.footprint(&outline.largest, &params, available_bytes).bytes();
-        let largest = if bytes(&final_fit) >= bytes(self) { final_fit } else { self.clone() };
+        let peak_bytes = |outline: &Self| capacity.footprint(&outline.largest, &params, available_bytes).bytes();
+        let largest = if peak_bytes(&final_fit) >= peak_bytes(self) { final_fit } else { self.clone() };
         (config, largest)
     }
 }
@@ -66,12 +68,12 @@ fn shape_of(table: &TableOutline) -> TableShape {
 
 fn train_on_validation_rows(table: &mut TableOutline) {
     let [train, valid] = table.rows.parts;
-    let both = PartOutline {
+    let all_rows = PartOutline {
         rows: train.rows + valid.rows,
         rarer: train.rarer + valid.rarer,
         queries: train.queries + valid.queries,
         longest_query: train.longest_query.max(valid.longest_query),
     };
-    table.rows.parts = [both, PartOutline::default()];
+    table.rows.parts = [all_rows, PartOutline::default()];
     table.sparse.entries = [table.sparse.entries.iter().sum(), 0];
 }

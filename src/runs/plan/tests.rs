@@ -30,6 +30,7 @@ fn write_csv(folder: &Path) -> std::path::PathBuf {
     path
 }
 
+/// A CPU and a GPU that each have this much memory available.
 fn capacities(free_bytes: u64) -> [DeviceCapacity; 2] {
     let host_free_bytes = Some(64 << 30);
     let cpu = DeviceCapacity {
@@ -45,6 +46,7 @@ fn capacities(free_bytes: u64) -> [DeviceCapacity; 2] {
     [cpu.clone(), DeviceCapacity { id: "cuda:0".into(), uuid: Some("GPU-0".into()), free_bytes, context_bytes, ..cpu }]
 }
 
+/// The settings of a run of each kind.
 const RUNS: [&[&str]; 7] = [
     &["data.target=price"],
     &["data.target=y", "model.objective=softmax", "model.max_depth=12", "data.filter=item < 600"],
@@ -56,7 +58,7 @@ const RUNS: [&[&str]; 7] = [
 ];
 
 #[test]
-fn the_range_from_a_sample_holds_the_whole_files_plan() {
+fn a_sampled_range_contains_the_exact_plan() {
     let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let text = write_csv(folder.path());
     let flights: [&[&str]; 2] = [&["data.target=arr_delay"], &["data.user=tailnum", "data.item=dest"]];
@@ -103,6 +105,7 @@ fn a_sorted_file_does_not_mislead_its_sample() {
     }
 }
 
+/// A column's name, and its value in each row.
 type Column = (&'static str, fn(u64) -> u64);
 
 /// In row groups of 6,000.
@@ -123,11 +126,12 @@ fn assert_counting_makes_plan_conclusive(mut config: Config, budget: fn(u64) -> 
     config.memory.budget = Some(budget(needed_bytes));
     let large_files = || LargeFiles::in_pieces_of(&config, 256).unwrap();
     assert!(
-        Plan::new(&config, &Outline::sample(&config, &large_files(), watch).unwrap().unwrap(), &capacity).is_in_doubt
+        Plan::new(&config, &Outline::sample(&config, &large_files(), watch).unwrap().unwrap(), &capacity)
+            .is_inconclusive
     );
-    let plan = Plan::sampled(&config, large_files(), &capacity, watch).unwrap().unwrap();
+    let plan = Plan::from_sample(&config, large_files(), &capacity, watch).unwrap().unwrap();
     let [lower, upper] = plan.range.unwrap();
-    assert!(!plan.fits && !plan.is_in_doubt && (lower..=upper).contains(&needed_bytes), "{lower} to {upper}");
+    assert!(!plan.fits && !plan.is_inconclusive && (lower..=upper).contains(&needed_bytes), "{lower} to {upper}");
     plan
 }
 
@@ -135,7 +139,7 @@ fn assert_counting_makes_plan_conclusive(mut config: Config, budget: fn(u64) -> 
 fn counting_filtered_rows_makes_a_sampled_plan_conclusive() {
     let folder = tempfile::tempdir().unwrap();
     let path = write_parquet(folder.path(), [("place", |row| row), ("y", |row| mix(row) % 1000)]);
-    // The first keeps nearly all of the sample and a third of the file, and the second the same share of both.
+    // The first keeps nearly all of the sample and a third of the file, and the second the same fraction of both.
     for filter in ["data.filter=place % 6000 < 2000", "data.filter=y < 700"] {
         let config = config(&path, &["data.target=y", "model.max_depth=2", filter]);
         assert_counting_makes_plan_conclusive(config, |needed| needed * 3 / 4);
@@ -159,15 +163,15 @@ fn counting_distinct_ids_makes_a_sampled_plan_conclusive() {
 }
 
 #[test]
-fn counting_allows_for_rare_ids_that_only_validate() {
+fn id_bounds_allow_for_ids_that_occur_only_in_validation() {
     let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
-    fn new_ones_come_late<const OLD: u64>(row: u64) -> u64 {
+    fn id_that_is_new_late<const OLD: u64>(row: u64) -> u64 {
         if row > 3 * ROWS && row.is_multiple_of(2) { row } else { mix(row) % OLD }
     }
     let cases: [([Column; 2], &[&str]); 3] = [
         ([("user", |row| mix(row) % ROWS), ("item", |row| row)], &[]),
-        ([("user", |row| row / 96), ("item", new_ones_come_late::<500>)], &["split.method=time", "data.time=user"]),
-        ([("user", new_ones_come_late::<50>), ("item", |row| row / 96)], &["split.method=time", "data.time=item"]),
+        ([("user", |row| row / 96), ("item", id_that_is_new_late::<500>)], &["split.method=time", "data.time=user"]),
+        ([("user", id_that_is_new_late::<50>), ("item", |row| row / 96)], &["split.method=time", "data.time=item"]),
     ];
     for (columns, extra_settings) in cases {
         let settings = [&["data.user=user", "data.item=item", "split.valid=0.5"], extra_settings].concat();
@@ -179,39 +183,42 @@ fn counting_allows_for_rare_ids_that_only_validate() {
             if let DataDimensions::Log(log) = dimensions { log.rows() } else { unreachable!() }
         };
         let ([lower, upper], exact) =
-            (sample.ends().map(ids), ids(Outline::read_whole(&config, watch).unwrap().ends()[0]));
-        let holds = |side: usize| (lower[side]..=upper[side]).contains(&exact[side]);
-        assert!(holds(0) && holds(1), "{lower:?} to {upper:?}, not {exact:?}");
+            (sample.bounds().map(ids), ids(Outline::read_whole(&config, watch).unwrap().bounds()[0]));
+        let is_within_bounds = |side: usize| (lower[side]..=upper[side]).contains(&exact[side]);
+        assert!(is_within_bounds(0) && is_within_bounds(1), "{lower:?} to {upper:?}, not {exact:?}");
     }
 }
 
 #[test]
-fn every_piece_of_advice_makes_the_run_fit_when_its_data_is_read_again() {
+fn all_advice_makes_the_run_fit() {
     let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let path = write_csv(folder.path());
-    let mut advised = std::collections::BTreeSet::new();
+    let mut advised_settings = std::collections::BTreeSet::new();
     for (run, device) in RUNS.into_iter().flat_map(|run| [(run, 0), (run, 1)]) {
         let mut config = config(&path, run);
         let (outline, capacity) = (Outline::read(&config, watch).unwrap(), capacities(8 << 30)[device].clone());
         let needed = Plan::new(&config, &outline, &capacity).needed_bytes;
         config.memory.budget = Some(needed);
-        let tight = Plan::new(&config, &outline, &capacity);
-        assert!(tight.fits && tight.predicted_bytes <= needed && tight.advice.is_empty(), "{tight:?}");
+        let exact_fit_plan = Plan::new(&config, &outline, &capacity);
+        assert!(
+            exact_fit_plan.fits && exact_fit_plan.predicted_bytes <= needed && exact_fit_plan.advice.is_empty(),
+            "{exact_fit_plan:?}"
+        );
 
         config.memory.budget = Some(needed - 1);
-        let refused = Plan::new(&config, &outline, &capacity);
-        assert_eq!((refused.fits, refused.refusal().exit_code()), (false, 3));
-        for advice in &refused.advice {
+        let refused_plan = Plan::new(&config, &outline, &capacity);
+        assert_eq!((refused_plan.fits, refused_plan.refusal().exit_code()), (false, 3));
+        for advice in &refused_plan.advice {
             let mut changed = config.clone();
             advice.apply(&mut changed).unwrap();
             let capacity = capacity.host().filter(|_| advice.setting == "device").unwrap_or_else(|| capacity.clone());
             let plan = Plan::new(&changed, &Outline::read(&changed, watch).unwrap(), &capacity);
             assert!(plan.fits && plan.needed_bytes <= needed - advice.saved_bytes, "{advice:?}\n{plan:?}");
-            advised.insert(advice.setting);
+            advised_settings.insert(advice.setting);
         }
     }
     for setting in ["data.drop", "eval.early_stopping", "memory.budget", "model.factors"] {
-        assert!(advised.contains(setting), "{advised:?}");
+        assert!(advised_settings.contains(setting), "{advised_settings:?}");
     }
 }
 
@@ -228,12 +235,13 @@ fn a_full_gpu_is_told_to_use_the_cpu() {
 fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
     let folder = tempfile::tempdir().unwrap();
     let (path, [_, gpu]) = (write_csv(folder.path()), capacities(8 << 30));
-    let within = |kind: &str, budget: u64, capacity: &DeviceCapacity| {
+    let plan_within = |kind: &str, budget: u64, capacity: &DeviceCapacity| {
         let mut config = config(&path, &["data.user=price", "data.item=y", "model.factors=256", kind]);
         config.memory.budget = Some(budget);
         Plan::new(&config, &Outline::read(&config, &mut |_| Ok(())).unwrap(), capacity)
     };
-    let (unconstrained, plan) = (within("model.kind=als", 1 << 30, &gpu), within("model.kind=als", 5 << 20, &gpu));
+    let (unconstrained, plan) =
+        (plan_within("model.kind=als", 1 << 30, &gpu), plan_within("model.kind=als", 5 << 20, &gpu));
     let streaming = plan.streaming.unwrap();
     assert!(unconstrained.streaming.is_none() && plan.fits && plan.predicted_bytes <= 5 << 20, "{plan:?}");
     assert!(
@@ -243,29 +251,35 @@ fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
 
     let small_host = DeviceCapacity { host_free_bytes: Some(1 << 20), ..gpu.clone() };
     for (plan, cause) in [
-        (within("model.kind=als", 5 << 20, &small_host), "Streaming would pin"),
-        (within("model.kind=als", 100 << 10, &gpu), "with its data streamed"),
-        (within("model.kind=bpr", 5 << 20, &gpu), "BPR is not streamed"),
+        (plan_within("model.kind=als", 5 << 20, &small_host), "Streaming would pin"),
+        (plan_within("model.kind=als", 100 << 10, &gpu), "with its data streamed"),
+        (plan_within("model.kind=bpr", 5 << 20, &gpu), "BPR is not streamed"),
     ] {
         assert!(!plan.fits && plan.streaming.is_none() && plan.refusal().to_string().contains(cause), "{plan:?}");
     }
 }
 
 #[test]
-fn each_rank_is_planned_its_share_of_the_rows_and_of_the_device() {
+fn each_rank_is_planned_for_its_own_rows_and_memory() {
     let folder = tempfile::tempdir().unwrap();
-    let one = config(&write_csv(folder.path()), &["data.target=price", "model.max_depth=2", "device=cuda:0"]);
-    let (mut three, outline) = (one.clone(), Outline::read(&one, &mut |_| Ok(())).unwrap());
-    three.ranks = Some(3);
+    let one_rank = config(&write_csv(folder.path()), &["data.target=price", "model.max_depth=2", "device=cuda:0"]);
+    let (mut three_ranks, outline) = (one_rank.clone(), Outline::read(&one_rank, &mut |_| Ok(())).unwrap());
+    three_ranks.ranks = Some(3);
     for capacity in capacities(8 << 30) {
-        let [whole, share] = [&one, &three].map(|config| Plan::new(config, &outline, &capacity));
-        let reserved_bytes = capacity.free_bytes - whole.available_bytes;
-        assert_eq!(share.available_bytes, capacity.free_bytes / 3 - reserved_bytes);
-        assert!(share.fits && share.predicted_bytes < whole.predicted_bytes, "{share:?}\n{whole:?}");
-        assert!(share.host_bytes > 3 * (whole.host_bytes - whole.predicted_bytes), "{share:?}\n{whole:?}");
-        assert!(share.limit_text().contains("for each rank") && !whole.limit_text().contains("rank"));
+        let [single_rank, per_rank] = [&one_rank, &three_ranks].map(|config| Plan::new(config, &outline, &capacity));
+        let reserved_bytes = capacity.free_bytes - single_rank.available_bytes;
+        assert_eq!(per_rank.available_bytes, capacity.free_bytes / 3 - reserved_bytes);
+        assert!(
+            per_rank.fits && per_rank.predicted_bytes < single_rank.predicted_bytes,
+            "{per_rank:?}\n{single_rank:?}"
+        );
+        assert!(
+            per_rank.host_bytes > 3 * (single_rank.host_bytes - single_rank.predicted_bytes),
+            "{per_rank:?}\n{single_rank:?}"
+        );
+        assert!(per_rank.limit_text().contains("for each rank") && !single_rank.limit_text().contains("rank"));
     }
     // It has room for the run, but not for three contexts.
     let [_, small] = capacities(500 << 20);
-    assert_eq!([&one, &three].map(|config| Plan::new(config, &outline, &small).fits), [true, false]);
+    assert_eq!([&one_rank, &three_ranks].map(|config| Plan::new(config, &outline, &small).fits), [true, false]);
 }

@@ -1,7 +1,7 @@
 //! Takes a worker through the queue: it submits a ticket, waits to be granted a device, and opens that device.
 
 use super::schedule::{CPU, Ticket, is_cpu};
-use super::{FORMAT, PERIOD, Queue};
+use super::{FORMAT, POLL_PERIOD, Queue};
 use crate::cluster::allowed_cores;
 use crate::config::{Config, DeviceChoice};
 use crate::engine::backend::{self, DeviceCapacity, Session};
@@ -12,17 +12,18 @@ use crate::runs::{Record, Store};
 use crate::support::error::{Error, Result};
 use crate::support::host_memory::host_memory;
 
-const RUNS_PER_DEVICE: &str = "HOTHOUSE_RUNS_PER_DEVICE";
+const RUNS_PER_DEVICE_VARIABLE: &str = "HOTHOUSE_RUNS_PER_DEVICE";
 /// One run already uses every core. Allowing a second lets a quick experiment start without waiting for a long one.
 const RUNS_PER_CPU: usize = 2;
 /// Runs time-share a GPU, and each holds a CUDA context in its memory. With a few at once, one can train while the
 /// others load or save.
 const RUNS_PER_GPU: usize = 4;
 
+/// A worker's request for a device.
 pub struct Request<'a> {
     id: &'a str,
     /// The position in the queue. The lowest goes first.
-    place: i64,
+    position: i64,
     choice: DeviceChoice,
     /// For each candidate device, its name in tickets and the choice that opens it in this process.
     devices: Vec<(String, DeviceChoice)>,
@@ -37,11 +38,15 @@ pub struct DeviceLease {
     _ticket: TicketGuard,
 }
 
-struct TicketGuard(Queue, String);
+/// Removes a worker's ticket when it is dropped.
+struct TicketGuard {
+    queue: Queue,
+    id: String,
+}
 
 impl Drop for TicketGuard {
     fn drop(&mut self) {
-        self.0.leave(&self.1);
+        self.queue.remove_ticket(&self.id);
     }
 }
 
@@ -51,18 +56,18 @@ impl<'a> Request<'a> {
         chrono::Utc::now().timestamp_micros()
     }
 
-    pub fn new(id: &'a str, place: i64, choice: DeviceChoice) -> Self {
-        Self { id, place, choice, devices: devices(choice), reason: None }
+    pub fn new(id: &'a str, position: i64, choice: DeviceChoice) -> Self {
+        Self { id, position, choice, devices: candidate_devices(choice), reason: None }
     }
 
     /// Requests the `device` that run `original` trained on, or any device if that one is unavailable.
-    pub fn following(id: &'a str, place: i64, original: &str, device: &str) -> Self {
-        let same = Self::new(id, place, device.parse().unwrap_or_default());
-        if same.devices.is_empty() {
+    pub fn following(id: &'a str, position: i64, original: &str, device: &str) -> Self {
+        let same_device = Self::new(id, position, device.parse().unwrap_or_default());
+        if same_device.devices.is_empty() {
             let reason = Some(format!("run {original}'s {device} is not available here"));
-            return Self { reason, ..Self::new(id, place, DeviceChoice::Auto) };
+            return Self { reason, ..Self::new(id, position, DeviceChoice::Auto) };
         }
-        Self { reason: Some(format!("run {original} trained there")), ..same }
+        Self { reason: Some(format!("run {original} trained there")), ..same_device }
     }
 
     fn is_for_gpu(&self) -> bool {
@@ -78,14 +83,19 @@ impl<'a> Request<'a> {
         stop: &StopRequests,
         on_wait: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<DeviceLease> {
-        let guard = TicketGuard(Queue::of(store), self.id.to_owned());
+        let guard = TicketGuard { queue: Queue::of(store), id: self.id.to_owned() };
         // If there is no such device, skip the queue. Opening the device then reports what is missing.
-        let granted = if self.devices.is_empty() { None } else { Some(self.queue(&guard.0, configs, stop, on_wait)?) };
-        let chosen = self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted.as_ref());
+        let granted_device = if self.devices.is_empty() {
+            None
+        } else {
+            Some(self.wait_for_grant(&guard.queue, configs, stop, on_wait)?)
+        };
+        let chosen_device =
+            self.devices.iter().find(|(name, _)| self.devices.len() > 1 && Some(name) == granted_device.as_ref());
         // A choice of several GPUs reaches this point only with a single rank, which uses the first.
         let single_device =
             if let DeviceChoice::Several(gpus) = self.choice { DeviceChoice::Cuda(gpus.first()) } else { self.choice };
-        let (session, reason) = match chosen.map(|(_, device)| Session::open(*device)) {
+        let (session, reason) = match chosen_device.map(|(_, device)| Session::open(*device)) {
             Some(Ok(session)) => (session, Some("it had the fewest runs and the most room".to_owned())),
             Some(Err(error)) if self.choice != DeviceChoice::Auto => return Err(error),
             _ => (Session::open(single_device)?, None),
@@ -94,7 +104,8 @@ impl<'a> Request<'a> {
         Ok(DeviceLease { session, reason: self.reason.or(reason), _ticket: guard })
     }
 
-    fn queue(
+    /// Returns the name of the device that was granted.
+    fn wait_for_grant(
         &self,
         queue: &Queue,
         configs: &[&Config],
@@ -102,17 +113,21 @@ impl<'a> Request<'a> {
         on_wait: &mut dyn FnMut(&str) -> Result<()>,
     ) -> Result<String> {
         let configured_runs = runs_per_device()?;
-        let is_confined = self.devices.iter().any(|(name, _)| is_cpu(name) && name != CPU);
+        let is_confined_to_cores = self.devices.iter().any(|(name, _)| is_cpu(name) && name != CPU);
         let mut new_ticket = Ticket {
             format: FORMAT,
             id: self.id.to_owned(),
             pid: std::process::id(),
-            place: self.place,
+            position: self.position,
             devices: self.devices.iter().map(|(name, _)| name.clone()).collect(),
             max_runs: configured_runs.unwrap_or(if self.is_for_gpu() { RUNS_PER_GPU } else { RUNS_PER_CPU }),
             // NVIDIA's Multi-Process Service shares a GPU that is in exclusive mode, so the user's number is trusted.
-            exclusive: if self.is_for_gpu() && configured_runs.is_none() { exclusive_gpus() } else { Vec::new() },
-            job_bytes: host_memory().ok().filter(|_| is_confined).map(|host| host.total),
+            exclusive_devices: if self.is_for_gpu() && configured_runs.is_none() {
+                exclusive_gpus()
+            } else {
+                Vec::new()
+            },
+            job_bytes: host_memory().ok().filter(|_| is_confined_to_cores).map(|host| host.total),
             ..Ticket::default()
         };
         let mut monitor = None;
@@ -122,25 +137,27 @@ impl<'a> Request<'a> {
             stop.check()?;
             if ticket.is_some() {
                 queue.schedule_if_due(&mut sample)?;
-                ticket = queue.read(self.id);
+                ticket = queue.read_ticket(self.id);
             }
             // Submit the ticket, or resubmit it if it has been deleted.
             if ticket.is_none() {
-                ticket = queue.join(&new_ticket, &mut sample)?;
+                ticket = queue.submit(&new_ticket, &mut sample)?;
             }
-            if new_ticket.bytes.is_none() && ticket.as_ref().is_some_and(|ticket| ticket.granted.is_none()) {
-                new_ticket.bytes =
+            if new_ticket.needed_bytes.is_none()
+                && ticket.as_ref().is_some_and(|ticket| ticket.granted_device.is_none())
+            {
+                new_ticket.needed_bytes =
                     Some(max_needed_bytes(configs, &DeviceCapacity::find(self.choice, &sample())?, stop)?);
-                ticket = queue.join(&new_ticket, &mut sample)?;
+                ticket = queue.submit(&new_ticket, &mut sample)?;
             }
             match &ticket {
-                Some(Ticket { granted: Some(device), .. }) => return Ok(device.clone()),
+                Some(Ticket { granted_device: Some(device), .. }) => return Ok(device.clone()),
                 Some(Ticket { reason: Some(reason), .. }) if reported_reason.as_ref() != Some(reason) => {
                     on_wait(reported_reason.insert(reason.clone()))?;
                 }
                 _ => {}
             }
-            std::thread::sleep(PERIOD);
+            std::thread::sleep(POLL_PERIOD);
         }
     }
 }
@@ -158,27 +175,29 @@ fn max_needed_bytes(configs: &[&Config], capacity: &DeviceCapacity, stop: &StopR
     let mut max_bytes = 0;
     // With unlimited memory, the plan applies no memory savings and computes no advice.
     let capacity = &DeviceCapacity { free_bytes: u64::MAX / 2, ..capacity.clone() };
-    for same_data in configs.chunk_by(|single_device, other| Outline::is_shared(single_device, other)) {
-        let outline = Outline::read(same_data[0], &mut |_| stop.check())?;
-        max_bytes =
-            same_data.iter().map(|config| Plan::new(config, &outline, capacity).wanted_bytes).fold(max_bytes, u64::max);
+    for configs_with_same_data in configs.chunk_by(|one, other| Outline::is_same_for(one, other)) {
+        let outline = Outline::read(configs_with_same_data[0], &mut |_| stop.check())?;
+        max_bytes = configs_with_same_data
+            .iter()
+            .map(|config| Plan::new(config, &outline, capacity).wanted_bytes)
+            .fold(max_bytes, u64::max);
     }
     Ok(max_bytes + capacity.context_bytes)
 }
 
 /// The devices that satisfy `choice`. Listing them creates no CUDA context.
-fn devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
+fn candidate_devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
     let cards = if choice == DeviceChoice::Cpu {
         Vec::new()
     } else {
-        backend::list_gpus().map(|found| found.1).unwrap_or_default()
+        backend::list_gpus().map(|(_, cards)| cards).unwrap_or_default()
     };
     let gpus = cards.into_iter().filter(|card| card.is_supported());
     let mut devices = Vec::from_iter(gpus.map(|card| (card.uuid, DeviceChoice::Cuda(Some(card.ordinal)))));
     match choice {
         DeviceChoice::Cuda(Some(_)) => devices.retain(|(_, device)| *device == choice),
         DeviceChoice::Several(gpus) if gpus.first().is_some() => {
-            return self::devices(DeviceChoice::Cuda(gpus.first()));
+            return candidate_devices(DeviceChoice::Cuda(gpus.first()));
         }
         DeviceChoice::Auto | DeviceChoice::Cpu if devices.is_empty() => devices.push((cpu_name(), DeviceChoice::Cpu)),
         _ => {}
@@ -187,19 +206,26 @@ fn devices(choice: DeviceChoice) -> Vec<(String, DeviceChoice)> {
 }
 
 fn exclusive_gpus() -> Vec<String> {
-    let cards = backend::list_gpus().map(|found| found.1).unwrap_or_default();
+    let cards = backend::list_gpus().map(|(_, cards)| cards).unwrap_or_default();
     cards.into_iter().filter(|card| card.is_exclusive).map(|card| card.uuid).collect()
 }
 
 /// The name in tickets of the cores that this process may use.
 fn cpu_name() -> String {
-    let (allowed, online) = (allowed_cores(), std::fs::read_to_string("/sys/devices/system/cpu/online"));
-    if online.is_ok_and(|online| online.trim() != allowed) { format!("{CPU}:{allowed}") } else { CPU.to_owned() }
+    let (allowed_cores, online_cores) = (allowed_cores(), std::fs::read_to_string("/sys/devices/system/cpu/online"));
+    if online_cores.is_ok_and(|cores| cores.trim() != allowed_cores) {
+        format!("{CPU}:{allowed_cores}")
+    } else {
+        CPU.to_owned()
+    }
 }
 
 fn runs_per_device() -> Result<Option<usize>> {
-    let Some(text) = std::env::var(RUNS_PER_DEVICE).ok().filter(|text| !text.is_empty()) else { return Ok(None) };
+    let Some(text) = std::env::var(RUNS_PER_DEVICE_VARIABLE).ok().filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
     let runs = text.trim().parse().ok().filter(|runs| *runs > 0);
-    runs.map(Some)
-        .ok_or_else(|| Error::input(format!("{RUNS_PER_DEVICE} must be a whole number above 0, not \"{text}\"")))
+    runs.map(Some).ok_or_else(|| {
+        Error::input(format!("{RUNS_PER_DEVICE_VARIABLE} must be a whole number above 0, not \"{text}\""))
+    })
 }

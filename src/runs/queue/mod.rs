@@ -1,7 +1,7 @@
 //! The queue is a folder of tickets, one for each worker that waits for a device or holds one.
 //!
 //! There is no daemon: the waiting workers take turns to run the scheduler. A ticket counts only
-//! while its run's lock is held, so a killed worker frees its place and its device at once.
+//! while its run's lock is held, so a killed worker frees its position and its device at once.
 
 mod lease;
 mod schedule;
@@ -27,16 +27,19 @@ use crate::support::error::{Error, Result};
 
 const FORMAT: u32 = 1;
 /// How often a waiting worker looks at its ticket, and how often any one of them schedules.
-const PERIOD: Duration = Duration::from_millis(50);
+const POLL_PERIOD: Duration = Duration::from_millis(50);
 
+/// A run or a sweep that is waiting for a device.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize)]
 pub struct Waiting {
     /// The id of a run or a sweep.
     pub id: String,
     pub needed_bytes: Option<u64>,
+    /// Why it is waiting, as a clause to insert in a sentence.
     pub reason: Option<String>,
 }
 
+/// Where to move a waiting run in the queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Move {
     Up,
@@ -61,54 +64,60 @@ impl Queue {
 
     /// The runs and sweeps that are waiting for a device, in queue order.
     pub fn waiting(&self) -> Vec<Waiting> {
-        let waiting = self.tickets().into_iter().filter(|ticket| ticket.granted.is_none());
-        waiting.map(|Ticket { id, bytes, reason, .. }| Waiting { id, needed_bytes: bytes, reason }).collect()
+        let waiting = self.tickets().into_iter().filter(|ticket| ticket.granted_device.is_none());
+        waiting.map(|Ticket { id, needed_bytes, reason, .. }| Waiting { id, needed_bytes, reason }).collect()
     }
 
     /// Raises the device memory recorded in the ticket of a run or a sweep.
     pub(super) fn raise_needed_bytes(&self, id: &str, bytes: u64) -> Result<()> {
-        if self.read(id).is_none_or(|ticket| ticket.bytes >= Some(bytes)) {
+        if self.read_ticket(id).is_none_or(|ticket| ticket.needed_bytes >= Some(bytes)) {
             return Ok(());
         }
         let _lock_guard = self.lock()?;
-        self.read(id).map_or(Ok(()), |ticket| self.write(&Ticket { bytes: ticket.bytes.max(Some(bytes)), ..ticket }))
+        self.read_ticket(id).map_or(Ok(()), |ticket| {
+            self.write_ticket(&Ticket { needed_bytes: ticket.needed_bytes.max(Some(bytes)), ..ticket })
+        })
     }
 
     /// Moves a waiting run or sweep to another position.
-    pub fn reorder(&self, id: &str, to: Move) -> Result<()> {
+    pub fn reorder(&self, id: &str, movement: Move) -> Result<()> {
         let _lock_guard = self.lock()?;
         let mut waiting = self.tickets();
-        waiting.retain(|ticket| ticket.granted.is_none());
-        let from = waiting.iter().position(|ticket| ticket.id == id);
-        let from = from.ok_or_else(|| Error::input(format!("{id} is not waiting. `hothouse queue` lists what is")))?;
-        let (first, last) = (waiting[0].place, waiting.len() - 1);
-        let ticket = waiting.remove(from);
-        let to = match to {
-            Move::Up => from.saturating_sub(1),
-            Move::Down => last.min(from + 1),
+        waiting.retain(|ticket| ticket.granted_device.is_none());
+        let old_index = waiting.iter().position(|ticket| ticket.id == id);
+        let old_index =
+            old_index.ok_or_else(|| Error::input(format!("{id} is not waiting. `hothouse queue` lists what is")))?;
+        let (first_position, last_index) = (waiting[0].position, waiting.len() - 1);
+        let ticket = waiting.remove(old_index);
+        let new_index = match movement {
+            Move::Up => old_index.saturating_sub(1),
+            Move::Down => last_index.min(old_index + 1),
             Move::First => 0,
-            Move::Last => last,
+            Move::Last => last_index,
         };
-        waiting.insert(to, ticket);
-        (first..).zip(waiting).try_for_each(|(place, ticket)| self.write(&Ticket { place, ..ticket }))?;
+        waiting.insert(new_index, ticket);
+        (first_position..)
+            .zip(waiting)
+            .try_for_each(|(position, ticket)| self.write_ticket(&Ticket { position, ..ticket }))?;
         // Schedule again, because the reasons for waiting depend on the order.
-        self.advance(|| Monitor::open().sample())
+        self.run_scheduler(|| Monitor::open().sample())
     }
 
     /// Adds a ticket to the queue, runs the scheduler, and returns the updated ticket.
-    fn join(&self, ticket: &Ticket, sample: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
+    fn submit(&self, ticket: &Ticket, sample: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
         let _lock_guard = self.lock()?;
-        self.refuse_newer()?;
+        self.refuse_newer_tickets()?;
         // A ticket that is resubmitted with its memory estimate keeps its position, which the user may have changed.
-        let existing = self.read(&ticket.id).filter(|existing| existing.pid == ticket.pid && ticket.bytes.is_some());
-        self.write(&Ticket { bytes: ticket.bytes, ..existing.unwrap_or_else(|| ticket.clone()) })?;
-        self.advance(sample).map(|()| self.read(&ticket.id))
+        let existing =
+            self.read_ticket(&ticket.id).filter(|existing| existing.pid == ticket.pid && ticket.needed_bytes.is_some());
+        self.write_ticket(&Ticket { needed_bytes: ticket.needed_bytes, ..existing.unwrap_or_else(|| ticket.clone()) })?;
+        self.run_scheduler(sample).map(|()| self.read_ticket(&ticket.id))
     }
 
     /// Fails if a live worker's ticket has a newer format, since ignoring the ticket would give its device to another
     /// run.
-    fn refuse_newer(&self) -> Result<()> {
-        for path in self.ids().iter().filter(|id| self.is_alive(id)).map(|id| self.path(id)) {
+    fn refuse_newer_tickets(&self) -> Result<()> {
+        for path in self.ticket_ids().iter().filter(|id| self.is_alive(id)).map(|id| self.ticket_path(id)) {
             if let Some(Versioned { format }) = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok())
             {
                 check_format(&path, format, FORMAT)?;
@@ -120,37 +129,42 @@ impl Queue {
     /// Schedules, unless another worker is doing so or just has.
     fn schedule_if_due(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
         let lock_file = lock::open_private(&self.folder.join(LOCK))?;
-        let since =
+        let since_scheduled =
             lock_file.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
-        if since.is_some_and(|since| since < PERIOD) || lock_file.try_lock().is_err() {
+        if since_scheduled.is_some_and(|elapsed| elapsed < POLL_PERIOD) || lock_file.try_lock().is_err() {
             return Ok(());
         }
         lock_file.set_modified(SystemTime::now()).ok();
-        self.advance(sample)
+        self.run_scheduler(sample)
     }
 
     /// Removes dead workers' tickets and runs the scheduler. The caller must hold the queue's lock.
-    fn advance(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
-        self.ids().iter().filter(|id| !self.is_alive(id)).for_each(|id| self.leave(id));
-        let before = self.tickets();
-        let mut after = before.clone();
-        schedule(&mut after, &LazyCell::new(sample));
-        after.iter().zip(&before).filter(|(new, old)| new != old).try_for_each(|(new, _)| self.write(new))
+    fn run_scheduler(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
+        self.ticket_ids().iter().filter(|id| !self.is_alive(id)).for_each(|id| self.remove_ticket(id));
+        let old_tickets = self.tickets();
+        let mut new_tickets = old_tickets.clone();
+        schedule(&mut new_tickets, &LazyCell::new(sample));
+        new_tickets
+            .iter()
+            .zip(&old_tickets)
+            .filter(|(new, old)| new != old)
+            .try_for_each(|(new, _)| self.write_ticket(new))
     }
 
-    fn leave(&self, id: &str) {
-        fs::remove_file(self.path(id)).ok();
+    fn remove_ticket(&self, id: &str) {
+        fs::remove_file(self.ticket_path(id)).ok();
     }
 
     /// The tickets of live workers, in queue order.
     fn tickets(&self) -> Vec<Ticket> {
-        let mut tickets =
-            Vec::from_iter(self.ids().iter().filter(|id| self.is_alive(id)).filter_map(|id| self.read(id)));
-        tickets.sort_by(|one, other| (one.place, &one.id).cmp(&(other.place, &other.id)));
+        let mut tickets = Vec::from_iter(
+            self.ticket_ids().iter().filter(|id| self.is_alive(id)).filter_map(|id| self.read_ticket(id)),
+        );
+        tickets.sort_by(|one, other| (one.position, &one.id).cmp(&(other.position, &other.id)));
         tickets
     }
 
-    fn ids(&self) -> Vec<String> {
+    fn ticket_ids(&self) -> Vec<String> {
         let names = fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
         names.filter_map(|name| Some(name.to_str()?.strip_suffix(".json")?.to_owned())).collect()
     }
@@ -159,21 +173,21 @@ impl Queue {
         self.store.folder(id).is_ok_and(|folder| lock::is_alive_here(&folder))
     }
 
-    fn read(&self, id: &str) -> Option<Ticket> {
-        let ticket: Ticket = serde_json::from_slice(&fs::read(self.path(id)).ok()?).ok()?;
+    fn read_ticket(&self, id: &str) -> Option<Ticket> {
+        let ticket: Ticket = serde_json::from_slice(&fs::read(self.ticket_path(id)).ok()?).ok()?;
         (ticket.format <= FORMAT && ticket.id == id).then_some(ticket)
     }
 
     /// A ticket means nothing after a power cut, so it is not worth waiting for the disk.
-    fn write(&self, ticket: &Ticket) -> Result<()> {
-        let path = self.path(&ticket.id);
+    fn write_ticket(&self, ticket: &Ticket) -> Result<()> {
+        let path = self.ticket_path(&ticket.id);
         // Every writer holds the queue's lock, so one temporary name is enough, and killed writers cannot pile up
         // files.
-        let draft = self.folder.join(".draft");
-        let opened = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+        let temporary_path = self.folder.join(".draft");
+        let opened = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary_path);
         let written = opened
             .and_then(|mut file| file.write_all(&serde_json::to_vec(ticket)?))
-            .and_then(|()| fs::rename(&draft, &path));
+            .and_then(|()| fs::rename(&temporary_path, &path));
         written.map_err(|error| Error::io("write", &path, &error))
     }
 
@@ -182,7 +196,7 @@ impl Queue {
         lock::acquire(&self.folder.join(LOCK))
     }
 
-    fn path(&self, id: &str) -> PathBuf {
+    fn ticket_path(&self, id: &str) -> PathBuf {
         self.folder.join(format!("{id}.json"))
     }
 }

@@ -17,13 +17,13 @@ fn machine(free: &[u64]) -> Snapshot {
 
 fn ticket(devices: &str, gib: u64) -> Ticket {
     let devices = devices.split(' ').map(String::from).collect();
-    Ticket { devices, bytes: Some(gib * GIB), max_runs: 4, ..Ticket::default() }
+    Ticket { devices, needed_bytes: Some(gib * GIB), max_runs: 4, ..Ticket::default() }
 }
 
 /// Each ticket's device, or `-` if it waits.
 fn grants(tickets: &mut [Ticket], machine: &Snapshot) -> String {
     schedule(tickets, &machine);
-    Vec::from_iter(tickets.iter().map(|ticket| ticket.granted.as_deref().unwrap_or("-"))).join(" ")
+    Vec::from_iter(tickets.iter().map(|ticket| ticket.granted_device.as_deref().unwrap_or("-"))).join(" ")
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_waiting_large_run_blocks_only_its_own_device() {
 
 #[test]
 fn memory_that_a_run_has_already_taken_is_not_counted_twice() {
-    let pair = || [Ticket { granted: Some("a".into()), pid: 7, ..ticket("a", 30) }, ticket("a", 30)];
+    let pair = || [Ticket { granted_device: Some("a".into()), pid: 7, ..ticket("a", 30) }, ticket("a", 30)];
     let mut machine = machine(&[50]);
     assert_eq!(grants(&mut pair(), &machine), "a -");
     machine.gpus[0].processes = Some(vec![Process { pid: 7, used_bytes: Some(30 * GIB), ..Process::default() }]);
@@ -61,12 +61,12 @@ fn an_oversized_run_waits_only_while_another_run_holds_a_device() {
 
 #[test]
 fn a_run_without_a_memory_plan_never_shares_a_device() {
-    let unplanned = Ticket { bytes: None, ..ticket("a", 0) };
-    let mut tickets = [unplanned.clone(), unplanned];
+    let unplanned_ticket = Ticket { needed_bytes: None, ..ticket("a", 0) };
+    let mut tickets = [unplanned_ticket.clone(), unplanned_ticket];
     assert_eq!(grants(&mut tickets, &machine(&[80])), "a -");
-    tickets[1].bytes = Some(GIB);
+    tickets[1].needed_bytes = Some(GIB);
     assert_eq!(grants(&mut tickets, &machine(&[80])), "a -");
-    tickets[0].bytes = Some(GIB);
+    tickets[0].needed_bytes = Some(GIB);
     assert_eq!(grants(&mut tickets, &machine(&[80])), "a a");
 }
 
@@ -77,12 +77,12 @@ fn without_nvml_only_the_number_of_runs_counts() {
 
 #[test]
 fn a_gpu_in_exclusive_mode_takes_one_run() {
-    let mut tickets = vec![Ticket { exclusive: vec!["a".into()], ..ticket("a b", 1) }; 6];
+    let mut tickets = vec![Ticket { exclusive_devices: vec!["a".into()], ..ticket("a b", 1) }; 6];
     assert_eq!(grants(&mut tickets, &machine(&[80, 80])), "a b b b b -");
 }
 
 #[test]
-fn jobs_on_different_cores_have_their_own_places_and_memory() {
+fn jobs_on_different_cores_have_their_own_run_limits_and_memory() {
     let job = |cores, gib| Ticket { job_bytes: Some(gib * GIB), max_runs: 2, ..ticket(cores, 3) };
     let mut tickets = [vec![job("cpu:0-3", 16); 3], vec![job("cpu:4-7", 4); 2]].concat();
     assert_eq!(grants(&mut tickets, &Snapshot::default()), "cpu:0-3 cpu:0-3 - cpu:4-7 -");

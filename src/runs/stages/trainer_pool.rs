@@ -66,7 +66,7 @@ impl PoolPlan {
         };
         let (available_bytes, overhead_bytes) =
             (session.available_bytes(config.memory.budget)?, session.share_overhead_bytes());
-        let can_share = session.team.is_alone() && run.streaming.is_none();
+        let can_share = session.communicator.is_single_rank() && run.streaming.is_none();
         let count_that_fits =
             if can_share { available_bytes / (PEAK_MULTIPLE * run.memory.peak_bytes + overhead_bytes) } else { 1 };
         let count =

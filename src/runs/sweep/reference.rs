@@ -43,7 +43,8 @@ pub fn reference_score(
         PairedDifference::of_predictions(metric, &store.held_out(&leader.id).ok()?.valid(), defaults)
     };
     if leader.planned_folds.is_none() {
-        let mut prepared = PreparedData::load(&config, BinCache::default(), &session.team, stop, &mut NoWatcher)?;
+        let mut prepared =
+            PreparedData::load(&config, BinCache::default(), &session.communicator, stop, &mut NoWatcher)?;
         prepared.choose_half_life(&mut config, session, stop)?;
         prepared.resolve_config(&mut config);
         // Nothing records this training, so its reports are dropped.

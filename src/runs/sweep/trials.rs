@@ -1,6 +1,6 @@
 //! Trains a sweep's trials back to back, and several at once if they are small. Each trial has a recorder thread that
-//! creates its folder, records its progress and saves its model while the next trial trains, so that the device does not
-//! wait for the disk.
+//! creates its folder, records its progress and saves its model while the next trial trains, so that the device does
+//! not wait for the disk.
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -100,7 +100,7 @@ impl TrialTrainer<'_> {
         let train_on_thread = |session: Result<Session>| {
             let session = session?;
             let mut thread_data =
-                PreparedData::load(config, BinCache::default(), &session.team, self.stop, &mut NoWatcher)?;
+                PreparedData::load(config, BinCache::default(), &session.communicator, self.stop, &mut NoWatcher)?;
             if thread_data.hash() != hash {
                 return Err(Error::input(format!("{} changed during the sweep", config.data.path.display())));
             }

@@ -95,7 +95,7 @@ impl Stages<'_> {
 
     pub(super) fn cross_validate(&mut self, record: &mut Record, config: &Config, folds: &mut Folds) -> Result<()> {
         let last_fold = last_fold(self.store, record);
-        self.session.team.broadcast(&ExtraFit::Folds(last_fold.clone().map(Box::new)))?;
+        self.session.communicator.broadcast(&ExtraFit::Folds(last_fold.clone().map(Box::new)))?;
         train_other_folds(self.store, self.stop, self.watcher, (record, last_fold), config, folds)
     }
 }

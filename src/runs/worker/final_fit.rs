@@ -78,7 +78,7 @@ pub fn make_final_fit(
     let all_rounds = rounds * config.model.final_seeds;
     record.final_percent = Some(0);
     store.save_record(record)?;
-    session.team.broadcast(&ExtraFit::Final { rounds })?;
+    session.communicator.broadcast(&ExtraFit::Final { rounds })?;
 
     let (reporter, feed) = reporter::channel(stop);
     let (mut spectrum, validated) = (None, record.clone());

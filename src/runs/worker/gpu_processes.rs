@@ -8,7 +8,7 @@ impl Record {
     /// Labels the run's worker in the snapshot's list of GPU processes, if the run is training on a GPU.
     pub fn show_in(&self, snapshot: &mut Snapshot) {
         if let (Status::Running, Some(uuid), Some(pid)) = (self.status, &self.device_uuid, self.pid) {
-            snapshot.link(uuid, pid, LinkedRun { id: self.id.to_string(), name: self.name.clone() });
+            snapshot.label_process(uuid, pid, LinkedRun { id: self.id.to_string(), name: self.name.clone() });
         }
     }
 }

@@ -103,6 +103,6 @@ impl EarlierModel {
                 })),
             }
         };
-        train().or_else(|error| session.team.recover(&error).and(Err(error)))
+        train().or_else(|error| session.communicator.recover(&error).and(Err(error)))
     }
 }

@@ -2,23 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use crate::engine::memory::Measured;
+use crate::engine::memory::MeasuredMemory;
 use crate::engine::progress::Progress;
-use crate::monitor::Meter;
+use crate::monitor::MemoryMeter;
 use crate::runs::record::{self, Memory};
 use crate::runs::{Entry, Record, TICK};
 
 /// Takes memory readings for the journal. Like the trainer's samples, the readings become less frequent as the run goes
 /// on.
 pub struct Readings {
-    meter: Meter,
+    meter: MemoryMeter,
     began: Instant,
     due: Duration,
 }
 
 impl Readings {
     pub fn new(record: &Record) -> Self {
-        Self { meter: Meter::new(record.device_uuid.as_deref()), began: Instant::now(), due: Duration::ZERO }
+        Self { meter: MemoryMeter::new(record.device_uuid.as_deref()), began: Instant::now(), due: Duration::ZERO }
     }
 
     pub fn take(&mut self) -> Option<Entry> {
@@ -31,7 +31,7 @@ impl Readings {
 }
 
 impl Memory {
-    pub(in crate::runs) fn note(&mut self, measured: &Measured) {
+    pub(in crate::runs) fn note(&mut self, measured: &MeasuredMemory) {
         self.nvml_bytes = self.nvml_bytes.max(measured.gpu_bytes.filter(|_| !measured.is_whole_gpu));
         self.resident_bytes = self.resident_bytes.max(measured.resident_bytes);
     }

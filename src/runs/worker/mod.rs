@@ -39,7 +39,7 @@ use super::store::STOP;
 use super::store::folders::EntryKind;
 use super::store::heartbeat::Heartbeat;
 use super::{NewRun, Record, Status, Store, plan, record, sweep};
-use crate::cluster::{Launch, Team};
+use crate::cluster::{Communicator, Launch};
 use crate::config::Config;
 use crate::data::Tick;
 use crate::engine::backend::Session;
@@ -91,10 +91,10 @@ pub struct Trained {
 
 impl NewRun {
     /// Trains in the foreground, taking over this process's signals. If the run is rejected before its first round, a
-    /// new run is deleted and a resumed run is left unchanged. `team` is given when this is rank 0 under an MPI
+    /// new run is deleted and a resumed run is left unchanged. `communicator` is given when this is rank 0 under an MPI
     /// launcher.
-    pub fn train_here(self, team: Option<&Team>, watcher: &mut dyn Watcher) -> Result<Trained> {
-        let mut worker = Worker { team, ..Worker::attach(&self.store, self.record.clone())? };
+    pub fn train_here(self, communicator: Option<&Communicator>, watcher: &mut dyn Watcher) -> Result<Trained> {
+        let mut worker = Worker { communicator, ..Worker::attach(&self.store, self.record.clone())? };
         worker
             .work_or_start_ranks(&self.lock.file, watcher)
             .map_err(|error| launch::withdraw(&self.store, &self.record, error))?;
@@ -103,8 +103,8 @@ impl NewRun {
         Ok(Trained { record: self.store.record(&self.record.id).unwrap_or(worker.record), interrupted })
     }
 
-    /// Trains on the calling thread of a program that uses the library, with no signal handlers and no cache. A run that
-    /// stopped early is an error only if it has no model.
+    /// Trains on the calling thread of a program that uses the library, with no signal handlers and no cache. A run
+    /// that stopped early is an error only if it has no model.
     pub fn train_embedded(self, Embedding { observer, watcher, stop }: Embedding) -> Result<Record> {
         let stop = StopRequests::with_flag(self.store.file(&self.record.id, STOP)?, stop);
         let record = Record { pid: Some(std::process::id()), ..self.record.clone() };
@@ -137,20 +137,20 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
         return sweep_worker.run(&mut NoWatcher);
     }
     // Under an MPI launcher, a run can detach only if it has a single rank.
-    let team = Launch::detect().map(|_| Team::default());
-    let mut worker = Worker { team: team.as_ref(), ..Worker::attach(store, store.record(id)?)? };
+    let communicator = Launch::detect().map(|_| Communicator::default());
+    let mut worker = Worker { communicator: communicator.as_ref(), ..Worker::attach(store, store.record(id)?)? };
     signal_ready();
     worker.work_or_start_ranks(&std::io::stdin(), &mut NoWatcher)
 }
 
 /// The entry point of rank 0, when a worker has started the ranks.
-pub fn lead_ranks(store: &Store, id: &str, team: Option<&Team>) -> Result<()> {
-    if team.is_none_or(Team::is_alone) || store.status(id)? != Status::Queued {
+pub fn lead_ranks(store: &Store, id: &str, communicator: Option<&Communicator>) -> Result<()> {
+    if communicator.is_none_or(Communicator::is_single_rank) || store.status(id)? != Status::Queued {
         return Err(Error::input(format!("{id} is not waiting for ranks")));
     }
     // The ranks outlive the worker that started them, if that is killed.
     let _heartbeat = Heartbeat::start(&store.folder(id)?);
-    Worker { team, ..Worker::attach(store, store.record(id)?)? }.work(&mut NoWatcher)
+    Worker { communicator, ..Worker::attach(store, store.record(id)?)? }.work(&mut NoWatcher)
 }
 
 struct Worker<'a> {
@@ -160,7 +160,7 @@ struct Worker<'a> {
     /// The run's position in the queue.
     queue_position: i64,
     was_stopped_early: bool,
-    team: Option<&'a Team>,
+    communicator: Option<&'a Communicator>,
     /// Set when the library's caller is training.
     observer: Option<&'a mut dyn Observer>,
 }
@@ -173,7 +173,7 @@ impl<'a> Worker<'a> {
             stop,
             queue_position: Request::next_position(),
             was_stopped_early: false,
-            team: None,
+            communicator: None,
             observer: None,
         }
     }
@@ -196,7 +196,7 @@ impl<'a> Worker<'a> {
     /// starts the ranks, and their rank 0 trains.
     fn work_or_start_ranks(&mut self, lock: &dyn AsFd, watcher: &mut dyn Watcher) -> Result<()> {
         let (store, before) = (self.store, self.record.clone());
-        let config = resume::next_config(store, &before).ok().filter(|_| self.team.is_none());
+        let config = resume::next_config(store, &before).ok().filter(|_| self.communicator.is_none());
         let Some(ranks) = config.and_then(|config| ranks::to_start(&config).transpose()) else {
             return self.work(watcher);
         };
@@ -221,18 +221,18 @@ impl<'a> Worker<'a> {
 
     fn train(&mut self, watcher: &mut dyn Watcher) -> Result<Ending> {
         let config = resume::config_to_train(self.store, &self.record)?;
-        if let Some(team) = self.team.filter(|team| !team.is_alone()) {
-            let session = ranks::lead(team, &config, &mut self.record)?;
+        if let Some(communicator) = self.communicator.filter(|communicator| !communicator.is_single_rank()) {
+            let session = ranks::lead(communicator, &config, &mut self.record)?;
             return self.mark_running().and_then(|()| self.train_on(&session, config, &mut None, watcher));
         }
-        let alone = ranks::alone(&config, self.team.is_some());
+        let alone = ranks::alone(&config, self.communicator.is_some());
         let lease = self.acquire_device(&alone, watcher)?;
         let capacity = lease.session.offer()?;
         let ending = plan::refuse_early(&alone, &capacity, &mut |_| self.stop.check()).and_then(|()| {
             let mut refused_outline = None;
             self.train_on(&lease.session, config.clone(), &mut refused_outline, watcher).map_err(|error| {
                 match self.record.started {
-                    None => plan::explain(error, &alone, refused_outline, &capacity, &mut |_| self.stop.check()),
+                    None => plan::add_advice(error, &alone, refused_outline, &capacity, &mut |_| self.stop.check()),
                     Some(_) => error,
                 }
             })
@@ -253,20 +253,23 @@ impl<'a> Worker<'a> {
         refused_outline: &mut Option<plan::Outline>,
         watcher: &mut dyn Watcher,
     ) -> Result<Ending> {
-        let Self { store, record, stop, observer, team, .. } = self;
+        let Self { store, record, stop, observer, communicator, .. } = self;
         watcher.opened(record);
         let mut budget = Budget::start(record);
         config.tune.max_rows_for_folds = budget.as_ref().map(|budget| budget.max_rows_for_folds(session));
 
         // A replay checks that the data produces the model, so it bypasses the bin cache. So do runs with several
         // ranks, the library's, and searches, which choose their own folds.
-        let cache = if record.replay_of.is_some() || !session.team.is_alone() || observer.is_some() || budget.is_some()
+        let cache = if record.replay_of.is_some()
+            || !session.communicator.is_single_rank()
+            || observer.is_some()
+            || budget.is_some()
         {
             BinCache::default()
         } else {
             BinCache::open(store)?
         };
-        let mut prepared = PreparedData::load(&config, cache, &session.team, stop, watcher)?;
+        let mut prepared = PreparedData::load(&config, cache, &session.communicator, stop, watcher)?;
         prepared.choose_half_life(&mut config, session, stop)?;
         // An interaction log's search comes first, and is not repeated once its winner has begun to train.
         let log_budget = budget.take_if(|_| config.model.kind.uses_interactions()).filter(|_| record.started.is_none());
@@ -275,12 +278,12 @@ impl<'a> Worker<'a> {
             let mut stages = Stages { store, session, stop, watcher: &mut *watcher };
             config = stages.tune_log(record, &config, loaded, &budget, &is_cancelled)?;
             if config.data.value_transform != loaded.settings.value_transform {
-                prepared = PreparedData::load(&config, BinCache::default(), &session.team, stop, watcher)?;
+                prepared = PreparedData::load(&config, BinCache::default(), &session.communicator, stop, watcher)?;
             }
         }
         prepared.resolve_config(&mut config);
         let from = resume::prepare(store, record, &mut prepared, &config)?;
-        record.warnings.extend(ranks::overruled_warning(&config, *team));
+        record.warnings.extend(ranks::overruled_warning(&config, *communicator));
         let is_finalized = final_fit::may_be_finalized(store, record);
         let has_final_fit = is_finalized && config.has_final_fit();
         if let Some(outline) = prepared.outline().filter(|_| has_final_fit) {
@@ -288,7 +291,7 @@ impl<'a> Worker<'a> {
                 .inspect_err(|_| *refused_outline = Some(outline.clone()))?;
         }
         store.save_record(record)?;
-        ranks::tell_start(&session.team, from.as_ref())?;
+        ranks::tell_start(&session.communicator, from.as_ref())?;
         let time_limit = budget.as_ref().and_then(|budget| budget.first_model_limit(record, &config));
         let mut recorder =
             Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.round_and_seconds()));
@@ -349,7 +352,7 @@ impl<'a> Worker<'a> {
     /// Marks the run as running, once its device is open.
     fn mark_running(&mut self) -> Result<()> {
         (self.record.status, self.record.waiting) = (Status::Running, None);
-        self.record.ranks = self.team.map(|team| team.size() as u32);
+        self.record.ranks = self.communicator.map(|communicator| communicator.size() as u32);
         self.store.save_record(&self.record)
     }
 }

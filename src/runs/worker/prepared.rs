@@ -9,7 +9,7 @@ use super::half_life::choose_half_life;
 use super::later_data::FinalStageData;
 use super::reporter::Reporter;
 use super::stopping::StopRequests;
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::config::{Config, HalfLife};
 use crate::data::{self, Loaded, LoadedLog, UnsplitRows, WholeLog};
 use crate::engine::backend::{DataDimensions, Session};
@@ -70,7 +70,7 @@ impl PreparedData {
     pub fn load(
         config: &Config,
         mut cache: BinCache,
-        team: &Team,
+        communicator: &Communicator,
         stop: &StopRequests,
         watcher: &mut dyn Watcher,
     ) -> Result<Self> {
@@ -82,11 +82,11 @@ impl PreparedData {
         };
         let (data, rows) = if config.model.kind.uses_interactions() {
             (Data::Log(Arc::new(data::load_log(config, watch)?)), None)
-        } else if team.is_alone() {
+        } else if communicator.is_single_rank() {
             let (loaded, rows) = cache.load(config, watch)?;
             (Data::Table(Box::new(loaded)), rows)
         } else {
-            let rows = UnsplitRows::read_distributed(config, team, watch)?;
+            let rows = UnsplitRows::read_distributed(config, communicator, watch)?;
             (Data::Table(Box::new(rows.last_fold()?)), Some(rows))
         };
         Ok(Self { data, binned: None, rows, cache, load_seconds: began.elapsed().as_secs_f64() })

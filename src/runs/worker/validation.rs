@@ -115,7 +115,7 @@ impl Stages<'_> {
         store.save_record(record)?;
         let measured = data.rows(store, record, config, watch).and_then(|rows| {
             watch(Step::Latest.at(0, 1))?;
-            session.team.broadcast(&ExtraFit::Latest)?;
+            session.communicator.broadcast(&ExtraFit::Latest)?;
             Latest::measure(rows, config, session, &mut StopOnlyObserver(stop), watch)
         });
         match measured {

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::number_at;
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::data::dataset::split::SplitSet;
 use crate::data::{Batch, Nonzeros, Values};
 use crate::support::error::Result;
@@ -59,8 +59,8 @@ impl Duplicates {
         self.sampled.par_extend(rows.par_iter().with_min_len(1 << 10).map(to_entry));
     }
 
-    pub fn gather(&mut self, team: &Team) -> Result<()> {
-        self.sampled = team.gather(&self.sampled)?.concat();
+    pub fn gather(&mut self, communicator: &Communicator) -> Result<()> {
+        self.sampled = communicator.gather(&self.sampled)?.concat();
         self.sampled.sort_unstable();
         self.sampled.truncate(self.max_sampled);
         Ok(())

@@ -22,7 +22,7 @@ use sample::Sample;
 pub(in crate::data) use trained::skip_trained_rows;
 
 use super::split::SplitSet;
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::data::{Batch, Field, Nonzeros, Target, Values};
 use crate::support::error::Result;
 use crate::support::random::mix;
@@ -53,9 +53,9 @@ impl Audit {
     }
 
     /// Merges in the other ranks' samples.
-    pub fn gather(&mut self, team: &Team) -> Result<()> {
-        self.sample.gather(team)?;
-        self.duplicates.iter_mut().try_for_each(|duplicates| duplicates.gather(team))
+    pub fn gather(&mut self, communicator: &Communicator) -> Result<()> {
+        self.sample.gather(communicator)?;
+        self.duplicates.iter_mut().try_for_each(|duplicates| duplicates.gather(communicator))
     }
 
     /// `file` is the position of the batch's file.

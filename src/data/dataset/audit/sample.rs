@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::{may_be_id, number_at};
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::data::dataset::split::SplitSet;
 use crate::data::names::list;
 use crate::data::{Batch, ColumnType, Field, Nonzeros, Target};
@@ -86,8 +86,8 @@ impl Sample {
         }
     }
 
-    pub fn gather(&mut self, team: &Team) -> Result<()> {
-        let ranks = team.gather(&self.columns.concat())?;
+    pub fn gather(&mut self, communicator: &Communicator) -> Result<()> {
+        let ranks = communicator.gather(&self.columns.concat())?;
         self.columns.iter_mut().for_each(Vec::clear);
         for cells in ranks.iter().filter(|cells| !cells.is_empty()) {
             let columns = cells.chunks(cells.len() / self.columns.len());

@@ -1,7 +1,7 @@
 //! Distributed training gives the same trees and scores as a single process. Here each MPI rank is a thread.
 
 use super::observers::{MemoryHog, StopAfter};
-use crate::cluster::{Team, on_ranks};
+use crate::cluster::{Communicator, on_ranks};
 use crate::config::Objective;
 use crate::data::{Batch, BatchSource, Dataset, RowUse, Share};
 use crate::engine::backend::checks::cases::{self, Case};
@@ -38,9 +38,10 @@ impl BatchSource for RankTable {
     }
 }
 
-fn dataset_for_rank(table: &Table, team: &Team) -> Result<Dataset> {
+fn dataset_for_rank(table: &Table, communicator: &Communicator) -> Result<Dataset> {
     let data = table.dataset();
-    let share = Share::new(team, [data.train_targets.len(), data.valid_targets.len()], data.queries.as_deref())?;
+    let share =
+        Share::new(communicator, [data.train_targets.len(), data.valid_targets.len()], data.queries.as_deref())?;
     Ok(Dataset { source: Box::new(RankTable(table.clone(), share)), ..data })
 }
 
@@ -71,18 +72,19 @@ fn every_case_gives_its_hash(open_device: fn() -> Box<dyn Device>) {
         }
         let single_process = train_and_record(&Cpu, &table.dataset(), &case.config).unwrap();
         assert!(table.queries.is_some() || single_process.model.hash().starts_with(case.hash));
-        let ranks = on_ranks(rank_weights, |team| {
+        let ranks = on_ranks(rank_weights, |communicator| {
             // Only the last rank is short of slots, and the others must take the same steps.
             let (device, mut config) = (open_device(), case.config.clone());
-            config.memory.histogram_slots = if team.rank() + 1 == team.size() { case.histogram_slots } else { 0 };
+            config.memory.histogram_slots =
+                if communicator.rank() + 1 == communicator.size() { case.histogram_slots } else { 0 };
             let tuning =
                 DeviceTuning { page_rows: case.page_rows.unwrap_or(device.tuning().page_rows), ..device.tuning() };
             // The first rank streams, if its device can.
             let tuning = DeviceTuning {
-                streams: if team.rank() == 0 { StreamingPolicy::Always } else { tuning.streams },
+                streams: if communicator.rank() == 0 { StreamingPolicy::Always } else { tuning.streams },
                 ..tuning
             };
-            train_and_record(&WithTuning(&*device, tuning), &dataset_for_rank(&table, team)?, &config)
+            train_and_record(&WithTuning(&*device, tuning), &dataset_for_rank(&table, communicator)?, &config)
         });
         assert_ranks_match(case.name, ranks, &single_process);
     }
@@ -109,7 +111,9 @@ fn unseen_levels_are_counted_over_all_the_ranks() {
     let warnings = |run: Result<TrainedRun>| run.unwrap().progress_log.ready.unwrap().warnings;
     let single_process = warnings(train_and_record(&Cpu, &table.dataset(), &case.config));
     assert!(single_process[0].text.contains("no training row has"), "{single_process:?}");
-    for rank in on_ranks(&[1, 0, 2], |team| train_and_record(&Cpu, &dataset_for_rank(&table, team)?, &case.config)) {
+    for rank in on_ranks(&[1, 0, 2], |communicator| {
+        train_and_record(&Cpu, &dataset_for_rank(&table, communicator)?, &case.config)
+    }) {
         assert_eq!(warnings(rank), single_process);
     }
 }
@@ -117,7 +121,7 @@ fn unseen_levels_are_counted_over_all_the_ranks() {
 #[test]
 fn non_contiguous_queries_are_refused() {
     let table = Case::with_objective("", "", Objective::Lambdarank).table();
-    for rank in on_ranks(&[1, 1], |team| dataset_for_rank(&table, team).map(drop)) {
+    for rank in on_ranks(&[1, 1], |communicator| dataset_for_rank(&table, communicator).map(drop)) {
         assert!(matches!(rank, Err(Error::Input(message)) if message.contains("Sort the table by data.query")));
     }
 }
@@ -137,9 +141,9 @@ fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
     for ending in [Ending::Stopped, Ending::OutOfMemory] {
         let mut interrupted_runs = (0..8).filter_map(|seed| {
             config.seed = seed;
-            let ranks = on_ranks(&[1; 3], |team| {
+            let ranks = on_ranks(&[1; 3], |communicator| {
                 let ledger = Ledger::new(1 << 30);
-                let observer: &mut dyn Observer = match (team.rank(), ending) {
+                let observer: &mut dyn Observer = match (communicator.rank(), ending) {
                     (1, Ending::Stopped) => &mut StopAfter(1),
                     (1, _) => &mut MemoryHog::new(&ledger),
                     _ => &mut ProgressLog::default(),
@@ -147,7 +151,7 @@ fn all_ranks_keep_their_finished_rounds_when_one_stops_or_runs_out_of_memory() {
                 crate::engine::trees::train(
                     &Cpu,
                     &ledger,
-                    &dataset_for_rank(&table, team)?,
+                    &dataset_for_rank(&table, communicator)?,
                     &config.tree_params(),
                     observer,
                 )

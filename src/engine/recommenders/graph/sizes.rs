@@ -44,7 +44,7 @@ impl Sizes {
         let block_users = self.block_users(self.users, k, free_bytes.saturating_sub(ranker.bytes()));
         let is_narrowed = block_users < self.block_users(self.users, k, u64::MAX);
         let block = Footprint::of(Purpose::Products, block_users as u64 * self.bytes_per_user(k));
-        svd.or_larger(ranker + block + Footprint::of_saving(is_narrowed.then_some(MemorySaving::SmallerScoring)))
+        svd.max_with(ranker + block + Footprint::of_saving(is_narrowed.then_some(MemorySaving::SmallerScoring)))
     }
 
     /// The width of the blocks for ranking `k` items for each of `users` users.

@@ -41,14 +41,14 @@ impl LevelSummary {
 
     /// Adds the other ranks' levels to each column's.
     pub fn gather(columns: &mut [Self], share: &Share) -> Result<()> {
-        if share.team.is_alone() {
+        if share.communicator.is_single_rank() {
             return Ok(());
         }
         let to_entry =
             |(level, count): (String, LevelCount)| (level, count.rows, count.first_row + share.train.start as u32);
         let local_levels =
             Vec::from_iter(columns.iter_mut().map(|column| Vec::from_iter(column.0.drain().map(to_entry))));
-        for rank in share.team.exchange(&local_levels)? {
+        for rank in share.communicator.gather_json(&local_levels)? {
             for (column, levels) in columns.iter_mut().zip(rank) {
                 for (level, rows, first_row) in levels {
                     column.0.entry(level).or_insert(LevelCount::NONE).merge(LevelCount { rows, first_row });

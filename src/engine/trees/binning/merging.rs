@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use rayon::prelude::*;
 
 use super::{Bins, NumberSummary};
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::engine::trees::number::{KeySpace, MISSING_KEY};
 use crate::support::error::Result;
 
@@ -17,20 +17,24 @@ const MERGED_KEYS: usize = 8 << 20;
 const TOO_MANY: u64 = u64::MAX;
 
 pub struct CutFinder<'a> {
-    team: &'a Team,
+    communicator: &'a Communicator,
     value_bins: usize,
     /// Each column's serialised summary: a header of five words, the distinct keys, and the sampled keys.
     serialised: Mutex<Vec<Vec<u64>>>,
 }
 
 impl<'a> CutFinder<'a> {
-    pub fn new(team: &'a Team, columns: usize, value_bins: usize) -> Self {
-        Self { team, value_bins, serialised: Mutex::new(vec![Vec::new(); if team.is_alone() { 0 } else { columns }]) }
+    pub fn new(communicator: &'a Communicator, columns: usize, value_bins: usize) -> Self {
+        Self {
+            communicator,
+            value_bins,
+            serialised: Mutex::new(vec![Vec::new(); if communicator.is_single_rank() { 0 } else { columns }]),
+        }
     }
 
     /// With several ranks, this returns a placeholder that [`CutFinder::finish`] replaces.
     pub fn cut(&self, column: usize, space: KeySpace, summary: NumberSummary) -> Bins {
-        if self.team.is_alone() {
+        if self.communicator.is_single_rank() {
             return bins(&summary, space, self.value_bins);
         }
         let NumberSummary { distinct, any_missing, sample, zeros } = summary;
@@ -50,9 +54,10 @@ impl<'a> CutFinder<'a> {
         for (columns, serialised) in
             columns.chunks_mut(columns_per_exchange).zip(serialised.chunks(columns_per_exchange))
         {
-            let lengths = self.team.gather(&Vec::from_iter(serialised.iter().map(|words| words.len() as u64)))?;
+            let lengths =
+                self.communicator.gather(&Vec::from_iter(serialised.iter().map(|words| words.len() as u64)))?;
             let mut by_column = vec![Vec::new(); columns.len()];
-            let ranks = self.team.gather(&serialised.concat())?;
+            let ranks = self.communicator.gather(&serialised.concat())?;
             for (mut words, lengths) in ranks.iter().map(Vec::as_slice).zip(lengths) {
                 for (summaries, len) in by_column.iter_mut().zip(lengths).filter(|(_, len)| *len > 0) {
                     summaries.extend(words.split_off(..len as usize));

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::cuts::thin;
 use super::{Bins, Pick};
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::data::{Batch, Nonzeros, Values};
 use crate::engine::trees::number::{ZERO_KEY, key_at};
 use crate::support::error::Result;
@@ -85,9 +85,9 @@ impl Probe {
     }
 
     /// Adds what the other ranks have found.
-    pub fn gather(&mut self, team: &Team) -> Result<()> {
-        if !team.is_alone() {
-            let (ranks, rows) = (team.exchange(&self.columns)?, self.rows as u64);
+    pub fn gather(&mut self, communicator: &Communicator) -> Result<()> {
+        if !communicator.is_single_rank() {
+            let (ranks, rows) = (communicator.gather_json(&self.columns)?, self.rows as u64);
             for (position, column) in self.columns.iter_mut().enumerate() {
                 let nonzero_rows =
                     ranks.iter().map(|rank_columns| rank_columns[position].as_deref()).collect::<Option<Vec<_>>>();

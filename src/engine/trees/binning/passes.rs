@@ -142,7 +142,7 @@ impl<'a> BinningPasses<'a> {
         })?;
 
         LevelSummary::gather(&mut levels, &share)?;
-        probe.gather(&share.team)?;
+        probe.gather(&share.communicator)?;
         let mut columns = Vec::new();
         for (field, summary) in fields.iter().zip(levels) {
             if summary.levels() > MAX_LEVELS {
@@ -165,7 +165,7 @@ impl<'a> BinningPasses<'a> {
             let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
             columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
         }
-        let cut_finder = CutFinder::new(&share.team, fields.len(), max_bins - 1);
+        let cut_finder = CutFinder::new(&share.communicator, fields.len(), max_bins - 1);
         let cut = |column: usize, summary: NumberSummary| cut_finder.cut(column, spaces[column], summary);
         // A rank with no training rows has no summariser.
         let dense_columns = summariser.map_or(Ok(Vec::new()), |summariser| {
@@ -231,7 +231,7 @@ impl<'a> BinningPasses<'a> {
             counted.push(column);
             unseen_rows.push(rows);
         }
-        self.share.team.sum(&mut unseen_rows)?;
+        self.share.communicator.sum(&mut unseen_rows)?;
         // Skip the columns that were already warned about for having too many levels.
         let max_levels = id_levels(self.data.train_targets.len()).min(MAX_LEVELS - 1);
         let levels = |at: usize| {

@@ -111,7 +111,7 @@ impl TrainingProfile {
         let local_counts: Vec<_> =
             buckets.par_iter().zip(&sample.columns).map(|(buckets, column)| buckets.count(column)).collect();
         let mut totals = local_counts.concat();
-        data.share().team.sum(&mut totals)?;
+        data.share().communicator.sum(&mut totals)?;
         let totals = split_by_lengths(&mut totals, local_counts.iter().map(Vec::len));
         let columns = sample.positions.iter().zip(&buckets).zip(totals);
         let columns = columns.map(|((&feature, buckets), counts)| ColumnProfile::summarise(feature, buckets, counts));

@@ -12,7 +12,7 @@ use super::device::DeviceTuning;
 use super::fixed_point::GradientScale;
 use super::memory_plan::MemoryPlan;
 use super::problem_size::{ProblemSize, RowsOutline};
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::config::Metric;
 use crate::data::Dataset;
 use crate::support::error::Result;
@@ -23,7 +23,7 @@ impl ProblemSize {
         let share = data.share();
         // Boosting may have reordered the metrics.
         self.metrics = metrics.to_vec();
-        if !share.team.is_alone() {
+        if !share.communicator.is_single_rank() {
             self.rows = RowsOutline::of_share(data, &share);
             self.pages = self.rows.pages(tuning);
             self.metrics.retain(|&metric| scores::is_summed(metric));
@@ -37,7 +37,7 @@ impl ProblemSize {
 impl MemoryPlan {
     /// Takes the smallest pool, step size and node table of any rank. The steps depend on them all, and must be the
     /// same on every rank.
-    pub fn agreed_across_ranks(self, team: &Team) -> Result<Self> {
+    pub fn agreed_across_ranks(self, communicator: &Communicator) -> Result<Self> {
         let take_smaller = |memory_plan: Self, [pool_cap, tasks, nodes, is_streamed]: [u64; 4]| Self {
             max_depth_wise_tasks: Some(memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX).min(tasks as usize)),
             pool_cap: memory_plan.pool_cap.min(pool_cap as u32),
@@ -47,15 +47,15 @@ impl MemoryPlan {
         };
         let tasks = self.max_depth_wise_tasks.unwrap_or(usize::MAX) as u64;
         let local_limits = [self.pool_cap.into(), tasks, self.nodes as u64, self.is_streamed.into()];
-        Ok(team.gather(&[local_limits])?.into_iter().flatten().fold(self, take_smaller))
+        Ok(communicator.gather(&[local_limits])?.into_iter().flatten().fold(self, take_smaller))
     }
 }
 
 /// Merges the ranks' gradient statistics after each of the two gradient passes. The first pass writes no totals, so
 /// nothing is counted twice.
-pub fn merge_gradient_scales(team: &Team, gradient_scales: &mut [GradientScale]) -> Result<()> {
-    if !team.is_alone() {
-        let all = team.gather(gradient_scales)?;
+pub fn merge_gradient_scales(communicator: &Communicator, gradient_scales: &mut [GradientScale]) -> Result<()> {
+    if !communicator.is_single_rank() {
+        let all = communicator.gather(gradient_scales)?;
         for (class, gradient_scale) in gradient_scales.iter_mut().enumerate() {
             *gradient_scale =
                 all.iter().map(|rank_scales| rank_scales[class]).fold(GradientScale::default(), GradientScale::merge);

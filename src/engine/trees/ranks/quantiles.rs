@@ -23,12 +23,12 @@ struct RadixSelect {
 
 /// Each leaf's [`best_step`], over the rows of every rank.
 pub fn best_steps<T: Send + Sync>(
-    Spec { loss, team, .. }: &Spec,
+    Spec { loss, communicator, .. }: &Spec,
     leaves: Vec<&mut [T]>,
     residual: impl Fn(&T) -> f32 + Sync,
     weight: impl Fn(&T) -> u64 + Sync,
 ) -> Result<Vec<f64>> {
-    if team.is_alone() {
+    if communicator.is_single_rank() {
         return Ok(leaves.into_par_iter().map(|rows| best_step(*loss, rows, &residual, &weight)).collect());
     }
     let mut searches = vec![RadixSelect::default(); leaves.len()];
@@ -44,7 +44,7 @@ pub fn best_steps<T: Send + Sync>(
             sums
         };
         let mut sums: Vec<[u64; DIGITS]> = leaves.par_iter().zip(&searches).map(count).collect();
-        team.sum(bytemuck::cast_slice_mut(&mut sums))?;
+        communicator.sum(bytemuck::cast_slice_mut(&mut sums))?;
         for (search, sums) in searches.iter_mut().zip(sums) {
             if shift == 32 - DIGIT_BITS {
                 // The first digit holds the sign. If the step is 0, then `target_weight` is 0, which leaves the key of
@@ -67,7 +67,7 @@ pub fn best_steps<T: Send + Sync>(
         rows.iter().map(|row| pull(*loss, residual(row) - search.quantile(), weight(row))).sum::<i64>()
     };
     let mut clipped_sums: Vec<_> = leaves.par_iter().zip(&searches).map(sum).collect();
-    team.sum(&mut clipped_sums)?;
+    communicator.sum(&mut clipped_sums)?;
     Ok(searches
         .iter()
         .zip(clipped_sums)

@@ -20,17 +20,17 @@ pub struct RankStatus<'a> {
 
 impl<'a> RankStatus<'a> {
     pub fn new(share: &'a Share) -> Self {
-        Self { share, before: share.team.traffic(), latest: Vec::new(), reported: None }
+        Self { share, before: share.communicator.traffic(), latest: Vec::new(), reported: None }
     }
 
     /// Gathers every rank's status, and returns whether any rank was asked to stop or is short of host memory. If
     /// another rank is short, `shortage` is set to say so.
     pub fn exchange(&mut self, should_stop: bool, shortage: &mut Option<String>, ledger: &Ledger) -> Result<bool> {
-        let Share { team, train, valid } = self.share;
-        if team.is_alone() {
+        let Share { communicator, train, valid } = self.share;
+        if communicator.is_single_rank() {
             return Ok(should_stop || shortage.is_some());
         }
-        let (now, before) = (team.traffic(), self.before);
+        let (now, before) = (communicator.traffic(), self.before);
         let seconds = |nanos: u64| (nanos / 1000) as f64 / 1e6;
         let local_load = RankLoad {
             rows: (train.len() + valid.len()) as u64,
@@ -39,7 +39,7 @@ impl<'a> RankStatus<'a> {
             exchange_seconds: seconds(now.summing_nanos - before.summing_nanos),
             exchanged_bytes: now.bytes - before.bytes,
         };
-        let all = team.gather(
+        let all = communicator.gather(
             &[&[u8::from(should_stop), u8::from(shortage.is_some())], bytemuck::bytes_of(&local_load)].concat(),
         )?;
         self.latest = all.iter().map(|status| bytemuck::pod_read_unaligned(&status[2..])).collect();

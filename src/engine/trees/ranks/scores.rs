@@ -3,7 +3,7 @@
 //! Most metrics are sums, which each device takes over its own rows. AUC and PR AUC compare rows with each other,
 //! so for these the ranks exchange their margins, and the hosts compute them.
 
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::config::Metric;
 use crate::data::Share;
 use crate::engine::metrics::{self, ExactSum, GroundTruth, Loss, MetricSums, rank_key};
@@ -23,7 +23,7 @@ pub fn is_summed(metric: Metric) -> bool {
 
 #[derive(Default)]
 pub struct Scorer {
-    team: Team,
+    communicator: Communicator,
     /// The training and validation labels of all ranks, with only the metrics that are not sums.
     global_truths: [GroundTruth; 2],
     /// The full list of metrics for the training rows and for the validation rows. Empty for a part with no rows.
@@ -33,7 +33,7 @@ pub struct Scorer {
 impl Scorer {
     /// Also returns the labels of this rank's own rows, for its device.
     pub fn new(all: Labels, share: &Share) -> (Self, Labels) {
-        if share.team.is_alone() {
+        if share.communicator.is_single_rank() {
             return (Self::default(), all);
         }
         let Labels { train, valid, offsets, ideals, .. } = &all;
@@ -55,7 +55,7 @@ impl Scorer {
             truth.normalizers.retain(|normalizer| !is_summed(normalizer.metric));
             if truth.normalizers.is_empty() { GroundTruth::default() } else { truth }
         });
-        (Self { team: share.team.clone(), global_truths, metrics }, local_labels)
+        (Self { communicator: share.communicator.clone(), global_truths, metrics }, local_labels)
     }
 
     /// `every` is the number of rounds between evaluations of the metrics that are not sums.
@@ -75,14 +75,14 @@ impl Scorer {
     /// Replaces a report's local metric sums with global ones. The device's margins must not have changed since the
     /// report.
     pub fn complete(&self, report: &mut Report, device: &mut dyn Trainer, loss: Loss) -> Result<()> {
-        if self.team.is_alone() {
+        if self.communicator.is_single_rank() {
             return Ok(());
         }
         self.sum_across_ranks(report)?;
         for (part, metric_sums) in [&mut report.train, &mut report.valid].into_iter().enumerate() {
             let global_truth = &self.global_truths[part];
             if !global_truth.normalizers.is_empty() {
-                let margins = self.team.gather(&device.read_margins(part == 0)?)?.concat();
+                let margins = self.communicator.gather(&device.read_margins(part == 0)?)?.concat();
                 let positions = (0..).zip(&self.metrics[part]).filter(|(_, metric)| !is_summed(**metric));
                 for ((position, _), sums) in positions.zip(self.areas(global_truth, &margins, loss)?) {
                     metric_sums.insert(position, sums);
@@ -96,12 +96,12 @@ impl Scorer {
     pub fn complete_first(&self, report: &mut Report, count: usize) -> Result<()> {
         report.train.truncate(count);
         report.valid.truncate(count);
-        if self.team.is_alone() { Ok(()) } else { self.sum_across_ranks(report) }
+        if self.communicator.is_single_rank() { Ok(()) } else { self.sum_across_ranks(report) }
     }
 
     fn sum_across_ranks(&self, report: &mut Report) -> Result<()> {
         let totals = Vec::from_iter(report.train.iter_mut().chain(&mut report.valid).filter_map(total_of));
-        let all = self.team.gather(&Vec::from_iter(totals.iter().map(|total| total.0)))?;
+        let all = self.communicator.gather(&Vec::from_iter(totals.iter().map(|total| total.0)))?;
         for (position, total) in totals.into_iter().enumerate() {
             *total = all
                 .iter()
@@ -123,7 +123,7 @@ impl Scorer {
         let key = |margin: &f32| u64::from(rank_key(*margin));
         let mut ends = Vec::from_iter(margins.iter().step_by(margins.len().div_ceil(SAMPLED_MARGINS)).map(key));
         ends.sort_unstable();
-        let local_range = self.team.share_of(ends.len());
+        let local_range = self.communicator.rank_range_of(ends.len());
         ends[0] = 0;
         ends.push(u64::MAX);
         let rows = margins
@@ -147,7 +147,8 @@ impl Scorer {
                 negatives + range_counts[2],
             ]
         };
-        let [points, positives, negatives] = self.team.gather(&[counted])?.into_iter().flatten().fold([0; 3], join);
+        let [points, positives, negatives] =
+            self.communicator.gather(&[counted])?.into_iter().flatten().fold([0; 3], join);
         Ok(vec![MetricSums::Pairs { points, positives, negatives }])
     }
 }

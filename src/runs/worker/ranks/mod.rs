@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use self::spawn::run_ranks;
 use super::latest::EarlierModel;
 use super::stopping::StopRequests;
-use crate::cluster::Team;
+use crate::cluster::Communicator;
 use crate::config::{Config, DeviceChoice};
 use crate::data::UnsplitRows;
 use crate::engine::backend::{RankDevice, Session, local_ranks};
@@ -84,9 +84,9 @@ pub fn alone(config: &Config, is_launched: bool) -> Config {
 }
 
 /// A warning if an MPI launcher started one rank, and the config asks for more.
-pub fn overruled_warning(config: &Config, team: Option<&Team>) -> Option<Warning> {
-    let requested_ranks = team
-        .filter(|team| team.is_alone())
+pub fn overruled_warning(config: &Config, communicator: Option<&Communicator>) -> Option<Warning> {
+    let requested_ranks = communicator
+        .filter(|communicator| communicator.is_single_rank())
         .and_then(|_| local_ranks(&config.plan_params()).ok())
         .filter(|&ranks| ranks > 1)?;
     let text = format!(
@@ -121,35 +121,35 @@ fn check(config: &Config) -> Result<()> {
 
 /// Opens rank 0's device and tells the other ranks to open theirs. The launcher has allocated the devices, so no rank
 /// uses the queue.
-pub fn lead(team: &Team, config: &Config, record: &mut Record) -> Result<Session> {
+pub fn lead(communicator: &Communicator, config: &Config, record: &mut Record) -> Result<Session> {
     check(config)?;
     if record.tune.is_some() {
         return Err(needs_one_rank("tune"));
     }
-    team.broadcast(&config.to_toml())?;
-    let (session, rank_devices) = Session::open_distributed(config.device, team)?;
+    communicator.broadcast(&config.to_toml())?;
+    let (session, rank_devices) = Session::open_distributed(config.device, communicator)?;
     record.set_device(session.info().clone());
     record.per_rank = rank_devices.into_iter().map(|rank_device| Rank { rank_device, ..Rank::default() }).collect();
     Ok(session)
 }
 
-pub fn tell_start(team: &Team, from: Option<&StoredCheckpoint>) -> Result<()> {
-    team.broadcast(&from.map(|from| (&from.position, &from.trees)))
+pub fn tell_start(communicator: &Communicator, from: Option<&StoredCheckpoint>) -> Result<()> {
+    communicator.broadcast(&from.map(|from| (&from.position, &from.trees)))
 }
 
 /// The main loop of every rank except 0. It returns only when a rank leaves the job, with the reason as its error.
-pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
+pub fn follow(communicator: &Communicator) -> Result<std::convert::Infallible> {
     let stop = StopRequests::listen(Default::default())?;
-    let mut config = Config::from_toml(&team.receive_broadcast::<String>()?)?;
-    let (session, _) = Session::open_distributed(config.device, team)?;
+    let mut config = Config::from_toml(&communicator.receive_broadcast::<String>()?)?;
+    let (session, _) = Session::open_distributed(config.device, communicator)?;
     let observer = &mut SignalObserver(&stop);
-    let rows = UnsplitRows::read_distributed(&config, team, &mut |_| {
+    let rows = UnsplitRows::read_distributed(&config, communicator, &mut |_| {
         if stop.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
     })?;
     {
         let loaded = rows.fold(rows.folds() - 1)?;
         resolve_tree_defaults(&loaded, &mut config);
-        let from = team
+        let from = communicator
             .receive_broadcast::<Option<(Position, GrownTrees)>>()?
             .map(|(position, state)| Checkpoint { position, state });
         let (data, params) = (&loaded.dataset, config.tree_params());
@@ -158,7 +158,7 @@ pub fn follow(team: &Team) -> Result<std::convert::Infallible> {
         predict_last_fold(&session, &loaded, &binned, &params, &model, &outcome).transpose()?;
     }
     loop {
-        match team.receive_broadcast()? {
+        match communicator.receive_broadcast()? {
             ExtraFit::Folds(last_fold) => {
                 Folds::new(&rows, &session).validate(&config, last_fold.map(|grown| *grown), &mut |_| {}, observer)?;
             }

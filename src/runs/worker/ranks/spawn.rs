@@ -52,7 +52,7 @@ pub fn run_ranks(
     stop: &StopRequests,
     watcher: &mut dyn Watcher,
 ) -> Result<()> {
-    let (timeout, began) = (cluster::timeout()?, Instant::now());
+    let (timeout, began) = (cluster::rank_timeout()?, Instant::now());
     let log = store.log_path(id)?;
     let failure = store.file(id, RANK_FAILURE)?;
     fs::remove_file(&failure).ok();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use chrono::{DateTime, Utc};
 
 use crate::config::Metric;
-use crate::engine::memory::{Measured, Usage};
+use crate::engine::memory::{MeasuredMemory, Usage};
 use crate::engine::progress::{Pass, Products, Progress, Ready, Round, Sample};
 use crate::runs::{Entry, Record, SearchReport};
 use crate::workbench::widgets::viewport::PlotViewport;
@@ -151,7 +151,7 @@ impl RunView {
         }
     }
 
-    fn observe(&mut self, time: DateTime<Utc>, measured: Measured) {
+    fn observe(&mut self, time: DateTime<Utc>, measured: MeasuredMemory) {
         let bytes = if self.is_on_gpu() { measured.gpu_bytes } else { measured.resident_bytes };
         self.observed_whole_device |= measured.is_whole_gpu;
         self.observed.push((self.age(time), bytes.map_or(f64::NAN, |bytes| bytes as f64)));

@@ -57,7 +57,7 @@ impl PlanView {
 
 /// Whether the data outline and device found for one config are valid for the other.
 fn is_alike(one: &Config, other: &Config) -> bool {
-    one.device == other.device && Outline::is_shared(one, other)
+    one.device == other.device && Outline::is_same_for(one, other)
 }
 
 impl State {
@@ -85,7 +85,7 @@ impl State {
         }
         let request =
             view.request.as_mut().filter(|request| !request.reads_whole_file && self.setup.editing.is_none())?;
-        request.reads_whole_file = view.plan.as_ref()?.is_in_doubt;
+        request.reads_whole_file = view.plan.as_ref()?.is_inconclusive;
         request.reads_whole_file.then(|| Effect::Plan(Some(Box::new(request.clone()))))
     }
 

@@ -6,8 +6,8 @@ use crate::engine::trees::ranks::slots_at_once;
 use crate::support::error::Result;
 
 pub fn allreduce_histograms(shared: &SharedState, tasks: &[Task], slots: Vec<TaskSlots>) -> Result<()> {
-    let (team, problem_size) = (&shared.spec.team, &shared.spec.problem_size);
-    if team.is_alone() {
+    let (communicator, problem_size) = (&shared.spec.communicator, &shared.spec.problem_size);
+    if communicator.is_single_rank() {
         return Ok(());
     }
     let built_children = tasks.iter().flat_map(|task| task.built_sides(&shared.nodes[task.parent as usize]));
@@ -20,7 +20,7 @@ pub fn allreduce_histograms(shared: &SharedState, tasks: &[Task], slots: Vec<Tas
         if problem_size.rows.trained() > 0 {
             words.chunks_mut(problem_size.slot_len).zip(&*slots).for_each(|(words, slot)| words.copy_from_slice(slot));
         }
-        team.sum(&mut words)?;
+        communicator.sum(&mut words)?;
         slots.iter_mut().zip(words.chunks(problem_size.slot_len)).for_each(|(slot, words)| slot.copy_from_slice(words));
     }
     Ok(())

@@ -31,21 +31,21 @@ pub fn compute(shared: &SharedState, pages: &mut [PageState]) -> Result<Vec<Grad
             compute_float_gradients(
                 shared,
                 class,
-                page.first_row + first_row,
+                page.first + first_row,
                 margins,
                 precomputed,
                 bytemuck::cast_slice_mut(pairs),
             )
         });
     }
-    merge_gradient_scales(&shared.spec.team, &mut gradient_scales)?;
+    merge_gradient_scales(&shared.spec.communicator, &mut gradient_scales)?;
     let scales: Vec<_> = gradient_scales.iter().map(GradientScale::scales).collect();
     for PageState { page, gradients, .. } in pages.iter_mut().filter(|state| state.page.is_train) {
         run_pass(&mut gradient_scales, gradients, |class, first_row, pairs| {
-            quantise_gradients(shared, class, page.first_row + first_row, scales[class], pairs)
+            quantise_gradients(shared, class, page.first + first_row, scales[class], pairs)
         });
     }
-    merge_gradient_scales(&shared.spec.team, &mut gradient_scales).map(|()| gradient_scales)
+    merge_gradient_scales(&shared.spec.communicator, &mut gradient_scales).map(|()| gradient_scales)
 }
 
 /// Runs `pass` in parallel on chunks of rows, and merges its results into `gradient_scales`. `pass` receives the class,

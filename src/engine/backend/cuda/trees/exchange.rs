@@ -15,13 +15,13 @@ use crate::engine::trees::ranks::{self, slots_at_once};
 use crate::support::error::{Error, Result};
 
 pub fn merge_gradient_scales(state: &State) -> Result<()> {
-    if state.spec.team.is_alone() {
+    if state.spec.communicator.is_single_rank() {
         return Ok(());
     }
     let offset = round_layout(&state.spec.problem_size, &state.spec.memory_plan).gradient_scales;
     let mut gradient_scales = vec![GradientScale::default(); state.spec.classes()];
     state.round_data.read_into(offset, bytemuck::cast_slice_mut(&mut gradient_scales))?;
-    ranks::merge_gradient_scales(&state.spec.team, &mut gradient_scales)?;
+    ranks::merge_gradient_scales(&state.spec.communicator, &mut gradient_scales)?;
     state.round_data.write(offset, bytemuck::cast_slice(&gradient_scales))
 }
 
@@ -33,8 +33,8 @@ impl HistogramExchange {
     /// Sums the histograms that `tasks` built. With several ranks no tree is planned ahead, so every task's parent
     /// has split. Slots are numbered consecutively across the buffers of `pool`.
     pub fn sum_histograms(&self, state: &State, pool: &[Buffer<i64>], tasks: &[Task]) -> Result<()> {
-        let (team, problem_size) = (&state.spec.team, &state.spec.problem_size);
-        if team.is_alone() {
+        let (communicator, problem_size) = (&state.spec.communicator, &state.spec.problem_size);
+        if communicator.is_single_rank() {
             return Ok(());
         }
         let built_slots = tasks.iter().flat_map(|task| match task.has(Task::SUBTRACTS) {
@@ -60,7 +60,7 @@ impl HistogramExchange {
             if problem_size.rows.trained() == 0 {
                 words.fill(0);
             }
-            team.sum(words)?;
+            communicator.sum(words)?;
             slots
                 .iter()
                 .zip(words.chunks(slot_len))
@@ -89,7 +89,7 @@ pub struct LeafOrder(Vec<usize>);
 impl LeafOrder {
     /// `nodes_offset` and `counts_offset` are offsets into `State::refit_workspace`, in 32-bit words.
     pub fn read(state: &State, nodes_offset: usize, counts_offset: usize) -> Result<Self> {
-        if state.spec.team.is_alone() {
+        if state.spec.communicator.is_single_rank() {
             return Ok(Self(Vec::new()));
         }
         let mut node_count = [0];
@@ -124,7 +124,7 @@ impl LeafOrder {
         for &leaf in &self.0 {
             words.extend_from_slice(field(&mut leaves[leaf]));
         }
-        state.spec.team.sum(&mut words)?;
+        state.spec.communicator.sum(&mut words)?;
         for (&leaf, sums) in self.0.iter().zip(words.chunks(words.len() / self.0.len())) {
             field(&mut leaves[leaf]).copy_from_slice(sums);
         }

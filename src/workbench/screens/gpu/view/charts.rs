@@ -14,7 +14,7 @@ type Chart<'a, T> = (&'a str, Option<String>, Color, fn(&T) -> Option<f64>, Opti
 pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &MachineState, gpu: &Gpu) {
     let highest = |clock: Option<Clock>| clock?.max_mhz.map(f64::from);
     let charts: [Chart<Gpu>; 6] = [
-        ("Memory", gpu.memory_text(), theme::BLUE, |gpu| Some(gpu.memory?.share()), Some(1.0)),
+        ("Memory", gpu.memory_text(), theme::BLUE, |gpu| Some(gpu.memory?.used_fraction()), Some(1.0)),
         (
             "Utilisation",
             gpu.utilization_text(),
@@ -42,7 +42,7 @@ pub fn draw_gpu(buffer: &mut Buffer, area: Rect, machine: &MachineState, gpu: &G
     let thirds: [Rect; 3] = area.layout(&Layout::vertical([Constraint::Fill(1); 3]));
     let sixths = thirds.into_iter().flat_map(|third| third.layout::<2>(&Layout::horizontal([Constraint::Fill(1); 2])));
     for (area, chart) in sixths.zip(charts) {
-        draw(buffer, area, &chart, |seconds| machine.history.of_gpu(gpu, seconds, chart.3));
+        draw(buffer, area, &chart, |seconds| machine.history.gpu_series(gpu, seconds, chart.3));
     }
 }
 

@@ -85,7 +85,7 @@ fn device(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
     let is_wide = width >= 120;
     let cells = if is_wide { 30 } else { 10 };
     match gpu.memory {
-        Some(memory) => line.extend(bars::gauge(memory.share(), cells, theme::BLUE)),
+        Some(memory) => line.extend(bars::gauge(memory.used_fraction(), cells, theme::BLUE)),
         None => line.push(Span::raw(" ".repeat(cells))),
     }
     let used = gpu.memory.map(|memory| units::bytes(memory.used_bytes));

@@ -51,7 +51,7 @@ fn waiting(view: &PlanView, width: u16) -> Vec<Line<'static>> {
 }
 
 fn verdict(plan: &Plan, width: u16) -> Vec<Line<'static>> {
-    let (message, style) = match (plan.fits, plan.is_in_doubt) {
+    let (message, style) = match (plan.fits, plan.is_inconclusive) {
         (true, _) => ("✓ fits", theme::ACCENT),
         (false, true) => ("? may not fit", theme::WARNING),
         (false, false) => ("✗ does not fit", theme::FAILURE),

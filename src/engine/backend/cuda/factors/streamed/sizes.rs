@@ -153,13 +153,14 @@ impl Paging {
 
     pub fn split_memory(&self, free_bytes: u64) -> MemorySplit {
         let buffer_bytes = self.buffer_bytes() as u64;
-        let min_ring_bytes = streaming::buffers(buffer_bytes, 0).0 as u64 * buffer_bytes;
+        let min_ring_bytes = streaming::choose_buffer_count(buffer_bytes, 0).0 as u64 * buffer_bytes;
         let spare_bytes = free_bytes.saturating_sub(self.fixed_footprint().bytes() + min_ring_bytes);
         // If the items are streamed, scoring takes one page of items at a time. If the users are streamed, scoring is
         // given their vectors, which take `width` words each.
         let items = if self.large == Side::Items { self.max_rows() } else { self.small_rows };
         let scoring = scoring_size(items + self.width, spare_bytes / 4);
-        let (buffers, resident_bytes) = streaming::buffers(buffer_bytes, spare_bytes.saturating_sub(scoring.0.bytes()));
+        let (buffers, resident_bytes) =
+            streaming::choose_buffer_count(buffer_bytes, spare_bytes.saturating_sub(scoring.0.bytes()));
         let resident = Purpose::Factors.of(resident_bytes.min(self.total_page_bytes() as u64) as usize);
         MemorySplit { scoring, buffers, ring: Purpose::Buffers.of(buffers * self.buffer_bytes()), resident }
     }

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Collectives;
-use super::mpi::{Communicator, Mpi};
+use super::mpi::{Channel, Mpi};
 use crate::support::error::{Error, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,29 +28,29 @@ const MIN_BLOCKING_WORDS: usize = 1 << 16;
 const MAX_WORDS_PER_CALL: usize = 4 << 20;
 
 /// The MPI transport, shared by the training thread and the heartbeat thread.
-pub struct Link {
+pub struct MpiTransport {
     mpi: Mutex<Box<dyn Mpi>>,
     /// How long the heartbeat has waited since all ranks last responded. `timeout` is the limit.
     silent_micros: AtomicU64,
     timeout: Duration,
 }
 
-impl Link {
+impl MpiTransport {
     pub fn new(mpi: Box<dyn Mpi>, timeout: Duration) -> Self {
         Self { mpi: Mutex::new(mpi), silent_micros: AtomicU64::new(0), timeout }
     }
 
-    /// The heartbeat thread's loop. It runs until every rank has dropped its `working` sender, and then finalises
+    /// The heartbeat thread's loop. It runs until every rank has dropped the sender of `work_ended`, and then finalises
     /// MPI.
-    pub fn heartbeat(&self, working: &Receiver<()>) {
+    pub fn run_heartbeat(&self, work_ended: &Receiver<()>) {
         loop {
-            let is_working = working.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout);
-            match self.beat(is_working) {
+            let is_working = work_ended.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout);
+            match self.exchange_heartbeat(is_working) {
                 Ok(0) => return self.lock().finalize(),
                 Ok(_) => self.silent_micros.store(0, Relaxed),
                 Err(error) => {
                     // The training thread may be stuck inside MPI, where only exiting the process can stop it.
-                    if working.recv_timeout(GRACE_PERIOD) == Err(RecvTimeoutError::Timeout) {
+                    if work_ended.recv_timeout(GRACE_PERIOD) == Err(RecvTimeoutError::Timeout) {
                         eprintln!("error: {error}");
                         std::process::exit(error.exit_code().into());
                     }
@@ -61,15 +61,15 @@ impl Link {
     }
 
     /// One heartbeat. Returns the number of ranks that are still working.
-    fn beat(&self, is_working: bool) -> Result<i64> {
+    fn exchange_heartbeat(&self, is_working: bool) -> Result<i64> {
         let (began, mut has_started) = (Instant::now(), false);
         loop {
             let poll_started = Instant::now();
             if let Ok(mut mpi) = self.mpi.try_lock() {
                 if !std::mem::replace(&mut has_started, true) {
-                    mpi.start(Communicator::Heartbeat, &[is_working.into()])?;
+                    mpi.start_sum(Channel::Heartbeat, &[is_working.into()])?;
                 }
-                if let Some(words) = mpi.poll(Communicator::Heartbeat)? {
+                if let Some(words) = mpi.poll_sum(Channel::Heartbeat)? {
                     return Ok(words[0]);
                 }
             }
@@ -77,12 +77,12 @@ impl Link {
             // Each poll adds at most one interval, so that time which the job spends suspended does not count as
             // silence.
             self.silent_micros.fetch_add(poll_started.elapsed().min(HEARTBEAT_INTERVAL).as_micros() as u64, Relaxed);
-            self.check()?;
+            self.check_timeout()?;
         }
     }
 
     /// Fails if some rank has not responded within the timeout.
-    pub fn check(&self) -> Result<()> {
+    pub fn check_timeout(&self) -> Result<()> {
         if u128::from(self.silent_micros.load(Relaxed)) < self.timeout.as_micros() {
             return Ok(());
         }
@@ -96,7 +96,7 @@ impl Link {
     /// Resets the timeout, since any completed allreduce shows that every rank is alive. A timeout that has already
     /// expired is final.
     fn reset_timeout(&self) -> Result<()> {
-        self.check().map(|()| self.silent_micros.store(0, Relaxed))
+        self.check_timeout().map(|()| self.silent_micros.store(0, Relaxed))
     }
 
     fn lock(&self) -> MutexGuard<'_, Box<dyn Mpi>> {
@@ -104,7 +104,7 @@ impl Link {
     }
 }
 
-impl Collectives for Link {
+impl Collectives for MpiTransport {
     fn sum(&self, words: &mut [i64]) -> Result<()> {
         if words.len() < MIN_BLOCKING_WORDS {
             return self.sum_polling(words);
@@ -116,16 +116,16 @@ impl Collectives for Link {
 
     fn sum_polling(&self, words: &mut [i64]) -> Result<()> {
         let began = Instant::now();
-        self.lock().start(Communicator::Work, words)?;
+        self.lock().start_sum(Channel::Training, words)?;
         loop {
-            if let Some(sums) = self.lock().poll(Communicator::Work)? {
+            if let Some(sums) = self.lock().poll_sum(Channel::Training)? {
                 words.copy_from_slice(&sums);
                 return self.reset_timeout();
             }
-            self.check()?;
+            self.check_timeout()?;
             match began.elapsed() {
-                waited if waited < SPIN_TIME => std::thread::yield_now(),
-                waited => std::thread::sleep((waited / 50).min(MAX_SLEEP)),
+                wait_time if wait_time < SPIN_TIME => std::thread::yield_now(),
+                wait_time => std::thread::sleep((wait_time / 50).min(MAX_SLEEP)),
             }
         }
     }

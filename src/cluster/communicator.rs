@@ -1,0 +1,268 @@
+//! Collective operations among a job's ranks, with propagation of errors.
+//!
+//! Each exchange begins with an all-gather of every rank's status: which operation it is in, and its length. A rank
+//! that has failed sends its error there, so the others learn of it at their next exchange instead of waiting for
+//! ever.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use bytemuck::Pod;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Collectives;
+use crate::support::error::{Error, Result};
+
+/// One rank's handle to the other ranks of its MPI job. The default is a single process, for which every exchange
+/// returns at once.
+#[derive(Clone, Default)]
+pub struct Communicator(Option<Arc<RankState>>);
+
+struct RankState {
+    transport: Arc<dyn Collectives>,
+    rank: usize,
+    /// Each rank's relative weight in the division of the work.
+    weights: Vec<u32>,
+    /// The error that ended communication. Once it is set, every exchange fails with it.
+    final_error: OnceLock<Error>,
+    waiting_nanos: AtomicU64,
+    summing_nanos: AtomicU64,
+    bytes: AtomicU64,
+}
+
+/// The time and bytes that a rank has spent on exchanges so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Traffic {
+    /// Time spent waiting for the last rank to arrive.
+    pub waiting_nanos: u64,
+    pub summing_nanos: u64,
+    pub bytes: u64,
+}
+
+/// The operation that a rank announces in its status.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Operation {
+    Sum = 1,
+    Gather,
+    Recover,
+    End,
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "rank {} of {}", self.rank(), self.size())
+    }
+}
+
+impl Communicator {
+    /// `weights` has one element for each rank, and they must not all be 0.
+    pub fn new(transport: Arc<dyn Collectives>, rank: usize, weights: Vec<u32>) -> Self {
+        let (final_error, waiting_nanos, summing_nanos, bytes) = Default::default();
+        Self(Some(Arc::new(RankState { transport, rank, weights, final_error, waiting_nanos, summing_nanos, bytes })))
+    }
+
+    pub fn is_single_rank(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn rank(&self) -> usize {
+        self.0.as_ref().map_or(0, |state| state.rank)
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.as_ref().map_or(1, |state| state.weights.len())
+    }
+
+    /// This rank's range of `count` items. The ranks' ranges are consecutive, in rank order.
+    pub fn rank_range_of(&self, count: usize) -> Range<usize> {
+        let Some(state) = &self.0 else { return 0..count };
+        let weight_before = |rank: usize| state.weights[..rank].iter().copied().map(u128::from).sum::<u128>();
+        let start = |rank| (count as u128 * weight_before(rank) / weight_before(state.weights.len())) as usize;
+        start(state.rank)..start(state.rank + 1)
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.0.as_ref().map_or_else(Traffic::default, |state| Traffic {
+            waiting_nanos: state.waiting_nanos.load(Relaxed),
+            summing_nanos: state.summing_nanos.load(Relaxed),
+            bytes: state.bytes.load(Relaxed),
+        })
+    }
+
+    /// Replaces each word with its wrapping sum over the ranks.
+    pub fn sum(&self, words: &mut [i64]) -> Result<()> {
+        let Some(state) = &self.0 else { return Ok(()) };
+        if state.begin_exchange(Operation::Sum, words.len())?.iter().any(|&len| len != words.len()) {
+            return Err(state.end_with_error(out_of_sync_error()));
+        }
+        state.sum(words)
+    }
+
+    /// An all-gather: returns every rank's values, in rank order. Their lengths may differ.
+    pub fn gather<T: Pod>(&self, values: &[T]) -> Result<Vec<Vec<T>>> {
+        let Some(state) = &self.0 else { return Ok(vec![values.to_vec()]) };
+        state.gather(values, &state.begin_exchange(Operation::Gather, size_of_val(values))?)
+    }
+
+    /// Like [`Communicator::gather`], but through JSON, for values that are small or seldom sent.
+    pub fn gather_json<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
+        let json_by_rank = self.gather(&serde_json::to_vec(value).map_err(serialization_error)?)?;
+        json_by_rank.iter().map(|bytes| serde_json::from_slice(bytes).map_err(serialization_error)).collect()
+    }
+
+    /// Broadcasts a value. Rank 0 calls this while the other ranks call [`Communicator::receive_broadcast`].
+    pub fn broadcast(&self, value: &impl Serialize) -> Result<()> {
+        if self.is_single_rank() {
+            Ok(())
+        } else {
+            self.gather(&serde_json::to_vec(value).map_err(serialization_error)?).map(drop)
+        }
+    }
+
+    /// Receives the value that rank 0 broadcasts with [`Communicator::broadcast`].
+    pub fn receive_broadcast<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.gather::<u8>(&[])?[0]).map_err(serialization_error)
+    }
+
+    /// Recovers from an error on this rank. The other ranks' exchanges fail with `error` until all have called this
+    /// too, after which the ranks are synchronised again.
+    pub fn recover(&self, error: &Error) -> Result<()> {
+        let Some(state) = &self.0 else { return Ok(()) };
+        while state
+            .all_gather_status(Operation::Recover, 0, Some(error))?
+            .0
+            .iter()
+            .any(|&(operation, _)| operation != Operation::Recover as i64)
+        {}
+        Ok(())
+    }
+
+    /// The final exchange. The other ranks' next exchange fails with `error`, or as interrupted if there is none.
+    pub fn finish(&self, error: Option<&Error>) {
+        self.0.iter().for_each(|state| drop(state.all_gather_status(Operation::End, 0, error)));
+    }
+}
+
+impl RankState {
+    /// Begins an exchange. Returns each rank's length, and fails unless every rank is in the same operation.
+    fn begin_exchange(&self, operation: Operation, len: usize) -> Result<Vec<usize>> {
+        match self.all_gather_status(operation, len, None)? {
+            (_, Some(error)) => Err(error),
+            (operations, None) if operations.iter().all(|&(other, _)| other == operation as i64) => {
+                Ok(operations.iter().map(|&(_, len)| len).collect())
+            }
+            _ => Err(self.end_with_error(out_of_sync_error())),
+        }
+    }
+
+    /// All-gathers the ranks' statuses. Returns each rank's operation and length, and the error of any rank that is
+    /// recovering.
+    #[expect(clippy::type_complexity, reason = "callers destructure it at once")]
+    fn all_gather_status(
+        &self,
+        operation: Operation,
+        len: usize,
+        error: Option<&Error>,
+    ) -> Result<(Vec<(i64, usize)>, Option<Error>)> {
+        self.final_error.get().map_or(Ok(()), |cause| Err(cause.clone()))?;
+        let failure =
+            error.map_or_else(Vec::new, |error| [&[error.exit_code()], error.to_string().as_bytes()].concat());
+        // A status is the operation, the length of its data, and the length of the failure.
+        let mut statuses = vec![[0; 3]; self.weights.len()];
+        statuses[self.rank] = [operation as i64, len as i64, failure.len() as i64];
+        let began = Instant::now();
+        self.transport.sum_polling(statuses.as_flattened_mut()).map_err(|error| self.end_with_error(error))?;
+        self.waiting_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+
+        let failure_lengths = Vec::from_iter(statuses.iter().map(|&[_, _, length]| length as usize));
+        let cause = first_failure(&self.gather(&failure, &failure_lengths)?);
+        if statuses.iter().any(|&[operation, ..]| operation == Operation::End as i64) {
+            return Err(self.end_with_error(cause.unwrap_or(Error::Interrupted)));
+        }
+        Ok((statuses.iter().map(|&[operation, len, _]| (operation, len as usize)).collect(), cause))
+    }
+
+    /// An all-gather built from a sum: each rank fills its own range of a zeroed buffer.
+    fn gather<T: Pod>(&self, values: &[T], byte_lengths: &[usize]) -> Result<Vec<Vec<T>>> {
+        let mut words = vec![0i64; byte_lengths.iter().sum::<usize>().div_ceil(8)];
+        let (local_bytes, first_byte): (&[u8], usize) =
+            (bytemuck::cast_slice(values), byte_lengths[..self.rank].iter().sum());
+        bytemuck::cast_slice_mut(&mut words)[first_byte..][..local_bytes.len()].copy_from_slice(local_bytes);
+        self.sum(&mut words)?;
+        let mut remaining_bytes: &[u8] = bytemuck::cast_slice(&words);
+        Ok(byte_lengths
+            .iter()
+            .map(|&len| bytemuck::pod_collect_to_vec(remaining_bytes.split_off(..len).unwrap_or_default()))
+            .collect())
+    }
+
+    fn sum(&self, words: &mut [i64]) -> Result<()> {
+        if !words.is_empty() {
+            let began = Instant::now();
+            self.transport.sum(words).map_err(|error| self.end_with_error(error))?;
+            self.summing_nanos.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+            self.bytes.fetch_add(size_of_val(words) as u64, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn end_with_error(&self, cause: Error) -> Error {
+        self.final_error.get_or_init(|| cause).clone()
+    }
+}
+
+/// Chooses the error to report. Each rank's entry is an exit code followed by a message, or is empty. A real
+/// failure takes precedence over an interruption, and otherwise the lowest rank wins.
+fn first_failure(failures: &[Vec<u8>]) -> Option<Error> {
+    let reported_failures =
+        failures.iter().enumerate().filter_map(|(rank, failure)| Some((rank, failure.split_first()?)));
+    let (rank, (&code, message)) =
+        reported_failures.min_by_key(|(_, (code, _))| **code == Error::Interrupted.exit_code())?;
+    let is_same_on_all_ranks = failures.iter().all(|failure| *failure == failures[rank]);
+    let rank_prefix = if is_same_on_all_ranks { String::new() } else { format!("rank {rank}: ") };
+    Some(Error::from_exit_code(code, format!("{rank_prefix}{}", String::from_utf8_lossy(message))))
+}
+
+fn out_of_sync_error() -> Error {
+    Error::other("the ranks have fallen out of step. Check that they all run the same build on the same data")
+}
+
+fn serialization_error(error: serde_json::Error) -> Error {
+    Error::other(format!("the ranks do not understand each other: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::on_ranks;
+
+    #[test]
+    fn ranges_are_consecutive_and_gather_returns_them_in_rank_order() {
+        let gathered = on_ranks(&[3, 0, 7], |communicator| {
+            communicator.gather(&Vec::from_iter(communicator.rank_range_of(11).map(|index| index as u8)))
+        });
+        assert_eq!(gathered, vec![Ok(vec![vec![0, 1, 2], vec![], vec![3, 4, 5, 6, 7, 8, 9, 10]]); 3]);
+    }
+
+    #[test]
+    fn one_ranks_error_is_propagated_to_the_other_ranks() {
+        let results = on_ranks(&[1; 3], |communicator| match communicator.rank() {
+            1 => Err(Error::input("row 7 is bad")),
+            _ => communicator.sum(&mut [1]).or_else(|_| communicator.sum(&mut [2])),
+        });
+        let propagated = Err(Error::input("rank 1: row 7 is bad"));
+        assert_eq!(results, [propagated.clone(), Err(Error::input("row 7 is bad")), propagated]);
+    }
+
+    #[test]
+    fn mismatched_collective_calls_fail_on_every_rank() {
+        assert_eq!(
+            on_ranks(&[1; 2], |communicator| communicator.sum(&mut vec![0; 1 + communicator.rank()])),
+            vec![Err(out_of_sync_error()); 2]
+        );
+    }
+}

@@ -1,0 +1,60 @@
+//! A transport whose ranks are threads, for tests that need no MPI.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+
+use super::{Collectives, Communicator};
+use crate::support::error::{Error, Result};
+
+struct Channels {
+    to_ranks: Vec<Sender<Vec<i64>>>,
+    from_ranks: Mutex<Vec<Receiver<Vec<i64>>>>,
+}
+
+impl Collectives for Channels {
+    fn sum(&self, words: &mut [i64]) -> Result<()> {
+        self.to_ranks.iter().for_each(|sender| drop(sender.send(words.to_vec())));
+        words.fill(0);
+        for receiver in self.from_ranks.lock().unwrap().iter() {
+            let received = receiver.recv().map_err(|_| Error::other("a rank has died"))?;
+            assert_eq!(received.len(), words.len());
+            words.iter_mut().zip(received).for_each(|(word, addend)| *word = word.wrapping_add(addend));
+        }
+        Ok(())
+    }
+}
+
+/// Runs `work` on one rank for each of `weights`, which divide the work, and ends with [`Communicator::finish`] as a
+/// real job does. Each rank has its own rayon pool, because it blocks inside the pool while it waits for the other
+/// ranks.
+pub fn on_ranks<T: Send>(weights: &[u32], work: impl Fn(&Communicator) -> Result<T> + Sync) -> Vec<Result<T>> {
+    let mut senders = vec![Vec::new(); weights.len()];
+    let new_inbox = |_| {
+        Vec::from_iter(senders.iter_mut().map(|rank_senders| {
+            let (sender, receiver) = mpsc::channel();
+            rank_senders.push(sender);
+            receiver
+        }))
+    };
+    let inboxes = Vec::from_iter((0..weights.len()).map(new_inbox));
+    std::thread::scope(|scope| {
+        let start_rank = |(rank, (senders, inbox))| {
+            let (communicator, work) = (
+                Communicator::new(
+                    Arc::new(Channels { to_ranks: senders, from_ranks: Mutex::new(inbox) }),
+                    rank,
+                    weights.to_vec(),
+                ),
+                &work,
+            );
+            scope.spawn(move || {
+                let result =
+                    rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().install(|| work(&communicator));
+                communicator.finish(result.as_ref().err());
+                result
+            })
+        };
+        let ranks = Vec::from_iter(senders.into_iter().zip(inboxes).enumerate().map(start_rank));
+        ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
+    })
+}
