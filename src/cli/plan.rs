@@ -55,13 +55,17 @@ fn report(plan: &Plan) -> String {
         (plan.context_bytes > 0).then(|| row("CUDA context", plan.context_bytes, "an estimate, not in the total")),
     );
     let free = plan.host_available_bytes.map(|free| format!(", of {} free", units::bytes(free))).unwrap_or_default();
-    rows.push(row("host memory", plan.host_bytes, &format!("an upper estimate{free}")));
+    rows.push(row("host memory", plan.host_bytes, &format!("at most{free}")));
 
     let verdict = if plan.fits { "fits" } else { "does not fit" };
     let (device, needed_text, limit) = (&plan.device, plan.predicted_text(), plan.limit_text());
     let mut lines =
         vec![format!("The run {verdict} on {device} ({}): it takes {needed_text}, and {limit}.\n", plan.device_name)];
     lines.push(output::columns(&rows, &[1]));
+    lines.extend(plan.host_rounds.zip(plan.host_bytes_per_round).map(|(rounds, round_bytes)| {
+        let (rounds, round_bytes) = (units::count(rounds.into()), units::bytes(round_bytes));
+        format!("Early stopping decides the rounds. The host figure is for {rounds}, and each further round may add {round_bytes}.")
+    }));
     lines.extend(plan.concessions.iter().map(|concession| format!("To fit, it will run more slowly: {concession}.")));
     lines.extend(plan.is_host_short().then(|| {
         "The host may run short. Lower model.rounds, model.max_depth or data.batch_rows, or allow more memory.".into()

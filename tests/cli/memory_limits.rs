@@ -55,6 +55,33 @@ fn the_plan_of_a_small_table_is_small_when_the_rounds_are_unlimited() {
 }
 
 #[test]
+fn the_plan_says_how_many_automatic_rounds_it_allows_for() {
+    let (sandbox, line) = (Sandbox::with_table().with_real_defaults(), "plan table.csv --target y --device cpu");
+    let plan = sandbox.json(line);
+    let [bytes, rounds, round_bytes] =
+        ["host_bytes", "host_rounds", "host_bytes_per_round"].map(|field| plan[field].as_u64().unwrap());
+    // The automatic seeds depend on the rounds being automatic.
+    let limited = sandbox.json(&format!("{line} --set model.final_seeds=5 --set model.rounds={}", rounds + 1000));
+    assert_eq!(limited["host_bytes"], bytes + 1000 * round_bytes);
+    assert!(limited["host_rounds"].is_null());
+}
+
+#[test]
+fn the_plan_allows_for_the_trees_of_folds_seeds_and_ensemble_members() {
+    let sandbox = Sandbox::with_table();
+    let planned = |settings: &str| {
+        let line = format!("plan {DEEP} --set model.rounds=1000 --set model.final_fit=true {settings}");
+        sandbox.json(&line)["host_bytes"].as_u64().unwrap()
+    };
+    sandbox.ok(&format!("train {DEEP} --set model.rounds=10"));
+    let forest_bytes = 100 * sandbox.read("store/runs/0001/model.json").len() as u64;
+    let members = "--set tune.members=[{trial=1,weight=1,rounds=1000,final_rounds=1000,seeds=3}]";
+    assert!(planned("--set split.folds=5") > planned("") + forest_bytes);
+    assert!(planned("--set model.final_seeds=3") > planned("") + 2 * forest_bytes);
+    assert!(planned(members) > planned("") + 3 * forest_bytes);
+}
+
+#[test]
 fn trees_that_fill_the_memory_end_the_run_with_a_model_that_resumes() {
     let sandbox = Sandbox::with_table();
     let mut training = under_ulimit(&sandbox, "-d", 72, &format!("train {DEEP} --set model.rounds=100000"));

@@ -176,8 +176,13 @@ impl DeviceCapacity {
         }
     }
 
-    /// Estimates the resident host memory of the worker, or of all its ranks. `held_bytes` and `pinned_bytes` are per
-    /// rank.
+    /// What a fit adds to [`Self::host_bytes`] when it trains at the same time as the first.
+    pub fn concurrent_fit_host_bytes(&self, data: &DataDimensions, params: &PlanParams, held_bytes: u64) -> u64 {
+        host::fit_bytes(data, params, self.is_gpu(), held_bytes)
+    }
+
+    /// Bounds the resident host memory of the worker, or of all its ranks, during one fit. That leaves out finished
+    /// trees. `held_bytes` and `pinned_bytes` are per rank.
     pub fn host_bytes(&self, data: &DataDimensions, params: &PlanParams, held_bytes: u64, pinned_bytes: u64) -> u64 {
         let gathered = match data {
             DataDimensions::Table(table) if planned_ranks(params) > 1 => GATHERED_ROW_BYTES * table.rows.all() as u64,
@@ -185,8 +190,8 @@ impl DeviceCapacity {
         };
         let parsed = host::parsed_text_bytes(data, params, self.host_free_bytes);
         on_all_ranks(
-            host::resident_bytes(data, params, self.is_gpu(), held_bytes)
-                .saturating_add(gathered + parsed + pinned_bytes),
+            host::fit_bytes(data, params, self.is_gpu(), held_bytes)
+                .saturating_add(host::program_bytes(self.is_gpu()) + gathered + parsed + pinned_bytes),
             params,
         )
     }

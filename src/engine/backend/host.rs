@@ -1,10 +1,9 @@
-//! An upper estimate of the host memory that a worker needs, including what the memory ledger does not record.
+//! An upper bound on the host memory that a worker needs for one fit, including what the memory ledger does not record.
 
 use super::DataDimensions;
 use crate::config::{AlgorithmParams, Feedback, PlanParams};
 use crate::data::max_slice_rows;
 use crate::engine::recommenders::algorithm_for;
-use crate::engine::trees::tree_memory;
 
 const PROGRAM_BYTES: u64 = 96 << 20;
 const CUDA_DRIVER_BYTES: u64 = 256 << 20;
@@ -16,8 +15,10 @@ const ROW_BYTES: u64 = 21;
 const ENTRY_BYTES: u64 = 36;
 /// Bytes per level of a category: its text and its entry in a hash table, in the summary, the bins and the model.
 const LEVEL_BYTES: u64 = 256;
-/// Bytes per column: its name, type and summary.
-const COLUMN_BYTES: u64 = 512;
+/// Bytes per column: its name, type and summary, in the reader, the data set and the bins.
+const COLUMN_BYTES: u64 = 1536;
+/// Bytes per text value of a batch while it is decoded, before it is replaced by its level's code.
+const TEXT_VALUE_BYTES: u64 = 16;
 /// Bytes per row of a feature that is derived from the training rows: its value, and its share of the codes and sums
 /// that it is fitted from.
 const FITTED_BYTES: u64 = 8;
@@ -29,8 +30,16 @@ const PAIR_BYTES: u64 = 36;
 /// Bytes per pair of an extra copy: the whole interaction log kept for the final fit, or the rescaled ratings.
 const COPIED_PAIR_BYTES: u64 = 8;
 const ID_BYTES: u64 = 48;
+/// Bytes per row of an interaction log in a text file: the line, and its two ids in the dictionary of its batch.
+const TEXT_ROW_BYTES: u64 = 160;
 
-pub fn resident_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, held_bytes: u64) -> u64 {
+/// What the process needs whatever its data.
+pub fn program_bytes(is_gpu: bool) -> u64 {
+    PROGRAM_BYTES + THREAD_BYTES * rayon::current_num_threads() as u64 + if is_gpu { CUDA_DRIVER_BYTES } else { 0 }
+}
+
+/// `held_bytes` is the peak of the fit's ledger, which is in host memory unless the device is a GPU.
+pub fn fit_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, held_bytes: u64) -> u64 {
     let (data_bytes, downloaded_bytes) = match data {
         DataDimensions::Table(table) => {
             let (rows, entries) = (table.rows.all() as u64, table.sparse.entries.iter().sum::<usize>() as u64);
@@ -39,15 +48,15 @@ pub fn resident_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, 
             // A batch may lie across two slices of a row group.
             let slices =
                 Some(max_slice_rows(row_bytes as usize)).filter(|&rows| rows > batch_rows).map_or(0, |rows| 2 * rows);
-            let batches = (BATCHES_HELD * batch_rows as u64 + slices as u64).min(2 * rows) * row_bytes;
             let categories = table.columns.iter().filter(|column| column.is_category);
+            let decoded_row_bytes = row_bytes + TEXT_VALUE_BYTES * categories.clone().count() as u64;
+            let batches = (BATCHES_HELD * batch_rows as u64 + slices as u64).min(2 * rows) * decoded_row_bytes;
             let levels: usize = categories.map(|column| column.bins + column.batch.levels).sum();
             let columns = (table.columns.len() + table.unlisted) as u64;
             let metadata_bytes = LEVEL_BYTES * levels as u64 + COLUMN_BYTES * columns;
             let fitted_bytes =
                 FITTED_BYTES * rows * table.columns.iter().filter(|column| column.is_fitted).count() as u64;
-            let data_bytes = ROW_BYTES * rows + ENTRY_BYTES * entries + batches + metadata_bytes + fitted_bytes;
-            (data_bytes.saturating_add(tree_memory::planned_bytes(table, &params.trees)), 0)
+            (ROW_BYTES * rows + ENTRY_BYTES * entries + batches + metadata_bytes + fitted_bytes, 0)
         }
         DataDimensions::Log(log) => {
             let ids = (log.users.rows + log.items.rows) as u64;
@@ -59,17 +68,17 @@ pub fn resident_bytes(data: &DataDimensions, params: &PlanParams, is_gpu: bool, 
             (pair_bytes * (log.users.pairs + log.valid_pairs) as u64 + ID_BYTES * ids, factors)
         }
     };
-    let program = PROGRAM_BYTES + THREAD_BYTES * rayon::current_num_threads() as u64;
-    data_bytes.saturating_add(program + if is_gpu { CUDA_DRIVER_BYTES + downloaded_bytes } else { held_bytes })
+    data_bytes.saturating_add(if is_gpu { downloaded_bytes } else { held_bytes })
 }
 
-/// The parsed cells that a reader of text keeps between passes, in up to a quarter of the host's free memory.
+/// The parsed cells of a text file. A table's are kept between passes, in up to a quarter of the host's free memory.
 pub fn parsed_text_bytes(data: &DataDimensions, params: &PlanParams, free_bytes: Option<u64>) -> u64 {
     match data {
         DataDimensions::Table(table) if params.may_be_text => {
             let cells = table.rows.all() as u64 * table.columns.len() as u64;
             (cells * size_of::<f64>() as u64).min(free_bytes.unwrap_or(u64::MAX) / 4)
         }
+        DataDimensions::Log(log) if params.may_be_text => TEXT_ROW_BYTES * (log.users.pairs + log.valid_pairs) as u64,
         _ => 0,
     }
 }

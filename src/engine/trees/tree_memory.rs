@@ -3,17 +3,17 @@
 
 use super::outline::TableOutline;
 use super::tree::{Test, Tree, TreeNode};
-use crate::config::{TreeParams, UNLIMITED_ROUNDS};
+use crate::config::TreeParams;
 use crate::support::host_memory::host_memory;
 use crate::support::units;
 
 /// Free memory that is needed in addition to the trees, as a multiple of their size: a checkpoint copies them, and
 /// reading a model back takes its file's text, which is larger than they are.
 const SPARE_COPIES: u64 = 3;
+/// The memory that a model which is saved may take, as a multiple of the size of its trees.
+pub const SAVED_COPIES: u64 = 1 + SPARE_COPIES;
 /// The rounds that may still arrive from a device once training has been told to end.
 const LATE_ROUNDS: u64 = 4;
-/// The rounds that are planned for when only early stopping ends the run. [`TreeMemory`] guards any beyond them.
-const PLANNED_ROUNDS_IF_UNLIMITED: u32 = 5_000;
 const MIN_FREE_BYTES: u64 = 32 << 20;
 /// Reading the free memory takes several system calls, so it is done only after the trees have grown by this much.
 const CHECK_EVERY_BYTES: u64 = 256 << 10;
@@ -21,9 +21,8 @@ const CHECK_EVERY_BYTES: u64 = 256 << 10;
 const BLOCK_OVERHEAD_BYTES: u64 = 32;
 const NODE_BYTES: u64 = size_of::<TreeNode>() as u64;
 
-/// The maximum host memory that a run's trees and their copies can take: every round is trained, and every tree is
-/// full.
-pub fn planned_bytes(table: &TableOutline, params: &TreeParams) -> u64 {
+/// The maximum host memory that one round's trees can take, which is when they are full.
+pub fn max_round_bytes(table: &TableOutline, params: &TreeParams) -> u64 {
     let by_rows = (table.rows.all() as u64 / u64::from(params.min_child_rows.max(1))).max(1);
     let by_depth = if (1..64).contains(&params.max_depth) { 1 << params.max_depth } else { u64::MAX };
     let by_leaves = if params.max_leaves > 0 { params.max_leaves.into() } else { u64::MAX };
@@ -33,11 +32,7 @@ pub fn planned_bytes(table: &TableOutline, params: &TreeParams) -> u64 {
     let split_bytes = max_levels.map_or(0, |levels| level_set_bytes(levels.min(params.max_category_set as usize)));
     let tree_bytes = BLOCK_OVERHEAD_BYTES + leaves * (2 * NODE_BYTES + split_bytes);
     let classes = if table.rows.objective.is_multiclass() { table.rows.target_classes } else { 1 };
-    let rounds = match params.schedule.rounds {
-        UNLIMITED_ROUNDS => PLANNED_ROUNDS_IF_UNLIMITED,
-        rounds => rounds,
-    };
-    tree_bytes.saturating_mul(classes as u64 * u64::from(rounds) * (1 + SPARE_COPIES))
+    tree_bytes.saturating_mul(classes as u64)
 }
 
 /// The list of levels that a split on a category sends left. A growing `Vec` doubles its capacity.

@@ -2,6 +2,7 @@
 
 mod advice;
 mod estimate;
+mod host;
 mod outline;
 mod refusal;
 mod stages;
@@ -10,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use host::{FitBytes, HostBound};
 use outline::LargeFiles;
 use serde::Serialize;
 
@@ -45,8 +47,11 @@ pub struct Plan {
     /// The memory needed with only the savings that `memory.budget` forces.
     pub wanted_bytes: u64,
     pub context_bytes: u64,
-    /// An estimate of the worker's resident memory, which on the CPU includes the prediction.
+    /// An upper bound on the worker's resident memory, which on the CPU includes the prediction.
     pub host_bytes: u64,
+    /// If only early stopping ends the run, the rounds that `host_bytes` allows for, and what each further one may add.
+    pub host_rounds: Option<u32>,
+    pub host_bytes_per_round: Option<u64>,
     pub host_available_bytes: Option<u64>,
     /// The memory savings that will be applied to make the run fit, at a cost in speed.
     pub concessions: Vec<String>,
@@ -102,6 +107,7 @@ impl Plan {
     /// Plans from an existing outline. This is fast and reads no data.
     pub fn new(config: &Config, outline: &Outline, capacity: &DeviceCapacity) -> Self {
         let smallest_config = outline.config_for_smallest_table(config);
+        let (run_config, run_outline) = (config, outline);
         let (config, outline) = &outline.largest_stage(config, capacity);
         let params = config.plan_params();
         let smallest_params = smallest_config.as_ref().unwrap_or(config).plan_params();
@@ -129,6 +135,12 @@ impl Plan {
             Some(_) => ". That is with its data streamed from the host".to_owned(),
             None => capacity.why_not_streamed(largest, &params).map(|why| format!(". {why}")).unwrap_or_default(),
         };
+        let pinned_bytes = streaming.map_or(0, |streaming| streaming.pinned_bytes);
+        let fit_bytes = FitBytes {
+            first_fit: capacity.host_bytes(largest, &params, predicted_bytes, pinned_bytes),
+            concurrent_fit: capacity.concurrent_fit_host_bytes(largest, &params, predicted_bytes),
+        };
+        let host_bound = HostBound::new(run_config, run_outline, capacity, fit_bytes);
         Self {
             fits,
             device: capacity.id.clone(),
@@ -139,12 +151,9 @@ impl Plan {
             needed_bytes,
             wanted_bytes: upper_bound(capacity.footprint(largest, &params, budget).bytes(), budget),
             context_bytes: capacity.context_bytes,
-            host_bytes: capacity.host_bytes(
-                largest,
-                &params,
-                predicted_bytes,
-                streaming.map_or(0, |streaming| streaming.pinned_bytes),
-            ),
+            host_bytes: host_bound.bytes,
+            host_rounds: host_bound.rounds,
+            host_bytes_per_round: host_bound.bytes_per_round,
             host_available_bytes: capacity.host_free_bytes,
             parts: largest_footprint.parts,
             concessions,

@@ -57,7 +57,7 @@ impl Outline {
     }
 }
 
-fn shape_of(table: &TableOutline) -> TableShape {
+pub(super) fn shape_of(table: &TableOutline) -> TableShape {
     TableShape {
         training_rows: table.rows.trained(),
         features: table.columns.iter().filter(|column| !column.is_fitted).count() + table.unlisted,

@@ -10,6 +10,7 @@ mod trainer_pool;
 
 pub use final_fit::{FinalTrees, final_rounds, fit_final, seeded_params};
 pub use folds::{Fold, Folds, RoundCost, TrainedFold, Validated, predict_last_fold};
+pub use trainer::max_kept_folds;
 pub use trainer_pool::{PoolPlan, TrainerPool};
 
 use crate::engine::progress::{Ending, Outcome};

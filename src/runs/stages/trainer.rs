@@ -19,6 +19,13 @@ const MAX_CACHED_CELLS: usize = 128 << 20;
 /// The maximum host memory for bins that are shared between threads.
 const MAX_SHARED_BYTES: usize = 1 << 30;
 
+/// The number of binned folds of this size that each of `trainer_count` trainers may keep.
+pub fn max_kept_folds(rows: usize, features: usize, trainer_count: usize) -> usize {
+    // A row's targets and ids take about as much memory as this many cells.
+    const CELLS_PER_ROW: usize = 24;
+    (MAX_CACHED_CELLS / trainer_count / (rows * (features + CELLS_PER_ROW)).max(1)).max(1)
+}
+
 /// The rows that a model learns from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TrainingRows {
@@ -73,14 +80,15 @@ pub struct FoldTrainer<'a> {
     rows: &'a UnsplitRows,
     pub session: &'a Session,
     shared_bins: Option<&'a SharedBins>,
-    max_cached_cells: usize,
+    /// The number of trainers that work at the same time, including this one.
+    trainer_count: usize,
     /// The least recently used comes first.
     prepared_folds: Vec<PreparedFold>,
 }
 
 impl<'a> FoldTrainer<'a> {
     pub fn new(rows: &'a UnsplitRows, session: &'a Session) -> Self {
-        Self { rows, session, shared_bins: None, max_cached_cells: MAX_CACHED_CELLS, prepared_folds: Vec::new() }
+        Self { rows, session, shared_bins: None, trainer_count: 1, prepared_folds: Vec::new() }
     }
 
     /// One of `trainer_count` trainers that work at the same time.
@@ -91,7 +99,7 @@ impl<'a> FoldTrainer<'a> {
         session: &'a Session,
     ) -> Self {
         let shared_bins = (trainer_count > 1).then_some(shared_bins);
-        Self { shared_bins, max_cached_cells: MAX_CACHED_CELLS / trainer_count, ..Self::new(rows, session) }
+        Self { shared_bins, trainer_count, ..Self::new(rows, session) }
     }
 
     /// Trains one fold, from the start or continuing from `earlier_training`.
@@ -165,11 +173,13 @@ impl<'a> FoldTrainer<'a> {
         let Some(PreparedFold { loaded: Loaded { dataset: data, .. }, .. }) = self.prepared_folds.first() else {
             return;
         };
-        // A row's targets and ids take about as much memory as this many cells.
-        const CELLS_PER_ROW: usize = 24;
-        let cells = (data.train_targets.len() + data.valid_targets.len()) * (data.features.len() + CELLS_PER_ROW);
-        // A memory budget allows for only one fold at a time, as the memory plan does.
-        let max_folds = if params.memory_budget.is_some() { 1 } else { (self.max_cached_cells / cells).max(1) };
+        let rows = data.train_targets.len() + data.valid_targets.len();
+        // A memory budget allows for only one fold at a time.
+        let max_folds = if params.memory_budget.is_some() {
+            1
+        } else {
+            max_kept_folds(rows, data.features.len(), self.trainer_count)
+        };
         self.prepared_folds.drain(..(self.prepared_folds.len() + 1).saturating_sub(max_folds));
     }
 

@@ -55,14 +55,11 @@ impl PoolPlan {
         config: &Config,
         max_trainers: usize,
     ) -> Result<Self> {
-        let (thread_count, rows) = (rayon::current_num_threads(), run.rows.unwrap_or_default());
-        let cells = ((rows.train + rows.valid) * column_count as u64).max(1);
+        let rows = run.rows.unwrap_or_default();
         let useful_count = if run.seconds.train < MIN_TRAINING_SECONDS && run.tune.is_none() {
             1
-        } else if session.is_gpu() {
-            ((CELLS_PER_GPU / cells) as usize).min(MAX_GPU_TRAINERS).min(thread_count)
         } else {
-            thread_count / cells.div_ceil(CELLS_PER_THREAD) as usize
+            Self::max_useful_trainers((rows.train + rows.valid) * column_count as u64, session.is_gpu())
         };
         let (available_bytes, overhead_bytes) =
             (session.available_bytes(config.memory.budget)?, session.share_overhead_bytes());
@@ -74,6 +71,16 @@ impl PoolPlan {
         let bytes_per_trainer =
             if count == 1 { available_bytes } else { available_bytes / count as u64 - overhead_bytes };
         Ok(Self { count, bytes_per_trainer })
+    }
+
+    /// The number of trainers that keep the device busy, on a table with this many cells. It may be 0.
+    pub fn max_useful_trainers(cells: u64, is_gpu: bool) -> usize {
+        let (threads, cells) = (rayon::current_num_threads(), cells.max(1));
+        if is_gpu {
+            ((CELLS_PER_GPU / cells) as usize).min(MAX_GPU_TRAINERS).min(threads)
+        } else {
+            threads / cells.div_ceil(CELLS_PER_THREAD) as usize
+        }
     }
 
     /// Starts a thread for each trainer, which calls `work` with a session of its own.

@@ -1,0 +1,122 @@
+//! Bounds the host memory of a whole run. The engine bounds what one fit needs. This adds what the run's stages keep
+//! besides: the trees of every fold, seed and ensemble member, the binned folds, and the fits that train at once.
+
+use super::Outline;
+use super::stages::shape_of;
+use crate::config::{Config, SplitMethod, UNLIMITED_ROUNDS};
+use crate::engine::backend::{DataDimensions, DeviceCapacity, planned_ranks};
+use crate::engine::trees::TableOutline;
+use crate::engine::trees::tree_memory::{SAVED_COPIES, max_round_bytes};
+use crate::runs::stages::{PoolPlan, max_kept_folds};
+
+/// If only early stopping ends a run, it is planned for this number divided by the learning rate of rounds.
+const PLANNED_ROUNDS_TIMES_RATE: f64 = 250.0;
+/// Bytes per round of each forest: its scores, in the curves and on their way to the journal.
+const CURVE_BYTES: u64 = 256;
+/// Bytes per column of each forest: the model's own description of the column.
+const MODEL_COLUMN_BYTES: u64 = 256;
+/// Bytes per held-out row, and per class of each: the predictions, as they are merged, scored and saved.
+const HELD_OUT_ROW_BYTES: u64 = 48;
+const HELD_OUT_MARGIN_BYTES: u64 = 24;
+
+/// The most host memory that a run can need.
+#[derive(Debug, Clone, Copy)]
+pub struct HostBound {
+    pub bytes: u64,
+    /// If the rounds have no limit, the number that `bytes` allows for.
+    pub rounds: Option<u32>,
+    /// What each round beyond `rounds` may add.
+    pub bytes_per_round: Option<u64>,
+}
+
+/// The host memory of one fit, without its trees.
+#[derive(Debug, Clone, Copy)]
+pub struct FitBytes {
+    /// The whole worker's, or all its ranks'.
+    pub first_fit: u64,
+    /// What each other fit that trains at the same time adds.
+    pub concurrent_fit: u64,
+}
+
+impl HostBound {
+    /// `config` may have `auto` settings.
+    pub fn new(config: &Config, outline: &Outline, capacity: &DeviceCapacity, fit_bytes: FitBytes) -> Self {
+        let [DataDimensions::Table(smallest_table), DataDimensions::Table(table)] = outline.bounds() else {
+            return Self { bytes: fit_bytes.first_fit, rounds: None, bytes_per_round: None };
+        };
+        let folds = u64::from(fold_count(config, smallest_table));
+        let mut config = config.clone();
+        config.resolve_automatic(shape_of(table));
+        let ranks = planned_ranks(&config.plan_params()) as u64;
+
+        // An ensemble's members take the place of the run's own seeds.
+        let members = if config.is_ensemble() { &config.tune.members[..] } else { &[] };
+        let seeds = if config.has_final_fit() && members.is_empty() { config.model.final_seeds.into() } else { 1_u64 };
+        let final_forests = seeds + members.iter().map(|member| u64::from(member.seeds)).sum::<u64>();
+        let round_bytes = max_round_bytes(table, &config.tree_params()) + CURVE_BYTES;
+        let bytes_per_round = round_bytes.saturating_mul(ranks * (folds + seeds * SAVED_COPIES));
+        let planned_rounds = (PLANNED_ROUNDS_TIMES_RATE / config.model.learning_rate).ceil() as u32;
+        let rounds = (config.model.rounds == UNLIMITED_ROUNDS).then_some(planned_rounds.min(UNLIMITED_ROUNDS));
+        let tree_bytes = bytes_per_round.saturating_mul(rounds.unwrap_or(config.model.rounds).into());
+
+        let (rows, columns) = (table.rows.all() as u64, (table.columns.len() + table.unlisted) as u64);
+        let useful_trainers = PoolPlan::max_useful_trainers(rows * columns, capacity.is_gpu()) as u64;
+        let trainers = if ranks > 1 { 1 } else { useful_trainers.min(folds.max(final_forests)).max(1) };
+        let held_out_rows = if folds > 1 { rows } else { rows - table.rows.trained() as u64 };
+        let outputs = if table.rows.objective.is_multiclass() { table.rows.target_classes as u64 } else { 1 };
+        let held_out_row_bytes = HELD_OUT_ROW_BYTES + HELD_OUT_MARGIN_BYTES * outputs * (1 + members.len() as u64);
+        let bytes_on_each_rank = [
+            ensemble_bytes(&config, table, folds),
+            kept_fold_bytes(table, folds, trainers),
+            held_out_rows * held_out_row_bytes,
+            MODEL_COLUMN_BYTES * columns * (folds + final_forests),
+        ];
+        let bytes = bytes_on_each_rank
+            .into_iter()
+            .map(|bytes| bytes.saturating_mul(ranks))
+            .chain([fit_bytes.first_fit, fit_bytes.concurrent_fit.saturating_mul(trainers - 1), tree_bytes])
+            .fold(0, u64::saturating_add);
+        Self { bytes, rounds, bytes_per_round: rounds.and(Some(bytes_per_round)) }
+    }
+}
+
+/// The most folds that the run can have. A single split counts as one.
+fn fold_count(config: &Config, smallest_table: &TableOutline) -> u32 {
+    if config.data.valid.is_some() {
+        return 1;
+    }
+    let method = config.split.method.unwrap_or(SplitMethod::Random);
+    config.folds_for(method, smallest_table.rows.all(), || usize::MAX).max(1)
+}
+
+/// The trees of an ensemble's members: one member at a time on every fold, and then all their final fits.
+fn ensemble_bytes(config: &Config, table: &TableOutline, folds: u64) -> u64 {
+    let (mut validation_bytes, mut final_bytes) = (0_u64, 0_u64);
+    for member in config.tune.members.iter().filter(|_| config.is_ensemble()) {
+        // Training reports a member whose settings are invalid.
+        let Ok(member_config) = config.with_values(&member.settings) else { continue };
+        let round_bytes = max_round_bytes(table, &member_config.tree_params()) + CURVE_BYTES;
+        validation_bytes = validation_bytes.max(round_bytes.saturating_mul(folds * u64::from(member.rounds)));
+        let final_rounds = u64::from(member.final_rounds) * u64::from(member.seeds);
+        final_bytes = final_bytes.saturating_add(round_bytes.saturating_mul(final_rounds * SAVED_COPIES));
+    }
+    validation_bytes.saturating_add(final_bytes)
+}
+
+/// The binned folds that the trainers keep for later, and the copies through which several trainers share them.
+fn kept_fold_bytes(table: &TableOutline, folds: u64, trainers: u64) -> u64 {
+    /// A row's target, label and id.
+    const ROW_BYTES: u64 = 24;
+    /// A bin takes up to two bytes. A fitted feature's value, and a sparse entry, take four more.
+    const BIN_BYTES: u64 = 2;
+    const VALUE_BYTES: u64 = 4;
+    let rows = table.rows.all() as u64;
+    let fitted_columns = table.columns.iter().filter(|column| column.is_fitted).count() as u64;
+    let entries = table.sparse.entries.iter().sum::<usize>() as u64;
+    let row_bytes = ROW_BYTES + BIN_BYTES * table.columns.len() as u64 + VALUE_BYTES * fitted_columns;
+    // The fold that a trainer is working on is part of its fit.
+    let features = table.columns.len() - fitted_columns as usize + table.unlisted;
+    let kept_by_trainer = max_kept_folds(table.rows.all(), features, trainers as usize) as u64 - 1;
+    let shared_copies = if trainers > 1 { folds + 1 } else { 0 };
+    (rows * row_bytes + VALUE_BYTES * entries) * (trainers * kept_by_trainer.min(folds - 1) + shared_copies)
+}
