@@ -99,7 +99,7 @@ DIMENSIONS = {
     "rounds": Workload(
         200,
         "table.csv",
-        lambda _: numeric_table(10_000, 10),
+        lambda _: numeric_table(2000, 10),
         "--target y --set model.rounds={size} --set eval.early_stopping=0",
     ),
     "users": Workload(20_000, "log.csv", lambda size: interactions(size, min(size // 2, 500)), LOG),

@@ -1,0 +1,176 @@
+"""Compare the host's peak memory with its plan, and check how commands end under a memory limit.
+
+    pip install numpy pandas pyarrow scipy
+    cargo build --release && python benches/host_memory.py plans|limits [CASE[:SETTINGS]...]
+
+A case is one of cases.py's. SETTINGS is `plain` for the case's own settings, `default` for none but the columns' roles,
+or `tune` for a search. `plans` trains each and reads its peak from the kernel. `limits` runs each under `ulimit -d` and
+`ulimit -v`, and expects it to finish, or to exit with code 3 and advice. The exit code is 1 if any does not.
+Figures are in MiB and seconds.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from cases import CASES, Case
+from data_folder import DataFolder, kept_or_temporary
+from printing import heading, mib, row
+
+DEFAULT_CASES = (
+    "tall-depth8",
+    "wide",
+    "categorical",
+    "multiclass",
+    "small",
+    "sparse",
+    "movies-als128",
+    "music-als128",
+)
+DEFAULT_SETTINGS = {"plans": ("plain", "default"), "limits": ("default", "tune")}
+OUT_OF_MEMORY_CODE = 3
+
+
+@dataclass(frozen=True)
+class Ending:
+    code: int
+    stdout: bytes
+    stderr: str
+    seconds: float
+    peak_bytes: int
+    was_cut_short: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    settings: str
+    data: Path
+    options: argparse.Namespace
+
+    @property
+    def name(self) -> str:
+        return f"`{self.case.name}`, {self.settings}"
+
+    def flags(self) -> list[str]:
+        values = {f"data.{key}": value for key, value in self.case.roles.items()}
+        if self.settings != "plain":
+            values.pop("data.value_transform", None)
+            preset = []
+        else:
+            values |= {f"model.{key}": value for key, value in self.case.model.items()}
+            values |= {"data.valid": str(next(self.data.glob("valid.*"))), "eval.early_stopping": 0}
+            preset = ["--preset", "plain"]
+        assignments = [f"--set={key}={json.dumps(value)}" for key, value in values.items()]
+        return [str(next(self.data.glob("train.*"))), "--device", self.options.device, "--json", *preset, *assignments]
+
+    def run(self, *words: str, ulimit: str = "") -> Ending:
+        """Runs a hothouse command on the case, and kills it after --seconds."""
+        with (
+            tempfile.TemporaryDirectory(dir=self.data.parent) as store,
+            tempfile.TemporaryFile() as stdout,
+            tempfile.TemporaryFile("w+") as stderr,
+        ):
+            shell = ["sh", "-c", f'ulimit {ulimit} && exec "$@"', "sh"] if ulimit else []
+            command = [*shell, str(self.options.binary), *words, *self.flags(), "--store", store]
+            began = time.perf_counter()
+            process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
+            timer = threading.Timer(self.options.seconds, process.kill)
+            timer.start()
+            _, status, usage = os.wait4(process.pid, 0)
+            code = process.returncode = os.waitstatus_to_exitcode(status)
+            seconds = time.perf_counter() - began
+            timer.cancel()
+            stdout.seek(0)
+            stderr.seek(0)
+            was_cut_short = code < 0 and seconds >= self.options.seconds
+            return Ending(code, stdout.read(), stderr.read(), seconds, usage.ru_maxrss << 10, was_cut_short)
+
+    def train(self, ulimit: str = "") -> Ending:
+        words = ("tune", "--time", self.options.tune_time) if self.settings == "tune" else ("train",)
+        return self.run(*words, ulimit=ulimit)
+
+
+def check_plan(job: Job) -> bool:
+    planning = job.run("plan", *(["--exact"] if job.options.exact else []))
+    training = job.train()
+    if planning.code != 0 or (training.code != 0 and not training.was_cut_short):
+        row(job.name, None, None, None, None, None, f"failed: {planning.stderr.strip()} {training.stderr.strip()}")
+        return False
+    plan = json.loads(planning.stdout)
+    rounds = None if training.was_cut_short else json.loads(training.stdout)["rounds"]
+    is_within_plan: bool = training.peak_bytes <= plan["host_bytes"]
+    result = ("ok" if is_within_plan else "over the plan") + (", cut short" if training.was_cut_short else "")
+    memory = map(mib, (plan["host_bytes"], training.peak_bytes))
+    row(job.name, *memory, plan["host_rounds"], rounds, training.seconds, result)
+    return is_within_plan
+
+
+def limits(job: Job) -> Iterator[str]:
+    for mebibytes in job.options.limits:
+        yield f"-d {mebibytes << 10}"
+        yield f"-v {mebibytes << 10}"
+
+
+def check_limits(job: Job) -> bool:
+    counts = dict.fromkeys(("finished", "refused", "cut short", "other"), 0)
+    for ulimit in limits(job):
+        ending = job.train(ulimit)
+        if ending.code == 0:
+            counts["finished"] += 1
+        elif ending.code == OUT_OF_MEMORY_CODE and any(word in ending.stderr for word in ("memory", "does not fit")):
+            counts["refused"] += 1
+        elif ending.was_cut_short:
+            counts["cut short"] += 1
+        else:
+            counts["other"] += 1
+            print(f"{job.name}, ulimit {ulimit}: exit code {ending.code}: {ending.stderr[-500:]}", file=sys.stderr)
+    row(job.name, *counts.values())
+    return counts["other"] == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("check", choices=list(DEFAULT_SETTINGS))
+    parser.add_argument("cases", nargs="*", metavar="CASE[:SETTINGS]", default=DEFAULT_CASES)
+    parser.add_argument("--binary", type=Path, default=Path(__file__).parent.parent / "target/release/hothouse")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--scale", type=float, default=1.0, help="the fraction of each workload's rows to make")
+    parser.add_argument("--folder", type=Path, help="keeps the data for later commands")
+    parser.add_argument("--jobs", type=int, default=1, help="the number of cases to run at once")
+    parser.add_argument("--seconds", type=float, default=3600, help="a command is cut short after this long")
+    parser.add_argument("--exact", action="store_true", help="plan from all of the data, and not from a sample")
+    parser.add_argument("--tune-time", default="60s")
+    parser.add_argument("--limits", type=int, nargs="+", default=[64, 256, 1024, 4096], metavar="MIB")
+    options = parser.parse_intermixed_args()
+
+    chosen = []
+    for text in options.cases:
+        name, _, settings = text.partition(":")
+        if name not in CASES or settings not in ("", "plain", "default", "tune"):
+            parser.error(f"there is no case {text}")
+        chosen += [(CASES[name], each) for each in ([settings] if settings else DEFAULT_SETTINGS[options.check])]
+
+    with kept_or_temporary(options.folder) as folder, ThreadPoolExecutor(options.jobs) as pool:
+        data = DataFolder(folder, options.scale)
+        data.provide(case for case, _ in chosen)
+        jobs = [Job(case, settings, data.of(case), options) for case, settings in chosen]
+        if options.check == "plans":
+            heading("Case", "Planned", "Peak", "Rounds planned", "Rounds", "Seconds", "Result")
+        else:
+            heading("Case", "Finished", "Exit code 3, with advice", "Cut short", "Anything else")
+        results = list(pool.map(check_plan if options.check == "plans" else check_limits, jobs))
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
