@@ -1,7 +1,7 @@
 //! The inner loop of histogram building: adds rows' gradients to the bins of one feature group, which is
 //! up to 32 features whose bins are stored together, row by row.
 //!
-//! A block of rows is first gathered into a small buffer, and then added four features at a time, so that those
+//! A block of rows is first gathered into a small buffer, and then added a few features at a time, so that those
 //! features' bins stay in the L1 cache. Meanwhile the next block is prefetched, a few rows at a time. A gradient
 //! and its hessian are added with one vector instruction.
 
@@ -14,6 +14,11 @@ use super::trainer::{PageState, SharedState};
 use crate::engine::trees::binning::Group;
 
 const BLOCK_ROWS: usize = 512;
+/// The number of bins that a byte can index.
+const BYTE_BINS: usize = 256;
+/// Adjacent features that each have `BYTE_BINS` bins are added this many at a time. Their addresses all follow from one
+/// pointer, whereas other features need registers for each and so are added only four at a time.
+const FULL_FEATURES_PER_PASS: usize = 7;
 /// The number of rows added between one batch of prefetches and the next.
 const PREFETCH_INTERVAL_ROWS: usize = 16;
 /// Rows are prefetched only if they are on average more bytes apart than this.
@@ -112,7 +117,14 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
     let (all_rows, all_gradients): (&[[u8; STRIDE]], _) = (source.bins.as_chunks().0, source.gradients);
     let mut rows = [[0; STRIDE]; BLOCK_ROWS];
     let mut gradients = [[0i64; 2]; BLOCK_ROWS];
-    let pass_count = source.features.len().div_ceil(4);
+    let full_features = source.features.iter().enumerate().take_while(|&(position, &offsets)| {
+        offsets == (position, position * BYTE_BINS) && (position + 1) * BYTE_BINS <= pairs.len()
+    });
+    let full_pass_count = full_features.count() / FULL_FEATURES_PER_PASS;
+    let bins_by_full_pass =
+        &pairs.as_chunks::<BYTE_BINS>().0.as_chunks::<FULL_FEATURES_PER_PASS>().0[..full_pass_count];
+    let other_features = &source.features[full_pass_count * FULL_FEATURES_PER_PASS..];
+    let pass_count = full_pass_count + other_features.len().div_ceil(4);
     for (block, block_ids) in ids.chunks(BLOCK_ROWS).enumerate() {
         for ((&id, row), gradient) in block_ids.iter().zip(&mut rows).zip(&mut gradients) {
             let pair = all_gradients[id as usize];
@@ -121,11 +133,18 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
         }
         let later_ids = &ids[block * BLOCK_ROWS + block_ids.len()..];
         let mut upcoming = if later_ids.is_empty() { next_rows } else { source.rows_to_prefetch(later_ids) };
-        // The block is traversed once for every four features, and the prefetches are spread over all those passes.
+        // The block is traversed in several passes, and the prefetches are spread over them all.
         let batch_rows = upcoming.ids.len().div_ceil(pass_count * block_ids.len().div_ceil(PREFETCH_INTERVAL_ROWS));
-        let mut prefetch_next = || upcoming.prefetch(batch_rows);
         let rows = &rows[..block_ids.len()];
-        for features in source.features.chunks(4) {
+        for (pass, bins) in bins_by_full_pass.iter().enumerate() {
+            let interval_rows = 2 * PREFETCH_INTERVAL_ROWS;
+            for (rows, gradients) in rows.chunks(interval_rows).zip(gradients.chunks(interval_rows)) {
+                upcoming.prefetch(2 * batch_rows);
+                add_full_features(rows, gradients, pass * FULL_FEATURES_PER_PASS, bins);
+            }
+        }
+        let mut prefetch_next = || upcoming.prefetch(batch_rows);
+        for features in other_features.chunks(4) {
             match *features {
                 [a] => add_features::<STRIDE, HAS_TWO_BYTE_BINS, 1>(rows, &gradients, [a], pairs, &mut prefetch_next),
                 [a, b] => {
@@ -152,6 +171,26 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
     }
 }
 
+/// Adds the rows to the adjacent features whose bins start at `first_byte` of each row. It is a function of its own, so
+/// that all its variables stay in registers.
+#[inline(never)]
+fn add_full_features<const STRIDE: usize>(
+    rows: &[[u8; STRIDE]],
+    gradients: &[[i64; 2]],
+    first_byte: usize,
+    bins: &[[Pair; BYTE_BINS]; FULL_FEATURES_PER_PASS],
+) {
+    // This changes nothing, but lets the compiler drop the bounds checks.
+    let first_byte = first_byte.min(STRIDE.saturating_sub(FULL_FEATURES_PER_PASS));
+    for (row, &[gradient, hessian]) in rows.iter().zip(gradients) {
+        let row_bins = &row[first_byte..first_byte + FULL_FEATURES_PER_PASS];
+        for feature in 0..FULL_FEATURES_PER_PASS {
+            let pair = &bins[feature][usize::from(row_bins[feature])];
+            pair.update(|sum| [sum[0].wrapping_add(gradient), sum[1].wrapping_add(hessian)]);
+        }
+    }
+}
+
 #[inline(always)]
 fn add_features<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool, const N: usize>(
     rows: &[[u8; STRIDE]],
@@ -161,13 +200,13 @@ fn add_features<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool, const N: usi
     prefetch_next: &mut impl FnMut(),
 ) {
     let (byte_offsets, bins) = (features.map(|(byte, _)| byte), features.map(|(_, first_bin)| &pairs[first_bin..]));
-    if !HAS_TWO_BYTE_BINS && bins.iter().all(|bins| bins.len() >= 256) {
+    if !HAS_TWO_BYTE_BINS && bins.iter().all(|bins| bins.len() >= BYTE_BINS) {
         // The same call, but no one-byte bin can index past 256 elements, so the compiler drops the bounds checks.
         add_to_bins::<STRIDE, HAS_TWO_BYTE_BINS, N>(
             rows,
             gradients,
             byte_offsets,
-            bins.map(|bins| &bins[..256]),
+            bins.map(|bins| &bins[..BYTE_BINS]),
             prefetch_next,
         );
     } else {

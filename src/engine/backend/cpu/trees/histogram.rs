@@ -74,7 +74,7 @@ pub fn build_histograms(
             let next = job.get(index + 1).map(|next| next.source.rows_to_prefetch(next.ids));
             let Segment { source, ids, partial } = &mut job[index];
             let (pairs, counts) = partial.prepare(is_first_page);
-            add_rows(source, ids, next.filter(|_| super::switches().2).unwrap_or_default(), pairs, counts);
+            add_rows(source, ids, next.unwrap_or_default(), pairs, counts);
         }
         job
     });

@@ -32,18 +32,6 @@ use thread_pool::ChunkLimits;
 /// The number of rows that one thread takes at a time in a pass over a page.
 const CHUNK_ROWS: ChunkLimits = ChunkLimits { min: 2048, max: 16_384 };
 
-fn switches() -> (u64, usize, bool) {
-    static SWITCHES: std::sync::OnceLock<(u64, usize, bool)> = std::sync::OnceLock::new();
-    let read = |name: &str, default: u64| std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default);
-    *SWITCHES.get_or_init(|| {
-        (
-            read("HOTHOUSE_X_STEP", sizes::STEP_BYTES_PER_THREAD),
-            read("HOTHOUSE_X_GAP", split_evaluator::MIN_PREFETCHED_GAP_BYTES as u64) as usize,
-            read("HOTHOUSE_X_NEXT", 1) == 1,
-        )
-    })
-}
-
 impl Device for Cpu {
     fn sizes(&self) -> &'static dyn Sizes {
         &sizes::CpuSizes

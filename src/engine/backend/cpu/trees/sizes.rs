@@ -9,8 +9,9 @@ use crate::engine::trees::memory_plan::MemoryPlan;
 use crate::engine::trees::problem_size::ProblemSize;
 use crate::engine::trees::sizes::{self as common_sizes, Sizes};
 
-/// The bytes of histograms that one thread works on in a step of depth-wise growth. They should fit in its L2 cache.
-pub const STEP_BYTES_PER_THREAD: u64 = 1 << 20;
+/// The bytes of histograms that one thread works on in a step of depth-wise growth. Larger steps leave the caches, and
+/// smaller ones make the threads wait for each other more often.
+const STEP_BYTES_PER_THREAD: u64 = 4 << 20;
 
 pub struct CpuSizes;
 
@@ -22,7 +23,7 @@ impl Sizes for CpuSizes {
 
     /// Each thread gets at least one node, and so two histograms.
     fn depth_wise_step_bytes(&self, slot_bytes: u64) -> Option<u64> {
-        Some(super::switches().0.max(2 * slot_bytes) * rayon::current_num_threads() as u64)
+        Some(STEP_BYTES_PER_THREAD.max(2 * slot_bytes) * rayon::current_num_threads() as u64)
     }
 
     fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, available_bytes: u64) -> usize {

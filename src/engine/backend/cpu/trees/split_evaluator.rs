@@ -11,7 +11,7 @@ pub const BLOCK_ROWS: usize = 2048;
 /// A row's bin is prefetched this many rows before it is read.
 const PREFETCH_DISTANCE_ROWS: usize = 64;
 /// The hardware prefetcher is enough where the rows' bins are on average fewer bytes apart than this.
-pub const MIN_PREFETCHED_GAP_BYTES: usize = 24;
+const MIN_PREFETCHED_GAP_BYTES: usize = 24;
 
 /// A page's bins, with the trainer's state that is needed to evaluate a split on them.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl SplitEvaluator<'_> {
             (&columns[feature.column_start as usize * page.padded_rows()..], feature.width - 1)
         };
         let row_span = rows.last().zip(rows.first()).map_or(0, |(last, first)| (last - first) as usize);
-        let is_scattered = (row_span << shift) > super::switches().1 * rows.len();
+        let is_scattered = (row_span << shift) > MIN_PREFETCHED_GAP_BYTES * rows.len();
         let row_bytes = 1_usize << shift;
         let prefetch_bin = is_scattered.then_some(move |row: usize| prefetch::element(bytes, row * row_bytes));
         if node.has(Node::WIDE) {
