@@ -23,8 +23,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cases import CASES, Case
-from data_folder import DataFolder, kept_or_temporary
-from printing import heading, mib, row
+from data_folder import DataFolder, given_or_temporary_folder
+from printing import format_mib, print_heading, print_row
 
 DEFAULT_CASES = (
     "tall-depth8",
@@ -38,6 +38,8 @@ DEFAULT_CASES = (
 )
 DEFAULT_SETTINGS = {"plans": ("plain", "default"), "limits": ("default", "tune")}
 OUT_OF_MEMORY_CODE = 3
+# `ulimit -v` also counts the program and its libraries, which cannot even be loaded with much less than this.
+PROGRAM_ADDRESS_MEBIBYTES = 256
 
 
 @dataclass(frozen=True)
@@ -104,21 +106,23 @@ def check_plan(job: Job) -> bool:
     planning = job.run("plan", *(["--exact"] if job.options.exact else []))
     training = job.train()
     if planning.code != 0 or (training.code != 0 and not training.was_cut_short):
-        row(job.name, None, None, None, None, None, f"failed: {planning.stderr.strip()} {training.stderr.strip()}")
+        print_row(
+            job.name, None, None, None, None, None, f"failed: {planning.stderr.strip()} {training.stderr.strip()}"
+        )
         return False
     plan = json.loads(planning.stdout)
     rounds = None if training.was_cut_short else json.loads(training.stdout)["rounds"]
     is_within_plan: bool = training.peak_bytes <= plan["host_bytes"]
     result = ("ok" if is_within_plan else "over the plan") + (", cut short" if training.was_cut_short else "")
-    memory = map(mib, (plan["host_bytes"], training.peak_bytes))
-    row(job.name, *memory, plan["host_rounds"], rounds, training.seconds, result)
+    memory = map(format_mib, (plan["host_bytes"], training.peak_bytes))
+    print_row(job.name, *memory, plan["host_rounds"], rounds, training.seconds, result)
     return is_within_plan
 
 
 def limits(job: Job) -> Iterator[str]:
     for mebibytes in job.options.limits:
         yield f"-d {mebibytes << 10}"
-        yield f"-v {mebibytes << 10}"
+        yield f"-v {(mebibytes + PROGRAM_ADDRESS_MEBIBYTES) << 10}"
 
 
 def check_limits(job: Job) -> bool:
@@ -134,7 +138,7 @@ def check_limits(job: Job) -> bool:
         else:
             counts["other"] += 1
             print(f"{job.name}, ulimit {ulimit}: exit code {ending.code}: {ending.stderr[-500:]}", file=sys.stderr)
-    row(job.name, *counts.values())
+    print_row(job.name, *counts.values())
     return counts["other"] == 0
 
 
@@ -160,14 +164,14 @@ def main() -> int:
             parser.error(f"there is no case {text}")
         chosen += [(CASES[name], each) for each in ([settings] if settings else DEFAULT_SETTINGS[options.check])]
 
-    with kept_or_temporary(options.folder) as folder, ThreadPoolExecutor(options.jobs) as pool:
+    with given_or_temporary_folder(options.folder) as folder, ThreadPoolExecutor(options.jobs) as pool:
         data = DataFolder(folder, options.scale)
-        data.provide(case for case, _ in chosen)
-        jobs = [Job(case, settings, data.of(case), options) for case, settings in chosen]
+        data.write_missing(case for case, _ in chosen)
+        jobs = [Job(case, settings, data.folder_of(case), options) for case, settings in chosen]
         if options.check == "plans":
-            heading("Case", "Planned", "Peak", "Rounds planned", "Rounds", "Seconds", "Result")
+            print_heading("Case", "Planned", "Peak", "Rounds planned", "Rounds", "Seconds", "Result")
         else:
-            heading("Case", "Finished", "Exit code 3, with advice", "Cut short", "Anything else")
+            print_heading("Case", "Finished", "Exit code 3, with advice", "Cut short", "Anything else")
         results = list(pool.map(check_plan if options.check == "plans" else check_limits, jobs))
     return int(not all(results))
 
