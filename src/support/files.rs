@@ -14,7 +14,7 @@ use crate::support::overwrite::FileKind;
 
 /// The longest chain of symbolic links that Linux follows.
 const MAX_SYMLINKS: usize = 40;
-/// The size of the chunks in [`write_with_early_writeback`].
+/// The size of the chunks of [`EarlyWriteback`].
 const WRITEBACK_BYTES: usize = 8 << 20;
 
 /// A callback that writes a file's contents. It may wrap an [`Error`] in the `io::Error` that it returns.
@@ -44,19 +44,37 @@ pub fn sync(file: &File, path: &Path) -> io::Result<()> {
     if super::temporary_folder::is_temporary(path) { Ok(()) } else { file.sync_all() }
 }
 
-/// Writes many bytes at the file's cursor, and has the disk start on each chunk while the next one is copied. A later
-/// [`sync`] then has little left to wait for.
-pub fn write_with_early_writeback(mut file: &File, bytes: &[u8]) -> io::Result<()> {
-    for chunk in bytes.chunks(WRITEBACK_BYTES) {
-        let start = file.stream_position()?;
-        file.write_all(chunk)?;
-        // Linux starts writing the dirty pages of this range, and keeps them in its cache. It is only a hint.
-        if chunk.len() == WRITEBACK_BYTES {
-            let length = std::num::NonZeroU64::new(chunk.len() as u64);
-            rustix::fs::fadvise(file, start, length, rustix::fs::Advice::DontNeed).ok();
-        }
+/// Writes at a file's cursor, and has the disk start on each chunk while the next one is copied. A later [`sync`] then
+/// has little left to wait for.
+pub struct EarlyWriteback<'a> {
+    file: &'a File,
+    /// The bytes of the current chunk that have been written.
+    chunk_bytes: usize,
+}
+
+impl<'a> EarlyWriteback<'a> {
+    pub fn new(file: &'a File) -> Self {
+        Self { file, chunk_bytes: 0 }
     }
-    Ok(())
+}
+
+impl Write for EarlyWriteback<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.chunk_bytes == WRITEBACK_BYTES {
+            let length = WRITEBACK_BYTES as u64;
+            let start = self.file.stream_position()?.saturating_sub(length);
+            // Linux starts writing the dirty pages of this range, and keeps them in its cache. It is only a hint.
+            rustix::fs::fadvise(self.file, start, std::num::NonZeroU64::new(length), rustix::fs::Advice::DontNeed).ok();
+            self.chunk_bytes = 0;
+        }
+        let written_bytes = self.file.write(&bytes[..bytes.len().min(WRITEBACK_BYTES - self.chunk_bytes)])?;
+        self.chunk_bytes += written_bytes;
+        Ok(written_bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }
 
 pub fn write_output(path: &Path, kind: FileKind, bytes: &[u8]) -> Result<()> {
@@ -195,6 +213,15 @@ fn open_unnamed_in(folder: &Path, permissions: &Permissions) -> Option<(File, Pa
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn early_writeback_writes_every_byte_across_its_chunks() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let bytes = Vec::from_iter(0..=250_u8).repeat(2 * WRITEBACK_BYTES / 250);
+        let mut writer = EarlyWriteback::new(file.as_file());
+        bytes.chunks(3_000_001).for_each(|chunk| writer.write_all(chunk).unwrap());
+        assert!(fs::read(file.path()).unwrap() == bytes);
+    }
 
     #[test]
     fn an_output_keeps_its_link_and_its_mode() {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::thread;
 
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -92,7 +93,8 @@ fn is_zero(count: &u32) -> bool {
 struct Header {
     format: String,
     version: u32,
-    /// Detects a corrupted file.
+    /// Detects a corrupted file. It is computed while the trees are written, and so comes after them.
+    #[serde(skip_serializing)]
     model_hash: Option<String>,
     /// Covers the whole file, so it is written last. Version 0.1.0 wrote none.
     #[serde(skip_serializing)]
@@ -236,14 +238,23 @@ impl Model {
         } else {
             1
         };
-        let model_hash = self.hash();
-        let header = Header { format: FORMAT.into(), version, model_hash: Some(model_hash.clone()), checksum: None };
+        let header = Header { format: FORMAT.into(), version, model_hash: None, checksum: None };
         let mut opening = serde_json::to_vec(&Stored { header, model: self.without_trees() })?;
-        // The trees take the place of the closing brace.
+        // More fields follow, so the closing brace is removed.
         opening.pop();
-        opening.extend(b",\"trees\":[");
         let mut writer = ChecksumWriter::new(out);
         writer.write(&opening)?;
+        let model_hash = thread::scope(|scope| {
+            let hashing_thread = thread::Builder::new().spawn_scoped(scope, || self.hash());
+            self.write_trees_field(&mut writer)?;
+            io::Result::Ok(hashing_thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| self.hash()))
+        })?;
+        writer.write(format!(",\"model_hash\":\"{model_hash}\"").as_bytes())?;
+        Ok(FileHashes { model_hash, checksum: writer.finish()? })
+    }
+
+    fn write_trees_field(&self, writer: &mut ChecksumWriter) -> io::Result<()> {
+        writer.write(b",\"trees\":[")?;
         let mut separator = "";
         try_encode_chunks(
             &self.trees,
@@ -255,8 +266,7 @@ impl Model {
                 writer.write(&array[1..array.len() - 1])
             },
         )?;
-        writer.write(b"]")?;
-        Ok(FileHashes { model_hash, checksum: writer.finish()? })
+        writer.write(b"]")
     }
 
     fn without_trees(&self) -> Self {

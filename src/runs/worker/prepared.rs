@@ -278,7 +278,8 @@ pub fn save_trees(store: &Store, id: &str, model: &trees::Model) -> Result<Strin
 }
 
 fn write_trees(path: &Path, model: &trees::Model) -> Result<String> {
-    files::create_private(path, |mut file| model.write_json(&mut file)).map(|hashes| hashes.model_hash)
+    files::create_private(path, |file| model.write_json(&mut files::EarlyWriteback::new(file)))
+        .map(|hashes| hashes.model_hash)
 }
 
 pub(super) fn not_saved(error: Error) -> Error {

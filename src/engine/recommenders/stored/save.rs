@@ -76,7 +76,7 @@ fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
     // The header holds the hash, so it is written last, into a gap of its size.
     file.seek(SeekFrom::Start(encode(&"0".repeat(2 * blake3::OUT_LEN)).len() as u64))?;
     let (write_result, checksums) = rayon::join(
-        || contents.iter().try_for_each(|bytes| files::write_with_early_writeback(file, bytes)),
+        || contents.iter().try_for_each(|bytes| files::EarlyWriteback::new(file).write_all(bytes)),
         || contents.map(|bytes| bytes.par_chunks(BLOCK_BYTES).map(header::checksum).collect::<Vec<_>>()),
     );
     write_result?;
