@@ -29,4 +29,4 @@ class Interrupted(KeyboardInterrupt):
 
 
 class HothouseWarning(UserWarning):
-    """Something to know about a result that is nevertheless usable."""
+    """A warning about the data, the settings or a result. The result is still usable."""

@@ -25,17 +25,17 @@ except ImportError as error:
     raise ImportError("Classifier and Regressor need scikit-learn 1.6 or later: pip install scikit-learn") from error
 
 # Up to this many rows of numbers are passed as lists, which is quicker than making a table.
-FEW_ROWS = 32
-# Every integer up to this is also a float.
-MOST_EXACT_INTEGER = np.float64(2**53 - 1)
+MAX_LIST_ROWS = 32
+# A float64 represents every integer up to this exactly.
+MAX_EXACT_INTEGER = np.float64(2**53 - 1)
 # With fewer rows than this, none are held out unless a split is asked for.
-LEAST_ROWS_TO_SPLIT = 20
+MIN_ROWS_TO_SPLIT = 20
 # Integer labels below this are counted, which is much quicker than sorting them.
-MOST_COUNTED_LABEL = 1 << 16
+COUNTED_LABEL_LIMIT = 1 << 16
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    """What `Classifier` and `Regressor` share."""
+    """The base class of `Classifier` and `Regressor`."""
 
     def __init__(
         self,
@@ -64,9 +64,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return {**super().get_params(deep), **self._settings}
 
     def set_params(self, **params: Any) -> "Estimator":
-        named = self._get_param_names()
+        parameter_names = self._get_param_names()
         for name, value in params.items():
-            if name in named:
+            if name in parameter_names:
                 setattr(self, name, value)
             elif name in self._settings or _native.full_key(name):
                 self._settings = {**self._settings, name: value}
@@ -76,7 +76,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """Each feature's share of the gain of all the splits."""
+        """Each feature's fraction of the total gain of the splits."""
         check_is_fitted(self)
         gains = dict(self._model.gains())
         return np.array([gains.get(column, 0.0) for column in self._columns])
@@ -96,53 +96,58 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any, eval_set: Any, callback: Callback | None, own: dict[str, Any]
+        self, X: Any, y: Any, sample_weight: Any, eval_set: Any, callback: Callback | None, overrides: dict[str, Any]
     ) -> None:
-        """`y` and the targets in `eval_set` are encoded already. The settings in `own` override the parameters."""
-        X = self._checked(X, reset=True)
+        """`y` and the targets in `eval_set` are encoded already. `overrides` replaces the parameters' settings."""
+        X = self._validate_features(X, reset=True)
         self._columns = column_names(X)
         target, weight = unused_name("target", self._columns), unused_name("weight", self._columns)
-        added = {target: y}
-        settings = {**self._training_settings(len(y), eval_set is not None), **own}
+        extra_columns = {target: y}
+        settings = {**self._training_settings(len(y), eval_set is not None), **overrides}
         if categorical := self._categorical_columns(X, settings):
             settings["categorical"] = categorical
-        # Settings such as `categorical` and `derive` make a number's reading depend on its type.
-        self._takes_plain_numbers = not any(key_of(name).startswith("data.") for name in settings)
+        # Settings such as `categorical` and `derive` parse an integer and a float differently.
+        self._accepts_number_lists = not any(full_setting_key(name).startswith("data.") for name in settings)
         settings["data.target"] = target
         if sample_weight is not None:
-            added[weight] = checked_weights(sample_weight)
+            extra_columns[weight] = checked_weights(sample_weight)
             settings["data.weight"] = weight
         if eval_set is not None:
             valid_X, valid_y = eval_set
-            valid_added = {target: valid_y, **({weight: np.ones(len(valid_y))} if weight in added else {})}
-            settings["valid"] = self._table(self._checked(valid_X, reset=False), valid_added)
+            valid_extra_columns = {
+                target: valid_y,
+                **({weight: np.ones(len(valid_y))} if weight in extra_columns else {}),
+            }
+            settings["valid"] = self._to_table(self._validate_features(valid_X, reset=False), valid_extra_columns)
 
-        config = make_config(self._table(X, added), settings)
+        config = make_config(self._to_table(X, extra_columns), settings)
         with Listener(self.progress, callback) as listener:
-            native, raised = open_store(self.store).train(config, listener)
-            run = finish_training((native, None), None)
-            self._model = native.model()
+            native_run, exception = open_store(self.store).train(config, listener)
+            run = finish_training((native_run, None), None)
+            self._model = native_run.model()
             self.record_ = run.record
             self.run_id_ = None if self.store is False else run.id
-            finish_training((native, raised), None)
+            finish_training((native_run, exception), None)
 
-    def _training_settings(self, rows: int, has_eval_set: bool) -> dict[str, Any]:
+    def _training_settings(self, row_count: int, has_eval_set: bool) -> dict[str, Any]:
         settings = {name: value for name, value in self.get_params().items() if value is not None}
         settings.pop("store", None)
         settings.pop("progress", None)
         if isinstance(self.random_state, np.random.RandomState):
             settings["random_state"] = check_random_state(self.random_state).randint(2**31)
-        has_split = has_eval_set or any(name == "valid" or key_of(name).startswith("split.") for name in settings)
-        if rows < LEAST_ROWS_TO_SPLIT and not has_split:
+        has_split = has_eval_set or any(
+            name == "valid" or full_setting_key(name).startswith("split.") for name in settings
+        )
+        if row_count < MIN_ROWS_TO_SPLIT and not has_split:
             settings["split.method"] = "none"
         return settings
 
     def _categorical_columns(self, X: Any, settings: dict[str, Any]) -> list[Any]:
-        """pandas' categories of numbers, and the columns that `settings` names or numbers, which it removes there."""
+        """pandas' numeric category columns, and those in `categorical`, which is taken out of `settings`."""
         columns: list[Any] = []
-        for name in [name for name in settings if key_of(name).startswith("data.categorical")]:
-            given = settings.pop(name)
-            columns.extend([given] if np.isscalar(given) else given)
+        for name in [name for name in settings if full_setting_key(name).startswith("data.categorical")]:
+            value = settings.pop(name)
+            columns.extend([value] if np.isscalar(value) else value)
         is_position = [isinstance(column, numbers.Integral) and 0 <= int(column) < X.shape[1] for column in columns]
         columns = [self._columns[column] if is_position[index] else column for index, column in enumerate(columns)]
         if _frames.is_pandas(X):
@@ -155,25 +160,25 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """A matrix with a row for each sample, and one column or one for each of the model's classes."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        if (rows := self._few_numeric_rows(X)) is not None:
+        if (rows := self._as_number_lists(X)) is not None:
             return np.array(self._model.predict_rows(self._columns, rows)).reshape(len(rows), -1)
-        table = self._table(self._checked(X, reset=False), {})
+        table = self._to_table(self._validate_features(X, reset=False), {})
         device = "cpu" if self.device == "cpu" else "auto"
         with Listener(self.progress) as listener:
             values = np.asarray(self._model.predict_table(table, device, listener))
         return values.reshape(-1, len(self._model.classes()) or 1)
 
-    def _few_numeric_rows(self, X: Any) -> list[list[float]] | None:
-        """The rows of `X`, if it has only a few, of plain numbers in the columns of training."""
+    def _as_number_lists(self, X: Any) -> list[list[float]] | None:
+        """The rows of `X` as lists, or `None` unless it has only a few rows of numbers, in the training columns."""
         is_array = type(X) is np.ndarray and X.ndim == 2
-        if not (is_array or _frames.is_pandas(X)) or not self._takes_plain_numbers:
+        if not (is_array or _frames.is_pandas(X)) or not self._accepts_number_lists:
             return None
-        if not 0 < len(X) <= FEW_ROWS or X.shape[1] != len(self._columns):
+        if not 0 < len(X) <= MAX_LIST_ROWS or X.shape[1] != len(self._columns):
             return None
         if not is_array and not all(isinstance(dtype, np.dtype) for dtype in X.dtypes.values):
             return None
         matrix = X if is_array else X.to_numpy()
-        if matrix.dtype.kind not in "fiu" or (np.abs(matrix) > MOST_EXACT_INTEGER).any():
+        if matrix.dtype.kind not in "fiu" or (np.abs(matrix) > MAX_EXACT_INTEGER).any():
             return None
         if not is_array and X.columns.tolist() != self._columns:
             return None
@@ -184,19 +189,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         rows: list[list[float]] = matrix.tolist()
         return rows
 
-    def _checked(self, X: Any, reset: bool) -> Any:
+    def _validate_features(self, X: Any, reset: bool) -> Any:
         """A frame keeps its columns' types. Anything else becomes a matrix of numbers."""
         if _frames.is_frame(X):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
 
-    def _table(self, X: Any, added: Mapping[str, Any]) -> _native.Table:
+    def _to_table(self, X: Any, extra_columns: Mapping[str, Any]) -> _native.Table:
         if _frames.is_sparse(X):
             if self._columns == _frames.feature_names(X.shape[1]):
-                return _frames.to_table(X, added)
+                return _frames.to_table(X, extra_columns)
             X = X.toarray()
         # scikit-learn matches columns by position, and has already checked any names.
-        return _frames.to_table(_frames.to_arrow(X).rename_columns(self._columns), added)
+        return _frames.to_table(_frames.to_arrow(X).rename_columns(self._columns), extra_columns)
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -225,18 +230,20 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise InputError("y has only one class. A classifier needs at least two")
         if eval_set is not None:
-            valid_X, valid_y = only_pair(eval_set)
+            valid_X, valid_y = unpack_eval_set(eval_set)
             eval_set = valid_X, self._codes_of(checked_targets(self, valid_y, dtype=None))
 
-        own: dict[str, Any] = {}
+        overrides: dict[str, Any] = {}
         if self._settings.get("objective") is None:
-            own["objective"] = "logistic" if len(self.classes_) == 2 else "softmax"
+            overrides["objective"] = "logistic" if len(self.classes_) == 2 else "softmax"
         weights = self._settings.get("class_weight")
         if isinstance(weights, Mapping):
-            own["class_weight"] = dict(zip(self._codes_of(np.array(list(weights))), weights.values(), strict=True))
+            overrides["class_weight"] = dict(
+                zip(self._codes_of(np.array(list(weights))), weights.values(), strict=True)
+            )
         if self._settings.get("positive") is not None:
-            own["positive"] = str(self._codes_of(np.array([self._settings["positive"]]))[0])
-        self._fit(X, codes, sample_weight, eval_set, callback, own)
+            overrides["positive"] = str(self._codes_of(np.array([self._settings["positive"]]))[0])
+        self._fit(X, codes, sample_weight, eval_set, callback, overrides)
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -250,7 +257,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return probabilities
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Each row's likeliest class."""
+        """Each row's most probable class."""
         probabilities = self.predict_proba(X)
         if len(self.classes_) == 2:
             is_second_class = probabilities[:, 1] > probabilities[:, 0]
@@ -258,9 +265,11 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return np.asarray(self.classes_[probabilities.argmax(axis=1)])
 
     def _codes_of(self, labels: NDArray[Any]) -> NDArray[np.intp]:
-        unknown = labels[~np.isin(labels, self.classes_)]
-        if len(unknown):
-            raise InputError(f"{unknown.tolist()[0]!r} is not one of y's classes, which are {self.classes_.tolist()}")
+        unknown_labels = labels[~np.isin(labels, self.classes_)]
+        if len(unknown_labels):
+            raise InputError(
+                f"{unknown_labels.tolist()[0]!r} is not one of y's classes, which are {self.classes_.tolist()}"
+            )
         return np.searchsorted(self.classes_, labels)
 
 
@@ -272,17 +281,17 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     ) -> "Regressor":
         """`eval_set` is a pair `(X, y)` to validate on. `callback` is as for `hothouse.train`."""
         if eval_set is not None:
-            valid_X, valid_y = only_pair(eval_set)
+            valid_X, valid_y = unpack_eval_set(eval_set)
             eval_set = valid_X, checked_targets(self, valid_y, dtype=np.float64)
-        own = {"objective": self._settings.get("objective") or "squared_error"}
-        self._fit(X, checked_targets(self, y, dtype=np.float64), sample_weight, eval_set, callback, own)
+        overrides = {"objective": self._settings.get("objective") or "squared_error"}
+        self._fit(X, checked_targets(self, y, dtype=np.float64), sample_weight, eval_set, callback, overrides)
         return self
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._predict_values(X)[:, 0]
 
 
-def key_of(name: str) -> str:
+def full_setting_key(name: str) -> str:
     return _native.full_key(name) or name
 
 
@@ -298,7 +307,7 @@ def unused_name(name: str, columns: list[str]) -> str:
     return name
 
 
-def only_pair(eval_set: Any) -> tuple[Any, Any]:
+def unpack_eval_set(eval_set: Any) -> tuple[Any, Any]:
     """Accepts `(X, y)`, and `[(X, y)]` as XGBoost and LightGBM write it."""
     if isinstance(eval_set, list) and len(eval_set) == 1:
         eval_set = eval_set[0]
@@ -324,7 +333,7 @@ def checked_weights(sample_weight: Any) -> NDArray[np.float64]:
 
 def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The sorted labels, and each row's position among them."""
-    if y.dtype.kind in "biuf" and y.min() >= 0 and y.max() < MOST_COUNTED_LABEL:
+    if y.dtype.kind in "biuf" and y.min() >= 0 and y.max() < COUNTED_LABEL_LIMIT:
         integers = y.astype(np.int32)
         if y.dtype.kind != "f" or np.array_equal(integers, y):
             is_present = np.bincount(integers) > 0

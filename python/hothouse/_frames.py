@@ -39,12 +39,12 @@ def is_sparse(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    """Whether `data` has columns with names and types of their own."""
+    """Whether `data` is a data frame or an Arrow table, whose columns have names and types."""
     return is_pandas(data) or is_polars(data) or isinstance(data, pa.Table | pa.RecordBatch)
 
 
-def kind_of(data: Any) -> FrameKind | None:
-    """`None` for what is not a frame, such as a path or an array."""
+def frame_kind_of(data: Any) -> FrameKind | None:
+    """The library that `data` belongs to, or `None` if it is not a frame, such as a path or an array."""
     if is_pandas(data):
         return "pandas"
     if is_polars(data):
@@ -56,7 +56,7 @@ def integer_columns(table: _native.Table) -> set[str]:
     return {field.name for field in pa.RecordBatchReader.from_stream(table).schema if pa.types.is_integer(field.type)}
 
 
-def with_integers(table: pa.Table, names: Iterable[str]) -> pa.Table:
+def convert_to_integers(table: pa.Table, names: Iterable[str]) -> pa.Table:
     """Converts these columns of text to integers, each only if that loses nothing."""
     for name in names:
         try:
@@ -74,16 +74,16 @@ def feature_names(count: int) -> list[str]:
 
 
 def to_source(data: Any) -> "_native.Table | str":
-    """A path as text, and anything else as a table."""
+    """Converts a path to a string, and anything else to a table."""
     return str(os.fspath(data)) if is_path(data) else to_table(data)
 
 
-def to_table(data: Any, added: Mapping[str, Any] | None = None) -> _native.Table:
-    """Copies `data` into the extension, with the `added` columns after its own."""
-    if not added and hasattr(data, "__arrow_c_stream__") and not is_pandas(data):
+def to_table(data: Any, extra_columns: Mapping[str, Any] | None = None) -> _native.Table:
+    """Copies `data` into the extension, and appends `extra_columns`."""
+    if not extra_columns and hasattr(data, "__arrow_c_stream__") and not is_pandas(data):
         return _native.Table(data)
     table = to_arrow(data)
-    for name, values in (added or {}).items():
+    for name, values in (extra_columns or {}).items():
         column = to_column(name, values)
         if len(column) != table.num_rows:
             raise InputError(f"the data has {table.num_rows} rows, and {name} has {len(column)}. Give one for each row")
@@ -119,7 +119,7 @@ def to_arrow(data: Any) -> pa.Table:
 
 
 def from_pandas(frame: Any) -> pa.Table:
-    """The index is left out."""
+    """Converts a pandas frame, without its index."""
     columns = [(str(name), column) for name, column in frame.items()]
     if len(frame) < BLOCK_ROWS:
         return from_columns(columns)
@@ -139,11 +139,11 @@ def from_matrix(matrix: "np.ndarray[Any, Any]") -> pa.Table:
     if len(matrix) <= BLOCK_ROWS or matrix.flags.f_contiguous or matrix.dtype.kind not in "fiub":
         return from_columns(list(zip(names, matrix.T, strict=True)))
 
-    def block(start: int) -> pa.Table:
+    def transpose_block(start: int) -> pa.Table:
         return from_matrix(np.asfortranarray(matrix[start : start + BLOCK_ROWS]))
 
     with ThreadPoolExecutor() as pool:
-        return pa.concat_tables(pool.map(block, range(0, len(matrix), BLOCK_ROWS)))
+        return pa.concat_tables(pool.map(transpose_block, range(0, len(matrix), BLOCK_ROWS)))
 
 
 def from_sparse(matrix: Any) -> pa.Table:
@@ -154,13 +154,13 @@ def from_sparse(matrix: Any) -> pa.Table:
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    rows = matrix.shape[0]
-    step = min(max(rows * BLOCK_NONZEROS // max(matrix.nnz, 1), 1), BLOCK_ROWS)
+    row_count = matrix.shape[0]
+    batch_rows = min(max(row_count * BLOCK_NONZEROS // max(matrix.nnz, 1), 1), BLOCK_ROWS)
     batches = []
-    for start in range(0, max(rows, 1), step):
-        offsets = matrix.indptr[start : start + step + 1].astype(np.int64)
-        held = slice(offsets[0], offsets[-1])
-        arrays = [matrix.indices[held].astype(np.uint32), matrix.data[held].astype(np.float64, copy=False)]
+    for start in range(0, max(row_count, 1), batch_rows):
+        offsets = matrix.indptr[start : start + batch_rows + 1].astype(np.int64)
+        nonzeros = slice(offsets[0], offsets[-1])
+        arrays = [matrix.indices[nonzeros].astype(np.uint32), matrix.data[nonzeros].astype(np.float64, copy=False)]
         entries = pa.StructArray.from_arrays(arrays, names=["index", "value"])
         batches.append(pa.LargeListArray.from_arrays(offsets - offsets[0], entries))
     return pa.table({"sparse_features": pa.chunked_array(batches)})
@@ -190,7 +190,10 @@ def to_column(name: str, values: Any) -> "pa.Array | pa.ChunkedArray":
 
 
 def to_frame(table: Any, kind: FrameKind | None, like: Any = None) -> Any:
-    """With no `kind`, the first of pandas, polars and pyarrow that is installed. pandas gets the index of `like`."""
+    """Converts a table to a frame of this `kind`, or by default of the first installed of pandas, polars and pyarrow.
+
+    A pandas frame gets the index of `like`, if that has the same number of rows.
+    """
     kind = kind or next((name for name in ("pandas", "polars") if importlib.util.find_spec(name)), "pyarrow")
     if kind == "polars":
         return importlib.import_module("polars").DataFrame(table)

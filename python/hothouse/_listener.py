@@ -1,4 +1,4 @@
-"""What the extension reports to while it works: the progress bar, the callback and warnings."""
+"""Receives the extension's reports while it works, and turns them into a progress bar, callbacks and warnings."""
 
 import os
 import shutil
@@ -22,13 +22,13 @@ class Round:
     """A round that has just been trained."""
 
     number: int
-    """Counted from 1."""
+    """The round's number, counted from 1."""
     seconds: float
     """The time since the first round began."""
     train: dict[str, float]
     """The scores on the training rows, by the metric's name. Empty in a round that `eval.every` skips."""
     valid: dict[str, float]
-    """The same on the validation rows."""
+    """The scores on the validation rows."""
 
 
 Callback = Callable[[Round], bool | None]
@@ -42,7 +42,7 @@ class Listener:
         self.warnings: list[str] = []
         self._callback = callback
         self._shows_bar = is_interactive() if progress is None else progress
-        self._next_draw = time.monotonic() + (BAR_DELAY_SECONDS if progress is None else 0)
+        self._next_draw_time = time.monotonic() + (BAR_DELAY_SECONDS if progress is None else 0)
         self._drawn_width = 0
 
     def __enter__(self) -> "Listener":
@@ -52,23 +52,23 @@ class Listener:
         if self._drawn_width:
             print("\r" + " " * self._drawn_width, end="\r", file=sys.stderr, flush=True)
         for text in self.warnings:
-            warnings.warn(printable(text), HothouseWarning, stacklevel=callers_stack_level())
+            warnings.warn(to_printable(text), HothouseWarning, stacklevel=callers_stack_level())
 
-    def round(self, number: int, seconds: float, train: dict[str, float], valid: dict[str, float]) -> bool:
-        """Returns whether training should stop."""
+    def on_round(self, number: int, seconds: float, train: dict[str, float], valid: dict[str, float]) -> bool:
+        """Passes a round to the callback, and returns whether training should stop."""
         return bool(self._callback and self._callback(Round(number, seconds, train, valid)))
 
-    def show(self, stage: str, done: int, total: int, detail: str) -> None:
-        if not self._shows_bar or time.monotonic() < self._next_draw:
+    def on_progress(self, stage: str, done: int, total: int, detail: str) -> None:
+        if not self._shows_bar or time.monotonic() < self._next_draw_time:
             return
-        self._next_draw = time.monotonic() + REDRAW_SECONDS
-        parts = [stage]
+        self._next_draw_time = time.monotonic() + REDRAW_SECONDS
+        fields = [stage]
         if total:
-            filled = BAR_WIDTH * min(done, total) // total
-            parts.append(f"[{'#' * filled:<{BAR_WIDTH}}]")
+            filled_width = BAR_WIDTH * min(done, total) // total
+            fields.append(f"[{'#' * filled_width:<{BAR_WIDTH}}]")
         if stage == "training":
-            parts.append(f"{done}/{total}" if total else str(done))
-        line = printable(" ".join([*parts, detail]))[: shutil.get_terminal_size().columns - 1]
+            fields.append(f"{done}/{total}" if total else str(done))
+        line = to_printable(" ".join([*fields, detail]))[: shutil.get_terminal_size().columns - 1]
         print("\r" + line.ljust(self._drawn_width), end="", file=sys.stderr, flush=True)
         self._drawn_width = len(line)
 
@@ -78,7 +78,7 @@ def is_interactive() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-def printable(text: str) -> str:
+def to_printable(text: str) -> str:
     """Replaces the control characters that users' text may hold, so that they cannot act on a terminal."""
     return "".join(character if character.isprintable() or character == "\n" else " " for character in text)
 

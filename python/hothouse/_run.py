@@ -1,4 +1,4 @@
-"""A trained run, and what can be done with it."""
+"""The `Run` class: a trained model with its record, and the methods that predict, evaluate and export with it."""
 
 import html
 import json
@@ -13,8 +13,8 @@ import pyarrow.feather
 
 from hothouse import _frames, _native
 from hothouse._errors import InputError, Interrupted
-from hothouse._listener import Callback, Listener, printable
-from hothouse._settings import assignments, to_options, to_text, to_texts
+from hothouse._listener import Callback, Listener, to_printable
+from hothouse._settings import to_options, to_text, to_texts, to_toml_assignments
 
 FORMAT_OF_SUFFIX = {".toml": "config", ".json": "model", ".safetensors": "model", ".onnx": "onnx", ".html": "report"}
 # The columns of a list of items that hold ids, by the role of those ids in the log.
@@ -23,7 +23,7 @@ ID_COLUMNS = {"user": ["user"], "item": ["item", "because", "because_2", "becaus
 
 @dataclass(frozen=True)
 class TrainingData:
-    """What the results of a run take from the data that it was given in this process."""
+    """The properties of a run's training data that decide the types of its results."""
 
     frame_kind: _frames.FrameKind | None = None
     integer_columns: frozenset[str] = frozenset()
@@ -43,7 +43,7 @@ class Run:
 
     @property
     def id(self) -> str | None:
-        """Such as `0007`, which names the run in commands. `None` for a model file."""
+        """The id that names the run in commands, such as `0007`. `None` for a model file."""
         return self._native.id()
 
     @property
@@ -58,7 +58,7 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, dict[str, float | None]]:
-        """The scores of each part of the data, such as `metrics["valid"]["auc"]`."""
+        """The scores on each split of the data, such as `metrics["valid"]["auc"]`."""
         return dict(self.record["metrics"])
 
     @property
@@ -72,7 +72,7 @@ class Run:
 
     @property
     def model_hash(self) -> str | None:
-        """Equal for two runs that have the same model."""
+        """A hash of the model, which is equal for two runs that have the same model."""
         if self.id is None:
             return self._native.model().model_hash()
         model_hash: str | None = self.record["model_hash"]
@@ -80,7 +80,7 @@ class Run:
 
     @property
     def warnings(self) -> list[str]:
-        """What training warned of."""
+        """The warnings from training."""
         return list(self.record["warnings"])
 
     def predict(
@@ -106,9 +106,9 @@ class Run:
 
         With more than two classes they explain `class_`, which by default is each row's predicted class.
         """
-        explained = None if class_ is None else to_text(class_)
+        class_name = None if class_ is None else to_text(class_)
         return self._predict(
-            data, {"contributions": True, "class": explained, "keep": to_texts(keep), "device": device}
+            data, {"contributions": True, "class": class_name, "keep": to_texts(keep), "device": device}
         )
 
     def held_out(self, *, keep: Any = None) -> Any:
@@ -129,11 +129,11 @@ class Run:
         """Scores labelled rows, and reports their `drift` from the training rows.
 
         With no `data`, it scores the validation rows, or with `test` the test rows. `by` is a column whose values, or
-        `bins` of them, are also scored apart. `against` is another run to score on the same rows.
+        `bins` of them, are also scored separately. `against` is another run to score on the same rows.
         """
         source = None if data is None else _frames.to_source(data)
-        other = None if against is None else reference_in(self._native.store(), against)
-        options = {"by": by, "bins": bins, "metrics": to_texts(metrics), "test": test, "against": other}
+        other_reference = None if against is None else reference_in_store(self._native.store(), against)
+        options = {"by": by, "bins": bins, "metrics": to_texts(metrics), "test": test, "against": other_reference}
         with Listener() as listener:
             return dict(json.loads(self._native.evaluate(source, to_options(options), listener)))
 
@@ -145,8 +145,8 @@ class Run:
             return dict(json.loads(self._native.explain(source, to_options(options), listener)))
 
     def compare(self, *others: "Run | str", metric: str | None = None) -> dict[str, Any]:
-        """This run beside others of its store: their scores, their `differences` in `metric`, and their settings."""
-        return compare_in(self._native.store(), [self, *others], metric)
+        """Compares this run with others of its store: their scores, `differences` in `metric`, and settings."""
+        return compare_in_store(self._native.store(), [self, *others], metric)
 
     def recommend(
         self,
@@ -174,12 +174,12 @@ class Run:
                 "exclude": write_items(exclude, Path(folder, "exclude")),
                 "device": device,
             }
-            return self._lists(self._native.recommend(to_options(options), listener))
+            return self._to_item_frame(self._native.recommend(to_options(options), listener))
 
     def similar(self, item: Any, k: int = 10) -> Any:
         """A table of the `k` items that are nearest to `item`."""
         with Listener() as listener:
-            return self._lists(self._native.similar(to_text(item), max(k, 0), listener))
+            return self._to_item_frame(self._native.similar(to_text(item), max(k, 0), listener))
 
     def curves(self) -> Any:
         """A table of every round's scores."""
@@ -209,43 +209,43 @@ class Run:
     def resume(self, *, progress: bool | None = None, callback: Callback | None = None, **settings: Any) -> "Run":
         """Continues a stopped run, or extends a finished one with more `rounds`."""
         with Listener(progress, callback) as listener:
-            return finish_training(self._native.resume(assignments(settings), listener), self._data)
+            return finish_training(self._native.resume(to_toml_assignments(settings), listener), self._data)
 
     def _predict(self, data: Any, options: dict[str, Any]) -> Any:
         source = _frames.to_source(data)
         with Listener() as listener:
             table = self._native.predict(source, to_options(options), listener)
-        return _frames.to_frame(table, _frames.kind_of(data) or self._data.frame_kind, like=data)
+        return _frames.to_frame(table, _frames.frame_kind_of(data) or self._data.frame_kind, like=data)
 
-    def _lists(self, native_table: _native.Table) -> Any:
+    def _to_item_frame(self, native_table: _native.Table) -> Any:
         """A model holds ids as text. Those that were integers in the training data become integers again."""
         table = pa.table(native_table)
         if self._data.integer_columns:
             record = self.record
             roles = [role for role in ID_COLUMNS if record[role] in self._data.integer_columns]
             names = [name for role in roles for name in ID_COLUMNS[role] if name in table.column_names]
-            table = _frames.with_integers(table, names)
+            table = _frames.convert_to_integers(table, names)
         return _frames.to_frame(table, self._data.frame_kind)
 
-    def _facts(self) -> list[tuple[str, str]]:
+    def _summary(self) -> list[tuple[str, str]]:
         return [("model file", self._native.reference())] if self.id is None else self._native.summary()
 
     def __repr__(self) -> str:
-        facts = dict(self._facts())
-        shown = [text for label, text in facts.items() if label in ("run", "model file", "status", "valid")]
-        return printable(f"<hothouse.Run {'; '.join(shown)}>")
+        summary = dict(self._summary())
+        texts = [text for label, text in summary.items() if label in ("run", "model file", "status", "valid")]
+        return to_printable(f"<hothouse.Run {'; '.join(texts)}>")
 
     def __str__(self) -> str:
-        facts = self._facts()
-        width = max(len(label) for label, _ in facts)
-        return printable("\n".join(f"{label:<{width}}  {text}" for label, text in facts))
+        summary = self._summary()
+        width = max(len(label) for label, _ in summary)
+        return to_printable("\n".join(f"{label:<{width}}  {text}" for label, text in summary))
 
     def _repr_html_(self) -> str:
         # The classes keep a notebook from reading dollar signs in users' text as mathematics.
         style = 'style="text-align: left; vertical-align: top"'
         rows = (
             f"<tr><th {style}>{html.escape(label)}</th><td {style}>{html.escape(text)}</td></tr>"
-            for label, text in self._facts()
+            for label, text in self._summary()
         )
         return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
 
@@ -260,27 +260,27 @@ def reopen(root: Path, reference: str, data: TrainingData | None) -> Run:
     return Run(_native.Store(root).run(reference), data)
 
 
-def finish_training(trained: tuple[_native.Run, BaseException | None], data: TrainingData | None) -> Run:
+def finish_training(result: tuple[_native.Run, BaseException | None], data: TrainingData | None) -> Run:
     """Returns the run, or raises the exception that stopped it."""
-    native, raised = trained
+    native, exception = result
     run = Run(native, data)
-    if isinstance(raised, KeyboardInterrupt):
-        where = "this exception's `run`" if native.store().is_temporary() else f'hothouse.load("{run.id}")'
-        interrupted = Interrupted(f"training was stopped, and the model so far is in {where}")
-        interrupted.run = run
-        raise interrupted from None
-    if raised is not None:
-        raise raised
+    if isinstance(exception, KeyboardInterrupt):
+        location = "this exception's `run`" if native.store().is_temporary() else f'hothouse.load("{run.id}")'
+        interruption = Interrupted(f"training was stopped, and the model so far is in {location}")
+        interruption.run = run
+        raise interruption from None
+    if exception is not None:
+        raise exception
     return run
 
 
-def compare_in(store: _native.Store, runs: "list[Run | str]", metric: str | None) -> dict[str, Any]:
-    references = [reference_in(store, run) for run in runs]
+def compare_in_store(store: _native.Store, runs: "list[Run | str]", metric: str | None) -> dict[str, Any]:
+    references = [reference_in_store(store, run) for run in runs]
     with Listener() as listener:
         return dict(json.loads(store.compare(references, metric, listener)))
 
 
-def reference_in(store: _native.Store, run: "Run | str") -> str:
+def reference_in_store(store: _native.Store, run: "Run | str") -> str:
     if not isinstance(run, Run):
         return str(run)
     if run.id is not None and run.store != store.root():
@@ -289,7 +289,7 @@ def reference_in(store: _native.Store, run: "Run | str") -> str:
 
 
 def write_items(items: Any, path: Path) -> str | None:
-    """The path of a file that lists `items`, which may be a `Path` already."""
+    """Writes `items` to `path`, and returns the path. If `items` is itself a path, that is returned instead."""
     if items is None:
         return None
     if isinstance(items, os.PathLike):

@@ -19,7 +19,7 @@ UNSET = object()
 def make_config(
     source: "_native.Table | str", settings: Mapping[str, Any], config_file: "str | os.PathLike[str] | None" = None
 ) -> _native.Config:
-    """`settings` may also have `preset`, and a table or a fraction as `valid`."""
+    """Builds a config. `settings` may also have `preset`, and a table or a fraction as `valid`."""
     settings = dict(settings)
     preset = settings.pop("preset", None)
     valid = settings.pop("valid", None)
@@ -32,15 +32,17 @@ def make_config(
         valid_table = valid if isinstance(valid, _native.Table) else _frames.to_table(valid)
 
     if config_file is None:
-        return _native.Config(source, None, valid_table, preset, assignments(settings))
+        return _native.Config(source, None, valid_table, preset, to_toml_assignments(settings))
     if not os.fspath(config_file).lower().endswith(".toml"):
         raise InputError(f"config must name a .toml file, not {config_file}")
     if isinstance(source, str):
-        return _native.Config(config_file, None, valid_table, preset, assignments({"data.path": source, **settings}))
-    return _native.Config(config_file, source, valid_table, preset, assignments(settings))
+        return _native.Config(
+            config_file, None, valid_table, preset, to_toml_assignments({"data.path": source, **settings})
+        )
+    return _native.Config(config_file, source, valid_table, preset, to_toml_assignments(settings))
 
 
-def assignments(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
+def to_toml_assignments(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Each setting that is not `None`, with its value as TOML."""
     return [(name, to_toml(name, value)) for name, value in settings.items() if value is not None]
 
@@ -55,30 +57,30 @@ def to_toml(name: str, value: Any) -> str:
     if isinstance(value, numbers.Real):
         return repr(float(value))
     if isinstance(value, str | os.PathLike):
-        return quoted(str(os.fspath(value)))
+        return to_toml_string(str(os.fspath(value)))
     if isinstance(value, datetime.date):
-        return quoted(value.isoformat())
+        return to_toml_string(value.isoformat())
     if isinstance(value, np.datetime64):
-        return quoted(str(value))
+        return to_toml_string(str(value))
     if isinstance(value, datetime.timedelta):
-        return quoted(f"{round(value.total_seconds())}s")
+        return to_toml_string(f"{round(value.total_seconds())}s")
     if isinstance(value, Mapping):
-        entries = (f"{quoted(to_text(key))} = {to_toml(name, entry)}" for key, entry in value.items())
+        entries = (f"{to_toml_string(to_text(key))} = {to_toml(name, entry)}" for key, entry in value.items())
         return "{ " + ", ".join(entries) + " }"
     if isinstance(value, Iterable):
         return "[" + ", ".join(to_toml(name, item) for item in value) + "]"
     raise InputError(f"{name} cannot be a {type(value).__name__}. Give a number, a string, a list or a dict")
 
 
-def quoted(text: str) -> str:
+def to_toml_string(text: str) -> str:
     """A TOML string. JSON's escapes are valid there, but TOML also forbids a bare DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def to_options(options: Mapping[str, Any]) -> str:
     """The JSON of an operation's options, without those that are `None`."""
-    given = {name: value for name, value in options.items() if value is not None}
-    return json.dumps(given, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))
+    set_options = {name: value for name, value in options.items() if value is not None}
+    return json.dumps(set_options, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))
 
 
 def to_text(value: Any) -> str:

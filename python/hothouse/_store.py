@@ -1,4 +1,4 @@
-"""Training runs, and finding them again."""
+"""The package's top-level functions, which train runs and find them in a store."""
 
 import datetime
 import json
@@ -11,7 +11,7 @@ import pyarrow as pa
 from hothouse import _frames, _native
 from hothouse._errors import InputError
 from hothouse._listener import Callback, Listener
-from hothouse._run import Run, TrainingData, compare_in, finish_training
+from hothouse._run import Run, TrainingData, compare_in_store, finish_training
 from hothouse._settings import UNSET, make_config
 
 StoreChoice = bool | str | os.PathLike[str] | None
@@ -46,9 +46,9 @@ def train(
     Raises:
         Interrupted: After Ctrl-C. Its `run` has the model so far.
     """
-    native_config, described = prepare(data, y, config, settings)
+    native_config, training_data = prepare_training(data, y, config, settings)
     with Listener(progress, callback) as listener:
-        return finish_training(open_store(store).train(native_config, listener), described)
+        return finish_training(open_store(store).train(native_config, listener), training_data)
 
 
 def tune(
@@ -79,9 +79,9 @@ def tune(
         settings |= {"tune.time": f"{time}s" if isinstance(time, numbers.Real) else time, "tune.trials": UNSET}
     if trials is not None:
         settings |= {"tune.trials": trials, "tune.time": UNSET}
-    native_config, described = prepare(data, y, config, settings)
+    native_config, training_data = prepare_training(data, y, config, settings)
     with Listener(progress) as listener:
-        return finish_training(open_store(store).tune(native_config, listener), described)
+        return finish_training(open_store(store).tune(native_config, listener), training_data)
 
 
 def load(run: "str | int | os.PathLike[str]", *, store: StoreChoice = True) -> Run:
@@ -94,16 +94,16 @@ def runs(*, store: StoreChoice = True) -> Any:
     records = json.loads(open_store(store).runs())
     columns = {field: [record[field] for record in records] for field in (*LISTED_FIELDS, "tags")}
     for index, record in enumerate(records):
-        for part, scores in record["metrics"].items():
-            for metric, score in scores.items() if part != "train" else ():
-                columns.setdefault(f"{part}_{metric}", [None] * len(records))[index] = score
+        for split, scores in record["metrics"].items():
+            for metric, score in scores.items() if split != "train" else ():
+                columns.setdefault(f"{split}_{metric}", [None] * len(records))[index] = score
     return _frames.to_frame(pa.table(columns), None)
 
 
-def compare(*compared: Run | str, metric: str | None = None, store: StoreChoice = True) -> dict[str, Any]:
+def compare(*compared_runs: Run | str, metric: str | None = None, store: StoreChoice = True) -> dict[str, Any]:
     """Two or more runs side by side, as `hothouse compare --json` prints them."""
-    stores = (run._native.store() for run in compared if isinstance(run, Run))
-    return compare_in(next(stores, None) or open_store(store), list(compared), metric)
+    stores = (run._native.store() for run in compared_runs if isinstance(run, Run))
+    return compare_in_store(next(stores, None) or open_store(store), list(compared_runs), metric)
 
 
 def open_store(store: StoreChoice) -> _native.Store:
@@ -112,25 +112,25 @@ def open_store(store: StoreChoice) -> _native.Store:
     return _native.Store(None if store is True else store)
 
 
-def prepare(
+def prepare_training(
     data: Any, y: Any, config: "str | os.PathLike[str] | None", settings: dict[str, Any]
 ) -> tuple[_native.Config, TrainingData]:
     if isinstance(y, str):
-        return prepare(data, None, config, {**settings, "target": y})
+        return prepare_training(data, None, config, {**settings, "target": y})
     if _frames.is_path(data):
         if y is not None:
             raise InputError("y is for data in memory. For a file, name its column with target")
         return make_config(_frames.to_source(data), settings, config), TrainingData()
 
-    added = {}
+    extra_columns = {}
     if y is not None:
         target = str(settings.get("target") or getattr(y, "name", None) or "target")
-        added, settings = {target: y}, {**settings, "target": target}
+        extra_columns, settings = {target: y}, {**settings, "target": target}
     if isinstance(settings.get("valid"), tuple):
         if y is None:
             raise InputError("valid is a pair (X, y), so the training data needs its y too: train(X, y, valid=...)")
         valid_rows, valid_y = settings["valid"]
         settings["valid"] = _frames.to_table(valid_rows, {target: valid_y})
-    table = _frames.to_table(data, added)
-    described = TrainingData(_frames.kind_of(data), frozenset(_frames.integer_columns(table)))
-    return make_config(table, settings, config), described
+    table = _frames.to_table(data, extra_columns)
+    training_data = TrainingData(_frames.frame_kind_of(data), frozenset(_frames.integer_columns(table)))
+    return make_config(table, settings, config), training_data

@@ -9,7 +9,7 @@ import_exception!(hothouse._errors, HothouseError);
 import_exception!(hothouse._errors, InputError);
 import_exception!(hothouse._errors, Interrupted);
 
-pub fn exception(error: Error) -> PyErr {
+pub fn to_exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
         Error::Input { .. } => InputError::new_err(message),

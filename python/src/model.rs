@@ -15,12 +15,12 @@ impl Model {
     #[new]
     fn new(py: Python<'_>, bytes: &[u8]) -> PyResult<Self> {
         // Reading a model leaves no thread running, so a pickle can be loaded before a fork.
-        py.detach(|| hothouse::Model::from_bytes(bytes)).map(Self).map_err(crate::errors::exception)
+        py.detach(|| hothouse::Model::from_bytes(bytes)).map(Self).map_err(crate::errors::to_exception)
     }
 
     /// Makes the model picklable.
     fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyBytes>,)> {
-        let bytes = py.detach(|| self.0.to_bytes()).map_err(crate::errors::exception)?;
+        let bytes = py.detach(|| self.0.to_bytes()).map_err(crate::errors::to_exception)?;
         Ok((PyBytes::new(py, &bytes),))
     }
 
@@ -40,8 +40,8 @@ impl Model {
         task::run_briefly(py, || self.0.save(path))
     }
 
-    fn predict_table(&self, table: &Table, device: &str, listener: &Bound<'_, PyAny>) -> PyResult<Numbers> {
-        task::run(listener, |control| self.0.predict_values(&table.0, device, control)).map(Numbers)
+    fn predict_table(&self, table: &Table, device: &str, listener: &Bound<'_, PyAny>) -> PyResult<FloatBuffer> {
+        task::run(listener, |control| self.0.predict_values(&table.0, device, control)).map(FloatBuffer)
     }
 
     /// Returns the same values as `predict_table`. For a few rows of numbers it is quicker, since it makes no table or
@@ -62,10 +62,10 @@ impl Model {
 
 /// Numbers that NumPy can use without a copy. The array keeps this object alive, and is the only user of its memory.
 #[pyclass(module = "hothouse._native")]
-pub struct Numbers(Vec<f64>);
+pub struct FloatBuffer(Vec<f64>);
 
 #[pymethods]
-impl Numbers {
+impl FloatBuffer {
     #[getter]
     fn __array_interface__<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (interface, is_read_only) = (PyDict::new(py), false);

@@ -12,34 +12,35 @@ use pyo3::prelude::*;
 use crate::errors::ForkError;
 
 /// The id of the process that first did any work, or 0.
-static OWNER: AtomicU32 = AtomicU32::new(0);
+static FIRST_WORKING_PID: AtomicU32 = AtomicU32::new(0);
 
 /// Runs the `hothouse` command, which takes over the process, and returns its exit code.
 #[pyfunction]
 pub fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     #[cfg(target_os = "linux")]
     hothouse::allocator::prepare_for_limits();
-    let exit = py.detach(|| hothouse::main_with(&arguments));
+    let exit_code = py.detach(|| hothouse::main_with(&arguments));
     std::io::stdout().flush().ok();
     // The standard library gives no other way to read an exit code.
-    (0..=u8::MAX).find(|&code| ExitCode::from(code) == exit).unwrap_or(1)
+    (0..=u8::MAX).find(|&code| ExitCode::from(code) == exit_code).unwrap_or(1)
 }
 
+/// Says how to start workers. `library_path` is the file of this extension.
 #[pyfunction]
-pub fn register_program(executable: PathBuf, arguments: Vec<OsString>, code: PathBuf) {
-    hothouse::Program::new(executable, arguments, code).register();
+pub fn register_program(executable: PathBuf, arguments: Vec<OsString>, library_path: PathBuf) {
+    hothouse::Program::new(executable, arguments, library_path).register();
 }
 
 /// Call this before any work. It refuses to work in a fork of a process that has already worked, because the fork has
 /// none of the thread pool's threads and would wait for them for ever.
-pub fn enter() -> PyResult<()> {
+pub fn prepare_for_work() -> PyResult<()> {
     let own_pid = std::process::id();
-    match OWNER.compare_exchange(0, own_pid, Relaxed, Relaxed) {
+    match FIRST_WORKING_PID.compare_exchange(0, own_pid, Relaxed, Relaxed) {
         Ok(_) => {
             hothouse::keep_gpus_open();
             Ok(())
         }
-        Err(owner) if owner == own_pid => Ok(()),
+        Err(first_pid) if first_pid == own_pid => Ok(()),
         Err(_) => Err(ForkError::new_err(
             "this process was forked after its parent had used Hothouse, whose threads and CUDA context do not survive a \
              fork. Use multiprocessing.get_context(\"spawn\") or joblib, or fork before the first use",

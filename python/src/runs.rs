@@ -5,19 +5,19 @@ use std::path::PathBuf;
 use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
 
-use crate::errors::{InputError, exception};
+use crate::errors::{InputError, to_exception};
 use crate::model::Model;
 use crate::table::{Data, Table};
 use crate::task;
 
 /// A run, and the exception that stopped its training early.
-type Trained = (Run, Option<Py<PyBaseException>>);
+type TrainingResult = (Run, Option<Py<PyBaseException>>);
 
-fn trained(py: Python<'_>, (run, raised): (hothouse::Run, Option<PyErr>)) -> Trained {
-    (Run(run), raised.map(|error| error.into_value(py)))
+fn to_training_result(py: Python<'_>, (run, python_error): (hothouse::Run, Option<PyErr>)) -> TrainingResult {
+    (Run(run), python_error.map(|error| error.into_value(py)))
 }
 
-fn bad_options(error: serde_json::Error) -> PyErr {
+fn invalid_options_error(error: serde_json::Error) -> PyErr {
     InputError::new_err(format!("an argument has the wrong type or range: {error}"))
 }
 
@@ -64,12 +64,12 @@ pub struct Store(hothouse::Store);
 impl Store {
     #[new]
     fn new(root: Option<PathBuf>) -> PyResult<Self> {
-        hothouse::Store::open(root.as_deref()).map(Self).map_err(exception)
+        hothouse::Store::open(root.as_deref()).map(Self).map_err(to_exception)
     }
 
     #[staticmethod]
     fn temporary() -> PyResult<Self> {
-        hothouse::Store::temporary().map(Self).map_err(exception)
+        hothouse::Store::temporary().map(Self).map_err(to_exception)
     }
 
     fn is_temporary(&self) -> bool {
@@ -80,14 +80,14 @@ impl Store {
         self.0.root().to_owned()
     }
 
-    fn train(&self, config: &Config, listener: &Bound<'_, PyAny>) -> PyResult<Trained> {
-        let ended = task::run_training(listener, |control, on_round| self.0.train(&config.0, control, on_round))?;
-        Ok(trained(listener.py(), ended))
+    fn train(&self, config: &Config, listener: &Bound<'_, PyAny>) -> PyResult<TrainingResult> {
+        let result = task::run_training(listener, |control, on_round| self.0.train(&config.0, control, on_round))?;
+        Ok(to_training_result(listener.py(), result))
     }
 
-    fn tune(&self, config: &Config, listener: &Bound<'_, PyAny>) -> PyResult<Trained> {
-        let ended = task::run_training(listener, |control, _| self.0.tune(&config.0, control))?;
-        Ok(trained(listener.py(), ended))
+    fn tune(&self, config: &Config, listener: &Bound<'_, PyAny>) -> PyResult<TrainingResult> {
+        let result = task::run_training(listener, |control, _| self.0.tune(&config.0, control))?;
+        Ok(to_training_result(listener.py(), result))
     }
 
     fn run(&self, py: Python<'_>, reference: &str) -> PyResult<Run> {
@@ -133,7 +133,7 @@ impl Run {
     }
 
     fn predict(&self, data: Data<'_>, options: &str, listener: &Bound<'_, PyAny>) -> PyResult<Table> {
-        let (data, options) = (data.into(), serde_json::from_str(options).map_err(bad_options)?);
+        let (data, options) = (data.into(), serde_json::from_str(options).map_err(invalid_options_error)?);
         task::run(listener, |control| self.0.predict(&data, &options, control)).map(Table)
     }
 
@@ -142,17 +142,17 @@ impl Run {
     }
 
     fn evaluate(&self, data: Option<Data<'_>>, options: &str, listener: &Bound<'_, PyAny>) -> PyResult<String> {
-        let (data, options) = (data.map(Into::into), serde_json::from_str(options).map_err(bad_options)?);
+        let (data, options) = (data.map(Into::into), serde_json::from_str(options).map_err(invalid_options_error)?);
         task::run(listener, |control| self.0.evaluate(data.as_ref(), &options, control))
     }
 
     fn explain(&self, data: Option<Data<'_>>, options: &str, listener: &Bound<'_, PyAny>) -> PyResult<String> {
-        let (data, options) = (data.map(Into::into), serde_json::from_str(options).map_err(bad_options)?);
+        let (data, options) = (data.map(Into::into), serde_json::from_str(options).map_err(invalid_options_error)?);
         task::run(listener, |control| self.0.explain(data.as_ref(), &options, control))
     }
 
     fn recommend(&self, options: &str, listener: &Bound<'_, PyAny>) -> PyResult<Table> {
-        let options = serde_json::from_str(options).map_err(bad_options)?;
+        let options = serde_json::from_str(options).map_err(invalid_options_error)?;
         task::run(listener, |control| self.0.recommend(&options, control)).map(Table)
     }
 
@@ -168,13 +168,13 @@ impl Run {
         task::run(listener, |control| self.0.export_table(format, control)).map(Table)
     }
 
-    fn replay(&self, listener: &Bound<'_, PyAny>) -> PyResult<Trained> {
-        let ended = task::run_training(listener, |control, on_round| self.0.replay(control, on_round))?;
-        Ok(trained(listener.py(), ended))
+    fn replay(&self, listener: &Bound<'_, PyAny>) -> PyResult<TrainingResult> {
+        let result = task::run_training(listener, |control, on_round| self.0.replay(control, on_round))?;
+        Ok(to_training_result(listener.py(), result))
     }
 
-    fn resume(&self, changes: Vec<(String, String)>, listener: &Bound<'_, PyAny>) -> PyResult<Trained> {
-        let ended = task::run_training(listener, |control, on_round| self.0.resume(&changes, control, on_round))?;
-        Ok(trained(listener.py(), ended))
+    fn resume(&self, changes: Vec<(String, String)>, listener: &Bound<'_, PyAny>) -> PyResult<TrainingResult> {
+        let result = task::run_training(listener, |control, on_round| self.0.resume(&changes, control, on_round))?;
+        Ok(to_training_result(listener.py(), result))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hothouse::{Control, Error, Round};
 use pyo3::prelude::*;
 
-use crate::errors::{HothouseError, exception};
+use crate::errors::{HothouseError, to_exception};
 use crate::process;
 
 const POLL_PERIOD: Duration = Duration::from_millis(50);
@@ -23,13 +23,13 @@ struct RoundEvent {
     reply: Sender<bool>,
 }
 
-/// Runs `work`. If Ctrl-C or the listener raises an exception, this stops the work and raises that.
+/// Runs `work`. If Ctrl-C or the listener raises an exception, this stops the work and raises that exception.
 pub fn run<T: Send>(
     listener: &Bound<'_, PyAny>,
     work: impl FnOnce(&Control) -> Result<T, Error> + Send,
 ) -> PyResult<T> {
     match run_training(listener, |control, _| work(control))? {
-        (_, Some(raised)) => Err(raised),
+        (_, Some(python_error)) => Err(python_error),
         (value, None) => Ok(value),
     }
 }
@@ -39,56 +39,57 @@ pub fn run_training<T: Send>(
     listener: &Bound<'_, PyAny>,
     work: impl FnOnce(&Control, OnRound) -> Result<T, Error> + Send,
 ) -> PyResult<(T, Option<PyErr>)> {
-    process::enter()?;
+    process::prepare_for_work()?;
     let (control, wants_rounds) = (Control::default(), listener.getattr("wants_rounds")?.is_truthy()?);
-    let (events, inbox) = mpsc::channel();
-    let (result, raised) = std::thread::scope(|scope| -> PyResult<_> {
+    let (events, event_receiver) = mpsc::channel();
+    let (result, python_error) = std::thread::scope(|scope| -> PyResult<_> {
         let control = &control;
         let worker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || {
             work(control, &mut |round| {
                 if wants_rounds { send_round_and_wait(&events, round) } else { ControlFlow::Continue(()) }
             })
         })?;
-        let raised = listen(listener, control, inbox);
-        Ok((listener.py().detach(|| worker.join()), raised))
+        let python_error = listen(listener, control, event_receiver);
+        Ok((listener.py().detach(|| worker.join()), python_error))
     })?;
     let result = result.map_err(|_| HothouseError::new_err("Hothouse has a bug, and panicked. See standard error"))?;
     listener.setattr("warnings", control.take_warnings())?;
     match result {
-        Ok(value) => Ok((value, raised)),
-        Err(error) => Err(raised.unwrap_or_else(|| exception(error))),
+        Ok(value) => Ok((value, python_error)),
+        Err(error) => Err(python_error.unwrap_or_else(|| to_exception(error))),
     }
 }
 
-/// For work that is too quick to need progress or Ctrl-C.
+/// Runs `work` on this thread without the GIL. It is for work that is too quick to need progress or Ctrl-C.
 pub fn run_briefly<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
-    process::enter()?;
-    py.detach(work).map_err(exception)
+    process::prepare_for_work()?;
+    py.detach(work).map_err(to_exception)
 }
 
 fn send_round_and_wait(events: &Sender<RoundEvent>, round: &Round) -> ControlFlow<()> {
-    let (reply, answer) = mpsc::channel();
+    let (reply, reply_receiver) = mpsc::channel();
     events.send(RoundEvent { round: round.clone(), reply }).ok();
-    if answer.recv().unwrap_or(true) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    let should_stop = reply_receiver.recv().unwrap_or(true);
+    if should_stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
 
 /// Passes progress and rounds to the listener until the work ends, and returns the first exception that was raised
 /// meanwhile.
-fn listen(listener: &Bound<'_, PyAny>, control: &Control, mut inbox: Receiver<RoundEvent>) -> Option<PyErr> {
-    let mut raised = None;
+fn listen(listener: &Bound<'_, PyAny>, control: &Control, mut event_receiver: Receiver<RoundEvent>) -> Option<PyErr> {
+    let mut python_error = None;
     loop {
         // A receiver can be sent to the closure only by a unique reference.
-        let receiver = &mut inbox;
+        let receiver = &mut event_receiver;
         let event = match listener.py().detach(move || receiver.recv_timeout(POLL_PERIOD)) {
             Ok(event) => Some(event),
             Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => return raised,
+            Err(RecvTimeoutError::Disconnected) => return python_error,
         };
-        if raised.is_none()
+        if python_error.is_none()
             && let Err(error) = notify(listener, control, event)
         {
             control.stop();
-            raised = Some(error);
+            python_error = Some(error);
         }
     }
 }
@@ -96,11 +97,11 @@ fn listen(listener: &Bound<'_, PyAny>, control: &Control, mut inbox: Receiver<Ro
 fn notify(listener: &Bound<'_, PyAny>, control: &Control, event: Option<RoundEvent>) -> PyResult<()> {
     listener.py().check_signals()?;
     if let Some(progress) = control.progress() {
-        listener.call_method1("show", (progress.stage, progress.done, progress.total, progress.detail))?;
+        listener.call_method1("on_progress", (progress.stage, progress.done, progress.total, progress.detail))?;
     }
     if let Some(RoundEvent { round, reply }) = event {
-        let stops = listener.call_method1("round", (round.number, round.seconds, round.train, round.valid))?;
-        reply.send(stops.is_truthy()?).ok();
+        let should_stop = listener.call_method1("on_round", (round.number, round.seconds, round.train, round.valid))?;
+        reply.send(should_stop.is_truthy()?).ok();
     }
     Ok(())
 }

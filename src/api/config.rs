@@ -81,11 +81,11 @@ impl Config {
     /// assert_eq!(Config::full_key("flavour"), None);
     /// ```
     pub fn full_key(name: &str) -> Option<String> {
-        let by_name = SETTINGS.iter().filter(|setting| setting.name() == name);
-        let by_alias = SETTINGS.iter().filter(|setting| setting.names().any(|alias| alias == name));
+        let name_matches = SETTINGS.iter().filter(|setting| setting.name() == name);
+        let alias_matches = SETTINGS.iter().filter(|setting| setting.names().any(|alias| alias == name));
         // An alias keeps its spelling, since another library's name may imply another scale for the value.
-        let in_section = by_name.chain(by_alias).map(|setting| format!("{}.{name}", setting.section()));
-        let mut keys = std::iter::once(name.to_owned()).chain(in_section).chain([name.replacen('_', ".", 1)]);
+        let qualified_names = name_matches.chain(alias_matches).map(|setting| format!("{}.{name}", setting.section()));
+        let mut keys = std::iter::once(name.to_owned()).chain(qualified_names).chain([name.replacen('_', ".", 1)]);
         keys.find(|key| Setting::find(key).is_some())
     }
 

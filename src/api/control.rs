@@ -31,11 +31,11 @@ pub struct Control {
     warnings: Arc<Mutex<Vec<String>>>,
 }
 
-/// How far an operation has come.
+/// The progress of an operation.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// What it is doing, such as `training` or `predicting rows`.
+    /// The current stage, such as `training` or `predicting rows`.
     pub stage: String,
     /// How much of this stage is done, out of `total`.
     pub done: u64,
@@ -71,7 +71,7 @@ impl Control {
         self.is_stopped.clone()
     }
 
-    pub(super) fn warn_of(&self, warnings: &[Warning]) {
+    pub(super) fn add_warnings(&self, warnings: &[Warning]) {
         let mut texts = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
         for warning in warnings {
             if !texts.contains(&warning.text) {
@@ -80,14 +80,14 @@ impl Control {
         }
     }
 
-    pub(super) fn show(&self, stage: &str, done: u64, total: u64, detail: String) {
+    pub(super) fn set_progress(&self, stage: &str, done: u64, total: u64, detail: String) {
         let progress = Progress { stage: stage.to_owned(), done, total, detail };
         *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = Some(progress);
     }
 
-    /// Shows a step's progress, and fails once the operation should stop.
-    fn step(&self, stage: &str, done: u64, total: u64) -> Result<()> {
-        self.show(stage, done, total, String::new());
+    /// Records a step's progress, and fails if the operation should stop.
+    fn report_step(&self, stage: &str, done: u64, total: u64) -> Result<()> {
+        self.set_progress(stage, done, total, String::new());
         if self.is_stopped() { Err(Error::Interrupted) } else { Ok(()) }
     }
 }
@@ -95,12 +95,12 @@ impl Control {
 impl FrontEnd for Control {
     fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
         let control = self.clone();
-        Box::new(move |tick| control.step(tick.step.label(), tick.done, tick.of))
+        Box::new(move |tick| control.report_step(tick.step.label(), tick.done, tick.of))
     }
 
     fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
         let control = self.clone();
-        Box::new(move |progress| control.step("writing", progress.batches, progress.total_batches))
+        Box::new(move |progress| control.report_step("writing", progress.batches, progress.total_batches))
     }
 
     fn interrupt_flag(&self) -> Result<Arc<AtomicBool>> {
@@ -108,7 +108,7 @@ impl FrontEnd for Control {
     }
 
     fn warn(&self, warning: &Warning) {
-        self.warn_of(std::slice::from_ref(warning));
+        self.add_warnings(std::slice::from_ref(warning));
     }
 
     /// Notes are ignored, since only the command line shows them.
@@ -117,21 +117,21 @@ impl FrontEnd for Control {
 
 impl Watcher for Control {
     fn waiting(&mut self, reason: &str) {
-        self.show("queued", 0, 0, reason.to_owned());
+        self.set_progress("queued", 0, 0, reason.to_owned());
     }
 
     fn reading(&mut self, tick: Tick) {
-        self.show(tick.step.label(), tick.done, tick.of, String::new());
+        self.set_progress(tick.step.label(), tick.done, tick.of, String::new());
     }
 
     fn progressed(&mut self, record: &Record, latest: &progress::Progress) {
         if let Some(percent) = record.final_percent {
-            self.show("final fit", percent.into(), 100, String::new());
+            self.set_progress("final fit", percent.into(), 100, String::new());
         } else if let progress::Progress::Preparing { pass, rows, of, .. } = latest {
-            self.show(pass.words().0, *rows, *of, String::new());
+            self.set_progress(pass.words().0, *rows, *of, String::new());
         } else {
             let (limit, score) = (record.round_limit().unwrap_or(0), summary::primary_score_text(record));
-            self.show("training", record.rounds.into(), limit.into(), score.unwrap_or_default());
+            self.set_progress("training", record.rounds.into(), limit.into(), score.unwrap_or_default());
         }
     }
 
@@ -142,6 +142,6 @@ impl Watcher for Control {
     }
 
     fn saving(&mut self) {
-        self.show("saving", 0, 0, String::new());
+        self.set_progress("saving", 0, 0, String::new());
     }
 }

@@ -64,7 +64,7 @@ pub enum Value<'a> {
 pub struct Prediction {
     /// The predicted number or ranking score. With classes, the probability of `class`.
     pub value: f64,
-    /// The likeliest class, or the one that the model's threshold picks.
+    /// The most probable class, or the one that the model's threshold picks.
     pub class: Option<String>,
     /// One for each of [`Model::classes`].
     pub probabilities: Vec<f64>,
@@ -101,8 +101,10 @@ impl Model {
     /// use hothouse::{Config, Model};
     ///
     /// let config = Config::new("demo:penguins").set("data.target", "body_mass_g");
-    /// let (_, report) = Model::train(&config, |round| if round.valid["rmse"] < 500.0 { Break(()) } else { Continue(())
-    /// })?; assert!(report.rounds < 150 && report.valid["rmse"] < 500.0);
+    /// let (_, report) = Model::train(&config, |round| {
+    ///     if round.valid["rmse"] < 500.0 { Break(()) } else { Continue(()) }
+    /// })?;
+    /// assert!(report.rounds < 150 && report.valid["rmse"] < 500.0);
     /// # Ok::<(), hothouse::Error>(())
     /// ```
     pub fn train(
@@ -111,7 +113,7 @@ impl Model {
     ) -> Result<(Self, Report), Error> {
         let config = config.resolve()?;
         if !config.model.kind.has_trees() {
-            return Err(Error::input("this config is for a log. Use Recommender::train, or set data.target"));
+            return Err(Error::input("this config is for a recommender. Use Recommender::train, or set data.target"));
         }
         let (model, report) = training::train(&config, &mut on_round, |store, id| store.model(id))?;
         Ok((Self(Predictor::new(model)), report))
@@ -159,7 +161,7 @@ impl Model {
         self.0.model.to_json()
     }
 
-    /// Each feature that a tree splits on, with its share of the gain, highest first.
+    /// Each feature that a tree splits on, with its fraction of the total gain, highest first.
     pub fn gains(&self) -> Vec<(String, f64)> {
         trees::explain::by_gain(&self.0.model).into_iter().map(|gain| (gain.feature, gain.gain)).collect()
     }
@@ -196,17 +198,18 @@ impl Model {
     /// ```
     pub fn predict<'a>(&self, columns: &[&str], rows: &[impl AsRef<[Value<'a>]>]) -> Result<Vec<Prediction>, Error> {
         if let Some(row) = rows.iter().position(|row| row.as_ref().len() != columns.len()) {
-            let (cells, columns) = (rows[row].as_ref().len(), columns.len());
+            let (cell_count, column_count) = (rows[row].as_ref().len(), columns.len());
             return Err(Error::input(format!(
-                "rows[{row}] has a length of {cells}, and columns has {columns}. Give a cell for each"
+                "rows[{row}] has a length of {cell_count}, and columns has {column_count}. Give a cell for each"
             )));
         }
-        let mut seen = rustc_hash::FxHashSet::default();
-        if let Some(name) = columns.iter().find(|name| !seen.insert(**name)) {
+        let mut seen_names = rustc_hash::FxHashSet::default();
+        if let Some(name) = columns.iter().find(|name| !seen_names.insert(**name)) {
             return Err(Error::input(format!("column {} is given twice. Give it once", quote(name))));
         }
-        let column =
-            |(at, name): (usize, &&str)| ((*name).to_owned(), rows.iter().map(|row| row.as_ref()[at].cell()).collect());
+        let column = |(position, name): (usize, &&str)| {
+            ((*name).to_owned(), rows.iter().map(|row| row.as_ref()[position].to_cell()).collect())
+        };
         let model = &self.0.model;
         let settings = ReadSettings { is_version_1: model.recipe.schema.is_none(), ..model.spellings.clone().into() };
         let absent_is_zero = model.recipe.absent_is_zero;
@@ -218,9 +221,9 @@ impl Model {
         );
         let (classes, mut row_predictions) = (self.classes(), Vec::new());
         self.visit_predictions(table, &mut |batch| {
-            let (values, chosen) = (batch.predicted.values, batch.classes);
+            let (values, predicted_classes) = (batch.predicted.values, batch.classes);
             row_predictions.extend(values.chunks(classes.len().max(1)).enumerate().map(|(row, values)| {
-                match chosen.get(row) {
+                match predicted_classes.get(row) {
                     Some(&class) => Prediction {
                         value: values[class],
                         class: (!values[class].is_nan()).then(|| classes[class].clone()),
@@ -238,14 +241,17 @@ impl Model {
     pub fn predict_table(&self, table: &Table) -> Result<Table, Error> {
         let options = self.0.model.recipe.read_options(self.read_options());
         let table = data::Table::open(table.0.path(), &options, &mut |_| Ok(()))?;
-        let (predictions, mut batches) = (PredictionColumns::new(self.0.model.target()), Vec::new());
+        let (prediction_columns, mut batches) = (PredictionColumns::new(self.0.model.target()), Vec::new());
         self.visit_predictions(table, &mut |batch| {
-            batches.push(Batch { columns: predictions.columns(batch.predicted.values, &batch.classes), ..batch.kept });
+            batches.push(Batch {
+                columns: prediction_columns.columns(batch.predicted.values, &batch.classes),
+                ..batch.kept
+            });
         })?;
-        ArrowTable::of_batches(predictions.fields(), &batches).map(Table)
+        ArrowTable::of_batches(prediction_columns.fields(), &batches).map(Table)
     }
 
-    /// For each row, the lower and the upper end of a prediction interval that is meant to contain the share `level` of
+    /// For each row, the lower and the upper end of a prediction interval that is meant to contain the fraction `level` of
     /// the actual values. The model must be a regression that was exported from a run with held-out rows.
     pub fn predict_intervals(&self, table: &Table, level: f64) -> Result<Vec<[f64; 2]>, Error> {
         let Predictor { model, forest } = &self.0;
@@ -272,20 +278,20 @@ impl Model {
         let options = predictor.model.recipe.read_options(self.read_options());
         let mut table = data::Table::open(table.0.path(), &options, &mut watch)?;
         let selection = predictor.select(&mut table, &[], &mut watch)?;
-        control.warn_of(&selection.warnings);
+        control.add_warnings(&selection.warnings);
         let session = Session::open(match super::run::parse_device(Some(device))? {
             None | Some(DeviceChoice::Auto) => fastest_device(predictor, table.rows(), 0.0),
             Some(device) => device,
         })?;
         let mut walker = session.walker(&predictor.forest)?;
         let mut values = Vec::with_capacity(table.rows() as usize * self.classes().len().max(1));
-        let mut unseen = vec![0; selection.fields.len()];
+        let mut unseen_counts = vec![0; selection.fields.len()];
         predict_batches(predictor, &table, &selection, selection.fields.len(), walker.as_mut(), &mut |batch| {
             values.extend_from_slice(&batch.predicted.values);
-            unseen.iter_mut().zip(&batch.predicted.coded.unseen).for_each(|(total, rows)| *total += rows);
+            unseen_counts.iter_mut().zip(&batch.predicted.coded.unseen).for_each(|(total, rows)| *total += rows);
             watch(Step::Predicting.at(batch.kept.first_row + batch.kept.rows as u64, table.rows()))
         })?;
-        for (field, rows) in selection.fields.iter().zip(unseen).filter(|(_, rows)| *rows > 0) {
+        for (field, rows) in selection.fields.iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0) {
             control.warn(&field.unseen_warning(rows));
         }
         Ok(values)
@@ -333,7 +339,7 @@ impl fmt::Debug for Model {
 }
 
 impl Value<'_> {
-    fn cell(self) -> Cell {
+    fn to_cell(self) -> Cell {
         match self {
             Self::Number(number) if !number.is_nan() => Cell::Number(number),
             Self::Missing | Self::Number(_) => Cell::Missing,

@@ -45,7 +45,7 @@ pub struct EvaluateOptions {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ExplainOptions {
-    /// The features whose effects are wanted. By default they are the first 20 by gain.
+    /// The features whose effects are computed. By default they are the first 20 by gain.
     pub features: Vec<String>,
     /// With more than two classes, the class whose score is explained.
     pub class: Option<String>,

@@ -17,7 +17,7 @@ use crate::support::error::{self, Error};
 use crate::support::overwrite::FileKind;
 use crate::support::{files, text};
 
-/// ALS, BPR, SVD, item neighbours or a graph filter, trained on a log of users and items.
+/// ALS, BPR, SVD, item neighbours or a graph filter, trained on an interaction log of users and items.
 ///
 /// It returns the same results as `hothouse recommend` and `hothouse similar`. It runs on the CPU, and can be shared
 /// between threads.
@@ -47,7 +47,7 @@ pub struct Recommender {
 pub struct Recommendation {
     /// The item's id, as the interaction log spelled it.
     pub item: String,
-    /// From `data.label`.
+    /// The item's display name, from the column that `data.label` names.
     pub label: Option<String>,
     /// The model's score or the similarity. It is NaN in a fallback list, which has no scores.
     pub score: f64,
@@ -69,7 +69,7 @@ impl Recommender {
     /// `on_round` sees the rounds of the validation stage. The final fit on every row follows, unless `on_round`
     /// returns `Break`.
     ///
-    /// The model is held in a file with no name, in the folder for temporary files.
+    /// The model is held in an unlinked temporary file.
     pub fn train(
         config: &Config,
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
@@ -124,28 +124,30 @@ impl Recommender {
     /// [included](Recommender::include_seen). An unknown user gets a fallback list of the most popular items.
     pub fn for_user(&self, user: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
         let users = [(user.to_owned(), self.inner.find_user(user)?)];
-        self.list(k, |list_builder| Ok(lists_for_users(list_builder, &users)?.pop().unwrap_or_default()))
+        self.build_recommendations(k, |list_builder| {
+            Ok(lists_for_users(list_builder, &users)?.pop().unwrap_or_default())
+        })
     }
 
     /// The lists of several users, as the table that `hothouse recommend` writes.
     pub fn for_users(&self, users: &[&str], k: usize) -> Result<Table, Error> {
         let find = |user: &&str| Ok(((*user).to_owned(), self.inner.find_user(user)?));
         let users = users.iter().map(find).collect::<error::Result<Vec<_>>>()?;
-        self.table(k, |list_builder| {
+        self.build_table(k, |list_builder| {
             Ok(vec![users_batch(&self.inner, &users, &lists_for_users(list_builder, &users)?)?])
         })
     }
 
     /// As [`Recommender::for_users`], for every user that the model was trained on.
     pub fn for_all_users(&self, k: usize) -> Result<Table, Error> {
-        self.table(k, |list_builder| all_users_batches(&self.inner, list_builder, k).collect())
+        self.build_table(k, |list_builder| all_users_batches(&self.inner, list_builder, k).collect())
     }
 
     /// As [`Recommender::for_user`], for a new user who has these items. Unknown items are ignored. If no item is
     /// known, the most popular items are returned.
     pub fn for_basket(&self, items: &[&str], k: usize) -> Result<Vec<Recommendation>, Error> {
         let known_items = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
-        self.list(k, |list_builder| list_builder.for_basket(&known_items))
+        self.build_recommendations(k, |list_builder| list_builder.for_basket(&known_items))
     }
 
     /// As [`Recommender::for_user`], once these items are added to the user's history. An unknown user gets the list of
@@ -153,7 +155,7 @@ impl Recommender {
     pub fn for_user_with_basket(&self, user: &str, items: &[&str], k: usize) -> Result<Vec<Recommendation>, Error> {
         let Some(user) = self.inner.find_user(user)? else { return self.for_basket(items, k) };
         let known_items = Vec::from_iter(items.iter().filter_map(|item| self.inner.catalogue().find(item)));
-        self.list(k, |list_builder| list_builder.for_user_with_basket(user, &known_items))
+        self.build_recommendations(k, |list_builder| list_builder.for_user_with_basket(user, &known_items))
     }
 
     /// The score of one pair, as `hothouse predict` gives it. `None` if the user or the item is unknown, unless the
@@ -173,12 +175,13 @@ impl Recommender {
     ///
     /// If the model does not have the item.
     pub fn similar(&self, item: &str, k: usize) -> Result<Vec<Recommendation>, Error> {
-        let unknown = || Error::input(format!("the model has no item {}. Ask has_item first", text::quote(item)));
-        let picks = self.inner.similar(self.inner.catalogue().find(item).ok_or_else(unknown)?, k)?;
+        let unknown_item_error =
+            || Error::input(format!("the model has no item {}. Check it with has_item first", text::quote(item)));
+        let picks = self.inner.similar(self.inner.catalogue().find(item).ok_or_else(unknown_item_error)?, k)?;
         Ok(self.to_recommendations(&List { picks, is_fallback: false }))
     }
 
-    fn list(
+    fn build_recommendations(
         &self,
         k: usize,
         build_list: impl FnOnce(&mut ListBuilder) -> error::Result<List>,
@@ -189,12 +192,12 @@ impl Recommender {
         Ok(self.to_recommendations(&self.with_list_builder(k, build_list)?))
     }
 
-    fn table(
+    fn build_table(
         &self,
         k: usize,
-        fill: impl FnOnce(&mut ListBuilder) -> error::Result<Vec<Batch>>,
+        build_batches: impl FnOnce(&mut ListBuilder) -> error::Result<Vec<Batch>>,
     ) -> error::Result<Table> {
-        let batches = if k == 0 { Vec::new() } else { self.with_list_builder(k, fill)? };
+        let batches = if k == 0 { Vec::new() } else { self.with_list_builder(k, build_batches)? };
         ArrowTable::of_batches(&recommendation_fields(&self.inner), &batches).map(Table)
     }
 

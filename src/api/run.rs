@@ -25,7 +25,7 @@ use crate::support::error::{self, Error};
 use crate::support::files;
 use crate::support::text::quote;
 
-const EXPLAINED_FEATURES: usize = 20;
+const DEFAULT_EXPLAINED_FEATURE_COUNT: usize = 20;
 
 /// A run in a [`Store`], or a model file that stands in for one.
 ///
@@ -37,9 +37,9 @@ pub struct Run {
     /// The run's id, or the model file's absolute path.
     reference: String,
     is_file: bool,
-    /// The tables that a temporary store's run refers to.
+    /// The in-memory tables that the run was trained on, if its store is temporary and so has no copies of them.
     tables: Vec<Table>,
-    predictor: PredictorCache,
+    predictor_cache: PredictorCache,
 }
 
 impl Run {
@@ -49,7 +49,7 @@ impl Run {
             reference: id,
             is_file: false,
             tables: Vec::new(),
-            predictor: PredictorCache::default(),
+            predictor_cache: PredictorCache::default(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Run {
     }
 
     /// Keeps `tables` alive with the run, unless the store has copies of them.
-    pub(super) fn holding(self, tables: &[Table]) -> Self {
+    pub(super) fn keeping_tables_alive(self, tables: &[Table]) -> Self {
         if self.store.inner.is_temporary() { Self { tables: tables.to_vec(), ..self } } else { self }
     }
 
@@ -110,7 +110,7 @@ impl Run {
                 device: device.unwrap_or(DeviceChoice::Auto),
                 ..PredictRequest::new(self.reference.clone(), data.path().to_owned(), output)
             };
-            predict_cached(&self.store.inner, &request, &self.predictor, control)
+            predict_cached(&self.store.inner, &request, &self.predictor_cache, control)
         })
     }
 
@@ -144,12 +144,12 @@ impl Run {
         };
         if self.store.inner.is_recommender_model(&self.reference) {
             let evaluation = evaluate_log(&self.store.inner, &request, control)?;
-            control.warn_of(&evaluation.warnings);
+            control.add_warnings(&evaluation.warnings);
             return to_json(&evaluation);
         }
         let evaluation = evaluate(&self.store.inner, &request, control)?.evaluation;
-        control.warn_of(&evaluation.warnings);
-        control.warn_of(&Drift::warnings(&evaluation.drift));
+        control.add_warnings(&evaluation.warnings);
+        control.add_warnings(&Drift::warnings(&evaluation.drift));
         to_json(&evaluation)
     }
 
@@ -158,7 +158,7 @@ impl Run {
         let request = ExplainRequest {
             run: self.reference.clone(),
             features: options.features.clone(),
-            default_feature_count: EXPLAINED_FEATURES,
+            default_feature_count: DEFAULT_EXPLAINED_FEATURE_COUNT,
             class: options.class.clone(),
             rows: EvaluationRows { data: data.map(|data| data.path().to_owned()), read_overrides: Vec::new() },
         };
@@ -176,7 +176,7 @@ impl Run {
             (None, Some(items)) => Recipients::Basket(items.clone()),
             (None, None) => Recipients::AllUsers,
         };
-        let k = checked_length(options.k.unwrap_or(DEFAULT_LIST_LENGTH))?;
+        let k = checked_list_length(options.k.unwrap_or(DEFAULT_LIST_LENGTH))?;
         let device = parse_device(options.device.as_deref())?;
         collect_table(|output| {
             let request = RecommendRequest {
@@ -193,7 +193,7 @@ impl Run {
 
     /// The `k` items nearest to `item`.
     pub fn similar(&self, item: &str, k: usize, control: &Control) -> Result<Table, Error> {
-        let k = checked_length(k)?;
+        let k = checked_list_length(k)?;
         collect_table(|output| {
             let request = SimilarRequest { run: self.reference.clone(), item: Some(item.to_owned()), k, output };
             similar(&self.store.inner, &request, control)
@@ -235,7 +235,7 @@ impl Run {
         };
         let changes = Vec::from_iter(changes.iter().map(assignment));
         let request = TrainRequest::Resume { id: &self.stored_id()?, device: None, changes: &changes };
-        Ok(self.store.run_request(request, control, &mut on_round)?.holding(&self.tables))
+        Ok(self.store.run_request(request, control, &mut on_round)?.keeping_tables_alive(&self.tables))
     }
 
     fn export_to(&self, format: &str, output: Output, control: &Control) -> error::Result<()> {
@@ -279,6 +279,6 @@ fn checked_threshold(threshold: Option<f64>) -> error::Result<Option<f64>> {
     }
 }
 
-fn checked_length(k: usize) -> error::Result<usize> {
+fn checked_list_length(k: usize) -> error::Result<usize> {
     if k == 0 { Err(Error::input("k is the length of a list, so it must be at least 1")) } else { Ok(k) }
 }

@@ -1,4 +1,4 @@
-//! The store of runs, as a program uses it.
+//! The library's interface to a store of runs: training, tuning, finding and comparing them.
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -32,6 +32,7 @@ use crate::support::temporary_folder::TemporaryFolder;
 #[derive(Debug, Clone)]
 pub struct Store {
     pub(super) inner: runs::Store,
+    /// Deletes a temporary store's folder when the last clone is dropped.
     _folder: Option<Arc<TemporaryFolder>>,
 }
 
@@ -71,7 +72,7 @@ impl Store {
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<Run, Error> {
         let run = self.run_request(TrainRequest::New(&config.resolve()?), control, &mut on_round)?;
-        Ok(run.holding(config.tables()))
+        Ok(run.keeping_tables_alive(config.tables()))
     }
 
     /// Searches for the best model, as `hothouse tune` would, within the config's `tune.time` or `tune.trials`. With
@@ -87,7 +88,7 @@ impl Store {
     pub fn tune(&self, config: &Config, control: &Control) -> Result<Run, Error> {
         let run =
             self.run_request(TrainRequest::Tune(&config.resolve()?), control, &mut |_| ControlFlow::Continue(()))?;
-        Ok(run.holding(config.tables()))
+        Ok(run.keeping_tables_alive(config.tables()))
     }
 
     pub(super) fn run_request(
@@ -101,7 +102,7 @@ impl Store {
             watcher: &mut control.clone(),
             stop: control.stop_flag(),
         })?;
-        control.warn_of(&super::training::warnings(&record, &self.inner));
+        control.add_warnings(&super::training::warnings(&record, &self.inner));
         Ok(Run::new(self, record.id.to_string()))
     }
 
@@ -132,7 +133,7 @@ impl Store {
         }
         let request = CompareRequest { runs: runs.to_vec(), metric: metric.map(str::to_owned), ..Default::default() };
         let comparison = compare(&self.inner, &request, control)?;
-        control.warn_of(&comparison.warnings);
+        control.add_warnings(&comparison.warnings);
         to_json(&crate::cli::comparison_json(&comparison))
     }
 }

@@ -23,7 +23,7 @@ pub struct Round {
     /// Scores on the training rows, by the metric's name. Empty for a round that `eval.every` skips. With 250,000 or
     /// more training rows, only every tenth round has `auc` or `pr_auc`, unless it is the first metric.
     pub train: BTreeMap<String, f64>,
-    /// The same on the validation rows.
+    /// The scores on the validation rows.
     pub valid: BTreeMap<String, f64>,
 }
 
@@ -41,7 +41,7 @@ pub struct Report {
     pub final_rows: Option<u64>,
     /// The model's scores on the training rows, by the metric's name.
     pub train: BTreeMap<String, f64>,
-    /// The same on the validation rows.
+    /// The scores on the validation rows.
     pub valid: BTreeMap<String, f64>,
     /// With `split.folds`, the means over the folds. Otherwise empty.
     pub cross_validation: BTreeMap<String, f64>,
@@ -57,8 +57,8 @@ pub struct Report {
     /// The columns of an interaction log that were guessed from their names, by their settings' keys, such as
     /// `data.time`.
     pub guessed: BTreeMap<String, String>,
-    /// The warnings that `hothouse train` would print, such as rows that were skipped or a column that gives the target
-    /// away.
+    /// The warnings that `hothouse train` would print, such as rows that were skipped or a column that leaks the
+    /// target.
     pub warnings: Vec<String>,
 }
 
@@ -81,27 +81,31 @@ pub(super) fn train<Model>(
 
 impl Report {
     fn new(record: &Record, store: &Store) -> Self {
-        let guessed =
+        let guessed_columns =
             record.guessed.iter().filter_map(|(key, column)| Some((key.clone(), column.as_str()?.to_owned())));
         Self {
             device: record.device.clone().unwrap_or_default(),
             rounds: record.rounds,
             best_round: record.best_round.unwrap_or(record.rounds),
             final_rows: record.final_fit.as_ref().map(|fit| fit.rows),
-            train: by_name(&record.metrics.train),
-            valid: by_name(&record.metrics.valid),
-            cross_validation: record.cross_validation.as_ref().map(|folds| by_name(&folds.mean)).unwrap_or_default(),
-            test: by_name(&record.metrics.test),
+            train: scores_by_name(&record.metrics.train),
+            valid: scores_by_name(&record.metrics.valid),
+            cross_validation: record
+                .cross_validation
+                .as_ref()
+                .map(|folds| scores_by_name(&folds.mean))
+                .unwrap_or_default(),
+            test: scores_by_name(&record.metrics.test),
             split: record.split.as_ref().map(Split::to_text).unwrap_or_default(),
-            latest: by_name(&record.metrics.out_of_time),
-            baseline: by_name(&record.baseline),
-            guessed: guessed.collect(),
+            latest: scores_by_name(&record.metrics.out_of_time),
+            baseline: scores_by_name(&record.baseline),
+            guessed: guessed_columns.collect(),
             warnings: warnings(record, store).into_iter().map(|warning| warning.text).collect(),
         }
     }
 }
 
-fn by_name(scores: &Scores) -> BTreeMap<String, f64> {
+fn scores_by_name(scores: &Scores) -> BTreeMap<String, f64> {
     scores.0.iter().filter_map(|(metric, score)| Some((metric.name(), (*score)?))).collect()
 }
 
@@ -132,7 +136,7 @@ impl<'a> CallbackObserver<'a> {
         Self { on_round, metrics: Vec::new(), is_stopped: false }
     }
 
-    fn by_metric_name(&self, scores: &[Option<f64>]) -> BTreeMap<String, f64> {
+    fn name_scores(&self, scores: &[Option<f64>]) -> BTreeMap<String, f64> {
         self.metrics.iter().zip(scores).filter_map(|(metric, score)| Some((metric.name(), (*score)?))).collect()
     }
 }
@@ -142,7 +146,7 @@ impl Observer for CallbackObserver<'_> {
         match progress {
             Progress::Ready(ready) => self.metrics = ready.metrics,
             Progress::Round(round) => {
-                let (train, valid) = (self.by_metric_name(&round.train), self.by_metric_name(&round.valid));
+                let (train, valid) = (self.name_scores(&round.train), self.name_scores(&round.valid));
                 let round = Round { number: round.round, seconds: round.seconds, train, valid };
                 self.is_stopped |= (self.on_round)(&round).is_break();
             }

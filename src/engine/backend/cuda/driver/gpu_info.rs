@@ -6,8 +6,8 @@ use cudarc::driver::{CudaContext, DriverError, result};
 use super::describe;
 
 /// The minimum that the committed PTX needs: CUDA 12.0, which is driver 525, and a Turing card.
-const OLDEST_CUDA: i32 = 12_000;
-const OLDEST_CARD: (i32, i32) = (7, 5);
+const MIN_CUDA_VERSION: i32 = 12_000;
+const MIN_COMPUTE_CAPABILITY: (i32, i32) = (7, 5);
 
 /// A GPU that the driver lists. Querying one creates no CUDA context.
 #[derive(Debug, Clone)]
@@ -16,12 +16,13 @@ pub struct GpuInfo {
     pub name: String,
     /// In NVML's format: `GPU-…`, or `MIG-…` for a MIG instance, which counts as a separate device.
     pub uuid: String,
+    /// The compute capability's major and minor numbers.
     pub capability: (i32, i32),
     pub multiprocessors: usize,
     pub total_bytes: u64,
-    /// Its compute mode admits only one process at a time.
+    /// Whether its compute mode admits only one process at a time.
     pub is_exclusive: bool,
-    /// It has no memory of its own, and uses the host's.
+    /// Whether it uses the host's memory, having none of its own.
     pub is_integrated: bool,
 }
 
@@ -31,7 +32,7 @@ pub fn list_gpus() -> Result<((i32, i32), Vec<GpuInfo>), String> {
     if !unsafe { sys::is_culib_present() } {
         return Err("no NVIDIA driver is installed (libcuda.so.1 was not found)".into());
     }
-    let failed = |error: DriverError| match error.0 {
+    let describe_failure = |error: DriverError| match error.0 {
         sys::CUresult::CUDA_ERROR_NO_DEVICE if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() => {
             "the NVIDIA driver finds no GPU that CUDA_VISIBLE_DEVICES allows".into()
         }
@@ -40,16 +41,16 @@ pub fn list_gpus() -> Result<((i32, i32), Vec<GpuInfo>), String> {
     };
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.
-    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map_err(failed)?;
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().map_err(describe_failure)?;
     let major_minor = (version / 1000, version % 1000 / 10);
-    if version < OLDEST_CUDA {
+    if version < MIN_CUDA_VERSION {
         return Err(format!(
             "the NVIDIA driver supports CUDA {}.{}, and 12.0 (driver 525) is needed",
             major_minor.0, major_minor.1
         ));
     }
-    let count = CudaContext::device_count().map_err(failed)?;
-    Ok((major_minor, (0..count).map(GpuInfo::new).collect::<Result<_, _>>().map_err(failed)?))
+    let count = CudaContext::device_count().map_err(describe_failure)?;
+    Ok((major_minor, (0..count).map(GpuInfo::new).collect::<Result<_, _>>().map_err(describe_failure)?))
 }
 
 impl GpuInfo {
@@ -62,11 +63,11 @@ impl GpuInfo {
         let mut device_uuid = card_uuid;
         // SAFETY: the pointer is to a live UUID, and every driver for CUDA 12.0 has the function.
         let status = unsafe { sys::cuDeviceGetUuid_v2(&raw mut device_uuid, device) }.result();
-        let instance = Some(device_uuid).filter(|device_uuid| status.is_ok() && device_uuid.bytes != card_uuid.bytes);
+        let mig_uuid = Some(device_uuid).filter(|device_uuid| status.is_ok() && device_uuid.bytes != card_uuid.bytes);
         Ok(Self {
             ordinal: ordinal as usize,
             name: result::device::get_name(device)?,
-            uuid: instance.map_or_else(|| format_uuid("GPU", card_uuid), |device_uuid| format_uuid("MIG", device_uuid)),
+            uuid: mig_uuid.map_or_else(|| format_uuid("GPU", card_uuid), |device_uuid| format_uuid("MIG", device_uuid)),
             capability: (
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
@@ -81,11 +82,11 @@ impl GpuInfo {
     }
 
     pub fn is_supported(&self) -> bool {
-        self.capability >= OLDEST_CARD
+        self.capability >= MIN_COMPUTE_CAPABILITY
     }
 }
 
 fn format_uuid(prefix: &str, uuid: sys::CUuuid) -> String {
     let digit_pairs = uuid.bytes.map(|byte| format!("{:02x}", byte.to_ne_bytes()[0]));
-    format!("{prefix}-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| digit_pairs[part].concat()).join("-"))
+    format!("{prefix}-{}", [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| digit_pairs[group].concat()).join("-"))
 }

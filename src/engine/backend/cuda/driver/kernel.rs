@@ -14,7 +14,8 @@ use super::{machine_code, retained};
 use crate::support::error::{Error, Result};
 
 /// The maximum number of blocks in a grid's first and second dimensions, on every card.
-pub const GRID: (usize, usize) = (i32::MAX as usize, 65_535);
+pub const MAX_GRID_X: usize = i32::MAX as usize;
+pub const MAX_GRID_Y: usize = 65_535;
 
 /// The driver's compiler runs on the thread that loads a module, and may expect a stack as large as a main thread's.
 const COMPILER_STACK_BYTES: usize = 8 << 20;
@@ -27,6 +28,7 @@ pub struct ModuleCode {
     pub cubin_archive: &'static [u8],
 }
 
+/// A loaded module, with the stream that its kernels are launched on.
 pub struct Module {
     handle: Arc<ModuleHandle>,
     stream: Stream,
@@ -130,8 +132,8 @@ impl LoadingModule {
     }
 
     fn join(&mut self) -> Result<Module> {
-        let loaded = self.thread.take().and_then(|thread| thread.join().ok());
-        let handle = loaded.ok_or_else(|| Error::other("the thread that was loading kernels failed"))??;
+        let result = self.thread.take().and_then(|thread| thread.join().ok());
+        let handle = result.ok_or_else(|| Error::other("the thread that was loading kernels failed"))??;
         Ok(Module { handle, stream: self.stream.clone() })
     }
 }
@@ -144,10 +146,10 @@ impl Drop for LoadingModule {
 }
 
 impl Module {
-    /// `Args` must be the kernel's parameters, which a test checks against the PTX.
+    /// Looks up a kernel by name. `Args` must be the kernel's parameters, which a test checks against the PTX.
     pub fn kernel<Args>(self: &Rc<Self>, name: &str, threads: u32, shared_bytes: u32) -> Result<Kernel<Args>> {
         // SAFETY: the module is loaded, and the kernel's `Rc` keeps it loaded.
-        let (function, per_multiprocessor) = unsafe {
+        let (function, blocks_per_multiprocessor) = unsafe {
             let function = result::module::get_function(self.handle.raw, c_string(name)?)?;
             let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             result::function::set_function_attribute(function, limit, shared_bytes as i32)?;
@@ -160,7 +162,7 @@ impl Module {
                 )?,
             )
         };
-        let resident_blocks = per_multiprocessor.max(1) as usize * self.stream.multiprocessors;
+        let resident_blocks = blocks_per_multiprocessor.max(1) as usize * self.stream.multiprocessors;
         Ok(Kernel { function, threads, shared_bytes, resident_blocks, module: self.clone(), _arguments: PhantomData })
     }
 }
@@ -172,7 +174,7 @@ fn c_string(text: &str) -> Result<CString> {
 /// Checks the grid against CUDA's limits. The driver would report too large a `y` only as an invalid value, and
 /// could not detect a size that the cast to `u32` had truncated.
 fn checked_grid(x: usize, y: usize) -> Result<(u32, u32, u32)> {
-    if x > GRID.0 || y > GRID.1 {
+    if x > MAX_GRID_X || y > MAX_GRID_Y {
         return Err(Error::device(format!(
             "a kernel needs {x} × {y} blocks, which is more than a GPU can launch. Use --device cpu"
         )));
@@ -182,7 +184,7 @@ fn checked_grid(x: usize, y: usize) -> Result<(u32, u32, u32)> {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        self.stream.drain();
+        self.stream.finish_ignoring_errors();
     }
 }
 
@@ -192,7 +194,7 @@ pub trait Arguments {
 }
 
 /// Implements [`Arguments`] for tuples of this length and of every shorter one.
-macro_rules! tuples_are_arguments {
+macro_rules! impl_arguments_for_tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
         impl<$first: Pod, $($rest: Pod),*> Arguments for ($first, $($rest),*) {
@@ -202,13 +204,14 @@ macro_rules! tuples_are_arguments {
                 vec![std::ptr::from_ref($first).cast_mut().cast(), $(std::ptr::from_ref($rest).cast_mut().cast()),*]
             }
         }
-        tuples_are_arguments!($($rest)*);
+        impl_arguments_for_tuples!($($rest)*);
     };
 }
-tuples_are_arguments!(A B C D E F G H I J K L);
+impl_arguments_for_tuples!(A B C D E F G H I J K L);
 
 pub struct Kernel<Args> {
     function: sys::CUfunction,
+    /// The threads and the dynamic shared memory of each block.
     pub threads: u32,
     shared_bytes: u32,
     /// The number of blocks that can be resident on the whole GPU at once (one wave).

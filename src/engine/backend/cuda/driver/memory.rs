@@ -52,23 +52,23 @@ impl<T: Pod> Buffer<T> {
 
     /// Sets every 32-bit word of the elements in `range`, or every byte if the element size is not a multiple of 4.
     pub fn fill(&self, range: std::ops::Range<usize>, word: u32) -> Result<()> {
-        let (to, bytes, stream) = (self.at(range.start).0, range.len() * size_of::<T>(), self.stream.raw());
-        // SAFETY: `check` keeps the range within the buffer.
+        let (address, bytes, stream) = (self.at(range.start).0, range.len() * size_of::<T>(), self.stream.raw());
+        // SAFETY: `check_bounds` keeps the range within the buffer.
         unsafe {
-            match self.check(range.end)? {
+            match self.check_bounds(range.end)? {
                 () if bytes == 0 => Ok(()),
                 () if size_of::<T>().is_multiple_of(4) => {
-                    Ok(sys::cuMemsetD32Async(to, word, bytes / 4, stream).result()?)
+                    Ok(sys::cuMemsetD32Async(address, word, bytes / 4, stream).result()?)
                 }
-                () => Ok(result::memset_d8_async(to, word as u8, bytes, stream)?),
+                () => Ok(result::memset_d8_async(address, word as u8, bytes, stream)?),
             }
         }
     }
 
     /// Queues a copy to the device. If `values` is pageable memory, the driver has copied it by the time this
-    /// returns. If it is in a [`Pinned`] buffer the copy may still be pending, so call [`Pinned::mark`] next.
+    /// returns. If it is in a [`Pinned`] buffer the copy may still be pending, so call [`Pinned::record_event`] next.
     pub fn write(&self, index: usize, values: &[T]) -> Result<()> {
-        self.check(index + values.len())?;
+        self.check_bounds(index + values.len())?;
         if !values.is_empty() {
             // SAFETY: the range is within the buffer; for the source, see above.
             unsafe { result::memcpy_htod_async(self.at(index).0, values, self.stream.raw()) }?;
@@ -78,7 +78,7 @@ impl<T: Pod> Buffer<T> {
 
     /// Copies elements to the host, and synchronises the stream.
     pub fn read_into(&self, index: usize, values: &mut [T]) -> Result<()> {
-        self.check(index + values.len())?;
+        self.check_bounds(index + values.len())?;
         if !values.is_empty() {
             // SAFETY: the range is within the buffer, and `values` stays borrowed until it is filled.
             unsafe { result::memcpy_dtoh_async(values, self.at(index).0, self.stream.raw()) }?;
@@ -86,13 +86,18 @@ impl<T: Pod> Buffer<T> {
         Ok(self.stream.inner.synchronize()?)
     }
 
-    /// Queues a copy into `to`, starting at byte `offset`. Call [`Pinned::mark`] next.
-    pub fn read_later(&self, range: std::ops::Range<usize>, to: &mut Pinned, offset: usize) -> Result<()> {
+    /// Queues a copy into `destination`, starting at byte `offset`. Call [`Pinned::record_event`] next.
+    pub fn read_async(&self, range: std::ops::Range<usize>, destination: &mut Pinned, offset: usize) -> Result<()> {
         let bytes = range.len() * size_of::<T>();
-        self.check(if offset + bytes <= to.len { range.end } else { usize::MAX })?;
-        // SAFETY: both ranges are within their buffers, and the host reads `to` only through `wait`.
+        self.check_bounds(if offset + bytes <= destination.len { range.end } else { usize::MAX })?;
+        // SAFETY: both ranges are within their buffers, and the host reads `destination` only through `wait`.
         let queued = unsafe {
-            sys::cuMemcpyDtoHAsync_v2(to.bytes.add(offset).cast(), self.at(range.start).0, bytes, self.stream.raw())
+            sys::cuMemcpyDtoHAsync_v2(
+                destination.bytes.add(offset).cast(),
+                self.at(range.start).0,
+                bytes,
+                self.stream.raw(),
+            )
         };
         Ok(queued.result()?)
     }
@@ -104,7 +109,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     pub fn copy_from(&self, source: &Self) -> Result<()> {
-        self.check(source.len)?;
+        self.check_bounds(source.len)?;
         if source.len > 0 {
             // SAFETY: both ranges are within their buffers, and a drop waits for the copy.
             unsafe {
@@ -114,7 +119,7 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    fn check(&self, end: usize) -> Result<()> {
+    fn check_bounds(&self, end: usize) -> Result<()> {
         if end <= self.len { Ok(()) } else { Err(Error::other("a transfer is larger than its device buffer")) }
     }
 }
@@ -132,13 +137,14 @@ impl<T> Drop for Buffer<T> {
 pub struct Pinned {
     bytes: *mut u8,
     len: usize,
-    done: CudaEvent,
+    /// Follows the last queued work that uses this memory.
+    event: CudaEvent,
     stream: Stream,
 }
 
 impl Pinned {
     pub fn new(stream: &Stream, len: usize) -> Result<Self> {
-        let done = stream.inner.context().new_event(None)?;
+        let event = stream.inner.context().new_event(None)?;
         // SAFETY: the allocation is `len` bytes, and they are set before use.
         let bytes = unsafe {
             let allocate = |bytes| result::malloc_host(bytes, 0).map(|pointer| pointer as u64);
@@ -147,11 +153,11 @@ impl Pinned {
                     Error::Device(_) => Error::device(format!("the host could not pin {}", units::bytes(len as u64))),
                     other => other,
                 })?;
-            let uninitialised = std::slice::from_raw_parts_mut(address as *mut MaybeUninit<u8>, len);
-            uninitialised.par_chunks_mut(16 << 20).for_each(|part| part.fill(MaybeUninit::new(0)));
+            let uninitialised_bytes = std::slice::from_raw_parts_mut(address as *mut MaybeUninit<u8>, len);
+            uninitialised_bytes.par_chunks_mut(16 << 20).for_each(|chunk| chunk.fill(MaybeUninit::new(0)));
             address as *mut u8
         };
-        Ok(Self { bytes, len, done, stream: stream.clone() })
+        Ok(Self { bytes, len, event, stream: stream.clone() })
     }
 
     pub fn len(&self) -> usize {
@@ -165,8 +171,8 @@ impl Pinned {
 
     /// Records an event after the work queued so far, which uses this memory. [`Pinned::wait`] waits for that
     /// event.
-    pub fn mark(&self) -> Result<()> {
-        Ok(self.done.record(&self.stream.inner)?)
+    pub fn record_event(&self) -> Result<()> {
+        Ok(self.event.record(&self.stream.inner)?)
     }
 
     /// Synchronises the stream, and returns the contents. No work that writes to this memory may be queued while
@@ -177,9 +183,9 @@ impl Pinned {
         Ok(bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(self.bytes, self.len) }))
     }
 
-    /// Waits for the event that [`Pinned::mark`] last recorded, and returns the bytes.
+    /// Waits for the event that [`Pinned::record_event`] last recorded, and returns the bytes.
     pub fn wait(&mut self) -> Result<&mut [u8]> {
-        self.done.synchronize()?;
+        self.event.synchronize()?;
         // SAFETY: the bytes are initialised, the GPU is done with them, and `self` stays borrowed.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.bytes, self.len) })
     }

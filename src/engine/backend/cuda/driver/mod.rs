@@ -1,4 +1,4 @@
-//! The CUDA driver behind a safe interface. Besides the calls to MPI, this is the library's only unsafe code.
+//! The CUDA driver behind a safe interface. All the unsafe code that the GPU needs is in this module.
 
 #![allow(unsafe_code)]
 
@@ -13,13 +13,13 @@ mod spares;
 mod stream;
 
 pub use gpu_info::{GpuInfo, list_gpus};
-pub use kernel::{Arguments, GRID, Kernel, LoadingModule, Module, ModuleCode};
+pub use kernel::{Arguments, Kernel, LoadingModule, MAX_GRID_X, MAX_GRID_Y, Module, ModuleCode};
 #[cfg(test)]
 pub use machine_code::find_cubin;
 pub use memory::{Buffer, Pinned};
 pub use pointer::{ConstPtr, Ptr};
 pub use retained::{keep_gpus_open, keeps_gpus_open};
-pub use ring::{CopyRange, Ring, Strided};
+pub use ring::{CopyRange, PitchedLayout, Ring};
 pub use spares::MAX_SPARE_BYTES;
 pub use stream::{Graph, RetainedContext, SharedContext, Stream};
 

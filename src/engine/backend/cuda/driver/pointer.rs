@@ -44,7 +44,8 @@ impl<T> Ptr<T> {
         Self::new(self.0 + (elements * size_of::<T>()) as u64)
     }
 
-    /// The result may lie outside the allocation, for a kernel whose indices start at `elements`.
+    /// Moves the pointer back. The result may lie outside the allocation, for a kernel whose indices start at
+    /// `elements`.
     pub fn wrapping_sub(self, elements: usize) -> Self {
         Self::new(self.0.wrapping_sub((elements * size_of::<T>()) as u64))
     }

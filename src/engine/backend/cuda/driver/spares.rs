@@ -19,6 +19,7 @@ pub(super) enum MemoryKind {
     Pinned,
 }
 
+/// An allocation that is no longer in use.
 struct Spare {
     memory_kind: MemoryKind,
     capacity: usize,

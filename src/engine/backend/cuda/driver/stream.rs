@@ -65,7 +65,7 @@ impl Stream {
     /// Releases what [`Stream::allocate`] returned for the same `memory_kind` and `bytes`, once no queued work can use
     /// it.
     pub(super) fn release(&self, memory_kind: MemoryKind, bytes: usize, address: u64) {
-        self.drain();
+        self.finish_ignoring_errors();
         match &self.spares {
             Some(spares) => spares.keep(memory_kind, Spares::capacity(bytes), address),
             None => spares::free(memory_kind, address),
@@ -93,7 +93,7 @@ impl Stream {
 
     /// Synchronises before memory or a module is freed. After a fault nothing is running, so an error can be
     /// ignored.
-    pub(super) fn drain(&self) {
+    pub(super) fn finish_ignoring_errors(&self) {
         let _ = self.inner.synchronize();
     }
 
@@ -104,12 +104,12 @@ impl Stream {
         // is destroyed once, after its last use.
         unsafe {
             result::stream::begin_capture(self.raw(), sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
-            let recorded = work();
+            let work_result = work();
             let graph = result::stream::end_capture(self.raw())?;
-            let instantiated =
-                recorded.and_then(|()| Ok(sys::cuGraphInstantiateWithFlags(&raw mut executable, graph, 0).result()?));
+            let instantiation_result = work_result
+                .and_then(|()| Ok(sys::cuGraphInstantiateWithFlags(&raw mut executable, graph, 0).result()?));
             result::graph::destroy(graph)?;
-            instantiated?;
+            instantiation_result?;
         }
         Ok(Graph { executable, stream: self.clone() })
     }
@@ -126,6 +126,7 @@ impl RetainedContext {
     }
 }
 
+/// A captured sequence of launches, which can be launched again as one.
 pub struct Graph {
     executable: sys::CUgraphExec,
     stream: Stream,
@@ -140,7 +141,7 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        self.stream.drain();
+        self.stream.finish_ignoring_errors();
         // SAFETY: the graph is not running, and is never used again.
         let _ = unsafe { result::graph::exec_destroy(self.executable) };
     }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{CsrView, ceil_log2};
-use crate::engine::backend::cuda::driver::{Buffer, GRID, Ptr};
+use crate::engine::backend::cuda::driver::{Buffer, MAX_GRID_X, Ptr};
 use crate::engine::backend::cuda::kernels::SparseKernels;
 use crate::support::error::Result;
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::Gpu;
 use super::arguments::PageView;
-use super::driver::{Buffer, CopyRange, Ptr, Ring, Strided};
+use super::driver::{Buffer, CopyRange, PitchedLayout, Ptr, Ring};
 use super::table::Table;
 use crate::engine::memory::StreamingMeter;
 use crate::engine::rounds::Clock;
@@ -131,7 +131,7 @@ fn upload_slice(copy_range: &CopyRange, table: &Table, groups: &[Group], slice: 
             first: start * layout_page.padded_rows() + row * stride,
             pitch: stride * layout_page.padded_rows(),
         };
-        copy_range.upload_runs(
+        copy_range.upload_2d(
             runs(page, 0),
             bins.dense.pinned()?,
             runs(source_page, first_row),
