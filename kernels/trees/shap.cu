@@ -5,11 +5,12 @@
 // never diverges, and the block shares the work that does not depend on the row: it computes the terms of the next
 // few visits into shared memory, one thread for each visit and point.
 //
-// The frame of the current split is in registers, and those above it are in global memory, so there is no limit on
+// The frames of the current split and its parent are in registers, and those above are in global memory, so there is no limit on
 // the depth or on the number of columns. In each such array, a block's threads have adjacent elements.
 #include "forest.cuh"
 
 constexpr u32 STAGED_VISITS = THREADS / POINTS;
+static_assert(STAGED_VISITS <= 64, "a u64 has a bit for each staged visit");
 
 // Where a split sends a row. EXCLUDED is neither way, since an earlier split of the same column sent the row elsewhere.
 enum Route : u32 { LEFT, RIGHT, EXCLUDED, ROUTES };
@@ -99,6 +100,14 @@ struct Frame {
     }
 };
 
+// The frames that are in registers. Most splits are near the leaves, so holding a second frame halves the stack's traffic.
+struct StackTop {
+    // `frame` belongs to the deepest split that has been entered and not exited.
+    Frame frame, parent;
+    // If false, the parent's frame is in global memory.
+    bool has_parent;
+};
+
 // One thread's part of the working memory. The successive elements of each array are THREADS apart.
 struct RowState {
     u16* codes;
@@ -133,27 +142,38 @@ struct RowState {
         return frame;
     }
 
-    // Before and after the call, `frame` belongs to the deepest split that has been entered and not exited.
-    INLINE void advance(const StagedVisit& visit, const u32* tables, Frame& frame) const {
-        uint4 step = visit.step;
+    // Returns a bit for each staged visit, which is set if the visit's split sends the row right. Unlike the visits
+    // themselves, these loads do not depend on one another, so they overlap.
+    INLINE u64 find_sides(const StagedVisit* visits, u32 count, const u32* tables) const {
+        u64 goes_right = 0;
+#pragma unroll 8
+        for (u32 index = 0; index < count; index++) {
+            uint4 step = visits[index].step;
+            goes_right |= (u64)side(tables + step.z, step.w, codes[step.x * THREADS]) << index;
+        }
+        return goes_right;
+    }
+
+    // Takes the row through one visit. `route` is LEFT or RIGHT, as the split's own condition says.
+    INLINE void advance(const StagedVisit& visit, u32 route, StackTop& top) const {
         Frame child;
         if (visit.flags & ENTERS) {
-            u32 route = side(tables + step.z, step.w, codes[step.x * THREADS]);
             if (visit.earlier_depth > 0 && routes[visit.earlier_depth * THREADS] != visit.earlier_side) route = EXCLUDED;
-            child = frame.enter(visit, route);
+            child = top.frame.enter(visit, route);
         } else {
-            child = frame;
-            frame = pop(visit.depth - 1);
+            child = top.frame;
+            top.frame = top.has_parent ? top.parent : pop(visit.depth - 1);
+            top.has_parent = false;
         }
         if (visit.flags & EXITS) {
             // No other thread adds here, so the order is fixed. An atomic is used because the thread does not have to
             // wait for its result.
-            atomicAdd(contributions + step.x * THREADS, child.credit);
-            frame.absorb(visit, child);
+            atomicAdd(contributions + visit.step.x * THREADS, child.credit);
+            top.frame.absorb(visit, child);
         } else {
-            push(visit.depth - 1, frame);
+            if (top.has_parent) push(visit.depth - 2, top.parent);
             routes[visit.depth * THREADS] = child.route;
-            frame = child;
+            top = {child, top.frame, true};
         }
     }
 };
@@ -173,14 +193,16 @@ KERNEL __launch_bounds__(THREADS, 2) explain_rows(const __grid_constant__ ShapVi
 
         for (u32 pass_index = shap.pass_starts[output]; pass_index < shap.pass_starts[output + 1]; pass_index++) {
             const ShapPass& pass = shap.passes[pass_index];
-            Frame frame = {{1.0, 1.0, 1.0, 1.0}, {}, 0.0, LEFT};
+            StackTop top = {{{1.0, 1.0, 1.0, 1.0}, {}, 0.0, LEFT}, {}, false};
             for (u32 first = pass.begin, end = pass.end; first < end; first += STAGED_VISITS) {
                 u32 count = min(end - first, STAGED_VISITS), staged_index = threadIdx.x / POINTS;
                 __syncthreads();
                 if (staged_index < count) staged[staged_index].stage(shap, pass, shap.visits[first + staged_index], threadIdx.x % POINTS);
                 __syncthreads();
+                if (!has_row) continue;
+                u64 goes_right = state.find_sides(staged, count, shap.tables);
 #pragma unroll 1
-                for (u32 at = 0; has_row && at < count; at++) state.advance(staged[at], shap.tables, frame);
+                for (u32 at = 0; at < count; at++) state.advance(staged[at], goes_right >> at & 1, top);
             }
         }
 
