@@ -541,41 +541,41 @@ struct WordCopy {
 
 // A `Forest` in device memory.
 struct ForestView {
-    // Each is a `Step`, which a kernel loads whole: its column, its left child, where its test starts in `tables`, and
-    // the number of codes listed there.
-    const uint4* steps;
+    // Each is a `FlatNode`, which a kernel loads whole: its column, its left child, where its split condition starts
+    // in `conditions`, and the number of codes listed there.
+    const uint4* nodes;
     const float* values;
-    const u32* tables;
+    const u32* conditions;
     const u32* roots;
     const double* base;
-    u32 trees;
-    u32 outputs;
+    u32 tree_count;
+    u32 output_count;
 };
 
-// A split, with the edge that leads to it and the two that leave it. An edge's share is the fraction of the weight
+// A split, with the edge that leads to it and the two that leave it. An edge's fraction is that of the training weight
 // that passes all the tests of the edge's column, from the root down to the edge.
 struct ShapSplit {
-    // The share of the edge that leads here, and that of the nearest edge above it with the same column, or 1.
-    double share;
-    double share_before;
-    // The same for the edges to the two children.
-    double child_shares[2];
-    double child_share_before;
+    // The fraction of the edge that leads here, and that of the nearest edge above it with the same column, or 1.
+    double fraction;
+    double earlier_fraction;
+    // The same fractions for the edges to the two children.
+    double child_fractions[2];
+    double child_earlier_fraction;
     // Each child's value if it is a leaf, and otherwise 0.
     float leaf_values[2];
-    // The split's position in `Forest::steps`.
+    // The split's position in `Forest::nodes`.
     u32 node;
     // The root has depth 1. It is the left child of an imaginary split of depth 0, which sends every row left.
     u32 depth;
     // Which child of its parent it is.
     u32 side;
-    // The depth of the nearest split above with the same column, or 0, and the side of it that leads here.
+    // The depth of the nearest split above with the same column, or 0, and the side of that split that leads here.
     u32 earlier_depth;
     u32 earlier_side;
     u32 padding;
 };
 
-// A step of a traversal. A split whose children are both leaves is entered and exited in one step.
+// The entry to or exit from a split. A split whose children are both leaves is entered and exited in one visit.
 struct ShapVisit {
     u32 split;
     // `ENTERS`, `EXITS` or both.
@@ -593,20 +593,20 @@ struct ShapPass {
 
 // An `Explainer` in device memory.
 struct ShapView {
-    const uint4* steps;
-    const u32* tables;
+    const uint4* nodes;
+    const u32* conditions;
     const ShapSplit* splits;
     const ShapVisit* visits;
     const ShapPass* passes;
     const u32* pass_starts;
-    const double* bases;
+    const double* base_values;
     u32 columns;
-    u32 depth;
+    u32 max_depth;
 };
 
 // The rows of one launch, and its working memory.
 struct ShapBatch {
-    // Row-major: each row's codes, and its contributions followed by the base.
+    // Row-major: each row's codes, and its contributions followed by the base value.
     const u16* codes;
     double* contributions;
     // Each tile has a row or `NO_ROW` for each thread, and one output.
@@ -615,10 +615,10 @@ struct ShapBatch {
     // By block, then column, then thread.
     u16* block_codes;
     double* block_contributions;
-    // By block, then depth, then thread.
+    // The stack of frames, and the branch taken at each depth. By block, then depth, then thread.
     double* block_frames;
     u8* block_routes;
-    u32 tiles;
+    u32 tile_count;
     u32 padding;
 };
 
@@ -934,7 +934,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(scale_and_add), void(float* values, float scale, const float* addends, u64 count)>, "scale_and_add");
 
 #define CHECK_SIGNATURES_forest \
-    static_assert(IS_SAME<decltype(walk_forest), void(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins)>, "walk_forest");
+    static_assert(IS_SAME<decltype(predict_margins), void(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins)>, "predict_margins");
 
 #define CHECK_SIGNATURES_gradients \
     static_assert(IS_SAME<decltype(compute_softmax_normalisers), void(TreeContext context, PageView page)>, "compute_softmax_normalisers"); \

@@ -6,19 +6,20 @@
 // nearly every load hits the cache.
 #include "forest.cuh"
 
-KERNEL __launch_bounds__(THREADS) walk_forest(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins) {
+KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins) {
     u32 row = grid_thread(), output = blockIdx.y;
     if (row >= rows) return;
     codes += (u64)row * width;
     double margin = forest.base[output];
-    for (u32 tree = output; tree < forest.trees; tree += forest.outputs) {
-        u32 node = __ldg(forest.roots + tree);
-        // A step is one node: its column, its left child, the offset of its split condition in `tables`, and the length
-        // of its list of codes. A leaf is its own left child.
-        for (uint4 step = __ldg(forest.steps + node); step.y != node; step = __ldg(forest.steps + node)) {
-            node = step.y + side(forest.tables + step.z, step.w, __ldg(codes + step.x));
+    for (u32 tree = output; tree < forest.tree_count; tree += forest.output_count) {
+        u32 position = __ldg(forest.roots + tree);
+        FlatNode node = load_node(forest.nodes, position);
+        // A leaf is its own left child.
+        while (node.left != position) {
+            position = node.left + choose_side(node, forest.conditions, __ldg(codes + node.column));
+            node = load_node(forest.nodes, position);
         }
-        margin += (double)__ldg(forest.values + node);
+        margin += (double)__ldg(forest.values + position);
     }
-    margins[(u64)row * forest.outputs + output] = margin;
+    margins[(u64)row * forest.output_count + output] = margin;
 }

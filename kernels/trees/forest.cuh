@@ -3,11 +3,21 @@
 #pragma once
 #include "common.cuh"
 
-// Returns 0 for the left child and 1 for the right. If `list_length` is 0, `test` is a bitmap of the codes that go
-// right.
-// Otherwise it is a sorted list of the `list_length` codes that go left.
-INLINE u32 side(const u32* test, u32 list_length, u32 code) {
-    if (list_length == 0) return __ldg(test + code / 32) >> (code % 32) & 1;
-    u32 below = count_below(test, list_length, code);
-    return below == list_length || test[below] != code;
+// Mirrors the Rust struct of this name.
+struct alignas(16) FlatNode {
+    u32 column, left, condition_offset, list_length;
+};
+
+INLINE FlatNode load_node(const uint4* nodes, u32 position) {
+    uint4 words = __ldg(nodes + position);
+    return {words.x, words.y, words.z, words.w};
+}
+
+// Returns 0 for the left child and 1 for the right. If `list_length` is 0, the condition is a bitset of the codes that
+// go right. Otherwise it is a sorted list of the `list_length` codes that go left.
+INLINE u32 choose_side(FlatNode node, const u32* conditions, u32 code) {
+    const u32* condition = conditions + node.condition_offset;
+    if (node.list_length == 0) return __ldg(condition + code / 32) >> (code % 32) & 1;
+    u32 smaller_count = count_below(condition, node.list_length, code);
+    return smaller_count == node.list_length || condition[smaller_count] != code;
 }

@@ -13,89 +13,109 @@ constexpr u32 STAGED_VISITS = THREADS / POINTS;
 static_assert(STAGED_VISITS <= 64, "a u64 has a bit for each staged visit");
 
 // Where a split sends a row. EXCLUDED is neither way, since an earlier split of the same column sent the row elsewhere.
-enum Route : u32 { LEFT, RIGHT, EXCLUDED, ROUTES };
+enum Route : u32 { LEFT, RIGHT, EXCLUDED, ROUTE_COUNT };
 
 struct alignas(16) PointValues {
-    double at[POINTS];
+    double values[POINTS];
 };
 
-INLINE PointValues operator*(PointValues a, PointValues b) { return {a.at[0] * b.at[0], a.at[1] * b.at[1], a.at[2] * b.at[2], a.at[3] * b.at[3]}; }
-INLINE PointValues operator+(PointValues a, PointValues b) { return {a.at[0] + b.at[0], a.at[1] + b.at[1], a.at[2] + b.at[2], a.at[3] + b.at[3]}; }
+INLINE PointValues operator*(PointValues a, PointValues b) {
+#pragma unroll
+    for (u32 index = 0; index < POINTS; index++) a.values[index] *= b.values[index];
+    return a;
+}
+
+INLINE PointValues operator+(PointValues a, PointValues b) {
+#pragma unroll
+    for (u32 index = 0; index < POINTS; index++) a.values[index] += b.values[index];
+    return a;
+}
 
 INLINE double dot(PointValues a, PointValues b) {
     PointValues terms = a * b;
-    return (terms.at[0] + terms.at[2]) + (terms.at[1] + terms.at[3]);
+    return (terms.values[0] + terms.values[2]) + (terms.values[1] + terms.values[3]);
 }
 
-// What one edge does to a row at one point, by the row's route at the split that the edge leaves.
+// The factors that one edge applies to a row at one quadrature point, indexed by the row's route at the split that
+// the edge leaves.
 struct EdgeTerms {
-    double ratios[ROUTES], credits[ROUTES];
+    // `ratios` multiply the path's product. `contribution_factors` turn the sum over the leaves below into the column's
+    // contribution.
+    double ratios[ROUTE_COUNT], contribution_factors[ROUTE_COUNT];
 
-    INLINE EdgeTerms(double share, double share_before, u32 side, double point, double weight) {
-        double inverse = 1.0 / (share_before * (1.0 - point) + point);
-        double absent = share * (1.0 - point), credit_before = (1.0 - share_before) * inverse;
-        double taken_credit = weight * ((1.0 - share) / (absent + point) - credit_before);
-        double other_credit = weight * (-1.0 / (1.0 - point) - credit_before);
+    INLINE EdgeTerms(double fraction, double earlier_fraction, u32 side, double point, double weight) {
+        double inverse = 1.0 / (earlier_fraction * (1.0 - point) + point);
+        double absent_term = fraction * (1.0 - point), earlier_factor = (1.0 - earlier_fraction) * inverse;
+        double taken_side_factor = weight * ((1.0 - fraction) / (absent_term + point) - earlier_factor);
+        double other_side_factor = weight * (-1.0 / (1.0 - point) - earlier_factor);
 #pragma unroll
         for (u32 route = LEFT; route <= RIGHT; route++) {
-            ratios[route] = (route == side ? absent + point : absent) * inverse;
-            credits[route] = route == side ? taken_credit : other_credit;
+            ratios[route] = (route == side ? absent_term + point : absent_term) * inverse;
+            contribution_factors[route] = route == side ? taken_side_factor : other_side_factor;
         }
-        ratios[EXCLUDED] = share / share_before;
-        credits[EXCLUDED] = 0.0;
+        ratios[EXCLUDED] = fraction / earlier_fraction;
+        contribution_factors[EXCLUDED] = 0.0;
     }
 };
 
 // The terms that all rows share for one visit to a split.
 struct StagedVisit {
     // The terms of the edge that leads to the split, and those of the split's leaves.
-    PointValues ratios[ROUTES], credits[ROUTES], leaf_sums[ROUTES], leaf_credits[ROUTES];
-    // The split's column, its left child, the offset of its test, and its listed codes.
-    uint4 step;
+    PointValues ratios[ROUTE_COUNT], contribution_factors[ROUTE_COUNT];
+    PointValues leaf_sums[ROUTE_COUNT], leaf_contribution_factors[ROUTE_COUNT];
+    FlatNode node;
     u32 flags, depth, earlier_depth, earlier_side;
 
-    // Fills in the terms of point `at`.
-    INLINE void stage(const ShapView& shap, const ShapPass& pass, ShapVisit visit, u32 at) {
+    // Fills in the terms of point `index`.
+    INLINE void stage(const ShapView& shap, const ShapPass& pass, ShapVisit visit, u32 index) {
         const ShapSplit& split = shap.splits[visit.split];
-        double point = pass.points[at], weight = pass.weights[at];
-        EdgeTerms edge(split.share, split.share_before, split.side, point, weight);
-        double sums[ROUTES] = {}, sum_credits[ROUTES] = {};
+        double point = pass.points[index], weight = pass.weights[index];
+        EdgeTerms edge(split.fraction, split.earlier_fraction, split.side, point, weight);
+        double sums[ROUTE_COUNT] = {}, sum_factors[ROUTE_COUNT] = {};
 #pragma unroll
         for (u32 side = 0; side < 2; side++) {
             if (split.leaf_values[side] == 0.0f) continue;
-            EdgeTerms leaf(split.child_shares[side], split.child_share_before, side, point, weight);
+            EdgeTerms leaf(split.child_fractions[side], split.child_earlier_fraction, side, point, weight);
 #pragma unroll
-            for (u32 route = 0; route < ROUTES; route++) {
+            for (u32 route = 0; route < ROUTE_COUNT; route++) {
                 double sum = leaf.ratios[route] * (double)split.leaf_values[side];
                 sums[route] += sum;
-                sum_credits[route] += sum * leaf.credits[route];
+                sum_factors[route] += sum * leaf.contribution_factors[route];
             }
         }
 #pragma unroll
-        for (u32 route = 0; route < ROUTES; route++) {
-            ratios[route].at[at] = edge.ratios[route], credits[route].at[at] = edge.credits[route];
-            leaf_sums[route].at[at] = sums[route], leaf_credits[route].at[at] = sum_credits[route];
+        for (u32 route = 0; route < ROUTE_COUNT; route++) {
+            ratios[route].values[index] = edge.ratios[route];
+            contribution_factors[route].values[index] = edge.contribution_factors[route];
+            leaf_sums[route].values[index] = sums[route];
+            leaf_contribution_factors[route].values[index] = sum_factors[route];
         }
-        if (at == 0) {
-            step = shap.steps[split.node];
-            flags = visit.flags, depth = split.depth, earlier_depth = split.earlier_depth, earlier_side = split.earlier_side;
+        if (index == 0) {
+            node = load_node(shap.nodes, split.node);
+            flags = visit.flags;
+            depth = split.depth;
+            earlier_depth = split.earlier_depth;
+            earlier_side = split.earlier_side;
         }
     }
 };
 
 // One row's state at a split that has been entered.
 struct Frame {
+    // The product of the ratios from the root down, and the sum of value times product over the leaves visited so far.
     PointValues product, sum;
-    double credit;
+    // What those leaves add to the contribution of the split's column.
+    double contribution;
     u32 route;
 
     INLINE Frame enter(const StagedVisit& visit, u32 child_route) const {
         PointValues child_product = product * visit.ratios[route];
-        return {child_product, child_product * visit.leaf_sums[child_route], dot(child_product, visit.leaf_credits[child_route]), child_route};
+        double child_contribution = dot(child_product, visit.leaf_contribution_factors[child_route]);
+        return {child_product, child_product * visit.leaf_sums[child_route], child_contribution, child_route};
     }
 
-    INLINE void absorb(const StagedVisit& visit, const Frame& child) {
-        credit += dot(child.sum, visit.credits[route]);
+    INLINE void add_child(const StagedVisit& visit, const Frame& child) {
+        contribution += dot(child.sum, visit.contribution_factors[route]);
         sum = sum + child.sum;
     }
 };
@@ -117,39 +137,46 @@ struct RowState {
     u8* routes;
 
     INLINE RowState(const ShapView& shap, const ShapBatch& batch) {
-        u64 by_column = (u64)blockIdx.x * shap.columns * THREADS, by_depth = (u64)blockIdx.x * shap.depth * THREADS;
-        codes = batch.block_codes + by_column + threadIdx.x;
-        contributions = batch.block_contributions + by_column + threadIdx.x;
-        frames = batch.block_frames + by_depth * FRAME_WORDS + threadIdx.x;
-        routes = batch.block_routes + by_depth + threadIdx.x;
+        u64 column_offset = (u64)blockIdx.x * shap.columns * THREADS;
+        u64 depth_offset = (u64)blockIdx.x * shap.max_depth * THREADS;
+        codes = batch.block_codes + column_offset + threadIdx.x;
+        contributions = batch.block_contributions + column_offset + threadIdx.x;
+        frames = batch.block_frames + depth_offset * FRAME_WORDS + threadIdx.x;
+        routes = batch.block_routes + depth_offset + threadIdx.x;
     }
 
     // A frame's route does not change, so it is stored once, when its split is entered.
     INLINE void push(u32 depth, const Frame& frame) const {
         double* words = frames + depth * FRAME_WORDS * THREADS;
 #pragma unroll
-        for (u32 at = 0; at < POINTS; at++) words[at * THREADS] = frame.product.at[at], words[(POINTS + at) * THREADS] = frame.sum.at[at];
-        words[2 * POINTS * THREADS] = frame.credit;
+        for (u32 index = 0; index < POINTS; index++) {
+            words[index * THREADS] = frame.product.values[index];
+            words[(POINTS + index) * THREADS] = frame.sum.values[index];
+        }
+        words[2 * POINTS * THREADS] = frame.contribution;
     }
 
     INLINE Frame pop(u32 depth) const {
         const double* words = frames + depth * FRAME_WORDS * THREADS;
         Frame frame;
 #pragma unroll
-        for (u32 at = 0; at < POINTS; at++) frame.product.at[at] = words[at * THREADS], frame.sum.at[at] = words[(POINTS + at) * THREADS];
-        frame.credit = words[2 * POINTS * THREADS];
+        for (u32 index = 0; index < POINTS; index++) {
+            frame.product.values[index] = words[index * THREADS];
+            frame.sum.values[index] = words[(POINTS + index) * THREADS];
+        }
+        frame.contribution = words[2 * POINTS * THREADS];
         frame.route = routes[depth * THREADS];
         return frame;
     }
 
     // Returns a bit for each staged visit, which is set if the visit's split sends the row right. Unlike the visits
     // themselves, these loads do not depend on one another, so they overlap.
-    INLINE u64 find_sides(const StagedVisit* visits, u32 count, const u32* tables) const {
+    INLINE u64 find_sides(const StagedVisit* visits, u32 count, const u32* conditions) const {
         u64 goes_right = 0;
 #pragma unroll 8
         for (u32 index = 0; index < count; index++) {
-            uint4 step = visits[index].step;
-            goes_right |= (u64)side(tables + step.z, step.w, codes[step.x * THREADS]) << index;
+            FlatNode node = visits[index].node;
+            goes_right |= (u64)choose_side(node, conditions, codes[node.column * THREADS]) << index;
         }
         return goes_right;
     }
@@ -168,8 +195,8 @@ struct RowState {
         if (visit.flags & EXITS) {
             // No other thread adds here, so the order is fixed. An atomic is used because the thread does not have to
             // wait for its result.
-            atomicAdd(contributions + visit.step.x * THREADS, child.credit);
-            top.frame.absorb(visit, child);
+            atomicAdd(contributions + visit.node.column * THREADS, child.contribution);
+            top.frame.add_child(visit, child);
         } else {
             if (top.has_parent) push(visit.depth - 2, top.parent);
             routes[visit.depth * THREADS] = child.route;
@@ -182,8 +209,8 @@ struct RowState {
 KERNEL __launch_bounds__(THREADS, 2) explain_rows(const __grid_constant__ ShapView shap, const __grid_constant__ ShapBatch batch) {
     __shared__ StagedVisit staged[STAGED_VISITS];
     RowState state(shap, batch);
-    if (shap.depth > 0) state.routes[0] = LEFT;
-    for (u32 tile = blockIdx.x; tile < batch.tiles; tile += gridDim.x) {
+    if (shap.max_depth > 0) state.routes[0] = LEFT;
+    for (u32 tile = blockIdx.x; tile < batch.tile_count; tile += gridDim.x) {
         u32 row = batch.tile_rows[(u64)tile * THREADS + threadIdx.x], output = batch.tile_outputs[tile];
         bool has_row = row != NO_ROW;
         for (u32 column = 0; has_row && column < shap.columns; column++) {
@@ -200,16 +227,16 @@ KERNEL __launch_bounds__(THREADS, 2) explain_rows(const __grid_constant__ ShapVi
                 if (staged_index < count) staged[staged_index].stage(shap, pass, shap.visits[first + staged_index], threadIdx.x % POINTS);
                 __syncthreads();
                 if (!has_row) continue;
-                u64 goes_right = state.find_sides(staged, count, shap.tables);
+                u64 goes_right = state.find_sides(staged, count, shap.conditions);
 #pragma unroll 1
-                for (u32 at = 0; at < count; at++) state.advance(staged[at], goes_right >> at & 1, top);
+                for (u32 index = 0; index < count; index++) state.advance(staged[index], goes_right >> index & 1, top);
             }
         }
 
         if (has_row) {
             double* terms = batch.contributions + (u64)row * (shap.columns + 1);
             for (u32 column = 0; column < shap.columns; column++) terms[column] = __ldcg(state.contributions + column * THREADS);
-            terms[shap.columns] = shap.bases[output];
+            terms[shap.columns] = shap.base_values[output];
         }
     }
 }

@@ -283,14 +283,24 @@ impl Model {
             None | Some(DeviceChoice::Auto) => fastest_device(predictor, table.rows(), 0.0),
             Some(device) => device,
         })?;
-        let mut walker = session.walker(&predictor.forest)?;
+        let mut margin_predictor = session.margin_predictor(&predictor.forest)?;
         let mut values = Vec::with_capacity(table.rows() as usize * self.classes().len().max(1));
         let mut unseen_counts = vec![0; selection.fields.len()];
-        predict_batches(predictor, &table, &selection, selection.fields.len(), walker.as_mut(), &mut |batch| {
-            values.extend_from_slice(&batch.predicted.values);
-            unseen_counts.iter_mut().zip(&batch.predicted.coded.unseen).for_each(|(total, rows)| *total += rows);
-            watch(Step::Predicting.at(batch.kept.first_row + batch.kept.rows as u64, table.rows()))
-        })?;
+        predict_batches(
+            predictor,
+            &table,
+            &selection,
+            selection.fields.len(),
+            margin_predictor.as_mut(),
+            &mut |batch| {
+                values.extend_from_slice(&batch.predicted.values);
+                unseen_counts
+                    .iter_mut()
+                    .zip(&batch.predicted.encoded_rows.unseen)
+                    .for_each(|(total, rows)| *total += rows);
+                watch(Step::Predicting.at(batch.kept.first_row + batch.kept.rows as u64, table.rows()))
+            },
+        )?;
         for (field, rows) in selection.fields.iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0) {
             control.warn(&field.unseen_warning(rows));
         }

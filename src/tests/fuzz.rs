@@ -255,8 +255,8 @@ proptest! {
                 _ => Values::F64(vec![f64::NAN, 0.0, 1e9]),
             };
             let columns = model.fields().iter().enumerate().map(column).collect();
-            let coded = model.predict(&Batch { first_row: 0, rows: 3, columns })?.coded;
-            trees::explain::Explainer::new(&model, &trees::Forest::new(&model)).contributions(&coded, &[0; 3]);
+            let encoded_rows = model.predict(&Batch { first_row: 0, rows: 3, columns })?.encoded_rows;
+            trees::explain::Explainer::new(&model, &trees::Forest::new(&model)).contributions(&encoded_rows, &[0; 3]);
             model.to_xgboost("model.json")
         }));
     }

@@ -230,9 +230,12 @@ impl Session {
         )
     }
 
-    pub fn walker<'a>(&self, forest: &'a trees::Forest) -> Result<Box<dyn trees::forest::MarginPredictor + 'a>> {
+    pub fn margin_predictor<'a>(
+        &self,
+        forest: &'a trees::Forest,
+    ) -> Result<Box<dyn trees::forest::MarginPredictor + 'a>> {
         Ok(match &self.gpu {
-            Some(gpu) => Box::new(gpu.walker(&self.ledger(None)?, forest)?),
+            Some(gpu) => Box::new(gpu.margin_predictor(&self.ledger(None)?, forest)?),
             None => Box::new(forest),
         })
     }

@@ -61,7 +61,7 @@ impl EarlierModel {
         // A scan needs a column, even for a model that uses none.
         let scanned = if positions.is_empty() { &[0][..] } else { &positions[..] };
         data.source.scan_columns(scanned, &mut |batch, row_uses| {
-            let margins = forest.margins(&forest.code(&batch.columns[..positions.len()], batch.rows)?);
+            let margins = forest.margins(&forest.encode(&batch.columns[..positions.len()], batch.rows)?);
             for (margins, row_use) in margins.chunks(forest.outputs()).zip(row_uses) {
                 if *row_use != RowUse::Skipped {
                     local_margins[usize::from(*row_use == RowUse::Valid)].extend_from_slice(margins);

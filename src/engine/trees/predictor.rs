@@ -1,7 +1,7 @@
 //! Predicts from a table, one batch at a time.
 
 use super::Model;
-use super::forest::{Coded, Forest, MarginPredictor};
+use super::forest::{EncodedRows, Forest, MarginPredictor};
 use super::link::link;
 use crate::data::offsets::{add_offsets, interleave};
 use crate::data::{Batch, ColumnType, Field, Selection, Table, Values, Watch};
@@ -14,7 +14,7 @@ pub struct Predictor {
 }
 
 pub struct Predictions {
-    pub coded: Coded,
+    pub encoded_rows: EncodedRows,
     /// NaN where a row's exposure is missing or negative. `None` if the model or the table has no exposure column.
     pub exposures: Option<Vec<f64>>,
     /// One for each margin, row after row, and NaN where it is missing. `None` if the model has no offset.
@@ -30,16 +30,17 @@ impl Predictor {
     }
 
     /// Checks that the table has every feature, and selects the forest's columns and then any offsets and exposure.
-    /// `others` are columns that the caller will select too, which may have to be derived.
-    pub fn select(&self, table: &mut Table, others: &[String], watch: Watch) -> Result<Selection> {
-        let (model, used) = (&self.model, self.forest.features());
+    /// `other_names` are columns that the caller will select too, which may have to be derived.
+    pub fn select(&self, table: &mut Table, other_names: &[String], watch: Watch) -> Result<Selection> {
+        let (model, used_features) = (&self.model, self.forest.features());
         // A sparse file has every column implicitly, and may have very many, so only the used ones are checked.
-        let checked = if table.has_absent_zeros() { used.to_vec() } else { (0..model.column_count()).collect() };
-        let fields: Vec<_> = checked.iter().map(|&feature| model.field(feature).clone()).collect();
+        let checked_features =
+            if table.has_absent_zeros() { used_features.to_vec() } else { (0..model.column_count()).collect() };
+        let fields: Vec<_> = checked_features.iter().map(|&feature| model.field(feature).clone()).collect();
         let is_derived = |name: &String| model.recipe.derive.iter().any(|derivation| derivation.name == *name);
         let exposure = model.target.exposure.as_ref().filter(|name| is_derived(name) || table.has_column(name));
         // A column that is only copied to the output need not match the schema.
-        let others = others.iter().filter(|name| is_derived(name) || !table.has_column(name));
+        let other_names = other_names.iter().filter(|name| is_derived(name) || !table.has_column(name));
         let offsets = &model.target.offset;
         if let Some(name) = offsets.iter().find(|name| !is_derived(name) && !table.has_column(name)) {
             return Err(Error::input(format!(
@@ -47,14 +48,23 @@ impl Predictor {
                 quote(name),
             )));
         }
-        let names =
-            fields.iter().map(|field| &field.name).chain(offsets).chain(exposure).chain(others).map(String::as_str);
+        let names = fields
+            .iter()
+            .map(|field| &field.name)
+            .chain(offsets)
+            .chain(exposure)
+            .chain(other_names)
+            .map(String::as_str);
         let names = Vec::from_iter(names);
         table.derive_for(&model.recipe, &names, watch)?;
 
-        let is_used = |at: usize| used.binary_search(&checked[at]).is_ok();
-        let levels = |at: usize| if is_used(at) { model.levels(checked[at]).to_vec() } else { Vec::new() };
-        let mut selection = table.select(&fields, &levels, watch)?.only((0..checked.len()).filter(|&at| is_used(at)));
+        let is_used = |position: usize| used_features.binary_search(&checked_features[position]).is_ok();
+        let levels = |position: usize| {
+            if is_used(position) { model.levels(checked_features[position]).to_vec() } else { Vec::new() }
+        };
+        let mut selection = table
+            .select(&fields, &levels, watch)?
+            .only((0..checked_features.len()).filter(|&position| is_used(position)));
         for name in offsets.iter().chain(exposure) {
             let field = Field { name: name.clone(), kind: ColumnType::Number };
             selection.append(table.select(&[field], &|_| Vec::new(), watch)?);
@@ -68,30 +78,32 @@ impl Predictor {
     }
 
     /// The first half of [`Predictor::predict`], which always runs on the CPU.
-    pub fn encode(&self, batch: &Batch) -> Result<Coded> {
+    pub fn encode(&self, batch: &Batch) -> Result<EncodedRows> {
         let _span = tracing::info_span!("encode_batch").entered();
-        self.forest.code(&batch.columns[..self.forest.features().len()], batch.rows)
+        self.forest.encode(&batch.columns[..self.forest.features().len()], batch.rows)
     }
 
     /// The second half of [`Predictor::predict`].
     pub fn predict_encoded(
         &self,
         batch: &Batch,
-        coded: Coded,
+        encoded_rows: EncodedRows,
         margin_predictor: &mut dyn MarginPredictor,
     ) -> Result<Predictions> {
         let _span = tracing::info_span!("predict_batch").entered();
-        let others = &batch.columns[self.forest.features().len()..];
-        let (offsets, exposure) = others.split_at(self.model.target.offset.len().min(others.len()));
-        let finite = |offset: f64| if offset.is_finite() { offset } else { f64::NAN };
-        let offsets = Vec::from_iter(offsets.iter().map(|values| Vec::from_iter(Values::floats(values).map(finite))));
+        let other_columns = &batch.columns[self.forest.features().len()..];
+        let (offsets, exposure) = other_columns.split_at(self.model.target.offset.len().min(other_columns.len()));
+        let finite_or_nan = |offset: f64| if offset.is_finite() { offset } else { f64::NAN };
+        let offsets =
+            Vec::from_iter(offsets.iter().map(|values| Vec::from_iter(Values::floats(values).map(finite_or_nan))));
         let offsets = (!offsets.is_empty()).then(|| interleave(&offsets));
-        let usable = |exposure: f64| if (0.0..f64::INFINITY).contains(&exposure) { exposure } else { f64::NAN };
-        let exposures: Option<Vec<_>> = exposure.first().map(|values| Values::floats(values).map(usable).collect());
-        let mut margins = margin_predictor.predict_margins(&coded)?;
+        let valid_or_nan = |exposure: f64| if (0.0..f64::INFINITY).contains(&exposure) { exposure } else { f64::NAN };
+        let exposures: Option<Vec<_>> =
+            exposure.first().map(|values| Values::floats(values).map(valid_or_nan).collect());
+        let mut margins = margin_predictor.predict_margins(&encoded_rows)?;
         add_offsets(&mut margins, offsets.as_deref());
         let values = link(&self.model.target, margins, exposures.as_deref());
-        Ok(Predictions { coded, exposures, offsets, values })
+        Ok(Predictions { encoded_rows, exposures, offsets, values })
     }
 }
 

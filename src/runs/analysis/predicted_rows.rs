@@ -58,9 +58,9 @@ impl<'a> PredictedRows<'a> {
         let levels = |feature| model.levels(feature).to_vec();
         labelled.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
             monitor.add(columns, rows);
-            let coded = forest.code(columns, rows)?;
-            unseen_counts.iter_mut().zip(&coded.unseen).for_each(|(total, rows)| *total += rows);
-            margins.extend(forest.margins(&coded));
+            let encoded_rows = forest.encode(columns, rows)?;
+            unseen_counts.iter_mut().zip(&encoded_rows.unseen).for_each(|(total, rows)| *total += rows);
+            margins.extend(forest.margins(&encoded_rows));
             Ok(())
         })?;
         add_offsets(&mut margins, labelled.outcomes.offsets.as_deref());

@@ -4,7 +4,7 @@
 use std::sync::mpsc;
 
 use crate::data::{Batch, Selection, Table, Values};
-use crate::engine::trees::forest::{Coded, MarginPredictor};
+use crate::engine::trees::forest::{EncodedRows, MarginPredictor};
 use crate::engine::trees::{Predictions, Predictor};
 use crate::support::error::{Error, Result};
 
@@ -31,17 +31,17 @@ pub fn predict_batches(
     margin_predictor: &mut dyn MarginPredictor,
     on_batch: &mut dyn FnMut(PredictedBatch) -> Result<()>,
 ) -> Result<()> {
-    let mut predict = |mut batch: Batch, coded: Coded| {
+    let mut predict = |mut batch: Batch, encoded_rows: EncodedRows| {
         let kept_columns = batch.columns.split_off(input_count);
-        let predicted = predictor.predict_encoded(&batch, coded, margin_predictor)?;
+        let predicted = predictor.predict_encoded(&batch, encoded_rows, margin_predictor)?;
         let classes = predictor.model.choose_classes(&predicted.values);
         let kept = Batch { columns: kept_columns, ..batch };
         on_batch(PredictedBatch { kept, inputs: batch.columns, predicted, classes })
     };
     if table.rows() < MIN_PIPELINED_ROWS {
         return table.scan(selection, &mut |batch| {
-            let coded = predictor.encode(&batch)?;
-            predict(batch, coded)
+            let encoded_rows = predictor.encode(&batch)?;
+            predict(batch, encoded_rows)
         });
     }
 
@@ -49,13 +49,13 @@ pub fn predict_batches(
         let (sender, receiver) = mpsc::sync_channel(0);
         let encoding_thread = scope.spawn(move || {
             table.scan(selection, &mut |batch| {
-                let coded = predictor.encode(&batch)?;
+                let encoded_rows = predictor.encode(&batch)?;
                 // The receiver is gone only if predicting has failed, and that error is the one returned.
-                sender.send((batch, coded)).map_err(|_| Error::Interrupted)
+                sender.send((batch, encoded_rows)).map_err(|_| Error::Interrupted)
             })
         });
-        for (batch, coded) in receiver {
-            predict(batch, coded)?;
+        for (batch, encoded_rows) in receiver {
+            predict(batch, encoded_rows)?;
         }
         encoding_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })

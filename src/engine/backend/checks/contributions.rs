@@ -40,24 +40,24 @@ fn find_problem(session: &Session, case: &Case) -> Result<Option<String>> {
     let table = case.table_spec.table();
     let model = train_and_record(&Cpu, &table.dataset(), &case.config)?.model;
     let (forest, batch) = (Forest::new(&model), table.batch());
-    let coded_rows = forest.code(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
+    let encoded_rows = forest.encode(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
     let (explainer, margins) = (Explainer::new(&model, &forest), model.reference_margins(&batch));
     let mut gpu = session.shap_device(&explainer)?;
     if gpu.is_none() && session.info().uuid.is_some() {
         return Ok(Some("the GPU has too little free memory".into()));
     }
     for rows in BATCH_ROWS {
-        let coded_rows = coded_rows.gather(&Vec::from_iter(0..rows));
+        let encoded_rows = encoded_rows.gather(&Vec::from_iter(0..rows));
         let outputs = Vec::from_iter((0..rows).map(|row| row % forest.outputs()));
-        let expected = explainer.contributions(&coded_rows, &outputs);
+        let expected = explainer.contributions(&encoded_rows, &outputs);
         let sums_to_margin = |(row, terms): (usize, &[f64])| {
             (terms.iter().sum::<f64>() - margins[row * forest.outputs() + outputs[row]]).abs() < TOLERANCE
         };
-        if !expected.chunks(forest.codings.len() + 1).enumerate().all(sums_to_margin) {
+        if !expected.chunks(forest.encodings.len() + 1).enumerate().all(sums_to_margin) {
             return Ok(Some(format!("the contributions do not sum to the margins with {}", case.name)));
         }
         if let Some(gpu) = &mut gpu
-            && gpu.contributions(&coded_rows, &outputs)? != expected
+            && gpu.contributions(&encoded_rows, &outputs)? != expected
         {
             return Ok(Some(format!("the contributions differ from the CPU's with {}", case.name)));
         }
@@ -75,7 +75,7 @@ mod tests {
         let Case { table_spec, config, .. } = deep_trees();
         let model = train_and_record(&Cpu, &table_spec.table().dataset(), &config).unwrap().model;
         let forest = Forest::new(&model);
-        assert!(Explainer::new(&model, &forest).traversal.passes.len() > forest.trees());
+        assert!(Explainer::new(&model, &forest).traversal.passes.len() > forest.tree_count());
         assert_eq!(check(&Session::open(DeviceChoice::Cpu).unwrap()).problem, None);
     }
 

@@ -37,11 +37,11 @@ fn margins_match(session: &Session, case: &Case) -> Result<bool> {
     let table = case.table_spec.table();
     let model = train_and_record(&Cpu, &table.dataset(), &case.config)?.model;
     let (forest, batch) = (Forest::new(&model), table.batch());
-    let coded_rows = forest.code(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
-    let (mut predictor, expected) = (session.walker(&forest)?, model.reference_margins(&batch));
+    let encoded_rows = forest.encode(forest.features().iter().map(|&feature| &batch.columns[feature]), batch.rows)?;
+    let (mut predictor, expected) = (session.margin_predictor(&forest)?, model.reference_margins(&batch));
     // The batch sizes both grow and shrink, as they may when a file is read.
     for rows in [0, 7, batch.rows, 300] {
-        if predictor.predict_margins(&coded_rows.gather(&Vec::from_iter(0..rows)))?
+        if predictor.predict_margins(&encoded_rows.gather(&Vec::from_iter(0..rows)))?
             != expected[..rows * forest.outputs()]
         {
             return Ok(false);
@@ -80,7 +80,7 @@ mod tests {
     fn the_cpu_passes_with_category_list_splits() {
         let Case { table_spec, config, .. } = many_levels();
         let forest = Forest::new(&train_and_record(&Cpu, &table_spec.table().dataset(), &config).unwrap().model);
-        assert!(forest.steps.iter().any(|step| step.listed > 0));
+        assert!(forest.nodes.iter().any(|node| node.list_length > 0));
         assert_eq!(check(&Session::open(DeviceChoice::Cpu).unwrap()).problem, None);
     }
 

@@ -7,22 +7,22 @@ use super::kernels::ForestKernels;
 use super::transfer::{PackedArrays, Transfers};
 use super::{Cuda, Gpu};
 use crate::engine::memory::{Ledger, Purpose};
-use crate::engine::trees::forest::{Coded, Forest, MarginPredictor};
+use crate::engine::trees::forest::{EncodedRows, Forest, MarginPredictor};
 use crate::support::error::Result;
 
 /// A `Forest` in device memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ForestView {
-    /// Each is a `Step`, which a kernel loads whole: its column, its left child, where its test starts in `tables`, and
-    /// the number of codes listed there.
-    steps: ConstPtr<[u32; 4]>,
+    /// Each is a `FlatNode`, which a kernel loads whole: its column, its left child, where its split condition starts
+    /// in `conditions`, and the number of codes listed there.
+    nodes: ConstPtr<[u32; 4]>,
     values: ConstPtr<f32>,
-    tables: ConstPtr<u32>,
+    conditions: ConstPtr<u32>,
     roots: ConstPtr<u32>,
     base: ConstPtr<f64>,
-    trees: u32,
-    outputs: u32,
+    tree_count: u32,
+    output_count: u32,
 }
 
 pub struct GpuForest {
@@ -31,32 +31,32 @@ pub struct GpuForest {
     view: ForestView,
     /// Holds the arrays that `view` points to.
     _arrays: Transfers,
-    rows: Transfers,
+    transfers: Transfers,
     margins: Buffer<f64>,
 }
 
 impl Cuda {
-    pub fn walker(&self, ledger: &Ledger, forest: &Forest) -> Result<GpuForest> {
+    pub fn margin_predictor(&self, ledger: &Ledger, forest: &Forest) -> Result<GpuForest> {
         let gpu = self.for_run(ledger);
         let mut packed = PackedArrays::default();
-        let steps = packed.add::<[u32; 4]>(bytemuck::cast_slice(&forest.steps));
-        let (values, tables) = (packed.add(&forest.values), packed.add(&forest.tables));
+        let nodes = packed.add::<[u32; 4]>(bytemuck::cast_slice(&forest.nodes));
+        let (values, conditions) = (packed.add(&forest.values), packed.add(&forest.conditions));
         let (roots, base) = (packed.add(&forest.roots), packed.add(&forest.base));
         let mut arrays = Transfers::new(&gpu)?;
         let start = arrays.send(&packed)?;
         Ok(GpuForest {
             kernels: gpu.modules.kernels()?,
             view: ForestView {
-                steps: steps.within(start),
+                nodes: nodes.within(start),
                 values: values.within(start),
-                tables: tables.within(start),
+                conditions: conditions.within(start),
                 roots: roots.within(start),
                 base: base.within(start),
-                trees: forest.trees() as u32,
-                outputs: forest.outputs() as u32,
+                tree_count: forest.tree_count() as u32,
+                output_count: forest.outputs() as u32,
             },
             _arrays: arrays,
-            rows: Transfers::new(&gpu)?,
+            transfers: Transfers::new(&gpu)?,
             margins: gpu.zeroed(Purpose::Scores, 0)?,
             gpu,
         })
@@ -64,14 +64,14 @@ impl Cuda {
 }
 
 impl MarginPredictor for GpuForest {
-    fn predict_margins(&mut self, coded: &Coded) -> Result<Vec<f64>> {
-        let (rows, outputs) = (coded.rows(), self.view.outputs as usize);
+    fn predict_margins(&mut self, encoded_rows: &EncodedRows) -> Result<Vec<f64>> {
+        let (rows, outputs) = (encoded_rows.rows(), self.view.output_count as usize);
         self.gpu.grow(&mut self.margins, Purpose::Scores, rows * outputs)?;
         let mut packed = PackedArrays::default();
-        let codes = packed.add(&coded.codes).within(self.rows.send(&packed)?);
-        let grid = (rows.div_ceil(self.kernels.walk_forest.threads as usize), outputs);
-        let (count, width) = (rows as u32, coded.width as u32);
-        self.kernels.walk_forest.launch(grid, (self.view, codes, count, width, self.margins.at(0)))?;
+        let codes = packed.add(&encoded_rows.codes).within(self.transfers.send(&packed)?);
+        let grid = (rows.div_ceil(self.kernels.predict_margins.threads as usize), outputs);
+        let (row_count, width) = (rows as u32, encoded_rows.width as u32);
+        self.kernels.predict_margins.launch(grid, (self.view, codes, row_count, width, self.margins.at(0)))?;
         self.margins.read(rows * outputs)
     }
 }

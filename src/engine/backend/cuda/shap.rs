@@ -10,12 +10,13 @@ use crate::engine::memory::{Ledger, Purpose};
 use crate::engine::trees::explain::shap::quadrature::POINTS;
 use crate::engine::trees::explain::shap::traversal::{ShapPass, ShapSplit, ShapVisit};
 use crate::engine::trees::explain::{Explainer, ShapDevice};
-use crate::engine::trees::forest::Coded;
+use crate::engine::trees::forest::EncodedRows;
 use crate::support::error::Result;
 
-/// Fills the last tile of each output's rows.
+/// Pads the last tile of each output's rows. A tile is the rows that one block explains at a time.
 pub const NO_ROW: u32 = u32::MAX;
-/// The numbers that a row keeps for each split above its current one: a product, a sum and a credit.
+/// The numbers that a row keeps for each split above its current one: a product and a sum at each quadrature point,
+/// and the contribution so far.
 pub const FRAME_WORDS: usize = 2 * POINTS + 1;
 /// With very deep trees or very many columns, fewer blocks run, so that their working memory stays within this.
 const MAX_WORKING_BYTES: u64 = 512 << 20;
@@ -25,22 +26,22 @@ const TILE_ROWS: usize = THREADS as usize;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapView {
-    steps: ConstPtr<[u32; 4]>,
-    tables: ConstPtr<u32>,
+    nodes: ConstPtr<[u32; 4]>,
+    conditions: ConstPtr<u32>,
     splits: ConstPtr<ShapSplit>,
     visits: ConstPtr<ShapVisit>,
     passes: ConstPtr<ShapPass>,
     pass_starts: ConstPtr<u32>,
-    bases: ConstPtr<f64>,
+    base_values: ConstPtr<f64>,
     columns: u32,
-    depth: u32,
+    max_depth: u32,
 }
 
 /// The rows of one launch, and its working memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapBatch {
-    /// Row-major: each row's codes, and its contributions followed by the base.
+    /// Row-major: each row's codes, and its contributions followed by the base value.
     codes: ConstPtr<u16>,
     contributions: Ptr<f64>,
     /// Each tile has a row or `NO_ROW` for each thread, and one output.
@@ -49,10 +50,10 @@ pub struct ShapBatch {
     /// By block, then column, then thread.
     block_codes: Ptr<u16>,
     block_contributions: Ptr<f64>,
-    /// By block, then depth, then thread.
+    /// The stack of frames, and the branch taken at each depth. By block, then depth, then thread.
     block_frames: Ptr<f64>,
     block_routes: Ptr<u8>,
-    tiles: u32,
+    tile_count: u32,
     padding: u32,
 }
 
@@ -62,9 +63,9 @@ pub struct GpuExplainer {
     view: ShapView,
     /// Holds the arrays that `view` points to.
     _arrays: Buffer<u8>,
-    rows: Transfers,
+    transfers: Transfers,
     /// The maximum number of blocks that the working memory has room for.
-    blocks: usize,
+    max_blocks: usize,
     block_codes: Buffer<u16>,
     block_contributions: Buffer<f64>,
     block_frames: Buffer<f64>,
@@ -76,40 +77,42 @@ impl Cuda {
     pub fn explainer(
         &self,
         ledger: &Ledger,
-        Explainer { forest, traversal, bases }: &Explainer,
+        Explainer { forest, traversal, base_values }: &Explainer,
     ) -> Result<GpuExplainer> {
         let gpu = self.for_run(ledger);
         let kernels: ShapKernels = gpu.modules.kernels()?;
         let mut packed = PackedArrays::default();
-        let (steps, tables) = (packed.add::<[u32; 4]>(bytemuck::cast_slice(&forest.steps)), packed.add(&forest.tables));
+        let (nodes, conditions) =
+            (packed.add::<[u32; 4]>(bytemuck::cast_slice(&forest.nodes)), packed.add(&forest.conditions));
         let (splits, visits) = (packed.add(&traversal.splits), packed.add(&traversal.visits));
         let (passes, pass_starts) = (packed.add(&traversal.passes), packed.add(&traversal.pass_starts));
-        let bases = packed.add(bases);
-        let mut rows = Transfers::new(&gpu)?;
-        let arrays = rows.upload_packed(&packed)?;
+        let base_values = packed.add(base_values);
+        let mut transfers = Transfers::new(&gpu)?;
+        let arrays = transfers.upload_packed(&packed)?;
         let start = arrays.at(0);
 
-        let (columns, depth) = (forest.codings.len(), traversal.depth);
+        let (columns, depth) = (forest.encodings.len(), traversal.max_depth);
         let row_bytes = columns * (size_of::<u16>() + size_of::<f64>()) + depth * (FRAME_WORDS * size_of::<f64>() + 1);
         let working_bytes = MAX_WORKING_BYTES.min(ledger.free_bytes() / 2) as usize;
-        let blocks = (working_bytes / (TILE_ROWS * row_bytes).max(1)).clamp(1, kernels.explain_rows.resident_blocks);
-        let threads = blocks * TILE_ROWS;
+        let max_blocks =
+            (working_bytes / (TILE_ROWS * row_bytes).max(1)).clamp(1, kernels.explain_rows.resident_blocks);
+        let threads = max_blocks * TILE_ROWS;
         Ok(GpuExplainer {
             kernels,
             view: ShapView {
-                steps: steps.within(start),
-                tables: tables.within(start),
+                nodes: nodes.within(start),
+                conditions: conditions.within(start),
                 splits: splits.within(start),
                 visits: visits.within(start),
                 passes: passes.within(start),
                 pass_starts: pass_starts.within(start),
-                bases: bases.within(start),
+                base_values: base_values.within(start),
                 columns: columns as u32,
-                depth: depth as u32,
+                max_depth: depth as u32,
             },
             _arrays: arrays,
-            rows,
-            blocks,
+            transfers,
+            max_blocks,
             block_codes: gpu.zeroed(Purpose::Buffers, threads * columns)?,
             block_contributions: gpu.zeroed(Purpose::Buffers, threads * columns)?,
             block_frames: gpu.zeroed(Purpose::Buffers, threads * depth * FRAME_WORDS)?,
@@ -121,13 +124,14 @@ impl Cuda {
 }
 
 impl ShapDevice for GpuExplainer {
-    fn contributions(&mut self, coded: &Coded, outputs: &[usize]) -> Result<Vec<f64>> {
-        let values = outputs.len() * (self.view.columns as usize + 1);
-        self.gpu.grow(&mut self.contributions, Purpose::Scores, values)?;
-        let (rows, outputs) = tiles(outputs);
+    fn contributions(&mut self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Result<Vec<f64>> {
+        let value_count = outputs.len() * (self.view.columns as usize + 1);
+        self.gpu.grow(&mut self.contributions, Purpose::Scores, value_count)?;
+        let (rows, outputs) = group_into_tiles(outputs);
         let mut packed = PackedArrays::default();
-        let (codes, tile_rows, tile_outputs) = (packed.add(&coded.codes), packed.add(&rows), packed.add(&outputs));
-        let start = self.rows.send(&packed)?;
+        let (codes, tile_rows, tile_outputs) =
+            (packed.add(&encoded_rows.codes), packed.add(&rows), packed.add(&outputs));
+        let start = self.transfers.send(&packed)?;
         let batch = ShapBatch {
             codes: codes.within(start),
             contributions: self.contributions.at(0),
@@ -137,16 +141,16 @@ impl ShapDevice for GpuExplainer {
             block_contributions: self.block_contributions.at(0),
             block_frames: self.block_frames.at(0),
             block_routes: self.block_routes.at(0),
-            tiles: outputs.len() as u32,
+            tile_count: outputs.len() as u32,
             padding: 0,
         };
-        self.kernels.explain_rows.launch((outputs.len().min(self.blocks), 1), (self.view, batch))?;
-        self.rows.download_first(&self.contributions, values)
+        self.kernels.explain_rows.launch((outputs.len().min(self.max_blocks), 1), (self.view, batch))?;
+        self.transfers.download_first(&self.contributions, value_count)
     }
 }
 
 /// Groups the rows into tiles that each explain one output. Returns the tiles' rows, and each tile's output.
-fn tiles(outputs: &[usize]) -> (Vec<u32>, Vec<u32>) {
+fn group_into_tiles(outputs: &[usize]) -> (Vec<u32>, Vec<u32>) {
     let output_of = |row: &u32| outputs[*row as usize] as u32;
     let mut order = Vec::from_iter(0..outputs.len() as u32);
     order.sort_by_key(output_of);
@@ -166,7 +170,7 @@ mod tests {
     #[test]
     fn each_row_is_in_one_tile_of_its_own_output() {
         let outputs = Vec::from_iter((0..900).map(|row| [4, 0, 4][row % 3]));
-        let (mut rows, tile_outputs) = tiles(&outputs);
+        let (mut rows, tile_outputs) = group_into_tiles(&outputs);
         assert_eq!(tile_outputs, [0, 0, 4, 4, 4]);
         for (rows, &output) in rows.chunks(TILE_ROWS).zip(&tile_outputs) {
             assert!(rows.iter().all(|&row| row == NO_ROW || outputs[row as usize] == output as usize));

@@ -90,7 +90,7 @@ fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn Device) {
     let levels = vec!["new".into(), "level 0".into()];
     let columns = vec![Values::Text { codes: vec![0, Values::MISSING_CODE, 1, 0], levels }];
     let predicted = model.predict(&Batch { first_row: 0, rows: 4, columns }).unwrap();
-    assert_eq!(predicted.coded.unseen, [2]);
+    assert_eq!(predicted.encoded_rows.unseen, [2]);
     assert!(predicted.values[0] == predicted.values[1] && predicted.values[0] != predicted.values[2]);
 }
 

@@ -54,10 +54,10 @@ struct Point {
 impl Study {
     pub fn effects(&self, output: usize) -> Effects {
         let (forest, sample) = (&self.forest, &self.sample);
-        let nodes = forest.steps.len() / forest.outputs();
+        let nodes = forest.nodes.len() / forest.outputs();
         let rows = sample.at_most((WORK_BUDGET / nodes.max(1)).clamp(ROW_LIMITS.0, ROW_LIMITS.1));
         let explainer = Explainer::new(&self.model, forest);
-        let contributions = explainer.contributions(&self.coded.gather(&rows), &vec![output; rows.len()]);
+        let contributions = explainer.contributions(&self.encoded_rows.gather(&rows), &vec![output; rows.len()]);
         let contributions = forest.inputs.attribute(contributions);
         let effect = |(column, values): (usize, &Values)| {
             let point = |(&row, terms): (&usize, &[f64])| Point {

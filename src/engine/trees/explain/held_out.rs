@@ -32,7 +32,7 @@ impl Study {
     pub(super) fn margins(&self) -> Vec<f64> {
         match &self.held_out {
             Some(held_out) => held_out.margins.clone(),
-            None => self.sample.labels.add_offsets(self.forest.margins(&self.coded)),
+            None => self.sample.labels.add_offsets(self.forest.margins(&self.encoded_rows)),
         }
     }
 }

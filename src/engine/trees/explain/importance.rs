@@ -90,9 +90,9 @@ impl Study {
         let forest = &self.forest;
         let columns: Vec<_> = by_gain(&self.model).iter().take(MAX_SHUFFLED).map(|gain| gain.column).collect();
         let mut trees_by_input = vec![Vec::new(); forest.features().len()];
-        for tree in 0..forest.trees() {
-            for node in forest.nodes(tree).filter(|&node| forest.steps[node].left as usize != node) {
-                for &input in &forest.inputs.sources[forest.steps[node].column as usize] {
+        for tree in 0..forest.tree_count() {
+            for node in forest.node_range(tree).filter(|&node| forest.nodes[node].left as usize != node) {
+                for &input in &forest.inputs.sources[forest.nodes[node].column as usize] {
                     if trees_by_input[input].last() != Some(&tree) {
                         trees_by_input[input].push(tree);
                     }
@@ -100,13 +100,13 @@ impl Study {
             }
         }
         let steps: u64 =
-            columns.iter().map(|&column| 2 * forest.steps_in(trees_by_input[column].iter().copied())).sum();
+            columns.iter().map(|&column| 2 * forest.total_depth(trees_by_input[column].iter().copied())).sum();
         let rows_in_budget = ((WORK_BUDGET / steps.max(1)) as usize).clamp(ROW_LIMITS.0, ROW_LIMITS.1);
         let rows = self.sample.at_most(rows_in_budget);
         let repeats = (rows_in_budget / rows.len()).clamp(1, MAX_REPEATS);
-        let (labels, mut coded) = (self.sample.labels.gather(&rows), self.coded.gather(&rows));
+        let (labels, mut encoded_rows) = (self.sample.labels.gather(&rows), self.encoded_rows.gather(&rows));
         let mut values = Vec::from_iter(self.sample.columns.iter().map(|values| values.gather(&rows)));
-        let full_margins = labels.add_offsets(forest.margins(&coded));
+        let full_margins = labels.add_offsets(forest.margins(&encoded_rows));
         let score = labels.score(&self.model, self.metric, &full_margins);
         let sign = if self.metric.higher_is_better() { -1.0 } else { 1.0 };
 
@@ -115,7 +115,7 @@ impl Study {
             watch(Step::Shuffling.at(done as u64, columns.len() as u64))?;
             // Only the trees that use the column are walked again.
             let mut other_trees_margins = vec![0.0; full_margins.len()];
-            forest.add_trees(&trees_by_input[column], &coded, &mut other_trees_margins);
+            forest.add_trees(&trees_by_input[column], &encoded_rows, &mut other_trees_margins);
             other_trees_margins
                 .iter_mut()
                 .zip(&full_margins)
@@ -125,15 +125,15 @@ impl Study {
                 let (stream, mut order) = (Stream::new(repeat as u64, Purpose::Shuffle), rows.clone());
                 order.sort_by_cached_key(|&row| stream.draw(row as u64));
                 values[column] = self.sample.columns[column].gather(&order);
-                forest.inputs.recode(column, &forest.codings, &values, &mut coded)?;
+                forest.inputs.reencode(column, &forest.encodings, &values, &mut encoded_rows)?;
                 let mut margins = other_trees_margins.clone();
-                forest.add_trees(&trees_by_input[column], &coded, &mut margins);
+                forest.add_trees(&trees_by_input[column], &encoded_rows, &mut margins);
                 let scores = labels.score(&self.model, self.metric, &margins).zip(score);
                 total = total.zip(scores).map(|(total, (shuffled, score))| total + sign * (shuffled - score));
             }
             losses.extend(total.map(|total| (column, total / repeats as f64)));
             values[column] = self.sample.columns[column].gather(&rows);
-            forest.inputs.recode(column, &forest.codings, &values, &mut coded)?;
+            forest.inputs.reencode(column, &forest.encodings, &values, &mut encoded_rows)?;
         }
         let threshold = self.model.threshold_for(&[self.metric]);
         Ok(Permutation {

@@ -24,7 +24,7 @@ pub use self::shap::{Explainer, ShapDevice};
 pub use self::threshold::{Goal, Outcome, Ranking, Threshold, parse_share};
 pub use self::worst::{Reason, WorstRow};
 use super::Model;
-use super::forest::{Coded, Forest};
+use super::forest::{EncodedRows, Forest};
 use crate::config::Metric;
 use crate::data::{Dataset, Labelled, Watch};
 pub use crate::objective::Task;
@@ -54,7 +54,7 @@ pub struct Study {
     model: Arc<Model>,
     forest: Forest,
     sample: Sample,
-    coded: Coded,
+    encoded_rows: EncodedRows,
     /// The metric for permutation importance.
     metric: Metric,
     /// Set if `model` has learned from the sample, and so must not be scored on it.
@@ -77,8 +77,8 @@ impl Study {
     }
 
     fn of_sample(model: Arc<Model>, forest: Forest, sample: Sample, metric: Metric) -> Result<Self> {
-        let coded = forest.code(&sample.columns, sample.numbers.len())?;
-        Ok(Self { model, forest, sample, coded, metric, held_out: None, is_untuned: false })
+        let encoded_rows = forest.encode(&sample.columns, sample.numbers.len())?;
+        Ok(Self { model, forest, sample, encoded_rows, metric, held_out: None, is_untuned: false })
     }
 
     pub fn summary(&self) -> SampleSummary {

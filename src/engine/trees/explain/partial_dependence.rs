@@ -45,21 +45,21 @@ impl Study {
     /// commonest levels.
     pub fn partial_dependence(&self, input: usize, output: usize) -> Result<Vec<DependencePoint>> {
         let (forest, sample) = (&self.forest, &self.sample);
-        let rows_in_budget = WORK_BUDGET / forest.steps_in(0..forest.trees()).max(1);
+        let rows_in_budget = WORK_BUDGET / forest.total_depth(0..forest.tree_count()).max(1);
         let rows = sample.at_most((rows_in_budget as usize).clamp(ROW_LIMITS.0, ROW_LIMITS.1));
         let labels = sample.labels.gather(&rows);
         let weights = Vec::from_iter((0..rows.len()).map(|row| labels.weight(row)));
         let total_weight = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        let (mut columns, mut coded) =
-            (Vec::from_iter(sample.columns.iter().map(|values| values.gather(&rows))), self.coded.gather(&rows));
+        let (mut columns, mut encoded_rows) =
+            (Vec::from_iter(sample.columns.iter().map(|values| values.gather(&rows))), self.encoded_rows.gather(&rows));
         let kind = self.model.field(forest.features()[input]).kind;
         let position = if self.model.task() == Task::Binary { 1 } else { output };
 
         let mut points = Vec::new();
         for example in self.examples(input, kind) {
             columns[input] = sample.columns[input].gather(&vec![example; rows.len()]);
-            forest.inputs.recode(input, &forest.codings, &columns, &mut coded)?;
-            let predictions = link(self.model.target(), labels.add_offsets(forest.margins(&coded)), None);
+            forest.inputs.reencode(input, &forest.encodings, &columns, &mut encoded_rows)?;
+            let predictions = link(self.model.target(), labels.add_offsets(forest.margins(&encoded_rows)), None);
             let of_rows = predictions.chunks(predictions.len() / rows.len()).zip(&weights);
             let prediction = of_rows.map(|(row, weight)| row[position] * weight).sum::<f64>() / total_weight;
             points.push(DependencePoint { value: Cell::of(&sample.columns[input], example, kind), prediction });

@@ -82,7 +82,8 @@ impl Study {
         let output = |row_error: &RowError| if task == Task::Multiclass { row_error.choice } else { 0 };
         let (rows, outputs): (Vec<_>, Vec<_>) =
             row_errors.iter().map(|row_error| (row_error.row, output(row_error))).unzip();
-        let contributions = Explainer::new(model, &self.forest).contributions(&self.coded.gather(&rows), &outputs);
+        let contributions =
+            Explainer::new(model, &self.forest).contributions(&self.encoded_rows.gather(&rows), &outputs);
         let contributions = self.forest.inputs.attribute(contributions);
         let class = |class: usize| Cell::Text(model.target().classes[class].clone());
         let has_classes = matches!(task, Task::Binary | Task::Multiclass);

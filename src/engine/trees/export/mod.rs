@@ -81,7 +81,7 @@ impl Inputs {
 
     fn threshold(&self, feature: usize, cut: &Cut) -> f32 {
         let column = self.forest.inputs.split_features.partition_point(|&other| other < feature);
-        self.thresholds[column].values[self.forest.codings[column].position(cut)]
+        self.thresholds[column].values[self.forest.encodings[column].position(cut)]
     }
 
     /// Each feature that the trees split on, with its position among those features.
@@ -119,7 +119,7 @@ impl Model {
                 position: inputs.positions[feature],
                 fitted: feature.checked_sub(self.column_count()),
                 categories: is_category.then(|| &inputs.codes[feature].levels[..]),
-                cuts: (!is_category).then(|| &inputs.forest.codings[column].cuts[..]),
+                cuts: (!is_category).then(|| &inputs.forest.encodings[column].cuts[..]),
                 thresholds: (!is_category).then(|| &inputs.thresholds[column].values[..]),
                 absent_is_zero: self.libsvm_index(feature).is_some(),
             }

@@ -4,7 +4,7 @@ use proptest::prelude::ProptestConfig;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Coded, Forest};
+use super::{EncodedRows, Forest};
 use crate::data::{Batch, Values};
 use crate::engine::trees::Model;
 use crate::support::random::{Purpose, Stream};
@@ -105,8 +105,8 @@ impl Example {
         Self { model, batch: Batch { first_row: 0, rows, columns } }
     }
 
-    pub fn coded(&self, forest: &Forest) -> Coded {
-        forest.code(forest.features().iter().map(|&feature| &self.batch.columns[feature]), self.batch.rows).unwrap()
+    pub fn encoded_rows(&self, forest: &Forest) -> EncodedRows {
+        forest.encode(forest.features().iter().map(|&feature| &self.batch.columns[feature]), self.batch.rows).unwrap()
     }
 
     pub fn reference_margins(&self) -> Vec<f64> {

@@ -1,8 +1,9 @@
-//! Relates the features that trees split on, some of which are fitted, to the table's columns that they come from.
+//! Relates the features that trees split on to the table's columns that they come from. Some features are fitted: they
+//! are computed from columns by a transform that training learned, such as a target encoding.
 
 use std::collections::BTreeSet;
 
-use super::coding::{self, Coded, Coding};
+use super::encoding::{self, ColumnEncoding, EncodedRows};
 use crate::data::Values;
 use crate::data::transform::Transforms;
 use crate::engine::trees::Model;
@@ -42,39 +43,58 @@ impl Inputs {
         self.split_features.last().is_some_and(|&last| last >= self.first_fitted)
     }
 
-    /// Codes every split feature. `values` has each of `columns`.
-    pub(super) fn code(&self, codings: &[Coding], values: &[&Values], rows: usize) -> Result<Coded> {
+    /// Encodes every split feature. `values` has each of `columns`.
+    pub(super) fn encode(&self, encodings: &[ColumnEncoding], values: &[&Values], rows: usize) -> Result<EncodedRows> {
         if values.len() != self.columns.len() {
             return Err(Error::input(format!("the model takes {} columns, not {}", self.columns.len(), values.len())));
         }
-        self.code_subset(&Vec::from_iter(0..codings.len()), codings, values, rows)
+        self.encode_subset(&Vec::from_iter(0..encodings.len()), encodings, values, rows)
     }
 
-    /// Brings `coded` up to date after a change to the `values` of one input.
-    pub fn recode(&self, input: usize, codings: &[Coding], values: &[Values], coded: &mut Coded) -> Result<()> {
-        let changed = Vec::from_iter((0..codings.len()).filter(|&column| self.sources[column].contains(&input)));
-        let new = self.code_subset(&changed, codings, &Vec::from_iter(values), coded.rows())?;
-        for (position, &column) in changed.iter().enumerate() {
-            coded.set_column(column, (0..new.rows()).map(|row| new.row(row)[position]));
+    /// Brings `encoded_rows` up to date after a change to the `values` of one input.
+    pub fn reencode(
+        &self,
+        input: usize,
+        encodings: &[ColumnEncoding],
+        values: &[Values],
+        encoded_rows: &mut EncodedRows,
+    ) -> Result<()> {
+        let changed_columns =
+            Vec::from_iter((0..encodings.len()).filter(|&column| self.sources[column].contains(&input)));
+        let new_codes =
+            self.encode_subset(&changed_columns, encodings, &Vec::from_iter(values), encoded_rows.rows())?;
+        for (position, &column) in changed_columns.iter().enumerate() {
+            encoded_rows.set_column(column, (0..new_codes.rows()).map(|row| new_codes.row(row)[position]));
         }
         Ok(())
     }
 
-    /// Codes the split features at the ascending positions `selected`.
-    fn code_subset(&self, selected: &[usize], codings: &[Coding], values: &[&Values], rows: usize) -> Result<Coded> {
+    /// Encodes the split features at the ascending positions `positions`.
+    fn encode_subset(
+        &self,
+        positions: &[usize],
+        encodings: &[ColumnEncoding],
+        values: &[&Values],
+        rows: usize,
+    ) -> Result<EncodedRows> {
         let input_of = |column: usize| self.columns.partition_point(|&other| other < column);
-        let features = Vec::from_iter(selected.iter().map(|&column| self.split_features[column]));
-        let (direct, fitted) = features.split_at(features.partition_point(|&feature| feature < self.first_fitted));
-        let fitted = Vec::from_iter(fitted.iter().map(|feature| feature - self.first_fitted));
-        let applied = self.transforms.apply(&fitted, &|column| values[input_of(column)]);
+        let features = Vec::from_iter(positions.iter().map(|&column| self.split_features[column]));
+        let (direct_features, fitted_features) =
+            features.split_at(features.partition_point(|&feature| feature < self.first_fitted));
+        let transform_outputs = Vec::from_iter(fitted_features.iter().map(|feature| feature - self.first_fitted));
+        let transformed = self.transforms.apply(&transform_outputs, &|column| values[input_of(column)]);
 
-        let columns = Vec::from_iter(direct.iter().map(|&column| values[input_of(column)]).chain(&applied.features));
-        let coded = coding::code(&Vec::from_iter(selected.iter().map(|&column| &codings[column])), &columns, rows)?;
+        let columns =
+            Vec::from_iter(direct_features.iter().map(|&column| values[input_of(column)]).chain(&transformed.features));
+        let encoded_rows =
+            encoding::encode(&Vec::from_iter(positions.iter().map(|&column| &encodings[column])), &columns, rows)?;
         let mut unseen = vec![0; self.columns.len()];
-        for (column, rows) in applied.unseen.into_iter().chain(direct.iter().copied().zip(coded.unseen)) {
+        for (column, rows) in
+            transformed.unseen.into_iter().chain(direct_features.iter().copied().zip(encoded_rows.unseen))
+        {
             unseen[input_of(column)] = rows;
         }
-        Ok(Coded { unseen, ..coded })
+        Ok(EncodedRows { unseen, ..encoded_rows })
     }
 
     /// Turns rows of contributions by split feature into rows by input. Each row ends with its base. The columns of a

@@ -1,13 +1,13 @@
-//! A model laid out for fast prediction. `kernels/trees/forest.cu` walks the same arrays.
+//! A model laid out for fast prediction. `kernels/trees/forest.cu` traverses the same arrays.
 //!
-//! Every test looks up the row's code in a bitset, and a leaf points to itself, so traversal has no branch to
-//! mispredict and several rows can advance at once.
+//! A row's values are first encoded as 16-bit codes. Every split then looks up the row's code in a bitset, and a leaf
+//! points to itself, so traversal has no branch to mispredict and several rows can advance at once.
 
-mod coding;
+mod encoding;
 #[cfg(test)]
 pub mod examples;
 mod inputs;
-mod plain;
+mod reference;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,53 +16,56 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-pub use self::coding::{Coded, Coding};
+pub use self::encoding::{ColumnEncoding, EncodedRows};
 pub use self::inputs::Inputs;
 use super::model::Model;
 use super::tree::{Split, Test};
 use crate::data::Values;
 use crate::support::error::Result;
 
-/// Rows that go through each tree together, while it is in the cache.
+/// This many rows go through each tree together, while it is in the cache.
 const BLOCK_ROWS: usize = 256;
-/// Rows that step together, so that their loads overlap.
+/// This many rows descend a level together, so that their loads overlap.
 const INTERLEAVED_ROWS: usize = 8;
 /// Above this many codes, a bitset would take over 1 KiB per split, so a slower sorted list is used.
-const MAX_TABLE_CODES: usize = 8192;
+const MAX_BITSET_CODES: usize = 8192;
 
-/// One node's test.
+/// A node of a tree: its split's column, its children and its split condition.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Step {
+pub struct FlatNode {
     pub column: u32,
     /// The left child; the right child follows it. A leaf points to itself.
     pub left: u32,
-    /// Where the test starts in `tables`: a bit for each code, set if it goes right.
-    table: u32,
-    /// If above 0, the test is not a bitset but a sorted list of this many codes that go left.
-    pub listed: u32,
+    /// Where the condition starts in `Forest::conditions`. It has a bit for each code, set if the code goes right.
+    condition_offset: u32,
+    /// If above 0, the condition is not a bitset but a sorted list of this many codes that go left.
+    pub list_length: u32,
 }
 
-/// Turns coded rows into margins, on some device.
+/// Turns encoded rows into margins, on some device.
 pub trait MarginPredictor {
     /// The margins, row-major with one per output: the base score plus each tree in order, summed as f64.
-    fn predict_margins(&mut self, coded: &Coded) -> Result<Vec<f64>>;
+    fn predict_margins(&mut self, encoded_rows: &EncodedRows) -> Result<Vec<f64>>;
 }
 
-/// The kept trees of a model. Its *columns* are the features that the trees split on. Its *inputs* are the table
-/// columns that those features are read or computed from.
+/// A model's trees up to its best round. Its *columns* are the features that the trees split on. Its *inputs* are the
+/// table columns that those features are read or computed from.
 #[derive(Debug)]
 pub struct Forest {
     pub inputs: Inputs,
-    /// For each column.
-    pub codings: Vec<Coding>,
+    /// How each column is encoded.
+    pub encodings: Vec<ColumnEncoding>,
+    /// The base score of each output.
     pub base: Vec<f64>,
     /// Each tree's root, and then the end of the last.
     pub roots: Vec<u32>,
     depths: Vec<u32>,
-    pub steps: Vec<Step>,
+    pub nodes: Vec<FlatNode>,
+    /// What each node adds to the margin if it is a leaf.
     pub values: Vec<f32>,
-    pub tables: Vec<u32>,
+    /// The distinct split conditions, one after another.
+    pub conditions: Vec<u32>,
 }
 
 impl Forest {
@@ -76,53 +79,62 @@ impl Forest {
         }
         let mut forest = Self {
             inputs: Inputs::new(model),
-            codings: cuts.into_iter().map(|(feature, cuts)| Coding::new(&model.features[feature], cuts)).collect(),
+            encodings: cuts
+                .into_iter()
+                .map(|(feature, cuts)| ColumnEncoding::new(&model.features[feature], cuts))
+                .collect(),
             base: model.base.clone(),
             roots: vec![0],
             depths: model.kept_trees().iter().map(|tree| tree.depth() as u32).collect(),
-            steps: Vec::new(),
+            nodes: Vec::new(),
             values: Vec::new(),
-            // The leaves' table, which sends every code left.
-            tables: vec![0; (1 << u16::BITS) / 32],
+            // The leaves' condition, which sends every code left.
+            conditions: vec![0; (1 << u16::BITS) / 32],
         };
-        let mut table_offsets = FxHashMap::default();
+        let mut condition_offsets = FxHashMap::default();
         for tree in model.kept_trees() {
-            let root = forest.steps.len() as u32;
-            for (at, node) in (root..).zip(&tree.0) {
-                let leaf = Step { left: at, ..Step::zeroed() };
-                let step = node.split.as_ref().map_or(leaf, |split| forest.step_of(split, root, &mut table_offsets));
-                forest.steps.push(step);
+            let root = forest.nodes.len() as u32;
+            for (position, node) in (root..).zip(&tree.0) {
+                let leaf = FlatNode { left: position, ..FlatNode::zeroed() };
+                let flat_node =
+                    node.split.as_ref().map_or(leaf, |split| forest.flatten_split(split, root, &mut condition_offsets));
+                forest.nodes.push(flat_node);
                 forest.values.push(node.value);
             }
-            forest.roots.push(forest.steps.len() as u32);
+            forest.roots.push(forest.nodes.len() as u32);
         }
         forest
     }
 
-    /// `table_offsets` maps each table's contents to its offset, to deduplicate them, since most tests recur.
-    fn step_of(&mut self, split: &Split, root: u32, table_offsets: &mut FxHashMap<Vec<u32>, u32>) -> Step {
+    /// `condition_offsets` maps each condition's words to its offset, to deduplicate them, since most conditions recur.
+    fn flatten_split(
+        &mut self,
+        split: &Split,
+        root: u32,
+        condition_offsets: &mut FxHashMap<Vec<u32>, u32>,
+    ) -> FlatNode {
         let column = self.inputs.split_features.partition_point(|&feature| feature < split.feature as usize);
-        let coding = &self.codings[column];
-        let mut listed = 0;
+        let encoding = &self.encodings[column];
+        let mut list_length = 0;
         let words = match &split.test {
-            Test::AtMost(cut) => threshold_bitset(coding.codes, coding.position(cut) + 2, split.missing_left),
-            Test::Present => threshold_bitset(coding.codes, coding.codes, split.missing_left),
+            Test::AtMost(cut) => threshold_bitset(encoding.code_count, encoding.position(cut) + 2, split.missing_left),
+            Test::Present => threshold_bitset(encoding.code_count, encoding.code_count, split.missing_left),
             Test::OneOf(levels) => {
                 let missing_code = split.missing_left.then_some(0);
                 let left_codes = Vec::from_iter(missing_code.into_iter().chain(levels.iter().map(|level| level + 1)));
-                if coding.codes > MAX_TABLE_CODES && !left_codes.is_empty() {
-                    listed = left_codes.len() as u32;
+                if encoding.code_count > MAX_BITSET_CODES && !left_codes.is_empty() {
+                    list_length = left_codes.len() as u32;
                     left_codes
                 } else {
-                    category_bitset(coding.codes, &left_codes)
+                    category_bitset(encoding.code_count, &left_codes)
                 }
             }
         };
-        let table = *table_offsets.entry(words).or_insert_with_key(|words| {
-            self.tables.extend(words);
-            (self.tables.len() - words.len()) as u32
+        let condition_offset = *condition_offsets.entry(words).or_insert_with_key(|words| {
+            self.conditions.extend(words);
+            (self.conditions.len() - words.len()) as u32
         });
-        Step { column: column as u32, left: root + split.left, table, listed }
+        FlatNode { column: column as u32, left: root + split.left, condition_offset, list_length }
     }
 
     /// Each input's position among the model's features, in order.
@@ -134,42 +146,44 @@ impl Forest {
         self.base.len()
     }
 
-    pub fn trees(&self) -> usize {
+    pub fn tree_count(&self) -> usize {
         self.depths.len()
     }
 
-    /// Where a tree lies in `steps` and `values`.
-    pub fn nodes(&self, tree: usize) -> Range<usize> {
+    /// Where a tree lies in `nodes` and `values`.
+    pub fn node_range(&self, tree: usize) -> Range<usize> {
         self.roots[tree] as usize..self.roots[tree + 1] as usize
     }
 
-    /// The maximum number of steps that one row takes through these trees.
-    pub fn steps_in(&self, trees: impl Iterator<Item = usize>) -> u64 {
+    /// The sum of these trees' depths, which is the most splits that one row can pass.
+    pub fn total_depth(&self, trees: impl Iterator<Item = usize>) -> u64 {
         trees.map(|tree| u64::from(self.depths[tree])).sum()
     }
 
-    /// `columns` has the values of each of [`Forest::features`].
-    pub fn code<'a>(&self, columns: impl IntoIterator<Item = &'a Values>, rows: usize) -> Result<Coded> {
-        self.inputs.code(&self.codings, &Vec::from_iter(columns), rows)
+    /// Encodes a batch. `columns` has the values of each of [`Forest::features`].
+    pub fn encode<'a>(&self, columns: impl IntoIterator<Item = &'a Values>, rows: usize) -> Result<EncodedRows> {
+        self.inputs.encode(&self.encodings, &Vec::from_iter(columns), rows)
     }
 
     /// As [`MarginPredictor::predict_margins`], on the CPU.
-    pub fn margins(&self, coded: &Coded) -> Vec<f64> {
-        let mut margins = self.base.repeat(coded.rows());
-        self.add_trees(&Vec::from_iter(0..self.trees()), coded, &mut margins);
+    pub fn margins(&self, encoded_rows: &EncodedRows) -> Vec<f64> {
+        let mut margins = self.base.repeat(encoded_rows.rows());
+        self.add_trees(&Vec::from_iter(0..self.tree_count()), encoded_rows, &mut margins);
         margins
     }
 
-    pub fn add_trees(&self, trees: &[usize], coded: &Coded, margins: &mut [f64]) {
-        let (outputs, width) = (self.outputs(), coded.width);
-        let blocks = margins.par_chunks_mut(BLOCK_ROWS * outputs).zip(coded.codes.par_chunks(BLOCK_ROWS * width));
+    /// Adds the leaf values of these trees to `margins`.
+    pub fn add_trees(&self, trees: &[usize], encoded_rows: &EncodedRows, margins: &mut [f64]) {
+        let (outputs, width) = (self.outputs(), encoded_rows.width);
+        let blocks =
+            margins.par_chunks_mut(BLOCK_ROWS * outputs).zip(encoded_rows.codes.par_chunks(BLOCK_ROWS * width));
         blocks.for_each(|(margins, codes)| {
             for &tree in trees {
                 let output = tree % outputs;
                 for (margins, codes) in
                     margins.chunks_mut(INTERLEAVED_ROWS * outputs).zip(codes.chunks(INTERLEAVED_ROWS * width))
                 {
-                    let leaves = self.leaves(tree, codes, width);
+                    let leaves = self.find_leaves(tree, codes, width);
                     for (leaf, margins) in leaves.into_iter().zip(margins.chunks_mut(outputs)) {
                         margins[output] += f64::from(self.values[leaf as usize]);
                     }
@@ -180,31 +194,36 @@ impl Forest {
 
     /// Each row's leaf. If `codes` has fewer than `INTERLEAVED_ROWS` rows, the spare entries repeat the last row.
     #[inline(always)]
-    fn leaves(&self, tree: usize, codes: &[u16], width: usize) -> [u32; INTERLEAVED_ROWS] {
+    fn find_leaves(&self, tree: usize, codes: &[u16], width: usize) -> [u32; INTERLEAVED_ROWS] {
         let starts: [usize; INTERLEAVED_ROWS] = std::array::from_fn(|row| (row * width).min(codes.len() - width));
-        let mut nodes = [self.roots[tree]; INTERLEAVED_ROWS];
+        let mut positions = [self.roots[tree]; INTERLEAVED_ROWS];
         for _ in 0..self.depths[tree] {
-            let mut moved = 0;
+            // This stays 0 once every row is at a leaf.
+            let mut changed_bits = 0;
             for row in 0..INTERLEAVED_ROWS {
-                let step = &self.steps[nodes[row] as usize];
-                let next = step.left + self.side(step, codes[starts[row] + step.column as usize]);
-                moved |= next ^ nodes[row];
-                nodes[row] = next;
+                let node = &self.nodes[positions[row] as usize];
+                let child = node.left + self.side(node, codes[starts[row] + node.column as usize]);
+                changed_bits |= child ^ positions[row];
+                positions[row] = child;
             }
-            if moved == 0 {
+            if changed_bits == 0 {
                 break;
             }
         }
-        nodes
+        positions
     }
 
-    /// 0 for left and 1 for right.
+    /// The child that a row with this code goes to: 0 for left and 1 for right.
     #[inline(always)]
-    pub fn side(&self, step: &Step, code: u16) -> u32 {
-        if step.listed == 0 {
-            return self.tables[step.table as usize + usize::from(code / 32)] >> (code % 32) & 1;
+    pub fn side(&self, node: &FlatNode, code: u16) -> u32 {
+        if node.list_length == 0 {
+            return self.conditions[node.condition_offset as usize + usize::from(code / 32)] >> (code % 32) & 1;
         }
-        u32::from(self.tables[step.table as usize..][..step.listed as usize].binary_search(&code.into()).is_err())
+        u32::from(
+            self.conditions[node.condition_offset as usize..][..node.list_length as usize]
+                .binary_search(&code.into())
+                .is_err(),
+        )
     }
 }
 
@@ -226,8 +245,8 @@ fn category_bitset(code_count: usize, left_codes: &[u32]) -> Vec<u32> {
 }
 
 impl MarginPredictor for &Forest {
-    fn predict_margins(&mut self, coded: &Coded) -> Result<Vec<f64>> {
-        Ok(self.margins(coded))
+    fn predict_margins(&mut self, encoded_rows: &EncodedRows) -> Result<Vec<f64>> {
+        Ok(self.margins(encoded_rows))
     }
 }
 
@@ -242,10 +261,10 @@ mod tests {
         #![proptest_config(seeded(60))]
 
         #[test]
-        fn margins_are_those_of_a_plain_walk_of_the_raw_values(seed: u64, outputs in 1..4_usize, depth in 0..9_usize) {
+        fn margins_match_the_reference_traversal(seed: u64, outputs in 1..4_usize, depth in 0..9_usize) {
             let example = Example::new(seed, outputs, depth, 37);
             let forest = Forest::new(&example.model);
-            prop_assert_eq!(forest.margins(&example.coded(&forest)), example.reference_margins());
+            prop_assert_eq!(forest.margins(&example.encoded_rows(&forest)), example.reference_margins());
         }
     }
 }

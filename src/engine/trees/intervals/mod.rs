@@ -117,7 +117,7 @@ fn predict_log_scales(scale_forest: &Forest, columns: &[&Values], predictions: &
         let is_above = Values::F64(vec![is_above; row_count]);
         let features = [columns, &[&predictions, &is_above]].concat();
         let used_features = scale_forest.features().iter().map(|&feature| features[feature]);
-        Ok(scale_forest.margins(&scale_forest.code(used_features, row_count)?))
+        Ok(scale_forest.margins(&scale_forest.encode(used_features, row_count)?))
     };
     let (margins_below, margins_above) = (predict_margins(0.0)?, predict_margins(1.0)?);
     Ok(margins_below.into_iter().zip(margins_above).map(|(below, above)| LogScales { below, above }).collect())

@@ -186,7 +186,7 @@ kernels! {
 
     pub struct ForestKernels {
         in forest {
-            walk_forest[THREADS](forest: ForestView, codes: ConstPtr<u16>, rows: u32, width: u32, margins: Ptr<f64>);
+            predict_margins[THREADS](forest: ForestView, codes: ConstPtr<u16>, rows: u32, width: u32, margins: Ptr<f64>);
         }
     }
 

@@ -6,7 +6,7 @@
 
 use multiversion::multiversion;
 
-use super::quadrature::{AtPoints, POINTS};
+use super::quadrature::{POINTS, PointValues};
 use super::traversal::{ENTERS, EXITS, ShapPass, ShapSplit, Traversal};
 use crate::engine::trees::forest::Forest;
 
@@ -19,40 +19,41 @@ enum Route {
     Excluded,
 }
 
-type ByRoute = [AtPoints; 3];
+type ByRoute = [PointValues; 3];
 
-/// What one edge does to a row, by the row's route at the split that the edge leaves.
+/// The factors that one edge applies to a row, indexed by the row's route at the split that the edge leaves.
 #[derive(Default)]
 struct EdgeTerms {
     /// The factor by which the edge multiplies the path's product.
     ratios: ByRoute,
     /// The factor by which the sum over the leaves below adds to the contribution of the edge's column, beyond what
     /// the column's earlier edges have added.
-    credits: ByRoute,
+    contribution_factors: ByRoute,
 }
 
 impl EdgeTerms {
     #[inline(always)]
-    fn new(share: f64, share_before: f64, side: usize, pass: &ShapPass) -> Self {
+    fn new(fraction: f64, earlier_fraction: f64, side: usize, pass: &ShapPass) -> Self {
         let mut terms = Self::default();
-        for (at, (&point, &weight)) in pass.points.iter().zip(&pass.weights).enumerate() {
-            let inverse = 1.0 / (share_before * (1.0 - point) + point);
-            let (absent, credit_before) = (share * (1.0 - point), (1.0 - share_before) * inverse);
-            terms.ratios[side][at] = (absent + point) * inverse;
-            terms.credits[side][at] = weight * ((1.0 - share) / (absent + point) - credit_before);
-            terms.ratios[1 - side][at] = absent * inverse;
-            terms.credits[1 - side][at] = weight * (-1.0 / (1.0 - point) - credit_before);
+        for (index, (&point, &weight)) in pass.points.iter().zip(&pass.weights).enumerate() {
+            let inverse = 1.0 / (earlier_fraction * (1.0 - point) + point);
+            let (absent_term, earlier_factor) = (fraction * (1.0 - point), (1.0 - earlier_fraction) * inverse);
+            terms.ratios[side][index] = (absent_term + point) * inverse;
+            terms.contribution_factors[side][index] =
+                weight * ((1.0 - fraction) / (absent_term + point) - earlier_factor);
+            terms.ratios[1 - side][index] = absent_term * inverse;
+            terms.contribution_factors[1 - side][index] = weight * (-1.0 / (1.0 - point) - earlier_factor);
         }
-        terms.ratios[Route::Excluded as usize] = [share / share_before; POINTS];
+        terms.ratios[Route::Excluded as usize] = [fraction / earlier_fraction; POINTS];
         terms
     }
 }
 
-/// What a split's leaves add to its `Frame`, per unit of its product, by the row's route at the split.
+/// What a split's leaves add to its `Frame`, per unit of its product, indexed by the row's route at the split.
 #[derive(Default)]
 struct LeafTerms {
     sums: ByRoute,
-    credits: ByRoute,
+    contribution_factors: ByRoute,
 }
 
 impl LeafTerms {
@@ -60,11 +61,12 @@ impl LeafTerms {
     fn new(split: &ShapSplit, pass: &ShapPass) -> Self {
         let mut terms = Self::default();
         for side in (0..2).filter(|&side| split.leaf_values[side] != 0.0) {
-            let edge = EdgeTerms::new(split.child_shares[side], split.child_share_before, side, pass);
+            let edge = EdgeTerms::new(split.child_fractions[side], split.child_earlier_fraction, side, pass);
             for route in 0..terms.sums.len() {
-                let sum = times(edge.ratios[route], [f64::from(split.leaf_values[side]); POINTS]);
-                terms.sums[route] = plus(terms.sums[route], sum);
-                terms.credits[route] = plus(terms.credits[route], times(sum, edge.credits[route]));
+                let sum = multiply(edge.ratios[route], [f64::from(split.leaf_values[side]); POINTS]);
+                terms.sums[route] = add(terms.sums[route], sum);
+                terms.contribution_factors[route] =
+                    add(terms.contribution_factors[route], multiply(sum, edge.contribution_factors[route]));
             }
         }
         terms
@@ -76,33 +78,34 @@ impl LeafTerms {
 #[repr(align(32))]
 struct Frame {
     /// The product of the ratios from the root down to the split.
-    product: AtPoints,
+    product: PointValues,
     /// Over the leaves below that have been visited, the sum of each one's value times its product.
-    sum: AtPoints,
+    sum: PointValues,
     /// What those leaves add to the contribution of the split's column.
-    credit: f64,
+    contribution: f64,
     route: Route,
 }
 
 impl Frame {
-    const ABOVE_ROOT: Self = Self { product: [1.0; POINTS], sum: [0.0; POINTS], credit: 0.0, route: Route::Left };
+    const ABOVE_ROOT: Self = Self { product: [1.0; POINTS], sum: [0.0; POINTS], contribution: 0.0, route: Route::Left };
 
     /// The frame of a child split, at which the row takes `route`.
     #[inline(always)]
     fn enter(&self, edge: &EdgeTerms, leaves: &LeafTerms, route: Route) -> Self {
-        let product = times(self.product, edge.ratios[self.route as usize]);
-        let sum = times(product, leaves.sums[route as usize]);
-        Self { product, sum, credit: dot(product, leaves.credits[route as usize]), route }
+        let product = multiply(self.product, edge.ratios[self.route as usize]);
+        let sum = multiply(product, leaves.sums[route as usize]);
+        Self { product, sum, contribution: dot(product, leaves.contribution_factors[route as usize]), route }
     }
 
     /// Adds the leaves of a child split that is being exited.
     #[inline(always)]
-    fn absorb(&mut self, edge: &EdgeTerms, child: &Self) {
-        self.credit += dot(child.sum, edge.credits[self.route as usize]);
-        self.sum = plus(self.sum, child.sum);
+    fn add_child(&mut self, edge: &EdgeTerms, child: &Self) {
+        self.contribution += dot(child.sum, edge.contribution_factors[self.route as usize]);
+        self.sum = add(self.sum, child.sum);
     }
 }
 
+/// The working memory for one block of rows.
 pub struct Block<'a> {
     forest: &'a Forest,
     traversal: &'a Traversal,
@@ -119,20 +122,20 @@ pub struct Block<'a> {
 impl<'a> Block<'a> {
     /// `rows` has each row's codes, and is not empty.
     pub fn new(forest: &'a Forest, traversal: &'a Traversal, rows: &[&[u16]]) -> Self {
-        let columns = forest.codings.len();
+        let columns = forest.encodings.len();
         Self {
             forest,
             traversal,
             rows: rows.len(),
             codes: (0..columns).flat_map(|column| rows.iter().map(move |codes| codes[column])).collect(),
             contributions: vec![0.0; columns * rows.len()],
-            frames: vec![Frame::ABOVE_ROOT; (traversal.depth + 1) * rows.len()],
+            frames: vec![Frame::ABOVE_ROOT; (traversal.max_depth + 1) * rows.len()],
             routes: vec![Route::Left; rows.len()],
         }
     }
 
-    pub fn add(&mut self, pass: &ShapPass) {
-        add_pass(self, pass);
+    pub fn run_pass(&mut self, pass: &ShapPass) {
+        run_pass_vectorised(self, pass);
     }
 
     /// One row's contributions so far, by column.
@@ -142,15 +145,15 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     fn find_routes(&mut self, split: &ShapSplit) {
-        let step = &self.forest.steps[split.node as usize];
-        let codes = &self.codes[step.column as usize * self.rows..][..self.rows];
+        let node = &self.forest.nodes[split.node as usize];
+        let codes = &self.codes[node.column as usize * self.rows..][..self.rows];
         for (route, &code) in self.routes.iter_mut().zip(codes) {
-            *route = if self.forest.side(step, code) == 0 { Route::Left } else { Route::Right };
+            *route = if self.forest.side(node, code) == 0 { Route::Left } else { Route::Right };
         }
         if split.earlier_depth > 0 {
-            let earlier = &self.frames[split.earlier_depth as usize * self.rows..];
-            for (route, earlier) in self.routes.iter_mut().zip(earlier) {
-                let is_on_path = earlier.route as u32 == split.earlier_side;
+            let earlier_frames = &self.frames[split.earlier_depth as usize * self.rows..];
+            for (route, earlier_frame) in self.routes.iter_mut().zip(earlier_frames) {
+                let is_on_path = earlier_frame.route as u32 == split.earlier_side;
                 *route = std::hint::select_unpredictable(is_on_path, *route, Route::Excluded);
             }
         }
@@ -158,21 +161,21 @@ impl<'a> Block<'a> {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn add_pass(block: &mut Block, pass: &ShapPass) {
+fn run_pass_vectorised(block: &mut Block, pass: &ShapPass) {
     let (traversal, rows) = (block.traversal, block.rows);
     for visit in &traversal.visits[pass.begin as usize..pass.end as usize] {
         let split = &traversal.splits[visit.split as usize];
         if visit.flags & ENTERS != 0 {
             block.find_routes(split);
         }
-        let edge = EdgeTerms::new(split.share, split.share_before, split.side as usize, pass);
-        let column = block.forest.steps[split.node as usize].column as usize;
+        let edge = EdgeTerms::new(split.fraction, split.earlier_fraction, split.side as usize, pass);
+        let column = block.forest.nodes[split.node as usize].column as usize;
         let contributions = &mut block.contributions[column * rows..][..rows];
         let (parents, frames) = block.frames[(split.depth as usize - 1) * rows..].split_at_mut(rows);
         if visit.flags == EXITS {
             for ((parent, frame), contribution) in parents.iter_mut().zip(frames.iter()).zip(contributions) {
-                *contribution += frame.credit;
-                parent.absorb(&edge, frame);
+                *contribution += frame.contribution;
+                parent.add_child(&edge, frame);
             }
             continue;
         }
@@ -184,25 +187,25 @@ fn add_pass(block: &mut Block, pass: &ShapPass) {
         } else {
             for ((parent, contribution), &route) in parents.iter_mut().zip(contributions).zip(&block.routes) {
                 let frame = parent.enter(&edge, &leaves, route);
-                *contribution += frame.credit;
-                parent.absorb(&edge, &frame);
+                *contribution += frame.contribution;
+                parent.add_child(&edge, &frame);
             }
         }
     }
 }
 
 #[inline(always)]
-fn times(one: AtPoints, other: AtPoints) -> AtPoints {
+fn multiply(one: PointValues, other: PointValues) -> PointValues {
     [one[0] * other[0], one[1] * other[1], one[2] * other[2], one[3] * other[3]]
 }
 
 #[inline(always)]
-fn plus(one: AtPoints, other: AtPoints) -> AtPoints {
+fn add(one: PointValues, other: PointValues) -> PointValues {
     [one[0] + other[0], one[1] + other[1], one[2] + other[2], one[3] + other[3]]
 }
 
 #[inline(always)]
-fn dot(one: AtPoints, other: AtPoints) -> f64 {
-    let terms = times(one, other);
+fn dot(one: PointValues, other: PointValues) -> f64 {
+    let terms = multiply(one, other);
     (terms[0] + terms[2]) + (terms[1] + terms[3])
 }

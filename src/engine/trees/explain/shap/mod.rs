@@ -19,58 +19,58 @@ use rayon::prelude::*;
 use self::block::Block;
 use self::traversal::Traversal;
 use crate::engine::trees::Model;
-use crate::engine::trees::forest::{Coded, Forest};
+use crate::engine::trees::forest::{EncodedRows, Forest};
 use crate::support::error::Result;
 
-/// Rows that share the work of setting up each split.
+/// This many rows share the work of setting up each split.
 const BLOCK_ROWS: usize = 128;
 
 /// A device that holds a copy of an [`Explainer`].
 pub trait ShapDevice {
     /// As [`Explainer::contributions`], to the last bit.
-    fn contributions(&mut self, coded: &Coded, outputs: &[usize]) -> Result<Vec<f64>>;
+    fn contributions(&mut self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Result<Vec<f64>>;
 }
 
 pub struct Explainer<'a> {
     pub forest: &'a Forest,
     pub traversal: Traversal,
     /// For each output, the expected margin under the training weights.
-    pub bases: Vec<f64>,
+    pub base_values: Vec<f64>,
 }
 
 impl<'a> Explainer<'a> {
     pub fn new(model: &Model, forest: &'a Forest) -> Self {
-        let mut bases = forest.base.clone();
+        let mut base_values = forest.base.clone();
         for (number, tree) in model.kept_trees().iter().enumerate() {
-            bases[number % forest.outputs()] += tree.means()[0];
+            base_values[number % forest.outputs()] += tree.means()[0];
         }
-        Self { forest, traversal: Traversal::new(model, forest), bases }
+        Self { forest, traversal: Traversal::new(model, forest), base_values }
     }
 
     /// Row after row: the contribution of each of the forest's columns to that row's output, and
-    /// then the base. They sum to the margin.
-    pub fn contributions(&self, coded: &Coded, outputs: &[usize]) -> Vec<f64> {
-        let columns = self.forest.codings.len();
-        let mut all = vec![0.0; outputs.len() * (columns + 1)];
-        let mut rows = Vec::from_iter(all.chunks_mut(columns + 1).enumerate());
+    /// then the base value. They sum to the margin.
+    pub fn contributions(&self, encoded_rows: &EncodedRows, outputs: &[usize]) -> Vec<f64> {
+        let columns = self.forest.encodings.len();
+        let mut contributions = vec![0.0; outputs.len() * (columns + 1)];
+        let mut rows = Vec::from_iter(contributions.chunks_mut(columns + 1).enumerate());
         rows.sort_by_key(|(row, _)| outputs[*row]);
-        let by_output = rows.chunk_by_mut(|one, other| outputs[one.0] == outputs[other.0]);
-        let blocks = Vec::from_iter(by_output.flat_map(|rows| rows.chunks_mut(BLOCK_ROWS)));
+        let output_groups = rows.chunk_by_mut(|one, other| outputs[one.0] == outputs[other.0]);
+        let blocks = Vec::from_iter(output_groups.flat_map(|rows| rows.chunks_mut(BLOCK_ROWS)));
         blocks.into_par_iter().for_each(|rows| {
             let output = outputs[rows[0].0];
-            let codes = Vec::from_iter(rows.iter().map(|(row, _)| coded.row(*row)));
+            let codes = Vec::from_iter(rows.iter().map(|(row, _)| encoded_rows.row(*row)));
             let mut block = Block::new(self.forest, &self.traversal, &codes);
             for pass in self.traversal.passes_of(output) {
-                block.add(pass);
+                block.run_pass(pass);
             }
             for (position, (_, terms)) in rows.iter_mut().enumerate() {
                 for (term, contribution) in terms.iter_mut().zip(block.contributions_of(position)) {
                     *term = contribution;
                 }
-                terms[columns] = self.bases[output];
+                terms[columns] = self.base_values[output];
             }
         });
-        all
+        contributions
     }
 }
 
@@ -82,33 +82,46 @@ mod tests {
     use super::*;
     use crate::engine::trees::forest::examples::{Example, seeded};
 
-    /// A subtree's expected value when only the columns in the bitset `known` are known.
-    fn expected(forest: &Forest, tree: usize, covers: &[f64], node: usize, codes: &[u16], known: usize) -> f64 {
-        let step = &forest.steps[node];
-        let (left, root) = (step.left as usize, forest.nodes(tree).start);
-        let below = |child| expected(forest, tree, covers, child, codes, known);
+    /// A subtree's expected value when only the columns in the bitset `known_columns` are known_columns.
+    fn expected_value(
+        forest: &Forest,
+        tree: usize,
+        covers: &[f64],
+        node: usize,
+        codes: &[u16],
+        known_columns: usize,
+    ) -> f64 {
+        let flat_node = &forest.nodes[node];
+        let (left, root) = (flat_node.left as usize, forest.node_range(tree).start);
+        let child_value = |child| expected_value(forest, tree, covers, child, codes, known_columns);
         if left == node {
             forest.values[node].into()
-        } else if known >> step.column & 1 == 1 {
-            below(left + forest.side(step, codes[step.column as usize]) as usize)
+        } else if known_columns >> flat_node.column & 1 == 1 {
+            child_value(left + forest.side(flat_node, codes[flat_node.column as usize]) as usize)
         } else {
-            (below(left) * covers[left - root] + below(left + 1) * covers[left + 1 - root]) / covers[node - root]
+            (child_value(left) * covers[left - root] + child_value(left + 1) * covers[left + 1 - root])
+                / covers[node - root]
         }
     }
 
     fn shapley_values(model: &Model, forest: &Forest, codes: &[u16]) -> Vec<f64> {
-        let columns = forest.codings.len();
-        let coalition_value = |known: usize| -> f64 {
+        let columns = forest.encodings.len();
+        let coalition_value = |known_columns: usize| -> f64 {
             let trees = model.kept_trees().iter().enumerate();
-            trees.map(|(at, tree)| expected(forest, at, &tree.covers(), forest.nodes(at).start, codes, known)).sum()
+            trees
+                .map(|(index, tree)| {
+                    expected_value(forest, index, &tree.covers(), forest.node_range(index).start, codes, known_columns)
+                })
+                .sum()
         };
         let factorial = |n: usize| (1..=n).product::<usize>() as f64;
         let value = |column: usize| {
-            let others = (0..1_usize << columns).filter(|known| known >> column & 1 == 0);
-            let share = |size: usize| factorial(size) * factorial(columns - size - 1) / factorial(columns);
-            others
-                .map(|known| {
-                    share(known.count_ones() as usize) * (coalition_value(known | 1 << column) - coalition_value(known))
+            let coalitions = (0..1_usize << columns).filter(|known_columns| known_columns >> column & 1 == 0);
+            let coalition_weight = |size: usize| factorial(size) * factorial(columns - size - 1) / factorial(columns);
+            coalitions
+                .map(|known_columns| {
+                    coalition_weight(known_columns.count_ones() as usize)
+                        * (coalition_value(known_columns | 1 << column) - coalition_value(known_columns))
                 })
                 .sum()
         };
@@ -122,11 +135,12 @@ mod tests {
         fn contributions_sum_to_the_margin(seed: u64, outputs in 1..4_usize, depth in 0..12_usize) {
             let example = Example::new(seed, outputs, depth, 30);
             let forest = Forest::new(&example.model);
-            let chosen: Vec<_> = (0..30).map(|row| row % outputs).collect();
-            let contributions = Explainer::new(&example.model, &forest).contributions(&example.coded(&forest), &chosen);
+            let row_outputs: Vec<_> = (0..30).map(|row| row % outputs).collect();
+            let explainer = Explainer::new(&example.model, &forest);
+            let contributions = explainer.contributions(&example.encoded_rows(&forest), &row_outputs);
             let margins = example.reference_margins();
-            for (row, terms) in contributions.chunks(forest.codings.len() + 1).enumerate() {
-                prop_assert!((terms.iter().sum::<f64>() - margins[row * outputs + chosen[row]]).abs() < 1e-11);
+            for (row, terms) in contributions.chunks(forest.encodings.len() + 1).enumerate() {
+                prop_assert!((terms.iter().sum::<f64>() - margins[row * outputs + row_outputs[row]]).abs() < 1e-11);
             }
         }
 
@@ -134,24 +148,25 @@ mod tests {
         fn contributions_are_the_shapley_values(seed: u64, depth in 1..7_usize) {
             let example = Example::new(seed, 1, depth, 3);
             let forest = Forest::new(&example.model);
-            let coded = example.coded(&forest);
-            let found = Explainer::new(&example.model, &forest).contributions(&coded, &[0; 3]);
-            let exact = (0..3).flat_map(|row| shapley_values(&example.model, &forest, coded.row(row)));
-            for (found, exact) in found.iter().zip(exact) {
-                prop_assert!((found - exact).abs() < 1e-11, "{found} {exact}");
+            let encoded_rows = example.encoded_rows(&forest);
+            let computed = Explainer::new(&example.model, &forest).contributions(&encoded_rows, &[0; 3]);
+            let exact = (0..3).flat_map(|row| shapley_values(&example.model, &forest, encoded_rows.row(row)));
+            for (computed, exact) in computed.iter().zip(exact) {
+                prop_assert!((computed - exact).abs() < 1e-11, "{computed} {exact}");
             }
         }
     }
 
     #[test]
-    fn a_rows_contributions_do_not_depend_on_the_rows_beside_it() {
+    fn contributions_do_not_depend_on_the_other_rows() {
         let rows = 4 * BLOCK_ROWS + 3;
         let example = Example::new(5, 3, 4, rows);
         let forest = Forest::new(&example.model);
-        let (explainer, coded) = (Explainer::new(&example.model, &forest), example.coded(&forest));
-        let chosen = Vec::from_iter((0..rows).map(|row| row * row % 3));
-        let alone = (0..rows).flat_map(|row| explainer.contributions(&coded.gather(&[row]), &[chosen[row]]));
-        assert_eq!(explainer.contributions(&coded, &chosen), Vec::from_iter(alone));
+        let (explainer, encoded_rows) = (Explainer::new(&example.model, &forest), example.encoded_rows(&forest));
+        let row_outputs = Vec::from_iter((0..rows).map(|row| row * row % 3));
+        let alone =
+            (0..rows).flat_map(|row| explainer.contributions(&encoded_rows.gather(&[row]), &[row_outputs[row]]));
+        assert_eq!(explainer.contributions(&encoded_rows, &row_outputs), Vec::from_iter(alone));
     }
 
     /// A tree that sends a row to its one nonzero leaf only if each of `depth` tests passes, and halves the weight at
@@ -182,10 +197,10 @@ mod tests {
         for (depth, columns) in [(9, 9), (30, 30), (36, 12)] {
             let model = chain(depth, columns);
             let forest = Forest::new(&model);
-            let coded = Coded { width: columns, codes: vec![1; columns], unseen: Vec::new() };
-            let found = Explainer::new(&model, &forest).contributions(&coded, &[0]);
+            let encoded_rows = EncodedRows { width: columns, codes: vec![1; columns], unseen: Vec::new() };
+            let computed = Explainer::new(&model, &forest).contributions(&encoded_rows, &[0]);
             let expected = (1.0 - 0.5_f64.powi(depth as i32)) / columns as f64;
-            assert!(found[..columns].iter().all(|found| (found - expected).abs() < 1e-11), "{found:?}");
+            assert!(computed[..columns].iter().all(|computed| (computed - expected).abs() < 1e-11), "{computed:?}");
         }
     }
 }

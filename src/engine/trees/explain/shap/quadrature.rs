@@ -4,28 +4,30 @@
 pub const POINTS: usize = 4;
 
 /// A function's values at one batch of points.
-pub type AtPoints = [f64; POINTS];
+pub type PointValues = [f64; POINTS];
 
 /// The roots of a Legendre polynomial by Newton's method, mapped to 0..1, with their quadrature weights. They
-/// come in `batches` of [`POINTS`].
-pub fn gauss_legendre(batches: usize) -> Vec<(AtPoints, AtPoints)> {
-    let count = batches * POINTS;
+/// come in `batch_count` batches of [`POINTS`].
+pub fn gauss_legendre(batch_count: usize) -> Vec<(PointValues, PointValues)> {
+    let count = batch_count * POINTS;
     let point = |index: usize| {
         let (mut x, mut slope) = ((std::f64::consts::PI * (index as f64 + 0.75) / (count as f64 + 0.5)).cos(), 1.0);
         for _ in 0..8 {
+            // Bonnet's recursion gives the polynomial's value, and that of the previous degree.
             let degrees = (1..=count).map(|degree| degree as f64);
-            let (value, lower) = degrees
-                .fold((1.0, 0.0), |(value, lower), n| (((2.0 * n - 1.0) * x * value - (n - 1.0) * lower) / n, value));
-            slope = count as f64 * (x * value - lower) / (x * x - 1.0);
+            let (value, previous_value) = degrees.fold((1.0, 0.0), |(value, previous_value), n| {
+                (((2.0 * n - 1.0) * x * value - (n - 1.0) * previous_value) / n, value)
+            });
+            slope = count as f64 * (x * value - previous_value) / (x * x - 1.0);
             x -= value / slope;
         }
         ((1.0 + x) / 2.0, 1.0 / ((1.0 - x * x) * slope * slope))
     };
     let batch = |batch: usize| {
-        let points: [_; POINTS] = std::array::from_fn(|at| point(batch * POINTS + at));
+        let points: [_; POINTS] = std::array::from_fn(|index| point(batch * POINTS + index));
         (points.map(|point| point.0), points.map(|point| point.1))
     };
-    (0..batches).map(batch).collect()
+    (0..batch_count).map(batch).collect()
 }
 
 #[cfg(test)]

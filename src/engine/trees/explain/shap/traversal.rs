@@ -8,32 +8,32 @@ use crate::engine::trees::Model;
 use crate::engine::trees::forest::Forest;
 use crate::engine::trees::tree::Tree;
 
-/// A split, with the edge that leads to it and the two that leave it. An edge's share is the fraction of the weight
+/// A split, with the edge that leads to it and the two that leave it. An edge's fraction is that of the training weight
 /// that passes all the tests of the edge's column, from the root down to the edge.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapSplit {
-    /// The share of the edge that leads here, and that of the nearest edge above it with the same column, or 1.
-    pub share: f64,
-    pub share_before: f64,
-    /// The same for the edges to the two children.
-    pub child_shares: [f64; 2],
-    pub child_share_before: f64,
+    /// The fraction of the edge that leads here, and that of the nearest edge above it with the same column, or 1.
+    pub fraction: f64,
+    pub earlier_fraction: f64,
+    /// The same fractions for the edges to the two children.
+    pub child_fractions: [f64; 2],
+    pub child_earlier_fraction: f64,
     /// Each child's value if it is a leaf, and otherwise 0.
     pub leaf_values: [f32; 2],
-    /// The split's position in `Forest::steps`.
+    /// The split's position in `Forest::nodes`.
     pub node: u32,
     /// The root has depth 1. It is the left child of an imaginary split of depth 0, which sends every row left.
     pub depth: u32,
     /// Which child of its parent it is.
     pub side: u32,
-    /// The depth of the nearest split above with the same column, or 0, and the side of it that leads here.
+    /// The depth of the nearest split above with the same column, or 0, and the side of that split that leads here.
     pub earlier_depth: u32,
     pub earlier_side: u32,
     padding: u32,
 }
 
-/// A step of a traversal. A split whose children are both leaves is entered and exited in one step.
+/// The entry to or exit from a split. A split whose children are both leaves is entered and exited in one visit.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ShapVisit {
@@ -59,19 +59,19 @@ pub struct ShapPass {
 pub struct Traversal {
     pub splits: Vec<ShapSplit>,
     pub visits: Vec<ShapVisit>,
-    /// Output after output.
+    /// The passes of the first output, then those of the second, and so on.
     pub passes: Vec<ShapPass>,
     /// Where each output's passes start, and then the end of the last.
     pub pass_starts: Vec<u32>,
     /// The greatest depth of a split.
-    pub depth: usize,
+    pub max_depth: usize,
 }
 
 impl Traversal {
     pub fn new(model: &Model, forest: &Forest) -> Self {
         let plan = |(number, tree): (usize, &Tree)| TreePlan::new(tree, forest.roots[number]);
         let trees: Vec<_> = model.kept_trees().par_iter().enumerate().map(plan).collect();
-        let max_batches = trees.iter().map(TreePlan::batches).max().unwrap_or(0);
+        let max_batches = trees.iter().map(TreePlan::point_batch_count).max().unwrap_or(0);
         let rules = Vec::from_iter((0..=max_batches).map(gauss_legendre));
 
         let (mut splits, mut visits, mut passes, mut pass_starts) = (Vec::new(), Vec::new(), Vec::new(), vec![0]);
@@ -80,21 +80,21 @@ impl Traversal {
                 let (first_split, begin) = (splits.len() as u32, visits.len() as u32);
                 splits.extend_from_slice(&tree.splits);
                 visits.extend(tree.visits.iter().map(|visit| ShapVisit { split: first_split + visit.split, ..*visit }));
-                for &(points, weights) in &rules[tree.batches()] {
+                for &(points, weights) in &rules[tree.point_batch_count()] {
                     passes.push(ShapPass { points, weights, begin, end: visits.len() as u32 });
                 }
             }
             pass_starts.push(passes.len() as u32);
         }
-        let depth = splits.iter().map(|split| split.depth as usize).max().unwrap_or(0);
-        Self { splits, visits, passes, pass_starts, depth }
+        let max_depth = splits.iter().map(|split| split.depth as usize).max().unwrap_or(0);
+        Self { splits, visits, passes, pass_starts, max_depth }
     }
 
     pub fn passes_of(&self, output: usize) -> &[ShapPass] {
         &self.passes[self.pass_starts[output] as usize..self.pass_starts[output + 1] as usize]
     }
 
-    /// The visits that explain one row, on average over the outputs.
+    /// The number of visits that explain one row, on average over the outputs.
     pub fn visits_per_row(&self) -> f64 {
         let visits: f64 = self.passes.iter().map(|pass| f64::from(pass.end - pass.begin)).sum();
         visits / (self.pass_starts.len() - 1) as f64
@@ -113,34 +113,35 @@ struct TreePlan {
 struct Ancestor {
     split: usize,
     feature: u32,
-    /// The child by which the path goes on.
+    /// The child that the path continues to: 0 for left and 1 for right.
     side: usize,
     distinct_columns: usize,
 }
 
-enum Pending {
+/// A step that the planning of a tree has yet to take.
+enum PendingStep {
     Enter { node: usize, side: usize },
     Exit,
 }
 
 impl TreePlan {
-    /// `root` is the tree's position in `Forest::steps`. There is no recursion, since a tree may be very deep.
+    /// `root` is the tree's position in `Forest::nodes`. There is no recursion, since a tree may be very deep.
     fn new(tree: &Tree, root: u32) -> Self {
         let covers = tree.covers();
         let mut plan = Self { splits: Vec::new(), visits: Vec::new(), distinct_columns: 0 };
         let mut path = Vec::<Ancestor>::new();
-        let mut pending = vec![Pending::Enter { node: 0, side: 0 }];
-        while let Some(next) = pending.pop() {
-            let Pending::Enter { node, side } = next else {
-                plan.visits.extend(path.pop().map(|last| ShapVisit { split: last.split as u32, flags: EXITS }));
+        let mut stack = vec![PendingStep::Enter { node: 0, side: 0 }];
+        while let Some(step) = stack.pop() {
+            let PendingStep::Enter { node, side } = step else {
+                plan.visits.extend(path.pop().map(|ancestor| ShapVisit { split: ancestor.split as u32, flags: EXITS }));
                 continue;
             };
-            let Some(test) = &tree.0[node].split else { continue };
-            let children = [test.left as usize, test.left as usize + 1];
+            let Some(tree_split) = &tree.0[node].split else { continue };
+            let children = [tree_split.left as usize, tree_split.left as usize + 1];
             let mut split = ShapSplit {
-                share: 1.0,
-                share_before: 1.0,
-                child_share_before: 1.0,
+                fraction: 1.0,
+                earlier_fraction: 1.0,
+                child_earlier_fraction: 1.0,
                 leaf_values: children
                     .map(|child| if tree.0[child].split.is_none() { tree.0[child].value } else { 0.0 }),
                 node: root + node as u32,
@@ -151,18 +152,18 @@ impl TreePlan {
             let mut distinct_columns = 0;
             if let Some(parent) = path.last_mut() {
                 parent.side = side;
-                split.share = plan.splits[parent.split].child_shares[side];
-                split.share_before = plan.splits[parent.split].child_share_before;
+                split.fraction = plan.splits[parent.split].child_fractions[side];
+                split.earlier_fraction = plan.splits[parent.split].child_earlier_fraction;
                 distinct_columns = parent.distinct_columns;
             }
-            if let Some(earlier) = path.iter().rfind(|ancestor| ancestor.feature == test.feature) {
-                split.child_share_before = plan.splits[earlier.split].child_shares[earlier.side];
+            if let Some(earlier) = path.iter().rfind(|ancestor| ancestor.feature == tree_split.feature) {
+                split.child_earlier_fraction = plan.splits[earlier.split].child_fractions[earlier.side];
                 split.earlier_depth = plan.splits[earlier.split].depth;
                 split.earlier_side = earlier.side as u32;
             } else {
                 distinct_columns += 1;
             }
-            split.child_shares = children.map(|child| split.child_share_before * covers[child] / covers[node]);
+            split.child_fractions = children.map(|child| split.child_earlier_fraction * covers[child] / covers[node]);
             plan.distinct_columns = plan.distinct_columns.max(distinct_columns);
 
             let position = plan.splits.len();
@@ -171,17 +172,17 @@ impl TreePlan {
                 plan.visits.push(ShapVisit { split: position as u32, flags: ENTERS | EXITS });
             } else {
                 plan.visits.push(ShapVisit { split: position as u32, flags: ENTERS });
-                path.push(Ancestor { split: position, feature: test.feature, side: 0, distinct_columns });
-                pending.push(Pending::Exit);
-                pending.extend([1, 0].map(|side| Pending::Enter { node: children[side], side }));
+                path.push(Ancestor { split: position, feature: tree_split.feature, side: 0, distinct_columns });
+                stack.push(PendingStep::Exit);
+                stack.extend([1, 0].map(|side| PendingStep::Enter { node: children[side], side }));
             }
         }
         plan
     }
 
-    /// The batches of points that make the quadrature exact. With n points, the quadrature is exact for up to 2n
+    /// The number of batches of points that makes the quadrature exact. With n points, it is exact for up to 2n
     /// distinct columns.
-    fn batches(&self) -> usize {
+    fn point_batch_count(&self) -> usize {
         self.distinct_columns.div_ceil(2 * POINTS)
     }
 }

@@ -6,9 +6,9 @@ use crate::engine::trees::number::{KeySpace, MISSING_KEY, key_at};
 use crate::engine::trees::tree::{Test, Tree};
 
 impl Model {
-    /// What each tree, kept or not, adds for each row of a batch of every feature.
+    /// What each tree, even after the best round, adds for each row of a batch of every feature.
     pub fn leaf_values(&self, batch: &Batch) -> Vec<Vec<f32>> {
-        let known: Vec<rustc_hash::FxHashSet<_>> =
+        let known_levels: Vec<rustc_hash::FxHashSet<_>> =
             self.features.iter().map(|feature| feature.levels.iter().collect()).collect();
         let leaf_value = |tree: &Tree, row: usize| {
             let mut node = &tree.0[0];
@@ -17,9 +17,9 @@ impl Model {
                 let values = &batch.columns[feature];
                 let goes_left = match (key_at(values, row), &split.test, values) {
                     (MISSING_KEY, ..) => split.missing_left,
-                    (key, Test::OneOf(listed), Values::Text { levels, .. }) => match &levels[key as usize - 1] {
-                        level if !known[feature].contains(level) => split.missing_left,
-                        level => listed.iter().any(|&at| self.levels(feature)[at as usize] == *level),
+                    (key, Test::OneOf(left_levels), Values::Text { levels, .. }) => match &levels[key as usize - 1] {
+                        level if !known_levels[feature].contains(level) => split.missing_left,
+                        level => left_levels.iter().any(|&index| self.levels(feature)[index as usize] == *level),
                     },
                     (key, Test::AtMost(cut), _) => key <= cut.key(KeySpace::of(values)),
                     _ => true,

@@ -17,8 +17,8 @@ const INTERLEAVED_SEARCHES: usize = 8;
 
 /// Encoded rows, ready for a [`super::Forest`].
 #[derive(Debug, Clone, PartialEq)]
-pub struct Coded {
-    /// Codes in a row: one for each column, and at least one.
+pub struct EncodedRows {
+    /// The number of codes in a row: one for each column, and at least one.
     pub width: usize,
     /// Row-major. 0 is missing, a level is its index plus one, and a number is one plus the count of cuts below it.
     pub codes: Vec<u16>,
@@ -26,7 +26,7 @@ pub struct Coded {
     pub unseen: Vec<u64>,
 }
 
-impl Coded {
+impl EncodedRows {
     pub fn rows(&self) -> usize {
         self.codes.len() / self.width
     }
@@ -45,42 +45,47 @@ impl Coded {
     }
 }
 
-/// How one column is coded.
+/// How one column is encoded.
 #[derive(Debug)]
-pub struct Coding {
+pub struct ColumnEncoding {
     name: String,
     /// Every cut that a tree makes in this column, ascending.
     pub cuts: Vec<Cut>,
+    /// For a categorical column, the code of each level.
     levels: Option<FxHashMap<String, u16>>,
     rule: Option<ValueRule>,
-    pub codes: usize,
+    /// The number of distinct codes, including the code for missing values.
+    pub code_count: usize,
 }
 
 /// A sort key for cuts, equal only for cuts that send every value the same way.
-fn order(cut: &Cut) -> (u64, u64) {
+fn sort_key(cut: &Cut) -> (u64, u64) {
     (cut.key(KeySpace::Float), cut.key(KeySpace::Integer))
 }
 
-impl Coding {
+impl ColumnEncoding {
     pub fn new(feature: &ModelFeature, mut cuts: Vec<Cut>) -> Self {
-        cuts.sort_unstable_by_key(order);
-        cuts.dedup_by_key(|cut| order(cut));
+        cuts.sort_unstable_by_key(sort_key);
+        cuts.dedup_by_key(|cut| sort_key(cut));
         let is_category = feature.field.kind == ColumnType::Category;
         let levels = is_category.then(|| feature.levels.iter().cloned().zip(1..=u16::MAX).collect());
-        let codes = if is_category { feature.levels.len() + 1 } else { cuts.len() + 2 };
-        Self { name: feature.field.name.clone(), cuts, levels, rule: feature.rule, codes }
+        let code_count = if is_category { feature.levels.len() + 1 } else { cuts.len() + 2 };
+        Self { name: feature.field.name.clone(), cuts, levels, rule: feature.rule, code_count }
     }
 
     /// The cut's position in `cuts`.
     pub fn position(&self, cut: &Cut) -> usize {
-        self.cuts.partition_point(|other| order(other) < order(cut))
+        self.cuts.partition_point(|other| sort_key(other) < sort_key(cut))
     }
 
     fn lookup(&self, values: &Values) -> Result<Lookup> {
         match (values, &self.levels) {
-            (Values::Text { levels, .. }, Some(known)) => {
-                let other = if self.rule == Some(ValueRule::OtherCodesAreLast) { (self.codes - 1) as u16 } else { 0 };
-                Ok(Lookup::Levels(levels.iter().map(|level| known.get(level).copied().unwrap_or(other)).collect()))
+            (Values::Text { levels, .. }, Some(known_levels)) => {
+                let unknown_level_code =
+                    if self.rule == Some(ValueRule::OtherCodesAreLast) { (self.code_count - 1) as u16 } else { 0 };
+                Ok(Lookup::Levels(
+                    levels.iter().map(|level| known_levels.get(level).copied().unwrap_or(unknown_level_code)).collect(),
+                ))
             }
             (Values::Text { .. }, None) | (_, Some(_)) => Err(Error::input(format!(
                 "column {} does not have the type that it had in training",
@@ -99,7 +104,8 @@ impl Coding {
     }
 }
 
-/// A coding specialised to one batch's key space or levels.
+/// An encoding specialised to one batch. It maps a value's key, which is an integer that sorts as the value does, to
+/// the value's code.
 enum Lookup {
     Cuts(Vec<u64>),
     /// Keys within `tolerance` of zero's are missing.
@@ -123,7 +129,7 @@ impl Lookup {
 
     /// Passes the position of each of `keys`, and its code, to `store`.
     #[inline(always)]
-    fn code_each(&self, keys: &[u64], mut store: impl FnMut(usize, u16)) {
+    fn encode_each(&self, keys: &[u64], mut store: impl FnMut(usize, u16)) {
         let mut position = 0;
         if let Self::Cuts(cuts) = self {
             for group in keys.as_chunks::<INTERLEAVED_SEARCHES>().0 {
@@ -138,10 +144,10 @@ impl Lookup {
         }
     }
 
-    fn unseen(&self, values: &Values) -> u64 {
+    fn count_unseen(&self, values: &Values) -> u64 {
         match (self, values) {
-            (Self::Levels(known), Values::Text { codes, .. }) => {
-                codes.iter().filter(|&&code| known.get(code as usize) == Some(&0)).count() as u64
+            (Self::Levels(level_codes), Values::Text { codes, .. }) => {
+                codes.iter().filter(|&&code| level_codes.get(code as usize) == Some(&0)).count() as u64
             }
             _ => 0,
         }
@@ -164,13 +170,17 @@ fn count_cuts_below(cuts: &[u64], keys: &[u64; INTERLEAVED_SEARCHES]) -> [usize;
     counts
 }
 
-pub fn code(codings: &[&Coding], columns: &[&Values], rows: usize) -> Result<Coded> {
+/// Encodes `rows` rows. `columns` has the values for each of `encodings`.
+pub fn encode(encodings: &[&ColumnEncoding], columns: &[&Values], rows: usize) -> Result<EncodedRows> {
     // For a few rows, waking other threads would take longer than the work.
     let min_per_thread = if rows < BLOCK_ROWS { usize::MAX } else { 1 };
-    let lookups =
-        codings.par_iter().zip(columns).with_min_len(min_per_thread).map(|(coding, values)| coding.lookup(values));
+    let lookups = encodings
+        .par_iter()
+        .zip(columns)
+        .with_min_len(min_per_thread)
+        .map(|(encoding, values)| encoding.lookup(values));
     let lookups = lookups.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
-    let width = codings.len().max(1);
+    let width = encodings.len().max(1);
     let mut codes = vec![0; rows * width];
     codes.par_chunks_mut(BLOCK_ROWS * width).enumerate().for_each(|(block, codes)| {
         let mut keys = [MISSING_KEY; BLOCK_ROWS];
@@ -179,11 +189,11 @@ pub fn code(codings: &[&Coding], columns: &[&Values], rows: usize) -> Result<Cod
             for (key, row) in keys.iter_mut().zip(block * BLOCK_ROWS..) {
                 *key = key_at(values, row);
             }
-            lookup.code_each(keys, |row, code| codes[row * width + column] = code);
+            lookup.encode_each(keys, |row, code| codes[row * width + column] = code);
         }
     });
-    let unseen = lookups.iter().zip(columns).map(|(lookup, values)| lookup.unseen(values)).collect();
-    Ok(Coded { width, codes, unseen })
+    let unseen = lookups.iter().zip(columns).map(|(lookup, values)| lookup.count_unseen(values)).collect();
+    Ok(EncodedRows { width, codes, unseen })
 }
 
 #[cfg(test)]
@@ -197,7 +207,7 @@ mod tests {
             // Some cuts repeat, as they can for a column of integers.
             let lookup = Lookup::Cuts(Vec::from_iter((0..cut_count).map(|position| 3 + position / 2 * 4)));
             let mut codes = vec![u16::MAX; keys.len()];
-            lookup.code_each(&keys, |position, code| codes[position] = code);
+            lookup.encode_each(&keys, |position, code| codes[position] = code);
             assert_eq!(codes, Vec::from_iter(keys.iter().map(|&key| lookup.code(key))), "{cut_count} cuts");
         }
     }
