@@ -220,7 +220,7 @@ impl Run {
         mut on_round: impl FnMut(&Round) -> ControlFlow<()>,
     ) -> Result<Self, Error> {
         let request = TrainRequest::Replay { id: &self.stored_id()?, device: None, path_overrides: &[] };
-        Ok(self.store.run_request(request, control, &mut on_round)?.holding(&self.tables))
+        Ok(self.store.run_request(request, control, &mut on_round)?.keeping_tables_alive(&self.tables))
     }
 
     /// Continues the run, after changing these settings. They are given as to [`Config::set`](super::Config::set).

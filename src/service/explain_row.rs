@@ -113,7 +113,7 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
         _ => 0,
     };
     let mut shap_values =
-        forest.inputs.attribute(Explainer::new(model, forest).contributions(&predicted.coded, &[output]));
+        forest.inputs.attribute(Explainer::new(model, forest).contributions(&predicted.encoded_rows, &[output]));
     let base = shap_values.pop().unwrap_or_default();
     // After the features, the selection has an offset for each output, and then any exposure.
     let offsets = predicted.offsets.iter().flatten().enumerate();
@@ -129,7 +129,7 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
     let mut contributions = Vec::from_iter(reasons.into_values());
     contributions.sort_by(|one, other| other.contribution.abs().total_cmp(&one.contribution.abs()));
 
-    let unseen_columns = selection.fields.iter().zip(&predicted.coded.unseen).filter(|(_, rows)| **rows > 0);
+    let unseen_columns = selection.fields.iter().zip(&predicted.encoded_rows.unseen).filter(|(_, rows)| **rows > 0);
     let warnings = Vec::from_iter(
         selection.warnings.iter().cloned().chain(unseen_columns.map(|(field, _)| field.unseen_warning(1))),
     );

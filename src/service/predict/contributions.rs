@@ -103,11 +103,11 @@ impl<'a> Contributions<'a> {
 
     pub fn columns(&mut self, predictions: &Predictions, classes: &[usize]) -> Result<Vec<Values>> {
         let _span = tracing::info_span!("contributions").entered();
-        let row_count = predictions.coded.rows();
+        let row_count = predictions.encoded_rows.rows();
         let outputs = self.output.map_or_else(|| classes.to_vec(), |output| vec![output; row_count]);
         let shap_values = match &mut self.gpu {
-            Some(gpu) => gpu.contributions(&predictions.coded, &outputs)?,
-            None => self.explainer.contributions(&predictions.coded, &outputs),
+            Some(gpu) => gpu.contributions(&predictions.encoded_rows, &outputs)?,
+            None => self.explainer.contributions(&predictions.encoded_rows, &outputs),
         };
         let shap_values = self.explainer.forest.inputs.attribute(shap_values);
         let column = |(position, source): (usize, &ColumnSource)| {

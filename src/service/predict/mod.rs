@@ -147,7 +147,7 @@ pub fn predict_cached(
     if let Some(contributions) = &mut job.contributions {
         contributions.compute_on(&session)?;
     }
-    let mut margin_predictor = session.walker(&predictor.forest)?;
+    let mut margin_predictor = session.margin_predictor(&predictor.forest)?;
     let mut watch = destination.shows_progress().then(|| front_end.watch());
     destination.write(FileKind::Table, &mut |out| {
         job.write(out, format, margin_predictor.as_mut(), &mut |tick| {
@@ -184,8 +184,9 @@ fn check_distinct_names(output_fields: &[Field]) -> Result<()> {
 }
 
 fn batch_rows(Predictor { model, forest }: &Predictor, request: &PredictRequest) -> usize {
-    let values_per_row =
-        forest.features().len().max(forest.codings.len()) + request.keep.len() + 2 * (1 + model.target().classes.len());
+    let values_per_row = forest.features().len().max(forest.encodings.len())
+        + request.keep.len()
+        + 2 * (1 + model.target().classes.len());
     let rows = if request.contributions {
         (BATCH_VALUES / (3 * values_per_row)).min(MAX_CONTRIBUTION_BATCH_ROWS)
     } else {
@@ -197,7 +198,7 @@ fn batch_rows(Predictor { model, forest }: &Predictor, request: &PredictRequest)
 /// Chooses the faster device, assuming that a GPU's time is only CUDA's start-up time. `shap_seconds_per_row` is one
 /// thread's time for a row's contributions.
 pub fn fastest_device(Predictor { forest, .. }: &Predictor, rows: u64, shap_seconds_per_row: f64) -> DeviceChoice {
-    let predict_seconds_per_row = forest.steps_in(0..forest.trees()) as f64 * SECONDS_PER_TREE_LEVEL;
+    let predict_seconds_per_row = forest.total_depth(0..forest.tree_count()) as f64 * SECONDS_PER_TREE_LEVEL;
     let seconds = rows as f64 * (predict_seconds_per_row + shap_seconds_per_row) / rayon::current_num_threads() as f64;
     if seconds > CUDA_START_SECONDS { DeviceChoice::Auto } else { DeviceChoice::Cpu }
 }
@@ -307,7 +308,7 @@ impl<'a> PredictJob<'a> {
             &mut |batch| {
                 let PredictedBatch { inputs, mut kept, predicted, classes } = batch;
                 self.drift.add(&inputs, kept.rows);
-                self.unseen.iter_mut().zip(&predicted.coded.unseen).for_each(|(total, rows)| *total += rows);
+                self.unseen.iter_mut().zip(&predicted.encoded_rows.unseen).for_each(|(total, rows)| *total += rows);
                 self.missing_exposure_count +=
                     predicted.exposures.iter().flatten().filter(|exposure| exposure.is_nan()).count() as u64;
                 let offsets = predicted.offsets.as_deref().unwrap_or_default().chunks(self.predictor.model.outputs());

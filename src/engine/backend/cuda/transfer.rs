@@ -151,7 +151,7 @@ impl Transfers {
             let targets = split_by_lengths(values, staged_pieces.iter().map(|piece| piece.len()));
             targets.into_par_iter().zip(staged_pieces).for_each(|(target, piece)| target.copy_from_slice(piece));
             buffer.write(next_index, values)?;
-            self.pinned[0].mark()?;
+            self.pinned[0].record_event()?;
             next_index += staged_len;
         }
         Ok(())

@@ -74,7 +74,7 @@ impl Inputs {
             column_count - 1
         };
         let positions = libsvm_indexes.into_iter().map(|index| index.unwrap_or_else(&mut add_column)).collect();
-        let thresholds = forest.codings.iter().map(|coding| Thresholds::new(&coding.cuts)).collect();
+        let thresholds = forest.encodings.iter().map(|encoding| Thresholds::new(&encoding.cuts)).collect();
         let codes = model.features.iter().map(|feature| Codes::new(&feature.levels)).collect();
         Self { forest, thresholds, positions, column_count, codes }
     }

@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{CsrView, DenseView, ceil_log2};
-use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, GRID, Ptr};
+use crate::engine::backend::cuda::driver::{Buffer, ConstPtr, MAX_GRID_Y, Ptr};
 use crate::engine::backend::cuda::kernels::MixedKernels;
 use crate::support::error::Result;
 
@@ -50,7 +50,7 @@ impl MixedKernels {
             ceil_log2((left.nonzeros as usize).div_ceil(work.len() / MIN_SUMS_PER_CHUNK).max(MIN_CHUNK_NONZEROS));
         let chunk_count = left.chunk_count(chunk_log2);
         let columns_that_fit = |words_per_column: usize| {
-            (work.len() / words_per_column.max(1)).min(GRID.1) / PASS_COLUMN_MULTIPLE * PASS_COLUMN_MULTIPLE
+            (work.len() / words_per_column.max(1)).min(MAX_GRID_Y) / PASS_COLUMN_MULTIPLE * PASS_COLUMN_MULTIPLE
         };
         // A panel is the right operand's columns for one pass. Transposing a column-major panel is worthwhile if each
         // of its rows is used at least once on average, and if the copy fits the work space.

@@ -90,7 +90,7 @@ impl SparseKernels {
             ..SparseProduct::new(operands, starts)
         };
         self.list_rows.launch((rows as usize, 1), (product.with_chunk_bitmaps(work),))?;
-        let piece_count = (product.left.chunk_count(product.chunk_log2) + rows as usize).min(GRID.0);
+        let piece_count = (product.left.chunk_count(product.chunk_log2) + rows as usize).min(MAX_GRID_X);
         self.find_largest_terms.launch((piece_count, 1), (product,))?;
         self.add_terms.launch((piece_count, 1), (product,))?;
         let blocks = self.round_sums.blocks_for(nonzeros as usize, 1);

@@ -51,9 +51,9 @@ impl HistogramExchange {
         };
         for slots in built_slots.chunks(slots_at_once(slot_len)) {
             for (index, (buffer, first)) in slots.iter().enumerate() {
-                buffer.read_later(*first..first + slot_len, pinned, 8 * index * slot_len)?;
+                buffer.read_async(*first..first + slot_len, pinned, 8 * index * slot_len)?;
             }
-            pinned.mark()?;
+            pinned.record_event()?;
             let words: &mut [i64] = bytemuck::cast_slice_mut(&mut pinned.wait()?[..8 * slot_len * slots.len()]);
             // Slots are cleared while the first page is summed. On a rank with no training rows they still hold an
             // earlier step's histograms, so that rank contributes zeros.
@@ -65,7 +65,7 @@ impl HistogramExchange {
                 .iter()
                 .zip(words.chunks(slot_len))
                 .try_for_each(|((buffer, first), words)| buffer.write(*first, words))?;
-            pinned.mark()?;
+            pinned.record_event()?;
         }
         Ok(())
     }

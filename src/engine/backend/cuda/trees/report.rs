@@ -53,7 +53,7 @@ impl Reports {
                 copy(2, state.category_sets.at(nodes.start * set_words)),
             ),
         )?;
-        pinned.mark()?;
+        pinned.record_event()?;
         self.in_flight.push_back((pinned, section_bytes));
         Ok(())
     }

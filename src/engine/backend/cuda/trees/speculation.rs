@@ -110,12 +110,12 @@ impl Speculator {
     /// Expands the root and its descendants until none seems worth expanding, and returns the tree's nodes.
     pub fn expand_tree(&mut self) -> Result<Vec<Node>> {
         self.opening_graph.launch()?;
-        self.reports[0].mark()?;
+        self.reports[0].record_event()?;
         let mut turn = 0;
         loop {
             let next_turn = 1 - turn;
             self.step_graphs[next_turn].launch()?;
-            self.reports[next_turn].mark()?;
+            self.reports[next_turn].record_event()?;
             let report = self.reports[turn].wait()?;
             let node_count: u32 = bytemuck::pod_read_unaligned(&report[..size_of::<u32>()]);
             if node_count > 0 {
