@@ -127,7 +127,7 @@ fn upload_slice(copy_range: &CopyRange, table: &Table, groups: &[Group], slice: 
     let first_row = page.first - source_page.first;
     for same_stride in groups.chunk_by(|a, b| a.stride == b.stride) {
         let (start, stride) = (same_stride[0].start as usize, same_stride[0].stride as usize);
-        let runs = |layout_page: &Page, row| Strided {
+        let runs = |layout_page: &Page, row| PitchedLayout {
             first: start * layout_page.padded_rows() + row * stride,
             pitch: stride * layout_page.padded_rows(),
         };
