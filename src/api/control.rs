@@ -137,7 +137,7 @@ impl Watcher for Control {
 
     fn tuning(&mut self, record: &Record) {
         if let Some(tuning) = &record.tune {
-            self.show("tuning", (100.0 * tuning.fraction_used()) as u64, 100, tuning.to_text());
+            self.set_progress("tuning", (100.0 * tuning.fraction_used()) as u64, 100, tuning.to_text());
         }
     }
 

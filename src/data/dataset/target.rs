@@ -289,10 +289,14 @@ fn levels_of(batches: &[Values], kind: ColumnType) -> Vec<CodedBatch> {
 /// Counts the rows of each class. `None` if there are more than `MAX_CLASSES` classes.
 fn count_classes(batches: &[CodedBatch]) -> Option<FxHashMap<&str, u64>> {
     let mut counts = FxHashMap::default();
-    for (codes, levels) in batches {
-        let mut rows = vec![0; levels.len() + 1];
-        codes.iter().for_each(|&code| rows[levels.len().min(code as usize)] += 1);
-        for (level, rows) in levels.iter().zip(rows) {
+    let count_levels = |(codes, levels): &CodedBatch| {
+        let mut level_counts = vec![0_u64; levels.len() + 1];
+        codes.iter().for_each(|&code| level_counts[levels.len().min(code as usize)] += 1);
+        level_counts
+    };
+    let batch_counts: Vec<_> = batches.par_iter().map(count_levels).collect();
+    for ((_, levels), level_counts) in batches.iter().zip(batch_counts) {
+        for (level, rows) in levels.iter().zip(level_counts) {
             *counts.entry(level.as_str()).or_default() += rows;
             if counts.len() > MAX_CLASSES {
                 return None;

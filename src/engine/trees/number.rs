@@ -1,6 +1,6 @@
 //! Order-preserving u64 keys for i64 and f64 values, and the cuts between them.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::data::Values;
 
@@ -54,11 +54,20 @@ pub fn key_at(values: &Values, row: usize) -> u64 {
 
 /// A finite threshold. It is an integer only where a float would round it, so that the same
 /// numbers give the same model whether a file stores them as integers or as floats.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Cut {
     Integer(i64),
     Float(f64),
+}
+
+// The derived code would build an error message for every float, while it tried to read an integer.
+impl<'de> Deserialize<'de> for Cut {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = serde_json::Number::deserialize(deserializer)?;
+        let cut = number.as_i64().map(Self::Integer).or_else(|| number.as_f64().map(Self::Float));
+        cut.ok_or_else(|| de::Error::custom("a cut is out of range"))
+    }
 }
 
 impl Cut {

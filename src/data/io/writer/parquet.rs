@@ -2,10 +2,14 @@
 
 use std::io::{self, Write};
 
-use polars::io::parquet::write::BatchedWriter;
+use polars::io::parquet::write::{BatchedWriter, get_encodings};
 use polars::prelude::{
-    BooleanChunked, Column, DataFrame, Float32Chunked, Float64Chunked, Int64Chunked, IntoColumn, ParquetWriter,
-    PolarsError, StringChunked, TimeUnit,
+    BooleanChunked, Column, CompatLevel, DataFrame, Float32Chunked, Float64Chunked, Int64Chunked, IntoColumn,
+    ParquetWriter, PolarsError, PolarsResult, SchemaExt, StringChunked, TimeUnit,
+};
+use polars_parquet::write::{
+    CompressedPage, CompressionOptions, ParquetType, StatisticsOptions, Version, WriteOptions, array_to_columns,
+    compress,
 };
 use rayon::prelude::*;
 
@@ -32,7 +36,9 @@ impl TableWriter for ParquetOutput<'_> {
         if let Some(out) = self.out.take() {
             self.writer = Some(ParquetWriter::new(out).batched(frame.schema()).map_err(as_io)?);
         }
-        self.writer.iter_mut().try_for_each(|writer| writer.write_batch(&frame)).map_err(as_io)
+        let Some(writer) = self.writer.as_mut().filter(|_| batch.rows > 0) else { return Ok(()) };
+        let pages = compress_columns(&frame, writer.parquet_schema().fields()).map_err(as_io)?;
+        writer.write_row_group(batch.rows as u64, &pages).map_err(as_io)
     }
 
     fn finish(&mut self) -> io::Result<()> {
@@ -41,6 +47,24 @@ impl TableWriter for ParquetOutput<'_> {
         }
         self.writer.iter().try_for_each(|writer| writer.finish().map(drop)).map_err(as_io)
     }
+}
+
+/// Each column's pages. polars' own `write_batch` would compress them all on one thread.
+fn compress_columns(frame: &DataFrame, types: &[ParquetType]) -> PolarsResult<Vec<Vec<CompressedPage>>> {
+    // These must be the options of the file's writer, which has polars' defaults.
+    let options = WriteOptions {
+        statistics: StatisticsOptions::default(),
+        version: Version::V1,
+        compression: CompressionOptions::Zstd(None),
+        data_page_size: None,
+    };
+    let encodings = get_encodings(&frame.schema().to_arrow(CompatLevel::newest()));
+    let compress_column = |(position, column): (usize, &Column)| -> PolarsResult<Vec<CompressedPage>> {
+        let array = column.as_materialized_series().rechunk().to_arrow(0, CompatLevel::newest());
+        let pages = array_to_columns(array, types[position].clone(), options, &encodings[position])?;
+        pages.into_iter().flatten().map(|page| Ok(compress(page?, Vec::new(), options.compression)?)).collect()
+    };
+    frame.columns().par_iter().enumerate().map(compress_column).collect()
 }
 
 pub fn polars_column(field: &Field, values: &Values) -> Column {
