@@ -3,18 +3,21 @@
 // The rows of every node in every group are laid end to end, and each block takes an equal slice of that work. A block
 // sums in shared memory, and flushes the result to the node's histogram slot when it leaves the node or the group.
 //
-// Shared memory has only 32-bit atomic adds. So a thread that finds a partial sum close to overflowing moves that sum to
-// the 64-bit total in global memory. The result is exact, and such moves are rare.
+// Shared memory has only 32-bit atomic adds. A partial sum is allowed to wrap around, and the thread that wraps it carries
+// 2^32 to the 64-bit total in global memory. That is exact, and rare.
 #include "histogram_jobs.cuh"
 
-#ifndef X_WORDS
-#define X_WORDS 4
+#ifndef X_SHORT_ROWS
+#define X_SHORT_ROWS 4
 #endif
 #ifndef X_ROWS
 #define X_ROWS 2
 #endif
 #ifndef X_MIN
-#define X_MIN 1536
+#define X_MIN 3072
+#endif
+#ifndef X_PARTS
+#define X_PARTS 4
 #endif
 #ifndef X_GATHER
 #define X_GATHER 24
@@ -38,6 +41,9 @@ constexpr u32 BLOCK = X_BLOCK;
 static_assert(BLOCK >= MAX_TASKS, "a block must have a thread for each task");
 // The smallest slice of the work, in rows, that is worth a block.
 constexpr u32 MIN_SLICE_ROWS = X_MIN;
+// When there are blocks to spare, up to this many take the same rows and divide a group's features between them. Each
+// then has less to flush, which is most of the time that a small step takes.
+constexpr u32 MAX_BLOCKS_PER_SLICE = X_PARTS;
 // Summing a row of a group takes time in proportion to the row's bytes, plus this many for fetching its id and gradient.
 constexpr u32 ROW_OVERHEAD_BYTES = X_GATHER;
 
@@ -50,28 +56,23 @@ enum Planes { SUMS, COUNTS, SUMS_AND_COUNTS };
 // The index in `partial` of the first row count.
 template <Planes PLANES> constexpr u32 COUNT_PLANE = PLANES == COUNTS ? 0 : 2 * SHARED_BINS;
 
-// No gradient or hessian exceeds 2^30 in magnitude. So a cell that is in [0, 2^31) is in [-2^30, 3 × 2^30) after one more
-// add, and its 32 bits still identify its value. A cell outside [0, 2^31) has its top bit set, which is cheap to test.
-// Gradients have either sign, so their cells start in the middle of that range. Hessians' cells start at 0.
-constexpr u32 GRADIENT_START = 1 << 30;
+// Cells are unsigned. Gradients have either sign, so their cells start in the middle of the range, far from wrapping.
+// Hessians are never negative, and their cells start at 0.
+constexpr u32 GRADIENT_START = 1u << 31;
 
-// Channel 0 is the gradient and channel 1 the hessian.
-INLINE u32 start_value(u32 channel) { return channel == 0 ? GRADIENT_START : 0; }
-INLINE i64 cell_value(u32 cell) { return (i64)(int)(cell - (1 << 30)) + (1 << 30); }
-INLINE bool may_overflow(u32 cell) { return (int)cell < 0; }
+// The sum in a cell. Channel 0 is the gradient and channel 1 the hessian.
+INLINE i64 cell_sum(u32 cell, u32 channel) { return (i64)cell - (channel == 0 ? GRADIENT_START : 0); }
 
-// Called after `addend` was added to a cell that held `previous`, which may overflow. Moves the cell's sum to `totals`,
-// along with the 2^32 that the add lost if it did overflow. Other threads may be adding to the cell, or draining it too.
-INLINE void drain_cell(u32* cell, u32 channel, u32 previous, int addend, i64* totals) {
-    i64 lost = cell_value(previous) + addend - cell_value(previous + addend);
-    i64 drained = cell_value(atomicExch(cell, start_value(channel))) - start_value(channel);
-    if (totals) add_to_slot(totals + channel, lost + drained);
-}
+// Whether adding a row's gradient, or its hessian, wrapped a cell that held `previous`. A negative gradient wraps the
+// lowest |gradient| values, and a positive one the highest.
+INLINE bool gradient_wraps(u32 previous, int gradient) { return previous + (u32)max(gradient, 0) < (u32)abs(gradient); }
+INLINE bool hessian_wraps(u32 previous, int hessian) { return previous > ~(u32)hessian; }
+INLINE bool either_wraps(uint2 previous, int2 pair) { return gradient_wraps(previous.x, pair.x) | hessian_wraps(previous.y, pair.y); }
 
-// Drains whichever of a bin's gradient cell and hessian cell may overflow. `totals` is null if the sums are not needed.
-INLINE void drain_cells(u32* gradient_cell, uint2 previous, int2 pair, i64* totals) {
-    if (may_overflow(previous.x)) drain_cell(gradient_cell, 0, previous.x, pair.x, totals);
-    if (may_overflow(previous.y)) drain_cell(gradient_cell + SHARED_BINS, 1, previous.y, pair.y, totals);
+// Adds to a bin's totals whatever its two cells lost by wrapping.
+INLINE void carry(i64* totals, uint2 previous, int2 pair) {
+    if (gradient_wraps(previous.x, pair.x)) add_to_slot(totals, pair.x < 0 ? -(1ll << 32) : 1ll << 32);
+    if (hessian_wraps(previous.y, pair.y)) add_to_slot(totals + 1, 1ll << 32);
 }
 
 // Resets the first `cell_count` cells of each plane, and waits for the whole block.
@@ -92,7 +93,9 @@ struct HistogramPiece {
     u32 begin, end;
     // Bit i is set if the tree may use the group's i-th feature.
     u32 feature_mask;
+    // The first row's bins, and the bytes from one row to the next.
     const u8* bins;
+    u32 row_pitch;
     const int2* gradients;
     // A slot has a gradient and a hessian for each bin, followed by the row counts.
     i64* slot;
@@ -100,6 +103,16 @@ struct HistogramPiece {
     // Past the end, this gives the last row again.
     INLINE u32 row(u32 index) const { return ids ? X_IDS(ids + min(index, end - 1)) : min(index, end - 1); }
     INLINE i64* total(u32 bin, u32 channel) const { return slot + 2 * bin + channel; }
+
+    // Narrows the piece to the features of block `index` of the 2^`count_shift` blocks that share its rows. Each takes
+    // whole words of one-byte bins, so some may be left with no features.
+    INLINE void keep_block_features(u32 index, u32 count_shift) {
+        if (group.width == 1) group.stride = max(group.stride >> count_shift, 4);
+        u32 first_position = min(index * group.stride, group.features);
+        bins += first_position;
+        group.first_feature += first_position;
+        group.features = min(group.features - first_position, group.stride);
+    }
 };
 
 // Byte `i` of `bytes` times byte `i` of `factors`, summed over the four bytes, plus `addend`. It is one instruction.
@@ -126,63 +139,58 @@ template <u32 WORDS> struct RowFragment {
         }
     }
 
-    // Moves word `index ^ mask` to `index`. Registers cannot be indexed at run time, so it swaps for one bit at a time.
-    INLINE void permute_words(u32 mask) {
+    // Moves byte `index ^ mask` to `index`. Registers cannot be indexed at run time, so this chooses between the two
+    // pairs of words, and then picks each word's bytes from its pair.
+    INLINE void permute_bytes(u32 mask) {
+        u32 selector = 0x3210 ^ 0x1111 * (mask % 8), swapped[WORDS];
 #pragma unroll
-        for (u32 bit = 1; bit < WORDS; bit *= 2) {
+        for (u32 word = 0; word < WORDS; word++) swapped[word] = mask & 8 ? words[(word ^ 2) % WORDS] : words[word];
 #pragma unroll
-            for (u32 index = 0; index < WORDS; index++) {
-                if (index & bit) continue;
-                u32 low = words[index], high = words[index | bit];
-                words[index] = mask & bit ? high : low, words[index | bit] = mask & bit ? low : high;
-            }
-        }
+        for (u32 word = 0; word < WORDS; word++) words[word] = __byte_perm(swapped[word], swapped[(word ^ 1) % WORDS], selector);
     }
 };
 
 // Sums the rows of a group with one-byte bins, without bank conflicts. A plane is [bin][32 columns], so each column is one
 // bank. With 32 features in the group, a column is a feature. A narrower group repeats its features across the columns.
 //
-// A lane loads `WORDS` words of a row, and adds their bins one byte at a time. In step `step` it adds to column
+// A lane loads up to 16 bytes of a row, and adds their bins one byte at a time. In step `step` it adds to column
 // `first_column ^ step`. The 32 lanes have different first columns, so they use 32 different banks whatever the bins are.
-template <Planes PLANES, u32 WORDS> INLINE void add_narrow_rows(const TreeContext& context, const HistogramPiece& piece) {
-    constexpr u32 LANE_BYTES = 4 * WORDS, LANE_ROWS = X_ROWS * X_WORDS / WORDS > 4 ? 4 : X_ROWS * X_WORDS / WORDS;
-    u32 stride = piece.group.stride, lanes_per_row = stride / LANE_BYTES, lane_shift = __ffs(lanes_per_row) - 1;
-    u32 byte_offset = (lane() & (lanes_per_row - 1)) * LANE_BYTES, warp_row = lane() >> lane_shift;
+template <Planes PLANES, u32 STRIDE> INLINE void add_narrow_rows(const TreeContext& context, const HistogramPiece& piece) {
+    constexpr u32 LANE_BYTES = STRIDE < 16 ? STRIDE : 16, WORDS = LANE_BYTES / 4, LANES_PER_ROW = STRIDE / LANE_BYTES;
+    // The number of rows whose loads a lane has in flight at once.
+    constexpr u32 LANE_ROWS = WORDS == 4 ? X_ROWS : X_SHORT_ROWS;
+    u32 byte_offset = lane() % LANES_PER_ROW * LANE_BYTES, warp_row = lane() / LANES_PER_ROW;
     // Neighbouring rows start at different bytes. Once those run out, further rows use the columns that repeat the group.
-    u32 first_byte = warp_row % LANE_BYTES, first_column = warp_row / LANE_BYTES * stride + byte_offset + first_byte;
+    u32 first_byte = warp_row % LANE_BYTES, first_column = warp_row / LANE_BYTES * STRIDE + byte_offset + first_byte;
     const u8* bins = piece.bins + byte_offset;
 
     // The cell for step 4 × `word` + `byte`. Its byte offset is bin × 128 + column × 4.
     auto cell_of = [&](u32 word_bins, u32 word, u32 byte) {
-        return (u32*)((u8*)partial + dot_bytes(word_bins, 128u << 8 * ((first_byte ^ byte) % 4), 4 * (first_column ^ (4 * word + byte))));
+        return (u32*)((u8*)partial + dot_bytes(word_bins, 128u << 8 * byte, 4 * first_column ^ 4 * (4 * word + byte)));
     };
     auto add_word = [&](const RowFragment<WORDS>& fragment, u32 word) {
         uint2 previous[4];
-        u32 top_bits = 0;
+        bool has_wrapped = false;
 #pragma unroll
         for (u32 byte = 0; byte < 4; byte++) {
             u32* cell = cell_of(fragment.words[word], word, byte);
             if (PLANES != SUMS) atomicAdd(cell + COUNT_PLANE<PLANES>, 1);
             if (PLANES == COUNTS) continue;
             previous[byte] = make_uint2(atomicAdd(cell, fragment.pair.x), atomicAdd(cell + SHARED_BINS, fragment.pair.y));
-            top_bits |= previous[byte].x | previous[byte].y;
+            has_wrapped |= either_wraps(previous[byte], fragment.pair);
         }
-        if (!may_overflow(top_bits)) return;
+        if (!has_wrapped) return;
         // This rare path is kept short, and so shifts `previous` down in place of indexing it.
 #pragma unroll 1
         for (u32 byte = 0; byte < 4; byte++, previous[0] = previous[1], previous[1] = previous[2], previous[2] = previous[3]) {
-            if (!may_overflow(previous[0].x | previous[0].y)) continue;
-            u32* cell = cell_of(fragment.words[word], word, byte);
-            u32 position = (cell - partial) & (stride - 1), bin = (cell - partial) / 32;
-            bool is_used = piece.feature_mask >> position & 1;
-            if (is_used) bin += __ldg(&context.features[piece.group.first_feature + position].first_bin);
-            drain_cells(cell, previous[0], fragment.pair, is_used ? piece.total(bin, 0) : nullptr);
+            u32 position = (first_column ^ (4 * word + byte)) % STRIDE, bin = fragment.words[word] >> 8 * byte & 255;
+            if (!either_wraps(previous[0], fragment.pair) || !(piece.feature_mask >> position & 1)) continue;
+            carry(piece.total(__ldg(&context.features[piece.group.first_feature + position].first_bin) + bin, 0), previous[0], fragment.pair);
         }
     };
 
     // The loop is a pipeline: while it adds one batch of rows, it loads the next batch, and the ids of the batch after.
-    u32 block_rows = BLOCK >> lane_shift, batch_rows = LANE_ROWS * block_rows, first = piece.begin + (threadIdx.x >> lane_shift);
+    u32 block_rows = BLOCK / LANES_PER_ROW, batch_rows = LANE_ROWS * block_rows, first = piece.begin + threadIdx.x / LANES_PER_ROW;
     u32 next_ids[LANE_ROWS];
     RowFragment<WORDS> next_fragments[LANE_ROWS];
     auto load_ids = [&](u32 batch_first) {
@@ -192,7 +200,7 @@ template <Planes PLANES, u32 WORDS> INLINE void add_narrow_rows(const TreeContex
     auto load_fragments = [&] {
 #pragma unroll
         for (u32 item = 0; item < LANE_ROWS; item++) {
-            next_fragments[item].load_bins(bins + (u64)next_ids[item] * stride);
+            next_fragments[item].load_bins(bins + (u64)next_ids[item] * piece.row_pitch);
             next_fragments[item].pair = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_ids[item]);
         }
     };
@@ -209,7 +217,7 @@ template <Planes PLANES, u32 WORDS> INLINE void add_narrow_rows(const TreeContex
 #pragma unroll
         for (u32 item = 0; item < LANE_ROWS; item++) {
             if (first + item * block_rows >= piece.end) break;
-            fragments[item].permute_words(first_byte / 4);
+            fragments[item].permute_bytes(first_byte);
 #pragma unroll
             for (u32 word = 0; word < WORDS; word++) add_word(fragments[item], word);
         }
@@ -250,9 +258,9 @@ template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, co
         for (u32 word = first_word; PLANES != COUNTS && word < 2 * bin_count; word += word_step) {
             u32 channel = lane() % 2;
             const u32* cells = bin_cells(channel * SHARED_BINS, word / 2);
-            i64 sum = cell_value(cells[position ^ lane()]) - start_value(channel);
+            i64 sum = cell_sum(cells[position ^ lane()], channel);
 #pragma unroll 1
-            for (u32 column = position + stride; column < 32; column += stride) sum += cell_value(cells[column ^ lane()]) - start_value(channel);
+            for (u32 column = position + stride; column < 32; column += stride) sum += cell_sum(cells[column ^ lane()], channel);
             if (sum != 0) add_to_slot(piece.total(first_bin, 0) + word, sum);
         }
 #pragma unroll 4
@@ -267,9 +275,10 @@ template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, co
 }
 
 template <Planes PLANES> INLINE void add_narrow(const TreeContext& context, const HistogramPiece& piece) {
-    if (piece.group.stride == 4 || X_WORDS == 1) add_narrow_rows<PLANES, 1>(context, piece);
-    else if (piece.group.stride == 8 || X_WORDS == 2) add_narrow_rows<PLANES, 2>(context, piece);
-    else add_narrow_rows<PLANES, 4>(context, piece);
+    if (piece.group.stride == 4) add_narrow_rows<PLANES, 4>(context, piece);
+    else if (piece.group.stride == 8) add_narrow_rows<PLANES, 8>(context, piece);
+    else if (piece.group.stride == 16) add_narrow_rows<PLANES, 16>(context, piece);
+    else add_narrow_rows<PLANES, 32>(context, piece);
     flush_narrow<PLANES>(context, piece);
 }
 
@@ -291,7 +300,7 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
         if (PLANES != SUMS) atomicAdd(cell + COUNT_PLANE<PLANES>, 1);
         if (PLANES == COUNTS) return;
         uint2 previous = make_uint2(atomicAdd(cell, pair.x), atomicAdd(cell + SHARED_BINS, pair.y));
-        if (may_overflow(previous.x | previous.y)) drain_cells(cell, previous, pair, piece.total(bin, 0));
+        if (either_wraps(previous, pair)) carry(piece.total(bin, 0), previous, pair);
     };
 
     u32 next_ids[LANE_ROWS];
@@ -323,7 +332,7 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
     __syncthreads();
     for (u32 word = threadIdx.x; PLANES != COUNTS && word < 2 * cell_count; word += BLOCK) {
         u32 channel = word % 2;
-        i64 sum = cell_value(partial[channel * SHARED_BINS + word / 2]) - start_value(channel);
+        i64 sum = cell_sum(partial[channel * SHARED_BINS + word / 2], channel);
         if (sum != 0) add_to_slot(piece.total(group.first_bin + word / 2, channel), sum);
     }
     for (u32 cell = threadIdx.x; PLANES != SUMS && cell < cell_count; cell += BLOCK) {
@@ -334,7 +343,8 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
 
 // Zeroes a group's part of a slot. The block is about to add to it, so it goes to device memory only once.
 template <Planes PLANES> INLINE void clear_group(const TreeContext& context, const Group& group, i64* slot) {
-    for (u32 bin = group.first_bin + threadIdx.x; bin < group.first_bin + group.bins; bin += BLOCK) {
+    const Feature &first = context.features[group.first_feature], &last = context.features[group.first_feature + group.features - 1];
+    for (u32 bin = first.first_bin + threadIdx.x, end = last.first_bin + last.bins; bin < end; bin += BLOCK) {
         if (PLANES != COUNTS) ((longlong2*)in_global_memory(slot))[bin] = make_longlong2(0, 0);
         if (PLANES != SUMS) in_global_memory(slot)[2ull * context.bin_count + bin] = 0;
     }
@@ -345,21 +355,21 @@ struct WorkPoint {
     u32 group, offset;
 };
 
-// Every block schedules the step for itself, which is quicker than another launch. This finds the start of block
-// `block`'s slice when `block_count` blocks divide the work. A group's part of the work is in proportion to its bytes per
+// Every block schedules the step for itself, which is quicker than another launch. This finds the start of one of
+// `slice_count` equal slices of the work. A group's part of the work is in proportion to its bytes per
 // row plus `ROW_OVERHEAD_BYTES`. Every thread of the block must call it.
-INLINE WorkPoint slice_start(const TreeContext& context, u32 group_count, u32 row_bytes, u32 group_cost, u32 block, u32 block_count) {
+INLINE WorkPoint slice_start(const TreeContext& context, u32 group_count, u32 row_bytes, u32 group_cost, u32 slice, u32 slice_count) {
     // Short rows count as empty. Their groups then get equal parts, so blocks in different groups read the same gradients
     // at about the same time.
     u32 byte_weight = row_bytes > 16;
-    // Positions are in bytes per row, times `block_count`.
-    auto group_position = [&](u32 group) { return ((u64)group * ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].start)) * block_count; };
-    u64 position = ((u64)group_count * ROW_OVERHEAD_BYTES + byte_weight * row_bytes) * block;
+    // Positions are in bytes per row, times `slice_count`.
+    auto group_position = [&](u32 group) { return ((u64)group * ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].start)) * slice_count; };
+    u64 position = ((u64)group_count * ROW_OVERHEAD_BYTES + byte_weight * row_bytes) * slice;
     u32 group = 0;
     for (u32 first = 1; first < group_count; first += BLOCK) {
         group += __syncthreads_count(first + threadIdx.x < group_count && group_position(first + threadIdx.x) <= position);
     }
-    u32 group_length = (ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].stride)) * block_count;
+    u32 group_length = (ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].stride)) * slice_count;
     return {group, (u32)((position - group_position(group)) * group_cost / group_length)};
 }
 
@@ -385,10 +395,17 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         if (blockIdx.x == gridDim.x - 1) record_child_ranges(context, page, task);
     }
     u32 thread_task_offset = sum_earlier_threads(thread_task_cost, group_cost);
-    u32 block_count = min(((u64)group_cost * group_count + MIN_SLICE_ROWS - 1) / MIN_SLICE_ROWS, (u64)gridDim.x);
-    if (blockIdx.x >= block_count) return;
-    WorkPoint point = slice_start(context, group_count, row_bytes, group_cost, blockIdx.x, block_count);
-    WorkPoint end = slice_start(context, group_count, row_bytes, group_cost, blockIdx.x + 1, block_count);
+    u32 slice_count = min(((u64)group_cost * group_count + MIN_SLICE_ROWS - 1) / MIN_SLICE_ROWS, (u64)gridDim.x);
+    // This is log2 of the blocks that share a slice. Short rows have too few features to divide, so they take more slices.
+    u32 sharing_shift = 0;
+    for (u32 blocks = 2; blocks <= MAX_BLOCKS_PER_SLICE && 2 * (slice_count << sharing_shift) <= gridDim.x; blocks *= 2) {
+        if (4 * blocks * group_count <= row_bytes) sharing_shift++;
+        else slice_count *= 2;
+    }
+    u32 slice = blockIdx.x >> sharing_shift;
+    if (slice >= slice_count) return;
+    WorkPoint point = slice_start(context, group_count, row_bytes, group_cost, slice, slice_count);
+    WorkPoint end = slice_start(context, group_count, row_bytes, group_cost, slice + 1, slice_count);
 
     // The task at the current point is the last one that starts at or before it.
     auto find_task = [&] { return (u32)__syncthreads_count(thread_task_offset <= point.offset) - 1; };
@@ -406,17 +423,19 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
 
         // The first `FLUSH_ROWS` of a job's cost stand for its flush, and are not rows.
         HistogramPiece piece = {context.groups[point.group], job.ids};
+        piece.bins = group_bins(page, piece.group);
+        piece.row_pitch = piece.group.stride;
+        piece.keep_block_features(blockIdx.x & ((1 << sharing_shift) - 1), sharing_shift);
         piece.begin = max(point.offset - job_offset, FLUSH_ROWS) - FLUSH_ROWS;
         piece.end = max(piece_end - job_offset, FLUSH_ROWS) - FLUSH_ROWS;
         if (has_small_parent(page, task)) {
             // The block whose slice has the start of the job takes all of it.
             piece.begin = 0, piece.end = point.offset == job_offset ? job.rows : 0;
-            if (point.offset == job_offset) clear_group<PLANES>(context, piece.group, job.slot);
+            if (point.offset == job_offset && piece.group.features > 0) clear_group<PLANES>(context, piece.group, job.slot);
         }
         // Bundles of sparse features are numbered after the last feature, and are always summed.
         u32 position = piece.group.first_feature + lane();
         piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.features && (position >= context.feature_count || tree_may_use(context, job.tree, position)));
-        piece.bins = group_bins(page, piece.group);
         piece.gradients = page.gradients + (u64)job.tree * page.row_count;
         piece.slot = job.slot;
         if (piece.begin < piece.end && piece.feature_mask != 0) {

@@ -6,7 +6,7 @@
 #include "random_splits.cuh"
 #include "splitter.cuh"
 #ifndef X_SCAN
-#define X_SCAN 1
+#define X_SCAN 12
 #endif
 
 // A feature's bins are scanned this many at a time, by one warp for each child.
@@ -26,6 +26,34 @@ struct StagedBins {
     INLINE Sum read(u32 bin, bool is_counted) const {
         longlong2 pair = pairs[bin + bin / 8];
         return {pair.x, pair.y, is_counted ? row_counts[bin + bin / 8] : 0};
+    }
+};
+
+// Scores splits roughly, in single precision and with no branches, so that only the few that might be best need their
+// exact gains. The estimate adds only positive terms, so its relative error is far below `TOLERANCE`.
+struct ScoreEstimator {
+    static constexpr float TOLERANCE = 1e-5f;
+    // In fixed point.
+    float l2;
+    i64 min_hessian;
+    // The estimate ignores L1 and bounds, and needs the two limits above to be in range.
+    bool is_usable;
+
+    INLINE ScoreEstimator(const Splitter& splitter) {
+        // The unit is a power of two, so negating its exponent inverts it.
+        double hessian_scale = __longlong_as_double((2046ll << 52) - __double_as_longlong(splitter.hessian_unit));
+        double scaled_l2 = splitter.rules.l2 * hessian_scale, scaled_min_weight = splitter.rules.min_child_weight * hessian_scale;
+        is_usable = !splitter.is_bounded && splitter.rules.l1 == 0.0 && scaled_l2 < 1e24 && scaled_min_weight < 1e15;
+        l2 = scaled_l2, min_hessian = max((i64)ceil(scaled_min_weight), 1ll);
+    }
+
+    // In proportion to the score of the split, or 0 if either child is too small.
+    INLINE float estimate(const Splitter& splitter, Sum left, bool is_counted) const {
+        Sum right = splitter.total - left;
+        auto is_large_enough = [&](Sum child) { return (child.hessian >= min_hessian) & (!is_counted || child.rows >= splitter.rules.min_child_rows); };
+        auto child_score = [&](Sum child) { return (float)child.gradient * __fdividef((float)child.gradient, (float)child.hessian + l2); };
+        float score = child_score(left) + child_score(right);
+        return is_large_enough(left) & is_large_enough(right) ? score : 0.0f;
     }
 };
 
@@ -54,14 +82,44 @@ struct ThresholdScan {
 
         Sum left = inclusive - lane_sum;
         bool has_missing = !is_zero(missing);
+        u32 promising_mask = promising_bins(bins, begin, end, left, is_counted);
 #pragma unroll 1
-        for (u32 bin = begin; bin < end; bin++) {
+        for (u32 bin = begin; promising_mask != 0; bin++, promising_mask >>= 1) {
             Sum sum = bins.read(bin, is_counted);
-            if (is_zero(sum)) continue;
             left = left + sum;
-            try_split(left, 2 * (first_bin + bin));
-            if (has_missing) try_split(left + missing, 2 * (first_bin + bin) + 1);
+            if (!(promising_mask & 1) || is_zero(sum)) continue;
+#pragma unroll 1
+            for (u32 missing_left = 0; missing_left <= has_missing; missing_left++) {
+                try_split(missing_left ? left + missing : left, 2 * (first_bin + bin) + missing_left);
+            }
         }
+    }
+
+    // A bit for each of the lane's bins, from `begin`, that may have the best threshold in the chunk. `left` is the sum of
+    // the earlier bins.
+    INLINE u32 promising_bins(const StagedBins& bins, u32 begin, u32 end, Sum left, bool is_counted) const {
+        u32 lane_mask = (1 << (max(end, begin) - begin)) - 1;
+        ScoreEstimator estimator(splitter);
+        if (!estimator.is_usable) return lane_mask;
+        float scores[CHUNK_BINS / 32] = {}, max_score = 0.0f;
+#pragma unroll 1
+        for (u32 missing_left = 0; missing_left <= !is_zero(missing); missing_left++) {
+            Sum split_left = missing_left ? left + missing : left;
+#pragma unroll
+            for (u32 item = 0; item < CHUNK_BINS / 32; item++) {
+                Sum sum = begin + item < end ? bins.read(begin + item, is_counted) : Sum{};
+                split_left = split_left + sum;
+                float score = estimator.estimate(splitter, split_left, is_counted);
+                scores[item] = fmaxf(scores[item], is_zero(sum) ? 0.0f : score);
+                max_score = fmaxf(max_score, scores[item]);
+            }
+        }
+        // Floats that are not negative sort like their bits.
+        float cutoff = __uint_as_float(warp_max(__float_as_uint(max_score))) * (1.0f - ScoreEstimator::TOLERANCE);
+        u32 mask = 0;
+#pragma unroll
+        for (u32 item = 0; item < CHUNK_BINS / 32; item++) mask |= (u32)(scores[item] > cutoff) << item;
+        return mask;
     }
 
     INLINE void try_split(Sum left, u32 order) {
@@ -301,7 +359,8 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeCont
     BestGain argmax = {0.0, threadIdx.x};
     for (u32 index = threadIdx.x; index < candidate_count(context); index += THREADS) {
         u32 position = candidate_feature(context, blockIdx.y, side, index);
-        double gain = tree_may_use(context, task.tree, position) ? candidate_of(context, blockIdx.y, side, position).gain : 0.0;
+        double gain = candidate_of(context, blockIdx.y, side, position).gain;
+        if (!tree_may_use(context, task.tree, position)) gain = 0.0;
         if (noise_scale > 0.0 && gain > 0.0) gain += noise_scale * gain_noise(node_stream, context.features[position].column);
         if (gain > argmax.gain) gain = constrained_gain(context, task, node_stream, position, gain);
         if (gain > argmax.gain) argmax = {gain, position};
@@ -311,14 +370,18 @@ KERNEL __launch_bounds__(THREADS) choose_splits(const __grid_constant__ TreeCont
     Feature feature = {};
     if (argmax.gain > 0.0) best = candidate_of(context, blockIdx.y, side, argmax.order), feature = context.features[argmax.order];
     if (feature.is_category) write_set(children, side, feature, best, category_set(context, task.children + side));
-    if (threadIdx.x != 0) return;
+    if (warp() != 0) return;
 
+    // Three lanes compute the values of the node and of its two children at the same time.
     Splitter splitter = children.splitter(side);
     Sum sum = splitter.total, right = sum - best.left;
+    float value = splitter.value(lane() == 0 ? sum : lane() == 1 ? best.left : right);
+    float left_value = __shfl_sync(WARP, value, 1), right_value = __shfl_sync(WARP, value, 2);
+    if (lane() != 0) return;
     u32 rule = task.flags & SUBTRACTS && side != children.lighter ? SUBTRACTED : BUILT;
     if (argmax.gain > 0.0) rule |= best.rule | SPLITS | (feature.width == 2 ? WIDE : 0);
-    *node = {feature.location, rule, 0, splitter.value(sum),
-             {splitter.value(best.left), splitter.value(right)},
+    *node = {feature.location, rule, 0, value,
+             {left_value, right_value},
              {(float)splitter.weight(best.left), (float)splitter.weight(right)},
              argmax.order, (float)splitter.weight(sum), best.gain, sum, best.left,
              {node_stream, task.parent, task.depth, {splitter.bounds.low, splitter.bounds.high}}};
