@@ -1,25 +1,77 @@
 // Predicts with a finished model, from rows whose values are encoded as 16-bit codes. Mirrors
 // src/engine/trees/forest/mod.rs.
 //
-// A thread takes one row and one output through that output's trees in order, and sums in f64, so its margin equals the
-// CPU's bit for bit. A warp's lanes are in the same tree at about the same time, and a row's codes are contiguous, so
-// nearly every load hits the cache.
+// A thread takes one row and one output through that output's trees, and sums their leaves in order in f64, so its
+// margin equals the CPU's bit for bit. It descends several trees at once, so that their loads overlap. A block's warps
+// stay in the same trees, whose nodes are then in the L1 cache.
 #include "forest.cuh"
 
-KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins) {
-    u32 row = grid_thread(), output = blockIdx.y;
-    if (row >= rows) return;
-    codes += (u64)row * width;
+constexpr u32 INTERLEAVED_TREES = 4;
+// With up to this many columns, a block copies its rows' codes to shared memory. There a warp's lanes can read different
+// columns without touching a cache line each.
+constexpr u32 MAX_SHARED_COLUMNS = 48;
+
+// The row's code for a column is `codes[column * CODE_STRIDE]`. Every thread of the block must call this.
+template <u32 CODE_STRIDE> INLINE double sum_trees(const ForestView& forest, u32 output, const u16* codes) {
     double margin = forest.base[output];
-    for (u32 tree = output; tree < forest.tree_count; tree += forest.output_count) {
-        u32 position = __ldg(forest.roots + tree);
-        FlatNode node = load_node(forest.nodes, position);
-        // A leaf is its own left child.
-        while (node.left != position) {
-            position = node.left + choose_side(node, forest.conditions, __ldg(codes + node.column));
-            node = load_node(forest.nodes, position);
+    for (u32 first_tree = output; first_tree < forest.tree_count; first_tree += INTERLEAVED_TREES * forest.output_count) {
+        __syncthreads();
+        u32 positions[INTERLEAVED_TREES];
+#pragma unroll
+        for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
+            // Past the last tree, the first is repeated, and its leaf is ignored.
+            u32 tree = first_tree + index * forest.output_count;
+            positions[index] = __ldg(forest.roots + (tree < forest.tree_count ? tree : first_tree));
         }
-        margin += (double)__ldg(forest.values + position);
+
+        // A leaf is its own left child, and sends every code left.
+        while (true) {
+            FlatNode nodes[INTERLEAVED_TREES];
+            bool are_all_leaves = true, has_list = false;
+#pragma unroll
+            for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
+                nodes[index] = load_node(forest.nodes, positions[index]);
+                are_all_leaves &= nodes[index].left == positions[index];
+                has_list |= nodes[index].list_length > 0;
+            }
+            if (are_all_leaves) break;
+
+            // Lists are rare. Keeping their branch out of the usual case lets its loads overlap.
+            if (has_list) {
+#pragma unroll
+                for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
+                    FlatNode node = nodes[index];
+                    positions[index] = node.left + choose_side(node, forest.conditions, codes[node.column * CODE_STRIDE]);
+                }
+            } else {
+#pragma unroll
+                for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
+                    FlatNode node = nodes[index];
+                    positions[index] = node.left + look_up_side(node, forest.conditions, codes[node.column * CODE_STRIDE]);
+                }
+            }
+        }
+
+#pragma unroll
+        for (u32 index = 0; index < INTERLEAVED_TREES; index++) {
+            bool is_real_tree = first_tree + index * forest.output_count < forest.tree_count;
+            if (is_real_tree) margin += (double)__ldg(forest.values + positions[index]);
+        }
     }
-    margins[(u64)row * forest.output_count + output] = margin;
+    return margin;
+}
+
+KERNEL __launch_bounds__(THREADS) predict_margins(ForestView forest, const u16* codes, u32 rows, u32 width, double* margins) {
+    __shared__ u16 shared_codes[MAX_SHARED_COLUMNS * THREADS];
+    u32 row = grid_thread(), output = blockIdx.y;
+    // A thread past the last row repeats that row, since it must take part in the barriers.
+    const u16* row_codes = codes + (u64)min(row, rows - 1) * width;
+    double margin;
+    if (width <= MAX_SHARED_COLUMNS) {
+        for (u32 column = 0; column < width; column++) shared_codes[column * THREADS + threadIdx.x] = row_codes[column];
+        margin = sum_trees<THREADS>(forest, output, shared_codes + threadIdx.x);
+    } else {
+        margin = sum_trees<1>(forest, output, row_codes);
+    }
+    if (row < rows) margins[(u64)row * forest.output_count + output] = margin;
 }

@@ -13,11 +13,16 @@ INLINE FlatNode load_node(const uint4* nodes, u32 position) {
     return {words.x, words.y, words.z, words.w};
 }
 
+// As `choose_side`, for a node whose condition is a bitset.
+INLINE u32 look_up_side(FlatNode node, const u32* conditions, u32 code) {
+    return __ldg(conditions + node.condition_offset + code / 32) >> (code % 32) & 1;
+}
+
 // Returns 0 for the left child and 1 for the right. If `list_length` is 0, the condition is a bitset of the codes that
 // go right. Otherwise it is a sorted list of the `list_length` codes that go left.
 INLINE u32 choose_side(FlatNode node, const u32* conditions, u32 code) {
+    if (node.list_length == 0) return look_up_side(node, conditions, code);
     const u32* condition = conditions + node.condition_offset;
-    if (node.list_length == 0) return __ldg(condition + code / 32) >> (code % 32) & 1;
     u32 smaller_count = count_below(condition, node.list_length, code);
     return smaller_count == node.list_length || condition[smaller_count] != code;
 }

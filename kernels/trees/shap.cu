@@ -173,7 +173,20 @@ struct RowState {
     // themselves, these loads do not depend on one another, so they overlap.
     INLINE u64 find_sides(const StagedVisit* visits, u32 count, const u32* conditions) const {
         u64 goes_right = 0;
+        bool has_list = false;
 #pragma unroll 8
+        for (u32 index = 0; index < STAGED_VISITS; index++) {
+            FlatNode node = visits[min(index, count - 1)].node;
+            u32 code = codes[node.column * THREADS];
+            has_list |= node.list_length > 0;
+            // A list is not a bitset, so only its first word is safe to read.
+            goes_right |= (u64)look_up_side(node, conditions, node.list_length > 0 ? 0 : code) << index;
+        }
+        if (!has_list) return goes_right;
+
+        // Lists are rare, and searching them takes branches that would keep the loads above from overlapping.
+        goes_right = 0;
+#pragma unroll 1
         for (u32 index = 0; index < count; index++) {
             FlatNode node = visits[index].node;
             goes_right |= (u64)choose_side(node, conditions, codes[node.column * THREADS]) << index;

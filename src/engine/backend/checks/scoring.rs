@@ -15,6 +15,7 @@ pub fn check(session: &Session) -> Check {
         Case::new("deep trees", "", 0).leaf_wise(60).with(shrink),
         Case::new("three classes", "", 3).with(shrink),
         many_levels(),
+        Case::new("many columns", "", 0).leaf_wise(60).with(shrink).with(|case| case.table_spec.numbers = 200),
         Case::new("no splits", "", 2).with(shrink).with(|case| case.config.model.min_gain = 1e9),
     ];
     let problem =
