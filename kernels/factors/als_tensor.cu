@@ -37,7 +37,7 @@ KERNEL arrange_gram(const __grid_constant__ HalfStep step, ArrangedGram gram, u3
         solve_short_batch<RowFragment<LANES, WIDTH / 4 / LANES>, LOADS_IN_FLIGHT>(step, gram, rows, count); \
     }
 
-SHORT_ROW_KERNEL(64, 8, 4, 4)
+SHORT_ROW_KERNEL(64, 8, 2, 6)
 SHORT_ROW_KERNEL(128, 8, 2, 4)
 SHORT_ROW_KERNEL(256, 16, 2, 2)
 

@@ -16,6 +16,13 @@ constexpr u32 CHUNK_PAIRS = 32, GROUP_PAIRS = 4, LANE_GROUPS = CHUNK_PAIRS / GRO
 // between the two is a direction that the matrix gives no weight to, so a heavy pair would cause a long step along it.
 constexpr float HEAVY_WEIGHT = 64.0f;
 
+// Correct to about a unit in the last place, and much faster than `sqrtf`.
+INLINE float approximate_sqrt(float value) {
+    float root;
+    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(value));
+    return root;
+}
+
 // The sum of every thread's value. Two consecutive calls must use different `warp_sums`, which are in shared memory.
 template <u32 WARPS> INLINE float sum_over_block(float value, float (&warp_sums)[WARPS]) {
     value = warp_sum(value);
@@ -31,8 +38,9 @@ template <u32 WARPS> INLINE float sum_over_block(float value, float (&warp_sums)
 // indices and values of the chunk after that. Lane l looks after pair l % 4 of its lane group.
 template <class Row> struct ChunkReader {
     const HalfStep& step;
-    const MediumRow& row;
-    // The lane group's fixed vectors, which are zero past the row's end, and the value of this lane's pair.
+    u64 begin;
+    u32 length;
+    // The lane group's fixed vectors, and the value of this lane's pair. Past the row's end, its last pair repeats.
     Row vectors[GROUP_PAIRS];
     float value;
     u32 next_index;
@@ -42,26 +50,32 @@ template <class Row> struct ChunkReader {
     INLINE static u32 group_first_pair() { return threadIdx.x / Row::LANES * GROUP_PAIRS; }
     INLINE static u32 lane_pair() { return group_first_pair() + lane() % GROUP_PAIRS; }
 
+    INLINE void start_row(const MediumRow& row) {
+        begin = row.begin;
+        length = row.length;
+        prefetch_pairs(0);
+    }
+
     INLINE void prefetch_pairs(u32 first_pair) {
-        u64 position = row.begin + min(first_pair + lane_pair(), row.length - 1);
+        u64 position = begin + min(first_pair + lane_pair(), length - 1);
         next_index = __ldg(step.indices + position);
         next_value = __ldg(step.values + position);
     }
 
     // Starts loading the vectors of the chunk whose pairs were prefetched, and prefetches the following chunk's pairs.
     INLINE void load_chunk(u32 first_pair) {
-#pragma unroll
-        for (u32 pair = 0; pair < GROUP_PAIRS; pair++) {
-            const float* vector = step.fixed + (u64)__shfl_sync(WARP, next_index, pair, GROUP_PAIRS) * step.width;
-            bool is_in_row = first_pair + group_first_pair() + pair < row.length;
-            vectors[pair] = {};
-#pragma unroll
-            for (u32 quad = 0; quad < Row::QUADS; quad++) {
-                if (is_in_row && Row::column(quad) < step.width) vectors[pair].quads[quad] = load_once((const float4*)(vector + Row::column(quad)));
-            }
-        }
+        u32 index = next_index;
         value = next_value;
         prefetch_pairs(first_pair + CHUNK_PAIRS);
+#pragma unroll
+        for (u32 quad = 0; quad < Row::QUADS; quad++) {
+            // Past the width, the last four values repeat.
+            const char* column = (const char*)(step.fixed + min(Row::column(quad), step.width - 4));
+#pragma unroll
+            for (u32 pair = 0; pair < GROUP_PAIRS; pair++) {
+                vectors[pair].quads[quad] = load_once((const float4*)(column + (u64)__shfl_sync(WARP, index, pair, GROUP_PAIRS) * (4 * step.width)));
+            }
+        }
     }
 
     // The dot product of this lane's pair's fixed vector with `solution`.
@@ -76,94 +90,130 @@ template <class Row> struct ChunkReader {
     }
 };
 
-// Adds scale²·Σ w·yyᵀ over the row's pairs to `matrix`, and this thread's part of their loss to `loss`. Returns this
-// thread's element of Σ (t − w·y·x)·y, where x is the row's vector before this round.
-template <u32 WIDTH, class Row> INLINE float add_row_pairs(ChunkReader<Row>& reader, const Row& solution, float scale, SymmetricMatrix<WIDTH>& matrix, float& loss) {
-    // Chunks alternate between two buffers, so that each needs only one barrier.
-    __shared__ __align__(16) u16 scaled_vectors[2][CHUNK_PAIRS][SymmetricMatrix<WIDTH>::VECTOR_STRIDE], signs[2][CHUNK_PAIRS];
-    __shared__ __align__(16) float group_residuals[LANE_GROUPS][WIDTH];
-    u32 length = reader.row.length;
-    bool has_heavy_pairs = reader.row.max_weight > HEAVY_WEIGHT;
-    Row residual = {};
-#pragma unroll 1
-    for (u32 first_pair = 0; first_pair < length; first_pair += CHUNK_PAIRS) {
-        u32 buffer = first_pair / CHUNK_PAIRS % 2;
-        float weight = reader.step.alpha * fabsf(reader.value) - 1.0f, target = reader.step.alpha * fmaxf(reader.value, 0.0f);
-        float scaled_root = scale * fabsf(weight) * rsqrtf(fmaxf(fabsf(weight), 1e-30f));
+// A chunk in shared memory, as tensor cores read it.
+template <u32 WIDTH> struct __align__(16) RoundedChunk {
+    // Each pair's scale·√|w|·y in half precision, and the sign bit of its w.
+    u16 vectors[CHUNK_PAIRS][SymmetricMatrix<WIDTH>::VECTOR_STRIDE];
+    u16 signs[CHUNK_PAIRS];
+
+    INLINE void add_to(SymmetricMatrix<WIDTH>& matrix, u32 remaining_pairs) const {
+        matrix.add_outer_products(vectors[0], signs);
+        if (remaining_pairs > 16) matrix.add_outer_products(vectors[16], signs + 16);
+    }
+};
+
+// The sums over a row's pairs that are kept in single precision, at the row's vector x from before this round.
+template <class Row> struct PairSums {
+    Row solution;
+    // The lane group's part of Σ (t − w·y·x)·y, and the loss of this lane's pairs, which other lanes have too.
+    Row residual;
+    float loss;
+
+    // Adds the chunk that `reader` has loaded to the sums, and rounds it into `chunk`.
+    INLINE void add_chunk(const ChunkReader<Row>& reader, u32 first_pair, float scale, bool has_heavy_pairs, RoundedChunk<Row::MAX_WIDTH>& chunk) {
+        bool is_in_row = first_pair + reader.lane_pair() < reader.length;
+        float weight = is_in_row ? reader.step.alpha * fabsf(reader.value) - 1.0f : 0.0f;
+        float target = is_in_row ? reader.step.alpha * fmaxf(reader.value, 0.0f) : 0.0f;
+        float scaled_root = scale * approximate_sqrt(fabsf(weight));
+        chunk.signs[reader.lane_pair()] = __float_as_uint(weight) >> 16 & 0x8000;
         float score = reader.score(solution), error = fmaf(-weight, score, target);
-        if (Row::group_lane() < GROUP_PAIRS) {
-            signs[buffer][reader.lane_pair()] = weight < 0.0f ? 0x8000 : 0;
-            if (first_pair + reader.lane_pair() < length) loss += fmaf(fmaf(weight, score, -2.0f * target), score, target);
-        }
+        loss += fmaf(-score, error + target, target);
 #pragma unroll
         for (u32 pair = 0; pair < GROUP_PAIRS; pair++) {
             Row scaled = reader.vectors[pair].times(__shfl_sync(WARP, scaled_root, pair, GROUP_PAIRS));
-            u16* destination = scaled_vectors[buffer][reader.group_first_pair() + pair];
+            u16* destination = chunk.vectors[reader.group_first_pair() + pair];
 #pragma unroll
             for (u32 quad = 0; quad < Row::QUADS; quad++) *(uint2*)(destination + Row::column(quad)) = round_to_halves(scaled.quads[quad]);
-            residual.add(__shfl_sync(WARP, weight > HEAVY_WEIGHT ? 0.0f : error, pair, GROUP_PAIRS), reader.vectors[pair]);
         }
-        reader.load_chunk(first_pair + CHUNK_PAIRS);
-        if (has_heavy_pairs) {
-            float heavy_error = weight > HEAVY_WEIGHT ? __fdividef(error, scaled_root) : 0.0f;
-#pragma unroll 1
-            for (u32 pair = 0; pair < GROUP_PAIRS; pair++) {
-                float pair_error = __shfl_sync(WARP, heavy_error, pair, GROUP_PAIRS);
-                const u16* rounded = scaled_vectors[buffer][reader.group_first_pair() + pair];
+        float light_error = weight > HEAVY_WEIGHT ? 0.0f : error;
 #pragma unroll
-                for (u32 quad = 0; quad < Row::QUADS; quad++) add_quad(residual.quads[quad], pair_error, widen_halves(*(const uint2*)(rounded + Row::column(quad))));
-            }
-        }
-        __syncthreads();
-        matrix.add_outer_products(scaled_vectors[buffer][0], signs[buffer]);
-        if (first_pair + 16 < length) matrix.add_outer_products(scaled_vectors[buffer][16], signs[buffer] + 16);
+        for (u32 pair = 0; pair < GROUP_PAIRS; pair++) residual.add(__shfl_sync(WARP, light_error, pair, GROUP_PAIRS), reader.vectors[pair]);
+        if (has_heavy_pairs) add_rounded(weight > HEAVY_WEIGHT ? __fdividef(error, scaled_root) : 0.0f, chunk);
     }
-    residual.store(group_residuals[threadIdx.x / Row::LANES], 0, WIDTH);
-    __syncthreads();
-    float element = 0.0f;
+
+    // Adds the lane group's rounded vectors to the residual, each times the `multiplier` of its pair's lane.
+    INLINE void add_rounded(float multiplier, const RoundedChunk<Row::MAX_WIDTH>& chunk) {
+#pragma unroll 1
+        for (u32 pair = 0; pair < GROUP_PAIRS; pair++) {
+            float pair_multiplier = __shfl_sync(WARP, multiplier, pair, GROUP_PAIRS);
+            const u16* rounded = chunk.vectors[ChunkReader<Row>::group_first_pair() + pair];
 #pragma unroll
-    for (u32 group = 0; group < LANE_GROUPS; group++) element += group_residuals[group][matrix.thread_element()];
-    return element;
+            for (u32 quad = 0; quad < Row::QUADS; quad++) add_quad(residual.quads[quad], pair_multiplier, widen_halves(*(const uint2*)(rounded + Row::column(quad))));
+        }
+    }
+
+    // Returns one element of the sum of all the lane groups' residuals. Every thread of the block must call it.
+    INLINE float total_residual(u32 element) const {
+        __shared__ __align__(16) float group_residuals[LANE_GROUPS][Row::MAX_WIDTH];
+        residual.store(group_residuals[threadIdx.x / Row::LANES], 0, Row::MAX_WIDTH);
+        __syncthreads();
+        float total = 0.0f;
+#pragma unroll
+        for (u32 group = 0; group < LANE_GROUPS; group++) total += group_residuals[group][element];
+        return total;
+    }
+};
+
+// Adds scale²·Σ w·yyᵀ over the row's pairs to `matrix`, and their other terms to `sums`.
+template <u32 WIDTH, class Row> INLINE void add_row_pairs(ChunkReader<Row>& reader, float scale, bool has_heavy_pairs, SymmetricMatrix<WIDTH>& matrix, PairSums<Row>& sums) {
+    // Chunks alternate between two buffers, so that each needs only one barrier.
+    __shared__ RoundedChunk<WIDTH> chunks[2];
+#pragma unroll 1
+    for (u32 first_pair = 0, buffer = 0; first_pair < reader.length; first_pair += CHUNK_PAIRS, buffer ^= 1) {
+        sums.add_chunk(reader, first_pair, scale, has_heavy_pairs, chunks[buffer]);
+        if (first_pair + CHUNK_PAIRS < reader.length) reader.load_chunk(first_pair + CHUNK_PAIRS);
+        __syncthreads();
+        chunks[buffer].add_to(matrix, reader.length - first_pair);
+    }
 }
 
-// Each thread has one element of every CG vector.
+// Each thread has one element of every CG vector. The matrix has arbitrary values past the width, which are masked out.
 template <u32 WIDTH> INLINE void solve_medium(const HalfStep& step, const ArrangedGram& gram, const MediumRow* rows) {
     typedef RowFragment<WIDTH / LANE_GROUPS, 2> Row;
     __shared__ __align__(16) float residual_sums[WIDTH / 32], curvature_sums[WIDTH / 32], loss_sums[WIDTH / 32];
-    const MediumRow row = rows[blockIdx.x];
-    ChunkReader<Row> reader = {step, row};
-    reader.prefetch_pairs(0);
+    const MediumRow& row = rows[blockIdx.x];
+    ChunkReader<Row> reader = {step};
+    reader.start_row(row);
     SymmetricMatrix<WIDTH> matrix;
-    matrix.load(gram.tiles);
     u32 element = matrix.thread_element();
+    bool is_padding = element >= step.width;
     float* solved = step.solved + (u64)row.row * step.width;
-    float solution = element < step.width ? solved[element] : 0.0f, penalty = step.penalties[row.row];
-    Row whole_solution = Row::load(solved, 0, step.width);
+    float solution = is_padding ? 0.0f : solved[element], penalty = step.penalties[row.row];
+    PairSums<Row> sums = {Row::load(solved, 0, step.width)};
+    matrix.load(gram.tiles);
     // No element of a fixed vector exceeds the square root of the Gram matrix's largest entry.
     float scale = HALF_RANGE * rsqrtf(*gram.max_entry) * rsqrtf(row.max_weight);
     reader.load_chunk(0);
 
-    float residual = -fmaf(penalty, solution, matrix.times(solution)), loss = -residual * solution;
+    // The loop over the pairs needs every register. So the Gram matrix's part of the residual waits in shared memory,
+    // and the solution is read again afterwards.
+    __shared__ volatile float gram_residuals[WIDTH];
+    gram_residuals[threadIdx.x] = -fmaf(penalty, solution, matrix.times(solution));
     matrix.scale(scale * scale);
-    residual += add_row_pairs(reader, whole_solution, scale, matrix, loss);
+    add_row_pairs(reader, scale, row.max_weight > HEAVY_WEIGHT, matrix, sums);
+    solution = is_padding ? 0.0f : __ldcg(solved + element);
+    float residual = gram_residuals[threadIdx.x], loss = fmaf(-residual, solution, sums.loss / (Row::LANES / GROUP_PAIRS));
+    residual += sums.total_residual(element);
+    if (is_padding) residual = 0.0f;
 
-    float direction = 0.0f, previous_squared = 1.0f, loss_decrease = 0.0f, inverse_matrix_scale = 1.0f / (scale * scale);
+    float direction = 0.0f, previous_squared = 1.0f, loss_decrease = 0.0f;
+    float inverse_matrix_scale = is_padding ? 0.0f : __fdividef(1.0f, scale * scale);
 #pragma unroll 1
     for (u32 cg_step = 0; cg_step < step.cg_steps; cg_step++) {
         float residual_squared = sum_over_block(residual * residual, residual_sums);
         if (residual_squared < CONVERGED) break;
-        direction = fmaf(residual_squared / previous_squared, direction, residual);
+        direction = fmaf(__fdividef(residual_squared, previous_squared), direction, residual);
         float product = fmaf(penalty, direction, inverse_matrix_scale * matrix.times(direction));
         float curvature = sum_over_block(direction * product, curvature_sums);
         if (curvature <= 0.0f) break;
-        float step_length = residual_squared / curvature;
+        float step_length = __fdividef(residual_squared, curvature);
         solution = fmaf(step_length, direction, solution);
         residual = fmaf(-step_length, product, residual);
         loss_decrease += step_length * residual_squared;
         previous_squared = residual_squared;
     }
 
-    if (element < step.width) solved[element] = solution;
+    if (!is_padding) solved[element] = solution;
     bool is_user = step.phase == USERS;
     float total = sum_over_block(is_user ? penalty * solution * solution : loss, loss_sums);
     if (threadIdx.x == 0) step.losses[blockIdx.x] = is_user ? total : total - loss_decrease;

@@ -30,14 +30,16 @@ template <class Row> INLINE Row batch_times_gram(const ArrangedGram& gram, float
     u32 first_strip = warp() * WARP_STRIPS;
 #pragma unroll 2
     for (u32 k = 0; k < WIDTH; k += 16) {
+        // x and y are the Gram matrix's halves, and z and w are their remainders.
+        uint4 right[WARP_STRIPS];
+#pragma unroll
+        for (u32 strip = 0; strip < WARP_STRIPS; strip++) right[strip] = load_and_keep(gram.halves + (k / 16 * STRIPS + first_strip + strip) * 32 + lane());
         HalfTile halves = load_tile(&direction_halves[0][k], STRIDE), remainders = load_tile(&direction_remainders[0][k], STRIDE);
 #pragma unroll
         for (u32 strip = 0; strip < WARP_STRIPS; strip++) {
-            // x and y are the Gram matrix's halves, and z and w are their remainders.
-            uint4 right = load_and_keep(gram.halves + (k / 16 * STRIPS + first_strip + strip) * 32 + lane());
-            multiply_add(sums[strip], remainders, right.x, right.y);
-            multiply_add(sums[strip], halves, right.z, right.w);
-            multiply_add(sums[strip], halves, right.x, right.y);
+            multiply_add(sums[strip], remainders, right[strip].x, right[strip].y);
+            multiply_add(sums[strip], halves, right[strip].z, right[strip].w);
+            multiply_add(sums[strip], halves, right[strip].x, right[strip].y);
         }
     }
 #pragma unroll

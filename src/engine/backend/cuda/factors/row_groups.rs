@@ -14,13 +14,10 @@ use super::solver::{LongRow, Piece};
 use super::tensor::TensorWidth;
 use crate::data::SparseRows;
 
-/// The most pairs in a short row, without tensor cores and with them.
+/// The most pairs in a short row, without tensor cores.
 pub const LONGEST_SHORT_ROW: usize = 128;
-const LONGEST_SHORT_ROW_WITH_TENSOR_CORES: usize = 32;
-/// One block solves a medium row alone, so the row must be a small enough fraction of the interaction log that the rest
-/// of the GPU is not left waiting for it. A row is long if it exceeds both this many pairs and that fraction.
-const MEDIUM_ROW_PAIRS: usize = 4096;
-const MEDIUM_ROW_DIVISOR: usize = 1024;
+/// With tensor cores, a row of up to this many pairs is never long, however small the interaction log is.
+const MIN_MEDIUM_LIMIT: usize = 4096;
 /// The most pairs in one piece of a long row.
 pub const LONGEST_PIECE: usize = 256;
 /// The number of rows that one host thread groups at a time.
@@ -42,13 +39,16 @@ impl RowLimits {
     pub const WITHOUT_TENSOR_CORES: Self = Self { short: LONGEST_SHORT_ROW, medium: LONGEST_SHORT_ROW };
 
     pub fn new(tensor_width: Option<TensorWidth>, pair_count: usize) -> Self {
-        if tensor_width.is_none() {
-            return Self::WITHOUT_TENSOR_CORES;
-        }
-        Self {
-            short: LONGEST_SHORT_ROW_WITH_TENSOR_CORES,
-            medium: MEDIUM_ROW_PAIRS.max(pair_count / MEDIUM_ROW_DIVISOR),
-        }
+        // Forming a wider matrix costs more, so it takes more pairs to pay off. And one block solves a medium row
+        // alone, so the row may have only about one block's fraction of all the pairs, or the rest of the GPU would
+        // wait for it.
+        let (short, concurrent_blocks) = match tensor_width {
+            None => return Self::WITHOUT_TENSOR_CORES,
+            Some(TensorWidth::Narrow) => (64, 1024),
+            Some(TensorWidth::Middle) => (64, 384),
+            Some(TensorWidth::Wide) => (256, 256),
+        };
+        Self { short, medium: MIN_MEDIUM_LIMIT.max(pair_count / concurrent_blocks) }
     }
 
     pub fn is_medium(self, length: usize) -> bool {
