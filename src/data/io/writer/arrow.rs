@@ -3,14 +3,14 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use polars::prelude::{ArrowField, ArrowSchema, CompatLevel, PolarsError};
+use polars::prelude::{ArrowField, ArrowSchema, CompatLevel};
 use polars_arrow::array::Array;
 use polars_arrow::io::ipc::write::{FileWriter, WriteOptions};
 use polars_arrow::record_batch::RecordBatchT;
 use rayon::prelude::*;
 
 use super::TableWriter;
-use super::parquet::polars_column;
+use super::parquet::{polars_column, to_io_error};
 use crate::data::{Batch, Field, Values};
 
 pub struct ArrowOutput<'a> {
@@ -37,24 +37,21 @@ impl TableWriter for ArrowOutput<'_> {
         }
         let schema = Arc::new(schema);
         if let Some(out) = self.out.take() {
-            self.writer = Some(FileWriter::try_new(out, schema.clone(), None, WriteOptions::default()).map_err(as_io)?);
+            self.writer =
+                Some(FileWriter::try_new(out, schema.clone(), None, WriteOptions::default()).map_err(to_io_error)?);
         }
-        let batch = RecordBatchT::try_new(batch.rows, schema, arrays).map_err(as_io)?;
-        self.writer.iter_mut().try_for_each(|writer| writer.write(&batch, None)).map_err(as_io)
+        let batch = RecordBatchT::try_new(batch.rows, schema, arrays).map_err(to_io_error)?;
+        self.writer.iter_mut().try_for_each(|writer| writer.write(&batch, None)).map_err(to_io_error)
     }
 
     fn finish(&mut self) -> io::Result<()> {
         if self.writer.is_none() {
             self.write(&Batch::empty(self.fields))?;
         }
-        self.writer.iter_mut().try_for_each(FileWriter::finish).map_err(as_io)
+        self.writer.iter_mut().try_for_each(FileWriter::finish).map_err(to_io_error)
     }
 }
 
 fn array_of(field: &Field, values: &Values) -> Box<dyn Array> {
     polars_column(field, values).as_materialized_series().rechunk().to_arrow(0, CompatLevel::oldest())
-}
-
-fn as_io(error: PolarsError) -> io::Error {
-    io::Error::other(error.to_string())
 }

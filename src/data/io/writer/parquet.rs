@@ -32,20 +32,20 @@ impl<'a> ParquetOutput<'a> {
 impl TableWriter for ParquetOutput<'_> {
     fn write(&mut self, batch: &Batch) -> io::Result<()> {
         let columns = self.fields.par_iter().zip(&batch.columns).map(|(field, values)| polars_column(field, values));
-        let frame = DataFrame::new(batch.rows, columns.collect()).map_err(as_io)?;
+        let frame = DataFrame::new(batch.rows, columns.collect()).map_err(to_io_error)?;
         if let Some(out) = self.out.take() {
-            self.writer = Some(ParquetWriter::new(out).batched(frame.schema()).map_err(as_io)?);
+            self.writer = Some(ParquetWriter::new(out).batched(frame.schema()).map_err(to_io_error)?);
         }
         let Some(writer) = self.writer.as_mut().filter(|_| batch.rows > 0) else { return Ok(()) };
-        let pages = compress_columns(&frame, writer.parquet_schema().fields()).map_err(as_io)?;
-        writer.write_row_group(batch.rows as u64, &pages).map_err(as_io)
+        let pages = compress_columns(&frame, writer.parquet_schema().fields()).map_err(to_io_error)?;
+        writer.write_row_group(batch.rows as u64, &pages).map_err(to_io_error)
     }
 
     fn finish(&mut self) -> io::Result<()> {
         if self.writer.is_none() {
             self.write(&Batch::empty(self.fields))?;
         }
-        self.writer.iter().try_for_each(|writer| writer.finish().map(drop)).map_err(as_io)
+        self.writer.iter().try_for_each(|writer| writer.finish().map(drop)).map_err(to_io_error)
     }
 }
 
@@ -93,6 +93,6 @@ pub fn polars_column(field: &Field, values: &Values) -> Column {
     column.with_name(field.name.as_str().into())
 }
 
-fn as_io(error: PolarsError) -> io::Error {
+pub fn to_io_error(error: PolarsError) -> io::Error {
     io::Error::other(error.to_string())
 }
