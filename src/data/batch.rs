@@ -65,7 +65,7 @@ impl Values {
 
     /// Concatenates chunks of one column.
     pub fn concat(pieces: &[Self]) -> Self {
-        scan::join(&Vec::from_iter(pieces.iter().map(|piece| (piece, 0..piece.floats().count()))))
+        scan::concat_slices(&Vec::from_iter(pieces.iter().map(|piece| (piece, 0..piece.floats().count()))))
     }
 }
 

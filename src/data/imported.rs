@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::dataset::groups::Groups;
 use super::dataset::target::natural_order;
 use super::io::source::Column;
-use super::schema::level_rules::compose;
+use super::schema::level_rules::to_nfc;
 use super::schema::{ColumnSchema, LevelForm, Schema};
 use super::{Cell, ColumnType, Field, Table, Target, Watch, fold, list, position_of};
 use crate::objective::Task;
@@ -64,7 +64,7 @@ impl ImportedValues {
         match self {
             Self::Numbers => Vec::new(),
             Self::Codes(codes) => codes.iter().map(u32::to_string).collect(),
-            Self::Names(names) => names.iter().map(|name| compose(&name.to_string()).into_owned()).collect(),
+            Self::Names(names) => names.iter().map(|name| to_nfc(&name.to_string()).into_owned()).collect(),
         }
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::io::content::Content;
 use super::io::identity::hash_of_contents;
 use super::io::source::{Column, ColumnRequest, InferenceScope, OpenContext, OpenedFile};
-use super::io::{format, parts, sample, scan};
+use super::io::{format, multi_file, sample, scan};
 use super::schema::date_columns;
 use super::schema::text::TypeStats;
 use super::schema::{ColumnSchema, Schema};
@@ -96,20 +96,20 @@ impl Table {
         let (name, file, contents);
         if let Some(sample) = sample::open(path, options, watch)? {
             (name, file, contents) = (path.display().to_string(), sample, Vec::new());
-        } else if let Some(listing) = parts::parts_of(path)? {
+        } else if let Some(listing) = multi_file::list_table_files(path)? {
             name = path.display().to_string();
-            (file, contents) = parts::open(path, listing, &opening, watch)?;
+            (file, contents) = multi_file::open(path, listing, &opening, watch)?;
         } else {
             let content = Arc::new(Content::open(path)?);
             let opened = format::open(&content, &opening, watch);
             content.check_unchanged()?;
             (name, file) = (content.name().to_owned(), opened?);
-            let companion = file.companion.as_deref().map(Content::open).transpose()?;
-            contents = std::iter::once(content).chain(companion.map(Arc::new)).collect();
+            let query_file = file.query_file.as_deref().map(Content::open).transpose()?;
+            contents = std::iter::once(content).chain(query_file.map(Arc::new)).collect();
         }
         let mut table = Self::of_opened(name, file, contents, options.batch_rows, options.settings.clone());
         table.check_unchanged()?;
-        let is_typed = table.file.columns.iter().all(|column| column.survey.is_none());
+        let is_typed = table.file.columns.iter().all(|column| column.type_stats.is_none());
         if !table.settings.missing.is_empty() && (table.has_absent_zeros() || (is_typed && table.settings.is_version_1))
         {
             table.file.warnings.push("data.missing has no effect, since this format has types of its own".to_owned());
@@ -143,12 +143,12 @@ impl Table {
     }
 
     pub fn has_column(&self, name: &str) -> bool {
-        self.spelling_of(name, "").is_ok()
+        self.resolve_column_name(name, "").is_ok()
     }
 
     /// Whether a feature that never appears in the file is zero, rather than a missing column.
     pub fn has_absent_zeros(&self) -> bool {
-        self.file.absent.is_some()
+        self.file.absent_column.is_some()
     }
 
     pub fn rows(&self) -> u64 {
@@ -164,7 +164,7 @@ impl Table {
     pub fn detected(&self) -> Vec<Detected> {
         let columns = self.file.columns.iter();
         let surveyed =
-            columns.filter_map(|column| Some((column.name.as_str(), column.kind(), column.survey.as_ref()?)));
+            columns.filter_map(|column| Some((column.name.as_str(), column.kind(), column.type_stats.as_ref()?)));
         [self.file.detected.clone(), TypeStats::detected_formats(&surveyed.collect::<Vec<_>>())].concat()
     }
 
@@ -183,7 +183,7 @@ impl Table {
         self.check_unchanged()?;
         let requests: Vec<_> = self.default_requests().into_iter().take(columns.end).skip(columns.start).collect();
         let (mut head, mut first, mut passed) = (Vec::new(), 0, 0);
-        for (part, &part_rows) in self.file.parts.iter().enumerate() {
+        for (part, &part_rows) in self.file.chunk_sizes.iter().enumerate() {
             let passing_rows: Vec<_> =
                 (0..part_rows).filter(|row| self.keeps(first + row)).take(rows.end - passed).collect();
             let selected_rows = passing_rows.get(rows.start.saturating_sub(passed)..).unwrap_or_default();
@@ -192,7 +192,7 @@ impl Table {
             let columns = self.file.read(part, start..last + 1, &requests)?;
             head.extend(selected_rows.iter().map(|row| {
                 let cell = |(values, request): (&Cow<Values>, &ColumnRequest)| {
-                    Cell::of(values, row - start, request.reading.kind())
+                    Cell::of(values, row - start, request.parse_as.kind())
                 };
                 columns.iter().zip(&requests).map(cell).collect()
             }));

@@ -35,8 +35,8 @@ impl FeatureFile {
     /// rows, so where the files differ, both convert it to `f64`.
     pub fn train_together(&mut self, other: &mut Self) {
         let differs = |(one, other): (&ColumnRequest, &ColumnRequest)| {
-            let variant = |request: &ColumnRequest| std::mem::discriminant(&request.reading);
-            one.reading.kind() == ColumnType::Number && variant(one) != variant(other)
+            let variant = |request: &ColumnRequest| std::mem::discriminant(&request.parse_as);
+            one.parse_as.kind() == ColumnType::Number && variant(one) != variant(other)
         };
         self.widened =
             (0..self.requests.len()).filter(|&at| differs((&self.requests[at], &other.requests[at]))).collect();
@@ -64,7 +64,7 @@ impl FeatureFile {
             self.table.check_unchanged()?;
             return batches.iter().try_for_each(visit);
         }
-        let row_bytes: usize = self.requests.iter().map(|request| request.reading.bytes()).sum();
+        let row_bytes: usize = self.requests.iter().map(|request| request.parse_as.bytes()).sum();
         let mut cache = (reads_all_rows && self.table.rows() * row_bytes as u64 <= MAX_CACHED_BYTES).then(Vec::new);
         self.table.scan_row_range(rows, &self.requests, &mut |batch| {
             for &at in &self.widened {

@@ -22,12 +22,12 @@ pub struct Groups {
 impl Groups {
     pub fn read(table: &Table, column: &Column, watch: Watch) -> Result<Self> {
         // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
-        let request = if column.lossless { column.request.clone() } else { column.as_category().request };
+        let request = if column.is_lossless { column.request.clone() } else { column.as_category().request };
         let mut groups = Self::default();
         let (mut group_by_key, mut key_by_text) = (FxHashMap::default(), FxHashMap::default());
         table.scan_requests(std::slice::from_ref(&request), &mut |batch| {
             let values = &batch.columns[0];
-            let name = |row| Cell::of(values, row, request.reading.kind());
+            let name = |row| Cell::of(values, row, request.parse_as.kind());
             match values {
                 Values::I64(integers) => {
                     let keys =

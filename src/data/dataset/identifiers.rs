@@ -78,7 +78,7 @@ impl Table {
         let name = column.name.as_str();
         match column.kind() {
             ColumnType::Time | ColumnType::Boolean => None,
-            _ if is_index_name(name) || self.file.unnamed.contains(&column.name) => Some(Candidate::Index),
+            _ if is_index_name(name) || self.file.unnamed_columns.contains(&column.name) => Some(Candidate::Index),
             _ if is_id_name(name) => Some(Candidate::NamedId),
             ColumnType::Category => Some(Candidate::Text),
             ColumnType::Number => {

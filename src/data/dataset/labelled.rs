@@ -49,7 +49,8 @@ impl Labelled {
         let mut roles = [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
         let mut warnings = Vec::new();
         let is_derived = |name: &str| recipe.derive.iter().any(|derivation| derivation.name == name);
-        if let Some(weight) = roles[0].take_if(|name| !is_derived(name) && table.spelling_of(name, "").is_err()) {
+        if let Some(weight) = roles[0].take_if(|name| !is_derived(name) && table.resolve_column_name(name, "").is_err())
+        {
             warnings.push(Warning::new(
                 WarningKind::MissingColumn,
                 format!("there is no column {}, so each row has a weight of 1", quote(weight)),
@@ -144,7 +145,7 @@ impl Labelled {
         let mut segments = divide(column)?;
         // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
         let is_binned = segments.iter().any(|segment| segment.range.is_some());
-        if !column.lossless && !is_binned && column.kind() != ColumnType::Category {
+        if !column.is_lossless && !is_binned && column.kind() != ColumnType::Category {
             segments = divide(&column.as_category())?;
         }
         if segments.len() > MAX_SEGMENTS {
@@ -181,13 +182,14 @@ impl Labelled {
 /// Reconstructs the training file's target column, inferring its type from the class names.
 fn column_of(target: &Target) -> Column {
     let all = |predicate: fn(&str) -> bool| target.classes.iter().all(|class| predicate(class));
-    let reading = if all(|class| text::number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)) {
-        ParseAs::Double(DecimalMark::Point)
-    } else if all(|class| text::boolean(class).is_some()) {
-        ParseAs::Boolean
-    } else {
-        ParseAs::Text(LevelRule::Typed)
-    };
-    let request = ColumnRequest { position: 0, reading };
-    Column { name: target.name.clone(), request, survey: None, lossless: true, warnings: Vec::new() }
+    let parse_as =
+        if all(|class| text::parse_number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)) {
+            ParseAs::Double(DecimalMark::Point)
+        } else if all(|class| text::parse_boolean(class).is_some()) {
+            ParseAs::Boolean
+        } else {
+            ParseAs::Text(LevelRule::Typed)
+        };
+    let request = ColumnRequest { position: 0, parse_as };
+    Column { name: target.name.clone(), request, type_stats: None, is_lossless: true, warnings: Vec::new() }
 }

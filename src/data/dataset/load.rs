@@ -16,7 +16,7 @@ use super::split::{self, SetSummary, SplitSet, SplitSummary, Splitter, latest};
 use super::target::{self, Labels};
 use crate::cluster::Communicator;
 use crate::config::{Config, SplitMethod};
-use crate::data::io::identity::hash_of_hashes;
+use crate::data::io::identity::combine_hashes;
 use crate::data::io::scan::free_memory;
 use crate::data::io::source::Column;
 use crate::data::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
@@ -401,7 +401,7 @@ fn read_like(
 }
 
 pub(in crate::data) fn hash_of_both(train: &str, valid: &str) -> String {
-    hash_of_hashes(&[train, valid].map(str::to_owned))
+    combine_hashes(&[train, valid].map(str::to_owned))
 }
 
 pub(in crate::data) fn open_with_rows(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Table> {

@@ -126,7 +126,7 @@ impl Roles {
         let target = table.column(target, "the target")?;
         let resolve = |names: &[String], setting| -> Result<Vec<&str>> {
             let names = rejoin_at_commas(names, table.file.columns.iter().map(|column| column.name.as_str()));
-            let spelled = names.iter().map(|name| (name, table.spelling_of(name, setting)));
+            let spelled = names.iter().map(|name| (name, table.resolve_column_name(name, setting)));
             let spelled = spelled.filter(|(name, found)| found.is_ok() || !table.is_calendar_name(name));
             spelled.map(|(_, found)| found).collect()
         };
@@ -144,7 +144,7 @@ impl Roles {
             return Err(Error::input(format!("{} is the target, so take it out of data.drop", quote(&target.name))));
         }
 
-        let has_queries = table.file.absent.is_some()
+        let has_queries = table.file.absent_column.is_some()
             && table.file.columns.iter().any(|file_column| file_column.name == LIBSVM_QUERY);
         let implied_query = (has_queries && !dropped.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
         let query = data.query.as_deref().or(implied_query);
@@ -179,7 +179,8 @@ impl Roles {
 
         // A target whose cells are all numbers stays numeric, so that 1 and 1.0 are one class.
         let target_is_categorical = is_categorical(target);
-        let as_text = target_is_categorical && !target.lossless && !matches!(target.request.reading, ParseAs::Boolean);
+        let as_text =
+            target_is_categorical && !target.is_lossless && !matches!(target.request.parse_as, ParseAs::Boolean);
         let target = if as_text { target.as_category() } else { target.clone() };
         Ok(Self { target, target_is_categorical, auxiliary, split: split.cloned(), features, warnings })
     }

@@ -12,7 +12,7 @@ use blake3::hazmat::ChainingValue;
 use super::split::SplitSet;
 use crate::cluster::Communicator;
 use crate::data::io::content::Content;
-use crate::data::io::identity::hash_of_hashes;
+use crate::data::io::identity::combine_hashes;
 use crate::data::{Dataset, Watch};
 use crate::support::error::{Error, Result};
 
@@ -100,17 +100,19 @@ pub(in crate::data) fn hash_distributed(
     let lengths = Vec::from_iter(contents.iter().map(|content| content.len()));
     check_same_on_all_ranks(communicator, bytemuck::cast_slice(&lengths))?;
     let (rank_pieces, mut first) =
-        (communicator.rank_range_of(contents.iter().map(|content| content.pieces()).sum()), 0);
+        (communicator.rank_range_of(contents.iter().map(|content| content.piece_count()).sum()), 0);
     let mut pieces: Vec<ChainingValue> = Vec::new();
     for content in contents {
-        let within = |piece: usize| piece.saturating_sub(first).min(content.pieces());
+        let within = |piece: usize| piece.saturating_sub(first).min(content.piece_count());
         pieces.extend(content.hash_pieces(within(rank_pieces.start)..within(rank_pieces.end), watch)?);
-        first += content.pieces();
+        first += content.piece_count();
     }
     let pieces = communicator.gather(&pieces)?.concat();
     let mut rest = &pieces[..];
-    let of_file = |content: &Arc<Content>| Content::hash_of(rest.split_off(..content.pieces()).unwrap_or_default());
-    Ok(hash_of_hashes(&Vec::from_iter(contents.iter().map(of_file))))
+    let of_file = |content: &Arc<Content>| {
+        Content::combine_piece_hashes(rest.split_off(..content.piece_count()).unwrap_or_default())
+    };
+    Ok(combine_hashes(&Vec::from_iter(contents.iter().map(of_file))))
 }
 
 /// Refuses ranks whose copies of the data differ in their columns, their targets or their split.

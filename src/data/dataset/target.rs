@@ -84,7 +84,7 @@ pub fn read(
     let is_guess = kind == ColumnType::Category && requested.is_none() && !is_categorical;
     if is_guess && labels.target.classes.len() > MAX_CLASS_CODES {
         // Prices with a currency sign, say, are not hundreds of classes.
-        reader.check_non_numeric_cells(column, TypeStats::is_half_numbers)?;
+        reader.check_non_numeric_cells(column, TypeStats::has_numeric_majority)?;
     }
     if config.data.positive.is_some() && !labels.target.objective.is_binary() {
         return Err(
@@ -112,17 +112,17 @@ pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch)
     // Numbers and booleans are matched by value, since each file may spell them its own way.
     let is_boolean = trained.kind() == ColumnType::Boolean;
     let key = |class: &str| {
-        text::flag(class).filter(|_| is_boolean).map_or_else(|| class.to_owned(), |flag| flag.to_string())
+        text::parse_flag(class).filter(|_| is_boolean).map_or_else(|| class.to_owned(), |flag| flag.to_string())
     };
     let classes: Vec<_> = target.classes.iter().map(|class| key(class)).collect();
     let request = match trained.kind() {
-        ColumnType::Number if column.kind() == ColumnType::Number && column.lossless => column.request.clone(),
+        ColumnType::Number if column.kind() == ColumnType::Number && column.is_lossless => column.request.clone(),
         _ if table.has_trained_levels(&target.name) => {
             column.read_as(ParseAs::Text(table.rule_for_levels(&target.name, classes.iter().cloned().collect())))
         }
         _ => column.read_as(ParseAs::Text(LevelRule::Known(Arc::new(classes.iter().cloned().collect())))),
     };
-    let mut batches = levels_of(&reader.batches(&request, watch)?, request.reading.kind());
+    let mut batches = levels_of(&reader.batches(&request, watch)?, request.parse_as.kind());
     batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = key(level));
     if let Some(unseen) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
         return Err(reader.refuse(&format!(
@@ -147,8 +147,8 @@ impl Reader<'_> {
     /// Rejects a numeric target with non-numeric cells. In a feature they are missing values, but here they might be
     /// classes.
     fn check_non_numeric_cells(&self, column: &Column, is_numeric: impl Fn(&TypeStats) -> bool) -> Result<()> {
-        let survey = column.survey.as_ref().filter(|survey| is_numeric(survey));
-        survey.and_then(TypeStats::non_numeric_examples).map_or(Ok(()), |strays| {
+        let type_stats = column.type_stats.as_ref().filter(|type_stats| is_numeric(type_stats));
+        type_stats.and_then(TypeStats::non_numeric_examples).map_or(Ok(()), |strays| {
             Err(self.refuse(&format!(
                 "holds numbers, but also {strays}. Fix such cells or list their text in data.missing, or list the column \
                  in data.categorical if they are all classes"
@@ -218,9 +218,9 @@ impl Reader<'_> {
             classes.swap(positive, 1);
         }
         let values = positions(&batches, &classes);
-        if let Some(survey) = column.survey.as_ref().filter(|_| column.kind() == ColumnType::Boolean) {
+        if let Some(type_stats) = column.type_stats.as_ref().filter(|_| column.kind() == ColumnType::Boolean) {
             for class in &mut classes {
-                *class = survey.spelling(class == "true").unwrap_or(class).to_owned();
+                *class = type_stats.spelling(class == "true").unwrap_or(class).to_owned();
             }
         }
         Ok(Labels { target: Target { name: self.name.to_owned(), objective, classes, ..Target::default() }, values })
@@ -228,19 +228,19 @@ impl Reader<'_> {
 
     /// Chooses the positive class of two: the one requested, else 1 or true, else the rarer, else the second.
     fn positive(&self, classes: &[String], counts: &FxHashMap<&str, u64>, requested: Option<&str>) -> Result<usize> {
-        let as_number = |class: &str| text::number(class, DecimalMark::Point).map(Number::as_f64);
+        let as_number = |class: &str| text::parse_number(class, DecimalMark::Point).map(Number::as_f64);
         let Some(requested) = requested else {
-            let is_one = |class: &String| as_number(class) == Some(1.0) || text::boolean(class) == Some(true);
+            let is_one = |class: &String| as_number(class) == Some(1.0) || text::parse_boolean(class) == Some(true);
             let rarer = usize::from(counts.get(classes[1].as_str()) <= counts.get(classes[0].as_str()));
             return Ok(classes.iter().position(is_one).unwrap_or(rarer));
         };
         let named = names::find(requested, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
         let position = |predicate: &dyn Fn(&String) -> bool| classes.iter().position(predicate);
-        let flags = [0, 1].map(|at| text::flag(&classes[at]));
-        let as_flag = text::flag(requested).filter(|flag| flags.contains(&Some(!flag)));
+        let flags = [0, 1].map(|at| text::parse_flag(&classes[at]));
+        let as_flag = text::parse_flag(requested).filter(|flag| flags.contains(&Some(!flag)));
         position(&|class| Some(class) == named.as_ref())
             .or_else(|| position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(requested))))
-            .or_else(|| position(&|class| as_flag.is_some() && text::flag(class) == as_flag))
+            .or_else(|| position(&|class| as_flag.is_some() && text::parse_flag(class) == as_flag))
             .ok_or_else(|| {
                 self.refuse(&format!(
                     "has no class {}. Set data.positive to one of {}",

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use crate::config::{SECONDS_PER_DAY, parse_duration_seconds};
 use crate::data::io::source::{Column, ParseAs};
-use crate::data::schema::text::iso_time;
+use crate::data::schema::text::parse_unambiguous_time;
 use crate::data::{Cell, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
@@ -35,7 +35,7 @@ fn float_from_key(key: i64) -> f64 {
 
 /// The time that a key of `column` stands for.
 pub fn cell(key: i64, column: &Column) -> Cell {
-    match column.request.reading {
+    match column.request.parse_as {
         ParseAs::Single => Cell::single(float_from_key(key) as f32),
         ParseAs::Double(_) => Cell::double(float_from_key(key)),
         _ => Cell::integer(key, column.kind()),
@@ -44,7 +44,7 @@ pub fn cell(key: i64, column: &Column) -> Cell {
 
 /// The time that a key of `column` stands for, in days for dates and otherwise in the column's own unit.
 pub fn to_time_value(key: i64, column: &Column) -> f64 {
-    match column.request.reading {
+    match column.request.parse_as {
         ParseAs::Time(_) => key as f64 / (SECONDS_PER_DAY * 1e6),
         ParseAs::Single | ParseAs::Double(_) => float_from_key(key),
         _ => key as f64,
@@ -55,8 +55,8 @@ pub fn to_time_value(key: i64, column: &Column) -> f64 {
 pub fn parse_cutoff(setting: &str, setting_text: &str, column: &Column) -> Result<i64> {
     let setting_text = setting_text.trim();
     let number = setting_text.parse::<f64>().ok().filter(|number| number.is_finite());
-    let (parsed, expected) = match column.request.reading {
-        ParseAs::Time(_) => (iso_time(setting_text), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
+    let (parsed, expected) = match column.request.parse_as {
+        ParseAs::Time(_) => (parse_unambiguous_time(setting_text), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
         ParseAs::Integer(_) => (setting_text.parse().ok().or(number.map(|number| number.ceil() as i64)), "a number"),
         ParseAs::Single => (number.map(|number| key_from_float(f64::from(number as f32))), "a number"),
         _ => (number.map(key_from_float), "a number"),
@@ -82,7 +82,7 @@ pub enum Gap {
 impl Gap {
     pub fn read(setting_text: &str, column: &Column) -> Result<Self> {
         let size = |text: &str| text.trim().parse::<f64>().ok().filter(|size| size.is_finite() && *size >= 0.0);
-        let (gap, expected) = match column.request.reading {
+        let (gap, expected) = match column.request.parse_as {
             ParseAs::Time(_) => {
                 let micros = parse_duration_seconds(setting_text).map(|seconds| (seconds * 1e6).round() as i64);
                 (micros.map(Self::Integer), "a span of time such as 90min, 12h, 30d or 2w")

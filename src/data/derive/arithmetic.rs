@@ -11,7 +11,7 @@ use polars::prelude::{
 };
 use polars_lazy::prelude::{Expr, FunctionExpr, Operator, PowFunction, binary_expr, lit};
 
-use crate::data::schema::text::iso_time;
+use crate::data::schema::text::parse_unambiguous_time;
 
 const MICROS_PER_SECOND: f64 = 1e6;
 
@@ -111,7 +111,8 @@ impl TypedRewriter<'_> {
 
 /// Converts a string literal that holds a time into a time literal. Other expressions are unchanged.
 fn as_time(node: Expr) -> Expr {
-    let micros = if let Expr::Literal(value) = &node { value.extract_str().and_then(iso_time) } else { None };
+    let micros =
+        if let Expr::Literal(value) = &node { value.extract_str().and_then(parse_unambiguous_time) } else { None };
     micros.map_or(node, |micros| lit(Scalar::new_datetime(micros, TimeUnit::Microseconds, None)))
 }
 

@@ -81,7 +81,7 @@ impl Table {
         let times = self.file.columns.iter().filter(|column| column.kind() == ColumnType::Time);
         let folded = fold(name);
         times.filter_map(|time| folded.strip_prefix(&fold(&time.name))?.strip_prefix('_')).any(CalendarPart::is_name)
-            && self.spelling_of(name, "").is_err()
+            && self.resolve_column_name(name, "").is_err()
     }
 
     fn varying(&self, time: &ColumnRequest, parts: &[CalendarPart], watch: Watch) -> Result<Vec<CalendarPart>> {

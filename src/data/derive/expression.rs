@@ -11,7 +11,7 @@ use crate::data::Values;
 use crate::data::io::panics::catch_panics;
 use crate::data::io::source::ParseAs;
 use crate::data::io::typed::parse_as_for;
-use crate::data::schema::convert::convert_all;
+use crate::data::schema::convert::convert_arrays;
 use crate::data::schema::recipe::SqlType;
 use crate::support::error::{Error, Result};
 
@@ -24,7 +24,7 @@ pub struct Expression {
     /// The input columns' names in the plan, and their types.
     operands: Vec<(String, SqlType)>,
     result_type: DataType,
-    pub reading: ParseAs,
+    pub parse_as: ParseAs,
 }
 
 impl Expression {
@@ -35,11 +35,11 @@ impl Expression {
         let schema: Schema = operands.iter().map(|(name, kind)| Field::new(name.into(), kind.dtype())).collect();
         let plan = on_large_stack(|| fix_arithmetic(sql_expr(format!("({sql})"))?, &schema))
             .map_err(|why| refusal(&label, &why))?;
-        let mut expression = Self { label, plan, operands, result_type: DataType::Null, reading: ParseAs::Single };
+        let mut expression = Self { label, plan, operands, result_type: DataType::Null, parse_as: ParseAs::Single };
         let empty_column = Values::I64(Vec::new());
         let trial = on_large_stack(|| expression.run(&vec![&empty_column; expression.operands.len()], 0));
         expression.result_type = trial.map_err(|why| expression.refuse(&why))?.dtype().clone();
-        expression.reading =
+        expression.parse_as =
             parse_as_for(&expression.result_type.to_arrow(CompatLevel::newest())).map_err(|type_text| {
                 expression.refuse(&format!("it gives {type_text}, and must give numbers, text, times or booleans"))
             })?;
@@ -51,7 +51,7 @@ impl Expression {
             let result = self.run(operands, rows)?.cast(&self.result_type)?;
             // A constant may come back as one value.
             let result = if result.len() == rows { result.rechunk() } else { result.new_from_index(0, rows) };
-            convert_all(vec![result.to_arrow(0, CompatLevel::newest())], &self.reading)
+            convert_arrays(vec![result.to_arrow(0, CompatLevel::newest())], &self.parse_as)
                 .ok_or_else(|| polars_err!(ComputeError: "its result cannot be read"))
         });
         evaluated.map_err(|why| self.refuse(&why))
@@ -96,8 +96,8 @@ fn on_large_stack<T: Send>(work: impl FnOnce() -> PolarsResult<T> + Send) -> Res
 }
 
 impl SqlType {
-    pub(super) fn of(reading: &ParseAs) -> Self {
-        match reading {
+    pub(super) fn of(parse_as: &ParseAs) -> Self {
+        match parse_as {
             ParseAs::Integer(_) | ParseAs::Hash => Self::Integer,
             ParseAs::Single => Self::Float32,
             ParseAs::Time(_) => Self::Time,

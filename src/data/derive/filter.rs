@@ -11,8 +11,8 @@ impl Table {
     pub(super) fn filter(&mut self, text: &str, operands: &mut Operands, watch: Watch) -> Result<()> {
         let label = label("data.filter", text);
         let (expression, inputs) = self.compile(label.clone(), text, operands, watch)?;
-        if expression.reading != ParseAs::Boolean {
-            let kind = expression.reading.kind().name();
+        if expression.parse_as != ParseAs::Boolean {
+            let kind = expression.parse_as.kind().name();
             return Err(expression.refuse(&format!("it gives a {kind}, and must be true or false, as in a > 0")));
         }
         let request = self.add_step(Rule::Sql(Box::new(expression)), inputs);
@@ -53,7 +53,7 @@ impl Table {
                 Values::Text { codes, .. } => {
                     blank(codes, passes, Values::MISSING_CODE);
                     // This drops the levels that no row has any more.
-                    *values = scan::join(&[(&*values, 0..batch.rows)]);
+                    *values = scan::concat_slices(&[(&*values, 0..batch.rows)]);
                 }
             }
         }

@@ -38,7 +38,7 @@ impl Table {
         let operands = &mut Operands::ThisTable(&mut inputs);
         for derivation in &data.derive {
             let Derivation { name, expression } = derivation;
-            if self.spelling_of(name, "").is_ok_and(|known| known == name) {
+            if self.resolve_column_name(name, "").is_ok_and(|known| known == name) {
                 return Err(Error::input(format!(
                     "{}: {} already has a column {}. Give the new one another name, and list the old in data.drop",
                     label(&setting_key(name), expression),
@@ -132,9 +132,9 @@ impl Table {
         {
             return self.operand_like(input, recipe, watch);
         }
-        let absent = self.file.absent.and_then(|absent| absent(typed));
+        let absent = self.file.absent_column.and_then(|absent| absent(typed));
         let column: &Column = self.column(typed, "in the expression").or_else(|error| absent.as_ref().ok_or(error))?;
-        let input = Input { name: column.name.clone(), kind: SqlType::of(&column.request.reading) };
+        let input = Input { name: column.name.clone(), kind: SqlType::of(&column.request.parse_as) };
         let found = (column.request.clone(), input.kind);
         if let Operands::ThisTable(inputs) = operands
             && column.request.derived().is_none()
@@ -154,7 +154,7 @@ impl Table {
         };
         // Whole numbers are often saved as 3.0, but a real fraction must not be cut off.
         let mut has_fractions = false;
-        if input.kind == SqlType::Integer && SqlType::of(&request.reading) != SqlType::Integer {
+        if input.kind == SqlType::Integer && SqlType::of(&request.parse_as) != SqlType::Integer {
             self.scan_requests(std::slice::from_ref(&request), &mut |batch| {
                 has_fractions |= floats(&batch.columns[0]).any(|value| value.fract().abs() > 0.0 || value.abs() > 9e18);
                 Ok(())

@@ -3,7 +3,7 @@
 use chrono::DateTime;
 use sqlparser::ast::{BinaryOperator, CastKind, DataType, Expr, UnaryOperator, Value};
 
-use crate::data::schema::text::iso_time;
+use crate::data::schema::text::parse_unambiguous_time;
 
 /// Rewrites only the root node of `expression`.
 pub fn rewrite(expression: &mut Expr) {
@@ -24,7 +24,7 @@ pub fn rewrite(expression: &mut Expr) {
         Expr::Cast { expr, data_type: DataType::Timestamp(..) | DataType::Datetime(_), .. } => {
             if let Expr::Value(literal) = &mut **expr
                 && let Value::SingleQuotedString(text) = &mut literal.value
-                && let Some(time) = iso_time(text).and_then(DateTime::from_timestamp_micros)
+                && let Some(time) = parse_unambiguous_time(text).and_then(DateTime::from_timestamp_micros)
             {
                 *text = time.format("%Y-%m-%dT%H:%M:%S%.f").to_string();
             }
@@ -64,7 +64,7 @@ fn is_condition(expression: &Expr) -> bool {
 fn needs_comparisons(list: &[Expr]) -> bool {
     let items = Vec::from_iter(list.iter().map(Expr::to_string));
     let is_integer = |item: &String| item.parse::<i64>().is_ok();
-    items.iter().any(|item| iso_time(item.trim_matches('\'')).is_some())
+    items.iter().any(|item| parse_unambiguous_time(item.trim_matches('\'')).is_some())
         || (items.iter().any(is_integer) && items.iter().any(|item| !is_integer(item) && item.parse::<f64>().is_ok()))
 }
 

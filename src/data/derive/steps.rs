@@ -10,7 +10,7 @@ use super::calendar;
 use super::expression::Expression;
 use crate::config::CalendarPart;
 use crate::data::io::source::{Column, ColumnRequest, OpenedFile, ParseAs};
-use crate::data::schema::convert::reread;
+use crate::data::schema::convert::convert_via_text;
 use crate::data::schema::text::DecimalMark;
 use crate::data::{Table, Values};
 use crate::support::error::Result;
@@ -29,9 +29,9 @@ pub struct Derived {
 }
 
 impl Rule {
-    fn reading(&self) -> ParseAs {
+    fn parse_as(&self) -> ParseAs {
         match self {
-            Self::Sql(expression) => expression.reading.clone(),
+            Self::Sql(expression) => expression.parse_as.clone(),
             Self::Calendar(_) => ParseAs::Integer(DecimalMark::Point),
         }
     }
@@ -47,7 +47,7 @@ impl ColumnRequest {
 impl Table {
     /// Adds an unnamed derived column, which can be read but is not listed among the table's columns.
     pub(super) fn add_step(&mut self, rule: Rule, inputs: Vec<ColumnRequest>) -> ColumnRequest {
-        let request = ColumnRequest { position: FIRST_POSITION + self.file.derived.len(), reading: rule.reading() };
+        let request = ColumnRequest { position: FIRST_POSITION + self.file.derived.len(), parse_as: rule.parse_as() };
         self.file.derived.push(Derived { rule, inputs });
         request
     }
@@ -61,7 +61,8 @@ impl Table {
     /// Adds a derived column whose name no other column has.
     pub(super) fn push_column(&mut self, name: &str, rule: Rule, inputs: Vec<ColumnRequest>) -> Column {
         let request = self.add_step(rule, inputs);
-        let column = Column { name: name.to_owned(), request, survey: None, lossless: true, warnings: Vec::new() };
+        let column =
+            Column { name: name.to_owned(), request, type_stats: None, is_lossless: true, warnings: Vec::new() };
         self.file.columns.push(column.clone());
         column
     }
@@ -90,7 +91,7 @@ impl OpenedFile {
                         let request_indices = request_indices.entry(input.position).or_default();
                         if request_indices
                             .iter()
-                            .all(|&request_index| file_requests[request_index].reading != input.reading)
+                            .all(|&request_index| file_requests[request_index].parse_as != input.parse_as)
                         {
                             request_indices.push(file_requests.len());
                             file_requests.push(input.clone());
@@ -110,7 +111,7 @@ impl OpenedFile {
                     let request_index = request_indices
                         .get(&input.position)?
                         .iter()
-                        .find(|&&request_index| file_requests[request_index].reading == input.reading);
+                        .find(|&&request_index| file_requests[request_index].parse_as == input.parse_as);
                     request_index.map(|&request_index| &*read[request_index])
                 }
             };
@@ -128,8 +129,8 @@ impl OpenedFile {
         let values = |request: &ColumnRequest| match request.derived() {
             None => read.next(),
             Some(index) => {
-                let kind = self.derived[index].rule.reading().kind();
-                computed[index].clone().map(|values| Cow::Owned(reread(values, kind, &request.reading)))
+                let kind = self.derived[index].rule.parse_as().kind();
+                computed[index].clone().map(|values| Cow::Owned(convert_via_text(values, kind, &request.parse_as)))
             }
         };
         Ok(requests.iter().filter_map(values).collect())

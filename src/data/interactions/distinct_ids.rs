@@ -26,7 +26,7 @@ pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
     let as_number =
         |ids: Column| if ids.kind() == ColumnType::Number { ids.request } else { ids.read_as(ParseAs::Hash) };
     let (requests, mut sketches) = ([user, item].map(as_number), <[KmvSketch; 2]>::default());
-    for pieces in scan::pieces(&table.file, &requests).chunks(rayon::current_num_threads()) {
+    for pieces in scan::list_spans(&table.file, &requests).chunks(rayon::current_num_threads()) {
         watch(Step::Log.at(pieces[0].0, table.rows()))?;
         let found = pieces.par_iter().cloned().map(|(first_row, part, rows)| {
             let columns = table.file.read(part, rows.clone(), &requests)?.into_iter().map(|ids| ids.into_owned());

@@ -41,8 +41,10 @@ pub struct IdColumn {
 
 impl IdColumn {
     pub fn push(&mut self, values: Values, column: &Column) {
-        let is_among_numbers =
-            matches!(column.request.reading, ParseAs::Text(LevelRule::Written { looks_like: ColumnType::Number, .. }));
+        let is_among_numbers = matches!(
+            column.request.parse_as,
+            ParseAs::Text(LevelRule::Normalised { looks_like: ColumnType::Number, .. })
+        );
         let piece = match values {
             Values::I64(integers) => Piece::from_integers(integers),
             Values::F32(ref floats) => self.of_floats(floats, EXACT_F32, &values),

@@ -47,7 +47,7 @@ impl Roles {
     pub fn of_validation(table: &Table, config: &Config) -> Result<Self> {
         let value = config.data.value.as_ref().map(|name| (name, table.column(name, "the value")));
         match value {
-            Some((name, Err(_))) if !config.has_ratings() && table.spelling_of(name, "").is_err() => {
+            Some((name, Err(_))) if !config.has_ratings() && table.resolve_column_name(name, "").is_err() => {
                 let mut roles = Self::new(table, config, None)?;
                 roles.warnings.push(Warning::new(
                     WarningKind::MissingColumn,
@@ -64,7 +64,7 @@ impl Roles {
         self.time = trained.and_then(|trained| {
             let valid_time =
                 table.column(&trained.name, "the time").ok().filter(|valid_time| holds_times(valid_time))?;
-            (discriminant(&valid_time.request.reading) == discriminant(&trained.request.reading))
+            (discriminant(&valid_time.request.parse_as) == discriminant(&trained.request.parse_as))
                 .then(|| valid_time.clone())
         });
         self
@@ -127,9 +127,9 @@ fn holds_times(column: &Column) -> bool {
 
 /// Reads an id column as numbers if that preserves exactly how the ids are written, and otherwise as text.
 fn as_ids(column: &Column) -> Column {
-    let round_trips = match (&column.request.reading, &column.survey) {
-        (ParseAs::Integer(_), Some(survey)) => survey.is_plain_integers(),
-        (reading, survey) => reading.kind() == ColumnType::Number && survey.is_none(),
+    let round_trips = match (&column.request.parse_as, &column.type_stats) {
+        (ParseAs::Integer(_), Some(type_stats)) => type_stats.has_only_canonical_integers(),
+        (parse_as, type_stats) => parse_as.kind() == ColumnType::Number && type_stats.is_none(),
     };
-    if round_trips && column.lossless { column.clone() } else { column.as_category() }
+    if round_trips && column.is_lossless { column.clone() } else { column.as_category() }
 }

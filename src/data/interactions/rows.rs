@@ -33,7 +33,8 @@ impl LogRows {
         let mut guessed = Config::defaults(config.model.kind, config.model.feedback);
         guess::fill_log_roles(&mut guessed, &table.fields());
         for role in [LogRole::User, LogRole::Item] {
-            let is_present = config.data.column_of(role).is_some_and(|name| table.spelling_of(name, "").is_ok());
+            let is_present =
+                config.data.column_of(role).is_some_and(|name| table.resolve_column_name(name, "").is_ok());
             if let Some(name) = guessed.data.column_of(role).filter(|_| !is_present) {
                 config.data.set_column(role, Some(name));
             }

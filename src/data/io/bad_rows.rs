@@ -6,11 +6,12 @@ use crate::support::units::counted;
 
 const MAX_LISTED_ROWS: usize = 5;
 
+/// The malformed rows that were skipped in one file.
 #[derive(Debug, Clone)]
 pub struct BadRowCount {
     policy: BadRows,
-    file: String,
-    /// `line` or `row`.
+    file_name: String,
+    /// The word for a position in messages: `line` or `row`.
     unit: &'static str,
     pub count: u64,
     first_row_numbers: Vec<String>,
@@ -18,10 +19,10 @@ pub struct BadRowCount {
 }
 
 impl BadRowCount {
-    pub fn new(policy: BadRows, file: &str, unit: &'static str) -> Self {
+    pub fn new(policy: BadRows, file_name: &str, unit: &'static str) -> Self {
         Self {
             policy,
-            file: file.to_owned(),
+            file_name: file_name.to_owned(),
             unit,
             count: 0,
             first_row_numbers: Vec::new(),
@@ -31,10 +32,10 @@ impl BadRowCount {
 
     /// Records a bad row. `reason` says what is wrong, and may give the fix in a second sentence.
     pub fn add(&mut self, row_number: u64, reason: &str) -> Result<()> {
-        let Self { file, unit, .. } = self;
+        let Self { file_name, unit, .. } = self;
         if self.policy == BadRows::Error {
             return Err(Error::input(format!(
-                "{file}, {unit} {row_number}: {reason}. To leave such rows out, set data.bad_rows = \"skip\""
+                "{file_name}, {unit} {row_number}: {reason}. To leave such rows out, set data.bad_rows = \"skip\""
             )));
         }
         if self.count == 0 {
@@ -49,10 +50,10 @@ impl BadRowCount {
 
     pub fn warning(&self) -> Option<String> {
         let (plural, verb) = if self.count == 1 { ("", "was") } else { ("s", "were") };
-        let more = if self.count > MAX_LISTED_ROWS as u64 { " and more" } else { "" };
+        let more_suffix = if self.count > MAX_LISTED_ROWS as u64 { " and more" } else { "" };
         (self.count > 0).then(|| {
             format!(
-                "{} could not be read and {verb} skipped: {}{plural} {}{more} ({})",
+                "{} could not be read and {verb} skipped: {}{plural} {}{more_suffix} ({})",
                 counted(self.count, "row"),
                 self.unit,
                 self.first_row_numbers.join(", "),

@@ -1,7 +1,7 @@
-//! Tables that arrive a cell at a time, from JSON or a sheet.
+//! Builds a table from cells that are read one at a time, from JSON or a spreadsheet.
 //!
-//! Rows are gathered into blocks of dictionary-encoded columns that hold only the cells that are present. Blocks beyond
-//! the memory budget go to a temporary file.
+//! Rows are gathered into blocks of dictionary-encoded columns that hold only the cells that are present. Blocks that
+//! exceed the memory budget are spilled to a temporary file.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -14,10 +14,10 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::content::Content;
-use super::csv::{BlockSummary, Findings, Layout, Origin};
-use super::scan::join;
+use super::csv::{BlockSummary, FileStats, Layout, Origin};
+use super::scan::concat_slices;
 use super::source::{ColumnRequest, OpenContext, OpenedFile, Source};
-use crate::data::schema::text::{self, Cells, Missing};
+use crate::data::schema::text::{self, Cells, MissingMarkers};
 use crate::data::{Values, Watch};
 use crate::support::error::Result;
 
@@ -29,32 +29,34 @@ const BLOCK_BYTES: usize = 16 << 20;
 pub type Row = Vec<(usize, String)>;
 
 pub struct CellTableBuilder<'a> {
-    opening: &'a OpenContext<'a>,
+    context: &'a OpenContext<'a>,
     origin: Origin,
-    findings: Findings,
+    file_stats: FileStats,
     table: CellTable,
-    /// The block being gathered: its lines, and each column's rows and cells.
-    shape: BlockSummary,
+    /// The summary of the block that is being gathered.
+    summary: BlockSummary,
+    /// That block's columns by position, each as its row indices and its cells.
     columns: FxHashMap<usize, (Vec<u32>, Vec<String>)>,
+    /// The memory that the block's cells take.
     bytes: usize,
 }
 
 struct CellTable {
     blocks: Vec<Block>,
-    missing: Missing,
+    missing: MissingMarkers,
     /// The temporary file and its length, once it is needed.
-    spill: Option<(File, u64)>,
+    spill_file: Option<(File, u64)>,
 }
 
 struct Block {
     rows: usize,
-    /// By position. A column with no cell in this block is absent.
-    columns: FxHashMap<usize, Stored>,
+    /// The columns by position. A column with no cell in this block is left out.
+    columns: FxHashMap<usize, StoredColumn>,
 }
 
-enum Stored {
+enum StoredColumn {
     InMemory(SparseColumn),
-    /// Its bytes in the temporary file.
+    /// The column's byte range in the temporary file.
     Spilled(Range<u64>),
 }
 
@@ -66,46 +68,46 @@ struct SparseColumn {
 }
 
 impl<'a> CellTableBuilder<'a> {
-    pub fn new(file: &str, layout: &Layout, origin: Origin, opening: &'a OpenContext<'a>) -> Self {
-        let settings = opening.settings();
+    pub fn new(file: &str, layout: &Layout, origin: Origin, context: &'a OpenContext<'a>) -> Self {
+        let settings = context.settings();
         Self {
-            opening,
+            context,
             origin,
-            findings: Findings::new(file, layout, origin, settings),
-            table: CellTable { blocks: Vec::new(), missing: Missing::new(&settings.missing), spill: None },
-            shape: BlockSummary::default(),
+            file_stats: FileStats::new(file, layout, origin, settings),
+            table: CellTable { blocks: Vec::new(), missing: MissingMarkers::new(&settings.missing), spill_file: None },
+            summary: BlockSummary::default(),
             columns: FxHashMap::default(),
             bytes: 0,
         }
     }
 
     /// How many lines or rows of the file have been added or skipped.
-    pub fn lines(&self) -> u64 {
-        self.findings.lines + self.shape.lines
+    pub fn line_count(&self) -> u64 {
+        self.file_stats.lines + self.summary.lines
     }
 
     pub fn add_row(&mut self, cells: Row) -> Result<()> {
-        let row = self.shape.row_lines.len() as u32;
-        self.shape.row_lines.push(self.shape.lines);
-        self.shape.lines += 1;
-        let label = cells.iter().map(|(_, cell)| text::trim(cell)).find(|cell| !cell.is_empty());
-        label.unwrap_or_default().clone_into(&mut self.shape.last_label);
+        let row = self.summary.row_lines.len() as u32;
+        self.summary.row_lines.push(self.summary.lines);
+        self.summary.lines += 1;
+        let first_cell = cells.iter().map(|(_, cell)| text::trim(cell)).find(|cell| !cell.is_empty());
+        first_cell.unwrap_or_default().clone_into(&mut self.summary.last_row_label);
         for (position, cell) in cells {
             self.bytes += size_of::<String>() + cell.len();
             let (rows, cells) = self.columns.entry(position).or_default();
             rows.push(row);
             cells.push(cell);
         }
-        if self.shape.row_lines.len() >= BLOCK_ROWS || self.bytes >= BLOCK_BYTES {
+        if self.summary.row_lines.len() >= BLOCK_ROWS || self.bytes >= BLOCK_BYTES {
             self.end_block()?;
         }
         Ok(())
     }
 
-    /// A sheet's row with no values is kept only when every row needs a result.
+    /// Handles a sheet's row with no values. The row is kept only if every row needs a result, as in prediction.
     pub fn add_empty_row(&mut self) -> Result<()> {
-        self.shape.empty_lines.push(self.shape.lines);
-        if self.opening.options.keep_empty_rows {
+        self.summary.empty_lines.push(self.summary.lines);
+        if self.context.options.keep_empty_rows {
             return self.add_row(Row::new());
         }
         self.skip_line();
@@ -113,44 +115,44 @@ impl<'a> CellTableBuilder<'a> {
     }
 
     pub fn skip_line(&mut self) {
-        self.shape.lines += 1;
+        self.summary.lines += 1;
     }
 
     pub fn skip_repeated_header(&mut self) {
-        self.shape.header_lines.push(self.shape.lines);
+        self.summary.header_lines.push(self.summary.lines);
         self.skip_line();
     }
 
     /// Fails unless `data.bad_rows` allows the row to be skipped.
     pub fn skip_bad_row(&mut self, reason: &str) -> Result<()> {
         self.skip_line();
-        let line = self.lines();
-        self.findings.bad_rows.add(line, reason)
+        let line = self.line_count();
+        self.file_stats.bad_rows.add(line, reason)
     }
 
     pub fn finish(mut self, layout: Layout, watch: Watch) -> Result<OpenedFile> {
         self.end_block()?;
-        let parts = self.table.blocks.iter().map(|block| block.rows).collect();
-        let opened = OpenedFile::new(self.table, parts, Vec::new());
-        self.findings.complete(opened, layout, self.origin, self.opening, watch)
+        let chunk_sizes = self.table.blocks.iter().map(|block| block.rows).collect();
+        let opened = OpenedFile::new(self.table, chunk_sizes, Vec::new());
+        self.file_stats.complete(opened, layout, self.origin, self.context, watch)
     }
 
     fn end_block(&mut self) -> Result<()> {
-        let (shape, missing) = (std::mem::take(&mut self.shape), &self.table.missing);
+        let (summary, missing) = (std::mem::take(&mut self.summary), &self.table.missing);
         let encode = |(position, (rows, cells)): (usize, (Vec<u32>, Vec<String>))| {
             let cells = Cells::of(cells.iter().map(String::as_str), missing);
-            let survey = cells.survey(rows.iter().map(|&row| shape.row_lines[row as usize]));
-            ((position, SparseColumn { rows, cells }), (position, survey))
+            let type_stats = cells.gather_type_stats(rows.iter().map(|&row| summary.row_lines[row as usize]));
+            ((position, SparseColumn { rows, cells }), (position, type_stats))
         };
-        let (columns, surveys): (Vec<_>, Vec<_>) =
+        let (columns, column_stats): (Vec<_>, Vec<_>) =
             Vec::from_iter(self.columns.drain()).into_par_iter().map(encode).unzip();
-        let mut block = Block { rows: shape.row_lines.len(), columns: FxHashMap::default() };
-        self.findings.add(shape, surveys)?;
+        let mut block = Block { rows: summary.row_lines.len(), columns: FxHashMap::default() };
+        self.file_stats.add(summary, column_stats)?;
         for (position, column) in columns {
-            let stored = if self.opening.try_reserve(size_of_val(&column.rows[..]) + column.cells.bytes()) {
-                Stored::InMemory(column)
+            let stored = if self.context.try_reserve(size_of_val(&column.rows[..]) + column.cells.bytes()) {
+                StoredColumn::InMemory(column)
             } else {
-                Stored::Spilled(self.table.write_spilled(&column).map_err(Content::temporary_file_error)?)
+                StoredColumn::Spilled(self.table.write_spilled(&column).map_err(Content::temporary_file_error)?)
             };
             block.columns.insert(position, stored);
         }
@@ -164,19 +166,19 @@ impl<'a> CellTableBuilder<'a> {
 
 impl CellTable {
     fn write_spilled(&mut self, column: &SparseColumn) -> io::Result<Range<u64>> {
-        let (file, start) = match self.spill.take() {
-            Some(spill) => spill,
+        let (file, start) = match self.spill_file.take() {
+            Some(spill_file) => spill_file,
             None => (tempfile::tempfile()?, 0),
         };
         let bytes = serde_json::to_vec(column)?;
         file.write_all_at(&bytes, start)?;
         let end = start + bytes.len() as u64;
-        self.spill = Some((file, end));
+        self.spill_file = Some((file, end));
         Ok(start..end)
     }
 
     fn read_spilled(&self, byte_range: &Range<u64>) -> io::Result<SparseColumn> {
-        let (file, _) = self.spill.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let (file, _) = self.spill_file.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let mut bytes = vec![0; (byte_range.end - byte_range.start) as usize];
         file.read_exact_at(&mut bytes, byte_range.start)?;
         Ok(serde_json::from_slice(&bytes)?)
@@ -188,19 +190,19 @@ impl Source for CellTable {
         true
     }
 
-    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
-        let block = &self.blocks[part];
-        let read = |ColumnRequest { position, reading }: &ColumnRequest| {
-            let decode = |column: &SparseColumn| column.cells.read_into_rows(&column.rows, block.rows, reading);
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let block = &self.blocks[chunk];
+        let read = |ColumnRequest { position, parse_as }: &ColumnRequest| {
+            let decode = |column: &SparseColumn| column.cells.read_into_rows(&column.rows, block.rows, parse_as);
             let mut values = match block.columns.get(position) {
-                Some(Stored::InMemory(column)) => decode(column),
-                Some(Stored::Spilled(byte_range)) => {
+                Some(StoredColumn::InMemory(column)) => decode(column),
+                Some(StoredColumn::Spilled(byte_range)) => {
                     decode(&self.read_spilled(byte_range).map_err(Content::temporary_file_error)?)
                 }
                 None => decode(&SparseColumn::default()),
             };
-            self.missing.blank(&mut values, reading);
-            Ok(Cow::Owned(if rows.len() == block.rows { values } else { join(&[(&values, rows.clone())]) }))
+            self.missing.set_missing(&mut values, parse_as);
+            Ok(Cow::Owned(if rows.len() == block.rows { values } else { concat_slices(&[(&values, rows.clone())]) }))
         };
         requests.iter().map(read).collect()
     }

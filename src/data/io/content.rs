@@ -16,22 +16,25 @@ use crate::data::{ArrowTable, Demo, Step, Watch};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-/// A power of two, so that each piece is a whole subtree of the BLAKE3 tree.
+/// A file is hashed in pieces of this size. It is a power of two, so that each piece is a complete subtree of the
+/// BLAKE3 tree.
 const HASH_PIECE_BYTES: u64 = 1 << 20;
-const PIECES_PER_TICK: usize = 128;
+const PIECES_PER_PROGRESS_REPORT: usize = 128;
 
+/// The bytes of an open file, or of a table in memory.
 pub struct Content {
     name: String,
-    bytes: Bytes,
+    bytes: Storage,
     len: u64,
 }
 
-enum Bytes {
+enum Storage {
     File { file: File, modified: Option<SystemTime> },
     Memory(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
 
 impl Content {
+    /// Opens a file, a demo or an in-memory table. A pipe or standard input is first copied to a temporary file.
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         if let Some(demo) = Demo::find(path)? {
@@ -46,14 +49,14 @@ impl Content {
             return Self::of_file(if name == "-" { "standard input" } else { &name }, copy)
                 .map_err(Self::temporary_file_error);
         }
-        let refuse = |error: io::Error| match error.kind() {
-            ErrorKind::NotFound => Error::input(format!("{name} does not exist. {}", hint_for_missing(path))),
+        let open_error = |error: io::Error| match error.kind() {
+            ErrorKind::NotFound => Error::input(format!("{name} does not exist. {}", missing_file_hint(path))),
             _ => Error::input(format!("cannot open {name}: {error}")),
         };
-        if !fs::metadata(path).map_err(refuse)?.is_file() {
+        if !fs::metadata(path).map_err(open_error)?.is_file() {
             return Err(Error::input(format!("{name} is a device or a socket. Save the data to a file first")));
         }
-        Self::of_file(&name, File::open(path).map_err(refuse)?).map_err(refuse)
+        Self::of_file(&name, File::open(path).map_err(open_error)?).map_err(open_error)
     }
 
     /// Writes an anonymous temporary file. `fill` may wrap an [`Error`] in the `io::Error` that it returns.
@@ -79,12 +82,12 @@ impl Content {
     }
 
     pub fn in_memory(name: String, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
-        Self { name, len: bytes.as_ref().len() as u64, bytes: Bytes::Memory(Box::new(bytes)) }
+        Self { name, len: bytes.as_ref().len() as u64, bytes: Storage::Memory(Box::new(bytes)) }
     }
 
     fn of_file(name: &str, file: File) -> io::Result<Self> {
         let metadata = file.metadata()?;
-        let bytes = Bytes::File { file, modified: metadata.modified().ok() };
+        let bytes = Storage::File { file, modified: metadata.modified().ok() };
         Ok(Self { name: name.to_owned(), bytes, len: metadata.len() })
     }
 
@@ -100,11 +103,11 @@ impl Content {
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let (start, end) = (range.start.min(self.len), range.end.clamp(range.start.min(self.len), self.len));
         match &self.bytes {
-            Bytes::Memory(bytes) => Ok((**bytes).as_ref()[start as usize..end as usize].to_vec()),
-            Bytes::File { file, .. } => {
+            Storage::Memory(bytes) => Ok((**bytes).as_ref()[start as usize..end as usize].to_vec()),
+            Storage::File { file, .. } => {
                 let mut bytes = vec![0; (end - start) as usize];
                 file.read_exact_at(&mut bytes, start).map_err(|error| match error.kind() {
-                    ErrorKind::UnexpectedEof => self.changed(),
+                    ErrorKind::UnexpectedEof => self.changed_error(),
                     _ => Error::io("read", Path::new(&self.name), &error),
                 })?;
                 Ok(bytes)
@@ -115,29 +118,34 @@ impl Content {
     /// Fails if the file's length or modification time has changed. Deleting the file or renaming another over it is
     /// not a change, since the open descriptor still reads the original.
     pub fn check_unchanged(&self) -> Result<()> {
-        let Bytes::File { file, modified } = &self.bytes else { return Ok(()) };
-        let now = file.metadata().map_err(|error| Error::io("read", Path::new(&self.name), &error))?;
-        if now.len() == self.len && now.modified().ok() == *modified { Ok(()) } else { Err(self.changed()) }
+        let Storage::File { file, modified } = &self.bytes else { return Ok(()) };
+        let metadata = file.metadata().map_err(|error| Error::io("read", Path::new(&self.name), &error))?;
+        if metadata.len() == self.len && metadata.modified().ok() == *modified {
+            Ok(())
+        } else {
+            Err(self.changed_error())
+        }
     }
 
-    pub fn changed(&self) -> Error {
+    pub fn changed_error(&self) -> Error {
         Error::input(format!("{} changed while it was being read. Try again once nothing is writing to it", self.name))
     }
 
     /// The BLAKE3 hash, as `b3sum` prints it. Pieces are read and hashed in parallel.
     pub fn hash(&self, watch: Watch) -> Result<String> {
-        Ok(Self::hash_of(&self.hash_pieces(0..self.pieces(), watch)?))
+        Ok(Self::combine_piece_hashes(&self.hash_pieces(0..self.piece_count(), watch)?))
     }
 
-    pub fn pieces(&self) -> usize {
+    pub fn piece_count(&self) -> usize {
         self.len.div_ceil(HASH_PIECE_BYTES).max(1) as usize
     }
 
+    /// Hashes a range of the file's pieces. [`Content::combine_piece_hashes`] turns all of them into the file's hash.
     pub fn hash_pieces(&self, pieces: Range<usize>, watch: Watch) -> Result<Vec<ChainingValue>> {
         let starts = Vec::from_iter(pieces.map(|piece| piece as u64 * HASH_PIECE_BYTES));
         let mut hashes = Vec::with_capacity(starts.len());
-        for starts in starts.chunks(PIECES_PER_TICK) {
-            if self.pieces() > 1 {
+        for starts in starts.chunks(PIECES_PER_PROGRESS_REPORT) {
+            if self.piece_count() > 1 {
                 watch(Step::Hashing.at(starts[0], self.len))?;
             }
             hashes.extend(starts.par_iter().map(|&start| self.hash_piece(start)).collect::<Result<Vec<_>>>()?);
@@ -146,17 +154,17 @@ impl Content {
     }
 
     /// Combines the hashes of all of a file's pieces into the file's hash.
-    pub fn hash_of(pieces: &[ChainingValue]) -> String {
+    pub fn combine_piece_hashes(pieces: &[ChainingValue]) -> String {
         if let [only_piece] = pieces {
             return blake3::Hash::from_bytes(*only_piece).to_string();
         }
-        let (left, right) = children(pieces);
+        let (left, right) = child_hashes(pieces);
         merge_subtrees_root(&left, &right, Mode::Hash).to_string()
     }
 
     fn hash_piece(&self, start: u64) -> Result<ChainingValue> {
         let bytes = self.read(start..start + HASH_PIECE_BYTES)?;
-        if self.pieces() == 1 {
+        if self.piece_count() == 1 {
             return Ok(blake3::hash(&bytes).into());
         }
         Ok(blake3::Hasher::new().set_input_offset(start).update(&bytes).finalize_non_root())
@@ -179,8 +187,8 @@ impl Reader<'_> {
 impl Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = match &self.content.bytes {
-            Bytes::File { file, .. } => file.read_at(buffer, self.position())?,
-            Bytes::Memory(bytes) => {
+            Storage::File { file, .. } => file.read_at(buffer, self.position())?,
+            Storage::Memory(bytes) => {
                 (**bytes).as_ref().get(self.position() as usize..).unwrap_or_default().read(buffer)?
             }
         };
@@ -201,25 +209,27 @@ impl Seek for Reader<'_> {
     }
 }
 
-/// The two children of the subtree over two or more pieces.
-fn children(pieces: &[ChainingValue]) -> (ChainingValue, ChainingValue) {
-    let subtree = |pieces: &[ChainingValue]| match pieces {
+/// The hashes of the left and right children of the subtree that covers two or more pieces.
+fn child_hashes(pieces: &[ChainingValue]) -> (ChainingValue, ChainingValue) {
+    let subtree_hash = |pieces: &[ChainingValue]| match pieces {
         [piece] => *piece,
         _ => {
-            let (left, right) = children(pieces);
+            let (left, right) = child_hashes(pieces);
             merge_subtrees_non_root(&left, &right, Mode::Hash)
         }
     };
     let (left, right) = pieces.split_at(pieces.len().next_power_of_two() / 2);
-    (subtree(left), subtree(right))
+    (subtree_hash(left), subtree_hash(right))
 }
 
-fn hint_for_missing(path: &Path) -> String {
-    let typed = path.file_name().unwrap_or_default().to_string_lossy();
+fn missing_file_hint(path: &Path) -> String {
+    let requested_name = path.file_name().unwrap_or_default().to_string_lossy();
     let entries = fs::read_dir(files::folder_of(path)).into_iter().flatten().flatten().take(10_000);
-    let neighbours: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    let nearest = crate::support::text::nearest(&typed, neighbours.iter().map(String::as_str));
-    match nearest.filter(|name| *name != typed && crate::support::text::similarity(&typed, name) >= 0.7) {
+    let sibling_names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let nearest = crate::support::text::nearest(&requested_name, sibling_names.iter().map(String::as_str));
+    match nearest
+        .filter(|name| *name != requested_name && crate::support::text::similarity(&requested_name, name) >= 0.7)
+    {
         Some(name) => format!("Did you mean {}?", path.with_file_name(name).display()),
         None => "Check the path, or try demo:penguins".to_owned(),
     }

@@ -9,13 +9,13 @@ const PREFIX: &str = "demo:";
 #[derive(Debug, PartialEq, Eq)]
 pub struct Demo {
     pub name: &'static str,
-    /// What to give in place of a file's path.
+    /// The pseudo-path, such as `demo:flights`, that is accepted wherever a file's path is.
     pub path: &'static str,
     pub description: &'static str,
     /// The column to predict, for a table.
     pub target: Option<&'static str>,
     /// The user and item columns, for an interaction log.
-    pub pair: Option<(&'static str, &'static str)>,
+    pub user_item_columns: Option<(&'static str, &'static str)>,
     pub(in crate::data) bytes: &'static [u8],
 }
 
@@ -25,7 +25,7 @@ pub static DEMOS: [Demo; 3] = [
         path: "demo:flights",
         description: "Flights out of New York in 2013: how late will each one land?",
         target: Some("arr_delay"),
-        pair: None,
+        user_item_columns: None,
         bytes: include_bytes!("../../../assets/flights.parquet"),
     },
     Demo {
@@ -33,7 +33,7 @@ pub static DEMOS: [Demo; 3] = [
         path: "demo:penguins",
         description: "344 Antarctic penguins, measured: which of three species is each?",
         target: Some("species"),
-        pair: None,
+        user_item_columns: None,
         bytes: include_bytes!("../../../assets/penguins.csv"),
     },
     Demo {
@@ -41,7 +41,7 @@ pub static DEMOS: [Demo; 3] = [
         path: "demo:msweb",
         description: "Visits to microsoft.com in 1998: which area would each user like?",
         target: None,
-        pair: Some(("user", "item")),
+        user_item_columns: Some(("user", "item")),
         bytes: include_bytes!("../../../assets/msweb.parquet"),
     },
 ];
@@ -53,8 +53,8 @@ impl Demo {
             return Ok(None);
         };
         DEMOS.iter().find(|demo| demo.path.eq_ignore_ascii_case(path)).map(Some).ok_or_else(|| {
-            let known: Vec<_> = DEMOS.iter().map(|demo| demo.path).collect();
-            Error::input(format!("there is no {path}. The demos are {}", known.join(", ")))
+            let demo_paths: Vec<_> = DEMOS.iter().map(|demo| demo.path).collect();
+            Error::input(format!("there is no {path}. The demos are {}", demo_paths.join(", ")))
         })
     }
 }

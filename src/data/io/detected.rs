@@ -4,17 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Setting};
 
-/// The settings to which a detected value can be assigned unchanged.
-const REPEATABLE: [&str; 8] =
+/// The settings that accept a detected value unchanged.
+const PINNABLE_SETTINGS: [&str; 8] =
     ["format", "sheet", "encoding", "separator", "skip_lines", "header", "decimal", "date_order"];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Detected {
-    /// Such as `separator`.
+    /// The property's name, such as `separator`.
     pub what: String,
-    /// As the setting spells it, such as `semicolon`. It may be the user's own text.
+    /// The value as the setting spells it, such as `semicolon`. It may be text from the user's file.
     pub value: String,
-    /// Such as `data.separator`. Compression has none.
+    /// The setting that overrides the property, such as `data.separator`. Compression has none.
     pub setting: Option<String>,
     /// Whether files or columns differ in this property, in which case `value` lists every value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -28,10 +28,10 @@ impl Detected {
     }
 
     pub(in crate::data) fn overridden_by(what: &str, value: impl ToString, setting: &str) -> Self {
-        Self { setting: Some(setting.to_owned()), ..Self::fixed(what, value) }
+        Self { setting: Some(setting.to_owned()), ..Self::without_setting(what, value) }
     }
 
-    pub(in crate::data) fn fixed(what: &str, value: impl ToString) -> Self {
+    pub(in crate::data) fn without_setting(what: &str, value: impl ToString) -> Self {
         Self { what: what.to_owned(), value: value.to_string(), setting: None, varies: false }
     }
 
@@ -39,11 +39,11 @@ impl Detected {
     pub fn merge(properties: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut merged: Vec<(Self, Vec<String>)> = Vec::new();
         for property in properties {
-            match merged.iter_mut().find(|(known, _)| known.what == property.what) {
+            match merged.iter_mut().find(|(existing, _)| existing.what == property.what) {
                 Some((_, values)) if values.contains(&property.value) => {}
-                Some((known, values)) => {
-                    known.varies = true;
-                    known.value = format!("{}; {}", known.value, property.value);
+                Some((existing, values)) => {
+                    existing.varies = true;
+                    existing.value = format!("{}; {}", existing.value, property.value);
                     values.push(property.value);
                 }
                 None => merged.push((property.clone(), vec![property.value])),
@@ -53,9 +53,9 @@ impl Detected {
     }
 
     /// Writes the value into the config, so that its files are read the same way whatever a later version detects.
-    pub fn impose(&self, config: &mut Config) {
-        let is_repeatable = !self.varies && REPEATABLE.contains(&self.what.as_str());
-        if let Some(setting) = self.setting.as_deref().filter(|_| is_repeatable).and_then(Setting::find) {
+    pub fn pin_in_config(&self, config: &mut Config) {
+        let is_pinnable = !self.varies && PINNABLE_SETTINGS.contains(&self.what.as_str());
+        if let Some(setting) = self.setting.as_deref().filter(|_| is_pinnable).and_then(Setting::find) {
             // A value that the setting refuses is left to be detected again.
             setting.set_text(config, &self.value).ok();
         }

@@ -8,7 +8,7 @@ use super::source::{Column, ColumnRequest, OpenedFile, ParseAs, Source};
 use crate::config::ReadSettings;
 use crate::data::schema::convert::parse;
 use crate::data::schema::level_rules::LevelRule;
-use crate::data::schema::text::{self, DecimalMark, Missing};
+use crate::data::schema::text::{self, DecimalMark, MissingMarkers};
 use crate::data::{Cell, Table, Values};
 use crate::support::error::Result;
 
@@ -23,22 +23,22 @@ impl Table {
         settings: ReadSettings,
         absent_is_zero: bool,
     ) -> Self {
-        let missing = Missing::new(&settings.missing);
+        let missing = MissingMarkers::new(&settings.missing);
         let to_text = |cell: &Cell| {
             let text = match cell {
                 Cell::Missing => return None,
-                Cell::Number(_) if !settings.is_version_1 => text::marked(cell.to_string()),
+                Cell::Number(_) if !settings.is_version_1 => text::tag_typed_number(cell.to_string()),
                 _ => cell.to_string(),
             };
-            Some(text).filter(|text| !missing.has(text))
+            Some(text).filter(|text| !missing.matches(text))
         };
         let source = InMemorySource(columns.iter().map(|(_, cells)| cells.iter().map(to_text).collect()).collect());
         let column = |(position, (name, cells)): (usize, (String, Vec<Cell>))| {
-            let request = ColumnRequest { position: FIRST_POSITION + position, reading: parse_as_for(&cells) };
-            Column { name, request, survey: None, lossless: true, warnings: Vec::new() }
+            let request = ColumnRequest { position: FIRST_POSITION + position, parse_as: parse_as_for(&cells) };
+            Column { name, request, type_stats: None, is_lossless: true, warnings: Vec::new() }
         };
         let mut file = OpenedFile::new(source, vec![rows], columns.into_iter().enumerate().map(column).collect());
-        file.absent = absent_is_zero.then_some(libsvm::absent);
+        file.absent_column = absent_is_zero.then_some(libsvm::absent_column);
         Self::of_opened("the rows".to_owned(), file, Vec::new(), None, settings)
     }
 }
@@ -47,12 +47,13 @@ impl Table {
 const FIRST_POSITION: usize = 1 << 33;
 
 fn parse_as_for(cells: &[Cell]) -> ParseAs {
-    let all = |predicate: fn(&Cell) -> bool| cells.iter().all(|cell| *cell == Cell::Missing || predicate(cell));
-    if all(|cell| matches!(cell, Cell::Integer(_))) {
+    let all_present_cells =
+        |predicate: fn(&Cell) -> bool| cells.iter().all(|cell| *cell == Cell::Missing || predicate(cell));
+    if all_present_cells(|cell| matches!(cell, Cell::Integer(_))) {
         ParseAs::Integer(DecimalMark::Point)
-    } else if all(|cell| matches!(cell, Cell::Integer(_) | Cell::Number(_))) {
+    } else if all_present_cells(|cell| matches!(cell, Cell::Integer(_) | Cell::Number(_))) {
         ParseAs::Double(DecimalMark::Point)
-    } else if all(|cell| matches!(cell, Cell::Boolean(_))) {
+    } else if all_present_cells(|cell| matches!(cell, Cell::Boolean(_))) {
         ParseAs::Boolean
     } else {
         ParseAs::Text(LevelRule::Typed)
@@ -62,8 +63,8 @@ fn parse_as_for(cells: &[Cell]) -> ParseAs {
 impl Source for InMemorySource {
     fn read(&self, _: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
         let read = |request: &ColumnRequest| match request.position.checked_sub(FIRST_POSITION) {
-            Some(column) => parse(self.0[column][rows.clone()].iter().map(Option::as_deref), &request.reading),
-            None => parse(rows.clone().map(|_| Some("0")), &request.reading),
+            Some(column) => parse(self.0[column][rows.clone()].iter().map(Option::as_deref), &request.parse_as),
+            None => parse(rows.clone().map(|_| Some("0")), &request.parse_as),
         };
         Ok(requests.iter().map(read).map(Cow::Owned).collect())
     }

@@ -8,24 +8,24 @@ use std::sync::Once;
 use crate::support::out_of_memory;
 
 thread_local! {
-    static GUARDED: Cell<bool> = const { Cell::new(false) };
+    static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `work`, and returns any error or panic as a one-line message. A panic prints nothing.
 pub fn catch_panics<T, E: Display>(work: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
-    static QUIET: Once = Once::new();
-    QUIET.call_once(|| {
-        let report = panic::take_hook();
+    static INSTALL_HOOK: Once = Once::new();
+    INSTALL_HOOK.call_once(|| {
+        let previous_hook = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
             out_of_memory::exit_if_at_limit();
-            if !GUARDED.get() {
-                report(panic);
+            if !IS_CATCHING.get() {
+                previous_hook(panic);
             }
         }));
     });
-    let was_guarded = GUARDED.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    GUARDED.set(was_guarded);
-    let outcome = outcome.map_err(|_| "its data is damaged".to_owned())?;
-    outcome.map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())
+    let was_catching = IS_CATCHING.replace(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_CATCHING.set(was_catching);
+    let result = result.map_err(|_| "its data is damaged".to_owned())?;
+    result.map_err(|error| error.to_string().lines().next().unwrap_or_default().to_owned())
 }

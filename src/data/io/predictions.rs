@@ -16,8 +16,8 @@ impl Field {
 pub struct PredictionColumns {
     fields: Vec<Field>,
     classes: Vec<String>,
-    /// Each class's value, when they are all plain integers or all plain booleans.
-    typed: Option<Vec<i64>>,
+    /// Each class as an integer, if the class names are all integers or all booleans.
+    class_values: Option<Vec<i64>>,
 }
 
 impl PredictionColumns {
@@ -35,10 +35,10 @@ impl PredictionColumns {
         let probability = |class| Field { name: format!("probability_{class}"), kind: ColumnType::Number };
         let prediction = Field { name: "prediction".to_owned(), kind };
         let fields = std::iter::once(prediction).chain(classes.iter().map(probability)).collect();
-        Self { fields, classes, typed: integers.or(booleans) }
+        Self { fields, classes, class_values: integers.or(booleans) }
     }
 
-    /// The columns that follow a prediction that has an interval.
+    /// The bounds of a prediction interval, which follow the `prediction` column.
     pub fn interval_fields() -> [Field; 2] {
         ["lower", "upper"].map(|name| Field { name: name.to_owned(), kind: ColumnType::Number })
     }
@@ -47,19 +47,22 @@ impl PredictionColumns {
         &self.fields
     }
 
-    /// `outputs` has a value for each row, or a probability for each class, row after row. `chosen` has each row's
-    /// class, which is written as missing if the row's probabilities are missing.
-    pub fn columns(&self, outputs: Vec<f64>, chosen: &[usize]) -> Vec<Values> {
+    /// Builds the output columns. `outputs` is row-major, with one value per row or one probability per class. A row's
+    /// predicted class is written as missing if its probabilities are missing.
+    pub fn columns(&self, outputs: Vec<f64>, predicted_classes: &[usize]) -> Vec<Values> {
         let classes = self.classes.len();
         if classes == 0 {
             return vec![Values::F64(outputs)];
         }
         let probability = |class| Values::F64(outputs.iter().skip(class).step_by(classes).copied().collect());
-        let chosen = chosen.iter().enumerate().map(|(row, &class)| (!outputs[row * classes].is_nan()).then_some(class));
-        std::iter::once(self.class_column(chosen)).chain((0..classes).map(probability)).collect()
+        let predicted_classes = predicted_classes
+            .iter()
+            .enumerate()
+            .map(|(row, &class)| (!outputs[row * classes].is_nan()).then_some(class));
+        std::iter::once(self.class_column(predicted_classes)).chain((0..classes).map(probability)).collect()
     }
 
-    /// A data set's targets, written as the `prediction` column is.
+    /// Converts a data set's targets to the type of the `prediction` column.
     pub fn actual_column(&self, targets: &[f64]) -> Values {
         if self.classes.is_empty() {
             return Values::F64(targets.to_vec());
@@ -68,7 +71,7 @@ impl PredictionColumns {
     }
 
     fn class_column(&self, classes: impl Iterator<Item = Option<usize>>) -> Values {
-        match &self.typed {
+        match &self.class_values {
             Some(values) => {
                 Values::I64(classes.map(|class| class.map_or(Values::MISSING_INTEGER, |class| values[class])).collect())
             }

@@ -1,4 +1,4 @@
-//! The interface to a file format: its columns, and its rows in parts that can be decoded independently.
+//! The interface to a file format: its columns, and its rows in chunks that can be decoded independently.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -17,14 +17,14 @@ use crate::support::units;
 
 pub const MAX_COLUMNS: usize = 100_000;
 /// Describes the contents of a nested column, which cannot be used.
-pub const NESTED: &str = "lists or records";
+pub const NESTED_DESCRIPTION: &str = "lists or records";
 
-/// A file format's decoder. A part is a unit that decodes independently, such as a Parquet row group.
+/// A file format's decoder. A chunk is a unit that decodes independently, such as a Parquet row group.
 pub trait Source: Send + Sync {
-    /// One `Values` per request, for these rows of one part.
-    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>>;
+    /// Decodes these rows of one chunk, and returns one column for each request.
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>>;
 
-    /// Whether a row range can be read by decoding only the pages that it overlaps, rather than the whole part.
+    /// Whether a row range can be read by decoding only the pages that it overlaps, rather than the whole chunk.
     fn has_pages(&self) -> bool {
         false
     }
@@ -34,8 +34,8 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// The requested columns that a sparse file can return as nonzero entries, for one whole part.
-    fn nonzeros(&self, _part: usize, _requests: &[ColumnRequest]) -> Nonzeros {
+    /// The requested columns that a sparse file can return as nonzero entries, for one whole chunk.
+    fn nonzeros(&self, _chunk: usize, _requests: &[ColumnRequest]) -> Nonzeros {
         Nonzeros::default()
     }
 }
@@ -43,14 +43,14 @@ pub trait Source: Send + Sync {
 /// State shared by the files of one table while they are being opened.
 pub struct OpenContext<'a> {
     pub options: &'a ReadOptions,
-    pub extent: InferenceScope,
+    pub scope: InferenceScope,
     /// The remaining budget, in bytes, for caching parsed data.
     cache_budget: AtomicUsize,
 }
 
 impl<'a> OpenContext<'a> {
-    pub fn new(options: &'a ReadOptions, extent: InferenceScope) -> Self {
-        Self { options, extent, cache_budget: options.kept_bytes.unwrap_or_else(|| scan::free_memory() / 4).into() }
+    pub fn new(options: &'a ReadOptions, scope: InferenceScope) -> Self {
+        Self { options, scope, cache_budget: options.kept_bytes.unwrap_or_else(|| scan::free_memory() / 4).into() }
     }
 
     pub fn settings(&self) -> &'a ReadSettings {
@@ -68,61 +68,64 @@ impl<'a> OpenContext<'a> {
 /// An opened file, with its columns and their types determined.
 pub struct OpenedFile {
     pub source: Box<dyn Source>,
-    /// The rows in each part: a row group of Parquet, or a block of lines.
-    pub parts: Vec<usize>,
+    /// The number of rows in each chunk, such as a Parquet row group or a block of lines.
+    pub chunk_sizes: Vec<usize>,
     pub columns: Vec<Column>,
     /// The names of the columns that cannot be used, each with what it holds.
     pub unusable_columns: Vec<(String, &'static str)>,
     /// Warnings about the file as a whole.
     pub warnings: Vec<String>,
+    /// The properties that were detected rather than configured, such as the separator.
     pub detected: Vec<Detected>,
+    /// The number of malformed rows that were skipped.
     pub bad_rows: u64,
     /// The derived columns. [`OpenedFile::read`] computes them; `source` does not know of them.
     pub derived: Vec<Derived>,
     /// For a sparse file, creates the all-zero column for a feature that never appears in it.
-    pub absent: Option<fn(&str) -> Option<Column>>,
-    /// A second file that some columns came from.
-    pub companion: Option<std::path::PathBuf>,
+    pub absent_column: Option<fn(&str) -> Option<Column>>,
+    /// LightGBM's `.query` file, if the query column came from one.
+    pub query_file: Option<std::path::PathBuf>,
     /// The generated names of the leading columns that have no name in the header.
-    pub unnamed: Vec<String>,
+    pub unnamed_columns: Vec<String>,
 }
 
 impl OpenedFile {
-    pub fn new(source: impl Source + 'static, parts: Vec<usize>, columns: Vec<Column>) -> Self {
-        let (unusable_columns, warnings, detected, derived, absent, companion) = Default::default();
+    pub fn new(source: impl Source + 'static, chunk_sizes: Vec<usize>, columns: Vec<Column>) -> Self {
+        let (unusable_columns, warnings, detected, derived, absent_column, query_file) = Default::default();
         Self {
             source: Box::new(source),
-            parts,
+            chunk_sizes,
             columns,
             unusable_columns,
             warnings,
             detected,
             bad_rows: 0,
             derived,
-            absent,
-            companion,
-            unnamed: Vec::new(),
+            absent_column,
+            query_file,
+            unnamed_columns: Vec::new(),
         }
     }
 
     pub fn rows(&self) -> u64 {
-        self.parts.iter().map(|&rows| rows as u64).sum()
+        self.chunk_sizes.iter().map(|&rows| rows as u64).sum()
     }
 
-    pub fn skip(&mut self, bad_rows: &BadRowCount) {
+    pub fn record_bad_rows(&mut self, bad_rows: &BadRowCount) {
         self.bad_rows += bad_rows.count;
         self.warnings.extend(bad_rows.warning());
     }
 
-    /// The column's type-inference statistics. For a typed column they are gathered from its values formatted as text.
-    pub fn survey_of(&self, column: &Column, settings: &ReadSettings, watch: Watch) -> Result<TypeStats> {
-        if let Some(survey) = &column.survey {
-            return Ok(survey.clone());
+    /// The column's statistics for type inference. If the file stores the column's type, they are gathered from its
+    /// values formatted as text.
+    pub fn type_stats_of(&self, column: &Column, settings: &ReadSettings, watch: Watch) -> Result<TypeStats> {
+        if let Some(type_stats) = &column.type_stats {
+            return Ok(type_stats.clone());
         }
-        let mut survey = TypeStats::new("row", settings);
+        let mut type_stats = TypeStats::new("row", settings);
         let is_number = column.kind() == ColumnType::Number;
         if is_number && settings.is_version_1 {
-            survey.expect_points();
+            type_stats.assume_decimal_points();
         }
         scan::scan(
             self,
@@ -132,16 +135,16 @@ impl OpenedFile {
             &mut |batch| {
                 if let [Values::Text { codes, levels }] = batch.columns.as_mut_slice() {
                     if is_number && !settings.is_version_1 {
-                        levels.iter_mut().for_each(|level| *level = text::marked(std::mem::take(level)));
+                        levels.iter_mut().for_each(|level| *level = text::tag_typed_number(std::mem::take(level)));
                     }
                     for (row, &code) in (batch.first_row + 1..).zip(codes.iter()) {
-                        survey.add(levels.get(code as usize).map_or("", String::as_str), row);
+                        type_stats.add(levels.get(code as usize).map_or("", String::as_str), row);
                     }
                 }
                 watch(Step::Checking.at(batch.first_row, self.rows()))
             },
         )?;
-        Ok(survey)
+        Ok(type_stats)
     }
 }
 
@@ -149,48 +152,54 @@ impl OpenedFile {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum InferenceScope {
     Whole,
-    /// Enough for a preview.
+    /// Only the start, which is enough for a preview.
     Start,
 }
 
+/// A column of an opened file.
 #[derive(Debug, Clone)]
 pub struct Column {
     pub name: String,
-    /// How it is read unless another type is asked for.
+    /// How the column is read, unless another type is requested.
     pub request: ColumnRequest,
-    /// The column's survey: the counts from which its type is inferred. Only columns read from text have one.
-    pub survey: Option<TypeStats>,
+    /// The counts from which the column's type was inferred. Only columns that are read from text have them.
+    pub type_stats: Option<TypeStats>,
     /// Whether parsing the column as its type loses no information. If not, only reading it as text is exact.
-    pub lossless: bool,
+    pub is_lossless: bool,
     pub warnings: Vec<String>,
 }
 
 impl Column {
-    pub fn of_survey(name: String, position: usize, survey: TypeStats) -> Self {
-        let inferred = survey.decide();
-        Self::of_inferred_type(name, position, survey, inferred)
+    pub fn from_type_stats(name: String, position: usize, type_stats: TypeStats) -> Self {
+        let inferred = type_stats.infer_type();
+        Self::of_inferred_type(name, position, type_stats, inferred)
     }
 
-    pub fn of_inferred_type(name: String, position: usize, survey: TypeStats, (reading, notes): InferredType) -> Self {
+    pub fn of_inferred_type(
+        name: String,
+        position: usize,
+        type_stats: TypeStats,
+        (parse_as, notes): InferredType,
+    ) -> Self {
         Self {
             warnings: notes.iter().map(|note| format!("column {} {note}", quote(&name))).collect(),
-            lossless: reading.kind() == ColumnType::Number && survey.is_lossless_number(),
+            is_lossless: parse_as.kind() == ColumnType::Number && type_stats.is_lossless_number(),
             name,
-            request: ColumnRequest { position, reading },
-            survey: Some(survey),
+            request: ColumnRequest { position, parse_as },
+            type_stats: Some(type_stats),
         }
     }
 
     pub fn kind(&self) -> ColumnType {
-        self.request.reading.kind()
+        self.request.parse_as.kind()
     }
 
     pub fn field(&self) -> Field {
         Field { name: self.name.clone(), kind: self.kind() }
     }
 
-    pub fn read_as(&self, reading: ParseAs) -> ColumnRequest {
-        ColumnRequest { position: self.request.position, reading }
+    pub fn read_as(&self, parse_as: ParseAs) -> ColumnRequest {
+        ColumnRequest { position: self.request.position, parse_as }
     }
 }
 
@@ -198,14 +207,14 @@ impl Column {
 #[derive(Debug, Clone)]
 pub struct ColumnRequest {
     pub position: usize,
-    pub reading: ParseAs,
+    pub parse_as: ParseAs,
 }
 
 /// The type that a column's cells are converted to, with any options for parsing them.
 #[derive(Debug, Clone, PartialEq)]
 pub enum ParseAs {
     Integer(DecimalMark),
-    /// A column that the file stores in 32 bits.
+    /// An `f32`, for a column that the file stores in 32 bits.
     Single,
     Double(DecimalMark),
     Time(DayOrder),
@@ -235,7 +244,7 @@ impl ParseAs {
     }
 }
 
-pub fn too_wide(file: &str, columns: usize) -> Error {
+pub fn too_wide_error(file: &str, columns: usize) -> Error {
     Error::input(format!(
         "{file} has {} columns, and the limit is {}. Save it with fewer",
         units::count(columns as u64),

@@ -20,36 +20,36 @@ pub struct Unpacked {
     pub method: &'static str,
 }
 
-/// `None` if the file is not compressed. Unpacking stops soon after `max_bytes` bytes.
-pub fn unpack(packed: &Content, max_bytes: u64, watch: Watch) -> Result<Option<Unpacked>> {
-    let reader = packed.reader();
+/// Returns `None` if the file is not compressed. Decompression stops soon after `max_bytes` bytes.
+pub fn unpack(compressed: &Content, max_bytes: u64, watch: Watch) -> Result<Option<Unpacked>> {
+    let reader = compressed.reader();
     let mut archive;
-    let (method, mut stream): (_, Box<dyn Read>) = match packed.read(0..4)?[..] {
+    let (method, mut stream): (_, Box<dyn Read>) = match compressed.read(0..4)?[..] {
         [0x1f, 0x8b, ..] => ("gzip", Box::new(flate2::read::MultiGzDecoder::new(reader.clone()))),
         // The second pattern is a skippable frame, with which pzstd's output begins.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            let mut decoder = zstd::Decoder::new(reader.clone()).map_err(|error| damaged(packed, &error))?;
-            decoder.window_log_max(MAX_WINDOW_BITS).map_err(|error| damaged(packed, &error))?;
+            let mut decoder = zstd::Decoder::new(reader.clone()).map_err(|error| damaged_error(compressed, &error))?;
+            decoder.window_log_max(MAX_WINDOW_BITS).map_err(|error| damaged_error(compressed, &error))?;
             ("zstd", Box::new(decoder))
         }
         [b'P', b'K', 3, 4] => {
-            archive = open_zip(packed, reader.clone())?;
-            let Some(index) = only_file(packed, &archive)? else { return Ok(None) };
-            ("zip", Box::new(archive.by_index(index).map_err(|error| damaged(packed, &error))?))
+            archive = open_zip(compressed, reader.clone())?;
+            let Some(index) = only_file_index(compressed, &archive)? else { return Ok(None) };
+            ("zip", Box::new(archive.by_index(index).map_err(|error| damaged_error(compressed, &error))?))
         }
         _ => return Ok(None),
     };
-    let content = Content::temporary(packed.name(), |copy| {
-        let (mut window, mut written) = (Vec::new(), 0);
-        while written < max_bytes {
-            watch(Step::Unpacking.at(reader.position(), packed.len())).map_err(io::Error::other)?;
+    let content = Content::temporary(compressed.name(), |copy| {
+        let (mut window, mut written_bytes) = (Vec::new(), 0);
+        while written_bytes < max_bytes {
+            watch(Step::Unpacking.at(reader.position(), compressed.len())).map_err(io::Error::other)?;
             window.clear();
             let read = stream.by_ref().take(1 << 20).read_to_end(&mut window);
-            if read.map_err(|error| io::Error::other(damaged(packed, &error)))? == 0 {
+            if read.map_err(|error| io::Error::other(damaged_error(compressed, &error)))? == 0 {
                 break;
             }
-            written += window.len() as u64;
-            check_growth(packed, reader.position(), written).map_err(io::Error::other)?;
+            written_bytes += window.len() as u64;
+            check_compression_ratio(compressed, reader.position(), written_bytes).map_err(io::Error::other)?;
             copy.write_all(&window)?;
         }
         Ok(())
@@ -57,11 +57,12 @@ pub fn unpack(packed: &Content, max_bytes: u64, watch: Watch) -> Result<Option<U
     Ok(Some(Unpacked { content, method }))
 }
 
-pub fn check_growth(file: &Content, packed_bytes: u64, unpacked_bytes: u64) -> Result<()> {
-    if unpacked_bytes > ALWAYS_ALLOWED_BYTES.max(packed_bytes.saturating_mul(MAX_COMPRESSION_RATIO)) {
+/// Refuses a file that expands so much that it may be a decompression bomb.
+pub fn check_compression_ratio(file: &Content, compressed_bytes: u64, unpacked_bytes: u64) -> Result<()> {
+    if unpacked_bytes > ALWAYS_ALLOWED_BYTES.max(compressed_bytes.saturating_mul(MAX_COMPRESSION_RATIO)) {
         return Err(Error::input(format!(
-            "{} unpacks to more than {} and more than {MAX_COMPRESSION_RATIO} times its size, which is the limit. If it is a \
-             real table, unpack it yourself or save it as CSV",
+            "{} unpacks to more than {} and more than {MAX_COMPRESSION_RATIO} times its size, which is the limit. \
+             If it is a real table, unpack it yourself or save it as CSV",
             file.name(),
             units::bytes(ALWAYS_ALLOWED_BYTES),
         )));
@@ -71,30 +72,33 @@ pub fn check_growth(file: &Content, packed_bytes: u64, unpacked_bytes: u64) -> R
 
 type Archive<'a> = ZipArchive<BufReader<Reader<'a>>>;
 
-fn open_zip<'a>(packed: &Content, reader: Reader<'a>) -> Result<Archive<'a>> {
-    ZipArchive::new(BufReader::new(reader)).map_err(|error| damaged(packed, &error))
+fn open_zip<'a>(compressed: &Content, reader: Reader<'a>) -> Result<Archive<'a>> {
+    ZipArchive::new(BufReader::new(reader)).map_err(|error| damaged_error(compressed, &error))
 }
 
 /// The index of the archive's only file. `None` for a workbook, which is also a zip but has its own reader.
-fn only_file(packed: &Content, archive: &Archive) -> Result<Option<usize>> {
-    let all: Vec<_> = archive.file_names_raw().map(String::from_utf8_lossy).collect();
-    if all.iter().any(|name| ["[Content_Types].xml", "mimetype"].contains(&name.as_ref())) {
+fn only_file_index(compressed: &Content, archive: &Archive) -> Result<Option<usize>> {
+    let entry_names: Vec<_> = archive.file_names_raw().map(String::from_utf8_lossy).collect();
+    if entry_names.iter().any(|name| ["[Content_Types].xml", "mimetype"].contains(&name.as_ref())) {
         let size = archive.decompressed_size().map_or(0, |size| size.try_into().unwrap_or(u64::MAX));
-        return check_growth(packed, packed.len(), size).map(|()| None);
+        return check_compression_ratio(compressed, compressed.len(), size).map(|()| None);
     }
-    let is_extra = |name: &str| name.ends_with('/') || name.starts_with("__MACOSX") || name.ends_with(".DS_Store");
-    let files: Vec<_> = all.iter().filter(|name| !is_extra(name)).collect();
+    let is_metadata = |name: &str| name.ends_with('/') || name.starts_with("__MACOSX") || name.ends_with(".DS_Store");
+    let files: Vec<_> = entry_names.iter().filter(|name| !is_metadata(name)).collect();
     match files[..] {
-        [only] => Ok(all.iter().position(|name| name == only)),
+        [only_name] => Ok(entry_names.iter().position(|name| name == only_name)),
         _ => Err(Error::input(format!(
             "{} is an archive of {} ({}). Unpack it, and name one of them or their folder",
-            packed.name(),
+            compressed.name(),
             units::counted(files.len() as u64, "file"),
             names::list(&files),
         ))),
     }
 }
 
-fn damaged(packed: &Content, why: &dyn std::fmt::Display) -> Error {
-    Error::input(format!("{} cannot be unpacked ({why}), so it is damaged or cut short. Copy it again", packed.name()))
+fn damaged_error(compressed: &Content, why: &dyn std::fmt::Display) -> Error {
+    Error::input(format!(
+        "{} cannot be unpacked ({why}), so it is damaged or cut short. Copy it again",
+        compressed.name()
+    ))
 }

@@ -1,4 +1,4 @@
-//! Reads one sheet of an xlsx workbook. Its title and header are found as a text file's are.
+//! Reads one sheet of an xlsx workbook. Its title and header are detected in the same way as a text file's.
 
 use std::io::BufReader;
 use std::sync::Arc;
@@ -7,13 +7,13 @@ use calamine::{DataRef, Reader as _, SheetType, SheetVisible, Xlsx};
 
 use super::cell_table::{CellTableBuilder, Row};
 use super::content::{Content, Reader};
-use super::csv::{self, Origin, Top};
+use super::csv::{self, FileStart, Origin};
 use super::panics::catch_panics;
 use super::source::{InferenceScope, OpenContext, OpenedFile};
-use super::unpack::check_growth;
+use super::unpack::check_compression_ratio;
 use crate::config::{DecimalMark, ReadSettings};
 use crate::data::names::{find, list};
-use crate::data::schema::text::{marked, trim};
+use crate::data::schema::text::{tag_typed_number, trim};
 use crate::data::{Cell, Detected, Step, Watch};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
@@ -25,55 +25,56 @@ const PREVIEWED_ROWS: u32 = 2_000;
 
 type Workbook<'a> = Xlsx<BufReader<Reader<'a>>>;
 
-pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let mut workbook =
-        catch_panics(|| Xlsx::new(BufReader::new(content.reader()))).map_err(|why| damaged(content, &why))?;
+        catch_panics(|| Xlsx::new(BufReader::new(content.reader()))).map_err(|why| damaged_error(content, &why))?;
     let sheets: Vec<_> =
         workbook.sheets_metadata().iter().filter(|sheet| sheet.typ == SheetType::WorkSheet).cloned().collect();
     let names: Vec<_> = sheets.iter().map(|sheet| sheet.name.as_str()).collect();
-    let visible: Vec<_> =
+    let visible_names: Vec<_> =
         sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible).map(|sheet| sheet.name.as_str()).collect();
-    let requested = opening.settings().sheet.as_deref();
-    let candidates =
-        requested.map_or(Ok(visible.clone()), |requested| choose(content, requested, &names).map(|name| vec![name]))?;
+    let requested_sheet = context.settings().sheet.as_deref();
+    let candidates = requested_sheet.map_or(Ok(visible_names.clone()), |requested_sheet| {
+        find_sheet(content, requested_sheet, &names).map(|name| vec![name])
+    })?;
 
     // A cover sheet has a single column of notes, so such a sheet is used only if no other has more columns.
-    let mut chosen: Option<(&str, Sheet)> = None;
+    let mut chosen_sheet: Option<(&str, Sheet)> = None;
     for name in candidates {
-        let sheet = Sheet::read(content, &mut workbook, name, opening, watch)?;
+        let sheet = Sheet::read(content, &mut workbook, name, context, watch)?;
         let is_table = sheet.rows.iter().filter(|row| row.len() > 1).count() > 1;
-        if is_table || (chosen.is_none() && !sheet.rows.is_empty()) {
-            chosen = Some((name, sheet));
+        if is_table || (chosen_sheet.is_none() && !sheet.rows.is_empty()) {
+            chosen_sheet = Some((name, sheet));
         }
         if is_table {
             break;
         }
     }
-    let (name, sheet) = chosen.ok_or_else(|| {
+    let (name, sheet) = chosen_sheet.ok_or_else(|| {
         let file = content.name();
         Error::input(format!("{file} has no table there. Set data.sheet to one that has: {}", list(&names)))
     })?;
-    sheet.refuse_stray_cell(content, name)?;
-    let mut opened = sheet.into_table(content.name(), opening, watch)?;
+    sheet.refuse_distant_cell(content, name)?;
+    let mut opened = sheet.into_table(content.name(), context, watch)?;
     opened.detected.insert(0, Detected::setting("sheet", name));
-    if requested.is_none() && visible.len() > 1 {
+    if requested_sheet.is_none() && visible_names.len() > 1 {
         opened.warnings.insert(
             0,
-            format!("sheet {} is read, of {}. To read another, set data.sheet", quote(name), list(&visible)),
+            format!("sheet {} is read, of {}. To read another, set data.sheet", quote(name), list(&visible_names)),
         );
     }
     Ok(opened)
 }
 
 /// Finds a sheet by name, or else by its one-based position.
-fn choose<'a>(content: &Content, requested: &str, names: &[&'a str]) -> Result<&'a str> {
-    let by_position = || names.get(requested.trim().parse::<usize>().ok()?.checked_sub(1)?).copied();
-    find(requested, names).or_else(|hint| by_position().ok_or(hint)).map_err(|hint| {
-        Error::input(format!("{} has no sheet {} (data.sheet). {hint}", content.name(), quote(requested)))
+fn find_sheet<'a>(content: &Content, requested_sheet: &str, names: &[&'a str]) -> Result<&'a str> {
+    let by_position = || names.get(requested_sheet.trim().parse::<usize>().ok()?.checked_sub(1)?).copied();
+    find(requested_sheet, names).or_else(|hint| by_position().ok_or(hint)).map_err(|hint| {
+        Error::input(format!("{} has no sheet {} (data.sheet). {hint}", content.name(), quote(requested_sheet)))
     })
 }
 
-/// Every row down to the last that has a cell.
+/// A sheet's rows, down to the last one that has a cell.
 #[derive(Default)]
 struct Sheet {
     rows: Vec<Row>,
@@ -85,31 +86,31 @@ impl Sheet {
         content: &Content,
         workbook: &mut Workbook,
         sheet: &str,
-        opening: &OpenContext,
+        context: &OpenContext,
         watch: Watch,
     ) -> Result<Self> {
         let mut cells =
-            catch_panics(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged(content, &why))?;
-        let (stated_rows, mut rows, mut bytes) = (cells.dimensions().end.0, Vec::<Row>::new(), 0);
+            catch_panics(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged_error(content, &why))?;
+        let (declared_rows, mut rows, mut bytes) = (cells.dimensions().end.0, Vec::<Row>::new(), 0);
         let mut width = 0;
-        while let Some(cell) = catch_panics(|| cells.next_cell()).map_err(|why| damaged(content, &why))? {
-            let ((row, column), text) = (cell.get_position(), text_of(cell.get_value(), opening.settings()));
+        while let Some(cell) = catch_panics(|| cells.next_cell()).map_err(|why| damaged_error(content, &why))? {
+            let ((row, column), text) = (cell.get_position(), cell_text(cell.get_value(), context.settings()));
             if text.is_empty() {
                 continue;
-            } else if opening.extent == InferenceScope::Start && row >= PREVIEWED_ROWS && !rows.is_empty() {
+            } else if context.scope == InferenceScope::Start && row >= PREVIEWED_ROWS && !rows.is_empty() {
                 break;
             } else if row >= MAX_SHEET_ROWS || column >= MAX_SHEET_COLUMNS {
-                return Err(damaged(content, "a cell lies outside its sheet"));
+                return Err(damaged_error(content, "a cell lies outside its sheet"));
             } else if row as usize >= rows.len() {
                 rows.resize(row as usize + 1, Row::new());
-                watch(Step::Unpacking.at(row.into(), stated_rows.max(row).into()))?;
+                watch(Step::Unpacking.at(row.into(), declared_rows.max(row).into()))?;
             }
             let (row, column) = (&mut rows[row as usize], column as usize);
             if row.last().is_some_and(|(last, _)| column <= *last) {
-                return Err(damaged(content, "its cells are out of order"));
+                return Err(damaged_error(content, "its cells are out of order"));
             }
             bytes += text.len() as u64;
-            check_growth(content, content.len(), bytes)?;
+            check_compression_ratio(content, content.len(), bytes)?;
             row.push((column, text));
             width = width.max(column + 1);
         }
@@ -117,8 +118,8 @@ impl Sheet {
     }
 
     /// Refuses a sheet whose cells span a vast range that is nearly empty, and names the farthest cell.
-    fn refuse_stray_cell(&self, content: &Content, sheet: &str) -> Result<()> {
-        if check_growth(content, content.len(), (self.rows.len() * self.width) as u64).is_ok() {
+    fn refuse_distant_cell(&self, content: &Content, sheet: &str) -> Result<()> {
+        if check_compression_ratio(content, content.len(), (self.rows.len() * self.width) as u64).is_ok() {
             return Ok(());
         }
         let row_ends = self.rows.iter().zip(1..).filter_map(|(cells, row)| Some((row, cells.last()?.0)));
@@ -132,17 +133,19 @@ impl Sheet {
         )))
     }
 
-    fn into_table(self, file: &str, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
-        let layout = csv::lay_out(file, Top::Sheet { rows: &self.rows, width: self.width }, Origin::Sheet, opening)?;
+    fn into_table(self, file: &str, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+        let layout =
+            csv::detect_layout(file, FileStart::Sheet { rows: &self.rows, width: self.width }, Origin::Sheet, context)?;
         let header = layout.repeatable_header();
-        let may_repeat = header.last().is_some_and(|name| !name.is_empty());
-        let mut table = CellTableBuilder::new(file, &layout, Origin::Sheet, opening);
+        let header_may_repeat = header.last().is_some_and(|name| !name.is_empty());
+        let mut table = CellTableBuilder::new(file, &layout, Origin::Sheet, context);
         for row in self.rows.into_iter().skip(layout.start) {
-            let filled = || row.iter().map(|(column, cell)| (*column, trim(cell))).filter(|(_, cell)| !cell.is_empty());
+            let non_empty_cells =
+                || row.iter().map(|(column, cell)| (*column, trim(cell))).filter(|(_, cell)| !cell.is_empty());
             let names = header.iter().map(String::as_str).enumerate().filter(|(_, name)| !name.is_empty());
-            if filled().next().is_none() {
+            if non_empty_cells().next().is_none() {
                 table.add_empty_row()?;
-            } else if may_repeat && filled().eq(names) {
+            } else if header_may_repeat && non_empty_cells().eq(names) {
                 table.skip_repeated_header();
             } else {
                 table.add_row(row)?;
@@ -159,11 +162,11 @@ fn column_letters(column: usize) -> String {
 }
 
 /// The cell's stored value, ignoring its display format. Times of day and durations are seconds, as in Parquet.
-fn text_of(value: &DataRef, settings: &ReadSettings) -> String {
+fn cell_text(value: &DataRef, settings: &ReadSettings) -> String {
     let number = |number: f64| {
         let text = Cell::Number(number).to_string();
         match (settings.is_version_1, settings.decimal) {
-            (false, _) => marked(text),
+            (false, _) => tag_typed_number(text),
             (true, Some(DecimalMark::Comma)) => text.replace('.', ","),
             (true, _) => text,
         }
@@ -189,6 +192,6 @@ fn text_of(value: &DataRef, settings: &ReadSettings) -> String {
     }
 }
 
-fn damaged(content: &Content, why: &str) -> Error {
+fn damaged_error(content: &Content, why: &str) -> Error {
     Error::input(format!("{} is not a readable xlsx workbook: {why}. Save it again as xlsx or CSV", content.name()))
 }

@@ -57,7 +57,7 @@ impl Table {
         let mut profiles = Vec::with_capacity(columns.len());
         let is_sparse = self.is_sparse() && kept_rows == rows;
         for column_group in
-            columns.chunks(if is_sparse { columns.len() } else { scan::columns_at_once(&self.file.parts) })
+            columns.chunks(if is_sparse { columns.len() } else { scan::max_columns_per_scan(&self.file.chunk_sizes) })
         {
             let (done, total) = (profiles.len() as u64 * rows, columns.len() as u64 * rows);
             let requests: Vec<_> = column_group.iter().map(|column| column.request.clone()).collect();

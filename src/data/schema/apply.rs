@@ -1,12 +1,12 @@
-//! Reads a table's columns through a model's schema, and refuses a column that the schema cannot read.
+//! Reads a table's columns as a model's schema prescribes, and refuses a column that cannot be read that way.
 
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::level_rules::LevelRule;
-use super::strays::Stray;
 use super::text::{DayOrder, DecimalMark};
+use super::unparseable::UnparseableCell;
 use super::{ColumnSchema, LevelForm, TrainedLevels, TrainedMark};
 use crate::data::io::libsvm;
 use crate::data::io::source::{Column, ColumnRequest, ParseAs};
@@ -22,28 +22,28 @@ impl Table {
         if let Some(origin) = &recipe.origin {
             self.match_imported_columns(origin, schema)?;
         }
-        let trained: FxHashMap<_, _> =
+        let trained_columns: FxHashMap<_, _> =
             schema.columns.iter().map(|column| (column.name.clone(), column.clone())).collect();
         let positions: FxHashMap<_, _> = self.file.columns.iter().map(|column| column.name.clone()).zip(0..).collect();
         let is_dense_for_sparse_model = recipe.absent_is_zero && !self.has_absent_zeros();
-        let mut done = FxHashSet::default();
-        for &name in names.iter().filter(|name| done.insert(**name)) {
-            let implied = (is_dense_for_sparse_model && libsvm::absent(name).is_some())
+        let mut seen_names = FxHashSet::default();
+        for &name in names.iter().filter(|name| seen_names.insert(**name)) {
+            let implied_schema = (is_dense_for_sparse_model && libsvm::absent_column(name).is_some())
                 .then(|| ColumnSchema::new(name, ColumnType::Number));
-            let Some(schema) = trained.get(name).or(implied.as_ref()) else { continue };
-            let position = positions.get(name).or_else(|| positions.get(self.spelling_of(name, "").ok()?));
+            let Some(schema) = trained_columns.get(name).or(implied_schema.as_ref()) else { continue };
+            let position = positions.get(name).or_else(|| positions.get(self.resolve_column_name(name, "").ok()?));
             if let Some(&position) = position {
-                self.file.columns[position] = self.read_through(&self.file.columns[position], schema, watch)?;
+                self.file.columns[position] = self.apply_column_schema(&self.file.columns[position], schema, watch)?;
             }
         }
-        self.trained_columns = Some(trained);
+        self.trained_columns = Some(trained_columns);
         Ok(())
     }
 
     /// The rule that matches the cells of the model's column `name` to the levels that it had in training.
-    pub(in crate::data) fn rule_for_levels(&self, name: &str, known: FxHashSet<String>) -> LevelRule {
-        let Some(trained) = &self.trained_columns else { return LevelRule::Known(Arc::new(known)) };
-        match trained.get(name).and_then(|schema| TrainedLevels::new(schema, known)) {
+    pub(in crate::data) fn rule_for_levels(&self, name: &str, known_levels: FxHashSet<String>) -> LevelRule {
+        let Some(trained_columns) = &self.trained_columns else { return LevelRule::Known(Arc::new(known_levels)) };
+        match trained_columns.get(name).and_then(|schema| TrainedLevels::new(schema, known_levels)) {
             Some(levels) => LevelRule::Trained(Arc::new(levels)),
             // A derived column's text comes from its expression, so it needs no matching.
             None => LevelRule::Typed,
@@ -55,7 +55,7 @@ impl Table {
         self.trained_column(name).is_some_and(|schema| schema.levels.is_some())
     }
 
-    /// The model's column `name` as the text that an expression saw in training.
+    /// Requests the model's column `name` as the same text that expressions saw in training.
     pub(in crate::data) fn request_as_trained_text(&self, name: &str) -> Result<ColumnRequest> {
         let column = self.column(name, "which the model needs")?;
         let rule = self.trained_column(name).and_then(|schema| text_rule(column, schema));
@@ -66,64 +66,66 @@ impl Table {
         self.trained_columns.as_ref()?.get(name)
     }
 
-    fn read_through(&self, column: &Column, schema: &ColumnSchema, watch: Watch) -> Result<Column> {
+    fn apply_column_schema(&self, column: &Column, schema: &ColumnSchema, watch: Watch) -> Result<Column> {
         let (file_kind, kind) = (column.kind(), schema.kind);
         if kind == ColumnType::Category {
-            let is_text = file_kind == ColumnType::Category || (column.survey.is_some() && !column.lossless);
+            let is_text = file_kind == ColumnType::Category || (column.type_stats.is_some() && !column.is_lossless);
             let rule = text_rule(column, schema).filter(|_| is_text);
             let request = rule.map_or_else(|| column.request.clone(), |rule| column.read_as(ParseAs::Text(rule)));
             return Ok(Column { request, warnings: Vec::new(), ..column.clone() });
         }
-        if (file_kind == kind && column.survey.is_none())
+        if (file_kind == kind && column.type_stats.is_none())
             || (file_kind, kind) == (ColumnType::Boolean, ColumnType::Number)
         {
             return Ok(column.clone());
         }
-        let mut survey = self.file.survey_of(column, &self.settings, watch)?;
-        let reading = match kind {
-            ColumnType::Time => survey.read_times_as_trained(schema.date_order),
+        let mut type_stats = self.file.type_stats_of(column, &self.settings, watch)?;
+        let parse_as = match kind {
+            ColumnType::Time => type_stats.read_times_as_trained(schema.date_order),
             ColumnType::Boolean => Ok(ParseAs::Boolean),
-            _ => survey.read_numbers_as_trained(schema.decimal.unwrap_or(TrainedMark::LikelyPoint)),
+            _ => type_stats.read_numbers_as_trained(schema.decimal.unwrap_or(TrainedMark::LikelyPoint)),
         };
-        let reading = reading.map_err(|reason| self.refuse(column, &reason))?;
+        let parse_as = parse_as.map_err(|reason| self.refuse(column, &reason))?;
 
-        let is_forced = self.settings.numeric.iter().any(|name| fold(name) == fold(&column.name));
-        let is_set =
+        let is_forced_numeric = self.settings.numeric.iter().any(|name| fold(name) == fold(&column.name));
+        let is_format_configured =
             if kind == ColumnType::Time { self.settings.date_order.is_some() } else { self.settings.decimal.is_some() };
         let mut warning = None;
-        self.visit_strays(column, (&survey, &reading), watch, &mut |stray| {
-            if schema.missing.iter().any(|word| word == stray.text) {
+        self.visit_unparseable_cells(column, (&type_stats, &parse_as), watch, &mut |bad_cell| {
+            if schema.missing.iter().any(|marker| marker == bad_cell.text) {
                 return Ok(());
             }
-            if !(schema.other_text_is_missing || is_forced) || (stray.fits_other_way && !is_set) {
-                return Err(self.refuse(column, &refusal_reason(&stray, &reading)));
+            if !(schema.other_text_is_missing || is_forced_numeric)
+                || (bad_cell.parses_in_other_format && !is_format_configured)
+            {
+                return Err(self.refuse(column, &refusal_reason(&bad_cell, &parse_as)));
             }
             warning.get_or_insert_with(|| {
-                format!("has text that is read as missing, such as {} in row {}", quote(stray.text), stray.row)
+                format!("has text that is read as missing, such as {} in row {}", quote(bad_cell.text), bad_cell.row)
             });
             Ok(())
         })?;
         Ok(Column::of_inferred_type(
             column.name.clone(),
             column.request.position,
-            survey,
-            (reading, Vec::from_iter(warning)),
+            type_stats,
+            (parse_as, Vec::from_iter(warning)),
         ))
     }
 }
 
 fn text_rule(column: &Column, schema: &ColumnSchema) -> Option<LevelRule> {
-    if schema.levels == Some(LevelForm::String) && column.survey.is_none() {
+    if schema.levels == Some(LevelForm::String) && column.type_stats.is_none() {
         return Some(LevelRule::Typed);
     }
-    schema.written_rule()
+    schema.text_level_rule()
 }
 
-/// Completes "column X …".
-fn refusal_reason(stray: &Stray, reading: &ParseAs) -> String {
-    let cell = format!("{} in row {}", quote(stray.text), stray.row);
-    if !stray.fits_other_way {
-        let type_text = match reading.kind() {
+/// Explains why a cell cannot be read. The text completes "column X …".
+fn refusal_reason(bad_cell: &UnparseableCell, parse_as: &ParseAs) -> String {
+    let cell = format!("{} in row {}", quote(bad_cell.text), bad_cell.row);
+    if !bad_cell.parses_in_other_format {
+        let type_text = match parse_as.kind() {
             ColumnType::Time => "dates",
             ColumnType::Boolean => "true or false",
             _ => "numbers",
@@ -132,7 +134,7 @@ fn refusal_reason(stray: &Stray, reading: &ParseAs) -> String {
             "held {type_text} in training, but here has {cell}. Correct or empty such cells, or list their text in data.missing"
         );
     }
-    let (format_text, setting) = match reading {
+    let (format_text, setting) = match parse_as {
         ParseAs::Time(DayOrder::DayFirst) => ("with the day first", "data.date_order=month_first"),
         ParseAs::Time(DayOrder::MonthFirst) => ("with the month first", "data.date_order=day_first"),
         ParseAs::Integer(DecimalMark::Comma) | ParseAs::Double(DecimalMark::Comma) => {

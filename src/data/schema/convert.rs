@@ -18,59 +18,59 @@ use crate::data::{ColumnType, Values};
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub const UUID_BYTES: usize = 16;
 
-/// `None` if the array's type is not supported.
-fn convert(mut array: Box<dyn Array>, reading: &ParseAs) -> Option<Values> {
+/// Converts one array to the requested type. `None` if the array's type is not supported.
+fn convert(mut array: Box<dyn Array>, parse_as: &ParseAs) -> Option<Values> {
     if let Some(strings) = array.as_any().downcast_ref::<Utf8ViewArray>() {
-        return Some(match reading {
+        return Some(match parse_as {
             ParseAs::Text(rule) => encode_views(strings, rule),
-            _ => parse(strings.iter(), reading),
+            _ => parse(strings.iter(), parse_as),
         });
     }
     if let Some(bytes) = array.as_any().downcast_ref::<BinaryViewArray>() {
-        return Some(parse(bytes.iter().map(|cell| str::from_utf8(cell?).ok()), reading));
+        return Some(parse(bytes.iter().map(|cell| str::from_utf8(cell?).ok()), parse_as));
     }
     if let Some(bytes) = array.as_any().downcast_ref::<FixedSizeBinaryArray>() {
-        let uuids: Vec<_> = bytes.iter().map(|cell| Some(uuid(cell?.try_into().ok()?))).collect();
-        return Some(parse(uuids.iter().map(Option::as_deref), reading));
+        let uuids: Vec<_> = bytes.iter().map(|cell| Some(format_uuid(cell?.try_into().ok()?))).collect();
+        return Some(parse(uuids.iter().map(Option::as_deref), parse_as));
     }
     if *array.dtype() == ArrowDataType::Null {
-        return Some(parse(std::iter::repeat_n(None, array.len()), reading));
+        return Some(parse(std::iter::repeat_n(None, array.len()), parse_as));
     }
     let (values, kind) = match wide_integers(array.as_ref()) {
-        Some(integers) => (convert_wide(&integers, reading), ColumnType::Number),
-        None => typed(array.as_mut())?,
+        Some(integers) => (convert_wide(&integers, parse_as), ColumnType::Number),
+        None => convert_native(array.as_mut())?,
     };
-    Some(reread(values, kind, reading))
+    Some(convert_via_text(values, kind, parse_as))
 }
 
-/// The usual spelling, such as `123e4567-e89b-12d3-a456-426614174000`.
-fn uuid(bytes: [u8; UUID_BYTES]) -> String {
+/// Formats a UUID in the usual way, as in `123e4567-e89b-12d3-a456-426614174000`.
+fn format_uuid(bytes: [u8; UUID_BYTES]) -> String {
     let digits = format!("{:032x}", u128::from_be_bytes(bytes));
     [&digits[..8], &digits[8..12], &digits[12..16], &digits[16..20], &digits[20..]].join("-")
 }
 
-/// Converts values of type `kind` to the type of `reading`, by formatting them as text and parsing that.
-pub fn reread(values: Values, kind: ColumnType, reading: &ParseAs) -> Values {
-    if kind == reading.kind() || (kind, reading.kind()) == (ColumnType::Boolean, ColumnType::Number) {
+/// Converts values of type `kind` to the type of `parse_as`, by formatting them as text and parsing that.
+pub fn convert_via_text(values: Values, kind: ColumnType, parse_as: &ParseAs) -> Values {
+    if kind == parse_as.kind() || (kind, parse_as.kind()) == (ColumnType::Boolean, ColumnType::Number) {
         return values;
     }
     let Values::Text { codes, mut levels } = as_text(&values, kind) else { return values };
-    if matches!(reading, ParseAs::Text(LevelRule::Trained(_))) && kind == ColumnType::Number {
-        levels.iter_mut().for_each(|level| *level = text::marked(std::mem::take(level)));
+    if matches!(parse_as, ParseAs::Text(LevelRule::Trained(_))) && kind == ColumnType::Number {
+        levels.iter_mut().for_each(|level| *level = text::tag_typed_number(std::mem::take(level)));
     }
-    match reading {
+    match parse_as {
         ParseAs::Text(rule) => {
             encode(codes.iter().map(Some), |&code| levels.get(code as usize).and_then(|level| rule.level(level)))
         }
-        _ => parse(codes.iter().map(|&code| levels.get(code as usize).map(String::as_str)), reading),
+        _ => parse(codes.iter().map(|&code| levels.get(code as usize).map(String::as_str)), parse_as),
     }
 }
 
-/// Converts numbers to the variant that `reading` produces, so that all chunks of a column have the same variant.
-pub fn widen<'a>(values: Cow<'a, Values>, reading: &ParseAs) -> Cow<'a, Values> {
+/// Converts numbers to the variant that `parse_as` produces, so that all chunks of a column have the same variant.
+pub fn widen<'a>(values: Cow<'a, Values>, parse_as: &ParseAs) -> Cow<'a, Values> {
     let to_integer =
         |number: f64| if number.is_nan() { Values::MISSING_INTEGER } else { avoid_missing_marker(number as i64) };
-    Cow::Owned(match (&*values, reading) {
+    Cow::Owned(match (&*values, parse_as) {
         (Values::F32(_) | Values::I64(_), ParseAs::Double(_)) => Values::F64(floats(&values).collect()),
         (Values::F32(_) | Values::F64(_), ParseAs::Integer(_)) => {
             Values::I64(floats(&values).map(to_integer).collect())
@@ -79,6 +79,7 @@ pub fn widen<'a>(values: Cow<'a, Values>, reading: &ParseAs) -> Cow<'a, Values> 
     })
 }
 
+/// The values as floats. Missing values and text become NaN.
 pub fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
     let widen = |&integer: &i64| if integer == Values::MISSING_INTEGER { f64::NAN } else { integer as f64 };
     match values {
@@ -90,7 +91,7 @@ pub fn floats(values: &Values) -> Box<dyn Iterator<Item = f64> + '_> {
 }
 
 /// Parses text cells. A cell that does not parse becomes missing: type inference has already reported it.
-pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &ParseAs) -> Values {
+pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, parse_as: &ParseAs) -> Values {
     fn parse_each<'a, T: Copy>(
         cells: impl Iterator<Item = Option<&'a str>>,
         missing: T,
@@ -99,19 +100,21 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, reading: &ParseAs
         cells.map(|cell| cell.and_then(&read).unwrap_or(missing)).collect()
     }
     let missing = Values::MISSING_INTEGER;
-    let float = |cell: &str, mark| text::number_in(cell, mark).map(Number::as_f64);
-    match reading {
+    let float = |cell: &str, mark| text::parse_number_cell(cell, mark).map(Number::as_f64);
+    match parse_as {
         ParseAs::Integer(mark) => Values::I64(parse_each(cells, missing, |cell| {
-            text::number_in(cell, *mark)?.as_integer().map(avoid_missing_marker)
+            text::parse_number_cell(cell, *mark)?.as_integer().map(avoid_missing_marker)
         })),
         ParseAs::Single => {
             Values::F32(parse_each(cells, f32::NAN, |cell| Some(float(cell, DecimalMark::Point)? as f32)))
         }
         ParseAs::Double(mark) => Values::F64(parse_each(cells, f64::NAN, |cell| float(cell, *mark))),
         ParseAs::Time(order) => {
-            Values::I64(parse_each(cells, missing, |cell| text::time(text::trim(cell))?.read(*order)))
+            Values::I64(parse_each(cells, missing, |cell| text::parse_time(text::trim(cell))?.read(*order)))
         }
-        ParseAs::Boolean => Values::I64(parse_each(cells, missing, |cell| text::flag(text::trim(cell)).map(i64::from))),
+        ParseAs::Boolean => {
+            Values::I64(parse_each(cells, missing, |cell| text::parse_flag(text::trim(cell)).map(i64::from)))
+        }
         ParseAs::Text(rule) => encode(cells, |cell| rule.level(cell)),
         ParseAs::Hash => Values::I64(
             cells
@@ -129,15 +132,15 @@ fn avoid_missing_marker(integer: i64) -> i64 {
 /// The array's values, if its integer type can exceed the range of an `i64`.
 pub fn wide_integers(array: &dyn Array) -> Option<Vec<Option<i128>>> {
     match array.dtype() {
-        ArrowDataType::UInt64 => map(array, None, |integer: u64| Some(integer.into())),
-        ArrowDataType::Int128 | ArrowDataType::Decimal(_, 0) => map(array, None, Some::<i128>),
+        ArrowDataType::UInt64 => map_values(array, None, |integer: u64| Some(integer.into())),
+        ArrowDataType::Int128 | ArrowDataType::Decimal(_, 0) => map_values(array, None, Some::<i128>),
         _ => None,
     }
 }
 
-fn convert_wide(integers: &[Option<i128>], reading: &ParseAs) -> Values {
+fn convert_wide(integers: &[Option<i128>], parse_as: &ParseAs) -> Values {
     let integers = integers.iter().copied();
-    match reading {
+    match parse_as {
         ParseAs::Integer(_) => Values::I64(
             integers
                 .map(|wide| wide.map_or(Values::MISSING_INTEGER, |wide| avoid_missing_marker(wide as i64)))
@@ -148,30 +151,34 @@ fn convert_wide(integers: &[Option<i128>], reading: &ParseAs) -> Values {
     }
 }
 
-/// An array's values as its own type. Durations and times of day are numbers of seconds.
-fn typed(array: &mut dyn Array) -> Option<(Values, ColumnType)> {
+/// Converts an array without changing its type. Durations and times of day become numbers of seconds.
+fn convert_native(array: &mut dyn Array) -> Option<(Values, ColumnType)> {
     use ArrowDataType as Type;
     let number = |values| (values, ColumnType::Number);
     let time = |values| (values, ColumnType::Time);
     Some(match *array.dtype() {
-        Type::Float32 => number(Values::F32(take(array, f32::NAN)?)),
-        Type::Float64 => number(Values::F64(take(array, f64::NAN)?)),
-        Type::Float16 => number(Values::F32(map(array, f32::NAN, |half: pf16| half.into())?)),
-        Type::Int8 => number(integers::<i8>(array, |integer| integer)?),
-        Type::Int16 => number(integers::<i16>(array, |integer| integer)?),
-        Type::Int32 => number(integers::<i32>(array, |integer| integer)?),
-        Type::Int64 => number(integers::<i64>(array, |integer| integer)?),
-        Type::UInt8 => number(integers::<u8>(array, |integer| integer)?),
-        Type::UInt16 => number(integers::<u16>(array, |integer| integer)?),
-        Type::UInt32 => number(integers::<u32>(array, |integer| integer)?),
-        Type::Decimal(_, scale) => number(Values::F64(map(array, f64::NAN, |digits| decimal(digits, scale))?)),
-        Type::Time32(unit) => number(Values::F64(map(array, f64::NAN, |count: i32| seconds(count.into(), unit))?)),
-        Type::Time64(unit) | Type::Duration(unit) => {
-            number(Values::F64(map(array, f64::NAN, |count| seconds(count, unit))?))
+        Type::Float32 => number(Values::F32(take_values(array, f32::NAN)?)),
+        Type::Float64 => number(Values::F64(take_values(array, f64::NAN)?)),
+        Type::Float16 => number(Values::F32(map_values(array, f32::NAN, |half: pf16| half.into())?)),
+        Type::Int8 => number(map_integers::<i8>(array, |integer| integer)?),
+        Type::Int16 => number(map_integers::<i16>(array, |integer| integer)?),
+        Type::Int32 => number(map_integers::<i32>(array, |integer| integer)?),
+        Type::Int64 => number(map_integers::<i64>(array, |integer| integer)?),
+        Type::UInt8 => number(map_integers::<u8>(array, |integer| integer)?),
+        Type::UInt16 => number(map_integers::<u16>(array, |integer| integer)?),
+        Type::UInt32 => number(map_integers::<u32>(array, |integer| integer)?),
+        Type::Decimal(_, scale) => {
+            number(Values::F64(map_values(array, f64::NAN, |digits| decimal_to_f64(digits, scale))?))
         }
-        Type::Date32 => time(integers::<i32>(array, |days| days.saturating_mul(MICROS_PER_DAY))?),
-        Type::Date64 => time(integers::<i64>(array, |count| micros(count, TimeUnit::Millisecond))?),
-        Type::Timestamp(unit, _) => time(integers::<i64>(array, |count| micros(count, unit))?),
+        Type::Time32(unit) => {
+            number(Values::F64(map_values(array, f64::NAN, |count: i32| to_seconds(count.into(), unit))?))
+        }
+        Type::Time64(unit) | Type::Duration(unit) => {
+            number(Values::F64(map_values(array, f64::NAN, |count| to_seconds(count, unit))?))
+        }
+        Type::Date32 => time(map_integers::<i32>(array, |days| days.saturating_mul(MICROS_PER_DAY))?),
+        Type::Date64 => time(map_integers::<i64>(array, |count| to_micros(count, TimeUnit::Millisecond))?),
+        Type::Timestamp(unit, _) => time(map_integers::<i64>(array, |count| to_micros(count, unit))?),
         Type::Boolean => {
             let booleans = array.as_any().downcast_ref::<BooleanArray>()?.iter();
             let integers = booleans.map(|boolean| boolean.map_or(Values::MISSING_INTEGER, i64::from));
@@ -181,7 +188,7 @@ fn typed(array: &mut dyn Array) -> Option<(Values, ColumnType)> {
     })
 }
 
-fn micros(count: i64, unit: TimeUnit) -> i64 {
+fn to_micros(count: i64, unit: TimeUnit) -> i64 {
     match unit {
         TimeUnit::Second => count.saturating_mul(1_000_000),
         TimeUnit::Millisecond => count.saturating_mul(1_000),
@@ -190,15 +197,15 @@ fn micros(count: i64, unit: TimeUnit) -> i64 {
     }
 }
 
-fn seconds(count: i64, unit: TimeUnit) -> f64 {
+fn to_seconds(count: i64, unit: TimeUnit) -> f64 {
     match unit {
         TimeUnit::Nanosecond => count as f64 / 1e9,
-        _ => count as f64 / (1_000_000 / micros(1, unit)) as f64,
+        _ => count as f64 / (1_000_000 / to_micros(1, unit)) as f64,
     }
 }
 
-/// Correctly rounded, so that it equals the same number read from a text file.
-fn decimal(digits: i128, scale: usize) -> f64 {
+/// Computes `digits / 10^scale`, correctly rounded, so that it equals the same number read from a text file.
+fn decimal_to_f64(digits: i128, scale: usize) -> f64 {
     if digits.unsigned_abs() < 1 << 53 && scale <= 18 {
         digits as f64 / 10_i64.pow(scale as u32) as f64
     } else {
@@ -206,11 +213,12 @@ fn decimal(digits: i128, scale: usize) -> f64 {
     }
 }
 
-fn integers<T: NativeType + Into<i64>>(array: &dyn Array, scale: impl Fn(i64) -> i64) -> Option<Values> {
-    map(array, Values::MISSING_INTEGER, |integer: T| avoid_missing_marker(scale(integer.into()))).map(Values::I64)
+fn map_integers<T: NativeType + Into<i64>>(array: &dyn Array, scale: impl Fn(i64) -> i64) -> Option<Values> {
+    map_values(array, Values::MISSING_INTEGER, |integer: T| avoid_missing_marker(scale(integer.into())))
+        .map(Values::I64)
 }
 
-fn map<T: NativeType, U: Copy>(array: &dyn Array, missing: U, convert: impl Fn(T) -> U) -> Option<Vec<U>> {
+fn map_values<T: NativeType, U: Copy>(array: &dyn Array, missing: U, convert: impl Fn(T) -> U) -> Option<Vec<U>> {
     let array = array.as_any().downcast_ref::<PrimitiveArray<T>>()?;
     Some(match array.null_count() {
         0 => array.values().iter().map(|&value| convert(value)).collect(),
@@ -219,7 +227,7 @@ fn map<T: NativeType, U: Copy>(array: &dyn Array, missing: U, convert: impl Fn(T
 }
 
 /// Takes ownership of the array's buffer, which avoids copying the most common kind of large column.
-pub fn take<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> {
+pub fn take_values<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> {
     let (_, values, validity) = std::mem::take(array.as_any_mut().downcast_mut::<PrimitiveArray<T>>()?).into_inner();
     let mut values = values.to_vec();
     if let Some(validity) = validity.filter(|validity| validity.unset_bits() > 0) {
@@ -229,12 +237,13 @@ pub fn take<T: NativeType>(array: &mut dyn Array, missing: T) -> Option<Vec<T>> 
 }
 
 /// Converts and concatenates the arrays that one column was decoded into.
-pub fn convert_all(arrays: Vec<Box<dyn Array>>, reading: &ParseAs) -> Option<Values> {
+pub fn convert_arrays(arrays: Vec<Box<dyn Array>>, parse_as: &ParseAs) -> Option<Values> {
     let rows: Vec<_> = arrays.iter().map(|array| 0..array.len()).collect();
-    let mut pieces: Vec<_> = arrays.into_iter().map(|array| convert(array, reading)).collect::<Option<_>>()?;
-    if pieces.len() == 1 {
-        pieces.pop()
+    let mut converted_arrays: Vec<_> =
+        arrays.into_iter().map(|array| convert(array, parse_as)).collect::<Option<_>>()?;
+    if converted_arrays.len() == 1 {
+        converted_arrays.pop()
     } else {
-        Some(crate::data::io::scan::join(&pieces.iter().zip(rows).collect::<Vec<_>>()))
+        Some(crate::data::io::scan::concat_slices(&converted_arrays.iter().zip(rows).collect::<Vec<_>>()))
     }
 }

@@ -14,39 +14,45 @@ const SAMPLED_ROWS: usize = 1000;
 pub fn read_date_strings(
     file: &mut OpenedFile,
     settings: &ReadSettings,
-    extent: InferenceScope,
+    scope: InferenceScope,
     watch: Watch,
 ) -> Result<()> {
-    let is_strings = |column: &Column| column.survey.is_none() && column.kind() == ColumnType::Category;
-    let positions: Vec<_> = (0..file.columns.len()).filter(|&at| is_strings(&file.columns[at])).collect();
-    let Some(part) = file.parts.iter().position(|&rows| rows > 0).filter(|_| !positions.is_empty()) else {
+    let is_string_column = |column: &Column| column.type_stats.is_none() && column.kind() == ColumnType::Category;
+    let positions: Vec<_> =
+        (0..file.columns.len()).filter(|&position| is_string_column(&file.columns[position])).collect();
+    let Some(chunk) = file.chunk_sizes.iter().position(|&rows| rows > 0).filter(|_| !positions.is_empty()) else {
         return Ok(());
     };
-    let rows = file.parts[part].min(SAMPLED_ROWS);
-    let requests: Vec<_> = positions.iter().map(|&at| file.columns[at].request.clone()).collect();
+    let rows = file.chunk_sizes[chunk].min(SAMPLED_ROWS);
+    let requests: Vec<_> = positions.iter().map(|&position| file.columns[position].request.clone()).collect();
     let mut samples = Vec::new();
-    for values in file.read(part, 0..rows, &requests)? {
+    for values in file.read(chunk, 0..rows, &requests)? {
         let mut sample = TypeStats::new("row", settings);
         for row in 0..rows {
             sample.add(&Cell::of(&values, row, ColumnType::Category).to_string(), row as u64 + 1);
         }
         samples.push(sample);
     }
-    for (at, sample) in positions.into_iter().zip(samples).filter(|(_, sample)| sample.is_mostly_dates()) {
-        let column = &file.columns[at];
-        let survey = if extent == InferenceScope::Start { sample } else { file.survey_of(column, settings, watch)? };
-        if survey.is_mostly_dates() {
-            file.columns[at] = Column::of_survey(column.name.clone(), column.request.position, survey);
+    for (position, sample) in positions.into_iter().zip(samples).filter(|(_, sample)| sample.is_mostly_dates()) {
+        let column = &file.columns[position];
+        let type_stats =
+            if scope == InferenceScope::Start { sample } else { file.type_stats_of(column, settings, watch)? };
+        if type_stats.is_mostly_dates() {
+            file.columns[position] = Column::from_type_stats(column.name.clone(), column.request.position, type_stats);
         }
     }
     Ok(())
 }
 
-/// For a config from format 1: dates in a spelling that version 0.1.0 did not read stay categories.
+/// For config format 1 (Hothouse 0.1.0): keeps a column as a category if its dates are not in day, month and year form,
+/// such as `2018-01`, since that version did not parse them.
 pub fn keep_format_1_categories(file: &mut OpenedFile, name: &str) -> Result<()> {
     for column in file.columns.iter_mut().filter(|column| column.kind() == ColumnType::Time) {
-        let Some(survey) = column.survey.as_ref().filter(|survey| survey.has_other_dates()) else { continue };
-        if survey.is_mostly_three_part_dates() {
+        let Some(type_stats) = column.type_stats.as_ref().filter(|type_stats| type_stats.has_non_three_part_dates())
+        else {
+            continue;
+        };
+        if type_stats.is_mostly_three_part_dates() {
             return Err(Error::input(format!(
                 "{name}: column {} has a few dates in spellings such as 2018-01 or 15Jan2018. Hothouse 0.1.0 read them \
                  as missing and this version reads them as dates, so this config would give another model. To accept \
@@ -54,7 +60,7 @@ pub fn keep_format_1_categories(file: &mut OpenedFile, name: &str) -> Result<()>
                 quote(&column.name),
             )));
         }
-        column.request.reading = ParseAs::Text(survey.level_rule(ColumnType::Category));
+        column.request.parse_as = ParseAs::Text(type_stats.level_rule(ColumnType::Category));
         column.warnings.clear();
     }
     Ok(())

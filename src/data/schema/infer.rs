@@ -18,9 +18,9 @@ const MAX_UNPARSEABLE_TEXTS: usize = 100;
 impl Column {
     /// Asks for `data.date_order` if the column is a category only because its dates cannot be read without it.
     pub(in crate::data) fn date_order_prompt(&self) -> Option<String> {
-        // A column in data.categorical has no warnings.
-        let is_in_doubt = self.kind() == ColumnType::Category && !self.warnings.is_empty();
-        self.survey.as_ref().filter(|_| is_in_doubt)?.date_order_prompt()
+        // A column that is listed in `data.categorical` has no warnings, so it gets no prompt.
+        let has_doubtful_dates = self.kind() == ColumnType::Category && !self.warnings.is_empty();
+        self.type_stats.as_ref().filter(|_| has_doubtful_dates)?.date_order_prompt()
     }
 }
 
@@ -30,7 +30,7 @@ impl Table {
             .file
             .columns
             .iter()
-            .any(|file_column| file_column.survey.is_none() && file_column.request.derived().is_none());
+            .any(|file_column| file_column.type_stats.is_none() && file_column.request.derived().is_none());
         if self.settings.is_version_1 && has_typed_columns && !self.settings.missing.is_empty() {
             // Training ignored data.missing in these columns, and reading through a schema would not.
             return Ok(None);
@@ -38,38 +38,39 @@ impl Table {
         let by_name: FxHashMap<_, _> =
             self.file.columns.iter().map(|file_column| (file_column.name.as_str(), file_column)).collect();
         let input_names = recipe.inputs.iter().map(|input| &input.name);
-        let sources = input_names.chain(recipe.calendar.iter().map(|calendar| &calendar.column));
-        let sources = sources.filter_map(|name| by_name.get(name.as_str()).copied());
+        let source_columns = input_names.chain(recipe.calendar.iter().map(|calendar| &calendar.column));
+        let source_columns = source_columns.filter_map(|name| by_name.get(name.as_str()).copied());
         let query = roles.auxiliary.query.as_ref().map(Column::as_category);
-        let others = [Some(&roles.target), roles.auxiliary.weight.as_ref(), roles.auxiliary.exposure.as_ref()];
-        let used = sources.chain(&roles.features).chain(others.into_iter().flatten()).chain(&query);
-        let used = used.chain(&roles.auxiliary.offsets);
+        let role_columns = [Some(&roles.target), roles.auxiliary.weight.as_ref(), roles.auxiliary.exposure.as_ref()];
+        let used_columns =
+            source_columns.chain(&roles.features).chain(role_columns.into_iter().flatten()).chain(&query);
+        let used_columns = used_columns.chain(&roles.auxiliary.offsets);
 
         let mut columns = IndexMap::<&str, ColumnSchema>::new();
-        for column in used.filter(|column| column.request.derived().is_none()) {
-            // A LibSVM file may have millions of features, and they are all plain numbers.
+        for column in used_columns.filter(|column| column.request.derived().is_none()) {
+            // A LibSVM file may have millions of features. They are all simple numbers, so they need no schema entry.
             if self.has_absent_zeros() && column.kind() == ColumnType::Number {
                 continue;
             }
-            // An expression may take apart text that looks like a date.
+            // An expression may process date-like text as a string, so such an input is not checked for ambiguity.
             let is_input = recipe.inputs.iter().any(|input| input.name == column.name);
             if !is_input || column.kind() != ColumnType::Category {
                 self.refuse_if_ambiguous(column)?;
             }
-            let known = columns.get_mut(column.name.as_str());
-            if known.as_ref().is_some_and(|known| known.kind == column.kind()) {
+            let existing = columns.get_mut(column.name.as_str());
+            if existing.as_ref().is_some_and(|existing| existing.kind == column.kind()) {
                 continue;
             }
             let original_kind =
                 by_name.get(column.name.as_str()).map_or(column.kind(), |file_column| file_column.kind());
             let mut column_schema = self.infer_column_schema(column, original_kind, watch)?;
             if column_schema.levels == Some(LevelForm::String) && is_input {
-                column_schema.not_missing = self.strings_like_missing(column, watch)?;
+                column_schema.not_missing = self.find_missing_marker_strings(column, watch)?;
             }
-            match known {
-                Some(known) if column_schema.levels.is_some() => {
-                    known.levels = column_schema.levels;
-                    known.not_missing = column_schema.not_missing;
+            match existing {
+                Some(existing) if column_schema.levels.is_some() => {
+                    existing.levels = column_schema.levels;
+                    existing.not_missing = column_schema.not_missing;
                 }
                 Some(_) => {}
                 None => drop(columns.insert(&column.name, column_schema)),
@@ -82,46 +83,46 @@ impl Table {
 
     /// Refuses a column whose decimal mark, or order of day and month, would be a guess.
     pub(in crate::data) fn refuse_if_ambiguous(&self, column: &Column) -> Result<()> {
-        let Some(survey) = &column.survey else { return Ok(()) };
-        let question = match column.kind() {
-            ColumnType::Number if self.settings.is_version_1 => survey.version_1_misreading(),
+        let Some(type_stats) = &column.type_stats else { return Ok(()) };
+        let prompt = match column.kind() {
+            ColumnType::Number if self.settings.is_version_1 => type_stats.version_1_misreading_message(),
             _ if self.settings.is_version_1 => None,
-            ColumnType::Number => survey.decimal_mark_prompt(),
+            ColumnType::Number => type_stats.decimal_mark_prompt(),
             _ => column.date_order_prompt(),
         };
-        question.map_or(Ok(()), |question| Err(self.refuse(column, &question)))
+        prompt.map_or(Ok(()), |prompt| Err(self.refuse(column, &prompt)))
     }
 
     /// `original_kind` is the column's type before `data.categorical` was applied.
     fn infer_column_schema(&self, column: &Column, original_kind: ColumnType, watch: Watch) -> Result<ColumnSchema> {
         let mut schema = ColumnSchema::new(&column.name, column.kind());
-        let survey = column.survey.as_ref();
-        match &column.request.reading {
+        let type_stats = column.type_stats.as_ref();
+        match &column.request.parse_as {
             ParseAs::Text(rule) => {
-                schema.levels = Some(form_of(rule, original_kind));
-                if let LevelRule::Written { keeps, .. } = rule {
-                    schema.not_missing.clone_from(keeps);
+                schema.levels = Some(level_form_of(rule, original_kind));
+                if let LevelRule::Normalised { kept_markers, .. } = rule {
+                    schema.not_missing.clone_from(kept_markers);
                 }
                 return Ok(schema);
             }
             ParseAs::Time(_) => {
-                schema.date_order = self.settings.date_order.or(survey.and_then(TypeStats::shown_order))
+                schema.date_order = self.settings.date_order.or(type_stats.and_then(TypeStats::observed_order))
             }
             ParseAs::Boolean => {}
-            reading => {
-                let typed = if matches!(reading, ParseAs::Integer(_)) {
+            parse_as => {
+                let default_mark = if matches!(parse_as, ParseAs::Integer(_)) {
                     TrainedMark::Unknown
                 } else {
                     TrainedMark::LikelyPoint
                 };
-                let shown = survey.map_or(typed, TypeStats::shown_mark);
-                schema.decimal = Some(self.settings.decimal.map_or(shown, TrainedMark::from));
+                let observed_mark = type_stats.map_or(default_mark, TypeStats::observed_mark);
+                schema.decimal = Some(self.settings.decimal.map_or(observed_mark, TrainedMark::from));
             }
         }
-        let is_forced = self.settings.numeric.iter().any(|name| fold(name) == fold(&column.name));
-        schema.other_text_is_missing = is_forced || survey.is_some_and(TypeStats::is_empty);
-        if let Some(survey) = survey {
-            let texts = self.unparseable_texts(column, survey, watch)?;
+        let is_forced_numeric = self.settings.numeric.iter().any(|name| fold(name) == fold(&column.name));
+        schema.other_text_is_missing = is_forced_numeric || type_stats.is_some_and(TypeStats::is_empty);
+        if let Some(type_stats) = type_stats {
+            let texts = self.unparseable_texts(column, type_stats, watch)?;
             if texts.len() > MAX_UNPARSEABLE_TEXTS {
                 schema.other_text_is_missing = true;
             }
@@ -131,46 +132,47 @@ impl Table {
     }
 
     /// The column's distinct unparseable cells, up to one more than [`MAX_UNPARSEABLE_TEXTS`].
-    fn unparseable_texts(&self, column: &Column, survey: &TypeStats, watch: Watch) -> Result<IndexSet<String>> {
-        let (mixture, setting, is_set) = match column.kind() {
+    fn unparseable_texts(&self, column: &Column, type_stats: &TypeStats, watch: Watch) -> Result<IndexSet<String>> {
+        let (mixture, setting, is_format_configured) = match column.kind() {
             ColumnType::Time => {
                 ("day-first and month-first dates", "data.date_order", self.settings.date_order.is_some())
             }
             _ => ("decimal points and decimal commas", "data.decimal", self.settings.decimal.is_some()),
         };
         let mut texts = IndexSet::new();
-        self.visit_strays(column, (survey, &column.request.reading), watch, &mut |stray| {
-            if stray.fits_other_way && !is_set && !self.settings.is_version_1 {
+        self.visit_unparseable_cells(column, (type_stats, &column.request.parse_as), watch, &mut |bad_cell| {
+            if bad_cell.parses_in_other_format && !is_format_configured && !self.settings.is_version_1 {
                 return Err(Error::input(format!(
                     "{}: column {} mixes {mixture} ({} in row {}). Write them all one way, or set {setting} to read \
                      the others as missing",
                     self.name(),
                     quote(&column.name),
-                    quote(stray.text),
-                    stray.row,
+                    quote(bad_cell.text),
+                    bad_cell.row,
                 )));
             }
             if texts.len() <= MAX_UNPARSEABLE_TEXTS {
-                texts.insert(stray.text.to_owned());
+                texts.insert(bad_cell.text.to_owned());
             }
             Ok(())
         })?;
         Ok(texts)
     }
 
-    /// The strings of a typed column, such as `NA`, that a text file would take for missing.
-    fn strings_like_missing(&self, column: &Column, watch: Watch) -> Result<Vec<String>> {
-        let mut found = IndexSet::new();
+    /// The strings of a Parquet or Arrow column, such as `NA`, that would be read as missing in a text file.
+    fn find_missing_marker_strings(&self, column: &Column, watch: Watch) -> Result<Vec<String>> {
+        let mut markers = IndexSet::new();
         self.scan_reusing_buffers(std::slice::from_ref(&column.request), &mut |batch| {
             if let [Values::Text { levels, .. }] = batch.columns.as_slice() {
-                found.extend(levels.iter().filter(|level| !level.is_empty() && text::means_missing(level)).cloned());
+                markers.extend(levels.iter().filter(|level| !level.is_empty() && text::means_missing(level)).cloned());
             }
             watch(Step::Checking.at(batch.first_row, self.rows()))
         })?;
-        found.sort();
-        Ok(found.into_iter().collect())
+        markers.sort();
+        Ok(markers.into_iter().collect())
     }
 
+    /// The column names in order if the file has no header, and otherwise nothing.
     fn names_without_header(&self) -> Vec<String> {
         if !self.file.detected.iter().any(|property| property.what == "header" && property.value == "no") {
             return Vec::new();
@@ -178,16 +180,16 @@ impl Table {
         if !self.settings.names.is_empty() {
             return self.settings.names.clone();
         }
-        let file_column = self.file.columns.iter().filter(|column| column.request.derived().is_none());
-        file_column.map(|column| column.name.clone()).collect()
+        let file_columns = self.file.columns.iter().filter(|column| column.request.derived().is_none());
+        file_columns.map(|column| column.name.clone()).collect()
     }
 }
 
-fn form_of(rule: &LevelRule, original_kind: ColumnType) -> LevelForm {
+fn level_form_of(rule: &LevelRule, original_kind: ColumnType) -> LevelForm {
     match (rule, original_kind) {
-        (LevelRule::Written { looks_like: ColumnType::Number, .. }, _) => LevelForm::NumberText,
+        (LevelRule::Normalised { looks_like: ColumnType::Number, .. }, _) => LevelForm::NumberText,
         (_, ColumnType::Boolean) => LevelForm::Boolean,
-        (LevelRule::Written { .. }, _) => LevelForm::Text,
+        (LevelRule::Normalised { .. }, _) => LevelForm::Text,
         (_, ColumnType::Category) => LevelForm::String,
         _ => LevelForm::Value,
     }

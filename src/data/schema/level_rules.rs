@@ -16,24 +16,25 @@ use crate::support::text::quote;
 /// How a cell's text is mapped to a category level.
 #[derive(Debug, Clone, PartialEq)]
 pub enum LevelRule {
-    /// Byte for byte.
+    /// The cell is used unchanged.
     Verbatim,
-    /// A text file's cell with its padding, and missing if it is empty.
+    /// For a text file: surrounding spaces are kept, and an empty cell is missing.
     Untrimmed,
-    /// A text file's cell without its padding.
+    /// For a text file: surrounding spaces are removed, and an empty cell is missing.
     Trimmed,
-    /// For a typed file, which has real nulls: only Unicode NFC normalisation is applied.
+    /// For a typed file (Parquet or Arrow), which has real nulls: only Unicode NFC normalisation is applied.
     Typed,
     /// For a text file: trimmed and normalised, with markers such as `NA` read as missing.
-    Written {
+    Normalised {
         /// Missing-value markers that are real levels in this column, as `NA` is among other codes.
-        keeps: Vec<String>,
-        /// What the column's cells look like, which decides which spellings are alike.
+        kept_markers: Vec<String>,
+        /// The type that the cells resemble, which decides which spellings are the same level.
         looks_like: ColumnType,
     },
     /// Matched against the levels in a model's schema.
     Trained(Arc<TrainedLevels>),
-    /// Uses whichever interpretation of the cell is a known level. For classes, and for a model with no schema.
+    /// Uses whichever interpretation of the cell is a known level. This is for class labels, and for models with no
+    /// schema.
     Known(Arc<FxHashSet<String>>),
 }
 
@@ -43,43 +44,45 @@ impl LevelRule {
         let trimmed = text::trim(cell);
         match self {
             Self::Verbatim => Some(cell.into()),
-            Self::Untrimmed => (!cell.is_empty()).then_some(text::unmarked(cell).into()),
+            Self::Untrimmed => (!cell.is_empty()).then_some(text::strip_number_tag(cell).into()),
             Self::Trimmed => (!trimmed.is_empty()).then_some(trimmed.into()),
-            Self::Typed => Some(compose(text::unmarked(cell))),
-            Self::Written { keeps, .. } if keeps.iter().any(|marker| marker == trimmed) => Some(trimmed.into()),
-            Self::Written { .. } if text::means_missing(trimmed) => None,
-            Self::Written { looks_like: ColumnType::Number, .. } => Some(without_zero_fraction(trimmed).into()),
-            Self::Written { looks_like: ColumnType::Boolean, .. } => Some(trimmed.to_lowercase().into()),
-            Self::Written { .. } => Some(normalise(trimmed)),
+            Self::Typed => Some(to_nfc(text::strip_number_tag(cell))),
+            Self::Normalised { kept_markers, .. } if kept_markers.iter().any(|marker| marker == trimmed) => {
+                Some(trimmed.into())
+            }
+            Self::Normalised { .. } if text::means_missing(trimmed) => None,
+            Self::Normalised { looks_like: ColumnType::Number, .. } => Some(without_zero_fraction(trimmed).into()),
+            Self::Normalised { looks_like: ColumnType::Boolean, .. } => Some(trimmed.to_lowercase().into()),
+            Self::Normalised { .. } => Some(normalise(trimmed)),
             Self::Trained(levels) => levels.level(cell),
-            Self::Known(known) => known_level(cell, known),
+            Self::Known(known_levels) => known_level(cell, known_levels),
         }
     }
 }
 
-fn known_level<'a>(cell: &'a str, known: &FxHashSet<String>) -> Option<Cow<'a, str>> {
+fn known_level<'a>(cell: &'a str, known_levels: &FxHashSet<String>) -> Option<Cow<'a, str>> {
     let trimmed = text::trim(cell);
-    let written = [compose(cell), normalise(trimmed), without_zero_fraction(trimmed).into()];
-    if let Some(level) = written.into_iter().find(|level| known.contains(level.as_ref())) {
+    let text_forms = [to_nfc(cell), normalise(trimmed), without_zero_fraction(trimmed).into()];
+    if let Some(level) = text_forms.into_iter().find(|level| known_levels.contains(level.as_ref())) {
         return Some(level);
     }
-    let typed = [
-        text::number(trimmed, DecimalMark::Point).map(|number| Cell::double(number.as_f64())),
-        text::boolean(trimmed).map(Cell::Boolean),
-        text::iso_time(trimmed).map(Cell::Time),
+    let typed_forms = [
+        text::parse_number(trimmed, DecimalMark::Point).map(|number| Cell::double(number.as_f64())),
+        text::parse_boolean(trimmed).map(Cell::Boolean),
+        text::parse_unambiguous_time(trimmed).map(Cell::Time),
     ];
-    let typed = typed.iter().flatten().map(Cell::to_string).find(|level| known.contains(level));
+    let typed_level = typed_forms.iter().flatten().map(Cell::to_string).find(|level| known_levels.contains(level));
     // A code such as 007 is not the number 7.
-    let typed = typed.filter(|_| !text::has_leading_zero(trimmed));
-    typed.map(Cow::Owned).or_else(|| (!text::means_missing(trimmed)).then_some(trimmed.into()))
+    let typed_level = typed_level.filter(|_| !text::has_leading_zero(trimmed));
+    typed_level.map(Cow::Owned).or_else(|| (!text::means_missing(trimmed)).then_some(trimmed.into()))
 }
 
 /// Applies NFC normalisation and replaces no-break spaces, which text copied from a web page often has.
 pub fn normalise(text: &str) -> Cow<'_, str> {
-    if text.contains('\u{a0}') { compose(text).replace('\u{a0}', " ").into() } else { compose(text) }
+    if text.contains('\u{a0}') { to_nfc(text).replace('\u{a0}', " ").into() } else { to_nfc(text) }
 }
 
-pub fn compose(text: &str) -> Cow<'_, str> {
+pub fn to_nfc(text: &str) -> Cow<'_, str> {
     if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect::<String>().into() }
 }
 
@@ -91,11 +94,11 @@ pub fn without_zero_fraction(text: &str) -> &str {
     text.split_once('.').filter(has_zero_fraction).map_or(text, |(integer_part, _)| integer_part)
 }
 
-/// Gives each distinct level a code, in the order that they are met.
+/// Gives each distinct level a code, in order of first appearance.
 #[derive(Default)]
-pub struct Levels(IndexSet<String, FxBuildHasher>);
+pub struct LevelEncoder(IndexSet<String, FxBuildHasher>);
 
-impl Levels {
+impl LevelEncoder {
     pub fn code(&mut self, level: &str) -> u32 {
         self.0.get_index_of(level).unwrap_or_else(|| self.0.insert_full(level.to_owned()).0) as u32
     }
@@ -110,7 +113,7 @@ pub fn encode<'a, K: Copy + Eq + std::hash::Hash>(
     cells: impl Iterator<Item = Option<K>>,
     level: impl Fn(K) -> Option<Cow<'a, str>>,
 ) -> Values {
-    let (mut levels, mut seen) = (Levels::default(), FxHashMap::default());
+    let (mut levels, mut seen) = (LevelEncoder::default(), FxHashMap::default());
     let mut code = |cell| {
         *seen.entry(cell).or_insert_with(|| level(cell).map_or(Values::MISSING_CODE, |level| levels.code(&level)))
     };
@@ -118,7 +121,7 @@ pub fn encode<'a, K: Copy + Eq + std::hash::Hash>(
     levels.with_codes(codes)
 }
 
-/// Each value as the text that [`Cell`] shows, so that `17850.0` is `17850`.
+/// Converts each value to the text that [`Cell`] displays, so that `17850.0` becomes `17850`.
 pub fn as_text(values: &Values, kind: ColumnType) -> Values {
     let level = |cell: Cell| (cell != Cell::Missing).then(|| cell.to_string().into());
     match values {
@@ -134,7 +137,7 @@ pub fn as_text(values: &Values, kind: ColumnType) -> Values {
 }
 
 /// A warning about two levels that differ only in case, character width or a final full stop.
-pub fn near_duplicates<'a>(mut levels: impl Iterator<Item = &'a String>) -> Option<String> {
+pub fn near_duplicate_warning<'a>(mut levels: impl Iterator<Item = &'a String>) -> Option<String> {
     let mut seen = FxHashMap::default();
     levels.find_map(|level| {
         let key = fold(level).trim_end_matches('.').to_owned();

@@ -6,11 +6,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::ColumnSchema;
-use super::level_rules::{LevelRule, compose, normalise, without_zero_fraction};
+use super::level_rules::{LevelRule, normalise, to_nfc, without_zero_fraction};
 use super::text::{self, DecimalMark, Number};
 use crate::data::{Cell, ColumnType};
 
-/// What a category's levels were made from.
+/// The kind of value that a categorical column's levels came from in training.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LevelForm {
@@ -20,85 +20,91 @@ pub enum LevelForm {
     NumberText,
     /// Booleans, in lower case.
     Boolean,
-    /// The strings of a typed file, with their padding.
+    /// The strings of a typed file (Parquet or Arrow), with any surrounding spaces.
     String,
     /// The numbers or times of a typed file, in their shortest form.
     Value,
 }
 
 impl ColumnSchema {
-    /// Turns a cell into text as training did, without reference to the model's levels.
-    pub(super) fn written_rule(&self) -> Option<LevelRule> {
+    /// The rule that turns a cell into text as training did, without reference to the model's levels.
+    pub(super) fn text_level_rule(&self) -> Option<LevelRule> {
         let looks_like = match self.levels? {
             LevelForm::Text | LevelForm::String => ColumnType::Category,
             LevelForm::NumberText | LevelForm::Value => ColumnType::Number,
             LevelForm::Boolean => ColumnType::Boolean,
         };
-        Some(LevelRule::Written { keeps: self.not_missing.clone(), looks_like })
+        Some(LevelRule::Normalised { kept_markers: self.not_missing.clone(), looks_like })
     }
 }
 
+/// A categorical column's levels from training, indexed for matching the cells of another file.
 #[derive(Debug, PartialEq)]
 pub struct TrainedLevels {
     form: LevelForm,
-    written: LevelRule,
-    known: FxHashSet<String>,
-    /// Maps each [`value_of`] to its level, or to `None` if several levels have that value.
+    text_rule: LevelRule,
+    known_levels: FxHashSet<String>,
+    /// Maps each [`canonical_value`] to its level, or to `None` if several levels have that value.
     by_value: FxHashMap<String, Option<String>>,
-    /// Some level is a number with a point, such as the version `1.1`, so `1.0` is not taken for `1`.
+    /// Whether some level is a number with a point, such as the version `1.1`. If so, `1.0` is not matched to `1`.
     has_dotted_codes: bool,
 }
 
 impl TrainedLevels {
-    pub(super) fn new(column: &ColumnSchema, known: FxHashSet<String>) -> Option<Self> {
-        let (form, written) = (column.levels?, column.written_rule()?);
+    pub(super) fn new(column: &ColumnSchema, known_levels: FxHashSet<String>) -> Option<Self> {
+        let (form, text_rule) = (column.levels?, column.text_level_rule()?);
         let mut by_value = FxHashMap::<String, Option<String>>::default();
-        for level in &known {
-            if let Some(value) = value_of(level, form) {
-                by_value.entry(value).and_modify(|only| *only = None).or_insert_with(|| Some(level.clone()));
+        for level in &known_levels {
+            if let Some(value) = canonical_value(level, form) {
+                by_value.entry(value).and_modify(|existing| *existing = None).or_insert_with(|| Some(level.clone()));
             }
         }
-        let has_dotted_codes = known.iter().any(|level| level.contains('.') && level.parse::<f64>().is_ok());
-        Some(Self { form, written, known, by_value, has_dotted_codes })
+        let has_dotted_codes = known_levels.iter().any(|level| level.contains('.') && level.parse::<f64>().is_ok());
+        Some(Self { form, text_rule, known_levels, by_value, has_dotted_codes })
     }
 
-    /// A level of the model, or else the cell's own text, which is unseen. `None` is missing.
+    /// Returns the matching level of the model, or else the cell's own text as an unseen level. `None` means missing.
     pub fn level<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
         let trimmed = text::trim(cell);
         if self.form == LevelForm::String {
-            let spellings = [compose(text::unmarked(cell)), normalise(trimmed)];
-            if let Some(level) = spellings.into_iter().find(|level| self.known.contains(level.as_ref())) {
+            let spellings = [to_nfc(text::strip_number_tag(cell)), normalise(trimmed)];
+            if let Some(level) = spellings.into_iter().find(|level| self.known_levels.contains(level.as_ref())) {
                 return Some(level);
             }
         }
-        let cell_level = self.written.level(cell)?;
-        if self.known.contains(cell_level.as_ref()) {
+        let cell_level = self.text_rule.level(cell)?;
+        if self.known_levels.contains(cell_level.as_ref()) {
             return Some(cell_level);
         }
-        // A typed number has lost its spelling, so only its value can be compared.
+        // A number that the file stored as a number has no spelling, so only its value can be compared.
         if matches!(self.form, LevelForm::Boolean | LevelForm::Value) || text::is_typed_number(cell) {
-            let level = value_of(trimmed, self.form).and_then(|value| self.by_value.get(&value).cloned().flatten());
+            let level =
+                canonical_value(trimmed, self.form).and_then(|value| self.by_value.get(&value).cloned().flatten());
             return Some(level.map_or(cell_level, Cow::Owned));
         }
         // pandas writes integer codes as `7.0` when the column has missing values.
         let integer = without_zero_fraction(trimmed);
-        if !self.has_dotted_codes && self.known.contains(integer) { Some(integer.into()) } else { Some(cell_level) }
+        if !self.has_dotted_codes && self.known_levels.contains(integer) {
+            Some(integer.into())
+        } else {
+            Some(cell_level)
+        }
     }
 }
 
 /// The canonical form of a boolean, number or time. Codes such as `007` and `12E3` have none.
-fn value_of(cell: &str, form: LevelForm) -> Option<String> {
+fn canonical_value(cell: &str, form: LevelForm) -> Option<String> {
     if form == LevelForm::Boolean {
-        return text::flag(cell).map(|flag| flag.to_string());
+        return text::parse_flag(cell).map(|flag| flag.to_string());
     }
     if text::has_leading_zero(cell) || text::looks_like_code(cell) {
         return None;
     }
-    let value = match [DecimalMark::Point, DecimalMark::Comma].map(|mark| text::unsigned(cell, mark)) {
+    let value = match [DecimalMark::Point, DecimalMark::Comma].map(|mark| text::parse_bare_number(cell, mark)) {
         [Some(point), Some(comma)] if cell.contains(',') && point != comma => return None,
         [Some(Number::Integer(integer)), _] => Cell::Integer(integer),
         [Some(number), _] | [None, Some(number)] => Cell::double(number.as_f64()),
-        [None, None] => Cell::Time(text::iso_time(cell)?),
+        [None, None] => Cell::Time(text::parse_unambiguous_time(cell)?),
     };
     Some(value.to_string())
 }

@@ -5,17 +5,17 @@
 
 mod apply;
 pub mod convert;
+pub mod copied_columns;
 pub mod date_columns;
 mod infer;
-pub mod kept;
 pub mod level_rules;
 mod levels;
 pub mod recipe;
 pub mod select;
 mod spellings;
-mod strays;
 mod string_views;
 pub mod text;
+mod unparseable;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ pub struct Schema {
     /// Every column of the training file in order, if that file had no header.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
-    /// The last of `names` is the target, so a file to predict may leave that column out.
+    /// Whether the last of `names` is the target, in which case a file to predict may leave that column out.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub target_is_last: bool,
 }
@@ -41,19 +41,20 @@ pub struct ColumnSchema {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: ColumnType,
-    /// For numbers.
+    /// The decimal mark, for a numeric column.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decimal: Option<TrainedMark>,
-    /// For times, if the training file showed an order or was given one.
+    /// The order of day and month, for a time column whose order was detected or configured in training.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub date_order: Option<DayOrder>,
     /// Text that training read as missing, because it is not of the column's type.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
-    /// Any text that is not of the column's type is missing.
+    /// Whether any text that does not parse as the column's type is read as missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub other_text_is_missing: bool,
-    /// For a category. A column of another type has it if it is both a categorical feature and an expression's input.
+    /// Where a categorical column's levels came from. A column of another type has this if it is both a categorical
+    /// feature and an expression's input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub levels: Option<LevelForm>,
     /// Spellings of a missing value that are levels in this column, such as `NA` among country codes.
@@ -67,7 +68,7 @@ pub struct ColumnSchema {
 pub enum TrainedMark {
     Point,
     Comma,
-    /// The column had no mark of its own, but it held typed fractions or the other columns had points.
+    /// The column's text showed no mark, but the file stored it as floats, or the other columns had decimal points.
     LikelyPoint,
     Unknown,
 }

@@ -1,4 +1,5 @@
-//! How a model's columns are made from a file's. This is part of a model's file, so it is a stored format.
+//! A recipe says how a model's input columns are made from a file's columns. It is saved in the model's file, so it is
+//! a stored format.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,7 @@ pub struct Recipe {
     pub inputs: Vec<Input>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calendar: Vec<CalendarColumn>,
-    /// The training file was LibSVM, so an exported model must route an absent value in the same way as zero.
+    /// Whether the training file was LibSVM, in which case an exported model must treat an absent value as zero.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub absent_is_zero: bool,
     /// How the file's columns are read. A model of version 1 has none.
@@ -45,6 +46,7 @@ pub struct CalendarColumn {
     pub part: CalendarPart,
 }
 
+/// A file's column that an expression reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Input {
     pub name: String,

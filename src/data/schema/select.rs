@@ -20,8 +20,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Keeps only the columns at `positions`.
     pub fn only(self, positions: impl Iterator<Item = usize>) -> Self {
-        let (requests, fields) = positions.map(|at| (self.requests[at].clone(), self.fields[at].clone())).unzip();
+        let (requests, fields) =
+            positions.map(|position| (self.requests[position].clone(), self.fields[position].clone())).unzip();
         Self { requests, fields, ..self }
     }
 
@@ -33,24 +35,24 @@ impl Selection {
         self.warnings.extend(other.warnings);
     }
 
-    fn push(&mut self, column: &Column, reading: ParseAs) {
-        self.fields.push(Field { name: column.name.clone(), kind: reading.kind() });
-        self.requests.push(column.read_as(reading));
+    fn push(&mut self, column: &Column, parse_as: ParseAs) {
+        self.fields.push(Field { name: column.name.clone(), kind: parse_as.kind() });
+        self.requests.push(column.read_as(parse_as));
     }
 }
 
 impl Column {
-    /// The column as `data.categorical` makes it.
+    /// The same column read as a category, as `data.categorical` requests.
     pub(in crate::data) fn as_category(&self) -> Self {
-        let rule = match (&self.request.reading, &self.survey) {
+        let rule = match (&self.request.parse_as, &self.type_stats) {
             (ParseAs::Text(rule), _) => rule.clone(),
-            (_, Some(survey)) => survey.level_rule(self.kind()),
+            (_, Some(type_stats)) => type_stats.level_rule(self.kind()),
             (_, None) => LevelRule::Typed,
         };
         Self { request: self.read_as(ParseAs::Text(rule)), warnings: Vec::new(), ..self.clone() }
     }
 
-    /// What the reader noted about this column's cells.
+    /// The reader's warnings about this column's cells.
     pub(in crate::data) fn value_warnings(&self) -> Vec<Warning> {
         Warning::each(WarningKind::ColumnValues, &self.warnings)
     }
@@ -69,10 +71,10 @@ impl Table {
         self.select_by(fields, &|_| LevelRule::Typed, role, watch)
     }
 
-    /// Finds another table's columns, to be read as they are there.
+    /// Finds the same columns as another table's `columns`, to be read in the same way.
     pub(in crate::data) fn select_like(&self, columns: &[Column], watch: Watch) -> Result<Selection> {
         let fields: Vec<_> = columns.iter().map(Column::field).collect();
-        let rule = |index: usize| match &columns[index].request.reading {
+        let rule = |index: usize| match &columns[index].request.parse_as {
             ParseAs::Text(rule) => rule.clone(),
             _ => LevelRule::Typed,
         };
@@ -83,28 +85,28 @@ impl Table {
     /// levels as they would be to a model's. Two typed files need no matching.
     pub(in crate::data) fn columns_for(&self, other: &Self, columns: &[Column], watch: Watch) -> Result<Vec<Column>> {
         let mut columns = columns.to_vec();
-        let is_matched = |column: &&mut Column| match &column.request.reading {
+        let needs_matching = |column: &&mut Column| match &column.request.parse_as {
             ParseAs::Text(LevelRule::Typed) => {
-                other.column(&column.name, "").is_ok_and(|other_column| other_column.survey.is_some())
+                other.column(&column.name, "").is_ok_and(|other_column| other_column.type_stats.is_some())
             }
             ParseAs::Text(_) => other.has_trained_levels(&column.name),
             _ => false,
         };
-        let matched = Vec::from_iter(columns.iter_mut().filter(is_matched));
-        let requests = Vec::from_iter(matched.iter().map(|column| column.request.clone()));
-        let mut known = vec![FxHashSet::default(); requests.len()];
+        let matched_columns = Vec::from_iter(columns.iter_mut().filter(needs_matching));
+        let requests = Vec::from_iter(matched_columns.iter().map(|column| column.request.clone()));
+        let mut known_levels = vec![FxHashSet::default(); requests.len()];
         if !requests.is_empty() {
             self.scan_requests(&requests, &mut |batch| {
-                for (known, values) in known.iter_mut().zip(batch.columns) {
+                for (known_levels, values) in known_levels.iter_mut().zip(batch.columns) {
                     if let Values::Text { levels, .. } = values {
-                        known.extend(levels);
+                        known_levels.extend(levels);
                     }
                 }
                 watch(Step::Checking.at(batch.first_row, self.rows()))
             })?;
         }
-        for (column, known) in matched.into_iter().zip(known) {
-            column.request.reading = ParseAs::Text(other.rule_for_levels(&column.name, known));
+        for (column, known_levels) in matched_columns.into_iter().zip(known_levels) {
+            column.request.parse_as = ParseAs::Text(other.rule_for_levels(&column.name, known_levels));
         }
         Ok(columns)
     }
@@ -112,9 +114,9 @@ impl Table {
     /// Adds a column to be copied to the output: as its type, or as text where that would alter it.
     pub fn select_copy(&self, selection: &mut Selection, name: &str) -> Result<()> {
         let column = self.column(name, "to keep")?;
-        let as_text = !column.lossless || column.kind() == ColumnType::Category;
-        let rule = if column.survey.is_some() { LevelRule::Trimmed } else { LevelRule::Verbatim };
-        selection.push(column, if as_text { ParseAs::Text(rule) } else { column.request.reading.clone() });
+        let as_text = !column.is_lossless || column.kind() == ColumnType::Category;
+        let rule = if column.type_stats.is_some() { LevelRule::Trimmed } else { LevelRule::Verbatim };
+        selection.push(column, if as_text { ParseAs::Text(rule) } else { column.request.parse_as.clone() });
         Ok(())
     }
 
@@ -131,29 +133,29 @@ impl Table {
         watch: Watch,
     ) -> Result<Selection> {
         let by_name: FxHashMap<_, _> = self.file.columns.iter().map(|column| (column.name.as_str(), column)).collect();
-        let mut taken = FxHashSet::default();
+        let mut selected_positions = FxHashSet::default();
         let mut selection = Selection { warnings: self.layout_warnings(), ..Selection::default() };
         for (index, field) in fields.iter().enumerate() {
-            let absent = self.file.absent.and_then(|absent| absent(&field.name));
+            let absent = self.file.absent_column.and_then(|absent| absent(&field.name));
             let column = by_name.get(field.name.as_str()).copied().or(absent.as_ref());
             let column = column.map_or_else(|| self.column(&field.name, role), Ok)?;
-            if !taken.insert(column.request.position) {
+            if !selected_positions.insert(column.request.position) {
                 let (file, name) = (self.name(), quote(&column.name));
                 return Err(Error::input(format!(
                     "{file} has one column {name} where training had two that differ only in case or spaces. \
                      Give it both, spelled as in training"
                 )));
             }
-            let reading = match field.kind {
+            let parse_as = match field.kind {
                 ColumnType::Category => ParseAs::Text(rule(index)),
-                kind => self.reading_as(column, kind, &mut selection.warnings, watch)?,
+                kind => self.parse_as_for_type(column, kind, &mut selection.warnings, watch)?,
             };
-            selection.push(column, reading);
+            selection.push(column, parse_as);
         }
         Ok(selection)
     }
 
-    fn reading_as(
+    fn parse_as_for_type(
         &self,
         column: &Column,
         kind: ColumnType,
@@ -163,20 +165,21 @@ impl Table {
         let file_kind = column.kind();
         if file_kind == kind || (file_kind, kind) == (ColumnType::Boolean, ColumnType::Number) {
             warnings.extend(column.value_warnings());
-            return Ok(column.request.reading.clone());
+            return Ok(column.request.parse_as.clone());
         }
-        let survey = self.file.survey_of(column, &self.settings, watch)?;
-        let is_listed = |name: &String| names::fold(name) == names::fold(&column.name);
-        let (reading, notes) = match kind == ColumnType::Number && self.settings.trained_numeric.iter().any(is_listed) {
-            true => survey.as_numbers(),
-            false => survey.read_as(kind).map_err(|reason| self.refuse(column, &reason))?,
-        };
+        let type_stats = self.file.type_stats_of(column, &self.settings, watch)?;
+        let is_this_column = |name: &String| names::fold(name) == names::fold(&column.name);
+        let (parse_as, notes) =
+            match kind == ColumnType::Number && self.settings.trained_numeric.iter().any(is_this_column) {
+                true => type_stats.as_numbers(),
+                false => type_stats.read_as(kind).map_err(|reason| self.refuse(column, &reason))?,
+            };
         warnings.extend(
             notes
                 .iter()
                 .map(|note| Warning::new(WarningKind::ColumnValues, format!("column {} {note}", quote(&column.name)))),
         );
-        Ok(reading)
+        Ok(parse_as)
     }
 
     /// Reads these columns as `data.categorical` does in training.
@@ -195,17 +198,24 @@ impl Table {
         for name in names {
             let column = self.column(name, "in data.numeric")?;
             if column.kind() != ColumnType::Number {
-                let survey = self.file.survey_of(column, &self.settings, watch)?;
-                let inferred = survey.force_numbers().map_err(|reason| self.refuse(column, &reason))?;
-                self.replace(Column::of_inferred_type(column.name.clone(), column.request.position, survey, inferred));
+                let type_stats = self.file.type_stats_of(column, &self.settings, watch)?;
+                let inferred_type = type_stats.force_numbers().map_err(|reason| self.refuse(column, &reason))?;
+                self.replace(Column::of_inferred_type(
+                    column.name.clone(),
+                    column.request.position,
+                    type_stats,
+                    inferred_type,
+                ));
             }
         }
         Ok(())
     }
 
     fn replace(&mut self, column: Column) {
-        if let Some(old) = self.file.columns.iter_mut().find(|old| old.request.position == column.request.position) {
-            *old = column;
+        if let Some(existing) =
+            self.file.columns.iter_mut().find(|existing| existing.request.position == column.request.position)
+        {
+            *existing = column;
         }
     }
 
@@ -213,25 +223,30 @@ impl Table {
         Error::input(format!("{}: column {} {reason}", self.name(), quote(&column.name)))
     }
 
-    /// `role` says why the column is wanted, as in `the target`.
+    /// Finds a column by name. `role` says in an error why it is needed, as in `the target`.
     pub(in crate::data) fn column(&self, name: &str, role: &str) -> Result<&Column> {
-        let name = self.spelling_of(name, role)?;
+        let name = self.resolve_column_name(name, role)?;
         self.file.columns.iter().find(|column| column.name == name).ok_or_else(|| {
-            let holds =
-                self.file.unusable_columns.iter().find(|(aside, _)| aside == name).map_or("", |(_, holds)| holds);
+            let description = self
+                .file
+                .unusable_columns
+                .iter()
+                .find(|(unusable_name, _)| unusable_name == name)
+                .map_or("", |(_, description)| description);
             Error::input(format!(
-                "{}: column {} ({role}) holds {holds}. Save it as numbers, text, times or booleans",
+                "{}: column {} ({role}) holds {description}. Save it as numbers, text, times or booleans",
                 self.name(),
                 quote(name),
             ))
         })
     }
 
-    /// The table's own spelling of a column's name. Unusable (set-aside) columns are searched too.
-    pub(in crate::data) fn spelling_of(&self, name: &str, role: &str) -> Result<&str> {
-        let usable = self.file.columns.iter().map(|column| column.name.as_str());
-        let known: Vec<_> = usable.chain(self.file.unusable_columns.iter().map(|(name, _)| name.as_str())).collect();
-        names::find(name, &known)
+    /// The table's own spelling of a column's name. Columns of unusable types are searched too.
+    pub(in crate::data) fn resolve_column_name(&self, name: &str, role: &str) -> Result<&str> {
+        let usable_names = self.file.columns.iter().map(|column| column.name.as_str());
+        let all_names: Vec<_> =
+            usable_names.chain(self.file.unusable_columns.iter().map(|(name, _)| name.as_str())).collect();
+        names::find(name, &all_names)
             .map_err(|hint| Error::input(format!("{} has no column {} ({role}). {hint}", self.name(), quote(name))))
     }
 }

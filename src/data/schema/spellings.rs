@@ -14,15 +14,15 @@ impl Recipe {
     /// Maps texts to the codes that `predict` gives them in the column `name`: a level's position plus one, or 0 for a
     /// missing value. `missing` has the user's own markers.
     pub fn level_spellings(&self, name: &str, levels: &[String], missing: &[String]) -> IndexMap<String, i64> {
-        let known = || FxHashSet::from_iter(levels.iter().cloned());
+        let known_levels = || FxHashSet::from_iter(levels.iter().cloned());
         let column = self.schema.iter().flat_map(|schema| &schema.columns).find(|column| column.name == name);
-        let rule = match column.and_then(|column| TrainedLevels::new(column, known())) {
-            Some(trained) => LevelRule::Trained(Arc::new(trained)),
-            None => LevelRule::Known(Arc::new(known())),
+        let rule = match column.and_then(|column| TrainedLevels::new(column, known_levels())) {
+            Some(trained_levels) => LevelRule::Trained(Arc::new(trained_levels)),
+            None => LevelRule::Known(Arc::new(known_levels())),
         };
-        let mut candidates = Vec::from(text::MISSING.map(str::to_owned));
+        let mut candidates = Vec::from(text::MISSING_MARKERS.map(str::to_owned));
         candidates.extend(["true", "True", "TRUE", "false", "False", "FALSE"].map(str::to_owned));
-        // pandas writes whole numbers like this when their column has missing values.
+        // pandas writes integers as `7.0` when their column has missing values.
         let integers = levels.iter().filter(|level| level.parse::<i64>().is_ok());
         candidates.extend(integers.map(|level| format!("{level}.0")));
 

@@ -1,15 +1,15 @@
-//! Dictionary-encodes an Arrow array of string views. A view is 16 bytes, which hold a short text in full and point to a
-//! longer one. So most cells can be recognised by comparing views as integers, with no text read.
+//! Dictionary-encodes an Arrow array of string views. A view is 16 bytes, which hold a short text in full and point to
+//! a longer one. So most cells can be recognised by comparing views as integers, with no text read.
 
 use polars_arrow::array::{Array, Utf8ViewArray};
 use rustc_hash::FxHashMap;
 
-use super::level_rules::{LevelRule, Levels};
+use super::level_rules::{LevelEncoder, LevelRule};
 use crate::data::Values;
 
 /// Gives the same result as [`encode`](super::level_rules::encode) with `rule`.
 pub fn encode_views(strings: &Utf8ViewArray, rule: &LevelRule) -> Values {
-    let mut levels = Levels::default();
+    let mut levels = LevelEncoder::default();
     let (mut short_codes, mut long_codes) = (FxHashMap::default(), FxHashMap::default());
     let mut codes = Vec::with_capacity(strings.len());
     // The view and the code of the last cell that was looked up. In a sorted column, most cells repeat it.
@@ -38,7 +38,7 @@ mod tests {
     use crate::data::schema::level_rules::encode;
 
     #[test]
-    fn views_give_the_codes_of_their_texts() {
+    fn encoding_views_matches_encoding_text() {
         let (long, same_prefix) = ("a text too long for a view", "a text too long for a vial");
         let cells = [Some(""), None, Some("a"), Some("a"), Some(long), Some(same_prefix), None, Some(" a"), Some(long)];
         let strings = Utf8ViewArray::from_slice(cells);

@@ -23,7 +23,7 @@ fn read(config: &Config, communicator: &Communicator) -> Result<([Vec<String>; 2
     let (loaded, mut rows) =
         (UnsplitRows::read_distributed(config, communicator, &mut |_| Ok(()))?.last_fold()?, [Vec::new(), Vec::new()]);
     loaded.dataset.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
-        let first = nonzeros.filled(batch, 0);
+        let first = nonzeros.to_dense(batch, 0);
         for (row, &part) in parts.iter().enumerate().filter(|(_, part)| **part != RowUse::Skipped) {
             rows[usize::from(part == RowUse::Valid)].push(format!("{:?}", first.gather(&[row])));
         }

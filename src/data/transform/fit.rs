@@ -241,7 +241,7 @@ impl Fitted {
             observe(batch, nonzeros, uses);
             let rows_used_for = |row_use| Vec::from_iter((0..batch.rows).filter(|&row| uses[row] == row_use));
             let (train, valid) = (rows_used_for(RowUse::Train), rows_used_for(RowUse::Valid));
-            let pick = |&column: &usize| (column, nonzeros.filled(batch, column).gather(&valid));
+            let pick = |&column: &usize| (column, nonzeros.to_dense(batch, column).gather(&valid));
             let picked: FxHashMap<usize, Values> = sources.iter().map(pick).collect();
             let applied = self.transforms.apply(&every_feature, &|column| &picked[&column]);
             for (column, total) in &mut unseen {

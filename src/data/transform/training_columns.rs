@@ -153,7 +153,7 @@ pub fn read(
             return Err(Error::Interrupted);
         }
         collectors.par_iter_mut().filter(|collector| !collector.is_rejected).for_each(|collector| {
-            match &*nonzeros.filled(batch, collector.column) {
+            match &*nonzeros.to_dense(batch, collector.column) {
                 Values::Text { codes, levels } => collector.add_text(codes, levels, uses),
                 numbers => collector.add_numbers(numbers, uses, max_integers),
             }

@@ -44,7 +44,7 @@ pub fn refuse_early(config: &Config, capacity: &DeviceCapacity, watch: Watch) ->
 /// A loose upper estimate of the memory that a run on this file needs. If this much is free, sampling is skipped.
 fn loose_upper_bound_bytes(large_file: &LargeFile, config: &Config) -> u64 {
     let (rows, cells) = match large_file {
-        LargeFile::Typed { parts, fields } => {
+        LargeFile::Typed { chunk_sizes: parts, fields } => {
             let rows = parts.iter().sum::<usize>() as u64;
             (rows, rows * fields.len() as u64)
         }

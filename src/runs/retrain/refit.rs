@@ -14,7 +14,7 @@ pub fn create_refit(store: &Store, id: &RunId, device: Option<DeviceChoice>) -> 
     record.refuse_if_imported()?;
     record.saved_model_hash()?;
     input::require_data_exists(id, &config, &input::retrain_command(id), " && hothouse refit last")?;
-    record.detected.iter().for_each(|detected| detected.impose(&mut config));
+    record.detected.iter().for_each(|detected| detected.pin_in_config(&mut config));
     config.name = Some(format!("{}-refit", crate::support::text::shorten(&record.name, MAX_ORIGINAL_NAME_LENGTH)));
     config.override_device(device);
     let (best_round, rows) = (record.mean_best_round().max(1), record.rows.unwrap_or_default());

@@ -182,7 +182,7 @@ pub fn create_replay(
     };
     let mut config = config_to_repeat(store, id)?.with(path_overrides)?;
     input::require_data_exists(id, &config, &format!("hothouse replay {id}"), "")?;
-    record.detected.iter().for_each(|detected| detected.impose(&mut config));
+    record.detected.iter().for_each(|detected| detected.pin_in_config(&mut config));
     config.name = Some(format!("replay-{id}"));
     config.override_device(device);
     store.add(

@@ -64,7 +64,7 @@ pub fn config_to_train(store: &Store, record: &Record) -> Result<Config> {
     }
     fs::remove_file(store.file(&record.id, NEXT_CONFIG_FILE)?).ok();
     if record.version != VERSION {
-        record.detected.iter().for_each(|detected| detected.impose(&mut config));
+        record.detected.iter().for_each(|detected| detected.pin_in_config(&mut config));
     }
     Ok(config)
 }

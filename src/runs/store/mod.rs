@@ -135,7 +135,7 @@ impl Store {
         if config.migrated_from.is_some() && config.data.read_settings.encoding.is_none() {
             let detected = self.read_record(id).map(|record| record.detected).unwrap_or_default();
             if let Some(guess) = detected.iter().find(|entry| entry.what == "encoding" && entry.value != "utf-8") {
-                guess.impose(&mut config);
+                guess.pin_in_config(&mut config);
             }
         }
         config

@@ -35,7 +35,7 @@ impl Duplicates {
     }
 
     pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[SplitSet]) {
-        let sparse = nonzeros.holds_any().then(|| sparse_hashes(batch, nonzeros));
+        let sparse = nonzeros.has_columns().then(|| sparse_hashes(batch, nonzeros));
         let hash_of = |columns: &[&Values], row: usize| {
             sparse.as_ref().map_or_else(|| hash(columns, row), |all_columns| all_columns[row])
         };

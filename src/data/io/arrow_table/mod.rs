@@ -1,7 +1,7 @@
 //! Arrow tables in memory, which can be read wherever a file can.
 //!
-//! A table is held as the bytes of an Arrow IPC file, and has a path that opens it in this process for as long as it
-//! lives. So it has the same reader, types and hash as the copy that a run stores.
+//! A table is held as the bytes of an Arrow IPC file. It gets a virtual path, which is valid in this process until the
+//! table is dropped. It therefore has the same reader, types and hash as the copy that a training run stores.
 
 mod encoder;
 mod stream;
@@ -21,20 +21,20 @@ pub use self::stream::ArrowStream;
 use super::libsvm;
 use super::panics::catch_panics;
 use super::typed::arrow::as_type;
-use super::typed::plain;
+use super::typed::value_type;
 use crate::data::{Batch, Field, Format, table_writer};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-/// The tables that a path can open.
-static LIVE_TABLES: Mutex<Vec<Weak<Encoded>>> = Mutex::new(Vec::new());
-static NEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
+/// The tables that [`ArrowTable::find`] can look up by virtual path.
+static LIVE_TABLES: Mutex<Vec<Weak<EncodedTable>>> = Mutex::new(Vec::new());
+static NEXT_TABLE_ID: AtomicU64 = AtomicU64::new(1);
 
-/// Clones share the data.
+/// An in-memory table. Clones share the data.
 #[derive(Clone)]
-pub struct ArrowTable(Arc<Encoded>);
+pub struct ArrowTable(Arc<EncodedTable>);
 
-struct Encoded {
+struct EncodedTable {
     path: PathBuf,
     bytes: Vec<u8>,
     columns: Vec<String>,
@@ -55,7 +55,7 @@ impl ArrowTable {
         };
         let mut stored_fields = Vec::new();
         for field in fields {
-            let dtype = storable(new_empty_array(field.dtype))?.dtype().clone();
+            let dtype = to_storable(new_empty_array(field.dtype))?.dtype().clone();
             stored_fields.push(ArrowField::new(field.name, dtype, true));
         }
         let mut encoder = Encoder::new(stored_fields)?;
@@ -63,7 +63,7 @@ impl ArrowTable {
             let batch = batch?;
             let batch = batch.as_any().downcast_ref::<StructArray>();
             let batch = batch.ok_or_else(|| polars_err!(ComputeError: "a batch does not match the schema"))?;
-            let columns = batch.values().iter().cloned().map(storable).collect::<PolarsResult<Vec<_>>>()?;
+            let columns = batch.values().iter().cloned().map(to_storable).collect::<PolarsResult<Vec<_>>>()?;
             encoder.push(batch.len(), &columns)?;
         }
         encoder.finish()
@@ -73,13 +73,13 @@ impl ArrowTable {
     pub fn of_batches(fields: &[Field], batches: &[Batch]) -> Result<Self> {
         let mut bytes = Vec::new();
         let mut writer = table_writer(&mut bytes, Format::Arrow, fields);
-        let written = batches.iter().try_for_each(|batch| writer.write(batch)).and_then(|()| writer.finish());
-        written.map_err(|why| Error::input(format!("cannot make a table of the results: {why}")))?;
+        let result = batches.iter().try_for_each(|batch| writer.write(batch)).and_then(|()| writer.finish());
+        result.map_err(|why| Error::input(format!("cannot make a table of the results: {why}")))?;
         drop(writer);
         Self::of_file_bytes(bytes)
     }
 
-    /// The table in an Arrow IPC file that this program wrote.
+    /// Wraps the bytes of an Arrow IPC file that this program wrote.
     pub fn of_file_bytes(bytes: Vec<u8>) -> Result<Self> {
         let mut reader = Cursor::new(&bytes);
         let (columns, rows) = catch_panics(|| -> PolarsResult<(Vec<String>, u64)> {
@@ -88,11 +88,11 @@ impl ArrowTable {
             Ok((metadata.schema.iter_names().map(ToString::to_string).collect(), rows as u64))
         })
         .map_err(|why| Error::other(format!("cannot make a table: {why}")))?;
-        let path = files::in_memory_path(NEXT_NUMBER.fetch_add(1, Ordering::Relaxed));
-        let table = Arc::new(Encoded { path, bytes, columns, rows });
-        let mut live = LIVE_TABLES.lock().unwrap_or_else(PoisonError::into_inner);
-        live.retain(|table| table.strong_count() > 0);
-        live.push(Arc::downgrade(&table));
+        let path = files::in_memory_path(NEXT_TABLE_ID.fetch_add(1, Ordering::Relaxed));
+        let table = Arc::new(EncodedTable { path, bytes, columns, rows });
+        let mut live_tables = LIVE_TABLES.lock().unwrap_or_else(PoisonError::into_inner);
+        live_tables.retain(|table| table.strong_count() > 0);
+        live_tables.push(Arc::downgrade(&table));
         Ok(Self(table))
     }
 
@@ -102,14 +102,14 @@ impl ArrowTable {
         if !files::is_in_memory(path) {
             return Ok(None);
         }
-        let live = LIVE_TABLES.lock().unwrap_or_else(PoisonError::into_inner);
-        match live.iter().filter_map(Weak::upgrade).find(|table| table.path == path) {
+        let live_tables = LIVE_TABLES.lock().unwrap_or_else(PoisonError::into_inner);
+        match live_tables.iter().filter_map(Weak::upgrade).find(|table| table.path == path) {
             Some(table) => Ok(Some(Self(table))),
             None => Err(Error::input(format!("{} no longer exists. Pass the table again", path.display()))),
         }
     }
 
-    /// Stands for the table in a config or a request, in this process only.
+    /// The virtual path, which stands for the table in a config or a request, in this process only.
     pub fn path(&self) -> &Path {
         &self.0.path
     }
@@ -148,10 +148,11 @@ impl AsRef<[u8]> for ArrowTable {
     }
 }
 
-/// Decodes a dictionary, since a stream may have a new one in each batch and an IPC file may not. A nested column is
-/// never read unless it is a sparse matrix, so it is replaced with null lists.
-fn storable(array: Box<dyn Array>) -> PolarsResult<Box<dyn Array>> {
-    let dtype = plain(array.dtype());
+/// Converts a column to a form that can be stored. A dictionary is decoded, since a stream may have a new dictionary in
+/// each batch and an IPC file may not. A nested column is never read unless it is a sparse matrix, so it is replaced
+/// with null lists.
+fn to_storable(array: Box<dyn Array>) -> PolarsResult<Box<dyn Array>> {
+    let dtype = value_type(array.dtype());
     if dtype.is_nested() && !libsvm::is_sparse_type(&dtype) {
         let item = ArrowField::new("item".into(), ArrowDataType::Int8, true);
         return Ok(new_null_array(ArrowDataType::LargeList(Box::new(item)), array.len()));

@@ -40,7 +40,8 @@ impl ArrowStream {
         std::ptr::from_mut(&mut self.0).cast()
     }
 
-    /// The arrays must not be slices, since polars would apply the offset of a string array twice.
+    /// Wraps `arrays` as a C stream. They must not be slices, since polars would apply the offset of a string array
+    /// twice.
     pub(super) fn export(field: ArrowField, arrays: Arrays) -> Self {
         Self(export_iterator(arrays, field))
     }

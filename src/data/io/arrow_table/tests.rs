@@ -1,3 +1,5 @@
+//! Tests that in-memory Arrow tables behave like files.
+
 use std::ops::ControlFlow::Continue;
 
 use polars::prelude::{ArrowField, CompatLevel, DataFrame, DataType, NamedFrom, ParquetWriter, Series};
@@ -9,7 +11,7 @@ use crate::data::{Cell, ReadOptions, Table};
 use crate::runs::Store;
 use crate::{Config, Model, Recommender};
 
-/// Each batch has an array for each name.
+/// Builds a stream. Each batch has one array for each column name.
 fn stream_of(names: &[&str], batches: Vec<Vec<Box<dyn Array>>>) -> ArrowStream {
     let fields = names.iter().zip(&batches[0]);
     let fields = fields.map(|(name, array)| ArrowField::new((*name).into(), array.dtype().clone(), true));
@@ -34,7 +36,7 @@ fn in_memory_and_in_parquet(columns: Vec<Series>) -> (crate::Table, tempfile::Na
     (table, file)
 }
 
-fn sales() -> Vec<Series> {
+fn sales_columns() -> Vec<Series> {
     let rows = || 0..200_i32;
     let shops = rows().map(|row| (row % 11 > 0).then_some(["north", "NA", "007"][row as usize % 3]));
     vec![
@@ -46,13 +48,13 @@ fn sales() -> Vec<Series> {
     ]
 }
 
-fn cells(table: &ArrowTable) -> Vec<Vec<Cell>> {
+fn read_rows(table: &ArrowTable) -> Vec<Vec<Cell>> {
     Table::open(table.path(), &ReadOptions::default(), &mut |_| Ok(())).unwrap().head(usize::MAX).unwrap()
 }
 
 #[test]
-fn a_table_in_memory_gives_the_model_and_the_predictions_of_its_parquet_file() {
-    let (table, file) = in_memory_and_in_parquet(sales());
+fn in_memory_table_trains_and_predicts_like_parquet() {
+    let (table, file) = in_memory_and_in_parquet(sales_columns());
     let train = |config: Config| {
         let config = config.set("data.target", "sold").set("model.rounds", 5).set("device", "cpu");
         Model::train(&config, |_| Continue(())).unwrap().0
@@ -62,16 +64,17 @@ fn a_table_in_memory_gives_the_model_and_the_predictions_of_its_parquet_file() {
 
     let predictions = model.predict_table(&table).unwrap();
     assert_eq!(predictions.columns(), ["prediction"]);
-    let predicted = cells(&ArrowTable::of_stream(predictions.to_stream().unwrap()).unwrap());
-    let sold = sales().pop().unwrap();
+    let predicted_rows = read_rows(&ArrowTable::of_stream(predictions.to_stream().unwrap()).unwrap());
+    let sold = sales_columns().pop().unwrap();
     let squared_error = |(row, sold): (&Vec<Cell>, f64)| (row[0].to_string().parse::<f64>().unwrap() - sold).powi(2);
-    let squared_errors: f64 = predicted.iter().zip(sold.f64().unwrap().into_no_null_iter()).map(squared_error).sum();
+    let squared_errors: f64 =
+        predicted_rows.iter().zip(sold.f64().unwrap().into_no_null_iter()).map(squared_error).sum();
     let rmse = model.evaluate(&table).unwrap().scores["rmse"];
     assert!((rmse - (squared_errors / 200.0).sqrt()).abs() < 1e-4, "{rmse}");
 }
 
 #[test]
-fn a_log_in_memory_gives_the_recommender_of_its_parquet_file() {
+fn in_memory_interactions_train_the_same_recommender_as_parquet() {
     let users = Series::new("user".into(), Vec::from_iter((0..300_i64).map(|row| row / 6)));
     let items = Series::new("item".into(), Vec::from_iter((0..300).map(|row| format!("item {}", row * 7 % 23))));
     let (table, file) = in_memory_and_in_parquet(vec![users, items]);
@@ -82,31 +85,31 @@ fn a_log_in_memory_gives_the_recommender_of_its_parquet_file() {
     let recommender = train(Config::from_table(&table));
     assert_eq!(recommender.model_hash(), train(Config::new(file.path())).model_hash());
 
-    let lists = recommender.for_users(&["3", "nobody"], 2).unwrap();
-    assert_eq!(lists.columns()[..4], ["user", "rank", "item", "score"]);
-    let rows = cells(&ArrowTable::of_stream(lists.to_stream().unwrap()).unwrap());
+    let recommendations = recommender.for_users(&["3", "nobody"], 2).unwrap();
+    assert_eq!(recommendations.columns()[..4], ["user", "rank", "item", "score"]);
+    let rows = read_rows(&ArrowTable::of_stream(recommendations.to_stream().unwrap()).unwrap());
     assert_eq!(rows[0][2].to_string(), recommender.for_user("3", 2).unwrap()[0].item);
     assert_eq!(rows[3].last(), Some(&Cell::Boolean(true)));
     assert_eq!(recommender.for_all_users(1).unwrap().rows(), 50);
 }
 
 #[test]
-fn each_batch_may_have_a_dictionary_of_its_own() {
+fn batches_may_have_different_dictionaries() {
     let batch = |levels: [&str; 2]| {
         let keys = Int32Array::from([Some(1), None, Some(0)]);
         vec![DictionaryArray::try_from_keys(keys, Utf8Array::<i32>::from_slice(levels).boxed(), false).unwrap().boxed()]
     };
     let table = ArrowTable::of_stream(stream_of(&["shop"], vec![batch(["a", "b"]), batch(["c", "a"])])).unwrap();
-    assert_eq!(Vec::from_iter(cells(&table).iter().map(|row| row[0].to_string())), ["b", "", "a", "a", "", "c"]);
+    assert_eq!(Vec::from_iter(read_rows(&table).iter().map(|row| row[0].to_string())), ["b", "", "a", "a", "", "c"]);
 }
 
 #[test]
 fn a_stream_that_is_not_a_table_is_refused() {
     let numbers = || Int32Array::from_slice([1, 2]).boxed();
-    let refusal = |stream| ArrowTable::of_stream(stream).err().unwrap().to_string();
-    assert!(refusal(stream_of(&["a", "a"], vec![vec![numbers(), numbers()]])).contains("two columns named \"a\""));
+    let error_text = |stream| ArrowTable::of_stream(stream).err().unwrap().to_string();
+    assert!(error_text(stream_of(&["a", "a"], vec![vec![numbers(), numbers()]])).contains("two columns named \"a\""));
     let field = ArrowField::new("a".into(), ArrowDataType::Int32, true);
-    assert!(refusal(ArrowStream::export(field, Box::new(std::iter::once(Ok(numbers()))))).contains("single column"));
+    assert!(error_text(ArrowStream::export(field, Box::new(std::iter::once(Ok(numbers()))))).contains("single column"));
 }
 
 #[test]
@@ -115,7 +118,7 @@ fn runs_share_one_stored_copy_of_a_table_until_the_last_is_deleted() {
 
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(Some(folder.path())).unwrap();
-    let table = ArrowTable::of_stream(in_memory_and_in_parquet(sales()).0.to_stream().unwrap()).unwrap();
+    let table = ArrowTable::of_stream(in_memory_and_in_parquet(sales_columns()).0.to_stream().unwrap()).unwrap();
     let mut draft = crate::config::Draft::from_source(table.path()).unwrap();
     draft.set("data.target=sold").unwrap();
     let config = draft.finish().unwrap();
@@ -126,13 +129,13 @@ fn runs_share_one_stored_copy_of_a_table_until_the_last_is_deleted() {
     drop(table);
     assert!(ArrowTable::find(&path).is_err());
 
-    let stored =
+    let stored_table =
         Table::open(&store.config("0002").unwrap().data.path, &ReadOptions::default(), &mut |_| Ok(())).unwrap();
-    assert_eq!(stored.hash(&mut |_| Ok(())).unwrap(), hash);
-    let shared = store.root().join(format!("tables/{hash}.arrow"));
-    assert_eq!(shared.metadata().unwrap().nlink(), 3);
+    assert_eq!(stored_table.hash(&mut |_| Ok(())).unwrap(), hash);
+    let stored_path = store.root().join(format!("tables/{hash}.arrow"));
+    assert_eq!(stored_path.metadata().unwrap().nlink(), 3);
     store.remove(&["0001".to_owned()], &mut |_| ()).unwrap();
-    assert!(shared.exists());
+    assert!(stored_path.exists());
     store.remove(&["0002".to_owned()], &mut |_| ()).unwrap();
-    assert!(!shared.exists());
+    assert!(!stored_path.exists());
 }

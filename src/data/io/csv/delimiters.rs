@@ -1,8 +1,6 @@
-//! Converts text delimited by `::` or by runs of spaces, which polars cannot read, to comma-separated text.
+//! Converts text delimited by `::` or by one or more spaces, which polars cannot read, to comma-separated text.
 
-use std::io;
-
-use super::Decoded;
+use super::DecodedText;
 use crate::config::{ReadSettings, Separator};
 use crate::data::Watch;
 use crate::data::io::content::Content;
@@ -13,21 +11,24 @@ use crate::support::error::Result;
 const SAMPLED_LINES: usize = 50;
 
 /// Detects `::` or spaces as the delimiter. `None` if a single-byte delimiter is more likely.
-pub fn detect(top: &[u8], settings: &ReadSettings) -> Option<Separator> {
-    let top = String::from_utf8_lossy(&top[..top.len().min(256 << 10)]);
-    let lines = top.lines().skip(settings.skip_lines.unwrap_or(0) as usize).filter(|line| !line.trim().is_empty());
+pub fn detect(file_start: &[u8], settings: &ReadSettings) -> Option<Separator> {
+    let file_start = String::from_utf8_lossy(&file_start[..file_start.len().min(256 << 10)]);
+    let lines =
+        file_start.lines().skip(settings.skip_lines.unwrap_or(0) as usize).filter(|line| !line.trim().is_empty());
     let lines: Vec<_> = lines.take(SAMPLED_LINES).collect();
     let has_common_delimiter = |text: &str| text.contains([',', ';', '\t', '|']);
-    let has_colons = |line: &str| line.split_once("::").is_some_and(|(first, _)| !has_common_delimiter(first));
-    if has_colons(lines.first()?) && lines.iter().filter(|line| has_colons(line)).count() * 2 > lines.len() {
+    let is_colon_delimited = |line: &str| line.split_once("::").is_some_and(|(first, _)| !has_common_delimiter(first));
+    if is_colon_delimited(lines.first()?)
+        && lines.iter().filter(|line| is_colon_delimited(line)).count() * 2 > lines.len()
+    {
         return Some(Separator::Colons);
     }
     // Spaces also separate words, so require equal field counts and at least one numeric column.
-    let rows: Vec<Vec<_>> = lines.iter().map(|line| spaced_cells(line).collect()).collect();
-    let (header, below) = rows.split_first()?;
-    let width = below.first()?.len();
+    let rows: Vec<Vec<_>> = lines.iter().map(|line| split_at_spaces(line).collect()).collect();
+    let (header, data_rows) = rows.split_first()?;
+    let width = data_rows.first()?.len();
     let is_number = |cell: &str| cell.parse::<f64>().is_ok() || text::means_missing(cell);
-    // Numbers lined up with runs of spaces, and then a tab, as in the UCI repository's `auto-mpg.data`.
+    // Tabs are allowed after numbers that are aligned with spaces, as in the UCI repository's `auto-mpg.data`.
     let is_aligned = |line: &&str| {
         let numbers = line.split('\t').next().unwrap_or_default().trim();
         numbers.contains("  ") && numbers.split_whitespace().all(is_number)
@@ -35,52 +36,44 @@ pub fn detect(top: &[u8], settings: &ReadSettings) -> Option<Separator> {
     let may_have_tabs = !settings.is_version_1 && lines[1..].iter().all(is_aligned);
     let is_table = width > 1
         && (header.len() == width || (header.len() + 1 == width && lines[0].starts_with('"')))
-        && below.iter().all(|row| row.len() == width)
+        && data_rows.iter().all(|row| row.len() == width)
         && !rows.iter().flatten().any(|cell| !cell.starts_with('"') && has_common_delimiter(cell))
         && (may_have_tabs || !lines.iter().any(|line| line.contains('\t')))
         && !lines.iter().any(|line| line.contains("\",") || line.contains("\";"))
-        && (0..width).any(|column| below.iter().all(|row| is_number(row[column])));
+        && (0..width).any(|column| data_rows.iter().all(|row| is_number(row[column])));
     is_table.then_some(Separator::Space)
 }
 
 /// Writes the comma-separated copy line for line, so that line numbers in messages match the original.
-pub fn copy(text: &Decoded, separator: Separator, extent: InferenceScope, watch: Watch) -> Result<Content> {
-    Content::temporary(text.content.name(), |out| {
-        let copied = text.lines(extent, watch, |lines| {
-            let mut copy = Vec::new();
-            for (_, line) in lines {
-                let cells: Vec<_> = if separator == Separator::Colons {
-                    line.split("::").collect()
-                } else {
-                    spaced_cells(line).collect()
-                };
-                for (index, cell) in cells.into_iter().enumerate() {
-                    copy.extend((index > 0).then_some(b','));
-                    match cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
-                        // R escapes an inner quote with a backslash.
-                        Some(inner) if separator == Separator::Space => {
-                            write_quoted(&mut copy, &inner.replace("\"\"", "\"").replace("\\\"", "\""));
-                        }
-                        _ => write_cell(&mut copy, cell),
-                    }
+pub fn copy_as_csv(text: &DecodedText, separator: Separator, scope: InferenceScope, watch: Watch) -> Result<Content> {
+    text.rewrite_lines(scope, watch, |line, copy| {
+        let cells: Vec<_> =
+            if separator == Separator::Colons { line.split("::").collect() } else { split_at_spaces(line).collect() };
+        for (index, cell) in cells.into_iter().enumerate() {
+            copy.extend((index > 0).then_some(b','));
+            match cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')) {
+                // R escapes an inner quote with a backslash.
+                Some(inner) if separator == Separator::Space => {
+                    write_quoted(copy, &inner.replace("\"\"", "\"").replace("\\\"", "\""));
                 }
-                copy.push(b'\n');
+                _ => write_cell(copy, cell),
             }
-            out.write_all(&copy).map_err(Content::temporary_file_error)
-        });
-        copied.map_err(io::Error::other)
+        }
+        copy.push(b'\n');
     })
 }
 
 /// Splits at whitespace. A cell that opens with a quote extends to a quote that is followed by whitespace.
-fn spaced_cells(mut rest: &str) -> impl Iterator<Item = &str> {
+fn split_at_spaces(mut rest: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         rest = rest.trim_start_matches([' ', '\t']);
-        let is_end = |(at, _): &(usize, &str)| {
-            !rest.starts_with('"') || (*at > 1 && rest[..*at].ends_with('"') && !rest[..*at].ends_with("\\\""))
+        let is_end = |(offset, _): &(usize, &str)| {
+            !rest.starts_with('"')
+                || (*offset > 1 && rest[..*offset].ends_with('"') && !rest[..*offset].ends_with("\\\""))
         };
         let cell;
-        (cell, rest) = rest.split_at(rest.match_indices([' ', '\t']).find(is_end).map_or(rest.len(), |(at, _)| at));
+        (cell, rest) =
+            rest.split_at(rest.match_indices([' ', '\t']).find(is_end).map_or(rest.len(), |(offset, _)| offset));
         (!cell.is_empty()).then_some(cell)
     })
 }

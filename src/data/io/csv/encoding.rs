@@ -17,7 +17,7 @@ const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 12 } else { 1 << 20 };
 const PREVIEWED_BYTES: u64 = 8 << 20;
 
 /// UTF-8 text, which starts after any byte-order mark.
-pub struct Decoded {
+pub struct DecodedText {
     pub content: Arc<Content>,
     pub start: u64,
     /// The encoding of the original file.
@@ -25,10 +25,10 @@ pub struct Decoded {
 }
 
 /// UTF-8 is read in place, and only its start is checked here. Any other encoding is copied to a temporary file.
-pub fn decode(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<Decoded> {
-    let (top, settings) = (content.read(0..4096)?, opening.settings());
-    let (encoding, mark_bytes) = Encoding::for_bom(&top).unwrap_or((settings.encoding.unwrap_or(UTF_8), 0));
-    if let Some(description) = other_format(&top, encoding).filter(|_| settings.format.is_none()) {
+pub fn decode(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<DecodedText> {
+    let (file_start, settings) = (content.read(0..4096)?, context.settings());
+    let (encoding, bom_length) = Encoding::for_bom(&file_start).unwrap_or((settings.encoding.unwrap_or(UTF_8), 0));
+    if let Some(description) = describe_unreadable_format(&file_start, encoding).filter(|_| settings.format.is_none()) {
         return Err(Error::input(format!("{} is {description}", content.name())));
     }
     if settings.skip_lines.is_none() && !settings.is_version_1 && is_arff(&content.read(0..64 << 10)?) {
@@ -39,50 +39,54 @@ pub fn decode(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Re
         )));
     }
     if encoding != UTF_8 {
-        let limit = if opening.extent == InferenceScope::Start { PREVIEWED_BYTES } else { u64::MAX };
-        return Ok(Decoded { content: Arc::new(transcode(content, encoding, limit, watch)?), start: 0, encoding });
+        let limit = if context.scope == InferenceScope::Start { PREVIEWED_BYTES } else { u64::MAX };
+        return Ok(DecodedText { content: Arc::new(transcode(content, encoding, limit, watch)?), start: 0, encoding });
     }
-    if has_zeros_of_utf16(&top) {
+    if looks_like_utf16(&file_start) {
         return Err(Error::input(format!(
             "{} is not UTF-8: every other byte is zero, as in UTF-16 with no byte-order mark. Set data.encoding to \
              utf-16le or utf-16be",
             content.name(),
         )));
     }
-    let text = Decoded { content: content.clone(), start: mark_bytes as u64, encoding };
-    text.check(WINDOW_BYTES, opening, watch)?;
+    let text = DecodedText { content: content.clone(), start: bom_length as u64, encoding };
+    text.check_utf8(WINDOW_BYTES, context, watch)?;
     Ok(text)
 }
 
-impl Decoded {
-    /// Refuses text that is not UTF-8 within its first `bytes`.
-    pub fn check(&self, bytes: u64, opening: &OpenContext, watch: Watch) -> Result<()> {
+impl DecodedText {
+    /// Fails if the first `bytes` bytes are not valid UTF-8.
+    pub fn check_utf8(&self, bytes: u64, context: &OpenContext, watch: Watch) -> Result<()> {
         let Some(offset) = first_invalid_byte(&self.content, bytes.min(self.content.len()), watch)? else {
             return Ok(());
         };
-        let change = match opening.options.is_migrated {
+        let migration_note = match context.options.is_migrated {
             true => ". Hothouse 0.1.0 read such a file as windows-1252, so that value gives the same model",
             false => "",
         };
         Err(Error::input(format!(
             "{}, line {}: this is not UTF-8. Set data.encoding to the file's encoding, such as windows-1252 or \
-             shift_jis, or save the file as UTF-8{change}",
+             shift_jis, or save the file as UTF-8{migration_note}",
             self.content.name(),
-            line_at(&self.content, offset)?,
+            line_number_at(&self.content, offset)?,
         )))
     }
 }
 
-fn other_format(top: &[u8], encoding: &'static Encoding) -> Option<&'static str> {
+/// If the file is clearly not a text table, says what it is and what to do. The text completes "FILE is …".
+fn describe_unreadable_format(file_start: &[u8], encoding: &'static Encoding) -> Option<&'static str> {
     let is_control = |byte: &&u8| matches!(**byte, 1..=8 | 14..=26 | 28..=31);
-    let is_binary = top.iter().filter(is_control).count() * 20 > top.len() || top.starts_with(&[0; 4]);
-    let first_characters: Vec<_> = top.iter().copied().filter(|byte| byte.is_ascii_graphic()).take(2).collect();
-    Some(match top {
+    let is_binary =
+        file_start.iter().filter(is_control).count() * 20 > file_start.len() || file_start.starts_with(&[0; 4]);
+    let first_characters: Vec<_> = file_start.iter().copied().filter(|byte| byte.is_ascii_graphic()).take(2).collect();
+    Some(match file_start {
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => "compressed twice. Unpack it first",
         [0xfd, b'7', b'z', b'X', b'Z', ..] | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] | [b'7', b'z', 0xbc, ..] => {
             "compressed in a way that cannot be read. Unpack it, or use gzip or zstd"
         }
-        _ if top.get(257..262) == Some(b"ustar") && top[99] == 0 => "a tar archive. Unpack it, and name its folder",
+        _ if file_start.get(257..262) == Some(b"ustar") && file_start[99] == 0 => {
+            "a tar archive. Unpack it, and name its folder"
+        }
         [0xd0, 0xcf, 0x11, 0xe0, ..] => "an old or locked workbook. Save it as xlsx with no password, or as CSV",
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "in UTF-32. Save it as UTF-8",
         _ if matches!(first_characters[..], [b'<', b'!' | b'?']) => {
@@ -93,17 +97,17 @@ fn other_format(top: &[u8], encoding: &'static Encoding) -> Option<&'static str>
     })
 }
 
-/// The first line that is not a `%` comment is `@relation NAME`.
-fn is_arff(top: &[u8]) -> bool {
-    let mut lines = top.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+/// Detects Weka's ARFF format, whose first line after any `%` comments is `@relation NAME`.
+fn is_arff(file_start: &[u8]) -> bool {
+    let mut lines = file_start.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with(b"%")).unwrap_or_default();
     first.split(u8::is_ascii_whitespace).next().is_some_and(|word| word.eq_ignore_ascii_case(b"@relation"))
 }
 
 /// ASCII in UTF-16 is valid UTF-8 too, with a zero in every other byte.
-fn has_zeros_of_utf16(top: &[u8]) -> bool {
-    let zeros = |side: usize| top.iter().skip(side).step_by(2).filter(|&&byte| byte == 0).count();
-    zeros(0).abs_diff(zeros(1)) * 8 > top.len()
+fn looks_like_utf16(file_start: &[u8]) -> bool {
+    let zero_count = |parity: usize| file_start.iter().skip(parity).step_by(2).filter(|&&byte| byte == 0).count();
+    zero_count(0).abs_diff(zero_count(1)) * 8 > file_start.len()
 }
 
 fn first_invalid_byte(content: &Content, end: u64, watch: Watch) -> Result<Option<u64>> {
@@ -123,7 +127,7 @@ fn first_invalid_byte(content: &Content, end: u64, watch: Watch) -> Result<Optio
     Ok(None)
 }
 
-fn line_at(content: &Content, offset: u64) -> Result<u64> {
+fn line_number_at(content: &Content, offset: u64) -> Result<u64> {
     let mut line = 1;
     for start in (0..offset).step_by(WINDOW_BYTES as usize) {
         // Include the previous byte, so that a CRLF split across two windows counts once.
@@ -137,35 +141,36 @@ fn line_at(content: &Content, offset: u64) -> Result<u64> {
 fn transcode(content: &Content, encoding: &'static Encoding, limit: u64, watch: Watch) -> Result<Content> {
     let source = content.reader();
     let mut reader = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source.clone());
-    let (mut written, mut first_replaced) = (0, None);
+    let (mut written_bytes, mut first_replacement_offset) = (0, None);
     let copy = Content::temporary(content.name(), |copy| {
         let mut buffer = vec![0; WINDOW_BYTES as usize];
-        while written < limit {
+        while written_bytes < limit {
             watch(Step::Decoding.at(source.position(), content.len())).map_err(io::Error::other)?;
             // Each read gives whole characters.
             let length = reader.read(&mut buffer)?;
             if length == 0 {
                 break;
             }
-            let replaced = memchr::memmem::find(&buffer[..length], "\u{fffd}".as_bytes());
-            first_replaced = first_replaced.or(replaced.map(|at| written + at as u64));
+            let replacement_offset = memchr::memmem::find(&buffer[..length], "\u{fffd}".as_bytes());
+            first_replacement_offset =
+                first_replacement_offset.or(replacement_offset.map(|offset| written_bytes + offset as u64));
             copy.write_all(&buffer[..length])?;
-            written += length as u64;
+            written_bytes += length as u64;
         }
         Ok(())
     })?;
-    match first_replaced {
+    match first_replacement_offset {
         Some(offset) if !is_valid_utf16(content, encoding) => Err(Error::input(format!(
             "{}, line {}: this is not valid {}. Set data.encoding to the file's encoding, or save the file as UTF-8",
             content.name(),
-            line_at(&copy, offset)?,
+            line_number_at(&copy, offset)?,
             encoding.name(),
         ))),
         _ => Ok(copy),
     }
 }
 
-/// Checks the original bytes, since valid UTF-16 may itself contain U+FFFD.
+/// Whether the file is valid UTF-16. The original bytes are checked, since valid UTF-16 may itself contain U+FFFD.
 fn is_valid_utf16(content: &Content, encoding: &'static Encoding) -> bool {
     if ![UTF_16LE, UTF_16BE].contains(&encoding) || content.len() % 2 == 1 {
         return false;

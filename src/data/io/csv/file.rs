@@ -9,19 +9,19 @@ use polars_arrow::array::Array;
 use rayon::prelude::*;
 
 use super::block::{Block, BlockSummary, Dialect, ParseTypes};
-use super::findings::Findings;
+use super::file_stats::FileStats;
 use super::lines::{self, MAX_RECORD_BYTES};
-use super::parsed::Parsed;
+use super::parsed::ParsedColumn;
 use crate::data::io::content::Content;
-use crate::data::io::scan::join;
+use crate::data::io::scan::concat_slices;
 use crate::data::io::source::{ColumnRequest, InferenceScope, OpenContext, Source};
-use crate::data::schema::text::{Missing, TypeStats};
+use crate::data::schema::text::{MissingMarkers, TypeStats};
 use crate::data::{Step, Values, Watch};
 use crate::support::error::{Error, Result};
 
 /// Small in tests, so that small files have many blocks.
 const BLOCK_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
-/// The first block is read as text, and shows which columns polars can parse as floats.
+/// The size of the first block, which is read as text to find the columns that polars can parse as floats.
 const SAMPLE_BYTES: u64 = if cfg!(test) { 1 << 9 } else { 128 << 10 };
 /// Wide tables get larger blocks, since each block has a fixed cost per column.
 const BYTES_PER_COLUMN: u64 = if cfg!(test) { 1 } else { 4 << 10 };
@@ -32,10 +32,11 @@ pub struct CsvFile {
     content: Arc<Content>,
     dialect: Dialect,
     /// The markers in `data.missing`. If there are any, every column is parsed as text.
-    missing: Missing,
-    text: ParseTypes,
+    missing: MissingMarkers,
+    /// Parses every column as text.
+    text_types: ParseTypes,
     /// The column types guessed from the first block, and which are floats. `None` until that block has been read.
-    guess: Option<(ParseTypes, Vec<bool>)>,
+    guessed_types: Option<(ParseTypes, Vec<bool>)>,
     blocks: Vec<BlockEntry>,
 }
 
@@ -43,14 +44,14 @@ pub struct CsvFile {
 struct BlockEntry {
     bytes: Range<u64>,
     rows: usize,
-    columns: Option<Vec<Parsed>>,
+    columns: Option<Vec<ParsedColumn>>,
 }
 
 struct ParsedBlock {
     start: u64,
-    shape: BlockSummary,
-    columns: Vec<Parsed>,
-    surveys: Vec<TypeStats>,
+    summary: BlockSummary,
+    columns: Vec<ParsedColumn>,
+    column_stats: Vec<TypeStats>,
 }
 
 impl CsvFile {
@@ -58,25 +59,26 @@ impl CsvFile {
         content: Arc<Content>,
         dialect: Dialect,
         start: u64,
-        findings: &mut Findings,
-        opening: &OpenContext,
+        file_stats: &mut FileStats,
+        context: &OpenContext,
         watch: Watch,
     ) -> Result<Self> {
         let (end, width) = (content.len(), dialect.width as u64);
-        let (missing, text) = (Missing::new(&opening.settings().missing), ParseTypes::new(&vec![None; dialect.width]));
-        let mut file = Self { content, dialect, missing, text, guess: None, blocks: Vec::new() };
+        let (missing, text_types) =
+            (MissingMarkers::new(&context.settings().missing), ParseTypes::new(&vec![None; dialect.width]));
+        let mut file = Self { content, dialect, missing, text_types, guessed_types: None, blocks: Vec::new() };
         let block_bytes = (width * BYTES_PER_COLUMN).clamp(BLOCK_BYTES, MAX_BLOCK_BYTES);
         let sample_bytes = SAMPLE_BYTES.max(block_bytes / 8);
         watch(Step::Checking.at(start, end))?;
-        let mut position = file.add_block(start..end.min(start + sample_bytes), None, findings, opening)?;
-        if opening.extent == InferenceScope::Start {
+        let mut position = file.add_block(start..end.min(start + sample_bytes), None, file_stats, context)?;
+        if context.scope == InferenceScope::Start {
             return Ok(file);
         }
-        let floats: Vec<_> = findings.compared_surveys().iter().map(TypeStats::as_plain_floats).collect();
-        file.guess =
-            file.missing.is_empty().then(|| (ParseTypes::new(&floats), floats.iter().map(Option::is_some).collect()));
+        let markers: Vec<_> = file_stats.resolve_decimal_marks().iter().map(TypeStats::float_missing_marker).collect();
+        file.guessed_types =
+            file.missing.is_empty().then(|| (ParseTypes::new(&markers), markers.iter().map(Option::is_some).collect()));
 
-        // Where blocks end depends on the file alone, and never on the number of threads.
+        // Block boundaries depend only on the file, never on the number of threads.
         let starts: Vec<_> = (position..end).step_by(block_bytes as usize).collect();
         let blocks_per_pass =
             rayon::current_num_threads() * (BLOCKS_PER_THREAD * BLOCK_BYTES / block_bytes).max(1) as usize;
@@ -85,42 +87,42 @@ impl CsvFile {
             // Blocks are parsed speculatively, assuming that a row starts at the first line. That holds unless the line
             // is inside quotes, in which case the block is parsed again from the correct position.
             let speculative = |&from: &u64| {
-                let start = lines::next_start(&file.content, from).ok()??;
-                file.survey(start..end.min(from + block_bytes)).ok()
+                let start = lines::next_line_start(&file.content, from).ok()??;
+                file.parse_block(start..end.min(from + block_bytes)).ok()
             };
-            let surveyed: Vec<_> = starts.par_iter().with_max_len(1).map(speculative).collect();
-            for (from, speculative) in starts.iter().zip(surveyed) {
-                position = file.add_block(position..end.min(from + block_bytes), speculative, findings, opening)?;
+            let speculative_blocks: Vec<_> = starts.par_iter().with_max_len(1).map(speculative).collect();
+            for (from, speculative) in starts.iter().zip(speculative_blocks) {
+                position = file.add_block(position..end.min(from + block_bytes), speculative, file_stats, context)?;
             }
         }
         Ok(file)
     }
 
-    pub fn parts(&self) -> Vec<usize> {
+    pub fn chunk_sizes(&self) -> Vec<usize> {
         self.blocks.iter().map(|block| block.rows).collect()
     }
 
-    /// Adds the rows that start in `range`, and returns the offset of the next row. `speculative` is the speculative parse,
-    /// which is used only if it starts at the right offset.
+    /// Adds the rows that start in `range`, and returns the offset of the next row. `speculative` is the speculative
+    /// parse, which is used only if it starts at the right offset.
     fn add_block(
         &mut self,
         range: Range<u64>,
         speculative: Option<ParsedBlock>,
-        findings: &mut Findings,
-        opening: &OpenContext,
+        file_stats: &mut FileStats,
+        context: &OpenContext,
     ) -> Result<u64> {
         if range.is_empty() {
             return Ok(range.start);
         }
-        let ParsedBlock { start, shape, columns, surveys } = speculative
+        let ParsedBlock { start, summary, columns, column_stats } = speculative
             .filter(|speculative| speculative.start == range.start)
-            .map_or_else(|| self.survey(range.clone()), Ok)?;
-        let (bytes, rows) = (start..start + shape.bytes as u64, shape.row_lines.len());
-        findings.add(shape, surveys.into_iter().enumerate())?;
+            .map_or_else(|| self.parse_block(range.clone()), Ok)?;
+        let (bytes, rows) = (start..start + summary.bytes as u64, summary.row_lines.len());
+        file_stats.add(summary, column_stats.into_iter().enumerate())?;
         if bytes.end < range.end {
-            return Err(lines::too_long(&self.content, findings.lines + 1));
+            return Err(lines::too_long_error(&self.content, file_stats.lines + 1));
         }
-        let fits_in_cache = opening.try_reserve(columns.iter().map(|column| column.bytes(rows)).sum());
+        let fits_in_cache = context.try_reserve(columns.iter().map(|column| column.bytes(rows)).sum());
         self.blocks.extend((rows > 0).then(|| BlockEntry {
             bytes: bytes.clone(),
             rows,
@@ -129,79 +131,88 @@ impl CsvFile {
         Ok(bytes.end)
     }
 
-    fn survey(&self, range: Range<u64>) -> Result<ParsedBlock> {
+    /// Reads, validates and parses the rows that start in `range`, and gathers their type statistics.
+    fn parse_block(&self, range: Range<u64>) -> Result<ParsedBlock> {
         let range_bytes = range.end.saturating_sub(range.start);
-        let mut slack = BLOCK_BYTES / 64;
+        let mut extra_bytes = BLOCK_BYTES / 64;
         loop {
-            let (text, is_last) = lines::read_whole(&self.content, range.start, range_bytes + slack)?;
-            let Some(block) = self.dialect.check(&text, range_bytes as usize, !is_last && slack < MAX_RECORD_BYTES)
+            let (text, is_last) = lines::read_complete_lines(&self.content, range.start, range_bytes + extra_bytes)?;
+            let Some(block) =
+                self.dialect.validate_block(&text, range_bytes as usize, !is_last && extra_bytes < MAX_RECORD_BYTES)
             else {
-                slack *= 4;
+                extra_bytes *= 4;
                 continue;
             };
-            str::from_utf8(&text[..block.shape.bytes]).map_err(|_| lines::not_utf8(&self.content))?;
+            str::from_utf8(&text[..block.summary.bytes]).map_err(|_| lines::not_utf8_error(&self.content))?;
             let columns = self.parse(&block, &(0..self.dialect.width).collect::<Vec<_>>())?;
-            // The other threads are idle during the first block, so its columns are surveyed in parallel.
-            let min_columns_per_task = if self.guess.is_some() { usize::MAX } else { 1 };
-            let surveys = columns
+            // The other threads are idle during the first block, so its columns are processed in parallel.
+            let min_columns_per_task = if self.guessed_types.is_some() { usize::MAX } else { 1 };
+            let column_stats = columns
                 .par_iter()
                 .with_min_len(min_columns_per_task)
-                .map(|column| column.survey(&block.shape.row_lines))
+                .map(|column| column.gather_type_stats(&block.summary.row_lines))
                 .collect();
-            return Ok(ParsedBlock { start: range.start, shape: block.shape, columns, surveys });
+            return Ok(ParsedBlock { start: range.start, summary: block.summary, columns, column_stats });
         }
     }
 
     /// Parses with the guessed types, and falls back to parsing text if the block does not fit them.
-    fn parse(&self, block: &Block, positions: &[usize]) -> Result<Vec<Parsed>> {
-        let Some((types, floats)) = self.guess.as_ref().filter(|_| !block.shape.row_lines.is_empty()) else {
+    fn parse(&self, block: &Block, positions: &[usize]) -> Result<Vec<ParsedColumn>> {
+        let Some((types, is_float)) = self.guessed_types.as_ref().filter(|_| !block.summary.row_lines.is_empty())
+        else {
             return self.parse_text(block, positions);
         };
-        let compact = |arrays: Vec<_>| {
-            arrays.into_iter().zip(positions).map(|(array, &position)| Parsed::of(array, floats[position])).collect()
+        let to_parsed = |arrays: Vec<_>| {
+            arrays
+                .into_iter()
+                .zip(positions)
+                .map(|(array, &position)| ParsedColumn::of(array, is_float[position]))
+                .collect()
         };
-        match self.dialect.parse(block, types, positions).ok().and_then(compact) {
+        match self.dialect.parse(block, types, positions).ok().and_then(to_parsed) {
             Some(columns) => Ok(columns),
-            None => compact(self.arrays(block, positions)?).ok_or_else(|| self.content.changed()),
+            None => to_parsed(self.parse_string_arrays(block, positions)?).ok_or_else(|| self.content.changed_error()),
         }
     }
 
-    fn parse_text(&self, block: &Block, positions: &[usize]) -> Result<Vec<Parsed>> {
-        let arrays = self.arrays(block, positions)?;
+    fn parse_text(&self, block: &Block, positions: &[usize]) -> Result<Vec<ParsedColumn>> {
+        let arrays = self.parse_string_arrays(block, positions)?;
         let columns: Option<_> =
-            arrays.par_iter().map(|array| Parsed::of_text(array.as_ref(), &self.missing)).collect();
-        columns.ok_or_else(|| self.content.changed())
+            arrays.par_iter().map(|array| ParsedColumn::of_text(array.as_ref(), &self.missing)).collect();
+        columns.ok_or_else(|| self.content.changed_error())
     }
 
-    fn arrays(&self, block: &Block, positions: &[usize]) -> Result<Vec<Box<dyn Array>>> {
-        let arrays = self.dialect.parse(block, &self.text, positions);
+    fn parse_string_arrays(&self, block: &Block, positions: &[usize]) -> Result<Vec<Box<dyn Array>>> {
+        let arrays = self.dialect.parse(block, &self.text_types, positions);
         arrays.map_err(|error| Error::other(format!("cannot parse rows that were well formed: {error}")))
     }
 
     /// Parses a block again to fill in the columns that the cache could not supply.
-    fn read_again(
+    fn reparse_uncached(
         &self,
         entry: &BlockEntry,
         requests: &[ColumnRequest],
         columns: &mut [Option<Cow<Values>>],
     ) -> Result<()> {
         let text = self.content.read(entry.bytes.clone())?;
-        let block = self.dialect.check(&text, text.len(), false);
-        let block = block.filter(|block| block.shape.row_lines.len() == entry.rows && str::from_utf8(&text).is_ok());
-        let block = block.ok_or_else(|| self.content.changed())?;
+        let block = self.dialect.validate_block(&text, text.len(), false);
+        let block = block.filter(|block| block.summary.row_lines.len() == entry.rows && str::from_utf8(&text).is_ok());
+        let block = block.ok_or_else(|| self.content.changed_error())?;
+        // A cached block has already been tried with the guessed types, so it goes straight to text. An uncached block
+        // tries those types first.
         for as_text in [entry.columns.is_some(), true] {
-            let mut uncached: Vec<_> =
+            let mut uncached_columns: Vec<_> =
                 requests.iter().zip(columns.iter_mut()).filter(|(_, values)| values.is_none()).collect();
-            let mut positions: Vec<_> = uncached.iter().map(|(request, _)| request.position).collect();
+            let mut positions: Vec<_> = uncached_columns.iter().map(|(request, _)| request.position).collect();
             positions.sort_unstable();
             positions.dedup();
             if positions.is_empty() {
                 break;
             }
             let parsed = if as_text { self.parse_text(&block, &positions) } else { self.parse(&block, &positions) }?;
-            for (request, values) in &mut uncached {
+            for (request, values) in &mut uncached_columns {
                 let column = &parsed[positions.partition_point(|&position| position < request.position)];
-                **values = column.read(&request.reading).map(|values| Cow::Owned(values.into_owned()));
+                **values = column.read(&request.parse_as).map(|values| Cow::Owned(values.into_owned()));
             }
         }
         Ok(())
@@ -209,22 +220,22 @@ impl CsvFile {
 }
 
 impl Source for CsvFile {
-    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
-        let entry = &self.blocks[part];
-        let from_cache = |request: &ColumnRequest| entry.columns.as_ref()?[request.position].read(&request.reading);
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let entry = &self.blocks[chunk];
+        let from_cache = |request: &ColumnRequest| entry.columns.as_ref()?[request.position].read(&request.parse_as);
         let mut columns: Vec<_> = requests.iter().map(from_cache).collect();
         if columns.iter().any(Option::is_none) {
-            self.read_again(entry, requests, &mut columns)?;
+            self.reparse_uncached(entry, requests, &mut columns)?;
         }
         let columns = columns.into_iter().flatten().zip(requests).map(|(mut values, request)| {
             if !self.missing.is_empty() {
-                self.missing.blank(values.to_mut(), &request.reading);
+                self.missing.set_missing(values.to_mut(), &request.parse_as);
             }
             values
         });
         Ok(match rows.len() == entry.rows {
             true => columns.collect(),
-            false => columns.map(|values| Cow::Owned(join(&[(&values, rows.clone())]))).collect(),
+            false => columns.map(|values| Cow::Owned(concat_slices(&[(&values, rows.clone())]))).collect(),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Reads whole lines from a file, with LF, CR or CRLF line endings.
 
-use super::Decoded;
+use super::DecodedText;
 use super::records::Records;
 use crate::data::io::content::Content;
 use crate::data::io::source::InferenceScope;
@@ -11,8 +11,8 @@ use crate::support::units;
 pub const MAX_RECORD_BYTES: u64 = 16 << 20;
 const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 4 << 20 };
 
-/// The whole lines among `size` bytes, and whether the file ends with them.
-pub fn read_whole(content: &Content, start: u64, size: u64) -> Result<(Vec<u8>, bool)> {
+/// Reads the complete lines within `size` bytes of `start`. Also returns whether they reach the end of the file.
+pub fn read_complete_lines(content: &Content, start: u64, size: u64) -> Result<(Vec<u8>, bool)> {
     let mut text = content.read(start..start + size)?;
     let is_last = start + size >= content.len();
     if !is_last {
@@ -24,9 +24,9 @@ pub fn read_whole(content: &Content, start: u64, size: u64) -> Result<(Vec<u8>, 
 }
 
 /// The offset of the first line that starts at or after `from`, which must be above 0. `None` if none is within 1 MiB.
-pub fn next_start(content: &Content, from: u64) -> Result<Option<u64>> {
+pub fn next_line_start(content: &Content, from: u64) -> Result<Option<u64>> {
     for size in [4 << 10, 1 << 20] {
-        let (text, _) = read_whole(content, from - 1, size)?;
+        let (text, _) = read_complete_lines(content, from - 1, size)?;
         if !text.is_empty() {
             let mut records = Records::new(&text, b',');
             records.skip_line();
@@ -36,7 +36,7 @@ pub fn next_start(content: &Content, from: u64) -> Result<Option<u64>> {
     Ok(None)
 }
 
-pub fn too_long(content: &Content, line: u64) -> Error {
+pub fn too_long_error(content: &Content, line: u64) -> Error {
     Error::input(format!(
         "{}, line {line}: this row is longer than the limit of {}. Look for a quote that is never closed",
         content.name(),
@@ -44,24 +44,24 @@ pub fn too_long(content: &Content, line: u64) -> Error {
     ))
 }
 
-pub fn not_utf8(content: &Content) -> Error {
+pub fn not_utf8_error(content: &Content) -> Error {
     Error::input(format!("{} is not UTF-8 throughout. Set data.encoding to the file's encoding", content.name()))
 }
 
-impl Decoded {
-    /// Visits many lines at a time, each with its number from 1.
-    pub fn lines(
+impl DecodedText {
+    /// Visits the lines in batches. Each line comes with its one-based line number.
+    pub fn visit_lines(
         &self,
-        extent: InferenceScope,
+        scope: InferenceScope,
         watch: Watch,
         mut visit: impl FnMut(&[(u64, &str)]) -> Result<()>,
     ) -> Result<()> {
         let (mut position, mut size, mut number) = (self.start, WINDOW_BYTES, 0);
         while position < self.content.len() {
             watch(Step::Checking.at(position, self.content.len()))?;
-            let (text, _) = read_whole(&self.content, position, size)?;
+            let (text, _) = read_complete_lines(&self.content, position, size)?;
             if text.is_empty() && size >= MAX_RECORD_BYTES {
-                return Err(too_long(&self.content, number + 1));
+                return Err(too_long_error(&self.content, number + 1));
             } else if text.is_empty() {
                 size *= 2;
                 continue;
@@ -69,11 +69,30 @@ impl Decoded {
             let (mut records, mut lines) = (Records::new(&text, b','), Vec::new());
             while records.position < text.len() {
                 number += 1;
-                lines.push((number, str::from_utf8(records.skip_line()).map_err(|_| not_utf8(&self.content))?));
+                lines.push((number, str::from_utf8(records.skip_line()).map_err(|_| not_utf8_error(&self.content))?));
             }
             visit(&lines)?;
-            position = if extent == InferenceScope::Start { u64::MAX } else { position + text.len() as u64 };
+            position = if scope == InferenceScope::Start { u64::MAX } else { position + text.len() as u64 };
         }
         Ok(())
+    }
+
+    /// Copies the text to a temporary file. `rewrite` appends its version of one line to the output buffer.
+    pub fn rewrite_lines(
+        &self,
+        scope: InferenceScope,
+        watch: Watch,
+        mut rewrite: impl FnMut(&str, &mut Vec<u8>),
+    ) -> Result<Content> {
+        Content::temporary(self.content.name(), |out| {
+            let result = self.visit_lines(scope, watch, |lines| {
+                let mut buffer = Vec::new();
+                for (_, line) in lines {
+                    rewrite(line, &mut buffer);
+                }
+                out.write_all(&buffer).map_err(Content::temporary_file_error)
+            });
+            result.map_err(std::io::Error::other)
+        })
     }
 }

@@ -5,78 +5,80 @@ use std::borrow::Cow;
 use polars_arrow::array::{Array, Utf8ViewArray};
 
 use crate::data::io::source::ParseAs;
-use crate::data::schema::convert::{self, reread, widen};
-use crate::data::schema::text::{self, Cells, DecimalMark, Missing, TypeStats};
+use crate::data::schema::convert::{self, convert_via_text, widen};
+use crate::data::schema::text::{self, Cells, DecimalMark, MissingMarkers, TypeStats};
 use crate::data::{ColumnType, Values};
 
 /// Integers this large may lose digits as floats, which can be detected only from their text.
 const EXACT_FLOAT_LIMIT: f64 = 1e15;
 
-pub enum Parsed {
+pub enum ParsedColumn {
     /// Integers in canonical form. `missing` lists the non-empty missing-value markers that occurred.
-    Integers {
-        values: Values,
-        missing: Vec<String>,
-    },
+    Integers { values: Values, missing: Vec<String> },
     /// Floats with decimal points, in a column that is already known to use them.
     Floats(Values),
     /// Timestamps with the year first and a time of day.
     Times(Values),
+    /// Any other column, as dictionary-encoded text.
     Cells(Cells),
 }
 
-impl Parsed {
+impl ParsedColumn {
     /// The most compact form that the cells allow. `None` if the array has floats so large that their text is needed.
     pub fn of(mut array: Box<dyn Array>, is_float: bool) -> Option<Self> {
         let Some(cells) = array.as_any().downcast_ref::<Utf8ViewArray>() else {
-            return Self::floats(convert::take(array.as_mut(), f64::NAN)?);
+            return Self::from_floats(convert::take_values(array.as_mut(), f64::NAN)?);
         };
         let float = |cell: &str| if text::means_missing(cell) { Some(f64::NAN) } else { cell.parse().ok() };
         let floats = || cells.iter().map(|cell| float(text::trim(cell.unwrap_or_default()))).collect::<Option<_>>();
-        let fast_parsed =
-            if is_float { floats().and_then(Self::floats) } else { integers(cells).or_else(|| times(cells)) };
-        Some(fast_parsed.unwrap_or_else(|| Self::Cells(Cells::of(cells.values_iter(), &Missing::default()))))
+        let compact_column = if is_float {
+            floats().and_then(Self::from_floats)
+        } else {
+            parse_integers(cells).or_else(|| parse_timestamps(cells))
+        };
+        Some(compact_column.unwrap_or_else(|| Self::Cells(Cells::of(cells.values_iter(), &MissingMarkers::default()))))
     }
 
-    fn floats(values: Vec<f64>) -> Option<Self> {
-        let has_long =
-            values.iter().fold(false, |long, value| long | (EXACT_FLOAT_LIMIT..f64::INFINITY).contains(&value.abs()));
-        (!has_long).then_some(Self::Floats(Values::F64(values)))
+    fn from_floats(values: Vec<f64>) -> Option<Self> {
+        let has_large = values
+            .iter()
+            .fold(false, |has_large, value| has_large | (EXACT_FLOAT_LIMIT..f64::INFINITY).contains(&value.abs()));
+        (!has_large).then_some(Self::Floats(Values::F64(values)))
     }
 
     /// Stores the cells as text, with those that match `missing` as missing values.
-    pub fn of_text(array: &dyn Array, missing: &Missing) -> Option<Self> {
+    pub fn of_text(array: &dyn Array, missing: &MissingMarkers) -> Option<Self> {
         Some(Self::Cells(Cells::of(array.as_any().downcast_ref::<Utf8ViewArray>()?.values_iter(), missing)))
     }
 
     /// Gathers the statistics for type inference. `lines` has each row's line number.
-    pub fn survey(&self, lines: &[u64]) -> TypeStats {
-        let mut survey = TypeStats::default();
+    pub fn gather_type_stats(&self, lines: &[u64]) -> TypeStats {
+        let mut type_stats = TypeStats::default();
         match self {
             Self::Integers { values, missing } => {
-                missing.iter().for_each(|spelling| survey.add(spelling, 0));
-                survey.add_values(values, ColumnType::Number, lines);
+                missing.iter().for_each(|spelling| type_stats.add(spelling, 0));
+                type_stats.add_values(values, ColumnType::Number, lines);
             }
-            Self::Floats(values) => survey.add_values(values, ColumnType::Number, lines),
-            Self::Times(values) => survey.add_values(values, ColumnType::Time, lines),
-            Self::Cells(cells) => return cells.survey(lines.iter().copied()),
+            Self::Floats(values) => type_stats.add_values(values, ColumnType::Number, lines),
+            Self::Times(values) => type_stats.add_values(values, ColumnType::Time, lines),
+            Self::Cells(cells) => return cells.gather_type_stats(lines.iter().copied()),
         }
-        survey
+        type_stats
     }
 
     /// Converts the column. `None` if that needs the cells' original text, which was not kept.
-    pub fn read(&self, reading: &ParseAs) -> Option<Cow<'_, Values>> {
-        match (self, reading) {
+    pub fn read(&self, parse_as: &ParseAs) -> Option<Cow<'_, Values>> {
+        match (self, parse_as) {
             (Self::Integers { values, .. }, ParseAs::Integer(_) | ParseAs::Double(_)) => {
-                Some(widen(Cow::Borrowed(values), reading))
+                Some(widen(Cow::Borrowed(values), parse_as))
             }
             (Self::Integers { values, missing }, _) if missing.is_empty() => {
-                Some(Cow::Owned(reread(values.clone(), ColumnType::Number, reading)))
+                Some(Cow::Owned(convert_via_text(values.clone(), ColumnType::Number, parse_as)))
             }
             (Self::Floats(values), ParseAs::Double(DecimalMark::Point)) | (Self::Times(values), ParseAs::Time(_)) => {
                 Some(Cow::Borrowed(values))
             }
-            (Self::Cells(cells), _) => Some(Cow::Owned(cells.read(reading))),
+            (Self::Cells(cells), _) => Some(Cow::Owned(cells.read(parse_as))),
             _ => None,
         }
     }
@@ -89,32 +91,32 @@ impl Parsed {
     }
 }
 
-fn integers(cells: &Utf8ViewArray) -> Option<Parsed> {
+fn parse_integers(cells: &Utf8ViewArray) -> Option<ParsedColumn> {
     let (mut values, mut missing) = (Vec::new(), Vec::new());
     for cell in cells.values_iter() {
-        let integer = plain_integer(cell.as_bytes());
-        if integer.is_none() && !cell.is_empty() && !missing.iter().any(|known| known == cell) {
+        let integer = parse_canonical_integer(cell.as_bytes());
+        if integer.is_none() && !cell.is_empty() && !missing.iter().any(|marker| marker == cell) {
             missing.push(Some(cell).filter(|cell| text::means_missing(cell))?.to_owned());
         }
         // Allocate only after the first cell has parsed, since the column may not hold integers.
         values.reserve_exact(cells.len() - values.len());
         values.push(integer.unwrap_or(Values::MISSING_INTEGER));
     }
-    Some(Parsed::Integers { values: Values::I64(values), missing })
+    Some(ParsedColumn::Integers { values: Values::I64(values), missing })
 }
 
 /// Parses an integer that prints back identically: no plus sign, no leading zero and at most 18 digits.
-fn plain_integer(cell: &[u8]) -> Option<i64> {
+fn parse_canonical_integer(cell: &[u8]) -> Option<i64> {
     let (sign, digits) = cell.strip_prefix(b"-").map_or((1, cell), |digits| (-1, digits));
     if !matches!(digits, [b'1'..=b'9', ..]) || digits.len() > 18 {
         return (cell == b"0").then_some(0);
     }
-    let step = |sum: i64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'));
-    Some(sign * digits.iter().try_fold(0, step)?)
+    let append_digit = |sum: i64, digit: &u8| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'));
+    Some(sign * digits.iter().try_fold(0, append_digit)?)
 }
 
-/// Parses timestamps only. Plain dates repeat so often that they are faster to handle as [`Cells`].
-fn times(cells: &Utf8ViewArray) -> Option<Parsed> {
-    let time = |cell: &str| if cell.is_empty() { Some(Values::MISSING_INTEGER) } else { text::timestamp(cell) };
-    Some(Parsed::Times(Values::I64(cells.values_iter().map(time).collect::<Option<_>>()?)))
+/// Parses timestamps only. Dates with no time of day repeat so often that they are faster to handle as [`Cells`].
+fn parse_timestamps(cells: &Utf8ViewArray) -> Option<ParsedColumn> {
+    let time = |cell: &str| if cell.is_empty() { Some(Values::MISSING_INTEGER) } else { text::parse_timestamp(cell) };
+    Some(ParsedColumn::Times(Values::I64(cells.values_iter().map(time).collect::<Option<_>>()?)))
 }

@@ -16,13 +16,14 @@ pub enum QuoteFault {
 pub struct Records<'a> {
     text: &'a [u8],
     separator: u8,
-    /// Where the next record starts, and how many lines come before it.
+    /// The offset at which the next record starts.
     pub position: usize,
+    /// The number of lines before the next record.
     pub line: u64,
 }
 
 pub struct Record<'a> {
-    /// Without its line end.
+    /// The record without its line ending.
     pub text: &'a [u8],
     pub line: u64,
     /// The number of fields, if every quote is at the edge of a field or doubled, as polars requires.
@@ -34,13 +35,13 @@ impl<'a> Records<'a> {
         Self { text, separator, position: 0, line: 0 }
     }
 
-    /// Moves past one line, whatever its quotes.
+    /// Moves past one line, ignoring any quotes, and returns it.
     pub fn skip_line(&mut self) -> &'a [u8] {
         let rest = &self.text[self.position..];
-        self.finish(memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()))
+        self.take_line(memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()))
     }
 
-    fn finish(&mut self, length: usize) -> &'a [u8] {
+    fn take_line(&mut self, length: usize) -> &'a [u8] {
         let (record, rest) = self.text[self.position..].split_at(length);
         self.position += length + if rest.starts_with(b"\r\n") { 2 } else { rest.len().min(1) };
         self.line += 1;
@@ -49,7 +50,7 @@ impl<'a> Records<'a> {
 }
 
 impl<'a> Iterator for Records<'a> {
-    /// After a fault the position stays at the start of its record.
+    /// After an error, the position stays at the start of the faulty record.
     type Item = Result<Record<'a>, QuoteFault>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -57,43 +58,44 @@ impl<'a> Iterator for Records<'a> {
         if rest.is_empty() {
             return None;
         }
-        let strict = strict_record(rest, self.separator);
-        let end = match strict.map_or_else(|| loose_end(rest, self.separator), |strict| Ok(strict.end)) {
+        let strict = scan_strict_record(rest, self.separator);
+        let end = match strict.map_or_else(|| find_record_end(rest, self.separator), |strict| Ok(strict.end)) {
             Ok(end) => end,
             Err(fault) => return Some(Err(fault)),
         };
-        if strict.is_none_or(|strict| strict.has_break) {
+        if strict.is_none_or(|strict| strict.has_line_break) {
             self.line += count_lines(&rest[..end]);
         }
-        Some(Ok(Record { text: self.finish(end), line, strict_fields: strict.map(|strict| strict.fields) }))
+        Some(Ok(Record { text: self.take_line(end), line, strict_fields: strict.map(|strict| strict.fields) }))
     }
 }
 
+/// A record whose quotes are all at the edges of fields or doubled.
 #[derive(Clone, Copy)]
-struct Strict {
+struct StrictRecord {
     end: usize,
     fields: usize,
-    has_break: bool,
+    has_line_break: bool,
 }
 
 /// The fast path: finds the first record by jumping from quote to quote. `None` unless each quote is at the edge of a
 /// field or doubled.
-fn strict_record(text: &[u8], separator: u8) -> Option<Strict> {
-    let next_mark = |from: usize| memchr3(b'\n', b'\r', b'"', &text[from..]).map(|length| from + length);
-    let mut record = Strict { end: 0, fields: 1, has_break: false };
+fn scan_strict_record(text: &[u8], separator: u8) -> Option<StrictRecord> {
+    let next_quote_or_line_end = |from: usize| memchr3(b'\n', b'\r', b'"', &text[from..]).map(|length| from + length);
+    let mut record = StrictRecord { end: 0, fields: 1, has_line_break: false };
     loop {
-        let mark = next_mark(record.end).unwrap_or(text.len());
-        record.fields += memchr_iter(separator, &text[record.end..mark]).count();
-        record.end = mark;
-        if text.get(mark) != Some(&b'"') {
+        let stop = next_quote_or_line_end(record.end).unwrap_or(text.len());
+        record.fields += memchr_iter(separator, &text[record.end..stop]).count();
+        record.end = stop;
+        if text.get(stop) != Some(&b'"') {
             return Some(record);
-        } else if mark > 0 && text[mark - 1] != separator {
+        } else if stop > 0 && text[stop - 1] != separator {
             return None;
         }
         while text.get(record.end) == Some(&b'"') {
-            record.end = next_mark(record.end + 1)?;
+            record.end = next_quote_or_line_end(record.end + 1)?;
             if text[record.end] != b'"' {
-                record.has_break = true;
+                record.has_line_break = true;
                 record.end += memchr(b'"', &text[record.end..])?;
             }
             record.end += 1;
@@ -105,14 +107,14 @@ fn strict_record(text: &[u8], separator: u8) -> Option<Strict> {
 }
 
 /// The slow path: finds the end of the first record field by field.
-fn loose_end(text: &[u8], separator: u8) -> Result<usize, QuoteFault> {
+fn find_record_end(text: &[u8], separator: u8) -> Result<usize, QuoteFault> {
     let mut start = 0;
     loop {
-        let (_, after) = field_at(text, start, separator)?;
-        if text.get(after) != Some(&separator) {
-            return Ok(after);
+        let (_, field_end) = field_at(text, start, separator)?;
+        if text.get(field_end) != Some(&separator) {
+            return Ok(field_end);
         }
-        start = after + 1;
+        start = field_end + 1;
     }
 }
 
@@ -121,30 +123,30 @@ impl<'a> Record<'a> {
     pub fn fields(&self, separator: u8) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let (text, mut next) = (self.text, Some(0));
         std::iter::from_fn(move || {
-            let (field, after) = field_at(text, next?, separator).ok()?;
-            next = (after < text.len()).then_some(after + 1);
+            let (field, field_end) = field_at(text, next?, separator).ok()?;
+            next = (field_end < text.len()).then_some(field_end + 1);
             Some(&text[field])
         })
     }
 }
 
-/// The field that starts at `start`, and where the separator or line end after it is. A quote
-/// opens only at the start of a field, so the one in `5" disk` is plain text.
+/// Returns the range of the field that starts at `start`, and the offset of the separator or line ending after it. A
+/// quote is special only at the start of a field, so the quote in `5" disk` is ordinary text.
 fn field_at(text: &[u8], start: usize, separator: u8) -> Result<(Range<usize>, usize), QuoteFault> {
-    let after_spaces = |from: usize| from + text[from..].iter().take_while(|&&byte| byte == b' ').count();
+    let skip_spaces = |from: usize| from + text[from..].iter().take_while(|&&byte| byte == b' ').count();
     let is_end = |&byte: &u8| byte == separator || byte == b'\n' || byte == b'\r';
-    let open = after_spaces(start);
-    if text.get(open) != Some(&b'"') {
-        let end = text[open..].iter().position(is_end).map_or(text.len(), |length| open + length);
-        return Ok((open..end, end));
+    let first_byte = skip_spaces(start);
+    if text.get(first_byte) != Some(&b'"') {
+        let end = text[first_byte..].iter().position(is_end).map_or(text.len(), |length| first_byte + length);
+        return Ok((first_byte..end, end));
     }
-    let mut end = open;
-    // A doubled quote reads as one quoted stretch closing and the next opening.
+    let mut end = first_byte;
+    // A doubled quote is treated as one quoted span closing and the next one opening.
     while text.get(end) == Some(&b'"') {
         end += memchr(b'"', &text[end + 1..]).ok_or(QuoteFault::Unclosed)? + 2;
     }
-    let after = after_spaces(end);
-    if text.get(after).is_none_or(is_end) { Ok((open..end, after)) } else { Err(QuoteFault::Stray) }
+    let field_end = skip_spaces(end);
+    if text.get(field_end).is_none_or(is_end) { Ok((first_byte..end, field_end)) } else { Err(QuoteFault::Stray) }
 }
 
 /// A field's text, without quotes or padding.
@@ -158,6 +160,6 @@ pub fn unquote(field: &[u8]) -> String {
 
 /// Counts LF, CR and CRLF line endings.
 pub fn count_lines(text: &[u8]) -> u64 {
-    let lone_returns = memchr_iter(b'\r', text).filter(|&at| text.get(at + 1) != Some(&b'\n'));
-    (memchr_iter(b'\n', text).count() + lone_returns.count()) as u64
+    let lone_carriage_returns = memchr_iter(b'\r', text).filter(|&offset| text.get(offset + 1) != Some(&b'\n'));
+    (memchr_iter(b'\n', text).count() + lone_carriage_returns.count()) as u64
 }

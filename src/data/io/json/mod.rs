@@ -1,20 +1,20 @@
 //! Reads JSON and JSON Lines. Each key becomes a column, and a nested object gives columns such as `address.city`.
 
 mod numbers;
+mod record;
 mod shapes;
 mod stream;
-mod strict;
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde_json::Value;
 
+use self::record::Record;
 use self::stream::{CUT_SHORT, RecordStream};
-use self::strict::Record;
 use super::cell_table::{CellTableBuilder, Row};
-use super::csv::{Decoded, Layout, MAX_RECORD_BYTES, Origin};
-use super::source::{InferenceScope, MAX_COLUMNS, NESTED, OpenContext, OpenedFile, too_wide};
+use super::csv::{DecodedText, Layout, MAX_RECORD_BYTES, Origin};
+use super::source::{InferenceScope, MAX_COLUMNS, NESTED_DESCRIPTION, OpenContext, OpenedFile, too_wide_error};
 use crate::data::schema::text::{TypeStats, is_typed_number};
 use crate::data::{Step, Watch, names};
 use crate::support::error::{Error, Result};
@@ -25,47 +25,47 @@ const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 6 } else { 4 << 20 };
 const ALWAYS_ALLOWED_CELLS: u64 = if cfg!(test) { 1 << 20 } else { 1 << 26 };
 const MAX_CELLS_PER_VALUE: u64 = 1000;
 
-/// A record's cells by name. A list gives `None`.
-type Cells = Vec<(String, Option<String>)>;
+/// A record's cells, each with its column's name. The cell is `None` if the value is a list.
+type RecordCells = Vec<(String, Option<String>)>;
 
 /// The kinds of value that one key has had.
 #[derive(Default)]
 struct KeyStats {
     has_list: bool,
-    /// Recorded only for config format 1, which read typed numbers as text.
+    /// Whether a value was a JSON number with a fraction. Recorded only for config format 1, which read these as text.
     has_typed_fraction: bool,
 }
 
-pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(text: &DecodedText, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let name = text.content.name();
     let origin = if is_json_lines(text)? { Origin::JsonLines } else { Origin::Json };
-    let mut reader = Reader {
+    let mut reader = JsonReader {
         name,
-        table: CellTableBuilder::new(name, &Layout::of_names(Vec::new()), origin, opening),
+        table: CellTableBuilder::new(name, &Layout::of_names(Vec::new()), origin, context),
         keys: IndexMap::default(),
         rows: 0,
         values: 0,
         warnings: Vec::new(),
-        is_version_1: opening.settings().is_version_1,
+        is_version_1: context.settings().is_version_1,
     };
     if origin == Origin::JsonLines {
-        reader.read_lines(text, opening.extent, watch)?;
+        reader.read_lines(text, context.scope, watch)?;
     } else {
-        reader.read_document(text, opening.extent, watch)?;
+        reader.read_document(text, context.scope, watch)?;
     }
     reader.finish(watch)
 }
 
 /// Detects JSON Lines: there are at least two lines, and one of the first two is a complete object.
-fn is_json_lines(text: &Decoded) -> Result<bool> {
-    let top = text.content.read(text.start..text.start + MAX_RECORD_BYTES)?;
-    let lines = top.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
+fn is_json_lines(text: &DecodedText) -> Result<bool> {
+    let file_start = text.content.read(text.start..text.start + MAX_RECORD_BYTES)?;
+    let lines = file_start.split(|byte| matches!(byte, b'\n' | b'\r')).filter(|line| !line.trim_ascii().is_empty());
     let lines: Vec<_> = lines.take(2).collect();
-    let is_complete_object = |line: &&[u8]| line.starts_with(b"{") && only_record(line).is_ok();
+    let is_complete_object = |line: &&[u8]| line.starts_with(b"{") && parse_single_record(line).is_ok();
     Ok(lines.len() == 2 && lines[0].starts_with(b"{\"") && lines.iter().any(is_complete_object))
 }
 
-fn only_record(line: &[u8]) -> Result<Value, String> {
+fn parse_single_record(line: &[u8]) -> Result<Value, String> {
     let mut records = Vec::new();
     RecordStream::default().feed(line, true, &mut records)?;
     match records.pop() {
@@ -75,8 +75,8 @@ fn only_record(line: &[u8]) -> Result<Value, String> {
     }
 }
 
-fn cells_of(record: Value) -> Result<Cells, String> {
-    fn flatten(name: String, value: Value, cells: &mut Cells) {
+fn flatten_record(record: Value) -> Result<RecordCells, String> {
+    fn flatten(name: String, value: Value, cells: &mut RecordCells) {
         match value {
             Value::Object(fields) => {
                 fields.into_iter().for_each(|(key, value)| flatten(format!("{name}.{key}"), value, cells))
@@ -86,36 +86,37 @@ fn cells_of(record: Value) -> Result<Cells, String> {
             _ => cells.push((name, Some(String::new()))),
         }
     }
-    let mut cells = Cells::new();
+    let mut cells = RecordCells::new();
     match record {
         Value::Object(fields) => fields.into_iter().for_each(|(key, value)| flatten(key, value, &mut cells)),
         _ => return Err("this row has no names. Save each as an object such as {\"name\": 1}".to_owned()),
     }
     // The key "a.b" and the key "b" inside "a" name the same column.
-    let mut dotted = FxHashSet::default();
-    match cells.iter().find(|(name, _)| name.contains('.') && !dotted.insert(name)) {
-        Some((name, _)) => Err(strict::duplicate_key_message(name)),
+    let mut dotted_names = FxHashSet::default();
+    match cells.iter().find(|(name, _)| name.contains('.') && !dotted_names.insert(name)) {
+        Some((name, _)) => Err(record::duplicate_key_message(name)),
         None => Ok(cells),
     }
 }
 
-struct Reader<'a> {
+struct JsonReader<'a> {
     name: &'a str,
     table: CellTableBuilder<'a>,
-    /// In order of first appearance.
+    /// The keys, in order of first appearance.
     keys: IndexMap<String, KeyStats, FxBuildHasher>,
     rows: u64,
+    /// The number of cells in all rows so far.
     values: u64,
     warnings: Vec<String>,
     is_version_1: bool,
 }
 
-impl Reader<'_> {
-    fn read_lines(&mut self, text: &Decoded, extent: InferenceScope, watch: Watch) -> Result<()> {
-        text.lines(extent, watch, |lines| {
+impl JsonReader<'_> {
+    fn read_lines(&mut self, text: &DecodedText, scope: InferenceScope, watch: Watch) -> Result<()> {
+        text.visit_lines(scope, watch, |lines| {
             let parse = |(_, line): &(u64, &str)| match line.trim() {
                 "" => None,
-                line => Some(only_record(line.as_bytes()).and_then(cells_of)),
+                line => Some(parse_single_record(line.as_bytes()).and_then(flatten_record)),
             };
             for record in lines.par_iter().map(parse).collect::<Vec<_>>() {
                 match record {
@@ -127,35 +128,36 @@ impl Reader<'_> {
         })
     }
 
-    fn read_document(&mut self, text: &Decoded, extent: InferenceScope, watch: Watch) -> Result<()> {
+    fn read_document(&mut self, text: &DecodedText, scope: InferenceScope, watch: Watch) -> Result<()> {
         let (end, mut stream, mut records) = (text.content.len(), RecordStream::default(), Vec::new());
         for start in (text.start..end).step_by(WINDOW_BYTES as usize) {
             watch(Step::Checking.at(start, end))?;
-            let fed = stream.feed(
+            let feed_result = stream.feed(
                 &text.content.read(start..start + WINDOW_BYTES)?,
                 start + WINDOW_BYTES >= end,
                 &mut records,
             );
             // A single object may hold the whole table, so the first record is held back until it is known whether
             // another follows.
-            if stream.is_array || records.len() > 1 || self.table.lines() > 0 {
-                let rows: Vec<_> = records.par_drain(..).map(|Record(record)| record.and_then(cells_of)).collect();
+            if stream.is_array || records.len() > 1 || self.table.line_count() > 0 {
+                let rows: Vec<_> =
+                    records.par_drain(..).map(|Record(record)| record.and_then(flatten_record)).collect();
                 rows.into_iter().try_for_each(|cells| self.add(cells))?;
             }
-            if extent == InferenceScope::Start && self.table.lines() > 0 {
+            if scope == InferenceScope::Start && self.table.line_count() > 0 {
                 return Ok(());
             }
-            // Where the next record starts is unknown, so this one cannot be skipped.
-            let row = self.table.lines() + records.len() as u64 + 1;
-            fed.map_err(|reason| Error::input(format!("{}, row {row}: {reason}", self.name)))?;
+            // After a syntax error the start of the next record is unknown, so the row cannot be skipped.
+            let row = self.table.line_count() + records.len() as u64 + 1;
+            feed_result.map_err(|reason| Error::input(format!("{}, row {row}: {reason}", self.name)))?;
         }
         let Some(Record(document)) = records.pop() else { return Ok(()) };
         let rows = document.and_then(|document| shapes::rows_of(document, &mut self.warnings));
         let rows = rows.map_err(|reason| Error::input(format!("{}: {reason}", self.name)))?;
-        rows.into_iter().try_for_each(|row| self.add(cells_of(row)))
+        rows.into_iter().try_for_each(|row| self.add(flatten_record(row)))
     }
 
-    fn add(&mut self, cells: Result<Cells, String>) -> Result<()> {
+    fn add(&mut self, cells: Result<RecordCells, String>) -> Result<()> {
         let cells = match cells {
             Ok(cells) => cells,
             Err(reason) => return self.table.skip_bad_row(&reason),
@@ -178,12 +180,13 @@ impl Reader<'_> {
         self.values += row.len() as u64;
         if self.keys.len() > MAX_COLUMNS {
             self.refuse_if_nearly_empty()?;
-            return Err(too_wide(self.name, self.keys.len()));
+            return Err(too_wide_error(self.name, self.keys.len()));
         }
         self.table.add_row(row)
     }
 
-    /// Keys that are data, such as ids, give each row columns of its own, so the table is quadratic in the file's size.
+    /// Refuses a table that is nearly all empty cells. If the keys are data, such as ids, each row adds new columns,
+    /// and the table's size is quadratic in the file's size.
     fn refuse_if_nearly_empty(&self) -> Result<()> {
         let columns = self.keys.len() as u64;
         if self.rows * columns <= ALWAYS_ALLOWED_CELLS.max(self.values * MAX_CELLS_PER_VALUE) {
@@ -205,20 +208,20 @@ impl Reader<'_> {
         }
         self.refuse_if_nearly_empty()?;
         let mut opened = self.table.finish(Layout::of_names(self.keys.keys().cloned().collect()), watch)?;
-        let mut parents = FxHashSet::default();
+        let mut parent_keys = FxHashSet::default();
         for name in self.keys.keys() {
-            parents.extend(name.match_indices('.').map(|(end, _)| &name[..end]));
+            parent_keys.extend(name.match_indices('.').map(|(end, _)| &name[..end]));
         }
         for mut column in std::mem::take(&mut opened.columns) {
             let key = &self.keys[column.request.position];
             if key.has_typed_fraction {
-                column.survey.iter_mut().for_each(TypeStats::note_typed_fractions);
+                column.type_stats.iter_mut().for_each(TypeStats::note_typed_fractions);
             }
             // A nested object that is null in some rows leaves an empty column beside those of its keys.
-            let is_null_object =
-                parents.contains(column.name.as_str()) && column.survey.as_ref().is_some_and(TypeStats::is_empty);
+            let is_null_object = parent_keys.contains(column.name.as_str())
+                && column.type_stats.as_ref().is_some_and(TypeStats::is_empty);
             if key.has_list {
-                opened.unusable_columns.push((column.name, NESTED));
+                opened.unusable_columns.push((column.name, NESTED_DESCRIPTION));
             } else if !is_null_object {
                 opened.columns.push(column);
             }

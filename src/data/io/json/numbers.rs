@@ -2,13 +2,14 @@
 //!
 //! serde_json would round a long id to a double, and refuse the `NaN` and `Infinity` that Python writes.
 
-use crate::data::schema::text::marked;
+use crate::data::schema::text::tag_typed_number;
 
-/// Text may be given in pieces that end anywhere.
+/// Quotes numbers and booleans in text that may be split at any byte.
 #[derive(Default)]
 pub struct NumberQuoter {
     in_string: bool,
     is_escaped: bool,
+    /// The unquoted token that is being read.
     token: String,
 }
 
@@ -29,13 +30,13 @@ impl NumberQuoter {
         }
     }
 
-    /// Must be called at the end of the text.
+    /// Writes the current token. It must also be called at the end of the text.
     pub fn end_token(&mut self, out: &mut Vec<u8>) {
         let token = std::mem::take(&mut self.token);
         let quoted = match token.as_str() {
             "" => return,
             "true" | "false" => token,
-            _ if token.parse::<f64>().is_ok() => marked(token),
+            _ if token.parse::<f64>().is_ok() => tag_typed_number(token),
             _ => return out.extend(token.as_bytes()),
         };
         out.push(b'"');

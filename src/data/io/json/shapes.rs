@@ -5,41 +5,42 @@ use rustc_hash::FxHashSet;
 use serde_json::{Map, Value};
 
 use crate::data::names::list;
-use crate::data::schema::text::unmarked;
+use crate::data::schema::text::strip_number_tag;
 use crate::support::text::quote;
 
-/// The table's records. An object of no such shape is a table of one row.
+/// Extracts the table's records. An object with no recognised layout is a table of one row.
 pub fn rows_of(document: Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {
     let Value::Object(mut fields) = document else { return Ok(vec![document]) };
     if let (Some(Value::Array(names)), Some(Value::Array(rows))) = (fields.get("columns"), fields.get("data"))
-        && let Some(names) = names.iter().map(|name| name.as_str().map(unmarked)).collect::<Option<Vec<_>>>()
+        && let Some(names) = names.iter().map(|name| name.as_str().map(strip_number_tag)).collect::<Option<Vec<_>>>()
         && rows.iter().all(Value::is_array)
     {
-        let mut seen = FxHashSet::default();
-        if let Some(name) = names.iter().find(|name| !seen.insert(**name)) {
+        let mut seen_names = FxHashSet::default();
+        if let Some(name) = names.iter().find(|name| !seen_names.insert(**name)) {
             return Err(format!("it has two columns named {}. Rename one of them", quote(name)));
         }
-        return rows.iter().zip(1..).map(|(row, row_number)| named(&names, row, row_number)).collect();
+        return rows.iter().zip(1..).map(|(row, row_number)| row_to_record(&names, row, row_number)).collect();
     }
     let holds_records = |value: &Value| value.as_array().and_then(|items| items.first()).is_some_and(Value::is_object);
-    let tables: Vec<_> = fields.iter().filter(|(_, value)| holds_records(value)).map(|(key, _)| key.clone()).collect();
-    match &tables[..] {
-        [] if fields.values().all(Value::is_array) => from_lists(fields),
-        [] if fields.values().all(Value::is_object) => Ok(from_objects(fields, warnings)),
+    let record_list_keys: Vec<_> =
+        fields.iter().filter(|(_, value)| holds_records(value)).map(|(key, _)| key.clone()).collect();
+    match &record_list_keys[..] {
+        [] if fields.values().all(Value::is_array) => rows_from_column_lists(fields),
+        [] if fields.values().all(Value::is_object) => Ok(rows_from_nested_objects(fields, warnings)),
         [] => Ok(vec![Value::Object(fields)]),
-        [only] => Ok(if let Some(Value::Array(rows)) = fields.remove(only) { rows } else { Vec::new() }),
-        _ => Err(format!("it has several lists of records ({}). Save just one of them", list(&tables))),
+        [only_key] => Ok(if let Some(Value::Array(rows)) = fields.remove(only_key) { rows } else { Vec::new() }),
+        _ => Err(format!("it has several lists of records ({}). Save just one of them", list(&record_list_keys))),
     }
 }
 
-fn named(names: &[&str], row: &Value, row_number: usize) -> Result<Value, String> {
+fn row_to_record(names: &[&str], row: &Value, row_number: usize) -> Result<Value, String> {
     let cells = row.as_array().filter(|cells| cells.len() == names.len());
     let cells = cells.ok_or_else(|| format!("row {row_number} does not have one cell for each of the columns"))?;
     Ok(names.iter().copied().zip(cells.iter().cloned()).collect())
 }
 
-/// `{"a": [1, 2], "b": [3, 4]}`
-fn from_lists(columns: Map<String, Value>) -> Result<Vec<Value>, String> {
+/// Reads one list per column, as in `{"a": [1, 2], "b": [3, 4]}`.
+fn rows_from_column_lists(columns: Map<String, Value>) -> Result<Vec<Value>, String> {
     let length = |column: &Value| column.as_array().map_or(0, Vec::len);
     let rows = columns.values().map(length).max().unwrap_or(0);
     if let Some((name, _)) = columns.iter().find(|(_, column)| length(column) != rows) {
@@ -51,20 +52,20 @@ fn from_lists(columns: Map<String, Value>) -> Result<Vec<Value>, String> {
 }
 
 /// Reads pandas' default layout, `{"a": {"0": 1, "1": 2}}`, or rows keyed by id, `{"7": {"a": 1}, "9": {"a": 2}}`. The
-/// level with numeric keys is the rows; failing that, the level with more keys is.
-fn from_objects(outer: Map<String, Value>, warnings: &mut Vec<String>) -> Vec<Value> {
-    let is_numbered = |object: &Map<String, Value>| object.keys().all(|key| key.parse::<u64>().is_ok());
-    let named = outer.values().find_map(Value::as_object).filter(|inner| !is_numbered(inner));
-    let has_rows_outside = named.is_some_and(|inner| is_numbered(&outer) || outer.len() > inner.len());
-    if let Some(inner) = named.filter(|_| !is_numbered(&outer)) {
-        let rows = Vec::from_iter(if has_rows_outside { outer.keys() } else { inner.keys() });
+/// nesting level with numeric keys holds the rows. If neither has them, the level with more keys does.
+fn rows_from_nested_objects(outer: Map<String, Value>, warnings: &mut Vec<String>) -> Vec<Value> {
+    let has_numeric_keys = |object: &Map<String, Value>| object.keys().all(|key| key.parse::<u64>().is_ok());
+    let named_inner = outer.values().find_map(Value::as_object).filter(|inner| !has_numeric_keys(inner));
+    let outer_keys_are_rows = named_inner.is_some_and(|inner| has_numeric_keys(&outer) || outer.len() > inner.len());
+    if let Some(inner) = named_inner.filter(|_| !has_numeric_keys(&outer)) {
+        let rows = Vec::from_iter(if outer_keys_are_rows { outer.keys() } else { inner.keys() });
         warnings.push(format!(
             "the keys {} are read as row labels, and left out. If they are columns, save the table as a list \
              of records",
             list(&rows)
         ));
     }
-    if has_rows_outside {
+    if outer_keys_are_rows {
         return outer.into_values().collect();
     }
     let mut rows = IndexMap::<String, Map<String, Value>>::new();

@@ -2,12 +2,12 @@
 //! another, or be the elements of an array.
 
 use super::numbers::NumberQuoter;
-use super::strict::Record;
+use super::record::Record;
 use crate::support::text::quote;
 use crate::support::units;
 
 pub const CUT_SHORT: &str = "this record is cut short";
-/// A table inside one object is parsed whole, which takes many times its size.
+/// The limit on one record. A table inside one object is parsed at once, which takes many times its size in memory.
 const MAX_RECORD_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
@@ -17,14 +17,15 @@ pub struct RecordStream {
     unread: Vec<u8>,
     /// That record is parsed again only once the text has this length, so that a long one takes linear time.
     retry_length: usize,
-    has_begun: bool,
-    /// Whether the records are the elements of an array, and whether that array is still open.
+    has_seen_record: bool,
+    /// Whether the records are the elements of a top-level array.
     pub is_array: bool,
+    /// Whether that array is still open.
     in_array: bool,
 }
 
 impl RecordStream {
-    /// Adds the records that are complete to `records`. The error is why the next one cannot be read.
+    /// Appends the complete records to `records`. An error says why the next record cannot be read.
     pub fn feed(&mut self, text: &[u8], is_last: bool, records: &mut Vec<Record>) -> Result<(), String> {
         self.quoter.copy(text, &mut self.unread);
         if is_last {
@@ -32,16 +33,16 @@ impl RecordStream {
         } else if self.unread.len() < self.retry_length {
             return Ok(());
         }
-        let mut start = self.next_record(0)?;
+        let mut start = self.find_next_record(0)?;
         loop {
             let mut stream = serde_json::Deserializer::from_slice(&self.unread[start..]).into_iter();
             match stream.next() {
                 Some(Ok(record)) => records.push(record),
-                Some(Err(error)) if !error.is_eof() => return Err(reason(&error)),
+                Some(Err(error)) if !error.is_eof() => return Err(error_message(&error)),
                 _ => break,
             }
             let end = start + stream.byte_offset();
-            start = self.next_record(end)?;
+            start = self.find_next_record(end)?;
         }
         self.unread.drain(..start);
         self.retry_length = (2 * self.unread.len()).min(MAX_RECORD_BYTES);
@@ -56,23 +57,24 @@ impl RecordStream {
     }
 
     /// Skips the punctuation between records, and returns the position of the next record or of the text's end.
-    fn next_record(&mut self, from: usize) -> Result<usize, String> {
+    fn find_next_record(&mut self, from: usize) -> Result<usize, String> {
         for (position, &byte) in self.unread.iter().enumerate().skip(from) {
             match byte {
                 b' ' | b'\t' | b'\r' | b'\n' | b',' => {}
-                b'[' if !self.in_array && (self.is_array || !self.has_begun) => {
+                b'[' if !self.in_array && (self.is_array || !self.has_seen_record) => {
                     self.is_array = true;
                     self.in_array = true;
                 }
                 b']' if self.in_array => self.in_array = false,
                 b'{' | b'[' if self.in_array == self.is_array => {
-                    self.has_begun = true;
+                    self.has_seen_record = true;
                     return Ok(position);
                 }
                 _ => {
-                    let found = quote(&String::from_utf8_lossy(&[byte]));
+                    let character = quote(&String::from_utf8_lossy(&[byte]));
                     return Err(format!(
-                        "{found} starts no record. Each is an object such as {{\"name\": 1}}, with no comments around it"
+                        "{character} starts no record. Each is an object such as {{\"name\": 1}}, \
+                         with no comments around it"
                     ));
                 }
             }
@@ -82,7 +84,7 @@ impl RecordStream {
 }
 
 /// The error without its line and column, which refer to the text after its numbers were quoted.
-fn reason(error: &serde_json::Error) -> String {
+fn error_message(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let why = message.rsplit_once(" at line ").map_or(message.as_str(), |(why, _)| why);
     if error.is_data() { why.to_owned() } else { format!("this is not valid JSON: {why}") }

@@ -9,50 +9,52 @@ use polars::prelude::ArrowField;
 use polars_arrow::array::{Array, Float64Array, ListArray, StructArray, UInt32Array};
 use polars_arrow::datatypes::ArrowDataType;
 
-use super::parser::SparseLines;
+use super::parser::SparseRows;
 use super::rows::{LABEL, SparseFile};
-use super::{absent, feature_columns};
+use super::{absent_column, feature_columns};
 use crate::data::io::source::{ColumnRequest, OpenedFile, Source};
 use crate::data::{Nonzeros, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
-const NAME: &str = "sparse_features";
+const COLUMN_NAME: &str = "sparse_features";
 /// The position of the table's first ordinary column, which is greater than that of any feature.
-const FIRST_DENSE: usize = 1 << 33;
+const FIRST_DENSE_POSITION: usize = 1 << 33;
 
 pub fn is_sparse_type(dtype: &ArrowDataType) -> bool {
     let ArrowDataType::LargeList(entry) = dtype else { return false };
     let ArrowDataType::Struct(fields) = &entry.dtype else { return false };
-    let found = fields.iter().map(|field| (field.name.as_str(), &field.dtype));
-    found.eq([("index", &ArrowDataType::UInt32), ("value", &ArrowDataType::Float64)])
+    let names_and_types = fields.iter().map(|field| (field.name.as_str(), &field.dtype));
+    names_and_types.eq([("index", &ArrowDataType::UInt32), ("value", &ArrowDataType::Float64)])
 }
 
 pub fn is_sparse_column(field: &ArrowField) -> bool {
-    field.name == NAME && is_sparse_type(&field.dtype)
+    field.name == COLUMN_NAME && is_sparse_type(&field.dtype)
 }
 
-/// Adds the features to the table `name`. `batches` has the sparse column of each of its parts.
+/// Adds the sparse features to `table`, which messages call `name`. `batches` has the sparse column of each chunk.
 pub fn add_sparse_features(mut table: OpenedFile, name: &str, batches: &[Box<dyn Array>]) -> Result<OpenedFile> {
-    let parts: Option<Vec<_>> = batches.iter().map(|batch| rows_of(batch.as_ref())).collect();
-    let parts = parts.ok_or_else(|| {
-        Error::input(format!("column {NAME} of {name} has a null, or a row whose indices do not ascend. Sort each row"))
+    let chunks: Option<Vec<_>> = batches.iter().map(|batch| to_sparse_rows(batch.as_ref())).collect();
+    let chunks = chunks.ok_or_else(|| {
+        Error::input(format!(
+            "column {COLUMN_NAME} of {name} has a null, or a row whose indices do not ascend. Sort each row"
+        ))
     })?;
-    if let Some(column) = table.columns.iter().find(|column| absent(&column.name).is_some()) {
+    if let Some(column) = table.columns.iter().find(|column| absent_column(&column.name).is_some()) {
         let column = quote(&column.name);
         return Err(Error::input(format!("{name} has a column {column}, which names a sparse feature. Rename it")));
     }
-    table.unusable_columns.retain(|(column, _)| column != NAME);
+    table.unusable_columns.retain(|(column, _)| column != COLUMN_NAME);
     for column in &mut table.columns {
-        column.request.position += FIRST_DENSE;
+        column.request.position += FIRST_DENSE_POSITION;
     }
-    table.columns.extend(feature_columns(&parts, name, true)?);
-    let source = WithSparse { dense: table.source, sparse: SparseFile(parts) };
-    Ok(OpenedFile { source: Box::new(source), absent: Some(absent), ..table })
+    table.columns.extend(feature_columns(&chunks, name, true)?);
+    let source = MixedSource { dense: table.source, sparse: SparseFile(chunks) };
+    Ok(OpenedFile { source: Box::new(source), absent_column: Some(absent_column), ..table })
 }
 
-/// `None` if the column is malformed.
-fn rows_of(column: &dyn Array) -> Option<SparseLines> {
+/// Returns `None` if the column has a null, or a row whose indices do not ascend.
+fn to_sparse_rows(column: &dyn Array) -> Option<SparseRows> {
     let lists = column.as_any().downcast_ref::<ListArray<i64>>()?;
     let entries = lists.values().as_any().downcast_ref::<StructArray>()?;
     let indices = entries.values().first()?.as_any().downcast_ref::<UInt32Array>()?;
@@ -60,7 +62,7 @@ fn rows_of(column: &dyn Array) -> Option<SparseLines> {
     if lists.null_count() + entries.null_count() + indices.null_count() + values.null_count() > 0 {
         return None;
     }
-    let mut rows = SparseLines { labels: vec![0.0; lists.len()], ..SparseLines::default() };
+    let mut rows = SparseRows { labels: vec![0.0; lists.len()], ..SparseRows::default() };
     for row in 0..lists.len() {
         let (start, end) = lists.offsets().start_end(row);
         let row_indices = indices.values().get(start..end)?;
@@ -74,20 +76,21 @@ fn rows_of(column: &dyn Array) -> Option<SparseLines> {
     Some(rows)
 }
 
-struct WithSparse {
+/// A table's ordinary columns together with its sparse features.
+struct MixedSource {
     dense: Box<dyn Source>,
     sparse: SparseFile,
 }
 
-impl Source for WithSparse {
-    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
-        let is_dense = |request: &ColumnRequest| request.position >= FIRST_DENSE;
+impl Source for MixedSource {
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let is_dense = |request: &ColumnRequest| request.position >= FIRST_DENSE_POSITION;
         let (mut dense, sparse): (Vec<_>, Vec<_>) = requests.iter().cloned().partition(is_dense);
         for request in &mut dense {
-            request.position -= FIRST_DENSE;
+            request.position -= FIRST_DENSE_POSITION;
         }
-        let mut dense = self.dense.read(part, rows.clone(), &dense)?.into_iter();
-        let mut sparse = self.sparse.read(part, rows, &sparse)?.into_iter();
+        let mut dense = self.dense.read(chunk, rows.clone(), &dense)?.into_iter();
+        let mut sparse = self.sparse.read(chunk, rows, &sparse)?.into_iter();
         Ok(requests.iter().filter_map(|request| if is_dense(request) { dense.next() } else { sparse.next() }).collect())
     }
 
@@ -95,12 +98,12 @@ impl Source for WithSparse {
         true
     }
 
-    fn nonzeros(&self, part: usize, requests: &[ColumnRequest]) -> Nonzeros {
+    fn nonzeros(&self, chunk: usize, requests: &[ColumnRequest]) -> Nonzeros {
         // The label stands in for each ordinary column, since it is never stored sparsely.
         let to_sparse_request = |request: &ColumnRequest| ColumnRequest {
-            position: if request.position >= FIRST_DENSE { LABEL } else { request.position },
+            position: if request.position >= FIRST_DENSE_POSITION { LABEL } else { request.position },
             ..request.clone()
         };
-        self.sparse.nonzeros(part, &Vec::from_iter(requests.iter().map(to_sparse_request)))
+        self.sparse.nonzeros(chunk, &Vec::from_iter(requests.iter().map(to_sparse_request)))
     }
 }

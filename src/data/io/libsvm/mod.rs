@@ -6,14 +6,14 @@ mod queries;
 mod rows;
 
 pub use arrow_column::{add_sparse_features, is_sparse_column, is_sparse_type};
-pub use queries::find_query_file as queries_beside;
+pub use queries::find_query_file;
 
 use rayon::prelude::*;
 
-use self::parser::SparseLines;
+use self::parser::SparseRows;
 use self::rows::{FIRST_FEATURE, LABEL, QUERY, SparseFile};
 use super::bad_rows::BadRowCount;
-use super::csv::Decoded;
+use super::csv::DecodedText;
 use super::source::{Column, ColumnRequest, InferenceScope, MAX_COLUMNS, OpenContext, OpenedFile, ParseAs};
 use crate::data::Watch;
 use crate::data::schema::text::DecimalMark;
@@ -23,17 +23,18 @@ use crate::support::units;
 /// The largest feature index allowed. Each index up to the highest becomes a column, unless there are more than
 /// [`MAX_COLUMNS`] and most are unused.
 const MAX_INDEX: usize = 1 << 21;
-/// A part ends once its nonzeros and rows add up to this many.
-const PART_SIZE: usize = 2 << 20;
+/// A chunk ends once its nonzeros and rows add up to this many.
+const CHUNK_SIZE: usize = 2 << 20;
 
 /// Whether the text looks like LibSVM: its first line parses, and so do at least half of the lines at the top.
-pub fn recognises(top: &[u8]) -> bool {
-    let top = String::from_utf8_lossy(top);
+pub fn looks_like_libsvm(file_start: &[u8]) -> bool {
+    let file_start = String::from_utf8_lossy(file_start);
     // The last word may be cut short.
-    let top = top.trim_end_matches(|character: char| !character.is_ascii_whitespace() && top.len() > 1 << 10);
-    let mut rows = SparseLines::default();
+    let file_start =
+        file_start.trim_end_matches(|character: char| !character.is_ascii_whitespace() && file_start.len() > 1 << 10);
+    let mut rows = SparseRows::default();
     let mut faults = 0;
-    for line in top.split(['\n', '\r']).take(100) {
+    for line in file_start.split(['\n', '\r']).take(100) {
         faults += usize::from(rows.push(line).is_err());
         if faults > rows.labels.len() {
             return false;
@@ -42,92 +43,98 @@ pub fn recognises(top: &[u8]) -> bool {
     !rows.indices.is_empty()
 }
 
-pub fn open(text: &Decoded, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(text: &DecodedText, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let name = text.content.name();
-    let mut bad_rows = BadRowCount::new(opening.settings().bad_rows, name, "line");
-    let (mut parts, mut first_fault) = (vec![SparseLines::default()], None);
-    text.lines(opening.extent, watch, |lines| {
+    let mut bad_rows = BadRowCount::new(context.settings().bad_rows, name, "line");
+    let (mut chunks, mut first_bad_line) = (vec![SparseRows::default()], None);
+    text.visit_lines(context.scope, watch, |lines| {
         let parse = |lines: &[(u64, &str)]| {
-            let mut rows = SparseLines::default();
+            let mut rows = SparseRows::default();
             let faults: Vec<_> =
                 lines.iter().filter_map(|(line_number, line)| Some((*line_number, rows.push(line).err()?))).collect();
             (rows, faults)
         };
         for (rows, faults) in lines.par_chunks(1 << 8).map(parse).collect::<Vec<_>>() {
-            first_fault = first_fault.or(faults.first().map(|(line_number, _)| *line_number));
+            first_bad_line = first_bad_line.or(faults.first().map(|(line_number, _)| *line_number));
             faults.iter().try_for_each(|(line_number, reason)| bad_rows.add(*line_number, reason))?;
-            match parts.last_mut().filter(|part| part.indices.len() + part.labels.len() < PART_SIZE) {
-                Some(part) => part.append(rows),
-                None => parts.push(rows),
+            match chunks.last_mut().filter(|chunk| chunk.indices.len() + chunk.labels.len() < CHUNK_SIZE) {
+                Some(chunk) => chunk.append(rows),
+                None => chunks.push(rows),
             }
         }
         Ok(())
     })?;
-    if parts.iter().all(|rows| rows.indices.is_empty()) {
+    if chunks.iter().all(|rows| rows.indices.is_empty()) {
         return Err(Error::input(format!("{name} has no index:value pairs. If it is not LibSVM, set data.format")));
     }
-    // Format 1 gave every index a column.
-    let features = feature_columns(&parts, name, !opening.settings().is_version_1)?;
+    // Config format 1 gave every index a column.
+    let features = feature_columns(&chunks, name, !context.settings().is_version_1)?;
 
-    let has_queries = |parts: &[SparseLines]| parts.iter().flat_map(|rows| &rows.queries).any(Option::is_some);
-    let companion = queries::find_query_file(name).filter(|_| !has_queries(&parts));
-    let sizes = Vec::from_iter(parts.iter().map(|rows| rows.labels.len()));
-    if let Some(path) = &companion {
-        if let Some(line) = first_fault {
+    let has_queries = |chunks: &[SparseRows]| chunks.iter().flat_map(|rows| &rows.queries).any(Option::is_some);
+    let query_file = find_query_file(name).filter(|_| !has_queries(&chunks));
+    let chunk_sizes = Vec::from_iter(chunks.iter().map(|rows| rows.labels.len()));
+    if let Some(path) = &query_file {
+        if let Some(line) = first_bad_line {
             let path = path.display();
             return Err(Error::input(format!(
                 "{name}: skipping line {line} would misalign the query sizes in {path}. Fix the line"
             )));
         }
-        let rows = (opening.extent == InferenceScope::Whole).then(|| sizes.iter().sum::<usize>() as u64);
-        let query_slot = parts.iter_mut().flat_map(|rows| &mut rows.queries);
-        query_slot.zip(queries::read(path, rows)?).for_each(|(query_slot, query)| *query_slot = Some(query));
+        let rows = (context.scope == InferenceScope::Whole).then(|| chunk_sizes.iter().sum::<usize>() as u64);
+        let query_slots = chunks.iter_mut().flat_map(|rows| &mut rows.queries);
+        query_slots.zip(queries::read(path, rows)?).for_each(|(query_slot, query)| *query_slot = Some(query));
     }
-    let mut columns = vec![column("label".to_owned(), LABEL)];
-    if has_queries(&parts) {
-        let mut query = column("query".to_owned(), QUERY);
-        query.request.reading = ParseAs::Integer(DecimalMark::Point);
+    let mut columns = vec![numeric_column("label".to_owned(), LABEL)];
+    if has_queries(&chunks) {
+        let mut query = numeric_column("query".to_owned(), QUERY);
+        query.request.parse_as = ParseAs::Integer(DecimalMark::Point);
         columns.push(query);
     }
     columns.extend(features);
 
-    let mut opened =
-        OpenedFile { absent: Some(absent), companion, ..OpenedFile::new(SparseFile(parts), sizes, columns) };
-    opened.skip(&bad_rows);
+    let mut opened = OpenedFile {
+        absent_column: Some(absent_column),
+        query_file,
+        ..OpenedFile::new(SparseFile(chunks), chunk_sizes, columns)
+    };
+    opened.record_bad_rows(&bad_rows);
     Ok(opened)
 }
 
-/// A column for each index up to the highest. With `may_skip_unused`, a very wide file has only those that it uses.
-fn feature_columns(parts: &[SparseLines], name: &str, may_skip_unused: bool) -> Result<Vec<Column>> {
-    let indices = || parts.par_iter().flat_map_iter(|rows| &rows.indices).map(|&index| index as usize);
-    let (lowest, highest) = (indices().min().unwrap_or(0), indices().max().unwrap_or(0));
-    if highest > MAX_INDEX {
-        let [highest, limit] = [highest, MAX_INDEX].map(|index| units::count(index as u64));
+/// Makes a column for each index up to the highest. With `may_skip_unused`, a very wide file gets columns only for the
+/// indices that it uses.
+fn feature_columns(chunks: &[SparseRows], name: &str, may_skip_unused: bool) -> Result<Vec<Column>> {
+    let indices = || chunks.par_iter().flat_map_iter(|rows| &rows.indices).map(|&index| index as usize);
+    let (min_index, max_index) = (indices().min().unwrap_or(0), indices().max().unwrap_or(0));
+    if max_index > MAX_INDEX {
+        let [max_index, limit] = [max_index, MAX_INDEX].map(|index| units::count(index as u64));
         return Err(Error::input(format!(
-            "{name} has the index {highest}, and the limit is {limit}. Number its features from 1, or hash them to fewer"
+            "{name} has the index {max_index}, and the limit is {limit}. Number its features from 1, \
+             or hash them to fewer"
         )));
     }
-    let mut is_mentioned = vec![false; highest + 1];
-    parts.iter().flat_map(|rows| &rows.indices).for_each(|&index| is_mentioned[index as usize] = true);
-    let mentioned = is_mentioned.iter().filter(|is_mentioned| **is_mentioned).count();
-    let skips_unused = may_skip_unused && highest > MAX_COLUMNS.max(2 * mentioned);
-    Ok((lowest.min(1)..=highest).filter(|&index| is_mentioned[index] || !skips_unused).map(feature).collect())
+    let mut is_used = vec![false; max_index + 1];
+    chunks.iter().flat_map(|rows| &rows.indices).for_each(|&index| is_used[index as usize] = true);
+    let used_count = is_used.iter().filter(|is_used| **is_used).count();
+    let skips_unused = may_skip_unused && max_index > MAX_COLUMNS.max(2 * used_count);
+    Ok((min_index.min(1)..=max_index).filter(|&index| is_used[index] || !skips_unused).map(feature_column).collect())
 }
 
-fn column(name: String, position: usize) -> Column {
-    let request = ColumnRequest { position, reading: ParseAs::Double(DecimalMark::Point) };
-    Column { name, request, survey: None, lossless: true, warnings: Vec::new() }
+fn numeric_column(name: String, position: usize) -> Column {
+    let request = ColumnRequest { position, parse_as: ParseAs::Double(DecimalMark::Point) };
+    Column { name, request, type_stats: None, is_lossless: true, warnings: Vec::new() }
 }
 
-fn feature(index: usize) -> Column {
-    column(format!("f{index}"), FIRST_FEATURE + index)
+fn feature_column(index: usize) -> Column {
+    numeric_column(format!("f{index}"), FIRST_FEATURE + index)
 }
 
-/// A feature that a file never mentions is zero throughout.
-pub(in crate::data) fn absent(name: &str) -> Option<Column> {
+/// The column for a feature, such as `f7`, that a file never mentions and that is therefore zero in every row. `None`
+/// if `name` is not a feature's name.
+pub(in crate::data) fn absent_column(name: &str) -> Option<Column> {
     name.strip_prefix('f')?
         .parse::<u32>()
         .ok()
-        .map(|index| feature(index as usize))
+        .map(|index| feature_column(index as usize))
         .filter(|column| column.name == name)
 }

@@ -4,7 +4,7 @@ use crate::support::text::quote;
 
 /// Rows in compressed sparse row (CSR) form. Row `r` has the entries from `ends[r - 1]` to `ends[r]`, sorted by index.
 #[derive(Debug, Default, PartialEq)]
-pub struct SparseLines {
+pub struct SparseRows {
     pub labels: Vec<f64>,
     pub queries: Vec<Option<i64>>,
     pub ends: Vec<usize>,
@@ -12,21 +12,21 @@ pub struct SparseLines {
     pub values: Vec<f64>,
 }
 
-impl SparseLines {
+impl SparseRows {
     pub fn row(&self, row: usize) -> impl Iterator<Item = (u32, f64)> {
-        let entries = row.checked_sub(1).map_or(0, |above| self.ends[above])..self.ends[row];
+        let entries = row.checked_sub(1).map_or(0, |previous| self.ends[previous])..self.ends[row];
         self.indices[entries.clone()].iter().copied().zip(self.values[entries].iter().copied())
     }
 
-    pub fn append(&mut self, more: Self) {
-        self.ends.extend(more.ends.iter().map(|end| end + self.indices.len()));
-        self.labels.extend(more.labels);
-        self.queries.extend(more.queries);
-        self.indices.extend(more.indices);
-        self.values.extend(more.values);
+    pub fn append(&mut self, other: Self) {
+        self.ends.extend(other.ends.iter().map(|end| end + self.indices.len()));
+        self.labels.extend(other.labels);
+        self.queries.extend(other.queries);
+        self.indices.extend(other.indices);
+        self.values.extend(other.values);
     }
 
-    /// A blank line or a comment adds nothing, and neither does a line that is refused.
+    /// Parses one line and appends its row. A blank line, a comment or an invalid line adds nothing.
     pub fn push(&mut self, line: &str) -> Result<(), String> {
         let mut tokens = line.split('#').next().unwrap_or_default().split_ascii_whitespace().peekable();
         let Some(label) = tokens.next() else { return Ok(()) };

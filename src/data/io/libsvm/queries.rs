@@ -7,30 +7,30 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::units;
 
-/// `rank.train.gz` may have `rank.train.gz.query` or `rank.train.query`.
-pub fn find_query_file(data: &str) -> Option<PathBuf> {
-    let unpacked = [".gz", ".zst", ".zip"].into_iter().find_map(|ending| data.strip_suffix(ending));
-    [Some(data), unpacked]
+/// Finds the query file of a data file. For `rank.train.gz` it is `rank.train.gz.query` or `rank.train.query`.
+pub fn find_query_file(data_path: &str) -> Option<PathBuf> {
+    let uncompressed_path = [".gz", ".zst", ".zip"].into_iter().find_map(|extension| data_path.strip_suffix(extension));
+    [Some(data_path), uncompressed_path]
         .into_iter()
         .flatten()
         .map(|name| PathBuf::from(format!("{name}.query")))
         .find(|path| path.is_file())
 }
 
-/// Each row's query, numbered from 1. `rows` is the data's row count, if it was read in full, to check the total
-/// against.
+/// Returns each row's query, numbered from 1. `rows` is the data's row count, if the data was read in full. The query
+/// sizes must add up to it.
 pub fn read(path: &Path, rows: Option<u64>) -> Result<impl Iterator<Item = i64> + use<>> {
     let content = Content::open(path)?;
     let (name, bytes) = (content.name(), content.read(0..content.len())?);
-    let mut sizes = Vec::new();
+    let mut query_sizes = Vec::new();
     for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines()) {
         if !line.trim().is_empty() {
-            let refuse =
+            let line_error =
                 |_| Error::input(format!("{name}, line {number}: {} is not a query's number of rows", quote(line)));
-            sizes.push(line.trim().parse::<u32>().map_err(refuse)?);
+            query_sizes.push(line.trim().parse::<u32>().map_err(line_error)?);
         }
     }
-    let total: u64 = sizes.iter().copied().map(u64::from).sum();
+    let total: u64 = query_sizes.iter().copied().map(u64::from).sum();
     if let Some(rows) = rows.filter(|&rows| rows != total) {
         let [total, rows] = [total, rows].map(units::count);
         return Err(Error::input(format!(
@@ -38,5 +38,5 @@ pub fn read(path: &Path, rows: Option<u64>) -> Result<impl Iterator<Item = i64> 
              or move it away"
         )));
     }
-    Ok((1..).zip(sizes).flat_map(|(query, size)| std::iter::repeat_n(query, size as usize)))
+    Ok((1..).zip(query_sizes).flat_map(|(query, size)| std::iter::repeat_n(query, size as usize)))
 }

@@ -5,28 +5,30 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::parser::SparseLines;
+use super::parser::SparseRows;
 use crate::data::io::source::{ColumnRequest, Source};
-use crate::data::schema::convert::reread;
+use crate::data::schema::convert::convert_via_text;
 use crate::data::{ColumnType, Nonzeros, Values};
 use crate::support::error::Result;
 
-/// The columns' positions.
+/// The positions of the label column, the query column and the column of feature 0.
 pub const LABEL: usize = 0;
 pub const QUERY: usize = 1;
 pub const FIRST_FEATURE: usize = 2;
 
-pub struct SparseFile(pub Vec<SparseLines>);
+/// The rows of each chunk.
+pub struct SparseFile(pub Vec<SparseRows>);
 
 impl Source for SparseFile {
-    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
-        let lines = &self.0[part];
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let chunk_rows = &self.0[chunk];
         let features = requests.iter().filter(|request| request.position >= FIRST_FEATURE);
-        let mut filled: FxHashMap<_, _> = features.map(|request| (request.position, vec![0.0; rows.len()])).collect();
-        if !filled.is_empty() {
+        let mut dense_features: FxHashMap<_, _> =
+            features.map(|request| (request.position, vec![0.0; rows.len()])).collect();
+        if !dense_features.is_empty() {
             for (output_row, row) in rows.clone().enumerate() {
-                for (index, value) in lines.row(row) {
-                    if let Some(column) = filled.get_mut(&(FIRST_FEATURE + index as usize)) {
+                for (index, value) in chunk_rows.row(row) {
+                    if let Some(column) = dense_features.get_mut(&(FIRST_FEATURE + index as usize)) {
                         column[output_row] = value;
                     }
                 }
@@ -35,11 +37,11 @@ impl Source for SparseFile {
         let query = |query: &Option<i64>| query.unwrap_or(Values::MISSING_INTEGER);
         let read = |request: &ColumnRequest| {
             let values = match request.position {
-                LABEL => Values::F64(lines.labels[rows.clone()].to_vec()),
-                QUERY => Values::I64(lines.queries[rows.clone()].iter().map(query).collect()),
-                position => Values::F64(filled[&position].clone()),
+                LABEL => Values::F64(chunk_rows.labels[rows.clone()].to_vec()),
+                QUERY => Values::I64(chunk_rows.queries[rows.clone()].iter().map(query).collect()),
+                position => Values::F64(dense_features[&position].clone()),
             };
-            Cow::Owned(reread(values, ColumnType::Number, &request.reading))
+            Cow::Owned(convert_via_text(values, ColumnType::Number, &request.parse_as))
         };
         Ok(requests.iter().map(read).collect())
     }
@@ -48,19 +50,20 @@ impl Source for SparseFile {
         true
     }
 
-    fn nonzeros(&self, part: usize, requests: &[ColumnRequest]) -> Nonzeros {
-        let lines = &self.0[part];
+    fn nonzeros(&self, chunk: usize, requests: &[ColumnRequest]) -> Nonzeros {
+        let chunk_rows = &self.0[chunk];
         let mut columns = FxHashMap::with_capacity_and_hasher(requests.len(), Default::default());
-        let hold = |(column, request): (usize, &ColumnRequest)| {
+        // A feature is stored sparsely only if it is read as a number, and only for its first request.
+        let register_column = |(column, request): (usize, &ColumnRequest)| {
             let index =
-                request.position.checked_sub(FIRST_FEATURE).filter(|_| request.reading.kind() == ColumnType::Number);
+                request.position.checked_sub(FIRST_FEATURE).filter(|_| request.parse_as.kind() == ColumnType::Number);
             index.is_some_and(|index| *columns.entry(index as u32).or_insert(column) == column)
         };
-        let is_stored = requests.iter().enumerate().map(hold).collect();
+        let is_stored = requests.iter().enumerate().map(register_column).collect();
         let columns = &columns;
         let row = move |row| {
-            lines.row(row).filter_map(move |(index, value)| Some((row as u32, *columns.get(&index)?, value)))
+            chunk_rows.row(row).filter_map(move |(index, value)| Some((row as u32, *columns.get(&index)?, value)))
         };
-        Nonzeros::gather(is_stored, || (0..lines.labels.len()).flat_map(row))
+        Nonzeros::gather(is_stored, || (0..chunk_rows.labels.len()).flat_map(row))
     }
 }

@@ -16,7 +16,7 @@ use polars_arrow::io::ipc::read::{
     read_file_dictionaries, read_file_metadata, read_stream_metadata,
 };
 
-use super::{TypedFile, plain};
+use super::{TypedFile, value_type};
 use crate::data::io::content::Content;
 use crate::data::io::libsvm;
 use crate::data::io::panics::catch_panics;
@@ -27,59 +27,65 @@ use crate::support::error::{Error, Result};
 struct ArrowFile {
     content: Arc<Content>,
     fields: Vec<ArrowField>,
-    batches: Batches,
+    batches: BatchStorage,
 }
 
-enum Batches {
+enum BatchStorage {
     Indexed(Box<FileMetadata>, Dictionaries),
     InMemory(Vec<Vec<Box<dyn Array>>>),
 }
 
-pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     let mut reader = BufReader::new(content.reader());
-    let (fields, parts, batches);
+    let (fields, chunk_sizes, batches);
     if content.read(0..6)? == b"ARROW1" {
-        let mut metadata = read(content, || read_file_metadata(&mut reader))?;
-        let mut rows_of = |block| {
+        let mut metadata = try_read(content, || read_file_metadata(&mut reader))?;
+        let mut count_rows = |block| {
             usize::try_from(get_row_count_from_blocks(&mut reader, std::slice::from_ref(block))?)
                 .map_err(|_| polars_err!(ComputeError: "a batch has a negative number of rows"))
         };
-        parts = read(content, || metadata.blocks.iter().map(&mut rows_of).collect())?;
-        fields = prepare(content, Arc::make_mut(&mut metadata.schema), &metadata.ipc_schema)?;
+        chunk_sizes = try_read(content, || metadata.blocks.iter().map(&mut count_rows).collect())?;
+        fields = strip_extension_types(content, Arc::make_mut(&mut metadata.schema), &metadata.ipc_schema)?;
         let dictionaries =
-            read(content, || read_file_dictionaries(&mut reader, &metadata, &mut Vec::new(), Default::default()))?;
-        batches = Batches::Indexed(Box::new(metadata), dictionaries);
+            try_read(content, || read_file_dictionaries(&mut reader, &metadata, &mut Vec::new(), Default::default()))?;
+        batches = BatchStorage::Indexed(Box::new(metadata), dictionaries);
     } else {
-        let mut metadata = read(content, || read_stream_metadata(&mut reader))?;
-        fields = prepare(content, &mut metadata.schema, &metadata.ipc_schema)?;
+        let mut metadata = try_read(content, || read_stream_metadata(&mut reader))?;
+        fields = strip_extension_types(content, &mut metadata.schema, &metadata.ipc_schema)?;
         let progress_reader = reader.get_ref().clone();
-        let (mut stream, mut loaded, mut rows) = (StreamReader::new(reader, metadata, None), Vec::new(), Vec::new());
-        while let Some(StreamState::Some(batch)) = read(content, || stream.next().transpose())? {
+        let (mut stream, mut loaded_batches, mut rows) =
+            (StreamReader::new(reader, metadata, None), Vec::new(), Vec::new());
+        while let Some(StreamState::Some(batch)) = try_read(content, || stream.next().transpose())? {
             watch(Step::Unpacking.at(progress_reader.position(), content.len()))?;
             rows.push(batch.height());
-            loaded.push(batch.into_arrays());
-            if opening.extent == InferenceScope::Start {
+            loaded_batches.push(batch.into_arrays());
+            if context.scope == InferenceScope::Start {
                 break;
             }
         }
-        (parts, batches) = (rows, Batches::InMemory(loaded));
+        (chunk_sizes, batches) = (rows, BatchStorage::InMemory(loaded_batches));
     }
     let file = ArrowFile { content: content.clone(), fields, batches };
     let Some(position) = file.fields.iter().position(libsvm::is_sparse_column) else {
-        return super::open(file, parts, opening, watch);
+        return super::open(file, chunk_sizes, context, watch);
     };
-    let mut sparse = Vec::new();
-    for (part, &rows) in parts.iter().enumerate() {
-        watch(Step::Checking.at(part as u64, parts.len() as u64))?;
-        sparse.extend(file.decode(part, 0..rows, position)?);
+    let mut sparse_arrays = Vec::new();
+    for (chunk, &rows) in chunk_sizes.iter().enumerate() {
+        watch(Step::Checking.at(chunk as u64, chunk_sizes.len() as u64))?;
+        sparse_arrays.extend(file.decode(chunk, 0..rows, position)?);
     }
-    libsvm::add_sparse_features(super::open(file, parts, opening, watch)?, content.name(), &sparse)
+    libsvm::add_sparse_features(super::open(file, chunk_sizes, context, watch)?, content.name(), &sparse_arrays)
 }
 
-/// Strips extension types from `schema`, since polars cannot make series of them, and returns the plain fields.
-fn prepare(content: &Content, schema: &mut ArrowSchema, stored: &IpcSchema) -> Result<Vec<ArrowField>> {
-    // polars keeps one field for each name.
-    if schema.len() != stored.fields.len() {
+/// Strips extension types from `schema`, since polars cannot make series of them. Returns the fields with their value
+/// types.
+fn strip_extension_types(
+    content: &Content,
+    schema: &mut ArrowSchema,
+    ipc_schema: &IpcSchema,
+) -> Result<Vec<ArrowField>> {
+    // polars keeps only one field for each name, so a shorter schema means that a name is repeated.
+    if schema.len() != ipc_schema.fields.len() {
         return Err(Error::input(format!("{} has two columns of one name. Rename one of them", content.name())));
     }
     for field in schema.iter_values_mut() {
@@ -87,7 +93,7 @@ fn prepare(content: &Content, schema: &mut ArrowSchema, stored: &IpcSchema) -> R
             field.dtype = extension.inner.clone();
         }
     }
-    Ok(schema.iter_values().map(|field| ArrowField { dtype: plain(&field.dtype), ..field.clone() }).collect())
+    Ok(schema.iter_values().map(|field| ArrowField { dtype: value_type(&field.dtype), ..field.clone() }).collect())
 }
 
 impl TypedFile for ArrowFile {
@@ -99,14 +105,14 @@ impl TypedFile for ArrowFile {
         &self.fields
     }
 
-    fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>> {
-        read(&self.content, || {
+    fn decode(&self, chunk: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>> {
+        try_read(&self.content, || {
             let array = match &self.batches {
-                Batches::InMemory(batches) => batches[part].get(position).cloned(),
-                Batches::Indexed(metadata, dictionaries) => {
+                BatchStorage::InMemory(batches) => batches[chunk].get(position).cloned(),
+                BatchStorage::Indexed(metadata, dictionaries) => {
                     let (file, column) = (&mut self.content.reader(), Some(&[position][..]));
-                    let ([message, scratch], checked) = (&mut [Vec::new(), Vec::new()], Default::default());
-                    read_batch(file, dictionaries, metadata, column, None, part, false, message, scratch, checked)?
+                    let ([message, scratch], check_state) = (&mut [Vec::new(), Vec::new()], Default::default());
+                    read_batch(file, dictionaries, metadata, column, None, chunk, false, message, scratch, check_state)?
                         .into_arrays()
                         .pop()
                 }
@@ -128,7 +134,8 @@ pub fn as_type(array: Box<dyn Array>, dtype: &ArrowDataType) -> PolarsResult<Box
     Ok(series.rechunk().to_arrow(0, CompatLevel::newest()))
 }
 
-fn read<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
+/// Runs one of polars' readers, and turns an error or a panic into a message about the file.
+fn try_read<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
     catch_panics(work).map_err(|why| {
         Error::input(format!(
             "{} is not a readable Arrow file: {why}. Copy it again, or save it as Parquet",

@@ -14,11 +14,11 @@ use polars_arrow::datatypes::ArrowDataType;
 use rayon::prelude::*;
 
 use super::source::{
-    Column, ColumnRequest, InferenceScope, MAX_COLUMNS, OpenContext, OpenedFile, ParseAs, Source, too_wide,
+    Column, ColumnRequest, InferenceScope, MAX_COLUMNS, OpenContext, OpenedFile, ParseAs, Source, too_wide_error,
 };
-use crate::data::schema::convert::{UUID_BYTES, convert_all, wide_integers};
+use crate::data::schema::convert::{UUID_BYTES, convert_arrays, wide_integers};
 use crate::data::schema::level_rules::LevelRule;
-use crate::data::schema::text::{DayOrder, DecimalMark, ROUNDED};
+use crate::data::schema::text::{DayOrder, DecimalMark, ROUNDING_WARNING};
 use crate::data::{Step, Values, Watch};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
@@ -32,38 +32,42 @@ trait TypedFile: Send + Sync + 'static {
     /// The fields, with the types that `decode` returns.
     fn fields(&self) -> &[ArrowField];
 
-    /// As [`Source::has_pages`].
+    /// Whether a row range can be decoded without decoding its whole chunk.
     fn has_pages(&self) -> bool {
         false
     }
 
-    fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>>;
+    fn decode(&self, chunk: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>>;
 }
 
-struct Typed<F>(F);
+struct TypedSource<F>(F);
 
-fn open(file: impl TypedFile, parts: Vec<usize>, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+fn open(file: impl TypedFile, chunk_sizes: Vec<usize>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
     if file.fields().len() > MAX_COLUMNS {
-        return Err(too_wide(file.name(), file.fields().len()));
+        return Err(too_wide_error(file.name(), file.fields().len()));
     }
     let (mut columns, mut unusable_columns) = (Vec::new(), Vec::new());
-    let checked = &parts[..if opening.extent == InferenceScope::Start { parts.len().min(1) } else { parts.len() }];
+    let checked_count =
+        if context.scope == InferenceScope::Start { chunk_sizes.len().min(1) } else { chunk_sizes.len() };
+    let checked_chunks = &chunk_sizes[..checked_count];
     for (position, field) in file.fields().iter().enumerate() {
-        // Format 1 left such columns out.
-        let is_text = !opening.settings().is_version_1 && holds_untagged_text(&file, position, checked, watch)?;
+        // Config format 1 left out binary columns, even if they held text.
+        let is_text = !context.settings().is_version_1 && holds_untagged_text(&file, position, checked_chunks, watch)?;
         match if is_text { Ok(ParseAs::Text(LevelRule::Typed)) } else { parse_as_for(&field.dtype) } {
-            Ok(reading) => columns.push(column(&file, ColumnRequest { position, reading }, checked, watch)?),
-            Err(holds) => unusable_columns.push((field.name.to_string(), holds)),
+            Ok(parse_as) => {
+                columns.push(build_column(&file, ColumnRequest { position, parse_as }, checked_chunks, watch)?)
+            }
+            Err(description) => unusable_columns.push((field.name.to_string(), description)),
         }
     }
-    Ok(OpenedFile { unusable_columns, ..OpenedFile::new(Typed(file), parts, columns) })
+    Ok(OpenedFile { unusable_columns, ..OpenedFile::new(TypedSource(file), chunk_sizes, columns) })
 }
 
 /// The type that holds the same values without a dictionary or a wrapper.
-pub fn plain(dtype: &ArrowDataType) -> ArrowDataType {
+pub fn value_type(dtype: &ArrowDataType) -> ArrowDataType {
     match dtype {
-        ArrowDataType::Dictionary(_, values, _) => plain(values),
-        ArrowDataType::Extension(extension) => plain(&extension.inner),
+        ArrowDataType::Dictionary(_, values, _) => value_type(values),
+        ArrowDataType::Extension(extension) => value_type(&extension.inner),
         ArrowDataType::Utf8 | ArrowDataType::LargeUtf8 => ArrowDataType::Utf8View,
         ArrowDataType::Binary | ArrowDataType::LargeBinary => ArrowDataType::BinaryView,
         other => other.clone(),
@@ -83,14 +87,14 @@ pub fn parse_as_for(dtype: &ArrowDataType) -> Result<ParseAs, &'static str> {
         Type::Utf8View => ParseAs::Text(LevelRule::Typed),
         Type::Binary | Type::BinaryView | Type::LargeBinary | Type::FixedSizeBinary(_) => return Err("raw bytes"),
         Type::Decimal256(..) => return Err("256-bit decimals"),
-        _ if dtype.is_nested() => return Err(super::source::NESTED),
+        _ if dtype.is_nested() => return Err(super::source::NESTED_DESCRIPTION),
         _ => return Err("a type that cannot be read"),
     })
 }
 
 /// Whether a binary column holds UUIDs, or UTF-8 that its writer did not mark as text, as happens with Impala and old
 /// versions of Spark.
-fn holds_untagged_text(file: &impl TypedFile, position: usize, parts: &[usize], watch: Watch) -> Result<bool> {
+fn holds_untagged_text(file: &impl TypedFile, position: usize, chunk_sizes: &[usize], watch: Watch) -> Result<bool> {
     match file.fields()[position].dtype {
         ArrowDataType::FixedSizeBinary(UUID_BYTES) => return Ok(true),
         ArrowDataType::BinaryView => {}
@@ -100,11 +104,11 @@ fn holds_untagged_text(file: &impl TypedFile, position: usize, parts: &[usize], 
         let cells = array.as_any().downcast_ref::<BinaryViewArray>();
         cells.is_some_and(|cells| cells.iter().flatten().all(|cell| !cell.contains(&0) && str::from_utf8(cell).is_ok()))
     };
-    for (part, &rows) in parts.iter().enumerate().filter(|(_, rows)| **rows > 0) {
-        watch(Step::Checking.at(part as u64, parts.len() as u64))?;
-        // A few rows come first, so that a column of images is never decoded in full.
+    for (chunk, &rows) in chunk_sizes.iter().enumerate().filter(|(_, rows)| **rows > 0) {
+        watch(Step::Checking.at(chunk as u64, chunk_sizes.len() as u64))?;
+        // A few rows are checked first, so that a column of images is never decoded in full.
         for length in [rows.min(16), rows] {
-            if !file.decode(part, 0..length, position).is_ok_and(|arrays| arrays.iter().all(|array| is_text(&**array)))
+            if !file.decode(chunk, 0..length, position).is_ok_and(|arrays| arrays.iter().all(|array| is_text(&**array)))
             {
                 return Ok(false);
             }
@@ -113,17 +117,18 @@ fn holds_untagged_text(file: &impl TypedFile, position: usize, parts: &[usize], 
     Ok(true)
 }
 
-fn column(file: &impl TypedFile, request: ColumnRequest, parts: &[usize], watch: Watch) -> Result<Column> {
+fn build_column(file: &impl TypedFile, request: ColumnRequest, chunk_sizes: &[usize], watch: Watch) -> Result<Column> {
     let field = &file.fields()[request.position];
     // A date read as a time would be written back with a time of midnight.
-    let lossless = field.dtype != ArrowDataType::Date32;
-    let mut column = Column { name: field.name.to_string(), request, survey: None, lossless, warnings: Vec::new() };
+    let is_lossless = field.dtype != ArrowDataType::Date32;
+    let mut column =
+        Column { name: field.name.to_string(), request, type_stats: None, is_lossless, warnings: Vec::new() };
     let is_wide =
         matches!(field.dtype, ArrowDataType::UInt64 | ArrowDataType::Int128 | ArrowDataType::Decimal(19.., 0));
-    if is_wide && overflows(file, column.request.position, parts, watch)? {
-        column.request.reading = DOUBLE;
-        column.lossless = false;
-        column.warnings.push(format!("column {} {ROUNDED}", quote(&column.name)));
+    if is_wide && exceeds_i64(file, column.request.position, chunk_sizes, watch)? {
+        column.request.parse_as = DOUBLE;
+        column.is_lossless = false;
+        column.warnings.push(format!("column {} {ROUNDING_WARNING}", quote(&column.name)));
     }
     if field.name.starts_with("__index_level_") {
         column.warnings.push(format!("column {} is a pandas index", quote(&column.name)));
@@ -132,10 +137,10 @@ fn column(file: &impl TypedFile, request: ColumnRequest, parts: &[usize], watch:
 }
 
 /// Whether any value of a wide integer column is past the range of an `i64`.
-fn overflows(file: &impl TypedFile, position: usize, parts: &[usize], watch: Watch) -> Result<bool> {
-    for (part, &rows) in parts.iter().enumerate() {
-        watch(Step::Checking.at(part as u64, parts.len() as u64))?;
-        let arrays = file.decode(part, 0..rows, position)?;
+fn exceeds_i64(file: &impl TypedFile, position: usize, chunk_sizes: &[usize], watch: Watch) -> Result<bool> {
+    for (chunk, &rows) in chunk_sizes.iter().enumerate() {
+        watch(Step::Checking.at(chunk as u64, chunk_sizes.len() as u64))?;
+        let arrays = file.decode(chunk, 0..rows, position)?;
         let mut integers = arrays.iter().filter_map(|array| wide_integers(array.as_ref())).flatten().flatten();
         if integers.any(|integer| i64::try_from(integer).is_err()) {
             return Ok(true);
@@ -144,14 +149,14 @@ fn overflows(file: &impl TypedFile, position: usize, parts: &[usize], watch: Wat
     Ok(false)
 }
 
-impl<F: TypedFile> Source for Typed<F> {
+impl<F: TypedFile> Source for TypedSource<F> {
     fn has_pages(&self) -> bool {
         self.0.has_pages()
     }
 
-    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
         let read = |request: &ColumnRequest| {
-            let values = convert_all(self.0.decode(part, rows.clone(), request.position)?, &request.reading);
+            let values = convert_arrays(self.0.decode(chunk, rows.clone(), request.position)?, &request.parse_as);
             values.map(Cow::Owned).ok_or_else(|| {
                 Error::input(format!("{} has a column that is not of its stated type. Export it again", self.0.name()))
             })

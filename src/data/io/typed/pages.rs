@@ -13,10 +13,11 @@ use crate::support::error::Result;
 /// The read sizes to try in turn for a page header. Only statistics of long strings make a header large.
 const HEADER_BYTES: [u64; 2] = [256, 64 << 10];
 
-/// A run of whole pages.
+/// A range of consecutive pages.
 pub struct Pages {
     /// The dictionary page's byte range. Empty unless one of the pages refers to it.
     dictionary: Range<u64>,
+    /// The data pages' byte range.
     data: Range<u64>,
     /// The rows that the pages hold, counted from the row group's start.
     pub rows: Range<usize>,
@@ -27,22 +28,22 @@ impl Pages {
         Self { dictionary: 0..0, data: chunk, rows: 0..rows }
     }
 
-    /// Finds the pages that hold `row_range` by walking a flat column's page headers. `None` if the headers are invalid;
-    /// decoding the whole chunk then reports the error.
-    pub fn holding(content: &Content, chunk: Range<u64>, row_range: &Range<usize>) -> Option<Self> {
+    /// Finds the pages that hold `row_range` by walking a flat column's page headers. `None` if the headers are
+    /// invalid; decoding the whole chunk then reports the error.
+    pub fn covering(content: &Content, chunk: Range<u64>, row_range: &Range<usize>) -> Option<Self> {
         let (mut dictionary, mut uses_dictionary) = (0..0, false);
         let (mut data, mut rows) = (chunk.start..chunk.start, 0..0);
         while rows.end < row_range.end {
             let (header, end) = header_at(content, data.end).filter(|(_, end)| *end <= chunk.end)?;
             let v1_header = header.data_page_header.map(|page| (page.num_values, page.encoding));
-            let Some((count, encoding)) =
+            let Some((row_count, encoding)) =
                 v1_header.or(header.data_page_header_v2.map(|page| (page.num_rows, page.encoding)))
             else {
                 header.dictionary_page_header.filter(|_| data.end == chunk.start)?;
                 (dictionary, data) = (chunk.start..end, end..end);
                 continue;
             };
-            (data.end, rows.end) = (end, rows.end + usize::try_from(count).ok()?);
+            (data.end, rows.end) = (end, rows.end + usize::try_from(row_count).ok()?);
             if rows.end <= row_range.start {
                 data.start = data.end;
                 rows.start = rows.end;

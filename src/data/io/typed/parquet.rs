@@ -14,7 +14,7 @@ use polars_parquet::read::{BasicDecompressor, FileMetadata, Filter, PageReader, 
 use rustc_hash::FxHashSet;
 
 use super::pages::Pages;
-use super::{TypedFile, plain};
+use super::{TypedFile, value_type};
 use crate::data::Watch;
 use crate::data::io::content::Content;
 use crate::data::io::panics;
@@ -23,19 +23,19 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 const MAGIC: &[u8] = b"PAR1";
-/// The footer's length, and the magic again.
-const TRAILER: u64 = 8;
+/// A file ends with the footer's length and the magic bytes.
+const TRAILER_BYTES: u64 = 8;
 
-pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Result<OpenedFile> {
-    let footer = footer(content)?;
+pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+    let footer = read_footer(content)?;
     let (metadata, mut fields) = catch_panics(content, || {
         let mut reader = ParquetReader::new(Cursor::new(footer));
         let fields: Vec<_> = reader.schema()?.iter_values().cloned().collect();
         Ok((reader.get_metadata()?.clone(), fields))
     })?;
-    let parts: Vec<_> = metadata.row_groups.iter().map(|group| group.num_rows()).collect();
-    if parts.iter().try_fold(0_usize, |sum, &rows| sum.checked_add(rows)) != Some(metadata.num_rows) {
-        return Err(damaged(content, "its row counts disagree"));
+    let chunk_sizes: Vec<_> = metadata.row_groups.iter().map(|group| group.num_rows()).collect();
+    if chunk_sizes.iter().try_fold(0_usize, |sum, &rows| sum.checked_add(rows)) != Some(metadata.num_rows) {
+        return Err(damaged_error(content, "its row counts disagree"));
     }
     if u32::try_from(metadata.num_rows).is_err() {
         let limit = crate::support::units::count(u32::MAX.into());
@@ -45,29 +45,29 @@ pub fn open(content: &Arc<Content>, opening: &OpenContext, watch: Watch) -> Resu
         )));
     }
     let leaves = metadata.schema().columns().iter().map(|leaf| &leaf.descriptor.primitive_type);
-    let int96: FxHashSet<_> =
+    let int96_columns: FxHashSet<_> =
         leaves.filter(|leaf| leaf.physical_type == PhysicalType::Int96).map(|leaf| &leaf.field_info.name).collect();
     for field in &mut fields {
-        field.dtype = match plain(&field.dtype) {
+        field.dtype = match value_type(&field.dtype) {
             // Parquet has no unit of seconds, and polars would read the stored milliseconds as seconds.
             ArrowDataType::Time32(_) => ArrowDataType::Time32(TimeUnit::Millisecond),
-            // Spark's INT96 timestamps. As nanoseconds, polars would turn any before 1677 or after 2262 into the
-            // maximum.
-            ArrowDataType::Timestamp(_, zone) if int96.contains(&field.name) => {
+            // Spark's INT96 timestamps are read as microseconds. As nanoseconds, polars would turn any time before 1677
+            // or after 2262 into the maximum.
+            ArrowDataType::Timestamp(_, zone) if int96_columns.contains(&field.name) => {
                 ArrowDataType::Timestamp(TimeUnit::Microsecond, zone)
             }
             other => other,
         };
     }
-    super::open(ParquetFile { content: content.clone(), metadata, fields }, parts, opening, watch)
+    super::open(ParquetFile { content: content.clone(), metadata, fields }, chunk_sizes, context, watch)
 }
 
 /// Reads the footer metadata, prefixed with the magic bytes so that it parses as a Parquet file.
-fn footer(content: &Content) -> Result<Vec<u8>> {
-    let trailer = content.read(content.len().saturating_sub(TRAILER)..content.len())?;
+fn read_footer(content: &Content) -> Result<Vec<u8>> {
+    let trailer = content.read(content.len().saturating_sub(TRAILER_BYTES)..content.len())?;
     let length = trailer.strip_suffix(MAGIC).and_then(|length| length.try_into().ok()).map(u32::from_le_bytes);
-    let start = length.and_then(|length| content.len().checked_sub(TRAILER + u64::from(length)));
-    let start = start.ok_or_else(|| damaged(content, "its end is missing"))?;
+    let start = length.and_then(|length| content.len().checked_sub(TRAILER_BYTES + u64::from(length)));
+    let start = start.ok_or_else(|| damaged_error(content, "its end is missing"))?;
     Ok([MAGIC, &content.read(start..content.len())?].concat())
 }
 
@@ -90,28 +90,33 @@ impl TypedFile for ParquetFile {
         true
     }
 
-    fn decode(&self, part: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>> {
+    fn decode(&self, row_group: usize, rows: Range<usize>, position: usize) -> Result<Vec<Box<dyn Array>>> {
         let field = &self.fields[position];
-        let chunk = self.metadata.row_groups[part].columns_under_root_iter(&field.name).and_then(|mut all| all.next());
-        let chunk = chunk.ok_or_else(|| damaged(&self.content, "a column is missing from a row group"))?;
-        let (chunk_bytes, group_rows) =
-            (catch_panics(&self.content, || Ok(chunk.byte_range()))?, self.metadata.row_groups[part].num_rows());
+        let column_chunk = self.metadata.row_groups[row_group]
+            .columns_under_root_iter(&field.name)
+            .and_then(|mut chunks| chunks.next());
+        let column_chunk =
+            column_chunk.ok_or_else(|| damaged_error(&self.content, "a column is missing from a row group"))?;
+        let (chunk_bytes, group_rows) = (
+            catch_panics(&self.content, || Ok(column_chunk.byte_range()))?,
+            self.metadata.row_groups[row_group].num_rows(),
+        );
         let needed_pages =
-            (1..group_rows).contains(&rows.len()).then(|| Pages::holding(&self.content, chunk_bytes.clone(), &rows));
+            (1..group_rows).contains(&rows.len()).then(|| Pages::covering(&self.content, chunk_bytes.clone(), &rows));
         let pages = needed_pages.flatten().unwrap_or_else(|| Pages::all(chunk_bytes, group_rows));
         let (bytes, rows) = (pages.read(&self.content)?, rows.start - pages.rows.start..rows.end - pages.rows.start);
         let arrays = panics::catch_panics(|| {
-            let page_metadata = PageMetaData { num_values: pages.rows.len() as i64, ..chunk.into() };
+            let page_metadata = PageMetaData { num_values: pages.rows.len() as i64, ..column_chunk.into() };
             let pages =
                 PageReader::new_with_page_meta(Cursor::new(bytes.into()), page_metadata, Vec::new(), usize::MAX);
             let (arrays, _) = column_iter_to_arrays(
                 vec![BasicDecompressor::new(pages, Vec::new())],
-                vec![&chunk.descriptor().descriptor.primitive_type],
+                vec![&column_chunk.descriptor().descriptor.primitive_type],
                 field.clone(),
                 Some(Filter::Range(rows.clone())),
             )?;
-            let decoded: usize = arrays.iter().map(|array| array.len()).sum();
-            polars_ensure!(decoded == rows.len(), ComputeError: "a column is shorter than its row group");
+            let decoded_rows: usize = arrays.iter().map(|array| array.len()).sum();
+            polars_ensure!(decoded_rows == rows.len(), ComputeError: "a column is shorter than its row group");
             PolarsResult::Ok(arrays)
         });
         arrays.map_err(|why| {
@@ -125,10 +130,10 @@ impl TypedFile for ParquetFile {
     }
 }
 
-fn damaged(content: &Content, why: &str) -> Error {
+fn damaged_error(content: &Content, why: &str) -> Error {
     Error::input(format!("{} is not a readable Parquet file: {why}. Copy or export it again", content.name()))
 }
 
 fn catch_panics<T>(content: &Content, work: impl FnOnce() -> PolarsResult<T>) -> Result<T> {
-    panics::catch_panics(work).map_err(|why| damaged(content, &why))
+    panics::catch_panics(work).map_err(|why| damaged_error(content, &why))
 }

@@ -12,7 +12,7 @@ use crate::data::{Batch, Cell, ColumnType, Field};
 use crate::support::{text, units};
 
 const ROWS_PER_TASK: usize = 4096;
-/// Aligned columns are as wide as these first rows need, up to a limit.
+/// The widths of aligned columns are measured from this many leading rows, up to `MAX_COLUMN_WIDTH`.
 const MEASURED_ROWS: usize = 1000;
 const MAX_COLUMN_WIDTH: usize = 60;
 
@@ -27,51 +27,51 @@ pub enum Style {
 pub struct LineWriter<'a> {
     out: &'a mut dyn Write,
     layout: Layout<'a>,
-    has_begun: bool,
+    has_written_header: bool,
     rows: usize,
 }
 
 struct Layout<'a> {
     style: Style,
     fields: &'a [Field],
-    /// Each field's name as this style writes text.
+    /// Each field's name, quoted or escaped for this style.
     names: Vec<String>,
     widths: Vec<usize>,
 }
 
 impl<'a> LineWriter<'a> {
     pub fn new(out: &'a mut dyn Write, style: Style, fields: &'a [Field]) -> Self {
-        let names: Vec<_> = fields.iter().map(|field| style.text(&field.name)).collect();
+        let names: Vec<_> = fields.iter().map(|field| style.format_text(&field.name)).collect();
         let widths = names.iter().map(|name| name.width()).collect();
-        Self { out, layout: Layout { style, fields, names, widths }, has_begun: false, rows: 0 }
+        Self { out, layout: Layout { style, fields, names, widths }, has_written_header: false, rows: 0 }
     }
 
-    fn begin(&mut self) -> io::Result<()> {
+    fn write_header(&mut self) -> io::Result<()> {
         let mut header = String::new();
         match self.layout.style {
-            Style::Csv | Style::Aligned => self.layout.line(self.layout.names.iter().cloned(), &mut header),
+            Style::Csv | Style::Aligned => self.layout.write_line(self.layout.names.iter().cloned(), &mut header),
             Style::Json => header.push('['),
             Style::JsonLines => {}
         }
-        self.has_begun = true;
+        self.has_written_header = true;
         self.out.write_all(header.as_bytes())
     }
 }
 
 impl TableWriter for LineWriter<'_> {
     fn write(&mut self, batch: &Batch) -> io::Result<()> {
-        if !self.has_begun {
-            self.layout.measure(batch);
-            self.begin()?;
+        if !self.has_written_header {
+            self.layout.fit_widths(batch);
+            self.write_header()?;
         }
-        let (layout, written) = (&self.layout, self.rows);
+        let (layout, rows_written) = (&self.layout, self.rows);
         let lines = |first: usize| {
             let mut lines = String::new();
             for row in first..batch.rows.min(first + ROWS_PER_TASK) {
                 if layout.style == Style::Json {
-                    lines += if written + row == 0 { "\n" } else { ",\n" };
+                    lines += if rows_written + row == 0 { "\n" } else { ",\n" };
                 }
-                layout.line(layout.cells(batch, row), &mut lines);
+                layout.write_line(layout.cells(batch, row), &mut lines);
             }
             lines
         };
@@ -81,8 +81,8 @@ impl TableWriter for LineWriter<'_> {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        if !self.has_begun {
-            self.begin()?;
+        if !self.has_written_header {
+            self.write_header()?;
         }
         if self.layout.style == Style::Json {
             self.out.write_all(b"\n]\n")?;
@@ -96,17 +96,17 @@ impl Layout<'_> {
         self.fields
             .iter()
             .zip(&batch.columns)
-            .map(move |(field, values)| self.style.cell(Cell::of(values, row, field.kind)))
+            .map(move |(field, values)| self.style.format_cell(Cell::of(values, row, field.kind)))
     }
 
-    fn measure(&mut self, batch: &Batch) {
+    fn fit_widths(&mut self, batch: &Batch) {
         for row in 0..if self.style == Style::Aligned { batch.rows.min(MEASURED_ROWS) } else { 0 } {
-            let needed = self.cells(batch, row).map(|cell| cell.width().min(MAX_COLUMN_WIDTH));
-            self.widths = needed.zip(&self.widths).map(|(needed, &width)| needed.max(width)).collect();
+            let cell_widths = self.cells(batch, row).map(|cell| cell.width().min(MAX_COLUMN_WIDTH));
+            self.widths = cell_widths.zip(&self.widths).map(|(cell_width, &width)| cell_width.max(width)).collect();
         }
     }
 
-    fn line(&self, cells: impl Iterator<Item = String>, out: &mut String) {
+    fn write_line(&self, cells: impl Iterator<Item = String>, out: &mut String) {
         for (index, cell) in cells.enumerate() {
             let padding = || " ".repeat(self.widths[index].saturating_sub(cell.width()));
             let (is_first, is_last) = (index == 0, index + 1 == self.fields.len());
@@ -133,13 +133,13 @@ impl Layout<'_> {
 }
 
 impl Style {
-    fn cell(self, cell: Cell) -> String {
+    fn format_cell(self, cell: Cell) -> String {
         let is_json = matches!(self, Self::Json | Self::JsonLines);
         match cell {
-            Cell::Text(text) => self.text(&text),
+            Cell::Text(text) => self.format_text(&text),
             // Midnight is written in full too, since other programs expect one format throughout a column.
             Cell::Time(micros) => match DateTime::from_timestamp_micros(micros) {
-                Some(time) => self.text(&time.naive_utc().to_string()),
+                Some(time) => self.format_text(&time.naive_utc().to_string()),
                 None => micros.to_string(),
             },
             Cell::Missing if is_json => "null".to_owned(),
@@ -151,7 +151,7 @@ impl Style {
         }
     }
 
-    fn text(self, text: &str) -> String {
+    fn format_text(self, text: &str) -> String {
         match self {
             Self::Csv => csv_text(text),
             Self::Aligned => text::printable(text).into_owned(),
@@ -160,18 +160,19 @@ impl Style {
     }
 }
 
-/// Text that a spreadsheet would run as a formula gets an apostrophe in front.
+/// Quotes a CSV cell if necessary. Text that a spreadsheet would run as a formula gets an apostrophe in front.
 fn csv_text(text: &str) -> String {
-    let guard = if is_formula(text) { "'" } else { "" };
+    let apostrophe = if is_formula(text) { "'" } else { "" };
     // A spreadsheet may also split at semicolons or tabs, which could expose a formula in the middle of a cell.
     if text.contains([',', '"', '\n', '\r', ';', '\t']) || text.is_empty() {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+        format!("\"{apostrophe}{}\"", text.replace('"', "\"\""))
     } else {
-        format!("{guard}{text}")
+        format!("{apostrophe}{text}")
     }
 }
 
-/// Signs alone, such as `+` or `+/-`, have nothing to compute, and `-5%` or `-1,5` is a number.
+/// Whether a spreadsheet would evaluate the text. Operators alone, such as `+` or `+/-`, have nothing to compute, and
+/// `-5%` or `-1,5` is a number.
 fn is_formula(text: &str) -> bool {
     if text.starts_with(['\t', '\r']) {
         return true;

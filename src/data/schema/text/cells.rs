@@ -3,33 +3,35 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{EXAMPLES, Missing, TypeStats};
+use super::{MAX_EXAMPLES, MissingMarkers, TypeStats};
 use crate::data::Values;
 use crate::data::io::source::ParseAs;
 use crate::data::schema::convert;
-use crate::data::schema::level_rules::Levels;
+use crate::data::schema::level_rules::LevelEncoder;
 
 /// Dictionary-encoded cells. The distinct strings are concatenated in `text`, in order of first appearance.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Cells {
+    /// Each cell's index among the distinct strings.
     codes: Vec<u32>,
     text: String,
+    /// Where each distinct string ends in `text`.
     ends: Vec<u32>,
 }
 
 impl Cells {
     /// Cells that are empty, or that match `missing`, are stored as missing values.
-    pub fn of<'a>(cells: impl Iterator<Item = &'a str>, missing: &Missing) -> Self {
+    pub fn of<'a>(cells: impl Iterator<Item = &'a str>, missing: &MissingMarkers) -> Self {
         let (mut seen, mut text, mut ends) = (FxHashMap::default(), String::new(), Vec::new());
-        let mut add = |cell: &str| {
-            if cell.is_empty() || (!missing.is_empty() && missing.has(cell)) {
+        let mut add_distinct = |cell: &str| {
+            if cell.is_empty() || (!missing.is_empty() && missing.matches(cell)) {
                 return Values::MISSING_CODE;
             }
             text.push_str(cell);
             ends.push(text.len() as u32);
             ends.len() as u32 - 1
         };
-        let codes = cells.map(|cell| *seen.entry(cell).or_insert_with(|| add(cell))).collect();
+        let codes = cells.map(|cell| *seen.entry(cell).or_insert_with(|| add_distinct(cell))).collect();
         text.shrink_to_fit();
         Self { codes, text, ends }
     }
@@ -39,32 +41,33 @@ impl Cells {
     }
 
     /// Gathers the statistics for type inference. `lines` has each cell's line number.
-    pub fn survey(&self, lines: impl Iterator<Item = u64>) -> TypeStats {
-        let mut seen = vec![(0, [0; EXAMPLES]); self.ends.len()];
+    pub fn gather_type_stats(&self, lines: impl Iterator<Item = u64>) -> TypeStats {
+        // For each distinct cell: how often it occurs, and its first line numbers.
+        let mut seen = vec![(0, [0; MAX_EXAMPLES]); self.ends.len()];
         for (&code, line) in self.codes.iter().zip(lines) {
             if let Some((count, first_lines)) = seen.get_mut(code as usize) {
                 first_lines.get_mut(*count).into_iter().for_each(|slot| *slot = line);
                 *count += 1;
             }
         }
-        let mut survey = TypeStats::default();
+        let mut type_stats = TypeStats::default();
         for (cell, (count, first_lines)) in self.distinct().zip(&seen) {
-            survey.add_many(cell, &first_lines[..EXAMPLES.min(*count)], *count as u64);
+            type_stats.add_repeated(cell, &first_lines[..MAX_EXAMPLES.min(*count)], *count as u64);
         }
-        survey
+        type_stats
     }
 
-    pub fn read(&self, reading: &ParseAs) -> Values {
-        self.decode(&self.codes, reading)
+    pub fn read(&self, parse_as: &ParseAs) -> Values {
+        self.decode(&self.codes, parse_as)
     }
 
     /// Reads the cells into these `rows` of a column of `length` rows, in which the others are missing.
-    pub fn read_into_rows(&self, rows: &[u32], length: usize, reading: &ParseAs) -> Values {
+    pub fn read_into_rows(&self, rows: &[u32], length: usize, parse_as: &ParseAs) -> Values {
         let mut codes = vec![Values::MISSING_CODE; length];
         for (&row, &code) in rows.iter().zip(&self.codes) {
             codes[row as usize] = code;
         }
-        self.decode(&codes, reading)
+        self.decode(&codes, parse_as)
     }
 
     fn distinct(&self) -> impl Iterator<Item = &str> {
@@ -72,21 +75,21 @@ impl Cells {
         starts.zip(&self.ends).map(|(&start, &end)| &self.text[start as usize..end as usize])
     }
 
-    /// Each distinct cell is parsed once.
-    fn decode(&self, codes: &[u32], reading: &ParseAs) -> Values {
-        fn spread<T: Copy>(codes: &[u32], distinct: &[T], missing: T) -> Vec<T> {
+    /// Converts `codes` to values, parsing each distinct cell once.
+    fn decode(&self, codes: &[u32], parse_as: &ParseAs) -> Values {
+        fn expand_codes<T: Copy>(codes: &[u32], distinct: &[T], missing: T) -> Vec<T> {
             codes.iter().map(|&code| distinct.get(code as usize).copied().unwrap_or(missing)).collect()
         }
-        if let ParseAs::Text(rule) = reading {
-            let mut levels = Levels::default();
+        if let ParseAs::Text(rule) = parse_as {
+            let mut levels = LevelEncoder::default();
             let code = |cell| rule.level(cell).map_or(Values::MISSING_CODE, |level| levels.code(&level));
             let distinct: Vec<_> = self.distinct().map(code).collect();
-            return levels.with_codes(spread(codes, &distinct, Values::MISSING_CODE));
+            return levels.with_codes(expand_codes(codes, &distinct, Values::MISSING_CODE));
         }
-        match convert::parse(self.distinct().map(Some), reading) {
-            Values::F32(distinct) => Values::F32(spread(codes, &distinct, f32::NAN)),
-            Values::F64(distinct) => Values::F64(spread(codes, &distinct, f64::NAN)),
-            Values::I64(distinct) => Values::I64(spread(codes, &distinct, Values::MISSING_INTEGER)),
+        match convert::parse(self.distinct().map(Some), parse_as) {
+            Values::F32(distinct) => Values::F32(expand_codes(codes, &distinct, f32::NAN)),
+            Values::F64(distinct) => Values::F64(expand_codes(codes, &distinct, f64::NAN)),
+            Values::I64(distinct) => Values::I64(expand_codes(codes, &distinct, Values::MISSING_INTEGER)),
             text @ Values::Text { .. } => text,
         }
     }

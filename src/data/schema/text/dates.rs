@@ -1,19 +1,20 @@
-//! Parses dates other than three parts with one separator: months, quarters and weeks, which map to their first day,
-//! and the formats of SAS, Stata, email, web servers and East Asian locales.
+//! Parses dates that are not a day, a month and a year with one separator. These are months, quarters and weeks, which
+//! map to their first day, and the formats of SAS, Stata, email, web servers and East Asian locales. Times are
+//! microseconds since 1970.
 
 use std::ops::RangeInclusive;
 
 use chrono::{Month, NaiveDate, TimeDelta, Weekday};
 
 use super::number::is_digits;
-use super::time::{DateCandidates, clock_micros, full_year, midnight, three_part_time};
+use super::time::{DateCandidates, full_year, midnight_micros, parse_three_part_time, parse_time_of_day};
 
 /// Outside these years, four digits beside a small number are more likely a code, such as `1234-05`.
 const YEARS: RangeInclusive<i32> = 1500..=2199;
 const SEPARATORS: [char; 5] = [' ', '-', '/', '.', ','];
 const MAX_TOKENS: usize = 6;
 
-/// A run of digits or of letters.
+/// A sequence of digits or of letters.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Token {
     Year(i32),
@@ -24,140 +25,143 @@ enum Token {
     Marker(char),
 }
 
-pub fn other_time(cell: &str) -> Option<DateCandidates> {
+pub fn parse_non_three_part_time(cell: &str) -> Option<DateCandidates> {
     if !(6..=64).contains(&cell.len()) || !cell.bytes().any(|byte| byte.is_ascii_digit()) {
         return None;
     }
     let after_weekday = strip_weekday(cell);
-    if let Some(readings) = after_weekday.and_then(three_part_time) {
-        return Some(readings);
+    if let Some(candidates) = after_weekday.and_then(parse_three_part_time) {
+        return Some(candidates);
     }
     let cell = after_weekday.unwrap_or(cell);
-    let (micros, has_short_year) = compact_timestamp(cell)
-        .or_else(|| underscored_date(cell))
-        .or_else(|| time_before_year(cell))
+    let (micros, has_short_year) = parse_compact_timestamp(cell)
+        .or_else(|| parse_underscored_date(cell))
+        .or_else(|| parse_ctime(cell))
         .map(|micros| (micros, false))
-        .or_else(|| date_and_clock(cell))?;
+        .or_else(|| parse_date_and_time(cell))?;
     Some(DateCandidates { day_first: Some(micros), month_first: Some(micros), has_short_year })
 }
 
-/// What follows `Mon ` or `Monday, `.
+/// Removes a leading weekday, such as `Mon ` or `Monday, `. `None` if there is none.
 fn strip_weekday(cell: &str) -> Option<&str> {
     let (name, rest) = cell.split_once(' ')?;
     name.trim_end_matches([',', '.']).parse::<Weekday>().ok().map(|_| rest)
 }
 
-/// Eight digits of a date, then a time of day: ISO 8601's `20180115T103000Z`, `20180115 10:30` or `20180115-10:30:00`.
-fn compact_timestamp(cell: &str) -> Option<i64> {
+/// Parses eight digits of a date and a time of day, as in `20180115T103000Z`, `20180115 10:30` or `20180115-10:30:00`.
+fn parse_compact_timestamp(cell: &str) -> Option<i64> {
     let (date, rest) = cell.split_at_checked(8).filter(|(date, _)| is_digits(date))?;
-    let clock = rest.strip_prefix(['T', ' ', '-'])?;
-    let since_midnight = match clock.split_at_checked(6).filter(|(digits, _)| is_digits(digits)) {
+    let time_of_day = rest.strip_prefix(['T', ' ', '-'])?;
+    let since_midnight = match time_of_day.split_at_checked(6).filter(|(digits, _)| is_digits(digits)) {
         // Order and batch numbers look like `20180115-000123`.
         Some(_) if rest.starts_with('-') => return None,
-        Some((digits, zone)) => clock_micros(&format!("{}:{}:{}{zone}", &digits[..2], &digits[2..4], &digits[4..]))?,
-        None => clock_micros(clock)?,
+        Some((digits, zone)) => {
+            parse_time_of_day(&format!("{}:{}:{}{zone}", &digits[..2], &digits[2..4], &digits[4..]))?
+        }
+        None => parse_time_of_day(time_of_day)?,
     };
-    Some(midnight(NaiveDate::parse_from_str(date, "%Y%m%d").ok()?) + since_midnight)
+    Some(midnight_micros(NaiveDate::parse_from_str(date, "%Y%m%d").ok()?) + since_midnight)
 }
 
-/// `2018_01` or `2018_01_15`, as the names of files and tables have them.
-fn underscored_date(cell: &str) -> Option<i64> {
+/// Parses `2018_01` or `2018_01_15`, which are common in the names of files and tables.
+fn parse_underscored_date(cell: &str) -> Option<i64> {
     let (year, rest) = cell.split_once('_')?;
     let (month, day) = rest.split_once('_').unwrap_or((rest, "01"));
     let two_digits = |digits: &str| digits.parse().ok().filter(|_| digits.len() == 2 && is_digits(digits));
     let Token::Year(year) = parse_token(year)? else { return None };
-    NaiveDate::from_ymd_opt(year, two_digits(month)?, two_digits(day)?).map(midnight)
+    NaiveDate::from_ymd_opt(year, two_digits(month)?, two_digits(day)?).map(midnight_micros)
 }
 
-/// As C's `ctime` and the `date` command print it: `Jan 15 10:30:00 UTC 2018`.
-fn time_before_year(cell: &str) -> Option<i64> {
+/// Parses the format of C's `ctime` and the `date` command: `Jan 15 10:30:00 UTC 2018`.
+fn parse_ctime(cell: &str) -> Option<i64> {
     let (start, year) = cell.rsplit_once(' ')?;
-    let (date, clock) = split_clock(start)?;
-    let (&[Token::MonthName(month), Token::Number(day)], Token::Year(year)) = (&tokens(date)?[..], parse_token(year)?)
+    let (date, time_of_day) = split_time_of_day(start)?;
+    let (&[Token::MonthName(month), Token::Number(day)], Token::Year(year)) =
+        (&tokenize(date)?[..], parse_token(year)?)
     else {
         return None;
     };
-    Some(midnight(NaiveDate::from_ymd_opt(year, month, day)?) + clock_micros(clock)?)
+    Some(midnight_micros(NaiveDate::from_ymd_opt(year, month, day)?) + parse_time_of_day(time_of_day)?)
 }
 
-/// The time, and whether its year has two digits.
-fn date_and_clock(cell: &str) -> Option<(i64, bool)> {
-    let (text, since_midnight) = match split_clock(cell) {
-        Some((date, clock)) => (date, clock_micros(clock)?),
+/// Parses a date with an optional time of day. Also returns whether the year has two digits.
+fn parse_date_and_time(cell: &str) -> Option<(i64, bool)> {
+    let (text, since_midnight) = match split_time_of_day(cell) {
+        Some((date, time_of_day)) => (date, parse_time_of_day(time_of_day)?),
         None => (cell, 0),
     };
     if text.starts_with(SEPARATORS) {
         return None;
     }
-    let tokens = tokens(text)?;
-    let (date, has_short_year) = match date(text, &tokens) {
+    let tokens = tokenize(text)?;
+    let (date, has_short_year) = match date_from_tokens(text, &tokens) {
         Some(date) => (date, false),
         None => (short_year_date(text, &tokens)?, true),
     };
-    Some((midnight(date) + since_midnight, has_short_year))
+    Some((midnight_micros(date) + since_midnight, has_short_year))
 }
 
-/// The date and the time of day. SAS and web servers put a colon between them.
-fn split_clock(cell: &str) -> Option<(&str, &str)> {
+/// Splits a cell into its date and its time of day. SAS and web servers put a colon between them.
+fn split_time_of_day(cell: &str) -> Option<(&str, &str)> {
     let (before, after) = cell.split_once(':')?;
     let date = before.trim_end_matches(|character: char| character.is_ascii_digit());
     let hour_digits = before.len() - date.len();
-    let shorter = date.strip_suffix('T').filter(|date| date.ends_with(|last: char| last.is_ascii_digit()));
-    match shorter.or_else(|| date.strip_suffix(' ')) {
-        Some(shorter) if hour_digits <= 2 => Some((shorter, &cell[date.len()..])),
+    let trimmed_date = date.strip_suffix('T').filter(|date| date.ends_with(|last: char| last.is_ascii_digit()));
+    match trimmed_date.or_else(|| date.strip_suffix(' ')) {
+        Some(trimmed_date) if hour_digits <= 2 => Some((trimmed_date, &cell[date.len()..])),
         _ => Some((before, after)),
     }
 }
 
-fn tokens(mut text: &str) -> Option<Vec<Token>> {
+fn tokenize(mut text: &str) -> Option<Vec<Token>> {
     let mut tokens = Vec::new();
     loop {
         text = text.trim_start_matches(SEPARATORS);
         let Some(first) = text.chars().next() else { return Some(tokens) };
-        let ends_run = |next: char| next.is_ascii_digit() != first.is_ascii_digit() || SEPARATORS.contains(&next);
-        let (run, rest) = text.split_at(text.find(ends_run).unwrap_or(text.len()));
-        let is_ordinal = matches!(tokens.last(), Some(Token::Number(_))) && ["st", "nd", "rd", "th"].contains(&run);
+        let ends_word = |next: char| next.is_ascii_digit() != first.is_ascii_digit() || SEPARATORS.contains(&next);
+        let (word, rest) = text.split_at(text.find(ends_word).unwrap_or(text.len()));
+        let is_ordinal = matches!(tokens.last(), Some(Token::Number(_))) && ["st", "nd", "rd", "th"].contains(&word);
         if tokens.len() == MAX_TOKENS {
             return None;
         } else if !is_ordinal {
-            tokens.push(parse_token(run)?);
+            tokens.push(parse_token(word)?);
         }
         text = rest;
     }
 }
 
-fn parse_token(run: &str) -> Option<Token> {
-    match (is_digits(run), run.chars().count()) {
-        (true, 1 | 2) => run.parse().ok().map(Token::Number),
-        (true, 4) => run.parse().ok().filter(|year| YEARS.contains(year)).map(Token::Year),
+fn parse_token(word: &str) -> Option<Token> {
+    match (is_digits(word), word.chars().count()) {
+        (true, 1 | 2) => word.parse().ok().map(Token::Number),
+        (true, 4) => word.parse().ok().filter(|year| YEARS.contains(year)).map(Token::Year),
         (true, _) => None,
-        (false, 1) => run.chars().next().map(|letter| Token::Marker(letter.to_ascii_uppercase())),
-        (false, _) if run.eq_ignore_ascii_case("sept") => Some(Token::MonthName(9)),
-        (false, _) => run.parse::<Month>().ok().map(|month| Token::MonthName(month.number_from_month())),
+        (false, 1) => word.chars().next().map(|letter| Token::Marker(letter.to_ascii_uppercase())),
+        (false, _) if word.eq_ignore_ascii_case("sept") => Some(Token::MonthName(9)),
+        (false, _) => word.parse::<Month>().ok().map(|month| Token::MonthName(month.number_from_month())),
     }
 }
 
-fn date(text: &str, tokens: &[Token]) -> Option<NaiveDate> {
+fn date_from_tokens(text: &str, tokens: &[Token]) -> Option<NaiveDate> {
     use Token::{Marker, MonthName, Number, Year};
-    let first_of = |year, month| NaiveDate::from_ymd_opt(year, month, 1);
+    let first_of_month = |year, month| NaiveDate::from_ymd_opt(year, month, 1);
     match *tokens {
-        // With a point it is a decimal, and with a space two numbers.
+        // Only `-` and `/` are accepted: with a point the text is a decimal, and with a space it is two numbers.
         [Year(year), Number(month)] | [Number(month), Year(year)] => {
             let (first, second) = text.split_once(['-', '/'])?;
-            first_of(year, month).filter(|_| is_digits(first) && is_digits(second))
+            first_of_month(year, month).filter(|_| is_digits(first) && is_digits(second))
         }
         [Year(year), MonthName(month)]
         | [MonthName(month), Year(year)]
         | [Year(year), Marker('M'), Number(month)]
-        | [Year(year), Marker('年' | '년'), Number(month), Marker('月' | '월')] => first_of(year, month),
+        | [Year(year), Marker('年' | '년'), Number(month), Marker('月' | '월')] => first_of_month(year, month),
         [Year(year), Marker('Q'), Number(quarter @ 1..=4)]
         | [Marker('Q'), Number(quarter @ 1..=4), Year(year)]
-        | [Number(quarter @ 1..=4), Marker('Q'), Year(year)] => first_of(year, quarter * 3 - 2),
+        | [Number(quarter @ 1..=4), Marker('Q'), Year(year)] => first_of_month(year, quarter * 3 - 2),
         [Year(year), Marker('H'), Number(half @ 1..=2)] | [Marker('H'), Number(half @ 1..=2), Year(year)] => {
-            first_of(year, half * 6 - 5)
+            first_of_month(year, half * 6 - 5)
         }
-        [Year(year), Marker('W'), Number(week)] => day_of_week(year, week, 1),
-        [Year(year), Marker('W'), Number(week), Number(weekday @ 1..=7)] => day_of_week(year, week, weekday),
+        [Year(year), Marker('W'), Number(week)] => iso_week_date(year, week, 1),
+        [Year(year), Marker('W'), Number(week), Number(weekday @ 1..=7)] => iso_week_date(year, week, weekday),
         [Number(day), MonthName(month), Year(year)]
         | [MonthName(month), Number(day), Year(year)]
         | [Year(year), MonthName(month), Number(day)]
@@ -168,7 +172,7 @@ fn date(text: &str, tokens: &[Token]) -> Option<NaiveDate> {
     }
 }
 
-/// SAS's `15JAN18` and Excel's `Jan-18`.
+/// Parses SAS's `15JAN18` and Excel's `Jan-18`.
 fn short_year_date(text: &str, tokens: &[Token]) -> Option<NaiveDate> {
     let (year, month, day) = match *tokens {
         [Token::Number(day), Token::MonthName(month), Token::Number(year)] if text.len() == 7 => (year, month, day),
@@ -181,7 +185,7 @@ fn short_year_date(text: &str, tokens: &[Token]) -> Option<NaiveDate> {
 }
 
 /// Uses ISO 8601 weeks. `strftime` can also print a week 0 or 53, which is counted from week 1 like any other.
-fn day_of_week(year: i32, week: u32, weekday: u32) -> Option<NaiveDate> {
+fn iso_week_date(year: i32, week: u32, weekday: u32) -> Option<NaiveDate> {
     if week > 53 {
         return None;
     }
@@ -191,10 +195,10 @@ fn day_of_week(year: i32, week: u32, weekday: u32) -> Option<NaiveDate> {
 
 #[cfg(test)]
 mod tests {
-    use crate::data::schema::text::{iso_time, time};
+    use crate::data::schema::text::{parse_time, parse_unambiguous_time};
 
     #[test]
-    fn each_spelling_gives_the_time_that_it_stands_for() {
+    fn each_date_format_parses_to_the_expected_time() {
         let cases = [
             ("2018-03-01", "2018-03|2018/03|2018-3|03/2018|3-2018|2018M03|2018m3|2018年3月|2018-Mar|2018 March"),
             ("2018-03-01", "Mar 2018|March 2018|Mar-2018|MAR2018|Mar. 2018|March, 2018"),
@@ -212,21 +216,21 @@ mod tests {
                 "Fri, 05 Oct 2018 10:30:00 GMT|Fri Oct  5 10:30:00 2018|Fri Oct 05 10:30:00 +0000 2018",
             ),
         ];
-        for (usual, spellings) in cases {
+        for (canonical, spellings) in cases {
             for cell in spellings.split('|') {
-                assert_eq!(iso_time(cell), Some(iso_time(usual).unwrap()), "{cell}");
+                assert_eq!(parse_unambiguous_time(cell), Some(parse_unambiguous_time(canonical).unwrap()), "{cell}");
             }
         }
     }
 
     #[test]
-    fn a_two_digit_year_is_marked() {
-        for (cell, usual) in
+    fn two_digit_years_are_flagged() {
+        for (cell, canonical) in
             [("15OCT18:10:30:00", "2018-10-15 10:30"), ("15JAN99", "1999-01-15"), ("Jan-18", "2018-01-01")]
         {
-            let readings = time(cell).unwrap();
-            assert_eq!(readings.day_first, iso_time(usual), "{cell}");
-            assert!(readings.has_short_year, "{cell}");
+            let candidates = parse_time(cell).unwrap();
+            assert_eq!(candidates.day_first, parse_unambiguous_time(canonical), "{cell}");
+            assert!(candidates.has_short_year, "{cell}");
         }
     }
 
@@ -236,7 +240,7 @@ mod tests {
                      2018--01|2018Q5|2018-W54|2018A01|Jan 18|Mayo 2018|31Feb2018|2018-2019|201801|12:2018|2018-01:x|é:2018";
         let codes = "20180115-000123|20180115 12|20181315 10:30|2018_1|2018_13|1234_05|2018_01_|2018_01_15_2|2018_+1";
         for cell in cells.split('|').chain(codes.split('|')) {
-            assert_eq!(time(cell), None, "{cell}");
+            assert_eq!(parse_time(cell), None, "{cell}");
         }
     }
 }

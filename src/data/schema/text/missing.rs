@@ -1,21 +1,21 @@
 //! Matches cells against the missing-value markers that the user lists in `data.missing`.
 
-use super::number::unsigned;
-use super::{DecimalMark, has_leading_zero, is_typed_number, iso_time, trim};
+use super::number::parse_bare_number;
+use super::{DecimalMark, has_leading_zero, is_typed_number, parse_unambiguous_time, trim};
 use crate::data::io::source::ParseAs;
 use crate::data::schema::level_rules::encode;
 use crate::data::{ColumnType, Values};
 
 #[derive(Default)]
-pub struct Missing {
+pub struct MissingMarkers {
     markers: Vec<String>,
     /// The markers that are numbers. These match by value, so `-999` matches `-999.0`.
     numbers: Vec<f64>,
 }
 
-impl Missing {
-    pub fn new(spellings: &[String]) -> Self {
-        let markers = Vec::from_iter(spellings.iter().map(|marker| trim(marker).to_owned()));
+impl MissingMarkers {
+    pub fn new(configured_markers: &[String]) -> Self {
+        let markers = Vec::from_iter(configured_markers.iter().map(|marker| trim(marker).to_owned()));
         let numbers =
             markers.iter().filter(|marker| !has_leading_zero(marker)).filter_map(|marker| marker.parse().ok());
         Self { numbers: numbers.collect(), markers }
@@ -25,23 +25,26 @@ impl Missing {
         self.markers.is_empty()
     }
 
-    /// Whether the cell is missing whatever type its column turns out to have. `-1,000` may be minus one or minus a
-    /// thousand, and `007` may be a code.
-    pub fn has(&self, cell: &str) -> bool {
+    /// Whether the cell is missing whatever type its column turns out to have. Ambiguous cells do not match by value:
+    /// `-1,000` may be minus one or minus a thousand, and `007` may be a code.
+    pub fn matches(&self, cell: &str) -> bool {
         let (is_typed, cell) = (is_typed_number(cell), trim(cell));
-        let is_listed = |mark| unsigned(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
-        let is_listed_either_way = || match is_listed(DecimalMark::Point) {
-            Some(as_point) => as_point && (is_typed || is_listed(DecimalMark::Comma) != Some(false)),
+        let is_listed = |mark| parse_bare_number(cell, mark).map(|number| self.numbers.contains(&number.as_f64()));
+        let is_listed_under_both_marks = || match is_listed(DecimalMark::Point) {
+            Some(is_listed_with_point) => {
+                is_listed_with_point && (is_typed || is_listed(DecimalMark::Comma) != Some(false))
+            }
             None => is_listed(DecimalMark::Comma) == Some(true),
         };
         self.markers.iter().any(|marker| marker == cell)
-            || (!self.numbers.is_empty() && !has_leading_zero(cell) && is_listed_either_way())
+            || (!self.numbers.is_empty() && !has_leading_zero(cell) && is_listed_under_both_marks())
     }
 
-    /// Marks listed numbers as missing after parsing. This catches the cells that were ambiguous to [`Missing::has`].
-    pub fn blank(&self, values: &mut Values, reading: &ParseAs) {
+    /// Marks listed numbers as missing after parsing. This catches the cells that were ambiguous to
+    /// [`MissingMarkers::matches`].
+    pub fn set_missing(&self, values: &mut Values, parse_as: &ParseAs) {
         match values {
-            _ if self.numbers.is_empty() || reading.kind() != ColumnType::Number => {}
+            _ if self.numbers.is_empty() || parse_as.kind() != ColumnType::Number => {}
             Values::F64(numbers) => {
                 numbers.iter_mut().filter(|number| self.numbers.contains(number)).for_each(|number| *number = f64::NAN)
             }
@@ -57,19 +60,20 @@ impl Missing {
         }
     }
 
-    /// For the values of a typed file, which were never cells of text.
-    pub fn blank_typed(&self, values: &mut Values, reading: &ParseAs) {
+    /// Marks listed values as missing in a Parquet or Arrow column, whose values were never text cells.
+    pub fn set_missing_in_typed(&self, values: &mut Values, parse_as: &ParseAs) {
         match values {
-            Values::Text { codes, levels } if levels.iter().any(|level| self.has(level)) => {
-                let level = |code: &u32| levels.get(*code as usize).filter(|level| !self.has(level));
-                let kept = encode(codes.iter().map(Some), |code| level(code).map(|level| level.as_str().into()));
-                *values = kept;
+            Values::Text { codes, levels } if levels.iter().any(|level| self.matches(level)) => {
+                let level = |code: &u32| levels.get(*code as usize).filter(|level| !self.matches(level));
+                let remaining_values =
+                    encode(codes.iter().map(Some), |code| level(code).map(|level| level.as_str().into()));
+                *values = remaining_values;
             }
-            Values::I64(times) if reading.kind() == ColumnType::Time => {
-                let listed: Vec<_> = self.markers.iter().filter_map(|marker| iso_time(marker)).collect();
+            Values::I64(times) if parse_as.kind() == ColumnType::Time => {
+                let listed: Vec<_> = self.markers.iter().filter_map(|marker| parse_unambiguous_time(marker)).collect();
                 times.iter_mut().filter(|time| listed.contains(time)).for_each(|time| *time = Values::MISSING_INTEGER);
             }
-            _ => self.blank(values, reading),
+            _ => self.set_missing(values, parse_as),
         }
     }
 }

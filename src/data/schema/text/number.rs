@@ -3,7 +3,7 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::DecimalMark;
-use super::signs::{Signed, strip_affixes};
+use super::affixes::{AffixedNumber, strip_affixes};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Number {
@@ -15,7 +15,7 @@ impl Number {
     pub fn as_f64(self) -> f64 {
         match self {
             Self::Integer(integer) => integer as f64,
-            Self::Float(real) => real,
+            Self::Float(float) => float,
         }
     }
 
@@ -28,55 +28,55 @@ impl Number {
 }
 
 /// Parses a number with an optional currency or percent sign. A percentage becomes a fraction: `12.5%` is 0.125.
-pub fn number(cell: &str, mark: DecimalMark) -> Option<Number> {
-    unsigned(cell, mark).or_else(|| signed(strip_affixes(cell)?, mark))
+pub fn parse_number(cell: &str, mark: DecimalMark) -> Option<Number> {
+    parse_bare_number(cell, mark).or_else(|| parse_affixed(strip_affixes(cell)?, mark))
 }
 
-fn signed(Signed { bare, is_negative, sign }: Signed, mark: DecimalMark) -> Option<Number> {
-    let number = match (bare, sign) {
-        // How accountants write zero: `$ -`.
-        ("", Some(sign)) if is_negative && sign != "%" => return Some(Number::Integer(0)),
-        _ => unsigned(bare, mark)
+fn parse_affixed(AffixedNumber { bare, is_negative, symbol }: AffixedNumber, mark: DecimalMark) -> Option<Number> {
+    let number = match (bare, symbol) {
+        // Accountants write zero as `$ -`.
+        ("", Some(symbol)) if is_negative && symbol != "%" => return Some(Number::Integer(0)),
+        _ => parse_bare_number(bare, mark)
             .filter(|_| bare.starts_with(|first: char| first.is_ascii_digit() || ".,+∞".contains(first)))?,
     };
     // The point is moved in the text, since a division would round a second time.
     let number =
-        if sign == Some("%") { Number::Float(format!("{}e-2", number.as_f64()).parse().ok()?) } else { number };
+        if symbol == Some("%") { Number::Float(format!("{}e-2", number.as_f64()).parse().ok()?) } else { number };
     Some(match number {
         Number::Integer(integer) if is_negative => Number::Integer(-integer),
-        Number::Float(real) if is_negative => Number::Float(-real),
+        Number::Float(float) if is_negative => Number::Float(-float),
         positive => positive,
     })
 }
 
 /// Parses a number that has no currency symbol, percent sign or brackets. It may have a plus or minus sign.
-pub fn unsigned(cell: &str, mark: DecimalMark) -> Option<Number> {
+pub fn parse_bare_number(cell: &str, mark: DecimalMark) -> Option<Number> {
     if cell == "∞" {
         return Some(Number::Float(f64::INFINITY));
     } else if !cell.is_ascii() && cell.contains(|character| ('０'..='９').contains(&character)) {
         // Full-width digits, as East Asian keyboards type them.
-        return unsigned(&cell.nfkc().collect::<String>(), mark);
+        return parse_bare_number(&cell.nfkc().collect::<String>(), mark);
     }
     match mark {
-        DecimalMark::Comma if cell.contains('.') => with_separators(cell, ',', '.'),
-        DecimalMark::Comma => plain(cell).or_else(|| with_separators(cell, ',', '.')),
-        DecimalMark::Point => plain(cell).or_else(|| with_separators(cell, '.', ',')),
+        DecimalMark::Comma if cell.contains('.') => parse_with_separators(cell, ',', '.'),
+        DecimalMark::Comma => parse_rust_number(cell).or_else(|| parse_with_separators(cell, ',', '.')),
+        DecimalMark::Point => parse_rust_number(cell).or_else(|| parse_with_separators(cell, '.', ',')),
     }
 }
 
-/// Digits such as `007`, which are a code rather than a quantity.
+/// Whether the cell is digits such as `007`, which are a code rather than a quantity.
 pub fn has_leading_zero(cell: &str) -> bool {
     cell.len() > 1 && cell.starts_with('0') && is_digits(cell)
 }
 
-/// A number such as `+4420` or `12E3`, which no program writes for a quantity.
+/// Whether the number is written like `+4420` or `12E3`, which no program does for a quantity.
 pub fn looks_like_code(number: &str) -> bool {
-    let parts = number.strip_prefix('+').map(|digits| ("", digits)).or_else(|| number.split_once(['e', 'E']));
-    parts.is_some_and(|(before, after)| is_digits(before) && is_digits(after))
+    let halves = number.strip_prefix('+').map(|digits| ("", digits)).or_else(|| number.split_once(['e', 'E']));
+    halves.is_some_and(|(before, after)| is_digits(before) && is_digits(after))
 }
 
-/// Whether the text is a code such as `12E3`, which may name a plate well or a part. Programs write an exponent with a
-/// sign, or after a single digit and `e`.
+/// Whether the text is a code such as `12E3`, which may be a lab sample's position or a part number. Programs write an
+/// exponent with a sign, or after a single digit and `e`.
 pub fn is_exponent_code(number: &str) -> bool {
     looks_like_code(number) && number.find(['e', 'E']).is_some_and(|digits| digits > 1 || number.contains('E'))
 }
@@ -86,22 +86,23 @@ pub fn has_unit_suffix(cell: &str) -> bool {
     let bare = cell.trim_start_matches(['$', '€', '£', '¥', '₹', '(', '-', ' ', '\u{a0}']);
     let bare = bare.trim_end_matches(|character: char| !character.is_ascii_digit());
     cell.len() - bare.len() <= 7
-        && (unsigned(bare, DecimalMark::Point).or_else(|| unsigned(bare, DecimalMark::Comma))).is_some()
+        && (parse_bare_number(bare, DecimalMark::Point).or_else(|| parse_bare_number(bare, DecimalMark::Comma)))
+            .is_some()
 }
 
 pub fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn plain(cell: &str) -> Option<Number> {
+fn parse_rust_number(cell: &str) -> Option<Number> {
     cell.parse().map(Number::Integer).or_else(|_| cell.parse().map(Number::Float)).ok()
 }
 
 /// Parses a number with the given decimal mark and optional thousands separators.
-fn with_separators(cell: &str, decimal: char, thousands: char) -> Option<Number> {
-    let unsigned = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
+fn parse_with_separators(cell: &str, decimal: char, thousands: char) -> Option<Number> {
+    let magnitude = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
     let (integer_part, fraction) =
-        unsigned.split_once(decimal).map_or((unsigned, None), |(integer_part, rest)| (integer_part, Some(rest)));
+        magnitude.split_once(decimal).map_or((magnitude, None), |(integer_part, rest)| (integer_part, Some(rest)));
     let mut groups = integer_part.split([thousands, ' ', '\u{a0}', '\u{202f}', '’', '\'']);
     let first = groups.next().filter(|first| is_digits(first))?;
     let is_grouped = first.len() < integer_part.len();
@@ -110,9 +111,10 @@ fn with_separators(cell: &str, decimal: char, thousands: char) -> Option<Number>
     }
     // In India, all but the last group have two digits.
     let is_group = |group: &str, digits| group.len() == digits && is_digits(group);
-    let has_last = groups.next_back().is_none_or(|last| is_group(last, 3));
-    let has_pairs = thousands == ',' && !integer_part.contains(' ') && groups.clone().all(|group| is_group(group, 2));
-    if !has_last || !(has_pairs || groups.all(|group| is_group(group, 3))) {
+    let is_last_group_valid = groups.next_back().is_none_or(|last| is_group(last, 3));
+    let has_indian_grouping =
+        thousands == ',' && !integer_part.contains(' ') && groups.clone().all(|group| is_group(group, 2));
+    if !is_last_group_valid || !(has_indian_grouping || groups.all(|group| is_group(group, 3))) {
         return None;
     }
     let mut bare = String::from(if cell.starts_with(['-', '−']) { "-" } else { "" });
@@ -121,7 +123,7 @@ fn with_separators(cell: &str, decimal: char, thousands: char) -> Option<Number>
         bare.push('.');
         bare.push_str(fraction);
     }
-    plain(&bare)
+    parse_rust_number(&bare)
 }
 
 #[cfg(test)]
@@ -130,7 +132,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_mark_reads_its_own_spellings_and_no_others() {
+    fn numbers_parse_only_with_their_own_decimal_mark() {
         let cases = [
             ("-12", Some(-12.0), Some(-12.0)),
             ("1.5e3", Some(1500.0), None),
@@ -165,8 +167,12 @@ mod tests {
             (",", None, None),
         ];
         for (cell, point, comma) in cases {
-            assert_eq!([Point, Comma].map(|mark| number(cell, mark).map(Number::as_f64)), [point, comma], "{cell}");
+            assert_eq!(
+                [Point, Comma].map(|mark| parse_number(cell, mark).map(Number::as_f64)),
+                [point, comma],
+                "{cell}"
+            );
         }
-        assert_eq!(number("9007199254740993", Point), Some(Number::Integer(9_007_199_254_740_993)));
+        assert_eq!(parse_number("9007199254740993", Point), Some(Number::Integer(9_007_199_254_740_993)));
     }
 }

@@ -3,7 +3,7 @@
 use chrono::{Month, NaiveDate, NaiveTime};
 
 use super::DayOrder;
-use super::dates::other_time;
+use super::dates::parse_non_three_part_time;
 use super::number::is_digits;
 
 /// Two-digit years from here on are in the 1900s, as in POSIX.
@@ -15,7 +15,7 @@ const PIVOT_YEAR: i32 = 69;
 pub struct DateCandidates {
     pub day_first: Option<i64>,
     pub month_first: Option<i64>,
-    /// Such as `1/2/24`, in which the first number could be the year too.
+    /// Whether the year has two digits, as in `1/2/24`, where the first number could also be the year.
     pub has_short_year: bool,
 }
 
@@ -29,21 +29,22 @@ impl DateCandidates {
 }
 
 /// Parses a time that is unambiguous: both date orders agree, or only one is valid.
-pub fn iso_time(cell: &str) -> Option<i64> {
-    let DateCandidates { day_first, month_first, .. } = time(cell).filter(|readings| !readings.has_short_year)?;
+pub fn parse_unambiguous_time(cell: &str) -> Option<i64> {
+    let DateCandidates { day_first, month_first, .. } =
+        parse_time(cell).filter(|candidates| !candidates.has_short_year)?;
     day_first.or(month_first).filter(|&time| month_first.is_none_or(|other| other == time))
 }
 
 /// A fast path for the most common format, `2024-01-31 15:04` with optional seconds and zone.
-pub fn timestamp(cell: &str) -> Option<i64> {
-    let (date, clock) = cell.split_at_checked(10)?;
+pub fn parse_timestamp(cell: &str) -> Option<i64> {
+    let (date, time_of_day) = cell.split_at_checked(10)?;
     let [_, _, _, _, b'-', _, _, b'-', _, _] = date.as_bytes() else { return None };
     let year = parse_two_digits(date.get(..2)?)? * 100 + parse_two_digits(date.get(2..4)?)?;
     let date = NaiveDate::from_ymd_opt(year as i32, parse_two_digits(&date[5..7])?, parse_two_digits(&date[8..])?)?;
-    Some(midnight(date) + micros_of_day(clock)?)
+    Some(midnight_micros(date) + parse_time_after_date(time_of_day)?)
 }
 
-pub(super) fn midnight(date: NaiveDate) -> i64 {
+pub(super) fn midnight_micros(date: NaiveDate) -> i64 {
     date.and_time(NaiveTime::MIN).and_utc().timestamp_micros()
 }
 
@@ -51,14 +52,14 @@ pub(super) fn full_year(two_digits: i32) -> i32 {
     two_digits + if two_digits < PIVOT_YEAR { 2000 } else { 1900 }
 }
 
-/// A time in any spelling.
-pub fn time(cell: &str) -> Option<DateCandidates> {
-    three_part_time(cell).or_else(|| other_time(cell))
+/// Parses a date or a timestamp in any supported format.
+pub fn parse_time(cell: &str) -> Option<DateCandidates> {
+    parse_three_part_time(cell).or_else(|| parse_non_three_part_time(cell))
 }
 
-/// A day, a month and a year with the same separator between them, and any time of day.
-pub fn three_part_time(cell: &str) -> Option<DateCandidates> {
-    let ([first, second, third], separator, clock) = split_date(cell)?;
+/// Parses a day, a month and a year with the same separator between them, and an optional time of day.
+pub fn parse_three_part_time(cell: &str) -> Option<DateCandidates> {
+    let ([first, second, third], separator, time_of_day) = split_date(cell)?;
     let has_short_year = first.len() < 4 && third.len() == 2;
     // With dots or dashes, shorter numbers are more often versions or codes.
     if has_short_year && separator != '/' && is_digits(second) && (first.len(), second.len()) != (2, 2) {
@@ -79,14 +80,14 @@ pub fn three_part_time(cell: &str) -> Option<DateCandidates> {
         _ if !is_numeric => [date(third, second, first).or_else(|| date(third, first, second)); 2],
         _ => [date(third, second, first), date(third, first, second)],
     };
-    let since_midnight = if clock.is_empty() { 0 } else { micros_of_day(clock)? };
-    let [day_first, month_first] = dates.map(|date| Some(midnight(date?) + since_midnight));
+    let since_midnight = if time_of_day.is_empty() { 0 } else { parse_time_after_date(time_of_day)? };
+    let [day_first, month_first] = dates.map(|date| Some(midnight_micros(date?) + since_midnight));
     day_first.or(month_first).map(|_| DateCandidates { day_first, month_first, has_short_year })
 }
 
 /// Whether the cell starts with a date, whatever follows, such as a named time zone.
 pub fn begins_with_date(cell: &str) -> bool {
-    split_date(cell).is_some_and(|(.., rest)| time(&cell[..cell.len() - rest.len()]).is_some())
+    split_date(cell).is_some_and(|(.., rest)| parse_time(&cell[..cell.len() - rest.len()]).is_some())
 }
 
 /// Splits a cell into a date's three fields, the separator between the first two, and the remainder.
@@ -97,8 +98,8 @@ fn split_date(cell: &str) -> Option<([&str; 3], char, &str)> {
     let (first, rest) = cell.split_once(['-', '/', '.', ' '])?;
     let separator = char::from(cell.as_bytes()[first.len()]);
     let (second, rest) = rest.split_once(separator)?;
-    let (third, clock) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-    Some(([first, second.strip_suffix(',').unwrap_or(second), third], separator, clock))
+    let (third, time_of_day) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    Some(([first, second.strip_suffix(',').unwrap_or(second), third], separator, time_of_day))
 }
 
 fn parse_two_digits(digits: &str) -> Option<u32> {
@@ -109,21 +110,22 @@ fn parse_two_digits(digits: &str) -> Option<u32> {
     }
 }
 
-/// From `T10:30`, ` 10:30:00.25+01:00` or ` 3:05 PM`, in UTC.
-fn micros_of_day(clock: &str) -> Option<i64> {
-    clock_micros(clock.strip_prefix(',').unwrap_or(clock).strip_prefix(['T', ' '])?.trim_ascii_start())
+/// Parses `T10:30`, ` 10:30:00.25+01:00` or ` 3:05 PM` as microseconds since midnight UTC.
+fn parse_time_after_date(time_of_day: &str) -> Option<i64> {
+    parse_time_of_day(time_of_day.strip_prefix(',').unwrap_or(time_of_day).strip_prefix(['T', ' '])?.trim_ascii_start())
 }
 
-/// As [`micros_of_day`], for a time of day that starts with its hour.
-pub(super) fn clock_micros(clock: &str) -> Option<i64> {
-    let (digits, suffix) = clock.split_at(clock.bytes().take_while(|byte| b"0123456789:.".contains(byte)).count());
+/// As [`parse_time_after_date`], for a time of day that starts with its hour.
+pub(super) fn parse_time_of_day(time_of_day: &str) -> Option<i64> {
+    let (digits, suffix) =
+        time_of_day.split_at(time_of_day.bytes().take_while(|byte| b"0123456789:.".contains(byte)).count());
     let (digits, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let mut fields = digits.splitn(3, ':').map(parse_two_digits);
     let (mut hour, minute) = (fields.next()??, fields.next()??);
     let second = fields.next().unwrap_or(fraction.is_empty().then_some(0))?;
     let mut zone = suffix.trim_start();
-    if let Some(half) = ["am", "pm"].iter().position(|half| zone.eq_ignore_ascii_case(half)) {
-        hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * half as u32;
+    if let Some(half_day) = ["am", "pm"].iter().position(|half_day| zone.eq_ignore_ascii_case(half_day)) {
+        hour = Some(hour).filter(|hour| (1..=12).contains(hour))? % 12 + 12 * half_day as u32;
         zone = "";
     }
     if hour > 23 || minute > 59 || second > 60 || !is_digits(fraction) {
@@ -131,10 +133,10 @@ pub(super) fn clock_micros(clock: &str) -> Option<i64> {
     }
     let digits = fraction.bytes().chain(std::iter::repeat(b'0')).take(6);
     let micros = digits.fold(0, |micros, digit| micros * 10 + i64::from(digit - b'0'));
-    Some((i64::from(hour * 3600 + minute * 60 + second) - offset_seconds(zone)?) * 1_000_000 + micros)
+    Some((i64::from(hour * 3600 + minute * 60 + second) - zone_offset_seconds(zone)?) * 1_000_000 + micros)
 }
 
-fn offset_seconds(zone: &str) -> Option<i64> {
+fn zone_offset_seconds(zone: &str) -> Option<i64> {
     if matches!(zone, "" | "Z" | "UTC" | "GMT") {
         return Some(0);
     }
@@ -152,33 +154,40 @@ mod tests {
     const HOUR: i64 = 3_600_000_000;
 
     #[test]
-    fn the_common_spellings_give_one_instant() {
+    fn common_formats_parse_to_the_same_instant() {
         for cell in ["2024-01-31", "2024/1/31", "31.01.2024", "31 Jan 2024", "31-JAN-2024", "January 31, 2024"] {
-            assert_eq!(iso_time(cell), Some(JANUARY_31), "{cell}");
+            assert_eq!(parse_unambiguous_time(cell), Some(JANUARY_31), "{cell}");
         }
-        for clock in ["T15:00", " 15:00:00.000", "T15:00:00Z", " 16:30:00+01:30", "T10:00:00-0500", "  3:00 PM"] {
-            let cell = format!("2024-01-31{clock}");
-            assert_eq!([iso_time(&cell), timestamp(&cell)], [Some(JANUARY_31 + 15 * HOUR); 2], "{clock}");
+        for time_of_day in ["T15:00", " 15:00:00.000", "T15:00:00Z", " 16:30:00+01:30", "T10:00:00-0500", "  3:00 PM"] {
+            let cell = format!("2024-01-31{time_of_day}");
+            assert_eq!(
+                [parse_unambiguous_time(&cell), parse_timestamp(&cell)],
+                [Some(JANUARY_31 + 15 * HOUR); 2],
+                "{time_of_day}"
+            );
         }
-        assert_eq!(iso_time("2024-01-31 12:00:00.123456789 am"), Some(JANUARY_31 + 123_456));
+        assert_eq!(parse_unambiguous_time("2024-01-31 12:00:00.123456789 am"), Some(JANUARY_31 + 123_456));
     }
 
     #[test]
-    fn ambiguous_dates_keep_both_readings_and_other_text_is_not_a_date() {
+    fn ambiguous_dates_keep_both_orders_and_invalid_dates_are_rejected() {
         assert_eq!(
-            time("1/31/2024"),
+            parse_time("1/31/2024"),
             Some(DateCandidates { day_first: None, month_first: Some(JANUARY_31), has_short_year: false })
         );
-        assert_eq!(time("01/02/2024").unwrap().day_first, Some(JANUARY_31 + 24 * HOUR));
-        assert_eq!(iso_time("01/02/2024"), None);
+        assert_eq!(parse_time("01/02/2024").unwrap().day_first, Some(JANUARY_31 + 24 * HOUR));
+        assert_eq!(parse_unambiguous_time("01/02/2024"), None);
         for cell in ["2023-02-29", "1.2.3456x", "10 12 2024", "1.12.24", "2024-01-31T25:00", "2024-01-31 10:00+é"] {
-            assert_eq!(time(cell), None, "{cell}");
+            assert_eq!(parse_time(cell), None, "{cell}");
         }
-        assert_eq!(["2024-01-31 10:30.5", "2024-01-31 10:00+99:00", "2024-01-31 10:00+01:60"].map(time), [None; 3]);
         assert_eq!(
-            time("1/31/24"),
+            ["2024-01-31 10:30.5", "2024-01-31 10:00+99:00", "2024-01-31 10:00+01:60"].map(parse_time),
+            [None; 3]
+        );
+        assert_eq!(
+            parse_time("1/31/24"),
             Some(DateCandidates { day_first: None, month_first: Some(JANUARY_31), has_short_year: true })
         );
-        assert_eq!(iso_time("31.01.24"), None);
+        assert_eq!(parse_unambiguous_time("31.01.24"), None);
     }
 }

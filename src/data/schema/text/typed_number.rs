@@ -1,28 +1,28 @@
-//! Tags a number that its file stored as a number, in a column whose type is inferred from its cells.
+//! Tags a "typed number": one that its file stored as a number, in a column whose type is inferred from text cells.
 //!
-//! A JSON or xlsx column may mix numbers and strings, and an id must keep every digit, so a number keeps its digits.
-//! A fraction also carries a marker, so that its point is never mistaken for a thousands separator, whatever decimal
-//! mark the strings around it use.
+//! A JSON or xlsx column may mix numbers and strings, and an id must keep every digit, so numbers are kept as text. A
+//! fraction also gets a tag, so that its point is never mistaken for a thousands separator, whatever decimal mark the
+//! strings around it use.
 
-use super::{DecimalMark, Number, number, trim};
+use super::{DecimalMark, Number, parse_number, trim};
 
 /// A Unicode noncharacter, which is reserved for a program's internal use.
-pub const MARKER: char = '\u{fdd0}';
+pub const TYPED_NUMBER_TAG: char = '\u{fdd0}';
 
-/// Marks the text of a typed number. Whole numbers read the same under either decimal mark, and need no marker.
-pub fn marked(number: String) -> String {
-    if number.contains(['.', 'e', 'E']) { format!("{MARKER}{number}") } else { number }
+/// Tags the text of a typed number. Integers are the same under either decimal mark, and need no tag.
+pub fn tag_typed_number(number: String) -> String {
+    if number.contains(['.', 'e', 'E']) { format!("{TYPED_NUMBER_TAG}{number}") } else { number }
 }
 
-pub fn unmarked(cell: &str) -> &str {
-    cell.strip_prefix(MARKER).unwrap_or(cell)
+pub fn strip_number_tag(cell: &str) -> &str {
+    cell.strip_prefix(TYPED_NUMBER_TAG).unwrap_or(cell)
 }
 
 pub fn is_typed_number(cell: &str) -> bool {
-    cell.starts_with(MARKER)
+    cell.starts_with(TYPED_NUMBER_TAG)
 }
 
-/// As [`number`], for a cell that has not been trimmed. `mark` applies only if the cell is text.
-pub fn number_in(cell: &str, mark: DecimalMark) -> Option<Number> {
-    number(trim(cell), if is_typed_number(cell) { DecimalMark::Point } else { mark })
+/// As [`parse_number`], for a cell that has not been trimmed. `mark` is ignored for a typed number.
+pub fn parse_number_cell(cell: &str, mark: DecimalMark) -> Option<Number> {
+    parse_number(trim(cell), if is_typed_number(cell) { DecimalMark::Point } else { mark })
 }

@@ -216,7 +216,7 @@ impl<'a> BinningPasses<'a> {
         let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.share.train.len() as u32);
         self.scan(Pass::Binning, |batch, nonzeros, dataset_rows| {
             let input = |(&column, index, unseen_rows): (&usize, _, &mut i64)| {
-                let values = nonzeros.filled(batch, column);
+                let values = nonzeros.to_dense(batch, column);
                 let lookup = lookup(&columns[column], index, &values);
                 *unseen_rows += unseen::count(&values, &lookup, dataset_rows, train_rows);
                 Input { lookup, values }

@@ -118,10 +118,11 @@ impl Setup {
                 (!reset.is_empty()).then(|| format!("Back to their defaults for this table: {}", reset.join(", ")));
         }
         if let Some(demo) = Demo::find(&path).ok().flatten() {
-            self.set_uses_interactions(demo.pair.is_some());
+            self.set_uses_interactions(demo.user_item_columns.is_some());
             let data = &mut self.config.data;
             data.target = demo.target.map(str::to_owned);
-            (data.user, data.item) = demo.pair.map(|(user, item)| (user.to_owned(), item.to_owned())).unzip();
+            (data.user, data.item) =
+                demo.user_item_columns.map(|(user, item)| (user.to_owned(), item.to_owned())).unzip();
         }
         self.config.data.path = path;
         self.file = None;

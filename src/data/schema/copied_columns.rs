@@ -11,24 +11,26 @@ impl Table {
     pub fn select_kept(&self, selection: &mut Selection, name: &str, format: Format) -> Result<()> {
         self.select_copy(selection, name)?;
         let column = self.column(name, "to keep")?;
-        let (Some(request), Some(field), Some(survey)) =
-            (selection.requests.last_mut(), selection.fields.last_mut(), &column.survey)
+        let (Some(request), Some(field), Some(type_stats)) =
+            (selection.requests.last_mut(), selection.fields.last_mut(), &column.type_stats)
         else {
             return Ok(());
         };
         let raw_text_request = column.read_as(ParseAs::Text(LevelRule::Untrimmed));
         let mut is_text = field.kind == ColumnType::Category;
-        if !is_text && !survey.is_plain_integers() {
-            // In a format with types, 3.0 is how a whole float is written.
-            let has_types = !matches!(format, Format::Csv | Format::Aligned);
-            let is_padded = |cell: &String| {
+        if !is_text && !type_stats.has_only_canonical_integers() {
+            // Output formats with types, such as Parquet, write a whole float as `3.0`, so a fraction of exactly `.0`
+            // is kept as a number for them.
+            let is_typed_format = !matches!(format, Format::Csv | Format::Aligned);
+            let has_trailing_zero = |cell: &String| {
                 let is_fraction = |digits: &str| digits.bytes().all(|digit| digit.is_ascii_digit());
                 let fraction =
                     cell.trim().split_once('.').map(|(_, fraction)| fraction).filter(|digits| is_fraction(digits));
-                fraction.is_some_and(|digits| digits.ends_with('0') && !(has_types && digits == "0"))
+                fraction.is_some_and(|digits| digits.ends_with('0') && !(is_typed_format && digits == "0"))
             };
             self.scan_requests(std::slice::from_ref(&raw_text_request), &mut |batch| {
-                is_text |= matches!(&batch.columns[0], Values::Text { levels, .. } if levels.iter().any(is_padded));
+                is_text |=
+                    matches!(&batch.columns[0], Values::Text { levels, .. } if levels.iter().any(has_trailing_zero));
                 Ok(())
             })?;
         }

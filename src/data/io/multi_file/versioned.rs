@@ -10,11 +10,11 @@ use crate::support::error::{Error, Result};
 pub fn refuse_versioned_table(folder: &Path) -> Result<()> {
     let Ok(folder) = folder.canonicalize() else { return Ok(()) };
     for root in folder.ancestors() {
-        let inside = folder.strip_prefix(root).unwrap_or(&folder);
-        if let Some((table, reader)) = format_of(root, inside) {
+        let subfolder = folder.strip_prefix(root).unwrap_or(&folder);
+        if let Some((format_name, tool_names)) = detect_versioned_format(root, subfolder) {
             return Err(Error::input(format!(
-                "{} is {table}, whose files also hold deleted rows and old versions of rows. Export the current rows \
-                 with {reader} to a Parquet file, and name that",
+                "{} is {format_name}, whose files also hold deleted rows and old versions of rows. Export the current \
+                 rows with {tool_names} to a Parquet file, and name that",
                 root.display()
             )));
         }
@@ -22,10 +22,13 @@ pub fn refuse_versioned_table(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// If `root` is a versioned table that the subfolder `inside` belongs to, names its format and tools that can read it.
-fn format_of(root: &Path, inside: &Path) -> Option<(&'static str, &'static str)> {
-    // These formats keep no data in such folders.
-    if inside.iter().any(|name| name.to_str().is_some_and(|name| name.starts_with(['_', '.']) && !name.contains('='))) {
+/// If `root` is a versioned table that `subfolder` belongs to, names its format and tools that can read it.
+fn detect_versioned_format(root: &Path, subfolder: &Path) -> Option<(&'static str, &'static str)> {
+    // These formats keep no data in folders whose names start with `_` or `.`, except for partition folders.
+    if subfolder
+        .iter()
+        .any(|name| name.to_str().is_some_and(|name| name.starts_with(['_', '.']) && !name.contains('=')))
+    {
         return None;
     }
     if root.join("_delta_log").is_dir() {
@@ -37,16 +40,16 @@ fn format_of(root: &Path, inside: &Path) -> Option<(&'static str, &'static str)>
     // A partition keeps this marker when it is copied on its own.
     if [".hoodie_partition_metadata", ".hoodie_partition_metadata.parquet"].iter().any(|name| root.join(name).exists())
     {
-        return Some(("a partition of a Hudi table", "Spark")).filter(|_| inside.as_os_str().is_empty());
+        return Some(("a partition of a Hudi table", "Spark")).filter(|_| subfolder.as_os_str().is_empty());
     }
-    let is_iceberg_folder = inside.as_os_str().is_empty() || inside.starts_with("data");
+    let is_iceberg_folder = subfolder.as_os_str().is_empty() || subfolder.starts_with("data");
     if is_iceberg_folder && has_iceberg_metadata(root) {
         return Some(("an Iceberg table", "Spark or PyIceberg"));
     }
     None
 }
 
-/// Its metadata files have names such as `v3.metadata.json` and `00003-UUID.gz.metadata.json`.
+/// Whether `root/metadata` has a file such as `v3.metadata.json` or `00003-UUID.gz.metadata.json`.
 fn has_iceberg_metadata(root: &Path) -> bool {
     let mut entries = fs::read_dir(root.join("metadata")).into_iter().flatten().flatten();
     entries.any(|entry| {

@@ -12,41 +12,41 @@ use crate::data::schema::convert::parse;
 use crate::data::schema::text::TypeStats;
 use crate::support::error::Result;
 
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// Adds the columns that `file` gets from its folders below `root`.
 pub fn add_columns(mut opened: OpenedFile, root: &Path, file: &Path, settings: &ReadSettings) -> OpenedFile {
-    let mut cells = Vec::new();
+    let mut constants = Vec::new();
     for (name, cell) in partition_values(root, file) {
         if opened.columns.iter().all(|column| column.name != name) {
-            // Format 1 did not apply `data.missing` to folder names.
-            let is_listed = !settings.is_version_1 && settings.missing.contains(&cell);
-            let cell = if cell == NULL || is_listed { String::new() } else { cell };
-            let mut survey = TypeStats::new("row", settings);
-            survey.add_many(&cell, &[1], opened.rows());
-            // A missing value has a folder name of its own, so `NA` is a level. Format 1 read it as missing.
+            // Config format 1 did not apply `data.missing` to folder names.
+            let is_missing_marker = !settings.is_version_1 && settings.missing.contains(&cell);
+            let cell = if cell == HIVE_NULL || is_missing_marker { String::new() } else { cell };
+            let mut type_stats = TypeStats::new("row", settings);
+            type_stats.add_repeated(&cell, &[1], opened.rows());
+            // Hive marks nulls with `HIVE_NULL`, so `NA` is an ordinary category. Config format 1 read it as missing.
             if !settings.is_version_1 {
-                survey.keep_as_level(&cell);
+                type_stats.keep_as_level(&cell);
             }
-            opened.columns.push(Column::of_survey(name, usize::MAX - cells.len(), survey));
-            cells.push(cell);
+            opened.columns.push(Column::from_type_stats(name, usize::MAX - constants.len(), type_stats));
+            constants.push(cell);
         }
     }
-    if cells.is_empty() {
+    if constants.is_empty() {
         opened
     } else {
-        OpenedFile { source: Box::new(WithConstants { file: opened.source, cells }), ..opened }
+        OpenedFile { source: Box::new(PartitionedSource { file: opened.source, constants }), ..opened }
     }
 }
 
 /// The names and values of the partition folders between `root` and `file`.
 fn partition_values(root: &Path, file: &Path) -> Vec<(String, String)> {
-    let shared = root.components().zip(file.components()).take_while(|(one, other)| one == other).count();
-    let folders = crate::support::files::folder_of(file).iter().skip(shared).map(|name| name.to_string_lossy());
+    let common_depth = root.components().zip(file.components()).take_while(|(left, right)| left == right).count();
+    let folders = crate::support::files::folder_of(file).iter().skip(common_depth).map(|name| name.to_string_lossy());
     folders.filter_map(|folder| folder.split_once('=').map(|(name, cell)| (unescape(name), unescape(cell)))).collect()
 }
 
-/// Every file's partition values, as one more file to hash, since they are data too. `None` if there are none.
+/// Serialises every file's partition values, so that they are hashed with the data. `None` if there are none.
 pub fn partition_content(root: &Path, files: &[PathBuf]) -> Option<Content> {
     let values: Vec<_> = files.iter().map(|file| partition_values(root, file)).collect();
     let has_any = values.iter().any(|values| !values.is_empty());
@@ -67,26 +67,26 @@ fn unescape(text: &str) -> String {
 }
 
 /// A file with added constant columns, whose positions count down from `usize::MAX`.
-struct WithConstants {
+struct PartitionedSource {
     file: Box<dyn Source>,
-    cells: Vec<String>,
+    constants: Vec<String>,
 }
 
-impl Source for WithConstants {
+impl Source for PartitionedSource {
     fn has_pages(&self) -> bool {
         self.file.has_pages()
     }
 
-    fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
-        let constant = |request: &ColumnRequest| self.cells.get(usize::MAX - request.position);
-        let stored: Vec<_> = requests.iter().filter(|request| constant(request).is_none()).cloned().collect();
-        let mut stored = self.file.read(part, rows.clone(), &stored)?.into_iter();
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let constant = |request: &ColumnRequest| self.constants.get(usize::MAX - request.position);
+        let file_requests: Vec<_> = requests.iter().filter(|request| constant(request).is_none()).cloned().collect();
+        let mut file_columns = self.file.read(chunk, rows.clone(), &file_requests)?.into_iter();
         let column = |request: &ColumnRequest| match constant(request) {
             Some(cell) => {
                 let cell = Some(cell.as_str()).filter(|cell| !cell.is_empty());
-                Some(Cow::Owned(parse(std::iter::repeat_n(cell, rows.len()), &request.reading)))
+                Some(Cow::Owned(parse(std::iter::repeat_n(cell, rows.len()), &request.parse_as)))
             }
-            None => stored.next(),
+            None => file_columns.next(),
         };
         Ok(requests.iter().filter_map(column).collect())
     }

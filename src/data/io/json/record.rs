@@ -11,7 +11,8 @@ use crate::support::text::quote;
 
 const MAX_DEPTH: usize = 64;
 
-/// A value in which numbers and booleans are strings, or else why it is a bad row. A bad row does not end the stream.
+/// A parsed record, whose numbers and booleans are strings, or the reason why it is a bad row. A bad row does not end
+/// the stream.
 pub struct Record(pub Result<Value, String>);
 
 pub fn duplicate_key_message(key: &str) -> String {
@@ -20,21 +21,21 @@ pub fn duplicate_key_message(key: &str) -> String {
 
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
-        let duplicate = OnceCell::new();
-        let value = json.deserialize_any(Builder { depth: 0, duplicate: &duplicate })?;
-        Ok(Self(duplicate.get().map_or(Ok(value), |key| Err(duplicate_key_message(key)))))
+        let duplicate_key = OnceCell::new();
+        let value = json.deserialize_any(ValueBuilder { depth: 0, duplicate_key: &duplicate_key })?;
+        Ok(Self(duplicate_key.get().map_or(Ok(value), |key| Err(duplicate_key_message(key)))))
     }
 }
 
 #[derive(Clone, Copy)]
-struct Builder<'a> {
+struct ValueBuilder<'a> {
     depth: usize,
     /// The record's first repeated key.
-    duplicate: &'a OnceCell<String>,
+    duplicate_key: &'a OnceCell<String>,
 }
 
-impl Builder<'_> {
-    fn one_level_down<E: Error>(self) -> Result<Self, E> {
+impl ValueBuilder<'_> {
+    fn descend<E: Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format!("this record is nested deeper than the limit of {MAX_DEPTH} levels")));
         }
@@ -42,7 +43,7 @@ impl Builder<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Builder<'_> {
+impl<'de> DeserializeSeed<'de> for ValueBuilder<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Value, D::Error> {
@@ -50,7 +51,7 @@ impl<'de> DeserializeSeed<'de> for Builder<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Builder<'_> {
+impl<'de> Visitor<'de> for ValueBuilder<'_> {
     type Value = Value;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -66,20 +67,20 @@ impl<'de> Visitor<'de> for Builder<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        let inner = self.one_level_down::<A::Error>()?;
-        std::iter::from_fn(|| list.next_element_seed(inner).transpose()).collect()
+        let child_builder = self.descend::<A::Error>()?;
+        std::iter::from_fn(|| list.next_element_seed(child_builder).transpose()).collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let (inner, mut object) = (self.one_level_down::<A::Error>()?, Map::new());
+        let (child_builder, mut object) = (self.descend::<A::Error>()?, Map::new());
         while let Some(key) = entries.next_key::<String>()? {
-            let value = entries.next_value_seed(inner)?;
+            let value = entries.next_value_seed(child_builder)?;
             match object.entry(key) {
                 Entry::Vacant(slot) => {
                     slot.insert(value);
                 }
                 Entry::Occupied(existing) => {
-                    self.duplicate.get_or_init(|| existing.key().clone());
+                    self.duplicate_key.get_or_init(|| existing.key().clone());
                 }
             }
         }

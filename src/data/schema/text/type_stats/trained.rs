@@ -17,17 +17,17 @@ impl From<DecimalMark> for TrainedMark {
 
 impl TypeStats {
     /// The decimal mark that the column's cells show, to be stored in the schema.
-    pub fn shown_mark(&self) -> TrainedMark {
-        if self.varies.0 {
+    pub fn observed_mark(&self) -> TrainedMark {
+        if self.mark_varies_by_file {
             TrainedMark::Unknown
-        } else if self.counts_for(Interpretation::Point).read != self.counts_for(Interpretation::Comma).read
+        } else if self.parsed_count(Interpretation::Point) != self.parsed_count(Interpretation::Comma)
             || self.ambiguous_cell.is_some()
         {
-            self.mark().into()
-        } else if self.has_fraction[0] {
+            self.decimal_mark().into()
+        } else if self.has_fraction[DecimalMark::Point as usize] {
             TrainedMark::LikelyPoint
         } else {
-            match self.file_format.0 {
+            match self.file_mark {
                 Some(DecimalMark::Comma) => TrainedMark::Comma,
                 Some(DecimalMark::Point) => TrainedMark::LikelyPoint,
                 None => TrainedMark::Unknown,
@@ -36,21 +36,20 @@ impl TypeStats {
     }
 
     /// The order of day and month that the column's cells show, if they show one.
-    pub fn shown_order(&self) -> Option<DayOrder> {
-        let is_shown = self.counts_for(Interpretation::DayFirst).read
-            != self.counts_for(Interpretation::MonthFirst).read
-            || self.short_years > 0;
-        (is_shown && !self.varies.1).then(|| self.order())
+    pub fn observed_order(&self) -> Option<DayOrder> {
+        let is_observed = self.parsed_count(Interpretation::DayFirst) != self.parsed_count(Interpretation::MonthFirst)
+            || self.short_year_count > 0;
+        (is_observed && !self.order_varies_by_file).then(|| self.date_order())
     }
 
     /// Whether the table's files differ in this column's decimal mark or date order, and are each read their own way.
     pub fn varies_by_file(&self) -> bool {
-        self.varies.0 || self.varies.1
+        self.mark_varies_by_file || self.order_varies_by_file
     }
 
-    /// How many cells are neither missing nor readable this way.
-    pub fn count_unparseable(&self, reading: &ParseAs) -> u64 {
-        let interpretation = match reading {
+    /// How many non-missing cells cannot be parsed with `parse_as`.
+    pub fn count_unparseable(&self, parse_as: &ParseAs) -> u64 {
+        let interpretation = match parse_as {
             ParseAs::Integer(DecimalMark::Comma) | ParseAs::Double(DecimalMark::Comma) => Interpretation::Comma,
             ParseAs::Integer(_) | ParseAs::Double(_) | ParseAs::Single => Interpretation::Point,
             ParseAs::Time(DayOrder::DayFirst) => Interpretation::DayFirst,
@@ -58,100 +57,105 @@ impl TypeStats {
             ParseAs::Boolean => Interpretation::Flag,
             ParseAs::Text(_) | ParseAs::Hash => return 0,
         };
-        self.filled.saturating_sub(self.counts_for(interpretation).read)
+        self.non_missing_count.saturating_sub(self.parsed_count(interpretation))
     }
 
-    /// Fixes the column's mark. `data.decimal` overrides the trained one. The error completes "column X …".
+    /// Chooses and sets the column's decimal mark. `data.decimal` overrides the mark from training. An error completes
+    /// "column X …".
     pub fn read_numbers_as_trained(&mut self, trained: TrainedMark) -> Result<ParseAs, String> {
         let mark = match (self.configured_mark, trained) {
             // The setting may be meant for another column of the file.
             (Some(DecimalMark::Comma), TrainedMark::Point)
-                if self.fits_only(Interpretation::Point, Interpretation::Comma) =>
+                if self.parses_only_as(Interpretation::Point, Interpretation::Comma) =>
             {
                 DecimalMark::Point
             }
             (Some(DecimalMark::Point), TrainedMark::Comma)
-                if self.fits_only(Interpretation::Comma, Interpretation::Point) =>
+                if self.parses_only_as(Interpretation::Comma, Interpretation::Point) =>
             {
                 DecimalMark::Comma
             }
-            (Some(requested), _) => requested,
-            (None, TrainedMark::Point | TrainedMark::Comma) if self.varies.0 => {
+            (Some(configured), _) => configured,
+            (None, TrainedMark::Point | TrainedMark::Comma) if self.mark_varies_by_file => {
                 return Err("has decimal points in some files and decimal commas in others. Give those files \
                             separately, each with its own data.decimal"
                     .to_owned());
             }
             (None, TrainedMark::Point) => DecimalMark::Point,
             (None, TrainedMark::Comma) => DecimalMark::Comma,
-            (None, _) if self.varies.0 => DecimalMark::Point,
-            (None, _) => self.mark_without_training(trained)?,
+            (None, _) if self.mark_varies_by_file => DecimalMark::Point,
+            (None, _) => self.mark_from_file(trained)?,
         };
         self.configured_mark = Some(mark);
         Ok(if self.has_fraction[mark as usize] { ParseAs::Double(mark) } else { ParseAs::Integer(mark) })
     }
 
     /// Whether `interpretation` reads every cell, `other` does not, and no cell has a different value each way.
-    fn fits_only(&self, interpretation: Interpretation, other: Interpretation) -> bool {
+    fn parses_only_as(&self, interpretation: Interpretation, other: Interpretation) -> bool {
         self.ambiguous_cell.is_none()
-            && self.counts_for(interpretation).read == self.filled
-            && self.counts_for(other).read < self.filled
+            && self.parsed_count(interpretation) == self.non_missing_count
+            && self.parsed_count(other) < self.non_missing_count
     }
 
     /// Chooses the mark when training did not determine it. An ambiguous cell such as `1.234` or `1,234` is either read
     /// with a decimal point or rejected, so the rest of the file never changes a cell's value.
-    fn mark_without_training(&self, trained: TrainedMark) -> Result<DecimalMark, String> {
-        let has_commas = self.counts_for(Interpretation::Comma).read > self.counts_for(Interpretation::Point).read;
+    fn mark_from_file(&self, trained: TrainedMark) -> Result<DecimalMark, String> {
+        let has_commas = self.parsed_count(Interpretation::Comma) > self.parsed_count(Interpretation::Point);
         let may_have_commas = has_commas
-            || self.file_format.0 == Some(DecimalMark::Comma)
-            || (trained == TrainedMark::Unknown && self.file_format.1 == b';');
-        let has_thousands = trained == TrainedMark::LikelyPoint && self.file_format.1 == b',';
+            || self.file_mark == Some(DecimalMark::Comma)
+            || (trained == TrainedMark::Unknown && self.separator == b';');
+        let commas_are_thousands = trained == TrainedMark::LikelyPoint && self.separator == b',';
         match self
             .ambiguous_comma
             .as_ref()
-            .filter(|_| !has_thousands)
+            .filter(|_| !commas_are_thousands)
             .or(self.ambiguous_cell.as_ref().filter(|_| may_have_commas))
         {
-            Some(cell) => Err(self.ask_for_mark(cell)),
+            Some(cell) => Err(self.mark_prompt_for(cell)),
             None if has_commas => Ok(DecimalMark::Comma),
             None => Ok(DecimalMark::Point),
         }
     }
 
-    /// Fixes the column's order. `data.date_order` overrides the trained one. The error completes "column X …".
+    /// Chooses and sets the column's date order. `data.date_order` overrides the order from training. An error
+    /// completes "column X …".
     pub fn read_times_as_trained(&mut self, trained: Option<DayOrder>) -> Result<ParseAs, String> {
-        let fix = "Training did not show the order, so set data.date_order to day_first or month_first";
+        let advice = "Training did not show the order, so set data.date_order to day_first or month_first";
         let order = match (self.configured_order, trained, &self.ambiguous_cell) {
-            (Some(requested), ..) => requested,
-            (None, Some(_), _) if self.varies.1 => {
+            (Some(configured), ..) => configured,
+            (None, Some(_), _) if self.order_varies_by_file => {
                 return Err("has the day first in some files and the month first in others. Give those files \
                             separately, each with its own data.date_order"
                     .to_owned());
             }
             (None, Some(trained), _) => trained,
-            (None, None, _) if self.varies.1 => self.order(),
+            (None, None, _) if self.order_varies_by_file => self.date_order(),
             (None, None, Some((row_number, cell)))
-                if self.count_unparseable(&ParseAs::Time(self.order())) < self.filled =>
+                if self.count_unparseable(&ParseAs::Time(self.date_order())) < self.non_missing_count =>
             {
                 return Err(format!(
-                    "has {cell} {}, which could be day first or month first. {fix}",
+                    "has {cell} {}, which could be day first or month first. {advice}",
                     self.location_text(*row_number)
                 ));
             }
-            (None, None, _) if self.short_years > 0 => return Err(format!("has dates with two-digit years. {fix}")),
-            (None, None, _) => self.order(),
+            (None, None, _) if self.short_year_count > 0 => {
+                return Err(format!("has dates with two-digit years. {advice}"));
+            }
+            (None, None, _) => self.date_order(),
         };
         self.configured_order = Some(order);
         Ok(ParseAs::Time(order))
     }
 
-    /// Notes that the file held some fractions as numbers, though the survey saw them as text.
+    /// Records that the file stored some fractions as numbers, though they were counted here as text.
     pub fn note_typed_fractions(&mut self) {
         self.has_typed_fractions = true;
     }
 
-    /// Why a config of format 1 cannot train on this column again, since no setting reads it as that version did.
-    pub fn version_1_misreading(&self) -> Option<String> {
-        (self.has_typed_fractions && self.mark() == DecimalMark::Comma).then(|| {
+    /// If Hothouse 0.1.0 misread this column in a way that no setting reproduces, explains why its config cannot be
+    /// trained again.
+    pub fn version_1_misreading_message(&self) -> Option<String> {
+        (self.has_typed_fractions && self.decimal_mark() == DecimalMark::Comma).then(|| {
             "holds JSON numbers, which Hothouse 0.1.0 misread as text with decimal commas. They are now read as \
              stored, so this config cannot give its old model. To train a new one, remove the config's format and \
              migrated_from lines"

@@ -1,0 +1,38 @@
+//! Gives every column a unique name, even if the header's cell is blank or repeated.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::data::names::list;
+
+pub struct ColumnName {
+    /// The name, which is unique and never empty.
+    pub name: String,
+    /// Whether the header's cell was blank, so that the name was generated.
+    pub is_unnamed: bool,
+}
+
+/// Names a blank cell `column_N`, and adds a numeric suffix to a repeated name.
+pub fn distinct_names(cells: Vec<String>, warnings: &mut Vec<String>) -> Vec<ColumnName> {
+    let mut used_names: FxHashSet<String> = cells.iter().cloned().collect();
+    let mut occurrence_counts = FxHashMap::<&str, usize>::default();
+    let (mut names, mut renamed_columns) = (Vec::new(), Vec::new());
+    for (index, cell) in cells.iter().enumerate() {
+        let stem = if cell.is_empty() { format!("column_{}", index + 1) } else { cell.clone() };
+        let count = occurrence_counts.entry(cell).or_default();
+        *count += 1;
+        let mut name = stem.clone();
+        if cell.is_empty() || *count > 1 {
+            let mut suffix = if cell.is_empty() { 2 } else { *count };
+            while !used_names.insert(name.clone()) {
+                name = format!("{stem}_{suffix}");
+                suffix += 1;
+            }
+            renamed_columns.extend((!cell.is_empty()).then(|| name.clone()));
+        }
+        names.push(ColumnName { name, is_unnamed: cell.is_empty() });
+    }
+    if !renamed_columns.is_empty() {
+        warnings.push(format!("column names are repeated, so the later ones are now {}", list(&renamed_columns)));
+    }
+    names
+}

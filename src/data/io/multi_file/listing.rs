@@ -1,0 +1,175 @@
+//! Lists the files of a table: a single file, the files in a folder, or the matches of a glob.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::versioned::refuse_versioned_table;
+use crate::data::names::list;
+use crate::support::error::{Error, Result};
+use crate::support::{files, units};
+
+const MAX_FILES: usize = 10_000;
+/// This limit also stops a cycle of symbolic links.
+const MAX_FOLDER_DEPTH: usize = 16;
+const DATA_EXTENSIONS: [&str; 22] = [
+    "csv", "tsv", "tab", "psv", "txt", "dat", "data", "parquet", "pq", "parq", "arrow", "arrows", "feather", "ipc",
+    "json", "jsonl", "ndjson", "xlsx", "xlsm", "libsvm", "svm", "svmlight",
+];
+const COMPRESSED_EXTENSIONS: [&str; 4] = ["gz", "zst", "zstd", "zip"];
+
+/// Whether a file's name suggests a table. A file that is named explicitly is opened whatever its extension, since its
+/// format is detected from its content.
+pub fn looks_like_data(path: &Path) -> bool {
+    let extension = extension_of(path);
+    DATA_EXTENSIONS.contains(&extension.as_str()) || COMPRESSED_EXTENSIONS.contains(&extension.as_str())
+}
+
+/// The table's short name, such as `ratings` for `ratings.csv.gz`.
+pub fn table_name(path: &Path) -> String {
+    if files::is_stream(path) {
+        return "stdin".to_owned();
+    }
+    if files::is_in_memory(path) {
+        return "table".to_owned();
+    }
+    let mut stem = Path::new(path.file_stem().unwrap_or_default());
+    if COMPRESSED_EXTENSIONS.contains(&extension_of(path).as_str()) && looks_like_data(stem) {
+        stem = Path::new(stem.file_stem().unwrap_or_default());
+    }
+    stem.to_string_lossy().trim_start_matches("demo:").to_owned()
+}
+
+/// Whether `file` is the table itself, or one of the files in its folder or glob.
+pub fn is_read_from(table: &Path, file: &Path) -> bool {
+    let table_files = || list_table_files(table).ok().flatten().into_iter().flat_map(|listing| listing.files);
+    file.exists()
+        && (files::is_same_file(table, file) || table_files().any(|table_file| files::is_same_file(&table_file, file)))
+}
+
+fn extension_of(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// A table's files, in natural order: `part-2` comes before `part-10`.
+pub struct Listing {
+    pub files: Vec<PathBuf>,
+    /// Names the files that were left out.
+    pub warning: Option<String>,
+    /// Data files that are left out because their name, or a folder that a wildcard matched, starts with `_`.
+    pub underscored_files: Vec<PathBuf>,
+}
+
+/// Lists the data files of a folder or a glob. Returns `None` for a single file, or a path that does not exist.
+pub fn list_table_files(path: &Path) -> Result<Option<Listing>> {
+    let mut data_files = Vec::new();
+    let mut skipped_files = Vec::new();
+    if path.is_dir() {
+        refuse_versioned_table(path)?;
+        add_folder(path, 0, &mut data_files)?;
+        let is_data_file = |file: &PathBuf| looks_like_data(file) || file.extension().is_none() && has_digit(file);
+        (data_files, skipped_files) = data_files.into_iter().partition(is_data_file);
+        // A README.txt beside the data files is not part of the table.
+        if data_files.iter().any(|file| extension_of(file) != "txt") {
+            skipped_files.extend(data_files.extract_if(.., |file| extension_of(file) == "txt" && !has_digit(file)));
+        }
+    } else if let Some(pattern) = as_glob_pattern(path) {
+        let matches =
+            glob::glob(&pattern).map_err(|error| Error::input(format!("{}: {}", path.display(), error.msg)))?;
+        for file in matches {
+            let file = file.map_err(|error| open_error(error.path(), error.error()))?;
+            add_path(file, 0, &mut data_files)?;
+        }
+    } else {
+        return Ok(None);
+    }
+    let underscored_files: Vec<_> = data_files.extract_if(.., |file| is_underscored(path, file)).collect();
+    skipped_files.extend(underscored_files.iter().cloned());
+    let folders: BTreeSet<_> = data_files.iter().map(|file| files::folder_of(file)).collect();
+    folders.into_iter().try_for_each(refuse_versioned_table)?;
+    if data_files.is_empty() {
+        let problem =
+            if path.is_dir() { "is a folder with no data files in it" } else { "matches no file with data in it" };
+        return Err(Error::input(format!("{} {problem}. Check the path, or name a file", path.display())));
+    }
+    data_files.sort_by_cached_key(|file| (natural_key(file), file.clone()));
+    data_files.dedup();
+    skipped_files.sort();
+    let skipped_files: Vec<_> =
+        skipped_files.iter().map(|file| file.file_name().unwrap_or_default().to_string_lossy()).collect();
+    let warning = (!skipped_files.is_empty())
+        .then(|| format!("files that do not look like data are left out: {}", list(&skipped_files)));
+    Ok(Some(Listing { files: data_files, warning, underscored_files }))
+}
+
+/// Spark and Hive treat names that start with `_` as metadata or unfinished output, except partition folders such as
+/// `_day=1`. A name that the user's path gives explicitly, as in `_exports/*.csv` or `_part-*`, is kept.
+fn is_underscored(table: &Path, file: &Path) -> bool {
+    let is_explicit = |name: &str| {
+        let mut components =
+            table.iter().filter_map(|component| component.to_str()).filter(|component| component.starts_with('_'));
+        components.any(|component| {
+            component == name || glob::Pattern::new(component).is_ok_and(|pattern| pattern.matches(name))
+        })
+    };
+    let mut names = file.iter().map(|name| name.to_string_lossy());
+    names.any(|name| name.starts_with('_') && !name.contains('=') && !is_explicit(&name))
+}
+
+fn has_digit(file: &Path) -> bool {
+    file.file_name().unwrap_or_default().as_encoded_bytes().iter().any(u8::is_ascii_digit)
+}
+
+/// The path as a glob pattern, if it is one. Leading folders that exist are escaped, even if they contain brackets.
+fn as_glob_pattern(path: &Path) -> Option<String> {
+    let existing_prefix =
+        path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(Path::new(""));
+    let rest = path.strip_prefix(existing_prefix).ok()?.to_str().filter(|rest| rest.contains(['*', '?', '[']))?;
+    Path::new(&glob::Pattern::escape(existing_prefix.to_str()?)).join(rest).into_os_string().into_string().ok()
+}
+
+fn add_folder(folder: &Path, depth: usize, data_files: &mut Vec<PathBuf>) -> Result<()> {
+    if depth > MAX_FOLDER_DEPTH {
+        let folder = folder.display();
+        return Err(Error::input(format!(
+            "{folder} lies deeper than the limit of {MAX_FOLDER_DEPTH} folders. Use a glob"
+        )));
+    }
+    for entry in fs::read_dir(folder).map_err(|error| open_error(folder, &error))? {
+        add_path(entry.map_err(|error| open_error(folder, &error))?.path(), depth, data_files)?;
+    }
+    Ok(())
+}
+
+/// Adds a file, or a folder's files. Skips empty files, and the marker and hidden files of Spark, Excel and the system.
+fn add_path(path: PathBuf, depth: usize, data_files: &mut Vec<PathBuf>) -> Result<()> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_marker = name.starts_with('_') && !name.contains('=') && !looks_like_data(&path);
+    if name.starts_with('.') || name.starts_with("~$") || is_marker {
+        return Ok(());
+    }
+    let metadata = fs::metadata(&path).map_err(|error| open_error(&path, &error))?;
+    if metadata.is_dir() {
+        return add_folder(&path, depth + 1, data_files);
+    } else if data_files.len() == MAX_FILES {
+        let (folder, limit) = (files::folder_of(&path).display(), units::count(MAX_FILES as u64));
+        return Err(Error::input(format!("{folder} has more files than the limit of {limit}. Join them into fewer")));
+    }
+    data_files.extend((metadata.is_file() && metadata.len() > 0).then_some(path));
+    Ok(())
+}
+
+fn open_error(path: &Path, error: &std::io::Error) -> Error {
+    Error::input(format!("cannot open {}: {error}", path.display()))
+}
+
+/// A sort key in which sequences of digits compare by numeric value.
+fn natural_key(path: &Path) -> Vec<(usize, Vec<u8>)> {
+    let segments =
+        path.as_os_str().as_encoded_bytes().chunk_by(|byte, next| byte.is_ascii_digit() == next.is_ascii_digit());
+    let key = |segment: &[u8]| {
+        let digits: Vec<_> = segment.iter().copied().skip_while(|&digit| digit == b'0').collect();
+        if segment[0].is_ascii_digit() { (digits.len(), digits) } else { (usize::MAX, segment.to_vec()) }
+    };
+    segments.map(key).collect()
+}

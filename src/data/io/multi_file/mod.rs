@@ -1,0 +1,239 @@
+//! Reads several files as one table. Columns are matched by name, and each type is decided over all the files.
+
+mod listing;
+mod partitions;
+mod versioned;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::FxHashMap;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::listing::{Listing, is_read_from, list_table_files, looks_like_data, table_name};
+pub use self::partitions::partition_content;
+use super::content::Content;
+use super::source::{Column, ColumnRequest, InferenceScope, OpenContext, OpenedFile, ParseAs, Source};
+use super::{format, libsvm};
+use crate::data::names::find;
+use crate::data::schema::convert::widen;
+use crate::data::schema::text::{FileFormatOverride, TypeStats};
+use crate::data::{ColumnType, Detected, Nonzeros, Step, Values, Watch};
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+
+/// Added to the position of a sparse feature that no file mentions, which puts it after all of the table's columns.
+const ABSENT_OFFSET: usize = 1 << 32;
+
+/// Opens the listed files as one table. Also returns their contents, for hashing.
+pub fn open(
+    root: &Path,
+    listing: Listing,
+    context: &OpenContext,
+    watch: Watch,
+) -> Result<(OpenedFile, Vec<Arc<Content>>)> {
+    if let Some(file) = listing.underscored_files.first().filter(|_| context.options.is_migrated) {
+        return Err(Error::input(format!(
+            "Hothouse 0.1.0 read {} as a part of the table, and this version skips names that start with _. Rename it \
+             to keep its rows, or move it away",
+            file.display()
+        )));
+    }
+    // Every file stays open, so raise the soft limit, which is usually 1,024. If this fails, opening a file reports it.
+    let max_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: max_files, maximum: max_files }).ok();
+
+    let file_count = listing.files.len();
+    let (mut files, mut contents) = (Vec::new(), Vec::new());
+    for (file_index, path) in listing.files.iter().enumerate() {
+        let content = Arc::new(Content::open(path)?);
+        let mut watch = |_| watch(Step::Checking.at(file_index as u64, file_count as u64));
+        watch(Step::Checking.at(0, 0))?;
+        let opened = format::open(&content, context, &mut watch)?;
+        if let Some(queries) = &opened.query_file {
+            return Err(Error::input(format!(
+                "{} numbers the queries of one part only. Join the parts into one file, and their .query files too",
+                queries.display()
+            )));
+        }
+        let opened = partitions::add_columns(opened, root, path, context.settings());
+        let has_rows = opened.rows() > 0;
+        files.push((content.name().to_owned(), opened));
+        contents.push(content);
+        if context.scope == InferenceScope::Start && has_rows {
+            break;
+        }
+    }
+    if !context.settings().is_version_1 {
+        contents.extend(partition_content(root, &listing.files).map(Arc::new));
+    }
+    let mut table = merge_files(files, context, watch)?;
+    table.detected.push(Detected::without_setting("parts", file_count));
+    table.warnings.extend(listing.warning);
+    Ok((table, contents))
+}
+
+fn merge_files(files: Vec<(String, OpenedFile)>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+    let mut names: IndexSet<_> = files[0].1.columns.iter().map(|column| column.name.clone()).collect();
+    if files[0].1.absent_column.is_some() {
+        names.extend(files.iter().flat_map(|(_, file)| &file.columns).map(|column| column.name.clone()));
+    }
+    let matched_columns: Vec<_> =
+        files.iter().map(|file| match_columns(file, &names, &files[0].0)).collect::<Result<_>>()?;
+    let mut file_columns: Vec<Vec<FileColumn>> = files.iter().map(|_| Vec::new()).collect();
+    let mut columns = Vec::new();
+    for position in 0..names.len() {
+        let source_columns: Vec<_> = matched_columns.iter().map(|columns| &columns[position]).collect();
+        let (column, file_formats) = merge_column(position, &source_columns, &files, context, watch)?;
+        for ((file_columns, source_column), file_format) in
+            file_columns.iter_mut().zip(source_columns).zip(file_formats)
+        {
+            file_columns.push(FileColumn { position: source_column.request.position, file_format });
+        }
+        columns.push(column);
+    }
+
+    let absent_column =
+        files.iter().all(|(_, file)| file.absent_column.is_some()).then_some(absent_column as fn(&str) -> _);
+    let unnamed_columns = files[0].1.unnamed_columns.clone();
+    let (mut source, mut chunk_sizes) = (MultiFileSource::default(), Vec::new());
+    let (mut detected, mut warnings, mut unusable_columns, mut bad_rows) = (Vec::new(), Vec::new(), IndexSet::new(), 0);
+    for ((name, file), file_columns) in files.into_iter().zip(file_columns) {
+        source.chunk_locations.extend((0..file.chunk_sizes.len()).map(|chunk| (source.files.len(), chunk)));
+        source.files.push((file.source, file_columns));
+        chunk_sizes.extend(file.chunk_sizes);
+        detected.extend(file.detected);
+        warnings.extend(file.warnings.iter().map(|warning| format!("{name}: {warning}")));
+        unusable_columns.extend(file.unusable_columns);
+        bad_rows += file.bad_rows;
+    }
+    let (detected, unusable_columns) = (Detected::merge(detected), unusable_columns.into_iter().collect());
+    Ok(OpenedFile {
+        detected,
+        warnings,
+        unusable_columns,
+        bad_rows,
+        absent_column,
+        unnamed_columns,
+        ..OpenedFile::new(source, chunk_sizes, columns)
+    })
+}
+
+/// The all-zero column for a LibSVM feature that no file mentions.
+fn absent_column(name: &str) -> Option<Column> {
+    let mut column = libsvm::absent_column(name)?;
+    column.request.position += ABSENT_OFFSET;
+    Some(column)
+}
+
+/// The file's columns in the order of `names`, which are those of the file called `first`.
+fn match_columns((file, opened): &(String, OpenedFile), names: &IndexSet<String>, first: &str) -> Result<Vec<Column>> {
+    let mismatch_error = |file_with: &str, file_without: &str, name: &str| {
+        Error::input(format!(
+            "{file_with} has a column {}, but {file_without} does not. The parts of a table need the same columns: \
+             fix one, or choose among the files with a glob such as 'part-*.csv'",
+            quote(name),
+        ))
+    };
+    let column_names: Vec<_> = opened.columns.iter().map(|column| column.name.as_str()).collect();
+    let mut unmatched_columns: FxHashMap<_, _> = column_names.iter().copied().zip(&opened.columns).collect();
+    let mut take_column = |name: &String| {
+        let column = unmatched_columns.remove(name.as_str()).cloned().or_else(|| opened.absent_column?(name));
+        column
+            .or_else(|| unmatched_columns.remove(find(name, &column_names).ok()?).cloned())
+            .ok_or_else(|| mismatch_error(first, file, name))
+    };
+    let columns = names.iter().map(&mut take_column).collect::<Result<_>>()?;
+    column_names
+        .iter()
+        .find(|name| unmatched_columns.contains_key(*name))
+        .map_or(Ok(columns), |extra_name| Err(mismatch_error(file, first, extra_name)))
+}
+
+/// Merges one column across the files. Also returns each file's decimal mark and date order, where the files differ.
+fn merge_column(
+    position: usize,
+    source_columns: &[&Column],
+    files: &[(String, OpenedFile)],
+    context: &OpenContext,
+    watch: Watch,
+) -> Result<(Column, Vec<FileFormatOverride>)> {
+    let first = source_columns[0];
+    if source_columns.iter().all(|column| column.type_stats.is_none() && column.kind() == first.kind()) {
+        let have_same_parsing = source_columns.iter().all(|column| column.request.parse_as == first.request.parse_as);
+        let is_widened = !have_same_parsing && first.kind() == ColumnType::Number;
+        let parse_as = if is_widened {
+            ParseAs::Double(crate::data::schema::text::DecimalMark::Point)
+        } else {
+            first.request.parse_as.clone()
+        };
+        let warnings: IndexSet<_> = source_columns.iter().flat_map(|column| column.warnings.iter().cloned()).collect();
+        let column = Column {
+            request: ColumnRequest { position, parse_as },
+            is_lossless: source_columns.iter().all(|column| column.is_lossless),
+            warnings: warnings.into_iter().collect(),
+            ..first.clone()
+        };
+        return Ok((column, vec![FileFormatOverride::default(); source_columns.len()]));
+    }
+    let mut column_stats = Vec::new();
+    for (source_column, (name, file)) in source_columns.iter().zip(files) {
+        let type_stats = file.type_stats_of(source_column, context.settings(), watch)?;
+        column_stats
+            .push(type_stats.with_file_name(&Path::new(name).file_name().unwrap_or_default().to_string_lossy()));
+    }
+    let (type_stats, file_formats) = TypeStats::merge_files(column_stats);
+    Ok((Column::from_type_stats(first.name.clone(), position, type_stats), file_formats))
+}
+
+/// Where one file stores a column of the table, and in which format.
+struct FileColumn {
+    position: usize,
+    file_format: FileFormatOverride,
+}
+
+#[derive(Default)]
+struct MultiFileSource {
+    files: Vec<(Box<dyn Source>, Vec<FileColumn>)>,
+    /// For each chunk of the table: its file, and its index within that file.
+    chunk_locations: Vec<(usize, usize)>,
+}
+
+impl MultiFileSource {
+    /// Maps a chunk to its file, its index within that file, and the requests translated to that file's columns.
+    fn locate(&self, chunk: usize, requests: &[ColumnRequest]) -> (&dyn Source, usize, Vec<ColumnRequest>) {
+        let (file, chunk) = self.chunk_locations[chunk];
+        let (source, file_columns) = &self.files[file];
+        let to_file_request = |request: &ColumnRequest| match file_columns.get(request.position) {
+            Some(FileColumn { position, file_format }) => {
+                ColumnRequest { position: *position, parse_as: file_format.adapt(&request.parse_as) }
+            }
+            None => ColumnRequest { position: request.position - ABSENT_OFFSET, parse_as: request.parse_as.clone() },
+        };
+        (source.as_ref(), chunk, requests.iter().map(to_file_request).collect())
+    }
+}
+
+impl Source for MultiFileSource {
+    fn has_pages(&self) -> bool {
+        self.files.iter().all(|(source, _)| source.has_pages())
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.files.iter().all(|(source, _)| source.is_sparse())
+    }
+
+    fn nonzeros(&self, chunk: usize, requests: &[ColumnRequest]) -> Nonzeros {
+        let (source, chunk, file_requests) = self.locate(chunk, requests);
+        source.nonzeros(chunk, &file_requests)
+    }
+
+    fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+        let (source, chunk, file_requests) = self.locate(chunk, requests);
+        let columns = source.read(chunk, rows, &file_requests)?;
+        Ok(columns.into_iter().zip(requests).map(|(values, request)| widen(values, &request.parse_as)).collect())
+    }
+}

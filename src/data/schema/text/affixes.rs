@@ -1,0 +1,57 @@
+//! Strips what spreadsheets put around a number: a currency, a percent sign, or an accounting-style minus.
+
+/// A symbol that contains another is listed before it, so that the longer one matches first.
+const CURRENCIES: [&str; 36] = [
+    "US$", "CA$", "AU$", "NZ$", "HK$", "MX$", "R$", "A$", "C$", "$", "€", "£", "¥", "￥", "₹", "₩", "₽", "₺", "₪", "₫",
+    "₱", "₦", "₴", "฿", "円", "元", "zł", "Kč", "kr.", "kr", "CHF", "USD", "EUR", "GBP", "JPY", "INR",
+];
+
+/// A number's text, separated from the affixes around it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AffixedNumber<'a> {
+    pub bare: &'a str,
+    pub is_negative: bool,
+    /// A currency symbol, or `%`.
+    pub symbol: Option<&'static str>,
+}
+
+/// Returns `None` if the cell has no affixes.
+pub fn strip_affixes(cell: &str) -> Option<AffixedNumber<'_>> {
+    // Most cells that get here are words or dates. No currency has more than three letters.
+    let has_digits_at_both_ends = matches!(cell.as_bytes(), [b'0'..=b'9', .., b'0'..=b'9']);
+    if has_digits_at_both_ends || cell.bytes().filter(u8::is_ascii_alphabetic).nth(3).is_some() {
+        return None;
+    }
+    let mut affixed = AffixedNumber { bare: cell, is_negative: false, symbol: None };
+    loop {
+        let bare = affixed.bare;
+        if let Some(rest) = strip_minus(bare).filter(|_| !affixed.is_negative) {
+            affixed.bare = rest.trim();
+            affixed.is_negative = true;
+        } else if let Some((rest, symbol)) = strip_symbol(bare).filter(|_| affixed.symbol.is_none()) {
+            affixed.bare = rest.trim();
+            affixed.symbol = Some(symbol);
+        } else {
+            return (bare.len() < cell.len()).then_some(affixed);
+        }
+    }
+}
+
+fn strip_minus(text: &str) -> Option<&str> {
+    let bracketed = || text.strip_prefix('(')?.strip_suffix(')');
+    // A trailing minus counts only after decimals, since `18-` is more often a range.
+    let trailing = || text.strip_suffix('-').filter(|rest| rest.contains(['.', ',']));
+    text.strip_prefix(['-', '−']).or_else(bracketed).or_else(trailing)
+}
+
+fn strip_symbol(text: &str) -> Option<(&str, &'static str)> {
+    // Compare one byte first, which rules out nearly every currency. Every word with a digit reaches this code.
+    let (first, last) = (text.bytes().next(), text.bytes().next_back());
+    let currency = |symbol: &&'static str| {
+        let after_prefix = (symbol.bytes().next() == first).then(|| text.strip_prefix(symbol)).flatten();
+        let rest = after_prefix
+            .or_else(|| (symbol.bytes().next_back() == last).then(|| text.strip_suffix(symbol)).flatten())?;
+        Some((rest, *symbol))
+    };
+    text.strip_suffix('%').map(|rest| (rest, "%")).or_else(|| CURRENCIES.iter().find_map(currency))
+}

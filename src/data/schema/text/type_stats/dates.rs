@@ -1,0 +1,24 @@
+//! Queries about the dates that type inference found in a column.
+
+use super::{Interpretation, TypeStats};
+
+impl TypeStats {
+    /// Whether nearly every cell is a date, even if the order of day and month is still undecided.
+    pub fn is_mostly_dates(&self) -> bool {
+        self.non_missing_count > 0 && self.covers_nearly_all(self.date_count())
+    }
+
+    /// Whether some dates are not in day, month and year form, such as `2018-01`. Hothouse 0.1.0 did not parse those.
+    pub fn has_non_three_part_dates(&self) -> bool {
+        self.non_three_part_date_count > 0
+    }
+
+    /// Whether nearly every cell is a date in day, month and year form.
+    pub fn is_mostly_three_part_dates(&self) -> bool {
+        self.covers_nearly_all(self.date_count().saturating_sub(self.non_three_part_date_count))
+    }
+
+    fn date_count(&self) -> u64 {
+        self.parsed_count(Interpretation::DayFirst).max(self.parsed_count(Interpretation::MonthFirst))
+    }
+}

@@ -1,0 +1,81 @@
+//! Summarises the formats detected in a table's columns, for display and storage.
+
+use super::{Interpretation, TypeStats};
+use crate::config::{DAY_ORDERS, DECIMALS};
+use crate::data::schema::text::{DayOrder, DecimalMark, MISSING_MARKERS};
+use crate::data::{ColumnType, Detected, names};
+
+impl TypeStats {
+    /// Lists the formats that were detected. `columns` has each column's name, type and statistics.
+    pub fn detected_formats(columns: &[(&str, ColumnType, &Self)]) -> Vec<Detected> {
+        let mut detected_formats =
+            Detected::merge(columns.iter().flat_map(|(_, _, type_stats)| type_stats.ambiguous_formats()));
+        let was_read_as_missing = |index: &usize| {
+            columns.iter().any(|(_, kind, type_stats)| {
+                type_stats.missing_marker_bits & (1 << index) != 0
+                    && (*kind != ColumnType::Category
+                        || type_stats.level_rule(*kind).level(MISSING_MARKERS[*index]).is_none())
+            })
+        };
+        let missing: Vec<_> =
+            (1..MISSING_MARKERS.len()).filter(was_read_as_missing).map(|index| MISSING_MARKERS[index]).collect();
+        detected_formats.extend(
+            (!missing.is_empty()).then(|| Detected::overridden_by("missing", missing.join(", "), "data.not_missing")),
+        );
+
+        let mut add_property = |what, setting, column_type: ColumnType, predicate: &dyn Fn(&Self) -> bool| {
+            let matching_columns =
+                columns.iter().filter(|(_, kind, type_stats)| *kind == column_type && predicate(type_stats));
+            let matching_columns: Vec<_> = matching_columns.map(|(name, ..)| name).collect();
+            detected_formats.extend(
+                (!matching_columns.is_empty())
+                    .then(|| Detected::overridden_by(what, names::list(&matching_columns), setting)),
+            );
+        };
+        add_property("currency", "data.categorical", ColumnType::Number, &|type_stats| {
+            type_stats.symbols.iter().any(|symbol| *symbol != "%")
+        });
+        add_property("percent", "data.categorical", ColumnType::Number, &|type_stats| {
+            type_stats.symbols.contains(&"%")
+        });
+        add_property("leading_zeros", "data.numeric", ColumnType::Category, &|type_stats| type_stats.has_leading_zero);
+        let has_na = |type_stats: &Self| {
+            MISSING_MARKERS
+                .iter()
+                .enumerate()
+                .any(|(index, marker)| *marker == "NA" && type_stats.missing_marker_bits & (1 << index) != 0)
+        };
+        add_property("na_as_level", "data.missing", ColumnType::Category, &|type_stats| {
+            has_na(type_stats) && type_stats.holds_upper_case_codes()
+        });
+        detected_formats
+    }
+
+    /// The decimal mark and the order of day and month, where they make a difference to this column.
+    fn ambiguous_formats(&self) -> Vec<Detected> {
+        let makes_a_difference = |one, other| {
+            let (one, other) = (self.parsed_count(one), self.parsed_count(other));
+            one.max(other) * 2 >= self.non_missing_count.max(1) && (one != other || self.ambiguous_cell.is_some())
+        };
+        let mut detected_formats = Vec::new();
+        if makes_a_difference(Interpretation::Point, Interpretation::Comma) || self.mark_varies_by_file {
+            let marks = if self.mark_varies_by_file {
+                vec![DecimalMark::Point, DecimalMark::Comma]
+            } else {
+                vec![self.decimal_mark()]
+            };
+            detected_formats
+                .extend(marks.into_iter().map(|mark| Detected::setting("decimal", DECIMALS.keyword_for(mark))));
+        }
+        if makes_a_difference(Interpretation::DayFirst, Interpretation::MonthFirst) || self.order_varies_by_file {
+            let orders = if self.order_varies_by_file {
+                vec![DayOrder::DayFirst, DayOrder::MonthFirst]
+            } else {
+                vec![self.date_order()]
+            };
+            let keyword = |order| if self.as_times().is_ok() { DAY_ORDERS.keyword_for(order) } else { "unknown" };
+            detected_formats.extend(orders.into_iter().map(|order| Detected::setting("date_order", keyword(order))));
+        }
+        detected_formats
+    }
+}

@@ -1,0 +1,402 @@
+//! Chooses a column's type from the counts in its [`TypeStats`], with a warning for each doubtful decision.
+
+use super::{Interpretation, MAX_COMPARED_WORDS, TypeStats};
+use crate::data::ColumnType;
+use crate::data::io::source::ParseAs;
+use crate::data::schema::level_rules::{LevelRule, near_duplicate_warning};
+use crate::data::schema::text::{DayOrder, DecimalMark, MISSING_MARKERS};
+use crate::support::units::counted;
+
+/// A warning, which follows "column X" in a message.
+pub const ROUNDING_WARNING: &str =
+    "has whole numbers too long to keep exactly, and they are rounded. If they are ids, list it in data.categorical";
+
+const LEADING_ZEROS_WARNING: &str = "has digits with a leading zero among fractions, and is read as numbers. If they are codes, list it in data.categorical";
+
+const EXPONENT_CODES_WARNING: &str = "has codes such as 12E3 among whole numbers, and is read as a category. If they are numbers with exponents, list it in data.numeric";
+
+/// A column may have this many different words for "no value", however often they occur.
+const MAX_PLACEHOLDER_WORDS: usize = 3;
+/// A column counts as a measured quantity if this many of the 64 bits in `number_hashes` are set, which takes about 30
+/// distinct numbers. A column with fewer may hold codes.
+const QUANTITY_HASH_BITS: u32 = 24;
+
+/// How a column is read, and any warnings about that, each of which completes "column X …".
+pub type InferredType = (ParseAs, Vec<String>);
+
+impl TypeStats {
+    /// Tells every column the decimal mark on which the file's unambiguous columns agree. `separator` is `None` for
+    /// JSON and sheets.
+    pub fn propagate_decimal_mark(column_stats: &mut [Self], separator: Option<u8>) {
+        let unambiguous_mark = |type_stats: &Self| {
+            let [point, comma] = [Interpretation::Point, Interpretation::Comma]
+                .map(|interpretation| type_stats.parsed_count(interpretation));
+            let mark = if point > comma { DecimalMark::Point } else { DecimalMark::Comma };
+            (point != comma && type_stats.covers_nearly_all(point.max(comma))).then_some(mark)
+        };
+        let marks: Vec<_> = column_stats.iter().filter_map(unambiguous_mark).collect();
+        let common_mark = marks.first().copied().filter(|first| marks.iter().all(|mark| mark == first));
+        for type_stats in column_stats {
+            type_stats.has_untagged_numbers = separator.is_none() && type_stats.is_version_1;
+            (type_stats.file_mark, type_stats.separator) = match separator {
+                Some(separator) => (common_mark, separator),
+                None if type_stats.has_untagged_numbers => (common_mark.or(Some(DecimalMark::Point)), b','),
+                // JSON and sheets give no hint of a text cell's decimal mark, so they are treated as tab-separated.
+                None => (common_mark, b'\t'),
+            };
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.non_missing_count == 0 && !self.has_possible_missing_marker
+    }
+
+    /// How the column first spelled this boolean value.
+    pub fn spelling(&self, value: bool) -> Option<&str> {
+        self.spellings[usize::from(value)].as_deref()
+    }
+
+    pub fn level_rule(&self, looks_like: ColumnType) -> LevelRule {
+        let keeps_na = self.holds_upper_case_codes() && looks_like == ColumnType::Category;
+        let kept_markers = self.not_missing.iter().cloned().chain(keeps_na.then(|| "NA".to_owned())).collect();
+        LevelRule::Normalised { kept_markers, looks_like }
+    }
+
+    /// Whether the cells are short upper-case codes, such as country codes, among which `NA` is a real value.
+    pub(super) fn holds_upper_case_codes(&self) -> bool {
+        self.capital_pair_count * 2 > self.non_missing_count
+            || (self.capital_code_count == self.non_missing_count && self.non_missing_count > 0)
+    }
+
+    /// If the cells so far are certainly floats with decimal points, returns the column's missing-value marker.
+    pub fn float_missing_marker(&self) -> Option<&'static str> {
+        // Floats keep no record of their text, so the column's decimal mark must already be known.
+        let has_points = self.parsed_count(Interpretation::Point) > self.parsed_count(Interpretation::Comma);
+        let is_simple_float = (has_points || self.is_version_1)
+            && self.affixed_count == 0
+            && self.infer_type() == (ParseAs::Double(DecimalMark::Point), Vec::new());
+        let spelling = (1..MISSING_MARKERS.len()).find(|index| self.missing_marker_bits & (1 << index) != 0);
+        is_simple_float.then_some(MISSING_MARKERS[spelling.unwrap_or(0)])
+    }
+
+    /// Infers the column's type.
+    pub fn infer_type(&self) -> InferredType {
+        let (numbers, dates) =
+            (self.parsed_count(self.number_interpretation()), self.parsed_count(self.date_interpretation()));
+        let as_text =
+            |warning: Option<String>| (ParseAs::Text(self.level_rule(ColumnType::Category)), Vec::from_iter(warning));
+        let mixed_warning = |interpretation, noun| {
+            let unparsed_examples = self.unparsed_examples_text(interpretation);
+            Some(format!(
+                "mixes {noun} with text ({unparsed_examples}) and is read as a category. Fix or empty those cells to \
+                 keep the {noun}{}",
+                if noun == "numbers" { ", or list it in data.numeric" } else { "" },
+            ))
+        };
+        if self.is_empty() {
+            self.as_numbers()
+        } else if self.non_missing_count == 0
+            || (self.has_leading_zero && !self.has_fraction[self.decimal_mark() as usize])
+        {
+            as_text(None)
+        } else if self.covers_nearly_all(numbers) && self.symbols.len() > 1 {
+            as_text(Some(format!(
+                "mixes amounts in {} and is read as a category. To read them as numbers and ignore the currency, \
+                 list it in data.numeric",
+                self.symbols.join(" and "),
+            )))
+        } else if self.covers_nearly_all(numbers)
+            && self.has_exponent_code
+            && !self.has_other_fraction
+            && !self.is_version_1
+        {
+            as_text(Some(EXPONENT_CODES_WARNING.to_owned()))
+        } else if self.covers_nearly_all(numbers) || self.is_quantity_with_placeholders(numbers) {
+            let (parse_as, mut warnings) = self.as_numbers();
+            warnings.extend(self.has_leading_zero.then(|| LEADING_ZEROS_WARNING.to_owned()));
+            (parse_as, warnings)
+        } else if self.covers_nearly_all(dates) {
+            self.as_times()
+                .unwrap_or_else(|warning| as_text(Some(format!("is read as a category, since it {warning}"))))
+        } else if self.parsed_count(Interpretation::Boolean) == self.non_missing_count {
+            (ParseAs::Boolean, Vec::new())
+        } else if self.covers_nearly_all(numbers + self.unit_suffix_count) {
+            let unparsed_examples = self.unparsed_examples_text(self.number_interpretation());
+            as_text(Some(format!(
+                "has numbers with units ({unparsed_examples}) and is read as a category. Save them as plain numbers, \
+                 or list it in data.categorical"
+            )))
+        } else if self.covers_nearly_all(dates + self.unparseable_time_count) {
+            as_text(Some(format!(
+                "has times that cannot be read ({}) and is read as a category. Save them as 2024-01-31 15:04:05+01:00, \
+                 or list it in data.categorical",
+                self.unparsed_examples_text(self.date_interpretation()),
+            )))
+        } else if numbers * 2 >= self.non_missing_count {
+            as_text(mixed_warning(self.number_interpretation(), "numbers"))
+        } else if dates * 2 >= self.non_missing_count {
+            as_text(mixed_warning(self.date_interpretation(), "dates"))
+        } else {
+            as_text(near_duplicate_warning(self.words.iter()).filter(|_| self.words.len() <= MAX_COMPARED_WORDS))
+        }
+    }
+
+    /// Whether the column is measurements mixed with a few words such as `unknown`. As a category, the numbers would
+    /// lose their order.
+    fn is_quantity_with_placeholders(&self, numbers: u64) -> bool {
+        let dates = self.parsed_count(self.date_interpretation());
+        !self.is_version_1
+            && numbers * 2 >= self.non_missing_count
+            && self.number_hashes.count_ones() >= QUANTITY_HASH_BITS
+            && self.words.len() <= MAX_PLACEHOLDER_WORDS
+            && !self.words.is_empty()
+            && !self.words.iter().any(|word| word.contains(|character: char| character.is_ascii_digit()))
+            && dates == 0
+            && self.symbols.len() <= 1
+            && !self.has_exponent_code
+    }
+
+    /// For a model with no schema: reads the column as the type that it had in training, or says why that is
+    /// impossible.
+    pub fn read_as(&self, kind: ColumnType) -> Result<InferredType, String> {
+        let (interpretation, noun) = match kind {
+            ColumnType::Category => return Ok((ParseAs::Text(self.level_rule(kind)), Vec::new())),
+            ColumnType::Number => (self.number_interpretation(), "numbers"),
+            ColumnType::Time => (self.date_interpretation(), "dates"),
+            ColumnType::Boolean => (Interpretation::Flag, "true or false"),
+        };
+        if !self.covers_nearly_all(self.parsed_count(interpretation)) {
+            return Err(format!(
+                "held {noun} in training, but here has {}. Fix or empty such cells, or list their text in data.missing",
+                self.unparsed_examples_text(interpretation)
+            ));
+        }
+        match kind {
+            ColumnType::Time => self.as_times(),
+            ColumnType::Boolean => Ok((ParseAs::Boolean, Vec::from_iter(self.unparsed_warning(interpretation, noun)))),
+            _ => Ok(self.as_numbers()),
+        }
+    }
+
+    /// Reads the column as numbers, as `data.numeric` requests. The error says why that is impossible.
+    pub fn force_numbers(&self) -> Result<InferredType, String> {
+        if self.non_missing_count > 0 && self.parsed_count(self.number_interpretation()) == 0 {
+            return Err(format!(
+                "has no numbers, but {}. Take it out of data.numeric",
+                self.unparsed_examples_text(self.number_interpretation())
+            ));
+        }
+        Ok(self.as_numbers())
+    }
+
+    /// Whether each cell is an integer that prints back as it was written.
+    pub fn has_only_canonical_integers(&self) -> bool {
+        !self.has_formatted_number && !self.has_leading_zero && self.has_fraction == [false; 2]
+    }
+
+    /// Whether parsing the column as numbers loses no information.
+    pub fn is_lossless_number(&self) -> bool {
+        self.non_numeric_examples().is_none()
+            && !self.is_rounded()
+            && !self.is_empty()
+            && self.affixed_count == 0
+            && !self.has_leading_zero
+            && !self.has_code
+    }
+
+    /// Whether more than half of the cells are numbers, with or without units.
+    pub fn has_numeric_majority(&self) -> bool {
+        !self.has_leading_zero
+            && (self.parsed_count(self.number_interpretation()) + self.unit_suffix_count) * 2 > self.non_missing_count
+    }
+
+    /// The cells that keep the column from being all numbers.
+    pub fn non_numeric_examples(&self) -> Option<String> {
+        (self.parsed_count(self.number_interpretation()) < self.non_missing_count)
+            .then(|| self.unparsed_examples_text(self.number_interpretation()))
+    }
+
+    /// Reads the column as numbers, with any other cells as missing.
+    pub fn as_numbers(&self) -> InferredType {
+        let mark = self.decimal_mark();
+        let mut warnings = Vec::from_iter(self.unparsed_warning(self.number_interpretation(), "numbers"));
+        if let Some(prompt) = self.decimal_mark_prompt() {
+            warnings.push(prompt);
+        } else if let Some(ambiguous_cell @ (_, cell)) = self
+            .unresolved_ambiguity(Interpretation::Point, Interpretation::Comma)
+            .filter(|_| self.configured_mark.is_none())
+        {
+            let has_comma = cell.contains(',');
+            let is_certain = match (self.file_mark, self.separator) {
+                (Some(DecimalMark::Point), _) => true,
+                (Some(DecimalMark::Comma), separator) => separator != b',',
+                (None, separator) => !has_comma && separator != b';',
+            };
+            warnings.extend((!is_certain).then(|| self.mark_warning(ambiguous_cell)));
+        }
+        if mark == DecimalMark::Comma && self.configured_mark.is_none() {
+            warnings.extend(self.stored_fraction().map(|ambiguous_cell| self.mark_warning(ambiguous_cell)));
+        }
+        if mark == DecimalMark::Comma
+            && self.file_mark.is_none()
+            && self.separator != 0
+            && self.configured_mark.is_none()
+            && self.parsed_count(Interpretation::Point) < self.parsed_count(Interpretation::Comma)
+        {
+            warnings.push(format!(
+                "is read with decimal commas ({}), though other columns have points. If they are lists, put it in \
+                 data.categorical",
+                self.unparsed_examples_text(Interpretation::Point),
+            ));
+        }
+        if self.symbols.contains(&"%") {
+            let mixture_note = if self.affixed_count < self.parsed_count(self.number_interpretation()) {
+                ", beside numbers with no sign"
+            } else {
+                ""
+            };
+            warnings.push(format!("has percentages{mixture_note}, which are read as fractions: 5% is 0.05"));
+        }
+        warnings.extend(self.is_rounded().then(|| ROUNDING_WARNING.to_owned()));
+        (if self.has_fraction[mark as usize] { ParseAs::Double(mark) } else { ParseAs::Integer(mark) }, warnings)
+    }
+
+    /// Asks for `data.decimal` if every fraction is like `1.593`, and neither the other columns nor the separator
+    /// show what its mark means. Where commas separate the fields, the decimal mark is a point.
+    pub fn decimal_mark_prompt(&self) -> Option<String> {
+        if self.configured_mark.is_some() || self.is_version_1 || self.mark_varies_by_file {
+            return None;
+        }
+        let ambiguous_cell = self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma)?;
+        let is_undecided = match (self.file_mark, self.separator) {
+            (Some(DecimalMark::Comma), b',') | (None, b';') => true,
+            (None, b'\t' | b'|') => self.ambiguous_comma.is_some() || self.has_bare_integer,
+            _ => false,
+        };
+        is_undecided.then(|| self.mark_prompt_for(ambiguous_cell))
+    }
+
+    pub(super) fn mark_prompt_for(&self, (row_number, cell): &(u64, String)) -> String {
+        format!(
+            "has {cell} {}, whose mark could be a decimal mark or a thousands separator. Set data.decimal to point or comma",
+            self.location_text(*row_number)
+        )
+    }
+
+    /// Asks for `data.date_order` if the column holds dates that cannot be read without it.
+    pub fn date_order_prompt(&self) -> Option<String> {
+        let dates = self.parsed_count(self.date_interpretation());
+        let prompt = self.as_times().err().filter(|_| dates > 0 && self.covers_nearly_all(dates))?;
+        Some(format!("{prompt}. If they are not dates, list the column in data.categorical"))
+    }
+
+    /// A cell such as `1.234` that the file may have stored as a number, whatever decimal mark its text cells use.
+    fn stored_fraction(&self) -> Option<&(u64, String)> {
+        self.ambiguous_cell.as_ref().filter(|(_, cell)| self.has_untagged_numbers && cell.matches('.').count() == 1)
+    }
+
+    fn mark_warning(&self, (row_number, cell): &(u64, String)) -> String {
+        let is_decimal = cell.contains(',') == (self.decimal_mark() == DecimalMark::Comma);
+        let meaning = if is_decimal { "a decimal mark" } else { "a thousands separator" };
+        format!(
+            "has {cell} {}, whose mark is read as {meaning}. If that is wrong, set data.decimal",
+            self.location_text(*row_number)
+        )
+    }
+
+    /// Reads the column as times. The error says why the order of day and month must be configured.
+    pub(super) fn as_times(&self) -> Result<InferredType, String> {
+        let (interpretation, is_undecided) = (self.date_interpretation(), self.configured_order.is_none());
+        let advice = "Set data.date_order to day_first or month_first";
+        if let Some((row_number, cell)) =
+            self.unresolved_ambiguity(Interpretation::DayFirst, Interpretation::MonthFirst).filter(|_| is_undecided)
+        {
+            return Err(format!(
+                "has dates that could be day first or month first ({cell} {}). {advice}",
+                self.location_text(*row_number)
+            ));
+        } else if is_undecided && self.short_year_count * 2 > self.parsed_count(interpretation) {
+            return Err(format!(
+                "has dates with two-digit years, which could be misread. {advice} if the year is last"
+            ));
+        }
+        Ok((ParseAs::Time(self.date_order()), Vec::from_iter(self.unparsed_warning(interpretation, "dates"))))
+    }
+
+    fn is_rounded(&self) -> bool {
+        self.has_long_integer && self.has_fraction[self.decimal_mark() as usize]
+    }
+
+    /// A cell that the two interpretations read differently, when no other cell decides between them.
+    pub(super) fn unresolved_ambiguity(&self, one: Interpretation, other: Interpretation) -> Option<&(u64, String)> {
+        self.ambiguous_cell
+            .as_ref()
+            .filter(|_| self.parsed_count(one) == self.parsed_count(other) && self.parsed_count(one) > 0)
+    }
+
+    /// The decimal mark that the column is read with: the configured one, or else the one that the cells suggest.
+    pub(super) fn decimal_mark(&self) -> DecimalMark {
+        if let Some(mark) = self.configured_mark {
+            return mark;
+        }
+        match (
+            self.unresolved_ambiguity(Interpretation::Point, Interpretation::Comma),
+            (self.file_mark, self.separator),
+        ) {
+            (Some(_), _) if self.stored_fraction().is_some() => DecimalMark::Point,
+            (Some(_), (Some(mark), _)) => mark,
+            (Some((_, cell)), (None, b';')) if cell.contains(',') => DecimalMark::Comma,
+            _ if self.parsed_count(Interpretation::Comma) > self.parsed_count(Interpretation::Point) => {
+                DecimalMark::Comma
+            }
+            _ => DecimalMark::Point,
+        }
+    }
+
+    fn number_interpretation(&self) -> Interpretation {
+        if self.decimal_mark() == DecimalMark::Point { Interpretation::Point } else { Interpretation::Comma }
+    }
+
+    pub(super) fn date_order(&self) -> DayOrder {
+        let is_month_first =
+            self.parsed_count(Interpretation::MonthFirst) > self.parsed_count(Interpretation::DayFirst);
+        self.configured_order.unwrap_or(if is_month_first { DayOrder::MonthFirst } else { DayOrder::DayFirst })
+    }
+
+    fn date_interpretation(&self) -> Interpretation {
+        if self.date_order() == DayOrder::MonthFirst { Interpretation::MonthFirst } else { Interpretation::DayFirst }
+    }
+
+    pub(super) fn parsed_count(&self, interpretation: Interpretation) -> u64 {
+        self.parse_counts[interpretation as usize].parsed_count
+    }
+
+    /// Whether `parsed_count` is at least 95% of the non-missing cells, or all but one or two in a short column.
+    pub(super) fn covers_nearly_all(&self, parsed_count: u64) -> bool {
+        let unparsed_count = self.non_missing_count.saturating_sub(parsed_count);
+        unparsed_count * 20 <= self.non_missing_count || (unparsed_count <= 2 && parsed_count > unparsed_count * 3)
+    }
+
+    fn unparsed_warning(&self, interpretation: Interpretation, noun: &str) -> Option<String> {
+        let unparsed_count = self.non_missing_count - self.parsed_count(interpretation);
+        (unparsed_count > 0).then(|| {
+            format!(
+                "holds {noun}, so {} read as missing: {}. List them in data.missing, or the column in data.categorical",
+                counted(unparsed_count, "other cell") + if unparsed_count == 1 { " is" } else { " are" },
+                self.unparsed_examples_text(interpretation),
+            )
+        })
+    }
+
+    fn unparsed_examples_text(&self, interpretation: Interpretation) -> String {
+        let examples = self.parse_counts[interpretation as usize]
+            .unparsed_examples
+            .iter()
+            .map(|(row_number, cell)| format!("{cell} {}", self.location_text(*row_number)));
+        examples.collect::<Vec<_>>().join(", ")
+    }
+
+    pub(super) fn location_text(&self, row_number: u64) -> String {
+        if self.unit == "row" { format!("in row {row_number}") } else { format!("on line {row_number}") }
+    }
+}

@@ -1,0 +1,361 @@
+//! Gathers the statistics for type inference: how many cells of a column parse under each interpretation. The
+//! `inference` module chooses the column's type from them.
+
+mod dates;
+mod detected_formats;
+mod inference;
+mod multi_file;
+mod trained;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+pub use self::inference::{InferredType, ROUNDING_WARNING};
+pub use self::multi_file::FileFormatOverride;
+use super::affixes::strip_affixes;
+use super::dates::parse_non_three_part_time;
+use super::number::{has_unit_suffix, is_digits, is_exponent_code, looks_like_code, parse_bare_number};
+use super::time::{begins_with_date, parse_three_part_time};
+use super::{
+    DayOrder, DecimalMark, MISSING_MARKERS, Number, has_leading_zero, is_typed_number, may_mean_missing, parse_boolean,
+    parse_flag, parse_number, trim,
+};
+use crate::config::ReadSettings;
+use crate::data::{Cell, ColumnType, Values};
+use crate::support::random::mix;
+use crate::support::text::quote;
+
+/// How many unparseable cells a message shows as examples.
+pub const MAX_EXAMPLES: usize = 5;
+/// Words are checked for near-duplicate spellings only in a column with at most this many distinct words.
+const MAX_COMPARED_WORDS: usize = 100;
+/// Any integer with this many digits is exact in an `f64`.
+const EXACT_DIGITS: usize = 15;
+/// How many integers of each block are hashed: enough to distinguish a quantity from a few codes.
+const HASHED_PER_BLOCK: usize = 256;
+
+fn hash_bit(number: f64) -> u64 {
+    1 << (mix(number.to_bits()) % 64)
+}
+
+/// How many cells one interpretation of the column parsed.
+#[derive(Debug, Clone, Default)]
+struct ParseCounts {
+    parsed_count: u64,
+    /// The first few cells that it could not parse, each with its line or row number.
+    unparsed_examples: Vec<(u64, String)>,
+}
+
+impl ParseCounts {
+    /// `row_numbers` are the cell's first positions. Cells must be added in order of first appearance.
+    fn add_unparsed(&mut self, cell: &str, row_numbers: &[u64]) {
+        for &row_number in row_numbers {
+            let index = self.unparsed_examples.partition_point(|(known_row, _)| *known_row < row_number);
+            if index == MAX_EXAMPLES {
+                return;
+            }
+            self.unparsed_examples.insert(index, (row_number, quote(cell)));
+            self.unparsed_examples.truncate(MAX_EXAMPLES);
+        }
+    }
+
+    fn merge(&mut self, later: Self, offset: u64) {
+        self.parsed_count += later.parsed_count;
+        self.unparsed_examples
+            .extend(later.unparsed_examples.into_iter().map(|(row_number, cell)| (row_number + offset, cell)));
+        self.unparsed_examples.truncate(MAX_EXAMPLES);
+    }
+}
+
+/// An interpretation of a column's cells. `Boolean` accepts words for true and false; `Flag` also accepts 1, yes and so
+/// on.
+#[derive(Debug, Clone, Copy)]
+enum Interpretation {
+    Point,
+    Comma,
+    DayFirst,
+    MonthFirst,
+    Boolean,
+    Flag,
+}
+
+/// The statistics from which a column's type and format are inferred. Those of separate blocks can be merged.
+#[derive(Debug, Clone, Default)]
+pub struct TypeStats {
+    /// The word for a position in messages: `line` or `row`.
+    unit: &'static str,
+    configured_mark: Option<DecimalMark>,
+    configured_order: Option<DayOrder>,
+    /// Missing-value markers, such as `NA`, that are ordinary values in this column.
+    not_missing: Vec<String>,
+    /// Whether the files of a table differ in their decimal mark.
+    mark_varies_by_file: bool,
+    /// Whether the files of a table differ in their order of day and month.
+    order_varies_by_file: bool,
+    /// The number of cells that are not missing under any interpretation.
+    non_missing_count: u64,
+    /// Indexed by [`Interpretation`].
+    parse_counts: [ParseCounts; 6],
+    /// The first cell whose value depends on the decimal mark or the date order.
+    ambiguous_cell: Option<(u64, String)>,
+    /// The first such number with a comma, as in `1,234`.
+    ambiguous_comma: Option<(u64, String)>,
+    /// Some number is written with digits alone.
+    has_bare_integer: bool,
+    /// A 64-bit bitmap of the numbers' hashes, which gives a rough count of the distinct values.
+    number_hashes: u64,
+    /// Some number [is a code](is_exponent_code) such as `12E3`.
+    has_exponent_code: bool,
+    /// Some number that is not such a code is not an integer.
+    has_other_fraction: bool,
+    /// Whether some number is not an integer, indexed by [`DecimalMark`].
+    has_fraction: [bool; 2],
+    has_leading_zero: bool,
+    /// Some integer has too many digits to be exact in an `f64`.
+    has_long_integer: bool,
+    /// Some number may not print back as it was written, as `+44` and `1,000` do not.
+    has_formatted_number: bool,
+    /// Some number [looks like a code](looks_like_code).
+    has_code: bool,
+    /// Some cell, such as `none` or `-`, is a missing value unless the column is text.
+    has_possible_missing_marker: bool,
+    /// A bit for each of [`MISSING_MARKERS`] that occurs in the column.
+    missing_marker_bits: u16,
+    /// The currency symbols and `%` signs that occur in the column.
+    symbols: Vec<&'static str>,
+    /// Numbers with a currency, a percent sign or brackets.
+    affixed_count: u64,
+    /// Numbers that are followed by a unit, such as `5 kg`.
+    unit_suffix_count: u64,
+    /// Dates with a two-digit year.
+    short_year_count: u64,
+    /// Dates that are not in day, month and year form, such as `2018-01`.
+    non_three_part_date_count: u64,
+    /// Dates with a time of day or a zone that cannot be read.
+    unparseable_time_count: u64,
+    /// Cells of two capital letters.
+    capital_pair_count: u64,
+    /// Cells of two to five capital letters.
+    capital_code_count: u64,
+    /// The distinct cells that are neither numbers nor dates, until there are too many.
+    words: IndexSet<String, FxBuildHasher>,
+    /// How false and true were first spelled.
+    spellings: [Option<String>; 2],
+    /// The decimal mark that the file's columns clearly use, if any.
+    file_mark: Option<DecimalMark>,
+    /// The file's field delimiter, or 0 if it has not been set.
+    separator: u8,
+    /// Whether cells are read as Hothouse 0.1.0 (config format 1) read them.
+    is_version_1: bool,
+    /// For config format 1: the file is JSON or a sheet, whose stored numbers cannot be told from text.
+    has_untagged_numbers: bool,
+    /// For config format 1: the column had fractions that were stored as numbers.
+    has_typed_fractions: bool,
+}
+
+impl TypeStats {
+    pub fn new(unit: &'static str, settings: &ReadSettings) -> Self {
+        let (configured_mark, configured_order, not_missing) =
+            (settings.decimal, settings.date_order, settings.not_missing.clone());
+        Self {
+            unit,
+            configured_mark,
+            configured_order,
+            not_missing,
+            is_version_1: settings.is_version_1,
+            ..Self::default()
+        }
+    }
+
+    /// Fixes the decimal mark as a point, for numbers that we formatted ourselves.
+    pub fn assume_decimal_points(&mut self) {
+        self.configured_mark = Some(DecimalMark::Point);
+    }
+
+    /// If the column has this spelling of a missing value, makes it an ordinary level.
+    pub fn keep_as_level(&mut self, spelling: &str) {
+        let index = MISSING_MARKERS.iter().position(|missing| *missing == spelling);
+        if index.is_some_and(|index| index > 0 && self.missing_marker_bits & (1 << index) != 0) {
+            self.add_not_missing(spelling.to_owned());
+        }
+    }
+
+    fn add_not_missing(&mut self, spelling: String) {
+        if !self.not_missing.contains(&spelling) {
+            self.not_missing.push(spelling);
+        }
+    }
+
+    pub fn add(&mut self, cell: &str, row_number: u64) {
+        self.add_repeated(cell, &[row_number], 1);
+    }
+
+    /// Adds values that a fast path has already parsed. They are only counted, and one serves as the example for each
+    /// interpretation that cannot parse them.
+    pub fn add_values(&mut self, values: &Values, kind: ColumnType, row_numbers: &[u64]) {
+        let (present_count, flag_count, first_non_flag, interpretations): (_, _, _, &[Interpretation]) = match values {
+            Values::I64(integers) => {
+                let is_present = |integer: &i64| *integer != Values::MISSING_INTEGER;
+                let (mut present_count, mut flag_count, mut max_magnitude) = (0, 0, 0);
+                for integer in integers {
+                    present_count += u64::from(is_present(integer));
+                    flag_count += u64::from(matches!(integer, 0 | 1));
+                    max_magnitude = max_magnitude.max(integer.wrapping_abs());
+                }
+                let first_non_flag =
+                    integers.iter().position(|integer| is_present(integer) && !matches!(integer, 0 | 1));
+                if kind == ColumnType::Time {
+                    (present_count, 0, first_non_flag, &[Interpretation::DayFirst, Interpretation::MonthFirst])
+                } else {
+                    self.has_bare_integer |= present_count > 0;
+                    let hashed = integers.iter().take(HASHED_PER_BLOCK).filter(|integer| is_present(integer));
+                    hashed.for_each(|integer| self.number_hashes |= hash_bit(*integer as f64));
+                    self.has_long_integer |= max_magnitude >= 10_i64.pow(EXACT_DIGITS as u32);
+                    (present_count, flag_count, first_non_flag, &[Interpretation::Point, Interpretation::Comma])
+                }
+            }
+            Values::F64(numbers) => {
+                let is_flag = |number: &f64| *number == 0.0 || *number == 1.0;
+                let present_count = numbers.iter().filter(|number| !number.is_nan()).count() as u64;
+                let flag_count = numbers.iter().filter(|number| is_flag(number)).count() as u64;
+                (
+                    present_count,
+                    flag_count,
+                    numbers.iter().position(|number| !number.is_nan() && !is_flag(number)),
+                    &[Interpretation::Point],
+                )
+            }
+            Values::F32(_) | Values::Text { .. } => return,
+        };
+        self.non_missing_count += present_count;
+        interpretations
+            .iter()
+            .for_each(|&interpretation| self.parse_counts[interpretation as usize].parsed_count += present_count);
+        self.parse_counts[Interpretation::Flag as usize].parsed_count += flag_count;
+        if let Some(row) = first_non_flag {
+            let cell = Cell::of(values, row, kind).to_string();
+            let failed_counts = self.parse_counts.iter_mut().filter(|counts| counts.parsed_count < present_count);
+            failed_counts.for_each(|counts| counts.add_unparsed(&cell, &row_numbers[row..=row]));
+        }
+    }
+
+    /// Adds a cell that occurs `count` times. `row_numbers` are its first positions.
+    pub fn add_repeated(&mut self, cell: &str, row_numbers: &[u64], count: u64) {
+        let (is_typed, cell) = (is_typed_number(cell), trim(cell));
+        if let Some(index) = MISSING_MARKERS.iter().position(|missing| *missing == cell) {
+            self.missing_marker_bits |= 1 << index;
+            return;
+        } else if !cell.starts_with(|first: char| first.is_ascii_digit()) && may_mean_missing(cell) {
+            self.has_possible_missing_marker = true;
+            return;
+        }
+        self.non_missing_count += count;
+        let point = parse_number(cell, DecimalMark::Point);
+        let has_no_ambiguous_mark =
+            point.is_some() && (is_typed || !cell.bytes().any(|byte| byte == b'.' || byte == b','));
+        let comma = if has_no_ambiguous_mark { point } else { parse_number(cell, DecimalMark::Comma) };
+        let (mut day_first, mut month_first, mut boolean_value) = (None, None, None);
+        if let Some(value) = point.or(comma) {
+            let is_code = !is_typed && is_exponent_code(cell);
+            self.has_exponent_code |= is_code;
+            self.has_other_fraction |= !is_code && matches!(value, Number::Float(_));
+            self.has_bare_integer |= is_digits(cell);
+            self.number_hashes |= hash_bit(value.as_f64());
+            self.has_fraction[DecimalMark::Point as usize] |= matches!(point, Some(Number::Float(_)));
+            self.has_fraction[DecimalMark::Comma as usize] |= matches!(comma, Some(Number::Float(_)));
+            self.has_leading_zero |= has_leading_zero(cell);
+            self.has_formatted_number |= !is_digits(cell);
+            self.has_code |= !is_typed && looks_like_code(cell);
+            self.has_long_integer |= cell.len() > EXACT_DIGITS && is_digits(cell.trim_start_matches('-'));
+            let mark = if point.is_some() { DecimalMark::Point } else { DecimalMark::Comma };
+            if parse_bare_number(cell, mark).is_none() {
+                self.affixed_count += count;
+                self.add_symbols(strip_affixes(cell).and_then(|affixed| affixed.symbol));
+            }
+        } else if let Some(candidates) = parse_three_part_time(cell)
+            .or_else(|| parse_non_three_part_time(cell).inspect(|_| self.non_three_part_date_count += count))
+        {
+            (day_first, month_first) = (candidates.day_first, candidates.month_first);
+            self.short_year_count += count * u64::from(candidates.has_short_year);
+        } else {
+            boolean_value = parse_boolean(cell);
+            self.add_word(cell, boolean_value, count);
+        }
+        let marks_differ =
+            !has_no_ambiguous_mark && point.zip(comma).is_some_and(|(one, other)| one.as_f64() != other.as_f64());
+        if marks_differ || day_first.zip(month_first).is_some_and(|(one, other)| one != other) {
+            self.ambiguous_cell.get_or_insert_with(|| (row_numbers[0], quote(cell)));
+        }
+        if marks_differ && cell.contains(',') {
+            self.ambiguous_comma.get_or_insert_with(|| (row_numbers[0], quote(cell)));
+        }
+        let is_parsed_by = [
+            point.is_some(),
+            comma.is_some(),
+            day_first.is_some(),
+            month_first.is_some(),
+            boolean_value.is_some(),
+            parse_flag(cell).is_some(),
+        ];
+        for (counts, is_parsed) in self.parse_counts.iter_mut().zip(is_parsed_by) {
+            if is_parsed { counts.parsed_count += count } else { counts.add_unparsed(cell, row_numbers) }
+        }
+    }
+
+    fn add_symbols(&mut self, symbols: impl IntoIterator<Item = &'static str>) {
+        for symbol in symbols {
+            self.symbols.extend((!self.symbols.contains(&symbol)).then_some(symbol));
+        }
+    }
+
+    fn add_word(&mut self, cell: &str, boolean_value: Option<bool>, count: u64) {
+        if self.words.len() <= MAX_COMPARED_WORDS && !self.words.contains(cell) {
+            self.words.insert(cell.to_owned());
+        }
+        if let Some(boolean_value) = boolean_value {
+            self.spellings[usize::from(boolean_value)].get_or_insert_with(|| cell.to_owned());
+        } else if (2..=5).contains(&cell.len()) && cell.bytes().all(|byte| byte.is_ascii_uppercase()) {
+            self.capital_code_count += count;
+            self.capital_pair_count += count * u64::from(cell.len() == 2);
+        } else if cell.bytes().any(|byte| byte.is_ascii_digit()) {
+            self.unit_suffix_count += count * u64::from(has_unit_suffix(cell));
+            self.unparseable_time_count += count * u64::from(cell.contains(':') && begins_with_date(cell));
+        }
+    }
+
+    /// Adds the statistics of later cells, whose row numbers count from `offset`.
+    pub fn merge(&mut self, later: Self, offset: u64) {
+        self.non_missing_count += later.non_missing_count;
+        self.parse_counts.iter_mut().zip(later.parse_counts).for_each(|(counts, later)| counts.merge(later, offset));
+        self.ambiguous_cell =
+            self.ambiguous_cell.take().or(later.ambiguous_cell.map(|(row_number, cell)| (row_number + offset, cell)));
+        let later_comma = later.ambiguous_comma.map(|(row_number, cell)| (row_number + offset, cell));
+        self.ambiguous_comma = self.ambiguous_comma.take().or(later_comma);
+        self.has_bare_integer |= later.has_bare_integer;
+        self.number_hashes |= later.number_hashes;
+        self.has_exponent_code |= later.has_exponent_code;
+        self.has_other_fraction |= later.has_other_fraction;
+        self.has_fraction = [0, 1].map(|mark| self.has_fraction[mark] || later.has_fraction[mark]);
+        self.has_leading_zero |= later.has_leading_zero;
+        self.has_formatted_number |= later.has_formatted_number;
+        self.has_code |= later.has_code;
+        self.has_long_integer |= later.has_long_integer;
+        self.has_possible_missing_marker |= later.has_possible_missing_marker;
+        self.missing_marker_bits |= later.missing_marker_bits;
+        later.not_missing.into_iter().for_each(|spelling| self.add_not_missing(spelling));
+        self.add_symbols(later.symbols);
+        self.affixed_count += later.affixed_count;
+        self.unit_suffix_count += later.unit_suffix_count;
+        self.short_year_count += later.short_year_count;
+        self.non_three_part_date_count += later.non_three_part_date_count;
+        self.unparseable_time_count += later.unparseable_time_count;
+        self.capital_pair_count += later.capital_pair_count;
+        self.capital_code_count += later.capital_code_count;
+        if self.words.len() <= MAX_COMPARED_WORDS {
+            self.words.extend(later.words);
+        }
+        for (spelling, later) in self.spellings.iter_mut().zip(later.spellings) {
+            *spelling = spelling.take().or(later);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Merges one column's type statistics from several files.
+
+use super::{Interpretation, TypeStats};
+use crate::data::io::source::ParseAs;
+use crate::data::schema::text::{DayOrder, DecimalMark};
+
+/// One file's decimal mark and date order for a column. Each is `None` unless the files differ in it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct FileFormatOverride {
+    mark: Option<DecimalMark>,
+    order: Option<DayOrder>,
+}
+
+impl FileFormatOverride {
+    /// Replaces the decimal mark or date order of `parse_as` with this file's own.
+    pub fn adapt(self, parse_as: &ParseAs) -> ParseAs {
+        match *parse_as {
+            ParseAs::Integer(mark) => ParseAs::Integer(self.mark.unwrap_or(mark)),
+            ParseAs::Double(mark) => ParseAs::Double(self.mark.unwrap_or(mark)),
+            ParseAs::Time(order) => ParseAs::Time(self.order.unwrap_or(order)),
+            _ => parse_as.clone(),
+        }
+    }
+}
+
+impl TypeStats {
+    /// Adds the file's name to each example cell.
+    pub fn with_file_name(mut self, name: &str) -> Self {
+        let unparsed_examples = self.parse_counts.iter_mut().flat_map(|counts| &mut counts.unparsed_examples);
+        unparsed_examples
+            .chain(&mut self.ambiguous_cell)
+            .chain(&mut self.ambiguous_comma)
+            .for_each(|(_, cell)| *cell = format!("{cell} in {name}"));
+        self
+    }
+
+    /// Merges the files' statistics. If the files clearly differ in their decimal mark or their order of day and month,
+    /// each is read in its own format.
+    pub fn merge_files(mut files: Vec<Self>) -> (Self, Vec<FileFormatOverride>) {
+        let files_disagree = |files: &[Self], one: Interpretation, other: Interpretation| {
+            let prefers = |one, other| files.iter().any(|file| file.parsed_count(one) > file.parsed_count(other));
+            prefers(one, other) && prefers(other, one)
+        };
+        let marks_differ = files_disagree(&files, Interpretation::Point, Interpretation::Comma)
+            && files.iter().any(|file| file.decimal_mark() != files[0].decimal_mark());
+        let orders_differ = files_disagree(&files, Interpretation::DayFirst, Interpretation::MonthFirst)
+            && files.iter().all(|file| {
+                file.configured_order.is_none()
+                    && file.unresolved_ambiguity(Interpretation::DayFirst, Interpretation::MonthFirst).is_none()
+            });
+        let mut file_formats = Vec::new();
+        for file in &mut files {
+            let file_format = FileFormatOverride {
+                mark: marks_differ.then(|| file.decimal_mark()),
+                order: orders_differ.then(|| file.date_order()),
+            };
+            // The counts of this file's own format are moved into the `Point` and `DayFirst` slots, so that those slots
+            // win in the merged statistics.
+            if file_format.mark == Some(DecimalMark::Comma) {
+                file.parse_counts.swap(Interpretation::Point as usize, Interpretation::Comma as usize);
+                file.has_fraction.swap(0, 1);
+            }
+            if file_format.order == Some(DayOrder::MonthFirst) {
+                file.parse_counts.swap(Interpretation::DayFirst as usize, Interpretation::MonthFirst as usize);
+            }
+            file_formats.push(file_format);
+        }
+        // A typed file's numbers have decimal points, which says nothing about the other files.
+        let has_common_mark = files.iter().all(|file| file.configured_mark == files[0].configured_mark);
+        let mut files = files.into_iter();
+        let mut merged = files.next().unwrap_or_default();
+        files.for_each(|file| merged.merge(file, 0));
+        merged.configured_mark = merged.configured_mark.filter(|_| has_common_mark);
+        merged.mark_varies_by_file = marks_differ;
+        merged.order_varies_by_file = orders_differ;
+        (merged, file_formats)
+    }
+}

@@ -1,0 +1,65 @@
+//! Finds the cells of a numeric, time or boolean column that cannot be parsed as that type.
+
+use super::level_rules::LevelRule;
+use super::text::{self, DayOrder, DecimalMark, TypeStats};
+use crate::data::io::source::{Column, ParseAs};
+use crate::data::{Step, Table, Values, Watch};
+use crate::support::error::Result;
+
+pub struct UnparseableCell<'a> {
+    /// The cell, trimmed.
+    pub text: &'a str,
+    /// The row number, from 1.
+    pub row: u64,
+    /// Whether the cell would parse with the other decimal mark, or the other order of day and month.
+    pub parses_in_other_format: bool,
+}
+
+impl Table {
+    /// Visits each distinct unparseable cell of each batch. The column is read only if its statistics show any.
+    pub(super) fn visit_unparseable_cells(
+        &self,
+        column: &Column,
+        (type_stats, parse_as): (&TypeStats, &ParseAs),
+        watch: Watch,
+        visit: &mut dyn FnMut(UnparseableCell) -> Result<()>,
+    ) -> Result<()> {
+        if type_stats.count_unparseable(parse_as) == 0 {
+            return Ok(());
+        }
+        self.scan_reusing_buffers(&[column.read_as(ParseAs::Text(LevelRule::Verbatim))], &mut |batch| {
+            let [Values::Text { codes, levels }] = batch.columns.as_slice() else { return Ok(()) };
+            let mut is_visited = vec![false; levels.len()];
+            for (row, &code) in (batch.first_row + 1..).zip(codes) {
+                let Some(cell) = levels.get(code as usize) else { continue };
+                if std::mem::replace(&mut is_visited[code as usize], true) {
+                    continue;
+                }
+                let text = text::trim(cell);
+                let (parses_as_requested, parses_in_other_format) = parses_each_way(cell, parse_as);
+                let is_parsed = parses_as_requested || (parses_in_other_format && type_stats.varies_by_file());
+                if !is_parsed && !text::means_missing(text) && !text::may_mean_missing(text) {
+                    visit(UnparseableCell { text, row, parses_in_other_format })?;
+                }
+            }
+            watch(Step::Checking.at(batch.first_row, self.rows()))
+        })
+    }
+}
+
+/// Whether `parse_as` parses the cell, and whether it would parse with the other decimal mark or date order.
+fn parses_each_way(cell: &str, parse_as: &ParseAs) -> (bool, bool) {
+    match *parse_as {
+        ParseAs::Integer(mark) | ParseAs::Double(mark) => {
+            let other_format = if mark == DecimalMark::Point { DecimalMark::Comma } else { DecimalMark::Point };
+            (text::parse_number_cell(cell, mark).is_some(), text::parse_number_cell(cell, other_format).is_some())
+        }
+        ParseAs::Time(order) => {
+            let other_format = if order == DayOrder::DayFirst { DayOrder::MonthFirst } else { DayOrder::DayFirst };
+            let parses = |order| text::parse_time(text::trim(cell)).and_then(|time| time.read(order)).is_some();
+            (parses(order), parses(other_format))
+        }
+        ParseAs::Boolean => (text::parse_flag(text::trim(cell)).is_some(), false),
+        ParseAs::Single | ParseAs::Text(_) | ParseAs::Hash => (true, false),
+    }
+}
