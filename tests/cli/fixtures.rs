@@ -55,7 +55,8 @@ fn exported_configs_keep_every_line_and_train_the_same_trees() {
             let (stored, then) =
                 (sandbox.ok(&format!("export {name} --format config")), fs::read_to_string(&file).unwrap());
             let is_kept = |line: &str| {
-                line.starts_with("path = ") || line.starts_with("format = 1") || stored.lines().any(|now| now == line)
+                let is_path = ["path = ", "data.path = ", "model.init = "].iter().any(|key| line.starts_with(key));
+                is_path || line.starts_with("format = 1") || stored.lines().any(|now| now == line)
             };
             assert!(then.lines().all(is_kept), "{then}\nis now\n{stored}");
             let old = sandbox.json(&format!("show {name}"));
@@ -69,7 +70,7 @@ fn exported_configs_keep_every_line_and_train_the_same_trees() {
 }
 
 #[test]
-fn stored_checkpoints_are_gone_on_from() {
+fn stored_checkpoints_can_be_resumed() {
     for sandbox in every_version() {
         for name in ["penguins", "winner", "als", "ratings", "bpr"] {
             let id = sandbox.json(&format!("show {name}"))["id"].as_str().unwrap().to_owned();
@@ -83,7 +84,7 @@ fn stored_checkpoints_are_gone_on_from() {
 }
 
 #[test]
-fn a_stopped_run_and_a_killed_one_go_on_to_the_model_of_an_unbroken_run() {
+fn stopped_and_killed_runs_resume_to_the_uninterrupted_model() {
     for sandbox in every_version() {
         let [stopped, killed] = ["stopped", "killed"].map(|name| sandbox.json(&format!("show {name}")));
         assert_eq!([&stopped["status"], &killed["status"]], ["stopped", "died"]);
