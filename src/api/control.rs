@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::data::Tick;
+use crate::data::StepProgress;
 use crate::engine::progress;
 use crate::runs::{Record, Watcher, summary};
 use crate::service::{FrontEnd, WriteProgress};
@@ -93,12 +93,12 @@ impl Control {
 }
 
 impl FrontEnd for Control {
-    fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
+    fn progress_callback(&self) -> Box<dyn FnMut(StepProgress) -> Result<()>> {
         let control = self.clone();
-        Box::new(move |tick| control.report_step(tick.step.label(), tick.done, tick.of))
+        Box::new(move |progress| control.report_step(progress.step.label(), progress.done, progress.total))
     }
 
-    fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
+    fn write_progress_callback(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
         let control = self.clone();
         Box::new(move |progress| control.report_step("writing", progress.batches, progress.total_batches))
     }
@@ -120,8 +120,8 @@ impl Watcher for Control {
         self.set_progress("queued", 0, 0, reason.to_owned());
     }
 
-    fn reading(&mut self, tick: Tick) {
-        self.set_progress(tick.step.label(), tick.done, tick.of, String::new());
+    fn reading(&mut self, progress: StepProgress) {
+        self.set_progress(progress.step.label(), progress.done, progress.total, String::new());
     }
 
     fn progressed(&mut self, record: &Record, latest: &progress::Progress) {

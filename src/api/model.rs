@@ -251,8 +251,8 @@ impl Model {
         ArrowTable::of_batches(prediction_columns.fields(), &batches).map(Table)
     }
 
-    /// For each row, the lower and the upper end of a prediction interval that is meant to contain the fraction `level` of
-    /// the actual values. The model must be a regression that was exported from a run with held-out rows.
+    /// For each row, the lower and the upper end of a prediction interval that is meant to contain the fraction `level`
+    /// of the actual values. The model must be a regression that was exported from a run with held-out rows.
     pub fn predict_intervals(&self, table: &Table, level: f64) -> Result<Vec<[f64; 2]>, Error> {
         let Predictor { model, forest } = &self.0;
         let intervals = runs::calibration_of(model)?.at_level(level)?;
@@ -274,10 +274,10 @@ impl Model {
     ///
     /// `device` is `cpu`, `cuda`, `cuda:N`, or `auto` for whichever is faster. The numbers are the same on each.
     pub fn predict_values(&self, table: &Table, device: &str, control: &Control) -> Result<Vec<f64>, Error> {
-        let (Self(predictor), mut watch) = (self, control.watch());
+        let (Self(predictor), mut on_progress) = (self, control.progress_callback());
         let options = predictor.model.recipe.read_options(self.read_options());
-        let mut table = data::Table::open(table.0.path(), &options, &mut watch)?;
-        let selection = predictor.select(&mut table, &[], &mut watch)?;
+        let mut table = data::Table::open(table.0.path(), &options, &mut on_progress)?;
+        let selection = predictor.select(&mut table, &[], &mut on_progress)?;
         control.add_warnings(&selection.warnings);
         let session = Session::open(match super::run::parse_device(Some(device))? {
             None | Some(DeviceChoice::Auto) => fastest_device(predictor, table.rows(), 0.0),
@@ -298,7 +298,7 @@ impl Model {
                     .iter_mut()
                     .zip(&batch.predicted.encoded_rows.unseen)
                     .for_each(|(total, rows)| *total += rows);
-                watch(Step::Predicting.at(batch.kept.first_row + batch.kept.rows as u64, table.rows()))
+                on_progress(Step::Predicting.progress(batch.kept.first_row + batch.kept.rows as u64, table.rows()))
             },
         )?;
         for (field, rows) in selection.fields.iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0) {

@@ -11,7 +11,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::progress_bar::{Bar, reading_progress_bar};
 use super::{Context, output};
-use crate::data::Tick;
+use crate::data::StepProgress;
 use crate::service::{FrontEnd, Output, StdoutKind, WriteProgress, WrittenTable};
 use crate::support::error::{Error, Result};
 use crate::support::units;
@@ -20,11 +20,11 @@ use crate::support::warning::Warning;
 pub struct Console;
 
 impl FrontEnd for Console {
-    fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
+    fn progress_callback(&self) -> Box<dyn FnMut(StepProgress) -> Result<()>> {
         Box::new(reading_progress_bar())
     }
 
-    fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
+    fn write_progress_callback(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
         let bar = Bar::new();
         Box::new(move |progress| {
             bar.writing(progress.batches, progress.total_batches, progress.rows);

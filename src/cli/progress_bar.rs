@@ -4,17 +4,17 @@
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output;
-use crate::data::Tick;
+use crate::data::StepProgress;
 use crate::engine::progress::Progress;
 use crate::runs::{Record, Watcher, summary};
 use crate::support::error::Result;
 use crate::support::units;
 
 /// Returns a callback that shows the progress of reading data. The bar is cleared when the callback is dropped.
-pub fn reading_progress_bar() -> impl FnMut(Tick) -> Result<()> {
+pub fn reading_progress_bar() -> impl FnMut(StepProgress) -> Result<()> {
     let mut bar = Bar::new();
-    move |tick| {
-        bar.reading(tick);
+    move |progress| {
+        bar.reading(progress);
         Ok(())
     }
 }
@@ -56,8 +56,8 @@ impl Watcher for Bar {
         ));
     }
 
-    fn reading(&mut self, tick: Tick) {
-        self.show("reading", tick.done, tick.of, tick.step.label().to_owned());
+    fn reading(&mut self, progress: StepProgress) {
+        self.show("reading", progress.done, progress.total, progress.step.label().to_owned());
     }
 
     fn progressed(&mut self, record: &Record, progress: &Progress) {

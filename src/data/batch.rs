@@ -1,4 +1,4 @@
-//! Column types, and batches of consecutive rows in columnar form.
+//! Defines the column types, and batches of consecutive rows in columnar form.
 
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
@@ -38,7 +38,7 @@ pub enum Values {
     F32(Vec<f32>),
     /// NaN is missing.
     F64(Vec<f64>),
-    /// Integers, booleans as 0 and 1, and times as microseconds since 1970 in UTC.
+    /// Holds integers, booleans as 0 and 1, and times as microseconds since 1970 in UTC.
     /// [`Values::MISSING_INTEGER`] is missing.
     I64(Vec<i64>),
     /// Each code is a position in `levels`, or [`Values::MISSING_CODE`]. The levels are distinct,
@@ -64,8 +64,8 @@ impl Values {
     }
 
     /// Concatenates chunks of one column.
-    pub fn concat(pieces: &[Self]) -> Self {
-        scan::concat_slices(&Vec::from_iter(pieces.iter().map(|piece| (piece, 0..piece.floats().count()))))
+    pub fn concat(chunks: &[Self]) -> Self {
+        scan::concat_slices(&Vec::from_iter(chunks.iter().map(|chunk| (chunk, 0..chunk.floats().count()))))
     }
 }
 
@@ -78,7 +78,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// A batch of no rows, with a column for each field.
+    /// Returns a batch of no rows, with a column for each field.
     pub fn empty(fields: &[Field]) -> Self {
         let column = |field: &Field| match field.kind {
             ColumnType::Number => Values::F64(Vec::new()),

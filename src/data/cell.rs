@@ -1,4 +1,4 @@
-//! A single table value, for display and output.
+//! Represents a single table value, for display and output.
 
 use std::fmt;
 
@@ -23,9 +23,9 @@ pub enum Cell {
 impl Cell {
     pub fn of(values: &Values, row: usize, kind: ColumnType) -> Self {
         match values {
-            Values::F32(numbers) => Self::single(numbers[row]),
-            Values::F64(numbers) => Self::double(numbers[row]),
-            Values::I64(integers) => Self::integer(integers[row], kind),
+            Values::F32(numbers) => Self::from_f32(numbers[row]),
+            Values::F64(numbers) => Self::from_f64(numbers[row]),
+            Values::I64(integers) => Self::from_integer(integers[row], kind),
             Values::Text { codes, levels } => {
                 levels.get(codes[row] as usize).map_or(Self::Missing, |level| Self::Text(level.clone()))
             }
@@ -33,15 +33,15 @@ impl Cell {
     }
 
     /// Converts to `f64` through the shortest decimal form, so that 0.1 does not show as 0.10000000149.
-    pub(super) fn single(number: f32) -> Self {
-        Self::double(number.to_string().parse().unwrap_or(f64::NAN))
+    pub(super) fn from_f32(number: f32) -> Self {
+        Self::from_f64(number.to_string().parse().unwrap_or(f64::NAN))
     }
 
-    pub(super) fn double(number: f64) -> Self {
+    pub(super) fn from_f64(number: f64) -> Self {
         if number.is_nan() { Self::Missing } else { Self::Number(number) }
     }
 
-    pub(super) fn integer(integer: i64, kind: ColumnType) -> Self {
+    pub(super) fn from_integer(integer: i64, kind: ColumnType) -> Self {
         match kind {
             _ if integer == Values::MISSING_INTEGER => Self::Missing,
             ColumnType::Boolean => Self::Boolean(integer != 0),

@@ -8,7 +8,7 @@ use super::dataset::target::natural_order;
 use super::io::source::Column;
 use super::schema::level_rules::to_nfc;
 use super::schema::{ColumnSchema, LevelForm, Schema};
-use super::{Cell, ColumnType, Field, Table, Target, Watch, fold, list, position_of};
+use super::{Cell, ColumnType, Field, ProgressFn, Table, Target, fold, list, position_of};
 use crate::objective::Task;
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
@@ -96,22 +96,25 @@ impl Table {
                 ))),
             };
         }
-        let unmatched = Vec::from_iter(schema.columns.iter().filter(|feature| !self.has_column(&feature.name)));
+        let unmatched_features =
+            Vec::from_iter(schema.columns.iter().filter(|feature| !self.has_column(&feature.name)));
         let mut aliases = Vec::new();
-        if !origin.has_names && unmatched.len() == schema.columns.len() {
-            let columns = self.columns_in_order(origin, unmatched.len())?;
-            aliases.extend(unmatched.into_iter().zip(columns));
+        if !origin.has_names && unmatched_features.len() == schema.columns.len() {
+            let columns = self.columns_in_order(origin, unmatched_features.len())?;
+            aliases.extend(unmatched_features.into_iter().zip(columns));
         } else if origin.library == Library::Lightgbm {
             // LightGBM replaces the spaces in a name with underscores.
             let column_of = |feature: &ColumnSchema| {
                 self.file.columns.iter().find(|column| fold(&column.name.replace(' ', "_")) == fold(&feature.name))
             };
-            aliases.extend(unmatched.into_iter().filter_map(|feature| Some((feature, column_of(feature)?.clone()))));
+            aliases.extend(
+                unmatched_features.into_iter().filter_map(|feature| Some((feature, column_of(feature)?.clone()))),
+            );
         }
         for (feature, column) in aliases {
             self.file.columns.push(Column { name: feature.name.clone(), ..column });
         }
-        self.refuse_names_for_codes(origin, schema)
+        self.check_coded_columns(origin, schema)
     }
 
     /// Matches the columns by position, for a model that has no feature names.
@@ -130,21 +133,21 @@ impl Table {
         )))
     }
 
-    fn refuse_names_for_codes(&self, origin: &Origin, schema: &Schema) -> Result<()> {
-        let coded = schema.columns.iter().filter(|feature| feature.kind == ColumnType::Number);
-        for feature in coded.filter(|feature| feature.levels.is_some()) {
+    fn check_coded_columns(&self, origin: &Origin, schema: &Schema) -> Result<()> {
+        let coded_features = schema.columns.iter().filter(|feature| feature.kind == ColumnType::Number);
+        for feature in coded_features.filter(|feature| feature.levels.is_some()) {
             let Ok(column) = self.column(&feature.name, "") else { continue };
             if column.kind() != ColumnType::Category {
                 continue;
             }
-            let why = match origin.library {
+            let reason = match origin.library {
                 Library::Xgboost => "XGBoost stores none before 3.1, and garbles those that are not ASCII",
                 Library::Lightgbm => "LightGBM stores them only for a data frame's categories",
             };
             return Err(self.refuse(
                 column,
                 &format!(
-                    "holds text, but the model has no names for its categories ({why}). Give the codes that it was \
+                    "holds text, but the model has no names for its categories ({reason}). Give the codes that it was \
                      trained on, as pandas' .cat.codes does"
                 ),
             ));
@@ -153,7 +156,7 @@ impl Table {
     }
 }
 
-/// The order in which scikit-learn numbers classes: numbers by value, and text by code point.
+/// Sorts classes into the order in which scikit-learn numbers them: numbers by value, and text by code point.
 pub fn sort_classes(classes: &mut [&str]) {
     if classes.iter().all(|class| class.parse::<f64>().is_ok()) {
         classes.sort_by(|one, other| natural_order(one, other));
@@ -183,14 +186,14 @@ impl Origin {
         table: &Table,
         target: &Target,
         warnings: &mut Vec<Warning>,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Option<Vec<f64>>> {
         let are_numbered = target.classes.iter().enumerate().all(|(number, class)| *class == number.to_string());
         if target.classes.is_empty() || !are_numbered {
             return Ok(None);
         }
         let column = table.column(&target.name, "the target")?;
-        let groups = Groups::read(table, column, watch)?;
+        let groups = Groups::read(table, column, on_progress)?;
         let class_names = Vec::from_iter(groups.names.iter().map(Cell::to_string));
         if self.positive.is_none() && class_names.iter().all(|value| target.classes.contains(value)) {
             return Ok(None);
@@ -205,23 +208,25 @@ impl Origin {
                 ),
             ));
         }
-        let mut sorted = Vec::from_iter(class_names.iter().map(String::as_str));
-        sort_classes(&mut sorted);
+        let mut sorted_classes = Vec::from_iter(class_names.iter().map(String::as_str));
+        sort_classes(&mut sorted_classes);
         if let Some(positive) = &self.positive {
-            let position = position_of(positive, &sorted)
+            let position = position_of(positive, &sorted_classes)
                 .map_err(|hint| table.refuse(column, &format!("has no class {}. {hint}", quote(positive))))?;
-            sorted.swap(position, 1);
+            sorted_classes.swap(position, 1);
         } else if column.kind() != ColumnType::Boolean {
-            let fix = if sorted.len() == 2 { "add --set data.positive=CLASS" } else { "give the classes as numbers" };
-            let order = list(&sorted);
+            let fix =
+                if sorted_classes.len() == 2 { "add --set data.positive=CLASS" } else { "give the classes as numbers" };
+            let order = list(&sorted_classes);
             warnings.push(Warning::new(
                 WarningKind::ColumnValues,
                 format!("the model numbers its classes from 0, and they are taken to be {order}. If not, {fix}"),
             ));
         }
-        let class_of = |value: &String| sorted.iter().take_while(|other| **other != value.as_str()).count() as f64;
+        let class_of =
+            |value: &String| sorted_classes.iter().take_while(|other| **other != value.as_str()).count() as f64;
         let classes = Vec::from_iter(class_names.iter().map(class_of));
         let class_of_group = |&group: &u32| classes.get(group as usize).copied().unwrap_or(f64::NAN);
-        Ok(Some(groups.of_rows.iter().map(class_of_group).collect()))
+        Ok(Some(groups.group_by_row.iter().map(class_of_group).collect()))
     }
 }

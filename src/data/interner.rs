@@ -32,13 +32,13 @@ impl Interner {
         self.count == 0
     }
 
-    /// The code of each text.
+    /// Returns the code of each text, giving new codes to new texts.
     pub fn intern(&mut self, texts: &[&str]) -> Vec<u32> {
         // The hash is mixed, so that the texts of one shard do not share the bits that its hash table uses.
         let shard_of = |text: &&str| (mix(FxBuildHasher.hash_one(text)) % SHARDS as u64) as u8;
-        let shard_numbers: Vec<u8> = texts.par_iter().with_min_len(TEXTS_PER_TASK).map(shard_of).collect();
+        let shard_indices: Vec<u8> = texts.par_iter().with_min_len(TEXTS_PER_TASK).map(shard_of).collect();
         let mut by_shard = vec![Vec::new(); SHARDS];
-        for (&shard, &text) in shard_numbers.iter().zip(texts) {
+        for (&shard, &text) in shard_indices.iter().zip(texts) {
             by_shard[usize::from(shard)].push(text);
         }
 
@@ -48,9 +48,10 @@ impl Interner {
 
         // Only this pass is serial, and it touches no text.
         let (mut codes, mut cursors) = (Vec::with_capacity(texts.len()), [0; SHARDS]);
-        for number in shard_numbers.into_iter().map(usize::from) {
-            let (shard, position) = (&mut self.shards[number], positions[number][cursors[number]] as usize);
-            cursors[number] += 1;
+        for shard_index in shard_indices.into_iter().map(usize::from) {
+            let (shard, position) =
+                (&mut self.shards[shard_index], positions[shard_index][cursors[shard_index]] as usize);
+            cursors[shard_index] += 1;
             if position == shard.codes.len() {
                 shard.codes.push(self.count);
                 self.count += 1;
@@ -87,10 +88,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn codes_are_those_of_one_serial_set() {
+    fn codes_match_serial_interning() {
         let (mut interner, mut serial) = (Interner::default(), IndexSet::new());
         for (batch, count) in [(0, 5), (1, 3 * TEXTS_PER_TASK as u64), (2, 0), (3, 700)] {
-            let texts = Vec::from_iter((0..count).map(|at| format!("id{}", mix(batch << 32 | at) % 9000)));
+            let texts = Vec::from_iter((0..count).map(|index| format!("id{}", mix(batch << 32 | index) % 9000)));
             let expected = Vec::from_iter(texts.iter().map(|text| serial.insert_full(text.clone()).0 as u32));
             assert_eq!(interner.intern(&Vec::from_iter(texts.iter().map(String::as_str))), expected);
         }

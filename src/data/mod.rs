@@ -14,6 +14,7 @@ mod io;
 mod names;
 pub mod offsets;
 mod profile;
+mod progress;
 mod schema;
 mod segments;
 mod table;
@@ -21,25 +22,24 @@ mod target_means;
 #[cfg(test)]
 mod tests;
 pub mod transform;
-mod watch;
 
 pub use batch::{Batch, ColumnType, Field, Values};
 pub use cell::Cell;
 pub use dataset::audit::{KnownRows, Overlap, QueryCounts};
 pub use dataset::guess;
-pub use dataset::labelled::Labelled;
+pub use dataset::labelled::LabelledRows;
 pub use dataset::left_out::ColumnRoleStats;
-pub use dataset::load::{Loaded, RowCounts, RowIds, UnsplitRows, load};
+pub use dataset::load::{LoadedDataset, RowCounts, RowIds, UnsplitRows, load};
 pub use dataset::objective::requested_objective;
-pub use dataset::outcomes::Outcomes;
-pub use dataset::share::Share;
+pub use dataset::rank_rows::RankRows;
+pub use dataset::row_labels::RowLabels;
 pub use dataset::split::{SplitSet, SplitSummary};
 pub use dataset::{BatchSource, Dataset, NonzeroVisitor, RowUse, Target};
 #[cfg(test)]
 pub use interactions::Timeline;
 pub use interactions::{
-    ID_COUNT_SLACK, Ids, LoadedLog, Log, LogCounts, LogRows, Seen, SparseRows, WholeLog, count_ids, load_log,
-    split_of_log,
+    FinalFitInteractions, ID_COUNT_ERROR_FACTOR, Ids, InteractionCounts, InteractionRows, Interactions,
+    LoadedInteractions, SparseRows, UntrainedPairs, count_ids, interaction_split_method, load_interactions,
 };
 pub use io::arrow_table::{ArrowStream, ArrowTable};
 pub use io::demo::{DEMOS, Demo};
@@ -54,9 +54,9 @@ pub use io::writer::{Format, table_writer};
 pub use names::{fold, list, position_of};
 pub use profile::distribution::Distribution;
 pub use profile::{ColumnProfile, Profile};
+pub use progress::{ProgressFn, Step, StepProgress};
 pub use schema::recipe::Recipe;
 pub use schema::select::Selection;
 pub use segments::{Binning, Segment, segments};
 pub use table::{Preview, ReadOptions, Table};
 pub use target_means::{TargetMean, TargetMeans};
-pub use watch::{Step, Tick, Watch};

@@ -8,28 +8,29 @@ const MAX_LISTED_NAMES: usize = 12;
 
 /// Finds an exact match, or else the only name that differs just in case or surrounding spaces. The error is a hint for
 /// the user.
-pub fn find<'a>(name: &str, known: &[&'a str]) -> Result<&'a str, String> {
-    if let Some(exact) = known.iter().find(|known| **known == name) {
-        return Ok(exact);
+pub fn find<'a>(name: &str, known_names: &[&'a str]) -> Result<&'a str, String> {
+    if let Some(exact_match) = known_names.iter().find(|known_name| **known_name == name) {
+        return Ok(exact_match);
     }
-    let folded = fold(name);
-    let loose_matches: Vec<_> = known.iter().copied().filter(|known| fold(known) == folded).collect();
+    let folded_name = fold(name);
+    let loose_matches: Vec<_> =
+        known_names.iter().copied().filter(|known_name| fold(known_name) == folded_name).collect();
     match loose_matches.as_slice() {
-        [only] => Ok(only),
-        [] => Err(match nearest(name, known.iter().copied()) {
+        [only_match] => Ok(only_match),
+        [] => Err(match nearest(name, known_names.iter().copied()) {
             Some(nearest) if nearest.contains(',') && !name.contains(',') => {
                 format!("Did you mean {0}? In a list, write a name with a comma as [{0}]", quote(nearest))
             }
             Some(nearest) => format!("Did you mean {}?", quote(nearest)),
-            None => format!("It has {}", list(known)),
+            None => format!("It has {}", list(known_names)),
         }),
         _ => Err(format!("It has {}: spell one exactly", list(&loose_matches))),
     }
 }
 
-/// As [`find`], but gives its position.
-pub fn position_of(name: &str, known: &[&str]) -> Result<usize, String> {
-    find(name, known).map(|found| known.iter().take_while(|other| **other != found).count())
+/// Like [`find`], but returns the position of the match.
+pub fn position_of(name: &str, known_names: &[&str]) -> Result<usize, String> {
+    find(name, known_names).map(|found_name| known_names.iter().take_while(|other| **other != found_name).count())
 }
 
 /// Normalises a name for loose comparison: NFKC, trimmed and in lower case.
@@ -40,22 +41,25 @@ pub fn fold(text: &str) -> String {
     text.nfkc().collect::<String>().trim().to_lowercase()
 }
 
+/// Formats names for a message: quoted, separated by commas, and cut short if there are many.
 pub fn list(names: &[impl AsRef<str>]) -> String {
-    let shown: Vec<_> = names.iter().take(MAX_LISTED_NAMES).map(|name| quote(name.as_ref())).collect();
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        more => format!("{} and {} more", shown.join(", "), crate::support::units::count(more as u64)),
+    let listed_names: Vec<_> = names.iter().take(MAX_LISTED_NAMES).map(|name| quote(name.as_ref())).collect();
+    match names.len() - listed_names.len() {
+        0 => listed_names.join(", "),
+        remaining_count => {
+            format!("{} and {} more", listed_names.join(", "), crate::support::units::count(remaining_count as u64))
+        }
     }
 }
 
 /// Rejoins the pieces of each known name that has commas, since `--set data.drop=a, b` is split at them.
-pub fn rejoin_at_commas<'a>(typed: &[String], known: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
-    let is_known = |piece: &String| known.clone().any(|name| fold(name) == fold(piece));
-    let mut names = typed.to_vec();
-    for name in known.clone().filter(|name| name.contains(',')) {
+pub fn rejoin_at_commas<'a>(given_names: &[String], known_names: impl Iterator<Item = &'a str> + Clone) -> Vec<String> {
+    let is_known = |piece: &String| known_names.clone().any(|name| fold(name) == fold(piece));
+    let mut names = given_names.to_vec();
+    for name in known_names.clone().filter(|name| name.contains(',')) {
         let pieces: Vec<_> = name.split(',').map(fold).filter(|piece| !piece.is_empty()).collect();
-        let spells_name = |run: &[String]| {
-            run.iter().map(|piece| fold(piece)).eq(pieces.iter().cloned()) && !run.iter().all(is_known)
+        let spells_name = |window: &[String]| {
+            window.iter().map(|piece| fold(piece)).eq(pieces.iter().cloned()) && !window.iter().all(is_known)
         };
         if let Some(start) = names.windows(pieces.len().max(1)).position(spells_name) {
             names.splice(start..start + pieces.len(), [name.to_owned()]);

@@ -1,5 +1,5 @@
-//! `data.offset`: a known term of each row's margin. Offsets are stored like margins, row after row, with one for each
-//! class under softmax.
+//! Handles `data.offset`, a known term of each row's margin, like XGBoost's `base_margin`. Offsets are stored like
+//! margins, row after row, with one for each class under softmax.
 
 use rayon::prelude::*;
 
@@ -19,13 +19,13 @@ pub fn add_offsets(margins: &mut [f64], offsets: Option<&[f64]>) {
     margins.iter_mut().zip(offsets.unwrap_or_default()).for_each(|(margin, offset)| *margin += offset);
 }
 
-/// Selects the offsets of `rows`, from the offsets of `count` rows.
-pub fn pick_offsets(offsets: &[f64], count: usize, rows: &[usize]) -> Vec<f64> {
-    let outputs = offsets.len() / count.max(1);
+/// Selects the offsets of `rows`, from the offsets of `row_count` rows.
+pub fn gather_offsets(offsets: &[f64], row_count: usize, rows: &[usize]) -> Vec<f64> {
+    let outputs = offsets.len() / row_count.max(1);
     rows.iter().flat_map(|row| &offsets[row * outputs..][..outputs]).copied().collect()
 }
 
-/// Puts columns of the same length side by side, row after row.
+/// Interleaves columns of the same length into row-major order.
 pub fn interleave(columns: &[Vec<f64>]) -> Vec<f64> {
     let rows = columns.first().map_or(0, Vec::len);
     (0..rows).flat_map(|row| columns.iter().map(move |column| column[row])).collect()
@@ -55,7 +55,7 @@ impl Target {
 /// A row's `position` is its index among the training rows followed by the validation rows.
 impl Dataset {
     /// What the offset adds to a row's prediction, if that is in the target's units. Otherwise 0.
-    pub fn shift(&self, position: usize) -> f64 {
+    pub fn additive_offset(&self, position: usize) -> f64 {
         self.offsets
             .as_ref()
             .filter(|_| self.target.objective.is_identity_link_regression())
@@ -70,25 +70,27 @@ impl Dataset {
     /// What the exposure and the offset multiply a row's prediction by, under a log link. Otherwise 1.
     pub fn multiplier(&self, position: usize) -> f64 {
         let offsets = self.offsets.as_ref().filter(|_| self.target.objective.has_log_link());
-        let of_offset = offsets.map_or(1.0, |offsets| f64::from(math::capped_exp(offsets[position] as f32)));
-        self.exposures.as_ref().map_or(1.0, |exposures| exposures[position]) * of_offset
+        let offset_factor = offsets.map_or(1.0, |offsets| f64::from(math::capped_exp(offsets[position] as f32)));
+        self.exposures.as_ref().map_or(1.0, |exposures| exposures[position]) * offset_factor
     }
 
-    /// The constants that, with the offsets, give each class its own total `weight` over the training rows. They are
-    /// found by iterative scaling (Darroch and Ratcliff, 1972). There is one for each margin.
+    /// The constants that, with the offsets, make each class's predicted total `weight` equal its observed total over
+    /// the training rows. They are found by iterative scaling (Darroch and Ratcliff, 1972). There is one for each
+    /// margin.
     pub fn class_intercepts(&self, weight: &(dyn Fn(usize) -> f64 + Sync)) -> Vec<f32> {
         let (rows, classes) = (self.train_targets.len(), self.target.classes.len());
         let total = deterministic_sum(rows, weight);
         // Half a row is added to each class, so that one with no rows has a finite intercept.
-        let ln_share = |part: &(dyn Fn(usize) -> f64 + Sync)| {
-            math::ln((deterministic_sum(rows, |row| weight(row) * part(row)) / total + 0.5 / rows as f64) as f32)
+        let ln_fraction = |membership: &(dyn Fn(usize) -> f64 + Sync)| {
+            math::ln((deterministic_sum(rows, |row| weight(row) * membership(row)) / total + 0.5 / rows as f64) as f32)
         };
-        let observed = |class: usize| ln_share(&|row| f64::from(self.train_targets[row] as usize == class));
-        let observed = Vec::from_iter((0..classes).map(observed));
+        let ln_observed = |class: usize| ln_fraction(&|row| f64::from(self.train_targets[row] as usize == class));
+        let ln_observed = Vec::from_iter((0..classes).map(ln_observed));
         let mut intercepts = vec![0.0; self.target.outputs()];
         for _ in 0..MAX_STEPS {
-            let expected = self.class_probabilities(&intercepts);
-            let step = |class: usize| observed[class] - ln_share(&|row| expected[row * classes + class].into());
+            let probabilities = self.class_probabilities(&intercepts);
+            let step =
+                |class: usize| ln_observed[class] - ln_fraction(&|row| probabilities[row * classes + class].into());
             let steps = match intercepts.len() {
                 1 => vec![step(1) - step(0)],
                 _ => (0..classes).map(step).collect(),
@@ -104,7 +106,7 @@ impl Dataset {
     /// Each training row's probability of each class, from its offsets and these intercepts alone.
     pub fn class_probabilities(&self, intercepts: &[f32]) -> Vec<f32> {
         let (classes, outputs) = (self.target.classes.len(), intercepts.len());
-        let offset = |at: usize| self.offsets.as_ref().map_or(0.0, |offsets| offsets[at] as f32);
+        let offset = |index: usize| self.offsets.as_ref().map_or(0.0, |offsets| offsets[index] as f32);
         let mut probabilities = vec![0.0; self.train_targets.len() * classes];
         probabilities.par_chunks_mut(classes).enumerate().for_each(|(row, values)| {
             // With one margin for two classes, the first class has a margin of 0.

@@ -36,7 +36,7 @@ pub struct Segment {
 /// A row's sort key and position.
 type KeyedRow = (i64, usize);
 
-/// The segments in the order of their values, with missing values last. None is empty.
+/// The segments in the order of their values, with missing values last. No segment is empty.
 pub fn segments(values: &Values, kind: ColumnType, binning: Binning) -> Vec<Segment> {
     let keys = match values {
         Values::Text { codes, .. } => {
@@ -47,35 +47,36 @@ pub fn segments(values: &Values, kind: ColumnType, binning: Binning) -> Vec<Segm
     };
     let mut sorted: Vec<KeyedRow> = keys.into_iter().zip(0..).collect();
     sorted.par_sort_unstable();
-    let (missing, present) = sorted.split_at(sorted.partition_point(|row| row.0 == Values::MISSING_INTEGER));
+    let (missing_rows, present_rows) = sorted.split_at(sorted.partition_point(|row| row.0 == Values::MISSING_INTEGER));
     let cell = |row: &KeyedRow| Cell::of(values, row.1, kind);
-    let single = |rows: &[KeyedRow]| Segment { value: cell(&rows[0]), range: None, rows: positions(rows) };
-    let bin = |label: Option<String>, rows: &[KeyedRow]| {
+    let single_value_segment =
+        |rows: &[KeyedRow]| Segment { value: cell(&rows[0]), range: None, rows: positions(rows) };
+    let bin_segment = |label: Option<String>, rows: &[KeyedRow]| {
         let [from, to] = [&rows[0], &rows[rows.len() - 1]].map(cell);
         let label = label.unwrap_or_else(|| range_label(&from, &to));
         Segment { value: Cell::Text(label), range: Some([from, to]), rows: positions(rows) }
     };
-    let distinct = present.chunk_by(|one, other| one.0 == other.0);
-    let has_more_than = |limit: usize| kind != ColumnType::Category && distinct.clone().nth(limit).is_some();
+    let rows_by_value = present_rows.chunk_by(|one, other| one.0 == other.0);
+    let has_more_than = |limit: usize| kind != ColumnType::Category && rows_by_value.clone().nth(limit).is_some();
     let quantiles = |bins: usize| {
-        let groups = even_groups(present, bins, |one, other| one.0 == other.0);
-        Vec::from_iter(groups.into_iter().map(|rows| bin(None, rows)))
+        let groups = even_groups(present_rows, bins, |one, other| one.0 == other.0);
+        Vec::from_iter(groups.into_iter().map(|rows| bin_segment(None, rows)))
     };
     let mut segments = match binning {
         Binning::Quantiles(bins) if has_more_than(bins) => quantiles(bins),
         Binning::Automatic if has_more_than(MAX_UNBINNED_VALUES) => {
-            match (kind == ColumnType::Time).then(|| calendar_periods(present)).flatten() {
-                Some(periods) => periods.into_iter().map(|(label, rows)| bin(Some(label), rows)).collect(),
+            match (kind == ColumnType::Time).then(|| calendar_periods(present_rows)).flatten() {
+                Some(periods) => periods.into_iter().map(|(label, rows)| bin_segment(Some(label), rows)).collect(),
                 None => quantiles(DEFAULT_BINS),
             }
         }
-        _ => distinct.clone().map(single).collect(),
+        _ => rows_by_value.clone().map(single_value_segment).collect(),
     };
     if kind == ColumnType::Category {
         segments.sort_by(|one, other| target::natural_order(&one.value.to_string(), &other.value.to_string()));
     }
-    if !missing.is_empty() {
-        segments.push(single(missing));
+    if !missing_rows.is_empty() {
+        segments.push(single_value_segment(missing_rows));
     }
     segments
 }
@@ -86,7 +87,7 @@ fn positions(rows: &[KeyedRow]) -> Vec<usize> {
     positions
 }
 
-/// Such as `18 to 25`. Numbers have four significant digits, or as many as tell the two ends apart.
+/// Formats a range, such as `18 to 25`. Numbers have four significant digits, or as many as tell the two ends apart.
 fn range_label(from: &Cell, to: &Cell) -> String {
     let rounded = |cell: &Cell, digits: usize| match cell {
         Cell::Number(number) if number.abs() >= 1e3 && digits == 4 => Cell::Number(number.round()),
@@ -125,15 +126,16 @@ impl Period {
 /// Divides sorted times by the shortest period that gives few enough segments. `None` if that gives only one.
 fn calendar_periods(sorted: &[KeyedRow]) -> Option<Vec<(String, &[KeyedRow])>> {
     let divide = |period: Period| {
-        let (mut periods, mut rest) = (Vec::new(), sorted);
-        while let Some(first) = rest.first() {
+        let (mut periods, mut remaining_rows) = (Vec::new(), sorted);
+        while let Some(first) = remaining_rows.first() {
             if periods.len() == MAX_UNBINNED_VALUES {
                 return None;
             }
             let label = period.label(first.0)?;
-            let (rows, later) = rest.split_at(rest.partition_point(|row| period.label(row.0).as_ref() == Some(&label)));
+            let (rows, later) = remaining_rows
+                .split_at(remaining_rows.partition_point(|row| period.label(row.0).as_ref() == Some(&label)));
             periods.push((label, rows));
-            rest = later;
+            remaining_rows = later;
         }
         Some(periods)
     };
@@ -152,11 +154,11 @@ mod tests {
 
     #[test]
     fn many_numbers_are_binned_and_few_are_not() {
-        let many = || Values::F64((0..100).map(|row| f64::from(row) / 3.0).chain([f64::NAN]).collect());
-        let halves = labels(many(), ColumnType::Number, Binning::Quantiles(2));
+        let many_values = || Values::F64((0..100).map(|row| f64::from(row) / 3.0).chain([f64::NAN]).collect());
+        let halves = labels(many_values(), ColumnType::Number, Binning::Quantiles(2));
         assert_eq!(halves, ["0 to 16.33: 50", "16.67 to 33: 50", ": 1"]);
-        assert_eq!(labels(many(), ColumnType::Number, Binning::Automatic).len(), 11);
-        assert_eq!(labels(many(), ColumnType::Number, Binning::EachValue).len(), 101);
+        assert_eq!(labels(many_values(), ColumnType::Number, Binning::Automatic).len(), 11);
+        assert_eq!(labels(many_values(), ColumnType::Number, Binning::EachValue).len(), 101);
         assert_eq!(labels(Values::I64(vec![10, -2, 10]), ColumnType::Number, Binning::Automatic), ["-2: 1", "10: 2"]);
     }
 

@@ -1,4 +1,4 @@
-//! An open table: its typed columns, and scans of them that can be repeated.
+//! Opens a table, and scans its typed columns as often as needed.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -14,7 +14,7 @@ use super::io::{format, multi_file, sample, scan};
 use super::schema::date_columns;
 use super::schema::text::TypeStats;
 use super::schema::{ColumnSchema, Schema};
-use super::{Batch, Cell, Detected, Field, Values, Watch};
+use super::{Batch, Cell, Detected, Field, ProgressFn, Values};
 use crate::config::{Config, ReadSettings, Sampling};
 use crate::support::error::{Error, Result};
 use crate::support::files;
@@ -31,7 +31,8 @@ pub struct ReadOptions {
     /// The maximum bytes of parsed text that are cached for later scans. `None` is a quarter of the free memory.
     pub kept_bytes: Option<usize>,
     pub sampling: Option<Sampling>,
-    /// The config is from format 1, and is rejected if it would no longer reproduce its old model.
+    /// Whether the config was written in the old config format 1. Such a config is rejected if it would no longer
+    /// reproduce its old model.
     pub is_migrated: bool,
     /// The schema of the model that the file is read for. Its column names are used to find the header.
     pub schema: Option<Schema>,
@@ -52,7 +53,7 @@ impl ReadOptions {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Preview {
     pub fields: Vec<Field>,
-    /// Row by row.
+    /// The cells, row by row.
     pub head: Vec<Vec<Cell>>,
 }
 
@@ -65,16 +66,16 @@ pub struct Table {
     pub(super) settings: ReadSettings,
     pub(super) file: OpenedFile,
     /// Whether each row passes `data.filter`. Empty with no filter.
-    pub(super) passes: Vec<bool>,
+    pub(super) filter_mask: Vec<bool>,
     /// Each column's schema by its name in training, once a model's schema has been applied.
     pub(super) trained_columns: Option<FxHashMap<String, ColumnSchema>>,
 }
 
 impl Table {
-    /// Opens a file, a folder or glob of parts, `-` or a demo. Text is read through once, to check
-    /// every row and to decide each column's type.
-    pub fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Self> {
-        Self::open_with_scope(path, options, InferenceScope::Whole, watch)
+    /// Opens a file, a folder or glob of files, standard input (`-`) or a demo data set. Text is read through once, to
+    /// check every row and to decide each column's type.
+    pub fn open(path: &Path, options: &ReadOptions, on_progress: ProgressFn) -> Result<Self> {
+        Self::open_with_scope(path, options, InferenceScope::Whole, on_progress)
     }
 
     /// The fields and first rows. Reads only the start of the file, so it is fast for a file of any size.
@@ -91,23 +92,28 @@ impl Table {
         Self::open_with_scope(path, options, InferenceScope::Start, &mut |_| Ok(()))
     }
 
-    fn open_with_scope(path: &Path, options: &ReadOptions, extent: InferenceScope, watch: Watch) -> Result<Self> {
-        let opening = OpenContext::new(options, extent);
+    fn open_with_scope(
+        path: &Path,
+        options: &ReadOptions,
+        scope: InferenceScope,
+        on_progress: ProgressFn,
+    ) -> Result<Self> {
+        let context = OpenContext::new(options, scope);
         let (name, file, contents);
-        if let Some(sample) = sample::open(path, options, watch)? {
+        if let Some(sample) = sample::open(path, options, on_progress)? {
             (name, file, contents) = (path.display().to_string(), sample, Vec::new());
         } else if let Some(listing) = multi_file::list_table_files(path)? {
             name = path.display().to_string();
-            (file, contents) = multi_file::open(path, listing, &opening, watch)?;
+            (file, contents) = multi_file::open(path, listing, &context, on_progress)?;
         } else {
             let content = Arc::new(Content::open(path)?);
-            let opened = format::open(&content, &opening, watch);
+            let opened = format::open(&content, &context, on_progress);
             content.check_unchanged()?;
             (name, file) = (content.name().to_owned(), opened?);
             let query_file = file.query_file.as_deref().map(Content::open).transpose()?;
             contents = std::iter::once(content).chain(query_file.map(Arc::new)).collect();
         }
-        let mut table = Self::of_opened(name, file, contents, options.batch_rows, options.settings.clone());
+        let mut table = Self::from_opened_file(name, file, contents, options.batch_rows, options.settings.clone());
         table.check_unchanged()?;
         let is_typed = table.file.columns.iter().all(|column| column.type_stats.is_none());
         if !table.settings.missing.is_empty() && (table.has_absent_zeros() || (is_typed && table.settings.is_version_1))
@@ -117,20 +123,20 @@ impl Table {
         if options.is_migrated {
             date_columns::keep_format_1_categories(&mut table.file, &table.name)?;
         } else if !table.settings.is_version_1 {
-            date_columns::read_date_strings(&mut table.file, &table.settings, extent, watch)?;
+            date_columns::read_date_strings(&mut table.file, &table.settings, scope, on_progress)?;
         }
-        table.read_as_numbers(&options.settings.numeric, watch)?;
+        table.read_as_numbers(&options.settings.numeric, on_progress)?;
         Ok(table)
     }
 
-    pub(super) fn of_opened(
+    pub(super) fn from_opened_file(
         name: String,
         file: OpenedFile,
         contents: Vec<Arc<Content>>,
         batch_rows: Option<usize>,
         settings: ReadSettings,
     ) -> Self {
-        Self { name, contents, batch_rows, settings, file, passes: Vec::new(), trained_columns: None }
+        Self { name, contents, batch_rows, settings, file, filter_mask: Vec::new(), trained_columns: None }
     }
 
     /// The path as it was given, for messages.
@@ -155,7 +161,7 @@ impl Table {
         self.file.rows()
     }
 
-    /// Rows that `data.bad_rows` left out. They are not among [`Table::rows`].
+    /// The number of rows that `data.bad_rows` left out. They are not among [`Table::rows`].
     pub fn bad_rows(&self) -> u64 {
         self.file.bad_rows
     }
@@ -163,14 +169,15 @@ impl Table {
     /// How the table is read, whether that was detected or set.
     pub fn detected(&self) -> Vec<Detected> {
         let columns = self.file.columns.iter();
-        let surveyed =
+        let columns_with_stats =
             columns.filter_map(|column| Some((column.name.as_str(), column.kind(), column.type_stats.as_ref()?)));
-        [self.file.detected.clone(), TypeStats::detected_formats(&surveyed.collect::<Vec<_>>())].concat()
+        [self.file.detected.clone(), TypeStats::detected_formats(&columns_with_stats.collect::<Vec<_>>())].concat()
     }
 
-    /// The BLAKE3 hash of the file's bytes, in hexadecimal. For several, that of their hashes joined by spaces.
-    pub fn hash(&self, watch: Watch) -> Result<String> {
-        hash_of_contents(&self.contents, watch)
+    /// The BLAKE3 hash of the file's bytes, in hexadecimal. For several files, it is the hash of their hashes joined by
+    /// spaces.
+    pub fn hash(&self, on_progress: ProgressFn) -> Result<String> {
+        hash_of_contents(&self.contents, on_progress)
     }
 
     /// The first rows that pass the filter, each with a cell for every field.
@@ -178,18 +185,18 @@ impl Table {
         self.cells(0..rows, 0..self.file.columns.len())
     }
 
-    /// Some columns of some rows, counting only the rows that pass the filter.
+    /// Reads a range of columns and rows, counting only the rows that pass the filter.
     pub fn cells(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<Vec<Cell>>> {
         self.check_unchanged()?;
         let requests: Vec<_> = self.default_requests().into_iter().take(columns.end).skip(columns.start).collect();
-        let (mut head, mut first, mut passed) = (Vec::new(), 0, 0);
-        for (part, &part_rows) in self.file.chunk_sizes.iter().enumerate() {
+        let (mut head, mut first, mut passed_count) = (Vec::new(), 0, 0);
+        for (chunk, &chunk_rows) in self.file.chunk_sizes.iter().enumerate() {
             let passing_rows: Vec<_> =
-                (0..part_rows).filter(|row| self.keeps(first + row)).take(rows.end - passed).collect();
-            let selected_rows = passing_rows.get(rows.start.saturating_sub(passed)..).unwrap_or_default();
-            (first, passed) = (first + part_rows, passed + passing_rows.len());
+                (0..chunk_rows).filter(|row| self.passes_filter(first + row)).take(rows.end - passed_count).collect();
+            let selected_rows = passing_rows.get(rows.start.saturating_sub(passed_count)..).unwrap_or_default();
+            (first, passed_count) = (first + chunk_rows, passed_count + passing_rows.len());
             let Some((&start, &last)) = selected_rows.first().zip(selected_rows.last()) else { continue };
-            let columns = self.file.read(part, start..last + 1, &requests)?;
+            let columns = self.file.read(chunk, start..last + 1, &requests)?;
             head.extend(selected_rows.iter().map(|row| {
                 let cell = |(values, request): (&Cow<Values>, &ColumnRequest)| {
                     Cell::of(values, row - start, request.parse_as.kind())
@@ -200,11 +207,12 @@ impl Table {
         Ok(head)
     }
 
-    /// Warnings about the file as a whole, and about each unusable column that is not in `unwanted`.
-    pub(super) fn warnings(&self, unwanted: &[&str]) -> Vec<Warning> {
-        let unusable_columns = self.file.unusable_columns.iter().filter(|(name, _)| !unwanted.contains(&name.as_str()));
+    /// Warnings about the file as a whole, and about each unusable column that is not in `dropped_names`.
+    pub(super) fn warnings(&self, dropped_names: &[&str]) -> Vec<Warning> {
         let unusable_columns =
-            unusable_columns.map(|(name, holds)| format!("column {} holds {holds} and is left out", quote(name)));
+            self.file.unusable_columns.iter().filter(|(name, _)| !dropped_names.contains(&name.as_str()));
+        let unusable_columns = unusable_columns
+            .map(|(name, contents_text)| format!("column {} holds {contents_text} and is left out", quote(name)));
         [self.layout_warnings(), Warning::each(WarningKind::UnusedColumn, unusable_columns)].concat()
     }
 
@@ -224,12 +232,12 @@ impl Table {
         visit: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
         self.scan_reusing_buffers(requests, &mut |batch| {
-            self.blank_filtered(batch);
+            self.blank_filtered_rows(batch);
             visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })
         })
     }
 
-    /// As [`Table::scan_requests`], but batch buffers are reused and the filter is not applied.
+    /// Like [`Table::scan_requests`], but batch buffers are reused and the filter is not applied.
     pub(super) fn scan_reusing_buffers(
         &self,
         requests: &[ColumnRequest],
@@ -238,7 +246,7 @@ impl Table {
         self.scan_row_range(0..self.rows() as usize, requests, visit)
     }
 
-    /// As [`Table::scan_reusing_buffers`], reading only these rows.
+    /// Like [`Table::scan_reusing_buffers`], but reads only these rows.
     pub(super) fn scan_row_range(
         &self,
         rows: Range<usize>,
@@ -246,9 +254,9 @@ impl Table {
         visit: &mut dyn FnMut(&mut Batch) -> Result<()>,
     ) -> Result<()> {
         self.check_unchanged()?;
-        let scanned = scan::scan(&self.file, rows, requests, self.batch_rows, visit);
+        let scan_result = scan::scan(&self.file, rows, requests, self.batch_rows, visit);
         // A modified file would explain any other error, so it is reported first.
-        self.check_unchanged().and(scanned)
+        self.check_unchanged().and(scan_result)
     }
 
     pub(super) fn check_unchanged(&self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Computes the target's mean for each value of another column, for a first look at a table.
 
-use super::{Binning, Cell, ColumnType, Field, Step, Table, Values, Watch, segments};
+use super::{Binning, Cell, ColumnType, Field, ProgressFn, Step, Table, Values, segments};
 use crate::support::error::Result;
 use crate::support::random;
 
@@ -9,7 +9,8 @@ const SAMPLE_ROWS: u64 = 50_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct TargetMeans {
-    /// If the target is a category, the class whose share is measured: the rarer of two, or else the commonest.
+    /// If the target is a category, the class whose fraction of the rows is measured: the rarer of two, or else the
+    /// commonest.
     pub class: Option<String>,
     pub groups: Vec<TargetMean>,
     pub is_sampled: bool,
@@ -19,7 +20,7 @@ pub struct TargetMeans {
 pub struct TargetMean {
     /// The column's value, or the label of a bin.
     pub value: Cell,
-    /// The least and the greatest value.
+    /// The minimum and the maximum value.
     pub range: [Cell; 2],
     /// The number of rows that have a target.
     pub rows: usize,
@@ -28,16 +29,17 @@ pub struct TargetMean {
 
 impl Table {
     /// `fields` are the target and the column that divides the rows. Numbers and times with many values are binned.
-    pub fn target_means(&self, fields: &[Field; 2], watch: Watch) -> Result<TargetMeans> {
-        let selection = self.select_for(fields, "for the target's means", watch)?;
-        let one_in = self.rows().div_ceil(SAMPLE_ROWS).max(1);
+    pub fn target_means(&self, fields: &[Field; 2], on_progress: ProgressFn) -> Result<TargetMeans> {
+        let selection = self.select_for(fields, "for the target's means", on_progress)?;
+        let sampling_interval = self.rows().div_ceil(SAMPLE_ROWS).max(1);
         let (mut targets, mut column) = (Vec::new(), Vec::new());
         self.scan(&selection, &mut |batch| {
-            let is_drawn = |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(one_in);
-            let drawn = Vec::from_iter((0..batch.rows).filter(is_drawn));
-            targets.push(batch.columns[0].gather(&drawn));
-            column.push(batch.columns[1].gather(&drawn));
-            watch(Step::Profiling.at(batch.first_row, self.rows()))
+            let is_sampled_row =
+                |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(sampling_interval);
+            let sampled_rows = Vec::from_iter((0..batch.rows).filter(is_sampled_row));
+            targets.push(batch.columns[0].gather(&sampled_rows));
+            column.push(batch.columns[1].gather(&sampled_rows));
+            on_progress(Step::Profiling.progress(batch.first_row, self.rows()))
         })?;
         if targets.is_empty() {
             return Ok(TargetMeans { class: None, groups: Vec::new(), is_sampled: false });
@@ -47,18 +49,18 @@ impl Table {
         let binning = if fields[1].kind == ColumnType::Time { Binning::Automatic } else { Binning::Quantiles(12) };
         let mut groups = Vec::new();
         for segment in segments(&Values::concat(&column), fields[1].kind, binning) {
-            let known =
+            let known_targets =
                 Vec::from_iter(segment.rows.iter().map(|&row| targets[row]).filter(|target| target.is_finite()));
-            if !known.is_empty() {
-                let mean = known.iter().sum::<f64>() / known.len() as f64;
+            if !known_targets.is_empty() {
+                let mean = known_targets.iter().sum::<f64>() / known_targets.len() as f64;
                 let range = segment.range.unwrap_or_else(|| [segment.value.clone(), segment.value.clone()]);
-                groups.push(TargetMean { value: segment.value, range, rows: known.len(), mean });
+                groups.push(TargetMean { value: segment.value, range, rows: known_targets.len(), mean });
             }
         }
         if fields[1].kind == ColumnType::Category {
             groups.sort_by_key(|group| std::cmp::Reverse(group.rows));
         }
-        Ok(TargetMeans { class, groups, is_sampled: one_in > 1 })
+        Ok(TargetMeans { class, groups, is_sampled: sampling_interval > 1 })
     }
 }
 
@@ -70,9 +72,9 @@ fn as_numbers(targets: &Values) -> (Option<String>, Vec<f64>) {
     classes.sort_by_key(|class| class.rows.len());
     let mut numbers = vec![f64::NAN; codes.len()];
     classes.iter().flat_map(|class| &class.rows).for_each(|&row| numbers[row] = 0.0);
-    let chosen = if classes.len() == 2 { classes.first() } else { classes.last() };
-    chosen.iter().flat_map(|class| &class.rows).for_each(|&row| numbers[row] = 1.0);
-    (chosen.map(|class| class.value.to_string()), numbers)
+    let measured_class = if classes.len() == 2 { classes.first() } else { classes.last() };
+    measured_class.iter().flat_map(|class| &class.rows).for_each(|&row| numbers[row] = 1.0);
+    (measured_class.map(|class| class.value.to_string()), numbers)
 }
 
 #[cfg(test)]
@@ -80,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_category_gives_the_share_of_its_rarer_class_and_skips_missing_targets() {
+    fn a_categorical_target_gives_the_fraction_of_its_rarer_class() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("table.csv");
         std::fs::write(&path, "fate,town\nleft,a\nkept,a\n,a\nkept,b\nkept,b\nkept,b\n").unwrap();

@@ -8,13 +8,19 @@ use super::record::scores::Metrics;
 use super::store::MODEL;
 use super::{Evaluation, EvaluationOptions, HeldOut, PredictedRows, Record, Status, Store};
 use crate::config::{Config, ReadSettings};
-use crate::data::{Labelled, ReadOptions, RowCounts, Watch};
+use crate::data::{LabelledRows, ProgressFn, ReadOptions, RowCounts};
 use crate::engine::trees::Model;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
 /// Stores the model in `file`. `assignments` name the target and any other roles, and say how to read `data`.
-pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], watch: Watch) -> Result<Record> {
+pub fn import(
+    store: &Store,
+    file: &Path,
+    data: &Path,
+    assignments: &[String],
+    on_progress: ProgressFn,
+) -> Result<Record> {
     let mut model = Model::read(file)?.with_roles(assignments)?;
     let Some(library) = model.recipe.origin.as_ref().map(|origin| origin.library.name()) else {
         return Err(Error::input(format!(
@@ -28,10 +34,11 @@ pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], w
     let settings = ReadSettings::from(model.spellings.clone()).with(&model.non_role_settings(assignments))?;
     model.spellings = settings.value_parsing_rules();
     let options = ReadOptions { settings, ..ReadOptions::default() };
-    let predicted = PredictedRows::of_file(&model, None, (data, &options), None, watch)?;
-    let data_hash = predicted.source()?.table.hash(watch)?;
+    let predicted = PredictedRows::of_file(&model, None, (data, &options), None, on_progress)?;
+    let data_hash = predicted.source()?.table.hash(on_progress)?;
     let held_out = HeldOut { folds: vec![1; predicted.rows.rows()], ..predicted.rows.clone() };
-    let Evaluation { rows, overall, warnings, .. } = Evaluation::new(predicted, EvaluationOptions::default(), watch)?;
+    let Evaluation { rows, overall, warnings, .. } =
+        Evaluation::new(predicted, EvaluationOptions::default(), on_progress)?;
 
     let mut config = Config::default();
     config.data.path = data.to_owned();
@@ -65,13 +72,13 @@ pub fn import(store: &Store, file: &Path, data: &Path, assignments: &[String], w
 }
 
 /// Opens an imported run's table again. Fails if it has changed.
-pub(super) fn scored_rows(store: &Store, record: &Record, watch: Watch) -> Result<Labelled> {
+pub(super) fn scored_rows(store: &Store, record: &Record, on_progress: ProgressFn) -> Result<LabelledRows> {
     let (model, config) = (store.model(&record.id)?, store.config(&record.id)?);
     let options = ReadOptions { settings: config.data.read_settings.clone(), ..ReadOptions::default() };
     let fields = model.fields();
     let names = Vec::from_iter(fields.iter().map(|field| field.name.as_str()));
-    let rows = Labelled::open(&config.data.path, &options, (model.target(), &model.recipe), &names, watch)?;
-    record.check_data_unchanged(&rows.table.hash(watch)?)?;
+    let rows = LabelledRows::open(&config.data.path, &options, (model.target(), &model.recipe), &names, on_progress)?;
+    record.check_data_unchanged(&rows.table.hash(on_progress)?)?;
     Ok(rows)
 }
 

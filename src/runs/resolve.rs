@@ -1,13 +1,13 @@
 //! Writes the defaults that depend on the data into a config, so that the final fit and a replay use the same values.
 
 use crate::config::{Config, HalfLife, LogShape, TableShape};
-use crate::data::{Loaded, LoadedLog, Log};
+use crate::data::{Interactions, LoadedDataset, LoadedInteractions};
 use crate::engine::recommenders::{RatingUnits, als, svd};
 use crate::engine::trees;
 use crate::objective::Task;
 
 /// `loaded` is the last fold, whose values the other folds and the final fit share.
-pub fn resolve_tree_defaults(loaded: &Loaded, config: &mut Config) {
+pub fn resolve_tree_defaults(loaded: &LoadedDataset, config: &mut Config) {
     let data = &loaded.dataset;
     config.split.folds = loaded.folds;
     config.resolve_automatic(TableShape {
@@ -22,13 +22,13 @@ pub fn resolve_tree_defaults(loaded: &Loaded, config: &mut Config) {
     config.model.min_child_weight = params.min_child_weight;
 }
 
-pub fn resolve_recommender_defaults(loaded: &LoadedLog, config: &mut Config) {
+pub fn resolve_recommender_defaults(loaded: &LoadedInteractions, config: &mut Config) {
     loaded.resolve_config(config);
     resolve_model_defaults(&loaded.log, config);
 }
 
 /// The defaults that depend on the training pairs.
-pub fn resolve_model_defaults(log: &Log, config: &mut Config) {
+pub fn resolve_model_defaults(log: &Interactions, config: &mut Config) {
     let (users, items, pairs) = (log.train.rows(), log.train.columns, log.train.nonzeros());
     config.resolve_automatic_for_log(LogShape { users, items, pairs });
     if config.has_ratings() {

@@ -48,13 +48,24 @@ pub fn compare(store: &Store, request: &CompareRequest, front_end: &dyn FrontEnd
     let metric = metric.or(first_run.primary_score().map(|(metric, _)| metric));
     let metric = || metric.ok_or_else(|| Error::input(format!("run {} has no score to compare with", first_run.id)));
     for file in model_files {
-        let (difference, warnings) =
-            compare_model_file(store, &first_run.id, file, &request.roles, metric()?, &mut front_end.watch())?;
+        let (difference, warnings) = compare_model_file(
+            store,
+            &first_run.id,
+            file,
+            &request.roles,
+            metric()?,
+            &mut front_end.progress_callback(),
+        )?;
         comparison.differences.push(difference);
         comparison.warnings.extend(warnings);
     }
     if let Some(outside) = &request.outside {
-        comparison.differences.push(outside.compare_with(store, &first_run.id, metric()?, &mut front_end.watch())?);
+        comparison.differences.push(outside.compare_with(
+            store,
+            &first_run.id,
+            metric()?,
+            &mut front_end.progress_callback(),
+        )?);
     }
     Ok(comparison)
 }

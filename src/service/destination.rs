@@ -156,7 +156,8 @@ impl<'a> Destination<'a> {
         mut batches: impl ExactSizeIterator<Item = Result<Batch>>,
     ) -> Result<WrittenTable> {
         let total_batches = batches.len() as u64;
-        let mut watch = (self.shows_progress() && total_batches > 1).then(|| self.front_end.watch_writing());
+        let mut on_progress =
+            (self.shows_progress() && total_batches > 1).then(|| self.front_end.write_progress_callback());
         let mut rows = 0;
         self.write(FileKind::Table, &mut |out| {
             let mut writer = data::table_writer(out, format, fields);
@@ -164,8 +165,9 @@ impl<'a> Destination<'a> {
                 let batch = batch.map_err(io::Error::other)?;
                 writer.write(&batch)?;
                 rows += batch.rows as u64;
-                if let Some(watch) = &mut watch {
-                    watch(WriteProgress { batches: batch_count, total_batches, rows }).map_err(io::Error::other)?;
+                if let Some(on_progress) = &mut on_progress {
+                    on_progress(WriteProgress { batches: batch_count, total_batches, rows })
+                        .map_err(io::Error::other)?;
                 }
             }
             writer.finish()

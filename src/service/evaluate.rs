@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::FrontEnd;
 use crate::config::Metric;
-use crate::data::{Binning, ReadOptions, Watch};
+use crate::data::{Binning, ProgressFn, ReadOptions};
 use crate::engine::metrics;
 use crate::engine::trees::Model;
 use crate::engine::trees::intervals::DEFAULT_LEVEL;
@@ -57,11 +57,11 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontE
     };
     metrics::resolve_for_evaluation(&metrics, model.target().objective)?;
 
-    let watch = &mut front_end.watch();
+    let on_progress = &mut front_end.progress_callback();
     let id = record.as_ref().map(|record| record.id.as_str());
     let calibration_warning = match request.interval {
-        Some(_) => store.calibrate_intervals(id, &mut model, watch)?,
-        None => store.calibrate_intervals_if_possible(id, &mut model, watch)?,
+        Some(_) => store.calibrate_intervals(id, &mut model, on_progress)?,
+        None => store.calibrate_intervals_if_possible(id, &mut model, on_progress)?,
     };
     let other_name = request.against.as_deref();
     let other_model = other_name.map(|name| store.find_model(name)?.with_roles(&request.read_overrides)).transpose()?;
@@ -78,13 +78,14 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontE
     if let Some(other) = &other_model {
         read_overrides = other.non_role_settings(&read_overrides);
     }
-    let mut rows = predict_rows(store, request, &read_overrides, (&request.run, &model), watch)?;
-    match rows.add_intervals(request.interval.unwrap_or(DEFAULT_LEVEL), watch) {
+    let mut rows = predict_rows(store, request, &read_overrides, (&request.run, &model), on_progress)?;
+    match rows.add_intervals(request.interval.unwrap_or(DEFAULT_LEVEL), on_progress) {
         Err(Error::Input(_)) if request.interval.is_none() => {}
         result => result?,
     }
     let other = other_name.zip(other_model.as_ref());
-    let other_rows = other.map(|other| predict_rows(store, request, &read_overrides, other, watch)).transpose()?;
+    let other_rows =
+        other.map(|other| predict_rows(store, request, &read_overrides, other, on_progress)).transpose()?;
     let other_name = other_name.map(|name| store.find(name).map_or_else(|_| name.to_owned(), String::from));
     let breakdown = EvaluationOptions {
         metrics: &metrics,
@@ -93,7 +94,7 @@ pub fn evaluate(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontE
         diagnose: true,
         against: other_name.as_deref().zip(other_rows.as_ref()),
     };
-    let mut evaluation = Evaluation::new(rows, breakdown, watch)?;
+    let mut evaluation = Evaluation::new(rows, breakdown, on_progress)?;
     evaluation.warnings.extend(calibration_warning.filter(|_| request.interval.is_some()));
     if let Some(other) = &other_model {
         evaluation.warnings.extend(model.missing_offset_warning(other.target()));
@@ -108,16 +109,16 @@ fn predict_rows<'a>(
     request: &EvaluateRequest,
     read_overrides: &[String],
     (name, model): (&str, &'a Model),
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<PredictedRows<'a>> {
     let id = store.find(name).ok();
     let run = id.as_deref().map(|id| (store, id));
     let Some(input) = request.data.as_deref().map(files::expand_home) else {
         let no_rows_error =
             || Error::input(format!("{name} is a model file, which has no held-out rows. Give it a table"));
-        return PredictedRows::held_out(model, run.ok_or_else(no_rows_error)?, request.test, watch);
+        return PredictedRows::held_out(model, run.ok_or_else(no_rows_error)?, request.test, on_progress);
     };
     let settings = store.read_settings_for(id.as_deref(), model, &input).with(read_overrides)?;
     let options = ReadOptions { settings, ..ReadOptions::default() };
-    PredictedRows::of_file(model, run, (&input, &options), request.by.as_deref(), watch)
+    PredictedRows::of_file(model, run, (&input, &options), request.by.as_deref(), on_progress)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::FrontEnd;
-use crate::data::{self, Labelled, ReadOptions, Watch};
+use crate::data::{self, LabelledRows, ProgressFn, ReadOptions};
 use crate::engine::metrics;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{
@@ -69,9 +69,9 @@ impl EvaluationRows {
         model: &Arc<Model>,
         front_end: &dyn FrontEnd,
     ) -> Result<(Option<Study>, Vec<Warning>)> {
-        let watch = &mut front_end.watch();
+        let on_progress = &mut front_end.progress_callback();
         let Some(path) = self.data.as_deref().map(files::expand_home) else {
-            return match id.map(|id| runs::study(store, id, model.clone(), watch)) {
+            return match id.map(|id| runs::study(store, id, model.clone(), on_progress)) {
                 Some(Ok((study, warnings))) => Ok((Some(study), warnings)),
                 Some(Err(Error::Input(why))) => Ok((
                     None,
@@ -94,23 +94,24 @@ impl EvaluationRows {
             store.read_settings_for(id, model, &path).with(&model.non_role_settings(&self.read_overrides))?;
         let (options, fields) = (ReadOptions { settings, ..ReadOptions::default() }, model.fields());
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
-        let mut labelled_rows = Labelled::open(&path, &options, (model.target(), &model.recipe), &names, watch)?;
+        let mut labelled_rows =
+            LabelledRows::open(&path, &options, (model.target(), &model.recipe), &names, on_progress)?;
         if let Some(id) = id.map(str::to_owned).or_else(|| store.find_run_with_model(model).map(String::from)) {
-            let overlap = runs::trained_rows(store, &id, model, &mut labelled_rows, watch)?;
+            let overlap = runs::trained_rows(store, &id, model, &mut labelled_rows, on_progress)?;
             let advice = "Give --data rows that the model has not seen, or leave it out to use the run's own";
             let overlap_warning =
-                overlap.check(&path.display().to_string(), labelled_rows.outcomes.targets.len(), advice)?;
+                overlap.check(&path.display().to_string(), labelled_rows.labels.targets.len(), advice)?;
             labelled_rows.warnings.extend(overlap_warning);
             labelled_rows.leave_out(&overlap.rows);
         }
-        Ok((Some(Study::of_file(model.clone(), &mut labelled_rows, metric, watch)?), labelled_rows.warnings))
+        Ok((Some(Study::of_file(model.clone(), &mut labelled_rows, metric, on_progress)?), labelled_rows.warnings))
     }
 }
 
 /// Loads a run's validation rows for its model, with the warnings that [`explain`] gives. The caller asks the study for
-/// each finding when it is needed. An error from `watch` cancels the loading.
-pub fn study_run(store: &Store, id: &str, watch: Watch) -> Result<(Study, Vec<Warning>)> {
-    let (study, mut warnings) = runs::study(store, id, store.model(id)?.into(), watch)?;
+/// each finding when it is needed. An error from `on_progress` cancels the loading.
+pub fn study_run(store: &Store, id: &str, on_progress: ProgressFn) -> Result<(Study, Vec<Warning>)> {
+    let (study, mut warnings) = runs::study(store, id, store.model(id)?.into(), on_progress)?;
     warnings.extend(store.stale_threshold_warning(id));
     Ok((study, warnings))
 }
@@ -156,7 +157,7 @@ pub fn explain(store: &Store, request: &ExplainRequest, front_end: &dyn FrontEnd
         front_end.warn(warning);
     }
     let compute_findings = |study: Study| -> Result<_> {
-        let permutation = study.permutation(&mut front_end.watch())?;
+        let permutation = study.permutation(&mut front_end.progress_callback())?;
         let dependence = |gain: &Gain| study.partial_dependence(gain.column, output);
         Ok(Findings {
             sample_summary: study.summary(),

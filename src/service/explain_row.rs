@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::FrontEnd;
 use super::explain::{EvaluationRows, output_of_class};
-use crate::data::{Batch, Cell, Field, ReadOptions, Selection, Step, Table, Values, Watch};
+use crate::data::{Batch, Cell, Field, ProgressFn, ReadOptions, Selection, Step, Table, Values};
 use crate::engine::trees::explain::words::{brief, percent};
 use crate::engine::trees::explain::{Explainer, Reason, Task};
 use crate::engine::trees::{Model, Predictor};
@@ -82,7 +82,7 @@ impl RowPrediction {
 pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn FrontEnd) -> Result<RowExplanation> {
     let model = store.find_model(&request.run)?.with_roles(&request.rows.read_overrides)?;
     let (id, predictor) = (store.find(&request.run).ok(), Predictor::new(model));
-    let (Predictor { model, forest }, watch) = (&predictor, &mut front_end.watch());
+    let (Predictor { model, forest }, on_progress) = (&predictor, &mut front_end.progress_callback());
     let class = request.class.as_ref().map(|class| output_of_class(model, class)).transpose()?;
     let path = data_path(store, id.as_deref(), request)?;
     let options = ReadOptions {
@@ -93,13 +93,13 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
         keep_empty_rows: request.rows.data.is_some(),
         ..ReadOptions::default()
     };
-    let mut table = Table::open(&path, &model.recipe.read_options(options), watch)?;
-    let mut selection = predictor.select(&mut table, &[], watch)?;
+    let mut table = Table::open(&path, &model.recipe.read_options(options), on_progress)?;
+    let mut selection = predictor.select(&mut table, &[], on_progress)?;
     let input_count = selection.fields.len();
     if table.has_column(&model.target().name) {
         table.select_copy(&mut selection, &model.target().name)?;
     }
-    let mut batch = read_row(&table, &selection, request.row, watch)?.ok_or_else(|| {
+    let mut batch = read_row(&table, &selection, request.row, on_progress)?.ok_or_else(|| {
         let (file, rows) = (path.display(), units::count(table.rows()));
         Error::input(format!("{file} has no row {}. Its rows are numbered from 1 to {rows}", request.row))
     })?;
@@ -163,11 +163,11 @@ fn data_path(store: &Store, id: Option<&str>, request: &ExplainRowRequest) -> Re
 }
 
 /// A batch of the one row with this number, counted from 1. `None` if there is no such row.
-fn read_row(table: &Table, selection: &Selection, row: u64, watch: Watch) -> Result<Option<Batch>> {
+fn read_row(table: &Table, selection: &Selection, row: u64, on_progress: ProgressFn) -> Result<Option<Batch>> {
     let mut row_batch = None;
     let scan_result = table.scan(selection, &mut |batch| {
         if !(batch.first_row + 1..=batch.first_row + batch.rows as u64).contains(&row) {
-            return watch(Step::Predicting.at(batch.first_row, table.rows()));
+            return on_progress(Step::Predicting.progress(batch.first_row, table.rows()));
         }
         let position = [(row - 1 - batch.first_row) as usize];
         let columns = batch.columns.iter().map(|values| values.gather(&position)).collect();

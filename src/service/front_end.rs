@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::data::Tick;
+use crate::data::StepProgress;
 use crate::support::error::Result;
 use crate::support::warning::Warning;
 
@@ -19,10 +19,10 @@ pub struct WriteProgress {
 pub trait FrontEnd {
     /// A progress callback for one stage of the work, which is dropped when that stage ends. An error from the
     /// callback cancels the operation.
-    fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>>;
+    fn progress_callback(&self) -> Box<dyn FnMut(StepProgress) -> Result<()>>;
 
-    /// As [`FrontEnd::watch`], for writing a table to a file.
-    fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>>;
+    /// As [`FrontEnd::progress_callback`], for writing a table to a file.
+    fn write_progress_callback(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>>;
 
     /// Called just before a file is written. Once the flag is set, the next write fails and leaves no partial file.
     fn interrupt_flag(&self) -> Result<Arc<AtomicBool>>;

@@ -22,6 +22,6 @@ pub fn import(store: &Store, request: &ImportRequest, front_end: &dyn FrontEnd) 
         &expand_home(&request.model),
         &expand_home(&request.data),
         &request.settings,
-        &mut front_end.watch(),
+        &mut front_end.progress_callback(),
     )
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::{Config, Feedback, LogRole, ModelKind, Setting};
-use crate::data::{LogRows, ReadOptions, Table, Watch};
+use crate::data::{InteractionRows, ProgressFn, ReadOptions, Table};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::Form;
 use crate::engine::recommenders::stored::StoredModel;
@@ -19,7 +19,7 @@ pub fn config_or_defaults(store: &Store, reference: &str, model: &StoredModel) -
 
 /// Opens `path` with the run's settings for reading. `overrides` are `KEY=VALUE` settings for reading, or for naming
 /// the user, item and value columns and `data.min_rating`, which change `config`.
-pub fn open(path: &Path, config: &mut Config, overrides: &[String], watch: Watch) -> Result<Table> {
+pub fn open(path: &Path, config: &mut Config, overrides: &[String], on_progress: ProgressFn) -> Result<Table> {
     let path = files::expand_home(path);
     let config_keys = [LogRole::User.key(), LogRole::Item.key(), LogRole::Value.key(), "data.min_rating"];
     let mut read_overrides = Vec::new();
@@ -31,7 +31,7 @@ pub fn open(path: &Path, config: &mut Config, overrides: &[String], watch: Watch
         }
     }
     let settings = config.clone().read_settings_for(&path).with(&read_overrides)?;
-    Table::open(&path, &ReadOptions { settings, ..ReadOptions::default() }, watch)
+    Table::open(&path, &ReadOptions { settings, ..ReadOptions::default() }, on_progress)
 }
 
 /// The position in a model of each of a file's distinct users and items. It is `None` if the model lacks the id.
@@ -41,7 +41,7 @@ pub struct KnownIds {
 }
 
 impl KnownIds {
-    pub fn new(rows: &LogRows, model: &StoredModel) -> Result<Self> {
+    pub fn new(rows: &InteractionRows, model: &StoredModel) -> Result<Self> {
         Ok(Self {
             users: model.positions(Side::Users, &rows.user_ids)?,
             items: model.positions(Side::Items, &rows.item_ids)?,
@@ -49,7 +49,7 @@ impl KnownIds {
     }
 
     /// The row's user and item in the model. `None` is an id that is missing or unknown.
-    pub fn of_row(&self, rows: &LogRows, row: usize) -> (Option<u32>, Option<u32>) {
+    pub fn of_row(&self, rows: &InteractionRows, row: usize) -> (Option<u32>, Option<u32>) {
         let find = |positions: &[Option<u32>], id: u32| positions.get(id as usize).copied().flatten();
         (find(&self.users, rows.users[row]), find(&self.items, rows.items[row]))
     }

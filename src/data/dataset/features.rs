@@ -10,7 +10,9 @@ use crate::data::io::source::{ColumnRequest, ParseAs};
 use crate::data::schema::convert::widen;
 use crate::data::schema::text::DecimalMark;
 use crate::data::transform::RowOrder;
-use crate::data::{Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, RowUse, Share, Table, Values, Watch};
+use crate::data::{
+    Batch, BatchSource, ColumnType, NonzeroVisitor, Nonzeros, ProgressFn, RankRows, RowUse, Table, Values,
+};
 use crate::support::error::Result;
 use crate::support::warning::Warning;
 
@@ -22,36 +24,37 @@ pub struct FeatureFile {
     pub table: Arc<Table>,
     requests: Vec<ColumnRequest>,
     /// The indices of the features that are converted to `f64`, whatever type the file stores.
-    widened: Vec<usize>,
+    widened_columns: Vec<usize>,
     cache: OnceLock<Vec<Batch>>,
 }
 
 impl FeatureFile {
     pub fn new(table: Table, requests: Vec<ColumnRequest>) -> Self {
-        Self { table: Arc::new(table), requests, widened: Vec::new(), cache: OnceLock::new() }
+        Self { table: Arc::new(table), requests, widened_columns: Vec::new(), cache: OnceLock::new() }
     }
 
     /// Prepares two files to be trained on together. A numeric feature must have one representation in all training
     /// rows, so where the files differ, both convert it to `f64`.
-    pub fn train_together(&mut self, other: &mut Self) {
+    pub fn unify_numeric_types(&mut self, other: &mut Self) {
         let differs = |(one, other): (&ColumnRequest, &ColumnRequest)| {
             let variant = |request: &ColumnRequest| std::mem::discriminant(&request.parse_as);
             one.parse_as.kind() == ColumnType::Number && variant(one) != variant(other)
         };
-        self.widened =
-            (0..self.requests.len()).filter(|&at| differs((&self.requests[at], &other.requests[at]))).collect();
-        other.widened.clone_from(&self.widened);
+        self.widened_columns = (0..self.requests.len())
+            .filter(|&index| differs((&self.requests[index], &other.requests[index])))
+            .collect();
+        other.widened_columns.clone_from(&self.widened_columns);
     }
 
     /// A hash of each row's features.
-    pub fn row_hashes(&self, watch: Watch) -> Result<Vec<u64>> {
-        feature_hashes(&self.table, &self.requests, watch)
+    pub fn row_hashes(&self, on_progress: ProgressFn) -> Result<Vec<u64>> {
+        feature_hashes(&self.table, &self.requests, on_progress)
     }
 
     /// A hash of `column_count` evenly spaced features of each row.
-    pub fn partial_row_hashes(&self, column_count: usize, watch: Watch) -> Result<Vec<u64>> {
+    pub fn partial_row_hashes(&self, column_count: usize, on_progress: ProgressFn) -> Result<Vec<u64>> {
         let spacing = self.requests.len().div_ceil(column_count).max(1);
-        feature_hashes(&self.table, &Vec::from_iter(self.requests.iter().step_by(spacing).cloned()), watch)
+        feature_hashes(&self.table, &Vec::from_iter(self.requests.iter().step_by(spacing).cloned()), on_progress)
     }
 
     pub fn column_count(&self) -> usize {
@@ -67,9 +70,10 @@ impl FeatureFile {
         let row_bytes: usize = self.requests.iter().map(|request| request.parse_as.bytes()).sum();
         let mut cache = (reads_all_rows && self.table.rows() * row_bytes as u64 <= MAX_CACHED_BYTES).then(Vec::new);
         self.table.scan_row_range(rows, &self.requests, &mut |batch| {
-            for &at in &self.widened {
-                let narrow = std::mem::replace(&mut batch.columns[at], Values::F64(Vec::new()));
-                batch.columns[at] = widen(Cow::Owned(narrow), &ParseAs::Double(DecimalMark::Point)).into_owned();
+            for &index in &self.widened_columns {
+                let original_values = std::mem::replace(&mut batch.columns[index], Values::F64(Vec::new()));
+                batch.columns[index] =
+                    widen(Cow::Owned(original_values), &ParseAs::Double(DecimalMark::Point)).into_owned();
             }
             visit(batch)?;
             if let Some(cache) = &mut cache {
@@ -84,12 +88,14 @@ impl FeatureFile {
     }
 }
 
+/// A dataset's features, scanned from its training file and any validation file.
 pub struct Features {
     /// Each file, with the split assignment of each of its rows.
     files: Vec<(Arc<FeatureFile>, Vec<SplitSet>)>,
     /// The row ranges to read from each file.
     row_ranges: Vec<Vec<Range<usize>>>,
-    share: Option<Share>,
+    /// The rows that this MPI rank reads. `None` unless the run is distributed.
+    rank_rows: Option<RankRows>,
     order: RowOrder,
     /// Whether all the training rows are in sparse files. Scans cannot mix sparse and dense training rows.
     is_sparse: bool,
@@ -101,28 +107,32 @@ pub struct Features {
 impl Features {
     pub fn new(
         files: Vec<Arc<FeatureFile>>,
-        mut sides: Vec<Vec<SplitSet>>,
+        mut assignments: Vec<Vec<SplitSet>>,
         audit: Option<Audit>,
-        share: Option<Share>,
+        rank_rows: Option<RankRows>,
         order: RowOrder,
     ) -> Self {
-        let is_sparse =
-            files.iter().zip(&sides).all(|(file, sides)| file.table.is_sparse() || !sides.contains(&SplitSet::Train));
-        let row_ranges = match &share {
-            Some(share) => share.claim(&mut sides),
-            None => sides.iter().map(|sides| Vec::from_iter(std::iter::once(0..sides.len()))).collect(),
+        let is_sparse = files
+            .iter()
+            .zip(&assignments)
+            .all(|(file, assignments)| file.table.is_sparse() || !assignments.contains(&SplitSet::Train));
+        let row_ranges = match &rank_rows {
+            Some(rank_rows) => rank_rows.skip_other_ranks_rows(&mut assignments),
+            None => {
+                assignments.iter().map(|assignments| Vec::from_iter(std::iter::once(0..assignments.len()))).collect()
+            }
         };
-        let files = files.into_iter().zip(sides).collect();
-        Self { files, row_ranges, share, order, is_sparse, audit: Mutex::new(audit), warnings: OnceLock::new() }
+        let files = files.into_iter().zip(assignments).collect();
+        Self { files, row_ranges, rank_rows, order, is_sparse, audit: Mutex::new(audit), warnings: OnceLock::new() }
     }
 
     fn scan_files(&self, keeps_sparse: bool, visit: &mut NonzeroVisitor) -> Result<()> {
         let mut audit = self.audit.lock().ok().and_then(|mut audit| audit.take());
-        for (position, ((file, sides), row_ranges)) in self.files.iter().zip(&self.row_ranges).enumerate() {
+        for (position, ((file, assignments), row_ranges)) in self.files.iter().zip(&self.row_ranges).enumerate() {
             let mut visit = |batch: &Batch, nonzeros: &Nonzeros| {
-                let sides = &sides[batch.first_row as usize..][..batch.rows];
-                audit.iter_mut().for_each(|audit| audit.add(position, batch, nonzeros, sides));
-                visit(batch, nonzeros, &sides.iter().map(|side| side.part()).collect::<Vec<_>>())
+                let assignments = &assignments[batch.first_row as usize..][..batch.rows];
+                audit.iter_mut().for_each(|audit| audit.add(position, batch, nonzeros, assignments));
+                visit(batch, nonzeros, &assignments.iter().map(|split_set| split_set.row_use()).collect::<Vec<_>>())
             };
             match keeps_sparse && file.table.is_sparse() {
                 true => file.table.scan_nonzeros(Some(row_ranges), &file.requests, &mut visit)?,
@@ -132,7 +142,7 @@ impl Features {
             }
         }
         if let Some(mut audit) = audit {
-            self.share.iter().try_for_each(|share| audit.gather(&share.communicator))?;
+            self.rank_rows.iter().try_for_each(|rank_rows| audit.gather(&rank_rows.communicator))?;
             self.warnings.get_or_init(|| audit.warnings());
         }
         Ok(())
@@ -141,7 +151,8 @@ impl Features {
 
 impl BatchSource for Features {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
-        self.scan_files(false, &mut |batch, _, parts| visit(batch, parts))
+        let keeps_sparse = false;
+        self.scan_files(keeps_sparse, &mut |batch, _, row_uses| visit(batch, row_uses))
     }
 
     fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
@@ -149,12 +160,16 @@ impl BatchSource for Features {
     }
 
     fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
-        self.files.iter().try_for_each(|(file, sides)| {
-            let requests: Vec<_> = columns.iter().map(|&at| file.requests[at].clone()).collect();
+        self.files.iter().try_for_each(|(file, assignments)| {
+            let requests: Vec<_> = columns.iter().map(|&index| file.requests[index].clone()).collect();
             file.table.scan_reusing_buffers(&requests, &mut |batch| {
                 visit(
                     batch,
-                    &Vec::from_iter(sides[batch.first_row as usize..][..batch.rows].iter().map(|side| side.part())),
+                    &Vec::from_iter(
+                        assignments[batch.first_row as usize..][..batch.rows]
+                            .iter()
+                            .map(|split_set| split_set.row_use()),
+                    ),
                 )
             })
         })
@@ -168,7 +183,7 @@ impl BatchSource for Features {
         Ok(self.order.clone())
     }
 
-    fn share(&self) -> Option<Share> {
-        self.share.clone()
+    fn rank_rows(&self) -> Option<RankRows> {
+        self.rank_rows.clone()
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::data::io::source::Column;
 use crate::data::schema::convert::floats;
-use crate::data::{Cell, Step, Table, Values, Watch};
+use crate::data::{Cell, ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
 
 pub const NO_GROUP: u32 = Values::MISSING_CODE;
@@ -15,12 +15,13 @@ pub const NO_GROUP: u32 = Values::MISSING_CODE;
 #[derive(Default)]
 pub struct Groups {
     /// The group of each row of the file, or [`NO_GROUP`].
-    pub of_rows: Vec<u32>,
+    pub group_by_row: Vec<u32>,
+    /// The value of each group, as it is in the file.
     pub names: Vec<Cell>,
 }
 
 impl Groups {
-    pub fn read(table: &Table, column: &Column, watch: Watch) -> Result<Self> {
+    pub fn read(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<Self> {
         // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
         let request = if column.is_lossless { column.request.clone() } else { column.as_category().request };
         let mut groups = Self::default();
@@ -36,8 +37,8 @@ impl Groups {
                 }
                 Values::Text { codes, levels } => {
                     let id = |level: &String| {
-                        let next = key_by_text.len() as u64;
-                        *key_by_text.entry(level.clone()).or_insert(next)
+                        let next_number = key_by_text.len() as u64;
+                        *key_by_text.entry(level.clone()).or_insert(next_number)
                     };
                     let ids: Vec<_> = levels.iter().map(id).collect();
                     groups.add(codes.iter().map(|&code| ids.get(code as usize).copied()), &mut group_by_key, name);
@@ -47,7 +48,7 @@ impl Groups {
                     groups.add(keys, &mut group_by_key, name);
                 }
             }
-            watch(Step::Grouping.at(batch.first_row + batch.rows as u64, table.rows()))
+            on_progress(Step::Grouping.progress(batch.first_row + batch.rows as u64, table.rows()))
         })?;
         Ok(groups)
     }
@@ -55,16 +56,16 @@ impl Groups {
     fn add<Key: Hash + Eq>(
         &mut self,
         keys: impl Iterator<Item = Option<Key>>,
-        known: &mut FxHashMap<Key, u32>,
+        group_by_key: &mut FxHashMap<Key, u32>,
         name: impl Fn(usize) -> Cell,
     ) {
         for (row, key) in keys.enumerate() {
-            let new = || {
+            let add_group = || {
                 self.names.push(name(row));
                 self.names.len() as u32 - 1
             };
-            let group = key.map_or(NO_GROUP, |key| *known.entry(key).or_insert_with(new));
-            self.of_rows.push(group);
+            let group = key.map_or(NO_GROUP, |key| *group_by_key.entry(key).or_insert_with(add_group));
+            self.group_by_row.push(group);
         }
     }
 }
@@ -72,10 +73,10 @@ impl Groups {
 /// Renumbers the remaining groups from 0, in the order of their first rows.
 pub fn renumber(groups: &mut [u32]) {
     let mut new_numbers = vec![NO_GROUP; groups.iter().max().map_or(0, |last| *last as usize + 1)];
-    let mut next = 0..;
+    let mut next_number = 0..;
     for group in groups {
         if new_numbers[*group as usize] == NO_GROUP {
-            new_numbers[*group as usize] = next.next().unwrap_or(NO_GROUP);
+            new_numbers[*group as usize] = next_number.next().unwrap_or(NO_GROUP);
         }
         *group = new_numbers[*group as usize];
     }

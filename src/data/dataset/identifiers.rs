@@ -9,15 +9,15 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::data::io::source::Column;
-use crate::data::profile::Distinct;
+use crate::data::profile::DistinctCounter;
 use crate::data::transform::count_words;
-use crate::data::{ColumnType, Step, Table, Values, Watch};
+use crate::data::{ColumnType, ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
 
 /// A column whose values repeat within this many rows is not read any further.
-const FIRST_ROWS: usize = 2_000;
+const SCREENED_ROWS: usize = 2_000;
 /// Distinct values are counted exactly up to this many, and estimated beyond.
-const EXACT_DISTINCT: usize = 100_000;
+const MAX_EXACT_DISTINCT: usize = 100_000;
 /// With fewer rows, values may all differ by chance.
 const MIN_ROWS: u64 = 20;
 const MIN_TEXT_ROWS: u64 = 100;
@@ -27,10 +27,11 @@ const MIN_PHRASE_WORDS: usize = 3;
 /// What pandas, Dask and R call an index that has no name of its own.
 const INDEX_NAMES: [&str; 7] = ["", "...1", "level_0", "__null_dask_index__", "row.names", "rownames", "rowname"];
 /// What R's `read.csv` and Spark call a first column with no name. A real feature may be called this too.
-const DEFAULT_NAMES: [&str; 3] = ["X", "X.1", "_c0"];
+const DEFAULT_FIRST_COLUMN_NAMES: [&str; 3] = ["X", "X.1", "_c0"];
 /// Names of ID columns, in lower case with only letters and digits.
 const ID_NAMES: [&str; 11] = ["index", "idx", "row", "rowindex", "rowidx", "key", "no", "nr", "sno", "slno", "srno"];
 const ID_WORDS: [&str; 4] = ["id", "uid", "uuid", "guid"];
+/// One of these followed by one of `NUMBER_WORDS` names an ID, as in `order_no`.
 const NUMBERED_ENTITIES: &str = "row record line serial order invoice ticket transaction policy claim case account \
                                customer client user member patient passenger employee item product";
 const NUMBER_WORDS: [&str; 6] = ["id", "key", "no", "nr", "num", "number"];
@@ -57,17 +58,21 @@ enum Candidate {
 
 impl Table {
     /// Finds the `columns` that only identify a row.
-    pub(in crate::data) fn identifiers(&self, columns: &[&Column], watch: Watch) -> Result<Vec<(String, Identifier)>> {
+    pub(in crate::data) fn identifiers(
+        &self,
+        columns: &[&Column],
+        on_progress: ProgressFn,
+    ) -> Result<Vec<(String, Identifier)>> {
         let mut candidates: Vec<_> =
             columns.iter().filter_map(|&column| Some((column, self.candidate(column)?))).collect();
         let columns_of = |candidates: &[(&Column, Candidate)]| -> Vec<Column> {
             candidates.iter().map(|&(column, _)| column.clone()).collect()
         };
-        let head_counts = self.count_values(&columns_of(&candidates), FIRST_ROWS, watch)?;
-        let mut repeats = head_counts.iter().map(|counts| counts.distinct() * 10 < counts.rows * 9);
-        candidates.retain(|(_, candidate)| repeats.next() == Some(false) || *candidate == Candidate::Index);
+        let head_counts = self.count_values(&columns_of(&candidates), SCREENED_ROWS, on_progress)?;
+        let mut has_repeats = head_counts.iter().map(|counts| counts.distinct() * 10 < counts.rows * 9);
+        candidates.retain(|(_, candidate)| has_repeats.next() == Some(false) || *candidate == Candidate::Index);
 
-        let full_counts = self.count_values(&columns_of(&candidates), usize::MAX, watch)?;
+        let full_counts = self.count_values(&columns_of(&candidates), usize::MAX, on_progress)?;
         let identify = |(&(column, candidate), counts): (&(&Column, Candidate), &ValueCounts)| {
             Some((column.name.clone(), counts.identify(candidate, column.kind())?))
         };
@@ -83,7 +88,7 @@ impl Table {
             ColumnType::Category => Some(Candidate::Text),
             ColumnType::Number => {
                 let is_leading = self.file.columns.iter().take(2).any(|leading| leading.name == name);
-                (is_leading && DEFAULT_NAMES.contains(&name)).then_some(Candidate::DefaultName)
+                (is_leading && DEFAULT_FIRST_COLUMN_NAMES.contains(&name)).then_some(Candidate::DefaultName)
             }
         }
     }
@@ -93,7 +98,7 @@ impl Table {
         &self,
         columns: &[Column],
         rows: usize,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Vec<ValueCounts>> {
         let mut counts: Vec<_> = columns.iter().map(|_| ValueCounts::new()).collect();
         if columns.is_empty() {
@@ -102,30 +107,39 @@ impl Table {
         let requests: Vec<_> = columns.iter().map(|column| column.request.clone()).collect();
         self.scan_row_range(0..rows.min(self.rows() as usize), &requests, &mut |batch| {
             let unfiltered_rows: Vec<_> =
-                (0..batch.rows).filter(|row| self.keeps(batch.first_row as usize + row)).collect();
+                (0..batch.rows).filter(|row| self.passes_filter(batch.first_row as usize + row)).collect();
             counts.par_iter_mut().zip(&batch.columns).for_each(|(counts, values)| counts.add(values, &unfiltered_rows));
-            watch(Step::Checking.at(batch.first_row, self.rows()))
+            on_progress(Step::Checking.progress(batch.first_row, self.rows()))
         })?;
         Ok(counts)
     }
 }
 
+/// The statistics of a column that decide whether it is an identifier.
 pub(in crate::data) struct ValueCounts {
     rows: u64,
-    distinct: Distinct,
+    distinct: DistinctCounter,
     has_fractions: bool,
-    /// The rows whose text has several words.
-    phrases: u64,
+    /// The number of rows whose text has several words.
+    phrase_count: u64,
     /// How often a number is above the one before it, and how often below.
-    rises: u64,
-    falls: u64,
+    rise_count: u64,
+    fall_count: u64,
     previous: f64,
 }
 
 impl ValueCounts {
     fn new() -> Self {
-        let distinct = Distinct::new(EXACT_DISTINCT);
-        Self { rows: 0, distinct, has_fractions: false, phrases: 0, rises: 0, falls: 0, previous: f64::NAN }
+        let distinct = DistinctCounter::new(MAX_EXACT_DISTINCT);
+        Self {
+            rows: 0,
+            distinct,
+            has_fractions: false,
+            phrase_count: 0,
+            rise_count: 0,
+            fall_count: 0,
+            previous: f64::NAN,
+        }
     }
 
     pub fn distinct(&self) -> u64 {
@@ -143,7 +157,7 @@ impl ValueCounts {
                 Values::Text { codes, levels } => {
                     if let Some(level) = levels.get(codes[row] as usize) {
                         self.distinct.add(FxBuildHasher.hash_one(level));
-                        self.phrases += u64::from(count_words(level) >= MIN_PHRASE_WORDS);
+                        self.phrase_count += u64::from(count_words(level) >= MIN_PHRASE_WORDS);
                     }
                 }
             }
@@ -159,8 +173,8 @@ impl ValueCounts {
 
     fn add_number(&mut self, key: u64, number: f64) {
         self.distinct.add(key);
-        self.rises += u64::from(number > self.previous);
-        self.falls += u64::from(number < self.previous);
+        self.rise_count += u64::from(number > self.previous);
+        self.fall_count += u64::from(number < self.previous);
         self.previous = number;
     }
 
@@ -173,12 +187,12 @@ impl ValueCounts {
         let is_identifier = match (candidate, kind) {
             (Candidate::Index, ColumnType::Category) => self.distinct() * 2 > self.rows,
             // The index of concatenated frames starts again with each frame.
-            (Candidate::Index, _) => self.distinct() * 4 >= self.rows || self.rises >= 3 * self.falls,
-            (Candidate::DefaultName, _) => is_unique(MIN_ROWS) && self.falls == 0,
+            (Candidate::Index, _) => self.distinct() * 4 >= self.rows || self.rise_count >= 3 * self.fall_count,
+            (Candidate::DefaultName, _) => is_unique(MIN_ROWS) && self.fall_count == 0,
             (Candidate::NamedId, _) => is_unique(MIN_ROWS),
             (Candidate::Text, _) => is_unique(MIN_TEXT_ROWS),
         };
-        if is_identifier && candidate == Candidate::Text && 3 * self.phrases >= self.rows {
+        if is_identifier && candidate == Candidate::Text && 3 * self.phrase_count >= self.rows {
             return Some(Identifier::Text);
         }
         let is_index = matches!(candidate, Candidate::Index | Candidate::DefaultName);
@@ -197,10 +211,11 @@ fn is_id_name(name: &str) -> bool {
     if words.iter().any(|word| TIME_WORDS.contains(&word.as_str())) {
         return false;
     }
-    let joined = words.concat();
+    let joined_words = words.concat();
     let is_id_word = |word: Option<&String>| word.is_some_and(|word| ID_WORDS.contains(&word.as_str()));
-    let is_number_of = |entity: &str| joined.strip_prefix(entity).is_some_and(|rest| NUMBER_WORDS.contains(&rest));
-    ID_NAMES.contains(&joined.as_str())
+    let is_number_of =
+        |entity: &str| joined_words.strip_prefix(entity).is_some_and(|rest| NUMBER_WORDS.contains(&rest));
+    ID_NAMES.contains(&joined_words.as_str())
         || matches!(name.trim(), "#" | "№")
         || is_id_word(words.first())
         || is_id_word(words.last())
@@ -210,16 +225,16 @@ fn is_id_name(name: &str) -> bool {
 
 /// Splits a name into lower-case words. A capital after a small letter starts a word, as in `PassengerId`.
 fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
+    let mut spaced_name = String::new();
     let mut follows_lowercase = false;
     for character in name.chars() {
         if follows_lowercase && character.is_uppercase() {
-            spaced.push(' ');
+            spaced_name.push(' ');
         }
-        spaced.push(if character.is_alphanumeric() { character } else { ' ' });
+        spaced_name.push(if character.is_alphanumeric() { character } else { ' ' });
         follows_lowercase = character.is_lowercase();
     }
-    spaced.split_whitespace().map(str::to_lowercase).collect()
+    spaced_name.split_whitespace().map(str::to_lowercase).collect()
 }
 
 #[cfg(test)]

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use super::audit::{Fingerprint, feature_hashes};
 use super::load::open_with_rows;
-use super::outcomes::{Outcomes, of_side};
 use super::roles::AuxiliaryColumns;
+use super::row_labels::{RowLabels, gather_set};
 use super::split::SplitSet;
 use super::target;
 use crate::data::io::source::{Column, ColumnRequest, ParseAs};
 use crate::data::schema::level_rules::LevelRule;
 use crate::data::schema::text::{self, DecimalMark};
 use crate::data::segments::{Binning, Segment, segments};
-use crate::data::{ColumnType, Field, Format, ReadOptions, Recipe, Selection, Step, Table, Target, Values, Watch};
+use crate::data::{ColumnType, Field, Format, ProgressFn, ReadOptions, Recipe, Selection, Step, Table, Target, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::{quote, split_at_commas};
 use crate::support::units;
@@ -21,18 +21,19 @@ use crate::support::warning::{Warning, WarningKind};
 
 const MAX_SEGMENTS: usize = 1_000;
 
-pub struct Labelled {
+/// A table, and the subset of its rows to be scored.
+pub struct LabelledRows {
     pub table: Arc<Table>,
     /// The split assignment of every row of the file. The rows to be scored are `Test`.
-    sides: Vec<SplitSet>,
+    assignments: Vec<SplitSet>,
     /// The targets, weights, exposures and queries of the rows to be scored, in order.
-    pub outcomes: Outcomes,
+    pub labels: RowLabels,
     pub warnings: Vec<Warning>,
 }
 
-impl Labelled {
-    pub(in crate::data) fn of_test_rows(table: Arc<Table>, outcomes: &Outcomes, sides: Vec<SplitSet>) -> Self {
-        Self { table, outcomes: outcomes.of(&sides, SplitSet::Test), sides, warnings: Vec::new() }
+impl LabelledRows {
+    pub(in crate::data) fn of_test_rows(table: Arc<Table>, labels: &RowLabels, assignments: Vec<SplitSet>) -> Self {
+        Self { table, labels: labels.in_set(&assignments, SplitSet::Test), assignments, warnings: Vec::new() }
     }
 
     /// Opens a file with the derived columns, filter and column roles that the model was trained with. `names` lists
@@ -42,50 +43,53 @@ impl Labelled {
         options: &ReadOptions,
         (target, recipe): (&Target, &Recipe),
         names: &[&str],
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Self> {
         recipe.origin.iter().try_for_each(|origin| origin.require_roles(target))?;
-        let mut table = open_with_rows(path, &recipe.read_options(options.clone()), watch)?;
-        let mut roles = [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
+        let mut table = open_with_rows(path, &recipe.read_options(options.clone()), on_progress)?;
+        let [mut weight_name, exposure_name, query_name] =
+            [&target.weight, &target.exposure, &target.query].map(Option::as_deref);
         let mut warnings = Vec::new();
         let is_derived = |name: &str| recipe.derive.iter().any(|derivation| derivation.name == name);
-        if let Some(weight) = roles[0].take_if(|name| !is_derived(name) && table.resolve_column_name(name, "").is_err())
+        if let Some(weight) =
+            weight_name.take_if(|name| !is_derived(name) && table.resolve_column_name(name, "").is_err())
         {
             warnings.push(Warning::new(
                 WarningKind::MissingColumn,
                 format!("there is no column {}, so each row has a weight of 1", quote(weight)),
             ));
         }
+        let roles = [weight_name, exposure_name, query_name];
         let needed_columns = names.iter().copied().chain([target.name.as_str()]).chain(roles.into_iter().flatten());
         let needed_columns = needed_columns.chain(target.offset.iter().map(String::as_str));
-        table.follow(recipe, &needed_columns.collect::<Vec<_>>(), watch)?;
+        table.apply_recipe(recipe, &needed_columns.collect::<Vec<_>>(), on_progress)?;
         let classes = match &recipe.origin {
-            Some(origin) => origin.read_classes(&table, target, &mut warnings, watch)?,
+            Some(origin) => origin.read_classes(&table, target, &mut warnings, on_progress)?,
             None => None,
         };
-        let targets = classes.map_or_else(|| target::read_like(&table, &column_of(target), target, watch), Ok)?;
+        let targets = classes.map_or_else(|| target::read_like(&table, &column_of(target), target, on_progress), Ok)?;
         let auxiliary = AuxiliaryColumns::find(&table, roles, &target.offset)?;
-        let outcomes = Outcomes::read(&table, (&target.name, targets), &auxiliary, &mut warnings, watch)?;
-        let sides = SplitSet::Test.for_all(&outcomes.targets);
-        Ok(Self { warnings, ..Self::of_test_rows(Arc::new(table), &outcomes, sides) })
+        let labels = RowLabels::read(&table, (&target.name, targets), &auxiliary, &mut warnings, on_progress)?;
+        let assignments = SplitSet::Test.assign_labelled_rows(&labels.targets);
+        Ok(Self { warnings, ..Self::of_test_rows(Arc::new(table), &labels, assignments) })
     }
 
     /// Calls `visit` with each batch of rows to be scored and its row count. The file must have all the model's
-    /// `fields`, but only the positions in `used` are read. `levels` is as for [`Table::select`].
+    /// `fields`, but only the positions in `used_columns` are read. `levels` is as for [`Table::select`].
     pub fn scan(
         &mut self,
-        (fields, used): (&[Field], &[usize]),
+        (fields, used_columns): (&[Field], &[usize]),
         levels: &dyn Fn(usize) -> Vec<String>,
-        watch: Watch,
+        on_progress: ProgressFn,
         visit: &mut dyn FnMut(&[Values], usize) -> Result<()>,
     ) -> Result<()> {
-        let selection = self.table.select(fields, levels, watch)?;
+        let selection = self.table.select(fields, levels, on_progress)?;
         self.warnings.extend(selection.warnings);
-        let requests: Vec<_> = used.iter().map(|&at| selection.requests[at].clone()).collect();
+        let requests: Vec<_> = used_columns.iter().map(|&index| selection.requests[index].clone()).collect();
         self.table.scan_reusing_buffers(&requests, &mut |batch| {
-            watch(Step::Predicting.at(batch.first_row, self.table.rows()))?;
-            let sides = &self.sides[batch.first_row as usize..][..batch.rows];
-            let rows: Vec<_> = (0..batch.rows).filter(|&row| sides[row] == SplitSet::Test).collect();
+            on_progress(Step::Predicting.progress(batch.first_row, self.table.rows()))?;
+            let assignments = &self.assignments[batch.first_row as usize..][..batch.rows];
+            let rows: Vec<_> = (0..batch.rows).filter(|&row| assignments[row] == SplitSet::Test).collect();
             match rows.len() {
                 0 => Ok(()),
                 count if count == batch.rows => visit(&batch.columns, count),
@@ -101,52 +105,61 @@ impl Labelled {
         for name in split_at_commas(names, |name| self.table.has_column(name)) {
             self.table.select_kept(&mut selection, &name, format)?;
         }
-        let mut pieces = vec![Vec::new(); selection.fields.len()];
+        let mut chunks = vec![Vec::new(); selection.fields.len()];
         self.table.scan(&selection, &mut |batch| {
-            let sides = &self.sides[batch.first_row as usize..][..batch.rows];
-            let rows = Vec::from_iter((0..batch.rows).filter(|&row| sides[row] == SplitSet::Test));
-            pieces.iter_mut().zip(&batch.columns).for_each(|(pieces, values)| pieces.push(values.gather(&rows)));
+            let assignments = &self.assignments[batch.first_row as usize..][..batch.rows];
+            let rows = Vec::from_iter((0..batch.rows).filter(|&row| assignments[row] == SplitSet::Test));
+            chunks
+                .iter_mut()
+                .zip(&batch.columns)
+                .for_each(|(column_chunks, values)| column_chunks.push(values.gather(&rows)));
             Ok(())
         })?;
-        Ok((selection.fields, pieces.iter().map(|pieces| Values::concat(pieces)).collect()))
+        Ok((selection.fields, chunks.iter().map(|column_chunks| Values::concat(column_chunks)).collect()))
     }
 
-    /// Hashes the rows to be scored. `fields` and `levels` are as for [`Labelled::scan`].
+    /// Hashes the rows to be scored. `fields` and `levels` are as for [`LabelledRows::scan`].
     pub fn fingerprints(
         &self,
         fields: &[Field],
         levels: &dyn Fn(usize) -> Vec<String>,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Vec<Fingerprint>> {
-        let hashes = feature_hashes(&self.table, &self.table.select(fields, levels, watch)?.requests, watch)?;
-        Ok(self.outcomes.fingerprints(&of_side(&hashes, &self.sides, SplitSet::Test), true))
+        let hashes =
+            feature_hashes(&self.table, &self.table.select(fields, levels, on_progress)?.requests, on_progress)?;
+        let uses_weights = true;
+        Ok(self.labels.fingerprints(&gather_set(&hashes, &self.assignments, SplitSet::Test), uses_weights))
     }
 
     /// Leaves out the rows at these ascending positions among those to be scored.
     pub fn leave_out(&mut self, positions: &[usize]) {
         let numbers = self.numbers();
-        positions.iter().for_each(|&position| self.sides[numbers[position] as usize] = SplitSet::Skipped);
-        let remaining = (0..numbers.len()).filter(|position| positions.binary_search(position).is_err());
-        self.outcomes = self.outcomes.at(&Vec::from_iter(remaining));
+        positions.iter().for_each(|&position| self.assignments[numbers[position] as usize] = SplitSet::Skipped);
+        let remaining_positions = (0..numbers.len()).filter(|position| positions.binary_search(position).is_err());
+        self.labels = self.labels.gather(&Vec::from_iter(remaining_positions));
     }
 
     /// The zero-based row numbers, in the file, of the rows to be scored.
     pub fn numbers(&self) -> Vec<u64> {
-        (0..).zip(&self.sides).filter(|(_, side)| **side == SplitSet::Test).map(|(number, _)| number).collect()
+        (0..)
+            .zip(&self.assignments)
+            .filter(|(_, split_set)| **split_set == SplitSet::Test)
+            .map(|(number, _)| number)
+            .collect()
     }
 
     /// Divides the rows to be scored by the column `name`.
-    pub fn segments(&self, name: &str, binning: Binning, watch: Watch) -> Result<Vec<Segment>> {
+    pub fn segments(&self, name: &str, binning: Binning, on_progress: ProgressFn) -> Result<Vec<Segment>> {
         let (column, numbers) = (self.table.column(name, "in --by")?, self.numbers());
-        let mut divide = |column: &Column| -> Result<Vec<Segment>> {
-            let values = self.read(std::slice::from_ref(&column.request), &numbers, watch)?;
+        let mut segment_by = |column: &Column| -> Result<Vec<Segment>> {
+            let values = self.read(std::slice::from_ref(&column.request), &numbers, on_progress)?;
             Ok(segments(&values[0], column.kind(), binning))
         };
-        let mut segments = divide(column)?;
+        let mut segments = segment_by(column)?;
         // Read as text if parsing numbers would merge distinct ids, such as 007 and 7.
         let is_binned = segments.iter().any(|segment| segment.range.is_some());
         if !column.is_lossless && !is_binned && column.kind() != ColumnType::Category {
-            segments = divide(&column.as_category())?;
+            segments = segment_by(&column.as_category())?;
         }
         if segments.len() > MAX_SEGMENTS {
             return Err(Error::input(format!(
@@ -160,36 +173,41 @@ impl Labelled {
     }
 
     /// Reads the named columns of the rows with these ascending `numbers`, with the types that the table gives them.
-    pub fn columns(&self, names: &[String], numbers: &[u64], watch: Watch) -> Result<Vec<(Field, Values)>> {
+    pub fn columns(&self, names: &[String], numbers: &[u64], on_progress: ProgressFn) -> Result<Vec<(Field, Values)>> {
         let columns = names.iter().map(|name| self.table.column(name, "to segment by")).collect::<Result<Vec<_>>>()?;
-        let values = self.read(&Vec::from_iter(columns.iter().map(|column| column.request.clone())), numbers, watch)?;
+        let values =
+            self.read(&Vec::from_iter(columns.iter().map(|column| column.request.clone())), numbers, on_progress)?;
         Ok(columns.iter().map(|column| column.field()).zip(values).collect())
     }
 
-    fn read(&self, requests: &[ColumnRequest], numbers: &[u64], watch: Watch) -> Result<Vec<Values>> {
-        let mut pieces = vec![Vec::new(); requests.len()];
+    fn read(&self, requests: &[ColumnRequest], numbers: &[u64], on_progress: ProgressFn) -> Result<Vec<Values>> {
+        let mut chunks = vec![Vec::new(); requests.len()];
         self.table.scan_requests(requests, &mut |batch| {
             let end = batch.first_row + batch.rows as u64;
-            let [from, to] = [batch.first_row, end].map(|bound| numbers.partition_point(|&number| number < bound));
-            let rows = Vec::from_iter(numbers[from..to].iter().map(|number| (number - batch.first_row) as usize));
-            pieces.iter_mut().zip(&batch.columns).for_each(|(pieces, values)| pieces.push(values.gather(&rows)));
-            watch(Step::Grouping.at(end, self.table.rows()))
+            let [start, stop] = [batch.first_row, end].map(|bound| numbers.partition_point(|&number| number < bound));
+            let rows = Vec::from_iter(numbers[start..stop].iter().map(|number| (number - batch.first_row) as usize));
+            chunks
+                .iter_mut()
+                .zip(&batch.columns)
+                .for_each(|(column_chunks, values)| column_chunks.push(values.gather(&rows)));
+            on_progress(Step::Grouping.progress(end, self.table.rows()))
         })?;
-        Ok(pieces.iter().map(|pieces| Values::concat(pieces)).collect())
+        Ok(chunks.iter().map(|column_chunks| Values::concat(column_chunks)).collect())
     }
 }
 
 /// Reconstructs the training file's target column, inferring its type from the class names.
 fn column_of(target: &Target) -> Column {
-    let all = |predicate: fn(&str) -> bool| target.classes.iter().all(|class| predicate(class));
-    let parse_as =
-        if all(|class| text::parse_number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)) {
-            ParseAs::Double(DecimalMark::Point)
-        } else if all(|class| text::parse_boolean(class).is_some()) {
-            ParseAs::Boolean
-        } else {
-            ParseAs::Text(LevelRule::Typed)
-        };
+    let all_classes = |predicate: fn(&str) -> bool| target.classes.iter().all(|class| predicate(class));
+    let parse_as = if all_classes(|class| {
+        text::parse_number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)
+    }) {
+        ParseAs::Double(DecimalMark::Point)
+    } else if all_classes(|class| text::parse_boolean(class).is_some()) {
+        ParseAs::Boolean
+    } else {
+        ParseAs::Text(LevelRule::Typed)
+    };
     let request = ColumnRequest { position: 0, parse_as };
     Column { name: target.name.clone(), request, type_stats: None, is_lossless: true, warnings: Vec::new() }
 }

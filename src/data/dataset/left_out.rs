@@ -1,14 +1,15 @@
-//! Chooses the columns that are not features by default: indexes, IDs, and the sources of derived roles.
+//! Chooses the columns that are not features by default: indexes, IDs, and the columns that a derived target, weight,
+//! exposure, query or split column is computed from.
 //!
-//! The statistics that need a pass over the data are gathered once, in [`ColumnRoleStats`]. The decision then depends on
-//! the config alone, so training and the workbench share it.
+//! The statistics that need a pass over the data are gathered once, in [`ColumnRoleStats`]. The decision then depends
+//! on the config alone, so training and the workbench share it.
 
 use rustc_hash::FxHashSet;
 
 use super::identifiers::Identifier;
 use crate::config::{ColumnUse, Config};
 use crate::data::io::source::Column;
-use crate::data::{ColumnType, Field, Recipe, Step, Table, Watch, fold};
+use crate::data::{ColumnType, Field, ProgressFn, Recipe, Step, Table, fold};
 use crate::support::error::Result;
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
@@ -34,14 +35,15 @@ struct DerivedColumn {
     is_relabelled: bool,
 }
 
+/// A column that is not used as a feature unless `data.keep` lists it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct LeftOut {
+pub struct ExcludedColumn {
     pub column: String,
     /// The text that follows the column's name in a message, such as `is a row index`.
     pub reason: String,
 }
 
-impl LeftOut {
+impl ExcludedColumn {
     pub fn warning(&self) -> Warning {
         let (column, reason) = (quote(&self.column), &self.reason);
         Warning::new(
@@ -57,7 +59,7 @@ impl Table {
         &self,
         recipe: &Recipe,
         should_read: &dyn Fn(&str) -> bool,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<ColumnRoleStats> {
         let file_columns =
             self.file.columns.iter().filter(|column| column.request.derived().is_none() && should_read(&column.name));
@@ -67,7 +69,7 @@ impl Table {
             !is_input && column.date_order_prompt().is_some()
         };
         let file_columns: Vec<&Column> = file_columns.filter(|column| !needs_date_order(column)).collect();
-        let identifiers = self.identifiers(&file_columns, watch)?;
+        let identifiers = self.identifiers(&file_columns, on_progress)?;
         let mut derived = Vec::new();
         for derivation in &recipe.derive {
             let name = derivation.name.as_str();
@@ -79,9 +81,9 @@ impl Table {
                 && let [source] = self.file.columns.iter().filter(is_source).collect::<Vec<_>>()[..]
             {
                 let pair = [source.clone(), self.column(name, "in data.derive")?.clone()];
-                is_rescaled = self.are_proportional(&pair, watch)?;
+                is_rescaled = self.are_proportional(&pair, on_progress)?;
                 // The counts of large columns are estimates.
-                let counts = self.count_values(&pair, usize::MAX, watch)?;
+                let counts = self.count_values(&pair, usize::MAX, on_progress)?;
                 is_relabelled =
                     source.kind() != ColumnType::Time && counts[1].distinct() * 100 >= counts[0].distinct() * 98;
             }
@@ -91,33 +93,33 @@ impl Table {
         Ok(ColumnRoleStats { fields: self.fields(), identifiers, derived })
     }
 
-    fn are_proportional(&self, pair: &[Column; 2], watch: Watch) -> Result<bool> {
+    fn are_proportional(&self, pair: &[Column; 2], on_progress: ProgressFn) -> Result<bool> {
         if pair.iter().any(|column| column.kind() != ColumnType::Number) {
             return Ok(false);
         }
-        let (mut first, mut is_constant) = (None, true);
+        let (mut first_ratio, mut is_ratio_constant) = (None, true);
         self.scan_requests(&pair.each_ref().map(|column| column.request.clone()), &mut |batch| {
             let ratios =
                 batch.columns[0].floats().zip(batch.columns[1].floats()).map(|(source, derived)| source / derived);
             for ratio in ratios.filter(|ratio| !ratio.is_nan()) {
-                let first: f64 = *first.get_or_insert(ratio);
-                is_constant &= (ratio - first).abs() < RATIO_TOLERANCE * first.abs();
+                let first_ratio: f64 = *first_ratio.get_or_insert(ratio);
+                is_ratio_constant &= (ratio - first_ratio).abs() < RATIO_TOLERANCE * first_ratio.abs();
             }
-            watch(Step::Checking.at(batch.first_row, self.rows()))
+            on_progress(Step::Checking.progress(batch.first_row, self.rows()))
         })?;
-        Ok(is_constant)
+        Ok(is_ratio_constant)
     }
 }
 
-/// Names from a config, which may differ from the table's in case.
-struct Names(FxHashSet<String>);
+/// A set of names from a config, which may differ from the table's in case.
+struct NameSet(FxHashSet<String>);
 
-impl Names {
+impl NameSet {
     fn new<'a>(names: impl IntoIterator<Item = &'a String>) -> Self {
         Self(names.into_iter().map(|name| fold(name)).collect())
     }
 
-    fn has(&self, name: &str) -> bool {
+    fn contains(&self, name: &str) -> bool {
         self.0.contains(&fold(name))
     }
 }
@@ -128,88 +130,93 @@ impl ColumnRoleStats {
     }
 
     /// The columns that are excluded by default and would otherwise be features under this config.
-    pub fn left_out(&self, config: &Config) -> Vec<LeftOut> {
+    pub fn left_out(&self, config: &Config) -> Vec<ExcludedColumn> {
         let data = &config.data;
         if data.keep_all || (self.identifiers.is_empty() && self.derived.is_empty()) {
             return Vec::new();
         }
         let roles = [&data.target, &data.weight, &data.exposure, &data.query].into_iter().flatten();
-        let unused = Names::new(roles.chain(&data.offset).chain(config.split_column()).chain(&data.drop));
-        let named = data.keep.iter().chain(data.text.iter().flatten());
-        let explicit_features = Names::new(named.chain(config.model.monotone.iter().map(|(name, _)| name)));
-        let categorical = Names::new(&data.categorical);
+        let non_features = NameSet::new(roles.chain(&data.offset).chain(config.split_column()).chain(&data.drop));
+        let named_features = data.keep.iter().chain(data.text.iter().flatten());
+        let explicit_features = NameSet::new(named_features.chain(config.model.monotone.iter().map(|(name, _)| name)));
+        let categorical = NameSet::new(&data.categorical);
 
-        let mut found = self.leaks(config, &unused);
-        found.extend(self.sources_of_roles(config));
-        let identifiers = |identifier: Identifier, reason: &str| -> Vec<LeftOut> {
-            let columns = self.identifiers.iter().filter(|(name, kind)| *kind == identifier && !categorical.has(name));
-            columns.map(|(name, _)| LeftOut { column: name.clone(), reason: reason.to_owned() }).collect()
+        let mut excluded_columns = self.leaking_columns(config, &non_features);
+        excluded_columns.extend(self.sources_of_roles(config));
+        let identifiers = |identifier: Identifier, reason: &str| -> Vec<ExcludedColumn> {
+            let columns =
+                self.identifiers.iter().filter(|(name, kind)| *kind == identifier && !categorical.contains(name));
+            columns.map(|(name, _)| ExcludedColumn { column: name.clone(), reason: reason.to_owned() }).collect()
         };
-        found.extend(identifiers(Identifier::Index, "is a row index"));
+        excluded_columns.extend(identifiers(Identifier::Index, "is a row index"));
         let mut ids = identifiers(Identifier::Id, "differs in nearly every row, like an ID");
         if data.text.is_some() || !config.features.reads_text(None) {
             ids.extend(identifiers(Identifier::Text, "differs in nearly every row, like an ID"));
         }
         // If the IDs are the only features, the user must intend the model to learn from them.
-        let suspects = Names::new(found.iter().chain(&ids).map(|left_out| &left_out.column));
-        let is_feature = |name: &str| !unused.has(name) && (explicit_features.has(name) || !suspects.has(name));
+        let suspect_columns = NameSet::new(excluded_columns.iter().chain(&ids).map(|left_out| &left_out.column));
+        let is_feature = |name: &str| {
+            !non_features.contains(name) && (explicit_features.contains(name) || !suspect_columns.contains(name))
+        };
         if self.fields.iter().any(|field| is_feature(&field.name)) {
-            found.extend(ids);
+            excluded_columns.extend(ids);
         }
 
-        let mut seen = FxHashSet::default();
-        found.retain(|LeftOut { column, .. }| {
-            !unused.has(column) && !explicit_features.has(column) && seen.insert(column.clone())
+        let mut seen_names = FxHashSet::default();
+        excluded_columns.retain(|ExcludedColumn { column, .. }| {
+            !non_features.contains(column) && !explicit_features.contains(column) && seen_names.insert(column.clone())
         });
-        found
+        excluded_columns
     }
 
     /// Finds target leakage: columns derived from the target, and the columns that the target is derived from.
-    fn leaks(&self, config: &Config, unused: &Names) -> Vec<LeftOut> {
+    fn leaking_columns(&self, config: &Config, non_features: &NameSet) -> Vec<ExcludedColumn> {
         let Some(target) = &config.data.target else { return Vec::new() };
-        let quoted = quote(target);
-        let derived_features = || self.derived.iter().filter(|column| !unused.has(&column.name));
-        let from_target = derived_features().filter(|column| Names::new(&column.sources).has(target));
-        let mut leaks: Vec<_> = from_target
-            .map(|column| LeftOut {
+        let quoted_target = quote(target);
+        let derived_features = || self.derived.iter().filter(|column| !non_features.contains(&column.name));
+        let derived_from_target = derived_features().filter(|column| NameSet::new(&column.sources).contains(target));
+        let mut leaking_columns: Vec<_> = derived_from_target
+            .map(|column| ExcludedColumn {
                 column: column.name.clone(),
-                reason: format!("is derived from the target {quoted}"),
+                reason: format!("is derived from the target {quoted_target}"),
             })
             .collect();
 
-        let Some(DerivedColumn { sources, .. }) = self.find_derived(target) else { return leaks };
-        let other_features: Vec<_> =
-            derived_features().filter(|column| leaks.iter().all(|leak| leak.column != column.name)).collect();
+        let Some(DerivedColumn { sources, .. }) = self.find_derived(target) else { return leaking_columns };
+        let other_features: Vec<_> = derived_features()
+            .filter(|column| leaking_columns.iter().all(|leaking_column| leaking_column.column != column.name))
+            .collect();
         // With `price` dropped, `area` no longer gives away `price / area`.
-        let dropped = Names::new(&config.data.drop);
+        let dropped_columns = NameSet::new(&config.data.drop);
         let is_hidden = |source: &String| {
-            dropped.has(source)
+            dropped_columns.contains(source)
                 && self.find_derived(source).is_none()
                 && other_features.iter().all(|column| !column.sources.contains(source))
         };
         if sources.iter().any(is_hidden) {
-            return leaks;
+            return leaking_columns;
         }
-        let reason = format!("is a source of the target {quoted}");
-        leaks.extend(sources.iter().map(|source| LeftOut { column: source.clone(), reason: reason.clone() }));
+        let reason = format!("is a source of the target {quoted_target}");
+        leaking_columns
+            .extend(sources.iter().map(|source| ExcludedColumn { column: source.clone(), reason: reason.clone() }));
         for column in other_features {
-            if let Some(shared) = column.sources.iter().find(|source| sources.contains(source)) {
-                let reason = format!("is derived from {}, as the target {quoted} is", quote(shared));
-                leaks.push(LeftOut { column: column.name.clone(), reason });
+            if let Some(shared_source) = column.sources.iter().find(|source| sources.contains(source)) {
+                let reason = format!("is derived from {}, as the target {quoted_target} is", quote(shared_source));
+                leaking_columns.push(ExcludedColumn { column: column.name.clone(), reason });
             }
         }
-        leaks
+        leaking_columns
     }
 
     /// Finds the sources of a derived exposure, weight, query or split column. Such a column is not a feature, so a
     /// source with the same information is not one either.
-    fn sources_of_roles(&self, config: &Config) -> Vec<LeftOut> {
+    fn sources_of_roles(&self, config: &Config) -> Vec<ExcludedColumn> {
         let data = &config.data;
         let find = |name: Option<&String>| self.find_derived(name?);
         let mut left_out = Vec::new();
         let mut add = |role: &str, column: &DerivedColumn, source: &String| {
             let reason = format!("is a source of the {role} {}", quote(&column.name));
-            left_out.push(LeftOut { column: source.clone(), reason });
+            left_out.push(ExcludedColumn { column: source.clone(), reason });
         };
         if let Some(exposure) = find(data.exposure.as_ref()) {
             // A category that chooses between amounts says little about the exposure, and may be a real feature.
@@ -234,9 +241,10 @@ impl ColumnRoleStats {
     }
 
     fn find_derived(&self, name: &str) -> Option<&DerivedColumn> {
-        let exact = self.derived.iter().find(|column| column.name == name);
+        let exact_match = self.derived.iter().find(|column| column.name == name);
         let is_table_column = || self.fields.iter().any(|field| field.name == name);
-        exact.or_else(|| self.derived.iter().find(|column| fold(&column.name) == fold(name) && !is_table_column()))
+        exact_match
+            .or_else(|| self.derived.iter().find(|column| fold(&column.name) == fold(name) && !is_table_column()))
     }
 
     fn is_numeric_or_time(&self, name: &str) -> bool {

@@ -9,25 +9,26 @@ use serde::{Deserialize, Serialize};
 use super::audit::{Audit, KnownRows, QueryCounts, skip_trained_rows};
 use super::features::{FeatureFile, Features};
 use super::groups::{NO_GROUP, renumber};
-use super::outcomes::{Outcomes, of_side};
+use super::rank_rows::{RankRows, check_same_rows, hash_distributed};
 use super::roles::{AuxiliaryColumns, Roles};
-use super::share::{Share, check_same_rows, hash_distributed};
-use super::split::{self, SetSummary, SplitSet, SplitSummary, Splitter, latest};
-use super::target::{self, Labels};
+use super::row_labels::{RowLabels, gather_set};
+use super::split::{self, SetSummary, SplitSet, SplitSummary, Splitter, out_of_time};
+use super::target::{self, TargetColumn};
 use crate::cluster::Communicator;
 use crate::config::{Config, SplitMethod};
 use crate::data::io::identity::combine_hashes;
 use crate::data::io::scan::free_memory;
 use crate::data::io::source::Column;
-use crate::data::{Dataset, Detected, Field, Labelled, ReadOptions, Recipe, Table, Target, Watch};
+use crate::data::{Dataset, Detected, Field, LabelledRows, ProgressFn, ReadOptions, Recipe, Table, Target};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
-pub struct Loaded {
+/// One fold's dataset, with a description of how it was read and split.
+pub struct LoadedDataset {
     pub dataset: Dataset,
     pub rows: RowCounts,
-    pub parts: SplitSummary,
-    /// BLAKE3, in hexadecimal: of the file, or of both files' hashes when there are two.
+    pub split_summary: SplitSummary,
+    /// The file's BLAKE3 hash in hexadecimal. With a validation file, it is the hash of both files' hashes.
     pub hash: String,
     /// `None` when a validation file took the place of a split.
     pub split: Option<SplitMethod>,
@@ -35,14 +36,15 @@ pub struct Loaded {
     pub folds: u32,
     pub valid_ids: RowIds,
     /// The column that orders the rows for the out-of-time score, if the run has one.
-    pub latest: Option<String>,
+    pub out_of_time_column: Option<String>,
     /// The positive class, for the logistic objective.
     pub positive: Option<String>,
+    /// How the files were read, such as their separator and encoding.
     pub detected: Vec<Detected>,
     pub warnings: Vec<Warning>,
 }
 
-/// Identifies some rows of one file, in the same way in every fold.
+/// Identifies a subset of one file's rows, in the same way in every fold.
 #[derive(Debug, Clone, Default)]
 pub struct RowIds {
     /// Each row's number in the file, from 0.
@@ -71,18 +73,18 @@ fn is_zero(count: &u64) -> bool {
 
 /// Opens the config's files, reads the target and splits the rows. The features are read later,
 /// by the dataset's scans. With cross-validation, this is the last fold.
-pub fn load(config: &Config, watch: Watch) -> Result<Loaded> {
-    UnsplitRows::read(config, watch)?.last_fold()
+pub fn load(config: &Config, on_progress: ProgressFn) -> Result<LoadedDataset> {
+    UnsplitRows::read(config, on_progress)?.last_fold()
 }
 
 /// A config's rows, read once to be split any number of times.
 pub struct UnsplitRows {
     /// The training file, and any validation file.
-    files: Vec<(Arc<FeatureFile>, Outcomes)>,
+    files: Vec<(Arc<FeatureFile>, RowLabels)>,
     /// `None` with a validation file.
     splitter: Option<Splitter>,
     /// The column that orders the rows for the out-of-time score.
-    latest: Option<Column>,
+    out_of_time_column: Option<Column>,
     /// Whether the validation file's rows are used for validation or for training.
     valid_file_set: SplitSet,
     features: Vec<Field>,
@@ -90,25 +92,25 @@ pub struct UnsplitRows {
     recipe: Recipe,
     hash: String,
     warnings: Vec<Warning>,
-    /// The ranks that a fold's rows are divided between.
+    /// The MPI ranks that a fold's rows are divided between.
     pub communicator: Communicator,
 }
 
 impl UnsplitRows {
-    pub fn read(config: &Config, watch: Watch) -> Result<Self> {
-        Self::read_distributed(config, &Communicator::default(), watch)
+    pub fn read(config: &Config, on_progress: ProgressFn) -> Result<Self> {
+        Self::read_distributed(config, &Communicator::default(), on_progress)
     }
 
-    pub fn read_distributed(config: &Config, communicator: &Communicator, watch: Watch) -> Result<Self> {
+    pub fn read_distributed(config: &Config, communicator: &Communicator, on_progress: ProgressFn) -> Result<Self> {
         // Divide the cache budget by the number of ranks, since they may all be on one machine.
         let kept_bytes = (!communicator.is_single_rank()).then(|| free_memory() / 4 / communicator.size());
         let options = ReadOptions { kept_bytes, ..ReadOptions::of(config) };
-        let mut table = open_with_rows(&config.data.path, &options, watch)?;
-        let mut recipe = table.apply(&config.data, watch)?;
-        let mut roles = Roles::assign(&mut table, &mut recipe, config, watch)?;
+        let mut table = open_with_rows(&config.data.path, &options, on_progress)?;
+        let mut recipe = table.apply(&config.data, on_progress)?;
+        let mut roles = Roles::assign(&mut table, &mut recipe, config, on_progress)?;
         // A sample may lack the cell that determines a column's format, so no schema is inferred from one.
         if config.data.sampling.is_none() {
-            recipe.schema = table.infer_schema(&recipe, &roles, watch)?;
+            recipe.schema = table.infer_schema(&recipe, &roles, on_progress)?;
         }
         let mut warnings = std::mem::take(&mut roles.warnings);
         let mut config = config.clone();
@@ -116,44 +118,44 @@ impl UnsplitRows {
             roles.auxiliary.names().map(|name| name.map(str::to_owned));
         config.data.offset = roles.auxiliary.offset_names();
 
-        let Labels { target, values } =
-            target::read(&table, &roles.target, roles.target_is_categorical, &config, &mut warnings, watch)?;
-        let mut outcomes = Outcomes::read(&table, (&target.name, values), &roles.auxiliary, &mut warnings, watch)?;
+        let TargetColumn { target, values } =
+            target::read(&table, &roles.target, roles.target_is_categorical, &config, &mut warnings, on_progress)?;
+        let mut labels = RowLabels::read(&table, (&target.name, values), &roles.auxiliary, &mut warnings, on_progress)?;
         let splitter = (config.data.valid.is_none())
-            .then(|| Splitter::new(&table, &roles, (&target, &mut outcomes), &config, &mut warnings, watch))
+            .then(|| Splitter::new(&table, &roles, (&target, &mut labels), &config, &mut warnings, on_progress))
             .transpose()?;
-        let latest = match &splitter {
+        let out_of_time_column = match &splitter {
             Some(splitter) if splitter.method != SplitMethod::Time => {
-                latest::column(&table, &outcomes.targets, &config, watch)?
+                out_of_time::choose_column(&table, &labels.targets, &config, on_progress)?
             }
             _ => None,
         };
         let mut hash =
-            tracing::info_span!("hash").in_scope(|| hash_distributed(&table.contents, communicator, watch))?;
+            tracing::info_span!("hash").in_scope(|| hash_distributed(&table.contents, communicator, on_progress))?;
         let mut train_file =
             FeatureFile::new(table, roles.features.iter().map(|column| column.request.clone()).collect());
 
         let mut valid_file = None;
         if let Some(path) = &config.data.valid {
-            let table = open_with_rows(path, &recipe.read_options(options.clone()), watch)?;
-            hash = hash_of_both(&hash, &hash_distributed(&table.contents, communicator, watch)?);
-            let (mut file, mut valid_outcomes) =
-                read_like(table, (&train_file.table, &roles), &target, &recipe, &mut warnings, watch)?;
+            let table = open_with_rows(path, &recipe.read_options(options.clone()), on_progress)?;
+            hash = hash_of_both(&hash, &hash_distributed(&table.contents, communicator, on_progress)?);
+            let (mut file, mut valid_labels) =
+                read_validation_file(table, (&train_file.table, &roles), &target, &recipe, &mut warnings, on_progress)?;
             if !config.data.allow_overlap && config.data.sampling.is_none() {
-                warnings.extend(skip_trained_rows((&train_file, &outcomes), (&file, &mut valid_outcomes), watch)?);
+                warnings.extend(skip_trained_rows((&train_file, &labels), (&file, &mut valid_labels), on_progress)?);
             }
             if config.data.train_on_valid {
-                train_file.train_together(&mut file);
+                train_file.unify_numeric_types(&mut file);
             }
             // Offset the query ids, because the same id in another file is a different query.
-            let (ids, query_offset) = (valid_outcomes.queries.iter_mut().flatten(), outcomes.targets.len() as u32);
-            ids.filter(|query| **query != NO_GROUP).for_each(|query| *query += query_offset);
-            valid_file = Some((Arc::new(file), valid_outcomes));
+            let (query_ids, query_offset) = (valid_labels.queries.iter_mut().flatten(), labels.targets.len() as u32);
+            query_ids.filter(|query| **query != NO_GROUP).for_each(|query| *query += query_offset);
+            valid_file = Some((Arc::new(file), valid_labels));
         }
         Ok(Self {
-            files: std::iter::once((Arc::new(train_file), outcomes)).chain(valid_file).collect(),
+            files: std::iter::once((Arc::new(train_file), labels)).chain(valid_file).collect(),
             splitter,
-            latest,
+            out_of_time_column,
             valid_file_set: if config.data.train_on_valid { SplitSet::Train } else { SplitSet::Valid },
             features: roles.features.iter().map(Column::field).collect(),
             target,
@@ -174,71 +176,78 @@ impl UnsplitRows {
         self.splitter.as_ref().map_or(1, Splitter::folds)
     }
 
-    /// The last fold, which a run trains first. The other folds are checked now, so an invalid one fails before
+    /// Builds the last fold, which a run trains first. The other folds are checked now, so an invalid one fails before
     /// training.
-    pub fn last_fold(&self) -> Result<Loaded> {
-        (0..self.folds() - 1).try_for_each(|fold| self.sides(fold, &mut Vec::new()).map(drop))?;
+    pub fn last_fold(&self) -> Result<LoadedDataset> {
+        (0..self.folds() - 1).try_for_each(|fold| self.assignments(fold, &mut Vec::new()).map(drop))?;
         self.fold(self.folds() - 1)
     }
 
-    pub fn fold(&self, fold: usize) -> Result<Loaded> {
+    pub fn fold(&self, fold: usize) -> Result<LoadedDataset> {
         let mut warnings = self.warnings.clone();
-        let sides = self.sides(fold, &mut warnings)?;
+        let assignments = self.assignments(fold, &mut warnings)?;
         let times = self.splitter.as_ref().and_then(Splitter::times);
-        self.build_dataset(sides, times, fold + 1 == self.folds(), warnings)
+        self.build_dataset(assignments, times, fold + 1 == self.folds(), warnings)
     }
 
-    /// The dataset for the final fit, which has no validation rows.
-    pub fn for_final_fit(&self) -> Result<Loaded> {
-        self.build_dataset(self.final_sides()?, None, false, Vec::new())
+    /// Builds the dataset for the final fit, which retrains with the validation rows among the training rows.
+    pub fn for_final_fit(&self) -> Result<LoadedDataset> {
+        let is_audited = false;
+        self.build_dataset(self.final_fit_assignments()?, None, is_audited, Vec::new())
     }
 
-    /// The earlier rows to train on, and the latest rows to score. `None` if the run has no out-of-time score.
-    pub fn hold_out_latest(&self, watch: Watch) -> Result<Option<(Loaded, Labelled)>> {
-        let Some(column) = &self.latest else { return Ok(None) };
-        let (file, outcomes) = &self.files[0];
-        let times = split::times(&file.table, column, watch)?;
-        let mut sides = self.sides(self.folds() - 1, &mut Vec::new())?.swap_remove(0);
-        latest::hold_out(&mut sides, &times, column, outcomes)?;
-        let latest_rows = Labelled::of_test_rows(file.table.clone(), outcomes, sides.clone());
-        Ok(Some((self.build_dataset(vec![sides], Some((&times, column)), false, Vec::new())?, latest_rows)))
+    /// Returns the earlier rows to train on, and the latest rows to score. `None` if the run has no out-of-time score.
+    pub fn out_of_time_split(&self, on_progress: ProgressFn) -> Result<Option<(LoadedDataset, LabelledRows)>> {
+        let Some(column) = &self.out_of_time_column else { return Ok(None) };
+        let (file, labels) = &self.files[0];
+        let times = split::times(&file.table, column, on_progress)?;
+        let mut assignments = self.assignments(self.folds() - 1, &mut Vec::new())?.swap_remove(0);
+        out_of_time::hold_out(&mut assignments, &times, column, labels)?;
+        let out_of_time_rows = LabelledRows::of_test_rows(file.table.clone(), labels, assignments.clone());
+        let is_audited = false;
+        Ok(Some((
+            self.build_dataset(vec![assignments], Some((&times, column)), is_audited, Vec::new())?,
+            out_of_time_rows,
+        )))
     }
 
     /// Builds the dataset for one split. `times` has every row's time, and is used to report each set's time range.
     fn build_dataset(
         &self,
-        sides: Vec<Vec<SplitSet>>,
+        assignments: Vec<Vec<SplitSet>>,
         times: Option<(&[i64], &Column)>,
         is_audited: bool,
         mut warnings: Vec<Warning>,
-    ) -> Result<Loaded> {
-        let [mut train, mut valid] = [SplitSet::Train, SplitSet::Valid].map(|side| self.outcomes(&sides, side));
+    ) -> Result<LoadedDataset> {
+        let [mut train, mut valid] =
+            [SplitSet::Train, SplitSet::Valid].map(|split_set| self.labels(&assignments, split_set));
         train.check_weights("training").and(valid.check_weights("validation"))?;
-        let parts = self.parts(&sides, times, &train, &valid);
-        warnings.extend(parts.valid.as_ref().and_then(|part| part.queries?.warning("validation")));
-        let [train_targets, valid_targets] = [&mut train, &mut valid].map(|part| std::mem::take(&mut part.targets));
-        let Outcomes { weights, exposures, offsets, mut queries, .. } = train.followed_by(valid);
+        let split_summary = self.split_summary(&assignments, times, &train, &valid);
+        warnings.extend(split_summary.valid.as_ref().and_then(|set| set.queries?.warning("validation")));
+        let [train_targets, valid_targets] = [&mut train, &mut valid].map(|set| std::mem::take(&mut set.targets));
+        let RowLabels { weights, exposures, offsets, mut queries, .. } = train.followed_by(valid);
         queries.iter_mut().for_each(|queries| renumber(queries));
 
-        let rows = self.counts(&parts);
-        let ranked = queries.as_deref().filter(|_| self.target.objective.is_ranking());
-        let share = (!self.communicator.is_single_rank())
-            .then(|| Share::new(&self.communicator, [train_targets.len(), valid_targets.len()], ranked))
+        let rows = self.row_counts(&split_summary);
+        let ranking_queries = queries.as_deref().filter(|_| self.target.objective.is_ranking());
+        let rank_rows = (!self.communicator.is_single_rank())
+            .then(|| RankRows::new(&self.communicator, [train_targets.len(), valid_targets.len()], ranking_queries))
             .transpose()?;
-        let first = share.as_ref().map_or(0, |share| share.train.start);
-        let audit =
-            is_audited.then(|| Audit::new(&self.features, &self.target, &train_targets, rows.read).starting_at(first));
+        let first_train_row = rank_rows.as_ref().map_or(0, |rank_rows| rank_rows.train.start);
+        let audit = is_audited
+            .then(|| Audit::new(&self.features, &self.target, &train_targets, rows.read).starting_at(first_train_row));
         let files = self.files.iter().map(|(file, _)| file.clone()).collect();
-        let valid_ids = self.ids(&sides, SplitSet::Valid);
-        let order = self.splitter.as_ref().map(|splitter| splitter.row_order(&sides[0], times)).unwrap_or_default();
-        let loaded = Loaded {
+        let valid_ids = self.row_ids(&assignments, SplitSet::Valid);
+        let order =
+            self.splitter.as_ref().map(|splitter| splitter.row_order(&assignments[0], times)).unwrap_or_default();
+        let loaded = LoadedDataset {
             rows,
-            parts,
+            split_summary,
             hash: self.hash.clone(),
             split: self.splitter.as_ref().map(|splitter| splitter.method),
             folds: if self.folds() > 1 { self.folds() as u32 } else { 0 },
             valid_ids,
-            latest: self.latest.as_ref().map(|column| column.name.clone()),
+            out_of_time_column: self.out_of_time_column.as_ref().map(|column| column.name.clone()),
             positive: self.target.classes.last().filter(|_| self.target.objective.is_binary()).cloned(),
             detected: Detected::merge(self.files.iter().flat_map(|(file, _)| file.table.detected())),
             warnings,
@@ -252,7 +261,7 @@ impl UnsplitRows {
                 offsets,
                 queries,
                 recipe: self.recipe.clone(),
-                source: Box::new(Features::new(files, sides, audit, share, order)),
+                source: Box::new(Features::new(files, assignments, audit, rank_rows, order)),
             },
         };
         check_same_rows(&loaded.dataset, &self.communicator).map(|()| loaded)
@@ -263,103 +272,117 @@ impl UnsplitRows {
         self.files.iter().all(|(file, _)| file.table.check_unchanged().is_ok())
     }
 
-    /// The hash that [`Loaded`] would have.
+    /// The hash that [`LoadedDataset`] would have.
     pub fn hash(&self) -> &str {
         &self.hash
     }
 
     /// The rows that no fold trains or validates on.
-    pub fn test_set(&self) -> Result<(Labelled, RowIds)> {
-        let mut sides = self.sides(self.folds() - 1, &mut Vec::new())?;
-        let (ids, (file, outcomes)) = (self.ids(&sides, SplitSet::Test), &self.files[0]);
-        Ok((Labelled::of_test_rows(file.table.clone(), outcomes, sides.swap_remove(0)), ids))
+    pub fn test_set(&self) -> Result<(LabelledRows, RowIds)> {
+        let mut assignments = self.assignments(self.folds() - 1, &mut Vec::new())?;
+        let (row_ids, (file, labels)) = (self.row_ids(&assignments, SplitSet::Test), &self.files[0]);
+        Ok((LabelledRows::of_test_rows(file.table.clone(), labels, assignments.swap_remove(0)), row_ids))
     }
 
     /// The rows with these numbers, in the file that has the held-out rows.
-    pub fn held_out_rows(&self, numbers: &[u64]) -> Result<Labelled> {
-        let (file, outcomes) = &self.files[self.files.len() - 1];
-        let mut sides = vec![SplitSet::Skipped; outcomes.targets.len()];
+    pub fn held_out_rows(&self, numbers: &[u64]) -> Result<LabelledRows> {
+        let (file, labels) = &self.files[self.files.len() - 1];
+        let mut assignments = vec![SplitSet::Skipped; labels.targets.len()];
         for &number in numbers {
-            let missing = || Error::input(format!("{} has no row {}", file.table.name(), number + 1));
-            *sides.get_mut(number as usize).ok_or_else(missing)? = SplitSet::Test;
+            let missing_row_error = || Error::input(format!("{} has no row {}", file.table.name(), number + 1));
+            *assignments.get_mut(number as usize).ok_or_else(missing_row_error)? = SplitSet::Test;
         }
-        Ok(Labelled::of_test_rows(file.table.clone(), outcomes, sides))
+        Ok(LabelledRows::of_test_rows(file.table.clone(), labels, assignments))
     }
 
     /// Identifies the rows of a held-out set. They are all in the last file.
-    fn ids(&self, sides: &[Vec<SplitSet>], side: SplitSet) -> RowIds {
-        let (sides, (_, outcomes)) = (&sides[sides.len() - 1], &self.files[self.files.len() - 1]);
-        let groups = outcomes.queries.as_ref().or(self.splitter.as_ref().and_then(|splitter| splitter.groups.as_ref()));
-        let time_blocks = || split::time_blocks(self.splitter.as_ref()?.times()?.0, sides, side);
+    fn row_ids(&self, assignments: &[Vec<SplitSet>], split_set: SplitSet) -> RowIds {
+        let (assignments, (_, labels)) = (&assignments[assignments.len() - 1], &self.files[self.files.len() - 1]);
+        let groups = labels.queries.as_ref().or(self.splitter.as_ref().and_then(|splitter| splitter.groups.as_ref()));
+        let time_blocks = || split::time_blocks(self.splitter.as_ref()?.times()?.0, assignments, split_set);
         RowIds {
-            numbers: (0..sides.len()).into_par_iter().filter(|&row| sides[row] == side).map(|row| row as u64).collect(),
-            groups: groups.map(|groups| of_side(groups, sides, side)).or_else(time_blocks),
+            numbers: (0..assignments.len())
+                .into_par_iter()
+                .filter(|&row| assignments[row] == split_set)
+                .map(|row| row as u64)
+                .collect(),
+            groups: groups.map(|groups| gather_set(groups, assignments, split_set)).or_else(time_blocks),
         }
     }
 
     /// Fingerprints every row that has a target, and records whether the final model trained on it: the final fit's if
     /// there was one, and otherwise the last fold's.
-    pub fn known_rows(&self, has_final_fit: bool, uses_weights: bool, watch: Watch) -> Result<KnownRows> {
-        let sides = if has_final_fit { self.final_sides()? } else { self.sides(self.folds() - 1, &mut Vec::new())? };
+    pub fn known_rows(&self, has_final_fit: bool, uses_weights: bool, on_progress: ProgressFn) -> Result<KnownRows> {
+        let assignments = if has_final_fit {
+            self.final_fit_assignments()?
+        } else {
+            self.assignments(self.folds() - 1, &mut Vec::new())?
+        };
         let mut known = KnownRows::default();
-        for ((file, outcomes), sides) in self.files.iter().zip(sides) {
-            known.add((file, outcomes), &sides, uses_weights, watch)?;
+        for ((file, labels), assignments) in self.files.iter().zip(assignments) {
+            known.add((file, labels), &assignments, uses_weights, on_progress)?;
         }
         Ok(known)
     }
 
     /// The rows in one set of the last fold, for each file that has any.
-    pub fn labelled(&self, side: SplitSet) -> Result<Vec<Labelled>> {
-        let sides = self.sides(self.folds() - 1, &mut Vec::new())?;
-        let files = self.files.iter().zip(sides).filter(|(_, sides)| sides.contains(&side));
-        let mark = |row_set: SplitSet| if row_set == side { SplitSet::Test } else { SplitSet::Skipped };
-        let labelled = files.map(|((file, outcomes), sides)| {
-            Labelled::of_test_rows(file.table.clone(), outcomes, sides.into_iter().map(mark).collect())
+    pub fn rows_in_set(&self, split_set: SplitSet) -> Result<Vec<LabelledRows>> {
+        let assignments = self.assignments(self.folds() - 1, &mut Vec::new())?;
+        let files = self.files.iter().zip(assignments).filter(|(_, assignments)| assignments.contains(&split_set));
+        let to_test_or_skipped =
+            |row_set: SplitSet| if row_set == split_set { SplitSet::Test } else { SplitSet::Skipped };
+        let labelled_rows = files.map(|((file, labels), assignments)| {
+            LabelledRows::of_test_rows(
+                file.table.clone(),
+                labels,
+                assignments.into_iter().map(to_test_or_skipped).collect(),
+            )
         });
-        Ok(labelled.collect())
+        Ok(labelled_rows.collect())
     }
 
     /// The split assignment of every row of each file.
-    fn sides(&self, fold: usize, warnings: &mut Vec<Warning>) -> Result<Vec<Vec<SplitSet>>> {
+    fn assignments(&self, fold: usize, warnings: &mut Vec<Warning>) -> Result<Vec<Vec<SplitSet>>> {
         if let Some(splitter) = &self.splitter {
-            return Ok(vec![splitter.sides(&self.files[0].1, fold, warnings)?]);
+            return Ok(vec![splitter.assignments(&self.files[0].1, fold, warnings)?]);
         }
         let files = self.files.iter().zip([SplitSet::Train, self.valid_file_set]);
-        Ok(files.map(|((_, outcomes), side)| side.for_all(&outcomes.targets)).collect())
+        Ok(files.map(|((_, labels), split_set)| split_set.assign_labelled_rows(&labels.targets)).collect())
     }
 
-    /// As [`UnsplitRows::sides`], for the final fit. It leaves out a validation file, unless that is trained on.
-    fn final_sides(&self) -> Result<Vec<Vec<SplitSet>>> {
+    /// As [`UnsplitRows::assignments`], for the final fit. It leaves out a validation file, unless that is trained on.
+    fn final_fit_assignments(&self) -> Result<Vec<Vec<SplitSet>>> {
         if let Some(splitter) = &self.splitter {
-            return Ok(vec![splitter.final_sides(&self.files[0].1)?]);
+            return Ok(vec![splitter.final_fit_assignments(&self.files[0].1)?]);
         }
         let valid_file_set = if self.valid_file_set == SplitSet::Train { SplitSet::Train } else { SplitSet::Skipped };
         let files = self.files.iter().zip([SplitSet::Train, valid_file_set]);
-        Ok(files.map(|((_, outcomes), side)| side.for_all(&outcomes.targets)).collect())
+        Ok(files.map(|((_, labels), split_set)| split_set.assign_labelled_rows(&labels.targets)).collect())
     }
 
-    fn outcomes(&self, sides: &[Vec<SplitSet>], side: SplitSet) -> Outcomes {
-        let each = self.files.iter().zip(sides).map(|((_, outcomes), sides)| outcomes.of(sides, side));
-        each.reduce(Outcomes::followed_by).unwrap_or_default()
+    fn labels(&self, assignments: &[Vec<SplitSet>], split_set: SplitSet) -> RowLabels {
+        let labels_by_file =
+            self.files.iter().zip(assignments).map(|((_, labels), assignments)| labels.in_set(assignments, split_set));
+        labels_by_file.reduce(RowLabels::followed_by).unwrap_or_default()
     }
 
-    fn parts(
+    fn split_summary(
         &self,
-        sides: &[Vec<SplitSet>],
+        assignments: &[Vec<SplitSet>],
         times: Option<(&[i64], &Column)>,
-        train: &Outcomes,
-        valid: &Outcomes,
+        train: &RowLabels,
+        valid: &RowLabels,
     ) -> SplitSummary {
-        let all_sides = sides.concat();
-        let summarise = |side, known: Option<&Outcomes>| {
-            let mut summarise = SetSummary::of(&all_sides, side, times)?;
-            let positives = |part: &Outcomes| part.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
-            summarise.positives = (self.target.classes.len() == 2)
-                .then(|| known.map_or_else(|| positives(&self.outcomes(sides, side)), positives));
+        let all_assignments = assignments.concat();
+        let summarise = |split_set, known: Option<&RowLabels>| {
+            let mut summary = SetSummary::of(&all_assignments, split_set, times)?;
+            let positives = |set: &RowLabels| set.targets.par_iter().filter(|class| **class == 1.0).count() as u64;
+            summary.positives = (self.target.classes.len() == 2)
+                .then(|| known.map_or_else(|| positives(&self.labels(assignments, split_set)), positives));
             if self.target.objective.is_ranking() {
-                summarise.queries = QueryCounts::of(&self.target, &self.outcomes(sides, side));
+                summary.queries = QueryCounts::of(&self.target, &self.labels(assignments, split_set));
             }
-            Some(summarise)
+            Some(summary)
         };
         SplitSummary {
             train: summarise(SplitSet::Train, Some(train)),
@@ -369,46 +392,50 @@ impl UnsplitRows {
         }
     }
 
-    fn counts(&self, parts: &SplitSummary) -> RowCounts {
+    fn row_counts(&self, split_summary: &SplitSummary) -> RowCounts {
         let tables = || self.files.iter().map(|(file, _)| &file.table);
         let read = tables().map(|table| table.rows() + table.bad_rows()).sum();
         let filtered = tables().map(|table| table.filtered_rows()).sum();
-        let [train, valid, test] =
-            [&parts.train, &parts.valid, &parts.test].map(|part| part.as_ref().map_or(0, |part| part.rows));
+        let [train, valid, test] = [&split_summary.train, &split_summary.valid, &split_summary.test]
+            .map(|set| set.as_ref().map_or(0, |set| set.rows));
         RowCounts { read, skipped: read - train - valid - test, filtered, train, valid, test }
     }
 }
 
 /// Reads a validation file with the training file's column types and roles.
-fn read_like(
+fn read_validation_file(
     mut table: Table,
-    (trained, roles): (&Table, &Roles),
+    (train_table, roles): (&Table, &Roles),
     target: &Target,
     recipe: &Recipe,
     warnings: &mut Vec<Warning>,
-    watch: Watch,
-) -> Result<(FeatureFile, Outcomes)> {
+    on_progress: ProgressFn,
+) -> Result<(FeatureFile, RowLabels)> {
     let names = roles.features.iter().chain([&roles.target]).map(|column| column.name.as_str());
     let names = names.chain(target.offset.iter().map(String::as_str));
-    table.follow(recipe, &names.chain(roles.auxiliary.names().into_iter().flatten()).collect::<Vec<_>>(), watch)?;
-    let features = trained.columns_for(&table, &roles.features, watch)?;
-    let mut selection = table.select_like(&features, watch)?;
-    let targets = target::read_like(&table, &roles.target, target, watch)?;
+    table.apply_recipe(
+        recipe,
+        &names.chain(roles.auxiliary.names().into_iter().flatten()).collect::<Vec<_>>(),
+        on_progress,
+    )?;
+    let features = train_table.columns_for(&table, &roles.features, on_progress)?;
+    let mut selection = table.select_like(&features, on_progress)?;
+    let targets = target::read_like(&table, &roles.target, target, on_progress)?;
     let auxiliary = AuxiliaryColumns::find(&table, roles.auxiliary.names(), &target.offset)?;
-    let outcomes = Outcomes::read(&table, (&target.name, targets), &auxiliary, &mut selection.warnings, watch)?;
+    let labels = RowLabels::read(&table, (&target.name, targets), &auxiliary, &mut selection.warnings, on_progress)?;
     warnings.extend(selection.warnings.iter().map(|warning| warning.in_file(table.name())));
-    Ok((FeatureFile::new(table, selection.requests), outcomes))
+    Ok((FeatureFile::new(table, selection.requests), labels))
 }
 
 pub(in crate::data) fn hash_of_both(train: &str, valid: &str) -> String {
     combine_hashes(&[train, valid].map(str::to_owned))
 }
 
-pub(in crate::data) fn open_with_rows(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Table> {
-    let table = Table::open(path, options, watch)?;
+pub(in crate::data) fn open_with_rows(path: &Path, options: &ReadOptions, on_progress: ProgressFn) -> Result<Table> {
+    let table = Table::open(path, options, on_progress)?;
     if table.rows() == 0 {
-        let why: String = table.file.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
-        return Err(Error::input(format!("{} has column names but no rows{why}", table.name())));
+        let notes: String = table.file.warnings.iter().map(|warning| format!(". Note that {warning}")).collect();
+        return Err(Error::input(format!("{} has column names but no rows{notes}", table.name())));
     }
     Ok(table)
 }

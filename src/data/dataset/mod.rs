@@ -1,4 +1,5 @@
-//! A table that is ready for training: features, a target, and each row's assignment to training or validation.
+//! Defines a dataset, which is a table that is ready for training. It has features, a target, and each row's assignment
+//! to training or validation.
 
 pub mod audit;
 pub mod features;
@@ -9,9 +10,9 @@ pub mod labelled;
 pub mod left_out;
 pub mod load;
 pub mod objective;
-pub mod outcomes;
+pub mod rank_rows;
 pub mod roles;
-pub mod share;
+pub mod row_labels;
 pub mod split;
 pub mod target;
 pub mod time_keys;
@@ -19,7 +20,7 @@ pub mod time_keys;
 use serde::{Deserialize, Serialize};
 
 use super::transform::RowOrder;
-use super::{Batch, Field, Nonzeros, Recipe, Share};
+use super::{Batch, Field, Nonzeros, RankRows, Recipe};
 use crate::config::Objective;
 use crate::support::error::Result;
 use crate::support::warning::Warning;
@@ -59,21 +60,24 @@ pub struct Target {
 
 pub type NonzeroVisitor<'a> = dyn FnMut(&Batch, &Nonzeros, &[RowUse]) -> Result<()> + 'a;
 
-/// Rows that can be read more than once, a batch at a time, so that they are never held whole.
+/// Rows that can be read more than once, a batch at a time, so that they are never all in memory.
 pub trait BatchSource: Send + Sync {
     /// Visits the feature columns in row order: the training file, then any validation file. The second argument says
     /// how each row is used. An error from `visit` ends the scan.
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()>;
 
-    /// As `scan`, but a sparse file's columns are passed separately from the batch, as nonzero entries.
+    /// Like `scan`, but a sparse file's columns are passed separately from the batch, as nonzero entries.
     fn scan_nonzeros(&self, visit: &mut NonzeroVisitor) -> Result<()> {
-        self.scan(&mut |batch, parts| visit(batch, &Nonzeros::default(), parts))
+        self.scan(&mut |batch, row_uses| visit(batch, &Nonzeros::default(), row_uses))
     }
 
-    /// As [`BatchSource::scan`], with only the features at these positions.
+    /// Like [`BatchSource::scan`], but reads only the features at these positions.
     fn scan_columns(&self, columns: &[usize], visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
-        self.scan(&mut |batch, parts| {
-            visit(&Batch { columns: columns.iter().map(|&at| batch.columns[at].clone()).collect(), ..*batch }, parts)
+        self.scan(&mut |batch, row_uses| {
+            visit(
+                &Batch { columns: columns.iter().map(|&index| batch.columns[index].clone()).collect(), ..*batch },
+                row_uses,
+            )
         })
     }
 
@@ -87,8 +91,8 @@ pub trait BatchSource: Send + Sync {
         Ok(RowOrder::Independent)
     }
 
-    /// This rank's rows in a distributed run. Scans omit other ranks' rows or mark them as skipped.
-    fn share(&self) -> Option<Share> {
+    /// This MPI rank's rows in a distributed run. Scans omit other ranks' rows or mark them as skipped.
+    fn rank_rows(&self) -> Option<RankRows> {
         None
     }
 }
@@ -112,13 +116,14 @@ pub struct Dataset {
     /// Query ids in the same order as `weights`, numbered from 0 by first appearance. A query's rows need not be
     /// adjacent, but are all training rows or all validation rows.
     pub queries: Option<Vec<u32>>,
+    /// The derived columns, filter and schema with which another file can be read in the same way.
     pub recipe: Recipe,
     pub source: Box<dyn BatchSource>,
 }
 
 impl Dataset {
     /// The rows whose features this process reads. Every other field describes the whole table.
-    pub fn share(&self) -> Share {
-        self.source.share().unwrap_or_else(|| Share::whole(self))
+    pub fn rank_rows(&self) -> RankRows {
+        self.source.rank_rows().unwrap_or_else(|| RankRows::all(self))
     }
 }

@@ -10,8 +10,8 @@ const MAX_TARGET: f64 = 1e15;
 /// The objective that is set, or that a query or an exposure implies.
 pub fn requested_objective(config: &Config, warnings: &mut Vec<Warning>) -> Result<Option<Objective>> {
     let (has_query, has_exposure) = (config.data.query.is_some(), config.data.exposure.is_some());
-    let implied = has_query.then_some(Objective::Lambdarank).or(has_exposure.then_some(Objective::Poisson));
-    let Some(objective) = config.model.objective.or(implied) else { return Ok(None) };
+    let implied_objective = has_query.then_some(Objective::Lambdarank).or(has_exposure.then_some(Objective::Poisson));
+    let Some(objective) = config.model.objective.or(implied_objective) else { return Ok(None) };
     let name = objective.name();
     if has_exposure && !objective.has_log_link() {
         return Err(Error::input(format!(

@@ -2,11 +2,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::left_out::LeftOut;
+use super::left_out::ExcludedColumn;
 use crate::config::{CalendarPart, ColumnUse, Config};
 use crate::data::io::source::{Column, ParseAs};
 use crate::data::names::rejoin_at_commas;
-use crate::data::{ColumnType, Recipe, Table, Watch, fold};
+use crate::data::{ColumnType, ProgressFn, Recipe, Table, fold};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
@@ -54,22 +54,24 @@ impl AuxiliaryColumns {
 }
 
 impl Roles {
-    /// Adds the calendar parts of the features to `table` and to `recipe`.
-    pub fn assign(table: &mut Table, recipe: &mut Recipe, config: &Config, watch: Watch) -> Result<Self> {
-        let mut roles = Self::of_columns(table, config)?;
-        let left_out = roles.leave_out(table, recipe, config, watch)?;
-        let for_calendar = roles.split.iter().filter(|_| config.split.use_column == ColumnUse::Calendar);
-        let times = roles.features.iter().chain(for_calendar).filter(|column| column.kind() == ColumnType::Time);
+    /// Assigns the roles, and adds the calendar parts (such as the weekday) of the time features to `table` and to
+    /// `recipe`.
+    pub fn assign(table: &mut Table, recipe: &mut Recipe, config: &Config, on_progress: ProgressFn) -> Result<Self> {
+        let mut roles = Self::from_config(table, config)?;
+        let left_out = roles.remove_excluded_features(table, recipe, config, on_progress)?;
+        let calendar_split_column = roles.split.iter().filter(|_| config.split.use_column == ColumnUse::Calendar);
+        let times =
+            roles.features.iter().chain(calendar_split_column).filter(|column| column.kind() == ColumnType::Time);
         // A time with a monotone constraint gets no calendar features, since they could break the constraint.
         let is_monotone = |time: &Column| config.model.monotone.iter().any(|(name, _)| fold(name) == fold(&time.name));
         let times: Vec<_> = times.filter(|time| !is_monotone(time)).cloned().collect();
-        let parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
-        // A part that is constant here may vary in the rest of a sampled file, or be used by an earlier model.
+        let calendar_parts = config.data.calendar.as_deref().unwrap_or(&CalendarPart::DEFAULTS);
+        // A calendar part that is constant here may vary in the rest of a sampled file, or be used by an earlier model.
         let keeps_constant = config.data.sampling.is_some() || config.model.init.is_some();
-        for (calendar, column) in table.add_calendar(&times, parts, keeps_constant, watch)? {
-            let is_among = |names: &[String]| names.iter().any(|name| fold(name) == fold(&calendar.name));
-            if !is_among(&config.data.drop) {
-                let is_categorical = is_among(&config.data.categorical);
+        for (calendar, column) in table.add_calendar(&times, calendar_parts, keeps_constant, on_progress)? {
+            let is_listed_in = |names: &[String]| names.iter().any(|name| fold(name) == fold(&calendar.name));
+            if !is_listed_in(&config.data.drop) {
+                let is_categorical = is_listed_in(&config.data.categorical);
                 roles.features.push(if is_categorical { column.as_category() } else { column });
                 recipe.calendar.push(calendar);
             }
@@ -91,7 +93,13 @@ impl Roles {
     }
 
     /// Removes the features that are excluded by default, and returns them.
-    fn leave_out(&mut self, table: &Table, recipe: &Recipe, config: &Config, watch: Watch) -> Result<Vec<LeftOut>> {
+    fn remove_excluded_features(
+        &mut self,
+        table: &Table,
+        recipe: &Recipe,
+        config: &Config,
+        on_progress: ProgressFn,
+    ) -> Result<Vec<ExcludedColumn>> {
         if config.data.keep_all {
             return Ok(Vec::new());
         }
@@ -101,7 +109,7 @@ impl Roles {
             file_features.filter(|column| config.data.sampling.is_none() || column.kind() == ColumnType::Number);
         let roles = [&self.auxiliary.weight, &self.auxiliary.query, &self.split].into_iter().flatten();
         let columns_to_read: FxHashSet<_> = file_features.chain(roles).map(|column| column.name.as_str()).collect();
-        let stats = table.column_role_stats(recipe, &|name| columns_to_read.contains(name), watch)?;
+        let stats = table.column_role_stats(recipe, &|name| columns_to_read.contains(name), on_progress)?;
         let left_out = stats.left_out(config);
 
         let is_left_out = |feature: &mut Column| left_out.iter().any(|left_out| left_out.column == feature.name);
@@ -112,11 +120,11 @@ impl Roles {
                 self.warnings.retain(|warning| !column_warnings.contains(warning));
             }
         }
-        self.warnings.extend(left_out.iter().map(LeftOut::warning));
+        self.warnings.extend(left_out.iter().map(ExcludedColumn::warning));
         Ok(left_out)
     }
 
-    fn of_columns(table: &Table, config: &Config) -> Result<Self> {
+    fn from_config(table: &Table, config: &Config) -> Result<Self> {
         let data = &config.data;
         let Some(target) = &data.target else {
             return Err(Error::input(
@@ -126,27 +134,27 @@ impl Roles {
         let target = table.column(target, "the target")?;
         let resolve = |names: &[String], setting| -> Result<Vec<&str>> {
             let names = rejoin_at_commas(names, table.file.columns.iter().map(|column| column.name.as_str()));
-            let spelled = names.iter().map(|name| (name, table.resolve_column_name(name, setting)));
-            let spelled = spelled.filter(|(name, found)| found.is_ok() || !table.is_calendar_name(name));
-            spelled.map(|(_, found)| found).collect()
+            let lookups = names.iter().map(|name| (name, table.resolve_column_name(name, setting)));
+            let lookups = lookups.filter(|(name, lookup)| lookup.is_ok() || !table.is_calendar_name(name));
+            lookups.map(|(_, lookup)| lookup).collect()
         };
-        let dropped = resolve(&data.drop, "in data.drop")?;
-        let mut categorical = resolve(&data.categorical, "in data.categorical")?;
+        let dropped_names = resolve(&data.drop, "in data.drop")?;
+        let mut categorical_names = resolve(&data.categorical, "in data.categorical")?;
         let text = resolve(data.text.as_deref().unwrap_or_default(), "in data.text")?;
-        categorical.extend(text.into_iter().filter(|name| *name != target.name));
-        if let Some(name) = resolve(&data.keep, "in data.keep")?.iter().find(|name| dropped.contains(name)) {
+        categorical_names.extend(text.into_iter().filter(|name| *name != target.name));
+        if let Some(name) = resolve(&data.keep, "in data.keep")?.iter().find(|name| dropped_names.contains(name)) {
             return Err(Error::input(format!(
                 "{} is in both data.keep and data.drop. Take it out of one",
                 quote(name)
             )));
         }
-        if dropped.contains(&target.name.as_str()) {
+        if dropped_names.contains(&target.name.as_str()) {
             return Err(Error::input(format!("{} is the target, so take it out of data.drop", quote(&target.name))));
         }
 
         let has_queries = table.file.absent_column.is_some()
             && table.file.columns.iter().any(|file_column| file_column.name == LIBSVM_QUERY);
-        let implied_query = (has_queries && !dropped.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
+        let implied_query = (has_queries && !dropped_names.contains(&LIBSVM_QUERY)).then_some(LIBSVM_QUERY);
         let query = data.query.as_deref().or(implied_query);
         let offsets = Vec::from_iter(resolve(&data.offset, "in data.offset")?.into_iter().map(str::to_owned));
         let auxiliary =
@@ -155,11 +163,12 @@ impl Roles {
 
         let [weight, exposure, query] = auxiliary.names();
         let split_name = split.map(|column| column.name.as_str());
-        let others =
+        let other_roles =
             [("data.weight", weight), ("data.exposure", exposure), ("data.query", query), ("split.column", split_name)];
-        let others =
-            Vec::from_iter(others.into_iter().chain(offsets.iter().map(|name| ("data.offset", Some(name.as_str())))));
-        if let Some((setting, _)) = others.iter().find(|(_, name)| *name == Some(&target.name)) {
+        let other_roles = Vec::from_iter(
+            other_roles.into_iter().chain(offsets.iter().map(|name| ("data.offset", Some(name.as_str())))),
+        );
+        if let Some((setting, _)) = other_roles.iter().find(|(_, name)| *name == Some(&target.name)) {
             let name = quote(&target.name);
             return Err(Error::input(format!("{name} is both the target and {setting}. Give each its own column")));
         }
@@ -167,21 +176,21 @@ impl Roles {
         let non_features =
             non_features.into_iter().chain([split_name.filter(|_| config.split.use_column != ColumnUse::Yes)]);
         let non_features = non_features.flatten().chain(offsets.iter().map(String::as_str));
-        let non_features: FxHashSet<_> = non_features.chain(dropped.iter().copied()).collect();
+        let non_features: FxHashSet<_> = non_features.chain(dropped_names.iter().copied()).collect();
 
-        let is_categorical = |column: &Column| categorical.contains(&column.name.as_str());
+        let is_categorical = |column: &Column| categorical_names.contains(&column.name.as_str());
         let features: Vec<Column> = (table.file.columns.iter())
             .filter(|column| !non_features.contains(column.name.as_str()))
             .map(|column| if is_categorical(column) { column.as_category() } else { column.clone() })
             .collect();
-        let mut warnings = table.warnings(&dropped);
+        let mut warnings = table.warnings(&dropped_names);
         warnings.extend(features.iter().flat_map(|column| column.value_warnings()));
 
         // A target whose cells are all numbers stays numeric, so that 1 and 1.0 are one class.
         let target_is_categorical = is_categorical(target);
-        let as_text =
+        let reads_as_text =
             target_is_categorical && !target.is_lossless && !matches!(target.request.parse_as, ParseAs::Boolean);
-        let target = if as_text { target.as_category() } else { target.clone() };
+        let target = if reads_as_text { target.as_category() } else { target.clone() };
         Ok(Self { target, target_is_categorical, auxiliary, split: split.cloned(), features, warnings })
     }
 
@@ -190,12 +199,14 @@ impl Roles {
         let (target, origins) = (quote(&self.target.name), recipe.lineage(&[&self.target.name]));
         let warn = |feature: &Column| {
             let (name, lineage) = (feature.name.as_str(), recipe.lineage(&[&feature.name]));
-            let link = match *origins.iter().find(|origin| lineage.contains(origin))? {
+            let relation = match *origins.iter().find(|origin| lineage.contains(origin))? {
                 origin if origin == self.target.name => format!("{} is derived from the target {target}", quote(name)),
                 origin if origin == name => format!("the target {target} is derived from {}", quote(name)),
                 origin => format!("{} and the target {target} are both derived from {}", quote(name), quote(origin)),
             };
-            Some(format!("{link}, and that feature is being used. If it gives the target away, add it to data.drop"))
+            Some(format!(
+                "{relation}, and that feature is being used. If it gives the target away, add it to data.drop"
+            ))
         };
         if recipe.derive.is_empty() {
             return Vec::new();

@@ -13,7 +13,7 @@ use crate::data::names::{self, list};
 use crate::data::schema::convert::floats;
 use crate::data::schema::level_rules::{LevelRule, as_text};
 use crate::data::schema::text::{self, DecimalMark, Number, TypeStats};
-use crate::data::{Cell, ColumnType, Step, Table, Target, Values, Watch};
+use crate::data::{Cell, ColumnType, ProgressFn, Step, Table, Target, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::units;
@@ -24,9 +24,9 @@ const MAX_CLASSES: usize = 1_000;
 const MAX_CLASS_CODES: usize = 10;
 const EMPTY_TARGET_MESSAGE: &str = "has no value in any row. Choose another column";
 
-pub struct Labels {
+pub struct TargetColumn {
     pub target: Target,
-    /// For every row of the file: its value, or its class's position, or NaN if it has none.
+    /// Each row's value or class index. It is NaN if the row has no target.
     pub values: Vec<f64>,
 }
 
@@ -36,111 +36,112 @@ pub fn read(
     is_categorical: bool,
     config: &Config,
     warnings: &mut Vec<Warning>,
-    watch: Watch,
-) -> Result<Labels> {
+    on_progress: ProgressFn,
+) -> Result<TargetColumn> {
     let _span = tracing::info_span!("read_target").entered();
-    let (kind, requested) = (column.kind(), requested_objective(config, warnings)?);
-    let numeric = requested.filter(|requested| !requested.has_classes());
-    let reader = Reader { table, name: &column.name };
+    let (kind, requested_value) = (column.kind(), requested_objective(config, warnings)?);
+    let numeric_objective = requested_value.filter(|requested_value| !requested_value.has_classes());
+    let reader = TargetReader { table, name: &column.name };
     if kind == ColumnType::Time {
-        return Err(reader.refuse("holds times. Choose a column of numbers or classes, or list it in data.categorical"));
-    } else if let Some(numeric) = numeric.filter(|_| kind == ColumnType::Category || is_categorical) {
-        let (objective, notes) = (numeric.name(), warning_notes(column));
+        return Err(reader.error("holds times. Choose a column of numbers or classes, or list it in data.categorical"));
+    } else if let Some(numeric_objective) = numeric_objective.filter(|_| kind == ColumnType::Category || is_categorical)
+    {
+        let (objective, notes) = (numeric_objective.name(), warning_notes(column));
         let fix = if config.model.objective.is_some() {
             "Leave model.objective unset"
         } else {
             "Remove data.query and data.exposure"
         };
-        return Err(reader
-            .refuse(&format!("is a category, and {objective} needs numbers. {fix} to predict its classes{notes}")));
+        return Err(
+            reader.error(&format!("is a category, and {objective} needs numbers. {fix} to predict its classes{notes}"))
+        );
     }
     reader.check_non_numeric_cells(column, |_| column.kind() == ColumnType::Number)?;
     warnings.extend(column.value_warnings());
 
-    let batches = reader.batches(&column.request, watch)?;
-    let distinct =
-        (kind == ColumnType::Number && requested.is_none() && !is_categorical).then(|| first_distinct_values(&batches));
-    let is_regression = numeric.is_some() || distinct.as_ref().is_some_and(|distinct| distinct.len() > 2);
-    let mut labels = if is_regression {
-        if let Some(distinct) = distinct
-            .filter(|distinct| distinct.len() <= MAX_CLASS_CODES && distinct.iter().all(|value| value.fract() == 0.0))
-        {
+    let batches = reader.batches(&column.request, on_progress)?;
+    let distinct_values = (kind == ColumnType::Number && requested_value.is_none() && !is_categorical)
+        .then(|| first_distinct_values(&batches));
+    let is_regression = numeric_objective.is_some()
+        || distinct_values.as_ref().is_some_and(|distinct_values| distinct_values.len() > 2);
+    let mut target_column = if is_regression {
+        if let Some(distinct_values) = distinct_values.filter(|distinct_values| {
+            distinct_values.len() <= MAX_CLASS_CODES && distinct_values.iter().all(|value| value.fract() == 0.0)
+        }) {
             warnings.push(Warning::new(
                 WarningKind::Setting,
                 format!(
-                    "{} has only {} whole values and is predicted as a number. If they are classes, set \
+                    "{} has only {} distinct integer values and is predicted as a number. If they are classes, set \
                  model.objective = \"softmax\"",
                     quote(&column.name),
-                    distinct.len(),
+                    distinct_values.len(),
                 ),
             ));
         }
         let target =
-            Target { name: column.name.clone(), objective: requested.unwrap_or_default(), ..Target::default() };
-        Labels { values: reader.numbers(&batches, target.objective)?, target }
+            Target { name: column.name.clone(), objective: requested_value.unwrap_or_default(), ..Target::default() };
+        TargetColumn { values: reader.read_numbers(&batches, target.objective)?, target }
     } else {
         reader.classes(&batches, column, config)?
     };
-    let is_guess = kind == ColumnType::Category && requested.is_none() && !is_categorical;
-    if is_guess && labels.target.classes.len() > MAX_CLASS_CODES {
+    let is_guess = kind == ColumnType::Category && requested_value.is_none() && !is_categorical;
+    if is_guess && target_column.target.classes.len() > MAX_CLASS_CODES {
         // Prices with a currency sign, say, are not hundreds of classes.
         reader.check_non_numeric_cells(column, TypeStats::has_numeric_majority)?;
     }
-    if config.data.positive.is_some() && !labels.target.objective.is_binary() {
-        return Err(
-            reader.refuse("is not trained as two classes, so data.positive has no meaning. Remove that setting")
-        );
+    if config.data.positive.is_some() && !target_column.target.objective.is_binary() {
+        return Err(reader.error("is not trained as two classes, so data.positive has no meaning. Remove that setting"));
     }
-    let (target, data) = (&mut labels.target, &config.data);
+    let (target, data) = (&mut target_column.target, &config.data);
     target.weight = data.weight.clone();
     target.exposure = data.exposure.clone();
     target.query = data.query.clone();
     target.offset = data.offset.clone();
     target.check_offset_columns()?;
-    Ok(labels)
+    Ok(target_column)
 }
 
 /// Reads a validation file's target in the same way as the training file's.
-pub fn read_like(table: &Table, trained: &Column, target: &Target, watch: Watch) -> Result<Vec<f64>> {
-    let reader = Reader { table, name: &target.name };
+pub fn read_like(table: &Table, train_column: &Column, target: &Target, on_progress: ProgressFn) -> Result<Vec<f64>> {
+    let reader = TargetReader { table, name: &target.name };
     let column = table.column(&target.name, "the target")?;
     if target.classes.is_empty() {
         reader.check_non_numeric_cells(column, |_| column.kind() == ColumnType::Number)?;
-        let selection = table.select_like(std::slice::from_ref(trained), watch)?;
-        return reader.numbers(&reader.batches(&selection.requests[0], watch)?, target.objective);
+        let selection = table.select_like(std::slice::from_ref(train_column), on_progress)?;
+        return reader.read_numbers(&reader.batches(&selection.requests[0], on_progress)?, target.objective);
     }
     // Numbers and booleans are matched by value, since each file may spell them its own way.
-    let is_boolean = trained.kind() == ColumnType::Boolean;
+    let is_boolean = train_column.kind() == ColumnType::Boolean;
     let key = |class: &str| {
         text::parse_flag(class).filter(|_| is_boolean).map_or_else(|| class.to_owned(), |flag| flag.to_string())
     };
     let classes: Vec<_> = target.classes.iter().map(|class| key(class)).collect();
-    let request = match trained.kind() {
+    let request = match train_column.kind() {
         ColumnType::Number if column.kind() == ColumnType::Number && column.is_lossless => column.request.clone(),
         _ if table.has_trained_levels(&target.name) => {
             column.read_as(ParseAs::Text(table.rule_for_levels(&target.name, classes.iter().cloned().collect())))
         }
         _ => column.read_as(ParseAs::Text(LevelRule::Known(Arc::new(classes.iter().cloned().collect())))),
     };
-    let mut batches = levels_of(&reader.batches(&request, watch)?, request.parse_as.kind());
+    let mut batches = encode_batches(&reader.batches(&request, on_progress)?, request.parse_as.kind());
     batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = key(level));
-    if let Some(unseen) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
-        return Err(reader.refuse(&format!(
+    if let Some(unseen_class) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
+        return Err(reader.error(&format!(
             "has the class {}, which training does not: it has {}. Spell it as in training, or remove those rows",
-            quote(unseen),
+            quote(unseen_class),
             list(&target.classes),
         )));
     }
-    reader.require_any_value(positions(&batches, &classes))
+    reader.require_any_value(class_indices(&batches, &classes))
 }
 
-struct Reader<'a> {
+struct TargetReader<'a> {
     table: &'a Table,
     name: &'a str,
 }
 
-impl Reader<'_> {
-    fn refuse(&self, reason: &str) -> Error {
+impl TargetReader<'_> {
+    fn error(&self, reason: &str) -> Error {
         Error::input(format!("{}: the target {} {reason}", self.table.name(), quote(self.name)))
     }
 
@@ -148,47 +149,47 @@ impl Reader<'_> {
     /// classes.
     fn check_non_numeric_cells(&self, column: &Column, is_numeric: impl Fn(&TypeStats) -> bool) -> Result<()> {
         let type_stats = column.type_stats.as_ref().filter(|type_stats| is_numeric(type_stats));
-        type_stats.and_then(TypeStats::non_numeric_examples).map_or(Ok(()), |strays| {
-            Err(self.refuse(&format!(
-                "holds numbers, but also {strays}. Fix such cells or list their text in data.missing, or list the column \
+        type_stats.and_then(TypeStats::non_numeric_examples).map_or(Ok(()), |examples| {
+            Err(self.error(&format!(
+                "holds numbers, but also {examples}. Fix such cells or list their text in data.missing, or list the column \
                  in data.categorical if they are all classes"
             )))
         })
     }
 
-    fn batches(&self, request: &ColumnRequest, watch: Watch) -> Result<Vec<Values>> {
+    fn batches(&self, request: &ColumnRequest, on_progress: ProgressFn) -> Result<Vec<Values>> {
         let mut batches = Vec::new();
         self.table.scan_requests(std::slice::from_ref(request), &mut |batch| {
             batches.extend(batch.columns);
-            watch(Step::Target.at(batch.first_row + batch.rows as u64, self.table.rows()))
+            on_progress(Step::Target.progress(batch.first_row + batch.rows as u64, self.table.rows()))
         })?;
         Ok(batches)
     }
 
     fn require_any_value(&self, values: Vec<f64>) -> Result<Vec<f64>> {
         if values.iter().all(|value| value.is_nan()) {
-            return Err(self.refuse(EMPTY_TARGET_MESSAGE));
+            return Err(self.error(EMPTY_TARGET_MESSAGE));
         }
         Ok(values)
     }
 
-    fn numbers(&self, batches: &[Values], objective: Objective) -> Result<Vec<f64>> {
+    fn read_numbers(&self, batches: &[Values], objective: Objective) -> Result<Vec<f64>> {
         let mut values = Vec::with_capacity(self.table.rows() as usize);
         batches.iter().for_each(|batch| values.extend(floats(batch)));
         if let Some((row, rule)) =
             values.iter().enumerate().find_map(|(row, &value)| Some((row, target_violation(objective, value)?)))
         {
             let (value, row) = (Cell::Number(values[row]), units::count(row as u64 + 1));
-            return Err(self.refuse(&format!("is {value} in row {row}, and {rule}")));
+            return Err(self.error(&format!("is {value} in row {row}, and {rule}")));
         }
         self.require_any_value(values)
     }
 
-    fn classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<Labels> {
-        let batches = levels_of(batches, column.kind());
+    fn classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<TargetColumn> {
+        let batches = encode_batches(batches, column.kind());
         let counts = count_classes(&batches).ok_or_else(|| {
             let notes = warning_notes(column);
-            self.refuse(&format!(
+            self.error(&format!(
                 "has more than {} classes, which is the limit. Choose another column, or group the rare ones{notes}",
                 units::count(MAX_CLASSES as u64),
             ))
@@ -196,16 +197,16 @@ impl Reader<'_> {
         let mut classes: Vec<_> = counts.keys().map(|&class| class.to_owned()).collect();
         classes.sort_by(|one, other| natural_order(one, other));
         if column.kind() == ColumnType::Number && classes.iter().any(|class| class.ends_with("inf")) {
-            return Err(self.refuse("has infinite values. Fix or empty those cells"));
+            return Err(self.error("has infinite values. Fix or empty those cells"));
         }
         let objective = match (classes.as_slice(), config.model.objective) {
-            ([], _) => return Err(self.refuse(EMPTY_TARGET_MESSAGE)),
-            ([only], _) => {
-                return Err(self.refuse(&format!("is {} in every row, so there is nothing to learn", quote(only))));
+            ([], _) => return Err(self.error(EMPTY_TARGET_MESSAGE)),
+            ([only_class], _) => {
+                return Err(self.error(&format!("is {} in every row, so there is nothing to learn", quote(only_class))));
             }
             ([_, _], None | Some(Objective::Logistic)) => Objective::Logistic,
             (_, Some(Objective::Logistic)) => {
-                return Err(self.refuse(&format!(
+                return Err(self.error(&format!(
                     "has {} classes ({}), and logistic needs two. Set model.objective = \"softmax\", or leave it unset",
                     classes.len(),
                     list(&classes),
@@ -217,34 +218,44 @@ impl Reader<'_> {
             let positive = self.positive(&classes, &counts, config.data.positive.as_deref())?;
             classes.swap(positive, 1);
         }
-        let values = positions(&batches, &classes);
+        let values = class_indices(&batches, &classes);
         if let Some(type_stats) = column.type_stats.as_ref().filter(|_| column.kind() == ColumnType::Boolean) {
             for class in &mut classes {
                 *class = type_stats.spelling(class == "true").unwrap_or(class).to_owned();
             }
         }
-        Ok(Labels { target: Target { name: self.name.to_owned(), objective, classes, ..Target::default() }, values })
+        Ok(TargetColumn {
+            target: Target { name: self.name.to_owned(), objective, classes, ..Target::default() },
+            values,
+        })
     }
 
     /// Chooses the positive class of two: the one requested, else 1 or true, else the rarer, else the second.
-    fn positive(&self, classes: &[String], counts: &FxHashMap<&str, u64>, requested: Option<&str>) -> Result<usize> {
+    fn positive(
+        &self,
+        classes: &[String],
+        counts: &FxHashMap<&str, u64>,
+        requested_value: Option<&str>,
+    ) -> Result<usize> {
         let as_number = |class: &str| text::parse_number(class, DecimalMark::Point).map(Number::as_f64);
-        let Some(requested) = requested else {
+        let Some(requested_value) = requested_value else {
             let is_one = |class: &String| as_number(class) == Some(1.0) || text::parse_boolean(class) == Some(true);
-            let rarer = usize::from(counts.get(classes[1].as_str()) <= counts.get(classes[0].as_str()));
-            return Ok(classes.iter().position(is_one).unwrap_or(rarer));
+            let rarer_class = usize::from(counts.get(classes[1].as_str()) <= counts.get(classes[0].as_str()));
+            return Ok(classes.iter().position(is_one).unwrap_or(rarer_class));
         };
-        let named = names::find(requested, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
+        let name_match = names::find(requested_value, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
         let position = |predicate: &dyn Fn(&String) -> bool| classes.iter().position(predicate);
-        let flags = [0, 1].map(|at| text::parse_flag(&classes[at]));
-        let as_flag = text::parse_flag(requested).filter(|flag| flags.contains(&Some(!flag)));
-        position(&|class| Some(class) == named.as_ref())
-            .or_else(|| position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(requested))))
+        let flags = [0, 1].map(|index| text::parse_flag(&classes[index]));
+        let as_flag = text::parse_flag(requested_value).filter(|flag| flags.contains(&Some(!flag)));
+        position(&|class| Some(class) == name_match.as_ref())
+            .or_else(|| {
+                position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(requested_value)))
+            })
             .or_else(|| position(&|class| as_flag.is_some() && text::parse_flag(class) == as_flag))
             .ok_or_else(|| {
-                self.refuse(&format!(
+                self.error(&format!(
                     "has no class {}. Set data.positive to one of {}",
-                    quote(requested),
+                    quote(requested_value),
                     list(classes)
                 ))
             })
@@ -259,17 +270,17 @@ fn warning_notes(column: &Column) -> String {
 /// The distinct values, stopping once there are more than `MAX_CLASS_CODES`.
 fn first_distinct_values(batches: &[Values]) -> Vec<f64> {
     let collect = |values: &mut dyn Iterator<Item = f64>| {
-        let mut distinct = Vec::new();
+        let mut distinct_values = Vec::new();
         for value in values {
             // A fold rather than `any`, because an early exit would be an unpredictable branch.
-            if !distinct.iter().fold(value.is_nan(), |known, &other| known | (other == value)) {
-                distinct.push(value);
-                if distinct.len() > MAX_CLASS_CODES {
+            if !distinct_values.iter().fold(value.is_nan(), |is_known, &other| is_known | (other == value)) {
+                distinct_values.push(value);
+                if distinct_values.len() > MAX_CLASS_CODES {
                     break;
                 }
             }
         }
-        distinct
+        distinct_values
     };
     let per_batch: Vec<_> = batches.par_iter().flat_map_iter(|batch| collect(&mut floats(batch))).collect();
     collect(&mut per_batch.into_iter())
@@ -278,12 +289,12 @@ fn first_distinct_values(batches: &[Values]) -> Vec<f64> {
 /// The codes and levels of one batch.
 type CodedBatch = (Vec<u32>, Vec<String>);
 
-fn levels_of(batches: &[Values], kind: ColumnType) -> Vec<CodedBatch> {
-    let coded = |batch| match as_text(batch, kind) {
+fn encode_batches(batches: &[Values], kind: ColumnType) -> Vec<CodedBatch> {
+    let encode = |batch| match as_text(batch, kind) {
         Values::Text { codes, levels } => (codes, levels),
         _ => CodedBatch::default(),
     };
-    batches.par_iter().map(coded).collect()
+    batches.par_iter().map(encode).collect()
 }
 
 /// Counts the rows of each class. `None` if there are more than `MAX_CLASSES` classes.
@@ -306,13 +317,13 @@ fn count_classes(batches: &[CodedBatch]) -> Option<FxHashMap<&str, u64>> {
     Some(counts)
 }
 
-fn positions(batches: &[CodedBatch], classes: &[String]) -> Vec<f64> {
+fn class_indices(batches: &[CodedBatch], classes: &[String]) -> Vec<f64> {
     let by_name: FxHashMap<_, _> = classes.iter().zip(0..).collect::<FxHashMap<_, u32>>();
     let mut values = Vec::with_capacity(batches.iter().map(|(codes, _)| codes.len()).sum());
     for (codes, levels) in batches {
         let position = |level| by_name.get(level).map_or(f64::NAN, |&position| f64::from(position));
-        let positions: Vec<_> = levels.iter().map(position).collect();
-        values.par_extend(codes.par_iter().map(|&code| positions.get(code as usize).copied().unwrap_or(f64::NAN)));
+        let class_indices: Vec<_> = levels.iter().map(position).collect();
+        values.par_extend(codes.par_iter().map(|&code| class_indices.get(code as usize).copied().unwrap_or(f64::NAN)));
     }
     values
 }

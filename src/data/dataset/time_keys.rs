@@ -21,11 +21,11 @@ pub fn keys(times: Values) -> Vec<i64> {
 
 /// A non-negative float's bits increase with its value, so the key is the magnitude's bits with the float's sign.
 fn key_from_float(time: f64) -> i64 {
-    let size = time.abs().to_bits() as i64;
+    let magnitude = time.abs().to_bits() as i64;
     match time {
         _ if time.is_nan() => Values::MISSING_INTEGER,
-        ..0.0 => -size,
-        _ => size,
+        ..0.0 => -magnitude,
+        _ => magnitude,
     }
 }
 
@@ -36,9 +36,9 @@ fn float_from_key(key: i64) -> f64 {
 /// The time that a key of `column` stands for.
 pub fn cell(key: i64, column: &Column) -> Cell {
     match column.request.parse_as {
-        ParseAs::Single => Cell::single(float_from_key(key) as f32),
-        ParseAs::Double(_) => Cell::double(float_from_key(key)),
-        _ => Cell::integer(key, column.kind()),
+        ParseAs::Single => Cell::from_f32(float_from_key(key) as f32),
+        ParseAs::Double(_) => Cell::from_f64(float_from_key(key)),
+        _ => Cell::from_integer(key, column.kind()),
     }
 }
 
@@ -55,16 +55,16 @@ pub fn to_time_value(key: i64, column: &Column) -> f64 {
 pub fn parse_cutoff(setting: &str, setting_text: &str, column: &Column) -> Result<i64> {
     let setting_text = setting_text.trim();
     let number = setting_text.parse::<f64>().ok().filter(|number| number.is_finite());
-    let (parsed, expected) = match column.request.parse_as {
+    let (key, expected) = match column.request.parse_as {
         ParseAs::Time(_) => (parse_unambiguous_time(setting_text), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
         ParseAs::Integer(_) => (setting_text.parse().ok().or(number.map(|number| number.ceil() as i64)), "a number"),
         ParseAs::Single => (number.map(|number| key_from_float(f64::from(number as f32))), "a number"),
         _ => (number.map(key_from_float), "a number"),
     };
-    parsed.ok_or_else(|| refuse(setting, expected, setting_text, column))
+    key.ok_or_else(|| invalid_setting_error(setting, expected, setting_text, column))
 }
 
-fn refuse(setting: &str, expected: &str, setting_text: &str, column: &Column) -> Error {
+fn invalid_setting_error(setting: &str, expected: &str, setting_text: &str, column: &Column) -> Error {
     Error::input(format!(
         "{setting} must be {expected}, like the column {}, not {}",
         quote(&column.name),
@@ -81,23 +81,26 @@ pub enum Gap {
 
 impl Gap {
     pub fn read(setting_text: &str, column: &Column) -> Result<Self> {
-        let size = |text: &str| text.trim().parse::<f64>().ok().filter(|size| size.is_finite() && *size >= 0.0);
+        let magnitude =
+            |text: &str| text.trim().parse::<f64>().ok().filter(|magnitude| magnitude.is_finite() && *magnitude >= 0.0);
         let (gap, expected) = match column.request.parse_as {
             ParseAs::Time(_) => {
                 let micros = parse_duration_seconds(setting_text).map(|seconds| (seconds * 1e6).round() as i64);
                 (micros.map(Self::Integer), "a span of time such as 90min, 12h, 30d or 2w")
             }
-            ParseAs::Integer(_) => (size(setting_text).map(|size| Self::Integer(size as i64)), "a number, 0 or more"),
-            _ => (size(setting_text).map(Self::Float), "a number, 0 or more"),
+            ParseAs::Integer(_) => {
+                (magnitude(setting_text).map(|magnitude| Self::Integer(magnitude as i64)), "a number, 0 or more")
+            }
+            _ => (magnitude(setting_text).map(Self::Float), "a number, 0 or more"),
         };
-        gap.ok_or_else(|| refuse("split.gap", expected, setting_text, column))
+        gap.ok_or_else(|| invalid_setting_error("split.gap", expected, setting_text, column))
     }
 
     /// The key at which the gap before `cut` begins.
     pub fn before(self, cut: i64) -> i64 {
         match self {
-            Self::Integer(size) => cut.saturating_sub(size),
-            Self::Float(size) => key_from_float(float_from_key(cut) - size),
+            Self::Integer(magnitude) => cut.saturating_sub(magnitude),
+            Self::Float(magnitude) => key_from_float(float_from_key(cut) - magnitude),
         }
     }
 }

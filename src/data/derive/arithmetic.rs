@@ -16,15 +16,15 @@ use crate::data::schema::text::parse_unambiguous_time;
 const MICROS_PER_SECOND: f64 = 1e6;
 
 pub fn fix_arithmetic(expression: Expr, schema: &Schema) -> PolarsResult<Expr> {
-    let types = TypedRewriter(schema);
+    let rewriter = TypedRewriter(schema);
     expression.try_map_expr(|node| {
         Ok(match node {
             Expr::Column(_) => node,
             Expr::BinaryExpr { left, op, right } => {
-                types.operation(Arc::unwrap_or_clone(left), op, Arc::unwrap_or_clone(right))?
+                rewriter.rewrite_operation(Arc::unwrap_or_clone(left), op, Arc::unwrap_or_clone(right))?
             }
-            Expr::Function { input, function } => types.call(function, input),
-            other => types.normalise_result(other),
+            Expr::Function { input, function } => rewriter.rewrite_call(function, input),
+            other => rewriter.normalise_result(other),
         })
     })
 }
@@ -33,37 +33,38 @@ struct TypedRewriter<'a>(&'a Schema);
 
 impl TypedRewriter<'_> {
     /// The expression's type, or `Null` if it has none, which leaves polars to report the error.
-    fn of(&self, node: &Expr) -> DataType {
+    fn type_of(&self, node: &Expr) -> DataType {
         node.to_field(self.0).map_or(DataType::Null, |field| field.dtype)
     }
 
     fn is_time(&self, node: &Expr) -> bool {
-        matches!(self.of(node), DataType::Date | DataType::Datetime(..) | DataType::Time)
+        matches!(self.type_of(node), DataType::Date | DataType::Datetime(..) | DataType::Time)
     }
 
     fn is_number(&self, node: &Expr) -> bool {
-        self.of(node).is_primitive_numeric()
+        self.type_of(node).is_primitive_numeric()
     }
 
-    fn operation(&self, left: Expr, op: Operator, right: Expr) -> PolarsResult<Expr> {
+    fn rewrite_operation(&self, left: Expr, op: Operator, right: Expr) -> PolarsResult<Expr> {
         if self.is_time(&left) || self.is_time(&right) {
-            return self.operation_on_time(as_time(left), op, as_time(right));
+            return self.rewrite_time_operation(as_time(left), op, as_time(right));
         }
         let are_numbers = self.is_number(&left) && self.is_number(&right);
-        let has_float = are_numbers && (self.of(&left).is_float() || self.of(&right).is_float());
+        let has_float = are_numbers && (self.type_of(&left).is_float() || self.type_of(&right).is_float());
         Ok(match op {
-            Operator::TrueDivide if are_numbers => compute(left, right, divide),
-            Operator::FloorDivide if has_float => compute(left, right, |one, other| (one / other).floor()),
-            Operator::Modulus if has_float => compute(left, right, |one, other| one - other * (one / other).floor()),
+            Operator::TrueDivide if are_numbers => map_f64(left, right, divide),
+            Operator::FloorDivide if has_float => map_f64(left, right, |one, other| (one / other).floor()),
+            Operator::Modulus if has_float => map_f64(left, right, |one, other| one - other * (one / other).floor()),
             _ => self.normalise_result(binary_expr(left, op, right)),
         })
     }
 
-    fn operation_on_time(&self, left: Expr, op: Operator, mut right: Expr) -> PolarsResult<Expr> {
-        let is_duration =
-            |seconds: &Expr| seconds.into_iter().any(|part| matches!(self.of(part), DataType::Duration(_)));
+    fn rewrite_time_operation(&self, left: Expr, op: Operator, mut right: Expr) -> PolarsResult<Expr> {
+        let is_duration = |seconds: &Expr| {
+            seconds.into_iter().any(|subexpression| matches!(self.type_of(subexpression), DataType::Duration(_)))
+        };
         if matches!(op, Operator::Plus | Operator::Minus) && self.is_number(&right) && is_duration(&right) {
-            let micros = compute(right, lit(MICROS_PER_SECOND), |seconds, scale| (seconds * scale).round());
+            let micros = map_f64(right, lit(MICROS_PER_SECOND), |seconds, scale| (seconds * scale).round());
             right = micros.cast(DataType::Int64).cast(DataType::Duration(TimeUnit::Microseconds));
         }
         if self.is_number(&left) || self.is_number(&right) {
@@ -73,18 +74,18 @@ impl TypedRewriter<'_> {
         Ok(self.normalise_result(binary_expr(left, op, right)))
     }
 
-    fn call(&self, function: FunctionExpr, mut input: Vec<Expr>) -> Expr {
+    fn rewrite_call(&self, function: FunctionExpr, mut input: Vec<Expr>) -> Expr {
         if input.iter().any(|argument| self.is_time(argument)) {
             input = input.into_iter().map(as_time).collect();
         }
-        let rule: Option<fn(f64, f64) -> f64> = match function {
+        let function_f64: Option<fn(f64, f64) -> f64> = match function {
             FunctionExpr::Pow(PowFunction::Generic) => Some(f64::powf),
             FunctionExpr::Log => Some(logarithm),
             _ => None,
         };
-        match (rule, &input[..]) {
-            (Some(rule), [one, other]) if self.is_number(one) && self.is_number(other) => {
-                compute(one.clone(), other.clone(), rule)
+        match (function_f64, &input[..]) {
+            (Some(function_f64), [one, other]) if self.is_number(one) && self.is_number(other) => {
+                map_f64(one.clone(), other.clone(), function_f64)
             }
             _ => self.normalise_result(Expr::Function { input, function }),
         }
@@ -92,17 +93,17 @@ impl TypedRewriter<'_> {
 
     /// Normalises a result to our column types: durations become seconds, integers become 64-bit, and NaN is missing.
     fn normalise_result(&self, node: Expr) -> Expr {
-        let reads_a_column = node.into_iter().any(|part| matches!(part, Expr::Column(_)));
-        match self.of(&node) {
+        let reads_a_column = node.into_iter().any(|subexpression| matches!(subexpression, Expr::Column(_)));
+        match self.type_of(&node) {
             DataType::Duration(_) => {
                 let micros = node.cast(DataType::Duration(TimeUnit::Microseconds)).cast(DataType::Int64);
-                compute(micros, lit(MICROS_PER_SECOND), divide)
+                map_f64(micros, lit(MICROS_PER_SECOND), divide)
             }
             // A constant is left alone, so that it adopts the type of the other operand.
             _ if !reads_a_column => node,
             DataType::Int64 => node,
-            DataType::Float32 => compute(node, lit(1.0), divide).cast(DataType::Float32),
-            kind if kind.is_float() => compute(node, lit(1.0), divide),
+            DataType::Float32 => map_f64(node, lit(1.0), divide).cast(DataType::Float32),
+            kind if kind.is_float() => map_f64(node, lit(1.0), divide),
             kind if kind.is_integer() => node.cast(DataType::Int64),
             _ => node,
         }
@@ -116,10 +117,11 @@ fn as_time(node: Expr) -> Expr {
     micros.map_or(node, |micros| lit(Scalar::new_datetime(micros, TimeUnit::Microseconds, None)))
 }
 
-/// Applies `rule` to each row in `f64`. A NaN result becomes missing.
-fn compute(left: Expr, right: Expr, rule: fn(f64, f64) -> f64) -> Expr {
+/// Applies `function_f64` to each row in `f64`. A NaN result becomes missing.
+fn map_f64(left: Expr, right: Expr, function_f64: fn(f64, f64) -> f64) -> Expr {
     let each_row = move |columns: &mut [Column]| -> PolarsResult<Column> {
-        let cell = |one: Option<f64>, other: Option<f64>| Some(rule(one?, other?)).filter(|result| !result.is_nan());
+        let cell =
+            |one: Option<f64>, other: Option<f64>| Some(function_f64(one?, other?)).filter(|result| !result.is_nan());
         let results: Float64Chunked = broadcast_binary_elementwise(columns[0].f64()?, columns[1].f64()?, cell);
         Ok(results.into_column())
     };
@@ -130,7 +132,7 @@ fn divide(one: f64, other: f64) -> f64 {
     one / other
 }
 
-/// Exact at the powers of 2 and 10.
+/// Computes a logarithm that is exact at the powers of 2 and 10.
 fn logarithm(number: f64, base: f64) -> f64 {
     match base {
         2.0 => number.log2(),

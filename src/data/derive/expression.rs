@@ -1,4 +1,4 @@
-//! An SQL expression over typed columns, which polars evaluates.
+//! Compiles and evaluates an SQL expression over typed columns, using polars.
 
 use polars::prelude::{
     CompatLevel, DataFrame, DataType, Field, IntoColumn, NamedFrom, PolarsResult, Schema, Series, TimeUnit, polars_err,
@@ -18,7 +18,7 @@ use crate::support::error::{Error, Result};
 const STACK_BYTES: usize = 64 << 20;
 
 pub struct Expression {
-    /// Such as `data.filter = "a > 1"`, for messages.
+    /// The setting as messages quote it, such as `data.filter = "a > 1"`.
     label: String,
     plan: Expr,
     /// The input columns' names in the plan, and their types.
@@ -34,11 +34,11 @@ impl Expression {
         polars::error::set_warning_function(|_, _| ());
         let schema: Schema = operands.iter().map(|(name, kind)| Field::new(name.into(), kind.dtype())).collect();
         let plan = on_large_stack(|| fix_arithmetic(sql_expr(format!("({sql})"))?, &schema))
-            .map_err(|why| refusal(&label, &why))?;
+            .map_err(|reason| expression_error(&label, &reason))?;
         let mut expression = Self { label, plan, operands, result_type: DataType::Null, parse_as: ParseAs::Single };
         let empty_column = Values::I64(Vec::new());
-        let trial = on_large_stack(|| expression.run(&vec![&empty_column; expression.operands.len()], 0));
-        expression.result_type = trial.map_err(|why| expression.refuse(&why))?.dtype().clone();
+        let empty_result = on_large_stack(|| expression.execute(&vec![&empty_column; expression.operands.len()], 0));
+        expression.result_type = empty_result.map_err(|reason| expression.refuse(&reason))?.dtype().clone();
         expression.parse_as =
             parse_as_for(&expression.result_type.to_arrow(CompatLevel::newest())).map_err(|type_text| {
                 expression.refuse(&format!("it gives {type_text}, and must give numbers, text, times or booleans"))
@@ -47,17 +47,17 @@ impl Expression {
     }
 
     pub fn evaluate(&self, operands: &[&Values], rows: usize) -> Result<Values> {
-        let evaluated = on_large_stack(|| {
-            let result = self.run(operands, rows)?.cast(&self.result_type)?;
+        let values = on_large_stack(|| {
+            let result = self.execute(operands, rows)?.cast(&self.result_type)?;
             // A constant may come back as one value.
             let result = if result.len() == rows { result.rechunk() } else { result.new_from_index(0, rows) };
             convert_arrays(vec![result.to_arrow(0, CompatLevel::newest())], &self.parse_as)
                 .ok_or_else(|| polars_err!(ComputeError: "its result cannot be read"))
         });
-        evaluated.map_err(|why| self.refuse(&why))
+        values.map_err(|reason| self.refuse(&reason))
     }
 
-    fn run(&self, operands: &[&Values], rows: usize) -> PolarsResult<Series> {
+    fn execute(&self, operands: &[&Values], rows: usize) -> PolarsResult<Series> {
         let column = |((name, kind), values): (&(String, SqlType), &&Values)| {
             series(name, values).cast(&kind.dtype()).map(IntoColumn::into_column)
         };
@@ -66,12 +66,12 @@ impl Expression {
         Ok(result.column("result")?.as_materialized_series().clone())
     }
 
-    pub fn refuse(&self, why: &str) -> Error {
-        refusal(&self.label, why)
+    pub fn refuse(&self, reason: &str) -> Error {
+        expression_error(&self.label, reason)
     }
 }
 
-fn refusal(label: &str, why: &str) -> Error {
+fn expression_error(label: &str, reason: &str) -> Error {
     let time_as_text = ". The column holds times: use EXTRACT(year FROM a), or strftime(a, '%Y-%m') to make text of it";
     let fixes = [
         ("expected `String`, got `datetime", time_as_text),
@@ -80,11 +80,11 @@ fn refusal(label: &str, why: &str) -> Error {
         ("compare string with numeric", ". Only text goes in single quotes, and CAST(a AS INT) makes a number of it"),
         ("to a string value", ". Write a time as '2024-01-31' or '2024-01-31 18:30:00'"),
     ];
-    let fix = fixes.iter().find(|(fragment, _)| why.contains(fragment)).map_or("", |(_, fix)| fix);
+    let fix = fixes.iter().find(|(fragment, _)| reason.contains(fragment)).map_or("", |(_, fix)| fix);
     // Polars would print its whole tree.
-    let is_unknown = why.starts_with("expression ") && why.ends_with("is not currently supported");
-    let why = if is_unknown { "polars' SQL has no such expression" } else { why };
-    Error::input(format!("{label}: {}{fix}", crate::support::text::shorten(why, 400)))
+    let is_unknown = reason.starts_with("expression ") && reason.ends_with("is not currently supported");
+    let reason = if is_unknown { "polars' SQL has no such expression" } else { reason };
+    Error::input(format!("{label}: {}{fix}", crate::support::text::shorten(reason, 400)))
 }
 
 /// Runs `work` on a thread with a large stack, since polars' recursive planner overflows an ordinary one.
@@ -121,14 +121,14 @@ impl SqlType {
 
 /// Converts a column to a polars series, with missing values as NULL.
 fn series(name: &str, values: &Values) -> Series {
-    fn present<T: Copy>(values: &[T], is_missing: impl Fn(T) -> bool) -> Vec<Option<T>> {
+    fn to_options<T: Copy>(values: &[T], is_missing: impl Fn(T) -> bool) -> Vec<Option<T>> {
         values.iter().map(|&value| (!is_missing(value)).then_some(value)).collect()
     }
     match values {
-        Values::F32(numbers) => Series::new(name.into(), present(numbers, f32::is_nan)),
-        Values::F64(numbers) => Series::new(name.into(), present(numbers, f64::is_nan)),
+        Values::F32(numbers) => Series::new(name.into(), to_options(numbers, f32::is_nan)),
+        Values::F64(numbers) => Series::new(name.into(), to_options(numbers, f64::is_nan)),
         Values::I64(integers) => {
-            Series::new(name.into(), present(integers, |integer| integer == Values::MISSING_INTEGER))
+            Series::new(name.into(), to_options(integers, |integer| integer == Values::MISSING_INTEGER))
         }
         Values::Text { codes, levels } => {
             let texts: Vec<_> = codes.iter().map(|&code| levels.get(code as usize).map(String::as_str)).collect();

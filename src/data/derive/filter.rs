@@ -1,57 +1,65 @@
 //! Applies `data.filter`. An excluded row keeps its row number, and reads as missing in every column.
 
-use super::steps::Rule;
-use super::{Operands, label};
+use super::columns::Rule;
+use super::{OperandTypes, label};
 use crate::data::io::scan;
 use crate::data::io::source::ParseAs;
-use crate::data::{Batch, Step, Table, Values, Watch};
+use crate::data::{Batch, ProgressFn, Step, Table, Values};
 use crate::support::error::{Error, Result};
 
 impl Table {
-    pub(super) fn filter(&mut self, text: &str, operands: &mut Operands, watch: Watch) -> Result<()> {
+    pub(super) fn filter(
+        &mut self,
+        text: &str,
+        operand_types: &mut OperandTypes,
+        on_progress: ProgressFn,
+    ) -> Result<()> {
         let label = label("data.filter", text);
-        let (expression, inputs) = self.compile(label.clone(), text, operands, watch)?;
+        let (expression, inputs) = self.compile(label.clone(), text, operand_types, on_progress)?;
         if expression.parse_as != ParseAs::Boolean {
             let kind = expression.parse_as.kind().name();
             return Err(expression.refuse(&format!("it gives a {kind}, and must be true or false, as in a > 0")));
         }
-        let request = self.add_step(Rule::Sql(Box::new(expression)), inputs);
-        let mut passes = Vec::with_capacity(self.rows() as usize);
+        let request = self.add_unnamed_column(Rule::Sql(Box::new(expression)), inputs);
+        let mut filter_mask = Vec::with_capacity(self.rows() as usize);
         self.scan_requests(&[request], &mut |batch| {
             if let [Values::I64(flags)] = &batch.columns[..] {
-                passes.extend(flags.iter().map(|flag| *flag == 1));
+                filter_mask.extend(flags.iter().map(|flag| *flag == 1));
             }
-            watch(Step::Filtering.at(passes.len() as u64, self.rows()))
+            on_progress(Step::Filtering.progress(filter_mask.len() as u64, self.rows()))
         })?;
-        if !passes.is_empty() && !passes.contains(&true) {
+        if !filter_mask.is_empty() && !filter_mask.contains(&true) {
             return Err(Error::input(format!("{label}: it leaves no rows of {}. Loosen it", self.name())));
         }
-        self.passes = passes;
+        self.filter_mask = filter_mask;
         Ok(())
     }
 
     /// Whether `data.filter` keeps the row.
-    pub fn keeps(&self, row: usize) -> bool {
-        self.passes.get(row) != Some(&false)
+    pub fn passes_filter(&self, row: usize) -> bool {
+        self.filter_mask.get(row) != Some(&false)
     }
 
-    /// Rows that `data.filter` leaves out. They are among [`Table::rows`].
+    /// The number of rows that `data.filter` leaves out. They are among [`Table::rows`].
     pub fn filtered_rows(&self) -> u64 {
-        self.passes.iter().filter(|passes| !**passes).count() as u64
+        self.filter_mask.iter().filter(|passes| !**passes).count() as u64
     }
 
-    pub(in crate::data) fn blank_filtered(&self, batch: &mut Batch) {
-        fn blank<T: Copy>(values: &mut [T], passes: &[bool], missing: T) {
-            values.iter_mut().zip(passes).filter(|(_, passes)| !**passes).for_each(|(value, _)| *value = missing);
+    /// Sets every value of the excluded rows to missing.
+    pub(in crate::data) fn blank_filtered_rows(&self, batch: &mut Batch) {
+        fn blank<T: Copy>(values: &mut [T], filter_mask: &[bool], missing: T) {
+            values.iter_mut().zip(filter_mask).filter(|(_, passes)| !**passes).for_each(|(value, _)| *value = missing);
         }
-        let Some(passes) = self.passes.get(batch.first_row as usize..).filter(|rest| !rest.is_empty()) else { return };
+        let Some(filter_mask) = self.filter_mask.get(batch.first_row as usize..).filter(|rest| !rest.is_empty()) else {
+            return;
+        };
         for values in &mut batch.columns {
             match values {
-                Values::F32(numbers) => blank(numbers, passes, f32::NAN),
-                Values::F64(numbers) => blank(numbers, passes, f64::NAN),
-                Values::I64(integers) => blank(integers, passes, Values::MISSING_INTEGER),
+                Values::F32(numbers) => blank(numbers, filter_mask, f32::NAN),
+                Values::F64(numbers) => blank(numbers, filter_mask, f64::NAN),
+                Values::I64(integers) => blank(integers, filter_mask, Values::MISSING_INTEGER),
                 Values::Text { codes, .. } => {
-                    blank(codes, passes, Values::MISSING_CODE);
+                    blank(codes, filter_mask, Values::MISSING_CODE);
                     // This drops the levels that no row has any more.
                     *values = scan::concat_slices(&[(&*values, 0..batch.rows)]);
                 }

@@ -3,28 +3,28 @@
 
 mod arithmetic;
 mod calendar;
+mod columns;
 mod expression;
 mod filter;
 mod rewrite;
-mod steps;
 mod syntax;
 
 use std::path::Path;
 
+pub use columns::Derived;
+use columns::Rule;
 use expression::Expression;
-pub use steps::Derived;
-use steps::Rule;
 
 use super::io::source::{Column, ColumnRequest};
 use super::schema::convert::floats;
 use super::schema::recipe::{Input, SqlType};
-use super::{ColumnType, Field, Preview, ReadOptions, Recipe, Table, Watch, names};
+use super::{ColumnType, Field, Preview, ProgressFn, ReadOptions, Recipe, Table, names};
 use crate::config::{DataConfig, Derivation};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 /// Where an expression's columns get their types.
-enum Operands<'a> {
+enum OperandTypes<'a> {
     /// From this table. The inputs that are columns of the file are recorded in the vector.
     ThisTable(&'a mut Vec<Input>),
     /// From the table that was trained on.
@@ -33,9 +33,9 @@ enum Operands<'a> {
 
 impl Table {
     /// Adds the config's derived columns and its filter.
-    pub fn apply(&mut self, data: &DataConfig, watch: Watch) -> Result<Recipe> {
+    pub fn apply(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<Recipe> {
         let mut inputs = Vec::new();
-        let operands = &mut Operands::ThisTable(&mut inputs);
+        let operand_types = &mut OperandTypes::ThisTable(&mut inputs);
         for derivation in &data.derive {
             let Derivation { name, expression } = derivation;
             if self.resolve_column_name(name, "").is_ok_and(|known| known == name) {
@@ -46,57 +46,63 @@ impl Table {
                     quote(name),
                 )));
             }
-            self.derive(derivation, operands, watch)?;
+            self.derive(derivation, operand_types, on_progress)?;
         }
-        data.filter.iter().try_for_each(|filter| self.filter(filter, operands, watch))?;
+        data.filter.iter().try_for_each(|filter| self.filter(filter, operand_types, on_progress))?;
         let (filter, derive, absent_is_zero) = (data.filter.clone(), data.derive.clone(), self.has_absent_zeros());
         Ok(Recipe { filter, derive, inputs, absent_is_zero, ..Recipe::default() })
     }
 
     /// Applies a model's schema, and adds the derived and calendar columns that `names` need. No row is filtered out.
-    pub fn derive_for(&mut self, recipe: &Recipe, names: &[&str], watch: Watch) -> Result<()> {
-        let needed = recipe.lineage(names);
-        self.apply_schema(recipe, &needed, watch)?;
-        let operands = &mut Operands::Trained(recipe);
-        for derivation in recipe.derive.iter().filter(|derivation| needed.contains(&derivation.name.as_str())) {
-            self.derive(derivation, operands, watch)?;
+    pub fn derive_for(&mut self, recipe: &Recipe, names: &[&str], on_progress: ProgressFn) -> Result<()> {
+        let needed_columns = recipe.lineage(names);
+        self.apply_schema(recipe, &needed_columns, on_progress)?;
+        let operand_types = &mut OperandTypes::Trained(recipe);
+        for derivation in recipe.derive.iter().filter(|derivation| needed_columns.contains(&derivation.name.as_str())) {
+            self.derive(derivation, operand_types, on_progress)?;
         }
         for calendar in recipe.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str())) {
-            let time = self.request_as(&calendar.column, ColumnType::Time, watch)?;
-            self.add_column(&calendar.name, Rule::Calendar(calendar.part), vec![time]);
+            let time = self.request_as(&calendar.column, ColumnType::Time, on_progress)?;
+            self.add_or_replace_column(&calendar.name, Rule::Calendar(calendar.part), vec![time]);
         }
         Ok(())
     }
 
-    /// As [`Table::derive_for`], and then the model's filter.
-    pub(super) fn follow(&mut self, recipe: &Recipe, names: &[&str], watch: Watch) -> Result<()> {
-        let filtering = recipe.filter.iter().flat_map(|filter| recipe.columns_read_by(filter));
-        self.derive_for(recipe, &names.iter().copied().chain(filtering).collect::<Vec<_>>(), watch)?;
-        recipe.filter.iter().try_for_each(|filter| self.filter(filter, &mut Operands::Trained(recipe), watch))
+    /// Calls [`Table::derive_for`], and then applies the model's filter.
+    pub(super) fn apply_recipe(&mut self, recipe: &Recipe, names: &[&str], on_progress: ProgressFn) -> Result<()> {
+        let filter_columns = recipe.filter.iter().flat_map(|filter| recipe.columns_read_by(filter));
+        self.derive_for(recipe, &names.iter().copied().chain(filter_columns).collect::<Vec<_>>(), on_progress)?;
+        recipe.filter.iter().try_for_each(|filter| self.filter(filter, &mut OperandTypes::Trained(recipe), on_progress))
     }
 
     /// Previews the first rows of the columns that `expression` reads, followed by its result. The expression may use
-    /// the `earlier` derived columns.
+    /// the `earlier_derivations` derived columns.
     pub fn preview_expression(
         path: &Path,
         options: &ReadOptions,
-        earlier: &[Derivation],
+        earlier_derivations: &[Derivation],
         expression: &str,
         rows: usize,
     ) -> Result<Preview> {
-        let (mut table, watch): (_, Watch) = (Self::open_start(path, options)?, &mut |_| Ok(()));
-        table.apply(&DataConfig { derive: earlier.to_vec(), ..DataConfig::default() }, watch)?;
-        let operands = &mut Operands::ThisTable(&mut Vec::new());
-        let (compiled, inputs) = table.compile(quote(expression), expression, operands, watch)?;
+        let (mut table, on_progress): (_, ProgressFn) = (Self::open_start(path, options)?, &mut |_| Ok(()));
+        table.apply(&DataConfig { derive: earlier_derivations.to_vec(), ..DataConfig::default() }, on_progress)?;
+        let operand_types = &mut OperandTypes::ThisTable(&mut Vec::new());
+        let (compiled_expression, inputs) = table.compile(quote(expression), expression, operand_types, on_progress)?;
         table.file.columns.retain(|column| inputs.iter().any(|input| input.position == column.request.position));
-        table.add_column("→", Rule::Sql(Box::new(compiled)), inputs);
+        table.add_or_replace_column("→", Rule::Sql(Box::new(compiled_expression)), inputs);
         Ok(Preview { fields: table.fields(), head: table.head(rows)? })
     }
 
-    fn derive(&mut self, derivation: &Derivation, operands: &mut Operands, watch: Watch) -> Result<()> {
+    fn derive(
+        &mut self,
+        derivation: &Derivation,
+        operand_types: &mut OperandTypes,
+        on_progress: ProgressFn,
+    ) -> Result<()> {
         let Derivation { name, expression } = derivation;
-        let (expression, inputs) = self.compile(label(&setting_key(name), expression), expression, operands, watch)?;
-        self.add_column(name, Rule::Sql(Box::new(expression)), inputs);
+        let (expression, inputs) =
+            self.compile(label(&setting_key(name), expression), expression, operand_types, on_progress)?;
+        self.add_or_replace_column(name, Rule::Sql(Box::new(expression)), inputs);
         Ok(())
     }
 
@@ -104,55 +110,69 @@ impl Table {
         &self,
         label: String,
         text: &str,
-        operands: &mut Operands,
-        watch: Watch,
+        operand_types: &mut OperandTypes,
+        on_progress: ProgressFn,
     ) -> Result<(Expression, Vec<ColumnRequest>)> {
-        let refuse = |why: String| Error::input(format!("{label}: {why}"));
+        let refuse = |reason: String| Error::input(format!("{label}: {reason}"));
         let parsed = syntax::parse(text).map_err(refuse)?;
         let (mut types, mut requests) = (Vec::new(), Vec::new());
-        for typed in parsed.columns {
-            let (request, kind) = self.operand(&typed, operands, watch).map_err(|error| match error {
-                Error::Input(why)
-                    if text.contains(&format!("\"{typed}\"")) && matches!(operands, Operands::ThisTable(_)) =>
-                {
-                    refuse(format!("{why} (double quotes name a column, and text goes in single quotes)"))
-                }
-                Error::Input(why) => refuse(why),
-                other => other,
-            })?;
-            types.push((typed, kind));
+        for written_name in parsed.columns {
+            let (request, kind) =
+                self.operand(&written_name, operand_types, on_progress).map_err(|error| match error {
+                    Error::Input(reason)
+                        if text.contains(&format!("\"{written_name}\""))
+                            && matches!(operand_types, OperandTypes::ThisTable(_)) =>
+                    {
+                        refuse(format!("{reason} (double quotes name a column, and text goes in single quotes)"))
+                    }
+                    Error::Input(reason) => refuse(reason),
+                    other => other,
+                })?;
+            types.push((written_name, kind));
             requests.push(request);
         }
         Ok((Expression::new(label, &parsed.sql, types)?, requests))
     }
 
-    fn operand(&self, typed: &str, operands: &mut Operands, watch: Watch) -> Result<(ColumnRequest, SqlType)> {
-        if let Operands::Trained(recipe) = operands
-            && let Some(input) = recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.find(typed))
+    fn operand(
+        &self,
+        written_name: &str,
+        operand_types: &mut OperandTypes,
+        on_progress: ProgressFn,
+    ) -> Result<(ColumnRequest, SqlType)> {
+        if let OperandTypes::Trained(recipe) = operand_types
+            && let Some(input) =
+                recipe.inputs.iter().find(|input| Some(input.name.as_str()) == recipe.find(written_name))
         {
-            return self.operand_like(input, recipe, watch);
+            return self.operand_as_trained(input, recipe, on_progress);
         }
-        let absent = self.file.absent_column.and_then(|absent| absent(typed));
-        let column: &Column = self.column(typed, "in the expression").or_else(|error| absent.as_ref().ok_or(error))?;
+        let absent = self.file.absent_column.and_then(|absent| absent(written_name));
+        let column: &Column =
+            self.column(written_name, "in the expression").or_else(|error| absent.as_ref().ok_or(error))?;
         let input = Input { name: column.name.clone(), kind: SqlType::of(&column.request.parse_as) };
-        let found = (column.request.clone(), input.kind);
-        if let Operands::ThisTable(inputs) = operands
+        let operand = (column.request.clone(), input.kind);
+        if let OperandTypes::ThisTable(inputs) = operand_types
             && column.request.derived().is_none()
             && !inputs.contains(&input)
         {
             inputs.push(input);
         }
-        Ok(found)
+        Ok(operand)
     }
 
-    fn operand_like(&self, input: &Input, recipe: &Recipe, watch: Watch) -> Result<(ColumnRequest, SqlType)> {
+    fn operand_as_trained(
+        &self,
+        input: &Input,
+        recipe: &Recipe,
+        on_progress: ProgressFn,
+    ) -> Result<(ColumnRequest, SqlType)> {
         let request = match input.kind {
             SqlType::Text => self.request_as_trained_text(&input.name)?,
-            SqlType::Boolean => self.request_as(&input.name, ColumnType::Boolean, watch)?,
-            SqlType::Time => self.request_as(&input.name, ColumnType::Time, watch)?,
-            _ => self.request_as(&input.name, ColumnType::Number, watch)?,
+            SqlType::Boolean => self.request_as(&input.name, ColumnType::Boolean, on_progress)?,
+            SqlType::Time => self.request_as(&input.name, ColumnType::Time, on_progress)?,
+            _ => self.request_as(&input.name, ColumnType::Number, on_progress)?,
         };
-        // Whole numbers are often saved as 3.0, but a real fraction must not be cut off.
+        // Integers are often saved as 3.0, but a real fraction must not be cut off.
         let mut has_fractions = false;
         if input.kind == SqlType::Integer && SqlType::of(&request.parse_as) != SqlType::Integer {
             self.scan_requests(std::slice::from_ref(&request), &mut |batch| {
@@ -161,7 +181,7 @@ impl Table {
             })?;
         }
         if has_fractions && self.trained_columns.is_some() && recipe.turns_into_text(&input.name) {
-            // As doubles, the other rows' whole numbers would be spelled 3.0, where training had 3.
+            // As doubles, the other rows' integers would be spelled 3.0, where training had 3.
             return Err(Error::input(format!(
                 "{}: column {} held whole numbers in training, which data.derive turns into text, but here it has \
                  fractions. Round them, or train on data that has fractions",
@@ -172,13 +192,13 @@ impl Table {
         Ok((request, if has_fractions { SqlType::Float64 } else { input.kind }))
     }
 
-    fn request_as(&self, name: &str, kind: ColumnType, watch: Watch) -> Result<ColumnRequest> {
-        Ok(self.select(&[Field { name: name.to_owned(), kind }], &|_| Vec::new(), watch)?.requests.remove(0))
+    fn request_as(&self, name: &str, kind: ColumnType, on_progress: ProgressFn) -> Result<ColumnRequest> {
+        Ok(self.select(&[Field { name: name.to_owned(), kind }], &|_| Vec::new(), on_progress)?.requests.remove(0))
     }
 }
 
 impl Recipe {
-    /// `names`, and every column that they are made from, derived or not.
+    /// Returns `names`, and every column that they are made from, derived or not.
     pub(super) fn lineage<'a>(&'a self, names: &[&'a str]) -> Vec<&'a str> {
         let times = self.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str()));
         let mut lineage: Vec<_> = names.iter().copied().chain(times.map(|calendar| calendar.column.as_str())).collect();
@@ -204,14 +224,14 @@ impl Recipe {
     }
 
     fn columns_read_by(&self, expression: &str) -> Vec<&str> {
-        let typed = syntax::parse(expression).map(|parsed| parsed.columns).unwrap_or_default();
-        typed.iter().filter_map(|typed| self.find(typed)).collect()
+        let written_names = syntax::parse(expression).map(|parsed| parsed.columns).unwrap_or_default();
+        written_names.iter().filter_map(|written_name| self.find(written_name)).collect()
     }
 
-    /// Resolves a name typed in an expression to the column that it referred to in training.
-    fn find(&self, typed: &str) -> Option<&str> {
+    /// Resolves a name written in an expression to the column that it referred to in training.
+    fn find(&self, written_name: &str) -> Option<&str> {
         let known = self.inputs.iter().map(|input| &input.name).chain(self.derive.iter().map(|derived| &derived.name));
-        names::find(typed, &known.map(String::as_str).collect::<Vec<_>>()).ok()
+        names::find(written_name, &known.map(String::as_str).collect::<Vec<_>>()).ok()
     }
 }
 

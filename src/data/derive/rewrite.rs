@@ -8,7 +8,7 @@ use crate::data::schema::text::parse_unambiguous_time;
 /// Rewrites only the root node of `expression`.
 pub fn rewrite(expression: &mut Expr) {
     match expression {
-        // Written out, two minus signs in a row would start a comment.
+        // When the expression is printed as SQL, two adjacent minus signs would start a comment.
         Expr::UnaryOp { expr: operand, .. } if matches!(**operand, Expr::UnaryOp { .. }) => {
             **operand = Expr::Nested(operand.clone());
         }
@@ -38,15 +38,15 @@ pub fn rewrite(expression: &mut Expr) {
         }
         // The operand is copied for each item, so nested lists are not expanded: their sizes would multiply.
         Expr::InList { expr, list, negated } if needs_comparisons(list) && !expr.to_string().contains(" IN (") => {
-            let any = equals_any(expr, list);
-            let not = |expr| Expr::Nested(Expr::UnaryOp { op: UnaryOperator::Not, expr }.into());
-            *expression = if *negated { not(any) } else { *any };
+            let any_equal = equals_any(expr, list);
+            let negate = |expr| Expr::Nested(Expr::UnaryOp { op: UnaryOperator::Not, expr }.into());
+            *expression = if *negated { negate(any_equal) } else { *any_equal };
         }
         _ => {}
     }
 }
 
-pub fn compares(expression: &Expr) -> bool {
+pub fn is_comparison(expression: &Expr) -> bool {
     use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
     matches!(expression, Expr::BinaryOp { op: Eq | NotEq | Lt | LtEq | Gt | GtEq, .. })
 }
@@ -55,7 +55,7 @@ fn is_condition(expression: &Expr) -> bool {
     match expression {
         Expr::Nested(inner) => is_condition(inner),
         Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or | BinaryOperator::Xor, .. } => true,
-        other => compares(other),
+        other => is_comparison(other),
     }
 }
 

@@ -7,7 +7,7 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::rewrite::{compares, rewrite};
+use super::rewrite::{is_comparison, rewrite};
 use crate::support::text::{nearest, quote};
 
 /// The limit on nesting depth, since polars recurses once per level.
@@ -43,45 +43,45 @@ const REFUSED_FUNCTIONS: [(&str, &str); 5] = [
     ("read_csv read_parquet read_ipc read_json", "reads a file, and an expression sees only its own row"),
 ];
 
-pub struct Parsed {
+pub struct ParsedExpression {
     /// The expression alone, with no comments.
     pub sql: String,
     /// The distinct column names, as typed.
     pub columns: Vec<String>,
 }
 
-/// The error is a clause that says what is wrong, and how to fix it.
-pub fn parse(text: &str) -> Result<Parsed, String> {
-    let invalid = |error| match error {
-        ParserError::TokenizerError(why) | ParserError::ParserError(why) => format!("this is not SQL: {why}"),
-        ParserError::RecursionLimitExceeded => too_deep(),
+/// Parses and checks an expression. The error is a clause that says what is wrong, and how to fix it.
+pub fn parse(text: &str) -> Result<ParsedExpression, String> {
+    let parse_error_text = |error| match error {
+        ParserError::TokenizerError(reason) | ParserError::ParserError(reason) => format!("this is not SQL: {reason}"),
+        ParserError::RecursionLimitExceeded => too_deep_message(),
     };
-    let mut parser = Parser::new(&GenericDialect).try_with_sql(text).map_err(invalid)?;
-    let mut expression = parser.parse_expr().map_err(invalid)?;
-    let mut checker = Checker::default();
-    if let ControlFlow::Break(why) = expression.visit(&mut checker) {
-        return Err(why);
+    let mut parser = Parser::new(&GenericDialect).try_with_sql(text).map_err(parse_error_text)?;
+    let mut expression = parser.parse_expr().map_err(parse_error_text)?;
+    let mut checker = SingleRowChecker::default();
+    if let ControlFlow::Break(reason) = expression.visit(&mut checker) {
+        return Err(reason);
     }
     match parser.peek_token().token {
-        Token::EOF => Ok(Parsed { sql: expression.to_string(), columns: checker.columns }),
-        extra => Err(format!(
+        Token::EOF => Ok(ParsedExpression { sql: expression.to_string(), columns: checker.columns }),
+        extra_token => Err(format!(
             "it must be one expression, and {} follows its end. A column's name that has spaces goes in double quotes",
-            quote(&extra.to_string())
+            quote(&extra_token.to_string())
         )),
     }
 }
 
-fn too_deep() -> String {
-    "it is nested too deeply. Derive a part of it first, or use IN (…) for a run of ORs".to_owned()
+fn too_deep_message() -> String {
+    "it is nested too deeply. Derive a part of it first, or use IN (…) instead of many ORs".to_owned()
 }
 
 #[derive(Default)]
-struct Checker {
+struct SingleRowChecker {
     columns: Vec<String>,
     depth: usize,
 }
 
-impl VisitorMut for Checker {
+impl VisitorMut for SingleRowChecker {
     type Break = String;
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<String> {
@@ -91,7 +91,7 @@ impl VisitorMut for Checker {
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<String> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return ControlFlow::Break(too_deep());
+            return ControlFlow::Break(too_deep_message());
         }
         if let Some(name) = column_of(expression) {
             *expression = Expr::Identifier(Ident::with_quote('"', &name));
@@ -100,14 +100,14 @@ impl VisitorMut for Checker {
             }
         }
         rewrite(expression);
-        let is_comparison = compares(expression);
+        let is_outer_comparison = is_comparison(expression);
         let refusal = match expression {
-            Expr::BinaryOp { left, .. } if is_comparison && compares(left) => {
+            Expr::BinaryOp { left, .. } if is_outer_comparison && is_comparison(left) => {
                 Some("it compares the result of a comparison. Join two with AND or OR: 0 < a AND a < 5".to_owned())
             }
             Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. } => Some("for a power, write POW(a, 2)".to_owned()),
             Expr::AtTimeZone { .. } => Some("times are in UTC. To shift one, write + INTERVAL '1 hour'".to_owned()),
-            Expr::Function(function) => refusal_of(function),
+            Expr::Function(function) => function_refusal(function),
             Expr::AnyOp { .. } | Expr::AllOp { .. } => {
                 Some(format!("a comparison with ANY or ALL {OTHER_ROWS_MESSAGE}"))
             }
@@ -137,13 +137,13 @@ fn column_of(expression: &Expr) -> Option<String> {
     }
 }
 
-fn refusal_of(function: &Function) -> Option<String> {
+fn function_refusal(function: &Function) -> Option<String> {
     let name = function.name.to_string().to_lowercase();
     let (is_among, upper_name) = (|names: &str| names.split(' ').any(|known| known == name), name.to_uppercase());
     if function.over.is_some() {
         Some(format!("a window (OVER) {OTHER_ROWS_MESSAGE}"))
-    } else if let Some((_, why)) = REFUSED_FUNCTIONS.iter().find(|(names, _)| is_among(names)) {
-        Some(format!("{upper_name} {why}"))
+    } else if let Some((_, reason)) = REFUSED_FUNCTIONS.iter().find(|(names, _)| is_among(names)) {
+        Some(format!("{upper_name} {reason}"))
     } else if is_among(ROW_FUNCTIONS) {
         None
     } else if is_among("year quarter month week day hour minute second") {

@@ -1,20 +1,22 @@
-//! The last step of loading an interaction log: keeps and renumbers the users and items that have a training pair, and
-//! restricts the validation pairs to them.
+//! Performs the last step of loading an interaction log. It keeps and renumbers the users and items that have a
+//! training pair, and restricts the validation pairs to them.
 
 use rayon::prelude::*;
 
-use super::counts::{LogCounts, Unseen};
-use super::labels::Labels;
-use super::numbering::{MISSING, Names, recode};
-use super::{Log, Pair, Seen, SparseRows, Timeline, pairs};
+use super::counts::{InteractionCounts, UnseenCounts};
+use super::labels::ItemLabels;
+use super::numbering::{DistinctIds, MISSING_ID, recode};
+use super::{Interactions, Pair, SparseRows, Timeline, UntrainedPairs, pairs};
 use crate::config::Config;
 
-/// Both matrices have a row for every user that was read, and a column for every item.
-pub struct Parts<'a> {
-    pub users: &'a Names,
-    pub items: &'a Names,
-    pub labels: Option<&'a Labels>,
+/// Interactions before the unused ids are dropped. Both matrices have a row for every user that was read, and a column
+/// for every item.
+pub struct RawInteractions<'a> {
+    pub users: &'a DistinctIds,
+    pub items: &'a DistinctIds,
+    pub labels: Option<&'a ItemLabels>,
     pub train: SparseRows,
+    /// The number of rows that were combined into each training pair.
     pub train_rows: Option<Vec<u32>>,
     pub timeline: Option<Timeline>,
     pub valid: SparseRows,
@@ -22,55 +24,56 @@ pub struct Parts<'a> {
     pub left_out: Vec<Pair>,
 }
 
-impl Parts<'_> {
-    pub fn assemble(self, config: &Config, counts: &mut LogCounts) -> Log {
+impl RawInteractions<'_> {
+    pub fn assemble(self, config: &Config, counts: &mut InteractionCounts) -> Interactions {
         let Self { users, items, labels, mut train, train_rows, timeline, mut valid, left_out } = self;
-        let is_trained = train.used_columns();
-        let kept_items: Vec<_> =
+        let is_trained = train.non_empty_columns();
+        let model_items: Vec<_> =
             (0..).zip(&is_trained).filter(|(_, is_used)| **is_used).map(|(item, _)| item).collect();
-        let mut item_positions = vec![MISSING; train.columns];
-        kept_items.iter().zip(0..).for_each(|(&old, new)| item_positions[old as usize] = new);
-        let seen = Seen::new(&train, &valid, left_out, users, &item_positions);
+        let mut item_positions = vec![MISSING_ID; train.columns];
+        model_items.iter().zip(0..).for_each(|(&old_index, new_index)| item_positions[old_index as usize] = new_index);
+        let seen = UntrainedPairs::new(&train, &valid, left_out, users, &item_positions);
 
         let are_ratings = config.has_ratings();
         if !are_ratings {
-            valid = valid.retained(|_, _, value| value > 0.0);
-            let negatives = |values: &[f32]| values.iter().filter(|value| **value < 0.0).count() as u64;
-            counts.pairs.negative = train.values.par_chunks(1 << 16).map(negatives).sum();
+            valid = valid.retain_entries(|_, _, value| value > 0.0);
+            let count_negatives = |values: &[f32]| values.iter().filter(|value| **value < 0.0).count() as u64;
+            counts.pairs.negative = train.values.par_chunks(1 << 16).map(count_negatives).sum();
         }
         let has_pairs = |matrix: &SparseRows, user: usize| !matrix.range(user).is_empty();
         let is_known = |user, item: u32| has_pairs(&train, user) && is_trained[item as usize];
-        counts.unseen = Unseen {
-            users: valid.used_rows().into_iter().filter(|&user| !has_pairs(&train, user as usize)).count() as u64,
+        counts.unseen = UnseenCounts {
+            users: valid.non_empty_rows().into_iter().filter(|&user| !has_pairs(&train, user as usize)).count() as u64,
             items: valid
-                .used_columns()
+                .non_empty_columns()
                 .iter()
                 .zip(&is_trained)
                 .filter(|&(&is_valid, &is_trained)| is_valid && !is_trained)
                 .count() as u64,
             pairs: valid.count(|user, item, _| !is_known(user, item)),
         };
-        counts.pairs.repeats = valid.count(|user, item, _| train.has(user, item));
+        counts.pairs.repeats = valid.count(|user, item, _| train.contains(user, item));
         let repeats_are_hits = are_ratings || config.eval.include_seen;
-        valid = valid.retained(|user, item, _| is_known(user, item) && (repeats_are_hits || !train.has(user, item)));
+        valid = valid
+            .retain_entries(|user, item, _| is_known(user, item) && (repeats_are_hits || !train.contains(user, item)));
 
-        let kept_users = train.used_rows();
+        let model_users = train.non_empty_rows();
         let compact_both = || {
             for matrix in [&mut train, &mut valid] {
-                compact(matrix, &kept_users, &item_positions, kept_items.len());
+                compact(matrix, &model_users, &item_positions, model_items.len());
                 if !are_ratings {
                     let scale = config.data.value_scale.unwrap_or(1.0);
                     pairs::transform(&mut matrix.values, config.data.value_transform, scale);
                 }
             }
         };
-        let ((users, items), ()) = rayon::join(|| (users.ids(&kept_users), items.ids(&kept_items)), compact_both);
-        counts.users = kept_users.len() as u64;
-        counts.items = kept_items.len() as u64;
+        let ((users, items), ()) = rayon::join(|| (users.ids(&model_users), items.ids(&model_items)), compact_both);
+        counts.users = model_users.len() as u64;
+        counts.items = model_items.len() as u64;
         counts.pairs.train = train.nonzeros() as u64;
         counts.pairs.valid = valid.nonzeros() as u64;
-        let labels = labels.map(|labels| labels.of(&kept_items));
-        Log { users, items, labels, train, train_rows, timeline, valid, seen }
+        let labels = labels.map(|labels| labels.labels_of(&model_items));
+        Interactions { users, items, labels, train, train_rows, timeline, valid, seen }
     }
 }
 

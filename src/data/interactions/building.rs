@@ -17,18 +17,19 @@ pub(super) struct Block<'a> {
     indices: &'a mut [u32],
     values: &'a mut [f32],
     /// The offset of the block's first nonzero in the matrix.
-    first: usize,
-    pub used: usize,
+    offset: usize,
+    /// The number of nonzeros that have been pushed.
+    pub len: usize,
 }
 
 impl Block<'_> {
     pub fn push(&mut self, index: u32, value: f32) {
-        (self.indices[self.used], self.values[self.used]) = (index, value);
-        self.used += 1;
+        (self.indices[self.len], self.values[self.len]) = (index, value);
+        self.len += 1;
     }
 
     pub fn end_row(&mut self) {
-        self.ends.next().into_iter().for_each(|end| *end = (self.first + self.used) as u64);
+        self.ends.next().into_iter().for_each(|end| *end = (self.offset + self.len) as u64);
     }
 }
 
@@ -48,27 +49,30 @@ impl SparseRows {
             .zip(split_by_lengths(&mut self.values, capacities()));
         let mut blocks = Vec::new();
         for (ends, (indices, values)) in ends.into_iter().zip(nonzeros) {
-            let first = next;
+            let offset = next;
             next += indices.len();
-            blocks.push(Block { ends: ends.iter_mut(), indices, values, first, used: 0 });
+            blocks.push(Block { ends: ends.iter_mut(), indices, values, offset, len: 0 });
         }
         blocks
     }
 
-    /// Compacts the matrix by removing each block's capacity beyond its `used` nonzeros.
-    pub(super) fn close_gaps(mut self, sizes: &[(usize, usize)], used: &[usize]) -> Self {
-        let nonzeros = used.iter().sum();
+    /// Compacts the matrix by removing each block's capacity beyond its filled nonzeros, which `lengths` counts.
+    pub(super) fn close_gaps(mut self, sizes: &[(usize, usize)], lengths: &[usize]) -> Self {
+        let nonzeros = lengths.iter().sum();
         if nonzeros == self.nonzeros() {
             return self;
         }
-        let mut closed = Self::with_capacity(self.rows(), self.columns, nonzeros);
-        let exact_sizes = Vec::from_iter(sizes.iter().zip(used).map(|(size, &used)| (size.0, used)));
-        (closed.blocks(&exact_sizes), self.blocks(sizes)).into_par_iter().for_each(|(to, from)| {
-            to.indices.copy_from_slice(&from.indices[..to.indices.len()]);
-            to.values.copy_from_slice(&from.values[..to.values.len()]);
-            to.ends.zip(from.ends).for_each(|(end, old_end)| *end = *old_end - (from.first - to.first) as u64);
+        let mut compacted = Self::with_capacity(self.rows(), self.columns, nonzeros);
+        let exact_sizes = Vec::from_iter(sizes.iter().zip(lengths).map(|(size, &length)| (size.0, length)));
+        (compacted.blocks(&exact_sizes), self.blocks(sizes)).into_par_iter().for_each(|(destination, source)| {
+            destination.indices.copy_from_slice(&source.indices[..destination.indices.len()]);
+            destination.values.copy_from_slice(&source.values[..destination.values.len()]);
+            destination
+                .ends
+                .zip(source.ends)
+                .for_each(|(end, old_end)| *end = *old_end - (source.offset - destination.offset) as u64);
         });
-        closed
+        compacted
     }
 
     /// Builds a matrix of the same shape. `fill` is called for each row, and pushes a subset of that row's entries.
@@ -81,10 +85,10 @@ impl SparseRows {
                 fill(row, &mut block);
                 block.end_row();
             }
-            block.used
+            block.len
         };
-        let used: Vec<_> = self.row_blocks().zip(subset.blocks(&sizes)).map(fill).collect();
-        subset.close_gaps(&sizes, &used)
+        let lengths: Vec<_> = self.row_blocks().zip(subset.blocks(&sizes)).map(fill).collect();
+        subset.close_gaps(&sizes, &lengths)
     }
 
     fn row_blocks(&self) -> impl IndexedParallelIterator<Item = Range<usize>> {
@@ -95,18 +99,18 @@ impl SparseRows {
     }
 
     /// The rows that have an entry, in order.
-    pub(super) fn used_rows(&self) -> Vec<u32> {
-        let used = |rows: Range<usize>| rows.filter(|&row| !self.range(row).is_empty());
-        let counts: Vec<_> = self.row_blocks().map(|rows| used(rows).count()).collect();
+    pub(super) fn non_empty_rows(&self) -> Vec<u32> {
+        let non_empty = |rows: Range<usize>| rows.filter(|&row| !self.range(row).is_empty());
+        let counts: Vec<_> = self.row_blocks().map(|rows| non_empty(rows).count()).collect();
         let mut row_indices = vec![0; counts.iter().sum()];
         self.row_blocks().zip(split_by_lengths(&mut row_indices, counts)).for_each(|(rows, slot)| {
-            slot.iter_mut().zip(used(rows)).for_each(|(slot, row)| *slot = row as u32);
+            slot.iter_mut().zip(non_empty(rows)).for_each(|(slot, row)| *slot = row as u32);
         });
         row_indices
     }
 
     /// A matrix of the same shape with only the entries for which `keep(row, index, value)` is true.
-    pub(super) fn retained(self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
+    pub(super) fn retain_entries(self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Self {
         self.filter_entries(keep).unwrap_or(self)
     }
 
@@ -115,25 +119,25 @@ impl SparseRows {
         self.filter_entries(|_, _, value| value > 0.0).map_or(Cow::Borrowed(self), Cow::Owned)
     }
 
-    /// `None` if every entry is kept.
+    /// Returns the entries that `keep` accepts, or `None` if it accepts all of them.
     fn filter_entries(&self, keep: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> Option<Self> {
         let keeps_whole_row = |row| self.entries(row).all(|(index, value)| keep(row, index, value));
         let fill = |row, block: &mut Block| {
-            let kept = self.entries(row).filter(|&(index, value)| keep(row, index, value));
-            kept.for_each(|(index, value)| block.push(index, value));
+            let kept_entries = self.entries(row).filter(|&(index, value)| keep(row, index, value));
+            kept_entries.for_each(|(index, value)| block.push(index, value));
         };
         (!self.row_blocks().all(|mut rows| rows.all(keeps_whole_row))).then(|| self.subset(fill))
     }
 
     pub(super) fn count(&self, matches: impl Fn(usize, u32, f32) -> bool + Sync + Send) -> u64 {
-        let in_row = |row| self.entries(row).filter(|&(index, value)| matches(row, index, value)).count() as u64;
-        self.row_blocks().map(|rows| rows.map(in_row).sum::<u64>()).sum()
+        let of_row = |row| self.entries(row).filter(|&(index, value)| matches(row, index, value)).count() as u64;
+        self.row_blocks().map(|rows| rows.map(of_row).sum::<u64>()).sum()
     }
 
     pub(super) fn pairs_where(&self, predicate: impl Fn(usize, u32) -> bool + Sync + Send) -> Vec<Pair> {
-        let in_row = |row: usize| self.row(row).0.iter().map(move |&index| [row as u32, index]);
-        let all = self.row_blocks().flat_map_iter(|rows| rows.flat_map(in_row));
-        all.filter(|&[row, index]| predicate(row as usize, index)).collect()
+        let of_row = |row: usize| self.row(row).0.iter().map(move |&index| [row as u32, index]);
+        let all_pairs = self.row_blocks().flat_map_iter(|rows| rows.flat_map(of_row));
+        all_pairs.filter(|&[row, index]| predicate(row as usize, index)).collect()
     }
 
     pub(super) fn entries(&self, row: usize) -> impl Iterator<Item = (u32, f32)> {
@@ -141,17 +145,17 @@ impl SparseRows {
         indices.iter().copied().zip(values.iter().copied())
     }
 
-    pub(super) fn has(&self, row: usize, index: u32) -> bool {
+    pub(super) fn contains(&self, row: usize, index: u32) -> bool {
         self.row(row).0.binary_search(&index).is_ok()
     }
 
     /// Whether each column has an entry.
-    pub(super) fn used_columns(&self) -> Vec<bool> {
-        let used: Vec<_> = (0..self.columns).map(|_| AtomicBool::new(false)).collect();
+    pub(super) fn non_empty_columns(&self) -> Vec<bool> {
+        let has_entry: Vec<_> = (0..self.columns).map(|_| AtomicBool::new(false)).collect();
         self.indices.par_chunks(1 << 16).for_each(|indices| {
-            let flags = indices.iter().map(|&index| &used[index as usize]);
+            let flags = indices.iter().map(|&index| &has_entry[index as usize]);
             flags.filter(|flag| !flag.load(Relaxed)).for_each(|flag| flag.store(true, Relaxed));
         });
-        used.into_iter().map(AtomicBool::into_inner).collect()
+        has_entry.into_iter().map(AtomicBool::into_inner).collect()
     }
 }

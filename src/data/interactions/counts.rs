@@ -1,4 +1,4 @@
-//! Counts of an interaction log's kept and dropped pairs. They are part of a run's record, and therefore a stored
+//! Counts an interaction log's kept and dropped pairs. The counts are part of a run's record, and therefore a stored
 //! format.
 
 use serde::{Deserialize, Serialize};
@@ -8,12 +8,12 @@ use crate::support::units::counted;
 use crate::support::warning::{Warning, WarningKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
-pub struct LogCounts {
+pub struct InteractionCounts {
     /// The numbers of users and items in the model.
     pub users: u64,
     pub items: u64,
     pub pairs: PairCounts,
-    pub unseen: Unseen,
+    pub unseen: UnseenCounts,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
@@ -26,19 +26,19 @@ pub struct PairCounts {
     pub cancelled: u64,
     /// Pairs dropped by the minimum user and item counts.
     pub rare: u64,
-    /// Validation pairs that training has too. They are hits only with `eval.include_seen`.
+    /// Validation pairs that training has too. They count as hits (relevant items) only with `eval.include_seen`.
     pub repeats: u64,
 }
 
 /// The users and items that occur in validation but not in training, and their pairs, which are dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
-pub struct Unseen {
+pub struct UnseenCounts {
     pub users: u64,
     pub items: u64,
     pub pairs: u64,
 }
 
-impl LogCounts {
+impl InteractionCounts {
     pub(super) fn warnings(&self, config: &Config, split: Option<SplitMethod>) -> Vec<Warning> {
         let Self { pairs, unseen, .. } = self;
         let unseen_ids = [(unseen.users, "user"), (unseen.items, "item")].into_iter().filter(|(count, _)| *count > 0);
@@ -80,7 +80,8 @@ mod tests {
 
     #[test]
     fn a_warning_mentions_users_or_items_only_if_some_are_unseen() {
-        let counts = LogCounts { unseen: Unseen { users: 0, items: 4, pairs: 5 }, ..LogCounts::default() };
+        let counts =
+            InteractionCounts { unseen: UnseenCounts { users: 0, items: 4, pairs: 5 }, ..InteractionCounts::default() };
         let warnings = counts.warnings(&Config::default(), Some(SplitMethod::None));
         assert_eq!(warnings, ["left 5 pairs out of validation, since training never saw 4 items"]);
     }

@@ -8,37 +8,38 @@ use super::roles::Roles;
 use crate::config::Config;
 use crate::data::io::scan;
 use crate::data::io::source::{Column, ParseAs};
-use crate::data::{Batch, ColumnType, ReadOptions, Step, Table, Values, Watch};
+use crate::data::{Batch, ColumnType, ProgressFn, ReadOptions, Step, Table, Values};
 use crate::support::error::Result;
 use crate::support::random::mix;
 
 /// The sketch's k. A count is exact up to k, and beyond that has a relative standard error of 1/√k.
 const SKETCH_SIZE: usize = 1 << 14;
 /// The factor that allows for the sketch's error: five standard errors.
-pub const ID_COUNT_SLACK: f64 = 1.04;
+pub const ID_COUNT_ERROR_FACTOR: f64 = 1.04;
 
 /// Counts the distinct users and items in the rows of a typed training file that pass the filter. Each thread reads,
 /// filters and hashes a whole row group, since joining row groups into batches would take most of the time.
-pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
-    let mut table = Table::open(&config.data.path, &ReadOptions::of(config), watch)?;
-    table.apply(&config.data, watch)?;
-    let Roles { user, item, .. } = Roles::of_training(&table, config, false)?;
-    let as_number =
+pub fn count_ids(config: &Config, on_progress: ProgressFn) -> Result<[usize; 2]> {
+    let mut table = Table::open(&config.data.path, &ReadOptions::of(config), on_progress)?;
+    table.apply(&config.data, on_progress)?;
+    let splits_by_time = false;
+    let Roles { user, item, .. } = Roles::for_training(&table, config, splits_by_time)?;
+    let numeric_request =
         |ids: Column| if ids.kind() == ColumnType::Number { ids.request } else { ids.read_as(ParseAs::Hash) };
-    let (requests, mut sketches) = ([user, item].map(as_number), <[KmvSketch; 2]>::default());
+    let (requests, mut sketches) = ([user, item].map(numeric_request), <[KmvSketch; 2]>::default());
     for pieces in scan::list_spans(&table.file, &requests).chunks(rayon::current_num_threads()) {
-        watch(Step::Log.at(pieces[0].0, table.rows()))?;
-        let found = pieces.par_iter().cloned().map(|(first_row, part, rows)| {
-            let columns = table.file.read(part, rows.clone(), &requests)?.into_iter().map(|ids| ids.into_owned());
+        on_progress(Step::Interactions.progress(pieces[0].0, table.rows()))?;
+        let partial_sketches = pieces.par_iter().cloned().map(|(first_row, chunk, rows)| {
+            let columns = table.file.read(chunk, rows.clone(), &requests)?.into_iter().map(|ids| ids.into_owned());
             let mut batch = Batch { first_row, rows: rows.len(), columns: columns.collect() };
-            table.blank_filtered(&mut batch);
+            table.blank_filtered_rows(&mut batch);
             Ok([0, 1].map(|role| sketches[role].unseen_hashes(&batch.columns[role])))
         });
-        let found = found.collect::<Result<Vec<_>>>()?;
+        let partial_sketches = partial_sketches.collect::<Result<Vec<_>>>()?;
         sketches
             .par_iter_mut()
             .enumerate()
-            .for_each(|(role, sketch)| found.iter().for_each(|partial| sketch.merge(&partial[role])));
+            .for_each(|(role, sketch)| partial_sketches.iter().for_each(|partial| sketch.merge(&partial[role])));
     }
     Ok(sketches.map(KmvSketch::count))
 }
@@ -46,24 +47,24 @@ pub fn count_ids(config: &Config, watch: Watch) -> Result<[usize; 2]> {
 /// A KMV sketch: the smallest hashes of a set of ids. The more distinct ids there are, the smaller the k-th hash is.
 struct KmvSketch {
     /// Every hash seen that is below `limit`.
-    smallest: FxHashSet<u64>,
+    smallest_hashes: FxHashSet<u64>,
     limit: u64,
 }
 
 impl Default for KmvSketch {
     fn default() -> Self {
-        Self { smallest: FxHashSet::default(), limit: u64::MAX }
+        Self { smallest_hashes: FxHashSet::default(), limit: u64::MAX }
     }
 }
 
 impl KmvSketch {
     /// A sketch of the hashes of `ids` that this sketch does not have yet.
     fn unseen_hashes(&self, ids: &Values) -> Self {
-        let mut new = Self { limit: self.limit, ..Self::default() };
+        let mut new_sketch = Self { limit: self.limit, ..Self::default() };
         let add = |key: u64| {
             let hash = mix(key);
-            if hash < new.limit && !self.smallest.contains(&hash) {
-                new.insert(hash);
+            if hash < new_sketch.limit && !self.smallest_hashes.contains(&hash) {
+                new_sketch.insert(hash);
             }
         };
         match ids {
@@ -72,11 +73,11 @@ impl KmvSketch {
             }
             _ => ids.floats().filter(|id| !id.is_nan()).map(f64::to_bits).for_each(add),
         }
-        new
+        new_sketch
     }
 
     fn insert(&mut self, hash: u64) {
-        if hash < self.limit && self.smallest.insert(hash) && self.smallest.len() > 2 * SKETCH_SIZE {
+        if hash < self.limit && self.smallest_hashes.insert(hash) && self.smallest_hashes.len() > 2 * SKETCH_SIZE {
             self.trim();
         }
     }
@@ -84,23 +85,23 @@ impl KmvSketch {
     fn merge(&mut self, other: &Self) {
         if other.limit < self.limit {
             self.limit = other.limit;
-            self.smallest.retain(|hash| *hash < other.limit);
+            self.smallest_hashes.retain(|hash| *hash < other.limit);
         }
-        other.smallest.iter().for_each(|&hash| self.insert(hash));
+        other.smallest_hashes.iter().for_each(|&hash| self.insert(hash));
     }
 
     fn trim(&mut self) {
-        if self.smallest.len() > SKETCH_SIZE {
-            let mut hashes = Vec::from_iter(self.smallest.drain());
-            let (smallest, &mut limit, _) = hashes.select_nth_unstable(SKETCH_SIZE);
-            self.smallest.extend(&*smallest);
+        if self.smallest_hashes.len() > SKETCH_SIZE {
+            let mut hashes = Vec::from_iter(self.smallest_hashes.drain());
+            let (smallest_hashes, &mut limit, _) = hashes.select_nth_unstable(SKETCH_SIZE);
+            self.smallest_hashes.extend(&*smallest_hashes);
             self.limit = limit;
         }
     }
 
     fn count(mut self) -> usize {
         self.trim();
-        (self.smallest.len() as f64 * (u64::MAX as f64 / self.limit as f64)) as usize
+        (self.smallest_hashes.len() as f64 * (u64::MAX as f64 / self.limit as f64)) as usize
     }
 }
 
@@ -121,14 +122,14 @@ mod tests {
         ];
         for (column, (ids, slack)) in columns
             .into_iter()
-            .flat_map(|make_column| [(make_column, (10_000, 1.0)), (make_column, (90_000, ID_COUNT_SLACK))])
+            .flat_map(|make_column| [(make_column, (10_000, 1.0)), (make_column, (90_000, ID_COUNT_ERROR_FACTOR))])
         {
             let mut distinct = KmvSketch::default();
-            // Each id comes three times, and two pieces are read side by side.
+            // Each id comes three times, and two chunks are read at the same time.
             for first in [0, 1, 0] {
-                let found =
+                let partial_sketches =
                     [first, 1 - first].map(|first| distinct.unseen_hashes(&column((first..ids).step_by(2).collect())));
-                found.iter().for_each(|partial| distinct.merge(partial));
+                partial_sketches.iter().for_each(|partial| distinct.merge(partial));
             }
             let count = distinct.count();
             let ratio = count as f64 / ids as f64;

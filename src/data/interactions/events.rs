@@ -3,11 +3,11 @@
 use rayon::prelude::*;
 
 use super::Pair;
-use super::numbering::{IdColumn, MISSING, Names};
+use super::numbering::{DistinctIds, IdColumn, MISSING_ID};
 use super::roles::Roles;
-use crate::data::dataset::outcomes::skipped_warning;
+use crate::data::dataset::row_labels::skipped_warning;
 use crate::data::dataset::time_keys;
-use crate::data::{Step, Table, Values, Watch};
+use crate::data::{ProgressFn, Step, Table, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
@@ -15,13 +15,13 @@ use crate::support::warning::{Warning, WarningKind};
 /// The largest absolute value accepted, which keeps every sum of values finite.
 const MAX_VALUE: f32 = 1e15;
 
-/// A batch of rows, stored by column. A column that was not read is empty.
+/// A batch of an interaction log's rows (events), stored by column. A column that was not read is empty.
 #[derive(Debug, Clone, Default)]
 pub struct Events {
     pub users: Vec<u32>,
     pub items: Vec<u32>,
     pub values: Vec<f32>,
-    /// See [`time_keys::keys`].
+    /// Each row's time as a sortable key, from [`time_keys::keys`].
     pub times: Vec<i64>,
     pub labels: Vec<u32>,
 }
@@ -45,62 +45,64 @@ impl Events {
     }
 
     fn is_complete(&self) -> bool {
-        let has_values = !self.values.iter().fold(false, |any, value| any | value.is_nan());
-        let has_ids = !self.users.contains(&MISSING) && !self.items.contains(&MISSING);
+        let has_values = !self.values.iter().fold(false, |has_nan, value| has_nan | value.is_nan());
+        let has_ids = !self.users.contains(&MISSING_ID) && !self.items.contains(&MISSING_ID);
         has_ids && has_values
     }
 
     /// The row's first missing field: 0 for the user, 1 for the item or 2 for the value.
     fn first_missing_field(&self, row: usize) -> Option<usize> {
-        let is_missing = [self.users[row] == MISSING, self.items[row] == MISSING, self.value(row).is_nan()];
+        let is_missing = [self.users[row] == MISSING_ID, self.items[row] == MISSING_ID, self.value(row).is_nan()];
         is_missing.iter().position(|is_missing| *is_missing)
     }
 
     /// The user and the item of each row that has both.
     pub fn pairs(&self) -> impl Iterator<Item = Pair> {
         let pairs = self.users.iter().zip(&self.items).map(|(&user, &item)| [user, item]);
-        pairs.filter(|pair| !pair.contains(&MISSING))
+        pairs.filter(|pair| !pair.contains(&MISSING_ID))
     }
 }
 
-pub fn rows(events: &[Events]) -> u64 {
+pub fn row_count(events: &[Events]) -> u64 {
     events.iter().map(|events| events.len() as u64).sum()
 }
 
 /// Gathers the rows of one file after another, so that their ids are numbered together.
 #[derive(Default)]
-pub struct Reader {
+pub struct EventReader {
     users: IdColumn,
     items: IdColumn,
     labels: IdColumn,
-    /// One for each batch. The ids are filled in by `finish`.
+    /// The events of each batch. The ids are filled in by `finish`.
     events: Vec<Events>,
 }
 
-pub struct Read {
-    pub users: Names,
-    pub items: Names,
-    pub labels: Names,
+/// The events of all the files, and the distinct ids that their indices refer to.
+pub struct NumberedEvents {
+    pub users: DistinctIds,
+    pub items: DistinctIds,
+    pub labels: DistinctIds,
     pub events: Vec<Events>,
 }
 
-impl Reader {
+impl EventReader {
     /// Reads one file, and returns the number of batches read so far.
-    pub fn read(&mut self, table: &Table, roles: &mut Roles, watch: Watch) -> Result<usize> {
+    pub fn read(&mut self, table: &Table, roles: &mut Roles, on_progress: ProgressFn) -> Result<usize> {
         table.scan_requests(&roles.requests(), &mut |batch| {
-            watch(Step::Log.at(batch.first_row, table.rows()))?;
+            on_progress(Step::Interactions.progress(batch.first_row, table.rows()))?;
             let mut columns = batch.columns.into_iter();
+            columns.next().into_iter().for_each(|users| self.users.push(users, &roles.user));
+            columns.next().into_iter().for_each(|items| self.items.push(items, &roles.item));
             let mut next = |is_read: bool| is_read.then(|| columns.next()).flatten();
-            next(true).into_iter().for_each(|users| self.users.push(users, &roles.user));
-            next(true).into_iter().for_each(|items| self.items.push(items, &roles.item));
+
             let values = next(roles.value.is_some()).map(to_f32).unwrap_or_default();
             let times = next(roles.time.is_some()).map(time_keys::keys).unwrap_or_default();
             next(roles.label.is_some())
                 .into_iter()
                 .zip(&roles.label)
                 .for_each(|(labels, column)| self.labels.push(labels, column));
-            let too_large = values.par_iter().with_min_len(1 << 16).position_first(|value| value.abs() > MAX_VALUE);
-            if let Some((row, column)) = too_large.zip(roles.value.as_ref()) {
+            let oversized_row = values.par_iter().with_min_len(1 << 16).position_first(|value| value.abs() > MAX_VALUE);
+            if let Some((row, column)) = oversized_row.zip(roles.value.as_ref()) {
                 let (file, name, number) = (table.name(), quote(&column.name), batch.first_row + row as u64 + 1);
                 return Err(Error::input(format!(
                     "{file}: {name} is {:e} in row {number}, and the limit is ±{MAX_VALUE:e}. Fix or empty that cell",
@@ -125,17 +127,17 @@ impl Reader {
         Ok(self.events.len())
     }
 
-    pub fn finish(self) -> Read {
+    pub fn finish(self) -> NumberedEvents {
         let mut events = self.events;
-        let ((users, user_pieces), (items, item_pieces)) = rayon::join(|| self.users.finish(), || self.items.finish());
-        let (labels, label_pieces) = self.labels.finish();
-        let mut fill = |pieces: Vec<Vec<u32>>, field: fn(&mut Events) -> &mut Vec<u32>| {
-            events.iter_mut().zip(pieces).for_each(|(events, piece)| *field(events) = piece);
+        let ((users, user_chunks), (items, item_chunks)) = rayon::join(|| self.users.finish(), || self.items.finish());
+        let (labels, label_chunks) = self.labels.finish();
+        let mut fill = |chunks: Vec<Vec<u32>>, field: fn(&mut Events) -> &mut Vec<u32>| {
+            events.iter_mut().zip(chunks).for_each(|(events, chunk)| *field(events) = chunk);
         };
-        fill(user_pieces, |events| &mut events.users);
-        fill(item_pieces, |events| &mut events.items);
-        fill(label_pieces, |events| &mut events.labels);
-        Read { users, items, labels, events }
+        fill(user_chunks, |events| &mut events.users);
+        fill(item_chunks, |events| &mut events.items);
+        fill(label_chunks, |events| &mut events.labels);
+        NumberedEvents { users, items, labels, events }
     }
 }
 
@@ -155,32 +157,32 @@ fn to_f32(values: Values) -> Vec<f32> {
 /// blanked, and are not warned about. Returns the pairs of the rows that lack only the value.
 pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) -> Vec<Pair> {
     let skip = |events: &mut Events| {
-        let (mut missing_counts, mut valueless) = ([0_u64; 3], Vec::new());
+        let (mut missing_counts, mut pairs_without_value) = ([0_u64; 3], Vec::new());
         if !events.is_complete() {
             (0..events.len())
                 .filter_map(|row| events.first_missing_field(row))
                 .for_each(|role| missing_counts[role] += 1);
-            valueless.extend(events.filtered(|row| events.value(row).is_nan()).pairs());
+            pairs_without_value.extend(events.filtered(|row| events.value(row).is_nan()).pairs());
             *events = events.filtered(|row| events.first_missing_field(row).is_none());
         }
-        (missing_counts, valueless)
+        (missing_counts, pairs_without_value)
     };
-    let (missing_counts, valueless): (Vec<_>, Vec<Vec<Pair>>) = events.par_iter_mut().map(skip).unzip();
+    let (missing_counts, pairs_without_value): (Vec<_>, Vec<Vec<Pair>>) = events.par_iter_mut().map(skip).unzip();
     let columns = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
     for (role, column) in columns.into_iter().enumerate() {
         let rows = missing_counts.iter().map(|missing_counts| missing_counts[role]).sum::<u64>()
             - if role == 0 { filtered } else { 0 };
         roles.warnings.extend(column.and_then(|column| skipped_warning(rows, &column.name)));
     }
-    valueless.concat()
+    pairs_without_value.concat()
 }
 
 /// Removes and returns the rows that have no time.
 pub fn take_undated(events: &mut [Events]) -> Vec<Events> {
     let take = |events: &mut Events| {
-        let undated = events.filtered(|row| events.times[row] == Values::MISSING_INTEGER);
+        let undated_events = events.filtered(|row| events.times[row] == Values::MISSING_INTEGER);
         *events = events.filtered(|row| events.times[row] != Values::MISSING_INTEGER);
-        undated
+        undated_events
     };
     events.par_iter_mut().filter(|events| events.times.contains(&Values::MISSING_INTEGER)).map(take).collect()
 }

@@ -10,105 +10,109 @@ use rayon::prelude::*;
 use super::events::Events;
 use crate::support::slices::exclusive_prefix_sum;
 
-const BLOCKS: usize = 1024;
+const MAX_BLOCKS: usize = 1024;
 
 /// One value of type `T` for each row, such as its time, grouped by user.
-pub struct Grouped<E, T, F> {
+pub struct GroupedByUser<E, T, F> {
     users: usize,
     /// A block has `1 << shift` users.
     shift: u32,
     value_of_row: F,
     /// For each batch of events: the batch itself if it is sorted by user, or else its rows bucketed by block, each
     /// with its user.
-    runs: Vec<Either<E, Buckets<(u32, T)>>>,
+    batches: Vec<Either<E, Buckets<(u32, T)>>>,
 }
 
-impl<E, T, F> Grouped<E, T, F>
+impl<E, T, F> GroupedByUser<E, T, F>
 where
     E: Borrow<Events> + Send + Sync,
     T: Copy + Default + Send + Sync,
     F: Fn(&Events, usize) -> T + Send + Sync,
 {
-    /// Owned events are freed as they are grouped.
+    /// Groups the rows by user. Owned events are freed as they are grouped.
     pub fn new(events: impl ParallelIterator<Item = E>, users: usize, value_of_row: F) -> Self {
-        let shift = users.div_ceil(BLOCKS).next_power_of_two().ilog2();
-        let group = |run: E| {
-            let events: &Events = run.borrow();
+        let shift = users.div_ceil(MAX_BLOCKS).next_power_of_two().ilog2();
+        let group = |batch: E| {
+            let events: &Events = batch.borrow();
             if events.users.is_sorted() {
-                return Either::Left(run);
+                return Either::Left(batch);
             }
             let rows = events.users.iter().enumerate();
             let rows = rows.map(|(row, &user)| (user as usize >> shift, (user, value_of_row(events, row))));
             let mut by_block = Buckets::default();
-            by_block.refill(BLOCKS, rows);
+            by_block.refill(MAX_BLOCKS, rows);
             Either::Right(by_block)
         };
-        let runs = events.map(group).collect();
-        Self { users, shift, value_of_row, runs }
+        let batches = events.map(group).collect();
+        Self { users, shift, value_of_row, batches }
     }
 
     /// The numbers of users and of rows in each block.
     pub fn sizes(&self) -> Vec<(usize, usize)> {
-        let rows = |block| self.rows_in(block).map(|rows| rows.len()).sum();
+        let rows = |block| self.block_rows(block).map(|rows| rows.len()).sum();
         (0..self.users.div_ceil(1 << self.shift))
             .into_par_iter()
-            .map(|block| (self.users_of(block).len(), rows(block)))
+            .map(|block| (self.block_users(block).len(), rows(block)))
             .collect()
     }
 
     /// Visits every user in order within each block, with their rows in any order.
     pub fn visit<Block: Send>(self, blocks: &mut [Block], visit: impl Fn(&mut Block, usize, &mut [T]) + Sync + Send) {
         blocks.par_iter_mut().enumerate().with_max_len(4).for_each_init(Buckets::default, |by_user, (index, block)| {
-            let users = self.users_of(index);
-            let rows = self.rows_in(index).flatten().map(|(user, row)| (user as usize - users.start, row));
+            let users = self.block_users(index);
+            let rows = self.block_rows(index).flatten().map(|(user, row)| (user as usize - users.start, row));
             by_user.refill(users.len(), rows);
             for user in users.clone() {
                 let rows = by_user.range(user - users.start);
-                visit(block, user, &mut by_user.sorted[rows]);
+                visit(block, user, &mut by_user.entries_by_bucket[rows]);
             }
         });
-        self.runs.into_par_iter().for_each(drop);
+        self.batches.into_par_iter().for_each(drop);
     }
 
-    fn users_of(&self, block: usize) -> Range<usize> {
+    fn block_users(&self, block: usize) -> Range<usize> {
         block << self.shift..self.users.min((block + 1) << self.shift)
     }
 
     /// The rows of a block, as one iterator for each batch of events.
-    fn rows_in(&self, block: usize) -> impl Iterator<Item = impl ExactSizeIterator<Item = (u32, T)> + Clone> + Clone {
-        self.runs.iter().map(move |run| match run {
-            Either::Left(events) => Either::Left(self.rows_of(events.borrow(), self.users_of(block))),
-            Either::Right(buckets) => Either::Right(buckets.sorted[buckets.range(block)].iter().copied()),
+    fn block_rows(
+        &self,
+        block: usize,
+    ) -> impl Iterator<Item = impl ExactSizeIterator<Item = (u32, T)> + Clone> + Clone {
+        self.batches.iter().map(move |batch| match batch {
+            Either::Left(events) => Either::Left(self.rows_of_users(events.borrow(), self.block_users(block))),
+            Either::Right(buckets) => Either::Right(buckets.entries_by_bucket[buckets.range(block)].iter().copied()),
         })
     }
 
-    fn rows_of(&self, events: &Events, users: Range<usize>) -> impl ExactSizeIterator<Item = (u32, T)> + Clone {
+    fn rows_of_users(&self, events: &Events, users: Range<usize>) -> impl ExactSizeIterator<Item = (u32, T)> + Clone {
         let [first, end] =
             [users.start, users.end].map(|user| events.users.partition_point(|&row_user| (row_user as usize) < user));
         (first..end).map(move |row| (events.users[row], (self.value_of_row)(events, row)))
     }
 }
 
+/// Entries that have been counting-sorted into buckets. `ends` has the offset at which each bucket ends.
 #[derive(Default)]
 struct Buckets<T> {
-    sorted: Vec<T>,
+    entries_by_bucket: Vec<T>,
     ends: Vec<usize>,
 }
 
 impl<T: Copy + Default> Buckets<T> {
     fn refill(&mut self, buckets: usize, entries: impl Iterator<Item = (usize, T)> + Clone) {
-        let Self { sorted, ends: next } = self;
+        let Self { entries_by_bucket, ends: next } = self;
         next.clear();
         next.resize(buckets, 0);
         entries.clone().for_each(|(bucket, _)| next[bucket] += 1);
-        sorted.resize(exclusive_prefix_sum(next), T::default());
+        entries_by_bucket.resize(exclusive_prefix_sum(next), T::default());
         entries.for_each(|(bucket, entry)| {
-            sorted[next[bucket]] = entry;
+            entries_by_bucket[next[bucket]] = entry;
             next[bucket] += 1;
         });
     }
 
     fn range(&self, bucket: usize) -> Range<usize> {
-        bucket.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[bucket]
+        bucket.checked_sub(1).map_or(0, |previous| self.ends[previous])..self.ends[bucket]
     }
 }

@@ -1,10 +1,10 @@
-//! A list of short strings, stored in one buffer with their end offsets.
+//! Stores a list of short strings in one buffer with their end offsets.
 
 use rayon::prelude::*;
 
 use crate::support::slices::split_by_lengths;
 
-/// A list of ids or labels. Ids are sorted by length and then by bytes, which is numeric order for whole numbers, so a
+/// A list of ids or labels. Ids are sorted by length and then by bytes, which is numeric order for integers, so a
 /// stored model's ids can be binary searched without reading them all. Labels are in the order of their items.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Ids {
@@ -19,23 +19,23 @@ impl Ids {
     }
 
     pub fn get(&self, position: usize) -> &str {
-        let start = position.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let start = position.checked_sub(1).map_or(0, |previous| self.ends[previous]);
         &self.text[start as usize..self.ends[position] as usize]
     }
 
-    pub(super) fn join(parts: &[Self]) -> Self {
-        let mut ends = vec![0; parts.iter().map(Self::len).sum()];
-        let text_offsets = parts
+    pub(super) fn concat(chunks: &[Self]) -> Self {
+        let mut ends = vec![0; chunks.iter().map(Self::len).sum()];
+        let text_offsets = chunks
             .iter()
-            .scan(0, |text_offset, part| Some(std::mem::replace(text_offset, *text_offset + part.text.len() as u64)));
-        let tasks = (split_by_lengths(&mut ends, parts.iter().map(Self::len)), parts, Vec::from_iter(text_offsets));
+            .scan(0, |text_offset, chunk| Some(std::mem::replace(text_offset, *text_offset + chunk.text.len() as u64)));
+        let tasks = (split_by_lengths(&mut ends, chunks.iter().map(Self::len)), chunks, Vec::from_iter(text_offsets));
         let join_ends = || {
-            tasks.into_par_iter().for_each(|(ends, part, text_offset)| {
-                ends.iter_mut().zip(&part.ends).for_each(|(end, local_end)| *end = text_offset + local_end);
+            tasks.into_par_iter().for_each(|(ends, chunk, text_offset)| {
+                ends.iter_mut().zip(&chunk.ends).for_each(|(end, local_end)| *end = text_offset + local_end);
             });
         };
         let (text, ()) =
-            rayon::join(|| Vec::from_iter(parts.iter().map(|part| part.text.as_str())).concat(), join_ends);
+            rayon::join(|| Vec::from_iter(chunks.iter().map(|chunk| chunk.text.as_str())).concat(), join_ends);
         Self { text, ends }
     }
 }

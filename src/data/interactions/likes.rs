@@ -1,5 +1,5 @@
-//! Turns ratings into implicit feedback, so that a low rating is neither learned as positive feedback nor counted as a
-//! hit.
+//! Turns ratings into implicit feedback, so that a low rating is neither learned as positive feedback nor counted as
+//! relevant in validation.
 
 use rayon::prelude::*;
 
@@ -9,39 +9,40 @@ use crate::config::{Config, MinRating};
 use crate::data::dataset::guess;
 
 /// How far up its scale a rating must be to count as liked: 3.5 of five stars, or 7 of ten.
-const LIKED_POSITION: f32 = 0.625;
+const LIKED_SCALE_FRACTION: f32 = 0.625;
 /// The value of a rating below the minimum. It is only slightly negative, since the user did choose the item.
-const DISLIKED: f32 = -0.1;
+const DISLIKED_VALUE: f32 = -0.1;
 const SAMPLED_RATINGS: usize = 100_000;
 
 /// The value of `data.min_rating` for these rows, which is never `auto`.
 pub fn resolve_min_rating(events: &[Events], config: &Config) -> MinRating {
     match (config.data.min_rating, &config.data.value) {
         _ if config.has_ratings() => MinRating::Off,
-        (MinRating::Auto, Some(name)) if guess::names_ratings(name) => {
+        (MinRating::Auto, Some(name)) if guess::is_rating_name(name) => {
             lowest_liked(events).map_or(MinRating::Off, MinRating::AtLeast)
         }
         (MinRating::Auto, _) => MinRating::Off,
-        (given, _) => given,
+        (configured_rating, _) => configured_rating,
     }
 }
 
-/// `None` if the ratings hardly vary.
+/// The lowest rating that counts as liked, or `None` if the ratings hardly vary.
 fn lowest_liked(events: &[Events]) -> Option<f64> {
     let rows: usize = events.iter().map(|events| events.values.len()).sum();
     let ratings = events.iter().flat_map(|events| &events.values);
     let mut sample: Vec<f32> = ratings.step_by(rows / SAMPLED_RATINGS + 1).copied().collect();
     sample.sort_unstable_by(f32::total_cmp);
     // Ignore a few outliers when finding the ends of the rating scale.
-    let outliers = sample.len() / 1000;
-    let (low, high) = (*sample.get(outliers)?, sample[sample.len() - 1 - outliers]);
-    let liked = sample.iter().find(|&&rating| rating > low && rating >= low + LIKED_POSITION * (high - low))?;
+    let outlier_count = sample.len() / 1000;
+    let (low, high) = (*sample.get(outlier_count)?, sample[sample.len() - 1 - outlier_count]);
+    let lowest_liked_rating =
+        sample.iter().find(|&&rating| rating > low && rating >= low + LIKED_SCALE_FRACTION * (high - low))?;
     // The shortest spelling of the f32 reads well in a saved config.
-    liked.to_string().parse().ok()
+    lowest_liked_rating.to_string().parse().ok()
 }
 
 /// Replaces each rating with 1 if it is liked, and otherwise with a small negative value.
 pub fn to_feedback(ratings: &mut SparseRows, min_rating: f64) {
-    let lowest = min_rating as f32;
-    ratings.values.par_iter_mut().for_each(|value| *value = if *value >= lowest { 1.0 } else { DISLIKED });
+    let threshold = min_rating as f32;
+    ratings.values.par_iter_mut().for_each(|value| *value = if *value >= threshold { 1.0 } else { DISLIKED_VALUE });
 }

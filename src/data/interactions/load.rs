@@ -1,4 +1,5 @@
-//! Loads a [`Log`] as a config describes: reads the files, combines rows into pairs, filters them and splits them.
+//! Loads [`Interactions`] as a config describes: reads the files, combines rows into pairs, filters them and splits
+//! them.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -7,41 +8,41 @@ use std::time::Instant;
 
 use strum::VariantArray;
 
-use super::assembly::Parts;
-use super::events::{self, Events, Read, Reader};
-use super::labels::Labels;
+use super::assembly::RawInteractions;
+use super::events::{self, EventReader, Events, NumberedEvents};
+use super::labels::ItemLabels;
 use super::minimum_counts::apply_minimum_counts;
-use super::numbering::Names;
-use super::pairs::MergeCounts;
+use super::numbering::DistinctIds;
+use super::pairs::MergedPairs;
 use super::periods::{Periods, TestPeriod};
 use super::roles::Roles;
 use super::timeline::PairAges;
-use super::{Log, LogCounts, Pair, SparseRows, holdout, likes, pairs};
+use super::{InteractionCounts, Interactions, Pair, SparseRows, holdout, likes, pairs};
 use crate::config::{Config, DataConfig, HalfLife, LogRole, MinRating, ModelKind, SplitMethod, ValueTransform};
 use crate::data::dataset::guess;
 use crate::data::dataset::load::{hash_of_both, open_with_rows};
 use crate::data::io::source::Column;
-use crate::data::{Detected, ReadOptions, RowCounts, SplitSummary, Step, Watch};
+use crate::data::{Detected, ProgressFn, ReadOptions, RowCounts, SplitSummary, Step};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{self, Warning, WarningKind};
 
-pub struct LoadedLog {
+pub struct LoadedInteractions {
     /// The interactions that the validation stage trains on and is scored on.
-    pub log: Log,
-    /// `None` if the run has no final fit.
-    pub whole: Option<Arc<WholeLog>>,
-    /// Trains on everything before the test set, and is scored on that set.
-    pub test: Option<Arc<Log>>,
+    pub log: Interactions,
+    /// The interactions that the final fit retrains on, or `None` if the run has no final fit.
+    pub final_fit: Option<Arc<FinalFitInteractions>>,
+    /// The interactions of the test stage, which trains on everything before the test set and is scored on that set.
+    pub test: Option<Arc<Interactions>>,
     pub rows: RowCounts,
-    pub counts: LogCounts,
+    pub counts: InteractionCounts,
     /// Empty unless the split is by time.
-    pub parts: SplitSummary,
+    pub split_summary: SplitSummary,
     /// The hash of the data files, computed as for a table.
     pub hash: String,
     /// `None` when a validation file took the place of a split.
     pub split: Option<SplitMethod>,
-    /// `[data]` with the guessed roles, and the scale that quantities were divided by.
+    /// The config's `[data]` section, with the guessed roles, and the scale that quantities were divided by.
     pub settings: DataConfig,
     /// The columns that were guessed, by their settings' keys.
     pub guessed: BTreeMap<String, String>,
@@ -52,12 +53,12 @@ pub struct LoadedLog {
 }
 
 /// Every row of an interaction log with none held out, for the final fit.
-pub struct WholeLog {
-    pub log: Log,
+pub struct FinalFitInteractions {
+    pub log: Interactions,
     pub rows: u64,
 }
 
-impl LoadedLog {
+impl LoadedInteractions {
     /// Writes the settings that loading inferred from the data into `config`.
     pub fn resolve_config(&self, config: &mut Config) {
         config.split.method = self.split;
@@ -70,30 +71,41 @@ impl LoadedLog {
     }
 }
 
-pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
-    let (given, mut config) = (&config.data, config.clone());
-    let Files { read, valid, valueless, roles, name, rows, filtered, hash, detected, mut warnings, read_finished_at } =
-        Files::read(&mut config, watch)?;
-    let Read { users, items, labels, events: mut train } = read;
-    let labels = roles.label.is_some().then(|| Labels::choose(&mut train, labels, items.len()));
+pub fn load_interactions(config: &Config, on_progress: ProgressFn) -> Result<LoadedInteractions> {
+    let (given_settings, mut config) = (&config.data, config.clone());
+    let LoadedFiles {
+        read,
+        valid,
+        pairs_without_value,
+        roles,
+        name,
+        rows,
+        filtered,
+        hash,
+        detected,
+        mut warnings,
+        read_finished_at,
+    } = LoadedFiles::read(&mut config, on_progress)?;
+    let NumberedEvents { users, items, labels, events: mut train } = read;
+    let labels = roles.label.is_some().then(|| ItemLabels::choose(&mut train, labels, items.len()));
     config.data.min_rating = likes::resolve_min_rating(&train, &config);
     if config.data.value.is_none() && config.data.min_rating != MinRating::Off {
         return Err(Error::input("data.min_rating needs ratings. Name their column with --value or data.value"));
     }
     let time = roles.time.as_ref().filter(|_| !config.has_ratings());
-    let builder = Builder { users: &users, items: &items, labels: labels.as_ref(), time };
-    let whole_rows = events::rows(&train);
-    let whole = match config.has_final_fit() {
-        true => Some(builder.combine(Vec::<&Events>::from_iter(&train), &config, watch)?),
+    let builder = InteractionsBuilder { users: &users, items: &items, labels: labels.as_ref(), time };
+    let final_fit_rows = events::row_count(&train);
+    let final_fit = match config.has_final_fit() {
+        true => Some(builder.combine(Vec::<&Events>::from_iter(&train), &config, on_progress)?),
         false => None,
     };
 
-    let Periods { train, valid, test, mut left_out, split, parts } =
+    let Periods { train, valid, test, mut left_out, split, split_summary } =
         Periods::new(train, valid, users.len(), &roles, &config, &mut warnings)?;
-    let (train_rows, valid_rows) = (events::rows(&train), events::rows(&valid));
-    let test_rows = test.as_ref().map_or(0, |test| events::rows(&test.rows));
+    let (train_rows, valid_rows) = (events::row_count(&train), events::row_count(&valid));
+    let test_rows = test.as_ref().map_or(0, |test| events::row_count(&test.rows));
     if train_rows == 0 {
-        return Err(no_complete_row(&name, &warnings));
+        return Err(no_complete_row_error(&name, &warnings));
     }
     let mut rows = RowCounts {
         read: rows,
@@ -104,13 +116,13 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
         test: test_rows,
     };
 
-    let mut counts = LogCounts::default();
-    let mut train = builder.combine(train, &config, watch)?;
-    let (mut valid, valid_merges) = builder.pairs(valid, &config, watch)?;
-    counts.pairs.cancelled = (train.merges.cancelled.len() + valid_merges.cancelled.len()) as u64;
+    let mut counts = InteractionCounts::default();
+    let mut train = builder.combine(train, &config, on_progress)?;
+    let (mut valid, valid_merged_pairs) = builder.pairs(valid, &config, on_progress)?;
+    counts.pairs.cancelled = (train.merged_pairs.cancelled.len() + valid_merged_pairs.cancelled.len()) as u64;
     check_positive_pairs(&train.pairs, &name, &config)?;
-    train = train.without_rare(&config, watch)?;
-    counts.pairs.rare = train.rare.len() as u64;
+    train = train.without_rare_pairs(&config, on_progress)?;
+    counts.pairs.rare = train.rare_pairs.len() as u64;
     if !has_positive_pairs(&train.pairs, &config) {
         return Err(Error::input(format!(
             "the minimum counts leave nothing of {name} to train on. Lower data.min_user_count or data.min_item_count"
@@ -118,37 +130,37 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     }
     train.check_ages(time, &config)?;
 
-    watch(Step::Splitting.at(0, 2))?;
+    on_progress(Step::Splitting.progress(0, 2))?;
     let mut test_stage = None;
     if let Some(TestPeriod { earlier, rows }) = test {
         left_out.extend(rows.iter().flat_map(Events::pairs));
-        let earlier = builder.combine(earlier, &config, watch)?.without_rare(&config, watch)?;
-        test_stage = Some((earlier, builder.pairs(rows, &config, watch)?.0));
+        let earlier = builder.combine(earlier, &config, on_progress)?.without_rare_pairs(&config, on_progress)?;
+        test_stage = Some((earlier, builder.pairs(rows, &config, on_progress)?.0));
     }
     if split == Some(SplitMethod::Random) {
         if config.has_test_set() {
             let test = holdout::at_random(&train.pairs, &users, &items, config.split.test, &config);
-            train.pairs = train.pairs.retained(|user, item, _| !test.has(user, item));
-            rows.test = train.merges.rows_of(&test);
+            train.pairs = train.pairs.retain_entries(|user, item, _| !test.contains(user, item));
+            rows.test = train.merged_pairs.total_rows(&test);
             left_out.extend(test.pairs_where(|_, _| true));
             test_stage = Some((train.clone(), test));
         }
         valid = holdout::at_random(&train.pairs, &users, &items, config.split.valid, &config);
-        train.pairs = train.pairs.retained(|user, item, _| !valid.has(user, item));
-        rows.valid = train.merges.rows_of(&valid);
+        train.pairs = train.pairs.retain_entries(|user, item, _| !valid.contains(user, item));
+        rows.valid = train.merged_pairs.total_rows(&valid);
         rows.train -= rows.valid + rows.test;
     }
-    watch(Step::Splitting.at(1, 2))?;
+    on_progress(Step::Splitting.progress(1, 2))?;
     if config.data.value.is_some() && config.data.value_transform == ValueTransform::Log && !config.has_ratings() {
         config.data.value_scale.get_or_insert_with(|| pairs::default_value_scale(&train.pairs));
     }
-    let left_out = [left_out, valid_merges.cancelled, valueless.clone()].concat();
+    let left_out = [left_out, valid_merged_pairs.cancelled, pairs_without_value.clone()].concat();
     let log = builder.assemble(train, valid, left_out, &config, &mut counts);
     warnings.extend(counts.warnings(&config, split.or(config.data.train_on_valid.then_some(SplitMethod::None))));
 
-    let assemble = |train: Combined, held_out, left_out| {
+    let assemble = |train: TrainingPairs, held_out, left_out| {
         let is_trainable = has_positive_pairs(&train.pairs, &config);
-        is_trainable.then(|| builder.assemble(train, held_out, left_out, &config, &mut LogCounts::default()))
+        is_trainable.then(|| builder.assemble(train, held_out, left_out, &config, &mut InteractionCounts::default()))
     };
     let test = test_stage.and_then(|(earlier, test)| assemble(earlier, test, Vec::new()));
     let test = test.filter(|test| test.valid.nonzeros() > 0).map(Arc::new);
@@ -158,27 +170,28 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
             "the test set has no pair that could be scored: its users or items are new, or its pairs are repeats",
         ));
     }
-    let whole = whole.map(|whole| whole.without_rare(&config, watch)).transpose()?;
-    let whole =
-        whole.and_then(|whole| assemble(whole, SparseRows::with_capacity(users.len(), items.len(), 0), valueless));
-    let whole = whole.map(|log| Arc::new(WholeLog { log, rows: whole_rows }));
-    if config.has_final_fit() && whole.is_none() {
+    let final_fit = final_fit.map(|final_fit| final_fit.without_rare_pairs(&config, on_progress)).transpose()?;
+    let final_fit = final_fit.and_then(|final_fit| {
+        assemble(final_fit, SparseRows::with_capacity(users.len(), items.len(), 0), pairs_without_value)
+    });
+    let final_fit = final_fit.map(|log| Arc::new(FinalFitInteractions { log, rows: final_fit_rows }));
+    if config.has_final_fit() && final_fit.is_none() {
         warnings.push(Warning::new(
             WarningKind::NoFinalFit,
             "with the held-out rows added, no pair has a positive sum, so there is no final fit",
         ));
     }
-    let unset_roles = LogRole::VARIANTS.iter().copied().filter(|&role| given.column_of(role).is_none());
+    let unset_roles = LogRole::VARIANTS.iter().copied().filter(|&role| given_settings.column_of(role).is_none());
     let guessed =
         unset_roles.filter_map(|role| Some((role.key().into(), config.data.column_of(role)?.into()))).collect();
     let (settings, prepare_seconds) = (config.data, read_finished_at.elapsed().as_secs_f64());
-    Ok(LoadedLog {
+    Ok(LoadedInteractions {
         log,
-        whole,
+        final_fit,
         test,
         rows,
         counts,
-        parts,
+        split_summary,
         hash,
         split,
         settings,
@@ -189,17 +202,22 @@ pub fn load_log(config: &Config, watch: Watch) -> Result<LoadedLog> {
     })
 }
 
-/// Builds the [`Log`] of each stage of a run, from the ids of all the rows.
+/// Builds the [`Interactions`] of each stage of a run (validation, test and final fit), from the ids of all the rows.
 #[derive(Clone, Copy)]
-struct Builder<'a> {
-    users: &'a Names,
-    items: &'a Names,
-    labels: Option<&'a Labels>,
+struct InteractionsBuilder<'a> {
+    users: &'a DistinctIds,
+    items: &'a DistinctIds,
+    labels: Option<&'a ItemLabels>,
     time: Option<&'a Column>,
 }
 
-impl Builder<'_> {
-    fn pairs<Batch>(&self, events: Vec<Batch>, config: &Config, watch: Watch) -> Result<(SparseRows, MergeCounts)>
+impl InteractionsBuilder<'_> {
+    fn pairs<Batch>(
+        &self,
+        events: Vec<Batch>,
+        config: &Config,
+        on_progress: ProgressFn,
+    ) -> Result<(SparseRows, MergedPairs)>
     where
         Batch: Borrow<Events> + Send + Sync,
     {
@@ -207,57 +225,59 @@ impl Builder<'_> {
         match config.data.min_rating {
             // A validation file may have no ratings, and then each of its rows is liked.
             MinRating::AtLeast(rating) if events.iter().any(|events| !events.borrow().values.is_empty()) => {
-                let (mut pairs, merges) = pairs::combine(events, shape, true, watch)?;
+                let are_ratings = true;
+                let (mut pairs, merged_pairs) = pairs::combine(events, shape, are_ratings, on_progress)?;
                 likes::to_feedback(&mut pairs, rating);
-                Ok((pairs, merges))
+                Ok((pairs, merged_pairs))
             }
-            _ => pairs::combine(events, shape, config.has_ratings(), watch),
+            _ => pairs::combine(events, shape, config.has_ratings(), on_progress),
         }
     }
 
-    fn combine<Batch>(&self, events: Vec<Batch>, config: &Config, watch: Watch) -> Result<Combined>
+    fn combine<Batch>(&self, events: Vec<Batch>, config: &Config, on_progress: ProgressFn) -> Result<TrainingPairs>
     where
         Batch: Borrow<Events> + Send + Sync,
     {
         let shape = (self.users.len(), self.items.len());
         let ages = self.time.and_then(|time| PairAges::of(events.iter().map(Batch::borrow).collect(), shape, time));
-        let (pairs, merges) = self.pairs(events, config, watch)?;
-        Ok(Combined { pairs, merges, ages, rare: Vec::new() })
+        let (pairs, merged_pairs) = self.pairs(events, config, on_progress)?;
+        Ok(TrainingPairs { pairs, merged_pairs, ages, rare_pairs: Vec::new() })
     }
 
     /// `left_out` has the log's pairs that neither `train` nor `valid` accounts for.
     fn assemble(
         &self,
-        train: Combined,
+        train: TrainingPairs,
         valid: SparseRows,
         left_out: Vec<Pair>,
         config: &Config,
-        counts: &mut LogCounts,
-    ) -> Log {
-        let (Self { users, items, labels, .. }, Combined { pairs: train, merges, ages, rare }) = (*self, train);
+        counts: &mut InteractionCounts,
+    ) -> Interactions {
+        let (Self { users, items, labels, .. }, TrainingPairs { pairs: train, merged_pairs, ages, rare_pairs }) =
+            (*self, train);
         let counts_rows = config.eval.include_seen || config.model.kind == ModelKind::BuyAgain;
-        let train_rows = (counts_rows && !config.has_ratings()).then(|| merges.rows_of_each(&train));
+        let train_rows = (counts_rows && !config.has_ratings()).then(|| merged_pairs.rows_per_pair(&train));
         let timeline = ages.map(|ages| ages.timeline_of(&train));
-        let left_out = [left_out, merges.cancelled, rare].concat();
-        Parts { users, items, labels, train, train_rows, timeline, valid, left_out }.assemble(config, counts)
+        let left_out = [left_out, merged_pairs.cancelled, rare_pairs].concat();
+        RawInteractions { users, items, labels, train, train_rows, timeline, valid, left_out }.assemble(config, counts)
     }
 }
 
 /// The pairs that one stage trains on.
 #[derive(Clone)]
-struct Combined {
+struct TrainingPairs {
     pairs: SparseRows,
-    merges: MergeCounts,
+    merged_pairs: MergedPairs,
     ages: Option<PairAges>,
     /// The pairs that the minimum counts removed.
-    rare: Vec<Pair>,
+    rare_pairs: Vec<Pair>,
 }
 
-impl Combined {
-    fn without_rare(self, config: &Config, watch: Watch) -> Result<Self> {
-        let (pairs, rare) =
-            apply_minimum_counts(self.pairs, config.data.min_user_count, config.data.min_item_count, watch)?;
-        Ok(Self { pairs, rare, ..self })
+impl TrainingPairs {
+    fn without_rare_pairs(self, config: &Config, on_progress: ProgressFn) -> Result<Self> {
+        let (pairs, rare_pairs) =
+            apply_minimum_counts(self.pairs, config.data.min_user_count, config.data.min_item_count, on_progress)?;
+        Ok(Self { pairs, rare_pairs, ..self })
     }
 
     /// Fails if the model needs ages that the times cannot give.
@@ -265,7 +285,7 @@ impl Combined {
         let Some(name) = time.filter(|_| config.needs_ages()).map(|time| quote(&time.name)) else { return Ok(()) };
         match (&self.ages, config.data.half_life) {
             (None, _) => Err(Error::input(format!("no training row has a time in {name}. Choose another data.time"))),
-            (Some(ages), HalfLife::Days(_)) if !ages.knows_days() => Err(Error::input(format!(
+            (Some(ages), HalfLife::Days(_)) if !ages.has_known_unit() => Err(Error::input(format!(
                 "{name} holds numbers that are not Unix times. Give data.half_life as a number in the column's own unit"
             ))),
             _ => Ok(()),
@@ -274,12 +294,12 @@ impl Combined {
 }
 
 /// The complete rows of the training file and of any validation file.
-struct Files {
+struct LoadedFiles {
     /// The ids of both files, and the training file's events.
-    read: Read,
+    read: NumberedEvents,
     valid: Vec<Events>,
     /// The pairs of the rows in either file that were skipped because they have no value.
-    valueless: Vec<Pair>,
+    pairs_without_value: Vec<Pair>,
     /// The training file's columns.
     roles: Roles,
     name: String,
@@ -291,21 +311,21 @@ struct Files {
     read_finished_at: Instant,
 }
 
-impl Files {
+impl LoadedFiles {
     /// Fills in the roles that `config` leaves to be guessed.
-    fn read(config: &mut Config, watch: Watch) -> Result<Self> {
+    fn read(config: &mut Config, on_progress: ProgressFn) -> Result<Self> {
         let options = ReadOptions::of(config);
-        let mut table = open_with_rows(&config.data.path, &options, watch)?;
+        let mut table = open_with_rows(&config.data.path, &options, on_progress)?;
         let is_value_optional = config.data.value.is_none() && !config.has_ratings();
-        guess::fill_log_roles(config, &table.fields());
-        let unusable = match is_value_optional && config.data.value.is_some() {
-            true => guess::unusable_value(&table, watch)?,
+        guess::fill_interaction_roles(config, &table.fields());
+        let unusable_column = match is_value_optional && config.data.value.is_some() {
+            true => guess::unusable_value_column(&table, on_progress)?,
             false => None,
         };
-        let unused_value = config.data.value.take_if(|name| unusable.as_deref() == Some(name.as_str()));
-        let split = holdout::split_of_log(config);
-        let recipe = table.apply(&config.data, watch)?;
-        let mut roles = Roles::of_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
+        let unused_value = config.data.value.take_if(|name| unusable_column.as_deref() == Some(name.as_str()));
+        let split = holdout::interaction_split_method(config);
+        let recipe = table.apply(&config.data, on_progress)?;
+        let mut roles = Roles::for_training(&table, config, split.is_some_and(SplitMethod::needs_times))?;
         roles.warnings.extend(unused_value.map(|name| {
             let name = quote(&name);
             Warning::new(
@@ -313,52 +333,66 @@ impl Files {
                 format!("many rows have no {name} above 0, so each row counts 1. To use that column, set data.value"),
             )
         }));
-        let mut other = config.data.valid.as_ref().map(|path| open_with_rows(path, &options, watch)).transpose()?;
+        let mut valid_file =
+            config.data.valid.as_ref().map(|path| open_with_rows(path, &options, on_progress)).transpose()?;
         let names = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
         let names: Vec<_> = names.into_iter().flatten().map(|column| column.name.as_str()).collect();
-        other.iter_mut().try_for_each(|table| table.follow(&recipe, &names, watch))?;
-        let mut other =
-            other.map(|table| Roles::of_validation(&table, config).map(|roles| (table, roles))).transpose()?;
+        valid_file.iter_mut().try_for_each(|table| table.apply_recipe(&recipe, &names, on_progress))?;
+        let mut valid_file =
+            valid_file.map(|table| Roles::for_validation(&table, config).map(|roles| (table, roles))).transpose()?;
         if config.data.train_on_valid {
-            other = other.map(|(table, valid_roles)| {
+            valid_file = valid_file.map(|(table, valid_roles)| {
                 let valid_roles = valid_roles.with_times_like(&table, roles.time.as_ref());
                 (table, valid_roles)
             });
         }
 
-        let mut reader = Reader::default();
-        let batches = tracing::info_span!("read_rows").in_scope(|| reader.read(&table, &mut roles, watch))?;
-        let mut hash = table.hash(watch)?;
-        if let Some((table, roles)) = &mut other {
-            reader.read(table, roles, watch)?;
-            hash = hash_of_both(&hash, &table.hash(watch)?);
+        let mut reader = EventReader::default();
+        let train_batch_count =
+            tracing::info_span!("read_rows").in_scope(|| reader.read(&table, &mut roles, on_progress))?;
+        let mut hash = table.hash(on_progress)?;
+        if let Some((table, roles)) = &mut valid_file {
+            reader.read(table, roles, on_progress)?;
+            hash = hash_of_both(&hash, &table.hash(on_progress)?);
         }
-        let tables = || std::iter::once(&table).chain(other.as_ref().map(|(table, _)| table));
+        let tables = || std::iter::once(&table).chain(valid_file.as_ref().map(|(table, _)| table));
         let rows = tables().map(|table| table.rows() + table.bad_rows()).sum();
         let filtered = tables().map(|table| table.filtered_rows()).sum();
         let detected = Detected::merge(tables().flat_map(|table| table.detected()));
         let read_finished_at = Instant::now();
         let mut read = tracing::info_span!("number_ids").in_scope(|| reader.finish());
-        let mut valid = read.events.split_off(batches);
+        let mut valid = read.events.split_off(train_batch_count);
 
-        if let Some((valid_table, _)) = &other {
+        if let Some((valid_table, _)) = &valid_file {
             let files = ((&table, &read.events[..]), (valid_table, &mut valid[..]));
-            roles.warnings.extend(super::overlap::skip_trained_rows(files.0, files.1, config, watch)?);
+            roles.warnings.extend(super::overlap::skip_trained_rows(files.0, files.1, config, on_progress)?);
         }
-        let mut valueless = events::skip_incomplete(&mut read.events, &mut roles, table.filtered_rows());
+        let mut pairs_without_value = events::skip_incomplete(&mut read.events, &mut roles, table.filtered_rows());
         let (name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut roles.warnings));
-        if events::rows(&read.events) == 0 {
-            return Err(no_complete_row(&name, &warnings));
+        if events::row_count(&read.events) == 0 {
+            return Err(no_complete_row_error(&name, &warnings));
         }
-        if let Some((table, roles)) = &mut other {
-            valueless.extend(events::skip_incomplete(&mut valid, roles, table.filtered_rows()));
+        if let Some((table, roles)) = &mut valid_file {
+            pairs_without_value.extend(events::skip_incomplete(&mut valid, roles, table.filtered_rows()));
             warnings.extend(roles.warnings.iter().map(|warning| warning.in_file(table.name())));
         }
-        Ok(Self { read, valid, valueless, roles, name, rows, filtered, hash, detected, warnings, read_finished_at })
+        Ok(Self {
+            read,
+            valid,
+            pairs_without_value,
+            roles,
+            name,
+            rows,
+            filtered,
+            hash,
+            detected,
+            warnings,
+            read_finished_at,
+        })
     }
 }
 
-fn no_complete_row(file: &str, warnings: &[Warning]) -> Error {
+fn no_complete_row_error(file: &str, warnings: &[Warning]) -> Error {
     Error::input(format!("{file} has no complete row: {}", warning::join(warnings, "; ")))
 }
 

@@ -3,19 +3,19 @@
 //! of Networks", 2003).
 
 use super::{Pair, SparseRows};
-use crate::data::{Step, Watch};
+use crate::data::{ProgressFn, Step};
 use crate::support::error::Result;
 
-/// The users or the items.
-struct Side {
+/// One half of the bipartite graph: the users or the items.
+struct Vertices {
     /// The number of remaining pairs of each user or item.
     counts: Vec<u32>,
     minimum: u32,
-    /// The users or items that have fallen below the minimum, and whose pairs still count for the other side.
+    /// The users or items that have fallen below the minimum, and whose pairs still count for the other half.
     to_remove: Vec<u32>,
 }
 
-impl Side {
+impl Vertices {
     fn new(counts: Vec<u32>, minimum: u32) -> Self {
         let to_remove = (0..counts.len() as u32).filter(|&id| counts[id as usize] < minimum).collect();
         Self { counts, minimum, to_remove }
@@ -40,16 +40,16 @@ pub fn apply_minimum_counts(
     pairs: SparseRows,
     per_user: u32,
     per_item: u32,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<(SparseRows, Vec<Pair>)> {
     if per_user.max(per_item) <= 1 {
         return Ok((pairs, Vec::new()));
     }
-    watch(Step::Summing.at(3, 3))?;
+    on_progress(Step::Summing.progress(3, 3))?;
     let (starts, users_by_item) = users_of_each_item(&pairs);
-    let mut users = Side::new((0..pairs.rows()).map(|user| pairs.range(user).len() as u32).collect(), per_user);
-    let mut items = Side::new(starts.windows(2).map(|ends| (ends[1] - ends[0]) as u32).collect(), per_item);
-    watch(Step::Summing.at(3, 3))?;
+    let mut users = Vertices::new((0..pairs.rows()).map(|user| pairs.range(user).len() as u32).collect(), per_user);
+    let mut items = Vertices::new(starts.windows(2).map(|ends| (ends[1] - ends[0]) as u32).collect(), per_item);
+    on_progress(Step::Summing.progress(3, 3))?;
     loop {
         if let Some(user) = users.to_remove.pop() {
             items.remove_one_pair_each(pairs.row(user as usize).0);
@@ -59,9 +59,9 @@ pub fn apply_minimum_counts(
             break;
         }
     }
-    let stays = |user: usize, item: u32| users.is_kept(user) && items.is_kept(item as usize);
-    let rare = pairs.pairs_where(|user, item| !stays(user, item));
-    Ok((pairs.retained(|user, item, _| stays(user, item)), rare))
+    let is_pair_kept = |user: usize, item: u32| users.is_kept(user) && items.is_kept(item as usize);
+    let dropped_pairs = pairs.pairs_where(|user, item| !is_pair_kept(user, item));
+    Ok((pairs.retain_entries(|user, item, _| is_pair_kept(user, item)), dropped_pairs))
 }
 
 /// The transposed pattern in CSR form: where each item's users start, and the users.
@@ -73,11 +73,11 @@ fn users_of_each_item(pairs: &SparseRows) -> (Vec<usize>, Vec<u32>) {
     for item in 0..pairs.columns {
         starts[item + 1] += starts[item];
     }
-    let (mut next, mut users) = (starts.clone(), vec![0; pairs.nonzeros()]);
+    let (mut next_slots, mut users) = (starts.clone(), vec![0; pairs.nonzeros()]);
     for user in 0..pairs.rows() {
         for &item in pairs.row(user).0 {
-            users[next[item as usize]] = user as u32;
-            next[item as usize] += 1;
+            users[next_slots[item as usize]] = user as u32;
+            next_slots[item as usize] += 1;
         }
     }
     (starts, users)
@@ -94,8 +94,8 @@ mod tests {
         let chain = (0..length).map(|user| vec![(user + 1, 1.0), (user + 2, 1.0)]);
         let core = [vec![(0, 1.0), (1, 1.0)], vec![(0, 1.0), (1, 1.0)]];
         let pairs = SparseRows::from_rows(length as usize + 2, core.into_iter().chain(chain));
-        let (kept, dropped) = apply_minimum_counts(pairs, 2, 2, &mut |_| Ok(())).unwrap();
-        assert_eq!(kept.indices, [0, 1, 0, 1]);
+        let (kept_pairs, dropped) = apply_minimum_counts(pairs, 2, 2, &mut |_| Ok(())).unwrap();
+        assert_eq!(kept_pairs.indices, [0, 1, 0, 1]);
         assert_eq!(dropped.len(), 2 * length as usize);
     }
 }

@@ -22,21 +22,22 @@ mod seen;
 mod sparse;
 mod timeline;
 
-pub use counts::LogCounts;
+pub use counts::InteractionCounts;
 #[cfg(test)]
-pub(super) use counts::{PairCounts, Unseen};
-pub use distinct_ids::{ID_COUNT_SLACK, count_ids};
-pub use holdout::split_of_log;
+pub(super) use counts::{PairCounts, UnseenCounts};
+pub use distinct_ids::{ID_COUNT_ERROR_FACTOR, count_ids};
+pub use holdout::interaction_split_method;
 pub use ids::Ids;
-pub use load::{LoadedLog, WholeLog, load_log};
-pub use rows::LogRows;
-pub use seen::Seen;
+pub use load::{FinalFitInteractions, LoadedInteractions, load_interactions};
+pub use rows::InteractionRows;
+pub use seen::UntrainedPairs;
 pub use sparse::SparseRows;
 pub use timeline::Timeline;
 
-/// Users are rows and items are columns, each numbered by its position in its [`Ids`].
+/// An interaction log as sparse matrices. Users are rows and items are columns, each numbered by its position in its
+/// [`Ids`].
 #[derive(Debug, Clone, PartialEq)]
-pub struct Log {
+pub struct Interactions {
     /// The users that have a training pair. Likewise, `items` has only the items that have one.
     pub users: Ids,
     pub items: Ids,
@@ -50,10 +51,11 @@ pub struct Log {
     pub train_rows: Option<Vec<u32>>,
     /// The age of each training pair. `None` if the interaction log has no times.
     pub timeline: Option<Timeline>,
-    /// The same shape as `train`. For implicit feedback it has only the pairs that count as hits.
+    /// The validation pairs, in the same shape as `train`. For implicit feedback it has only the pairs that count as
+    /// hits, which means relevant items.
     pub valid: SparseRows,
     /// The log's pairs that `train` lacks, which must not be recommended either.
-    pub seen: Seen,
+    pub seen: UntrainedPairs,
 }
 
 /// A user and an item, each by its position among all that were read.

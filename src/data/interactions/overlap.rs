@@ -1,10 +1,10 @@
 //! Leaves out the rows of an interaction log's validation file that are copies of training rows.
 
 use super::events::Events;
-use super::numbering::MISSING;
+use super::numbering::MISSING_ID;
 use crate::config::Config;
 use crate::data::dataset::audit::{Fingerprint, KnownRows, feature_hashes};
-use crate::data::{Table, Watch};
+use crate::data::{ProgressFn, Table};
 use crate::support::error::Result;
 use crate::support::random::mix;
 use crate::support::warning::Warning;
@@ -15,7 +15,7 @@ pub fn skip_trained_rows(
     (train_table, train): (&Table, &[Events]),
     (valid_table, valid): (&Table, &mut [Events]),
     config: &Config,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<Option<Warning>> {
     // Unless repeats are scored, every validation pair that is also in training is dropped anyway.
     let scores_repeats = config.has_ratings() || config.eval.include_seen;
@@ -26,21 +26,21 @@ pub fn skip_trained_rows(
     let times = time_of(train_table).zip(time_of(valid_table));
     let (train_times, valid_times) = match &times {
         Some((train_request, valid_request)) => (
-            feature_hashes(train_table, std::slice::from_ref(train_request), watch)?,
-            feature_hashes(valid_table, std::slice::from_ref(valid_request), watch)?,
+            feature_hashes(train_table, std::slice::from_ref(train_request), on_progress)?,
+            feature_hashes(valid_table, std::slice::from_ref(valid_request), on_progress)?,
         ),
         None => (Vec::new(), Vec::new()),
     };
-    let known = KnownRows::all_trained(
+    let known_rows = KnownRows::all_trained(
         fingerprints(train, &train_times, config).map(|(_, row_fingerprint)| row_fingerprint).collect(),
     );
-    let (numbers, rows): (Vec<usize>, Vec<Fingerprint>) = fingerprints(valid, &valid_times, config).unzip();
+    let (row_numbers, rows): (Vec<usize>, Vec<Fingerprint>) = fingerprints(valid, &valid_times, config).unzip();
     // With no time column, a repeat purchase is indistinguishable from a copy of the first purchase.
-    let is_identified = times.is_some() || config.has_ratings();
-    let overlap = if is_identified { known.overlap(&rows) } else { known.overlap_by_position(&rows) };
+    let are_rows_distinctive = times.is_some() || config.has_ratings();
+    let overlap = if are_rows_distinctive { known_rows.overlap(&rows) } else { known_rows.overlap_by_position(&rows) };
     let warning = overlap.check_validation_file(valid_table.name(), rows.len())?;
 
-    let copies = Vec::from_iter(overlap.rows.iter().map(|&position| numbers[position]));
+    let copies = Vec::from_iter(overlap.rows.iter().map(|&position| row_numbers[position]));
     let mut first_row = 0;
     for events in valid {
         let rows = events.len();
@@ -54,11 +54,11 @@ pub fn skip_trained_rows(
 /// empty.
 fn fingerprints(events: &[Events], times: &[u64], config: &Config) -> impl Iterator<Item = (usize, Fingerprint)> {
     let rows = events.iter().flat_map(|events| (0..events.len()).map(move |row| (events, row)));
-    rows.enumerate().filter_map(move |(number, (events, row))| {
+    rows.enumerate().filter_map(move |(row_number, (events, row))| {
         let (user, item) = (events.users[row], events.items[row]);
         let pair = mix(u64::from(user) << 32 | u64::from(item));
         let rating = config.has_ratings().then(|| f64::from(events.value(row)));
-        let fingerprint = Fingerprint::new(pair ^ times.get(number).unwrap_or(&0), rating);
-        (user != MISSING && item != MISSING).then_some((number, fingerprint))
+        let fingerprint = Fingerprint::new(pair ^ times.get(row_number).unwrap_or(&0), rating);
+        (user != MISSING_ID && item != MISSING_ID).then_some((row_number, fingerprint))
     })
 }

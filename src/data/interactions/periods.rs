@@ -7,7 +7,7 @@ use super::roles::Roles;
 use super::{Pair, holdout};
 use crate::config::{Config, SplitMethod};
 use crate::data::SplitSummary;
-use crate::data::dataset::outcomes::skipped_warning;
+use crate::data::dataset::row_labels::skipped_warning;
 use crate::data::dataset::split::SetSummary;
 use crate::data::dataset::time_keys;
 use crate::data::dataset::time_keys::Gap;
@@ -17,9 +17,9 @@ use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 
 /// A single cutoff time is chosen only if at least this many users have rows both before and after it, and those users
-/// have at least this share of the later rows. A model cannot be scored on other users.
+/// have at least this fraction of the later rows. A model cannot be scored on other users.
 const MIN_RETURNING_USERS: usize = 100;
-const MIN_RETURNING_SHARE: f64 = 0.25;
+const MIN_RETURNING_FRACTION: f64 = 0.25;
 
 /// A log's rows, divided by a time split or a validation file. A random split is applied later, to pairs.
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Periods {
     /// The pairs of the rows that are in a gap, or that a time split skipped because they have no time.
     pub left_out: Vec<Pair>,
     pub split: Option<SplitMethod>,
-    pub parts: SplitSummary,
+    pub split_summary: SplitSummary,
 }
 
 pub struct TestPeriod {
@@ -49,18 +49,18 @@ impl Periods {
         config: &Config,
         warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
-        let split = holdout::split_of_log(config);
+        let split = holdout::interaction_split_method(config);
         if split.is_none() && config.data.train_on_valid {
             train.append(&mut valid);
         }
         let Some((method, time)) = split.filter(|method| method.needs_times()).zip(roles.time.as_ref()) else {
             return Ok(Self { train, valid, split, ..Self::default() });
         };
-        let undated = events::take_undated(&mut train);
-        let is_mostly_undated = events::rows(&undated) > events::rows(&train);
+        let undated_events = events::take_undated(&mut train);
+        let is_mostly_undated = events::row_count(&undated_events) > events::row_count(&train);
         let is_automatic =
             config.split.method.is_none() && method == SplitMethod::Latest && config.migrated_from.is_none();
-        let mut periods = if events::rows(&train) == 0 {
+        let mut periods = if events::row_count(&train) == 0 {
             Self { split, ..Self::default() }
         } else if is_automatic && !is_mostly_undated && suits_global_cutoff(&train, users, config) {
             Self::by_time(train, users, SplitMethod::Time, time, config)?
@@ -68,30 +68,30 @@ impl Periods {
             Self::by_time(train, users, method, time, config)?
         };
 
-        if is_automatic && (is_mostly_undated || events::rows(&periods.valid) == 0) {
+        if is_automatic && (is_mostly_undated || events::row_count(&periods.valid) == 0) {
             let cause = if is_mostly_undated { "is missing in most rows" } else { "never varies within a user" };
             warnings.push(Warning::new(
                 WarningKind::Split,
                 format!("the time {} {cause}, so the log was split at random", quote(&time.name)),
             ));
             let test = periods.test.into_iter().flat_map(|test| test.rows);
-            let train = periods.train.into_iter().chain(periods.valid).chain(test).chain(undated).collect();
+            let train = periods.train.into_iter().chain(periods.valid).chain(test).chain(undated_events).collect();
             return Ok(Self { train, split: Some(SplitMethod::Random), ..Self::default() });
         }
         let note = if config.has_final_fit() { " until the final fit" } else { "" };
-        let skipped = skipped_warning(events::rows(&undated), &time.name);
-        warnings.extend(skipped.map(|warning| Warning::new(warning.kind, warning.text + note)));
-        periods.left_out.extend(undated.iter().flat_map(Events::pairs));
+        let warning = skipped_warning(events::row_count(&undated_events), &time.name);
+        warnings.extend(warning.map(|warning| Warning::new(warning.kind, warning.text + note)));
+        periods.left_out.extend(undated_events.iter().flat_map(Events::pairs));
         Ok(periods)
     }
 
     fn by_time(rows: Vec<Events>, users: usize, method: SplitMethod, time: &Column, config: &Config) -> Result<Self> {
-        let gap = config.split.gap.as_ref().map(|typed| Gap::read(typed, time)).transpose()?;
+        let gap = config.split.gap.as_ref().map(|setting_text| Gap::read(setting_text, time)).transpose()?;
         let splitter = TimeSplitter { users, method, time, gap };
         let (mut rows, mut gaps, mut test) = (rows, Vec::new(), None);
         if config.has_test_set() {
             let [earlier, gap, later] = splitter.cut(rows, "test", &config.split.test_from, config.split.test)?;
-            if events::rows(&later) == 0 && config.split.method.is_some() {
+            if events::row_count(&later) == 0 && config.split.method.is_some() {
                 let name = quote(&time.name);
                 return Err(Error::input(format!("{name} never varies, so there is no test period. Unset split.test")));
             }
@@ -100,14 +100,14 @@ impl Periods {
         }
         let [train, gap, valid] = splitter.cut(rows, "valid", &config.split.valid_from, config.split.valid)?;
         gaps.extend(gap);
-        let parts = SplitSummary {
+        let split_summary = SplitSummary {
             train: summarise(&train, time),
             valid: summarise(&valid, time),
             test: test.as_ref().and_then(|test| summarise(&test.rows, time)),
             gap: summarise(&gaps, time),
         };
         let left_out = gaps.iter().flat_map(Events::pairs).collect();
-        Ok(Self { train, valid, test, left_out, split: Some(method), parts })
+        Ok(Self { train, valid, test, left_out, split: Some(method), split_summary })
     }
 }
 
@@ -127,9 +127,10 @@ fn suits_global_cutoff(events: &[Events], users: usize, config: &Config) -> bool
         has_earlier[user as usize] |= time < cut;
         later_rows[user as usize] += u64::from(time >= cut);
     }
-    let returning = || later_rows.iter().zip(&has_earlier).filter(|&(&rows, &has_earlier)| has_earlier && rows > 0);
-    let share = returning().map(|(rows, _)| rows).sum::<u64>() as f64 / later_rows.iter().sum::<u64>() as f64;
-    returning().count() >= MIN_RETURNING_USERS && share >= MIN_RETURNING_SHARE
+    let returning_users =
+        || later_rows.iter().zip(&has_earlier).filter(|&(&rows, &has_earlier)| has_earlier && rows > 0);
+    let fraction = returning_users().map(|(rows, _)| rows).sum::<u64>() as f64 / later_rows.iter().sum::<u64>() as f64;
+    returning_users().count() >= MIN_RETURNING_USERS && fraction >= MIN_RETURNING_FRACTION
 }
 
 struct TimeSplitter<'a> {
@@ -140,38 +141,49 @@ struct TimeSplitter<'a> {
 }
 
 impl TimeSplitter<'_> {
-    /// Cuts off the rows from the time `from`, or else the latest `share` of them, for the `part` that the settings
-    /// name. Returns the earlier rows, those in the gap, and the later rows.
-    fn cut(&self, rows: Vec<Events>, part: &str, from: &Option<String>, share: f64) -> Result<[Vec<Events>; 3]> {
+    /// Cuts off the rows from the time `start_time`, or else the latest `fraction` of them, for the set `set_name`,
+    /// which is `valid` or `test`. Returns the earlier rows, the rows in the gap, and the later rows.
+    fn cut(
+        &self,
+        rows: Vec<Events>,
+        set_name: &str,
+        start_time: &Option<String>,
+        fraction: f64,
+    ) -> Result<[Vec<Events>; 3]> {
         if self.method == SplitMethod::Latest {
-            let cuts = holdout::per_user_cutoffs(&rows, self.users, share);
-            let (earlier, later) = holdout::by_time(rows, |user| cuts[user]);
+            let cutoffs = holdout::per_user_cutoffs(&rows, self.users, fraction);
+            let (earlier, later) = holdout::by_time(rows, |user| cutoffs[user]);
             return Ok([earlier, Vec::new(), later]);
         }
-        let (setting, name) = (format!("split.{part}_from"), quote(&self.time.name));
-        let cut = match from {
-            Some(typed) => Some(time_keys::parse_cutoff(&setting, typed, self.time)?),
-            None => holdout::global_cutoff(&rows, share),
+        let (setting, name) = (format!("split.{set_name}_from"), quote(&self.time.name));
+        let cut = match start_time {
+            Some(setting_text) => Some(time_keys::parse_cutoff(&setting, setting_text, self.time)?),
+            None => holdout::global_cutoff(&rows, fraction),
         };
         let (earlier, later) = holdout::by_time(rows, |_| cut);
-        if let Some(typed) = from.as_ref().filter(|_| events::rows(&earlier) == 0 || events::rows(&later) == 0) {
+        if let Some(setting_text) =
+            start_time.as_ref().filter(|_| events::row_count(&earlier) == 0 || events::row_count(&later) == 0)
+        {
             let (relation, fix) =
-                if events::rows(&earlier) == 0 { ("before", "later") } else { ("at or after", "earlier") };
-            return Err(Error::input(format!("no row's {name} is {relation} {}. Set {setting} {fix}", quote(typed))));
+                if events::row_count(&earlier) == 0 { ("before", "later") } else { ("at or after", "earlier") };
+            return Err(Error::input(format!(
+                "no row's {name} is {relation} {}. Set {setting} {fix}",
+                quote(setting_text)
+            )));
         }
         let Some((gap, cut)) = self.gap.zip(cut) else { return Ok([earlier, Vec::new(), later]) };
         let (earlier, gap) = holdout::by_time(earlier, |_| Some(gap.before(cut)));
-        if events::rows(&earlier) == 0 {
+        if events::row_count(&earlier) == 0 {
             return Err(Error::input("split.gap leaves no rows to train on. Make it shorter"));
         }
         Ok([earlier, gap, later])
     }
 }
 
-/// The row count and time range of one part.
+/// The row count and time range of one period.
 fn summarise(events: &[Events], time: &Column) -> Option<SetSummary> {
     let span = |events: &Events| Some([*events.times.iter().min()?, *events.times.iter().max()?]);
     let spans = events.par_iter().filter_map(span);
     let span = spans.reduce_with(|one, other| [one[0].min(other[0]), one[1].max(other[1])]);
-    SetSummary::new(events::rows(events), span.map(|span| (span, time)))
+    SetSummary::new(events::row_count(events), span.map(|span| (span, time)))
 }

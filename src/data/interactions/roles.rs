@@ -20,7 +20,7 @@ pub struct Roles {
 }
 
 impl Roles {
-    pub fn of_training(table: &Table, config: &Config, splits_by_time: bool) -> Result<Self> {
+    pub fn for_training(table: &Table, config: &Config, splits_by_time: bool) -> Result<Self> {
         let find = |name: &Option<String>, role| name.as_ref().map(|name| table.column(name, role)).transpose();
         let (time, label) = (find(&config.data.time, "the time")?, find(&config.data.label, "the label")?);
         let mut roles = Self::new(table, config, find(&config.data.value, "the value")?)?;
@@ -44,7 +44,7 @@ impl Roles {
     }
 
     /// The roles in a validation file. Its value column may be absent, since held-out pairs often have no quantities.
-    pub fn of_validation(table: &Table, config: &Config) -> Result<Self> {
+    pub fn for_validation(table: &Table, config: &Config) -> Result<Self> {
         let value = config.data.value.as_ref().map(|name| (name, table.column(name, "the value")));
         match value {
             Some((name, Err(_))) if !config.has_ratings() && table.resolve_column_name(name, "").is_err() => {
@@ -60,11 +60,11 @@ impl Roles {
     }
 
     /// Also reads a validation file's times, if they are of the same type as the training file's.
-    pub fn with_times_like(mut self, table: &Table, trained: Option<&Column>) -> Self {
-        self.time = trained.and_then(|trained| {
+    pub fn with_times_like(mut self, table: &Table, train_time: Option<&Column>) -> Self {
+        self.time = train_time.and_then(|train_time| {
             let valid_time =
-                table.column(&trained.name, "the time").ok().filter(|valid_time| holds_times(valid_time))?;
-            (discriminant(&valid_time.request.parse_as) == discriminant(&trained.request.parse_as))
+                table.column(&train_time.name, "the time").ok().filter(|valid_time| holds_times(valid_time))?;
+            (discriminant(&valid_time.request.parse_as) == discriminant(&train_time.request.parse_as))
                 .then(|| valid_time.clone())
         });
         self
@@ -79,9 +79,9 @@ impl Roles {
             ))),
         };
         let (user, item) = (find(&config.data.user, "user")?, find(&config.data.item, "item")?);
-        let clashes =
+        let role_pairs =
             [(user, "user", Some(item), "item"), (user, "user", value, "value"), (item, "item", value, "value")];
-        for (one, role, other, other_role) in clashes {
+        for (one, role, other, other_role) in role_pairs {
             if other.is_some_and(|other| other.name == one.name) {
                 let name = quote(&one.name);
                 return Err(Error::input(format!(
@@ -93,7 +93,8 @@ impl Roles {
             return Err(Error::input("explicit feedback needs ratings. Name their column with --value or data.value"));
         }
         let warnings = table.layout_warnings();
-        let mut roles = Self { user: as_ids(user), item: as_ids(item), value: None, time: None, label: None, warnings };
+        let mut roles =
+            Self { user: as_id_column(user), item: as_id_column(item), value: None, time: None, label: None, warnings };
         roles.value = value
             .map(|value| roles.require_type(table, value, ColumnType::Boolean, "the value", "numbers"))
             .transpose()?;
@@ -126,7 +127,7 @@ fn holds_times(column: &Column) -> bool {
 }
 
 /// Reads an id column as numbers if that preserves exactly how the ids are written, and otherwise as text.
-fn as_ids(column: &Column) -> Column {
+fn as_id_column(column: &Column) -> Column {
     let round_trips = match (&column.request.parse_as, &column.type_stats) {
         (ParseAs::Integer(_), Some(type_stats)) => type_stats.has_only_canonical_integers(),
         (parse_as, type_stats) => parse_as.kind() == ColumnType::Number && type_stats.is_none(),

@@ -1,21 +1,22 @@
 //! Reads a file of users and items row by row, to score it with a trained recommender.
 
-use super::events::{Events, Reader};
-use super::numbering::Names;
+use super::events::{EventReader, Events};
+use super::numbering::DistinctIds;
 use super::roles::Roles;
 use super::{Ids, likes};
 use crate::config::{Config, LogRole, MinRating};
 use crate::data::dataset::guess;
-use crate::data::{Table, Watch};
+use crate::data::{ProgressFn, Table};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
 /// Every row of a file, in order.
-pub struct LogRows {
+pub struct InteractionRows {
     /// The distinct ids.
     pub user_ids: Ids,
     pub item_ids: Ids,
-    /// Each row's positions among the ids. They are out of range where the id is missing or the row is filtered out.
+    /// Each row's position in `user_ids`, and likewise for `items`. A position is out of range where the id is missing
+    /// or the row is filtered out.
     pub users: Vec<u32>,
     pub items: Vec<u32>,
     /// `None` if no value column was read. A missing value is NaN.
@@ -25,17 +26,17 @@ pub struct LogRows {
     pub warnings: Vec<Warning>,
 }
 
-impl LogRows {
+impl InteractionRows {
     /// Reads the user, the item and any value that `config` names. If the table lacks the user's or the item's column,
     /// it is guessed from the names, so that `user` and `item` always work.
-    pub fn read(table: &Table, config: &Config, watch: Watch) -> Result<Self> {
+    pub fn read(table: &Table, config: &Config, on_progress: ProgressFn) -> Result<Self> {
         let mut config = config.clone();
-        let mut guessed = Config::defaults(config.model.kind, config.model.feedback);
-        guess::fill_log_roles(&mut guessed, &table.fields());
+        let mut guessed_config = Config::defaults(config.model.kind, config.model.feedback);
+        guess::fill_interaction_roles(&mut guessed_config, &table.fields());
         for role in [LogRole::User, LogRole::Item] {
             let is_present =
                 config.data.column_of(role).is_some_and(|name| table.resolve_column_name(name, "").is_ok());
-            if let Some(name) = guessed.data.column_of(role).filter(|_| !is_present) {
+            if let Some(name) = guessed_config.data.column_of(role).filter(|_| !is_present) {
                 config.data.set_column(role, Some(name));
             }
             if config.data.column_of(role).is_none() {
@@ -43,11 +44,11 @@ impl LogRows {
                 return Err(Error::input(format!("cannot tell which column of {file} is {key}. Add --set {key}=COL")));
             }
         }
-        let mut roles = Roles::of_validation(table, &config)?;
-        let mut reader = Reader::default();
-        reader.read(table, &mut roles, watch)?;
+        let mut roles = Roles::for_validation(table, &config)?;
+        let mut reader = EventReader::default();
+        reader.read(table, &mut roles, on_progress)?;
         let read = reader.finish();
-        let all_ids = |names: &Names| names.ids(&Vec::from_iter(0..names.len() as u32));
+        let all_ids = |names: &DistinctIds| names.ids(&Vec::from_iter(0..names.len() as u32));
         let batches = || read.events.iter();
         Ok(Self {
             user_ids: all_ids(&read.users),

@@ -1,16 +1,17 @@
-//! The pairs of an interaction log that a model was not trained on: those held out, cancelled by returns, too rare or
-//! incomplete.
+//! Stores the pairs of an interaction log that a model was not trained on: those held out, cancelled by returns, too
+//! rare or incomplete.
 
 use rayon::prelude::*;
 
-use super::numbering::{MISSING, Names};
+use super::numbering::{DistinctIds, MISSING_ID};
 use super::{Ids, Pair, SparseRows};
 
 const USERS_PER_TASK: usize = 1 << 13;
 
-/// A row for each of the model's users, and then one for each of `other_users`. Empty if no row would have an item.
+/// A CSR pattern with a row for each of the model's users, and then one for each of `other_users`. Empty if no row
+/// would have an item.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Seen {
+pub struct UntrainedPairs {
     /// Users with no training pair who have some of the model's items.
     pub other_users: Ids,
     /// Where each row ends in `items`.
@@ -19,14 +20,14 @@ pub struct Seen {
     pub items: Vec<u32>,
 }
 
-impl Seen {
+impl UntrainedPairs {
     /// The pairs are numbered by all the users and items that were read. `item_positions` gives each
-    /// item's position in the model, or [`MISSING`].
+    /// item's position in the model, or [`MISSING_ID`].
     pub(super) fn new(
         train: &SparseRows,
         held_out: &SparseRows,
         mut left_out: Vec<Pair>,
-        users: &Names,
+        users: &DistinctIds,
         item_positions: &[u32],
     ) -> Self {
         if held_out.nonzeros() == 0 && left_out.is_empty() {
@@ -36,16 +37,16 @@ impl Seen {
         let items_of = |user: u32| {
             let first = left_out.partition_point(|pair| pair[0] < user);
             let user_left_out = left_out[first..].iter().take_while(|pair| pair[0] == user).map(|pair| pair[1]);
-            let all = held_out.row(user as usize).0.iter().copied().chain(user_left_out);
-            let untrained = all.filter(|&item| !train.has(user as usize, item));
+            let candidate_items = held_out.row(user as usize).0.iter().copied().chain(user_left_out);
+            let untrained_items = candidate_items.filter(|&item| !train.contains(user as usize, item));
             let mut items: Vec<_> =
-                untrained.map(|item| item_positions[item as usize]).filter(|&item| item != MISSING).collect();
+                untrained_items.map(|item| item_positions[item as usize]).filter(|&item| item != MISSING_ID).collect();
             items.sort_unstable();
             items.dedup();
             items
         };
-        let is_other = |&user: &u32| train.range(user as usize).is_empty() && !items_of(user).is_empty();
-        let other_users: Vec<_> = (0..train.rows() as u32).into_par_iter().filter(is_other).collect();
+        let is_other_user = |&user: &u32| train.range(user as usize).is_empty() && !items_of(user).is_empty();
+        let other_users: Vec<_> = (0..train.rows() as u32).into_par_iter().filter(is_other_user).collect();
 
         let gather = |users: &[u32]| {
             let (mut ends, mut items) = (Vec::with_capacity(users.len()), Vec::new());
@@ -55,14 +56,14 @@ impl Seen {
             }
             (ends, items)
         };
-        let mut rows = train.used_rows();
+        let mut rows = train.non_empty_rows();
         rows.extend(&other_users);
-        let mut seen = Self { other_users: users.ids(&other_users), ..Self::default() };
+        let mut pairs = Self { other_users: users.ids(&other_users), ..Self::default() };
         for (ends, items) in rows.par_chunks(USERS_PER_TASK).map(gather).collect::<Vec<_>>() {
-            let start = seen.items.len() as u64;
-            seen.ends.extend(ends.into_iter().map(|end| start + end));
-            seen.items.extend(items);
+            let start = pairs.items.len() as u64;
+            pairs.ends.extend(ends.into_iter().map(|end| start + end));
+            pairs.items.extend(items);
         }
-        if seen.items.is_empty() { Self::default() } else { seen }
+        if pairs.items.is_empty() { Self::default() } else { pairs }
     }
 }

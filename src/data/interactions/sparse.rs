@@ -1,4 +1,4 @@
-//! A sparse matrix in compressed sparse row (CSR) format.
+//! Defines a sparse matrix in compressed sparse row (CSR) format.
 
 use std::ops::Range;
 

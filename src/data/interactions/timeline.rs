@@ -6,8 +6,8 @@ use std::borrow::Cow;
 use rayon::prelude::*;
 
 use super::events::Events;
-use super::grouping::Grouped;
-use super::{Log, SparseRows};
+use super::grouping::GroupedByUser;
+use super::{Interactions, SparseRows};
 use crate::config::{HalfLife, SECONDS_PER_DAY};
 use crate::data::dataset::time_keys;
 use crate::data::io::source::Column;
@@ -21,9 +21,10 @@ const RECENT_DAYS: f64 = 7.0;
 /// If there are few recent pairs, the recent period is extended to hold this many pairs, or a fifth of all pairs if
 /// that is fewer.
 const MIN_RECENT_PAIRS: usize = 1000;
-/// The share of the pairs that count as recent if the unit of time is unknown.
-const RECENT_SHARE: f64 = 0.05;
+/// The fraction of the pairs that count as recent if the unit of time is unknown.
+const RECENT_FRACTION: f64 = 0.05;
 
+/// The age of each training pair.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Timeline {
     /// The time since each pair's latest row, in the order of the matrix's values. It is in days for a column of dates,
@@ -36,20 +37,25 @@ pub struct Timeline {
 impl Timeline {
     /// Each pair's weight, which halves with every half-life of its age. `None` if nothing decays.
     pub fn weights(&self, half_life: HalfLife) -> Option<Vec<f32>> {
-        let span = match half_life {
+        let half_life_in_units = match half_life {
             HalfLife::Auto | HalfLife::Off => return None,
             HalfLife::Days(days) => days * self.units_per_day?,
             HalfLife::Units(units) => units,
         };
-        Some(self.ages.par_iter().map(|&age| (-f64::from(age) / span).exp2().max(MIN_WEIGHT) as f32).collect())
+        Some(
+            self.ages
+                .par_iter()
+                .map(|&age| (-f64::from(age) / half_life_in_units).exp2().max(MIN_WEIGHT) as f32)
+                .collect(),
+        )
     }
 
-    /// The age that this share of the pairs do not exceed.
-    pub fn age_quantile(&self, share: f64) -> f32 {
+    /// The age that this fraction of the pairs do not exceed.
+    pub fn age_quantile(&self, fraction: f64) -> f32 {
         let mut sample: Vec<f32> =
             self.ages.iter().step_by(self.ages.len() / QUANTILE_SAMPLE_SIZE + 1).copied().collect();
         sample.sort_unstable_by(f32::total_cmp);
-        sample.get((share * sample.len() as f64) as usize).or(sample.last()).copied().unwrap_or(0.0)
+        sample.get((fraction * sample.len() as f64) as usize).or(sample.last()).copied().unwrap_or(0.0)
     }
 
     /// The greatest age that counts as recent.
@@ -57,12 +63,12 @@ impl Timeline {
         let min_age = self.age_quantile((MIN_RECENT_PAIRS as f64 / self.ages.len() as f64).min(0.2));
         match self.units_per_day {
             Some(day) => min_age.max(((RECENT_DAYS * day) as f32).next_down()),
-            None => min_age.max(self.age_quantile(RECENT_SHARE)),
+            None => min_age.max(self.age_quantile(RECENT_FRACTION)),
         }
     }
 }
 
-impl Log {
+impl Interactions {
     /// The weight of each training pair. `None` if nothing decays.
     pub fn decay_weights(&self, half_life: HalfLife) -> Option<Vec<f32>> {
         self.timeline.as_ref()?.weights(half_life)
@@ -123,32 +129,32 @@ impl PairAges {
             Some(&key) => (end - time_keys::to_time_value(key, column)).clamp(0.0, f32::MAX.into()) as f32,
             None => 0.0,
         };
-        let of_row = |events: &Events, row: usize| (events.items[row], events.value(row) <= 0.0, age(events, row));
-        let grouped = Grouped::new(events.into_par_iter(), users, of_row);
+        let row_entry = |events: &Events, row: usize| (events.items[row], events.value(row) <= 0.0, age(events, row));
+        let grouped = GroupedByUser::new(events.into_par_iter(), users, row_entry);
         let sizes = grouped.sizes();
         let mut ages = SparseRows::with_capacity(users, items, sizes.iter().map(|size| size.1).sum());
         let mut blocks = ages.blocks(&sizes);
         grouped.visit(&mut blocks, |block, _, rows| {
             // Returning an item does not make its purchase recent, so returns sort last.
             rows.sort_unstable_by_key(|&(item, is_return, age)| (item, is_return, age.to_bits()));
-            rows.chunk_by(|a, b| a.0 == b.0).for_each(|repeats| block.push(repeats[0].0, repeats[0].2));
+            rows.chunk_by(|a, b| a.0 == b.0).for_each(|pair_rows| block.push(pair_rows[0].0, pair_rows[0].2));
             block.end_row();
         });
-        let used: Vec<_> = blocks.into_iter().map(|block| block.used).collect();
-        Some(Self { ages: ages.close_gaps(&sizes, &used), units_per_day: units_per_day(end, column) })
+        let lengths: Vec<_> = blocks.into_iter().map(|block| block.len).collect();
+        Some(Self { ages: ages.close_gaps(&sizes, &lengths), units_per_day: units_per_day(end, column) })
     }
 
-    pub fn knows_days(&self) -> bool {
+    pub fn has_known_unit(&self) -> bool {
         self.units_per_day.is_some()
     }
 
     /// `pairs` must be among those of the rows.
     pub fn timeline_of(&self, pairs: &SparseRows) -> Timeline {
-        let of_user = |user: usize| {
-            let all = self.ages.entries(user);
-            all.filter(move |&(item, _)| pairs.has(user, item)).map(|(_, age)| age)
+        let ages_of_user = |user: usize| {
+            let user_ages = self.ages.entries(user);
+            user_ages.filter(move |&(item, _)| pairs.contains(user, item)).map(|(_, age)| age)
         };
-        let ages = (0..pairs.rows()).into_par_iter().flat_map_iter(of_user).collect();
+        let ages = (0..pairs.rows()).into_par_iter().flat_map_iter(ages_of_user).collect();
         Timeline { ages, units_per_day: self.units_per_day }
     }
 }
@@ -160,9 +166,10 @@ fn time_range(events: &[&Events], column: &Column) -> Option<(f64, f64)> {
     let rows: usize = events.iter().map(|events| events.times.len()).sum();
     let mut sample: Vec<i64> = keys().step_by(rows / QUANTILE_SAMPLE_SIZE + 1).copied().collect();
     sample.sort_unstable();
-    let outliers = if sample.len() < 100 { 0 } else { sample.len().div_ceil(1000) };
+    let outlier_count = if sample.len() < 100 { 0 } else { sample.len().div_ceil(1000) };
     let time_value = |key: &i64| time_keys::to_time_value(*key, column);
-    let (start, usual_end) = (time_value(sample.get(outliers)?), time_value(&sample[sample.len() - 1 - outliers]));
+    let (start, usual_end) =
+        (time_value(sample.get(outlier_count)?), time_value(&sample[sample.len() - 1 - outlier_count]));
     let limit = usual_end + 0.1 * (usual_end - start);
     let end = keys().map(time_value).filter(|&time| time <= limit).fold(usual_end, f64::max);
     (start.is_finite() && end.is_finite()).then_some((start, end))

@@ -18,7 +18,7 @@ use super::csv::{BlockSummary, FileStats, Layout, Origin};
 use super::scan::concat_slices;
 use super::source::{ColumnRequest, OpenContext, OpenedFile, Source};
 use crate::data::schema::text::{self, Cells, MissingMarkers};
-use crate::data::{Values, Watch};
+use crate::data::{ProgressFn, Values};
 use crate::support::error::Result;
 
 /// A block ends at either limit. Blocks are small in tests, so that small files have many.
@@ -130,11 +130,11 @@ impl<'a> CellTableBuilder<'a> {
         self.file_stats.bad_rows.add(line, reason)
     }
 
-    pub fn finish(mut self, layout: Layout, watch: Watch) -> Result<OpenedFile> {
+    pub fn finish(mut self, layout: Layout, on_progress: ProgressFn) -> Result<OpenedFile> {
         self.end_block()?;
         let chunk_sizes = self.table.blocks.iter().map(|block| block.rows).collect();
         let opened = OpenedFile::new(self.table, chunk_sizes, Vec::new());
-        self.file_stats.complete(opened, layout, self.origin, self.context, watch)
+        self.file_stats.complete(opened, layout, self.origin, self.context, on_progress)
     }
 
     fn end_block(&mut self) -> Result<()> {

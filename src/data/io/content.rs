@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use blake3::hazmat::{ChainingValue, HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root};
 use rayon::prelude::*;
 
-use crate::data::{ArrowTable, Demo, Step, Watch};
+use crate::data::{ArrowTable, Demo, ProgressFn, Step};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
@@ -132,8 +132,8 @@ impl Content {
     }
 
     /// The BLAKE3 hash, as `b3sum` prints it. Pieces are read and hashed in parallel.
-    pub fn hash(&self, watch: Watch) -> Result<String> {
-        Ok(Self::combine_piece_hashes(&self.hash_pieces(0..self.piece_count(), watch)?))
+    pub fn hash(&self, on_progress: ProgressFn) -> Result<String> {
+        Ok(Self::combine_piece_hashes(&self.hash_pieces(0..self.piece_count(), on_progress)?))
     }
 
     pub fn piece_count(&self) -> usize {
@@ -141,12 +141,12 @@ impl Content {
     }
 
     /// Hashes a range of the file's pieces. [`Content::combine_piece_hashes`] turns all of them into the file's hash.
-    pub fn hash_pieces(&self, pieces: Range<usize>, watch: Watch) -> Result<Vec<ChainingValue>> {
+    pub fn hash_pieces(&self, pieces: Range<usize>, on_progress: ProgressFn) -> Result<Vec<ChainingValue>> {
         let starts = Vec::from_iter(pieces.map(|piece| piece as u64 * HASH_PIECE_BYTES));
         let mut hashes = Vec::with_capacity(starts.len());
         for starts in starts.chunks(PIECES_PER_PROGRESS_REPORT) {
             if self.piece_count() > 1 {
-                watch(Step::Hashing.at(starts[0], self.len))?;
+                on_progress(Step::Hashing.progress(starts[0], self.len))?;
             }
             hashes.extend(starts.par_iter().map(|&start| self.hash_piece(start)).collect::<Result<Vec<_>>>()?);
         }

@@ -7,36 +7,36 @@ use super::source::{InferenceScope, OpenContext, OpenedFile};
 use super::unpack::{Unpacked, unpack};
 use super::{csv, json, libsvm, typed, workbook};
 use crate::config::{FORMATS, FileFormat};
-use crate::data::{Detected, Watch};
+use crate::data::{Detected, ProgressFn};
 use crate::support::error::{Error, Result};
 
 const SNIFFED_BYTES: u64 = 64 << 10;
 /// How much to decompress for a preview. This exceeds what a preview of text reads.
 const PREVIEWED_BYTES: u64 = 20 << 20;
 
-pub fn open(raw_content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(raw_content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let max_bytes = if context.scope == InferenceScope::Start { PREVIEWED_BYTES } else { u64::MAX };
-    let mut unpacked = unpack(raw_content, max_bytes, watch)?;
+    let mut unpacked = unpack(raw_content, max_bytes, on_progress)?;
     let binary_kind =
         detect_binary_format(&unpacked.as_ref().map_or(&**raw_content, |unpacked| &unpacked.content).read(0..16)?);
     // Binary formats keep their index at the end, so they must be decompressed in full.
     if binary_kind.is_some() && unpacked.as_ref().is_some_and(|unpacked| unpacked.content.len() >= max_bytes) {
-        unpacked = unpack(raw_content, u64::MAX, watch)?;
+        unpacked = unpack(raw_content, u64::MAX, on_progress)?;
     }
     let (content, compression_method) =
         unpacked.map_or((raw_content.clone(), None), |Unpacked { content, method }| (Arc::new(content), Some(method)));
 
     let (format, mut opened) = match context.settings().format.or(binary_kind) {
-        Some(format @ FileFormat::Parquet) => (format, typed::parquet::open(&content, context, watch)?),
-        Some(format @ FileFormat::Arrow) => (format, typed::arrow::open(&content, context, watch)?),
-        Some(format @ FileFormat::Xlsx) => (format, workbook::open(&content, context, watch)?),
+        Some(format @ FileFormat::Parquet) => (format, typed::parquet::open(&content, context, on_progress)?),
+        Some(format @ FileFormat::Arrow) => (format, typed::arrow::open(&content, context, on_progress)?),
+        Some(format @ FileFormat::Xlsx) => (format, workbook::open(&content, context, on_progress)?),
         Some(requested_format) if binary_kind.is_some() => {
             let (file, requested_format) = (content.name(), FORMATS.keyword_for(requested_format));
             return Err(Error::input(format!(
                 "{file} is not text, though data.format is {requested_format}. Set that to auto"
             )));
         }
-        requested_format => open_text(&content, requested_format, context, watch)?,
+        requested_format => open_text(&content, requested_format, context, on_progress)?,
     };
     if matches!(format, FileFormat::Parquet | FileFormat::Arrow) && !opened.source.is_sparse() {
         opened = typed::missing::apply_missing_markers(opened, context.settings());
@@ -52,15 +52,15 @@ fn open_text(
     content: &Arc<Content>,
     requested_format: Option<FileFormat>,
     context: &OpenContext,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<(FileFormat, OpenedFile)> {
-    let text = csv::decode(content, context, watch)?;
+    let text = csv::decode(content, context, on_progress)?;
     let format =
         requested_format.unwrap_or(detect_text_format(&text.content.read(text.start..text.start + SNIFFED_BYTES)?));
     let opened = match format {
-        FileFormat::Json => json::open(&text, context, watch),
-        FileFormat::Libsvm => libsvm::open(&text, context, watch),
-        _ => csv::open(&text, context, watch),
+        FileFormat::Json => json::open(&text, context, on_progress),
+        FileFormat::Libsvm => libsvm::open(&text, context, on_progress),
+        _ => csv::open(&text, context, on_progress),
     };
     // The readers treat invalid text as a bad row, so the whole file's encoding is checked only if they report one.
     let may_be_invalid = match &opened {
@@ -68,7 +68,7 @@ fn open_text(
         Err(error) => matches!(error, Error::Input(_)),
     };
     if may_be_invalid && context.scope == InferenceScope::Whole {
-        text.check_utf8(u64::MAX, context, watch)?;
+        text.check_utf8(u64::MAX, context, on_progress)?;
     }
     let mut opened = opened?;
     opened.detected.insert(0, Detected::setting("encoding", text.encoding.name().to_lowercase()));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::content::Content;
 use super::{libsvm, multi_file};
 use crate::config::{Automatic, Config, DataConfig};
-use crate::data::Watch;
+use crate::data::ProgressFn;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
@@ -49,7 +49,7 @@ pub fn list_files(config: &Config) -> Result<Vec<Vec<(PathBuf, u64)>>> {
 }
 
 /// Computes the data hash that loading the config's tables would give.
-pub fn hash_of_files(config: &Config, watch: Watch) -> Result<String> {
+pub fn hash_of_files(config: &Config, on_progress: ProgressFn) -> Result<String> {
     let hash = |table: &Path| {
         let files = files_of(table)?;
         let mut contents = files.iter().map(|file| Content::open(file).map(Arc::new)).collect::<Result<Vec<_>>>()?;
@@ -57,13 +57,13 @@ pub fn hash_of_files(config: &Config, watch: Watch) -> Result<String> {
         if config.migrated_from.is_none() {
             contents.extend(multi_file::partition_content(table, &files).map(Arc::new));
         }
-        hash_of_contents(&contents, watch)
+        hash_of_contents(&contents, on_progress)
     };
     Ok(combine_hashes(&table_paths(config).map(hash).collect::<Result<Vec<_>>>()?))
 }
 
-pub(in crate::data) fn hash_of_contents(contents: &[Arc<Content>], watch: Watch) -> Result<String> {
-    let hashes: Vec<_> = contents.iter().map(|content| content.hash(watch)).collect::<Result<_>>()?;
+pub(in crate::data) fn hash_of_contents(contents: &[Arc<Content>], on_progress: ProgressFn) -> Result<String> {
+    let hashes: Vec<_> = contents.iter().map(|content| content.hash(on_progress)).collect::<Result<_>>()?;
     Ok(combine_hashes(&hashes))
 }
 

@@ -39,7 +39,7 @@ impl Table {
         };
         let mut file = OpenedFile::new(source, vec![rows], columns.into_iter().enumerate().map(column).collect());
         file.absent_column = absent_is_zero.then_some(libsvm::absent_column);
-        Self::of_opened("the rows".to_owned(), file, Vec::new(), None, settings)
+        Self::from_opened_file("the rows".to_owned(), file, Vec::new(), None, settings)
     }
 }
 

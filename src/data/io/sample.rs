@@ -7,7 +7,7 @@ use super::content::Content;
 use super::source::{InferenceScope, OpenContext, OpenedFile};
 use super::{format, multi_file};
 use crate::config::{FileFormat, Sampling};
-use crate::data::{Field, ReadOptions, Table, Watch};
+use crate::data::{Field, ProgressFn, ReadOptions, Table};
 use crate::support::error::Result;
 use crate::support::files;
 
@@ -69,12 +69,12 @@ impl LargeFile {
 }
 
 /// The sample of a large file, or `None` for one that is read whole.
-pub(in crate::data) fn open(path: &Path, options: &ReadOptions, watch: Watch) -> Result<Option<OpenedFile>> {
+pub(in crate::data) fn open(path: &Path, options: &ReadOptions, on_progress: ProgressFn) -> Result<Option<OpenedFile>> {
     let Some(sampling) = options.sampling else { return Ok(None) };
     match LargeFile::of(path, options, sampling.piece_rows)? {
         None => Ok(None),
         Some(LargeFile::Typed { chunk_sizes, .. }) => {
-            let full_file = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, watch)?;
+            let full_file = Table::open(path, &ReadOptions { sampling: None, ..options.clone() }, on_progress)?;
             Ok(Some(OpenedFile {
                 chunk_sizes: sampled_rows_per_chunk(&chunk_sizes, sampling).collect(),
                 ..full_file.file
@@ -90,7 +90,7 @@ pub(in crate::data) fn open(path: &Path, options: &ReadOptions, watch: Watch) ->
                 text.extend(&piece_text[first..next_line_start(memchr::memrchr(b'\n', &piece_text))]);
             }
             let sample = Arc::new(Content::temporary(full_file.name(), |out| out.write_all(&text))?);
-            format::open(&sample, &OpenContext::new(options, InferenceScope::Whole), watch).map(Some)
+            format::open(&sample, &OpenContext::new(options, InferenceScope::Whole), on_progress).map(Some)
         }
     }
 }

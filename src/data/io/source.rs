@@ -10,7 +10,7 @@ use crate::config::ReadSettings;
 use crate::data::derive::Derived;
 use crate::data::schema::level_rules::LevelRule;
 use crate::data::schema::text::{self, DayOrder, DecimalMark, InferredType, TypeStats};
-use crate::data::{ColumnType, Detected, Field, Nonzeros, ReadOptions, Step, Values, Watch};
+use crate::data::{ColumnType, Detected, Field, Nonzeros, ProgressFn, ReadOptions, Step, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::units;
@@ -118,7 +118,12 @@ impl OpenedFile {
 
     /// The column's statistics for type inference. If the file stores the column's type, they are gathered from its
     /// values formatted as text.
-    pub fn type_stats_of(&self, column: &Column, settings: &ReadSettings, watch: Watch) -> Result<TypeStats> {
+    pub fn type_stats_of(
+        &self,
+        column: &Column,
+        settings: &ReadSettings,
+        on_progress: ProgressFn,
+    ) -> Result<TypeStats> {
         if let Some(type_stats) = &column.type_stats {
             return Ok(type_stats.clone());
         }
@@ -141,7 +146,7 @@ impl OpenedFile {
                         type_stats.add(levels.get(code as usize).map_or("", String::as_str), row);
                     }
                 }
-                watch(Step::Checking.at(batch.first_row, self.rows()))
+                on_progress(Step::Checking.progress(batch.first_row, self.rows()))
             },
         )?;
         Ok(type_stats)

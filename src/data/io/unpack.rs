@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use zip::ZipArchive;
 
 use super::content::{Content, Reader};
-use crate::data::{Step, Watch, names};
+use crate::data::{ProgressFn, Step, names};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
@@ -21,7 +21,7 @@ pub struct Unpacked {
 }
 
 /// Returns `None` if the file is not compressed. Decompression stops soon after `max_bytes` bytes.
-pub fn unpack(compressed: &Content, max_bytes: u64, watch: Watch) -> Result<Option<Unpacked>> {
+pub fn unpack(compressed: &Content, max_bytes: u64, on_progress: ProgressFn) -> Result<Option<Unpacked>> {
     let reader = compressed.reader();
     let mut archive;
     let (method, mut stream): (_, Box<dyn Read>) = match compressed.read(0..4)?[..] {
@@ -42,7 +42,7 @@ pub fn unpack(compressed: &Content, max_bytes: u64, watch: Watch) -> Result<Opti
     let content = Content::temporary(compressed.name(), |copy| {
         let (mut window, mut written_bytes) = (Vec::new(), 0);
         while written_bytes < max_bytes {
-            watch(Step::Unpacking.at(reader.position(), compressed.len())).map_err(io::Error::other)?;
+            on_progress(Step::Unpacking.progress(reader.position(), compressed.len())).map_err(io::Error::other)?;
             window.clear();
             let read = stream.by_ref().take(1 << 20).read_to_end(&mut window);
             if read.map_err(|error| io::Error::other(damaged_error(compressed, &error)))? == 0 {

@@ -14,7 +14,7 @@ use super::unpack::check_compression_ratio;
 use crate::config::{DecimalMark, ReadSettings};
 use crate::data::names::{find, list};
 use crate::data::schema::text::{tag_typed_number, trim};
-use crate::data::{Cell, Detected, Step, Watch};
+use crate::data::{Cell, Detected, ProgressFn, Step};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -25,7 +25,7 @@ const PREVIEWED_ROWS: u32 = 2_000;
 
 type Workbook<'a> = Xlsx<BufReader<Reader<'a>>>;
 
-pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let mut workbook =
         catch_panics(|| Xlsx::new(BufReader::new(content.reader()))).map_err(|why| damaged_error(content, &why))?;
     let sheets: Vec<_> =
@@ -41,7 +41,7 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Resu
     // A cover sheet has a single column of notes, so such a sheet is used only if no other has more columns.
     let mut chosen_sheet: Option<(&str, Sheet)> = None;
     for name in candidates {
-        let sheet = Sheet::read(content, &mut workbook, name, context, watch)?;
+        let sheet = Sheet::read(content, &mut workbook, name, context, on_progress)?;
         let is_table = sheet.rows.iter().filter(|row| row.len() > 1).count() > 1;
         if is_table || (chosen_sheet.is_none() && !sheet.rows.is_empty()) {
             chosen_sheet = Some((name, sheet));
@@ -55,7 +55,7 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Resu
         Error::input(format!("{file} has no table there. Set data.sheet to one that has: {}", list(&names)))
     })?;
     sheet.refuse_distant_cell(content, name)?;
-    let mut opened = sheet.into_table(content.name(), context, watch)?;
+    let mut opened = sheet.into_table(content.name(), context, on_progress)?;
     opened.detected.insert(0, Detected::setting("sheet", name));
     if requested_sheet.is_none() && visible_names.len() > 1 {
         opened.warnings.insert(
@@ -87,7 +87,7 @@ impl Sheet {
         workbook: &mut Workbook,
         sheet: &str,
         context: &OpenContext,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Self> {
         let mut cells =
             catch_panics(|| workbook.worksheet_cells_reader(sheet)).map_err(|why| damaged_error(content, &why))?;
@@ -103,7 +103,7 @@ impl Sheet {
                 return Err(damaged_error(content, "a cell lies outside its sheet"));
             } else if row as usize >= rows.len() {
                 rows.resize(row as usize + 1, Row::new());
-                watch(Step::Unpacking.at(row.into(), declared_rows.max(row).into()))?;
+                on_progress(Step::Unpacking.progress(row.into(), declared_rows.max(row).into()))?;
             }
             let (row, column) = (&mut rows[row as usize], column as usize);
             if row.last().is_some_and(|(last, _)| column <= *last) {
@@ -133,7 +133,7 @@ impl Sheet {
         )))
     }
 
-    fn into_table(self, file: &str, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+    fn into_table(self, file: &str, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
         let layout =
             csv::detect_layout(file, FileStart::Sheet { rows: &self.rows, width: self.width }, Origin::Sheet, context)?;
         let header = layout.repeatable_header();
@@ -151,7 +151,7 @@ impl Sheet {
                 table.add_row(row)?;
             }
         }
-        table.finish(layout, watch)
+        table.finish(layout, on_progress)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The distribution of a column's values, for display. It is estimated from a sample of the whole table.
+//! Estimates the distribution of a column's values for display, from a sample of the whole table.
 
 use std::ops::Range;
 
@@ -6,12 +6,12 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::data::schema::convert::floats;
-use crate::data::{Step, Table, Values, Watch};
+use crate::data::{ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
 use crate::support::random;
 
 const SAMPLE_ROWS: u64 = 50_000;
-/// Enough for a histogram as wide as any panel.
+/// This many quantiles are enough for a histogram as wide as any panel.
 const QUANTILES: usize = 2_001;
 const MAX_LEVELS: usize = 40;
 
@@ -21,13 +21,13 @@ pub struct Distribution {
     pub quantiles: Vec<f64>,
     /// For a category: the most common levels, each with its fraction of the non-missing values.
     pub levels: Vec<(String, f64)>,
-    /// Counted over all rows, not just the sample.
+    /// The number of zeros, counted over all rows, not just the sample.
     pub zeros: u64,
     pub is_sampled: bool,
 }
 
 impl Table {
-    pub fn spreads(&self, columns: Range<usize>, watch: Watch) -> Result<Vec<Distribution>> {
+    pub fn distributions(&self, columns: Range<usize>, on_progress: ProgressFn) -> Result<Vec<Distribution>> {
         let requests: Vec<_> = self
             .file
             .columns
@@ -36,16 +36,20 @@ impl Table {
             .skip(columns.start)
             .map(|column| column.request.clone())
             .collect();
-        let one_in = self.rows().div_ceil(SAMPLE_ROWS).max(1);
+        let sampling_interval = self.rows().div_ceil(SAMPLE_ROWS).max(1);
         let mut samples: Vec<_> = requests.iter().map(|_| ColumnSample::default()).collect();
         self.scan_requests(&requests, &mut |batch| {
-            watch(Step::Profiling.at(batch.first_row, self.rows()))?;
-            let is_drawn = |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(one_in);
-            let drawn: Vec<_> = (0..batch.rows).filter(is_drawn).collect();
-            samples.par_iter_mut().zip(&batch.columns).for_each(|(sample, values)| sample.add(values, &drawn));
+            on_progress(Step::Profiling.progress(batch.first_row, self.rows()))?;
+            let is_sampled_row =
+                |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(sampling_interval);
+            let sampled_rows: Vec<_> = (0..batch.rows).filter(is_sampled_row).collect();
+            samples.par_iter_mut().zip(&batch.columns).for_each(|(sample, values)| sample.add(values, &sampled_rows));
             Ok(())
         })?;
-        Ok(samples.into_par_iter().map(|sample| Distribution { is_sampled: one_in > 1, ..sample.finish() }).collect())
+        Ok(samples
+            .into_par_iter()
+            .map(|sample| Distribution { is_sampled: sampling_interval > 1, ..sample.finish() })
+            .collect())
     }
 }
 
@@ -57,15 +61,15 @@ struct ColumnSample {
 }
 
 impl ColumnSample {
-    fn add(&mut self, values: &Values, drawn: &[usize]) {
+    fn add(&mut self, values: &Values, sampled_rows: &[usize]) {
         if let Values::Text { codes, levels } = values {
-            for level in drawn.iter().filter_map(|&row| levels.get(codes[row] as usize)) {
+            for level in sampled_rows.iter().filter_map(|&row| levels.get(codes[row] as usize)) {
                 *self.levels.entry(level.clone()).or_default() += 1;
             }
         } else {
             let numbers: Vec<_> = floats(values).collect();
             self.zeros += numbers.iter().filter(|number| **number == 0.0).count() as u64;
-            self.numbers.extend(drawn.iter().map(|&row| numbers[row]).filter(|number| number.is_finite()));
+            self.numbers.extend(sampled_rows.iter().map(|&row| numbers[row]).filter(|number| number.is_finite()));
         }
     }
 
@@ -73,8 +77,9 @@ impl ColumnSample {
         self.numbers.sort_unstable_by(f64::total_cmp);
         let (count, steps) = (self.numbers.len(), self.numbers.len().min(QUANTILES));
         let quantiles = (0..steps).map(|step| self.numbers[step * (count - 1) / (steps - 1).max(1)]).collect();
-        let present = self.levels.values().sum::<u64>() as f64;
-        let mut levels: Vec<_> = self.levels.into_iter().map(|(level, rows)| (level, rows as f64 / present)).collect();
+        let present_count = self.levels.values().sum::<u64>() as f64;
+        let mut levels: Vec<_> =
+            self.levels.into_iter().map(|(level, rows)| (level, rows as f64 / present_count)).collect();
         levels.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         levels.truncate(MAX_LEVELS);
         Distribution { quantiles, levels, zeros: self.zeros, is_sampled: false }
@@ -82,14 +87,15 @@ impl ColumnSample {
 }
 
 impl Distribution {
-    pub fn quantile(&self, share: f64) -> Option<f64> {
-        self.quantiles.get((share * self.quantiles.len().checked_sub(1)? as f64).round() as usize).copied()
+    pub fn quantile(&self, fraction: f64) -> Option<f64> {
+        self.quantiles.get((fraction * self.quantiles.len().checked_sub(1)? as f64).round() as usize).copied()
     }
 
-    /// The fraction of values in each of at most `max_bins` equal-width bins, and the range covered. A long thin tail is
-    /// counted in the first or last bin, since it would otherwise squeeze most values into one bin.
+    /// The fraction of values in each of at most `max_bins` equal-width bins, and the range covered. A long thin tail
+    /// is counted in the first or last bin, since it would otherwise squeeze most values into one bin.
     pub fn histogram(&self, max_bins: usize) -> Option<(Vec<f64>, [f64; 2])> {
-        let [min, lower_percentile, upper_percentile, max] = [0.0, 0.01, 0.99, 1.0].map(|share| self.quantile(share));
+        let [min, lower_percentile, upper_percentile, max] =
+            [0.0, 0.01, 0.99, 1.0].map(|fraction| self.quantile(fraction));
         let (min, lower_percentile, upper_percentile, max) = (min?, lower_percentile?, upper_percentile?, max?);
         let is_long =
             |tail: f64| upper_percentile > lower_percentile && tail > (upper_percentile - lower_percentile) / 2.0;
@@ -105,12 +111,12 @@ impl Distribution {
             }
             false => (max_bins, (high - low) / max_bins as f64),
         };
-        let mut shares = vec![0.0; bins.min(max_bins)];
-        let last = shares.len().checked_sub(1)?;
+        let mut fractions = vec![0.0; bins.min(max_bins)];
+        let last = fractions.len().checked_sub(1)?;
         for value in &self.quantiles {
-            shares[(((value - low) / width) as usize).min(last)] += 1.0 / self.quantiles.len() as f64;
+            fractions[(((value - low) / width) as usize).min(last)] += 1.0 / self.quantiles.len() as f64;
         }
-        Some((shares, [low, high]))
+        Some((fractions, [low, high]))
     }
 }
 
@@ -120,17 +126,17 @@ mod tests {
     use crate::data::ReadOptions;
 
     #[test]
-    fn a_far_outlier_does_not_flatten_a_histogram_and_levels_are_counted() {
+    fn histogram_ignores_outliers_and_levels_are_counted() {
         let folder = tempfile::tempdir().unwrap();
         let row =
             |row: usize| format!("{},{}\n", if row == 7 { 1_000_000 } else { row % 4 }, ["a", "b", "b", "b"][row % 4]);
         std::fs::write(folder.path().join("t.csv"), "n,word\n".to_owned() + &(0..400).map(row).collect::<String>())
             .unwrap();
         let table = Table::open(&folder.path().join("t.csv"), &ReadOptions::default(), &mut |_| Ok(())).unwrap();
-        let spreads = table.spreads(0..9, &mut |_| Ok(())).unwrap();
-        let (shares, range) = spreads[0].histogram(10).unwrap();
-        assert_eq!((shares.len(), range, spreads[0].zeros), (4, [0.0, 3.0], 100));
-        assert!(shares.iter().all(|share| (share - 0.25).abs() < 1e-9), "{shares:?}");
-        assert_eq!(spreads[1].levels, [("b".to_owned(), 0.75), ("a".to_owned(), 0.25)]);
+        let distributions = table.distributions(0..9, &mut |_| Ok(())).unwrap();
+        let (fractions, range) = distributions[0].histogram(10).unwrap();
+        assert_eq!((fractions.len(), range, distributions[0].zeros), (4, [0.0, 3.0], 100));
+        assert!(fractions.iter().all(|fraction| (fraction - 0.25).abs() < 1e-9), "{fractions:?}");
+        assert_eq!(distributions[1].levels, [("b".to_owned(), 0.75), ("a".to_owned(), 0.25)]);
     }
 }

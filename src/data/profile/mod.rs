@@ -11,16 +11,16 @@ use serde::Serialize;
 use super::dataset::audit::may_be_id;
 use super::io::scan;
 use super::io::source::Column;
-use super::{Batch, Cell, ColumnType, Detected, Nonzeros, Step, Table, Values, Watch};
+use super::{Batch, Cell, ColumnType, Detected, Nonzeros, ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 use crate::support::{random, units};
 
-/// Distinct values are counted exactly up to `EXACT_DISTINCT` per column. A wide table divides `EXACT_DISTINCT_IN_ALL`
-/// among its columns, giving each at least `MIN_EXACT_DISTINCT`.
-const EXACT_DISTINCT: usize = 100_000;
-const EXACT_DISTINCT_IN_ALL: usize = 10_000_000;
+/// Distinct values are counted exactly up to `MAX_EXACT_DISTINCT` per column. A wide table divides
+/// `TOTAL_EXACT_DISTINCT` among its columns, giving each at least `MIN_EXACT_DISTINCT`.
+const MAX_EXACT_DISTINCT: usize = 100_000;
+const TOTAL_EXACT_DISTINCT: usize = 10_000_000;
 const MIN_EXACT_DISTINCT: usize = 1_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -51,9 +51,10 @@ pub struct ColumnProfile {
 }
 
 impl Table {
-    pub fn profile(&self, watch: Watch) -> Result<Profile> {
+    pub fn profile(&self, on_progress: ProgressFn) -> Result<Profile> {
         let (rows, kept_rows, columns) = (self.rows(), self.rows() - self.filtered_rows(), &self.file.columns);
-        let bound = (EXACT_DISTINCT_IN_ALL / columns.len().max(1)).clamp(MIN_EXACT_DISTINCT, EXACT_DISTINCT);
+        let max_exact_count =
+            (TOTAL_EXACT_DISTINCT / columns.len().max(1)).clamp(MIN_EXACT_DISTINCT, MAX_EXACT_DISTINCT);
         let mut profiles = Vec::with_capacity(columns.len());
         let is_sparse = self.is_sparse() && kept_rows == rows;
         for column_group in
@@ -61,23 +62,22 @@ impl Table {
         {
             let (done, total) = (profiles.len() as u64 * rows, columns.len() as u64 * rows);
             let requests: Vec<_> = column_group.iter().map(|column| column.request.clone()).collect();
-            let mut totals: Vec<_> = column_group.iter().map(|_| Totals::new(bound)).collect();
+            let mut stats: Vec<_> = column_group.iter().map(|_| ColumnStats::new(max_exact_count)).collect();
             let mut add = |batch: &Batch, nonzeros: &Nonzeros| {
-                watch(Step::Profiling.at(done + batch.first_row * column_group.len() as u64, total))?;
-                totals.par_iter_mut().zip(&batch.columns).enumerate().for_each(|(at, (totals, values))| match nonzeros
-                    .column(at)
-                {
-                    Some((_, values)) => totals.add_nonzeros(values, batch.rows),
-                    None => totals.add(values),
-                });
+                on_progress(Step::Profiling.progress(done + batch.first_row * column_group.len() as u64, total))?;
+                stats.par_iter_mut().zip(&batch.columns).enumerate().for_each(
+                    |(index, (stats, values))| match nonzeros.column(index) {
+                        Some((_, values)) => stats.add_nonzeros(values, batch.rows),
+                        None => stats.add(values),
+                    },
+                );
                 Ok(())
             };
             match is_sparse {
                 true => self.scan_nonzeros(None, &requests, &mut add)?,
                 false => self.scan_requests(&requests, &mut |batch| add(&batch, &Nonzeros::default()))?,
             }
-            profiles
-                .extend(totals.into_iter().zip(column_group).map(|(totals, column)| totals.finish(column, kept_rows)));
+            profiles.extend(stats.into_iter().zip(column_group).map(|(stats, column)| stats.finish(column, kept_rows)));
         }
         let mut warnings = self.warnings(&[]);
         if rows == 0 {
@@ -93,17 +93,18 @@ impl Table {
     }
 }
 
-/// Counts distinct values by adaptive sampling. Whenever the set exceeds `bound`, it keeps only the hashes with one
-/// more leading zero bit and doubles the scale of the count. The result does not depend on the input order.
-pub(super) struct Distinct {
+/// Counts distinct values by adaptive sampling. Whenever the set exceeds `max_exact_count`, it keeps only the hashes
+/// with one more leading zero bit and doubles the scale of the count. The result does not depend on the input order.
+pub(super) struct DistinctCounter {
     hashes: FxHashSet<u64>,
+    /// The number of times that the sampling rate has been halved.
     halvings: u32,
-    bound: usize,
+    max_exact_count: usize,
 }
 
-impl Distinct {
-    pub fn new(bound: usize) -> Self {
-        Self { hashes: FxHashSet::default(), halvings: 0, bound }
+impl DistinctCounter {
+    pub fn new(max_exact_count: usize) -> Self {
+        Self { hashes: FxHashSet::default(), halvings: 0, max_exact_count }
     }
 
     pub fn count(&self) -> u64 {
@@ -113,7 +114,7 @@ impl Distinct {
     pub fn add(&mut self, key: u64) {
         let hash = random::mix(key);
         if hash.leading_zeros() >= self.halvings && self.hashes.insert(hash) {
-            while self.hashes.len() > self.bound {
+            while self.hashes.len() > self.max_exact_count {
                 self.halvings += 1;
                 self.hashes.retain(|hash| hash.leading_zeros() >= self.halvings);
             }
@@ -121,49 +122,50 @@ impl Distinct {
     }
 }
 
-struct Totals {
-    present: u64,
-    infinite: u64,
+struct ColumnStats {
+    present_count: u64,
+    infinite_count: u64,
     /// Scaled down by `SUM_SCALE`, so that finite values cannot overflow it.
     sum: f64,
-    floats: (f64, f64),
-    integers: (i64, i64),
-    single: bool,
-    distinct: Distinct,
+    /// The minimum and the maximum of the finite floats. Likewise, `integer_range` has those of the integers.
+    float_range: (f64, f64),
+    integer_range: (i64, i64),
+    is_f32: bool,
+    distinct: DistinctCounter,
 }
 
 const SUM_SCALE: f64 = (1u64 << 40) as f64;
 
-impl Totals {
-    fn new(bound: usize) -> Self {
+impl ColumnStats {
+    fn new(max_exact_count: usize) -> Self {
         Self {
-            present: 0,
-            infinite: 0,
+            present_count: 0,
+            infinite_count: 0,
             sum: 0.0,
-            floats: (f64::INFINITY, f64::NEG_INFINITY),
-            integers: (i64::MAX, i64::MIN),
-            single: false,
-            distinct: Distinct::new(bound),
+            float_range: (f64::INFINITY, f64::NEG_INFINITY),
+            integer_range: (i64::MAX, i64::MIN),
+            is_f32: false,
+            distinct: DistinctCounter::new(max_exact_count),
         }
     }
 
     fn add(&mut self, values: &Values) {
         match values {
             Values::F32(numbers) => {
-                self.single = true;
+                self.is_f32 = true;
                 numbers.iter().for_each(|&number| self.add_float(number.into()));
             }
             Values::F64(numbers) => numbers.iter().for_each(|&number| self.add_float(number)),
             Values::I64(integers) => {
                 for &integer in integers.iter().filter(|&&integer| integer != Values::MISSING_INTEGER) {
-                    self.present += 1;
+                    self.present_count += 1;
                     self.sum += integer as f64 / SUM_SCALE;
-                    self.integers = (self.integers.0.min(integer), self.integers.1.max(integer));
+                    self.integer_range = (self.integer_range.0.min(integer), self.integer_range.1.max(integer));
                     self.distinct.add(integer as u64);
                 }
             }
             Values::Text { codes, levels } => {
-                self.present += codes.iter().filter(|&&code| code != Values::MISSING_CODE).count() as u64;
+                self.present_count += codes.iter().filter(|&&code| code != Values::MISSING_CODE).count() as u64;
                 levels.iter().for_each(|level| self.distinct.add(FxBuildHasher.hash_one(level)));
             }
         }
@@ -171,9 +173,9 @@ impl Totals {
 
     fn add_nonzeros(&mut self, numbers: &[f64], rows: usize) {
         numbers.iter().for_each(|&number| self.add_float(number));
-        if let Some(more) = (rows - numbers.len()).checked_sub(1) {
+        if let Some(other_zeros) = (rows - numbers.len()).checked_sub(1) {
             self.add_float(0.0);
-            self.present += more as u64;
+            self.present_count += other_zeros as u64;
         }
     }
 
@@ -181,63 +183,63 @@ impl Totals {
         if number.is_nan() {
             return;
         }
-        self.present += 1;
+        self.present_count += 1;
         // Adding zero makes -0 and 0 one value.
         self.distinct.add((number + 0.0).to_bits());
         if number.is_infinite() {
-            self.infinite += 1;
+            self.infinite_count += 1;
         } else {
             self.sum += number / SUM_SCALE;
-            self.floats = (self.floats.0.min(number), self.floats.1.max(number));
+            self.float_range = (self.float_range.0.min(number), self.float_range.1.max(number));
         }
     }
 
     fn finish(self, column: &Column, rows: u64) -> ColumnProfile {
         let kind = column.kind();
-        let [min, max] = match (self.floats, self.integers) {
-            ((min, max), _) if min <= max && self.single => [min as f32, max as f32].map(Cell::single),
+        let [min, max] = match (self.float_range, self.integer_range) {
+            ((min, max), _) if min <= max && self.is_f32 => [min as f32, max as f32].map(Cell::from_f32),
             ((min, max), _) if min <= max => [min, max].map(Cell::Number),
-            (_, (min, max)) if min <= max => [min, max].map(|integer| Cell::integer(integer, kind)),
+            (_, (min, max)) if min <= max => [min, max].map(|integer| Cell::from_integer(integer, kind)),
             _ => [Cell::Missing, Cell::Missing],
         };
-        let finite = self.present - self.infinite;
-        let has_mean = finite > 0 && matches!(kind, ColumnType::Number | ColumnType::Boolean);
-        let distinct = self.distinct.count().min(self.present);
+        let finite_count = self.present_count - self.infinite_count;
+        let has_mean = finite_count > 0 && matches!(kind, ColumnType::Number | ColumnType::Boolean);
+        let distinct = self.distinct.count().min(self.present_count);
         let warning_texts = self.warning_texts(column, distinct, rows);
         let warning_texts =
             warning_texts.iter().map(|warning_text| format!("column {} {warning_text}", quote(&column.name)));
         ColumnProfile {
             name: column.name.clone(),
             kind,
-            missing: rows - self.present,
+            missing: rows - self.present_count,
             distinct,
             distinct_exact: self.distinct.halvings == 0,
             min,
             max,
-            mean: has_mean.then(|| self.sum / finite as f64 * SUM_SCALE),
+            mean: has_mean.then(|| self.sum / finite_count as f64 * SUM_SCALE),
             warnings: Warning::each(WarningKind::ColumnValues, column.warnings.iter().cloned().chain(warning_texts)),
         }
     }
 
     fn warning_texts(&self, column: &Column, distinct: u64, rows: u64) -> Vec<String> {
-        let (min_integer, max_integer) = self.integers;
+        let (min_integer, max_integer) = self.integer_range;
         let could_be_id = match column.kind() {
             ColumnType::Number => {
                 min_integer <= max_integer
-                    && may_be_id(&column.name, max_integer as f64 - min_integer as f64, self.present)
+                    && may_be_id(&column.name, max_integer as f64 - min_integer as f64, self.present_count)
             }
             kind => kind == ColumnType::Category,
         };
         let mut warning_texts = Vec::new();
-        if rows > 0 && self.present == 0 {
+        if rows > 0 && self.present_count == 0 {
             warning_texts.push("has no values".to_owned());
-        } else if rows > 1 && distinct == 1 && self.present == rows {
+        } else if rows > 1 && distinct == 1 && self.present_count == rows {
             warning_texts.push("is the same in every row".to_owned());
-        } else if could_be_id && self.present >= 100 && distinct * 100 >= self.present * 98 {
+        } else if could_be_id && self.present_count >= 100 && distinct * 100 >= self.present_count * 98 {
             warning_texts.push("differs in nearly every row, like an ID".to_owned());
         }
-        if self.infinite > 0 {
-            warning_texts.push(format!("is infinite in {} of its rows", units::count(self.infinite)));
+        if self.infinite_count > 0 {
+            warning_texts.push(format!("is infinite in {} of its rows", units::count(self.infinite_count)));
         }
         warning_texts
     }

@@ -10,14 +10,19 @@ use super::unparseable::UnparseableCell;
 use super::{ColumnSchema, LevelForm, TrainedLevels, TrainedMark};
 use crate::data::io::libsvm;
 use crate::data::io::source::{Column, ColumnRequest, ParseAs};
-use crate::data::{ColumnType, Recipe, Table, Watch, fold};
+use crate::data::{ColumnType, ProgressFn, Recipe, Table, fold};
 use crate::support::error::Result;
 use crate::support::text::quote;
 
 impl Table {
     /// Gives the columns in `names` the types and parsing options that they had in training. A name that the table
     /// lacks is left for the caller to report.
-    pub(in crate::data) fn apply_schema(&mut self, recipe: &Recipe, names: &[&str], watch: Watch) -> Result<()> {
+    pub(in crate::data) fn apply_schema(
+        &mut self,
+        recipe: &Recipe,
+        names: &[&str],
+        on_progress: ProgressFn,
+    ) -> Result<()> {
         let Some(schema) = recipe.schema.as_ref().filter(|_| !self.settings.is_version_1) else { return Ok(()) };
         if let Some(origin) = &recipe.origin {
             self.match_imported_columns(origin, schema)?;
@@ -33,7 +38,8 @@ impl Table {
             let Some(schema) = trained_columns.get(name).or(implied_schema.as_ref()) else { continue };
             let position = positions.get(name).or_else(|| positions.get(self.resolve_column_name(name, "").ok()?));
             if let Some(&position) = position {
-                self.file.columns[position] = self.apply_column_schema(&self.file.columns[position], schema, watch)?;
+                self.file.columns[position] =
+                    self.apply_column_schema(&self.file.columns[position], schema, on_progress)?;
             }
         }
         self.trained_columns = Some(trained_columns);
@@ -66,7 +72,7 @@ impl Table {
         self.trained_columns.as_ref()?.get(name)
     }
 
-    fn apply_column_schema(&self, column: &Column, schema: &ColumnSchema, watch: Watch) -> Result<Column> {
+    fn apply_column_schema(&self, column: &Column, schema: &ColumnSchema, on_progress: ProgressFn) -> Result<Column> {
         let (file_kind, kind) = (column.kind(), schema.kind);
         if kind == ColumnType::Category {
             let is_text = file_kind == ColumnType::Category || (column.type_stats.is_some() && !column.is_lossless);
@@ -79,7 +85,7 @@ impl Table {
         {
             return Ok(column.clone());
         }
-        let mut type_stats = self.file.type_stats_of(column, &self.settings, watch)?;
+        let mut type_stats = self.file.type_stats_of(column, &self.settings, on_progress)?;
         let parse_as = match kind {
             ColumnType::Time => type_stats.read_times_as_trained(schema.date_order),
             ColumnType::Boolean => Ok(ParseAs::Boolean),
@@ -91,7 +97,7 @@ impl Table {
         let is_format_configured =
             if kind == ColumnType::Time { self.settings.date_order.is_some() } else { self.settings.decimal.is_some() };
         let mut warning = None;
-        self.visit_unparseable_cells(column, (&type_stats, &parse_as), watch, &mut |bad_cell| {
+        self.visit_unparseable_cells(column, (&type_stats, &parse_as), on_progress, &mut |bad_cell| {
             if schema.missing.iter().any(|marker| marker == bad_cell.text) {
                 return Ok(());
             }

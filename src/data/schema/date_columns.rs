@@ -3,7 +3,7 @@
 use super::text::TypeStats;
 use crate::config::ReadSettings;
 use crate::data::io::source::{Column, InferenceScope, OpenedFile, ParseAs};
-use crate::data::{Cell, ColumnType, Watch};
+use crate::data::{Cell, ColumnType, ProgressFn};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -15,7 +15,7 @@ pub fn read_date_strings(
     file: &mut OpenedFile,
     settings: &ReadSettings,
     scope: InferenceScope,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<()> {
     let is_string_column = |column: &Column| column.type_stats.is_none() && column.kind() == ColumnType::Category;
     let positions: Vec<_> =
@@ -36,7 +36,7 @@ pub fn read_date_strings(
     for (position, sample) in positions.into_iter().zip(samples).filter(|(_, sample)| sample.is_mostly_dates()) {
         let column = &file.columns[position];
         let type_stats =
-            if scope == InferenceScope::Start { sample } else { file.type_stats_of(column, settings, watch)? };
+            if scope == InferenceScope::Start { sample } else { file.type_stats_of(column, settings, on_progress)? };
         if type_stats.is_mostly_dates() {
             file.columns[position] = Column::from_type_stats(column.name.clone(), column.request.position, type_stats);
         }

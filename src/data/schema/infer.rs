@@ -8,7 +8,7 @@ use super::text::{self, TypeStats};
 use super::{ColumnSchema, LevelForm, Schema, TrainedMark};
 use crate::data::dataset::roles::Roles;
 use crate::data::io::source::{Column, ParseAs};
-use crate::data::{ColumnType, Recipe, Step, Table, Values, Watch, fold};
+use crate::data::{ColumnType, ProgressFn, Recipe, Step, Table, Values, fold};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -25,7 +25,12 @@ impl Column {
 }
 
 impl Table {
-    pub(in crate::data) fn infer_schema(&self, recipe: &Recipe, roles: &Roles, watch: Watch) -> Result<Option<Schema>> {
+    pub(in crate::data) fn infer_schema(
+        &self,
+        recipe: &Recipe,
+        roles: &Roles,
+        on_progress: ProgressFn,
+    ) -> Result<Option<Schema>> {
         let has_typed_columns = self
             .file
             .columns
@@ -63,9 +68,9 @@ impl Table {
             }
             let original_kind =
                 by_name.get(column.name.as_str()).map_or(column.kind(), |file_column| file_column.kind());
-            let mut column_schema = self.infer_column_schema(column, original_kind, watch)?;
+            let mut column_schema = self.infer_column_schema(column, original_kind, on_progress)?;
             if column_schema.levels == Some(LevelForm::String) && is_input {
-                column_schema.not_missing = self.find_missing_marker_strings(column, watch)?;
+                column_schema.not_missing = self.find_missing_marker_strings(column, on_progress)?;
             }
             match existing {
                 Some(existing) if column_schema.levels.is_some() => {
@@ -94,7 +99,12 @@ impl Table {
     }
 
     /// `original_kind` is the column's type before `data.categorical` was applied.
-    fn infer_column_schema(&self, column: &Column, original_kind: ColumnType, watch: Watch) -> Result<ColumnSchema> {
+    fn infer_column_schema(
+        &self,
+        column: &Column,
+        original_kind: ColumnType,
+        on_progress: ProgressFn,
+    ) -> Result<ColumnSchema> {
         let mut schema = ColumnSchema::new(&column.name, column.kind());
         let type_stats = column.type_stats.as_ref();
         match &column.request.parse_as {
@@ -122,7 +132,7 @@ impl Table {
         let is_forced_numeric = self.settings.numeric.iter().any(|name| fold(name) == fold(&column.name));
         schema.other_text_is_missing = is_forced_numeric || type_stats.is_some_and(TypeStats::is_empty);
         if let Some(type_stats) = type_stats {
-            let texts = self.unparseable_texts(column, type_stats, watch)?;
+            let texts = self.unparseable_texts(column, type_stats, on_progress)?;
             if texts.len() > MAX_UNPARSEABLE_TEXTS {
                 schema.other_text_is_missing = true;
             }
@@ -132,7 +142,12 @@ impl Table {
     }
 
     /// The column's distinct unparseable cells, up to one more than [`MAX_UNPARSEABLE_TEXTS`].
-    fn unparseable_texts(&self, column: &Column, type_stats: &TypeStats, watch: Watch) -> Result<IndexSet<String>> {
+    fn unparseable_texts(
+        &self,
+        column: &Column,
+        type_stats: &TypeStats,
+        on_progress: ProgressFn,
+    ) -> Result<IndexSet<String>> {
         let (mixture, setting, is_format_configured) = match column.kind() {
             ColumnType::Time => {
                 ("day-first and month-first dates", "data.date_order", self.settings.date_order.is_some())
@@ -140,7 +155,7 @@ impl Table {
             _ => ("decimal points and decimal commas", "data.decimal", self.settings.decimal.is_some()),
         };
         let mut texts = IndexSet::new();
-        self.visit_unparseable_cells(column, (type_stats, &column.request.parse_as), watch, &mut |bad_cell| {
+        self.visit_unparseable_cells(column, (type_stats, &column.request.parse_as), on_progress, &mut |bad_cell| {
             if bad_cell.parses_in_other_format && !is_format_configured && !self.settings.is_version_1 {
                 return Err(Error::input(format!(
                     "{}: column {} mixes {mixture} ({} in row {}). Write them all one way, or set {setting} to read \
@@ -160,13 +175,13 @@ impl Table {
     }
 
     /// The strings of a Parquet or Arrow column, such as `NA`, that would be read as missing in a text file.
-    fn find_missing_marker_strings(&self, column: &Column, watch: Watch) -> Result<Vec<String>> {
+    fn find_missing_marker_strings(&self, column: &Column, on_progress: ProgressFn) -> Result<Vec<String>> {
         let mut markers = IndexSet::new();
         self.scan_reusing_buffers(std::slice::from_ref(&column.request), &mut |batch| {
             if let [Values::Text { levels, .. }] = batch.columns.as_slice() {
                 markers.extend(levels.iter().filter(|level| !level.is_empty() && text::means_missing(level)).cloned());
             }
-            watch(Step::Checking.at(batch.first_row, self.rows()))
+            on_progress(Step::Checking.progress(batch.first_row, self.rows()))
         })?;
         markers.sort();
         Ok(markers.into_iter().collect())

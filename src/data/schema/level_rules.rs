@@ -67,7 +67,7 @@ fn known_level<'a>(cell: &'a str, known_levels: &FxHashSet<String>) -> Option<Co
         return Some(level);
     }
     let typed_forms = [
-        text::parse_number(trimmed, DecimalMark::Point).map(|number| Cell::double(number.as_f64())),
+        text::parse_number(trimmed, DecimalMark::Point).map(|number| Cell::from_f64(number.as_f64())),
         text::parse_boolean(trimmed).map(Cell::Boolean),
         text::parse_unambiguous_time(trimmed).map(Cell::Time),
     ];
@@ -126,12 +126,12 @@ pub fn as_text(values: &Values, kind: ColumnType) -> Values {
     let level = |cell: Cell| (cell != Cell::Missing).then(|| cell.to_string().into());
     match values {
         Values::F32(numbers) => encode(numbers.iter().map(|number| Some(number.to_bits())), |bits| {
-            level(Cell::single(f32::from_bits(bits)))
+            level(Cell::from_f32(f32::from_bits(bits)))
         }),
         Values::F64(numbers) => encode(numbers.iter().map(|number| Some(number.to_bits())), |bits| {
-            level(Cell::double(f64::from_bits(bits)))
+            level(Cell::from_f64(f64::from_bits(bits)))
         }),
-        Values::I64(integers) => encode(integers.iter().map(Some), |&integer| level(Cell::integer(integer, kind))),
+        Values::I64(integers) => encode(integers.iter().map(Some), |&integer| level(Cell::from_integer(integer, kind))),
         Values::Text { .. } => values.clone(),
     }
 }

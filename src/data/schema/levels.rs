@@ -103,7 +103,7 @@ fn canonical_value(cell: &str, form: LevelForm) -> Option<String> {
     let value = match [DecimalMark::Point, DecimalMark::Comma].map(|mark| text::parse_bare_number(cell, mark)) {
         [Some(point), Some(comma)] if cell.contains(',') && point != comma => return None,
         [Some(Number::Integer(integer)), _] => Cell::Integer(integer),
-        [Some(number), _] | [None, Some(number)] => Cell::double(number.as_f64()),
+        [Some(number), _] | [None, Some(number)] => Cell::from_f64(number.as_f64()),
         [None, None] => Cell::Time(text::parse_unambiguous_time(cell)?),
     };
     Some(value.to_string())

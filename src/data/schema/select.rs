@@ -5,7 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::level_rules::LevelRule;
 use crate::data::io::source::{Column, ColumnRequest, ParseAs};
 use crate::data::names;
-use crate::data::{Batch, ColumnType, Field, Step, Table, Values, Watch};
+use crate::data::{Batch, ColumnType, Field, ProgressFn, Step, Table, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
@@ -61,29 +61,39 @@ impl Column {
 impl Table {
     /// Finds a model's fields by name, to be read with the model's types whatever types were inferred here. `levels`
     /// returns the model's levels for the categorical field at a position.
-    pub fn select(&self, fields: &[Field], levels: &dyn Fn(usize) -> Vec<String>, watch: Watch) -> Result<Selection> {
+    pub fn select(
+        &self,
+        fields: &[Field],
+        levels: &dyn Fn(usize) -> Vec<String>,
+        on_progress: ProgressFn,
+    ) -> Result<Selection> {
         let rule = |index: usize| self.rule_for_levels(&fields[index].name, levels(index).into_iter().collect());
-        self.select_by(fields, &rule, "which the model needs", watch)
+        self.select_by(fields, &rule, "which the model needs", on_progress)
     }
 
     /// Finds columns by name, to be read with the types of `fields`. `role` says in an error why they are wanted.
-    pub fn select_for(&self, fields: &[Field], role: &str, watch: Watch) -> Result<Selection> {
-        self.select_by(fields, &|_| LevelRule::Typed, role, watch)
+    pub fn select_for(&self, fields: &[Field], role: &str, on_progress: ProgressFn) -> Result<Selection> {
+        self.select_by(fields, &|_| LevelRule::Typed, role, on_progress)
     }
 
     /// Finds the same columns as another table's `columns`, to be read in the same way.
-    pub(in crate::data) fn select_like(&self, columns: &[Column], watch: Watch) -> Result<Selection> {
+    pub(in crate::data) fn select_like(&self, columns: &[Column], on_progress: ProgressFn) -> Result<Selection> {
         let fields: Vec<_> = columns.iter().map(Column::field).collect();
         let rule = |index: usize| match &columns[index].request.parse_as {
             ParseAs::Text(rule) => rule.clone(),
             _ => LevelRule::Typed,
         };
-        self.select_by(&fields, &rule, "which the training file has", watch)
+        self.select_by(&fields, &rule, "which the training file has", on_progress)
     }
 
     /// Returns `columns` with the level rules that `other` must use, so that its cells are matched to this table's
     /// levels as they would be to a model's. Two typed files need no matching.
-    pub(in crate::data) fn columns_for(&self, other: &Self, columns: &[Column], watch: Watch) -> Result<Vec<Column>> {
+    pub(in crate::data) fn columns_for(
+        &self,
+        other: &Self,
+        columns: &[Column],
+        on_progress: ProgressFn,
+    ) -> Result<Vec<Column>> {
         let mut columns = columns.to_vec();
         let needs_matching = |column: &&mut Column| match &column.request.parse_as {
             ParseAs::Text(LevelRule::Typed) => {
@@ -102,7 +112,7 @@ impl Table {
                         known_levels.extend(levels);
                     }
                 }
-                watch(Step::Checking.at(batch.first_row, self.rows()))
+                on_progress(Step::Checking.progress(batch.first_row, self.rows()))
             })?;
         }
         for (column, known_levels) in matched_columns.into_iter().zip(known_levels) {
@@ -130,7 +140,7 @@ impl Table {
         fields: &[Field],
         rule: &dyn Fn(usize) -> LevelRule,
         role: &str,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Selection> {
         let by_name: FxHashMap<_, _> = self.file.columns.iter().map(|column| (column.name.as_str(), column)).collect();
         let mut selected_positions = FxHashSet::default();
@@ -148,7 +158,7 @@ impl Table {
             }
             let parse_as = match field.kind {
                 ColumnType::Category => ParseAs::Text(rule(index)),
-                kind => self.parse_as_for_type(column, kind, &mut selection.warnings, watch)?,
+                kind => self.parse_as_for_type(column, kind, &mut selection.warnings, on_progress)?,
             };
             selection.push(column, parse_as);
         }
@@ -160,14 +170,14 @@ impl Table {
         column: &Column,
         kind: ColumnType,
         warnings: &mut Vec<Warning>,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<ParseAs> {
         let file_kind = column.kind();
         if file_kind == kind || (file_kind, kind) == (ColumnType::Boolean, ColumnType::Number) {
             warnings.extend(column.value_warnings());
             return Ok(column.request.parse_as.clone());
         }
-        let type_stats = self.file.type_stats_of(column, &self.settings, watch)?;
+        let type_stats = self.file.type_stats_of(column, &self.settings, on_progress)?;
         let is_this_column = |name: &String| names::fold(name) == names::fold(&column.name);
         let (parse_as, notes) =
             match kind == ColumnType::Number && self.settings.trained_numeric.iter().any(is_this_column) {
@@ -194,11 +204,11 @@ impl Table {
         Ok(())
     }
 
-    pub(in crate::data) fn read_as_numbers(&mut self, names: &[String], watch: Watch) -> Result<()> {
+    pub(in crate::data) fn read_as_numbers(&mut self, names: &[String], on_progress: ProgressFn) -> Result<()> {
         for name in names {
             let column = self.column(name, "in data.numeric")?;
             if column.kind() != ColumnType::Number {
-                let type_stats = self.file.type_stats_of(column, &self.settings, watch)?;
+                let type_stats = self.file.type_stats_of(column, &self.settings, on_progress)?;
                 let inferred_type = type_stats.force_numbers().map_err(|reason| self.refuse(column, &reason))?;
                 self.replace(Column::of_inferred_type(
                     column.name.clone(),

@@ -3,7 +3,7 @@
 use super::level_rules::LevelRule;
 use super::text::{self, DayOrder, DecimalMark, TypeStats};
 use crate::data::io::source::{Column, ParseAs};
-use crate::data::{Step, Table, Values, Watch};
+use crate::data::{ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
 
 pub struct UnparseableCell<'a> {
@@ -21,7 +21,7 @@ impl Table {
         &self,
         column: &Column,
         (type_stats, parse_as): (&TypeStats, &ParseAs),
-        watch: Watch,
+        on_progress: ProgressFn,
         visit: &mut dyn FnMut(UnparseableCell) -> Result<()>,
     ) -> Result<()> {
         if type_stats.count_unparseable(parse_as) == 0 {
@@ -42,7 +42,7 @@ impl Table {
                     visit(UnparseableCell { text, row, parses_in_other_format })?;
                 }
             }
-            watch(Step::Checking.at(batch.first_row, self.rows()))
+            on_progress(Step::Checking.progress(batch.first_row, self.rows()))
         })
     }
 }

@@ -1,12 +1,14 @@
-use super::{Folder, assert_refused};
+//! Tests of loading a dataset: its target, its column roles, its split and its validation file.
+
+use super::{TempFolder, assert_refused};
 use crate::config::{Config, Derivation, Objective, SplitMethod};
-use crate::data::dataset::load::Loaded;
+use crate::data::dataset::load::LoadedDataset;
 use crate::data::{Cell, DEMOS, RowCounts, RowUse, load};
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
 
 /// Loads a table whose target is `y`.
-fn loaded(folder: &Folder, text: &str, adjust: impl FnOnce(&mut Config)) -> Result<Loaded> {
+fn load_table(folder: &TempFolder, text: &str, adjust: impl FnOnce(&mut Config)) -> Result<LoadedDataset> {
     let mut config = Config { automatic: crate::config::Automatic::NONE, ..Config::default() };
     config.data.path = folder.write("train.csv", text);
     config.data.target = Some("y".into());
@@ -15,19 +17,19 @@ fn loaded(folder: &Folder, text: &str, adjust: impl FnOnce(&mut Config)) -> Resu
 }
 
 /// Loads a table with one row for each of the space-separated `targets`.
-fn with_targets(targets: &str, adjust: impl FnOnce(&mut Config)) -> Result<Loaded> {
+fn with_targets(targets: &str, adjust: impl FnOnce(&mut Config)) -> Result<LoadedDataset> {
     let rows = targets.split(' ').enumerate().map(|(row, target)| format!("{row},{target}\n"));
-    loaded(&Folder::new(), &("x,y\n".to_owned() + &rows.collect::<String>()), adjust)
+    load_table(&TempFolder::new(), &("x,y\n".to_owned() + &rows.collect::<String>()), adjust)
 }
 
-/// Each row's part and its features as text.
-fn scanned(loaded: &Loaded) -> Result<Vec<(RowUse, String)>> {
+/// Each row's use and its features as text.
+fn scan_rows(loaded: &LoadedDataset) -> Result<Vec<(RowUse, String)>> {
     let (dataset, mut rows) = (&loaded.dataset, Vec::new());
-    dataset.source.scan(&mut |batch, parts| {
-        for (row, &part) in parts.iter().enumerate() {
+    dataset.source.scan(&mut |batch, row_uses| {
+        for (row, &row_use) in row_uses.iter().enumerate() {
             let cells =
                 batch.columns.iter().zip(&dataset.features).map(|(values, field)| Cell::of(values, row, field.kind));
-            rows.push((part, cells.map(|cell| cell.to_string()).collect::<Vec<_>>().join("|")));
+            rows.push((row_use, cells.map(|cell| cell.to_string()).collect::<Vec<_>>().join("|")));
         }
         Ok(())
     })?;
@@ -48,18 +50,21 @@ fn the_target_decides_the_objective_and_the_classes() {
         ("01 02 10", None, Softmax, &["01", "02", "10"]),
         ("true false", Some(SquaredError), SquaredError, &[]),
     ];
-    for (targets, asked, objective, classes) in cases {
-        let target = with_targets(targets, |config| config.model.objective = asked).unwrap().dataset.target;
+    for (targets, requested, objective, classes) in cases {
+        let target = with_targets(targets, |config| config.model.objective = requested).unwrap().dataset.target;
         assert_eq!(target.objective, objective, "{targets}");
         assert_eq!(target.classes, classes);
     }
-    let chosen = with_targets("ok bad ok NA", |config| {
+    let with_positive = with_targets("ok bad ok NA", |config| {
         config.data.positive = Some("OK".into());
         config.split.method = Some(SplitMethod::None);
     });
-    let chosen = chosen.unwrap();
-    assert_eq!((chosen.positive.as_deref(), &chosen.dataset.train_targets[..]), (Some("ok"), &[1.0, 0.0, 1.0][..]));
-    assert_eq!(chosen.warnings, ["1 row has no y and was skipped"]);
+    let with_positive = with_positive.unwrap();
+    assert_eq!(
+        (with_positive.positive.as_deref(), &with_positive.dataset.train_targets[..]),
+        (Some("ok"), &[1.0, 0.0, 1.0][..])
+    );
+    assert_eq!(with_positive.warnings, ["1 row has no y and was skipped"]);
     assert!(with_targets("1 2 3 1 2", |_| ()).unwrap().warnings[0].text.contains("\"softmax\""));
 }
 
@@ -97,14 +102,14 @@ fn a_target_that_cannot_be_learned_is_refused() {
 
 #[test]
 fn roles_choose_and_retype_columns() {
-    let (folder, text) = (Folder::new(), "Customer,note,y\n17850.0,a,1\n17850,b,2\n,c,3\n1.10,d,4\n");
+    let (folder, text) = (TempFolder::new(), "Customer,note,y\n17850.0,a,1\n17850,b,2\n,c,3\n1.10,d,4\n");
     let roles = |drop: &[&str], categorical: &str| {
-        loaded(&folder, text, |config| {
+        load_table(&folder, text, |config| {
             config.data.drop = drop.iter().map(|&name| name.into()).collect();
             config.data.categorical = vec![categorical.into()];
         })
     };
-    let rows = scanned(&roles(&["note"], "customer").unwrap()).unwrap();
+    let rows = scan_rows(&roles(&["note"], "customer").unwrap()).unwrap();
     assert_eq!(rows.iter().map(|(_, cells)| cells).collect::<Vec<_>>(), ["17850", "17850", "", "1.10"]);
     assert_refused(roles(&[], "Custmer"), "no column \"Custmer\" (in data.categorical). Did you mean \"Customer\"?");
     assert_refused(roles(&["y"], "note"), "is the target");
@@ -112,7 +117,7 @@ fn roles_choose_and_retype_columns() {
 }
 
 #[test]
-fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
+fn a_random_split_does_not_depend_on_the_batch_size() {
     let class_of = |row: u64| match row {
         7 => "alone",
         _ if row.is_multiple_of(11) => "",
@@ -140,9 +145,9 @@ fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
                 config.data.batch_rows = batch_rows;
             });
             let loaded = loaded.unwrap();
-            let rows = scanned(&loaded).unwrap();
+            let rows = scan_rows(&loaded).unwrap();
             assert!(rows.iter().enumerate().all(|(row, found)| *found == (expected[row], row.to_string())));
-            let count = |wanted| expected.iter().filter(|&&part| part == wanted).count() as u64;
+            let count = |expected_use| expected.iter().filter(|&&row_use| row_use == expected_use).count() as u64;
             assert_eq!(
                 loaded.rows,
                 RowCounts {
@@ -153,20 +158,22 @@ fn the_rows_with_the_smallest_draws_validate_at_any_batch_size() {
                     ..RowCounts::default()
                 }
             );
-            assert_eq!(scanned(&loaded).unwrap(), rows);
+            assert_eq!(scan_rows(&loaded).unwrap(), rows);
         }
     }
 }
 
 #[test]
 fn a_validation_file_is_read_by_the_training_files_names_and_types() {
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let with_valid = |valid: &str| {
         let path = folder.write("valid.csv", valid);
-        loaded(&folder, "code,land,y\nA1,US,True\n7,DE,False\nB,NA,False\n", |config| config.data.valid = Some(path))
+        load_table(&folder, "code,land,y\nA1,US,True\n7,DE,False\nB,NA,False\n", |config| {
+            config.data.valid = Some(path)
+        })
     };
     let loaded = with_valid("Y;extra;land;CODE\n1;x;NA;7\n;x;NA;8\n").unwrap();
-    let rows = scanned(&loaded).unwrap();
+    let rows = scan_rows(&loaded).unwrap();
     assert_eq!(
         rows[2..],
         [(RowUse::Train, "B|NA".into()), (RowUse::Valid, "7|NA".into()), (RowUse::Skipped, "8|NA".into())]
@@ -183,11 +190,11 @@ fn a_validation_file_is_read_by_the_training_files_names_and_types() {
 
 #[test]
 fn a_file_that_changes_between_scans_is_an_error() {
-    let folder = Folder::new();
-    let loaded = loaded(&folder, "x,y\n1,2\n3,4\n5,7\n", |_| ()).unwrap();
-    assert_eq!(scanned(&loaded).unwrap().len(), 3);
+    let folder = TempFolder::new();
+    let loaded = load_table(&folder, "x,y\n1,2\n3,4\n5,7\n", |_| ()).unwrap();
+    assert_eq!(scan_rows(&loaded).unwrap().len(), 3);
     folder.write("train.csv", "x,y\n1,2\n");
-    assert_refused(scanned(&loaded), "changed while it was being read");
+    assert_refused(scan_rows(&loaded), "changed while it was being read");
 }
 
 #[test]
@@ -205,16 +212,17 @@ fn the_demos_load_with_their_targets_and_can_be_cancelled() {
 /// A run stores its positive class as the file spells it, and repeating the run requests that spelling.
 #[test]
 fn the_positive_class_is_found_by_any_boolean_spelling() {
-    let positive = |targets, asked: &str| {
-        with_targets(targets, |config| config.data.positive = Some(asked.into())).map(|made| made.positive.unwrap())
+    let positive = |targets, requested: &str| {
+        with_targets(targets, |config| config.data.positive = Some(requested.into()))
+            .map(|loaded_data| loaded_data.positive.unwrap())
     };
-    for (targets, asked, class) in [
+    for (targets, requested, class) in [
         ("WAHR FALSCH", "WAHR", "WAHR"),
         ("True False", "0", "False"),
         ("0 1", "false", "0"),
         ("No Yes", "true", "Yes"),
     ] {
-        assert_eq!(positive(targets, asked).unwrap(), class);
+        assert_eq!(positive(targets, requested).unwrap(), class);
     }
     assert_refused(positive("F M", "0"), "has no class \"0\"");
 }
@@ -222,31 +230,34 @@ fn the_positive_class_is_found_by_any_boolean_spelling() {
 #[test]
 fn a_text_validation_file_is_matched_to_a_typed_files_levels() {
     use polars::prelude::{ParquetWriter, df};
-    let (folder, mut bytes) = (Folder::new(), Vec::new());
+    let (folder, mut bytes) = (TempFolder::new(), Vec::new());
     let frame = df!("k" => [7.0, 2.5], "flag" => [true, false], "word" => ["NA", "b"], "y" => [0.5, 1.5]);
     ParquetWriter::new(&mut bytes).finish(&mut frame.unwrap()).unwrap();
-    let made = loaded(&folder, "", |config| {
+    let loaded_data = load_table(&folder, "", |config| {
         config.data.path = folder.write("train.parquet", bytes);
         config.data.valid = Some(folder.write("valid.csv", "k,flag,word,y\n7.0,True,NA,0.5\n2.50,FALSE, b ,1.5\n"));
         config.data.categorical = vec!["k".into(), "flag".into()];
         config.data.allow_overlap = true;
     });
-    let rows = Vec::from_iter(scanned(&made.unwrap()).unwrap().into_iter().map(|(_, cells)| cells));
+    let rows = Vec::from_iter(scan_rows(&loaded_data.unwrap()).unwrap().into_iter().map(|(_, cells)| cells));
     assert_eq!(rows, ["7|true|NA", "2.5|false|b"].repeat(2));
 }
 
 #[test]
-fn libsvm_in_parts_has_its_queries_and_its_absent_zeros() {
-    let folder = Folder::new();
+fn a_folder_of_libsvm_files_keeps_queries_and_implicit_zeros() {
+    let folder = TempFolder::new();
     let first = folder.write("parts/1.svm", "1 qid:1 1:2\n0 qid:1 2:3\n");
     folder.write("parts/2.svm", "2 qid:2 3:4\n0 qid:2 1:5\n");
-    let made = loaded(&folder, "", |config| {
+    let loaded_data = load_table(&folder, "", |config| {
         config.data.path = first.parent().unwrap().into();
         config.data.target = Some("label".into());
         config.data.derive = vec![Derivation { name: "sum".into(), expression: "f1 + f9".into() }];
     });
-    let made = made.unwrap();
-    assert_eq!((made.dataset.target.objective, made.dataset.recipe.absent_is_zero), (Objective::Lambdarank, true));
-    let rows = Vec::from_iter(scanned(&made).unwrap().into_iter().map(|(_, cells)| cells));
+    let loaded_data = loaded_data.unwrap();
+    assert_eq!(
+        (loaded_data.dataset.target.objective, loaded_data.dataset.recipe.absent_is_zero),
+        (Objective::Lambdarank, true)
+    );
+    let rows = Vec::from_iter(scan_rows(&loaded_data).unwrap().into_iter().map(|(_, cells)| cells));
     assert_eq!(rows, ["2|0|0|2", "0|3|0|0", "0|0|4|0", "5|0|0|5"]);
 }

@@ -1,11 +1,13 @@
+//! Tests of reading JSON, LibSVM, compressed files and folders, and of the settings that override detection.
+
 use std::io::Write;
 
-use super::{Folder, assert_refused, open, open_with, shown, warnings};
+use super::{TempFolder, assert_refused, open, open_with, table_lines, warnings};
 use crate::data::{ReadOptions, Table};
 use crate::support::error::Result;
 
-fn folder_of(files: &[(&str, &str)]) -> Result<Table> {
-    let folder = Folder::new();
+fn open_folder(files: &[(&str, &str)]) -> Result<Table> {
+    let folder = TempFolder::new();
     files.iter().for_each(|(name, text)| drop(folder.write(name, text)));
     Table::open(folder.0.path(), &ReadOptions::default(), &mut |_| Ok(()))
 }
@@ -19,30 +21,30 @@ fn json_is_read_as_programs_write_it() {
     let table = open(lines).unwrap();
     let expected =
         ["id:category|x:number|at.lat:number|late:number", "007||1.5|", "a\n\"b\"|-inf||9007199254740993", "|||"];
-    assert_eq!(shown(&table), expected);
+    assert_eq!(table_lines(&table), expected);
     assert_eq!(warnings(&table), "column \"tags\" holds lists or records and is left out");
     for text in ["{\n\"a\": 1\n}\n{\n\"a\": 2\n}", "[{\"a\":1},\n{\"a\":2}\n]", r#"{"7": {"a": 1}, "9": {"a": 2}}"#] {
-        assert_eq!(shown(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
+        assert_eq!(table_lines(&open(text).unwrap()), ["a:number", "1", "2"], "{text}");
     }
     let strings = open(r#"{"a": "1.234", "b": "1,5", "c": 1.234}"#).unwrap();
-    assert_eq!(shown(&strings)[1], "1234|1.5|1.234");
+    assert_eq!(table_lines(&strings)[1], "1234|1.5|1.234");
 }
 
 #[test]
-fn faults_in_json_and_libsvm_give_their_place() {
+fn json_and_libsvm_errors_name_their_line() {
     let lines = "{\"a\": \"x\\ny\"}\n{\"a\": 2\n{\"a\": 3}\n";
     assert_refused(open(lines), "line 2: this record is cut short. To leave such rows out, set data.bad_rows");
     let table = open_with(lines, &["data.bad_rows=skip"]).unwrap();
     assert_eq!((table.rows(), table.bad_rows()), (2, 1));
-    let strays = "{\"a\": 1, \"b\": \"x\\ny\"}\n".repeat(9) + "{\"a\": \"oops\"}";
-    assert!(warnings(&open(strays).unwrap()).contains("\"oops\" on line 10"));
+    let with_stray_text = "{\"a\": 1, \"b\": \"x\\ny\"}\n".repeat(9) + "{\"a\": \"oops\"}";
+    assert!(warnings(&open(with_stray_text).unwrap()).contains("\"oops\" on line 10"));
     assert_refused(open(r#"[{"a": 1}, {"a": 2}"#), "row 3: this record is cut short");
     assert_refused(open(r#"[{"a": 1}, {"a": two}]"#), "row 2: this is not valid JSON");
     assert_refused(open("// by hand\n{\"a\": 1}\n"), "row 1: \"/\" starts no record");
     assert_refused(open("[[1, 2]]"), "row 1: this row has no names");
     assert_refused(open(r#"{"a": [{"x": 1}], "b": [{"x": 2}]}"#), "several lists of records");
 
-    assert_eq!(shown(&open("+1 qid:4 2:0.5 0:3\n-1 qid:4\n").unwrap())[1..], ["1|4|3|0|0.5", "-1|4|0|0|0"]);
+    assert_eq!(table_lines(&open("+1 qid:4 2:0.5 0:3\n-1 qid:4\n").unwrap())[1..], ["1|4|3|0|0.5", "-1|4|0|0|0"]);
     assert_refused(open("1 1:2\n0 1:2 1:3\n"), "line 2: index 1 has two values");
     assert_refused(open("1 1:2\n0 1:x\n"), "line 2: \"1:x\" is not index:value");
     assert_eq!(open_with("1 1:2\n0 1:x\n", &["data.bad_rows=skip"]).unwrap().bad_rows(), 1);
@@ -69,11 +71,11 @@ fn each_setting_overrides_what_is_detected() {
     for (text, setting, expected) in cases {
         let table = open_with(text, &[setting]).unwrap();
         assert_eq!(
-            (shown(&table), warnings(&table)),
+            (table_lines(&table), warnings(&table)),
             (expected.iter().map(|line| line.to_string()).collect(), String::new()),
             "{setting}"
         );
-        assert_ne!(open(text).map(|table| shown(&table)).unwrap_or_default(), expected, "{setting}");
+        assert_ne!(open(text).map(|table| table_lines(&table)).unwrap_or_default(), expected, "{setting}");
     }
     assert_refused(open_with("a\nx\n", &["data.numeric=a"]), "has no numbers, but \"x\" on line 2");
     assert_refused(open_with("1,2\n", &["data.names=a"]), "has 2 columns, but data.names has 1 name");
@@ -82,39 +84,40 @@ fn each_setting_overrides_what_is_detected() {
 #[test]
 fn detected_properties_are_listed_as_setting_values() {
     let text = "Title\nprice;day;land\n1,5 €;13/01/2024;US\nNA;14/01/2024;NA\n";
-    let facts = open(text).unwrap().detected();
-    let facts: Vec<_> = facts.iter().map(|fact| format!("{}={}", fact.what, fact.value)).collect();
+    let properties = open(text).unwrap().detected();
+    let properties: Vec<_> =
+        properties.iter().map(|property| format!("{}={}", property.what, property.value)).collect();
     let expected = "format=csv encoding=utf-8 separator=semicolon skip_lines=1 header=yes decimal=comma \
                     date_order=day_first missing=NA currency=\"price\" na_as_level=\"land\"";
-    assert_eq!(facts.join(" "), expected);
+    assert_eq!(properties.join(" "), expected);
 }
 
 #[test]
-fn r_leaves_the_row_names_out_of_its_header() {
+fn r_row_names_without_a_header_are_read() {
     let expected = ["column_1:number|x:number|name:category", "1|2.5|a \"b\" c", "2||d"];
-    assert_eq!(shown(&open("\"x\" \"name\"\n\"1\" 2.5 \"a \\\"b\\\" c\"\n\"2\" NA \"d\"\n").unwrap()), expected);
+    assert_eq!(table_lines(&open("\"x\" \"name\"\n\"1\" 2.5 \"a \\\"b\\\" c\"\n\"2\" NA \"d\"\n").unwrap()), expected);
 }
 
 #[test]
-fn a_type_is_decided_over_all_the_parts() {
-    let table = folder_of(&[
+fn types_are_inferred_across_all_files() {
+    let table = open_folder(&[
         ("b/1.csv", "n,code,day\n1,12,01/02/2024\n"),
         ("b/2.csv", "DAY,code,n\n13/02/2024,007,2.5\n"),
         ("notes.md", "what this is"),
     ]);
     let table = table.unwrap();
-    assert_eq!(shown(&table), ["n:number|code:category|day:time", "1|12|2024-02-01", "2.5|007|2024-02-13"]);
+    assert_eq!(table_lines(&table), ["n:number|code:category|day:time", "1|12|2024-02-01", "2.5|007|2024-02-13"]);
     assert!(warnings(&table).contains("left out: \"notes.md\""));
-    let table = folder_of(&[("1.csv", "n\n1\n2\n3\n4\n"), ("2.csv", "n\n5\noops\n")]).unwrap();
+    let table = open_folder(&[("1.csv", "n\n1\n2\n3\n4\n"), ("2.csv", "n\n5\noops\n")]).unwrap();
     assert!(warnings(&table).contains("\"oops\" in 2.csv on line 3"), "{}", warnings(&table));
-    let table = folder_of(&[("year=2024/to=a%2Fb/0.csv", "n\n1\n"), ("year=2025/to=c/0.csv", "n\n2\n")]).unwrap();
-    assert_eq!(shown(&table), ["n:number|year:number|to:category", "1|2024|a/b", "2|2025|c"]);
-    assert_refused(folder_of(&[("1.csv", "a,b\n1,2\n"), ("2.csv", "a\n1\n")]), "1.csv has a column \"b\", but");
-    assert_refused(folder_of(&[("1.csv", "a\n1\n"), ("2.csv", "a,b\n1,2\n")]), "2.csv has a column \"b\", but");
+    let table = open_folder(&[("year=2024/to=a%2Fb/0.csv", "n\n1\n"), ("year=2025/to=c/0.csv", "n\n2\n")]).unwrap();
+    assert_eq!(table_lines(&table), ["n:number|year:number|to:category", "1|2024|a/b", "2|2025|c"]);
+    assert_refused(open_folder(&[("1.csv", "a,b\n1,2\n"), ("2.csv", "a\n1\n")]), "1.csv has a column \"b\", but");
+    assert_refused(open_folder(&[("1.csv", "a\n1\n"), ("2.csv", "a,b\n1,2\n")]), "2.csv has a column \"b\", but");
 }
 
 #[test]
-fn each_limit_is_a_refusal() {
+fn input_beyond_a_limit_is_refused() {
     let gzip = |text: String| {
         let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
         encoder.write_all(text.as_bytes()).unwrap();
@@ -124,12 +127,12 @@ fn each_limit_is_a_refusal() {
         open(zstd::encode_all("1\n".repeat(2 << 20).as_bytes(), 1).unwrap().as_slice()),
         "500 times its size",
     );
-    let whole = gzip((0..2000).map(|row| format!("{row}\n")).collect());
-    assert_refused(open(&whole[..whole.len() - 20]), "damaged or cut short");
+    let archive = gzip((0..2000).map(|row| format!("{row}\n")).collect());
+    assert_refused(open(&archive[..archive.len() - 20]), "damaged or cut short");
     assert_refused(open(format!("[{}", "{\"a\":".repeat(100))), "nested deeper than the limit of 64");
     assert_refused(open("1 4000000000:1\n"), "the index 4,000,000,000, and the limit is 2,097,152");
     let deep = "d/".repeat(20) + "1.csv";
-    assert_refused(folder_of(&[(&deep, "a\n1\n")]), "deeper than the limit of 16 folders");
+    assert_refused(open_folder(&[(&deep, "a\n1\n")]), "deeper than the limit of 16 folders");
 }
 
 /// Each column starts out regular, so that later blocks take the fast path, and ends with irregular cells.
@@ -140,13 +143,13 @@ fn cached_and_reparsed_blocks_give_the_same_table() {
     let text = format!(
         "float,integer,code,time,long,word\n{rows}NA,2.5,007,31 Jan 2024,12345678901234567890,é\n{rows}oops,NA,,,,\n"
     );
-    let path = Folder::new();
+    let path = TempFolder::new();
     let path = path.write("t", &text);
     let read = |kept_bytes| {
         let mut table = Table::open(&path, &ReadOptions { kept_bytes, ..Default::default() }, &mut |_| Ok(())).unwrap();
-        let own = (shown(&table), warnings(&table));
+        let original = (table_lines(&table), warnings(&table));
         table.read_as_categories(&["long".to_owned()]).unwrap();
-        (own, shown(&table))
+        (original, table_lines(&table))
     };
     let ((table, warnings), as_text) = read(None);
     assert_eq!(table[0], "float:number|integer:number|code:category|time:time|long:number|word:category");
@@ -162,14 +165,14 @@ fn cached_and_reparsed_blocks_give_the_same_table() {
     let windows = encoding_rs::WINDOWS_1252.encode(&text).0;
     assert_refused(open(&windows), "this is not UTF-8. Set data.encoding");
     let late_accent = open_with(&windows, &["data.encoding=windows-1252"]).unwrap();
-    assert_eq!(shown(&late_accent), table);
+    assert_eq!(table_lines(&late_accent), table);
 }
 
 #[test]
 fn a_json_key_that_comes_twice_is_a_bad_row() {
     let lines = "{\"a\": 1}\n{\"a\": 2, \"a\": 3}\n{\"a\": 4}\n";
     assert_refused(open(lines), "line 2: this record has the key \"a\" twice");
-    assert_eq!(shown(&open_with(lines, &["data.bad_rows=skip"]).unwrap())[1..], ["1", "4"]);
+    assert_eq!(table_lines(&open_with(lines, &["data.bad_rows=skip"]).unwrap())[1..], ["1", "4"]);
     assert_refused(open(r#"[{"a": {"b": 1, "b": 2}}]"#), "row 1: this record has the key \"b\" twice");
     assert_refused(open(r#"[{"a": {"b": 1}, "a.b": 2}]"#), "the key \"a.b\" twice");
     assert_refused(open(r#"{"a": [1, 2], "a": [3, 4]}"#), "the key \"a\" twice");
@@ -177,9 +180,9 @@ fn a_json_key_that_comes_twice_is_a_bad_row() {
 }
 
 #[test]
-fn a_guess_at_which_of_jsons_keys_are_rows_is_reported() {
+fn json_keys_read_as_row_labels_are_reported() {
     let table = open(r#"{"a": {"x": 1, "y": 2}, "b": {"x": 3, "y": 4}}"#).unwrap();
-    assert_eq!(shown(&table), ["a:number|b:number", "1|3", "2|4"]);
+    assert_eq!(table_lines(&table), ["a:number|b:number", "1|3", "2|4"]);
     assert!(warnings(&table).starts_with("the keys \"x\", \"y\" are read as row labels"));
     assert_eq!(warnings(&open(r#"{"a": {"0": 1}, "b": {"0": 3}}"#).unwrap()), "");
 }

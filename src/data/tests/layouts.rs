@@ -1,7 +1,9 @@
+//! Tests of the layout of delimited text: separators, encodings, headers and malformed rows.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Folder, assert_refused, open, shown, warnings};
+use super::{TempFolder, assert_refused, open, table_lines, warnings};
 use crate::data::{Preview, ReadOptions, Table};
 use crate::support::error::Result;
 
@@ -9,7 +11,8 @@ fn preview(path: &std::path::Path, rows: usize) -> Result<Preview> {
     Table::preview(path, &ReadOptions::default(), rows)
 }
 
-fn clean() -> String {
+/// A well-formed CSV file, which the tests then vary.
+fn clean_csv() -> String {
     let rows =
         (0..150).map(|row| format!("{row},{}.5,{},2024-01-{}\n", row % 7, ["café", "tea"][row % 2], 13 + row % 9));
     "id,size,drink,day\n".to_owned() + &rows.collect::<String>()
@@ -20,51 +23,51 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 #[test]
-fn ordinary_forms_give_the_clean_table_and_no_warning() {
-    let clean = clean();
-    let expected = shown(&open(&clean).unwrap());
+fn common_csv_dialects_give_the_same_table() {
+    let clean_csv = clean_csv();
+    let expected = table_lines(&open(&clean_csv).unwrap());
     assert_eq!(expected[..2], ["id:number|size:number|drink:category|day:time", "0|0.5|café|2024-01-13"]);
     assert_eq!(expected.len(), 151);
-    let quoted = format!("\"{}\"", clean.trim_end().replace(',', "\",\"").replace('\n', "\"\r\n\""));
-    let forms: [Vec<u8>; _] = [
-        clean.replace(',', "\t").into(),
-        clean.replace(',', "|").into(),
-        clean.replace(',', ";").replace('.', ",").into(),
-        format!("sep=;\n{}", clean.replace(',', ";")).into(),
-        format!("\u{feff}{clean}").into(),
-        utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
-        utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
-        clean.replace('\n', "\r\n").into(),
-        clean.replace('\n', "\r").into(),
-        format!("\n{}", clean.replace('\n', "\n \n")).into(),
-        clean.replace('\n', ",,\n").into(),
-        clean.replace('\n', ",\n").replacen(",\n", "\n", 1).into(),
-        clean.replacen('\n', ",\n", 1).into(),
-        format!("{clean},,,\n,,,\n").into(),
-        clean.replace(',', " , ").into(),
-        clean.replace('é', "e\u{301}").into(),
+    let quoted = format!("\"{}\"", clean_csv.trim_end().replace(',', "\",\"").replace('\n', "\"\r\n\""));
+    let variants: [Vec<u8>; _] = [
+        clean_csv.replace(',', "\t").into(),
+        clean_csv.replace(',', "|").into(),
+        clean_csv.replace(',', ";").replace('.', ",").into(),
+        format!("sep=;\n{}", clean_csv.replace(',', ";")).into(),
+        format!("\u{feff}{clean_csv}").into(),
+        utf16(&format!("\u{feff}{clean_csv}"), u16::to_le_bytes),
+        utf16(&format!("\u{feff}{clean_csv}"), u16::to_be_bytes),
+        clean_csv.replace('\n', "\r\n").into(),
+        clean_csv.replace('\n', "\r").into(),
+        format!("\n{}", clean_csv.replace('\n', "\n \n")).into(),
+        clean_csv.replace('\n', ",,\n").into(),
+        clean_csv.replace('\n', ",\n").replacen(",\n", "\n", 1).into(),
+        clean_csv.replacen('\n', ",\n", 1).into(),
+        format!("{clean_csv},,,\n,,,\n").into(),
+        clean_csv.replace(',', " , ").into(),
+        clean_csv.replace('é', "e\u{301}").into(),
         quoted.replace(',', ", ").into(),
         quoted.into(),
     ];
-    for (index, form) in forms.iter().enumerate() {
-        let table = open(form).unwrap_or_else(|error| panic!("form {index}: {error}"));
-        assert_eq!((shown(&table), warnings(&table)), (expected.clone(), String::new()), "form {index}");
+    for (index, variant) in variants.iter().enumerate() {
+        let table = open(variant).unwrap_or_else(|error| panic!("form {index}: {error}"));
+        assert_eq!((table_lines(&table), warnings(&table)), (expected.clone(), String::new()), "form {index}");
     }
 }
 
 #[test]
-fn what_is_left_out_or_assumed_is_reported_with_its_line() {
-    let clean = clean();
-    let expected = shown(&open(&clean).unwrap());
-    let forms = [
-        (format!("Sales, by \"drink\n\n{clean}").into_bytes(), "starts on line 3: 1 line above"),
-        (format!("\"Sales\" report,,,\nBy,me,,\n,,,\n{clean}").into(), "starts on line 4: 2 lines above"),
-        (format!("# Oslo, Norway\n#\n# Has: a, b, c, d\n{clean}").into(), "starts on line 4: 3 lines above"),
-        (format!("{clean},,,\n").replacen("\n99,", "\n,,,\n99,", 1).into(), "nothing in any cell, from line 101"),
+fn skipped_and_suspicious_lines_are_reported() {
+    let clean_csv = clean_csv();
+    let expected = table_lines(&open(&clean_csv).unwrap());
+    let variants = [
+        (format!("Sales, by \"drink\n\n{clean_csv}").into_bytes(), "starts on line 3: 1 line above"),
+        (format!("\"Sales\" report,,,\nBy,me,,\n,,,\n{clean_csv}").into(), "starts on line 4: 2 lines above"),
+        (format!("# Oslo, Norway\n#\n# Has: a, b, c, d\n{clean_csv}").into(), "starts on line 4: 3 lines above"),
+        (format!("{clean_csv},,,\n").replacen("\n99,", "\n,,,\n99,", 1).into(), "nothing in any cell, from line 101"),
     ];
-    for (form, warning) in forms {
-        let table = open(form).unwrap();
-        assert_eq!(shown(&table), expected);
+    for (variant, warning) in variants {
+        let table = open(variant).unwrap();
+        assert_eq!(table_lines(&table), expected);
         assert!(warnings(&table).contains(warning), "{}", warnings(&table));
     }
     assert!(warnings(&open("name,n\na,1\nb,2\nTotal,3\n").unwrap()).contains("on line 4, holds the totals"));
@@ -88,24 +91,24 @@ fn headers_are_detected_and_names_made_distinct() {
         ("PAR1,x^2\nx^2,5\" disk\n", &["PAR1:category|x^2:category", "x^2|5\" disk"]),
     ];
     for (text, expected) in cases {
-        assert_eq!(shown(&open(text).unwrap()), expected, "{text}");
+        assert_eq!(table_lines(&open(text).unwrap()), expected, "{text}");
     }
 }
 
 #[test]
 fn a_malformed_row_is_refused_by_its_line() {
-    let with = |row: &str| {
-        clean().replacen("\n3,3.5,tea", "\n3,3.5,\"t\r\nea\"", 1).replacen("\n99,", &format!("\n{row}\n99,"), 1)
+    let with_row = |row: &str| {
+        clean_csv().replacen("\n3,3.5,tea", "\n3,3.5,\"t\r\nea\"", 1).replacen("\n99,", &format!("\n{row}\n99,"), 1)
     };
-    assert_refused(open(with("1")), "line 102: this row has 1 field, but the table has 4");
-    assert_refused(open(with("1,2,a,b,")), "line 102: this row has 5 fields");
-    assert_refused(open(with("1,2,\"a,2024-01-20")), "line 102: a quote opens a cell and is never closed");
-    assert_refused(open(with("1,2,\"a\"b,2024-01-20")), "line 102: a quoted cell has text after");
-    assert_refused(open([with("1,2,a,").as_bytes(), b"1,2,\xe9,\n"].concat()), "line 154: this is not UTF-8");
+    assert_refused(open(with_row("1")), "line 102: this row has 1 field, but the table has 4");
+    assert_refused(open(with_row("1,2,a,b,")), "line 102: this row has 5 fields");
+    assert_refused(open(with_row("1,2,\"a,2024-01-20")), "line 102: a quote opens a cell and is never closed");
+    assert_refused(open(with_row("1,2,\"a\"b,2024-01-20")), "line 102: a quoted cell has text after");
+    assert_refused(open([with_row("1,2,a,").as_bytes(), b"1,2,\xe9,\n"].concat()), "line 154: this is not UTF-8");
     assert_refused(open("a,b\n1,2,3\n4,5,6\n"), "line 2: this row has 3 fields");
     assert_refused(open("a,b,c\nx,y\nz,w\n"), "line 2: this row has 2 fields");
     assert_refused(open("a,b\nc\n1,2\n"), "If the table starts further down, set data.skip_lines");
-    assert!(!open(with("1")).err().unwrap().to_string().contains("data.skip_lines"));
+    assert!(!open(with_row("1")).err().unwrap().to_string().contains("data.skip_lines"));
     assert_refused(open("a,\"b\nx,y\nz,w\n"), "line 1: a quote opens");
 }
 
@@ -118,17 +121,17 @@ fn a_file_that_is_not_a_table_or_exceeds_a_limit_is_refused() {
     assert_refused(open((0..=255).collect::<Vec<u8>>()), "in no format that can be read");
     assert_refused(open("a,".repeat(100_000)), "100,001 columns, and the limit is 100,000");
     assert_refused(open(format!("a,b\n1,2\n3,{}", "x".repeat(17 << 20))), "line 3: this row is longer than the limit");
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let sales = folder.write("sales.csv", "a\n1\n");
     assert_refused(preview(&sales.with_file_name("sale.csv"), 1), &format!("Did you mean {}?", sales.display()));
-    assert_refused(preview(Folder::new().0.path(), 1), "is a folder with no data files");
+    assert_refused(preview(TempFolder::new().0.path(), 1), "is a folder with no data files");
     assert_refused(preview("demo:cats".as_ref(), 1), "The demos are demo:flights");
 }
 
 #[test]
 fn a_preview_reads_only_the_top() {
-    let preview = preview(&Folder::new().write("t", clean() + "ragged\n"), 3).unwrap();
-    assert_eq!(preview.head, open(clean()).unwrap().head(3).unwrap());
+    let preview = preview(&TempFolder::new().write("t", clean_csv() + "ragged\n"), 3).unwrap();
+    assert_eq!(preview.head, open(clean_csv()).unwrap().head(3).unwrap());
     assert_eq!((preview.fields.len(), preview.head.len()), (4, 3));
 }
 
@@ -144,24 +147,24 @@ proptest! {
         let row = |(row, cell): (usize, &String)| format!("{row}{separator}\"{}\"{end}", cell.replace('"', "\"\""));
         let text = format!("n{separator}text{end}") + &cells.iter().enumerate().map(row).collect::<String>();
         let expected: Vec<_> = cells.iter().enumerate().map(|(row, cell)| format!("{row}|{cell}")).collect();
-        prop_assert_eq!(&shown(&open(text).unwrap())[1..], expected);
+        prop_assert_eq!(&table_lines(&open(text).unwrap())[1..], expected);
     }
 
     #[test]
     fn any_text_is_read_or_refused_as_bad_input(text in "([a1,,;\t\"\r\n\n .:/é\u{0}-]|2024|NA){0,60}") {
         match open(&text) {
-            Ok(table) => prop_assert_eq!(shown(&table).len() as u64, table.rows() + 1),
+            Ok(table) => prop_assert_eq!(table_lines(&table).len() as u64, table.rows() + 1),
             Err(error) => prop_assert_eq!(error.exit_code(), 2, "{}", error),
         }
     }
 }
 
 #[test]
-fn a_header_that_comes_again_is_left_out_with_a_warning() {
+fn a_repeated_header_is_skipped_with_a_warning() {
     let joined = open("who,what\nann,tea\n\u{feff}who,what\r\nbo,what\n\"who\",\"what\"\nwho,tea\n").unwrap();
-    assert_eq!(shown(&joined)[1..], ["ann|tea", "bo|what", "who|tea"]);
+    assert_eq!(table_lines(&joined)[1..], ["ann|tea", "bo|what", "who|tea"]);
     assert_eq!(warnings(&joined), "2 lines with the column names again, from line 3: left out");
-    let twice = open(clean().repeat(2)).unwrap();
-    assert_eq!((twice.rows(), &shown(&twice)[0]), (300, &shown(&open(clean()).unwrap())[0]));
+    let twice = open(clean_csv().repeat(2)).unwrap();
+    assert_eq!((twice.rows(), &table_lines(&twice)[0]), (300, &table_lines(&open(clean_csv()).unwrap())[0]));
     assert_eq!(open("word\na\nword\n").unwrap().rows(), 2);
 }

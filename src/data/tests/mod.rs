@@ -1,13 +1,14 @@
-//! Tables read from real files. Blocks of text are tiny under test, so every case crosses many.
+//! Tests that read tables from real files. Text is parsed in tiny blocks under test, so every case crosses many block
+//! boundaries.
 
 mod datasets;
+mod distributed;
 mod formats;
+mod interactions;
 mod layouts;
-mod logs;
 mod ordinary_files;
 mod parquet;
 mod recipes;
-mod shares;
 mod splits;
 mod values;
 
@@ -20,9 +21,9 @@ use crate::config::ReadSettings;
 use crate::support::error::{Error, Result};
 use crate::support::warning::{self};
 
-struct Folder(TempDir);
+struct TempFolder(TempDir);
 
-impl Folder {
+impl TempFolder {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -43,11 +44,11 @@ fn open(bytes: impl AsRef<[u8]>) -> Result<Table> {
 fn open_with(bytes: impl AsRef<[u8]>, settings: &[&str]) -> Result<Table> {
     let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
     let options = ReadOptions { settings: ReadSettings::default().with(&settings)?, ..ReadOptions::default() };
-    Table::open(&Folder::new().write("table", bytes), &options, &mut |_| Ok(()))
+    Table::open(&TempFolder::new().write("table", bytes), &options, &mut |_| Ok(()))
 }
 
-/// A whole table: its names with their types, and then its rows, with bars between cells.
-fn shown(table: &Table) -> Vec<String> {
+/// Formats a table as lines: its column names with their types, and then its rows, with bars between cells.
+fn table_lines(table: &Table) -> Vec<String> {
     let names = table.fields().iter().map(|field| format!("{}:{}", field.name, field.kind.name())).collect::<Vec<_>>();
     let rows = table.head(usize::MAX).unwrap().into_iter().map(|row| row.iter().map(Cell::to_string).collect());
     std::iter::once(names).chain(rows).map(|cells| cells.join("|")).collect()

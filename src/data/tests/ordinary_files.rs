@@ -1,4 +1,4 @@
-//! Files as other programs write them, and small files that could make large tables.
+//! Tests of files as other programs write them, and of small files that could expand into large tables.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use polars_arrow::array::{Array, BinaryArray, FixedSizeBinaryArray};
 use polars_arrow::io::ipc::write::FileWriter;
 use polars_arrow::record_batch::RecordBatchT;
 
-use super::{Folder, assert_refused, open, open_with, shown, warnings};
+use super::{TempFolder, assert_refused, open, open_with, table_lines, warnings};
 use crate::config::{Config, Draft, ReadSettings};
 use crate::data::{ReadOptions, Table, hash_of_files, load};
 
@@ -26,24 +26,24 @@ fn config(path: &Path, settings: &[&str]) -> Config {
 #[test]
 fn aligned_numbers_may_be_followed_by_a_tab() {
     let table = open("18.5   8   307\t\"old van\"\n15.5   6   ?\t\"new car\"\n").unwrap();
-    assert_eq!(shown(&table)[1..], ["18.5|8|307|old van", "15.5|6||new car"]);
+    assert_eq!(table_lines(&table)[1..], ["18.5|8|307|old van", "15.5|6||new car"]);
     assert_eq!(open("price\tname\n1 234\tvan\n2 345\tcar\n").unwrap().fields().len(), 2);
 }
 
 #[test]
-fn a_first_line_of_common_levels_is_a_row() {
+fn a_first_line_of_repeated_levels_is_not_a_header() {
     let text = "red,big,yes\nred,small,yes\nblue,big,no\n".repeat(3);
     let table = open(&text).unwrap();
     assert_eq!(table.rows(), 9);
     assert!(warnings(&table).contains("data.header"));
-    assert_eq!(open_as_format_1(&Folder::new().write("t", text)).rows(), 6);
+    assert_eq!(open_as_format_1(&TempFolder::new().write("t", text)).rows(), 6);
 }
 
 #[test]
 fn short_rows_are_padded_and_counted_unless_the_file_is_cut_short() {
     let text = "a,b,c\n1,2,3\n4,5\n6,7,8\n9,10";
     let table = open(format!("{text}\n")).unwrap();
-    assert_eq!(shown(&table)[1..], ["1|2|3", "4|5|", "6|7|8", "9|10|"]);
+    assert_eq!(table_lines(&table)[1..], ["1|2|3", "4|5|", "6|7|8", "9|10|"]);
     assert_eq!(warnings(&table), "2 rows with too few fields, from line 3: the last cells are read as missing");
     assert_refused(open(text), "line 5: this row has 2 fields, but the table has 3 columns. The file ends");
 }
@@ -53,14 +53,14 @@ fn backslash_escapes_need_their_setting() {
     let text = "n,name\n1,\"a 5\\\" disk\"\n2,\"c:\\\\\"\n3,\"\"\n4,\"x,\ny\"\n";
     assert_refused(open(text), "data.escape");
     let table = open_with(text, &["data.escape=backslash"]).unwrap();
-    assert_eq!(shown(&table)[1..], ["1|a 5\" disk", "2|c:\\", "3|", "4|x,\ny"]);
+    assert_eq!(table_lines(&table)[1..], ["1|a 5\" disk", "2|c:\\", "3|", "4|x,\ny"]);
 }
 
 #[test]
 fn a_quoted_na_is_a_level_where_only_text_is_quoted() {
-    let rows = shown(&open("\"zone\",\"n\"\n\"Asia\",1\n\"NA\",NA\nNA,3\n").unwrap());
+    let rows = table_lines(&open("\"zone\",\"n\"\n\"Asia\",1\n\"NA\",NA\nNA,3\n").unwrap());
     assert_eq!(rows[1..], ["Asia|1", "NA|", "|3"]);
-    let all_quoted = shown(&open("\"zone\",\"n\"\n\"Asia\",\"1\"\n\"NA\",\"2\"\n").unwrap());
+    let all_quoted = table_lines(&open("\"zone\",\"n\"\n\"Asia\",\"1\"\n\"NA\",\"2\"\n").unwrap());
     assert_eq!(all_quoted[1..], ["Asia|1", "|2"]);
 }
 
@@ -69,7 +69,7 @@ fn arff_is_refused_by_name_and_its_advice_works() {
     let text = "% Notes\n\n@RELATION toy\n@attribute a numeric\n@attribute b {x,y}\n@data\n1,x\n2,y\n";
     assert_refused(open(text), "ARFF");
     let table = open_with(text, &["data.skip_lines=6", "data.names=a,b"]).unwrap();
-    assert_eq!(shown(&table), ["a:number|b:category", "1|x", "2|y"]);
+    assert_eq!(table_lines(&table), ["a:number|b:category", "1|x", "2|y"]);
 }
 
 #[test]
@@ -89,9 +89,9 @@ fn binary_columns_of_text_or_uuids_are_categories() {
     let bytes = writer.into_inner();
 
     let table = open(&bytes).unwrap();
-    assert_eq!(shown(&table), ["colour:category|id:category", "red|abababab-abab-abab-abab-abababababab", "|"]);
+    assert_eq!(table_lines(&table), ["colour:category|id:category", "red|abababab-abab-abab-abab-abababababab", "|"]);
     assert_eq!(warnings(&table), "column \"image\" holds raw bytes and is left out");
-    assert!(open_as_format_1(&Folder::new().write("t", bytes)).fields().is_empty());
+    assert!(open_as_format_1(&TempFolder::new().write("t", bytes)).fields().is_empty());
 }
 
 #[test]
@@ -105,14 +105,14 @@ fn a_stray_cell_far_from_a_sheets_table_is_named() {
 
 #[test]
 fn partition_folders_are_data_and_are_hashed() {
-    let (one, other) = (Folder::new(), Folder::new());
+    let (one, other) = (TempFolder::new(), TempFolder::new());
     for (folder, zone) in [(&one, "NA"), (&other, "SA")] {
         folder.write("zone=Europe/0.csv", "n\n1\n");
         folder.write(&format!("zone={zone}/0.csv"), "n\n2\n");
     }
-    let table = |folder: &Folder| Table::open(folder.0.path(), &ReadOptions::default(), &mut |_| Ok(())).unwrap();
+    let table = |folder: &TempFolder| Table::open(folder.0.path(), &ReadOptions::default(), &mut |_| Ok(())).unwrap();
     let hash = |table: Table| table.hash(&mut |_| Ok(())).unwrap();
-    assert_eq!(shown(&table(&one))[1..], ["1|Europe", "2|NA"]);
+    assert_eq!(table_lines(&table(&one))[1..], ["1|Europe", "2|NA"]);
     assert_ne!(hash(table(&one)), hash(table(&other)));
     let mut config = config(one.0.path(), &[]);
     assert_eq!(hash_of_files(&config, &mut |_| Ok(())).unwrap(), hash(table(&one)));
@@ -125,15 +125,15 @@ fn partition_folders_are_data_and_are_hashed() {
 }
 
 #[test]
-fn a_partition_that_is_listed_as_missing_reads_like_the_folder_for_missing_values() {
+fn data_missing_applies_to_partition_values() {
     let read = |zone: &str, missing: Vec<String>| {
-        let folder = Folder::new();
+        let folder = TempFolder::new();
         folder.write("1/zone=Europe/0.csv", "n\n1\n");
         folder.write(&format!("2/zone={zone}/0.csv"), "n\n2\n");
         let settings = ReadSettings { missing, ..ReadSettings::default() };
         let options = ReadOptions { settings, ..ReadOptions::default() };
         let table = Table::open(folder.0.path(), &options, &mut |_| Ok(())).unwrap();
-        shown(&table)
+        table_lines(&table)
     };
     let expected = read("__HIVE_DEFAULT_PARTITION__", Vec::new());
     assert_eq!(read("NA", vec!["NA".to_owned()]), expected);
@@ -142,7 +142,7 @@ fn a_partition_that_is_listed_as_missing_reads_like_the_folder_for_missing_value
 
 #[test]
 fn a_dropped_column_may_have_a_comma_and_a_time_may_be_cast_as_it_is_printed() {
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let rows: String = (0..40).map(|row| format!("{row},2011-10-{:02},{}\n", 1 + row % 20, row % 7)).collect();
     let path = folder.write("t.csv", format!("\"mass, g\",day,y\n{rows}"));
     let filter = "data.filter=day > CAST('2011-10-10 00:00:00' AS TIMESTAMP)";
@@ -161,12 +161,12 @@ fn json_with_new_keys_on_every_row_is_refused() {
 fn json_beyond_the_memory_budget_is_the_same_table() {
     let record =
         |row: usize| format!("{{\"x\": {row}.50, \"id\": 1234567890123456789{row}, \"k{}\": \"é\"}}", row / 20);
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let path = folder.write("t", format!("[{}]", Vec::from_iter((0..50).map(record)).join(",")));
     let read = |kept_bytes| {
         let mut table = Table::open(&path, &ReadOptions { kept_bytes, ..Default::default() }, &mut |_| Ok(())).unwrap();
         table.read_as_categories(&["id".to_owned()]).unwrap();
-        shown(&table)
+        table_lines(&table)
     };
     assert_eq!(read(None)[50], "49.5|123456789012345678949|||é");
     assert_eq!(read(Some(300)), read(None));
@@ -175,14 +175,14 @@ fn json_beyond_the_memory_budget_is_the_same_table() {
 #[test]
 fn a_huge_libsvm_index_does_not_make_a_column_of_every_index_below_it() {
     let table = open("1 2:0.5\n0 1048576:3\n").unwrap();
-    assert_eq!(shown(&table), ["label:number|f2:number|f1048576:number", "1|0.5|0", "0|0|3"]);
+    assert_eq!(table_lines(&table), ["label:number|f2:number|f1048576:number", "1|0.5|0", "0|0|3"]);
 }
 
 #[test]
 fn each_of_many_date_columns_gets_its_calendar_features() {
     let names: String = (0..500).map(|column| format!("d{column},")).collect();
     let row = |row: usize| format!("{}{row}\n", format!("2024-{:02}-15,", row + 1).repeat(500));
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let path = folder.write("t.csv", format!("{names}y\n{}", (0..10).map(row).collect::<String>()));
     let loaded = load(&config(&path, &["data.target=y", "data.calendar=month,year"]), &mut |_| Ok(())).unwrap();
     assert_eq!(loaded.dataset.features.len(), 1000);

@@ -1,13 +1,15 @@
+//! Tests of reading and writing Parquet and Arrow files.
+
 use std::ops::Range;
 
-use super::{Folder, assert_refused, open, shown, warnings};
+use super::{TempFolder, assert_refused, open, table_lines, warnings};
 use crate::data::{Batch, ColumnType, Field, Format, ReadOptions, Selection, Table, Values, table_writer};
 use crate::support::error::Error;
 use crate::support::random::mix;
 
 const TYPES: &[u8] = include_bytes!("../../../tests/tables/types.parquet");
 
-pub fn of_integers(integers: Range<i64>, group_rows: usize) -> Vec<u8> {
+pub fn integer_parquet_bytes(integers: Range<i64>, group_rows: usize) -> Vec<u8> {
     let (mut bytes, fields) = (Vec::new(), [Field { name: "n".into(), kind: ColumnType::Number }]);
     let mut writer = table_writer(&mut bytes, Format::Parquet, &fields);
     for group in integers.collect::<Vec<_>>().chunks(group_rows) {
@@ -19,9 +21,9 @@ pub fn of_integers(integers: Range<i64>, group_rows: usize) -> Vec<u8> {
 }
 
 #[test]
-fn every_type_is_read_or_set_aside() {
+fn every_type_is_read_or_skipped_with_a_warning() {
     let table = open(TYPES).unwrap();
-    let rows = shown(&table);
+    let rows = table_lines(&table);
     let cells: Vec<Vec<_>> = rows.iter().map(|row| row.split('|').collect()).collect();
     let columns = (0..cells[0].len()).map(|column| cells.iter().map(|row| row[column]).collect::<Vec<_>>().join("|"));
     let expected = "\
@@ -67,16 +69,16 @@ last:number|1|2|3";
 }
 
 #[test]
-fn int96_times_keep_years_that_nanoseconds_cannot_count() {
+fn int96_times_beyond_the_nanosecond_range_are_read() {
     let table = open(include_bytes!("../../../tests/tables/int96.parquet")).unwrap();
-    assert_eq!(shown(&table), ["when:time", "1500-01-01 06:00:00", "2024-01-31 15:00:00", "9999-12-31 23:59:59"]);
+    assert_eq!(table_lines(&table), ["when:time", "1500-01-01 06:00:00", "2024-01-31 15:00:00", "9999-12-31 23:59:59"]);
 }
 
 #[test]
 fn arrow_extensions_are_read_as_what_they_store_and_a_repeated_name_is_refused() {
     let file: &[u8] = include_bytes!("../../../tests/tables/extensions.arrow");
     for bytes in [file, include_bytes!("../../../tests/tables/extensions.arrows")] {
-        assert_eq!(shown(&open(bytes).unwrap()), ["json:category|bool8:number", "[1]|1", "[2]|0"]);
+        assert_eq!(table_lines(&open(bytes).unwrap()), ["json:category|bool8:number", "[1]|1", "[2]|0"]);
     }
     assert_refused(open(include_bytes!("../../../tests/tables/repeated_name.arrow")), "two columns of one name");
 }
@@ -87,7 +89,7 @@ fn copied_columns_keep_their_values_in_every_output() {
     for name in ["int64", "huge", "float32", "string", "bool", "date32", "timestamp_ns"] {
         table.select_copy(&mut selection, name).unwrap();
     }
-    let written = |format| {
+    let write_as = |format| {
         let mut bytes = Vec::new();
         let mut writer = table_writer(&mut bytes, format, &selection.fields);
         table
@@ -97,10 +99,13 @@ fn copied_columns_keep_their_values_in_every_output() {
         drop(writer);
         bytes
     };
-    let line = |format, index| String::from_utf8(written(format)).unwrap().lines().nth(index).unwrap().to_owned();
+    let line = |format, index| String::from_utf8(write_as(format)).unwrap().lines().nth(index).unwrap().to_owned();
     let first = "-9007199254740993,18446744073709551615,0.1, NA,true,2024-01-31,2024-01-31 15:00:00";
     assert_eq!([line(Format::Csv, 1), line(Format::Csv, 2)], [first, ",,,,,,"]);
-    assert_eq!(shown(&open(written(Format::Parquet)).unwrap())[1..3], [first.replace(',', "|"), "||||||".into()]);
+    assert_eq!(
+        table_lines(&open(write_as(Format::Parquet)).unwrap())[1..3],
+        [first.replace(',', "|"), "||||||".into()]
+    );
     assert_eq!(
         line(Format::JsonLines, 2),
         r#"{"int64":7,"huge":"1","float32":null,"string":"é","bool":false,"date32":"1969-12-31","timestamp_ns":"1969-12-31 23:59:59"}"#
@@ -111,21 +116,21 @@ fn copied_columns_keep_their_values_in_every_output() {
 
 #[test]
 fn batches_have_the_size_asked_for_whatever_the_row_groups() {
-    let folder = Folder::new();
-    let path = folder.write("n.csv", of_integers(0..1000, 300));
+    let folder = TempFolder::new();
+    let path = folder.write("n.csv", integer_parquet_bytes(0..1000, 300));
     for (batch_rows, sizes) in
         [(None, vec![1000]), (Some(300), vec![300, 300, 300, 100]), (Some(450), vec![450, 450, 100])]
     {
         let table = Table::open(&path, &ReadOptions { batch_rows, ..Default::default() }, &mut |_| Ok(())).unwrap();
-        let mut seen = Vec::new();
+        let mut batch_sizes = Vec::new();
         let mut visit = |batch: Batch| {
             let first = batch.first_row as i64;
             assert_eq!(batch.columns, [Values::I64((first..first + batch.rows as i64).collect())]);
-            seen.push(batch.rows);
+            batch_sizes.push(batch.rows);
             Ok(())
         };
         table.scan_requests(&table.default_requests(), &mut visit).unwrap();
-        assert_eq!(seen, sizes);
+        assert_eq!(batch_sizes, sizes);
         assert_eq!(
             table.scan_requests(&table.default_requests(), &mut |_| Err(Error::Interrupted)),
             Err(Error::Interrupted)
@@ -136,16 +141,16 @@ fn batches_have_the_size_asked_for_whatever_the_row_groups() {
 #[test]
 fn a_damaged_file_is_bad_input() {
     assert_refused(open(&TYPES[..TYPES.len() - 1]), "its end is missing");
-    let mut refused = 0;
+    let mut refusal_count = 0;
     for seed in 0..150 {
         let mut bytes = TYPES.to_vec();
         bytes[4 + mix(seed) as usize % (TYPES.len() - 8)] ^= 1 << (seed % 8);
         if let Err(error) = open(bytes).and_then(|table| table.head(3)) {
             assert_eq!(error.exit_code(), 2, "{error}");
-            refused += 1;
+            refusal_count += 1;
         }
     }
-    assert!(refused > 20, "{refused}");
+    assert!(refusal_count > 20, "{refusal_count}");
 }
 
 #[test]
@@ -153,13 +158,13 @@ fn the_hash_is_blake3_of_the_whole_file() {
     use crate::data::io::content::Content;
     for size in [0, 1 << 20, (1 << 20) + 1, (5 << 20) + 7] {
         let bytes: Vec<_> = (0..size).map(|index: u32| (index % 251) as u8).collect();
-        let hash = Content::open(&Folder::new().write("bytes", &bytes)).unwrap().hash(&mut |_| Ok(()));
+        let hash = Content::open(&TempFolder::new().write("bytes", &bytes)).unwrap().hash(&mut |_| Ok(()));
         assert_eq!(hash.unwrap(), blake3::hash(&bytes).to_string());
     }
 }
 
 #[test]
-fn a_slice_of_a_row_group_is_read_from_its_own_pages() {
+fn a_row_range_reads_only_the_pages_it_needs() {
     use polars::prelude::{ParquetCompression, ParquetWriter, df};
     let number = |row: u64| (!row.is_multiple_of(11)).then(|| mix(row) as f64);
     let (numbers, words): (Vec<_>, Vec<_>) =
@@ -176,13 +181,13 @@ fn a_slice_of_a_row_group_is_read_from_its_own_pages() {
         Ok::<_, Error>(Vec::from_iter((0..rows.len()).map(row)))
     };
     let table = open(&bytes).unwrap();
-    let whole = cells(&table, 0..3_000).unwrap();
+    let all_cells = cells(&table, 0..3_000).unwrap();
     for rows in [0..1, 0..700, 63..65, 1_234..2_345, 2_999..3_000] {
-        assert_eq!(cells(&table, rows.clone()).unwrap(), whole[rows]);
+        assert_eq!(cells(&table, rows.clone()).unwrap(), all_cells[rows]);
     }
     // Damage to later pages shows that they are not read.
     bytes[10_000..12_000].fill(0xff);
     let damaged = open(&bytes).unwrap();
-    assert_eq!(cells(&damaged, 100..200).unwrap(), whole[100..200]);
+    assert_eq!(cells(&damaged, 100..200).unwrap(), all_cells[100..200]);
     assert_refused(cells(&damaged, 2_000..2_100), "not a readable Parquet file");
 }

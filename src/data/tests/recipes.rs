@@ -1,9 +1,9 @@
-//! Derived columns, filters and calendar parts.
+//! Tests of derived columns, row filters and calendar features.
 
-use super::{Folder, assert_refused, open, shown};
+use super::{TempFolder, assert_refused, open, table_lines};
 use crate::config::{Config, Derivation, Draft};
-use crate::data::dataset::load::Loaded;
-use crate::data::{Cell, ReadOptions, Recipe, RowUse, Table, load, load_log};
+use crate::data::dataset::load::LoadedDataset;
+use crate::data::{Cell, ReadOptions, Recipe, RowUse, Table, load, load_interactions};
 use crate::support::error::Result;
 use crate::support::warning::{self};
 
@@ -15,7 +15,7 @@ price,area,city,sold,user,Sepal.Length
 ";
 
 /// A config for a table whose target is `y`. Each setting is in the form that `--set` takes.
-pub fn config(folder: &Folder, text: &str, settings: &[&str]) -> Result<Config> {
+pub fn config(folder: &TempFolder, text: &str, settings: &[&str]) -> Result<Config> {
     let mut draft = Draft::from_source(&folder.write("train.csv", text))?;
     draft.set("data.target=y")?;
     draft.set("model.auto_defaults=false")?;
@@ -23,8 +23,8 @@ pub fn config(folder: &Folder, text: &str, settings: &[&str]) -> Result<Config> 
     draft.finish()
 }
 
-pub fn loaded(text: &str, settings: &[&str]) -> Result<Loaded> {
-    let folder = Folder::new();
+pub fn load_table(text: &str, settings: &[&str]) -> Result<LoadedDataset> {
+    let folder = TempFolder::new();
     let loaded = load(&config(&folder, text, settings)?, &mut |_| Ok(()))?;
     // Scan while the file still exists. Small features are then cached.
     loaded.dataset.source.scan(&mut |_, _| Ok(()))?;
@@ -33,10 +33,10 @@ pub fn loaded(text: &str, settings: &[&str]) -> Result<Loaded> {
 
 /// The features' names, and then the features of each row that trains or validates.
 fn features(text: &str, settings: &[&str]) -> Vec<String> {
-    let dataset = loaded(text, settings).unwrap().dataset;
+    let dataset = load_table(text, settings).unwrap().dataset;
     let mut lines = vec![dataset.features.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join("|")];
-    let scanned = dataset.source.scan(&mut |batch, parts| {
-        for row in (0..batch.rows).filter(|&row| parts[row] != RowUse::Skipped) {
+    let scanned = dataset.source.scan(&mut |batch, row_uses| {
+        for row in (0..batch.rows).filter(|&row| row_uses[row] != RowUse::Skipped) {
             let cells =
                 batch.columns.iter().zip(&dataset.features).map(|(values, field)| Cell::of(values, row, field.kind));
             lines.push(cells.map(|cell| cell.to_string()).collect::<Vec<_>>().join("|"));
@@ -59,7 +59,7 @@ fn derived(text: &str, entries: &[(&str, &str)]) -> Result<(Table, Recipe)> {
 
 /// The last column's name with its type, and its cells.
 fn last_column(table: &Table) -> String {
-    shown(table).iter().map(|line| line.rsplit('|').next().unwrap()).collect::<Vec<_>>().join(";")
+    table_lines(table).iter().map(|line| line.rsplit('|').next().unwrap()).collect::<Vec<_>>().join(";")
 }
 
 #[test]
@@ -88,11 +88,11 @@ fn expressions_give_typed_columns_and_missing_stays_missing() {
         assert_eq!(last_column(&table), format!("new:{expected}"), "{expression}");
     }
     let (chained, _) = derived(SALES, &[("b", "price * 2"), ("a", "b + user"), ("c", "a > b")]).unwrap();
-    assert!(shown(&chained)[1].ends_with("|200|207|true"));
+    assert!(table_lines(&chained)[1].ends_with("|200|207|true"));
 }
 
 #[test]
-fn arithmetic_is_exact_and_the_same_for_a_row_alone() {
+fn arithmetic_is_exact_at_any_batch_size() {
     let rows = ["3,0,-0.5,ab,2024-01-01 23:30:00,2024-01-01", "49,0,49,abc,2024-01-03 01:00:00,2024-01-03"];
     for (expression, expected) in [
         ("a / 10", "0.3;4.9"),
@@ -130,8 +130,8 @@ fn arithmetic_is_exact_and_the_same_for_a_row_alone() {
         ("greatest(u, '2024-01-02')", "2024-01-02;2024-01-03"),
     ] {
         let cells = |rows: &[&str]| {
-            let made = derived(&format!("a,zero,x,s,t,u\n{}\n", rows.join("\n")), &[("new", expression)]);
-            last_column(&made.unwrap_or_else(|error| panic!("{error}")).0).split_once(';').unwrap().1.to_owned()
+            let loaded_data = derived(&format!("a,zero,x,s,t,u\n{}\n", rows.join("\n")), &[("new", expression)]);
+            last_column(&loaded_data.unwrap_or_else(|error| panic!("{error}")).0).split_once(';').unwrap().1.to_owned()
         };
         assert_eq!(cells(&rows), expected, "{expression}");
         assert_eq!(rows.map(|row| cells(&[row])).join(";"), expected, "{expression}, a row at a time");
@@ -188,13 +188,13 @@ fn another_file_derives_the_same_values_however_it_spells_its_numbers() {
     let entries = [("unused", "gone + 1"), ("text", "CAST(a AS VARCHAR) || '/' || CAST(b AS VARCHAR) || '/' || code")];
     let (_, recipe) = derived("a,b,code,gone\n1,0.5,x,1\n2,2,7,1\n", &entries).unwrap();
     let recipe: Recipe = serde_json::from_str(&serde_json::to_string(&recipe).unwrap()).unwrap();
-    let followed = |text: &str| {
+    let derive_from_file = |text: &str| {
         let mut table = open(text)?;
         table.derive_for(&recipe, &["text"], &mut |_| Ok(())).map(|()| last_column(&table))
     };
-    assert_eq!(followed("CODE,b,a,text\n7,2,2.0,old\n").unwrap(), "text:category;2/2.0/7");
-    assert_eq!(followed("code,b,a\n7,2,2.5\n").unwrap(), "text:category;2.5/2.0/7");
-    assert_refused(followed("code,a\n7,2\n"), "no column \"b\"");
+    assert_eq!(derive_from_file("CODE,b,a,text\n7,2,2.0,old\n").unwrap(), "text:category;2/2.0/7");
+    assert_eq!(derive_from_file("code,b,a\n7,2,2.5\n").unwrap(), "text:category;2.5/2.0/7");
+    assert_refused(derive_from_file("code,a\n7,2\n"), "no column \"b\"");
 }
 
 #[test]
@@ -202,28 +202,29 @@ fn a_filter_decides_the_classes_and_rows_keep_their_numbers() {
     let rows = (0..60).map(|row| format!("{row},{}\n", ["a", "b", "c", ""][row % 4]));
     let text = "x,y\n".to_owned() + &rows.collect::<String>();
     for batch_rows in ["data.batch_rows=7", "data.batch_rows=auto"] {
-        let kept = loaded(&text, &["data.filter=odd OR y = 'a'", "data.derive.odd=x % 2 = 1", batch_rows]).unwrap();
-        assert_eq!(kept.dataset.target.classes, ["a", "b"]);
-        assert_eq!((kept.rows.read, kept.rows.skipped, kept.rows.filtered), (60, 30, 15));
-        assert_eq!(kept.warnings, ["15 rows have no y and were skipped"]);
+        let filtered_data =
+            load_table(&text, &["data.filter=odd OR y = 'a'", "data.derive.odd=x % 2 = 1", batch_rows]).unwrap();
+        assert_eq!(filtered_data.dataset.target.classes, ["a", "b"]);
+        assert_eq!((filtered_data.rows.read, filtered_data.rows.skipped, filtered_data.rows.filtered), (60, 30, 15));
+        assert_eq!(filtered_data.warnings, ["15 rows have no y and were skipped"]);
     }
     // Draws are keyed by row number, so a filtered row is equivalent to one with no target.
-    let blanked = loaded(&text.replace(",c", ","), &[]).unwrap().dataset;
-    let filtered = loaded(&text, &["data.filter=y <> 'c'"]).unwrap().dataset;
+    let blanked = load_table(&text.replace(",c", ","), &[]).unwrap().dataset;
+    let filtered = load_table(&text, &["data.filter=y <> 'c'"]).unwrap().dataset;
     assert_eq!((blanked.train_targets, blanked.valid_targets), (filtered.train_targets, filtered.valid_targets));
-    assert_refused(loaded(&text, &["data.filter=x + 1"]), "must be true or false");
-    assert_refused(loaded(&text, &["data.filter=x < 0"]), "it leaves no rows");
+    assert_refused(load_table(&text, &["data.filter=x + 1"]), "must be true or false");
+    assert_refused(load_table(&text, &["data.filter=x < 0"]), "it leaves no rows");
 }
 
 #[test]
-fn derived_columns_take_roles_and_a_link_to_the_target_is_warned_of() {
+fn derived_columns_that_leak_the_target_are_reported() {
     let text = "a,b,c\n1,5,2\n2,6,4\n3,7,1\n4,9,3\n";
     let settings = ["data.derive=y = 'a * 1.5', w = 'c / 2', d = 'y + b'", "data.weight=w", "split.method=none"];
-    let made = loaded(text, &settings).unwrap();
-    assert_eq!(made.dataset.train_targets, [1.5, 3.0, 4.5, 6.0]);
-    assert_eq!(made.dataset.weights.unwrap(), [1.0, 2.0, 0.5, 1.5]);
+    let loaded_data = load_table(text, &settings).unwrap();
+    assert_eq!(loaded_data.dataset.train_targets, [1.5, 3.0, 4.5, 6.0]);
+    assert_eq!(loaded_data.dataset.weights.unwrap(), [1.0, 2.0, 0.5, 1.5]);
     let links = |setting| {
-        let warnings = loaded(text, &[&settings[..], &[setting]].concat()).unwrap().warnings;
+        let warnings = load_table(text, &[&settings[..], &[setting]].concat()).unwrap().warnings;
         Vec::from_iter(warnings.iter().map(|warning| warning.text.split(',').next().unwrap().to_owned()))
     };
     let from_target = "\"d\" is derived from the target \"y\"";
@@ -257,20 +258,20 @@ fn time_columns_get_the_calendar_features_that_vary() {
 
 #[test]
 fn a_log_is_filtered_and_takes_its_roles_from_derived_columns() {
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let mut draft =
         Draft::from_source(&folder.write("log.csv", "u,i,n,day\nA,x,1,1\na,y,2,2\nb,x,-1,3\nb,y,3,4\n")).unwrap();
     let settings = ["data.user=who", "data.item=i", "data.derive.who=lower(u)", "data.filter=n > 0", "data.time=day"];
     settings.iter().chain(&["split.valid_from=4"]).for_each(|setting| draft.set(setting).unwrap());
-    let log = load_log(&draft.finish().unwrap(), &mut |_| Ok(())).unwrap();
+    let log = load_interactions(&draft.finish().unwrap(), &mut |_| Ok(())).unwrap();
     assert_eq!((log.log.users.text.as_str(), log.rows.filtered, log.rows.train, log.rows.valid), ("a", 1, 2, 1));
-    assert_eq!(log.parts.train.unwrap().to_text(), "2 rows, 1 to 2");
+    assert_eq!(log.split_summary.train.unwrap().to_text(), "2 rows, 1 to 2");
     assert!(!warning::join(&log.warnings, "").contains("skipped"), "{:?}", log.warnings);
 }
 
 #[test]
 fn an_expression_is_previewed_beside_the_columns_that_it_reads() {
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let (path, earlier) = (folder.write("sales.csv", SALES), derivations(&[("twice", "price * 2")]));
     let preview = Table::preview_expression(&path, &ReadOptions::default(), &earlier, "twice + user", 2).unwrap();
     assert_eq!(preview.head, [[7, 200, 207], [8, 180, 188]].map(|row| row.map(Cell::Integer)));
@@ -278,7 +279,7 @@ fn an_expression_is_previewed_beside_the_columns_that_it_reads() {
 
 #[test]
 fn derivations_keep_their_order_in_every_spelling_of_a_config() {
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let expected = derivations(&[("z", "a = 'x'"), ("b c", "\"z\" OR a > 1")]);
     for text in [
         "[data]\nderive = { z = \"a = 'x'\", 'b c' = '\"z\" OR a > 1' }",

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::recipes::{config, loaded};
-use super::{Folder, assert_refused};
+use super::recipes::{config, load_table};
+use super::{TempFolder, assert_refused};
 use crate::config::Draft;
 use crate::data::transform::RowOrder;
 use crate::data::{UnsplitRows, load};
@@ -22,13 +22,13 @@ fn table(header: &str, rows: usize, cells: impl Fn(usize) -> String) -> String {
 
 /// For each fold, the rows that train, validate and test.
 fn folds(text: &str, settings: &str) -> Result<Vec<[Vec<usize>; 3]>> {
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     let rows =
         UnsplitRows::read(&config(&folder, text, &settings.split_whitespace().collect::<Vec<_>>())?, &mut |_| Ok(()))?;
     let fold = |fold| {
         let dataset = rows.fold(fold)?.dataset;
-        let parts = [dataset.train_targets, dataset.valid_targets, rows.test_set()?.0.outcomes.targets];
-        Ok(parts.map(|targets| targets.iter().map(|target| *target as usize).collect()))
+        let sets = [dataset.train_targets, dataset.valid_targets, rows.test_set()?.0.labels.targets];
+        Ok(sets.map(|targets| targets.iter().map(|target| *target as usize).collect()))
     };
     (0..rows.folds()).map(fold).collect()
 }
@@ -38,15 +38,15 @@ fn january() -> String {
     table("day", 60, |row| format!("2024-01-{:02}", row / 2 + 1))
 }
 
-/// The first and last day of each part of each fold.
+/// The first and last day of each set of each fold.
 fn days(settings: &str) -> String {
     let span = |rows: &Vec<usize>| rows.first().zip(rows.last()).map(|(a, b)| format!("{}-{}", a / 2 + 1, b / 2 + 1));
     let folds = folds(&january(), &format!("split.column=day {settings}")).unwrap();
-    folds.iter().map(|parts| parts.iter().filter_map(span).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join(", ")
+    folds.iter().map(|sets| sets.iter().filter_map(span).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join(", ")
 }
 
 #[test]
-fn a_split_by_time_cuts_by_share_or_date_with_gaps_and_folds_that_roll_forward() {
+fn a_time_split_follows_fractions_dates_gaps_and_folds() {
     assert_eq!(days(""), "1-24 25-30");
     assert_eq!(days("split.test=0.1"), "1-21 22-27 28-30");
     assert_eq!(days("split.valid_from=2024-01-11 split.test_from=2024-01-21"), "1-10 11-20 21-30");
@@ -60,19 +60,20 @@ fn a_split_by_time_cuts_by_share_or_date_with_gaps_and_folds_that_roll_forward()
 }
 
 #[test]
-fn each_part_has_its_dates_and_positives() {
+fn each_set_reports_its_dates_and_positives() {
     let settings =
         ["data.derive.late=y > 45 OR x = 0", "data.target=late", "split.column=day", "split.test=0.1", "split.gap=1d"];
-    let made = loaded(&january(), &settings).unwrap();
-    let words: Vec<_> = made.parts.each().map(|(name, part)| format!("{name}: {}", part.to_text())).collect();
+    let loaded_data = load_table(&january(), &settings).unwrap();
+    let summaries: Vec<_> =
+        loaded_data.split_summary.each().map(|(name, set)| format!("{name}: {}", set.to_text())).collect();
     let expected = [
         "train: 40 rows, 2024-01-01 to 2024-01-20, 6 positives (15.00 %)",
         "gap: 4 rows, 2024-01-21 to 2024-01-27, 2 positives (50.00 %)",
         "valid: 10 rows, 2024-01-22 to 2024-01-26, 8 positives (80.00 %)",
         "test: 6 rows, 2024-01-28 to 2024-01-30, 6 positives (100.00 %)",
     ];
-    assert_eq!(words, expected);
-    assert_eq!((made.rows.skipped, made.rows.test), (4, 6));
+    assert_eq!(summaries, expected);
+    assert_eq!((loaded_data.rows.skipped, loaded_data.rows.test), (4, 6));
 }
 
 #[test]
@@ -101,26 +102,26 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(4), ..ProptestConfig::default() })]
 
     #[test]
-    fn no_key_straddles_parts_and_every_row_validates_once(
+    fn no_key_straddles_sets_and_every_row_validates_once(
         keys in prop::collection::vec((0_u32..40).prop_map(|key| key * key / 100), 40..120),
         count in 2_usize..5,
         method in prop::sample::select(vec!["time", "group", "random"]),
     ) {
         let column = if method == "random" { "" } else { "split.column=k" };
         let settings = format!("split.method={method} {column} split.folds={count} split.test=0.15");
-        let all = folds(&table("k", keys.len(), |row| keys[row].to_string()), &settings).unwrap();
-        prop_assert_eq!(all.len(), count);
-        let mut validated = BTreeMap::new();
-        for parts in &all {
-            let [train, valid, test] = parts.each_ref().map(|rows| BTreeSet::from_iter(rows.iter().map(|&row| keys[row])));
-            prop_assert!(parts.iter().all(|rows| !rows.is_empty()));
+        let all_folds = folds(&table("k", keys.len(), |row| keys[row].to_string()), &settings).unwrap();
+        prop_assert_eq!(all_folds.len(), count);
+        let mut validation_counts = BTreeMap::new();
+        for sets in &all_folds {
+            let [train, valid, test] = sets.each_ref().map(|rows| BTreeSet::from_iter(rows.iter().map(|&row| keys[row])));
+            prop_assert!(sets.iter().all(|rows| !rows.is_empty()));
             prop_assert!(method == "random" || (train.is_disjoint(&valid) && test.is_disjoint(&(&train | &valid))));
             prop_assert!(method != "time" || (train.last() < valid.first() && valid.last() < test.first()));
-            prop_assert!(method == "time" || BTreeSet::from_iter(parts.concat()).len() == keys.len());
-            parts[1].iter().for_each(|&row| *validated.entry(row).or_insert(0) += 1);
+            prop_assert!(method == "time" || BTreeSet::from_iter(sets.concat()).len() == keys.len());
+            sets[1].iter().for_each(|&row| *validation_counts.entry(row).or_insert(0) += 1);
         }
-        let never = all[0][2].len() + if method == "time" { all[0][0].len() } else { 0 };
-        prop_assert!(validated.values().all(|times| *times == 1) && validated.len() + never == keys.len());
+        let never_validated = all_folds[0][2].len() + if method == "time" { all_folds[0][0].len() } else { 0 };
+        prop_assert!(validation_counts.values().all(|times| *times == 1) && validation_counts.len() + never_validated == keys.len());
     }
 }
 
@@ -143,9 +144,10 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_not_features() {
     let text = table("w,e,q", 40, |row| {
         format!("{row},{},q{}", if row == 3 { String::new() } else { format!("{}", row + 1) }, row % 10)
     });
-    let made = loaded(&text, &["data.weight=w", "data.exposure=e", "data.query=q", "model.objective=gamma"]).unwrap();
-    assert_eq!(made.warnings.last().unwrap().text, "1 row has no e and was skipped");
-    let dataset = made.dataset;
+    let loaded_data =
+        load_table(&text, &["data.weight=w", "data.exposure=e", "data.query=q", "model.objective=gamma"]).unwrap();
+    assert_eq!(loaded_data.warnings.last().unwrap().text, "1 row has no e and was skipped");
+    let dataset = loaded_data.dataset;
     let rows: Vec<_> =
         dataset.train_targets.iter().chain(&dataset.valid_targets).map(|target| target.floor()).collect();
     assert_eq!((dataset.features.len(), rows.len()), (1, 39));
@@ -157,46 +159,53 @@ fn weights_exposures_and_queries_follow_their_rows_and_are_not_features() {
     assert!(train.iter().max() < valid.iter().min());
     assert_eq!(dataset.weights.unwrap(), rows);
 
-    assert_refused(loaded(&text, &["data.exposure=w"]), "the exposure \"w\" is 0 in row 1, and must be above 0");
-    assert_refused(loaded(&text, &["data.derive.v=w - 2", "data.weight=v"]), "is -2 in row 1");
-    assert_refused(loaded(&text, &["data.derive.v=0", "data.weight=v"]), "the weight is 0 in every training row");
-    assert_refused(loaded(&text, &["data.weight=q"]), "must hold numbers");
+    assert_refused(load_table(&text, &["data.exposure=w"]), "the exposure \"w\" is 0 in row 1, and must be above 0");
+    assert_refused(load_table(&text, &["data.derive.v=w - 2", "data.weight=v"]), "is -2 in row 1");
+    assert_refused(load_table(&text, &["data.derive.v=0", "data.weight=v"]), "the weight is 0 in every training row");
+    assert_refused(load_table(&text, &["data.weight=q"]), "must hold numbers");
 }
 
 #[test]
 fn a_query_that_spans_a_time_cutoff_is_left_out() {
     let text = table("t,q", 12, |row| format!("{row},{}", row / 3));
-    let parts = folds(&text, "data.query=q model.objective=squared_error split.column=t split.valid_from=7").unwrap();
-    assert_eq!(parts[0][..2], [vec![0, 1, 2, 3, 4, 5], vec![9, 10, 11]]);
+    let sets = folds(&text, "data.query=q model.objective=squared_error split.column=t split.valid_from=7").unwrap();
+    assert_eq!(sets[0][..2], [vec![0, 1, 2, 3, 4, 5], vec![9, 10, 11]]);
 }
 
 /// The audit's warnings for 3,000 rows. Each row is made from its row number and three random numbers.
-fn findings(header: &str, row: impl Fn(u64, [u64; 3]) -> String) -> String {
+fn audit_warnings(header: &str, row: impl Fn(u64, [u64; 3]) -> String) -> String {
     let rows = (0..3_000).map(|number| row(number, [1, 2, 3].map(|draw| mix(number * 3 + draw) % 1_000_000)) + "\n");
-    let source =
-        loaded(&(format!("{header}\n") + &rows.collect::<String>()), &["data.keep_all=true"]).unwrap().dataset.source;
+    let source = load_table(&(format!("{header}\n") + &rows.collect::<String>()), &["data.keep_all=true"])
+        .unwrap()
+        .dataset
+        .source;
     warning::join(&source.warnings(), "\n")
 }
 
 #[test]
 fn the_audit_finds_ids_leaks_and_duplicates_and_passes_clean_tables() {
-    assert_eq!(findings("a,b,y", |_, [a, b, noise]| format!("{a},{b},{}", a + noise / 3)), "");
-    assert_eq!(findings("a,b,y", |_, [a, b, y]| format!("{},{},{}", a % 3, b % 5, y % 2)), "");
+    assert_eq!(audit_warnings("a,b,y", |_, [a, b, noise]| format!("{a},{b},{}", a + noise / 3)), "");
+    assert_eq!(audit_warnings("a,b,y", |_, [a, b, y]| format!("{},{},{}", a % 3, b % 5, y % 2)), "");
     for (found, expected) in [
-        (findings("n,y", |row, [y, ..]| format!("{},{y}", 5 * row)), "\"n\" looks like an id"),
-        (findings("order_id,y", |row, [y, ..]| format!("{},{y}", mix(row) >> 20)), "\"order_id\" looks like an id"),
-        (findings("a,b,y", |_, [a, b, _]| format!("{a},{b},{}", b.abs_diff(500_000))), "\"b\" nearly gives away"),
-        (findings("a,b,y", |_, [a, b, _]| format!("{},{a},{b}", a + b)), "the difference of \"a\" and \"b\""),
+        (audit_warnings("n,y", |row, [y, ..]| format!("{},{y}", 5 * row)), "\"n\" looks like an id"),
         (
-            findings("a,copy,y", |_, [a, b, y]| format!("{a},{},{}", (y + u64::from(b % 33 == 0)) % 2, y % 2)),
+            audit_warnings("order_id,y", |row, [y, ..]| format!("{},{y}", mix(row) >> 20)),
+            "\"order_id\" looks like an id",
+        ),
+        (audit_warnings("a,b,y", |_, [a, b, _]| format!("{a},{b},{}", b.abs_diff(500_000))), "\"b\" nearly gives away"),
+        (audit_warnings("a,b,y", |_, [a, b, _]| format!("{},{a},{b}", a + b)), "the difference of \"a\" and \"b\""),
+        (
+            audit_warnings("a,copy,y", |_, [a, b, y]| format!("{a},{},{}", (y + u64::from(b % 33 == 0)) % 2, y % 2)),
             "\"copy\" nearly gives away",
         ),
         (
-            findings("a,why,y", |_, [a, b, _]| format!("{a},{}", if b % 200 == 0 { "left,1" } else { ",0" })),
+            audit_warnings("a,why,y", |_, [a, b, _]| format!("{a},{}", if b % 200 == 0 { "left,1" } else { ",0" })),
             "\"why\" nearly gives away",
         ),
         (
-            findings("a,b,y", |row, [y, ..]| format!("{}.5,{},{y}", mix(row % 2_500) >> 20, mix(row % 2_500) % 99)),
+            audit_warnings("a,b,y", |row, [y, ..]| {
+                format!("{}.5,{},{y}", mix(row % 2_500) >> 20, mix(row % 2_500) % 99)
+            }),
             "duplicates of training rows",
         ),
     ] {
@@ -213,7 +222,7 @@ fn duplicates_are_found_among_a_sparse_files_nonzeros() {
             let entries: Vec<_> = present.map(|index| format!("{index}:0.{}", mix(draw ^ index) >> 40)).collect();
             format!("{} {}\n", mix(row + 1_000) % 2, entries.join(" "))
         };
-        let folder = Folder::new();
+        let folder = TempFolder::new();
         let mut draft = Draft::from_source(&folder.write("rows.svm", (0..400).map(line).collect::<String>())).unwrap();
         draft.set("data.target=label").unwrap();
         let source = load(&draft.finish().unwrap(), &mut |_| Ok(())).unwrap().dataset.source;
@@ -227,7 +236,7 @@ fn duplicates_are_found_among_a_sparse_files_nonzeros() {
 #[test]
 fn the_split_column_still_relates_the_rows_when_none_is_held_out() {
     let order = |text: &str| {
-        let folder = Folder::new();
+        let folder = TempFolder::new();
         let config = config(&folder, text, &["split.method=none", "split.column=k"]).unwrap();
         let rows = UnsplitRows::read(&config, &mut |_| Ok(())).unwrap();
         let loaded = rows.fold(0).unwrap();

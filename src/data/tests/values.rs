@@ -1,4 +1,6 @@
-use super::{Folder, assert_refused, open, open_with, shown, warnings};
+//! Tests of inferring column types from cells, and of reading cells with a model's types.
+
+use super::{TempFolder, assert_refused, open, open_with, table_lines, warnings};
 use crate::config::{ReadSettings, ValueParsingRules};
 use crate::data::{Cell, ColumnType, Field, ReadOptions, Table};
 use crate::support::error::Result;
@@ -10,11 +12,11 @@ fn table_of(cells: &str, separator: char) -> Table {
 }
 
 fn second_column(table: &Table) -> String {
-    shown(table).iter().map(|line| line.split_once('|').unwrap().1).collect::<Vec<_>>().join("|")
+    table_lines(table).iter().map(|line| line.split_once('|').unwrap().1).collect::<Vec<_>>().join("|")
 }
 
 #[test]
-fn cells_are_read_by_what_the_whole_column_holds() {
+fn types_are_inferred_from_the_whole_column() {
     let cases = [
         ("1|NA|n/a|None|-|?|#N/A|2.5", "v:number|1|||||||2.5", ""),
         ("male|NA|None|null", "v:category|male||None|", ""),
@@ -63,22 +65,22 @@ fn the_last_of_many_cells_still_counts() {
 }
 
 #[test]
-fn a_doubtful_mark_is_settled_by_the_other_columns() {
-    assert_eq!(shown(&open("a;b\n1.234;0,5\n").unwrap())[1], "1234|0.5");
-    assert_eq!(shown(&open("a;b\n1,234;0.5\n").unwrap())[1], "1234|0.5");
+fn other_columns_decide_an_ambiguous_decimal_mark() {
+    assert_eq!(table_lines(&open("a;b\n1.234;0,5\n").unwrap())[1], "1234|0.5");
+    assert_eq!(table_lines(&open("a;b\n1,234;0.5\n").unwrap())[1], "1234|0.5");
     assert!(warnings(&open("a,b\n\"1,2\",0.5\n").unwrap()).contains("decimal commas (\"1,2\" on line 2)"));
-    let alone = table_of("1,234", ';');
-    assert_eq!(second_column(&alone), "v:number|1.234");
-    assert!(warnings(&alone).contains("Set data.decimal to point or comma"));
+    let single_column = table_of("1,234", ';');
+    assert_eq!(second_column(&single_column), "v:number|1.234");
+    assert!(warnings(&single_column).contains("Set data.decimal to point or comma"));
 }
 
 #[test]
-fn a_typed_fraction_is_never_taken_for_thousands() {
-    let beside = open(r#"[{"a": 1.234, "b": "0,5"}, {"a": 2.125, "b": "1,5"}]"#).unwrap();
-    assert_eq!(shown(&beside)[1], "1.234|0.5");
-    assert_eq!(warnings(&beside), "");
-    let among = open(r#"[{"a": 1.234}, {"a": "2,5"}]"#).unwrap();
-    assert_eq!(shown(&among)[1..], ["1.234", "2.5"]);
+fn a_json_numbers_point_is_always_decimal() {
+    let separate_columns = open(r#"[{"a": 1.234, "b": "0,5"}, {"a": 2.125, "b": "1,5"}]"#).unwrap();
+    assert_eq!(table_lines(&separate_columns)[1], "1.234|0.5");
+    assert_eq!(warnings(&separate_columns), "");
+    let mixed_column = open(r#"[{"a": 1.234}, {"a": "2,5"}]"#).unwrap();
+    assert_eq!(table_lines(&mixed_column)[1..], ["1.234", "2.5"]);
 }
 
 fn read_by_model(cells: &str, kind: ColumnType, levels: &[&str]) -> Result<String> {
@@ -113,8 +115,8 @@ fn a_profile_counts_exactly_up_to_its_bound_and_closely_past_it() {
     assert_eq!([&column.min, &column.max], [&Cell::Number(0.0), &Cell::Number(4.0)]);
     assert_eq!(profile.warnings, ["column \"v\" is infinite in 1 of its rows"]);
 
-    let many = super::parquet::of_integers(0..300_000, 50_000);
-    let column = &open(many).unwrap().profile(&mut |_| Ok(())).unwrap().columns[0];
+    let parquet_bytes = super::parquet::integer_parquet_bytes(0..300_000, 50_000);
+    let column = &open(parquet_bytes).unwrap().profile(&mut |_| Ok(())).unwrap().columns[0];
     assert!(!column.distinct_exact && column.distinct.abs_diff(300_000) < 3_000, "{column:?}");
 }
 
@@ -135,11 +137,11 @@ fn a_missing_number_matches_by_value_as_its_column_is_read() {
 }
 
 #[test]
-fn a_column_that_was_forced_to_be_numbers_is_so_in_a_new_file() {
+fn data_numeric_also_applies_to_a_new_file() {
     let trained = ReadSettings { numeric: vec!["V".into(), "gone".into()], ..ReadSettings::default() };
     let stored: ValueParsingRules =
         serde_json::from_str(&serde_json::to_string(&trained.value_parsing_rules()).unwrap()).unwrap();
-    let (folder, options) = (Folder::new(), ReadOptions { settings: stored.into(), ..ReadOptions::default() });
+    let (folder, options) = (TempFolder::new(), ReadOptions { settings: stored.into(), ..ReadOptions::default() });
     let table = Table::open(&folder.write("new.csv", "v,w\nlow,low\n2,2\n"), &options, &mut |_| Ok(())).unwrap();
     let select = |name: &str| {
         table.select(&[Field { name: name.into(), kind: ColumnType::Number }], &|_| Vec::new(), &mut |_| Ok(()))

@@ -1,22 +1,22 @@
-//! Quantises a fitted feature to at most 256 values, so that a row's value takes one byte.
+//! Quantises a fitted feature, such as a target statistic, to at most 256 values, so that a row's value takes one byte.
 
 /// Edges are chosen from about this many rows.
 const SAMPLE_ROWS: usize = 16_384;
 /// Each bucket of counts ends about this many times higher than the one before.
 const COUNT_RATIO: f32 = 1.35;
-/// From this count up, an edge may move to avoid a level's own count.
+/// From this count up, an edge may move to avoid the exact count of a category level.
 const FREQUENT_ROWS: u32 = 16;
 
 /// One feature's values for the training rows.
 #[derive(Debug, PartialEq)]
-pub struct TrainingValues {
+pub struct QuantisedFeature {
     /// The value of each bucket.
     pub values: Vec<f32>,
     /// The bucket of each row.
     pub buckets: Vec<u8>,
 }
 
-impl TrainingValues {
+impl QuantisedFeature {
     pub fn varies(&self) -> bool {
         self.buckets.iter().any(|bucket| *bucket != self.buckets[0])
     }
@@ -31,7 +31,7 @@ pub struct Buckets {
 
 impl Buckets {
     /// At most `max_buckets` buckets with similar numbers of rows, each at least `min_width` wide.
-    pub fn of_quantiles(rows: &[f32], max_buckets: usize, min_width: f32) -> Self {
+    pub fn from_quantiles(rows: &[f32], max_buckets: usize, min_width: f32) -> Self {
         let mut sorted = Vec::from_iter(rows.iter().copied().step_by(rows.len().div_ceil(SAMPLE_ROWS)));
         sorted.sort_unstable_by(f32::total_cmp);
         let min_rows = sorted.len().div_ceil(max_buckets);
@@ -52,14 +52,14 @@ impl Buckets {
     ///
     /// A training row does not count itself, so its count is one less than that of a new row with the same level. Trees
     /// can identify a frequent level by its count, so no edge should fall between those two counts.
-    pub fn of_counts(mut counts: Vec<u32>) -> Self {
+    pub fn from_counts(mut counts: Vec<u32>) -> Self {
         counts.sort_unstable();
-        let largest = counts.last().copied().unwrap_or(0);
+        let max_count = counts.last().copied().unwrap_or(0);
         let (mut edges, mut values, mut start) = (Vec::new(), vec![0.0], 1_u32);
-        while start <= largest && edges.len() < usize::from(u8::MAX) {
+        while start <= max_count && edges.len() < usize::from(u8::MAX) {
             if start >= FREQUENT_ROWS {
-                let mut nearby = start..start.saturating_add(start / 4);
-                start = nearby.find(|count| counts.binary_search(count).is_err()).unwrap_or(start);
+                let mut nearby_counts = start..start.saturating_add(start / 4);
+                start = nearby_counts.find(|count| counts.binary_search(count).is_err()).unwrap_or(start);
             }
             edges.push(start as f32 - 0.5);
             values.push(start as f32);
@@ -73,7 +73,10 @@ impl Buckets {
         self.edges.partition_point(|&edge| edge <= value) as u8
     }
 
-    pub fn quantise(&self, rows: &[f32]) -> TrainingValues {
-        TrainingValues { values: self.values.clone(), buckets: rows.iter().map(|&value| self.bucket(value)).collect() }
+    pub fn quantise(&self, rows: &[f32]) -> QuantisedFeature {
+        QuantisedFeature {
+            values: self.values.clone(),
+            buckets: rows.iter().map(|&value| self.bucket(value)).collect(),
+        }
     }
 }

@@ -1,16 +1,17 @@
-//! Chooses the combinations of columns that get statistics, by forward selection on a sample of the training rows.
+//! Chooses the combinations of columns that get target statistics, by forward selection on a sample of the training
+//! rows.
 //!
-//! The columns' own effects are first subtracted from the responses. A combination is then chosen if its held-out means
-//! predict what is left by more than chance would, and its own effect is subtracted in turn. The candidates with k
-//! columns (order k) extend the best candidates with k - 1 columns.
+//! The columns' own effects are first subtracted from the responses (the centred targets). A combination is then chosen
+//! if its held-out means predict what is left by more than chance would, and its own effect is subtracted in turn. The
+//! candidates with k columns (order k) extend the best candidates with k - 1 columns.
 
 use indexmap::IndexSet;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::fit::Context;
-use super::held_out::Schedule;
-use super::responses::{Terms, UNIT};
+use super::fit::FitContext;
+use super::held_out::HoldoutScheme;
+use super::responses::{FIXED_POINT_ONE, FixedPointTerms};
 use super::statistics::{key_count, keys_of, number_keys};
 use super::training_columns::TrainingColumn;
 use crate::support::random::{Purpose, Stream};
@@ -19,21 +20,23 @@ use crate::support::slices::gather;
 const SAMPLE_ROWS: usize = 32_768;
 /// The limit on the product of one order's candidates, the sample's rows and the terms per row.
 const WORK_PER_ORDER: usize = 12 << 20;
+/// The minimum and the maximum limit on the candidates of one order.
 const CANDIDATES_PER_ORDER: (usize, usize) = (64, 600);
 /// The priors that a candidate is scored with: one for nearly deterministic cells, and one for noisy cells.
 const PRIORS: [f64; 2] = [1.0, 16.0];
-/// Only this share of a chosen combination's effect is subtracted, since trees gain from several views of one effect.
+/// Only this fraction of a chosen combination's effect is subtracted, since trees gain from several views of one
+/// effect.
 const SHRINKAGE: f64 = 0.5;
-/// The minimum share of the responses' variance that a combination must explain.
+/// The minimum fraction of the responses' variance that a combination must explain.
 const MIN_GAIN: f64 = 2e-4;
 
-/// Ascending positions among the training columns.
-type Members = Vec<usize>;
+/// A combination of columns, as ascending positions among the training columns.
+type Combination = Vec<usize>;
 
 /// How well a candidate's held-out means predict the residuals.
 #[derive(Clone, Copy, Default)]
 struct Score {
-    /// The share of the responses' variance that they explain, once multiplied by `slope`.
+    /// The fraction of the responses' variance that they explain, once multiplied by `slope`.
     gain: f64,
     /// Their covariance with the residuals, in standard errors.
     significance: f64,
@@ -41,72 +44,75 @@ struct Score {
     slope: f64,
 }
 
-struct Search<'a> {
+struct CombinationSearch<'a> {
     columns: &'a [TrainingColumn],
     /// The sampled rows of each column.
     codes: Vec<Vec<u32>>,
-    schedule: Schedule,
-    residuals: Terms,
+    holdout: HoldoutScheme,
+    residuals: FixedPointTerms,
+    /// The minimum significance of a chosen combination.
     threshold: f64,
     /// The signatures of the ways in which the single columns and the chosen combinations divide the rows.
     partitions: FxHashSet<blake3::Hash>,
-    chosen: Vec<Members>,
+    chosen: Vec<Combination>,
 }
 
-/// Chooses at most `max_combinations` combinations of the `eligible` columns.
+/// Chooses at most `max_combinations` combinations of the `eligible_columns` columns.
 pub fn select(
-    context: &Context,
+    context: &FitContext,
     columns: &[TrainingColumn],
-    eligible: &[usize],
+    eligible_columns: &[usize],
     max_combinations: usize,
-) -> Vec<Members> {
-    let max_order = (context.settings.max_order as usize).min(eligible.len());
+) -> Vec<Combination> {
+    let max_order = (context.settings.max_order as usize).min(eligible_columns.len());
     if max_order < 2 || max_combinations == 0 {
         return Vec::new();
     }
-    let mut search = Search::new(context, columns);
+    let mut search = CombinationSearch::new(context, columns);
     let responses = search.residuals.clone();
-    let budget = (WORK_PER_ORDER / responses.values.len()).clamp(CANDIDATES_PER_ORDER.0, CANDIDATES_PER_ORDER.1);
-    let singles = search.ranked(eligible.iter().map(|&column| vec![column]).collect());
+    let max_candidates =
+        (WORK_PER_ORDER / responses.values.len()).clamp(CANDIDATES_PER_ORDER.0, CANDIDATES_PER_ORDER.1);
+    let single_columns = search.rank_candidates(eligible_columns.iter().map(|&column| vec![column]).collect());
     // A second pass removes what the first left of correlated columns' effects.
-    for (single, _) in singles.iter().chain(&singles) {
+    for (single, _) in single_columns.iter().chain(&single_columns) {
         search.subtract(single, search.score(single, &search.residuals), 1.0);
     }
-    let signatures: Vec<_> = singles.par_iter().map(|(single, _)| search.signature(single)).collect();
+    let signatures: Vec<_> = single_columns.par_iter().map(|(single, _)| search.signature(single)).collect();
     search.partitions.extend(signatures);
 
-    let ranked_columns = Vec::from_iter(singles.iter().map(|(single, _)| single[0]));
-    let is_allowed = |members: &Members| {
-        key_count(members.iter().map(|&member| columns[member].vocabulary.radix())).is_some()
-            && context.may_interact(members.iter().map(|&member| columns[member].vocabulary.column))
+    let ranked_columns = Vec::from_iter(single_columns.iter().map(|(single, _)| single[0]));
+    let is_allowed = |combination: &Combination| {
+        key_count(combination.iter().map(|&column| columns[column].vocabulary.radix())).is_some()
+            && context.may_interact(combination.iter().map(|&column| columns[column].vocabulary.column))
     };
-    let (mut parents, mut tried) = (Vec::<Members>::new(), Vec::new());
+    let (mut parents, mut scored_candidates) = (Vec::<Combination>::new(), Vec::new());
     for order in 2..=max_order {
-        let extended: Vec<Members> = if order == 2 {
+        let candidates: Vec<Combination> = if order == 2 {
             // Every pair of the best columns comes before any pair with a worse one.
             let pairs_with = |last: usize| extensions(&ranked_columns[last..=last], &ranked_columns[..last]);
             (1..ranked_columns.len()).flat_map(pairs_with).collect()
         } else {
-            parents.iter().take(budget).flat_map(|parent| extensions(parent, &ranked_columns)).collect()
+            parents.iter().take(max_candidates).flat_map(|parent| extensions(parent, &ranked_columns)).collect()
         };
-        let distinct: IndexSet<Members> = extended.into_iter().filter(is_allowed).collect();
-        let ranked = search.ranked(distinct.into_iter().take(budget).collect());
+        let distinct: IndexSet<Combination> = candidates.into_iter().filter(is_allowed).collect();
+        let ranked_candidates = search.rank_candidates(distinct.into_iter().take(max_candidates).collect());
         let quota = (max_combinations - search.chosen.len()).div_ceil(max_order + 1 - order);
-        search.choose_greedily(&ranked, quota);
-        parents = ranked.into_iter().map(|(members, _)| members).collect();
-        tried.extend_from_slice(&parents);
+        search.choose_greedily(&ranked_candidates, quota);
+        parents = ranked_candidates.into_iter().map(|(combination, _)| combination).collect();
+        scored_candidates.extend_from_slice(&parents);
     }
 
     // Trees cannot combine a category that they do not split on directly. If such categories do interact, it helps to
     // keep more of their combinations than an additive model would, since each is the best fallback for some rows.
-    tried.retain(|members| members.iter().all(|&member| columns[member].is_category()));
-    let all_fit = tried.len() <= max_combinations;
-    tried.retain(|members| members.iter().any(|&member| columns[member].levels() > context.max_direct_levels));
-    let taken = search.chosen.iter().filter(|members| tried.contains(members)).count();
-    if (all_fit && taken > 0) || taken >= context.settings.fill_after as usize {
-        for members in &tried {
-            if search.chosen.len() < max_combinations && search.is_useful(search.score(members, &responses)) {
-                search.choose(members);
+    scored_candidates.retain(|combination| combination.iter().all(|&column| columns[column].is_category()));
+    let are_all_within_limit = scored_candidates.len() <= max_combinations;
+    scored_candidates
+        .retain(|combination| combination.iter().any(|&column| columns[column].levels() > context.max_direct_levels));
+    let chosen_count = search.chosen.iter().filter(|combination| scored_candidates.contains(combination)).count();
+    if (are_all_within_limit && chosen_count > 0) || chosen_count >= context.settings.fill_after as usize {
+        for combination in &scored_candidates {
+            if search.chosen.len() < max_combinations && search.is_useful(search.score(combination, &responses)) {
+                search.choose(combination);
             }
         }
     }
@@ -114,17 +120,17 @@ pub fn select(
 }
 
 /// `parent` with each one of `columns` that it lacks.
-fn extensions(parent: &[usize], columns: &[usize]) -> Vec<Members> {
+fn extensions(parent: &[usize], columns: &[usize]) -> Vec<Combination> {
     let extend = |&column: &usize| {
-        let mut members = [parent, &[column]].concat();
-        members.sort_unstable();
-        members
+        let mut combination = [parent, &[column]].concat();
+        combination.sort_unstable();
+        combination
     };
     columns.iter().filter(|column| !parent.contains(column)).map(extend).collect()
 }
 
-impl<'a> Search<'a> {
-    fn new(context: &Context, columns: &'a [TrainingColumn]) -> Self {
+impl<'a> CombinationSearch<'a> {
+    fn new(context: &FitContext, columns: &'a [TrainingColumn]) -> Self {
         let (total_rows, stream) = (context.responses.terms.rows(), Stream::new(0, Purpose::CombinationSample));
         let rows = Vec::from_iter(
             (0..total_rows).filter(|&row| stream.draw(row as u64) % (total_rows as u64) < SAMPLE_ROWS as u64),
@@ -132,7 +138,11 @@ impl<'a> Search<'a> {
         Self {
             columns,
             codes: columns.par_iter().map(|column| gather(&column.codes, &rows)).collect(),
-            schedule: Schedule::finest(&context.order.gather(&rows), rows.len(), context.settings.inner_folds as usize),
+            holdout: HoldoutScheme::leave_one_out_if_independent(
+                &context.order.gather(&rows),
+                rows.len(),
+                context.settings.inner_folds as usize,
+            ),
             residuals: context.responses.terms.gather(&rows),
             threshold: context.settings.combination_threshold,
             partitions: FxHashSet::default(),
@@ -140,14 +150,14 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn keys(&self, members: &[usize]) -> Vec<u64> {
-        keys_of(members.iter().map(|&member| (&self.codes[member][..], self.columns[member].vocabulary.radix())))
+    fn keys(&self, combination: &[usize]) -> Vec<u64> {
+        keys_of(combination.iter().map(|&column| (&self.codes[column][..], self.columns[column].vocabulary.radix())))
     }
 
-    /// The number of cells, and each sampled row's cell.
-    fn cells(&self, members: &[usize]) -> (usize, Vec<u32>) {
-        let keys = self.keys(members);
-        match key_count(members.iter().map(|&member| self.columns[member].vocabulary.radix())) {
+    /// Returns the number of cells, and each sampled row's cell. A cell is one combination of the columns' levels.
+    fn cells(&self, combination: &[usize]) -> (usize, Vec<u32>) {
+        let keys = self.keys(combination);
+        match key_count(combination.iter().map(|&column| self.columns[column].vocabulary.radix())) {
             Some(count) if count <= 2 * keys.len() as u64 => {
                 (count as usize, keys.into_iter().map(|key| key as u32).collect())
             }
@@ -158,22 +168,22 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Equal for two combinations that divide the rows in the same way, such as a code column alone and the same column
-    /// with its name column.
-    fn signature(&self, members: &[usize]) -> blake3::Hash {
-        blake3::hash(bytemuck::cast_slice(&number_keys(&self.keys(members)).1))
+    /// Returns a hash that is equal for two combinations that divide the rows in the same way, such as a code column
+    /// alone and the same column with its name column.
+    fn signature(&self, combination: &[usize]) -> blake3::Hash {
+        blake3::hash(bytemuck::cast_slice(&number_keys(&self.keys(combination)).1))
     }
 
-    fn score(&self, members: &[usize], terms: &Terms) -> Score {
+    fn score(&self, combination: &[usize], terms: &FixedPointTerms) -> Score {
         #[derive(Clone, Copy, Default)]
         struct Moments {
             products: f64,
             squared_products: f64,
             squared_means: f64,
         }
-        let (cell_count, cells) = self.cells(members);
+        let (cell_count, cells) = self.cells(combination);
         let mut moments = [Moments::default(); PRIORS.len()];
-        self.schedule.visit_cells(terms, cell_count, &cells, |row, sums| {
+        self.holdout.visit_cells(terms, cell_count, &cells, |row, sums| {
             let row_terms = terms.row(row);
             let (mut product, mut square) = (0.0, 0.0);
             for (&sum, &term) in sums[1..].iter().zip(&row_terms[1..]) {
@@ -181,13 +191,13 @@ impl<'a> Search<'a> {
                 square += sum as f64 * sum as f64;
             }
             for (moments, prior) in moments.iter_mut().zip(PRIORS) {
-                let shrink = 1.0 / (sums[0] as f64 + prior * UNIT);
-                moments.products += product * shrink;
-                moments.squared_products += (product * shrink) * (product * shrink);
-                moments.squared_means += f64::from(row_terms[0]) * square * shrink * shrink;
+                let shrinkage = 1.0 / (sums[0] as f64 + prior * FIXED_POINT_ONE);
+                moments.products += product * shrinkage;
+                moments.squared_products += (product * shrinkage) * (product * shrinkage);
+                moments.squared_means += f64::from(row_terms[0]) * square * shrinkage * shrinkage;
             }
         });
-        let total_variance = UNIT * (terms.rows() * (terms.width - 1)) as f64;
+        let total_variance = FIXED_POINT_ONE * (terms.rows() * (terms.width - 1)) as f64;
         let mut best = Score::default();
         for (moments, prior) in moments.into_iter().zip(PRIORS) {
             let slope = moments.products / moments.squared_means;
@@ -202,11 +212,12 @@ impl<'a> Search<'a> {
     }
 
     /// The candidates with their scores, best first.
-    fn ranked(&self, candidates: Vec<Members>) -> Vec<(Members, Score)> {
-        let scores: Vec<_> = candidates.par_iter().map(|members| self.score(members, &self.residuals)).collect();
-        let mut ranked = Vec::from_iter(candidates.into_iter().zip(scores));
-        ranked.sort_by(|one, other| other.1.gain.total_cmp(&one.1.gain));
-        ranked
+    fn rank_candidates(&self, candidates: Vec<Combination>) -> Vec<(Combination, Score)> {
+        let scores: Vec<_> =
+            candidates.par_iter().map(|combination| self.score(combination, &self.residuals)).collect();
+        let mut ranked_candidates = Vec::from_iter(candidates.into_iter().zip(scores));
+        ranked_candidates.sort_by(|one, other| other.1.gain.total_cmp(&one.1.gain));
+        ranked_candidates
     }
 
     fn is_useful(&self, score: Score) -> bool {
@@ -215,39 +226,41 @@ impl<'a> Search<'a> {
 
     /// Takes up to `quota` of the candidates. Each is scored again first, since an earlier choice may already explain
     /// its effect.
-    fn choose_greedily(&mut self, ranked: &[(Members, Score)], quota: usize) {
-        let useful = Vec::from_iter(ranked.iter().filter(|(_, score)| self.is_useful(*score)).take(4 * quota));
+    fn choose_greedily(&mut self, ranked_candidates: &[(Combination, Score)], quota: usize) {
+        let useful_candidates =
+            Vec::from_iter(ranked_candidates.iter().filter(|(_, score)| self.is_useful(*score)).take(4 * quota));
         let end = self.chosen.len() + quota;
-        for (members, _) in useful {
+        for (combination, _) in useful_candidates {
             if self.chosen.len() == end {
                 break;
             }
-            let score = self.score(members, &self.residuals);
-            if self.is_useful(score) && self.choose(members) {
-                self.subtract(members, score, SHRINKAGE);
+            let score = self.score(combination, &self.residuals);
+            if self.is_useful(score) && self.choose(combination) {
+                self.subtract(combination, score, SHRINKAGE);
             }
         }
     }
 
     /// Adds a combination unless it repeats one that is already there. Returns whether it did.
-    fn choose(&mut self, members: &Members) -> bool {
-        let is_new = self.partitions.insert(self.signature(members));
+    fn choose(&mut self, combination: &Combination) -> bool {
+        let is_new = self.partitions.insert(self.signature(combination));
         if is_new {
-            self.chosen.push(members.clone());
+            self.chosen.push(combination.clone());
         }
         is_new
     }
 
-    /// Subtracts `share` of a candidate's held-out predictions from the residuals.
-    fn subtract(&mut self, members: &[usize], score: Score, share: f64) {
+    /// Subtracts `fraction` of a candidate's held-out predictions from the residuals.
+    fn subtract(&mut self, combination: &[usize], score: Score, fraction: f64) {
         if score.gain == 0.0 {
             return;
         }
-        let (cell_count, cells) = self.cells(members);
+        let (cell_count, cells) = self.cells(combination);
         let (width, mut values) = (self.residuals.width, self.residuals.values.clone());
-        self.schedule.visit_cells(&self.residuals, cell_count, &cells, |row, sums| {
+        self.holdout.visit_cells(&self.residuals, cell_count, &cells, |row, sums| {
             let row_terms = &mut values[row * width..][..width];
-            let factor = share * score.slope * f64::from(row_terms[0]) / (sums[0] as f64 + score.prior * UNIT);
+            let factor =
+                fraction * score.slope * f64::from(row_terms[0]) / (sums[0] as f64 + score.prior * FIXED_POINT_ONE);
             for (term, &sum) in row_terms[1..].iter_mut().zip(&sums[1..]) {
                 *term = term.saturating_sub((factor * sum as f64) as i32);
             }

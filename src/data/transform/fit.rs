@@ -1,4 +1,5 @@
-//! Fits the transforms on a data set's training rows, and scans the data set with their features appended.
+//! Fits the transforms (target statistics, counts and text features) on a data set's training rows, and scans the data
+//! set with their features appended.
 //!
 //! Every sum is an integer or is added in row order by one thread, so the result does not depend on the threads.
 
@@ -7,10 +8,10 @@ use std::cmp::Reverse;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::buckets::TrainingValues;
-use super::held_out::{RowOrder, Schedule};
+use super::buckets::QuantisedFeature;
+use super::held_out::{HoldoutScheme, RowOrder};
 use super::ngrams::Ngrams;
-use super::responses::{Responses, Terms};
+use super::responses::{FixedPointTerms, Responses};
 use super::statistics::{MAX_KEYS, Statistics};
 use super::training_columns::{self, TrainingColumn};
 use super::word_score::WordScore;
@@ -19,8 +20,8 @@ use crate::config::{FeaturesConfig, Monotonicity, TreeParams};
 use crate::data::{Batch, ColumnType, Dataset, Field, NonzeroVisitor, Nonzeros, RowUse, Values, position_of};
 use crate::support::error::Result;
 
-/// Each limit below is this many cells divided by the training rows, kept within its range.
-const CELLS: usize = 1 << 27;
+/// Each limit below is this many values divided by the number of training rows, clamped to its `(minimum, maximum)`.
+const CELL_BUDGET: usize = 1 << 27;
 const COLUMNS_READ: (usize, usize) = (16, 256);
 const SINGLE_COLUMN_FEATURES: (usize, usize) = (32, 512);
 const COMBINATION_FEATURES: (usize, usize) = (0, 128);
@@ -29,32 +30,35 @@ const NGRAM_FEATURES: (usize, usize) = (16, 1_024);
 const ROWS_PER_DIRECT_LEVEL: usize = 500;
 const DIRECT_LEVELS: (usize, usize) = (100, 4_096);
 
-fn limit((min_limit, max_limit): (usize, usize), rows: usize) -> usize {
-    (CELLS / rows.max(1)).clamp(min_limit, max_limit)
+fn limit_for_rows((min_limit, max_limit): (usize, usize), rows: usize) -> usize {
+    (CELL_BUDGET / rows.max(1)).clamp(min_limit, max_limit)
 }
 
 /// The maximum number of features that combinations add to a table with this many training rows.
 pub fn max_combination_features(rows: usize) -> usize {
-    limit(COMBINATION_FEATURES, rows)
+    limit_for_rows(COMBINATION_FEATURES, rows)
 }
 
 /// The inputs that are shared by every transform's fit.
-pub(super) struct Context<'a> {
+pub(super) struct FitContext<'a> {
     pub settings: &'a FeaturesConfig,
     pub responses: Responses,
     pub order: RowOrder,
-    pub schedule: Schedule,
-    pub count_schedule: Schedule,
-    /// 1 for each row that has any weight.
-    pub ones: Terms,
+    /// The rows that each row's target statistics are computed from. `count_holdout` does the same for counts.
+    pub holdout: HoldoutScheme,
+    pub count_holdout: HoldoutScheme,
+    /// A term of 1 for each row that has any weight, for counting rows.
+    pub ones: FixedPointTerms,
     /// For each row, the total row count divided by the number of rows that it may learn from. Multiplying by this puts
     /// a training row's counts on the same scale as a new row's.
     pub count_scales: Vec<f32>,
+    /// Trees split directly on a categorical column with at most this many levels.
     pub max_direct_levels: usize,
+    /// The interaction constraints, as groups of column positions.
     interactions: Vec<Vec<usize>>,
 }
 
-impl<'a> Context<'a> {
+impl<'a> FitContext<'a> {
     pub fn new(data: &Dataset, params: &'a TreeParams) -> Result<Self> {
         let (rows, settings) = (data.train_targets.len(), &params.features);
         let mut order = data.source.row_order()?;
@@ -62,18 +66,20 @@ impl<'a> Context<'a> {
             order = order.with_queries(&queries[..rows]);
         }
         let responses = Responses::new(data);
-        let ones =
-            Terms { width: 1, values: (0..rows).map(|row| i32::from(responses.terms.row(row)[0] > 0)).collect() };
-        let count_schedule = Schedule::finest(&order, rows, settings.inner_folds as usize);
+        let ones = FixedPointTerms {
+            width: 1,
+            values: (0..rows).map(|row| i32::from(responses.terms.row(row)[0] > 0)).collect(),
+        };
+        let count_holdout = HoldoutScheme::leave_one_out_if_independent(&order, rows, settings.inner_folds as usize);
         let mut count_scales = vec![1.0; rows];
         if order != RowOrder::Independent {
-            let all: i64 = ones.values.iter().copied().map(i64::from).sum();
-            count_schedule.visit(
+            let total_rows: i64 = ones.values.iter().copied().map(i64::from).sum();
+            count_holdout.visit(
                 &ones,
                 1,
                 |_| &[0],
                 |row, sums| {
-                    count_scales[row] = all as f32 / sums.cell(0)[0].max(1) as f32;
+                    count_scales[row] = total_rows as f32 / sums.cell(0)[0].max(1) as f32;
                 },
             );
         }
@@ -81,9 +87,9 @@ impl<'a> Context<'a> {
         Ok(Self {
             settings,
             responses,
-            schedule: Schedule::new(&order, rows, settings.inner_folds as usize),
+            holdout: HoldoutScheme::new(&order, rows, settings.inner_folds as usize),
             order,
-            count_schedule,
+            count_holdout,
             ones,
             count_scales,
             max_direct_levels: settings.max_direct_levels.map_or(default_levels, |levels| levels as usize),
@@ -102,23 +108,23 @@ impl<'a> Context<'a> {
     }
 
     /// The maximum number of features that one table of statistics makes.
-    fn table_width(&self) -> usize {
+    fn max_features_per_table(&self) -> usize {
         self.responses.classes.len() + usize::from(self.settings.counts)
     }
 }
 
 /// Transforms together with their values for the rows that they were fitted on.
 #[derive(Debug, Default, PartialEq)]
-pub struct Fitted {
+pub struct FittedTransforms {
     pub transforms: Transforms,
-    /// For each fitted feature.
-    training: Vec<TrainingValues>,
+    /// The training rows' values of each fitted feature.
+    training_values: Vec<QuantisedFeature>,
     /// The categories that the trees see only through fitted features.
-    replaced: Vec<usize>,
+    hidden_columns: Vec<usize>,
 }
 
-impl Fitted {
-    /// Fits on the training rows alone. Every rank must call it.
+impl FittedTransforms {
+    /// Fits on the training rows alone. Every MPI rank must call it.
     pub fn new(data: &Dataset, params: &TreeParams, should_stop: &dyn Fn() -> bool) -> Result<Self> {
         let mut fitted = Self::default();
         let column_positions = columns_to_read(data, params);
@@ -127,34 +133,34 @@ impl Fitted {
         }
         let mut columns =
             training_columns::read(data, &column_positions, params.features.max_integer_levels as usize, should_stop)?;
-        let context = Context::new(data, params)?;
+        let context = FitContext::new(data, params)?;
         let texts = text_columns(&columns, params, &data.features);
         fitted.add_text(&context, &texts);
         if params.features.statistics {
-            let respelled = texts.iter().filter(|column| text::has_variant_spellings(column));
-            let normalised = Vec::from_iter(respelled.map(|column| column.normalised()));
+            let columns_with_variants = texts.iter().filter(|column| text::has_variant_spellings(column));
+            let normalised = Vec::from_iter(columns_with_variants.map(|column| column.normalised()));
             columns.extend(normalised);
             fitted.add_statistics(&context, columns);
         }
         Ok(fitted)
     }
 
-    fn add(&mut self, transform: Transform, training: Vec<TrainingValues>) {
-        if !training.is_empty() {
+    fn add(&mut self, transform: Transform, training_values: Vec<QuantisedFeature>) {
+        if !training_values.is_empty() {
             self.transforms.steps.push(transform);
-            self.training.extend(training);
+            self.training_values.extend(training_values);
         }
     }
 
-    fn replace_if_large(&mut self, context: &Context, column: &TrainingColumn) {
+    fn hide_if_high_cardinality(&mut self, context: &FitContext, column: &TrainingColumn) {
         if column.levels() > context.max_direct_levels && !self.is_replaced(column.vocabulary.column) {
-            self.replaced.push(column.vocabulary.column);
+            self.hidden_columns.push(column.vocabulary.column);
         }
     }
 
-    fn add_text(&mut self, context: &Context, columns: &[&TrainingColumn]) {
-        let share = limit(NGRAM_FEATURES, context.rows()).div_ceil(columns.len().max(1));
-        let ngram_limit = share.min(context.settings.max_ngrams as usize);
+    fn add_text(&mut self, context: &FitContext, columns: &[&TrainingColumn]) {
+        let ngrams_per_column = limit_for_rows(NGRAM_FEATURES, context.rows()).div_ceil(columns.len().max(1));
+        let ngram_limit = ngrams_per_column.min(context.settings.max_ngrams as usize);
         let fit = |column: &&TrainingColumn| {
             let texts: Vec<String> = column.vocabulary.levels.par_iter().map(|level| text::normalise(level)).collect();
             rayon::join(
@@ -166,60 +172,61 @@ impl Fitted {
             )
         };
         let fits: Vec<_> = columns.par_iter().map(fit).collect();
-        for (column, ((ngrams, training), word_score)) in columns.iter().zip(fits) {
-            self.add(Transform::Ngrams(ngrams), training);
-            if let Some((word_score, training)) = word_score {
-                self.add(Transform::WordScore(word_score), training);
+        for (column, ((ngrams, training_values), word_score)) in columns.iter().zip(fits) {
+            self.add(Transform::Ngrams(ngrams), training_values);
+            if let Some((word_score, training_values)) = word_score {
+                self.add(Transform::WordScore(word_score), training_values);
             }
             if !has_repeats(column) {
-                self.replace_if_large(context, column);
+                self.hide_if_high_cardinality(context, column);
             }
         }
     }
 
-    fn add_statistics(&mut self, context: &Context, mut columns: Vec<TrainingColumn>) {
+    fn add_statistics(&mut self, context: &FitContext, mut columns: Vec<TrainingColumn>) {
         // An ID has no statistics, and direct splits on it could only memorise the training rows.
         for id in Vec::from_iter(columns.extract_if(.., |column| !has_repeats(column))) {
-            self.replace_if_large(context, &id);
+            self.hide_if_high_cardinality(context, &id);
         }
         columns.retain(|column| column.codes.iter().any(|code| *code != column.codes[0]));
         columns.par_iter_mut().for_each(|column| column.limit_levels(MAX_KEYS - 2));
 
         let (settings, rows) = (context.settings, context.rows());
         let min_levels = (settings.min_levels as usize).min(context.max_direct_levels + 1);
-        let mut singles = Vec::from_iter(0..columns.len());
-        singles.retain(|&at| columns[at].is_category() && columns[at].levels() >= min_levels);
-        singles.sort_by_key(|&at| Reverse(columns[at].levels()));
-        singles.truncate(limit(SINGLE_COLUMN_FEATURES, rows) / context.table_width());
-        singles.iter().for_each(|&at| self.replace_if_large(context, &columns[at]));
+        let mut single_columns = Vec::from_iter(0..columns.len());
+        single_columns.retain(|&index| columns[index].is_category() && columns[index].levels() >= min_levels);
+        single_columns.sort_by_key(|&index| Reverse(columns[index].levels()));
+        single_columns.truncate(limit_for_rows(SINGLE_COLUMN_FEATURES, rows) / context.max_features_per_table());
+        single_columns.iter().for_each(|&index| self.hide_if_high_cardinality(context, &columns[index]));
 
         // A column that has a normalised copy takes part in combinations only as that copy, which comes later.
         let last_copies: FxHashMap<usize, usize> =
             columns.iter().map(|column| column.vocabulary.column).zip(0..).collect();
-        let mut eligible = Vec::from_iter(last_copies.into_values());
-        eligible.sort_unstable();
+        let mut eligible_columns = Vec::from_iter(last_copies.into_values());
+        eligible_columns.sort_unstable();
         let combination_limit =
-            (max_combination_features(rows) / context.table_width()).min(settings.max_combinations as usize);
-        let mut tables = Vec::from_iter(singles.into_iter().map(|single| vec![single]));
-        tables.extend(combinations::select(context, &columns, &eligible, combination_limit));
+            (max_combination_features(rows) / context.max_features_per_table()).min(settings.max_combinations as usize);
+        let mut tables = Vec::from_iter(single_columns.into_iter().map(|single| vec![single]));
+        tables.extend(combinations::select(context, &columns, &eligible_columns, combination_limit));
 
         let mut fits: Vec<_> = tables.par_iter().map(|members| Statistics::fit(context, &columns, members)).collect();
-        fits.retain(|(_, training)| !training.is_empty());
-        let mut used = indexmap::IndexSet::new();
-        for (mut table, training) in fits {
-            table.vocabularies.iter_mut().for_each(|position| *position = used.insert_full(*position).0);
-            self.add(Transform::Statistics(table), training);
+        fits.retain(|(_, training_values)| !training_values.is_empty());
+        let mut used_vocabularies = indexmap::IndexSet::new();
+        for (mut table, training_values) in fits {
+            table.vocabularies.iter_mut().for_each(|position| *position = used_vocabularies.insert_full(*position).0);
+            self.add(Transform::Statistics(table), training_values);
         }
-        self.transforms.vocabularies = used.into_iter().map(|at| columns[at].vocabulary.clone()).collect();
+        self.transforms.vocabularies =
+            used_vocabularies.into_iter().map(|index| columns[index].vocabulary.clone()).collect();
     }
 
     /// Whether scans hide this column of the table, by making all its values missing.
     pub fn is_replaced(&self, column: usize) -> bool {
-        self.replaced.contains(&column)
+        self.hidden_columns.contains(&column)
     }
 
     /// Scans `data`, which must be what was fitted on, with the fitted features after each batch's own columns.
-    /// Returns each replaced category with its number of validation rows whose level is unknown.
+    /// Returns each hidden category with its number of validation rows whose level is unknown.
     /// `observe` first sees each batch as it is in the data.
     pub fn scan(
         &self,
@@ -227,42 +234,43 @@ impl Fitted {
         observe: &mut dyn FnMut(&Batch, &Nonzeros, &[RowUse]),
         visit: &mut NonzeroVisitor,
     ) -> Result<Vec<(usize, i64)>> {
-        let mut unseen = Vec::from_iter(self.replaced.iter().map(|&column| (column, 0_i64)));
-        if self.training.is_empty() && self.replaced.is_empty() {
+        let mut unseen = Vec::from_iter(self.hidden_columns.iter().map(|&column| (column, 0_i64)));
+        if self.training_values.is_empty() && self.hidden_columns.is_empty() {
             data.source.scan_nonzeros(&mut |batch, nonzeros, uses| {
                 observe(batch, nonzeros, uses);
                 visit(batch, nonzeros, uses)
             })?;
             return Ok(unseen);
         }
-        let (mut next_training_row, every_feature) = (data.share().train.start, Vec::from_iter(0..self.training.len()));
+        let (mut next_training_row, every_feature) =
+            (data.rank_rows().train.start, Vec::from_iter(0..self.training_values.len()));
         let sources: indexmap::IndexSet<usize> = self.transforms.sources().concat().into_iter().collect();
         data.source.scan_nonzeros(&mut |batch, nonzeros, uses| {
             observe(batch, nonzeros, uses);
             let rows_used_for = |row_use| Vec::from_iter((0..batch.rows).filter(|&row| uses[row] == row_use));
             let (train, valid) = (rows_used_for(RowUse::Train), rows_used_for(RowUse::Valid));
-            let pick = |&column: &usize| (column, nonzeros.to_dense(batch, column).gather(&valid));
-            let picked: FxHashMap<usize, Values> = sources.iter().map(pick).collect();
-            let applied = self.transforms.apply(&every_feature, &|column| &picked[&column]);
+            let gather_valid_rows = |&column: &usize| (column, nonzeros.to_dense(batch, column).gather(&valid));
+            let valid_values: FxHashMap<usize, Values> = sources.iter().map(gather_valid_rows).collect();
+            let output = self.transforms.apply(&every_feature, &|column| &valid_values[&column]);
             for (column, total) in &mut unseen {
                 *total +=
-                    applied.unseen.iter().find(|(source, _)| *source == *column).map_or(0, |(_, rows)| *rows as i64);
+                    output.unseen.iter().find(|(source, _)| *source == *column).map_or(0, |(_, rows)| *rows as i64);
             }
 
             let input_column = |(column, values): (usize, &Values)| match self.is_replaced(column) {
                 true => Values::Text { codes: vec![Values::MISSING_CODE; batch.rows], levels: Vec::new() },
                 false => values.clone(),
             };
-            let feature = |(training, applied): (&TrainingValues, &Values)| {
+            let feature = |(training_values, output): (&QuantisedFeature, &Values)| {
                 let mut values = vec![f32::NAN; batch.rows];
-                for (&row, &bucket) in train.iter().zip(training.buckets.iter().skip(next_training_row)) {
-                    values[row] = training.values[usize::from(bucket)];
+                for (&row, &bucket) in train.iter().zip(training_values.buckets.iter().skip(next_training_row)) {
+                    values[row] = training_values.values[usize::from(bucket)];
                 }
-                valid.iter().zip(applied.floats()).for_each(|(&row, value)| values[row] = value as f32);
+                valid.iter().zip(output.floats()).for_each(|(&row, value)| values[row] = value as f32);
                 Values::F32(values)
             };
             let mut columns: Vec<Values> = batch.columns.par_iter().enumerate().map(input_column).collect();
-            columns.par_extend(self.training.par_iter().zip(&applied.features).map(feature));
+            columns.par_extend(self.training_values.par_iter().zip(&output.features).map(feature));
             next_training_row += train.len();
             visit(&Batch { columns, ..*batch }, nonzeros, uses)
         })?;
@@ -293,7 +301,7 @@ fn columns_to_read(data: &Dataset, params: &TreeParams) -> Vec<usize> {
         let numbers = of_kind(ColumnType::Boolean).chain(of_kind(ColumnType::Number));
         columns.extend(numbers.filter(|column| !monotone.contains(column)));
     }
-    columns.truncate(limit(COLUMNS_READ, data.train_targets.len()));
+    columns.truncate(limit_for_rows(COLUMNS_READ, data.train_targets.len()));
     columns
 }
 
@@ -301,9 +309,9 @@ fn text_columns<'a>(columns: &'a [TrainingColumn], params: &TreeParams, fields: 
     if !params.features.reads_text(params.text.as_deref()) {
         return Vec::new();
     }
-    let named = params.text.as_ref().map(|names| positions(names, fields));
-    let is_text = |column: &&TrainingColumn| match &named {
-        Some(named) => named.contains(&column.vocabulary.column),
+    let named_columns = params.text.as_ref().map(|names| positions(names, fields));
+    let is_text = |column: &&TrainingColumn| match &named_columns {
+        Some(named_columns) => named_columns.contains(&column.vocabulary.column),
         None => text::has_phrases(column) || text::has_variant_spellings(column),
     };
     columns.iter().filter(|column| column.is_category()).filter(is_text).collect()
@@ -311,6 +319,6 @@ fn text_columns<'a>(columns: &'a [TrainingColumn], params: &TreeParams, fields: 
 
 /// Whether one in twenty of the rows that have a value repeats an earlier row's.
 fn has_repeats(column: &TrainingColumn) -> bool {
-    let present = column.codes.len() - column.counts()[0] as usize;
-    20 * (present - column.levels()) >= present
+    let present_count = column.codes.len() - column.counts()[0] as usize;
+    20 * (present_count - column.levels()) >= present_count
 }

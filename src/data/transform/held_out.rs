@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::responses::Terms;
+use super::responses::FixedPointTerms;
 use crate::support::random::{Purpose, Stream};
 use crate::support::slices::gather;
 
@@ -30,11 +30,11 @@ impl RowOrder {
             Self::Independent => Self::Groups(queries.iter().map(|&query| query.into()).collect()),
             Self::Groups(_) => self,
             Self::Times { times, cutoffs } => {
-                let mut earliest = vec![i64::MAX; queries.iter().max().map_or(0, |&last| last as usize + 1)];
+                let mut earliest_cutoffs = vec![i64::MAX; queries.iter().max().map_or(0, |&last| last as usize + 1)];
                 for (&query, &cutoff) in queries.iter().zip(&cutoffs) {
-                    earliest[query as usize] = earliest[query as usize].min(cutoff);
+                    earliest_cutoffs[query as usize] = earliest_cutoffs[query as usize].min(cutoff);
                 }
-                Self::Times { times, cutoffs: queries.iter().map(|&query| earliest[query as usize]).collect() }
+                Self::Times { times, cutoffs: queries.iter().map(|&query| earliest_cutoffs[query as usize]).collect() }
             }
         }
     }
@@ -51,7 +51,7 @@ impl RowOrder {
 }
 
 /// Which rows each training row learns from.
-pub enum Schedule {
+pub enum HoldoutScheme {
     /// All the other rows. Trees could recover a row's target from such a mean, so this is only for counts and scores.
     LeaveOneOut,
     /// The rows of the other folds. The value lists the rows of each fold.
@@ -60,7 +60,7 @@ pub enum Schedule {
     Earlier { by_time: Vec<(i64, u32)>, by_cutoff: Vec<(i64, u32)> },
 }
 
-impl Schedule {
+impl HoldoutScheme {
     /// The folds do not depend on the run's seed, so that runs which differ only in it can share their bins.
     pub fn new(order: &RowOrder, rows: usize, fold_count: usize) -> Self {
         let mut folds = vec![Vec::new(); fold_count];
@@ -90,22 +90,23 @@ impl Schedule {
         Self::Folds(folds)
     }
 
-    /// As [`Schedule::new`], but independent rows leave out only themselves.
-    pub fn finest(order: &RowOrder, rows: usize, fold_count: usize) -> Self {
+    /// Like [`HoldoutScheme::new`], but independent rows leave out only themselves.
+    pub fn leave_one_out_if_independent(order: &RowOrder, rows: usize, fold_count: usize) -> Self {
         if *order == RowOrder::Independent { Self::LeaveOneOut } else { Self::new(order, rows, fold_count) }
     }
 
-    /// Sums the rows' `terms` into `cell_count` cells, where `cells_of` gives the cells that a row is in. Visits each
-    /// row with the sums of only the rows that it may learn from, and returns the sums of all the rows.
+    /// Sums the rows' `terms` into `cell_count` cells, where a cell is a level or a word, and `cells_of` gives the
+    /// cells that a row is in. Visits each row with the sums of only the rows that it may learn from, and returns the
+    /// sums of all the rows.
     pub fn visit<'a>(
         &self,
-        terms: &Terms,
+        terms: &FixedPointTerms,
         cell_count: usize,
         cells_of: impl Fn(usize) -> &'a [u32],
-        mut visit: impl FnMut(usize, &Sums),
-    ) -> Sums {
-        let mut sums = Sums { width: terms.width, values: vec![0; cell_count * terms.width] };
-        let add = |sums: &mut Sums, row: usize, sign: i64| sums.add(cells_of(row), terms.row(row), sign);
+        mut visit: impl FnMut(usize, &CellSums),
+    ) -> CellSums {
+        let mut sums = CellSums { width: terms.width, values: vec![0; cell_count * terms.width] };
+        let add = |sums: &mut CellSums, row: usize, sign: i64| sums.add(cells_of(row), terms.row(row), sign);
         match self {
             Self::LeaveOneOut => {
                 (0..terms.rows()).for_each(|row| add(&mut sums, row, 1));
@@ -124,39 +125,39 @@ impl Schedule {
                 }
             }
             Self::Earlier { by_time, by_cutoff } => {
-                let mut waiting = by_time.iter().peekable();
+                let mut pending_rows = by_time.iter().peekable();
                 for &(cutoff, row) in by_cutoff {
-                    while let Some(&(_, earlier)) = waiting.next_if(|(time, _)| *time < cutoff) {
+                    while let Some(&(_, earlier)) = pending_rows.next_if(|(time, _)| *time < cutoff) {
                         add(&mut sums, earlier as usize, 1);
                     }
                     visit(row as usize, &sums);
                 }
-                waiting.for_each(|&(_, row)| add(&mut sums, row as usize, 1));
+                pending_rows.for_each(|&(_, row)| add(&mut sums, row as usize, 1));
             }
         }
         sums
     }
 
-    /// As [`Schedule::visit`] for rows that are each in one cell. A row is visited with that cell's sums.
+    /// Like [`HoldoutScheme::visit`], for rows that are each in one cell. A row is visited with that cell's sums.
     pub fn visit_cells(
         &self,
-        terms: &Terms,
+        terms: &FixedPointTerms,
         cell_count: usize,
         cells: &[u32],
         mut visit: impl FnMut(usize, &[i64]),
-    ) -> Sums {
+    ) -> CellSums {
         let cells_of = |row: usize| std::slice::from_ref(&cells[row]);
         self.visit(terms, cell_count, cells_of, |row, sums| visit(row, sums.cell(cells[row] as usize)))
     }
 }
 
-/// The sum of each column of [`Terms`], in each cell.
-pub struct Sums {
+/// The sum of each column of [`FixedPointTerms`], in each cell.
+pub struct CellSums {
     width: usize,
     values: Vec<i64>,
 }
 
-impl Sums {
+impl CellSums {
     #[inline]
     pub fn cell(&self, cell: usize) -> &[i64] {
         &self.values[cell * self.width..][..self.width]

@@ -1,7 +1,8 @@
-//! Fitted transforms: numeric features that are learned from the training rows, and appended to the table's own.
+//! Defines fitted transforms, such as target statistics. They make numeric features that are learned from the training
+//! rows, and appended to the table's own.
 //!
-//! [`Fitted::new`] learns them. It also keeps the training rows' own values, which are computed without those rows'
-//! targets. The [`Transforms`] alone are stored in the model, and give the values of every other row.
+//! [`FittedTransforms::new`] learns them. It also keeps the training rows' own values, which are computed without those
+//! rows' targets. The [`Transforms`] alone are stored in the model, and give the values of every other row.
 //!
 //! A new kind of transform is a file that implements [`FeatureTransform`], a variant of [`Transform`], and a call in
 //! `fit.rs`. The XGBoost export's scorer must learn to apply it too, and the ONNX export its [`Formula`].
@@ -23,7 +24,7 @@ mod word_score;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-pub use self::fit::{Fitted, max_combination_features};
+pub use self::fit::{FittedTransforms, max_combination_features};
 pub use self::held_out::RowOrder;
 pub use self::text::SEPARATOR_CLASS;
 pub(super) use self::text::count_words;
@@ -82,7 +83,7 @@ trait FeatureTransform {
     fn names(&self, columns: &str, target: &Target) -> Vec<String>;
 
     /// The values of each feature, for rows that it was not fitted on.
-    fn apply(&self, input: &Input) -> Vec<Vec<f32>>;
+    fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>>;
 
     /// How to compute one of its features.
     fn formula(&self, feature: usize) -> Formula<'_>;
@@ -115,7 +116,7 @@ pub enum Formula<'a> {
 pub type ColumnValues<'a> = dyn Fn(usize) -> &'a Values + Sync + 'a;
 
 /// The rows that transforms are applied to.
-struct Input<'a, 'b> {
+struct TransformInput<'a, 'b> {
     column: &'b ColumnValues<'a>,
     vocabularies: &'b [Vocabulary],
     /// Each vocabulary's code for each row. Empty for a vocabulary that is not needed.
@@ -123,7 +124,7 @@ struct Input<'a, 'b> {
 }
 
 /// The result of [`Transforms::apply`].
-pub struct Applied {
+pub struct TransformOutput {
     /// The values of each feature that was asked for.
     pub features: Vec<Values>,
     /// The categories that were looked up, other than text, each with its number of rows whose level is unknown.
@@ -171,8 +172,8 @@ impl Transforms {
         fields
     }
 
-    /// The steps that make any of the `requested` features, for a table in which `column_of` gives each column's position.
-    /// Also returns the position among these of each feature that they make.
+    /// The steps that make any of the `requested` features, for a table in which `column_of` gives each column's
+    /// position. Also returns the position among these of each feature that they make.
     pub fn subset(&self, requested: &[usize], column_of: &dyn Fn(usize) -> usize) -> (Self, Vec<usize>) {
         let (mut subset, mut features, mut first) = (Self::default(), Vec::new(), 0);
         let mut vocabularies = indexmap::IndexSet::new();
@@ -205,23 +206,23 @@ impl Transforms {
 
     /// Computes the fitted features at the ascending positions `requested`. `column` is called only for those features'
     /// source columns.
-    pub fn apply(&self, requested: &[usize], column: &ColumnValues) -> Applied {
+    pub fn apply(&self, requested: &[usize], column: &ColumnValues) -> TransformOutput {
         // Each step that is needed, with the position of its first feature.
-        let (mut needed, mut first) = (Vec::new(), 0);
+        let (mut needed_steps, mut first) = (Vec::new(), 0);
         for step in &self.steps {
             let features = first..first + step.get().width();
             if requested.iter().any(|feature| features.contains(feature)) {
-                needed.push((step, first));
+                needed_steps.push((step, first));
             }
             first = features.end;
         }
         let encode = |(position, vocabulary): (usize, &Vocabulary)| {
-            let is_needed = needed.iter().any(|(step, _)| step.get().vocabularies().contains(&position));
+            let is_needed = needed_steps.iter().any(|(step, _)| step.get().vocabularies().contains(&position));
             if is_needed { vocabulary.encode(column(vocabulary.column)) } else { Vec::new() }
         };
         let codes: Vec<_> = self.vocabularies.par_iter().enumerate().map(encode).collect();
-        let input = Input { column, vocabularies: &self.vocabularies, codes: &codes };
-        let features = needed.par_iter().flat_map_iter(|&(step, first)| {
+        let input = TransformInput { column, vocabularies: &self.vocabularies, codes: &codes };
+        let features = needed_steps.par_iter().flat_map_iter(|&(step, first)| {
             let features = (first..).zip(step.get().apply(&input));
             features
                 .filter(|(feature, _)| requested.binary_search(feature).is_ok())
@@ -235,7 +236,7 @@ impl Transforms {
                 unseen.push((vocabulary.column, rows as u64));
             }
         }
-        Applied { features: features.collect(), unseen }
+        TransformOutput { features: features.collect(), unseen }
     }
 
     /// Adds the transforms of `other` that these lack. Returns the position of each of its features among these.
@@ -266,7 +267,7 @@ impl Transforms {
     }
 
     /// Whether the transforms can be applied to a table with this many columns.
-    pub fn are_sound(&self, columns: usize) -> bool {
+    pub fn are_valid_for(&self, columns: usize) -> bool {
         self.steps.iter().map(Transform::get).all(|step| {
             let reads_columns = !step.columns().is_empty() && step.columns().iter().all(|&column| column < columns);
             reads_columns && step.is_valid(&self.vocabularies)

@@ -1,28 +1,28 @@
-//! Features that say whether a text contains a word, a pair of words or a run of characters.
+//! Makes features that say whether a text contains a word, a pair of words or a sequence of characters.
 
 use indexmap::IndexMap;
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-use super::buckets::TrainingValues;
-use super::fit::Context;
-use super::responses::UNIT;
+use super::buckets::QuantisedFeature;
+use super::fit::FitContext;
+use super::responses::FIXED_POINT_ONE;
 use super::text::{character_ngrams, normalise, word_ngrams};
 use super::training_columns::TrainingColumn;
 use super::vocabulary::Vocabulary;
-use super::{FeatureTransform, Formula, Input, hash_texts};
+use super::{FeatureTransform, Formula, TransformInput, hash_texts};
 use crate::data::{Target, Values};
 use crate::support::math;
 
 /// N-grams are chosen from about this much of the distinct text.
 const SAMPLE_BYTES: usize = 1 << 20;
-/// Runs of characters are candidates only in values up to this long. In longer text, words are more informative.
+/// Character n-grams are candidates only in values up to this long. In longer text, words are more informative.
 const SHORT_TEXT_BYTES: usize = 100;
 const CHARACTER_LENGTHS: [usize; 2] = [4, 3];
 /// An n-gram must be in this many rows, and in at least two distinct values.
 const MIN_ROWS: f64 = 5.0;
-/// Two n-grams are near-duplicates if this share of the rows that have either have both.
+/// Two n-grams are near-duplicates if this fraction of the rows that have either have both.
 const DUPLICATE_OVERLAP: f64 = 0.8;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,16 +44,16 @@ struct Candidate<'a> {
 impl Ngrams {
     /// Chooses at most `max_ngrams` n-grams. `texts` has the normalised text of each of the column's levels.
     pub fn fit(
-        context: &Context,
+        context: &FitContext,
         column: &TrainingColumn,
         texts: &[String],
         max_ngrams: usize,
-    ) -> (Self, Vec<TrainingValues>) {
+    ) -> (Self, Vec<QuantisedFeature>) {
         let terms = &context.responses.terms;
         let mut level_sums = vec![0.0; (texts.len() + 1) * terms.width];
         for (row, &code) in column.codes.iter().enumerate() {
             let sums = &mut level_sums[code as usize * terms.width..][..terms.width];
-            sums.iter_mut().zip(terms.row(row)).for_each(|(sum, &term)| *sum += f64::from(term) / UNIT);
+            sums.iter_mut().zip(terms.row(row)).for_each(|(sum, &term)| *sum += f64::from(term) / FIXED_POINT_ONE);
         }
         let stride = texts.iter().map(String::len).sum::<usize>().div_ceil(SAMPLE_BYTES).max(1);
         let sums = Vec::from_iter(level_sums.chunks(terms.width).skip(1).step_by(stride));
@@ -80,7 +80,7 @@ impl Ngrams {
             let mut by_code = vec![0];
             by_code.extend(texts.iter().map(|text| u8::from(text.contains(ngram.as_str()))));
             let buckets = column.codes.iter().map(|&code| by_code[code as usize]).collect();
-            TrainingValues { values: vec![0.0, 1.0], buckets }
+            QuantisedFeature { values: vec![0.0, 1.0], buckets }
         };
         let training = ngrams.par_iter().map(training_values).collect();
         (Self { columns: [column.vocabulary.column], ngrams }, training)
@@ -108,31 +108,31 @@ fn postings<'a>(texts: impl Iterator<Item = &'a String>) -> IndexMap<&'a str, Ve
 /// A chi-squared value that few of this many candidates exceed by chance. The tail bound is that of Laurent and
 /// Massart, "Adaptive Estimation of a Quadratic Functional by Model Selection" (2000).
 fn chance_association(degrees: usize, candidates: usize) -> f64 {
-    let (degrees, tail) = (degrees as f64, 0.5 * f64::from(math::ln(candidates.max(2) as f32)));
-    degrees + 2.0 * (degrees * tail).sqrt() + 2.0 * tail
+    let (degrees, tail_exponent) = (degrees as f64, 0.5 * f64::from(math::ln(candidates.max(2) as f32)));
+    degrees + 2.0 * (degrees * tail_exponent).sqrt() + 2.0 * tail_exponent
 }
 
 /// The first `max_ngrams` candidates that are not near-duplicates of earlier ones. `weights` has each value's rows.
 fn without_near_duplicates(candidates: &[Candidate], weights: &[f64], max_ngrams: usize) -> Vec<String> {
-    let mut chosen = Vec::<&Candidate>::new();
+    let mut chosen_candidates = Vec::<&Candidate>::new();
     let mut chosen_by_value = vec![Vec::<usize>::new(); weights.len()];
     for candidate in candidates {
-        if chosen.len() == max_ngrams {
+        if chosen_candidates.len() == max_ngrams {
             break;
         }
-        let mut shared = vec![0.0; chosen.len()];
+        let mut shared_weight = vec![0.0; chosen_candidates.len()];
         for &value in candidate.values {
-            chosen_by_value[value].iter().for_each(|&other| shared[other] += weights[value]);
+            chosen_by_value[value].iter().for_each(|&other| shared_weight[other] += weights[value]);
         }
-        let is_duplicate = |(other, &shared): (&&Candidate, &f64)| {
-            shared >= DUPLICATE_OVERLAP * (candidate.weight + other.weight - shared)
+        let is_duplicate = |(other, &shared_weight): (&&Candidate, &f64)| {
+            shared_weight >= DUPLICATE_OVERLAP * (candidate.weight + other.weight - shared_weight)
         };
-        if !chosen.iter().zip(&shared).any(is_duplicate) {
-            candidate.values.iter().for_each(|&value| chosen_by_value[value].push(chosen.len()));
-            chosen.push(candidate);
+        if !chosen_candidates.iter().zip(&shared_weight).any(is_duplicate) {
+            candidate.values.iter().for_each(|&value| chosen_by_value[value].push(chosen_candidates.len()));
+            chosen_candidates.push(candidate);
         }
     }
-    chosen.into_iter().map(|candidate| candidate.ngram.to_owned()).collect()
+    chosen_candidates.into_iter().map(|candidate| candidate.ngram.to_owned()).collect()
 }
 
 /// Computes `width` features once for each distinct normalised text, and gives each feature's value for each row. A
@@ -142,10 +142,14 @@ pub fn apply_to_texts(values: &Values, width: usize, features: impl Fn(&str) -> 
     // A batch may list levels that none of its rows has.
     let mut is_used = vec![false; levels.len()];
     codes.iter().filter(|&&code| code != Values::MISSING_CODE).for_each(|&code| is_used[code as usize] = true);
-    let of_level = |(level, is_used): (&String, bool)| if is_used { features(&normalise(level)) } else { Vec::new() };
-    let by_level: Vec<Vec<f32>> = levels.par_iter().zip(is_used).map(of_level).collect();
-    let feature = |at: usize| {
-        codes.iter().map(|&code| by_level.get(code as usize).map_or(0.0, |level_features| level_features[at])).collect()
+    let features_of_level =
+        |(level, is_used): (&String, bool)| if is_used { features(&normalise(level)) } else { Vec::new() };
+    let by_level: Vec<Vec<f32>> = levels.par_iter().zip(is_used).map(features_of_level).collect();
+    let feature = |index: usize| {
+        codes
+            .iter()
+            .map(|&code| by_level.get(code as usize).map_or(0.0, |level_features| level_features[index]))
+            .collect()
     };
     (0..width).into_par_iter().map(feature).collect()
 }
@@ -167,7 +171,7 @@ impl FeatureTransform for Ngrams {
         self.ngrams.iter().map(|ngram| format!("contains({columns}; \"{ngram}\")")).collect()
     }
 
-    fn apply(&self, input: &Input) -> Vec<Vec<f32>> {
+    fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {
         apply_to_texts((input.column)(self.columns[0]), self.width(), |text| {
             self.ngrams.iter().map(|ngram| f32::from(text.contains(ngram.as_str()))).collect()
         })

@@ -1,4 +1,5 @@
-//! The training targets in the form that statistics sum: centred, scaled, weighted and in fixed point.
+//! Converts the training targets to responses, the form that target statistics sum: centred, scaled, weighted and in
+//! fixed point.
 
 use rayon::prelude::*;
 
@@ -6,7 +7,7 @@ use crate::data::Dataset;
 use crate::objective::{Link, Task};
 
 /// The fixed-point value of 1. Integer sums are exact, so subtracting a fold leaves no trace of its targets.
-pub const UNIT: f64 = 16_384.0;
+pub const FIXED_POINT_ONE: f64 = 16_384.0;
 /// Only this many of the commonest classes get statistics.
 const MAX_CLASSES: usize = 12;
 /// Under squared error, one target in this many is clipped at each end.
@@ -14,12 +15,12 @@ const CLIPPED_ONE_IN: usize = 1_000;
 
 /// A row of integers for each training row: its weight, and then its weight times each of its responses.
 #[derive(Clone)]
-pub struct Terms {
+pub struct FixedPointTerms {
     pub width: usize,
     pub values: Vec<i32>,
 }
 
-impl Terms {
+impl FixedPointTerms {
     pub fn rows(&self) -> usize {
         self.values.len() / self.width
     }
@@ -36,9 +37,10 @@ impl Terms {
 
 /// A response is the target, or whether a row is of one class. Weights average 1, and so do the responses' variances.
 pub struct Responses {
-    pub terms: Terms,
+    pub terms: FixedPointTerms,
     /// The class of each response, for a multiclass target.
     pub classes: Vec<Option<u32>>,
+    /// The variance of each response, relative to their mean variance.
     pub variances: Vec<f64>,
 }
 
@@ -50,12 +52,14 @@ impl Responses {
         // A statistic should measure only what the offset leaves unexplained.
         let probabilities = (data.offsets.is_some() && data.target.objective.has_classes())
             .then(|| data.class_probabilities(&data.class_intercepts(&weight)));
-        let explained = |class: u32, row: usize| {
-            probabilities.as_ref().map_or(0.0, |all| f64::from(all[row * data.target.classes.len() + class as usize]))
+        let offset_probability = |class: u32, row: usize| {
+            probabilities
+                .as_ref()
+                .map_or(0.0, |probabilities| f64::from(probabilities[row * data.target.classes.len() + class as usize]))
         };
         let response = |class: Option<u32>, row: usize| match class {
-            Some(class) => f64::from(targets[row] == f64::from(class)) - explained(class, row),
-            None => targets[row] - explained(1, row),
+            Some(class) => f64::from(targets[row] == f64::from(class)) - offset_probability(class, row),
+            None => targets[row] - offset_probability(1, row),
         };
         let exposure = |row: usize| data.multiplier(row);
         let total_weight: f64 = (0..rows).map(|row| weight(row) * exposure(row)).sum();
@@ -64,23 +68,25 @@ impl Responses {
         let means: Vec<f64> = classes.par_iter().map(mean).collect();
         // With an exposure, a level's sum of residuals divided by its sum of weights is its rate minus the overall
         // rate.
-        let residual = |at: usize, row: usize| weight(row) * (response(classes[at], row) - means[at] * exposure(row));
+        let residual =
+            |index: usize, row: usize| weight(row) * (response(classes[index], row) - means[index] * exposure(row));
         let variance =
-            |at: usize| (0..rows).map(|row| residual(at, row) * residual(at, row)).sum::<f64>() / rows as f64;
+            |index: usize| (0..rows).map(|row| residual(index, row) * residual(index, row)).sum::<f64>() / rows as f64;
         let variances: Vec<f64> = (0..classes.len()).into_par_iter().map(variance).collect();
         let mean_variance = (variances.iter().sum::<f64>() / classes.len() as f64).max(f64::MIN_POSITIVE);
 
-        let (weight_scale, scale) = (UNIT * rows as f64 / total_weight, UNIT / mean_variance.sqrt());
+        let (weight_scale, scale) =
+            (FIXED_POINT_ONE * rows as f64 / total_weight, FIXED_POINT_ONE / mean_variance.sqrt());
         let width = 1 + classes.len();
         let mut values = vec![0; rows * width];
         values.par_chunks_mut(width).enumerate().for_each(|(row, terms)| {
             terms[0] = (weight(row) * exposure(row) * weight_scale).round() as i32;
-            for (at, term) in terms[1..].iter_mut().enumerate() {
-                *term = (residual(at, row) * scale).round() as i32;
+            for (index, term) in terms[1..].iter_mut().enumerate() {
+                *term = (residual(index, row) * scale).round() as i32;
             }
         });
         let variances = variances.iter().map(|variance| variance / mean_variance).collect();
-        Self { terms: Terms { width, values }, classes, variances }
+        Self { terms: FixedPointTerms { width, values }, classes, variances }
     }
 }
 
@@ -93,10 +99,12 @@ fn response_classes(data: &Dataset) -> Vec<Option<u32>> {
     super::training_columns::commonest(&counts, MAX_CLASSES).into_iter().map(|class| Some(class as u32)).collect()
 }
 
-/// The targets less any offset in their own units, limited so that outliers do not decide a level's mean. An objective that estimates a median or a
-/// quantile gets their ranks. Means under a log link are left alone, since their tails are what is being modelled.
+/// The targets less any offset in their own units, limited so that outliers do not decide a level's mean. An objective
+/// that estimates a median or a quantile gets their ranks. Means under a log link are left alone, since their tails are
+/// what is being modelled.
 fn robust_targets(data: &Dataset) -> Vec<f64> {
-    let targets = Vec::from_iter(data.train_targets.iter().enumerate().map(|(row, target)| target - data.shift(row)));
+    let targets =
+        Vec::from_iter(data.train_targets.iter().enumerate().map(|(row, target)| target - data.additive_offset(row)));
     let objective = data.target.objective;
     if objective.task() != Task::Regression || objective.definition().link != Link::Identity {
         return targets;
@@ -111,12 +119,12 @@ fn robust_targets(data: &Dataset) -> Vec<f64> {
         };
         return targets.par_iter().map(twice_the_rank).collect();
     }
-    let (last, clipped) = (sorted.len() - 1, sorted.len().div_ceil(CLIPPED_ONE_IN).min(sorted.len() / 4));
-    let (mut low, mut high) = (sorted[clipped], sorted[last - clipped]);
+    let (last, clipped_count) = (sorted.len() - 1, sorted.len().div_ceil(CLIPPED_ONE_IN).min(sorted.len() / 4));
+    let (mut low, mut high) = (sorted[clipped_count], sorted[last - clipped_count]);
     if low == high {
         (low, high) = (sorted[0], sorted[last]);
     }
     // Dividing by the largest keeps the squares finite.
-    let largest = low.abs().max(high.abs()).max(f64::MIN_POSITIVE);
-    targets.iter().map(|target| target.max(low).min(high) / largest).collect()
+    let max_magnitude = low.abs().max(high.abs()).max(f64::MIN_POSITIVE);
+    targets.iter().map(|target| target.max(low).min(high) / max_magnitude).collect()
 }

@@ -1,4 +1,4 @@
-//! Target statistics and counts, for each level of a category or each combination of several columns' levels.
+//! Computes target statistics and counts for each level of a category or each combination of several columns' levels.
 //!
 //! A statistic is the level's mean response, shrunk towards the overall mean as in Micci-Barreca, "A Preprocessing
 //! Scheme for High-Cardinality Categorical Attributes in Classification and Prediction Problems" (2001).
@@ -7,12 +7,12 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::buckets::{Buckets, TrainingValues};
-use super::fit::Context;
-use super::responses::UNIT;
+use super::buckets::{Buckets, QuantisedFeature};
+use super::fit::FitContext;
+use super::responses::FIXED_POINT_ONE;
 use super::training_columns::{TrainingColumn, commonest};
 use super::vocabulary::{Matching, Vocabulary};
-use super::{FeatureTransform, Formula, Input};
+use super::{FeatureTransform, Formula, TransformInput};
 use crate::data::Target;
 
 /// The smoothing priors that are tried, in rows.
@@ -22,8 +22,9 @@ const PRIOR_ROWS: usize = 32_768;
 /// A statistic is kept if it lowers the held-out sum of squared errors by this many times the response's variance,
 /// which a column with no effect seldom does.
 const MIN_GAIN: f64 = 8.0;
-/// A lower prior means that the levels differ by more than the noise in one row. Trees that split on such a column
-/// directly learn its effect more exactly than they would from out-of-fold means.
+/// The minimum prior for a column that trees also split on directly. A lower prior means that the levels differ by more
+/// than the noise in one row. Trees that split on such a column directly learn its effect more exactly than they would
+/// from out-of-fold means.
 const MIN_PRIOR_BESIDE_DIRECT_SPLITS: f64 = 1.0;
 /// A table keeps this many of its commonest keys, and pools the rest.
 pub const MAX_KEYS: usize = 1 << 18;
@@ -35,7 +36,7 @@ pub struct Statistics {
     columns: Vec<usize>,
     /// The vocabulary of each column.
     pub(super) vocabularies: Vec<usize>,
-    /// Ascending.
+    /// The keys, ascending.
     #[serde(rename = "key_steps", with = "differences")]
     keys: Vec<u64>,
     outputs: Vec<Output>,
@@ -89,22 +90,23 @@ pub fn number_keys(keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
     (distinct, cells)
 }
 
-/// The keys that a table keeps, ascending, and each row's position among them. Other keys are in one last cell.
+/// The keys that a table keeps, ascending, and each row's cell, which is its key's position among them. Other keys
+/// share one last cell.
 fn table_cells(row_keys: &[u64]) -> (Vec<u64>, Vec<u32>) {
     let (distinct, mut cells) = number_keys(row_keys);
     let mut counts = vec![0; distinct.len()];
     cells.iter().for_each(|&cell| counts[cell as usize] += 1);
-    let mut kept = commonest(&counts, MAX_KEYS);
-    kept.sort_unstable_by_key(|&cell| distinct[cell]);
-    let mut positions = vec![kept.len() as u32; distinct.len()];
-    (0..).zip(&kept).for_each(|(position, &cell)| positions[cell] = position);
+    let mut kept_cells = commonest(&counts, MAX_KEYS);
+    kept_cells.sort_unstable_by_key(|&cell| distinct[cell]);
+    let mut positions = vec![kept_cells.len() as u32; distinct.len()];
+    (0..).zip(&kept_cells).for_each(|(position, &cell)| positions[cell] = position);
     cells.iter_mut().for_each(|cell| *cell = positions[*cell as usize]);
-    (kept.into_iter().map(|cell| distinct[cell]).collect(), cells)
+    (kept_cells.into_iter().map(|cell| distinct[cell]).collect(), cells)
 }
 
 #[inline]
 pub fn shrunk_mean(sums: &[i64], response: usize, prior: f64) -> f64 {
-    sums[1 + response] as f64 / (sums[0] as f64 + prior * UNIT)
+    sums[1 + response] as f64 / (sums[0] as f64 + prior * FIXED_POINT_ONE)
 }
 
 /// How one response's means are smoothed and rounded.
@@ -116,15 +118,19 @@ struct Smoothing {
 }
 
 impl Statistics {
-    /// Fits a table on the `members` of `columns`. Uninformative features are left out, so the table may have no
+    /// Fits a table on the columns at `column_indices`. Uninformative features are left out, so the table may have no
     /// features.
-    pub fn fit(context: &Context, columns: &[TrainingColumn], members: &[usize]) -> (Self, Vec<TrainingValues>) {
-        let member_columns = || members.iter().map(|&member| &columns[member]);
+    pub fn fit(
+        context: &FitContext,
+        columns: &[TrainingColumn],
+        column_indices: &[usize],
+    ) -> (Self, Vec<QuantisedFeature>) {
+        let source_columns = || column_indices.iter().map(|&column_index| &columns[column_index]);
         let (keys, cells) =
-            table_cells(&keys_of(member_columns().map(|column| (&column.codes[..], column.vocabulary.radix()))));
+            table_cells(&keys_of(source_columns().map(|column| (&column.codes[..], column.vocabulary.radix()))));
         let mut smoothings = choose_smoothing(context, &cells, keys.len() + 1);
-        let is_split_directly = members.len() == 1
-            && member_columns().all(|column| {
+        let is_split_directly = column_indices.len() == 1
+            && source_columns().all(|column| {
                 column.vocabulary.matching == Matching::Exact && column.levels() <= context.max_direct_levels
             });
         if is_split_directly && context.settings.prior.is_none() {
@@ -137,18 +143,18 @@ impl Statistics {
             features.push(counts(context, &cells, keys.len() + 1));
         }
         let (outputs, training) = features.into_iter().filter(|(_, training)| training.varies()).unzip();
-        let columns = member_columns().map(|column| column.vocabulary.column).collect();
-        (Self { columns, vocabularies: members.to_vec(), keys, outputs }, training)
+        let columns = source_columns().map(|column| column.vocabulary.column).collect();
+        (Self { columns, vocabularies: column_indices.to_vec(), keys, outputs }, training)
     }
 }
 
 /// Chooses each response's prior by the held-out squared error. Leaves out a response that the cells do not predict.
-fn choose_smoothing(context: &Context, cells: &[u32], cell_count: usize) -> Vec<Smoothing> {
+fn choose_smoothing(context: &FitContext, cells: &[u32], cell_count: usize) -> Vec<Smoothing> {
     let (terms, variances) = (&context.responses.terms, &context.responses.variances);
     let priors = context.settings.prior.map_or_else(|| PRIORS.to_vec(), |prior| vec![prior]);
     let stride = cells.len().div_ceil(PRIOR_ROWS);
     let (mut gains, mut weights) = (vec![vec![0.0; priors.len()]; variances.len()], Vec::new());
-    context.schedule.visit_cells(terms, cell_count, cells, |row, sums| {
+    context.holdout.visit_cells(terms, cell_count, cells, |row, sums| {
         if sums[0] == 0 || row % stride != 0 {
             return;
         }
@@ -165,13 +171,17 @@ fn choose_smoothing(context: &Context, cells: &[u32], cell_count: usize) -> Vec<
         return Vec::new();
     }
     let middle = weights.len() / 2;
-    let typical_rows = *weights.select_nth_unstable(middle).1 as f64 / UNIT;
+    let typical_rows = *weights.select_nth_unstable(middle).1 as f64 / FIXED_POINT_ONE;
     let smoothing = |(response, gains): (usize, &Vec<f64>)| {
         let (&gain, &prior) = gains.iter().zip(&priors).max_by(|one, other| one.0.total_cmp(other.0))?;
-        let explained = gain / UNIT / cells.len().div_ceil(stride) as f64;
-        let noise = (variances[response] - explained).max(0.0);
-        let standard_error = (noise * typical_rows).sqrt() / (typical_rows + prior);
-        (gain > MIN_GAIN * variances[response] * UNIT).then_some(Smoothing { response, prior, standard_error })
+        let explained_variance = gain / FIXED_POINT_ONE / cells.len().div_ceil(stride) as f64;
+        let noise_variance = (variances[response] - explained_variance).max(0.0);
+        let standard_error = (noise_variance * typical_rows).sqrt() / (typical_rows + prior);
+        (gain > MIN_GAIN * variances[response] * FIXED_POINT_ONE).then_some(Smoothing {
+            response,
+            prior,
+            standard_error,
+        })
     };
     gains.iter().enumerate().filter_map(smoothing).collect()
 }
@@ -179,20 +189,20 @@ fn choose_smoothing(context: &Context, cells: &[u32], cell_count: usize) -> Vec<
 /// A level's out-of-fold mean is lowest in the fold where its targets are highest, which trees could exploit. The means
 /// differ between folds by about a third of their standard error, so buckets as wide as that error mostly hide it.
 fn means(
-    context: &Context,
+    context: &FitContext,
     cells: &[u32],
     cell_count: usize,
     smoothings: &[Smoothing],
-) -> Vec<(Output, TrainingValues)> {
-    let mut held_out = vec![vec![0.0; cells.len()]; smoothings.len()];
-    let totals = context.schedule.visit_cells(&context.responses.terms, cell_count, cells, |row, sums| {
-        for (means, smoothing) in held_out.iter_mut().zip(smoothings) {
+) -> Vec<(Output, QuantisedFeature)> {
+    let mut held_out_values = vec![vec![0.0; cells.len()]; smoothings.len()];
+    let totals = context.holdout.visit_cells(&context.responses.terms, cell_count, cells, |row, sums| {
+        for (means, smoothing) in held_out_values.iter_mut().zip(smoothings) {
             means[row] = shrunk_mean(sums, smoothing.response, smoothing.prior) as f32;
         }
     });
     let feature = |(means, smoothing): (&Vec<f32>, &Smoothing)| {
         let min_width = (context.settings.statistic_bin_width * smoothing.standard_error) as f32;
-        let buckets = Buckets::of_quantiles(means, context.settings.statistic_bins as usize, min_width);
+        let buckets = Buckets::from_quantiles(means, context.settings.statistic_bins as usize, min_width);
         let bucket = |sums| buckets.bucket(shrunk_mean(sums, smoothing.response, smoothing.prior) as f32);
         let output = Output {
             measure: Measure::Mean,
@@ -202,23 +212,23 @@ fn means(
         };
         (output, buckets.quantise(means))
     };
-    held_out.iter().zip(smoothings).map(feature).collect()
+    held_out_values.iter().zip(smoothings).map(feature).collect()
 }
 
-fn counts(context: &Context, cells: &[u32], cell_count: usize) -> (Output, TrainingValues) {
-    let mut held_out = vec![0.0; cells.len()];
-    let totals = context.count_schedule.visit_cells(&context.ones, cell_count, cells, |row, sums| {
-        held_out[row] = sums[0] as f32 * context.count_scales[row];
+fn counts(context: &FitContext, cells: &[u32], cell_count: usize) -> (Output, QuantisedFeature) {
+    let mut held_out_values = vec![0.0; cells.len()];
+    let totals = context.count_holdout.visit_cells(&context.ones, cell_count, cells, |row, sums| {
+        held_out_values[row] = sums[0] as f32 * context.count_scales[row];
     });
     let totals = Vec::from_iter(totals.cells().map(|sums| sums[0] as u32));
-    let buckets = Buckets::of_counts(totals.clone());
+    let buckets = Buckets::from_counts(totals.clone());
     let output = Output {
         measure: Measure::Count,
         class: None,
         values: buckets.values.clone(),
         buckets: totals.iter().map(|&count| buckets.bucket(count as f32)).collect(),
     };
-    (output, buckets.quantise(&held_out))
+    (output, buckets.quantise(&held_out_values))
 }
 
 impl FeatureTransform for Statistics {
@@ -239,17 +249,20 @@ impl FeatureTransform for Statistics {
     }
 
     fn names(&self, columns: &str, target: &Target) -> Vec<String> {
-        let name = |output: &Output| match (output.measure, output.class.and_then(|at| target.classes.get(at as usize)))
-        {
-            (Measure::Count, _) => format!("count({columns})"),
-            (Measure::Mean, None) => format!("target_statistic({columns})"),
-            (Measure::Mean, Some(class)) => format!("target_statistic({columns}; {class})"),
-        };
+        let name =
+            |output: &Output| match (output.measure, output.class.and_then(|index| target.classes.get(index as usize)))
+            {
+                (Measure::Count, _) => format!("count({columns})"),
+                (Measure::Mean, None) => format!("target_statistic({columns})"),
+                (Measure::Mean, Some(class)) => format!("target_statistic({columns}; {class})"),
+            };
         self.outputs.iter().map(name).collect()
     }
 
-    fn apply(&self, input: &Input) -> Vec<Vec<f32>> {
-        let keys = keys_of(self.vocabularies.iter().map(|&at| (&input.codes[at][..], input.vocabularies[at].radix())));
+    fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {
+        let keys = keys_of(
+            self.vocabularies.iter().map(|&index| (&input.codes[index][..], input.vocabularies[index].radix())),
+        );
         let cell = |key: &u64| self.keys.binary_search(key).unwrap_or(self.keys.len());
         let cells: Vec<usize> = keys.par_iter().with_min_len(ROWS_PER_TASK).map(cell).collect();
         let look_up =
@@ -264,7 +277,8 @@ impl FeatureTransform for Statistics {
     }
 
     fn is_valid(&self, vocabularies: &[Vocabulary]) -> bool {
-        let used_vocabularies: Option<Vec<_>> = self.vocabularies.iter().map(|&at| vocabularies.get(at)).collect();
+        let used_vocabularies: Option<Vec<_>> =
+            self.vocabularies.iter().map(|&index| vocabularies.get(index)).collect();
         let Some(used_vocabularies) = used_vocabularies else { return false };
         let is_complete = |output: &Output| {
             output.buckets.len() == self.keys.len() + 1
@@ -296,8 +310,8 @@ mod differences {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u64>, D::Error> {
         let mut keys = Vec::<u64>::deserialize(deserializer)?;
-        for at in 1..keys.len() {
-            keys[at] = keys[at].saturating_add(keys[at - 1]);
+        for index in 1..keys.len() {
+            keys[index] = keys[index].saturating_add(keys[index - 1]);
         }
         Ok(keys)
     }

@@ -1,18 +1,18 @@
-//! Fitting on small tables in memory.
+//! Tests of fitting transforms on small tables in memory.
 
-use super::held_out::Schedule;
-use super::responses::{Responses, Terms};
-use super::{Fitted, RowOrder, Transforms};
+use super::held_out::HoldoutScheme;
+use super::responses::{FixedPointTerms, Responses};
+use super::{FittedTransforms, RowOrder, Transforms};
 use crate::cluster::{Communicator, on_ranks};
 use crate::config::{Monotonicity, Objective, TreeParams};
-use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, Recipe, RowUse, Share, Target, Values};
+use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, RankRows, Recipe, RowUse, Target, Values};
 use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
 
 const ROWS: usize = 1_500;
 
-fn random(stream: u64, row: usize, below: u64) -> u64 {
-    Stream::new(stream, Purpose::Checks).draw(row as u64) % below
+fn random(stream: u64, row: usize, limit: u64) -> u64 {
+    Stream::new(stream, Purpose::Checks).draw(row as u64) % limit
 }
 
 fn category(cell: impl Fn(usize) -> String) -> Values {
@@ -32,13 +32,13 @@ struct Table {
     targets: Vec<f64>,
     order: RowOrder,
     batch_rows: usize,
-    share: Option<Share>,
+    rank_rows: Option<RankRows>,
 }
 
 impl BatchSource for Table {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
-        let own = Vec::from_iter(self.share.as_ref().map_or(0..ROWS, |share| share.train.clone()));
-        own.chunks(self.batch_rows).try_for_each(|rows| {
+        let local_rows = Vec::from_iter(self.rank_rows.as_ref().map_or(0..ROWS, |rank_rows| rank_rows.train.clone()));
+        local_rows.chunks(self.batch_rows).try_for_each(|rows| {
             let columns = self.columns.iter().map(|values| values.gather(rows)).collect();
             visit(&Batch { first_row: rows[0] as u64, rows: rows.len(), columns }, &vec![RowUse::Train; rows.len()])
         })
@@ -48,15 +48,15 @@ impl BatchSource for Table {
         Ok(self.order.clone())
     }
 
-    fn share(&self) -> Option<Share> {
-        self.share.clone()
+    fn rank_rows(&self) -> Option<RankRows> {
+        self.rank_rows.clone()
     }
 }
 
 impl Table {
     fn new(columns: Vec<Values>, target: impl Fn(usize) -> u64) -> Self {
         let targets = (0..ROWS).map(|row| target(row) as f64).collect();
-        Self { columns, targets, order: RowOrder::Independent, batch_rows: ROWS, share: None }
+        Self { columns, targets, order: RowOrder::Independent, batch_rows: ROWS, rank_rows: None }
     }
 
     /// The target is the parity of `a` and `b`, so neither column predicts it alone. `b` holds integers.
@@ -92,8 +92,8 @@ impl Table {
         }
     }
 
-    fn fit(&self, params: &TreeParams) -> Fitted {
-        Fitted::new(&self.dataset(), params, &|| false).unwrap()
+    fn fit(&self, params: &TreeParams) -> FittedTransforms {
+        FittedTransforms::new(&self.dataset(), params, &|| false).unwrap()
     }
 
     fn names(&self, params: &TreeParams) -> Vec<String> {
@@ -105,7 +105,7 @@ impl Table {
     /// The values that the trees are trained on, for the fitted feature with this name.
     fn training_values(&self, name: &str) -> Vec<f64> {
         let params = TreeParams::default();
-        let column = self.columns.len() + self.names(&params).iter().position(|own| own == name).unwrap();
+        let column = self.columns.len() + self.names(&params).iter().position(|field_name| field_name == name).unwrap();
         let mut values = Vec::new();
         let mut visit = |batch: &Batch, _: &_, _: &[RowUse]| {
             values.extend(batch.columns[column].floats());
@@ -118,22 +118,23 @@ impl Table {
 
 #[test]
 fn a_row_never_learns_from_itself_its_group_or_a_later_row() {
-    const FEW: usize = 30;
+    const ROW_COUNT: usize = 30;
     // Each row's response is a bit of its own, so a sum shows exactly which rows are in it.
-    let terms = Terms { width: 2, values: (0..FEW).flat_map(|row| [1, 1 << row]).collect() };
-    let keys = Vec::from_iter((0..FEW as i64).map(|row| row * 7 % 6));
+    let terms = FixedPointTerms { width: 2, values: (0..ROW_COUNT).flat_map(|row| [1, 1 << row]).collect() };
+    let keys = Vec::from_iter((0..ROW_COUNT as i64).map(|row| row * 7 % 6));
     let learns_from = |order: &RowOrder| {
-        let mut sources = vec![0; FEW];
-        Schedule::new(order, FEW, 10).visit_cells(&terms, 1, &[0; FEW], |row, sums| sources[row] = sums[1]);
+        let mut sources = vec![0; ROW_COUNT];
+        HoldoutScheme::new(order, ROW_COUNT, 10)
+            .visit_cells(&terms, 1, &[0; ROW_COUNT], |row, sums| sources[row] = sums[1]);
         move |row: usize, other: usize| sources[row] >> other & 1 == 1
     };
     let (random, grouped) = (learns_from(&RowOrder::Independent), learns_from(&RowOrder::Groups(keys.clone())));
     let cutoffs = keys.iter().map(|time| time - 1).collect();
     let timed = learns_from(&RowOrder::Times { times: keys.clone(), cutoffs });
-    for row in 0..FEW {
+    for row in 0..ROW_COUNT {
         assert!(!random(row, row));
-        assert!((0..FEW).filter(|&other| random(row, other)).count() > FEW / 2);
-        for other in 0..FEW {
+        assert!((0..ROW_COUNT).filter(|&other| random(row, other)).count() > ROW_COUNT / 2);
+        for other in 0..ROW_COUNT {
             assert_eq!(grouped(row, other), keys[row] != keys[other]);
             assert_eq!(timed(row, other), keys[other] < keys[row] - 1);
         }
@@ -141,7 +142,7 @@ fn a_row_never_learns_from_itself_its_group_or_a_later_row() {
 }
 
 #[test]
-fn a_training_rows_statistic_does_not_show_its_own_target() {
+fn a_statistic_does_not_leak_the_rows_target() {
     // The first 1,000 rows have levels that decide the target. Each other row has a level of its own.
     let levels = category(|row| format!("c{}", if row < 1_000 { row % 20 } else { row }));
     let table = Table::new(vec![levels], |row| if row < 1_000 { row as u64 % 2 } else { random(1, row, 2) });
@@ -185,14 +186,14 @@ fn ids_and_a_shuffled_target_give_nothing_to_learn() {
 
 #[test]
 fn a_pure_interaction_is_found_unless_a_constraint_forbids_it() {
-    let (table, wanted) = (Table::interaction(), "target_statistic(a × b)".to_owned());
-    let values = table.training_values(&wanted);
+    let (table, feature_name) = (Table::interaction(), "target_statistic(a × b)".to_owned());
+    let values = table.training_values(&feature_name);
     assert!(values.iter().zip(&table.targets).all(|(value, target)| (*value > 0.0) == (*target == 1.0)));
 
     let monotone = TreeParams { monotone: vec![("b".into(), Monotonicity::Rising)], ..TreeParams::default() };
     assert!(table.fit(&monotone).transforms.sources().iter().all(|sources| !sources.contains(&1)));
     let groups = vec![vec!["a".into(), "c".into()], vec!["b".into(), "c".into()]];
-    assert!(!table.names(&TreeParams { interactions: groups, ..TreeParams::default() }).contains(&wanted));
+    assert!(!table.names(&TreeParams { interactions: groups, ..TreeParams::default() }).contains(&feature_name));
 }
 
 #[test]
@@ -200,11 +201,11 @@ fn an_unseen_level_gets_the_overall_mean_and_no_count() {
     let table = Table::new(vec![random_category(1, 300)], |row| random(1, row, 300) % 3);
     let transforms = table.fit(&TreeParams::default()).transforms;
     let new = Values::Text { codes: vec![0, 1, 2], levels: ["c0", "new", "c2"].map(String::from).to_vec() };
-    let applied = transforms.apply(&[0, 1], &|_| &new);
-    let [means, counts] = [0, 1].map(|feature| Vec::from_iter(applied.features[feature].floats()));
+    let output = transforms.apply(&[0, 1], &|_| &new);
+    let [means, counts] = [0, 1].map(|feature| Vec::from_iter(output.features[feature].floats()));
     assert!(means[0] < -0.8 && means[1].abs() < 0.2 && means[2] > 0.8, "{means:?}");
     assert_eq!(counts[1], 0.0);
-    assert_eq!(applied.unseen, [(0, 1)]);
+    assert_eq!(output.unseen, [(0, 1)]);
 }
 
 #[test]
@@ -229,17 +230,17 @@ fn free_text_gets_ngrams_without_duplicates_and_a_score() {
 fn transforms_survive_json_and_do_not_depend_on_threads_batches_or_ranks() {
     for table in [Table::interaction(), Table::reviews()] {
         let params = TreeParams::default();
-        let plain = table.fit(&params);
-        let read: Transforms = serde_json::from_slice(&serde_json::to_vec(&plain.transforms).unwrap()).unwrap();
-        assert!(read == plain.transforms && read.are_sound(table.columns.len()));
-        assert!(!read.are_sound(0));
+        let baseline = table.fit(&params);
+        let read: Transforms = serde_json::from_slice(&serde_json::to_vec(&baseline.transforms).unwrap()).unwrap();
+        assert!(read == baseline.transforms && read.are_valid_for(table.columns.len()));
+        assert!(!read.are_valid_for(0));
 
         let pool = rayon::ThreadPoolBuilder::new().num_threads(5).build().unwrap();
-        assert!(pool.install(|| Table { batch_rows: 77, ..table.clone() }.fit(&params)) == plain);
+        assert!(pool.install(|| Table { batch_rows: 77, ..table.clone() }.fit(&params)) == baseline);
         let on_rank = |communicator: &Communicator| {
-            let share = Some(Share::new(communicator, [ROWS, 0], None)?);
-            Fitted::new(&Table { share, ..table.clone() }.dataset(), &params, &|| false)
+            let rank_rows = Some(RankRows::new(communicator, [ROWS, 0], None)?);
+            FittedTransforms::new(&Table { rank_rows, ..table.clone() }.dataset(), &params, &|| false)
         };
-        assert!(on_ranks(&[1, 2], on_rank).into_iter().all(|fitted| fitted.unwrap() == plain));
+        assert!(on_ranks(&[1, 2], on_rank).into_iter().all(|fitted| fitted.unwrap() == baseline));
     }
 }

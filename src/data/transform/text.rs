@@ -2,7 +2,7 @@
 
 use super::training_columns::TrainingColumn;
 
-/// A category with fewer levels is not taken for text.
+/// A category with fewer levels is not treated as text.
 const MIN_TEXT_LEVELS: usize = 30;
 /// Detection looks at about this many levels.
 const SAMPLE_LEVELS: usize = 2_000;
@@ -30,31 +30,31 @@ pub fn normalise(text: &str) -> String {
 
 /// The words of normalised text and its pairs of adjacent words, each with the spaces around it. They may repeat.
 pub fn word_ngrams(normalised: &str) -> Vec<&str> {
-    let spaces = Vec::from_iter(normalised.match_indices(' ').map(|(at, _)| at));
+    let spaces = Vec::from_iter(normalised.match_indices(' ').map(|(offset, _)| offset));
     let words = spaces.windows(2).map(|ends| &normalised[ends[0]..=ends[1]]);
     words.chain(spaces.windows(3).map(|ends| &normalised[ends[0]..=ends[2]])).collect()
 }
 
-/// The runs of `length` characters in each word of normalised text, with the spaces around it. They may repeat.
+/// The sequences of `length` characters in each word of normalised text, with the spaces around it. They may repeat.
 pub fn character_ngrams(normalised: &str, length: usize) -> Vec<&str> {
-    let starts = Vec::from_iter(normalised.char_indices().map(|(at, _)| at).chain([normalised.len()]));
-    let runs = starts.windows(length + 1).map(|run| &normalised[run[0]..run[length]]);
-    runs.filter(|run| !run.trim_matches(' ').contains(' ')).collect()
+    let starts = Vec::from_iter(normalised.char_indices().map(|(offset, _)| offset).chain([normalised.len()]));
+    let ngrams = starts.windows(length + 1).map(|window| &normalised[window[0]..window[length]]);
+    ngrams.filter(|ngram| !ngram.trim_matches(' ').contains(' ')).collect()
 }
 
 /// The number of words that are set apart by spaces and have no digit, so that codes and UUIDs have none. Chinese and
 /// Japanese are written without spaces, so two of their characters count as a word.
 pub fn count_words(text: &str) -> usize {
     let is_word = |word: &&str| word.contains(char::is_alphabetic) && !word.contains(|c: char| c.is_ascii_digit());
-    let unspaced = text.chars().filter(|character| ('\u{3040}'..='\u{9fff}').contains(character)).count();
-    text.split_whitespace().filter(is_word).count().max(unspaced / 2)
+    let cjk_character_count = text.chars().filter(|character| ('\u{3040}'..='\u{9fff}').contains(character)).count();
+    text.split_whitespace().filter(is_word).count().max(cjk_character_count / 2)
 }
 
 /// Whether a third of the column's levels have several words.
 pub fn has_phrases(column: &TrainingColumn) -> bool {
     let sample = column.vocabulary.levels.iter().step_by(column.levels().div_ceil(SAMPLE_LEVELS).max(1));
-    let phrases = sample.clone().filter(|level| count_words(level) >= 2).count();
-    column.levels() >= MIN_TEXT_LEVELS && 3 * phrases >= sample.count()
+    let phrase_count = sample.clone().filter(|level| count_words(level) >= 2).count();
+    column.levels() >= MIN_TEXT_LEVELS && 3 * phrase_count >= sample.count()
 }
 
 /// Whether one level in twenty is only another spelling of an earlier one.

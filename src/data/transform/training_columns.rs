@@ -1,6 +1,6 @@
 //! Reads the training rows of the categories and the small integer columns into memory, as codes.
 //!
-//! Ranks scan their own rows and then gather the codes, so that every rank fits the same transforms.
+//! MPI ranks scan their own rows and then gather the codes, so that every rank fits the same transforms.
 
 use indexmap::IndexSet;
 use rayon::prelude::*;
@@ -16,7 +16,7 @@ type LevelSet = IndexSet<String, FxBuildHasher>;
 
 pub struct TrainingColumn {
     pub vocabulary: Vocabulary,
-    /// One for each training row.
+    /// The code of each training row.
     pub codes: Vec<u32>,
 }
 
@@ -39,13 +39,13 @@ impl TrainingColumn {
     /// The column with the levels that differ only in case, spacing or punctuation merged.
     pub fn normalised(&self) -> Self {
         let mut levels = LevelSet::default();
-        let mut recoded = vec![MISSING_CODE];
+        let mut new_codes = vec![MISSING_CODE];
         for level in &self.vocabulary.levels {
-            recoded.push(code_in(&mut levels, normalise(level).trim_matches(' ')));
+            new_codes.push(intern_level(&mut levels, normalise(level).trim_matches(' ')));
         }
         Self {
             vocabulary: Vocabulary::new(self.vocabulary.column, Matching::Normalised, levels.into_iter().collect()),
-            codes: self.codes.iter().map(|&code| recoded[code as usize]).collect(),
+            codes: self.codes.iter().map(|&code| new_codes[code as usize]).collect(),
         }
     }
 
@@ -54,12 +54,12 @@ impl TrainingColumn {
         if self.levels() <= max_levels {
             return;
         }
-        let kept = commonest(&self.counts()[1..=self.levels()], max_levels);
-        let mut recoded = vec![max_levels as u32 + 1; self.levels() + 1];
-        recoded[0] = MISSING_CODE;
-        (1..).zip(&kept).for_each(|(code, &level)| recoded[level + 1] = code);
-        self.codes.iter_mut().for_each(|code| *code = recoded[*code as usize]);
-        let levels = kept.iter().map(|&level| std::mem::take(&mut self.vocabulary.levels[level])).collect();
+        let kept_levels = commonest(&self.counts()[1..=self.levels()], max_levels);
+        let mut new_codes = vec![max_levels as u32 + 1; self.levels() + 1];
+        new_codes[0] = MISSING_CODE;
+        (1..).zip(&kept_levels).for_each(|(code, &level)| new_codes[level + 1] = code);
+        self.codes.iter_mut().for_each(|code| *code = new_codes[*code as usize]);
+        let levels = kept_levels.iter().map(|&level| std::mem::take(&mut self.vocabulary.levels[level])).collect();
         self.vocabulary = Vocabulary::new(self.vocabulary.column, self.vocabulary.matching, levels);
     }
 }
@@ -75,32 +75,32 @@ pub fn commonest(counts: &[u32], limit: usize) -> Vec<usize> {
     positions
 }
 
-fn code_in(levels: &mut LevelSet, level: &str) -> u32 {
+fn intern_level(levels: &mut LevelSet, level: &str) -> u32 {
     let position = levels.get_index_of(level).unwrap_or_else(|| levels.insert_full(level.to_owned()).0);
     position as u32 + 1
 }
 
 /// One column's training rows so far, on this rank.
 #[derive(Default)]
-struct Collector {
+struct ColumnEncoder {
     column: usize,
     levels: LevelSet,
     integers: FxHashMap<i32, u32>,
     codes: Vec<u32>,
-    /// The column is numeric, and has a fraction or too many values.
+    /// Whether the column is numeric, and has a non-integer value or too many values.
     is_rejected: bool,
 }
 
-impl Collector {
+impl ColumnEncoder {
     fn add_text(&mut self, codes: &[u32], levels: &[String], uses: &[RowUse]) {
-        let mut recoded = vec![MISSING_CODE; levels.len()];
+        let mut new_codes = vec![MISSING_CODE; levels.len()];
         for (&code, _) in codes.iter().zip(uses).filter(|(_, row_use)| **row_use == RowUse::Train) {
-            let Some(new_code) = recoded.get_mut(code as usize) else {
+            let Some(new_code) = new_codes.get_mut(code as usize) else {
                 self.codes.push(MISSING_CODE);
                 continue;
             };
             if *new_code == MISSING_CODE {
-                *new_code = code_in(&mut self.levels, &levels[code as usize]);
+                *new_code = intern_level(&mut self.levels, &levels[code as usize]);
             }
             self.codes.push(*new_code);
         }
@@ -116,7 +116,8 @@ impl Collector {
                 (self.is_rejected, self.codes) = (true, Vec::new());
                 return;
             };
-            let code = self.integers.entry(integer).or_insert_with(|| code_in(&mut self.levels, &integer.to_string()));
+            let code =
+                self.integers.entry(integer).or_insert_with(|| intern_level(&mut self.levels, &integer.to_string()));
             self.codes.push(*code);
         }
     }
@@ -131,42 +132,43 @@ impl Collector {
         };
         let codes_by_rank = communicator.gather(&std::mem::take(&mut self.codes))?;
         for (levels, codes) in levels_by_rank.iter().zip(codes_by_rank) {
-            let mut recoded = vec![MISSING_CODE];
-            recoded.extend(levels.iter().map(|level| code_in(&mut self.levels, level)));
-            self.codes.extend(codes.into_iter().map(|code| recoded[code as usize]));
+            let mut new_codes = vec![MISSING_CODE];
+            new_codes.extend(levels.iter().map(|level| intern_level(&mut self.levels, level)));
+            self.codes.extend(codes.into_iter().map(|code| new_codes[code as usize]));
         }
         Ok(())
     }
 }
 
-/// Reads these columns, and leaves out each numeric one that has a fraction or more than `max_integers` distinct
-/// values.
+/// Reads these columns, and leaves out each numeric one that has a non-integer value or more than `max_integers`
+/// distinct values.
 pub fn read(
     data: &Dataset,
     columns: &[usize],
     max_integers: usize,
     should_stop: &dyn Fn() -> bool,
 ) -> Result<Vec<TrainingColumn>> {
-    let mut collectors = Vec::from_iter(columns.iter().map(|&column| Collector { column, ..Collector::default() }));
+    let mut encoders =
+        Vec::from_iter(columns.iter().map(|&column| ColumnEncoder { column, ..ColumnEncoder::default() }));
     data.source.scan_nonzeros(&mut |batch, nonzeros, uses| {
         if should_stop() {
             return Err(Error::Interrupted);
         }
-        collectors.par_iter_mut().filter(|collector| !collector.is_rejected).for_each(|collector| {
-            match &*nonzeros.to_dense(batch, collector.column) {
-                Values::Text { codes, levels } => collector.add_text(codes, levels, uses),
-                numbers => collector.add_numbers(numbers, uses, max_integers),
+        encoders.par_iter_mut().filter(|encoder| !encoder.is_rejected).for_each(|encoder| {
+            match &*nonzeros.to_dense(batch, encoder.column) {
+                Values::Text { codes, levels } => encoder.add_text(codes, levels, uses),
+                numbers => encoder.add_numbers(numbers, uses, max_integers),
             }
         });
         Ok(())
     })?;
 
-    let (communicator, mut read) = (data.share().communicator, Vec::new());
-    for mut collector in collectors {
+    let (communicator, mut read) = (data.rank_rows().communicator, Vec::new());
+    for mut encoder in encoders {
         if !communicator.is_single_rank() {
-            collector.gather(&communicator)?;
+            encoder.gather(&communicator)?;
         }
-        let Collector { column, levels, codes, is_rejected, .. } = collector;
+        let ColumnEncoder { column, levels, codes, is_rejected, .. } = encoder;
         let is_category = data.features[column].kind == ColumnType::Category;
         if is_rejected || (!is_category && levels.len() > max_integers) {
             continue;

@@ -1,4 +1,4 @@
-//! The levels that a column had in the training rows, and their codes.
+//! Stores the levels that a column had in the training rows, and their codes.
 
 use std::sync::OnceLock;
 
@@ -17,7 +17,7 @@ pub enum Matching {
     Exact = 0,
     /// By its normalised spelling.
     Normalised = 1,
-    /// A numeric column, whose levels are whole numbers in decimal.
+    /// A numeric column, whose levels are integers in decimal.
     Integer = 2,
 }
 
@@ -26,7 +26,7 @@ pub enum Matching {
 pub struct Vocabulary {
     pub column: usize,
     pub matching: Matching,
-    /// In the order of their first training rows.
+    /// The levels, in the order of their first training rows.
     pub levels: Vec<String>,
     #[serde(skip)]
     index: OnceLock<FxHashMap<String, u32>>,
@@ -62,13 +62,13 @@ impl Vocabulary {
             };
             code.copied().unwrap_or(self.other_code())
         };
-        let recoded = Vec::from_iter(levels.iter().map(code_of));
-        codes.iter().map(|&code| recoded.get(code as usize).copied().unwrap_or(MISSING_CODE)).collect()
+        let new_codes = Vec::from_iter(levels.iter().map(code_of));
+        codes.iter().map(|&code| new_codes.get(code as usize).copied().unwrap_or(MISSING_CODE)).collect()
     }
 
     fn encode_numbers(&self, values: &Values) -> Vec<u32> {
-        let parsed = self.levels.iter().zip(1..).filter_map(|(level, code)| Some((level.parse().ok()?, code)));
-        let index: FxHashMap<i32, u32> = parsed.collect();
+        let integer_levels = self.levels.iter().zip(1..).filter_map(|(level, code)| Some((level.parse().ok()?, code)));
+        let index: FxHashMap<i32, u32> = integer_levels.collect();
         let code_of = |number: f64| {
             if number.is_nan() {
                 return MISSING_CODE;

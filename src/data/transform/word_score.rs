@@ -1,4 +1,5 @@
-//! A linear score over all the words of a text, which gathers the evidence of words too rare for features of their own.
+//! Computes a linear score over all the words of a text, which gathers the evidence of words too rare for features of
+//! their own.
 //!
 //! As in naive Bayes, each word's weight is estimated alone: it is the shrunk mean response of the rows that have it.
 
@@ -6,15 +7,15 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::buckets::{Buckets, TrainingValues};
-use super::fit::Context;
+use super::buckets::{Buckets, QuantisedFeature};
+use super::fit::FitContext;
 use super::ngrams::apply_to_texts;
-use super::responses::UNIT;
+use super::responses::FIXED_POINT_ONE;
 use super::statistics::shrunk_mean;
 use super::text::word_ngrams;
 use super::training_columns::{TrainingColumn, commonest};
 use super::vocabulary::Vocabulary;
-use super::{FeatureTransform, Formula, Input, hash_texts};
+use super::{FeatureTransform, Formula, TransformInput, hash_texts};
 use crate::data::Target;
 
 const MAX_WORDS: usize = 30_000;
@@ -22,7 +23,7 @@ const MAX_WORDS: usize = 30_000;
 const SAMPLE_TEXTS: usize = 100_000;
 /// The smoothing prior of a word's weight, in rows.
 const PRIOR: f64 = 10.0;
-/// Weights are stored as whole multiples of one over this, so that their sums are exact in any language.
+/// Weights are stored as integer multiples of one over this, so that their sums are exact in any language.
 const WEIGHT_SCALE: f64 = 1_024.0;
 /// A score is kept if its held-out covariance with the response is this many standard errors.
 const MIN_SIGNIFICANCE: f64 = 3.0;
@@ -79,10 +80,10 @@ fn choose_words(texts: &[String]) -> Vec<String> {
     for text in texts.iter().step_by(texts.len().div_ceil(SAMPLE_TEXTS).max(1)) {
         distinct_words(text).into_iter().for_each(|word| *counts.entry(word).or_default() += 1);
     }
-    let mut repeated = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count >= 2));
-    repeated.sort_unstable();
-    let counts = Vec::from_iter(repeated.iter().map(|(_, count)| *count));
-    commonest(&counts, MAX_WORDS).into_iter().map(|at| repeated[at].0.to_owned()).collect()
+    let mut repeated_words = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count >= 2));
+    repeated_words.sort_unstable();
+    let counts = Vec::from_iter(repeated_words.iter().map(|(_, count)| *count));
+    commonest(&counts, MAX_WORDS).into_iter().map(|index| repeated_words[index].0.to_owned()).collect()
 }
 
 fn weight(sums: &[i64], response: usize) -> i32 {
@@ -91,30 +92,31 @@ fn weight(sums: &[i64], response: usize) -> i32 {
 
 impl WordScore {
     /// `texts` has the normalised text of each of the column's levels.
-    pub fn fit(context: &Context, column: &TrainingColumn, texts: &[String]) -> (Self, Vec<TrainingValues>) {
+    pub fn fit(context: &FitContext, column: &TrainingColumn, texts: &[String]) -> (Self, Vec<QuantisedFeature>) {
         let (terms, classes, words) = (&context.responses.terms, &context.responses.classes, choose_words(texts));
         let index: FxHashMap<&str, usize> = words.iter().map(String::as_str).zip(0..).collect();
         let mut documents = vec![Document::default()];
         documents.par_extend(texts.par_iter().map(|text| Document::new(text, |word| index.get(word).copied())));
         let document = |row: usize| &documents[column.codes[row] as usize];
 
-        let mut held_out = vec![vec![0.0; column.codes.len()]; classes.len()];
+        let mut held_out_scores = vec![vec![0.0; column.codes.len()]; classes.len()];
         let words_of = |row: usize| &document(row).words[..];
-        let totals = context.schedule.visit(terms, words.len(), words_of, |row, sums| {
-            for (response, scores) in held_out.iter_mut().enumerate() {
+        let totals = context.holdout.visit(terms, words.len(), words_of, |row, sums| {
+            for (response, scores) in held_out_scores.iter_mut().enumerate() {
                 scores[row] = document(row).score(|word| weight(sums.cell(word), response));
             }
         });
         let (mut outputs, mut training) = (Vec::new(), Vec::new());
-        for (response, scores) in held_out.iter().enumerate() {
-            let product =
-                |(row, &score): (usize, &f32)| f64::from(score) * f64::from(terms.row(row)[1 + response]) / UNIT;
+        for (response, scores) in held_out_scores.iter().enumerate() {
+            let product = |(row, &score): (usize, &f32)| {
+                f64::from(score) * f64::from(terms.row(row)[1 + response]) / FIXED_POINT_ONE
+            };
             let products = scores.iter().enumerate().map(product);
             let squares: f64 = products.clone().map(|product| product * product).sum();
             if products.sum::<f64>() > MIN_SIGNIFICANCE * squares.sqrt() {
                 let weights = totals.cells().map(|sums| weight(sums, response)).collect();
                 outputs.push(Output { class: classes[response], weights });
-                training.push(Buckets::of_quantiles(scores, BUCKETS, 0.0).quantise(scores));
+                training.push(Buckets::from_quantiles(scores, BUCKETS, 0.0).quantise(scores));
             }
         }
         (Self { columns: [column.vocabulary.column], words, outputs }, training)
@@ -142,7 +144,7 @@ impl FeatureTransform for WordScore {
         self.outputs.iter().map(name).collect()
     }
 
-    fn apply(&self, input: &Input) -> Vec<Vec<f32>> {
+    fn apply(&self, input: &TransformInput) -> Vec<Vec<f32>> {
         apply_to_texts((input.column)(self.columns[0]), self.width(), |text| {
             let document = Document::new(text, |word| {
                 self.words.binary_search_by(|known_word| known_word.as_str().cmp(word)).ok()

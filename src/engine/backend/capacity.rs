@@ -7,7 +7,7 @@ use super::ranks::{on_each_rank, planned_ranks, ranks_on_a_gpu};
 use super::session::{choose, cpu_name, no_gpu};
 use super::{cpu, host};
 use crate::config::{DeviceChoice, PlanParams, StreamingSupport, TreeParams};
-use crate::data::{Dataset, Watch};
+use crate::data::{Dataset, ProgressFn};
 use crate::engine::memory::{Footprint, StreamingPolicy};
 use crate::engine::recommenders::device::DeviceSizes;
 use crate::engine::recommenders::{self, LogOutline, PlanTarget};
@@ -28,8 +28,8 @@ pub enum DataDimensions {
 }
 
 /// Summarises the table on the CPU, which finds the same bins as any other device.
-pub fn outline_table(data: &Dataset, params: &TreeParams, watch: Watch) -> Result<TableOutline> {
-    TableOutline::of(&cpu::Cpu, data, params, watch)
+pub fn outline_table(data: &Dataset, params: &TreeParams, on_progress: ProgressFn) -> Result<TableOutline> {
+    TableOutline::of(&cpu::Cpu, data, params, on_progress)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use super::cuda::{self, Cuda, GpuInfo, SharedCuda};
 use super::{Device, DeviceCapacity};
 use crate::cluster::Communicator;
 use crate::config::{DeviceChoice, ModelKind, RecommenderParams, TreeParams};
-use crate::data::{Dataset, Log};
+use crate::data::{Dataset, Interactions};
 use crate::engine::matrix::Engine;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::{Observer, Outcome};
@@ -214,7 +214,7 @@ impl Session {
     /// As [`Session::train`], for an interaction log, and with checkpoints.
     pub fn factorize_from(
         &self,
-        log: &Log,
+        log: &Interactions,
         params: &RecommenderParams,
         checkpointing: Checkpointing<Snapshots>,
         observer: &mut dyn Observer,

@@ -3,7 +3,7 @@
 use super::device::{Device, DeviceSizes};
 use super::{LogOutline, Scorer, Snapshots};
 use crate::config::RecommenderParams;
-use crate::data::Log;
+use crate::data::Interactions;
 use crate::engine::memory::{Footprint, Ledger, StreamingPolicy};
 use crate::engine::progress::{Observer, Outcome};
 use crate::engine::rounds::Checkpointing;
@@ -31,7 +31,7 @@ pub struct TrainingInput<'a, 'sink> {
     /// Records the memory that training allocates, and enforces its budget.
     pub ledger: &'a Ledger,
     /// The interaction log, with its values already decayed by age.
-    pub log: &'a Log,
+    pub log: &'a Interactions,
     pub params: &'a RecommenderParams,
     /// An algorithm that is quick to train may ignore this, in which case a resumed run starts again.
     pub checkpointing: Checkpointing<'sink, Snapshots>,

@@ -12,7 +12,7 @@ use super::ratings::RatingUnits;
 use super::transpose::popularity;
 use super::{Algorithm, Form, LogOutline, PlanTarget, Scorer, TrainingInput, evaluation};
 use crate::config::{Baseline, HalfLife, RecommenderParams};
-use crate::data::{Log, SparseRows};
+use crate::data::{Interactions, SparseRows};
 use crate::engine::memory::Footprint;
 use crate::engine::progress::{Outcome, Progress};
 use crate::support::error::{Error, Result};
@@ -22,14 +22,14 @@ use crate::support::warning::WarningKind;
 pub enum BaselineModel {
     /// A score for each item, which is the same for every user.
     Popularity(Vec<f32>),
-    /// The training pairs, each with its number of interactions as its value. The value is negative if the user returned the
-    /// item.
+    /// The training pairs, each with its number of interactions as its value. The value is negative if the user
+    /// returned the item.
     BuyAgain(SparseRows),
 }
 
 impl BaselineModel {
     /// `None` if the interaction log lacks what the baseline needs: times, or the pairs' numbers of rows.
-    pub fn new(baseline: Baseline, log: &Log, half_life: HalfLife) -> Option<Self> {
+    pub fn new(baseline: Baseline, log: &Interactions, half_life: HalfLife) -> Option<Self> {
         let (train, weights) = (&log.train, log.decay_weights(half_life));
         let weight = |pair: usize| weights.as_ref().map_or(1.0, |weights| weights[pair]);
         Some(match baseline {

@@ -10,7 +10,7 @@ use super::model::Form;
 use super::ratings::RatingUnits;
 use super::transpose::popularity;
 use crate::config::{Baseline, HalfLife, Measure, Metric};
-use crate::data::Log;
+use crate::data::Interactions;
 use crate::engine::metrics::{Estimate, ranking};
 use crate::engine::progress::Scores;
 use crate::support::error::{Error, Result};
@@ -55,7 +55,7 @@ pub type RankItems<'a> = &'a mut dyn FnMut(&[u32], &[&[u32]], usize) -> Result<V
 
 /// Computes metrics over the users who have validation pairs, or over a sample of those users.
 pub struct Evaluation<'a> {
-    log: &'a Log,
+    log: &'a Interactions,
     metrics: &'a [Metric],
     include_seen: bool,
     units: RatingUnits,
@@ -69,7 +69,13 @@ pub struct Evaluation<'a> {
 }
 
 impl<'a> Evaluation<'a> {
-    pub fn new(log: &'a Log, metrics: &'a [Metric], include_seen: bool, units: RatingUnits, max_users: usize) -> Self {
+    pub fn new(
+        log: &'a Interactions,
+        metrics: &'a [Metric],
+        include_seen: bool,
+        units: RatingUnits,
+        max_users: usize,
+    ) -> Self {
         let all_users = (0..log.valid.rows() as u32).into_par_iter();
         let mut users: Vec<_> = all_users.filter(|&user| !log.valid.range(user as usize).is_empty()).collect();
         let has_all_users = users.len() <= max_users;

@@ -7,7 +7,7 @@ use super::model::Form;
 use super::ratings::RatingUnits;
 use super::{advice, algorithm_for};
 use crate::config::{Metric, RecommenderParams};
-use crate::data::Log;
+use crate::data::Interactions;
 use crate::engine::progress::{Ending, Observer, Outcome, Progress, Ready, Round, Scores};
 use crate::support::error::Result;
 use crate::support::units;
@@ -30,7 +30,7 @@ pub struct RankingEvaluator<'a> {
 
 impl<'a> RankingEvaluator<'a> {
     pub fn new(
-        log: &'a Log,
+        log: &'a Interactions,
         metrics: &'a [Metric],
         params: &RecommenderParams,
         form: Form,

@@ -17,7 +17,7 @@ use super::stored::StoredModel;
 use super::warm_start::WarmStart;
 use super::{Algorithm, LogOutline, PlanTarget, TrainingInput, evaluation};
 use crate::config::{AlsParams, BprParams, Feedback, RecommenderParams, Schedule};
-use crate::data::Log;
+use crate::data::Interactions;
 use crate::engine::memory::Footprint;
 use crate::engine::progress::{Outcome, Progress, Ready, RowBucket, Side};
 use crate::engine::rounds::Checkpointing;
@@ -80,7 +80,8 @@ impl Algorithm for Factorization {
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, form, units);
         let ready = evaluator.ready(0, Vec::new());
         if keeps_best(params.schedule, !ready.baseline.is_empty()) {
-            // Allocate the copy of the best factors now, so that a run without the memory for it fails before it starts.
+            // Allocate the copy of the best factors now, so that a run without the memory for it fails before it
+            // starts.
             trainer.keep()?;
         }
         let (predicted_bytes, warnings) = (ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
@@ -152,7 +153,7 @@ impl Algorithm for Factorization {
 }
 
 impl<'a> Problem<'a> {
-    fn new(log: &'a Log, algorithm: &Factorization, l2: f64, params: &RecommenderParams) -> Result<Self> {
+    fn new(log: &'a Interactions, algorithm: &Factorization, l2: f64, params: &RecommenderParams) -> Result<Self> {
         let seed = params.seed;
         let method = match algorithm {
             Factorization::Bpr(bpr) => {

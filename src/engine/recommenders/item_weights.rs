@@ -8,7 +8,7 @@ use super::ratings::RatingUnits;
 use super::training::report_memory;
 use super::{Form, evaluation};
 use crate::config::{Metric, RecommenderParams};
-use crate::data::{Log, SparseRows};
+use crate::data::{Interactions, SparseRows};
 use crate::engine::matrix::keys::{Scored, ranking_key, top_k_of_keys};
 use crate::engine::memory::Ledger;
 use crate::engine::progress::{Observer, Outcome, Progress};
@@ -83,7 +83,7 @@ impl ItemWeights {
     pub fn evaluate(
         &self,
         ledger: &Ledger,
-        log: &Log,
+        log: &Interactions,
         params: &RecommenderParams,
         metrics: &[Metric],
         cost: TrainingCost,

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Form;
 use super::transpose::popularity;
-use crate::data::{LoadedLog, Log, SparseRows};
+use crate::data::{Interactions, LoadedInteractions, SparseRows};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LogOutline {
@@ -19,7 +19,7 @@ pub struct LogOutline {
 }
 
 impl LogOutline {
-    pub fn of(log: &Log) -> Self {
+    pub fn of(log: &Interactions) -> Self {
         let (train, user_counts) = (&log.train, popularity(&log.train, Form::ExplicitAls));
         let positive_count = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
         Self {
@@ -32,8 +32,8 @@ impl LogOutline {
     }
 
     /// The outline for both stages of a run: validation and the final fit.
-    pub fn of_run(loaded: &LoadedLog) -> Self {
-        Self { whole: loaded.whole.as_ref().map(|whole| Box::new(Self::of(&whole.log))), ..Self::of(&loaded.log) }
+    pub fn of_run(loaded: &LoadedInteractions) -> Self {
+        Self { whole: loaded.final_fit.as_ref().map(|whole| Box::new(Self::of(&whole.log))), ..Self::of(&loaded.log) }
     }
 
     /// The number of users, and the number of items.

@@ -3,7 +3,7 @@
 use super::device::Device;
 use super::{LogOutline, Model, PlanTarget, Snapshots, TrainingInput, algorithm_for, svd};
 use crate::config::{AlgorithmParams, RecommenderParams};
-use crate::data::Log;
+use crate::data::Interactions;
 use crate::engine::memory::{Footprint, Ledger};
 use crate::engine::progress::{Observer, Outcome, Phase, PoolReport, Progress, Sample};
 use crate::engine::rounds::Checkpointing;
@@ -12,7 +12,7 @@ use crate::support::error::Result;
 pub fn train(
     device: &dyn Device,
     ledger: &Ledger,
-    log: &Log,
+    log: &Interactions,
     params: &RecommenderParams,
     observer: &mut dyn Observer,
 ) -> Result<(Model, Outcome)> {
@@ -23,7 +23,7 @@ pub fn train(
 pub fn train_from(
     device: &dyn Device,
     ledger: &Ledger,
-    log: &Log,
+    log: &Interactions,
     params: &RecommenderParams,
     checkpointing: Checkpointing<Snapshots>,
     observer: &mut dyn Observer,

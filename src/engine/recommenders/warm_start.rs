@@ -10,12 +10,12 @@ use super::device::{Shape, Trainer};
 use super::ratings::RatingUnits;
 use super::stored::StoredModel;
 use super::{Factors, Form};
-use crate::data::Log;
+use crate::data::Interactions;
 use crate::engine::progress::Side;
 use crate::support::error::{Error, Result};
 
-/// The default limit on the fraction of a top ten that may change. It rises to the fraction of the interaction log's pairs
-/// that are new.
+/// The default limit on the fraction of a top ten that may change. It rises to the fraction of the interaction log's
+/// pairs that are new.
 const DEFAULT_MAX_CHANGE: f64 = 0.04;
 const LIST_LENGTH: usize = 10;
 /// The change is measured on at most about this many users.
@@ -37,7 +37,12 @@ pub struct WarmStart {
 impl WarmStart {
     /// `None` if the earlier model was trained on the interaction log's held-out pairs, which would inflate their
     /// scores.
-    pub fn new(earlier_model: &StoredModel, log: &Log, shape: &Shape, units: RatingUnits) -> Result<Option<Self>> {
+    pub fn new(
+        earlier_model: &StoredModel,
+        log: &Interactions,
+        shape: &Shape,
+        units: RatingUnits,
+    ) -> Result<Option<Self>> {
         check_matches(earlier_model, shape)?;
         // For each user, and for each item, its position in the earlier model if it is there.
         let positions =
@@ -84,7 +89,7 @@ impl WarmStart {
     pub fn limit_change(
         &self,
         trainer: &mut dyn Trainer,
-        log: &Log,
+        log: &Interactions,
         include_seen: bool,
         max_change: Option<f64>,
     ) -> Result<()> {

@@ -13,8 +13,8 @@ use super::device::{BinnedRows, Device, DeviceTuning};
 use super::drift::{RowSample, TrainingProfile};
 use super::sizes::{Sizes, dense_bins};
 use crate::config::TreeParams;
-use crate::data::transform::{Fitted, Transforms};
-use crate::data::{Batch, BatchSource, Dataset, RowUse, Share};
+use crate::data::transform::{FittedTransforms, Transforms};
+use crate::data::{Batch, BatchSource, Dataset, RankRows, RowUse};
 use crate::engine::memory::{Ledger, Purpose};
 use crate::engine::metrics;
 use crate::engine::progress::Observer;
@@ -64,7 +64,7 @@ pub fn bin(
     // Validate the settings first, so that a mistake is reported before the long passes over the data.
     metrics::resolve(&params.metrics, data.target.objective)?;
     Constraints::new(params, data, &Transforms::default(), &Layout::default())?;
-    let fitted = Fitted::new(data, params, &|| observer.should_stop())?;
+    let fitted = FittedTransforms::new(data, params, &|| observer.should_stop())?;
     let mut passes = BinningPasses::new(data, &fitted, ledger, observer)?;
     passes.drift_sample = Some(RowSample::for_training(data));
     let (columns, packing) =
@@ -91,8 +91,8 @@ impl Binned {
         fill: impl FnOnce(&[Bins], &Layout, &[Page]) -> Result<Box<dyn BinnedRows>>,
     ) -> Result<Self> {
         let (layout, tuning) = (Layout::packed(&summary.columns, &summary.packing), device.tuning());
-        let share = data.share();
-        let pages = Page::divide(share.train.len(), share.valid.len(), tuning.page_rows);
+        let rank_rows = data.rank_rows();
+        let pages = Page::divide(rank_rows.train.len(), rank_rows.valid.len(), tuning.page_rows);
         let rows = fill(&summary.columns, &layout, &pages)?;
         let (ledger, sizes) = (ledger.clone(), device.sizes());
         Ok(Self {
@@ -166,14 +166,14 @@ fn in_pieces(
 }
 
 /// The source of a data set whose features are only used through a [`Binned`].
-pub(super) struct AlreadyBinned(pub Share);
+pub(super) struct AlreadyBinned(pub RankRows);
 
 impl BatchSource for AlreadyBinned {
     fn scan(&self, _: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
         Err(Error::other("a bug in Hothouse: binned rows were read again"))
     }
 
-    fn share(&self) -> Option<Share> {
+    fn rank_rows(&self) -> Option<RankRows> {
         Some(self.0.clone())
     }
 }

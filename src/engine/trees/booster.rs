@@ -18,7 +18,7 @@ use super::training::GrownTrees;
 use super::tree::Tree;
 use super::tree_memory::TreeMemory;
 use crate::config::TreeParams;
-use crate::data::Share;
+use crate::data::RankRows;
 use crate::engine::memory::Ledger;
 use crate::engine::metrics::MetricSums;
 use crate::engine::progress::{Ending, Observer, Phase, Progress, Round, Sample, Scores};
@@ -37,7 +37,7 @@ pub struct Booster<'a> {
     pub columns: &'a [Bins],
     /// The number of training rows across all ranks.
     pub train_rows: usize,
-    pub share: &'a Share,
+    pub rank_rows: &'a RankRows,
     pub scorer: Scorer,
     pub scoring_plan: ScoringPlan,
     pub rounds_in_flight: usize,
@@ -79,18 +79,18 @@ impl<'a> Booster<'a> {
         binned: &'a Binned,
         params: &'a TreeParams,
         spec: &'a Spec,
-        share: &'a Share,
+        rank_rows: &'a RankRows,
         labels: Labels,
     ) -> Result<Self> {
         let train_rows = labels.train.labels.len();
-        let (scorer, labels) = Scorer::new(labels, share);
+        let (scorer, labels) = Scorer::new(labels, rank_rows);
         Ok(Self {
             params,
             spec,
             layout: &binned.layout,
             columns: &binned.summary.columns,
             train_rows,
-            share,
+            rank_rows,
             scorer,
             scoring_plan: ScoringPlan::new(params.schedule, &spec.metrics, train_rows),
             // Unless a round is planned ahead, the host waits at each step, so there is nothing to queue.
@@ -142,7 +142,7 @@ impl<'a> Booster<'a> {
         }
         let best = stopping.best().unwrap_or(&last).clone();
         let has_best_margins =
-            ending == Ending::AllRounds && best.round == last.round && self.share.communicator.is_single_rank();
+            ending == Ending::AllRounds && best.round == last.round && self.rank_rows.communicator.is_single_rank();
         let valid_margins = has_best_margins.then(|| self.device.read_margins(false)).transpose()?;
         Ok(BoostingResult {
             trees,
@@ -211,7 +211,7 @@ impl<'a> Booster<'a> {
         let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
         let mut sampler = Sampler::new(queued, *clock);
         let (mut queue, mut pool_reporter) = (VecDeque::new(), PoolReporter::default());
-        let mut rank_status = RankStatus::new(self.share);
+        let mut rank_status = RankStatus::new(self.rank_rows);
         let mut memory = TreeMemory::new(&history.trees);
         loop {
             let should_continue = |queued| queued < self.params.schedule.rounds && !observer.should_stop();
@@ -294,7 +294,7 @@ impl<'a> Booster<'a> {
     /// Ends training after a round ran out of memory. That round never updated the margins, so the earlier rounds
     /// are still valid.
     fn end_out_of_memory(&mut self, history: &mut History, shortage: String) -> Result<(Ending, Option<Warning>)> {
-        self.share.communicator.recover(&Error::device(&shortage))?;
+        self.rank_rows.communicator.recover(&Error::device(&shortage))?;
         let Some(last) = &mut history.last else { return Err(Error::Device(shortage)) };
         let report = self.evaluate()?;
         last.train = self.scores(&report.train);
@@ -305,7 +305,7 @@ impl<'a> Booster<'a> {
 
     fn queue_round(&mut self, round: u32) -> Result<Queued> {
         let input = RoundInput::new(round, self.params, self.spec.classes(), self.layout, self.train_rows);
-        self.device.start_round(&input.starting_at(self.share.train.start))?;
+        self.device.start_round(&input.starting_at(self.rank_rows.train.start))?;
         let (nodes, pool) = self.grower.grow_round(self.device.as_mut())?;
         let scoring = self.scoring_plan.of_round(round);
         match scoring {

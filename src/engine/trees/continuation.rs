@@ -69,9 +69,9 @@ impl EarlierModel {
             }
             Ok(())
         })?;
-        let share = data.share();
+        let rank_rows = data.rank_rows();
         let mut offsets =
-            [share.communicator.gather(&local_margins[0])?, share.communicator.gather(&local_margins[1])?]
+            [rank_rows.communicator.gather(&local_margins[0])?, rank_rows.communicator.gather(&local_margins[1])?]
                 .concat()
                 .concat();
         add_offsets(&mut offsets, data.offsets.as_deref());
@@ -85,7 +85,7 @@ impl EarlierModel {
             offsets: Some(offsets),
             queries: data.queries.clone(),
             recipe: data.recipe.clone(),
-            source: Box::new(AlreadyBinned(share)),
+            source: Box::new(AlreadyBinned(rank_rows)),
         };
         let columns = forest.features().iter().copied().zip(positions).collect();
         Ok(Self { path: path.to_owned(), model, columns, data })

@@ -347,7 +347,7 @@ impl Model {
             return Err("its threshold is no probability");
         }
         let columns = self.features.len().checked_sub(self.transforms.width());
-        if !columns.is_some_and(|columns| self.transforms.are_sound(columns)) {
+        if !columns.is_some_and(|columns| self.transforms.are_valid_for(columns)) {
             return Err("a fitted feature is damaged");
         }
         if !self.trees.iter().all(|tree| self.is_valid_tree(tree)) {

@@ -72,7 +72,8 @@ pub fn clip(
     let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
     let range = ordinary.map(|row| targets.value(row)).fold([f64::MAX, f64::MIN], widen);
     let clipped = |dataset_row: usize| {
-        math::clamp(targets.value(dataset_row), range) * targets.exposure_divisor(dataset_row) + data.shift(dataset_row)
+        math::clamp(targets.value(dataset_row), range) * targets.exposure_divisor(dataset_row)
+            + data.additive_offset(dataset_row)
     };
     let (mut train, mut valid) = (data.train_targets.clone(), data.valid_targets.clone());
     in_train.iter().for_each(|&row| train[row] = clipped(row));
@@ -149,7 +150,7 @@ impl<'a> Targets<'a> {
     }
 
     fn value(&self, dataset_row: usize) -> f64 {
-        (self.raw_target(dataset_row) - self.data.shift(dataset_row)) / self.exposure_divisor(dataset_row)
+        (self.raw_target(dataset_row) - self.data.additive_offset(dataset_row)) / self.exposure_divisor(dataset_row)
     }
 
     /// The distance from the median. It is 0 for a row that cannot be an outlier: one with no weight, or one whose

@@ -10,8 +10,8 @@ use super::memory_plan::MemoryPlan;
 use super::problem_size::{ProblemSize, RowsOutline};
 use super::sizes::{Sizes, SparseSizes, stored_bytes};
 use crate::config::TreeParams;
-use crate::data::transform::Fitted;
-use crate::data::{ColumnType, Dataset, Step, Watch};
+use crate::data::transform::FittedTransforms;
+use crate::data::{ColumnType, Dataset, ProgressFn, Step};
 use crate::engine::memory::{Footprint, Ledger, MemorySaving, Purpose, StreamingPolicy};
 use crate::engine::progress::{Observer, Progress};
 use crate::support::error::{Error, Result};
@@ -56,15 +56,15 @@ pub struct SparseOutline {
 
 impl TableOutline {
     /// Runs the first binning pass over the data, and the second too if some columns are sparse.
-    pub fn of(device: &dyn Device, data: &Dataset, params: &TreeParams, watch: Watch) -> Result<Self> {
-        let mut watcher = Watcher { watch, failure: None };
+    pub fn of(device: &dyn Device, data: &Dataset, params: &TreeParams, on_progress: ProgressFn) -> Result<Self> {
+        let mut watcher = Watcher { on_progress, failure: None };
         let outline = Self::measure(device, data, params, &mut watcher);
         watcher.failure.map_or(outline, Err)
     }
 
     fn measure(device: &dyn Device, data: &Dataset, params: &TreeParams, observer: &mut dyn Observer) -> Result<Self> {
         let (ledger, rows) = (Ledger::new(u64::MAX), RowsOutline::of(data));
-        let (fitted, max_bins) = (Fitted::new(data, params, &|| observer.should_stop())?, params.max_bins);
+        let (fitted, max_bins) = (FittedTransforms::new(data, params, &|| observer.should_stop())?, params.max_bins);
         let mut passes = BinningPasses::new(data, &fitted, &ledger, observer)?;
         passes.batches = Some(Batches::default());
         passes.mostly_zero = Some(Vec::new());
@@ -114,7 +114,8 @@ impl TableOutline {
         params.batch_rows.filter(|_| self.unlisted == 0).map_or(self.batch_rows, |rows| rows.min(self.file_rows))
     }
 
-    /// A run's peak memory, given `available_bytes` bytes. The result exceeds `available_bytes` only if the run cannot fit.
+    /// A run's peak memory, given `available_bytes` bytes. The result exceeds `available_bytes` only if the run cannot
+    /// fit.
     pub fn footprint(&self, sizes: &dyn Sizes, params: &TreeParams, available_bytes: u64) -> Footprint {
         self.footprint_if(sizes.tuning().streams, sizes, params, available_bytes)
     }
@@ -187,16 +188,16 @@ impl TableOutline {
     }
 }
 
-/// Forwards a binning pass's progress to a [`Watch`].
+/// Forwards a binning pass's progress to a [`ProgressFn`].
 struct Watcher<'a> {
-    watch: Watch<'a>,
+    on_progress: ProgressFn<'a>,
     failure: Option<Error>,
 }
 
 impl Observer for Watcher<'_> {
     fn report(&mut self, progress: Progress) {
         if let Progress::Preparing { rows, of, .. } = progress {
-            self.failure = (self.watch)(Step::Profiling.at(rows, of)).err();
+            self.failure = (self.on_progress)(Step::Profiling.progress(rows, of)).err();
         }
     }
 

@@ -22,7 +22,7 @@ const LIFT: f64 = 100.0;
 pub fn features_separate(binned: &Binned, data: &Dataset, params: &TreeParams, rows: &[usize]) -> Result<bool> {
     let mut indicator = vec![0.0; data.train_targets.len()];
     rows.iter().for_each(|&row| indicator[row] = 1.0);
-    let share = data.share();
+    let rank_rows = data.rank_rows();
     let data = Dataset {
         features: data.features.clone(),
         target: Target { objective: Objective::SquaredError, ..Target::default() },
@@ -33,7 +33,7 @@ pub fn features_separate(binned: &Binned, data: &Dataset, params: &TreeParams, r
         offsets: None,
         queries: None,
         recipe: data.recipe.clone(),
-        source: Box::new(AlreadyBinned(share.clone())),
+        source: Box::new(AlreadyBinned(rank_rows.clone())),
     };
     let defaults = TreeParams::default();
     let params = TreeParams {
@@ -55,7 +55,7 @@ pub fn features_separate(binned: &Binned, data: &Dataset, params: &TreeParams, r
     let start = Start::new(&data, &params)?;
     let (spec, _) = build_spec(binned, &data, &params, &start)?;
     let overall_rate = start.base[0];
-    let boosted = Booster::new(binned, &params, &spec, &share, start.labels)?
+    let boosted = Booster::new(binned, &params, &spec, &rank_rows, start.labels)?
         .run(Checkpointing::default(), &mut SilentObserver)?;
 
     let rows_set_apart = |leaf: &TreeNode| {

@@ -4,7 +4,7 @@ use super::Model;
 use super::forest::{EncodedRows, Forest, MarginPredictor};
 use super::link::link;
 use crate::data::offsets::{add_offsets, interleave};
-use crate::data::{Batch, ColumnType, Field, Selection, Table, Values, Watch};
+use crate::data::{Batch, ColumnType, Field, ProgressFn, Selection, Table, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -31,7 +31,7 @@ impl Predictor {
 
     /// Checks that the table has every feature, and selects the forest's columns and then any offsets and exposure.
     /// `other_names` are columns that the caller will select too, which may have to be derived.
-    pub fn select(&self, table: &mut Table, other_names: &[String], watch: Watch) -> Result<Selection> {
+    pub fn select(&self, table: &mut Table, other_names: &[String], on_progress: ProgressFn) -> Result<Selection> {
         let (model, used_features) = (&self.model, self.forest.features());
         // A sparse file has every column implicitly, and may have very many, so only the used ones are checked.
         let checked_features =
@@ -56,18 +56,18 @@ impl Predictor {
             .chain(other_names)
             .map(String::as_str);
         let names = Vec::from_iter(names);
-        table.derive_for(&model.recipe, &names, watch)?;
+        table.derive_for(&model.recipe, &names, on_progress)?;
 
         let is_used = |position: usize| used_features.binary_search(&checked_features[position]).is_ok();
         let levels = |position: usize| {
             if is_used(position) { model.levels(checked_features[position]).to_vec() } else { Vec::new() }
         };
         let mut selection = table
-            .select(&fields, &levels, watch)?
+            .select(&fields, &levels, on_progress)?
             .only((0..checked_features.len()).filter(|&position| is_used(position)));
         for name in offsets.iter().chain(exposure) {
             let field = Field { name: name.clone(), kind: ColumnType::Number };
-            selection.append(table.select(&[field], &|_| Vec::new(), watch)?);
+            selection.append(table.select(&[field], &|_| Vec::new(), on_progress)?);
         }
         Ok(selection)
     }

@@ -7,7 +7,7 @@ use super::device::DeviceTuning;
 use super::growth::Shape;
 use super::spec::Rules;
 use crate::config::{Metric, Monotonicity, Objective, TreeParams};
-use crate::data::{Dataset, Share};
+use crate::data::{Dataset, RankRows};
 use crate::engine::memory::StreamingPolicy;
 use crate::engine::metrics;
 
@@ -35,10 +35,10 @@ pub struct PartOutline {
 
 impl RowsOutline {
     pub fn of(data: &Dataset) -> Self {
-        Self::of_share(data, &Share::whole(data))
+        Self::of_rank(data, &RankRows::all(data))
     }
 
-    pub fn of_share(data: &Dataset, Share { train, valid, .. }: &Share) -> Self {
+    pub fn of_rank(data: &Dataset, RankRows { train, valid, .. }: &RankRows) -> Self {
         let objective = data.target.objective;
         let part = |targets: &[f64], first: usize| {
             let (rows, mut lengths) = (targets.len(), Vec::new());

@@ -37,14 +37,14 @@ pub fn score_trees(
     let start = Start::with_clipping(data, params, clipped)?;
     let (spec, _) = build_spec(binned, data, params, &start)?;
     let labels = start.unclipped.unwrap_or(start.labels);
-    let share = data.share();
-    let mut booster = Booster::new(binned, params, &spec, &share, labels)?;
+    let rank_rows = data.rank_rows();
+    let mut booster = Booster::new(binned, params, &spec, &rank_rows, labels)?;
     let mut scores = booster.score(trees)?;
     if let Some(baseline) = constant.or(start.baseline) {
         scores.baseline = baseline;
     }
 
-    let device_margins = share.communicator.gather(&booster.device.read_margins(false)?)?.concat();
+    let device_margins = rank_rows.communicator.gather(&booster.device.read_margins(false)?)?.concat();
     Ok((scores, to_model_margins(&device_margins, data, start.centre)))
 }
 

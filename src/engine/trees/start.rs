@@ -72,7 +72,7 @@ impl Start {
         let centre = training.location(quantile);
         // With an offset in the target's units, the base score and the trees fit the target minus the offset.
         let shifted = (objective.is_identity_link_regression() && data.offsets.is_some())
-            .then(|| Vec::from_iter((0..rows).map(|row| train_targets[row] - data.shift(row))));
+            .then(|| Vec::from_iter((0..rows).map(|row| train_targets[row] - data.additive_offset(row))));
         let after_offsets = TrainingTargets { targets: shifted.as_deref().unwrap_or(train_targets), ..training };
         let intercept = if shifted.is_some() { after_offsets.location(quantile) } else { centre };
         target.huber_delta = (definition.parameter == Parameter::HuberDelta)

@@ -61,8 +61,8 @@ pub fn boost(
     warnings.extend(earlier.as_ref().and_then(|earlier| earlier.new_columns_warning()));
     let usage = ledger.usage();
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + footprint.bytes());
-    let share = &data.share();
-    let mut booster = Booster::new(binned, params, &spec, share, labels)?;
+    let rank_rows = &data.rank_rows();
+    let mut booster = Booster::new(binned, params, &spec, rank_rows, labels)?;
     warnings.extend(booster.scorer.warning(booster.scoring_plan.period()));
     ledger.record_savings(footprint.savings);
     warnings.extend(ledger.take_warning());
@@ -148,14 +148,14 @@ pub fn boost(
     // After running out of memory, another allocation could fail and lose the model. Such a run is instead rescored
     // when it resumes.
     if let Some(labels) = unclipped.filter(|_| outcome.ending != Ending::OutOfMemory) {
-        let scores = Booster::new(binned, params, &spec, share, labels)?.score(model.kept_trees())?;
+        let scores = Booster::new(binned, params, &spec, rank_rows, labels)?.score(model.kept_trees())?;
         (outcome.baseline, outcome.train, outcome.valid) =
             (constant.unwrap_or(scores.baseline), scores.train, scores.valid);
     }
     // The best round may be one that left out the metrics that sort the rows.
     if outcome.train.len() < spec.metrics.len() && outcome.ending != Ending::OutOfMemory {
         let labels = Start::new(data, params)?.labels;
-        let scores = Booster::new(binned, params, &spec, share, labels)?.score(model.kept_trees())?;
+        let scores = Booster::new(binned, params, &spec, rank_rows, labels)?.score(model.kept_trees())?;
         outcome.train = scores.train;
         outcome.valid = scores.valid;
     }
@@ -175,11 +175,11 @@ pub(super) fn build_spec(
 ) -> Result<(Spec, Footprint)> {
     let Binned { ledger, tuning, sizes, layout, .. } = binned;
     let global_size = ProblemSize::new(RowsOutline::of(data), LayoutDimensions::of(layout), params, *tuning);
-    let problem_size = global_size.of_share(data, &start.metrics, *tuning);
+    let problem_size = global_size.of_rank(data, &start.metrics, *tuning);
     let (memory_plan, footprint) = MemoryPlan::take(*sizes, binned.rows.as_ref(), &problem_size, params, ledger)?;
     // The pool is allocated later, so check now that its minimum size will fit.
     footprint.check_within(ledger)?;
-    let communicator = data.share().communicator;
+    let communicator = data.rank_rows().communicator;
     let spec = Spec {
         loss: start.loss,
         start: start.margins.clone(),

@@ -1,7 +1,7 @@
 //! Sets a run's decision threshold, and measures the run's accuracy at that threshold.
 
 use crate::config::Metric;
-use crate::data::{SplitSet, UnsplitRows, Watch};
+use crate::data::{ProgressFn, SplitSet, UnsplitRows};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::Threshold;
 use crate::runs::record::scores::Metrics;
@@ -25,8 +25,8 @@ fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Res
     if !record.metrics.train.has(Metric::Accuracy) {
         return Ok(None);
     }
-    let watch: Watch = &mut |_| Ok(());
-    let rows = UnsplitRows::read(&store.config(&record.id)?, watch)?;
+    let on_progress: ProgressFn = &mut |_| Ok(());
+    let rows = UnsplitRows::read(&store.config(&record.id)?, on_progress)?;
     record.check_data_unchanged(rows.hash())?;
     let with_threshold = |mut model: Model| {
         model.threshold = Some(threshold);
@@ -50,12 +50,12 @@ fn measure_accuracy(store: &Store, record: &Record, threshold: Threshold) -> Res
             *scores = Scores::new(&[Metric::Accuracy], &accuracy, |_| true);
             continue;
         }
-        let mut files = rows.labelled(split_set)?;
+        let mut files = rows.rows_in_set(split_set)?;
         if files.len() > 1 {
             return Ok(None);
         }
         if let Some(file) = files.pop() {
-            *scores = Evaluation::of(model, file, &[Metric::Accuracy], watch)?.overall.metrics;
+            *scores = Evaluation::of(model, file, &[Metric::Accuracy], on_progress)?.overall.metrics;
         }
     }
     Ok(Some(accuracies))

@@ -74,7 +74,7 @@ impl PairedDifference {
 
     /// The score of `predictions` minus that of `reference`. `None` unless they are for the same rows and targets.
     pub fn of_predictions(metric: Metric, predictions: &HeldOut, reference: &HeldOut) -> Option<Self> {
-        if predictions.numbers != reference.numbers || predictions.outcomes.targets != reference.outcomes.targets {
+        if predictions.numbers != reference.numbers || predictions.labels.targets != reference.labels.targets {
             return None;
         }
         let estimate = |rows: &HeldOut| metrics::estimate(&rows.target, metric, rows.scored());
@@ -231,7 +231,7 @@ impl HeldOutScores {
         let has_test_rows = held_out.folds.contains(&HeldOut::TEST);
         let valid = if has_test_rows { Cow::Owned(held_out.valid()) } else { Cow::Borrowed(held_out) };
         let test = has_test_rows.then(|| held_out.test());
-        let unit = match (&valid.outcomes.queries, &run.split) {
+        let unit = match (&valid.labels.queries, &run.split) {
             (None, _) => SamplingUnit::Rows,
             _ if target.query.is_some() || target.objective.is_ranking() => SamplingUnit::Queries,
             (_, Some(split)) if split.method == HoldoutMethod::Time => SamplingUnit::TimeBlocks,

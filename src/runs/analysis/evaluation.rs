@@ -9,7 +9,7 @@ use super::predicted_rows::PredictedRows;
 use super::worst_segments;
 use crate::config::Metric;
 use crate::data::offsets::add_offsets;
-use crate::data::{Binning, Cell, Labelled, QueryCounts, Segment, Watch};
+use crate::data::{Binning, Cell, LabelledRows, ProgressFn, QueryCounts, Segment};
 use crate::engine::metrics::{self, ScoredRows, fails_baseline};
 use crate::engine::trees::Model;
 use crate::engine::trees::drift::Drift;
@@ -139,12 +139,17 @@ pub struct OtherModelScores {
 
 impl Evaluation {
     /// Just the overall scores of `model` on some rows.
-    pub(in crate::runs) fn of(model: &Model, labelled: Labelled, metrics: &[Metric], watch: Watch) -> Result<Self> {
-        let rows = PredictedRows::of_labelled(model, labelled, watch)?;
-        Self::new(rows, EvaluationOptions { metrics, ..EvaluationOptions::default() }, watch)
+    pub(in crate::runs) fn of(
+        model: &Model,
+        labelled: LabelledRows,
+        metrics: &[Metric],
+        on_progress: ProgressFn,
+    ) -> Result<Self> {
+        let rows = PredictedRows::of_labelled(model, labelled, on_progress)?;
+        Self::new(rows, EvaluationOptions { metrics, ..EvaluationOptions::default() }, on_progress)
     }
 
-    pub fn new(predicted: PredictedRows, options: EvaluationOptions, watch: Watch) -> Result<Self> {
+    pub fn new(predicted: PredictedRows, options: EvaluationOptions, on_progress: ProgressFn) -> Result<Self> {
         let (model, rows) = (predicted.model, &predicted.rows);
         let metrics = metrics::resolve_for_evaluation(options.metrics, model.target().objective)?;
         if let Some((name, other)) = options.against {
@@ -161,7 +166,7 @@ impl Evaluation {
         }
 
         let segments = match options.by {
-            Some(column) => predicted.source()?.segments(column, options.binning, watch)?,
+            Some(column) => predicted.source()?.segments(column, options.binning, on_progress)?,
             None => Vec::new(),
         };
         let (mut worst_segments, mut searched_rows) = (Vec::new(), None);
@@ -169,7 +174,7 @@ impl Evaluation {
         if options.diagnose && !model.target().objective.is_ranking() {
             match predicted.source() {
                 Ok(source) => {
-                    let (worst, searched_count) = scorer.worst_segments(source, watch)?;
+                    let (worst, searched_count) = scorer.worst_segments(source, on_progress)?;
                     (worst_segments, searched_rows) = (worst, Some(searched_count));
                 }
                 Err(why) => warnings
@@ -205,7 +210,7 @@ impl Scorer<'_> {
     fn score(&self, rows: &HeldOut, other_rows: Option<&HeldOut>) -> RowSetScores {
         let (model, metrics, scored) = (self.predicted.model, self.metrics, rows.scored());
         let mut constant = model.base_score().repeat(rows.rows());
-        add_offsets(&mut constant, rows.outcomes.offsets.as_deref());
+        add_offsets(&mut constant, rows.labels.offsets.as_deref());
         let to_scores = |scores: Vec<Option<f64>>| Scores(metrics.iter().copied().zip(scores).collect());
         let positives = || scored.targets.iter().filter(|class| **class == 1.0).count() as u64;
         let against = self.against.zip(other_rows).map(|((name, other), other_rows)| {
@@ -222,7 +227,7 @@ impl Scorer<'_> {
         });
         RowSetScores {
             positives: (model.target().classes.len() == 2).then(positives),
-            queries: QueryCounts::of(model.target(), &rows.outcomes),
+            queries: QueryCounts::of(model.target(), &rows.labels),
             metrics: to_scores(model.score(metrics, scored)),
             baseline: to_scores(metrics::score(model.target(), metrics, ScoredRows { margins: &constant, ..scored })),
             means: Means::of(model.target(), scored),
@@ -232,7 +237,7 @@ impl Scorer<'_> {
     }
 
     fn coverage(&self, rows: impl IntoIterator<Item = usize>) -> Option<Coverage> {
-        self.predicted.bounds.as_ref()?.coverage(&self.predicted.rows.outcomes.targets, rows)
+        self.predicted.bounds.as_ref()?.coverage(&self.predicted.rows.labels.targets, rows)
     }
 
     fn score_segment(&self, Segment { value, range, rows }: Segment) -> SegmentScores {
@@ -243,7 +248,7 @@ impl Scorer<'_> {
     }
 
     /// Searches the model's features, those with the most gain first. Also returns the number of rows searched.
-    fn worst_segments(&self, source: &Labelled, watch: Watch) -> Result<(Vec<WorstSegment>, u64)> {
+    fn worst_segments(&self, source: &LabelledRows, on_progress: ProgressFn) -> Result<(Vec<WorstSegment>, u64)> {
         let (model, all_rows) = (self.predicted.model, &self.predicted.rows);
         let used_features = by_gain(model).into_iter().map(|gain| gain.feature);
         let names = indexmap::IndexSet::<String>::from_iter(
@@ -259,7 +264,7 @@ impl Scorer<'_> {
         let positions = Vec::from_iter((0..all_rows.rows()).filter(is_sampled));
         let sample = all_rows.at(&positions);
 
-        let columns = source.columns(&names, &sample.numbers, watch)?;
+        let columns = source.columns(&names, &sample.numbers, on_progress)?;
         let loss = model.target().objective.definition().metrics[0];
         let losses = metrics::row_losses(model.target(), loss, sample.scored());
         let worst = worst_segments::find(sample.scored(), &losses, &columns).into_iter().map(|high_loss| {

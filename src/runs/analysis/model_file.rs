@@ -4,7 +4,7 @@ use super::difference::{HeldOutScores, RunDifference};
 use super::outside::OutsidePredictions;
 use super::predicted_rows::PredictedRows;
 use crate::config::Metric;
-use crate::data::{ReadOptions, Watch};
+use crate::data::{ProgressFn, ReadOptions};
 use crate::objective::Task;
 use crate::runs::{HeldOut, Store};
 use crate::support::error::{Error, Result};
@@ -18,12 +18,12 @@ pub fn compare_model_file(
     file: &str,
     roles: &[String],
     metric: Metric,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<(RunDifference, Vec<Warning>)> {
     let (run, config, held_out) = (store.record(id)?, store.config(id)?, store.held_out(id)?);
     let reference = HeldOutScores::new(&run, &config, &held_out, metric)?;
     // This fails if the data has changed, since the rows' numbers would then mean other rows.
-    held_out.rows_in_data(store, id, watch)?;
+    held_out.rows_in_data(store, id, on_progress)?;
     let dropped = Vec::from_iter(config.data.drop.iter().map(|name| format!("data.drop={name}")));
     let model = store.find_model(file)?;
     if let Some(assignment) = model.non_role_settings(roles).first() {
@@ -41,7 +41,8 @@ pub fn compare_model_file(
     }
     let path = config.data.valid.as_ref().unwrap_or(&config.data.path);
     let options = ReadOptions { settings: config.data.read_settings.clone(), ..ReadOptions::default() };
-    let PredictedRows { rows, mut warnings, .. } = PredictedRows::of_file(&model, None, (path, &options), None, watch)?;
+    let PredictedRows { rows, mut warnings, .. } =
+        PredictedRows::of_file(&model, None, (path, &options), None, on_progress)?;
     warnings.extend(model.missing_offset_warning(run_target));
     let positions: Result<Vec<_>, _> =
         held_out.numbers.iter().map(|number| rows.numbers.binary_search(number)).collect();

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::difference::{HeldOutScores, RunDifference};
 use crate::config::Metric;
-use crate::data::{ColumnType, Field, ReadOptions, Table, Watch};
+use crate::data::{ColumnType, Field, ProgressFn, ReadOptions, Table};
 use crate::objective::Link;
 use crate::runs::{HeldOut, Store};
 use crate::support::error::{Error, Result};
@@ -28,14 +28,20 @@ pub struct OutsidePredictions {
 
 impl OutsidePredictions {
     /// The score of these predictions minus that of run `id`, on the run's held-out rows.
-    pub fn compare_with(&self, store: &Store, id: &str, metric: Metric, watch: Watch) -> Result<RunDifference> {
+    pub fn compare_with(
+        &self,
+        store: &Store,
+        id: &str,
+        metric: Metric,
+        on_progress: ProgressFn,
+    ) -> Result<RunDifference> {
         let (run, config, held_out) = (store.record(id)?, store.config(id)?, store.held_out(id)?);
         let reference = HeldOutScores::new(&run, &config, &held_out, metric)?;
-        let data = held_out.rows_in_data(store, id, watch)?.table;
+        let data = held_out.rows_in_data(store, id, on_progress)?.table;
         let predictions = match &self.file {
-            None => self.read(&data, &held_out, None, watch)?,
+            None => self.read(&data, &held_out, None, on_progress)?,
             Some(path) => {
-                let table = Table::open(&files::expand_home(path), &ReadOptions::default(), watch)?;
+                let table = Table::open(&files::expand_home(path), &ReadOptions::default(), on_progress)?;
                 if !table.has_column(ROW_COLUMN) && table.rows() != data.rows() {
                     return Err(Error::input(format!(
                         "{} has {}, and the run's data has {}. Give a prediction for each row of the data, or add a \
@@ -45,7 +51,7 @@ impl OutsidePredictions {
                         units::count(data.rows()),
                     )));
                 }
-                self.read(&table, &held_out, table.has_column(ROW_COLUMN).then_some(ROW_COLUMN), watch)?
+                self.read(&table, &held_out, table.has_column(ROW_COLUMN).then_some(ROW_COLUMN), on_progress)?
             }
         };
         let outside = HeldOut { margins: self.margins(&predictions, &held_out, metric)?, ..held_out };
@@ -54,7 +60,13 @@ impl OutsidePredictions {
     }
 
     /// Reads the predictions for the held-out rows, in row-major order.
-    fn read(&self, table: &Table, held_out: &HeldOut, row_column: Option<&str>, watch: Watch) -> Result<Vec<f64>> {
+    fn read(
+        &self,
+        table: &Table,
+        held_out: &HeldOut,
+        row_column: Option<&str>,
+        on_progress: ProgressFn,
+    ) -> Result<Vec<f64>> {
         let names = split_at_commas(std::slice::from_ref(&self.column), |name| table.has_column(name));
         if names.len() != held_out.outputs() {
             return Err(Error::input(match held_out.outputs() {
@@ -65,8 +77,9 @@ impl OutsidePredictions {
                 ),
             }));
         }
-        let columns = names.iter().map(|name| numbers_in(table, name, watch)).collect::<Result<Vec<_>>>()?;
-        let positions = row_column.map(|name| positions_by_number(&numbers_in(table, name, watch)?)).transpose()?;
+        let columns = names.iter().map(|name| numbers_in(table, name, on_progress)).collect::<Result<Vec<_>>>()?;
+        let positions =
+            row_column.map(|name| positions_by_number(&numbers_in(table, name, on_progress)?)).transpose()?;
         let mut predictions = Vec::with_capacity(held_out.margins.len());
         for &number in &held_out.numbers {
             let position =
@@ -108,9 +121,9 @@ impl OutsidePredictions {
     }
 }
 
-fn numbers_in(table: &Table, name: &str, watch: Watch) -> Result<Vec<f64>> {
+fn numbers_in(table: &Table, name: &str, on_progress: ProgressFn) -> Result<Vec<f64>> {
     let field = Field { name: name.to_owned(), kind: ColumnType::Number };
-    let (selection, mut numbers) = (table.select_for(&[field], "the outside predictions", watch)?, Vec::new());
+    let (selection, mut numbers) = (table.select_for(&[field], "the outside predictions", on_progress)?, Vec::new());
     table.scan(&selection, &mut |batch| {
         numbers.extend(batch.columns[0].floats());
         Ok(())

@@ -6,7 +6,7 @@ use super::evaluation::EvaluatedRowCounts;
 use super::trained_rows::trained_rows;
 use crate::config::Metric;
 use crate::data::offsets::add_offsets;
-use crate::data::{Labelled, Overlap, ReadOptions, Watch};
+use crate::data::{LabelledRows, Overlap, ProgressFn, ReadOptions};
 use crate::engine::metrics::{self, Loss};
 use crate::engine::trees::drift::{Drift, DriftMonitor};
 use crate::engine::trees::intervals::Bounds;
@@ -27,7 +27,7 @@ pub struct PredictedRows<'a> {
     /// The prediction intervals, if they were requested.
     pub(super) bounds: Option<Bounds>,
     /// The table that has the rows' other columns, or why it cannot be read.
-    source: Result<Labelled>,
+    source: Result<LabelledRows>,
 }
 
 impl<'a> PredictedRows<'a> {
@@ -38,32 +38,36 @@ impl<'a> PredictedRows<'a> {
         run: Option<(&Store, &str)>,
         (path, options): (&Path, &ReadOptions),
         by: Option<&str>,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Self> {
         let fields = model.fields();
         let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).chain(by).collect();
-        let mut labelled = Labelled::open(path, options, (model.target(), &model.recipe), &names, watch)?;
-        let overlap = run.map(|(store, id)| trained_rows(store, id, model, &mut labelled, watch)).transpose()?;
+        let mut labelled = LabelledRows::open(path, options, (model.target(), &model.recipe), &names, on_progress)?;
+        let overlap = run.map(|(store, id)| trained_rows(store, id, model, &mut labelled, on_progress)).transpose()?;
         let overlap = overlap.unwrap_or_default();
-        let mut predicted = Self::of_labelled(model, labelled, watch)?;
+        let mut predicted = Self::of_labelled(model, labelled, on_progress)?;
         predicted.counts.trained = Some(overlap.rows.len() as u64).filter(|rows| *rows > 0);
         predicted.warnings.extend(overlap_warning(&overlap));
         Ok(predicted)
     }
 
-    pub(in crate::runs) fn of_labelled(model: &'a Model, mut labelled: Labelled, watch: Watch) -> Result<Self> {
+    pub(in crate::runs) fn of_labelled(
+        model: &'a Model,
+        mut labelled: LabelledRows,
+        on_progress: ProgressFn,
+    ) -> Result<Self> {
         let (forest, mut margins) = (Forest::new(model), Vec::new());
         let mut unseen_counts = vec![0; forest.features().len()];
-        let mut monitor = DriftMonitor::new(model, forest.features(), labelled.outcomes.targets.len() as u64);
+        let mut monitor = DriftMonitor::new(model, forest.features(), labelled.labels.targets.len() as u64);
         let levels = |feature| model.levels(feature).to_vec();
-        labelled.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
+        labelled.scan((&model.fields(), forest.features()), &levels, on_progress, &mut |columns, rows| {
             monitor.add(columns, rows);
             let encoded_rows = forest.encode(columns, rows)?;
             unseen_counts.iter_mut().zip(&encoded_rows.unseen).for_each(|(total, rows)| *total += rows);
             margins.extend(forest.margins(&encoded_rows));
             Ok(())
         })?;
-        add_offsets(&mut margins, labelled.outcomes.offsets.as_deref());
+        add_offsets(&mut margins, labelled.labels.offsets.as_deref());
 
         let mut warnings = std::mem::take(&mut labelled.warnings);
         let unseen_counts = forest.features().iter().zip(unseen_counts).filter(|(_, rows)| *rows > 0);
@@ -77,7 +81,7 @@ impl<'a> PredictedRows<'a> {
             folds: vec![HeldOut::TEST; numbers.len()],
             numbers,
             margins,
-            outcomes: std::mem::take(&mut labelled.outcomes),
+            labels: std::mem::take(&mut labelled.labels),
         };
         Ok(Self {
             model,
@@ -93,14 +97,19 @@ impl<'a> PredictedRows<'a> {
 
     /// The stored predictions of run `id`, whose model is `model`: for its validation or out-of-fold rows, or for its
     /// test rows. Its data is read again for the other columns, but the scores do not need it.
-    pub fn held_out(model: &'a Model, (store, id): (&Store, &str), wants_test: bool, watch: Watch) -> Result<Self> {
+    pub fn held_out(
+        model: &'a Model,
+        (store, id): (&Store, &str),
+        wants_test: bool,
+        on_progress: ProgressFn,
+    ) -> Result<Self> {
         let held_out = store.held_out(id)?;
         let uses_test = wants_test || held_out.folds.iter().all(|fold| *fold == HeldOut::TEST);
         let (row_source, rows) = if uses_test { ("test", held_out.test()) } else { ("valid", held_out.valid()) };
         if rows.rows() == 0 {
             return Err(Error::input(format!("run {id} has scored no test rows. Train with split.test to keep some")));
         }
-        let source = match rows.rows_in_data(store, id, watch) {
+        let source = match rows.rows_in_data(store, id, on_progress) {
             Err(Error::Input(why)) => Err(Error::input(format!("run {id}'s data cannot be used: {why}"))),
             read => Ok(read?),
         };
@@ -110,13 +119,13 @@ impl<'a> PredictedRows<'a> {
     }
 
     /// Gives the rows prediction intervals, so that an evaluation reports their coverage. The model must be calibrated.
-    pub fn add_intervals(&mut self, level: f64, watch: Watch) -> Result<()> {
+    pub fn add_intervals(&mut self, level: f64, on_progress: ProgressFn) -> Result<()> {
         let intervals = calibration_of(self.model)?.at_level(level)?;
-        self.bounds = Some(self.rows.bounds(self.model, &intervals, &mut self.source, watch)?);
+        self.bounds = Some(self.rows.bounds(self.model, &intervals, &mut self.source, on_progress)?);
         Ok(())
     }
 
-    pub(in crate::runs) fn source(&self) -> Result<&Labelled> {
+    pub(in crate::runs) fn source(&self) -> Result<&LabelledRows> {
         self.source.as_ref().map_err(Error::clone)
     }
 
@@ -129,8 +138,8 @@ impl<'a> PredictedRows<'a> {
             return Err(Error::input(format!("{name} predicts something else, so the two cannot be compared")));
         }
         let has_same_rows = rows.numbers == other_rows.numbers
-            && rows.outcomes.targets == other_rows.outcomes.targets
-            && rows.outcomes.weights == other_rows.outcomes.weights;
+            && rows.labels.targets == other_rows.labels.targets
+            && rows.labels.weights == other_rows.labels.weights;
         if !has_same_rows {
             return Err(Error::input(format!(
                 "{name} is scored on other rows, targets or weights, so the two cannot be compared. Train both \

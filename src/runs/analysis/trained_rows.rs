@@ -1,7 +1,7 @@
 //! Finds which rows of a labelled file a run was trained on. The run's data is read again to find out.
 
 use crate::config::Config;
-use crate::data::{KnownRows, Labelled, Overlap, UnsplitRows, Watch};
+use crate::data::{KnownRows, LabelledRows, Overlap, ProgressFn, UnsplitRows};
 use crate::engine::trees::Model;
 use crate::runs::{Record, Store};
 use crate::support::error::{Error, Result};
@@ -9,13 +9,19 @@ use crate::support::warning::{Warning, WarningKind};
 
 /// The returned positions index the rows that `file` has to score. If the run's data cannot be read, the overlap is
 /// empty and a warning is added to `file`.
-pub fn trained_rows(store: &Store, id: &str, model: &Model, file: &mut Labelled, watch: Watch) -> Result<Overlap> {
+pub fn trained_rows(
+    store: &Store,
+    id: &str,
+    model: &Model,
+    file: &mut LabelledRows,
+    on_progress: ProgressFn,
+) -> Result<Overlap> {
     let record = store.record(id)?;
     if record.imported_from.is_some() {
         return Ok(Overlap::default());
     }
-    let uses_weights = file.outcomes.weights.is_some();
-    let training_rows = store.config(id).and_then(|config| known_rows(&record, &config, uses_weights, watch));
+    let uses_weights = file.labels.weights.is_some();
+    let training_rows = store.config(id).and_then(|config| known_rows(&record, &config, uses_weights, on_progress));
     let (training_rows, has_changed) = match training_rows {
         Err(Error::Input(why)) => {
             file.warnings.push(Warning::new(
@@ -35,13 +41,22 @@ pub fn trained_rows(store: &Store, id: &str, model: &Model, file: &mut Labelled,
             ),
         ));
     }
-    Ok(training_rows.overlap(&file.fingerprints(&model.fields(), &|feature| model.levels(feature).to_vec(), watch)?))
+    Ok(training_rows.overlap(&file.fingerprints(
+        &model.fields(),
+        &|feature| model.levels(feature).to_vec(),
+        on_progress,
+    )?))
 }
 
 /// Identifies the run's training rows, and returns whether its data has changed since.
-fn known_rows(record: &Record, config: &Config, uses_weights: bool, watch: Watch) -> Result<(KnownRows, bool)> {
-    let rows = UnsplitRows::read(config, watch)?;
-    let mut training_rows = rows.known_rows(record.final_fit.is_some(), uses_weights, watch)?;
+fn known_rows(
+    record: &Record,
+    config: &Config,
+    uses_weights: bool,
+    on_progress: ProgressFn,
+) -> Result<(KnownRows, bool)> {
+    let rows = UnsplitRows::read(config, on_progress)?;
+    let mut training_rows = rows.known_rows(record.final_fit.is_some(), uses_weights, on_progress)?;
     if record.data_hash.as_deref() == Some(rows.hash()) {
         return Ok((training_rows, false));
     }

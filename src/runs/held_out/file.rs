@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::HeldOut;
-use crate::data::{Outcomes, Target};
+use crate::data::{RowLabels, Target};
 use crate::runs::{Versioned, check_format};
 use crate::support::error::{Error, Result};
 use crate::support::files;
@@ -86,7 +86,7 @@ impl StorageType {
 }
 
 pub(super) fn write(path: &Path, held_out: &HeldOut) -> Result<()> {
-    let HeldOut { target, numbers, folds, margins, outcomes } = held_out;
+    let HeldOut { target, numbers, folds, margins, labels } = held_out;
     let centre = margins.iter().sum::<f64>() / margins.len().max(1) as f64;
     let (mut columns, mut column_contents) = (Vec::new(), Vec::new());
     let mut add_column = |name: &str, length: usize, (storage, bytes): (StorageType, Vec<u8>)| {
@@ -101,15 +101,13 @@ pub(super) fn write(path: &Path, held_out: &HeldOut) -> Result<()> {
         margins.len(),
         StorageType::encode(margins.iter().map(|margin| f64::from((margin - centre) as f32))),
     );
-    add_column("actual", row_count, StorageType::encode(outcomes.targets.iter().copied()));
-    for (name, values) in
-        [("weight", &outcomes.weights), ("exposure", &outcomes.exposures), ("offset", &outcomes.offsets)]
-    {
+    add_column("actual", row_count, StorageType::encode(labels.targets.iter().copied()));
+    for (name, values) in [("weight", &labels.weights), ("exposure", &labels.exposures), ("offset", &labels.offsets)] {
         if let Some(values) = values {
             add_column(name, values.len(), StorageType::encode(values.iter().copied()));
         }
     }
-    if let Some(groups) = &outcomes.queries {
+    if let Some(groups) = &labels.queries {
         add_column("group", row_count, StorageType::encode(groups.iter().map(|&group| group.into())));
     }
     let header = Header { format: FORMAT, target: target.clone(), centre, columns };
@@ -149,7 +147,7 @@ fn decode_if_intact(bytes: &[u8], header_line: &[u8]) -> Option<HeldOut> {
         numbers: take_column("row")?.into_iter().map(|number| number as u64).collect(),
         folds: take_column("fold")?.into_iter().map(|fold| fold as u8).collect(),
         margins: take_column("margin")?.into_iter().map(|margin| margin + header.centre).collect(),
-        outcomes: Outcomes {
+        labels: RowLabels {
             targets: take_column("actual")?,
             weights: take_column("weight"),
             exposures: take_column("exposure"),
@@ -170,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_file_round_trips_and_detects_a_changed_byte() {
-        let outcomes = Outcomes {
+        let labels = RowLabels {
             targets: vec![0.1, -2.0],
             weights: Some(vec![0.5, 3.0]),
             exposures: None,
@@ -178,8 +176,7 @@ mod tests {
             queries: Some(vec![7, 4_000_000_001]),
         };
         let margins = vec![1e12 + 0.25, 1e12 - 0.75];
-        let held_out =
-            HeldOut { numbers: vec![3, 1 << 33], folds: vec![2, 0], margins, outcomes, ..HeldOut::default() };
+        let held_out = HeldOut { numbers: vec![3, 1 << 33], folds: vec![2, 0], margins, labels, ..HeldOut::default() };
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("held-out.bin");
         write(&path, &held_out).unwrap();

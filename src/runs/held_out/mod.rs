@@ -8,7 +8,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::data::{Labelled, Loaded, Outcomes, RowIds, Target, UnsplitRows, Watch};
+use crate::data::{LabelledRows, LoadedDataset, ProgressFn, RowIds, RowLabels, Target, UnsplitRows};
 use crate::engine::metrics::ScoredRows;
 use crate::engine::trees::link::link;
 use crate::runs::Store;
@@ -30,7 +30,7 @@ pub struct HeldOut {
     pub margins: Vec<f64>,
     /// The actual values, weights, exposures and offsets. `queries` has the ids of the queries, or else those of the
     /// groups of a split by group or of the time blocks of a split by time.
-    pub outcomes: Outcomes,
+    pub labels: RowLabels,
 }
 
 impl HeldOut {
@@ -38,27 +38,27 @@ impl HeldOut {
     pub const TEST: u8 = 0;
 
     /// The predictions for the validation rows of the fold at `index`.
-    pub(super) fn of_fold(target: &Target, index: usize, loaded: &Loaded, margins: Vec<f64>) -> Self {
+    pub(super) fn of_fold(target: &Target, index: usize, loaded: &LoadedDataset, margins: Vec<f64>) -> Self {
         let data = &loaded.dataset;
         let valid_part =
             |values: &Option<Vec<f64>>| values.as_ref().map(|values| values[data.train_targets.len()..].to_vec());
-        let outcomes = Outcomes {
+        let labels = RowLabels {
             targets: data.valid_targets.clone(),
             weights: valid_part(&data.weights),
             exposures: valid_part(&data.exposures),
             offsets: data.offsets.as_ref().map(|values| values[data.train_targets.len() * target.outputs()..].to_vec()),
             queries: None,
         };
-        Self::new(target, index as u8 + 1, loaded.valid_ids.clone(), outcomes, margins)
+        Self::new(target, index as u8 + 1, loaded.valid_ids.clone(), labels, margins)
     }
 
-    pub(super) fn new(target: &Target, fold: u8, ids: RowIds, outcomes: Outcomes, margins: Vec<f64>) -> Self {
+    pub(super) fn new(target: &Target, fold: u8, ids: RowIds, labels: RowLabels, margins: Vec<f64>) -> Self {
         Self {
             target: target.clone(),
             folds: vec![fold; ids.numbers.len()],
             numbers: ids.numbers,
             margins,
-            outcomes: Outcomes { queries: ids.groups, ..outcomes },
+            labels: RowLabels { queries: ids.groups, ..labels },
         }
     }
 
@@ -68,7 +68,7 @@ impl HeldOut {
             merged.numbers.extend(piece.numbers);
             merged.folds.extend(piece.folds);
             merged.margins.extend(piece.margins);
-            Self { outcomes: merged.outcomes.followed_by(piece.outcomes), ..merged }
+            Self { labels: merged.labels.followed_by(piece.labels), ..merged }
         });
         let merged = merged.unwrap_or_default();
         let mut order = Vec::from_iter(0..merged.rows());
@@ -106,7 +106,7 @@ impl HeldOut {
                 .flat_map(|row| &self.margins[row * output_count..][..output_count])
                 .copied()
                 .collect(),
-            outcomes: self.outcomes.at(positions),
+            labels: self.labels.gather(positions),
         }
     }
 
@@ -122,7 +122,7 @@ impl HeldOut {
 
     /// The margins and targets, in the form that the metrics are computed from.
     pub fn scored(&self) -> ScoredRows<'_> {
-        let Outcomes { targets, weights, exposures, queries, .. } = &self.outcomes;
+        let RowLabels { targets, weights, exposures, queries, .. } = &self.labels;
         ScoredRows {
             margins: &self.margins,
             targets,
@@ -134,21 +134,21 @@ impl HeldOut {
 
     /// One value for each row, or a probability for each class, row after row.
     pub fn predictions(&self) -> Vec<f64> {
-        link(&self.target, self.margins.clone(), self.outcomes.exposures.as_deref())
+        link(&self.target, self.margins.clone(), self.labels.exposures.as_deref())
     }
 
     /// Reads run `id`'s data again and selects these rows of it, in the same order, so that its columns can be joined
     /// to them. Fails if the data has changed.
-    pub fn rows_in_data(&self, store: &Store, id: &str, watch: Watch) -> Result<Labelled> {
+    pub fn rows_in_data(&self, store: &Store, id: &str, on_progress: ProgressFn) -> Result<LabelledRows> {
         let record = store.record(id)?;
         if record.imported_from.is_some() {
-            let mut rows = super::import::scored_rows(store, &record, watch)?;
+            let mut rows = super::import::scored_rows(store, &record, on_progress)?;
             let numbers = rows.numbers();
             let is_not_held_out = |&position: &usize| self.numbers.binary_search(&numbers[position]).is_err();
             rows.leave_out(&Vec::from_iter((0..numbers.len()).filter(is_not_held_out)));
             return Ok(rows);
         }
-        let rows = UnsplitRows::read(&store.config(id)?, watch)?;
+        let rows = UnsplitRows::read(&store.config(id)?, on_progress)?;
         record.check_data_unchanged(rows.hash())?;
         rows.held_out_rows(&self.numbers)
     }

@@ -6,7 +6,7 @@
 //! Comparative Study of Ordinary Cross-Validation, v-Fold Cross-Validation and the Repeated Learning-Testing Methods"
 //! (1989). The gap is measured on absolute errors and then squared, so that a few outliers cannot decide it.
 
-use crate::data::{Labelled, Watch};
+use crate::data::{LabelledRows, ProgressFn};
 use crate::engine::trees::Model;
 use crate::runs::record::split::HoldoutMethod;
 use crate::runs::{HeldOut, PredictedRows, Record, Store};
@@ -24,8 +24,8 @@ pub(super) fn estimate_final_fit_factor(
     store: &Store,
     (run, model): (&Record, &Model),
     (validated_run, held_out): (&Record, &HeldOut),
-    mut data: Labelled,
-    watch: Watch,
+    mut data: LabelledRows,
+    on_progress: ProgressFn,
 ) -> Result<f64> {
     let final_row_count = match run.refit_of {
         Some(_) => run.rows.map(|rows| rows.train),
@@ -44,14 +44,14 @@ pub(super) fn estimate_final_fit_factor(
     let step = held_out.rows().div_ceil(MAX_PREDICTED_ROWS).max(1);
     let (positions, other_positions): (Vec<_>, Vec<_>) = (0..held_out.rows()).partition(|row| row % step == 0);
     data.leave_out(&other_positions);
-    let training_error = total_absolute_error(&PredictedRows::of_labelled(model, data, watch)?.rows);
+    let training_error = total_absolute_error(&PredictedRows::of_labelled(model, data, on_progress)?.rows);
     let held_out_error = total_absolute_error(&held_out.at(&positions));
     let added_fraction = 1.0 - validated_rows.train as f64 / final_row_count as f64;
     Ok(error_factor(training_error, held_out_error, added_fraction))
 }
 
 fn total_absolute_error(rows: &HeldOut) -> f64 {
-    rows.predictions().iter().zip(&rows.outcomes.targets).map(|(prediction, target)| (target - prediction).abs()).sum()
+    rows.predictions().iter().zip(&rows.labels.targets).map(|(prediction, target)| (target - prediction).abs()).sum()
 }
 
 /// The factor by which errors shrink when the held-out rows, `added_fraction` of all the rows, join the training rows.

@@ -11,7 +11,7 @@ use self::final_fit_factor::estimate_final_fit_factor;
 use super::store::folders::write_json;
 use super::{HeldOut, Record, Store};
 use crate::config::DeviceChoice;
-use crate::data::{Labelled, Values, Watch};
+use crate::data::{LabelledRows, ProgressFn, Values};
 use crate::engine::backend::Session;
 use crate::engine::progress::SilentObserver;
 use crate::engine::trees::Model;
@@ -42,7 +42,12 @@ struct CalibrationFile {
 impl Store {
     /// Gives `model` its calibration, or fails with the reason why it can have none. `id` is the model's run, or `None`
     /// for a model file, which must have been exported with one.
-    pub fn calibrate_intervals(&self, id: Option<&str>, model: &mut Model, watch: Watch) -> Result<Option<Warning>> {
+    pub fn calibrate_intervals(
+        &self,
+        id: Option<&str>,
+        model: &mut Model,
+        on_progress: ProgressFn,
+    ) -> Result<Option<Warning>> {
         let Some(id) = id.filter(|_| model.task() == Task::Regression) else {
             return calibration_of(model).map(|_| None);
         };
@@ -58,9 +63,12 @@ impl Store {
         let run = self.record(id)?;
         let validated_run = self.validated_run(&run).map_err(add_context)?;
         let held_out = sample_calibration_rows(&self.held_out(&validated_run.id).map_err(add_context)?);
-        let from_data = held_out.rows_in_data(self, &validated_run.id, watch).and_then(|mut data| {
-            let columns = read_columns(model, &mut data, watch)?;
-            Ok((columns, estimate_final_fit_factor(self, (&run, model), (&validated_run, &held_out), data, watch)?))
+        let from_data = held_out.rows_in_data(self, &validated_run.id, on_progress).and_then(|mut data| {
+            let columns = read_columns(model, &mut data, on_progress)?;
+            Ok((
+                columns,
+                estimate_final_fit_factor(self, (&run, model), (&validated_run, &held_out), data, on_progress)?,
+            ))
         });
         let ((columns, final_fit_factor), warning) = match from_data {
             Err(Error::Input(why)) => {
@@ -73,7 +81,7 @@ impl Store {
             columns,
             predictions: held_out.predictions(),
             ids: (0..held_out.rows()).map(|row| held_out.unit_id(row)).collect(),
-            targets: held_out.outcomes.targets,
+            targets: held_out.labels.targets,
         };
         let session = Session::open(DeviceChoice::Cpu)?;
         let mut calibration = Calibration::fit(model, &rows, &mut |data, params| {
@@ -89,7 +97,8 @@ impl Store {
         Ok(warning)
     }
 
-    /// The run whose held-out rows calibrate `run`. A refit holds no rows out, so it uses those of the run that it refits.
+    /// The run whose held-out rows calibrate `run`. A refit holds no rows out, so it uses those of the run that it
+    /// refits.
     fn validated_run(&self, run: &Record) -> Result<Record> {
         let Some(original) = &run.refit_of else { return Ok(run.clone()) };
         if !self.contains(original) {
@@ -106,9 +115,9 @@ impl Store {
         &self,
         id: Option<&str>,
         model: &mut Model,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Option<Warning>> {
-        match self.calibrate_intervals(id, model, watch) {
+        match self.calibrate_intervals(id, model, on_progress) {
             Err(Error::Interrupted) => Err(Error::Interrupted),
             result => Ok(result.ok().flatten()),
         }
@@ -125,18 +134,18 @@ pub struct HeldOutCoverage {
 
 impl HeldOutCoverage {
     /// `None` if the run can have no intervals. Fails for a refit, which has intervals but no held-out rows.
-    pub fn of_run(store: &Store, id: &str, watch: Watch) -> Result<Option<Self>> {
+    pub fn of_run(store: &Store, id: &str, on_progress: ProgressFn) -> Result<Option<Self>> {
         let mut model = store.model(id)?;
-        store.calibrate_intervals_if_possible(Some(id), &mut model, watch)?;
+        store.calibrate_intervals_if_possible(Some(id), &mut model, on_progress)?;
         let Ok(intervals) = calibration_of(&model).and_then(|calibration| calibration.at_level(DEFAULT_LEVEL)) else {
             return Ok(None);
         };
         let rows = sample_calibration_rows(&store.held_out(id)?);
-        let mut source = rows.rows_in_data(store, id, watch);
-        let bounds = rows.bounds(&model, &intervals, &mut source, watch)?;
+        let mut source = rows.rows_in_data(store, id, on_progress);
+        let bounds = rows.bounds(&model, &intervals, &mut source, on_progress)?;
         let (predictions, mut order) = (rows.predictions(), Vec::from_iter(0..rows.rows()));
         order.sort_by(|&one, &other| predictions[one].total_cmp(&predictions[other]));
-        let coverage = |positions: &[usize]| bounds.coverage(&rows.outcomes.targets, positions.iter().copied());
+        let coverage = |positions: &[usize]| bounds.coverage(&rows.labels.targets, positions.iter().copied());
         let bands = order.chunks(order.len().div_ceil(BANDS).max(1)).filter_map(coverage).collect();
         Ok(coverage(&order).map(|overall| Self { overall, bands }))
     }
@@ -170,7 +179,7 @@ fn add_context(error: Error) -> Error {
 /// checking the intervals, unless there are no others.
 fn sample_calibration_rows(held_out: &HeldOut) -> HeldOut {
     let has_valid_rows = held_out.folds.iter().any(|&fold| fold != HeldOut::TEST);
-    let has_weight = |row: &usize| held_out.outcomes.weights.as_ref().is_none_or(|weights| weights[*row] > 0.0);
+    let has_weight = |row: &usize| held_out.labels.weights.as_ref().is_none_or(|weights| weights[*row] > 0.0);
     let usable_rows =
         (0..held_out.rows()).filter(|&row| !has_valid_rows || held_out.folds[row] != HeldOut::TEST).filter(has_weight);
     let mut rows = Vec::from_iter(usable_rows);
@@ -180,13 +189,13 @@ fn sample_calibration_rows(held_out: &HeldOut) -> HeldOut {
 }
 
 /// Reads the columns that the scale models need, each with its position among the features of `model`.
-fn read_columns(model: &Model, rows: &mut Labelled, watch: Watch) -> Result<Vec<(usize, Values)>> {
+fn read_columns(model: &Model, rows: &mut LabelledRows, on_progress: ProgressFn) -> Result<Vec<(usize, Values)>> {
     let needed_columns = scale_columns(model);
     let mut column_batches = vec![Vec::new(); needed_columns.len()];
     rows.scan(
         (&model.fields(), &needed_columns),
         &|column| model.levels(column).to_vec(),
-        watch,
+        on_progress,
         &mut |columns, _| {
             column_batches.iter_mut().zip(columns).for_each(|(batches, values)| batches.push(values.clone()));
             Ok(())
@@ -203,7 +212,7 @@ fn read_columns(model: &Model, rows: &mut Labelled, watch: Watch) -> Result<Vec<
 impl HeldOut {
     /// Identifies the row's group if the split kept groups together, and otherwise the row.
     fn unit_id(&self, row: usize) -> u64 {
-        self.outcomes.queries.as_ref().map_or(self.numbers[row], |groups| groups[row].into())
+        self.labels.queries.as_ref().map_or(self.numbers[row], |groups| groups[row].into())
     }
 
     /// These rows' intervals. `source` has the same rows in their file. Its error matters only if a column is needed.
@@ -211,8 +220,8 @@ impl HeldOut {
         &self,
         model: &Model,
         intervals: &Intervals,
-        source: &mut Result<Labelled>,
-        watch: Watch,
+        source: &mut Result<LabelledRows>,
+        on_progress: ProgressFn,
     ) -> Result<Bounds> {
         let predictions = self.predictions();
         let id = |row: usize| (self.folds[row] != Self::TEST).then(|| self.unit_id(row));
@@ -221,7 +230,7 @@ impl HeldOut {
         }
         let (source, mut bounds) = (source.as_mut().map_err(|error| error.clone())?, Bounds::default());
         let levels = |column: usize| model.levels(column).to_vec();
-        source.scan((&model.fields(), intervals.columns()), &levels, watch, &mut |columns, rows| {
+        source.scan((&model.fields(), intervals.columns()), &levels, on_progress, &mut |columns, rows| {
             let first = bounds.lower.len();
             let batch_bounds = intervals.bounds(
                 &Vec::from_iter(columns),

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::config::{Config, SplitMethod};
-use crate::data::{ID_COUNT_SLACK, max_batch_rows, split_of_log};
+use crate::data::{ID_COUNT_ERROR_FACTOR, interaction_split_method, max_batch_rows};
 use crate::engine::backend::DataDimensions;
 use crate::engine::recommenders::{Lengths, LogOutline};
 use crate::engine::trees::binning::{MAX_LEVELS, MIN_CUTS, SHARED_CUTS};
@@ -80,13 +80,13 @@ pub fn trained_id_bounds(
         ((in_training[1] - in_training[0]) / (sample - half_sample).max(1.0)).min(in_training[1] / sample).max(0.0);
     let likely_count = in_training[1] + (in_file - sample).max(0.0) * rare_trained_fraction;
     // A user with one pair in the sample keeps it, though in the file its item may be held out.
-    let min_in_training = match split_of_log(config).filter(|_| users_or_items == 1) {
+    let min_in_training = match interaction_split_method(config).filter(|_| users_or_items == 1) {
         None | Some(SplitMethod::None) => in_file,
         // With a time split, any number of items may first appear in the held-out period.
         Some(method) if method.needs_times() => in_training[1],
         Some(_) => in_file * (1.0 - config.split.valid),
     };
-    [likely_count.min(min_in_training) / ESTIMATED_COUNT_TOLERANCE, in_file * ID_COUNT_SLACK]
+    [likely_count.min(min_in_training) / ESTIMATED_COUNT_TOLERANCE, in_file * ID_COUNT_ERROR_FACTOR]
         .map(|ids| (ids as usize).max(1))
 }
 
@@ -192,7 +192,7 @@ fn log_bounds(
     });
     let may_drop_most_rows =
         config.data.filter.is_some() || config.data.min_user_count.max(config.data.min_item_count) > 1;
-    let may_validate = split_of_log(config) != Some(SplitMethod::None);
+    let may_validate = interaction_split_method(config) != Some(SplitMethod::None);
     let positive_pairs =
         [(pairs[0] as f64 * sample.positive.pairs as f64 / sample.users.pairs as f64) as usize, pairs[1]];
     let final_fit = half_sample

@@ -16,7 +16,7 @@ use outline::LargeFiles;
 use serde::Serialize;
 
 use crate::config::Config;
-use crate::data::Watch;
+use crate::data::ProgressFn;
 use crate::engine::backend::{DeviceCapacity, planned_ranks};
 use crate::engine::memory::{MemorySaving, Purpose, Streaming};
 use crate::monitor::Monitor;
@@ -74,13 +74,14 @@ pub struct Plan {
 impl Plan {
     /// Plans for the device that the run would get now. A large file is read in full only if its sample is
     /// inconclusive.
-    pub fn of(config: &Config, watch: Watch) -> Result<Self> {
+    pub fn of(config: &Config, on_progress: ProgressFn) -> Result<Self> {
         let capacity = &DeviceCapacity::find(config.device, &Monitor::open().sample())?;
         config.check()?;
-        match Self::from_sample(config, LargeFiles::of(config)?, capacity, watch)?.filter(|plan| !plan.is_inconclusive)
+        match Self::from_sample(config, LargeFiles::of(config)?, capacity, on_progress)?
+            .filter(|plan| !plan.is_inconclusive)
         {
             Some(plan) => Ok(plan),
-            None => Ok(Self::new(config, &Outline::read_whole(config, watch)?, capacity)),
+            None => Ok(Self::new(config, &Outline::read_whole(config, on_progress)?, capacity)),
         }
     }
 
@@ -90,16 +91,16 @@ impl Plan {
         config: &Config,
         mut large_files: LargeFiles,
         capacity: &DeviceCapacity,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Option<Self>> {
         let plan_of = |outline: &Outline| Self::new(config, outline, capacity);
         let is_inconclusive = |outline: &Outline| plan_of(outline).is_inconclusive;
-        let mut outline = Outline::sample(config, &large_files, watch)?;
-        if outline.as_ref().is_some_and(is_inconclusive) && large_files.count_passing(config, watch)? {
-            outline = Outline::sample(config, &large_files, watch)?;
+        let mut outline = Outline::sample(config, &large_files, on_progress)?;
+        if outline.as_ref().is_some_and(is_inconclusive) && large_files.count_passing(config, on_progress)? {
+            outline = Outline::sample(config, &large_files, on_progress)?;
         }
         if let Some(outline) = outline.as_mut().filter(|outline| is_inconclusive(outline)) {
-            outline.count_ids(config, &large_files, watch)?;
+            outline.count_ids(config, &large_files, on_progress)?;
         }
         Ok(outline.as_ref().map(plan_of))
     }

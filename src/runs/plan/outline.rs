@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::estimate;
 use crate::config::{Config, DataConfig, Sampling};
-use crate::data::{self, ColumnType, LargeFile, ReadOptions, RowCounts, Table, Watch};
+use crate::data::{self, ColumnType, LargeFile, ProgressFn, ReadOptions, RowCounts, Table};
 use crate::engine::backend::{DataDimensions, outline_table};
 use crate::engine::recommenders::LogOutline;
 use crate::support::error::{Error, Result};
@@ -52,10 +52,10 @@ impl LargeFiles {
 
     /// Counts the rows that pass the filter, if that takes reading only the columns that it names. Returns whether they
     /// were counted.
-    pub fn count_passing(&mut self, config: &Config, watch: Watch) -> Result<bool> {
+    pub fn count_passing(&mut self, config: &Config, on_progress: ProgressFn) -> Result<bool> {
         let has_text = self.files.iter().flatten().any(|large_file| matches!(large_file, LargeFile::Text { .. }));
         if !has_text && config.data.filter.is_some() {
-            self.passing_rows = count_passing_rows(config, watch)?;
+            self.passing_rows = count_passing_rows(config, on_progress)?;
         }
         Ok(self.passing_rows.is_some())
     }
@@ -108,14 +108,15 @@ pub(super) fn names_in_no_setting<'a>(config: &Config, names: impl Iterator<Item
 }
 
 impl Outline {
-    pub fn read(config: &Config, watch: Watch) -> Result<Self> {
+    pub fn read(config: &Config, on_progress: ProgressFn) -> Result<Self> {
         config.check()?;
-        Self::sample(config, &LargeFiles::of(config)?, watch)?.map_or_else(|| Self::read_whole(config, watch), Ok)
+        Self::sample(config, &LargeFiles::of(config)?, on_progress)?
+            .map_or_else(|| Self::read_whole(config, on_progress), Ok)
     }
 
-    pub fn read_whole(config: &Config, watch: Watch) -> Result<Self> {
+    pub fn read_whole(config: &Config, on_progress: ProgressFn) -> Result<Self> {
         config.check()?;
-        Ok(Self::exact(read_dimensions(config, watch)?.0))
+        Ok(Self::exact(read_dimensions(config, on_progress)?.0))
     }
 
     pub fn exact(dimensions: DataDimensions) -> Self {
@@ -125,18 +126,18 @@ impl Outline {
     /// Estimates an outline from a sample. Returns `None`, so that the whole file must be read, if the training file is
     /// not large or the sample fails to load, which may be the sample's fault (it may have only one class). It also
     /// does so if the sample has classes that its half lacks, since each unseen class adds a tree to every round.
-    pub(super) fn sample(config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<Option<Self>> {
+    pub(super) fn sample(config: &Config, large_files: &LargeFiles, on_progress: ProgressFn) -> Result<Option<Self>> {
         let Some(large_file) = &large_files.files[0] else { return Ok(None) };
         let (mut sample_config, unread_columns) = (config.clone(), large_files.unread_columns(config));
         sample_config.data.drop.extend_from_slice(&unread_columns);
         // Disable the minimum counts, because in a sample every user and item looks rare.
         (sample_config.data.min_user_count, sample_config.data.min_item_count) = (0, 0);
-        let read_sample = |is_halved, watch: Watch| {
+        let read_sample = |is_halved, on_progress: ProgressFn| {
             let mut sample_config = sample_config.clone();
             sample_config.data.sampling = Some(large_files.sampling(is_halved));
-            let (dimensions, rows) = read_dimensions(&sample_config, watch)?;
+            let (dimensions, rows) = read_dimensions(&sample_config, on_progress)?;
             let passing_counts = large_files.passing_rows.map(|in_files| {
-                count_passing_rows(&sample_config, watch).map(|in_sample| in_sample.zip(Some(in_files)))
+                count_passing_rows(&sample_config, on_progress).map(|in_sample| in_sample.zip(Some(in_files)))
             });
             let (scales, filtered) = match passing_counts.transpose()?.flatten() {
                 Some((in_sample, in_files)) => {
@@ -152,10 +153,11 @@ impl Outline {
                 file_scale: large_files.scales(config, is_halved)[0],
             })
         };
-        let samples = match run_concurrently(|watch| read_sample(true, watch), || read_sample(false, watch)) {
-            Err(Error::Input(_)) => return Ok(None),
-            samples => <[_; 2]>::from(samples?),
-        };
+        let samples =
+            match run_concurrently(|on_progress| read_sample(true, on_progress), || read_sample(false, on_progress)) {
+                Err(Error::Input(_)) => return Ok(None),
+                samples => <[_; 2]>::from(samples?),
+            };
         if let (DataDimensions::Table(half_sample), DataDimensions::Table(sample)) =
             (&samples[0].dimensions, &samples[1].dimensions)
             && half_sample.rows.target_classes != sample.rows.target_classes
@@ -181,7 +183,12 @@ impl Outline {
     /// Narrows an interaction log's range by counting its distinct users and items. A sample estimates these poorly,
     /// yet their factors are most of a large model. Does nothing if counting would take about as long as loading, or
     /// may not help.
-    pub(super) fn count_ids(&mut self, config: &Config, large_files: &LargeFiles, watch: Watch) -> Result<()> {
+    pub(super) fn count_ids(
+        &mut self,
+        config: &Config,
+        large_files: &LargeFiles,
+        on_progress: ProgressFn,
+    ) -> Result<()> {
         let (Some(DataDimensions::Log(smallest)), DataDimensions::Log(largest)) =
             (&mut self.smallest, &mut self.largest)
         else {
@@ -194,13 +201,14 @@ impl Outline {
         {
             return Ok(());
         }
-        let count = |is_halved: Option<bool>, watch: Watch| {
+        let count = |is_halved: Option<bool>, on_progress: ProgressFn| {
             let mut config = config.clone();
             config.data.sampling = is_halved.map(|is_halved| large_files.sampling(is_halved));
-            data::count_ids(&config, watch)
+            data::count_ids(&config, on_progress)
         };
-        let in_samples = |watch: Watch| Ok([count(Some(true), watch)?, count(Some(false), watch)?]);
-        let distinct_ids = match run_concurrently(in_samples, || count(None, watch)) {
+        let in_samples =
+            |on_progress: ProgressFn| Ok([count(Some(true), on_progress)?, count(Some(false), on_progress)?]);
+        let distinct_ids = match run_concurrently(in_samples, || count(None, on_progress)) {
             Err(Error::Input(_)) => return Ok(()),
             counts => counts.map(|([in_half_sample, in_sample], in_file)| [in_half_sample, in_sample, in_file])?,
         };
@@ -239,7 +247,7 @@ impl Outline {
 
 /// Runs both functions concurrently. `brief` finishes quickly, so it reports no progress and cannot be interrupted.
 fn run_concurrently<Brief: Send, Main>(
-    brief: impl FnOnce(Watch) -> Result<Brief> + Send,
+    brief: impl FnOnce(ProgressFn) -> Result<Brief> + Send,
     main: impl FnOnce() -> Result<Main>,
 ) -> Result<(Brief, Main)> {
     let mut brief_result = Err(Error::Interrupted);
@@ -252,10 +260,10 @@ fn run_concurrently<Brief: Send, Main>(
 
 /// Counts the rows of the training and validation files that pass the filter. With no validation file, the first count
 /// is repeated. `None` on an input error, which loading will report.
-fn count_passing_rows(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>> {
+fn count_passing_rows(config: &Config, on_progress: ProgressFn) -> Result<Option<[u64; 2]>> {
     let mut count = |path: &Path| {
-        let mut table = Table::open(path, &ReadOptions::of(config), watch)?;
-        table.apply(&config.data, watch).map(|_| table.rows() - table.filtered_rows())
+        let mut table = Table::open(path, &ReadOptions::of(config), on_progress)?;
+        table.apply(&config.data, on_progress).map(|_| table.rows() - table.filtered_rows())
     };
     match count(&config.data.path).and_then(|train| Ok([train, config.data.valid.as_deref().map_or(Ok(train), count)?]))
     {
@@ -264,14 +272,14 @@ fn count_passing_rows(config: &Config, watch: Watch) -> Result<Option<[u64; 2]>>
     }
 }
 
-fn read_dimensions(config: &Config, watch: Watch) -> Result<(DataDimensions, RowCounts)> {
+fn read_dimensions(config: &Config, on_progress: ProgressFn) -> Result<(DataDimensions, RowCounts)> {
     let mut config = config.clone();
     config.data.batch_rows = None;
     Ok(if config.model.kind.uses_interactions() {
-        let loaded = data::load_log(&config, watch)?;
+        let loaded = data::load_interactions(&config, on_progress)?;
         (DataDimensions::Log(LogOutline::of_run(&loaded)), loaded.rows)
     } else {
-        let loaded = data::load(&config, watch)?;
-        (DataDimensions::Table(outline_table(&loaded.dataset, &config.tree_params(), watch)?), loaded.rows)
+        let loaded = data::load(&config, on_progress)?;
+        (DataDimensions::Table(outline_table(&loaded.dataset, &config.tree_params(), on_progress)?), loaded.rows)
     })
 }

@@ -3,7 +3,7 @@
 use super::outline::LargeFiles;
 use super::{Outline, Plan};
 use crate::config::Config;
-use crate::data::{LargeFile, Watch};
+use crate::data::{LargeFile, ProgressFn};
 use crate::engine::backend::DeviceCapacity;
 use crate::support::error::{Error, Result};
 
@@ -27,7 +27,7 @@ impl Plan {
 
 /// Refuses a run on a large file whose sample shows that it cannot fit, before the file is read. A small file needs no
 /// such check, because it loads quickly and the memory ledger then refuses the run.
-pub fn refuse_early(config: &Config, capacity: &DeviceCapacity, watch: Watch) -> Result<()> {
+pub fn refuse_early(config: &Config, capacity: &DeviceCapacity, on_progress: ProgressFn) -> Result<()> {
     // Errors in the file are reported later, when it is loaded.
     let Ok(large_files) = LargeFiles::of(config) else { return Ok(()) };
     let upper_bound_bytes: u64 =
@@ -35,7 +35,7 @@ pub fn refuse_early(config: &Config, capacity: &DeviceCapacity, watch: Watch) ->
     if upper_bound_bytes <= capacity.available_bytes(&config.plan_params()) {
         return Ok(());
     }
-    match Plan::from_sample(config, large_files, capacity, watch)? {
+    match Plan::from_sample(config, large_files, capacity, on_progress)? {
         Some(plan) if !plan.fits && !plan.is_inconclusive => Err(plan.refusal()),
         _ => Ok(()),
     }
@@ -62,14 +62,14 @@ pub fn add_advice(
     config: &Config,
     loaded_outline: Option<Outline>,
     capacity: &DeviceCapacity,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Error {
     if !matches!(error, Error::Device(_)) {
         return error;
     }
     // The run is known not to fit, so do not read a large file again even if its sample is inconclusive.
     let plan = loaded_outline
-        .map_or_else(|| Outline::read(config, watch), Ok)
+        .map_or_else(|| Outline::read(config, on_progress), Ok)
         .map(|outline| Plan::new(config, &outline, capacity));
     plan.ok().filter(|plan| !plan.fits).map_or(error, |plan| plan.refusal())
 }

@@ -59,15 +59,16 @@ const RUNS: [&[&str]; 7] = [
 
 #[test]
 fn a_sampled_range_contains_the_exact_plan() {
-    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let (folder, on_progress) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let text = write_csv(folder.path());
     let flights: [&[&str]; 2] = [&["data.target=arr_delay"], &["data.user=tailnum", "data.item=dest"]];
     let cases = RUNS.map(|run| (config(&text, run), 64));
     for (config, piece_rows) in cases.into_iter().chain(flights.map(|run| (config("demo:flights".as_ref(), run), 512)))
     {
-        let sample =
-            Outline::sample(&config, &LargeFiles::in_pieces_of(&config, piece_rows).unwrap(), watch).unwrap().unwrap();
-        let whole = Outline::read_whole(&config, watch).unwrap();
+        let sample = Outline::sample(&config, &LargeFiles::in_pieces_of(&config, piece_rows).unwrap(), on_progress)
+            .unwrap()
+            .unwrap();
+        let whole = Outline::read_whole(&config, on_progress).unwrap();
         for capacity in capacities(8 << 30) {
             let [sampled, exact] = [&sample, &whole].map(|outline| Plan::new(&config, outline, &capacity));
             let [lower, upper] = sampled.range.unwrap();
@@ -82,7 +83,7 @@ fn a_sampled_range_contains_the_exact_plan() {
 
 #[test]
 fn a_sorted_file_does_not_mislead_its_sample() {
-    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let (folder, on_progress) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     // The lines are equally long, so each piece is the first 255 rows of 2,000, and sees every other band.
     let mut text = "place,band,y\n".to_owned();
     for row in 0..32_000 {
@@ -91,7 +92,7 @@ fn a_sorted_file_does_not_mislead_its_sample() {
     let path = folder.path().join("sorted.csv");
     std::fs::write(&path, text).unwrap();
     let mut sample =
-        |config: &Config| Outline::sample(config, &LargeFiles::in_pieces_of(config, 64).unwrap(), watch).unwrap();
+        |config: &Config| Outline::sample(config, &LargeFiles::in_pieces_of(config, 64).unwrap(), on_progress).unwrap();
     assert_eq!(sample(&config(&path, &["data.target=band"])), None);
 
     let table: &[&str] = &["data.target=y", "data.filter=place < 1250"];
@@ -121,15 +122,15 @@ fn write_parquet(folder: &Path, [(first, of_first), (second, of_second)]: [Colum
 
 /// `budget` maps the bytes that the run needs to a smaller memory budget.
 fn assert_counting_makes_plan_conclusive(mut config: Config, budget: fn(u64) -> u64) -> Plan {
-    let ([capacity, _], watch) = (capacities(8 << 30), &mut |_| Ok(()));
-    let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, watch).unwrap(), &capacity);
+    let ([capacity, _], on_progress) = (capacities(8 << 30), &mut |_| Ok(()));
+    let Plan { needed_bytes, .. } = Plan::new(&config, &Outline::read_whole(&config, on_progress).unwrap(), &capacity);
     config.memory.budget = Some(budget(needed_bytes));
     let large_files = || LargeFiles::in_pieces_of(&config, 256).unwrap();
     assert!(
-        Plan::new(&config, &Outline::sample(&config, &large_files(), watch).unwrap().unwrap(), &capacity)
+        Plan::new(&config, &Outline::sample(&config, &large_files(), on_progress).unwrap().unwrap(), &capacity)
             .is_inconclusive
     );
-    let plan = Plan::from_sample(&config, large_files(), &capacity, watch).unwrap().unwrap();
+    let plan = Plan::from_sample(&config, large_files(), &capacity, on_progress).unwrap().unwrap();
     let [lower, upper] = plan.range.unwrap();
     assert!(!plan.fits && !plan.is_inconclusive && (lower..=upper).contains(&needed_bytes), "{lower} to {upper}");
     plan
@@ -164,7 +165,7 @@ fn counting_distinct_ids_makes_a_sampled_plan_conclusive() {
 
 #[test]
 fn id_bounds_allow_for_ids_that_occur_only_in_validation() {
-    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let (folder, on_progress) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     fn id_that_is_new_late<const OLD: u64>(row: u64) -> u64 {
         if row > 3 * ROWS && row.is_multiple_of(2) { row } else { mix(row) % OLD }
     }
@@ -177,13 +178,13 @@ fn id_bounds_allow_for_ids_that_occur_only_in_validation() {
         let settings = [&["data.user=user", "data.item=item", "split.valid=0.5"], extra_settings].concat();
         let config = config(&write_parquet(folder.path(), columns), &settings);
         let large_files = LargeFiles::in_pieces_of(&config, 128).unwrap();
-        let mut sample = Outline::sample(&config, &large_files, watch).unwrap().unwrap();
-        sample.count_ids(&config, &large_files, watch).unwrap();
+        let mut sample = Outline::sample(&config, &large_files, on_progress).unwrap().unwrap();
+        sample.count_ids(&config, &large_files, on_progress).unwrap();
         let ids = |dimensions: &DataDimensions| {
             if let DataDimensions::Log(log) = dimensions { log.rows() } else { unreachable!() }
         };
         let ([lower, upper], exact) =
-            (sample.bounds().map(ids), ids(Outline::read_whole(&config, watch).unwrap().bounds()[0]));
+            (sample.bounds().map(ids), ids(Outline::read_whole(&config, on_progress).unwrap().bounds()[0]));
         let is_within_bounds = |side: usize| (lower[side]..=upper[side]).contains(&exact[side]);
         assert!(is_within_bounds(0) && is_within_bounds(1), "{lower:?} to {upper:?}, not {exact:?}");
     }
@@ -191,12 +192,12 @@ fn id_bounds_allow_for_ids_that_occur_only_in_validation() {
 
 #[test]
 fn all_advice_makes_the_run_fit() {
-    let (folder, watch) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
+    let (folder, on_progress) = (tempfile::tempdir().unwrap(), &mut |_| Ok(()));
     let path = write_csv(folder.path());
     let mut advised_settings = std::collections::BTreeSet::new();
     for (run, device) in RUNS.into_iter().flat_map(|run| [(run, 0), (run, 1)]) {
         let mut config = config(&path, run);
-        let (outline, capacity) = (Outline::read(&config, watch).unwrap(), capacities(8 << 30)[device].clone());
+        let (outline, capacity) = (Outline::read(&config, on_progress).unwrap(), capacities(8 << 30)[device].clone());
         let needed = Plan::new(&config, &outline, &capacity).needed_bytes;
         config.memory.budget = Some(needed);
         let exact_fit_plan = Plan::new(&config, &outline, &capacity);
@@ -212,7 +213,7 @@ fn all_advice_makes_the_run_fit() {
             let mut changed = config.clone();
             advice.apply(&mut changed).unwrap();
             let capacity = capacity.host().filter(|_| advice.setting == "device").unwrap_or_else(|| capacity.clone());
-            let plan = Plan::new(&changed, &Outline::read(&changed, watch).unwrap(), &capacity);
+            let plan = Plan::new(&changed, &Outline::read(&changed, on_progress).unwrap(), &capacity);
             assert!(plan.fits && plan.needed_bytes <= needed - advice.saved_bytes, "{advice:?}\n{plan:?}");
             advised_settings.insert(advice.setting);
         }

@@ -4,7 +4,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::Record;
-use crate::data::LogCounts;
+use crate::data::InteractionCounts;
 
 /// The view of a [`Record`] that commands print, independent of how `run.json` stores it.
 pub struct RunJson<'a>(pub &'a Record);
@@ -128,7 +128,7 @@ impl Serialize for RunJson<'_> {
         json.optional("guessed", (!guessed.is_empty()).then_some(guessed))?;
         json.field("rows", rows)?;
         json.optional("parts", (!parts.is_empty()).then_some(parts))?;
-        if let Some(LogCounts { users, items, pairs, unseen }) = interaction_counts {
+        if let Some(InteractionCounts { users, items, pairs, unseen }) = interaction_counts {
             json.field("users", users)?;
             json.field("items", items)?;
             json.field("pairs", pairs)?;

@@ -22,7 +22,7 @@ use super::worker::cross_validation::CrossValidation;
 use super::worker::final_fit::FinalFit;
 use super::{Latest, Rank, Split};
 use crate::config::{Config, Metric, ModelKind, Objective, UNLIMITED_ROUNDS};
-use crate::data::{Detected, LogCounts, RowCounts, SplitSummary};
+use crate::data::{Detected, InteractionCounts, RowCounts, SplitSummary};
 use crate::engine::backend::DeviceInfo;
 use crate::engine::memory::Streaming;
 use crate::engine::progress::Ending;
@@ -101,7 +101,7 @@ pub struct Record {
     pub parts: SplitSummary,
     /// Counts from the interaction log, once it has been read.
     #[serde(flatten)]
-    pub interaction_counts: Option<LogCounts>,
+    pub interaction_counts: Option<InteractionCounts>,
     /// The rounds trained so far. `max_rounds` is the config's limit.
     pub rounds: u32,
     pub max_rounds: u32,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::trainer::{FoldTrainer, PreparedFold, TrainingRows};
 use super::trainer_pool::{PoolPlan, TrainerPool, Work};
 use crate::config::{Config, MAX_ROUNDS, Metric, Schedule, TreeParams};
-use crate::data::{Loaded, RowCounts, SplitSummary, UnsplitRows};
+use crate::data::{LoadedDataset, RowCounts, SplitSummary, UnsplitRows};
 use crate::engine::backend::Session;
 use crate::engine::metrics;
 use crate::engine::progress::{self, Ending, Observer, Outcome, Round};
@@ -107,7 +107,7 @@ struct FoldResult {
 /// out of memory, after which another allocation would fail too.
 pub fn predict_last_fold(
     session: &Session,
-    loaded: &Loaded,
+    loaded: &LoadedDataset,
     binned: &Binned,
     params: &TreeParams,
     model: &Model,
@@ -127,7 +127,7 @@ pub fn predict_last_fold(
 /// Predicts the validation rows of the fold at `index` with the first `rounds` rounds of `model`, and scores them.
 fn held_out_predictions(
     session: &Session,
-    (index, loaded, binned): (usize, &Loaded, &Binned),
+    (index, loaded, binned): (usize, &LoadedDataset, &Binned),
     params: &TreeParams,
     model: &Model,
     rounds: u32,
@@ -300,7 +300,8 @@ fn score_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Obse
         valid: to_scores(&metric_names, &scores.valid),
         ..Metrics::default()
     };
-    let fold = Fold { fold: index as u32 + 1, rows: loaded.rows, parts: loaded.parts.clone(), best_round, metrics };
+    let fold =
+        Fold { fold: index as u32 + 1, rows: loaded.rows, parts: loaded.split_summary.clone(), best_round, metrics };
     let node_count: usize = model.trees_through(best_round).iter().map(|tree| tree.0.len()).sum();
     let cost = RoundCost {
         seconds: curve.last().map_or(0.0, |last| last.seconds / f64::from(last.round)),

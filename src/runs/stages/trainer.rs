@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::check_complete;
 use super::folds::TrainedFold;
 use crate::config::{FeaturesConfig, TreeParams};
-use crate::data::{Loaded, UnsplitRows};
+use crate::data::{LoadedDataset, UnsplitRows};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Observer, Outcome, Progress, Round};
 use crate::engine::rounds::{Checkpoint, Checkpointing, Position};
@@ -46,7 +46,7 @@ struct BinsKey {
 /// A fold's rows, loaded and binned.
 pub struct PreparedFold {
     key: BinsKey,
-    pub loaded: Loaded,
+    pub loaded: LoadedDataset,
     pub binned: Binned,
 }
 
@@ -170,7 +170,7 @@ impl<'a> FoldTrainer<'a> {
 
     /// Frees folds until there is room for one more of the same size.
     fn evict_folds(&mut self, params: &TreeParams) {
-        let Some(PreparedFold { loaded: Loaded { dataset: data, .. }, .. }) = self.prepared_folds.first() else {
+        let Some(PreparedFold { loaded: LoadedDataset { dataset: data, .. }, .. }) = self.prepared_folds.first() else {
             return;
         };
         let rows = data.train_targets.len() + data.valid_targets.len();
@@ -183,7 +183,13 @@ impl<'a> FoldTrainer<'a> {
         self.prepared_folds.drain(..(self.prepared_folds.len() + 1).saturating_sub(max_folds));
     }
 
-    fn bin(&self, key: &BinsKey, loaded: &Loaded, params: &TreeParams, observer: &mut dyn Observer) -> Result<Binned> {
+    fn bin(
+        &self,
+        key: &BinsKey,
+        loaded: &LoadedDataset,
+        params: &TreeParams,
+        observer: &mut dyn Observer,
+    ) -> Result<Binned> {
         let Some(shared_bins) = self.shared_bins else { return self.session.bin(&loaded.dataset, params, observer) };
         let slot = shared_bins.slot(key);
         let mut shared_bytes = slot.lock().unwrap_or_else(PoisonError::into_inner);

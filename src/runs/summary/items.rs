@@ -1,7 +1,7 @@
 //! Formats each item of a run's summary as text. A function returns `None` if the item does not apply to the run.
 
 use crate::config::{Config, Metric};
-use crate::data::LogCounts;
+use crate::data::InteractionCounts;
 use crate::engine::progress::Ending;
 use crate::runs::{Record, Scores, Status, Store};
 use crate::support::units::{self, counted};
@@ -232,7 +232,7 @@ fn user_and_item_text(run: &Record) -> Option<String> {
 }
 
 pub(super) fn interaction_counts_text(run: &Record) -> Option<String> {
-    let LogCounts { users, items, pairs, unseen } = run.interaction_counts?;
+    let InteractionCounts { users, items, pairs, unseen } = run.interaction_counts?;
     let [users, items, train, valid] = [users, items, pairs.train, pairs.valid].map(units::count);
     let unseen = match [unseen.users, unseen.items].map(units::count) {
         [users, items] if unseen.pairs > 0 => format!("; {users} users and {items} items unseen in training"),

@@ -25,7 +25,7 @@ pub fn weight_folds(rows: &HeldOut) -> (usize, Vec<usize>) {
         return (fold_count, rows.folds.iter().map(|&fold| usize::from(fold) - 1).collect());
     }
     let sampling_unit =
-        |row: usize| rows.outcomes.queries.as_ref().map_or(rows.numbers[row], |groups| groups[row].into());
+        |row: usize| rows.labels.queries.as_ref().map_or(rows.numbers[row], |groups| groups[row].into());
     (WEIGHT_FOLDS as usize, (0..rows.rows()).map(|row| (mix(sampling_unit(row)) % WEIGHT_FOLDS) as usize).collect())
 }
 
@@ -75,7 +75,7 @@ impl Selection<'_> {
     /// The positions of the rows to choose on. A query's rows are all sampled, or none of them.
     fn sample_rows(&self) -> Vec<usize> {
         let stride = (self.rows.rows() * self.rows.outputs()).div_ceil(MAX_MARGINS).max(1) as u64;
-        let queries = self.rows.outcomes.queries.as_ref().filter(|_| self.rows.target.objective.is_ranking());
+        let queries = self.rows.labels.queries.as_ref().filter(|_| self.rows.target.objective.is_ranking());
         let sampling_unit = |row: usize| queries.map_or(self.rows.numbers[row], |queries| queries[row].into());
         (0..self.rows.rows()).filter(|&row| mix(!sampling_unit(row)).is_multiple_of(stride)).collect()
     }
@@ -116,7 +116,7 @@ impl Selection<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::Outcomes;
+    use crate::data::RowLabels;
 
     /// Rows whose targets are all 0, in four folds.
     fn zero_target_rows(count: usize) -> HeldOut {
@@ -124,7 +124,7 @@ mod tests {
             numbers: (0..count as u64).collect(),
             folds: (0..count).map(|row| (row % 4 + 1) as u8).collect(),
             margins: vec![0.0; count],
-            outcomes: Outcomes { targets: vec![0.0; count], ..Outcomes::default() },
+            labels: RowLabels { targets: vec![0.0; count], ..RowLabels::default() },
             ..HeldOut::default()
         }
     }

@@ -137,7 +137,7 @@ fn train_other_folds(
         record.current_fold = Some(index as u32 + 1);
         // This only shows progress. The save at the end reports a failure.
         store.save_record(record).ok();
-        watcher.reading(Step::Folds.at(index as u64 + 1, config.split.folds.into()));
+        watcher.reading(Step::Folds.progress(index as u64 + 1, config.split.folds.into()));
     };
     let validated = folds.validate(config, last_fold, on_fold, &mut StopOnlyObserver(stop));
     record.current_fold = None;

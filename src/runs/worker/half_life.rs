@@ -3,7 +3,7 @@
 use super::stopping::StopRequests;
 use super::validation::StopOnlyObserver;
 use crate::config::{Config, HalfLife, SplitMethod};
-use crate::data::LoadedLog;
+use crate::data::LoadedInteractions;
 use crate::engine::backend::Session;
 use crate::engine::rounds::Checkpointing;
 use crate::runs::resolve_recommender_defaults;
@@ -18,7 +18,7 @@ const MAX_STEPS: i32 = 5;
 
 /// The half-life with the best validation score, or `Off` if decay does not clearly help or cannot be judged.
 pub fn choose_half_life(
-    loaded: &LoadedLog,
+    loaded: &LoadedInteractions,
     config: &Config,
     session: &Session,
     stop: &StopRequests,
@@ -72,7 +72,7 @@ fn search(length: f64, mut score: impl FnMut(Option<f64>) -> Result<Option<f64>>
 /// The first metric of a model with a third of its kind's usual rounds, negated if lower is better. `None` if training
 /// fails, which the run itself then reports.
 fn score(
-    loaded: &LoadedLog,
+    loaded: &LoadedInteractions,
     config: &Config,
     half_life: HalfLife,
     session: &Session,

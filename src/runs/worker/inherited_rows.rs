@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::data::{Labelled, UnsplitRows, Watch};
+use crate::data::{LabelledRows, ProgressFn, UnsplitRows};
 use crate::engine::trees::Model;
 use crate::runs::{Store, trained_rows};
 use crate::support::error::{Error, Result};
@@ -11,7 +11,13 @@ use crate::support::warning::{Warning, WarningKind};
 
 /// Warnings about the held-out rows of run `id`, which continues from the model file `init`. That model may itself have
 /// been continued, so its ancestors are checked too.
-pub fn check(store: &Store, id: &str, init: PathBuf, rows: &UnsplitRows, watch: Watch) -> Result<Vec<Warning>> {
+pub fn check(
+    store: &Store,
+    id: &str,
+    init: PathBuf,
+    rows: &UnsplitRows,
+    on_progress: ProgressFn,
+) -> Result<Vec<Warning>> {
     let validates = store.record(id)?.rows.is_some_and(|rows| rows.valid > 0);
     let mut numbers = match validates.then(|| store.held_out(id)) {
         Some(Ok(held_out)) => held_out.valid().numbers,
@@ -30,7 +36,7 @@ pub fn check(store: &Store, id: &str, init: PathBuf, rows: &UnsplitRows, watch: 
             warnings.push(unchecked("the run that made it is not in this store"));
             break;
         };
-        warnings.extend(overlap_warning(store, &earlier, &model, &mut scored, watch)?);
+        warnings.extend(overlap_warning(store, &earlier, &model, &mut scored, on_progress)?);
         next = store.config(&earlier).ok().and_then(|config| config.model.init);
     }
     warnings.append(&mut scored.warnings);
@@ -41,10 +47,10 @@ fn overlap_warning(
     store: &Store,
     id: &str,
     model: &Model,
-    scored: &mut Labelled,
-    watch: Watch,
+    scored: &mut LabelledRows,
+    on_progress: ProgressFn,
 ) -> Result<Option<Warning>> {
-    let overlap = match trained_rows(store, id, model, scored, watch) {
+    let overlap = match trained_rows(store, id, model, scored, on_progress) {
         Err(Error::Input(why)) => return Ok(Some(unchecked(&why))),
         overlap => overlap?,
     };

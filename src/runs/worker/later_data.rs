@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::prepared::FinalData;
 use crate::config::Config;
-use crate::data::{LoadedLog, Log, UnsplitRows, Watch, WholeLog};
+use crate::data::{FinalFitInteractions, Interactions, LoadedInteractions, ProgressFn, UnsplitRows};
 use crate::runs::store::input;
 use crate::runs::{Record, Status, Store};
 use crate::support::error::{Error, Result};
@@ -13,9 +13,9 @@ use crate::support::error::{Error, Result};
 #[derive(Default)]
 pub struct FinalStageData {
     rows: Option<UnsplitRows>,
-    whole_log: Option<Arc<WholeLog>>,
+    whole_log: Option<Arc<FinalFitInteractions>>,
     /// An interaction log that is split at its test set.
-    pub test_log: Option<Arc<Log>>,
+    pub test_log: Option<Arc<Interactions>>,
 }
 
 impl FinalStageData {
@@ -23,15 +23,21 @@ impl FinalStageData {
         Self { rows, ..Self::default() }
     }
 
-    pub fn of_log(loaded: &LoadedLog) -> Self {
-        Self { rows: None, whole_log: loaded.whole.clone(), test_log: loaded.test.clone() }
+    pub fn of_log(loaded: &LoadedInteractions) -> Self {
+        Self { rows: None, whole_log: loaded.final_fit.clone(), test_log: loaded.test.clone() }
     }
 
     /// The rows of the run's table. `config` is the run's.
-    pub fn rows(&mut self, store: &Store, record: &Record, config: &Config, watch: Watch) -> Result<&UnsplitRows> {
+    pub fn rows(
+        &mut self,
+        store: &Store,
+        record: &Record,
+        config: &Config,
+        on_progress: ProgressFn,
+    ) -> Result<&UnsplitRows> {
         let rows = match self.rows.take().filter(UnsplitRows::is_unchanged) {
             Some(rows) => rows,
-            None => read_again(store, record, config, watch)?,
+            None => read_again(store, record, config, on_progress)?,
         };
         Ok(self.rows.insert(rows))
     }
@@ -41,20 +47,20 @@ impl FinalStageData {
         store: &Store,
         record: &Record,
         config: &Config,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<FinalData<'_>> {
         match self.whole_log.clone() {
             Some(whole) => Ok(FinalData::Log(whole)),
-            None => self.rows(store, record, config, watch).map(FinalData::Table),
+            None => self.rows(store, record, config, on_progress).map(FinalData::Table),
         }
     }
 }
 
-fn read_again(store: &Store, record: &Record, config: &Config, watch: Watch) -> Result<UnsplitRows> {
+fn read_again(store: &Store, record: &Record, config: &Config, on_progress: ProgressFn) -> Result<UnsplitRows> {
     // Other ranks hold shares of the rows as they were, so one rank cannot read them again by itself.
     let read = match record.ranks {
         Some(2..) => Err(Error::input(format!("{} changed while the run trained", record.data))),
-        _ => UnsplitRows::read(config, watch),
+        _ => UnsplitRows::read(config, on_progress),
     };
     let cause = match (read, input::first_missing_path(config)) {
         (Ok(rows), _) if record.data_hash.as_deref() == Some(rows.hash()) => return Ok(rows),

@@ -8,7 +8,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
-use crate::data::{Labelled, SplitSummary, UnsplitRows, Watch};
+use crate::data::{LabelledRows, ProgressFn, SplitSummary, UnsplitRows};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer};
 use crate::engine::trees::Model;
@@ -34,7 +34,7 @@ pub struct Latest {
 pub struct EarlierModel {
     model: Model,
     best_round: u32,
-    latest_rows: Labelled,
+    latest_rows: LabelledRows,
     column: String,
     parts: SplitSummary,
 }
@@ -47,15 +47,15 @@ impl Latest {
         config: &Config,
         session: &Session,
         observer: &mut dyn Observer,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Option<(Self, Scores)>> {
         let began = Instant::now();
         let Some(EarlierModel { model, best_round, latest_rows, column, parts }) =
-            EarlierModel::train(rows, config, session, observer, watch)?
+            EarlierModel::train(rows, config, session, observer, on_progress)?
         else {
             return Ok(None);
         };
-        let scored = Evaluation::of(&model, latest_rows, &config.eval.metrics, watch)?.overall;
+        let scored = Evaluation::of(&model, latest_rows, &config.eval.metrics, on_progress)?.overall;
         let seconds = began.elapsed().as_secs_f64();
         let latest = Self { column, parts, best_round, baseline: scored.baseline, seconds };
         Ok(Some((latest, scored.metrics)))
@@ -86,20 +86,20 @@ impl EarlierModel {
         config: &Config,
         session: &Session,
         observer: &mut dyn Observer,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Option<Self>> {
         let mut train = || {
-            let Some((loaded, latest_rows)) = rows.hold_out_latest(watch)? else { return Ok(None) };
+            let Some((loaded, latest_rows)) = rows.out_of_time_split(on_progress)? else { return Ok(None) };
             let (model, outcome) = session.train(&loaded.dataset, &config.tree_params(), observer)?;
             match outcome.ending {
                 Ending::Stopped => Err(Error::Interrupted),
                 Ending::OutOfMemory => Err(Error::device("the device ran out of memory")),
-                Ending::AllRounds | Ending::EarlyStopping => Ok(loaded.latest.map(|column| Self {
+                Ending::AllRounds | Ending::EarlyStopping => Ok(loaded.out_of_time_column.map(|column| Self {
                     model,
                     best_round: outcome.best_round,
                     latest_rows,
                     column,
-                    parts: loaded.parts,
+                    parts: loaded.split_summary,
                 })),
             }
         };

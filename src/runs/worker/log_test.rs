@@ -2,7 +2,7 @@
 
 use super::validation::{Stages, StopOnlyObserver};
 use crate::config::{Config, ModelKind};
-use crate::data::Log;
+use crate::data::Interactions;
 use crate::engine::progress::Ending;
 use crate::engine::recommenders::stored;
 use crate::engine::rounds::Checkpointing;
@@ -13,7 +13,7 @@ use crate::support::warning::Warning;
 
 impl Stages<'_> {
     /// Fills in `metrics.test` and the baselines' scores, and keeps the model for `evaluate` and `compare`.
-    pub(super) fn score_log_test(&mut self, record: &mut Record, config: &Config, log: &Log) -> Result<()> {
+    pub(super) fn score_log_test(&mut self, record: &mut Record, config: &Config, log: &Interactions) -> Result<()> {
         let _span = tracing::info_span!("test").entered();
         self.store.save_record(record)?;
         let mut params = config.for_final_fit(record.best_round.unwrap_or(record.rounds)).recommender_params();

@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::stopping::StopRequests;
 use super::validation::Stages;
 use crate::config::{Config, Metric};
-use crate::data::{LoadedLog, Log};
+use crate::data::{Interactions, LoadedInteractions};
 use crate::engine::backend::Session;
 use crate::engine::metrics::Estimate;
 use crate::engine::progress::{Ending, Observer, Outcome, Progress};
@@ -37,7 +37,7 @@ impl Stages<'_> {
         &mut self,
         record: &mut Record,
         config: &Config,
-        loaded: &LoadedLog,
+        loaded: &LoadedInteractions,
         budget: &Budget,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Config> {
@@ -95,7 +95,7 @@ impl Stages<'_> {
 /// Proposes and evaluates the trials of an interaction log.
 struct LogProblem<'a> {
     space: &'a LogSpace<'a>,
-    loaded: &'a LoadedLog,
+    loaded: &'a LoadedInteractions,
     /// The run's own config.
     config: &'a Config,
     metric: Metric,
@@ -180,7 +180,7 @@ fn best(trials: &[TrialResult], metric: Metric) -> Option<&TrialResult> {
 }
 
 /// The interaction log as a trial sees it. The only other transform that trials have is `binary`.
-fn log_for<'a>(config: &Config, loaded: &'a LoadedLog) -> Cow<'a, Log> {
+fn log_for<'a>(config: &Config, loaded: &'a LoadedInteractions) -> Cow<'a, Interactions> {
     let mut log = Cow::Borrowed(&loaded.log);
     if config.data.value_transform != loaded.settings.value_transform {
         log.to_mut().train.values.iter_mut().for_each(|value| *value = value.signum());
@@ -189,7 +189,7 @@ fn log_for<'a>(config: &Config, loaded: &'a LoadedLog) -> Cow<'a, Log> {
 }
 
 /// Estimates the time for the validation stage, any test and the final fit, from a trial that took `seconds`.
-fn seconds_to_finalize(outcome: &Outcome, seconds: f64, loaded: &LoadedLog, config: &Config) -> f64 {
+fn seconds_to_finalize(outcome: &Outcome, seconds: f64, loaded: &LoadedInteractions, config: &Config) -> f64 {
     let valid = &loaded.log.valid;
     let users = (0..valid.rows()).filter(|&user| !valid.range(user).is_empty()).count() as f64;
     let samples = users.min(config.recommender_params().final_users.into()) / f64::from(config.eval.users);

@@ -41,7 +41,7 @@ use super::store::heartbeat::Heartbeat;
 use super::{NewRun, Record, Status, Store, plan, record, sweep};
 use crate::cluster::{Communicator, Launch};
 use crate::config::Config;
-use crate::data::Tick;
+use crate::data::StepProgress;
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Progress};
 use crate::support::error::{Error, Result};
@@ -55,7 +55,7 @@ pub trait Watcher: Send {
     /// The device is open, and the data is about to be read.
     fn opened(&mut self, _record: &Record) {}
 
-    fn reading(&mut self, _tick: Tick) {}
+    fn reading(&mut self, _progress: StepProgress) {}
 
     /// Up to ten times a second, with the latest report.
     fn progressed(&mut self, _record: &Record, _latest: &Progress) {}

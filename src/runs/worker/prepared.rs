@@ -11,7 +11,7 @@ use super::reporter::Reporter;
 use super::stopping::StopRequests;
 use crate::cluster::Communicator;
 use crate::config::{Config, HalfLife};
-use crate::data::{self, Loaded, LoadedLog, UnsplitRows, WholeLog};
+use crate::data::{self, FinalFitInteractions, LoadedDataset, LoadedInteractions, UnsplitRows};
 use crate::engine::backend::{DataDimensions, Session};
 use crate::engine::progress::Outcome;
 use crate::engine::recommenders::{self, stored};
@@ -37,15 +37,15 @@ pub struct PreparedData {
 }
 
 enum Data {
-    Table(Box<Loaded>),
+    Table(Box<LoadedDataset>),
     /// Shared, since a factorization is saved with its log while the next one trains.
-    Log(Arc<LoadedLog>),
+    Log(Arc<LoadedInteractions>),
 }
 
 /// Every row that a run's final fit learns from.
 pub enum FinalData<'a> {
     Table(&'a UnsplitRows),
-    Log(Arc<WholeLog>),
+    Log(Arc<FinalFitInteractions>),
 }
 
 /// The results of training, before they are saved.
@@ -61,8 +61,8 @@ pub struct Fitted {
 
 enum Model {
     Trees(Box<trees::Model>),
-    Factors(recommenders::Model, Arc<LoadedLog>),
-    FinalFactors(recommenders::Model, Arc<WholeLog>),
+    Factors(recommenders::Model, Arc<LoadedInteractions>),
+    FinalFactors(recommenders::Model, Arc<FinalFitInteractions>),
 }
 
 impl PreparedData {
@@ -76,17 +76,17 @@ impl PreparedData {
     ) -> Result<Self> {
         let _span = tracing::info_span!("load", path = ?config.data.path).entered();
         let began = Instant::now();
-        let watch = &mut |tick| {
-            watcher.reading(tick);
+        let on_progress = &mut |progress| {
+            watcher.reading(progress);
             stop.check()
         };
         let (data, rows) = if config.model.kind.uses_interactions() {
-            (Data::Log(Arc::new(data::load_log(config, watch)?)), None)
+            (Data::Log(Arc::new(data::load_interactions(config, on_progress)?)), None)
         } else if communicator.is_single_rank() {
-            let (loaded, rows) = cache.load(config, watch)?;
+            let (loaded, rows) = cache.load(config, on_progress)?;
             (Data::Table(Box::new(loaded)), rows)
         } else {
-            let rows = UnsplitRows::read_distributed(config, communicator, watch)?;
+            let rows = UnsplitRows::read_distributed(config, communicator, on_progress)?;
             (Data::Table(Box::new(rows.last_fold()?)), Some(rows))
         };
         Ok(Self { data, binned: None, rows, cache, load_seconds: began.elapsed().as_secs_f64() })
@@ -106,7 +106,7 @@ impl PreparedData {
         Some(loaded.dataset.features.len())
     }
 
-    pub fn log(&self) -> Option<&LoadedLog> {
+    pub fn log(&self) -> Option<&LoadedInteractions> {
         if let Data::Log(loaded) = &self.data { Some(loaded) } else { None }
     }
 
@@ -141,7 +141,7 @@ impl PreparedData {
                 config.model.objective = Some(loaded.dataset.target.objective);
                 config.data.positive.clone_from(&loaded.positive);
                 config.split.method = loaded.split;
-                if let Some(column) = &loaded.latest {
+                if let Some(column) = &loaded.out_of_time_column {
                     config.eval.latest = crate::config::OutOfTimeScore::By(column.clone());
                 }
                 resolve_tree_defaults(loaded, config);
@@ -153,11 +153,12 @@ impl PreparedData {
     pub fn describe(&mut self, record: &mut Record) {
         let (rows, detected, warnings) = match &self.data {
             Data::Table(loaded) => {
-                (record.objective, record.parts) = (Some(loaded.dataset.target.objective), loaded.parts.clone());
+                (record.objective, record.parts) =
+                    (Some(loaded.dataset.target.objective), loaded.split_summary.clone());
                 (loaded.rows, &loaded.detected, &loaded.warnings)
             }
             Data::Log(loaded) => {
-                (record.interaction_counts, record.parts) = (Some(loaded.counts), loaded.parts.clone());
+                (record.interaction_counts, record.parts) = (Some(loaded.counts), loaded.split_summary.clone());
                 (record.user, record.item) = (loaded.settings.user.clone(), loaded.settings.item.clone());
                 // Extend rather than replace: a resumed run guesses no columns, and keeps its original guesses.
                 record.guessed.extend(loaded.guessed.iter().map(|(key, column)| (key.clone(), column.as_str().into())));

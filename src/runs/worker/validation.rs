@@ -7,7 +7,7 @@ use super::later_data::FinalStageData;
 use super::ranks::ExtraFit;
 use super::stopping::StopRequests;
 use crate::config::{Config, OutOfTimeScore};
-use crate::data::{Step, Tick};
+use crate::data::{Step, StepProgress};
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Progress};
 use crate::runs::analysis::evaluation::Evaluation;
@@ -38,7 +38,7 @@ impl Stages<'_> {
         let (store, session) = (self.store, self.session);
         if record.planned_folds.is_some() {
             store.save_record(record)?;
-            let rows = data.rows(store, record, config, &mut self.watch())?;
+            let rows = data.rows(store, record, config, &mut self.progress_callback())?;
             let plan = PoolPlan::sized_like(record, rows.column_count(), session, config, rows.folds())?;
             Folds::with_plan(rows, session, plan, |folds| self.cross_validate(record, config, folds))?;
         }
@@ -52,8 +52,8 @@ impl Stages<'_> {
         if let Some(init) = config.model.init.clone().filter(|_| record.kind.has_trees()) {
             // The held-out predictions can be read only once the stored record has the model.
             store.save_record(record)?;
-            let rows = data.rows(store, record, config, &mut self.watch())?;
-            let mut warnings = inherited_rows::check(store, &record.id, init, rows, &mut self.watch())?;
+            let rows = data.rows(store, record, config, &mut self.progress_callback())?;
+            let mut warnings = inherited_rows::check(store, &record.id, init, rows, &mut self.progress_callback())?;
             warnings.retain(|warning| !record.warnings.contains(warning));
             record.warnings.extend(warnings);
         }
@@ -61,7 +61,7 @@ impl Stages<'_> {
             self.score_latest(record, config, data)?;
         }
         if config.has_final_fit() && record.final_fit.is_none() {
-            let data = data.for_final_fit(store, record, config, &mut self.watch())?;
+            let data = data.for_final_fit(store, record, config, &mut self.progress_callback())?;
             make_final_fit(store, record, &data, config, self.session, self.stop, self.watcher)?;
         }
         if record.kind.has_trees() && record.rows.is_some_and(|rows| rows.test > 0) && record.metrics.test.is_empty() {
@@ -73,24 +73,24 @@ impl Stages<'_> {
         Ok(())
     }
 
-    fn watch(&mut self) -> impl FnMut(Tick) -> Result<()> {
-        move |tick| {
-            self.watcher.reading(tick);
+    fn progress_callback(&mut self) -> impl FnMut(StepProgress) -> Result<()> {
+        move |progress| {
+            self.watcher.reading(progress);
             self.stop.check()
         }
     }
 
     /// Scores the final model on the test rows, and adds them to the held-out predictions.
     fn score_test(&mut self, record: &mut Record, config: &Config, data: &mut FinalStageData) -> Result<()> {
-        let (store, watch) = (self.store, &mut self.watch());
+        let (store, on_progress) = (self.store, &mut self.progress_callback());
         store.save_record(record)?;
         let mut model = store.model(&record.id)?;
         // Like the other stored scores, these do not depend on a threshold, which can change later.
         model.threshold = None;
-        let (test_set, ids) = data.rows(store, record, config, watch)?.test_set()?;
-        let outcomes = test_set.outcomes.clone();
-        let Evaluation { overall, margins, .. } = Evaluation::of(&model, test_set, &config.eval.metrics, watch)?;
-        let tested = HeldOut::new(model.target(), HeldOut::TEST, ids, outcomes, margins);
+        let (test_set, ids) = data.rows(store, record, config, on_progress)?.test_set()?;
+        let labels = test_set.labels.clone();
+        let Evaluation { overall, margins, .. } = Evaluation::of(&model, test_set, &config.eval.metrics, on_progress)?;
+        let tested = HeldOut::new(model.target(), HeldOut::TEST, ids, labels, margins);
         let validated = store.held_out(&record.id).map(|held_out| held_out.valid());
         // If the validation predictions were never stored, do not store the test rows alone: they would be mistaken for
         // all the held-out predictions.
@@ -111,12 +111,12 @@ impl Stages<'_> {
         data: &mut FinalStageData,
     ) -> Result<()> {
         let (store, session, stop) = (self.store, self.session, self.stop);
-        let watch = &mut self.watch();
+        let on_progress = &mut self.progress_callback();
         store.save_record(record)?;
-        let measured = data.rows(store, record, config, watch).and_then(|rows| {
-            watch(Step::Latest.at(0, 1))?;
+        let measured = data.rows(store, record, config, on_progress).and_then(|rows| {
+            on_progress(Step::OutOfTime.progress(0, 1))?;
             session.communicator.broadcast(&ExtraFit::Latest)?;
-            Latest::measure(rows, config, session, &mut StopOnlyObserver(stop), watch)
+            Latest::measure(rows, config, session, &mut StopOnlyObserver(stop), on_progress)
         });
         match measured {
             Ok(Some((latest, scores))) => (record.out_of_time, record.metrics.out_of_time) = (Some(latest), scores),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::LeftOutPairs;
 use crate::config::{Config, LogRole, Metric, MinRating};
-use crate::data::{self, Binning, Cell, LogRows, Selection, Table, Values, Watch, guess};
+use crate::data::{self, Binning, Cell, InteractionRows, ProgressFn, Selection, Table, Values, guess};
 use crate::engine::recommenders::recommend::{HeldOutPair, OfflineTest, Recommender, TestPredictions};
 use crate::service::log_file::{self, KnownIds};
 use crate::support::error::{Error, Result};
@@ -15,7 +15,7 @@ use crate::support::warning::{Warning, WarningKind};
 /// An interaction log, with the run's derived columns and filter applied.
 pub struct InteractionLog {
     table: Table,
-    pub rows: LogRows,
+    pub rows: InteractionRows,
     known_ids: KnownIds,
     min_rating: MinRating,
 }
@@ -26,14 +26,14 @@ impl InteractionLog {
         mut config: Config,
         overrides: &[String],
         recommender: &Recommender,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Self> {
-        let mut table = log_file::open(path, &mut config, overrides, watch)?;
-        table.apply(&config.data, watch)?;
+        let mut table = log_file::open(path, &mut config, overrides, on_progress)?;
+        table.apply(&config.data, on_progress)?;
         // A run's config already names its columns. For a model file, they are guessed from the table.
         config.data.guess.get_or_insert_with(|| vec![LogRole::Value]);
-        guess::fill_log_roles(&mut config, &table.fields());
-        let rows = LogRows::read(&table, &config, watch)?;
+        guess::fill_interaction_roles(&mut config, &table.fields());
+        let rows = InteractionRows::read(&table, &config, on_progress)?;
         if config.data.min_rating == MinRating::Auto && config.data.value.is_some() {
             config.data.min_rating = recommender.model().scalars().min_rating;
         }
@@ -100,19 +100,19 @@ pub fn read_lists(
     path: &Path,
     config: &Config,
     test: &OfflineTest,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<(TestPredictions, Vec<Warning>)> {
     if test.has_ratings() {
         return Err(Error::input("--lists scores ranked items, and this model predicts ratings. Use a run that ranks"));
     }
     let mut config = config.clone();
-    let table = log_file::open(path, &mut config, &[], watch)?;
+    let table = log_file::open(path, &mut config, &[], on_progress)?;
     let fields = table.fields();
     let find_column =
         |name: &str| fields.iter().find(|field| data::fold(&field.name) == name).map(|field| field.name.clone());
     let sign = if find_column("rank").is_some() { 1.0 } else { -1.0 };
     config.data.value = find_column("rank").or_else(|| find_column("score"));
-    let rows = LogRows::read(&table, &config, watch)?;
+    let rows = InteractionRows::read(&table, &config, on_progress)?;
     let known_ids = KnownIds::new(&rows, test.recommender.model())?;
 
     let sort_key = |row: usize| rows.values.as_ref().map_or(0.0, |values| sign * values[row]);

@@ -10,7 +10,7 @@ use self::inputs::{InteractionLog, read_lists};
 use super::evaluate::EvaluateRequest;
 use super::{FrontEnd, log_file};
 use crate::config::{Config, DeviceChoice, Measure, Metric};
-use crate::data::{Cell, Watch};
+use crate::data::{Cell, ProgressFn};
 use crate::engine::backend::Session;
 use crate::engine::recommenders::recommend::{OfflineTest, Recommender, TestPredictions};
 use crate::engine::recommenders::{Form, longest_list, resolve_without_loss};
@@ -88,28 +88,29 @@ pub struct ScoreComparison {
 
 pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn FrontEnd) -> Result<LogEvaluation> {
     let _span = tracing::info_span!("evaluate").entered();
-    let watch: Watch = &mut front_end.watch();
+    let on_progress: ProgressFn = &mut front_end.progress_callback();
     let recommender = open_model(store, request, &request.run)?;
     let config = log_file::config_or_defaults(store, &request.run, recommender.model())?;
     let metrics = choose_metrics(request, &config, recommender.model().scalars().form)?;
     let k = longest_list(&metrics).unwrap_or(0);
 
     let (mut left_out, mut warnings) = (LeftOutPairs::default(), Vec::new());
-    let read_interactions =
-        |path, watch: Watch| InteractionLog::read(path, config.clone(), &request.read_overrides, &recommender, watch);
-    let mut log = request.data.as_deref().map(|path| read_interactions(path, watch)).transpose()?;
+    let read_interactions = |path, on_progress: ProgressFn| {
+        InteractionLog::read(path, config.clone(), &request.read_overrides, &recommender, on_progress)
+    };
+    let mut log = request.data.as_deref().map(|path| read_interactions(path, on_progress)).transpose()?;
     let test = match &log {
         Some(log) => build_test(log, &recommender, &mut left_out, &mut warnings)?,
         None => OfflineTest::of_held_out(&recommender)?,
     };
     if log.is_none() && request.by.is_some() {
-        log = Some(read_interactions(config.data.valid.as_deref().unwrap_or(&config.data.path), watch)?);
+        log = Some(read_interactions(config.data.valid.as_deref().unwrap_or(&config.data.path), on_progress)?);
     }
 
     let session = Session::open(if recommender.uses_device() { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
     let (mut answers, mut compared_model) = (test.predict(k, &session)?, None);
     if let Some(path) = &request.lists {
-        let (lists, list_warnings) = read_lists(path, &config, &test, watch)?;
+        let (lists, list_warnings) = read_lists(path, &config, &test, on_progress)?;
         warnings.extend(list_warnings);
         compared_model = Some((request.run.clone(), std::mem::replace(&mut answers, lists)));
     }

@@ -63,7 +63,7 @@ pub fn export(store: &Store, request: &ExportRequest, front_end: &dyn FrontEnd) 
             warnings.extend(store.calibrate_intervals_if_possible(
                 store.find(run).ok().as_deref(),
                 &mut model,
-                &mut front_end.watch(),
+                &mut front_end.progress_callback(),
             )?);
             export_tree_model(&model, &destination)?
         }

@@ -37,7 +37,7 @@ pub fn predict_held_out(store: &Store, request: &HeldOutRequest, front_end: &dyn
     let (kept_fields, kept_columns) = if request.keep.is_empty() {
         (Vec::new(), Vec::new())
     } else {
-        held_out.rows_in_data(store, &id, &mut front_end.watch())?.copy_columns(&request.keep, format)?
+        held_out.rows_in_data(store, &id, &mut front_end.progress_callback())?.copy_columns(&request.keep, format)?
     };
     let bounds = request
         .interval
@@ -76,11 +76,11 @@ fn compute_intervals(
     level: f64,
     front_end: &dyn FrontEnd,
 ) -> Result<Bounds> {
-    let warning = store.calibrate_intervals(Some(id), model, &mut front_end.watch())?;
+    let warning = store.calibrate_intervals(Some(id), model, &mut front_end.progress_callback())?;
     warning.iter().for_each(|warning| front_end.warn(warning));
-    let (intervals, watch) = (calibration_of(model)?.at_level(level)?, &mut front_end.watch());
-    let mut source = rows.rows_in_data(store, id, watch);
-    rows.bounds(model, &intervals, &mut source, watch)
+    let (intervals, on_progress) = (calibration_of(model)?.at_level(level)?, &mut front_end.progress_callback());
+    let mut source = rows.rows_in_data(store, id, on_progress);
+    rows.bounds(model, &intervals, &mut source, on_progress)
 }
 
 fn output_columns(
@@ -98,7 +98,7 @@ fn output_columns(
             levels: vec!["valid".to_owned(), "test".to_owned()],
         },
         Values::I64(rows.folds.iter().map(fold_cell).collect()),
-        predictions.actual_column(&rows.outcomes.targets),
+        predictions.actual_column(&rows.labels.targets),
     ];
     columns.extend(kept_columns);
     let values = rows.predictions();

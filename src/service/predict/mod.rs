@@ -18,7 +18,7 @@ use super::explain::output_of_class;
 use super::threshold::refuse_unless_binary;
 use super::{FrontEnd, Output, WrittenTable};
 use crate::config::DeviceChoice;
-use crate::data::{self, Field, Format, PredictionColumns, ReadOptions, Selection, Step, Table, Values, Watch};
+use crate::data::{self, Field, Format, PredictionColumns, ProgressFn, ReadOptions, Selection, Step, Table, Values};
 use crate::engine::backend::{Session, WarmUp};
 use crate::engine::trees::Predictor;
 use crate::engine::trees::drift::{Drift, DriftMonitor};
@@ -124,7 +124,11 @@ pub fn predict_cached(
             model.threshold = Some(Threshold::at(threshold));
         }
         if request.interval.is_some() {
-            warnings.extend(store.calibrate_intervals(id.as_deref(), &mut model, &mut front_end.watch())?);
+            warnings.extend(store.calibrate_intervals(
+                id.as_deref(),
+                &mut model,
+                &mut front_end.progress_callback(),
+            )?);
         }
         Ok(Predictor::new(model))
     })?;
@@ -136,7 +140,7 @@ pub fn predict_cached(
         settings: settings.with(&predictor.model.non_role_settings(&request.read_overrides))?,
         ..ReadOptions::default()
     };
-    let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut front_end.watch())?;
+    let table = Table::open(&input, &predictor.model.recipe.read_options(options), &mut front_end.progress_callback())?;
     destination.refuse_piped_input(&input, &table)?;
     let mut job = PredictJob::prepare(&predictor, table, request, format, warnings, front_end)?;
     for warning in &job.warnings {
@@ -148,13 +152,13 @@ pub fn predict_cached(
         contributions.compute_on(&session)?;
     }
     let mut margin_predictor = session.margin_predictor(&predictor.forest)?;
-    let mut watch = destination.shows_progress().then(|| front_end.watch());
+    let mut on_progress = destination.shows_progress().then(|| front_end.progress_callback());
     destination.write(FileKind::Table, &mut |out| {
-        job.write(out, format, margin_predictor.as_mut(), &mut |tick| {
-            watch.as_mut().map_or(Ok(()), |watch| watch(tick))
+        job.write(out, format, margin_predictor.as_mut(), &mut |progress| {
+            on_progress.as_mut().map_or(Ok(()), |on_progress| on_progress(progress))
         })
     })?;
-    drop(watch);
+    drop(on_progress);
 
     let drift = job.drift.finish();
     let row_warnings = [job.row_warnings(), Drift::warnings(&drift)].concat();
@@ -242,7 +246,7 @@ impl<'a> PredictJob<'a> {
         let (model, used_feature_count) = (&predictor.model, predictor.forest.features().len());
         let is_derived = |name: &str| model.recipe.derive.iter().any(|derivation| derivation.name == name);
         let keep = text::split_at_commas(&request.keep, |name| table.has_column(name) || is_derived(name));
-        let mut selection = predictor.select(&mut table, &keep, &mut front_end.watch())?;
+        let mut selection = predictor.select(&mut table, &keep, &mut front_end.progress_callback())?;
         let input_count = selection.fields.len();
         keep.iter().try_for_each(|name| table.select_kept(&mut selection, name, format))?;
         warnings.append(&mut selection.warnings);
@@ -295,7 +299,7 @@ impl<'a> PredictJob<'a> {
         out: &mut dyn Write,
         format: Format,
         margin_predictor: &mut dyn MarginPredictor,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> io::Result<()> {
         let mut writer = data::table_writer(out, format, &self.output_fields);
         let mut write_result = Ok(());
@@ -331,7 +335,7 @@ impl<'a> PredictJob<'a> {
                 kept.columns.extend(contributions.into_iter().flatten());
                 write_result = tracing::info_span!("write_batch").in_scope(|| writer.write(&kept));
                 if write_result.is_ok() {
-                    watch(Step::Predicting.at(kept.first_row + kept.rows as u64, self.table.rows()))
+                    on_progress(Step::Predicting.progress(kept.first_row + kept.rows as u64, self.table.rows()))
                 } else {
                     Err(Error::Interrupted)
                 }

@@ -4,7 +4,7 @@ use std::io;
 
 use super::{PredictRequest, PredictResult, check_distinct_names};
 use crate::config::{DeviceChoice, Feedback};
-use crate::data::{self, ColumnType, Field, LogRows, Selection, Values};
+use crate::data::{self, ColumnType, Field, InteractionRows, Selection, Values};
 use crate::engine::backend::Session;
 use crate::engine::recommenders::Form;
 use crate::engine::recommenders::recommend::Recommender;
@@ -27,7 +27,7 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
     let format = destination.table_format()?;
     let recommender = Recommender::new(store.find_recommender(&request.run)?)?;
     let mut config = log_file::config_or_defaults(store, &request.run, recommender.model())?;
-    let mut table = log_file::open(&input, &mut config, &request.read_overrides, &mut front_end.watch())?;
+    let mut table = log_file::open(&input, &mut config, &request.read_overrides, &mut front_end.progress_callback())?;
     destination.refuse_piped_input(&input, &table)?;
     (config.data.value, config.data.filter, config.model.feedback) = (None, None, Feedback::Implicit);
     let id_columns = [&config.data.user, &config.data.item];
@@ -36,9 +36,9 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
         .flatten()
         .any(|id| !table.has_column(id) && config.data.derive.iter().any(|derivation| derivation.name == *id))
     {
-        table.apply(&config.data, &mut front_end.watch())?;
+        table.apply(&config.data, &mut front_end.progress_callback())?;
     }
-    let rows = LogRows::read(&table, &config, &mut front_end.watch())?;
+    let rows = InteractionRows::read(&table, &config, &mut front_end.progress_callback())?;
 
     let mut selection = Selection::default();
     let mut keep = text::split_at_commas(&request.keep, |name| table.has_column(name));
@@ -80,7 +80,7 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
 }
 
 /// Each row's prediction, and the number of rows whose user or item the model lacks.
-fn score_rows(recommender: &Recommender, rows: &LogRows, session: &Session) -> Result<(Vec<f32>, u64)> {
+fn score_rows(recommender: &Recommender, rows: &InteractionRows, session: &Session) -> Result<(Vec<f32>, u64)> {
     let ids = KnownIds::new(rows, recommender.model())?;
     let (mut predictions, mut known_pairs) = (vec![f32::NAN; rows.len()], Vec::new());
     for (row, prediction) in predictions.iter_mut().enumerate() {

@@ -18,7 +18,8 @@ pub fn read(PlanRequest { config, reads_whole_file }: PlanRequest, reply: &Reply
         return Err(Error::input("a pipe can be read only once, so there is no plan for it"));
     }
     let capacity = DeviceCapacity::find(config.device, &Monitor::open().sample())?;
-    let watch = &mut |tick| reply.send(Event::Planned(PlanEvent::Progress(tick)));
-    let outline = if reads_whole_file { Outline::read_whole(&config, watch) } else { Outline::read(&config, watch) }?;
+    let on_progress = &mut |progress| reply.send(Event::Planned(PlanEvent::Progress(progress)));
+    let outline =
+        if reads_whole_file { Outline::read_whole(&config, on_progress) } else { Outline::read(&config, on_progress) }?;
     reply.send(Event::Planned(PlanEvent::Read(Box::new((outline, capacity)))))
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::data::Tick;
+use crate::data::StepProgress;
 use crate::service::{FrontEnd, WriteProgress};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
@@ -34,14 +34,14 @@ impl Reply {
 
     /// Throttles progress: calls `report` at most once in each `PROGRESS_PERIOD`, and otherwise only checks for
     /// cancellation.
-    pub fn throttled(&self, report: impl Fn(Tick) -> Result<()>) -> impl FnMut(Tick) -> Result<()> {
+    pub fn throttled(&self, report: impl Fn(StepProgress) -> Result<()>) -> impl FnMut(StepProgress) -> Result<()> {
         let mut last_report = Instant::now();
-        move |tick| {
+        move |progress| {
             if last_report.elapsed() < PROGRESS_PERIOD {
                 return self.check();
             }
             last_report = Instant::now();
-            report(tick)
+            report(progress)
         }
     }
 
@@ -52,12 +52,12 @@ impl Reply {
 
 /// A service that a task calls stops once the task is cancelled. Its warnings are shown from its result.
 impl FrontEnd for Reply {
-    fn watch(&self) -> Box<dyn FnMut(Tick) -> Result<()>> {
+    fn progress_callback(&self) -> Box<dyn FnMut(StepProgress) -> Result<()>> {
         let reply = self.clone();
         Box::new(move |_| reply.check())
     }
 
-    fn watch_writing(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
+    fn write_progress_callback(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
         let reply = self.clone();
         Box::new(move |_| reply.check())
     }

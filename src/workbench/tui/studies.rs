@@ -32,7 +32,7 @@ impl OpenStudy {
         reply: &Reply,
         send_result: &dyn Fn(AnalysisResult) -> Result<()>,
     ) -> Result<()> {
-        let mut watch = reply.throttled(|tick| send_result(AnalysisResult::Progress(tick)));
+        let mut on_progress = reply.throttled(|progress| send_result(AnalysisResult::Progress(progress)));
         match analysis_request {
             AnalysisRequest::Model => {
                 self.cached().take();
@@ -41,15 +41,17 @@ impl OpenStudy {
                 send_result(AnalysisResult::Model(model.into(), gains))
             }
             AnalysisRequest::Sample => {
-                let (study, warnings) = study_run(store, run, &mut watch)?;
+                let (study, warnings) = study_run(store, run, &mut on_progress)?;
                 let study = Arc::new(study);
                 let evaluated =
                     SampleAnalysis { sample_summary: study.summary(), warnings, diagnostics: study.diagnostics() };
                 reply.check()?;
                 *self.cached() = Some((run.to_owned(), study.clone()));
                 send_result(AnalysisResult::SampleAnalysis(evaluated.into()))?;
-                send_result(AnalysisResult::Coverage(HeldOutCoverage::of_run(store, run, &mut watch).ok().flatten()))?;
-                send_result(AnalysisResult::Permutation(study.permutation(&mut watch)?))
+                send_result(AnalysisResult::Coverage(
+                    HeldOutCoverage::of_run(store, run, &mut on_progress).ok().flatten(),
+                ))?;
+                send_result(AnalysisResult::Permutation(study.permutation(&mut on_progress)?))
             }
             AnalysisRequest::Dependence(query) => {
                 let Some((_, study)) = self.cached().clone().filter(|cached| cached.0 == run) else { return Ok(()) };

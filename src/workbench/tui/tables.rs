@@ -26,18 +26,18 @@ impl OpenTable {
     pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
         let send_event = |event| reply.send(Event::Table(event));
         send_event(TableEvent::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
-        let mut watch = reply.throttled(|tick| send_event(TableEvent::Progress(tick)));
-        let mut table = Table::open(&data.path, &options(data), &mut watch)?;
-        if let Some(name) = guess::unusable_value(&table, &mut watch)? {
+        let mut on_progress = reply.throttled(|progress| send_event(TableEvent::Progress(progress)));
+        let mut table = Table::open(&data.path, &options(data), &mut on_progress)?;
+        if let Some(name) = guess::unusable_value_column(&table, &mut on_progress)? {
             send_event(TableEvent::UnusableValue(name))?;
         }
-        let recipe = table.apply(data, &mut watch)?;
+        let recipe = table.apply(data, &mut on_progress)?;
         let table = self.0.get_or_init(|| table);
         // Reading the whole file may have changed a type that was inferred from its first rows.
         send_event(TableEvent::Preview(Preview { fields: table.fields(), head: table.head(PREVIEW_ROWS)? }))?;
         send_event(TableEvent::FileRows(table.rows()))?;
-        send_event(TableEvent::RoleStats(table.column_role_stats(&recipe, &|_| true, &mut watch)?))?;
-        send_event(TableEvent::Profile(table.profile(&mut watch)?))
+        send_event(TableEvent::RoleStats(table.column_role_stats(&recipe, &|_| true, &mut on_progress)?))?;
+        send_event(TableEvent::Profile(table.profile(&mut on_progress)?))
     }
 
     pub fn rows(&self, block: Block) -> Result<TableEvent> {
@@ -45,8 +45,8 @@ impl OpenTable {
         Ok(TableEvent::Rows(block, cells))
     }
 
-    pub fn spreads(&self, columns: Range<usize>, reply: &Reply) -> Result<TableEvent> {
-        Ok(TableEvent::Distributions(columns.start, self.table()?.spreads(columns, &mut |_| reply.check())?))
+    pub fn distributions(&self, columns: Range<usize>, reply: &Reply) -> Result<TableEvent> {
+        Ok(TableEvent::Distributions(columns.start, self.table()?.distributions(columns, &mut |_| reply.check())?))
     }
 
     pub fn target_means(&self, fields: [Field; 2], reply: &Reply) -> Result<TableEvent> {

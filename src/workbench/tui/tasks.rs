@@ -113,7 +113,7 @@ impl Tasks {
             }
             Effect::CancelTable => self.close_table(),
             Effect::ReadDistributions(columns) => {
-                self.ask_table(RequestKind::Distributions, |table, reply| table.spreads(columns, reply))
+                self.ask_table(RequestKind::Distributions, |table, reply| table.distributions(columns, reply))
             }
             Effect::ReadRows(block) => self.ask_table(RequestKind::Rows, |table, _| table.rows(block)),
             Effect::ReadTargetMeans(fields) => {

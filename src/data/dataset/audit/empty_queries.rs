@@ -4,7 +4,7 @@
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Outcomes, Target};
+use crate::data::{RowLabels, Target};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
@@ -18,12 +18,12 @@ pub struct QueryCounts {
 
 impl QueryCounts {
     /// Returns `None` unless the objective is a ranking objective.
-    pub fn of(target: &Target, rows: &Outcomes) -> Option<Self> {
+    pub fn of(target: &Target, rows: &RowLabels) -> Option<Self> {
         let queries = rows.queries.as_ref().filter(|_| target.objective.is_ranking())?;
-        let relevant = queries.iter().zip(&rows.targets).filter(|(_, grade)| **grade > 0.0);
-        let scored = FxHashSet::from_iter(relevant.map(|(query, _)| query)).len() as u64;
-        let all = FxHashSet::from_iter(queries).len() as u64;
-        Some(Self { scored, empty: all - scored })
+        let relevant_rows = queries.iter().zip(&rows.targets).filter(|(_, grade)| **grade > 0.0);
+        let scored = FxHashSet::from_iter(relevant_rows.map(|(query, _)| query)).len() as u64;
+        let query_count = FxHashSet::from_iter(queries).len() as u64;
+        Some(Self { scored, empty: query_count - scored })
     }
 
     /// Formats the counts, such as `4 queries scored, 36 with no relevant row left out`.
@@ -36,13 +36,15 @@ impl QueryCounts {
         }
     }
 
-    /// `part` names the queries, as in `validation`.
-    pub fn warning(self, part: &str) -> Option<Warning> {
-        let [empty, all] = [self.empty, self.empty + self.scored].map(units::count);
+    /// Warns if some queries have no relevant row. `set_name` names their set, such as `validation`.
+    pub fn warning(self, set_name: &str) -> Option<Warning> {
+        let [empty, query_count] = [self.empty, self.empty + self.scored].map(units::count);
         (self.empty > 0).then(|| {
             Warning::new(
                 WarningKind::PartialScore,
-                format!("NDCG and MAP leave out the {part} queries that have no relevant row: {empty} of {all}"),
+                format!(
+                    "NDCG and MAP leave out the {set_name} queries that have no relevant row: {empty} of {query_count}"
+                ),
             )
         })
     }

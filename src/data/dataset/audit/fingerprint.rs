@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::data::io::source::ColumnRequest;
-use crate::data::{Outcomes, Step, Table, Values, Watch};
+use crate::data::{ProgressFn, RowLabels, Step, Table, Values};
 use crate::support::error::Result;
 use crate::support::random::mix;
 
@@ -15,23 +15,28 @@ const MISSING: u64 = u64::MAX;
 /// An `f32` represents every integer up to this value exactly.
 const LARGEST_EXACT_F32: u64 = 1 << 24;
 
+/// The hashes that identify one row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Fingerprint {
     pub features: u64,
-    /// A hash of the features and the outcome together.
+    /// A hash of the features and the labels together.
     pub row: u64,
 }
 
 impl Fingerprint {
-    /// `features` is any hash of the row's features. `outcome` is its target and related values, such as its weight.
-    pub fn new(features: u64, outcome: impl IntoIterator<Item = f64>) -> Self {
+    /// `features` is any hash of the row's features. `labels` has its target and related values, such as its weight.
+    pub fn new(features: u64, labels: impl IntoIterator<Item = f64>) -> Self {
         let features = mix(features);
-        Self { features, row: outcome.into_iter().fold(features, |hash, value| mix(hash ^ mix(float_bits(value)))) }
+        Self { features, row: labels.into_iter().fold(features, |hash, value| mix(hash ^ mix(float_bits(value)))) }
     }
 }
 
 /// Hashes the features (`requests`) of each of the table's rows, including skipped rows.
-pub(in crate::data) fn feature_hashes(table: &Table, requests: &[ColumnRequest], watch: Watch) -> Result<Vec<u64>> {
+pub(in crate::data) fn feature_hashes(
+    table: &Table,
+    requests: &[ColumnRequest],
+    on_progress: ProgressFn,
+) -> Result<Vec<u64>> {
     let mut row_hashes = vec![0_u64; table.rows() as usize];
     table.scan_nonzeros(None, requests, &mut |batch, nonzeros| {
         let hashes = &mut row_hashes[batch.first_row as usize..][..batch.rows];
@@ -42,26 +47,26 @@ pub(in crate::data) fn feature_hashes(table: &Table, requests: &[ColumnRequest],
                         hashes[row as usize] ^= cell_hash(column, float_bits(value));
                     }
                 }
-                None => add_column(hashes, column, values),
+                None => hash_column_into(hashes, column, values),
             }
         }
-        watch(Step::Checking.at(batch.first_row, table.rows()))
+        on_progress(Step::Checking.progress(batch.first_row, table.rows()))
     })?;
     Ok(row_hashes)
 }
 
-impl Outcomes {
+impl RowLabels {
     /// Fingerprints the rows that have a target, given the hash of each row's features.
     pub(in crate::data) fn fingerprints(&self, features: &[u64], uses_weights: bool) -> Vec<Fingerprint> {
         let weights = self.weights.as_ref().filter(|_| uses_weights);
         let columns = Vec::from_iter([Some(&self.targets), self.exposures.as_ref(), weights].into_iter().flatten());
         let rows = (0..features.len()).into_par_iter().with_min_len(ROWS_PER_TASK);
-        let labelled = rows.filter(|&row| !self.targets[row].is_nan());
-        labelled.map(|row| Fingerprint::new(features[row], columns.iter().map(|column| column[row]))).collect()
+        let labelled_rows = rows.filter(|&row| !self.targets[row].is_nan());
+        labelled_rows.map(|row| Fingerprint::new(features[row], columns.iter().map(|column| column[row]))).collect()
     }
 }
 
-fn add_column(hashes: &mut [u64], column: usize, values: &Values) {
+fn hash_column_into(hashes: &mut [u64], column: usize, values: &Values) {
     let level_bits = match values {
         Values::Text { levels, .. } => levels.iter().map(|level| mix(FxBuildHasher.hash_one(level)) | 1).collect(),
         _ => Vec::new(),
@@ -81,8 +86,8 @@ fn cell_hash(column: usize, bits: u64) -> u64 {
     if bits == 0 { 0 } else { mix(mix(column as u64 + 1) ^ bits) }
 }
 
-/// The bits to hash. Values are rounded to `f32`, as a copy in another format may be, but large integers such as times
-/// stay exact.
+/// Returns the bits to hash for a float. Values are rounded to `f32`, as a copy in another format may be, but large
+/// integers such as times stay exact.
 fn float_bits(value: f64) -> u64 {
     if value.is_nan() {
         MISSING

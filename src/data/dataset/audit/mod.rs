@@ -7,19 +7,19 @@ mod empty_queries;
 mod fingerprint;
 mod overlap;
 mod sample;
-mod trained;
+mod trained_rows;
 
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use duplicates::Duplicates;
+use duplicates::DuplicateFinder;
 pub use empty_queries::QueryCounts;
 pub use fingerprint::Fingerprint;
 pub(in crate::data) use fingerprint::feature_hashes;
 pub use overlap::{KnownRows, Overlap};
-use sample::Sample;
-pub(in crate::data) use trained::skip_trained_rows;
+use sample::LeakageSample;
+pub(in crate::data) use trained_rows::skip_trained_rows;
 
 use super::split::SplitSet;
 use crate::cluster::Communicator;
@@ -31,22 +31,28 @@ use crate::support::warning::{Warning, WarningKind};
 /// Only this many columns are checked. A wider table is not checked for duplicate rows.
 const MAX_AUDITED_COLUMNS: usize = 1_000;
 
+/// Collects samples during the first scan of the features, and then turns them into leakage warnings.
 pub struct Audit {
-    sample: Sample,
-    duplicates: Option<Duplicates>,
-    train_rows: usize,
+    sample: LeakageSample,
+    duplicates: Option<DuplicateFinder>,
+    train_row_count: usize,
 }
 
 impl Audit {
     pub fn new(features: &[Field], target: &Target, train_targets: &[f64], rows: u64) -> Self {
         Self {
-            sample: Sample::new(&features[..features.len().min(MAX_AUDITED_COLUMNS)], target, train_targets, rows),
-            duplicates: (features.len() <= MAX_AUDITED_COLUMNS).then(|| Duplicates::new(rows, features.len())),
-            train_rows: train_targets.len(),
+            sample: LeakageSample::new(
+                &features[..features.len().min(MAX_AUDITED_COLUMNS)],
+                target,
+                train_targets,
+                rows,
+            ),
+            duplicates: (features.len() <= MAX_AUDITED_COLUMNS).then(|| DuplicateFinder::new(rows, features.len())),
+            train_row_count: train_targets.len(),
         }
     }
 
-    /// For a rank whose first training row is at position `position` among all the training rows.
+    /// Sets the position of this MPI rank's first training row among all the training rows.
     pub fn starting_at(mut self, position: usize) -> Self {
         self.sample.train_rows_seen = position;
         self
@@ -58,18 +64,19 @@ impl Audit {
         self.duplicates.iter_mut().try_for_each(|duplicates| duplicates.gather(communicator))
     }
 
-    /// `file` is the position of the batch's file.
-    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, sides: &[SplitSet]) {
-        self.sample.add(batch, nonzeros, sides);
-        self.duplicates.iter_mut().for_each(|duplicates| duplicates.add(file, batch, nonzeros, sides));
+    /// Samples the rows of a batch. `file` is the index of the batch's file.
+    pub fn add(&mut self, file: usize, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
+        self.sample.add(batch, nonzeros, assignments);
+        self.duplicates.iter_mut().for_each(|duplicates| duplicates.add(file, batch, nonzeros, assignments));
     }
 
+    /// Returns the warnings about ID columns, target leakage and duplicate rows.
     pub fn warnings(self) -> Vec<Warning> {
-        let by_chance = || self.sample.duplicate_probability() * self.train_rows as f64;
-        let duplicates = self.duplicates.and_then(|duplicates| duplicates.warning(by_chance));
-        let ids = Warning::each(WarningKind::IdColumn, self.sample.ids());
-        let leaks = Warning::each(WarningKind::TargetLeak, self.sample.leaks());
-        [ids, leaks, Vec::from_iter(duplicates)].concat()
+        let expected_chance_matches = || self.sample.duplicate_probability() * self.train_row_count as f64;
+        let duplicates = self.duplicates.and_then(|duplicates| duplicates.warning(expected_chance_matches));
+        let id_warnings = Warning::each(WarningKind::IdColumn, self.sample.id_warnings());
+        let leak_warnings = Warning::each(WarningKind::TargetLeak, self.sample.leak_warnings());
+        [id_warnings, leak_warnings, Vec::from_iter(duplicates)].concat()
     }
 }
 

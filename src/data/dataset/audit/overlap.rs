@@ -23,15 +23,17 @@ const MIN_DISTINCT_ROWS: usize = 40;
 /// The length of a sequence long enough to prove copying. At least half of its rows must differ from the row before.
 const SEQUENCE_ROWS: usize = 64;
 /// The square root of a Poisson count has a standard deviation of 0.5, so this margin is three standard deviations.
-const ROOT_MARGIN: f64 = 1.5;
+const SQRT_COUNT_MARGIN: f64 = 1.5;
 
 /// The rows of a run's data that have a target, in order.
 #[derive(Debug, Default)]
 pub struct KnownRows {
     pub rows: Vec<Fingerprint>,
+    /// Whether the model was trained on each row.
     pub is_trained: Vec<bool>,
 }
 
+/// The rows of another file that are copies of training rows.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Overlap {
     /// The positions of the rows that were trained on, ascending.
@@ -67,7 +69,7 @@ impl Overlap {
         )))
     }
 
-    /// As [`Overlap::check`], for `data.valid`.
+    /// Calls [`Overlap::check`] with the advice for `data.valid`.
     pub(in crate::data) fn check_validation_file(&self, file: &str, rows: usize) -> Result<Option<Warning>> {
         let advice = "Give data.valid other rows, or remove it to hold out some of the training file. If the rows \
                       really are new, set data.allow_overlap = true";
@@ -80,55 +82,62 @@ impl KnownRows {
         Self { is_trained: vec![true; rows.len()], rows }
     }
 
+    /// Finds the rows of another file, `other`, that are copies of training rows.
     pub fn overlap(&self, other: &[Fingerprint]) -> Overlap {
-        if let Some(overlap) = self.whole_copy(other) {
+        if let Some(overlap) = self.find_whole_copy(other) {
             return overlap;
         }
-        let rows = Repeats::new(
+        let rows = RepeatCounts::new(
             self.trained().map(|fingerprint| fingerprint.row),
             other.iter().map(|fingerprint| fingerprint.row),
         );
         if rows.matches == 0 {
             return Overlap::default();
         }
-        let features = Repeats::new(
+        let features = RepeatCounts::new(
             self.trained().map(|fingerprint| fingerprint.features),
             other.iter().map(|fingerprint| fingerprint.features),
         );
-        // The file has the same entities with new outcomes, such as customers a month later. Excluding the entities
-        // whose outcome is unchanged would bias the scores.
-        let new_outcomes = features.values[1][1].saturating_sub(rows.values[1][1]);
-        if new_outcomes as f64 > features.chance_upper_bound(1, 1) && 100 * new_outcomes >= features.values[1][1] {
+        // The file has the same entities with new targets, such as customers a month later. Excluding the entities
+        // whose target is unchanged would bias the scores.
+        let relabelled_count = features.values[1][1].saturating_sub(rows.values[1][1]);
+        if relabelled_count as f64 > features.chance_upper_bound(1, 1)
+            && 100 * relabelled_count >= features.values[1][1]
+        {
             return Overlap::default();
         }
-        let are_all_distinct = rows.unique_trained == rows.trained && rows.trained >= MIN_DISTINCT_ROWS;
+        let are_all_distinct = rows.unique_train_rows == rows.trained && rows.trained >= MIN_DISTINCT_ROWS;
         if rows.chance_of_match() <= MAX_CHANCE_MATCH_RATE && (are_all_distinct || rows.has_copies()) {
-            // If the same features also come with other outcomes, a second equal row may be a new observation.
+            // If the same features also come with other targets, a second equal row may be a new observation.
             let matches_one_to_one = features.matches > rows.matches;
             return Overlap { rows: self.equal_rows(other, matches_one_to_one), ..Overlap::default() };
         }
-        let sources = self.sources(other);
-        let unexplained = other.iter().zip(&sources).filter(|(_, source)| source.is_none());
-        let rest = Repeats::new(
+        let source_rows = self.source_rows(other);
+        let unexplained_rows = other.iter().zip(&source_rows).filter(|(_, source)| source.is_none());
+        let unexplained_repeats = RepeatCounts::new(
             self.trained().map(|fingerprint| fingerprint.row),
-            unexplained.map(|(fingerprint, _)| fingerprint.row),
+            unexplained_rows.map(|(fingerprint, _)| fingerprint.row),
         );
-        Overlap { rows: self.trained_among(&sources), is_whole_copy: false, has_hidden_copies: rest.has_copies() }
+        Overlap {
+            rows: self.trained_copies(&source_rows),
+            is_whole_copy: false,
+            has_hidden_copies: unexplained_repeats.has_copies(),
+        }
     }
 
-    /// For data in which rows naturally recur, such as purchases with no time. Equal values prove nothing there, so
-    /// only whole copies and copied sequences count.
+    /// Finds the overlap in data whose rows naturally recur, such as purchases with no time. Equal values prove nothing
+    /// there, so only whole copies and copied sequences count.
     pub fn overlap_by_position(&self, other: &[Fingerprint]) -> Overlap {
-        let in_sequence = || Overlap { rows: self.trained_among(&self.sources(other)), ..Overlap::default() };
-        self.whole_copy(other).unwrap_or_else(in_sequence)
+        let copied_sequences = || Overlap { rows: self.trained_copies(&self.source_rows(other)), ..Overlap::default() };
+        self.find_whole_copy(other).unwrap_or_else(copied_sequences)
     }
 
     fn trained(&self) -> impl Iterator<Item = &Fingerprint> {
         self.rows.iter().zip(&self.is_trained).filter(|(_, is_trained)| **is_trained).map(|(row, _)| row)
     }
 
-    /// The overlap, if `other` has exactly the known rows or exactly the trained rows.
-    fn whole_copy(&self, other: &[Fingerprint]) -> Option<Overlap> {
+    /// Returns the overlap if `other` has exactly the known rows or exactly the trained rows.
+    fn find_whole_copy(&self, other: &[Fingerprint]) -> Option<Overlap> {
         let rows = if self.rows == other {
             (0..other.len()).filter(|&row| self.is_trained[row]).collect()
         } else if are_same_rows(Vec::from_iter(&self.rows), other) || are_same_rows(self.trained().collect(), other) {
@@ -157,25 +166,25 @@ impl KnownRows {
     }
 
     /// For each row of `other` that is part of a copied sequence, the position of the known row.
-    fn sources(&self, other: &[Fingerprint]) -> Vec<Option<usize>> {
+    fn source_rows(&self, other: &[Fingerprint]) -> Vec<Option<usize>> {
         // For each sequence in `other`: how often it occurs in the known rows, and its last start there.
-        let mut found = FxHashMap::from_iter(sequences(other).map(|(_, hash)| (hash, (0_usize, 0))));
-        for (start, hash) in sequences(&self.rows) {
-            found.entry(hash).and_modify(|(count, last)| (*count, *last) = (*count + 1, start));
+        let mut occurrences = FxHashMap::from_iter(sequence_hashes(other).map(|(_, hash)| (hash, (0_usize, 0))));
+        for (start, hash) in sequence_hashes(&self.rows) {
+            occurrences.entry(hash).and_modify(|(count, last)| (*count, *last) = (*count + 1, start));
         }
-        let mut sources = vec![None; other.len()];
-        for (start, hash) in sequences(other) {
+        let mut source_rows = vec![None; other.len()];
+        for (start, hash) in sequence_hashes(other) {
             // A sequence that the known rows repeat is a pattern of the data, so it may recur in new data without being
             // copied.
-            if let Some(&(1, source)) = found.get(&hash) {
-                (0..SEQUENCE_ROWS).for_each(|offset| sources[start + offset] = Some(source + offset));
+            if let Some(&(1, source)) = occurrences.get(&hash) {
+                (0..SEQUENCE_ROWS).for_each(|offset| source_rows[start + offset] = Some(source + offset));
             }
         }
-        sources
+        source_rows
     }
 
-    fn trained_among(&self, sources: &[Option<usize>]) -> Vec<usize> {
-        (0..sources.len()).filter(|&row| sources[row].is_some_and(|source| self.is_trained[source])).collect()
+    fn trained_copies(&self, source_rows: &[Option<usize>]) -> Vec<usize> {
+        (0..source_rows.len()).filter(|&row| source_rows[row].is_some_and(|source| self.is_trained[source])).collect()
     }
 }
 
@@ -192,7 +201,7 @@ fn sorted(hashes: impl Iterator<Item = u64>) -> Vec<u64> {
 }
 
 /// The start and the rolling polynomial hash of each sequence that is varied enough.
-fn sequences(rows: &[Fingerprint]) -> impl Iterator<Item = (usize, u64)> {
+fn sequence_hashes(rows: &[Fingerprint]) -> impl Iterator<Item = (usize, u64)> {
     const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
     const BASE_OF_OLDEST: u64 = BASE.wrapping_pow(SEQUENCE_ROWS as u32);
     let is_change = move |row: usize| usize::from(row > 0 && rows[row] != rows[row - 1]);
@@ -211,44 +220,45 @@ fn sequences(rows: &[Fingerprint]) -> impl Iterator<Item = (usize, u64)> {
 
 /// How often the distinct values of two lists of hashes repeat.
 #[derive(Default)]
-struct Repeats {
+struct RepeatCounts {
     /// `values[r][s]` counts the values that occur `r` times in training and `s` times in the other file.
     values: [[usize; 4]; 4],
+    /// The number of training rows.
     trained: usize,
     /// The training rows that no other training row equals.
-    unique_trained: usize,
+    unique_train_rows: usize,
     /// The other file's rows that equal a training row.
     matches: usize,
 }
 
-impl Repeats {
+impl RepeatCounts {
     fn new(trained: impl Iterator<Item = u64>, other: impl Iterator<Item = u64>) -> Self {
         // The lowest bit says which list a hash is from.
         let hashes = sorted(trained.map(|hash| hash & !1).chain(other.map(|hash| hash | 1)));
         let mut repeats = Self::default();
-        for equal in hashes.chunk_by(|one, next| one >> 1 == next >> 1) {
-            let trained = equal.partition_point(|hash| hash & 1 == 0);
-            let others = equal.len() - trained;
-            if let Some(values) = repeats.values.get_mut(trained).and_then(|row| row.get_mut(others)) {
+        for equal_hashes in hashes.chunk_by(|one, next| one >> 1 == next >> 1) {
+            let trained = equal_hashes.partition_point(|hash| hash & 1 == 0);
+            let other_count = equal_hashes.len() - trained;
+            if let Some(values) = repeats.values.get_mut(trained).and_then(|row| row.get_mut(other_count)) {
                 *values += 1;
             }
             repeats.trained += trained;
-            repeats.unique_trained += usize::from(trained == 1);
-            repeats.matches += if trained > 0 { others } else { 0 };
+            repeats.unique_train_rows += usize::from(trained == 1);
+            repeats.matches += if trained > 0 { other_count } else { 0 };
         }
         repeats
     }
 
     /// The Good-Turing estimate of the probability that a new row equals some training row.
     fn chance_of_match(&self) -> f64 {
-        1.0 - self.unique_trained as f64 / self.trained as f64
+        1.0 - self.unique_train_rows as f64 / self.trained as f64
     }
 
     /// An upper bound on `values[r][s]` if no row is a copy. If each value has a Poisson count in each file, at any two
     /// rates, the Cauchy-Schwarz inequality bounds the expected number by those of its neighbours. So the bound holds
     /// even if the two files have different distributions.
     fn chance_upper_bound(&self, r: usize, s: usize) -> f64 {
-        let upper_root = |count: usize| (count as f64).sqrt() + ROOT_MARGIN;
+        let upper_root = |count: usize| (count as f64).sqrt() + SQRT_COUNT_MARGIN;
         let factor = ((r + 1) * (s + 1)) as f64 / (r * s) as f64;
         factor.sqrt() * upper_root(self.values[r + 1][s - 1]) * upper_root(self.values[r - 1][s + 1])
     }
@@ -256,7 +266,7 @@ impl Repeats {
     /// Whether more values are shared than chance allows. `(2, 1)` and `(2, 2)` cover data that has every row twice.
     fn has_copies(&self) -> bool {
         [(1, 1), (2, 1), (2, 2)].into_iter().any(|(r, s)| {
-            let lower_root = ((self.values[r][s] as f64).sqrt() - ROOT_MARGIN).max(0.0);
+            let lower_root = ((self.values[r][s] as f64).sqrt() - SQRT_COUNT_MARGIN).max(0.0);
             lower_root * lower_root > self.chance_upper_bound(r, s)
         })
     }
@@ -267,7 +277,7 @@ mod tests {
     use super::*;
     use crate::support::random::{Purpose, Stream};
 
-    /// Rows whose features take one of `values` values, with one of two outcomes.
+    /// Rows whose features take one of `values` values, with one of two targets.
     fn draw(seed: u64, rows: u64, values: u64) -> Vec<Fingerprint> {
         let stream = Stream::new(seed, Purpose::Checks);
         let row = |row| Fingerprint::new(stream.draw(2 * row) % values, [(stream.draw(2 * row + 1) % 2) as f64]);
@@ -279,11 +289,11 @@ mod tests {
     }
 
     #[test]
-    fn rows_that_are_equal_by_chance_are_never_taken_for_copies() {
+    fn chance_matches_are_not_copies() {
         for seed in 0..20 {
             for values in [2, 10, 100, 500, 3000] {
                 let known = KnownRows::all_trained(draw(seed, 1000, values));
-                // The last of these has another distribution.
+                // The last sample has a different distribution.
                 for other in
                     [draw(seed + 100, 1000, values), draw(seed + 200, 50, values), draw(7777, 3000, values / 2)]
                 {
@@ -306,8 +316,8 @@ mod tests {
         let known = KnownRows { rows: draw(1, 500, 4), is_trained: (0..500).map(|row| row % 5 != 0).collect() };
         let other = Vec::from_iter(known.rows.iter().rev().copied());
         let trained = known.overlap(&other).rows;
-        let kept = (0..500).filter(|row| !trained.contains(row)).map(|row| other[row].row);
-        assert_eq!(sorted(kept), sorted(known.rows.iter().step_by(5).map(|fingerprint| fingerprint.row)));
+        let held_out_hashes = (0..500).filter(|row| !trained.contains(row)).map(|row| other[row].row);
+        assert_eq!(sorted(held_out_hashes), sorted(known.rows.iter().step_by(5).map(|fingerprint| fingerprint.row)));
     }
 
     #[test]
@@ -318,7 +328,7 @@ mod tests {
     }
 
     #[test]
-    fn copies_that_cannot_be_singled_out_are_reported() {
+    fn unidentifiable_copies_are_reported() {
         let often_equal = KnownRows::all_trained(draw(1, 3000, 3000));
         assert!(often_equal.overlap(&every_third(&often_equal.rows)).has_hidden_copies);
         let distinct = draw(2, 300, u64::MAX);
@@ -326,7 +336,7 @@ mod tests {
     }
 
     #[test]
-    fn the_same_entities_with_new_outcomes_are_not_copies() {
+    fn the_same_entities_with_new_targets_are_not_copies() {
         let month = |every: u64| Vec::from_iter((0..500).map(|id| Fingerprint::new(id, [f64::from(id % every == 0)])));
         assert_eq!(KnownRows::all_trained(month(10)).overlap(&month(15)), Overlap::default());
     }

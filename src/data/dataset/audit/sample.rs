@@ -17,34 +17,37 @@ const MAX_EXTRA_POSITIVES: usize = 200;
 /// With fewer rows, any of these findings could be due to chance.
 const MIN_ROWS: usize = 50;
 /// Pairwise differences are tested among this many numeric or time columns.
-const PAIRED_COLUMNS: usize = 32;
+const MAX_PAIRED_COLUMNS: usize = 32;
 /// The `dependence` score, from 0 to 1, at which a feature is reported as a leak.
 const LEAK_THRESHOLD: f64 = 0.85;
 
-pub struct Sample {
+pub struct LeakageSample {
     fields: Vec<Field>,
-    target: String,
+    target_name: String,
     has_classes: bool,
-    /// Positions among the training rows, ascending.
+    /// The sampled rows' positions among the training rows, ascending.
     train_positions: Vec<usize>,
     /// Each sampled row's class, or for a numeric target its rank in the sample.
     targets: Vec<f64>,
     /// The sample's row indices in a pseudo-random order.
-    shuffled: Vec<usize>,
+    shuffled_rows: Vec<usize>,
+    /// The sampled values of each column. Text is hashed to a number.
     columns: Vec<Vec<f64>>,
+    /// The position among the training rows that the scan has reached.
     pub train_rows_seen: usize,
     file_rows: u64,
 }
 
-impl Sample {
+impl LeakageSample {
     pub fn new(fields: &[Field], target: &Target, train_targets: &[f64], file_rows: u64) -> Self {
         let rows = train_targets.len();
         let mut train_positions: Vec<_> = match rows {
             ..=SAMPLE_ROWS => (0..rows).collect(),
             _ => (1..=SAMPLE_ROWS as u64).map(|draw| (mix(draw) % rows as u64) as usize).collect(),
         };
-        let positives = train_positions.iter().filter(|&&train_position| train_targets[train_position] == 1.0).count();
-        if target.classes.len() == 2 && positives < MAX_EXTRA_POSITIVES {
+        let positive_count =
+            train_positions.iter().filter(|&&train_position| train_targets[train_position] == 1.0).count();
+        if target.classes.len() == 2 && positive_count < MAX_EXTRA_POSITIVES {
             let positive_rows: Vec<_> =
                 (0..rows).into_par_iter().filter(|&train_position| train_targets[train_position] == 1.0).collect();
             train_positions
@@ -59,22 +62,32 @@ impl Sample {
             let sorted = sorted(&targets);
             targets.iter_mut().for_each(|target| *target = sorted.partition_point(|other| other < target) as f64);
         }
-        let mut shuffled: Vec<_> = (0..train_positions.len()).collect();
-        shuffled.sort_unstable_by_key(|&row| mix(row as u64));
-        let (fields, target, columns) = (fields.to_vec(), target.name.clone(), vec![Vec::new(); fields.len()]);
-        Self { fields, target, has_classes, train_positions, targets, shuffled, columns, train_rows_seen: 0, file_rows }
+        let mut shuffled_rows: Vec<_> = (0..train_positions.len()).collect();
+        shuffled_rows.sort_unstable_by_key(|&row| mix(row as u64));
+        let (fields, target_name, columns) = (fields.to_vec(), target.name.clone(), vec![Vec::new(); fields.len()]);
+        Self {
+            fields,
+            target_name,
+            has_classes,
+            train_positions,
+            targets,
+            shuffled_rows,
+            columns,
+            train_rows_seen: 0,
+            file_rows,
+        }
     }
 
-    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, sides: &[SplitSet]) {
-        let mut pending = self.train_positions
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, assignments: &[SplitSet]) {
+        let mut pending_positions = self.train_positions
             [self.train_positions.partition_point(|train_position| *train_position < self.train_rows_seen)..]
             .iter()
             .peekable();
         let mut rows = Vec::new();
-        for (row, side) in sides.iter().enumerate() {
-            let is_train = *side == SplitSet::Train;
-            if pending.peek() == Some(&&self.train_rows_seen) && is_train {
-                pending.next();
+        for (row, split_set) in assignments.iter().enumerate() {
+            let is_train = *split_set == SplitSet::Train;
+            if pending_positions.peek() == Some(&&self.train_rows_seen) && is_train {
+                pending_positions.next();
                 rows.push(row);
             }
             self.train_rows_seen += usize::from(is_train);
@@ -86,18 +99,19 @@ impl Sample {
         }
     }
 
+    /// Merges in the other MPI ranks' sampled values.
     pub fn gather(&mut self, communicator: &Communicator) -> Result<()> {
         let ranks = communicator.gather(&self.columns.concat())?;
         self.columns.iter_mut().for_each(Vec::clear);
         for cells in ranks.iter().filter(|cells| !cells.is_empty()) {
             let columns = cells.chunks(cells.len() / self.columns.len());
-            self.columns.iter_mut().zip(columns).for_each(|(column, more)| column.extend(more));
+            self.columns.iter_mut().zip(columns).for_each(|(column, rank_values)| column.extend(rank_values));
         }
         Ok(())
     }
 
     /// Warns of integer columns that never repeat. Text that never repeats is detected during binning.
-    pub fn ids(&self) -> Vec<String> {
+    pub fn id_warnings(&self) -> Vec<String> {
         let is_id = |(field, column): &(&Field, &Vec<f64>)| {
             if field.kind != ColumnType::Number || column.iter().any(|value| value.fract() != 0.0) {
                 return false;
@@ -107,45 +121,46 @@ impl Sample {
             sorted.is_sorted_by(|one, next| one < next)
                 && (column.is_sorted() || may_be_id(&field.name, max - min, self.file_rows))
         };
-        let ids: Vec<_> = self.checkable_columns().filter(is_id).map(|(field, _)| &field.name).collect();
-        let (looks, pronoun) = if ids.len() == 1 { ("looks", "it") } else { ("each look", "them") };
+        let id_names: Vec<_> = self.checkable_columns().filter(is_id).map(|(field, _)| &field.name).collect();
+        let (looks, pronoun) = if id_names.len() == 1 { ("looks", "it") } else { ("each look", "them") };
         let warning = format!(
             "{} {looks} like an id: a different whole number in every row. What the model learns from an id will not \
              hold for new rows. To leave {pronoun} out, add {pronoun} to data.drop",
-            list(&ids)
+            list(&id_names)
         );
-        Vec::from_iter((!ids.is_empty()).then_some(warning))
+        Vec::from_iter((!id_names.is_empty()).then_some(warning))
     }
 
-    pub fn leaks(&self) -> Vec<String> {
-        let (columns, target): (Vec<_>, _) = (self.checkable_columns().collect(), quote(&self.target));
-        let leaking = columns.par_iter().filter(|(_, column)| self.dependence(|row| column[row]) >= LEAK_THRESHOLD);
-        let leaking: Vec<_> = leaking.map(|(field, _)| &field.name).collect();
-        let (subject, pronoun) = match leaking.len() {
-            0 => match self.leaking_pair(&columns) {
+    pub fn leak_warnings(&self) -> Vec<String> {
+        let (columns, target_name): (Vec<_>, _) = (self.checkable_columns().collect(), quote(&self.target_name));
+        let leaking_columns =
+            columns.par_iter().filter(|(_, column)| self.dependence(|row| column[row]) >= LEAK_THRESHOLD);
+        let leaking_columns: Vec<_> = leaking_columns.map(|(field, _)| &field.name).collect();
+        let (subject, pronoun) = match leaking_columns.len() {
+            0 => match self.find_leaking_pair(&columns) {
                 Some([one, other]) => (format!("the difference of {} and {}", quote(one), quote(other)), "one of them"),
                 None => return Vec::new(),
             },
-            1 => (list(&leaking), "it"),
-            _ => (format!("each of {}", list(&leaking)), "it"),
+            1 => (list(&leaking_columns), "it"),
+            _ => (format!("each of {}", list(&leaking_columns)), "it"),
         };
         vec![format!(
-            "{subject} nearly gives away the target {target}. If {pronoun} is not known at the time of a prediction, the scores \
+            "{subject} nearly gives away the target {target_name}. If {pronoun} is not known at the time of a prediction, the scores \
              are too good: list it in data.drop"
         )]
     }
 
     /// Finds two columns whose difference leaks the target, as actual and planned times reveal a delay.
-    fn leaking_pair<'a>(&self, columns: &[(&'a Field, &Vec<f64>)]) -> Option<[&'a str; 2]> {
+    fn find_leaking_pair<'a>(&self, columns: &[(&'a Field, &Vec<f64>)]) -> Option<[&'a str; 2]> {
         let is_numeric = |(field, _): &&(&Field, _)| matches!(field.kind, ColumnType::Number | ColumnType::Time);
-        let numeric_columns: Vec<_> = columns.iter().filter(is_numeric).take(PAIRED_COLUMNS).collect();
+        let numeric_columns: Vec<_> = columns.iter().filter(is_numeric).take(MAX_PAIRED_COLUMNS).collect();
         let pairs: Vec<_> =
-            (0..numeric_columns.len()).flat_map(|later| (0..later).map(move |first| (first, later))).collect();
-        pairs.into_par_iter().find_map_first(|(first, later)| {
-            let ((one, minuends), (other, subtrahends)) = (numeric_columns[first], numeric_columns[later]);
-            let leaks =
+            (0..numeric_columns.len()).flat_map(|second| (0..second).map(move |first| (first, second))).collect();
+        pairs.into_par_iter().find_map_first(|(first, second)| {
+            let ((one, minuends), (other, subtrahends)) = (numeric_columns[first], numeric_columns[second]);
+            let is_leak =
                 one.kind == other.kind && self.dependence(|row| minuends[row] - subtrahends[row]) >= LEAK_THRESHOLD;
-            leaks.then_some([one.name.as_str(), other.name.as_str()])
+            is_leak.then_some([one.name.as_str(), other.name.as_str()])
         })
     }
 
@@ -157,21 +172,24 @@ impl Sample {
             let distance = (self.targets[pair[0]] - self.targets[pair[1]]).abs();
             if self.has_classes { distance.min(1.0) } else { distance }
         };
-        let jumps = |order: &[usize]| order.windows(2).map(distance).sum::<f64>();
-        let mut keyed: Vec<_> = self.shuffled.iter().map(|&row| (value(row), row)).collect();
-        keyed.sort_by(|one, other| one.0.total_cmp(&other.0));
-        1.0 - jumps(&keyed.into_iter().map(|(_, row)| row).collect::<Vec<_>>()) / jumps(&self.shuffled)
+        let total_distance = |order: &[usize]| order.windows(2).map(distance).sum::<f64>();
+        let mut keyed_rows: Vec<_> = self.shuffled_rows.iter().map(|&row| (value(row), row)).collect();
+        keyed_rows.sort_by(|one, other| one.0.total_cmp(&other.0));
+        1.0 - total_distance(&keyed_rows.into_iter().map(|(_, row)| row).collect::<Vec<_>>())
+            / total_distance(&self.shuffled_rows)
     }
 
     /// The probability that two rows are equal in every column, assuming independent columns.
     pub fn duplicate_probability(&self) -> f64 {
         let pairs = |rows: usize| (rows * rows.saturating_sub(1)) as f64;
-        let chance = |column: &Vec<f64>| {
+        let match_probability = |column: &Vec<f64>| {
             let sorted = sorted(column);
-            let alike = sorted.chunk_by(|one, other| one.total_cmp(other).is_eq()).map(|run| pairs(run.len()));
-            alike.sum::<f64>() / pairs(column.len()).max(1.0)
+            let equal_pairs = sorted
+                .chunk_by(|one, other| one.total_cmp(other).is_eq())
+                .map(|equal_values| pairs(equal_values.len()));
+            equal_pairs.sum::<f64>() / pairs(column.len()).max(1.0)
         };
-        self.columns.iter().map(chance).product()
+        self.columns.iter().map(match_probability).product()
     }
 
     fn checkable_columns(&self) -> impl Iterator<Item = (&Field, &Vec<f64>)> {

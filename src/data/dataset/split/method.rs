@@ -4,18 +4,24 @@ use crate::config::{Config, SplitMethod};
 use crate::data::dataset::groups::Groups;
 use crate::data::dataset::roles::Roles;
 use crate::data::io::source::Column;
-use crate::data::{Cell, ColumnType, Table, Target, Watch};
+use crate::data::{Cell, ColumnType, ProgressFn, Table, Target};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 /// At most this many values of a text column are examined.
-const EXAMINED_VALUES: usize = 1_000;
+const MAX_EXAMINED_VALUES: usize = 1_000;
 const CALENDAR_NAMES: &str = "january february march april may june july august september october november december \
                               monday tuesday wednesday thursday friday saturday sunday";
 const TIME_UNITS: [&str; 14] =
     ["year", "yr", "fy", "quarter", "qtr", "month", "week", "wk", "day", "hour", "period", "step", "am", "pm"];
 
-pub fn choose(table: &Table, roles: &Roles, target: &Target, config: &Config, watch: Watch) -> Result<SplitMethod> {
+pub fn choose(
+    table: &Table,
+    roles: &Roles,
+    target: &Target,
+    config: &Config,
+    on_progress: ProgressFn,
+) -> Result<SplitMethod> {
     let query = roles.auxiliary.query.as_ref();
     match (config.split.method, &roles.split) {
         (Some(SplitMethod::Stratified), _) if target.classes.is_empty() => Err(Error::input(format!(
@@ -31,7 +37,7 @@ pub fn choose(table: &Table, roles: &Roles, target: &Target, config: &Config, wa
         (None, Some(column)) => {
             let is_query = query.is_some_and(|query| query.name == column.name);
             if !is_query && config.migrated_from != Some(1) {
-                check_holds_groups(table, column, watch)?;
+                check_holds_groups(table, column, on_progress)?;
             }
             Ok(SplitMethod::Group)
         }
@@ -41,7 +47,7 @@ pub fn choose(table: &Table, roles: &Roles, target: &Target, config: &Config, wa
     }
 }
 
-fn check_holds_groups(table: &Table, column: &Column, watch: Watch) -> Result<()> {
+fn check_holds_groups(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<()> {
     let name = quote(&column.name);
     if column.kind() == ColumnType::Number {
         return Err(Error::input(format!(
@@ -50,14 +56,14 @@ fn check_holds_groups(table: &Table, column: &Column, watch: Watch) -> Result<()
         )));
     }
     let values: Vec<_> =
-        Groups::read(table, column, watch)?.names.iter().take(EXAMINED_VALUES).map(Cell::to_string).collect();
+        Groups::read(table, column, on_progress)?.names.iter().take(MAX_EXAMINED_VALUES).map(Cell::to_string).collect();
     let times: Vec<_> = values.iter().filter(|value| may_be_time(value)).collect();
     let Some(example) = times.first().filter(|_| times.len() * 2 > values.len()) else { return Ok(()) };
     Err(Error::input(format!(
         "split.column {name} may hold times, such as {}, but it was read as text. {}. To validate on groups drawn at \
          random instead, set split.method = \"group\"",
         quote(example),
-        how_to_read_times(column),
+        time_parsing_advice(column),
     )))
 }
 
@@ -70,13 +76,13 @@ pub fn check_holds_times(column: &Column) -> Result<()> {
         "a split by time needs dates or numbers, but split.column {} is a {} column. {}",
         quote(&column.name),
         column.kind().name(),
-        how_to_read_times(column),
+        time_parsing_advice(column),
     )))
 }
 
-fn how_to_read_times(column: &Column) -> String {
+fn time_parsing_advice(column: &Column) -> String {
     match column.warnings.first() {
-        Some(why) => format!("Note that {why}"),
+        Some(warning) => format!("Note that {warning}"),
         None => format!(
             "To split by time, make dates or numbers of it in data.derive, as in CAST({} AS DATE), and split by that \
              column",
@@ -85,13 +91,14 @@ fn how_to_read_times(column: &Column) -> String {
     }
 }
 
-/// True of `2018Q1`, `week 7`, `01/02/24` and `15 Jan 10:00 EST`, and of anything else with a year in it.
+/// Whether text may be a time. This is true of `2018Q1`, `week 7`, `01/02/24` and `15 Jan 10:00 EST`, and of anything
+/// else with a year in it.
 fn may_be_time(value: &str) -> bool {
     let lowercase = value.to_lowercase();
-    let runs = |belongs: fn(char) -> bool| -> Vec<&str> {
-        lowercase.split(|character| !belongs(character)).filter(|run| !run.is_empty()).collect()
+    let tokens = |is_token_character: fn(char) -> bool| -> Vec<&str> {
+        lowercase.split(|character| !is_token_character(character)).filter(|token| !token.is_empty()).collect()
     };
-    let (numbers, words) = (runs(|character| character.is_ascii_digit()), runs(char::is_alphabetic));
+    let (numbers, words) = (tokens(|character| character.is_ascii_digit()), tokens(char::is_alphabetic));
     let is_year = |number: &&str| number.len() == 4 && ("1900".."2100").contains(number);
     let is_calendar_name =
         |word: &&str| word.len() >= 3 && CALENDAR_NAMES.split(' ').any(|name| name.starts_with(word));

@@ -1,29 +1,29 @@
 //! Assigns rows to the training, validation and test sets, for a single split or for each cross-validation fold.
 
-mod drawn;
-mod facts;
-pub(in crate::data) mod latest;
 mod method;
 mod ordered;
+pub(in crate::data) mod out_of_time;
+mod random;
+mod summary;
 mod time_blocks;
 
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use drawn::Draws;
-pub use facts::{SetSummary, SplitSummary};
-use ordered::Ordered;
+use ordered::OrderedSplit;
+use random::RandomSplit;
+pub use summary::{SetSummary, SplitSummary};
 pub(in crate::data) use time_blocks::time_blocks;
 
 use super::groups::{Groups, NO_GROUP};
-use super::outcomes::{Outcomes, of_side};
 use super::roles::Roles;
+use super::row_labels::{RowLabels, gather_set};
 use super::time_keys;
 use crate::config::{Config, SplitConfig, SplitMethod};
 use crate::data::io::source::Column;
 use crate::data::names::list;
 use crate::data::transform::RowOrder;
-use crate::data::{ColumnType, RowUse, Step, Table, Target, Values, Watch};
+use crate::data::{ColumnType, ProgressFn, RowUse, Step, Table, Target, Values};
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
 use crate::support::units::counted;
@@ -41,7 +41,7 @@ pub enum SplitSet {
 }
 
 impl SplitSet {
-    pub fn part(self) -> RowUse {
+    pub fn row_use(self) -> RowUse {
         match self {
             Self::Train => RowUse::Train,
             Self::Valid => RowUse::Valid,
@@ -50,21 +50,21 @@ impl SplitSet {
     }
 
     /// Assigns every row that has a target to this set, and skips the rest.
-    pub fn for_all(self, targets: &[f64]) -> Vec<Self> {
+    pub fn assign_labelled_rows(self, targets: &[f64]) -> Vec<Self> {
         targets.par_iter().map(|target| if target.is_nan() { Self::Skipped } else { self }).collect()
     }
 }
 
 /// The fractions of the rows to hold out for validation and for testing.
 #[derive(Clone, Copy)]
-struct Shares {
+struct SplitFractions {
     valid: f64,
     test: f64,
     /// The number of cross-validation folds, or 0 for a single split.
     folds: usize,
 }
 
-impl Shares {
+impl SplitFractions {
     fn of(config: &SplitConfig) -> Self {
         let test = if config.has_test_cutoff() { 0.0 } else { config.test };
         Self { valid: config.valid, test, folds: config.folds as usize }
@@ -78,7 +78,7 @@ pub struct Splitter {
     stream: Stream,
     classes: Vec<String>,
     /// The cut points and the split column, in a split by time or by group.
-    ordered: Option<(Ordered, Column)>,
+    ordered: Option<(OrderedSplit, Column)>,
     /// Every row's group, in a split by group.
     pub groups: Option<Vec<u32>>,
     /// How `split.column` relates the rows of the file when none is held out, as in a refit.
@@ -90,15 +90,16 @@ impl Splitter {
     pub fn new(
         table: &Table,
         roles: &Roles,
-        (target, outcomes): (&Target, &mut Outcomes),
+        (target, labels): (&Target, &mut RowLabels),
         config: &Config,
         warnings: &mut Vec<Warning>,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Self> {
         let (split, stream) = (&config.split, Stream::new(config.seed, Purpose::Split));
-        let (method, shares) = (method::choose(table, roles, target, config, watch)?, Shares::of(split));
-        let is_by_share = shares.folds == 0 && !(method == SplitMethod::Time && split.valid_from.is_some());
-        if method != SplitMethod::None && is_by_share && shares.valid + shares.test >= 1.0 {
+        let (method, fractions) =
+            (method::choose(table, roles, target, config, on_progress)?, SplitFractions::of(split));
+        let is_by_fraction = fractions.folds == 0 && !(method == SplitMethod::Time && split.valid_from.is_some());
+        if method != SplitMethod::None && is_by_fraction && fractions.valid + fractions.test >= 1.0 {
             return Err(Error::input(
                 "split.valid and split.test leave no rows to train on. Make their sum less than 1",
             ));
@@ -107,18 +108,21 @@ impl Splitter {
         let ordered = match (method, roles.split.as_ref(), roles.auxiliary.query.as_ref()) {
             (SplitMethod::Time, Some(column), _) => {
                 method::check_holds_times(column)?;
-                let keys = times(table, column, watch)?;
+                let keys = times(table, column, on_progress)?;
                 warnings.extend(column.value_warnings());
-                warnings.extend(outcomes.skip(table, column, |row| keys[row] == Values::MISSING_INTEGER)?);
-                Some((Ordered::by_time(keys, &outcomes.targets, &split, column)?, column.clone()))
+                warnings.extend(labels.skip_missing(table, column, |row| keys[row] == Values::MISSING_INTEGER)?);
+                Some((OrderedSplit::by_time(keys, &labels.targets, &split, column)?, column.clone()))
             }
             (SplitMethod::Group, Some(column), _) | (SplitMethod::Group | SplitMethod::Random, _, Some(column)) => {
-                let groups = Groups::read(table, column, watch)?.of_rows;
-                warnings.extend(outcomes.skip(table, column, |row| groups[row] == NO_GROUP)?);
+                let groups = Groups::read(table, column, on_progress)?.group_by_row;
+                warnings.extend(labels.skip_missing(table, column, |row| groups[row] == NO_GROUP)?);
                 let keys = groups.par_iter().map(|&group| stream.draw(group.into()) as i64).collect();
-                split.folds = choose_folds(config, method, outcomes, Some(&groups));
+                split.folds = choose_fold_count(config, method, labels, Some(&groups));
                 groups_of_rows = Some(groups);
-                Some((Ordered::by_group(keys, &outcomes.targets, Shares::of(&split), column)?, column.clone()))
+                Some((
+                    OrderedSplit::by_group(keys, &labels.targets, SplitFractions::of(&split), column)?,
+                    column.clone(),
+                ))
             }
             (SplitMethod::Time | SplitMethod::Group, ..) => {
                 let key_name = if method == SplitMethod::Time { "time" } else { "group" };
@@ -127,12 +131,12 @@ impl Splitter {
                 )));
             }
             _ => {
-                split.folds = choose_folds(config, method, outcomes, None);
+                split.folds = choose_fold_count(config, method, labels, None);
                 None
             }
         };
         let unsplit_order = match (method, roles.split.as_ref()) {
-            (SplitMethod::None, Some(column)) => Some(order_by_column(table, column, watch)?),
+            (SplitMethod::None, Some(column)) => Some(order_by_column(table, column, on_progress)?),
             _ => None,
         };
         let classes = target.classes.clone();
@@ -144,28 +148,29 @@ impl Splitter {
         if self.method == SplitMethod::None { 1 } else { self.config.folds.max(1) as usize }
     }
 
-    /// The key of every row, in a split by time.
+    /// In a split by time, returns every row's time as a sortable key, and the time column.
     pub fn times(&self) -> Option<(&[i64], &Column)> {
         let ordered = self.ordered.as_ref().filter(|_| self.method == SplitMethod::Time);
         ordered.map(|(ordered, column)| (&ordered.keys[..], column))
     }
 
-    /// The groups or times that relate the training rows among `sides`. `times` orders them even if the split is not by
-    /// time.
-    pub fn row_order(&self, sides: &[SplitSet], times: Option<(&[i64], &Column)>) -> RowOrder {
+    /// The groups or times that relate the training rows among `assignments`. `times` orders them even if the split is
+    /// not by time.
+    pub fn row_order(&self, assignments: &[SplitSet], times: Option<(&[i64], &Column)>) -> RowOrder {
         let ordered = self.ordered.as_ref().map(|(ordered, _)| ordered);
         match (times.or(self.times()), ordered) {
             (Some((times, _)), _) => {
-                let (times, gap) = (of_side(times, sides, SplitSet::Train), ordered.and_then(|ordered| ordered.gap));
+                let (times, gap) =
+                    (gather_set(times, assignments, SplitSet::Train), ordered.and_then(|ordered| ordered.gap));
                 let cutoffs = times.iter().map(|&time| gap.map_or(time, |gap| gap.before(time))).collect();
                 RowOrder::Times { times, cutoffs }
             }
-            (None, Some(groups)) => RowOrder::Groups(of_side(&groups.keys, sides, SplitSet::Train)),
+            (None, Some(groups)) => RowOrder::Groups(gather_set(&groups.keys, assignments, SplitSet::Train)),
             (None, None) => match &self.unsplit_order {
-                Some(RowOrder::Groups(groups)) => RowOrder::Groups(of_side(groups, sides, SplitSet::Train)),
+                Some(RowOrder::Groups(groups)) => RowOrder::Groups(gather_set(groups, assignments, SplitSet::Train)),
                 Some(RowOrder::Times { times, cutoffs }) => RowOrder::Times {
-                    times: of_side(times, sides, SplitSet::Train),
-                    cutoffs: of_side(cutoffs, sides, SplitSet::Train),
+                    times: gather_set(times, assignments, SplitSet::Train),
+                    cutoffs: gather_set(cutoffs, assignments, SplitSet::Train),
                 },
                 Some(RowOrder::Independent) | None => RowOrder::Independent,
             },
@@ -173,44 +178,45 @@ impl Splitter {
     }
 
     /// The split assignment of every row of the file.
-    pub fn sides(&self, outcomes: &Outcomes, fold: usize, warnings: &mut Vec<Warning>) -> Result<Vec<SplitSet>> {
-        let targets = &outcomes.targets;
-        let mut sides = match (&self.ordered, self.method) {
-            (Some((ordered, _)), _) => ordered.sides(targets, fold),
-            (None, SplitMethod::None) => return Ok(SplitSet::Train.for_all(targets)),
+    pub fn assignments(&self, labels: &RowLabels, fold: usize, warnings: &mut Vec<Warning>) -> Result<Vec<SplitSet>> {
+        let targets = &labels.targets;
+        let mut assignments = match (&self.ordered, self.method) {
+            (Some((ordered, _)), _) => ordered.assignments(targets, fold),
+            (None, SplitMethod::None) => return Ok(SplitSet::Train.assign_labelled_rows(targets)),
             (None, method) => {
-                let strata = if method == SplitMethod::Stratified { self.classes.len() } else { 1 };
-                Draws { targets, strata, stream: self.stream }.sides(Shares::of(&self.config), fold)
+                let stratum_count = if method == SplitMethod::Stratified { self.classes.len() } else { 1 };
+                RandomSplit { targets, stratum_count, stream: self.stream }
+                    .assignments(SplitFractions::of(&self.config), fold)
             }
         };
-        warnings.extend(outcomes.queries.as_ref().and_then(|queries| keep_queries_whole(&mut sides, queries)));
-        warnings.extend(self.check_sizes(&sides, fold)?);
-        warnings.extend(self.check_classes(targets, &sides)?);
-        Ok(sides)
+        warnings.extend(labels.queries.as_ref().and_then(|queries| skip_straddling_queries(&mut assignments, queries)));
+        warnings.extend(self.check_sizes(&assignments, fold)?);
+        warnings.extend(self.check_classes(targets, &assignments)?);
+        Ok(assignments)
     }
 
     /// The split assignment of every row in the final fit, which trains on all but the test set and the gap before it.
-    pub fn final_sides(&self, outcomes: &Outcomes) -> Result<Vec<SplitSet>> {
-        let mut sides = self.sides(outcomes, self.folds() - 1, &mut Vec::new())?;
+    pub fn final_fit_assignments(&self, labels: &RowLabels) -> Result<Vec<SplitSet>> {
+        let mut assignments = self.assignments(labels, self.folds() - 1, &mut Vec::new())?;
         let is_before_test = |row| self.ordered.as_ref().is_some_and(|(ordered, _)| ordered.is_in_gap_before_test(row));
-        sides.par_iter_mut().enumerate().for_each(|(row, side)| {
-            if matches!(side, SplitSet::Valid | SplitSet::Gap) && !is_before_test(row) {
-                *side = SplitSet::Train;
+        assignments.par_iter_mut().enumerate().for_each(|(row, split_set)| {
+            if matches!(split_set, SplitSet::Valid | SplitSet::Gap) && !is_before_test(row) {
+                *split_set = SplitSet::Train;
             }
         });
-        if let Some(queries) = &outcomes.queries {
-            keep_queries_whole(&mut sides, queries);
+        if let Some(queries) = &labels.queries {
+            skip_straddling_queries(&mut assignments, queries);
         }
-        Ok(sides)
+        Ok(assignments)
     }
 
-    fn check_sizes(&self, sides: &[SplitSet], fold: usize) -> Result<Vec<Warning>> {
-        let lacks = |side| !sides.par_iter().any(|other| *other == side);
+    fn check_sizes(&self, assignments: &[SplitSet], fold: usize) -> Result<Vec<Warning>> {
+        let is_set_empty = |split_set| !assignments.par_iter().any(|other| *other == split_set);
         let is_strict = self.ordered.is_some() || self.folds() > 1;
-        if lacks(SplitSet::Train) || (lacks(SplitSet::Valid) && is_strict) {
+        if is_set_empty(SplitSet::Train) || (is_set_empty(SplitSet::Valid) && is_strict) {
             let subject = if self.folds() > 1 { format!("fold {}", fold + 1) } else { "the split".to_owned() };
-            let verb = if lacks(SplitSet::Train) { "train" } else { "validate" };
-            let fix = match (lacks(SplitSet::Gap), self.folds()) {
+            let verb = if is_set_empty(SplitSet::Train) { "train" } else { "validate" };
+            let fix = match (is_set_empty(SplitSet::Gap), self.folds()) {
                 (false, _) => "Shorten split.gap",
                 (true, 1) => "Change the split",
                 (true, _) => "Lower split.folds",
@@ -219,10 +225,10 @@ impl Splitter {
         }
         let shortages = [
             (
-                lacks(SplitSet::Valid),
+                is_set_empty(SplitSet::Valid),
                 "split.valid leaves no row to validate on, so all scores are on the training rows",
             ),
-            (self.config.has_test() && lacks(SplitSet::Test), "split.test leaves no row to test on"),
+            (self.config.has_test() && is_set_empty(SplitSet::Test), "split.test leaves no row to test on"),
         ];
         Ok(shortages
             .into_iter()
@@ -231,21 +237,21 @@ impl Splitter {
             .collect())
     }
 
-    fn check_classes(&self, targets: &[f64], sides: &[SplitSet]) -> Result<Option<Warning>> {
-        let mut unseen: Vec<_> = self.classes.iter().map(Some).collect();
-        let mut unseen_count = unseen.len();
-        for (&class, _) in targets.iter().zip(sides).filter(|(_, side)| **side == SplitSet::Train) {
+    fn check_classes(&self, targets: &[f64], assignments: &[SplitSet]) -> Result<Option<Warning>> {
+        let mut unseen_classes: Vec<_> = self.classes.iter().map(Some).collect();
+        let mut unseen_count = unseen_classes.len();
+        for (&class, _) in targets.iter().zip(assignments).filter(|(_, split_set)| **split_set == SplitSet::Train) {
             if unseen_count == 0 {
                 break;
             }
-            unseen_count -= usize::from(unseen[class as usize].take().is_some());
+            unseen_count -= usize::from(unseen_classes[class as usize].take().is_some());
         }
         let (name, fix) = match (self.method, &self.ordered) {
             (SplitMethod::Random, None) => ("random split", "Set split.method = \"stratified\""),
             _ => ("split", "Change the split, or leave such rows out with data.filter"),
         };
-        let unseen: Vec<_> = unseen.into_iter().flatten().collect();
-        let message = format!("the {name} left no training row of {}. {fix}", list(&unseen));
+        let unseen_classes: Vec<_> = unseen_classes.into_iter().flatten().collect();
+        let message = format!("the {name} left no training row of {}. {fix}", list(&unseen_classes));
         match self.classes.len() - unseen_count {
             _ if unseen_count == 0 => Ok(None),
             1 => Err(Error::input(message)),
@@ -254,57 +260,57 @@ impl Splitter {
     }
 }
 
-/// `split.folds` for these rows. `groups` has every row's group, in a split by group.
-fn choose_folds(config: &Config, method: SplitMethod, outcomes: &Outcomes, groups: Option<&[u32]>) -> u32 {
-    let has_weight = |row: usize| outcomes.weights.as_ref().is_none_or(|weights| weights[row] > 0.0);
-    let labelled = (0..outcomes.targets.len()).filter(|&row| !outcomes.targets[row].is_nan());
-    config.folds_for(method, labelled.clone().count(), || {
-        let counted = labelled.filter(|&row| has_weight(row));
+/// Resolves `split.folds` for these rows. `groups` has every row's group, in a split by group.
+fn choose_fold_count(config: &Config, method: SplitMethod, labels: &RowLabels, groups: Option<&[u32]>) -> u32 {
+    let has_weight = |row: usize| labels.weights.as_ref().is_none_or(|weights| weights[row] > 0.0);
+    let labelled_rows = (0..labels.targets.len()).filter(|&row| !labels.targets[row].is_nan());
+    config.folds_for(method, labelled_rows.clone().count(), || {
+        let weighted_rows = labelled_rows.filter(|&row| has_weight(row));
         match groups {
-            Some(groups) => counted.map(|row| groups[row]).collect::<FxHashSet<_>>().len(),
+            Some(groups) => weighted_rows.map(|row| groups[row]).collect::<FxHashSet<_>>().len(),
             None if method == SplitMethod::Stratified => {
                 let mut class_rows = FxHashMap::<u64, usize>::default();
-                counted.for_each(|row| *class_rows.entry(outcomes.targets[row] as u64).or_default() += 1);
+                weighted_rows.for_each(|row| *class_rows.entry(labels.targets[row] as u64).or_default() += 1);
                 class_rows.into_values().max().unwrap_or(0)
             }
-            None => counted.count(),
+            None => weighted_rows.count(),
         }
     })
 }
 
-/// Numbers may be times or groups. Taking them as times is safe for both, since a row then learns neither from later rows
-/// nor from those with its own value.
-fn order_by_column(table: &Table, column: &Column, watch: Watch) -> Result<RowOrder> {
+/// Reads the times or groups in `column`. Numbers may be either. Taking them as times is safe for both, since a row's
+/// target statistics then use neither later rows nor rows with the same value.
+fn order_by_column(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<RowOrder> {
     if matches!(column.kind(), ColumnType::Time | ColumnType::Number) {
-        let keys = times(table, column, watch)?;
+        let keys = times(table, column, on_progress)?;
         return Ok(RowOrder::Times { cutoffs: keys.clone(), times: keys });
     }
-    let groups = Groups::read(table, column, watch)?.of_rows;
+    let groups = Groups::read(table, column, on_progress)?.group_by_row;
     Ok(RowOrder::Groups(groups.into_iter().map(i64::from).collect()))
 }
 
-pub(in crate::data) fn times(table: &Table, column: &Column, watch: Watch) -> Result<Vec<i64>> {
+pub(in crate::data) fn times(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<Vec<i64>> {
     let mut keys = Vec::with_capacity(table.rows() as usize);
     table.scan_requests(std::slice::from_ref(&column.request), &mut |batch| {
         keys.extend(batch.columns.into_iter().flat_map(time_keys::keys));
-        watch(Step::Grouping.at(keys.len() as u64, table.rows()))
+        on_progress(Step::Grouping.progress(keys.len() as u64, table.rows()))
     })?;
     Ok(keys)
 }
 
 /// Skips each query whose rows fall in more than one set, since moving some of them would violate the split.
-fn keep_queries_whole(sides: &mut [SplitSet], queries: &[u32]) -> Option<Warning> {
-    let is_used = |side: &SplitSet| matches!(side, SplitSet::Train | SplitSet::Valid | SplitSet::Test);
+fn skip_straddling_queries(assignments: &mut [SplitSet], queries: &[u32]) -> Option<Warning> {
+    let is_used = |split_set: &SplitSet| matches!(split_set, SplitSet::Train | SplitSet::Valid | SplitSet::Test);
     let mut set_masks = vec![0_u8; queries.len()];
-    for (side, &query) in sides.iter().zip(queries).filter(|(side, _)| is_used(side)) {
-        set_masks[query as usize] |= 1 << *side as u8;
+    for (split_set, &query) in assignments.iter().zip(queries).filter(|(split_set, _)| is_used(split_set)) {
+        set_masks[query as usize] |= 1 << *split_set as u8;
     }
-    let straddling = sides
+    let straddling_rows = assignments
         .iter_mut()
         .zip(queries)
-        .filter(|(side, query)| is_used(side) && set_masks[**query as usize].count_ones() > 1);
-    let rows = straddling.fold(0, |rows, (side, _)| {
-        *side = SplitSet::Skipped;
+        .filter(|(split_set, query)| is_used(split_set) && set_masks[**query as usize].count_ones() > 1);
+    let rows = straddling_rows.fold(0, |rows, (split_set, _)| {
+        *split_set = SplitSet::Skipped;
         rows + 1
     });
     (rows > 0).then(|| {

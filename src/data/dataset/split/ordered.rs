@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Shares, SplitSet};
+use super::{SplitFractions, SplitSet};
 use crate::config::SplitConfig;
 use crate::data::dataset::time_keys::{self, Gap};
 use crate::data::io::source::Column;
@@ -13,65 +13,69 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::units::counted;
 
-pub struct Ordered {
+pub struct OrderedSplit {
     /// The key of every row of the file.
     pub keys: Vec<i64>,
     /// The key at which each fold's validation rows begin.
-    starts: Vec<i64>,
+    fold_starts: Vec<i64>,
+    /// The key at which the test rows begin.
     test: Option<i64>,
     /// True for a split by time, in which each fold trains only on earlier rows.
     rolls_forward: bool,
     pub gap: Option<Gap>,
 }
 
-impl Ordered {
-    pub fn by_group(keys: Vec<i64>, targets: &[f64], shares: Shares, column: &Column) -> Result<Self> {
-        let sorted = SortedKeys::new(&keys, targets);
-        let end = sorted.before_share(shares.test);
-        let cut_ranks = match shares.folds {
-            0 => vec![end.saturating_sub(sorted.share(shares.valid))],
+impl OrderedSplit {
+    pub fn by_group(keys: Vec<i64>, targets: &[f64], fractions: SplitFractions, column: &Column) -> Result<Self> {
+        let sorted_keys = SortedKeys::new(&keys, targets);
+        let end = sorted_keys.rows_before_last_fraction(fractions.test);
+        let cut_ranks = match fractions.folds {
+            0 => vec![end.saturating_sub(sorted_keys.rows_in_fraction(fractions.valid))],
             folds => (1..folds).map(|fold| end * fold / folds).collect(),
         };
-        let (mut starts, test) =
-            sorted.cuts(0..sorted.0.len(), cut_ranks, (shares.test > 0.0).then_some(end), column)?;
-        if shares.folds > 0 {
-            starts.insert(0, i64::MIN);
+        let (mut fold_starts, test) =
+            sorted_keys.cuts(0..sorted_keys.0.len(), cut_ranks, (fractions.test > 0.0).then_some(end), column)?;
+        if fractions.folds > 0 {
+            fold_starts.insert(0, i64::MIN);
         }
-        Ok(Self { keys, starts, test, rolls_forward: false, gap: None })
+        Ok(Self { keys, fold_starts, test, rolls_forward: false, gap: None })
     }
 
+    /// Chooses the cuts of a split by time.
     pub fn by_time(keys: Vec<i64>, targets: &[f64], config: &SplitConfig, column: &Column) -> Result<Self> {
-        let (sorted, shares) = (SortedKeys::new(&keys, targets), Shares::of(config));
-        let valid_from = sorted.date("split.valid_from", config.valid_from.as_deref(), column)?;
-        let test_from = sorted.date("split.test_from", config.test_from.as_deref(), column)?;
-        let usable_ranks =
-            valid_from.map_or(0, |key| sorted.rank(key))..test_from.map_or(sorted.0.len(), |key| sorted.rank(key));
-        let end = if test_from.is_some() { usable_ranks.end } else { sorted.before_share(shares.test) };
+        let (sorted_keys, fractions) = (SortedKeys::new(&keys, targets), SplitFractions::of(config));
+        let valid_from = sorted_keys.parse_cutoff("split.valid_from", config.valid_from.as_deref(), column)?;
+        let test_from = sorted_keys.parse_cutoff("split.test_from", config.test_from.as_deref(), column)?;
+        let usable_ranks = valid_from.map_or(0, |key| sorted_keys.rank(key))
+            ..test_from.map_or(sorted_keys.0.len(), |key| sorted_keys.rank(key));
+        let end =
+            if test_from.is_some() { usable_ranks.end } else { sorted_keys.rows_before_last_fraction(fractions.test) };
         if valid_from.is_some() && end <= usable_ranks.start {
             return Err(Error::input(
                 "no row lies between split.valid_from and the test set. Set split.valid_from earlier, or test on later rows",
             ));
         }
-        let spread = |blocks: usize| {
+        let even_cuts = |blocks: usize| {
             (1..blocks).map(|block| usable_ranks.start + (end - usable_ranks.start) * block / blocks).collect()
         };
-        let cut_ranks = match (valid_from, shares.folds) {
-            (None, 0) => vec![end.saturating_sub(sorted.share(shares.valid))],
+        let cut_ranks = match (valid_from, fractions.folds) {
+            (None, 0) => vec![end.saturating_sub(sorted_keys.rows_in_fraction(fractions.valid))],
             // The first block is used only for training.
-            (None, folds) => spread(folds + 1),
-            (Some(_), folds) => spread(folds),
+            (None, folds) => even_cuts(folds + 1),
+            (Some(_), folds) => even_cuts(folds),
         };
-        let (starts, test) = sorted.cuts(usable_ranks, cut_ranks, (shares.test > 0.0).then_some(end), column)?;
+        let (fold_starts, test) =
+            sorted_keys.cuts(usable_ranks, cut_ranks, (fractions.test > 0.0).then_some(end), column)?;
         let gap = config.gap.as_ref().map(|setting_text| Gap::read(setting_text, column)).transpose()?;
-        let starts = valid_from.into_iter().chain(starts).collect();
-        Ok(Self { keys, starts, test: test_from.or(test), rolls_forward: true, gap })
+        let fold_starts = valid_from.into_iter().chain(fold_starts).collect();
+        Ok(Self { keys, fold_starts, test: test_from.or(test), rolls_forward: true, gap })
     }
 
-    pub fn sides(&self, targets: &[f64], fold: usize) -> Vec<SplitSet> {
-        let (start, next) = (self.starts[fold], self.starts.get(fold + 1).copied());
+    pub fn assignments(&self, targets: &[f64], fold: usize) -> Vec<SplitSet> {
+        let (start, next) = (self.fold_starts[fold], self.fold_starts.get(fold + 1).copied());
         let before = |cut| self.gap.map_or(cut, |gap| gap.before(cut));
         let (gap_start, test_gap_start) = (before(start), self.test.map(before));
-        let side = |(&key, target): (&i64, &f64)| {
+        let split_set = |(&key, target): (&i64, &f64)| {
             let reaches = |cut: Option<i64>| cut.is_some_and(|cut| key >= cut);
             match key {
                 _ if target.is_nan() => SplitSet::Skipped,
@@ -82,7 +86,7 @@ impl Ordered {
                 _ => SplitSet::Valid,
             }
         };
-        self.keys.par_iter().zip(targets).map(side).collect()
+        self.keys.par_iter().zip(targets).map(split_set).collect()
     }
 
     /// Whether `split.gap` excludes this row from the training of any model that is scored on the test set.
@@ -96,18 +100,18 @@ struct SortedKeys(Vec<i64>);
 
 impl SortedKeys {
     fn new(keys: &[i64], targets: &[f64]) -> Self {
-        let mut sorted: Vec<_> =
+        let mut sorted_keys: Vec<_> =
             keys.iter().zip(targets).filter(|(_, target)| !target.is_nan()).map(|(key, _)| *key).collect();
-        sorted.par_sort_unstable();
-        Self(sorted)
+        sorted_keys.par_sort_unstable();
+        Self(sorted_keys)
     }
 
-    fn share(&self, share: f64) -> usize {
-        (share * self.0.len() as f64).round() as usize
+    fn rows_in_fraction(&self, fraction: f64) -> usize {
+        (fraction * self.0.len() as f64).round() as usize
     }
 
-    fn before_share(&self, share: f64) -> usize {
-        self.0.len() - self.share(share)
+    fn rows_before_last_fraction(&self, fraction: f64) -> usize {
+        self.0.len() - self.rows_in_fraction(fraction)
     }
 
     /// How many rows come before `key`.
@@ -116,16 +120,16 @@ impl SortedKeys {
     }
 
     /// The rows that have the same key as this one.
-    fn tied(&self, rank: usize) -> Range<usize> {
+    fn tied_ranks(&self, rank: usize) -> Range<usize> {
         self.rank(self.0[rank])..self.0.partition_point(|other| *other <= self.0[rank])
     }
 
-    fn date(&self, setting: &str, setting_text: Option<&str>, column: &Column) -> Result<Option<i64>> {
+    fn parse_cutoff(&self, setting: &str, setting_text: Option<&str>, column: &Column) -> Result<Option<i64>> {
         let Some(setting_text) = setting_text else { return Ok(None) };
         let key = time_keys::parse_cutoff(setting, setting_text, column)?;
         let (relation, fix) = match self.rank(key) {
             0 => ("before", "later"),
-            all if all == self.0.len() => ("at or after", "earlier"),
+            rank if rank == self.0.len() => ("at or after", "earlier"),
             _ => return Ok(Some(key)),
         };
         let [first, last] = [0, self.0.len() - 1].map(|rank| time_keys::cell(self.0[rank], column));
@@ -135,8 +139,8 @@ impl SortedKeys {
         )))
     }
 
-    /// The keys at which to cut, as close to the ranks in `cut_ranks` and `test` as ties allow. The cuts are distinct, and
-    /// each leaves rows on both sides within `usable_ranks`.
+    /// The keys at which to cut, as close to the ranks in `cut_ranks` and `test` as ties allow. The cuts are distinct,
+    /// and each leaves rows on both sides within `usable_ranks`.
     fn cuts(
         &self,
         usable_ranks: Range<usize>,
@@ -147,14 +151,14 @@ impl SortedKeys {
         cut_ranks.extend(test);
         let mut previous = usable_ranks.start;
         for rank in &mut cut_ranks {
-            let tied = self.tied((*rank).max(previous).min(usable_ranks.end - 1));
-            let is_start_nearer = rank.abs_diff(tied.start) <= rank.abs_diff(tied.end);
-            *rank = if is_start_nearer && tied.start > previous { tied.start } else { tied.end };
+            let tied_ranks = self.tied_ranks((*rank).max(previous).min(usable_ranks.end - 1));
+            let is_start_nearer = rank.abs_diff(tied_ranks.start) <= rank.abs_diff(tied_ranks.end);
+            *rank = if is_start_nearer && tied_ranks.start > previous { tied_ranks.start } else { tied_ranks.end };
             previous = *rank;
         }
         let mut next = usable_ranks.end;
         for rank in cut_ranks.iter_mut().rev() {
-            *rank = (*rank).min(self.tied(next - 1).start);
+            *rank = (*rank).min(self.tied_ranks(next - 1).start);
             next = *rank;
             if next <= usable_ranks.start {
                 return Err(self.too_few_values_error(usable_ranks, column));
@@ -169,8 +173,8 @@ impl SortedKeys {
         let values =
             counted(self.0[usable_ranks].chunk_by(|one, other| one == other).count() as u64, "different value");
         Error::input(format!(
-            "{} has only {values} to split by, and each part and fold needs one of its own. Choose another column, or \
-             ask for fewer parts",
+            "{} has only {values} to split by, and each set and fold needs one of its own. Choose another column, or \
+             ask for fewer folds or sets",
             quote(&column.name),
         ))
     }

@@ -4,21 +4,22 @@
 use rayon::prelude::*;
 
 use super::SplitSet;
-use crate::data::dataset::outcomes::of_side;
+use crate::data::dataset::row_labels::gather_set;
 
-const BLOCKS: usize = 20;
+const MAX_BLOCKS: usize = 20;
 /// With fewer distinct times than this, blocks say too little about the noise, and rows are resampled instead.
 const MIN_BLOCKS: usize = 5;
 /// The blocks' boundaries are quantiles of about this many times.
 const SAMPLED_TIMES: usize = 10_000;
 
-/// A block id for each row on `side`. Equal times share a block, and periods that do not overlap share no id.
-pub fn time_blocks(times: &[i64], sides: &[SplitSet], side: SplitSet) -> Option<Vec<u32>> {
-    let held_out_times = of_side(times, sides, side);
+/// Returns a block id for each row in `split_set`. Equal times share a block, and periods that do not overlap share no
+/// id.
+pub fn time_blocks(times: &[i64], assignments: &[SplitSet], split_set: SplitSet) -> Option<Vec<u32>> {
+    let held_out_times = gather_set(times, assignments, split_set);
     let mut sample = Vec::from_iter(held_out_times.iter().copied().step_by(held_out_times.len() / SAMPLED_TIMES + 1));
     sample.sort_unstable();
     let first = *sample.first()?;
-    let mut starts = Vec::from_iter((0..BLOCKS).map(|block| sample[block * sample.len() / BLOCKS]));
+    let mut starts = Vec::from_iter((0..MAX_BLOCKS).map(|block| sample[block * sample.len() / MAX_BLOCKS]));
     starts.dedup();
     if starts.len() < MIN_BLOCKS {
         return None;
@@ -35,10 +36,10 @@ mod tests {
     #[test]
     fn blocks_follow_the_times_and_not_the_rows() {
         let times = Vec::from_iter((0..200).map(|row| row % 100));
-        let side = |time: &i64| if *time < 60 { SplitSet::Train } else { SplitSet::Valid };
-        let sides = Vec::from_iter(times.iter().map(side));
+        let split_set = |time: &i64| if *time < 60 { SplitSet::Train } else { SplitSet::Valid };
+        let assignments = Vec::from_iter(times.iter().map(split_set));
         let expected = Vec::from_iter((0..80).map(|row| 120 + row % 40 / 2));
-        assert_eq!(time_blocks(&times, &sides, SplitSet::Valid), Some(expected));
-        assert_eq!(time_blocks(&[7; 200], &sides, SplitSet::Valid), None);
+        assert_eq!(time_blocks(&times, &assignments, SplitSet::Valid), Some(expected));
+        assert_eq!(time_blocks(&[7; 200], &assignments, SplitSet::Valid), None);
     }
 }

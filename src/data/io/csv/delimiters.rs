@@ -2,7 +2,7 @@
 
 use super::DecodedText;
 use crate::config::{ReadSettings, Separator};
-use crate::data::Watch;
+use crate::data::ProgressFn;
 use crate::data::io::content::Content;
 use crate::data::io::source::InferenceScope;
 use crate::data::schema::text;
@@ -45,8 +45,13 @@ pub fn detect(file_start: &[u8], settings: &ReadSettings) -> Option<Separator> {
 }
 
 /// Writes the comma-separated copy line for line, so that line numbers in messages match the original.
-pub fn copy_as_csv(text: &DecodedText, separator: Separator, scope: InferenceScope, watch: Watch) -> Result<Content> {
-    text.rewrite_lines(scope, watch, |line, copy| {
+pub fn copy_as_csv(
+    text: &DecodedText,
+    separator: Separator,
+    scope: InferenceScope,
+    on_progress: ProgressFn,
+) -> Result<Content> {
+    text.rewrite_lines(scope, on_progress, |line, copy| {
         let cells: Vec<_> =
             if separator == Separator::Colons { line.split("::").collect() } else { split_at_spaces(line).collect() };
         for (index, cell) in cells.into_iter().enumerate() {

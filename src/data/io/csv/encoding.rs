@@ -9,7 +9,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::records::count_lines;
 use crate::data::io::content::Content;
 use crate::data::io::source::{InferenceScope, OpenContext};
-use crate::data::{Step, Watch};
+use crate::data::{ProgressFn, Step};
 use crate::support::error::{Error, Result};
 
 const WINDOW_BYTES: u64 = if cfg!(test) { 1 << 12 } else { 1 << 20 };
@@ -25,7 +25,7 @@ pub struct DecodedText {
 }
 
 /// UTF-8 is read in place, and only its start is checked here. Any other encoding is copied to a temporary file.
-pub fn decode(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<DecodedText> {
+pub fn decode(content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<DecodedText> {
     let (file_start, settings) = (content.read(0..4096)?, context.settings());
     let (encoding, bom_length) = Encoding::for_bom(&file_start).unwrap_or((settings.encoding.unwrap_or(UTF_8), 0));
     if let Some(description) = describe_unreadable_format(&file_start, encoding).filter(|_| settings.format.is_none()) {
@@ -40,7 +40,11 @@ pub fn decode(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Re
     }
     if encoding != UTF_8 {
         let limit = if context.scope == InferenceScope::Start { PREVIEWED_BYTES } else { u64::MAX };
-        return Ok(DecodedText { content: Arc::new(transcode(content, encoding, limit, watch)?), start: 0, encoding });
+        return Ok(DecodedText {
+            content: Arc::new(transcode(content, encoding, limit, on_progress)?),
+            start: 0,
+            encoding,
+        });
     }
     if looks_like_utf16(&file_start) {
         return Err(Error::input(format!(
@@ -50,14 +54,14 @@ pub fn decode(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Re
         )));
     }
     let text = DecodedText { content: content.clone(), start: bom_length as u64, encoding };
-    text.check_utf8(WINDOW_BYTES, context, watch)?;
+    text.check_utf8(WINDOW_BYTES, context, on_progress)?;
     Ok(text)
 }
 
 impl DecodedText {
     /// Fails if the first `bytes` bytes are not valid UTF-8.
-    pub fn check_utf8(&self, bytes: u64, context: &OpenContext, watch: Watch) -> Result<()> {
-        let Some(offset) = first_invalid_byte(&self.content, bytes.min(self.content.len()), watch)? else {
+    pub fn check_utf8(&self, bytes: u64, context: &OpenContext, on_progress: ProgressFn) -> Result<()> {
+        let Some(offset) = first_invalid_byte(&self.content, bytes.min(self.content.len()), on_progress)? else {
             return Ok(());
         };
         let migration_note = match context.options.is_migrated {
@@ -110,10 +114,10 @@ fn looks_like_utf16(file_start: &[u8]) -> bool {
     zero_count(0).abs_diff(zero_count(1)) * 8 > file_start.len()
 }
 
-fn first_invalid_byte(content: &Content, end: u64, watch: Watch) -> Result<Option<u64>> {
+fn first_invalid_byte(content: &Content, end: u64, on_progress: ProgressFn) -> Result<Option<u64>> {
     let mut position = 0;
     while position < end {
-        watch(Step::Decoding.at(position, end))?;
+        on_progress(Step::Decoding.progress(position, end))?;
         let window = content.read(position..position + WINDOW_BYTES)?;
         position += match str::from_utf8(&window) {
             Ok(_) => window.len() as u64,
@@ -138,14 +142,14 @@ fn line_number_at(content: &Content, offset: u64) -> Result<u64> {
 }
 
 /// Copies up to `limit` bytes of UTF-8. The reader writes U+FFFD in place of bytes that are invalid.
-fn transcode(content: &Content, encoding: &'static Encoding, limit: u64, watch: Watch) -> Result<Content> {
+fn transcode(content: &Content, encoding: &'static Encoding, limit: u64, on_progress: ProgressFn) -> Result<Content> {
     let source = content.reader();
     let mut reader = DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source.clone());
     let (mut written_bytes, mut first_replacement_offset) = (0, None);
     let copy = Content::temporary(content.name(), |copy| {
         let mut buffer = vec![0; WINDOW_BYTES as usize];
         while written_bytes < limit {
-            watch(Step::Decoding.at(source.position(), content.len())).map_err(io::Error::other)?;
+            on_progress(Step::Decoding.progress(source.position(), content.len())).map_err(io::Error::other)?;
             // Each read gives whole characters.
             let length = reader.read(&mut buffer)?;
             if length == 0 {

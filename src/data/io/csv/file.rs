@@ -16,7 +16,7 @@ use crate::data::io::content::Content;
 use crate::data::io::scan::concat_slices;
 use crate::data::io::source::{ColumnRequest, InferenceScope, OpenContext, Source};
 use crate::data::schema::text::{MissingMarkers, TypeStats};
-use crate::data::{Step, Values, Watch};
+use crate::data::{ProgressFn, Step, Values};
 use crate::support::error::{Error, Result};
 
 /// Small in tests, so that small files have many blocks.
@@ -61,7 +61,7 @@ impl CsvFile {
         start: u64,
         file_stats: &mut FileStats,
         context: &OpenContext,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Self> {
         let (end, width) = (content.len(), dialect.width as u64);
         let (missing, text_types) =
@@ -69,7 +69,7 @@ impl CsvFile {
         let mut file = Self { content, dialect, missing, text_types, guessed_types: None, blocks: Vec::new() };
         let block_bytes = (width * BYTES_PER_COLUMN).clamp(BLOCK_BYTES, MAX_BLOCK_BYTES);
         let sample_bytes = SAMPLE_BYTES.max(block_bytes / 8);
-        watch(Step::Checking.at(start, end))?;
+        on_progress(Step::Checking.progress(start, end))?;
         let mut position = file.add_block(start..end.min(start + sample_bytes), None, file_stats, context)?;
         if context.scope == InferenceScope::Start {
             return Ok(file);
@@ -83,7 +83,7 @@ impl CsvFile {
         let blocks_per_pass =
             rayon::current_num_threads() * (BLOCKS_PER_THREAD * BLOCK_BYTES / block_bytes).max(1) as usize;
         for starts in starts.chunks(blocks_per_pass) {
-            watch(Step::Checking.at(position, end))?;
+            on_progress(Step::Checking.progress(position, end))?;
             // Blocks are parsed speculatively, assuming that a row starts at the first line. That holds unless the line
             // is inside quotes, in which case the block is parsed again from the correct position.
             let speculative = |&from: &u64| {

@@ -9,7 +9,7 @@ use crate::data::io::bad_rows::BadRowCount;
 use crate::data::io::source::{Column, OpenContext, OpenedFile};
 use crate::data::names::fold;
 use crate::data::schema::text::TypeStats;
-use crate::data::{ReadOptions, Watch};
+use crate::data::{ProgressFn, ReadOptions};
 use crate::support::error::Result;
 use crate::support::text::quote;
 use crate::support::units::counted;
@@ -103,7 +103,7 @@ impl FileStats {
         layout: Layout,
         origin: Origin,
         context: &OpenContext,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<OpenedFile> {
         opened.detected = super::detected_properties(&layout, origin);
         opened.warnings = [layout.warnings, self.warnings(context.options)].concat();
@@ -134,7 +134,7 @@ impl FileStats {
         if let Some(location) = self.totals_location() {
             // Prediction writes a result for every row, so it must keep the totals row.
             let may_drop_row = !context.options.keep_empty_rows && !context.settings().is_version_1;
-            let warning = match may_drop_row && totals::drop_last_row_if_totals(&mut opened, watch)? {
+            let warning = match may_drop_row && totals::drop_last_row_if_totals(&mut opened, on_progress)? {
                 true => format!("the last row, on {location}, holds the totals of the rows above: left out"),
                 false => format!("the last row, on {location}, looks like totals. If it is, remove it"),
             };

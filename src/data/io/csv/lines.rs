@@ -4,7 +4,7 @@ use super::DecodedText;
 use super::records::Records;
 use crate::data::io::content::Content;
 use crate::data::io::source::InferenceScope;
-use crate::data::{Step, Watch};
+use crate::data::{ProgressFn, Step};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
@@ -53,12 +53,12 @@ impl DecodedText {
     pub fn visit_lines(
         &self,
         scope: InferenceScope,
-        watch: Watch,
+        on_progress: ProgressFn,
         mut visit: impl FnMut(&[(u64, &str)]) -> Result<()>,
     ) -> Result<()> {
         let (mut position, mut size, mut number) = (self.start, WINDOW_BYTES, 0);
         while position < self.content.len() {
-            watch(Step::Checking.at(position, self.content.len()))?;
+            on_progress(Step::Checking.progress(position, self.content.len()))?;
             let (text, _) = read_complete_lines(&self.content, position, size)?;
             if text.is_empty() && size >= MAX_RECORD_BYTES {
                 return Err(too_long_error(&self.content, number + 1));
@@ -81,11 +81,11 @@ impl DecodedText {
     pub fn rewrite_lines(
         &self,
         scope: InferenceScope,
-        watch: Watch,
+        on_progress: ProgressFn,
         mut rewrite: impl FnMut(&str, &mut Vec<u8>),
     ) -> Result<Content> {
         Content::temporary(self.content.name(), |out| {
-            let result = self.visit_lines(scope, watch, |lines| {
+            let result = self.visit_lines(scope, on_progress, |lines| {
                 let mut buffer = Vec::new();
                 for (_, line) in lines {
                     rewrite(line, &mut buffer);

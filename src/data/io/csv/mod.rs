@@ -29,7 +29,7 @@ use super::content::Content;
 use super::source::{OpenContext, OpenedFile, too_wide_error};
 use crate::config::{Escape, SEPARATORS, Separator};
 use crate::data::names::fold;
-use crate::data::{Detected, Watch};
+use crate::data::{Detected, ProgressFn};
 use crate::support::error::{Error, Result};
 use crate::support::units::counted;
 
@@ -65,12 +65,12 @@ impl Origin {
     }
 }
 
-pub fn open(text: &DecodedText, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let unescaped;
     let text = match context.settings().escape {
         Escape::Quote => text,
         Escape::Backslash => {
-            unescaped = escapes::replace_backslash_escapes(text, context.scope, watch)?;
+            unescaped = escapes::replace_backslash_escapes(text, context.scope, on_progress)?;
             &unescaped
         }
     };
@@ -80,10 +80,10 @@ pub fn open(text: &DecodedText, context: &OpenContext, watch: Watch) -> Result<O
     };
     match context.settings().separator.or_else(detect_other_delimiter) {
         Some(separator @ (Separator::Colons | Separator::Space)) => {
-            let copy = Arc::new(delimiters::copy_as_csv(text, separator, context.scope, watch)?);
-            open_rows(&copy, 0, &read_file_start(&copy, 0)?, Origin::Converted(separator), context, watch)
+            let copy = Arc::new(delimiters::copy_as_csv(text, separator, context.scope, on_progress)?);
+            open_rows(&copy, 0, &read_file_start(&copy, 0)?, Origin::Converted(separator), context, on_progress)
         }
-        _ => open_rows(&text.content, text.start, &file_start, Origin::Text, context, watch),
+        _ => open_rows(&text.content, text.start, &file_start, Origin::Text, context, on_progress),
     }
 }
 
@@ -100,14 +100,15 @@ fn open_rows(
     file_start: &[u8],
     origin: Origin,
     context: &OpenContext,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<OpenedFile> {
     let layout = detect_layout(content.name(), FileStart::Text(file_start), origin, context)?;
     let dialect = Dialect::new(&layout, context.options);
     let mut file_stats = FileStats::new(content.name(), &layout, origin, context.settings());
-    let file = CsvFile::read(content.clone(), dialect, start + layout.start as u64, &mut file_stats, context, watch)?;
+    let file =
+        CsvFile::read(content.clone(), dialect, start + layout.start as u64, &mut file_stats, context, on_progress)?;
     let chunk_sizes = file.chunk_sizes();
-    file_stats.complete(OpenedFile::new(file, chunk_sizes, Vec::new()), layout, origin, context, watch)
+    file_stats.complete(OpenedFile::new(file, chunk_sizes, Vec::new()), layout, origin, context, on_progress)
 }
 
 /// Finds the table's header, and names its columns.

@@ -2,14 +2,14 @@
 
 use crate::data::io::scan;
 use crate::data::io::source::OpenedFile;
-use crate::data::{ColumnType, Step, Watch};
+use crate::data::{ColumnType, ProgressFn, Step};
 use crate::support::error::Result;
 
 /// A total may differ from the sum by this fraction, since the cells above it may have been rounded for display.
 const TOLERANCE: f64 = 0.005;
 
 /// Leaves out the last row if one of its numbers is the sum of the column above it. Returns whether it did.
-pub fn drop_last_row_if_totals(file: &mut OpenedFile, watch: Watch) -> Result<bool> {
+pub fn drop_last_row_if_totals(file: &mut OpenedFile, on_progress: ProgressFn) -> Result<bool> {
     let numeric_columns = file.columns.iter().filter(|column| column.kind() == ColumnType::Number);
     let requests: Vec<_> = numeric_columns.map(|column| column.request.clone()).collect();
     let rows = file.rows();
@@ -24,7 +24,7 @@ pub fn drop_last_row_if_totals(file: &mut OpenedFile, watch: Watch) -> Result<bo
                 *last_value = value;
             }
         }
-        watch(Step::Checking.at(batch.first_row, rows))
+        on_progress(Step::Checking.progress(batch.first_row, rows))
     })?;
     if !sums
         .iter()

@@ -16,7 +16,7 @@ use super::cell_table::{CellTableBuilder, Row};
 use super::csv::{DecodedText, Layout, MAX_RECORD_BYTES, Origin};
 use super::source::{InferenceScope, MAX_COLUMNS, NESTED_DESCRIPTION, OpenContext, OpenedFile, too_wide_error};
 use crate::data::schema::text::{TypeStats, is_typed_number};
-use crate::data::{Step, Watch, names};
+use crate::data::{ProgressFn, Step, names};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 
@@ -36,7 +36,7 @@ struct KeyStats {
     has_typed_fraction: bool,
 }
 
-pub fn open(text: &DecodedText, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let name = text.content.name();
     let origin = if is_json_lines(text)? { Origin::JsonLines } else { Origin::Json };
     let mut reader = JsonReader {
@@ -49,11 +49,11 @@ pub fn open(text: &DecodedText, context: &OpenContext, watch: Watch) -> Result<O
         is_version_1: context.settings().is_version_1,
     };
     if origin == Origin::JsonLines {
-        reader.read_lines(text, context.scope, watch)?;
+        reader.read_lines(text, context.scope, on_progress)?;
     } else {
-        reader.read_document(text, context.scope, watch)?;
+        reader.read_document(text, context.scope, on_progress)?;
     }
-    reader.finish(watch)
+    reader.finish(on_progress)
 }
 
 /// Detects JSON Lines: there are at least two lines, and one of the first two is a complete object.
@@ -112,8 +112,8 @@ struct JsonReader<'a> {
 }
 
 impl JsonReader<'_> {
-    fn read_lines(&mut self, text: &DecodedText, scope: InferenceScope, watch: Watch) -> Result<()> {
-        text.visit_lines(scope, watch, |lines| {
+    fn read_lines(&mut self, text: &DecodedText, scope: InferenceScope, on_progress: ProgressFn) -> Result<()> {
+        text.visit_lines(scope, on_progress, |lines| {
             let parse = |(_, line): &(u64, &str)| match line.trim() {
                 "" => None,
                 line => Some(parse_single_record(line.as_bytes()).and_then(flatten_record)),
@@ -128,10 +128,10 @@ impl JsonReader<'_> {
         })
     }
 
-    fn read_document(&mut self, text: &DecodedText, scope: InferenceScope, watch: Watch) -> Result<()> {
+    fn read_document(&mut self, text: &DecodedText, scope: InferenceScope, on_progress: ProgressFn) -> Result<()> {
         let (end, mut stream, mut records) = (text.content.len(), RecordStream::default(), Vec::new());
         for start in (text.start..end).step_by(WINDOW_BYTES as usize) {
-            watch(Step::Checking.at(start, end))?;
+            on_progress(Step::Checking.progress(start, end))?;
             let feed_result = stream.feed(
                 &text.content.read(start..start + WINDOW_BYTES)?,
                 start + WINDOW_BYTES >= end,
@@ -202,12 +202,12 @@ impl JsonReader<'_> {
         )))
     }
 
-    fn finish(self, watch: Watch) -> Result<OpenedFile> {
+    fn finish(self, on_progress: ProgressFn) -> Result<OpenedFile> {
         if self.keys.is_empty() {
             return Err(Error::input(format!("{} is empty. It needs records such as {{\"name\": 1}}", self.name)));
         }
         self.refuse_if_nearly_empty()?;
-        let mut opened = self.table.finish(Layout::of_names(self.keys.keys().cloned().collect()), watch)?;
+        let mut opened = self.table.finish(Layout::of_names(self.keys.keys().cloned().collect()), on_progress)?;
         let mut parent_keys = FxHashSet::default();
         for name in self.keys.keys() {
             parent_keys.extend(name.match_indices('.').map(|(end, _)| &name[..end]));

@@ -15,7 +15,7 @@ use self::rows::{FIRST_FEATURE, LABEL, QUERY, SparseFile};
 use super::bad_rows::BadRowCount;
 use super::csv::DecodedText;
 use super::source::{Column, ColumnRequest, InferenceScope, MAX_COLUMNS, OpenContext, OpenedFile, ParseAs};
-use crate::data::Watch;
+use crate::data::ProgressFn;
 use crate::data::schema::text::DecimalMark;
 use crate::support::error::{Error, Result};
 use crate::support::units;
@@ -43,11 +43,11 @@ pub fn looks_like_libsvm(file_start: &[u8]) -> bool {
     !rows.indices.is_empty()
 }
 
-pub fn open(text: &DecodedText, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(text: &DecodedText, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let name = text.content.name();
     let mut bad_rows = BadRowCount::new(context.settings().bad_rows, name, "line");
     let (mut chunks, mut first_bad_line) = (vec![SparseRows::default()], None);
-    text.visit_lines(context.scope, watch, |lines| {
+    text.visit_lines(context.scope, on_progress, |lines| {
         let parse = |lines: &[(u64, &str)]| {
             let mut rows = SparseRows::default();
             let faults: Vec<_> =

@@ -21,7 +21,7 @@ use super::{format, libsvm};
 use crate::data::names::find;
 use crate::data::schema::convert::widen;
 use crate::data::schema::text::{FileFormatOverride, TypeStats};
-use crate::data::{ColumnType, Detected, Nonzeros, Step, Values, Watch};
+use crate::data::{ColumnType, Detected, Nonzeros, ProgressFn, Step, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -33,7 +33,7 @@ pub fn open(
     root: &Path,
     listing: Listing,
     context: &OpenContext,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<(OpenedFile, Vec<Arc<Content>>)> {
     if let Some(file) = listing.underscored_files.first().filter(|_| context.options.is_migrated) {
         return Err(Error::input(format!(
@@ -50,9 +50,9 @@ pub fn open(
     let (mut files, mut contents) = (Vec::new(), Vec::new());
     for (file_index, path) in listing.files.iter().enumerate() {
         let content = Arc::new(Content::open(path)?);
-        let mut watch = |_| watch(Step::Checking.at(file_index as u64, file_count as u64));
-        watch(Step::Checking.at(0, 0))?;
-        let opened = format::open(&content, context, &mut watch)?;
+        let mut on_progress = |_| on_progress(Step::Checking.progress(file_index as u64, file_count as u64));
+        on_progress(Step::Checking.progress(0, 0))?;
+        let opened = format::open(&content, context, &mut on_progress)?;
         if let Some(queries) = &opened.query_file {
             return Err(Error::input(format!(
                 "{} numbers the queries of one part only. Join the parts into one file, and their .query files too",
@@ -70,13 +70,13 @@ pub fn open(
     if !context.settings().is_version_1 {
         contents.extend(partition_content(root, &listing.files).map(Arc::new));
     }
-    let mut table = merge_files(files, context, watch)?;
+    let mut table = merge_files(files, context, on_progress)?;
     table.detected.push(Detected::without_setting("parts", file_count));
     table.warnings.extend(listing.warning);
     Ok((table, contents))
 }
 
-fn merge_files(files: Vec<(String, OpenedFile)>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+fn merge_files(files: Vec<(String, OpenedFile)>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let mut names: IndexSet<_> = files[0].1.columns.iter().map(|column| column.name.clone()).collect();
     if files[0].1.absent_column.is_some() {
         names.extend(files.iter().flat_map(|(_, file)| &file.columns).map(|column| column.name.clone()));
@@ -87,7 +87,7 @@ fn merge_files(files: Vec<(String, OpenedFile)>, context: &OpenContext, watch: W
     let mut columns = Vec::new();
     for position in 0..names.len() {
         let source_columns: Vec<_> = matched_columns.iter().map(|columns| &columns[position]).collect();
-        let (column, file_formats) = merge_column(position, &source_columns, &files, context, watch)?;
+        let (column, file_formats) = merge_column(position, &source_columns, &files, context, on_progress)?;
         for ((file_columns, source_column), file_format) in
             file_columns.iter_mut().zip(source_columns).zip(file_formats)
         {
@@ -159,7 +159,7 @@ fn merge_column(
     source_columns: &[&Column],
     files: &[(String, OpenedFile)],
     context: &OpenContext,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<(Column, Vec<FileFormatOverride>)> {
     let first = source_columns[0];
     if source_columns.iter().all(|column| column.type_stats.is_none() && column.kind() == first.kind()) {
@@ -181,7 +181,7 @@ fn merge_column(
     }
     let mut column_stats = Vec::new();
     for (source_column, (name, file)) in source_columns.iter().zip(files) {
-        let type_stats = file.type_stats_of(source_column, context.settings(), watch)?;
+        let type_stats = file.type_stats_of(source_column, context.settings(), on_progress)?;
         column_stats
             .push(type_stats.with_file_name(&Path::new(name).file_name().unwrap_or_default().to_string_lossy()));
     }

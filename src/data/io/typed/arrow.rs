@@ -21,7 +21,7 @@ use crate::data::io::content::Content;
 use crate::data::io::libsvm;
 use crate::data::io::panics::catch_panics;
 use crate::data::io::source::{InferenceScope, OpenContext, OpenedFile};
-use crate::data::{Step, Watch};
+use crate::data::{ProgressFn, Step};
 use crate::support::error::{Error, Result};
 
 struct ArrowFile {
@@ -35,7 +35,7 @@ enum BatchStorage {
     InMemory(Vec<Vec<Box<dyn Array>>>),
 }
 
-pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let mut reader = BufReader::new(content.reader());
     let (fields, chunk_sizes, batches);
     if content.read(0..6)? == b"ARROW1" {
@@ -56,7 +56,7 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Resu
         let (mut stream, mut loaded_batches, mut rows) =
             (StreamReader::new(reader, metadata, None), Vec::new(), Vec::new());
         while let Some(StreamState::Some(batch)) = try_read(content, || stream.next().transpose())? {
-            watch(Step::Unpacking.at(progress_reader.position(), content.len()))?;
+            on_progress(Step::Unpacking.progress(progress_reader.position(), content.len()))?;
             rows.push(batch.height());
             loaded_batches.push(batch.into_arrays());
             if context.scope == InferenceScope::Start {
@@ -67,14 +67,14 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Resu
     }
     let file = ArrowFile { content: content.clone(), fields, batches };
     let Some(position) = file.fields.iter().position(libsvm::is_sparse_column) else {
-        return super::open(file, chunk_sizes, context, watch);
+        return super::open(file, chunk_sizes, context, on_progress);
     };
     let mut sparse_arrays = Vec::new();
     for (chunk, &rows) in chunk_sizes.iter().enumerate() {
-        watch(Step::Checking.at(chunk as u64, chunk_sizes.len() as u64))?;
+        on_progress(Step::Checking.progress(chunk as u64, chunk_sizes.len() as u64))?;
         sparse_arrays.extend(file.decode(chunk, 0..rows, position)?);
     }
-    libsvm::add_sparse_features(super::open(file, chunk_sizes, context, watch)?, content.name(), &sparse_arrays)
+    libsvm::add_sparse_features(super::open(file, chunk_sizes, context, on_progress)?, content.name(), &sparse_arrays)
 }
 
 /// Strips extension types from `schema`, since polars cannot make series of them. Returns the fields with their value

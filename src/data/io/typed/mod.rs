@@ -19,7 +19,7 @@ use super::source::{
 use crate::data::schema::convert::{UUID_BYTES, convert_arrays, wide_integers};
 use crate::data::schema::level_rules::LevelRule;
 use crate::data::schema::text::{DayOrder, DecimalMark, ROUNDING_WARNING};
-use crate::data::{Step, Values, Watch};
+use crate::data::{ProgressFn, Step, Values};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -42,7 +42,12 @@ trait TypedFile: Send + Sync + 'static {
 
 struct TypedSource<F>(F);
 
-fn open(file: impl TypedFile, chunk_sizes: Vec<usize>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+fn open(
+    file: impl TypedFile,
+    chunk_sizes: Vec<usize>,
+    context: &OpenContext,
+    on_progress: ProgressFn,
+) -> Result<OpenedFile> {
     if file.fields().len() > MAX_COLUMNS {
         return Err(too_wide_error(file.name(), file.fields().len()));
     }
@@ -52,10 +57,11 @@ fn open(file: impl TypedFile, chunk_sizes: Vec<usize>, context: &OpenContext, wa
     let checked_chunks = &chunk_sizes[..checked_count];
     for (position, field) in file.fields().iter().enumerate() {
         // Config format 1 left out binary columns, even if they held text.
-        let is_text = !context.settings().is_version_1 && holds_untagged_text(&file, position, checked_chunks, watch)?;
+        let is_text =
+            !context.settings().is_version_1 && holds_untagged_text(&file, position, checked_chunks, on_progress)?;
         match if is_text { Ok(ParseAs::Text(LevelRule::Typed)) } else { parse_as_for(&field.dtype) } {
             Ok(parse_as) => {
-                columns.push(build_column(&file, ColumnRequest { position, parse_as }, checked_chunks, watch)?)
+                columns.push(build_column(&file, ColumnRequest { position, parse_as }, checked_chunks, on_progress)?)
             }
             Err(description) => unusable_columns.push((field.name.to_string(), description)),
         }
@@ -94,7 +100,12 @@ pub fn parse_as_for(dtype: &ArrowDataType) -> Result<ParseAs, &'static str> {
 
 /// Whether a binary column holds UUIDs, or UTF-8 that its writer did not mark as text, as happens with Impala and old
 /// versions of Spark.
-fn holds_untagged_text(file: &impl TypedFile, position: usize, chunk_sizes: &[usize], watch: Watch) -> Result<bool> {
+fn holds_untagged_text(
+    file: &impl TypedFile,
+    position: usize,
+    chunk_sizes: &[usize],
+    on_progress: ProgressFn,
+) -> Result<bool> {
     match file.fields()[position].dtype {
         ArrowDataType::FixedSizeBinary(UUID_BYTES) => return Ok(true),
         ArrowDataType::BinaryView => {}
@@ -105,7 +116,7 @@ fn holds_untagged_text(file: &impl TypedFile, position: usize, chunk_sizes: &[us
         cells.is_some_and(|cells| cells.iter().flatten().all(|cell| !cell.contains(&0) && str::from_utf8(cell).is_ok()))
     };
     for (chunk, &rows) in chunk_sizes.iter().enumerate().filter(|(_, rows)| **rows > 0) {
-        watch(Step::Checking.at(chunk as u64, chunk_sizes.len() as u64))?;
+        on_progress(Step::Checking.progress(chunk as u64, chunk_sizes.len() as u64))?;
         // A few rows are checked first, so that a column of images is never decoded in full.
         for length in [rows.min(16), rows] {
             if !file.decode(chunk, 0..length, position).is_ok_and(|arrays| arrays.iter().all(|array| is_text(&**array)))
@@ -117,7 +128,12 @@ fn holds_untagged_text(file: &impl TypedFile, position: usize, chunk_sizes: &[us
     Ok(true)
 }
 
-fn build_column(file: &impl TypedFile, request: ColumnRequest, chunk_sizes: &[usize], watch: Watch) -> Result<Column> {
+fn build_column(
+    file: &impl TypedFile,
+    request: ColumnRequest,
+    chunk_sizes: &[usize],
+    on_progress: ProgressFn,
+) -> Result<Column> {
     let field = &file.fields()[request.position];
     // A date read as a time would be written back with a time of midnight.
     let is_lossless = field.dtype != ArrowDataType::Date32;
@@ -125,7 +141,7 @@ fn build_column(file: &impl TypedFile, request: ColumnRequest, chunk_sizes: &[us
         Column { name: field.name.to_string(), request, type_stats: None, is_lossless, warnings: Vec::new() };
     let is_wide =
         matches!(field.dtype, ArrowDataType::UInt64 | ArrowDataType::Int128 | ArrowDataType::Decimal(19.., 0));
-    if is_wide && exceeds_i64(file, column.request.position, chunk_sizes, watch)? {
+    if is_wide && exceeds_i64(file, column.request.position, chunk_sizes, on_progress)? {
         column.request.parse_as = DOUBLE;
         column.is_lossless = false;
         column.warnings.push(format!("column {} {ROUNDING_WARNING}", quote(&column.name)));
@@ -137,9 +153,9 @@ fn build_column(file: &impl TypedFile, request: ColumnRequest, chunk_sizes: &[us
 }
 
 /// Whether any value of a wide integer column is past the range of an `i64`.
-fn exceeds_i64(file: &impl TypedFile, position: usize, chunk_sizes: &[usize], watch: Watch) -> Result<bool> {
+fn exceeds_i64(file: &impl TypedFile, position: usize, chunk_sizes: &[usize], on_progress: ProgressFn) -> Result<bool> {
     for (chunk, &rows) in chunk_sizes.iter().enumerate() {
-        watch(Step::Checking.at(chunk as u64, chunk_sizes.len() as u64))?;
+        on_progress(Step::Checking.progress(chunk as u64, chunk_sizes.len() as u64))?;
         let arrays = file.decode(chunk, 0..rows, position)?;
         let mut integers = arrays.iter().filter_map(|array| wide_integers(array.as_ref())).flatten().flatten();
         if integers.any(|integer| i64::try_from(integer).is_err()) {

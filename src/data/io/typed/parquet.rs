@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 
 use super::pages::Pages;
 use super::{TypedFile, value_type};
-use crate::data::Watch;
+use crate::data::ProgressFn;
 use crate::data::io::content::Content;
 use crate::data::io::panics;
 use crate::data::io::source::{OpenContext, OpenedFile};
@@ -26,7 +26,7 @@ const MAGIC: &[u8] = b"PAR1";
 /// A file ends with the footer's length and the magic bytes.
 const TRAILER_BYTES: u64 = 8;
 
-pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Result<OpenedFile> {
+pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: ProgressFn) -> Result<OpenedFile> {
     let footer = read_footer(content)?;
     let (metadata, mut fields) = catch_panics(content, || {
         let mut reader = ParquetReader::new(Cursor::new(footer));
@@ -59,7 +59,7 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, watch: Watch) -> Resu
             other => other,
         };
     }
-    super::open(ParquetFile { content: content.clone(), metadata, fields }, chunk_sizes, context, watch)
+    super::open(ParquetFile { content: content.clone(), metadata, fields }, chunk_sizes, context, on_progress)
 }
 
 /// Reads the footer metadata, prefixed with the magic bytes so that it parses as a Parquet file.

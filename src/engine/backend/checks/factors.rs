@@ -2,7 +2,7 @@
 
 use super::{Check, ProgressLog};
 use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives, Similarity};
-use crate::data::{Log, Seen, SparseRows};
+use crate::data::{Interactions, SparseRows, UntrainedPairs};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::Outcome;
@@ -20,7 +20,7 @@ const SCORE_TOLERANCE: f64 = 0.02;
 /// items have far more (user, item) pairs than the rest, and some values are
 /// negative. As ratings, the values are high within a
 /// user's group and low outside it.
-pub fn synthetic_log(users: usize, items: usize, feedback: Feedback) -> Log {
+pub fn synthetic_log(users: usize, items: usize, feedback: Feedback) -> Interactions {
     let stream = Stream::new(1, Purpose::Checks);
     let row = |user: usize, is_valid: bool| {
         let pair = move |item: usize| {
@@ -48,7 +48,7 @@ pub fn synthetic_log(users: usize, items: usize, feedback: Feedback) -> Log {
     let [train, valid] =
         [false, true].map(|is_valid| SparseRows::from_rows(items, (0..users).map(|user| row(user, is_valid))));
     let ids = |count: usize| (0..count).map(|id| id.to_string()).collect();
-    Log {
+    Interactions {
         users: ids(users),
         items: ids(items),
         labels: None,
@@ -56,7 +56,7 @@ pub fn synthetic_log(users: usize, items: usize, feedback: Feedback) -> Log {
         train_rows: None,
         timeline: None,
         valid,
-        seen: Seen::default(),
+        seen: UntrainedPairs::default(),
     }
 }
 
@@ -166,7 +166,11 @@ pub fn cases() -> Vec<Case> {
     cases
 }
 
-pub fn train_and_record(device: &dyn Device, log: &Log, config: &Config) -> Result<(Model, Outcome, ProgressLog)> {
+pub fn train_and_record(
+    device: &dyn Device,
+    log: &Interactions,
+    config: &Config,
+) -> Result<(Model, Outcome, ProgressLog)> {
     let mut progress_log = ProgressLog::default();
     let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
     recommenders::train(device, &ledger, log, &config.recommender_params(), &mut progress_log)

@@ -5,7 +5,7 @@ use faer::linalg::solvers::Solve;
 
 use super::on_every_device;
 use crate::config::{Config, Feedback, Measure, Metric, ModelKind};
-use crate::data::{Log, SparseRows};
+use crate::data::{Interactions, SparseRows};
 use crate::engine::backend::checks::factors::{
     Case, cases, check, disagreement, relative_error, synthetic_log, train_and_record,
 };
@@ -68,7 +68,7 @@ fn dot(one: &[f32], other: &[f32]) -> f64 {
 }
 
 /// A pair's confidence and target, straight from the definition.
-fn pair(log: &Log, model: &FactorModel, feedback: Feedback, user: usize, item: usize) -> (f64, f64) {
+fn pair(log: &Interactions, model: &FactorModel, feedback: Feedback, user: usize, item: usize) -> (f64, f64) {
     let (items, values) = log.train.row(user);
     match (feedback, items.binary_search(&(item as u32)).map(|index| f64::from(values[index]))) {
         (Feedback::Implicit, Ok(value)) => (model.alpha * value.abs(), f64::from(value > 0.0)),
@@ -158,11 +158,11 @@ fn early_stopping_keeps_the_best_rounds_factors(device: &dyn Device) {
     }
 }
 
-fn small_log(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Log {
+fn small_log(items: usize, train: &[&[u32]], valid: &[&[u32]]) -> Interactions {
     let matrix = |rows: &[&[u32]]| {
         SparseRows::from_rows(items, rows.iter().map(|row| row.iter().map(|&item| (item, 1.0 + item as f32))))
     };
-    Log { train: matrix(train), valid: matrix(valid), ..synthetic_log(train.len(), items, Feedback::Implicit) }
+    Interactions { train: matrix(train), valid: matrix(valid), ..synthetic_log(train.len(), items, Feedback::Implicit) }
 }
 
 fn degenerate_logs_give_finite_factors(device: &dyn Device) {
@@ -195,7 +195,8 @@ fn degenerate_logs_give_finite_factors(device: &dyn Device) {
 }
 
 fn the_error_for_divergence_names_the_setting_to_change(device: &dyn Device) {
-    let failure = |log: &Log, config: &Config| train_and_record(device, log, config).err().unwrap().to_string();
+    let failure =
+        |log: &Interactions, config: &Config| train_and_record(device, log, config).err().unwrap().to_string();
     let (mut log, mut config) =
         (synthetic_log(200, 120, Feedback::Implicit), Case::new(ModelKind::Bpr, Feedback::Implicit, 8).config);
     config.model.learning_rate = 0.05;
@@ -211,7 +212,7 @@ fn the_error_for_divergence_names_the_setting_to_change(device: &dyn Device) {
 fn repeated_interactions_have_their_own_baseline(device: &dyn Device) {
     // Item 0 is the most popular, and each user's most repeated item is the last in their row.
     let log = small_log(3, &[&[0, 1], &[0, 2], &[0]], &[&[1], &[0], &[0]]);
-    let log = Log { train_rows: Some(vec![1, 2, 1, 3, 1]), ..log };
+    let log = Interactions { train_rows: Some(vec![1, 2, 1, 3, 1]), ..log };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, 2).config;
     config.eval.metrics = vec![Metric::Ranking(Measure::Recall, 1), Metric::Ranking(Measure::Coverage, 1)];
     config.eval.include_seen = true;
@@ -237,7 +238,7 @@ fn users_past_two_billion_values_are_solved_on_a_gpu() {
     let (users, items, factors) = ((1 << 24) + 1000, 50, 128);
     let train = SparseRows::from_rows(items, (0..users as u32).map(|user| [(user % items as u32, 1.0)]));
     let valid = SparseRows::from_rows(items, (0..users).map(|_| []));
-    let log = Log { train, valid, ..synthetic_log(1, items, Feedback::Implicit) };
+    let log = Interactions { train, valid, ..synthetic_log(1, items, Feedback::Implicit) };
     let mut config = Case::new(ModelKind::Als, Feedback::Implicit, factors).config;
     config.model.rounds = 1;
     let (model, ..) = train_and_record(&super::first_gpu(), &log, &config).unwrap();

@@ -4,7 +4,7 @@ use super::observers::StopAfterReports;
 use super::on_every_device;
 use super::svd::log_from_rows;
 use crate::config::{Config, Feedback, FilterParams, ModelKind};
-use crate::data::{Log, SparseRows};
+use crate::data::{Interactions, SparseRows};
 use crate::engine::backend::checks::factors::{Case, synthetic_log, train_and_record};
 use crate::engine::backend::checks::graph::{check, dense_scores};
 use crate::engine::matrix::Engine;
@@ -31,7 +31,7 @@ fn config() -> Config {
     Case::new(ModelKind::Graph, Feedback::Implicit, RANK as u32).config
 }
 
-fn train(device: &dyn Device, log: &Log, config: &Config) -> GraphFilter {
+fn train(device: &dyn Device, log: &Interactions, config: &Config) -> GraphFilter {
     match train_and_record(device, log, config).unwrap().0.scorer {
         Scorer::Graph(filter) => filter,
         other => panic!("{other:?} is not a graph filter"),

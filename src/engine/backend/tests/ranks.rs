@@ -3,7 +3,7 @@
 use super::observers::{MemoryHog, StopAfter};
 use crate::cluster::{Communicator, on_ranks};
 use crate::config::Objective;
-use crate::data::{Batch, BatchSource, Dataset, RowUse, Share};
+use crate::data::{Batch, BatchSource, Dataset, RankRows, RowUse};
 use crate::engine::backend::checks::cases::{self, Case};
 use crate::engine::backend::checks::table::Table;
 use crate::engine::backend::checks::{ProgressLog, TrainedRun, WithTuning, train_and_record};
@@ -14,7 +14,7 @@ use crate::engine::trees::device::{Device, DeviceTuning};
 use crate::support::error::{Error, Result};
 
 /// A table whose scans skip the other ranks' rows.
-struct RankTable(Table, Share);
+struct RankTable(Table, RankRows);
 
 impl BatchSource for RankTable {
     fn scan(&self, visit: &mut dyn FnMut(&Batch, &[RowUse]) -> Result<()>) -> Result<()> {
@@ -33,16 +33,16 @@ impl BatchSource for RankTable {
         })
     }
 
-    fn share(&self) -> Option<Share> {
+    fn rank_rows(&self) -> Option<RankRows> {
         Some(self.1.clone())
     }
 }
 
 fn dataset_for_rank(table: &Table, communicator: &Communicator) -> Result<Dataset> {
     let data = table.dataset();
-    let share =
-        Share::new(communicator, [data.train_targets.len(), data.valid_targets.len()], data.queries.as_deref())?;
-    Ok(Dataset { source: Box::new(RankTable(table.clone(), share)), ..data })
+    let rank_rows =
+        RankRows::new(communicator, [data.train_targets.len(), data.valid_targets.len()], data.queries.as_deref())?;
+    Ok(Dataset { source: Box::new(RankTable(table.clone(), rank_rows)), ..data })
 }
 
 #[track_caller]

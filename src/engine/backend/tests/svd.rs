@@ -5,7 +5,7 @@ use faer::{Mat, Side};
 use super::observers::StopAfterReports;
 use super::on_every_device;
 use crate::config::{Config, Feedback, ModelKind, ValueTransform};
-use crate::data::{Log, SparseRows};
+use crate::data::{Interactions, SparseRows};
 use crate::engine::backend::checks::ProgressLog;
 use crate::engine::backend::checks::factors::{Case, relative_error, synthetic_log, train_and_record};
 use crate::engine::memory::Ledger;
@@ -38,10 +38,10 @@ pub fn to_dense(matrix: &SparseRows) -> Mat<f64> {
     })
 }
 
-pub fn log_from_rows(items: usize, rows: &[&[(u32, f32)]]) -> Log {
+pub fn log_from_rows(items: usize, rows: &[&[(u32, f32)]]) -> Interactions {
     let train = SparseRows::from_rows(items, rows.iter().map(|row| row.iter().copied()));
     let valid = SparseRows::from_rows(items, rows.iter().map(|_| []));
-    Log { train, valid, ..synthetic_log(rows.len(), items, Feedback::Implicit) }
+    Interactions { train, valid, ..synthetic_log(rows.len(), items, Feedback::Implicit) }
 }
 
 fn svd_matches_the_exact_decomposition(device: &dyn Device) {

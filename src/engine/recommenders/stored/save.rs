@@ -9,7 +9,7 @@ use bytemuck::cast_slice;
 use rayon::prelude::*;
 
 use super::header::{self, BLOCK_BYTES, Checksum, ModelScalars, TENSORS, Tensor};
-use crate::data::{Ids, Log, SparseRows};
+use crate::data::{Ids, Interactions, SparseRows};
 use crate::engine::recommenders::baselines::BaselineModel;
 use crate::engine::recommenders::transpose::popularity;
 use crate::engine::recommenders::{FactorModel, Form, Model, Scorer};
@@ -21,11 +21,11 @@ const SAMPLED_VALUES: usize = 100_000;
 
 /// Atomically replaces `path` with a model file that only its owner can read. Returns the model's hash, which covers
 /// the learned parameters but not the labels or the seen items. `log` has its values as they were before any decay.
-pub fn save(path: &Path, model: &Model, log: &Log) -> Result<String> {
+pub fn save(path: &Path, model: &Model, log: &Interactions) -> Result<String> {
     files::create_private(path, |file| write(file, model, log))
 }
 
-fn write(mut file: &File, model: &Model, log: &Log) -> io::Result<String> {
+fn write(mut file: &File, model: &Model, log: &Interactions) -> io::Result<String> {
     let scalars = scalars_of(model, &log.train);
     let (popularity, no_labels) = (popularity(&log.train, scalars.form), Ids::default());
     let labels = log.labels.as_ref().unwrap_or(&no_labels);

@@ -7,14 +7,14 @@ use tempfile::TempDir;
 
 use super::header::{self, BLOCK_BYTES, TENSORS};
 use super::*;
-use crate::data::{Log, Seen};
+use crate::data::{Interactions, UntrainedPairs};
 use crate::engine::matrix::Engine;
 use crate::engine::recommenders::device::{Ranker, RankingDevice, Scored};
 use crate::engine::recommenders::{FactorModel, Form, Model};
 use crate::support::random::mix;
 
 /// Random vectors in the form's layout. User `u` has items `u` and `u + 3`, and disliked `u + 5`.
-pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (FactorModel, Log) {
+pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (FactorModel, Interactions) {
     let width = form.width(factors);
     let random_vectors = |rows: usize, salt: u64, constant: Option<usize>, used_columns: usize| {
         let value = |index: usize| match index % width {
@@ -33,7 +33,7 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Facto
         let pairs = [(0, 2.0), (3, 4.0), (5, -1.0)].map(|(step, value)| (((user + step) % items) as u32, value));
         std::collections::BTreeMap::from(pairs)
     });
-    let log = Log {
+    let log = Interactions {
         users: (0..users).map(|user| user.to_string()).collect(),
         items: (0..items).map(|item| format!("i{item}")).collect(),
         labels: Some((0..items).map(|item| if item == 1 { String::new() } else { format!("Thé {item}") }).collect()),
@@ -49,7 +49,7 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Facto
 }
 
 /// The open file outlives its folder.
-pub fn stored(model: &FactorModel, log: &Log) -> StoredModel {
+pub fn stored(model: &FactorModel, log: &Interactions) -> StoredModel {
     let folder = TempDir::new().unwrap();
     let hash = save(&folder.path().join("model"), &Model::of_factors(model), log).unwrap();
     let stored = StoredModel::open(&folder.path().join("model")).unwrap();
@@ -144,7 +144,7 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
 fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
     let (model, mut log) = example(Form::Bpr, 2, 7, 2);
     let without_seen = stored(&model, &log);
-    log.seen = Seen { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
+    log.seen = UntrainedPairs { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
     let with_seen = stored(&model, &log);
     assert_eq!(with_seen.untrained_items(0..2).unwrap(), [vec![], vec![0, 2]]);
     assert_eq!(with_seen.items_of_other_user("ed").unwrap(), Some(vec![5]));
@@ -180,7 +180,7 @@ fn the_file_is_private_and_standard_safetensors() {
 
 #[test]
 fn the_hash_covers_only_what_affects_recommendations() {
-    let hash = |change: fn(&mut FactorModel, &mut Log)| {
+    let hash = |change: fn(&mut FactorModel, &mut Interactions)| {
         let (mut model, mut log) = example(Form::ImplicitAls, 9, 7, 4);
         change(&mut model, &mut log);
         stored(&model, &log).hash().to_owned()
@@ -188,7 +188,7 @@ fn the_hash_covers_only_what_affects_recommendations() {
     let original = hash(|_, _| {});
     assert_eq!(hash(|_, log| log.labels = None), original);
     assert_eq!(hash(|_, log| log.valid = log.train.clone()), original);
-    let changes: [fn(&mut FactorModel, &mut Log); 7] = [
+    let changes: [fn(&mut FactorModel, &mut Interactions); 7] = [
         |model, _| model.users.values[35] += 1.0,
         |model, _| model.items.values[0] += 1.0,
         |model, _| model.offset = 1.0,
@@ -222,7 +222,7 @@ fn any_changed_byte_or_truncation_is_refused() {
 
 #[test]
 fn inconsistent_tensors_with_valid_checksums_are_refused() {
-    let faults: [fn(&mut FactorModel, &mut Log); 6] = [
+    let faults: [fn(&mut FactorModel, &mut Interactions); 6] = [
         |_, log| log.train.indices.swap(0, 1),
         |_, log| log.train.starts[1] = 8,
         |_, log| log.users.ends[2] = u64::MAX,
@@ -298,7 +298,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
 #[test]
 fn agreement_compares_scores_rather_than_vectors() {
     let (model, log) = example(Form::ImplicitAls, 60, 200, 4);
-    let compare = |change: fn(&mut FactorModel, &mut Log)| {
+    let compare = |change: fn(&mut FactorModel, &mut Interactions)| {
         let (mut other, mut other_log) = example(Form::ImplicitAls, 60, 200, 4);
         change(&mut other, &mut other_log);
         measure_agreement(&stored(&model, &log), &stored(&other, &other_log), &NaiveDevice).unwrap()

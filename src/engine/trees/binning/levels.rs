@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::data::Share;
+use crate::data::RankRows;
 use crate::support::error::Result;
 
 /// The maximum number of levels. With the bin for missing values, they fill a 16-bit bin index.
@@ -40,15 +40,15 @@ impl LevelSummary {
     }
 
     /// Adds the other ranks' levels to each column's.
-    pub fn gather(columns: &mut [Self], share: &Share) -> Result<()> {
-        if share.communicator.is_single_rank() {
+    pub fn gather(columns: &mut [Self], rank_rows: &RankRows) -> Result<()> {
+        if rank_rows.communicator.is_single_rank() {
             return Ok(());
         }
         let to_entry =
-            |(level, count): (String, LevelCount)| (level, count.rows, count.first_row + share.train.start as u32);
+            |(level, count): (String, LevelCount)| (level, count.rows, count.first_row + rank_rows.train.start as u32);
         let local_levels =
             Vec::from_iter(columns.iter_mut().map(|column| Vec::from_iter(column.0.drain().map(to_entry))));
-        for rank in share.communicator.gather_json(&local_levels)? {
+        for rank in rank_rows.communicator.gather_json(&local_levels)? {
             for (column, levels) in columns.iter_mut().zip(rank) {
                 for (level, rows, first_row) in levels {
                     column.0.entry(level).or_insert(LevelCount::NONE).merge(LevelCount { rows, first_row });

@@ -14,8 +14,8 @@ use super::sample::sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
 use super::{Batches, Bins, Layout, LevelIndex, NumberSummary, Packing, Page, lookup, unseen};
-use crate::data::transform::Fitted;
-use crate::data::{Batch, ColumnType, Dataset, Field, Nonzeros, RowUse, Share, Values};
+use crate::data::transform::FittedTransforms;
+use crate::data::{Batch, ColumnType, Dataset, Field, Nonzeros, RankRows, RowUse, Values};
 use crate::engine::memory::{Ledger, MemorySaving};
 use crate::engine::progress::{Observer, Pass, Progress};
 use crate::engine::trees::device::{BinnedRows, Device, Input, SummaryShape};
@@ -44,12 +44,12 @@ pub struct Pick {
 /// Runs the binning passes over a data set.
 pub struct BinningPasses<'a> {
     data: &'a Dataset,
-    fitted: &'a Fitted,
+    fitted: &'a FittedTransforms,
     /// The table's columns, and then the fitted features.
     pub fields: Vec<Field>,
     /// From the latest scan: each category that fitted features replace, with its validation rows of unknown levels.
     replaced_unseen: Vec<(usize, i64)>,
-    share: Share,
+    rank_rows: RankRows,
     ledger: &'a Ledger,
     observer: &'a mut dyn Observer,
     pub reading: Duration,
@@ -64,7 +64,7 @@ pub struct BinningPasses<'a> {
 impl<'a> BinningPasses<'a> {
     pub fn new(
         data: &'a Dataset,
-        fitted: &'a Fitted,
+        fitted: &'a FittedTransforms,
         ledger: &'a Ledger,
         observer: &'a mut dyn Observer,
     ) -> Result<Self> {
@@ -78,7 +78,7 @@ impl<'a> BinningPasses<'a> {
             fitted,
             fields: fitted.transforms.fields(&data.features, &data.target),
             replaced_unseen: Vec::new(),
-            share: data.share(),
+            rank_rows: data.rank_rows(),
             ledger,
             observer,
             reading: Duration::ZERO,
@@ -92,11 +92,11 @@ impl<'a> BinningPasses<'a> {
     /// The first pass: each column's bins and how to store them, from the training rows alone.
     pub fn summarise(&mut self, device: &dyn Device, max_bins: usize) -> Result<(Vec<Bins>, Packing)> {
         let (fields, train_rows, ledger) = (self.fields.clone(), self.data.train_targets.len(), self.ledger);
-        let (share, global_sample) = (self.share.clone(), sample_rows(train_rows, fields.len()));
-        let [first_slot, end] = [share.train.start, share.train.end]
+        let (rank_rows, global_sample) = (self.rank_rows.clone(), sample_rows(train_rows, fields.len()));
+        let [first_slot, end] = [rank_rows.train.start, rank_rows.train.end]
             .map(|end| global_sample.partition_point(|&dataset_row| (dataset_row as usize) < end));
         let sample = Vec::from_iter(
-            global_sample[first_slot..end].iter().map(|dataset_row| dataset_row - share.train.start as u32),
+            global_sample[first_slot..end].iter().map(|dataset_row| dataset_row - rank_rows.train.start as u32),
         );
         // A rank with no row in the sample has one slot, which stays missing.
         let mut shape =
@@ -141,8 +141,8 @@ impl<'a> BinningPasses<'a> {
             Ok(())
         })?;
 
-        LevelSummary::gather(&mut levels, &share)?;
-        probe.gather(&share.communicator)?;
+        LevelSummary::gather(&mut levels, &rank_rows)?;
+        probe.gather(&rank_rows.communicator)?;
         let mut columns = Vec::new();
         for (field, summary) in fields.iter().zip(levels) {
             if summary.levels() > MAX_LEVELS {
@@ -165,7 +165,7 @@ impl<'a> BinningPasses<'a> {
             let varies = summary.levels() + usize::from(summary.rows() < train_rows) > 1;
             columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
         }
-        let cut_finder = CutFinder::new(&share.communicator, fields.len(), max_bins - 1);
+        let cut_finder = CutFinder::new(&rank_rows.communicator, fields.len(), max_bins - 1);
         let cut = |column: usize, summary: NumberSummary| cut_finder.cut(column, spaces[column], summary);
         // A rank with no training rows has no summariser.
         let dense_columns = summariser.map_or(Ok(Vec::new()), |summariser| {
@@ -173,7 +173,7 @@ impl<'a> BinningPasses<'a> {
         })?;
         let sampled = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), ..shape };
         let finish = |(column, summary): (usize, SparseSummary)| {
-            (column, summary.finish(&sampled, share.train.len(), |summary| cut(column, summary)))
+            (column, summary.finish(&sampled, rank_rows.train.len(), |summary| cut(column, summary)))
         };
         let sparse_columns: Vec<_> = sparse.into_par_iter().map(finish).collect();
         shape
@@ -213,7 +213,7 @@ impl<'a> BinningPasses<'a> {
         let dense = Vec::from_iter(layout.dense().iter().map(|feature| feature.column as usize));
         let levels = dense.iter().map(|&at| if let Bins::Levels(levels) = &columns[at] { &levels[..] } else { &[] });
         let indexes: Vec<_> = levels.map(LevelIndex::new).collect();
-        let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.share.train.len() as u32);
+        let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.rank_rows.train.len() as u32);
         self.scan(Pass::Binning, |batch, nonzeros, dataset_rows| {
             let input = |(&column, index, unseen_rows): (&usize, _, &mut i64)| {
                 let values = nonzeros.to_dense(batch, column);
@@ -231,7 +231,7 @@ impl<'a> BinningPasses<'a> {
             counted.push(column);
             unseen_rows.push(rows);
         }
-        self.share.communicator.sum(&mut unseen_rows)?;
+        self.rank_rows.communicator.sum(&mut unseen_rows)?;
         // Skip the columns that were already warned about for having too many levels.
         let max_levels = id_levels(self.data.train_targets.len()).min(MAX_LEVELS - 1);
         let levels = |at: usize| {
@@ -257,8 +257,8 @@ impl<'a> BinningPasses<'a> {
 
     /// Visits each batch that has rows for this pass, with the place of each row.
     fn scan(&mut self, pass: Pass, mut visit: impl FnMut(&Batch, &Nonzeros, &[u32]) -> Result<()>) -> Result<()> {
-        let train_rows = self.share.train.len() as u32;
-        let valid_rows = if pass == Pass::Binning { self.share.valid.len() as u32 } else { 0 };
+        let train_rows = self.rank_rows.train.len() as u32;
+        let valid_rows = if pass == Pass::Binning { self.rank_rows.valid.len() as u32 } else { 0 };
         let (mut train, mut valid) = (0..train_rows, train_rows..train_rows + valid_rows);
         let of = u64::from(train_rows + valid_rows);
         let mut dataset_rows = Vec::new();

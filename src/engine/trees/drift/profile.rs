@@ -85,7 +85,7 @@ impl RowSample {
     pub fn for_training(data: &Dataset) -> Self {
         let calendar = FxHashSet::from_iter(data.recipe.calendar.iter().map(|part| &part.name));
         let positions = (0..data.features.len()).filter(|&column| !calendar.contains(&data.features[column].name));
-        let first = data.share().train.start as u64;
+        let first = data.rank_rows().train.start as u64;
         Self::new(positions.take(MAX_SAMPLED_COLUMNS).collect(), data.train_targets.len() as u64, first)
     }
 }
@@ -111,7 +111,7 @@ impl TrainingProfile {
         let local_counts: Vec<_> =
             buckets.par_iter().zip(&sample.columns).map(|(buckets, column)| buckets.count(column)).collect();
         let mut totals = local_counts.concat();
-        data.share().communicator.sum(&mut totals)?;
+        data.rank_rows().communicator.sum(&mut totals)?;
         let totals = split_by_lengths(&mut totals, local_counts.iter().map(Vec::len));
         let columns = sample.positions.iter().zip(&buckets).zip(totals);
         let columns = columns.map(|((&feature, buckets), counts)| ColumnProfile::summarise(feature, buckets, counts));

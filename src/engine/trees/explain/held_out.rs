@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Permutation, Study, by_gain};
-use crate::data::Watch;
+use crate::data::ProgressFn;
 use crate::engine::trees::Model;
 use crate::support::error::Result;
 
@@ -39,8 +39,8 @@ impl Study {
 
 impl HeldOutScoring {
     /// The validation model's permutation importance, keyed by the columns of `model`.
-    pub(super) fn permutation(&self, model: &Model, watch: Watch) -> Result<Permutation> {
-        let permutation = self.validation.permutation(watch)?;
+    pub(super) fn permutation(&self, model: &Model, on_progress: ProgressFn) -> Result<Permutation> {
+        let permutation = self.validation.permutation(on_progress)?;
         let gains = by_gain(&self.validation.model).into_iter();
         let columns = FxHashMap::from_iter(gains.map(|gain| (gain.feature, gain.column)));
         let losses = by_gain(model).into_iter().filter_map(|gain| match columns.get(&gain.feature) {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::Study;
 use super::threshold::ratio;
 use crate::config::Metric;
-use crate::data::{Step, Watch};
+use crate::data::{ProgressFn, Step};
 use crate::engine::trees::Model;
 use crate::engine::trees::forest::Inputs;
 use crate::support::error::Result;
@@ -83,9 +83,9 @@ impl Permutation {
 }
 
 impl Study {
-    pub fn permutation(&self, watch: Watch) -> Result<Permutation> {
+    pub fn permutation(&self, on_progress: ProgressFn) -> Result<Permutation> {
         if let Some(held_out) = &self.held_out {
-            return held_out.permutation(&self.model, watch);
+            return held_out.permutation(&self.model, on_progress);
         }
         let forest = &self.forest;
         let columns: Vec<_> = by_gain(&self.model).iter().take(MAX_SHUFFLED).map(|gain| gain.column).collect();
@@ -112,7 +112,7 @@ impl Study {
 
         let mut losses = FxHashMap::default();
         for (done, &column) in columns.iter().enumerate() {
-            watch(Step::Shuffling.at(done as u64, columns.len() as u64))?;
+            on_progress(Step::Shuffling.progress(done as u64, columns.len() as u64))?;
             // Only the trees that use the column are walked again.
             let mut other_trees_margins = vec![0.0; full_margins.len()];
             forest.add_trees(&trees_by_input[column], &encoded_rows, &mut other_trees_margins);

@@ -26,7 +26,7 @@ pub use self::worst::{Reason, WorstRow};
 use super::Model;
 use super::forest::{EncodedRows, Forest};
 use crate::config::Metric;
-use crate::data::{Dataset, Labelled, Watch};
+use crate::data::{Dataset, LabelledRows, ProgressFn};
 pub use crate::objective::Task;
 use crate::support::error::Result;
 
@@ -64,15 +64,20 @@ pub struct Study {
 }
 
 impl Study {
-    pub fn new(model: Arc<Model>, data: &Dataset, metric: Metric, watch: Watch) -> Result<Self> {
+    pub fn new(model: Arc<Model>, data: &Dataset, metric: Metric, on_progress: ProgressFn) -> Result<Self> {
         let forest = Forest::new(&model);
-        let sample = Sample::of_dataset(&model, &forest, data, watch)?;
+        let sample = Sample::of_dataset(&model, &forest, data, on_progress)?;
         Self::of_sample(model, forest, sample, metric)
     }
 
-    pub fn of_file(model: Arc<Model>, file: &mut Labelled, metric: Metric, watch: Watch) -> Result<Self> {
+    pub fn of_file(
+        model: Arc<Model>,
+        file: &mut LabelledRows,
+        metric: Metric,
+        on_progress: ProgressFn,
+    ) -> Result<Self> {
         let forest = Forest::new(&model);
-        let sample = Sample::of_file(&model, &forest, file, watch)?;
+        let sample = Sample::of_file(&model, &forest, file, on_progress)?;
         Self::of_sample(model, forest, sample, metric)
     }
 

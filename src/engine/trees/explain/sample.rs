@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::config::Metric;
-use crate::data::offsets::{add_offsets, pick_offsets};
-use crate::data::{self, Dataset, Labelled, Outcomes, RowUse, Step, Values, Watch};
+use crate::data::offsets::{add_offsets, gather_offsets};
+use crate::data::{self, Dataset, LabelledRows, ProgressFn, RowLabels, RowUse, Step, Values};
 use crate::engine::metrics::ScoredRows;
 use crate::engine::trees::Model;
 use crate::engine::trees::forest::Forest;
@@ -81,7 +81,7 @@ impl Labels {
 
     /// Selects the offsets of these `rows` from `offsets`, which covers `count` rows.
     fn with_offsets(self, offsets: &Option<Vec<f64>>, count: usize, rows: &[usize]) -> Self {
-        Self { offsets: offsets.as_ref().map(|offsets| pick_offsets(offsets, count, rows)), ..self }
+        Self { offsets: offsets.as_ref().map(|offsets| gather_offsets(offsets, count, rows)), ..self }
     }
 
     /// Completes the forest's margins for these rows.
@@ -164,7 +164,7 @@ impl SampleCollector {
 }
 
 impl Sample {
-    pub fn of_dataset(model: &Model, forest: &Forest, data: &Dataset, watch: Watch) -> Result<Self> {
+    pub fn of_dataset(model: &Model, forest: &Forest, data: &Dataset, on_progress: ProgressFn) -> Result<Self> {
         let (sampled_use, part, first, targets) = match data.valid_targets.is_empty() {
             true => (RowUse::Train, "train", 0, &data.train_targets),
             false => (RowUse::Valid, "valid", data.train_targets.len(), &data.valid_targets),
@@ -176,7 +176,7 @@ impl Sample {
         data.source.scan_columns(&positions, &mut |batch, row_uses| {
             let rows: Vec<_> = (0..batch.rows).filter(|&row| row_uses[row] == sampled_use).collect();
             numbers.extend(collector.offer(&batch.columns, &rows).into_iter().map(|row| batch.first_row + row as u64));
-            watch(Step::Sampling.at(collector.offered as u64, targets.len() as u64))
+            on_progress(Step::Sampling.progress(collector.offered as u64, targets.len() as u64))
         })?;
         let target = |&row: &usize| classes.get(targets[row] as usize).copied().unwrap_or(targets[row]);
         let targets = collector.chosen.iter().map(target).collect();
@@ -192,14 +192,14 @@ impl Sample {
         ))
     }
 
-    pub fn of_file(model: &Model, forest: &Forest, file: &mut Labelled, watch: Watch) -> Result<Self> {
-        let mut collector = SampleCollector::new(forest, file.outcomes.targets.len(), file.outcomes.queries.as_deref());
+    pub fn of_file(model: &Model, forest: &Forest, file: &mut LabelledRows, on_progress: ProgressFn) -> Result<Self> {
+        let mut collector = SampleCollector::new(forest, file.labels.targets.len(), file.labels.queries.as_deref());
         let levels = |feature: usize| model.levels(feature).to_vec();
-        file.scan((&model.fields(), forest.features()), &levels, watch, &mut |columns, rows| {
+        file.scan((&model.fields(), forest.features()), &levels, on_progress, &mut |columns, rows| {
             collector.offer(columns, &Vec::from_iter(0..rows));
             Ok(())
         })?;
-        let (Outcomes { targets, weights, exposures, offsets, queries }, rows) = (&file.outcomes, &collector.chosen);
+        let (RowLabels { targets, weights, exposures, offsets, queries }, rows) = (&file.labels, &collector.chosen);
         if rows.is_empty() {
             return Err(Error::input("none of the file's rows can be scored. Choose one with the model's target"));
         }

@@ -19,12 +19,12 @@ use crate::support::error::Result;
 
 impl ProblemSize {
     /// The problem size for one rank's rows. The tree shape stays that of the whole data set.
-    pub fn of_share(mut self, data: &Dataset, metrics: &[Metric], tuning: DeviceTuning) -> Self {
-        let share = data.share();
+    pub fn of_rank(mut self, data: &Dataset, metrics: &[Metric], tuning: DeviceTuning) -> Self {
+        let rank_rows = data.rank_rows();
         // Boosting may have reordered the metrics.
         self.metrics = metrics.to_vec();
-        if !share.communicator.is_single_rank() {
-            self.rows = RowsOutline::of_share(data, &share);
+        if !rank_rows.communicator.is_single_rank() {
+            self.rows = RowsOutline::of_rank(data, &rank_rows);
             self.pages = self.rows.pages(tuning);
             self.metrics.retain(|&metric| scores::is_summed(metric));
             // Each step waits for the host, which then knows which histograms there are to exchange.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cluster::Traffic;
-use crate::data::Share;
+use crate::data::RankRows;
 use crate::engine::memory::Ledger;
 use crate::engine::progress::{Observer, Progress, RankLoad};
 use crate::support::error::Result;
@@ -11,7 +11,7 @@ use crate::support::error::Result;
 const REPORT_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct RankStatus<'a> {
-    share: &'a Share,
+    rank_rows: &'a RankRows,
     /// The traffic counters at the start of the first round.
     before: Traffic,
     latest: Vec<RankLoad>,
@@ -19,14 +19,14 @@ pub struct RankStatus<'a> {
 }
 
 impl<'a> RankStatus<'a> {
-    pub fn new(share: &'a Share) -> Self {
-        Self { share, before: share.communicator.traffic(), latest: Vec::new(), reported: None }
+    pub fn new(rank_rows: &'a RankRows) -> Self {
+        Self { rank_rows, before: rank_rows.communicator.traffic(), latest: Vec::new(), reported: None }
     }
 
     /// Gathers every rank's status, and returns whether any rank was asked to stop or is short of host memory. If
     /// another rank is short, `shortage` is set to say so.
     pub fn exchange(&mut self, should_stop: bool, shortage: &mut Option<String>, ledger: &Ledger) -> Result<bool> {
-        let Share { communicator, train, valid } = self.share;
+        let RankRows { communicator, train, valid } = self.rank_rows;
         if communicator.is_single_rank() {
             return Ok(should_stop || shortage.is_some());
         }

@@ -5,7 +5,7 @@
 
 use crate::cluster::Communicator;
 use crate::config::Metric;
-use crate::data::Share;
+use crate::data::RankRows;
 use crate::engine::metrics::{self, ExactSum, GroundTruth, Loss, MetricSums, rank_key};
 use crate::engine::trees::device::{Report, Trainer};
 use crate::engine::trees::labels::Labels;
@@ -32,20 +32,20 @@ pub struct Scorer {
 
 impl Scorer {
     /// Also returns the labels of this rank's own rows, for its device.
-    pub fn new(all: Labels, share: &Share) -> (Self, Labels) {
-        if share.communicator.is_single_rank() {
+    pub fn new(all: Labels, rank_rows: &RankRows) -> (Self, Labels) {
+        if rank_rows.communicator.is_single_rank() {
             return (Self::default(), all);
         }
         let Labels { train, valid, offsets, ideals, .. } = &all;
-        let valid_rows = train.labels.len() + share.valid.start..train.labels.len() + share.valid.end;
+        let valid_rows = train.labels.len() + rank_rows.valid.start..train.labels.len() + rank_rows.valid.end;
         let outputs = offsets.len() / (train.labels.len() + valid.labels.len());
         let local_labels = Labels {
-            train: train.subset(share.train.clone(), is_summed),
-            valid: valid.subset(share.valid.clone(), is_summed),
-            offsets: [share.train.clone(), valid_rows]
+            train: train.subset(rank_rows.train.clone(), is_summed),
+            valid: valid.subset(rank_rows.valid.clone(), is_summed),
+            offsets: [rank_rows.train.clone(), valid_rows]
                 .map(|rows| &offsets[rows.start * outputs..rows.end * outputs])
                 .concat(),
-            ideals: ideals[train.queries.covered_by(share.train.clone())].to_vec(),
+            ideals: ideals[train.queries.covered_by(rank_rows.train.clone())].to_vec(),
             class_weights: all.class_weights.clone(),
             weights_are_counts: all.weights_are_counts,
         };
@@ -55,7 +55,7 @@ impl Scorer {
             truth.normalizers.retain(|normalizer| !is_summed(normalizer.metric));
             if truth.normalizers.is_empty() { GroundTruth::default() } else { truth }
         });
-        (Self { communicator: share.communicator.clone(), global_truths, metrics }, local_labels)
+        (Self { communicator: rank_rows.communicator.clone(), global_truths, metrics }, local_labels)
     }
 
     /// `every` is the number of rounds between evaluations of the metrics that are not sums.

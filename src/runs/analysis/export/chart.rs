@@ -174,7 +174,7 @@ pub fn in_years(micros: i64) -> f64 {
 
 /// Labels ticks with their dates, unless they are all whole years.
 fn as_dates(ticks: Vec<(f64, String)>) -> Vec<(f64, String)> {
-    if ticks.iter().all(|tick| (tick.0 - tick.0.round()).abs() < 1e-9) {
+    if ticks.iter().all(|progress| (progress.0 - progress.0.round()).abs() < 1e-9) {
         return ticks;
     }
     let is_within_days = ticks.windows(2).any(|pair| (pair[1].0 - pair[0].0) * DAYS_PER_YEAR < 1.0);

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::chart::{Chart, Mark, in_years, legend_entry};
 use super::report::{row, section, table};
-use crate::data::{Cell, Watch};
+use crate::data::{Cell, ProgressFn};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::words::{amount, brief, number, percent, rate};
 use crate::engine::trees::explain::{Confusion, DependencePoint, Errors, Gain, Study, Threshold, WorstRow, by_gain};
@@ -25,11 +25,11 @@ const MAX_WORST_ROWS: usize = 10;
 pub fn sections(store: &Store, runs: &[Record]) -> Vec<Markup> {
     let [run] = runs else { return Vec::new() };
     let Ok(model) = store.model(&run.id).map(Arc::new) else { return Vec::new() };
-    let watch: Watch = &mut |_| Ok(());
-    let study = runs::study(store, &run.id, model.clone(), watch).map(|(study, _)| study);
+    let on_progress: ProgressFn = &mut |_| Ok(());
+    let study = runs::study(store, &run.id, model.clone(), on_progress).map(|(study, _)| study);
     let held_out_study = study.as_ref().ok().filter(|study| !study.summary().is_training());
     let errors = html! {
-        (content_or_reason(evaluation(store, run, &model, watch)))
+        (content_or_reason(evaluation(store, run, &model, on_progress)))
         @if let Some(study) = held_out_study { (confusion_and_worst_rows(&model, study)) }
     };
     let dependence = study.and_then(|study| dependence(&model, &study));
@@ -40,13 +40,13 @@ fn content_or_reason(content: Result<Markup>) -> Markup {
     content.unwrap_or_else(|why| html! { p.about { "Not available: " (why) } })
 }
 
-fn evaluation(store: &Store, run: &Record, model: &Model, watch: Watch) -> Result<Markup> {
+fn evaluation(store: &Store, run: &Record, model: &Model, on_progress: ProgressFn) -> Result<Markup> {
     let metrics = Vec::from_iter(run.metrics.valid.0.iter().map(|(metric, _)| *metric));
-    let rows = PredictedRows::held_out(model, (store, &run.id), false, watch)?;
+    let rows = PredictedRows::held_out(model, (store, &run.id), false, on_progress)?;
     let evaluation = Evaluation::new(
         rows,
         EvaluationOptions { metrics: &metrics, diagnose: true, ..EvaluationOptions::default() },
-        watch,
+        on_progress,
     )?;
     let gini = evaluation.lift.as_ref().and_then(|lift| lift.gini);
     Ok(html! {

@@ -14,7 +14,7 @@ use entry::{Reader, Writer};
 use folder::Folder;
 
 use crate::config::Config;
-use crate::data::{self, Loaded, UnsplitRows, Watch};
+use crate::data::{self, LoadedDataset, ProgressFn, UnsplitRows};
 use crate::engine::backend::Session;
 use crate::engine::progress::Observer;
 use crate::engine::trees::Binned;
@@ -57,13 +57,13 @@ impl BinCache {
     }
 
     /// As [`data::load`]. If the table was not in the cache, also returns the rows that were read for it.
-    pub fn load(&mut self, config: &Config, watch: Watch) -> Result<(Loaded, Option<UnsplitRows>)> {
+    pub fn load(&mut self, config: &Config, on_progress: ProgressFn) -> Result<(LoadedDataset, Option<UnsplitRows>)> {
         self.requested_config = config.clone();
-        let (reader, loaded) = match self.find(config, watch) {
+        let (reader, loaded) = match self.find(config, on_progress) {
             Ok(Some(found)) => found,
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Ok(None) | Err(_) => {
-                let rows = UnsplitRows::read(config, watch)?;
+                let rows = UnsplitRows::read(config, on_progress)?;
                 return Ok((rows.last_fold()?, Some(rows)));
             }
         };
@@ -75,14 +75,14 @@ impl BinCache {
         self.was_restored
     }
 
-    fn find(&self, config: &Config, watch: Watch) -> Result<Option<(Reader, Loaded)>> {
+    fn find(&self, config: &Config, on_progress: ProgressFn) -> Result<Option<(Reader, LoadedDataset)>> {
         let Some(folder) = &self.folder else { return Ok(None) };
         let cache_key = cache_key(config)?;
         // Loading hashes the data too, so it is done here only if there is a chance of a hit.
         if !folder.has_any(&cache_key) {
             return Ok(None);
         }
-        let hash = data::hash_of_files(config, watch)?;
+        let hash = data::hash_of_files(config, on_progress)?;
         let mut reader = Reader::open(&folder.entry(&cache_key, &hash))?;
         let loaded = table::read(&mut reader, config)?;
         Ok((loaded.hash == hash).then_some((reader, loaded)))
@@ -92,7 +92,7 @@ impl BinCache {
     pub fn bin(
         &mut self,
         session: &Session,
-        loaded: &Loaded,
+        loaded: &LoadedDataset,
         config: &Config,
         observer: &mut dyn Observer,
     ) -> Result<Binned> {
@@ -112,7 +112,7 @@ impl BinCache {
         Ok(binned)
     }
 
-    fn write_entry(&self, loaded: &Loaded, config: &Config, binned: &Binned) -> Result<Option<Writer>> {
+    fn write_entry(&self, loaded: &LoadedDataset, config: &Config, binned: &Binned) -> Result<Option<Writer>> {
         let bytes = binned.bytes() + table::bytes(&loaded.dataset);
         let Some(folder) = self.folder.as_ref().filter(|folder| folder.make_room(bytes)) else { return Ok(None) };
         // Store the entry under both configs, because a clone or resume of this run looks it up by the resolved one.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, SplitMethod};
 use crate::data::{
-    self, Batch, BatchSource, Dataset, Detected, Field, Loaded, NonzeroVisitor, Recipe, RowCounts, RowIds, RowUse,
-    SplitSummary, Target,
+    self, Batch, BatchSource, Dataset, Detected, Field, LoadedDataset, NonzeroVisitor, Recipe, RowCounts, RowIds,
+    RowUse, SplitSummary, Target,
 };
 use crate::support::binary_io::{BinaryRead, BinaryWrite, get_json, get_list, put_json, put_list};
 use crate::support::error::{Error, Result};
@@ -52,8 +52,20 @@ fn may_name_file(warning: &Warning, config: &Config) -> bool {
     warning.kind == WarningKind::FileLayout || config.data.valid.is_some()
 }
 
-pub fn write(writer: &mut dyn BinaryWrite, loaded: &Loaded, config: &Config) -> Result<()> {
-    let Loaded { dataset, rows, parts, hash, split, folds, valid_ids, latest, positive, detected, warnings } = loaded;
+pub fn write(writer: &mut dyn BinaryWrite, loaded: &LoadedDataset, config: &Config) -> Result<()> {
+    let LoadedDataset {
+        dataset,
+        rows,
+        split_summary: parts,
+        hash,
+        split,
+        folds,
+        valid_ids,
+        out_of_time_column: latest,
+        positive,
+        detected,
+        warnings,
+    } = loaded;
     let Dataset {
         features,
         target,
@@ -91,7 +103,7 @@ pub fn write(writer: &mut dyn BinaryWrite, loaded: &Loaded, config: &Config) -> 
     put_list(writer, valid_ids.groups.as_deref().unwrap_or_default())
 }
 
-pub fn read(reader: &mut dyn BinaryRead, config: &Config) -> Result<Loaded> {
+pub fn read(reader: &mut dyn BinaryRead, config: &Config) -> Result<LoadedDataset> {
     fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
         Some(list).filter(|list| !list.is_empty())
     }
@@ -126,7 +138,19 @@ pub fn read(reader: &mut dyn BinaryRead, config: &Config) -> Result<Loaded> {
         source: Box::new(LazySource { config: config.clone(), hash: hash.clone(), source: OnceLock::new() }),
     };
     let valid_ids = RowIds { numbers: get_list(reader)?, groups: non_empty(get_list(reader)?) };
-    Ok(Loaded { dataset, rows, parts, hash, split, folds, valid_ids, latest, positive, detected, warnings })
+    Ok(LoadedDataset {
+        dataset,
+        rows,
+        split_summary: parts,
+        hash,
+        split,
+        folds,
+        valid_ids,
+        out_of_time_column: latest,
+        positive,
+        detected,
+        warnings,
+    })
 }
 
 /// A source of features that opens the data files lazily, only if they are needed, for example to bin them differently.

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use super::expression::Expression;
 use crate::config::{Config, DataConfig};
 use crate::data::{
-    Cell, ColumnProfile, ColumnRoleStats, Detected, Distribution, Field, Preview, Profile, TargetMeans, Tick, guess,
+    Cell, ColumnProfile, ColumnRoleStats, Detected, Distribution, Field, Preview, Profile, StepProgress, TargetMeans,
+    guess,
 };
 use crate::engine::trees::binning::{is_sparse, sparse_storage_pays};
 use crate::support::error::Error;
@@ -49,7 +50,7 @@ pub struct TableView {
     pub(super) unusable_value: Option<String>,
     /// The rows that the file has before any filter.
     pub file_rows: Option<u64>,
-    pub progress: Option<Tick>,
+    pub progress: Option<StepProgress>,
     pub failure: Option<Error>,
     pub is_cancelled: bool,
     /// The index of the column under the cursor.

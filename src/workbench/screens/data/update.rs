@@ -39,7 +39,7 @@ impl State {
         if let (TableEvent::Preview(first), None) = (&event, &self.table.preview)
             && self.table.is_of(&setup.config)
         {
-            if Role::given(&setup.config).is_empty() && guess::is_log(&first.fields) {
+            if Role::given(&setup.config).is_empty() && guess::is_interaction_log(&first.fields) {
                 setup.set_uses_interactions(true);
             }
             setup.guess_roles(&first.fields);

@@ -2,7 +2,7 @@
 
 use super::roles::Role;
 use crate::config::Config;
-use crate::data::Tick;
+use crate::data::StepProgress;
 use crate::engine::backend::DeviceCapacity;
 use crate::runs::plan::{Outline, Plan};
 use crate::support::error::{Error, Result};
@@ -14,7 +14,7 @@ pub struct PlanView {
     pub plan: Option<Plan>,
     pub failure: Option<Error>,
     /// The progress of reading the data, while it is being read.
-    pub reading: Option<Tick>,
+    pub reading: Option<StepProgress>,
     request: Option<PlanRequest>,
     outline_and_capacity: Option<(Outline, DeviceCapacity)>,
     /// What `plan` was made from.
@@ -30,7 +30,7 @@ pub struct PlanRequest {
 
 #[derive(Debug)]
 pub enum PlanEvent {
-    Progress(Tick),
+    Progress(StepProgress),
     Read(Box<(Outline, DeviceCapacity)>),
     Failed(Error),
 }

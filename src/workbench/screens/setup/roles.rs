@@ -211,7 +211,7 @@ impl Setup {
     pub fn guess_roles(&mut self, fields: &[Field]) {
         if self.config.model.kind.uses_interactions() && !fields.is_empty() {
             let was_open = self.config.data.value.is_none();
-            guess::fill_log_roles(&mut self.config, fields);
+            guess::fill_interaction_roles(&mut self.config, fields);
             if was_open {
                 self.guessed_value.clone_from(&self.config.data.value);
             }

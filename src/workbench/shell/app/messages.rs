@@ -9,7 +9,7 @@ use crossterm::event::KeyEvent;
 
 use super::Click;
 use crate::config::{Config, DataConfig};
-use crate::data::{Cell, ColumnRoleStats, Distribution, Field, Preview, Profile, TargetMeans, Tick};
+use crate::data::{Cell, ColumnRoleStats, Distribution, Field, Preview, Profile, StepProgress, TargetMeans};
 use crate::monitor::Snapshot;
 use crate::runs::{Comparison, Entry, Listing, Move, Record, RunDifference, RunId, SearchReport, Sweep, SweepId};
 use crate::service::export_job::ExportJob;
@@ -72,7 +72,7 @@ pub enum Opened {
 #[derive(Debug)]
 pub enum TableEvent {
     Preview(Preview),
-    Progress(Tick),
+    Progress(StepProgress),
     /// The file's rows, before any filter.
     FileRows(u64),
     /// A column whose name suggests an interaction log's value, but which is missing in many rows.

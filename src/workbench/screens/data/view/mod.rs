@@ -112,9 +112,9 @@ fn reading(table: &TableView) -> Line<'static> {
         _ if table.is_cancelled => {
             Line::styled("Reading was cancelled. Training does not need it; F5 reads it.", theme::WARNING)
         }
-        Some(tick) => {
-            let share = tick.done as f64 / tick.of.max(1) as f64;
-            let status = format!(" {:.0} % · {}", (share * 100.0).floor(), tick.step.label());
+        Some(progress) => {
+            let share = progress.done as f64 / progress.total.max(1) as f64;
+            let status = format!(" {:.0} % · {}", (share * 100.0).floor(), progress.step.label());
             [bars::gauge(share, 20, theme::BLUE).to_vec(), vec![status.into(), muted(" · Esc cancels")]].concat().into()
         }
         None => muted("Reading… Esc cancels.").into(),

@@ -11,7 +11,7 @@ use strum::VariantArray;
 
 pub use self::outline::Outline;
 pub use self::queries::{DependenceQuery, EvaluationQuery, RowQuery};
-use crate::data::{Cell, Tick};
+use crate::data::{Cell, StepProgress};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{
     DependencePoint, Diagnostics, Effects, Errors, Gain, Permutation, SampleSummary, Task, Threshold,
@@ -67,7 +67,7 @@ pub enum AnalysisRequest {
 #[derive(Debug)]
 pub enum AnalysisResult {
     Model(Arc<Model>, Vec<Gain>),
-    Progress(Tick),
+    Progress(StepProgress),
     SampleAnalysis(Box<SampleAnalysis>),
     Effects(Effects),
     Dependence(DependenceQuery, Result<Vec<DependencePoint>>),
@@ -105,7 +105,7 @@ pub struct TreeAnalysis {
     /// How often the prediction intervals cover the held-out values.
     pub coverage: Option<HeldOutCoverage>,
     /// The progress of the analysis that is being computed.
-    pub progress: Option<Tick>,
+    pub progress: Option<StepProgress>,
     /// Why the model could not be loaded, or could not be evaluated.
     pub failure: Option<Error>,
     pub saved_threshold: Option<Threshold>,

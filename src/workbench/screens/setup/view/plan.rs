@@ -43,7 +43,9 @@ pub fn draw(buffer: &mut Buffer, area: Rect, view: &PlanView) {
 fn waiting(view: &PlanView, width: u16) -> Vec<Line<'static>> {
     let message = match (&view.failure, view.reading) {
         (Some(error), _) => format!("No plan: {error}"),
-        (None, Some(tick)) => format!("{} {} %", tick.step.label(), 100 * tick.done / tick.of.max(1)),
+        (None, Some(progress)) => {
+            format!("{} {} %", progress.step.label(), 100 * progress.done / progress.total.max(1))
+        }
         (None, None) if view.is_requested() => "Reading the data…".to_owned(),
         (None, None) => "The plan shows once the data has its roles.".to_owned(),
     };

@@ -43,7 +43,7 @@ fn a_guessed_role_that_is_taken_away_is_not_guessed_again_by_the_run() {
     let fields = state.table.fields().to_vec();
     state.setup.toggle_role(Role::Time, &fields[2]).unwrap();
     let mut config = as_stored(&state.setup.config);
-    crate::data::guess::fill_log_roles(&mut config, &fields);
+    crate::data::guess::fill_interaction_roles(&mut config, &fields);
     assert_eq!(roles(&config), "User=userId Item=movieId");
 }
 

@@ -141,10 +141,13 @@ fn draw_placeholder(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis) {
             text::failure(&error.to_string(), advice, area.width.min(90))
         }
         (Some(error), _) => text::failure(&error.to_string(), "", area.width.min(90)),
-        (None, Some(tick)) if analysis.sample_analysis.is_none() => {
-            let gauge =
-                bars::gauge(tick.done as f64 / tick.of.max(1) as f64, usize::from(area.width).min(30), theme::BLUE);
-            vec![muted(format!("{}…", tick.step.label())).into(), Vec::from(gauge).into()]
+        (None, Some(progress)) if analysis.sample_analysis.is_none() => {
+            let gauge = bars::gauge(
+                progress.done as f64 / progress.total.max(1) as f64,
+                usize::from(area.width).min(30),
+                theme::BLUE,
+            );
+            vec![muted(format!("{}…", progress.step.label())).into(), Vec::from(gauge).into()]
         }
         _ => vec![muted("Computing…").into()],
     };

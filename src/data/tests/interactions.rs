@@ -6,17 +6,17 @@ use polars::prelude::{DataFrame, ParquetWriter, df};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Folder, assert_refused};
+use super::{TempFolder, assert_refused};
 use crate::config::{Config, Draft};
-use crate::data::interactions::{LoadedLog, PairCounts, Unseen};
-use crate::data::{Ids, Log, RowCounts, SparseRows, load_log};
+use crate::data::interactions::{LoadedInteractions, PairCounts, UnseenCounts};
+use crate::data::{Ids, Interactions, RowCounts, SparseRows, load_interactions};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-const UNSPLIT: &str = "split.method=none data.value_transform=raw";
+const NO_SPLIT_SETTINGS: &str = "split.method=none data.value_transform=raw";
 
 /// `settings` are separated by spaces, and `valid` is written to `valid.csv`.
-fn config(folder: &Folder, log: impl AsRef<[u8]>, valid: Option<&str>, settings: &str) -> Result<Config> {
+fn config(folder: &TempFolder, log: impl AsRef<[u8]>, valid: Option<&str>, settings: &str) -> Result<Config> {
     let mut draft = Draft::from_source(&folder.write("log", log))?;
     ["data.user=u", "data.item=i"].into_iter().chain(settings.split_whitespace()).try_for_each(|set| draft.set(set))?;
     if let Some(valid) = valid {
@@ -29,37 +29,38 @@ fn lines(rows: &str) -> String {
     rows.replace(' ', "\n") + "\n"
 }
 
-fn try_load(rows: &str, valid: Option<&str>, settings: &str) -> Result<LoadedLog> {
-    let folder = Folder::new();
-    load_log(&config(&folder, lines(rows), valid, settings)?, &mut |_| Ok(()))
+fn try_load(rows: &str, valid: Option<&str>, settings: &str) -> Result<LoadedInteractions> {
+    let folder = TempFolder::new();
+    load_interactions(&config(&folder, lines(rows), valid, settings)?, &mut |_| Ok(()))
 }
 
-fn load(rows: &str, settings: &str) -> LoadedLog {
+fn load(rows: &str, settings: &str) -> LoadedInteractions {
     try_load(rows, None, settings).unwrap()
 }
 
-fn load_parquet(mut frame: DataFrame, settings: &str) -> LoadedLog {
-    let (folder, mut bytes) = (Folder::new(), Vec::new());
+fn load_parquet(mut frame: DataFrame, settings: &str) -> LoadedInteractions {
+    let (folder, mut bytes) = (TempFolder::new(), Vec::new());
     ParquetWriter::new(&mut bytes).with_row_group_size(Some(2)).finish(&mut frame).unwrap();
-    load_log(&config(&folder, bytes, None, settings).unwrap(), &mut |_| Ok(())).unwrap()
+    load_interactions(&config(&folder, bytes, None, settings).unwrap(), &mut |_| Ok(())).unwrap()
 }
 
-fn all(ids: &Ids) -> Vec<&str> {
+fn id_texts(ids: &Ids) -> Vec<&str> {
     (0..ids.len()).map(|position| ids.get(position)).collect()
 }
 
 /// Each pair as `user,item,value`, in the matrix's order.
-fn pairs(log: &Log, matrix: &SparseRows) -> Vec<String> {
+fn pairs(log: &Interactions, matrix: &SparseRows) -> Vec<String> {
     assert_eq!((matrix.rows(), matrix.columns), (log.users.len(), log.items.len()));
     let of_user = |user| {
         let (items, values) = matrix.row(user);
-        let spell = move |(&item, value)| format!("{},{},{value}", log.users.get(user), log.items.get(item as usize));
-        items.iter().zip(values).map(spell)
+        let format_pair =
+            move |(&item, value)| format!("{},{},{value}", log.users.get(user), log.items.get(item as usize));
+        items.iter().zip(values).map(format_pair)
     };
     (0..matrix.rows()).flat_map(of_user).collect()
 }
 
-fn sides(LoadedLog { log, .. }: &LoadedLog) -> [String; 2] {
+fn train_and_valid_pairs(LoadedInteractions { log, .. }: &LoadedInteractions) -> [String; 2] {
     [&log.train, &log.valid].map(|matrix| pairs(log, matrix).join(" "))
 }
 
@@ -67,8 +68,8 @@ fn sides(LoadedLog { log, .. }: &LoadedLog) -> [String; 2] {
 fn ids_are_kept_as_written_and_ordered_by_length() {
     for batch_rows in [1, 100] {
         let ids = |rows| {
-            let log = load(rows, &format!("{UNSPLIT} data.batch_rows={batch_rows}")).log;
-            [all(&log.users).join(" "), all(&log.items).join(" ")]
+            let log = load(rows, &format!("{NO_SPLIT_SETTINGS} data.batch_rows={batch_rows}")).log;
+            [id_texts(&log.users).join(" "), id_texts(&log.items).join(" ")]
         };
         assert_eq!(ids("u,i 007,10 7,9 7,10 12,9"), ["7 12 007", "9 10"]);
         assert_eq!(ids("u,i 17850.0,-1 17850,5 3.0,-20 None,1"), ["3 17850", "5 -1 -20"]);
@@ -90,22 +91,22 @@ fn csv_and_parquet_copies_load_the_same_interactions() {
         "l" => [Some("A"), Some("B"), Some("B"), Some("B"), None, Some("A")],
     );
     let parquet = load_parquet(frame.unwrap(), settings);
-    assert_eq!(all(&csv.log.users), ["12", "17850"]);
+    assert_eq!(id_texts(&csv.log.users), ["12", "17850"]);
     assert_eq!((parquet.log, parquet.rows, parquet.warnings), (csv.log, csv.rows, csv.warnings));
 
-    let wide = load_parquet(df!("u" => [u64::MAX, 1], "i" => [0.5_f32, 2e7]).unwrap(), UNSPLIT);
-    assert_eq!(sides(&wide)[0], "1,20000000,1 18446744073709551615,0.5,1");
+    let wide = load_parquet(df!("u" => [u64::MAX, 1], "i" => [0.5_f32, 2e7]).unwrap(), NO_SPLIT_SETTINGS);
+    assert_eq!(train_and_valid_pairs(&wide)[0], "1,20000000,1 18446744073709551615,0.5,1");
     assert!(wide.warnings[0].text.contains("\"i\" holds ids as floats too large"));
 }
 
 #[test]
 fn pairs_are_summed_then_transformed_and_returns_count_against_them() {
     let rows = "u,i,v a,x,1 a,x,2 a,y,1 a,z,5 a,z,-5 b,x,1 b,x,-8 c,w,0.1 c,w,0.2 c,w,-0.3 ,x,1 b,,1 b,y,";
-    let with = |transform| load(rows, &format!("split.method=none data.value=v {transform}"));
-    assert_eq!(sides(&with("data.value_transform=raw"))[0], "a,x,3 a,y,1 b,x,-7");
-    assert_eq!(sides(&with("data.value_transform=binary"))[0], "a,x,1 a,y,1 b,x,-1");
-    let loaded = with("");
-    assert_eq!(sides(&loaded)[0], "a,x,2 a,y,1 b,x,-3");
+    let load_with = |transform| load(rows, &format!("split.method=none data.value=v {transform}"));
+    assert_eq!(train_and_valid_pairs(&load_with("data.value_transform=raw"))[0], "a,x,3 a,y,1 b,x,-7");
+    assert_eq!(train_and_valid_pairs(&load_with("data.value_transform=binary"))[0], "a,x,1 a,y,1 b,x,-1");
+    let loaded = load_with("");
+    assert_eq!(train_and_valid_pairs(&loaded)[0], "a,x,2 a,y,1 b,x,-3");
     assert_eq!(loaded.rows, RowCounts { read: 13, skipped: 3, train: 10, valid: 0, ..RowCounts::default() });
     assert_eq!(loaded.counts.pairs, PairCounts { train: 3, negative: 1, cancelled: 2, ..PairCounts::default() });
     assert_eq!((loaded.counts.users, loaded.counts.items), (2, 2));
@@ -115,54 +116,60 @@ fn pairs_are_summed_then_transformed_and_returns_count_against_them() {
             .map(|name| Warning::new(WarningKind::SkippedRows, format!("1 row has no {name} and was skipped")))
     );
 
-    assert_eq!(sides(&load(rows, UNSPLIT))[0], "a,x,2 a,y,1 a,z,2 b,x,2 b,y,1 c,w,3");
+    assert_eq!(train_and_valid_pairs(&load(rows, NO_SPLIT_SETTINGS))[0], "a,x,2 a,y,1 a,z,2 b,x,2 b,y,1 c,w,3");
     let ratings = load("u,i,v a,x,1 a,x,4 a,y,0 b,y,-2", "split.method=none data.value=v model.feedback=explicit");
-    assert_eq!(sides(&ratings)[0], "a,x,2.5 a,y,0 b,y,-2");
+    assert_eq!(train_and_valid_pairs(&ratings)[0], "a,x,2.5 a,y,0 b,y,-2");
 }
 
 #[test]
-fn minimum_counts_hold_for_all_that_is_left() {
+fn minimum_counts_are_applied_until_stable() {
     // Dropping w leaves d with one item, dropping d leaves z with one user, and dropping z then drops c.
     let rows = "u,i a,x a,y b,x b,y c,y c,z d,z d,w d,w";
-    let loaded = load(rows, &format!("{UNSPLIT} data.min_user_count=2 data.min_item_count=2"));
-    assert_eq!((sides(&loaded)[0].as_str(), loaded.counts.pairs.rare), ("a,x,1 a,y,1 b,x,1 b,y,1", 4));
-    assert_eq!(sides(&load(rows, &format!("{UNSPLIT} data.min_item_count=3")))[0], "a,y,1 b,y,1 c,y,1");
+    let loaded = load(rows, &format!("{NO_SPLIT_SETTINGS} data.min_user_count=2 data.min_item_count=2"));
+    assert_eq!((train_and_valid_pairs(&loaded)[0].as_str(), loaded.counts.pairs.rare), ("a,x,1 a,y,1 b,x,1 b,y,1", 4));
+    assert_eq!(
+        train_and_valid_pairs(&load(rows, &format!("{NO_SPLIT_SETTINGS} data.min_item_count=3")))[0],
+        "a,y,1 b,y,1 c,y,1"
+    );
 }
 
 #[test]
-fn a_random_split_takes_its_share_of_each_users_pairs() {
+fn a_random_split_holds_out_a_fraction_of_each_users_pairs() {
     // User n has n % 5 + 1 items, and each of those rows twice.
     let of_user = |user: usize| (0..2 * (user % 5 + 1)).map(move |row| format!(" {user},{}", row / 2));
     let rows = |users| "u,i".to_owned() + &(0..users).flat_map(of_user).collect::<String>();
     let loaded = load(&rows(2000), "");
-    let Log { train, valid, .. } = &loaded.log;
+    let Interactions { train, valid, .. } = &loaded.log;
     assert_eq!((train.rows(), loaded.rows.valid), (2000, 2 * valid.nonzeros() as u64));
-    let mut held = [0_usize; 5];
+    let mut held_out_counts = [0_usize; 5];
     for user in 0..2000 {
         let mut items = [train.row(user).0, valid.row(user).0].concat();
         items.sort_unstable();
         assert!(items.into_iter().eq(0..=user as u32 % 5));
-        held[user % 5] += valid.range(user).len();
+        held_out_counts[user % 5] += valid.range(user).len();
     }
-    assert_eq!((held[0], held[4]), (0, 400));
-    assert!((1..4).all(|extra| held[extra].abs_diff(80 * (extra + 1)) < 30), "{held:?}");
+    assert_eq!((held_out_counts[0], held_out_counts[4]), (0, 400));
+    assert!((1..4).all(|extra| held_out_counts[extra].abs_diff(80 * (extra + 1)) < 30), "{held_out_counts:?}");
 
-    let [fewer_users, reseeded] = [load(&rows(1000), ""), load(&rows(2000), "seed=1")].map(|loaded| sides(&loaded));
-    assert!(sides(&loaded)[1].starts_with(&fewer_users[1]) && reseeded != sides(&loaded));
+    let [fewer_users, reseeded] =
+        [load(&rows(1000), ""), load(&rows(2000), "seed=1")].map(|loaded| train_and_valid_pairs(&loaded));
+    assert!(
+        train_and_valid_pairs(&loaded)[1].starts_with(&fewer_users[1]) && reseeded != train_and_valid_pairs(&loaded)
+    );
     let nearly_all = load("u,i,v a,x,1 a,y,1 a,z,-1 b,x,1 c,y,1", "data.value=v split.valid=0.99");
     assert_eq!((nearly_all.counts.pairs.valid, nearly_all.counts.pairs.negative), (1, 1));
 }
 
-const TIMED: &str = "u,i,t a,x,1 a,y,2 a,z,3 a,x,3 b,z,1 b,x,1 c,y,1 c,w,4 d,x,5 a,w,";
+const TIMED_LOG: &str = "u,i,t a,x,1 a,y,2 a,z,3 a,x,3 b,z,1 b,x,1 c,y,1 c,w,4 d,x,5 a,w,";
 
 #[test]
 fn each_users_latest_rows_validate_together() {
-    let loaded = load(TIMED, "data.time=t");
-    assert_eq!(sides(&loaded), ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1 d,x,1", "a,z,1"]);
+    let loaded = load(TIMED_LOG, "data.time=t");
+    assert_eq!(train_and_valid_pairs(&loaded), ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1 d,x,1", "a,z,1"]);
     assert_eq!(loaded.rows, RowCounts { read: 10, skipped: 1, train: 6, valid: 3, ..RowCounts::default() });
-    assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, Unseen { users: 0, items: 1, pairs: 1 }));
-    assert_eq!(sides(&load(TIMED, "data.time=t eval.include_seen=true"))[1], "a,x,1 a,z,1");
-    assert_eq!(load(TIMED, "data.time=t split.method=random").rows.skipped, 0);
+    assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, UnseenCounts { users: 0, items: 1, pairs: 1 }));
+    assert_eq!(train_and_valid_pairs(&load(TIMED_LOG, "data.time=t eval.include_seen=true"))[1], "a,x,1 a,z,1");
+    assert_eq!(load(TIMED_LOG, "data.time=t split.method=random").rows.skipped, 0);
 }
 
 #[test]
@@ -175,9 +182,9 @@ fn a_pairs_training_rows_are_counted_only_where_repeats_are_hits() {
 }
 
 #[test]
-fn a_random_split_does_not_promise_to_score_repeats() {
+fn include_seen_warns_in_a_random_split() {
     let warns =
-        |settings| load(TIMED, settings).warnings.iter().any(|warning| warning.text.contains("finds no repeats"));
+        |settings| load(TIMED_LOG, settings).warnings.iter().any(|warning| warning.text.contains("finds no repeats"));
     assert_eq!(["eval.include_seen=true", "eval.include_seen=true data.time=t", ""].map(warns), [true, false, false]);
 }
 
@@ -186,36 +193,39 @@ fn equal_times_never_straddle_a_cut() {
     let expected = ["a,x,1 a,y,1 b,x,1 b,z,1 c,y,1", "a,z,1"];
     // The latest three rows would end between the two at time 3.
     for settings in ["split.method=time split.valid=0.34", "split.valid_from=3", "split.valid_from=2.5"] {
-        let loaded = load(TIMED, &format!("data.time=t {settings}"));
-        assert_eq!(sides(&loaded), expected, "{settings}");
-        assert_eq!(loaded.counts.unseen, Unseen { users: 1, items: 1, pairs: 2 });
+        let loaded = load(TIMED_LOG, &format!("data.time=t {settings}"));
+        assert_eq!(train_and_valid_pairs(&loaded), expected, "{settings}");
+        assert_eq!(loaded.counts.unseen, UnseenCounts { users: 1, items: 1, pairs: 2 });
     }
     let dated =
-        (1..=5).fold(TIMED.to_owned(), |rows, day| rows.replace(&format!(",{day} "), &format!(",2024-02-1{day} ")));
-    assert_eq!(sides(&load(&dated, "data.time=t split.valid_from=2024-02-13")), expected);
+        (1..=5).fold(TIMED_LOG.to_owned(), |rows, day| rows.replace(&format!(",{day} "), &format!(",2024-02-1{day} ")));
+    assert_eq!(train_and_valid_pairs(&load(&dated, "data.time=t split.valid_from=2024-02-13")), expected);
     let fractional = "u,i,t a,x,-2.5 b,y,-1.5 a,y,-0.5 b,x,0.5";
-    assert_eq!(sides(&load(fractional, "data.time=t split.valid_from=-1")), ["a,x,1 b,y,1", "a,y,1 b,x,1"]);
-    assert_eq!(load(TIMED, "data.time=t split.method=time split.valid=0.99").rows.train, 4);
+    assert_eq!(
+        train_and_valid_pairs(&load(fractional, "data.time=t split.valid_from=-1")),
+        ["a,x,1 b,y,1", "a,y,1 b,x,1"]
+    );
+    assert_eq!(load(TIMED_LOG, "data.time=t split.method=time split.valid=0.99").rows.train, 4);
 }
 
 #[test]
 fn a_validation_file_is_matched_by_id_whatever_its_types() {
     let (train, settings) = ("u,i,v 1,7,1 1,8,1 2,9,1", "data.value=v");
     let loaded = try_load(train, Some("i,v,u 9,3,1.0 007,1,1 7,-1,2 8,1,x 7,1,1"), settings).unwrap();
-    assert_eq!(sides(&loaded), ["1,7,1 1,8,1 2,9,1", "1,9,2"]);
-    assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, Unseen { users: 1, items: 1, pairs: 2 }));
+    assert_eq!(train_and_valid_pairs(&loaded), ["1,7,1 1,8,1 2,9,1", "1,9,2"]);
+    assert_eq!((loaded.counts.pairs.repeats, loaded.counts.unseen), (1, UnseenCounts { users: 1, items: 1, pairs: 2 }));
     assert!(loaded.warnings[0].text.contains("2 pairs out of validation, since training never saw 1 user and 1 item"));
 
     let bare = try_load(train, Some("u,i 2,7"), settings).unwrap();
-    assert!(sides(&bare)[1] == "2,7,1" && bare.warnings[0].text.contains("each row counts 1"));
+    assert!(train_and_valid_pairs(&bare)[1] == "2,7,1" && bare.warnings[0].text.contains("each row counts 1"));
     assert_refused(try_load(train, Some("u,i 2,7"), "data.value=v model.feedback=explicit"), "no column \"v\"");
 }
 
 #[test]
 fn an_item_takes_its_commonest_label() {
     let rows = "u,i,l a,x,damaged b,x,Blue-mug c,x,Blue-mug a,y, a,z,Pot b,z,Cup ,w,Unused";
-    let loaded = load(rows, &format!("{UNSPLIT} data.label=l data.batch_rows=2"));
-    assert_eq!(all(&loaded.log.labels.unwrap()), ["Blue-mug", "", "Cup"]);
+    let loaded = load(rows, &format!("{NO_SPLIT_SETTINGS} data.label=l data.batch_rows=2"));
+    assert_eq!(id_texts(&loaded.log.labels.unwrap()), ["Blue-mug", "", "Cup"]);
 }
 
 #[test]
@@ -232,9 +242,9 @@ fn each_refusal_names_its_fix() {
         ("u,i,v a,x,soon", "data.time=v", "\"v\" (the time) must hold dates or numbers"),
         ("u,i,v a,x,1 a,y,inf", "data.value=v", "\"v\" is inf in row 2"),
         ("u,i,v a,x,0 a,y,-1", "data.value=v", "there is no positive feedback"),
-        (TIMED, "data.time=t split.valid_from=2024-01-01", "split.valid_from must be a number"),
-        (TIMED, "data.time=t split.valid_from=1", "Set split.valid_from later"),
-        (TIMED, "data.time=t split.valid_from=6", "Set split.valid_from earlier"),
+        (TIMED_LOG, "data.time=t split.valid_from=2024-01-01", "split.valid_from must be a number"),
+        (TIMED_LOG, "data.time=t split.valid_from=1", "Set split.valid_from later"),
+        (TIMED_LOG, "data.time=t split.valid_from=6", "Set split.valid_from earlier"),
     ] {
         assert_refused(try_load(rows, None, settings), expected);
     }
@@ -242,32 +252,32 @@ fn each_refusal_names_its_fix() {
 
 #[test]
 fn loading_can_be_cancelled_at_every_progress_report() {
-    let folder = Folder::new();
-    let config = config(&folder, lines(TIMED), None, "data.min_item_count=2").unwrap();
-    let mut ticks = 0;
+    let folder = TempFolder::new();
+    let config = config(&folder, lines(TIMED_LOG), None, "data.min_item_count=2").unwrap();
+    let mut report_count = 0;
     let mut count = |_| {
-        ticks += 1;
+        report_count += 1;
         Ok(())
     };
-    load_log(&config, &mut count).unwrap();
-    assert!(ticks > 8);
-    for last in 0..ticks {
-        let mut left = 0..last;
-        let loaded = load_log(&config, &mut |_| left.next().map(drop).ok_or(Error::Interrupted));
+    load_interactions(&config, &mut count).unwrap();
+    assert!(report_count > 8);
+    for last in 0..report_count {
+        let mut remaining_reports = 0..last;
+        let loaded = load_interactions(&config, &mut |_| remaining_reports.next().map(drop).ok_or(Error::Interrupted));
         assert_eq!(loaded.err(), Some(Error::Interrupted));
     }
 }
 
 #[test]
-fn more_users_than_a_block_holds_keep_their_own_rows() {
+fn rows_are_grouped_by_user_across_blocks() {
     let rows = || (0..60_000_i32).map(|row| (row * 7919 % 20_011 * 3, row % 7));
     let mut frame =
         df!("u" => rows().map(|row| row.0).collect::<Vec<_>>(), "i" => rows().map(|row| row.1).collect::<Vec<_>>())
             .unwrap();
-    let (folder, mut bytes) = (Folder::new(), Vec::new());
+    let (folder, mut bytes) = (TempFolder::new(), Vec::new());
     ParquetWriter::new(&mut bytes).finish(&mut frame).unwrap();
-    let config = config(&folder, bytes, None, &format!("{UNSPLIT} data.batch_rows=25000")).unwrap();
-    let log = load_log(&config, &mut |_| Ok(())).unwrap().log;
+    let config = config(&folder, bytes, None, &format!("{NO_SPLIT_SETTINGS} data.batch_rows=25000")).unwrap();
+    let log = load_interactions(&config, &mut |_| Ok(())).unwrap().log;
     assert_eq!(pairs(&log, &log.train), summed(rows().map(|(user, item)| (user.into(), item.into(), 1))));
 }
 
@@ -281,7 +291,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn sums_are_right_and_neither_order_nor_batches_change_a_log(
+    fn pair_sums_do_not_depend_on_row_order_or_batch_size(
         mut rows in prop::collection::vec((0..8_i64, 0..12_i64, -2..5_i64), 0..80),
         spread in prop::sample::select(vec![1, 500_000_000, 1_i64 << 40]),
         batch_rows in 1..20,
@@ -291,8 +301,8 @@ proptest! {
         let text = |rows: &[(i64, i64, i64)], tail: &str| {
             rows.iter().fold("u,i,v".to_owned(), |text, (user, item, value)| format!("{text} {user},{item},{value}{tail}"))
         };
-        let whole = load(&text(&rows, ""), &format!("{UNSPLIT} data.value=v")).log;
-        prop_assert_eq!(pairs(&whole, &whole.train), summed(rows.iter().copied()));
+        let unsplit = load(&text(&rows, ""), &format!("{NO_SPLIT_SETTINGS} data.value=v")).log;
+        prop_assert_eq!(pairs(&unsplit, &unsplit.train), summed(rows.iter().copied()));
 
         let forwards = load(&text(&rows, ".1"), "data.value=v").log;
         rows.reverse();

@@ -1,5 +1,5 @@
 //! Evaluates derived columns as a file is read. They are selected like the file's own columns, by positions from
-//! `FIRST_POSITION` up.
+//! `FIRST_DERIVED_POSITION` up.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -15,8 +15,9 @@ use crate::data::schema::text::DecimalMark;
 use crate::data::{Table, Values};
 use crate::support::error::Result;
 
-const FIRST_POSITION: usize = usize::MAX / 2;
+const FIRST_DERIVED_POSITION: usize = usize::MAX / 2;
 
+/// How a derived column is computed.
 pub enum Rule {
     Sql(Box<Expression>),
     Calendar(CalendarPart),
@@ -40,27 +41,28 @@ impl Rule {
 impl ColumnRequest {
     /// The column's index among the derived columns, or `None` if it is not derived.
     pub fn derived(&self) -> Option<usize> {
-        self.position.checked_sub(FIRST_POSITION)
+        self.position.checked_sub(FIRST_DERIVED_POSITION)
     }
 }
 
 impl Table {
     /// Adds an unnamed derived column, which can be read but is not listed among the table's columns.
-    pub(super) fn add_step(&mut self, rule: Rule, inputs: Vec<ColumnRequest>) -> ColumnRequest {
-        let request = ColumnRequest { position: FIRST_POSITION + self.file.derived.len(), parse_as: rule.parse_as() };
+    pub(super) fn add_unnamed_column(&mut self, rule: Rule, inputs: Vec<ColumnRequest>) -> ColumnRequest {
+        let request =
+            ColumnRequest { position: FIRST_DERIVED_POSITION + self.file.derived.len(), parse_as: rule.parse_as() };
         self.file.derived.push(Derived { rule, inputs });
         request
     }
 
     /// Adds a named derived column, replacing any column of the same name.
-    pub(super) fn add_column(&mut self, name: &str, rule: Rule, inputs: Vec<ColumnRequest>) -> Column {
-        self.file.columns.retain(|old| old.name != name);
+    pub(super) fn add_or_replace_column(&mut self, name: &str, rule: Rule, inputs: Vec<ColumnRequest>) -> Column {
+        self.file.columns.retain(|column| column.name != name);
         self.push_column(name, rule, inputs)
     }
 
     /// Adds a derived column whose name no other column has.
     pub(super) fn push_column(&mut self, name: &str, rule: Rule, inputs: Vec<ColumnRequest>) -> Column {
-        let request = self.add_step(rule, inputs);
+        let request = self.add_unnamed_column(rule, inputs);
         let column =
             Column { name: name.to_owned(), request, type_stats: None, is_lossless: true, warnings: Vec::new() };
         self.file.columns.push(column.clone());
@@ -69,12 +71,13 @@ impl Table {
 }
 
 impl OpenedFile {
-    /// One `Values` per request, derived or not, for these rows of one part. Nothing is read or computed twice.
-    pub fn read(&self, part: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
+    /// Reads one `Values` per request, derived or not, for these rows of one chunk of the file. Nothing is read or
+    /// computed twice.
+    pub fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
         let mut is_needed = vec![false; self.derived.len()];
         requests.iter().filter_map(ColumnRequest::derived).for_each(|index| is_needed[index] = true);
         if !is_needed.contains(&true) {
-            return self.source.read(part, rows, requests);
+            return self.source.read(chunk, rows, requests);
         }
         let mut file_requests: Vec<_> =
             requests.iter().filter(|request| request.derived().is_none()).cloned().collect();
@@ -83,10 +86,10 @@ impl OpenedFile {
         for (request_index, request) in file_requests.iter().enumerate() {
             request_indices.entry(request.position).or_default().push(request_index);
         }
-        for (index, step) in self.derived.iter().enumerate().rev() {
-            for input in if is_needed[index] { &step.inputs[..] } else { &[] } {
+        for (index, column) in self.derived.iter().enumerate().rev() {
+            for input in if is_needed[index] { &column.inputs[..] } else { &[] } {
                 match input.derived() {
-                    Some(earlier) => is_needed[earlier] = true,
+                    Some(derived_index) => is_needed[derived_index] = true,
                     None => {
                         let request_indices = request_indices.entry(input.position).or_default();
                         if request_indices
@@ -100,37 +103,42 @@ impl OpenedFile {
                 }
             }
         }
-        let read =
-            if file_requests.is_empty() { Vec::new() } else { self.source.read(part, rows.clone(), &file_requests)? };
+        let file_values = if file_requests.is_empty() {
+            Vec::new()
+        } else {
+            self.source.read(chunk, rows.clone(), &file_requests)?
+        };
 
-        let mut computed: Vec<Option<Values>> = Vec::new();
-        for (step, is_needed) in self.derived.iter().zip(is_needed) {
+        let mut derived_values: Vec<Option<Values>> = Vec::new();
+        for (column, is_needed) in self.derived.iter().zip(is_needed) {
             let find = |input: &ColumnRequest| match input.derived() {
-                Some(earlier) => computed[earlier].as_ref(),
+                Some(derived_index) => derived_values[derived_index].as_ref(),
                 None => {
                     let request_index = request_indices
                         .get(&input.position)?
                         .iter()
                         .find(|&&request_index| file_requests[request_index].parse_as == input.parse_as);
-                    request_index.map(|&request_index| &*read[request_index])
+                    request_index.map(|&request_index| &*file_values[request_index])
                 }
             };
             let values = is_needed.then(|| {
-                let inputs: Vec<_> = step.inputs.iter().filter_map(find).collect();
-                match &step.rule {
+                let inputs: Vec<_> = column.inputs.iter().filter_map(find).collect();
+                match &column.rule {
                     Rule::Sql(expression) => expression.evaluate(&inputs, rows.len()),
                     Rule::Calendar(part) => Ok(calendar::evaluate(*part, inputs[0])),
                 }
             });
-            computed.push(values.transpose()?);
+            derived_values.push(values.transpose()?);
         }
 
-        let mut read = read.into_iter();
+        let mut file_values = file_values.into_iter();
         let values = |request: &ColumnRequest| match request.derived() {
-            None => read.next(),
+            None => file_values.next(),
             Some(index) => {
                 let kind = self.derived[index].rule.parse_as().kind();
-                computed[index].clone().map(|values| Cow::Owned(convert_via_text(values, kind, &request.parse_as)))
+                derived_values[index]
+                    .clone()
+                    .map(|values| Cow::Owned(convert_via_text(values, kind, &request.parse_as)))
             }
         };
         Ok(requests.iter().filter_map(values).collect())

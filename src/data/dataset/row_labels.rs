@@ -6,9 +6,9 @@ use super::groups::{Groups, NO_GROUP};
 use super::roles::AuxiliaryColumns;
 use super::split::SplitSet;
 use crate::data::io::source::Column;
-use crate::data::offsets::{interleave, pick_offsets};
+use crate::data::offsets::{gather_offsets, interleave};
 use crate::data::schema::convert::floats;
-use crate::data::{Cell, ColumnType, Step, Table, Watch};
+use crate::data::{Cell, ColumnType, ProgressFn, Step, Table};
 use crate::support::error::{Error, Result};
 use crate::support::slices::gather;
 use crate::support::text::quote;
@@ -19,9 +19,9 @@ use crate::support::warning::{Warning, WarningKind};
 const MAX_VALUE: f64 = 1e15;
 const ROWS_PER_TASK: usize = 1 << 18;
 
-/// Parallel arrays with one element per row.
+/// The targets, weights, exposures, offsets and queries of a set of rows, as parallel arrays.
 #[derive(Debug, Clone, Default)]
-pub struct Outcomes {
+pub struct RowLabels {
     /// NaN where the row is skipped, for whatever reason.
     pub targets: Vec<f64>,
     pub weights: Option<Vec<f64>>,
@@ -31,54 +31,54 @@ pub struct Outcomes {
     pub queries: Option<Vec<u32>>,
 }
 
-impl Outcomes {
-    /// Reads every row's weight, exposure, offset and query. A row with any of them or its target missing is skipped and
-    /// counted.
+impl RowLabels {
+    /// Reads every row's weight, exposure, offset and query. A row with any of them or its target missing is skipped
+    /// and counted.
     pub(in crate::data) fn read(
         table: &Table,
         (target, targets): (&str, Vec<f64>),
         columns: &AuxiliaryColumns,
         warnings: &mut Vec<Warning>,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Self> {
         let missing_targets = targets.par_iter().filter(|target| target.is_nan()).count() as u64;
         warnings.extend(skipped_warning(missing_targets - table.filtered_rows(), target));
-        let mut outcomes = Self { targets, ..Self::default() };
+        let mut labels = Self { targets, ..Self::default() };
         if let Some(column) = &columns.weight {
-            outcomes.weights = Some(outcomes.read_numeric_column(table, column, "weight", warnings, watch)?);
+            labels.weights = Some(labels.read_numeric_column(table, column, "weight", warnings, on_progress)?);
         }
         if let Some(column) = &columns.exposure {
-            outcomes.exposures = Some(outcomes.read_numeric_column(table, column, "exposure", warnings, watch)?);
+            labels.exposures = Some(labels.read_numeric_column(table, column, "exposure", warnings, on_progress)?);
         }
         if !columns.offsets.is_empty() {
-            let read = |column| outcomes.read_numeric_column(table, column, "offset", warnings, watch);
+            let read = |column| labels.read_numeric_column(table, column, "offset", warnings, on_progress);
             let offsets = columns.offsets.iter().map(read).collect::<Result<Vec<_>>>()?;
-            outcomes.offsets = Some(interleave(&offsets));
+            labels.offsets = Some(interleave(&offsets));
         }
         if let Some(column) = &columns.query {
-            let queries = Groups::read(table, column, watch)?.of_rows;
-            warnings.extend(outcomes.skip(table, column, |row| queries[row] == NO_GROUP)?);
-            outcomes.queries = Some(queries);
+            let queries = Groups::read(table, column, on_progress)?.group_by_row;
+            warnings.extend(labels.skip_missing(table, column, |row| queries[row] == NO_GROUP)?);
+            labels.queries = Some(queries);
         }
-        Ok(outcomes)
+        Ok(labels)
     }
 
     /// Skips the rows that have no value in `column`, and returns a warning with their count.
-    pub(in crate::data) fn skip(
+    pub(in crate::data) fn skip_missing(
         &mut self,
         table: &Table,
         column: &Column,
         is_missing: impl Fn(usize) -> bool + Sync,
     ) -> Result<Option<Warning>> {
         let rows = self.targets.par_iter_mut().enumerate().with_min_len(ROWS_PER_TASK);
-        let skipped =
+        let skipped_count =
             rows.filter(|(row, target)| !target.is_nan() && is_missing(*row)).map(|(_, target)| *target = f64::NAN);
-        let skipped = skipped.count() as u64;
+        let skipped_count = skipped_count.count() as u64;
         if self.targets.iter().all(|target| target.is_nan()) {
             let (file, name) = (table.name(), quote(&column.name));
             return Err(Error::input(format!("{file}: no row with a target has {name}. Choose another column")));
         }
-        Ok(skipped_warning(skipped, &column.name))
+        Ok(skipped_warning(skipped_count, &column.name))
     }
 
     fn read_numeric_column(
@@ -87,16 +87,16 @@ impl Outcomes {
         column: &Column,
         role: &str,
         warnings: &mut Vec<Warning>,
-        watch: Watch,
+        on_progress: ProgressFn,
     ) -> Result<Vec<f64>> {
         table.require(column, ColumnType::Boolean, &format!("the {role}"), "numbers")?;
         warnings.extend(column.value_warnings());
         let mut values = Vec::with_capacity(self.targets.len());
         table.scan_requests(std::slice::from_ref(&column.request), &mut |batch| {
             values.extend(floats(&batch.columns[0]));
-            watch(Step::Target.at(values.len() as u64, table.rows()))
+            on_progress(Step::Target.progress(values.len() as u64, table.rows()))
         })?;
-        warnings.extend(self.skip(table, column, |row| values[row].is_nan())?);
+        warnings.extend(self.skip_missing(table, column, |row| values[row].is_nan())?);
         let (min, lower_limit) = match role {
             "weight" => (0.0, "0 or more,"),
             "offset" => (-MAX_VALUE, "at least -1e15"),
@@ -116,33 +116,37 @@ impl Outcomes {
         )))
     }
 
-    /// The outcomes of the rows assigned to `side`.
-    pub(in crate::data) fn of(&self, sides: &[SplitSet], side: SplitSet) -> Self {
+    /// The labels of the rows assigned to `split_set`.
+    pub(in crate::data) fn in_set(&self, assignments: &[SplitSet], split_set: SplitSet) -> Self {
         Self {
-            targets: of_side(&self.targets, sides, side),
-            weights: self.weights.as_ref().map(|all| of_side(all, sides, side)),
-            exposures: self.exposures.as_ref().map(|all| of_side(all, sides, side)),
-            offsets: self.offsets.as_ref().map(|all| {
-                pick_offsets(all, sides.len(), &Vec::from_iter((0..sides.len()).filter(|&row| sides[row] == side)))
+            targets: gather_set(&self.targets, assignments, split_set),
+            weights: self.weights.as_ref().map(|values| gather_set(values, assignments, split_set)),
+            exposures: self.exposures.as_ref().map(|values| gather_set(values, assignments, split_set)),
+            offsets: self.offsets.as_ref().map(|values| {
+                gather_offsets(
+                    values,
+                    assignments.len(),
+                    &Vec::from_iter((0..assignments.len()).filter(|&row| assignments[row] == split_set)),
+                )
             }),
-            queries: self.queries.as_ref().map(|all| of_side(all, sides, side)),
+            queries: self.queries.as_ref().map(|values| gather_set(values, assignments, split_set)),
         }
     }
 
-    /// The outcomes at these positions.
-    pub fn at(&self, rows: &[usize]) -> Self {
+    /// The labels at these positions.
+    pub fn gather(&self, rows: &[usize]) -> Self {
         Self {
             targets: gather(&self.targets, rows),
-            weights: self.weights.as_ref().map(|all| gather(all, rows)),
-            exposures: self.exposures.as_ref().map(|all| gather(all, rows)),
-            offsets: self.offsets.as_ref().map(|all| pick_offsets(all, self.targets.len(), rows)),
-            queries: self.queries.as_ref().map(|all| gather(all, rows)),
+            weights: self.weights.as_ref().map(|values| gather(values, rows)),
+            exposures: self.exposures.as_ref().map(|values| gather(values, rows)),
+            offsets: self.offsets.as_ref().map(|values| gather_offsets(values, self.targets.len(), rows)),
+            queries: self.queries.as_ref().map(|values| gather(values, rows)),
         }
     }
 
     /// Appends the `later` rows to these rows.
     pub fn followed_by(mut self, later: Self) -> Self {
-        fn join<T>(first: Option<Vec<T>>, later: Option<Vec<T>>) -> Option<Vec<T>> {
+        fn concat_optional<T>(first: Option<Vec<T>>, later: Option<Vec<T>>) -> Option<Vec<T>> {
             first.zip(later).map(|(mut first, later)| {
                 first.extend(later);
                 first
@@ -151,29 +155,40 @@ impl Outcomes {
         self.targets.extend(later.targets);
         Self {
             targets: self.targets,
-            weights: join(self.weights, later.weights),
-            exposures: join(self.exposures, later.exposures),
-            offsets: join(self.offsets, later.offsets),
-            queries: join(self.queries, later.queries),
+            weights: concat_optional(self.weights, later.weights),
+            exposures: concat_optional(self.exposures, later.exposures),
+            offsets: concat_optional(self.offsets, later.offsets),
+            queries: concat_optional(self.queries, later.queries),
         }
     }
 
-    /// Fails if every weight is zero. `part` names the rows in the message, as in `training`.
-    pub(in crate::data) fn check_weights(&self, part: &str) -> Result<()> {
+    /// Fails if every weight is zero. `set_name` names the rows in the message, as in `training`.
+    pub(in crate::data) fn check_weights(&self, set_name: &str) -> Result<()> {
         match &self.weights {
             Some(weights) if !weights.is_empty() && weights.iter().all(|weight| *weight == 0.0) => Err(Error::input(
-                format!("the weight is 0 in every {part} row, so none of them counts. Choose another data.weight"),
+                format!("the weight is 0 in every {set_name} row, so none of them counts. Choose another data.weight"),
             )),
             _ => Ok(()),
         }
     }
 }
 
-pub fn of_side<T: Copy + Send + Sync>(values: &[T], sides: &[SplitSet], selected_set: SplitSet) -> Vec<T> {
-    let pick = |(values, sides): (&[T], &[SplitSet])| {
-        values.iter().zip(sides).filter(|(_, side)| **side == selected_set).map(|(&value, _)| value).collect::<Vec<_>>()
+/// Returns the values of the rows that are assigned to `selected_set`.
+pub fn gather_set<T: Copy + Send + Sync>(values: &[T], assignments: &[SplitSet], selected_set: SplitSet) -> Vec<T> {
+    let gather_chunk = |(values, assignments): (&[T], &[SplitSet])| {
+        values
+            .iter()
+            .zip(assignments)
+            .filter(|(_, split_set)| **split_set == selected_set)
+            .map(|(&value, _)| value)
+            .collect::<Vec<_>>()
     };
-    values.par_chunks(ROWS_PER_TASK).zip(sides.par_chunks(ROWS_PER_TASK)).map(pick).collect::<Vec<_>>().concat()
+    values
+        .par_chunks(ROWS_PER_TASK)
+        .zip(assignments.par_chunks(ROWS_PER_TASK))
+        .map(gather_chunk)
+        .collect::<Vec<_>>()
+        .concat()
 }
 
 pub fn skipped_warning(rows: u64, column: &str) -> Option<Warning> {
@@ -187,20 +202,24 @@ pub fn skipped_warning(rows: u64, column: &str) -> Option<Warning> {
 }
 
 impl Table {
-    /// Fails unless the column is numeric or of type `other`. `allowed_text` describes the allowed types in the message.
+    /// Fails unless the column is numeric or of type `other_type`. `allowed_text` describes the allowed types in the
+    /// message.
     pub(in crate::data) fn require(
         &self,
         column: &Column,
-        other: ColumnType,
+        other_type: ColumnType,
         role: &str,
         allowed_text: &str,
     ) -> Result<()> {
         self.refuse_if_ambiguous(column)?;
-        if [ColumnType::Number, other].contains(&column.kind()) {
+        if [ColumnType::Number, other_type].contains(&column.kind()) {
             return Ok(());
         }
         let (file, name, kind) = (self.name(), quote(&column.name), column.kind().name());
-        let why = column.warnings.first().map_or("Choose another column".into(), |why| format!("Note that {why}"));
-        Err(Error::input(format!("{file}: {name} ({role}) must hold {allowed_text}, but it is a {kind} column. {why}")))
+        let advice =
+            column.warnings.first().map_or("Choose another column".into(), |warning| format!("Note that {warning}"));
+        Err(Error::input(format!(
+            "{file}: {name} ({role}) must hold {allowed_text}, but it is a {kind} column. {advice}"
+        )))
     }
 }

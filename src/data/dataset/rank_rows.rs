@@ -1,4 +1,4 @@
-//! Divides a table's rows among the ranks of a distributed run.
+//! Divides a table's rows among the MPI ranks of a distributed run.
 //!
 //! Every rank reads the target and splits all the rows, as a single process would. Only the features are divided: a
 //! rank takes a contiguous range of the training rows and of the validation rows, and reads only the ranges of the file
@@ -13,20 +13,21 @@ use super::split::SplitSet;
 use crate::cluster::Communicator;
 use crate::data::io::content::Content;
 use crate::data::io::identity::combine_hashes;
-use crate::data::{Dataset, Watch};
+use crate::data::{Dataset, ProgressFn};
 use crate::support::error::{Error, Result};
 
 /// The rows whose features one rank reads.
 #[derive(Debug, Clone)]
-pub struct Share {
+pub struct RankRows {
     pub communicator: Communicator,
-    /// Positions among the training rows, and among the validation rows.
+    /// This rank's positions among the training rows. Likewise, `valid` has those among the validation rows.
     pub train: Range<usize>,
     pub valid: Range<usize>,
 }
 
-impl Share {
-    pub fn whole(data: &Dataset) -> Self {
+impl RankRows {
+    /// All the rows, for a run with a single rank.
+    pub fn all(data: &Dataset) -> Self {
         Self {
             communicator: Communicator::default(),
             train: 0..data.train_targets.len(),
@@ -37,9 +38,10 @@ impl Share {
     /// `rows` has the training and validation row counts. For ranking, `ranking_queries` has each row's query, and no
     /// query is divided between ranks.
     pub fn new(communicator: &Communicator, rows: [usize; 2], ranking_queries: Option<&[u32]>) -> Result<Self> {
-        let (trained, [mut train, mut valid]) = (rows[0], rows.map(|rows| communicator.rank_range_of(rows)));
+        let (train_count, [mut train, mut valid]) = (rows[0], rows.map(|rows| communicator.rank_range_of(rows)));
         if let Some(queries) = ranking_queries {
-            (train, valid) = (whole_queries(&queries[..trained], train)?, whole_queries(&queries[trained..], valid)?);
+            (train, valid) =
+                (align_to_queries(&queries[..train_count], train)?, align_to_queries(&queries[train_count..], valid)?);
             if train.is_empty() {
                 return Err(Error::input("lambdarank needs a training query for every rank. Use fewer ranks"));
             }
@@ -48,24 +50,24 @@ impl Share {
     }
 
     /// Marks the other ranks' rows as skipped. Returns, for each file, the ascending ranges that hold this rank's rows.
-    pub(in crate::data) fn claim(&self, files: &mut [Vec<SplitSet>]) -> Vec<Vec<Range<usize>>> {
+    pub(in crate::data) fn skip_other_ranks_rows(&self, files: &mut [Vec<SplitSet>]) -> Vec<Vec<Range<usize>>> {
         // Test rows are read only to be compared with the training rows.
-        let test_rows = files.iter().flatten().filter(|side| **side == SplitSet::Test).count();
-        let (rank_ranges, mut seen) =
+        let test_rows = files.iter().flatten().filter(|split_set| **split_set == SplitSet::Test).count();
+        let (rank_ranges, mut rows_seen) =
             ([self.train.clone(), self.valid.clone(), self.communicator.rank_range_of(test_rows)], [0; 3]);
-        let claim = |sides: &mut Vec<SplitSet>| {
+        let skip_other_ranks_rows = |assignments: &mut Vec<SplitSet>| {
             let mut spans: [Option<Range<usize>>; 3] = Default::default();
-            for (row, side) in sides.iter_mut().enumerate() {
-                let Some(part) =
-                    [SplitSet::Train, SplitSet::Valid, SplitSet::Test].iter().position(|part| part == side)
+            for (row, split_set) in assignments.iter_mut().enumerate() {
+                let Some(set) =
+                    [SplitSet::Train, SplitSet::Valid, SplitSet::Test].iter().position(|set| set == split_set)
                 else {
                     continue;
                 };
-                match rank_ranges[part].contains(&seen[part]) {
-                    true => spans[part].get_or_insert(row..row).end = row + 1,
-                    false => *side = SplitSet::Skipped,
+                match rank_ranges[set].contains(&rows_seen[set]) {
+                    true => spans[set].get_or_insert(row..row).end = row + 1,
+                    false => *split_set = SplitSet::Skipped,
                 }
-                seen[part] += 1;
+                rows_seen[set] += 1;
             }
             let mut spans = Vec::from_iter(spans.into_iter().flatten());
             spans.sort_unstable_by_key(|span| span.start);
@@ -76,43 +78,45 @@ impl Share {
             });
             spans
         };
-        files.iter_mut().map(claim).collect()
+        files.iter_mut().map(skip_other_ranks_rows).collect()
     }
 }
 
 /// Moves each end of `rows` forward to a query boundary. Queries are numbered in the order of their first rows.
-fn whole_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>> {
+fn align_to_queries(queries: &[u32], rows: Range<usize>) -> Result<Range<usize>> {
     if !queries.is_sorted() {
         return Err(Error::input(
-            "lambdarank on several ranks needs each query's rows side by side. Sort the table by data.query",
+            "lambdarank on several ranks needs each query's rows to be adjacent. Sort the table by data.query",
         ));
     }
     let start = |row: usize| row.checked_sub(1).map_or(0, |last| queries.partition_point(|&id| id <= queries[last]));
     Ok(start(rows.start)..start(rows.end))
 }
 
-/// Hashes the files cooperatively, each rank reading a share of the bytes. The result equals a single process's.
+/// Hashes the files cooperatively, each rank reading a slice of the bytes. The result equals a single process's.
 pub(in crate::data) fn hash_distributed(
     contents: &[Arc<Content>],
     communicator: &Communicator,
-    watch: Watch,
+    on_progress: ProgressFn,
 ) -> Result<String> {
     let lengths = Vec::from_iter(contents.iter().map(|content| content.len()));
     check_same_on_all_ranks(communicator, bytemuck::cast_slice(&lengths))?;
-    let (rank_pieces, mut first) =
+    let (rank_pieces, mut first_piece) =
         (communicator.rank_range_of(contents.iter().map(|content| content.piece_count()).sum()), 0);
     let mut pieces: Vec<ChainingValue> = Vec::new();
     for content in contents {
-        let within = |piece: usize| piece.saturating_sub(first).min(content.piece_count());
-        pieces.extend(content.hash_pieces(within(rank_pieces.start)..within(rank_pieces.end), watch)?);
-        first += content.piece_count();
+        let clamp_to_file = |piece: usize| piece.saturating_sub(first_piece).min(content.piece_count());
+        pieces.extend(
+            content.hash_pieces(clamp_to_file(rank_pieces.start)..clamp_to_file(rank_pieces.end), on_progress)?,
+        );
+        first_piece += content.piece_count();
     }
     let pieces = communicator.gather(&pieces)?.concat();
-    let mut rest = &pieces[..];
-    let of_file = |content: &Arc<Content>| {
-        Content::combine_piece_hashes(rest.split_off(..content.piece_count()).unwrap_or_default())
+    let mut remaining_pieces = &pieces[..];
+    let hash_file = |content: &Arc<Content>| {
+        Content::combine_piece_hashes(remaining_pieces.split_off(..content.piece_count()).unwrap_or_default())
     };
-    Ok(combine_hashes(&Vec::from_iter(contents.iter().map(of_file))))
+    Ok(combine_hashes(&Vec::from_iter(contents.iter().map(hash_file))))
 }
 
 /// Refuses ranks whose copies of the data differ in their columns, their targets or their split.
@@ -129,8 +133,8 @@ pub(in crate::data) fn check_same_rows(data: &Dataset, communicator: &Communicat
 }
 
 fn check_same_on_all_ranks(communicator: &Communicator, local_bytes: &[u8]) -> Result<()> {
-    let all = communicator.gather(local_bytes)?;
-    all.iter().position(|other| *other != all[0]).map_or(Ok(()), |rank| {
+    let bytes_by_rank = communicator.gather(local_bytes)?;
+    bytes_by_rank.iter().position(|other| *other != bytes_by_rank[0]).map_or(Ok(()), |rank| {
         Err(Error::input(format!("rank {rank} sees other data than rank 0. Give every machine the same files")))
     })
 }

@@ -1,4 +1,4 @@
-//! Summary statistics of each set in a split. They are serialised in a run's record, so the format must stay
+//! Computes summary statistics of each set in a split. They are serialised in a run's record, so the format must stay
 //! compatible.
 
 use rayon::prelude::*;
@@ -51,21 +51,31 @@ impl SplitSummary {
 
     /// The name and summary of each set that has rows.
     pub fn each(&self) -> impl Iterator<Item = (&'static str, &SetSummary)> {
-        let parts = [("train", &self.train), ("gap", &self.gap), ("valid", &self.valid), ("test", &self.test)];
-        parts.into_iter().filter_map(|(name, summary)| Some((name, summary.as_ref()?)))
+        let sets = [("train", &self.train), ("gap", &self.gap), ("valid", &self.valid), ("test", &self.test)];
+        sets.into_iter().filter_map(|(name, summary)| Some((name, summary.as_ref()?)))
     }
 }
 
 impl SetSummary {
-    /// `span` has the first and last key of a column of times.
+    /// Returns `None` if there are no rows. `span` has the earliest and the latest time, as keys from `time_keys`, and
+    /// their column.
     pub(in crate::data) fn new(rows: u64, span: Option<([i64; 2], &Column)>) -> Option<Self> {
         let end = |end: usize| span.map(|(keys, column)| json!(time_keys::cell(keys[end], column)));
         (rows > 0).then(|| Self { rows, from: end(0), to: end(1), ..Self::default() })
     }
 
-    /// Summarises the rows assigned to `side`. In a split by time, `times` has every row's key.
-    pub(in crate::data) fn of(sides: &[SplitSet], side: SplitSet, times: Option<(&[i64], &Column)>) -> Option<Self> {
-        let rows = || (0..sides.len()).into_par_iter().with_min_len(ROWS_PER_TASK).filter(|&row| sides[row] == side);
+    /// Summarises the rows assigned to `split_set`. In a split by time, `times` has every row's key.
+    pub(in crate::data) fn of(
+        assignments: &[SplitSet],
+        split_set: SplitSet,
+        times: Option<(&[i64], &Column)>,
+    ) -> Option<Self> {
+        let rows = || {
+            (0..assignments.len())
+                .into_par_iter()
+                .with_min_len(ROWS_PER_TASK)
+                .filter(|&row| assignments[row] == split_set)
+        };
         let span = times.and_then(|(keys, column)| {
             let keys = || rows().map(|row| keys[row]);
             Some(([keys().min()?, keys().max()?], column))
@@ -73,13 +83,13 @@ impl SetSummary {
         Self::new(rows().count() as u64, span)
     }
 
-    /// Such as `2024-01-01 to 2024-06-30`.
+    /// Formats the time range, such as `2024-01-01 to 2024-06-30`.
     pub fn dates(&self) -> Option<String> {
         let format_time = |end: &Value| end.as_str().map_or_else(|| end.to_string(), str::to_owned);
         Some(format!("{} to {}", format_time(self.from.as_ref()?), format_time(self.to.as_ref()?)))
     }
 
-    /// Such as `1,200 rows, 2024-01-01 to 2024-06-30, 31 positives (2.58 %)`.
+    /// Formats the summary, such as `1,200 rows, 2024-01-01 to 2024-06-30, 31 positives (2.58 %)`.
     pub fn to_text(&self) -> String {
         let positives = self.positives.map(|positives| {
             format!("{} ({:.2} %)", units::counted(positives, "positive"), 100.0 * positives as f64 / self.rows as f64)

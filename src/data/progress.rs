@@ -1,19 +1,20 @@
-//! Progress and cancellation for work that reads a whole file.
+//! Reports progress and allows cancellation during work that reads a whole file.
 
 use crate::support::error::Result;
 
-/// Called on the caller's thread as reading goes on. An error, such as `Error::Interrupted`, ends the work and is
-/// passed on. `&mut |_| Ok(())` ignores progress.
-pub type Watch<'a> = &'a mut dyn FnMut(Tick) -> Result<()>;
+/// A progress callback, which is called on the caller's thread during reading. An error, such as `Error::Interrupted`,
+/// ends the work and is passed on. `&mut |_| Ok(())` ignores progress.
+pub type ProgressFn<'a> = &'a mut dyn FnMut(StepProgress) -> Result<()>;
 
-/// How far one step has come. Each step counts from 0, in a unit of its own.
+/// The progress of one step. Each step counts from 0 to `total` in its own unit, such as bytes or rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tick {
+pub struct StepProgress {
     pub step: Step,
     pub done: u64,
-    pub of: u64,
+    pub total: u64,
 }
 
+/// A stage of reading or analysing data. [`Step::label`] describes each one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     Unpacking,
@@ -23,7 +24,7 @@ pub enum Step {
     Filtering,
     Target,
     Grouping,
-    Log,
+    Interactions,
     Summing,
     Splitting,
     Profiling,
@@ -31,7 +32,7 @@ pub enum Step {
     Sampling,
     Shuffling,
     Folds,
-    Latest,
+    OutOfTime,
 }
 
 impl Step {
@@ -45,8 +46,8 @@ impl Step {
             Self::Filtering => "filtering rows",
             Self::Grouping => "ordering and grouping rows",
             Self::Folds => "training the other folds",
-            Self::Latest => "scoring the latest rows",
-            Self::Log => "reading the log",
+            Self::OutOfTime => "scoring the latest rows",
+            Self::Interactions => "reading the log",
             Self::Summing => "summing pairs",
             Self::Splitting => "splitting pairs",
             Self::Profiling => "profiling columns",
@@ -56,7 +57,7 @@ impl Step {
         }
     }
 
-    pub fn at(self, done: u64, of: u64) -> Tick {
-        Tick { step: self, done, of }
+    pub fn progress(self, done: u64, total: u64) -> StepProgress {
+        StepProgress { step: self, done, total }
     }
 }

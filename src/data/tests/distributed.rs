@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use super::Folder;
+use super::TempFolder;
 use crate::cluster::{Communicator, on_ranks};
 use crate::config::{Config, Draft};
 use crate::data::{Batch, ColumnType, Field, Format, RowUse, UnsplitRows, Values, table_writer};
@@ -22,10 +22,10 @@ fn config(path: &Path, settings: &str) -> Config {
 fn read(config: &Config, communicator: &Communicator) -> Result<([Vec<String>; 2], String, Vec<Warning>)> {
     let (loaded, mut rows) =
         (UnsplitRows::read_distributed(config, communicator, &mut |_| Ok(()))?.last_fold()?, [Vec::new(), Vec::new()]);
-    loaded.dataset.source.scan_nonzeros(&mut |batch, nonzeros, parts| {
+    loaded.dataset.source.scan_nonzeros(&mut |batch, nonzeros, row_uses| {
         let first = nonzeros.to_dense(batch, 0);
-        for (row, &part) in parts.iter().enumerate().filter(|(_, part)| **part != RowUse::Skipped) {
-            rows[usize::from(part == RowUse::Valid)].push(format!("{:?}", first.gather(&[row])));
+        for (row, &row_use) in row_uses.iter().enumerate().filter(|(_, row_use)| **row_use != RowUse::Skipped) {
+            rows[usize::from(row_use == RowUse::Valid)].push(format!("{:?}", first.gather(&[row])));
         }
         Ok(())
     })?;
@@ -48,7 +48,7 @@ fn parquet() -> Vec<u8> {
 
 #[test]
 fn every_split_and_format_is_divided_in_order() {
-    let (folder, mut csv, mut libsvm) = (Folder::new(), "id,day,shop,copy,y,class\n".to_owned(), String::new());
+    let (folder, mut csv, mut libsvm) = (TempFolder::new(), "id,day,shop,copy,y,class\n".to_owned(), String::new());
     let mut repeated = "a,b,y\n".to_owned();
     for row in 0..600 {
         let y = if row % 50 == 7 { String::new() } else { (mix(row) % 1000).to_string() };
@@ -56,30 +56,30 @@ fn every_split_and_format_is_divided_in_order() {
         writeln!(libsvm, "{} 1:{row} {}:1", row % 2, 2 + row % 40).unwrap();
         writeln!(repeated, "{}.5,{}.5,{}", mix(row % 200) % 9973, mix(row % 200) % 9967, mix(row + 1) % 89).unwrap();
     }
-    let (table, later) = (folder.write("table.csv", &csv), folder.write("parts/a.csv", &csv));
+    let (table, valid_path) = (folder.write("table.csv", &csv), folder.write("parts/a.csv", &csv));
     folder.write("parts/b.csv", &csv);
-    let validated = format!("data.target=y data.valid={} data.allow_overlap=true", later.display());
+    let valid_file_settings = format!("data.target=y data.valid={} data.allow_overlap=true", valid_path.display());
     let cases = [
         (table.clone(), "data.target=y split.test=0.1", 2),
         (table.clone(), "data.target=class split.method=stratified split.folds=3", 1),
         (table.clone(), "data.target=y split.method=time split.column=day split.test=0.1", 2),
         (table.clone(), "data.target=y split.method=group split.column=shop data.filter=id>300", 2),
-        (table.clone(), &validated, 3),
+        (table.clone(), &valid_file_settings, 3),
         (table.with_file_name("parts"), "data.target=y data.batch_rows=97", 2),
         (folder.write("repeated.csv", repeated), "data.target=y", 1),
         (folder.write("table.svm", libsvm), "data.target=label", 0),
         (folder.write("table.parquet", parquet()), "data.target=y split.valid=0.3", 0),
     ];
-    for (path, settings, least_warnings) in cases {
+    for (path, settings, min_warnings) in cases {
         // The IDs are kept, so that the ranks have to agree on the warning about them.
         let config = config(&path, &format!("{settings} data.keep_all=true"));
         let (rows, hash, warnings) = read(&config, &Communicator::default()).unwrap();
-        assert!(warnings.len() >= least_warnings, "{settings}: {warnings:?}");
+        assert!(warnings.len() >= min_warnings, "{settings}: {warnings:?}");
         let ranks = Vec::from_iter(
             on_ranks(&[2, 0, 5, 1], |communicator| read(&config, communicator)).into_iter().map(Result::unwrap),
         );
         assert!(
-            [0, 1].map(|part| Vec::from_iter(ranks.iter().flat_map(|rank| rank.0[part].clone()))) == rows,
+            [0, 1].map(|row_use| Vec::from_iter(ranks.iter().flat_map(|rank| rank.0[row_use].clone()))) == rows,
             "{settings}"
         );
         assert_eq!((ranks[0].0[0].len(), ranks[1].0[0].len()), (rows[0].len() / 4, 0), "{settings}");
@@ -88,23 +88,23 @@ fn every_split_and_format_is_divided_in_order() {
 }
 
 #[test]
-fn a_rank_decodes_no_features_but_its_own() {
-    let (folder, mut bytes) = (Folder::new(), parquet());
+fn a_rank_decodes_only_its_own_rows() {
+    let (folder, mut bytes) = (TempFolder::new(), parquet());
     // The first page is that of x in the first row group.
     bytes[4..40].fill(0);
     let config = config(&folder.write("table.parquet", bytes), "data.target=y");
     let errors = on_ranks(&[1; 3], |communicator| read(&config, communicator))
         .into_iter()
         .map(|rank| rank.unwrap_err().to_string());
-    let told = Vec::from_iter(
+    let names_rank_0 = Vec::from_iter(
         errors.inspect(|error| assert!(error.contains("not a readable"))).map(|error| error.starts_with("rank 0: ")),
     );
-    assert_eq!(told, [false, true, true]);
+    assert_eq!(names_rank_0, [false, true, true]);
 }
 
 #[test]
 fn ranks_whose_copies_differ_are_refused() {
-    let folder = Folder::new();
+    let folder = TempFolder::new();
     for other in ["x,y\n1,2.5\n2,3.5\n3,9.5\n", "x,y\n1,2.5\n2,3.5\n"] {
         let paths = [folder.write("a.csv", "x,y\n1,2.5\n2,3.5\n3,4.5\n"), folder.write("b.csv", other)];
         for rank in on_ranks(&[1, 1], |communicator| {

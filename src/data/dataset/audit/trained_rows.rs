@@ -1,0 +1,67 @@
+//! Finds the rows of another file that duplicate training rows, and excludes them.
+
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+use super::KnownRows;
+use crate::data::dataset::features::FeatureFile;
+use crate::data::dataset::split::SplitSet;
+use crate::data::{ProgressFn, RowLabels};
+use crate::support::error::Result;
+use crate::support::warning::Warning;
+
+/// This many columns are compared first, which is usually enough to show that two files have no row in common.
+const SCREENED_COLUMNS: usize = 3;
+
+impl KnownRows {
+    /// Adds a file's rows. `assignments` has each row's split assignment.
+    pub(in crate::data) fn add(
+        &mut self,
+        (file, labels): (&FeatureFile, &RowLabels),
+        assignments: &[SplitSet],
+        uses_weights: bool,
+        on_progress: ProgressFn,
+    ) -> Result<()> {
+        self.rows.extend(labels.fingerprints(&file.row_hashes(on_progress)?, uses_weights));
+        let labelled_rows = assignments.iter().zip(&labels.targets).filter(|(_, target)| !target.is_nan());
+        self.is_trained.extend(labelled_rows.map(|(split_set, _)| *split_set == SplitSet::Train));
+        Ok(())
+    }
+}
+
+/// Skips the rows of a validation file that the training file has too, and gives a warning that counts them.
+pub(in crate::data) fn skip_trained_rows(
+    (train_file, train): (&FeatureFile, &RowLabels),
+    (valid_file, valid): (&FeatureFile, &mut RowLabels),
+    on_progress: ProgressFn,
+) -> Result<Option<Warning>> {
+    let _span = tracing::info_span!("find_trained_rows").entered();
+    if !may_have_common_rows(train_file, valid_file, on_progress)? {
+        return Ok(None);
+    }
+    let uses_weights = true;
+    let known_rows = KnownRows::all_trained(train.fingerprints(&train_file.row_hashes(on_progress)?, uses_weights));
+    let fingerprints = valid.fingerprints(&valid_file.row_hashes(on_progress)?, uses_weights);
+    let overlap = known_rows.overlap(&fingerprints);
+    let warning = overlap.check_validation_file(valid_file.table.name(), fingerprints.len())?;
+    let labelled_rows = Vec::from_iter((0..valid.targets.len()).filter(|&row| !valid.targets[row].is_nan()));
+    for position in overlap.rows {
+        valid.targets[labelled_rows[position]] = f64::NAN;
+    }
+    Ok(warning)
+}
+
+/// Returns false if no row of one file equals a row of the other in a few columns. That saves reading the other
+/// columns.
+fn may_have_common_rows(train_file: &FeatureFile, valid_file: &FeatureFile, on_progress: ProgressFn) -> Result<bool> {
+    if train_file.column_count() < 3 * SCREENED_COLUMNS {
+        return Ok(true);
+    }
+    let valid_hashes = FxHashSet::from_iter(valid_file.partial_row_hashes(SCREENED_COLUMNS, on_progress)?);
+    // Rows that repeat within one file are likely to be in the other too, so the screen would settle nothing.
+    if (valid_hashes.len() as u64) < valid_file.table.rows() {
+        return Ok(true);
+    }
+    let train_hashes = train_file.partial_row_hashes(SCREENED_COLUMNS, on_progress)?;
+    Ok(train_hashes.par_iter().any(|hash| valid_hashes.contains(hash)))
+}

@@ -1,0 +1,115 @@
+//! Chooses the time column and the held-out rows for the out-of-time score (the setting `eval.latest`), which checks a
+//! random split against a split by time.
+
+use rayon::prelude::*;
+
+use super::{SplitSet, skip_straddling_queries, times};
+use crate::config::{Config, OutOfTimeScore};
+use crate::data::dataset::row_labels::RowLabels;
+use crate::data::io::source::Column;
+use crate::data::{ColumnType, ProgressFn, Table, Values, fold};
+use crate::support::error::{Error, Result};
+use crate::support::text::quote;
+
+const HELD_OUT_FRACTION: f64 = 0.2;
+
+/// The column that orders the rows for the out-of-time score, if the run is to have that score.
+pub fn choose_column(
+    table: &Table,
+    targets: &[f64],
+    config: &Config,
+    on_progress: ProgressFn,
+) -> Result<Option<Column>> {
+    match &config.eval.latest {
+        OutOfTimeScore::By(name) if config.has_random_validation_split() => {
+            let column = table.column(name, "in eval.latest")?;
+            table.require(column, ColumnType::Time, "eval.latest", "dates or numbers")?;
+            Ok(Some(column.clone()))
+        }
+        OutOfTimeScore::Auto if config.has_default_split() => {
+            likeliest_time_column(table, targets, config, on_progress)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// How likely a column is to say when each row happened. The fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct EventTimeEvidence {
+    is_nearly_complete: bool,
+    /// The file is sorted by the column, ascending or descending.
+    is_sorted: bool,
+    /// A user often drops a date that is known only after the outcome.
+    is_not_dropped: bool,
+    /// The median time. Later is better, since a date of birth or of sign-up precedes the event itself.
+    median: i64,
+}
+
+/// The most likely event-time column, among date columns that vary and are at least half filled. Ties go to the first.
+fn likeliest_time_column(
+    table: &Table,
+    targets: &[f64],
+    config: &Config,
+    on_progress: ProgressFn,
+) -> Result<Option<Column>> {
+    let rows = targets.iter().filter(|target| !target.is_nan()).count();
+    let mut best: Option<(EventTimeEvidence, &Column)> = None;
+    for column in table.file.columns.iter().filter(|column| column.kind() == ColumnType::Time) {
+        let mut dates = known_times(&times(table, column, on_progress)?, |row| !targets[row].is_nan());
+        if dates.len() * 2 < rows || dates.iter().all(|date| *date == dates[0]) {
+            continue;
+        }
+        let middle = dates.len() / 2;
+        let evidence = EventTimeEvidence {
+            is_nearly_complete: dates.len() * 10 >= rows * 9,
+            is_sorted: dates.is_sorted() || dates.iter().rev().is_sorted(),
+            is_not_dropped: config.data.drop.iter().all(|name| fold(name) != fold(&column.name)),
+            median: *dates.select_nth_unstable(middle).1,
+        };
+        if best.as_ref().is_none_or(|(best, _)| evidence > *best) {
+            best = Some((evidence, column));
+        }
+    }
+    Ok(best.map(|(_, column)| column.clone()))
+}
+
+fn known_times(times: &[i64], is_included: impl Fn(usize) -> bool) -> Vec<i64> {
+    let known_rows =
+        times.iter().enumerate().filter(|&(row, &time)| time != Values::MISSING_INTEGER && is_included(row));
+    known_rows.map(|(_, &time)| time).collect()
+}
+
+/// Changes the run's split assignments (`assignments`) for the out-of-time score: the latest rows become the test set.
+///
+/// The earlier rows keep their sets, so the model stops early as the run's did, and needs no more memory.
+/// The run's own test rows, and rows with no time, are left out.
+pub fn hold_out(assignments: &mut [SplitSet], times: &[i64], column: &Column, labels: &RowLabels) -> Result<()> {
+    let is_used = |split_set: SplitSet| matches!(split_set, SplitSet::Train | SplitSet::Valid);
+    let cutoff = choose_cutoff(known_times(times, |row| is_used(assignments[row])))
+        .ok_or_else(|| Error::input(format!("{} is the same in every row", quote(&column.name))))?;
+    assignments.par_iter_mut().zip(times).for_each(|(split_set, &time)| {
+        if !is_used(*split_set) || time == Values::MISSING_INTEGER {
+            *split_set = SplitSet::Skipped;
+        } else if time >= cutoff {
+            *split_set = SplitSet::Test;
+        }
+    });
+    if let Some(queries) = &labels.queries {
+        skip_straddling_queries(assignments, queries);
+    }
+    if !assignments.contains(&SplitSet::Train) || !assignments.contains(&SplitSet::Test) {
+        return Err(Error::input(format!(
+            "a cut by {} leaves no rows before or after the cutoff",
+            quote(&column.name)
+        )));
+    }
+    Ok(())
+}
+
+/// The first time that is held out. Equal times stay together, and the earliest time is always used for training.
+fn choose_cutoff(mut times: Vec<i64>) -> Option<i64> {
+    times.par_sort_unstable();
+    let target_rank = times.len().saturating_sub((HELD_OUT_FRACTION * times.len() as f64).round() as usize);
+    let changes = (1..times.len()).filter(|&rank| times[rank] != times[rank - 1]);
+    changes.min_by_key(|rank| rank.abs_diff(target_rank)).map(|rank| times[rank])
+}
