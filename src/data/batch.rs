@@ -5,6 +5,7 @@ use strum::IntoStaticStr;
 
 use super::io::scan;
 use super::schema::convert::floats;
+use crate::support::random::mix;
 use crate::support::slices::gather;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
@@ -78,6 +79,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Chooses about one row in `interval`, by a hash of its number in the file.
+    pub(super) fn sample_rows(&self, interval: u64) -> Vec<usize> {
+        (0..self.rows).filter(|&row| mix(self.first_row + row as u64).is_multiple_of(interval)).collect()
+    }
+
     /// Returns a batch of no rows, with a column for each field.
     pub fn empty(fields: &[Field]) -> Self {
         let column = |field: &Field| match field.kind {

@@ -2,7 +2,6 @@
 
 use super::{Binning, Cell, ColumnType, Field, ProgressFn, Step, Table, Values, segments};
 use crate::support::error::Result;
-use crate::support::random;
 
 /// A larger table is sampled down to about this many rows.
 const SAMPLE_ROWS: u64 = 50_000;
@@ -34,9 +33,7 @@ impl Table {
         let sampling_interval = self.rows().div_ceil(SAMPLE_ROWS).max(1);
         let (mut targets, mut column) = (Vec::new(), Vec::new());
         self.scan(&selection, &mut |batch| {
-            let is_sampled_row =
-                |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(sampling_interval);
-            let sampled_rows = Vec::from_iter((0..batch.rows).filter(is_sampled_row));
+            let sampled_rows = batch.sample_rows(sampling_interval);
             targets.push(batch.columns[0].gather(&sampled_rows));
             column.push(batch.columns[1].gather(&sampled_rows));
             on_progress(Step::Profiling.progress(batch.first_row, self.rows()))

@@ -13,7 +13,9 @@ use crate::data::io::source::{Column, ColumnRequest, ParseAs};
 use crate::data::schema::level_rules::LevelRule;
 use crate::data::schema::text::{self, DecimalMark};
 use crate::data::segments::{Binning, Segment, segments};
-use crate::data::{ColumnType, Field, Format, ProgressFn, ReadOptions, Recipe, Selection, Step, Table, Target, Values};
+use crate::data::{
+    Batch, ColumnType, Field, Format, ProgressFn, ReadOptions, Recipe, Selection, Step, Table, Target, Values,
+};
 use crate::support::error::{Error, Result};
 use crate::support::text::{quote, split_at_commas};
 use crate::support::units;
@@ -88,8 +90,7 @@ impl LabelledRows {
         let requests: Vec<_> = used_columns.iter().map(|&index| selection.requests[index].clone()).collect();
         self.table.scan_reusing_buffers(&requests, &mut |batch| {
             on_progress(Step::Predicting.progress(batch.first_row, self.table.rows()))?;
-            let assignments = &self.assignments[batch.first_row as usize..][..batch.rows];
-            let rows: Vec<_> = (0..batch.rows).filter(|&row| assignments[row] == SplitSet::Test).collect();
+            let rows = self.scored_rows_in(batch);
             match rows.len() {
                 0 => Ok(()),
                 count if count == batch.rows => visit(&batch.columns, count),
@@ -107,8 +108,7 @@ impl LabelledRows {
         }
         let mut chunks = vec![Vec::new(); selection.fields.len()];
         self.table.scan(&selection, &mut |batch| {
-            let assignments = &self.assignments[batch.first_row as usize..][..batch.rows];
-            let rows = Vec::from_iter((0..batch.rows).filter(|&row| assignments[row] == SplitSet::Test));
+            let rows = self.scored_rows_in(&batch);
             chunks
                 .iter_mut()
                 .zip(&batch.columns)
@@ -178,6 +178,12 @@ impl LabelledRows {
         let values =
             self.read(&Vec::from_iter(columns.iter().map(|column| column.request.clone())), numbers, on_progress)?;
         Ok(columns.iter().map(|column| column.field()).zip(values).collect())
+    }
+
+    /// The positions in `batch` of the rows to be scored.
+    fn scored_rows_in(&self, batch: &Batch) -> Vec<usize> {
+        let assignments = &self.assignments[batch.first_row as usize..][..batch.rows];
+        (0..batch.rows).filter(|&row| assignments[row] == SplitSet::Test).collect()
     }
 
     fn read(&self, requests: &[ColumnRequest], numbers: &[u64], on_progress: ProgressFn) -> Result<Vec<Values>> {

@@ -201,7 +201,7 @@ impl UnsplitRows {
         let Some(column) = &self.out_of_time_column else { return Ok(None) };
         let (file, labels) = &self.files[0];
         let times = split::times(&file.table, column, on_progress)?;
-        let mut assignments = self.assignments(self.folds() - 1, &mut Vec::new())?.swap_remove(0);
+        let mut assignments = self.last_fold_assignments()?.swap_remove(0);
         out_of_time::hold_out(&mut assignments, &times, column, labels)?;
         let out_of_time_rows = LabelledRows::of_test_rows(file.table.clone(), labels, assignments.clone());
         let is_audited = false;
@@ -279,7 +279,7 @@ impl UnsplitRows {
 
     /// The rows that no fold trains or validates on.
     pub fn test_set(&self) -> Result<(LabelledRows, RowIds)> {
-        let mut assignments = self.assignments(self.folds() - 1, &mut Vec::new())?;
+        let mut assignments = self.last_fold_assignments()?;
         let (row_ids, (file, labels)) = (self.row_ids(&assignments, SplitSet::Test), &self.files[0]);
         Ok((LabelledRows::of_test_rows(file.table.clone(), labels, assignments.swap_remove(0)), row_ids))
     }
@@ -313,11 +313,7 @@ impl UnsplitRows {
     /// Fingerprints every row that has a target, and records whether the final model trained on it: the final fit's if
     /// there was one, and otherwise the last fold's.
     pub fn known_rows(&self, has_final_fit: bool, uses_weights: bool, on_progress: ProgressFn) -> Result<KnownRows> {
-        let assignments = if has_final_fit {
-            self.final_fit_assignments()?
-        } else {
-            self.assignments(self.folds() - 1, &mut Vec::new())?
-        };
+        let assignments = if has_final_fit { self.final_fit_assignments()? } else { self.last_fold_assignments()? };
         let mut known = KnownRows::default();
         for ((file, labels), assignments) in self.files.iter().zip(assignments) {
             known.add((file, labels), &assignments, uses_weights, on_progress)?;
@@ -327,7 +323,7 @@ impl UnsplitRows {
 
     /// The rows in one set of the last fold, for each file that has any.
     pub fn rows_in_set(&self, split_set: SplitSet) -> Result<Vec<LabelledRows>> {
-        let assignments = self.assignments(self.folds() - 1, &mut Vec::new())?;
+        let assignments = self.last_fold_assignments()?;
         let files = self.files.iter().zip(assignments).filter(|(_, assignments)| assignments.contains(&split_set));
         let to_test_or_skipped =
             |row_set: SplitSet| if row_set == split_set { SplitSet::Test } else { SplitSet::Skipped };
@@ -350,7 +346,12 @@ impl UnsplitRows {
         Ok(files.map(|((_, labels), split_set)| split_set.assign_labelled_rows(&labels.targets)).collect())
     }
 
-    /// As [`UnsplitRows::assignments`], for the final fit. It leaves out a validation file, unless that is trained on.
+    fn last_fold_assignments(&self) -> Result<Vec<Vec<SplitSet>>> {
+        self.assignments(self.folds() - 1, &mut Vec::new())
+    }
+
+    /// Like [`UnsplitRows::assignments`], for the final fit. It leaves out a validation file, unless that is trained
+    /// on.
     fn final_fit_assignments(&self) -> Result<Vec<Vec<SplitSet>>> {
         if let Some(splitter) = &self.splitter {
             return Ok(vec![splitter.final_fit_assignments(&self.files[0].1)?]);

@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 use crate::data::schema::convert::floats;
 use crate::data::{ProgressFn, Step, Table, Values};
 use crate::support::error::Result;
-use crate::support::random;
 
 const SAMPLE_ROWS: u64 = 50_000;
 /// This many quantiles are enough for a histogram as wide as any panel.
@@ -40,9 +39,7 @@ impl Table {
         let mut samples: Vec<_> = requests.iter().map(|_| ColumnSample::default()).collect();
         self.scan_requests(&requests, &mut |batch| {
             on_progress(Step::Profiling.progress(batch.first_row, self.rows()))?;
-            let is_sampled_row =
-                |row: &usize| random::mix(batch.first_row + *row as u64).is_multiple_of(sampling_interval);
-            let sampled_rows: Vec<_> = (0..batch.rows).filter(is_sampled_row).collect();
+            let sampled_rows = batch.sample_rows(sampling_interval);
             samples.par_iter_mut().zip(&batch.columns).for_each(|(sample, values)| sample.add(values, &sampled_rows));
             Ok(())
         })?;
