@@ -263,7 +263,9 @@ fn the_plan_says_what_streaming_costs_or_why_it_cannot_help() {
 #[test]
 fn each_rank_is_planned_for_its_own_rows_and_memory() {
     let folder = tempfile::tempdir().unwrap();
-    let one_rank = config(&write_csv(folder.path()), &["data.target=price", "model.max_depth=2", "device=cuda:0"]);
+    // One rank would train several folds or seeds at once, which several ranks never do.
+    let settings = ["data.target=price", "model.max_depth=2", "device=cuda:0", "split.folds=0", "model.final_seeds=1"];
+    let one_rank = config(&write_csv(folder.path()), &settings);
     let (mut three_ranks, outline) = (one_rank.clone(), Outline::read(&one_rank, &mut |_| Ok(())).unwrap());
     three_ranks.ranks = Some(3);
     for capacity in capacities(8 << 30) {
