@@ -6,9 +6,10 @@
 // row through every CG step in registers. The lane groups of a warp have rows of about equal length, and read the Gram
 // matrix once for all of them. A long row is cut into equal pieces, so that no warp is held up by a popular item. Each
 // CG step then takes two launches: in the first a warp sums a piece, and in the second a lane group adds up a row's
-// pieces in order and takes the step. Nothing is summed with atomics, so results are exactly reproducible. Pass 0
-// computes the initial residual, and each later pass is one CG step. Where als_tensor.cu applies, it solves all but the
-// longest rows instead.
+// pieces in order and takes the step. Nothing is summed with atomics, so results are exactly reproducible.
+//
+// Pass 0 computes the initial residual, and each later pass is one CG step. Where als_tensor.cu applies, it solves all
+// but the longest rows instead.
 #include "conjugate_gradient.cuh"
 
 // Returns the Gram matrix times each lane group's direction, or 0 for explicit feedback. The lane groups put their

@@ -1,5 +1,6 @@
 // Warp-wide matrix products on tensor cores, with half-precision operands and single-precision sums. Every instruction
-// here exists on sm_75. The register layouts are those of `mma.m16n8k16` in the PTX manual.
+// here exists on sm_75. The register layouts are those of `mma.m16n8k16` in the PTX manual, which is two of
+// sm_75's `mma.m16n8k8`.
 #pragma once
 #include "common.cuh"
 
@@ -15,11 +16,7 @@ struct HalfTile {
 // Rounds two floats to halves, and packs them with `first` in the low bits.
 INLINE u32 pack_halves(float first, float second) {
     u32 packed;
-#if __CUDA_ARCH__ >= 800
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(packed) : "f"(first), "f"(second));
-#else
     asm("{.reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; mov.b32 %0, {low, high};}" : "=r"(packed) : "f"(first), "f"(second));
-#endif
     return packed;
 }
 
@@ -69,16 +66,10 @@ INLINE HalfTile load_transposed_tile(const u16* corner, u32 stride) {
 // 2(l % 4) + 1 in `right_top`, and the two rows eight further down in `right_bottom`. Of the sums, it has columns
 // 2(l % 4) and 2(l % 4) + 1: x and y in row l / 4, and z and w eight rows further down.
 INLINE void multiply_add(float4& sums, const HalfTile& left, u32 right_top, u32 right_bottom) {
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-            : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
-            : "r"(left.quarters[0]), "r"(left.quarters[1]), "r"(left.quarters[2]), "r"(left.quarters[3]), "r"(right_top), "r"(right_bottom));
-#else
 #pragma unroll
     for (u32 half = 0; half < 2; half++) {
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
             : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
             : "r"(left.quarters[2 * half]), "r"(left.quarters[2 * half + 1]), "r"(half == 0 ? right_top : right_bottom));
     }
-#endif
 }

@@ -52,8 +52,8 @@ template <class Visit> INLINE void visit_terms(const SparseProduct& product, con
 }
 
 // Builds the bitmap of the result's columns that a piece reaches, `SPAN_COLUMNS` columns at a time, and calls
-// `use(bitmap, first word, words)` for each span. The bitmap of a row's first piece (its head) includes the bitmaps of
-// the row's chunks.
+// `use_bitmap(bitmap, first word, words)` for each span. The bitmap of a row's first piece (its head) includes the
+// bitmaps of the row's chunks.
 template <class UseBitmap> INLINE void mark_columns(const SparseProduct& product, const RowPiece& piece, UseBitmap use_bitmap) {
     __shared__ u32 bitmap[SPAN_WORDS];
     for (u32 first_word = 0; first_word < bitmap_words(product); first_word += SPAN_WORDS) {
