@@ -15,7 +15,7 @@ constexpr u32 TILE_ITEMS = 8;
 constexpr u32 TILE = 2048;
 constexpr u32 PHASES = 10;
 constexpr u32 SORT_DIGITS = 256;
-constexpr u32 NO_PLACE = 4294967295;
+constexpr u32 SKIPPED_ROW = 4294967295;
 constexpr u64 MISSING_KEY = 0;
 constexpr u32 SHARED_BINS = 8192;
 constexpr u32 SPARSE_LOCATION = 7;
@@ -136,7 +136,7 @@ struct UploadedColumn {
 };
 
 // A row of a batch that belongs in the sample.
-struct Pick {
+struct SampledRow {
     u32 row;
     u32 slot;
 };
@@ -1037,7 +1037,7 @@ struct TransposePass {
     static_assert(IS_SAME<decltype(first_factors), void(float* matrix, u32 rows, u32 width, u32 factors, u32 constant, float divisor, u64 stream)>, "first_factors");
 
 #define CHECK_SIGNATURES_summary \
-    static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Pick* picks, u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numeric_columns"); \
+    static_assert(IS_SAME<decltype(summarise_numeric_columns), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct)>, "summarise_numeric_columns"); \
     static_assert(IS_SAME<decltype(count_levels), void(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, LevelCount* counts)>, "count_levels");
 
 #define CHECK_SIGNATURES_top \

@@ -9,7 +9,7 @@
 KERNEL bin_rows(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Group* groups, PageView page) {
     Group group = groups[blockIdx.x];
     for (u64 row = blockIdx.y * blockDim.x + threadIdx.x; row < rows; row += gridDim.y * blockDim.x) {
-        // For a row of another page, or a skipped row (`NO_PLACE`), the unsigned difference is past this page's end.
+        // For a row of another page, or a skipped row (`SKIPPED_ROW`), the unsigned difference is past this page's end.
         u32 page_row = dataset_rows[row] - page.first_row;
         if (page_row >= page.row_count) continue;
         u32* words = (u32*)(group_bins(page, group) + (u64)page_row * group.stride);

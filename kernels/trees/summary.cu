@@ -1,7 +1,7 @@
 // The first pass over the data. For each column it collects the distinct values, a sample of the values, or the counts
 // of the category levels. The host chooses the bins from these. Values are held as sortable 64-bit keys (see
-// batch.cuh), and `dataset_rows` has each batch row's index in the dataset, or `NO_PLACE` if it is skipped. `picks` are
-// the rows chosen for the sample.
+// batch.cuh), and `dataset_rows` has each batch row's index in the dataset, or `SKIPPED_ROW` if it is skipped.
+// `rows_to_sample` are the rows chosen for the sample.
 //
 // `blockIdx.x` selects the column, and neighbouring threads take neighbouring rows, so loads are coalesced. Every
 // update is a union, a sum or a minimum, so the summary does not depend on the order of rows or batches.
@@ -10,19 +10,20 @@
 
 // Distinct keys go in a hash set with linear probing, whose size is a power of two. Insertion stops once a column has
 // more than `max_distinct` keys, so a continuous column costs almost nothing after its first few rows.
-KERNEL summarise_numeric_columns(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows, const Pick* picks,
-                         u32 pick_count, u64* samples, u32 sample_rows, DistinctCount* distinct_counts, u64* sets, u32 set_slots,
-                         u32 max_distinct) {
+KERNEL summarise_numeric_columns(const u8* upload, const UploadedColumn* columns, const u32* dataset_rows, u32 rows,
+                         const SampledRow* rows_to_sample, u32 rows_to_sample_count, u64* samples, u32 sample_rows,
+                         DistinctCount* distinct_counts, u64* sets, u32 set_slots, u32 max_distinct) {
     UploadedColumn column = columns[blockIdx.x];
     u32 first = blockIdx.y * blockDim.x + threadIdx.x, stride = gridDim.y * blockDim.x;
-    for (u32 pick = first; pick < pick_count; pick += stride) {
-        samples[(u64)blockIdx.x * sample_rows + picks[pick].slot] = key_at(upload, column, picks[pick].row);
+    for (u32 entry = first; entry < rows_to_sample_count; entry += stride) {
+        samples[(u64)blockIdx.x * sample_rows + rows_to_sample[entry].slot] =
+            key_at(upload, column, rows_to_sample[entry].row);
     }
 
     DistinctCount* distinct_count = distinct_counts + blockIdx.x;
     u64* set = sets + (u64)blockIdx.x * set_slots;
     for (u64 row = first; row < rows; row += stride) {
-        if (dataset_rows[row] == NO_PLACE) continue;
+        if (dataset_rows[row] == SKIPPED_ROW) continue;
         u64 key = key_at(upload, column, row);
         if (key == MISSING_KEY) {
             if (!distinct_count->any_missing) distinct_count->any_missing = 1;
@@ -44,8 +45,8 @@ KERNEL count_levels(const u8* upload, const UploadedColumn* columns, const u32* 
     UploadedColumn column = columns[blockIdx.x];
     for (u64 first = blockIdx.y * blockDim.x; first < rows; first += gridDim.y * blockDim.x) {
         u64 row = first + threadIdx.x;
-        u32 dataset_row = row < rows ? dataset_rows[row] : NO_PLACE;
-        u32 key = dataset_row == NO_PLACE ? MISSING_KEY : key_at(upload, column, row);
+        u32 dataset_row = row < rows ? dataset_rows[row] : SKIPPED_ROW;
+        u32 key = dataset_row == SKIPPED_ROW ? MISSING_KEY : key_at(upload, column, row);
         u32 same_level_lanes = __match_any_sync(WARP, key);
         if (key != MISSING_KEY && (same_level_lanes & lanes_below()) == 0) {
             LevelCount* count = counts + column.lookup_offset + (key - 1);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::data::StepProgress;
 use crate::engine::progress;
-use crate::runs::{Record, Watcher, summary};
+use crate::runs::{ProgressDisplay, Record, summary};
 use crate::service::{FrontEnd, WriteProgress};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
@@ -115,33 +115,33 @@ impl FrontEnd for Control {
     fn note(&self, _: &str) {}
 }
 
-impl Watcher for Control {
-    fn waiting(&mut self, reason: &str) {
+impl ProgressDisplay for Control {
+    fn show_waiting(&mut self, reason: &str) {
         self.set_progress("queued", 0, 0, reason.to_owned());
     }
 
-    fn reading(&mut self, progress: StepProgress) {
+    fn show_data_progress(&mut self, progress: StepProgress) {
         self.set_progress(progress.step.label(), progress.done, progress.total, String::new());
     }
 
-    fn progressed(&mut self, record: &Record, latest: &progress::Progress) {
+    fn show_training_progress(&mut self, record: &Record, latest: &progress::Progress) {
         if let Some(percent) = record.final_percent {
             self.set_progress("final fit", percent.into(), 100, String::new());
         } else if let progress::Progress::Preparing { pass, rows, of, .. } = latest {
-            self.set_progress(pass.words().0, *rows, *of, String::new());
+            self.set_progress(pass.verb_and_noun().0, *rows, *of, String::new());
         } else {
             let (limit, score) = (record.round_limit().unwrap_or(0), summary::primary_score_text(record));
             self.set_progress("training", record.rounds.into(), limit.into(), score.unwrap_or_default());
         }
     }
 
-    fn tuning(&mut self, record: &Record) {
+    fn show_tuning(&mut self, record: &Record) {
         if let Some(tuning) = &record.tune {
             self.set_progress("tuning", (100.0 * tuning.fraction_used()) as u64, 100, tuning.to_text());
         }
     }
 
-    fn saving(&mut self) {
+    fn show_saving(&mut self) {
         self.set_progress("saving", 0, 0, String::new());
     }
 }

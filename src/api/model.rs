@@ -129,7 +129,7 @@ impl Model {
     ///
     /// ```
     /// let error = hothouse::Model::from_bytes(b"{}").unwrap_err();
-    /// assert!(error.to_string().contains("not a whole Hothouse model"));
+    /// assert!(error.to_string().contains("not a valid Hothouse model"));
     /// ```
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
         trees::Model::from_json(bytes).map(Predictor::new).map(Self)
@@ -163,7 +163,7 @@ impl Model {
 
     /// Each feature that a tree splits on, with its fraction of the total gain, highest first.
     pub fn gains(&self) -> Vec<(String, f64)> {
-        trees::explain::by_gain(&self.0.model).into_iter().map(|gain| (gain.feature, gain.gain)).collect()
+        trees::explain::importance_by_gain(&self.0.model).into_iter().map(|gain| (gain.feature, gain.gain)).collect()
     }
 
     /// The same hash as a run's `model_hash`. It covers only the parts of the model that affect predictions.

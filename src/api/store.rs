@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::training::CallbackObserver;
 use super::{Config, Control, Round, Run};
-use crate::runs::{self, Embedding, RunJson};
+use crate::runs::{self, RunJson, TrainingHooks};
 use crate::service::compare::{CompareRequest, compare};
 use crate::service::train::{TrainRequest, create};
 use crate::support::error::{self, Error};
@@ -97,9 +97,9 @@ impl Store {
         control: &Control,
         on_round: &mut dyn FnMut(&Round) -> ControlFlow<()>,
     ) -> error::Result<Run> {
-        let record = create(&self.inner, request)?.train_embedded(Embedding {
+        let record = create(&self.inner, request)?.train_embedded(TrainingHooks {
             observer: &mut CallbackObserver::new(on_round),
-            watcher: &mut control.clone(),
+            display: &mut control.clone(),
             stop: control.stop_flag(),
         })?;
         control.add_warnings(&super::training::warnings(&record, &self.inner));

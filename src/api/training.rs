@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::config::{Config, Metric};
 use crate::engine::progress::{Observer, Progress};
-use crate::runs::{Embedding, NoWatcher, Record, Scores, Split, Store};
+use crate::runs::{NoDisplay, Record, Scores, Split, Store, TrainingHooks};
 use crate::service::train::{TrainRequest, create};
 use crate::support::error::Result;
 use crate::support::warning::{Warning, WarningKind};
@@ -70,8 +70,8 @@ pub(super) fn train<Model>(
 ) -> Result<(Model, Report)> {
     let store = super::Store::temporary()?;
     let observer = &mut CallbackObserver::new(on_round);
-    let embedding = Embedding { observer, watcher: &mut NoWatcher, stop: Default::default() };
-    let record = create(&store.inner, TrainRequest::New(config))?.train_embedded(embedding)?;
+    let hooks = TrainingHooks { observer, display: &mut NoDisplay, stop: Default::default() };
+    let record = create(&store.inner, TrainRequest::New(config))?.train_embedded(hooks)?;
     let mut report = Report::new(&record, &store.inner);
     if config.is_sweep() {
         report.warnings.push("[sweep] was left out. `hothouse sweep` runs it".to_owned());

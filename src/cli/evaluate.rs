@@ -7,8 +7,8 @@ use super::import::with_target;
 use super::{Context, MODEL_HELP, output};
 use crate::config::Metric;
 use crate::data::{Binning, QueryCounts};
-use crate::engine::trees::explain::parse_share;
-use crate::engine::trees::explain::words::number;
+use crate::engine::trees::explain::parse_fraction;
+use crate::engine::trees::explain::text::number;
 use crate::runs::{Evaluation, Record, TextTable, summary};
 use crate::service::evaluate::{EvaluateRequest, EvaluateResult, evaluate};
 use crate::support::error::Result;
@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "COL", requires = "data")]
     target: Option<String>,
     /// For regression, check prediction intervals of this level [default: 0.8]
-    #[arg(long, value_name = "LEVEL", value_parser = parse_share)]
+    #[arg(long, value_name = "LEVEL", value_parser = parse_fraction)]
     interval: Option<f64>,
     /// Override what is detected in the table, as in data.date_order=day_first
     #[arg(long, value_name = "KEY=VALUE", requires = "data")]

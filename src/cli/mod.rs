@@ -47,7 +47,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::compare::comparison_json;
 pub use self::explain::explanation_json;
-use crate::runs::{RANK_COMMAND, Store, WORKER_COMMAND, lead_ranks, save_rank_failure, work_detached};
+use crate::runs::{RANK_COMMAND, Store, WORKER_COMMAND, run_as_rank_zero, save_rank_failure, work_detached};
 use crate::service::export_job::EXPORT_COMMAND;
 use crate::support::error::{Error, Result};
 use crate::support::logging::VERBOSE_VARIABLE;
@@ -250,7 +250,7 @@ fn dispatch(Cli { source, command, display, context }: Cli) -> Result<ExitCode> 
         Command::Man(args) => manual::man(args)?,
         Command::Worker { id } => work_detached(&context.store()?, &id)?,
         Command::ExportWorker { job, path } => export::run_worker(&job, path, &context)?,
-        Command::Rank { id } => lead_ranks(&context.store()?, &id, context.mpi_ranks.as_ref())?,
+        Command::Rank { id } => run_as_rank_zero(&context.store()?, &id, context.mpi_ranks.as_ref())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::console::{Console, output_to, report_table};
 use super::{Context, MODEL_HELP};
 use crate::config::DeviceChoice;
-use crate::engine::trees::explain::parse_share;
+use crate::engine::trees::explain::parse_fraction;
 use crate::service::predict::{HeldOutRequest, PredictRequest, predict, predict_held_out};
 use crate::support::error::Result;
 use crate::support::warning::WarningKind;
@@ -42,10 +42,10 @@ pub struct Args {
     #[arg(long, value_name = "CLASS", requires = "contributions", allow_negative_numbers = true)]
     class: Option<String>,
     /// Predict the positive class at or above this probability [default: as set by `hothouse threshold`]
-    #[arg(long, value_name = "P", value_parser = parse_share)]
+    #[arg(long, value_name = "P", value_parser = parse_fraction)]
     threshold: Option<f64>,
     /// For regression, add a prediction interval (columns lower and upper) that should cover this fraction of the actual values
-    #[arg(long, value_name = "LEVEL", value_parser = parse_share)]
+    #[arg(long, value_name = "LEVEL", value_parser = parse_fraction)]
     interval: Option<f64>,
     /// auto, cpu, cuda or cuda:N. auto takes a GPU when that is faster; the results are the same
     #[arg(long, default_value = "auto")]

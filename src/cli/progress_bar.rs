@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::output;
 use crate::data::StepProgress;
 use crate::engine::progress::Progress;
-use crate::runs::{Record, Watcher, summary};
+use crate::runs::{ProgressDisplay, Record, summary};
 use crate::support::error::Result;
 use crate::support::units;
 
@@ -14,7 +14,7 @@ use crate::support::units;
 pub fn reading_progress_bar() -> impl FnMut(StepProgress) -> Result<()> {
     let mut bar = Bar::new();
     move |progress| {
-        bar.reading(progress);
+        bar.show_data_progress(progress);
         Ok(())
     }
 }
@@ -42,12 +42,12 @@ impl Bar {
     }
 }
 
-impl Watcher for Bar {
-    fn waiting(&mut self, reason: &str) {
+impl ProgressDisplay for Bar {
+    fn show_waiting(&mut self, reason: &str) {
         output::note(&format!("Queued, since {reason}"));
     }
 
-    fn opened(&mut self, record: &Record) {
+    fn show_device_opened(&mut self, record: &Record) {
         let ranks = record.ranks.filter(|&ranks| ranks > 1).map(|ranks| format!("{ranks} ranks, the first on "));
         output::note(&format!(
             "Training on {}{}",
@@ -56,16 +56,16 @@ impl Watcher for Bar {
         ));
     }
 
-    fn reading(&mut self, progress: StepProgress) {
+    fn show_data_progress(&mut self, progress: StepProgress) {
         self.show("reading", progress.done, progress.total, progress.step.label().to_owned());
     }
 
-    fn progressed(&mut self, record: &Record, progress: &Progress) {
+    fn show_training_progress(&mut self, record: &Record, progress: &Progress) {
         if let Some(percent) = record.final_percent {
             return self.show("final fit", percent.into(), 100, format!("{percent} % · training again on every row"));
         }
         if let Progress::Preparing { pass, rows, of, .. } = progress {
-            let (stage, unit_name) = pass.words();
+            let (stage, unit_name) = pass.verb_and_noun();
             return self.show(
                 stage,
                 *rows,
@@ -82,17 +82,17 @@ impl Watcher for Bar {
         self.show("training", done, total, message_parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
     }
 
-    fn tuning(&mut self, record: &Record) {
+    fn show_tuning(&mut self, record: &Record) {
         if let Some(tuning) = &record.tune {
             self.show("tuning", (1000.0 * tuning.fraction_used()) as u64, 1000, tuning.to_text());
         }
     }
 
-    fn saving(&mut self) {
+    fn show_saving(&mut self) {
         self.show("saving", 1, 1, "writing the model".to_owned());
     }
 
-    fn tried(&mut self, trial: &Record) {
+    fn show_trial_ended(&mut self, trial: &Record) {
         let result =
             trial.error.as_ref().map(|failure| failure.message.clone()).or_else(|| summary::primary_score_text(trial));
         let (number, result) = (trial.trial.unwrap_or_default(), result.unwrap_or_else(|| trial.status.name().into()));

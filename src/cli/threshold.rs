@@ -6,7 +6,7 @@ use serde_json::json;
 use super::console::Console;
 use super::explain::{EvaluationRowsArgs, threshold_json, threshold_text};
 use super::{Context, EXACT_RUN_HELP, output};
-use crate::engine::trees::explain::{Goal, parse_share};
+use crate::engine::trees::explain::{ThresholdGoal, parse_fraction};
 use crate::service::threshold::{ThresholdRequest, ThresholdResult, threshold};
 use crate::support::error::Result;
 
@@ -25,22 +25,22 @@ pub struct Args {
     #[arg(help = EXACT_RUN_HELP)]
     run: String,
     /// Maximise recall, with at least this precision
-    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_fraction)]
     precision: Option<f64>,
     /// Predict as few positives as possible, with at least this recall
-    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_fraction)]
     recall: Option<f64>,
     /// Predict positive for at most this fraction of the rows
-    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_fraction)]
     alerts: Option<f64>,
     /// Minimise the total cost of errors, given the costs of a false positive and of a false negative
-    #[arg(long, group = "choice", value_name = "FP,FN", value_parser = Goal::parse_costs)]
-    cost: Option<Goal>,
+    #[arg(long, group = "choice", value_name = "FP,FN", value_parser = ThresholdGoal::parse_costs)]
+    cost: Option<ThresholdGoal>,
     /// Get the highest F1
     #[arg(long, group = "choice")]
     f1: bool,
     /// Use this probability, which needs no data
-    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_share)]
+    #[arg(long, group = "choice", value_name = "FRACTION", value_parser = parse_fraction)]
     value: Option<f64>,
     /// Go back to predicting the likelier class
     #[arg(long, group = "choice")]
@@ -50,19 +50,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let goal = args.precision.map(Goal::Precision).or(args.recall.map(Goal::Recall)).or(args.alerts.map(Goal::Alerts));
-    let goal = goal.or(args.cost).or(args.f1.then_some(Goal::F1));
+    let goal = args
+        .precision
+        .map(ThresholdGoal::Precision)
+        .or(args.recall.map(ThresholdGoal::Recall))
+        .or(args.alerts.map(ThresholdGoal::Alerts));
+    let goal = goal.or(args.cost).or(args.f1.then_some(ThresholdGoal::F1));
     let request =
         ThresholdRequest { run: args.run, goal, value: args.value, clear: args.clear, rows: args.rows.into() };
-    let ThresholdResult { id, model, threshold, ranking, sample_summary, warnings } =
+    let ThresholdResult { id, model, threshold, threshold_curve, sample_summary, warnings } =
         threshold(&context.store()?, &request, &Console)?;
     if context.json {
-        let threshold = threshold_json(&model, threshold, ranking.as_ref());
+        let threshold = threshold_json(&model, threshold, threshold_curve.as_ref());
         return output::print_json(
             &json!({ "id": id, "sample": sample_summary, "threshold": threshold, "warnings": warnings }),
         );
     }
     let sample_note =
         sample_summary.map(|sample_summary| format!("\nOn {}.", sample_summary.describe())).unwrap_or_default();
-    output::print(&(threshold_text(&model, threshold, ranking.as_ref()) + &sample_note))
+    output::print(&(threshold_text(&model, threshold, threshold_curve.as_ref()) + &sample_note))
 }

@@ -55,7 +55,7 @@ pub use names::{fold, list, position_of};
 pub use profile::distribution::Distribution;
 pub use profile::{ColumnProfile, Profile};
 pub use progress::{ProgressFn, Step, StepProgress};
-pub use schema::recipe::Recipe;
+pub use schema::recipe::PreprocessingRecipe;
 pub use schema::select::Selection;
 pub use segments::{Binning, Segment, segments};
 pub use table::{Preview, ReadOptions, Table};

@@ -13,7 +13,8 @@ use crate::engine::trees::Model;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-/// Stores the model in `file`. `assignments` name the target and any other roles, and say how to read `data`.
+/// Stores the model in `file`. `assignments` are `key=value` settings that name the target and other special columns,
+/// and say how to read `data`.
 pub fn import(
     store: &Store,
     file: &Path,

@@ -4,6 +4,9 @@
 //! |---|---|
 //! | `record` | What is known about a run: its status, split and scores |
 //! | `id` | The ids of runs and sweeps |
+//! | `resolve` | The defaults that depend on the data |
+//! | `import` | Storing another library's model as a run |
+//! | `intervals` | Calibrating a run's prediction intervals |
 //! | `summary` | A run's summary as text, for the command line, the workbench and the report |
 //! | `store` | [`Store`]: the folders, files and locks of runs and sweeps, and finding them by id or name |
 //! | `plan` | The memory that a run will need, and whether it fits |
@@ -76,19 +79,19 @@ pub use store::journal::{Entry, JournalReader};
 pub use store::{NewRun, Store};
 pub use sweep::{NewSweep, Sweep, SweptKey, unfinished_sweep};
 pub use tune::create_tuned_run;
-pub use worker::final_fit::missing_final_fit;
+pub use worker::final_fit::missing_final_fit_warning;
 pub use worker::gpu_processes::sample_machine;
-pub use worker::latest::Latest;
 pub use worker::launch::WORKER_COMMAND;
-pub use worker::program::{Program, own_command};
-pub use worker::ranks::{RANK_COMMAND, Rank, follow, save_rank_failure};
-pub use worker::{Embedding, NoWatcher, Watcher, lead_ranks, work_detached};
+pub use worker::out_of_time::OutOfTimeEvaluation;
+pub use worker::program::{Program, hothouse_command};
+pub use worker::ranks::{RANK_COMMAND, RankRecord, follow, save_rank_failure};
+pub use worker::{NoDisplay, ProgressDisplay, TrainingHooks, run_as_rank_zero, work_detached};
 
 use std::path::Path;
 
 use crate::support::error::{Error, Result};
 
-/// How often journals are flushed, and how often a request to stop is looked for.
+/// How often journals are flushed, and how often a worker checks for a request to stop.
 const TICK: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// Refuses a stored file whose layout is newer than `max_format`.

@@ -6,7 +6,7 @@ use crate::engine::recommenders::{RatingUnits, als, svd};
 use crate::engine::trees;
 use crate::objective::Task;
 
-/// `loaded` is the last fold, whose values the other folds and the final fit share.
+/// Resolves the defaults from `loaded`, which is the last fold. The other folds and the final fit use the same values.
 pub fn resolve_tree_defaults(loaded: &LoadedDataset, config: &mut Config) {
     let data = &loaded.dataset;
     config.split.folds = loaded.folds;
@@ -27,7 +27,7 @@ pub fn resolve_recommender_defaults(loaded: &LoadedInteractions, config: &mut Co
     resolve_model_defaults(&loaded.log, config);
 }
 
-/// The defaults that depend on the training pairs.
+/// Resolves a recommender's defaults that depend on its training pairs.
 pub fn resolve_model_defaults(log: &Interactions, config: &mut Config) {
     let (users, items, pairs) = (log.train.rows(), log.train.columns, log.train.nonzeros());
     config.resolve_automatic_for_log(LogShape { users, items, pairs });

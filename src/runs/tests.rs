@@ -13,7 +13,7 @@ use super::*;
 use crate::config::{Config, Feedback, Metric, ModelKind};
 use crate::engine::progress::{Ending, Progress, Round};
 
-fn store() -> (TempDir, Store) {
+fn temporary_store() -> (TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(Some(&folder.path().join("store"))).unwrap();
     (folder, store)
@@ -29,14 +29,14 @@ fn remove(store: &Store, id: &str) -> Result<()> {
     store.remove(&[id.to_owned()], &mut |_| {})
 }
 
-fn round(round: u32) -> Entry {
+fn round_entry(round: u32) -> Entry {
     let progress = Progress::Round(Round { round, seconds: 0.1, train: vec![Some(0.1 + 0.2), None], valid: vec![] });
     Entry { time: record::now(), progress }
 }
 
 #[test]
 fn ids_are_distinct_under_a_race_and_never_reused() {
-    let (_folder, store) = store();
+    let (_folder, store) = temporary_store();
     std::thread::scope(|scope| (0..12).for_each(|_| drop(scope.spawn(|| drop(create(&store, "a"))))));
     let ids: Vec<_> = store.list().unwrap().runs.into_iter().map(|run| String::from(run.id)).collect();
     assert_eq!(ids, (1..=12).map(|number| format!("{number:04}")).collect::<Vec<_>>());
@@ -46,8 +46,8 @@ fn ids_are_distinct_under_a_race_and_never_reused() {
 }
 
 #[test]
-fn a_clone_keeps_a_runs_name_but_not_a_trials() {
-    let (_folder, store) = store();
+fn a_clone_keeps_the_name_unless_the_run_is_a_trial() {
+    let (_folder, store) = temporary_store();
     let run = create(&store, "a-3");
     assert_eq!(config_to_clone(&store, "0001").unwrap().name.as_deref(), Some("a-3"));
     store.save_record(&Record { trial: Some(3), ..run.record }).unwrap();
@@ -56,7 +56,7 @@ fn a_clone_keeps_a_runs_name_but_not_a_trials() {
 
 #[test]
 fn a_clone_keeps_explicit_settings_and_drops_inferred_ones() {
-    let (_folder, store) = store();
+    let (_folder, store) = temporary_store();
     let requested =
         Config::from_toml("seed = 3\n[data]\npath = 'demo:msweb'\n[model]\nkind = 'svd'\nrounds = 7").unwrap();
     drop(store.create(&requested).unwrap());
@@ -71,12 +71,12 @@ fn a_clone_keeps_explicit_settings_and_drops_inferred_ones() {
 }
 
 #[test]
-fn a_run_lives_exactly_as_long_as_its_lock() {
-    let (_folder, store) = store();
+fn a_run_is_alive_only_while_its_lock_is_held() {
+    let (_folder, store) = temporary_store();
     let run = create(&store, "a");
     assert_eq!(store.record("0001").unwrap().status, Status::Queued);
     assert!(remove(&store, "0001").unwrap_err().to_string().contains("hothouse stop 0001"));
-    // Unlocked by hand, since a process that another test is spawning may share the file for a moment.
+    // The file is unlocked explicitly, since a process that another test is spawning may share the file for a moment.
     run.lock.file.unlock().unwrap();
     let other_viewer = fs::File::open(store.file("0001", store::LOCK).unwrap()).unwrap();
     other_viewer.lock_shared().unwrap();
@@ -84,8 +84,8 @@ fn a_run_lives_exactly_as_long_as_its_lock() {
 }
 
 #[test]
-fn a_damaged_or_newer_run_hides_no_other() {
-    let (_folder, store) = store();
+fn a_damaged_or_newer_run_does_not_hide_the_others() {
+    let (_folder, store) = temporary_store();
     (0..3).for_each(|_| create(&store, "a").lock.file.unlock().unwrap());
     fs::write(store.file("0001", RECORD).unwrap(), "{\"format\": 1, \"id").unwrap();
     fs::write(store.file("0003", RECORD).unwrap(), "{\"format\": 2}").unwrap();
@@ -99,7 +99,7 @@ fn a_damaged_or_newer_run_hides_no_other() {
 
 #[test]
 fn runs_are_found_by_id_prefix_name_or_last() {
-    let (_folder, store) = store();
+    let (_folder, store) = temporary_store();
     create(&store, "sales");
     assert_eq!(store.find("000").unwrap(), "0001");
     create(&store, "../other");
@@ -116,7 +116,7 @@ fn runs_are_found_by_id_prefix_name_or_last() {
 
 #[test]
 fn a_run_number_is_never_treated_as_a_prefix() {
-    let (_folder, store) = store();
+    let (_folder, store) = temporary_store();
     create(&store, "a");
     for retired in ["9", "999"] {
         fs::write(store.root().join("runs/retired-id"), retired).unwrap();
@@ -129,7 +129,7 @@ fn a_run_number_is_never_treated_as_a_prefix() {
 
 #[test]
 fn the_store_is_private_and_deletes_only_its_own_runs() {
-    let (folder, store) = store();
+    let (folder, store) = temporary_store();
     create(&store, "a");
     for path in ["", "runs", "runs/0001", "runs/0001/run.json", "runs/0001/config.toml"] {
         assert_eq!(fs::metadata(store.root().join(path)).unwrap().mode() & 0o077, 0, "{path}");
@@ -146,27 +146,27 @@ fn the_store_is_private_and_deletes_only_its_own_runs() {
 }
 
 #[test]
-fn a_tail_waits_for_whole_lines_and_passes_over_bad_ones() {
-    let (_folder, store) = store();
+fn journal_reader_skips_incomplete_and_corrupt_lines() {
+    let (_folder, store) = temporary_store();
     create(&store, "a");
-    let (mut tail, path) = (store.journal_reader("0001").unwrap(), store.file("0001", JOURNAL).unwrap());
-    assert_eq!(tail.read().unwrap(), []);
-    let entries = [round(1), round(2)];
+    let (mut reader, path) = (store.journal_reader("0001").unwrap(), store.file("0001", JOURNAL).unwrap());
+    assert_eq!(reader.read().unwrap(), []);
+    let entries = [round_entry(1), round_entry(2)];
     Journal::open(path.clone(), 0).unwrap().0.append(&entries[..1]).unwrap();
     let line = serde_json::to_string(&entries[1]).unwrap();
     let mut file = lock::open_private(&path).unwrap();
     write!(file, "\0\0\n{}", &line[..20]).unwrap();
-    assert_eq!(tail.read().unwrap(), entries[..1]);
+    assert_eq!(reader.read().unwrap(), entries[..1]);
     writeln!(file, "{}", &line[20..]).unwrap();
-    assert_eq!(tail.read().unwrap(), entries[1..]);
-    assert_eq!(tail.read().unwrap(), []);
+    assert_eq!(reader.read().unwrap(), entries[1..]);
+    assert_eq!(reader.read().unwrap(), []);
 
     fs::write(&path, "{\"format\":2}\n").unwrap();
     assert!(store.journal_reader("0001").unwrap().read().unwrap_err().to_string().contains("from a newer Hothouse"));
 }
 
 #[test]
-fn every_line_of_the_stored_journal_is_still_understood() {
+fn journals_from_earlier_versions_are_readable() {
     for version in Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").read_dir().unwrap() {
         let root = version.unwrap().path().join("store");
         let Some(store) = root.is_dir().then(|| Store::open(Some(&root)).unwrap()) else { continue };
@@ -181,13 +181,13 @@ fn every_line_of_the_stored_journal_is_still_understood() {
 
 #[test]
 fn only_a_stopped_run_is_replayed_with_fewer_rounds() {
-    let (_folder, store) = store();
+    let (_folder, store) = temporary_store();
     let mut config = Config::default();
     (config.data.path, config.model.rounds, config.eval.every) = ("demo:penguins".into(), 100, 5);
     let record = store.create(&config).unwrap().record;
-    for (ending, rounds, repeated) in [(Ending::Stopped, 20, 20), (Ending::EarlyStopping, 20, 100)] {
+    for (ending, rounds, replayed_rounds) in [(Ending::Stopped, 20, 20), (Ending::EarlyStopping, 20, 100)] {
         store.save_record(&Record { ending: Some(ending), rounds, ..record.clone() }).unwrap();
-        assert_eq!(replay::config_to_repeat(&store, "0001").unwrap().model.rounds, repeated);
+        assert_eq!(replay::config_to_repeat(&store, "0001").unwrap().model.rounds, replayed_rounds);
     }
 }
 
@@ -200,18 +200,18 @@ fn scores_keep_their_order_and_an_undefined_one_is_null() {
 }
 
 #[test]
-fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
-    let (_folder, store) = store();
+fn index_rereads_only_after_a_change() {
+    let (_folder, store) = temporary_store();
     let (ended, active) = (create(&store, "a"), create(&store, "b"));
     store.save_record(&Record { status: Status::Finished, ..ended.record }).unwrap();
     ended.lock.file.unlock().unwrap();
     let mut index = Index::new(&store);
-    // Folders are made to look old, each time by another amount, since recent times are never trusted.
+    // Folders are made to look old, by a different amount each time, since recent times are never trusted.
     let mut age = 100;
-    let mut settle = |index: &mut Index| {
+    let mut age_folders_and_refresh = |index: &mut Index| {
         age += 100;
         for folder in
-            ["runs", "runs/0001", "runs/0002"].iter().filter_map(|it| fs::File::open(store.root().join(it)).ok())
+            ["runs", "runs/0001", "runs/0002"].iter().filter_map(|name| fs::File::open(store.root().join(name)).ok())
         {
             folder.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(age)).unwrap();
         }
@@ -225,19 +225,19 @@ fn an_index_notices_every_change_and_reads_nothing_while_there_is_none() {
         &|| remove(&store, "0002").unwrap(),
     ];
     for change in changes {
-        settle(&mut index);
+        age_folders_and_refresh(&mut index);
         change();
         assert!(index.refresh().unwrap());
         assert_eq!(index.listing(), store.list().unwrap());
     }
     // Hothouse never writes in place, so this is seen only by an index that reads needlessly.
-    settle(&mut index);
+    age_folders_and_refresh(&mut index);
     fs::write(store.file("0001", RECORD).unwrap(), "").unwrap();
     assert!(!index.refresh().unwrap());
 }
 
 #[test]
-fn a_replay_names_another_card_that_has_the_same_number() {
+fn a_replay_reports_a_different_gpu_at_the_same_index() {
     let text = String::from;
     let original = replay::Original {
         id: "0001".into(),

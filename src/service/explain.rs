@@ -8,7 +8,8 @@ use crate::data::{self, LabelledRows, ProgressFn, ReadOptions};
 use crate::engine::metrics;
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{
-    DependencePoint, Diagnostics, Effects, Gain, Permutation, SampleSummary, Study, Task, by_gain,
+    DependencePoint, Diagnostics, Effects, FeatureGain, ModelStudy, PermutationImportance, SampleSummary, Task,
+    importance_by_gain,
 };
 use crate::runs::{self, RunId, Store};
 use crate::support::error::{Error, Result};
@@ -32,23 +33,23 @@ pub struct Explanation {
     pub id: Option<RunId>,
     pub model: Arc<Model>,
     /// The total gain of each feature that the trees use.
-    pub gains: Vec<Gain>,
+    pub gains: Vec<FeatureGain>,
     /// The features whose effects are shown.
-    pub shown_features: Vec<Gain>,
+    pub shown_features: Vec<FeatureGain>,
     /// `None` if there are no rows to evaluate on.
-    pub findings: Option<Findings>,
+    pub findings: Option<LabelledAnalysis>,
     pub warnings: Vec<Warning>,
 }
 
 /// The parts of an explanation that need labelled rows.
-pub struct Findings {
+pub struct LabelledAnalysis {
     pub sample_summary: SampleSummary,
     pub diagnostics: Diagnostics,
     pub effects: Effects,
     /// One curve for each of [`Explanation::shown_features`].
     pub partial_dependence: Vec<Vec<DependencePoint>>,
     /// The permutation importance of the features.
-    pub permutation: Permutation,
+    pub permutation: PermutationImportance,
 }
 
 /// The labelled rows on which a model is evaluated.
@@ -68,7 +69,7 @@ impl EvaluationRows {
         id: Option<&str>,
         model: &Arc<Model>,
         front_end: &dyn FrontEnd,
-    ) -> Result<(Option<Study>, Vec<Warning>)> {
+    ) -> Result<(Option<ModelStudy>, Vec<Warning>)> {
         let on_progress = &mut front_end.progress_callback();
         let Some(path) = self.data.as_deref().map(files::expand_home) else {
             return match id.map(|id| runs::study(store, id, model.clone(), on_progress)) {
@@ -104,13 +105,13 @@ impl EvaluationRows {
             labelled_rows.warnings.extend(overlap_warning);
             labelled_rows.leave_out(&overlap.rows);
         }
-        Ok((Some(Study::of_file(model.clone(), &mut labelled_rows, metric, on_progress)?), labelled_rows.warnings))
+        Ok((Some(ModelStudy::of_file(model.clone(), &mut labelled_rows, metric, on_progress)?), labelled_rows.warnings))
     }
 }
 
 /// Loads a run's validation rows for its model, with the warnings that [`explain`] gives. The caller asks the study for
 /// each finding when it is needed. An error from `on_progress` cancels the loading.
-pub fn study_run(store: &Store, id: &str, on_progress: ProgressFn) -> Result<(Study, Vec<Warning>)> {
+pub fn study_run(store: &Store, id: &str, on_progress: ProgressFn) -> Result<(ModelStudy, Vec<Warning>)> {
     let (study, mut warnings) = runs::study(store, id, store.model(id)?.into(), on_progress)?;
     warnings.extend(store.stale_threshold_warning(id));
     Ok((study, warnings))
@@ -128,7 +129,7 @@ pub(super) fn output_of_class(model: &Model, class: &str) -> Result<usize> {
         .map_err(|hint| Error::input(format!("the model has no class {}. {hint}", quote(class))))
 }
 
-fn gain_of_feature(model: &Model, gains: &[Gain], feature: &str) -> Result<Gain> {
+fn gain_of_feature(model: &Model, gains: &[FeatureGain], feature: &str) -> Result<FeatureGain> {
     let fields = model.fields();
     let names: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
     let position = data::position_of(feature, &names);
@@ -144,9 +145,9 @@ pub fn explain(store: &Store, request: &ExplainRequest, front_end: &dyn FrontEnd
         store.find(&request.run).ok(),
         Arc::new(store.find_model(&request.run)?.with_roles(&request.rows.read_overrides)?),
     );
-    let gains = by_gain(&model);
+    let gains = importance_by_gain(&model);
     let output = request.class.as_ref().map_or(Ok(0), |class| output_of_class(&model, class))?;
-    let shown_features: Vec<Gain> = if request.features.is_empty() {
+    let shown_features: Vec<FeatureGain> = if request.features.is_empty() {
         gains.iter().take(request.default_feature_count).cloned().collect()
     } else {
         request.features.iter().map(|feature| gain_of_feature(&model, &gains, feature)).collect::<Result<_>>()?
@@ -156,10 +157,10 @@ pub fn explain(store: &Store, request: &ExplainRequest, front_end: &dyn FrontEnd
     for warning in &warnings {
         front_end.warn(warning);
     }
-    let compute_findings = |study: Study| -> Result<_> {
+    let compute_findings = |study: ModelStudy| -> Result<_> {
         let permutation = study.permutation(&mut front_end.progress_callback())?;
-        let dependence = |gain: &Gain| study.partial_dependence(gain.column, output);
-        Ok(Findings {
+        let dependence = |gain: &FeatureGain| study.partial_dependence(gain.column, output);
+        Ok(LabelledAnalysis {
             sample_summary: study.summary(),
             diagnostics: study.diagnostics(),
             effects: study.effects(output),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::FrontEnd;
 use super::explain::{EvaluationRows, output_of_class};
 use crate::data::{Batch, Cell, Field, ProgressFn, ReadOptions, Selection, Step, Table, Values};
-use crate::engine::trees::explain::words::{brief, percent};
+use crate::engine::trees::explain::text::{brief, percent};
 use crate::engine::trees::explain::{Explainer, Reason, Task};
 use crate::engine::trees::{Model, Predictor};
 use crate::runs::{RunId, Store};

@@ -12,7 +12,7 @@ use super::export::{Artifact, ExportFormat, ExportRequest, XgboostFiles, export}
 use super::predict::{PredictRequest, predict};
 use super::recommend::{Recipients, RecommendRequest, recommend};
 use super::{FrontEnd, Output};
-use crate::runs::{Store, own_command};
+use crate::runs::{Store, hothouse_command};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
@@ -54,7 +54,7 @@ impl ExportJob {
     /// Starts a worker that writes to `path`, and waits for it.
     pub fn run_in_worker(&self, store: &Store, path: &Path) -> Result<JobResult> {
         let job = serde_json::to_string(self).map_err(export_error)?;
-        let mut command = own_command();
+        let mut command = hothouse_command();
         command.arg(EXPORT_COMMAND).arg("--store").arg(store.root()).arg("--").arg(job).arg(path);
         let output = command.stdin(Stdio::null()).output().map_err(export_error)?;
         match serde_json::from_slice(&output.stdout) {

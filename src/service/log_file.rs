@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::config::{Config, Feedback, LogRole, ModelKind, Setting};
 use crate::data::{InteractionRows, ProgressFn, ReadOptions, Table};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::stored::StoredModel;
 use crate::runs::Store;
 use crate::support::error::Result;
@@ -13,7 +13,8 @@ use crate::support::files;
 
 /// The config of the run that `reference` names. For a model file it has the defaults, with no columns.
 pub fn config_or_defaults(store: &Store, reference: &str, model: &StoredModel) -> Result<Config> {
-    let feedback = if model.scalars().form == Form::ExplicitAls { Feedback::Explicit } else { Feedback::Implicit };
+    let feedback =
+        if model.scalars().layout == ModelLayout::ExplicitAls { Feedback::Explicit } else { Feedback::Implicit };
     store.find(reference).map_or_else(|_| Ok(Config::defaults(ModelKind::Als, feedback)), |id| store.config(&id))
 }
 

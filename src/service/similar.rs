@@ -68,7 +68,7 @@ fn write_lists_for_all_items(
     format: Format,
 ) -> Result<WrittenTable> {
     let catalogue = recommender.catalogue();
-    let uses_cosine_similarity = recommender.model().scalars().form.has_user_vectors();
+    let uses_cosine_similarity = recommender.model().scalars().layout.has_user_vectors();
     let session = Session::open(if uses_cosine_similarity { DeviceChoice::Auto } else { DeviceChoice::Cpu })?;
     let lists = recommender.similar_to_each(k, &session)?.into_iter().map(|picks| List { picks, is_fallback: false });
     let lists = Vec::from_iter(lists);

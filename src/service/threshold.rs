@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::FrontEnd;
 use super::explain::EvaluationRows;
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::{Errors, Goal, Ranking, SampleSummary, Task, Threshold};
+use crate::engine::trees::explain::{ErrorAnalysis, SampleSummary, Task, Threshold, ThresholdCurve, ThresholdGoal};
 use crate::runs::{self, RunId, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{self, Warning};
@@ -15,7 +15,7 @@ pub struct ThresholdRequest {
     /// A run, as the user named it.
     pub run: String,
     /// Chooses the threshold that meets this goal on `rows`.
-    pub goal: Option<Goal>,
+    pub goal: Option<ThresholdGoal>,
     /// Sets the threshold to this probability.
     pub value: Option<f64>,
     /// Removes the threshold.
@@ -30,7 +30,7 @@ pub struct ThresholdResult {
     pub threshold: Option<Threshold>,
     /// The rows in order of probability, which gives the errors at any threshold. This and `sample_summary` are `None`
     /// if there are no rows to evaluate on.
-    pub ranking: Option<Ranking>,
+    pub threshold_curve: Option<ThresholdCurve>,
     pub sample_summary: Option<SampleSummary>,
     pub warnings: Vec<Warning>,
 }
@@ -43,15 +43,15 @@ pub fn threshold(store: &Store, request: &ThresholdRequest, front_end: &dyn Fron
     let model = Arc::new(store.model(&id)?);
     refuse_unless_binary(&model)?;
     let (study, mut warnings) = request.rows.study(store, Some(&id), &model, front_end)?;
-    let ranking = study.as_ref().and_then(|study| match study.diagnostics().errors {
-        Errors::Binary(ranking) => Some(ranking),
+    let threshold_curve = study.as_ref().and_then(|study| match study.diagnostics().errors {
+        ErrorAnalysis::Binary(threshold_curve) => Some(threshold_curve),
         _ => None,
     });
     if let Some(study) = study.as_ref().filter(|_| request.goal.is_some()) {
         study.summary().check_can_choose_threshold()?;
     }
-    let new_threshold = match (request.goal, &ranking) {
-        (Some(goal), Some(ranking)) => Some(ranking.choose(goal)?),
+    let new_threshold = match (request.goal, &threshold_curve) {
+        (Some(goal), Some(threshold_curve)) => Some(threshold_curve.choose(goal)?),
         (Some(_), None) => {
             return Err(Error::input(format!(
                 "{}. Put it back, or give --data or --value",
@@ -68,7 +68,7 @@ pub fn threshold(store: &Store, request: &ThresholdRequest, front_end: &dyn Fron
         front_end.warn(warning);
     }
     let (threshold, sample_summary) = (new_threshold.or(model.threshold), study.map(|study| study.summary()));
-    Ok(ThresholdResult { id, model, threshold, ranking, sample_summary, warnings })
+    Ok(ThresholdResult { id, model, threshold, threshold_curve, sample_summary, warnings })
 }
 
 pub(super) fn refuse_unless_binary(model: &Model) -> Result<()> {

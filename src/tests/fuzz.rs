@@ -13,7 +13,7 @@ use crate::data::{Batch, ColumnType, ReadOptions, Table, Values};
 use crate::engine::progress::Side;
 use crate::engine::recommenders::stored::tests::example;
 use crate::engine::recommenders::stored::{StoredModel, save};
-use crate::engine::recommenders::{Form, Model};
+use crate::engine::recommenders::{Model, ModelLayout};
 use crate::engine::trees;
 use crate::runs::Store;
 use crate::support::error::Result;
@@ -167,11 +167,11 @@ fn read_factors(path: &Path) -> Result<()> {
     for side in [Side::Users, Side::Items] {
         let ids = model.ids(side, model.all(side))?;
         (0..ids.len()).try_for_each(|position| model.position(side, ids.get(position)).map(drop))?;
-        match model.scalars().form {
-            Form::Neighbors => model.neighbors(model.all(Side::Items)).map(drop)?,
-            Form::Popularity => model.item_scores().map(drop)?,
-            Form::BuyAgain => {}
-            Form::Graph => model.graph_filter().map(drop)?,
+        match model.scalars().layout {
+            ModelLayout::Neighbors => model.neighbors(model.all(Side::Items)).map(drop)?,
+            ModelLayout::Popularity => model.item_scores().map(drop)?,
+            ModelLayout::BuyAgain => {}
+            ModelLayout::Graph => model.graph_filter().map(drop)?,
             _ => model.vectors(side, model.all(side)).map(drop)?,
         }
     }
@@ -186,7 +186,7 @@ fn read_factors(path: &Path) -> Result<()> {
 const NEIGHBORS: &[u8] = include_bytes!("../../tests/fixtures/0.1.0/models/neighbors.safetensors");
 
 fn factors_file() -> Vec<u8> {
-    let (model, log) = example(Form::Bpr, 3, 6, 2);
+    let (model, log) = example(ModelLayout::Bpr, 3, 6, 2);
     with_file(b"", |path| save(path, &Model::of_factors(&model), &log).map(|_| fs::read(path).unwrap())).unwrap()
 }
 
@@ -274,7 +274,7 @@ proptest! {
     /// Saving computes valid checksums over the invalid offsets, so they reach the code after the checksum test.
     #[test]
     fn factor_models_with_invalid_offsets_are_read_or_refused(corrupted_array in 0..4, at in any::<Index>(), wrong_offset in prop_oneof![0..40_u64, Just(u64::MAX)]) {
-        let (model, mut log) = example(Form::Bpr, 3, 6, 2);
+        let (model, mut log) = example(ModelLayout::Bpr, 3, 6, 2);
         match corrupted_array {
             0 => *at.get_mut(&mut log.users.ends) = wrong_offset,
             1 => *at.get_mut(&mut log.items.ends) = wrong_offset,

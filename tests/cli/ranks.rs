@@ -87,7 +87,7 @@ fn ranks_give_the_same_score_on_the_latest_rows_and_outlive_its_failure() {
     // No earlier row has any weight.
     let failing = format!("{line} --set data.derive.w=day//80 --set data.weight=w");
     let run = on_ranks(&sandbox, 2, &failing);
-    assert!(run["warnings"].to_string().contains("the latest rows could not be scored"));
+    assert!(run["warnings"].to_string().contains("the out-of-time score could not be measured"));
     assert_alike(&run, &sandbox.json(&failing));
 }
 

@@ -203,5 +203,5 @@ fn a_run_finishes_although_its_latest_rows_cannot_be_scored() {
     let weightless = with_rows("day,w,x,y", |row| format!("{},{},{},{row}.5", date(row / 4), row / 320, row % 7));
     let run = weightless.json(&format!("{SALES} --set data.weight=w"));
     assert_eq!(run["status"], "finished");
-    assert!(run["warnings"].to_string().contains("the latest rows could not be scored"), "{run:#}");
+    assert!(run["warnings"].to_string().contains("the out-of-time score could not be measured"), "{run:#}");
 }

@@ -87,7 +87,7 @@ def test_every_spelling_of_a_date(tmp_path: Path) -> None:
         printed = hothouse(tmp_path, "predict", "last", "new.csv", "--set=data.date_order=day_first")
         assert pd.read_csv(io.StringIO(printed))["prediction"].round().tolist() == [at] * len(cells)
         micros = pd.Timestamp(usual).as_unit("ns").value // 1000
-        assert scorer.values(pd.DataFrame(), "x", "time", cells) == [micros] * len(cells)
+        assert scorer.parse_cells(pd.DataFrame(), "x", "time", cells) == [micros] * len(cells)
     for cell in ["1234-05", "2018.01", "20180115", "2018-13", "20180115-000123"]:
         assert_refused(tmp_path, scorer, column([cell]), "cannot read")
 

@@ -3,23 +3,25 @@
 use serde_json::{Value, json};
 
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::{Errors, Gain, Ranking, Task, Threshold};
-use crate::service::explain::{Explanation, Findings};
+use crate::engine::trees::explain::{ErrorAnalysis, FeatureGain, Task, Threshold, ThresholdCurve};
+use crate::service::explain::{Explanation, LabelledAnalysis};
 
-pub fn threshold_json(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> Value {
+pub fn threshold_json(model: &Model, threshold: Option<Threshold>, threshold_curve: Option<&ThresholdCurve>) -> Value {
     let mut document = json!({
         "positive": model.target().classes.last(),
         "value": threshold.map(|threshold| threshold.value),
         "goal": threshold.and_then(|threshold| threshold.goal),
     });
-    let outcome = json!(ranking.map(|ranking| ranking.outcome(threshold.unwrap_or(Threshold::EVEN).value)));
+    let outcome = json!(
+        threshold_curve.map(|threshold_curve| threshold_curve.confusion_at(threshold.unwrap_or(Threshold::EVEN).value))
+    );
     outcome.as_object().into_iter().flatten().for_each(|(key, value)| document[key] = value.clone());
     document
 }
 
 pub fn report(explanation: &Explanation) -> Value {
     let (model, findings) = (&explanation.model, explanation.findings.as_ref());
-    let importance = |gain: &Gain| {
+    let importance = |gain: &FeatureGain| {
         let mut entry = json!(gain);
         entry["permutation"] = json!(findings.and_then(|findings| findings.permutation.losses.get(&gain.column)));
         entry["contribution"] = json!(findings.map(|findings| findings.effects.columns[gain.column].size));
@@ -39,31 +41,31 @@ pub fn report(explanation: &Explanation) -> Value {
     report
 }
 
-fn add_findings(explanation: &Explanation, findings: &Findings, report: &mut Value) {
-    let Findings { diagnostics, effects, partial_dependence, permutation, .. } = findings;
+fn add_findings(explanation: &Explanation, findings: &LabelledAnalysis, report: &mut Value) {
+    let LabelledAnalysis { diagnostics, effects, partial_dependence, permutation, .. } = findings;
     let model = &explanation.model;
-    let effect = |gain: &Gain| json!({ "feature": gain.feature, "groups": effects.columns[gain.column].groups });
+    let effect = |gain: &FeatureGain| json!({ "feature": gain.feature, "groups": effects.columns[gain.column].groups });
     report["permutation"] = json!(permutation);
     report["effects"] = json!({
         "on": model.margin_name(effects.output),
         "rows": effects.rows,
         "features": Vec::from_iter(explanation.shown_features.iter().map(effect)),
     });
-    let dependence = |(gain, points): (&Gain, _)| json!({ "feature": gain.feature, "points": points });
+    let dependence = |(gain, points): (&FeatureGain, _)| json!({ "feature": gain.feature, "points": points });
     report["partial_dependence"] = json!({
         "of": model.prediction_name(effects.output),
         "features": Vec::from_iter(explanation.shown_features.iter().zip(partial_dependence).map(dependence)),
     });
     match &diagnostics.errors {
-        Errors::Binary(ranking) => {
-            report["threshold"] = threshold_json(model, model.threshold, Some(ranking));
-            report["curve"] = json!(ranking.curve());
+        ErrorAnalysis::Binary(threshold_curve) => {
+            report["threshold"] = threshold_json(model, model.threshold, Some(threshold_curve));
+            report["curve"] = json!(threshold_curve.curve());
         }
-        Errors::Classes(confusion) => {
+        ErrorAnalysis::Multiclass(confusion) => {
             report["confusion"] = json!({ "classes": model.target().classes, "matrix": confusion });
         }
-        Errors::Number(residuals) => report["residuals"] = json!(residuals),
-        Errors::Order(positions) => report["positions"] = json!(positions),
+        ErrorAnalysis::Regression(residuals) => report["residuals"] = json!(residuals),
+        ErrorAnalysis::Ranking(positions) => report["positions"] = json!(positions),
     }
     if !diagnostics.calibration.is_empty() {
         report["calibration"] = json!(diagnostics.calibration);

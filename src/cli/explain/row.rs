@@ -3,7 +3,7 @@
 use crate::cli::output;
 use crate::data::Cell;
 use crate::engine::trees::explain::Reason;
-use crate::engine::trees::explain::words::Scale;
+use crate::engine::trees::explain::text::ColumnFormat;
 use crate::service::explain_row::{RowExplanation, RowPrediction};
 use crate::support::{text, units};
 
@@ -17,19 +17,23 @@ pub(super) fn report(explanation: &RowExplanation) -> String {
         ("prediction", Some(predicted.to_text())),
         ("when held out", held_out.as_ref().map(RowPrediction::to_text)),
     ]);
-    let scale = Scale::of(contributions.iter().map(|reason| reason.contribution));
+    let column_format = ColumnFormat::of(contributions.iter().map(|reason| reason.contribution));
     let line = |Reason { feature, value, contribution }: &Reason| {
         let value = if *value == Cell::Missing { "missing".to_owned() } else { text::shorten(&value.to_string(), 40) };
-        vec![feature.clone(), value, scale.signed(*contribution)]
+        vec![feature.clone(), value, column_format.format_signed(*contribution)]
     };
     let (shown, others) = contributions.split_at(contributions.len().min(MAX_FEATURES));
-    let mut lines = vec![vec!["(base)".to_owned(), String::new(), scale.plain(*base)]];
+    let mut lines = vec![vec!["(base)".to_owned(), String::new(), column_format.format(*base)]];
     lines.extend(shown.iter().map(line));
     if !others.is_empty() {
         let label = format!("({})", units::counted(others.len() as u64, "other feature"));
-        lines.push(vec![label, String::new(), scale.signed(others.iter().map(|reason| reason.contribution).sum())]);
+        lines.push(vec![
+            label,
+            String::new(),
+            column_format.format_signed(others.iter().map(|reason| reason.contribution).sum()),
+        ]);
     }
-    lines.push(vec!["(total)".to_owned(), String::new(), scale.plain(*margin)]);
+    lines.push(vec!["(total)".to_owned(), String::new(), column_format.format(*margin)]);
     format!(
         "{header_fields}\nContributions to {on}\n{}",
         output::table(&["feature", "value", "contribution"], lines, &[2])

@@ -2,11 +2,12 @@
 
 use crate::cli::output;
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::words::{Scale, amount, brief, number, percent, rate};
+use crate::engine::trees::explain::text::{ColumnFormat, amount, brief, number, percent, rate};
 use crate::engine::trees::explain::{
-    Band, Confusion, DependencePoint, Errors, Gain, Goal, Ranking, Residuals, Task, Threshold, WorstRow,
+    CalibrationBin, Confusion, DependencePoint, ErrorAnalysis, FeatureGain, Residuals, Task, Threshold, ThresholdCurve,
+    ThresholdGoal, WorstRow,
 };
-use crate::service::explain::{Explanation, Findings};
+use crate::service::explain::{Explanation, LabelledAnalysis};
 use crate::support::units;
 
 const MAX_FEATURES: usize = 20;
@@ -20,7 +21,7 @@ fn table(title: &str, headers: &[&str], text_columns: &[usize], rows: impl IntoI
     format!("{title}\n{}", output::table(headers, rows, &right_aligned))
 }
 
-pub fn threshold_text(model: &Model, threshold: Option<Threshold>, ranking: Option<&Ranking>) -> String {
+pub fn threshold_text(model: &Model, threshold: Option<Threshold>, threshold_curve: Option<&ThresholdCurve>) -> String {
     let classes = &model.target().classes;
     let title = match threshold {
         None => "No threshold is set, so the likelier class is predicted".to_owned(),
@@ -29,12 +30,14 @@ pub fn threshold_text(model: &Model, threshold: Option<Threshold>, ranking: Opti
             format!("{} is predicted from a probability of {}{goal}", classes[1], number(value))
         }
     };
-    let Some(outcome) = ranking.map(|ranking| ranking.outcome(threshold.unwrap_or(Threshold::EVEN).value)) else {
+    let Some(outcome) =
+        threshold_curve.map(|threshold_curve| threshold_curve.confusion_at(threshold.unwrap_or(Threshold::EVEN).value))
+    else {
         return title + "\n";
     };
     let matrix = confusion(&title, classes, &outcome.confusion());
     let cost = match threshold.and_then(|threshold| threshold.goal) {
-        Some(Goal::Cost { false_positive, false_negative }) => {
+        Some(ThresholdGoal::Cost { false_positive, false_negative }) => {
             format!(", and the errors cost {}", amount(outcome.cost(false_positive, false_negative)))
         }
         _ => String::new(),
@@ -59,35 +62,41 @@ fn residuals(residuals: &Residuals) -> String {
     let row = [residuals.mean]
         .iter()
         .chain(&residuals.percentiles)
-        .map(|&value| Scale::of(residuals.percentiles).signed(value))
+        .map(|&value| ColumnFormat::of(residuals.percentiles).format_signed(value))
         .collect();
     table("Residuals: actual minus predicted", &["mean", "1 %", "10 %", "median", "90 %", "99 %"], &[], [row])
 }
 
-fn calibration(bands: &[Band], task: Task) -> String {
+fn calibration(bands: &[CalibrationBin], task: Task) -> String {
     let headers = match task {
         Task::Regression => &["rows", "predicted", "actual", "at or under"][..],
         Task::Multiclass => &["rows", "confidence", "accuracy"],
         _ => &["rows", "predicted", "actual"],
     };
-    let scale = Scale::of(bands.iter().flat_map(|band| [band.predicted, band.actual]));
-    let row = |band: &Band| {
-        let cells = [units::count(band.rows as u64), scale.plain(band.predicted), scale.plain(band.actual)];
+    let column_format = ColumnFormat::of(bands.iter().flat_map(|band| [band.predicted, band.actual]));
+    let row = |band: &CalibrationBin| {
+        let cells =
+            [units::count(band.rows as u64), column_format.format(band.predicted), column_format.format(band.actual)];
         cells.into_iter().chain(band.under.map(percent)).collect()
     };
     table("Calibration, from the lowest predictions up", headers, &[], bands.iter().map(row))
 }
 
 fn worst_rows_table(rows: &[WorstRow], task: Task) -> String {
-    let scale = Scale::of(rows.iter().flat_map(|row| &row.reasons).map(|reason| reason.contribution));
+    let column_format = ColumnFormat::of(rows.iter().flat_map(|row| &row.reasons).map(|reason| reason.contribution));
     let row = |(row, cells): (&WorstRow, Vec<String>)| {
         let reasons = row.reasons.iter().take(2);
         let reasons = reasons.map(|reason| {
-            format!("{} {} ({})", reason.feature, brief(&reason.value), scale.signed(reason.contribution))
+            format!(
+                "{} {} ({})",
+                reason.feature,
+                brief(&reason.value),
+                column_format.format_signed(reason.contribution)
+            )
         });
         [cells, vec![Vec::from_iter(reasons).join(", ")]].concat()
     };
-    let headers = [WorstRow::heads(task), &["mostly from"]].concat();
+    let headers = [WorstRow::headers(task), &["mostly from"]].concat();
     table(
         "Worst rows",
         &headers,
@@ -116,15 +125,15 @@ fn importance(explanation: &Explanation) -> String {
     headers.extend(
         permutation_header.iter().flat_map(|permutation_header| [permutation_header.as_str(), "mean |contribution|"]),
     );
-    let row = |gain: &Gain| {
+    let row = |gain: &FeatureGain| {
         let mut cells = vec![gain.feature.clone(), format!("{:.1} %", 100.0 * gain.gain), units::count(gain.splits)];
         cells.extend(findings.iter().flat_map(|findings| {
             let loss = findings.permutation.losses.get(&gain.column).copied();
-            let loss = loss.map(|loss| Scale::of(findings.permutation.losses.values().copied()).plain(loss));
-            let contribution_scale = Scale::of(findings.effects.columns.iter().map(|effect| effect.size));
+            let loss = loss.map(|loss| ColumnFormat::of(findings.permutation.losses.values().copied()).format(loss));
+            let contribution_format = ColumnFormat::of(findings.effects.columns.iter().map(|effect| effect.size));
             [
                 loss.unwrap_or_else(|| "undefined".to_owned()),
-                contribution_scale.plain(findings.effects.columns[gain.column].size),
+                contribution_format.format(findings.effects.columns[gain.column].size),
             ]
         }));
         cells
@@ -142,31 +151,32 @@ fn importance(explanation: &Explanation) -> String {
     text
 }
 
-fn findings_text(explanation: &Explanation, findings: &Findings) -> Vec<String> {
-    let Findings { sample_summary, diagnostics, effects, partial_dependence, .. } = findings;
+fn findings_text(explanation: &Explanation, findings: &LabelledAnalysis) -> Vec<String> {
+    let LabelledAnalysis { sample_summary, diagnostics, effects, partial_dependence, .. } = findings;
     let (model, task) = (&explanation.model, explanation.model.task());
-    let effect_table = |gain: &Gain| {
+    let effect_table = |gain: &FeatureGain| {
         let title = format!("Effect of {} on {}", gain.feature, model.margin_name(effects.output));
         let groups = effects.columns[gain.column].groups.iter();
-        let scale = Scale::of(groups.clone().map(|group| group.contribution));
-        let rows = groups
-            .map(|group| vec![group.label.clone(), units::count(group.rows as u64), scale.signed(group.contribution)]);
+        let column_format = ColumnFormat::of(groups.clone().map(|group| group.contribution));
+        let rows = groups.map(|group| {
+            vec![group.label.clone(), units::count(group.rows as u64), column_format.format_signed(group.contribution)]
+        });
         table(&title, &["value", "rows", "mean contribution"], &[0], rows)
     };
-    let dependence_table = |gain: &Gain, points: &[DependencePoint]| {
+    let dependence_table = |gain: &FeatureGain, points: &[DependencePoint]| {
         let title = format!("Partial dependence of {} on {}", model.prediction_name(effects.output), gain.feature);
-        let scale = Scale::of(points.iter().map(|point| point.prediction));
-        let rows = points.iter().map(|point| vec![brief(&point.value), scale.plain(point.prediction)]);
+        let column_format = ColumnFormat::of(points.iter().map(|point| point.prediction));
+        let rows = points.iter().map(|point| vec![brief(&point.value), column_format.format(point.prediction)]);
         table(&title, &["value", "mean prediction"], &[0], rows)
     };
     let shown = explanation.shown_features.iter().zip(partial_dependence);
     let mut sections: Vec<_> =
         shown.flat_map(|(gain, points)| [effect_table(gain), dependence_table(gain, points)]).collect();
     sections.push(match &diagnostics.errors {
-        Errors::Binary(ranking) => threshold_text(model, model.threshold, Some(ranking)),
-        Errors::Classes(matrix) => confusion("Classes", &model.target().classes, matrix),
-        Errors::Number(errors) => residuals(errors),
-        Errors::Order(positions) => {
+        ErrorAnalysis::Binary(threshold_curve) => threshold_text(model, model.threshold, Some(threshold_curve)),
+        ErrorAnalysis::Multiclass(matrix) => confusion("Classes", &model.target().classes, matrix),
+        ErrorAnalysis::Regression(errors) => residuals(errors),
+        ErrorAnalysis::Ranking(positions) => {
             let rows = positions
                 .iter()
                 .map(|rank| vec![rank.position.to_string(), number(rank.relevance), number(rank.ideal)]);

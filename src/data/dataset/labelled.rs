@@ -14,7 +14,8 @@ use crate::data::schema::level_rules::LevelRule;
 use crate::data::schema::text::{self, DecimalMark};
 use crate::data::segments::{Binning, Segment, segments};
 use crate::data::{
-    Batch, ColumnType, Field, Format, ProgressFn, ReadOptions, Recipe, Selection, Step, Table, Target, Values,
+    Batch, ColumnType, Field, Format, PreprocessingRecipe, ProgressFn, ReadOptions, Selection, Step, Table, Target,
+    Values,
 };
 use crate::support::error::{Error, Result};
 use crate::support::text::{quote, split_at_commas};
@@ -43,7 +44,7 @@ impl LabelledRows {
     pub fn open(
         path: &Path,
         options: &ReadOptions,
-        (target, recipe): (&Target, &Recipe),
+        (target, recipe): (&Target, &PreprocessingRecipe),
         names: &[&str],
         on_progress: ProgressFn,
     ) -> Result<Self> {

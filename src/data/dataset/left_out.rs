@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::identifiers::Identifier;
 use crate::config::{ColumnUse, Config};
 use crate::data::io::source::Column;
-use crate::data::{ColumnType, Field, ProgressFn, Recipe, Step, Table, fold};
+use crate::data::{ColumnType, Field, PreprocessingRecipe, ProgressFn, Step, Table, fold};
 use crate::support::error::Result;
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
@@ -57,7 +57,7 @@ impl Table {
     /// Gathers the column statistics, reading only the columns for which `should_read` is true.
     pub fn column_role_stats(
         &self,
-        recipe: &Recipe,
+        recipe: &PreprocessingRecipe,
         should_read: &dyn Fn(&str) -> bool,
         on_progress: ProgressFn,
     ) -> Result<ColumnRoleStats> {

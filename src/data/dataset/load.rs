@@ -19,7 +19,9 @@ use crate::config::{Config, SplitMethod};
 use crate::data::io::identity::combine_hashes;
 use crate::data::io::scan::free_memory;
 use crate::data::io::source::Column;
-use crate::data::{Dataset, Detected, Field, LabelledRows, ProgressFn, ReadOptions, Recipe, Table, Target};
+use crate::data::{
+    Dataset, Detected, Field, LabelledRows, PreprocessingRecipe, ProgressFn, ReadOptions, Table, Target,
+};
 use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
@@ -89,7 +91,7 @@ pub struct UnsplitRows {
     valid_file_set: SplitSet,
     features: Vec<Field>,
     target: Target,
-    recipe: Recipe,
+    recipe: PreprocessingRecipe,
     hash: String,
     warnings: Vec<Warning>,
     /// The MPI ranks that a fold's rows are divided between.
@@ -408,7 +410,7 @@ fn read_validation_file(
     mut table: Table,
     (train_table, roles): (&Table, &Roles),
     target: &Target,
-    recipe: &Recipe,
+    recipe: &PreprocessingRecipe,
     warnings: &mut Vec<Warning>,
     on_progress: ProgressFn,
 ) -> Result<(FeatureFile, RowLabels)> {

@@ -20,7 +20,7 @@ pub mod time_keys;
 use serde::{Deserialize, Serialize};
 
 use super::transform::RowOrder;
-use super::{Batch, Field, Nonzeros, RankRows, Recipe};
+use super::{Batch, Field, Nonzeros, PreprocessingRecipe, RankRows};
 use crate::config::Objective;
 use crate::support::error::Result;
 use crate::support::warning::Warning;
@@ -117,7 +117,7 @@ pub struct Dataset {
     /// adjacent, but are all training rows or all validation rows.
     pub queries: Option<Vec<u32>>,
     /// The derived columns, filter and schema with which another file can be read in the same way.
-    pub recipe: Recipe,
+    pub recipe: PreprocessingRecipe,
     pub source: Box<dyn BatchSource>,
 }
 

@@ -6,7 +6,7 @@ use super::left_out::ExcludedColumn;
 use crate::config::{CalendarPart, ColumnUse, Config};
 use crate::data::io::source::{Column, ParseAs};
 use crate::data::names::rejoin_at_commas;
-use crate::data::{ColumnType, ProgressFn, Recipe, Table, fold};
+use crate::data::{ColumnType, PreprocessingRecipe, ProgressFn, Table, fold};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
@@ -56,7 +56,12 @@ impl AuxiliaryColumns {
 impl Roles {
     /// Assigns the roles, and adds the calendar parts (such as the weekday) of the time features to `table` and to
     /// `recipe`.
-    pub fn assign(table: &mut Table, recipe: &mut Recipe, config: &Config, on_progress: ProgressFn) -> Result<Self> {
+    pub fn assign(
+        table: &mut Table,
+        recipe: &mut PreprocessingRecipe,
+        config: &Config,
+        on_progress: ProgressFn,
+    ) -> Result<Self> {
         let mut roles = Self::from_config(table, config)?;
         let left_out = roles.remove_excluded_features(table, recipe, config, on_progress)?;
         let calendar_split_column = roles.split.iter().filter(|_| config.split.use_column == ColumnUse::Calendar);
@@ -96,7 +101,7 @@ impl Roles {
     fn remove_excluded_features(
         &mut self,
         table: &Table,
-        recipe: &Recipe,
+        recipe: &PreprocessingRecipe,
         config: &Config,
         on_progress: ProgressFn,
     ) -> Result<Vec<ExcludedColumn>> {
@@ -195,7 +200,7 @@ impl Roles {
     }
 
     /// Warns of each remaining feature that shares a source with the target, unless it is listed in `keep_names`.
-    fn shared_source_warnings(&self, recipe: &Recipe, keep_names: &[String]) -> Vec<Warning> {
+    fn shared_source_warnings(&self, recipe: &PreprocessingRecipe, keep_names: &[String]) -> Vec<Warning> {
         let (target, origins) = (quote(&self.target.name), recipe.lineage(&[&self.target.name]));
         let warn = |feature: &Column| {
             let (name, lineage) = (feature.name.as_str(), recipe.lineage(&[&feature.name]));

@@ -1,5 +1,5 @@
-//! Adds derived columns (`data.derive`), calendar columns and the row filter (`data.filter`) to a table. A [`Recipe`]
-//! records them in training, so that they can be applied to another file.
+//! Adds derived columns (`data.derive`), calendar columns and the row filter (`data.filter`) to a table. A
+//! [`PreprocessingRecipe`] records them in training, so that they can be applied to another file.
 
 mod arithmetic;
 mod calendar;
@@ -18,7 +18,7 @@ use expression::Expression;
 use super::io::source::{Column, ColumnRequest};
 use super::schema::convert::floats;
 use super::schema::recipe::{Input, SqlType};
-use super::{ColumnType, Field, Preview, ProgressFn, ReadOptions, Recipe, Table, names};
+use super::{ColumnType, Field, PreprocessingRecipe, Preview, ProgressFn, ReadOptions, Table, names};
 use crate::config::{DataConfig, Derivation};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
@@ -28,12 +28,12 @@ enum OperandTypes<'a> {
     /// From this table. The inputs that are columns of the file are recorded in the vector.
     ThisTable(&'a mut Vec<Input>),
     /// From the table that was trained on.
-    Trained(&'a Recipe),
+    Trained(&'a PreprocessingRecipe),
 }
 
 impl Table {
     /// Adds the config's derived columns and its filter.
-    pub fn apply(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<Recipe> {
+    pub fn apply(&mut self, data: &DataConfig, on_progress: ProgressFn) -> Result<PreprocessingRecipe> {
         let mut inputs = Vec::new();
         let operand_types = &mut OperandTypes::ThisTable(&mut inputs);
         for derivation in &data.derive {
@@ -50,11 +50,11 @@ impl Table {
         }
         data.filter.iter().try_for_each(|filter| self.filter(filter, operand_types, on_progress))?;
         let (filter, derive, absent_is_zero) = (data.filter.clone(), data.derive.clone(), self.has_absent_zeros());
-        Ok(Recipe { filter, derive, inputs, absent_is_zero, ..Recipe::default() })
+        Ok(PreprocessingRecipe { filter, derive, inputs, absent_is_zero, ..PreprocessingRecipe::default() })
     }
 
     /// Applies a model's schema, and adds the derived and calendar columns that `names` need. No row is filtered out.
-    pub fn derive_for(&mut self, recipe: &Recipe, names: &[&str], on_progress: ProgressFn) -> Result<()> {
+    pub fn derive_for(&mut self, recipe: &PreprocessingRecipe, names: &[&str], on_progress: ProgressFn) -> Result<()> {
         let needed_columns = recipe.lineage(names);
         self.apply_schema(recipe, &needed_columns, on_progress)?;
         let operand_types = &mut OperandTypes::Trained(recipe);
@@ -69,7 +69,12 @@ impl Table {
     }
 
     /// Calls [`Table::derive_for`], and then applies the model's filter.
-    pub(super) fn apply_recipe(&mut self, recipe: &Recipe, names: &[&str], on_progress: ProgressFn) -> Result<()> {
+    pub(super) fn apply_recipe(
+        &mut self,
+        recipe: &PreprocessingRecipe,
+        names: &[&str],
+        on_progress: ProgressFn,
+    ) -> Result<()> {
         let filter_columns = recipe.filter.iter().flat_map(|filter| recipe.columns_read_by(filter));
         self.derive_for(recipe, &names.iter().copied().chain(filter_columns).collect::<Vec<_>>(), on_progress)?;
         recipe.filter.iter().try_for_each(|filter| self.filter(filter, &mut OperandTypes::Trained(recipe), on_progress))
@@ -163,7 +168,7 @@ impl Table {
     fn operand_as_trained(
         &self,
         input: &Input,
-        recipe: &Recipe,
+        recipe: &PreprocessingRecipe,
         on_progress: ProgressFn,
     ) -> Result<(ColumnRequest, SqlType)> {
         let request = match input.kind {
@@ -197,7 +202,7 @@ impl Table {
     }
 }
 
-impl Recipe {
+impl PreprocessingRecipe {
     /// Returns `names`, and every column that they are made from, derived or not.
     pub(super) fn lineage<'a>(&'a self, names: &[&'a str]) -> Vec<&'a str> {
         let times = self.calendar.iter().filter(|calendar| names.contains(&calendar.name.as_str()));

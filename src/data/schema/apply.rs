@@ -10,7 +10,7 @@ use super::unparseable::UnparseableCell;
 use super::{ColumnSchema, LevelForm, TrainedLevels, TrainedMark};
 use crate::data::io::libsvm;
 use crate::data::io::source::{Column, ColumnRequest, ParseAs};
-use crate::data::{ColumnType, ProgressFn, Recipe, Table, fold};
+use crate::data::{ColumnType, PreprocessingRecipe, ProgressFn, Table, fold};
 use crate::support::error::Result;
 use crate::support::text::quote;
 
@@ -19,7 +19,7 @@ impl Table {
     /// lacks is left for the caller to report.
     pub(in crate::data) fn apply_schema(
         &mut self,
-        recipe: &Recipe,
+        recipe: &PreprocessingRecipe,
         names: &[&str],
         on_progress: ProgressFn,
     ) -> Result<()> {

@@ -8,7 +8,7 @@ use super::text::{self, TypeStats};
 use super::{ColumnSchema, LevelForm, Schema, TrainedMark};
 use crate::data::dataset::roles::Roles;
 use crate::data::io::source::{Column, ParseAs};
-use crate::data::{ColumnType, ProgressFn, Recipe, Step, Table, Values, fold};
+use crate::data::{ColumnType, PreprocessingRecipe, ProgressFn, Step, Table, Values, fold};
 use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
@@ -27,7 +27,7 @@ impl Column {
 impl Table {
     pub(in crate::data) fn infer_schema(
         &self,
-        recipe: &Recipe,
+        recipe: &PreprocessingRecipe,
         roles: &Roles,
         on_progress: ProgressFn,
     ) -> Result<Option<Schema>> {

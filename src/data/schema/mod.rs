@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::levels::{LevelForm, TrainedLevels};
 use self::text::DayOrder;
-use super::{ColumnType, ReadOptions, Recipe};
+use super::{ColumnType, PreprocessingRecipe, ReadOptions};
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -88,7 +88,7 @@ impl ColumnSchema {
     }
 }
 
-impl Recipe {
+impl PreprocessingRecipe {
     /// The options with which to open a file for this recipe's model.
     pub fn read_options(&self, mut options: ReadOptions) -> ReadOptions {
         options.settings.is_version_1 |= self.schema.is_none();

@@ -9,7 +9,7 @@ use crate::data::imported::Origin;
 
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Recipe {
+pub struct PreprocessingRecipe {
     /// Selects the rows that were trained on and that `evaluate` scores. `predict` ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
@@ -32,7 +32,7 @@ pub struct Recipe {
     pub origin: Option<Origin>,
 }
 
-impl Recipe {
+impl PreprocessingRecipe {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

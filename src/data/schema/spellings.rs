@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::TrainedLevels;
 use super::level_rules::LevelRule;
 use super::text;
-use crate::data::Recipe;
+use crate::data::PreprocessingRecipe;
 
-impl Recipe {
+impl PreprocessingRecipe {
     /// Maps texts to the codes that `predict` gives them in the column `name`: a level's position plus one, or 0 for a
     /// missing value. `missing` has the user's own markers.
     pub fn level_spellings(&self, name: &str, levels: &[String], missing: &[String]) -> IndexMap<String, i64> {

@@ -3,7 +3,7 @@
 use super::{TempFolder, assert_refused, open, table_lines};
 use crate::config::{Config, Derivation, Draft};
 use crate::data::dataset::load::LoadedDataset;
-use crate::data::{Cell, ReadOptions, Recipe, RowUse, Table, load, load_interactions};
+use crate::data::{Cell, PreprocessingRecipe, ReadOptions, RowUse, Table, load, load_interactions};
 use crate::support::error::Result;
 use crate::support::warning::{self};
 
@@ -50,7 +50,7 @@ fn derivations(entries: &[(&str, &str)]) -> Vec<Derivation> {
     entries.iter().map(|&(name, expression)| Derivation { name: name.into(), expression: expression.into() }).collect()
 }
 
-fn derived(text: &str, entries: &[(&str, &str)]) -> Result<(Table, Recipe)> {
+fn derived(text: &str, entries: &[(&str, &str)]) -> Result<(Table, PreprocessingRecipe)> {
     let (mut table, mut config) = (open(text)?, Config::default());
     config.data.derive = derivations(entries);
     let recipe = table.apply(&config.data, &mut |_| Ok(()))?;
@@ -187,7 +187,7 @@ fn expressions_that_need_more_than_one_row_are_refused_with_the_reason() {
 fn another_file_derives_the_same_values_however_it_spells_its_numbers() {
     let entries = [("unused", "gone + 1"), ("text", "CAST(a AS VARCHAR) || '/' || CAST(b AS VARCHAR) || '/' || code")];
     let (_, recipe) = derived("a,b,code,gone\n1,0.5,x,1\n2,2,7,1\n", &entries).unwrap();
-    let recipe: Recipe = serde_json::from_str(&serde_json::to_string(&recipe).unwrap()).unwrap();
+    let recipe: PreprocessingRecipe = serde_json::from_str(&serde_json::to_string(&recipe).unwrap()).unwrap();
     let derive_from_file = |text: &str| {
         let mut table = open(text)?;
         table.derive_for(&recipe, &["text"], &mut |_| Ok(())).map(|()| last_column(&table))

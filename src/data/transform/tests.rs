@@ -5,7 +5,9 @@ use super::responses::{FixedPointTerms, Responses};
 use super::{FittedTransforms, RowOrder, Transforms};
 use crate::cluster::{Communicator, on_ranks};
 use crate::config::{Monotonicity, Objective, TreeParams};
-use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, RankRows, Recipe, RowUse, Target, Values};
+use crate::data::{
+    Batch, BatchSource, ColumnType, Dataset, Field, PreprocessingRecipe, RankRows, RowUse, Target, Values,
+};
 use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
 
@@ -87,7 +89,7 @@ impl Table {
             exposures: None,
             offsets: None,
             queries: None,
-            recipe: Recipe::default(),
+            recipe: PreprocessingRecipe::default(),
             source: Box::new(self.clone()),
         }
     }

@@ -12,7 +12,7 @@ use crate::config::{DeviceChoice, ModelKind, RecommenderParams, TreeParams};
 use crate::data::{Dataset, Interactions};
 use crate::engine::matrix::Engine;
 use crate::engine::memory::Ledger;
-use crate::engine::progress::{Observer, Outcome};
+use crate::engine::progress::{Observer, TrainingOutcome};
 use crate::engine::recommenders::device::{Ranker, RankingDevice};
 use crate::engine::recommenders::{self, Factors, Snapshots};
 use crate::engine::rounds::Checkpointing;
@@ -168,7 +168,12 @@ impl Session {
     }
 
     /// Gives [`Error::Interrupted`] when stopped before the first round.
-    pub fn train(&self, data: &Dataset, params: &TreeParams, observer: &mut dyn Observer) -> Result<(Model, Outcome)> {
+    pub fn train(
+        &self,
+        data: &Dataset,
+        params: &TreeParams,
+        observer: &mut dyn Observer,
+    ) -> Result<(Model, TrainingOutcome)> {
         let _span = tracing::info_span!("boost").entered();
         trees::train(self.device(), &self.ledger(params.memory_budget)?, data, params, observer)
     }
@@ -193,7 +198,7 @@ impl Session {
         params: &TreeParams,
         checkpointing: Checkpointing<GrownTrees>,
         observer: &mut dyn Observer,
-    ) -> Result<(Model, Outcome)> {
+    ) -> Result<(Model, TrainingOutcome)> {
         let _span = tracing::info_span!("boost").entered();
         self.remember_ledger(binned.ledger());
         trees::boost(binned, data, params, checkpointing, observer)
@@ -218,7 +223,7 @@ impl Session {
         params: &RecommenderParams,
         checkpointing: Checkpointing<Snapshots>,
         observer: &mut dyn Observer,
-    ) -> Result<(recommenders::Model, Outcome)> {
+    ) -> Result<(recommenders::Model, TrainingOutcome)> {
         let _span = tracing::info_span!("factorize").entered();
         recommenders::train_from(
             self.device(),

@@ -3,7 +3,7 @@
 
 mod products;
 
-pub use products::{Comparison, ProductTime, Products, Spectrum};
+pub use products::{NeighborStats, ProductTime, Products, Spectrum};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Metric;
@@ -33,13 +33,14 @@ impl Observer for SilentObserver {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
-    /// A batch has been processed in one of the two passes over the data.
+    /// A batch has been processed in one of the two passes over the data. `rows` rows are done, out of `of`.
     Preparing { pass: Pass, rows: u64, of: u64, memory: Usage },
-    /// Once, just before the first round.
+    /// Sent once, just before the first round.
     Ready(Ready),
-    /// Every round, in order.
+    /// Sent after every round, in order.
     Round(Round),
-    /// At most ten times a second, less often as the run goes on, and after the last round.
+    /// Memory use and timings, sent at most ten times a second, less often as the run goes on, and after the last
+    /// round.
     Sample(Sample),
     /// SVD and neighbours: after a round, or after a block of items at a limited rate.
     Products(Products),
@@ -63,6 +64,7 @@ pub struct RankLoad {
     pub exchanged_bytes: u64,
 }
 
+/// A pass over the data before training.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pass {
@@ -74,7 +76,7 @@ pub enum Pass {
 
 impl Pass {
     /// The verb and the noun for a progress message.
-    pub fn words(self) -> (&'static str, &'static str) {
+    pub fn verb_and_noun(self) -> (&'static str, &'static str) {
         match self {
             Self::Summarising => ("summarising", "rows"),
             Self::Binning => ("binning", "rows"),
@@ -83,6 +85,7 @@ impl Pass {
     }
 }
 
+/// What a trainer knows once the data is prepared, just before the first round.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ready {
     /// The metrics, in the order that every list of scores follows.
@@ -93,7 +96,7 @@ pub struct Ready {
     /// When an interaction log has times: the scores of the recently popular items.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recent_baseline: Scores,
-    /// When repeats count as hits: the scores of each user's own most used items.
+    /// When repeats count as hits: the scores of recommending the items that each user has used most.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeat_baseline: Scores,
     /// The number of users that the curves are scored on, if they are a sample of all users.
@@ -105,11 +108,12 @@ pub struct Ready {
     /// Trees: how the columns are stored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<ColumnGroup>,
-    /// The ledger's predicted peak, if the histogram pool grows to its cap.
+    /// The predicted peak of the allocated memory, if the histogram pool grows to its cap.
     pub predicted_bytes: u64,
     pub warnings: Vec<Warning>,
 }
 
+/// The columns that are stored in the same way.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnGroup {
     pub storage: Storage,
@@ -136,6 +140,7 @@ pub enum Storage {
     SetAside,
 }
 
+/// One of a recommender's two factor matrices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
@@ -160,6 +165,7 @@ pub struct RowBucket {
 /// One value per metric; `None` where it is undefined. Empty when nothing was evaluated.
 pub type Scores = Vec<Option<f64>>;
 
+/// The scores after one round.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Round {
     /// Numbered from 1.
@@ -173,6 +179,7 @@ pub struct Round {
     pub valid: Scores,
 }
 
+/// A periodic snapshot of memory use and timings.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub round: u32,
@@ -184,6 +191,7 @@ pub struct Sample {
     pub phases: Vec<(Phase, f64)>,
 }
 
+/// A stage of a round, timed separately.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[repr(u32)]
@@ -209,7 +217,7 @@ pub enum Phase {
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PoolReport {
-    /// Slots allocated so far, and the most that the pool may grow to.
+    /// Slots allocated so far, and the maximum that the pool may grow to.
     pub slots: u32,
     pub cap: u32,
     pub slot_bytes: u64,
@@ -217,7 +225,8 @@ pub struct PoolReport {
     pub peak: u32,
     pub evictions: u64,
     pub rebuilds: u64,
-    /// One [`SlotState`] letter per slot (the first 4,096), at the latest round's fullest step.
+    /// One [`SlotState`] letter per slot (the first 4,096), at the step of the most recent round that held the most
+    /// slots.
     pub states: String,
     /// The number of histograms made at each depth in the latest round, starting at the root.
     pub by_depth: Vec<u32>,
@@ -231,6 +240,7 @@ pub struct PoolReport {
     pub untraced_steps: u32,
 }
 
+/// In round `round`, the pool grew to `slots` slots.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolGrowth {
     pub round: u32,
@@ -245,6 +255,7 @@ pub struct PoolStep {
     pub granted: Vec<SlotGrant>,
 }
 
+/// The assignment of a histogram slot to a node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SlotGrant {
     pub slot: u32,
@@ -284,7 +295,7 @@ pub enum SlotState {
 
 /// How a training run ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TrainingOutcome {
     /// Rounds trained, and how many of them the model keeps.
     pub rounds: u32,
     pub best_round: u32,
@@ -295,7 +306,7 @@ pub struct Outcome {
     /// The scores of the model that was kept.
     pub train: Scores,
     pub valid: Scores,
-    /// The first of `valid` with its sampling error, if a recommender's `measures_noise` asked for it.
+    /// The first score in `valid` with its sampling error, if a recommender's `measures_noise` asked for it.
     #[serde(skip)]
     pub first_metric_estimate: Option<Estimate>,
     /// As in [`Ready`], but on the same rows or users as `valid`.
@@ -312,13 +323,14 @@ pub struct Outcome {
     pub warnings: Vec<Warning>,
 }
 
-impl Outcome {
-    /// What the device lacked, if training ended because it ran out of memory.
+impl TrainingOutcome {
+    /// The warning that says what did not fit, if training ended because it ran out of memory.
     pub fn shortage(&self) -> Option<&Warning> {
         self.warnings.iter().find(|warning| warning.kind == WarningKind::OutOfMemory)
     }
 }
 
+/// Why training ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::support::units;
 
+/// The timings of the matrix products so far, with the statistics of the model that they build.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
 pub struct Products {
     /// In the order in which the products first ran.
@@ -12,15 +13,15 @@ pub struct Products {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spectrum: Option<Spectrum>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub comparison: Option<Comparison>,
+    pub comparison: Option<NeighborStats>,
 }
 
 /// The totals for one product of an algorithm, over the whole run so far.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ProductTime {
-    /// Such as `XᵀY`.
+    /// The product's formula, such as `XᵀY`.
     pub name: String,
-    /// Such as `sparse × dense`.
+    /// The kinds of its operands, such as `sparse × dense`.
     pub form: String,
     pub calls: u64,
     pub seconds: f64,
@@ -44,14 +45,15 @@ impl Spectrum {
         let [first, last] =
             [singular_values.first()?, singular_values.last()?].map(|&value| units::score(value.into()));
         let count = units::counted(singular_values.len() as u64, "singular value");
-        let share = explained_variance.map(|share| format!(", explaining {:.1} % of the variance", 100.0 * share));
-        Some(format!("{count} from {first} to {last}{}", share.unwrap_or_default()))
+        let variance_text =
+            explained_variance.map(|fraction| format!(", explaining {:.1} % of the variance", 100.0 * fraction));
+        Some(format!("{count} from {first} to {last}{}", variance_text.unwrap_or_default()))
     }
 }
 
 /// Statistics of an item-neighbours model, over the items compared so far.
 #[derive(Debug, Clone, PartialEq, Default, Serialize, Deserialize)]
-pub struct Comparison {
+pub struct NeighborStats {
     pub items: u64,
     pub blocks: u64,
     /// The number of ordered pairs of different items that share a user, and how many of those pairs were kept.

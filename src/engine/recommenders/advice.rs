@@ -1,6 +1,6 @@
 //! Errors and warnings for a factorization that has diverged or fits poorly.
 
-use super::model::{FactorModel, Form};
+use super::model::{FactorModel, ModelLayout};
 use crate::config::Metric;
 use crate::data::SparseRows;
 use crate::engine::metrics::fails_baseline;
@@ -13,12 +13,16 @@ const COLLAPSED_SCORE: f32 = 0.01;
 /// Above this confidence, a user's other pairs are lost in f32 rounding next to the largest.
 const MAX_CONFIDENCE: f64 = 1e7;
 
-pub fn diverged(form: Form, round: u32) -> Error {
-    let advice = match form {
-        Form::Bpr => "Lower model.learning_rate",
-        Form::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
-        Form::ExplicitAls => "Raise model.l2, or set it to auto",
-        Form::Svd | Form::Neighbors | Form::Graph | Form::Popularity | Form::BuyAgain => {
+pub fn diverged(layout: ModelLayout, round: u32) -> Error {
+    let advice = match layout {
+        ModelLayout::Bpr => "Lower model.learning_rate",
+        ModelLayout::ImplicitAls => "Lower model.alpha, or set data.value_transform to log",
+        ModelLayout::ExplicitAls => "Raise model.l2, or set it to auto",
+        ModelLayout::Svd
+        | ModelLayout::Neighbors
+        | ModelLayout::Graph
+        | ModelLayout::Popularity
+        | ModelLayout::BuyAgain => {
             "The values are too large or too small to multiply: set data.value_transform to binary"
         }
     };
@@ -31,10 +35,11 @@ pub fn weak_model_text(
     metric: Metric,
     valid: &Scores,
     baselines: [&Scores; 3],
-    form: Form,
+    layout: ModelLayout,
     advice: &str,
 ) -> Option<String> {
-    let simplest_baseline = if form == Form::ExplicitAls { "the mean rating" } else { "the most popular items" };
+    let simplest_baseline =
+        if layout == ModelLayout::ExplicitAls { "the mean rating" } else { "the most popular items" };
     let named_baselines = baselines.into_iter().zip([simplest_baseline, "the recently popular items", "buying again"]);
     let unbeaten_baselines = named_baselines.filter(|(baseline, _)| fails_baseline(metric, valid, baseline));
     let (_, baseline_name) =
@@ -44,7 +49,7 @@ pub fn weak_model_text(
 
 /// A warning if implicit ALS's confidences are far too small relative to its L2 penalty, or too large for f32.
 pub fn confidence_scale_warning(model: &FactorModel, train: &SparseRows, weights: Option<&[f32]>) -> Option<Warning> {
-    if model.form != Form::ImplicitAls {
+    if model.layout != ModelLayout::ImplicitAls {
         return None;
     }
     if train.values.iter().any(|value| model.alpha * f64::from(value.abs()) > MAX_CONFIDENCE) {

@@ -5,14 +5,14 @@ use super::{LogOutline, Scorer, Snapshots};
 use crate::config::RecommenderParams;
 use crate::data::Interactions;
 use crate::engine::memory::{Footprint, Ledger, StreamingPolicy};
-use crate::engine::progress::{Observer, Outcome};
+use crate::engine::progress::{Observer, TrainingOutcome};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::Result;
 
 /// An implementation holds its own parameters. The parameters that all recommenders share are passed to its methods.
 pub trait Algorithm {
     /// Trains on `input.log.train`, and scores on `input.log.valid`.
-    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)>;
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)>;
 
     /// An upper bound on what [`Self::train`] records in its ledger. It exceeds the target's free bytes only if
     /// training cannot fit.

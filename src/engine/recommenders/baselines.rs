@@ -10,11 +10,11 @@ use super::evaluator::RankingEvaluator;
 use super::item_weights::{History, positive_items};
 use super::ratings::RatingUnits;
 use super::transpose::popularity;
-use super::{Algorithm, Form, LogOutline, PlanTarget, Scorer, TrainingInput, evaluation};
+use super::{Algorithm, LogOutline, ModelLayout, PlanTarget, Scorer, TrainingInput, evaluation};
 use crate::config::{Baseline, HalfLife, RecommenderParams};
 use crate::data::{Interactions, SparseRows};
 use crate::engine::memory::Footprint;
-use crate::engine::progress::{Outcome, Progress};
+use crate::engine::progress::{Progress, TrainingOutcome};
 use crate::support::error::{Error, Result};
 use crate::support::warning::WarningKind;
 
@@ -33,9 +33,9 @@ impl BaselineModel {
         let (train, weights) = (&log.train, log.decay_weights(half_life));
         let weight = |pair: usize| weights.as_ref().map_or(1.0, |weights| weights[pair]);
         Some(match baseline {
-            Baseline::Popular if weights.is_none() => {
-                Self::Popularity(popularity(train, Form::Popularity).into_iter().map(|users| users as f32).collect())
-            }
+            Baseline::Popular if weights.is_none() => Self::Popularity(
+                popularity(train, ModelLayout::Popularity).into_iter().map(|users| users as f32).collect(),
+            ),
             Baseline::Popular => {
                 let mut scores = vec![0.0; train.columns];
                 for pair in (0..train.nonzeros()).filter(|&pair| train.values[pair] > 0.0) {
@@ -56,10 +56,10 @@ impl BaselineModel {
         })
     }
 
-    pub fn form(&self) -> Form {
+    pub fn layout(&self) -> ModelLayout {
         match self {
-            Self::Popularity(_) => Form::Popularity,
-            Self::BuyAgain(_) => Form::BuyAgain,
+            Self::Popularity(_) => ModelLayout::Popularity,
+            Self::BuyAgain(_) => ModelLayout::BuyAgain,
         }
     }
 
@@ -123,16 +123,16 @@ fn sort_best_first(mut items: Vec<Scored>, popularity: &[u32]) -> Vec<Scored> {
 }
 
 impl Algorithm for Baseline {
-    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
         let TrainingInput { log, params, observer, .. } = input;
         let started = Instant::now();
         let model = BaselineModel::new(*self, log, params.half_life)
             .ok_or_else(|| Error::input("this baseline needs the times or the rows of the log. Set data.time"))?;
-        let metrics = evaluation::resolve_without_loss(&params.metrics, model.form())?;
-        let popularity = popularity(&log.train, model.form());
+        let metrics = evaluation::resolve_without_loss(&params.metrics, model.layout())?;
+        let popularity = popularity(&log.train, model.layout());
         let train_seconds = started.elapsed().as_secs_f64();
 
-        let mut evaluator = RankingEvaluator::new(log, &metrics, params, model.form(), RatingUnits::NONE);
+        let mut evaluator = RankingEvaluator::new(log, &metrics, params, model.layout(), RatingUnits::NONE);
         observer.report(Progress::Ready(evaluator.ready(0, Vec::new())));
         let mut rank = |users: &[u32], excluded: &[&[u32]], k| Ok(model.top(&popularity, users, excluded, k));
         let mut outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;

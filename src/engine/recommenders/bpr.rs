@@ -13,7 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::device::Step;
-use super::model::Form;
+use super::model::ModelLayout;
 use super::outline::Lengths;
 use super::transpose::popularity;
 use crate::config::{BprParams, Negatives};
@@ -74,7 +74,7 @@ impl<'a> Bpr<'a> {
         let expected_negative_draws = |count: u32| {
             if params.negatives == Negatives::Popular { count as f32 } else { pair_count as f32 / items as f32 }
         };
-        let touches = popularity(&pairs, Form::Bpr)
+        let touches = popularity(&pairs, ModelLayout::Bpr)
             .into_iter()
             .map(|count| (count as f32 + expected_negative_draws(count)) / waves as f32)
             .collect();

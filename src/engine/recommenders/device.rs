@@ -4,7 +4,7 @@
 use super::LogOutline;
 use super::als::Als;
 use super::bpr::Bpr;
-use super::model::{Factors, Form};
+use super::model::{Factors, ModelLayout};
 use crate::engine::matrix;
 pub(crate) use crate::engine::matrix::keys::{Scored, ranking_key, scored, top_k_of_keys};
 use crate::engine::memory::{Footprint, Ledger, StreamingPolicy};
@@ -32,7 +32,7 @@ pub trait Device: matrix::device::Device {
 /// The parameters that decide the size of a [`Trainer`].
 #[derive(Clone, Copy)]
 pub struct TrainerSpec {
-    pub form: Form,
+    pub layout: ModelLayout,
     pub factors: usize,
     /// Conjugate gradient steps for each row in each round. BPR has none.
     pub cg_steps: u32,
@@ -76,7 +76,7 @@ pub enum Method<'a> {
 /// The dimensions of the user and item matrices, and how they are initialised.
 #[derive(Debug, Clone, Copy)]
 pub struct Shape {
-    pub form: Form,
+    pub layout: ModelLayout,
     pub factors: usize,
     /// The number of users, and the number of items.
     pub rows: [usize; 2],
@@ -86,14 +86,14 @@ pub struct Shape {
 
 impl Shape {
     pub fn width(&self) -> usize {
-        self.form.width(self.factors)
+        self.layout.width(self.factors)
     }
 
     /// The column that is always 1 in the users' or the items' vectors, and multiplies the other vector's bias.
     pub fn constant(&self, side: Side) -> Option<usize> {
-        match (self.form, side) {
-            (Form::ExplicitAls, Side::Users) => Some(self.factors + 1),
-            (Form::ExplicitAls, Side::Items) | (Form::Bpr, Side::Users) => Some(self.factors),
+        match (self.layout, side) {
+            (ModelLayout::ExplicitAls, Side::Users) => Some(self.factors + 1),
+            (ModelLayout::ExplicitAls, Side::Items) | (ModelLayout::Bpr, Side::Users) => Some(self.factors),
             _ => None,
         }
     }
@@ -101,7 +101,7 @@ impl Shape {
     /// The initial factors are uniform in ±0.5 divided by this. BPR's steps are proportional to its factors, so from
     /// values as small as ALS's it would spend tens of epochs learning only the biases.
     pub fn initial_divisor(&self) -> f32 {
-        if self.form == Form::Bpr { (self.factors as f32).sqrt() } else { self.factors as f32 }
+        if self.layout == ModelLayout::Bpr { (self.factors as f32).sqrt() } else { self.factors as f32 }
     }
 
     /// Fills in a row's initial factors. Biases start at 0. `kernels/factors/start.cu` mirrors this.

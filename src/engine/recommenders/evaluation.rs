@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::baselines::BaselineModel;
 use super::device::{Scored, Trainer};
-use super::model::Form;
+use super::model::ModelLayout;
 use super::ratings::RatingUnits;
 use super::transpose::popularity;
 use crate::config::{Baseline, HalfLife, Measure, Metric};
@@ -17,9 +17,9 @@ use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
 
 /// Validates the requested metrics, or uses the defaults if none were requested. The loss is always appended last.
-pub fn resolve(requested: &[Metric], form: Form) -> Result<Vec<Metric>> {
-    let (defaults, advice) = match form {
-        Form::ExplicitAls => (vec![Metric::Rmse, Metric::Mae], "ratings. Choose from rmse, mae"),
+pub fn resolve(requested: &[Metric], layout: ModelLayout) -> Result<Vec<Metric>> {
+    let (defaults, advice) = match layout {
+        ModelLayout::ExplicitAls => (vec![Metric::Rmse, Metric::Mae], "ratings. Choose from rmse, mae"),
         _ => (
             [Measure::Ndcg, Measure::Recall, Measure::Precision, Measure::Map, Measure::Coverage]
                 .map(|measure| Metric::Ranking(measure, 10))
@@ -39,8 +39,8 @@ pub fn resolve(requested: &[Metric], form: Form) -> Result<Vec<Metric>> {
 }
 
 /// Like [`resolve`], but for a model that has no training loss.
-pub fn resolve_without_loss(requested: &[Metric], form: Form) -> Result<Vec<Metric>> {
-    let mut metrics = resolve(requested, form)?;
+pub fn resolve_without_loss(requested: &[Metric], layout: ModelLayout) -> Result<Vec<Metric>> {
+    let mut metrics = resolve(requested, layout)?;
     metrics.retain(|metric| *metric != Metric::Loss);
     Ok(metrics)
 }
@@ -86,7 +86,7 @@ impl<'a> Evaluation<'a> {
             users.truncate(max_users);
             users.sort_unstable();
         }
-        let popularity = popularity(&log.train, Form::ImplicitAls);
+        let popularity = popularity(&log.train, ModelLayout::ImplicitAls);
         Self { log, metrics, include_seen, units, users, popularity, has_all_users, first_metric_estimate: None }
     }
 

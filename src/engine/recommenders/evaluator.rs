@@ -3,18 +3,18 @@
 use std::time::Instant;
 
 use super::evaluation::{Evaluation, RankItems};
-use super::model::Form;
+use super::model::ModelLayout;
 use super::ratings::RatingUnits;
 use super::{advice, algorithm_for};
 use crate::config::{Metric, RecommenderParams};
 use crate::data::Interactions;
-use crate::engine::progress::{Ending, Observer, Outcome, Progress, Ready, Round, Scores};
+use crate::engine::progress::{Ending, Observer, Progress, Ready, Round, Scores, TrainingOutcome};
 use crate::support::error::Result;
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
 pub struct RankingEvaluator<'a> {
-    form: Form,
+    layout: ModelLayout,
     tuning_advice: &'static str,
     metrics: &'a [Metric],
     /// `curves` scores the users sampled for the learning curve, and `final_evaluation` those sampled for the final
@@ -33,19 +33,20 @@ impl<'a> RankingEvaluator<'a> {
         log: &'a Interactions,
         metrics: &'a [Metric],
         params: &RecommenderParams,
-        form: Form,
+        layout: ModelLayout,
         ratings: RatingUnits,
     ) -> Self {
         let started = Instant::now();
         let sampled_users = [params.eval_users, params.final_users];
         // Ratings are cheap to score, so they are never sampled.
-        let max_users = sampled_users.map(|users| if form == Form::ExplicitAls { usize::MAX } else { users as usize });
+        let max_users =
+            sampled_users.map(|users| if layout == ModelLayout::ExplicitAls { usize::MAX } else { users as usize });
         let [curves, mut final_evaluation] =
             max_users.map(|users| Evaluation::new(log, metrics, params.include_seen, ratings, users));
         final_evaluation.first_metric_estimate = params.measures_noise.then(Default::default);
         let tuning_advice = algorithm_for(params.algorithm).tuning_advice();
         Self {
-            form,
+            layout,
             tuning_advice,
             metrics,
             curves,
@@ -85,11 +86,11 @@ impl<'a> RankingEvaluator<'a> {
         train_seconds: f64,
         top: RankItems,
         observer: &mut dyn Observer,
-    ) -> Result<Outcome> {
+    ) -> Result<TrainingOutcome> {
         let round = Round { round: 1, seconds: train_seconds, train: Vec::new(), valid: self.score(&mut *top)? };
         observer.report(Progress::Round(round.clone()));
         let outcome = self.outcome(1, round, Ending::AllRounds, |evaluation| evaluation.score_ranking(top))?;
-        Ok(Outcome { train_seconds, ..outcome })
+        Ok(TrainingOutcome { train_seconds, ..outcome })
     }
 
     /// Builds the run's outcome. `score` must evaluate the model of the `best` round. The preparation and training
@@ -100,7 +101,7 @@ impl<'a> RankingEvaluator<'a> {
         best: Round,
         ending: Ending,
         score: impl FnOnce(&Evaluation) -> Result<Scores>,
-    ) -> Result<Outcome> {
+    ) -> Result<TrainingOutcome> {
         let valid = if self.curves.has_all_users && self.final_evaluation.first_metric_estimate.is_none() {
             best.valid
         } else {
@@ -110,14 +111,14 @@ impl<'a> RankingEvaluator<'a> {
             self.timed(|evaluator| evaluator.final_evaluation.baselines());
         let baselines = [&baseline, &recent_baseline, &repeat_baseline];
         let weak_model_warning =
-            advice::weak_model_text(self.metrics[0], &valid, baselines, self.form, self.tuning_advice);
+            advice::weak_model_text(self.metrics[0], &valid, baselines, self.layout, self.tuning_advice);
         let weak_model_warning = weak_model_warning.map(|text| Warning::new(WarningKind::WeakModel, text));
         let users = units::count(self.max_final_users.into());
         let sample_warning = Warning::new(
             WarningKind::PartialScore,
             format!("the scores are over a sample of {users} users. Raise eval.users to score more"),
         );
-        Ok(Outcome {
+        Ok(TrainingOutcome {
             rounds,
             best_round: best.round,
             ending,

@@ -10,7 +10,7 @@ use super::bpr::Bpr;
 use super::buckets::buckets;
 use super::device::{Device, Method, Problem, Shape, TrainerSpec};
 use super::evaluator::RankingEvaluator;
-use super::model::{FactorModel, Form, Scorer};
+use super::model::{FactorModel, ModelLayout, Scorer};
 use super::ratings::RatingUnits;
 use super::rounds::{LoopResult, TrainingLoop};
 use super::stored::StoredModel;
@@ -19,7 +19,7 @@ use super::{Algorithm, LogOutline, PlanTarget, TrainingInput, evaluation};
 use crate::config::{AlsParams, BprParams, Feedback, RecommenderParams, Schedule};
 use crate::data::Interactions;
 use crate::engine::memory::Footprint;
-use crate::engine::progress::{Outcome, Progress, Ready, RowBucket, Side};
+use crate::engine::progress::{Progress, Ready, RowBucket, Side, TrainingOutcome};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::{Error, Result};
 use crate::support::random::{Purpose, Stream};
@@ -31,11 +31,11 @@ pub enum Factorization {
 }
 
 impl Factorization {
-    fn form(&self) -> Form {
+    fn layout(&self) -> ModelLayout {
         match self {
-            Self::Als(als) if als.feedback == Feedback::Explicit => Form::ExplicitAls,
-            Self::Als(_) => Form::ImplicitAls,
-            Self::Bpr(_) => Form::Bpr,
+            Self::Als(als) if als.feedback == Feedback::Explicit => ModelLayout::ExplicitAls,
+            Self::Als(_) => ModelLayout::ImplicitAls,
+            Self::Bpr(_) => ModelLayout::Bpr,
         }
     }
 
@@ -53,7 +53,7 @@ fn keeps_best(schedule: Schedule, has_valid: bool) -> bool {
 }
 
 impl Algorithm for Factorization {
-    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
         let TrainingInput { device, ledger, log, params, checkpointing, observer } = input;
         let started = Instant::now();
         let (l2, alpha) = match self {
@@ -61,8 +61,8 @@ impl Algorithm for Factorization {
             Self::Bpr(bpr) => (bpr.l2, bpr.alpha),
         };
         let problem = Problem::new(log, self, l2, params)?;
-        let (form, factors, units) = (problem.shape.form, problem.shape.factors, problem.units());
-        let metrics = evaluation::resolve(&params.metrics, form)?;
+        let (layout, factors, units) = (problem.shape.layout, problem.shape.factors, problem.units());
+        let metrics = evaluation::resolve(&params.metrics, layout)?;
         if observer.should_stop() {
             return Err(Error::Interrupted);
         }
@@ -77,7 +77,7 @@ impl Algorithm for Factorization {
         let buckets = problem.row_buckets(device);
         let prepare_seconds = started.elapsed().as_secs_f64();
 
-        let mut evaluator = RankingEvaluator::new(log, &metrics, params, form, units);
+        let mut evaluator = RankingEvaluator::new(log, &metrics, params, layout, units);
         let ready = evaluator.ready(0, Vec::new());
         if keeps_best(params.schedule, !ready.baseline.is_empty()) {
             // Allocate the copy of the best factors now, so that a run without the memory for it fails before it
@@ -123,18 +123,18 @@ impl Algorithm for Factorization {
                 .par_chunks(1 << 16)
                 .any(|values| !values.iter().fold(true, |are_finite, value| are_finite & value.is_finite()))
         }) {
-            return Err(diverged(form, outcome.best_round));
+            return Err(diverged(layout, outcome.best_round));
         }
         let model =
-            FactorModel { form, factors, offset: units.mean, users, items, alpha, l2, rating_scale: units.scale };
+            FactorModel { layout, factors, offset: units.mean, users, items, alpha, l2, rating_scale: units.scale };
         let weights = log.decay_weights(params.half_life);
         outcome.warnings.splice(0..0, advice::confidence_scale_warning(&model, &log.train, weights.as_deref()));
-        Ok((Scorer::Factors(model), Outcome { prepare_seconds, train_seconds, ..outcome }))
+        Ok((Scorer::Factors(model), TrainingOutcome { prepare_seconds, train_seconds, ..outcome }))
     }
 
     fn footprint(&self, log: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
         let spec = TrainerSpec {
-            form: self.form(),
+            layout: self.layout(),
             factors: self.factors(),
             cg_steps: if let Self::Als(als) = self { als.cg_steps } else { 0 },
             allows_tensor_cores: matches!(self, Self::Als(als) if als.allows_tensor_cores),
@@ -144,7 +144,7 @@ impl Algorithm for Factorization {
     }
 
     fn stored_width(&self, _: &LogOutline) -> usize {
-        self.form().width(self.factors())
+        self.layout().width(self.factors())
     }
 
     fn tuning_advice(&self) -> &'static str {
@@ -163,7 +163,7 @@ impl<'a> Problem<'a> {
         };
         let first_factors = Stream::new(seed, Purpose::InitialFactors);
         let shape = Shape {
-            form: algorithm.form(),
+            layout: algorithm.layout(),
             factors: algorithm.factors(),
             rows: [log.train.rows(), log.train.columns],
             first_factors,

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 use super::evaluator::RankingEvaluator;
 use super::ratings::RatingUnits;
 use super::training::report_memory;
-use super::{Form, evaluation};
+use super::{ModelLayout, evaluation};
 use crate::config::{Metric, RecommenderParams};
 use crate::data::{Interactions, SparseRows};
 use crate::engine::matrix::keys::{Scored, ranking_key, top_k_of_keys};
 use crate::engine::memory::Ledger;
-use crate::engine::progress::{Observer, Outcome, Progress};
+use crate::engine::progress::{Observer, Progress, TrainingOutcome};
 use crate::support::error::Result;
 
 /// A user's items, ascending, and their values.
@@ -76,7 +76,7 @@ impl ItemWeights {
 
     /// The metrics to pass to [`Self::evaluate`]. Resolve them before training, so that an unsuitable one fails early.
     pub fn metrics(params: &RecommenderParams) -> Result<Vec<Metric>> {
-        evaluation::resolve_without_loss(&params.metrics, Form::Neighbors)
+        evaluation::resolve_without_loss(&params.metrics, ModelLayout::Neighbors)
     }
 
     /// Scores the finished weights on the validation pairs, and reports the result as the run's only round.
@@ -88,9 +88,9 @@ impl ItemWeights {
         metrics: &[Metric],
         cost: TrainingCost,
         observer: &mut dyn Observer,
-    ) -> Result<Outcome> {
+    ) -> Result<TrainingOutcome> {
         let TrainingCost { prepare_seconds, train_seconds, predicted_bytes } = cost;
-        let mut evaluator = RankingEvaluator::new(log, metrics, params, Form::Neighbors, RatingUnits::NONE);
+        let mut evaluator = RankingEvaluator::new(log, metrics, params, ModelLayout::Neighbors, RatingUnits::NONE);
         observer.report(Progress::Ready(evaluator.ready(predicted_bytes, Vec::from_iter(ledger.take_warning()))));
         let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
             let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
@@ -98,7 +98,7 @@ impl ItemWeights {
         };
         let outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;
         report_memory(ledger, 1, Vec::new(), observer);
-        Ok(Outcome { prepare_seconds, ..outcome })
+        Ok(TrainingOutcome { prepare_seconds, ..outcome })
     }
 }
 

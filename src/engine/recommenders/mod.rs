@@ -29,7 +29,7 @@ mod warm_start;
 pub use algorithm::{Algorithm, PlanTarget, TrainingInput};
 pub use evaluation::{longest_list, resolve_without_loss};
 pub use item_weights::ItemWeights;
-pub use model::{FactorModel, Factors, Form, Model, Scorer};
+pub use model::{FactorModel, Factors, Model, ModelLayout, Scorer};
 pub use outline::{Lengths, LogOutline};
 pub use ratings::RatingUnits;
 pub use rounds::{Snapshot, Snapshots};

@@ -57,7 +57,7 @@ impl Model {
 /// A row-major matrix with one vector per row. Indices are `usize` throughout, so it may hold more than 2^31 values.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Factors {
-    /// The number of values in a row, including biases and padding. See [`Form::width`].
+    /// The number of values in a row, including biases and padding. See [`ModelLayout::width`].
     pub width: usize,
     pub values: Vec<f32>,
 }
@@ -100,7 +100,7 @@ pub fn dot(one: &[f32], other: &[f32]) -> f64 {
 /// vector's learned ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Form {
+pub enum ModelLayout {
     /// No extra columns.
     ImplicitAls,
     /// A user has its bias and then 1; an item has 1 and then its bias.
@@ -120,7 +120,7 @@ pub enum Form {
     BuyAgain,
 }
 
-impl Form {
+impl ModelLayout {
     pub fn is_baseline(self) -> bool {
         matches!(self, Self::Popularity | Self::BuyAgain)
     }
@@ -148,7 +148,7 @@ impl Form {
 /// column in the user's or the item's vector, which is multiplied by a constant 1 in the other vector.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FactorModel {
-    pub form: Form,
+    pub layout: ModelLayout,
     pub factors: usize,
     /// The mean rating for explicit feedback, and otherwise 0.
     pub offset: f64,
@@ -166,7 +166,7 @@ pub struct FactorModel {
 
 impl FactorModel {
     /// A model with no offset, penalty or scaling.
-    pub fn new(form: Form, factors: usize, users: Factors, items: Factors) -> Self {
-        Self { form, factors, offset: 0.0, users, items, alpha: 1.0, l2: 0.0, rating_scale: 1.0 }
+    pub fn new(layout: ModelLayout, factors: usize, users: Factors, items: Factors) -> Self {
+        Self { layout, factors, offset: 0.0, users, items, alpha: 1.0, l2: 0.0, rating_scale: 1.0 }
     }
 }

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::Form;
+use super::ModelLayout;
 use super::transpose::popularity;
 use crate::data::{Interactions, LoadedInteractions, SparseRows};
 
@@ -20,7 +20,7 @@ pub struct LogOutline {
 
 impl LogOutline {
     pub fn of(log: &Interactions) -> Self {
-        let (train, user_counts) = (&log.train, popularity(&log.train, Form::ExplicitAls));
+        let (train, user_counts) = (&log.train, popularity(&log.train, ModelLayout::ExplicitAls));
         let positive_count = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
         Self {
             users: Lengths::of(train),

@@ -10,7 +10,9 @@ use super::training::report_memory;
 use crate::config::{Metric, Schedule};
 use crate::engine::memory::Ledger;
 use crate::engine::progress::{Ending, Observer, Phase, Progress, Round};
-use crate::engine::rounds::{Checkpoint, Checkpointing, Clock, Position, Sampler, Stopping, mismatch};
+use crate::engine::rounds::{
+    Checkpoint, Checkpointing, Clock, PhaseSampler, StoppingRule, TrainingPosition, checkpoint_mismatch_error,
+};
 use crate::support::error::Result;
 
 /// An untrained BPR model has a loss of ln 2 per triple. A loss this high means that training has diverged.
@@ -52,13 +54,13 @@ impl TrainingLoop<'_> {
         observer: &mut dyn Observer,
     ) -> Result<LoopResult> {
         let Checkpointing { from, mut sink } = checkpointing;
-        let mut stopping = Stopping::new(self.metrics[0], self.schedule, from.as_ref().map(|from| &from.position));
+        let mut stopping = StoppingRule::new(self.metrics[0], self.schedule, from.as_ref().map(|from| &from.position));
         let (mut last, mut ending) = match from {
             Some(from) => self.restore(trainer, from, &mut stopping)?,
             None => (Round { round: 0, seconds: 0.0, train: Vec::new(), valid: Vec::new() }, None),
         };
         let (started, earlier_seconds) = (Instant::now(), last.seconds);
-        let (mut sampler, mut scoring_clock) = (Sampler::new(last.round, Clock::default()), Clock::default());
+        let (mut sampler, mut scoring_clock) = (PhaseSampler::new(last.round, Clock::default()), Clock::default());
         let factor_bytes =
             (self.problem.shape.rows.iter().sum::<usize>() * self.problem.shape.width() * size_of::<f32>()) as u64;
         let ending = loop {
@@ -68,11 +70,14 @@ impl TrainingLoop<'_> {
             let round = last.round + 1;
             let (loss, mut clock) = self.run_round(trainer, round)?;
             let (is_last, evaluation_start) = (observer.should_stop(), Instant::now());
-            let valid =
-                if is_last || stopping.scores(round) { self.curves.score_factors(trainer)? } else { Vec::new() };
+            let valid = if is_last || stopping.is_scored_round(round) {
+                self.curves.score_factors(trainer)?
+            } else {
+                Vec::new()
+            };
             let train = self.metrics.iter().map(|&metric| loss.filter(|_| metric == Metric::Loss)).collect();
             last = Round { round, seconds: earlier_seconds + started.elapsed().as_secs_f64(), train, valid };
-            ending = stopping.ending(&last, is_last);
+            ending = stopping.record_round(&last, is_last);
             if ending.is_none() && stopping.best().is_some_and(|best| best.round == round) {
                 trainer.keep()?;
             }
@@ -80,7 +85,7 @@ impl TrainingLoop<'_> {
             clock.0[Phase::Evaluate as usize] = scoring_clock.0[Phase::Evaluate as usize];
 
             observer.report(Progress::Round(last.clone()));
-            if let Some(phases) = sampler.take(round, started.elapsed(), clock, ending.is_some()) {
+            if let Some(phases) = sampler.sample_if_due(round, started.elapsed(), clock, ending.is_some()) {
                 report_memory(self.ledger, round, phases, observer);
             }
             if let Some(sink) = sink.as_mut().filter(|sink| ending.is_none() && sink.is_due(factor_bytes)) {
@@ -107,7 +112,7 @@ impl TrainingLoop<'_> {
         &self,
         trainer: &mut dyn Trainer,
         Checkpoint { position, state }: Checkpoint<Snapshots>,
-        stopping: &mut Stopping,
+        stopping: &mut StoppingRule,
     ) -> Result<(Round, Option<Ending>)> {
         position.check_within(self.schedule.rounds)?;
         let (rows, width) = (self.problem.shape.rows, self.problem.shape.width());
@@ -116,7 +121,7 @@ impl TrainingLoop<'_> {
         };
         let factors_of = |round: &Round| {
             let snapshot = state.iter().find(|snapshot| snapshot.round == round.round);
-            snapshot.map(|snapshot| &snapshot.factors).filter(has_expected_shape).ok_or_else(mismatch)
+            snapshot.map(|snapshot| &snapshot.factors).filter(has_expected_shape).ok_or_else(checkpoint_mismatch_error)
         };
         if let Some(best) = stopping.best() {
             trainer.write(factors_of(best)?)?;
@@ -124,7 +129,7 @@ impl TrainingLoop<'_> {
         }
         trainer.write(factors_of(&position.last)?)?;
         let last = Round { valid: self.curves.score_factors(trainer)?, ..position.last };
-        let ending = stopping.scores(last.round).then(|| stopping.ending(&last, false)).flatten();
+        let ending = stopping.is_scored_round(last.round).then(|| stopping.record_round(&last, false)).flatten();
         if ending.is_none() && stopping.best().is_some_and(|best| best.round == last.round) {
             trainer.keep()?;
         }
@@ -148,7 +153,7 @@ impl TrainingLoop<'_> {
             // The loss of a perfect fit is a difference of sums, which can round to just under zero.
             Ok((loss.map(|loss| loss.max(0.0)), clock))
         } else {
-            Err(diverged(self.problem.shape.form, round))
+            Err(diverged(self.problem.shape.layout, round))
         }
     }
 }
@@ -156,7 +161,7 @@ impl TrainingLoop<'_> {
 /// Builds a checkpoint. It omits the factors of `model_round`, which the model file holds.
 fn build_checkpoint(
     trainer: &mut dyn Trainer,
-    position: Position,
+    position: TrainingPosition,
     model_round: Option<u32>,
 ) -> Result<Checkpoint<Snapshots>> {
     let last = position.last.round;

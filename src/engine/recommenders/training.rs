@@ -5,7 +5,7 @@ use super::{LogOutline, Model, PlanTarget, Snapshots, TrainingInput, algorithm_f
 use crate::config::{AlgorithmParams, RecommenderParams};
 use crate::data::Interactions;
 use crate::engine::memory::{Footprint, Ledger};
-use crate::engine::progress::{Observer, Outcome, Phase, PoolReport, Progress, Sample};
+use crate::engine::progress::{Observer, Phase, PoolReport, Progress, Sample, TrainingOutcome};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::Result;
 
@@ -15,7 +15,7 @@ pub fn train(
     log: &Interactions,
     params: &RecommenderParams,
     observer: &mut dyn Observer,
-) -> Result<(Model, Outcome)> {
+) -> Result<(Model, TrainingOutcome)> {
     train_from(device, ledger, log, params, Checkpointing::default(), observer)
 }
 
@@ -27,7 +27,7 @@ pub fn train_from(
     params: &RecommenderParams,
     checkpointing: Checkpointing<Snapshots>,
     observer: &mut dyn Observer,
-) -> Result<(Model, Outcome)> {
+) -> Result<(Model, TrainingOutcome)> {
     let decayed = log.decayed(params.half_life);
     let input = TrainingInput { device, ledger, log: &decayed, params, checkpointing, observer };
     let (scorer, outcome) = algorithm_for(params.algorithm).train(input)?;

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::Form;
+use super::ModelLayout;
 use crate::data::SparseRows;
 use crate::support::slices::{exclusive_prefix_sum, split_by_lengths};
 
@@ -12,8 +12,8 @@ const CACHED_NONZEROS: usize = 1 << 17;
 const MAX_BLOCKS: usize = 1024;
 
 /// Each item's number of users: those who rated it, or who used it and did not return it.
-pub fn popularity(train: &SparseRows, form: Form) -> Vec<u32> {
-    column_counts(train, |value| form == Form::ExplicitAls || value > 0.0)
+pub fn popularity(train: &SparseRows, layout: ModelLayout) -> Vec<u32> {
+    column_counts(train, |value| layout == ModelLayout::ExplicitAls || value > 0.0)
 }
 
 fn column_counts(matrix: &SparseRows, is_counted: impl Fn(f32) -> bool + Sync) -> Vec<u32> {

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::device::{Shape, Trainer};
 use super::ratings::RatingUnits;
 use super::stored::StoredModel;
-use super::{Factors, Form};
+use super::{Factors, ModelLayout};
 use crate::data::Interactions;
 use crate::engine::progress::Side;
 use crate::support::error::{Error, Result};
@@ -150,7 +150,7 @@ impl WarmStart {
 
 fn check_matches(earlier_model: &StoredModel, shape: &Shape) -> Result<()> {
     let scalars = earlier_model.scalars();
-    if scalars.form != shape.form {
+    if scalars.layout != shape.layout {
         return Err(Error::input(
             "model.init is another kind of model. Set model.kind and model.feedback as it had them, or unset model.init",
         ));
@@ -171,7 +171,7 @@ fn initial_vectors(
     units: RatingUnits,
 ) -> Result<Factors> {
     let mut old_vectors = earlier_model.vectors(side, earlier_model.all(side))?;
-    if shape.form == Form::ExplicitAls {
+    if shape.layout == ModelLayout::ExplicitAls {
         let bias = shape.factors + usize::from(side == Side::Items);
         RatingUnits { scale: units.scale.recip(), ..units }.restore(&mut old_vectors, shape.factors, bias);
     }
@@ -180,7 +180,7 @@ fn initial_vectors(
         match position {
             Some(position) => vector.copy_from_slice(old_vectors.row(*position as usize)),
             // ALS solves the users first, and a zero vector keeps a new item from affecting them.
-            None if shape.form == Form::ImplicitAls => {}
+            None if shape.layout == ModelLayout::ImplicitAls => {}
             None => shape.fill_first(side, row, vector),
         }
     });

@@ -8,26 +8,28 @@ use crate::support::error::{Error, Result};
 
 /// How far training has come. It is stored with checkpoints.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Position {
+pub struct TrainingPosition {
+    /// The last round that was completed.
     pub last: Round,
     /// The best of the rounds that `eval.every` selects. A round that was scored only because it was the last does
     /// not count, since an uninterrupted run would not have scored it.
     pub best: Option<Round>,
 }
 
-impl Position {
+impl TrainingPosition {
     /// False if `schedule` needs the best round, but the checkpointed rounds were trained without tracking the best
     /// one.
-    pub fn knows_best_round(&self, schedule: Schedule) -> bool {
+    pub fn has_needed_best_round(&self, schedule: Schedule) -> bool {
         let is_validated = matches!(self.last.valid.first(), Some(Some(_)));
-        let has_best = is_validated && schedule.early_stopping > 0 && self.last.round >= schedule.eval_every;
-        self.best.is_some() || !has_best
+        let needs_best = is_validated && schedule.early_stopping > 0 && self.last.round >= schedule.eval_every;
+        self.best.is_some() || !needs_best
     }
 
+    /// Fails if more than `rounds` rounds have already been trained.
     pub fn check_within(&self, rounds: u32) -> Result<()> {
         match self.last.round {
-            trained if trained > rounds => Err(Error::input(format!(
-                "the run has trained {trained} rounds already. Set model.rounds to {trained} or more"
+            trained_rounds if trained_rounds > rounds => Err(Error::input(format!(
+                "the run has trained {trained_rounds} rounds already. Set model.rounds to {trained_rounds} or more"
             ))),
             _ => Ok(()),
         }
@@ -36,7 +38,7 @@ impl Position {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Checkpoint<State> {
-    pub position: Position,
+    pub position: TrainingPosition,
     pub state: State,
 }
 
@@ -59,6 +61,6 @@ pub struct Checkpointing<'a, State> {
     pub sink: Option<&'a mut dyn CheckpointSink<State>>,
 }
 
-pub fn mismatch() -> Error {
+pub fn checkpoint_mismatch_error() -> Error {
     Error::input("the checkpoint does not suit the run's data and settings. Replay the run to train it afresh")
 }

@@ -5,6 +5,6 @@ mod checkpoint;
 mod sampler;
 mod stopping;
 
-pub use checkpoint::{Checkpoint, CheckpointSink, Checkpointing, Position, mismatch};
-pub use sampler::{Clock, Sampler};
-pub use stopping::Stopping;
+pub use checkpoint::{Checkpoint, CheckpointSink, Checkpointing, TrainingPosition, checkpoint_mismatch_error};
+pub use sampler::{Clock, PhaseSampler};
+pub use stopping::StoppingRule;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::progress::Phase;
 
-/// In the order of their discriminants, which `kernels/clock.cuh` shares.
+/// Every phase, in the order of their discriminants. `kernels/clock.cuh` uses the same order.
 const PHASES: [Phase; Clock::PHASES] = {
     use Phase::*;
     [Gradient, Partition, Histogram, Split, Update, Evaluate, Wait, Gram, Users, Items]
@@ -18,37 +18,47 @@ pub struct Clock(pub [u64; Self::PHASES]);
 impl Clock {
     pub const PHASES: usize = 10;
 
-    pub fn add(&mut self, phase: Phase, since: Instant) {
-        self.0[phase as usize] += since.elapsed().as_nanos() as u64;
+    pub fn add(&mut self, phase: Phase, start_time: Instant) {
+        self.0[phase as usize] += start_time.elapsed().as_nanos() as u64;
     }
 
-    pub fn seconds_since(&self, before: &Self, phase: Phase) -> f64 {
-        (self.0[phase as usize] - before.0[phase as usize]) as f64 / 1e9
+    pub fn seconds_since(&self, earlier_clock: &Self, phase: Phase) -> f64 {
+        (self.0[phase as usize] - earlier_clock.0[phase as usize]) as f64 / 1e9
     }
 }
 
-pub struct Sampler {
+/// The round, training time and phase clock of the previous sample.
+pub struct PhaseSampler {
     round: u32,
-    at: Duration,
+    elapsed: Duration,
     clock: Clock,
 }
 
-impl Sampler {
+impl PhaseSampler {
     /// `clock` is the phase clock as it was after `round` rounds had been trained.
     pub fn new(round: u32, clock: Clock) -> Self {
-        Self { round, at: Duration::ZERO, clock }
+        Self { round, elapsed: Duration::ZERO, clock }
     }
 
     /// Returns each phase's mean seconds per round, if a sample is due. Samples become less frequent as a run goes
     /// on, so that their number grows only with the logarithm of its duration. A fast run also takes one whenever
     /// its round count has doubled, so that there is always a sample near the cursor on the training curve.
-    pub fn take(&mut self, round: u32, at: Duration, clock: Clock, is_last: bool) -> Option<Vec<(Phase, f64)>> {
-        let is_due = self.at.is_zero() || at - self.at >= (at / 200).max(Duration::from_millis(100));
+    pub fn sample_if_due(
+        &mut self,
+        round: u32,
+        elapsed: Duration,
+        clock: Clock,
+        is_last: bool,
+    ) -> Option<Vec<(Phase, f64)>> {
+        let is_due =
+            self.elapsed.is_zero() || elapsed - self.elapsed >= (elapsed / 200).max(Duration::from_millis(100));
         if !is_last && !is_due && round / 2 < self.round {
             return None;
         }
-        let last = std::mem::replace(self, Self { round, at, clock });
-        let mean = |phase| (phase, clock.seconds_since(&last.clock, phase) / f64::from(round - last.round));
+        let previous_sample = std::mem::replace(self, Self { round, elapsed, clock });
+        let mean = |phase| {
+            (phase, clock.seconds_since(&previous_sample.clock, phase) / f64::from(round - previous_sample.round))
+        };
         Some(PHASES.into_iter().map(mean).filter(|(_, seconds)| *seconds > 0.0).collect())
     }
 }
@@ -59,9 +69,9 @@ mod tests {
 
     #[test]
     fn a_quick_run_is_sampled_as_its_rounds_double_and_then_by_time() {
-        let mut sampler = Sampler::new(0, Clock::default());
+        let mut sampler = PhaseSampler::new(0, Clock::default());
         let sampled = (1..=350_u32).filter(|&round| {
-            sampler.take(round, Duration::from_millis(round.into()), Clock::default(), round == 350).is_some()
+            sampler.sample_if_due(round, Duration::from_millis(round.into()), Clock::default(), round == 350).is_some()
         });
         assert_eq!(Vec::from_iter(sampled), [1, 2, 4, 8, 16, 32, 64, 128, 228, 328, 350]);
     }

@@ -1,37 +1,39 @@
 //! Early stopping: which round the model keeps, and when to give up looking for a better one.
 
-use super::Position;
+use super::TrainingPosition;
 use crate::config::{Metric, Schedule, UNLIMITED_ROUNDS, UNVALIDATED_ROUNDS};
 use crate::engine::progress::{Ending, Round, Scores};
 
-pub struct Stopping {
+/// Tracks the best round, and decides when training ends.
+pub struct StoppingRule {
     metric: Metric,
     /// The number of rounds without improvement after which training stops. 0 turns early stopping off.
     patience: u32,
+    /// The fraction by which a round must improve on the best score to replace it.
     min_improvement: f64,
-    every: u32,
-    all_rounds: u32,
+    eval_every: u32,
+    max_rounds: u32,
     /// The value to use for an undefined score, if any. In config format 1, ranking a table in which no query had a
     /// relevant row scored 1 in every round, so the first round was kept.
     undefined_score: Option<f64>,
     best: Option<Round>,
-    /// As [`Position::best`].
+    /// The best of the rounds that `eval.every` selects, which is what a checkpoint stores.
     best_scheduled: Option<Round>,
 }
 
-impl Stopping {
-    pub fn new(metric: Metric, schedule: Schedule, from: Option<&Position>) -> Self {
-        let (patience, every) = (schedule.early_stopping, schedule.eval_every);
-        let best = from.and_then(|position| position.best.clone()).filter(|_| patience > 0);
+impl StoppingRule {
+    pub fn new(metric: Metric, schedule: Schedule, resumed_position: Option<&TrainingPosition>) -> Self {
+        let (patience, eval_every) = (schedule.early_stopping, schedule.eval_every);
+        let best = resumed_position.and_then(|position| position.best.clone()).filter(|_| patience > 0);
         let ranks_queries = matches!(metric, Metric::Ranking(..));
         let undefined_score = (ranks_queries && schedule.undefined_ranking_is_one).then_some(1.0);
-        let (all_rounds, min_improvement) = (schedule.rounds, schedule.min_improvement);
+        let (max_rounds, min_improvement) = (schedule.rounds, schedule.min_improvement);
         Self {
             metric,
             patience,
             min_improvement,
-            every,
-            all_rounds,
+            eval_every,
+            max_rounds,
             undefined_score,
             best_scheduled: best.clone(),
             best,
@@ -45,19 +47,19 @@ impl Stopping {
     }
 
     /// Whether a round is scheduled to be scored, as opposed to being scored only if training stops after it.
-    pub fn scores(&self, round: u32) -> bool {
-        round.is_multiple_of(self.every) || round == self.all_rounds
+    pub fn is_scored_round(&self, round: u32) -> bool {
+        round.is_multiple_of(self.eval_every) || round == self.max_rounds
     }
 
     /// Records a round, and returns why training ends with it, if it does. `is_last` means that no more rounds will
     /// be started. Recording the same round again changes nothing.
-    pub fn ending(&mut self, round: &Round, is_last: bool) -> Option<Ending> {
+    pub fn record_round(&mut self, round: &Round, is_last: bool) -> Option<Ending> {
         let is_out_of_patience = self.is_out_of_patience(round);
-        if round.round.is_multiple_of(self.every) {
+        if round.round.is_multiple_of(self.eval_every) {
             self.best_scheduled.clone_from(&self.best);
         }
-        match is_out_of_patience && self.scores(round.round) {
-            _ if round.round == self.all_rounds => Some(Ending::AllRounds),
+        match is_out_of_patience && self.is_scored_round(round.round) {
+            _ if round.round == self.max_rounds => Some(Ending::AllRounds),
             true => Some(Ending::EarlyStopping),
             false => is_last.then_some(Ending::Stopped),
         }
@@ -69,10 +71,11 @@ impl Stopping {
         self.best.as_ref()
     }
 
-    pub fn position(&self, last: &Round) -> Position {
-        Position { last: last.clone(), best: self.best_scheduled.clone() }
+    pub fn position(&self, last: &Round) -> TrainingPosition {
+        TrainingPosition { last: last.clone(), best: self.best_scheduled.clone() }
     }
 
+    /// The round's first validation score, negated if higher is better. `None` if early stopping cannot use it.
     fn loss(&self, round: &Round) -> Option<f64> {
         let score = round.valid.first()?.or(self.undefined_score).filter(|_| self.patience > 0)?;
         Some(if self.metric.higher_is_better() { -score } else { score })
@@ -81,7 +84,7 @@ impl Stopping {
     fn is_out_of_patience(&mut self, round: &Round) -> bool {
         let Some(loss) = self.loss(round) else {
             // With an undefined score, a run that has no limit on its rounds would never end.
-            return self.all_rounds == UNLIMITED_ROUNDS && self.patience > 0 && round.round >= UNVALIDATED_ROUNDS;
+            return self.max_rounds == UNLIMITED_ROUNDS && self.patience > 0 && round.round >= UNVALIDATED_ROUNDS;
         };
         let is_no_better = |best_loss: f64| best_loss - self.min_improvement * best_loss.abs() <= loss;
         match &self.best {
@@ -99,9 +102,14 @@ mod tests {
     use super::*;
     use crate::config::Config;
 
-    fn run(metric: Metric, patience: u32, min_improvement: f64, scores: &[f64]) -> (Option<u32>, Option<u32>) {
+    fn stop_and_best_rounds(
+        metric: Metric,
+        patience: u32,
+        min_improvement: f64,
+        scores: &[f64],
+    ) -> (Option<u32>, Option<u32>) {
         let schedule = Schedule { early_stopping: patience, min_improvement, ..Config::default().schedule() };
-        let mut stopping = Stopping::new(metric, schedule, None);
+        let mut stopping = StoppingRule::new(metric, schedule, None);
         let mut rounds = (1..).zip(scores).map(|(round, &score)| Round {
             round,
             seconds: 0.0,
@@ -115,15 +123,15 @@ mod tests {
     #[test]
     fn the_first_best_round_is_kept_whether_higher_or_lower_is_better() {
         let scores = [0.5, 0.4, 0.4, 0.6, 0.7, 0.1];
-        assert_eq!(run(Metric::Rmse, 3, 0.0, &scores), (Some(5), Some(2)));
-        assert_eq!(run(Metric::Auc, 3, 0.0, &scores), (None, Some(5)));
-        assert_eq!(run(Metric::Rmse, 0, 0.0, &scores), (None, None));
+        assert_eq!(stop_and_best_rounds(Metric::Rmse, 3, 0.0, &scores), (Some(5), Some(2)));
+        assert_eq!(stop_and_best_rounds(Metric::Auc, 3, 0.0, &scores), (None, Some(5)));
+        assert_eq!(stop_and_best_rounds(Metric::Rmse, 0, 0.0, &scores), (None, None));
     }
 
     #[test]
     fn negligible_improvements_end_training_unless_they_add_up_within_the_patience() {
         let scores = [1.0, 0.994, 0.988, 0.987, 0.986, 0.985];
-        assert_eq!(run(Metric::Rmse, 2, 0.01, &scores), (Some(5), Some(3)));
-        assert_eq!(run(Metric::Rmse, 2, 0.0, &scores), (None, Some(6)));
+        assert_eq!(stop_and_best_rounds(Metric::Rmse, 2, 0.01, &scores), (Some(5), Some(3)));
+        assert_eq!(stop_and_best_rounds(Metric::Rmse, 2, 0.0, &scores), (None, Some(6)));
     }
 }

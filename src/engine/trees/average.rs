@@ -6,8 +6,8 @@ use super::tree::Tree;
 use crate::support::error::{Error, Result};
 
 impl Model {
-    /// The forest whose margins are the weighted mean of the members' margins. Each member's kept trees follow the
-    /// previous member's, with their values scaled. The weights must be positive, and need not sum to 1.
+    /// The forest whose margins are the weighted mean of the members' margins. Each member's trees up to its best round
+    /// follow the previous member's, with their values scaled. The weights must be positive, and need not sum to 1.
     ///
     /// The members must have been trained on the same rows. The average has every fitted feature that any of them has.
     pub fn average(members: Vec<(Self, f64)>) -> Result<Self> {
@@ -42,6 +42,7 @@ impl Model {
         }
     }
 
+    /// Appends the other forest's trees and adds its base score.
     fn add(&mut self, other: Self) -> Result<()> {
         let mismatch = || Error::other("forests with different targets or columns cannot be averaged");
         if (&self.target, &self.recipe, self.fields()) != (&other.target, &other.recipe, other.fields()) {
@@ -57,8 +58,8 @@ impl Model {
                 return Err(mismatch());
             }
         }
-        let fitted = self.transforms.merge(other.transforms);
-        for (feature, position) in features.zip(&fitted) {
+        let fitted_positions = self.transforms.merge(other.transforms);
+        for (feature, position) in features.zip(&fitted_positions) {
             if columns + position == self.features.len() {
                 self.add_fitted_feature(feature);
             }
@@ -66,7 +67,7 @@ impl Model {
         for mut tree in other.trees {
             for split in tree.0.iter_mut().filter_map(|node| node.split.as_mut()) {
                 if let Some(position) = (split.feature as usize).checked_sub(columns) {
-                    split.feature = (columns + fitted[position]) as u32;
+                    split.feature = (columns + fitted_positions[position]) as u32;
                 }
             }
             self.trees.push(tree);
@@ -77,7 +78,7 @@ impl Model {
         Ok(())
     }
 
-    /// Members may fit one feature with different settings, so a name that is taken gets a number.
+    /// Members may fit one feature with different settings, so a number is appended to a name that is already used.
     fn add_fitted_feature(&mut self, mut feature: ModelFeature) {
         let (name, mut number) = (feature.field.name.clone(), 1);
         while self.features.iter().any(|existing| existing.field.name == feature.field.name) {

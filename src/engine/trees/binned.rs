@@ -23,7 +23,7 @@ use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
 /// Dense bins pass through the host this many bytes at a time.
-const PIECE_BYTES: usize = 32 << 20;
+const CHUNK_BYTES: usize = 32 << 20;
 
 /// A binned table. It depends only on the data, its train/validation split, the settings of the fitted features and
 /// `model.max_bins`, and is the same on every device.
@@ -31,7 +31,7 @@ pub struct Binned {
     pub(super) ledger: Ledger,
     pub(super) tuning: DeviceTuning,
     pub(super) sizes: &'static dyn Sizes,
-    pub(super) summary: Summary,
+    pub(super) summary: BinningSummary,
     pub(super) layout: Layout,
     pub(super) rows: Box<dyn BinnedRows>,
     pages: Vec<Page>,
@@ -44,7 +44,7 @@ pub struct Binned {
 
 /// What the passes over the data found.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Summary {
+pub(super) struct BinningSummary {
     /// For the table's columns, and then the fitted features.
     pub columns: Vec<Bins>,
     pub transforms: Transforms,
@@ -53,6 +53,7 @@ pub(super) struct Summary {
     pub warnings: Vec<Warning>,
 }
 
+/// Bins a data set on a device, in two passes over its batches.
 pub fn bin(
     device: &dyn Device,
     ledger: &Ledger,
@@ -60,7 +61,7 @@ pub fn bin(
     params: &TreeParams,
     observer: &mut dyn Observer,
 ) -> Result<Binned> {
-    let started = Instant::now();
+    let start_time = Instant::now();
     // Validate the settings first, so that a mistake is reported before the long passes over the data.
     metrics::resolve(&params.metrics, data.target.objective)?;
     Constraints::new(params, data, &Transforms::default(), &Layout::default())?;
@@ -73,12 +74,13 @@ pub fn bin(
         Some(sample) => TrainingProfile::new(&sample, data, &columns, &fitted.transforms)?,
         None => TrainingProfile::default(),
     };
-    let summary = Summary { columns, transforms: fitted.transforms.clone(), packing, profile, warnings: Vec::new() };
+    let summary =
+        BinningSummary { columns, transforms: fitted.transforms.clone(), packing, profile, warnings: Vec::new() };
     let mut binned = Binned::new(device, ledger, data, summary, |columns, layout, pages| {
         passes.bin(device, columns, layout, pages)
     })?;
     binned.summary.warnings = [passes.warnings, data.source.warnings()].concat();
-    binned.durations.set([passes.reading, started.elapsed().saturating_sub(passes.reading)]);
+    binned.durations.set([passes.read_time, start_time.elapsed().saturating_sub(passes.read_time)]);
     Ok(binned)
 }
 
@@ -87,7 +89,7 @@ impl Binned {
         device: &dyn Device,
         ledger: &Ledger,
         data: &Dataset,
-        summary: Summary,
+        summary: BinningSummary,
         fill: impl FnOnce(&[Bins], &Layout, &[Page]) -> Result<Box<dyn BinnedRows>>,
     ) -> Result<Self> {
         let (layout, tuning) = (Layout::packed(&summary.columns, &summary.packing), device.tuning());
@@ -115,18 +117,18 @@ impl Binned {
     /// The approximate number of bytes that [`Binned::store`] writes. No run may be training on the table.
     pub fn bytes(&self) -> u64 {
         let cuts_and_levels: usize = self.summary.columns.iter().map(|bins| 16 + 24 * bins.count()).sum();
-        let on_host = self
+        let host_bytes = self
             .rows
             .bin_location()
             .filter(|location| location.is_on_host)
             .map_or(0, |location| location.bytes[0] + location.bytes[1]);
-        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + on_host + cuts_and_levels as u64
+        self.ledger.usage().parts.get(&Purpose::Bins).copied().unwrap_or(0) + host_bytes + cuts_and_levels as u64
     }
 
     pub fn store(&self, stream: &mut dyn BinaryWrite) -> Result<()> {
         put_json(stream, &self.summary)?;
-        in_pieces(&self.layout, &self.pages, |page, offset, piece| {
-            self.rows.read_dense(page, offset, piece).and_then(|()| stream.put(piece))
+        for_each_dense_chunk(&self.layout, &self.pages, |page, offset, chunk| {
+            self.rows.read_dense(page, offset, chunk).and_then(|()| stream.put(chunk))
         })?;
         (0..self.pages.len()).try_for_each(|page| {
             let SparseBins { starts, entries } = self.rows.read_sparse(page)?;
@@ -136,32 +138,32 @@ impl Binned {
 
     /// Reads back what [`Binned::store`] wrote. `data` must be the data set that the stored table was binned from.
     pub fn restore(device: &dyn Device, ledger: &Ledger, data: &Dataset, stream: &mut dyn BinaryRead) -> Result<Self> {
-        let started = Instant::now();
+        let start_time = Instant::now();
         let binned = Self::new(device, ledger, data, get_json(stream)?, |_, layout, pages| {
             let mut binner = device.binner(ledger, layout, pages)?;
-            in_pieces(layout, pages, |page, offset, piece| {
-                stream.get(piece).and_then(|()| binner.write_dense(page, offset, piece))
+            for_each_dense_chunk(layout, pages, |page, offset, chunk| {
+                stream.get(chunk).and_then(|()| binner.write_dense(page, offset, chunk))
             })?;
             let sparse = pages.iter().map(|_| Ok(SparseBins { starts: get_list(stream)?, entries: get_list(stream)? }));
             binner.finish(sparse.collect::<Result<_>>()?)
         })?;
-        binned.durations.set([started.elapsed(), Duration::ZERO]);
+        binned.durations.set([start_time.elapsed(), Duration::ZERO]);
         Ok(binned)
     }
 }
 
-/// Visits each page's dense bins in pieces, passing the page's index, the piece's offset and a buffer of its size.
-fn in_pieces(
+/// Visits each page's dense bins in chunks, passing the page's index, the chunk's offset and a buffer of its size.
+fn for_each_dense_chunk(
     layout: &Layout,
     pages: &[Page],
     mut visit: impl FnMut(usize, usize, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
-    let (layout, mut buffer) = (LayoutDimensions::of(layout), vec![0; PIECE_BYTES]);
+    let (layout, mut buffer) = (LayoutDimensions::of(layout), vec![0; CHUNK_BYTES]);
     pages.iter().enumerate().try_for_each(|(position, page)| {
         let bytes = dense_bins(&layout, page).len;
         (0..bytes)
-            .step_by(PIECE_BYTES)
-            .try_for_each(|offset| visit(position, offset, &mut buffer[..PIECE_BYTES.min(bytes - offset)]))
+            .step_by(CHUNK_BYTES)
+            .try_for_each(|offset| visit(position, offset, &mut buffer[..CHUNK_BYTES.min(bytes - offset)]))
     })
 }
 

@@ -9,7 +9,7 @@ use super::binning::{Bins, Layout};
 use super::device::{Op, Report, Trainer};
 use super::growth::{Grower, PoolReporter, PoolTrace};
 use super::labels::Labels;
-use super::ranks::{RankStatus, Scorer};
+use super::ranks::{GlobalScorer, RankStatus};
 use super::restore::Restorer;
 use super::scoring::TreeScores;
 use super::scoring_plan::{Scoring, ScoringPlan};
@@ -22,12 +22,14 @@ use crate::data::RankRows;
 use crate::engine::memory::Ledger;
 use crate::engine::metrics::MetricSums;
 use crate::engine::progress::{Ending, Observer, Phase, Progress, Round, Sample, Scores};
-use crate::engine::rounds::{Checkpoint, CheckpointSink, Checkpointing, Clock, Sampler, Stopping, mismatch};
+use crate::engine::rounds::{
+    Checkpoint, CheckpointSink, Checkpointing, Clock, PhaseSampler, StoppingRule, checkpoint_mismatch_error,
+};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
 /// A leaf value above this would overflow the square of a residual.
-const LARGEST_LEAF: f32 = 1e18;
+const MAX_LEAF_VALUE: f32 = 1e18;
 
 /// The state of one boosting run.
 pub struct Booster<'a> {
@@ -38,8 +40,9 @@ pub struct Booster<'a> {
     /// The number of training rows across all ranks.
     pub train_rows: usize,
     pub rank_rows: &'a RankRows,
-    pub scorer: Scorer,
+    pub scorer: GlobalScorer,
     pub scoring_plan: ScoringPlan,
+    /// The maximum number of rounds to keep queued on the device.
     pub rounds_in_flight: usize,
     pub ledger: &'a Ledger,
     pub device: Box<dyn Trainer>,
@@ -64,10 +67,11 @@ pub struct BoostingResult {
 struct History {
     trees: Vec<Tree>,
     last: Option<Round>,
-    stopping: Stopping,
+    stopping: StoppingRule,
 }
 
-struct Queued {
+/// A round that has been sent to the device, and whose report has not been read yet.
+struct QueuedRound {
     round: u32,
     scoring: Scoring,
     pool: PoolTrace,
@@ -83,7 +87,7 @@ impl<'a> Booster<'a> {
         labels: Labels,
     ) -> Result<Self> {
         let train_rows = labels.train.labels.len();
-        let (scorer, labels) = Scorer::new(labels, rank_rows);
+        let (scorer, labels) = GlobalScorer::new(labels, rank_rows);
         Ok(Self {
             params,
             spec,
@@ -108,7 +112,7 @@ impl<'a> Booster<'a> {
         self.device.run_repeated(&[Op::Evaluate])?;
         self.device.request_report(0)?;
         let mut report = self.device.take_report()?;
-        self.scorer.complete(&mut report, self.device.as_mut(), self.spec.loss).map(|()| report)
+        self.scorer.merge_metrics(&mut report, self.device.as_mut(), self.spec.loss).map(|()| report)
     }
 
     pub fn scores(&self, metric_sums: &[MetricSums]) -> Scores {
@@ -122,19 +126,19 @@ impl<'a> Booster<'a> {
     ) -> Result<BoostingResult> {
         let Checkpointing { from, mut sink } = checkpointing;
         let stopping =
-            Stopping::new(self.spec.metrics[0], self.params.schedule, from.as_ref().map(|from| &from.position));
+            StoppingRule::new(self.spec.metrics[0], self.params.schedule, from.as_ref().map(|from| &from.position));
         let mut history = History { trees: Vec::new(), last: None, stopping };
-        let ended = from.map(|from| self.restore(from, &mut history)).transpose()?.flatten();
+        let restored_ending = from.map(|from| self.restore(from, &mut history)).transpose()?.flatten();
 
         self.device.request_report(0)?;
-        let before = self.device.take_report()?.clock;
-        let (started, mut clock) = (Instant::now(), before);
-        let (ending, warning) = match ended {
+        let initial_clock = self.device.take_report()?.clock;
+        let (start_time, mut clock) = (Instant::now(), initial_clock);
+        let (ending, warning) = match restored_ending {
             Some(ending) => (ending, None),
             None => self.boost(&mut history, &mut clock, &mut sink, observer)?,
         };
-        let evaluate_seconds = clock.seconds_since(&before, Phase::Evaluate);
-        let train_seconds = (started.elapsed().as_secs_f64() - evaluate_seconds).max(0.0);
+        let evaluate_seconds = clock.seconds_since(&initial_clock, Phase::Evaluate);
+        let train_seconds = (start_time.elapsed().as_secs_f64() - evaluate_seconds).max(0.0);
         let History { trees, last, stopping } = history;
         let last = last.ok_or_else(|| Error::other("training ended before its first round"))?;
         if let Some(sink) = sink {
@@ -143,7 +147,7 @@ impl<'a> Booster<'a> {
         let best = stopping.best().unwrap_or(&last).clone();
         let has_best_margins =
             ending == Ending::AllRounds && best.round == last.round && self.rank_rows.communicator.is_single_rank();
-        let valid_margins = has_best_margins.then(|| self.device.read_margins(false)).transpose()?;
+        let valid_margins = has_best_margins.then(|| self.device.read_margins(/* is_train */ false)).transpose()?;
         Ok(BoostingResult {
             trees,
             rounds: last.round,
@@ -161,19 +165,24 @@ impl<'a> Booster<'a> {
         let Checkpoint { position, state: trees } = from;
         position.check_within(self.params.schedule.rounds)?;
         if trees.len() != position.last.round as usize * self.spec.classes() {
-            return Err(mismatch());
+            return Err(checkpoint_mismatch_error());
         }
         let best_round = history.stopping.best().map_or(0, |best| best.round as usize);
-        let (through_best, later) = trees.split_at_checked(best_round * self.spec.classes()).ok_or_else(mismatch)?;
+        let (trees_through_best, later_trees) =
+            trees.split_at_checked(best_round * self.spec.classes()).ok_or_else(checkpoint_mismatch_error)?;
         if best_round > 0 {
-            self.add_trees(through_best)?;
+            self.add_trees(trees_through_best)?;
             let report = self.evaluate()?;
             history.stopping.rescore_best(self.scores(&report.train), self.scores(&report.valid));
         }
-        self.add_trees(later)?;
+        self.add_trees(later_trees)?;
         let report = self.evaluate()?;
         let last = Round { train: self.scores(&report.train), valid: self.scores(&report.valid), ..position.last };
-        let ending = history.stopping.scores(last.round).then(|| history.stopping.ending(&last, false)).flatten();
+        let ending = history
+            .stopping
+            .is_scored_round(last.round)
+            .then(|| history.stopping.record_round(&last, /* is_last */ false))
+            .flatten();
         history.trees = trees;
         history.last = Some(last);
         Ok(ending)
@@ -182,7 +191,7 @@ impl<'a> Booster<'a> {
     fn add_trees(&mut self, trees: &[Tree]) -> Result<()> {
         let restorer = Restorer::new(self.layout, self.columns);
         for round in trees.chunks(self.spec.classes()) {
-            let (nodes, sets) = restorer.table(round).ok_or_else(mismatch)?;
+            let (nodes, sets) = restorer.table(round).ok_or_else(checkpoint_mismatch_error)?;
             self.spec.memory_plan.check_nodes(nodes.len())?;
             self.device.write_nodes(&nodes, &sets)?;
             self.device.run(&[Op::Update])?;
@@ -192,11 +201,11 @@ impl<'a> Booster<'a> {
 
     /// Scores the base score, and then adds `trees` and scores them. The booster must be new.
     pub fn score(&mut self, trees: &[Tree]) -> Result<TreeScores> {
-        let before = self.evaluate()?;
-        let baseline = self.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
+        let base_report = self.evaluate()?;
+        let baseline = self.scores(if base_report.valid.is_empty() { &base_report.train } else { &base_report.valid });
         self.add_trees(trees)?;
-        let after = self.evaluate()?;
-        Ok(TreeScores { baseline, train: self.scores(&after.train), valid: self.scores(&after.valid) })
+        let final_report = self.evaluate()?;
+        Ok(TreeScores { baseline, train: self.scores(&final_report.train), valid: self.scores(&final_report.valid) })
     }
 
     /// Returns why training ended, with a warning if it diverged or ran out of memory.
@@ -207,68 +216,73 @@ impl<'a> Booster<'a> {
         sink: &mut Option<&mut dyn CheckpointSink<GrownTrees>>,
         observer: &mut dyn Observer,
     ) -> Result<(Ending, Option<Warning>)> {
-        let started = Instant::now();
-        let (mut queued, earlier_seconds) = history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
-        let mut sampler = Sampler::new(queued, *clock);
+        let start_time = Instant::now();
+        let (mut last_queued_round, earlier_seconds) =
+            history.last.as_ref().map_or((0, 0.0), |last| (last.round, last.seconds));
+        let mut sampler = PhaseSampler::new(last_queued_round, *clock);
         let (mut queue, mut pool_reporter) = (VecDeque::new(), PoolReporter::default());
         let mut rank_status = RankStatus::new(self.rank_rows);
         let mut memory = TreeMemory::new(&history.trees);
         loop {
-            let should_continue = |queued| queued < self.params.schedule.rounds && !observer.should_stop();
+            let should_continue =
+                |last_queued_round| last_queued_round < self.params.schedule.rounds && !observer.should_stop();
             while queue.is_empty()
-                || (queue.len() < self.rounds_in_flight && should_continue(queued) && memory.shortage.is_none())
+                || (queue.len() < self.rounds_in_flight
+                    && should_continue(last_queued_round)
+                    && memory.shortage.is_none())
             {
-                queued += 1;
-                match self.queue_round(queued) {
+                last_queued_round += 1;
+                match self.queue_round(last_queued_round) {
                     Err(Error::Device(shortage)) if queue.is_empty() => {
                         return self.end_out_of_memory(history, shortage);
                     }
                     round => queue.push_back(round?),
                 }
             }
-            let Some(Queued { round, mut scoring, pool }) = queue.pop_front() else { continue };
+            let Some(QueuedRound { round, mut scoring, pool }) = queue.pop_front() else { continue };
             let mut report = self.device.take_report()?;
             *clock = report.clock;
             match scoring {
                 Scoring::None => {}
-                Scoring::First(count) => self.scorer.complete_first(&mut report, count)?,
-                Scoring::All => self.scorer.complete(&mut report, self.device.as_mut(), self.spec.loss)?,
+                Scoring::First(count) => self.scorer.merge_first_metrics(&mut report, count)?,
+                Scoring::All => self.scorer.merge_metrics(&mut report, self.device.as_mut(), self.spec.loss)?,
             }
             match self.read_trees(&report, round) {
-                Ok(grown) => {
-                    memory.add_round(&grown);
-                    history.trees.extend(grown);
+                Ok(round_trees) => {
+                    memory.add_round(&round_trees);
+                    history.trees.extend(round_trees);
                 }
-                Err(diverged) if history.stopping.best().is_none() => return Err(diverged),
-                Err(diverged) => {
+                Err(divergence_error) if history.stopping.best().is_none() => return Err(divergence_error),
+                Err(divergence_error) => {
                     return Ok((
                         Ending::EarlyStopping,
-                        Some(Warning::new(WarningKind::Diverged, diverged.to_string())),
+                        Some(Warning::new(WarningKind::Diverged, divergence_error.to_string())),
                     ));
                 }
             }
             let is_last =
-                rank_status.exchange(!should_continue(queued), &mut memory.shortage, self.ledger)? && queue.is_empty();
+                rank_status.exchange(!should_continue(last_queued_round), &mut memory.shortage, self.ledger)?
+                    && queue.is_empty();
             if is_last && scoring != Scoring::All {
-                let scored = self.evaluate()?;
+                let final_report = self.evaluate()?;
                 (report.train, report.valid, *clock, scoring) =
-                    (scored.train, scored.valid, scored.clock, Scoring::All);
+                    (final_report.train, final_report.valid, final_report.clock, Scoring::All);
             }
 
-            let elapsed = started.elapsed();
+            let elapsed = start_time.elapsed();
             let scores = |metric_sums| if scoring == Scoring::None { Vec::new() } else { self.scores(metric_sums) };
             let seconds = earlier_seconds + elapsed.as_secs_f64();
-            let scored = history.last.insert(Round {
+            let scored_round = history.last.insert(Round {
                 round,
                 seconds,
                 train: scores(&report.train),
                 valid: scores(&report.valid),
             });
-            let ending = history.stopping.ending(scored, is_last);
-            observer.report(Progress::Round(scored.clone()));
+            let ending = history.stopping.record_round(scored_round, is_last);
+            observer.report(Progress::Round(scored_round.clone()));
             rank_status.report(observer, ending.is_some());
-            pool_reporter.note(round, &pool);
-            if let Some(phases) = sampler.take(round, elapsed, *clock, ending.is_some()) {
+            pool_reporter.add_round(round, &pool);
+            if let Some(phases) = sampler.sample_if_due(round, elapsed, *clock, ending.is_some()) {
                 let pool = pool_reporter.report(
                     &pool,
                     &report.nodes,
@@ -286,7 +300,10 @@ impl<'a> Booster<'a> {
                 (None, _) => {}
             }
             if let Some(sink) = sink.as_mut().filter(|sink| sink.is_due(0)) {
-                sink.keep(Checkpoint { position: history.stopping.position(scored), state: history.trees.clone() });
+                sink.keep(Checkpoint {
+                    position: history.stopping.position(scored_round),
+                    state: history.trees.clone(),
+                });
             }
         }
     }
@@ -299,11 +316,11 @@ impl<'a> Booster<'a> {
         let report = self.evaluate()?;
         last.train = self.scores(&report.train);
         last.valid = self.scores(&report.valid);
-        history.stopping.ending(last, true);
+        history.stopping.record_round(last, /* is_last */ true);
         Ok((Ending::OutOfMemory, Some(Warning::new(WarningKind::OutOfMemory, shortage))))
     }
 
-    fn queue_round(&mut self, round: u32) -> Result<Queued> {
+    fn queue_round(&mut self, round: u32) -> Result<QueuedRound> {
         let input = RoundInput::new(round, self.params, self.spec.classes(), self.layout, self.train_rows);
         self.device.start_round(&input.starting_at(self.rank_rows.train.start))?;
         let (nodes, pool) = self.grower.grow_round(self.device.as_mut())?;
@@ -314,13 +331,13 @@ impl<'a> Booster<'a> {
             Scoring::All => self.device.run_repeated(&[Op::Evaluate])?,
         }
         self.device.request_report(nodes)?;
-        Ok(Queued { round, scoring, pool })
+        Ok(QueuedRound { round, scoring, pool })
     }
 
     fn read_trees(&self, report: &Report, round: u32) -> Result<Vec<Tree>> {
         let trees =
             Vec::from_iter((0..self.spec.classes()).map(|class| Tree::read(report, class, self.layout, self.columns)));
-        if trees.iter().flat_map(|tree| &tree.0).all(|node| node.value.abs() < LARGEST_LEAF) {
+        if trees.iter().flat_map(|tree| &tree.0).all(|node| node.value.abs() < MAX_LEAF_VALUE) {
             return Ok(trees);
         }
         Err(Error::input(format!(

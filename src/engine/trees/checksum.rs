@@ -30,8 +30,8 @@ impl<'a> ChecksumWriter<'a> {
 
 /// Whether `json` is byte for byte what a [`ChecksumWriter`] wrote when it returned `checksum`.
 pub fn matches(json: &[u8], checksum: &str) -> bool {
-    let covered = json.trim_ascii_end().strip_suffix(last_field(checksum).as_bytes());
-    covered.is_some_and(|covered| blake3::hash(covered).to_hex().as_str() == checksum)
+    let hashed_bytes = json.trim_ascii_end().strip_suffix(last_field(checksum).as_bytes());
+    hashed_bytes.is_some_and(|hashed_bytes| blake3::hash(hashed_bytes).to_hex().as_str() == checksum)
 }
 
 fn last_field(checksum: &str) -> String {

@@ -20,6 +20,7 @@ pub struct Constraints {
     /// For each stored feature, a bitset of `group_words` words: the interaction groups that it belongs to.
     pub groups: Vec<u64>,
     pub group_words: usize,
+    /// The limit on the magnitude of a leaf's Newton step, before the learning rate.
     pub longest_step: f64,
     /// A node samples a column when the column's random draw is at most this.
     pub highest_draw: u64,
@@ -51,19 +52,26 @@ impl Constraints {
                 groups[column(name, "interactions")? * group_words + group / 64] |= 1 << (group % 64);
             }
         }
-        // A fitted feature is never made from a monotone column, and is in the groups that have all its columns.
+        // A fitted feature is never made from a monotone column, and belongs to each group that contains all of its
+        // source columns.
         for sources in transforms.sources() {
             slopes.push(0);
             for word in 0..group_words {
-                groups
-                    .push(sources.iter().fold(u64::MAX, |shared, column| shared & groups[column * group_words + word]));
+                groups.push(
+                    sources
+                        .iter()
+                        .fold(u64::MAX, |common_groups, column| common_groups & groups[column * group_words + word]),
+                );
             }
         }
-        let stored = || layout.features.iter().map(|feature| feature.column as usize);
-        let is_monotone = stored().any(|column| slopes[column] != 0);
+        let stored_columns = || layout.features.iter().map(|feature| feature.column as usize);
+        let is_monotone = stored_columns().any(|column| slopes[column] != 0);
         Ok(Self {
-            slopes: stored().filter(|_| is_monotone).map(|column| slopes[column]).collect(),
-            groups: stored().flat_map(|column| &groups[column * group_words..][..group_words]).copied().collect(),
+            slopes: stored_columns().filter(|_| is_monotone).map(|column| slopes[column]).collect(),
+            groups: stored_columns()
+                .flat_map(|column| &groups[column * group_words..][..group_words])
+                .copied()
+                .collect(),
             group_words,
             longest_step: if data.target.objective.has_log_link() { MAX_LOG_LINK_STEP } else { f64::INFINITY },
             highest_draw: (params.colsample_node * u64::MAX as f64) as u64,
@@ -117,12 +125,12 @@ impl Constraints {
         }
         (0..self.group_words).any(|word| {
             let groups_of = |feature: usize| self.groups[feature * self.group_words + word];
-            let (mut shared, mut ancestor) = (groups_of(feature), descent);
-            while ancestor.depth > 0 && shared != 0 {
+            let (mut common_groups, mut ancestor) = (groups_of(feature), descent);
+            while ancestor.depth > 0 && common_groups != 0 {
                 let node = &nodes[ancestor.parent as usize];
-                (shared, ancestor) = (shared & groups_of(node.feature as usize), &node.descent);
+                (common_groups, ancestor) = (common_groups & groups_of(node.feature as usize), &node.descent);
             }
-            shared != 0
+            common_groups != 0
         })
     }
 }

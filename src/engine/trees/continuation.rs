@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Forest;
 use super::binned::{AlreadyBinned, Binned};
 use super::model::{Model, ModelFeature};
-use super::start::Start;
+use super::start::InitialState;
 use super::tree::{Test, Tree};
 use crate::config::TreeParams;
 use crate::data::offsets::add_offsets;
@@ -45,8 +45,8 @@ impl Binned {
     }
 }
 
-fn init_error(why: String) -> Error {
-    Error::input(format!("model.init: {why}"))
+fn init_error(cause: String) -> Error {
+    Error::input(format!("model.init: {cause}"))
 }
 
 impl EarlierModel {
@@ -59,8 +59,8 @@ impl EarlierModel {
         // The training rows' margins, and the validation rows'.
         let mut local_margins = [Vec::new(), Vec::new()];
         // A scan needs a column, even for a model that uses none.
-        let scanned = if positions.is_empty() { &[0][..] } else { &positions[..] };
-        data.source.scan_columns(scanned, &mut |batch, row_uses| {
+        let scanned_columns = if positions.is_empty() { &[0][..] } else { &positions[..] };
+        data.source.scan_columns(scanned_columns, &mut |batch, row_uses| {
             let margins = forest.margins(&forest.encode(&batch.columns[..positions.len()], batch.rows)?);
             for (margins, row_use) in margins.chunks(forest.outputs()).zip(row_uses) {
                 if *row_use != RowUse::Skipped {
@@ -91,23 +91,24 @@ impl EarlierModel {
         Ok(Self { path: path.to_owned(), model, columns, data })
     }
 
-    /// The scores of a constant prediction, which is the baseline of a continued run as of any other. `data` is the
+    /// The scores of a constant prediction, which are the baseline for a continued run too. `data` is the
     /// data set without this model.
     pub fn baseline(data: &Dataset, params: &TreeParams) -> Result<Scores> {
-        Ok(Start::new(data, params)?.baseline_on_host(data))
+        Ok(InitialState::new(data, params)?.baseline_on_host(data))
     }
 
     /// A warning if the data has features that the earlier model did not, which may have been dropped for a reason.
     pub fn new_columns_warning(&self) -> Option<Warning> {
-        let known = FxHashSet::from_iter(self.model.fields().iter().map(|field| fold(&field.name)));
+        let known_values = FxHashSet::from_iter(self.model.fields().iter().map(|field| fold(&field.name)));
         let is_calendar = |name: &String| self.data.recipe.calendar.iter().any(|part| part.name == *name);
         let names = self.data.features.iter().map(|field| &field.name);
-        let added = Vec::from_iter(names.filter(|name| !known.contains(&fold(name)) && !is_calendar(name)));
-        (!added.is_empty() && !self.data.recipe.absent_is_zero).then(|| {
+        let new_columns =
+            Vec::from_iter(names.filter(|name| !known_values.contains(&fold(name)) && !is_calendar(name)));
+        (!new_columns.is_empty() && !self.data.recipe.absent_is_zero).then(|| {
             let text = format!(
                 "the new trees may use {}, which the earlier model did not have. To leave a column out, add it to \
                  data.drop",
-                list(&added)
+                list(&new_columns)
             );
             Warning::new(WarningKind::Setting, text)
         })
@@ -121,13 +122,13 @@ impl EarlierModel {
         let categories = IndexSet::<usize>::from_iter(split_on_levels.map(|split| split.feature as usize));
         for category in categories {
             let position = features[&category];
-            let mut all = IndexSet::<String>::from_iter(model.levels(position).iter().cloned());
-            let new_level_count = all.len() as u32;
+            let mut all_levels = IndexSet::<String>::from_iter(model.levels(position).iter().cloned());
+            let new_level_count = all_levels.len() as u32;
             let earlier_levels = self.model.features[category].levels.iter();
-            let codes = Vec::from_iter(earlier_levels.map(|level| all.insert_full(level.clone()).0 as u32));
-            recode_levels(&mut trees, category, &codes, all.len());
-            recode_levels(&mut model.trees, position, &Vec::from_iter(0..new_level_count), all.len());
-            model.features[position].levels = Vec::from_iter(all);
+            let codes = Vec::from_iter(earlier_levels.map(|level| all_levels.insert_full(level.clone()).0 as u32));
+            recode_levels(&mut trees, category, &codes, all_levels.len());
+            recode_levels(&mut model.trees, position, &Vec::from_iter(0..new_level_count), all_levels.len());
+            model.features[position].levels = Vec::from_iter(all_levels);
         }
         for split in trees.iter_mut().flat_map(|tree| &mut tree.0).filter_map(|node| node.split.as_mut()) {
             split.feature = features[&(split.feature as usize)] as u32;
@@ -140,17 +141,18 @@ impl EarlierModel {
         model.trees = trees;
         model
             .check()
-            .map_err(|why| init_error(format!("the two models cannot be joined, since {why}. Train a new one")))?;
+            .map_err(|cause| init_error(format!("the two models cannot be joined, since {cause}. Train a new one")))?;
         Ok(model)
     }
 
     /// Gives `model` the fitted features that `trees` use. Returns where each feature of those trees is in `model`.
     fn add_fitted_features(&self, model: &mut Model, trees: &[Tree]) -> FxHashMap<usize, usize> {
         let (first_fitted, columns) = (self.model.column_count(), model.column_count());
-        let used =
+        let used_features =
             trees.iter().flat_map(Tree::splits).filter_map(|split| (split.feature as usize).checked_sub(first_fitted));
-        let used = Vec::from_iter(IndexSet::<usize>::from_iter(used));
-        let (transforms, earlier_positions) = self.model.transforms.subset(&used, &|column| self.columns[&column]);
+        let used_features = Vec::from_iter(IndexSet::<usize>::from_iter(used_features));
+        let (transforms, earlier_positions) =
+            self.model.transforms.subset(&used_features, &|column| self.columns[&column]);
         let mut features = self.columns.clone();
         for (earlier, position) in earlier_positions.into_iter().zip(model.transforms.merge(transforms)) {
             features.insert(first_fitted + earlier, columns + position);
@@ -169,15 +171,15 @@ impl EarlierModel {
 /// Renumbers the levels of `feature` in `trees`: level `i` becomes `codes[i]`, out of `count` levels in all. The other
 /// levels are new to these trees, and so go where missing values do.
 fn recode_levels(trees: &mut [Tree], feature: usize, codes: &[u32], count: usize) {
-    let known = FxHashSet::from_iter(codes.iter().copied());
-    let unknown = Vec::from_iter((0..count as u32).filter(|code| !known.contains(code)));
+    let known_values = FxHashSet::from_iter(codes.iter().copied());
+    let unknown_codes = Vec::from_iter((0..count as u32).filter(|code| !known_values.contains(code)));
     let splits = trees.iter_mut().flat_map(|tree| &mut tree.0).filter_map(|node| node.split.as_mut());
     for split in splits.filter(|split| split.feature as usize == feature) {
         if let Test::OneOf(levels) = &mut split.test {
             // A tree that was restored from a joined model already lists some of the other levels.
             *levels = levels.iter().filter_map(|&level| codes.get(level as usize).copied()).collect();
             if split.missing_left {
-                levels.extend(&unknown);
+                levels.extend(&unknown_codes);
             }
             levels.sort_unstable();
         }
@@ -208,14 +210,14 @@ fn check_targets(earlier: &Target, new: &Target) -> Result<()> {
     Ok(())
 }
 
-/// The position among the data's features of each of the model's `needed` columns.
-fn find_columns(model: &Model, needed: &[usize], data: &Dataset) -> Result<Vec<usize>> {
+/// The position among the data's features of each of the model's `needed_columns`.
+fn find_columns(model: &Model, needed_columns: &[usize], data: &Dataset) -> Result<Vec<usize>> {
     let names = || data.features.iter().map(|field| field.name.as_str());
-    let exact = FxHashMap::<&str, usize>::from_iter(names().zip(0..));
+    let positions_by_name = FxHashMap::<&str, usize>::from_iter(names().zip(0..));
     let find = |&column: &usize| {
         let (field, name) = (model.field(column), quote(&model.field(column).name));
         let find_folded = || names().position(|candidate| fold(candidate) == fold(&field.name));
-        let Some(position) = exact.get(field.name.as_str()).copied().or_else(find_folded) else {
+        let Some(position) = positions_by_name.get(field.name.as_str()).copied().or_else(find_folded) else {
             return Err(init_error(format!(
                 "the earlier model needs {name}, which is not a feature here. Add the column, take it out of \
                  data.drop, or list it in data.keep"
@@ -231,5 +233,5 @@ fn find_columns(model: &Model, needed: &[usize], data: &Dataset) -> Result<Vec<u
         }
         Ok(position)
     };
-    needed.iter().map(find).collect()
+    needed_columns.iter().map(find).collect()
 }

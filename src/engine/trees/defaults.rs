@@ -9,13 +9,13 @@ use crate::objective::{Link, Parameter, Task};
 use crate::support::math;
 
 /// The minimum number of rows in a leaf whose value is a mean.
-const LEAF_ROWS: f64 = 3.0;
+const MIN_LEAF_ROWS: f64 = 3.0;
 /// The rows that a leaf needs on each side of its median or quantile.
 const ROWS_BEYOND_QUANTILE: f64 = 5.0;
 /// The two limits above are lowered so that a small table can still have this many leaves.
 const MIN_LEAVES: f64 = 8.0;
 /// The largest value that the settings take.
-const LARGEST_SETTING: f64 = 1e15;
+const MAX_SETTING: f64 = 1e15;
 
 /// Gives `l2` and `min_child_weight` their values for this data, unless they are set.
 pub fn resolve_defaults(data: &Dataset, params: &mut TreeParams) {
@@ -27,48 +27,51 @@ pub fn resolve_defaults(data: &Dataset, params: &mut TreeParams) {
     // The hessian of one observation, and how many of those a leaf needs.
     let definition = objective.definition();
     let (unit, leaf_size) = match (definition.task, definition.link) {
-        (Task::Regression, Link::Identity) if !objective.refits_leaves() => (weights.unit, leaf_rows(LEAF_ROWS)),
+        (Task::Regression, Link::Identity) if !objective.refits_leaves() => (weights.unit, leaf_rows(MIN_LEAF_ROWS)),
         (Task::Regression, Link::Identity) => {
             let quantile = params.quantile.filter(|_| definition.parameter == Parameter::Quantile).unwrap_or(0.5);
             (weights.unit, leaf_rows((ROWS_BEYOND_QUANTILE / quantile.min(1.0 - quantile)).round()))
         }
         (Task::Regression, _) => {
-            let (hessian, event_share) = hessian_per_event(data, params, &weights);
+            let (hessian, event_fraction) = hessian_per_event(data, params, &weights);
             // Subtract half a row, so that rounding does not decide whether a leaf of just that many rows is allowed.
-            (hessian, ((leaf_rows(LEAF_ROWS) - 0.5) * event_share).max(0.5))
+            (hessian, ((leaf_rows(MIN_LEAF_ROWS) - 0.5) * event_fraction).max(0.5))
         }
         (Task::Binary | Task::Multiclass, _) => (weights.unit * mean_class_weight(data, params, &weights), 1.0),
         (Task::Ranking, _) => (weights.unit, 1.0),
     };
     // Nine digits hide the rounding of the sums and still give back an exact f32.
-    let rounded = |value: f64| format!("{value:.8e}").parse().unwrap_or(value).min(LARGEST_SETTING);
+    let rounded = |value: f64| format!("{value:.8e}").parse().unwrap_or(value).min(MAX_SETTING);
     params.l2.get_or_insert(rounded(unit));
     params.min_child_weight.get_or_insert(rounded(unit * leaf_size));
 }
 
 /// The first round's total hessian divided by the number of events, which are the rows with a target above 0.
-/// Also gives the share of the rows that are events.
+/// Also returns the fraction of the rows that are events.
 fn hessian_per_event(data: &Dataset, params: &TreeParams, weights: &Weights) -> (f64, f64) {
     let power = match data.target.objective.definition().parameter {
         Parameter::FixedPower(power) => power,
         _ => params.tweedie_power.unwrap_or(1.5) as f32,
     };
-    let raise = |value: f64, to: f32| f64::from(math::capped_exp(to * math::ln(value as f32)));
-    let exposure = |row: usize, to: f32| if data.has_multipliers() { raise(data.multiplier(row), to) } else { 1.0 };
+    let pow = |value: f64, exponent: f32| f64::from(math::capped_exp(exponent * math::ln(value as f32)));
+    let exposure =
+        |row: usize, exponent: f32| if data.has_multipliers() { pow(data.multiplier(row), exponent) } else { 1.0 };
     let weight = |row: usize| if weights.are_counts { 1.0 } else { weights.of_row(row) };
     let targets = &data.train_targets;
     let rows = (0..targets.len()).filter(|&row| weights.of_row(row) > 0.0);
     let events = rows.clone().filter(|&row| targets[row] > 0.0);
-    let event_share = events.clone().count() as f64 / rows.clone().count().max(1) as f64;
-    let observed = typical(events, |row| weight(row) * targets[row] * exposure(row, 1.0 - power));
-    let exposed = typical(rows, |row| weight(row) * exposure(row, 2.0 - power));
-    let hessian = match observed.zip(exposed) {
-        Some((observed, _)) if power == 1.0 => 2.0 * observed,
-        Some((observed, exposed)) => raise(observed * event_share / exposed, 2.0 - power) * exposed / event_share,
+    let event_fraction = events.clone().count() as f64 / rows.clone().count().max(1) as f64;
+    let typical_target = typical(events, |row| weight(row) * targets[row] * exposure(row, 1.0 - power));
+    let typical_exposure = typical(rows, |row| weight(row) * exposure(row, 2.0 - power));
+    let hessian = match typical_target.zip(typical_exposure) {
+        Some((typical_target, _)) if power == 1.0 => 2.0 * typical_target,
+        Some((typical_target, typical_exposure)) => {
+            pow(typical_target * event_fraction / typical_exposure, 2.0 - power) * typical_exposure / event_fraction
+        }
         // Training refuses data with no events.
         None => 1.0,
     };
-    (hessian, event_share)
+    (hessian, event_fraction)
 }
 
 /// 1 if there are no class weights, or if they are invalid, which training reports.
@@ -78,7 +81,7 @@ fn mean_class_weight(data: &Dataset, params: &TreeParams, weights: &Weights) -> 
     for (row, &class) in data.train_targets.iter().enumerate() {
         totals[class as usize] += weights.of_row(row);
     }
-    let Ok(of_classes) = class_weights(setting, &data.target, &totals) else { return 1.0 };
-    let weighted: f64 = totals.iter().zip(of_classes).map(|(total, weight)| total * f64::from(weight)).sum();
-    if weighted > 0.0 { weighted / totals.iter().sum::<f64>() } else { 1.0 }
+    let Ok(weight_by_class) = class_weights(setting, &data.target, &totals) else { return 1.0 };
+    let weighted_total: f64 = totals.iter().zip(weight_by_class).map(|(total, weight)| total * f64::from(weight)).sum();
+    if weighted_total > 0.0 { weighted_total / totals.iter().sum::<f64>() } else { 1.0 }
 }

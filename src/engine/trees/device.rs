@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, Pick, SparseBins};
+use super::binning::{Bins, Layout, LevelCount, NumberSummary, Page, SampledRow, SparseBins};
 use super::labels::Labels;
 use super::node::{Node, NodeId, Task};
 use super::sizes::Sizes;
@@ -13,6 +13,7 @@ use crate::engine::metrics::MetricSums;
 use crate::engine::rounds::Clock;
 use crate::support::error::Result;
 
+/// A CPU or GPU, which creates the workers of the two binning passes.
 pub trait Device {
     fn sizes(&self) -> &'static dyn Sizes;
 
@@ -33,9 +34,11 @@ pub struct DeviceTuning {
     /// The fraction of the remaining splits that best-first growth may expand speculatively.
     pub lookahead: f64,
     pub page_rows: usize,
+    /// When to stream the bins from the host rather than keep them on the device.
     pub streams: StreamingPolicy,
 }
 
+/// The columns and limits of the first binning pass.
 #[derive(Debug, Clone)]
 pub struct SummaryShape {
     /// The columns that are not categories.
@@ -46,9 +49,14 @@ pub struct SummaryShape {
 
 /// The first binning pass: collects distinct values, a sample and level counts from the training rows.
 pub trait Summariser {
-    /// Adds the rows whose index in the data set, given by `dataset_rows`, is not `NO_PLACE`. Returns each column's
+    /// Adds the rows whose index in the data set, given by `dataset_rows`, is not `SKIPPED_ROW`. Returns each column's
     /// level counts in this batch, which are empty for a numeric column.
-    fn add(&mut self, batch: &Batch, dataset_rows: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>>;
+    fn add(
+        &mut self,
+        batch: &Batch,
+        dataset_rows: &[u32],
+        rows_to_sample: &[SampledRow],
+    ) -> Result<Vec<Vec<LevelCount>>>;
 
     /// Calls `cut` for each of the shape's `numbers`, by position.
     fn finish(self: Box<Self>, cut: &(dyn Fn(usize, NumberSummary) -> Bins + Sync)) -> Result<Vec<Bins>>;
@@ -99,6 +107,7 @@ pub struct BinLocation {
     pub is_on_host: bool,
 }
 
+/// An operation that the grower sends to a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Op {
     /// Fixed-point gradients for every class, their totals, and the round's sample of rows.
@@ -138,7 +147,7 @@ pub trait Trainer {
     /// Starts a round's only tree leaf-wise, once its root has been expanded into slot 0 of a pool of full size. The device
     /// expands whichever nodes it expects the tree to need, waits, and returns all the nodes. Expansion number `e`, from
     /// 0, makes the nodes `2e + 1` and `2e + 2`, with their parent's slot and with slot `e + 1`. The grower then finishes
-    /// the tree, so a device that is quick to ask need not expand any.
+    /// the tree, so a device with a cheap round trip to the host need not expand any nodes.
     fn speculate(&mut self) -> Result<Vec<Node>> {
         let mut nodes = Vec::new();
         self.read_nodes(&mut nodes, 1).map(|()| nodes)
@@ -165,12 +174,13 @@ pub fn margins_by_row(by_class: &[f32], rows: usize) -> Vec<f32> {
     (0..rows).flat_map(|row| by_class[row..].iter().step_by(rows).copied()).collect()
 }
 
+/// What the host reads back from the device after a round.
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     pub nodes: Vec<Node>,
     /// Each node's category bins that go left, as bits: `Layout::set_words` words a node.
     pub sets: Vec<u32>,
-    /// Per metric, from the latest `Op::Evaluate`.
+    /// Per metric, from the most recent `Op::Evaluate`.
     pub train: Vec<MetricSums>,
     pub valid: Vec<MetricSums>,
     pub clock: Clock,

@@ -28,8 +28,8 @@ pub struct GradientScale {
 impl GradientScale {
     pub fn merge(self, other: Self) -> Self {
         Self {
-            largest: [0, 1].map(|at| self.largest[at].max(other.largest[at])),
-            typical: [0, 1].map(|at| self.typical[at].max(other.typical[at])),
+            largest: [0, 1].map(|index| self.largest[index].max(other.largest[index])),
+            typical: [0, 1].map(|index| self.typical[index].max(other.typical[index])),
             total: self.total + other.total,
             squares: self.squares + other.squares,
             observations: self.observations + other.observations,
@@ -40,9 +40,10 @@ impl GradientScale {
     /// seldom carry; outliers may then reach 30 bits before they cost the others any precision.
     pub fn shifts(&self) -> [i32; 2] {
         let exponent = |bits: u32| (bits >> 23) as i32 - 127;
-        [0, 1].map(|at| (29 - exponent(self.largest[at])).min(22 - exponent(self.typical[at])).min(120))
+        [0, 1].map(|index| (29 - exponent(self.largest[index])).min(22 - exponent(self.typical[index])).min(120))
     }
 
+    /// The factors that convert a gradient and a hessian to fixed point.
     pub fn scales(&self) -> [f32; 2] {
         self.shifts().map(|shift| f32::from_bits(((shift + 127) as u32) << 23))
     }
@@ -60,6 +61,7 @@ pub fn quantise(pair: [f32; 2], scales: [f32; 2], draw: u64) -> [i32; 2] {
     [round(pair[0] * scales[0], draw as u32), round(pair[1] * scales[1], (draw >> 32) as u32)]
 }
 
+/// A gradient's square, after dropping its low [`SQUARE_SHIFT`] bits.
 #[inline(always)]
 pub fn square(gradient: i32) -> u64 {
     u64::from(gradient.unsigned_abs() >> SQUARE_SHIFT).pow(2)
@@ -79,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn an_outlier_takes_the_spare_bits_first() {
+    fn an_outlier_uses_headroom_before_reducing_precision() {
         assert_eq!(gradient_scale([1.5, 0.25], [1.0, 0.25]).shifts(), [22, 24]);
         assert_eq!(gradient_scale([200.0, 0.25], [1.0, 0.0]).shifts(), [22, 31]);
         assert_eq!(gradient_scale([1e6, 0.0], [1.0, 0.0]).shifts(), [10, 120]);
@@ -90,10 +92,10 @@ mod tests {
         let scales = gradient_scale([1e12, 0.25], [1e12, 0.25]).scales();
         let stream = Stream::new(1, Purpose::Rounding);
         let pair = [-30_000.0, 1e-8];
-        for at in [0, 1] {
-            let total: i32 = (0..200_000).map(|row| quantise(pair, scales, stream.draw(row))[at]).sum();
-            assert!((pair[at] * scales[at]).abs() < 1.0);
-            assert!((total as f32 / scales[at] / 200_000.0 / pair[at] - 1.0).abs() < 0.02);
+        for index in [0, 1] {
+            let total: i32 = (0..200_000).map(|row| quantise(pair, scales, stream.draw(row))[index]).sum();
+            assert!((pair[index] * scales[index]).abs() < 1.0);
+            assert!((total as f32 / scales[index] / 200_000.0 / pair[index] - 1.0).abs() < 0.02);
         }
     }
 }

@@ -24,6 +24,7 @@ pub struct Labels {
 }
 
 impl Labels {
+    /// The training rows' labels, or the validation rows'.
     pub fn part(&self, is_train: bool) -> &GroundTruth {
         if is_train { &self.train } else { &self.valid }
     }
@@ -35,37 +36,38 @@ impl Labels {
     /// The multiplier of a training row's gradient: its weight times its class's weight.
     #[inline(always)]
     pub fn gradient_weight(&self, row: usize) -> f32 {
-        let of_class = self.class_weights.get(self.train.labels[row] as usize);
-        self.train.weights.get(row).unwrap_or(&1.0) * of_class.unwrap_or(&1.0)
+        let class_weight = self.class_weights.get(self.train.labels[row] as usize);
+        self.train.weights.get(row).unwrap_or(&1.0) * class_weight.unwrap_or(&1.0)
     }
 
     /// The number of observations that a training row counts as.
     #[inline(always)]
     pub fn observations(&self, row: usize) -> u64 {
-        let of = |&weight: &f32| if self.weights_are_counts { weight as u64 } else { u64::from(weight > 0.0) };
-        self.train.weights.get(row).map_or(1, of)
+        let observation_count =
+            |&weight: &f32| if self.weights_are_counts { weight as u64 } else { u64::from(weight > 0.0) };
+        self.train.weights.get(row).map_or(1, observation_count)
     }
 
     /// The initial margins of some rows, class by class, if there are offsets. `start` has one for each output.
     pub fn offset_margins(&self, start: &[f32], dataset_rows: std::ops::Range<usize>) -> Option<Vec<f32>> {
         let outputs = start.len();
         let offsets = self.offsets.get(dataset_rows.start * outputs..dataset_rows.end * outputs)?;
-        let of_output = |output: usize| offsets.chunks(outputs).map(move |row| start[output] + row[output]);
-        Some((0..outputs).flat_map(of_output).collect())
+        let margins_of_output = |output: usize| offsets.chunks(outputs).map(move |row| start[output] + row[output]);
+        Some((0..outputs).flat_map(margins_of_output).collect())
     }
 }
 
 /// Resolves `model.class_weight` to a weight per class. `totals` is each class's total weight in the training rows.
 pub fn class_weights(setting: &ClassWeight, target: &Target, totals: &[f64]) -> Result<Vec<f32>> {
-    let to_error = |why: String| Error::input(format!("model.class_weight: {why}"));
+    let to_error = |cause: String| Error::input(format!("model.class_weight: {cause}"));
     let (name, classes) = (quote(&target.name), Vec::from_iter(target.classes.iter().map(String::as_str)));
     match setting {
         _ if classes.is_empty() => {
             Err(to_error(format!("{name} is not trained as classes. Remove it, or weight rows with data.weight")))
         }
         ClassWeight::Balanced => {
-            let share = totals.iter().sum::<f64>() / totals.len() as f64;
-            Ok(totals.iter().map(|&total| if total > 0.0 { (share / total) as f32 } else { 1.0 }).collect())
+            let mean_total = totals.iter().sum::<f64>() / totals.len() as f64;
+            Ok(totals.iter().map(|&total| if total > 0.0 { (mean_total / total) as f32 } else { 1.0 }).collect())
         }
         ClassWeight::Positive(weight) if target.objective.is_binary() => Ok(vec![1.0, *weight as f32]),
         ClassWeight::Positive(weight) => Err(to_error(format!(
@@ -73,12 +75,12 @@ pub fn class_weights(setting: &ClassWeight, target: &Target, totals: &[f64]) -> 
              classes, as in {{ {} = {weight} }}",
             quote(classes[0]),
         ))),
-        ClassWeight::Named(named) => {
+        ClassWeight::Named(named_weights) => {
             let mut weights = vec![1.0; classes.len()];
-            for (class, weight) in named {
-                let found = position_of(class, &classes)
+            for (class, weight) in named_weights {
+                let class_index = position_of(class, &classes)
                     .map_err(|help| to_error(format!("{name} has no class {}. {help}", quote(class))))?;
-                weights[found] = *weight as f32;
+                weights[class_index] = *weight as f32;
             }
             Ok(weights)
         }

@@ -19,23 +19,26 @@ pub fn ideals(truth: &GroundTruth) -> Vec<f32> {
 
 /// Whether some query has rows of unequal grades.
 pub fn has_pairs(GroundTruth { queries, labels, .. }: &GroundTruth) -> bool {
-    let differ = |rows: &[u32]| labels[rows[0] as usize] != labels[rows[1] as usize];
-    (0..queries.count()).any(|query| queries.rows_of(query).windows(2).any(differ))
+    let labels_differ = |rows: &[u32]| labels[rows[0] as usize] != labels[rows[1] as usize];
+    (0..queries.count()).any(|query| queries.rows_of(query).windows(2).any(labels_differ))
 }
 
-/// Writes each row's gradient and hessian to `pairs`. `ranked` has each row's margin and label, highest margin
+/// Writes each row's gradient and hessian to `pairs`. `ranked_rows` has each row's margin and label, highest margin
 /// first. Each pair of unequal labels is a logistic loss, weighted by the change in NDCG from swapping the two
 /// rows.
-pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut [[f32; 2]]) {
-    let is_flat = ranked.first().map(|row| row[0]) == ranked.last().map(|row| row[0]);
-    let mut sums = vec![[0.0f64; 3]; ranked.len()];
-    for (upper, &[upper_margin, upper_label]) in ranked.iter().enumerate().take(TOP_ROWS) {
-        for (lower, &[margin, label]) in ranked.iter().enumerate().skip(upper + 1).filter(|row| row.1[1] != upper_label)
+pub fn of_query(ranked_rows: &[[f32; 2]], discounts: &[f32], ideal_dcg: f32, pairs: &mut [[f32; 2]]) {
+    let has_equal_margins = ranked_rows.first().map(|row| row[0]) == ranked_rows.last().map(|row| row[0]);
+    // Each row's sums of gradients, hessians and absolute gradients.
+    let mut sums = vec![[0.0f64; 3]; ranked_rows.len()];
+    for (upper, &[upper_margin, upper_label]) in ranked_rows.iter().enumerate().take(TOP_ROWS) {
+        for (lower, &[margin, label]) in
+            ranked_rows.iter().enumerate().skip(upper + 1).filter(|row| row.1[1] != upper_label)
         {
             let distance = upper_margin - margin;
-            let pair_weight = (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal;
+            let pair_weight =
+                (gain(upper_label) - gain(label)).abs() * (discounts[upper] - discounts[lower]) / ideal_dcg;
             // As in LightGBM and XGBoost, a pair that is close to changing places counts for more.
-            let pair_weight = if is_flat { pair_weight } else { pair_weight / (0.01 + distance) };
+            let pair_weight = if has_equal_margins { pair_weight } else { pair_weight / (0.01 + distance) };
             let pair = Row { margin: distance, label: f32::from(upper_label > label), ..Row::default() };
             let [gradient, hessian] =
                 Logistic::gradient(pair, 0.0).map(|derivative| f64::from(derivative * pair_weight));
@@ -44,9 +47,11 @@ pub fn of_query(ranked: &[[f32; 2]], discounts: &[f32], ideal: f32, pairs: &mut 
             }
         }
     }
-    let units = sums.iter().fold(1u64, |units, sum| units.wrapping_add((sum[2] * GRADIENT_SUM_SCALE) as u64));
+    let fixed_point_total = sums
+        .iter()
+        .fold(1u64, |fixed_point_total, sum| fixed_point_total.wrapping_add((sum[2] * GRADIENT_SUM_SCALE) as u64));
     // Scale the query's gradients by log2(1 + total) / total, so that queries with many pairs do not dominate.
-    let total = (units as f64 / GRADIENT_SUM_SCALE) as f32;
+    let total = (fixed_point_total as f64 / GRADIENT_SUM_SCALE) as f32;
     let damping = if total < 1.0 { math::ln_1p(total) } else { math::ln(1.0 + total) } * LOG2_E / total;
     pairs.iter_mut().zip(sums).for_each(|(pair, sum)| *pair = [sum[0] as f32 * damping, sum[1] as f32 * damping]);
 }
@@ -56,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pair_in_the_wrong_order_is_pushed_apart_by_the_ndcg_at_stake() {
+    fn a_misordered_pair_is_weighted_by_its_ndcg_change() {
         let mut pairs = [[0.0; 2]; 2];
         of_query(&[[0.5, 0.0], [0.0, 2.0]], &[1.0, 0.63], 3.0, &mut pairs);
         let (wrong_order_probability, pair_weight) = (1.0 / (1.0 + (-0.5f32).exp()), 0.37 / 0.51);
@@ -66,7 +71,7 @@ mod tests {
             wrong_order_probability * pair_weight * damping,
             wrong_order_probability * (1.0 - wrong_order_probability) * pair_weight * damping,
         ];
-        assert!((0..2).all(|at| (pairs[0][at] / expected[at] - 1.0).abs() < 1e-5), "{pairs:?}");
+        assert!((0..2).all(|index| (pairs[0][index] / expected[index] - 1.0).abs() < 1e-5), "{pairs:?}");
         assert_eq!(pairs[1], [-pairs[0][0], pairs[0][1]]);
     }
 }

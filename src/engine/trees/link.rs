@@ -7,8 +7,8 @@ use crate::objective::Link;
 
 const MIN_ROWS_PER_THREAD: usize = 4096;
 
-/// One value a row, or a probability for each class, row after row. With no exposures, a count or an
-/// amount is for one unit of exposure. A ranking's scores are its margins.
+/// Returns the predictions in row-major order: one value per row, or a probability for each class. With no exposures, a
+/// count or an amount is for one unit of exposure. A ranking's scores are its margins.
 pub fn link(target: &Target, margins: Vec<f64>, exposures: Option<&[f64]>) -> Vec<f64> {
     let sigmoid = |margin: f64| 1.0 / (1.0 + (-margin).exp());
     match target.objective.definition().link {
@@ -26,7 +26,7 @@ pub fn link(target: &Target, margins: Vec<f64>, exposures: Option<&[f64]>) -> Ve
 }
 
 fn softmax(margins: &[f64]) -> impl Iterator<Item = f64> {
-    let top = margins.iter().copied().fold(f64::MIN, f64::max);
-    let total: f64 = margins.iter().map(|margin| (margin - top).exp()).sum();
-    margins.iter().map(move |margin| (margin - top).exp() / total)
+    let max_margin = margins.iter().copied().fold(f64::MIN, f64::max);
+    let total: f64 = margins.iter().map(|margin| (margin - max_margin).exp()).sum();
+    margins.iter().map(move |margin| (margin - max_margin).exp() / total)
 }

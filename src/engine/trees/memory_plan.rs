@@ -1,5 +1,5 @@
-//! Divides a run's memory between the bins, the node table and the histogram pool. When memory is short, speed is
-//! given up before anything else.
+//! Divides a run's memory between the bins, the node table and the histogram pool. When memory is short, the plan
+//! chooses slower methods rather than refusing the run.
 
 use super::device::{BinLocation, BinnedRows};
 use super::paging::{self, Paging};
@@ -23,7 +23,7 @@ const MIN_SLOTS: u64 = 2;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MemoryPlan {
     pub pool_cap: u32,
-    /// The most nodes to expand in a step of depth-wise growth. See [`Sizes::depth_wise_step_bytes`].
+    /// The maximum number of nodes to expand in a step of depth-wise growth. See [`Sizes::depth_wise_step_bytes`].
     pub max_depth_wise_tasks: Option<usize>,
     /// The node table is allocated once, at this size.
     pub nodes: usize,
@@ -42,7 +42,7 @@ pub struct MemoryPlan {
 impl MemoryPlan {
     /// Like [`MemoryPlan::with_bins`], for a run that is about to start. Also moves the bins to the host or the device,
     /// as planned.
-    pub fn take(
+    pub fn plan_and_place_bins(
         sizes: &dyn Sizes,
         rows: &dyn BinnedRows,
         problem_size: &ProblemSize,
@@ -73,12 +73,13 @@ impl MemoryPlan {
         let (bin_bytes, minimal_paging) = (bins[0] + bins[1], Paging::minimal(&problem_size.layout, bins));
         let in_core = Self::divide_memory(sizes, problem_size, params, free_bytes.saturating_sub(bin_bytes), None);
         let in_core_bytes = in_core.1.bytes() + bin_bytes;
-        let streamed = |max_spare| Self::streamed(sizes, problem_size, params, minimal_paging, free_bytes, max_spare);
+        let streamed =
+            |max_spare_bytes| Self::streamed(sizes, problem_size, params, minimal_paging, free_bytes, max_spare_bytes);
         match problem_size.streams {
             StreamingPolicy::IfOutOfMemory if in_core_bytes > free_bytes => streamed(u64::MAX)
                 .filter(|(_, trainer_footprint)| trainer_footprint.bytes() < in_core_bytes)
                 .unwrap_or(in_core),
-            StreamingPolicy::Always => streamed(minimal_paging.spare_for_half()).unwrap_or(in_core),
+            StreamingPolicy::Always => streamed(minimal_paging.spare_bytes_for_half_resident()).unwrap_or(in_core),
             StreamingPolicy::IfOutOfMemory | StreamingPolicy::Never => in_core,
         }
     }
@@ -91,27 +92,32 @@ impl MemoryPlan {
         params: &TreeParams,
         minimal_paging: Paging,
         free_bytes: u64,
-        max_spare: u64,
+        max_spare_bytes: u64,
     ) -> Option<(Self, Footprint)> {
         let free_bytes = free_bytes.saturating_sub(minimal_paging.footprint().bytes());
         let plan_with_slots =
             |max_slots| Self::divide_memory(sizes, problem_size, params, free_bytes, Some((minimal_paging, max_slots)));
-        let smaller = |&slots: &u64| (params.histogram_slots == 0 && slots > MIN_SLOTS).then_some(slots * 3 / 4);
-        let choices = std::iter::successors(Some(plan_with_slots(u64::MAX).0.pool_cap.into()), smaller).map(|slots| {
-            let (memory_plan, trainer_footprint) = plan_with_slots(slots);
-            let paging = minimal_paging.with_spare(free_bytes.saturating_sub(trainer_footprint.bytes()).min(max_spare));
-            let (memory_plan, streaming) =
-                (Self { paging: Some(paging), ..memory_plan }, paging.streaming(problem_size, memory_plan.pool_cap));
-            let cost =
-                streaming.round_bytes + paging::steps(&problem_size.shape, memory_plan.pool_cap) * streaming.page_bytes;
-            (
-                cost,
-                memory_plan,
-                trainer_footprint
-                    + paging.footprint()
-                    + Footprint::of_saving(Some(MemorySaving::StreamsBins(streaming))),
-            )
-        });
+        let next_smaller_pool =
+            |&slots: &u64| (params.histogram_slots == 0 && slots > MIN_SLOTS).then_some(slots * 3 / 4);
+        let choices =
+            std::iter::successors(Some(plan_with_slots(u64::MAX).0.pool_cap.into()), next_smaller_pool).map(|slots| {
+                let (memory_plan, trainer_footprint) = plan_with_slots(slots);
+                let paging = minimal_paging
+                    .with_spare(free_bytes.saturating_sub(trainer_footprint.bytes()).min(max_spare_bytes));
+                let (memory_plan, streaming) = (
+                    Self { paging: Some(paging), ..memory_plan },
+                    paging.streaming(problem_size, memory_plan.pool_cap),
+                );
+                let cost = streaming.round_bytes
+                    + paging::steps(&problem_size.shape, memory_plan.pool_cap) * streaming.page_bytes;
+                (
+                    cost,
+                    memory_plan,
+                    trainer_footprint
+                        + paging.footprint()
+                        + Footprint::of_saving(Some(MemorySaving::StreamsBins(streaming))),
+                )
+            });
         choices
             .min_by_key(|choice| choice.0)
             .map(|(_, memory_plan, trainer_footprint)| (memory_plan, trainer_footprint))
@@ -129,17 +135,17 @@ impl MemoryPlan {
         let (paging, max_slots) = streamed.unzip();
         let empty_plan = Self { paging, is_streamed: paging.is_some(), ..Self::default() };
         let (shape, slot_bytes) = (&problem_size.shape, problem_size.slot_bytes());
-        let fixed = sizes.trainer(problem_size, &empty_plan).bytes();
-        let cost = |memory_plan: Self| sizes.trainer(problem_size, &memory_plan).bytes() - fixed;
+        let fixed_bytes = sizes.trainer(problem_size, &empty_plan).bytes();
+        let cost = |memory_plan: Self| sizes.trainer(problem_size, &memory_plan).bytes() - fixed_bytes;
         let node_bytes = cost(Self { nodes: 1, ..empty_plan });
         let copy_bytes = cost(Self { copies_columns: true, ..empty_plan });
 
         // The node table has priority: a small pool only slows training, but a full node table ends it.
-        let remaining_bytes = free_bytes.saturating_sub(fixed + MIN_SLOTS * slot_bytes);
-        let for_nodes =
+        let remaining_bytes = free_bytes.saturating_sub(fixed_bytes + MIN_SLOTS * slot_bytes);
+        let node_budget =
             (remaining_bytes / 8 * 7).min(if params.memory_budget.is_some() { u64::MAX } else { DEFAULT_NODE_BYTES });
-        let nodes = ((for_nodes / node_bytes) as usize).max(shape.classes * MIN_NODES).min(shape.max_nodes());
-        let remaining_bytes = free_bytes.saturating_sub(fixed + nodes as u64 * node_bytes);
+        let nodes = ((node_budget / node_bytes) as usize).max(shape.classes * MIN_NODES).min(shape.max_nodes());
+        let remaining_bytes = free_bytes.saturating_sub(fixed_bytes + nodes as u64 * node_bytes);
 
         let max_useful_slots = (shape.lanes * shape.max_histograms()) as u64;
         let step_bytes = sizes.depth_wise_step_bytes(slot_bytes);
@@ -153,10 +159,10 @@ impl MemoryPlan {
         let preferred_slots = preferred_slots.min(max_useful_slots).max(MIN_SLOTS);
         // A full-size pool has priority over the column copy. If that pool cannot fit anyway, the copy may take up
         // to half of what is left.
-        let for_copy = remaining_bytes
+        let copy_budget = remaining_bytes
             .checked_sub(preferred_slots * slot_bytes)
             .unwrap_or(remaining_bytes.saturating_sub(MIN_SLOTS * slot_bytes) / 2);
-        let copies_columns = copy_bytes <= for_copy && paging.is_none();
+        let copies_columns = copy_bytes <= copy_budget && paging.is_none();
         let remaining_bytes = remaining_bytes - if copies_columns { copy_bytes } else { 0 };
         let slots = preferred_slots.min(remaining_bytes / slot_bytes).min(max_slots.unwrap_or(u64::MAX)).max(MIN_SLOTS);
 

@@ -1,4 +1,4 @@
-//! Histogram gradient boosting, written once over the coarse operations in [`device`].
+//! Histogram gradient boosting, written once for all devices in terms of the operations in [`device`].
 
 mod average;
 mod binned;
@@ -25,11 +25,11 @@ mod model;
 pub mod node;
 pub mod number;
 mod onnx;
+mod outlier_clusters;
 mod outliers;
 mod outline;
 pub mod paging;
 mod parallel_encoding;
-mod pilot;
 mod predictor;
 pub mod problem_size;
 pub mod random_splits;

@@ -16,7 +16,7 @@ use super::parallel_encoding::{encode_chunks, try_encode_chunks};
 use super::tree::{Test, Tree};
 use crate::config::ValueParsingRules;
 use crate::data::transform::Transforms;
-use crate::data::{ColumnType, Field, Recipe, Target};
+use crate::data::{ColumnType, Field, PreprocessingRecipe, Target};
 use crate::objective::Task;
 use crate::support::error::{Error, Result};
 
@@ -47,12 +47,13 @@ pub struct Model {
     /// The run's parsing settings, so that an exported model reads a new table as the run would.
     #[serde(flatten)]
     pub spellings: ValueParsingRules,
-    #[serde(default, skip_serializing_if = "Recipe::is_empty")]
-    pub recipe: Recipe,
+    /// How to prepare a new table's columns as they were prepared in training.
+    #[serde(default, skip_serializing_if = "PreprocessingRecipe::is_empty")]
+    pub recipe: PreprocessingRecipe,
     /// What the columns were like in training. It changes no prediction, so it is not part of the hash.
     #[serde(default, skip_serializing_if = "TrainingProfile::is_empty")]
     pub(super) profile: TrainingProfile,
-    /// Chosen after training, so a run keeps it in a file of its own.
+    /// A binary model's decision threshold. It is chosen after training, so a run keeps it in a file of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threshold: Option<Threshold>,
     /// The calibration of a regression's prediction intervals. Like the threshold, it is fitted after training and kept
@@ -111,7 +112,7 @@ fn little_endian_bytes(words: &[u64]) -> Vec<u8> {
     Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()))
 }
 
-/// What some trees contribute to the model's hash.
+/// The bytes that these trees contribute to the model's hash.
 fn hashed_bytes(trees: &[Tree]) -> Vec<u8> {
     let mut words: Vec<u64> = Vec::new();
     for node in trees.iter().flat_map(|tree| &tree.0) {
@@ -176,6 +177,7 @@ impl Model {
         self.trees
     }
 
+    /// The trees that predictions use: those up to the best round.
     pub fn kept_trees(&self) -> &[Tree] {
         &self.trees[..self.best_round as usize * self.base.len()]
     }
@@ -227,7 +229,7 @@ impl Model {
     /// Writes the model file without holding the text of all its trees in memory.
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<FileHashes> {
         #[derive(Serialize)]
-        struct Stored {
+        struct ModelFile {
             #[serde(flatten)]
             header: Header,
             #[serde(flatten)]
@@ -239,11 +241,11 @@ impl Model {
             1
         };
         let header = Header { format: FORMAT.into(), version, model_hash: None, checksum: None };
-        let mut opening = serde_json::to_vec(&Stored { header, model: self.without_trees() })?;
+        let mut json_prefix = serde_json::to_vec(&ModelFile { header, model: self.without_trees() })?;
         // More fields follow, so the closing brace is removed.
-        opening.pop();
+        json_prefix.pop();
         let mut writer = ChecksumWriter::new(out);
-        writer.write(&opening)?;
+        writer.write(&json_prefix)?;
         let model_hash = thread::scope(|scope| {
             let hashing_thread = thread::Builder::new().spawn_scoped(scope, || self.hash());
             self.write_trees_field(&mut writer)?;
@@ -292,15 +294,15 @@ impl Model {
 
     /// Also reads XGBoost's JSON and LightGBM's text.
     pub fn from_json(json: &[u8]) -> Result<Self> {
-        let damaged = |cause: &dyn std::fmt::Display| {
-            Error::input(format!("this is not a whole Hothouse model ({cause}). Export it again, or replay its run"))
+        let invalid_model_error = |cause: &dyn std::fmt::Display| {
+            Error::input(format!("this is not a valid Hothouse model ({cause}). Export it again, or replay its run"))
         };
         if let Some(imported) = super::import::read(json) {
             return imported;
         }
-        let header: Header = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
+        let header: Header = serde_json::from_slice(json).map_err(|error| invalid_model_error(&error))?;
         if header.format != FORMAT {
-            return Err(damaged(&"it has another format"));
+            return Err(invalid_model_error(&"it has another format"));
         }
         if header.version > VERSION {
             return Err(Error::input(format!(
@@ -308,20 +310,20 @@ impl Model {
                 header.version
             )));
         }
-        let model: Self = serde_json::from_slice(json).map_err(|error| damaged(&error))?;
-        model.check().map_err(|cause| damaged(&cause))?;
+        let model: Self = serde_json::from_slice(json).map_err(|error| invalid_model_error(&error))?;
+        model.check().map_err(|cause| invalid_model_error(&cause))?;
         // Removing the hash is how a user says that the file was edited on purpose.
         let Some(hash) = header.model_hash else { return Ok(model) };
         if hash != model.hash() {
-            return Err(damaged(&"its trees do not match its model_hash"));
+            return Err(invalid_model_error(&"its trees do not match its model_hash"));
         }
         // A file that another program has only reformatted has the same checksum once it is written again.
         let is_intact = header.checksum.map_or(header.version == 1, |stored| {
             checksum::matches(json, &stored)
-                || model.write_json(&mut io::sink()).is_ok_and(|again| again.checksum == stored)
+                || model.write_json(&mut io::sink()).is_ok_and(|rewritten| rewritten.checksum == stored)
         });
         if !is_intact {
-            return Err(damaged(&"it does not match its checksum, so a name or a value in it has changed"));
+            return Err(invalid_model_error(&"it does not match its checksum, so a name or a value in it has changed"));
         }
         Ok(model)
     }
@@ -344,7 +346,7 @@ impl Model {
             return Err("its offset columns do not suit its objective");
         }
         if self.threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold.value)) {
-            return Err("its threshold is no probability");
+            return Err("its threshold is not a probability");
         }
         let columns = self.features.len().checked_sub(self.transforms.width());
         if !columns.is_some_and(|columns| self.transforms.are_valid_for(columns)) {
@@ -362,17 +364,21 @@ impl Model {
                 cuts[split.feature as usize].insert([KeySpace::Float, KeySpace::Integer].map(|space| cut.key(space)));
             }
         }
-        let fits = |(feature, cuts): (&ModelFeature, &FxHashSet<_>)| {
+        let is_within_limits = |(feature, cuts): (&ModelFeature, &FxHashSet<_>)| {
             feature.levels.len() <= MAX_LEVELS && cuts.len() <= MAX_CUTS
         };
-        if self.features.iter().zip(&cuts).all(fits) { Ok(()) } else { Err("a feature has too many levels or cuts") }
+        if self.features.iter().zip(&cuts).all(is_within_limits) {
+            Ok(())
+        } else {
+            Err("a feature has too many levels or cuts")
+        }
     }
 
     /// Whether the nodes form one tree in breadth-first order, with tests that match their features' types.
     fn is_valid_tree(&self, tree: &Tree) -> bool {
-        let mut next = 1;
-        let nodes_are_valid = tree.0.iter().enumerate().all(|(at, node)| {
-            let is_reached = at < next && node.value.is_finite() && node.weight.is_finite();
+        let mut next_child = 1;
+        let nodes_are_valid = tree.0.iter().enumerate().all(|(index, node)| {
+            let is_reached = index < next_child && node.value.is_finite() && node.weight.is_finite();
             let Some(split) = &node.split else { return is_reached };
             let matches_feature_type =
                 |feature: &ModelFeature| match (&split.test, feature.field.kind == ColumnType::Category) {
@@ -383,11 +389,11 @@ impl Model {
                     }
                     (_, is_category) => !is_category,
                 };
-            next += 2;
+            next_child += 2;
             is_reached
-                && split.left as usize == next - 2
+                && split.left as usize == next_child - 2
                 && self.features.get(split.feature as usize).is_some_and(matches_feature_type)
         });
-        nodes_are_valid && next == tree.0.len()
+        nodes_are_valid && next_child == tree.0.len()
     }
 }

@@ -45,7 +45,7 @@ impl Sub for Sum {
     }
 }
 
-/// A node with its best split. The first 16 bytes are all that a walk down the tree reads.
+/// A node with its best split. The first 16 bytes are all that tree traversal reads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub struct Node {
@@ -63,6 +63,7 @@ pub struct Node {
     /// The sum of hessians.
     pub weight: f32,
     pub gain: f64,
+    /// The totals of the node's rows, and of the rows that go left.
     pub sum: Sum,
     pub left: Sum,
     pub descent: InheritedState,
@@ -81,6 +82,8 @@ pub struct InheritedState {
 }
 
 impl Node {
+    /// The node has a split. The next three flags say that it sends missing values left, that it tests a set of
+    /// categories, and that its feature has two-byte bins.
     pub const SPLITS: u32 = 1 << 16;
     pub const MISSING_LEFT: u32 = 1 << 17;
     pub const BY_CATEGORY: u32 = 1 << 18;

@@ -5,9 +5,9 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use crate::data::Values;
 
 pub const MISSING_KEY: u64 = 0;
-const SIGN: u64 = 1 << 63;
+const SIGN_BIT: u64 = 1 << 63;
 /// The key of zero in both key spaces.
-pub const ZERO_KEY: u64 = SIGN;
+pub const ZERO_KEY: u64 = SIGN_BIT;
 /// Up to this magnitude, an f64 represents every integer and half-integer exactly.
 const MAX_EXACT_INTEGER: u64 = 1 << 52;
 
@@ -29,16 +29,16 @@ impl KeySpace {
 #[inline(always)]
 pub fn float_key(value: f64) -> u64 {
     let bits = (value + 0.0).to_bits();
-    match bits & SIGN {
+    match bits & SIGN_BIT {
         _ if value.is_nan() => MISSING_KEY,
-        0 => bits | SIGN,
+        0 => bits | SIGN_BIT,
         _ => !bits,
     }
 }
 
 #[inline(always)]
 pub fn integer_key(value: i64) -> u64 {
-    value as u64 ^ SIGN
+    value as u64 ^ SIGN_BIT
 }
 
 /// A number's key, or one more than a category's code.
@@ -74,13 +74,14 @@ impl Cut {
     /// A cut with `low <= cut < high`: the midpoint, where that is representable.
     pub fn between(low: u64, high: u64, space: KeySpace) -> Option<Self> {
         if space == KeySpace::Integer {
-            let (low, high) = ((low ^ SIGN) as i64, (high ^ SIGN) as i64);
+            let (low, high) = ((low ^ SIGN_BIT) as i64, (high ^ SIGN_BIT) as i64);
             if low.unsigned_abs().max(high.unsigned_abs()) > MAX_EXACT_INTEGER {
                 return Some(Self::Integer(low.midpoint(high - 1).max(low)));
             }
             return Some(Self::Float((low + high) as f64 / 2.0));
         }
-        let [low, high] = [low, high].map(|key| f64::from_bits(if key & SIGN == 0 { !key } else { key ^ SIGN }));
+        let [low, high] =
+            [low, high].map(|key| f64::from_bits(if key & SIGN_BIT == 0 { !key } else { key ^ SIGN_BIT }));
         [low.midpoint(high), low, f64::MIN]
             .into_iter()
             .find(|&cut| cut.is_finite() && low <= cut && cut < high)

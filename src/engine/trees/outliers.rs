@@ -13,16 +13,16 @@ use crate::support::text::quote;
 use crate::support::warning::{Warning, WarningKind};
 use crate::support::{math, units};
 
-/// At most this many rows are outliers, and in a small table at most one row in `ROWS_PER_OUTLIER`. Any more extreme
-/// rows than that are part of the distribution, and occur in the validation rows too.
+/// At most this many rows are outliers, and in a small table at most one row in `ROWS_PER_OUTLIER`. If there are more
+/// extreme rows than that, they are part of the distribution, and occur in the validation rows too.
 const MAX_OUTLIERS: usize = 10;
 const ROWS_PER_OUTLIER: usize = 30;
 /// This many extreme rows may form a leaf of their own, if the features separate them from the rest.
-pub const SMALLEST_GROUP: usize = 3;
-/// The range of the number of rows that the tail is fitted to.
+pub const MIN_CLUSTER_ROWS: usize = 3;
+/// The minimum and maximum number of rows that the tail is fitted to.
 const MIN_TAIL_ROWS: usize = 5;
 const MAX_TAIL_ROWS: usize = 40;
-/// Under the fitted tail, one table in this many would have a row past the outlier threshold (the fence) by chance.
+/// Under the fitted tail, one table in this many would have a row past the outlier threshold by chance.
 const FALSE_ALARM_ODDS: f32 = 1000.0;
 /// However light the tail, an outlier must be this many times as far from the median as the tail's rows.
 const MIN_RATIO: f64 = 10.0;
@@ -50,34 +50,34 @@ pub fn clip(
     let rows = data.train_targets.len();
     let furthest = targets.furthest(0..rows, MAX_OUTLIERS * ROWS_PER_OUTLIER);
     let distances = Vec::from_iter(furthest.iter().map(|&row| targets.distance(row)));
-    let max_outliers = (distances.len() / ROWS_PER_OUTLIER).clamp(SMALLEST_GROUP - 1, MAX_OUTLIERS);
-    let Some(fence) = fence(&distances, max_outliers) else { return Ok(None) };
+    let max_outliers = (distances.len() / ROWS_PER_OUTLIER).clamp(MIN_CLUSTER_ROWS - 1, MAX_OUTLIERS);
+    let Some(threshold) = outlier_threshold(&distances, max_outliers) else { return Ok(None) };
 
-    let beyond = |limit: f64| distances.partition_point(|&distance| distance > limit);
-    let mut count = beyond(fence);
-    while count >= SMALLEST_GROUP && is_explained(&furthest[..count])? {
+    let count_beyond = |limit: f64| distances.partition_point(|&distance| distance > limit);
+    let mut count = count_beyond(threshold);
+    while count >= MIN_CLUSTER_ROWS && is_explained(&furthest[..count])? {
         // The group is real, but there may be outliers beyond it.
-        count = beyond(MIN_RATIO * distances[count / 2]);
+        count = count_beyond(MIN_RATIO * distances[count / 2]);
     }
-    let in_train = &furthest[..count];
-    let valid_fence = fence.max(MIN_RATIO * distances[count]);
-    let mut in_valid = targets.furthest(rows..rows + data.valid_targets.len(), MAX_OUTLIERS + 1);
-    in_valid.retain(|&dataset_row| targets.distance(dataset_row) > valid_fence);
-    if in_valid.len() > MAX_OUTLIERS {
-        in_valid.clear();
+    let train_outliers = &furthest[..count];
+    let valid_threshold = threshold.max(MIN_RATIO * distances[count]);
+    let mut valid_outliers = targets.furthest(rows..rows + data.valid_targets.len(), MAX_OUTLIERS + 1);
+    valid_outliers.retain(|&dataset_row| targets.distance(dataset_row) > valid_threshold);
+    if valid_outliers.len() > MAX_OUTLIERS {
+        valid_outliers.clear();
     }
-    let Some(&example) = in_train.first().or(in_valid.first()) else { return Ok(None) };
+    let Some(&example) = train_outliers.first().or(valid_outliers.first()) else { return Ok(None) };
 
-    let ordinary = (0..rows).filter(|&row| targets.weight(row) > 0.0 && targets.distance(row) <= fence);
+    let ordinary_rows = (0..rows).filter(|&row| targets.weight(row) > 0.0 && targets.distance(row) <= threshold);
     let widen = |[low, high]: [f64; 2], value: f64| [low.min(value), high.max(value)];
-    let range = ordinary.map(|row| targets.value(row)).fold([f64::MAX, f64::MIN], widen);
+    let range = ordinary_rows.map(|row| targets.value(row)).fold([f64::MAX, f64::MIN], widen);
     let clipped = |dataset_row: usize| {
         math::clamp(targets.value(dataset_row), range) * targets.exposure_divisor(dataset_row)
             + data.additive_offset(dataset_row)
     };
     let (mut train, mut valid) = (data.train_targets.clone(), data.valid_targets.clone());
-    in_train.iter().for_each(|&row| train[row] = clipped(row));
-    in_valid.iter().for_each(|&dataset_row| valid[dataset_row - rows] = clipped(dataset_row));
+    train_outliers.iter().for_each(|&row| train[row] = clipped(row));
+    valid_outliers.iter().for_each(|&dataset_row| valid[dataset_row - rows] = clipped(dataset_row));
     let warning = Warning::new(
         WarningKind::Outliers,
         format!(
@@ -85,7 +85,7 @@ pub fn clip(
          and the curves use the nearest ordinary value instead, and the final scores use the real one. To train on \
          the real values, set model.outliers = \"keep\"",
             quote(&data.target.name),
-            units::counted((in_train.len() + in_valid.len()) as u64, "row"),
+            units::counted((train_outliers.len() + valid_outliers.len()) as u64, "row"),
             Cell::Number(targets.raw_target(example)),
         ),
     );
@@ -95,12 +95,12 @@ pub fn clip(
 /// The distance past which a row is an outlier. `distances` are positive and in descending order, and the first
 /// `max_outliers` are ignored. A Pareto tail is fitted to the next ones with Hill's estimator, as the mean of their
 /// scaled log spacings.
-fn fence(distances: &[f64], max_outliers: usize) -> Option<f64> {
+fn outlier_threshold(distances: &[f64], max_outliers: usize) -> Option<f64> {
     let end = (distances.len() / 2).min(max_outliers + MAX_TAIL_ROWS);
     if end < max_outliers + MIN_TAIL_ROWS {
         return None;
     }
-    let spacing = |at: usize| (at + 1) as f32 * math::ln((distances[at] / distances[at + 1]) as f32);
+    let spacing = |index: usize| (index + 1) as f32 * math::ln((distances[index] / distances[index + 1]) as f32);
     let mut spacings = Vec::from_iter((max_outliers..end).map(spacing));
     if spacings.len() == MAX_TAIL_ROWS {
         // Drop the widest spacing: it may be the gap below a real cluster of extreme rows, and not part of the
@@ -154,10 +154,10 @@ impl<'a> Targets<'a> {
     }
 
     /// The distance from the median. It is 0 for a row that cannot be an outlier: one with no weight, or one whose
-    /// frequency weight is at least `SMALLEST_GROUP`.
+    /// frequency weight is at least `MIN_CLUSTER_ROWS`.
     fn distance(&self, dataset_row: usize) -> f64 {
         let weight = self.weight(dataset_row);
-        if weight == 0.0 || (self.weights_are_counts && weight >= SMALLEST_GROUP as f64) {
+        if weight == 0.0 || (self.weights_are_counts && weight >= MIN_CLUSTER_ROWS as f64) {
             return 0.0;
         }
         (self.value(dataset_row) - self.median).abs()
@@ -166,21 +166,21 @@ impl<'a> Targets<'a> {
     /// Up to `count` of these rows that are not at the median, furthest first.
     fn furthest(&self, dataset_rows: std::ops::Range<usize>, count: usize) -> Vec<usize> {
         let order = |one: &(f64, usize), other: &(f64, usize)| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1));
-        let keep_furthest = |mut found: Vec<(f64, usize)>| {
-            if found.len() > count {
-                found.select_nth_unstable_by(count, order);
-                found.truncate(count);
+        let keep_furthest = |mut candidates: Vec<(f64, usize)>| {
+            if candidates.len() > count {
+                candidates.select_nth_unstable_by(count, order);
+                candidates.truncate(count);
             }
-            found
+            candidates
         };
-        let of_chunk = |first: usize| {
+        let furthest_in_chunk = |first: usize| {
             let chunk = (first..dataset_rows.end.min(first + CHUNK_ROWS))
                 .map(|dataset_row| (self.distance(dataset_row), dataset_row));
             keep_furthest(chunk.filter(|(distance, _)| *distance > 0.0).collect())
         };
-        let chunks = dataset_rows.clone().into_par_iter().step_by(CHUNK_ROWS).map(of_chunk);
-        let mut found = chunks.reduce(Vec::new, |one, other| keep_furthest([one, other].concat()));
-        found.sort_unstable_by(order);
-        found.into_iter().map(|(_, dataset_row)| dataset_row).collect()
+        let chunks = dataset_rows.clone().into_par_iter().step_by(CHUNK_ROWS).map(furthest_in_chunk);
+        let mut candidates = chunks.reduce(Vec::new, |one, other| keep_furthest([one, other].concat()));
+        candidates.sort_unstable_by(order);
+        candidates.into_iter().map(|(_, dataset_row)| dataset_row).collect()
     }
 }

@@ -34,11 +34,11 @@ pub struct TableOutline {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ColumnOutline {
     pub name: String,
-    /// 0 if it is constant, or is stored by its nonzeros.
+    /// The number of bins. It is 0 if the column is constant, or is stored by its nonzeros.
     pub bins: usize,
     pub is_category: bool,
     pub is_mostly_zero: bool,
-    /// It is a fitted feature, not a column of the table.
+    /// Whether it is a fitted feature, such as a target statistic, rather than a column of the table.
     pub is_fitted: bool,
     pub batch: BatchColumn,
 }
@@ -57,9 +57,9 @@ pub struct SparseOutline {
 impl TableOutline {
     /// Runs the first binning pass over the data, and the second too if some columns are sparse.
     pub fn of(device: &dyn Device, data: &Dataset, params: &TreeParams, on_progress: ProgressFn) -> Result<Self> {
-        let mut watcher = Watcher { on_progress, failure: None };
-        let outline = Self::measure(device, data, params, &mut watcher);
-        watcher.failure.map_or(outline, Err)
+        let mut observer = WatchObserver { on_progress, failure: None };
+        let outline = Self::measure(device, data, params, &mut observer);
+        observer.failure.map_or(outline, Err)
     }
 
     fn measure(device: &dyn Device, data: &Dataset, params: &TreeParams, observer: &mut dyn Observer) -> Result<Self> {
@@ -120,6 +120,7 @@ impl TableOutline {
         self.footprint_if(sizes.tuning().streams, sizes, params, available_bytes)
     }
 
+    /// As [`Self::footprint`], with the given streaming policy in place of the device's.
     pub fn footprint_if(
         &self,
         streams: StreamingPolicy,
@@ -127,22 +128,25 @@ impl TableOutline {
         params: &TreeParams,
         available_bytes: u64,
     ) -> Footprint {
-        let dropped = FxHashSet::from_iter(&params.dropped_columns);
-        let used_columns = Vec::from_iter(self.columns.iter().filter(|column| !dropped.contains(&column.name)));
+        let dropped_names = FxHashSet::from_iter(&params.dropped_columns);
+        let used_columns = Vec::from_iter(self.columns.iter().filter(|column| !dropped_names.contains(&column.name)));
         let (max_bins, batch_rows, sparse) = (params.max_bins, self.batch_rows(params), &self.sparse);
         let levels =
             |column: &ColumnOutline| batch_rows.min(column.batch.levels * batch_rows.div_ceil(self.batch_rows));
 
-        let summarised = used_columns.iter().filter(|column| !column.batch.arrives_sparse);
-        let numbers = summarised.clone().filter(|column| !column.is_category).count();
+        let summarised_columns = used_columns.iter().filter(|column| !column.batch.arrives_sparse);
+        let numeric_count = summarised_columns.clone().filter(|column| !column.is_category).count();
         let (sample_rows, max_distinct) =
             (sample_size(self.rows.trained(), used_columns.len() + self.unlisted), max_bins as usize - 1);
-        let columns_per_pass = sizes.summarised_at_once(sample_rows, max_distinct, available_bytes).min(numbers);
-        let batch_dimensions =
-            BatchDimensions::of(batch_rows, summarised.map(|column| (column.batch.value_bytes, levels(column))));
-        let summarising =
+        let columns_per_pass =
+            sizes.columns_per_summary_pass(sample_rows, max_distinct, available_bytes).min(numeric_count);
+        let batch_dimensions = BatchDimensions::of(
+            batch_rows,
+            summarised_columns.map(|column| (column.batch.value_bytes, levels(column))),
+        );
+        let summary_footprint =
             sizes.first_pass(columns_per_pass, sample_rows, max_distinct, batch_dimensions, available_bytes)
-                + Footprint::of_saving((columns_per_pass < numbers).then_some(MemorySaving::MorePasses));
+                + Footprint::of_saving((columns_per_pass < numeric_count).then_some(MemorySaving::MorePasses));
 
         let dense =
             used_columns.iter().map(|column| (column, self.bins_of(column, max_bins))).filter(|(_, bins)| *bins > 0);
@@ -155,16 +159,16 @@ impl TableOutline {
             (column.batch.value_bytes, if column.is_category { levels(column) + 1 } else { bins })
         });
         let batch_dimensions = BatchDimensions::of(batch_rows, inputs.chain(sparse.bundles.iter().map(|_| (4, 256))));
-        let binning_beside = |bins: Footprint| {
+        let binning_footprint_with = |bins: Footprint| {
             sizes.second_pass(&layout, batch_dimensions, available_bytes.saturating_sub(bins.bytes())) + bins
         };
-        let (dense, no_rows) = (sizes.bins(&layout, &problem_size.pages), sizes.bins(&layout, &[]));
-        let mut binning = binning_beside(dense.clone());
+        let (dense, empty_bins) = (sizes.bins(&layout, &problem_size.pages), sizes.bins(&layout, &[]));
+        let mut binning = binning_footprint_with(dense.clone());
         if binning.bytes() > available_bytes && streams != StreamingPolicy::Never {
             // Bins that fit by themselves start on the device, and move to the host when a batch needs the memory.
             let initial_staging =
                 Footprint::of(Purpose::Staging, if dense.bytes() <= available_bytes { available_bytes } else { 0 });
-            binning = binning_beside(no_rows.clone()).after(initial_staging);
+            binning = binning_footprint_with(empty_bins.clone()).after(initial_staging);
         }
 
         let mut entries = sparse.entries;
@@ -177,24 +181,24 @@ impl TableOutline {
         let free_bytes = available_bytes.saturating_sub(bins.bytes() - stored[0] - stored[1]);
         let training = match MemoryPlan::with_bins(sizes, &problem_size, params, stored, free_bytes) {
             (MemoryPlan { paging: None, .. }, trainer) => bins + trainer,
-            (_, trainer) if bins.bytes() <= available_bytes => (no_rows + trainer).after(bins),
-            (_, trainer) => no_rows + trainer,
+            (_, trainer) if bins.bytes() <= available_bytes => (empty_bins + trainer).after(bins),
+            (_, trainer) => empty_bins + trainer,
         };
-        let peak = training.after(binning).after(summarising);
+        let peak = training.after(binning).after(summary_footprint);
         // A batch uploaded in pieces fills the memory to within a row. The gap varies by pass, so assume there is
         // none.
-        let filled = if peak.savings.contains(&MemorySaving::SmallerUploads) { available_bytes } else { 0 };
-        peak.after(Footprint::of(Purpose::Staging, filled))
+        let staging_bytes = if peak.savings.contains(&MemorySaving::SmallerUploads) { available_bytes } else { 0 };
+        peak.after(Footprint::of(Purpose::Staging, staging_bytes))
     }
 }
 
 /// Forwards a binning pass's progress to a [`ProgressFn`].
-struct Watcher<'a> {
+struct WatchObserver<'a> {
     on_progress: ProgressFn<'a>,
     failure: Option<Error>,
 }
 
-impl Observer for Watcher<'_> {
+impl Observer for WatchObserver<'_> {
     fn report(&mut self, progress: Progress) {
         if let Progress::Preparing { rows, of, .. } = progress {
             self.failure = (self.on_progress)(Step::Profiling.progress(rows, of)).err();

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::binning::{LayoutDimensions, Page};
-use super::growth::Shape;
+use super::growth::TreeShape;
 use super::problem_size::ProblemSize;
 use crate::engine::memory::{Footprint, Purpose, Size, Streaming, streaming};
 
@@ -19,7 +19,7 @@ pub struct Paging {
     /// The bytes of the training rows' bins, and of the validation rows'.
     bins: [u64; 2],
     page_bytes: u64,
-    /// The size of one buffer: a page, plus the slack needed to end on a multiple of `step_rows`.
+    /// The size of one buffer: a page, plus the slack needed to end on a multiple of `slice_row_multiple`.
     buffer_bytes: u64,
     pub buffers: usize,
     resident_pages: u64,
@@ -34,6 +34,7 @@ pub struct PageSlice {
     pub page: Page,
     /// A range of the stored page's sparse entries.
     pub entries: Range<usize>,
+    /// The byte offsets, within the slice, of the sparse row offsets and of the sparse entries.
     pub starts_at: usize,
     pub entries_at: usize,
     pub bytes: usize,
@@ -41,7 +42,7 @@ pub struct PageSlice {
 
 /// Slices begin at multiples of this many rows. Sparse rows can be so long that 32 would make the buffers too
 /// large.
-fn step_rows(layout: &LayoutDimensions) -> usize {
+fn slice_row_multiple(layout: &LayoutDimensions) -> usize {
     if layout.sparse > 0 { 4 } else { 32 }
 }
 
@@ -49,7 +50,7 @@ impl Paging {
     /// The paging that needs the least memory, with no resident pages.
     pub fn minimal(layout: &LayoutDimensions, bins: [u64; 2]) -> Self {
         let page_bytes = streaming::page_bytes(bins[0] + bins[1]);
-        let step_bytes = step_rows(layout) * (layout.row_bytes + 8 + 4 * layout.sparse);
+        let step_bytes = slice_row_multiple(layout) * (layout.row_bytes + 8 + 4 * layout.sparse);
         let padding = 32 * layout.row_bytes + 8 + ALIGNMENT;
         let buffer_bytes = (page_bytes + (step_bytes + padding) as u64).next_multiple_of(ALIGNMENT as u64);
         Self {
@@ -72,7 +73,7 @@ impl Paging {
     }
 
     /// The spare bytes needed to keep half of the pages resident.
-    pub fn spare_for_half(&self) -> u64 {
+    pub fn spare_bytes_for_half_resident(&self) -> u64 {
         self.buffer_bytes + self.pages() / 2 * self.page_bytes
     }
 
@@ -102,8 +103,9 @@ impl Paging {
     pub fn streaming(&self, problem_size: &ProblemSize, pool_cap: u32) -> Streaming {
         let Self { bins: [train, valid], page_bytes, resident_pages, .. } = *self;
         let passes = steps(&problem_size.shape, pool_cap) + u64::from(problem_size.rows.objective.refits_leaves());
-        let [trained, all] = [train, train + valid].map(|bytes| bytes.saturating_sub(self.resident().bytes()));
-        let round_bytes = passes.saturating_mul(trained).saturating_add(all);
+        let [streamed_train_bytes, streamed_bytes] =
+            [train, train + valid].map(|bytes| bytes.saturating_sub(self.resident().bytes()));
+        let round_bytes = passes.saturating_mul(streamed_train_bytes).saturating_add(streamed_bytes);
         let (pages, pinned_bytes) = (self.pages(), train + valid);
         Streaming { pages, resident_pages, page_bytes, pinned_bytes, round_bytes, bytes_per_second: None }
     }
@@ -119,8 +121,8 @@ impl Paging {
     ) -> [Vec<PageSlice>; 2] {
         let (mut resident, mut streamed, mut remaining_bytes) = (Vec::new(), Vec::new(), self.resident().len);
         for (source, stored_page) in pages.iter().enumerate() {
-            let of_steps = |from: usize, steps: usize| {
-                let to = stored_page.rows.min(from + steps * step_rows(layout));
+            let slice_of = |from: usize, steps: usize| {
+                let to = stored_page.rows.min(from + steps * slice_row_multiple(layout));
                 let page = Page { first: stored_page.first + from, rows: to - from, ..*stored_page };
                 let entries = entries_before(source, from)..entries_before(source, to);
                 let starts_at = page.padded_rows() * layout.row_bytes;
@@ -128,17 +130,17 @@ impl Paging {
                 let bytes = (entries_at + 4 * entries.len()).next_multiple_of(ALIGNMENT);
                 PageSlice { source, page, entries, starts_at, entries_at, bytes }
             };
-            let longest = |from: usize, bytes: usize| {
-                let max_steps = (stored_page.rows - from).div_ceil(step_rows(layout));
-                let steps = streaming::largest_that_fits(max_steps, |steps| of_steps(from, steps).bytes <= bytes);
-                (steps > 0).then(|| of_steps(from, steps))
+            let longest_slice = |from: usize, bytes: usize| {
+                let max_steps = (stored_page.rows - from).div_ceil(slice_row_multiple(layout));
+                let steps = streaming::largest_that_fits(max_steps, |steps| slice_of(from, steps).bytes <= bytes);
+                (steps > 0).then(|| slice_of(from, steps))
             };
             let mut from = 0;
-            if let Some(resident_slice) = longest(0, remaining_bytes).filter(|_| streamed.is_empty()) {
+            if let Some(resident_slice) = longest_slice(0, remaining_bytes).filter(|_| streamed.is_empty()) {
                 (from, remaining_bytes) = (resident_slice.page.rows, remaining_bytes - resident_slice.bytes);
                 resident.push(resident_slice);
             }
-            while let Some(streamed_slice) = longest(from, self.buffer_bytes as usize) {
+            while let Some(streamed_slice) = longest_slice(from, self.buffer_bytes as usize) {
                 from += streamed_slice.page.rows;
                 streamed.push(streamed_slice);
             }
@@ -148,7 +150,7 @@ impl Paging {
 }
 
 /// The approximate number of steps in a round of full trees. Each step is a pass over the training rows.
-pub fn steps(shape: &Shape, pool_cap: u32) -> u64 {
+pub fn steps(shape: &TreeShape, pool_cap: u32) -> u64 {
     let lanes = shape.lanes.min(pool_cap as usize);
     let tasks_per_step = shape.max_tasks().min(pool_cap as usize / 2).max(1);
     let leaves = if shape.max_leaves > 0 {
@@ -173,7 +175,7 @@ mod tests {
     #[test]
     fn every_row_is_in_one_slice_and_every_slice_fits_its_buffer() {
         for seed in 0..300 {
-            let draw = |purpose: u64, below: usize| mix(seed * 16 + purpose) as usize % below;
+            let draw = |purpose: u64, limit: usize| mix(seed * 16 + purpose) as usize % limit;
             let sparse = draw(0, 2) * (1 + draw(1, 400));
             let layout = LayoutDimensions {
                 row_bytes: 4 * (draw(2, 30) + usize::from(sparse == 0)),
@@ -183,14 +185,14 @@ mod tests {
             let pages = Page::divide(1 + draw(3, 9000), draw(4, 3) * draw(5, 2000), [1100, 1 << 30][draw(6, 2)]);
             // The longest rows lie together.
             let length = |row: usize| if row / 300 == draw(7, 9) { sparse } else { sparse / 100 };
-            let before = |page: &Page| {
+            let entry_starts = |page: &Page| {
                 let ends = page.row_range().scan(0, |end, row| {
                     *end += length(row);
                     Some(*end)
                 });
                 Vec::from_iter(std::iter::once(0).chain(ends))
             };
-            let starts = Vec::from_iter(pages.iter().map(before));
+            let starts = Vec::from_iter(pages.iter().map(entry_starts));
             let bins = stored_bytes(&layout, pages.iter().zip(&starts).map(|(page, starts)| (page, starts[page.rows])));
             let (minimal_paging, spare) =
                 (Paging::minimal(&layout, bins), draw(8, 1 + (bins[0] + bins[1]) as usize) as u64);
@@ -198,19 +200,21 @@ mod tests {
             assert!(paging.footprint().bytes() <= minimal_paging.footprint().bytes() + spare, "seed {seed}");
 
             let [resident, streamed] = paging.cut(&layout, &pages, |page, row| starts[page][row]);
-            let all = [&resident[..], &streamed].concat();
-            let rows = all.iter().flat_map(|slice| slice.page.row_range());
+            let all_slices = [&resident[..], &streamed].concat();
+            let rows = all_slices.iter().flat_map(|slice| slice.page.row_range());
             assert!(rows.eq(pages.iter().flat_map(Page::row_range)), "seed {seed}");
             assert!(
-                all.iter().all(|slice| slice.entries.len() == slice.page.row_range().map(length).sum::<usize>()),
+                all_slices.iter().all(|slice| slice.entries.len() == slice.page.row_range().map(length).sum::<usize>()),
                 "seed {seed}"
             );
             assert!(
-                all.chunk_by(|a, b| a.source == b.source).all(|slices| slices.len() <= paging.max_slices_per_page())
+                all_slices
+                    .chunk_by(|a, b| a.source == b.source)
+                    .all(|slices| slices.len() <= paging.max_slices_per_page())
             );
             assert!(streamed.iter().all(|slice| slice.bytes * paging.buffers <= paging.ring().len), "seed {seed}");
-            let unused = paging.resident().len - resident.iter().map(|slice| slice.bytes).sum::<usize>();
-            assert!(unused as u64 <= paging.buffer_bytes - paging.page_bytes, "seed {seed}");
+            let unused_bytes = paging.resident().len - resident.iter().map(|slice| slice.bytes).sum::<usize>();
+            assert!(unused_bytes as u64 <= paging.buffer_bytes - paging.page_bytes, "seed {seed}");
         }
     }
 }

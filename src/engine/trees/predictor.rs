@@ -19,7 +19,7 @@ pub struct Predictions {
     pub exposures: Option<Vec<f64>>,
     /// One for each margin, row after row, and NaN where it is missing. `None` if the model has no offset.
     pub offsets: Option<Vec<f64>>,
-    /// One value a row, or a probability for each class, row after row.
+    /// Row-major: one value per row, or a probability for each class.
     pub values: Vec<f64>,
 }
 
@@ -126,7 +126,7 @@ impl Model {
 
 #[cfg(test)]
 impl Model {
-    /// For a batch of every feature, and one unit of exposure.
+    /// Predicts a batch that has every feature, for one unit of exposure.
     pub fn predict(&self, batch: &Batch) -> Result<Predictions> {
         let predictor = Predictor::new(self.clone());
         let columns = predictor.forest.features().iter().map(|&feature| batch.columns[feature].clone()).collect();

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::binning::{LayoutDimensions, Page};
 use super::device::DeviceTuning;
-use super::growth::Shape;
+use super::growth::TreeShape;
 use super::spec::Rules;
 use crate::config::{Metric, Monotonicity, Objective, TreeParams};
 use crate::data::{Dataset, RankRows};
@@ -24,6 +24,7 @@ pub struct RowsOutline {
     pub has_offsets: bool,
 }
 
+/// The counts of either the training rows or the validation rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PartOutline {
     pub rows: usize,
@@ -40,23 +41,23 @@ impl RowsOutline {
 
     pub fn of_rank(data: &Dataset, RankRows { train, valid, .. }: &RankRows) -> Self {
         let objective = data.target.objective;
-        let part = |targets: &[f64], first: usize| {
-            let (rows, mut lengths) = (targets.len(), Vec::new());
-            let counted = if objective.is_binary() { targets } else { &[] };
-            let positives = counted.par_iter().filter(|&&class| class > 0.0).count();
+        let outline_of = |targets: &[f64], first: usize| {
+            let (rows, mut query_lengths) = (targets.len(), Vec::new());
+            let binary_targets = if objective.is_binary() { targets } else { &[] };
+            let positives = binary_targets.par_iter().filter(|&&class| class > 0.0).count();
             let queries = data.queries.iter().filter(|_| objective.is_ranking());
-            for &query in queries.flat_map(|all| &all[first..first + rows]) {
-                lengths.resize(lengths.len().max(query as usize + 1), 0);
-                lengths[query as usize] += 1;
+            for &query in queries.flat_map(|row_queries| &row_queries[first..first + rows]) {
+                query_lengths.resize(query_lengths.len().max(query as usize + 1), 0);
+                query_lengths[query as usize] += 1;
             }
-            lengths.retain(|&length| length > 0);
-            let longest_query = lengths.iter().copied().max().unwrap_or(0);
-            PartOutline { rows, rarer: positives.min(rows - positives), queries: lengths.len(), longest_query }
+            query_lengths.retain(|&length| length > 0);
+            let longest_query = query_lengths.iter().copied().max().unwrap_or(0);
+            PartOutline { rows, rarer: positives.min(rows - positives), queries: query_lengths.len(), longest_query }
         };
         Self {
             parts: [
-                part(&data.train_targets[train.clone()], train.start),
-                part(&data.valid_targets[valid.clone()], data.train_targets.len() + valid.start),
+                outline_of(&data.train_targets[train.clone()], train.start),
+                outline_of(&data.valid_targets[valid.clone()], data.train_targets.len() + valid.start),
             ],
             objective,
             target_classes: data.target.classes.len(),
@@ -65,16 +66,18 @@ impl RowsOutline {
         }
     }
 
+    /// The number of training rows.
     pub fn trained(&self) -> usize {
         self.parts[0].rows
     }
 
+    /// The number of training and validation rows.
     pub fn all(&self) -> usize {
         self.parts[0].rows + self.parts[1].rows
     }
 
     /// The number of training rows or of validation rows, whichever is larger.
-    pub fn max_part_rows(&self) -> usize {
+    pub fn max_split_rows(&self) -> usize {
         self.parts[0].rows.max(self.parts[1].rows)
     }
 
@@ -93,11 +96,14 @@ pub struct ProblemSize {
     pub rows: RowsOutline,
     pub layout: LayoutDimensions,
     pub pages: Vec<Page>,
-    pub shape: Shape,
+    pub shape: TreeShape,
     pub metrics: Vec<Metric>,
-    /// The i64s in a histogram slot.
+    /// The number of i64s in a histogram slot.
     pub slot_len: usize,
+    /// Whether each round trains on a random subset of the rows.
     pub samples_rows: bool,
+    /// The lengths of the class weights, the monotone directions and the interaction group bitsets. Each is 0 if
+    /// unused.
     pub class_weights: usize,
     pub slopes: usize,
     pub feature_groups: usize,
@@ -109,8 +115,9 @@ pub struct ProblemSize {
 impl ProblemSize {
     pub fn new(mut rows: RowsOutline, layout: LayoutDimensions, params: &TreeParams, tuning: DeviceTuning) -> Self {
         rows.has_offsets |= params.init.is_some();
-        let trees = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
-        let shape = Shape::new(params, trees, rows.trained(), tuning.lookahead).over(layout.features);
+        let trees_per_round = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
+        let shape = TreeShape::new(params, trees_per_round, rows.trained(), tuning.lookahead)
+            .with_feature_count(layout.features);
         Self {
             pages: rows.pages(tuning),
             // Metrics that do not suit the objective are refused before anything is allocated.

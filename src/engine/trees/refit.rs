@@ -17,7 +17,7 @@ struct RefitTreeNode {
     record: Option<NodeId>,
     /// The parent's record, and which child of the parent this is.
     parent: Option<(NodeId, usize)>,
-    /// Its left child, if it splits.
+    /// The index of its left child, if it splits.
     left: Option<usize>,
     weight: f32,
     value: f32,
@@ -35,16 +35,16 @@ impl RefitTree {
         let tree_node =
             |record, parent, weight| RefitTreeNode { record, parent, left: None, weight, value: 0.0, bounds };
         let mut tree = vec![tree_node(Some(0), None, nodes[0].weight)];
-        let mut at = 0;
-        while let Some(&RefitTreeNode { record, .. }) = tree.get(at) {
-            tree[at].value = f32::from_bits(FIRST_NORMAL + at as u32);
+        let mut index = 0;
+        while let Some(&RefitTreeNode { record, .. }) = tree.get(index) {
+            tree[index].value = f32::from_bits(FIRST_NORMAL + index as u32);
             if let Some(id) = record.filter(|&id| nodes[id as usize].has(Node::SPLITS)) {
                 let Node { children, child_weights, .. } = nodes[id as usize];
                 let record = |side: usize| (children != 0).then_some(children + side as u32);
-                tree[at].left = Some(tree.len());
+                tree[index].left = Some(tree.len());
                 tree.extend([0, 1].map(|side| tree_node(record(side), Some((id, side)), child_weights[side])));
             }
-            at += 1;
+            index += 1;
         }
         tree.iter().for_each(|tree_node| tree_node.write(nodes));
         Self(tree)
@@ -54,6 +54,7 @@ impl RefitTree {
         self.0.len()
     }
 
+    /// The index of the leaf that a tag encodes.
     #[inline(always)]
     pub fn of_tag(tag: f32) -> usize {
         (tag.to_bits() - FIRST_NORMAL) as usize
@@ -63,23 +64,23 @@ impl RefitTree {
     /// mean of its leaves, and a monotone split bounds its two subtrees at the midpoint of their means.
     pub fn set_leaf_values(self, nodes: &mut [Node], steps: &[f64], spec: &Spec) {
         let Self(mut tree) = self;
-        for at in (0..tree.len()).rev() {
-            let weight = |at: usize| f64::from(tree[at].weight);
-            let value = match tree[at].left {
+        for index in (0..tree.len()).rev() {
+            let weight = |index: usize| f64::from(tree[index].weight);
+            let value = match tree[index].left {
                 Some(left) => {
-                    let moment = |at: usize| weight(at) * f64::from(tree[at].value);
-                    (moment(left) + moment(left + 1)) / (weight(left) + weight(left + 1))
+                    let weighted_value = |index: usize| weight(index) * f64::from(tree[index].value);
+                    (weighted_value(left) + weighted_value(left + 1)) / (weight(left) + weight(left + 1))
                 }
-                None if weight(at) == 0.0 => 0.0,
-                None => steps[at] * (weight(at) / (weight(at) + spec.rules.l2)) * spec.rules.learning_rate,
+                None if weight(index) == 0.0 => 0.0,
+                None => steps[index] * (weight(index) / (weight(index) + spec.rules.l2)) * spec.rules.learning_rate,
             };
-            tree[at].value = value as f32;
+            tree[index].value = value as f32;
         }
-        for at in 0..tree.len() {
-            let RefitTreeNode { record, left, value, bounds, .. } = tree[at];
+        for index in 0..tree.len() {
+            let RefitTreeNode { record, left, value, bounds, .. } = tree[index];
             // Adding zero turns −0 into 0, which hashes differently.
-            tree[at].value = clamp(value, bounds) + 0.0;
-            tree[at].write(nodes);
+            tree[index].value = clamp(value, bounds) + 0.0;
+            tree[index].write(nodes);
             if let Some((id, left)) = record.zip(left) {
                 let middle = (clamp(tree[left].value, bounds) + clamp(tree[left + 1].value, bounds)) * 0.5;
                 let slope = spec.constraints.slope(nodes[id as usize].feature as usize);
@@ -106,33 +107,42 @@ impl RefitTreeNode {
 /// the median plus the mean of the clipped deviations from it.
 pub fn best_step<T>(loss: Loss, rows: &mut [T], residual: impl Fn(&T) -> f32, weight: impl Fn(&T) -> u64) -> f64 {
     let total: u64 = rows.iter().map(&weight).sum();
-    let under_zero: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
-    let quantile = quantile_target(loss, total, under_zero).map_or(0.0, |target_weight| {
+    let negative_weight: u64 = rows.iter().filter(|row| residual(row) < 0.0).map(&weight).sum();
+    let quantile = quantile_target(loss, total, negative_weight).map_or(0.0, |target_weight| {
         residual(select(rows, target_weight, |one, other| residual(one).total_cmp(&residual(other)), &weight))
     });
     if !loss.has_huber_leaves() {
         return quantile.into();
     }
-    huber_step(loss, quantile, rows.iter().map(|row| pull(loss, residual(row) - quantile, weight(row))).sum(), total)
+    huber_step(
+        loss,
+        quantile,
+        rows.iter().map(|row| clipped_deviation(loss, residual(row) - quantile, weight(row))).sum(),
+        total,
+    )
 }
 
 /// The cumulative weight at which a leaf's quantile lies, or `None` if a step of 0 is equally good.
-pub fn quantile_target(loss: Loss, total: u64, under_zero: u64) -> Option<u64> {
-    let goal = f64::from(loss.leaf_quantile()) * total as f64;
-    let (lower, upper) = ((goal.ceil() as u64).max(1).min(total), (goal as u64 + 1).min(total));
-    (total > 0 && !(lower..upper).contains(&under_zero)).then_some(if under_zero >= upper { upper } else { lower })
+pub fn quantile_target(loss: Loss, total: u64, negative_weight: u64) -> Option<u64> {
+    let exact_target = f64::from(loss.leaf_quantile()) * total as f64;
+    let (lower, upper) = ((exact_target.ceil() as u64).max(1).min(total), (exact_target as u64 + 1).min(total));
+    (total > 0 && !(lower..upper).contains(&negative_weight)).then_some(if negative_weight >= upper {
+        upper
+    } else {
+        lower
+    })
 }
 
 /// A row's weighted, clipped deviation from the median, in units of Huber's delta.
 #[inline(always)]
-pub fn pull(loss: Loss, distance: f32, weight: u64) -> i64 {
+pub fn clipped_deviation(loss: Loss, distance: f32, weight: u64) -> i64 {
     let delta = loss.parameter;
     (weight as f64 * f64::from(clamp(distance, [-delta, delta]) / delta)) as i64
 }
 
-/// The Huber step, from a leaf's sum of [`pull`] and its total weight.
-pub fn huber_step(loss: Loss, median: f32, pulls: i64, total: u64) -> f64 {
-    f64::from(median) + f64::from(loss.parameter) * (pulls as f64 / total.max(1) as f64)
+/// The Huber step, from a leaf's sum of [`clipped_deviation`] and its total weight.
+pub fn huber_step(loss: Loss, median: f32, deviation_sum: i64, total: u64) -> f64 {
+    f64::from(median) + f64::from(loss.parameter) * (deviation_sum as f64 / total.max(1) as f64)
 }
 
 /// Weighted quickselect: the first item in order at which the cumulative weight reaches `target_weight`, which is
@@ -146,13 +156,13 @@ pub fn select<T>(
     loop {
         let half = items.len() / 2;
         let (lower, middle, upper) = items.select_nth_unstable_by(half, &order);
-        let below: u64 = lower.iter().map(&weight).sum();
-        if target_weight <= below {
+        let weight_below: u64 = lower.iter().map(&weight).sum();
+        if target_weight <= weight_below {
             items = lower;
-        } else if target_weight <= below + weight(middle) || upper.is_empty() {
+        } else if target_weight <= weight_below + weight(middle) || upper.is_empty() {
             return middle;
         } else {
-            target_weight -= below + weight(middle);
+            target_weight -= weight_below + weight(middle);
             items = upper;
         }
     }

@@ -25,19 +25,19 @@ impl<'a> Restorer<'a> {
     pub fn table(&self, trees: &[Tree]) -> Option<(Vec<Node>, Vec<u32>)> {
         let max_nodes: usize = trees.iter().map(|tree| tree.0.len()).sum();
         // The roots come first. As in training, two children that are both leaves have no records.
-        let mut order = Vec::from_iter(trees.iter().map(|tree| (tree, 0)));
+        let mut node_queue = Vec::from_iter(trees.iter().map(|tree| (tree, 0)));
         let (mut nodes, mut sets) = (Vec::new(), Vec::new());
-        while let Some(&(tree, at)) = order.get(nodes.len()) {
-            let (tree_node, mut node): (&TreeNode, _) = (tree.0.get(at)?, Node::default());
+        while let Some(&(tree, index)) = node_queue.get(nodes.len()) {
+            let (tree_node, mut node): (&TreeNode, _) = (tree.0.get(index)?, Node::default());
             sets.resize(sets.len() + self.set_words, 0);
             if let Some(split) = &tree_node.split {
-                let left = Some(split.left as usize).filter(|&left| left > at && left < tree.0.len())?;
+                let left = Some(split.left as usize).filter(|&left| left > index && left < tree.0.len())?;
                 let children: &[TreeNode; 2] = tree.0[left..].first_chunk()?;
-                node = self.split(split, &mut sets[nodes.len() * self.set_words..])?;
+                node = self.to_split_node(split, &mut sets[nodes.len() * self.set_words..])?;
                 node.child_values = children.each_ref().map(|child| child.value);
                 if children.iter().any(|child| child.split.is_some()) {
-                    node.children = order.len() as u32;
-                    order.extend([(tree, left), (tree, left + 1)]);
+                    node.children = node_queue.len() as u32;
+                    node_queue.extend([(tree, left), (tree, left + 1)]);
                 }
             }
             nodes.push(Node { value: tree_node.value, ..node });
@@ -49,29 +49,29 @@ impl<'a> Restorer<'a> {
         Some((nodes, sets))
     }
 
-    fn split(&self, split: &Split, set: &mut [u32]) -> Option<Node> {
+    fn to_split_node(&self, split: &Split, set: &mut [u32]) -> Option<Node> {
         let position = (*self.positions.get(split.feature as usize)?)?;
-        let missing = if split.missing_left { Node::MISSING_LEFT } else { 0 };
+        let missing_flag = if split.missing_left { Node::MISSING_LEFT } else { 0 };
         let rule = match (&split.test, &self.columns[split.feature as usize]) {
-            (Test::Present, Bins::Cuts(cuts)) => missing | (cuts.len() as u32 + 1),
+            (Test::Present, Bins::Cuts(cuts)) => missing_flag | (cuts.len() as u32 + 1),
             (Test::AtMost(cut), Bins::Cuts(cuts)) => {
-                let below = cuts.partition_point(|other| other.key(KeySpace::Float) < cut.key(KeySpace::Float));
-                missing | (below + cuts[below..].iter().position(|other| other == cut)? + 1) as u32
+                let cuts_below = cuts.partition_point(|other| other.key(KeySpace::Float) < cut.key(KeySpace::Float));
+                missing_flag | (cuts_below + cuts[cuts_below..].iter().position(|other| other == cut)? + 1) as u32
             }
-            (Test::OneOf(listed), Bins::Levels(levels)) => {
+            (Test::OneOf(left_levels), Bins::Levels(levels)) => {
                 // A continued model also lists levels that only its earlier rows had.
-                let listed = listed.iter().filter(|&&level| (level as usize) < levels.len());
-                let bins = listed.map(|level| level + 1).chain(split.missing_left.then_some(0));
+                let left_levels = left_levels.iter().filter(|&&level| (level as usize) < levels.len());
+                let bins = left_levels.map(|level| level + 1).chain(split.missing_left.then_some(0));
                 bins.for_each(|bin| set[bin as usize / 32] |= 1 << (bin % 32));
                 Node::BY_CATEGORY
             }
             _ => return None,
         };
         let feature = &self.layout.features[position as usize];
-        let wide = if feature.width == 2 { Node::WIDE } else { 0 };
+        let wide_flag = if feature.width == 2 { Node::WIDE } else { 0 };
         Some(Node {
             location: feature.location,
-            rule: rule | wide | Node::SPLITS,
+            rule: rule | wide_flag | Node::SPLITS,
             feature: position,
             ..Node::default()
         })

@@ -1,13 +1,13 @@
-//! Scores finished trees on the binned table that they were grown on. The rows are walked on the training device, so
-//! the data is not read again, and the results are the same on every device.
+//! Scores finished trees on the binned table that they were grown on. The trees are evaluated on the training device,
+//! so the data is not read again, and the results are the same on every device.
 
 use super::binned::Binned;
 use super::booster::Booster;
 use super::continuation::EarlierModel;
-use super::start::Start;
+use super::start::InitialState;
 use super::training::build_spec;
 use super::tree::Tree;
-use super::{outliers, pilot};
+use super::{outlier_clusters, outliers};
 use crate::config::TreeParams;
 use crate::data::Dataset;
 use crate::engine::progress::Scores;
@@ -31,20 +31,21 @@ pub fn score_trees(
     trees: &[Tree],
 ) -> Result<(TreeScores, Vec<f64>)> {
     let earlier = binned.earlier_model(data, params)?;
-    let constant = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
+    let constant_scores = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
     let data = earlier.as_ref().map_or(data, |earlier| &earlier.data);
-    let clipped = outliers::clip(data, params, |rows| pilot::features_separate(binned, data, params, rows))?;
-    let start = Start::with_clipping(data, params, clipped)?;
+    let clipped =
+        outliers::clip(data, params, |rows| outlier_clusters::features_isolate_rows(binned, data, params, rows))?;
+    let start = InitialState::with_clipping(data, params, clipped)?;
     let (spec, _) = build_spec(binned, data, params, &start)?;
     let labels = start.unclipped.unwrap_or(start.labels);
     let rank_rows = data.rank_rows();
     let mut booster = Booster::new(binned, params, &spec, &rank_rows, labels)?;
     let mut scores = booster.score(trees)?;
-    if let Some(baseline) = constant.or(start.baseline) {
+    if let Some(baseline) = constant_scores.or(start.baseline) {
         scores.baseline = baseline;
     }
 
-    let device_margins = rank_rows.communicator.gather(&booster.device.read_margins(false)?)?.concat();
+    let device_margins = rank_rows.communicator.gather(&booster.device.read_margins(/* is_train */ false)?)?.concat();
     Ok((scores, to_model_margins(&device_margins, data, start.centre)))
 }
 

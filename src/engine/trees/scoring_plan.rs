@@ -8,8 +8,10 @@ use crate::config::{Metric, Schedule};
 
 /// With fewer training rows than this, every evaluation has all the metrics.
 const LARGE_TABLE_ROWS: usize = 250_000;
+/// The number of rounds between evaluations of the metrics that sort the rows.
 const SORTING_PERIOD: u32 = 10;
 
+/// The metrics that one round computes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scoring {
     None,
@@ -21,37 +23,37 @@ pub enum Scoring {
 pub struct ScoringPlan {
     schedule: Schedule,
     /// What is computed in the evaluations that skip the sorting metrics.
-    between: Scoring,
+    partial_scoring: Scoring,
 }
 
 impl ScoringPlan {
     /// `train_rows` counts the rows of all ranks.
     pub fn new(schedule: Schedule, metrics: &[Metric], train_rows: usize) -> Self {
-        let between = match metrics.iter().position(|metric| metric.orders_rows()) {
+        let partial_scoring = match metrics.iter().position(|metric| metric.orders_rows()) {
             Some(count @ 1..) if train_rows >= LARGE_TABLE_ROWS => Scoring::First(count),
             _ => Scoring::All,
         };
-        Self { schedule, between }
+        Self { schedule, partial_scoring }
     }
 
     pub fn of_round(&self, round: u32) -> Scoring {
-        let every = self.schedule.eval_every;
+        let eval_every = self.schedule.eval_every;
         if round == self.schedule.rounds {
             Scoring::All
-        } else if !round.is_multiple_of(every) {
+        } else if !round.is_multiple_of(eval_every) {
             Scoring::None
-        } else if round % SORTING_PERIOD < every {
+        } else if round % SORTING_PERIOD < eval_every {
             // This is the first evaluation at or after a multiple of the period.
             Scoring::All
         } else {
-            self.between
+            self.partial_scoring
         }
     }
 
     /// About how many rounds there are between evaluations of all the metrics.
     pub fn period(&self) -> u32 {
-        let every = self.schedule.eval_every;
-        if self.between == Scoring::All { every } else { every.max(SORTING_PERIOD) }
+        let eval_every = self.schedule.eval_every;
+        if self.partial_scoring == Scoring::All { eval_every } else { eval_every.max(SORTING_PERIOD) }
     }
 }
 
@@ -61,7 +63,7 @@ mod tests {
     use crate::config::TreeParams;
 
     #[test]
-    fn only_a_large_tables_secondary_auc_is_thinned_out() {
+    fn only_secondary_auc_on_a_large_table_is_computed_less_often() {
         let full_rounds = |metrics: &[Metric], train_rows, eval_every| {
             let schedule = Schedule { rounds: 25, eval_every, ..TreeParams::default().schedule };
             let plan = ScoringPlan::new(schedule, metrics, train_rows);

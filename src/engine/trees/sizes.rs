@@ -12,14 +12,14 @@ use crate::engine::memory::{Footprint, Purpose, Size, sizes};
 pub trait Sizes: Sync {
     fn tuning(&self) -> DeviceTuning;
 
-    /// The most bytes of histograms for one step of depth-wise growth to work on, if the device is faster with a limit.
-    /// The newest nodes are expanded first, so their histograms are still cached, and few are needed at once.
+    /// The maximum bytes of histograms for one step of depth-wise growth to work on, if the device is faster with a
+    /// limit. The newest nodes are expanded first, so their histograms are still cached, and few are needed at once.
     fn depth_wise_step_bytes(&self, _slot_bytes: u64) -> Option<u64> {
         None
     }
 
     /// How many numeric columns one pass over the data can summarise in `available_bytes` bytes: at least one.
-    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize;
+    fn columns_per_summary_pass(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize;
 
     /// The peak memory of a summarising pass.
     fn first_pass(
@@ -56,17 +56,17 @@ sizes! {
 
 impl PageSizes {
     pub fn new(problem_size: &ProblemSize, memory_plan: &MemoryPlan, page: &Page) -> Self {
-        let (shape, trained) = (&problem_size.shape, usize::from(page.is_train));
+        let (shape, if_training) = (&problem_size.shape, usize::from(page.is_train));
         let has_norms = problem_size.rows.objective.is_multiclass() || problem_size.rows.objective.is_ranking();
-        let copied = usize::from(memory_plan.copies_columns) * problem_size.layout.column_bytes;
+        let copied_row_bytes = usize::from(memory_plan.copies_columns) * problem_size.layout.column_bytes;
         Self {
             margins: Purpose::Scores.of(shape.classes * page.rows),
-            columns: Purpose::Bins.of(trained * copied * page.padded_rows()),
-            gradients: Purpose::Gradients.of(trained * shape.classes * page.rows),
-            norms: Purpose::Gradients.of(trained * usize::from(has_norms) * page.rows),
-            order: Purpose::Rows.of(trained * shape.lanes * page.rows),
-            scratch: Purpose::Rows.of(trained * shape.lanes * page.rows),
-            ranges: Purpose::Nodes.of(trained * memory_plan.nodes * memory_plan.slices_per_page()),
+            columns: Purpose::Bins.of(if_training * copied_row_bytes * page.padded_rows()),
+            gradients: Purpose::Gradients.of(if_training * shape.classes * page.rows),
+            norms: Purpose::Gradients.of(if_training * usize::from(has_norms) * page.rows),
+            order: Purpose::Rows.of(if_training * shape.lanes * page.rows),
+            scratch: Purpose::Rows.of(if_training * shape.lanes * page.rows),
+            ranges: Purpose::Nodes.of(if_training * memory_plan.nodes * memory_plan.slices_per_page()),
         }
     }
 }
@@ -100,13 +100,13 @@ sizes! {
 
 impl LabelSizes {
     pub fn new(problem_size: &ProblemSize, part: &PartOutline) -> Self {
-        let (weighted, ranked) =
+        let (if_weighted, if_ranking) =
             (usize::from(problem_size.rows.is_weighted), usize::from(problem_size.rows.is_ranked()));
         Self {
             labels: Purpose::Scores.of(part.rows),
-            weights: Purpose::Scores.of(weighted * part.rows),
-            query_of_row: Purpose::Scores.of(ranked * part.rows),
-            query_starts: Purpose::Scores.of(ranked * (part.queries + 1)),
+            weights: Purpose::Scores.of(if_weighted * part.rows),
+            query_of_row: Purpose::Scores.of(if_ranking * part.rows),
+            query_starts: Purpose::Scores.of(if_ranking * (part.queries + 1)),
             discounts: Purpose::Scores.of(part.longest_query),
         }
     }

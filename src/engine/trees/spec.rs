@@ -89,7 +89,7 @@ impl Rules {
         self.min_child_rows > 0
     }
 
-    /// The i64s in a histogram slot: a gradient and a hessian per bin, then any counts.
+    /// The number of i64s in a histogram slot: a gradient and a hessian per bin, then any counts.
     pub fn slot_len(&self, bins: usize) -> usize {
         (bins * (2 + usize::from(self.counts_rows()))).next_multiple_of(4).max(4)
     }
@@ -126,10 +126,10 @@ impl Spec {
 pub struct RoundInput {
     /// For row subsampling. Indexed by the row's index in the data set.
     pub row_sample: Stream,
-    /// For stochastic rounding. Forked by class, then indexed by `first_place` plus the row's index on this rank.
+    /// For stochastic rounding. Forked by class, then indexed by `first_global_row` plus the row's index on this rank.
     pub rounding: Stream,
     /// The global index of this rank's first training row. The other fields are already offset by it.
-    pub first_place: u64,
+    pub first_global_row: u64,
     /// For column sampling by node. Forked by class and by each turn of a node's path, then indexed by column.
     pub node_sample: Stream,
     /// `(mask, phase)`: the rows with `row & mask == phase` are used to estimate a typical gradient's size.
@@ -149,9 +149,10 @@ impl RoundInput {
             for (class, mask) in mask.chunks_mut(features).enumerate() {
                 let stream = stream(Purpose::ColumnSample).fork(class as u64);
                 let mut order: Vec<_> = (0..features).collect();
-                order
-                    .select_nth_unstable_by_key(sampled_features, |&at| stream.draw(layout.features[at].column.into()));
-                order[sampled_features..].iter().for_each(|&at| mask[at] = 0);
+                order.select_nth_unstable_by_key(sampled_features, |&index| {
+                    stream.draw(layout.features[index].column.into())
+                });
+                order[sampled_features..].iter().for_each(|&index| mask[index] = 0);
             }
         }
         // A small table probes no row, and so uses all 30 bits: the extra carries cost almost nothing there.
@@ -160,22 +161,27 @@ impl RoundInput {
         Self {
             row_sample: stream(Purpose::RowSample),
             rounding: stream(Purpose::Rounding),
-            first_place: 0,
+            first_global_row: 0,
             node_sample: stream(Purpose::NodeSample),
             probe,
             mask,
         }
     }
 
-    /// Adjusts for a rank whose local row 0 is the global row `first_place`.
-    pub fn starting_at(self, first_place: usize) -> Self {
+    /// Adjusts for a rank whose local row 0 is the global row `first_global_row`.
+    pub fn starting_at(self, first_global_row: usize) -> Self {
         let (mask, phase) = self.probe;
-        let phase = if phase > mask { phase } else { phase.wrapping_sub(first_place as u32) & mask };
-        let first_place = first_place as u64;
-        Self { row_sample: self.row_sample.starting_at(first_place), first_place, probe: (mask, phase), ..self }
+        let phase = if phase > mask { phase } else { phase.wrapping_sub(first_global_row as u32) & mask };
+        let first_global_row = first_global_row as u64;
+        Self {
+            row_sample: self.row_sample.starting_at(first_global_row),
+            first_global_row,
+            probe: (mask, phase),
+            ..self
+        }
     }
 
     pub fn rounding_of(&self, class: usize) -> Stream {
-        self.rounding.fork(class as u64).starting_at(self.first_place)
+        self.rounding.fork(class as u64).starting_at(self.first_global_row)
     }
 }

@@ -28,7 +28,7 @@ pub const SIGNIFICANCE: f64 = 3.0;
 pub const WAIVED_SIZE: f64 = 0.6;
 /// The joint test is never relaxed with this many small levels, since they may well be ids.
 pub const ID_LEVELS: f64 = 1000.0;
-/// The most that one level adds to the joint statistic, so that a few extreme rows cannot pass the test for all.
+/// The maximum that one level adds to the joint statistic, so that a few extreme rows cannot pass the test for all.
 pub const LEVEL_CAP: f64 = 9.0;
 /// A level below `min_category_rows` needs this many rows to be significant by itself.
 pub const MIN_SIGNIFICANT_ROWS: f64 = 2.5;
@@ -38,6 +38,7 @@ pub const MANY_LEVELS: f64 = 64.0;
 /// One feature's part of a histogram.
 #[derive(Clone, Copy)]
 pub struct Histogram<'a> {
+    /// Each bin's fixed-point gradient sum and hessian sum.
     pub pairs: &'a [[i64; 2]],
     /// Empty when rows are not counted.
     pub counts: &'a [i64],
@@ -51,11 +52,13 @@ impl Histogram<'_> {
     }
 }
 
+/// A feature's best split so far.
 #[derive(Debug, Clone, Default)]
 pub struct Candidate {
     /// 0 when there is no valid split.
     pub gain: f64,
     pub left: Sum,
+    /// The threshold bin and flags, as in `Node::rule`.
     pub rule: u32,
     /// For a category, the bins that go left.
     pub listed: Vec<u32>,
@@ -71,6 +74,7 @@ struct SmallLevels {
 pub struct Splitter<'a> {
     rules: &'a Rules,
     gradient_scale: &'a GradientScale,
+    /// The value of one fixed-point unit of the gradient, and of the hessian.
     pub units: [f64; 2],
     pub total: Sum,
     pub descent: InheritedState,
@@ -105,13 +109,13 @@ impl<'a> Splitter<'a> {
     /// minus the left child's must have, unless they are equal.
     pub fn best(&self, feature: &Feature, histogram: Histogram, slope: i8) -> Candidate {
         if feature.is_category == 0 && self.rules.random_thresholds != 0 {
-            self.random_threshold(histogram, feature.column, slope)
+            self.random_threshold_split(histogram, feature.column, slope)
         } else if feature.is_category == 0 {
-            self.best_threshold(histogram, slope)
+            self.best_threshold_split(histogram, slope)
         } else if feature.bins - 1 <= self.rules.max_one_hot {
-            self.best_level(histogram)
+            self.best_one_hot_split(histogram)
         } else {
-            self.best_set(histogram)
+            self.best_category_set(histogram)
         }
     }
 
@@ -154,46 +158,46 @@ impl<'a> Splitter<'a> {
     }
 
     /// Ties go to the lowest bin, then to sending missing values right.
-    fn best_threshold(&self, histogram: Histogram, slope: i8) -> Candidate {
+    fn best_threshold_split(&self, histogram: Histogram, slope: i8) -> Candidate {
         let missing = histogram.at(0);
         let mut best = Candidate::default();
-        let mut below = Sum::default();
+        let mut left_sum = Sum::default();
         for bin in 1..histogram.pairs.len() {
             let sum = histogram.at(bin);
             if sum != Sum::default() {
-                below = below + sum;
-                self.try_split(&mut best, below, bin as u32, 1.0, slope);
+                left_sum = left_sum + sum;
+                self.try_split(&mut best, left_sum, bin as u32, 1.0, slope);
                 if missing != Sum::default() {
-                    self.try_split(&mut best, below + missing, bin as u32 | Node::MISSING_LEFT, 1.0, slope);
+                    self.try_split(&mut best, left_sum + missing, bin as u32 | Node::MISSING_LEFT, 1.0, slope);
                 }
             }
         }
-        self.with_default_side(best, missing)
+        self.with_missing_direction(best, missing)
     }
 
     /// Tries one threshold, drawn uniformly from the bins between the node's lowest and highest values.
-    fn random_threshold(&self, histogram: Histogram, column: u32, slope: i8) -> Candidate {
+    fn random_threshold_split(&self, histogram: Histogram, column: u32, slope: i8) -> Candidate {
         let missing = histogram.at(0);
         let mut best = Candidate::default();
-        let mut occupied = (1..histogram.pairs.len()).filter(|&bin| histogram.at(bin) != Sum::default());
-        let Some(lowest) = occupied.next() else { return best };
-        let highest = occupied.next_back().unwrap_or(lowest);
+        let mut occupied_bins = (1..histogram.pairs.len()).filter(|&bin| histogram.at(bin) != Sum::default());
+        let Some(lowest) = occupied_bins.next() else { return best };
+        let highest = occupied_bins.next_back().unwrap_or(lowest);
         // A threshold at the highest value separates only the missing values.
         let count = highest - lowest + usize::from(missing != Sum::default());
         if count == 0 {
             return best;
         }
-        let drawn = lowest + random_splits::threshold(self.descent.path, column, count);
-        let below = (lowest..=drawn).fold(Sum::default(), |sum, bin| sum + histogram.at(bin));
-        self.try_split(&mut best, below, drawn as u32, 1.0, slope);
+        let drawn_bin = lowest + random_splits::threshold(self.descent.path, column, count);
+        let left_sum = (lowest..=drawn_bin).fold(Sum::default(), |sum, bin| sum + histogram.at(bin));
+        self.try_split(&mut best, left_sum, drawn_bin as u32, 1.0, slope);
         if missing != Sum::default() {
-            self.try_split(&mut best, below + missing, drawn as u32 | Node::MISSING_LEFT, 1.0, slope);
+            self.try_split(&mut best, left_sum + missing, drawn_bin as u32 | Node::MISSING_LEFT, 1.0, slope);
         }
-        self.with_default_side(best, missing)
+        self.with_missing_direction(best, missing)
     }
 
     /// If the node has no missing values, any that occur in prediction go to the heavier child.
-    fn with_default_side(&self, mut best: Candidate, missing: Sum) -> Candidate {
+    fn with_missing_direction(&self, mut best: Candidate, missing: Sum) -> Candidate {
         if missing == Sum::default() && 2 * best.left.hessian > self.total.hessian {
             best.rule |= Node::MISSING_LEFT;
         }
@@ -201,7 +205,7 @@ impl<'a> Splitter<'a> {
     }
 
     /// The best one-hot split: one level, or the missing values, against the rest.
-    fn best_level(&self, histogram: Histogram) -> Candidate {
+    fn best_one_hot_split(&self, histogram: Histogram) -> Candidate {
         let mut best = Candidate::default();
         for bin in 0..histogram.pairs.len() {
             if self.try_split(&mut best, histogram.at(bin), Node::BY_CATEGORY, 1.0, 0) {
@@ -213,7 +217,7 @@ impl<'a> Splitter<'a> {
 
     /// Sorts the levels that have enough weight by their smoothed mean gradient, and tries sending up to
     /// `max_category_set` of the lowest or the highest left. Ties go to the lowest levels, then to the smaller set.
-    fn best_set(&self, histogram: Histogram) -> Candidate {
+    fn best_category_set(&self, histogram: Histogram) -> Candidate {
         let mut best = Candidate::default();
         if self.total.hessian <= 0 {
             return best;
@@ -227,20 +231,20 @@ impl<'a> Splitter<'a> {
         // Histograms hold no sums of squares, so bound the node's variance by attributing all of the root's to it.
         let node_noise = noise * root_weight / self.weight(self.total);
         let tests_small_levels = self.rules.tests_small_levels != 0;
-        let small = if tests_small_levels {
-            self.small_levels(histogram, mean, noise, credible_weight)
+        let small_levels = if tests_small_levels {
+            self.test_small_levels(histogram, mean, noise, credible_weight)
         } else {
             SmallLevels::default()
         };
         let prior_weight =
-            credible_weight - min_level_weight + min_level_weight * (small.count as f64 / MANY_LEVELS).min(1.0);
+            credible_weight - min_level_weight + min_level_weight * (small_levels.count as f64 / MANY_LEVELS).min(1.0);
 
-        let mut ranked = Vec::new();
+        let mut ranked_levels = Vec::new();
         let mut chi_squared = 0u64;
         for bin in 0..histogram.pairs.len() {
             let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));
             let excess = sum.gradient as f64 * self.units[0] - mean * weight;
-            let passes_test = small.are_significant
+            let passes_test = small_levels.are_significant
                 || (tests_small_levels
                     && weight >= MIN_SIGNIFICANT_ROWS * row_weight
                     && excess * excess >= LEVEL_SIGNIFICANCE * node_noise * (weight + prior_weight));
@@ -250,44 +254,44 @@ impl<'a> Splitter<'a> {
                 let is_trusted = passes_test
                     || weight >= credible_weight
                     || excess * excess >= LEVEL_SIGNIFICANCE * noise * (weight + credible_weight);
-                let (rank, distance) = if is_trusted {
+                let (rank, chi_squared_term) = if is_trusted {
                     (excess / (weight + self.rules.category_smoothing * row_weight), excess * excess / (weight * noise))
                 } else {
                     (0.0, 1.0)
                 };
-                ranked.push(u64::from(rank_key(rank as f32)) << 32 | bin as u64);
-                chi_squared += (distance * SPREAD_UNITS).min(SPREAD_CAP) as u64;
+                ranked_levels.push(u64::from(rank_key(rank as f32)) << 32 | bin as u64);
+                chi_squared += (chi_squared_term * SPREAD_UNITS).min(SPREAD_CAP) as u64;
             }
         }
         // Sorting finds a good-looking split even in pure noise, and more so with more levels. So the gain is
         // scaled by the fraction of the levels' chi-squared statistic that noise cannot explain.
-        let expected = ranked.len().saturating_sub(2) as f64 * SPREAD_UNITS;
-        let gain_scale = 1.0 - expected / (chi_squared + 1) as f64;
+        let expected_chi_squared = ranked_levels.len().saturating_sub(2) as f64 * SPREAD_UNITS;
+        let gain_scale = 1.0 - expected_chi_squared / (chi_squared + 1) as f64;
         if gain_scale <= 0.0 {
             return best;
         }
 
-        ranked.sort_unstable();
+        ranked_levels.sort_unstable();
         for _ in ["lowest", "highest"] {
             let mut left = Sum::default();
             let mut listed = 0;
-            for (count, &key) in (1..=self.rules.max_category_set).zip(&ranked) {
+            for (count, &key) in (1..=self.rules.max_category_set).zip(&ranked_levels) {
                 left = left + histogram.at(key as u32 as usize);
                 if self.try_split(&mut best, left, Node::BY_CATEGORY, gain_scale, 0) {
                     listed = count as usize;
                 }
             }
             if listed > 0 {
-                best.listed = ranked[..listed].iter().map(|&key| key as u32).collect();
+                best.listed = ranked_levels[..listed].iter().map(|&key| key as u32).collect();
             }
-            ranked.reverse();
+            ranked_levels.reverse();
         }
         best
     }
 
     /// Tests whether the levels lighter than `credible_weight` differ from the node's mean by more than chance would
     /// give.
-    fn small_levels(&self, histogram: Histogram, mean: f64, noise: f64, credible_weight: f64) -> SmallLevels {
+    fn test_small_levels(&self, histogram: Histogram, mean: f64, noise: f64, credible_weight: f64) -> SmallLevels {
         let (mut count, mut statistic, mut total) = (0u64, 0u64, Sum::default());
         for bin in 0..histogram.pairs.len() {
             let (sum, weight) = (histogram.at(bin), self.weight(histogram.at(bin)));

@@ -22,11 +22,11 @@ use crate::support::math::{self, deterministic_sum};
 use crate::support::warning::{Warning, WarningKind};
 
 /// When the event rate is below this, a category level needs proportionally more rows to be trusted.
-const RARE_SHARE: f64 = 0.05;
+const RARE_EVENT_RATE: f64 = 0.05;
 /// Under a log link, an offset beyond this multiplies the prediction by more than any target can be.
-const LARGEST_LOG_OFFSET: f64 = 50.0;
+const MAX_LOG_LINK_OFFSET: f64 = 50.0;
 
-pub struct Start {
+pub struct InitialState {
     /// The target, with its objective's parameter resolved.
     pub target: Target,
     pub loss: Loss,
@@ -47,7 +47,7 @@ pub struct Start {
     pub warnings: Vec<Warning>,
 }
 
-impl Start {
+impl InitialState {
     pub fn new(data: &Dataset, params: &TreeParams) -> Result<Self> {
         Self::with_clipping(data, params, None)
     }
@@ -69,23 +69,24 @@ impl Start {
         target.tweedie_power =
             (definition.parameter == Parameter::TweediePower).then(|| params.tweedie_power.unwrap_or(1.5));
         let quantile = target.quantile.unwrap_or(0.5);
-        let centre = training.location(quantile);
+        let centre = training.best_constant(quantile);
         // With an offset in the target's units, the base score and the trees fit the target minus the offset.
-        let shifted = (objective.is_identity_link_regression() && data.offsets.is_some())
+        let shifted_targets = (objective.is_identity_link_regression() && data.offsets.is_some())
             .then(|| Vec::from_iter((0..rows).map(|row| train_targets[row] - data.additive_offset(row))));
-        let after_offsets = TrainingTargets { targets: shifted.as_deref().unwrap_or(train_targets), ..training };
-        let intercept = if shifted.is_some() { after_offsets.location(quantile) } else { centre };
+        let after_offsets =
+            TrainingTargets { targets: shifted_targets.as_deref().unwrap_or(train_targets), ..training };
+        let intercept = if shifted_targets.is_some() { after_offsets.best_constant(quantile) } else { centre };
         target.huber_delta = (definition.parameter == Parameter::HuberDelta)
             .then(|| params.huber_delta.unwrap_or_else(|| after_offsets.spread(intercept)));
         let mut loss = Loss::of(&target);
         if objective.is_identity_link_regression() {
-            let largest =
+            let max_distance =
                 after_offsets.targets.par_iter().map(|target| (target - intercept).abs()).reduce(|| 0.0, f64::max);
-            warnings.extend(check_scale(&target, after_offsets.targets, intercept, largest)?);
+            warnings.extend(check_scale(&target, after_offsets.targets, intercept, max_distance)?);
             if loss.has_huber_leaves() {
                 // No residual exceeds this bound. Leaf refits work in units of delta, so a larger one would lose
                 // precision.
-                loss.parameter = loss.parameter.min((4.0 * largest) as f32).max(f32::MIN_POSITIVE);
+                loss.parameter = loss.parameter.min((4.0 * max_distance) as f32).max(f32::MIN_POSITIVE);
             }
         }
 
@@ -117,14 +118,14 @@ impl Start {
             if data.offsets.is_none() {
                 return training.class_margins(totals);
             }
-            let of_class = |row: usize| class_weights.get(train_targets[row] as usize).copied().unwrap_or(1.0);
-            data.class_intercepts(&|row| training.weight(row) * f64::from(of_class(row)))
+            let class_weight_of = |row: usize| class_weights.get(train_targets[row] as usize).copied().unwrap_or(1.0);
+            data.class_intercepts(&|row| training.weight(row) * f64::from(class_weight_of(row)))
         };
         let mut baseline = None;
         if let Some(setting) = &params.class_weight {
             labels.class_weights = class_weights(setting, &target, &totals)?;
-            let unweighted = Vec::from_iter(class_margins(&totals, &[]).into_iter().map(f64::from));
-            baseline = Some(score_constant(data, &target, &metrics, &unweighted));
+            let unweighted_margins = Vec::from_iter(class_margins(&totals, &[]).into_iter().map(f64::from));
+            baseline = Some(score_constant(data, &target, &metrics, &unweighted_margins));
             totals.iter_mut().zip(&labels.class_weights).for_each(|(total, &weight)| *total *= f64::from(weight));
             warnings.push(Warning::new(
                 WarningKind::Setting,
@@ -172,15 +173,16 @@ fn initial_offsets(data: &Dataset, shift: f64) -> Result<Vec<f32>> {
     let log_exposures = Vec::from_iter(data.exposures.iter().flatten().map(|&exposure| math::ln(exposure as f32)));
     let Some(offsets) = &data.offsets else { return Ok(log_exposures) };
     let objective = data.target.objective;
-    if let Some(&offset) = offsets.iter().find(|offset| objective.has_log_link() && offset.abs() > LARGEST_LOG_OFFSET) {
+    if let Some(&offset) = offsets.iter().find(|offset| objective.has_log_link() && offset.abs() > MAX_LOG_LINK_OFFSET)
+    {
         return Err(Error::input(format!(
-            "data.offset is {} in one row, but under {} it is a logarithm, and must lie within ±{LARGEST_LOG_OFFSET}. \
+            "data.offset is {} in one row, but under {} it is a logarithm, and must lie within ±{MAX_LOG_LINK_OFFSET}. \
              Take the column's log with data.derive, or use it as data.exposure",
             Cell::Number(offset),
             objective.name(),
         )));
     }
-    let initial = |(at, offset): (usize, &f64)| (offset + shift) as f32 + log_exposures.get(at).unwrap_or(&0.0);
+    let initial = |(index, offset): (usize, &f64)| (offset + shift) as f32 + log_exposures.get(index).unwrap_or(&0.0);
     Ok(offsets.iter().enumerate().map(initial).collect())
 }
 
@@ -203,11 +205,12 @@ fn score_constant(data: &Dataset, target: &Target, metrics: &[Metric], margins: 
     metrics::score(target, metrics, ScoredRows { margins: &margins, targets, weights, exposures, queries })
 }
 
-/// The training rows.
+/// The training rows' targets and weights.
 struct TrainingTargets<'a> {
     target: &'a Target,
     targets: &'a [f64],
     weights: Option<&'a [f64]>,
+    /// The total weight.
     total: f64,
 }
 
@@ -231,7 +234,7 @@ impl<'a> TrainingTargets<'a> {
     }
 
     /// The best constant prediction, if the margin is in the target's units. Otherwise 0.
-    fn location(&self, quantile: f64) -> f64 {
+    fn best_constant(&self, quantile: f64) -> f64 {
         match (self.target.objective.is_identity_link_regression(), self.target.objective.refits_leaves()) {
             (true, true) => self.quantile(quantile, |target| target),
             (true, false) => self.mean(|row| self.targets[row]),
@@ -239,13 +242,13 @@ impl<'a> TrainingTargets<'a> {
         }
     }
 
-    /// The weighted quantile of `measure(target)`: the smallest value with `share` of the weight at or below it.
-    fn quantile(&self, share: f64, measure: impl Fn(f64) -> f64) -> f64 {
+    /// The weighted quantile of `measure(target)`: the smallest value with `fraction` of the weight at or below it.
+    fn quantile(&self, fraction: f64, measure: impl Fn(f64) -> f64) -> f64 {
         let scale = math::power_of_two(60 - math::exponent(self.total));
         let with_integer_weight = |(row, &target): (usize, &f64)| (measure(target), (self.weight(row) * scale) as u64);
         let mut rows: Vec<_> = self.targets.iter().enumerate().map(with_integer_weight).collect();
         let total: u64 = rows.iter().map(|row| row.1).sum();
-        let target_weight = ((share * total as f64).ceil() as u64).clamp(1, total);
+        let target_weight = ((fraction * total as f64).ceil() as u64).clamp(1, total);
         select(&mut rows, target_weight, |one, other| one.0.total_cmp(&other.0), |row| row.1).0 + 0.0
     }
 
@@ -260,12 +263,12 @@ impl<'a> TrainingTargets<'a> {
     /// level's few rows would otherwise look highly significant.
     fn rarity(&self) -> f64 {
         let events = || self.mean(|row| f64::from(self.targets[row] > 0.0));
-        let share = match self.target.objective {
+        let fraction = match self.target.objective {
             objective if objective.is_binary() => 0.5 - (events() - 0.5).abs(),
             objective if objective.definition().target_may_be_mostly_zero => events(),
             _ => 1.0,
         };
-        if share > 0.0 { (RARE_SHARE / share).max(1.0) } else { 1.0 }
+        if fraction > 0.0 { (RARE_EVENT_RATE / fraction).max(1.0) } else { 1.0 }
     }
 
     /// The initial margins from each class's total weight. A class with no weight counts as one row.
@@ -279,9 +282,11 @@ impl<'a> TrainingTargets<'a> {
 
     /// The log of the rate for each unit of exposure at which the gradients sum to zero.
     fn log_rate(&self, power: f32, offsets: &[f32]) -> Result<f32> {
-        let raised = |row: usize, to: f32| offsets.get(row).map_or(1.0, |offset| math::capped_exp(to * offset).into());
-        let observed = self.mean(|row| self.targets[row] * raised(row, 1.0 - power));
-        let rate = observed / self.mean(|row| raised(row, 2.0 - power));
+        let exposure_power = |row: usize, exponent: f32| {
+            offsets.get(row).map_or(1.0, |offset| math::capped_exp(exponent * offset).into())
+        };
+        let observed = self.mean(|row| self.targets[row] * exposure_power(row, 1.0 - power));
+        let rate = observed / self.mean(|row| exposure_power(row, 2.0 - power));
         let (name, objective) = (&self.target.name, self.target.objective.name());
         if rate == 0.0 {
             Err(Error::input(format!("{name} is 0 in every training row, so {objective} has no rate to learn")))
@@ -297,10 +302,10 @@ impl<'a> TrainingTargets<'a> {
 }
 
 /// Refuses a numeric target whose squared errors are too small for f32, and warns if outliers would make the other
-/// rows' differences vanish in rounding. `largest` is the greatest distance of a value from `centre`.
-fn check_scale(target: &Target, values: &[f64], centre: f64, largest: f64) -> Result<Option<Warning>> {
+/// rows' differences vanish in rounding. `max_distance` is the greatest distance of a value from `centre`.
+fn check_scale(target: &Target, values: &[f64], centre: f64, max_distance: f64) -> Result<Option<Warning>> {
     let name = &target.name;
-    if largest > 0.0 && largest < 1e-15 {
+    if max_distance > 0.0 && max_distance < 1e-15 {
         return Err(Error::input(format!(
             "{name} varies by less than 1e-15, too little to train on. Scale the column up"
         )));

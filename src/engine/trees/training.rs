@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::binned::{Binned, Summary, bin};
+use super::binned::{Binned, BinningSummary, bin};
 use super::binning::{Bins, LayoutDimensions, column_groups};
 use super::booster::Booster;
 use super::constraints::Constraints;
@@ -14,14 +14,14 @@ use super::model::{Model, ModelFeature};
 use super::problem_size::{ProblemSize, RowsOutline};
 use super::scoring::to_model_margins;
 use super::spec::Spec;
-use super::start::Start;
+use super::start::InitialState;
 use super::tree::Tree;
-use super::{outliers, pilot};
+use super::{outlier_clusters, outliers};
 use crate::config::{Metric, TreeParams};
 use crate::data::{Dataset, Field};
 use crate::engine::memory::{Footprint, Ledger};
 use crate::engine::metrics::{self, fails_baseline};
-use crate::engine::progress::{Ending, Observer, Outcome, Progress, Ready, Scores};
+use crate::engine::progress::{Ending, Observer, Progress, Ready, Scores, TrainingOutcome};
 use crate::engine::rounds::Checkpointing;
 use crate::support::error::Result;
 use crate::support::warning::{Warning, WarningKind};
@@ -35,7 +35,7 @@ pub fn train(
     data: &Dataset,
     params: &TreeParams,
     observer: &mut dyn Observer,
-) -> Result<(Model, Outcome)> {
+) -> Result<(Model, TrainingOutcome)> {
     boost(&bin(device, ledger, data, params, observer)?, data, params, Checkpointing::default(), observer)
 }
 
@@ -46,17 +46,18 @@ pub fn boost(
     params: &TreeParams,
     checkpointing: Checkpointing<GrownTrees>,
     observer: &mut dyn Observer,
-) -> Result<(Model, Outcome)> {
-    let started = Instant::now();
-    let Binned { ledger, summary: Summary { columns, transforms, .. }, layout, .. } = binned;
+) -> Result<(Model, TrainingOutcome)> {
+    let start_time = Instant::now();
+    let Binned { ledger, summary: BinningSummary { columns, transforms, .. }, layout, .. } = binned;
     let fields = transforms.fields(&data.features, &data.target);
     let earlier = binned.earlier_model(data, params)?;
-    let constant = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
+    let constant_scores = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
     let data = earlier.as_ref().map_or(data, |earlier| &earlier.data);
-    let clipped = outliers::clip(data, params, |rows| pilot::features_separate(binned, data, params, rows))?;
-    let start = Start::with_clipping(data, params, clipped)?;
+    let clipped =
+        outliers::clip(data, params, |rows| outlier_clusters::features_isolate_rows(binned, data, params, rows))?;
+    let start = InitialState::with_clipping(data, params, clipped)?;
     let (spec, footprint) = build_spec(binned, data, params, &start)?;
-    let Start { target, base, centre, labels, unclipped, baseline, warnings, .. } = start;
+    let InitialState { target, base, centre, labels, unclipped, baseline, warnings, .. } = start;
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
     warnings.extend(earlier.as_ref().and_then(|earlier| earlier.new_columns_warning()));
     let usage = ledger.usage();
@@ -67,10 +68,11 @@ pub fn boost(
     ledger.record_savings(footprint.savings);
     warnings.extend(ledger.take_warning());
 
-    let before = booster.evaluate()?;
-    let initial = booster.scores(if before.valid.is_empty() { &before.train } else { &before.valid });
-    let baseline = constant.clone().or(baseline).unwrap_or_else(|| initial.clone());
-    warnings.extend(undefined_metrics(&spec.metrics, &baseline, params, !before.valid.is_empty()));
+    let initial_report = booster.evaluate()?;
+    let initial_scores =
+        booster.scores(if initial_report.valid.is_empty() { &initial_report.train } else { &initial_report.valid });
+    let baseline = constant_scores.clone().or(baseline).unwrap_or_else(|| initial_scores.clone());
+    warnings.extend(undefined_metrics(&spec.metrics, &baseline, params, !initial_report.valid.is_empty()));
     observer.report(Progress::Ready(Ready {
         metrics: spec.metrics.clone(),
         baseline: baseline.clone(),
@@ -79,8 +81,8 @@ pub fn boost(
         warnings,
         ..Ready::default()
     }));
-    let [reading, binning] = binned.durations.take();
-    let preparing = binning + started.elapsed();
+    let [read_time, binning_time] = binned.durations.take();
+    let prepare_time = binning_time + start_time.elapsed();
 
     let boosted = booster.run(checkpointing, observer)?;
     let feature = |(field, bins): (&Field, &Bins)| ModelFeature {
@@ -105,7 +107,7 @@ pub fn boost(
     };
     let mut warnings = Vec::from_iter(boosted.warning);
     if earlier.is_some() {
-        if fails_baseline(spec.metrics[0], &boosted.best.valid, &initial) {
+        if fails_baseline(spec.metrics[0], &boosted.best.valid, &initial_scores) {
             let text =
                 format!("the new trees do not improve the earlier model's validation {}", spec.metrics[0].name());
             warnings.push(Warning::new(WarningKind::WeakModel, text));
@@ -121,14 +123,14 @@ pub fn boost(
         let advice = if params.class_weight.is_some() && !metric.orders_rows() {
             "That may be model.class_weight's doing, since it shifts the probabilities: compare a run without it"
         } else {
-            "Lower model.learning_rate, raise model.l2, or look for features that tell more"
+            "Lower model.learning_rate, raise model.l2, or look for more informative features"
         };
         warnings.push(Warning::new(
             WarningKind::NoBetterThanBaseline,
             format!("the model's validation {} is no better than a constant's. {advice}", metric.name()),
         ));
     }
-    let mut outcome = Outcome {
+    let mut outcome = TrainingOutcome {
         rounds: boosted.rounds,
         best_round: boosted.best.round,
         ending: boosted.ending,
@@ -139,8 +141,8 @@ pub fn boost(
         baseline,
         recent_baseline: Vec::new(),
         repeat_baseline: Vec::new(),
-        read_seconds: reading.as_secs_f64(),
-        prepare_seconds: preparing.as_secs_f64(),
+        read_seconds: read_time.as_secs_f64(),
+        prepare_seconds: prepare_time.as_secs_f64(),
         train_seconds: boosted.train_seconds,
         evaluate_seconds: boosted.evaluate_seconds,
         warnings,
@@ -150,11 +152,11 @@ pub fn boost(
     if let Some(labels) = unclipped.filter(|_| outcome.ending != Ending::OutOfMemory) {
         let scores = Booster::new(binned, params, &spec, rank_rows, labels)?.score(model.kept_trees())?;
         (outcome.baseline, outcome.train, outcome.valid) =
-            (constant.unwrap_or(scores.baseline), scores.train, scores.valid);
+            (constant_scores.unwrap_or(scores.baseline), scores.train, scores.valid);
     }
     // The best round may be one that left out the metrics that sort the rows.
     if outcome.train.len() < spec.metrics.len() && outcome.ending != Ending::OutOfMemory {
-        let labels = Start::new(data, params)?.labels;
+        let labels = InitialState::new(data, params)?.labels;
         let scores = Booster::new(binned, params, &spec, rank_rows, labels)?.score(model.kept_trees())?;
         outcome.train = scores.train;
         outcome.valid = scores.valid;
@@ -162,7 +164,7 @@ pub fn boost(
     if let Some(earlier) = &earlier {
         model = earlier.join(model)?;
     }
-    model.profile = binned.summary.profile.used_by(&model);
+    model.profile = binned.summary.profile.for_used_columns(&model);
     Ok((model, outcome))
 }
 
@@ -171,12 +173,13 @@ pub(super) fn build_spec(
     binned: &Binned,
     data: &Dataset,
     params: &TreeParams,
-    start: &Start,
+    start: &InitialState,
 ) -> Result<(Spec, Footprint)> {
     let Binned { ledger, tuning, sizes, layout, .. } = binned;
     let global_size = ProblemSize::new(RowsOutline::of(data), LayoutDimensions::of(layout), params, *tuning);
     let problem_size = global_size.of_rank(data, &start.metrics, *tuning);
-    let (memory_plan, footprint) = MemoryPlan::take(*sizes, binned.rows.as_ref(), &problem_size, params, ledger)?;
+    let (memory_plan, footprint) =
+        MemoryPlan::plan_and_place_bins(*sizes, binned.rows.as_ref(), &problem_size, params, ledger)?;
     // The pool is allocated later, so check now that its minimum size will fit.
     footprint.check_within(ledger)?;
     let communicator = data.rank_rows().communicator;
@@ -198,16 +201,16 @@ pub(super) fn build_spec(
 fn undefined_metrics(metrics: &[Metric], baseline: &Scores, params: &TreeParams, has_validation: bool) -> Vec<Warning> {
     let undefined = metrics.iter().zip(baseline).enumerate().filter(|(_, (_, score))| score.is_none());
     let warn = |(position, (metric, _)): (usize, (&Metric, _))| {
-        let effect = if position == 0 && has_validation && params.schedule.early_stopping > 0 {
+        let consequence = if position == 0 && has_validation && params.schedule.early_stopping > 0 {
             ", so training cannot stop early"
         } else {
             ""
         };
-        let part = if has_validation { "validation" } else { "training" };
+        let split_name = if has_validation { "validation" } else { "training" };
         Warning::new(
             WarningKind::UndefinedMetric,
             format!(
-                "{} is undefined because the {part} rows {}{effect}",
+                "{} is undefined because the {split_name} rows {}{consequence}",
                 metric.name(),
                 metrics::why_undefined(*metric)
             ),

@@ -49,20 +49,21 @@ impl Tree {
         let words = report.sets.len() / report.nodes.len();
         let mut nodes = vec![leaf(report.nodes[class].value, report.nodes[class].weight)];
         let mut records = vec![Some(class)];
-        let mut at = 0;
-        while let Some(&record) = records.get(at) {
+        let mut index = 0;
+        while let Some(&record) = records.get(index) {
             if let Some(id) = record.filter(|&id| report.nodes[id].has(Node::SPLITS)) {
                 let node = &report.nodes[id];
                 let feature = layout.features[node.feature as usize].column;
-                let (test, missing_left) = test(node, &report.sets[id * words..][..words], &columns[feature as usize]);
+                let (test, missing_left) =
+                    read_test(node, &report.sets[id * words..][..words], &columns[feature as usize]);
                 let gain = node.gain.min(f32::MAX.into()) as f32;
-                nodes[at].split = Some(Split { feature, test, missing_left, left: nodes.len() as u32, gain });
+                nodes[index].split = Some(Split { feature, test, missing_left, left: nodes.len() as u32, gain });
                 for side in [0, 1] {
                     nodes.push(leaf(node.child_values[side], node.child_weights[side]));
                     records.push((node.children != 0).then_some(node.children as usize + side));
                 }
             }
-            at += 1;
+            index += 1;
         }
         nodes.shrink_to_fit();
         Self(nodes)
@@ -95,22 +96,22 @@ impl Tree {
 
     /// Folds the tree bottom-up: replaces each inner node's value with `join(values, left_child)`.
     fn fold_bottom_up<T>(&self, mut values: Vec<T>, join: impl Fn(&[T], usize) -> T) -> Vec<T> {
-        for (at, node) in self.0.iter().enumerate().rev() {
+        for (index, node) in self.0.iter().enumerate().rev() {
             if let Some(split) = &node.split {
-                values[at] = join(&values, split.left as usize);
+                values[index] = join(&values, split.left as usize);
             }
         }
         values
     }
 }
 
-fn test(node: &Node, set: &[u32], bins: &Bins) -> (Test, bool) {
+fn read_test(node: &Node, set: &[u32], bins: &Bins) -> (Test, bool) {
     if let Bins::Cuts(cuts) = bins {
         let cut = cuts.get(node.last_left_bin() as usize - 1);
         return (cut.map_or(Test::Present, |&cut| Test::AtMost(cut)), node.has(Node::MISSING_LEFT));
     }
     let words = (0..).step_by(32).zip(set).filter(|(_, word)| **word != 0);
-    let listed =
+    let left_bins =
         words.flat_map(|(first, word)| (0..32).filter(move |bit| word >> bit & 1 == 1).map(move |bit| first + bit));
-    (Test::OneOf(listed.filter_map(|bin: u32| bin.checked_sub(1)).collect()), set[0] & 1 == 1)
+    (Test::OneOf(left_bins.filter_map(|bin: u32| bin.checked_sub(1)).collect()), set[0] & 1 == 1)
 }

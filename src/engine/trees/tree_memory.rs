@@ -1,5 +1,6 @@
-//! The host memory that finished trees take. They are outside the memory ledger, and grow with every round, so the
-//! plan bounds them and the boosting loop ends while there is still room to save them.
+//! The host memory that finished trees take. They are not counted by the memory ledger (the record of device
+//! allocations), and grow with every round, so the plan bounds them and the boosting loop ends while there is still
+//! room to save them.
 
 use super::outline::TableOutline;
 use super::tree::{Test, Tree, TreeNode};
@@ -70,13 +71,13 @@ impl TreeMemory {
             return;
         }
         self.checked_at_bytes = self.bytes;
-        let needed = MIN_FREE_BYTES + SPARE_COPIES * self.bytes + LATE_ROUNDS * round_bytes;
-        if let Some(host) = host_memory().ok().filter(|host| host.free < needed) {
+        let needed_bytes = MIN_FREE_BYTES + SPARE_COPIES * self.bytes + LATE_ROUNDS * round_bytes;
+        if let Some(host) = host_memory().ok().filter(|host| host.free < needed_bytes) {
             self.shortage = Some(format!(
                 "its trees take {} of host memory and need {} more to be saved and read back, but {}. \
                  Allow it more memory, or lower model.rounds, model.max_depth or model.max_leaves",
                 units::bytes(self.bytes),
-                units::bytes(needed),
+                units::bytes(needed_bytes),
                 host.describe_free(),
             ));
         }

@@ -8,9 +8,9 @@ use crate::support::error::{Error, Result};
 use crate::support::math::deterministic_sum;
 
 /// `detect` treats integer weights as counts if their mean is at most this.
-const LARGEST_MEAN_COUNT: f64 = 10.0;
+const MAX_MEAN_COUNT: f64 = 10.0;
 /// No weight is more than this many units, so that weighted gradients stay within f32.
-const LARGEST_RATIO: f64 = 1e15;
+const MAX_WEIGHT_RATIO: f64 = 1e15;
 const SAMPLE_ROWS: usize = 1 << 16;
 
 pub struct Weights<'a> {
@@ -20,6 +20,7 @@ pub struct Weights<'a> {
     pub are_counts: bool,
     /// The weight of one observation: 1 for counts, and otherwise that of a typical row.
     pub unit: f64,
+    /// The number of observations: the total weight for counts, and otherwise the number of rows with any weight.
     pub observations: f64,
 }
 
@@ -34,14 +35,14 @@ impl<'a> Weights<'a> {
             _ if data.target.objective.is_ranking() => false,
             WeightKind::Relative => false,
             WeightKind::Counts => true,
-            WeightKind::Detect => total / rows as f64 <= LARGEST_MEAN_COUNT && are_integers(raw_weights),
+            WeightKind::Detect => total / rows as f64 <= MAX_MEAN_COUNT && are_integers(raw_weights),
         };
         if are_counts {
             return Self { raw_weights: Some(raw_weights), kind, are_counts, unit: 1.0, observations: total };
         }
         let weighted_rows = (0..rows).filter(|&row| raw_weights[row] > 0.0);
-        let unit =
-            typical(weighted_rows.clone(), |row| raw_weights[row]).map_or(1.0, |unit| unit.max(total / LARGEST_RATIO));
+        let unit = typical(weighted_rows.clone(), |row| raw_weights[row])
+            .map_or(1.0, |unit| unit.max(total / MAX_WEIGHT_RATIO));
         Self { raw_weights: Some(raw_weights), kind, are_counts, unit, observations: weighted_rows.count() as f64 }
     }
 

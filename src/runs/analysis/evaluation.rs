@@ -13,7 +13,7 @@ use crate::data::{Binning, Cell, LabelledRows, ProgressFn, QueryCounts, Segment}
 use crate::engine::metrics::{self, ScoredRows, fails_baseline};
 use crate::engine::trees::Model;
 use crate::engine::trees::drift::Drift;
-use crate::engine::trees::explain::by_gain;
+use crate::engine::trees::explain::importance_by_gain;
 use crate::engine::trees::intervals::Coverage;
 use crate::runs::{HeldOut, Scores};
 use crate::support::error::Result;
@@ -250,7 +250,7 @@ impl Scorer<'_> {
     /// Searches the model's features, those with the most gain first. Also returns the number of rows searched.
     fn worst_segments(&self, source: &LabelledRows, on_progress: ProgressFn) -> Result<(Vec<WorstSegment>, u64)> {
         let (model, all_rows) = (self.predicted.model, &self.predicted.rows);
-        let used_features = by_gain(model).into_iter().map(|gain| gain.feature);
+        let used_features = importance_by_gain(model).into_iter().map(|gain| gain.feature);
         let names = indexmap::IndexSet::<String>::from_iter(
             used_features.chain(model.fields().into_iter().map(|field| field.name)),
         );

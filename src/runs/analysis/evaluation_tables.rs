@@ -3,7 +3,7 @@
 use super::evaluation::{Evaluation, RowSetScores, SegmentScores, WorstSegment};
 use super::lift::{LiftBand, Means};
 use crate::data::Cell;
-use crate::engine::trees::explain::words::{Scale, number, percent};
+use crate::engine::trees::explain::text::{ColumnFormat, number, percent};
 use crate::runs::summary;
 use crate::support::{text, units};
 
@@ -33,7 +33,7 @@ impl SegmentScores {
 
 impl Means {
     pub fn to_text(self) -> String {
-        let bias = Scale::of([self.actual, self.predicted]).signed(self.bias);
+        let bias = ColumnFormat::of([self.actual, self.predicted]).format_signed(self.bias);
         format!("{} actual, {} predicted, a bias of {bias}", number(self.actual), number(self.predicted))
     }
 }
@@ -41,7 +41,7 @@ impl Means {
 impl Evaluation {
     /// A row for each value or bin of the column `by`.
     pub fn segment_table(&self) -> Option<TextTable> {
-        let (column_name, scale) =
+        let (column_name, column_format) =
             (self.by.as_ref()?, scale_of(self.segments.iter().filter_map(|segment| segment.scores.means)));
         let row = |segment: &SegmentScores| {
             let scores = &segment.scores;
@@ -55,7 +55,7 @@ impl Evaluation {
             if let (Some((metric, score)), None) = (scores.baseline.0.first(), &scores.against) {
                 cells.push((format!("baseline {metric}"), summary::score_text(*score)));
             }
-            cells.extend(self.overall.means.iter().flat_map(|_| mean_cells(scores.means, scale)));
+            cells.extend(self.overall.means.iter().flat_map(|_| mean_cells(scores.means, column_format)));
             if let Some(interval) = scores.interval {
                 cells.push(cell("coverage", format!("{:.1} %", 100.0 * interval.coverage)));
                 cells.push(cell("width", units::score(interval.width)));
@@ -67,14 +67,14 @@ impl Evaluation {
     }
 
     pub fn worst_segment_table(&self) -> Option<TextTable> {
-        let scale = scale_of(self.worst_segments.iter().filter_map(|worst| worst.segment.scores.means));
+        let column_format = scale_of(self.worst_segments.iter().filter_map(|worst| worst.segment.scores.means));
         let row = |WorstSegment { column, segment, loss_ratio, .. }: &WorstSegment| {
             let label = format!("{}: {}", text::shorten(column, 30), segment.label());
             let mut cells = vec![cell("worst segments", label), cell("rows", units::count(segment.rows))];
             cells.extend(score_cells(&segment.scores, 1));
             let ratio = if *loss_ratio < 1e3 { format!("{loss_ratio:.1}x") } else { "over 1,000x".to_owned() };
             cells.push(cell("loss vs rest", ratio));
-            cells.extend(self.overall.means.iter().flat_map(|_| mean_cells(segment.scores.means, scale)));
+            cells.extend(self.overall.means.iter().flat_map(|_| mean_cells(segment.scores.means, column_format)));
             cells.extend(other_model_cells(&segment.scores));
             cells
         };
@@ -93,11 +93,11 @@ impl Evaluation {
 
     pub fn lift_table(&self) -> Option<TextTable> {
         let bands = &self.lift.as_ref()?.bands;
-        let scale = scale_of(bands.iter().map(|band| band.means));
+        let column_format = scale_of(bands.iter().map(|band| band.means));
         let row = |(position, band): (usize, &LiftBand)| {
             let label = if position == 0 { "1 (highest)".to_owned() } else { (position + 1).to_string() };
             let mut cells = vec![cell("by prediction", label), cell("rows", units::count(band.rows))];
-            cells.extend(mean_cells(Some(band.means), scale));
+            cells.extend(mean_cells(Some(band.means), column_format));
             cells.extend(band.lift.map(|lift| cell("lift", format!("{lift:.2}"))));
             cells.extend(band.captured.map(|captured| cell("captured", percent(captured))));
             cells
@@ -110,8 +110,8 @@ fn cell(header: &str, text: String) -> (String, String) {
     (header.to_owned(), text)
 }
 
-fn scale_of(means: impl Iterator<Item = Means>) -> Scale {
-    Scale::of(means.flat_map(|means| [means.actual, means.predicted]))
+fn scale_of(means: impl Iterator<Item = Means>) -> ColumnFormat {
+    ColumnFormat::of(means.flat_map(|means| [means.actual, means.predicted]))
 }
 
 fn score_cells(scores: &RowSetScores, max_metrics: usize) -> Cells {
@@ -124,8 +124,14 @@ fn score_cells(scores: &RowSetScores, max_metrics: usize) -> Cells {
         .collect()
 }
 
-fn mean_cells(means: Option<Means>, scale: Scale) -> Cells {
-    let texts = means.map(|means| [scale.plain(means.actual), scale.plain(means.predicted), scale.signed(means.bias)]);
+fn mean_cells(means: Option<Means>, column_format: ColumnFormat) -> Cells {
+    let texts = means.map(|means| {
+        [
+            column_format.format(means.actual),
+            column_format.format(means.predicted),
+            column_format.format_signed(means.bias),
+        ]
+    });
     ["actual", "predicted", "bias"].map(str::to_owned).into_iter().zip(texts.unwrap_or_default()).collect()
 }
 

@@ -6,18 +6,23 @@ use std::sync::Arc;
 use crate::data::{ProgressFn, UnsplitRows};
 use crate::engine::metrics;
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::Study;
+use crate::engine::trees::explain::ModelStudy;
 use crate::runs::{Store, import};
 use crate::support::error::Result;
 use crate::support::warning::{Warning, WarningKind};
 
-/// Reads the run's data again and builds a [`Study`]. Also returns warnings about the reliability of its results.
-pub fn study(store: &Store, id: &str, model: Arc<Model>, on_progress: ProgressFn) -> Result<(Study, Vec<Warning>)> {
+/// Reads the run's data again and builds a [`ModelStudy`]. Also returns warnings about the reliability of its results.
+pub fn study(
+    store: &Store,
+    id: &str,
+    model: Arc<Model>,
+    on_progress: ProgressFn,
+) -> Result<(ModelStudy, Vec<Warning>)> {
     let (record, config) = (store.record(id)?, store.config(id)?);
     if record.imported_from.is_some() {
         let metric = metrics::resolve(&[], model.target().objective)?[0];
         let mut rows = import::scored_rows(store, &record, on_progress)?;
-        return Ok((Study::of_file(model, &mut rows, metric, on_progress)?, rows.warnings));
+        return Ok((ModelStudy::of_file(model, &mut rows, metric, on_progress)?, rows.warnings));
     }
     let rows = UnsplitRows::read(&config, on_progress)?;
     record.check_data_unchanged(rows.hash())?;
@@ -26,13 +31,13 @@ pub fn study(store: &Store, id: &str, model: Arc<Model>, on_progress: ProgressFn
     let has_seen_valid_rows = record.final_fit.is_some() && config.data.valid.is_none();
     if (has_seen_valid_rows || record.has_pooled_folds()) && !loaded.dataset.valid_targets.is_empty() {
         let mut validation =
-            Study::new(Arc::new(store.validation_trees(&record)?), &loaded.dataset, metric, on_progress)?;
+            ModelStudy::new(Arc::new(store.validation_trees(&record)?), &loaded.dataset, metric, on_progress)?;
         validation.is_untuned = record.is_ensemble;
         let held_out = store.held_out(id)?.valid();
-        let study = Study::of_file(model, &mut rows.held_out_rows(&held_out.numbers)?, metric, on_progress)?;
-        return Ok((study.scored_by(&held_out.numbers, &held_out.margins, validation), Vec::new()));
+        let study = ModelStudy::of_file(model, &mut rows.held_out_rows(&held_out.numbers)?, metric, on_progress)?;
+        return Ok((study.with_held_out_scores(&held_out.numbers, &held_out.margins, validation), Vec::new()));
     }
-    let study = Study::new(model, &loaded.dataset, metric, on_progress)?;
+    let study = ModelStudy::new(model, &loaded.dataset, metric, on_progress)?;
     let warning = "no rows were held out, so this is measured on training rows, and looks too good";
     let warnings =
         Vec::from_iter(study.summary().is_training().then(|| Warning::new(WarningKind::TrainedRowsScored, warning)));

@@ -20,7 +20,7 @@ use super::store::labels;
 use super::store::threshold::SavedThreshold;
 use super::worker::cross_validation::CrossValidation;
 use super::worker::final_fit::FinalFit;
-use super::{Latest, Rank, Split};
+use super::{OutOfTimeEvaluation, RankRecord, Split};
 use crate::config::{Config, Metric, ModelKind, Objective, UNLIMITED_ROUNDS};
 use crate::data::{Detected, InteractionCounts, RowCounts, SplitSummary};
 use crate::engine::backend::DeviceInfo;
@@ -79,7 +79,7 @@ pub struct Record {
     pub ranks: Option<u32>,
     /// Details of each rank, if there are several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub per_rank: Vec<Rank>,
+    pub per_rank: Vec<RankRecord>,
     /// The path of the data.
     pub data: String,
     pub target: Option<String>,
@@ -126,7 +126,7 @@ pub struct Record {
     pub cross_validation: Option<CrossValidation>,
     /// How the out-of-time score was measured, if it was.
     #[serde(rename = "latest", skip_serializing_if = "Option::is_none")]
-    pub out_of_time: Option<Latest>,
+    pub out_of_time: Option<OutOfTimeEvaluation>,
     /// `split.folds`. Until `folds` is filled in, `metrics` is of one fold alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub planned_folds: Option<u32>,

@@ -4,7 +4,7 @@ use super::folds::{Folds, Trainers};
 use super::trainer_pool::Work;
 use crate::config::{Config, TreeParams};
 use crate::data::RowCounts;
-use crate::engine::progress::{Observer, Outcome, Progress};
+use crate::engine::progress::{Observer, Progress, TrainingOutcome};
 use crate::engine::trees::Model;
 use crate::support::error::{Error, Result};
 
@@ -16,7 +16,7 @@ pub struct FinalTrees {
     /// The number of rows that it learned from.
     pub rows: u64,
     /// The outcome of the last seed.
-    pub outcome: Outcome,
+    pub outcome: TrainingOutcome,
 }
 
 /// The rounds of each seed of the final fit. `rows` are those of the last fold.

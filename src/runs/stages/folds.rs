@@ -13,8 +13,8 @@ use crate::config::{Config, MAX_ROUNDS, Metric, Schedule, TreeParams};
 use crate::data::{LoadedDataset, RowCounts, SplitSummary, UnsplitRows};
 use crate::engine::backend::Session;
 use crate::engine::metrics;
-use crate::engine::progress::{self, Ending, Observer, Outcome, Round};
-use crate::engine::rounds::Stopping;
+use crate::engine::progress::{self, Ending, Observer, Round, TrainingOutcome};
+use crate::engine::rounds::StoppingRule;
 use crate::engine::trees::start::training_metrics;
 use crate::engine::trees::{Binned, Model, TreeScores};
 use crate::runs::record::scores::Metrics;
@@ -111,7 +111,7 @@ pub fn predict_last_fold(
     binned: &Binned,
     params: &TreeParams,
     model: &Model,
-    outcome: &Outcome,
+    outcome: &TrainingOutcome,
 ) -> Option<Result<HeldOut>> {
     if loaded.dataset.valid_targets.is_empty() || outcome.ending == Ending::OutOfMemory {
         return None;
@@ -312,14 +312,14 @@ fn score_fold(trainer: &mut FoldTrainer, task: FoldTask, observer: &mut dyn Obse
 
 /// Applies early stopping to the mean of the curves. Returns the best round so far, and why training ends if it does.
 fn stop_mean_curve(curves: &[&[Round]], metric: Metric, schedule: Schedule) -> (u32, Option<Ending>) {
-    let mut stopping = Stopping::new(metric, schedule, None);
+    let mut stopping = StoppingRule::new(metric, schedule, None);
     let common_length = curves.iter().map(|curve| curve.len()).min().unwrap_or(0) as u32;
     let (mut last_round, mut ending) = (0, None);
     while last_round < common_length && ending.is_none() {
         last_round += 1;
-        if stopping.scores(last_round) {
+        if stopping.is_scored_round(last_round) {
             let valid = mean_scores(curves.iter().map(|curve| &curve[last_round as usize - 1].valid));
-            ending = stopping.ending(&Round { round: last_round, seconds: 0.0, train: Vec::new(), valid }, false);
+            ending = stopping.record_round(&Round { round: last_round, seconds: 0.0, train: Vec::new(), valid }, false);
         }
     }
     (stopping.best().map_or(last_round, |best| best.round), ending)

@@ -13,11 +13,11 @@ pub use folds::{Fold, Folds, RoundCost, TrainedFold, Validated, predict_last_fol
 pub use trainer::max_kept_folds;
 pub use trainer_pool::{PoolPlan, TrainerPool};
 
-use crate::engine::progress::{Ending, Outcome};
+use crate::engine::progress::{Ending, TrainingOutcome};
 use crate::support::error::{Error, Result};
 
 /// Fails if training was stopped or ran out of memory, since its model would then not be the config's.
-fn check_complete(outcome: &Outcome) -> Result<()> {
+fn check_complete(outcome: &TrainingOutcome) -> Result<()> {
     match outcome.ending {
         Ending::AllRounds | Ending::EarlyStopping => Ok(()),
         Ending::Stopped => Err(Error::Interrupted),
@@ -35,7 +35,7 @@ mod tests {
 
     #[test]
     fn training_that_ran_out_of_memory_is_not_scored() {
-        let outcome = |ending| Outcome {
+        let outcome = |ending| TrainingOutcome {
             rounds: 3,
             best_round: 3,
             ending,

@@ -7,8 +7,8 @@ use super::folds::TrainedFold;
 use crate::config::{FeaturesConfig, TreeParams};
 use crate::data::{LoadedDataset, UnsplitRows};
 use crate::engine::backend::Session;
-use crate::engine::progress::{Observer, Outcome, Progress, Round};
-use crate::engine::rounds::{Checkpoint, Checkpointing, Position};
+use crate::engine::progress::{Observer, Progress, Round, TrainingOutcome};
+use crate::engine::rounds::{Checkpoint, Checkpointing, TrainingPosition};
 use crate::engine::trees::start::training_metrics;
 use crate::engine::trees::{Binned, Model};
 use crate::support::error::Result;
@@ -121,8 +121,9 @@ impl<'a> FoldTrainer<'a> {
         }
         let (trees, curve) =
             earlier_training.map(|trained| (trained.model.into_trees(), trained.curve)).unwrap_or_default();
-        let checkpoint =
-            curve.last().map(|last| Checkpoint { position: Position { last: last.clone(), best: None }, state: trees });
+        let checkpoint = curve
+            .last()
+            .map(|last| Checkpoint { position: TrainingPosition { last: last.clone(), best: None }, state: trees });
         let mut recorder = CurveRecorder { observer, curve };
         let (model, outcome) = session.boost(
             binned,
@@ -136,7 +137,11 @@ impl<'a> FoldTrainer<'a> {
     }
 
     /// Trains one forest of a final fit. Also returns the number of rows that it learned from.
-    pub fn fit_all_rows(&mut self, params: &TreeParams, observer: &mut dyn Observer) -> Result<(Model, Outcome, u64)> {
+    pub fn fit_all_rows(
+        &mut self,
+        params: &TreeParams,
+        observer: &mut dyn Observer,
+    ) -> Result<(Model, TrainingOutcome, u64)> {
         let session = self.session;
         let PreparedFold { loaded, binned, .. } = self.prepare(TrainingRows::All, params, observer)?;
         let (model, outcome) = session.boost(binned, &loaded.dataset, params, Checkpointing::default(), observer)?;

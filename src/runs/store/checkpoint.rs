@@ -13,7 +13,7 @@ use super::models::model_file;
 use crate::engine::progress::Side;
 use crate::engine::recommenders::stored::StoredModel;
 use crate::engine::recommenders::{Factors, Snapshot, Snapshots};
-use crate::engine::rounds::{Checkpoint, Position};
+use crate::engine::rounds::{Checkpoint, TrainingPosition};
 use crate::engine::trees::{GrownTrees, Model};
 use crate::runs::{Record, Store, Versioned, check_format};
 use crate::support::error::{Error, Result};
@@ -27,7 +27,7 @@ const FORMAT: u32 = 1;
 
 /// A checkpoint of any kind of model.
 pub struct StoredCheckpoint {
-    pub position: Position,
+    pub position: TrainingPosition,
     pub trees: GrownTrees,
     factors: Snapshots,
 }
@@ -35,7 +35,7 @@ pub struct StoredCheckpoint {
 #[derive(Serialize, Deserialize)]
 struct Header<Trees> {
     format: u32,
-    position: Position,
+    position: TrainingPosition,
     model: Option<ModelFile>,
     trees: Trees,
     matrices: Vec<SnapshotShape>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::folders::{EntryKind, write_json};
 use crate::config::{Metric, Objective};
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::words::number;
+use crate::engine::trees::explain::text::number;
 use crate::engine::trees::explain::{Task, Threshold};
 use crate::runs::record::scores::Metrics;
 use crate::runs::{Record, Store, Versioned, check_format};

@@ -15,7 +15,7 @@ use super::record::{self, Failure};
 use super::store::folders::EntryKind;
 use super::store::lock::WorkerLock;
 use super::worker::{launch, ranks};
-use super::{PairedDifference, Record, Status, Store, Watcher};
+use super::{PairedDifference, ProgressDisplay, Record, Status, Store};
 use crate::config::{Config, SweepMethod};
 use crate::runs::{RunId, SweepId};
 use crate::support::error::{Error, Result};
@@ -120,7 +120,7 @@ fn discard_if_rejected(store: &Store, id: &str, is_resumed: bool, error: Error) 
 
 impl NewSweep {
     pub fn create(store: &Store, config: &Config) -> Result<Self> {
-        ranks::check_one_rank(config, "a sweep")?;
+        ranks::require_single_rank(config, "a sweep")?;
         let config = with_absolute_paths(config);
         let trials = config.planned_trials(config.trials()?.len() as u32);
         let axes = config.sweep.values.iter().map(|axis| SweptKey { key: axis.key.to_owned(), log: axis.is_log() });
@@ -159,10 +159,10 @@ impl NewSweep {
     }
 
     /// Runs the sweep in the foreground, taking over this process's signals. Also returns whether a signal stopped it.
-    pub fn run_here(self, watcher: &mut dyn Watcher) -> Result<(Sweep, bool)> {
+    pub fn run_here(self, display: &mut dyn ProgressDisplay) -> Result<(Sweep, bool)> {
         let mut worker = SweepWorker::attach(&self.store, self.sweep.clone())?;
         worker
-            .run(watcher)
+            .run(display)
             .map_err(|error| discard_if_rejected(&self.store, &self.sweep.id, self.is_resumed, error))?;
         Ok(worker.into_result())
     }

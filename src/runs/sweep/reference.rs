@@ -13,11 +13,11 @@ use crate::runs::analysis::recommender_scores::estimate_on_held_out_pairs;
 use crate::runs::stages::{Folds, PoolPlan};
 use crate::runs::store::FACTORS;
 use crate::runs::worker::cache::BinCache;
-use crate::runs::worker::prepared::{Fitted, PreparedData};
+use crate::runs::worker::prepared::{PreparedData, TrainedModel};
 use crate::runs::worker::reporter;
 use crate::runs::worker::stopping::StopRequests;
 use crate::runs::worker::validation::StopOnlyObserver;
-use crate::runs::{HeldOut, NoWatcher, PairedDifference, Record, Store, resolve_tree_defaults};
+use crate::runs::{HeldOut, NoDisplay, PairedDifference, Record, Store, resolve_tree_defaults};
 use crate::support::error::{Error, Result};
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub fn reference_score(
     };
     if leader.planned_folds.is_none() {
         let mut prepared =
-            PreparedData::load(&config, BinCache::default(), &session.communicator, stop, &mut NoWatcher)?;
+            PreparedData::load(&config, BinCache::default(), &session.communicator, stop, &mut NoDisplay)?;
         prepared.choose_half_life(&mut config, session, stop)?;
         prepared.resolve_config(&mut config);
         // Nothing records this training, so its reports are dropped.
@@ -78,7 +78,7 @@ pub fn reference_score(
 fn compare_recommenders(
     store: &Store,
     leader: &Record,
-    defaults: &Fitted,
+    defaults: &TrainedModel,
     metric: Metric,
     session: &Session,
 ) -> Option<PairedDifference> {

@@ -16,7 +16,7 @@ use crate::runs::worker::cache::BinCache;
 use crate::runs::worker::prepared::PreparedData;
 use crate::runs::worker::stopping::StopRequests;
 use crate::runs::worker::validation::Stages;
-use crate::runs::{Record, Status, Store, Watcher, record};
+use crate::runs::{ProgressDisplay, Record, Status, Store, record};
 use crate::support::error::{Error, Result};
 
 pub struct SweepWorker<'a> {
@@ -38,9 +38,9 @@ impl<'a> SweepWorker<'a> {
     }
 
     /// Trains the remaining trials, and records the final status whether or not that succeeded.
-    pub fn run(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+    pub fn run(&mut self, display: &mut dyn ProgressDisplay) -> Result<()> {
         let _span = tracing::info_span!("sweep", id = self.sweep.id.as_str()).entered();
-        let stopped_early = self.train_all_trials(watcher).map(|()| false);
+        let stopped_early = self.train_all_trials(display).map(|()| false);
         let (status, result) = Status::from_result(stopped_early);
         let sweep = &mut self.sweep;
         (sweep.status, sweep.waiting, sweep.ended) = (status, None, Some(record::now()));
@@ -54,13 +54,13 @@ impl<'a> SweepWorker<'a> {
         (self.sweep, was_interrupted)
     }
 
-    fn train_all_trials(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+    fn train_all_trials(&mut self, display: &mut dyn ProgressDisplay) -> Result<()> {
         let config = self.store.config(&self.sweep.id)?;
         let mut trials = config.trials()?;
-        let lease = self.acquire_device(&config, &trials, watcher)?;
+        let lease = self.acquire_device(&config, &trials, display)?;
         let mut record_with_device = Record::new(&config);
         lease.describe(&mut record_with_device);
-        watcher.opened(&record_with_device);
+        display.show_device_opened(&record_with_device);
         // Reverse the order so that, if a trial has two runs, the better one is inserted last and kept.
         let runs = self.store.trials(&self.sweep.id)?.into_iter().rev();
         self.runs = runs.filter_map(|run| Some((run.trial?, run.without_threshold()))).collect();
@@ -69,7 +69,7 @@ impl<'a> SweepWorker<'a> {
         for rung in self.sweep.promoted.len()..self.sweep.rungs.len().max(1) {
             let rung_trials =
                 self.sweep.promoted.last().cloned().unwrap_or_else(|| (1..=trials.len() as u32).collect());
-            self.train_trials(&rung_trials, &trials, rung, &mut last_data, &lease, watcher)?;
+            self.train_trials(&rung_trials, &trials, rung, &mut last_data, &lease, display)?;
             if rung + 1 < self.sweep.rungs.len() {
                 let ranked = self.ranked_runs(|number| rung_trials.contains(&number))?;
                 let best_runs = ranked.iter().take(rung_trials.len().div_ceil(HALVING_FACTOR as usize));
@@ -92,12 +92,12 @@ impl<'a> SweepWorker<'a> {
                 0,
                 &mut last_data,
                 &lease,
-                watcher,
+                display,
             )?;
         }
         let winner = self.ranked_runs(|_| true)?.first().map(|winner| (*winner).clone());
         self.sweep.best = winner.as_ref().map(|winner| winner.id.clone());
-        self.finalize_winner(last_data, &trials, &lease, watcher)?;
+        self.finalize_winner(last_data, &trials, &lease, display)?;
         winner.map_or(Ok(()), |winner| self.score_defaults(&config, &winner, &lease))
     }
 
@@ -109,22 +109,22 @@ impl<'a> SweepWorker<'a> {
         rung: usize,
         last_data: &mut Option<(Trial, PreparedData)>,
         lease: &DeviceLease,
-        watcher: &mut dyn Watcher,
+        display: &mut dyn ProgressDisplay,
     ) -> Result<()> {
         let tasks: Vec<_> = numbers.iter().filter_map(|&number| self.remaining_task(number, trials, rung)).collect();
         for tasks in tasks.chunk_by(|one, other| one.trial.shares_data_with(other.trial)) {
-            let prepared = self.load_data(last_data, tasks[0].trial, watcher)?;
+            let prepared = self.load_data(last_data, tasks[0].trial, display)?;
             let mut record_with_device = Record::default();
             lease.describe(&mut record_with_device);
             let trainer = TrialTrainer { store: self.store, sweep: &self.sweep, record_with_device, stop: &self.stop };
             let sizing_run = self.runs.values().find(|run| run.status == Status::Finished);
-            let runs = trainer.train(tasks, sizing_run, &lease.session, prepared, watcher)?;
+            let runs = trainer.train(tasks, sizing_run, &lease.session, prepared, display)?;
             self.runs.extend(runs.into_iter().filter_map(|run| Some((run.trial?, run))));
         }
         self.stop.check()?;
         if self.runs.values().any(Record::awaits_folds) {
             self.mark_running()?;
-            let mut stages = Stages { store: self.store, session: &lease.session, stop: &self.stop, watcher };
+            let mut stages = Stages { store: self.store, session: &lease.session, stop: &self.stop, display };
             stages.cross_validate_trials(self.runs.values_mut())?;
         }
         Ok(())
@@ -164,31 +164,36 @@ impl<'a> SweepWorker<'a> {
         mut last_data: Option<(Trial, PreparedData)>,
         trials: &[Trial],
         lease: &DeviceLease,
-        watcher: &mut dyn Watcher,
+        display: &mut dyn ProgressDisplay,
     ) -> Result<()> {
         let winner_entry = self.runs.iter().find(|(_, run)| Some(&run.id) == self.sweep.best.as_ref());
         let Some((&number, winner)) = winner_entry else { return Ok(()) };
         let Some(trial) = (number as usize).checked_sub(1).and_then(|index| trials.get(index)) else { return Ok(()) };
         let (mut winner, config) = (winner.clone(), self.store.config(&winner.id)?);
         if winner.final_fit.is_none() && config.has_final_fit() {
-            self.load_data(&mut last_data, trial, watcher)?;
+            self.load_data(&mut last_data, trial, display)?;
             winner.final_percent = Some(0);
         } else if winner.kind.uses_interactions() && config.has_test_set() && winner.metrics.test.is_empty() {
-            self.load_data(&mut last_data, trial, watcher)?;
+            self.load_data(&mut last_data, trial, display)?;
         }
         let prepared = last_data.filter(|(earlier, _)| earlier.shares_data_with(trial));
         let mut data = prepared.map(|(_, prepared)| prepared.into_final_stage_data()).unwrap_or_default();
-        let mut stages = Stages { store: self.store, session: &lease.session, stop: &self.stop, watcher };
+        let mut stages = Stages { store: self.store, session: &lease.session, stop: &self.stop, display };
         let result = stages.finalize_run(&mut winner, &config, &mut data);
         winner.warn_of_missing_final_fit();
         result.and(self.store.save_record(&winner))
     }
 
-    fn acquire_device(&mut self, config: &Config, trials: &[Trial], watcher: &mut dyn Watcher) -> Result<DeviceLease> {
+    fn acquire_device(
+        &mut self,
+        config: &Config,
+        trials: &[Trial],
+        display: &mut dyn ProgressDisplay,
+    ) -> Result<DeviceLease> {
         let Self { store, sweep, stop, queue_position, .. } = self;
         let (id, configs) = (sweep.id.clone(), Vec::from_iter(trials.iter().map(|trial| &trial.config)));
         let lease = Request::new(&id, *queue_position, config.device).wait(store, &configs, stop, &mut |reason| {
-            watcher.waiting(reason);
+            display.show_waiting(reason);
             sweep.waiting = Some(reason.to_owned());
             store.save_sweep(sweep)
         })?;
@@ -222,12 +227,12 @@ impl<'a> SweepWorker<'a> {
         &mut self,
         last_data: &'m mut Option<(Trial, PreparedData)>,
         trial: &Trial,
-        watcher: &mut dyn Watcher,
+        display: &mut dyn ProgressDisplay,
     ) -> Result<&'m mut PreparedData> {
         let reusable_data =
             last_data.take().filter(|(earlier, _)| earlier.shares_data_with(trial)).map(|(_, prepared)| prepared);
         let prepared = reusable_data.map_or_else(
-            || PreparedData::load(&trial.config, BinCache::open(self.store)?, &Default::default(), &self.stop, watcher),
+            || PreparedData::load(&trial.config, BinCache::open(self.store)?, &Default::default(), &self.stop, display),
             Ok,
         )?;
         if self.sweep.data_hash.get_or_insert_with(|| prepared.hash().to_owned()) != prepared.hash() {

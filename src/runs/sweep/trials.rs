@@ -13,11 +13,11 @@ use crate::engine::backend::Session;
 use crate::runs::retrain::resume;
 use crate::runs::stages::PoolPlan;
 use crate::runs::worker::cache::BinCache;
-use crate::runs::worker::prepared::{Fitted, PreparedData};
+use crate::runs::worker::prepared::{PreparedData, TrainedModel};
 use crate::runs::worker::recorder::Recorder;
-use crate::runs::worker::reporter::{self, Feed};
+use crate::runs::worker::reporter::{self, ReportReceiver};
 use crate::runs::worker::stopping::StopRequests;
-use crate::runs::{NewRun, NoWatcher, Record, RunId, Status, Store, Watcher, worker};
+use crate::runs::{NewRun, NoDisplay, ProgressDisplay, Record, RunId, Status, Store, worker};
 use crate::support::error::{Error, Result};
 use crate::support::text;
 
@@ -78,13 +78,13 @@ impl TrialTrainer<'_> {
         sizing_run: Option<&Record>,
         session: &Session,
         prepared: &mut PreparedData,
-        watcher: &mut dyn Watcher,
+        display: &mut dyn ProgressDisplay,
     ) -> Result<Vec<Record>> {
-        let (watcher, column_count) = (&Mutex::new(watcher), prepared.column_count());
+        let (display, column_count) = (&Mutex::new(display), prepared.column_count());
         // For a table, one trial trains alone first, and its size decides how many can train at once.
         let (sizing_tasks, other_tasks) =
             tasks.split_at(usize::from(column_count.is_some() && sizing_run.is_none()).min(tasks.len()));
-        let mut runs = self.train_queued(&TaskQueue::new(sizing_tasks), session, prepared, watcher)?;
+        let mut runs = self.train_queued(&TaskQueue::new(sizing_tasks), session, prepared, display)?;
         let Some(config) = other_tasks.first().map(|task| &task.trial.config) else { return Ok(runs) };
         let queue = &TaskQueue::new(other_tasks);
         let sizing_run = sizing_run.or(runs.first().filter(|run| run.status == Status::Finished));
@@ -92,7 +92,7 @@ impl TrialTrainer<'_> {
             .zip(column_count)
             .map(|(run, column_count)| PoolPlan::sized_like(run, column_count, session, config, other_tasks.len()));
         let Some(plan) = plan.transpose()?.filter(|plan| plan.count > 1 && other_tasks.len() > 1) else {
-            runs.extend(self.train_queued(queue, session, prepared, watcher)?);
+            runs.extend(self.train_queued(queue, session, prepared, display)?);
             return Ok(runs);
         };
 
@@ -100,11 +100,11 @@ impl TrialTrainer<'_> {
         let train_on_thread = |session: Result<Session>| {
             let session = session?;
             let mut thread_data =
-                PreparedData::load(config, BinCache::default(), &session.communicator, self.stop, &mut NoWatcher)?;
+                PreparedData::load(config, BinCache::default(), &session.communicator, self.stop, &mut NoDisplay)?;
             if thread_data.hash() != hash {
                 return Err(Error::input(format!("{} changed during the sweep", config.data.path.display())));
             }
-            self.train_queued(queue, &session, &mut thread_data, watcher)
+            self.train_queued(queue, &session, &mut thread_data, display)
         };
         std::thread::scope(|scope| {
             for thread in plan.spawn(scope, session, &train_on_thread) {
@@ -120,7 +120,7 @@ impl TrialTrainer<'_> {
         queue: &Mutex<TaskQueue>,
         session: &Session,
         prepared: &mut PreparedData,
-        watcher: &Mutex<&mut dyn Watcher>,
+        display: &Mutex<&mut dyn ProgressDisplay>,
     ) -> Result<Vec<Record>> {
         std::thread::scope(|scope| {
             let (mut recorders, mut runs) = (VecDeque::new(), Vec::new());
@@ -129,13 +129,19 @@ impl TrialTrainer<'_> {
                 let config = self.config_of(task, session, prepared)?;
                 let (mut record, reopened) = self.record_of(task, &config)?;
                 let checkpoint = resume::prepare(self.store, &mut record, prepared, &config)?;
-                let (reporter, feed) = reporter::channel(self.stop);
+                let (reporter, receiver) = reporter::channel(self.stop);
                 let (result_sender, fitted) = mpsc::channel();
                 let reached = checkpoint.as_ref().map(|checkpoint| checkpoint.round_and_seconds());
-                let trial_recorder =
-                    TrialRecorder { store: self.store, stop: self.stop, config: config.clone(), reached, feed, fitted };
+                let trial_recorder = TrialRecorder {
+                    store: self.store,
+                    stop: self.stop,
+                    config: config.clone(),
+                    reached,
+                    receiver,
+                    fitted,
+                };
                 recorders
-                    .push_back(scope.spawn(move || trial_recorder.record_trial(record, reopened, id_order, watcher)));
+                    .push_back(scope.spawn(move || trial_recorder.record_trial(record, reopened, id_order, display)));
 
                 let trained = prepared.train(session, &config, checkpoint, reporter);
                 // After a device fault, every later trial would fail too.
@@ -193,8 +199,8 @@ struct TrialRecorder<'a> {
     config: Config,
     /// For a resumed trial, the round and the training seconds that its checkpoint had reached.
     reached: Option<(u32, f64)>,
-    feed: Feed,
-    fitted: Receiver<Result<Fitted>>,
+    receiver: ReportReceiver,
+    fitted: Receiver<Result<TrainedModel>>,
 }
 
 impl TrialRecorder<'_> {
@@ -204,20 +210,24 @@ impl TrialRecorder<'_> {
         record: Record,
         reopened: Option<NewRun>,
         id_order: IdOrderChannels,
-        watcher: &Mutex<&mut dyn Watcher>,
+        display: &Mutex<&mut dyn ProgressDisplay>,
     ) -> Result<Record> {
-        let watcher = || watcher.lock().unwrap_or_else(PoisonError::into_inner);
+        let display = || display.lock().unwrap_or_else(PoisonError::into_inner);
         id_order.previous_has_id.recv().ok();
         let stored = reopened.map_or_else(|| self.store.add(record.clone(), &self.config), Ok);
-        let NewRun { record: earlier_record, lock: _lock, .. } = stored.inspect_err(|_| self.feed.give_up())?;
+        let NewRun { record: earlier_record, lock: _lock, .. } =
+            stored.inspect_err(|_| self.receiver.request_stop())?;
         drop(id_order);
 
         let mut record = Record { id: earlier_record.id.clone(), ..record };
         let mut recorder = Recorder::new(self.store, &mut record, self.config, self.reached);
-        recorder.follow(&self.feed, self.stop, &mut |record, progress| watcher().progressed(record, progress));
-        let ending = self.fitted.recv().unwrap_or(Err(Error::Interrupted)).and_then(|fitted| recorder.keep(&fitted));
+        recorder.record_progress(&self.receiver, self.stop, &mut |record, progress| {
+            display().show_training_progress(record, progress)
+        });
+        let ending =
+            self.fitted.recv().unwrap_or(Err(Error::Interrupted)).and_then(|fitted| recorder.save_results(&fitted));
         let result = worker::conclude(self.store, &mut record, earlier_record, ending);
-        watcher().tried(&record);
+        display().show_trial_ended(&record);
         match result {
             Err(error @ Error::Other(_)) => Err(error),
             _ => Ok(record),

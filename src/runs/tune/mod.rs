@@ -4,8 +4,8 @@
 //! model.
 //! `worker/tuning.rs` then runs the [search](super::search), and saves the ensemble that is selected here.
 //!
-//! For an interaction log, `worker/log_tuning.rs` tries what `log_space.rs` proposes, and the single best trial becomes
-//! the run's model.
+//! For an interaction log, `worker/recommender_tuning.rs` tries what `log_space.rs` proposes, and the single best trial
+//! becomes the run's model.
 
 mod candidate;
 mod ensemble;
@@ -35,7 +35,7 @@ const TRIAL_SEED_STEP: u64 = 1 << 48;
 /// Stores a new run that searches for its model. The config's `[sweep]` section is ignored.
 pub fn create_tuned_run(store: &Store, config: &Config) -> Result<NewRun> {
     config.check_tunable()?;
-    ranks::check_one_rank(config, "tune")?;
+    ranks::require_single_rank(config, "tune")?;
     let mut config = Config { sweep: SweepConfig::default(), ..config.clone() };
     config.resolve_paths(Path::new("."));
     if config.tune.trials.is_none() {

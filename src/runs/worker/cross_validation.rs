@@ -1,13 +1,13 @@
 //! Cross-validates a stored run, and records the results.
 //!
-//! The run's main training is the last fold, so it is watched, stopped, resumed and replayed like any other run. Its
+//! The run's main training is the last fold, so it is monitored, stopped, resumed and replayed like any other run. Its
 //! model and its journal are reused here, so that fold is not trained again from the start.
 
 use std::sync::{Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use super::later_data::FinalStageData;
+use super::final_stage_data::FinalStageData;
 use super::ranks::ExtraFit;
 use super::stopping::StopRequests;
 use super::validation::{Stages, StopOnlyObserver};
@@ -18,13 +18,13 @@ use crate::engine::progress::{Progress, Round};
 use crate::runs::stages::{Fold, Folds, PoolPlan, TrainedFold, TrainerPool, Validated};
 use crate::runs::store::JOURNAL;
 use crate::runs::store::journal::Journal;
-use crate::runs::{Entry, JournalReader, NoWatcher, Record, Scores, Status, Store, Watcher, record};
+use crate::runs::{Entry, JournalReader, NoDisplay, ProgressDisplay, Record, Scores, Status, Store, record};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// Each score's mean and spread over the folds in which it is defined. Part of the run's record, and so a stored
-/// format.
+/// Each score's mean and spread over the folds in which it is defined. It is part of the run's record, and therefore a
+/// stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CrossValidation {
     pub mean: Scores,
@@ -37,13 +37,13 @@ pub struct CrossValidation {
 
 impl CrossValidation {
     fn of(folds: &[Fold], metrics: &[Metric], pooled: bool) -> Self {
-        let summarise = |(at, &metric): (usize, &Metric)| {
-            let scores: Vec<_> = folds.iter().filter_map(|fold| fold.metrics.valid.0.get(at)?.1).collect();
-            let (count, finite) =
+        let summarise = |(metric_index, &metric): (usize, &Metric)| {
+            let scores: Vec<_> = folds.iter().filter_map(|fold| fold.metrics.valid.0.get(metric_index)?.1).collect();
+            let (count, finite_score) =
                 (scores.len() as f64, |value: f64| (metric, Some(value).filter(|value| value.is_finite())));
             let mean = scores.iter().sum::<f64>() / count;
-            let squares: f64 = scores.iter().map(|score| (score - mean).powi(2)).sum();
-            (finite(mean), finite((squares / (count - 1.0).max(0.0)).sqrt()))
+            let squared_deviations: f64 = scores.iter().map(|score| (score - mean).powi(2)).sum();
+            (finite_score(mean), finite_score((squared_deviations / (count - 1.0).max(0.0)).sqrt()))
         };
         let (mean, std) = metrics.iter().enumerate().map(summarise).unzip();
         Self { mean: Scores(mean), std: Scores(std), pooled }
@@ -70,19 +70,19 @@ impl Stages<'_> {
     /// load the same data share the prepared folds.
     pub fn cross_validate_trials<'r>(&mut self, trials: impl Iterator<Item = &'r mut Record>) -> Result<()> {
         let (store, session, stop) = (self.store, self.session, self.stop);
-        let mut waiting = Vec::new();
+        let mut pending_trials = Vec::new();
         for trial in trials.filter(|trial| trial.awaits_folds() && store.contains(&trial.id)) {
-            waiting.push((store.config(&trial.id)?, trial));
+            pending_trials.push((store.config(&trial.id)?, trial));
         }
         for group in
-            waiting.chunk_by_mut(|one, other| data::loading_settings(&one.0) == data::loading_settings(&other.0))
+            pending_trials.chunk_by_mut(|one, other| data::loading_settings(&one.0) == data::loading_settings(&other.0))
         {
             let mut data = FinalStageData::default();
             let (config, first) = &group[0];
             let rows = data.rows(store, first, config, &mut |_| stop.check())?;
             let plan = PoolPlan::sized_like(first, rows.column_count(), session, config, group.len() * rows.folds())?;
             if plan.count > 1 {
-                TrainerPool::run(rows, session, plan, |pool| cross_validate_together(store, stop, pool, group))?;
+                TrainerPool::run(rows, session, plan, |pool| cross_validate_concurrently(store, stop, pool, group))?;
                 continue;
             }
             let mut folds = Folds::new(rows, session);
@@ -96,30 +96,30 @@ impl Stages<'_> {
     pub(super) fn cross_validate(&mut self, record: &mut Record, config: &Config, folds: &mut Folds) -> Result<()> {
         let last_fold = last_fold(self.store, record);
         self.session.communicator.broadcast(&ExtraFit::Folds(last_fold.clone().map(Box::new)))?;
-        train_other_folds(self.store, self.stop, self.watcher, (record, last_fold), config, folds)
+        train_other_folds(self.store, self.stop, self.display, (record, last_fold), config, folds)
     }
 }
 
 /// Cross-validates as many trials at once as there are trainers.
-fn cross_validate_together(
+fn cross_validate_concurrently(
     store: &Store,
     stop: &StopRequests,
     pool: &TrainerPool,
     trials: &mut [(Config, &mut Record)],
 ) -> Result<()> {
-    let waiting = Mutex::new((0..).zip(trials));
-    let next = || waiting.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let pending_trials = Mutex::new((0..).zip(trials));
+    let next_trial = || pending_trials.lock().unwrap_or_else(PoisonError::into_inner).next();
     let work = || -> Result<()> {
-        while let Some((position, (config, trial))) = next() {
+        while let Some((position, (config, trial))) = next_trial() {
             let (last_fold, folds) = (last_fold(store, trial), &mut Folds::on_pool(pool, position));
-            train_other_folds(store, stop, &mut NoWatcher, (&mut **trial, last_fold), config, folds)?;
+            train_other_folds(store, stop, &mut NoDisplay, (&mut **trial, last_fold), config, folds)?;
         }
         Ok(())
     };
     std::thread::scope(|scope| {
         let threads = Vec::from_iter((0..pool.count).map(|_| scope.spawn(work)));
-        let mut joined = threads.into_iter().map(|thread| thread.join());
-        joined.try_for_each(|ended| ended.unwrap_or_else(|_| Err(Error::other("a trial's thread failed"))))
+        let mut results = threads.into_iter().map(|thread| thread.join());
+        results.try_for_each(|result| result.unwrap_or_else(|_| Err(Error::other("a trial's thread failed"))))
     })
 }
 
@@ -127,17 +127,17 @@ fn cross_validate_together(
 fn train_other_folds(
     store: &Store,
     stop: &StopRequests,
-    watcher: &mut dyn Watcher,
+    display: &mut dyn ProgressDisplay,
     (record, last_fold): (&mut Record, Option<TrainedFold>),
     config: &Config,
     folds: &mut Folds,
 ) -> Result<()> {
-    let began = std::time::Instant::now();
+    let start_time = std::time::Instant::now();
     let on_fold = &mut |index: usize| {
         record.current_fold = Some(index as u32 + 1);
         // This only shows progress. The save at the end reports a failure.
         store.save_record(record).ok();
-        watcher.reading(Step::Folds.progress(index as u64 + 1, config.split.folds.into()));
+        display.show_data_progress(Step::Folds.progress(index as u64 + 1, config.split.folds.into()));
     };
     let validated = folds.validate(config, last_fold, on_fold, &mut StopOnlyObserver(stop));
     record.current_fold = None;
@@ -145,12 +145,13 @@ fn train_other_folds(
     let validated = validated.map_err(|error| add_context(error, record))?;
     store.save_held_out(&record.id, &validated.held_out)?;
     extend_journal(store, record, &validated.last_curve)?;
-    record.seconds.train += began.elapsed().as_secs_f64();
-    record.note_folds(validated);
+    record.seconds.train += start_time.elapsed().as_secs_f64();
+    record.record_folds(validated);
     store.save_record(record)
 }
 
-/// The run's own training. `None` if its model or its journal is incomplete, in which case it is trained again.
+/// Loads the run's main training as its last fold. Returns `None` if its model or its journal is incomplete, in which
+/// case it is trained again.
 pub(super) fn last_fold(store: &Store, record: &Record) -> Option<TrainedFold> {
     let model = store.validation_trees(record).ok()?;
     let entries = JournalReader::new(store.file(&record.id, JOURNAL).ok()?).read().ok()?;
@@ -162,10 +163,14 @@ pub(super) fn last_fold(store: &Store, record: &Record) -> Option<TrainedFold> {
     curve.iter().map(|round| round.round).eq(1..=model.rounds() as u32).then_some(TrainedFold { model, curve })
 }
 
-/// Adds the rounds that the last fold was trained further, so that the run's curves reach the folds' best round.
+/// Journals any extra rounds that cross-validation added to the last fold, so that the run's curves reach the folds'
+/// best round.
 fn extend_journal(store: &Store, record: &mut Record, curve: &[Round]) -> Result<()> {
-    let Some(added) = curve.get(record.rounds as usize..).filter(|added| !added.is_empty()) else { return Ok(()) };
-    let entries = added.iter().map(|round| Entry { time: record::now(), progress: Progress::Round(round.clone()) });
+    let Some(added_rounds) = curve.get(record.rounds as usize..).filter(|added_rounds| !added_rounds.is_empty()) else {
+        return Ok(());
+    };
+    let entries =
+        added_rounds.iter().map(|round| Entry { time: record::now(), progress: Progress::Round(round.clone()) });
     let (mut journal, _) = Journal::open(store.file(&record.id, JOURNAL)?, record.rounds)?;
     journal.append(&Vec::from_iter(entries))?;
     record.rounds = curve.len() as u32;
@@ -173,10 +178,10 @@ fn extend_journal(store: &Store, record: &mut Record, curve: &[Round]) -> Result
 }
 
 fn add_context(error: Error, record: &Record) -> Error {
-    let Error::Device(why) = error else { return error };
-    let (id, resumed) = (&record.id, record.sweep_or_run_id());
+    let Error::Device(cause) = error else { return error };
+    let (id, id_to_resume) = (&record.id, record.sweep_or_run_id());
     Error::device(format!(
-        "a fold of run {id} failed: {why}.\nThe model was kept. Once there is room: hothouse resume {resumed}"
+        "a fold of run {id} failed: {cause}.\nThe model was kept. Once there is room: hothouse resume {id_to_resume}"
     ))
 }
 
@@ -186,16 +191,17 @@ impl Record {
         self.status == Status::Finished && self.planned_folds.is_some() && self.folds.is_empty()
     }
 
-    pub(super) fn note_folds(&mut self, validated: Validated) {
+    /// Stores the folds' scores, and warns of any metric that is undefined in some folds.
+    pub(super) fn record_folds(&mut self, validated: Validated) {
         let Validated { folds, best_round, ending, pooled, baseline, .. } = validated;
         let metrics = Vec::from_iter(pooled.valid.0.iter().map(|(metric, _)| *metric));
-        for (at, metric) in metrics.iter().enumerate() {
-            let undefined = folds.iter().filter(|fold| fold.metrics.valid.0[at].1.is_none()).count();
+        for (metric_index, metric) in metrics.iter().enumerate() {
+            let undefined_count = folds.iter().filter(|fold| fold.metrics.valid.0[metric_index].1.is_none()).count();
             let warning = Warning::new(
                 WarningKind::UndefinedMetric,
-                format!("{} is undefined in {undefined} of the folds, which its mean leaves out", metric.name()),
+                format!("{} is undefined in {undefined_count} of the folds, which its mean leaves out", metric.name()),
             );
-            self.warnings.extend((undefined > 0).then_some(warning));
+            self.warnings.extend((undefined_count > 0).then_some(warning));
         }
         self.cross_validation = Some(CrossValidation::of(&folds, &metrics, ending.is_some()));
         self.folds = folds;
@@ -206,7 +212,7 @@ impl Record {
         }
     }
 
-    /// Replaces the last fold's verdict on whether the model beats a constant with that of all the folds.
+    /// Adds or removes the warning that the model is no better than a constant, using the scores of all the folds.
     fn update_baseline_warning(&mut self) {
         let Some((&(metric, score), &(_, baseline))) = self.metrics.valid.0.first().zip(self.baseline.0.first()) else {
             return;
@@ -216,7 +222,7 @@ impl Record {
             self.warnings.retain(|warning| warning.kind != WarningKind::NoBetterThanBaseline);
         } else if !was_warned && self.warnings.iter().all(|warning| warning.kind != WarningKind::WeakModel) {
             let text = format!(
-                "the model's validation {} is no better than a constant's. Look for features that tell more",
+                "the model's validation {} is no better than a constant's. Look for more informative features",
                 metric.name()
             );
             self.warnings.push(Warning::new(WarningKind::NoBetterThanBaseline, text));

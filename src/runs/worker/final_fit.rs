@@ -1,4 +1,4 @@
-//! The final fit: a run's second stage, which trains again on all the rows but a table's test set. The run then
+//! The final fit: a run's second stage, which trains again on all rows (for trees, all but the test set). The run then
 //! predicts with that model, but still reports the validation stage's scores.
 //!
 //! The validation model and its checkpoint are saved first, and the final model replaces the validation model only once
@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use super::prepared::FinalData;
 use super::ranks::ExtraFit;
-use super::reporter::{self, Feed};
+use super::reporter::{self, ReportReceiver};
 use super::stopping::StopRequests;
 use crate::config::Config;
 use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Pass, Progress, Spectrum};
 use crate::runs::plan::{Outline, Plan};
 use crate::runs::stages::final_rounds;
-use crate::runs::{Queue, Record, Status, Store, SweepId, TICK, Watcher};
+use crate::runs::{ProgressDisplay, Queue, Record, Status, Store, SweepId, TICK};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
@@ -35,7 +35,8 @@ pub struct FinalFit {
     pub rounds: u32,
 }
 
-/// False for every trial of a sweep except the winner, even if the trial was resumed on its own.
+/// Whether the run may have a final fit and test scores. It is false for every trial of a sweep except the winner, even
+/// if the trial was resumed on its own.
 pub fn may_be_finalized(store: &Store, record: &Record) -> bool {
     let is_winner = |sweep: &SweepId| store.sweep(sweep).is_ok_and(|sweep| sweep.best.as_ref() == Some(&record.id));
     record.sweep.as_ref().is_none_or(is_winner)
@@ -59,14 +60,14 @@ pub fn reserve_both_stages(
 }
 
 /// Runs the final fit. The validation model must already be saved, and `config` is the config that trained it.
-pub fn make_final_fit(
+pub fn run_final_fit(
     store: &Store,
     record: &mut Record,
     data: &FinalData,
     config: &Config,
     session: &Session,
     stop: &StopRequests,
-    watcher: &mut dyn Watcher,
+    display: &mut dyn ProgressDisplay,
 ) -> Result<()> {
     let _span = tracing::info_span!("final_fit").entered();
     let (best_round, rows) = (record.best_round.unwrap_or(record.rounds), record.rows.unwrap_or_default());
@@ -74,32 +75,32 @@ pub fn make_final_fit(
         FinalData::Table(_) => final_rounds(config, best_round, rows),
         FinalData::Log(_) => best_round.max(1),
     };
-    let (began, config) = (Instant::now(), config.for_final_fit(rounds));
-    let all_rounds = rounds * config.model.final_seeds;
+    let (start_time, config) = (Instant::now(), config.for_final_fit(rounds));
+    let total_rounds = rounds * config.model.final_seeds;
     record.final_percent = Some(0);
     store.save_record(record)?;
     session.communicator.broadcast(&ExtraFit::Final { rounds })?;
 
-    let (reporter, feed) = reporter::channel(stop);
-    let (mut spectrum, validated) = (None, record.clone());
+    let (reporter, receiver) = reporter::channel(stop);
+    let (mut spectrum, validated_record) = (None, record.clone());
     let fitted = std::thread::scope(|scope| {
-        let (record, watcher, spectrum) = (&mut *record, &mut *watcher, &mut spectrum);
-        scope.spawn(move || *spectrum = follow_final_fit(store, record, all_rounds, &feed, stop, watcher));
-        data.train(&validated, session, &config, reporter)
+        let (record, display, spectrum) = (&mut *record, &mut *display, &mut spectrum);
+        scope.spawn(move || *spectrum = follow_final_fit(store, record, total_rounds, &receiver, stop, display));
+        data.train(&validated_record, session, &config, reporter)
     });
     let (fitted, rows) = fitted.map_err(|error| add_context(error, record))?;
     if fitted.outcome.ending != Ending::AllRounds {
         return Err(Error::Interrupted);
     }
-    let seconds = began.elapsed().as_secs_f64();
+    let seconds = start_time.elapsed().as_secs_f64();
 
-    watcher.saving();
+    display.show_saving();
     store.keep_validation_model(record)?;
     record.model_hash = Some(fitted.save(store, &record.id)?);
     data.describe(record);
     (record.final_fit, record.final_percent) = (Some(FinalFit { rows, rounds }), None);
     record.seconds.final_fit = Some(seconds);
-    record.seconds.save += began.elapsed().as_secs_f64() - seconds;
+    record.seconds.save += start_time.elapsed().as_secs_f64() - seconds;
     if let Some(Spectrum { singular_values, explained_variance, .. }) = spectrum {
         (record.singular_values, record.explained_variance) = (singular_values, explained_variance);
     }
@@ -112,21 +113,21 @@ pub fn make_final_fit(
     store.save_record(record)
 }
 
-/// Keeps the record up to date until training ends. Gives the last spectrum that an SVD reported.
+/// Keeps the record up to date until training ends. Returns the last spectrum that an SVD reported.
 fn follow_final_fit(
     store: &Store,
     record: &mut Record,
     rounds: u32,
-    feed: &Feed,
+    receiver: &ReportReceiver,
     stop: &StopRequests,
-    watcher: &mut dyn Watcher,
+    display: &mut dyn ProgressDisplay,
 ) -> Option<Spectrum> {
-    let percent = |done: u64, of: u64| Some((100 * done / of.max(1)) as u8);
-    let (mut saved, mut spectrum) = (Instant::now(), None);
+    let percent = |done: u64, total: u64| Some((100 * done / total.max(1)) as u8);
+    let (mut last_save, mut spectrum) = (Instant::now(), None);
     loop {
-        let is_last = feed.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+        let is_last = receiver.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
         stop.poll();
-        let entries: Vec<_> = feed.entries.try_iter().collect();
+        let entries: Vec<_> = receiver.entries.try_iter().collect();
         for entry in &entries {
             match &entry.progress {
                 Progress::Preparing { pass: Pass::Comparing, rows, of, .. } => {
@@ -141,33 +142,33 @@ fn follow_final_fit(
                 Progress::Preparing { .. } | Progress::Measured(_) | Progress::Ranks(_) => {}
             }
         }
-        if let Some(latest) = entries.last() {
-            watcher.progressed(record, &latest.progress);
+        if let Some(newest_entry) = entries.last() {
+            display.show_training_progress(record, &newest_entry.progress);
         }
         if is_last {
-            record.memory.note_peak(feed.flags.peak_bytes.load(Relaxed));
+            record.memory.note_peak(receiver.flags.peak_bytes.load(Relaxed));
             return spectrum;
         }
-        if !entries.is_empty() && saved.elapsed() > RECORD_PERIOD {
+        if !entries.is_empty() && last_save.elapsed() > RECORD_PERIOD {
             // This only shows progress. The save at the end reports a failure.
             store.save_record(record).ok();
-            saved = Instant::now();
+            last_save = Instant::now();
         }
     }
 }
 
-/// A warning for those who use the model of a run that should have had a final fit, and has none.
-pub fn missing_final_fit(store: &Store, id: &str) -> Option<Warning> {
+/// Returns a warning if the run's config asks for a final fit and none has been completed.
+pub fn missing_final_fit_warning(store: &Store, id: &str) -> Option<Warning> {
     let (record, config) = (store.record(id).ok()?, store.config(id).ok()?);
     if record.final_fit.is_some() || !config.has_final_fit() {
         return None;
     }
-    let fix = match record.final_percent {
+    let advice = match record.final_percent {
         Some(_) if record.status.is_active() => "Its final fit is under way".to_owned(),
         Some(_) => format!("To make the final fit: {}", record.resume_command()),
         None => format!("To train it on every row: hothouse refit {id}"),
     };
-    Some(Warning::new(WarningKind::NoFinalFit, format!("run {id} {VALIDATION_MODEL_NOTICE}. {fix}")))
+    Some(Warning::new(WarningKind::NoFinalFit, format!("run {id} {VALIDATION_MODEL_NOTICE}. {advice}")))
 }
 
 impl Record {
@@ -185,18 +186,18 @@ impl Record {
         }
         let FinalFit { rows, rounds } = self.final_fit?;
         let (rows, rounds) = (units::counted(rows, "row"), units::counted(rounds.into(), "round"));
-        let scored = match (self.metrics.train.is_empty(), self.metrics.valid.is_empty()) {
+        let scores_note = match (self.metrics.train.is_empty(), self.metrics.valid.is_empty()) {
             (_, false) => "; train and valid score the validation model",
             (false, true) => "; train scores the first fit",
             (true, true) => "",
         };
-        Some(format!("{rows}, {rounds}. This is the model that predicts{scored}"))
+        Some(format!("{rows}, {rounds}. This is the model that predicts{scores_note}"))
     }
 
     /// Adds a warning if the run ended before its final fit was complete.
     pub(in crate::runs) fn warn_of_missing_final_fit(&mut self) {
-        let is_known = self.warnings.iter().any(|warning| warning.kind == WarningKind::NoFinalFit);
-        if self.final_percent.is_some() && !is_known {
+        let has_warning = self.warnings.iter().any(|warning| warning.kind == WarningKind::NoFinalFit);
+        if self.final_percent.is_some() && !has_warning {
             self.warnings.push(Warning::new(
                 WarningKind::NoFinalFit,
                 format!(

@@ -13,7 +13,8 @@ use crate::support::error::Result;
 const MIN_USERS: usize = 100;
 /// Decay must improve the score by this fraction to be used.
 const MIN_GAIN: f64 = 0.02;
-/// The search begins at a quarter of the interaction log's length, and divides by four at most this many times in all.
+/// The maximum number of candidates in the coarse search. The first is a quarter of the interaction log's time span,
+/// and each later one is a quarter of the previous one.
 const MAX_STEPS: i32 = 5;
 
 /// The half-life with the best validation score, or `Off` if decay does not clearly help or cannot be judged.
@@ -24,54 +25,55 @@ pub fn choose_half_life(
     stop: &StopRequests,
 ) -> Result<HalfLife> {
     let log = &loaded.log;
-    let users = (0..log.valid.rows()).filter(|&user| !log.valid.range(user).is_empty()).count();
-    let can_compare = users >= MIN_USERS && loaded.split != Some(SplitMethod::Random);
+    let valid_user_count = (0..log.valid.rows()).filter(|&user| !log.valid.range(user).is_empty()).count();
+    let can_compare = valid_user_count >= MIN_USERS && loaded.split != Some(SplitMethod::Random);
     let Some(timeline) = log.timeline.as_ref().filter(|_| can_compare) else { return Ok(HalfLife::Off) };
-    let length = f64::from(timeline.age_quantile(0.95));
-    if length == 0.0 {
+    let time_span = f64::from(timeline.age_quantile(0.95));
+    if time_span == 0.0 {
         return Ok(HalfLife::Off);
     }
     let _span = tracing::info_span!("choose_half_life").entered();
     let half_life_of = |span: f64| match timeline.units_per_day {
-        Some(day) => HalfLife::Days(rounded(span / day)),
-        None => HalfLife::Units(rounded(span)),
+        Some(units_per_day) => HalfLife::Days(round_to_two_digits(span / units_per_day)),
+        None => HalfLife::Units(round_to_two_digits(span)),
     };
-    let chosen = search(length, |span| {
+    let best_span = search_span(time_span, |span| {
         let half_life = span.map_or(HalfLife::Off, half_life_of);
-        let score = score(loaded, config, half_life, session, stop);
+        let score = score_half_life(loaded, config, half_life, session, stop);
         tracing::info!(%half_life, score, "tried a half-life");
         stop.check().map(|()| score)
     })?;
-    Ok(chosen.map_or(HalfLife::Off, half_life_of))
+    Ok(best_span.map_or(HalfLife::Off, half_life_of))
 }
 
-/// Shortens the span while that raises its `score`, and then tries half and twice the best. `None` is no decay.
-fn search(length: f64, mut score: impl FnMut(Option<f64>) -> Result<Option<f64>>) -> Result<Option<f64>> {
-    let Some(undecayed) = score(None)? else { return Ok(None) };
-    let (mut best_span, mut best_score) = (None, undecayed);
-    let mut improves = |span: f64| -> Result<bool> {
-        let better = score(Some(span))?.filter(|score| *score > best_score);
-        best_score = better.unwrap_or(best_score);
-        Ok(better.is_some())
+/// Shortens the span while that raises its `score`, and then tries half and twice the best. A span of `None` means no
+/// decay.
+fn search_span(time_span: f64, mut score: impl FnMut(Option<f64>) -> Result<Option<f64>>) -> Result<Option<f64>> {
+    let Some(score_without_decay) = score(None)? else { return Ok(None) };
+    let (mut best_span, mut best_score) = (None, score_without_decay);
+    let mut try_span = |span: f64| -> Result<bool> {
+        let better_score = score(Some(span))?.filter(|score| *score > best_score);
+        best_score = better_score.unwrap_or(best_score);
+        Ok(better_score.is_some())
     };
-    for span in (1..=MAX_STEPS).map(|step| length / 4_f64.powi(step)) {
-        if !improves(span)? {
+    for span in (1..=MAX_STEPS).map(|step| time_span / 4_f64.powi(step)) {
+        if !try_span(span)? {
             break;
         }
         best_span = Some(span);
     }
     for span in best_span.into_iter().flat_map(|best| [best / 2.0, best * 2.0]) {
-        if improves(span)? {
+        if try_span(span)? {
             best_span = Some(span);
             break;
         }
     }
-    Ok(best_span.filter(|_| best_score > undecayed + MIN_GAIN * undecayed.abs()))
+    Ok(best_span.filter(|_| best_score > score_without_decay + MIN_GAIN * score_without_decay.abs()))
 }
 
 /// The first metric of a model with a third of its kind's usual rounds, negated if lower is better. `None` if training
 /// fails, which the run itself then reports.
-fn score(
+fn score_half_life(
     loaded: &LoadedInteractions,
     config: &Config,
     half_life: HalfLife,
@@ -89,8 +91,8 @@ fn score(
     Some(if params.metrics.first().is_none_or(|metric| metric.higher_is_better()) { score } else { -score })
 }
 
-/// Two significant digits, to keep the saved config readable.
-fn rounded(span: f64) -> f64 {
+/// Rounding keeps the saved config readable.
+fn round_to_two_digits(span: f64) -> f64 {
     format!("{span:.1e}").parse().unwrap_or(span)
 }
 
@@ -100,12 +102,14 @@ mod tests {
 
     #[test]
     fn the_search_finds_the_peak_and_ignores_a_slight_gain() {
-        let peaked = |peak: f64, height: f64| {
-            search(320.0, |span| Ok(Some(1.0 + span.map_or(0.0, |span| height / (1.0 + (span / peak).ln().abs())))))
+        let search_with_peak = |peak: f64, height: f64| {
+            search_span(320.0, |span| {
+                Ok(Some(1.0 + span.map_or(0.0, |span| height / (1.0 + (span / peak).ln().abs()))))
+            })
         };
-        assert_eq!(peaked(10.0, 0.5), Ok(Some(10.0)));
-        assert_eq!(peaked(150.0, 0.5), Ok(Some(160.0)));
-        assert_eq!(peaked(10.0, 0.01), Ok(None));
-        assert_eq!(peaked(10.0, -0.5), Ok(None));
+        assert_eq!(search_with_peak(10.0, 0.5), Ok(Some(10.0)));
+        assert_eq!(search_with_peak(150.0, 0.5), Ok(Some(160.0)));
+        assert_eq!(search_with_peak(10.0, 0.01), Ok(None));
+        assert_eq!(search_with_peak(10.0, -0.5), Ok(None));
     }
 }

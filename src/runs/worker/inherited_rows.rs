@@ -9,8 +9,8 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// Warnings about the held-out rows of run `id`, which continues from the model file `init`. That model may itself have
-/// been continued, so its ancestors are checked too.
+/// Returns a warning for each earlier model that was trained on the held-out rows of run `id`, which continues from the
+/// model file `init`. That model may itself have been continued, so its ancestors are checked too.
 pub fn check(
     store: &Store,
     id: &str,
@@ -18,28 +18,28 @@ pub fn check(
     rows: &UnsplitRows,
     on_progress: ProgressFn,
 ) -> Result<Vec<Warning>> {
-    let validates = store.record(id)?.rows.is_some_and(|rows| rows.valid > 0);
-    let mut numbers = match validates.then(|| store.held_out(id)) {
+    let has_validation = store.record(id)?.rows.is_some_and(|rows| rows.valid > 0);
+    let mut row_numbers = match has_validation.then(|| store.held_out(id)) {
         Some(Ok(held_out)) => held_out.valid().numbers,
-        Some(Err(error)) => return Ok(vec![unchecked(&error.to_string())]),
+        Some(Err(error)) => return Ok(vec![unchecked_warning(&error.to_string())]),
         None => Vec::new(),
     };
-    numbers.extend(rows.test_set()?.1.numbers);
-    if numbers.is_empty() {
+    row_numbers.extend(rows.test_set()?.1.numbers);
+    if row_numbers.is_empty() {
         return Ok(Vec::new());
     }
-    let mut scored = rows.held_out_rows(&numbers)?;
-    let (mut warnings, mut next) = (Vec::new(), Some(init));
-    while let Some(path) = next.take() {
-        let found = Model::read(&path).ok().and_then(|model| Some((store.find_run_with_model(&model)?, model)));
-        let Some((earlier, model)) = found else {
-            warnings.push(unchecked("the run that made it is not in this store"));
+    let mut held_out_rows = rows.held_out_rows(&row_numbers)?;
+    let (mut warnings, mut next_model_path) = (Vec::new(), Some(init));
+    while let Some(path) = next_model_path.take() {
+        let run_and_model = Model::read(&path).ok().and_then(|model| Some((store.find_run_with_model(&model)?, model)));
+        let Some((earlier_run, model)) = run_and_model else {
+            warnings.push(unchecked_warning("the run that made it is not in this store"));
             break;
         };
-        warnings.extend(overlap_warning(store, &earlier, &model, &mut scored, on_progress)?);
-        next = store.config(&earlier).ok().and_then(|config| config.model.init);
+        warnings.extend(overlap_warning(store, &earlier_run, &model, &mut held_out_rows, on_progress)?);
+        next_model_path = store.config(&earlier_run).ok().and_then(|config| config.model.init);
     }
-    warnings.append(&mut scored.warnings);
+    warnings.append(&mut held_out_rows.warnings);
     Ok(warnings)
 }
 
@@ -47,11 +47,11 @@ fn overlap_warning(
     store: &Store,
     id: &str,
     model: &Model,
-    scored: &mut LabelledRows,
+    held_out_rows: &mut LabelledRows,
     on_progress: ProgressFn,
 ) -> Result<Option<Warning>> {
-    let overlap = match trained_rows(store, id, model, scored, on_progress) {
-        Err(Error::Input(why)) => return Ok(Some(unchecked(&why))),
+    let overlap = match trained_rows(store, id, model, held_out_rows, on_progress) {
+        Err(Error::Input(cause)) => return Ok(Some(unchecked_warning(&cause))),
         overlap => overlap?,
     };
     let rows = match overlap.rows.len() {
@@ -66,10 +66,10 @@ fn overlap_warning(
     Ok(Some(Warning::new(WarningKind::TrainedRowsScored, text)))
 }
 
-fn unchecked(why: &str) -> Warning {
+fn unchecked_warning(cause: &str) -> Warning {
     let text = format!(
         "the scores are too good if the earlier model was trained on any of the held-out rows, and that could not be \
-         checked: {why}"
+         checked: {cause}"
     );
     Warning::new(WarningKind::TrainedRowsScored, text)
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use crate::runs::store::folders::EntryKind;
 use crate::runs::store::lock::{self, WorkerLock};
-use crate::runs::{NewRun, Record, Status, Store, own_command};
+use crate::runs::{NewRun, Record, Status, Store, hothouse_command};
 use crate::support::error::{Error, Result};
 use crate::support::logging;
 use crate::support::out_of_memory;
@@ -14,13 +14,13 @@ use crate::support::out_of_memory;
 /// The hidden subcommand that a detached worker runs.
 pub const WORKER_COMMAND: &str = "__worker";
 
-/// Undoes a run that was rejected before its first round, and returns `error`. `launched` is the record at launch.
-pub fn withdraw(store: &Store, launched: &Record, error: Error) -> Error {
-    let Ok(record) = store.read_record(&launched.id) else { return error };
+/// Undoes a run that was rejected before its first round, and returns `error`. `launch_record` is the record at launch.
+pub fn withdraw(store: &Store, launch_record: &Record, error: Error) -> Error {
+    let Ok(record) = store.read_record(&launch_record.id) else { return error };
     // Cleanup failures are ignored, because the original error is the one to report.
-    if launched.resuming.is_some() && record.resumes == launched.resumes && record.status != Status::Failed {
+    if launch_record.resuming.is_some() && record.resumes == launch_record.resumes && record.status != Status::Failed {
         store.save_record(&Record { error: None, ..record }).ok();
-    } else if launched.resuming.is_none()
+    } else if launch_record.resuming.is_none()
         && record.started.is_none()
         && matches!(error, Error::Input(_) | Error::Device(_))
     {
@@ -31,7 +31,7 @@ pub fn withdraw(store: &Store, launched: &Record, error: Error) -> Error {
 
 /// Starts a worker process that inherits the lock of a run or sweep, and returns once the worker is ready.
 pub fn spawn_worker(store: &Store, id: &str, lock: WorkerLock) -> Result<()> {
-    let spawned = logging::forward_verbose_flag(&mut own_command())
+    let spawned = logging::forward_verbose_flag(&mut hothouse_command())
         .args([WORKER_COMMAND, id, "--store"])
         .arg(store.root())
         // The worker holds the lock by having it as its standard input.
@@ -51,30 +51,30 @@ pub fn spawn_worker(store: &Store, id: &str, lock: WorkerLock) -> Result<()> {
 
 pub fn worker_died_error(store: &Store, id: &str) -> Error {
     let noun = EntryKind::of(id).noun();
-    let died = |log: PathBuf| {
-        if std::fs::read(&log).is_ok_and(|text| text.ends_with(out_of_memory::MESSAGE.as_bytes())) {
+    let error_from_log_file = |log_file: PathBuf| {
+        if std::fs::read(&log_file).is_ok_and(|text| text.ends_with(out_of_memory::MESSAGE.as_bytes())) {
             return Error::device(out_of_memory::MESSAGE.trim_start_matches("error: ").trim_end());
         }
-        Error::other(format!("the worker of {noun} {id} died. See {}", log.display()))
+        Error::other(format!("the worker of {noun} {id} died. See {}", log_file.display()))
     };
-    store.log_path(id).map_or_else(|gone| gone, died)
+    store.log_path(id).map_or_else(|error| error, error_from_log_file)
 }
 
 impl NewRun {
-    /// Withdraws the run and returns the error `why`.
-    pub fn refuse(self, why: Error) -> Error {
-        withdraw(&self.store, &self.record, why)
+    /// Withdraws the run and returns `error`.
+    pub fn refuse(self, error: Error) -> Error {
+        withdraw(&self.store, &self.record, error)
     }
 
-    /// Detaches, but stays until the first round begins or the run has to wait for a device, so that
-    /// bad input is an error here and leaves no run behind.
+    /// Hands the run to a worker, and waits until the first round begins or the run has to wait for a device. Bad input
+    /// is therefore reported by this call, and leaves no run behind.
     pub fn detach_when_started(self) -> Result<Record> {
-        let (store, launched) = (self.store.clone(), self.record.clone());
+        let (store, launch_record) = (self.store.clone(), self.record.clone());
         self.detach()?;
-        let has_begun = |record: &Record| record.started.is_some() && record.resuming.is_none();
-        let record = store.wait(&launched.id, |record| has_begun(record) || record.waiting.is_some())?;
+        let has_started = |record: &Record| record.started.is_some() && record.resuming.is_none();
+        let record = store.wait(&launch_record.id, |record| has_started(record) || record.waiting.is_some())?;
         match &record.error {
-            Some(failure) => Err(withdraw(&store, &launched, failure.into())),
+            Some(failure) => Err(withdraw(&store, &launch_record, failure.into())),
             None if record.status == Status::Died => Err(worker_died_error(&store, &record.id)),
             None => Ok(record),
         }

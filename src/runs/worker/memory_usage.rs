@@ -1,4 +1,5 @@
-//! Measures a worker's memory use through NVML and the operating system, independently of the memory ledger.
+//! Measures a worker's memory use through NVML and the operating system, independently of the memory ledger (Hothouse's
+//! own count of its allocations).
 
 use std::time::{Duration, Instant};
 
@@ -8,30 +9,35 @@ use crate::monitor::MemoryMeter;
 use crate::runs::record::{self, Memory};
 use crate::runs::{Entry, Record, TICK};
 
-/// Takes memory readings for the journal. Like the trainer's samples, the readings become less frequent as the run goes
-/// on.
-pub struct Readings {
+/// Measures memory use for the journal. Like the trainer's samples, the measurements become less frequent as the run
+/// goes on.
+pub struct MemorySampler {
     meter: MemoryMeter,
-    began: Instant,
-    due: Duration,
+    start_time: Instant,
+    /// The time after `start_time` at which the next measurement is due.
+    next_due: Duration,
 }
 
-impl Readings {
+impl MemorySampler {
     pub fn new(record: &Record) -> Self {
-        Self { meter: MemoryMeter::new(record.device_uuid.as_deref()), began: Instant::now(), due: Duration::ZERO }
+        Self {
+            meter: MemoryMeter::new(record.device_uuid.as_deref()),
+            start_time: Instant::now(),
+            next_due: Duration::ZERO,
+        }
     }
 
-    pub fn take(&mut self) -> Option<Entry> {
-        let age = self.began.elapsed();
-        (age >= self.due).then(|| {
-            self.due = age + (age / 50).max(TICK);
+    pub fn sample_if_due(&mut self) -> Option<Entry> {
+        let elapsed = self.start_time.elapsed();
+        (elapsed >= self.next_due).then(|| {
+            self.next_due = elapsed + (elapsed / 50).max(TICK);
             Entry { time: record::now(), progress: Progress::Measured(self.meter.read()) }
         })
     }
 }
 
 impl Memory {
-    pub(in crate::runs) fn note(&mut self, measured: &MeasuredMemory) {
+    pub(in crate::runs) fn record_measurement(&mut self, measured: &MeasuredMemory) {
         self.nvml_bytes = self.nvml_bytes.max(measured.gpu_bytes.filter(|_| !measured.is_whole_gpu));
         self.resident_bytes = self.resident_bytes.max(measured.resident_bytes);
     }

@@ -3,18 +3,18 @@
 pub(super) mod cache;
 pub(super) mod cross_validation;
 pub(super) mod final_fit;
+pub(super) mod final_stage_data;
 pub(super) mod gpu_processes;
 mod half_life;
 mod inherited_rows;
-pub(super) mod later_data;
-pub(super) mod latest;
 pub(super) mod launch;
-mod log_test;
-mod log_tuning;
 pub(super) mod memory_usage;
+pub(super) mod out_of_time;
 pub(super) mod prepared;
 pub(super) mod program;
 pub(super) mod ranks;
+mod recommender_test_set;
+mod recommender_tuning;
 pub(super) mod recorder;
 pub(super) mod reporter;
 pub(super) mod stopping;
@@ -48,44 +48,45 @@ use crate::support::error::{Error, Result};
 use crate::support::warning::Warning;
 
 /// Receives progress for display on the worker's terminal. It is never called on the training thread during training.
-pub trait Watcher: Send {
+pub trait ProgressDisplay: Send {
     /// No device has enough free capacity yet. `reason` is a clause to insert in a sentence.
-    fn waiting(&mut self, _reason: &str) {}
+    fn show_waiting(&mut self, _reason: &str) {}
 
     /// The device is open, and the data is about to be read.
-    fn opened(&mut self, _record: &Record) {}
+    fn show_device_opened(&mut self, _record: &Record) {}
 
-    fn reading(&mut self, _progress: StepProgress) {}
+    /// Called while the data is being read, and between folds.
+    fn show_data_progress(&mut self, _progress: StepProgress) {}
 
-    /// Up to ten times a second, with the latest report.
-    fn progressed(&mut self, _record: &Record, _latest: &Progress) {}
+    /// Called up to ten times a second, with the most recent report.
+    fn show_training_progress(&mut self, _record: &Record, _latest: &Progress) {}
 
     /// Training has ended, and the model is about to be written.
-    fn saving(&mut self) {}
+    fn show_saving(&mut self) {}
 
-    /// Up to ten times a second, while a run searches for its model.
-    fn tuning(&mut self, _record: &Record) {}
+    /// Called up to ten times a second while `tune` is searching.
+    fn show_tuning(&mut self, _record: &Record) {}
 
     /// One of a sweep's trials has ended.
-    fn tried(&mut self, _trial: &Record) {}
+    fn show_trial_ended(&mut self, _trial: &Record) {}
 }
 
-pub struct NoWatcher;
+pub struct NoDisplay;
 
-impl Watcher for NoWatcher {}
+impl ProgressDisplay for NoDisplay {}
 
-/// The program that a run trains inside.
-pub struct Embedding<'a> {
+/// How a program that uses the library follows and stops a run.
+pub struct TrainingHooks<'a> {
     /// Sees the validation stage's progress on the training thread, and may stop it.
     pub observer: &'a mut dyn Observer,
-    pub watcher: &'a mut dyn Watcher,
+    pub display: &'a mut dyn ProgressDisplay,
     /// Once set, it stops the run as a signal stops the command.
     pub stop: Arc<AtomicBool>,
 }
 
-pub struct Trained {
+pub struct ForegroundResult {
     pub record: Record,
-    /// A signal ended the run, rather than its config or `stop`.
+    /// Whether a signal ended the run, rather than its config or `hothouse stop`.
     pub interrupted: bool,
 }
 
@@ -93,25 +94,29 @@ impl NewRun {
     /// Trains in the foreground, taking over this process's signals. If the run is rejected before its first round, a
     /// new run is deleted and a resumed run is left unchanged. `communicator` is given when this is rank 0 under an MPI
     /// launcher.
-    pub fn train_here(self, communicator: Option<&Communicator>, watcher: &mut dyn Watcher) -> Result<Trained> {
+    pub fn train_here(
+        self,
+        communicator: Option<&Communicator>,
+        display: &mut dyn ProgressDisplay,
+    ) -> Result<ForegroundResult> {
         let mut worker = Worker { communicator, ..Worker::attach(&self.store, self.record.clone())? };
         worker
-            .work_or_start_ranks(&self.lock.file, watcher)
+            .train_or_start_ranks(&self.lock.file, display)
             .map_err(|error| launch::withdraw(&self.store, &self.record, error))?;
         let interrupted = worker.was_stopped_early && worker.was_signalled();
-        // It may have been renamed meanwhile.
-        Ok(Trained { record: self.store.record(&self.record.id).unwrap_or(worker.record), interrupted })
+        // The record is read again, since the run may have been renamed during training.
+        Ok(ForegroundResult { record: self.store.record(&self.record.id).unwrap_or(worker.record), interrupted })
     }
 
     /// Trains on the calling thread of a program that uses the library, with no signal handlers and no cache. A run
     /// that stopped early is an error only if it has no model.
-    pub fn train_embedded(self, Embedding { observer, watcher, stop }: Embedding) -> Result<Record> {
+    pub fn train_embedded(self, TrainingHooks { observer, display, stop }: TrainingHooks) -> Result<Record> {
         let stop = StopRequests::with_flag(self.store.file(&self.record.id, STOP)?, stop);
         let record = Record { pid: Some(std::process::id()), ..self.record.clone() };
         let mut worker = Worker { observer: Some(observer), ..Worker::new(&self.store, record, stop) };
-        let ended = worker.work_or_start_ranks(&self.lock.file, watcher);
+        let result = worker.train_or_start_ranks(&self.lock.file, display);
         let has_model = worker.record.model_hash.is_some();
-        match ended {
+        match result {
             Err(_) if worker.record.status == Status::Stopped && has_model && self.record.resuming.is_none() => {
                 Ok(worker.record)
             }
@@ -129,28 +134,28 @@ pub fn work_detached(store: &Store, id: &str) -> Result<()> {
     }
     rustix::process::setsid().map_err(|error| Error::other(format!("cannot leave the terminal's session: {error}")))?;
     let _heartbeat = Heartbeat::start(&store.folder(id)?);
-    // The launcher waits for this byte, unless it has gone already.
+    // The launcher waits for this byte, unless it has already exited.
     let signal_ready = || drop(writeln!(std::io::stdout()));
     if EntryKind::of(id) == EntryKind::Sweeps {
         let mut sweep_worker = sweep::SweepWorker::attach(store, store.sweep(id)?)?;
         signal_ready();
-        return sweep_worker.run(&mut NoWatcher);
+        return sweep_worker.run(&mut NoDisplay);
     }
     // Under an MPI launcher, a run can detach only if it has a single rank.
     let communicator = Launch::detect().map(|_| Communicator::default());
     let mut worker = Worker { communicator: communicator.as_ref(), ..Worker::attach(store, store.record(id)?)? };
     signal_ready();
-    worker.work_or_start_ranks(&std::io::stdin(), &mut NoWatcher)
+    worker.train_or_start_ranks(&std::io::stdin(), &mut NoDisplay)
 }
 
 /// The entry point of rank 0, when a worker has started the ranks.
-pub fn lead_ranks(store: &Store, id: &str, communicator: Option<&Communicator>) -> Result<()> {
+pub fn run_as_rank_zero(store: &Store, id: &str, communicator: Option<&Communicator>) -> Result<()> {
     if communicator.is_none_or(Communicator::is_single_rank) || store.status(id)? != Status::Queued {
         return Err(Error::input(format!("{id} is not waiting for ranks")));
     }
-    // The ranks outlive the worker that started them, if that is killed.
+    // The ranks outlive the worker that started them, if that worker is killed.
     let _heartbeat = Heartbeat::start(&store.folder(id)?);
-    Worker { communicator, ..Worker::attach(store, store.record(id)?)? }.work(&mut NoWatcher)
+    Worker { communicator, ..Worker::attach(store, store.record(id)?)? }.train_and_record(&mut NoDisplay)
 }
 
 struct Worker<'a> {
@@ -161,7 +166,7 @@ struct Worker<'a> {
     queue_position: i64,
     was_stopped_early: bool,
     communicator: Option<&'a Communicator>,
-    /// Set when the library's caller is training.
+    /// The caller's observer, when the run is trained through the library.
     observer: Option<&'a mut dyn Observer>,
 }
 
@@ -194,72 +199,76 @@ impl<'a> Worker<'a> {
 
     /// Trains in this process, unless the config asks for ranks and no launcher has started them. In that case it
     /// starts the ranks, and their rank 0 trains.
-    fn work_or_start_ranks(&mut self, lock: &dyn AsFd, watcher: &mut dyn Watcher) -> Result<()> {
-        let (store, before) = (self.store, self.record.clone());
-        let config = resume::next_config(store, &before).ok().filter(|_| self.communicator.is_none());
-        let Some(ranks) = config.and_then(|config| ranks::to_start(&config).transpose()) else {
-            return self.work(watcher);
+    fn train_or_start_ranks(&mut self, lock: &dyn AsFd, display: &mut dyn ProgressDisplay) -> Result<()> {
+        let (store, original_record) = (self.store, self.record.clone());
+        let config = resume::next_config(store, &original_record).ok().filter(|_| self.communicator.is_none());
+        let Some(ranks) = config.and_then(|config| ranks::count_to_start(&config).transpose()) else {
+            return self.train_and_record(display);
         };
         let lock = lock.as_fd().try_clone_to_owned().map(File::from).map_err(|error| Error::other(error.to_string()));
-        let ended = ranks.and_then(|ranks| ranks::run_ranks(store, &before.id, ranks, lock?, &self.stop, watcher));
-        self.record = store.read_record(&before.id)?;
+        let result =
+            ranks.and_then(|ranks| ranks::run_ranks(store, &original_record.id, ranks, lock?, &self.stop, display));
+        self.record = store.read_record(&original_record.id)?;
         self.was_stopped_early = self.record.status == Status::Stopped;
-        match ended {
+        match result {
             Ok(()) => self.record.error.as_ref().map_or(Ok(()), |failure| Err(failure.into())),
-            Err(error) => conclude(store, &mut self.record, before, Err(error)),
+            Err(error) => conclude(store, &mut self.record, original_record, Err(error)),
         }
     }
 
     /// Trains, and records the final status whether or not training succeeded.
-    fn work(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+    fn train_and_record(&mut self, display: &mut dyn ProgressDisplay) -> Result<()> {
         let _span = tracing::info_span!("run", id = self.record.id.as_str()).entered();
-        let before = self.record.clone();
-        let ending = self.train(watcher);
+        let original_record = self.record.clone();
+        let ending = self.train(display);
         self.was_stopped_early = matches!(ending, Ok(Ending::Stopped) | Err(Error::Interrupted));
-        conclude(self.store, &mut self.record, before, ending)
+        conclude(self.store, &mut self.record, original_record, ending)
     }
 
-    fn train(&mut self, watcher: &mut dyn Watcher) -> Result<Ending> {
+    fn train(&mut self, display: &mut dyn ProgressDisplay) -> Result<Ending> {
         let config = resume::config_to_train(self.store, &self.record)?;
         if let Some(communicator) = self.communicator.filter(|communicator| !communicator.is_single_rank()) {
-            let session = ranks::lead(communicator, &config, &mut self.record)?;
-            return self.mark_running().and_then(|()| self.train_on(&session, config, &mut None, watcher));
+            let session = ranks::open_as_rank_zero(communicator, &config, &mut self.record)?;
+            return self.mark_running().and_then(|()| self.train_on(&session, config, &mut None, display));
         }
-        let alone = ranks::alone(&config, self.communicator.is_some());
-        let lease = self.acquire_device(&alone, watcher)?;
+        let single_process_config = ranks::single_process_config(&config, self.communicator.is_some());
+        let lease = self.acquire_device(&single_process_config, display)?;
         let capacity = lease.session.offer()?;
-        let ending = plan::refuse_early(&alone, &capacity, &mut |_| self.stop.check()).and_then(|()| {
+        let ending = plan::refuse_early(&single_process_config, &capacity, &mut |_| self.stop.check()).and_then(|()| {
             let mut refused_outline = None;
-            self.train_on(&lease.session, config.clone(), &mut refused_outline, watcher).map_err(|error| {
+            self.train_on(&lease.session, config.clone(), &mut refused_outline, display).map_err(|error| {
                 match self.record.started {
-                    None => plan::add_advice(error, &alone, refused_outline, &capacity, &mut |_| self.stop.check()),
+                    None => plan::add_advice(error, &single_process_config, refused_outline, &capacity, &mut |_| {
+                        self.stop.check()
+                    }),
                     Some(_) => error,
                 }
             })
         });
         // If `memory.budget` was the limit, the other processes on the GPU are irrelevant.
-        let is_budgeted = self.record.started.is_none()
-            && config.memory.budget == Some(capacity.available_bytes(&alone.plan_params()));
+        let is_limited_by_budget = self.record.started.is_none()
+            && config.memory.budget == Some(capacity.available_bytes(&single_process_config.plan_params()));
         ending.map_err(|error| {
-            if is_budgeted { error } else { gpu_processes::add_gpu_processes(self.store, error, &self.record) }
+            if is_limited_by_budget { error } else { gpu_processes::add_gpu_processes(self.store, error, &self.record) }
         })
     }
 
-    /// If the data loads but does not fit on the device, its outline is stored in `refused_outline`.
+    /// If the data loads but does not fit on the device, its outline (the sizes that the memory plan needs) is stored
+    /// in `refused_outline`.
     fn train_on(
         &mut self,
         session: &Session,
         mut config: Config,
         refused_outline: &mut Option<plan::Outline>,
-        watcher: &mut dyn Watcher,
+        display: &mut dyn ProgressDisplay,
     ) -> Result<Ending> {
         let Self { store, record, stop, observer, communicator, .. } = self;
-        watcher.opened(record);
+        display.show_device_opened(record);
         let mut budget = Budget::start(record);
         config.tune.max_rows_for_folds = budget.as_ref().map(|budget| budget.max_rows_for_folds(session));
 
         // A replay checks that the data produces the model, so it bypasses the bin cache. So do runs with several
-        // ranks, the library's, and searches, which choose their own folds.
+        // ranks, runs started through the library, and searches, which choose their own folds.
         let cache = if record.replay_of.is_some()
             || !session.communicator.is_single_rank()
             || observer.is_some()
@@ -269,52 +278,61 @@ impl<'a> Worker<'a> {
         } else {
             BinCache::open(store)?
         };
-        let mut prepared = PreparedData::load(&config, cache, &session.communicator, stop, watcher)?;
+        let mut prepared = PreparedData::load(&config, cache, &session.communicator, stop, display)?;
         prepared.choose_half_life(&mut config, session, stop)?;
         // An interaction log's search comes first, and is not repeated once its winner has begun to train.
-        let log_budget = budget.take_if(|_| config.model.kind.uses_interactions()).filter(|_| record.started.is_none());
-        if let Some((budget, loaded)) = log_budget.zip(prepared.log()) {
+        let recommender_budget =
+            budget.take_if(|_| config.model.kind.uses_interactions()).filter(|_| record.started.is_none());
+        if let Some((budget, loaded)) = recommender_budget.zip(prepared.log()) {
             let is_cancelled = || observer.as_ref().is_some_and(|observer| observer.should_stop());
-            let mut stages = Stages { store, session, stop, watcher: &mut *watcher };
-            config = stages.tune_log(record, &config, loaded, &budget, &is_cancelled)?;
+            let mut stages = Stages { store, session, stop, display: &mut *display };
+            config = stages.tune_recommender(record, &config, loaded, &budget, &is_cancelled)?;
             if config.data.value_transform != loaded.settings.value_transform {
-                prepared = PreparedData::load(&config, BinCache::default(), &session.communicator, stop, watcher)?;
+                prepared = PreparedData::load(&config, BinCache::default(), &session.communicator, stop, display)?;
             }
         }
         prepared.resolve_config(&mut config);
-        let from = resume::prepare(store, record, &mut prepared, &config)?;
-        record.warnings.extend(ranks::overruled_warning(&config, *communicator));
-        let is_finalized = final_fit::may_be_finalized(store, record);
-        let has_final_fit = is_finalized && config.has_final_fit();
+        let checkpoint = resume::prepare(store, record, &mut prepared, &config)?;
+        record.warnings.extend(ranks::ignored_ranks_warning(&config, *communicator));
+        let may_finalize = final_fit::may_be_finalized(store, record);
+        let has_final_fit = may_finalize && config.has_final_fit();
         if let Some(outline) = prepared.outline().filter(|_| has_final_fit) {
             final_fit::reserve_both_stages(store, record, &config, &outline, session)
                 .inspect_err(|_| *refused_outline = Some(outline.clone()))?;
         }
         store.save_record(record)?;
-        ranks::tell_start(&session.communicator, from.as_ref())?;
-        let time_limit = budget.as_ref().and_then(|budget| budget.first_model_limit(record, &config));
-        let mut recorder =
-            Recorder::new(store, record, config.clone(), from.as_ref().map(|from| from.round_and_seconds()));
-        let (reporter, feed) = reporter::channel(stop);
+        ranks::broadcast_checkpoint(&session.communicator, checkpoint.as_ref())?;
+        let time_limit = budget.as_ref().and_then(|budget| budget.first_model_deadline(record, &config));
+        let mut recorder = Recorder::new(
+            store,
+            record,
+            config.clone(),
+            checkpoint.as_ref().map(|checkpoint| checkpoint.round_and_seconds()),
+        );
+        let (reporter, receiver) = reporter::channel(stop);
         let reporter = reporter.observed_by(observer.as_mut().map(|observer| &mut **observer as &mut dyn Observer));
         let reporter = reporter.limited_by(time_limit);
-        let fitted = std::thread::scope(|scope| {
-            let (recorder, stop, watcher) = (&mut recorder, &*stop, &mut *watcher);
-            scope.spawn(move || recorder.follow(&feed, stop, &mut |record, latest| watcher.progressed(record, latest)));
-            prepared.train(session, &config, from, reporter)
+        let trained_model = std::thread::scope(|scope| {
+            let (recorder, stop, display) = (&mut recorder, &*stop, &mut *display);
+            scope.spawn(move || {
+                recorder.record_progress(&receiver, stop, &mut |record, progress| {
+                    display.show_training_progress(record, progress)
+                })
+            });
+            prepared.train(session, &config, checkpoint, reporter)
         });
-        *refused_outline = matches!(fitted, Err(Error::Device(_))).then(|| prepared.outline()).flatten();
-        let fitted = fitted?;
+        *refused_outline = matches!(trained_model, Err(Error::Device(_))).then(|| prepared.outline()).flatten();
+        let trained_model = trained_model?;
         let mut data = prepared.into_final_stage_data();
-        watcher.saving();
-        let ending = recorder.keep(&fitted)?;
-        drop(fitted);
+        display.show_saving();
+        let ending = recorder.save_results(&trained_model)?;
+        drop(trained_model);
         if config.model.kind.has_trees() {
-            // As in the stored config, so that every stage reports the metrics in one order.
+            // Use the stored config's metrics, so that every stage reports the metrics in one order.
             config.eval.metrics = record.metrics.train.0.iter().map(|(metric, _)| *metric).collect();
         }
         record.final_percent = has_final_fit.then_some(0);
-        let mut stages = Stages { store, session, stop, watcher };
+        let mut stages = Stages { store, session, stop, display };
         if let Some(budget) = budget {
             let is_cancelled = || observer.as_ref().is_some_and(|observer| observer.should_stop());
             let is_stopped = ending == Ending::Stopped && (stop.check().is_err() || is_cancelled());
@@ -324,8 +342,8 @@ impl<'a> Worker<'a> {
             stages.train_ensemble(record, &config, &mut data)?;
         } else if ending != Ending::Stopped {
             stages.complete_validation(record, &config, &mut data)?;
-            // In a sweep, only the winner goes further, even if another trial is resumed on its own.
-            if is_finalized {
+            // In a sweep, only the winner gets the final stages, even if another trial is resumed on its own.
+            if may_finalize {
                 stages.finalize_run(record, &config, &mut data)?;
             }
         }
@@ -333,7 +351,7 @@ impl<'a> Worker<'a> {
         Ok(ending)
     }
 
-    fn acquire_device(&mut self, config: &Config, watcher: &mut dyn Watcher) -> Result<DeviceLease> {
+    fn acquire_device(&mut self, config: &Config, display: &mut dyn ProgressDisplay) -> Result<DeviceLease> {
         let Self { store, record, stop, queue_position, .. } = self;
         let id = record.id.clone();
         let request = match record.device_to_reuse(config) {
@@ -341,7 +359,7 @@ impl<'a> Worker<'a> {
             None => Request::new(&id, *queue_position, config.device),
         };
         let lease = request.wait(store, &[config], stop, &mut |reason| {
-            watcher.waiting(reason);
+            display.show_waiting(reason);
             record.waiting = Some(reason.to_owned());
             store.save_record(record)
         })?;
@@ -357,13 +375,18 @@ impl<'a> Worker<'a> {
     }
 }
 
-/// Records how a run ended. A resumed run that never reached a round is restored to the record `before`.
-pub(super) fn conclude(store: &Store, record: &mut Record, before: Record, ending: Result<Ending>) -> Result<()> {
+/// Records how a run ended. A resumed run that never reached a round is restored to the record `original_record`.
+pub(super) fn conclude(
+    store: &Store,
+    record: &mut Record,
+    original_record: Record,
+    ending: Result<Ending>,
+) -> Result<()> {
     let (status, result) = Status::from_result(ending.map(|ending| ending == Ending::Stopped));
     let kept_its_model = record.ending == Some(Ending::Stopped) && matches!(result, Err(Error::Device(_)));
     let status = if kept_its_model { Status::Stopped } else { status };
     if record.resuming.is_some() {
-        *record = before;
+        *record = original_record;
         record.abandon();
     } else {
         (record.status, record.waiting, record.ended) = (status, None, Some(record::now()));

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::cache::BinCache;
+use super::final_stage_data::FinalStageData;
 use super::half_life::choose_half_life;
-use super::later_data::FinalStageData;
 use super::reporter::Reporter;
 use super::stopping::StopRequests;
 use crate::cluster::Communicator;
 use crate::config::{Config, HalfLife};
 use crate::data::{self, FinalFitInteractions, LoadedDataset, LoadedInteractions, UnsplitRows};
 use crate::engine::backend::{DataDimensions, Session};
-use crate::engine::progress::Outcome;
+use crate::engine::progress::TrainingOutcome;
 use crate::engine::recommenders::{self, stored};
 use crate::engine::rounds::Checkpointing;
 use crate::engine::trees::{self, Binned};
@@ -21,7 +21,7 @@ use crate::runs::plan::Outline;
 use crate::runs::stages::{Folds, PoolPlan, fit_final, predict_last_fold};
 use crate::runs::store::checkpoint::StoredCheckpoint;
 use crate::runs::store::{FACTORS, MODEL};
-use crate::runs::{HeldOut, Record, Store, Watcher, resolve_recommender_defaults, resolve_tree_defaults};
+use crate::runs::{HeldOut, ProgressDisplay, Record, Store, resolve_recommender_defaults, resolve_tree_defaults};
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
@@ -38,7 +38,7 @@ pub struct PreparedData {
 
 enum Data {
     Table(Box<LoadedDataset>),
-    /// Shared, since a factorization is saved with its log while the next one trains.
+    /// An interaction log. It is shared because a model is saved with its interactions while the next one trains.
     Log(Arc<LoadedInteractions>),
 }
 
@@ -49,11 +49,12 @@ pub enum FinalData<'a> {
 }
 
 /// The results of training, before they are saved.
-pub struct Fitted {
+pub struct TrainedModel {
     model: Model,
-    pub outcome: Outcome,
+    pub outcome: TrainingOutcome,
     /// The final checkpoint: the state that resuming needs in addition to the model.
     pub last: Option<StoredCheckpoint>,
+    /// Whether the bins came from the bin cache.
     pub cached: bool,
     /// The predictions for a table's validation rows, if it has any. The model is saved even if they failed.
     pub held_out: Option<Result<HeldOut>>,
@@ -66,18 +67,18 @@ enum Model {
 }
 
 impl PreparedData {
-    /// Loads the data, reporting progress to `watcher`. Returns early if the worker is asked to stop.
+    /// Loads the data, reporting progress to `display`. Returns early if the worker is asked to stop.
     pub fn load(
         config: &Config,
         mut cache: BinCache,
         communicator: &Communicator,
         stop: &StopRequests,
-        watcher: &mut dyn Watcher,
+        display: &mut dyn ProgressDisplay,
     ) -> Result<Self> {
         let _span = tracing::info_span!("load", path = ?config.data.path).entered();
-        let began = Instant::now();
+        let start_time = Instant::now();
         let on_progress = &mut |progress| {
-            watcher.reading(progress);
+            display.show_data_progress(progress);
             stop.check()
         };
         let (data, rows) = if config.model.kind.uses_interactions() {
@@ -89,7 +90,7 @@ impl PreparedData {
             let rows = UnsplitRows::read_distributed(config, communicator, on_progress)?;
             (Data::Table(Box::new(rows.last_fold()?)), Some(rows))
         };
-        Ok(Self { data, binned: None, rows, cache, load_seconds: began.elapsed().as_secs_f64() })
+        Ok(Self { data, binned: None, rows, cache, load_seconds: start_time.elapsed().as_secs_f64() })
     }
 
     /// Frees the bins and the validation stage's data, and keeps what the later stages need.
@@ -124,7 +125,7 @@ impl PreparedData {
         Some(Outline::exact(DataDimensions::Log(recommenders::LogOutline::of_run(loaded))))
     }
 
-    /// If `config` leaves an interaction log's half-life to validation, chooses it. This must precede
+    /// If `config` has `data.half_life = "auto"`, chooses the half-life by validation. This must precede
     /// [`Self::resolve_config`].
     pub fn choose_half_life(&self, config: &mut Config, session: &Session, stop: &StopRequests) -> Result<()> {
         if let (Data::Log(loaded), HalfLife::Auto) = (&self.data, config.data.half_life) {
@@ -150,7 +151,8 @@ impl PreparedData {
         }
     }
 
-    pub fn describe(&mut self, record: &mut Record) {
+    /// Copies the data's row counts, hash, warnings and loading time into `record`.
+    pub fn describe_in(&mut self, record: &mut Record) {
         let (rows, detected, warnings) = match &self.data {
             Data::Table(loaded) => {
                 (record.objective, record.parts) =
@@ -168,9 +170,10 @@ impl PreparedData {
         (record.rows, record.detected, record.warnings) = (Some(rows), detected.clone(), warnings.clone());
         record.data_hash = Some(self.hash().to_owned());
         let seconds = std::mem::take(&mut self.load_seconds);
-        let preparing = if let Data::Log(loaded) = &self.data { loaded.prepare_seconds.min(seconds) } else { 0.0 };
-        record.seconds.load += seconds - preparing;
-        record.seconds.prepare += preparing;
+        let prepare_seconds =
+            if let Data::Log(loaded) = &self.data { loaded.prepare_seconds.min(seconds) } else { 0.0 };
+        record.seconds.load += seconds - prepare_seconds;
+        record.seconds.prepare += prepare_seconds;
     }
 
     /// Trains from the start or `from` a checkpoint.
@@ -180,7 +183,7 @@ impl PreparedData {
         config: &Config,
         from: Option<StoredCheckpoint>,
         mut reporter: Reporter,
-    ) -> Result<Fitted> {
+    ) -> Result<TrainedModel> {
         let fitted = self.fit(session, config, from, &mut reporter);
         reporter.finish(session.take_peak_bytes());
         fitted
@@ -192,17 +195,18 @@ impl PreparedData {
         config: &Config,
         from: Option<StoredCheckpoint>,
         reporter: &mut Reporter,
-    ) -> Result<Fitted> {
+    ) -> Result<TrainedModel> {
         let _span = tracing::info_span!("validation").entered();
         let mut sink = reporter.sink();
         let mut held_out = None;
         let (model, outcome) = match &self.data {
             Data::Table(loaded) => {
-                let (data, bins) = (&loaded.dataset, config.model.max_bins);
+                let (data, max_bins) = (&loaded.dataset, config.model.max_bins);
                 // Free bins made with another `max_bins` before making the new ones.
-                let existing = self.binned.take().filter(|(existing, _)| *existing == bins).map(|(_, binned)| binned);
-                let binned = existing.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
-                let (_, binned) = self.binned.insert((bins, binned));
+                let reusable_bins =
+                    self.binned.take().filter(|(binned_with, _)| *binned_with == max_bins).map(|(_, binned)| binned);
+                let binned = reusable_bins.map_or_else(|| self.cache.bin(session, loaded, config, reporter), Ok)?;
+                let (_, binned) = self.binned.insert((max_bins, binned));
                 let checkpointing =
                     Checkpointing { from: from.map(StoredCheckpoint::into_trees), sink: Some(&mut sink) };
                 let (model, outcome) = session.boost(binned, data, &config.tree_params(), checkpointing, reporter)?;
@@ -217,19 +221,20 @@ impl PreparedData {
                 (Model::Factors(model, loaded.clone()), outcome)
             }
         };
-        Ok(Fitted { model, outcome, last: sink.last, cached: self.cache.was_restored(), held_out })
+        Ok(TrainedModel { model, outcome, last: sink.last, cached: self.cache.was_restored(), held_out })
     }
 }
 
 impl FinalData<'_> {
-    /// Returns the final model, and the number of rows that it learned from. `run` has been validated.
+    /// Returns the final model, and the number of rows that it learned from. `run` is the record after the validation
+    /// stage.
     pub fn train(
         &self,
         run: &Record,
         session: &Session,
         config: &Config,
         mut reporter: Reporter,
-    ) -> Result<(Fitted, u64)> {
+    ) -> Result<(TrainedModel, u64)> {
         let mut peak_bytes = 0;
         let trained = match self {
             Self::Table(rows) => {
@@ -242,40 +247,40 @@ impl FinalData<'_> {
                 });
                 fitted.map(|trees| (Model::Trees(Box::new(trees.model)), trees.outcome, trees.rows))
             }
-            Self::Log(whole) => session
-                .factorize_from(&whole.log, &config.recommender_params(), Checkpointing::default(), &mut reporter)
-                .map(|(model, outcome)| (Model::FinalFactors(model, whole.clone()), outcome, whole.rows)),
+            Self::Log(all_rows) => session
+                .factorize_from(&all_rows.log, &config.recommender_params(), Checkpointing::default(), &mut reporter)
+                .map(|(model, outcome)| (Model::FinalFactors(model, all_rows.clone()), outcome, all_rows.rows)),
         };
         reporter.finish(session.take_peak_bytes().max(peak_bytes));
         let (model, outcome, rows) = trained?;
-        Ok((Fitted { model, outcome, last: None, cached: false, held_out: None }, rows))
+        Ok((TrainedModel { model, outcome, last: None, cached: false, held_out: None }, rows))
     }
 
     /// Stores the final model's numbers of users and items in the record.
     pub fn describe(&self, record: &mut Record) {
-        if let (Self::Log(whole), Some(counts)) = (self, &mut record.interaction_counts) {
-            (counts.users, counts.items) = (whole.log.users.len() as u64, whole.log.items.len() as u64);
+        if let (Self::Log(all_rows), Some(counts)) = (self, &mut record.interaction_counts) {
+            (counts.users, counts.items) = (all_rows.log.users.len() as u64, all_rows.log.items.len() as u64);
         }
     }
 }
 
-impl Fitted {
-    /// Writes the model into run `id`'s folder, and gives its hash.
+impl TrainedModel {
+    /// Writes the model into run `id`'s folder, and returns its hash.
     pub fn save(&self, store: &Store, id: &str) -> Result<String> {
         let _span = tracing::info_span!("save").entered();
-        let saved = |path: &Path| match &self.model {
+        let write_model = |path: &Path| match &self.model {
             Model::Trees(model) => write_trees(path, model),
             Model::Factors(model, loaded) => stored::save(path, model, &loaded.log),
-            Model::FinalFactors(model, whole) => stored::save(path, model, &whole.log),
+            Model::FinalFactors(model, all_rows) => stored::save(path, model, &all_rows.log),
         };
         let name = if matches!(self.model, Model::Trees(_)) { MODEL } else { FACTORS };
-        store.file(id, name).and_then(|path| saved(&path)).map_err(not_saved)
+        store.file(id, name).and_then(|path| write_model(&path)).map_err(model_not_saved_error)
     }
 }
 
-/// Writes trees into run `id`'s folder, and gives their hash.
+/// Writes trees into run `id`'s folder, and returns their hash.
 pub fn save_trees(store: &Store, id: &str, model: &trees::Model) -> Result<String> {
-    store.file(id, MODEL).and_then(|path| write_trees(&path, model)).map_err(not_saved)
+    store.file(id, MODEL).and_then(|path| write_trees(&path, model)).map_err(model_not_saved_error)
 }
 
 fn write_trees(path: &Path, model: &trees::Model) -> Result<String> {
@@ -283,6 +288,6 @@ fn write_trees(path: &Path, model: &trees::Model) -> Result<String> {
         .map(|hashes| hashes.model_hash)
 }
 
-pub(super) fn not_saved(error: Error) -> Error {
+pub(super) fn model_not_saved_error(error: Error) -> Error {
     Error::other(format!("the model could not be saved: {error}"))
 }

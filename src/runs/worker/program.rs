@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
-static REGISTERED: OnceLock<Program> = OnceLock::new();
+static REGISTERED_PROGRAM: OnceLock<Program> = OnceLock::new();
 
 /// How to start the `hothouse` command when it is not this process's executable, as in a Python extension.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,20 +19,20 @@ pub struct Program {
 
 impl Program {
     /// `executable`, followed by `arguments` and then a command's own, must call [`main_with`](crate::main_with).
-    /// `code` is the file that holds Hothouse's compiled code, which tells one build's caches from another's.
+    /// `code` is the file that holds Hothouse's compiled code, which is used to keep different builds' caches apart.
     pub fn new(executable: PathBuf, arguments: Vec<OsString>, code: PathBuf) -> Self {
         Self { executable, arguments, code }
     }
 
     /// Starts this process's workers and ranks with this program from now on. Only the first call has an effect.
     pub fn register(self) {
-        REGISTERED.get_or_init(|| self);
+        REGISTERED_PROGRAM.get_or_init(|| self);
     }
 }
 
 /// The command that runs `hothouse`, to which the caller adds its arguments.
-pub fn own_command() -> Command {
-    let Some(program) = REGISTERED.get() else {
+pub fn hothouse_command() -> Command {
+    let Some(program) = REGISTERED_PROGRAM.get() else {
         // After an upgrade or a rebuild the original path is gone, but `/proc/self/exe` still works.
         let path = std::env::current_exe().ok().filter(|path| path.exists());
         return Command::new(path.unwrap_or_else(|| OWN_EXECUTABLE.into()));
@@ -43,6 +43,6 @@ pub fn own_command() -> Command {
 }
 
 /// The file that holds this build's code.
-pub fn own_code() -> &'static Path {
-    REGISTERED.get().map_or(Path::new(OWN_EXECUTABLE), |program| &program.code)
+pub fn compiled_code_path() -> &'static Path {
+    REGISTERED_PROGRAM.get().map_or(Path::new(OWN_EXECUTABLE), |program| &program.code)
 }

@@ -5,9 +5,9 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
-use super::memory_usage::Readings;
-use super::prepared::Fitted;
-use super::reporter::Feed;
+use super::memory_usage::MemorySampler;
+use super::prepared::TrainedModel;
+use super::reporter::ReportReceiver;
 use super::stopping::StopRequests;
 use crate::config::Config;
 use crate::engine::progress::{Ending, Progress, Ready};
@@ -41,19 +41,20 @@ fn checkpoint_period() -> Result<Duration> {
     })
 }
 
+/// Writes a run's record, journal (its file of progress events) and checkpoints during training.
 pub struct Recorder<'a> {
     store: &'a Store,
     record: &'a mut Record,
     config: Config,
     /// The last round completed before this training began.
     from_round: u32,
-    /// Seconds that the run had before it was resumed.
-    earlier: Seconds,
+    /// The time that the run had spent in each stage before it was resumed.
+    earlier_seconds: Seconds,
     /// `None` after a write failure, and until a resumed run has passed its checks and is ready to train.
     journal: Option<Journal>,
     /// The largest number of metrics reported in any round so far. The record ignores rounds that left some of them
     /// out.
-    scored_metrics: usize,
+    scored_metric_count: usize,
 }
 
 impl<'a> Recorder<'a> {
@@ -61,12 +62,17 @@ impl<'a> Recorder<'a> {
     pub fn new(store: &'a Store, record: &'a mut Record, config: Config, from: Option<(u32, f64)>) -> Self {
         let (from_round, seconds) = from.unwrap_or_default();
         let evaluate = if from.is_some() { record.seconds.evaluate.min(seconds) } else { 0.0 };
-        let earlier = Seconds { train: seconds - evaluate, evaluate, ..record.seconds };
-        Self { store, record, config, from_round, earlier, journal: None, scored_metrics: 0 }
+        let earlier_seconds = Seconds { train: seconds - evaluate, evaluate, ..record.seconds };
+        Self { store, record, config, from_round, earlier_seconds, journal: None, scored_metric_count: 0 }
     }
 
-    /// Records progress until the reporter is dropped, and calls `progressed` with the latest entry of each batch.
-    pub fn follow(&mut self, feed: &Feed, stop: &StopRequests, progressed: &mut dyn FnMut(&Record, &Progress)) {
+    /// Records progress until the reporter is dropped, and calls `on_progress` with the last entry of each batch.
+    pub fn record_progress(
+        &mut self,
+        receiver: &ReportReceiver,
+        stop: &StopRequests,
+        on_progress: &mut dyn FnMut(&Record, &Progress),
+    ) {
         let (store, id) = (self.store, self.record.id.clone());
         if self.record.resuming.is_none() {
             self.open_journal();
@@ -75,67 +81,72 @@ impl<'a> Recorder<'a> {
             self.warn(&error);
             DEFAULT_CHECKPOINT_PERIOD
         });
-        let (mut saved, mut next_checkpoint) = (Instant::now(), Some(Instant::now() + period));
-        let mut readings = Readings::new(self.record);
+        let (mut last_save, mut next_checkpoint) = (Instant::now(), Some(Instant::now() + period));
+        let mut memory_sampler = MemorySampler::new(self.record);
         std::thread::scope(|scope| {
-            let mut writing: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
+            let mut checkpoint_writer: Option<ScopedJoinHandle<(Result<()>, Instant)>> = None;
             loop {
                 // Block on `alive` rather than on the entries, so that the training thread never has to wake this one.
-                let is_last = feed.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
+                let is_last = receiver.alive.recv_timeout(TICK) == Err(RecvTimeoutError::Disconnected);
                 stop.poll();
-                feed.flags.stop.store(store.file(&id, STOP).ok().is_none_or(|file| file.exists()), Relaxed);
+                receiver.flags.stop.store(store.file(&id, STOP).ok().is_none_or(|file| file.exists()), Relaxed);
                 // Take the checkpoint before the entries, so that the journal is never behind a checkpoint.
-                let checkpoint = feed.checkpoints.try_recv().ok().filter(|_| !is_last);
-                let mut entries: Vec<_> = feed.entries.try_iter().collect();
-                let reported = entries.len();
-                // After training ends its buffers are freed, so a memory reading would be misleading.
-                entries.extend((!is_last).then(|| readings.take()).flatten());
-                let has_begun = self.apply_entries(&entries);
-                if has_begun || (self.record.started.is_some() && saved.elapsed() > RECORD_PERIOD) {
+                let checkpoint = receiver.checkpoints.try_recv().ok().filter(|_| !is_last);
+                let mut entries: Vec<_> = receiver.entries.try_iter().collect();
+                let trainer_entry_count = entries.len();
+                // After training ends its buffers are freed, so a memory measurement would be misleading.
+                entries.extend((!is_last).then(|| memory_sampler.sample_if_due()).flatten());
+                let has_started = self.apply_entries(&entries);
+                if has_started || (self.record.started.is_some() && last_save.elapsed() > RECORD_PERIOD) {
                     store.save_record(self.record).unwrap_or_else(|error| self.warn(&error));
-                    saved = Instant::now();
+                    last_save = Instant::now();
                 }
-                entries[..reported].last().into_iter().for_each(|latest| progressed(self.record, &latest.progress));
+                entries[..trainer_entry_count]
+                    .last()
+                    .into_iter()
+                    .for_each(|entry| on_progress(self.record, &entry.progress));
 
-                if let Some(Ok((written, next))) = writing.take_if(|w| is_last || w.is_finished()).map(|w| w.join()) {
-                    written.unwrap_or_else(|error| self.warn(&error));
+                if let Some(Ok((write_result, next))) =
+                    checkpoint_writer.take_if(|writer| is_last || writer.is_finished()).map(|writer| writer.join())
+                {
+                    write_result.unwrap_or_else(|error| self.warn(&error));
                     next_checkpoint = Some(next);
                 }
                 if let Some(checkpoint) = checkpoint {
                     self.journal.iter().for_each(Journal::sync);
                     let id = &id;
-                    writing = Some(scope.spawn(move || {
+                    checkpoint_writer = Some(scope.spawn(move || {
                         let began = Instant::now();
-                        let written = store.save_checkpoint(id, &checkpoint);
-                        (written, Instant::now() + period.max(CHECKPOINT_COST_MULTIPLE * began.elapsed()))
+                        let write_result = store.save_checkpoint(id, &checkpoint);
+                        (write_result, Instant::now() + period.max(CHECKPOINT_COST_MULTIPLE * began.elapsed()))
                     }));
                 }
                 if next_checkpoint.take_if(|next| *next <= Instant::now()).is_some() {
-                    feed.flags.wants_checkpoint.store(true, Relaxed);
+                    receiver.flags.wants_checkpoint.store(true, Relaxed);
                 }
                 if is_last {
-                    self.record.memory.note_peak(feed.flags.peak_bytes.load(Relaxed));
+                    self.record.memory.note_peak(receiver.flags.peak_bytes.load(Relaxed));
                     return;
                 }
             }
         });
     }
 
-    /// Saves the model, and notes how training went.
-    pub fn keep(self, fitted: &Fitted) -> Result<Ending> {
-        let Self { store, record, config, earlier, journal, from_round, .. } = self;
-        let (began, outcome, metrics) = (Instant::now(), &fitted.outcome, &config.eval.metrics);
+    /// Saves the model, and copies its scores, warnings and times into the record.
+    pub fn save_results(self, trained_model: &TrainedModel) -> Result<Ending> {
+        let Self { store, record, config, earlier_seconds, journal, from_round, .. } = self;
+        let (began, outcome, metrics) = (Instant::now(), &trained_model.outcome, &config.eval.metrics);
         if from_round > 0 {
             store.link_old_model(record)?;
         }
-        store.remove_held_out(&record.id).map_err(super::prepared::not_saved)?;
-        record.model_hash = Some(fitted.save(store, &record.id)?);
-        let held_out = fitted.held_out.as_ref().map(|held_out| held_out.as_ref().map_err(Error::clone));
+        store.remove_held_out(&record.id).map_err(super::prepared::model_not_saved_error)?;
+        record.model_hash = Some(trained_model.save(store, &record.id)?);
+        let held_out = trained_model.held_out.as_ref().map(|held_out| held_out.as_ref().map_err(Error::clone));
         if let Some(Err(error)) = held_out.map(|held_out| store.save_held_out(&record.id, held_out?)) {
             let text = format!("the held-out predictions could not be stored: {error}");
             record.warnings.push(Warning::new(WarningKind::Storage, text));
         }
-        (record.rounds, record.cached) = (outcome.rounds, fitted.cached);
+        (record.rounds, record.cached) = (outcome.rounds, trained_model.cached);
         record.best_round = Some(outcome.best_round);
         let shortage = outcome.shortage();
         record.ending = Some(if shortage.is_some() { Ending::Stopped } else { outcome.ending });
@@ -145,17 +156,17 @@ impl<'a> Recorder<'a> {
             .warnings
             .extend(outcome.warnings.iter().filter(|warning| warning.kind != WarningKind::OutOfMemory).cloned());
         journal.iter().for_each(Journal::sync);
-        if let Some(Err(error)) = fitted.last.as_ref().map(|last| store.save_final_checkpoint(record, last)) {
+        if let Some(Err(error)) = trained_model.last.as_ref().map(|last| store.save_final_checkpoint(record, last)) {
             record.warnings.push(Warning::new(WarningKind::Storage, error.to_string()));
         }
         // Any validation model dates from before the run was resumed, and is no longer needed.
         std::fs::remove_file(store.validation_model_path(record)?).ok();
         record.seconds = Seconds {
-            load: earlier.load + outcome.read_seconds,
-            prepare: earlier.prepare + outcome.prepare_seconds,
-            train: earlier.train + outcome.train_seconds,
-            evaluate: earlier.evaluate + outcome.evaluate_seconds,
-            save: earlier.save + began.elapsed().as_secs_f64(),
+            load: earlier_seconds.load + outcome.read_seconds,
+            prepare: earlier_seconds.prepare + outcome.prepare_seconds,
+            train: earlier_seconds.train + outcome.train_seconds,
+            evaluate: earlier_seconds.evaluate + outcome.evaluate_seconds,
+            save: earlier_seconds.save + began.elapsed().as_secs_f64(),
             final_fit: None,
         };
         shortage.map_or(Ok(outcome.ending), |shortage| Err(record.out_of_memory_error(shortage)))
@@ -177,8 +188,8 @@ impl<'a> Recorder<'a> {
         }
         if ready.is_some() {
             let path = self.store.file(&self.record.id, CONFIG);
-            let saved = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
-            saved.unwrap_or_else(|error| self.warn(&error));
+            let last_save = path.and_then(|path| files::write_private(&path, self.config.to_toml().as_bytes()));
+            last_save.unwrap_or_else(|error| self.warn(&error));
         }
         if let Some(Err(error)) = self.journal.as_mut().map(|journal| journal.append(entries)) {
             self.journal = None;
@@ -201,14 +212,14 @@ impl<'a> Recorder<'a> {
             Progress::Preparing { memory, .. } => record.memory.note_peak(memory.peak_bytes),
             Progress::Ready(ready) => {
                 record.started.get_or_insert(entry.time);
-                self.begin(ready);
+                self.record_ready(ready);
             }
             Progress::Round(round) => {
                 record.rounds = round.round;
                 record.seconds.train = round.seconds;
-                let scored_metrics = round.train.len().max(round.valid.len());
-                if scored_metrics >= self.scored_metrics.max(1) {
-                    self.scored_metrics = scored_metrics;
+                let scored_metric_count = round.train.len().max(round.valid.len());
+                if scored_metric_count >= self.scored_metric_count.max(1) {
+                    self.scored_metric_count = scored_metric_count;
                     record.set_scores(&self.config.eval.metrics, &round.train, &round.valid);
                 }
             }
@@ -217,8 +228,8 @@ impl<'a> Recorder<'a> {
                 (record.singular_values, record.explained_variance) =
                     (spectrum.singular_values, spectrum.explained_variance);
             }
-            Progress::Measured(measured) => record.memory.note(measured),
-            Progress::Ranks(loads) => record.note_loads(loads),
+            Progress::Measured(measured) => record.memory.record_measurement(measured),
+            Progress::Ranks(loads) => record.record_rank_loads(loads),
             Progress::Sample(sample) => {
                 let pool = &sample.pool;
                 record.memory.note_peak(sample.memory.peak_bytes);
@@ -233,7 +244,8 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    fn begin(&mut self, ready: &Ready) {
+    /// Records the metrics, baselines and memory plan that the trainer reports just before its first round.
+    fn record_ready(&mut self, ready: &Ready) {
         tracing::info!(
             run = self.record.id.as_str(),
             predicted_bytes = ready.predicted_bytes,
@@ -246,8 +258,8 @@ impl<'a> Recorder<'a> {
         record.set_baselines(&ready.metrics, [&ready.baseline, &ready.recent_baseline, &ready.repeat_baseline]);
         record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(ready.predicted_bytes));
         record.warnings.extend_from_slice(&ready.warnings);
-        let basis = ready.metrics.first().map(|&metric| ScoreConditions::of_metric(record, &self.config, metric));
-        record.score_basis = basis.map(|basis| basis.digest());
+        let conditions = ready.metrics.first().map(|&metric| ScoreConditions::of_metric(record, &self.config, metric));
+        record.score_basis = conditions.map(|conditions| conditions.digest());
         self.config.eval.metrics.clone_from(&ready.metrics);
         let bytes = ready.predicted_bytes + record.memory.context_bytes.unwrap_or(0);
         // The queue ticket belongs to the run or to its sweep. If updating it fails, other runs only wait longer.

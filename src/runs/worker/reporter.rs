@@ -18,7 +18,7 @@ use crate::runs::{Entry, record};
 const SECONDS_PER_GIGABYTE: f64 = 10.0;
 
 #[derive(Default)]
-pub struct Flags {
+pub struct SharedFlags {
     /// Set when this run is asked to stop, even if its worker is not.
     pub stop: AtomicBool,
     pub wants_checkpoint: AtomicBool,
@@ -26,10 +26,11 @@ pub struct Flags {
     pub peak_bytes: AtomicU64,
 }
 
+/// The trainer's observer. It forwards progress to the recorder, and tells training when to stop.
 pub struct Reporter<'a> {
     entries: Sender<Entry>,
     checkpoints: Sender<StoredCheckpoint>,
-    flags: Arc<Flags>,
+    flags: Arc<SharedFlags>,
     stop: &'a StopRequests,
     /// Sees each report on the training thread, and may stop training.
     observer: Option<&'a mut dyn Observer>,
@@ -37,35 +38,36 @@ pub struct Reporter<'a> {
     _alive: Sender<()>,
 }
 
-/// Ends training early enough that `fits` fits of the same length, including this one, can finish by `end`.
+/// Ends training early enough that `fit_count` fits of the same length, including this one, can finish by `end`.
 struct TimeLimit {
-    began: Instant,
+    start_time: Instant,
     end: Instant,
-    fits: f64,
+    fit_count: f64,
     /// Known once the data has been prepared.
     deadline: Option<Instant>,
 }
 
 impl TimeLimit {
+    /// Sets the deadline, once the data has been prepared and the rounds are about to begin.
     fn start_rounds(&mut self) {
-        let share = self.end.saturating_duration_since(self.began).div_f64(self.fits);
-        // Even if preparing took all of the share, the model must learn something.
-        self.deadline = Some((self.began + share).max(Instant::now() + share / 3));
+        let time_per_fit = self.end.saturating_duration_since(self.start_time).div_f64(self.fit_count);
+        // Even if preparing took all of this fit's time, the model must learn something.
+        self.deadline = Some((self.start_time + time_per_fit).max(Instant::now() + time_per_fit / 3));
     }
 }
 
 /// The recorder's ends of the channels.
-pub struct Feed {
+pub struct ReportReceiver {
     pub entries: Receiver<Entry>,
     pub checkpoints: Receiver<StoredCheckpoint>,
-    pub flags: Arc<Flags>,
+    pub flags: Arc<SharedFlags>,
     /// Disconnects when the reporter is dropped.
     pub alive: Receiver<()>,
 }
 
-pub fn channel(stop: &StopRequests) -> (Reporter<'_>, Feed) {
+pub fn channel(stop: &StopRequests) -> (Reporter<'_>, ReportReceiver) {
     let (entries, checkpoints, alive) = (mpsc::channel(), mpsc::channel(), mpsc::channel());
-    let flags = Arc::<Flags>::default();
+    let flags = Arc::<SharedFlags>::default();
     (
         Reporter {
             entries: entries.0,
@@ -76,13 +78,13 @@ pub fn channel(stop: &StopRequests) -> (Reporter<'_>, Feed) {
             time_limit: None,
             _alive: alive.0,
         },
-        Feed { entries: entries.1, checkpoints: checkpoints.1, flags, alive: alive.1 },
+        ReportReceiver { entries: entries.1, checkpoints: checkpoints.1, flags, alive: alive.1 },
     )
 }
 
-impl Feed {
+impl ReportReceiver {
     /// Asks training to stop, because it cannot be recorded.
-    pub fn give_up(&self) {
+    pub fn request_stop(&self) {
         self.flags.stop.store(true, Relaxed);
     }
 }
@@ -94,7 +96,8 @@ impl<'a> Reporter<'a> {
 
     /// `limit` is a time, and the number of fits like this one that must be done by then.
     pub fn limited_by(self, limit: Option<(Instant, f64)>) -> Self {
-        let time_limit = limit.map(|(end, fits)| TimeLimit { began: Instant::now(), end, fits, deadline: None });
+        let time_limit =
+            limit.map(|(end, fit_count)| TimeLimit { start_time: Instant::now(), end, fit_count, deadline: None });
         Self { time_limit, ..self }
     }
 
@@ -107,7 +110,7 @@ impl<'a> Reporter<'a> {
         CheckpointSender {
             checkpoints: self.checkpoints.clone(),
             flags: self.flags.clone(),
-            since: Instant::now(),
+            last_checkpoint_time: Instant::now(),
             last: None,
         }
     }
@@ -132,11 +135,12 @@ impl Observer for Reporter<'_> {
     }
 }
 
+/// Sends checkpoints to the recorder's thread, which writes them.
 pub struct CheckpointSender {
     checkpoints: Sender<StoredCheckpoint>,
-    flags: Arc<Flags>,
+    flags: Arc<SharedFlags>,
     /// The time of the last checkpoint, or of the start of training.
-    since: Instant,
+    last_checkpoint_time: Instant,
     /// The final checkpoint. It is held here because it can be written only after the model.
     pub last: Option<StoredCheckpoint>,
 }
@@ -147,12 +151,12 @@ where
 {
     fn is_due(&self, device_bytes: u64) -> bool {
         let wait = Duration::from_secs_f64(device_bytes as f64 / 1e9 * SECONDS_PER_GIGABYTE);
-        self.flags.wants_checkpoint.load(Relaxed) && self.since.elapsed() >= wait
+        self.flags.wants_checkpoint.load(Relaxed) && self.last_checkpoint_time.elapsed() >= wait
     }
 
     fn keep(&mut self, checkpoint: Checkpoint<State>) {
         self.flags.wants_checkpoint.store(false, Relaxed);
-        self.since = Instant::now();
+        self.last_checkpoint_time = Instant::now();
         self.checkpoints.send(checkpoint.into()).ok();
     }
 
@@ -168,9 +172,13 @@ mod tests {
 
     #[test]
     fn large_factors_are_not_copied_for_a_short_run() {
-        let since = Instant::now() - Duration::from_secs(3);
-        let checkpoint_sender =
-            CheckpointSender { checkpoints: mpsc::channel().0, flags: Arc::default(), since, last: None };
+        let last_checkpoint_time = Instant::now() - Duration::from_secs(3);
+        let checkpoint_sender = CheckpointSender {
+            checkpoints: mpsc::channel().0,
+            flags: Arc::default(),
+            last_checkpoint_time,
+            last: None,
+        };
         let is_due = |bytes| CheckpointSink::<Snapshots>::is_due(&checkpoint_sender, bytes);
         assert!(!is_due(0));
         checkpoint_sender.flags.wants_checkpoint.store(true, Relaxed);

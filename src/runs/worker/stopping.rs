@@ -1,6 +1,6 @@
 //! Detects requests to stop a run, which come as a file in its folder or as a signal to its worker.
 //!
-//! `stop` uses the file, since a pid may have been reused, or belong to another container or host.
+//! `hothouse stop` uses the file, since a pid may have been reused, or belong to another container or host.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,25 +21,25 @@ const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct StopRequests {
     file: PathBuf,
-    by_file: AtomicBool,
-    by_signal: Arc<AtomicBool>,
+    is_requested_by_file: AtomicBool,
+    is_requested_by_signal: Arc<AtomicBool>,
     first_signal: std::sync::OnceLock<Instant>,
     /// Once set, another Ctrl-C ends the process without waiting for the round.
     exit_on_next_sigint: Arc<AtomicBool>,
 }
 
 impl StopRequests {
-    /// Leaves the process's signals alone. Setting `flag` takes the place of a signal.
+    /// Installs no signal handlers. Setting `flag` has the effect of a signal.
     pub fn with_flag(file: PathBuf, flag: Arc<AtomicBool>) -> Self {
-        Self { file, by_signal: flag, ..Self::default() }
+        Self { file, is_requested_by_signal: flag, ..Self::default() }
     }
 
     /// From now on SIGINT and SIGTERM stop the run rather than the process, and a hang-up does neither.
     pub fn listen(file: PathBuf) -> Result<Self> {
         let requests = Self::with_flag(file, Arc::default());
         flag::register_conditional_default(SIGINT, requests.exit_on_next_sigint.clone())
-            .and_then(|_| flag::register(SIGINT, requests.by_signal.clone()))
-            .and_then(|_| flag::register(SIGTERM, requests.by_signal.clone()))
+            .and_then(|_| flag::register(SIGINT, requests.is_requested_by_signal.clone()))
+            .and_then(|_| flag::register(SIGTERM, requests.is_requested_by_signal.clone()))
             .and_then(|_| flag::register(SIGHUP, Arc::<AtomicBool>::default()))
             .map_err(|error| Error::other(format!("cannot listen for signals: {error}")))?;
         Ok(requests)
@@ -49,24 +49,24 @@ impl StopRequests {
     pub fn poll(&self) {
         // With its folder deleted, a run can be neither saved nor asked to stop.
         if self.file.exists() || matches!(files::folder_of(&self.file).try_exists(), Ok(false)) {
-            self.by_file.store(true, Relaxed);
+            self.is_requested_by_file.store(true, Relaxed);
         }
         if self.is_signalled() && self.first_signal.get_or_init(Instant::now).elapsed() > DUPLICATE_SIGNAL_WINDOW {
             self.exit_on_next_sigint.store(true, Relaxed);
         }
     }
 
-    /// Polls, and gives [`Error::Interrupted`] once a stop has been asked for.
+    /// Polls, and returns [`Error::Interrupted`] once a stop has been asked for.
     pub fn check(&self) -> Result<()> {
         self.poll();
         if self.is_requested() { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     pub fn is_signalled(&self) -> bool {
-        self.by_signal.load(Relaxed)
+        self.is_requested_by_signal.load(Relaxed)
     }
 
     pub fn is_requested(&self) -> bool {
-        self.is_signalled() || self.by_file.load(Relaxed)
+        self.is_signalled() || self.is_requested_by_file.load(Relaxed)
     }
 }

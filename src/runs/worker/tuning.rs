@@ -1,11 +1,11 @@
 //! The stages of a run whose model is an ensemble. They follow the run's first model, as any other run's stages do.
-//! A run that `tune` created searches for its members, and any other takes them from its config.
+//! A run that `tune` created searches for its members, and any other run takes them from its config.
 
 use std::time::{Duration, Instant};
 
 use super::cross_validation::last_fold;
 use super::final_fit::FinalFit;
-use super::later_data::FinalStageData;
+use super::final_stage_data::FinalStageData;
 use super::stopping::StopRequests;
 use super::validation::{Stages, StopOnlyObserver};
 use crate::config::{Config, OutOfTimeScore};
@@ -21,16 +21,19 @@ use crate::support::error::Result;
 use crate::support::files;
 use crate::support::warning::{Warning, WarningKind};
 
-/// The most rows to cross-validate, for each second of a search on a GPU, and for each second and thread on the CPU.
+/// The maximum number of rows to cross-validate: per second of search time on a GPU, and per second and thread on the
+/// CPU.
 const GPU_ROWS_PER_SECOND: f64 = 4_000.0;
 const THREAD_ROWS_PER_SECOND: f64 = 250.0;
-/// A table this small is always cross-validated, and one up to the larger size is if only the trials are limited.
-const ROWS_FOR_FOLDS: (usize, usize) = (5_000, 250_000);
-/// Concurrent trainers slow each other down. Their number is limited so that the defaults' fold still takes at most
-/// this share of the time.
-const GPU_FOLD_SHARE: f64 = 0.15;
-const CPU_FOLD_SHARE: f64 = 0.05;
-/// The final fit may overrun its estimate by this share of the time, rather than lose a member.
+/// A table with at most this many rows is always cross-validated.
+const ALWAYS_CROSS_VALIDATED_ROWS: usize = 5_000;
+/// The largest table that is cross-validated when the search has no time limit.
+const MAX_CROSS_VALIDATED_ROWS_IF_UNTIMED: usize = 250_000;
+/// Concurrent trainers slow each other down. Their number is limited so that one fold with the default settings still
+/// takes at most this fraction of the time.
+const GPU_FOLD_TIME_FRACTION: f64 = 0.15;
+const CPU_FOLD_TIME_FRACTION: f64 = 0.05;
+/// The final fit may overrun its estimate by this fraction of the time, rather than lose a member.
 const FINISHING_SLACK: f64 = 0.03;
 /// The time for the final fit after a request to stop.
 const SECONDS_AFTER_STOP: f64 = 5.0;
@@ -41,21 +44,24 @@ const MAX_LEARNING_RATE: f64 = 0.4;
 const RECORD_PERIOD: Duration = Duration::from_millis(500);
 
 impl Budget {
-    /// The most rows for which there is time to cross-validate every trial.
+    /// The maximum number of rows for which there is time to cross-validate every trial.
     pub(super) fn max_rows_for_folds(&self, session: &Session) -> usize {
-        let Some(time) = self.time else { return ROWS_FOR_FOLDS.1 };
-        let on_cpu = THREAD_ROWS_PER_SECOND * rayon::current_num_threads() as f64;
-        let rate = if session.is_gpu() { GPU_ROWS_PER_SECOND } else { on_cpu };
-        ((rate * time) as usize).max(ROWS_FOR_FOLDS.0)
+        let Some(time) = self.time else { return MAX_CROSS_VALIDATED_ROWS_IF_UNTIMED };
+        let cpu_rows_per_second = THREAD_ROWS_PER_SECOND * rayon::current_num_threads() as f64;
+        let rate = if session.is_gpu() { GPU_ROWS_PER_SECOND } else { cpu_rows_per_second };
+        ((rate * time) as usize).max(ALWAYS_CROSS_VALIDATED_ROWS)
     }
 
     /// The time by which everything must be done, and the number of fits like the run's first that must come before it.
-    pub(super) fn first_model_limit(&self, run: &Record, config: &Config) -> Option<(Instant, f64)> {
+    pub(super) fn first_model_deadline(&self, run: &Record, config: &Config) -> Option<(Instant, f64)> {
         // A resumed search has no use for more rounds of the defaults.
         let has_trials = run.tune.as_ref().is_some_and(|tuning| tuning.default_score.is_some());
         let remaining = self.time.map(|_| if has_trials { 0.0 } else { self.remaining() })?;
-        let latest = if matches!(config.eval.latest, OutOfTimeScore::By(_)) { 1.0 } else { 0.0 };
-        Some((Instant::now() + Duration::from_secs_f64(remaining), f64::from(config.split.folds.max(1)) + latest + 1.5))
+        let out_of_time_fits = if matches!(config.eval.latest, OutOfTimeScore::By(_)) { 1.0 } else { 0.0 };
+        Some((
+            Instant::now() + Duration::from_secs_f64(remaining),
+            f64::from(config.split.folds.max(1)) + out_of_time_fits + 1.5,
+        ))
     }
 }
 
@@ -78,7 +84,7 @@ impl Stages<'_> {
         let tuning = record.tune.get_or_insert_default();
         (tuning.members, tuning.against_defaults, tuning.close_trials) = (None, None, None);
         let was_stopped_early = record.ending == Some(Ending::Stopped);
-        let has_other_rate = was_stopped_early && raise_learning_rate(&mut config, record);
+        let was_rate_raised = was_stopped_early && raise_learning_rate(&mut config, record);
         if was_stopped_early {
             record.ending = Some(Ending::AllRounds);
             let text = format!(
@@ -88,13 +94,13 @@ impl Stages<'_> {
             record.warnings.push(Warning::new(WarningKind::WeakModel, text));
         }
         if matches!(config.eval.latest, OutOfTimeScore::By(_)) {
-            let mut limited = config.clone();
-            limited.model.rounds = if was_stopped_early { record.rounds } else { config.model.rounds };
-            self.score_latest(record, &limited, data)?;
+            let mut out_of_time_config = config.clone();
+            out_of_time_config.model.rounds = if was_stopped_early { record.rounds } else { config.model.rounds };
+            self.score_out_of_time(record, &out_of_time_config, data)?;
         }
 
         store.save_record(record)?;
-        let default_fold = last_fold(store, record).filter(|_| !has_other_rate);
+        let default_fold = last_fold(store, record).filter(|_| !was_rate_raised);
         let fields = store.model(&record.id)?.fields();
         let has_categories = fields.iter().any(|field| field.kind == ColumnType::Category);
         let space = search_space(&config, record.explicit_settings.as_deref().unwrap_or_default(), has_categories)?;
@@ -102,41 +108,41 @@ impl Stages<'_> {
             let text = "every setting that tune varies is set, so its trials differ only in their seeds. Unset some";
             record.warnings.push(Warning::new(WarningKind::Setting, text));
         }
-        let fold_share = if session.is_gpu() { GPU_FOLD_SHARE } else { CPU_FOLD_SHARE };
-        let max_trainers = fold_share * budget.time.unwrap_or(f64::INFINITY) / record.seconds.train.max(1e-6);
+        let fold_time_fraction = if session.is_gpu() { GPU_FOLD_TIME_FRACTION } else { CPU_FOLD_TIME_FRACTION };
+        let max_trainers = fold_time_fraction * budget.time.unwrap_or(f64::INFINITY) / record.seconds.train.max(1e-6);
         let plan = PoolPlan::sized_like(record, fields.len(), session, &config, max_trainers as usize)?;
         let rows = data.rows(store, record, &config, &mut |_| stop.check())?;
 
         let was_stopped = TrainerPool::run(rows, session, plan, |pool| -> Result<bool> {
-            let (began, files) = (Instant::now(), CandidateFiles::new(store, &record.id)?);
+            let (start_time, files) = (Instant::now(), CandidateFiles::new(store, &record.id)?);
             let problem = TableProblem::new(pool, &space, &config, (record.clone(), default_fold), budget, files);
             let journal = TrialJournal::create(store, &record.id, problem.restore(store.tune_trials(&record.id)?))?;
             let mut search = Search { budget, journal };
-            let (mut polled, mut saved) = (Instant::now(), None::<Instant>);
+            let (mut last_poll, mut last_save) = (Instant::now(), None::<Instant>);
             let was_stopped = search.run_in_parallel(&problem, pool.count, &mut |trials: &[TrialResult]| {
-                if polled.elapsed() >= TICK {
-                    polled = Instant::now();
+                if last_poll.elapsed() >= TICK {
+                    last_poll = Instant::now();
                     stop.poll();
                     record.tune.get_or_insert_default().update_progress(budget, space.metric, trials);
-                    self.watcher.tuning(record);
-                    if saved.is_none_or(|saved| saved.elapsed() >= RECORD_PERIOD) {
+                    self.display.show_tuning(record);
+                    if last_save.is_none_or(|last_save| last_save.elapsed() >= RECORD_PERIOD) {
                         // This only shows progress. The save at the end reports a failure.
                         store.save_record(record).ok();
-                        saved = Some(Instant::now());
+                        last_save = Some(Instant::now());
                     }
                 }
                 stop.is_requested() || is_cancelled()
             })?;
 
             let trials = search.journal.trials();
-            let allowed = budget.seconds_allowed_to_finish() + FINISHING_SLACK * budget.time.unwrap_or(0.0);
-            let allowed = if was_stopped { allowed.min(SECONDS_AFTER_STOP) } else { allowed };
-            let (members, validated) = problem.finish(trials, allowed)?;
+            let allowed_seconds = budget.seconds_allowed_to_finish() + FINISHING_SLACK * budget.time.unwrap_or(0.0);
+            let allowed_seconds = if was_stopped { allowed_seconds.min(SECONDS_AFTER_STOP) } else { allowed_seconds };
+            let (members, validated) = problem.finish(trials, allowed_seconds)?;
             let against_defaults = problem.difference_from_defaults(&validated.held_out);
             let close_trials = count_close_trials(space.metric, trials, &|number| problem.estimate(number));
             let mut ensemble = config.clone();
             ensemble.tune.members = members;
-            record.seconds.train += began.elapsed().as_secs_f64();
+            record.seconds.train += start_time.elapsed().as_secs_f64();
             record.tune.get_or_insert_default().update_progress(budget, space.metric, trials);
             self.finalize_ensemble(pool, record, &ensemble, validated)?;
             let tuning = record.tune.get_or_insert_default();
@@ -149,7 +155,7 @@ impl Stages<'_> {
         // A request to stop the search must not stop the scoring of the test set.
         let stop = &StopRequests::default();
         config.eval.latest = OutOfTimeScore::Off;
-        Stages { store, session, stop, watcher: &mut *self.watcher }.finalize_run(record, &config, data)?;
+        Stages { store, session, stop, display: &mut *self.display }.finalize_run(record, &config, data)?;
         if !was_stopped {
             CandidateFiles::new(store, &record.id)?.remove_all();
         }
@@ -169,9 +175,9 @@ impl Stages<'_> {
                 record.metrics.train.0.clear();
                 return store.save_record(record);
             }
-            let began = Instant::now();
+            let start_time = Instant::now();
             let validated = validate_members(pool, config, &mut StopOnlyObserver(stop))?;
-            record.seconds.train += began.elapsed().as_secs_f64();
+            record.seconds.train += start_time.elapsed().as_secs_f64();
             self.finalize_ensemble(pool, record, config, validated)
         })?;
         self.finalize_run(record, config, data)
@@ -190,15 +196,15 @@ impl Stages<'_> {
         if record.tune.is_some() {
             files::write_private(&self.store.file(&record.id, CONFIG)?, config.to_toml().as_bytes())?;
         }
-        // The rounds of the run stay those of its curves, which are the defaults'.
+        // The run keeps the round counts of its training curves, which come from the model with default settings.
         let (best_round, ending) = (record.best_round.unwrap_or(record.rounds), record.ending);
-        let latest = std::mem::take(&mut record.metrics.out_of_time);
-        record.note_folds(Validated { best_round, ending, ..validated });
-        record.metrics.out_of_time = latest;
+        let out_of_time_scores = std::mem::take(&mut record.metrics.out_of_time);
+        record.record_folds(Validated { best_round, ending, ..validated });
+        record.metrics.out_of_time = out_of_time_scores;
         if record.planned_folds.is_none() {
             (record.folds, record.cross_validation) = (Vec::new(), None);
         }
-        record.warnings.extend(record.slight_gain());
+        record.warnings.extend(record.weak_model_warning());
         self.store.save_record(record)
     }
 
@@ -207,29 +213,30 @@ impl Stages<'_> {
         let _span = tracing::info_span!("final_fit").entered();
         let weighted_members = config.tune.members.iter().filter(|member| member.weight > 0.0);
         let rounds = weighted_members.fold(0_u32, |sum, member| sum.saturating_add(member.final_rounds * member.seeds));
-        let began = Instant::now();
-        let mut observer = FinalFitObserver { stages: self, record, rounds, shown: None };
+        let start_time = Instant::now();
+        let mut observer = FinalFitObserver { stages: self, record, rounds, last_report: None };
         let trees = fit_members(pool, config, &mut observer)?;
-        let seconds = began.elapsed().as_secs_f64();
+        let seconds = start_time.elapsed().as_secs_f64();
 
-        self.watcher.saving();
+        self.display.show_saving();
         self.store.keep_validation_model(record)?;
         record.model_hash = Some(super::prepared::save_trees(self.store, &record.id, &trees.model)?);
         (record.final_fit, record.final_percent) = (Some(FinalFit { rows: trees.rows, rounds }), None);
         record.is_ensemble = true;
         record.seconds.final_fit = Some(seconds);
-        record.seconds.save += began.elapsed().as_secs_f64() - seconds;
+        record.seconds.save += start_time.elapsed().as_secs_f64() - seconds;
         record.memory.note_peak(pool.peak_bytes());
         record.memory.predicted_bytes = record.memory.predicted_bytes.max(Some(pool.predicted_bytes()));
         Ok(())
     }
 }
 
-/// The defaults' slow rate learns little in the few rounds that `run` had time for. Returns whether it was raised.
+/// Raises the learning rate if the default one learns too little in the few rounds that `run` had time for. Returns
+/// whether it was raised.
 fn raise_learning_rate(config: &mut Config, run: &Record) -> bool {
     let is_fixed = run.explicit_settings.iter().flatten().any(|key| key == "model.learning_rate");
     let rate = (100.0 * RATE_TIMES_ROUNDS / f64::from(run.rounds)).round().min(100.0 * MAX_LEARNING_RATE) / 100.0;
-    // Raising the rate costs a fold, which a small change would not repay.
+    // Raising the rate means training one fold again, which is not worthwhile for a small change.
     let is_raised = !is_fixed && rate >= 2.0 * config.model.learning_rate;
     if is_raised {
         config.model.learning_rate = rate;
@@ -242,19 +249,19 @@ struct FinalFitObserver<'a, 'b> {
     stages: &'a mut Stages<'b>,
     record: &'a mut Record,
     rounds: u32,
-    shown: Option<Instant>,
+    last_report: Option<Instant>,
 }
 
 impl Observer for FinalFitObserver<'_, '_> {
     fn report(&mut self, progress: Progress) {
-        let Progress::Round(done) = &progress else { return };
-        if self.shown.is_some_and(|shown| shown.elapsed() < RECORD_PERIOD) {
+        let Progress::Round(round) = &progress else { return };
+        if self.last_report.is_some_and(|last_report| last_report.elapsed() < RECORD_PERIOD) {
             return;
         }
-        self.shown = Some(Instant::now());
-        self.record.final_percent = Some((100 * u64::from(done.round) / u64::from(self.rounds)) as u8);
+        self.last_report = Some(Instant::now());
+        self.record.final_percent = Some((100 * u64::from(round.round) / u64::from(self.rounds)) as u8);
         self.stages.stop.poll();
-        self.stages.watcher.progressed(self.record, &progress);
+        self.stages.display.show_training_progress(self.record, &progress);
         // This only shows progress. The save at the end reports a failure.
         self.stages.store.save_record(self.record).ok();
     }

@@ -1,9 +1,9 @@
 //! The stages that follow once a run's first model is saved: the other folds, the out-of-time score, the final fit and
 //! the test set. Each saves the record when it is done, and a resumed run repeats them all.
 
-use super::final_fit::make_final_fit;
+use super::final_fit::run_final_fit;
+use super::final_stage_data::FinalStageData;
 use super::inherited_rows;
-use super::later_data::FinalStageData;
 use super::ranks::ExtraFit;
 use super::stopping::StopRequests;
 use crate::config::{Config, OutOfTimeScore};
@@ -12,23 +12,24 @@ use crate::engine::backend::Session;
 use crate::engine::progress::{Ending, Observer, Progress};
 use crate::runs::analysis::evaluation::Evaluation;
 use crate::runs::stages::{Folds, PoolPlan};
-use crate::runs::{HeldOut, Latest, Record, Store, Watcher};
+use crate::runs::{HeldOut, OutOfTimeEvaluation, ProgressDisplay, Record, Store};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// A relative gain over the baseline below this may be chance: early stopping picks the best round, so even a model of
-/// noise beats the baseline slightly.
-const SLIGHT_GAIN: f64 = 0.01;
+/// A relative improvement over the baseline below this may be chance: early stopping picks the best round, so even a
+/// model of noise beats the baseline slightly.
+const MIN_RELATIVE_IMPROVEMENT: f64 = 0.01;
 
+/// What the stages after a run's first model share. Each stage is a method.
 pub struct Stages<'a> {
     pub store: &'a Store,
     pub session: &'a Session,
     pub stop: &'a StopRequests,
-    pub watcher: &'a mut dyn Watcher,
+    pub display: &'a mut dyn ProgressDisplay,
 }
 
 impl Stages<'_> {
-    /// Completes the validation of a run that has trained to its end.
+    /// Trains the remaining folds of a run whose first model is complete, and warns if the model is weak.
     pub fn complete_validation(
         &mut self,
         record: &mut Record,
@@ -42,7 +43,7 @@ impl Stages<'_> {
             let plan = PoolPlan::sized_like(record, rows.column_count(), session, config, rows.folds())?;
             Folds::with_plan(rows, session, plan, |folds| self.cross_validate(record, config, folds))?;
         }
-        record.warnings.extend(record.slight_gain());
+        record.warnings.extend(record.weak_model_warning());
         Ok(())
     }
 
@@ -58,24 +59,24 @@ impl Stages<'_> {
             record.warnings.extend(warnings);
         }
         if matches!(config.eval.latest, OutOfTimeScore::By(_)) && record.out_of_time.is_none() {
-            self.score_latest(record, config, data)?;
+            self.score_out_of_time(record, config, data)?;
         }
         if config.has_final_fit() && record.final_fit.is_none() {
             let data = data.for_final_fit(store, record, config, &mut self.progress_callback())?;
-            make_final_fit(store, record, &data, config, self.session, self.stop, self.watcher)?;
+            run_final_fit(store, record, &data, config, self.session, self.stop, self.display)?;
         }
         if record.kind.has_trees() && record.rows.is_some_and(|rows| rows.test > 0) && record.metrics.test.is_empty() {
             self.score_test(record, config, data)?;
         }
-        if let Some(log) = data.test_log.as_ref().filter(|_| record.metrics.test.is_empty()) {
-            self.score_log_test(record, config, log)?;
+        if let Some(interactions) = data.test_interactions.as_ref().filter(|_| record.metrics.test.is_empty()) {
+            self.score_recommender_test(record, config, interactions)?;
         }
         Ok(())
     }
 
     fn progress_callback(&mut self) -> impl FnMut(StepProgress) -> Result<()> {
         move |progress| {
-            self.watcher.reading(progress);
+            self.display.show_data_progress(progress);
             self.stop.check()
         }
     }
@@ -90,21 +91,23 @@ impl Stages<'_> {
         let (test_set, ids) = data.rows(store, record, config, on_progress)?.test_set()?;
         let labels = test_set.labels.clone();
         let Evaluation { overall, margins, .. } = Evaluation::of(&model, test_set, &config.eval.metrics, on_progress)?;
-        let tested = HeldOut::new(model.target(), HeldOut::TEST, ids, labels, margins);
-        let validated = store.held_out(&record.id).map(|held_out| held_out.valid());
+        let test_predictions = HeldOut::new(model.target(), HeldOut::TEST, ids, labels, margins);
+        let valid_predictions = store.held_out(&record.id).map(|held_out| held_out.valid());
         // If the validation predictions were never stored, do not store the test rows alone: they would be mistaken for
         // all the held-out predictions.
-        if validated.is_ok() || record.metrics.valid.is_empty() {
-            store.save_held_out(&record.id, &HeldOut::merge(validated.into_iter().chain([tested])))?;
+        if valid_predictions.is_ok() || record.metrics.valid.is_empty() {
+            store
+                .save_held_out(&record.id, &HeldOut::merge(valid_predictions.into_iter().chain([test_predictions])))?;
         }
-        let on_test_set = |warning: &Warning| Warning::new(warning.kind, format!("on the test set, {warning}"));
-        record.warnings.extend(overall.warnings().iter().map(on_test_set));
+        let prefix_warning = |warning: &Warning| Warning::new(warning.kind, format!("on the test set, {warning}"));
+        record.warnings.extend(overall.warnings().iter().map(prefix_warning));
         record.metrics.test = overall.metrics;
         store.save_record(record)
     }
 
-    /// Fills in `metrics.latest`. A failure becomes a warning, and only an interrupt is returned as an error.
-    pub(super) fn score_latest(
+    /// Fills in the out-of-time score, `metrics.latest`. A failure becomes a warning, and only an interrupt is returned
+    /// as an error.
+    pub(super) fn score_out_of_time(
         &mut self,
         record: &mut Record,
         config: &Config,
@@ -115,14 +118,16 @@ impl Stages<'_> {
         store.save_record(record)?;
         let measured = data.rows(store, record, config, on_progress).and_then(|rows| {
             on_progress(Step::OutOfTime.progress(0, 1))?;
-            session.communicator.broadcast(&ExtraFit::Latest)?;
-            Latest::measure(rows, config, session, &mut StopOnlyObserver(stop), on_progress)
+            session.communicator.broadcast(&ExtraFit::OutOfTime)?;
+            OutOfTimeEvaluation::measure(rows, config, session, &mut StopOnlyObserver(stop), on_progress)
         });
         match measured {
-            Ok(Some((latest, scores))) => (record.out_of_time, record.metrics.out_of_time) = (Some(latest), scores),
+            Ok(Some((evaluation, scores))) => {
+                (record.out_of_time, record.metrics.out_of_time) = (Some(evaluation), scores)
+            }
             Ok(None) => {}
             Err(Error::Interrupted) => return Err(Error::Interrupted),
-            Err(error) => record.warnings.push(Latest::failure_warning(&error)),
+            Err(error) => record.warnings.push(OutOfTimeEvaluation::failure_warning(&error)),
         }
         store.save_record(record)
     }
@@ -131,20 +136,21 @@ impl Stages<'_> {
 impl Record {
     /// A warning if the model barely beats the baseline. The trainer already warns if the model does not beat it at
     /// all.
-    pub(super) fn slight_gain(&self) -> Option<Warning> {
+    pub(super) fn weak_model_warning(&self) -> Option<Warning> {
         let (&(metric, score), &(_, baseline)) = (self.metrics.valid.0.first()?, self.baseline.0.first()?);
-        let gain = 1.0 - score? / baseline?;
-        let is_slight = !metric.higher_is_better() && gain > 0.0 && gain < SLIGHT_GAIN;
+        let improvement = 1.0 - score? / baseline?;
+        let is_slight = !metric.higher_is_better() && improvement > 0.0 && improvement < MIN_RELATIVE_IMPROVEMENT;
         (is_slight && self.kind.has_trees() && self.ending == Some(Ending::EarlyStopping)).then(|| {
             Warning::new(WarningKind::WeakModel, format!(
                 "the model's validation {} is within 1 % of the baseline's, so it may be no better than a constant. \
-                 Look for features that tell more",
+                 Look for more informative features",
                 metric.name()
             ))
         })
     }
 }
 
+/// Ignores progress, and stops training when the run is asked to stop.
 pub struct StopOnlyObserver<'a>(pub &'a StopRequests);
 
 impl Observer for StopOnlyObserver<'_> {

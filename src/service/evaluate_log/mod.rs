@@ -13,7 +13,7 @@ use crate::config::{Config, DeviceChoice, Measure, Metric};
 use crate::data::{Cell, ProgressFn};
 use crate::engine::backend::Session;
 use crate::engine::recommenders::recommend::{OfflineTest, Recommender, TestPredictions};
-use crate::engine::recommenders::{Form, longest_list, resolve_without_loss};
+use crate::engine::recommenders::{ModelLayout, longest_list, resolve_without_loss};
 use crate::runs::{PairedDifference, Scores, Store, Verdict};
 use crate::support::error::{Error, Result};
 use crate::support::slices::even_groups;
@@ -91,7 +91,7 @@ pub fn evaluate_log(store: &Store, request: &EvaluateRequest, front_end: &dyn Fr
     let on_progress: ProgressFn = &mut front_end.progress_callback();
     let recommender = open_model(store, request, &request.run)?;
     let config = log_file::config_or_defaults(store, &request.run, recommender.model())?;
-    let metrics = choose_metrics(request, &config, recommender.model().scalars().form)?;
+    let metrics = choose_metrics(request, &config, recommender.model().scalars().layout)?;
     let k = longest_list(&metrics).unwrap_or(0);
 
     let (mut left_out, mut warnings) = (LeftOutPairs::default(), Vec::new());
@@ -166,16 +166,16 @@ fn open_model(store: &Store, request: &EvaluateRequest, name: &str) -> Result<Re
 }
 
 /// The metrics that were asked for, or else the run's, with hit rate, MRR and popularity at the first metric's K.
-fn choose_metrics(request: &EvaluateRequest, config: &Config, form: Form) -> Result<Vec<Metric>> {
+fn choose_metrics(request: &EvaluateRequest, config: &Config, layout: ModelLayout) -> Result<Vec<Metric>> {
     if let Some(names) = &request.metrics {
-        return resolve_without_loss(&Metric::parse_list(names)?, form);
+        return resolve_without_loss(&Metric::parse_list(names)?, layout);
     }
-    let mut metrics = resolve_without_loss(&config.eval.metrics, form)?;
+    let mut metrics = resolve_without_loss(&config.eval.metrics, layout)?;
     if let Metric::Ranking(_, k) = metrics[0] {
         metrics
             .extend([Measure::HitRate, Measure::Mrr, Measure::Popularity].map(|measure| Metric::Ranking(measure, k)));
     }
-    resolve_without_loss(&metrics, form)
+    resolve_without_loss(&metrics, layout)
 }
 
 /// Selects the pairs of `log` that can be scored, and warns if the model may have been trained on them.
@@ -186,7 +186,7 @@ fn build_test<'a>(
     warnings: &mut Vec<Warning>,
 ) -> Result<OfflineTest<'a>> {
     warnings.extend_from_slice(&log.rows.warnings);
-    let pairs = log.pairs(recommender.model().scalars().form == Form::ExplicitAls, left_out);
+    let pairs = log.pairs(recommender.model().scalars().layout == ModelLayout::ExplicitAls, left_out);
     let known_count = pairs.len();
     let test = OfflineTest::new(recommender, pairs)?;
     left_out.repeats = (known_count - test.pairs.len()) as u64;
@@ -212,7 +212,7 @@ fn build_test<'a>(
 }
 
 fn check_comparable(test: &OfflineTest, other: &Recommender, name: &str, is_held_out: bool) -> Result<()> {
-    if test.has_ratings() != (other.model().scalars().form == Form::ExplicitAls) {
+    if test.has_ratings() != (other.model().scalars().layout == ModelLayout::ExplicitAls) {
         return Err(Error::input(format!("{name} cannot be compared: one model predicts ratings and the other ranks")));
     }
     if is_held_out && OfflineTest::of_held_out(other)?.pairs_hash() != test.pairs_hash() {

@@ -7,7 +7,7 @@ use crate::data::ColumnType::{Category, Number};
 use crate::data::{Batch, Field, Ids, Values};
 use crate::engine::matrix::keys::{ranking_key, top_k_of_keys};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::stored::{ModelScalars, StoredModel};
 use crate::service::recommend::table::{fields, text_column};
 use crate::support::error::{Error, Result};
@@ -19,10 +19,10 @@ const BATCH_ITEMS: usize = 2048;
 
 /// Fails for a model whose scores cannot be computed from a table.
 pub fn check_exportable(model: &StoredModel) -> Result<()> {
-    if model.scalars().form.is_baseline() {
+    if model.scalars().layout.is_baseline() {
         return Err(Error::input("a baseline has no factors. Write its lists with `hothouse recommend RUN --all`"));
     }
-    if model.scalars().form == Form::Graph {
+    if model.scalars().layout == ModelLayout::Graph {
         return Err(Error::input(
             "a graph filter scores from the whole log, so it has no table of factors. Use --format model, or write its \
              lists with `hothouse recommend RUN --all`",
@@ -32,20 +32,21 @@ pub fn check_exportable(model: &StoredModel) -> Result<()> {
 }
 
 pub fn columns(model: &StoredModel) -> Vec<Field> {
-    if model.scalars().form == Form::Neighbors {
+    if model.scalars().layout == ModelLayout::Neighbors {
         return fields(&[("item", Category), ("rank", Number), ("neighbor", Category), ("score", Number)]);
     }
     let names: Vec<_> = (0..model.scalars().factors).map(|factor| format!("factor_{factor}")).collect();
     let mut columns = vec![("kind", Category), ("id", Category)];
     columns.extend(model.has_labels().then_some(("label", Category)));
-    columns.extend((model.scalars().form == Form::ExplicitAls).then_some(("offset", Number)));
+    columns.extend((model.scalars().layout == ModelLayout::ExplicitAls).then_some(("offset", Number)));
     columns.push(("bias", Number));
     columns.extend(names.iter().map(|name| (name.as_str(), Number)));
     fields(&columns)
 }
 
 pub fn batches(model: &StoredModel) -> impl ExactSizeIterator<Item = Result<Batch>> {
-    let item_ids = (model.scalars().form == Form::Neighbors).then(|| model.ids(Side::Items, model.all(Side::Items)));
+    let item_ids =
+        (model.scalars().layout == ModelLayout::Neighbors).then(|| model.ids(Side::Items, model.all(Side::Items)));
     let batch_size = BATCH_VALUES.checked_div(model.scalars().width()).unwrap_or(BATCH_ITEMS);
     // A model of neighbours has no rows for the users.
     let batch_ranges = [Side::Users, Side::Items].into_iter().skip(item_ids.iter().len()).flat_map(|side| {
@@ -83,7 +84,7 @@ fn neighbors_batch(model: &StoredModel, ids: &Ids, items: Range<usize>) -> Resul
 }
 
 fn factors_batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<Batch> {
-    let ModelScalars { form, factors, offset, .. } = *model.scalars();
+    let ModelScalars { layout, factors, offset, .. } = *model.scalars();
     let (ids, vectors) = (model.ids(side, rows.clone())?, model.vectors(side, rows.clone())?);
     let labels = if side == Side::Items { model.labels(rows.clone())? } else { None };
     let kind = if side == Side::Users { "user" } else { "item" };
@@ -94,11 +95,11 @@ fn factors_batch(model: &StoredModel, side: Side, rows: Range<usize>) -> Result<
     let mut columns =
         vec![text_column(row_indexes().map(|_| Some(kind))), text_column(row_indexes().map(|row| Some(ids.get(row))))];
     columns.extend(model.has_labels().then(|| text_column(row_indexes().map(label))));
-    columns.extend((form == Form::ExplicitAls).then(|| Values::F64(vec![offset; rows.len()])));
+    columns.extend((layout == ModelLayout::ExplicitAls).then(|| Values::F64(vec![offset; rows.len()])));
     // The bias follows the factors in a vector, and its position depends on the kind of model.
-    columns.push(match (form, side) {
-        (Form::ExplicitAls, Side::Users) | (Form::Bpr, Side::Items) => column(factors),
-        (Form::ExplicitAls, Side::Items) => column(factors + 1),
+    columns.push(match (layout, side) {
+        (ModelLayout::ExplicitAls, Side::Users) | (ModelLayout::Bpr, Side::Items) => column(factors),
+        (ModelLayout::ExplicitAls, Side::Items) => column(factors + 1),
         _ => Values::F32(vec![0.0; rows.len()]),
     });
     columns.extend((0..factors).map(column));

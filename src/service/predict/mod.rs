@@ -25,7 +25,7 @@ use crate::engine::trees::drift::{Drift, DriftMonitor};
 use crate::engine::trees::explain::Threshold;
 use crate::engine::trees::forest::MarginPredictor;
 use crate::engine::trees::intervals::Intervals;
-use crate::runs::{Store, calibration_of, missing_final_fit};
+use crate::runs::{Store, calibration_of, missing_final_fit_warning};
 use crate::support::error::{Error, Result};
 use crate::support::overwrite::FileKind;
 use crate::support::warning::{Warning, WarningKind};
@@ -116,7 +116,7 @@ pub fn predict_cached(
     let stale_threshold_warning =
         id.as_ref().filter(|_| request.threshold.is_none()).and_then(|id| store.stale_threshold_warning(id));
     let mut warnings = Vec::from_iter(stale_threshold_warning);
-    warnings.extend(id.as_ref().and_then(|id| missing_final_fit(store, id)));
+    warnings.extend(id.as_ref().and_then(|id| missing_final_fit_warning(store, id)));
     let predictor = cache.get_or_load(store, request, || {
         let mut model = store.find_model(&request.run)?.with_roles(&request.read_overrides)?;
         if let Some(threshold) = request.threshold {

@@ -6,9 +6,9 @@ use super::{PredictRequest, PredictResult, check_distinct_names};
 use crate::config::{DeviceChoice, Feedback};
 use crate::data::{self, ColumnType, Field, InteractionRows, Selection, Values};
 use crate::engine::backend::Session;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::recommend::Recommender;
-use crate::runs::{Store, missing_final_fit};
+use crate::runs::{Store, missing_final_fit_warning};
 use crate::service::FrontEnd;
 use crate::service::destination::Destination;
 use crate::service::log_file::{self, KnownIds};
@@ -48,13 +48,13 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
     check_distinct_names(&fields)?;
 
     // Only a graph filter can use a GPU to score pairs.
-    let is_graph = recommender.model().scalars().form == Form::Graph;
+    let is_graph = recommender.model().scalars().layout == ModelLayout::Graph;
     let session = Session::open(if is_graph { request.device } else { DeviceChoice::Cpu })?;
     let (predictions, unknown_count) = score_rows(&recommender, &rows, &session)?;
     let mut warnings = rows.warnings;
-    warnings.extend(store.find(&request.run).ok().and_then(|id| missing_final_fit(store, &id)));
+    warnings.extend(store.find(&request.run).ok().and_then(|id| missing_final_fit_warning(store, &id)));
     if unknown_count > 0 {
-        let has_ratings = recommender.model().scalars().form == Form::ExplicitAls;
+        let has_ratings = recommender.model().scalars().layout == ModelLayout::ExplicitAls;
         let fallback_text = if has_ratings { "the mean rating plus any known bias" } else { "missing" };
         let text = format!(
             "the user or the item is unknown in {}, so the prediction is {fallback_text}",

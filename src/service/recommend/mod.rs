@@ -179,7 +179,7 @@ struct RecommendJob<'a> {
 impl RecommendJob<'_> {
     /// Warns if `run` has only its validation model, as a stopped run and a sweep's losing trial do.
     fn warn_of_missing_final_fit(&mut self, store: &Store, run: &str) {
-        if let Some(warning) = store.find(run).ok().and_then(|id| runs::missing_final_fit(store, &id)) {
+        if let Some(warning) = store.find(run).ok().and_then(|id| runs::missing_final_fit_warning(store, &id)) {
             self.warn(warning);
         }
     }

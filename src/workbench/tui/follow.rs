@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::lineage::Lineage;
+use super::lineage::ConfigChangeCache;
 use super::reply::Reply;
 use crate::runs::{Comparison, Entry, Index, JournalReader, Record, SearchReport, Store};
 use crate::support::error::Result;
@@ -15,7 +15,7 @@ const PERIOD: Duration = Duration::from_millis(100);
 pub fn list(
     store: &Store,
     index: &Mutex<Index>,
-    lineage: &Mutex<Lineage>,
+    lineage: &Mutex<ConfigChangeCache>,
     must_send: bool,
     reply: &Reply,
 ) -> Result<()> {

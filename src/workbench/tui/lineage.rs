@@ -17,9 +17,9 @@ type ConfigKey = (String, DateTime<Utc>, u32);
 
 /// A cache of the runs' configs. It is `None` until the first listing.
 #[derive(Default)]
-pub struct Lineage(Option<HashMap<ConfigKey, Option<Config>>>);
+pub struct ConfigChangeCache(Option<HashMap<ConfigKey, Option<Config>>>);
 
-impl Lineage {
+impl ConfigChangeCache {
     pub fn is_read(&self) -> bool {
         self.0.is_some()
     }

@@ -6,7 +6,7 @@ use super::reply::Reply;
 use crate::config::DeviceChoice;
 use crate::engine::backend::Session;
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::recommend::{Lookup, Recommender};
 use crate::runs::Store;
 use crate::support::error::Result;
@@ -88,7 +88,7 @@ fn user(recommender: &Recommender, typed: &str) -> Result<LookupResult> {
         Lookup::User { id, history, pairs: pair_count, recommended, has_only_returns } => {
             let (position, user_count) =
                 (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
-            let has_ratings = recommender.model().scalars().form == Form::ExplicitAls;
+            let has_ratings = recommender.model().scalars().layout == ModelLayout::ExplicitAls;
             let includes_seen = recommender.model().scalars().include_seen;
             let subject = LookupSubject::User {
                 id,

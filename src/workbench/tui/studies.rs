@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::reply::Reply;
-use crate::engine::trees::explain::{Study, by_gain};
+use crate::engine::trees::explain::{ModelStudy, importance_by_gain};
 use crate::runs::{HeldOutCoverage, Store};
 use crate::service::evaluate::{EvaluateRequest, evaluate};
 use crate::service::explain::{EvaluationRows, study_run};
@@ -14,7 +14,7 @@ use crate::workbench::shell::app::Event;
 
 /// A cache of the rows last read, reused to compute the effects on each class.
 #[derive(Default)]
-pub struct OpenStudy(Mutex<Option<(String, Arc<Study>)>>);
+pub struct OpenStudy(Mutex<Option<(String, Arc<ModelStudy>)>>);
 
 impl OpenStudy {
     /// Sends each result as soon as it is computed.
@@ -37,7 +37,7 @@ impl OpenStudy {
             AnalysisRequest::Model => {
                 self.cached().take();
                 let model = store.model(run)?;
-                let gains = by_gain(&model);
+                let gains = importance_by_gain(&model);
                 send_result(AnalysisResult::Model(model.into(), gains))
             }
             AnalysisRequest::Sample => {
@@ -80,7 +80,7 @@ impl OpenStudy {
         }
     }
 
-    fn cached(&self) -> MutexGuard<'_, Option<(String, Arc<Study>)>> {
+    fn cached(&self) -> MutexGuard<'_, Option<(String, Arc<ModelStudy>)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

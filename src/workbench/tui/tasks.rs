@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, timeout_at};
 
-use super::lineage::Lineage;
+use super::lineage::ConfigChangeCache;
 use super::lookups::OpenModel;
 use super::reply::Reply;
 use super::studies::OpenStudy;
@@ -40,7 +40,7 @@ enum RequestKind {
     List,
     LookUp,
     Plan,
-    Study,
+    ModelStudy,
     Effects,
     Dependence,
     Evaluation,
@@ -60,7 +60,7 @@ pub struct Tasks {
     model: Arc<OpenModel>,
     table: Arc<OpenTable>,
     index: Arc<Mutex<Index>>,
-    lineage: Arc<Mutex<Lineage>>,
+    lineage: Arc<Mutex<ConfigChangeCache>>,
     study: Arc<OpenStudy>,
 }
 
@@ -150,7 +150,7 @@ impl Tasks {
             }
             Effect::Explain(id, analysis_request) => {
                 let kind = match analysis_request {
-                    AnalysisRequest::Model | AnalysisRequest::Sample => RequestKind::Study,
+                    AnalysisRequest::Model | AnalysisRequest::Sample => RequestKind::ModelStudy,
                     AnalysisRequest::Effects(_) => RequestKind::Effects,
                     AnalysisRequest::Dependence(_) => RequestKind::Dependence,
                     AnalysisRequest::Evaluation(_) => RequestKind::Evaluation,

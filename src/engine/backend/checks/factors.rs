@@ -5,7 +5,7 @@ use crate::config::{Config, Feedback, Measure, Metric, ModelKind, Negatives, Sim
 use crate::data::{Interactions, SparseRows, UntrainedPairs};
 use crate::engine::backend::cpu::Cpu;
 use crate::engine::memory::Ledger;
-use crate::engine::progress::Outcome;
+use crate::engine::progress::TrainingOutcome;
 use crate::engine::recommenders::device::Device;
 use crate::engine::recommenders::{self, Model, Scorer};
 use crate::support::error::Result;
@@ -170,7 +170,7 @@ pub fn train_and_record(
     device: &dyn Device,
     log: &Interactions,
     config: &Config,
-) -> Result<(Model, Outcome, ProgressLog)> {
+) -> Result<(Model, TrainingOutcome, ProgressLog)> {
     let mut progress_log = ProgressLog::default();
     let ledger = Ledger::new(config.memory.budget.unwrap_or(u64::MAX));
     recommenders::train(device, &ledger, log, &config.recommender_params(), &mut progress_log)
@@ -197,8 +197,8 @@ fn find_problem(device: &dyn Device, Case { config, rows, .. }: &Case) -> Result
 /// Describes how a model differs from the reference, if it does beyond the tolerances. `reference_name` says where the
 /// reference was trained.
 pub fn disagreement(
-    (model, outcome): (&Model, &Outcome),
-    (reference, expected): (&Model, &Outcome),
+    (model, outcome): (&Model, &TrainingOutcome),
+    (reference, expected): (&Model, &TrainingOutcome),
     reference_name: &str,
 ) -> Option<String> {
     let errors = match (&model.scorer, &reference.scorer) {
@@ -232,7 +232,8 @@ pub fn disagreement(
     } else if !scores_agree(&outcome.train, &expected.train, TOLERANCE)
         || !scores_agree(&outcome.valid, &expected.valid, SCORE_TOLERANCE)
     {
-        let scores = |outcome: &Outcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
+        let scores =
+            |outcome: &TrainingOutcome| Vec::from_iter(outcome.valid.iter().chain(&outcome.train).flatten().copied());
         Some(format!("it scored {:?}, but {:?} {reference_name}", scores(outcome), scores(expected)))
     } else {
         None

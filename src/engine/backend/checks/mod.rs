@@ -20,7 +20,7 @@ use super::cpu::Cpu;
 use crate::config::Config;
 use crate::data::Dataset;
 use crate::engine::memory::{Ledger, StreamingPolicy, Usage};
-use crate::engine::progress::{Observer, Outcome, PoolReport, Products, Progress, Ready, Round};
+use crate::engine::progress::{Observer, PoolReport, Products, Progress, Ready, Round, TrainingOutcome};
 use crate::engine::trees::binning::{Layout, Page};
 use crate::engine::trees::device::{Binner, Device, DeviceTuning, Summariser, SummaryShape};
 use crate::engine::trees::sizes::Sizes;
@@ -73,7 +73,7 @@ impl Session {
 /// A finished training run, with the progress that it reported.
 pub struct TrainedRun {
     pub model: Model,
-    pub outcome: Outcome,
+    pub outcome: TrainingOutcome,
     pub progress_log: ProgressLog,
 }
 

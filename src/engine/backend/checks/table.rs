@@ -153,7 +153,7 @@ impl Table {
                 interleave(&Vec::from_iter(columns.iter().map(|values| self.select_rows(values, &TRAIN_THEN_VALID))))
             }),
             queries: self.queries.as_ref().map(|values| self.select_rows(values, &TRAIN_THEN_VALID)),
-            recipe: crate::data::Recipe::default(),
+            recipe: crate::data::PreprocessingRecipe::default(),
             source: Box::new(self.clone()),
         }
     }

@@ -9,7 +9,7 @@ use crate::engine::backend::checks::table::TableSpec;
 use crate::engine::backend::checks::targets::WeightPattern;
 use crate::engine::backend::checks::{WithTuning, check, train_and_record};
 use crate::engine::trees::device::{Device, DeviceTuning};
-use crate::engine::trees::start::Start;
+use crate::engine::trees::start::InitialState;
 use crate::support::random::{Purpose, Stream};
 
 on_every_device!(
@@ -84,7 +84,7 @@ fn trees_match_the_reference_grower(device: &dyn Device) {
         let device = &WithTuning(device, DeviceTuning { rounds_in_flight: 1 + seed as usize % 2, ..device.tuning() });
         let model = train_and_record(device, &data, &config).unwrap().model;
         let training_rows: Vec<_> = (0..table_spec.rows).filter(|&row| table.row_uses[row] == RowUse::Train).collect();
-        let start = Start::new(&data, &config.tree_params()).unwrap();
+        let start = InitialState::new(&data, &config.tree_params()).unwrap();
         let initial_margins =
             |row| start.labels.offset_margins(&start.margins, row..row + 1).unwrap_or(start.margins.clone());
         let mut margins: Vec<_> = (0..training_rows.len()).map(initial_margins).collect();

@@ -124,7 +124,7 @@ fn a_damaged_model_is_refused(device: &dyn Device) {
         .unwrap();
     let error = |json: &str| Model::from_json(json.as_bytes()).unwrap_err().to_string();
     assert!(error(&json.replace(r#""version":1"#, r#""version":99"#)).contains("newer Hothouse"));
-    assert!(error(&json[..json.len() / 2]).contains("not a whole Hothouse model"));
+    assert!(error(&json[..json.len() / 2]).contains("not a valid Hothouse model"));
     assert!(error(&json.replace(r#""left":1,"#, r#""left":0,"#)).contains("a tree is damaged"));
     assert!(error(&json.replace(r#""feature":0"#, r#""feature":1"#)).contains("a tree is damaged"));
     for best_round in [r#""best_round":0"#, r#""best_round":5"#] {

@@ -7,7 +7,7 @@ use crate::data::{RowUse, Values};
 use crate::engine::backend::checks::table::Table;
 use crate::engine::metrics::Loss;
 use crate::engine::trees::fixed_point::{GradientScale, quantise, square};
-use crate::engine::trees::start::Start;
+use crate::engine::trees::start::InitialState;
 use crate::engine::trees::{lambdas, random_splits};
 use crate::objective::{RowBatch, Task};
 use crate::support::math;
@@ -65,7 +65,7 @@ pub fn leaf_values(
     class: usize,
 ) -> Vec<(usize, f32)> {
     let data = table.dataset();
-    let start = Start::new(&data, &config.tree_params()).unwrap();
+    let start = InitialState::new(&data, &config.tree_params()).unwrap();
     let (labels, loss) = (&start.labels, start.loss);
     let stream = |purpose| Stream::new(config.seed, purpose).fork(round.into());
     let weighted_gradient =
@@ -120,7 +120,7 @@ pub fn leaf_values(
     .grow(rows, root)
 }
 
-fn gradient(start: &Start, all_margins: &[Vec<f32>], row: usize, class: usize) -> [f32; 2] {
+fn gradient(start: &InitialState, all_margins: &[Vec<f32>], row: usize, class: usize) -> [f32; 2] {
     let (margins, truth) = (&all_margins[row], &start.labels.train);
     let label = truth.labels[row];
     let max_margin = margins.iter().copied().fold(f32::MIN, f32::max);

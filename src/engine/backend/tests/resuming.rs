@@ -5,7 +5,7 @@ use crate::config::{Config, Feedback, ModelKind};
 use crate::engine::backend::checks::cases::Case;
 use crate::engine::backend::checks::{ProgressLog, factors};
 use crate::engine::memory::Ledger;
-use crate::engine::progress::Outcome;
+use crate::engine::progress::TrainingOutcome;
 use crate::engine::recommenders::{self, Snapshot};
 use crate::engine::rounds::{Checkpoint, CheckpointSink, Checkpointing};
 use crate::engine::trees;
@@ -36,9 +36,9 @@ impl<State> CheckpointSink<State> for AllCheckpoints<State> {
 /// A run's last checkpoint leaves out what its model holds, and `restore_state` puts that back.
 fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
     config: &Config,
-    train: impl Fn(&Config, Checkpointing<State>) -> Result<(Model, Outcome)>,
+    train: impl Fn(&Config, Checkpointing<State>) -> Result<(Model, TrainingOutcome)>,
     restore_state: impl Fn(&mut State, Model, u32),
-) -> Outcome {
+) -> TrainingOutcome {
     let run = |config: &Config, from| {
         let mut checkpoints_sink = AllCheckpoints { by_round: Vec::new(), last: None };
         let (model, outcome) = train(config, Checkpointing { from, sink: Some(&mut checkpoints_sink) }).unwrap();
@@ -60,7 +60,8 @@ fn assert_resumes<State: Clone, Model: PartialEq + Clone>(
         let round = checkpoint.position.last.round;
         let (model, resumed_outcome, ..) = run(config, Some(checkpoint));
         assert!(model == uninterrupted_model, "from round {round}");
-        let summary = |outcome: &Outcome| (outcome.rounds, outcome.best_round, outcome.ending, outcome.valid.clone());
+        let summary =
+            |outcome: &TrainingOutcome| (outcome.rounds, outcome.best_round, outcome.ending, outcome.valid.clone());
         assert_eq!(summary(&resumed_outcome), summary(&outcome), "from round {round}");
     }
     outcome

@@ -28,21 +28,21 @@ use super::evaluator::RankingEvaluator;
 use super::ratings::RatingUnits;
 use super::svd::subspace::Subspace;
 use super::training::report_memory;
-use super::{Algorithm, Factors, Form, LogOutline, PlanTarget, Scorer, TrainingInput, evaluation};
+use super::{Algorithm, Factors, LogOutline, ModelLayout, PlanTarget, Scorer, TrainingInput, evaluation};
 use crate::config::{GraphParams, Metric, RecommenderParams};
 use crate::engine::matrix::Engine;
 use crate::engine::memory::{Footprint, Ledger};
-use crate::engine::progress::{Observer, Outcome, Products, Progress};
+use crate::engine::progress::{Observer, Products, Progress, TrainingOutcome};
 use crate::support::error::{Error, Result};
 
 pub struct GraphFiltering(pub GraphParams);
 
 impl Algorithm for GraphFiltering {
     /// All the work counts as one round, so a run that is stopped during its SVD keeps no model.
-    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
         let TrainingInput { device, ledger, log, params, observer, .. } = input;
         let started = Instant::now();
-        let metrics = evaluation::resolve_without_loss(&params.metrics, Form::Graph)?;
+        let metrics = evaluation::resolve_without_loss(&params.metrics, ModelLayout::Graph)?;
         let graph = InteractionGraph::new(&log.train);
         if graph.edges() == 0 {
             return Err(Error::input("no training pair has a positive value, so the graph is empty. Check data.value"));
@@ -54,7 +54,7 @@ impl Algorithm for GraphFiltering {
         let subspace = Subspace::new(device, ledger, &graph.by_user, sizes.factors, params.seed)?;
         let prepare_seconds = started.elapsed().as_secs_f64();
 
-        let mut evaluator = RankingEvaluator::new(log, &metrics, params, Form::Graph, RatingUnits::NONE);
+        let mut evaluator = RankingEvaluator::new(log, &metrics, params, ModelLayout::Graph, RatingUnits::NONE);
         observer.report(Progress::Ready(evaluator.ready(plan.bytes(), Vec::from_iter(ledger.take_warning()))));
         let started = Instant::now();
         let (vectors, mut products) = self.decompose(subspace, ledger, observer)?;
@@ -80,12 +80,12 @@ impl Algorithm for GraphFiltering {
             observer.report(Progress::Products(products));
             report_memory(ledger, 1, Vec::new(), observer);
         }
-        Ok((Scorer::Graph(filter), Outcome { prepare_seconds, ..outcome }))
+        Ok((Scorer::Graph(filter), TrainingOutcome { prepare_seconds, ..outcome }))
     }
 
     fn footprint(&self, log: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
         // An error is ignored here, because training reports unsuitable metrics.
-        let metrics: Vec<Metric> = evaluation::resolve(&params.metrics, Form::Graph).unwrap_or_default();
+        let metrics: Vec<Metric> = evaluation::resolve(&params.metrics, ModelLayout::Graph).unwrap_or_default();
         let list_length = evaluation::longest_list(&metrics).filter(|_| log.valid_pairs > 0);
         Sizes::new(log.rows(), log.positive.pairs, self.0.factors).footprint(list_length, target.free_bytes)
     }

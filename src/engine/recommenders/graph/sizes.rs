@@ -3,7 +3,7 @@
 use super::GraphFilter;
 use crate::engine::matrix::{dense_bytes, sparse_bytes};
 use crate::engine::memory::{Footprint, MemorySaving, Purpose};
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::svd::subspace;
 use crate::engine::recommenders::timed::TimedEngine;
 
@@ -32,7 +32,7 @@ impl Sizes {
     }
 
     pub fn width(&self) -> usize {
-        Form::Graph.width(self.factors)
+        ModelLayout::Graph.width(self.factors)
     }
 
     /// The peak of a run: its SVD, and then its ranking for lists of `k` items, if it is scored. The SVD's memory is

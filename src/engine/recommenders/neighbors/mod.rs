@@ -18,7 +18,7 @@ use crate::config::{NeighborParams, RecommenderParams, Similarity};
 use crate::data::SparseRows;
 use crate::engine::matrix::rows::SparseRowsRef;
 use crate::engine::memory::{Footprint, Purpose};
-use crate::engine::progress::{Comparison, Outcome, Pass, Products, Progress};
+use crate::engine::progress::{NeighborStats, Pass, Products, Progress, TrainingOutcome};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
@@ -30,7 +30,7 @@ pub struct ItemNeighbors(pub NeighborParams);
 
 impl Algorithm for ItemNeighbors {
     /// Computes every item's neighbours. All the work precedes the single round, so a stopped run keeps no model.
-    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
         let TrainingInput { device, ledger, log, params, observer, .. } = input;
         let started = Instant::now();
         let metrics = ItemWeights::metrics(params)?;
@@ -166,10 +166,10 @@ impl NeighborAccumulator {
         }
     }
 
-    fn comparison(&self) -> Comparison {
+    fn comparison(&self) -> NeighborStats {
         let means =
             self.by_rank.iter().filter(|(_, count)| *count > 0).map(|&(sum, count)| (sum / count as f64) as f32);
         let (items, kept) = (self.neighbors.rows() as u64, self.neighbors.nonzeros() as u64);
-        Comparison { items, blocks: self.block_count, found: self.similarity_count, kept, by_rank: means.collect() }
+        NeighborStats { items, blocks: self.block_count, found: self.similarity_count, kept, by_rank: means.collect() }
     }
 }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::get_or_compute;
 use crate::engine::recommenders::item_weights::{History, positive_items};
 use crate::engine::recommenders::stored::ModelScalars;
-use crate::engine::recommenders::{Factors, Form};
+use crate::engine::recommenders::{Factors, ModelLayout};
 use crate::support::error::{Error, Result};
 
 /// The number of items whose products are summed in f32 before being added to the f64 total.
@@ -32,16 +32,22 @@ pub fn fold_in(
     history: History,
 ) -> Result<Vec<f32>> {
     let (basket, values) = history;
-    let (learned_values, has_constant) = match scalars.form {
-        Form::ImplicitAls => {
+    let (learned_values, has_constant) = match scalars.layout {
+        ModelLayout::ImplicitAls => {
             let gram = get_or_compute(gram_cache, || gram_matrix(items, scalars.factors));
             (solve_implicit_als(scalars, items, gram, history)?, false)
         }
-        Form::ExplicitAls => (solve_explicit_als(scalars, items, history)?, true),
-        Form::Svd | Form::Neighbors | Form::Graph | Form::Popularity | Form::BuyAgain => {
+        ModelLayout::ExplicitAls => (solve_explicit_als(scalars, items, history)?, true),
+        ModelLayout::Svd
+        | ModelLayout::Neighbors
+        | ModelLayout::Graph
+        | ModelLayout::Popularity
+        | ModelLayout::BuyAgain => {
             return Ok(items.weighted_sum(basket.iter().copied().zip(values.iter().copied())));
         }
-        Form::Bpr => (solve_bpr(scalars, items, &Vec::from_iter(positive_items(history).map(|(item, _)| item)))?, true),
+        ModelLayout::Bpr => {
+            (solve_bpr(scalars, items, &Vec::from_iter(positive_items(history).map(|(item, _)| item)))?, true)
+        }
     };
     let learned_values = learned_values.col(0).iter().map(|&value| value as f32);
     let mut vector: Vec<_> = learned_values.chain(has_constant.then_some(1.0)).collect();

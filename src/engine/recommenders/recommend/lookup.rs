@@ -76,7 +76,7 @@ impl Recommender {
     ) -> Result<(Vec<Entry>, Vec<Entry>)> {
         let Some(user) = self.find_user(typed_id)? else { return Ok(Default::default()) };
         let (held_out, history) = (self.model.held_out(user..user + 1)?, self.model.histories(user..user + 1)?);
-        let query = match self.model.scalars().form.has_user_vectors() {
+        let query = match self.model.scalars().layout.has_user_vectors() {
             true => self.model.vectors(Side::Users, user..user + 1)?.values,
             false => Vec::new(),
         };

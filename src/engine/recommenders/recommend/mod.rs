@@ -28,7 +28,7 @@ use super::device::{Ranker, RankingDevice, Scored};
 use super::graph::{FilterRanker, GraphFilter};
 use super::item_weights::History;
 use super::stored::StoredModel;
-use super::{Factors, Form, ItemWeights};
+use super::{Factors, ItemWeights, ModelLayout};
 use crate::engine::progress::Side;
 use crate::support::error::{Error, Result};
 
@@ -90,17 +90,17 @@ impl Recommender {
 
     /// Whether lists are ranked on a device, rather than always on the host.
     pub fn uses_device(&self) -> bool {
-        self.model.scalars().form.has_item_vectors()
+        self.model.scalars().layout.has_item_vectors()
     }
 
     /// Whether the model stores item neighbours rather than vectors.
     pub fn has_neighbors(&self) -> bool {
-        self.model.scalars().form == Form::Neighbors
+        self.model.scalars().layout == ModelLayout::Neighbors
     }
 
     /// Whether the model can say which of a user's items led to a recommendation.
     pub fn has_reasons(&self) -> bool {
-        matches!(self.model.scalars().form, Form::Neighbors | Form::Graph)
+        matches!(self.model.scalars().layout, ModelLayout::Neighbors | ModelLayout::Graph)
     }
 
     /// The rules for lists of at most `k` items. Seen items are included only if the model was validated that way.
@@ -111,16 +111,16 @@ impl Recommender {
     /// Creates a [`ListBuilder`] for these rules. A neighbours model does not use the device.
     pub fn list_builder<'a>(&'a self, rules: &'a Rules, device: &dyn RankingDevice) -> Result<ListBuilder<'a>> {
         let allowed = rules.allowed.as_deref();
-        let scoring = match self.model.scalars().form {
-            Form::Neighbors => Scoring::ItemWeights,
-            Form::Popularity => {
+        let scoring = match self.model.scalars().layout {
+            ModelLayout::Neighbors => Scoring::ItemWeights,
+            ModelLayout::Popularity => {
                 Scoring::Popularity(ItemOrder::new(&self.model.item_scores()?, &self.catalogue.popularity, allowed))
             }
-            Form::BuyAgain => Scoring::BuyAgain,
-            Form::Graph => {
+            ModelLayout::BuyAgain => Scoring::BuyAgain,
+            ModelLayout::Graph => {
                 Scoring::Graph(Box::new(FilterRanker::new(device.matrix_engine()?, self.graph_filter()?, allowed)?))
             }
-            Form::ImplicitAls | Form::ExplicitAls | Form::Bpr | Form::Svd => {
+            ModelLayout::ImplicitAls | ModelLayout::ExplicitAls | ModelLayout::Bpr | ModelLayout::Svd => {
                 Scoring::Factors(device.ranker(self.items()?, allowed)?)
             }
         };
@@ -136,7 +136,7 @@ impl Recommender {
     /// The items most similar to `item`: its stored neighbours, the items with the largest graph filter weights from
     /// it, or else the nearest by cosine. Items with a zero vector or with no positive pair are similar to nothing.
     pub fn similar(&self, item: u32, k: usize) -> Result<Vec<ScoredItem>> {
-        if self.model.scalars().form.is_baseline() {
+        if self.model.scalars().layout.is_baseline() {
             return Err(Error::input("a baseline does not compare items. Train a model with model.kind=neighbors"));
         }
         if !self.catalogue.has_positive_pairs(item) {
@@ -149,7 +149,7 @@ impl Recommender {
                 k,
             ));
         }
-        if self.model.scalars().form == Form::Graph {
+        if self.model.scalars().layout == ModelLayout::Graph {
             return Ok(top_k_items(similar::filter_weights(self.graph_filter()?, item), k));
         }
         let mut other_items = similar::cosines(self.items()?, self.model.scalars().factors, item);
@@ -185,7 +185,7 @@ impl Recommender {
         let (history, (basket, values)) = (self.model.histories(user..user + 1)?, self.basket_history(items));
         let mut pairs = BTreeMap::from_iter(history.indices.into_iter().zip(history.values));
         for (item, value) in basket.into_iter().zip(values) {
-            let earlier_value = pairs.get(&item).filter(|_| self.model.scalars().form != Form::ExplicitAls);
+            let earlier_value = pairs.get(&item).filter(|_| self.model.scalars().layout != ModelLayout::ExplicitAls);
             pairs.insert(item, value + earlier_value.map_or(0.0, |earlier_value| earlier_value.max(0.0)));
         }
         Ok(pairs.into_iter().unzip())
@@ -239,7 +239,7 @@ impl ListBuilder<'_> {
         });
         let mut lists = self.rank(&queries, &histories, &seen)?;
         for (index, (_, values)) in histories.iter().enumerate() {
-            if model.scalars().form != Form::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
+            if model.scalars().layout != ModelLayout::ExplicitAls && values.iter().all(|value| *value <= 0.0) {
                 lists[index] = self.popular_fallback(&seen[index]);
                 self.users_with_only_returns.push(positions[index]);
             }

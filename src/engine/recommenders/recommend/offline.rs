@@ -8,7 +8,7 @@ use crate::config::{Metric, ModelKind};
 use crate::data::SparseRows;
 use crate::engine::metrics::{Estimate, ranking};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::baselines::BaselineModel;
 use crate::engine::recommenders::device::{RankingDevice, Scored};
 use crate::support::error::Result;
@@ -66,7 +66,7 @@ impl<'a> OfflineTest<'a> {
         let untrained_items =
             if model.has_held_out() { Vec::new() } else { model.untrained_items(model.all(Side::Users))? };
         let seen_by = |user: u32| {
-            if model.scalars().include_seen || model.scalars().form == Form::ExplicitAls {
+            if model.scalars().include_seen || model.scalars().layout == ModelLayout::ExplicitAls {
                 return Vec::new();
             }
             let mut seen = histories.row(user as usize).0.to_vec();
@@ -89,7 +89,7 @@ impl<'a> OfflineTest<'a> {
     }
 
     pub fn has_ratings(&self) -> bool {
-        self.recommender.model.scalars().form == Form::ExplicitAls
+        self.recommender.model.scalars().layout == ModelLayout::ExplicitAls
     }
 
     /// The user's training items.
@@ -255,7 +255,7 @@ impl Recommender {
         for (users, seen) in users.chunks(USERS_PER_BATCH).zip(seen.chunks(USERS_PER_BATCH)) {
             let mut queries = Vec::new();
             let blocks = users.chunk_by(|one, other| one / BLOCK_USERS == other / BLOCK_USERS);
-            for block in blocks.filter(|_| self.model.scalars().form.has_user_vectors()) {
+            for block in blocks.filter(|_| self.model.scalars().layout.has_user_vectors()) {
                 let first_user = block[0] as usize;
                 let vectors = self.model.vectors(Side::Users, first_user..block[block.len() - 1] as usize + 1)?;
                 block.iter().for_each(|&user| queries.extend_from_slice(vectors.row(user as usize - first_user)));

@@ -2,7 +2,7 @@
 
 use super::{Recommender, Rules};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::device::RankingDevice;
 use crate::engine::recommenders::model::dot;
 use crate::support::error::Result;
@@ -14,15 +14,16 @@ impl Recommender {
     /// The score that a list would give each `[user, item]`. The pairs must be sorted.
     pub fn score_pairs(&self, pairs: &[[u32; 2]], device: &dyn RankingDevice) -> Result<Vec<f64>> {
         let scalars = self.model.scalars();
-        if scalars.form == Form::Graph {
+        if scalars.layout == ModelLayout::Graph {
             return self.score_by_ranking(pairs, device);
         }
-        let item_scores = if scalars.form == Form::Popularity { self.model.item_scores()? } else { Vec::new() };
+        let item_scores =
+            if scalars.layout == ModelLayout::Popularity { self.model.item_scores()? } else { Vec::new() };
         let mut scores = Vec::with_capacity(pairs.len());
         for block in pairs.chunk_by(|[user, _], [next_user, _]| user / BLOCK_USERS == next_user / BLOCK_USERS) {
             let users = block[0][0] as usize..block[block.len() - 1][0] as usize + 1;
             let rows = block.iter().map(|&[user, item]| (user as usize - users.start, item));
-            if scalars.form.has_user_vectors() {
+            if scalars.layout.has_user_vectors() {
                 let (vectors, items) = (self.model.vectors(Side::Users, users.clone())?, self.items()?);
                 scores.extend(rows.map(|(row, item)| scalars.offset + dot(vectors.row(row), items.row(item as usize))));
                 continue;
@@ -30,11 +31,11 @@ impl Recommender {
             let histories = self.model.histories(users.clone())?;
             for (row, item) in rows {
                 let (history_items, values) = histories.row(row);
-                scores.push(match scalars.form {
-                    Form::Neighbors => {
+                scores.push(match scalars.layout {
+                    ModelLayout::Neighbors => {
                         self.item_weights()?.terms((history_items, values), item).fold(0.0, |sum, (_, term)| sum + term)
                     }
-                    Form::Popularity => item_scores[item as usize].into(),
+                    ModelLayout::Popularity => item_scores[item as usize].into(),
                     _ => history_items.binary_search(&item).map_or(0.0, |index| values[index].max(0.0).into()),
                 });
             }
@@ -46,7 +47,7 @@ impl Recommender {
     /// model predicts ratings.
     pub fn rating_of_unknown_pair(&self, user: Option<u32>, item: Option<u32>) -> Result<Option<f64>> {
         let scalars = self.model.scalars();
-        if scalars.form != Form::ExplicitAls {
+        if scalars.layout != ModelLayout::ExplicitAls {
             return Ok(None);
         }
         let bias = match (user.map(|user| user as usize), item) {

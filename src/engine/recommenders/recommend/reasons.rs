@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{List, Recommender, ScoredItem, top_k_items};
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::graph::GraphFilter;
 use crate::engine::recommenders::item_weights::History;
 use crate::support::error::Result;
@@ -45,18 +45,21 @@ impl Recommender {
 
     /// Each recommendation is a user's history and an item that was recommended for it.
     fn reasons(&self, recommendations: &[(History, u32)]) -> Result<Vec<Reasons>> {
-        Ok(match self.model.scalars().form {
-            Form::Neighbors => {
+        Ok(match self.model.scalars().layout {
+            ModelLayout::Neighbors => {
                 let weights = self.item_weights()?;
                 recommendations
                     .par_iter()
                     .map(|&(history, item)| top_reasons(weights.terms(history, item).collect()))
                     .collect()
             }
-            Form::Graph => filter_reasons(self.graph_filter()?, recommendations),
-            Form::ImplicitAls | Form::ExplicitAls | Form::Bpr | Form::Svd | Form::Popularity | Form::BuyAgain => {
-                Vec::new()
-            }
+            ModelLayout::Graph => filter_reasons(self.graph_filter()?, recommendations),
+            ModelLayout::ImplicitAls
+            | ModelLayout::ExplicitAls
+            | ModelLayout::Bpr
+            | ModelLayout::Svd
+            | ModelLayout::Popularity
+            | ModelLayout::BuyAgain => Vec::new(),
         })
     }
 }

@@ -12,7 +12,7 @@ impl Recommender {
     /// [`Recommender::similar`] for every item, in order. Cosines are ranked on `device`.
     pub fn similar_to_each(&self, k: usize, device: &dyn RankingDevice) -> Result<Vec<Vec<ScoredItem>>> {
         let item_count = self.catalogue.ids.len() as u32;
-        if !self.model.scalars().form.has_user_vectors() {
+        if !self.model.scalars().layout.has_user_vectors() {
             return (0..item_count).into_par_iter().map(|item| self.similar(item, k)).collect();
         }
         let unit_vectors = unit_vectors(self.items()?, self.model.scalars().factors);

@@ -2,17 +2,17 @@ use super::basket::fold_in;
 use super::*;
 use crate::engine::recommenders::model::dot;
 use crate::engine::recommenders::stored::tests::{NaiveDevice, example, stored};
-use crate::engine::recommenders::{FactorModel, Form};
+use crate::engine::recommenders::{FactorModel, ModelLayout};
 
-const FORMS: [Form; 3] = [Form::ImplicitAls, Form::ExplicitAls, Form::Bpr];
+const LAYOUTS: [ModelLayout; 3] = [ModelLayout::ImplicitAls, ModelLayout::ExplicitAls, ModelLayout::Bpr];
 
 fn recommender(
-    form: Form,
+    layout: ModelLayout,
     items: usize,
     factors: usize,
     change: impl Fn(&mut FactorModel),
 ) -> (FactorModel, Recommender) {
-    let (mut model, log) = example(form, 12, items, factors);
+    let (mut model, log) = example(layout, 12, items, factors);
     change(&mut model);
     let recommender = Recommender::new(stored(&model, &log)).unwrap();
     (model, recommender)
@@ -24,7 +24,7 @@ fn items_of(picks: &[ScoredItem]) -> Vec<u32> {
 
 #[test]
 fn lists_follow_their_rules_and_scores_include_the_offset() {
-    let (model, recommender) = recommender(Form::ExplicitAls, 8, 3, |_| {});
+    let (model, recommender) = recommender(ModelLayout::ExplicitAls, 8, 3, |_| {});
     let listed_items = |include_seen, allowed| {
         let rules = Rules { k: usize::MAX, include_seen, allowed };
         let lists = recommender.list_builder(&rules, &NaiveDevice).unwrap().for_users([4..6, 1..2]).unwrap();
@@ -44,7 +44,7 @@ fn lists_follow_their_rules_and_scores_include_the_offset() {
 #[test]
 fn popular_items_need_a_positive_pair() {
     // Items 3 to 11 have two users, the three on either side one, and the rest only dislikes or nothing.
-    let (_, recommender) = recommender(Form::Bpr, 20, 2, |_| {});
+    let (_, recommender) = recommender(ModelLayout::Bpr, 20, 2, |_| {});
     let popular =
         |rules| recommender.list_builder(&rules, &NaiveDevice).unwrap().for_unknown_user("new").unwrap().picks;
     assert_eq!(popular(Rules { k: 2, ..Rules::default() }), [(3, 2.0), (4, 2.0)]);
@@ -55,26 +55,26 @@ fn popular_items_need_a_positive_pair() {
 /// Each loss is written out pair by pair, and its slope is measured by finite differences.
 #[test]
 fn fold_in_minimises_the_loss_of_each_kind_of_model() {
-    for form in FORMS {
-        let item_count = if form == Form::Bpr { 60 } else { 5000 };
+    for layout in LAYOUTS {
+        let item_count = if layout == ModelLayout::Bpr { 60 } else { 5000 };
         let basket = [2, 7, item_count - 1];
-        let (model, recommender) = recommender(form, item_count as usize, 5, |_| {});
+        let (model, recommender) = recommender(layout, item_count as usize, 5, |_| {});
         let scalars = recommender.model().scalars();
-        let learned_columns = if form == Form::ExplicitAls { 6 } else { 5 };
+        let learned_columns = if layout == ModelLayout::ExplicitAls { 6 } else { 5 };
         let loss = |vector: &[f32]| {
             let score = |item: u32| model.offset + dot(vector, model.items.row(item as usize));
             let other_scores = || (0..item_count).filter(|item| !basket.contains(item)).map(score);
             let penalty = model.l2 * dot(&vector[..learned_columns], &vector[..learned_columns]);
             let basket_score = basket.map(score).into_iter();
-            match form {
-                Form::ImplicitAls => {
+            match layout {
+                ModelLayout::ImplicitAls => {
                     basket_score
                         .map(|basket_score| 5.0 * 4.0 * (1.0 - basket_score).powi(2))
                         .chain(other_scores().map(|other| other * other))
                         .sum::<f64>()
                         + penalty
                 }
-                Form::ExplicitAls => {
+                ModelLayout::ExplicitAls => {
                     basket_score.map(|basket_score| (4.0 - basket_score).powi(2)).sum::<f64>() + penalty
                 }
                 _ => {
@@ -85,7 +85,7 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
             }
         };
         let vector = fold_in(scalars, &model.items, &recommender.gram, (&basket, &[4.0; 3])).unwrap();
-        assert_eq!(vector[learned_columns..], model.users.row(0)[learned_columns..], "{form:?}");
+        assert_eq!(vector[learned_columns..], model.users.row(0)[learned_columns..], "{layout:?}");
         for column in 0..learned_columns {
             let [loss_below, loss_above] = [-1.0, 1.0].map(|direction| {
                 let mut moved = vector.clone();
@@ -94,7 +94,7 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
             });
             assert!(
                 (loss_above - loss_below).abs() * 512.0 < 1e-3,
-                "{form:?} slopes in column {column}: {loss_below} {loss_above}"
+                "{layout:?} slopes in column {column}: {loss_below} {loss_above}"
             );
         }
     }
@@ -104,12 +104,12 @@ fn fold_in_minimises_the_loss_of_each_kind_of_model() {
 fn degenerate_models_give_finite_lists_for_a_basket() {
     let changes: [fn(&mut FactorModel); 3] =
         [|model| model.l2 = 0.0, |model| model.alpha = 1e-3, |model| model.items.values.fill(0.0)];
-    for (form, change) in FORMS.into_iter().flat_map(|form| changes.map(|change| (form, change))) {
-        let (_, recommender) = recommender(form, 3, 16, change);
+    for (layout, change) in LAYOUTS.into_iter().flat_map(|layout| changes.map(|change| (layout, change))) {
+        let (_, recommender) = recommender(layout, 3, 16, change);
         let rules = Rules { k: 10, ..Rules::default() };
         let mut list_builder = recommender.list_builder(&rules, &NaiveDevice).unwrap();
         let list = list_builder.for_basket(&[2, 0, 2]).unwrap().picks;
-        assert!(matches!(list[..], [(1, score)] if score.is_finite()), "{form:?}: {list:?}");
+        assert!(matches!(list[..], [(1, score)] if score.is_finite()), "{layout:?}: {list:?}");
         assert_eq!(list_builder.for_basket(&[0, 1, 2]).unwrap().picks, []);
     }
 }
@@ -119,7 +119,7 @@ fn similar_items_are_ranked_by_cosine_without_biases() {
     let rows =
         [[3.0, 0.0, 9.0], [0.0, 0.0, 9.0], [-1.0, 0.0, 9.0], [1e-30, 0.0, -9.0], [3.0, 4.0, 0.0], [0.0, 2.0, 9.0]];
     let values: Vec<f32> = rows.iter().flat_map(|row| [row[0], row[1], row[2], 0.0]).collect();
-    let (_, recommender) = recommender(Form::Bpr, 6, 2, |model| model.items.values = values.clone());
+    let (_, recommender) = recommender(ModelLayout::Bpr, 6, 2, |model| model.items.values = values.clone());
     assert_eq!(recommender.similar(0, 10).unwrap(), [(3, 1.0), (4, 0.6), (5, 0.0), (2, -1.0)]);
     assert_eq!(items_of(&recommender.similar(4, 1).unwrap()), [5]);
     assert_eq!(recommender.similar(1, 10).unwrap(), []);
@@ -127,7 +127,7 @@ fn similar_items_are_ranked_by_cosine_without_biases() {
 
 #[test]
 fn typed_id_variants_are_found_and_never_match_a_different_id() {
-    let (model, mut log) = example(Form::Bpr, 7, 7, 2);
+    let (model, mut log) = example(ModelLayout::Bpr, 7, 7, 2);
     log.users = ["7", "-3", "=x", "007", "1.5", "7.0", "17850"].into_iter().collect();
     log.items = log.users.clone();
     let recommender = Recommender::new(stored(&model, &log)).unwrap();
@@ -142,7 +142,7 @@ fn typed_id_variants_are_found_and_never_match_a_different_id() {
 
 #[test]
 fn a_model_can_be_browsed() {
-    let (_, recommender) = recommender(Form::ImplicitAls, 20, 2, |_| {});
+    let (_, recommender) = recommender(ModelLayout::ImplicitAls, 20, 2, |_| {});
     assert_eq!(items_of(&recommender.search_items("1 THÉ", 3)), [10, 11, 12]);
     assert_eq!(items_of(&recommender.search_items("i1", 3)), [1, 10, 11]);
 
@@ -165,8 +165,8 @@ fn a_model_can_be_browsed() {
 
 #[test]
 fn users_and_items_with_only_returns_ignore_their_vectors() {
-    for form in FORMS {
-        let (model, mut log) = example(form, 3, 4, 2);
+    for layout in LAYOUTS {
+        let (model, mut log) = example(layout, 3, 4, 2);
         let pairs = [vec![(0, 1.0), (1, 1.0)], vec![(0, -1.0), (3, -2.0)], vec![(0, 1.0), (2, 1.0), (3, -1.0)]];
         log.train = crate::data::SparseRows::from_rows(4, pairs);
         let recommender = Recommender::new(stored(&model, &log)).unwrap();
@@ -174,7 +174,7 @@ fn users_and_items_with_only_returns_ignore_their_vectors() {
         let mut list_builder = recommender.list_builder(&rules, &NaiveDevice).unwrap();
         let lists = list_builder.for_users([2..3, 0..2]).unwrap();
         let neighbours = [0, 3].map(|item| recommender.similar(item, 9).unwrap().len());
-        if form == Form::ExplicitAls {
+        if layout == ModelLayout::ExplicitAls {
             assert_eq!(
                 (list_builder.users_with_only_returns.len(), neighbours),
                 (0, [3, 3]),

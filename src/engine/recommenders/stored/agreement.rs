@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::StoredModel;
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::device::RankingDevice;
 use crate::engine::recommenders::graph::FilterRanker;
 use crate::support::error::Result;
@@ -31,7 +31,7 @@ pub fn measure_agreement(
     other: &StoredModel,
     device: &dyn RankingDevice,
 ) -> Result<Option<ModelAgreement>> {
-    if one.scalars().form.is_baseline()
+    if one.scalars().layout.is_baseline()
         || [Side::Users, Side::Items].iter().any(|&side| one.count(side) != other.count(side))
     {
         return Ok(None);
@@ -80,14 +80,14 @@ impl ScoreSample {
             seen_items.chain(random_items).map(move |item| (user_index, item % item_count))
         });
 
-        let (dot_products, lists) = if model.scalars().form == Form::Neighbors {
+        let (dot_products, lists) = if model.scalars().layout == ModelLayout::Neighbors {
             let weights = model.item_weights()?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();
             let score = |(user_index, item): (usize, usize)| {
                 weights.terms(histories[user_index], item as u32).map(|(_, term)| term).sum()
             };
             (pairs.map(score).collect(), weights.top(&histories, &seen, None, LIST_LENGTH))
-        } else if model.scalars().form == Form::Graph {
+        } else if model.scalars().layout == ModelLayout::Graph {
             let filter = model.graph_filter()?;
             let mut ranker = FilterRanker::new(device.matrix_engine()?, &filter, None)?;
             let histories: Vec<_> = histories.iter().map(|history| history.row(0)).collect();

@@ -5,7 +5,7 @@ use safetensors::tensor::Metadata;
 use serde_json::{Value, json};
 
 use crate::config::{FilterParams, HalfLife, MinRating};
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 
 const FORMAT: &str = "hothouse-factors";
 pub const VERSION: u32 = 2;
@@ -48,12 +48,12 @@ pub enum Tensor {
 
 impl Tensor {
     /// A file has either vectors or neighbours. A graph filter has only the items' vectors.
-    pub fn belongs_to(self, form: Form) -> bool {
+    pub fn belongs_to(self, layout: ModelLayout) -> bool {
         match self {
-            Self::UserFactors => form.has_user_vectors(),
-            Self::ItemFactors => form.has_item_vectors(),
-            Self::ItemScores => form == Form::Popularity,
-            Self::NeighborEnds | Self::NeighborItems | Self::NeighborScores => form == Form::Neighbors,
+            Self::UserFactors => layout.has_user_vectors(),
+            Self::ItemFactors => layout.has_item_vectors(),
+            Self::ItemScores => layout == ModelLayout::Popularity,
+            Self::NeighborEnds | Self::NeighborItems | Self::NeighborScores => layout == ModelLayout::Neighbors,
             _ => true,
         }
     }
@@ -99,7 +99,7 @@ pub const TENSORS: [(Tensor, &str, Dtype); 25] = [
 /// The scalar parameters of a [`crate::engine::recommenders::Model`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ModelScalars {
-    pub form: Form,
+    pub layout: ModelLayout,
     pub factors: usize,
     /// The mean rating for explicit feedback, and otherwise 0.
     pub offset: f64,
@@ -113,13 +113,13 @@ pub struct ModelScalars {
     pub half_life: HalfLife,
     /// Which ratings counted as liked. It is `Auto` if the file does not say.
     pub min_rating: MinRating,
-    /// Present if, and only if, the form is [`Form::Graph`].
+    /// Present if, and only if, the layout is [`ModelLayout::Graph`].
     pub filter: Option<FilterParams>,
 }
 
 impl ModelScalars {
     pub fn width(&self) -> usize {
-        self.form.width(self.factors)
+        self.layout.width(self.factors)
     }
 }
 
@@ -153,7 +153,7 @@ pub enum HeaderError {
 /// Encodes everything that precedes the tensors. `sizes` has the tensors' sizes in bytes, in the order of [`TENSORS`].
 pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -> Vec<u8> {
     let ModelScalars {
-        form,
+        layout,
         factors,
         offset,
         alpha,
@@ -166,7 +166,7 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
         filter,
     } = scalars;
     let mut header = json!({ "__metadata__": {
-        "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": form,
+        "format": FORMAT, "version": VERSION.to_string(), "model_hash": hash, "form": layout,
         "factors": factors.to_string(), "offset": offset.to_string(), "alpha": alpha.to_string(),
         "l2": l2.to_string(), "basket_value": basket_value.to_string(),
         "rating_scale": rating_scale.to_string(), "include_seen": include_seen.to_string(),
@@ -191,7 +191,7 @@ pub fn encode(scalars: &ModelScalars, hash: &str, sizes: [u64; TENSORS.len()]) -
         end += bytes;
     };
     for ((tensor, name, dtype), bytes) in
-        TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.belongs_to(*form))
+        TENSORS.into_iter().zip(sizes).filter(|((tensor, ..), _)| tensor.belongs_to(*layout))
     {
         add_tensor(
             name,
@@ -225,10 +225,10 @@ pub fn decode(json: &[u8]) -> Result<Header, HeaderError> {
 
 fn parse_layout(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option<Header> {
     let number = |key: &str| parse::<f64>(&metadata[key]).filter(|number| number.is_finite());
-    let form: Form = serde_json::from_value(metadata["form"].clone()).ok()?;
+    let layout: ModelLayout = serde_json::from_value(metadata["form"].clone()).ok()?;
     let is_version_1 = parse::<u32>(&metadata["version"])? < 2;
-    let filter = match form {
-        Form::Graph => Some(FilterParams {
+    let filter = match layout {
+        ModelLayout::Graph => Some(FilterParams {
             low_pass: number("low_pass")?,
             sharpening: number("sharpening")?,
             sharpening_order: parse(&metadata["sharpening_order"])
@@ -237,8 +237,10 @@ fn parse_layout(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
         _ => None,
     };
     let scalars = ModelScalars {
-        form,
-        factors: parse::<u16>(&metadata["factors"]).filter(|factors| (*factors > 0) == form.has_item_vectors())?.into(),
+        layout,
+        factors: parse::<u16>(&metadata["factors"])
+            .filter(|factors| (*factors > 0) == layout.has_item_vectors())?
+            .into(),
         offset: number("offset")?,
         alpha: number("alpha")?,
         l2: number("l2")?,
@@ -272,7 +274,7 @@ fn parse_layout(metadata: &Value, tensors: &Metadata, data_start: u64) -> Option
     let (users, items, pairs) = (rows(Tensor::UserIdEnds)?, rows(Tensor::ItemIdEnds)?, rows(Tensor::HistoryItems)?);
     let other_user_count = rows(Tensor::OtherUserIdEnds).unwrap_or(0);
     let is_consistent = TENSORS.iter().zip(shapes).all(|((tensor, ..), shape)| {
-        if !tensor.belongs_to(form) || (is_version_1 && tensor.is_optional_log_data()) {
+        if !tensor.belongs_to(layout) || (is_version_1 && tensor.is_optional_log_data()) {
             return shape.is_none();
         }
         shape.is_some_and(|shape| match tensor {

@@ -12,7 +12,7 @@ use super::header::{self, BLOCK_BYTES, Checksum, ModelScalars, TENSORS, Tensor};
 use crate::data::{Ids, Interactions, SparseRows};
 use crate::engine::recommenders::baselines::BaselineModel;
 use crate::engine::recommenders::transpose::popularity;
-use crate::engine::recommenders::{FactorModel, Form, Model, Scorer};
+use crate::engine::recommenders::{FactorModel, Model, ModelLayout, Scorer};
 use crate::support::error::Result;
 use crate::support::files;
 
@@ -27,7 +27,7 @@ pub fn save(path: &Path, model: &Model, log: &Interactions) -> Result<String> {
 
 fn write(mut file: &File, model: &Model, log: &Interactions) -> io::Result<String> {
     let scalars = scalars_of(model, &log.train);
-    let (popularity, no_labels) = (popularity(&log.train, scalars.form), Ids::default());
+    let (popularity, no_labels) = (popularity(&log.train, scalars.layout), Ids::default());
     let labels = log.labels.as_ref().unwrap_or(&no_labels);
     let no_neighbors = SparseRows::from_rows(0, [[]; 0]);
     let (user_factors, item_factors, neighbors): (&[f32], &[f32], _) = match &model.scorer {
@@ -90,13 +90,13 @@ fn write(mut file: &File, model: &Model, log: &Interactions) -> io::Result<Strin
 
 fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
     // Every header has the parameters of factors, and the hash covers them, so other models store neutral values.
-    let neutral_scalars = |form: Form| ModelScalars {
-        form,
+    let neutral_scalars = |layout: ModelLayout| ModelScalars {
+        layout,
         factors: 0,
         offset: 0.0,
         alpha: 1.0,
         l2: 0.0,
-        basket_value: basket_value(train, form).into(),
+        basket_value: basket_value(train, layout).into(),
         rating_scale: 1.0,
         include_seen: model.include_seen,
         half_life: model.half_life,
@@ -104,30 +104,30 @@ fn scalars_of(model: &Model, train: &SparseRows) -> ModelScalars {
         filter: None,
     };
     match &model.scorer {
-        &Scorer::Factors(FactorModel { form, factors, offset, alpha, l2, rating_scale, .. }) => {
-            ModelScalars { factors, offset, alpha, l2, rating_scale, ..neutral_scalars(form) }
+        &Scorer::Factors(FactorModel { layout, factors, offset, alpha, l2, rating_scale, .. }) => {
+            ModelScalars { factors, offset, alpha, l2, rating_scale, ..neutral_scalars(layout) }
         }
-        Scorer::ItemWeights(_) => neutral_scalars(Form::Neighbors),
-        Scorer::Baseline(baseline) => neutral_scalars(baseline.form()),
+        Scorer::ItemWeights(_) => neutral_scalars(ModelLayout::Neighbors),
+        Scorer::Baseline(baseline) => neutral_scalars(baseline.layout()),
         Scorer::Graph(filter) => {
-            ModelScalars { factors: filter.factors, filter: Some(filter.params), ..neutral_scalars(Form::Graph) }
+            ModelScalars { factors: filter.factors, filter: Some(filter.params), ..neutral_scalars(ModelLayout::Graph) }
         }
     }
 }
 
 fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]) -> String {
-    let form = match scalars.form {
-        Form::ImplicitAls => 0,
-        Form::ExplicitAls => 1,
-        Form::Bpr => 2,
-        Form::Svd => 3,
-        Form::Neighbors => 4,
-        Form::Graph => 5,
-        Form::Popularity => 6,
-        Form::BuyAgain => 7,
+    let layout = match scalars.layout {
+        ModelLayout::ImplicitAls => 0,
+        ModelLayout::ExplicitAls => 1,
+        ModelLayout::Bpr => 2,
+        ModelLayout::Svd => 3,
+        ModelLayout::Neighbors => 4,
+        ModelLayout::Graph => 5,
+        ModelLayout::Popularity => 6,
+        ModelLayout::BuyAgain => 7,
     };
     let mut hasher = blake3::Hasher::new();
-    hasher.update(cast_slice(&[form, scalars.factors as u64]));
+    hasher.update(cast_slice(&[layout, scalars.factors as u64]));
     hasher.update(cast_slice(&[scalars.offset, scalars.alpha, scalars.l2, scalars.basket_value]));
     if scalars.rating_scale != 1.0 {
         hasher.update(&scalars.rating_scale.to_le_bytes());
@@ -138,8 +138,10 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
     for ((tensor, ..), checksums) in TENSORS.iter().zip(checksums) {
         let affects_hash = match tensor {
             Tensor::LabelEnds | Tensor::LabelText => false,
-            Tensor::HistoryValues => matches!(scalars.form, Form::Neighbors | Form::Graph | Form::BuyAgain),
-            _ => tensor.belongs_to(scalars.form) && !tensor.is_optional_log_data(),
+            Tensor::HistoryValues => {
+                matches!(scalars.layout, ModelLayout::Neighbors | ModelLayout::Graph | ModelLayout::BuyAgain)
+            }
+            _ => tensor.belongs_to(scalars.layout) && !tensor.is_optional_log_data(),
         };
         if affects_hash {
             hasher.update(&(checksums.len() as u64).to_le_bytes()).update(checksums.as_flattened());
@@ -150,8 +152,8 @@ fn model_hash(scalars: &ModelScalars, checksums: &[Vec<Checksum>; TENSORS.len()]
 
 /// The value assumed for a basket's items, which are known only to be liked: the median positive value, or the top
 /// rating.
-fn basket_value(train: &SparseRows, form: Form) -> f32 {
-    if form == Form::ExplicitAls {
+fn basket_value(train: &SparseRows, layout: ModelLayout) -> f32 {
+    if layout == ModelLayout::ExplicitAls {
         return train.values.par_iter().copied().max_by(f32::total_cmp).unwrap_or(1.0);
     }
     let sample = train.values.iter().step_by(train.nonzeros() / SAMPLED_VALUES + 1);

@@ -10,12 +10,12 @@ use super::*;
 use crate::data::{Interactions, UntrainedPairs};
 use crate::engine::matrix::Engine;
 use crate::engine::recommenders::device::{Ranker, RankingDevice, Scored};
-use crate::engine::recommenders::{FactorModel, Form, Model};
+use crate::engine::recommenders::{FactorModel, Model, ModelLayout};
 use crate::support::random::mix;
 
-/// Random vectors in the form's layout. User `u` has items `u` and `u + 3`, and disliked `u + 5`.
-pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (FactorModel, Interactions) {
-    let width = form.width(factors);
+/// Random vectors in the given layout. User `u` has items `u` and `u + 3`, and disliked `u + 5`.
+pub fn example(layout: ModelLayout, users: usize, items: usize, factors: usize) -> (FactorModel, Interactions) {
+    let width = layout.width(factors);
     let random_vectors = |rows: usize, salt: u64, constant: Option<usize>, used_columns: usize| {
         let value = |index: usize| match index % width {
             column if Some(column) == constant => 1.0,
@@ -24,9 +24,9 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Facto
         };
         Factors { width, values: (0..rows * width).map(value).collect() }
     };
-    let (user_constant, item_constant, used_columns, offset) = match form {
-        Form::ExplicitAls => (Some(factors + 1), Some(factors), factors + 2, 3.1),
-        Form::Bpr => (Some(factors), None, factors + 1, 0.0),
+    let (user_constant, item_constant, used_columns, offset) = match layout {
+        ModelLayout::ExplicitAls => (Some(factors + 1), Some(factors), factors + 2, 3.1),
+        ModelLayout::Bpr => (Some(factors), None, factors + 1, 0.0),
         _ => (None, None, factors, 0.0),
     };
     let pairs = (0..users).map(|user| {
@@ -45,7 +45,7 @@ pub fn example(form: Form, users: usize, items: usize, factors: usize) -> (Facto
     };
     let (users, items) =
         (random_vectors(users, 0, user_constant, used_columns), random_vectors(items, 1, item_constant, used_columns));
-    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(form, factors, users, items) }, log)
+    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(layout, factors, users, items) }, log)
 }
 
 /// The open file outlives its folder.
@@ -109,10 +109,10 @@ fn read_everything(bytes: &[u8]) -> Result<()> {
 #[test]
 fn saved_tensors_are_read_back_in_full_and_by_range() {
     // Rows of 80 bytes straddle the blocks, and the users' vectors take more than one task.
-    let (model, log) = example(Form::ExplicitAls, 5000, 40, 17);
+    let (model, log) = example(ModelLayout::ExplicitAls, 5000, 40, 17);
     let stored = stored(&model, &log);
     let scalars = ModelScalars {
-        form: Form::ExplicitAls,
+        layout: ModelLayout::ExplicitAls,
         factors: 17,
         offset: 3.1,
         alpha: 5.0,
@@ -142,7 +142,7 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
 
 #[test]
 fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
-    let (model, mut log) = example(Form::Bpr, 2, 7, 2);
+    let (model, mut log) = example(ModelLayout::Bpr, 2, 7, 2);
     let without_seen = stored(&model, &log);
     log.seen = UntrainedPairs { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
     let with_seen = stored(&model, &log);
@@ -157,15 +157,17 @@ fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
 
 #[test]
 fn a_dislike_adds_no_popularity_but_a_low_rating_does() {
-    for (form, popularity) in [(Form::Bpr, [1, 1, 0, 1, 1, 0, 0]), (Form::ExplicitAls, [1, 1, 0, 1, 1, 1, 1])] {
-        let (model, log) = example(form, 2, 7, 2);
+    for (layout, popularity) in
+        [(ModelLayout::Bpr, [1, 1, 0, 1, 1, 0, 0]), (ModelLayout::ExplicitAls, [1, 1, 0, 1, 1, 1, 1])]
+    {
+        let (model, log) = example(layout, 2, 7, 2);
         assert_eq!(stored(&model, &log).popularity().unwrap(), popularity);
     }
 }
 
 #[test]
 fn the_file_is_private_and_standard_safetensors() {
-    let ((model, mut log), folder) = (example(Form::Bpr, 9, 7, 4), TempDir::new().unwrap());
+    let ((model, mut log), folder) = (example(ModelLayout::Bpr, 9, 7, 4), TempDir::new().unwrap());
     log.labels = None;
     let path = folder.path().join("model");
     save(&path, &Model::of_factors(&model), &log).unwrap();
@@ -181,7 +183,7 @@ fn the_file_is_private_and_standard_safetensors() {
 #[test]
 fn the_hash_covers_only_what_affects_recommendations() {
     let hash = |change: fn(&mut FactorModel, &mut Interactions)| {
-        let (mut model, mut log) = example(Form::ImplicitAls, 9, 7, 4);
+        let (mut model, mut log) = example(ModelLayout::ImplicitAls, 9, 7, 4);
         change(&mut model, &mut log);
         stored(&model, &log).hash().to_owned()
     };
@@ -202,7 +204,7 @@ fn the_hash_covers_only_what_affects_recommendations() {
 
 #[test]
 fn any_changed_byte_or_truncation_is_refused() {
-    let (model, log) = example(Form::Bpr, 3, 7, 2);
+    let (model, log) = example(ModelLayout::Bpr, 3, 7, 2);
     let bytes = bytes_of(&stored(&model, &log));
     read_everything(&bytes).unwrap();
     for index in 0..bytes.len() {
@@ -231,7 +233,7 @@ fn inconsistent_tensors_with_valid_checksums_are_refused() {
         |model, _| model.factors = 9,
     ];
     for fault in faults {
-        let ((mut model, mut log), folder) = (example(Form::Bpr, 3, 7, 2), TempDir::new().unwrap());
+        let ((mut model, mut log), folder) = (example(ModelLayout::Bpr, 3, 7, 2), TempDir::new().unwrap());
         fault(&mut model, &mut log);
         save(&folder.path().join("model"), &Model::of_factors(&model), &log).unwrap();
         assert!(read_everything(&fs::read(folder.path().join("model")).unwrap()).is_err());
@@ -258,7 +260,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         _ => (0, &[][..]),
     });
     let scalars = ModelScalars {
-        form: Form::ImplicitAls,
+        layout: ModelLayout::ImplicitAls,
         factors: 128,
         offset: 0.0,
         alpha: 1.0,
@@ -297,9 +299,9 @@ fn the_last_user_is_read_from_past_four_billion_values() {
 
 #[test]
 fn agreement_compares_scores_rather_than_vectors() {
-    let (model, log) = example(Form::ImplicitAls, 60, 200, 4);
+    let (model, log) = example(ModelLayout::ImplicitAls, 60, 200, 4);
     let compare = |change: fn(&mut FactorModel, &mut Interactions)| {
-        let (mut other, mut other_log) = example(Form::ImplicitAls, 60, 200, 4);
+        let (mut other, mut other_log) = example(ModelLayout::ImplicitAls, 60, 200, 4);
         change(&mut other, &mut other_log);
         measure_agreement(&stored(&model, &log), &stored(&other, &other_log), &NaiveDevice).unwrap()
     };
@@ -314,5 +316,5 @@ fn agreement_compares_scores_rather_than_vectors() {
     let half_opposed = compare(|model, _| model.users.values[..120].iter_mut().for_each(|x| *x = -*x)).unwrap();
     assert_eq!(half_opposed.top_overlap, 0.5);
     assert_eq!(compare(|_, log| log.items.text = log.items.text.replace('i', "j")), None);
-    assert_eq!(compare(|model, log| (*model, *log) = example(Form::ImplicitAls, 61, 200, 4)), None);
+    assert_eq!(compare(|model, log| (*model, *log) = example(ModelLayout::ImplicitAls, 61, 200, 4)), None);
 }

@@ -10,15 +10,15 @@ use rayon::prelude::*;
 use self::subspace::{Sizes, Subspace};
 use super::device::Scored;
 use super::evaluator::RankingEvaluator;
-use super::model::{FactorModel, Factors, Form, Scorer};
+use super::model::{FactorModel, Factors, ModelLayout, Scorer};
 use super::ratings::RatingUnits;
 use super::training::report_memory;
 use super::{Algorithm, LogOutline, PlanTarget, TrainingInput, evaluation};
 use crate::config::{Metric, RecommenderParams, SvdParams, ValueTransform};
 use crate::data::SparseRows;
 use crate::engine::memory::Footprint;
-use crate::engine::progress::{Observer, Outcome, Products, Progress, Round, Spectrum};
-use crate::engine::rounds::{Clock, Sampler, Stopping};
+use crate::engine::progress::{Observer, Products, Progress, Round, Spectrum, TrainingOutcome};
+use crate::engine::rounds::{Clock, PhaseSampler, StoppingRule};
 use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
@@ -42,11 +42,11 @@ pub fn footprint(log: &LogOutline, params: &SvdParams) -> Footprint {
 pub struct TruncatedSvd(pub SvdParams);
 
 impl Algorithm for TruncatedSvd {
-    fn train(&self, input: TrainingInput) -> Result<(Scorer, Outcome)> {
+    fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
         let TrainingInput { device, ledger, log, params, observer, .. } = input;
         let (started, rows) = (Instant::now(), [log.train.rows(), log.train.columns]);
         let factors = resolved_factors(rows, &self.0) as usize;
-        let metrics = evaluation::resolve(&params.metrics, Form::Svd)?;
+        let metrics = evaluation::resolve(&params.metrics, ModelLayout::Svd)?;
         let mut subspace = Subspace::new(device, ledger, &log.train, factors, params.seed)?;
         let top = |items: &Factors, users: &[u32], excluded: &[&[u32]], k| -> Result<Vec<Vec<Scored>>> {
             device.ranker(ledger, items, None)?.top(&fold_in(&log.train, items, users), excluded, k)
@@ -60,32 +60,32 @@ impl Algorithm for TruncatedSvd {
             return Err(Error::Interrupted);
         }
         let prepare_seconds = started.elapsed().as_secs_f64();
-        let mut evaluator = RankingEvaluator::new(log, &metrics, params, Form::Svd, RatingUnits::NONE);
+        let mut evaluator = RankingEvaluator::new(log, &metrics, params, ModelLayout::Svd, RatingUnits::NONE);
         let ready = evaluator.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
         observer.report(Progress::Ready(ready));
 
         let (started, earlier_scoring_seconds) = (Instant::now(), evaluator.seconds);
         let (mut stopping, mut sampler) =
-            (Stopping::new(metrics[0], params.schedule, None), Sampler::new(0, Clock::default()));
+            (StoppingRule::new(metrics[0], params.schedule, None), PhaseSampler::new(0, Clock::default()));
         let (mut best_factors, mut round) = (None, 0);
         let (last, ending) = loop {
             round += 1;
             let (spectrum, loss) = subspace.iterate(round)?;
             let is_last = observer.should_stop();
-            let items = (is_last || stopping.scores(round)).then(|| subspace.items()).transpose()?;
+            let items = (is_last || stopping.is_scored_round(round)).then(|| subspace.items()).transpose()?;
             let valid = match &items {
                 Some(items) => evaluator.score(&mut |users, excluded, k| top(items, users, excluded, k))?,
                 None => Vec::new(),
             };
             let train = metrics.iter().map(|&metric| (metric == Metric::Loss).then_some(loss)).collect();
             let last = Round { round, seconds: started.elapsed().as_secs_f64(), train, valid };
-            let ending = stopping.ending(&last, is_last);
+            let ending = stopping.record_round(&last, is_last);
             if stopping.best().is_none_or(|best| best.round == round) {
                 best_factors = items.map(|items| (items, spectrum.clone())).or(best_factors);
             }
 
             observer.report(Progress::Round(last.clone()));
-            let phases = sampler.take(round, started.elapsed(), Clock::default(), ending.is_some());
+            let phases = sampler.sample_if_due(round, started.elapsed(), Clock::default(), ending.is_some());
             if phases.is_some() || round <= ALWAYS_REPORTED_ROUNDS {
                 report_spectrum(observer, &subspace, spectrum);
             }
@@ -125,7 +125,7 @@ impl Algorithm for TruncatedSvd {
                 ),
             ));
         }
-        Ok((Scorer::Factors(FactorModel::new(Form::Svd, factors, users, items)), outcome))
+        Ok((Scorer::Factors(FactorModel::new(ModelLayout::Svd, factors, users, items)), outcome))
     }
 
     fn footprint(&self, log: &LogOutline, _: &RecommenderParams, target: PlanTarget) -> Footprint {
@@ -140,7 +140,7 @@ impl Algorithm for TruncatedSvd {
     }
 
     fn stored_width(&self, log: &LogOutline) -> usize {
-        Form::Svd.width(resolved_factors(log.rows(), &self.0) as usize)
+        ModelLayout::Svd.width(resolved_factors(log.rows(), &self.0) as usize)
     }
 
     fn tuning_advice(&self) -> &'static str {

@@ -17,7 +17,7 @@ use crate::engine::progress::Spectrum;
 use crate::engine::recommenders::advice::diverged;
 use crate::engine::recommenders::device::Device;
 use crate::engine::recommenders::timed::TimedEngine;
-use crate::engine::recommenders::{Factors, Form};
+use crate::engine::recommenders::{Factors, ModelLayout};
 use crate::support::error::Result;
 use crate::support::random::{self, Stream};
 
@@ -220,7 +220,7 @@ impl Subspace {
     }
 
     fn truncate_to_factors(&self, rows: Vec<f32>) -> Factors {
-        let width = Form::Svd.width(self.factors);
+        let width = ModelLayout::Svd.width(self.factors);
         Factors { width, values: resize_rows(&rows, self.basis.shape().1, self.factors, width) }
     }
 
@@ -238,7 +238,7 @@ impl Subspace {
         // Negated, since faer gives the smallest first.
         let negated = Mat::from_fn(size, size, |row, column| -f64::from(square[row * size + column]));
         let decomposition = is_valid.then(|| negated.self_adjoint_eigen(Side::Lower).ok()).flatten();
-        let decomposition = decomposition.ok_or_else(|| diverged(Form::Svd, round))?;
+        let decomposition = decomposition.ok_or_else(|| diverged(ModelLayout::Svd, round))?;
         self.timed.record_step("eigen", "on the host", started, 2 * self.square.bytes());
         Ok(Eigen {
             values: decomposition.S().column_vector().iter().map(|value| -value).collect(),

@@ -9,7 +9,7 @@ pub struct BatchDimensions {
     pub columns: usize,
     /// The bytes of one row, over all those columns.
     pub value_bytes: usize,
-    /// In the first pass, the levels to count. In the second, the entries of the columns' lookups.
+    /// In the first pass, the levels to count. In the second, the total length of the columns' lookup tables.
     pub table_words: usize,
 }
 
@@ -54,6 +54,7 @@ pub struct BatchColumn {
 }
 
 impl Batches {
+    /// Widens the dimensions to cover this batch.
     pub fn note(&mut self, batch: &Batch, nonzeros: &Nonzeros) {
         let is_first = self.columns.is_empty();
         self.rows = self.rows.max(batch.rows);

@@ -17,7 +17,7 @@ pub struct NumberSummary<'a> {
 }
 
 impl NumberSummary<'_> {
-    /// At most `value_bins − 1` cuts.
+    /// Chooses at most `value_bins − 1` cuts. `value_bins` does not count the bin for missing values.
     pub fn cuts(&self, value_bins: usize, space: KeySpace) -> Vec<Cut> {
         let gaps = match &self.distinct {
             Some(keys) => keys.windows(2).map(|pair| (pair[0], pair[1])).collect(),
@@ -26,7 +26,7 @@ impl NumberSummary<'_> {
                 if self.zeros > 0 {
                     values.insert(values.partition_point(|&(key, _)| key < ZERO_KEY), (ZERO_KEY, self.zeros));
                 }
-                even_gaps(&values, value_bins)
+                equal_frequency_gaps(&values, value_bins)
             }
         };
         gaps.into_iter().filter_map(|(low, high)| Cut::between(low, high, space)).collect()
@@ -39,50 +39,51 @@ pub fn zero_bin(cuts: &[Cut]) -> usize {
 }
 
 /// Keeps the cuts on either side of zero, and others evenly spaced, up to `max_cuts`, which is at least 2.
-pub fn thin(cuts: &mut Vec<Cut>, max_cuts: usize) {
+pub fn thin_cuts(cuts: &mut Vec<Cut>, max_cuts: usize) {
     if cuts.len() > max_cuts {
-        let above = zero_bin(cuts) - 1;
-        let mut kept_positions = Vec::from_iter(above.saturating_sub(1)..(above + 1).min(cuts.len()));
+        let first_cut_above_zero = zero_bin(cuts) - 1;
+        let mut kept_positions =
+            Vec::from_iter(first_cut_above_zero.saturating_sub(1)..(first_cut_above_zero + 1).min(cuts.len()));
         let intervals = max_cuts - kept_positions.len() + 1;
-        kept_positions.extend((1..intervals).map(|at| at * cuts.len() / intervals));
+        kept_positions.extend((1..intervals).map(|index| index * cuts.len() / intervals));
         kept_positions.sort_unstable();
         kept_positions.dedup();
-        *cuts = kept_positions.into_iter().map(|at| cuts[at]).collect();
+        *cuts = kept_positions.into_iter().map(|index| cuts[index]).collect();
     }
 }
 
 /// Each distinct key, with its row count.
-fn key_counts(sorted: &[u64]) -> Vec<(u64, usize)> {
-    sorted.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())).collect()
+fn key_counts(sorted_keys: &[u64]) -> Vec<(u64, usize)> {
+    sorted_keys.chunk_by(|a, b| a == b).map(|equal_keys| (equal_keys[0], equal_keys.len())).collect()
 }
 
 /// Equal-frequency binning: returns the pairs of adjacent keys to cut between. A value frequent enough to fill a
 /// bin gets its own, and the remaining rows are divided evenly among the other bins.
-fn even_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)> {
+fn equal_frequency_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)> {
     let rows: usize = values.iter().map(|value| value.1).sum();
     let is_common = |value: (u64, usize)| value.1 * bins >= rows;
-    let mut common_left = values.iter().filter(|value| is_common(**value)).count();
-    let mut rows_left: usize = values.iter().filter(|value| !is_common(**value)).map(|value| value.1).sum();
+    let mut remaining_common_values = values.iter().filter(|value| is_common(**value)).count();
+    let mut remaining_rows: usize = values.iter().filter(|value| !is_common(**value)).map(|value| value.1).sum();
     let mut gaps = Vec::with_capacity(bins);
-    let mut filled = 0;
+    let mut rows_in_bin = 0;
     for (index, pair) in values.windows(2).enumerate() {
-        let bins_left = bins - gaps.len();
-        if bins_left == 1 {
+        let remaining_bins = bins - gaps.len();
+        if remaining_bins == 1 {
             break;
         }
         let ends_bin = if is_common(pair[0]) {
-            common_left -= 1;
+            remaining_common_values -= 1;
             true
         } else {
-            filled += pair[0].1;
-            let shared_bins = bins_left.saturating_sub(common_left);
-            let is_full = (2 * filled + pair[1].1) * shared_bins >= 2 * rows_left;
+            rows_in_bin += pair[0].1;
+            let shared_bins = remaining_bins.saturating_sub(remaining_common_values);
+            let is_full = (2 * rows_in_bin + pair[1].1) * shared_bins >= 2 * remaining_rows;
             shared_bins > 1 && (is_full || is_common(pair[1]))
         };
-        if ends_bin || values.len() - index <= bins_left {
+        if ends_bin || values.len() - index <= remaining_bins {
             gaps.push((pair[0].0, pair[1].0));
-            rows_left -= filled;
-            filled = 0;
+            remaining_rows -= rows_in_bin;
+            rows_in_bin = 0;
         }
     }
     gaps
@@ -92,13 +93,13 @@ fn even_gaps(values: &[(u64, usize)], bins: usize) -> Vec<(u64, u64)> {
 mod tests {
     use super::*;
 
-    fn bin_sizes(sorted: &[u64], bins: usize) -> Vec<usize> {
-        let mut ends: Vec<_> = even_gaps(&key_counts(sorted), bins)
+    fn bin_sizes(sorted_keys: &[u64], bins: usize) -> Vec<usize> {
+        let mut ends: Vec<_> = equal_frequency_gaps(&key_counts(sorted_keys), bins)
             .iter()
-            .map(|gap| sorted.partition_point(|&key| key <= gap.0))
+            .map(|gap| sorted_keys.partition_point(|&key| key <= gap.0))
             .collect();
         ends.insert(0, 0);
-        ends.push(sorted.len());
+        ends.push(sorted_keys.len());
         ends.windows(2).map(|pair| pair[1] - pair[0]).collect()
     }
 
@@ -112,7 +113,7 @@ mod tests {
     #[test]
     fn thinning_keeps_zero_in_a_bin_of_its_own() {
         let mut cuts = Vec::from_iter((-3..9).map(|integer| Cut::Float(f64::from(integer) + 0.5)));
-        thin(&mut cuts, 4);
+        thin_cuts(&mut cuts, 4);
         assert_eq!((zero_bin(&cuts), cuts), (2, [-0.5, 0.5, 1.5, 5.5].map(Cut::Float).to_vec()));
     }
 

@@ -69,7 +69,8 @@ pub struct Layout {
     /// One-byte features, two-byte ones, and then sparse ones. Of two equally good splits, the
     /// earlier feature's is taken.
     pub features: Vec<Feature>,
-    /// A bundle's first bin is for rows in which all its members are zero. The members' bins follow.
+    /// A bundle is a set of sparse features that share one byte. Its first bin is for rows in which all its members are
+    /// zero. The members' bins follow.
     pub bundles: Vec<Feature>,
     /// The groups of dense features, and then the groups of bundles.
     pub groups: Vec<Group>,
@@ -81,6 +82,7 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Lays out the columns, storing sparsely or bundling those that `packing` lists.
     pub fn packed(columns: &[Bins], packing: &Packing) -> Self {
         let mut layout = Self::default();
         let feature = |column: usize| Feature {
@@ -114,7 +116,7 @@ impl Layout {
         layout
     }
 
-    /// Members with no bins are left out.
+    /// Adds the dense features, one-byte ones first. Members with no bins are left out.
     fn add_dense(&mut self, members: impl Iterator<Item = Feature> + Clone) {
         for (width, sizes) in [(1, 1..257), (2, 257..u32::MAX)] {
             let same_width = members.clone().filter(|member| sizes.contains(&member.bins));
@@ -130,22 +132,22 @@ impl Layout {
     /// member's index.
     fn add_groups(&mut self, members: impl Iterator<Item = Feature>, width: usize, first: usize) -> Vec<Feature> {
         let mut members = Vec::from_iter(members);
-        let mut placed = 0;
-        while placed < members.len() {
-            let totals = members[placed..].iter().take(GROUP_BYTES / width).scan(0, |total, member| {
+        let mut grouped_count = 0;
+        while grouped_count < members.len() {
+            let totals = members[grouped_count..].iter().take(GROUP_BYTES / width).scan(0, |total, member| {
                 *total += member.bins;
                 Some(*total)
             });
             let count = totals.take_while(|&total| total <= SHARED_BINS).count().max(1);
             let (stride, first_bin) = ((count * width).next_power_of_two().max(4), self.bins);
-            for (position, member) in members[placed..][..count].iter_mut().enumerate() {
+            for (position, member) in members[grouped_count..][..count].iter_mut().enumerate() {
                 member.first_bin = self.bins as u32;
                 member.width = width as u32;
                 member.location = (self.row_bytes << 8 | (position * width) << 3) as u32 | stride.ilog2();
                 self.bins += member.bins as usize;
             }
             self.groups.push(Group {
-                first_feature: (first + placed) as u32,
+                first_feature: (first + grouped_count) as u32,
                 features: count as u32,
                 first_bin: first_bin as u32,
                 bins: (self.bins - first_bin) as u32,
@@ -154,7 +156,7 @@ impl Layout {
                 width: width as u32,
             });
             self.row_bytes += stride;
-            placed += count;
+            grouped_count += count;
         }
         members
     }
@@ -172,12 +174,12 @@ impl Layout {
         self.features.get(position).unwrap_or_else(|| &self.bundles[position - self.features.len()])
     }
 
-    /// The groups that hold features rather than bundles.
+    /// The number of groups that hold features rather than bundles.
     pub fn dense_groups(&self) -> usize {
         self.groups.partition_point(|group| (group.first_feature as usize) < self.features.len())
     }
 
-    /// 32-bit words in a node's set of category bins.
+    /// The number of 32-bit words in a node's set of category bins.
     pub fn set_words(&self) -> usize {
         let categories = self.dense().iter().filter(|feature| feature.is_category != 0);
         categories.map(|feature| feature.bins.div_ceil(32) as usize).max().unwrap_or(0)
@@ -233,8 +235,8 @@ impl LayoutDimensions {
     }
 }
 
-/// A range of rows that are stored and processed together. Rows are indexed in data set order (kernels call this index
-/// a row's *place*): the training rows come first, in file order, and then the validation rows.
+/// A range of rows that are stored and processed together. Rows are indexed in data set order: the training rows come
+/// first, in file order, and then the validation rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Page {
     pub first: usize,
@@ -243,6 +245,7 @@ pub struct Page {
 }
 
 impl Page {
+    /// Divides the training rows, and then the validation rows, into pages of at most `page_rows`.
     pub fn divide(train_rows: usize, valid_rows: usize, page_rows: usize) -> Vec<Self> {
         let pages_of = |row_range: Range<usize>, is_train| {
             let end = row_range.end;
@@ -271,12 +274,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn features_are_grouped_by_width_and_by_what_shared_memory_holds() {
+    fn groups_have_one_bin_width_and_fit_shared_memory() {
         let levels = |count: usize| Bins::Levels(vec![String::new(); count]);
         let mut columns = vec![levels(256), Bins::Constant, levels(9000), levels(300)];
         columns.extend(vec![levels(255); 37]);
         let layout = Layout::packed(&columns, &Packing::default());
-        let groups: Vec<_> = layout.groups.iter().map(|g| (g.features, g.width, g.start, g.stride, g.bins)).collect();
+        let groups: Vec<_> = layout
+            .groups
+            .iter()
+            .map(|group| (group.features, group.width, group.start, group.stride, group.bins))
+            .collect();
         assert_eq!(
             groups,
             [(32, 1, 0, 32, 8192), (5, 1, 32, 8, 1280), (1, 2, 40, 4, 257), (1, 2, 44, 4, 9001), (1, 2, 48, 4, 301)]

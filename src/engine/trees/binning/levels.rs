@@ -25,14 +25,15 @@ impl LevelCount {
     }
 }
 
+/// The count of each level of one column, over the batches so far.
 #[derive(Debug, Default)]
 pub struct LevelSummary(FxHashMap<String, LevelCount>);
 
 impl LevelSummary {
     pub fn merge(&mut self, levels: &[String], counts: &[LevelCount]) {
         for (level, &count) in levels.iter().zip(counts).filter(|(_, count)| count.rows > 0) {
-            if let Some(known) = self.0.get_mut(level) {
-                known.merge(count);
+            if let Some(known_count) = self.0.get_mut(level) {
+                known_count.merge(count);
             } else {
                 self.0.insert(level.clone(), count);
             }
@@ -81,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn batches_merge_in_either_order_and_the_rarest_level_goes_first() {
+    fn batches_merge_in_any_order_and_the_rarest_level_is_dropped() {
         let count = |rows, first_row| LevelCount { rows, first_row };
         let batches = [
             (["z", "rare", "held out"].map(String::from), [count(2, 0), count(1, 1), LevelCount::NONE]),

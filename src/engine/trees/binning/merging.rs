@@ -11,8 +11,8 @@ use crate::cluster::Communicator;
 use crate::engine::trees::number::{KeySpace, MISSING_KEY};
 use crate::support::error::Result;
 
-/// Sampled keys to merge at a time.
-const MERGED_KEYS: usize = 8 << 20;
+/// The number of sampled keys (values as sortable u64s) to merge at a time.
+const KEYS_PER_EXCHANGE: usize = 8 << 20;
 /// Stands for the count of distinct keys when there are too many to list.
 const TOO_MANY: u64 = u64::MAX;
 
@@ -35,7 +35,7 @@ impl<'a> CutFinder<'a> {
     /// With several ranks, this returns a placeholder that [`CutFinder::finish`] replaces.
     pub fn cut(&self, column: usize, space: KeySpace, summary: NumberSummary) -> Bins {
         if self.communicator.is_single_rank() {
-            return bins(&summary, space, self.value_bins);
+            return bins_from_summary(&summary, space, self.value_bins);
         }
         let NumberSummary { distinct, any_missing, sample, zeros } = summary;
         let sample = &sample[sample.partition_point(|&key| key == MISSING_KEY)..];
@@ -50,33 +50,33 @@ impl<'a> CutFinder<'a> {
     /// `sample_rows` is the sample's size across all ranks.
     pub fn finish(self, columns: &mut [Bins], sample_rows: usize) -> Result<()> {
         let serialised = self.serialised.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let columns_per_exchange = (MERGED_KEYS / sample_rows).max(1);
+        let columns_per_exchange = (KEYS_PER_EXCHANGE / sample_rows).max(1);
         for (columns, serialised) in
             columns.chunks_mut(columns_per_exchange).zip(serialised.chunks(columns_per_exchange))
         {
             let lengths =
                 self.communicator.gather(&Vec::from_iter(serialised.iter().map(|words| words.len() as u64)))?;
             let mut by_column = vec![Vec::new(); columns.len()];
-            let ranks = self.communicator.gather(&serialised.concat())?;
-            for (mut words, lengths) in ranks.iter().map(Vec::as_slice).zip(lengths) {
+            let words_by_rank = self.communicator.gather(&serialised.concat())?;
+            for (mut words, lengths) in words_by_rank.iter().map(Vec::as_slice).zip(lengths) {
                 for (summaries, len) in by_column.iter_mut().zip(lengths).filter(|(_, len)| *len > 0) {
                     summaries.extend(words.split_off(..len as usize));
                 }
             }
-            let numbers = columns.par_iter_mut().zip(by_column).filter(|(_, summaries)| !summaries.is_empty());
-            numbers.for_each(|(column, summaries)| *column = merged(&summaries, self.value_bins));
+            let numeric_columns = columns.par_iter_mut().zip(by_column).filter(|(_, summaries)| !summaries.is_empty());
+            numeric_columns.for_each(|(column, summaries)| *column = merge_summaries(&summaries, self.value_bins));
         }
         Ok(())
     }
 }
 
-fn merged(summaries: &[&[u64]], value_bins: usize) -> Bins {
+fn merge_summaries(summaries: &[&[u64]], value_bins: usize) -> Bins {
     let (mut keys, mut sample, mut space) = (Vec::new(), Vec::new(), KeySpace::Float);
     let (mut has_too_many, mut any_missing, mut zeros) = (false, false, 0);
-    for (&[is_integer, has_missing, rank_zeros, count, sampled], rest) in
+    for (&[is_integer, has_missing, rank_zeros, count, sample_len], rest) in
         summaries.iter().filter_map(|words| words.split_first_chunk::<5>())
     {
-        let (rank_keys, rank_sample) = rest.split_at(rest.len() - sampled as usize);
+        let (rank_keys, rank_sample) = rest.split_at(rest.len() - sample_len as usize);
         keys.extend_from_slice(rank_keys);
         sample.extend_from_slice(rank_sample);
         space = if is_integer == 1 { KeySpace::Integer } else { KeySpace::Float };
@@ -84,15 +84,15 @@ fn merged(summaries: &[&[u64]], value_bins: usize) -> Bins {
         any_missing |= has_missing == 1;
         zeros += rank_zeros as usize;
     }
-    // The stable sort merges runs that are already in order.
+    // The stable sort merges segments that are already in order.
     keys.sort();
     keys.dedup();
     sample.sort();
     let distinct = (!has_too_many && keys.len() <= value_bins).then_some(keys);
-    bins(&NumberSummary { distinct, any_missing, sample: &sample, zeros }, space, value_bins)
+    bins_from_summary(&NumberSummary { distinct, any_missing, sample: &sample, zeros }, space, value_bins)
 }
 
-fn bins(summary: &NumberSummary, space: KeySpace, value_bins: usize) -> Bins {
+fn bins_from_summary(summary: &NumberSummary, space: KeySpace, value_bins: usize) -> Bins {
     let values = summary.distinct.as_ref().map_or(2, Vec::len) + usize::from(summary.any_missing);
     if values > 1 { Bins::Cuts(summary.cuts(value_bins, space)) } else { Bins::Constant }
 }

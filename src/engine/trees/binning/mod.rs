@@ -18,8 +18,8 @@ pub use cuts::NumberSummary;
 pub use groups::column_groups;
 pub use layout::{Feature, Group, Layout, LayoutDimensions, NO_BUNDLE, Page, SHARED_BINS, SPARSE_LOCATION};
 pub use levels::{LevelCount, MAX_LEVELS};
-pub use packing::{MIN_CUTS, Packing, SHARED_CUTS, is_sparse, sparse_storage_pays};
-pub use passes::{BinningPasses, NO_PLACE, Pick};
+pub use packing::{MIN_CUTS, Packing, SHARED_CUTS, is_sparse, is_sparse_storage_worthwhile};
+pub use passes::{BinningPasses, SKIPPED_ROW, SampledRow};
 pub use sample::sample_size;
 pub use sparse::SparseBins;
 

@@ -6,8 +6,8 @@
 
 use rayon::prelude::*;
 
-use super::cuts::thin;
-use super::{Bins, Pick};
+use super::cuts::thin_cuts;
+use super::{Bins, SampledRow};
 use crate::cluster::Communicator;
 use crate::data::{Batch, Nonzeros, Values};
 use crate::engine::trees::number::{ZERO_KEY, key_at};
@@ -18,7 +18,7 @@ const PROBED_ROWS: usize = 8192;
 const MIN_BUNDLED_ROWS: usize = 8;
 const MAX_BUNDLES: usize = 1024;
 /// Each sparse feature keeps `MIN_CUTS` cuts, and together they share `SHARED_CUTS` more. A histogram for 100,000
-/// of them then takes about 10 MB, where a cut for each value would take 200.
+/// of them then takes about 10 MB, where a cut for each value would take 200 MB.
 pub const MIN_CUTS: usize = 3;
 pub const SHARED_CUTS: usize = 1 << 17;
 
@@ -28,10 +28,10 @@ pub fn is_sparse(zero_rows: u64, rows: u64) -> bool {
     16 * zero_rows >= 15 * rows
 }
 
-/// Whether storing this many sparse columns by their nonzeros halves what they take. A row costs 8
+/// Whether storing this many sparse columns by their nonzeros at least halves their size. A row costs 8
 /// bytes, and each of its nonzeros 4.
-pub fn sparse_storage_pays(columns: usize, nonzeros_a_row: f64) -> bool {
-    columns as f64 > 2.0 * (8.0 + 4.0 * nonzeros_a_row)
+pub fn is_sparse_storage_worthwhile(columns: usize, nonzeros_per_row: f64) -> bool {
+    columns as f64 > 2.0 * (8.0 + 4.0 * nonzeros_per_row)
 }
 
 /// The sparse columns and their bundles, as indices into the data set's columns.
@@ -43,9 +43,9 @@ pub struct Packing {
 }
 
 /// Records the rows in which each column is nonzero, for a subset of the sample.
-pub struct Probe {
-    /// Every `step`th slot of the sample is probed.
-    step: u32,
+pub struct NonzeroProbe {
+    /// Every `slot_stride`th slot of the sample is probed.
+    slot_stride: u32,
     /// The global index of this rank's first sample slot.
     first_slot: u32,
     rows: usize,
@@ -53,30 +53,35 @@ pub struct Probe {
     columns: Vec<Option<Vec<u16>>>,
 }
 
-impl Probe {
+impl NonzeroProbe {
     pub fn new(columns: usize, sample_rows: usize, first_slot: usize) -> Self {
-        let step = sample_rows.div_ceil(PROBED_ROWS);
+        let slot_stride = sample_rows.div_ceil(PROBED_ROWS);
         Self {
-            step: step as u32,
+            slot_stride: slot_stride as u32,
             first_slot: first_slot as u32,
-            rows: sample_rows.div_ceil(step),
+            rows: sample_rows.div_ceil(slot_stride),
             columns: vec![Some(Vec::new()); columns],
         }
     }
 
-    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, picks: &[Pick]) {
-        let picks = picks.iter().map(|pick| Pick { slot: self.first_slot + pick.slot, ..*pick });
-        let picks = picks.filter(|pick| pick.slot % self.step == 0);
-        let probed = Vec::from_iter(picks.map(|pick| (pick.row as usize, (pick.slot / self.step) as u16)));
-        let mut by_row = vec![None; batch.rows];
-        probed.iter().for_each(|&(row, at)| by_row[row] = Some(at));
+    pub fn add(&mut self, batch: &Batch, nonzeros: &Nonzeros, rows_to_sample: &[SampledRow]) {
+        let rows_to_sample = rows_to_sample
+            .iter()
+            .map(|sampled_row| SampledRow { slot: self.first_slot + sampled_row.slot, ..*sampled_row });
+        let rows_to_sample = rows_to_sample.filter(|sampled_row| sampled_row.slot % self.slot_stride == 0);
+        let probed_rows = Vec::from_iter(
+            rows_to_sample.map(|sampled_row| (sampled_row.row as usize, (sampled_row.slot / self.slot_stride) as u16)),
+        );
+        let mut probe_index_by_row = vec![None; batch.rows];
+        probed_rows.iter().for_each(|&(row, index)| probe_index_by_row[row] = Some(index));
         self.columns.par_iter_mut().zip(&batch.columns).enumerate().for_each(|(position, (column, values))| {
             let Some(nonzero_rows) = column else { return };
             match nonzeros.column(position) {
-                Some((rows, _)) => nonzero_rows.extend(rows.iter().filter_map(|&row| by_row[row as usize])),
+                Some((rows, _)) => nonzero_rows.extend(rows.iter().filter_map(|&row| probe_index_by_row[row as usize])),
                 None if matches!(values, Values::Text { .. }) => return *column = None,
-                None => nonzero_rows
-                    .extend(probed.iter().filter(|(row, _)| key_at(values, *row) != ZERO_KEY).map(|(_, at)| at)),
+                None => nonzero_rows.extend(
+                    probed_rows.iter().filter(|(row, _)| key_at(values, *row) != ZERO_KEY).map(|(_, index)| index),
+                ),
             }
             if !is_sparse((self.rows - nonzero_rows.len()) as u64, self.rows as u64) {
                 *column = None;
@@ -109,14 +114,14 @@ impl Probe {
         let columns = self.columns.iter().enumerate().filter(|&(column, _)| matches!(bins[column], Bins::Cuts(_)));
         let sparse = Vec::from_iter(columns.filter_map(|(column, rows)| Some((column, rows.as_deref()?))));
         let nonzeros: usize = sparse.iter().map(|(_, rows)| rows.len()).sum();
-        if !sparse_storage_pays(sparse.len(), nonzeros as f64 / self.rows as f64) {
+        if !is_sparse_storage_worthwhile(sparse.len(), nonzeros as f64 / self.rows as f64) {
             return Packing::default();
         }
         let cuts_above_min = |column: usize| bins[column].count().saturating_sub(2 + MIN_CUTS);
         if sparse.iter().map(|&(column, _)| cuts_above_min(column)).sum::<usize>() > SHARED_CUTS {
             for &(column, rows) in &sparse {
                 if let Bins::Cuts(cuts) = &mut bins[column] {
-                    thin(cuts, MIN_CUTS + SHARED_CUTS * rows.len() / nonzeros.max(1));
+                    thin_cuts(cuts, MIN_CUTS + SHARED_CUTS * rows.len() / nonzeros.max(1));
                 }
             }
         }
@@ -139,11 +144,11 @@ impl Probe {
             let has_room = |bundle: &Bundle| {
                 bundle.bins + column_bins <= 256 && rows.iter().all(|&row| !bundle.is_taken[row as usize])
             };
-            let at = bundles.iter().position(has_room).unwrap_or(bundles.len());
-            if at == bundles.len() && at < MAX_BUNDLES {
+            let index = bundles.iter().position(has_room).unwrap_or(bundles.len());
+            if index == bundles.len() && index < MAX_BUNDLES {
                 bundles.push(Bundle { members: Vec::new(), is_taken: vec![false; self.rows], bins: 1 });
             }
-            if let Some(bundle) = bundles.get_mut(at) {
+            if let Some(bundle) = bundles.get_mut(index) {
                 bundle.members.push(column);
                 bundle.bins += column_bins;
                 rows.iter().for_each(|&row| bundle.is_taken[row as usize] = true);

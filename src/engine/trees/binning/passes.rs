@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::levels::{LevelSummary, MAX_LEVELS};
 use super::merging::CutFinder;
-use super::packing::Probe;
+use super::packing::NonzeroProbe;
 use super::sample::sample_rows;
 use super::sparse::SparseBinner;
 use super::sparse_summary::SparseSummary;
@@ -26,17 +26,18 @@ use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
 /// The index given to a row that is left out of a pass.
-pub const NO_PLACE: u32 = u32::MAX;
+pub const SKIPPED_ROW: u32 = u32::MAX;
 
 /// A categorical column with more levels than this is probably an id.
-fn id_levels(train_rows: usize) -> usize {
+fn id_level_threshold(train_rows: usize) -> usize {
     (train_rows / 2).max(100)
 }
 
 /// A row of a batch that belongs in the sample.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub struct Pick {
+pub struct SampledRow {
+    /// The row's index in its batch, and its position in the sample.
     pub row: u32,
     pub slot: u32,
 }
@@ -45,14 +46,16 @@ pub struct Pick {
 pub struct BinningPasses<'a> {
     data: &'a Dataset,
     fitted: &'a FittedTransforms,
-    /// The table's columns, and then the fitted features.
+    /// The table's columns, and then the fitted features (target statistics, counts and text features).
     pub fields: Vec<Field>,
-    /// From the latest scan: each category that fitted features replace, with its validation rows of unknown levels.
-    replaced_unseen: Vec<(usize, i64)>,
+    /// For each categorical column that fitted features replace, the number of validation rows with an unknown level in
+    /// the most recent scan.
+    replaced_unseen_counts: Vec<(usize, i64)>,
     rank_rows: RankRows,
     ledger: &'a Ledger,
     observer: &'a mut dyn Observer,
-    pub reading: Duration,
+    /// The time spent waiting for batches.
+    pub read_time: Duration,
     pub warnings: Vec<Warning>,
     /// For the memory plan. The first pass fills in each of these two fields if it is `Some`.
     pub batches: Option<Batches>,
@@ -69,19 +72,19 @@ impl<'a> BinningPasses<'a> {
         observer: &'a mut dyn Observer,
     ) -> Result<Self> {
         let rows = data.train_targets.len() + data.valid_targets.len();
-        if rows >= NO_PLACE as usize {
-            let limit = units::count(u64::from(NO_PLACE) - 1);
+        if rows >= SKIPPED_ROW as usize {
+            let limit = units::count(u64::from(SKIPPED_ROW) - 1);
             return Err(Error::input(format!("a run takes at most {limit} rows. Train on a sample of the table")));
         }
         Ok(Self {
             data,
             fitted,
             fields: fitted.transforms.fields(&data.features, &data.target),
-            replaced_unseen: Vec::new(),
+            replaced_unseen_counts: Vec::new(),
             rank_rows: data.rank_rows(),
             ledger,
             observer,
-            reading: Duration::ZERO,
+            read_time: Duration::ZERO,
             warnings: Vec::new(),
             batches: None,
             mostly_zero: None,
@@ -89,7 +92,7 @@ impl<'a> BinningPasses<'a> {
         })
     }
 
-    /// The first pass: each column's bins and how to store them, from the training rows alone.
+    /// The first pass: chooses each column's bins and how to store them, from the training rows alone.
     pub fn summarise(&mut self, device: &dyn Device, max_bins: usize) -> Result<(Vec<Bins>, Packing)> {
         let (fields, train_rows, ledger) = (self.fields.clone(), self.data.train_targets.len(), self.ledger);
         let (rank_rows, global_sample) = (self.rank_rows.clone(), sample_rows(train_rows, fields.len()));
@@ -102,10 +105,11 @@ impl<'a> BinningPasses<'a> {
         let mut shape =
             SummaryShape { numbers: Vec::new(), sample_rows: sample.len().max(1), max_distinct: max_bins - 1 };
         let (mut summariser, mut sparse, mut deferred_columns) = (None, Vec::new(), Vec::new());
-        let columns_per_pass = device.sizes().summarised_at_once(shape.sample_rows, max_bins - 1, ledger.free_bytes());
-        let mut probe = Probe::new(fields.len(), global_sample.len(), first_slot);
+        let columns_per_pass =
+            device.sizes().columns_per_summary_pass(shape.sample_rows, max_bins - 1, ledger.free_bytes());
+        let mut probe = NonzeroProbe::new(fields.len(), global_sample.len(), first_slot);
         let mut levels: Vec<_> = fields.iter().map(|_| LevelSummary::default()).collect();
-        let mut spaces = Vec::new();
+        let mut key_spaces = Vec::new();
         let mut slots = 0..sample.len();
         self.scan(Pass::Summarising, |batch, nonzeros, dataset_rows| {
             // The summariser is created lazily, since only a batch shows which columns arrive as nonzeros.
@@ -122,17 +126,17 @@ impl<'a> BinningPasses<'a> {
                     empty.insert(device.summariser(ledger, shape.clone())?)
                 }
             };
-            let picks = picks(dataset_rows, &sample, &mut slots);
-            probe.add(batch, nonzeros, &picks);
+            let rows_to_sample = find_rows_to_sample(dataset_rows, &sample, &mut slots);
+            probe.add(batch, nonzeros, &rows_to_sample);
             if !sparse.is_empty() {
                 let mut is_sampled = vec![false; batch.rows];
-                picks.iter().for_each(|pick| is_sampled[pick.row as usize] = true);
+                rows_to_sample.iter().for_each(|sampled_row| is_sampled[sampled_row.row as usize] = true);
                 sparse.par_iter_mut().for_each(|(column, summary)| {
                     summary.add(nonzeros.column(*column).unwrap_or_default(), dataset_rows, &is_sampled, max_bins - 1);
                 });
             }
-            spaces = batch.columns.iter().map(KeySpace::of).collect();
-            let counts = summariser.add(batch, dataset_rows, &picks)?;
+            key_spaces = batch.columns.iter().map(KeySpace::of).collect();
+            let counts = summariser.add(batch, dataset_rows, &rows_to_sample)?;
             levels.par_iter_mut().zip(&batch.columns).zip(counts).for_each(|((summary, values), counts)| {
                 if let Values::Text { levels, .. } = values {
                     summary.merge(levels, &counts);
@@ -155,7 +159,7 @@ impl<'a> BinningPasses<'a> {
                         units::count(MAX_LEVELS as u64),
                     ),
                 ));
-            } else if summary.levels() > id_levels(train_rows) {
+            } else if summary.levels() > id_level_threshold(train_rows) {
                 let levels = units::count(summary.levels() as u64);
                 self.warnings.push(Warning::new(
                     WarningKind::IdColumn,
@@ -166,14 +170,14 @@ impl<'a> BinningPasses<'a> {
             columns.push(if varies { Bins::Levels(summary.into_levels(MAX_LEVELS)) } else { Bins::Constant });
         }
         let cut_finder = CutFinder::new(&rank_rows.communicator, fields.len(), max_bins - 1);
-        let cut = |column: usize, summary: NumberSummary| cut_finder.cut(column, spaces[column], summary);
+        let cut = |column: usize, summary: NumberSummary| cut_finder.cut(column, key_spaces[column], summary);
         // A rank with no training rows has no summariser.
         let dense_columns = summariser.map_or(Ok(Vec::new()), |summariser| {
             summariser.finish(&|number, summary| cut(shape.numbers[number], summary))
         })?;
-        let sampled = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), ..shape };
+        let sparse_shape = SummaryShape { numbers: Vec::new(), sample_rows: sample.len(), ..shape };
         let finish = |(column, summary): (usize, SparseSummary)| {
-            (column, summary.finish(&sampled, rank_rows.train.len(), |summary| cut(column, summary)))
+            (column, summary.finish(&sparse_shape, rank_rows.train.len(), |summary| cut(column, summary)))
         };
         let sparse_columns: Vec<_> = sparse.into_par_iter().map(finish).collect();
         shape
@@ -188,19 +192,21 @@ impl<'a> BinningPasses<'a> {
             let mut summariser = device.summariser(ledger, SummaryShape { numbers: numbers.to_vec(), ..shape })?;
             let mut slots = 0..sample.len();
             self.scan(Pass::Summarising, |batch, _, dataset_rows| {
-                summariser.add(batch, dataset_rows, &picks(dataset_rows, &sample, &mut slots)).map(drop)
+                summariser.add(batch, dataset_rows, &find_rows_to_sample(dataset_rows, &sample, &mut slots)).map(drop)
             })?;
-            let found = summariser.finish(&|number, summary| cut(numbers[number], summary))?;
-            numbers.iter().zip(found).for_each(|(&column, bins)| columns[column] = bins);
+            let column_bins = summariser.finish(&|number, summary| cut(numbers[number], summary))?;
+            numbers.iter().zip(column_bins).for_each(|(&column, bins)| columns[column] = bins);
         }
         cut_finder.finish(&mut columns, global_sample.len())?;
-        self.note_constants(&columns);
-        self.mostly_zero.iter_mut().for_each(|all| all.extend((0..fields.len()).map(|at| probe.is_mostly_zero(at))));
+        self.warn_of_constant_columns(&columns);
+        self.mostly_zero
+            .iter_mut()
+            .for_each(|flags| flags.extend((0..fields.len()).map(|index| probe.is_mostly_zero(index))));
         let packing = probe.pack(&mut columns);
         Ok((columns, packing))
     }
 
-    /// The second pass: every row into its page.
+    /// The second pass: bins every row into its page.
     pub fn bin(
         &mut self,
         device: &dyn Device,
@@ -211,7 +217,8 @@ impl<'a> BinningPasses<'a> {
         let mut binner = device.binner(self.ledger, layout, pages)?;
         let mut sparse = SparseBinner::new(layout, columns, pages);
         let dense = Vec::from_iter(layout.dense().iter().map(|feature| feature.column as usize));
-        let levels = dense.iter().map(|&at| if let Bins::Levels(levels) = &columns[at] { &levels[..] } else { &[] });
+        let levels =
+            dense.iter().map(|&index| if let Bins::Levels(levels) = &columns[index] { &levels[..] } else { &[] });
         let indexes: Vec<_> = levels.map(LevelIndex::new).collect();
         let (mut unseen_rows, train_rows) = (vec![0; dense.len()], self.rank_rows.train.len() as u32);
         self.scan(Pass::Binning, |batch, nonzeros, dataset_rows| {
@@ -226,24 +233,25 @@ impl<'a> BinningPasses<'a> {
             inputs.extend(bundles.map(|bytes| Input { values: Cow::Owned(bytes), lookup: (0..256).collect() }));
             binner.add(&inputs, dataset_rows)
         })?;
-        let mut counted = dense.clone();
-        for &(column, rows) in &self.replaced_unseen {
-            counted.push(column);
+        let mut counted_columns = dense.clone();
+        for &(column, rows) in &self.replaced_unseen_counts {
+            counted_columns.push(column);
             unseen_rows.push(rows);
         }
         self.rank_rows.communicator.sum(&mut unseen_rows)?;
         // Skip the columns that were already warned about for having too many levels.
-        let max_levels = id_levels(self.data.train_targets.len()).min(MAX_LEVELS - 1);
-        let levels = |at: usize| {
-            self.fitted.transforms.levels(at).map_or(columns[at].count(), |level_names| level_names.len() + 1)
+        let max_levels = id_level_threshold(self.data.train_targets.len()).min(MAX_LEVELS - 1);
+        let levels = |index: usize| {
+            self.fitted.transforms.levels(index).map_or(columns[index].count(), |level_names| level_names.len() + 1)
         };
-        let named = counted.iter().zip(unseen_rows).filter(|&(&at, _)| levels(at) <= max_levels + 1);
-        let named = named.map(|(&at, rows)| (&self.fields[at], rows));
-        self.warnings.extend(unseen::warning(named, self.data.valid_targets.len()));
+        let unseen_by_column =
+            counted_columns.iter().zip(unseen_rows).filter(|&(&index, _)| levels(index) <= max_levels + 1);
+        let unseen_by_column = unseen_by_column.map(|(&index, rows)| (&self.fields[index], rows));
+        self.warnings.extend(unseen::warning(unseen_by_column, self.data.valid_targets.len()));
         binner.finish(sparse.finish())
     }
 
-    /// The sparse entries that the second pass would store in each page.
+    /// Counts the sparse entries that the second pass would store in each page.
     pub fn count_entries(&mut self, columns: &[Bins], layout: &Layout, pages: &[Page]) -> Result<Vec<usize>> {
         let mut sparse = SparseBinner::new(layout, columns, pages);
         if !layout.sparse().is_empty() {
@@ -255,7 +263,7 @@ impl<'a> BinningPasses<'a> {
         Ok(sparse.finish().iter().map(|bins| bins.entries.len()).collect())
     }
 
-    /// Visits each batch that has rows for this pass, with the place of each row.
+    /// Visits each batch that has rows for this pass, with each row's index in the data set.
     fn scan(&mut self, pass: Pass, mut visit: impl FnMut(&Batch, &Nonzeros, &[u32]) -> Result<()>) -> Result<()> {
         let train_rows = self.rank_rows.train.len() as u32;
         let valid_rows = if pass == Pass::Binning { self.rank_rows.valid.len() as u32 } else { 0 };
@@ -263,38 +271,38 @@ impl<'a> BinningPasses<'a> {
         let of = u64::from(train_rows + valid_rows);
         let mut dataset_rows = Vec::new();
         let mut idle_since = Instant::now();
-        let mut reported: Option<Instant> = None;
+        let mut last_report: Option<Instant> = None;
         // A very wide table is summarised in several scans, of which only the first is sampled.
         let mut sample = self.drift_sample.as_mut().filter(|sample| !sample.has_rows());
         let observe = &mut |batch: &Batch, nonzeros: &Nonzeros, uses: &[RowUse]| {
             sample.iter_mut().for_each(|sample| sample.add_training_rows(batch, nonzeros, uses));
         };
-        self.replaced_unseen = self.fitted.scan(self.data, observe, &mut |batch, nonzeros, row_uses| {
-            self.reading += idle_since.elapsed();
+        self.replaced_unseen_counts = self.fitted.scan(self.data, observe, &mut |batch, nonzeros, row_uses| {
+            self.read_time += idle_since.elapsed();
             if self.observer.should_stop() {
                 return Err(Error::Interrupted);
             }
             self.batches.iter_mut().for_each(|batches| batches.note(batch, nonzeros));
-            let before = train.len() + valid.len();
+            let remaining_before = train.len() + valid.len();
             dataset_rows.clear();
             dataset_rows.extend(row_uses.iter().map(|row_use| match row_use {
-                RowUse::Train => train.next().unwrap_or(NO_PLACE),
-                RowUse::Valid => valid.next().unwrap_or(NO_PLACE),
-                RowUse::Skipped => NO_PLACE,
+                RowUse::Train => train.next().unwrap_or(SKIPPED_ROW),
+                RowUse::Valid => valid.next().unwrap_or(SKIPPED_ROW),
+                RowUse::Skipped => SKIPPED_ROW,
             }));
             let remaining_rows = train.len() + valid.len();
-            if remaining_rows < before {
+            if remaining_rows < remaining_before {
                 visit(batch, nonzeros, &dataset_rows)?;
-                if remaining_rows == 0 || reported.is_none_or(|at| at.elapsed() > Duration::from_millis(100)) {
+                if remaining_rows == 0 || last_report.is_none_or(|index| index.elapsed() > Duration::from_millis(100)) {
                     let memory = self.ledger.usage();
                     self.observer.report(Progress::Preparing { pass, rows: of - remaining_rows as u64, of, memory });
-                    reported = Some(Instant::now());
+                    last_report = Some(Instant::now());
                 }
             }
             idle_since = Instant::now();
             Ok(())
         })?;
-        self.reading += idle_since.elapsed();
+        self.read_time += idle_since.elapsed();
         if train.is_empty() && valid.is_empty() {
             Ok(())
         } else {
@@ -302,18 +310,18 @@ impl<'a> BinningPasses<'a> {
         }
     }
 
-    fn note_constants(&mut self, columns: &[Bins]) {
+    fn warn_of_constant_columns(&mut self, columns: &[Bins]) {
         let table_columns = (0..self.data.features.len()).filter(|&column| !self.fitted.is_replaced(column));
         let constant = table_columns.filter(|&column| columns[column] == Bins::Constant);
         let mut names = Vec::from_iter(constant.map(|column| self.data.features[column].name.as_str()));
-        // Constant calendar parts are not reported, since they are derived and are not the user's columns.
+        // Constant columns derived from dates are not reported, since they are not the user's columns.
         if names.len() < columns.len() {
             names.retain(|name| self.data.recipe.calendar.iter().all(|part| part.name != *name));
         }
-        let listed = names[..names.len().min(5)].join(", ");
+        let names_text = names[..names.len().min(5)].join(", ");
         match names.len() {
             0 => {}
-            all if all == columns.len() => {
+            name_count if name_count == columns.len() => {
                 self.warnings.push(Warning::new(
                     WarningKind::WeakModel,
                     "no feature varies across the training rows, so the model predicts a constant",
@@ -321,17 +329,17 @@ impl<'a> BinningPasses<'a> {
             }
             1 => self.warnings.push(Warning::new(
                 WarningKind::UnusedColumn,
-                format!("{listed} is the same in every training row and was set aside"),
+                format!("{names_text} is the same in every training row and was set aside"),
             )),
             2..=5 => self.warnings.push(Warning::new(
                 WarningKind::UnusedColumn,
-                format!("{listed} are each the same in every training row and were set aside"),
+                format!("{names_text} are each the same in every training row and were set aside"),
             )),
-            many => self.warnings.push(Warning::new(
+            name_count => self.warnings.push(Warning::new(
                 WarningKind::UnusedColumn,
                 format!(
-                    "{listed} and {} more columns are each the same in every training row and were set aside",
-                    many - 5
+                    "{names_text} and {} more columns are each the same in every training row and were set aside",
+                    name_count - 5
                 ),
             )),
         }
@@ -339,13 +347,13 @@ impl<'a> BinningPasses<'a> {
 }
 
 /// The batch's rows that are in the sample. `slots` are those still to fill, in row order.
-fn picks(dataset_rows: &[u32], sample: &[u32], slots: &mut Range<usize>) -> Vec<Pick> {
-    let mut picks = Vec::new();
+fn find_rows_to_sample(dataset_rows: &[u32], sample: &[u32], slots: &mut Range<usize>) -> Vec<SampledRow> {
+    let mut rows_to_sample = Vec::new();
     for (row, dataset_row) in dataset_rows.iter().enumerate() {
         if sample.get(slots.start) == Some(dataset_row) {
-            picks.push(Pick { row: row as u32, slot: slots.start as u32 });
+            rows_to_sample.push(SampledRow { row: row as u32, slot: slots.start as u32 });
             slots.start += 1;
         }
     }
-    picks
+    rows_to_sample
 }

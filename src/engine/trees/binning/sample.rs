@@ -7,23 +7,28 @@ pub fn sample_size(rows: usize, features: usize) -> usize {
     rows.min(if features <= 256 { 1 << 18 } else { 1 << 15 })
 }
 
-/// Stratified sampling: one random row from each of [`sample_size`] equal runs of the training rows. A row's
+/// Stratified sampling: one random row from each of [`sample_size`] equal ranges (strata) of the training rows. A row's
 /// position in the sample depends only on the number of rows, so batches and ranks can fill it in any order.
 ///
-/// A row that straddles two runs can be drawn in either but not in both, so that every row has the same
+/// A row that straddles two strata can be drawn in either but not in both, so that every row has the same
 /// probability. That is Deville's systematic sampling, for which Hoeffding's bound holds.
 pub fn sample_rows(rows: usize, features: usize) -> Vec<u32> {
-    // To stay in integers, lengths are scaled so that a row is `size` units long and a run is `rows` units long.
+    // To stay in integers, lengths are scaled so that a row is `size` units long and a stratum is `rows` units long.
     let (size, rows) = (sample_size(rows, features) as u64, rows as u64);
     // The seed is fixed, so that training runs with different seeds can share their bins.
     let stream = Stream::new(0, Purpose::SummarySample);
-    let draw = |last: &mut u64, run: u64| {
-        let start = run * rows;
-        let (across, before) = (start / size, start % size);
-        let within = (size - before) % size;
-        let is_across = *last != across && stream.fork(1).draw(run) % (rows - before) < within;
-        *last = if is_across { across } else { (start + within + stream.draw(run) % (rows - within)) / size };
-        Some(*last as u32)
+    let draw = |previous_row: &mut u64, stratum: u64| {
+        let start = stratum * rows;
+        let (straddling_row, units_before) = (start / size, start % size);
+        let units_within = (size - units_before) % size;
+        let draws_straddling_row =
+            *previous_row != straddling_row && stream.fork(1).draw(stratum) % (rows - units_before) < units_within;
+        *previous_row = if draws_straddling_row {
+            straddling_row
+        } else {
+            (start + units_within + stream.draw(stratum) % (rows - units_within)) / size
+        };
+        Some(*previous_row as u32)
     };
     (0..size).scan(u64::MAX, draw).collect()
 }
@@ -43,7 +48,7 @@ mod tests {
     /// The bounds are those in `docs/internals/algorithms.md`.
     #[test]
     fn each_cut_is_within_the_stated_rank_error() {
-        // Sorted values, noise, and values that repeat in step with the runs, which would defeat a fixed stride.
+        // Sorted values, noise, and values that repeat in step with the strata, which would defeat a fixed stride.
         let columns: [fn(u64) -> u64; 4] =
             [|row| row, |row| mix(row) >> 16, |row| (row % 3) << 32 | row, |row| (row % 20) << 32 | row];
         for (features, rows, bound) in [(28, 3 << 17, 0.006), (2000, 3 << 14, 0.016), (2000, 20 << 15, 0.016)] {
@@ -56,10 +61,10 @@ mod tests {
                 let summary = NumberSummary { distinct: None, any_missing: false, sample: &keys, zeros: 0 };
                 let cuts =
                     Vec::from_iter(summary.cuts(255, KeySpace::Integer).iter().map(|cut| cut.key(KeySpace::Integer)));
-                let mut filled = [0; 255];
-                (0..rows as u64).for_each(|row| filled[cuts.partition_point(|&cut| cut < key(row))] += 1);
+                let mut bin_rows = [0; 255];
+                (0..rows as u64).for_each(|row| bin_rows[cuts.partition_point(|&cut| cut < key(row))] += 1);
                 for bins in 1..255 {
-                    let rank = filled[..bins].iter().sum::<u32>() as f64 / rows as f64;
+                    let rank = bin_rows[..bins].iter().sum::<u32>() as f64 / rows as f64;
                     assert!((rank - bins as f64 / 255.0).abs() < bound, "{rows} rows, cut {bins}: {rank}");
                 }
             }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Bins, Feature, Layout, NO_BUNDLE, NO_PLACE, Page};
+use super::{Bins, Feature, Layout, NO_BUNDLE, Page, SKIPPED_ROW};
 use crate::data::{Batch, Nonzeros, Values};
 use crate::engine::trees::number::{KeySpace, MISSING_KEY, ZERO_KEY, float_key, key_at};
 
@@ -53,8 +53,8 @@ pub struct SparseBinner<'a> {
     pages: Vec<(Page, SparseBins)>,
 }
 
-/// A run of a batch's rows, binned.
-struct Run {
+/// The bins of a range of a batch's rows.
+struct BinnedChunk {
     bins: SparseBins,
     /// Per bundle, each row's byte minus one, to match the encoding of a categorical column.
     codes: Vec<Vec<u32>>,
@@ -73,21 +73,21 @@ impl<'a> SparseBinner<'a> {
         if self.features.is_empty() {
             return Vec::new();
         }
-        let length = batch.rows.div_ceil(rayon::current_num_threads());
-        let firsts = (0..batch.rows).into_par_iter().step_by(length);
-        let runs: Vec<_> =
-            firsts.map(|first| self.bin(batch, nonzeros, first..batch.rows.min(first + length))).collect();
-        for (run, dataset_rows) in runs.iter().zip(dataset_rows.chunks(length)) {
+        let chunk_rows = batch.rows.div_ceil(rayon::current_num_threads());
+        let chunk_starts = (0..batch.rows).into_par_iter().step_by(chunk_rows);
+        let chunks: Vec<_> =
+            chunk_starts.map(|first| self.bin(batch, nonzeros, first..batch.rows.min(first + chunk_rows))).collect();
+        for (chunk, dataset_rows) in chunks.iter().zip(dataset_rows.chunks(chunk_rows)) {
             for (row, &dataset_row) in
-                dataset_rows.iter().enumerate().filter(|(_, dataset_row)| **dataset_row != NO_PLACE)
+                dataset_rows.iter().enumerate().filter(|(_, dataset_row)| **dataset_row != SKIPPED_ROW)
             {
                 let page = self.pages.partition_point(|(page, _)| page.row_range().end <= dataset_row as usize);
                 let bins = &mut self.pages[page].1;
-                bins.entries.extend_from_slice(run.bins.row(row));
+                bins.entries.extend_from_slice(chunk.bins.row(row));
                 bins.starts.push(bins.entries.len() as u64);
             }
         }
-        let codes = |bundle: usize| runs.iter().flat_map(|run| &run.codes[bundle]).copied().collect();
+        let codes = |bundle: usize| chunks.iter().flat_map(|chunk| &chunk.codes[bundle]).copied().collect();
         let bundles = (0..self.layout.bundles.len()).into_par_iter();
         bundles.map(|bundle| Values::Text { codes: codes(bundle), levels: Vec::new() }).collect()
     }
@@ -96,7 +96,7 @@ impl<'a> SparseBinner<'a> {
         self.pages.into_iter().map(|(_, bins)| bins).collect()
     }
 
-    fn bin(&self, batch: &Batch, nonzeros: &Nonzeros, rows: Range<usize>) -> Run {
+    fn bin(&self, batch: &Batch, nonzeros: &Nonzeros, rows: Range<usize>) -> BinnedChunk {
         let mut codes = vec![vec![Values::MISSING_CODE; rows.len()]; self.layout.bundles.len()];
         let mut row_entries = Vec::new();
         for feature in &self.features {
@@ -106,26 +106,29 @@ impl<'a> SparseBinner<'a> {
             let mut add = |row: usize, key: u64| {
                 let bin =
                     if key == MISSING_KEY { 0 } else { 1 + cuts.partition_point(|cut| cut.key(space) < key) as u32 };
-                let (at, entry) = (row - rows.start, feature.first_bin + bin);
-                match bundle.filter(|&bundle| codes[bundle][at] == Values::MISSING_CODE) {
+                let (index, entry) = (row - rows.start, feature.first_bin + bin);
+                match bundle.filter(|&bundle| codes[bundle][index] == Values::MISSING_CODE) {
                     _ if bin == feature.zero_bin => {}
-                    Some(bundle) => codes[bundle][at] = entry - self.layout.bundles[bundle].first_bin - 1,
-                    None => row_entries.push((at as u32, entry)),
+                    Some(bundle) => codes[bundle][index] = entry - self.layout.bundles[bundle].first_bin - 1,
+                    None => row_entries.push((index as u32, entry)),
                 }
             };
             if let Some((nonzero_rows, values)) = nonzeros.column(column) {
                 let [from, to] =
                     [rows.start, rows.end].map(|end| nonzero_rows.partition_point(|&row| (row as usize) < end));
-                (from..to).for_each(|at| add(nonzero_rows[at] as usize, float_key(values[at])));
+                (from..to).for_each(|index| add(nonzero_rows[index] as usize, float_key(values[index])));
             } else {
                 let keys = rows.clone().map(|row| (row, key_at(values, row)));
                 keys.filter(|&(_, key)| key != ZERO_KEY).for_each(|(row, key)| add(row, key));
             }
         }
-        // Stable, so that each row's entries stay in order.
+        // The sort is stable, so that each row's entries stay in order.
         row_entries.sort_by_key(|&(row, _)| row);
         let starts =
             (0..=rows.len()).map(|end| row_entries.partition_point(|&(row, _)| (row as usize) < end) as u64).collect();
-        Run { bins: SparseBins { starts, entries: row_entries.into_iter().map(|(_, entry)| entry).collect() }, codes }
+        BinnedChunk {
+            bins: SparseBins { starts, entries: row_entries.into_iter().map(|(_, entry)| entry).collect() },
+            codes,
+        }
     }
 }

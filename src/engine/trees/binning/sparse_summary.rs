@@ -1,6 +1,6 @@
 //! The first binning pass over a column that arrives as nonzeros. There is little work, so the host does it.
 
-use super::{Bins, NO_PLACE, NumberSummary};
+use super::{Bins, NumberSummary, SKIPPED_ROW};
 use crate::engine::trees::device::SummaryShape;
 use crate::engine::trees::number::{MISSING_KEY, ZERO_KEY, float_key};
 
@@ -23,7 +23,7 @@ impl SparseSummary {
         is_sampled: &[bool],
         max_distinct: usize,
     ) {
-        for (&row, &value) in rows.iter().zip(values).filter(|(row, _)| dataset_rows[**row as usize] != NO_PLACE) {
+        for (&row, &value) in rows.iter().zip(values).filter(|(row, _)| dataset_rows[**row as usize] != SKIPPED_ROW) {
             let key = float_key(value);
             self.nonzeros += 1;
             self.sample.extend(is_sampled[row as usize].then_some(key));

@@ -1,13 +1,14 @@
 //! Warns of validation rows whose level is in no training row. Many of them often mean two spellings of one level.
 
-use super::NO_PLACE;
+use super::SKIPPED_ROW;
 use crate::data::{self, Field, Values};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// A column is reported when at least `MIN_ROWS` of its validation rows, and one in `ONE_IN`, have unseen levels.
+/// A column is reported when at least `MIN_ROWS` of its validation rows, and one in `ROWS_PER_UNSEEN`, have unseen
+/// levels.
 const MIN_ROWS: i64 = 10;
-const ONE_IN: i64 = 5;
+const ROWS_PER_UNSEEN: i64 = 5;
 
 /// Counts a batch's validation rows with unseen levels. Their indices in the data set start at `train_rows`, and
 /// `lookup` has the bin of each key.
@@ -16,14 +17,15 @@ pub fn count(values: &Values, lookup: &[u64], dataset_rows: &[u32], train_rows: 
     if !bins.contains(&0) {
         return 0;
     }
-    let valid = codes.iter().zip(dataset_rows).filter(|(_, dataset_row)| (train_rows..NO_PLACE).contains(dataset_row));
+    let valid =
+        codes.iter().zip(dataset_rows).filter(|(_, dataset_row)| (train_rows..SKIPPED_ROW).contains(dataset_row));
     valid.filter(|(code, _)| bins.get(**code as usize) == Some(&0)).count() as i64
 }
 
 /// `columns` yields each column with its count of unseen rows.
 pub fn warning<'a>(columns: impl Iterator<Item = (&'a Field, i64)>, valid_rows: usize) -> Option<Warning> {
     let affected_columns =
-        Vec::from_iter(columns.filter(|&(_, rows)| rows >= MIN_ROWS && ONE_IN * rows >= valid_rows as i64));
+        Vec::from_iter(columns.filter(|&(_, rows)| rows >= MIN_ROWS && ROWS_PER_UNSEEN * rows >= valid_rows as i64));
     let max_rows = units::count(affected_columns.iter().map(|&(_, rows)| rows).max()? as u64);
     Some(Warning::new(
         WarningKind::UnseenCategories,

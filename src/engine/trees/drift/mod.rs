@@ -13,7 +13,7 @@ use self::profile::ColumnProfile;
 pub use self::profile::{NamedProfile, TrainingProfile};
 pub use self::sample::RowSample;
 use super::Model;
-use super::explain::words::{number, percent};
+use super::explain::text::{number, percent};
 use crate::data::Values;
 use crate::support::text::{quote, shorten};
 use crate::support::warning::{Warning, WarningKind};
@@ -23,8 +23,8 @@ const FALSE_ALARM_RATE: f64 = 0.001;
 /// The three kinds of change are tested separately.
 const TESTS_PER_COLUMN: usize = 3;
 const MIN_ROWS: u64 = 30;
-/// The smallest changes that are reported, as shares of the rows. For a normal distribution, the last is a shift of a
-/// quarter of a standard deviation.
+/// The smallest changes that are reported, as fractions of the rows. For a normal distribution, the last is a shift of
+/// a quarter of a standard deviation.
 const MIN_MISSING_CHANGE: f64 = 0.05;
 const MIN_NEW_LEVELS: f64 = 0.02;
 const MIN_SHIFT: f64 = 0.1;
@@ -44,7 +44,7 @@ pub enum DriftKind {
 pub struct Drift {
     pub column: String,
     pub kind: DriftKind,
-    /// The share of the rows that `message` describes, in training and in the new data.
+    /// The fraction of the rows that `message` describes, in training and in the new data.
     pub training: f64,
     pub now: f64,
     pub message: String,
@@ -59,8 +59,9 @@ impl Drift {
         let (first, others) = drifts.split_at(drifts.len().min(MAX_WARNINGS));
         let text = |drift: &Self| format!("column {} has drifted: {}", quote(&drift.column), drift.message);
         let names = Vec::from_iter(others.iter().map(|drift| drift.column.as_str())).join(", ");
-        let more = (!others.is_empty()).then(|| format!("more columns have drifted: {}", shorten(&names, 200)));
-        Warning::each(WarningKind::Drift, first.iter().map(text).chain(more))
+        let overflow_text =
+            (!others.is_empty()).then(|| format!("more columns have drifted: {}", shorten(&names, 200)));
+        Warning::each(WarningKind::Drift, first.iter().map(text).chain(overflow_text))
     }
 }
 
@@ -75,8 +76,9 @@ pub struct DriftMonitor<'a> {
 impl<'a> DriftMonitor<'a> {
     /// Each batch will have the model's features at the ascending positions `features`, and there are `rows` in all.
     pub fn new(model: &'a Model, features: &[usize], rows: u64) -> Self {
-        let in_batch = |profile: &'a ColumnProfile| Some((profile, features.binary_search(&profile.feature).ok()?));
-        let (profiles, columns) = model.profile.columns.iter().filter_map(in_batch).unzip();
+        let with_batch_position =
+            |profile: &'a ColumnProfile| Some((profile, features.binary_search(&profile.feature).ok()?));
+        let (profiles, columns) = model.profile.columns.iter().filter_map(with_batch_position).unzip();
         Self { model, profiles, sample: RowSample::new(columns, rows, 0) }
     }
 
@@ -87,11 +89,16 @@ impl<'a> DriftMonitor<'a> {
     /// The columns that have drifted, the most changed first.
     pub fn finish(&self) -> Vec<Drift> {
         let log_threshold = ((TESTS_PER_COLUMN * self.profiles.len()) as f64 / FALSE_ALARM_RATE).ln();
-        let compare = |(trained, sampled): (&&ColumnProfile, _)| {
-            let (column, levels) = (&self.model.field(trained.feature).name, self.model.levels(trained.feature));
-            let test = Comparison { column, trained, now: &trained.recount(sampled, levels), log_threshold };
-            let shift = if trained.edges.is_empty() { test.level_shares(levels) } else { test.quantiles() };
-            let changes = [test.missing_values(), test.new_levels(), shift].into_iter().flatten();
+        let compare = |(baseline, sampled): (&&ColumnProfile, _)| {
+            let (column, levels) = (&self.model.field(baseline.feature).name, self.model.levels(baseline.feature));
+            let comparison =
+                ColumnComparison { column, baseline, now: &baseline.recount(sampled, levels), log_threshold };
+            let shift = if baseline.edges.is_empty() {
+                comparison.test_level_frequencies(levels)
+            } else {
+                comparison.test_quantiles()
+            };
+            let changes = [comparison.test_missing_values(), comparison.test_new_levels(), shift].into_iter().flatten();
             changes.max_by(|one, other| one.size().total_cmp(&other.size()))
         };
         let mut drifts = Vec::from_iter(self.profiles.iter().zip(&self.sample.columns).filter_map(compare));
@@ -101,90 +108,99 @@ impl<'a> DriftMonitor<'a> {
 }
 
 /// One column's counts in training and in the new data.
-struct Comparison<'a> {
+struct ColumnComparison<'a> {
     column: &'a str,
-    trained: &'a ColumnProfile,
+    baseline: &'a ColumnProfile,
     now: &'a ColumnProfile,
-    /// Minus the log of the false alarm rate that each test is allowed.
+    /// Minus the logarithm of the false alarm rate that each test is allowed.
     log_threshold: f64,
 }
 
-impl Comparison<'_> {
-    fn missing_values(&self) -> Option<Drift> {
-        let shares = self.changed_share(|profile| (profile.missing, profile.missing + profile.present))?;
-        let is_large = (shares[1] - shares[0]).abs() >= MIN_MISSING_CHANGE;
-        is_large.then(|| self.drift(DriftKind::Missing, shares, "missing"))
+impl ColumnComparison<'_> {
+    fn test_missing_values(&self) -> Option<Drift> {
+        let fractions = self.changed_fraction(|profile| (profile.missing, profile.missing + profile.present))?;
+        let is_large = (fractions[1] - fractions[0]).abs() >= MIN_MISSING_CHANGE;
+        is_large.then(|| self.drift(DriftKind::Missing, fractions, "missing"))
     }
 
-    fn new_levels(&self) -> Option<Drift> {
-        let shares = self.changed_share(|profile| (profile.unseen, profile.present))?;
-        let is_large = shares[1] - shares[0] >= MIN_NEW_LEVELS;
-        is_large.then(|| self.drift(DriftKind::NewLevels, shares, "categories that the model does not know"))
+    fn test_new_levels(&self) -> Option<Drift> {
+        let fractions = self.changed_fraction(|profile| (profile.unseen, profile.present))?;
+        let is_large = fractions[1] - fractions[0] >= MIN_NEW_LEVELS;
+        is_large.then(|| self.drift(DriftKind::NewLevels, fractions, "categories that the model does not know"))
     }
 
-    /// A share in training and now, if a G-test finds that they differ. `counts` gives its numerator and denominator.
-    fn changed_share(&self, counts: fn(&ColumnProfile) -> (u64, u64)) -> Option<[f64; 2]> {
-        let [trained, now] = [self.trained, self.now].map(counts);
-        if trained.1 == 0 || now.1 < MIN_ROWS {
+    /// A fraction in training and in the new data, if a G-test finds that they differ. `counts` gives its numerator and
+    /// denominator.
+    fn changed_fraction(&self, counts: fn(&ColumnProfile) -> (u64, u64)) -> Option<[f64; 2]> {
+        let [baseline, now] = [self.baseline, self.now].map(counts);
+        if baseline.1 == 0 || now.1 < MIN_ROWS {
             return None;
         }
-        let log_likelihood = |(part_count, all): (u64, u64)| {
-            let term = |count: u64| if count == 0 { 0.0 } else { count as f64 * (count as f64 / all as f64).ln() };
-            term(part_count) + term(all.saturating_sub(part_count))
+        let log_likelihood = |(matching_count, total_count): (u64, u64)| {
+            let term =
+                |count: u64| if count == 0 { 0.0 } else { count as f64 * (count as f64 / total_count as f64).ln() };
+            term(matching_count) + term(total_count.saturating_sub(matching_count))
         };
-        let pooled = (trained.0.saturating_add(now.0), trained.1.saturating_add(now.1));
-        let log_ratio = log_likelihood(trained) + log_likelihood(now) - log_likelihood(pooled);
-        (log_ratio > self.log_threshold).then(|| [trained, now].map(|(part_count, all)| part_count as f64 / all as f64))
+        let pooled = (baseline.0.saturating_add(now.0), baseline.1.saturating_add(now.1));
+        let log_ratio = log_likelihood(baseline) + log_likelihood(now) - log_likelihood(pooled);
+        (log_ratio > self.log_threshold)
+            .then(|| [baseline, now].map(|(matching_count, total_count)| matching_count as f64 / total_count as f64))
     }
 
     /// A two-sample Kolmogorov-Smirnov test, at the profile's edges.
-    fn quantiles(&self) -> Option<Drift> {
-        let (buckets, inverse_size) = self.bucket_shares()?;
-        let mut above = [1.0, 1.0];
-        let shares_above = buckets.iter().zip(&self.trained.edges).map(|(shares, edge)| {
-            above = [above[0] - shares[0], above[1] - shares[1]].map(|share: f64| share.max(0.0));
-            (above, *edge)
+    fn test_quantiles(&self) -> Option<Drift> {
+        let (buckets, inverse_size) = self.bucket_fractions()?;
+        let mut tail_fractions = [1.0, 1.0];
+        let fractions_above = buckets.iter().zip(&self.baseline.edges).map(|(fractions, edge)| {
+            tail_fractions = [tail_fractions[0] - fractions[0], tail_fractions[1] - fractions[1]]
+                .map(|fraction: f64| fraction.max(0.0));
+            (tail_fractions, *edge)
         });
-        let (shares, edge) = shares_above.max_by(|one, other| gap(one.0).total_cmp(&gap(other.0)))?;
-        let is_large = gap(shares) >= MIN_SHIFT.max(self.sampling_error_bound(inverse_size));
-        is_large.then(|| self.drift(DriftKind::Distribution, shares, &format!("above {}", number(edge))))
+        let (fractions, edge) =
+            fractions_above.max_by(|one, other| absolute_difference(one.0).total_cmp(&absolute_difference(other.0)))?;
+        let is_large = absolute_difference(fractions) >= MIN_SHIFT.max(self.sampling_error_bound(inverse_size));
+        is_large.then(|| self.drift(DriftKind::Distribution, fractions, &format!("above {}", number(edge))))
     }
 
     /// Tests the total variation distance. Chance alone gives it a mean of at most `sqrt(buckets * inverse_size) / 2`.
-    fn level_shares(&self, levels: &[String]) -> Option<Drift> {
-        let (buckets, inverse_size) = self.bucket_shares()?;
-        let distance = buckets.iter().map(|shares| gap(*shares)).sum::<f64>() / 2.0;
-        let by_chance = (buckets.len() as f64 * inverse_size).sqrt() / 2.0 + self.sampling_error_bound(inverse_size);
-        let named = buckets.iter().zip(&self.trained.levels);
-        let (shares, level) = named.max_by(|one, other| gap(*one.0).total_cmp(&gap(*other.0)))?;
+    fn test_level_frequencies(&self, levels: &[String]) -> Option<Drift> {
+        let (buckets, inverse_size) = self.bucket_fractions()?;
+        let distance = buckets.iter().map(|fractions| absolute_difference(*fractions)).sum::<f64>() / 2.0;
+        let chance_distance =
+            (buckets.len() as f64 * inverse_size).sqrt() / 2.0 + self.sampling_error_bound(inverse_size);
+        let buckets_with_levels = buckets.iter().zip(&self.baseline.levels);
+        let (fractions, level) = buckets_with_levels
+            .max_by(|one, other| absolute_difference(*one.0).total_cmp(&absolute_difference(*other.0)))?;
         let level = quote(&shorten(levels.get(*level)?, 40));
-        (distance >= MIN_SHIFT.max(by_chance)).then(|| self.drift(DriftKind::Distribution, *shares, &level))
+        (distance >= MIN_SHIFT.max(chance_distance)).then(|| self.drift(DriftKind::Distribution, *fractions, &level))
     }
 
-    /// Each bucket's share of the values in training and now, and the sum of the two sample sizes' inverses.
-    fn bucket_shares(&self) -> Option<(Vec<[f64; 2]>, f64)> {
-        if self.trained.present == 0 || self.now.present < MIN_ROWS {
+    /// Each bucket's fraction of the values in training and in the new data, and the sum of the two sample sizes'
+    /// inverses.
+    fn bucket_fractions(&self) -> Option<(Vec<[f64; 2]>, f64)> {
+        if self.baseline.present == 0 || self.now.present < MIN_ROWS {
             return None;
         }
-        let (trained, now) = (self.trained.present as f64, self.now.present as f64);
-        let buckets = self.trained.counts.iter().zip(&self.now.counts);
-        let shares = buckets.map(|(&one, &other)| [one as f64 / trained, other as f64 / now]);
-        Some((shares.collect(), 1.0 / trained + 1.0 / now))
+        let (baseline, now) = (self.baseline.present as f64, self.now.present as f64);
+        let buckets = self.baseline.counts.iter().zip(&self.now.counts);
+        let fractions = buckets.map(|(&one, &other)| [one as f64 / baseline, other as f64 / now]);
+        Some((fractions.collect(), 1.0 / baseline + 1.0 / now))
     }
 
-    /// The gap between two shares that chance exceeds no more often than is allowed, by Hoeffding's inequality.
+    /// The difference between two fractions that sampling noise exceeds with at most the allowed false alarm rate, by
+    /// Hoeffding's inequality.
     fn sampling_error_bound(&self, inverse_size: f64) -> f64 {
         ((self.log_threshold + 2_f64.ln()) * inverse_size / 2.0).sqrt()
     }
 
     fn drift(&self, kind: DriftKind, [training, now]: [f64; 2], description: &str) -> Drift {
-        let rounded = |share: f64| percent((share * 1e3).round() / 1e3);
+        let rounded = |fraction: f64| percent((fraction * 1e3).round() / 1e3);
         let message =
             format!("{} of its values are {description}, against {} in training", rounded(now), rounded(training));
         Drift { column: self.column.to_owned(), kind, training, now, message }
     }
 }
 
-fn gap([one, other]: [f64; 2]) -> f64 {
+fn absolute_difference([one, other]: [f64; 2]) -> f64 {
     (one - other).abs()
 }

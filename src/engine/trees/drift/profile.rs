@@ -13,7 +13,7 @@ use crate::data::transform::Transforms;
 use crate::data::{ColumnType, Dataset};
 use crate::engine::trees::Model;
 use crate::engine::trees::binning::Bins;
-use crate::engine::trees::explain::by_gain;
+use crate::engine::trees::explain::importance_by_gain;
 use crate::engine::trees::forest::Inputs;
 use crate::engine::trees::number::Cut;
 use crate::support::error::Result;
@@ -49,7 +49,7 @@ pub(super) struct ColumnProfile {
     /// For categories, the commonest levels, each of which has a bucket. All other values share the last bucket.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub levels: Vec<usize>,
-    /// The values in each bucket. Empty for a column with neither edges nor levels.
+    /// The number of values in each bucket. Empty for a column with neither edges nor levels.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub counts: Vec<u64>,
 }
@@ -61,7 +61,8 @@ enum Buckets<'a> {
 }
 
 impl Buckets<'_> {
-    /// The values in each bucket, the values above the last edge or of no level, and lastly the missing values.
+    /// Counts the values in each bucket. Two more counts follow: the values above the last edge or with an unknown
+    /// level, and the missing values.
     fn count(&self, column: &SampledColumn) -> Vec<i64> {
         let mut counts;
         match self {
@@ -81,7 +82,8 @@ impl Buckets<'_> {
 }
 
 impl RowSample {
-    /// A sample for this rank's training rows. Calendar parts are left out, since later data always differs in them.
+    /// A sample for this rank's training rows. Columns derived from dates, such as the month, are left out, since later
+    /// data always differs in them.
     pub fn for_training(data: &Dataset) -> Self {
         let calendar = FxHashSet::from_iter(data.recipe.calendar.iter().map(|part| &part.name));
         let positions = (0..data.features.len()).filter(|&column| !calendar.contains(&data.features[column].name));
@@ -102,7 +104,7 @@ impl TrainingProfile {
             (ColumnType::Category, Bins::Levels(levels)) if !levels.is_empty() => Buckets::Levels(levels),
             (ColumnType::Category, _) => Buckets::Levels(transforms.levels(feature).unwrap_or_default()),
             (ColumnType::Number | ColumnType::Boolean, Bins::Cuts(cuts)) => {
-                Buckets::Edges(cuts.iter().map(edge).collect())
+                Buckets::Edges(cuts.iter().map(cut_value).collect())
             }
             // Later data always has later times, so only the missing ones are counted.
             _ => Buckets::Edges(Vec::new()),
@@ -122,9 +124,9 @@ impl TrainingProfile {
         self.columns.is_empty()
     }
 
-    /// The part that describes the columns that the model's trees use.
-    pub(in crate::engine::trees) fn used_by(&self, model: &Model) -> Self {
-        let (inputs, gains) = (Inputs::new(model).columns, by_gain(model));
+    /// The profile of only the columns that the model's trees use.
+    pub(in crate::engine::trees) fn for_used_columns(&self, model: &Model) -> Self {
+        let (inputs, gains) = (Inputs::new(model).columns, importance_by_gain(model));
         let kept_features = FxHashSet::from_iter(gains.iter().take(MAX_KEPT_COLUMNS).map(|gain| inputs[gain.column]));
         Self {
             columns: self.columns.iter().filter(|column| kept_features.contains(&column.feature)).cloned().collect(),
@@ -150,16 +152,16 @@ pub struct NamedProfile(Vec<(ColumnProfile, Vec<String>)>);
 
 impl NamedProfile {
     pub fn of(model: &Model) -> Self {
-        let named = |column: &ColumnProfile| {
+        let with_level_names = |column: &ColumnProfile| {
             let levels = model.features.get(column.feature).map(|_| model.levels(column.feature))?;
             let names = column.levels.iter().map(|&level| levels.get(level).cloned()).collect::<Option<_>>()?;
             Some((column.clone(), names))
         };
-        Self(model.profile.columns.iter().filter_map(named).collect())
+        Self(model.profile.columns.iter().filter_map(with_level_names).collect())
     }
 }
 
-fn edge(cut: &Cut) -> f64 {
+fn cut_value(cut: &Cut) -> f64 {
     match *cut {
         Cut::Integer(cut) => cut as f64,
         Cut::Float(cut) => cut,
@@ -179,9 +181,9 @@ impl ColumnProfile {
                 for (position, &edge) in edges.iter().enumerate() {
                     cumulative_rows += counts[position];
                     // A common value, such as zero, gets a bucket of its own.
-                    let is_due =
+                    let ends_bucket =
                         quantile(cumulative_rows) > quantile(bucketed_rows) || quantile(counts[position + 1]) > 0;
-                    if is_due || edges.len() < QUANTILES as usize {
+                    if ends_bucket || edges.len() < QUANTILES as usize {
                         profile.edges.push(edge);
                         profile.counts.push((cumulative_rows - bucketed_rows) as u64);
                         bucketed_rows = cumulative_rows;
@@ -190,14 +192,16 @@ impl ColumnProfile {
             }
             Buckets::Levels([]) => {}
             Buckets::Levels(levels) => {
-                let (known, unknown) = counts.split_at(levels.len());
-                profile.unseen = unknown[0] as u64 + known.iter().filter(|rows| **rows == 1).count() as u64;
+                let (known_counts, unknown_counts) = counts.split_at(levels.len());
+                profile.unseen =
+                    unknown_counts[0] as u64 + known_counts.iter().filter(|rows| **rows == 1).count() as u64;
                 // A level that is rare in the sample is among the commonest levels only by chance.
-                profile.levels =
-                    (0..known.len()).filter(|&level| known[level] > 1 && known[level] * 200 >= present).collect();
-                profile.levels.sort_by_key(|&level| -known[level]);
+                profile.levels = (0..known_counts.len())
+                    .filter(|&level| known_counts[level] > 1 && known_counts[level] * 200 >= present)
+                    .collect();
+                profile.levels.sort_by_key(|&level| -known_counts[level]);
                 profile.levels.truncate(MAX_LEVELS);
-                profile.counts = profile.levels.iter().map(|&level| known[level] as u64).collect();
+                profile.counts = profile.levels.iter().map(|&level| known_counts[level] as u64).collect();
             }
         }
         if !profile.counts.is_empty() {

@@ -5,7 +5,8 @@ use crate::support::random::{Purpose, Stream};
 
 /// The sample has about this many cells, within these numbers of rows.
 const TARGET_CELLS: u64 = 1 << 20;
-const ROW_LIMITS: (u64, u64) = (1 << 10, 1 << 14);
+const MIN_ROWS: u64 = 1 << 10;
+const MAX_ROWS: u64 = 1 << 14;
 
 #[derive(Default)]
 pub struct SampledColumn {
@@ -39,59 +40,61 @@ impl SampledColumn {
     }
 }
 
-/// A stratified sample: the rows are divided into equal runs, and one random row is taken from each. The choice depends
-/// only on the rows' positions, so it is the same however they are divided among batches and ranks.
+/// A stratified sample: the rows are divided into equal ranges (strata), and one random row is taken from each. The
+/// choice depends only on the rows' positions, so it is the same however they are divided among batches and ranks.
 pub struct RowSample {
     /// Where each sampled column is in a batch.
     pub(super) positions: Vec<usize>,
     pub(super) columns: Vec<SampledColumn>,
-    run_length: u64,
-    /// The positions of the first row to be offered, and of the next.
-    first: u64,
-    next: u64,
+    stratum_len: u64,
+    /// The positions of the first row that this sample scans, and of the next row.
+    first_row: u64,
+    next_row: u64,
 }
 
 impl RowSample {
-    /// There are `rows` in all, and the first to be offered here is at the position `first`.
-    pub fn new(positions: Vec<usize>, rows: u64, first: u64) -> Self {
-        let size = (TARGET_CELLS / positions.len().max(1) as u64).clamp(ROW_LIMITS.0, ROW_LIMITS.1);
+    /// There are `rows` in all, and the first that this sample scans is at the position `first_row`.
+    pub fn new(positions: Vec<usize>, rows: u64, first_row: u64) -> Self {
+        let size = (TARGET_CELLS / positions.len().max(1) as u64).clamp(MIN_ROWS, MAX_ROWS);
         let columns = positions.iter().map(|_| SampledColumn::default()).collect();
-        Self { positions, columns, run_length: rows.div_ceil(size).max(1), first, next: first }
+        Self { positions, columns, stratum_len: rows.div_ceil(size).max(1), first_row, next_row: first_row }
     }
 
-    /// Whether any rows have been offered.
+    /// Whether any rows have been scanned.
     pub fn has_rows(&self) -> bool {
-        self.next > self.first
+        self.next_row > self.first_row
     }
 
-    /// Offers every row of a batch.
+    /// Samples from all the rows of a batch.
     pub fn add(&mut self, batch: &[Values], rows: usize) {
-        let chosen = self.choose(rows);
+        let chosen_rows = self.choose_next_rows(rows);
         for (column, &position) in self.columns.iter_mut().zip(&self.positions) {
-            column.add(&batch[position], &chosen);
+            column.add(&batch[position], &chosen_rows);
         }
     }
 
-    /// Offers a batch's training rows.
+    /// Samples from a batch's training rows.
     pub fn add_training_rows(&mut self, batch: &Batch, nonzeros: &Nonzeros, uses: &[RowUse]) {
-        let training = Vec::from_iter((0..batch.rows).filter(|&row| uses[row] == RowUse::Train));
-        let chosen = Vec::from_iter(self.choose(training.len()).into_iter().map(|position| training[position]));
+        let training_rows = Vec::from_iter((0..batch.rows).filter(|&row| uses[row] == RowUse::Train));
+        let chosen_rows = Vec::from_iter(
+            self.choose_next_rows(training_rows.len()).into_iter().map(|position| training_rows[position]),
+        );
         for (column, &position) in self.columns.iter_mut().zip(&self.positions) {
             match nonzeros.column(position) {
-                Some(_) => column.add_numbers(chosen.iter().filter_map(|&row| nonzeros.value(position, row))),
-                None => column.add(&batch.columns[position], &chosen),
+                Some(_) => column.add_numbers(chosen_rows.iter().filter_map(|&row| nonzeros.value(position, row))),
+                None => column.add(&batch.columns[position], &chosen_rows),
             }
         }
     }
 
     /// Which of the next `rows` rows are in the sample.
-    fn choose(&mut self, rows: usize) -> Vec<usize> {
-        let (offered, length) = (self.next..self.next + rows as u64, self.run_length);
-        self.next = offered.end;
+    fn choose_next_rows(&mut self, rows: usize) -> Vec<usize> {
+        let (row_range, stratum_len) = (self.next_row..self.next_row + rows as u64, self.stratum_len);
+        self.next_row = row_range.end;
         let stream = Stream::new(0, Purpose::Explaining);
-        let runs = offered.start / length..offered.end.div_ceil(length);
-        let drawn = runs.map(|run| run * length + stream.draw(run) % length);
-        drawn.filter(|row| offered.contains(row)).map(|row| (row - offered.start) as usize).collect()
+        let strata = row_range.start / stratum_len..row_range.end.div_ceil(stratum_len);
+        let drawn_rows = strata.map(|stratum| stratum * stratum_len + stream.draw(stratum) % stratum_len);
+        drawn_rows.filter(|row| row_range.contains(row)).map(|row| (row - row_range.start) as usize).collect()
     }
 }
 
@@ -102,8 +105,8 @@ mod tests {
     #[test]
     fn the_sample_is_bounded_and_does_not_depend_on_the_batches() {
         let sampled = |batch_rows: usize| {
-            let (mut sample, all) = (RowSample::new(vec![0], 100_000, 0), Vec::from_iter(0..100_000_i64));
-            all.chunks(batch_rows).for_each(|rows| sample.add(&[Values::I64(rows.to_vec())], rows.len()));
+            let (mut sample, values) = (RowSample::new(vec![0], 100_000, 0), Vec::from_iter(0..100_000_i64));
+            values.chunks(batch_rows).for_each(|rows| sample.add(&[Values::I64(rows.to_vec())], rows.len()));
             sample.columns.remove(0).numbers
         };
         assert_eq!(sampled(100_000), sampled(333));

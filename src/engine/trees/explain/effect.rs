@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::words::{brief, time};
-use super::{Explainer, Study};
+use super::text::{brief, time};
+use super::{Explainer, ModelStudy};
 use crate::data::{Cell, ColumnType, Values};
 use crate::engine::trees::number::{MISSING_KEY, key_at};
 use crate::support::slices::even_groups;
@@ -15,15 +15,16 @@ const MAX_GROUPS: usize = 14;
 /// The budget of node visits over all rows, about a second's work.
 const WORK_BUDGET: usize = 200_000_000;
 /// Times that span fewer microseconds than this are labelled to the minute.
-const MONTH: u64 = 31 * 86_400_000_000;
-const ROW_LIMITS: (usize, usize) = (500, 5_000);
+const MONTH_MICROS: u64 = 31 * 86_400_000_000;
+const MIN_ROWS: usize = 500;
+const MAX_ROWS: usize = 5_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Effects {
     /// The output whose margin is explained.
     pub output: usize,
     pub rows: usize,
-    /// For each of the forest's inputs.
+    /// One effect for each table column that the trees use.
     pub columns: Vec<Effect>,
 }
 
@@ -31,11 +32,12 @@ pub struct Effects {
 pub struct Effect {
     /// The mean absolute contribution.
     pub size: f64,
-    pub groups: Vec<Group>,
+    pub groups: Vec<EffectGroup>,
 }
 
+/// Rows with similar values of a feature, and their mean contribution.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Group {
+pub struct EffectGroup {
     pub label: String,
     /// The group's minimum and maximum value. They are equal for a category level.
     pub from: Cell,
@@ -44,27 +46,28 @@ pub struct Group {
     pub contribution: f64,
 }
 
-struct Point {
+struct RowContribution {
+    /// The feature's value, as a sortable key.
     key: u64,
     row: usize,
     weight: f64,
     contribution: f64,
 }
 
-impl Study {
+impl ModelStudy {
     pub fn effects(&self, output: usize) -> Effects {
         let (forest, sample) = (&self.forest, &self.sample);
-        let nodes = forest.nodes.len() / forest.outputs();
-        let rows = sample.at_most((WORK_BUDGET / nodes.max(1)).clamp(ROW_LIMITS.0, ROW_LIMITS.1));
+        let nodes_per_output = forest.nodes.len() / forest.outputs();
+        let rows = sample.subsample((WORK_BUDGET / nodes_per_output.max(1)).clamp(MIN_ROWS, MAX_ROWS));
         let explainer = Explainer::new(&self.model, forest);
         let contributions = explainer.contributions(&self.encoded_rows.gather(&rows), &vec![output; rows.len()]);
         let contributions = forest.inputs.attribute(contributions);
         let effect = |(column, values): (usize, &Values)| {
-            let point = |(&row, terms): (&usize, &[f64])| Point {
+            let point = |(&row, row_contributions): (&usize, &[f64])| RowContribution {
                 key: key_at(values, row),
                 row,
                 weight: sample.labels.weight(row),
-                contribution: terms[column],
+                contribution: row_contributions[column],
             };
             let points = rows.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(point);
             let kind = self.model.field(forest.features()[column]).kind;
@@ -74,44 +77,54 @@ impl Study {
     }
 }
 
-fn mean<'a>(points: impl IntoIterator<Item = &'a Point>, of: fn(f64) -> f64) -> f64 {
-    let add = |(total, weight), point: &Point| (total + point.weight * of(point.contribution), weight + point.weight);
+fn mean_contribution<'a>(points: impl IntoIterator<Item = &'a RowContribution>, transform: fn(f64) -> f64) -> f64 {
+    let add = |(total, weight), point: &RowContribution| {
+        (total + point.weight * transform(point.contribution), weight + point.weight)
+    };
     let (total, weight): (f64, f64) = points.into_iter().fold((0.0, 0.0), add);
     total / weight.max(f64::MIN_POSITIVE)
 }
 
 impl Effect {
-    fn new(mut points: Vec<Point>, values: &Values, kind: ColumnType) -> Self {
+    fn new(mut points: Vec<RowContribution>, values: &Values, kind: ColumnType) -> Self {
         points.sort_by_key(|point| point.key);
         let (missing, present) = points.split_at(points.partition_point(|point| point.key == MISSING_KEY));
-        let named = |label: &str, points: Vec<&Point>| {
+        let labelled_group = |label: &str, points: Vec<&RowContribution>| {
             let (from, to, rows) = (Cell::Missing, Cell::Missing, points.len());
-            (rows > 0).then(|| Group { label: label.to_owned(), from, to, rows, contribution: mean(points, f64::from) })
+            (rows > 0).then(|| EffectGroup {
+                label: label.to_owned(),
+                from,
+                to,
+                rows,
+                contribution: mean_contribution(points, f64::from),
+            })
         };
         let span = present.first().zip(present.last()).map_or(0, |(first, last)| last.key - first.key);
-        let range = |points: &[Point]| {
-            let [from, to] = [0, points.len() - 1].map(|at| Cell::of(values, points[at].row, kind));
+        let range_group = |points: &[RowContribution]| {
+            let [from, to] = [0, points.len() - 1].map(|index| Cell::of(values, points[index].row, kind));
             let label = match (&from, brief(&from), brief(&to)) {
-                (&Cell::Time(start), ..) if span < MONTH => time(start, "from %m-%d %R"),
+                (&Cell::Time(start), ..) if span < MONTH_MICROS => time(start, "from %m-%d %R"),
                 (_, from, to) if from == to => from,
                 (Cell::Time(_), from, _) => format!("from {from}"),
                 (_, from, to) => format!("{from} to {to}"),
             };
-            Group { label, from, to, rows: points.len(), contribution: mean(points, f64::from) }
+            EffectGroup { label, from, to, rows: points.len(), contribution: mean_contribution(points, f64::from) }
         };
         let mut groups: Vec<_>;
         if kind == ColumnType::Category {
             let mut levels: Vec<_> = present.chunk_by(|one, other| one.key == other.key).collect();
             levels.sort_by_key(|level| Reverse(level.len()));
-            let rare = levels.split_off(levels.len().min(MAX_GROUPS));
-            groups = levels.into_iter().map(range).collect();
+            let rare_levels = levels.split_off(levels.len().min(MAX_GROUPS));
+            groups = levels.into_iter().map(range_group).collect();
             groups.sort_by(|one, other| other.contribution.total_cmp(&one.contribution));
-            groups.extend(named("(other)", rare.into_iter().flatten().collect()));
+            groups.extend(labelled_group("(other)", rare_levels.into_iter().flatten().collect()));
         } else {
-            groups =
-                even_groups(present, MAX_GROUPS, |one, other| one.key == other.key).into_iter().map(range).collect();
+            groups = even_groups(present, MAX_GROUPS, |one, other| one.key == other.key)
+                .into_iter()
+                .map(range_group)
+                .collect();
         }
-        groups.extend(named("(missing)", missing.iter().collect()));
-        Self { size: mean(&points, f64::abs), groups }
+        groups.extend(labelled_group("(missing)", missing.iter().collect()));
+        Self { size: mean_contribution(&points, f64::abs), groups }
     }
 }

@@ -1,9 +1,9 @@
-//! Scores a study with held-out predictions when its model was trained on the study's rows, as a final fit is on the
-//! validation rows.
+//! Scores a model's sample of rows with held-out predictions, for when the model was trained on those rows. For
+//! example, a final fit is trained on the validation rows.
 
 use rustc_hash::FxHashMap;
 
-use super::{Permutation, Study, by_gain};
+use super::{ModelStudy, PermutationImportance, importance_by_gain};
 use crate::data::ProgressFn;
 use crate::engine::trees::Model;
 use crate::support::error::Result;
@@ -12,17 +12,18 @@ pub(super) struct HeldOutScoring {
     /// The held-out margins of the sample's rows.
     margins: Vec<f64>,
     /// A model of the validation stage, with rows that it did not learn from.
-    validation: Box<Study>,
+    validation: Box<ModelStudy>,
 }
 
-impl Study {
+impl ModelStudy {
     /// Takes every score from held-out predictions, and permutation importance from `validation`. Effects and
-    /// contributions still describe the study's own model. `numbers` are the ascending numbers of the rows that
+    /// contributions still describe the study's own model. `row_numbers` are the ascending numbers of the rows that
     /// `margins` are for, and must include the sample's.
-    pub fn scored_by(mut self, numbers: &[u64], margins: &[f64], validation: Self) -> Self {
+    pub fn with_held_out_scores(mut self, row_numbers: &[u64], margins: &[f64], validation: Self) -> Self {
         let outputs = self.model.outputs();
-        let of_row = |number: &u64| &margins[numbers.partition_point(|other| other < number) * outputs..][..outputs];
-        let margins = self.sample.numbers.iter().flat_map(of_row).copied().collect();
+        let margins_of_row =
+            |number: &u64| &margins[row_numbers.partition_point(|other| other < number) * outputs..][..outputs];
+        let margins = self.sample.numbers.iter().flat_map(margins_of_row).copied().collect();
         self.held_out = Some(HeldOutScoring { margins, validation: Box::new(validation) });
         self.sample.summary.part = "valid";
         self
@@ -39,15 +40,15 @@ impl Study {
 
 impl HeldOutScoring {
     /// The validation model's permutation importance, keyed by the columns of `model`.
-    pub(super) fn permutation(&self, model: &Model, on_progress: ProgressFn) -> Result<Permutation> {
+    pub(super) fn permutation(&self, model: &Model, on_progress: ProgressFn) -> Result<PermutationImportance> {
         let permutation = self.validation.permutation(on_progress)?;
-        let gains = by_gain(&self.validation.model).into_iter();
+        let gains = importance_by_gain(&self.validation.model).into_iter();
         let columns = FxHashMap::from_iter(gains.map(|gain| (gain.feature, gain.column)));
-        let losses = by_gain(model).into_iter().filter_map(|gain| match columns.get(&gain.feature) {
+        let losses = importance_by_gain(model).into_iter().filter_map(|gain| match columns.get(&gain.feature) {
             Some(column) => Some((gain.column, *permutation.losses.get(column)?)),
             // Shuffling a feature that the validation model does not use changes nothing.
             None => permutation.score.map(|_| (gain.column, 0.0)),
         });
-        Ok(Permutation { losses: losses.collect(), ..permutation })
+        Ok(PermutationImportance { losses: losses.collect(), ..permutation })
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::Study;
+use super::ModelStudy;
 use super::threshold::ratio;
 use crate::config::Metric;
 use crate::data::{ProgressFn, Step};
@@ -13,27 +13,28 @@ use crate::support::error::Result;
 use crate::support::random::{Purpose, Stream};
 
 /// Only this many features, those with the highest gain, are shuffled.
-const MAX_SHUFFLED: usize = 100;
+const MAX_SHUFFLED_FEATURES: usize = 100;
 /// The budget of tree traversal steps over all shuffles, about a second's work.
 const WORK_BUDGET: u64 = 600_000_000;
-const ROW_LIMITS: (usize, usize) = (2_000, 20_000);
+const MIN_ROWS: usize = 2_000;
+const MAX_ROWS: usize = 20_000;
 /// A small sample is shuffled up to this many times.
 const MAX_REPEATS: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Gain {
+pub struct FeatureGain {
     /// The feature's position among the forest's inputs.
     #[serde(skip)]
     pub column: usize,
     pub feature: String,
-    /// Its share of all the kept trees' gain.
+    /// The feature's fraction of the total gain of the trees up to the best round.
     pub gain: f64,
     pub splits: u64,
 }
 
-/// The table's columns that the kept trees use, by descending gain. A split on a fitted feature counts for each of the
-/// columns that it is made from, and they share its gain equally.
-pub fn by_gain(model: &Model) -> Vec<Gain> {
+/// The table's columns that the kept trees use, by descending gain. A split on a fitted feature (such as a target
+/// statistic) counts for each of the columns that it is made from, and they share its gain equally.
+pub fn importance_by_gain(model: &Model) -> Vec<FeatureGain> {
     let inputs = Inputs::new(model);
     let mut totals = vec![(0.0, 0); inputs.columns.len()];
     for split in model.kept_trees().iter().flat_map(|tree| tree.splits()) {
@@ -44,7 +45,7 @@ pub fn by_gain(model: &Model) -> Vec<Gain> {
         }
     }
     let total_gain = totals.iter().map(|total| total.0).sum();
-    let entry = |(column, (gain, splits)): (usize, (f64, u64))| Gain {
+    let entry = |(column, (gain, splits)): (usize, (f64, u64))| FeatureGain {
         column,
         feature: model.field(inputs.columns[column]).name.clone(),
         gain: ratio(gain, total_gain).unwrap_or(0.0),
@@ -56,7 +57,7 @@ pub fn by_gain(model: &Model) -> Vec<Gain> {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Permutation {
+pub struct PermutationImportance {
     pub metric: Metric,
     /// The threshold that accuracy is measured at.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,26 +70,27 @@ pub struct Permutation {
     /// shuffling cannot be measured on the ensemble itself.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_untuned: bool,
-    /// By column, how much worse the score gets.
+    /// For each column, how much worse the score gets when the column is shuffled.
     #[serde(skip)]
     pub losses: FxHashMap<usize, f64>,
 }
 
-impl Permutation {
+impl PermutationImportance {
     /// Such as `rmse`, or `accuracy at 0.3`.
     pub fn metric_name(&self) -> String {
-        let threshold = self.threshold.map(|threshold| format!(" at {}", super::words::number(threshold)));
+        let threshold = self.threshold.map(|threshold| format!(" at {}", super::text::number(threshold)));
         self.metric.name() + &threshold.unwrap_or_default()
     }
 }
 
-impl Study {
-    pub fn permutation(&self, on_progress: ProgressFn) -> Result<Permutation> {
+impl ModelStudy {
+    pub fn permutation(&self, on_progress: ProgressFn) -> Result<PermutationImportance> {
         if let Some(held_out) = &self.held_out {
             return held_out.permutation(&self.model, on_progress);
         }
         let forest = &self.forest;
-        let columns: Vec<_> = by_gain(&self.model).iter().take(MAX_SHUFFLED).map(|gain| gain.column).collect();
+        let columns: Vec<_> =
+            importance_by_gain(&self.model).iter().take(MAX_SHUFFLED_FEATURES).map(|gain| gain.column).collect();
         let mut trees_by_input = vec![Vec::new(); forest.features().len()];
         for tree in 0..forest.tree_count() {
             for node in forest.node_range(tree).filter(|&node| forest.nodes[node].left as usize != node) {
@@ -101,8 +103,8 @@ impl Study {
         }
         let steps: u64 =
             columns.iter().map(|&column| 2 * forest.total_depth(trees_by_input[column].iter().copied())).sum();
-        let rows_in_budget = ((WORK_BUDGET / steps.max(1)) as usize).clamp(ROW_LIMITS.0, ROW_LIMITS.1);
-        let rows = self.sample.at_most(rows_in_budget);
+        let rows_in_budget = ((WORK_BUDGET / steps.max(1)) as usize).clamp(MIN_ROWS, MAX_ROWS);
+        let rows = self.sample.subsample(rows_in_budget);
         let repeats = (rows_in_budget / rows.len()).clamp(1, MAX_REPEATS);
         let (labels, mut encoded_rows) = (self.sample.labels.gather(&rows), self.encoded_rows.gather(&rows));
         let mut values = Vec::from_iter(self.sample.columns.iter().map(|values| values.gather(&rows)));
@@ -111,9 +113,9 @@ impl Study {
         let sign = if self.metric.higher_is_better() { -1.0 } else { 1.0 };
 
         let mut losses = FxHashMap::default();
-        for (done, &column) in columns.iter().enumerate() {
-            on_progress(Step::Shuffling.progress(done as u64, columns.len() as u64))?;
-            // Only the trees that use the column are walked again.
+        for (shuffled_count, &column) in columns.iter().enumerate() {
+            on_progress(Step::Shuffling.progress(shuffled_count as u64, columns.len() as u64))?;
+            // Only the trees that use the column are evaluated again.
             let mut other_trees_margins = vec![0.0; full_margins.len()];
             forest.add_trees(&trees_by_input[column], &encoded_rows, &mut other_trees_margins);
             other_trees_margins
@@ -129,14 +131,15 @@ impl Study {
                 let mut margins = other_trees_margins.clone();
                 forest.add_trees(&trees_by_input[column], &encoded_rows, &mut margins);
                 let scores = labels.score(&self.model, self.metric, &margins).zip(score);
-                total = total.zip(scores).map(|(total, (shuffled, score))| total + sign * (shuffled - score));
+                total =
+                    total.zip(scores).map(|(total, (shuffled_score, score))| total + sign * (shuffled_score - score));
             }
             losses.extend(total.map(|total| (column, total / repeats as f64)));
             values[column] = self.sample.columns[column].gather(&rows);
             forest.inputs.reencode(column, &forest.encodings, &values, &mut encoded_rows)?;
         }
         let threshold = self.model.threshold_for(&[self.metric]);
-        Ok(Permutation {
+        Ok(PermutationImportance {
             metric: self.metric,
             threshold,
             rows: rows.len(),

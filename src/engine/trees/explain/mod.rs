@@ -7,21 +7,21 @@ mod importance;
 mod partial_dependence;
 mod sample;
 pub mod shap;
+pub mod text;
 mod threshold;
-pub mod words;
 mod worst;
 
 use std::sync::Arc;
 
-pub use self::diagnostics::{Band, Confusion, Diagnostics, Errors, Position, Residuals};
-pub use self::effect::{Effects, Group};
+pub use self::diagnostics::{CalibrationBin, Confusion, Diagnostics, ErrorAnalysis, RankPosition, Residuals};
+pub use self::effect::{EffectGroup, Effects};
 use self::held_out::HeldOutScoring;
-pub use self::importance::{Gain, Permutation, by_gain};
+pub use self::importance::{FeatureGain, PermutationImportance, importance_by_gain};
 pub use self::partial_dependence::DependencePoint;
 use self::sample::Sample;
 pub use self::sample::SampleSummary;
 pub use self::shap::{Explainer, ShapDevice};
-pub use self::threshold::{Goal, Outcome, Ranking, Threshold, parse_share};
+pub use self::threshold::{ConfusionCounts, Threshold, ThresholdCurve, ThresholdGoal, parse_fraction};
 pub use self::worst::{Reason, WorstRow};
 use super::Model;
 use super::forest::{EncodedRows, Forest};
@@ -50,10 +50,11 @@ impl Model {
 
 /// A model together with a sample of labelled rows, from which its importances, effects and error analysis are
 /// computed.
-pub struct Study {
+pub struct ModelStudy {
     model: Arc<Model>,
     forest: Forest,
     sample: Sample,
+    /// The sample's rows, encoded for `forest`.
     encoded_rows: EncodedRows,
     /// The metric for permutation importance.
     metric: Metric,
@@ -63,7 +64,7 @@ pub struct Study {
     pub is_untuned: bool,
 }
 
-impl Study {
+impl ModelStudy {
     pub fn new(model: Arc<Model>, data: &Dataset, metric: Metric, on_progress: ProgressFn) -> Result<Self> {
         let forest = Forest::new(&model);
         let sample = Sample::of_dataset(&model, &forest, data, on_progress)?;

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::{Study, Task};
+use super::{ModelStudy, Task};
 use crate::data::{Cell, ColumnType};
 use crate::engine::trees::Model;
 use crate::engine::trees::link::link;
@@ -17,7 +17,8 @@ use crate::support::slices::even_groups;
 const MAX_VALUES: usize = 14;
 /// The budget of tree traversal steps for one value, and the minimum and maximum number of rows to use.
 const WORK_BUDGET: u64 = 4_000_000;
-const ROW_LIMITS: (usize, usize) = (200, 2_000);
+const MIN_ROWS: usize = 200;
+const MAX_ROWS: usize = 2_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct DependencePoint {
@@ -40,29 +41,30 @@ impl Model {
     }
 }
 
-impl Study {
+impl ModelStudy {
     /// The partial dependence on one of the forest's inputs, at evenly spaced quantiles of a number, or at a category's
     /// commonest levels.
     pub fn partial_dependence(&self, input: usize, output: usize) -> Result<Vec<DependencePoint>> {
         let (forest, sample) = (&self.forest, &self.sample);
         let rows_in_budget = WORK_BUDGET / forest.total_depth(0..forest.tree_count()).max(1);
-        let rows = sample.at_most((rows_in_budget as usize).clamp(ROW_LIMITS.0, ROW_LIMITS.1));
+        let rows = sample.subsample((rows_in_budget as usize).clamp(MIN_ROWS, MAX_ROWS));
         let labels = sample.labels.gather(&rows);
         let weights = Vec::from_iter((0..rows.len()).map(|row| labels.weight(row)));
         let total_weight = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         let (mut columns, mut encoded_rows) =
             (Vec::from_iter(sample.columns.iter().map(|values| values.gather(&rows))), self.encoded_rows.gather(&rows));
         let kind = self.model.field(forest.features()[input]).kind;
-        let position = if self.model.task() == Task::Binary { 1 } else { output };
+        let value_index = if self.model.task() == Task::Binary { 1 } else { output };
 
         let mut points = Vec::new();
-        for example in self.examples(input, kind) {
-            columns[input] = sample.columns[input].gather(&vec![example; rows.len()]);
+        for source_row in self.representative_rows(input, kind) {
+            columns[input] = sample.columns[input].gather(&vec![source_row; rows.len()]);
             forest.inputs.reencode(input, &forest.encodings, &columns, &mut encoded_rows)?;
             let predictions = link(self.model.target(), labels.add_offsets(forest.margins(&encoded_rows)), None);
-            let of_rows = predictions.chunks(predictions.len() / rows.len()).zip(&weights);
-            let prediction = of_rows.map(|(row, weight)| row[position] * weight).sum::<f64>() / total_weight;
-            points.push(DependencePoint { value: Cell::of(&sample.columns[input], example, kind), prediction });
+            let weighted_predictions = predictions.chunks(predictions.len() / rows.len()).zip(&weights);
+            let prediction =
+                weighted_predictions.map(|(row, weight)| row[value_index] * weight).sum::<f64>() / total_weight;
+            points.push(DependencePoint { value: Cell::of(&sample.columns[input], source_row, kind), prediction });
         }
         if kind == ColumnType::Category {
             points.sort_by(|one, other| other.prediction.total_cmp(&one.prediction));
@@ -70,12 +72,12 @@ impl Study {
         Ok(points)
     }
 
-    /// A row of the sample for each value to try.
-    fn examples(&self, input: usize, kind: ColumnType) -> Vec<usize> {
+    /// For each value to try, a row of the sample that has it.
+    fn representative_rows(&self, input: usize, kind: ColumnType) -> Vec<usize> {
         let values = &self.sample.columns[input];
-        let mut keyed = Vec::from_iter((0..self.sample.numbers.len()).map(|row| (key_at(values, row), row)));
-        keyed.sort_unstable();
-        let (missing, present) = keyed.split_at(keyed.partition_point(|(key, _)| *key == MISSING_KEY));
+        let mut keyed_rows = Vec::from_iter((0..self.sample.numbers.len()).map(|row| (key_at(values, row), row)));
+        keyed_rows.sort_unstable();
+        let (missing, present) = keyed_rows.split_at(keyed_rows.partition_point(|(key, _)| *key == MISSING_KEY));
         let groups = if kind == ColumnType::Category {
             let mut levels = Vec::from_iter(present.chunk_by(|one, other| one.0 == other.0));
             levels.sort_by_key(|rows| Reverse(rows.len()));

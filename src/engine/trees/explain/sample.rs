@@ -16,13 +16,15 @@ use crate::support::text::quote;
 use crate::support::units;
 
 const MAX_CELLS: usize = 16 << 20;
-const ROW_LIMITS: (usize, usize) = (2_000, 200_000);
+const MIN_ROWS: usize = 2_000;
+const MAX_ROWS: usize = 200_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct SampleSummary {
-    /// `valid`, `train` if no row was held out, or `file` for another file.
+    /// Which rows were sampled: `valid`, `train` if no row was held out, or `file` for another file.
     pub part: &'static str,
     pub rows: u64,
+    /// The number of rows that the sample was drawn from.
     pub of: u64,
     pub weighted: bool,
 }
@@ -84,7 +86,7 @@ impl Labels {
         Self { offsets: offsets.as_ref().map(|offsets| gather_offsets(offsets, count, rows)), ..self }
     }
 
-    /// Completes the forest's margins for these rows.
+    /// Adds these rows' offsets to the forest's margins.
     pub fn add_offsets(&self, mut margins: Vec<f64>) -> Vec<f64> {
         add_offsets(&mut margins, self.offsets.as_deref());
         margins
@@ -120,7 +122,7 @@ pub(super) struct Sample {
 }
 
 /// About `max_rows` of `count` rows, in order and at least one. A query is taken whole or not at all.
-fn choose(count: usize, queries: Option<&[u32]>, max_rows: usize) -> Vec<usize> {
+fn choose_rows(count: usize, queries: Option<&[u32]>, max_rows: usize) -> Vec<usize> {
     let stream = Stream::new(count as u64, Purpose::Explaining);
     let draw = |row: usize| stream.draw(queries.map_or(row as u64, |queries| queries[row].into()));
     let limit = (max_rows as f64 / count as f64 * u64::MAX as f64) as u64;
@@ -130,35 +132,43 @@ fn choose(count: usize, queries: Option<&[u32]>, max_rows: usize) -> Vec<usize> 
 
 /// Collects the chosen rows of a scan.
 struct SampleCollector {
-    /// The rows to sample, as indices among all the rows that will be offered.
-    chosen: Vec<usize>,
+    /// The rows to sample, as indices among all the rows that will be scanned.
+    chosen_rows: Vec<usize>,
+    /// The number of rows that the sample is drawn from.
     of: usize,
-    offered: usize,
-    pieces: Vec<Vec<Values>>,
+    scanned_count: usize,
+    chunks: Vec<Vec<Values>>,
 }
 
 impl SampleCollector {
     fn new(forest: &Forest, of: usize, queries: Option<&[u32]>) -> Self {
         let columns = forest.features().len();
-        let max_rows = (MAX_CELLS / columns.max(1)).clamp(ROW_LIMITS.0, ROW_LIMITS.1);
-        Self { chosen: choose(of, queries, max_rows), of, offered: 0, pieces: vec![Vec::new(); columns] }
+        let max_rows = (MAX_CELLS / columns.max(1)).clamp(MIN_ROWS, MAX_ROWS);
+        Self {
+            chosen_rows: choose_rows(of, queries, max_rows),
+            of,
+            scanned_count: 0,
+            chunks: vec![Vec::new(); columns],
+        }
     }
 
     /// Adds the chosen rows among `rows` to the sample, and returns them.
-    fn offer(&mut self, columns: &[Values], rows: &[usize]) -> Vec<usize> {
-        let [from, to] = [0, rows.len()].map(|more| self.chosen.partition_point(|&row| row < self.offered + more));
-        let taken: Vec<_> = self.chosen[from..to].iter().map(|row| rows[row - self.offered]).collect();
-        self.offered += rows.len();
-        if !taken.is_empty() {
-            self.pieces.iter_mut().zip(columns).for_each(|(pieces, values)| pieces.push(values.gather(&taken)));
+    fn add_batch(&mut self, columns: &[Values], rows: &[usize]) -> Vec<usize> {
+        let [from, to] = [0, rows.len()]
+            .map(|extra_rows| self.chosen_rows.partition_point(|&row| row < self.scanned_count + extra_rows));
+        let sampled_rows: Vec<_> =
+            self.chosen_rows[from..to].iter().map(|row| rows[row - self.scanned_count]).collect();
+        self.scanned_count += rows.len();
+        if !sampled_rows.is_empty() {
+            self.chunks.iter_mut().zip(columns).for_each(|(chunks, values)| chunks.push(values.gather(&sampled_rows)));
         }
-        taken
+        sampled_rows
     }
 
     fn finish(self, part: &'static str, numbers: Vec<u64>, labels: Labels) -> Sample {
         let summary =
             SampleSummary { part, rows: numbers.len() as u64, of: self.of as u64, weighted: labels.weights.is_some() };
-        let columns = self.pieces.into_iter().map(|pieces| Values::concat(&pieces)).collect();
+        let columns = self.chunks.into_iter().map(|chunks| Values::concat(&chunks)).collect();
         Sample { summary, numbers, columns, labels }
     }
 }
@@ -169,18 +179,19 @@ impl Sample {
             true => (RowUse::Train, "train", 0, &data.train_targets),
             false => (RowUse::Valid, "valid", data.train_targets.len(), &data.valid_targets),
         };
-        let (positions, classes) = (positions(model, forest, data)?, classes(model, data)?);
+        let (positions, classes) = (column_positions(model, forest, data)?, class_indices(model, data)?);
         let mut collector =
             SampleCollector::new(forest, targets.len(), data.queries.as_ref().map(|queries| &queries[first..]));
         let mut numbers = Vec::new();
         data.source.scan_columns(&positions, &mut |batch, row_uses| {
             let rows: Vec<_> = (0..batch.rows).filter(|&row| row_uses[row] == sampled_use).collect();
-            numbers.extend(collector.offer(&batch.columns, &rows).into_iter().map(|row| batch.first_row + row as u64));
-            on_progress(Step::Sampling.progress(collector.offered as u64, targets.len() as u64))
+            numbers
+                .extend(collector.add_batch(&batch.columns, &rows).into_iter().map(|row| batch.first_row + row as u64));
+            on_progress(Step::Sampling.progress(collector.scanned_count as u64, targets.len() as u64))
         })?;
         let target = |&row: &usize| classes.get(targets[row] as usize).copied().unwrap_or(targets[row]);
-        let targets = collector.chosen.iter().map(target).collect();
-        let dataset_rows: Vec<_> = collector.chosen.iter().map(|row| first + row).collect();
+        let targets = collector.chosen_rows.iter().map(target).collect();
+        let dataset_rows: Vec<_> = collector.chosen_rows.iter().map(|row| first + row).collect();
         Ok(collector.finish(
             part,
             numbers,
@@ -196,10 +207,11 @@ impl Sample {
         let mut collector = SampleCollector::new(forest, file.labels.targets.len(), file.labels.queries.as_deref());
         let levels = |feature: usize| model.levels(feature).to_vec();
         file.scan((&model.fields(), forest.features()), &levels, on_progress, &mut |columns, rows| {
-            collector.offer(columns, &Vec::from_iter(0..rows));
+            collector.add_batch(columns, &Vec::from_iter(0..rows));
             Ok(())
         })?;
-        let (RowLabels { targets, weights, exposures, offsets, queries }, rows) = (&file.labels, &collector.chosen);
+        let (RowLabels { targets, weights, exposures, offsets, queries }, rows) =
+            (&file.labels, &collector.chosen_rows);
         if rows.is_empty() {
             return Err(Error::input("none of the file's rows can be scored. Choose one with the model's target"));
         }
@@ -209,17 +221,19 @@ impl Sample {
         Ok(collector.finish("file", numbers, labels))
     }
 
-    pub fn at_most(&self, rows: usize) -> Vec<usize> {
-        choose(self.numbers.len(), self.labels.queries.as_deref(), rows)
+    /// The indices of about `rows` of the sample's rows.
+    pub fn subsample(&self, rows: usize) -> Vec<usize> {
+        choose_rows(self.numbers.len(), self.labels.queries.as_deref(), rows)
     }
 }
 
 /// Where each of the forest's columns is among the data's, which may have changed since training.
-fn positions(model: &Model, forest: &Forest, data: &Dataset) -> Result<Vec<usize>> {
-    let by_name: FxHashMap<_, _> = data.features.iter().enumerate().map(|(at, field)| (&field.name, at)).collect();
+fn column_positions(model: &Model, forest: &Forest, data: &Dataset) -> Result<Vec<usize>> {
+    let by_name: FxHashMap<_, _> =
+        data.features.iter().enumerate().map(|(index, field)| (&field.name, index)).collect();
     let position = |&feature: &usize| {
         let field = model.field(feature);
-        by_name.get(&field.name).copied().filter(|&at| data.features[at] == *field).ok_or_else(|| {
+        by_name.get(&field.name).copied().filter(|&index| data.features[index] == *field).ok_or_else(|| {
             Error::input(format!("the data no longer has a {} column {}", field.kind.name(), quote(&field.name)))
         })
     };
@@ -227,26 +241,26 @@ fn positions(model: &Model, forest: &Forest, data: &Dataset) -> Result<Vec<usize
 }
 
 /// The model's class index for each of the data's classes.
-fn classes(model: &Model, data: &Dataset) -> Result<Vec<f64>> {
-    let (known, found) = (&model.target().classes, &data.target.classes);
-    let position = |class| known.iter().position(|other| other == class).map(|position| position as f64);
-    let positions: Option<Vec<_>> = found.iter().map(position).collect();
-    positions
-        .filter(|positions| positions.is_empty() == known.is_empty())
-        .ok_or_else(|| Error::input(format!("the data's target no longer has just the classes {}", data::list(known))))
+fn class_indices(model: &Model, data: &Dataset) -> Result<Vec<f64>> {
+    let (model_classes, data_classes) = (&model.target().classes, &data.target.classes);
+    let position = |class| model_classes.iter().position(|other| other == class).map(|position| position as f64);
+    let positions: Option<Vec<_>> = data_classes.iter().map(position).collect();
+    positions.filter(|positions| positions.is_empty() == model_classes.is_empty()).ok_or_else(|| {
+        Error::input(format!("the data's target no longer has just the classes {}", data::list(model_classes)))
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::choose;
+    use super::choose_rows;
 
     #[test]
     fn a_sample_is_bounded_and_keeps_queries_whole() {
-        assert_eq!(choose(5, None, 5), [0, 1, 2, 3, 4]);
-        assert!((900..1100).contains(&choose(50_000, None, 1000).len()));
+        assert_eq!(choose_rows(5, None, 5), [0, 1, 2, 3, 4]);
+        assert!((900..1100).contains(&choose_rows(50_000, None, 1000).len()));
         let queries: Vec<_> = (0..3000).map(|row| row % 300).collect();
-        let rows = choose(3000, Some(&queries), 1000);
+        let rows = choose_rows(3000, Some(&queries), 1000);
         assert!(rows.len() < 1500 && rows.iter().all(|row| rows.contains(&((row + 300) % 3000))));
-        assert_eq!(choose(3000, Some(&queries), 0).len(), 10);
+        assert_eq!(choose_rows(3000, Some(&queries), 0).len(), 10);
     }
 }

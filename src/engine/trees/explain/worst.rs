@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::words::{Scale, brief};
-use super::{Explainer, Study, Task};
+use super::text::{ColumnFormat, brief};
+use super::{Explainer, ModelStudy, Task};
 use crate::data::Cell;
 
 const MAX_LISTED_ROWS: usize = 50;
@@ -29,7 +29,7 @@ pub struct WorstRow {
 }
 
 impl WorstRow {
-    pub fn heads(task: Task) -> &'static [&'static str] {
+    pub fn headers(task: Task) -> &'static [&'static str] {
         match task {
             Task::Regression => &["row", "actual", "predicted"],
             Task::Ranking => &["row", "actual", "score", "position"],
@@ -37,21 +37,22 @@ impl WorstRow {
         }
     }
 
-    /// The cells of each row, under [`WorstRow::heads`].
+    /// The cells of each row, under [`WorstRow::headers`].
     pub fn table(rows: &[Self]) -> Vec<Vec<String>> {
         let number = |cell: &Cell| if let Cell::Number(number) = cell { Some(*number) } else { None };
-        let scale = Scale::of(rows.iter().filter_map(|row| number(&row.prediction)));
+        let column_format = ColumnFormat::of(rows.iter().filter_map(|row| number(&row.prediction)));
         let cells = |row: &Self| {
             let prediction =
-                number(&row.prediction).map_or_else(|| brief(&row.prediction), |number| scale.plain(number));
-            let last = row.probability.map(|probability| format!("{probability:.4}"));
-            let last = last.or(row.position.map(|position| position.to_string()));
-            [row.row.to_string(), brief(&row.actual), prediction].into_iter().chain(last).collect()
+                number(&row.prediction).map_or_else(|| brief(&row.prediction), |number| column_format.format(number));
+            let last_cell = row.probability.map(|probability| format!("{probability:.4}"));
+            let last_cell = last_cell.or(row.position.map(|position| position.to_string()));
+            [row.row.to_string(), brief(&row.actual), prediction].into_iter().chain(last_cell).collect()
         };
         rows.iter().map(cells).collect()
     }
 }
 
+/// One feature's value in a row, and its SHAP contribution to that row's margin.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Reason {
     pub feature: String,
@@ -65,21 +66,21 @@ pub(super) struct RowError {
     /// The prediction, or the probability of the actual class.
     value: f64,
     /// The predicted class, or the row's rank within its query.
-    choice: usize,
+    class_or_rank: usize,
 }
 
 impl RowError {
-    pub fn new(row: usize, error_size: f64, value: f64, choice: usize) -> Self {
-        Self { row, error_size, value, choice }
+    pub fn new(row: usize, error_size: f64, value: f64, class_or_rank: usize) -> Self {
+        Self { row, error_size, value, class_or_rank }
     }
 }
 
-impl Study {
+impl ModelStudy {
     pub(super) fn worst(&self, mut row_errors: Vec<RowError>) -> Vec<WorstRow> {
         row_errors.sort_by(|one, other| other.error_size.total_cmp(&one.error_size));
         row_errors.truncate(MAX_LISTED_ROWS);
         let (model, sample, task) = (&self.model, &self.sample, self.model.task());
-        let output = |row_error: &RowError| if task == Task::Multiclass { row_error.choice } else { 0 };
+        let output = |row_error: &RowError| if task == Task::Multiclass { row_error.class_or_rank } else { 0 };
         let (rows, outputs): (Vec<_>, Vec<_>) =
             row_errors.iter().map(|row_error| (row_error.row, output(row_error))).unzip();
         let contributions =
@@ -88,25 +89,26 @@ impl Study {
         let class = |class: usize| Cell::Text(model.target().classes[class].clone());
         let has_classes = matches!(task, Task::Binary | Task::Multiclass);
 
-        let describe = |(row_error, terms): (&RowError, &[f64])| {
-            let mut columns: Vec<_> = (0..sample.columns.len()).filter(|&column| terms[column] != 0.0).collect();
-            columns.sort_by(|&one, &other| terms[other].abs().total_cmp(&terms[one].abs()));
+        let to_worst_row = |(row_error, row_contributions): (&RowError, &[f64])| {
+            let mut columns: Vec<_> =
+                (0..sample.columns.len()).filter(|&column| row_contributions[column] != 0.0).collect();
+            columns.sort_by(|&one, &other| row_contributions[other].abs().total_cmp(&row_contributions[one].abs()));
             let reason = |&column: &usize| {
                 let field = model.field(self.forest.features()[column]);
                 let value = Cell::of(&sample.columns[column], row_error.row, field.kind);
-                Reason { feature: field.name.clone(), value, contribution: terms[column] }
+                Reason { feature: field.name.clone(), value, contribution: row_contributions[column] }
             };
             let target = sample.labels.targets[row_error.row];
             WorstRow {
                 row: sample.numbers[row_error.row] + 1,
                 actual: if has_classes { class(target as usize) } else { Cell::Number(target) },
-                prediction: if has_classes { class(row_error.choice) } else { Cell::Number(row_error.value) },
+                prediction: if has_classes { class(row_error.class_or_rank) } else { Cell::Number(row_error.value) },
                 probability: has_classes.then_some(row_error.value),
-                position: (task == Task::Ranking).then_some(row_error.choice + 1),
+                position: (task == Task::Ranking).then_some(row_error.class_or_rank + 1),
                 reasons: columns.iter().take(MAX_REASONS).map(reason).collect(),
                 output: output(row_error),
             }
         };
-        row_errors.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(describe).collect()
+        row_errors.iter().zip(contributions.chunks(sample.columns.len() + 1)).map(to_worst_row).collect()
     }
 }

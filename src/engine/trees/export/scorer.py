@@ -30,7 +30,7 @@ import xgboost
 
 SCHEMA = Path(__file__).with_name(Path(__file__).name.removesuffix("_scorer.py") + "_schema.json")
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-LARGEST = np.finfo(np.float32).max
+MAX_FLOAT32 = np.finfo(np.float32).max
 SEPARATORS = ",\t;|"
 
 # MISSING applies to every column. MISSING_VALUE applies, ignoring case, to numbers, times and booleans.
@@ -40,7 +40,7 @@ BOOLEANS = dict.fromkeys("true wahr vrai verdadero verdadeiro waar".split(), 1)
 BOOLEANS |= dict.fromkeys("false falsch faux falso onwaar".split(), 0)
 FLAGS = BOOLEANS | dict.fromkeys("1 1.0 yes t y".split(), 1) | dict.fromkeys("0 0.0 no f n".split(), 0)
 
-PLAIN_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
+SIMPLE_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
 UNITS = "% US$ CA$ AU$ NZ$ HK$ MX$ R$ A$ C$ $ € £ ¥ ￥ ₹ ₩ ₽ ₺ ₪ ₫ ₱ ₦ ₴ ฿ 円 元 zł Kč kr. kr CHF USD EUR GBP JPY INR"
 # Identifiers that look like numbers, such as 007, +44 and 12E3.
 CODE = re.compile(r"0\d+|\+\d+|\d+[eE]\d+")
@@ -100,24 +100,24 @@ def trim(text: str) -> str:
     return text.strip().strip("\0").strip()
 
 
-def fold(name: Any) -> str:
+def fold_name(name: Any) -> str:
     """The form in which names that differ only in case or outer spaces are equal."""
     return unicodedata.normalize("NFKC", str(name)).strip().lower()
 
 
-def plain_number(text: str) -> int | float | None:
-    if not PLAIN_NUMBER.fullmatch(text):
+def parse_simple_number(text: str) -> int | float | None:
+    if not SIMPLE_NUMBER.fullmatch(text):
         return None
     return int(text) if text.lstrip("+-").isdigit() and abs(float(text)) <= 2**63 else float(text)
 
 
-def grouped_number(text: str, mark: str) -> int | float | None:
+def parse_grouped_number(text: str, mark: str) -> int | float | None:
     """A number with this decimal mark, `point` or `comma`, and any marks between thousands."""
     if re.search("[０-９]", text):
         text = unicodedata.normalize("NFKC", text)
-    plain = np.inf if text == "∞" else plain_number(text)
-    if plain is not None and not (mark == "comma" and "." in text):
-        return plain
+    simple = np.inf if text == "∞" else parse_simple_number(text)
+    if simple is not None and not (mark == "comma" and "." in text):
+        return simple
     decimal, gap = (r"\.", "[, \xa0\u202f’']") if mark == "point" else (",", "[. \xa0\u202f’']")
     indian = r"|[1-9]\d{0,2}(?:,\d\d)+,\d{3}" if mark == "point" else ""
     parts = re.fullmatch(rf"([-−+]?)(\d*|[1-9]\d{{0,2}}(?:{gap}\d{{3}})+{indian})(?:{decimal}(.*))?", text, re.ASCII)
@@ -125,12 +125,12 @@ def grouped_number(text: str, mark: str) -> int | float | None:
         return None
     sign, integer_part, fraction = parts.groups()
     bare = ("-" if sign in ("-", "−") else "") + re.sub(r"\D", "", integer_part)
-    return plain_number(bare if fraction is None else f"{bare}.{fraction}")
+    return parse_simple_number(bare if fraction is None else f"{bare}.{fraction}")
 
 
 def parse_number(text: str, mark: str) -> int | float | None:
-    """Like grouped_number, but also accepts a currency, a percent sign or accounting parentheses."""
-    number = grouped_number(text, mark)
+    """Like parse_grouped_number, but also accepts a currency, a percent sign or accounting parentheses."""
+    number = parse_grouped_number(text, mark)
     if number is not None or len(re.findall("[A-Za-z]", text)) > 3:
         return number
     is_negative, unit = False, None
@@ -146,7 +146,7 @@ def parse_number(text: str, mark: str) -> int | float | None:
             break
     if not text and is_negative and unit not in (None, "%"):
         return 0
-    number = grouped_number(text, mark) if re.match(r"[0-9.,+∞]", text) else None
+    number = parse_grouped_number(text, mark) if re.match(r"[0-9.,+∞]", text) else None
     if number is None:
         return None
     if unit == "%":
@@ -155,7 +155,7 @@ def parse_number(text: str, mark: str) -> int | float | None:
     return -number if is_negative else number
 
 
-def micros_of(time: datetime) -> int:
+def to_micros(time: datetime) -> int:
     """Microseconds since 1970. A time with no zone is in UTC."""
     return (time.replace(tzinfo=time.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
@@ -172,13 +172,13 @@ def parse_time(text: str, order: str | None) -> int | None:
     if not match:
         return None
     fields = {name: value for name, value in match.groupdict().items() if value}
-    times = {time_of(fields, each) for each in ([order] if order else ["day_first", "month_first"])} - {None}
+    times = {micros_from_fields(fields, each) for each in ([order] if order else ["day_first", "month_first"])} - {None}
     if not order and times and (len(times) > 1 or "short_year" in fields):
         raise ValueError(f"{text!r} needs the order of day and month, which training did not show. Give --date-order")
     return times.pop() if times else None
 
 
-def time_of(fields: dict[str, str], order: str) -> int | None:
+def micros_from_fields(fields: dict[str, str], order: str) -> int | None:
     numbers = {name: int(value) for name, value in fields.items() if value.isdigit()}
     if "short_year" in numbers:
         numbers["year"] = numbers["short_year"] + (2000 if numbers["short_year"] < 69 else 1900)
@@ -200,7 +200,7 @@ def time_of(fields: dict[str, str], order: str) -> int | None:
             day = date.fromisocalendar(numbers["year"], 1, 1) + since_first
         else:
             day = date(numbers["year"], numbers["month"], numbers.get("day", 1))
-        start = micros_of(datetime(day.year, day.month, day.day, hour, minute))
+        start = to_micros(datetime(day.year, day.month, day.day, hour, minute))
     except ValueError:
         return None
     offset = (numbers.get("hours", 0) * 3600 + numbers.get("minutes", 0) * 60) * (
@@ -210,7 +210,7 @@ def time_of(fields: dict[str, str], order: str) -> int | None:
     return start + (second - offset) * 1_000_000 + fraction if second <= 60 else None
 
 
-def spell(value: Any) -> str:
+def to_level_text(value: Any) -> str:
     """The level that Hothouse makes of a number, a boolean or a time."""
     if isinstance(value, float):
         if value == 0 or 1e-5 <= abs(value) < 1e21:
@@ -226,53 +226,53 @@ def without_zero_fraction(text: str) -> str:
     return re.sub(r"^([-+]?\d+)\.0+$", r"\1", text)
 
 
-def value_of(text: str, form: str) -> str | None:
+def canonical_spelling(text: str, rule: str) -> str | None:
     """The canonical spelling of a boolean, a number or a time. None for other text, including a CODE."""
-    if form == "boolean":
-        return spell(bool(FLAGS[text.lower()])) if text.lower() in FLAGS else None
+    if rule == "boolean":
+        return to_level_text(bool(FLAGS[text.lower()])) if text.lower() in FLAGS else None
     if CODE.fullmatch(text):
         return None
-    point, comma = grouped_number(text, "point"), grouped_number(text, "comma")
+    point, comma = parse_grouped_number(text, "point"), parse_grouped_number(text, "comma")
     if point is not None and comma is not None and point != comma and "," in text:
         return None
     if point is not None or comma is not None:
-        return spell(comma if point is None else point)
+        return to_level_text(comma if point is None else point)
     try:
         micros = parse_time(text, None)
     except ValueError:
         return None
-    return None if micros is None else spell(EPOCH + timedelta(microseconds=micros))
+    return None if micros is None else to_level_text(EPOCH + timedelta(microseconds=micros))
 
 
-class Levels:
+class LevelMatcher:
     """Matches a cell to the levels of a category, by the schema's rule for its column."""
 
     def __init__(self, levels: list[str], column: dict[str, Any]) -> None:
         self.codes = {level: code for code, level in enumerate(levels)}
-        self.form, self.not_missing = column["levels"], column.get("not_missing", [])
-        self.has_dotted_codes = any("." in level and plain_number(level) is not None for level in levels)
+        self.rule, self.not_missing = column["levels"], column.get("not_missing", [])
+        self.has_dotted_codes = any("." in level and parse_simple_number(level) is not None for level in levels)
         self.by_value: dict[str | None, str | None] = {None: None}
         for level in levels:
-            value = value_of(level, self.form)
+            value = canonical_spelling(level, self.rule)
             self.by_value[value] = None if value in self.by_value else level
 
     def level(self, cell: Any) -> str | None:
         """The model's level for a cell, the cell's own text if it is unseen, or None if it is missing."""
-        written = unicodedata.normalize("NFC", spell(cell))
+        written = unicodedata.normalize("NFC", to_level_text(cell))
         text = trim(written).replace("\xa0", " ")
-        if self.form in ("string", "any"):
+        if self.rule in ("string", "any"):
             for spelling in (spelling for spelling in (written, text) if spelling in self.codes):
                 return spelling
         if text in MISSING and text not in self.not_missing:
             return None
-        if self.form == "boolean" or (self.form == "any" and text.lower() in BOOLEANS):
+        if self.rule == "boolean" or (self.rule == "any" and text.lower() in BOOLEANS):
             text = text.lower()
-        elif self.form in ("number_text", "value", "any"):
+        elif self.rule in ("number_text", "value", "any"):
             text = without_zero_fraction(text)
         if text in self.codes:
             return text
-        if self.form in ("boolean", "value", "any") or type(cell) in (int, float):
-            return self.by_value.get(value_of(text, self.form)) or text
+        if self.rule in ("boolean", "value", "any") or type(cell) in (int, float):
+            return self.by_value.get(canonical_spelling(text, self.rule)) or text
         integer = without_zero_fraction(text)
         return integer if integer in self.codes and not self.has_dotted_codes else text
 
@@ -284,7 +284,7 @@ def normalise(text: str) -> str:
 
 def word_scores(step: dict[str, Any], texts: list[str]) -> Any:
     """For each normalised text and output: the sum of its words' weights, over the square root of their number."""
-    positions = {word: at for at, word in enumerate(step["words"])}
+    positions = {word: position for position, word in enumerate(step["words"])}
     weights = np.array([output["weights"] for output in step["outputs"]], np.int64)
     scores = np.zeros((len(texts), len(weights)))
     for row, text in enumerate(texts):
@@ -316,17 +316,19 @@ def find_layout(text: str, expected: set[str], fallbacks: list[list[str]]) -> tu
     """The separator, the column names, and how many records lie above the rows. The header is the first line that
     has the most names in `expected`. A file without a header takes its names from the list in `fallbacks` that is as
     wide as its first row."""
-    tops = {separator: list(islice(split_lines(text[: 1 << 22], separator), 200)) for separator in SEPARATORS}
-    lines = [(separator, cells, at + 1) for separator, top in tops.items() for at, cells in enumerate(top)]
+    first_lines = {separator: list(islice(split_lines(text[: 1 << 22], separator), 200)) for separator in SEPARATORS}
+    lines = [
+        (separator, cells, position + 1) for separator, top in first_lines.items() for position, cells in enumerate(top)
+    ]
 
     def rank(line: tuple[str, list[str], int]) -> tuple[int, int, int]:
-        return len(expected.intersection(map(fold, line[1]))), -line[2], len(line[1])
+        return len(expected.intersection(map(fold_name, line[1]))), -line[2], len(line[1])
 
     header: tuple[str, list[str], int] = max(lines, key=rank, default=(",", [], 0))
     if rank(header)[0] * 2 >= len(expected) or not fallbacks:
         return header
     for names in fallbacks:
-        for separator, top in tops.items():
+        for separator, top in first_lines.items():
             if len(next(filter(None, top), [])) == len(names):
                 return separator, names, 0
     raise ValueError(f"the file has neither a header nor the {len(fallbacks[0])} columns that training had")
@@ -334,9 +336,9 @@ def find_layout(text: str, expected: set[str], fallbacks: list[list[str]]) -> tu
 
 def read_csv(path: str | Path, text: str, expected: set[str], fallbacks: list[list[str]]) -> pd.DataFrame:
     """Reads every cell as text. pandas would pad a short row, and shift the columns of rows that end in a comma."""
-    separator, names, above = find_layout(text, expected, fallbacks)
+    separator, names, header_line_count = find_layout(text, expected, fallbacks)
     lines, rows = split_lines(text, separator), []
-    for cells in islice(lines, above, None):
+    for cells in islice(lines, header_line_count, None):
         if len(cells) <= 1 and not "".join(cells).strip():
             # A blank line is a row with a missing value only in a table of one column.
             rows += [[""]] * (len(names) == 1)
@@ -353,7 +355,7 @@ def read_csv(path: str | Path, text: str, expected: set[str], fallbacks: list[li
     return frame
 
 
-def as_text(name: str) -> str:
+def escape_formula(name: str) -> str:
     """A class that a spreadsheet would run as a formula gets an apostrophe in front."""
     is_harmless = re.fullmatch(
         r"[-+=@/*<> ]*|[-+][0-9.,%]*|[-+]([0-9]+\.?[0-9]*|\.[0-9]+)[eE][-+]?[0-9]+", name.strip()
@@ -364,7 +366,7 @@ def as_text(name: str) -> str:
 
 def print_csv(scored: pd.DataFrame, classes: list[str]) -> None:
     if classes:
-        scored = scored.assign(prediction=scored["prediction"].map({name: as_text(name) for name in classes}))
+        scored = scored.assign(prediction=scored["prediction"].map({name: escape_formula(name) for name in classes}))
     # A spreadsheet may also split at semicolons or tabs, which could expose a formula in the middle of a cell.
     may_split = any(set(name) & set(";\t") for name in scored.columns)
     scored.to_csv(sys.stdout, index=False, quoting=csv.QUOTE_NONNUMERIC if may_split else csv.QUOTE_MINIMAL)
@@ -383,13 +385,15 @@ class Scorer:
         self.transforms = self.schema.get("transforms", {"steps": []})
         # For each fitted feature, the position of the step that makes it, and its position among that step's outputs.
         self.fitted = [
-            (at, output)
-            for at, step in enumerate(self.transforms["steps"])
+            (position, output)
+            for position, step in enumerate(self.transforms["steps"])
             for output in range(len(step.get("outputs") or step["ngrams"]))
         ]
         self.decimal, self.date_order = decimal, date_order
         self.missing_words = {trim(word) for word in self.schema["missing"]}
-        self.missing_numbers = {plain_number(word) for word in self.missing_words if not re.fullmatch(r"0\d+", word)}
+        self.missing_numbers = {
+            parse_simple_number(word) for word in self.missing_words if not re.fullmatch(r"0\d+", word)
+        }
         self.missing_numbers.discard(None)
         self.booster = xgboost.Booster(model_file=bytearray(schema.with_name(self.schema["model"]).read_bytes()))
 
@@ -404,13 +408,13 @@ class Scorer:
             return self.read_libsvm(text)
         names = self.table.get("names", [])
         fallbacks = [names, names[:-1]] if self.table.get("target_is_last") else [names]
-        expected = self.columns or [name for feature in self.features for name in self.sources(feature)]
-        return read_csv(path, text, set(map(fold, expected)), fallbacks if names else [])
+        expected = self.columns or [name for feature in self.features for name in self.source_columns(feature)]
+        return read_csv(path, text, set(map(fold_name, expected)), fallbacks if names else [])
 
     def read_libsvm(self, text: str) -> pd.DataFrame:
         lines = [line.partition("#")[0].split() for line in text.splitlines()]
         used = [feature["name"] for feature in self.features if feature["name"][1:].isdigit()]
-        positions = {name[1:]: at for at, name in enumerate(used)}
+        positions = {name[1:]: position for position, name in enumerate(used)}
         values = np.zeros((sum(map(bool, lines)), len(used)))
         for row, words in enumerate(filter(None, lines)):
             for index, _, value in (pair.partition(":") for pair in words[1:]):
@@ -422,11 +426,13 @@ class Scorer:
         """The columns of `hothouse predict`. Contributions are those of the columns that the trees use."""
         matrix, classes, exposure = self.matrix(rows), self.target["classes"], self.target.get("exposure")
         names = [*rows.columns, *(derived["name"] for derived in self.schema["derive"])]
-        if exposure and fold(exposure) not in map(fold, names):
+        if exposure and fold_name(exposure) not in map(fold_name, names):
             warnings.warn(f"there is no column {exposure!r}, so predictions are for one unit of it", stacklevel=2)
             exposure = None
         offset_names = self.target.get("offset", [])
-        offsets = np.array([self.finite(rows, name) for name in offset_names]).reshape(len(offset_names), len(rows)).T
+        offsets = (
+            np.array([self.finite_column(rows, name) for name in offset_names]).reshape(len(offset_names), len(rows)).T
+        )
         lacks_offset = np.isnan(offsets).any(axis=1)
         if offset_names:
             matrix.set_base_margin(np.nan_to_num(offsets))
@@ -439,23 +445,23 @@ class Scorer:
             out |= {f"probability_{classes[0]}": 1 - values, f"probability_{classes[1]}": values}
         elif classes:
             out = {"prediction": np.take(classes, best)}
-            out |= {f"probability_{name}": values[:, at] for at, name in enumerate(classes)}
+            out |= {f"probability_{name}": values[:, position] for position, name in enumerate(classes)}
         else:
             out = {"prediction": values}
         if classes and lacks_offset.any():
             out["prediction"] = np.where(lacks_offset, np.array(None), out["prediction"])
         if exposure:
-            sizes = self.finite(rows, exposure)
+            sizes = self.finite_column(rows, exposure)
             sizes[sizes < 0] = np.nan
             out["prediction"] = values * sizes
         if contributions:
             # XGBoost would count the offset as part of the base value.
             terms = self.contributions(self.matrix(rows) if offset_names else matrix, best)
-            for at, feature in enumerate(self.features):
-                sources = self.sources(feature)
+            for position, feature in enumerate(self.features):
+                sources = self.source_columns(feature)
                 for source in sources:
                     name = "contribution_" + source + ("_2" if source == "base" else "")
-                    out[name] = out.get(name, 0) + terms[:, at] / len(sources)
+                    out[name] = out.get(name, 0) + terms[:, position] / len(sources)
             if exposure:
                 out[f"contribution_{exposure}"] = out.get(f"contribution_{exposure}", 0) + np.log(sizes)
             for output, name in enumerate(offset_names):
@@ -464,16 +470,18 @@ class Scorer:
             out["contribution_base"] = terms[:, -1]
         return pd.DataFrame(out, index=rows.index)
 
-    def finite(self, rows: pd.DataFrame, name: str) -> Any:
+    def finite_column(self, rows: pd.DataFrame, name: str) -> Any:
         """An exposure or an offset column, with NaN where it is missing or infinite."""
-        numbers = np.array(self.values(rows, name, "number", self.column(rows, name).tolist()), float)
+        numbers = np.array(self.parse_cells(rows, name, "number", self.column(rows, name).tolist()), float)
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def contributions(self, matrix: xgboost.DMatrix, outputs: Any) -> Any:
         """SHAP values, computed in slices of rows, since XGBoost gives a value for every column, used or not."""
         used_columns = [feature["position"] for feature in self.features] + [-1]
         terms, step = np.zeros((len(outputs), len(used_columns))), 1 + 10**7 // self.schema["width"]
-        for rows in (np.arange(at, min(at + step, len(outputs))) for at in range(0, len(outputs), step)):
+        for rows in (
+            np.arange(position, min(position + step, len(outputs))) for position in range(0, len(outputs), step)
+        ):
             all_terms = self.booster.predict(matrix.slice(rows), pred_contribs=True, strict_shape=True)
             terms[rows] = all_terms[rows - rows[0], outputs[rows]][:, used_columns]
         return terms
@@ -482,19 +490,21 @@ class Scorer:
         """The rows as the booster takes them, with only the columns that it uses."""
         values = np.empty((len(rows), len(self.features)), np.float32)
         fitted = self.apply_transforms(rows)
-        for at, feature in enumerate(self.features):
+        for position, feature in enumerate(self.features):
             if "fitted" in feature:
                 step, output = self.fitted[feature["fitted"]]
                 distinct, codes = np.unique(fitted[step][:, output].astype(np.float32), return_inverse=True)
-                values[:, at] = self.rounded(feature, distinct.tolist())[codes]
+                values[:, position] = self.round_to_float32(feature, distinct.tolist())[codes]
                 continue
             codes, cells = self.distinct_cells(rows, feature)
             if feature["type"] == "category":
-                encoded = self.levels(feature, cells)
+                encoded = self.category_codes(feature, cells)
             else:
-                encoded = self.rounded(feature, self.values(rows, feature["name"], feature["type"], cells))
-            values[:, at] = np.append(encoded, np.nan)[codes]
-            if feature.get("absent_is_zero") and np.isnan(values[:, at]).any():
+                encoded = self.round_to_float32(
+                    feature, self.parse_cells(rows, feature["name"], feature["type"], cells)
+                )
+            values[:, position] = np.append(encoded, np.nan)[codes]
+            if feature.get("absent_is_zero") and np.isnan(values[:, position]).any():
                 raise ValueError(f"{feature['name']} has a missing value, which this model would take for 0")
         positions = np.tile([feature["position"] for feature in self.features], len(rows))
         entries = (values.ravel(), positions, np.arange(len(rows) + 1) * len(self.features))
@@ -510,7 +520,7 @@ class Scorer:
             cells = cells.to_numpy(np.float32).astype(str).astype(float)
         return codes, cells.tolist()
 
-    def sources(self, feature: dict[str, Any]) -> list[str]:
+    def source_columns(self, feature: dict[str, Any]) -> list[str]:
         """The names of the columns that a feature is made from."""
         if "fitted" not in feature:
             return [feature["name"]]
@@ -520,19 +530,21 @@ class Scorer:
     def apply_transforms(self, rows: pd.DataFrame) -> dict[int, Any]:
         """For each step that the trees use, by its position: a matrix of its features."""
         used = {self.fitted[feature["fitted"]][0] for feature in self.features if "fitted" in feature}
-        steps = {at: self.transforms["steps"][at] for at in used}
-        needed = {at for step in steps.values() for at in step.get("vocabularies", [])}
-        codes = {at: self.encode(rows, self.transforms["vocabularies"][at]) for at in needed}
+        steps = {position: self.transforms["steps"][position] for position in used}
+        needed = {position for step in steps.values() for position in step.get("vocabularies", [])}
+        codes = {position: self.encode(rows, self.transforms["vocabularies"][position]) for position in needed}
         return {
-            at: self.look_up(step, codes) if step["kind"] == "statistics" else self.text_features(rows, step)
-            for at, step in steps.items()
+            position: self.look_up_statistics(step, codes)
+            if step["kind"] == "statistics"
+            else self.text_features(rows, step)
+            for position, step in steps.items()
         }
 
-    def look_up(self, step: dict[str, Any], codes: dict[int, Any]) -> Any:
+    def look_up_statistics(self, step: dict[str, Any], codes: dict[int, Any]) -> Any:
         """Target statistics and counts. A row's key has its columns' codes as digits."""
         keys: Any = 0
-        for at in step["vocabularies"]:
-            keys = keys * (len(self.transforms["vocabularies"][at]["levels"]) + 2) + codes[at]
+        for position in step["vocabularies"]:
+            keys = keys * (len(self.transforms["vocabularies"][position]["levels"]) + 2) + codes[position]
         # An unknown key has position -1, which is the last bucket.
         positions = pd.Index(np.cumsum(step["key_steps"], dtype=np.int64)).get_indexer(keys)
         return np.column_stack([np.take(each["values"], each["buckets"])[positions] for each in step["outputs"]])
@@ -549,7 +561,7 @@ class Scorer:
         field, known = self.schema["inputs"][vocabulary["column"]], vocabulary["levels"]
         if vocabulary["matching"] == "integer":
             codes, cells = self.distinct_cells(rows, field)
-            levels, known = self.values(rows, field["name"], field["type"], cells), [int(level) for level in known]
+            levels, known = self.parse_cells(rows, field["name"], field["type"], cells), [int(level) for level in known]
         else:
             codes, levels = self.written_levels(rows, vocabulary["column"])
         if vocabulary["matching"] == "normalised":
@@ -562,36 +574,38 @@ class Scorer:
         field = self.schema["inputs"][column]
         vocabularies = self.transforms["vocabularies"]
         exact = (entry for entry in vocabularies if (entry["column"], entry["matching"]) == (column, "exact"))
-        known = self.matcher(field["name"], next(exact, {"levels": []})["levels"])
+        known = self.level_matcher(field["name"], next(exact, {"levels": []})["levels"])
         codes, cells = self.distinct_cells(rows, field)
         levels = (known.level(cell) for cell in cells)
         return codes, [None if level and trim(level) in self.missing_words else level for level in levels]
 
-    def matcher(self, name: str, levels: list[str]) -> Levels:
-        # A model from Hothouse 0.1.0 has no matching rule, so it accepts any reading of a cell that is a level.
-        return Levels(levels, {"levels": "string" if self.schema.get("table") else "any"} | self.columns.get(name, {}))
+    def level_matcher(self, name: str, levels: list[str]) -> LevelMatcher:
+        # A model from Hothouse 0.1.0 has no matching rule, so it accepts any interpretation of a cell that is a level.
+        return LevelMatcher(
+            levels, {"levels": "string" if self.schema.get("table") else "any"} | self.columns.get(name, {})
+        )
 
     def column(self, rows: pd.DataFrame, name: str) -> pd.Series:
         for calendar in (part for part in self.schema["calendar"] if part["name"] == name):
             source, part = calendar["column"], calendar["part"]
             codes, cells = pd.factorize(self.column(rows, source))
-            micros = self.values(rows, source, "time", cells.tolist()) + [None]
+            micros = self.parse_cells(rows, source, "time", cells.tolist()) + [None]
             times = pd.Series(np.array(micros, "datetime64[us]")[codes]).dt
             if part in ("week", "weekday"):
                 return times.isocalendar()["week" if part == "week" else "day"]
             return getattr(times, part)
         if name in rows:
             return rows[name]
-        matches = [other for other in rows.columns if fold(other) == fold(name)]
+        matches = [other for other in rows.columns if fold_name(other) == fold_name(name)]
         if len(matches) == 1:
             return rows[matches[0]]
         for derived in (derived for derived in self.schema["derive"] if derived["name"] == name):
             raise ValueError(f"this scorer cannot derive {name!r}. Add it to the rows as: {derived['expression']}")
         raise ValueError(f"the rows have no column {name!r}, which the model needs")
 
-    def levels(self, feature: dict[str, Any], cells: list[Any]) -> Any:
+    def category_codes(self, feature: dict[str, Any], cells: list[Any]) -> Any:
         """Each cell's position among the categories. One that training did not see is missing, with a warning."""
-        known = self.matcher(feature["name"], feature["categories"])
+        known = self.level_matcher(feature["name"], feature["categories"])
         levels = [known.level(cell) for cell in cells]
         codes = [known.codes.get(level) if level is not None else None for level in levels]
         unknown = (level for level in levels if level is not None and level not in known.codes)
@@ -600,53 +614,53 @@ class Scorer:
             warnings.warn(message, stacklevel=2)
         return np.array(codes, float)
 
-    def rounded(self, feature: dict[str, Any], exact: list[Any]) -> Any:
+    def round_to_float32(self, feature: dict[str, Any], exact: list[Any]) -> Any:
         """Each value, clamped so that rounding to f32 cannot move it across one of the trees' cuts."""
         gaps = np.array([0 if value is None else bisect_left(feature["cuts"], value) for value in exact], int)
-        edges = np.array([-LARGEST, *feature["thresholds"], LARGEST], np.float32)
-        return np.clip(np.array(exact, float), edges[gaps], np.nextafter(edges[gaps + 1], -LARGEST))
+        edges = np.array([-MAX_FLOAT32, *feature["thresholds"], MAX_FLOAT32], np.float32)
+        return np.clip(np.array(exact, float), edges[gaps], np.nextafter(edges[gaps + 1], -MAX_FLOAT32))
 
-    def values(self, rows: pd.DataFrame, name: str, kind: str, cells: list[Any]) -> list[Any]:
+    def parse_cells(self, rows: pd.DataFrame, name: str, kind: str, cells: list[Any]) -> list[Any]:
         """Each cell as an int, a float, or None if it is missing. A time is in microseconds since 1970, in UTC."""
         column = self.columns.get(
-            name, {"other_text_is_missing": fold(name) in map(fold, self.schema.get("numeric", []))}
+            name, {"other_text_is_missing": fold_name(name) in map(fold_name, self.schema.get("numeric", []))}
         )
         texts = {trim(cell) for cell in cells if isinstance(cell, str)}
         texts = {text for text in texts - MISSING - self.missing_words if text.lower() not in MISSING_VALUE}
         try:
             if kind == "time":
-                read = self.times(texts, column)
+                read = self.parse_times(texts, column)
             elif kind == "boolean" or all(text.lower() in BOOLEANS for text in texts):
                 read = {text: FLAGS.get(text.lower()) for text in texts}
             else:
-                read = self.numbers(texts, column, rows.attrs)
+                read = self.parse_numbers(texts, column, rows.attrs)
             for text in sorted(text for text, value in read.items() if value is None):
                 # A date in a format that only Hothouse can read must be refused, not treated as missing.
                 is_word = column.get("other_text_is_missing") and not (kind == "time" and re.search(r"\d", text))
-                is_listed = text in column.get("missing", []) or plain_number(text) in self.missing_numbers
+                is_listed = text in column.get("missing", []) or parse_simple_number(text) in self.missing_numbers
                 if not is_word and not is_listed:
                     raise ValueError(f"cannot read {text!r} as a {kind}. Correct or empty such cells")
-            return [self.value(cell, kind, read) for cell in cells]
+            return [self.parse_cell(cell, kind, read) for cell in cells]
         except ValueError as error:
             raise ValueError(f"column {name!r}: {error}") from None
 
-    def value(self, cell: Any, kind: str, read: dict[str, Any]) -> Any:
+    def parse_cell(self, cell: Any, kind: str, read: dict[str, Any]) -> Any:
         """`read` has the value of each text that is not missing."""
         if isinstance(cell, str):
             value = read.get(trim(cell))
         elif pd.isna(cell):
             return None
         elif kind == "time" and isinstance(cell, date):
-            return micros_of(cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day))
+            return to_micros(cell if isinstance(cell, datetime) else datetime(cell.year, cell.month, cell.day))
         else:
-            value = int(cell) if isinstance(cell, bool) else plain_number(str(cell))
+            value = int(cell) if isinstance(cell, bool) else parse_simple_number(str(cell))
             if value is None or kind == "time" or (kind == "boolean" and value not in (0, 1)):
                 raise ValueError(f"cannot read {cell!r} as a {kind}. Convert it first")
             if not self.schema.get("table"):
                 return value
         return None if value != value or (kind == "number" and value in self.missing_numbers) else value
 
-    def times(self, texts: set[str], column: dict[str, Any]) -> dict[str, Any]:
+    def parse_times(self, texts: set[str], column: dict[str, Any]) -> dict[str, Any]:
         order = self.date_order or column.get("date_order")
         read = {text: parse_time(text, order) for text in sorted(texts)}
         other = "month_first" if order == "day_first" else "day_first"
@@ -655,7 +669,7 @@ class Scorer:
                 raise ValueError(f"it is read as {order}, but has {text!r}. For such a file, give --date-order {other}")
         return read
 
-    def numbers(self, texts: set[str], column: dict[str, Any], file: dict[Any, Any]) -> dict[str, Any]:
+    def parse_numbers(self, texts: set[str], column: dict[str, Any], file: dict[Any, Any]) -> dict[str, Any]:
         """`file` has what `read_csv` noted about the file."""
         mark = self.decimal or column.get("decimal", "unknown")
         point = {text: parse_number(text, "point") for text in sorted(texts)}

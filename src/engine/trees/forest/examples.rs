@@ -10,9 +10,9 @@ use crate::engine::trees::Model;
 use crate::support::random::{Purpose, Stream};
 
 /// Too large for an f64 to tell from its neighbours.
-const LARGE: i64 = 1 << 60;
+const LARGE_INTEGER: i64 = 1 << 60;
 /// The level counts of the two categorical features.
-const LEVELS: [u64; 2] = [5, 8200];
+const LEVEL_COUNTS: [u64; 2] = [5, 8200];
 
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
@@ -23,6 +23,7 @@ pub struct Example {
     pub batch: Batch,
 }
 
+/// A random stream, and the number of draws taken from it.
 struct ExampleRandom(Stream, u64);
 
 impl ExampleRandom {
@@ -31,7 +32,7 @@ impl ExampleRandom {
         self.0.draw(self.1) % limit
     }
 
-    /// One of the few levels that tests and rows share.
+    /// One of the few levels that both the splits and the rows use.
     fn level(&mut self, levels: u64) -> u64 {
         self.below(5) * (levels / 5)
     }
@@ -40,15 +41,15 @@ impl ExampleRandom {
         match feature {
             0..3 if self.below(8) == 0 => json!("present"),
             0 | 1 => json!({ "at_most": self.below(12) as f64 / 2.0 - 3.0 }),
-            2 => json!({ "at_most": LARGE + self.below(6) as i64 }),
+            2 => json!({ "at_most": LARGE_INTEGER + self.below(6) as i64 }),
             _ => {
-                let listed = (0..self.below(4)).map(|_| self.level(LEVELS[feature as usize - 3]));
-                json!({ "one_of": std::collections::BTreeSet::from_iter(listed) })
+                let left_levels = (0..self.below(4)).map(|_| self.level(LEVEL_COUNTS[feature as usize - 3]));
+                json!({ "one_of": std::collections::BTreeSet::from_iter(left_levels) })
             }
         }
     }
 
-    /// A node in five has no weight.
+    /// A random tree's nodes. One node in five has no weight.
     fn tree(&mut self, depth: usize) -> Vec<Value> {
         let (mut depths, mut nodes) = (vec![0], Vec::new());
         while let Some(&node_depth) = depths.get(nodes.len()) {
@@ -84,7 +85,7 @@ impl Example {
             "format": "hothouse-trees", "version": 1, "best_round": 2, "base": vec![0.25; outputs],
             "target": { "name": "y", "objective": objective, "classes": names(classes) },
             "features": [
-                number("float"), number("whole"), number("large"), category("few", LEVELS[0]), category("many", LEVELS[1]),
+                number("float"), number("whole"), number("large"), category("few", LEVEL_COUNTS[0]), category("many", LEVEL_COUNTS[1]),
                 number("unused"),
             ],
             "trees": Vec::from_iter((0..3 * outputs).map(|_| random.tree(depth))),
@@ -92,9 +93,11 @@ impl Example {
         let mut columns = vec![
             Values::F64(random.column(rows, f64::NAN, |random| random.below(28) as f64 / 4.0 - 3.5)),
             Values::I64(random.column(rows, Values::MISSING_INTEGER, |random| random.below(8) as i64 - 4)),
-            Values::I64(random.column(rows, Values::MISSING_INTEGER, |random| LARGE - 1 + random.below(8) as i64)),
+            Values::I64(
+                random.column(rows, Values::MISSING_INTEGER, |random| LARGE_INTEGER - 1 + random.below(8) as i64),
+            ),
         ];
-        for levels in LEVELS {
+        for levels in LEVEL_COUNTS {
             // One more than a listed level is either unlisted or unseen.
             let codes =
                 random.column(rows, Values::MISSING_CODE, |random| (random.level(levels) + random.below(4) / 3) as u32);

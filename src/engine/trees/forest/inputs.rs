@@ -16,7 +16,7 @@ pub struct Inputs {
     /// The features that the kept trees split on, also as ascending positions among the model's features. These are the
     /// forest's columns.
     pub split_features: Vec<usize>,
-    /// For each split feature, the positions in `columns` of those that it is made from.
+    /// For each split feature, the positions in `columns` of the columns that it is made from.
     pub sources: Vec<Vec<usize>>,
     /// The position of the first fitted feature among the model's features.
     first_fitted: usize,
@@ -97,21 +97,21 @@ impl Inputs {
         Ok(EncodedRows { unseen, ..encoded_rows })
     }
 
-    /// Turns rows of contributions by split feature into rows by input. Each row ends with its base. The columns of a
-    /// combination share its contribution equally.
+    /// Turns rows of contributions by split feature into rows by input. Each row ends with SHAP's base value. The
+    /// columns of a combination share its contribution equally.
     pub fn attribute(&self, contributions: Vec<f64>) -> Vec<f64> {
         if !self.has_fitted() {
             return contributions;
         }
-        let mut attributed = Vec::new();
-        for terms in contributions.chunks(self.sources.len() + 1) {
-            let first = attributed.len();
-            attributed.resize(first + self.columns.len(), 0.0);
-            for (sources, term) in self.sources.iter().zip(terms) {
-                sources.iter().for_each(|input| attributed[first + input] += term / sources.len() as f64);
+        let mut by_input = Vec::new();
+        for row_contributions in contributions.chunks(self.sources.len() + 1) {
+            let first = by_input.len();
+            by_input.resize(first + self.columns.len(), 0.0);
+            for (sources, contribution) in self.sources.iter().zip(row_contributions) {
+                sources.iter().for_each(|input| by_input[first + input] += contribution / sources.len() as f64);
             }
-            attributed.push(terms[self.sources.len()]);
+            by_input.push(row_contributions[self.sources.len()]);
         }
-        attributed
+        by_input
     }
 }

@@ -4,15 +4,16 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{OpenNode, Shape};
+use super::{NodeRef, TreeShape};
 use crate::engine::trees::node::{Node, NodeId};
 
 /// A priority queue entry. Gains are positive, so their bits sort as they do. Ties go to the older leaf.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Leaf {
     gain_bits: u64,
+    /// The order in which the leaf was added.
     arrival: Reverse<u32>,
-    open: OpenNode,
+    node_ref: NodeRef,
 }
 
 /// One tree's leaves that could split.
@@ -20,25 +21,27 @@ struct Leaf {
 pub struct Frontier {
     leaves: BinaryHeap<Leaf>,
     leaves_added: u32,
-    splits_left: u32,
+    remaining_splits: u32,
 }
 
 impl Frontier {
-    pub fn new(root: OpenNode, nodes: &[Node], shape: &Shape) -> Self {
-        let mut frontier = Self { leaves: BinaryHeap::new(), leaves_added: 0, splits_left: shape.max_leaves - 1 };
+    pub fn new(root: NodeRef, nodes: &[Node], shape: &TreeShape) -> Self {
+        let mut frontier = Self { leaves: BinaryHeap::new(), leaves_added: 0, remaining_splits: shape.max_leaves - 1 };
         frontier.add(root, nodes);
         frontier
     }
 
     /// Accepts as many splits as possible, and returns up to `max_nodes` nodes to expand: first the one that blocks
     /// progress, then speculative ones. An empty list means that the tree is complete.
-    pub fn advance(&mut self, nodes: &[Node], shape: &Shape, max_nodes: usize) -> Vec<OpenNode> {
-        while self.splits_left > 0 && self.leaves.peek().is_some_and(|best| !self.must_expand(best.open, nodes, shape))
+    pub fn advance(&mut self, nodes: &[Node], shape: &TreeShape, max_nodes: usize) -> Vec<NodeRef> {
+        while self.remaining_splits > 0
+            && self.leaves.peek().is_some_and(|best| !self.must_expand(best.node_ref, nodes, shape))
         {
             self.accept_best(nodes);
         }
         let mut to_expand = Vec::new();
-        let simulated_splits = ((f64::from(self.splits_left) * shape.lookahead).ceil() as usize).min(4 * max_nodes);
+        let simulated_splits =
+            ((f64::from(self.remaining_splits) * shape.lookahead).ceil() as usize).min(4 * max_nodes);
         // Simulate the next `simulated_splits` splits on a copy of the queue. Only the best `simulated_splits` leaves
         // can take part.
         let mut simulation =
@@ -46,42 +49,42 @@ impl Frontier {
         self.leaves.extend(&simulation.leaves);
         for _ in 0..simulated_splits {
             let Some(best) = simulation.leaves.peek().filter(|_| to_expand.len() < max_nodes) else { break };
-            if simulation.must_expand(best.open, nodes, shape) {
-                to_expand.push(best.open);
+            if simulation.must_expand(best.node_ref, nodes, shape) {
+                to_expand.push(best.node_ref);
             }
             simulation.accept_best(nodes);
         }
         to_expand
     }
 
-    pub fn accepted(&self, shape: &Shape) -> usize {
-        (shape.max_leaves - 1 - self.splits_left) as usize
+    pub fn accepted_split_count(&self, shape: &TreeShape) -> usize {
+        (shape.max_leaves - 1 - self.remaining_splits) as usize
     }
 
     /// The leaves whose splits were never accepted.
-    pub fn unused(&self) -> impl Iterator<Item = NodeId> {
-        self.leaves.iter().map(|leaf| leaf.open.id)
+    pub fn unsplit_leaves(&self) -> impl Iterator<Item = NodeId> {
+        self.leaves.iter().map(|leaf| leaf.node_ref.id)
     }
 
     /// Whether the node's children must be evaluated before the next split can be chosen.
-    fn must_expand(&self, open: OpenNode, nodes: &[Node], shape: &Shape) -> bool {
-        self.splits_left > 1 && shape.may_expand(open.depth) && nodes[open.id as usize].children == 0
+    fn must_expand(&self, node_ref: NodeRef, nodes: &[Node], shape: &TreeShape) -> bool {
+        self.remaining_splits > 1 && shape.may_expand(node_ref.depth) && nodes[node_ref.id as usize].children == 0
     }
 
     fn accept_best(&mut self, nodes: &[Node]) {
-        if let Some(Leaf { open, .. }) = self.leaves.pop() {
-            self.splits_left -= 1;
-            let children = nodes[open.id as usize].children;
+        if let Some(Leaf { node_ref, .. }) = self.leaves.pop() {
+            self.remaining_splits -= 1;
+            let children = nodes[node_ref.id as usize].children;
             if children != 0 {
-                open.children(children).into_iter().for_each(|child| self.add(child, nodes));
+                node_ref.children(children).into_iter().for_each(|child| self.add(child, nodes));
             }
         }
     }
 
-    fn add(&mut self, open: OpenNode, nodes: &[Node]) {
-        let node = &nodes[open.id as usize];
+    fn add(&mut self, node_ref: NodeRef, nodes: &[Node]) {
+        let node = &nodes[node_ref.id as usize];
         if node.has(Node::SPLITS) {
-            self.leaves.push(Leaf { gain_bits: node.gain.to_bits(), arrival: Reverse(self.leaves_added), open });
+            self.leaves.push(Leaf { gain_bits: node.gain.to_bits(), arrival: Reverse(self.leaves_added), node_ref });
             self.leaves_added += 1;
         }
     }

@@ -1,5 +1,5 @@
-//! The tree grower, shared by all devices. It decides which nodes to expand and which slots their histograms use,
-//! and sends those steps to the device in batches. It never sees a row or a histogram.
+//! The tree grower, shared by all devices. It decides which nodes to expand and which slots of the histogram pool they
+//! use, and sends those steps to the device in batches. It never sees a row or a histogram.
 
 mod best_first;
 mod pool;
@@ -9,7 +9,7 @@ mod shape;
 use std::ops::Range;
 
 pub use pool_report::{PoolReporter, PoolTrace};
-pub use shape::{MAX_DEVICE_PLANNED_LEAVES, MAX_TASKS, Shape};
+pub use shape::{MAX_DEVICE_PLANNED_LEAVES, MAX_TASKS, TreeShape};
 
 use super::device::{Op, Trainer};
 use super::memory_plan::MemoryPlan;
@@ -20,13 +20,13 @@ use pool::HistogramPool;
 
 /// A node that has, or will have, an entry in the device's node table. Such an entry is called a record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct OpenNode {
+struct NodeRef {
     id: NodeId,
     class: u32,
     depth: u32,
 }
 
-impl OpenNode {
+impl NodeRef {
     fn root(class: u32) -> Self {
         Self { id: class, class, depth: 0 }
     }
@@ -36,8 +36,9 @@ impl OpenNode {
     }
 }
 
+/// Plans each step of a round's trees. To *expand* a node is to partition its rows and find its children's best splits.
 pub struct Grower {
-    shape: Shape,
+    shape: TreeShape,
     memory_plan: MemoryPlan,
     pool: HistogramPool,
     /// The number of node records allocated this round.
@@ -49,7 +50,7 @@ pub struct Grower {
 impl Grower {
     /// With `memory_plan.plans_ahead`, the device never waits for the host between steps, but every node that might exist
     /// needs a slot.
-    pub fn new(shape: Shape, memory_plan: MemoryPlan) -> Self {
+    pub fn new(shape: TreeShape, memory_plan: MemoryPlan) -> Self {
         // When streaming, speculative splits are cheap compared with the PCIe copy.
         let shape = if memory_plan.is_streamed { shape.with_full_lookahead() } else { shape };
         Self {
@@ -64,9 +65,10 @@ impl Grower {
     /// Grows a round's trees and adds them to the margins. Returns the number of node records and the pool's trace.
     pub fn grow_round(&mut self, device: &mut dyn Trainer) -> Result<(usize, PoolTrace)> {
         self.node_count = self.shape.classes as u32;
-        let lanes = self.shape.lanes.min(self.pool.counts().cap as usize) as u32;
+        let concurrent_trees = self.shape.lanes.min(self.pool.counts().cap as usize) as u32;
         let classes = self.node_count;
-        let class_groups = (0..classes).step_by(lanes as usize).map(|first| first..classes.min(first + lanes));
+        let class_groups =
+            (0..classes).step_by(concurrent_trees as usize).map(|first| first..classes.min(first + concurrent_trees));
         if self.memory_plan.plans_ahead && self.shape.max_leaves > 0 {
             self.speculate_on_device(device)?;
             self.grow_leaf_wise(device, 0..1)?;
@@ -101,15 +103,15 @@ impl Grower {
     /// Plans every node that could exist, so that the device never waits for the host.
     fn plan_levels(&mut self, classes: Range<u32>, ops: &mut Vec<Op>) -> Result<()> {
         ops.push(Op::Expand(self.plan_roots(classes.clone())?));
-        let mut level: Vec<_> = classes.map(OpenNode::root).collect();
+        let mut level: Vec<_> = classes.map(NodeRef::root).collect();
         for _ in 1..self.shape.max_depth {
-            let mut next = Vec::new();
+            let mut next_level = Vec::new();
             for parents in level.chunks(self.shape.max_tasks()) {
                 let tasks = self.plan_expansions(parents)?;
-                next.extend(parents.iter().zip(&tasks).flat_map(|(parent, task)| parent.children(task.children)));
+                next_level.extend(parents.iter().zip(&tasks).flat_map(|(parent, task)| parent.children(task.children)));
                 ops.push(Op::Expand(tasks));
             }
-            level = next;
+            level = next_level;
         }
         Ok(())
     }
@@ -123,11 +125,11 @@ impl Grower {
         device.run_repeated(&[Op::Gradients, Op::Expand(root_step)])?;
         self.host_nodes = device.speculate()?;
 
-        let open_node = |id: NodeId| OpenNode { id, class: 0, depth: self.host_nodes[id as usize].descent.depth };
+        let to_node_ref = |id: NodeId| NodeRef { id, class: 0, depth: self.host_nodes[id as usize].descent.depth };
         let left_children = self.host_nodes.iter().skip(1).step_by(2);
-        let parents = Vec::from_iter(left_children.map(|child| open_node(child.descent.parent)));
+        let parents = Vec::from_iter(left_children.map(|child| to_node_ref(child.descent.parent)));
         let leaf_ids = (0..).zip(&self.host_nodes).filter(|(_, node)| node.children == 0);
-        let leaves = Vec::from_iter(leaf_ids.map(|(id, _)| open_node(id)));
+        let leaves = Vec::from_iter(leaf_ids.map(|(id, _)| to_node_ref(id)));
         let mut remaining_parents = &parents[..];
         while !remaining_parents.is_empty() {
             // A step ends before the first parent that the step itself creates.
@@ -143,56 +145,62 @@ impl Grower {
     /// Depth-wise growth, where the order of the steps cannot change the trees. With a large pool, a step is a
     /// whole level. With a small one, the newest nodes go first, which frees their slots soonest.
     fn grow_depth_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
-        let mut waiting = self.keep_expandable(classes.map(OpenNode::root));
-        while !waiting.is_empty() {
-            let batch_size = (self.pool.spare() / 2).max(self.pool.counts().cap as usize / 8);
+        let mut pending_nodes = self.keep_expandable(classes.map(NodeRef::root));
+        while !pending_nodes.is_empty() {
+            let batch_size = (self.pool.spare_slots() / 2).max(self.pool.counts().cap as usize / 8);
             let batch_size = batch_size.min(self.memory_plan.max_depth_wise_tasks.unwrap_or(usize::MAX));
             let batch_size = if self.memory_plan.is_streamed { usize::MAX } else { batch_size };
-            let parents = waiting.split_off(waiting.len().saturating_sub(batch_size.clamp(1, self.step_limit())));
-            waiting.extend(self.expand(device, &parents)?);
+            let parents =
+                pending_nodes.split_off(pending_nodes.len().saturating_sub(batch_size.clamp(1, self.max_step_tasks())));
+            pending_nodes.extend(self.expand(device, &parents)?);
         }
         Ok(())
     }
 
     fn grow_leaf_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
         // Only a round with one tree can have expansions already, which the device made.
-        let expanded = if self.memory_plan.plans_ahead { self.host_nodes.len() / 2 } else { 0 };
-        let start = |class| (Frontier::new(OpenNode::root(class), &self.host_nodes, &self.shape), expanded);
+        let expansion_count = if self.memory_plan.plans_ahead { self.host_nodes.len() / 2 } else { 0 };
+        let start = |class| (Frontier::new(NodeRef::root(class), &self.host_nodes, &self.shape), expansion_count);
         let (leaves, later_classes) = (self.shape.max_leaves as usize, self.shape.classes - classes.end as usize);
         let mut trees: Vec<_> = classes.map(start).collect();
         loop {
             let mut parents = Vec::new();
-            let reserved = trees.iter().map(|(frontier, _)| leaves - 1 - frontier.accepted(&self.shape)).sum::<usize>();
-            let spare = self.spare_expansions(reserved + later_classes * leaves);
-            for (frontier, expanded) in &mut trees {
-                let speculation_budget = (leaves + frontier.accepted(&self.shape)).saturating_sub(*expanded);
-                let max_expansions = speculation_budget.min(spare.saturating_sub(parents.len())).max(1);
+            let reserved_expansions = trees
+                .iter()
+                .map(|(frontier, _)| leaves - 1 - frontier.accepted_split_count(&self.shape))
+                .sum::<usize>();
+            let spare_slots = self.spare_expansions(reserved_expansions + later_classes * leaves);
+            for (frontier, expansion_count) in &mut trees {
+                let speculation_budget =
+                    (leaves + frontier.accepted_split_count(&self.shape)).saturating_sub(*expansion_count);
+                let max_expansions = speculation_budget.min(spare_slots.saturating_sub(parents.len())).max(1);
                 let to_expand = frontier.advance(
                     &self.host_nodes,
                     &self.shape,
-                    max_expansions.min(self.step_limit() - parents.len()),
+                    max_expansions.min(self.max_step_tasks() - parents.len()),
                 );
-                *expanded += to_expand.len();
+                *expansion_count += to_expand.len();
                 parents.extend(to_expand);
             }
             if parents.is_empty() {
-                return device.run(&[Op::Close(trees.iter().flat_map(|(frontier, _)| frontier.unused()).collect())]);
+                return device
+                    .run(&[Op::Close(trees.iter().flat_map(|(frontier, _)| frontier.unsplit_leaves()).collect())]);
             }
             self.expand(device, &parents)?;
         }
     }
 
-    /// How many speculative expansions fit in a node table that memory has limited, after setting aside `reserved`
-    /// expansions for the splits that the round's trees may still need.
-    fn spare_expansions(&self, reserved: usize) -> usize {
+    /// How many speculative expansions fit in a node table that memory has limited, after setting aside
+    /// `reserved_expansions` for the splits that the round's trees may still need.
+    fn spare_expansions(&self, reserved_expansions: usize) -> usize {
         if self.memory_plan.nodes >= self.shape.max_nodes() {
             return usize::MAX;
         }
-        (self.memory_plan.nodes.saturating_sub(self.node_count as usize) / 2).saturating_sub(reserved)
+        (self.memory_plan.nodes.saturating_sub(self.node_count as usize) / 2).saturating_sub(reserved_expansions)
     }
 
     /// Expands the parents now, and returns the children that can be expanded further.
-    fn expand(&mut self, device: &mut dyn Trainer, parents: &[OpenNode]) -> Result<Vec<OpenNode>> {
+    fn expand(&mut self, device: &mut dyn Trainer, parents: &[NodeRef]) -> Result<Vec<NodeRef>> {
         let tasks = self.plan_expansions(parents)?;
         let mut children = Vec::new();
         for (parent, task) in parents.iter().zip(&tasks) {
@@ -216,16 +224,17 @@ impl Grower {
     }
 
     /// Frees the slots of the nodes that cannot be expanded, and returns the other nodes.
-    fn keep_expandable(&mut self, nodes: impl Iterator<Item = OpenNode>) -> Vec<OpenNode> {
-        let is_expandable =
-            |open: &OpenNode| self.host_nodes[open.id as usize].has(Node::SPLITS) && self.shape.may_expand(open.depth);
-        let (expandable, finished): (Vec<_>, Vec<_>) = nodes.partition(is_expandable);
-        finished.iter().for_each(|open| self.pool.release(open.id));
+    fn keep_expandable(&mut self, nodes: impl Iterator<Item = NodeRef>) -> Vec<NodeRef> {
+        let is_expandable = |node_ref: &NodeRef| {
+            self.host_nodes[node_ref.id as usize].has(Node::SPLITS) && self.shape.may_expand(node_ref.depth)
+        };
+        let (expandable, final_leaves): (Vec<_>, Vec<_>) = nodes.partition(is_expandable);
+        final_leaves.iter().for_each(|node_ref| self.pool.release(node_ref.id));
         expandable
     }
 
     /// The maximum number of tasks in one step. Each task pins two slots.
-    fn step_limit(&self) -> usize {
+    fn max_step_tasks(&self) -> usize {
         self.shape.max_tasks().min(self.pool.counts().cap as usize / 2)
     }
 
@@ -239,7 +248,7 @@ impl Grower {
         Ok(tasks)
     }
 
-    fn plan_expansions(&mut self, parents: &[OpenNode]) -> Result<Vec<Task>> {
+    fn plan_expansions(&mut self, parents: &[NodeRef]) -> Result<Vec<Task>> {
         parents.iter().for_each(|parent| self.pool.pin(parent.id));
         let mut tasks = Vec::with_capacity(parents.len());
         for parent in parents {

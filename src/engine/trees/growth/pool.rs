@@ -1,7 +1,7 @@
 //! The histogram pool's allocator: which node's histogram is in which slot.
 //!
-//! The pool doubles up to its cap and is kept from tree to tree. Once full, it recycles the slot
-//! that has waited longest. A slot touched in the current step is pinned, and so is never taken.
+//! The pool doubles up to its cap and is kept from tree to tree. Once full, it recycles the least recently used slot. A
+//! slot touched in the current step is pinned, and so is never taken.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::engine::trees::node::{NodeId, SlotId};
 use crate::support::error::{Error, Result};
 
+/// A change to the pool, recorded for the workbench to draw.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SlotEvent {
     Assigned { slot: SlotId, node: NodeId, depth: u32, by_eviction: bool },
@@ -18,6 +19,7 @@ pub enum SlotEvent {
     PoolGrew { slots: u32 },
 }
 
+/// The pool's size in slots (now, at most, and at its peak use), and its totals over the run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct PoolCounts {
     pub slots: u32,
@@ -30,6 +32,7 @@ pub struct PoolCounts {
 #[derive(Debug, Clone, Copy)]
 struct SlotOwner {
     node: NodeId,
+    /// The step in which the slot was last used.
     last_step: u64,
 }
 
@@ -41,7 +44,7 @@ pub struct HistogramPool {
     /// valid.
     free: BTreeSet<SlotId>,
     /// The LRU queue: every use of a slot, oldest first. An entry that is not its slot's latest is skipped.
-    touches: VecDeque<(SlotId, u64)>,
+    lru_queue: VecDeque<(SlotId, u64)>,
     step: u64,
     counts: PoolCounts,
     events: Vec<SlotEvent>,
@@ -57,7 +60,7 @@ impl HistogramPool {
     }
 
     /// Slots that can be claimed without an eviction.
-    pub fn spare(&self) -> usize {
+    pub fn spare_slots(&self) -> usize {
         self.counts.cap as usize - self.slot_of.len()
     }
 
@@ -68,6 +71,7 @@ impl HistogramPool {
         }
     }
 
+    /// Gives a node a slot, growing the pool or evicting another node if none is free.
     pub fn claim(&mut self, node: NodeId, depth: u32) -> Result<SlotId> {
         if self.free.is_empty() {
             self.grow();
@@ -114,7 +118,7 @@ impl HistogramPool {
     pub fn reset(&mut self) {
         let owner_nodes: Vec<_> = self.owners.iter().flatten().map(|owner| owner.node).collect();
         owner_nodes.into_iter().for_each(|node| self.release(node));
-        self.touches.clear();
+        self.lru_queue.clear();
     }
 
     pub fn take_events(&mut self) -> Vec<SlotEvent> {
@@ -130,7 +134,7 @@ impl HistogramPool {
     }
 
     fn evict_oldest(&mut self) -> Result<SlotId> {
-        while let Some((slot, step)) = self.touches.pop_front_if(|(_, step)| *step < self.step) {
+        while let Some((slot, step)) = self.lru_queue.pop_front_if(|(_, step)| *step < self.step) {
             if let Some(owner) = self.owners[slot as usize].filter(|owner| owner.last_step == step) {
                 self.slot_of.remove(&owner.node);
                 self.counts.evictions += 1;
@@ -149,7 +153,7 @@ impl HistogramPool {
 
     fn touch(&mut self, slot: SlotId, node: NodeId) {
         self.owners[slot as usize] = Some(SlotOwner { node, last_step: self.step });
-        self.touches.push_back((slot, self.step));
+        self.lru_queue.push_back((slot, self.step));
     }
 }
 

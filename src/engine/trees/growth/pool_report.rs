@@ -22,19 +22,19 @@ pub struct PoolReporter {
     growth: Vec<PoolGrowth>,
     rebuild_seconds: f64,
     rounds_since_sample: u32,
-    samples: u32,
+    sample_count: u32,
 }
 
 impl PoolReporter {
-    /// Called for every round.
-    pub fn note(&mut self, round: u32, trace: &PoolTrace) {
+    /// Records any growth of the pool. It must be called for every round.
+    pub fn add_round(&mut self, round: u32, trace: &PoolTrace) {
         self.rounds_since_sample += 1;
         if self.growth.last().is_none_or(|last| last.slots < trace.counts.slots) {
-            let grown = |event: &SlotEvent| match *event {
+            let to_growth = |event: &SlotEvent| match *event {
                 SlotEvent::PoolGrew { slots } => Some(PoolGrowth { round, slots }),
                 _ => None,
             };
-            self.growth.extend(trace.events.iter().filter_map(grown));
+            self.growth.extend(trace.events.iter().filter_map(to_growth));
         }
     }
 
@@ -53,9 +53,10 @@ impl PoolReporter {
             phases.iter().filter(|phase| phase.0 == Phase::Histogram).map(|phase| phase.1).sum();
         let rounds = std::mem::take(&mut self.rounds_since_sample);
         self.rebuild_seconds += histogram_seconds * f64::from(rounds) * origins.rebuilt_fraction();
-        self.samples += 1;
-        let is_traced = is_last || self.samples.is_power_of_two() || self.samples.is_multiple_of(TRACED_EVERY);
-        let (steps, untraced_steps) = if is_traced { first_trees(trace, &origins) } else { Default::default() };
+        self.sample_count += 1;
+        let is_traced =
+            is_last || self.sample_count.is_power_of_two() || self.sample_count.is_multiple_of(TRACED_EVERY);
+        let (steps, untraced_steps) = if is_traced { trace_first_trees(trace, &origins) } else { Default::default() };
         let (states, by_depth) = fullest_step(trace, &origins);
         let PoolCounts { slots, cap, peak, evictions, rebuilds } = trace.counts;
         let (growth, rebuild_seconds) = (self.growth.clone(), self.rebuild_seconds);
@@ -76,6 +77,7 @@ impl PoolReporter {
     }
 }
 
+/// Works out from a round's nodes how each one's histogram was made.
 struct HistogramOrigins<'a> {
     nodes: &'a [Node],
     parents: Vec<Option<NodeId>>,
@@ -96,7 +98,7 @@ impl<'a> HistogramOrigins<'a> {
         Some(pair).filter(|pair| parent.children != 0 && pair.iter().all(|child| child.has(Node::BUILT)))
     }
 
-    fn of(&self, id: NodeId) -> SlotState {
+    fn origin_of(&self, id: NodeId) -> SlotState {
         let (node, parent) = (&self.nodes[id as usize], self.parents[id as usize]);
         match parent.and_then(|parent| self.rebuilt_pair(&self.nodes[parent as usize])) {
             Some(_) => SlotState::Rebuilt,
@@ -111,51 +113,52 @@ impl<'a> HistogramOrigins<'a> {
     fn rebuilt_fraction(&self) -> f64 {
         let pairs = self.nodes.iter().filter_map(|parent| self.rebuilt_pair(parent));
         let rebuilt_weight: f64 = pairs.map(|pair| f64::from(pair[0].weight.max(pair[1].weight))).sum();
-        let all: f64 = self.nodes.iter().filter(|node| node.has(Node::BUILT)).map(|node| f64::from(node.weight)).sum();
-        if rebuilt_weight > 0.0 { rebuilt_weight / all } else { 0.0 }
+        let built_weight: f64 =
+            self.nodes.iter().filter(|node| node.has(Node::BUILT)).map(|node| f64::from(node.weight)).sum();
+        if rebuilt_weight > 0.0 { rebuilt_weight / built_weight } else { 0.0 }
     }
 }
 
 /// The slots' states at the round's fullest step, and the histograms made at each depth.
 fn fullest_step(trace: &PoolTrace, origins: &HistogramOrigins) -> (String, Vec<u32>) {
     let mut states = vec![SlotState::Free; trace.counts.slots as usize];
-    let mut shown = states.clone();
+    let mut fullest_states = states.clone();
     let mut by_depth = Vec::new();
-    let (mut filled_slots, mut evicted, mut fullest) = (0, 0, (0, 0));
+    let (mut filled_slots, mut evicted_slots, mut max_counts) = (0, 0, (0, 0));
     for event in &trace.events {
         let (slot, state) = match *event {
             SlotEvent::Released { slot } => (slot, SlotState::Free),
             SlotEvent::Assigned { slot, node, depth, by_eviction } => {
-                let origin = origins.of(node);
+                let origin = origins.origin_of(node);
                 if origin != SlotState::Unused {
                     by_depth.resize(by_depth.len().max(depth as usize + 1), 0);
                     by_depth[depth as usize] += 1;
                 }
                 (slot, if by_eviction { SlotState::Evicted } else { origin })
             }
-            SlotEvent::StepPlanned if (filled_slots, evicted) > fullest => {
-                fullest = (filled_slots, evicted);
-                shown.copy_from_slice(&states);
+            SlotEvent::StepPlanned if (filled_slots, evicted_slots) > max_counts => {
+                max_counts = (filled_slots, evicted_slots);
+                fullest_states.copy_from_slice(&states);
                 continue;
             }
             SlotEvent::StepPlanned | SlotEvent::PoolGrew { .. } => continue,
         };
-        let before = std::mem::replace(&mut states[slot as usize], state);
+        let previous_state = std::mem::replace(&mut states[slot as usize], state);
         let is_filled = |state| i32::from(!matches!(state, SlotState::Free | SlotState::Unused));
-        filled_slots += is_filled(state) - is_filled(before);
-        evicted += i32::from(state == SlotState::Evicted) - i32::from(before == SlotState::Evicted);
+        filled_slots += is_filled(state) - is_filled(previous_state);
+        evicted_slots += i32::from(state == SlotState::Evicted) - i32::from(previous_state == SlotState::Evicted);
     }
-    (shown.iter().take(SHOWN_SLOTS as usize).map(|&state| char::from(state as u8)).collect(), by_depth)
+    (fullest_states.iter().take(SHOWN_SLOTS as usize).map(|&state| char::from(state as u8)).collect(), by_depth)
 }
 
 /// The steps of the first group of trees that the round grew together, and the number of steps omitted to stay within
 /// the size limit.
-fn first_trees(trace: &PoolTrace, origins: &HistogramOrigins) -> (Vec<PoolStep>, u32) {
+fn trace_first_trees(trace: &PoolTrace, origins: &HistogramOrigins) -> (Vec<PoolStep>, u32) {
     let (mut steps, mut step) = (Vec::new(), PoolStep::default());
-    let (mut grants, mut left_out) = (0, 0);
+    let (mut grant_count, mut omitted_steps) = (0, 0);
     for event in &trace.events {
         match *event {
-            SlotEvent::Assigned { depth: 0, .. } if grants > 0 => break,
+            SlotEvent::Assigned { depth: 0, .. } if grant_count > 0 => break,
             SlotEvent::Assigned { slot, node, depth, by_eviction } => {
                 let parent = origins.parents[node as usize];
                 step.granted.push(SlotGrant {
@@ -163,18 +166,18 @@ fn first_trees(trace: &PoolTrace, origins: &HistogramOrigins) -> (Vec<PoolStep>,
                     node,
                     parent,
                     depth,
-                    state: origins.of(node),
+                    state: origins.origin_of(node),
                     evicts: by_eviction,
                 });
             }
             SlotEvent::Released { slot } => step.freed.push(slot),
             SlotEvent::StepPlanned => {
                 let step = std::mem::take(&mut step);
-                grants += step.granted.len();
-                if grants <= MAX_TRACED_GRANTS { steps.push(step) } else { left_out += 1 }
+                grant_count += step.granted.len();
+                if grant_count <= MAX_TRACED_GRANTS { steps.push(step) } else { omitted_steps += 1 }
             }
             SlotEvent::PoolGrew { .. } => {}
         }
     }
-    (steps, left_out)
+    (steps, omitted_steps)
 }

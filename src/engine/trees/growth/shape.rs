@@ -4,26 +4,28 @@ use crate::config::TreeParams;
 
 /// The maximum number of tasks in a step. A single thread block schedules the step, with up to two histograms per task.
 pub const MAX_TASKS: usize = 512;
-/// The most leaves in a leaf-wise tree whose steps a device may plan for itself.
+/// The maximum number of leaves in a leaf-wise tree whose steps a device may plan for itself.
 pub const MAX_DEVICE_PLANNED_LEAVES: u32 = 256;
 /// A step that a device plans is launched for as many tasks as it could have. With more leaves × features than this, the
 /// idle thread blocks cost more than waiting for the host would.
 const MAX_DEVICE_PLANNED_SCANS: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Shape {
+pub struct TreeShape {
+    /// The number of trees in a round.
     pub classes: usize,
-    /// Trees that grow at the same time.
+    /// The number of trees that grow at the same time, each with its own row order.
     pub lanes: usize,
     pub max_depth: u32,
     pub max_leaves: u32,
     /// The maximum number of leaves that the rows could fill.
     pub max_fillable_leaves: usize,
+    /// The fraction of the remaining splits that leaf-wise growth may expand speculatively.
     pub lookahead: f64,
     task_limit: usize,
 }
 
-impl Shape {
+impl TreeShape {
     pub fn new(params: &TreeParams, classes: usize, rows: usize, lookahead: f64) -> Self {
         // Several trees share each kernel launch if the table is too small for one tree to fill the device.
         let lanes = ((1 << 25) / rows).clamp(1, classes.min(16));
@@ -40,7 +42,7 @@ impl Shape {
     }
 
     /// A step keeps a candidate for each feature of each task, so very wide tables take smaller steps.
-    pub fn over(self, features: usize) -> Self {
+    pub fn with_feature_count(self, features: usize) -> Self {
         Self { task_limit: ((1 << 21) / features.max(1)).clamp(self.lanes, MAX_TASKS), ..self }
     }
 

@@ -15,7 +15,7 @@ use super::model::{Model, ModelFeature, ValueRule};
 use crate::config::{Objective, ValueParsingRules};
 use crate::data::imported::{ImportedValues, Library, Origin};
 use crate::data::transform::Transforms;
-use crate::data::{Recipe, Target};
+use crate::data::{PreprocessingRecipe, Target};
 use crate::objective::Task;
 use crate::support::error::{Error, Result};
 
@@ -111,7 +111,7 @@ impl SourceModel {
             return Err(damaged_file_error(library, "its feature names do not match its features"));
         }
         let origin = Origin { library, has_names, other_columns: Vec::new(), positive: None };
-        let mut recipe = Recipe { origin: Some(origin), ..Recipe::default() };
+        let mut recipe = PreprocessingRecipe { origin: Some(origin), ..PreprocessingRecipe::default() };
         let mut features = Vec::new();
         for (position, SourceFeature { values, rule }) in self.features.iter().enumerate() {
             let name = self.names.get(position).cloned().unwrap_or_else(|| format!("f{position}"));

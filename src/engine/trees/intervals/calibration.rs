@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::bands::{Band, ScoredRow};
 use super::{Calibration, LogScales, conformal_rank, fold_of, predict_log_scales, prediction_scale};
 use crate::config::{FeaturesConfig, Objective, Outliers, Schedule, TreeParams};
-use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, Recipe, RowUse, Target, Values};
+use crate::data::{Batch, BatchSource, ColumnType, Dataset, Field, PreprocessingRecipe, RowUse, Target, Values};
 use crate::engine::trees::forest::Inputs;
 use crate::engine::trees::{Forest, Model};
 use crate::support::error::{Error, Result};
@@ -152,7 +152,7 @@ impl CalibrationRows {
             exposures: None,
             offsets: None,
             queries: None,
-            recipe: Recipe::default(),
+            recipe: PreprocessingRecipe::default(),
             source: Box::new(TrainingBatch(Batch { first_row: 0, rows: positions.len(), columns })),
         }
     }

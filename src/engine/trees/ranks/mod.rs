@@ -6,7 +6,7 @@ mod scores;
 
 pub use quantiles::best_steps;
 pub use rank_status::RankStatus;
-pub use scores::Scorer;
+pub use scores::GlobalScorer;
 
 use super::device::DeviceTuning;
 use super::fixed_point::GradientScale;
@@ -55,16 +55,18 @@ impl MemoryPlan {
 /// nothing is counted twice.
 pub fn merge_gradient_scales(communicator: &Communicator, gradient_scales: &mut [GradientScale]) -> Result<()> {
     if !communicator.is_single_rank() {
-        let all = communicator.gather(gradient_scales)?;
+        let scales_by_rank = communicator.gather(gradient_scales)?;
         for (class, gradient_scale) in gradient_scales.iter_mut().enumerate() {
-            *gradient_scale =
-                all.iter().map(|rank_scales| rank_scales[class]).fold(GradientScale::default(), GradientScale::merge);
+            *gradient_scale = scales_by_rank
+                .iter()
+                .map(|rank_scales| rank_scales[class])
+                .fold(GradientScale::default(), GradientScale::merge);
         }
     }
     Ok(())
 }
 
 /// How many histograms to exchange at a time, so that staging them takes about 32 MiB.
-pub fn slots_at_once(slot_len: usize) -> usize {
+pub fn slots_per_exchange(slot_len: usize) -> usize {
     ((4 << 20) / slot_len).max(1)
 }

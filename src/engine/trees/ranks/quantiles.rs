@@ -5,7 +5,7 @@
 use rayon::prelude::*;
 
 use crate::engine::metrics::{from_rank_key, rank_key};
-use crate::engine::trees::refit::{best_step, huber_step, pull, quantile_target};
+use crate::engine::trees::refit::{best_step, clipped_deviation, huber_step, quantile_target};
 use crate::engine::trees::spec::Spec;
 use crate::support::error::Result;
 
@@ -18,7 +18,7 @@ struct RadixSelect {
     key: u32,
     /// The cumulative weight to reach among the rows that match those bits, and the leaf's total weight.
     target_weight: u64,
-    total: u64,
+    total_weight: u64,
 }
 
 /// Each leaf's [`best_step`], over the rows of every rank.
@@ -31,52 +31,52 @@ pub fn best_steps<T: Send + Sync>(
     if communicator.is_single_rank() {
         return Ok(leaves.into_par_iter().map(|rows| best_step(*loss, rows, &residual, &weight)).collect());
     }
-    let mut searches = vec![RadixSelect::default(); leaves.len()];
+    let mut selects = vec![RadixSelect::default(); leaves.len()];
     for shift in (0..32 / DIGIT_BITS).rev().map(|digit| digit * DIGIT_BITS) {
-        let count = |(rows, search): (&&mut [T], &RadixSelect)| {
+        let sum_by_digit = |(rows, select): (&&mut [T], &RadixSelect)| {
             let mut sums = [0; DIGITS];
             for row in rows.iter() {
                 let key = rank_key(residual(row));
-                if u64::from(key ^ search.key) >> (shift + DIGIT_BITS) == 0 {
+                if u64::from(key ^ select.key) >> (shift + DIGIT_BITS) == 0 {
                     sums[(key >> shift) as usize % DIGITS] += weight(row);
                 }
             }
             sums
         };
-        let mut sums: Vec<[u64; DIGITS]> = leaves.par_iter().zip(&searches).map(count).collect();
+        let mut sums: Vec<[u64; DIGITS]> = leaves.par_iter().zip(&selects).map(sum_by_digit).collect();
         communicator.sum(bytemuck::cast_slice_mut(&mut sums))?;
-        for (search, sums) in searches.iter_mut().zip(sums) {
+        for (select, sums) in selects.iter_mut().zip(sums) {
             if shift == 32 - DIGIT_BITS {
                 // The first digit holds the sign. If the step is 0, then `target_weight` is 0, which leaves the key of
                 // 0 unchanged.
-                let total = sums.iter().sum();
-                let target_weight = quantile_target(*loss, total, sums[..DIGITS / 2].iter().sum());
-                *search = RadixSelect {
+                let total_weight = sums.iter().sum();
+                let target_weight = quantile_target(*loss, total_weight, sums[..DIGITS / 2].iter().sum());
+                *select = RadixSelect {
                     key: target_weight.map_or(rank_key(0.0), |_| 0),
                     target_weight: target_weight.unwrap_or(0),
-                    total,
+                    total_weight,
                 };
             }
-            search.choose(&sums, shift);
+            select.fix_next_digit(&sums, shift);
         }
     }
     if !loss.has_huber_leaves() {
-        return Ok(searches.iter().map(|search| search.quantile().into()).collect());
+        return Ok(selects.iter().map(|select| select.quantile().into()).collect());
     }
-    let sum = |(rows, search): (&&mut [T], &RadixSelect)| {
-        rows.iter().map(|row| pull(*loss, residual(row) - search.quantile(), weight(row))).sum::<i64>()
+    let sum_deviations = |(rows, select): (&&mut [T], &RadixSelect)| {
+        rows.iter().map(|row| clipped_deviation(*loss, residual(row) - select.quantile(), weight(row))).sum::<i64>()
     };
-    let mut clipped_sums: Vec<_> = leaves.par_iter().zip(&searches).map(sum).collect();
+    let mut clipped_sums: Vec<_> = leaves.par_iter().zip(&selects).map(sum_deviations).collect();
     communicator.sum(&mut clipped_sums)?;
-    Ok(searches
+    Ok(selects
         .iter()
         .zip(clipped_sums)
-        .map(|(search, pull)| huber_step(*loss, search.quantile(), pull, search.total))
+        .map(|(select, deviation_sum)| huber_step(*loss, select.quantile(), deviation_sum, select.total_weight))
         .collect())
 }
 
 impl RadixSelect {
-    fn choose(&mut self, sums: &[u64; DIGITS], shift: u32) {
+    fn fix_next_digit(&mut self, sums: &[u64; DIGITS], shift: u32) {
         let mut digit = 0;
         while digit < DIGITS - 1 && sums[digit] < self.target_weight {
             self.target_weight -= sums[digit];

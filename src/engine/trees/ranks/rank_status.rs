@@ -13,14 +13,14 @@ const REPORT_PERIOD: Duration = Duration::from_secs(1);
 pub struct RankStatus<'a> {
     rank_rows: &'a RankRows,
     /// The traffic counters at the start of the first round.
-    before: Traffic,
-    latest: Vec<RankLoad>,
-    reported: Option<Instant>,
+    initial_traffic: Traffic,
+    rank_loads: Vec<RankLoad>,
+    last_report: Option<Instant>,
 }
 
 impl<'a> RankStatus<'a> {
     pub fn new(rank_rows: &'a RankRows) -> Self {
-        Self { rank_rows, before: rank_rows.communicator.traffic(), latest: Vec::new(), reported: None }
+        Self { rank_rows, initial_traffic: rank_rows.communicator.traffic(), rank_loads: Vec::new(), last_report: None }
     }
 
     /// Gathers every rank's status, and returns whether any rank was asked to stop or is short of host memory. If
@@ -30,29 +30,32 @@ impl<'a> RankStatus<'a> {
         if communicator.is_single_rank() {
             return Ok(should_stop || shortage.is_some());
         }
-        let (now, before) = (communicator.traffic(), self.before);
+        let (traffic, initial_traffic) = (communicator.traffic(), self.initial_traffic);
         let seconds = |nanos: u64| (nanos / 1000) as f64 / 1e6;
         let local_load = RankLoad {
             rows: (train.len() + valid.len()) as u64,
             peak_bytes: ledger.usage().peak_bytes,
-            wait_seconds: seconds(now.waiting_nanos - before.waiting_nanos),
-            exchange_seconds: seconds(now.summing_nanos - before.summing_nanos),
-            exchanged_bytes: now.bytes - before.bytes,
+            wait_seconds: seconds(traffic.waiting_nanos - initial_traffic.waiting_nanos),
+            exchange_seconds: seconds(traffic.summing_nanos - initial_traffic.summing_nanos),
+            exchanged_bytes: traffic.bytes - initial_traffic.bytes,
         };
-        let all = communicator.gather(
+        // A status is a byte for a stop request, a byte for a memory shortage, and then the rank's load.
+        let statuses = communicator.gather(
             &[&[u8::from(should_stop), u8::from(shortage.is_some())], bytemuck::bytes_of(&local_load)].concat(),
         )?;
-        self.latest = all.iter().map(|status| bytemuck::pod_read_unaligned(&status[2..])).collect();
-        if let Some(rank) = all.iter().position(|status| status[1] == 1) {
+        self.rank_loads = statuses.iter().map(|status| bytemuck::pod_read_unaligned(&status[2..])).collect();
+        if let Some(rank) = statuses.iter().position(|status| status[1] == 1) {
             shortage.get_or_insert_with(|| format!("the trees fill rank {rank}'s host memory. Allow it more memory"));
         }
-        Ok(shortage.is_some() || all.iter().any(|status| status[0] == 1))
+        Ok(shortage.is_some() || statuses.iter().any(|status| status[0] == 1))
     }
 
     pub fn report(&mut self, observer: &mut dyn Observer, is_last: bool) {
-        if !self.latest.is_empty() && (is_last || self.reported.is_none_or(|at| at.elapsed() >= REPORT_PERIOD)) {
-            observer.report(Progress::Ranks(self.latest.clone()));
-            self.reported = Some(Instant::now());
+        if !self.rank_loads.is_empty()
+            && (is_last || self.last_report.is_none_or(|report_time| report_time.elapsed() >= REPORT_PERIOD))
+        {
+            observer.report(Progress::Ranks(self.rank_loads.clone()));
+            self.last_report = Some(Instant::now());
         }
     }
 }

@@ -15,28 +15,31 @@ use crate::support::warning::{Warning, WarningKind};
 /// The number of margins sampled to choose each rank's range of margins.
 const SAMPLED_MARGINS: usize = 4096;
 /// From this many rows on, exchanging margins takes longer than a GPU's round.
-const COSTLY_ROWS: usize = 1_000_000;
+const SLOW_EXCHANGE_ROWS: usize = 1_000_000;
 
+/// Whether a metric is a sum over rows, so that the ranks' results can be added.
 pub fn is_summed(metric: Metric) -> bool {
     !matches!(metric, Metric::Auc | Metric::PrAuc)
 }
 
+/// Turns each rank's metric sums into sums over all ranks.
 #[derive(Default)]
-pub struct Scorer {
+pub struct GlobalScorer {
     communicator: Communicator,
     /// The training and validation labels of all ranks, with only the metrics that are not sums.
     global_truths: [GroundTruth; 2],
-    /// The full list of metrics for the training rows and for the validation rows. Empty for a part with no rows.
+    /// The full list of metrics for the training rows and for the validation rows. A list is empty if there are no such
+    /// rows.
     metrics: [Vec<Metric>; 2],
 }
 
-impl Scorer {
-    /// Also returns the labels of this rank's own rows, for its device.
-    pub fn new(all: Labels, rank_rows: &RankRows) -> (Self, Labels) {
+impl GlobalScorer {
+    /// Returns the scorer, and the labels of this rank's own rows, for its device.
+    pub fn new(all_labels: Labels, rank_rows: &RankRows) -> (Self, Labels) {
         if rank_rows.communicator.is_single_rank() {
-            return (Self::default(), all);
+            return (Self::default(), all_labels);
         }
-        let Labels { train, valid, offsets, ideals, .. } = &all;
+        let Labels { train, valid, offsets, ideals, .. } = &all_labels;
         let valid_rows = train.labels.len() + rank_rows.valid.start..train.labels.len() + rank_rows.valid.end;
         let outputs = offsets.len() / (train.labels.len() + valid.labels.len());
         let local_labels = Labels {
@@ -46,23 +49,27 @@ impl Scorer {
                 .map(|rows| &offsets[rows.start * outputs..rows.end * outputs])
                 .concat(),
             ideals: ideals[train.queries.covered_by(rank_rows.train.clone())].to_vec(),
-            class_weights: all.class_weights.clone(),
-            weights_are_counts: all.weights_are_counts,
+            class_weights: all_labels.class_weights.clone(),
+            weights_are_counts: all_labels.weights_are_counts,
         };
         let metrics =
             [train, valid].map(|truth| truth.normalizers.iter().map(|normalizer| normalizer.metric).collect());
-        let global_truths = [all.train, all.valid].map(|mut truth| {
+        let global_truths = [all_labels.train, all_labels.valid].map(|mut truth| {
             truth.normalizers.retain(|normalizer| !is_summed(normalizer.metric));
             if truth.normalizers.is_empty() { GroundTruth::default() } else { truth }
         });
         (Self { communicator: rank_rows.communicator.clone(), global_truths, metrics }, local_labels)
     }
 
-    /// `every` is the number of rounds between evaluations of the metrics that are not sums.
-    pub fn warning(&self, every: u32) -> Option<Warning> {
+    /// `period` is the number of rounds between evaluations of the metrics that are not sums.
+    pub fn warning(&self, period: u32) -> Option<Warning> {
         let rows: usize = self.global_truths.iter().map(|truth| truth.labels.len()).sum();
-        let metric =
-            self.global_truths[0].normalizers.first().filter(|_| rows >= COSTLY_ROWS && every < 10)?.metric.name();
+        let metric = self.global_truths[0]
+            .normalizers
+            .first()
+            .filter(|_| rows >= SLOW_EXCHANGE_ROWS && period < 10)?
+            .metric
+            .name();
         Some(Warning::new(
             WarningKind::Performance,
             format!(
@@ -74,17 +81,17 @@ impl Scorer {
 
     /// Replaces a report's local metric sums with global ones. The device's margins must not have changed since the
     /// report.
-    pub fn complete(&self, report: &mut Report, device: &mut dyn Trainer, loss: Loss) -> Result<()> {
+    pub fn merge_metrics(&self, report: &mut Report, device: &mut dyn Trainer, loss: Loss) -> Result<()> {
         if self.communicator.is_single_rank() {
             return Ok(());
         }
         self.sum_across_ranks(report)?;
-        for (part, metric_sums) in [&mut report.train, &mut report.valid].into_iter().enumerate() {
-            let global_truth = &self.global_truths[part];
+        for (split_index, metric_sums) in [&mut report.train, &mut report.valid].into_iter().enumerate() {
+            let global_truth = &self.global_truths[split_index];
             if !global_truth.normalizers.is_empty() {
-                let margins = self.communicator.gather(&device.read_margins(part == 0)?)?.concat();
-                let positions = (0..).zip(&self.metrics[part]).filter(|(_, metric)| !is_summed(**metric));
-                for ((position, _), sums) in positions.zip(self.areas(global_truth, &margins, loss)?) {
+                let margins = self.communicator.gather(&device.read_margins(split_index == 0)?)?.concat();
+                let positions = (0..).zip(&self.metrics[split_index]).filter(|(_, metric)| !is_summed(**metric));
+                for ((position, _), sums) in positions.zip(self.compute_auc_sums(global_truth, &margins, loss)?) {
                     metric_sums.insert(position, sums);
                 }
             }
@@ -92,18 +99,18 @@ impl Scorer {
         Ok(())
     }
 
-    /// As [`Scorer::complete`], but keeps only the first `count` metrics, which must be sums.
-    pub fn complete_first(&self, report: &mut Report, count: usize) -> Result<()> {
+    /// As [`GlobalScorer::merge_metrics`], but keeps only the first `count` metrics, which must be sums.
+    pub fn merge_first_metrics(&self, report: &mut Report, count: usize) -> Result<()> {
         report.train.truncate(count);
         report.valid.truncate(count);
         if self.communicator.is_single_rank() { Ok(()) } else { self.sum_across_ranks(report) }
     }
 
     fn sum_across_ranks(&self, report: &mut Report) -> Result<()> {
-        let totals = Vec::from_iter(report.train.iter_mut().chain(&mut report.valid).filter_map(total_of));
-        let all = self.communicator.gather(&Vec::from_iter(totals.iter().map(|total| total.0)))?;
+        let totals = Vec::from_iter(report.train.iter_mut().chain(&mut report.valid).filter_map(exact_sum_of));
+        let totals_by_rank = self.communicator.gather(&Vec::from_iter(totals.iter().map(|total| total.0)))?;
         for (position, total) in totals.into_iter().enumerate() {
-            *total = all
+            *total = totals_by_rank
                 .iter()
                 .map(|rank_totals| ExactSum(rank_totals[position]))
                 .fold(ExactSum::default(), ExactSum::merge);
@@ -113,7 +120,7 @@ impl Scorer {
 
     /// Computes the AUC metrics. Unweighted AUC, the usual case, is parallelised: each rank sorts one range of the
     /// margins.
-    fn areas(&self, global_truth: &GroundTruth, margins: &[f32], loss: Loss) -> Result<Vec<MetricSums>> {
+    fn compute_auc_sums(&self, global_truth: &GroundTruth, margins: &[f32], loss: Loss) -> Result<Vec<MetricSums>> {
         let accumulate = |truth: &GroundTruth, margins: &[f32]| {
             metrics::accumulate_metrics(loss, 1, truth, &[margins], &mut vec![0; margins.len()])
         };
@@ -121,17 +128,16 @@ impl Scorer {
             return Ok(accumulate(global_truth, margins));
         }
         let key = |margin: &f32| u64::from(rank_key(*margin));
-        let mut ends = Vec::from_iter(margins.iter().step_by(margins.len().div_ceil(SAMPLED_MARGINS)).map(key));
-        ends.sort_unstable();
-        let local_range = self.communicator.rank_range_of(ends.len());
-        ends[0] = 0;
-        ends.push(u64::MAX);
-        let rows = margins
-            .iter()
-            .zip(&global_truth.labels)
-            .filter(|(margin, _)| (ends[local_range.start]..ends[local_range.end]).contains(&key(margin)));
+        let mut range_bounds = Vec::from_iter(margins.iter().step_by(margins.len().div_ceil(SAMPLED_MARGINS)).map(key));
+        range_bounds.sort_unstable();
+        let local_range = self.communicator.rank_range_of(range_bounds.len());
+        range_bounds[0] = 0;
+        range_bounds.push(u64::MAX);
+        let rows = margins.iter().zip(&global_truth.labels).filter(|(margin, _)| {
+            (range_bounds[local_range.start]..range_bounds[local_range.end]).contains(&key(margin))
+        });
         let (margins, labels): (Vec<f32>, Vec<f32>) = rows.unzip();
-        let counted = match accumulate(
+        let local_counts = match accumulate(
             &GroundTruth { labels, normalizers: global_truth.normalizers.clone(), ..GroundTruth::default() },
             &margins,
         )[..]
@@ -140,7 +146,7 @@ impl Scorer {
             _ => [0; 3],
         };
         // A range's positives are above all the negatives of the ranges before it.
-        let join = |[points, positives, negatives]: [u64; 3], range_counts: [u64; 3]| {
+        let merge_ranges = |[points, positives, negatives]: [u64; 3], range_counts: [u64; 3]| {
             [
                 points + range_counts[0] + 2 * range_counts[1] * negatives,
                 positives + range_counts[1],
@@ -148,11 +154,11 @@ impl Scorer {
             ]
         };
         let [points, positives, negatives] =
-            self.communicator.gather(&[counted])?.into_iter().flatten().fold([0; 3], join);
+            self.communicator.gather(&[local_counts])?.into_iter().flatten().fold([0; 3], merge_ranges);
         Ok(vec![MetricSums::Pairs { points, positives, negatives }])
     }
 }
 
-fn total_of(sums: &mut MetricSums) -> Option<&mut ExactSum> {
+fn exact_sum_of(sums: &mut MetricSums) -> Option<&mut ExactSum> {
     if let MetricSums::Sum { total, .. } = sums { Some(total) } else { None }
 }

@@ -8,8 +8,10 @@ use super::chart::{Chart, Mark, in_years, legend_entry};
 use super::report::{row, section, table};
 use crate::data::{Cell, ProgressFn};
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::words::{amount, brief, number, percent, rate};
-use crate::engine::trees::explain::{Confusion, DependencePoint, Errors, Gain, Study, Threshold, WorstRow, by_gain};
+use crate::engine::trees::explain::text::{amount, brief, number, percent, rate};
+use crate::engine::trees::explain::{
+    Confusion, DependencePoint, ErrorAnalysis, FeatureGain, ModelStudy, Threshold, WorstRow, importance_by_gain,
+};
 use crate::runs::analysis::lift::Lift;
 use crate::runs::{self, Evaluation, EvaluationOptions, PredictedRows, Record, Store, TextTable};
 use crate::support::error::Result;
@@ -115,11 +117,13 @@ fn dot(position: (f64, f64), tooltip: String) -> Mark {
 }
 
 /// The confusion matrix, and the rows with the largest errors.
-fn confusion_and_worst_rows(model: &Model, study: &Study) -> Markup {
+fn confusion_and_worst_rows(model: &Model, study: &ModelStudy) -> Markup {
     let (diagnostics, classes) = (study.diagnostics(), &model.target().classes);
     let matrix = match diagnostics.errors {
-        Errors::Binary(ranking) => Some(ranking.outcome(model.threshold.unwrap_or(Threshold::EVEN).value).confusion()),
-        Errors::Classes(matrix) if classes.len() <= MAX_MATRIX_CLASSES => Some(matrix),
+        ErrorAnalysis::Binary(threshold_curve) => {
+            Some(threshold_curve.confusion_at(model.threshold.unwrap_or(Threshold::EVEN).value).confusion())
+        }
+        ErrorAnalysis::Multiclass(matrix) if classes.len() <= MAX_MATRIX_CLASSES => Some(matrix),
         _ => None,
     };
     let worst = &diagnostics.worst[..diagnostics.worst.len().min(MAX_WORST_ROWS)];
@@ -128,7 +132,7 @@ fn confusion_and_worst_rows(model: &Model, study: &Study) -> Markup {
         cells.push(text::shorten(&Vec::from_iter(reasons).join(", "), 80));
         row(&cells[0], &cells[1..], &[])
     };
-    let headers = WorstRow::heads(model.task()).iter().chain(&["mostly from"]).map(|header| header.to_string());
+    let headers = WorstRow::headers(model.task()).iter().chain(&["mostly from"]).map(|header| header.to_string());
     html! {
         @if let Some(matrix) = matrix {
             h3 { "Classes" @if let Some(threshold) = model.threshold { ", at a threshold of " (number(threshold.value)) } }
@@ -158,9 +162,10 @@ fn confusion_table(classes: &[String], matrix: &Confusion) -> TextTable {
     }
 }
 
-fn dependence(model: &Model, study: &Study) -> Result<Markup> {
-    let plot = |gain: &Gain| Ok(dependence_plot(&gain.feature, study.partial_dependence(gain.column, 0)?).draw());
-    let plots = by_gain(model).iter().take(MAX_PLOTTED_FEATURES).map(plot).collect::<Result<Vec<_>>>()?;
+fn dependence(model: &Model, study: &ModelStudy) -> Result<Markup> {
+    let plot =
+        |gain: &FeatureGain| Ok(dependence_plot(&gain.feature, study.partial_dependence(gain.column, 0)?).draw());
+    let plots = importance_by_gain(model).iter().take(MAX_PLOTTED_FEATURES).map(plot).collect::<Result<Vec<_>>>()?;
     Ok(html! {
         p {
             "Partial dependence: the mean predicted " (model.prediction_name(0))

@@ -7,7 +7,7 @@ use super::curves::Curves;
 use super::plots::{self, MAX_CURVES};
 use super::{diagnostics, runs_in};
 use crate::config::Metric;
-use crate::engine::trees::explain::by_gain;
+use crate::engine::trees::explain::importance_by_gain;
 use crate::runs::record::{self, VERSION};
 use crate::runs::{
     Comparison, PairedDifference, Record, RunDifference, Store, Sweep, differences_from_first, is_sweep, summary,
@@ -129,7 +129,7 @@ fn defaults_sentence(subject: &str, metric: Metric, paired: PairedDifference) ->
 /// The feature importance section, which appears only in a report on a single run of boosted trees.
 fn importance_section(store: &Store, runs: &[Record]) -> Option<Markup> {
     let [run] = runs else { return None };
-    let gains = by_gain(&store.model(&run.id).ok()?);
+    let gains = importance_by_gain(&store.model(&run.id).ok()?);
     let max_gain = gains.first()?.gain;
     let rows = gains.iter().take(MAX_FEATURES).map(|gain| {
         html! {

@@ -22,7 +22,7 @@ const FRAME_BYTES: usize = 1 << 20;
 const QUEUED_FRAMES: usize = 192;
 
 /// Hashes a frame together with its file offset, so that a frame in the wrong position fails the check.
-fn hash_of(frame: &[u8], offset: u64) -> [u8; blake3::OUT_LEN] {
+fn frame_hash(frame: &[u8], offset: u64) -> [u8; blake3::OUT_LEN] {
     blake3::Hasher::new().update(frame).update(&offset.to_le_bytes()).finalize().into()
 }
 
@@ -35,40 +35,44 @@ enum Message {
 pub struct Writer {
     frames: Option<SyncSender<Message>>,
     /// Buffers of frames that have been written, returned for reuse.
-    spares: Receiver<Vec<u8>>,
+    spare_buffers: Receiver<Vec<u8>>,
     offset: u64,
     thread: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Writer {
-    pub fn create(folder: &Path, names: [PathBuf; 2]) -> Result<Self> {
+    /// Starts an entry in `folder`. Once complete, it is saved at the first of `paths` and hard-linked at the second.
+    pub fn create(folder: &Path, paths: [PathBuf; 2]) -> Result<Self> {
         let file =
             NamedTempFile::with_suffix_in(SUFFIX, folder).map_err(|error| Error::io("write in", folder, &error))?;
-        let ((frames, queued), (spare_sender, spares)) = (mpsc::sync_channel(QUEUED_FRAMES), mpsc::channel());
-        let thread = std::thread::spawn(move || write(file, &queued, &spare_sender, &names));
-        Ok(Self { frames: Some(frames), spares, offset: MAGIC.len() as u64, thread: Some(thread) })
+        let ((frames, queued_frames), (spare_sender, spare_buffers)) =
+            (mpsc::sync_channel(QUEUED_FRAMES), mpsc::channel());
+        let thread = std::thread::spawn(move || write_frames(file, &queued_frames, &spare_sender, &paths));
+        Ok(Self { frames: Some(frames), spare_buffers, offset: MAGIC.len() as u64, thread: Some(thread) })
     }
 
+    /// Marks the end of the entry, so that the background thread saves it.
     pub fn complete(mut self) -> Self {
         self.frames.take().map(|frames| frames.send(Message::Complete));
         self
     }
 }
 
-/// The file is not synced to disk. If a crash corrupts it, the hash check detects that.
-fn write(
+/// Writes the queued frames, and saves the entry once it is complete. The file is not synced to disk. If a crash
+/// corrupts it, the hash check detects that.
+fn write_frames(
     mut file: NamedTempFile,
-    queued: &Receiver<Message>,
+    queued_frames: &Receiver<Message>,
     spare_sender: &mpsc::Sender<Vec<u8>>,
-    [name, other_name]: &[PathBuf; 2],
+    [path, link_path]: &[PathBuf; 2],
 ) -> io::Result<()> {
     file.write_all(MAGIC)?;
-    for message in queued {
+    for message in queued_frames {
         let Message::Frame(mut frame, hash) = message else {
-            file.persist(name)?;
-            if other_name != name {
-                fs::remove_file(other_name).ok();
-                fs::hard_link(name, other_name)?;
+            file.persist(path)?;
+            if link_path != path {
+                fs::remove_file(link_path).ok();
+                fs::hard_link(path, link_path)?;
             }
             break;
         };
@@ -82,16 +86,16 @@ fn write(
 impl BinaryWrite for Writer {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         for chunk in bytes.chunks(rayon::current_num_threads() * FRAME_BYTES) {
-            let buffer = || self.spares.try_recv().unwrap_or_default();
-            let buffers = Vec::from_iter(std::iter::repeat_with(buffer).take(chunk.len().div_ceil(FRAME_BYTES)));
-            let first = self.offset;
-            let fill = |(position, (frame, mut buffer)): (usize, (&[u8], Vec<u8>))| {
+            let next_buffer = || self.spare_buffers.try_recv().unwrap_or_default();
+            let buffers = Vec::from_iter(std::iter::repeat_with(next_buffer).take(chunk.len().div_ceil(FRAME_BYTES)));
+            let start_offset = self.offset;
+            let to_message = |(position, (frame, mut buffer)): (usize, (&[u8], Vec<u8>))| {
                 buffer.clear();
                 buffer.reserve_exact(frame.len() + blake3::OUT_LEN);
                 buffer.extend_from_slice(frame);
-                Message::Frame(buffer, hash_of(frame, first + stored_len(position * FRAME_BYTES)))
+                Message::Frame(buffer, frame_hash(frame, start_offset + stored_len(position * FRAME_BYTES)))
             };
-            for message in chunk.par_chunks(FRAME_BYTES).zip(buffers).enumerate().map(fill).collect::<Vec<_>>() {
+            for message in chunk.par_chunks(FRAME_BYTES).zip(buffers).enumerate().map(to_message).collect::<Vec<_>>() {
                 let is_sent = self.frames.as_ref().is_some_and(|frames| frames.send(message).is_ok());
                 is_sent.then_some(()).ok_or_else(|| Error::other("the cache cannot be written"))?;
             }
@@ -113,12 +117,13 @@ fn stored_len(bytes: usize) -> u64 {
     (bytes + bytes.div_ceil(FRAME_BYTES) * blake3::OUT_LEN) as u64
 }
 
+/// Reads an entry, and checks each frame's hash.
 pub struct Reader {
     file: File,
     offset: u64,
 }
 
-fn damaged() -> Error {
+fn damaged_entry_error() -> Error {
     Error::other("an entry of the cache is damaged")
 }
 
@@ -128,20 +133,20 @@ impl Reader {
         let (file, mut magic) = (File::open(path).map_err(|error| Error::io("read", path, &error))?, [0; MAGIC.len()]);
         file.set_modified(SystemTime::now()).ok();
         let has_magic = file.read_exact_at(&mut magic, 0).is_ok() && magic == *MAGIC;
-        has_magic.then_some(Self { file, offset: MAGIC.len() as u64 }).ok_or_else(damaged)
+        has_magic.then_some(Self { file, offset: MAGIC.len() as u64 }).ok_or_else(damaged_entry_error)
     }
 }
 
 impl BinaryRead for Reader {
     fn get(&mut self, bytes: &mut [u8]) -> Result<()> {
-        let first = self.offset;
+        let start_offset = self.offset;
         self.offset += stored_len(bytes.len());
         let is_intact = bytes.par_chunks_mut(FRAME_BYTES).enumerate().all(|(position, frame)| {
-            let (offset, mut hash) = (first + stored_len(position * FRAME_BYTES), [0; blake3::OUT_LEN]);
+            let (offset, mut hash) = (start_offset + stored_len(position * FRAME_BYTES), [0; blake3::OUT_LEN]);
             let read = self.file.read_exact_at(frame, offset);
             read.and(self.file.read_exact_at(&mut hash, offset + frame.len() as u64)).is_ok()
-                && hash == hash_of(frame, offset)
+                && hash == frame_hash(frame, offset)
         });
-        is_intact.then_some(()).ok_or_else(damaged)
+        is_intact.then_some(()).ok_or_else(damaged_entry_error)
     }
 }

@@ -1,4 +1,4 @@
-//! The cache's files, and keeping them within its limit.
+//! Lists the bin cache's files, and keeps their total size within a limit.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,17 +9,18 @@ use std::time::SystemTime;
 /// Only files with this suffix belong to the cache, since the store may be a folder that already had a `cache` folder.
 pub const SUFFIX: &str = ".bins";
 
-pub struct Folder {
+pub struct CacheFolder {
     pub path: PathBuf,
+    /// The maximum total size of the entries, in bytes.
     pub limit: u64,
 }
 
-impl Folder {
-    pub fn entry(&self, key: &str, data_hash: &str) -> PathBuf {
+impl CacheFolder {
+    pub fn entry_path(&self, key: &str, data_hash: &str) -> PathBuf {
         self.path.join(format!("{key}-{data_hash:.32}{SUFFIX}"))
     }
 
-    pub fn has_any(&self, key: &str) -> bool {
+    pub fn has_entry_for(&self, key: &str) -> bool {
         self.files().any(|file| file.file_name().as_encoded_bytes().starts_with(key.as_bytes()))
     }
 
@@ -40,8 +41,8 @@ impl Folder {
                 .push(file);
         }
         let mut used_bytes: u64 = entries.values().map(|entry| entry.0).sum();
-        for (size, names) in entries.into_values() {
-            if used_bytes + bytes > self.limit && names.iter().all(|name| fs::remove_file(name).is_ok()) {
+        for (size, paths) in entries.into_values() {
+            if used_bytes + bytes > self.limit && paths.iter().all(|path| fs::remove_file(path).is_ok()) {
                 used_bytes -= size;
             }
         }
@@ -51,7 +52,7 @@ impl Folder {
     }
 
     fn files(&self) -> impl Iterator<Item = fs::DirEntry> {
-        let all = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        all.filter(|file| file.file_name().as_encoded_bytes().ends_with(SUFFIX.as_bytes()))
+        let dir_entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        dir_entries.filter(|file| file.file_name().as_encoded_bytes().ends_with(SUFFIX.as_bytes()))
     }
 }

@@ -11,7 +11,7 @@ mod tests;
 use std::path::PathBuf;
 
 use entry::{Reader, Writer};
-use folder::Folder;
+use folder::CacheFolder;
 
 use crate::config::Config;
 use crate::data::{self, LoadedDataset, ProgressFn, UnsplitRows};
@@ -30,15 +30,15 @@ const MIN_CELLS: usize = 100_000;
 #[derive(Default)]
 pub struct BinCache {
     /// `None` when the cache is not in use.
-    folder: Option<Folder>,
+    folder: Option<CacheFolder>,
     /// The config used for loading, before the values inferred from the data were filled in.
     requested_config: Config,
     /// An entry whose table has been read, and whose bins come next.
-    found: Option<Reader>,
+    open_entry: Option<Reader>,
     /// Whether the latest bins came from an entry.
     was_restored: bool,
     /// The entry being written. Dropping the writer waits for the write to finish.
-    writing: Option<Writer>,
+    pending_write: Option<Writer>,
 }
 
 impl BinCache {
@@ -49,25 +49,25 @@ impl BinCache {
                 Error::input(format!("{SIZE_VARIABLE} must be a size such as 20GiB, or 0 for no cache, not \"{text}\""))
             })?,
         };
-        Ok(Self::within(store.root().join("cache"), limit))
+        Ok(Self::with_limit(store.root().join("cache"), limit))
     }
 
-    fn within(path: PathBuf, limit: u64) -> Self {
-        Self { folder: (limit > 0).then_some(Folder { path, limit }), ..Self::default() }
+    fn with_limit(path: PathBuf, limit: u64) -> Self {
+        Self { folder: (limit > 0).then_some(CacheFolder { path, limit }), ..Self::default() }
     }
 
     /// As [`data::load`]. If the table was not in the cache, also returns the rows that were read for it.
     pub fn load(&mut self, config: &Config, on_progress: ProgressFn) -> Result<(LoadedDataset, Option<UnsplitRows>)> {
         self.requested_config = config.clone();
         let (reader, loaded) = match self.find(config, on_progress) {
-            Ok(Some(found)) => found,
+            Ok(Some(open_entry)) => open_entry,
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Ok(None) | Err(_) => {
                 let rows = UnsplitRows::read(config, on_progress)?;
                 return Ok((rows.last_fold()?, Some(rows)));
             }
         };
-        self.found = Some(reader);
+        self.open_entry = Some(reader);
         Ok((loaded, None))
     }
 
@@ -79,11 +79,11 @@ impl BinCache {
         let Some(folder) = &self.folder else { return Ok(None) };
         let cache_key = cache_key(config)?;
         // Loading hashes the data too, so it is done here only if there is a chance of a hit.
-        if !folder.has_any(&cache_key) {
+        if !folder.has_entry_for(&cache_key) {
             return Ok(None);
         }
         let hash = data::hash_of_files(config, on_progress)?;
-        let mut reader = Reader::open(&folder.entry(&cache_key, &hash))?;
+        let mut reader = Reader::open(&folder.entry_path(&cache_key, &hash))?;
         let loaded = table::read(&mut reader, config)?;
         Ok((loaded.hash == hash).then_some((reader, loaded)))
     }
@@ -99,7 +99,7 @@ impl BinCache {
         let data = &loaded.dataset;
         self.was_restored = false;
         if let Some(mut reader) =
-            self.found.take().filter(|_| config.model.max_bins == self.requested_config.model.max_bins)
+            self.open_entry.take().filter(|_| config.model.max_bins == self.requested_config.model.max_bins)
         {
             match session.restore(data, &config.tree_params(), &mut reader) {
                 Err(Error::Other(_)) => {}
@@ -108,18 +108,19 @@ impl BinCache {
         }
         let binned = session.bin(data, &config.tree_params(), observer)?;
         let cells = (data.train_targets.len() + data.valid_targets.len()).saturating_mul(data.features.len());
-        self.writing = (cells >= MIN_CELLS).then(|| self.write_entry(loaded, config, &binned).ok()).flatten().flatten();
+        self.pending_write =
+            (cells >= MIN_CELLS).then(|| self.write_entry(loaded, config, &binned).ok()).flatten().flatten();
         Ok(binned)
     }
 
     fn write_entry(&self, loaded: &LoadedDataset, config: &Config, binned: &Binned) -> Result<Option<Writer>> {
-        let bytes = binned.bytes() + table::bytes(&loaded.dataset);
+        let bytes = binned.bytes() + table::estimate_bytes(&loaded.dataset);
         let Some(folder) = self.folder.as_ref().filter(|folder| folder.make_room(bytes)) else { return Ok(None) };
         // Store the entry under both configs, because a clone or resume of this run looks it up by the resolved one.
         let mut requested_config = self.requested_config.clone();
         requested_config.model.max_bins = config.model.max_bins;
         let [requested_path, resolved_path] =
-            [cache_key(&requested_config)?, cache_key(config)?].map(|key| folder.entry(&key, &loaded.hash));
+            [cache_key(&requested_config)?, cache_key(config)?].map(|key| folder.entry_path(&key, &loaded.hash));
         let mut writer = Writer::create(&folder.path, [requested_path, resolved_path])?;
         table::write(&mut writer, loaded, config)?;
         binned.store(&mut writer)?;
@@ -130,7 +131,8 @@ impl BinCache {
 /// The cache key: a hash of everything that determines an entry except the data's contents. It includes the
 /// executable's size and modification time, so a build never reads bins made by another build's rules.
 fn cache_key(config: &Config) -> Result<String> {
-    let program = std::fs::metadata(super::program::own_code()).map(|file| (file.len(), file.modified().ok()));
+    let program =
+        std::fs::metadata(super::program::compiled_code_path()).map(|file| (file.len(), file.modified().ok()));
     let program = program.map_err(|error| Error::other(error.to_string()))?;
     let mut loading_settings = data::loading_settings(config);
     (loading_settings.data.path, loading_settings.data.valid) = Default::default();

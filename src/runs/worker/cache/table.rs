@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, SplitMethod};
 use crate::data::{
-    self, Batch, BatchSource, Dataset, Detected, Field, LoadedDataset, NonzeroVisitor, Recipe, RowCounts, RowIds,
-    RowUse, SplitSummary, Target,
+    self, Batch, BatchSource, Dataset, Detected, Field, LoadedDataset, NonzeroVisitor, PreprocessingRecipe, RowCounts,
+    RowIds, RowUse, SplitSummary, Target,
 };
 use crate::support::binary_io::{BinaryRead, BinaryWrite, get_json, get_list, put_json, put_list};
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
+/// The fields of a [`Loaded`] table that are stored as JSON. The per-row lists follow in binary.
 #[derive(Serialize, Deserialize)]
 struct Header {
     rows: RowCounts,
@@ -26,24 +27,27 @@ struct Header {
     #[serde(flatten, with = "crate::support::warning::with_kinds")]
     warnings: Vec<Warning>,
     /// The paths that the warnings may mention. The warnings would be wrong for a copy of the data at another path.
-    mentioned: Vec<String>,
+    #[serde(rename = "mentioned")]
+    mentioned_paths: Vec<String>,
     features: Vec<Field>,
     target: Target,
-    recipe: Recipe,
+    recipe: PreprocessingRecipe,
 }
 
 /// An estimate of the number of bytes that [`write`] writes.
-pub fn bytes(data: &Dataset) -> u64 {
-    let floats = [&data.weights, &data.exposures, &data.offsets]
+pub fn estimate_bytes(data: &Dataset) -> u64 {
+    let float_columns = [&data.weights, &data.exposures, &data.offsets]
         .into_iter()
         .flatten()
         .chain([&data.train_targets, &data.valid_targets]);
     let queries = data.queries.as_ref().map_or(0, Vec::len);
-    (8 * floats.map(Vec::len).sum::<usize>() + 4 * queries + 8 * data.valid_targets.len() + 64 * data.features.len())
-        as u64
+    (8 * float_columns.map(Vec::len).sum::<usize>()
+        + 4 * queries
+        + 8 * data.valid_targets.len()
+        + 64 * data.features.len()) as u64
 }
 
-fn paths(config: &Config) -> impl Iterator<Item = String> {
+fn data_paths(config: &Config) -> impl Iterator<Item = String> {
     std::iter::once(&config.data.path).chain(&config.data.valid).map(|path| path.display().to_string())
 }
 
@@ -88,7 +92,9 @@ pub fn write(writer: &mut dyn BinaryWrite, loaded: &LoadedDataset, config: &Conf
         positive: positive.clone(),
         detected: detected.clone(),
         warnings: warnings.clone(),
-        mentioned: paths(config).filter(|_| warnings.iter().any(|warning| may_name_file(warning, config))).collect(),
+        mentioned_paths: data_paths(config)
+            .filter(|_| warnings.iter().any(|warning| may_name_file(warning, config)))
+            .collect(),
         features: features.clone(),
         target: target.clone(),
         recipe: recipe.clone(),
@@ -117,12 +123,12 @@ pub fn read(reader: &mut dyn BinaryRead, config: &Config) -> Result<LoadedDatase
         positive,
         detected,
         warnings,
-        mentioned,
+        mentioned_paths,
         features,
         target,
         recipe,
     } = get_json(reader)?;
-    if !mentioned.iter().all(|earlier| paths(config).any(|path| path == *earlier)) {
+    if !mentioned_paths.iter().all(|stored_path| data_paths(config).any(|path| path == *stored_path)) {
         return Err(Error::other("the entry's warnings are about another copy of the data"));
     }
     let dataset = Dataset {

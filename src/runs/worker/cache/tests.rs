@@ -13,11 +13,11 @@ use crate::support::random::mix;
 
 const LARGE_LIMIT: u64 = 1 << 30;
 
-/// Whether the data was read.
+/// Records whether a binning pass ran, which means that the cache was missed.
 #[derive(Default)]
-struct Passes(bool);
+struct BinningDetector(bool);
 
-impl Observer for Passes {
+impl Observer for BinningDetector {
     fn report(&mut self, progress: Progress) {
         self.0 |= matches!(progress, Progress::Preparing { pass: Pass::Binning, .. });
     }
@@ -33,7 +33,7 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// `table.csv` has just enough cells to be kept, and `table.svm` is sparse, with queries beside it.
+    /// `table.csv` has just enough cells to be cached. `table.svm` is sparse, and has a file of query sizes.
     fn new(device: DeviceChoice) -> Self {
         let (mut csv, mut svm) = ("y,w,shop".to_owned(), String::new());
         (0..50).for_each(|column| write!(csv, ",x{column}").unwrap());
@@ -71,17 +71,18 @@ impl Fixture {
     /// Returns whether the cache was hit, and a description of the results, which must be the same for a hit and a
     /// miss.
     fn run(&self, config: &Config, limit: u64) -> (bool, String) {
-        let (session, mut cache) = (Session::open(self.device).unwrap(), BinCache::within(self.path("cache"), limit));
-        let (loaded, mut passes) = (cache.load(config, &mut |_| Ok(())).unwrap().0, Passes::default());
+        let (session, mut cache) =
+            (Session::open(self.device).unwrap(), BinCache::with_limit(self.path("cache"), limit));
+        let (loaded, mut detector) = (cache.load(config, &mut |_| Ok(())).unwrap().0, BinningDetector::default());
         let mut resolved = config.clone();
         (resolved.model.objective, resolved.split.method) = (Some(loaded.dataset.target.objective), loaded.split);
-        let binned = cache.bin(&session, &loaded, &resolved, &mut passes).unwrap();
-        assert_eq!(cache.was_restored(), !passes.0);
+        let binned = cache.bin(&session, &loaded, &resolved, &mut detector).unwrap();
+        assert_eq!(cache.was_restored(), !detector.0);
         let (model, outcome) = session
-            .boost(&binned, &loaded.dataset, &resolved.tree_params(), Checkpointing::default(), &mut passes)
+            .boost(&binned, &loaded.dataset, &resolved.tree_params(), Checkpointing::default(), &mut detector)
             .unwrap();
         (
-            !passes.0,
+            !detector.0,
             format!("{} {:?} {:?} {:?} {}", model.hash(), outcome.valid, loaded.rows, loaded.warnings, loaded.hash),
         )
     }
@@ -91,7 +92,7 @@ impl Fixture {
     }
 }
 
-fn a_second_run_finds_its_bins_and_gives_the_same_model(device: DeviceChoice) {
+fn check_second_run_hits_cache(device: DeviceChoice) {
     let fixture = Fixture::new(device);
     for file in ["table.csv", "table.svm"] {
         let config = fixture.config(file, &[]);
@@ -101,14 +102,14 @@ fn a_second_run_finds_its_bins_and_gives_the_same_model(device: DeviceChoice) {
 }
 
 #[test]
-fn a_second_run_on_the_cpu() {
-    a_second_run_finds_its_bins_and_gives_the_same_model(DeviceChoice::Cpu);
+fn a_second_run_hits_the_cache_on_the_cpu() {
+    check_second_run_hits_cache(DeviceChoice::Cpu);
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_second_run_on_a_gpu() {
-    a_second_run_finds_its_bins_and_gives_the_same_model(DeviceChoice::Cuda(None));
+    check_second_run_hits_cache(DeviceChoice::Cuda(None));
 }
 
 #[test]
@@ -140,9 +141,9 @@ fn a_damaged_entry_is_rebuilt() {
     let config = fixture.config("table.csv", &[]);
     let expected = fixture.run(&config, LARGE_LIMIT).1;
     let intact = fs::read(&fixture.entries()[0]).unwrap();
-    let flipped = [3, 20, 200, intact.len() / 2, intact.len() - 1].map(|at| {
+    let flipped = [3, 20, 200, intact.len() / 2, intact.len() - 1].map(|offset| {
         let mut bytes = intact.clone();
-        bytes[at] ^= 0x40;
+        bytes[offset] ^= 0x40;
         bytes
     });
     let newer = [b"hothouse bins 9\n", &intact[16..]].concat();
@@ -162,11 +163,11 @@ fn the_least_recently_used_entry_is_evicted_at_the_limit() {
         assert_eq!(fixture.entries(), [] as [PathBuf; 0]);
     }
     fixture.run(&first, LARGE_LIMIT);
-    // Room for two, though an entry's size is overestimated before it is written.
+    // The limit has room for two entries, even though an entry's size is overestimated before it is written.
     let limit = 3 * fs::metadata(&fixture.entries()[0]).unwrap().len() - 1;
     let hits = [&second, &first, &third, &first, &second].map(|config| fixture.run(config, limit).0);
     assert_eq!(hits, [false, true, false, true, false]);
-    // Each has two names.
+    // Each entry has two hard links, and so is counted twice.
     assert!(fixture.entries().iter().map(|entry| fs::metadata(entry).unwrap().len()).sum::<u64>() <= 2 * limit);
 }
 

@@ -13,7 +13,7 @@ use crate::runs::record::Failure;
 use crate::runs::store::folders::write_json;
 use crate::runs::store::{STOP, lock};
 use crate::runs::worker::stopping::StopRequests;
-use crate::runs::{Status, Store, TICK, Watcher, own_command};
+use crate::runs::{ProgressDisplay, Status, Store, TICK, hothouse_command};
 use crate::support::error::{Error, Result};
 use crate::support::logging;
 
@@ -21,11 +21,11 @@ use crate::support::logging;
 pub const RANK_COMMAND: &str = "__rank";
 
 /// Where a rank that could not join the job leaves its error.
-const RANK_FAILURE: &str = "rank-failure.json";
+const RANK_FAILURE_FILE: &str = "rank-failure.json";
 
 /// Environment variables for Open MPI 4 and 5, which would otherwise refuse to run as root or with more ranks than
 /// cores, and would bind each rank to one core. The ranks are the user's own program, and divide the cores themselves.
-const SETTINGS: [(&str, &str); 6] = [
+const OPEN_MPI_VARIABLES: [(&str, &str); 6] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
@@ -34,57 +34,61 @@ const SETTINGS: [(&str, &str); 6] = [
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
 ];
 /// Makes MPICH and Intel MPI start the ranks directly, rather than through ssh or a scheduler.
-const LOCAL_LAUNCH: [(&str, &str); 2] = [("HYDRA_LAUNCHER", "fork"), ("I_MPI_HYDRA_BOOTSTRAP", "fork")];
+const LOCAL_LAUNCH_VARIABLES: [(&str, &str); 2] = [("HYDRA_LAUNCHER", "fork"), ("I_MPI_HYDRA_BOOTSTRAP", "fork")];
 /// Prefixes of the variables through which Slurm describes its job to MPI. The ranks are a job of their own, so
 /// `mpiexec` must not see these. Slurm sets the last three to make `mpiexec` use `srun`.
 const SCHEDULER_VARIABLES: [&str; 6] =
     ["SLURM_", "PMI_", "PMIX_", "HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"];
 /// The time that ranks get to report their own timeout, and that `mpiexec` gets to end them.
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
-/// Starts the ranks and waits for them to exit. Rank 0 writes the record, and it is an error if that has no final
+/// Starts the ranks and waits for them to exit. Rank 0 writes the record, and it is an error if the record has no final
 /// status.
 pub fn run_ranks(
     store: &Store,
     id: &str,
-    ranks: usize,
+    rank_count: usize,
     lock: File,
     stop: &StopRequests,
-    watcher: &mut dyn Watcher,
+    display: &mut dyn ProgressDisplay,
 ) -> Result<()> {
-    let (timeout, began) = (cluster::rank_timeout()?, Instant::now());
-    let log = store.log_path(id)?;
-    let failure = store.file(id, RANK_FAILURE)?;
+    let (timeout, start_time) = (cluster::rank_timeout()?, Instant::now());
+    let log_file = store.log_path(id)?;
+    let failure = store.file(id, RANK_FAILURE_FILE)?;
     fs::remove_file(&failure).ok();
     let mut command = Command::new("mpiexec");
-    command.args(["-n", &ranks.to_string(), "-host", "localhost"]);
-    let rank = own_command();
-    command.arg(rank.get_program()).args(rank.get_args()).args([RANK_COMMAND, id, "--store"]).arg(store.root());
+    command.args(["-n", &rank_count.to_string(), "-host", "localhost"]);
+    let rank_command = hothouse_command();
+    command
+        .arg(rank_command.get_program())
+        .args(rank_command.get_args())
+        .args([RANK_COMMAND, id, "--store"])
+        .arg(store.root());
     logging::forward_verbose_flag(&mut command);
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
-        // PMIx's own parameters are the user's, rather than the scheduler's.
+        // PMIx's own parameters are kept, since the user sets them and the scheduler does not.
         if SCHEDULER_VARIABLES.iter().any(|prefix| text.starts_with(prefix)) && !text.starts_with("PMIX_MCA_") {
             command.env_remove(&name);
         }
     }
-    command.envs(SETTINGS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
-    command.envs(LOCAL_LAUNCH);
+    command.envs(OPEN_MPI_VARIABLES.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    command.envs(LOCAL_LAUNCH_VARIABLES);
     if std::env::var_os(MPI_VARIABLE).is_some_and(|library| library == "off") {
         command.env_remove(MPI_VARIABLE);
     }
     // The launcher inherits the lock as its standard output, so the run counts as alive while the ranks are. It
     // gets its own process group, because on Ctrl-C it would kill the ranks before they had saved the model.
-    command.stdin(Stdio::null()).stdout(lock).stderr(lock::open_private(&log)?).process_group(0);
+    command.stdin(Stdio::null()).stdout(lock).stderr(lock::open_private(&log_file)?).process_group(0);
     let mut launcher = command.spawn().map_err(|error| {
         Error::device(format!(
-            "cannot start {ranks} ranks, which takes MPI's mpiexec: {error}. Install Open MPI or MPICH \
+            "cannot start {rank_count} ranks, which takes MPI's mpiexec: {error}. Install Open MPI or MPICH \
              (apt install openmpi-bin), or train on one device: refit, replay and resume take --device cpu or \
              --device cuda, and train also needs --set ranks=1"
         ))
     })?;
 
-    let (mut tail, mut has_opened) = (store.journal_reader(id)?, false);
+    let (mut journal_reader, mut has_shown_device) = (store.journal_reader(id)?, false);
     while matches!(launcher.try_wait(), Ok(None)) {
         std::thread::sleep(TICK / 2);
         if stop.check().is_err() {
@@ -92,36 +96,37 @@ pub fn run_ranks(
         }
         let Ok(record) = store.read_record(id) else { continue };
         // Rank 0 records its own process id once all the ranks have joined.
-        if record.pid == Some(std::process::id()) && began.elapsed() > timeout + GRACE {
-            end_launcher(&mut launcher);
+        if record.pid == Some(std::process::id()) && start_time.elapsed() > timeout + GRACE_PERIOD {
+            kill_launcher(&mut launcher);
             return Err(cluster::join_timeout_error(timeout));
         }
         if record.status != Status::Running {
             continue;
         }
-        if !std::mem::replace(&mut has_opened, true) {
-            watcher.opened(&record);
+        if !std::mem::replace(&mut has_shown_device, true) {
+            display.show_device_opened(&record);
         }
-        tail.read()
+        journal_reader
+            .read()
             .unwrap_or_default()
             .last()
             .into_iter()
-            .for_each(|entry| watcher.progressed(&record, &entry.progress));
+            .for_each(|entry| display.show_training_progress(&record, &entry.progress));
     }
-    match (store.read_record(id)?.status, log.display()) {
-        (Status::Queued, _) => Err(why_not_joined(&failure, &log)),
-        (Status::Running, log) => Err(Error::other(format!(
-            "a rank died. See {log}. To go on from the last checkpoint: hothouse resume {id}"
+    match (store.read_record(id)?.status, log_file.display()) {
+        (Status::Queued, _) => Err(read_join_failure(&failure, &log_file)),
+        (Status::Running, log_file) => Err(Error::other(format!(
+            "a rank died. See {log_file}. To go on from the last checkpoint: hothouse resume {id}"
         ))),
         _ => Ok(()),
     }
 }
 
 /// Asks `mpiexec` to end its ranks, and then kills whatever is left of its process group.
-fn end_launcher(launcher: &mut Child) {
+fn kill_launcher(launcher: &mut Child) {
     let group = Pid::from_child(launcher);
     kill_process_group(group, Signal::TERM).ok();
-    std::thread::sleep(GRACE);
+    std::thread::sleep(GRACE_PERIOD);
     kill_process_group(group, Signal::KILL).ok();
     launcher.wait().ok();
 }
@@ -129,18 +134,18 @@ fn end_launcher(launcher: &mut Child) {
 /// Leaves a rank's error for the worker that started the ranks, if no rank 0 has taken over the record.
 pub fn save_rank_failure(store: &Store, id: &str, error: &Error) {
     if store.read_record(id).is_ok_and(|record| record.status == Status::Queued) {
-        // If this fails, the worker points to the log, which has the error too.
-        store.file(id, RANK_FAILURE).and_then(|path| write_json(&path, &Failure::from(error))).ok();
+        // If this fails, the worker points to the log file, which has the error too.
+        store.file(id, RANK_FAILURE_FILE).and_then(|path| write_json(&path, &Failure::from(error))).ok();
     }
 }
 
 /// The error of ranks that failed before joining the job. `path` is where [`save_rank_failure`] writes.
-fn why_not_joined(path: &Path, log: &Path) -> Error {
+fn read_join_failure(path: &Path, log_file: &Path) -> Error {
     let failure = fs::read(path).ok().and_then(|json| serde_json::from_slice::<Failure>(&json).ok());
     fs::remove_file(path).ok();
     match failure.as_ref().map(Error::from) {
         Some(error @ Error::Input(_)) => error,
         Some(error) => Error::device(error.to_string()),
-        None => Error::other(format!("mpiexec could not start the ranks. See {}", log.display())),
+        None => Error::other(format!("mpiexec could not start the ranks. See {}", log_file.display())),
     }
 }

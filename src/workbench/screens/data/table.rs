@@ -10,7 +10,7 @@ use crate::data::{
     Cell, ColumnProfile, ColumnRoleStats, Detected, Distribution, Field, Preview, Profile, StepProgress, TargetMeans,
     guess,
 };
-use crate::engine::trees::binning::{is_sparse, sparse_storage_pays};
+use crate::engine::trees::binning::{is_sparse, is_sparse_storage_worthwhile};
 use crate::support::error::Error;
 use crate::support::warning::Warning;
 use crate::workbench::screens::pending::Pending;
@@ -211,7 +211,7 @@ impl TableView {
                 let nonzeros =
                     sparse.clone().map(|distribution| 1.0 - distribution.zeros as f64 / rows as f64).sum::<f64>();
                 self.has_sparse_storage =
-                    sparse_storage_pays((sparse.count() as f64 * scale) as usize, nonzeros * scale);
+                    is_sparse_storage_worthwhile((sparse.count() as f64 * scale) as usize, nonzeros * scale);
             }
             TableEvent::TargetMeans(fields, means) => self.target_means.receive(&fields, means),
             TableEvent::Rows(block, cells) => self.page = (block, cells),

@@ -43,7 +43,7 @@ impl MachineState {
 
 impl State {
     pub fn on_machine_sampled(&mut self, mut snapshot: Snapshot) {
-        self.runs.active().for_each(|run| run.show_in(&mut snapshot));
+        self.runs.active().for_each(|run| run.label_gpu_process(&mut snapshot));
         let machine = &mut self.machine;
         machine.cursor = machine.cursor.min(snapshot.gpus.len().saturating_sub(1));
         machine.history.record(self.now.timestamp(), snapshot);

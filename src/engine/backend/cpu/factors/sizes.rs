@@ -3,7 +3,7 @@
 use super::bpr::GradientTerm;
 use crate::engine::memory::{Footprint, Purpose, StreamingPolicy, sizes};
 use crate::engine::recommenders::device::{DeviceSizes, TrainerSpec};
-use crate::engine::recommenders::{Form, Lengths, LogOutline, bpr};
+use crate::engine::recommenders::{Lengths, LogOutline, ModelLayout, bpr};
 
 sizes! {
     pub struct TrainerSizes {
@@ -20,12 +20,12 @@ sizes! {
 }
 
 impl TrainerSizes {
-    pub fn of_als(form: Form, width: usize, [users, items]: [usize; 2], pairs: usize) -> Self {
+    pub fn of_als(layout: ModelLayout, width: usize, [users, items]: [usize; 2], pairs: usize) -> Self {
         Self {
             pairs: Purpose::Pairs.of(2 * pairs + users + items),
             users: Purpose::Factors.of(users * width),
             items: Purpose::Factors.of(items * width),
-            work: Purpose::Solver.of(if form == Form::ImplicitAls { width * width } else { 0 }),
+            work: Purpose::Solver.of(if layout == ModelLayout::ImplicitAls { width * width } else { 0 }),
             gradient_terms: Purpose::Solver.of(0),
         }
     }
@@ -35,7 +35,7 @@ impl TrainerSizes {
             pairs: Purpose::Pairs.of(positives.pairs + positives.rows),
             work: Purpose::Solver.of(bpr::visit_counts(positives, items)[1] * width),
             gradient_terms: Purpose::Solver.of(2 * positives.pairs / bpr::wave_count(positives.pairs, items)),
-            ..Self::of_als(Form::Bpr, width, [positives.rows, items], 0)
+            ..Self::of_als(ModelLayout::Bpr, width, [positives.rows, items], 0)
         }
     }
 }
@@ -44,11 +44,11 @@ pub struct CpuFactorSizes;
 
 impl DeviceSizes for CpuFactorSizes {
     fn trainer(&self, log: &LogOutline, spec: TrainerSpec, _: StreamingPolicy, _: u64) -> Footprint {
-        let TrainerSpec { form, factors, keeps_best, .. } = spec;
-        let width = form.width(factors);
-        let sizes = match form {
-            Form::Bpr => TrainerSizes::of_bpr(width, &log.positive, log.items.rows),
-            _ => TrainerSizes::of_als(form, width, log.rows(), log.users.pairs),
+        let TrainerSpec { layout, factors, keeps_best, .. } = spec;
+        let width = layout.width(factors);
+        let sizes = match layout {
+            ModelLayout::Bpr => TrainerSizes::of_bpr(width, &log.positive, log.items.rows),
+            _ => TrainerSizes::of_als(layout, width, log.rows(), log.users.pairs),
         };
         let best_copy_bytes = if keeps_best { sizes.users.bytes() + sizes.items.bytes() } else { 0 };
         sizes.footprint() + Footprint::of(Purpose::Best, best_copy_bytes)

@@ -38,7 +38,7 @@ impl<'a> CpuTrainer<'a> {
         thread_pool::join_pool();
         let (sizes, waves) = match &problem.method {
             Method::Als(als) => {
-                (TrainerSizes::of_als(shape.form, width, shape.rows, als.sides[0].pairs.nonzeros()), None)
+                (TrainerSizes::of_als(shape.layout, width, shape.rows, als.sides[0].pairs.nonzeros()), None)
             }
             Method::Bpr(method) => {
                 let mut sizes = TrainerSizes::of_bpr(width, &Lengths::of(&method.pairs), shape.rows[1]);

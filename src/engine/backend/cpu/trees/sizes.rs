@@ -26,7 +26,7 @@ impl Sizes for CpuSizes {
         Some(STEP_BYTES_PER_THREAD.max(2 * slot_bytes) * rayon::current_num_threads() as u64)
     }
 
-    fn summarised_at_once(&self, sample_rows: usize, _max_distinct: usize, available_bytes: u64) -> usize {
+    fn columns_per_summary_pass(&self, sample_rows: usize, _max_distinct: usize, available_bytes: u64) -> usize {
         (available_bytes / column_sample(sample_rows).bytes()).max(1) as usize
     }
 
@@ -101,7 +101,7 @@ impl WorkSizes {
         Self {
             partial_histograms: Purpose::Rows
                 .of(((job_count(roots_cost) - 1) * group_words).max(sparse_histograms * problem_size.slot_len)),
-            sort_keys: Purpose::Metrics.of(if sorts_rows { rows.max_part_rows() } else { 0 }),
+            sort_keys: Purpose::Metrics.of(if sorts_rows { rows.max_split_rows() } else { 0 }),
             grouped_rows: Purpose::Gradients.of(if groups_rows { rows.trained() } else { 0 }),
             label_words: Purpose::Scores.of(words_per_row * rows.all() + rows.parts[0].queries),
         }

@@ -8,7 +8,7 @@ use super::buffer::Buffer;
 use super::sizes;
 use crate::data::{Batch, Values};
 use crate::engine::memory::Ledger;
-use crate::engine::trees::binning::{Bins, LevelCount, NO_PLACE, NumberSummary, Pick};
+use crate::engine::trees::binning::{Bins, LevelCount, NumberSummary, SKIPPED_ROW, SampledRow};
 use crate::engine::trees::device::{Summariser, SummaryShape};
 use crate::engine::trees::number::{MISSING_KEY, key_at};
 use crate::support::error::Result;
@@ -37,12 +37,19 @@ impl CpuSummariser {
 }
 
 impl Summariser for CpuSummariser {
-    fn add(&mut self, batch: &Batch, dataset_rows: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>> {
+    fn add(
+        &mut self,
+        batch: &Batch,
+        dataset_rows: &[u32],
+        rows_to_sample: &[SampledRow],
+    ) -> Result<Vec<Vec<LevelCount>>> {
         let included_rows =
-            || dataset_rows.iter().copied().enumerate().filter(|&(_, dataset_row)| dataset_row != NO_PLACE);
+            || dataset_rows.iter().copied().enumerate().filter(|&(_, dataset_row)| dataset_row != SKIPPED_ROW);
         self.columns.par_iter_mut().zip(&self.shape.numbers).for_each(|(column, &position)| {
             let values = &batch.columns[position];
-            picks.iter().for_each(|pick| column.sample[pick.slot as usize] = key_at(values, pick.row as usize));
+            rows_to_sample.iter().for_each(|sampled_row| {
+                column.sample[sampled_row.slot as usize] = key_at(values, sampled_row.row as usize)
+            });
             for (row, _) in included_rows() {
                 match key_at(values, row) {
                     _ if column.distinct.len() > self.shape.max_distinct => break,

@@ -74,7 +74,7 @@ pub struct CudaAls {
 impl CudaAls {
     pub fn new(gpu: &Gpu, transfers: &mut Transfers, shape: Shape, als: &Als) -> Result<Self> {
         let (width, [users, items]) = (shape.width(), shape.rows);
-        let tensor_width = TensorWidth::choose(shape.form, width, als.allows_tensor_cores);
+        let tensor_width = TensorWidth::choose(shape.layout, width, als.allows_tensor_cores);
         let limits = RowLimits::new(tensor_width, als.sides[0].pairs.nonzeros());
         let side_sizes = als.sides.each_ref().map(|side| SideSizes::new(&Lengths::of(&side.pairs), limits));
         let is_implicit = matches!(als.terms, Terms::Implicit { .. });

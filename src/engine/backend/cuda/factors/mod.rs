@@ -40,10 +40,10 @@ fn vector_size_index(width: usize) -> usize {
 /// Returns how to stream ALS, or `None` to train in GPU memory. The rows' actual lengths are counted only if the worst
 /// case would not fit.
 fn paging_if_needed(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed::Paging> {
-    let tensor_width = TensorWidth::choose(shape.form, shape.width(), als.allows_tensor_cores);
+    let tensor_width = TensorWidth::choose(shape.layout, shape.width(), als.allows_tensor_cores);
     let paging_for = |lengths: fn(&SparseRows) -> Lengths| {
         let sides = als.sides.each_ref().map(|side| lengths(&side.pairs));
-        sizes::paging(sides.each_ref(), shape.form, shape.width(), tensor_width, free_bytes)
+        sizes::paging(sides.each_ref(), shape.layout, shape.width(), tensor_width, free_bytes)
     };
     paging_for(|side| Lengths { rows: side.rows(), pairs: side.nonzeros(), counts: None })
         .and_then(|_| paging_for(Lengths::of))
@@ -51,7 +51,7 @@ fn paging_if_needed(shape: Shape, als: &Als, free_bytes: u64) -> Option<streamed
 
 impl Device for Cuda {
     fn als_pieces(&self, shape: Shape, als: &Als, length: usize) -> usize {
-        let tensor_width = TensorWidth::choose(shape.form, shape.width(), als.allows_tensor_cores);
+        let tensor_width = TensorWidth::choose(shape.layout, shape.width(), als.allows_tensor_cores);
         let limits = RowLimits::new(tensor_width, als.sides[0].pairs.nonzeros());
         if limits.is_long(length) { row_groups::piece_count(length) } else { 1 }
     }

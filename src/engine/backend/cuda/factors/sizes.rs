@@ -10,7 +10,7 @@ use crate::engine::backend::cuda::{DeviceClock, SUM_BYTES};
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, StreamingPolicy, sizes};
 use crate::engine::recommenders::bpr::{self, Visit};
 use crate::engine::recommenders::device::{DeviceSizes, TrainerSpec};
-use crate::engine::recommenders::{Form, Lengths, LogOutline};
+use crate::engine::recommenders::{Lengths, LogOutline, ModelLayout};
 
 /// The default size of the scoring work space, in 32-bit words. Larger batches of users score no faster.
 const DEFAULT_SCORING_WORDS: usize = 8 << 20;
@@ -192,11 +192,16 @@ pub fn scoring_size(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemoryS
 }
 
 /// The memory that ALS needs without streaming, not counting the scoring work space.
-fn in_core_footprint(sides: [&Lengths; 2], form: Form, width: usize, tensor_width: Option<TensorWidth>) -> Footprint {
+fn in_core_footprint(
+    sides: [&Lengths; 2],
+    layout: ModelLayout,
+    width: usize,
+    tensor_width: Option<TensorWidth>,
+) -> Footprint {
     let ([users, items], limits) = (sides.map(|side| side.rows), RowLimits::new(tensor_width, sides[0].pairs));
     let sides = sides.map(|side| SideSizes::new(side, limits));
     let arranged_gram = tensor_width.map(|width| ArrangedGramSizes::new(width).footprint());
-    let gram = (form == Form::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
+    let gram = (layout == ModelLayout::ImplicitAls).then(|| GramSizes::new(width, users.max(items)).footprint());
     let solver_state = LongRowSizes::for_both(&sides, width).footprint() + LossSizes::new(users + items).footprint();
     TrainerSizes::new(width, [users, items]).footprint()
         + sides.iter().map(SideSizes::footprint).chain(gram).chain(arranged_gram).sum()
@@ -206,14 +211,14 @@ fn in_core_footprint(sides: [&Lengths; 2], form: Form, width: usize, tensor_widt
 /// Returns how to stream ALS, if it does not fit in `free_bytes` and streaming needs less memory.
 pub fn paging(
     sides: [&Lengths; 2],
-    form: Form,
+    layout: ModelLayout,
     width: usize,
     tensor_width: Option<TensorWidth>,
     free_bytes: u64,
 ) -> Option<Paging> {
     let min_bytes =
-        in_core_footprint(sides, form, width, tensor_width).bytes() + scoring_size(sides[1].rows, 0).0.bytes();
-    let paging = || Paging::new(sides.map(|side| side.rows), sides[0].pairs, form, width);
+        in_core_footprint(sides, layout, width, tensor_width).bytes() + scoring_size(sides[1].rows, 0).0.bytes();
+    let paging = || Paging::new(sides.map(|side| side.rows), sides[0].pairs, layout, width);
     (min_bytes > free_bytes).then(paging).filter(|paging| paging.footprint(0, false, 0).bytes() < min_bytes)
 }
 
@@ -221,18 +226,18 @@ pub struct CudaFactorSizes;
 
 impl DeviceSizes for CudaFactorSizes {
     fn trainer(&self, log: &LogOutline, spec: TrainerSpec, streams: StreamingPolicy, free_bytes: u64) -> Footprint {
-        let TrainerSpec { form, factors, cg_steps, allows_tensor_cores, keeps_best } = spec;
+        let TrainerSpec { layout, factors, cg_steps, allows_tensor_cores, keeps_best } = spec;
         let sides = [&log.users, &log.items];
-        let (width, items) = (form.width(factors), log.items.rows);
-        let tensor_width = TensorWidth::choose(form, width, allows_tensor_cores);
+        let (width, items) = (layout.width(factors), log.items.rows);
+        let tensor_width = TensorWidth::choose(layout, width, allows_tensor_cores);
         let trainer = TrainerSizes::new(width, log.rows());
-        let mut total = match form {
-            Form::Bpr => trainer.footprint() + BprSizes::new(&log.positive, items, width).footprint(),
-            _ => match paging(sides, form, width, tensor_width, free_bytes)
+        let mut total = match layout {
+            ModelLayout::Bpr => trainer.footprint() + BprSizes::new(&log.positive, items, width).footprint(),
+            _ => match paging(sides, layout, width, tensor_width, free_bytes)
                 .filter(|_| streams != StreamingPolicy::Never)
             {
                 Some(paging) => return paging.footprint(cg_steps, keeps_best, free_bytes),
-                None => in_core_footprint(sides, form, width, tensor_width),
+                None => in_core_footprint(sides, layout, width, tensor_width),
             },
         };
         let (work, saving) = scoring_size(items, free_bytes.saturating_sub(total.bytes()));

@@ -10,7 +10,7 @@ use crate::data::SparseRows;
 use crate::engine::backend::cuda::Gpu;
 use crate::engine::backend::cuda::driver::{Buffer, Ptr};
 use crate::engine::backend::cuda::kernels::TensorAlsKernels;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 use crate::engine::recommenders::als::Terms;
 use crate::support::error::Result;
 
@@ -27,8 +27,8 @@ pub enum TensorWidth {
 
 impl TensorWidth {
     /// Returns `None` if the run does not use tensor cores.
-    pub fn choose(form: Form, width: usize, allows_tensor_cores: bool) -> Option<Self> {
-        if form != Form::ImplicitAls || !allows_tensor_cores {
+    pub fn choose(layout: ModelLayout, width: usize, allows_tensor_cores: bool) -> Option<Self> {
+        if layout != ModelLayout::ImplicitAls || !allows_tensor_cores {
             return None;
         }
         [Self::Narrow, Self::Middle, Self::Wide].into_iter().find(|&padded| width <= padded as usize)
@@ -114,16 +114,17 @@ mod tests {
 
     #[test]
     fn only_implicit_als_up_to_256_factors_uses_tensor_cores() {
-        assert_eq!(TensorWidth::choose(Form::ImplicitAls, 64, true), Some(TensorWidth::Narrow));
-        assert_eq!(TensorWidth::choose(Form::ImplicitAls, 132, true), Some(TensorWidth::Wide));
-        assert_eq!(TensorWidth::choose(Form::ImplicitAls, 260, true), None);
-        assert_eq!(TensorWidth::choose(Form::ExplicitAls, 64, true), None);
+        assert_eq!(TensorWidth::choose(ModelLayout::ImplicitAls, 64, true), Some(TensorWidth::Narrow));
+        assert_eq!(TensorWidth::choose(ModelLayout::ImplicitAls, 132, true), Some(TensorWidth::Wide));
+        assert_eq!(TensorWidth::choose(ModelLayout::ImplicitAls, 260, true), None);
+        assert_eq!(TensorWidth::choose(ModelLayout::ExplicitAls, 64, true), None);
     }
 
     #[test]
     fn a_config_from_0_1_0_keeps_the_kernels_that_trained_it() {
-        let choose =
-            |config: &Config| TensorWidth::choose(Form::ImplicitAls, 64, config.als_params().allows_tensor_cores);
+        let choose = |config: &Config| {
+            TensorWidth::choose(ModelLayout::ImplicitAls, 64, config.als_params().allows_tensor_cores)
+        };
         let mut config = Config::defaults(ModelKind::Als, Feedback::Implicit);
         assert_eq!(choose(&config), Some(TensorWidth::Narrow));
         config.migrated_from = Some(1);

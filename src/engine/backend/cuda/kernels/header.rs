@@ -50,7 +50,7 @@ fn constants() -> impl IntoIterator<Item = (&'static str, &'static str, String)>
         u32 PHASES = Clock::PHASES;
         u32 SORT_DIGITS = sort::DIGITS;
 
-        u32 NO_PLACE = binning::NO_PLACE;
+        u32 SKIPPED_ROW = binning::SKIPPED_ROW;
         u64 MISSING_KEY = number::MISSING_KEY;
         u32 SHARED_BINS = binning::SHARED_BINS;
         u32 SPARSE_LOCATION = binning::SPARSE_LOCATION;

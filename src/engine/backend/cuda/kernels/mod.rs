@@ -40,7 +40,7 @@ use super::trees::report::WordCopy;
 use super::trees::speculation::{MAX_SPECULATED_NODES, SpeculationView};
 use super::trees::summary::DistinctCount;
 use crate::engine::recommenders::bpr::Visit;
-use crate::engine::trees::binning::{Feature, Group, LevelCount, Pick, SHARED_BINS};
+use crate::engine::trees::binning::{Feature, Group, LevelCount, SHARED_BINS, SampledRow};
 
 /// The threads in a block, unless a kernel says otherwise.
 pub const THREADS: u32 = 256;
@@ -61,7 +61,7 @@ kernels! {
         in summary {
             summarise_numeric_columns[THREADS](
                 upload: ConstPtr<u8>, columns: ConstPtr<UploadedColumn>, dataset_rows: ConstPtr<u32>, rows: u32,
-                picks: ConstPtr<Pick>, pick_count: u32, samples: Ptr<u64>, sample_rows: u32,
+                rows_to_sample: ConstPtr<SampledRow>, rows_to_sample_count: u32, samples: Ptr<u64>, sample_rows: u32,
                 distinct_counts: Ptr<DistinctCount>, sets: Ptr<u64>, set_slots: u32, max_distinct: u32,
             );
             count_levels[THREADS](

@@ -11,7 +11,7 @@ use super::sizes::round_layout;
 use super::state::State;
 use crate::engine::trees::fixed_point::GradientScale;
 use crate::engine::trees::node::Task;
-use crate::engine::trees::ranks::{self, slots_at_once};
+use crate::engine::trees::ranks::{self, slots_per_exchange};
 use crate::support::error::{Error, Result};
 
 pub fn merge_gradient_scales(state: &State) -> Result<()> {
@@ -47,9 +47,9 @@ impl HistogramExchange {
         let mut buffer_cell = self.0.borrow_mut();
         let pinned = match &mut *buffer_cell {
             Some(pinned) => pinned,
-            empty => empty.insert(Pinned::new(&state.gpu.stream, 8 * slot_len * slots_at_once(slot_len))?),
+            empty => empty.insert(Pinned::new(&state.gpu.stream, 8 * slot_len * slots_per_exchange(slot_len))?),
         };
-        for slots in built_slots.chunks(slots_at_once(slot_len)) {
+        for slots in built_slots.chunks(slots_per_exchange(slot_len)) {
             for (index, (buffer, first)) in slots.iter().enumerate() {
                 buffer.read_async(*first..first + slot_len, pinned, 8 * index * slot_len)?;
             }

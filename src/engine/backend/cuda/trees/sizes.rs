@@ -32,8 +32,8 @@ impl Sizes for CudaSizes {
         }
     }
 
-    fn summarised_at_once(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
-        staging::summarised_at_once(sample_rows, max_distinct, available_bytes)
+    fn columns_per_summary_pass(&self, sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
+        staging::columns_per_summary_pass(sample_rows, max_distinct, available_bytes)
     }
 
     fn first_pass(
@@ -96,7 +96,7 @@ pub fn partition_counts(problem_size: &ProblemSize, memory_plan: &MemoryPlan, pa
 pub fn pairs(problem_size: &ProblemSize) -> Option<(Size<u32>, usize)> {
     let [train, valid] = problem_size.rows.parts;
     let is_needed = problem_size.metrics.iter().any(|&metric| counts_pairs(problem_size, metric));
-    is_needed.then(|| (Purpose::Metrics.of(problem_size.rows.max_part_rows()), train.rarer.max(valid.rarer)))
+    is_needed.then(|| (Purpose::Metrics.of(problem_size.rows.max_split_rows()), train.rarer.max(valid.rarer)))
 }
 
 fn counts_pairs(problem_size: &ProblemSize, metric: Metric) -> bool {
@@ -178,10 +178,10 @@ impl MarginSorterSizes {
     pub fn new(problem_size: &ProblemSize) -> Option<Self> {
         let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
         let (query_rows, lambda_rows, curve_rows) =
-            if rows.is_ranked() { (rows.max_part_rows(), rows.trained(), 0) } else { (0, 0, rows.max_part_rows()) };
+            if rows.is_ranked() { (rows.max_split_rows(), rows.trained(), 0) } else { (0, 0, rows.max_split_rows()) };
         problem_size.metrics.iter().any(|&metric| metric.orders_rows() && !counts_pairs(problem_size, metric)).then(
             || Self {
-                keys: Purpose::Metrics.of(rows.max_part_rows()),
+                keys: Purpose::Metrics.of(rows.max_split_rows()),
                 margins: Purpose::Metrics.of(query_rows),
                 ranked: Purpose::Metrics.of(query_rows),
                 ideal_dcgs: Purpose::Scores.of(queries),

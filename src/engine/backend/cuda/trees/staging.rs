@@ -7,7 +7,7 @@ use super::sort::Sorter;
 use super::summary::DistinctCount;
 use super::transfer::{Transfers, UploadedColumn};
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, sizes};
-use crate::engine::trees::binning::{BatchDimensions, LayoutDimensions, LevelCount, Pick};
+use crate::engine::trees::binning::{BatchDimensions, LayoutDimensions, LevelCount, SampledRow};
 use crate::support::error::Result;
 
 /// Samples are sorted and read back this many keys at a time.
@@ -47,7 +47,7 @@ pub fn level_counts(levels: usize) -> Size<LevelCount> {
 
 /// The number of columns to summarise in one pass. Summaries get half of `available_bytes`, and batches or sorting get
 /// the rest.
-pub fn summarised_at_once(sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
+pub fn columns_per_summary_pass(sample_rows: usize, max_distinct: usize, available_bytes: u64) -> usize {
     (available_bytes / 2 / SummarySizes::new(1, sample_rows, max_distinct).footprint().bytes()).max(1) as usize
 }
 
@@ -90,7 +90,7 @@ pub struct Upload {
 
 impl Upload {
     pub fn for_summary(batch: BatchDimensions, available_bytes: u64) -> Self {
-        Self::new(batch, size_of::<Pick>(), batch.columns * size_of::<UploadedColumn>(), available_bytes)
+        Self::new(batch, size_of::<SampledRow>(), batch.columns * size_of::<UploadedColumn>(), available_bytes)
     }
 
     /// If there are bundles, the list of columns also has an entry for every sparse feature.

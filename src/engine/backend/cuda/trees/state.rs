@@ -157,7 +157,7 @@ impl State {
             node_sample: input.node_sample.key(),
             probe_mask: input.probe.0,
             probe_phase: input.probe.1,
-            first_global_row: input.first_place,
+            first_global_row: input.first_global_row,
         };
         let mut bytes = bytemuck::bytes_of(&seeds).to_vec();
         bytes.resize(self.round_data.len() - input.mask.len(), 0);

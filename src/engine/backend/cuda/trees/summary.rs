@@ -14,7 +14,9 @@ use super::staging::{self, SummarySizes, Upload};
 use super::transfer::{PackedArrays, Transfers};
 use crate::data::Batch;
 use crate::engine::memory::Purpose;
-use crate::engine::trees::binning::{BatchDimensions, Bins, LevelCount, NumberSummary, Pick, level_count, value_bytes};
+use crate::engine::trees::binning::{
+    BatchDimensions, Bins, LevelCount, NumberSummary, SampledRow, level_count, value_bytes,
+};
 use crate::engine::trees::device::{Summariser, SummaryShape};
 use crate::engine::trees::number::MISSING_KEY;
 use crate::support::error::Result;
@@ -57,9 +59,15 @@ impl CudaSummariser {
         })
     }
 
-    /// Adds the rows `piece` of a batch. `picks` are the sampled rows among them, numbered from the start of the
-    /// piece.
-    fn add_piece(&mut self, batch: &Batch, piece: Range<usize>, dataset_rows: &[u32], picks: &[Pick]) -> Result<()> {
+    /// Adds the rows `piece` of a batch. `rows_to_sample` are the sampled rows among them, numbered from the start of
+    /// the piece.
+    fn add_piece(
+        &mut self,
+        batch: &Batch,
+        piece: Range<usize>,
+        dataset_rows: &[u32],
+        rows_to_sample: &[SampledRow],
+    ) -> Result<()> {
         let mut packed = PackedArrays::default();
         let numeric_columns: Vec<_> =
             self.shape.numbers.iter().map(|&column| packed.add_column(&batch.columns[column], piece.clone())).collect();
@@ -71,15 +79,17 @@ impl CudaSummariser {
             total_levels += level_count(values);
         }
         let (numeric_address, category_address) = (packed.add(&numeric_columns), packed.add(&category_columns));
-        let (dataset_rows_address, picks_address) = (packed.add(&dataset_rows[piece.clone()]), packed.add(picks));
+        let (dataset_rows_address, picks_address) =
+            (packed.add(&dataset_rows[piece.clone()]), packed.add(rows_to_sample));
         let upload = self.transfers.send(&packed)?;
         let (numeric_address, category_address) = (numeric_address.within(upload), category_address.within(upload));
         let (dataset_rows_address, picks_address) = (dataset_rows_address.within(upload), picks_address.within(upload));
 
         let row_count = piece.len() as u32;
         let kernel = &self.kernels.summarise_numeric_columns;
-        let [pick_count, sample_rows, set_slots, max_distinct] =
-            [picks.len(), self.shape.sample_rows, self.set_slots, self.shape.max_distinct].map(|count| count as u32);
+        let [rows_to_sample_count, sample_rows, set_slots, max_distinct] =
+            [rows_to_sample.len(), self.shape.sample_rows, self.set_slots, self.shape.max_distinct]
+                .map(|count| count as u32);
         let (samples, distinct_counts, sets) = (self.samples.at(0), self.distinct_counts.at(0), self.sets.at(0));
         kernel.launch(
             (numeric_columns.len(), kernel.blocks_for(piece.len(), numeric_columns.len())),
@@ -89,7 +99,7 @@ impl CudaSummariser {
                 dataset_rows_address,
                 row_count,
                 picks_address,
-                pick_count,
+                rows_to_sample_count,
                 samples,
                 sample_rows,
                 distinct_counts,
@@ -108,7 +118,12 @@ impl CudaSummariser {
 }
 
 impl Summariser for CudaSummariser {
-    fn add(&mut self, batch: &Batch, dataset_rows: &[u32], picks: &[Pick]) -> Result<Vec<Vec<LevelCount>>> {
+    fn add(
+        &mut self,
+        batch: &Batch,
+        dataset_rows: &[u32],
+        rows_to_sample: &[SampledRow],
+    ) -> Result<Vec<Vec<LevelCount>>> {
         let numbers = self.shape.numbers.iter().map(|&column| &batch.columns[column]);
         let columns = numbers.chain(batch.columns.iter().filter(|values| level_count(values) > 0));
         let dimensions =
@@ -124,9 +139,13 @@ impl Summariser for CudaSummariser {
         self.level_counts.fill(0..total_levels, 0)?;
         let upload = Upload::for_summary(dimensions, self.transfers.available_bytes());
         for piece in upload.allocate_pieces(&self.gpu, &mut self.transfers)? {
-            let piece_picks = picks.iter().filter(|pick| piece.contains(&(pick.row as usize)));
-            let picks = Vec::from_iter(piece_picks.map(|pick| Pick { row: pick.row - piece.start as u32, ..*pick }));
-            self.add_piece(batch, piece, dataset_rows, &picks)?;
+            let piece_rows_to_sample =
+                rows_to_sample.iter().filter(|sampled_row| piece.contains(&(sampled_row.row as usize)));
+            let rows_to_sample = Vec::from_iter(
+                piece_rows_to_sample
+                    .map(|sampled_row| SampledRow { row: sampled_row.row - piece.start as u32, ..*sampled_row }),
+            );
+            self.add_piece(batch, piece, dataset_rows, &rows_to_sample)?;
         }
         if total_levels == 0 {
             return Ok(vec![Vec::new(); batch.columns.len()]);

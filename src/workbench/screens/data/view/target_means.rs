@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 
 use super::preview::brief;
 use crate::data::{Cell, ColumnType, Field, TargetMean};
-use crate::engine::trees::explain::words::{Scale, percent};
+use crate::engine::trees::explain::text::{ColumnFormat, percent};
 use crate::support::units;
 use crate::workbench::screens::data::table::TableView;
 use crate::workbench::widgets::bars;
@@ -39,8 +39,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, [target, column]
         theme::footnote(buffer, inside, &notes.join(" · "));
     }
 
-    let scale = Scale::of(groups.iter().map(|group| group.mean));
-    let figure = |mean: f64| if means.class.is_some() { percent(mean) } else { scale.plain(mean) };
+    let column_format = ColumnFormat::of(groups.iter().map(|group| group.mean));
+    let figure = |mean: f64| if means.class.is_some() { percent(mean) } else { column_format.format(mean) };
     let label = |value: &Cell| if *value == Cell::Missing { "(missing)".to_owned() } else { brief(value) };
     let width = usize::from(inside.width);
     let label_width = (text::widest(groups.iter().map(|group| label(&group.value))) + 1).min(width / 2);

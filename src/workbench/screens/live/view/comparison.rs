@@ -3,7 +3,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-use crate::engine::progress::Comparison;
+use crate::engine::progress::NeighborStats;
 use crate::support::units;
 use crate::workbench::widgets::plot::{Axis, Plot};
 use crate::workbench::widgets::text::{self, RowWriter};
@@ -11,7 +11,7 @@ use crate::workbench::widgets::theme::{self, muted};
 
 const WAITING: &str = "This shows from the first block of items.";
 
-pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&Comparison>) {
+pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&NeighborStats>) {
     let inside = theme::panel(buffer, area, "Similarity", "the mean, nearest first");
     let means = comparison.map_or(&[][..], |comparison| &comparison.by_rank);
     let Some(largest) = means.iter().copied().reduce(f32::max) else {
@@ -24,9 +24,9 @@ pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&Co
     plot.line(buffer, (1..).zip(means).map(|(rank, &mean)| (f64::from(rank), mean.into())), theme::ORANGE, false);
 }
 
-pub fn draw_counts(buffer: &mut Buffer, area: Rect, comparison: Option<&Comparison>) {
+pub fn draw_counts(buffer: &mut Buffer, area: Rect, comparison: Option<&NeighborStats>) {
     let inside = theme::panel(buffer, area, "XᵀX", "a block at a time");
-    let Some(&Comparison { items, blocks, found, kept, .. }) = comparison else {
+    let Some(&NeighborStats { items, blocks, found, kept, .. }) = comparison else {
         return text::notice(buffer, inside, vec![muted(WAITING).into()]);
     };
     let counts = [

@@ -4,17 +4,17 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use crate::runs::Rank;
+use crate::runs::RankRecord;
 use crate::support::units;
 use crate::workbench::widgets::text::RowWriter;
 use crate::workbench::widgets::theme::{self, muted};
 
 /// The panel's height, including borders. When space is short, it replaces the pool's panel.
-pub fn height(ranks: &[Rank], room: u16) -> u16 {
+pub fn height(ranks: &[RankRecord], room: u16) -> u16 {
     if ranks.is_empty() || room < 26 { 0 } else { (ranks.len().min(usize::from(room / 5)) + 2) as u16 }
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, ranks: &[Rank]) {
+pub fn draw(buffer: &mut Buffer, area: Rect, ranks: &[RankRecord]) {
     let Some(first) = ranks.first().filter(|_| area.height > 2) else { return };
     let room = usize::from(area.height - 2);
     let mut shown = Vec::from_iter(ranks.iter().enumerate());
@@ -28,7 +28,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, ranks: &[Rank]) {
     let inside = theme::panel(buffer, area, "Ranks", &detail);
     theme::footnote(buffer, inside, &format!("{sent} exchanged in {sending}"));
     let digits = (ranks.len() - 1).to_string().len();
-    let line = |(number, Rank { rank_device, load }): (usize, &Rank)| {
+    let line = |(number, RankRecord { rank_device, load }): (usize, &RankRecord)| {
         let (rows, peak) = (units::counted(load.rows, "row"), units::bytes(load.peak_bytes));
         let figures = format!(
             "{:<7} {peak:>9}  waited {:>7} {rows:>16}  ",

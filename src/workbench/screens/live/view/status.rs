@@ -137,7 +137,7 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
             (Some(f64::from(round) / f64::from(max_rounds)), status_text)
         }
         Some((pass, rows, of)) => {
-            let (pass, unit) = pass.words();
+            let (pass, unit) = pass.verb_and_noun();
             (Some(rows as f64 / of as f64), format!("{pass} {} of {} {unit}", units::count(rows), units::count(of)))
         }
         None if run.record.device.is_none() => (None, "· opening the device…".to_owned()),

@@ -14,7 +14,8 @@ pub use self::queries::{DependenceQuery, EvaluationQuery, RowQuery};
 use crate::data::{Cell, StepProgress};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::{
-    DependencePoint, Diagnostics, Effects, Errors, Gain, Permutation, SampleSummary, Task, Threshold,
+    DependencePoint, Diagnostics, Effects, ErrorAnalysis, FeatureGain, PermutationImportance, SampleSummary, Task,
+    Threshold,
 };
 use crate::runs::{Evaluation, HeldOutCoverage, Record};
 use crate::service::explain_row::RowExplanation;
@@ -66,14 +67,14 @@ pub enum AnalysisRequest {
 
 #[derive(Debug)]
 pub enum AnalysisResult {
-    Model(Arc<Model>, Vec<Gain>),
+    Model(Arc<Model>, Vec<FeatureGain>),
     Progress(StepProgress),
     SampleAnalysis(Box<SampleAnalysis>),
     Effects(Effects),
     Dependence(DependenceQuery, Result<Vec<DependencePoint>>),
     Evaluation(EvaluationQuery, Result<Box<Evaluation>>),
     Row(RowQuery, Result<Box<RowExplanation>>),
-    Permutation(Permutation),
+    Permutation(PermutationImportance),
     Coverage(Option<HeldOutCoverage>),
     ThresholdSaved(Option<Threshold>),
 }
@@ -94,14 +95,14 @@ pub struct TreeAnalysis {
     pub view: View,
     pub model: Option<Arc<Model>>,
     /// Sorted by `sort_measure`.
-    pub features: Vec<Gain>,
+    pub features: Vec<FeatureGain>,
     pub sort_measure: ImportanceMeasure,
     /// The class whose effects are shown, in a multiclass model.
     pub output: usize,
     pub sample_analysis: Option<Box<SampleAnalysis>>,
     /// Each feature's mean SHAP value, by the feature's value.
     pub effects: Option<Effects>,
-    pub permutation: Option<Permutation>,
+    pub permutation: Option<PermutationImportance>,
     /// How often the prediction intervals cover the held-out values.
     pub coverage: Option<HeldOutCoverage>,
     /// The progress of the analysis that is being computed.
@@ -256,7 +257,7 @@ impl TreeAnalysis {
     }
 
     /// A feature's importance by one measure, once that is known.
-    pub fn importance(&self, gain: &Gain, measure: ImportanceMeasure) -> Option<f64> {
+    pub fn importance(&self, gain: &FeatureGain, measure: ImportanceMeasure) -> Option<f64> {
         match measure {
             ImportanceMeasure::Gain => Some(gain.gain),
             ImportanceMeasure::Permutation => self.permutation.as_ref()?.losses.get(&gain.column).copied(),
@@ -266,7 +267,7 @@ impl TreeAnalysis {
 
     fn sort(&mut self) {
         let mut features = std::mem::take(&mut self.features);
-        let key = |gain: &Gain| self.importance(gain, self.sort_measure).unwrap_or(f64::NEG_INFINITY);
+        let key = |gain: &FeatureGain| self.importance(gain, self.sort_measure).unwrap_or(f64::NEG_INFINITY);
         features.sort_by(|one, other| key(other).total_cmp(&key(one)));
         self.features = features;
     }
@@ -276,7 +277,9 @@ impl TreeAnalysis {
         let diagnostics = self.sample_analysis.as_ref().map(|sample_analysis| &sample_analysis.diagnostics);
         match (self.view, diagnostics, &self.model) {
             (View::Features, ..) => self.features.len(),
-            (View::Errors, Some(Diagnostics { errors: Errors::Classes(confusion), .. }), _) => confusion.0.len(),
+            (View::Errors, Some(Diagnostics { errors: ErrorAnalysis::Multiclass(confusion), .. }), _) => {
+                confusion.0.len()
+            }
             (View::Segments, ..) => self.evaluation.answer().map_or(0, |evaluation| match evaluation.by {
                 Some(_) => evaluation.segments.len(),
                 None => evaluation.worst_segments.len(),

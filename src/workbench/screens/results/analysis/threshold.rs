@@ -1,15 +1,15 @@
 //! Previews classification thresholds, and saves the chosen threshold with the run.
 
 use super::TreeAnalysis;
-use crate::engine::trees::explain::{Errors, Goal, Ranking, Threshold, parse_share};
+use crate::engine::trees::explain::{ErrorAnalysis, Threshold, ThresholdCurve, ThresholdGoal, parse_fraction};
 use crate::support::error::{Error, Result};
 use crate::workbench::shell::app::{Choice, Effect, State};
 
 impl TreeAnalysis {
     /// The confusion counts at every threshold, if the model has two classes and has been evaluated.
-    pub fn threshold_curve(&self) -> Option<&Ranking> {
+    pub fn threshold_curve(&self) -> Option<&ThresholdCurve> {
         match &self.sample_analysis.as_ref()?.diagnostics.errors {
-            Errors::Binary(curve) => Some(curve),
+            ErrorAnalysis::Binary(curve) => Some(curve),
             _ => None,
         }
     }
@@ -23,7 +23,7 @@ impl TreeAnalysis {
             self.threshold_curve().map(|curve| Threshold::at(curve.step(self.threshold().value, is_up)));
     }
 
-    fn preview_goal(&mut self, goal: Goal) -> Result<Option<Effect>> {
+    fn preview_goal(&mut self, goal: ThresholdGoal) -> Result<Option<Effect>> {
         let loaded = self.sample_analysis.as_ref().zip(self.threshold_curve());
         let (sample_analysis, curve) =
             loaded.ok_or_else(|| Error::input("The run's validation rows are not loaded"))?;
@@ -40,7 +40,7 @@ impl TreeAnalysis {
 impl State {
     pub(super) fn open_threshold_menu(&mut self) {
         let choice_with_prompt =
-            |label: &'static str, detail: &str, title: &'static str, goal: Option<fn(f64) -> Goal>| {
+            |label: &'static str, detail: &str, title: &'static str, goal: Option<fn(f64) -> ThresholdGoal>| {
                 Choice::setting(label, detail, move |state| state.ask_for_threshold(title, goal))
             };
         let choices = vec![
@@ -48,26 +48,31 @@ impl State {
                 "Precision",
                 "the highest recall at this precision",
                 "Precision of at least",
-                Some(Goal::Precision),
+                Some(ThresholdGoal::Precision),
             ),
-            choice_with_prompt("Recall", "the fewest alerts at this recall", "Recall of at least", Some(Goal::Recall)),
+            choice_with_prompt(
+                "Recall",
+                "the fewest alerts at this recall",
+                "Recall of at least",
+                Some(ThresholdGoal::Recall),
+            ),
             choice_with_prompt(
                 "Alert rate",
                 "predict positive for at most this %",
                 "Alerts on at most",
-                Some(Goal::Alerts),
+                Some(ThresholdGoal::Alerts),
             ),
             Choice::setting("Cost", "minimise the cost of the errors", Self::ask_for_costs),
-            Choice::new("F1", "find the highest F1", |state| state.analysis.preview_goal(Goal::F1)),
+            Choice::new("F1", "find the highest F1", |state| state.analysis.preview_goal(ThresholdGoal::F1)),
             choice_with_prompt("Probability", "give the threshold itself", "Positive from a probability of", None),
             Choice::new("None", "predict the more likely class", |state| state.analysis.save_threshold(None)),
         ];
         self.offer("Choose the threshold by", choices);
     }
 
-    fn ask_for_threshold(&mut self, title: &str, goal: Option<fn(f64) -> Goal>) {
+    fn ask_for_threshold(&mut self, title: &str, goal: Option<fn(f64) -> ThresholdGoal>) {
         self.ask(title, "Such as 0.9 or 90%. You see what it does before you save it.", "", move |state, typed| {
-            let fraction = parse_share(typed)?;
+            let fraction = parse_fraction(typed)?;
             match goal {
                 Some(goal) => state.analysis.preview_goal(goal(fraction)),
                 None => {
@@ -81,7 +86,7 @@ impl State {
     fn ask_for_costs(&mut self) {
         let hint = "Such as 1,20. You see what it does before you save it.";
         self.ask("The costs of a false positive and of a false negative", hint, "", |state, typed| {
-            state.analysis.preview_goal(Goal::parse_costs(typed)?)
+            state.analysis.preview_goal(ThresholdGoal::parse_costs(typed)?)
         });
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{LARGE, SMALL, after, check, render};
 use crate::config::ModelKind;
-use crate::engine::progress::{Comparison, Pass, ProductTime, Products, Progress, Spectrum};
+use crate::engine::progress::{NeighborStats, Pass, ProductTime, Products, Progress, Spectrum};
 use crate::runs::{Entry, Record};
 use crate::workbench::screens::results::lookups::LookupQuery;
 use crate::workbench::shell::app::fixtures::*;
@@ -54,7 +54,7 @@ fn svd_shows_its_spectrum_and_each_products_time_and_bytes() {
 #[test]
 fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
     let by_rank = (1..=100_u8).map(|rank| 0.6 / f32::from(rank).sqrt()).collect();
-    let comparison = Some(Comparison { items: 12_000, blocks: 3, found: 41_000_000, kept: 1_150_000, by_rank });
+    let comparison = Some(NeighborStats { items: 12_000, blocks: 3, found: 41_000_000, kept: 1_150_000, by_rank });
     let times =
         vec![time("XᵀX", "sparse × sparse", 3, 0.03, 140 << 20), time("top", "of each row", 3, 0.006, 99 << 20)];
     let reports = [

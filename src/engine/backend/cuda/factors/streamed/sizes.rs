@@ -7,7 +7,7 @@ use crate::engine::backend::cuda::factors::sizes::{GramSizes, LongRowSizes, Loss
 use crate::engine::backend::cuda::factors::solver::LongRow;
 use crate::engine::memory::{Footprint, MemorySaving, Purpose, Size, Streaming, sizes, streaming};
 use crate::engine::progress::Side;
-use crate::engine::recommenders::Form;
+use crate::engine::recommenders::ModelLayout;
 
 /// The bytes per pair in a page: an index and a value, stored once by user and once by item.
 const PAIR_BYTES: usize = 16;
@@ -51,9 +51,10 @@ pub struct MemorySplit {
 }
 
 impl Paging {
-    pub fn new([users, items]: [usize; 2], pairs: usize, form: Form, width: usize) -> Self {
+    pub fn new([users, items]: [usize; 2], pairs: usize, layout: ModelLayout, width: usize) -> Self {
         let large = if users >= items { Side::Users } else { Side::Items };
-        let (large_rows, small_rows, is_implicit) = (users.max(items), users.min(items), form == Form::ImplicitAls);
+        let (large_rows, small_rows, is_implicit) =
+            (users.max(items), users.min(items), layout == ModelLayout::ImplicitAls);
         let unpaged = Self { large, large_rows, small_rows, width, pairs, is_implicit, page_bytes: 0 };
         Self { page_bytes: streaming::page_bytes(unpaged.base_bytes(large_rows, pairs) as u64) as usize, ..unpaged }
     }

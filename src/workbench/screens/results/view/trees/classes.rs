@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use crate::engine::trees::explain::Confusion;
-use crate::engine::trees::explain::words::{amount, percent, rate};
+use crate::engine::trees::explain::text::{amount, percent, rate};
 use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 use crate::workbench::widgets::zones::Zones;

@@ -6,8 +6,8 @@ use ratatui::text::{Line, Span};
 
 use super::{DivergingBars, draw_list_row, draw_placeholder, result_or_placeholder};
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::words::{Scale, brief};
-use crate::engine::trees::explain::{Gain, Group};
+use crate::engine::trees::explain::text::{ColumnFormat, brief};
+use crate::engine::trees::explain::{EffectGroup, FeatureGain};
 use crate::support::units;
 use crate::workbench::screens::results::analysis::{ImportanceMeasure, TreeAnalysis};
 use crate::workbench::widgets::bars;
@@ -23,7 +23,7 @@ fn percent_text(gain: f64) -> String {
     format!("{:.1} %", 100.0 * gain)
 }
 
-pub fn draw_top(buffer: &mut Buffer, area: Rect, features: &[Gain]) {
+pub fn draw_top(buffer: &mut Buffer, area: Rect, features: &[FeatureGain]) {
     let mut features: Vec<_> = features.iter().collect();
     features.sort_by(|one, other| other.gain.total_cmp(&one.gain));
     features.truncate(area.height.into());
@@ -71,11 +71,11 @@ fn draw_dependence(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, mod
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(format!("mean {}", model.prediction_name(analysis.output))));
 
-    let scale = Scale::of(points.iter().map(|point| point.prediction));
+    let column_format = ColumnFormat::of(points.iter().map(|point| point.prediction));
     let centre = points.iter().map(|point| point.prediction).sum::<f64>() / points.len() as f64;
     let width = usize::from(inside.width);
     let label_width = (widest(points.iter().map(|point| brief(&point.value))) + 1).min(width / 2);
-    let number_width = widest(points.iter().map(|point| scale.plain(point.prediction))) + 1;
+    let number_width = widest(points.iter().map(|point| column_format.format(point.prediction))) + 1;
     let room = width.saturating_sub(label_width + number_width);
     let bars = DivergingBars::new(points.iter().map(|point| point.prediction - centre), room);
     // If the points do not all fit, show a subset that is spread over the whole range.
@@ -83,7 +83,7 @@ fn draw_dependence(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, mod
     for point in (0..shown_count).map(|line| &points[line * (points.len() - 1) / (shown_count - 1).max(1)]) {
         let mut line = Line::from(cell(&brief(&point.value), label_width));
         line.extend(bars.bar(point.prediction - centre));
-        line.push_span(text::right(&scale.plain(point.prediction), number_width));
+        line.push_span(text::right(&column_format.format(point.prediction), number_width));
         rows.line(line);
     }
 }
@@ -113,8 +113,9 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
     let (name_width, bar_width) = if room - name_width >= 7 { (name_width, room - name_width - 1) } else { (room, 0) };
     let largest = analysis.features.first().and_then(|first| analysis.importance(first, analysis.sort_measure));
 
-    let scale = |measure| Scale::of(analysis.features.iter().filter_map(|gain| analysis.importance(gain, measure)));
-    let scales = [ImportanceMeasure::Permutation, ImportanceMeasure::Contribution].map(scale);
+    let column_format =
+        |measure| ColumnFormat::of(analysis.features.iter().filter_map(|gain| analysis.importance(gain, measure)));
+    let column_formats = [ImportanceMeasure::Permutation, ImportanceMeasure::Contribution].map(column_format);
 
     let mut rows = RowWriter::new(buffer, inside);
     let mut heading = Line::from(muted(text::left("feature", room)));
@@ -148,7 +149,7 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
         line.extend(columns.iter().map(|&(measure, _, width)| {
             let value_text = match analysis.importance(gain, measure) {
                 Some(gain) if measure == ImportanceMeasure::Gain => percent_text(gain),
-                Some(value) => scales[usize::from(measure == ImportanceMeasure::Contribution)].plain(value),
+                Some(value) => column_formats[usize::from(measure == ImportanceMeasure::Contribution)].format(value),
                 None if measure == ImportanceMeasure::Permutation && analysis.permutation.is_some() => "–".to_owned(),
                 None => "…".to_owned(),
             };
@@ -163,11 +164,11 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
     }
 }
 
-fn draw_groups(rows: &mut RowWriter, groups: &[Group]) {
+fn draw_groups(rows: &mut RowWriter, groups: &[EffectGroup]) {
     let width = usize::from(rows.remaining.width);
     let count_width = if width >= 50 { 7 } else { 0 };
-    let scale = Scale::of(groups.iter().map(|group| group.contribution));
-    let number_width = widest(groups.iter().map(|group| scale.signed(group.contribution))) + 1;
+    let column_format = ColumnFormat::of(groups.iter().map(|group| group.contribution));
+    let number_width = widest(groups.iter().map(|group| column_format.format_signed(group.contribution))) + 1;
     let label_width = (widest(groups.iter().map(|group| &group.label)) + 1).min(width / 2);
     let room = width.saturating_sub(label_width + count_width + number_width);
     let bars = DivergingBars::new(groups.iter().map(|group| group.contribution), room);
@@ -178,7 +179,7 @@ fn draw_groups(rows: &mut RowWriter, groups: &[Group]) {
         let count = text::right(&format!("{} ", units::count(group.rows as u64)), count_width);
         let mut line = Line::from(vec![Span::raw(cell(&group.label, label_width)), muted(count)]);
         line.extend(bars.bar(group.contribution));
-        line.push_span(text::right(&scale.signed(group.contribution), number_width));
+        line.push_span(text::right(&column_format.format_signed(group.contribution), number_width));
         rows.line(line);
     }
 }

@@ -4,8 +4,8 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use crate::engine::trees::explain::words::{Scale, percent};
-use crate::engine::trees::explain::{Band, Position, Residuals, Task};
+use crate::engine::trees::explain::text::{ColumnFormat, percent};
+use crate::engine::trees::explain::{CalibrationBin, RankPosition, Residuals, Task};
 use crate::engine::trees::intervals::Coverage;
 use crate::runs::HeldOutCoverage;
 use crate::support::units;
@@ -20,7 +20,7 @@ fn right_aligned<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> String {
     cells.into_iter().map(|cell| text::right(cell.as_ref(), NUMBER_WIDTH)).collect()
 }
 
-pub fn draw_calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: Task, caption: &str) {
+pub fn draw_calibration(buffer: &mut Buffer, area: Rect, bands: &[CalibrationBin], task: Task, caption: &str) {
     let axis_names = if task == Task::Multiclass { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
     let shows_fraction_below = task == Task::Regression && area.width >= 100;
     let width = (NUMBER_WIDTH * (3 + usize::from(shows_fraction_below)) + 2) as u16;
@@ -44,12 +44,16 @@ pub fn draw_calibration(buffer: &mut Buffer, area: Rect, bands: &[Band], task: T
         "rows",
         axis_names.into_iter().chain(shows_fraction_below.then_some("≤ pred.")).map(String::from).collect(),
     )));
-    let scale = Scale::of(points().flat_map(<[f64; 2]>::from));
+    let column_format = ColumnFormat::of(points().flat_map(<[f64; 2]>::from));
     for band in bands {
         let fraction_below = band.under.filter(|_| shows_fraction_below).map(percent);
         rows.line(row(
             &units::count(band.rows as u64),
-            [band.predicted, band.actual].map(|value| scale.plain(value)).into_iter().chain(fraction_below).collect(),
+            [band.predicted, band.actual]
+                .map(|value| column_format.format(value))
+                .into_iter()
+                .chain(fraction_below)
+                .collect(),
         ));
     }
     rows.take(1);
@@ -72,7 +76,7 @@ pub fn draw_residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, ca
     rows.line(muted(cells(["mean", "1 %", "10 %", "median", "90 %", "99 %"].map(String::from))));
     rows.line(strong(cells(
         [residuals.mean, low, percentile_10, median, percentile_90, high]
-            .map(|value| Scale::of([low, high]).signed(value)),
+            .map(|value| ColumnFormat::of([low, high]).format_signed(value)),
     )));
 
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]));
@@ -110,13 +114,13 @@ pub fn draw_intervals(buffer: &mut Buffer, area: Rect, HeldOutCoverage { overall
     rest
 }
 
-pub fn draw_positions(buffer: &mut Buffer, area: Rect, positions: &[Position], caption: &str) {
+pub fn draw_positions(buffer: &mut Buffer, area: Rect, positions: &[RankPosition], caption: &str) {
     let inside = theme::panel(buffer, area, "Mean relevance at each position", caption);
     let room = usize::from(inside.width).saturating_sub(4 * NUMBER_WIDTH + 2).min(60);
     let largest = positions.iter().map(|position| position.relevance.max(position.ideal)).fold(0.0, f64::max);
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(right_aligned(["position", "queries", "relevance", "ideal"])));
-    let scale = Scale::of([largest]);
+    let column_format = ColumnFormat::of([largest]);
     for position in positions {
         let (actual, ideal) =
             (bars::bar(position.relevance / largest, room), bars::bar(position.ideal / largest, room));
@@ -124,8 +128,8 @@ pub fn draw_positions(buffer: &mut Buffer, area: Rect, positions: &[Position], c
         let cells = [
             position.position.to_string(),
             units::count(position.queries as u64),
-            scale.plain(position.relevance),
-            scale.plain(position.ideal),
+            column_format.format(position.relevance),
+            column_format.format(position.ideal),
         ];
         rows.line(vec![Span::raw(right_aligned(cells) + "  "), coloured(actual, theme::BLUE), muted(shortfall)]);
     }

@@ -17,7 +17,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::text::{Line, Span};
 
 use super::scores;
-use crate::engine::trees::explain::{Errors, Task};
+use crate::engine::trees::explain::{ErrorAnalysis, Task};
 use crate::runs::Record;
 use crate::support::error::Result;
 use crate::workbench::screens::results::analysis::{TreeAnalysis, View};
@@ -59,8 +59,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zon
         (View::Rows, _) => {
             worst::draw(buffer, body, &diagnostics.worst, analysis.cursor_position(), model, &caption, zones)
         }
-        (_, Errors::Binary(curve)) => threshold::draw(buffer, body, analysis, curve, &model.target().classes, &caption),
-        (_, Errors::Classes(confusion)) => {
+        (_, ErrorAnalysis::Binary(curve)) => {
+            threshold::draw(buffer, body, analysis, curve, &model.target().classes, &caption)
+        }
+        (_, ErrorAnalysis::Multiclass(confusion)) => {
             classes::draw(
                 buffer,
                 body,
@@ -71,11 +73,11 @@ pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zon
                 zones,
             );
         }
-        (_, Errors::Number(residuals)) => {
+        (_, ErrorAnalysis::Regression(residuals)) => {
             let rest = analysis.coverage.as_ref().map_or(body, |coverage| fit::draw_intervals(buffer, body, coverage));
             fit::draw_residuals(buffer, rest, residuals, &caption);
         }
-        (_, Errors::Order(positions)) => fit::draw_positions(buffer, body, positions, &caption),
+        (_, ErrorAnalysis::Ranking(positions)) => fit::draw_positions(buffer, body, positions, &caption),
     }
 }
 

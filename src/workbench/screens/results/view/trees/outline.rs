@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 
 use super::{DivergingBars, draw_list_row};
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::words::Scale;
+use crate::engine::trees::explain::text::ColumnFormat;
 use crate::support::units;
 use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::widgets::text::{self, RowWriter};
@@ -32,7 +32,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
     let (covers, means, branches) = (tree.covers(), tree.means(), analysis.outline.rows(model));
     let bar_width = usize::from(inside.width) / 7;
     let room = usize::from(inside.width).saturating_sub(WEIGHT_WIDTH + VALUE_WIDTH + bar_width + 1);
-    let scale = Scale::of(means.iter().copied());
+    let column_format = ColumnFormat::of(means.iter().copied());
     let bars = DivergingBars::new(branches.iter().map(|branch| means[branch.node]), bar_width);
 
     let mut rows = RowWriter::new(buffer, inside);
@@ -71,7 +71,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
         let mut line = text::fit_line(Line::from(vec![muted(tree_lines), Span::raw(condition), missing]), room as u16);
         let weight_text = format!("{:.1} %", 100.0 * covers[branch.node] / covers[0]);
         line.push_span(text::right(&weight_text, (room + WEIGHT_WIDTH).saturating_sub(line.width())));
-        line.push_span(text::right(&scale.signed(means[branch.node]), VALUE_WIDTH) + " ");
+        line.push_span(text::right(&column_format.format_signed(means[branch.node]), VALUE_WIDTH) + " ");
         line.extend(bars.bar(means[branch.node]));
         draw_list_row(&mut rows, line, index == analysis.cursor_position(), room + WEIGHT_WIDTH + VALUE_WIDTH);
     }

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 
 use super::{result_or_placeholder, worst};
 use crate::data::Cell;
-use crate::engine::trees::explain::words::{Scale, brief};
+use crate::engine::trees::explain::text::{ColumnFormat, brief};
 use crate::support::units;
 use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::widgets::text::{self, RowWriter};
@@ -25,8 +25,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mu
 
     let mut rows = RowWriter::new(buffer, inside);
     rows.lines(text::flow(items, " · ", inside.width));
-    let scale = Scale::of([row.base, row.margin]);
-    let (base, margin) = (scale.plain(row.base), scale.plain(row.margin));
+    let column_format = ColumnFormat::of([row.base, row.margin]);
+    let (base, margin) = (column_format.format(row.base), column_format.format(row.margin));
     rows.line(muted(format!("The features move the {} from {base} to {margin}:", row.on)));
     rows.at_bottom(text::warnings(&row.warnings, inside.width).into_iter().take(3).collect());
 

@@ -12,7 +12,7 @@ use crate::engine::backend::Session;
 use crate::engine::metrics;
 use crate::engine::progress::SilentObserver;
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::{Goal, Study, by_gain};
+use crate::engine::trees::explain::{ModelStudy, ThresholdGoal, importance_by_gain};
 use crate::support::error::{Error, Result};
 use crate::support::random::mix;
 use crate::support::text::is_unprintable;
@@ -31,7 +31,7 @@ const TASKS: [&[&str]; 4] = [
 struct Harness {
     state: State,
     model: Arc<Model>,
-    study: Result<Study>,
+    study: Result<ModelStudy>,
 }
 
 impl Harness {
@@ -59,7 +59,7 @@ impl Harness {
             session.boost(&binned, &dataset, &config.tree_params(), Default::default(), &mut SilentObserver).unwrap().0,
         );
         let metric = metrics::resolve(&[], model.target().objective).unwrap()[0];
-        let study = Study::new(model.clone(), &dataset, metric, &mut |_| Ok(()));
+        let study = ModelStudy::new(model.clone(), &dataset, metric, &mut |_| Ok(()));
         let mut harness = Self { state: with_runs(vec![finished("0001")]), model, study };
         harness.press("5");
         harness
@@ -68,7 +68,7 @@ impl Harness {
     fn results(&self, effect: &Effect) -> Vec<Result<AnalysisResult>> {
         match (effect, &self.study) {
             (Effect::Explain(_, AnalysisRequest::Model), _) => {
-                vec![Ok(AnalysisResult::Model(self.model.clone(), by_gain(&self.model)))]
+                vec![Ok(AnalysisResult::Model(self.model.clone(), importance_by_gain(&self.model)))]
             }
             (Effect::Explain(..), Err(error)) => vec![Err(error.clone())],
             (Effect::Explain(_, AnalysisRequest::Effects(output)), Ok(study)) => {
@@ -144,7 +144,7 @@ fn a_threshold_is_tried_before_it_is_saved() {
     harness.assert_shows("not saved");
     let requests = harness.press("\n");
     assert!(
-        matches!(&requests[..], [Effect::SetThreshold(_, Some(saved_threshold))] if saved_threshold.goal == Some(Goal::Recall(0.7)))
+        matches!(&requests[..], [Effect::SetThreshold(_, Some(saved_threshold))] if saved_threshold.goal == Some(ThresholdGoal::Recall(0.7)))
     );
     harness.press("j");
     assert!(harness.state.analysis.threshold().value < harness.state.analysis.saved_threshold.unwrap().value);

@@ -4,8 +4,8 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
-use crate::engine::trees::explain::words::{amount, number, rate};
-use crate::engine::trees::explain::{Outcome, Ranking};
+use crate::engine::trees::explain::text::{amount, number, rate};
+use crate::engine::trees::explain::{ConfusionCounts, ThresholdCurve};
 use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::widgets::plot::{Axis, Plot};
 use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
@@ -17,12 +17,12 @@ pub fn draw(
     buffer: &mut Buffer,
     area: Rect,
     analysis: &TreeAnalysis,
-    threshold_curve: &Ranking,
+    threshold_curve: &ThresholdCurve,
     classes: &[String],
     caption: &str,
 ) {
     let threshold = analysis.threshold();
-    let confusion = threshold_curve.outcome(threshold.value);
+    let confusion = threshold_curve.confusion_at(threshold.value);
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(6), Constraint::Fill(1)]));
     let goal = threshold.goal.map(|goal| format!(", for {}", goal.describe())).unwrap_or_default();
     let detail = format!("{} if p ≥ {}{goal}", text::cut(&classes[1], 16), number(threshold.value));
@@ -36,7 +36,7 @@ pub fn draw(
     theme::footnote_of(buffer, inside, vec![muted(format!("{caption} · ")), status]);
 
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
-    let (curve, all_positive) = (threshold_curve.curve(), threshold_curve.outcome(0.0));
+    let (curve, all_positive) = (threshold_curve.curve(), threshold_curve.confusion_at(0.0));
     let roc = curve.iter().filter_map(|point| point.false_positive_rate.zip(point.recall));
     let inside = theme::panel(buffer, left, "ROC", "recall ↑");
     let operating_point = confusion.false_positive_rate.zip(confusion.recall);
@@ -54,7 +54,7 @@ pub fn draw(
     );
 }
 
-fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &Outcome, classes: &[String]) {
+fn draw_confusion_matrix(rows: &mut RowWriter, confusion: &ConfusionCounts, classes: &[String]) {
     let name_width = (widest(classes) + 8).clamp(12, 22).min(usize::from(rows.remaining.width) / 4);
     let count_width = (widest(classes) + 2).clamp(COUNT_WIDTH, 18).min(usize::from(rows.remaining.width) / 6);
     let heading = |class: &String| text::right(&text::cut(class, count_width.saturating_sub(1)), count_width);

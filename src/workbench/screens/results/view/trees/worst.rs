@@ -8,7 +8,7 @@ use ratatui::text::Line;
 
 use super::{DivergingBars, draw_list_row};
 use crate::engine::trees::Model;
-use crate::engine::trees::explain::words::{Scale, brief};
+use crate::engine::trees::explain::text::{ColumnFormat, brief};
 use crate::engine::trees::explain::{Reason, WorstRow};
 use crate::workbench::widgets::text::{self, RowWriter, cell, cell_among, widest};
 use crate::workbench::widgets::theme::{self, muted};
@@ -27,7 +27,7 @@ pub fn draw(
         let inside = theme::panel(buffer, area, "Worst rows", caption);
         return text::notice(buffer, inside, vec!["No row is ranked wrongly.".into()]);
     };
-    let headings = WorstRow::heads(model.task());
+    let headings = WorstRow::headers(model.task());
     let table = WorstRow::table(worst);
     let width =
         |column: usize| widest(table.iter().map(|cells| cells[column].as_str()).chain([headings[column]])).min(14) + 1;
@@ -57,8 +57,8 @@ pub fn draw(
 /// contributions, including the hidden ones.
 pub fn draw_reasons(rows: &mut RowWriter, reasons: &[Reason], visible_range: Range<usize>, cursor: Option<usize>) {
     let room = usize::from(rows.remaining.width);
-    let scale = Scale::of(reasons.iter().map(|reason| reason.contribution));
-    let number_width = widest(reasons.iter().map(|reason| scale.signed(reason.contribution))) + 1;
+    let column_format = ColumnFormat::of(reasons.iter().map(|reason| reason.contribution));
+    let number_width = widest(reasons.iter().map(|reason| column_format.format_signed(reason.contribution))) + 1;
     let value_width = (widest(reasons.iter().map(|reason| brief(&reason.value))) + 1).min(room / 4);
     let name_width = widest(reasons.iter().map(|reason| &reason.feature)) + 1;
     let name_width = name_width.min(room.saturating_sub(number_width + value_width + 5));
@@ -69,7 +69,7 @@ pub fn draw_reasons(rows: &mut RowWriter, reasons: &[Reason], visible_range: Ran
         let mut line = Line::from(cell_among(&reason.feature, names, name_width));
         line.push_span(muted(cell(&brief(&reason.value), value_width)));
         line.extend(bars.bar(reason.contribution));
-        line.push_span(text::right(&scale.signed(reason.contribution), number_width));
+        line.push_span(text::right(&column_format.format_signed(reason.contribution), number_width));
         draw_list_row(rows, line, Some(index) == cursor, name_width);
     }
 }

@@ -9,22 +9,23 @@ use crate::engine::trees::number::Cut;
 use crate::engine::trees::tree::{Split, Test};
 use crate::support::units;
 
-const LISTED_LEVELS: usize = 12;
+const MAX_LISTED_LEVELS: usize = 12;
 
-/// Four significant digits, without trailing zeros.
+/// Formats a number to four significant digits, without trailing zeros.
 pub fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
-        size @ 1e-4..1e9 => without_zeros(format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize)),
+        size @ 1e-4..1e9 => trim_trailing_zeros(format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize)),
         _ => format!("{value:.2e}"),
     }
 }
 
-/// Formats a column of numbers with the same decimals, four significant digits for the largest, so that they align.
+/// Formats a column of numbers with the same decimals, four significant digits for the largest, so that they align. It
+/// holds the number of decimals, or `None` for scientific notation.
 #[derive(Clone, Copy)]
-pub struct Scale(Option<usize>);
+pub struct ColumnFormat(Option<usize>);
 
-impl Scale {
+impl ColumnFormat {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         Self(match values.into_iter().map(f64::abs).fold(0.0, f64::max) {
             0.0 => Some(0),
@@ -32,15 +33,15 @@ impl Scale {
         })
     }
 
-    pub fn plain(self, value: f64) -> String {
-        self.write(value, "")
+    pub fn format(self, value: f64) -> String {
+        self.format_with_plus_sign(value, "")
     }
 
-    pub fn signed(self, value: f64) -> String {
-        self.write(value, "+")
+    pub fn format_signed(self, value: f64) -> String {
+        self.format_with_plus_sign(value, "+")
     }
 
-    fn write(self, value: f64, plus: &str) -> String {
+    fn format_with_plus_sign(self, value: f64, plus: &str) -> String {
         let digits = match self.0 {
             Some(0) => units::count(value.abs().round() as u64),
             Some(decimals) => format!("{:.decimals$}", value.abs()),
@@ -60,14 +61,15 @@ impl Scale {
     }
 }
 
-/// Three significant digits, without trailing zeros.
-pub fn percent(share: f64) -> String {
-    let decimals = (2.0 - (100.0 * share).abs().log10().floor()).clamp(0.0, 6.0) as usize;
-    format!("{} %", without_zeros(format!("{:.decimals$}", 100.0 * share)))
+/// Formats a fraction as a percentage to three significant digits, without trailing zeros.
+pub fn percent(fraction: f64) -> String {
+    let decimals = (2.0 - (100.0 * fraction).abs().log10().floor()).clamp(0.0, 6.0) as usize;
+    format!("{} %", trim_trailing_zeros(format!("{:.decimals$}", 100.0 * fraction)))
 }
 
-pub fn rate(share: Option<f64>) -> String {
-    share.map_or_else(|| "undefined".to_owned(), percent)
+/// Formats a fraction that may be undefined as a percentage.
+pub fn rate(fraction: Option<f64>) -> String {
+    fraction.map_or_else(|| "undefined".to_owned(), percent)
 }
 
 /// Formats a row count or a total weight.
@@ -75,10 +77,11 @@ pub fn amount(weight: f64) -> String {
     if weight.fract() == 0.0 || weight >= 1000.0 { units::count(weight.round() as u64) } else { number(weight) }
 }
 
-fn without_zeros(digits: String) -> String {
+fn trim_trailing_zeros(digits: String) -> String {
     if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.').to_owned() } else { digits }
 }
 
+/// Formats a cell briefly: a number to four significant digits, and a time as its date.
 pub fn brief(cell: &Cell) -> String {
     match cell {
         Cell::Missing => "missing".to_owned(),
@@ -88,27 +91,32 @@ pub fn brief(cell: &Cell) -> String {
     }
 }
 
-pub(super) fn time(micros: i64, layout: &str) -> String {
-    DateTime::from_timestamp_micros(micros).map_or_else(|| micros.to_string(), |time| time.format(layout).to_string())
+pub(super) fn time(micros: i64, date_format: &str) -> String {
+    DateTime::from_timestamp_micros(micros)
+        .map_or_else(|| micros.to_string(), |time| time.format(date_format).to_string())
 }
 
 impl Model {
-    /// The condition that sends rows to one side of a split, and whether missing values go there too.
+    /// The condition that sends rows to one child of a split, and whether missing values go there too.
     pub fn condition(&self, split: &Split, is_left: bool) -> (String, bool) {
         let (field, levels) = (self.field(split.feature as usize), self.levels(split.feature as usize));
-        let (side, has_missing) = (|left, right| if is_left { left } else { right }, split.missing_left == is_left);
+        let (left_or_right, has_missing) =
+            (|left, right| if is_left { left } else { right }, split.missing_left == is_left);
         let is_from_xgboost = self.recipe.origin.as_ref().is_some_and(|origin| origin.library == Library::Xgboost);
         let test = match &split.test {
-            Test::AtMost(_) if field.kind == ColumnType::Boolean => side("is false", "is true").to_owned(),
+            Test::AtMost(_) if field.kind == ColumnType::Boolean => left_or_right("is false", "is true").to_owned(),
             // XGBoost's cuts lie just under its thresholds, to which they are rounded here.
-            Test::AtMost(cut) if is_from_xgboost => format!("{} {}", side("<", "≥"), threshold(*cut, field.kind)),
-            Test::AtMost(cut) => format!("{} {}", side("≤", ">"), threshold(*cut, field.kind)),
-            Test::OneOf(listed) if !listed.is_empty() => {
+            Test::AtMost(cut) if is_from_xgboost => {
+                format!("{} {}", left_or_right("<", "≥"), threshold_text(*cut, field.kind))
+            }
+            Test::AtMost(cut) => format!("{} {}", left_or_right("≤", ">"), threshold_text(*cut, field.kind)),
+            Test::OneOf(left_levels) if !left_levels.is_empty() => {
                 let names: Vec<_> =
-                    listed.iter().take(LISTED_LEVELS).map(|&level| levels[level as usize].as_str()).collect();
-                let more = if listed.len() > names.len() { ", …" } else { "" };
-                let count = if listed.len() > 3 { format!("one of {}: ", listed.len()) } else { String::new() };
-                format!("{} {count}{}{more}", side("is", "is not"), names.join(", "))
+                    left_levels.iter().take(MAX_LISTED_LEVELS).map(|&level| levels[level as usize].as_str()).collect();
+                let ellipsis = if left_levels.len() > names.len() { ", …" } else { "" };
+                let count =
+                    if left_levels.len() > 3 { format!("one of {}: ", left_levels.len()) } else { String::new() };
+                format!("{} {count}{}{ellipsis}", left_or_right("is", "is not"), names.join(", "))
             }
             _ => return (format!("{} is {}", field.name, if has_missing { "missing" } else { "present" }), false),
         };
@@ -116,7 +124,7 @@ impl Model {
     }
 }
 
-fn threshold(cut: Cut, kind: ColumnType) -> String {
+fn threshold_text(cut: Cut, kind: ColumnType) -> String {
     match (cut, kind) {
         (Cut::Integer(micros), ColumnType::Time) => Cell::Time(micros).to_string(),
         (Cut::Float(micros), ColumnType::Time) => Cell::Time(micros as i64).to_string(),
@@ -134,15 +142,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn figures_are_short() {
+    fn numbers_are_formatted_briefly() {
         assert_eq!(
             [0.0, 1.5, -0.012_346, 1200.0, 98_765.4, 3e-7].map(number),
             ["0", "1.5", "-0.01235", "1200", "98765", "3.00e-7"]
         );
         assert_eq!([0.0, 0.002, 0.123_45, 1.0].map(percent), ["0 %", "0.2 %", "12.3 %", "100 %"]);
-        let column = |values: [f64; 3]| values.map(|value| Scale::of(values).signed(value));
+        let column = |values: [f64; 3]| values.map(|value| ColumnFormat::of(values).format_signed(value));
         assert_eq!(column([1.5, -0.25, -1e-9]), ["+1.500", "-0.250", "0.000"]);
         assert_eq!(column([-12_345.6, 7.0, 0.0]), ["-12,346", "+7", "0"]);
-        assert_eq!(threshold(Cut::Float(0.1_f64.midpoint(0.2)), ColumnType::Number), "0.15");
+        assert_eq!(threshold_text(Cut::Float(0.1_f64.midpoint(0.2)), ColumnType::Number), "0.15");
     }
 }

@@ -13,8 +13,8 @@ use crate::config::{Config, Metric};
 use crate::data::{Interactions, LoadedInteractions};
 use crate::engine::backend::Session;
 use crate::engine::metrics::Estimate;
-use crate::engine::progress::{Ending, Observer, Outcome, Progress};
-use crate::engine::recommenders::{Form, resolve_without_loss};
+use crate::engine::progress::{Ending, Observer, Progress, TrainingOutcome};
+use crate::engine::recommenders::{ModelLayout, resolve_without_loss};
 use crate::engine::rounds::Checkpointing;
 use crate::runs::Record;
 use crate::runs::resolve::resolve_model_defaults;
@@ -27,13 +27,13 @@ use crate::support::error::{Error, Result};
 
 /// The largest fraction of the time that a trial after the first may take.
 const MAX_TRIAL_FRACTION: f64 = 0.25;
-/// The final fit has more rows than a trial, and its model must be saved.
+/// The final fit's time as a multiple of a trial's. The final fit has more rows, and its model must be saved.
 const FINAL_FIT_COST: f64 = 1.5;
 
 impl Stages<'_> {
     /// Searches within `budget`, and returns the best trial's config. `config` must have its half-life chosen.
     /// `is_cancelled` is another source of requests to stop.
-    pub(super) fn tune_log(
+    pub(super) fn tune_recommender(
         &mut self,
         record: &mut Record,
         config: &Config,
@@ -45,13 +45,13 @@ impl Stages<'_> {
         if loaded.log.valid.nonzeros() == 0 {
             return Err(Error::input("tune cannot compare its trials, since no pair is left to validate on"));
         }
-        let form = if config.has_ratings() { Form::ExplicitAls } else { Form::ImplicitAls };
-        let metric = resolve_without_loss(&config.eval.metrics, form)?[0];
-        let (fixed, mut config) = (record.explicit_settings.clone().unwrap_or_default(), config.clone());
+        let layout = if config.has_ratings() { ModelLayout::ExplicitAls } else { ModelLayout::ImplicitAls };
+        let metric = resolve_without_loss(&config.eval.metrics, layout)?[0];
+        let (fixed_settings, mut config) = (record.explicit_settings.clone().unwrap_or_default(), config.clone());
         loaded.resolve_config(&mut config);
-        let space = LogSpace::new(&config, &fixed, loaded.log.timeline.is_some(), metric);
+        let space = LogSpace::new(&config, &fixed_settings, loaded.log.timeline.is_some(), metric);
         let journal = TrialJournal::create(self.store, &record.id, self.store.tune_trials(&record.id)?)?;
-        let problem = LogProblem {
+        let problem = RecommenderProblem {
             space: &space,
             loaded,
             config: &config,
@@ -59,7 +59,7 @@ impl Stages<'_> {
             budget,
             session: self.session,
             stop: self.stop,
-            leader: Cell::new(best(journal.trials(), metric).map(|trial| Leader {
+            best_trial: Cell::new(find_best_trial(journal.trials(), metric).map(|trial| BestTrial {
                 loss: trial.loss(metric),
                 // A resumed search knows only the trial's time, so it allows for validation, a test and the final fit.
                 seconds_to_finish: (2.0 + FINAL_FIT_COST) * trial.seconds,
@@ -71,7 +71,7 @@ impl Stages<'_> {
         let was_stopped = search.run_sequentially(&problem, &mut |trials: &[TrialResult]| {
             if !trials.is_empty() {
                 record.tune.get_or_insert_default().update_progress(budget, metric, trials);
-                self.watcher.tuning(record);
+                self.display.show_tuning(record);
                 // This only shows progress. A later save reports a failure.
                 self.store.save_record(record).ok();
             }
@@ -81,7 +81,8 @@ impl Stages<'_> {
             return Err(Error::Interrupted);
         }
 
-        let winner = best(search.journal.trials(), metric).ok_or_else(|| Error::other("tune made no trial"))?;
+        let winner =
+            find_best_trial(search.journal.trials(), metric).ok_or_else(|| Error::other("tune made no trial"))?;
         let tuning = record.tune.get_or_insert_default();
         tuning.against_defaults = winner.against_defaults;
         tuning.close_trials = count_close_trials(metric, search.journal.trials(), &|number| problem.estimate(number));
@@ -93,7 +94,7 @@ impl Stages<'_> {
 }
 
 /// Proposes and evaluates the trials of an interaction log.
-struct LogProblem<'a> {
+struct RecommenderProblem<'a> {
     space: &'a LogSpace<'a>,
     loaded: &'a LoadedInteractions,
     /// The run's own config.
@@ -102,28 +103,29 @@ struct LogProblem<'a> {
     budget: &'a Budget,
     session: &'a Session,
     stop: &'a StopRequests,
-    leader: Cell<Option<Leader>>,
+    best_trial: Cell<Option<BestTrial>>,
     /// Each trial's score with its sampling error, by its number. Trials from before a resume have none.
     estimates: RefCell<BTreeMap<u32, Estimate>>,
 }
 
 /// The best trial so far.
 #[derive(Clone, Copy)]
-struct Leader {
+struct BestTrial {
     loss: f64,
-    /// The time that it needs to become the final model.
+    /// The estimated time to validate, test and make the final fit with this trial's settings.
     seconds_to_finish: f64,
 }
 
-impl LogProblem<'_> {
+impl RecommenderProblem<'_> {
     fn reserved_seconds(&self) -> f64 {
-        self.leader.get().map_or(0.0, |leader| leader.seconds_to_finish)
+        self.best_trial.get().map_or(0.0, |best_trial| best_trial.seconds_to_finish)
     }
 
-    /// Scores a trial on the users that curves are scored on. It is stopped after `allowed_seconds` seconds.
-    fn train_trial(&self, mut config: Config, allowed_seconds: Option<f64>) -> Result<Outcome> {
-        let mut observer = TimeLimit { stop: self.stop, began: Instant::now(), allowed_seconds };
-        let log = log_for(&config, self.loaded);
+    /// Scores a trial on the sample of users that the training curves use. It is stopped after `allowed_seconds`
+    /// seconds.
+    fn train_trial(&self, mut config: Config, allowed_seconds: Option<f64>) -> Result<TrainingOutcome> {
+        let mut observer = TimeLimit { stop: self.stop, start_time: Instant::now(), allowed_seconds };
+        let log = interactions_for_trial(&config, self.loaded);
         resolve_model_defaults(&log, &mut config);
         let mut params = config.recommender_params();
         params.final_users = params.eval_users;
@@ -132,18 +134,20 @@ impl LogProblem<'_> {
     }
 }
 
-impl Problem for LogProblem<'_> {
+impl Problem for RecommenderProblem<'_> {
     fn metric(&self) -> Metric {
         self.metric
     }
 
     fn propose(&self, _: u32, earlier_trials: &[TrialResult]) -> Option<Proposal> {
-        self.space.propose(earlier_trials, &|config| resolve_model_defaults(&log_for(config, self.loaded), config))
+        self.space.propose(earlier_trials, &|config| {
+            resolve_model_defaults(&interactions_for_trial(config, self.loaded), config)
+        })
     }
 
     /// This runs on the worker's own thread, and so checks for requests to stop itself.
     fn evaluate(&self, number: u32, trial: &Proposal, _: &AtomicBool) -> Result<Measurement> {
-        let (is_defaults, began) = (number == DEFAULTS_TRIAL, Instant::now());
+        let (is_defaults, start_time) = (number == DEFAULTS_TRIAL, Instant::now());
         let time_limit = |time: f64| (self.budget.remaining() - self.reserved_seconds()).min(MAX_TRIAL_FRACTION * time);
         let allowed_seconds = self.budget.time.filter(|_| !is_defaults).map(time_limit);
         let trained = self.train_trial(self.space.config_of(&trial.values)?, allowed_seconds);
@@ -152,14 +156,15 @@ impl Problem for LogProblem<'_> {
             Err(Error::Interrupted) => return Ok(Measurement::unscored(TrialOutcome::Slow)),
             trained => trained?,
         };
-        let seconds_to_finish = seconds_to_finalize(&outcome, began.elapsed().as_secs_f64(), self.loaded, self.config);
+        let seconds_to_finish =
+            seconds_to_finalize(&outcome, start_time.elapsed().as_secs_f64(), self.loaded, self.config);
         if outcome.ending == Ending::Stopped || (!is_defaults && seconds_to_finish > self.budget.remaining()) {
             return Ok(Measurement::unscored(TrialOutcome::Slow));
         }
         let score = outcome.valid.first().copied().flatten();
         let loss = score.map_or(f64::INFINITY, |score| loss_of(self.metric, score));
-        if self.leader.get().is_none_or(|leader| loss < leader.loss) {
-            self.leader.set(Some(Leader { loss, seconds_to_finish }));
+        if self.best_trial.get().is_none_or(|best_trial| loss < best_trial.loss) {
+            self.best_trial.set(Some(BestTrial { loss, seconds_to_finish }));
         }
         self.estimates.borrow_mut().extend(outcome.first_metric_estimate.map(|estimate| (number, estimate)));
         Ok(Measurement { outcome: TrialOutcome::Finished, first_score: None, score, rounds: outcome.best_round })
@@ -175,12 +180,12 @@ impl Problem for LogProblem<'_> {
 }
 
 /// The trial with the lowest loss. A tie goes to the earliest trial.
-fn best(trials: &[TrialResult], metric: Metric) -> Option<&TrialResult> {
+fn find_best_trial(trials: &[TrialResult], metric: Metric) -> Option<&TrialResult> {
     trials.iter().min_by(|one, other| one.loss(metric).total_cmp(&other.loss(metric)))
 }
 
-/// The interaction log as a trial sees it. The only other transform that trials have is `binary`.
-fn log_for<'a>(config: &Config, loaded: &'a LoadedInteractions) -> Cow<'a, Interactions> {
+/// The interaction log with a trial's value transform, which is either the run's own or `binary`.
+fn interactions_for_trial<'a>(config: &Config, loaded: &'a LoadedInteractions) -> Cow<'a, Interactions> {
     let mut log = Cow::Borrowed(&loaded.log);
     if config.data.value_transform != loaded.settings.value_transform {
         log.to_mut().train.values.iter_mut().for_each(|value| *value = value.signum());
@@ -189,20 +194,24 @@ fn log_for<'a>(config: &Config, loaded: &'a LoadedInteractions) -> Cow<'a, Inter
 }
 
 /// Estimates the time for the validation stage, any test and the final fit, from a trial that took `seconds`.
-fn seconds_to_finalize(outcome: &Outcome, seconds: f64, loaded: &LoadedInteractions, config: &Config) -> f64 {
+fn seconds_to_finalize(outcome: &TrainingOutcome, seconds: f64, loaded: &LoadedInteractions, config: &Config) -> f64 {
     let valid = &loaded.log.valid;
-    let users = (0..valid.rows()).filter(|&user| !valid.range(user).is_empty()).count() as f64;
-    let samples = users.min(config.recommender_params().final_users.into()) / f64::from(config.eval.users);
-    let full_scoring =
-        if samples > 1.0 { samples * outcome.evaluate_seconds / f64::from(outcome.rounds.max(1)) } else { 0.0 };
-    let scored_stages = if loaded.test.is_some() { 2.0 } else { 1.0 };
-    scored_stages * (seconds + full_scoring) + FINAL_FIT_COST * (seconds - outcome.evaluate_seconds)
+    let valid_user_count = (0..valid.rows()).filter(|&user| !valid.range(user).is_empty()).count() as f64;
+    let sample_multiple =
+        valid_user_count.min(config.recommender_params().final_users.into()) / f64::from(config.eval.users);
+    let full_scoring_seconds = if sample_multiple > 1.0 {
+        sample_multiple * outcome.evaluate_seconds / f64::from(outcome.rounds.max(1))
+    } else {
+        0.0
+    };
+    let scored_stage_count = if loaded.test.is_some() { 2.0 } else { 1.0 };
+    scored_stage_count * (seconds + full_scoring_seconds) + FINAL_FIT_COST * (seconds - outcome.evaluate_seconds)
 }
 
+/// Stops a trial when its time is up or the run is asked to stop.
 struct TimeLimit<'a> {
     stop: &'a StopRequests,
-    began: Instant,
-    /// In seconds.
+    start_time: Instant,
     allowed_seconds: Option<f64>,
 }
 
@@ -213,6 +222,8 @@ impl Observer for TimeLimit<'_> {
 
     fn should_stop(&self) -> bool {
         self.stop.check().is_err()
-            || self.allowed_seconds.is_some_and(|allowed_seconds| self.began.elapsed().as_secs_f64() > allowed_seconds)
+            || self
+                .allowed_seconds
+                .is_some_and(|allowed_seconds| self.start_time.elapsed().as_secs_f64() > allowed_seconds)
     }
 }

@@ -13,9 +13,10 @@ use crate::support::error::{Error, Result};
 #[derive(Default)]
 pub struct FinalStageData {
     rows: Option<UnsplitRows>,
-    whole_log: Option<Arc<FinalFitInteractions>>,
-    /// An interaction log that is split at its test set.
-    pub test_log: Option<Arc<Interactions>>,
+    /// An interaction log with no pair held out, for the final fit.
+    all_interactions: Option<Arc<FinalFitInteractions>>,
+    /// An interaction log whose held-out pairs are the test set.
+    pub test_interactions: Option<Arc<Interactions>>,
 }
 
 impl FinalStageData {
@@ -24,10 +25,10 @@ impl FinalStageData {
     }
 
     pub fn of_log(loaded: &LoadedInteractions) -> Self {
-        Self { rows: None, whole_log: loaded.final_fit.clone(), test_log: loaded.test.clone() }
+        Self { rows: None, all_interactions: loaded.final_fit.clone(), test_interactions: loaded.test.clone() }
     }
 
-    /// The rows of the run's table. `config` is the run's.
+    /// Returns the rows of the run's table, which are read again with the run's `config` if necessary.
     pub fn rows(
         &mut self,
         store: &Store,
@@ -37,7 +38,7 @@ impl FinalStageData {
     ) -> Result<&UnsplitRows> {
         let rows = match self.rows.take().filter(UnsplitRows::is_unchanged) {
             Some(rows) => rows,
-            None => read_again(store, record, config, on_progress)?,
+            None => reread_rows(store, record, config, on_progress)?,
         };
         Ok(self.rows.insert(rows))
     }
@@ -49,15 +50,15 @@ impl FinalStageData {
         config: &Config,
         on_progress: ProgressFn,
     ) -> Result<FinalData<'_>> {
-        match self.whole_log.clone() {
-            Some(whole) => Ok(FinalData::Log(whole)),
+        match self.all_interactions.clone() {
+            Some(interactions) => Ok(FinalData::Log(interactions)),
             None => self.rows(store, record, config, on_progress).map(FinalData::Table),
         }
     }
 }
 
-fn read_again(store: &Store, record: &Record, config: &Config, on_progress: ProgressFn) -> Result<UnsplitRows> {
-    // Other ranks hold shares of the rows as they were, so one rank cannot read them again by itself.
+fn reread_rows(store: &Store, record: &Record, config: &Config, on_progress: ProgressFn) -> Result<UnsplitRows> {
+    // Other ranks hold slices of the original rows, so one rank cannot read them again by itself.
     let read = match record.ranks {
         Some(2..) => Err(Error::input(format!("{} changed while the run trained", record.data))),
         _ => UnsplitRows::read(config, on_progress),

@@ -17,9 +17,9 @@ use crate::support::error::{Error, Result};
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// How `metrics.latest` was measured. Part of a run's record, so a stored format.
+/// How `metrics.latest` was measured. It is part of a run's record, and therefore a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Latest {
+pub struct OutOfTimeEvaluation {
     /// The column that orders the rows.
     pub column: String,
     /// `test` has the rows that were scored. `train` and `valid` have the earlier rows.
@@ -31,17 +31,17 @@ pub struct Latest {
 }
 
 /// A model of the earlier rows, and the rows that it is to be scored on.
-pub struct EarlierModel {
+pub struct PastRowsModel {
     model: Model,
     best_round: u32,
-    latest_rows: LabelledRows,
+    newest_rows: LabelledRows,
     column: String,
     parts: SplitSummary,
 }
 
-impl Latest {
-    /// Trains on the earlier rows and scores the latest. `None` if the config asks for no such score. Any other ranks
-    /// must call [`EarlierModel::train`] at the same time.
+impl OutOfTimeEvaluation {
+    /// Trains on the earlier rows and scores the newest rows. `None` if the config asks for no such score. Any other
+    /// ranks must call [`PastRowsModel::train`] at the same time.
     pub fn measure(
         rows: &UnsplitRows,
         config: &Config,
@@ -50,15 +50,15 @@ impl Latest {
         on_progress: ProgressFn,
     ) -> Result<Option<(Self, Scores)>> {
         let began = Instant::now();
-        let Some(EarlierModel { model, best_round, latest_rows, column, parts }) =
-            EarlierModel::train(rows, config, session, observer, on_progress)?
+        let Some(PastRowsModel { model, best_round, newest_rows, column, parts }) =
+            PastRowsModel::train(rows, config, session, observer, on_progress)?
         else {
             return Ok(None);
         };
-        let scored = Evaluation::of(&model, latest_rows, &config.eval.metrics, on_progress)?.overall;
+        let scores = Evaluation::of(&model, newest_rows, &config.eval.metrics, on_progress)?.overall;
         let seconds = began.elapsed().as_secs_f64();
-        let latest = Self { column, parts, best_round, baseline: scored.baseline, seconds };
-        Ok(Some((latest, scored.metrics)))
+        let evaluation = Self { column, parts, best_round, baseline: scores.baseline, seconds };
+        Ok(Some((evaluation, scores.metrics)))
     }
 
     /// The warning for a failure to measure this score. The score is only an extra check, so the run does not fail.
@@ -66,20 +66,20 @@ impl Latest {
         Warning::new(
             WarningKind::PartialScore,
             format!(
-                "the latest rows could not be scored, so the validation score may be too good for future rows: {error}"
+                "the out-of-time score could not be measured, so the validation score may be too good for future rows: {error}"
             ),
         )
     }
 
     /// Such as `the last 200 rows by day, 2024-11-01 to 2024-12-31, scored by a model of the earlier rows`.
     pub fn to_text(&self) -> String {
-        let scored = self.parts.test.clone().unwrap_or_default();
-        let (rows, dates) = (units::counted(scored.rows, "row"), scored.dates().unwrap_or_default());
+        let scored_rows = self.parts.test.clone().unwrap_or_default();
+        let (rows, dates) = (units::counted(scored_rows.rows, "row"), scored_rows.dates().unwrap_or_default());
         format!("the last {rows} by {}, {dates}, scored by a model of the earlier rows", self.column)
     }
 }
 
-impl EarlierModel {
+impl PastRowsModel {
     /// Every rank must call this. If it fails on any rank, all ranks are synchronised again by the time it returns.
     pub(in crate::runs) fn train(
         rows: &UnsplitRows,
@@ -89,7 +89,7 @@ impl EarlierModel {
         on_progress: ProgressFn,
     ) -> Result<Option<Self>> {
         let mut train = || {
-            let Some((loaded, latest_rows)) = rows.out_of_time_split(on_progress)? else { return Ok(None) };
+            let Some((loaded, newest_rows)) = rows.out_of_time_split(on_progress)? else { return Ok(None) };
             let (model, outcome) = session.train(&loaded.dataset, &config.tree_params(), observer)?;
             match outcome.ending {
                 Ending::Stopped => Err(Error::Interrupted),
@@ -97,7 +97,7 @@ impl EarlierModel {
                 Ending::AllRounds | Ending::EarlyStopping => Ok(loaded.out_of_time_column.map(|column| Self {
                     model,
                     best_round: outcome.best_round,
-                    latest_rows,
+                    newest_rows,
                     column,
                     parts: loaded.split_summary,
                 })),

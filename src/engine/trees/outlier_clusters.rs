@@ -3,8 +3,8 @@
 
 use super::binned::{AlreadyBinned, Binned};
 use super::booster::Booster;
-use super::outliers::SMALLEST_GROUP;
-use super::start::Start;
+use super::outliers::MIN_CLUSTER_ROWS;
+use super::start::InitialState;
 use super::training::build_spec;
 use super::tree::TreeNode;
 use crate::config::{Objective, Schedule, TreeParams};
@@ -14,12 +14,12 @@ use crate::engine::rounds::Checkpointing;
 use crate::support::error::Result;
 
 /// A deeper tree could isolate any small set of rows.
-const DEPTH: u32 = 3;
+const TREE_DEPTH: u32 = 3;
 /// A leaf separates the rows if they make up half of it, or are this many times as common in it as in the table.
-const LIFT: f64 = 100.0;
+const MIN_LIFT: f64 = 100.0;
 
 /// Whether the features set most of these training rows apart from the others. Every rank must call it.
-pub fn features_separate(binned: &Binned, data: &Dataset, params: &TreeParams, rows: &[usize]) -> Result<bool> {
+pub fn features_isolate_rows(binned: &Binned, data: &Dataset, params: &TreeParams, rows: &[usize]) -> Result<bool> {
     let mut indicator = vec![0.0; data.train_targets.len()];
     rows.iter().for_each(|&row| indicator[row] = 1.0);
     let rank_rows = data.rank_rows();
@@ -39,9 +39,9 @@ pub fn features_separate(binned: &Binned, data: &Dataset, params: &TreeParams, r
     let params = TreeParams {
         schedule: Schedule { rounds: 1, ..defaults.schedule },
         learning_rate: 1.0,
-        max_depth: DEPTH,
+        max_depth: TREE_DEPTH,
         l2: Some(0.0),
-        min_child_weight: Some(SMALLEST_GROUP as f64),
+        min_child_weight: Some(MIN_CLUSTER_ROWS as f64),
         subsample: 1.0,
         colsample: 1.0,
         random_thresholds: false,
@@ -52,18 +52,19 @@ pub fn features_separate(binned: &Binned, data: &Dataset, params: &TreeParams, r
         histogram_slots: params.histogram_slots,
         ..defaults
     };
-    let start = Start::new(&data, &params)?;
+    let start = InitialState::new(&data, &params)?;
     let (spec, _) = build_spec(binned, &data, &params, &start)?;
     let overall_rate = start.base[0];
     let boosted = Booster::new(binned, &params, &spec, &rank_rows, start.labels)?
         .run(Checkpointing::default(), &mut SilentObserver)?;
 
-    let rows_set_apart = |leaf: &TreeNode| {
+    let isolated_row_count = |leaf: &TreeNode| {
         let size = f64::from(leaf.weight);
         let extreme_rows = ((overall_rate + f64::from(leaf.value)) * size).round();
-        let is_group = extreme_rows >= SMALLEST_GROUP as f64 && extreme_rows >= size * (LIFT * overall_rate).min(0.5);
-        if is_group { extreme_rows } else { 0.0 }
+        let is_cluster =
+            extreme_rows >= MIN_CLUSTER_ROWS as f64 && extreme_rows >= size * (MIN_LIFT * overall_rate).min(0.5);
+        if is_cluster { extreme_rows } else { 0.0 }
     };
     let leaves = boosted.trees.iter().flat_map(|tree| &tree.0).filter(|node| node.split.is_none());
-    Ok(2.0 * leaves.map(rows_set_apart).sum::<f64>() >= rows.len() as f64)
+    Ok(2.0 * leaves.map(isolated_row_count).sum::<f64>() >= rows.len() as f64)
 }

@@ -13,18 +13,24 @@ use crate::support::warning::Warning;
 
 impl Stages<'_> {
     /// Fills in `metrics.test` and the baselines' scores, and keeps the model for `evaluate` and `compare`.
-    pub(super) fn score_log_test(&mut self, record: &mut Record, config: &Config, log: &Interactions) -> Result<()> {
+    pub(super) fn score_recommender_test(
+        &mut self,
+        record: &mut Record,
+        config: &Config,
+        interactions: &Interactions,
+    ) -> Result<()> {
         let _span = tracing::info_span!("test").entered();
         self.store.save_record(record)?;
         let mut params = config.for_final_fit(record.best_round.unwrap_or(record.rounds)).recommender_params();
         // The stored config has the metrics that the defaults resolved to.
         params.metrics = self.store.config(&record.id)?.eval.metrics;
         let observer = &mut StopOnlyObserver(self.stop);
-        let (model, outcome) = self.session.factorize_from(log, &params, Checkpointing::default(), observer)?;
+        let (model, outcome) =
+            self.session.factorize_from(interactions, &params, Checkpointing::default(), observer)?;
         if outcome.ending != Ending::AllRounds {
             return Err(Error::Interrupted);
         }
-        stored::save(&self.store.file(&record.id, TEST_FACTORS)?, &model, log)?;
+        stored::save(&self.store.file(&record.id, TEST_FACTORS)?, &model, interactions)?;
 
         record.metrics.test = Scores::held_out(&params.metrics, &outcome.valid);
         let baselines = [
@@ -35,8 +41,8 @@ impl Stages<'_> {
         for (name, scores) in baselines.into_iter().filter(|(_, scores)| !scores.is_empty()) {
             record.test_baselines.insert(name.to_owned(), Scores::held_out(&params.metrics, scores));
         }
-        let on_test_set = |warning: &Warning| Warning::new(warning.kind, format!("on the test set, {warning}"));
-        record.warnings.extend(outcome.warnings.iter().map(on_test_set));
+        let prefix_warning = |warning: &Warning| Warning::new(warning.kind, format!("on the test set, {warning}"));
+        record.warnings.extend(outcome.warnings.iter().map(prefix_warning));
         self.store.save_record(record)
     }
 }
