@@ -66,7 +66,8 @@ impl OutOfTimeEvaluation {
         Warning::new(
             WarningKind::PartialScore,
             format!(
-                "the out-of-time score could not be measured, so the validation score may be too good for future rows: {error}"
+                "the out-of-time score could not be measured, so the validation score may be too good for future \
+                 rows: {error}"
             ),
         )
     }

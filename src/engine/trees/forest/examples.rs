@@ -85,7 +85,8 @@ impl Example {
             "format": "hothouse-trees", "version": 1, "best_round": 2, "base": vec![0.25; outputs],
             "target": { "name": "y", "objective": objective, "classes": names(classes) },
             "features": [
-                number("float"), number("whole"), number("large"), category("few", LEVEL_COUNTS[0]), category("many", LEVEL_COUNTS[1]),
+                number("float"), number("whole"), number("large"), category("few", LEVEL_COUNTS[0]),
+                category("many", LEVEL_COUNTS[1]),
                 number("unused"),
             ],
             "trees": Vec::from_iter((0..3 * outputs).map(|_| random.tree(depth))),

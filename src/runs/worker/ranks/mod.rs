@@ -43,7 +43,8 @@ impl RankRecord {
         );
         let rows = units::counted(load.rows, "row");
         format!(
-            "{device} on {host}: {rows}, {peak_size} at the peak, waited {wait_time}, exchanged {exchanged_size} in {exchange_time}"
+            "{device} on {host}: {rows}, {peak_size} at the peak, waited {wait_time}, \
+             exchanged {exchanged_size} in {exchange_time}"
         )
     }
 }

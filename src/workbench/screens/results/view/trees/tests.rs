@@ -143,9 +143,8 @@ fn a_threshold_is_tried_before_it_is_saved() {
     harness.assert_shows("for recall of at least 70 %");
     harness.assert_shows("not saved");
     let requests = harness.press("\n");
-    assert!(
-        matches!(&requests[..], [Effect::SetThreshold(_, Some(saved_threshold))] if saved_threshold.goal == Some(ThresholdGoal::Recall(0.7)))
-    );
+    assert!(matches!(&requests[..], [Effect::SetThreshold(_, Some(saved_threshold))]
+            if saved_threshold.goal == Some(ThresholdGoal::Recall(0.7))));
     harness.press("j");
     assert!(harness.state.analysis.threshold().value < harness.state.analysis.saved_threshold.unwrap().value);
     update(&mut harness.state, Event::Key(KeyCode::Esc.into()));
