@@ -125,6 +125,22 @@ fn a_validation_file_scores_as_it_would_without_the_training_rows() {
 }
 
 #[test]
+fn one_training_row_is_found_in_a_wide_validation_file() {
+    let table = |rows: std::ops::Range<usize>| {
+        let line = |row: usize| {
+            let cells = (0..13).map(|column| format!("{:.6}", uniform(13 * row + column, 0)));
+            Vec::from_iter(cells).join(",") + "\n"
+        };
+        "a,b,c,d,e,f,g,h,i,j,k,l,y\n".to_owned() + &rows.map(line).collect::<String>()
+    };
+    let sandbox = with_training_file(table(0..500));
+    for (first_row, skipped_rows) in [(500, 0), (499, 1)] {
+        sandbox.write("valid.csv", table(first_row..700));
+        assert_eq!(sandbox.json(&format!("{TRAIN} --set data.valid=valid.csv"))["rows"]["skipped"], skipped_rows);
+    }
+}
+
+#[test]
 fn a_copy_of_the_training_file_is_refused_as_a_validation_file() {
     for (table, reversed) in [(distinct(0..500), distinct((0..500).rev())), (coarse(0..500), coarse((0..500).rev()))] {
         let sandbox = with_training_file(table);

@@ -64,8 +64,7 @@ impl ModuleHandle {
             return Ok(module);
         }
         if let Some(raw) = load_machine_code(&context, ptx, cubin_archive) {
-            let module = Self { raw, context, ptx }.register();
-            return Ok(module);
+            return Ok(Self { raw, context, ptx }.register());
         }
         let _span = tracing::info_span!("load_kernels", ptx_bytes = ptx.len()).entered();
         let image = c_string(ptx)?;
@@ -90,7 +89,7 @@ impl ModuleHandle {
 /// `None` if there is no machine code for the card, or if the driver refuses it. The driver must then compile the PTX.
 fn load_machine_code(context: &CudaContext, ptx: &str, cubin_archive: &[u8]) -> Option<sys::CUmodule> {
     // This is CUDA's own variable for ignoring machine code.
-    if std::env::var_os("CUDA_FORCE_PTX_JIT").is_some_and(|value| value == "1") || is_replaced(ptx) {
+    if std::env::var_os("CUDA_FORCE_PTX_JIT").is_some_and(|value| value == "1") {
         return None;
     }
     let _span = tracing::info_span!("load_machine_code").entered();
@@ -98,15 +97,6 @@ fn load_machine_code(context: &CudaContext, ptx: &str, cubin_archive: &[u8]) -> 
     context.bind_to_thread().ok()?;
     // SAFETY: the image is a complete cubin, which the driver copies.
     unsafe { result::module::load_data(cubin.as_ptr().cast()) }.ok()
-}
-
-/// Temporary, for comparing variants of a kernel.
-fn is_replaced(ptx: &str) -> bool {
-    let Some(folder) = std::env::var_os("HOTHOUSE_X_PTX") else { return false };
-    let Some(name) = ptx.split(".entry ").nth(1).and_then(|rest| rest.split('(').next()) else { return false };
-    let files = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut texts = files.filter_map(|file| std::fs::read_to_string(file.path()).ok());
-    texts.any(|text| text.contains(&format!(".entry {name}(")))
 }
 
 impl Drop for ModuleHandle {
