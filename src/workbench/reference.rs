@@ -13,9 +13,9 @@ is showing. In the workbench, `?` lists the keys that work at that moment.
 const FOOTER: &str = "\nThis page is generated from `src/workbench/` by `UPDATE_DOCS=1 cargo test --lib keys_page`.\n";
 
 fn page() -> String {
-    let of_a_list = Binding::at(Tab::Gpu, Focus::Gpu);
-    let common = of_a_list.filter(|binding| !matches!(binding.scope, Scope::Only(_)));
-    let mut page = INTRODUCTION.to_owned() + &section("Every tab", common);
+    let list_bindings = Binding::for_focus(Tab::Gpu, Focus::Gpu);
+    let common_bindings = list_bindings.filter(|binding| !matches!(binding.scope, Scope::Only(_)));
+    let mut page = INTRODUCTION.to_owned() + &section("Every tab", common_bindings);
     for &tab in Tab::ALL {
         page += &section(tab.screen().name, Binding::of_tab(tab));
     }

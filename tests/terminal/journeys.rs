@@ -96,7 +96,7 @@ fn quitting_leaves_a_run_going_and_reopening_finds_it() {
     let mut terminal = home.open(&[PROGRAM, "endless.toml"]);
     terminal.expect("Start training");
     terminal.press("\r", "rounds/s");
-    assert!(terminal.quit().contains("Run 0001 is still going"));
+    assert!(terminal.quit().contains("Run 0001 is still running"));
     assert_eq!(home.json(&["show", "0001"])["status"], "running");
 
     let mut terminal = home.open(&[PROGRAM]);
@@ -107,7 +107,7 @@ fn quitting_leaves_a_run_going_and_reopening_finds_it() {
     terminal.expect("10000000");
     terminal.press("4D", "Delete run 0001");
     terminal.press("y", "No runs yet");
-    assert!(!terminal.quit().contains("still going"));
+    assert!(!terminal.quit().contains("still running"));
     assert_eq!(home.json(&["runs"]), serde_json::json!([]));
 }
 

@@ -52,7 +52,11 @@ impl DisplayArgs {
             ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(read_variable).unwrap_or_default().to_lowercase();
         let is_not_utf8 = locale.split_once('.').is_some_and(|(_, encoding)| !encoding.starts_with("utf"));
         let lacks_braille = read_variable("TERM").is_some_and(|term| term == "linux" || term.starts_with("vt"));
-        Ok(DisplayOptions { theme, is_ascii: self.ascii || is_not_utf8 || lacks_braille, leaves_mouse: self.no_mouse })
+        Ok(DisplayOptions {
+            theme,
+            is_ascii: self.ascii || is_not_utf8 || lacks_braille,
+            is_mouse_disabled: self.no_mouse,
+        })
     }
 }
 

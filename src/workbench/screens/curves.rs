@@ -6,43 +6,43 @@ use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::keys::{Binding, bindings};
 use crate::workbench::shell::app::{Action, State};
 use crate::workbench::widgets::cursor::wrapping_step;
-use crate::workbench::widgets::viewport::Track;
+use crate::workbench::widgets::viewport::CursorTrack;
 use crate::workbench::widgets::viewport::{PlotViewport, ViewportAction};
 
 /// Access to a screen's plot of metric curves.
-pub struct Curves {
+pub struct CurveAccess {
     pub viewport: fn(&mut State) -> Option<&mut PlotViewport>,
     /// How many metrics can be plotted.
     pub metrics: fn(&State) -> usize,
-    pub(super) track: fn(&State) -> Option<Track>,
+    pub(super) track: fn(&State) -> Option<CursorTrack>,
 }
 
-const CURVES: &[Focus] = &[Focus::Live, Focus::Compare];
+const CURVE_PANES: &[Focus] = &[Focus::Live, Focus::Compare];
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    CURVES, "←→" [Left => Action::Viewport(ViewportAction::By(-1)), Right => Action::Viewport(ViewportAction::By(1)), Char('H') => Action::Viewport(ViewportAction::By(-8)),
-        Char('L') => Action::Viewport(ViewportAction::By(8)), Char(',') => Action::Viewport(ViewportAction::Nudge(false)), Char('.') => Action::Viewport(ViewportAction::Nudge(true))]
-        if has_curves, "cursor", "Move a cursor. H L go further; comma and full stop go one round";
-    CURVES, "b" [Char('b') => Action::Viewport(ViewportAction::Best)] if has_curves, "best round" Hidden, "Put the cursor on the best round",
-        else "The curves show from the first round that is evaluated";
-    CURVES, "+ -" [Char('+') => Action::Viewport(ViewportAction::Zoom(true)),
-        Char('-') => Action::Viewport(ViewportAction::Zoom(false))] if has_curves, "zoom in" Hidden, "Zoom in on the cursor, or on the end, and out again",
-        else "The curves show from the first round that is evaluated";
-    &[Focus::Live], "↑↓" [Up => Action::Viewport(ViewportAction::Zoom(true)), Down => Action::Viewport(ViewportAction::Zoom(false)),
+    CURVE_PANES, "←→" [Left => Action::Viewport(ViewportAction::By(-1)), Right => Action::Viewport(ViewportAction::By(1)), Char('H') => Action::Viewport(ViewportAction::By(-8)),
+        Char('L') => Action::Viewport(ViewportAction::By(8)), Char(',') => Action::Viewport(ViewportAction::PreviousPoint), Char('.') => Action::Viewport(ViewportAction::NextPoint)]
+        if has_curves, "cursor", "Move the cursor. H L move further; comma and full stop, one round";
+    CURVE_PANES, "b" [Char('b') => Action::Viewport(ViewportAction::Best)] if has_curves, "best round" Hidden, "Put the cursor on the best round",
+        else "The curves appear after the first evaluated round";
+    CURVE_PANES, "+ -" [Char('+') => Action::Viewport(ViewportAction::ZoomIn),
+        Char('-') => Action::Viewport(ViewportAction::ZoomOut)] if has_curves, "zoom in" Hidden, "Zoom in on the cursor, or on the end, and out again",
+        else "The curves appear after the first evaluated round";
+    &[Focus::Live], "↑↓" [Up => Action::Viewport(ViewportAction::ZoomIn), Down => Action::Viewport(ViewportAction::ZoomOut),
         Home => Action::Viewport(ViewportAction::To(0.0)), End => Action::Viewport(ViewportAction::To(1.0))] if has_curves, "", "";
-    CURVES, "z" [Char('z') => Action::Set(|state| adjust(state, PlotViewport::switch_zoom))] if has_curves,
-        "zoom", "Leave out the first quarter, or show everything again",
-        else "The curves show from the first round that is evaluated";
-    CURVES, "m" [Char('m') => Action::Set(State::next_metric)] if |state| state.plottable_metrics() > 1, "metric", "Plot the next metric",
+    CURVE_PANES, "z" [Char('z') => Action::Set(|state| update_viewport(state, PlotViewport::toggle_zoom))] if has_curves,
+        "zoom", "Hide the first quarter of the curves, or show it again",
+        else "The curves appear after the first evaluated round";
+    CURVE_PANES, "m" [Char('m') => Action::Set(State::next_metric)] if |state| state.plottable_metric_count() > 1, "metric", "Plot the next metric",
         else "There is no other metric to plot";
-    CURVES, "x" [Char('x') => Action::Set(|state| adjust(state, PlotViewport::switch_axis))] if has_curves, "time/round", "Plot by time, or by round",
-        else "The curves show from the first round that is evaluated";
-    CURVES, "Y" [Char('Y') => Action::Set(|state| adjust(state, |viewport| viewport.is_log = !viewport.is_log))] if has_curves,
+    CURVE_PANES, "x" [Char('x') => Action::Set(|state| update_viewport(state, PlotViewport::toggle_x_axis))] if has_curves, "time/round", "Plot by time, or by round",
+        else "The curves appear after the first evaluated round";
+    CURVE_PANES, "Y" [Char('Y') => Action::Set(|state| update_viewport(state, |viewport| viewport.is_log_scale = !viewport.is_log_scale))] if has_curves,
         "log scale", "Switch the log scale on or off",
-        else "The curves show from the first round that is evaluated";
-    CURVES, "W" [Char('W') => Action::Set(|state| adjust(state, PlotViewport::next_smoothing))] if has_curves,
+        else "The curves appear after the first evaluated round";
+    CURVE_PANES, "W" [Char('W') => Action::Set(|state| update_viewport(state, PlotViewport::next_smoothing))] if has_curves,
         "smooth" Hidden, "Smooth over 5, 25 or 125 points, or not at all",
-        else "The curves show from the first round that is evaluated";
+        else "The curves appear after the first evaluated round";
 };
 
 impl State {
@@ -51,12 +51,12 @@ impl State {
         (self.tab.screen().curves.as_ref()?.viewport)(self)
     }
 
-    fn plottable_metrics(&self) -> usize {
+    fn plottable_metric_count(&self) -> usize {
         self.tab.screen().curves.as_ref().map_or(0, |curves| (curves.metrics)(self))
     }
 
     fn next_metric(&mut self) {
-        let metrics = self.plottable_metrics();
+        let metrics = self.plottable_metric_count();
         if let Some(viewport) = self.viewport() {
             viewport.metric = wrapping_step(viewport.metric, metrics, true);
         }
@@ -70,7 +70,7 @@ impl State {
     }
 }
 
-fn adjust(state: &mut State, change: fn(&mut PlotViewport)) {
+fn update_viewport(state: &mut State, change: fn(&mut PlotViewport)) {
     state.viewport().into_iter().for_each(change);
 }
 

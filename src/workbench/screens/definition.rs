@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::Focus;
-use super::curves::Curves;
+use super::curves::CurveAccess;
 use crate::runs::Record;
 use crate::workbench::shell::app::keys::Binding;
 use crate::workbench::shell::app::{DisplayOptions, Effect, State};
@@ -24,13 +24,13 @@ pub struct Screen {
     /// The run that keys such as stop and replay act on.
     pub current_run: fn(&State) -> Option<&Record>,
     /// The plot that the keys in [`super::curves`] act on, if the screen has one.
-    pub curves: Option<Curves>,
+    pub curves: Option<CurveAccess>,
 }
 
 /// A layout that fills a screen. A screen shows one of its panes at a time.
 pub struct Pane {
     pub focus: Focus,
-    /// How to read the pane, for the help page.
+    /// An explanation of what the pane shows, for the help page.
     pub help: &'static str,
     /// Requests the data that the pane lacks. It is called after every event, with the pane that was shown before the
     /// event, which is `None` at the start.

@@ -62,12 +62,12 @@ pub enum Focus {
     TreeAnalysis,
     Gpu,
     Pool,
-    Filter,
+    FileFilter,
     RunFilter,
-    FindColumn,
+    ColumnSearch,
     Expression,
-    Find,
-    Field,
+    SettingSearch,
+    SettingValue,
     LookupSearch,
     Prompt,
     Menu,
@@ -82,10 +82,10 @@ pub enum Focus {
 enum FocusKind {
     /// A pane whose arrow keys move a cursor or scroll.
     ListPane,
-    PlainPane,
+    StaticPane,
     TextField,
     ListDialog,
-    PlainDialog,
+    ConfirmDialog,
 }
 
 impl Focus {
@@ -103,23 +103,23 @@ impl Focus {
             | Self::Results
             | Self::TreeAnalysis
             | Self::Gpu => FocusKind::ListPane,
-            Self::Live => FocusKind::PlainPane,
-            Self::Filter
+            Self::Live => FocusKind::StaticPane,
+            Self::FileFilter
             | Self::RunFilter
-            | Self::FindColumn
+            | Self::ColumnSearch
             | Self::Expression
-            | Self::Find
-            | Self::Field
+            | Self::SettingSearch
+            | Self::SettingValue
             | Self::LookupSearch
             | Self::MenuSearch
             | Self::Prompt => FocusKind::TextField,
             Self::Menu | Self::Page => FocusKind::ListDialog,
-            Self::Confirm => FocusKind::PlainDialog,
+            Self::Confirm => FocusKind::ConfirmDialog,
         }
     }
 
     pub fn is_pane(self) -> bool {
-        matches!(self.kind(), FocusKind::ListPane | FocusKind::PlainPane)
+        matches!(self.kind(), FocusKind::ListPane | FocusKind::StaticPane)
     }
 
     pub fn is_list(self) -> bool {

@@ -1,4 +1,4 @@
-//! Finds out what a path is, and lists folders for the picker.
+//! Opens a path as a demo, a folder, a config or a data file, and lists folders for the file picker.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -9,48 +9,48 @@ use crate::data::{Demo, looks_like_data};
 use crate::support::error::{Error, Result};
 use crate::support::{files, units};
 use crate::workbench::screens::data::picker::{Folder, Item, ItemKind};
-use crate::workbench::shell::app::Opened;
+use crate::workbench::shell::app::OpenedPath;
 
-pub fn open(path: &Path) -> Result<Opened> {
+pub fn open(path: &Path) -> Result<OpenedPath> {
     if let Some(demo) = Demo::find(path)? {
-        return Ok(Opened::Data(demo.path.into()));
+        return Ok(OpenedPath::Data(demo.path.into()));
     }
     let path = files::expand_home(path);
-    let refuse = |error: io::Error| {
-        let why = match error.kind() {
+    let open_error = |error: io::Error| {
+        let reason = match error.kind() {
             ErrorKind::NotFound => "there is no such file or folder. Check its path".to_owned(),
             _ => error.to_string(),
         };
-        Error::input(format!("cannot open {}: {why}", path.display()))
+        Error::input(format!("cannot open {}: {reason}", path.display()))
     };
     let is_glob = !path.exists() && path.to_string_lossy().contains(['*', '?', '[']);
-    if !is_glob && fs::metadata(&path).map_err(refuse)?.is_dir() {
-        return list(&path).map(Opened::Folder).map_err(refuse);
+    if !is_glob && fs::metadata(&path).map_err(open_error)?.is_dir() {
+        return list_folder(&path).map(OpenedPath::Folder).map_err(open_error);
     }
     if is_config_file(&path) {
-        return Config::load(&path).map(|config| Opened::Config(path, Box::new(config)));
+        return Config::load(&path).map(|config| OpenedPath::Config(path, Box::new(config)));
     }
     let mut config = Config::default();
     config.data.path = path;
     config.resolve_paths(Path::new("."));
-    Ok(Opened::Data(config.data.path))
+    Ok(OpenedPath::Data(config.data.path))
 }
 
-fn list(folder: &Path) -> io::Result<Folder> {
+fn list_folder(folder: &Path) -> io::Result<Folder> {
     let path = folder.canonicalize()?;
-    let mut items: Vec<Item> = fs::read_dir(&path)?.filter_map(|entry| item(&entry.ok()?.path())).collect();
+    let mut items: Vec<Item> = fs::read_dir(&path)?.filter_map(|entry| to_item(&entry.ok()?.path())).collect();
     items.sort_by_cached_key(|item| (item.kind, item.name.to_lowercase()));
-    let above = |parent: &Path| Item {
+    let parent_item = |parent: &Path| Item {
         kind: ItemKind::Folder,
         name: "../".to_owned(),
         path: parent.to_owned(),
         detail: String::new(),
     };
-    items.extend(path.parent().map(above));
+    items.extend(path.parent().map(parent_item));
     Ok(Folder { path, items })
 }
 
-fn item(path: &Path) -> Option<Item> {
+fn to_item(path: &Path) -> Option<Item> {
     let name = path.file_name().map(|name| name.to_string_lossy()).filter(|name| !name.starts_with('.'))?;
     let metadata = fs::metadata(path).ok()?;
     let (kind, name, detail) = match metadata.is_dir() {
@@ -73,10 +73,10 @@ mod tests {
             fs::write(folder.path().join(name), "x").unwrap();
         }
         fs::create_dir(folder.path().join("a.csv")).unwrap();
-        let Opened::Folder(listed) = open(folder.path()).unwrap() else { panic!() };
-        let names: Vec<_> = listed.items.iter().map(|item| item.name.as_str()).collect();
+        let OpenedPath::Folder(listing) = open(folder.path()).unwrap() else { panic!() };
+        let names: Vec<_> = listing.items.iter().map(|item| item.name.as_str()).collect();
         assert_eq!(names, ["z.toml", "A.parquet", "b.CSV", "c.jsonl.gz", "d.xlsx", "a.csv/", "../"]);
-        assert!(matches!(open(&folder.path().join("*.CSV")), Ok(Opened::Data(_))));
+        assert!(matches!(open(&folder.path().join("*.CSV")), Ok(OpenedPath::Data(_))));
         assert_eq!(open(&folder.path().join("gone.csv")).unwrap_err().exit_code(), 2);
     }
 }

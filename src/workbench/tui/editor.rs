@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::config::Config;
 use crate::support::error::{Error, Result};
-use crate::workbench::shell::app::{Edit, Event, Opened};
+use crate::workbench::shell::app::{EditRequest, Event, OpenedPath};
 
 /// Holds the temporary copy of a form that has no file, so that a mistake in it can be fixed on the next edit.
 #[derive(Default)]
@@ -16,13 +16,13 @@ pub struct Editor(Option<TempDir>);
 impl Editor {
     /// Saves the form and returns the file to edit. `None` if that would overwrite the user's file without
     /// confirmation.
-    pub fn prepare(&mut self, edit: &Edit) -> Result<Option<PathBuf>> {
+    pub fn prepare(&mut self, edit: &EditRequest) -> Result<Option<PathBuf>> {
         let path = match &edit.file {
             Some(file) => file.clone(),
-            None => self.scratch()?.join("config.toml"),
+            None => self.temp_folder()?.join("config.toml"),
         };
         match Config::load(&path) {
-            Ok(on_disk) if on_disk == *edit.config => {}
+            Ok(saved_config) if saved_config == *edit.config => {}
             Ok(_) if edit.file.is_some() && !edit.overwrite => return Ok(None),
             // The last edit left the file unreadable, and saving over it would lose that edit.
             Err(_) if path.exists() => {}
@@ -31,16 +31,16 @@ impl Editor {
         Ok(Some(path))
     }
 
-    fn scratch(&mut self) -> Result<&Path> {
+    fn temp_folder(&mut self) -> Result<&Path> {
         let folder = self.0.take().map_or_else(tempfile::tempdir, Ok);
         Ok(self.0.insert(folder.map_err(|error| Error::io("write to", &std::env::temp_dir(), &error))?).path())
     }
 }
 
 /// Blocks until the editor ends.
-pub fn run(path: PathBuf, edit: &Edit) -> Result<Event> {
-    let named = |name| std::env::var(name).ok().filter(|editor| !editor.trim().is_empty());
-    let editor = named("VISUAL").or_else(|| named("EDITOR")).unwrap_or_else(|| "vi".to_owned());
+pub fn run(path: PathBuf, edit: &EditRequest) -> Result<Event> {
+    let read_variable = |name| std::env::var(name).ok().filter(|editor| !editor.trim().is_empty());
+    let editor = read_variable("VISUAL").or_else(|| read_variable("EDITOR")).unwrap_or_else(|| "vi".to_owned());
     // Run the editor through the shell, as git does, since the variable may hold arguments.
     let status =
         Command::new("sh").args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(Path::new(".").join(&path)).status();
@@ -54,5 +54,9 @@ pub fn run(path: PathBuf, edit: &Edit) -> Result<Event> {
         _ => {}
     }
     let config = Config::load(&path).map_err(|error| Error::input(format!("{error}. Press E to fix it")))?;
-    Ok(if edit.file.is_some() { Event::Opened(Opened::Config(path, Box::new(config))) } else { Event::Edited(config) })
+    Ok(if edit.file.is_some() {
+        Event::Opened(OpenedPath::Config(path, Box::new(config)))
+    } else {
+        Event::Edited(config)
+    })
 }

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::mpsc;
 
-/// The most events that share one frame.
+/// The maximum number of events that share one frame.
 const MAX_BATCH_EVENTS: usize = 256;
 /// The poll timeout. With a timeout of zero, crossterm does not check for an event.
 const POLL_TIMEOUT: Duration = Duration::from_micros(100);
@@ -40,7 +40,7 @@ impl Keyboard {
         Self { batches, queued: VecDeque::new(), read_permits, is_reading: false }
     }
 
-    pub fn has_more(&self) -> bool {
+    pub fn has_queued_events(&self) -> bool {
         !self.queued.is_empty()
     }
 

@@ -12,79 +12,86 @@ use crate::runs::Store;
 use crate::support::error::Result;
 use crate::workbench::screens::results::lookups::{LookupQuery, LookupResult, LookupSubject};
 
-const MAX_LISTED: usize = 99;
-/// The first user shown is the one with the most items, counting up to `SCREENFUL`, among this many candidates.
-const CANDIDATES: usize = 50;
-const SCREENFUL: usize = 12;
+const MAX_LIST_LENGTH: usize = 99;
+/// The first user shown is the one with the most items, counting up to `ITEMS_PER_SCREEN`, among this many candidates.
+const INITIAL_USER_CANDIDATES: usize = 50;
+const ITEMS_PER_SCREEN: usize = 12;
 
 /// A cache of the last model queried, with its run's id.
 #[derive(Default)]
-pub struct OpenModel(Mutex<Option<(String, Recommender)>>);
+pub struct RecommenderCache(Mutex<Option<(String, Recommender)>>);
 
-impl OpenModel {
+impl RecommenderCache {
     /// Queries run one at a time. A query that was superseded while it waited is skipped.
     pub fn answer(&self, store: &Store, run: &str, query: &LookupQuery, reply: &Reply) -> Result<LookupResult> {
         if let LookupQuery::HeldOut(user) = query {
-            return held_out(&Recommender::new(store.held_out_recommender(run, false)?)?, user);
+            return look_up_held_out(&Recommender::new(store.held_out_recommender(run, false)?)?, user);
         }
         let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        reply.check()?;
-        let open = match cached.take().filter(|cached| cached.0 == run) {
-            Some(open) => open,
+        reply.check_cancelled()?;
+        let cache_entry = match cached.take().filter(|cached| cached.0 == run) {
+            Some(cache_entry) => cache_entry,
             None => (run.to_owned(), Recommender::new(store.recommender(run)?)?),
         };
-        answer(&cached.insert(open).1, query)
+        answer(&cached.insert(cache_entry).1, query)
     }
 }
 
 fn answer(recommender: &Recommender, query: &LookupQuery) -> Result<LookupResult> {
     let model = recommender.model();
-    let of_items = |subject, picks: Vec<_>| LookupResult {
+    let item_list_result = |subject, scored_items: Vec<_>| LookupResult {
         subject,
         history: Vec::new(),
-        suggestions: recommender.entries(&picks),
+        suggestions: recommender.entries(&scored_items),
     };
     match query {
         LookupQuery::InitialUser => {
             let users = model.count(Side::Users);
-            let length = |user: usize| Ok((model.histories(user..user + 1)?.nonzeros().min(SCREENFUL), user));
-            let lengths =
-                (0..users).step_by(users.div_ceil(CANDIDATES).max(1)).map(length).collect::<Result<Vec<_>>>()?;
+            let length = |user: usize| Ok((model.histories(user..user + 1)?.nonzeros().min(ITEMS_PER_SCREEN), user));
+            let lengths = (0..users)
+                .step_by(users.div_ceil(INITIAL_USER_CANDIDATES).max(1))
+                .map(length)
+                .collect::<Result<Vec<_>>>()?;
             let longest = lengths.into_iter().rev().max_by_key(|length| length.0);
             answer(recommender, &LookupQuery::UserAt(longest.map_or(0, |longest| longest.1)))
         }
-        LookupQuery::UserAt(position) => user(recommender, &model.id(Side::Users, *position)?),
-        LookupQuery::User(typed) => user(recommender, typed),
-        LookupQuery::Matches(typed) => {
-            Ok(of_items(LookupSubject::Matches(typed.clone()), recommender.search_items(typed, MAX_LISTED)))
-        }
-        LookupQuery::HeldOut(user) => held_out(recommender, user),
-        LookupQuery::Basket(ids) => basket(recommender, ids),
-        LookupQuery::Item(typed) => {
-            let best = recommender.search_items(typed, 1);
-            Ok(match best.first().zip(recommender.entries(&best).pop()) {
-                Some((pick, entry)) => of_items(LookupSubject::Item(entry), recommender.similar(pick.0, MAX_LISTED)?),
-                None => of_items(LookupSubject::Matches(typed.clone()), Vec::new()),
+        LookupQuery::UserAt(position) => look_up_user(recommender, &model.id(Side::Users, *position)?),
+        LookupQuery::User(search_text) => look_up_user(recommender, search_text),
+        LookupQuery::Matches(search_text) => Ok(item_list_result(
+            LookupSubject::Matches(search_text.clone()),
+            recommender.search_items(search_text, MAX_LIST_LENGTH),
+        )),
+        LookupQuery::HeldOut(user) => look_up_held_out(recommender, user),
+        LookupQuery::Basket(ids) => look_up_basket(recommender, ids),
+        LookupQuery::Item(search_text) => {
+            let best_matches = recommender.search_items(search_text, 1);
+            Ok(match best_matches.first().zip(recommender.entries(&best_matches).pop()) {
+                Some((scored_item, entry)) => {
+                    item_list_result(LookupSubject::Item(entry), recommender.similar(scored_item.0, MAX_LIST_LENGTH)?)
+                }
+                None => item_list_result(LookupSubject::Matches(search_text.clone()), Vec::new()),
             })
         }
     }
 }
 
 /// `recommender` is the model that was scored on the held-out pairs.
-fn held_out(recommender: &Recommender, user: &str) -> Result<LookupResult> {
-    let (history, suggestions) = recommender.look_up_held_out(user, MAX_LISTED, &Session::open(DeviceChoice::Cpu)?)?;
+fn look_up_held_out(recommender: &Recommender, user: &str) -> Result<LookupResult> {
+    let (history, suggestions) =
+        recommender.look_up_held_out(user, MAX_LIST_LENGTH, &Session::open(DeviceChoice::Cpu)?)?;
     Ok(LookupResult { subject: LookupSubject::HeldOut(user.to_owned()), history, suggestions })
 }
 
-fn basket(recommender: &Recommender, ids: &[String]) -> Result<LookupResult> {
-    let (history, suggestions) = recommender.look_up_basket(ids, MAX_LISTED, &Session::open(DeviceChoice::Cpu)?)?;
+fn look_up_basket(recommender: &Recommender, ids: &[String]) -> Result<LookupResult> {
+    let (history, suggestions) =
+        recommender.look_up_basket(ids, MAX_LIST_LENGTH, &Session::open(DeviceChoice::Cpu)?)?;
     Ok(LookupResult { subject: LookupSubject::Basket, history, suggestions })
 }
 
-fn user(recommender: &Recommender, typed: &str) -> Result<LookupResult> {
+fn look_up_user(recommender: &Recommender, search_text: &str) -> Result<LookupResult> {
     // Use the CPU, so that browsing takes no GPU memory. One list is quick there.
     let session = Session::open(DeviceChoice::Cpu)?;
-    Ok(match recommender.look_up_user(typed, MAX_LISTED, &session)? {
+    Ok(match recommender.look_up_user(search_text, MAX_LIST_LENGTH, &session)? {
         Lookup::User { id, history, pairs: pair_count, recommended, has_only_returns } => {
             let (position, user_count) =
                 (recommender.find_user(&id)?.unwrap_or(0), recommender.model().count(Side::Users));
@@ -102,7 +109,7 @@ fn user(recommender: &Recommender, typed: &str) -> Result<LookupResult> {
             LookupResult { subject, history, suggestions: recommended }
         }
         Lookup::UnknownUser { popular } => LookupResult {
-            subject: LookupSubject::UnknownUser(typed.to_owned()),
+            subject: LookupSubject::UnknownUser(search_text.to_owned()),
             history: Vec::new(),
             suggestions: popular,
         },

@@ -1,15 +1,15 @@
 //! The workbench's event loop, which connects the terminal, the state and the background tasks.
 
+mod analyses;
 mod browse;
 mod editor;
-mod follow;
-mod jobs;
+mod file_actions;
 mod keyboard;
-mod lineage;
 mod lookups;
 mod planning;
 mod reply;
-mod studies;
+mod setting_changes;
+mod store_updates;
 mod tables;
 mod tasks;
 mod terminal;
@@ -38,7 +38,7 @@ const IDLE_TICK: Duration = Duration::from_secs(1);
 const TRAINING_TICK: Duration = Duration::from_millis(250);
 
 /// Runs the workbench until the user quits, and returns the messages to print afterwards.
-pub fn run(store: Store, source: Option<&Path>, look: DisplayOptions) -> Result<Vec<String>> {
+pub fn run(store: Store, source: Option<&Path>, display_options: DisplayOptions) -> Result<Vec<String>> {
     let source = source.map(browse::open).transpose()?;
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if !io::stdin().is_terminal() || !io::stdout().is_terminal() || is_dumb {
@@ -50,20 +50,21 @@ pub fn run(store: Store, source: Option<&Path>, look: DisplayOptions) -> Result<
     let mut index = Index::new(&store);
     index.refresh()?;
     let (mut state, effects) = app::start(index.listing(), source, Utc::now());
-    state.look = look;
+    state.display_options = display_options;
     let is_default_store = Store::open(None).is_ok_and(|default_store| default_store.root() == store.root());
     state.non_default_store = (!is_default_store).then(|| store.root().to_owned());
-    let failed = |error| Error::other(format!("the workbench cannot use this terminal: {error}"));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed)?;
-    let (ended, messages) = runtime.block_on(async {
+    let terminal_error = |error| Error::other(format!("the workbench cannot use this terminal: {error}"));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(terminal_error)?;
+    let (loop_result, messages) = runtime.block_on(async {
         let mut tasks = Tasks::new(store, index);
-        let ended = interact(&mut state, effects, &mut tasks).await;
-        (ended, exit_messages(&mut state, tasks).await)
+        let loop_result = run_event_loop(&mut state, effects, &mut tasks).await;
+        (loop_result, exit_messages(&mut state, tasks).await)
     });
     // Do not wait for tasks: one may be partway through a large file, or stuck in the GPU driver.
     runtime.shutdown_background();
-    match ended {
-        Err(error) if io::stdout().is_terminal() => Err(failed(error)),
+    match loop_result {
+        Err(error) if io::stdout().is_terminal() => Err(terminal_error(error)),
         _ => Ok(messages),
     }
 }
@@ -80,24 +81,25 @@ async fn exit_messages(state: &mut State, tasks: Tasks) -> Vec<String> {
         }
     });
     let mut messages: Vec<_> = notices.collect();
-    let unfinished = "Not everything had ended. An export goes on by itself, and its file appears once it is whole.";
-    messages.extend(is_unfinished.then(|| unfinished.to_owned()));
+    let unfinished_message =
+        "Some work was unfinished. An export continues in the background, and its file appears when done.";
+    messages.extend(is_unfinished.then(|| unfinished_message.to_owned()));
     messages.extend(state.runs.unfinished().map(|row| {
         let (noun, id) = (if is_sweep(row.id()) { "Sweep" } else { "Run" }, row.id());
-        format!("{noun} {id} is still going. `hothouse` shows it again, and `hothouse stop {id}` stops it.")
+        format!("{noun} {id} is still running. `hothouse` shows it again, and `hothouse stop {id}` stops it.")
     }));
     messages
 }
 
-async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks) -> io::Result<()> {
-    let listen = |which: Signal| signal(SignalKind::from_raw(which.as_raw()));
-    let (mut hangup, mut terminate) = (listen(Signal::HUP)?, listen(Signal::TERM)?);
-    let (mut interrupt, mut quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
-    let mut resumed = listen(Signal::CONT)?;
-    let mut drawn = ui::DrawnLayout::default();
+async fn run_event_loop(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks) -> io::Result<()> {
+    let listen_for = |signal_to_catch: Signal| signal(SignalKind::from_raw(signal_to_catch.as_raw()));
+    let (mut hangup, mut terminate) = (listen_for(Signal::HUP)?, listen_for(Signal::TERM)?);
+    let (mut interrupt, mut quit) = (listen_for(Signal::INT)?, listen_for(Signal::QUIT)?);
+    let mut continue_signal = listen_for(Signal::CONT)?;
+    let mut layout = ui::DrawnLayout::default();
     let mut screen = TerminalSession::open()?;
     let (mut keyboard, mut editor) = (Keyboard::open(), Editor::default());
-    let mut ticked: Option<Instant> = None;
+    let mut last_tick: Option<Instant> = None;
     let mut needs_frame = true;
     loop {
         while !effects.is_empty() {
@@ -112,25 +114,25 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
                         Err(error) => Err(error),
                     };
                     // A Ctrl-C that was typed meanwhile was meant for the editor.
-                    (interrupt, quit) = (listen(Signal::INT)?, listen(Signal::QUIT)?);
+                    (interrupt, quit) = (listen_for(Signal::INT)?, listen_for(Signal::QUIT)?);
                     effects.extend(app::update(state, event.unwrap_or_else(Event::Failed)));
                 }
                 effect => tasks.start(effect),
             }
         }
         // Keys that came faster than frames, as from a held arrow, share one frame.
-        if needs_frame && !keyboard.has_more() {
+        if needs_frame && !keyboard.has_queued_events() {
             needs_frame = false;
-            screen.set_mouse_capture(!state.look.leaves_mouse)?;
-            screen.draw(|buffer| drawn = ui::draw(buffer, state, state.look))?;
-            effects.extend(drawn.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
+            screen.set_mouse_capture(!state.display_options.is_mouse_disabled)?;
+            screen.draw(|buffer| layout = ui::draw(buffer, state, state.display_options))?;
+            effects.extend(layout.page_end.into_iter().flat_map(|end| app::update(state, Event::PageEnd(end))));
         }
         let period = if state.runs.unfinished().next().is_some() { TRAINING_TICK } else { IDLE_TICK };
         let event = tokio::select! {
             input = keyboard.next() => match input {
                 Some(Input::Key(key)) if key.kind != KeyEventKind::Release => Event::Key(key),
                 Some(Input::Paste(text)) => Event::Paste(text),
-                Some(Input::Mouse(mouse)) => match drawn.zones.click(mouse) {
+                Some(Input::Mouse(mouse)) => match layout.zones.click(mouse) {
                     Some(click) => Event::Click(click),
                     None => continue,
                 },
@@ -141,12 +143,12 @@ async fn interact(state: &mut State, mut effects: Vec<Effect>, tasks: &mut Tasks
                 None => return Ok(()),
             },
             event = tasks.next() => event,
-            () = sleep_until(ticked.map_or_else(Instant::now, |ticked| ticked + period)) => {
-                ticked = Some(Instant::now());
+            () = sleep_until(last_tick.map_or_else(Instant::now, |last_tick| last_tick + period)) => {
+                last_tick = Some(Instant::now());
                 Event::Tick(Utc::now())
             }
-            _ = resumed.recv() => {
-                screen.reclaim()?;
+            _ = continue_signal.recv() => {
+                screen.set_up_again()?;
                 needs_frame = true;
                 continue;
             }

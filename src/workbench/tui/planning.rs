@@ -1,4 +1,4 @@
-//! Reads what the Setup form's memory plan needs to know.
+//! Reads the data's dimensions and the device's capacity, which the Setup form's memory plan needs.
 
 use super::reply::Reply;
 use crate::engine::backend::DeviceCapacity;
@@ -9,7 +9,7 @@ use crate::support::files;
 use crate::workbench::screens::setup::plan::{PlanEvent, PlanRequest};
 use crate::workbench::shell::app::Event;
 
-pub fn failed(error: Error) -> Event {
+pub fn failure_event(error: Error) -> Event {
     Event::Planned(PlanEvent::Failed(error))
 }
 

@@ -18,18 +18,18 @@ pub const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Reply {
     pub(super) events: mpsc::Sender<(Event, Arc<AtomicBool>)>,
-    pub(super) is_stale: Arc<AtomicBool>,
+    pub(super) is_cancelled: Arc<AtomicBool>,
 }
 
 impl Reply {
     /// Blocks while the channel is full. An error tells the task to stop.
     pub fn send(&self, event: Event) -> Result<()> {
-        self.check()?;
-        self.events.blocking_send((event, self.is_stale.clone())).map_err(|_| Error::Interrupted)
+        self.check_cancelled()?;
+        self.events.blocking_send((event, self.is_cancelled.clone())).map_err(|_| Error::Interrupted)
     }
 
-    pub fn check(&self) -> Result<()> {
-        if self.is_stale.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    pub fn check_cancelled(&self) -> Result<()> {
+        if self.is_cancelled.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 
     /// Throttles progress: calls `report` at most once in each `PROGRESS_PERIOD`, and otherwise only checks for
@@ -38,15 +38,15 @@ impl Reply {
         let mut last_report = Instant::now();
         move |progress| {
             if last_report.elapsed() < PROGRESS_PERIOD {
-                return self.check();
+                return self.check_cancelled();
             }
             last_report = Instant::now();
             report(progress)
         }
     }
 
-    pub async fn deliver(&self, event: Event) {
-        self.events.send((event, self.is_stale.clone())).await.ok();
+    pub async fn send_async(&self, event: Event) {
+        self.events.send((event, self.is_cancelled.clone())).await.ok();
     }
 }
 
@@ -54,16 +54,16 @@ impl Reply {
 impl FrontEnd for Reply {
     fn progress_callback(&self) -> Box<dyn FnMut(StepProgress) -> Result<()>> {
         let reply = self.clone();
-        Box::new(move |_| reply.check())
+        Box::new(move |_| reply.check_cancelled())
     }
 
     fn write_progress_callback(&self) -> Box<dyn FnMut(WriteProgress) -> Result<()>> {
         let reply = self.clone();
-        Box::new(move |_| reply.check())
+        Box::new(move |_| reply.check_cancelled())
     }
 
     fn interrupt_flag(&self) -> Result<Arc<AtomicBool>> {
-        Ok(self.is_stale.clone())
+        Ok(self.is_cancelled.clone())
     }
 
     fn warn(&self, _: &Warning) {}

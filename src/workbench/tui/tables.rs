@@ -7,7 +7,7 @@ use super::reply::{PROGRESS_PERIOD, Reply};
 use crate::config::DataConfig;
 use crate::data::{Field, Preview, ReadOptions, Table, guess};
 use crate::support::error::{Error, Result};
-use crate::workbench::screens::data::table::Block;
+use crate::workbench::screens::data::table::CellBlock;
 use crate::workbench::shell::app::{Event, TableEvent};
 
 const PREVIEW_ROWS: usize = 60;
@@ -18,16 +18,16 @@ const CACHE_BYTES: usize = 256 << 20;
 #[derive(Default)]
 pub struct OpenTable(OnceLock<Table>);
 
-fn options(data: &DataConfig) -> ReadOptions {
+fn read_options(data: &DataConfig) -> ReadOptions {
     ReadOptions { settings: data.read_settings.clone(), kept_bytes: Some(CACHE_BYTES), ..ReadOptions::default() }
 }
 
 impl OpenTable {
     pub fn read(&self, data: &DataConfig, reply: &Reply) -> Result<()> {
         let send_event = |event| reply.send(Event::Table(event));
-        send_event(TableEvent::Preview(Table::preview(&data.path, &options(data), PREVIEW_ROWS)?))?;
+        send_event(TableEvent::Preview(Table::preview(&data.path, &read_options(data), PREVIEW_ROWS)?))?;
         let mut on_progress = reply.throttled(|progress| send_event(TableEvent::Progress(progress)));
-        let mut table = Table::open(&data.path, &options(data), &mut on_progress)?;
+        let mut table = Table::open(&data.path, &read_options(data), &mut on_progress)?;
         if let Some(name) = guess::unusable_value_column(&table, &mut on_progress)? {
             send_event(TableEvent::UnusableValue(name))?;
         }
@@ -40,20 +40,23 @@ impl OpenTable {
         send_event(TableEvent::Profile(table.profile(&mut on_progress)?))
     }
 
-    pub fn rows(&self, block: Block) -> Result<TableEvent> {
+    pub fn rows(&self, block: CellBlock) -> Result<TableEvent> {
         let cells = self.table()?.cells(block.rows.clone(), block.columns.clone())?;
         Ok(TableEvent::Rows(block, cells))
     }
 
     pub fn distributions(&self, columns: Range<usize>, reply: &Reply) -> Result<TableEvent> {
-        Ok(TableEvent::Distributions(columns.start, self.table()?.distributions(columns, &mut |_| reply.check())?))
+        Ok(TableEvent::Distributions(
+            columns.start,
+            self.table()?.distributions(columns, &mut |_| reply.check_cancelled())?,
+        ))
     }
 
     pub fn target_means(&self, fields: [Field; 2], reply: &Reply) -> Result<TableEvent> {
         // Debounce, so that moving through the columns does not start a pass for each.
         std::thread::sleep(PROGRESS_PERIOD / 2);
-        reply.check()?;
-        let means = self.table()?.target_means(&fields, &mut |_| reply.check());
+        reply.check_cancelled()?;
+        let means = self.table()?.target_means(&fields, &mut |_| reply.check_cancelled());
         Ok(TableEvent::TargetMeans(fields, means))
     }
 
@@ -65,8 +68,8 @@ impl OpenTable {
 pub fn try_expression(data: &DataConfig, expression: String, reply: &Reply) -> Result<TableEvent> {
     // Debounce, so that fast typing does not open the file for every key.
     std::thread::sleep(PROGRESS_PERIOD / 2);
-    reply.check()?;
-    let outcome =
-        Table::preview_expression(&data.path, &options(data), &data.derive, &expression, EXPRESSION_PREVIEW_ROWS);
-    Ok(TableEvent::ExpressionEvaluated(expression, outcome))
+    reply.check_cancelled()?;
+    let preview =
+        Table::preview_expression(&data.path, &read_options(data), &data.derive, &expression, EXPRESSION_PREVIEW_ROWS);
+    Ok(TableEvent::ExpressionEvaluated(expression, preview))
 }

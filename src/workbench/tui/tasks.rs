@@ -9,12 +9,12 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, timeout_at};
 
-use super::lineage::ConfigChangeCache;
-use super::lookups::OpenModel;
+use super::analyses::StudyCache;
+use super::lookups::RecommenderCache;
 use super::reply::Reply;
-use super::studies::OpenStudy;
+use super::setting_changes::SettingChangeCache;
 use super::tables::{self, OpenTable};
-use super::{browse, follow, jobs, planning};
+use super::{browse, file_actions, planning, store_updates};
 use crate::monitor::Monitor;
 use crate::runs::{self, Index, Queue, Store};
 use crate::service::sweep::{self, SweepRequest};
@@ -57,17 +57,17 @@ pub struct Tasks {
     /// The tasks that modify something, and so must not be cancelled.
     changes: JoinSet<Option<Event>>,
     sample_requests: mpsc::Sender<()>,
-    model: Arc<OpenModel>,
+    model: Arc<RecommenderCache>,
     table: Arc<OpenTable>,
     index: Arc<Mutex<Index>>,
-    lineage: Arc<Mutex<ConfigChangeCache>>,
-    study: Arc<OpenStudy>,
+    setting_changes: Arc<Mutex<SettingChangeCache>>,
+    study: Arc<StudyCache>,
 }
 
 impl Tasks {
     pub fn new(store: Store, index: Index) -> Self {
         let (sender, events) = mpsc::channel(16);
-        let reply = Reply { events: sender, is_stale: Arc::default() };
+        let reply = Reply { events: sender, is_cancelled: Arc::default() };
         let (sample_requests, mut requests) = mpsc::channel(1);
         let tasks = Self {
             store,
@@ -79,7 +79,7 @@ impl Tasks {
             model: Arc::default(),
             table: Arc::default(),
             index: Arc::new(Mutex::new(index)),
-            lineage: Arc::default(),
+            setting_changes: Arc::default(),
             study: Arc::default(),
         };
         spawn_read(tasks.reply.clone(), Event::Failed, move |reply| {
@@ -94,12 +94,12 @@ impl Tasks {
 
     pub fn start(&mut self, effect: Effect) {
         let store = self.store.clone();
-        let launched = |result| Some(Event::Launched(result));
-        let swept = |result| Some(Event::SweepLaunched(result));
-        let if_failed = |result: Result<()>| result.err().map(Event::Failed);
+        let to_launched_event = |result| Some(Event::Launched(result));
+        let to_sweep_event = |result| Some(Event::SweepLaunched(result));
+        let failure_event = |result: Result<()>| result.err().map(Event::Failed);
         match effect {
-            Effect::Open(path) => self.ask(RequestKind::Open, move || browse::open(&path).map(Event::Opened)),
-            Effect::Clone(id) => self.ask(RequestKind::Open, move || {
+            Effect::Open(path) => self.spawn_request(RequestKind::Open, move || browse::open(&path).map(Event::Opened)),
+            Effect::Clone(id) => self.spawn_request(RequestKind::Open, move || {
                 runs::config_to_clone(&store, &id).map(|config| Event::Cloned(id, config))
             }),
             // Let a listing in progress finish. Otherwise one that is slower than the tick would always be cancelled.
@@ -108,34 +108,38 @@ impl Tasks {
             Effect::List => self.list(false),
             Effect::ReadTable(data) => {
                 self.close_table();
-                let (table, failed) = (self.table.clone(), |error| Event::Table(TableEvent::Failed(error)));
-                spawn_read(self.supersede(RequestKind::Table), failed, move |reply| table.read(&data, reply));
+                let (table, to_failure_event) = (self.table.clone(), |error| Event::Table(TableEvent::Failed(error)));
+                spawn_read(self.supersede(RequestKind::Table), to_failure_event, move |reply| table.read(&data, reply));
             }
             Effect::CancelTable => self.close_table(),
             Effect::ReadDistributions(columns) => {
-                self.ask_table(RequestKind::Distributions, |table, reply| table.distributions(columns, reply))
+                self.spawn_table_request(RequestKind::Distributions, |table, reply| table.distributions(columns, reply))
             }
-            Effect::ReadRows(block) => self.ask_table(RequestKind::Rows, |table, _| table.rows(block)),
+            Effect::ReadRows(block) => self.spawn_table_request(RequestKind::Rows, |table, _| table.rows(block)),
             Effect::ReadTargetMeans(fields) => {
-                self.ask_table(RequestKind::TargetMeans, |table, reply| table.target_means(fields, reply));
+                self.spawn_table_request(RequestKind::TargetMeans, |table, reply| table.target_means(fields, reply));
             }
             Effect::TryExpression(data, text) => {
-                self.ask_table(RequestKind::Expression, move |_, reply| tables::try_expression(&data, text, reply));
+                self.spawn_table_request(RequestKind::Expression, move |_, reply| {
+                    tables::try_expression(&data, text, reply)
+                });
             }
-            Effect::Plan(request) => spawn_read(self.supersede(RequestKind::Plan), planning::failed, |reply| {
+            Effect::Plan(request) => spawn_read(self.supersede(RequestKind::Plan), planning::failure_event, |reply| {
                 request.map_or(Ok(()), |request| planning::read(*request, reply))
             }),
             Effect::Follow(id) => {
                 spawn_read(self.supersede(RequestKind::Follow), Event::Failed, move |reply| {
-                    follow::follow(&store, &[id], Event::RunUpdated, reply)
+                    store_updates::follow(&store, &[id], Event::RunUpdated, reply)
                 });
             }
             Effect::Compare(ids) => {
                 spawn_read(self.supersede(RequestKind::Compare), Event::Failed, move |reply| {
-                    follow::compare(&store, &ids, reply)
+                    store_updates::compare(&store, &ids, reply)
                 });
             }
-            Effect::Rank(ids) => self.ask(RequestKind::Rank, move || follow::rank(&store, ids)),
+            Effect::Rank(ids) => {
+                self.spawn_request(RequestKind::Rank, move || store_updates::compare_with_first(&store, ids))
+            }
             Effect::LookUp(id, query) => {
                 // Results sends this query first for each model. Drop the cache, since a resumed run has a new model
                 // under the same id.
@@ -163,40 +167,47 @@ impl Tasks {
             }
             Effect::SetThreshold(id, threshold) => {
                 let saved = Ok(AnalysisResult::ThresholdSaved(threshold));
-                self.change(
+                self.spawn_change(
                     move || runs::set_threshold(&store, &id, threshold).map(|()| Event::AnalysisAnswered(id, saved)),
-                    or_failed,
+                    event_or_failure,
                 );
             }
-            Effect::Launch(config) => self.change(move || launch(&store, TrainRequest::New(&config)), launched),
-            Effect::LaunchTune(config) => self.change(move || launch(&store, TrainRequest::Tune(&config)), launched),
-            Effect::Replay(id) => self.change(
-                move || launch(&store, TrainRequest::Replay { id: &id, device: None, path_overrides: &[] }),
-                launched,
-            ),
-            Effect::Refit(id) => {
-                self.change(move || launch(&store, TrainRequest::Refit { id: &id, device: None }), launched)
+            Effect::Launch(config) => {
+                self.spawn_change(move || launch(&store, TrainRequest::New(&config)), to_launched_event)
             }
-            Effect::Resume(id, changes) => self.change(
+            Effect::LaunchTune(config) => {
+                self.spawn_change(move || launch(&store, TrainRequest::Tune(&config)), to_launched_event)
+            }
+            Effect::Replay(id) => self.spawn_change(
+                move || launch(&store, TrainRequest::Replay { id: &id, device: None, path_overrides: &[] }),
+                to_launched_event,
+            ),
+            Effect::Refit(id) => self
+                .spawn_change(move || launch(&store, TrainRequest::Refit { id: &id, device: None }), to_launched_event),
+            Effect::Resume(id, changes) => self.spawn_change(
                 move || launch(&store, TrainRequest::Resume { id: &id, device: None, changes: &changes }),
-                launched,
+                to_launched_event,
             ),
             Effect::LaunchSweep(config) => {
-                self.change(move || sweep::launch(&store, SweepRequest::New(&config)), swept)
+                self.spawn_change(move || sweep::launch(&store, SweepRequest::New(&config)), to_sweep_event)
             }
-            Effect::ResumeSweep(id) => self.change(
+            Effect::ResumeSweep(id) => self.spawn_change(
                 move || sweep::launch(&store, SweepRequest::Resume { id: &id, device: None, changes: &[] }),
-                swept,
+                to_sweep_event,
             ),
-            Effect::Stop(id) => self.change(move || store.request_stop(&id), if_failed),
-            Effect::Reorder(id, to) => self.change(move || Queue::of(&store).reorder(&id, to), if_failed),
-            Effect::Label(id, label, text) => self.change(move || jobs::label(&store, &id, label, &text), or_failed),
+            Effect::Stop(id) => self.spawn_change(move || store.request_stop(&id), failure_event),
+            Effect::Reorder(id, movement) => {
+                self.spawn_change(move || Queue::of(&store).reorder(&id, movement), failure_event)
+            }
+            Effect::Label(id, label, text) => {
+                self.spawn_change(move || file_actions::label(&store, &id, label, &text), event_or_failure)
+            }
             Effect::Remove(ids) => {
                 // Close the cached model, since a deleted file uses disk space while it is open.
                 self.model = Arc::default();
-                self.change(move || jobs::remove(&store, ids), or_failed);
+                self.spawn_change(move || file_actions::remove(&store, ids), event_or_failure);
             }
-            Effect::Save(save) => self.change(move || jobs::save(&store, save), or_failed),
+            Effect::Save(save) => self.spawn_change(move || file_actions::save(&store, save), event_or_failure),
             // While the driver is slow to answer, requests are dropped rather than queued.
             Effect::Sample => self.sample_requests.try_send(()).unwrap_or(()),
             Effect::Edit(_) | Effect::Suspend | Effect::Quit => {}
@@ -206,11 +217,11 @@ impl Tasks {
     pub async fn next(&mut self) -> Event {
         loop {
             let event = tokio::select! {
-                Some((event, is_stale)) = self.events.recv() => Some(event).filter(|_| !is_stale.load(Relaxed)),
-                Some(ended) = self.changes.join_next() => {
+                Some((event, is_cancelled)) = self.events.recv() => Some(event).filter(|_| !is_cancelled.load(Relaxed)),
+                Some(task_result) = self.changes.join_next() => {
                     // List the runs again, since a listing that began before the change would show the old state.
                     self.list(true);
-                    ended.ok().flatten()
+                    task_result.ok().flatten()
                 }
             };
             if let Some(event) = event {
@@ -222,24 +233,24 @@ impl Tasks {
     /// Waits up to `QUIT_TIMEOUT` for pending changes. Returns their events, and whether any are still unfinished.
     pub async fn finish(mut self) -> (Vec<Event>, bool) {
         let (deadline, mut events) = (Instant::now() + QUIT_TIMEOUT, Vec::new());
-        while let Ok(Some(ended)) = timeout_at(deadline, self.changes.join_next()).await {
-            events.extend(ended.ok().flatten());
+        while let Ok(Some(task_result)) = timeout_at(deadline, self.changes.join_next()).await {
+            events.extend(task_result.ok().flatten());
         }
         (events, !self.changes.is_empty())
     }
 
     fn supersede(&mut self, kind: RequestKind) -> Reply {
-        let is_stale = Arc::<AtomicBool>::default();
-        if let Some(older) = self.cancel_flags.insert(kind, is_stale.clone()) {
-            older.store(true, Relaxed);
+        let is_cancelled = Arc::<AtomicBool>::default();
+        if let Some(older_flag) = self.cancel_flags.insert(kind, is_cancelled.clone()) {
+            older_flag.store(true, Relaxed);
         }
-        Reply { is_stale, ..self.reply.clone() }
+        Reply { is_cancelled, ..self.reply.clone() }
     }
 
     fn list(&mut self, must_send: bool) {
-        let (store, index, lineage) = (self.store.clone(), self.index.clone(), self.lineage.clone());
+        let (store, index, setting_changes) = (self.store.clone(), self.index.clone(), self.setting_changes.clone());
         spawn_read(self.supersede(RequestKind::List), Event::Failed, move |reply| {
-            follow::list(&store, &index, &lineage, must_send, reply)
+            store_updates::send_listing(&store, &index, &setting_changes, must_send, reply)
         });
     }
 
@@ -250,7 +261,7 @@ impl Tasks {
         }
     }
 
-    fn ask_table(
+    fn spawn_table_request(
         &mut self,
         kind: RequestKind,
         work: impl FnOnce(&OpenTable, &Reply) -> Result<TableEvent> + Send + 'static,
@@ -259,33 +270,37 @@ impl Tasks {
         spawn_read(self.supersede(kind), Event::Failed, move |reply| reply.send(Event::Table(work(&table, reply)?)));
     }
 
-    fn ask(&mut self, kind: RequestKind, work: impl FnOnce() -> Result<Event> + Send + 'static) {
+    fn spawn_request(&mut self, kind: RequestKind, work: impl FnOnce() -> Result<Event> + Send + 'static) {
         spawn_read(self.supersede(kind), Event::Failed, |reply| reply.send(work()?));
     }
 
-    fn change<T: Send + 'static>(
+    fn spawn_change<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
         to_event: fn(Result<T>) -> Option<Event>,
     ) {
-        self.changes.spawn(async move { to_event(blocking(work).await) });
+        self.changes.spawn(async move { to_event(run_blocking(work).await) });
     }
 }
 
-fn or_failed(result: Result<Event>) -> Option<Event> {
+fn event_or_failure(result: Result<Event>) -> Option<Event> {
     Some(result.unwrap_or_else(Event::Failed))
 }
 
 /// A panic in `work` becomes an error, and the workbench goes on.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     spawn_blocking(work).await.unwrap_or_else(|panic| Err(Error::other(format!("a bug in Hothouse: {panic}"))))
 }
 
-fn spawn_read(reply: Reply, failed: fn(Error) -> Event, work: impl FnOnce(&Reply) -> Result<()> + Send + 'static) {
+fn spawn_read(
+    reply: Reply,
+    to_failure_event: fn(Error) -> Event,
+    work: impl FnOnce(&Reply) -> Result<()> + Send + 'static,
+) {
     tokio::spawn(async move {
         let task_reply = reply.clone();
-        if let Err(error) = blocking(move || work(&task_reply)).await {
-            reply.deliver(failed(error)).await;
+        if let Err(error) = run_blocking(move || work(&task_reply)).await {
+            reply.send_async(to_failure_event(error)).await;
         }
     });
 }
@@ -294,8 +309,8 @@ fn spawn_read(reply: Reply, failed: fn(Error) -> Event, work: impl FnOnce(&Reply
 mod tests {
     use super::*;
 
-    /// The next event's message, from tasks in a store of their own.
-    fn next_message(start: impl AsyncFnOnce(&mut Tasks)) -> String {
+    /// Starts tasks in a temporary store, and returns the error message of the first event.
+    fn next_error_message(start: impl AsyncFnOnce(&mut Tasks)) -> String {
         let folder = tempfile::tempdir().unwrap();
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let store = Store::open(Some(folder.path())).unwrap();
@@ -309,17 +324,18 @@ mod tests {
     }
 
     #[test]
-    fn an_answer_already_on_its_way_loses_to_a_newer_request() {
-        let message = next_message(async |tasks| {
-            tasks.supersede(RequestKind::Open).deliver(Event::Failed(Error::other("older"))).await;
-            tasks.ask(RequestKind::Open, || Err(Error::other("newer")));
+    fn newer_request_discards_older_queued_result() {
+        let message = next_error_message(async |tasks| {
+            tasks.supersede(RequestKind::Open).send_async(Event::Failed(Error::other("older"))).await;
+            tasks.spawn_request(RequestKind::Open, || Err(Error::other("newer")));
         });
         assert_eq!(message, "newer");
     }
 
     #[test]
     fn a_task_that_panics_is_reported() {
-        let message = next_message(async |tasks| tasks.ask(RequestKind::Open, || panic!("out of range")));
+        let message =
+            next_error_message(async |tasks| tasks.spawn_request(RequestKind::Open, || panic!("out of range")));
         assert!(message.contains("a bug in Hothouse") && message.contains("out of range"), "{message}");
     }
 }

@@ -25,44 +25,44 @@ const RELEASE_MOUSE: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
 pub struct TerminalSession {
     output: Output,
     captures_mouse: bool,
-    shown: Buffer,
+    last_frame: Buffer,
 }
 
 impl TerminalSession {
     pub fn open() -> io::Result<Self> {
-        let report = std::panic::take_hook();
+        let previous_hook = std::panic::take_hook();
         let drawing_thread = thread::current().id();
         std::panic::set_hook(Box::new(move |panic| {
             // A task's panic comes back through its handle, and is shown on the screen.
             if thread::current().id() == drawing_thread {
                 restore();
-                report(panic);
+                previous_hook(panic);
             }
         }));
         restore_when_stopped()?;
-        take_over()
-            .map(|output| Self { output, captures_mouse: false, shown: Buffer::default() })
+        set_up_terminal()
+            .map(|output| Self { output, captures_mouse: false, last_frame: Buffer::default() })
             .inspect_err(|_| restore())
     }
 
     pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
-        let drawn = self.output.draw(|frame| {
+        let completed_frame = self.output.draw(|frame| {
             paint(frame.buffer_mut());
-            redraw_cluster_cells(&self.shown, frame.buffer_mut());
+            redraw_cluster_cells(&self.last_frame, frame.buffer_mut());
         })?;
-        self.shown.clone_from(drawn.buffer);
+        self.last_frame.clone_from(completed_frame.buffer);
         Ok(())
     }
 
     /// Redraws part of the last frame. Does nothing after a resize, which triggers a full redraw.
     pub fn redraw_part(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
-        if self.output.size()? != self.shown.area.as_size() {
+        if self.output.size()? != self.last_frame.area.as_size() {
             return Ok(());
         }
-        let shown = std::mem::take(&mut self.shown);
+        let last_frame = std::mem::take(&mut self.last_frame);
         self.draw(|buffer| {
-            if buffer.area == shown.area {
-                *buffer = shown;
+            if buffer.area == last_frame.area {
+                *buffer = last_frame;
                 paint(buffer);
             }
         })
@@ -87,14 +87,14 @@ impl TerminalSession {
     /// Restores the terminal while `work` runs, so that another program can use it.
     pub fn while_restored<T>(&mut self, work: impl FnOnce() -> T) -> io::Result<T> {
         restore();
-        let outcome = work();
-        self.reclaim().map(|()| outcome)
+        let result = work();
+        self.set_up_again().map(|()| result)
     }
 
     /// Sets the terminal up again, since the shell may have changed its modes while the process was stopped.
-    pub fn reclaim(&mut self) -> io::Result<()> {
+    pub fn set_up_again(&mut self) -> io::Result<()> {
         terminal::disable_raw_mode()?;
-        (self.output, self.captures_mouse) = (take_over()?, false);
+        (self.output, self.captures_mouse) = (set_up_terminal()?, false);
         Ok(())
     }
 }
@@ -107,22 +107,22 @@ impl Drop for TerminalSession {
     }
 }
 
-/// A terminal may give each character of a grapheme cluster, such as a flag, its own cell. Overwriting the first cell
-/// then leaves the others behind, so this forces them to be redrawn too.
-fn redraw_cluster_cells(shown: &Buffer, next: &mut Buffer) {
-    for (at, cell) in shown.content.iter().enumerate() {
-        for behind in next.content.iter_mut().skip(at + 1).take(cell.symbol().chars().skip(1).count()) {
-            behind.set_diff_option(CellDiffOption::AlwaysUpdate);
+/// A terminal may give each character of a grapheme cluster, such as a flag emoji, its own cell. Overwriting the first
+/// cell then leaves the others behind, so this forces them to be redrawn too.
+fn redraw_cluster_cells(last_frame: &Buffer, next: &mut Buffer) {
+    for (index, cell) in last_frame.content.iter().enumerate() {
+        for following_cell in next.content.iter_mut().skip(index + 1).take(cell.symbol().chars().skip(1).count()) {
+            following_cell.set_diff_option(CellDiffOption::AlwaysUpdate);
         }
     }
 }
 
 /// Restores the terminal on an external SIGTSTP. This needs its own thread, since the loop blocks while an editor runs.
 fn restore_when_stopped() -> io::Result<()> {
-    let mut stops = Signals::new([SIGTSTP])?;
+    let mut stop_signals = Signals::new([SIGTSTP])?;
     thread::spawn(move || {
-        for _ in stops.forever().filter(|_| has_job_control()) {
-            let _no_frame_meanwhile = io::stdout().lock();
+        for _ in stop_signals.forever().filter(|_| has_job_control()) {
+            let _stdout_lock = io::stdout().lock();
             if terminal::is_raw_mode_enabled().unwrap_or(true) {
                 restore();
             }
@@ -138,7 +138,7 @@ fn has_job_control() -> bool {
     getsid(None).is_ok_and(|session| session != getpgrp())
 }
 
-fn take_over() -> io::Result<Output> {
+fn set_up_terminal() -> io::Result<Output> {
     terminal::enable_raw_mode()?;
     execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, Clear(ClearType::All))?;
     // Write each frame at once, so that a slow connection never shows half of a frame.
@@ -162,7 +162,7 @@ mod tests {
 
     /// Runs itself again in a terminal of its own, and panics there.
     #[test]
-    fn a_panic_gives_the_terminal_back_before_it_is_reported() {
+    fn panic_restores_the_terminal_before_reporting() {
         const IS_CHILD: &str = "HOTHOUSE_TEST_PANICS";
         if std::env::var_os(IS_CHILD).is_some() {
             let mut screen = TerminalSession::open().unwrap();
@@ -171,7 +171,7 @@ mod tests {
         }
         let terminal = native_pty_system().openpty(PtySize::default()).unwrap();
         let mut command = CommandBuilder::new(std::env::current_exe().unwrap());
-        command.args(["--nocapture", "a_panic_gives_the_terminal_back"]);
+        command.args(["--nocapture", "panic_restores_the_terminal"]);
         command.env(IS_CHILD, "1");
         let mut child = terminal.slave.spawn_command(command).unwrap();
         drop(terminal.slave);
@@ -185,9 +185,9 @@ mod tests {
     }
 
     #[test]
-    fn both_cells_of_a_flag_are_written_over() {
-        let (shown, mut next) = (Buffer::with_lines(["🇯🇵 a"]), Buffer::with_lines(["   a"]));
-        redraw_cluster_cells(&shown, &mut next);
-        assert_eq!(Vec::from_iter(shown.diff(&next).iter().map(|change| change.0)), [0, 1]);
+    fn both_cells_of_a_flag_emoji_are_redrawn() {
+        let (last_frame, mut next) = (Buffer::with_lines(["🇯🇵 a"]), Buffer::with_lines(["   a"]));
+        redraw_cluster_cells(&last_frame, &mut next);
+        assert_eq!(Vec::from_iter(last_frame.diff(&next).iter().map(|change| change.0)), [0, 1]);
     }
 }

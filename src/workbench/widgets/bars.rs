@@ -14,7 +14,7 @@ pub struct Bar {
 }
 
 /// Draws one bar on each row, largest first. The bars that do not fit are summed in the last row.
-pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, figure: impl Fn(f64) -> String) {
+pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, format_value: impl Fn(f64) -> String) {
     bars.sort_by(|a, b| b.value.total_cmp(&a.value));
     if bars.len() > area.height.into() {
         let rest = bars.split_off(usize::from(area.height.saturating_sub(1)));
@@ -22,27 +22,27 @@ pub fn draw(buffer: &mut Buffer, area: Rect, mut bars: Vec<Bar>, colour: Color, 
     }
     let largest = bars.iter().map(|bar| bar.value).fold(0.0, f64::max);
     let name_width = bars.iter().map(|bar| bar.name.len()).max().unwrap_or(0) + 1;
-    let figure_width = text::widest(bars.iter().map(|bar| figure(bar.value))) + 1;
-    let width = usize::from(area.width).saturating_sub(name_width + figure_width);
+    let value_width = text::widest(bars.iter().map(|bar| format_value(bar.value))) + 1;
+    let width = usize::from(area.width).saturating_sub(name_width + value_width);
     let mut rows = RowWriter::new(buffer, area);
     for bar in bars {
-        let drawn = self::bar(bar.value / largest, width);
+        let bar_text = self::bar(bar.value / largest, width);
         rows.line(vec![
             Span::raw(text::left(bar.name, name_width)),
-            coloured(text::left(&drawn, width), colour),
-            Span::raw(text::right(&figure(bar.value), figure_width)),
+            coloured(text::left(&bar_text, width), colour),
+            Span::raw(text::right(&format_value(bar.value), value_width)),
         ]);
     }
 }
 
 /// Uses partial-height blocks, so that bars on neighbouring rows do not touch.
-pub fn bar(share: f64, width: usize) -> String {
-    let length = (share.clamp(0.0, 1.0) * width as f64).round() as usize;
-    if length == 0 && share > 0.0 { "▖".to_owned() } else { "▆".repeat(length) }
+pub fn bar(fraction: f64, width: usize) -> String {
+    let length = (fraction.clamp(0.0, 1.0) * width as f64).round() as usize;
+    if length == 0 && fraction > 0.0 { "▖".to_owned() } else { "▆".repeat(length) }
 }
 
 /// A progress gauge for a fraction from 0 to 1.
-pub fn gauge(share: f64, width: usize, colour: Color) -> [Span<'static>; 2] {
-    let filled = (share.clamp(0.0, 1.0) * width as f64).ceil() as usize;
-    [coloured("━".repeat(filled), colour), muted("─".repeat(width - filled))]
+pub fn gauge(fraction: f64, width: usize, colour: Color) -> [Span<'static>; 2] {
+    let filled_width = (fraction.clamp(0.0, 1.0) * width as f64).ceil() as usize;
+    [coloured("━".repeat(filled_width), colour), muted("─".repeat(width - filled_width))]
 }

@@ -12,14 +12,14 @@ pub enum Move {
 }
 
 impl Move {
-    const PAGE: usize = 10;
+    const PAGE_ROWS: usize = 10;
 
     pub fn apply(self, cursor: &mut usize, length: usize) {
         let target = match self {
             Self::Up => cursor.saturating_sub(1),
             Self::Down => *cursor + 1,
-            Self::PageUp => cursor.saturating_sub(Self::PAGE),
-            Self::PageDown => *cursor + Self::PAGE,
+            Self::PageUp => cursor.saturating_sub(Self::PAGE_ROWS),
+            Self::PageDown => *cursor + Self::PAGE_ROWS,
             Self::First => 0,
             Self::Last => usize::MAX,
             Self::To(row) => row,
@@ -28,8 +28,8 @@ impl Move {
     }
 }
 
-/// The position after or before `at`, wrapping around at either end.
-pub fn wrapping_step(at: usize, length: usize, forwards: bool) -> usize {
+/// The position after or before `index`, wrapping around at either end.
+pub fn wrapping_step(index: usize, length: usize, forwards: bool) -> usize {
     let length = length.max(1);
-    (at + if forwards { 1 } else { length - 1 }) % length
+    (index + if forwards { 1 } else { length - 1 }) % length
 }

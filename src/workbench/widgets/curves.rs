@@ -12,10 +12,10 @@ use crate::config::Metric;
 use crate::runs::summary;
 use crate::support::units;
 
-/// The share of the x axis, at its start, whose scores may lie outside the plot.
-const STEEP_SHARE: f64 = 0.15;
+/// Scores change steeply in this first fraction of the x axis, so they may be left outside the y range.
+const STEEP_FRACTION: f64 = 0.15;
 /// Shorter curves are always drawn whole.
-const MIN_SETTLED_POINTS: usize = 30;
+const MIN_POINTS_TO_NARROW_AXIS: usize = 30;
 
 pub struct Curve {
     pub points: Points,
@@ -52,41 +52,42 @@ pub fn draw(
 ) -> Option<Rect> {
     let [from, to] = viewport.window(extent);
     let smoothed: Vec<_> = curves.iter().map(|curve| viewport.smooth(&curve.points)).collect();
-    let in_view = curves.iter().zip(&smoothed).map(|(curve, smoothed)| {
+    let visible_points = curves.iter().zip(&smoothed).map(|(curve, smoothed)| {
         let points = smoothed.as_ref().unwrap_or(&curve.points);
         let start = points.partition_point(|point| point.0 < from);
         &points[start..points.partition_point(|point| point.0 <= to).max(start)]
     });
-    let in_view: Vec<_> = in_view.collect();
-    let Some(y) = Axis::over(in_view.iter().copied().flatten().map(|point| point.1), viewport.is_log) else {
-        let why = match in_view.iter().all(|points| points.is_empty()) {
-            true => "Curves show from the first round that is evaluated.",
-            false if viewport.is_log => "No score is above zero. Press Y for a linear scale.",
+    let visible_points: Vec<_> = visible_points.collect();
+    let Some(y) = Axis::over(visible_points.iter().copied().flatten().map(|point| point.1), viewport.is_log_scale)
+    else {
+        let message = match visible_points.iter().all(|points| points.is_empty()) {
+            true => "Curves appear after the first evaluated round.",
+            false if viewport.is_log_scale => "No score is above zero. Press Y for a linear scale.",
             false => "This score is undefined on these rows.",
         };
-        text::notice(buffer, area, text::wrap(why, area.width, theme::MUTED));
+        text::notice(buffer, area, text::wrap(message, area.width, theme::MUTED));
         return None;
     };
-    let settled = settled_axis(&in_view, viewport, y, from + (to - from) * STEEP_SHARE);
-    let y = settled.unwrap_or(y);
+    let narrowed_axis = axis_without_steep_start(&visible_points, viewport, y, from + (to - from) * STEEP_FRACTION);
+    let y = narrowed_axis.unwrap_or(y);
     // Extending the axis to a distant baseline would undo a zoom, and would squeeze compared curves together.
     let (low, high) = (y.value(0.0), y.value(1.0));
     let extends_to_baselines =
-        settled.is_none() && !viewport.is_zoomed() && curves.iter().all(|curve| curve.letter.is_none());
+        narrowed_axis.is_none() && !viewport.is_zoomed() && curves.iter().all(|curve| curve.letter.is_none());
     let is_drawn = |value: f64| extends_to_baselines || (low..=high).contains(&value);
     let baselines = baselines.iter().filter(|baseline| is_drawn(baseline.value));
-    let y = Axis::over(baselines.clone().map(|baseline| baseline.value).chain([low, high]), viewport.is_log)?;
+    let y = Axis::over(baselines.clone().map(|baseline| baseline.value).chain([low, high]), viewport.is_log_scale)?;
     let x = Axis::linear(from, to);
     let (x, name) = if viewport.is_by_time { (x, "seconds") } else { (x.with_integer_ticks(), "round") };
     let plot = Plot::draw(buffer, area, x, y, name)?;
-    baselines.for_each(|baseline| plot.level(buffer, baseline.value, baseline.mark, baseline.colour));
+    baselines.for_each(|baseline| plot.horizontal_line(buffer, baseline.value, baseline.mark, baseline.colour));
     viewport.cursor.into_iter().for_each(|cursor| plot.vertical_line(buffer, cursor));
-    for (curve, points) in curves.iter().zip(&in_view) {
+    for (curve, points) in curves.iter().zip(&visible_points) {
         // A curve enters the plot where it comes within the axis.
-        let first = points.iter().position(|point| (low..=high).contains(&point.1)).filter(|_| settled.is_some());
+        let first = points.iter().position(|point| (low..=high).contains(&point.1)).filter(|_| narrowed_axis.is_some());
         plot.line(buffer, points[first.unwrap_or(0)..].iter().copied(), curve.colour, curve.is_dashed);
     }
-    for (curve, points) in curves.iter().zip(&in_view) {
+    for (curve, points) in curves.iter().zip(&visible_points) {
         let style = theme::STRONG.fg(curve.colour);
         if let Some(best) = curve.best_point().filter(|best| (from..=to).contains(&best.0)) {
             plot.mark(buffer, best, "◆", if curve.letter.is_some() { style } else { theme::ACCENT });
@@ -107,8 +108,13 @@ pub fn draw(
 
 /// A y axis that covers only the scores from `start` on, if the steep part before `start` would flatten them. Returns
 /// `None` with a zoom, a log scale or a cursor in the steep part, so that every score is shown.
-fn settled_axis(curves: &[&[(f64, f64)]], viewport: &PlotViewport, full_axis: Axis, start: f64) -> Option<Axis> {
-    if viewport.is_zoomed() || viewport.is_log || viewport.cursor.is_some_and(|cursor| cursor < start) {
+fn axis_without_steep_start(
+    curves: &[&[(f64, f64)]],
+    viewport: &PlotViewport,
+    full_axis: Axis,
+    start: f64,
+) -> Option<Axis> {
+    if viewport.is_zoomed() || viewport.is_log_scale || viewport.cursor.is_some_and(|cursor| cursor < start) {
         return None;
     }
     let mut scores = Vec::new();
@@ -118,30 +124,37 @@ fn settled_axis(curves: &[&[(f64, f64)]], viewport: &PlotViewport, full_axis: Ax
         scores.extend(points[first..].iter().map(|point| point.1));
     }
     let span = |axis: &Axis| axis.value(1.0) - axis.value(0.0);
-    let is_long = curves.iter().any(|points| points.len() >= MIN_SETTLED_POINTS);
-    Axis::over(scores.into_iter(), false).filter(|settled| is_long && span(settled) < span(&full_axis) / 2.0)
+    let is_long = curves.iter().any(|points| points.len() >= MIN_POINTS_TO_NARROW_AXIS);
+    Axis::over(scores.into_iter(), false)
+        .filter(|narrowed_axis| is_long && span(narrowed_axis) < span(&full_axis) / 2.0)
 }
 
-/// What a chart's title says after the metric's name, as far as `room` allows.
-pub fn details(viewport: &PlotViewport, metric: Option<Metric>, extra_detail: Option<String>, room: u16) -> String {
-    let direction = metric.map(|it| if it.higher_is_better() { "higher is better" } else { "lower is better" });
+/// What a chart's title says after the metric's name, as far as `max_width` allows.
+pub fn details(
+    viewport: &PlotViewport,
+    metric: Option<Metric>,
+    extra_detail: Option<String>,
+    max_width: u16,
+) -> String {
+    let direction = metric.map(|metric| if metric.higher_is_better() { "higher is better" } else { "lower is better" });
     let details = [
-        viewport.cursor.map(|cursor| format!("at {}", place(viewport, cursor))),
+        viewport.cursor.map(|cursor| format!("at {}", position_text(viewport, cursor))),
         viewport.smoothing().map(|points| format!("smoothed over {points}")),
-        viewport.is_log.then(|| "log scale".to_owned()),
+        viewport.is_log_scale.then(|| "log scale".to_owned()),
         viewport.is_zoomed().then(|| "zoomed".to_owned()),
         extra_detail,
         direction.map(str::to_owned),
     ];
     let details = details.into_iter().flatten().map(|detail| vec![detail.into()]);
-    text::flow(details, " · ", room).first().map(Line::to_string).unwrap_or_default()
+    text::flow(details, " · ", max_width).first().map(Line::to_string).unwrap_or_default()
 }
 
-/// Such as `round 250` or `2.5 s`.
-pub fn place(viewport: &PlotViewport, x: f64) -> String {
+/// Formats an x position, such as `round 250` or `2.5 s`.
+pub fn position_text(viewport: &PlotViewport, x: f64) -> String {
     if viewport.is_by_time { units::seconds(x) } else { format!("round {}", units::count(x as u64)) }
 }
 
+/// Formats a score. NaN is an undefined score.
 pub fn figure(value: f64) -> String {
     summary::score_text(Some(value).filter(|value| !value.is_nan()))
 }

@@ -8,12 +8,12 @@ use tui_input::{Input, InputRequest};
 pub struct LineInput {
     input: Input,
     /// Whether all the text is selected, so that the next character typed replaces it.
-    selected: bool,
+    is_selected: bool,
 }
 
 impl LineInput {
     pub fn selecting(text: String) -> Self {
-        Self { selected: !text.is_empty(), input: Input::new(text) }
+        Self { is_selected: !text.is_empty(), input: Input::new(text) }
     }
 
     pub fn text(&self) -> &str {
@@ -26,11 +26,11 @@ impl LineInput {
     }
 
     pub fn is_selected(&self) -> bool {
-        self.selected
+        self.is_selected
     }
 
     pub fn insert(&mut self, text: &str) {
-        if self.selected {
+        if self.is_selected {
             *self = Self::default();
         }
         self.replace_before_cursor(0, text);
@@ -43,7 +43,7 @@ impl LineInput {
         let before = before[..before.len() - bytes].to_owned() + &text.replace(char::is_control, "");
         let cursor = before.chars().count();
         self.input = Input::new(before + after).with_cursor(cursor);
-        self.selected = false;
+        self.is_selected = false;
     }
 
     pub fn press(&mut self, key: KeyEvent) {
@@ -54,40 +54,40 @@ impl LineInput {
         let Some(request) = to_input_request(&Event::Key(key)) else { return };
         match request {
             InputRequest::InsertChar(character) => self.insert(character.encode_utf8(&mut [0; 4])),
-            InputRequest::DeletePrevChar | InputRequest::DeleteNextChar if self.selected => self.input.reset(),
+            InputRequest::DeletePrevChar | InputRequest::DeleteNextChar if self.is_selected => self.input.reset(),
             // As in a shell, Ctrl-U keeps what follows the cursor.
             InputRequest::DeleteLine => _ = self.input.handle(InputRequest::DeleteFromStart),
             // As in a shell, only a space ends the word that Ctrl-W deletes.
             InputRequest::DeletePrevWord => {
                 let before = self.before_cursor();
-                let kept = before.trim_end().trim_end_matches(|letter| letter != ' ');
-                self.replace_before_cursor(before.len() - kept.len(), "");
+                let remaining_text = before.trim_end().trim_end_matches(|letter| letter != ' ');
+                self.replace_before_cursor(before.len() - remaining_text.len(), "");
             }
             _ => _ = self.input.handle(request),
         }
-        self.selected = false;
+        self.is_selected = false;
     }
 }
 
-/// The index of the first entry with a name equal to `typed`, or failing that one that starts with it, or failing that
+/// The index of the first entry with a name equal to `query`, or failing that one that starts with it, or failing that
 /// one that contains it.
-pub fn best_match<'a, Names>(typed: &str, entries: impl Iterator<Item = Names> + Clone) -> Option<usize>
+pub fn best_match<'a, Names>(query: &str, entries: impl Iterator<Item = Names> + Clone) -> Option<usize>
 where
     Names: IntoIterator<Item = &'a str>,
 {
-    let typed = typed.trim().to_lowercase();
-    let tests: [fn(&str, &str) -> bool; 3] =
-        [|name, typed| name == typed, |name, typed| name.starts_with(typed), |name, typed| name.contains(typed)];
-    tests
-        .into_iter()
-        .find_map(|test| entries.clone().position(|names| names.into_iter().any(|name| test(name, &typed))))
+    let query = query.trim().to_lowercase();
+    let matchers: [fn(&str, &str) -> bool; 3] =
+        [|name, query| name == query, |name, query| name.starts_with(query), |name, query| name.contains(query)];
+    matchers.into_iter().find_map(|matches_query| {
+        entries.clone().position(|names| names.into_iter().any(|name| matches_query(name, &query)))
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn after(start: &str, keys: &[KeyCode]) -> String {
+    fn text_after_keys(start: &str, keys: &[KeyCode]) -> String {
         let mut line = LineInput::selecting(start.to_owned());
         keys.iter().for_each(|&key| line.press(key.into()));
         line.text().to_owned()
@@ -95,10 +95,13 @@ mod tests {
 
     #[test]
     fn typing_replaces_the_offered_text_and_moving_keeps_it() {
-        assert_eq!(after("500", &[KeyCode::Char('2'), KeyCode::Char('0')]), "20");
-        assert_eq!(after("500", &[KeyCode::Home, KeyCode::Char('1')]), "1500");
+        assert_eq!(text_after_keys("500", &[KeyCode::Char('2'), KeyCode::Char('0')]), "20");
+        assert_eq!(text_after_keys("500", &[KeyCode::Home, KeyCode::Char('1')]), "1500");
         assert_eq!(
-            [after("500", &[KeyCode::Backspace]), after("500", &[KeyCode::End, KeyCode::Backspace])],
+            [
+                text_after_keys("500", &[KeyCode::Backspace]),
+                text_after_keys("500", &[KeyCode::End, KeyCode::Backspace])
+            ],
             ["", "50"]
         );
     }
@@ -123,6 +126,6 @@ mod tests {
 
     #[test]
     fn a_letter_with_its_accent_is_one_step() {
-        assert_eq!(after("価e\u{301}格", &[KeyCode::Left, KeyCode::Backspace]), "価格");
+        assert_eq!(text_after_keys("価e\u{301}格", &[KeyCode::Left, KeyCode::Backspace]), "価格");
     }
 }

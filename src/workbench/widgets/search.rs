@@ -16,24 +16,25 @@ use crate::support::units;
 pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, seconds: Option<f64>) {
     let defaults = report.default_score.map(|score| format!("defaults {}", units::score(score)));
     let inside = theme::panel(buffer, area, &format!("Best {}", report.metric), &defaults.unwrap_or_default());
-    let scored = Vec::from_iter(report.trials.iter().filter_map(|it| Some((it.result.ended_at, it.result.score?))));
+    let points =
+        Vec::from_iter(report.trials.iter().filter_map(|trial| Some((trial.result.ended_at, trial.result.score?))));
     // The worse half of the trials may be far off, and would flatten the line.
-    let scored = &scored[..scored.len().div_ceil(2)];
-    let in_view = scored.iter().map(|(_, score)| *score);
+    let points = &points[..points.len().div_ceil(2)];
+    let visible_scores = points.iter().map(|(_, score)| *score);
     let steps = report.best_so_far.iter().map(|step| step.score);
-    let Some(y) = Axis::over(in_view.chain(steps).chain(report.default_score), false) else {
+    let Some(y) = Axis::over(visible_scores.chain(steps).chain(report.default_score), false) else {
         return text::notice(buffer, inside, vec![muted("No trial has a score yet.").into()]);
     };
-    let now = report.trials.iter().map(|trial| trial.result.ended_at).fold(0.0, f64::max);
-    let end = seconds.unwrap_or(0.0).max(now).max(1.0);
+    let elapsed_seconds = report.trials.iter().map(|trial| trial.result.ended_at).fold(0.0, f64::max);
+    let end = seconds.unwrap_or(0.0).max(elapsed_seconds).max(1.0);
     let Some(plot) = Plot::draw(buffer, inside, Axis::linear(0.0, end), y, "s") else { return };
     if let Some(score) = report.default_score {
         plot.line(buffer, [(0.0, score), (end, score)].into_iter(), theme::GREY, true);
     }
-    for &point in scored {
+    for &point in points {
         plot.mark(buffer, point, "·", theme::BLUE);
     }
-    let ends = report.best_so_far.iter().skip(1).map(|next| next.seconds).chain([now]);
+    let ends = report.best_so_far.iter().skip(1).map(|next| next.seconds).chain([elapsed_seconds]);
     let line =
         report.best_so_far.iter().zip(ends).flat_map(|(step, end)| [(step.seconds, step.score), (end, step.score)]);
     plot.line(buffer, line, theme::GREEN, false);
@@ -43,16 +44,16 @@ pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, 
 }
 
 pub fn draw_importance(buffer: &mut Buffer, area: Rect, report: &SearchReport) {
-    let inside = theme::panel(buffer, area, "What mattered", "");
-    let notable = Vec::from_iter(report.importance.iter().filter(|setting| setting.fraction >= 0.005));
-    let Some(largest) = notable.first().map(|setting| setting.fraction) else {
+    let inside = theme::panel(buffer, area, "Key settings", "");
+    let important_settings = Vec::from_iter(report.importance.iter().filter(|setting| setting.fraction >= 0.005));
+    let Some(largest) = important_settings.first().map(|setting| setting.fraction) else {
         return text::notice(buffer, inside, vec![muted("No setting stands out yet.").into()]);
     };
     let name = |key: &str| key.rsplit('.').next().unwrap_or(key).to_owned();
-    let name_width = text::widest(notable.iter().map(|setting| name(&setting.key))) + 1;
+    let name_width = text::widest(important_settings.iter().map(|setting| name(&setting.key))) + 1;
     let bar_width = usize::from(inside.width).saturating_sub(name_width + 6);
     let mut rows = RowWriter::new(buffer, inside);
-    for setting in notable {
+    for setting in important_settings {
         rows.line(vec![
             Span::raw(text::left(&name(&setting.key), name_width)),
             coloured(text::left(&bars::bar(setting.fraction / largest, bar_width), bar_width), theme::BLUE),

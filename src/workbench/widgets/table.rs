@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 
 use super::text::{self, RowWriter};
 use super::theme;
-use super::zones::Zones;
+use super::zones::ClickZones;
 
 const GAP: usize = 2;
 
@@ -16,9 +16,9 @@ pub struct Column<'a> {
     pub heading: String,
     /// The minimum and maximum width.
     width: Range<usize>,
-    is_right: bool,
-    is_picture: bool,
-    /// The column with the highest rank is dropped first.
+    is_right_aligned: bool,
+    is_chart: bool,
+    /// The column with the highest value is dropped first.
     drop_order: u8,
     cell: Box<dyn Fn(usize) -> Line<'static> + 'a>,
 }
@@ -32,16 +32,23 @@ impl<'a> Column<'a> {
         cell: impl Fn(usize) -> Cell + 'a,
     ) -> Self {
         let cell = Box::new(move |row| cell(row).into());
-        Self { heading: heading.to_owned(), width: width..width, is_right: false, is_picture: false, drop_order, cell }
+        Self {
+            heading: heading.to_owned(),
+            width: width..width,
+            is_right_aligned: false,
+            is_chart: false,
+            drop_order,
+            cell,
+        }
     }
 
     pub fn right(self) -> Self {
-        Self { is_right: true, ..self }
+        Self { is_right_aligned: true, ..self }
     }
 
     /// Excludes the column from the cursor's highlight, since bars in reverse video would look upside down.
-    pub fn picture(self) -> Self {
-        Self { is_picture: true, ..self }
+    pub fn chart(self) -> Self {
+        Self { is_chart: true, ..self }
     }
 
     /// Lets the column grow into spare space, up to this width.
@@ -49,6 +56,7 @@ impl<'a> Column<'a> {
         Self { width: self.width.start..max_width.max(self.width.start), ..self }
     }
 
+    /// Makes the column one of the last to be dropped.
     pub fn keep(&mut self) {
         self.drop_order = 0;
     }
@@ -60,37 +68,39 @@ pub fn draw(
     inside: Rect,
     mut columns: Vec<Column>,
     (cursor, length): (usize, usize),
-    zones: &mut Zones,
+    zones: &mut ClickZones,
 ) -> Vec<(String, Rect)> {
-    let room = usize::from(inside.width) + GAP;
-    let needed = |columns: &[Column]| columns.iter().map(|column| column.width.start + GAP).sum::<usize>();
-    while let Some(least_important) =
-        (0..columns.len()).max_by_key(|&at| columns[at].drop_order).filter(|_| needed(&columns) > room)
+    let available_width = usize::from(inside.width) + GAP;
+    let required_width = |columns: &[Column]| columns.iter().map(|column| column.width.start + GAP).sum::<usize>();
+    while let Some(least_important) = (0..columns.len())
+        .max_by_key(|&index| columns[index].drop_order)
+        .filter(|_| required_width(&columns) > available_width)
     {
         columns.remove(least_important);
     }
-    let mut spare = room - needed(&columns);
+    let mut spare_width = available_width - required_width(&columns);
     let body = Rect { y: inside.y + 1, height: inside.height.saturating_sub(1), ..inside };
-    let shown = text::window(cursor, length, body.height);
+    let visible_rows = text::visible_range(cursor, length, body.height);
     let (mut x, mut headings) = (inside.x, Vec::new());
-    let current = body.rows().zip(shown.clone()).find(|row| row.1 == cursor).map(|row| row.0).unwrap_or_default();
-    let mut pictures = Vec::new();
+    let cursor_row =
+        body.rows().zip(visible_rows.clone()).find(|row| row.1 == cursor).map(|row| row.0).unwrap_or_default();
+    let mut chart_areas = Vec::new();
     for column in columns {
-        let width = column.width.end.min(column.width.start + spare);
-        spare -= width - column.width.start;
+        let width = column.width.end.min(column.width.start + spare_width);
+        spare_width -= width - column.width.start;
         let area = Rect { x, width: width as u16, ..inside };
-        let align = |line: Line<'static>| if column.is_right { line.right_aligned() } else { line };
+        let align = |line: Line<'static>| if column.is_right_aligned { line.right_aligned() } else { line };
         let mut rows = RowWriter::new(buffer, area);
         rows.line(align(Span::styled(column.heading.clone(), theme::MUTED).into()));
-        shown.clone().for_each(|row| rows.line(align((column.cell)(row))));
-        pictures.extend(column.is_picture.then_some(area));
+        visible_rows.clone().for_each(|row| rows.line(align((column.cell)(row))));
+        chart_areas.extend(column.is_chart.then_some(area));
         headings.push((column.heading, Rect { height: 1, ..area }));
         x += (width + GAP) as u16;
     }
-    for cell in current.columns().filter(|cell| pictures.iter().all(|picture| !picture.intersects(*cell))) {
+    for cell in cursor_row.columns().filter(|cell| chart_areas.iter().all(|chart_area| !chart_area.intersects(*cell))) {
         buffer.set_style(cell, theme::SELECTED);
     }
-    theme::scrolled(buffer, inside, &shown, length);
-    zones.rows(body, shown);
+    theme::scroll_indicator(buffer, inside, &visible_rows, length);
+    zones.rows(body, visible_rows);
     headings
 }

@@ -1,4 +1,4 @@
-//! Text measured in terminal cells. Everything here makes users' text printable first.
+//! Truncates, pads and wraps text by its width in terminal cells. Control characters are escaped first.
 
 use std::borrow::Cow;
 
@@ -16,11 +16,11 @@ use super::line::LineInput;
 use super::theme;
 
 /// The voicing marks of half-width katakana.
-const VOICING: [char; 2] = ['\u{ff9e}', '\u{ff9f}'];
-const JOINER: char = '\u{200d}';
+const VOICING_MARKS: [char; 2] = ['\u{ff9e}', '\u{ff9f}'];
+const ZERO_WIDTH_JOINER: char = '\u{200d}';
 
 /// Emoji presentation, a keycap or a skin tone.
-fn styles_emoji(character: char) -> bool {
+fn is_emoji_modifier(character: char) -> bool {
     matches!(character, '\u{fe0f}' | '\u{20e3}' | '\u{1f3fb}'..='\u{1f3ff}')
 }
 
@@ -28,41 +28,50 @@ fn styles_emoji(character: char) -> bool {
 /// the cells after them.
 fn printable(text: &str) -> Cow<'_, str> {
     let text = crate::support::text::printable(text);
-    if text.is_ascii() || !text.contains(|it: char| styles_emoji(it) || it == JOINER || VOICING.contains(&it)) {
+    if text.is_ascii()
+        || !text.contains(|character: char| {
+            is_emoji_modifier(character) || character == ZERO_WIDTH_JOINER || VOICING_MARKS.contains(&character)
+        })
+    {
         return text;
     }
-    let mut plain = String::new();
+    let mut simplified = String::new();
     for cluster in text.graphemes(true) {
-        if cluster.contains(VOICING) {
-            plain.extend(cluster.nfkc());
+        if cluster.contains(VOICING_MARKS) {
+            simplified.extend(cluster.nfkc());
         } else {
             // In some scripts a joiner is part of the spelling.
             let is_letter = cluster.starts_with(char::is_alphabetic);
-            plain.extend(cluster.chars().filter(|&it| !styles_emoji(it) && (is_letter || it != JOINER)));
+            simplified.extend(
+                cluster.chars().filter(|&character| {
+                    !is_emoji_modifier(character) && (is_letter || character != ZERO_WIDTH_JOINER)
+                }),
+            );
         }
     }
-    Cow::Owned(plain)
+    Cow::Owned(simplified)
 }
 
 pub fn width(text: &str) -> usize {
     printable(text).width()
 }
 
+/// The width of the widest text.
 pub fn widest<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> usize {
-    texts.into_iter().map(|each| width(each.as_ref())).max().unwrap_or(0)
+    texts.into_iter().map(|text| width(text.as_ref())).max().unwrap_or(0)
 }
 
 /// As many of `pieces` as fit in `cells`.
-fn fitting<'a>(pieces: impl Iterator<Item = &'a str>, mut cells: usize) -> Vec<&'a str> {
+fn take_fitting<'a>(pieces: impl Iterator<Item = &'a str>, mut cells: usize) -> Vec<&'a str> {
     pieces.take_while(|piece| cells.checked_sub(piece.width()).map(|left| cells = left).is_some()).collect()
 }
 
-/// At most `cells` wide, ending in `…` if something was left out.
+/// Truncates text to at most `cells` wide, ending it with `…` if anything was removed.
 pub fn cut(text: &str, cells: usize) -> String {
     let text = printable(text);
     match cells.checked_sub(1) {
         _ if text.width() <= cells => text.into_owned(),
-        Some(room) => fitting(text.graphemes(true), room).concat() + "…",
+        Some(free_width) => take_fitting(text.graphemes(true), free_width).concat() + "…",
         None => String::new(),
     }
 }
@@ -73,65 +82,69 @@ pub fn cut_start(text: &str, cells: usize) -> String {
     if text.width() <= cells {
         return text.into_owned();
     }
-    fitting(text.graphemes(true).rev(), cells.saturating_sub(1)).into_iter().chain(["…"]).rev().collect()
+    take_fitting(text.graphemes(true).rev(), cells.saturating_sub(1)).into_iter().chain(["…"]).rev().collect()
 }
 
 /// As [`cut`], but if one of `others` starts in the same way, leaves out the shared words instead of those that differ.
-pub fn cut_among<'a>(text: &str, others: impl IntoIterator<Item = &'a str>, cells: usize) -> String {
+pub fn cut_distinctly<'a>(text: &str, others: impl IntoIterator<Item = &'a str>, cells: usize) -> String {
     if width(text) <= cells {
         return cut(text, cells);
     }
-    let shared_bytes = |other: &str| -> usize {
+    let common_prefix_len = |other: &str| -> usize {
         text.chars()
             .zip(other.chars())
-            .take_while(|(ours, theirs)| ours == theirs)
-            .map(|(ours, _)| ours.len_utf8())
+            .take_while(|(own_char, other_char)| own_char == other_char)
+            .map(|(own_char, _)| own_char.len_utf8())
             .sum()
     };
-    let shared = &text[..others.into_iter().filter(|other| *other != text).map(shared_bytes).max().unwrap_or(0)];
-    if width(shared) <= cells / 2 {
+    let common_prefix =
+        &text[..others.into_iter().filter(|other| *other != text).map(common_prefix_len).max().unwrap_or(0)];
+    if width(common_prefix) <= cells / 2 {
         return cut(text, cells);
     }
     let start = cut(text, (cells / 4).max(1));
-    let room = cells.saturating_sub(width(&start));
+    let free_width = cells.saturating_sub(width(&start));
     // Start at the word that differs, unless that would hide the difference.
-    let word = shared.trim_end_matches(char::is_alphanumeric).len();
-    let rest = &text[if width(&shared[word..]) < room / 2 { word } else { shared.len() }..];
-    if width(rest) > room {
-        return start + &cut(rest, room);
+    let word_start = common_prefix.trim_end_matches(char::is_alphanumeric).len();
+    let rest =
+        &text[if width(&common_prefix[word_start..]) < free_width / 2 { word_start } else { common_prefix.len() }..];
+    if width(rest) > free_width {
+        return start + &cut(rest, free_width);
     }
-    let end = cut_start(text, room + 1);
+    let end = cut_start(text, free_width + 1);
     start + end.trim_start_matches('…')
 }
 
-/// As [`cell`], shortened by [`cut_among`].
-pub fn cell_among<'a>(text: &str, others: impl IntoIterator<Item = &'a str>, cells: usize) -> String {
-    left(&cut_among(text, others, cells.saturating_sub(1)), cells)
+/// As [`cell`], shortened by [`cut_distinctly`].
+pub fn cell_distinctly<'a>(text: &str, others: impl IntoIterator<Item = &'a str>, cells: usize) -> String {
+    left(&cut_distinctly(text, others, cells.saturating_sub(1)), cells)
 }
 
-/// Exactly `cells` wide.
+/// Left-aligns text, cut or padded to exactly `cells` wide.
 pub fn left(text: &str, cells: usize) -> String {
     let text = cut(text, cells);
     format!("{text}{}", " ".repeat(cells.saturating_sub(text.width())))
 }
 
+/// Right-aligns text, cut or padded to exactly `cells` wide.
 pub fn right(text: &str, cells: usize) -> String {
     let text = cut(text, cells);
     format!("{}{text}", " ".repeat(cells.saturating_sub(text.width())))
 }
 
-/// Exactly `cells` wide, of which the last is a gap.
+/// Formats a table cell that is exactly `cells` wide, including a trailing space.
 pub fn cell(text: &str, cells: usize) -> String {
     left(&cut(text, cells.saturating_sub(1)), cells)
 }
 
+/// Truncates a styled line to `cells`.
 pub fn fit_line(line: Line<'_>, cells: u16) -> Line<'static> {
-    let mut room = usize::from(cells);
+    let mut free_width = usize::from(cells);
     let mut spans = Vec::new();
     for span in &line.spans {
-        spans.push(Span::styled(cut(&span.content, room), span.style));
-        let Some(left) = room.checked_sub(width(&span.content)) else { break };
-        room = left;
+        spans.push(Span::styled(cut(&span.content, free_width), span.style));
+        let Some(left) = free_width.checked_sub(width(&span.content)) else { break };
+        free_width = left;
     }
     Line { spans, style: line.style, alignment: line.alignment }
 }
@@ -193,19 +206,20 @@ pub fn flow(items: impl IntoIterator<Item = Vec<Span<'static>>>, gap: &'static s
 }
 
 /// Text being typed, scrolled so that its cursor shows.
-pub fn typed(input: &LineInput, cells: usize) -> Vec<Span<'static>> {
+pub fn input_spans(input: &LineInput, cells: usize) -> Vec<Span<'static>> {
     if input.is_selected() {
         return vec![Span::styled(cut_start(input.text(), cells), theme::SELECTED)];
     }
     let mut after = input.text()[input.before_cursor().len()..].graphemes(true);
     let before = cut_start(input.before_cursor(), cells.saturating_sub(2));
-    let under = after.next().unwrap_or(" ");
-    let rest = cut(after.as_str(), cells.saturating_sub(before.width() + width(under)));
-    vec![Span::raw(before), Span::styled(under.to_owned(), theme::SELECTED), Span::raw(rest)]
+    let cursor_char = after.next().unwrap_or(" ");
+    let rest = cut(after.as_str(), cells.saturating_sub(before.width() + width(cursor_char)));
+    vec![Span::raw(before), Span::styled(cursor_char.to_owned(), theme::SELECTED), Span::raw(rest)]
 }
 
+/// A search field: a slash, followed by the text being typed.
 pub fn search(input: &LineInput, cells: u16) -> Vec<Span<'static>> {
-    [vec![Span::styled("/ ", theme::ACCENT)], typed(input, usize::from(cells).saturating_sub(2))].concat()
+    [vec![Span::styled("/ ", theme::ACCENT)], input_spans(input, usize::from(cells).saturating_sub(2))].concat()
 }
 
 /// Draws a centred message, as in an empty panel.
@@ -216,7 +230,7 @@ pub fn notice(buffer: &mut Buffer, area: Rect, lines: Vec<Line<'_>>) {
 }
 
 /// The rows of a long list to show, with the cursor kept near their middle.
-pub fn window(cursor: usize, length: usize, height: u16) -> std::ops::Range<usize> {
+pub fn visible_range(cursor: usize, length: usize, height: u16) -> std::ops::Range<usize> {
     let height = usize::from(height);
     let start = cursor.saturating_sub(height / 2).min(length.saturating_sub(height));
     start..length.min(start + height)
@@ -234,10 +248,10 @@ impl<'a> RowWriter<'a> {
     }
 
     pub fn take(&mut self, height: u16) -> Rect {
-        let taken = Rect { height: height.min(self.remaining.height), ..self.remaining };
-        self.remaining.y += taken.height;
-        self.remaining.height -= taken.height;
-        taken
+        let area = Rect { height: height.min(self.remaining.height), ..self.remaining };
+        self.remaining.y += area.height;
+        self.remaining.height -= area.height;
+        area
     }
 
     pub fn line<'b>(&mut self, line: impl Into<Line<'b>>) {
@@ -277,17 +291,20 @@ mod tests {
     }
 
     #[test]
-    fn clusters_of_disputed_width_are_drawn_plainly() {
-        let disputed = ["ｶ\u{ff9e}ｷ\u{ff9e}", "❤\u{fe0f}x", "👩\u{200d}👧", "👍\u{1f3fd}"];
-        assert_eq!(disputed.map(|text| left(text, 5)), ["\u{30ac}\u{30ae} ", "❤x   ", "👩👧 ", "👍   "]);
+    fn clusters_of_ambiguous_width_are_simplified() {
+        let clusters = ["ｶ\u{ff9e}ｷ\u{ff9e}", "❤\u{fe0f}x", "👩\u{200d}👧", "👍\u{1f3fd}"];
+        assert_eq!(clusters.map(|text| left(text, 5)), ["\u{30ac}\u{30ae} ", "❤x   ", "👩👧 ", "👍   "]);
     }
 
     #[test]
     fn long_names_keep_the_words_that_differ() {
         let names =
             ["Do_you_consider_yourself_a_fan_of_films", "Do_you_consider_yourself_a_good_cook_at_home", "Do_it"];
-        assert_eq!(names.map(|name| cut_among(name, names, 16)), ["Do_…fan_of_films", "Do_…good_cook_a…", "Do_it"]);
-        assert_eq!(cut_among("a_name_like_no_other_here", names, 10), "a_name_li…");
+        assert_eq!(
+            names.map(|name| cut_distinctly(name, names, 16)),
+            ["Do_…fan_of_films", "Do_…good_cook_a…", "Do_it"]
+        );
+        assert_eq!(cut_distinctly("a_name_like_no_other_here", names, 10), "a_name_li…");
     }
 
     #[test]

@@ -46,7 +46,7 @@ pub fn coloured<'a>(text: impl Into<String>, colour: Color) -> Span<'a> {
     Span::styled(text.into(), colour)
 }
 
-/// Draws a frame headed `title · detail`, and returns the room inside it.
+/// Draws a frame headed `title · detail`, and returns the area inside it.
 pub fn panel(buffer: &mut Buffer, area: Rect, title: &str, detail: &str) -> Rect {
     let detail = if detail.is_empty() { " ".to_owned() } else { format!(" · {detail} ") };
     let heading = Line::from(vec![strong(format!(" {title}")), Span::raw(detail)]);
@@ -63,18 +63,20 @@ pub fn panel(buffer: &mut Buffer, area: Rect, title: &str, detail: &str) -> Rect
 
 /// Writes on the lower edge of the panel around `inside`.
 pub fn footnote(buffer: &mut Buffer, inside: Rect, note: &str) {
-    footnote_of(buffer, inside, vec![muted(note)]);
+    styled_footnote(buffer, inside, vec![muted(note)]);
 }
 
-pub fn footnote_of(buffer: &mut Buffer, inside: Rect, spans: Vec<Span<'_>>) {
+pub fn styled_footnote(buffer: &mut Buffer, inside: Rect, spans: Vec<Span<'_>>) {
     let edge = Rect { y: inside.bottom(), height: inside.height.min(1), ..inside };
     let line = Line::from([vec![muted(" ")], spans, vec![muted(" ")]].concat());
     RowWriter::new(buffer, edge).line(line.style(Color::Reset).right_aligned());
 }
 
-/// Shows how many rows of a list are hidden above and below `shown`.
-pub fn scrolled(buffer: &mut Buffer, inside: Rect, shown: &Range<usize>, length: usize) {
-    let hidden = [('↑', shown.start), ('↓', length.saturating_sub(shown.end))].into_iter().filter(|side| side.1 > 0);
+/// Shows how many rows of a list are hidden above and below `visible_rows`.
+pub fn scroll_indicator(buffer: &mut Buffer, inside: Rect, visible_rows: &Range<usize>, length: usize) {
+    let hidden = [('↑', visible_rows.start), ('↓', length.saturating_sub(visible_rows.end))]
+        .into_iter()
+        .filter(|(_, row_count)| *row_count > 0);
     let hidden: Vec<_> = hidden.map(|(arrow, rows)| format!("{arrow} {}", units::count(rows as u64))).collect();
     if !hidden.is_empty() {
         footnote(buffer, inside, &format!("{} more", hidden.join(" ")));

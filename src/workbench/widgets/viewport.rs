@@ -1,66 +1,69 @@
 //! The viewport of a plot of curves: its scales, visible range and cursor. Live and Compare both use it.
 
 /// One cursor step as a fraction of the visible range, which is about one terminal column.
-const STEP: f64 = 1.0 / 64.0;
+const CURSOR_STEP: f64 = 1.0 / 64.0;
 /// Zooming in ends with about this many points in view.
 const MIN_VISIBLE_POINTS: f64 = 6.0;
 /// The window of the moving average, in points, at each level of smoothing.
-const SMOOTHINGS: [usize; 4] = [1, 5, 25, 125];
+const SMOOTHING_WINDOWS: [usize; 4] = [1, 5, 25, 125];
 
-/// In ascending order of x. NaN marks an undefined score.
+/// A curve's `(x, score)` points, in ascending order of x. NaN marks an undefined score.
 pub type Points = Vec<(f64, f64)>;
 
 #[derive(Debug, Clone, Default)]
 pub struct PlotViewport {
     /// An index into the metrics that can be plotted.
     pub metric: usize,
-    pub is_log: bool,
+    pub is_log_scale: bool,
     /// Whether x is seconds of training, or else rounds.
     pub is_by_time: bool,
+    /// An index into `SMOOTHING_WINDOWS`.
     smoothing: usize,
-    /// The share of the x axis that is out of view.
-    hidden: f64,
+    /// The fraction of the x axis that is out of view.
+    hidden_fraction: f64,
     /// The x at which the view starts. With `None` the view stays at the end, and so follows a live run.
     start: Option<f64>,
     pub cursor: Option<f64>,
 }
 
 /// The x range of the curves, and the positions that the cursor can take.
-pub struct Track {
+pub struct CursorTrack {
     pub extent: [f64; 2],
     /// The x values that the cursor can stop at, in ascending order.
     pub stops: Vec<f64>,
+    /// The x of the best round.
     pub best: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ViewportAction {
-    /// This many steps to the right.
+    /// Moves the cursor this many steps to the right.
     By(i32),
-    /// One point to the right if true, or to the left if false.
-    Nudge(bool),
-    /// To this fraction of the visible range.
+    NextPoint,
+    PreviousPoint,
+    /// Moves the cursor to this fraction of the visible range.
     To(f64),
+    /// Moves the cursor to the best round.
     Best,
-    /// True zooms in, and false zooms out.
-    Zoom(bool),
+    ZoomIn,
+    ZoomOut,
 }
 
 impl PlotViewport {
     pub fn is_zoomed(&self) -> bool {
-        self.hidden > 0.0
+        self.hidden_fraction > 0.0
     }
 
     /// The part of `extent` that is in view.
     pub fn window(&self, [low, high]: [f64; 2]) -> [f64; 2] {
-        let latest = low + (high - low) * self.hidden;
-        let start = self.start.unwrap_or(latest).min(latest).max(low);
-        [start, high - (latest - start)]
+        let max_start = low + (high - low) * self.hidden_fraction;
+        let start = self.start.unwrap_or(max_start).min(max_start).max(low);
+        [start, high - (max_start - start)]
     }
 
     /// The moving average's window in points, or `None` if smoothing is off.
     pub fn smoothing(&self) -> Option<usize> {
-        Some(SMOOTHINGS[self.smoothing]).filter(|points| *points > 1)
+        Some(SMOOTHING_WINDOWS[self.smoothing]).filter(|points| *points > 1)
     }
 
     /// A centred moving average, computed from prefix sums. Unlike a trailing average, it does not shift dips to the
@@ -70,9 +73,9 @@ impl PlotViewport {
         let mean = |segment: &[(f64, f64)]| {
             let mut sums = vec![0.0];
             segment.iter().for_each(|point| sums.push(sums[sums.len() - 1] + point.1));
-            let smoothed = segment.iter().enumerate().map(|(at, point)| {
-                let radius = radius.min(at).min(segment.len() - 1 - at);
-                (point.0, (sums[at + radius + 1] - sums[at - radius]) / (2 * radius + 1) as f64)
+            let smoothed = segment.iter().enumerate().map(|(index, point)| {
+                let radius = radius.min(index).min(segment.len() - 1 - index);
+                (point.0, (sums[index + radius + 1] - sums[index - radius]) / (2 * radius + 1) as f64)
             });
             smoothed.collect::<Vec<_>>()
         };
@@ -80,25 +83,25 @@ impl PlotViewport {
     }
 
     /// The point under the cursor, or the last point if there is no cursor. `None` if the curve ends before the cursor.
-    pub fn read(&self, points: &[(f64, f64)]) -> Option<(f64, f64)> {
+    pub fn point_at_cursor(&self, points: &[(f64, f64)]) -> Option<(f64, f64)> {
         let last = *points.last()?;
         let Some(cursor) = self.cursor else { return Some(last) };
         points[..points.partition_point(|point| point.0 <= cursor)].last().copied().filter(|_| cursor <= last.0)
     }
 
     pub fn next_smoothing(&mut self) {
-        self.smoothing = (self.smoothing + 1) % SMOOTHINGS.len();
+        self.smoothing = (self.smoothing + 1) % SMOOTHING_WINDOWS.len();
     }
 
-    pub fn switch_axis(&mut self) {
+    pub fn toggle_x_axis(&mut self) {
         self.is_by_time = !self.is_by_time;
         self.cursor = None;
         self.start = None;
     }
 
     /// Toggles a zoom that hides the first quarter, where scores change so much that the rest looks flat.
-    pub fn switch_zoom(&mut self) {
-        self.hidden = if self.is_zoomed() { 0.0 } else { 0.25 };
+    pub fn toggle_zoom(&mut self) {
+        self.hidden_fraction = if self.is_zoomed() { 0.0 } else { 0.25 };
         self.start = None;
         self.cursor = None;
     }
@@ -106,29 +109,30 @@ impl PlotViewport {
     /// Clears the cursor, or the zoom if there is no cursor. Returns false if there was neither.
     pub fn back(&mut self) -> bool {
         self.start = None;
-        self.cursor.take().is_some() || std::mem::take(&mut self.hidden) > 0.0
+        self.cursor.take().is_some() || std::mem::take(&mut self.hidden_fraction) > 0.0
     }
 
-    pub fn apply_action(&mut self, action: ViewportAction, track: &Track) {
+    pub fn apply_action(&mut self, action: ViewportAction, track: &CursorTrack) {
         let ([from, to], stops) = (self.window(track.extent), &track.stops);
         let Some(last) = stops.len().checked_sub(1) else { return };
-        let nearest = |x: f64| {
+        let nearest_stop = |x: f64| {
             let after = stops.partition_point(|stop| *stop < x).min(last);
             after - usize::from(after > 0 && x - stops[after - 1] < stops[after] - x)
         };
-        let beside = |x: f64, is_right: bool| match is_right {
-            true => stops.partition_point(|stop| *stop <= x).min(last),
-            false => stops.partition_point(|stop| *stop < x).saturating_sub(1),
-        };
+        let stop_after = |x: f64| stops.partition_point(|stop| *stop <= x).min(last);
+        let stop_before = |x: f64| stops.partition_point(|stop| *stop < x).saturating_sub(1);
         let stop = match (action, self.cursor) {
-            (ViewportAction::Zoom(is_in), _) => return self.zoom(is_in, track),
-            (ViewportAction::To(share), _) => nearest(from + share * (to - from)),
-            (ViewportAction::Best, _) => nearest(track.best.unwrap_or(to)),
-            (_, None) => nearest(track.best.filter(|best| (from..=to).contains(best)).unwrap_or(to)),
-            (ViewportAction::Nudge(is_right), Some(at)) => beside(at, is_right),
-            (ViewportAction::By(steps), Some(at)) => {
-                let (far, near) = (nearest(at + f64::from(steps) * STEP * (to - from)), beside(at, steps > 0));
-                if steps > 0 { far.max(near) } else { far.min(near) }
+            (ViewportAction::ZoomIn, _) => return self.scale_visible_range(0.5, track),
+            (ViewportAction::ZoomOut, _) => return self.scale_visible_range(2.0, track),
+            (ViewportAction::To(fraction), _) => nearest_stop(from + fraction * (to - from)),
+            (ViewportAction::Best, _) => nearest_stop(track.best.unwrap_or(to)),
+            (_, None) => nearest_stop(track.best.filter(|best| (from..=to).contains(best)).unwrap_or(to)),
+            (ViewportAction::NextPoint, Some(cursor)) => stop_after(cursor),
+            (ViewportAction::PreviousPoint, Some(cursor)) => stop_before(cursor),
+            (ViewportAction::By(steps), Some(cursor)) => {
+                let stop = nearest_stop(cursor + f64::from(steps) * CURSOR_STEP * (to - from));
+                // Always move by at least one point.
+                if steps > 0 { stop.max(stop_after(cursor)) } else { stop.min(stop_before(cursor)) }
             }
         };
         let cursor = stops[stop];
@@ -136,11 +140,11 @@ impl PlotViewport {
         self.start = Some(from.min(cursor).max(cursor - (to - from)));
     }
 
-    fn zoom(&mut self, is_in: bool, track: &Track) {
-        let min_share = (MIN_VISIBLE_POINTS / track.stops.len() as f64).min(1.0);
-        let shown = ((1.0 - self.hidden) * if is_in { 0.5 } else { 2.0 }).clamp(min_share, 1.0);
-        self.hidden = 1.0 - shown;
-        self.start = self.cursor.map(|cursor| cursor - (track.extent[1] - track.extent[0]) * shown / 2.0);
+    fn scale_visible_range(&mut self, factor: f64, track: &CursorTrack) {
+        let min_fraction = (MIN_VISIBLE_POINTS / track.stops.len() as f64).min(1.0);
+        let visible_fraction = ((1.0 - self.hidden_fraction) * factor).clamp(min_fraction, 1.0);
+        self.hidden_fraction = 1.0 - visible_fraction;
+        self.start = self.cursor.map(|cursor| cursor - (track.extent[1] - track.extent[0]) * visible_fraction / 2.0);
     }
 }
 
@@ -150,9 +154,9 @@ mod tests {
 
     #[test]
     fn the_cursor_rests_on_points_and_stays_in_view() {
-        let track = Track {
+        let track = CursorTrack {
             extent: [0.0, 6400.0],
-            stops: (1..=640).map(|at| f64::from(at * 10)).collect(),
+            stops: (1..=640).map(|index| f64::from(index * 10)).collect(),
             best: Some(5000.0),
         };
         let mut viewport = PlotViewport::default();
@@ -161,15 +165,15 @@ mod tests {
         };
         assert_eq!(after(ViewportAction::By(-1)), (5000.0, [0.0, 6400.0]));
         assert_eq!(after(ViewportAction::By(-10)).0, 4000.0);
-        assert_eq!(after(ViewportAction::Nudge(true)).0, 4010.0);
-        assert_eq!(after(ViewportAction::Zoom(true)).1, [2410.0, 5610.0]);
+        assert_eq!(after(ViewportAction::NextPoint).0, 4010.0);
+        assert_eq!(after(ViewportAction::ZoomIn).1, [2410.0, 5610.0]);
         assert_eq!(after(ViewportAction::To(0.0)).0, 2410.0);
         assert_eq!(after(ViewportAction::By(-1)), (2360.0, [2360.0, 5560.0]));
-        assert_eq!(after(ViewportAction::Zoom(false)).1, [0.0, 6400.0]);
+        assert_eq!(after(ViewportAction::ZoomOut).1, [0.0, 6400.0]);
     }
 
     #[test]
-    fn smoothing_is_off_until_asked_and_keeps_a_gap() {
+    fn smoothing_is_off_by_default_and_keeps_gaps() {
         let points: Points = (0..).map(f64::from).zip([0.0, 0.0, 10.0, 0.0, 0.0, f64::NAN, 7.0]).collect();
         let mut viewport = PlotViewport::default();
         assert_eq!(viewport.smooth(&points), None);

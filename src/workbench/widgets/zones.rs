@@ -8,23 +8,23 @@ use ratatui::layout::{Position, Rect};
 use crate::workbench::shell::app::Click;
 
 #[derive(Debug, Default)]
-pub struct Zones(Vec<(Rect, Click)>);
+pub struct ClickZones(Vec<(Rect, Click)>);
 
-impl Zones {
+impl ClickZones {
     pub fn add(&mut self, area: Rect, click: Click) {
         self.0.push((area, click));
     }
 
-    /// Registers the rows `shown` of a list, drawn from the top of `area`.
-    pub fn rows(&mut self, area: Rect, shown: Range<usize>) {
-        self.0.extend(area.rows().zip(shown.map(Click::Row)));
+    /// Registers the rows `visible_rows` of a list, drawn from the top of `area`.
+    pub fn rows(&mut self, area: Rect, visible_rows: Range<usize>) {
+        self.0.extend(area.rows().zip(visible_rows.map(Click::Row)));
     }
 
     /// Registers the area inside a plot's axes, if the plot was drawn.
     pub fn plot(&mut self, area: Option<Rect>) {
         let Some(area) = area else { return };
-        let share = |column: Rect| Click::PlotPosition(f64::from(column.x - area.x) / f64::from(area.width - 1));
-        self.0.extend(area.columns().map(|column| (column, share(column))));
+        let click_at = |column: Rect| Click::PlotPosition(f64::from(column.x - area.x) / f64::from(area.width - 1));
+        self.0.extend(area.columns().map(|column| (column, click_at(column))));
     }
 
     /// Removes every zone, since a dialog covers whatever was drawn before it.
@@ -33,14 +33,14 @@ impl Zones {
     }
 
     pub fn click(&self, mouse: MouseEvent) -> Option<Click> {
-        let at = Position::new(mouse.column, mouse.row);
-        let under = self.0.iter().rfind(|zone| zone.0.contains(at)).map(|zone| zone.1);
-        let is_on_plot = matches!(under, Some(Click::PlotPosition(_)));
+        let position = Position::new(mouse.column, mouse.row);
+        let click = self.0.iter().rfind(|zone| zone.0.contains(position)).map(|zone| zone.1);
+        let is_on_plot = matches!(click, Some(Click::PlotPosition(_)));
         match mouse.kind {
-            MouseEventKind::Drag(MouseButton::Left) if is_on_plot => under,
+            MouseEventKind::Drag(MouseButton::Left) if is_on_plot => click,
             MouseEventKind::ScrollUp if is_on_plot => Some(Click::Key(KeyCode::Char('+'))),
             MouseEventKind::ScrollDown if is_on_plot => Some(Click::Key(KeyCode::Char('-'))),
-            MouseEventKind::Down(MouseButton::Left) => under,
+            MouseEventKind::Down(MouseButton::Left) => click,
             MouseEventKind::ScrollUp => Some(Click::Key(KeyCode::Up)),
             MouseEventKind::ScrollDown => Some(Click::Key(KeyCode::Down)),
             MouseEventKind::ScrollLeft => Some(Click::Key(KeyCode::Left)),

@@ -1,4 +1,4 @@
-//! The Data screen's menus and labels for a column: its role, type, task and storage group.
+//! The Data screen's menus and labels for a column: its role, type, task and bin storage.
 
 use crate::data::{ColumnType, Field, requested_objective};
 use crate::engine::progress::Storage;
@@ -9,41 +9,41 @@ use crate::workbench::screens::setup::roles::Role;
 use crate::workbench::shell::app::{Choice, Effect, State};
 
 const TREE_ROLES: [(Role, &str); 9] = [
-    (Role::Target, "What the trees predict"),
-    (Role::Feature, "What they learn from"),
-    (Role::Dropped, "Hidden from them"),
-    (Role::Weight, "How much each row counts, in training and in the scores"),
-    (Role::Exposure, "How long each row was at risk, for counts and claims"),
-    (Role::Query, "Which rows are ranked against each other"),
-    (Role::TimeSplit, "Validates on the latest rows, by its dates or numbers"),
-    (Role::GroupSplit, "Validates on whole groups of its values, drawn at random"),
-    (Role::Offset, "A known part of the margin, which the trees add to"),
+    (Role::Target, "The column that the trees predict"),
+    (Role::Feature, "An input to the trees"),
+    (Role::Dropped, "Not used as a feature"),
+    (Role::Weight, "Row weight, in training and in the scores"),
+    (Role::Exposure, "Time at risk, for models of counts and claims"),
+    (Role::Query, "Query group ID, for learning to rank"),
+    (Role::TimeSplit, "Hold out the most recent rows, by this column"),
+    (Role::GroupSplit, "Hold out random groups, defined by this column"),
+    (Role::Offset, "Base margin, which the trees add to"),
 ];
 const INTERACTION_ROLES: [(Role, &str); 5] = [
-    (Role::User, "For a recommender: who, in a log"),
-    (Role::Item, "For a recommender: what they used"),
-    (Role::Value, "For a recommender: the quantity or rating"),
-    (Role::Time, "For a recommender: when, so that the latest rows validate"),
-    (Role::Label, "For a recommender: the items' readable name"),
+    (Role::User, "Recommender: user ID"),
+    (Role::Item, "Recommender: item ID"),
+    (Role::Value, "Recommender: quantity or rating"),
+    (Role::Time, "Recommender: timestamp, for a split by time"),
+    (Role::Label, "Recommender: item display name"),
 ];
 
 impl State {
     /// The task that training would have with this column as the target. `None` until the column is profiled.
-    pub fn task(&self, index: usize) -> Option<String> {
+    pub fn task_text(&self, index: usize) -> Option<String> {
         let (column, config) = (self.table.column(index)?, &self.setup.config);
         let is_category = column.kind == ColumnType::Category || config.data.categorical.contains(&column.name);
         let objective = requested_objective(config, &mut Vec::new()).unwrap_or(config.model.objective);
         Some(match (objective, column.distinct) {
             (Some(objective), _) => objective.name().to_owned(),
-            (None, 0 | 1) => "nothing to learn".to_owned(),
-            (None, _) if column.kind == ColumnType::Time => "no target: it holds times".to_owned(),
+            (None, 0 | 1) => "constant column".to_owned(),
+            (None, _) if column.kind == ColumnType::Time => "dates: not a valid target".to_owned(),
             (None, classes) if is_category || classes == 2 => format!("{} classes", units::count(classes)),
             (None, _) => "regression".to_owned(),
         })
     }
 
     /// How a feature's bins are stored. The flag is true if a run reported the storage, and false for an estimate.
-    pub fn group(&self, index: usize) -> Option<(Storage, bool)> {
+    pub fn bin_storage(&self, index: usize) -> Option<(Storage, bool)> {
         let (field, config) = (self.table.fields().get(index)?, &self.setup.config);
         let role =
             Some(self.table.roles(config)(field)).filter(|role| matches!(role, Role::Feature | Role::Categorical))?;
@@ -76,11 +76,11 @@ impl State {
         let current_role = if current_role == Role::Categorical { Role::Feature } else { current_role };
         let choice = |&(role, detail): &(Role, &str)| {
             let field = field.clone();
-            let give = move |state: &mut Self| state.choose_role(role, current_role, &field).map(|()| None);
-            Choice::new(role.name(), detail, give).ticked(role == current_role)
+            let assign_role = move |state: &mut Self| state.choose_role(role, current_role, &field).map(|()| None);
+            Choice::new(role.name(), detail, assign_role).ticked(role == current_role)
         };
         let choices = TREE_ROLES.iter().chain(&INTERACTION_ROLES).map(choice).collect();
-        self.offer(&format!("The role of {}", field.name), choices);
+        self.open_menu(&format!("The role of {}", field.name), choices);
     }
 
     fn choose_role(&mut self, role: Role, current_role: Role, field: &Field) -> Result<()> {
@@ -88,7 +88,7 @@ impl State {
             self.setup.toggle_role(role, field)?;
         }
         let config = &mut self.setup.config;
-        // A config may name a column of numbers and no method.
+        // Set the method even if the role is unchanged, since a config may name a numeric split column without one.
         config.split.method = role.split_method().or(config.split.method);
         if role == Role::Feature && self.table.roles(config)(field) == Role::LeftOut {
             config.data.keep.push(field.name.clone());
@@ -111,12 +111,12 @@ impl State {
             Choice::new(label, detail, move |state| state.set_type(&field, kind)).ticked(kind == current_type)
         };
         let choices = [
-            (None, "What its cells look like. Setup has the settings for reading"),
+            (None, "Inferred from its values. Parsing options are in Setup"),
             (Some(ColumnType::Number), "Read codes or text as numbers; other cells are missing"),
-            (Some(ColumnType::Category), "Have the trees treat each value as a level, in no order"),
+            (Some(ColumnType::Category), "Treat each value as an unordered category"),
         ];
         let choices = choices.map(choice).into();
-        self.offer(&format!("The type of {}", field.name), choices);
+        self.open_menu(&format!("The type of {}", field.name), choices);
     }
 
     fn set_type(&mut self, field: &Field, kind: Option<ColumnType>) -> Result<Option<Effect>> {
@@ -124,16 +124,16 @@ impl State {
         let (data, uses_interactions) = (&mut config.data, config.model.kind.uses_interactions());
         match kind {
             Some(ColumnType::Category) if uses_interactions => {
-                return Err(Error::input("A log's users and items are ids already"));
+                return Err(Error::input("A recommender already treats users and items as ids"));
             }
             Some(ColumnType::Number) if data.derive.iter().any(|derived| derived.name == *name) => {
-                return Err(Error::input("A derived column has its expression's type. Press =, and CAST it there"));
+                return Err(Error::input("A derived column has its expression's type. Press = to add a CAST"));
             }
             _ => {}
         }
         [&mut data.categorical, &mut data.read_settings.numeric]
             .into_iter()
-            .for_each(|list| list.retain(|it| it != name));
+            .for_each(|list| list.retain(|listed_name| listed_name != name));
         match kind {
             Some(ColumnType::Category) if field.kind != ColumnType::Category => data.categorical.push(name.clone()),
             Some(ColumnType::Number) => data.read_settings.numeric.push(name.clone()),
@@ -142,7 +142,7 @@ impl State {
         Ok(None)
     }
 
-    pub(super) fn ask_for_row(&mut self) {
+    pub(super) fn prompt_for_row(&mut self) {
         let rows = self.table.rows();
         self.ask("Go to row", &format!("From 1 to {}.", units::count(rows as u64)), "", move |state, typed| {
             let row = typed.replace(',', "").parse::<usize>().ok().filter(|row| (1..=rows).contains(row));

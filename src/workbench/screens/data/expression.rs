@@ -8,7 +8,7 @@ use crate::workbench::shell::app::{Choice, Effect, Notice, State};
 use crate::workbench::widgets::line::LineInput;
 
 #[derive(Debug)]
-pub struct Expression {
+pub struct ExpressionEditor {
     /// The position among the derived columns; `None` for the filter.
     pub position: Option<usize>,
     /// For a derived column, `name = expression`.
@@ -17,41 +17,43 @@ pub struct Expression {
     pub last_evaluated: Option<(String, Result<Preview>)>,
 }
 
-impl Expression {
+impl ExpressionEditor {
     /// The new column's name, which for the filter is empty, and the expression.
-    pub fn parts(&self) -> Option<(&str, &str)> {
+    pub fn name_and_expression(&self) -> Option<(&str, &str)> {
         let text = self.line.text().trim();
         if self.position.is_none() {
             return Some(("", text));
         }
-        let (name, expression) = text.split_once('=').filter(|parts| !parts.0.ends_with(['<', '>', '!']))?;
-        Some((name.trim().trim_matches('"'), expression.trim())).filter(|parts| !parts.0.is_empty())
+        let (name, expression) = text.split_once('=').filter(|(name, _)| !name.ends_with(['<', '>', '!']))?;
+        Some((name.trim().trim_matches('"'), expression.trim())).filter(|(name, _)| !name.is_empty())
     }
 
     /// The result of evaluating the current text, if it has arrived.
     pub fn outcome(&self) -> Option<&Result<Preview>> {
         self.last_evaluated
             .as_ref()
-            .filter(|last_evaluated| self.parts().is_some_and(|parts| parts.1 == last_evaluated.0))
+            .filter(|last_evaluated| self.name_and_expression().is_some_and(|(_, sql)| sql == last_evaluated.0))
             .map(|last_evaluated| &last_evaluated.1)
     }
 
     /// The column names that start with the word before the cursor.
     pub fn completions<'a>(&self, fields: &'a [Field]) -> impl Iterator<Item = &'a str> {
-        let word = self.word().trim_start_matches('"').to_lowercase();
+        let word = self.word_before_cursor().trim_start_matches('"').to_lowercase();
         fields.iter().map(|field| field.name.as_str()).filter(move |name| name.to_lowercase().starts_with(&word))
     }
 
     pub(super) fn complete(&mut self, fields: &[Field]) {
         let Some(name) = self.completions(fields).next() else { return };
-        let is_bare = name.starts_with(char::is_alphabetic) && name.chars().all(is_in_name);
-        let identifier = if is_bare { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
-        self.line.replace_before_cursor(self.word().len(), &identifier);
+        let needs_no_quotes = name.starts_with(char::is_alphabetic) && name.chars().all(is_identifier_char);
+        let identifier = if needs_no_quotes { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) };
+        self.line.replace_before_cursor(self.word_before_cursor().len(), &identifier);
     }
 
     pub(super) fn evaluation_request(&self, data: &DataConfig) -> Option<Effect> {
-        let expression =
-            self.parts().map(|parts| parts.1).filter(|text| !text.is_empty() && self.outcome().is_none())?;
+        let expression = self
+            .name_and_expression()
+            .map(|(_, sql)| sql)
+            .filter(|text| !text.is_empty() && self.outcome().is_none())?;
         let mut data = data.clone();
         data.derive.truncate(self.position.unwrap_or(usize::MAX));
         Some(Effect::TryExpression(Box::new(data), expression.to_owned()))
@@ -62,42 +64,43 @@ impl Expression {
             |preview: &Preview| preview.fields.last().is_some_and(|field| field.kind == ColumnType::Boolean);
         let outcome = match outcome {
             Ok(preview) if self.position.is_none() && !is_boolean(preview) => {
-                Err(Error::input("a filter must be true or false for each row, as distance > 100 is"))
+                Err(Error::input("a filter must be true or false for each row, such as distance > 100"))
             }
             outcome => outcome.clone(),
         };
         self.last_evaluated = Some((text.to_owned(), outcome));
     }
 
-    fn word(&self) -> &str {
+    fn word_before_cursor(&self) -> &str {
         let before = self.line.before_cursor();
         let open_quote = before.rfind('"').filter(|_| before.matches('"').count() % 2 == 1);
-        &before[open_quote.unwrap_or(before.trim_end_matches(is_in_name).len())..]
+        &before[open_quote.unwrap_or(before.trim_end_matches(is_identifier_char).len())..]
     }
 
     /// Writes the expression into `config`. Empty text removes the filter or the column.
     fn apply(&self, config: &mut Config, fields: &[Field]) -> Result<()> {
         let Some(position) = self.position else {
-            return Setting::find("data.filter").map_or(Ok(()), |it| it.set_text(config, &toml_text(self.line.text())));
+            return Setting::find("data.filter")
+                .map_or(Ok(()), |setting| setting.set_text(config, &toml_text(self.line.text())));
         };
-        let old = config.data.derive.get(position).map(|derived| derived.name.clone());
-        let new = match self.parts().filter(|parts| !parts.1.is_empty()) {
-            Some((name, _)) if old.as_deref() != Some(name) && fields.iter().any(|field| field.name == name) => {
+        let old_name = config.data.derive.get(position).map(|derived| derived.name.clone());
+        let new_column = match self.name_and_expression().filter(|(_, sql)| !sql.is_empty()) {
+            Some((name, _)) if old_name.as_deref() != Some(name) && fields.iter().any(|field| field.name == name) => {
                 return Err(Error::input(format!("There is a column {name} already. Choose another name")));
             }
             Some((name, expression)) => Some(Derivation { name: name.to_owned(), expression: expression.to_owned() }),
             None if self.line.text().trim().is_empty() => None,
-            None => return Err(Error::input("Type a name, = and an expression, such as evening = hour >= 18")),
+            None => return Err(Error::input("Type name = expression, such as evening = hour >= 18")),
         };
-        if let Some(old) = &old {
-            Role::rename(config, old, new.as_ref().map(|new| new.name.as_str()));
+        if let Some(old_name) = &old_name {
+            Role::rename(config, old_name, new_column.as_ref().map(|new_column| new_column.name.as_str()));
         }
-        config.data.derive.splice(position..position + usize::from(old.is_some()), new);
+        config.data.derive.splice(position..position + usize::from(old_name.is_some()), new_column);
         Ok(())
     }
 }
 
-fn is_in_name(letter: char) -> bool {
+fn is_identifier_char(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
@@ -112,10 +115,16 @@ fn toml_text(text: &str) -> String {
 impl State {
     pub(super) fn edit_expression(&mut self, position: Option<usize>) -> Result<Option<Effect>> {
         let data = &self.setup.config.data;
-        let derived = |position: usize| data.derive.get(position).map(|it| format!("{} = {}", it.name, it.expression));
+        let derived = |position: usize| {
+            data.derive.get(position).map(|column| format!("{} = {}", column.name, column.expression))
+        };
         let mut line = LineInput::default();
         line.insert(&position.map_or(data.filter.clone(), derived).unwrap_or_default());
-        Ok(self.table.expression.insert(Expression { position, line, last_evaluated: None }).evaluation_request(data))
+        Ok(self
+            .table
+            .expression
+            .insert(ExpressionEditor { position, line, last_evaluated: None })
+            .evaluation_request(data))
     }
 
     pub(super) fn open_derived_menu(&mut self) -> Result<Option<Effect>> {
@@ -123,13 +132,17 @@ impl State {
         if derived.is_empty() {
             return self.edit_expression(Some(0));
         }
-        let all = derived.iter().map(|it| (it.name.as_str(), it.expression.as_str())).chain([("a new column", "")]);
-        let choices = all
+        let entries = derived
+            .iter()
+            .map(|column| (column.name.as_str(), column.expression.as_str()))
+            .chain([("a new column", "")]);
+        let choices = entries
             .enumerate()
-            .map(|(at, (name, text))| Choice::new(name, text, move |state| state.edit_expression(Some(at))));
-        let here = derived.iter().position(|it| self.table.current().is_some_and(|field| field.name == it.name));
-        let (choices, cursor) = (choices.collect(), here.unwrap_or(derived.len()));
-        self.offer("Derived columns", choices);
+            .map(|(index, (name, text))| Choice::new(name, text, move |state| state.edit_expression(Some(index))));
+        let current_index =
+            derived.iter().position(|column| self.table.current().is_some_and(|field| field.name == column.name));
+        let (choices, cursor) = (choices.collect(), current_index.unwrap_or(derived.len()));
+        self.open_menu("Derived columns", choices);
         self.move_cursor(crate::workbench::widgets::cursor::Move::To(cursor));
         Ok(None)
     }
@@ -142,9 +155,9 @@ impl State {
             return Ok(None);
         }
         expression.apply(&mut self.setup.config, self.table.fields())?;
-        let name = expression.parts().map(|parts| parts.0.to_owned()).filter(|name| !name.is_empty());
+        let name = expression.name_and_expression().map(|(name, _)| name.to_owned()).filter(|name| !name.is_empty());
         (self.table.expression, self.table.column_to_select) =
-            (None, name.filter(|_| !self.table.is_of(&self.setup.config)));
+            (None, name.filter(|_| !self.table.matches_config(&self.setup.config)));
         Ok(None)
     }
 }

@@ -14,42 +14,42 @@ const TABLE: &[Focus] = &[Focus::Columns, Focus::Rows];
 const OPEN_PARENT: Action = Action::Do(State::open_parent_folder);
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[Focus::Picker, Focus::Filter], "Enter" [Enter => Action::Do(State::open_choice)] if |state| state.picker.choice().is_some(),
+    &[Focus::Picker, Focus::FileFilter], "Enter" [Enter => Action::Do(State::open_choice)] if |state| state.picker.choice().is_some(),
         "open", "Open the demo, file, config or folder";
-    &[Focus::Picker], "Space" [Char(' ') => Action::Set(State::open_folder_as_table)] if |state| state.picker.parts().is_some(),
+    &[Focus::Picker], "Space" [Char(' ') => Action::Set(State::open_folder_as_table)] if |state| state.picker.selected_folder().is_some(),
         "as one table", "Read all the files in this folder as one table";
     &[Focus::Picker], "/" [Char('/') => Action::Do(State::start_file_filter)] if always,
         "find or path", "Filter the list, or type a path or a glob";
     &[Focus::Picker], "←" [Left => OPEN_PARENT, Char('h') => OPEN_PARENT, Backspace => OPEN_PARENT]
-        if |state| state.picker.folder.parent().is_some(), "folder above", "Go to the folder above";
+        if |state| state.picker.folder.parent().is_some(), "go up", "Go to the parent folder";
     &[Focus::Picker], "Esc" [Esc => Action::Set(State::leave_picker)] if |state| state.setup.has_data() || !state.picker.filter.text().is_empty(),
         "back", "Clear the filter, or go back to the table";
-    &[Focus::Filter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
-    &[Focus::Filter], "Esc" [Esc => Action::Set(|state| state.picker.clear_filter())] if always, "cancel", "";
+    &[Focus::FileFilter], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down)] if always, "move", "";
+    &[Focus::FileFilter], "Esc" [Esc => Action::Set(|state| state.picker.clear_filter())] if always, "cancel", "";
 
     &[Focus::Columns], "Enter" [Enter => Action::Do(State::train)] if has_column,
-        "train", "Train. With no target, user or item yet, this column becomes it";
-    &[Focus::Columns], "Esc" [Esc => Action::Do(cancel)] if |state| state.table.is_reading(), "cancel", "Stop reading the file";
+        "train", "Train, using this column for a missing target, user or item";
+    &[Focus::Columns], "Esc" [Esc => Action::Do(cancel_reading)] if |state| state.table.is_reading(), "cancel", "Stop reading the file";
     &[Focus::Columns], "F5" [F(5) => Action::Do(read_again)] if |state| state.table.is_cancelled, "read again", "";
     &[Focus::Columns], "F5" [F(5) => Action::Do(read_again)] if always, "read again" Hidden, "Read the file again";
     &[Focus::Columns], "t" [Char('t') => Action::Do(State::train)] if has_column, "train" Hidden, "",
         else "The table has not been read yet";
-    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_table_column,
-        "target", "Make this column the target of trees, or undo that";
-    &[Focus::Columns], "d" [Char('d') => Action::Do(|state| give_role(state, Role::Dropped))] if has_table_column, "drop", "Hide it from the trees, or undo that",
-        else "Only a feature of trees can be dropped";
-    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_log_column,
-        "user", "Make it the user of a log, to train a recommender, or undo that";
-    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_log_column, "item", "Make it the log's item";
+    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_tree_column,
+        "target", "Set or unset this column as the target";
+    &[Focus::Columns], "d" [Char('d') => Action::Do(|state| give_role(state, Role::Dropped))] if has_tree_column, "drop", "Exclude this column from the features, or include it again",
+        else "Only the features of a tree model can be dropped";
+    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_interaction_column,
+        "user", "Set or unset this column as a recommender's user ID";
+    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_interaction_column, "item", "Set or unset this column as a recommender's item ID";
     &[Focus::Columns], "r" [Char('r') => Action::Set(State::open_role_menu)] if has_column,
         "role", "Choose from every role: weight, exposure, query, split and more",
         else "The table has not been read yet";
-    &[Focus::Rows], "←→" [Right => Action::Set(|state| step(state, Move::Down)), Char('l') => Action::Set(|state| step(state, Move::Down)),
-        Left => Action::Set(|state| step(state, Move::Up)), Char('h') => Action::Set(|state| step(state, Move::Up)),
-        Char('L') => Action::Set(|state| step(state, Move::PageDown)), Char('H') => Action::Set(|state| step(state, Move::PageUp)),
-        Char('$') => Action::Set(|state| step(state, Move::Last)), Char('^') => Action::Set(|state| step(state, Move::First))]
-        if always, "column", "Go to the next column. H L go ten at a time, and ^ $ to the ends";
-    &[Focus::Rows], "@" [Char('@') => Action::Set(State::ask_for_row)] if always, "row", "Go to a row by its number";
+    &[Focus::Rows], "←→" [Right => Action::Set(|state| move_column_cursor(state, Move::Down)), Char('l') => Action::Set(|state| move_column_cursor(state, Move::Down)),
+        Left => Action::Set(|state| move_column_cursor(state, Move::Up)), Char('h') => Action::Set(|state| move_column_cursor(state, Move::Up)),
+        Char('L') => Action::Set(|state| move_column_cursor(state, Move::PageDown)), Char('H') => Action::Set(|state| move_column_cursor(state, Move::PageUp)),
+        Char('$') => Action::Set(|state| move_column_cursor(state, Move::Last)), Char('^') => Action::Set(|state| move_column_cursor(state, Move::First))]
+        if always, "column", "Move between columns. H L move by ten, and ^ $ go to the ends";
+    &[Focus::Rows], "@" [Char('@') => Action::Set(State::prompt_for_row)] if always, "row", "Go to a row by its number";
     &[Focus::Rows], "Esc" [Esc => Action::Set(|state| state.table.row = None),
         Enter => Action::Set(|state| state.table.row = None)] if always, "columns", "Go back to the columns";
     TABLE, "/" [Char('/') => Action::Set(|state| state.table.name_search = Some(LineInput::default()))] if has_column,
@@ -59,33 +59,33 @@ pub(super) static KEYS: &[Binding] = bindings! {
         else "The table has not been read yet";
     TABLE, "=" [Char('=') => Action::Do(State::open_derived_menu)] if has_column, "derive", "Add or edit a column made by an SQL expression",
         else "The table has not been read yet";
-    &[Focus::Columns], "v" [Char('v') => Action::Set(browse), Right => Action::Set(browse)] if has_column, "view rows", "Scroll through all the rows",
+    &[Focus::Columns], "v" [Char('v') => Action::Set(show_all_rows), Right => Action::Set(show_all_rows)] if has_column, "view rows", "Scroll through all the rows",
         else "The table has not been read yet";
-    TABLE, "y" [Char('y') => Action::Set(State::open_type_menu)] if has_column, "type", "Change its type",
+    TABLE, "y" [Char('y') => Action::Set(State::open_type_menu)] if has_column, "type", "Change this column's type",
         else "The table has not been read yet";
-    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_table_column, "user", "";
-    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_table_column, "item", "";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Value))] if has_log_column, "value", "Make it the log's quantity or rating",
-        else "That role is for a log. Give a column the user with u first";
+    &[Focus::Columns], "u" [Char('u') => Action::Do(|state| give_role(state, Role::User))] if has_tree_column, "user", "";
+    &[Focus::Columns], "i" [Char('i') => Action::Do(|state| give_role(state, Role::Item))] if has_tree_column, "item", "";
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Value))] if has_interaction_column, "value", "Use this column as the interactions' quantity or rating",
+        else "That role is for recommenders. First press u on the user column";
     &[Focus::Columns], "U" [Char('U') => Action::Do(State::tune)] if always, "tune" Hidden, "Tune: search for the best model for a minute";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Time))] if has_log_column, "time", "Make it the log's time",
-        else "That role is for a log. Give a column the user with u first";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Label))] if has_log_column, "label", "Make it the items' readable name",
-        else "That role is for a log. Give a column the user with u first";
-    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_log_column, "target", "";
-    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Categorical))] if has_table_column,
-        "categories", "Have the trees treat its numbers as categories, or undo that",
-        else "A log has no features";
-    &[Focus::Columns], "!" [Char('!') => Action::Read(Page::TableNotes)] if |state| state.table.profile.is_some(),
-        "notes", "Read how the file was read, and all the warnings",
-        else "The notes show once the whole file has been read";
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Time))] if has_interaction_column, "time", "Use this column as the interactions' timestamp",
+        else "That role is for recommenders. First press u on the user column";
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Label))] if has_interaction_column, "label", "Use this column as the items' display name",
+        else "That role is for recommenders. First press u on the user column";
+    &[Focus::Columns], "Space" [Char(' ') => Action::Do(|state| give_role(state, Role::Target))] if has_interaction_column, "target", "";
+    &[Focus::Columns], "" [Null => Action::Do(|state| give_role(state, Role::Categorical))] if has_tree_column,
+        "categories", "Treat this numeric column as categorical, or undo that",
+        else "A recommender has no feature columns";
+    &[Focus::Columns], "!" [Char('!') => Action::OpenPage(Page::TableNotes)] if |state| state.table.profile.is_some(),
+        "notes", "Show how the file was parsed, and all its warnings",
+        else "The notes appear once the whole file has been read";
     &[Focus::Columns], "o" [Char('o') => Action::Set(State::open_picker)] if always, "open", "Open another file, or load a config";
-    &[Focus::FindColumn], "Enter" [Enter => Action::Set(|state| state.table.name_search = None),
+    &[Focus::ColumnSearch], "Enter" [Enter => Action::Set(|state| state.table.name_search = None),
         Esc => Action::Set(|state| state.table.name_search = None)]
         if always, "done", "";
 
     &[Focus::Expression], "Enter" [Enter => Action::Do(State::accept_expression)] if always, "apply", "";
-    &[Focus::Expression], "Tab" [Tab => Action::Do(complete)] if always, "complete a column's name", "";
+    &[Focus::Expression], "Tab" [Tab => Action::Do(complete_column_name)] if always, "complete a column's name", "";
     &[Focus::Expression], "Esc" [Esc => Action::Set(|state| state.table.expression = None)] if always, "cancel", "";
 };
 
@@ -94,7 +94,7 @@ fn give_role(state: &mut State, role: Role) -> Result<Option<Effect>> {
     Ok(None)
 }
 
-fn cancel(state: &mut State) -> Result<Option<Effect>> {
+fn cancel_reading(state: &mut State) -> Result<Option<Effect>> {
     state.table.is_cancelled = true;
     Ok(Some(Effect::CancelTable))
 }
@@ -103,16 +103,16 @@ fn read_again(state: &mut State) -> Result<Option<Effect>> {
     Ok(Some(state.table.read(&state.setup.config)))
 }
 
-fn browse(state: &mut State) {
+fn show_all_rows(state: &mut State) {
     state.table.row = Some(0);
 }
 
-fn step(state: &mut State, step: Move) {
+fn move_column_cursor(state: &mut State, step: Move) {
     let columns = state.table.fields().len();
     step.apply(&mut state.table.cursor, columns);
 }
 
-fn complete(state: &mut State) -> Result<Option<Effect>> {
+fn complete_column_name(state: &mut State) -> Result<Option<Effect>> {
     let table = &mut state.table;
     let Some((expression, preview)) = table.expression.as_mut().zip(table.preview.as_ref()) else { return Ok(None) };
     expression.complete(&preview.fields);
@@ -123,10 +123,10 @@ pub(super) fn has_column(state: &State) -> bool {
     state.table.current().is_some()
 }
 
-fn has_log_column(state: &State) -> bool {
+fn has_interaction_column(state: &State) -> bool {
     has_column(state) && state.setup.config.model.kind.uses_interactions()
 }
 
-fn has_table_column(state: &State) -> bool {
-    has_column(state) && !has_log_column(state)
+fn has_tree_column(state: &State) -> bool {
+    has_column(state) && !has_interaction_column(state)
 }

@@ -16,20 +16,20 @@ pub static SCREEN: Screen =
 
 static PICKER: Pane = Pane {
     focus: Focus::Picker,
-    help: "Pick a demo, a file or a folder of parts to train on, or a saved config.",
+    help: "Pick a demo, a file or a folder of files to train on, or a saved config.",
     load: State::load_picker,
     cursor: |state| {
         let items = state.picker.items().len();
         Some((&mut state.picker.cursor, items))
     },
     can_move: |_| true,
-    draw: |buffer, area, state, _, drawn| view::picker::draw(buffer, area, &state.picker, &mut drawn.zones),
+    draw: |buffer, area, state, _, layout| view::picker::draw(buffer, area, &state.picker, &mut layout.zones),
 };
 
 static COLUMNS: Pane = Pane {
     focus: Focus::Columns,
     help: "For trees, choose the column to predict: the others are features, unless you drop them. For \
-           recommendations, choose a log's user and item. Once there is a target, a panel shows its mean by the \
+           recommendations, choose the user and item columns. Once there is a target, a panel shows its mean by the \
            column under the cursor.",
     load: |state, _| state.load_table(),
     cursor: |state| {
@@ -37,26 +37,26 @@ static COLUMNS: Pane = Pane {
         Some((&mut state.table.cursor, columns))
     },
     can_move: keys::has_column,
-    draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
+    draw: |buffer, area, state, _, layout| view::draw(buffer, area, state, &mut layout.zones),
 };
 
 static ROWS: Pane = Pane {
     focus: Focus::Rows,
-    help: "Every row that the filter keeps. The top line has the cell under the cursor in full.",
+    help: "Every row that the filter keeps. The top line shows the full value of the selected cell.",
     load: |state, _| state.load_table(),
     cursor: |state| {
         let rows = state.table.rows();
         Some((state.table.row.as_mut()?, rows))
     },
     can_move: |_| true,
-    draw: |buffer, area, state, _, drawn| view::draw(buffer, area, state, &mut drawn.zones),
+    draw: |buffer, area, state, _, layout| view::draw(buffer, area, state, &mut layout.zones),
 };
 
-static FILE_FILTER: TextField = TextField { focus: Focus::Filter, edit: State::type_file_filter };
+static FILE_FILTER: TextField = TextField { focus: Focus::FileFilter, edit: State::type_file_filter };
 
 static EXPRESSION: TextField = TextField { focus: Focus::Expression, edit: State::type_expression };
 
-static COLUMN_SEARCH: TextField = TextField { focus: Focus::FindColumn, edit: State::type_column_search };
+static COLUMN_SEARCH: TextField = TextField { focus: Focus::ColumnSearch, edit: State::type_column_search };
 
 fn pane(state: &State) -> &'static Pane {
     if state.picker.is_open || !state.setup.has_data() {

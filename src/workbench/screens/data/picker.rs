@@ -26,7 +26,7 @@ pub struct Item {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ItemKind {
     Demo,
-    /// A table that was opened or trained on lately.
+    /// A table that was opened or trained on recently.
     Recent,
     Config,
     Data,
@@ -67,8 +67,8 @@ impl Picker {
         self.choice().filter(|choice| *choice == item.path)
     }
 
-    /// The folder under the cursor, which may hold the parts of one table.
-    pub fn parts(&self) -> Option<PathBuf> {
+    /// The folder under the cursor, which may hold the files of one table.
+    pub fn selected_folder(&self) -> Option<PathBuf> {
         let item = self.items().get(self.cursor).copied()?;
         (item.kind == ItemKind::Folder && item.name != "../").then(|| item.path.clone())
     }
@@ -97,7 +97,7 @@ impl Picker {
             path: demo.path.into(),
             detail: demo.description.to_owned(),
         });
-        let is_first = self.folder.as_os_str().is_empty();
+        let is_first_listing = self.folder.as_os_str().is_empty();
         let recent = self.recent.iter().map(|path| Item {
             kind: ItemKind::Recent,
             name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
@@ -105,11 +105,12 @@ impl Picker {
             detail: crate::support::files::folder_of(path).to_string_lossy().into_owned(),
         });
         self.items = demos.chain(recent).chain(folder.items).collect();
-        if folder.path != self.folder && !is_first {
+        if folder.path != self.folder && !is_first_listing {
             self.clear_filter();
             // After going up, select the folder just left. After going down, skip the demos and recent tables.
-            let came_from = self.items.iter().rposition(|item| item.path == self.folder && item.name != "../");
-            self.cursor = came_from.unwrap_or(DEMOS.len() + self.recent.len());
+            let previous_folder_index =
+                self.items.iter().rposition(|item| item.path == self.folder && item.name != "../");
+            self.cursor = previous_folder_index.unwrap_or(DEMOS.len() + self.recent.len());
         }
         self.cursor = self.cursor.min(self.items().len().saturating_sub(1));
         self.folder = folder.path;

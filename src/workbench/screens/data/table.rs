@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::expression::Expression;
+use super::expression::ExpressionEditor;
 use crate::config::{Config, DataConfig};
 use crate::data::{
     Cell, ColumnProfile, ColumnRoleStats, Detected, Distribution, Field, Preview, Profile, StepProgress, TargetMeans,
@@ -24,7 +24,7 @@ const BLOCK_COLUMNS: usize = 40;
 
 /// A rectangular range of cells.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
-pub struct Block {
+pub struct CellBlock {
     pub rows: Range<usize>,
     pub columns: Range<usize>,
 }
@@ -39,7 +39,7 @@ pub(super) struct RoleChange {
 }
 
 #[derive(Debug, Default)]
-pub struct TableView {
+pub struct TableState {
     pub path: PathBuf,
     /// The settings that the file was read with.
     data: DataConfig,
@@ -47,8 +47,9 @@ pub struct TableView {
     pub preview: Option<Preview>,
     pub profile: Option<Profile>,
     role_stats: ColumnRoleStats,
+    /// A column whose name suggests an interaction value, but which is missing in many rows.
     pub(super) unusable_value: Option<String>,
-    /// The rows that the file has before any filter.
+    /// The file's row count before any filter.
     pub file_rows: Option<u64>,
     pub progress: Option<StepProgress>,
     pub failure: Option<Error>,
@@ -59,7 +60,7 @@ pub struct TableView {
     pub row: Option<usize>,
     /// The search text for a column's name. The cursor moves to the best match.
     pub name_search: Option<LineInput>,
-    pub expression: Option<Expression>,
+    pub expression: Option<ExpressionEditor>,
     pub(super) last_role_change: Option<RoleChange>,
     /// The column to move the cursor to once it has loaded.
     pub(super) column_to_select: Option<String>,
@@ -68,17 +69,18 @@ pub struct TableView {
     pub target_means: Pending<[Field; 2], TargetMeans>,
     /// Whether sparse storage is worthwhile for the table, estimated from the distributions fetched so far.
     pub(super) has_sparse_storage: bool,
-    page: (Block, Vec<Vec<Cell>>),
+    /// The last block fetched for the row view, and its cells.
+    page: (CellBlock, Vec<Vec<Cell>>),
     requested_columns: Range<usize>,
-    requested_page: Block,
+    requested_page: CellBlock,
 }
 
-impl TableView {
+impl TableState {
     /// Whether this is the table as a run of `config` would read it.
-    pub fn is_of(&self, config: &Config) -> bool {
-        let (ours, theirs) = (&self.data, &config.data);
-        (&self.path, &ours.read_settings, &ours.filter, &ours.derive)
-            == (&theirs.path, &theirs.read_settings, &theirs.filter, &theirs.derive)
+    pub fn matches_config(&self, config: &Config) -> bool {
+        let (loaded_data, config_data) = (&self.data, &config.data);
+        (&self.path, &loaded_data.read_settings, &loaded_data.filter, &loaded_data.derive)
+            == (&config_data.path, &config_data.read_settings, &config_data.filter, &config_data.derive)
     }
 
     pub fn is_reading(&self) -> bool {
@@ -101,7 +103,9 @@ impl TableView {
     pub fn roles<'a>(&self, config: &'a Config) -> impl Fn(&Field) -> Role + use<'a> {
         let left_out = self.role_stats.left_out(config);
         move |field| match Role::of_field(field, config) {
-            Role::Feature | Role::Categorical if left_out.iter().any(|it| it.column == field.name) => Role::LeftOut,
+            Role::Feature | Role::Categorical if left_out.iter().any(|excluded| excluded.column == field.name) => {
+                Role::LeftOut
+            }
             role => role,
         }
     }
@@ -123,15 +127,16 @@ impl TableView {
     /// `None` until the cell has been fetched.
     pub fn cell(&self, row: usize, column: usize) -> Option<&Cell> {
         let (block, cells) = &self.page;
-        let fetched = || cells.get(row.checked_sub(block.rows.start)?)?.get(column.checked_sub(block.columns.start)?);
-        self.preview.as_ref()?.head.get(row).and_then(|cells| cells.get(column)).or_else(fetched)
+        let fetched_cell =
+            || cells.get(row.checked_sub(block.rows.start)?)?.get(column.checked_sub(block.columns.start)?);
+        self.preview.as_ref()?.head.get(row).and_then(|cells| cells.get(column)).or_else(fetched_cell)
     }
 
     /// The columns that `config` names and its table lacks, as far as that is known yet.
     pub fn unknown_columns<'a>(&self, config: &'a Config) -> impl Iterator<Item = &'a String> {
-        let is_known = self.is_of(config) && self.profile.is_some();
-        let named = Role::given(config).into_iter().map(|given| given.1);
-        named.filter(move |name| is_known && self.fields().iter().all(|field| field.name != **name))
+        let is_known = self.matches_config(config) && self.profile.is_some();
+        let column_names = Role::assignments(config).into_iter().map(|(_, name)| name);
+        column_names.filter(move |name| is_known && self.fields().iter().all(|field| field.name != **name))
     }
 
     pub fn warnings(&self) -> &[Warning] {
@@ -154,7 +159,7 @@ impl TableView {
         };
         let columns = blocks_near(self.cursor, BLOCK_COLUMNS, self.fields().len());
         if let Some(row) = self.row {
-            let block = Block { rows: blocks_near(row, BLOCK_ROWS, self.rows()), columns };
+            let block = CellBlock { rows: blocks_near(row, BLOCK_ROWS, self.rows()), columns };
             return (std::mem::replace(&mut self.requested_page, block.clone()) != block)
                 .then_some(Effect::ReadRows(block));
         }
@@ -174,9 +179,9 @@ impl TableView {
     }
 
     /// Moves the cursor to the column that best matches: an exact name, then a prefix, then a substring.
-    pub fn find(&mut self, typed: &str) {
+    pub fn find(&mut self, query: &str) {
         let names: Vec<_> = self.fields().iter().map(|field| field.name.to_lowercase()).collect();
-        self.cursor = crate::workbench::widgets::line::best_match(typed, names.iter().map(|name| [name.as_str()]))
+        self.cursor = crate::workbench::widgets::line::best_match(query, names.iter().map(|name| [name.as_str()]))
             .unwrap_or(self.cursor);
     }
 
@@ -216,7 +221,7 @@ impl TableView {
             TableEvent::TargetMeans(fields, means) => self.target_means.receive(&fields, means),
             TableEvent::Rows(block, cells) => self.page = (block, cells),
             TableEvent::ExpressionEvaluated(text, outcome) => {
-                self.expression.iter_mut().for_each(|it| it.receive(&text, &outcome))
+                self.expression.iter_mut().for_each(|expression| expression.receive(&text, &outcome))
             }
             TableEvent::Failed(error) => self.failure = Some(error),
         }

@@ -7,7 +7,7 @@ use crate::data::guess;
 use crate::support::error::Result;
 use crate::workbench::screens::setup::roles::Role;
 use crate::workbench::screens::{Focus, LineEdit, Tab};
-use crate::workbench::shell::app::{Effect, Opened, Outcome, State, TableEvent};
+use crate::workbench::shell::app::{ActionResult, Effect, OpenedPath, State, TableEvent};
 
 impl State {
     pub(super) fn load_picker(&mut self, before: Option<Focus>) -> Option<Effect> {
@@ -28,7 +28,7 @@ impl State {
 
     /// Reads the table again if the config names another file, or another way to read it.
     pub fn read_table_if_stale(&mut self) -> Option<Effect> {
-        if self.table.is_of(&self.setup.config) || !self.setup.has_data() {
+        if self.table.matches_config(&self.setup.config) || !self.setup.has_data() {
             return None;
         }
         Some(self.table.read(&self.setup.config))
@@ -37,9 +37,9 @@ impl State {
     pub fn on_table_event(&mut self, event: TableEvent) {
         let setup = &mut self.setup;
         if let (TableEvent::Preview(first), None) = (&event, &self.table.preview)
-            && self.table.is_of(&setup.config)
+            && self.table.matches_config(&setup.config)
         {
-            if Role::given(&setup.config).is_empty() && guess::is_interaction_log(&first.fields) {
+            if Role::assignments(&setup.config).is_empty() && guess::is_interaction_log(&first.fields) {
                 setup.set_uses_interactions(true);
             }
             setup.guess_roles(&first.fields);
@@ -51,11 +51,11 @@ impl State {
     pub fn update_guessed_roles(&mut self, used_interactions: bool) {
         // Cloning a run or editing the form may leave roles to be guessed for a table that is already open.
         let has_guessed = used_interactions && self.setup.config.data.guess.as_ref().is_some_and(Vec::is_empty);
-        if !has_guessed && self.table.is_of(&self.setup.config) {
+        if !has_guessed && self.table.matches_config(&self.setup.config) {
             self.setup.guess_roles(self.table.fields());
         }
         if let Some(name) = &self.table.unusable_value
-            && self.table.is_of(&self.setup.config)
+            && self.table.matches_config(&self.setup.config)
         {
             self.setup.withdraw_guessed_value(name);
         }
@@ -66,11 +66,12 @@ impl State {
     pub fn give_role(&mut self, role: Role) -> Result<()> {
         let Some(field) = self.table.current() else { return Ok(()) };
         let setup = &mut self.setup;
-        let is_repeat =
-            |last: &RoleChange| last.role == role && last.column == field.name && last.after == setup.config;
-        if let Some(last) = self.table.last_role_change.clone().filter(is_repeat) {
-            setup.set_uses_interactions(last.before.model.kind.uses_interactions());
-            setup.config = last.before;
+        let is_repeat = |last_change: &RoleChange| {
+            last_change.role == role && last_change.column == field.name && last_change.after == setup.config
+        };
+        if let Some(last_change) = self.table.last_role_change.clone().filter(is_repeat) {
+            setup.set_uses_interactions(last_change.before.model.kind.uses_interactions());
+            setup.config = last_change.before;
             self.table.last_role_change = None;
             return Ok(());
         }
@@ -98,25 +99,25 @@ impl State {
         }
     }
 
-    pub(super) fn start_file_filter(&mut self) -> Outcome {
+    pub(super) fn start_file_filter(&mut self) -> ActionResult {
         self.picker.is_typing = true;
         // List the folder again, since the wanted file may have been saved after the last listing.
         Ok(Some(self.picker.refresh()))
     }
 
-    pub(super) fn open_choice(&mut self) -> Outcome {
+    pub(super) fn open_choice(&mut self) -> ActionResult {
         let Some(table) = self.picker.recent_choice() else { return Ok(self.picker.choice().map(Effect::Open)) };
-        self.open(Opened::Data(table));
+        self.open(OpenedPath::Data(table));
         Ok(None)
     }
 
     pub(super) fn open_folder_as_table(&mut self) {
-        if let Some(folder) = self.picker.parts() {
-            self.open(Opened::Data(folder));
+        if let Some(folder) = self.picker.selected_folder() {
+            self.open(OpenedPath::Data(folder));
         }
     }
 
-    pub(super) fn open_parent_folder(&mut self) -> Outcome {
+    pub(super) fn open_parent_folder(&mut self) -> ActionResult {
         Ok(self.picker.folder.parent().map(|parent| Effect::Open(parent.into())))
     }
 

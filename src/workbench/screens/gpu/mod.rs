@@ -17,9 +17,9 @@ pub static SCREEN: Screen = Screen {
 
 static DEVICES: Pane = Pane {
     focus: Focus::Gpu,
-    help: "Each GPU as NVML reports it, and the host. Watching takes no GPU memory.",
+    help: "Each GPU as NVML reports it, and the host. Monitoring uses no GPU memory.",
     load: |_, _| None,
-    cursor: |state| Some(state.machine.cursor_and_rows()),
-    can_move: |state| state.machine.rows() > 1,
-    draw: |buffer, area, state, _, drawn| view::draw(buffer, area, &state.machine, &mut drawn.zones),
+    cursor: |state| Some(state.machine.cursor_and_length()),
+    can_move: |state| state.machine.list_length() > 1,
+    draw: |buffer, area, state, _, layout| view::draw(buffer, area, &state.machine, &mut layout.zones),
 };

@@ -31,12 +31,12 @@ impl MachineState {
     }
 
     /// The length of the list that has focus.
-    pub fn rows(&self) -> usize {
+    pub fn list_length(&self) -> usize {
         if self.process.is_some() { self.processes().len() } else { self.gpu_count() }
     }
 
-    pub(super) fn cursor_and_rows(&mut self) -> (&mut usize, usize) {
-        let rows = self.rows();
+    pub(super) fn cursor_and_length(&mut self) -> (&mut usize, usize) {
+        let rows = self.list_length();
         (self.process.as_mut().unwrap_or(&mut self.cursor), rows)
     }
 }

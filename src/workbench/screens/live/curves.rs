@@ -1,9 +1,9 @@
 //! A run's metric curves, and its state at the round under the plot's cursor.
 
-use super::state::{Part, RunView};
+use super::state::{DataSplit, RunView};
 use crate::config::Metric;
 use crate::engine::progress::Round;
-use crate::workbench::widgets::viewport::{PlotViewport, Points, Track};
+use crate::workbench::widgets::viewport::{CursorTrack, PlotViewport, Points};
 
 fn x_position(round: &Round, viewport: &PlotViewport) -> f64 {
     if viewport.is_by_time { round.seconds } else { round.round.into() }
@@ -11,14 +11,14 @@ fn x_position(round: &Round, viewport: &PlotViewport) -> f64 {
 
 impl RunView {
     /// The scores of the metric at `index`, in the rounds that were evaluated.
-    pub fn points(&self, part: Part, index: usize, viewport: &PlotViewport) -> Points {
+    pub fn points(&self, split: DataSplit, index: usize, viewport: &PlotViewport) -> Points {
         // A factorization reports only its loss on the training pairs, and no loss on the validation pairs.
         let is_loss = self.metrics().get(index) == Some(&Metric::Loss);
-        if self.record.kind.is_recommender() && (part == Part::Train) != is_loss {
+        if self.record.kind.is_recommender() && (split == DataSplit::Train) != is_loss {
             return Vec::new();
         }
         let point = |round: &Round| {
-            let scores = if part == Part::Train { &round.train } else { &round.valid };
+            let scores = if split == DataSplit::Train { &round.train } else { &round.valid };
             Some((x_position(round, viewport), scores.get(index)?.unwrap_or(f64::NAN)))
         };
         self.rounds.iter().filter_map(point).collect()
@@ -32,7 +32,7 @@ impl RunView {
     }
 
     /// The x of the best round.
-    pub fn best(&self, viewport: &PlotViewport) -> Option<f64> {
+    pub fn best_x(&self, viewport: &PlotViewport) -> Option<f64> {
         let best = self.best_round()?;
         self.rounds
             .get(self.rounds.partition_point(|round| round.round < best))
@@ -40,23 +40,23 @@ impl RunView {
     }
 
     /// A copy of the run as it was at the sample nearest to the cursor. Not every round has a sample.
-    pub fn at_cursor(&self, viewport: &PlotViewport) -> Option<Self> {
+    pub fn state_at_cursor(&self, viewport: &PlotViewport) -> Option<Self> {
         let cursor = viewport.cursor?;
         let round = self.rounds.get(self.rounds.partition_point(|round| x_position(round, viewport) < cursor))?.round;
         let (age, sample) = self.samples.iter().min_by_key(|(_, sample)| sample.round.abs_diff(round))?;
         let mut past = Self { sample: Some(sample.clone()), memory: sample.memory.clone(), ..self.clone() };
         if !sample.pool.steps.is_empty() {
-            past.traced = Some(sample.clone());
+            past.sample_with_pool_steps = Some(sample.clone());
         }
-        for history in [&mut past.ledger, &mut past.observed] {
+        for history in [&mut past.allocated_history, &mut past.measured_history] {
             history.retain(|point| point.0 <= *age);
         }
         Some(past)
     }
 
-    pub fn track(&self, viewport: &PlotViewport) -> Track {
+    pub fn cursor_track(&self, viewport: &PlotViewport) -> CursorTrack {
         let evaluated = self.rounds.iter().filter(|round| !round.train.is_empty() || !round.valid.is_empty());
         let stops = evaluated.map(|round| x_position(round, viewport)).collect();
-        Track { extent: self.extent(viewport), stops, best: self.best(viewport) }
+        CursorTrack { extent: self.extent(viewport), stops, best: self.best_x(viewport) }
     }
 }

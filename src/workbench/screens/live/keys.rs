@@ -10,34 +10,34 @@ use crate::workbench::shell::app::{Action, State};
 use crate::workbench::widgets::viewport::PlotViewport;
 
 const NEXT_STEP: Action = Action::Set(|state| state.step_pool(1));
-const STEP_BEFORE: Action = Action::Set(|state| state.step_pool(-1));
+const PREVIOUS_STEP: Action = Action::Set(|state| state.step_pool(-1));
 const CLOSE_POOL: Action = Action::Set(|state| state.pool = None);
 
 /// These come first in the footer.
-pub(super) static FIRST_KEYS: &[Binding] = bindings! {
-    &[Focus::Live], "Enter" [Enter => Action::Show(Tab::Results)] if has_model, "results", "Show its results, once it has ended";
+pub(super) static PRIMARY_KEYS: &[Binding] = bindings! {
+    &[Focus::Live], "Enter" [Enter => Action::Show(Tab::Results)] if has_model, "results", "Show the run's results, once it has ended";
     &[Focus::Live], "M" [Char('M') => Action::Set(maximise_next)] if |state| state.live.is_some(), "maximise",
         "Fill the screen with each panel in turn",
         else "No run is open. Press 4 to open one";
 };
 
 pub(super) static KEYS: &[Binding] = bindings! {
-    &[Focus::Live], "F" [Char('F') => Action::Set(freeze)] if |state| status_is(state, Status::Running) && !is_frozen(state),
-        "freeze", "Hold the screen still while training goes on",
+    &[Focus::Live], "F" [Char('F') => Action::Set(toggle_freeze)] if |state| status_is(state, Status::Running) && !is_frozen(state),
+        "freeze", "Pause screen updates while training continues",
         else "Only a run that is training can be frozen";
-    &[Focus::Live], "F" [Char('F') => Action::Set(freeze)] if is_frozen, "freeze off", "";
-    &[Focus::Live], "Esc" [Esc => Action::Set(leave)] if always, "", "Show every panel, drop the cursor, drop the zoom, then go to Runs";
-    &[Focus::Live], "v" [Char('v') => Action::Set(State::open_pool)] if has_traced_tree,
+    &[Focus::Live], "F" [Char('F') => Action::Set(toggle_freeze)] if is_frozen, "freeze off", "";
+    &[Focus::Live], "Esc" [Esc => Action::Set(go_back)] if always, "", "In turn: restore the panels, clear the cursor, unzoom, go to Runs";
+    &[Focus::Live], "v" [Char('v') => Action::Set(State::open_pool)] if has_pool_steps,
         "view pool", "Step through one tree's histogram slots",
         else "This run has recorded no tree";
-    &[Focus::Pool], "←→" [Right => NEXT_STEP, Char('l') => NEXT_STEP, Left => STEP_BEFORE, Char('h') => STEP_BEFORE]
-        if always, "step", "Go to the next step of the tree, or the one before";
+    &[Focus::Pool], "←→" [Right => NEXT_STEP, Char('l') => NEXT_STEP, Left => PREVIOUS_STEP, Char('h') => PREVIOUS_STEP]
+        if always, "step", "Go to the next or previous step of the tree";
     &[Focus::Pool], "n" [Char('n') => Action::Set(State::open_pool)] if has_newer_tree, "next tree", "Show the latest tree",
         else "This is the latest tree";
     &[Focus::Pool], "Esc" [Esc => CLOSE_POOL] if always, "back", "Go back to the run";
 };
 
-fn freeze(state: &mut State) {
+fn toggle_freeze(state: &mut State) {
     if let Some(live) = &mut state.live {
         live.frozen = live.frozen.is_none().then(|| live.latest.clone());
     }
@@ -50,7 +50,7 @@ fn maximise_next(state: &mut State) {
     }
 }
 
-fn leave(state: &mut State) {
+fn go_back(state: &mut State) {
     let was_maximised = state.live.as_mut().and_then(|live| live.maximised.take()).is_some();
     if !was_maximised && !state.viewport().is_some_and(PlotViewport::back) {
         state.tab = Tab::Runs;
@@ -61,14 +61,14 @@ fn is_frozen(state: &State) -> bool {
     state.live.as_ref().is_some_and(|live| live.frozen.is_some())
 }
 
-fn traced_round(state: &State) -> Option<u32> {
-    Some(state.live.as_ref()?.shown().traced.as_ref()?.round)
+fn pool_steps_round(state: &State) -> Option<u32> {
+    Some(state.live.as_ref()?.shown().sample_with_pool_steps.as_ref()?.round)
 }
 
-fn has_traced_tree(state: &State) -> bool {
-    traced_round(state).is_some()
+fn has_pool_steps(state: &State) -> bool {
+    pool_steps_round(state).is_some()
 }
 
 fn has_newer_tree(state: &State) -> bool {
-    traced_round(state) > state.pool_view().map(|view| view.sample.round)
+    pool_steps_round(state) > state.pool_view().map(|view| view.sample.round)
 }

@@ -7,30 +7,30 @@ pub mod state;
 mod update;
 pub mod view;
 
-use super::curves::Curves;
+use super::curves::CurveAccess;
 use super::{Focus, Pane, Screen, runs};
 use crate::runs::Record;
 use crate::workbench::shell::app::State;
 
 pub static SCREEN: Screen = Screen {
     name: "Live",
-    keys: &[keys::FIRST_KEYS, runs::keys::KEYS, super::curves::KEYS, keys::KEYS, runs::keys::SECONDARY_KEYS],
+    keys: &[keys::PRIMARY_KEYS, runs::keys::KEYS, super::curves::KEYS, keys::KEYS, runs::keys::SECONDARY_KEYS],
     pane: |state| if state.pool_view().is_some() { &POOL } else { &RUN },
     text_field: |_| None,
     current_run,
-    curves: Some(Curves {
+    curves: Some(CurveAccess {
         viewport: |state| state.live.as_mut().map(|live| &mut live.viewport),
         metrics: |state| state.live.as_ref().map_or(0, |live| live.shown().scored_metrics().len()),
-        track: |state| state.live.as_ref().map(|live| live.shown().track(&live.viewport)),
+        track: |state| state.live.as_ref().map(|live| live.shown().cursor_track(&live.viewport)),
     }),
 };
 
 static RUN: Pane = Pane {
     focus: Focus::Live,
-    help: "One run, going or ended. ◆ marks its best round, base is the score of a constant prediction, and popular \
+    help: "One run, active or ended. ◆ marks its best round, base is the score of a constant prediction, and popular \
            that of the most popular items. Ranking curves are scored on at most eval.users users, and the final \
-           scores on more. The ledger is the memory that the run has allocated, and the prediction is the most that \
-           it will; NVML and resident memory are measured from outside, and so include the runtime's own. A \
+           scores on more. Buffers is the memory that the run has allocated, and predicted is the estimate of its \
+           peak. NVML and resident memory are measured from outside, and so include the runtime's overhead. A \
            round adds one tree, or one for each class. A histogram sums a node's gradients by each feature's bins, \
            and the best split is read from it. The pool is the memory that holds histograms, one to a slot. When it \
            is full one is evicted and later rebuilt, which costs time and never changes the model. A page is a block \
@@ -39,22 +39,24 @@ static RUN: Pane = Pane {
     load: |_, _| None,
     cursor: |_| None,
     can_move: |_| false,
-    draw: |buffer, area, state, look, drawn| view::draw(buffer, area, state, look.has_colour(), &mut drawn.zones),
+    draw: |buffer, area, state, display_options, layout| {
+        view::draw(buffer, area, state, display_options.has_colour(), &mut layout.zones)
+    },
 };
 
 static POOL: Pane = Pane {
     focus: Focus::Pool,
-    help: "Each slot holds one node's histogram. A child takes over its parent's slot, and only the lighter child is \
-           summed from rows. A full pool evicts the slot that has waited longest, and that node's children are then \
-           rebuilt.",
+    help: "Each slot holds one node's histogram. A child takes over its parent's slot, and only the child with \
+           less weight is summed from rows. A full pool evicts the slot that has waited longest, and that node's \
+           children are then rebuilt.",
     load: |_, _| None,
-    cursor: |state| Some(state.pool.as_mut()?.cursor_and_rows()),
+    cursor: |state| Some(state.pool.as_mut()?.cursor_and_length()),
     can_move: |_| true,
-    draw: |buffer, area, state, _, drawn| view::draw_pool(buffer, area, state, &mut drawn.zones),
+    draw: |buffer, area, state, _, layout| view::draw_pool(buffer, area, state, &mut layout.zones),
 };
 
 fn current_run(state: &State) -> Option<&Record> {
-    if state.launching_from.is_some() {
+    if state.tab_before_launch.is_some() {
         return None;
     }
     state.live.as_ref().map(|live| &live.latest.record)

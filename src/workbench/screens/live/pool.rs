@@ -35,7 +35,7 @@ impl PoolView {
         self.sample.pool.slots as usize
     }
 
-    pub(super) fn cursor_and_rows(&mut self) -> (&mut usize, usize) {
+    pub(super) fn cursor_and_length(&mut self) -> (&mut usize, usize) {
         (&mut self.slot, self.sample.pool.slots as usize)
     }
 
@@ -67,17 +67,17 @@ impl State {
     }
 
     pub(super) fn open_pool(&mut self) {
-        let past = self.live.as_ref().and_then(|live| live.shown().at_cursor(&live.viewport));
-        let run = past.as_ref().or(self.live.as_ref().map(|live| live.shown()));
+        let past_run = self.live.as_ref().and_then(|live| live.shown().state_at_cursor(&live.viewport));
+        let run = past_run.as_ref().or(self.live.as_ref().map(|live| live.shown()));
         let view = |run: &RunView| {
-            Some(PoolView { run: run.record.id.clone(), sample: run.traced.clone()?, step: 0, slot: 0 })
+            Some(PoolView { run: run.record.id.clone(), sample: run.sample_with_pool_steps.clone()?, step: 0, slot: 0 })
         };
         self.pool = run.and_then(view);
     }
 
-    pub(super) fn step_pool(&mut self, by: isize) {
+    pub(super) fn step_pool(&mut self, step_count: isize) {
         if let Some(view) = &mut self.pool {
-            view.go_to(view.step.saturating_add_signed(by));
+            view.go_to(view.step.saturating_add_signed(step_count));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A run's state, rebuilt from its journal in the same way for live and finished runs.
+//! A run's state, rebuilt from its journal (progress log) in the same way for live and finished runs.
 
 use std::rc::Rc;
 
@@ -41,7 +41,7 @@ impl Live {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum DataSplit {
     Train,
     Valid,
 }
@@ -51,22 +51,25 @@ pub struct RunView {
     pub record: Record,
     /// The current pass over the data, the rows done and the total rows.
     pub preparing: Option<(Pass, u64, u64)>,
+    /// The report that the worker sends once the data is prepared.
     pub ready: Option<Ready>,
     /// `rounds` and `samples` are reference-counted, so that copying the run for an earlier round is cheap.
     pub rounds: Rc<Vec<Round>>,
     /// Each sample with its time, in seconds since the run was created.
     pub(super) samples: Rc<Vec<(f64, Sample)>>,
+    /// The reports of the matrix products of an SVD or a neighbour model.
     pub products: Rc<Vec<Products>>,
+    /// The latest periodic report of memory, phase times and the histogram pool.
     pub sample: Option<Sample>,
-    /// The latest sample that has a tree's steps.
-    pub traced: Option<Sample>,
+    /// The latest sample that recorded one tree's steps in the histogram pool.
+    pub sample_with_pool_steps: Option<Sample>,
     pub memory: Usage,
-    /// The bytes that the run has allocated, as counted by its memory ledger, by seconds since the run was created.
-    pub ledger: Vec<(f64, f64)>,
-    /// The same series for memory measured outside the ledger. NaN where there was no measurement.
-    pub observed: Vec<(f64, f64)>,
-    /// Whether NVML could not report the worker's own usage, so that `observed` covers the whole device.
-    pub observed_whole_device: bool,
+    /// The bytes that the run has allocated, as `(seconds since the run was created, bytes)` points.
+    pub allocated_history: Vec<(f64, f64)>,
+    /// The same series for the memory that NVML or the operating system reports. NaN where there was no measurement.
+    pub measured_history: Vec<(f64, f64)>,
+    /// Whether NVML could not report the worker's own usage, so that `measured_history` covers the whole device.
+    pub is_measured_on_whole_device: bool,
     /// The best round so far by the first metric, with its score.
     pub best_so_far: Option<(u32, f64)>,
     /// The trials so far, if `tune` created the run.
@@ -96,8 +99,8 @@ impl RunView {
 
     /// The matrix product reports up to the round of `sample`, or all of them if there is no sample.
     pub fn products_until(&self, sample: Option<&Sample>) -> &[Products] {
-        let is_later = |each: &Products| {
-            each.spectrum.as_ref().zip(sample).is_some_and(|(spectrum, at)| spectrum.round > at.round)
+        let is_later = |report: &Products| {
+            report.spectrum.as_ref().zip(sample).is_some_and(|(spectrum, sample)| spectrum.round > sample.round)
         };
         &self.products[..self.products.iter().position(is_later).unwrap_or(self.products.len())]
     }
@@ -132,18 +135,19 @@ impl RunView {
             match progress {
                 Progress::Preparing { pass, rows, of, memory } => {
                     self.preparing = Some((pass, rows, of));
-                    self.record_ledger(time, memory);
+                    self.record_allocated(time, memory);
                 }
                 Progress::Ready(ready) => self.ready = Some(ready),
-                Progress::Round(round) => self.add(round),
+                Progress::Round(round) => self.add_round(round),
                 Progress::Products(products) => Rc::make_mut(&mut self.products).push(products),
-                Progress::Measured(measured) => self.observe(time, measured),
+                Progress::Measured(measured) => self.record_measured(time, measured),
                 // The record already holds the latest report on the ranks.
                 Progress::Ranks(_) => {}
                 Progress::Sample(sample) => {
-                    self.traced = (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.traced.take());
-                    self.record_ledger(time, sample.memory.clone());
-                    let age = self.age(time);
+                    self.sample_with_pool_steps =
+                        (!sample.pool.steps.is_empty()).then(|| sample.clone()).or(self.sample_with_pool_steps.take());
+                    self.record_allocated(time, sample.memory.clone());
+                    let age = self.seconds_since_creation(time);
                     Rc::make_mut(&mut self.samples).push((age, sample.clone()));
                     self.sample = Some(sample);
                 }
@@ -151,28 +155,28 @@ impl RunView {
         }
     }
 
-    fn observe(&mut self, time: DateTime<Utc>, measured: MeasuredMemory) {
+    fn record_measured(&mut self, time: DateTime<Utc>, measured: MeasuredMemory) {
         let bytes = if self.is_on_gpu() { measured.gpu_bytes } else { measured.resident_bytes };
-        self.observed_whole_device |= measured.is_whole_gpu;
-        self.observed.push((self.age(time), bytes.map_or(f64::NAN, |bytes| bytes as f64)));
+        self.is_measured_on_whole_device |= measured.is_whole_gpu;
+        self.measured_history.push((self.seconds_since_creation(time), bytes.map_or(f64::NAN, |bytes| bytes as f64)));
     }
 
-    fn record_ledger(&mut self, time: DateTime<Utc>, memory: Usage) {
-        self.ledger.push((self.age(time), memory.bytes() as f64));
+    fn record_allocated(&mut self, time: DateTime<Utc>, memory: Usage) {
+        self.allocated_history.push((self.seconds_since_creation(time), memory.bytes() as f64));
         self.memory = memory;
     }
 
-    fn add(&mut self, round: Round) {
+    fn add_round(&mut self, round: Round) {
         if let Some((metric, score)) = self.metrics().first().zip(round.valid.first().copied().flatten()) {
-            let beats = |best: f64| if metric.higher_is_better() { score > best } else { score < best };
-            if self.best_so_far.is_none_or(|(_, best)| beats(best)) {
+            let is_better_than = |best: f64| if metric.higher_is_better() { score > best } else { score < best };
+            if self.best_so_far.is_none_or(|(_, best)| is_better_than(best)) {
                 self.best_so_far = Some((round.round, score));
             }
         }
         Rc::make_mut(&mut self.rounds).push(round);
     }
 
-    fn age(&self, time: DateTime<Utc>) -> f64 {
+    fn seconds_since_creation(&self, time: DateTime<Utc>) -> f64 {
         (time - self.record.created).as_seconds_f64().max(0.0)
     }
 }

@@ -8,8 +8,8 @@ use crate::workbench::shell::app::{Effect, State};
 
 impl State {
     pub fn launch(&mut self, effect: Effect) -> Option<Effect> {
-        let is_first = self.launching_from.is_none();
-        self.launching_from.get_or_insert(self.tab);
+        let is_first = self.tab_before_launch.is_none();
+        self.tab_before_launch.get_or_insert(self.tab);
         self.tab = Tab::Live;
         self.pool = None;
         is_first.then_some(effect)

@@ -2,9 +2,9 @@
 
 use crate::config::Metric;
 use crate::runs::{Comparison, Entry, Record};
-use crate::workbench::screens::live::state::{Part, RunView};
+use crate::workbench::screens::live::state::{DataSplit, RunView};
 use crate::workbench::widgets::cursor::wrapping_step;
-use crate::workbench::widgets::viewport::{PlotViewport, Track};
+use crate::workbench::widgets::viewport::{CursorTrack, PlotViewport};
 
 #[derive(Debug)]
 pub struct Compare {
@@ -30,11 +30,11 @@ impl Compare {
     }
 
     /// Every metric that any of the runs has a curve for, with validation metrics first.
-    pub fn charts(&self) -> Vec<(Part, Metric)> {
+    pub fn charts(&self) -> Vec<(DataSplit, Metric)> {
         let mut charts = Vec::new();
-        for part in [Part::Valid, Part::Train] {
+        for part in [DataSplit::Valid, DataSplit::Train] {
             for record in self.runs.iter().map(|run| &run.record) {
-                let scores = if part == Part::Valid { &record.metrics.valid } else { &record.metrics.train };
+                let scores = if part == DataSplit::Valid { &record.metrics.valid } else { &record.metrics.train };
                 for &(metric, _) in &scores.0 {
                     if !charts.contains(&(part, metric)) {
                         charts.push((part, metric));
@@ -49,10 +49,10 @@ impl Compare {
         self.longest().map_or([0.0, 1.0], |run| run.extent(&self.viewport))
     }
 
-    pub(super) fn track(&self) -> Option<Track> {
-        Some(Track {
-            best: self.runs.get(self.focused_run)?.best(&self.viewport),
-            ..self.longest()?.track(&self.viewport)
+    pub(super) fn track(&self) -> Option<CursorTrack> {
+        Some(CursorTrack {
+            best: self.runs.get(self.focused_run)?.best_x(&self.viewport),
+            ..self.longest()?.cursor_track(&self.viewport)
         })
     }
 

@@ -30,7 +30,7 @@ impl State {
 
     /// Handles the result of a launch. A user who has switched tabs meanwhile stays on that tab.
     pub fn on_launched(&mut self, launched: Result<RunRow>) -> Result<Option<Effect>> {
-        let (launch_tab, current_tab) = (self.launching_from.take(), self.tab);
+        let (launch_tab, current_tab) = (self.tab_before_launch.take(), self.tab);
         let row = launched
             .inspect_err(|_| self.tab = launch_tab.filter(|_| current_tab == Tab::Live).unwrap_or(current_tab))?;
         let (id, record) = (row.id().to_owned(), row.record().cloned());

@@ -8,7 +8,7 @@ use crate::runs::{self, Record, Status};
 use crate::workbench::screens::results::analysis::View;
 use crate::workbench::screens::{Focus, Tab};
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
-use crate::workbench::shell::app::{Action, Label, Page, State};
+use crate::workbench::shell::app::{Action, LabelKind, Page, State};
 use crate::workbench::widgets::cursor::{Move, wrapping_step};
 
 const WITH_RUN: &[Focus] =
@@ -33,7 +33,7 @@ pub static KEYS: &[Binding] = bindings! {
     &[Focus::Compare], "n" [Char('n') => Action::Set(|state| focus_next_run(state, true)), Char(' ') => Action::Set(|state| focus_next_run(state, true)),
         Char('p') => Action::Set(|state| focus_next_run(state, false))] if always,
         "next run", "Go to the next run, which is drawn on top and which keys act on; p goes to the one before";
-    &[Focus::Compare], "!" [Char('!') => Action::Read(Page::Differences)] if always, "notes" Hidden, "Read the verdicts, the warnings and the settings in full";
+    &[Focus::Compare], "!" [Char('!') => Action::OpenPage(Page::Differences)] if always, "notes" Hidden, "Read the verdicts, the warnings and the settings in full";
 
     WITH_RUN, "s" [Char('s') => Action::Do(State::stop)] if |state| status_is(state, Status::Running),
         "stop", "Stop it and keep its model, or take it out of the queue",
@@ -68,11 +68,11 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         else "No run is here. Press 4 to pick one";
     WITH_RUN, "R" [Char('R') => Action::Do(State::resume)]
         if |state| can_resume(state) && status_is(state, Status::Finished), "resume for longer", "";
-    &[Focus::Live, Focus::Runs, Focus::Sweep], "N" [Char('N') => Action::Set(|state| state.ask_for_label(Label::Name))] if has_run, "name", "Rename the run",
+    &[Focus::Live, Focus::Runs, Focus::Sweep], "N" [Char('N') => Action::Set(|state| state.ask_for_label(LabelKind::Name))] if has_run, "name", "Rename the run",
         else "No run is here. Press 4 to pick one";
-    &[Focus::Live, Focus::Runs, Focus::Sweep], "#" [Char('#') => Action::Set(|state| state.ask_for_label(Label::Tags))] if has_run, "tags", "Tag it",
+    &[Focus::Live, Focus::Runs, Focus::Sweep], "#" [Char('#') => Action::Set(|state| state.ask_for_label(LabelKind::Tags))] if has_run, "tags", "Tag it",
         else "No run is here. Press 4 to pick one";
-    &[Focus::Live, Focus::Runs, Focus::Sweep], "\"" [Char('"') => Action::Set(|state| state.ask_for_label(Label::Note))] if has_run, "note", "Write a note on it",
+    &[Focus::Live, Focus::Runs, Focus::Sweep], "\"" [Char('"') => Action::Set(|state| state.ask_for_label(LabelKind::Note))] if has_run, "note", "Write a note on it",
         else "No run is here. Press 4 to pick one";
     RUN_TABLES, "D" [Char('D') => Action::Do(State::ask_to_delete), KeyCode::Delete => Action::Do(State::ask_to_delete)]
         if |state| state.runs.current().is_some_and(|row| !row.is_active() || !state.runs.selected.is_empty()),
@@ -80,7 +80,7 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         else "An active run cannot be deleted. Press s to stop it first";
     RUN_TABLES, "a" [Char('a') => Action::Set(State::select_all)] if has_row, "all" Hidden, "Select every row, or none",
         else "There are no runs to select";
-    WITH_RUN, "I" [Char('I') => Action::Read(Page::RunDetails)] if has_run, "info", "Read all its details and warnings",
+    WITH_RUN, "I" [Char('I') => Action::OpenPage(Page::RunDetails)] if has_run, "info", "Read all its details and warnings",
         else "No run is here. Press 4 to pick one";
     WITH_RUN, "" [Null => Action::Do(State::refit)] if has_model, "refit",
         "Train its settings again on every row, the test rows too",

@@ -9,7 +9,7 @@ pub mod state;
 mod update;
 pub mod view;
 
-use super::curves::{self, Curves};
+use super::curves::{self, CurveAccess};
 use super::definition::ListCursor;
 use super::{Focus, Pane, Screen, TextField};
 use crate::runs::Record;
@@ -22,7 +22,7 @@ pub static SCREEN: Screen = Screen {
     pane,
     text_field,
     current_run,
-    curves: Some(Curves {
+    curves: Some(CurveAccess {
         viewport: |state| state.runs.compare.as_mut().map(|compare| &mut compare.viewport),
         metrics: |state| state.runs.compare.as_ref().map_or(0, |compare| compare.charts().len()),
         track: |state| state.runs.compare.as_ref()?.track(),
@@ -70,9 +70,10 @@ static COMPARISON: Pane = Pane {
     load: |_, _| None,
     cursor: |state| Some((&mut state.runs.compare.as_mut()?.scroll_offset, usize::from(u16::MAX))),
     can_move: |_| true,
-    draw: |buffer, area, state, look, drawn| {
+    draw: |buffer, area, state, display_options, drawn| {
         if let Some(compare) = &state.runs.compare {
-            drawn.page_end = Some(view::compare::draw(buffer, area, compare, look.has_colour(), &mut drawn.zones));
+            drawn.page_end =
+                Some(view::compare::draw(buffer, area, compare, display_options.has_colour(), &mut drawn.zones));
         }
     },
 };

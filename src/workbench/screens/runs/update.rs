@@ -11,7 +11,7 @@ use crate::support::error::Error;
 use crate::support::units;
 use crate::workbench::screens::LineEdit;
 use crate::workbench::screens::{Focus, Tab};
-use crate::workbench::shell::app::{Choice, Dialog, Effect, Label, Notice, Outcome, State};
+use crate::workbench::shell::app::{ActionResult, Choice, Dialog, Effect, LabelKind, Notice, State};
 use crate::workbench::widgets::line::LineInput;
 
 impl State {
@@ -30,7 +30,7 @@ impl State {
         sweep.or(self.current_run().map(|run| (run.id.as_str(), run.status)))
     }
 
-    pub(super) fn open_row(&mut self) -> Outcome {
+    pub(super) fn open_row(&mut self) -> ActionResult {
         if let Some(record) = self.current_run().cloned() {
             return Ok(Some(self.watch(record)));
         }
@@ -73,9 +73,10 @@ impl State {
                 true => format!("{}. Enter reverses it", current_order.description()),
                 false => current_order.by(key).description().to_owned(),
             };
-            Choice::setting(key.heading(), &detail, move |state| state.sort_runs(key)).ticked(key == current_order.key)
+            Choice::without_effect(key.heading(), &detail, move |state| state.sort_runs(key))
+                .ticked(key == current_order.key)
         };
-        self.offer("Sort by", SortKey::VARIANTS.iter().copied().map(choice).collect());
+        self.open_menu("Sort by", SortKey::VARIANTS.iter().copied().map(choice).collect());
     }
 
     pub fn sort_runs(&mut self, key: SortKey) {
@@ -85,7 +86,7 @@ impl State {
 
     /// Compares the selected rows. With no selection, compares the row under the cursor with the one below, which is
     /// the previous run or the next best. A sweep is represented by its best trial.
-    pub fn compare(&mut self) -> Outcome {
+    pub fn compare(&mut self) -> ActionResult {
         let runs = &self.runs;
         let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();
         let nearby_rows =
@@ -105,23 +106,23 @@ impl State {
         Ok(Some(Effect::Compare(self.runs.compare.insert(Compare::new(records)).ids())))
     }
 
-    pub(super) fn ask_for_label(&mut self, label: Label) {
+    pub(super) fn ask_for_label(&mut self, label: LabelKind) {
         let Some(run) = self.current_run().cloned() else { return };
         let (subject, hint, current_text) = match label {
-            Label::Name => ("Name", "Commands take the name in place of the id.", run.name),
-            Label::Tags => ("Tags", "Put commas between them. The filter finds one by #tag.", run.tags.join(", ")),
-            Label::Note => ("Note", "What you tried, or what you learnt.", run.note.unwrap_or_default()),
+            LabelKind::Name => ("Name", "Commands take the name in place of the id.", run.name),
+            LabelKind::Tags => ("Tags", "Put commas between them. The filter finds one by #tag.", run.tags.join(", ")),
+            LabelKind::Note => ("Note", "What you tried, or what you learnt.", run.note.unwrap_or_default()),
         };
         self.ask(&format!("{subject} of run {}", run.id), hint, &current_text, move |_, text| {
             Ok(Some(Effect::Label(run.id.clone(), label, text.to_owned())))
         });
     }
 
-    pub(super) fn reorder(&mut self, step: Move) -> Outcome {
+    pub(super) fn reorder(&mut self, step: Move) -> ActionResult {
         Ok(self.runs.current().map(|row| Effect::Reorder(row.id().to_owned(), step)))
     }
 
-    pub(super) fn stop(&mut self) -> Outcome {
+    pub(super) fn stop(&mut self) -> ActionResult {
         let Some((id, status)) = self.current_run_or_sweep().map(|(id, status)| (id.to_owned(), status)) else {
             return Ok(None);
         };
@@ -140,7 +141,7 @@ impl State {
         Ok(Some(Effect::Stop(id)))
     }
 
-    pub(super) fn resume(&mut self) -> Outcome {
+    pub(super) fn resume(&mut self) -> ActionResult {
         if let Some(sweep) = self.current_sweep() {
             return Ok(self.launch(Effect::ResumeSweep(sweep.id.clone())));
         }
@@ -167,7 +168,7 @@ impl State {
         Ok(None)
     }
 
-    pub(super) fn ask_to_delete(&mut self) -> Outcome {
+    pub(super) fn ask_to_delete(&mut self) -> ActionResult {
         let runs = &self.runs;
         let mut rows: Vec<_> = runs.selected.iter().filter_map(|id| runs.find(id)).collect();
         rows.extend(runs.current().filter(|_| runs.selected.is_empty()));
@@ -198,18 +199,18 @@ impl State {
         Ok(None)
     }
 
-    pub(super) fn replay(&mut self) -> Outcome {
+    pub(super) fn replay(&mut self) -> ActionResult {
         let Some(run) = self.current_run() else { return Ok(None) };
         Ok(self.launch(Effect::Replay(run.id.clone())))
     }
 
-    pub(super) fn refit(&mut self) -> Outcome {
+    pub(super) fn refit(&mut self) -> ActionResult {
         let Some(run) = self.current_run() else { return Ok(None) };
         Ok(self.launch(Effect::Refit(run.id.clone())))
     }
 
     /// Copies the settings of the current run, or else the current sweep, to Setup.
-    pub(super) fn clone_settings(&mut self) -> Outcome {
+    pub(super) fn clone_settings(&mut self) -> ActionResult {
         let run = self.current_run().map(|run| run.id.to_string());
         let sweep = self.current_sweep().map(|sweep| sweep.id.to_string());
         Ok(run.or(sweep).map(Effect::Clone))

@@ -5,7 +5,7 @@ use crossterm::event::KeyCode::{Char, Enter, Esc, Left, Right};
 use crate::workbench::screens::Focus;
 use crate::workbench::shell::app::keys::{Binding, always, bindings};
 use crate::workbench::shell::app::{Action, State};
-use crate::workbench::shell::app::{Notice, Outcome};
+use crate::workbench::shell::app::{ActionResult, Notice};
 use crate::workbench::widgets::line::LineInput;
 
 const NEXT_CHOICE: Action = Action::Do(|state| cycle(state, true));
@@ -13,8 +13,8 @@ const PREVIOUS_CHOICE: Action = Action::Do(|state| cycle(state, false));
 
 pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Form], "Enter" [Enter => Action::Do(State::launch_sweep)] if |state| state.setup.cursor == 0 && is_sweep(state), "start sweep", "";
-    &[Focus::Form], "Enter" [Enter => Action::Do(State::train)] if |state| state.setup.cursor == 0 && !is_sweep(state), "train", "Train, on the button";
-    &[Focus::Form], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "Edit, on a setting";
+    &[Focus::Form], "Enter" [Enter => Action::Do(State::train)] if |state| state.setup.cursor == 0 && !is_sweep(state), "train", "On the button: start training";
+    &[Focus::Form], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "On a setting: edit its value";
     &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if |state| has_setting(state) && is_sweep(state), "start sweep", "";
     &[Focus::Form], "←→" [Left => PREVIOUS_CHOICE, Char('h') => PREVIOUS_CHOICE, Right => NEXT_CHOICE,
         Char('l') => NEXT_CHOICE, Char(' ') => NEXT_CHOICE]
@@ -25,12 +25,12 @@ pub(super) static KEYS: &[Binding] = bindings! {
     &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if always, "train" Hidden, "";
     &[Focus::Form], "t" [Char('t') => Action::Do(State::train)] if is_sweep, "train one run", "";
     &[Focus::Form], "U" [Char('U') => Action::Do(State::tune)] if always, "tune", "Search for the best model, for tune.time or a minute";
-    &[Focus::Form], "~" [Char('~') => Action::Set(State::ask_for_values)] if |state| state.setup.setting().is_some_and(|it| it.can_sweep()),
+    &[Focus::Form], "~" [Char('~') => Action::Set(State::prompt_for_sweep_values)] if |state| state.setup.setting().is_some_and(|setting| setting.can_sweep()),
         "sweep", "Give the setting a list or a range of values to try",
         else "Move to a setting that can be swept";
-    &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if always, "start sweep" Hidden, "Start the sweep over those values";
-    &[Focus::Form], "d" [Char('d') => Action::Do(reset)] if has_setting, "drop change", "Put the setting back to its default, unswept",
-        else "Move to the setting to put back";
+    &[Focus::Form], "S" [Char('S') => Action::Do(State::launch_sweep)] if always, "start sweep" Hidden, "Start the sweep over the values given with ~";
+    &[Focus::Form], "d" [Char('d') => Action::Do(reset)] if has_setting, "drop change", "Reset the setting to its default, and stop sweeping it",
+        else "Move to the setting that you want to reset";
     &[Focus::Form], "P" [Char('P') => Action::Set(State::open_preset_menu)] if always, "preset", "Start from a preset";
     &[Focus::Form], "w" [Char('w') => Action::Set(State::ask_where_to_save)] if has_data, "save", "Save the form as a config. A file keeps its comments",
         else "There is no table yet. Press o to open one";
@@ -38,14 +38,14 @@ pub(super) static KEYS: &[Binding] = bindings! {
         else "There is no table yet. Press o to open one";
     &[Focus::Form], "o" [Char('o') => Action::Set(State::open_picker)] if always, "open", "Open another file, or load a config";
     &[Focus::Form], "] [" [Char(']') => Action::Set(|state| state.setup.step_section(true)),
-        Char('[') => Action::Set(|state| state.setup.step_section(false))] if always, "section", "Go to the next section, or the one before";
-    &[Focus::Form], "A" [Char('A') => Action::Do(State::take_advice)] if State::has_advice,
+        Char('[') => Action::Set(|state| state.setup.step_section(false))] if always, "section", "Go to the next or previous section";
+    &[Focus::Form], "A" [Char('A') => Action::Do(State::apply_memory_advice)] if State::has_memory_advice,
         "make it fit", "Apply the memory plan's advice",
         else "The memory plan has no advice to apply";
 
-    &[Focus::Find], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "";
-    &[Focus::Field], "Enter" [Enter => Action::Set(accept)] if |state| state.setup.as_typed().is_ok(), "accept", "";
-    &[Focus::Find, Focus::Field], "Esc" [Esc => Action::Set(stop_typing)] if always, "cancel", "";
+    &[Focus::SettingSearch], "Enter" [Enter => Action::Set(|state| state.setup.edit())] if has_setting, "edit", "";
+    &[Focus::SettingValue], "Enter" [Enter => Action::Set(accept)] if |state| state.setup.config_with_typed_value().is_ok(), "accept", "";
+    &[Focus::SettingSearch, Focus::SettingValue], "Esc" [Esc => Action::Set(stop_typing)] if always, "cancel", "";
 };
 
 fn start_search(state: &mut State) {
@@ -61,12 +61,12 @@ fn accept(state: &mut State) {
     state.notice = state.setup.accept().map(Notice::Done);
 }
 
-fn cycle(state: &mut State, forwards: bool) -> Outcome {
+fn cycle(state: &mut State, forwards: bool) -> ActionResult {
     state.notice = state.setup.cycle(forwards)?.map(Notice::Done);
     Ok(None)
 }
 
-fn reset(state: &mut State) -> Outcome {
+fn reset(state: &mut State) -> ActionResult {
     state.notice = state.setup.reset()?.map(Notice::Done);
     Ok(None)
 }

@@ -15,11 +15,11 @@ impl InactiveSetting {
     /// Restores the value if it suits the current kind of model, and returns whether it did. A value that the user has
     /// set since is kept.
     fn restore(&self, config: &mut Config) -> bool {
-        let is_bound = Attribute::KindSpecific.applies_to_key(self.key)
+        let is_kind_specific = Attribute::KindSpecific.applies_to_key(self.key)
             || self.key == "eval.metrics" && !config.model.kind.is_recommender();
-        let suits = self.model == config.model_description() || !is_bound;
-        let is_free = |setting: &&Setting| suits && setting.applies(config) && !is_changed(setting, config);
-        let setting = Setting::find(self.key).filter(is_free);
+        let suits_model = self.model == config.model_description() || !is_kind_specific;
+        let is_restorable = |setting: &&Setting| suits_model && setting.applies(config) && !is_changed(setting, config);
+        let setting = Setting::find(self.key).filter(is_restorable);
         setting.is_some_and(|setting| setting.set_text(config, &self.text).is_ok() && is_changed(setting, config))
     }
 }
@@ -36,7 +36,7 @@ impl Setup {
 
     /// Accepts a config in which one setting has changed. If the kind of model changed, returns a notice of any
     /// settings that became inactive.
-    pub(super) fn adopt(&mut self, config: Config) -> Option<String> {
+    pub(super) fn accept_config(&mut self, config: Config) -> Option<String> {
         if config.model_description() == self.config.model_description() {
             self.config = config;
             return None;
@@ -47,34 +47,37 @@ impl Setup {
     pub(super) fn set_kind(&mut self, kind: ModelKind, feedback: Feedback) -> Option<String> {
         let (old_config, cursor_setting) = (self.config.clone(), self.setting());
         self.config.set_kind(kind, feedback);
-        let (old, new) = (old_config.model_description(), self.config.model_description());
-        if old == new {
+        let (old_model, new_model) = (old_config.model_description(), self.config.model_description());
+        if old_model == new_model {
             return None;
         }
         self.last_recommender_kind = [kind, old_config.model.kind].into_iter().find(|kind| kind.uses_interactions());
-        let waiting = std::mem::take(&mut self.inactive);
-        let mut left_behind = Vec::new();
-        let is_chosen =
+        let previously_inactive = std::mem::take(&mut self.inactive);
+        let mut deactivated_keys = Vec::new();
+        let is_set_by_user =
             |setting: &&Setting| matches!(old_config.layer_of(setting), Some(Layer::File | Layer::Override));
-        let chosen = old_config.settings().filter(|setting| is_changed(setting, &old_config)).filter(is_chosen);
-        for setting in chosen.filter(|setting| !["model.kind", "model.feedback"].contains(&setting.key)) {
+        let user_settings =
+            old_config.settings().filter(|setting| is_changed(setting, &old_config)).filter(is_set_by_user);
+        for setting in user_settings.filter(|setting| !["model.kind", "model.feedback"].contains(&setting.key)) {
             let text = setting.text(&old_config);
             let is_lost = setting.text(&self.config) != text;
-            left_behind.extend((is_lost && setting.applies(&self.config)).then_some(setting.key));
+            deactivated_keys.extend((is_lost && setting.applies(&self.config)).then_some(setting.key));
             if is_lost {
-                self.inactive.push(InactiveSetting { model: old, key: setting.key, text });
+                self.inactive.push(InactiveSetting { model: old_model, key: setting.key, text });
             }
         }
         self.inactive.extend(
-            waiting.into_iter().filter(|inactive| !inactive.restore(&mut self.config) && inactive.model != new),
+            previously_inactive
+                .into_iter()
+                .filter(|inactive| !inactive.restore(&mut self.config) && inactive.model != new_model),
         );
         let position = self
             .settings()
             .iter()
             .position(|setting| cursor_setting.is_some_and(|cursor_setting| cursor_setting.key == setting.key));
         self.cursor = position.map_or(0, |position| position + 1);
-        let keys = left_behind.join(", ");
-        (!keys.is_empty()).then(|| format!("Set aside until the model is {old} again: {keys}"))
+        let keys = deactivated_keys.join(", ");
+        (!keys.is_empty()).then(|| format!("Inactive until the model is {old_model} again: {keys}"))
     }
 }
 

@@ -23,14 +23,14 @@ static FORM: Pane = Pane {
         Some((&mut state.setup.cursor, rows))
     },
     can_move: |_| true,
-    draw: |buffer, area, state, _, drawn| {
-        view::draw(buffer, area, &state.setup, &state.table, &state.plan, &mut drawn.zones)
+    draw: |buffer, area, state, _, layout| {
+        view::draw(buffer, area, &state.setup, &state.table, &state.plan, &mut layout.zones)
     },
 };
 
-static VALUE: TextField = TextField { focus: Focus::Field, edit: State::type_value };
+static VALUE: TextField = TextField { focus: Focus::SettingValue, edit: State::type_value };
 
-static SETTING_SEARCH: TextField = TextField { focus: Focus::Find, edit: State::type_setting_search };
+static SETTING_SEARCH: TextField = TextField { focus: Focus::SettingSearch, edit: State::type_setting_search };
 
 fn text_field(state: &State) -> Option<&'static TextField> {
     if state.setup.editing.is_some() {

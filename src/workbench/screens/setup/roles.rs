@@ -40,8 +40,9 @@ impl Role {
     const INTERACTION_ROLES: [Self; 5] = [Self::User, Self::Item, Self::Value, Self::Time, Self::Label];
 
     pub fn of(name: &str, config: &Config) -> Self {
-        let found = Self::given(config).into_iter().find(|given| given.1 == name);
-        found.map_or(if config.model.kind.uses_interactions() { Self::Unused } else { Self::Feature }, |given| given.0)
+        let assignment = Self::assignments(config).into_iter().find(|(_, column)| *column == name);
+        assignment
+            .map_or(if config.model.kind.uses_interactions() { Self::Unused } else { Self::Feature }, |(role, _)| role)
     }
 
     /// Like [`Role::of`], but if `split.method` is unset, the column's type decides between a group and a time split.
@@ -68,7 +69,7 @@ impl Role {
     }
 
     /// The columns that the config names for this kind of model, with their roles.
-    pub fn given(config: &Config) -> Vec<(Self, &String)> {
+    pub fn assignments(config: &Config) -> Vec<(Self, &String)> {
         let data = &config.data;
         if config.model.kind.uses_interactions() {
             let names = [&data.user, &data.item, &data.value, &data.time, &data.label];
@@ -93,15 +94,15 @@ impl Role {
     }
 
     /// The first role that a run needs and no column has.
-    pub fn missing(config: &Config) -> Option<Self> {
-        let needed: &[_] =
+    pub fn first_missing(config: &Config) -> Option<Self> {
+        let required_roles: &[_] =
             if config.model.kind.uses_interactions() { &[Self::User, Self::Item] } else { &[Self::Target] };
-        let given = Self::given(config);
-        needed.iter().copied().find(|role| given.iter().all(|given| given.0 != *role))
+        let assignments = Self::assignments(config);
+        required_roles.iter().copied().find(|role| assignments.iter().all(|(assigned_role, _)| assigned_role != role))
     }
 
     /// Whether this is a default role, which can be replaced without the user choosing to do so.
-    pub fn is_plain(self) -> bool {
+    pub fn is_default(self) -> bool {
         matches!(self, Self::Feature | Self::Unused)
     }
 
@@ -111,10 +112,12 @@ impl Role {
 
     /// A derived column keeps its role under a new name, and gives it up when it is removed.
     pub fn rename(config: &mut Config, old: &str, new: Option<&str>) {
-        let singles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::TimeSplit];
-        for role in singles.into_iter().chain(Self::INTERACTION_ROLES) {
-            if let Some(slot) = role.slot(config).filter(|slot| slot.as_deref() == Some(old)) {
-                *slot = new.map(str::to_owned);
+        let single_column_roles = [Self::Target, Self::Weight, Self::Exposure, Self::Query, Self::TimeSplit];
+        for role in single_column_roles.into_iter().chain(Self::INTERACTION_ROLES) {
+            if let Some(config_field) =
+                role.config_field(config).filter(|config_field| config_field.as_deref() == Some(old))
+            {
+                *config_field = new.map(str::to_owned);
             }
         }
         let lists =
@@ -125,7 +128,7 @@ impl Role {
         }
     }
 
-    fn slot(self, config: &mut Config) -> Option<&mut Option<String>> {
+    fn config_field(self, config: &mut Config) -> Option<&mut Option<String>> {
         let data = &mut config.data;
         match self {
             Self::Target => Some(&mut data.target),
@@ -142,8 +145,8 @@ impl Role {
         }
     }
 
-    fn refuse(self, field: &Field) -> Result<()> {
-        let why = match (self, field.kind) {
+    fn check_column_type(self, field: &Field) -> Result<()> {
+        let reason = match (self, field.kind) {
             (Self::Categorical, ColumnType::Category) => "holds text, so it is a category already",
             (Self::Value | Self::Weight | Self::Exposure | Self::Offset, ColumnType::Category | ColumnType::Time) => {
                 &format!("does not hold numbers, so it cannot be the {}", self.name())
@@ -156,7 +159,7 @@ impl Role {
             }
             _ => return Ok(()),
         };
-        Err(Error::input(format!("{} {why}", field.name)))
+        Err(Error::input(format!("{} {reason}", field.name)))
     }
 }
 
@@ -165,54 +168,54 @@ impl Setup {
     /// model switches the kind.
     pub fn toggle_role(&mut self, role: Role, field: &Field) -> Result<()> {
         let name = &field.name;
-        let is_undone = Role::of_field(field, &self.config) == role;
-        if !is_undone {
-            role.refuse(field)?;
+        let is_removal = Role::of_field(field, &self.config) == role;
+        if !is_removal {
+            role.check_column_type(field)?;
         }
         self.set_uses_interactions(Role::INTERACTION_ROLES.contains(&role));
-        let before = Role::of_field(field, &self.config);
-        if before == role && !is_undone {
+        let previous_role = Role::of_field(field, &self.config);
+        if previous_role == role && !is_removal {
             return Ok(());
         }
         let config = &mut self.config;
-        if before == Role::Target || (role == Role::Target && config.data.target.is_some()) {
-            forget_target(config);
+        if previous_role == Role::Target || (role == Role::Target && config.data.target.is_some()) {
+            clear_target(config);
         }
-        if before.split_method().is_some() || (role.split_method().is_some() && config.split.column.is_some()) {
-            forget_split_column(config);
+        if previous_role.split_method().is_some() || (role.split_method().is_some() && config.split.column.is_some()) {
+            clear_split_column(config);
             config.split.method = None;
         }
-        match before.slot(config) {
-            Some(slot) => *slot = None,
-            None if before == Role::Unused => {}
+        match previous_role.config_field(config) {
+            Some(config_field) => *config_field = None,
+            None if previous_role == Role::Unused => {}
             None => [&mut config.data.drop, &mut config.data.categorical, &mut config.data.offset]
                 .into_iter()
-                .for_each(|list| list.retain(|it| it != name)),
+                .for_each(|list| list.retain(|listed_name| listed_name != name)),
         }
         match role {
-            _ if is_undone => {}
+            _ if is_removal => {}
             Role::Categorical => config.data.categorical.push(name.clone()),
             Role::Offset => config.data.offset.push(name.clone()),
             Role::Dropped => {
-                config.data.keep.retain(|kept| kept != name);
+                config.data.keep.retain(|kept_name| kept_name != name);
                 config.data.drop.push(name.clone());
             }
             Role::TimeSplit | Role::GroupSplit => {
                 config.split.column = Some(name.clone());
                 config.split.method = role.split_method();
             }
-            _ => role.slot(config).into_iter().for_each(|slot| *slot = Some(name.clone())),
+            _ => role.config_field(config).into_iter().for_each(|config_field| *config_field = Some(name.clone())),
         }
-        [before, role].into_iter().for_each(|role| self.clear_conflicting_settings(role));
+        [previous_role, role].into_iter().for_each(|role| self.clear_conflicting_settings(role));
         Ok(())
     }
 
     /// Fills in an interaction log's roles as a run would, so that the user can see and change them.
     pub fn guess_roles(&mut self, fields: &[Field]) {
         if self.config.model.kind.uses_interactions() && !fields.is_empty() {
-            let was_open = self.config.data.value.is_none();
+            let had_no_value = self.config.data.value.is_none();
             guess::fill_interaction_roles(&mut self.config, fields);
-            if was_open {
+            if had_no_value {
                 self.guessed_value.clone_from(&self.config.data.value);
             }
         }
@@ -231,19 +234,23 @@ impl Setup {
         let config = &mut self.config;
         let (split, objective) = (&mut config.split, config.model.objective);
         match role {
-            Role::Time if config.data.time.is_some() => _ = split.method.take_if(|it| *it == SplitMethod::Random),
+            Role::Time if config.data.time.is_some() => {
+                _ = split.method.take_if(|method| *method == SplitMethod::Random)
+            }
             Role::Time => {
                 split.method.take_if(|method| method.needs_times());
                 split.valid_from = None;
             }
             Role::Query => {
                 split.method.take_if(|_| split.column.is_none());
-                if objective.is_some_and(|it| (it.is_ranking()) != config.data.query.is_some()) {
-                    forget_objective(config);
+                if objective.is_some_and(|objective| (objective.is_ranking()) != config.data.query.is_some()) {
+                    clear_objective(config);
                 }
             }
-            Role::Exposure if config.data.exposure.is_some() && objective.is_some_and(|it| !it.has_log_link()) => {
-                forget_objective(config);
+            Role::Exposure
+                if config.data.exposure.is_some() && objective.is_some_and(|objective| !objective.has_log_link()) =>
+            {
+                clear_objective(config);
             }
             Role::Value if config.data.value.is_none() && config.has_ratings() => {
                 self.set_kind(self.config.model.kind, Feedback::Implicit);
@@ -254,7 +261,7 @@ impl Setup {
 }
 
 /// Clears `split.column`, and the time cut-offs and gap that depend on it.
-pub(super) fn forget_split_column(config: &mut Config) {
+pub(super) fn clear_split_column(config: &mut Config) {
     let split = &mut config.split;
     split.column = None;
     split.valid_from = None;
@@ -262,16 +269,16 @@ pub(super) fn forget_split_column(config: &mut Config) {
     split.gap = None;
 }
 
-fn forget_objective(config: &mut Config) {
+fn clear_objective(config: &mut Config) {
     config.model.objective = None;
     config.eval.metrics = Vec::new();
 }
 
 /// Clears the target and the settings that depend on it, which may not suit the next target.
-pub(super) fn forget_target(config: &mut Config) {
+pub(super) fn clear_target(config: &mut Config) {
     config.data.target = None;
     config.data.positive = None;
     config.model.class_weight = None;
-    forget_objective(config);
+    clear_objective(config);
     config.split.method.take_if(|method| *method != SplitMethod::None && config.split.column.is_none());
 }

@@ -17,11 +17,12 @@ pub struct Setup {
     pub file: Option<PathBuf>,
     /// 0 is the button that starts training; the settings follow.
     pub cursor: usize,
+    /// The value that is being typed for the setting under the cursor.
     pub editing: Option<LineInput>,
     /// The search text for a setting's name. The cursor moves to the best match.
     pub name_search: Option<LineInput>,
     /// The config whose trials were last counted, and the count or error.
-    pub(super) counted: Option<(Config, Result<usize>)>,
+    pub(super) trial_count_cache: Option<(Config, Result<usize>)>,
     pub(super) inactive: Vec<InactiveSetting>,
     pub(super) last_recommender_kind: Option<ModelKind>,
     /// The column that was guessed to be the interaction log's value, from its name alone.
@@ -51,8 +52,8 @@ impl Setup {
         !self.config.data.path.as_os_str().is_empty()
     }
 
-    /// The config as it would be with what is being typed, or why that is refused.
-    pub fn as_typed(&self) -> Result<Config> {
+    /// The config with the value that is being typed applied, or an error if the value is invalid.
+    pub fn config_with_typed_value(&self) -> Result<Config> {
         let mut config = self.config.clone();
         if let Some((setting, line)) = self.setting().zip(self.editing.as_ref()) {
             setting.set_text(&mut config, line.text())?;
@@ -61,10 +62,12 @@ impl Setup {
     }
 
     /// Moves the cursor to the setting that best matches: an exact name, then a prefix, then a substring.
-    pub fn find(&mut self, typed: &str) {
+    pub fn find(&mut self, query: &str) {
         let settings = self.settings();
-        let names = settings.iter().map(|it| [it.name(), it.key].into_iter().chain(it.aliases.iter().copied()));
-        self.cursor = crate::workbench::widgets::line::best_match(typed, names).map_or(0, |index| index + 1);
+        let names = settings
+            .iter()
+            .map(|setting| [setting.name(), setting.key].into_iter().chain(setting.aliases.iter().copied()));
+        self.cursor = crate::workbench::widgets::line::best_match(query, names).map_or(0, |index| index + 1);
     }
 
     pub fn edit(&mut self) {
@@ -73,17 +76,17 @@ impl Setup {
     }
 
     /// Accepts the typed value. An invalid value stays in the field to be corrected. This, `set` and `reset` return the
-    /// notice from [`Setup::adopt`].
+    /// notice from [`Setup::accept_config`].
     pub(super) fn accept(&mut self) -> Option<String> {
-        let config = self.as_typed().ok()?;
+        let config = self.config_with_typed_value().ok()?;
         self.editing = None;
-        self.adopt(config)
+        self.accept_config(config)
     }
 
     pub(super) fn set(&mut self, text: &str) -> Result<Option<String>> {
         let mut config = self.config.clone();
         self.setting().map_or(Ok(()), |setting| setting.set_text(&mut config, text))?;
-        Ok(self.adopt(config))
+        Ok(self.accept_config(config))
     }
 
     pub(super) fn reset(&mut self) -> Result<Option<String>> {
@@ -106,16 +109,16 @@ impl Setup {
     pub fn open(&mut self, path: PathBuf) -> Option<String> {
         let mut notice = None;
         if self.has_data() {
-            let old = std::mem::take(self).config;
-            self.config.device = old.device;
-            self.config.ranks = old.ranks;
-            self.config.memory = old.memory.clone();
-            let is_tuning =
+            let old_config = std::mem::take(self).config;
+            self.config.device = old_config.device;
+            self.config.ranks = old_config.ranks;
+            self.config.memory = old_config.memory.clone();
+            let is_table_specific =
                 |setting: &&Setting| ["model", "features", "eval", "split", "sweep"].contains(&setting.section());
-            let reset = old.settings().filter(is_tuning).filter(|setting| is_changed(setting, &old));
+            let reset =
+                old_config.settings().filter(is_table_specific).filter(|setting| is_changed(setting, &old_config));
             let reset: Vec<_> = reset.map(|setting| setting.key).collect();
-            notice =
-                (!reset.is_empty()).then(|| format!("Back to their defaults for this table: {}", reset.join(", ")));
+            notice = (!reset.is_empty()).then(|| format!("Reset to the defaults for this table: {}", reset.join(", ")));
         }
         if let Some(demo) = Demo::find(&path).ok().flatten() {
             self.set_uses_interactions(demo.user_item_columns.is_some());
@@ -131,14 +134,14 @@ impl Setup {
 
     /// How many trials the form's sweep has, or why it is refused. `None` if nothing is swept.
     pub fn trials(&self) -> Option<&Result<usize>> {
-        self.counted.as_ref().map(|counted| &counted.1)
+        self.trial_count_cache.as_ref().map(|(_, count)| count)
     }
 
     /// Caches the number of trials, since listing thousands of them on every frame is too slow.
     pub fn count_trials(&mut self) {
-        if self.counted.as_ref().is_none_or(|counted| counted.0 != self.config) {
+        if self.trial_count_cache.as_ref().is_none_or(|(config, _)| *config != self.config) {
             let count = |config: &Config| (config.clone(), config.trials().map(|trials| trials.len()));
-            self.counted = Some(&self.config).filter(|config| config.is_sweep()).map(count);
+            self.trial_count_cache = Some(&self.config).filter(|config| config.is_sweep()).map(count);
         }
     }
 

@@ -7,30 +7,31 @@ use super::state::Setup;
 use crate::config::{Config, PRESETS, Preset};
 use crate::support::error::{Error, Result};
 use crate::workbench::screens::{LineEdit, Tab};
-use crate::workbench::shell::app::{Choice, Edit, Effect, Notice, State};
+use crate::workbench::shell::app::{Choice, EditRequest, Effect, Notice, State};
 
 impl State {
     pub(super) fn open_preset_menu(&mut self) {
         let choice = |preset: &'static Preset| {
-            let mut applied = self.setup.config.clone();
-            applied.apply_preset(preset);
-            let changes = Config::differences(&[self.setup.config.clone(), applied.clone()]);
+            let mut preset_config = self.setup.config.clone();
+            preset_config.apply_preset(preset);
+            let changes = Config::differences(&[self.setup.config.clone(), preset_config.clone()]);
             let changes: Vec<_> =
                 changes.iter().map(|change| format!("{} = {}", change.key, change.values[1])).collect();
             let message = if changes.is_empty() { "Nothing changed".to_owned() } else { changes.join(", ") };
             let apply = move |state: &mut Self| {
-                (state.setup.config, state.notice) = (applied.clone(), Some(Notice::Done(message.clone())))
+                (state.setup.config, state.notice) = (preset_config.clone(), Some(Notice::Done(message.clone())))
             };
-            Choice::setting(preset.name, preset.help, apply).ticked(changes.is_empty())
+            Choice::without_effect(preset.name, preset.help, apply).ticked(changes.is_empty())
         };
         let choices = PRESETS.iter().map(choice).collect();
-        self.offer("Presets", choices);
+        self.open_menu("Presets", choices);
     }
 
-    pub(super) fn ask_for_values(&mut self) {
+    pub(super) fn prompt_for_sweep_values(&mut self) {
         let Some(setting) = self.setup.setting() else { return };
         let hint = format!(
-            "A list such as 4, 6, 8, a range such as 0.5..1, or log 0.01..0.3. Empty stops sweeping it.\nIt takes {}.",
+            "A list such as 4, 6, 8, a range such as 0.5..1, or log 0.01..0.3. Empty stops sweeping it.\n\
+             Allowed values: {}.",
             setting.range()
         );
         self.ask(
@@ -45,7 +46,7 @@ impl State {
         let config = &self.setup.config;
         if !config.is_sweep() {
             return Err(Error::input("Nothing is swept yet. Move to a setting under [model], and press ~"));
-        } else if !self.setup.has_data() || Role::missing(config).is_some() {
+        } else if !self.setup.has_data() || Role::first_missing(config).is_some() {
             // `train` reports what is missing.
             return self.train();
         }
@@ -55,17 +56,17 @@ impl State {
 
     pub(super) fn open_in_editor(&mut self) -> Result<Option<Effect>> {
         let Setup { config, file, .. } = &self.setup;
-        Ok(Some(Effect::Edit(Edit { config: Box::new(config.clone()), file: file.clone(), overwrite: false })))
+        Ok(Some(Effect::Edit(EditRequest { config: Box::new(config.clone()), file: file.clone(), overwrite: false })))
     }
 
     pub fn train(&mut self) -> Result<Option<Effect>> {
         if !self.setup.has_data() {
             return Err(Error::input("There is no data to train on. Press o to open a file or a demo"));
         }
-        if let Some(role) = Role::missing(&self.setup.config) {
+        if let Some(role) = Role::first_missing(&self.setup.config) {
             // The cursor may be on a column only because the user just gave it a role, so do not replace that role.
-            let is_free = |name: &str| Role::of(name, &self.setup.config).is_plain();
-            if self.tab != Tab::Data || !self.table.current().is_some_and(|field| is_free(&field.name)) {
+            let has_default_role = |name: &str| Role::of(name, &self.setup.config).is_default();
+            if self.tab != Tab::Data || !self.table.current().is_some_and(|field| has_default_role(&field.name)) {
                 self.tab = Tab::Data;
                 self.picker.is_open = false;
                 let column = match role {
@@ -76,7 +77,7 @@ impl State {
                 return Err(Error::input(format!("Move to the column {column}, and press Enter")));
             }
             self.give_role(role)?;
-            if Role::missing(&self.setup.config).is_some() {
+            if Role::first_missing(&self.setup.config).is_some() {
                 return Ok(None);
             }
         }

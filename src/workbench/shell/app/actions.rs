@@ -1,6 +1,6 @@
 //! The actions that keys trigger.
 
-use super::{Dialog, Effect, Outcome, Page, State};
+use super::{ActionResult, Dialog, Effect, Page, State};
 use crate::workbench::screens::Tab;
 use crate::workbench::widgets::cursor::{Move, wrapping_step};
 use crate::workbench::widgets::viewport::ViewportAction;
@@ -9,31 +9,32 @@ use crate::workbench::widgets::viewport::ViewportAction;
 #[derive(Debug, Clone, Copy)]
 pub enum Action {
     /// Changes the state, and may request an effect or fail.
-    Do(fn(&mut State) -> Outcome),
+    Do(fn(&mut State) -> ActionResult),
     /// Changes the state, with no effect and no error.
     Set(fn(&mut State)),
     Show(Tab),
-    /// True is the next tab, and false the previous one.
-    NextTab(bool),
+    NextTab,
+    PreviousTab,
     Move(Move),
     Viewport(ViewportAction),
-    Read(Page),
+    OpenPage(Page),
     CloseDialog,
     Quit,
 }
 
 impl State {
-    pub(super) fn act(&mut self, action: Action) -> Outcome {
+    pub(super) fn act(&mut self, action: Action) -> ActionResult {
         match action {
             Action::Do(act) => return act(self),
             Action::Set(set) => set(self),
             Action::Show(tab) => self.tab = tab,
-            Action::NextTab(forwards) => {
-                self.tab = Tab::ALL[wrapping_step(self.tab as usize, Tab::ALL.len(), forwards)]
+            Action::NextTab | Action::PreviousTab => {
+                let is_forwards = matches!(action, Action::NextTab);
+                self.tab = Tab::ALL[wrapping_step(self.tab as usize, Tab::ALL.len(), is_forwards)];
             }
             Action::Move(step) => _ = self.move_cursor(step),
             Action::Viewport(action) => self.move_viewport(action),
-            Action::Read(page) => self.dialog = Some(Dialog::Page(page, 0)),
+            Action::OpenPage(page) => self.dialog = Some(Dialog::Page(page, 0)),
             Action::CloseDialog => self.dialog = None,
             Action::Quit => return Ok(Some(Effect::Quit)),
         }
@@ -43,15 +44,15 @@ impl State {
     /// Moves the focused list's cursor, and returns its previous position.
     pub fn move_cursor(&mut self, step: Move) -> Option<usize> {
         let (cursor, length) = match &mut self.dialog {
-            Some(Dialog::Page(_, scrolled)) => (scrolled, usize::from(u16::MAX)),
+            Some(Dialog::Page(_, scroll_offset)) => (scroll_offset, usize::from(u16::MAX)),
             Some(Dialog::Menu(menu)) => {
-                let length = menu.shown().len();
+                let length = menu.matching_choices().len();
                 (&mut menu.cursor, length)
             }
             Some(Dialog::Prompt(_) | Dialog::Confirm { .. }) | None => (self.pane().cursor)(self)?,
         };
-        let was = *cursor;
+        let previous_position = *cursor;
         step.apply(cursor, length);
-        Some(was)
+        Some(previous_position)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Effect, Outcome, State};
+use super::{ActionResult, Effect, State};
 use crate::workbench::widgets::line::LineInput;
 
 #[derive(Debug)]
@@ -13,6 +13,7 @@ pub enum Dialog {
     Menu(Menu),
     Confirm {
         question: String,
+        /// The effect to run if the user confirms.
         yes: Effect,
     },
 }
@@ -25,14 +26,14 @@ pub enum Page {
     Differences,
 }
 
-type Continuation = dyn Fn(&mut State, &str) -> Outcome;
+type CallbackFn = dyn Fn(&mut State, &str) -> ActionResult;
 
 /// The callback that receives the user's answer to a prompt or menu.
-struct AnswerAction(Box<Continuation>);
+struct DialogCallback(Box<CallbackFn>);
 
-impl fmt::Debug for AnswerAction {
+impl fmt::Debug for DialogCallback {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("AnswerAction")
+        out.write_str("DialogCallback")
     }
 }
 
@@ -41,9 +42,9 @@ pub struct Prompt {
     pub title: String,
     pub hint: String,
     pub line: LineInput,
-    /// Why the text was last refused.
-    pub refusal: Option<String>,
-    then: AnswerAction,
+    /// Why the last text entered was rejected.
+    pub error_message: Option<String>,
+    on_accept: DialogCallback,
 }
 
 #[derive(Debug)]
@@ -57,14 +58,14 @@ pub struct Menu {
 }
 
 impl Menu {
-    /// The choices that have every word of the search, with those whose label matches best first.
-    pub fn shown(&self) -> Vec<&Choice> {
-        let typed = self.search.as_ref().map_or("", LineInput::text).trim().to_lowercase();
+    /// The choices that contain every word of the search text, best matches first.
+    pub fn matching_choices(&self) -> Vec<&Choice> {
+        let query = self.search.as_ref().map_or("", LineInput::text).trim().to_lowercase();
         let rank = |choice: &Choice| {
             let label = choice.label.to_lowercase();
             let text = format!("{label} {}", choice.detail.to_lowercase());
-            let has_every_word = typed.split_whitespace().all(|word| text.contains(word));
-            let matches = [label == typed, label.starts_with(&typed), label.contains(&typed), has_every_word];
+            let has_every_word = query.split_whitespace().all(|word| text.contains(word));
+            let matches = [label == query, label.starts_with(&query), label.contains(&query), has_every_word];
             matches.iter().position(|is_match| *is_match)
         };
         let mut ranked = Vec::from_iter(self.choices.iter().filter_map(|choice| Some((rank(choice)?, choice))));
@@ -79,17 +80,17 @@ pub struct Choice {
     pub detail: String,
     /// Whether this choice is the current value.
     pub is_ticked: bool,
-    then: AnswerAction,
+    on_accept: DialogCallback,
 }
 
 impl Choice {
-    pub fn new(label: &str, detail: &str, then: impl Fn(&mut State) -> Outcome + 'static) -> Self {
-        let then = AnswerAction(Box::new(move |state, _| then(state)));
-        Self { label: label.to_owned(), detail: detail.to_owned(), is_ticked: false, then }
+    pub fn new(label: &str, detail: &str, on_accept: impl Fn(&mut State) -> ActionResult + 'static) -> Self {
+        let on_accept = DialogCallback(Box::new(move |state, _| on_accept(state)));
+        Self { label: label.to_owned(), detail: detail.to_owned(), is_ticked: false, on_accept }
     }
 
     /// A choice that changes the state and has no effect to run.
-    pub fn setting(label: &str, detail: &str, set: impl Fn(&mut State) + 'static) -> Self {
+    pub fn without_effect(label: &str, detail: &str, set: impl Fn(&mut State) + 'static) -> Self {
         Self::new(label, detail, move |state| {
             set(state);
             Ok(None)
@@ -102,36 +103,43 @@ impl Choice {
 }
 
 impl State {
-    /// Asks for a line of text. If `then` refuses it, the prompt stays open with the reason.
+    /// Asks for a line of text. If `on_accept` refuses it, the prompt stays open with the reason.
     pub fn ask(
         &mut self,
         title: &str,
         hint: &str,
         initial_text: &str,
-        then: impl Fn(&mut Self, &str) -> Outcome + 'static,
+        on_accept: impl Fn(&mut Self, &str) -> ActionResult + 'static,
     ) {
         let (title, hint, line) = (title.to_owned(), hint.to_owned(), LineInput::selecting(initial_text.to_owned()));
-        self.dialog =
-            Some(Dialog::Prompt(Prompt { title, hint, line, refusal: None, then: AnswerAction(Box::new(then)) }));
+        self.dialog = Some(Dialog::Prompt(Prompt {
+            title,
+            hint,
+            line,
+            error_message: None,
+            on_accept: DialogCallback(Box::new(on_accept)),
+        }));
     }
 
-    pub fn offer(&mut self, title: &str, choices: Vec<Choice>) {
+    pub fn open_menu(&mut self, title: &str, choices: Vec<Choice>) {
         let cursor = choices.iter().position(|choice| choice.is_ticked).unwrap_or(0);
         self.dialog = Some(Dialog::Menu(Menu { title: title.to_owned(), choices, cursor, search: None }));
     }
 
     /// Offers a menu that is filtered by typing.
-    pub fn offer_with_search(&mut self, title: &str, choices: Vec<Choice>) {
+    pub fn open_searchable_menu(&mut self, title: &str, choices: Vec<Choice>) {
         let search = Some(LineInput::default());
         self.dialog = Some(Dialog::Menu(Menu { title: title.to_owned(), choices, cursor: 0, search }));
     }
 
-    pub fn answer(&mut self) -> Outcome {
+    pub fn accept_dialog(&mut self) -> ActionResult {
         match self.dialog.take() {
             Some(Dialog::Confirm { yes, .. }) => Ok(Some(yes)),
-            Some(Dialog::Menu(menu)) => menu.shown().get(menu.cursor).map_or(Ok(None), |it| (it.then.0)(self, "")),
-            Some(Dialog::Prompt(prompt)) => (prompt.then.0)(self, prompt.line.text().trim()).or_else(|error| {
-                self.dialog = Some(Dialog::Prompt(Prompt { refusal: Some(error.to_string()), ..prompt }));
+            Some(Dialog::Menu(menu)) => {
+                menu.matching_choices().get(menu.cursor).map_or(Ok(None), |choice| (choice.on_accept.0)(self, ""))
+            }
+            Some(Dialog::Prompt(prompt)) => (prompt.on_accept.0)(self, prompt.line.text().trim()).or_else(|error| {
+                self.dialog = Some(Dialog::Prompt(Prompt { error_message: Some(error.to_string()), ..prompt }));
                 Ok(None)
             }),
             Some(Dialog::Page(..)) | None => Ok(None),

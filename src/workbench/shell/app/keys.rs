@@ -11,7 +11,7 @@ pub struct Binding {
     pub scope: Scope,
     pub keys: &'static [(KeyCode, Action)],
     /// Whether the keys have anything to act on. If not, a later binding of the same keys may take them.
-    pub works: fn(&State) -> bool,
+    pub is_available: fn(&State) -> bool,
     /// How the keys are written. It is empty for an action that only the palette offers, whose key is `Null`.
     pub name: &'static str,
     /// The action's name in the footer and the palette. Its first word is the key's meaning, which is the same on
@@ -19,8 +19,8 @@ pub struct Binding {
     pub label: &'static str,
     pub hint: Hint,
     pub help: &'static str,
-    /// What the user is told when `works` is false.
-    pub why_not: &'static str,
+    /// What the user is told when `is_available` is false.
+    pub unavailable_message: &'static str,
 }
 
 /// Whether the footer shows a binding.
@@ -48,19 +48,19 @@ impl Scope {
     }
 }
 
-/// A table of bindings. Each entry is `focuses, name [key => action, …] if condition, label, help, else why not;`.
+/// A table of bindings. Each entry is `focuses, name [key => action, …] if condition, label, help, else message;`.
 /// `Hidden` after the label keeps it out of the footer. A table that starts with `in scope;` leaves the focuses out.
 macro_rules! bindings {
-    (in $scope:expr; $($name:literal [$($key:expr => $action:expr),*] if $works:expr,
+    (in $scope:expr; $($name:literal [$($key:expr => $action:expr),*] if $is_available:expr,
         $label:literal $($hint:ident)?, $help:literal;)*) => {
-        &[$(bindings!(@one $scope, $name [$($key => $action),*] $works, $label [$($hint)?] $help [])),*]
+        &[$(bindings!(@one $scope, $name [$($key => $action),*] $is_available, $label [$($hint)?] $help [])),*]
     };
-    (@one $scope:expr, $name:literal [$($key:expr => $action:expr),*] $works:expr,
-        $label:literal [$($hint:ident)?] $help:literal [$($why_not:literal)?]) => {
+    (@one $scope:expr, $name:literal [$($key:expr => $action:expr),*] $is_available:expr,
+        $label:literal [$($hint:ident)?] $help:literal [$($unavailable_message:literal)?]) => {
         Binding {
             scope: $scope,
             keys: &[$(($key, $action)),*],
-            works: $works,
+            is_available: $is_available,
             name: $name,
             label: $label,
             hint: [
@@ -68,29 +68,29 @@ macro_rules! bindings {
                 $crate::workbench::shell::app::keys::Hint::Shown,
             ][0],
             help: $help,
-            why_not: [$($why_not,)? ""][0],
+            unavailable_message: [$($unavailable_message,)? ""][0],
         }
     };
-    ($($focuses:expr, $name:literal [$($key:expr => $action:expr),*] if $works:expr,
-        $label:literal $($hint:ident)?, $help:literal $(, else $why_not:literal)?;)*) => {
+    ($($focuses:expr, $name:literal [$($key:expr => $action:expr),*] if $is_available:expr,
+        $label:literal $($hint:ident)?, $help:literal $(, else $unavailable_message:literal)?;)*) => {
         &[$(bindings!(@one $crate::workbench::shell::app::keys::Scope::Only($focuses), $name [$($key => $action),*]
-            $works, $label [$($hint)?] $help [$($why_not)?])),*]
+            $is_available, $label [$($hint)?] $help [$($unavailable_message)?])),*]
     };
 }
 pub(crate) use bindings;
 
-/// These follow the current screen's own tables.
+/// These are searched after the current screen's own tables.
 static COMMON_KEYS: &[&[Binding]] = &[DIALOG_KEYS, LIST_KEYS, NEXT_TAB_KEYS, TAB_NUMBER_KEYS, GENERAL_KEYS];
 
 static DIALOG_KEYS: &[Binding] = bindings! {
-    &[Focus::Prompt], "Enter" [Enter => Action::Do(State::answer)] if always, "accept", "";
-    &[Focus::Menu], "Enter" [Enter => Action::Do(State::answer), Char(' ') => Action::Do(State::answer)] if always, "choose", "";
+    &[Focus::Prompt], "Enter" [Enter => Action::Do(State::accept_dialog)] if always, "accept", "";
+    &[Focus::Menu], "Enter" [Enter => Action::Do(State::accept_dialog), Char(' ') => Action::Do(State::accept_dialog)] if always, "choose", "";
     &[Focus::Menu], "Esc" [Esc => Action::CloseDialog, Char('q') => Action::CloseDialog] if always, "cancel", "";
-    &[Focus::MenuSearch], "Enter" [Enter => Action::Do(State::answer)] if has_match, "choose", "";
+    &[Focus::MenuSearch], "Enter" [Enter => Action::Do(State::accept_dialog)] if has_match, "choose", "";
     &[Focus::MenuSearch], "↑↓" [Up => Action::Move(Move::Up), Down => Action::Move(Move::Down),
         PageUp => Action::Move(Move::PageUp), PageDown => Action::Move(Move::PageDown)] if always, "move", "";
     &[Focus::Prompt, Focus::MenuSearch], "Esc" [Esc => Action::CloseDialog] if always, "cancel", "";
-    &[Focus::Confirm], "y" [Char('y') => Action::Do(State::answer), Char('Y') => Action::Do(State::answer)] if always, "yes", "";
+    &[Focus::Confirm], "y" [Char('y') => Action::Do(State::accept_dialog), Char('Y') => Action::Do(State::accept_dialog)] if always, "yes", "";
     &[Focus::Confirm], "n" [Char('n') => Action::CloseDialog, Char('N') => Action::CloseDialog, Esc => Action::CloseDialog] if always, "no", "";
     &[Focus::Page], "Esc" [Esc => Action::CloseDialog, Enter => Action::CloseDialog, Char('q') => Action::CloseDialog, Char('?') => Action::CloseDialog,
         Char('I') => Action::CloseDialog] if always, "close", "";
@@ -106,29 +106,29 @@ static LIST_KEYS: &[Binding] = bindings! {
 
 static NEXT_TAB_KEYS: &[Binding] = bindings! {
     in Scope::Panes;
-    "Tab" [KeyCode::Tab => Action::NextTab(true), BackTab => Action::NextTab(false)] if always,
-        "next tab", "Go to the next tab; with Shift, the one before";
+    "Tab" [KeyCode::Tab => Action::NextTab, BackTab => Action::PreviousTab] if always,
+        "next tab", "Go to the next tab; with Shift, the previous one";
 };
 
 static TAB_NUMBER_KEYS: &[Binding] = &[Binding {
     scope: Scope::Panes,
     keys: &tab_numbers(),
-    works: always,
+    is_available: always,
     // A tenth tab would have no digit, and fails to compile here.
     name: ["1", "1-2", "1-3", "1-4", "1-5", "1-6", "1-7", "1-8", "1-9"][Tab::ALL.len() - 1],
     label: "go to tab",
     hint: Hint::Hidden,
     help: "Go to that tab",
-    why_not: "",
+    unavailable_message: "",
 }];
 
 static GENERAL_KEYS: &[Binding] = bindings! {
     in Scope::Panes;
-    "T" [Char('T') => Action::Set(State::open_display_menu)] if always, "theme" Hidden, "Choose the colours, ASCII or the mouse";
+    "T" [Char('T') => Action::Set(State::open_display_menu)] if always, "theme" Hidden, "Set the colour theme, ASCII mode and mouse capture";
     ":" [Char(':') => Action::Set(State::open_palette)] if always, "actions",
         "Find any action by its name. Also Ctrl-P";
-    "?" [Char('?') => Action::Read(Page::Help)] if always, "help", "Show this help";
-    "q" [Char('q') => Action::Quit] if always, "quit", "Quit, as Ctrl-C does. Runs keep going";
+    "?" [Char('?') => Action::OpenPage(Page::Help)] if always, "help", "Show this help";
+    "q" [Char('q') => Action::Quit] if always, "quit", "Quit (also Ctrl-C). Runs keep training";
 };
 
 /// Binds the digits from 1 to the tabs, in order.
@@ -144,13 +144,13 @@ const fn tab_numbers() -> [(KeyCode, Action); Tab::ALL.len()] {
 
 impl Binding {
     /// The keys for a focus on a tab, whether or not they have anything to act on.
-    pub fn at(tab: Tab, focus: Focus) -> impl Iterator<Item = &'static Self> {
+    pub fn for_focus(tab: Tab, focus: Focus) -> impl Iterator<Item = &'static Self> {
         let tables = tab.screen().keys.iter().chain(COMMON_KEYS);
         tables.copied().flatten().filter(move |binding| binding.scope.contains(focus))
     }
 
     pub fn available(state: &State) -> impl Iterator<Item = &'static Self> {
-        Self::at(state.tab, state.focus()).filter(|binding| (binding.works)(state))
+        Self::for_focus(state.tab, state.focus()).filter(|binding| (binding.is_available)(state))
     }
 
     /// The bound keys. Clicking the binding's hint in the footer presses the first.
@@ -167,7 +167,7 @@ impl Binding {
         tab.screen().keys.iter().copied().flatten()
     }
 
-    pub fn is_everywhere(&self) -> bool {
+    pub fn is_global(&self) -> bool {
         self.scope == Scope::Panes
     }
 }
@@ -181,7 +181,7 @@ pub fn always(_: &State) -> bool {
 }
 
 fn has_match(state: &State) -> bool {
-    matches!(&state.dialog, Some(Dialog::Menu(menu)) if !menu.shown().is_empty())
+    matches!(&state.dialog, Some(Dialog::Menu(menu)) if !menu.matching_choices().is_empty())
 }
 
 fn can_move(state: &State) -> bool {

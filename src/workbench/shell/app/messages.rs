@@ -15,7 +15,7 @@ use crate::runs::{Comparison, Entry, Listing, Move, Record, RunDifference, RunId
 use crate::service::export_job::ExportJob;
 use crate::support::error::{Error, Result};
 use crate::workbench::screens::data::picker::Folder;
-use crate::workbench::screens::data::table::Block;
+use crate::workbench::screens::data::table::CellBlock;
 use crate::workbench::screens::results::lookups::{LookupQuery, LookupResult};
 use crate::workbench::screens::setup::plan::{PlanEvent, PlanRequest};
 
@@ -28,7 +28,7 @@ pub enum Event {
     PageEnd(usize),
     Tick(DateTime<Utc>),
     Sampled(Snapshot),
-    Opened(Opened),
+    Opened(OpenedPath),
     Table(TableEvent),
     Planned(PlanEvent),
     Launched(Result<Record>),
@@ -47,15 +47,15 @@ pub enum Event {
     Listed(Listing),
     /// How each run's settings differ from its parent's, by the run's id.
     Changes(HashMap<String, String>),
-    /// A leaderboard's trials, and how each after the first scores against the first.
+    /// The ids of a leaderboard's trials, and each later trial's difference in score from the first.
     Ranked(Vec<String>, Vec<RunDifference>),
     Cloned(String, Config),
     /// The file already exists, so nothing was written.
-    Exists(Save),
+    Exists(SaveRequest),
     /// The file was written. The string holds any remarks, each preceded by a line break.
-    Saved(Save, String),
+    Saved(SaveRequest, String),
     /// The editor was not opened, because the form has changes that are not in its file.
-    Unsaved(Edit),
+    Unsaved(EditRequest),
     /// The config that came back from the editor, for a form that has no file.
     Edited(Config),
     Removed(Vec<String>),
@@ -63,7 +63,7 @@ pub enum Event {
 }
 
 #[derive(Debug)]
-pub enum Opened {
+pub enum OpenedPath {
     Folder(Folder),
     Config(PathBuf, Box<Config>),
     Data(PathBuf),
@@ -73,7 +73,7 @@ pub enum Opened {
 pub enum TableEvent {
     Preview(Preview),
     Progress(StepProgress),
-    /// The file's rows, before any filter.
+    /// The file's row count, before any filter.
     FileRows(u64),
     /// A column whose name suggests an interaction log's value, but which is missing in many rows.
     UnusableValue(String),
@@ -82,7 +82,7 @@ pub enum TableEvent {
     Profile(Profile),
     /// The distributions of consecutive columns, starting at this index.
     Distributions(usize, Vec<Distribution>),
-    Rows(Block, Vec<Vec<Cell>>),
+    Rows(CellBlock, Vec<Vec<Cell>>),
     /// The target and another column, and the target's means by that column.
     TargetMeans([Field; 2], Result<TargetMeans>),
     /// An expression, and its result on the first rows.
@@ -97,11 +97,11 @@ pub enum Effect {
     ReadTable(Box<DataConfig>),
     CancelTable,
     ReadDistributions(Range<usize>),
-    ReadRows(Block),
-    /// The target, and the column to divide the rows by.
+    ReadRows(CellBlock),
+    /// The target, and the column to group the rows by.
     ReadTargetMeans([Field; 2]),
     TryExpression(Box<DataConfig>, String),
-    Edit(Edit),
+    Edit(EditRequest),
     Launch(Box<Config>),
     LaunchTune(Box<Config>),
     LaunchSweep(Box<Config>),
@@ -111,9 +111,9 @@ pub enum Effect {
     Resume(RunId, Vec<String>),
     ResumeSweep(SweepId),
     Compare(Vec<String>),
-    /// Measures these trials against the first of them.
+    /// Compares these trials' scores with the first one's.
     Rank(Vec<String>),
-    Label(RunId, Label, String),
+    Label(RunId, LabelKind, String),
     Reorder(String, Move),
     Follow(String),
     /// Queries the factors of the run with this id.
@@ -124,7 +124,7 @@ pub enum Effect {
     Stop(String),
     Remove(Vec<String>),
     Clone(String),
-    Save(Save),
+    Save(SaveRequest),
     /// Reads what the memory plan needs. `None` only cancels the previous request.
     Plan(Option<Box<PlanRequest>>),
     /// Samples the GPUs and the host.
@@ -134,28 +134,28 @@ pub enum Effect {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Save {
-    pub what: Saved,
+pub struct SaveRequest {
+    pub content: SaveContent,
     pub path: PathBuf,
     pub overwrite: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Saved {
+pub enum SaveContent {
     Form(Box<Config>),
     Run(RunId),
     Export(ExportJob),
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Edit {
+pub struct EditRequest {
     pub config: Box<Config>,
     pub file: Option<PathBuf>,
     pub overwrite: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Label {
+pub enum LabelKind {
     Name,
     Tags,
     Note,

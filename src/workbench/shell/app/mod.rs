@@ -3,10 +3,10 @@
 
 mod actions;
 mod dialog;
+mod display_options;
 #[cfg(test)]
 pub mod fixtures;
 pub mod keys;
-mod look;
 mod messages;
 mod mouse;
 mod palette;
@@ -21,34 +21,34 @@ use chrono::{DateTime, Utc};
 
 pub use actions::Action;
 pub use dialog::{Choice, Dialog, Menu, Page, Prompt};
-pub use look::{DisplayOptions, Theme};
-pub use messages::{Edit, Effect, Event, Label, Opened, Save, Saved, TableEvent};
+pub use display_options::{DisplayOptions, Theme};
+pub use messages::{EditRequest, Effect, Event, LabelKind, OpenedPath, SaveContent, SaveRequest, TableEvent};
 pub use mouse::Click;
 pub use update::{start, update};
 
 use crate::runs::Record;
 use crate::support::error::Result;
 use crate::workbench::screens::data::picker::Picker;
-use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::data::table::TableState;
 use crate::workbench::screens::gpu::state::MachineState;
 use crate::workbench::screens::live::pool::PoolView;
 use crate::workbench::screens::live::state::Live;
 use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::screens::results::lookups::RecommenderLookups;
 use crate::workbench::screens::runs::state::Runs;
-use crate::workbench::screens::setup::plan::PlanView;
+use crate::workbench::screens::setup::plan::MemoryPlanState;
 use crate::workbench::screens::setup::state::Setup;
 use crate::workbench::screens::{Focus, Pane, Tab, TextField};
 
 /// The result of handling a key: an effect to run, nothing, or an error to show.
-pub type Outcome = Result<Option<Effect>>;
+pub type ActionResult = Result<Option<Effect>>;
 
 #[derive(Debug, Default)]
 pub struct State {
     pub tab: Tab,
     pub picker: Picker,
-    /// What is known of the file that `setup` names.
-    pub table: TableView,
+    /// The preview and profile of the data file in `setup`'s config.
+    pub table: TableState,
     pub setup: Setup,
     pub live: Option<Live>,
     pub runs: Runs,
@@ -59,13 +59,13 @@ pub struct State {
     pub machine: MachineState,
     pub pool: Option<PoolView>,
     /// The memory plan for the config in `setup`.
-    pub plan: PlanView,
+    pub plan: MemoryPlanState,
     /// While a worker is being started: the tab to go back to if that fails.
-    pub launching_from: Option<Tab>,
+    pub tab_before_launch: Option<Tab>,
     pub dialog: Option<Dialog>,
     /// Shown until the next key.
     pub notice: Option<Notice>,
-    pub look: DisplayOptions,
+    pub display_options: DisplayOptions,
     /// The run store's path, if a command would not find it without `--store`.
     pub non_default_store: Option<PathBuf>,
     pub now: DateTime<Utc>,

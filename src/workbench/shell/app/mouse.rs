@@ -32,7 +32,8 @@ impl State {
         let focus = self.focus();
         match click {
             Click::Key(code) => return self.press(code.into()),
-            _ if focus.is_text_field() && !matches!(focus, Focus::Filter | Focus::RunFilter | Focus::MenuSearch) => {}
+            _ if focus.is_text_field()
+                && !matches!(focus, Focus::FileFilter | Focus::RunFilter | Focus::MenuSearch) => {}
             Click::Row(row) => {
                 let was_current = self.move_cursor(Move::To(row)) == Some(row);
                 // In the column list Enter starts training, which a stray click should not do.
@@ -42,14 +43,18 @@ impl State {
             }
             Click::Cell(row, column) if focus == Focus::Rows && row < self.table.rows() => {
                 self.table.row = Some(row);
-                Move::To(column)
-                    .apply(&mut self.table.cursor, self.table.preview.as_ref().map_or(0, |it| it.fields.len()));
+                Move::To(column).apply(
+                    &mut self.table.cursor,
+                    self.table.preview.as_ref().map_or(0, |preview| preview.fields.len()),
+                );
             }
             Click::Cell(..) => {}
             Click::View(view) => self.analysis.view = view,
             Click::Sort(key) => self.sort_runs(key),
-            Click::Mark(run) => self.runs.compare.iter_mut().for_each(|it| it.focused_run = run.min(it.runs.len() - 1)),
-            Click::PlotPosition(share) => self.move_viewport(ViewportAction::To(share)),
+            Click::Mark(run) => {
+                self.runs.compare.iter_mut().for_each(|compare| compare.focused_run = run.min(compare.runs.len() - 1))
+            }
+            Click::PlotPosition(fraction) => self.move_viewport(ViewportAction::To(fraction)),
         }
         Ok(None)
     }

@@ -1,6 +1,6 @@
 //! Saving configs and exporting results: the menu of exports, and the suggested file names.
 
-use super::{Choice, Effect, Save, Saved, State};
+use super::{Choice, Effect, SaveContent, SaveRequest, State};
 use crate::service::export::ExportFormat;
 use crate::service::export_job::ExportJob;
 use crate::support::error::Error;
@@ -10,22 +10,22 @@ use crate::workbench::screens::runs::state::RunRow;
 impl State {
     pub fn ask_where_to_save(&mut self) {
         let config = &self.setup.config;
-        let (what, name) = match self.current_run() {
-            Some(run) => (Saved::Run(run.id.clone()), file_name(&run.name, "toml")),
+        let (content, name) = match self.current_run() {
+            Some(run) => (SaveContent::Run(run.id.clone()), file_name(&run.name, "toml")),
             None => {
                 let name = &config.name.clone().unwrap_or_else(|| crate::data::table_name(&config.data.path));
                 let file = self.setup.file.as_ref().map(|file| file.to_string_lossy().into_owned());
-                (Saved::Form(Box::new(config.clone())), file.unwrap_or_else(|| file_name(name, "toml")))
+                (SaveContent::Form(Box::new(config.clone())), file.unwrap_or_else(|| file_name(name, "toml")))
             }
         };
-        self.ask_for_file("config", what, name);
+        self.prompt_for_file("config", content, name);
     }
 
     pub fn open_export_menu(&mut self) {
         let ids = match (self.pane().focus, &self.runs.compare) {
             (Focus::Compare, Some(compare)) => compare.ids(),
             (Focus::Runs | Focus::Sweep, _) if !self.runs.selected.is_empty() => self.runs.selected.clone(),
-            _ => self.current_run_or_sweep().map(|work| work.0.to_owned()).into_iter().collect(),
+            _ => self.current_run_or_sweep().map(|run_or_sweep| run_or_sweep.0.to_owned()).into_iter().collect(),
         };
         let (title, stem) = match &ids[..] {
             [id] => (format!("Export {id}"), format!("{}-{id}", self.runs.find(id).map_or("run", RunRow::name))),
@@ -35,20 +35,20 @@ impl State {
             (MenuItem::Format(ExportFormat::Report), "html", "One HTML page with the plots, settings and scores"),
             (MenuItem::Format(ExportFormat::Curves), "csv", "Every round's scores, as CSV, Parquet or JSON Lines"),
         ];
-        let only = if let [id] = &ids[..] { self.runs.find(id).and_then(RunRow::record) } else { None };
-        formats.extend(match only.filter(|run| run.model_hash.is_some()).map(|run| run.kind.is_recommender()) {
+        let single_run = if let [id] = &ids[..] { self.runs.find(id).and_then(RunRow::record) } else { None };
+        formats.extend(match single_run.filter(|run| run.model_hash.is_some()).map(|run| run.kind.is_recommender()) {
             Some(false) => vec![
-                (MenuItem::Predictions, "csv", "One for each row of a table that you name"),
-                (MenuItem::Format(ExportFormat::Model), "json", "One file that predict takes in place of the run"),
+                (MenuItem::Predictions, "csv", "A prediction for each row of a table you choose"),
+                (MenuItem::Format(ExportFormat::Model), "json", "A standalone model file for hothouse predict"),
                 (MenuItem::Format(ExportFormat::Xgboost), "json", "XGBoost's JSON, with a Python scorer for raw rows"),
-                (MenuItem::Format(ExportFormat::Onnx), "onnx", "One file that onnxruntime serves from the raw columns"),
+                (MenuItem::Format(ExportFormat::Onnx), "onnx", "An ONNX model that takes the raw columns as input"),
             ],
             Some(true) => vec![
-                (MenuItem::Lists, "csv", "The ten best new items for every user"),
+                (MenuItem::Recommendations, "csv", "The ten best new items for every user"),
                 (
                     MenuItem::Format(ExportFormat::Model),
                     "safetensors",
-                    "One file that recommend takes in place of the run",
+                    "A standalone model file for hothouse recommend",
                 ),
                 (MenuItem::Format(ExportFormat::Factors), "parquet", "Users and items with their ids and vectors"),
             ],
@@ -58,51 +58,51 @@ impl State {
             let format = item.name();
             let name =
                 file_name(&if format == "report" { stem.clone() } else { format!("{stem}-{format}") }, extension);
-            let (ids, table) = (ids.clone(), only.map(|run| run.data.clone()).unwrap_or_default());
-            Choice::setting(format, detail, move |state| match item {
-                MenuItem::Predictions => state.ask_for_rows_to_predict(ids[0].clone(), &table, name.clone()),
-                MenuItem::Lists => {
+            let (ids, table) = (ids.clone(), single_run.map(|run| run.data.clone()).unwrap_or_default());
+            Choice::without_effect(format, detail, move |state| match item {
+                MenuItem::Predictions => state.prompt_for_rows_to_predict(ids[0].clone(), &table, name.clone()),
+                MenuItem::Recommendations => {
                     let job = ExportJob::Recommendations { id: ids[0].clone() };
-                    state.ask_for_file(format, Saved::Export(job), name.clone())
+                    state.prompt_for_file(format, SaveContent::Export(job), name.clone())
                 }
-                MenuItem::Format(chosen) => {
-                    let job = ExportJob::Runs { ids: ids.clone(), format: chosen };
-                    state.ask_for_file(format, Saved::Export(job), name.clone())
+                MenuItem::Format(export_format) => {
+                    let job = ExportJob::Runs { ids: ids.clone(), format: export_format };
+                    state.prompt_for_file(format, SaveContent::Export(job), name.clone())
                 }
             })
         };
         let choices = formats.into_iter().map(choice).collect();
-        self.offer(&title, choices);
+        self.open_menu(&title, choices);
     }
 
-    fn ask_for_rows_to_predict(&mut self, id: String, suggested: &str, name: String) {
+    fn prompt_for_rows_to_predict(&mut self, id: String, suggestion: &str, name: String) {
         let hint = "A table with the columns that the run trained on. Predictions are in the order of its rows.";
-        self.ask("Predict the rows of", hint, suggested, move |state, table| {
+        self.ask("Table to predict", hint, suggestion, move |state, table| {
             if table.is_empty() {
                 return Err(Error::input("Type the path of a table"));
             }
             let job = ExportJob::Predictions { id: id.clone(), data: table.into() };
-            state.ask_for_file("predictions", Saved::Export(job), name.clone());
+            state.prompt_for_file("predictions", SaveContent::Export(job), name.clone());
             Ok(None)
         });
     }
 
     /// Prompts for a file name. A name with no extension gets that of the suggested name.
-    fn ask_for_file(&mut self, noun: &str, what: Saved, suggested: String) {
+    fn prompt_for_file(&mut self, noun: &str, content: SaveContent, suggestion: String) {
         let hint = "A relative path starts at the folder you ran hothouse in.";
-        let example = suggested.clone();
-        self.ask(&format!("Save the {noun} as"), hint, &suggested, move |_, name| {
+        let example = suggestion.clone();
+        self.ask(&format!("Save the {noun} as"), hint, &suggestion, move |_, name| {
             if name.is_empty() || name.ends_with('/') {
                 return Err(Error::input(format!("Type a file name, such as {example}")));
             }
-            let has_extension = match what {
-                Saved::Export(..) => std::path::Path::new(name).extension().is_some(),
+            let has_extension = match content {
+                SaveContent::Export(..) => std::path::Path::new(name).extension().is_some(),
                 // Only a .toml file is opened as a config.
                 _ => crate::config::is_config_file(name.as_ref()),
             };
             let extension = example.rfind('.').filter(|_| !has_extension).map_or("", |dot| &example[dot..]);
-            Ok(Some(Effect::Save(Save {
-                what: what.clone(),
+            Ok(Some(Effect::Save(SaveRequest {
+                content: content.clone(),
                 path: format!("{name}{extension}").into(),
                 overwrite: false,
             })))
@@ -115,7 +115,7 @@ impl State {
 enum MenuItem {
     Format(ExportFormat),
     Predictions,
-    Lists,
+    Recommendations,
 }
 
 impl MenuItem {
@@ -123,7 +123,7 @@ impl MenuItem {
         match self {
             Self::Format(format) => format.name(),
             Self::Predictions => "predictions",
-            Self::Lists => "lists",
+            Self::Recommendations => "lists",
         }
     }
 }

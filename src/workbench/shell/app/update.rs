@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{Dialog, Edit, Effect, Event, Notice, Opened, Save, Saved, State, keys};
+use super::{Dialog, EditRequest, Effect, Event, Notice, OpenedPath, SaveContent, SaveRequest, State, keys};
 use crate::runs::Listing;
 use crate::support::error::Result;
 use crate::workbench::screens::data::picker::Folder;
@@ -13,7 +13,7 @@ use crate::workbench::screens::{Focus, LineEdit, Tab};
 
 /// The initial state. It shows the first of these that exists: `source`, an active run, the list of runs, or the file
 /// picker.
-pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (State, Vec<Effect>) {
+pub fn start(listing: Listing, source: Option<OpenedPath>, now: DateTime<Utc>) -> (State, Vec<Effect>) {
     let mut state = State { now, ..State::default() };
     // The demos are listed even if the folder cannot be read.
     state.picker.show(Folder::default());
@@ -37,7 +37,7 @@ pub fn start(listing: Listing, source: Option<Opened>, now: DateTime<Utc>) -> (S
 }
 
 pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
-    let before = state.pane().focus;
+    let previous_focus = state.pane().focus;
     let used_interactions = state.setup.config.model.kind.uses_interactions();
     let sample = matches!(event, Event::Tick(_)).then_some(Effect::Sample);
     let effect = state.handle(event).unwrap_or_else(|error| {
@@ -49,14 +49,14 @@ pub fn update(state: &mut State, event: Event) -> Vec<Effect> {
     }
     state.update_guessed_roles(used_interactions);
     state.setup.count_trials();
-    [effect, sample, state.load_pane(Some(before)), state.update_plan()].into_iter().flatten().collect()
+    [effect, sample, state.load_pane(Some(previous_focus)), state.update_plan()].into_iter().flatten().collect()
 }
 
 impl State {
     fn handle(&mut self, event: Event) -> Result<Option<Effect>> {
         match event {
             Event::Key(key) => return self.press(key),
-            Event::Paste(text) => return Ok(self.type_in(&|line| line.insert(&text))),
+            Event::Paste(text) => return Ok(self.edit_focused_text(&|line| line.insert(&text))),
             Event::Click(click) => return self.click(click),
             Event::PageEnd(end) => match (&mut self.dialog, &mut self.runs.compare) {
                 (Some(Dialog::Page(_, scroll_offset)), _) | (None, Some(Compare { scroll_offset, .. })) => {
@@ -67,8 +67,8 @@ impl State {
             Event::Tick(now) => return Ok(self.tick(now)),
             Event::Sampled(snapshot) => self.on_machine_sampled(snapshot),
             Event::Opened(opened) => self.open(opened),
-            Event::Planned(update_event) => self.plan.receive(update_event),
-            Event::Table(update_event) => self.on_table_event(update_event),
+            Event::Planned(event) => self.plan.receive(event),
+            Event::Table(event) => self.on_table_event(event),
             Event::Launched(run) => return self.on_launched(run.map(Box::new).map(RunRow::Readable)),
             Event::SweepLaunched(sweep) => return self.on_launched(sweep.map(Box::new).map(RunRow::Sweep)),
             Event::RunUpdated(record, entries) => self.on_run_updated(record, entries),
@@ -91,22 +91,26 @@ impl State {
             Event::Cloned(id, config) => {
                 self.fill_form(config, None, format!("These are the settings of {} {id}", crate::runs::noun_of(&id)));
             }
-            Event::Edited(config) => self.fill_form(config, None, "Loaded your edits. w saves them".to_owned()),
+            Event::Edited(config) => self.fill_form(config, None, "Loaded your edits. Press w to save them".to_owned()),
             Event::Unsaved(edit) => {
                 let file = edit.file.as_deref().unwrap_or("".as_ref()).display();
-                let question =
-                    format!("The form differs from {file}. Save it there, with its comments kept, and edit that?");
-                self.dialog = Some(Dialog::Confirm { question, yes: Effect::Edit(Edit { overwrite: true, ..edit }) });
+                let question = format!(
+                    "The form differs from {file}. Save it to that file, keeping the comments, and then edit it?"
+                );
+                self.dialog =
+                    Some(Dialog::Confirm { question, yes: Effect::Edit(EditRequest { overwrite: true, ..edit }) });
             }
             Event::Exists(save) => {
                 self.notice = None;
-                let comments_note = if matches!(save.what, Saved::Export(..)) { "" } else { " Its comments are kept." };
+                let comments_note =
+                    if matches!(save.content, SaveContent::Export(..)) { "" } else { " Its comments are kept." };
                 let question = format!("{} exists. Replace it?{comments_note}", save.path.display());
-                self.dialog = Some(Dialog::Confirm { question, yes: Effect::Save(Save { overwrite: true, ..save }) });
+                self.dialog =
+                    Some(Dialog::Confirm { question, yes: Effect::Save(SaveRequest { overwrite: true, ..save }) });
             }
-            Event::Saved(Save { what, path, .. }, remarks) => {
+            Event::Saved(SaveRequest { content, path, .. }, remarks) => {
                 self.notice = Some(Notice::Done(format!("Saved {}{remarks}", path.display())));
-                if matches!(what, Saved::Form(_)) {
+                if matches!(content, SaveContent::Form(_)) {
                     self.setup.file = Some(path);
                 }
             }
@@ -122,13 +126,13 @@ impl State {
     }
 
     /// Requests only what the current pane shows, so that profiling a table never slows a run needlessly.
-    fn load_pane(&mut self, before: Option<Focus>) -> Option<Effect> {
-        (self.pane().load)(self, before)
+    fn load_pane(&mut self, previous_focus: Option<Focus>) -> Option<Effect> {
+        (self.pane().load)(self, previous_focus)
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Result<Option<Effect>> {
         self.notice = None;
-        let is_chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
+        let has_modifier = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
         match (key.code, keys::action(self, key.code)) {
             (KeyCode::Char('c'), _) if key.modifiers == KeyModifiers::CONTROL => Ok(Some(Effect::Quit)),
             (KeyCode::Char('z'), _) if key.modifiers == KeyModifiers::CONTROL => Ok(Some(Effect::Suspend)),
@@ -136,18 +140,20 @@ impl State {
                 self.open_palette();
                 Ok(None)
             }
-            (_, Some(action)) if !is_chord => self.act(action),
-            (KeyCode::Char(letter), None) if !is_chord && self.focus().is_pane() => self.refuse_key(letter),
-            _ => Ok(self.type_in(&|line| line.press(key))),
+            (_, Some(action)) if !has_modifier => self.act(action),
+            (KeyCode::Char(letter), None) if !has_modifier && self.focus().is_pane() => {
+                self.explain_unavailable_key(letter)
+            }
+            _ => Ok(self.edit_focused_text(&|line| line.press(key))),
         }
     }
 
     /// Applies an edit to the text field that has focus, if any.
-    fn type_in(&mut self, edit: LineEdit) -> Option<Effect> {
+    fn edit_focused_text(&mut self, edit: LineEdit) -> Option<Effect> {
         match &mut self.dialog {
             Some(Dialog::Prompt(prompt)) => {
                 edit(&mut prompt.line);
-                prompt.refusal = None;
+                prompt.error_message = None;
                 None
             }
             Some(Dialog::Menu(menu)) => {
@@ -160,13 +166,13 @@ impl State {
         }
     }
 
-    pub fn open(&mut self, opened: Opened) {
+    pub fn open(&mut self, opened: OpenedPath) {
         match opened {
-            Opened::Folder(folder) => self.picker.show(folder),
-            Opened::Config(path, config) => {
+            OpenedPath::Folder(folder) => self.picker.show(folder),
+            OpenedPath::Config(path, config) => {
                 self.fill_form(*config, Some(path.clone()), format!("Loaded {}", path.display()))
             }
-            Opened::Data(path) => {
+            OpenedPath::Data(path) => {
                 self.switch_to_tab(Tab::Data);
                 if self.setup.config.data.path != path {
                     self.notice = self.setup.open(path).map(Notice::Done);

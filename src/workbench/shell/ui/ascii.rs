@@ -46,16 +46,16 @@ pub fn apply(buffer: &mut Buffer) {
 
 fn ascii_substitute(symbol: char) -> char {
     if let Some(dots) = u32::from(symbol).checked_sub(0x2800).and_then(|dots| u8::try_from(dots).ok()) {
-        return for_braille(dots);
+        return braille_to_ascii(dots);
     }
-    let listed = ASCII_SUBSTITUTES.iter().find(|entry| entry.0.contains(symbol)).map(|entry| entry.1);
+    let substitute = ASCII_SUBSTITUTES.iter().find(|entry| entry.0.contains(symbol)).map(|entry| entry.1);
     // A letter loses its accent.
-    listed.or_else(|| symbol.nfd().next().filter(char::is_ascii_graphic)).unwrap_or('?')
+    substitute.or_else(|| symbol.nfd().next().filter(char::is_ascii_graphic)).unwrap_or('?')
 }
 
 /// The ASCII character at about the same height as a braille cell's dots. Each mask selects one row of two dots, from
 /// the top.
-fn for_braille(dots: u8) -> char {
+fn braille_to_ascii(dots: u8) -> char {
     match [0x09, 0x12, 0x24, 0xc0].map(|row| dots & row != 0) {
         _ if dots.count_ones() >= 6 => '#',
         [false, false, false, false] => ' ',
@@ -73,7 +73,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_cell_keeps_its_place() {
+    fn conversion_preserves_the_layout() {
         let mut buffer = Buffer::with_lines(["╭ Größe 価 ⠉⠒⣀⡇⣿ ✓"]);
         apply(&mut buffer);
         assert_eq!(buffer, Buffer::with_lines(["+ Gro?e ?? '-_|# +"]));

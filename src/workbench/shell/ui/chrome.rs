@@ -12,9 +12,9 @@ use crate::workbench::shell::app::keys::Binding;
 use crate::workbench::shell::app::{Click, Notice, State};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
-pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let mut tabs = Line::default();
     for (number, &tab) in ('1'..).zip(Tab::ALL) {
         let tab_area = Rect { x: area.x + tabs.width() as u16, width: tab.screen().name.len() as u16 + 4, ..area };
@@ -27,10 +27,11 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
         });
     }
     let machine_items = state.machine.latest().map(|latest| machine_summary(latest, state)).unwrap_or_default();
-    let room = area.width.saturating_sub(tabs.width() as u16 + 2);
-    let machine_items = text::flow(machine_items.into_iter().flatten().map(|item| vec![muted(item)]), " · ", room);
+    let free_width = area.width.saturating_sub(tabs.width() as u16 + 2);
+    let machine_items =
+        text::flow(machine_items.into_iter().flatten().map(|item| vec![muted(item)]), " · ", free_width);
     if let Some(machine_items) = machine_items.into_iter().next() {
-        let line = text::fit_line(machine_items, room).right_aligned();
+        let line = text::fit_line(machine_items, free_width).right_aligned();
         RowWriter::new(buffer, area.inner(Margin::new(1, 0))).line(line);
     }
     RowWriter::new(buffer, area).line(tabs);
@@ -38,8 +39,8 @@ pub fn header(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
 
 /// Summarises the GPU of the run in Live, or else the first GPU, or else the host.
 fn machine_summary(latest: &Snapshot, state: &State) -> Vec<Option<String>> {
-    let in_use = state.live.as_ref().and_then(|live| latest.gpu(live.latest.record.device_uuid.as_deref()?));
-    match in_use.or(latest.gpus.first()) {
+    let run_gpu = state.live.as_ref().and_then(|live| latest.gpu(live.latest.record.device_uuid.as_deref()?));
+    match run_gpu.or(latest.gpus.first()) {
         Some(gpu) => vec![
             gpu.name.as_ref().map(|name| text::cut(name.trim_start_matches("NVIDIA "), 24)),
             gpu.problem.as_ref().map(|_| "not answering".to_owned()),
@@ -75,7 +76,7 @@ pub fn notice(buffer: &mut Buffer, area: Rect, state: &State) {
 
 /// Draws hints for the keys that work now. Hints that do not fit are dropped, except the last three: actions, help
 /// and quit.
-pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     const GAP: u16 = 2;
     let mut area = area.inner(Margin::new(1, 0));
     let width = |key: &&Binding| (text::width(key.name) + 1 + text::width(key.label)) as u16;
@@ -88,8 +89,8 @@ pub fn footer(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones)
         RowWriter::new(buffer, hint_area)
             .line(vec![Span::styled(key.name, theme::ACCENT), format!(" {}", key.label).into()]);
         key.codes().take(1).for_each(|code| zones.add(hint_area, Click::Key(code)));
-        let taken = (hint_area.width + GAP).min(area.width);
-        area.x += taken;
-        area.width -= taken;
+        let used_width = (hint_area.width + GAP).min(area.width);
+        area.x += used_width;
+        area.width -= used_width;
     }
 }

@@ -11,13 +11,13 @@ use crate::workbench::screens::{live, runs};
 use crate::workbench::shell::app::{Dialog, Menu, Page, Prompt, State};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme;
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 /// Returns how far a page can scroll.
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -> Option<usize> {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) -> Option<usize> {
     let dialog = state.dialog.as_ref()?;
-    let outer = if matches!(dialog, Dialog::Page(..)) { area.width.min(96) } else { (area.width - 4).min(76) };
-    let width = outer - 4;
+    let outer_width = if matches!(dialog, Dialog::Page(..)) { area.width.min(96) } else { (area.width - 4).min(76) };
+    let width = outer_width - 4;
     let (title, lines) = match dialog {
         Dialog::Page(Page::Help, _) => ("Help", help::lines(state, width)),
         Dialog::Page(Page::RunDetails, _) => ("About this run", live::view::details(state.current_run()?, width)),
@@ -25,10 +25,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -
             ("About this table", [detected::page(&state.table, width), storage(state, width)].concat())
         }
         Dialog::Page(Page::Differences, _) => {
-            ("What differs", runs::view::compare::page(state.runs.compare.as_ref()?, width))
+            ("Differences", runs::view::compare::page(state.runs.compare.as_ref()?, width))
         }
         Dialog::Confirm { question, .. } => {
-            ("Are you sure?", padded(text::wrap(question, width, theme::PLAIN), "y yes   n no", width))
+            ("Are you sure?", with_hint(text::wrap(question, width, theme::PLAIN), "y yes   n no", width))
         }
         Dialog::Prompt(prompt) => (prompt.title.as_str(), prompt_lines(prompt, width)),
         Dialog::Menu(menu) => (menu.title.as_str(), menu_lines(menu)),
@@ -40,11 +40,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -
         _ => lines.len() + 2,
     };
     let height = content_height.min(area.height.into()) as u16;
-    let frame = Rect::new(area.x + (area.width - outer) / 2, area.y + (area.height - height) / 2, outer, height);
+    let frame =
+        Rect::new(area.x + (area.width - outer_width) / 2, area.y + (area.height - height) / 2, outer_width, height);
     theme::fade(buffer, area);
     // Clear a margin too, so that no half of a wide character is left next to the border.
     Clear.render(frame.outer(Margin::new(1, 0)).intersection(area), buffer);
-    let end = (lines.len() + 2).saturating_sub(usize::from(height));
+    let max_scroll = (lines.len() + 2).saturating_sub(usize::from(height));
     let mut inside = theme::panel(buffer, frame, title, "");
     if let Some(search) = search {
         let mut rows = RowWriter::new(buffer, inside);
@@ -55,37 +56,45 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) -
         }
     }
     let cursor = if let Dialog::Menu(menu) = dialog { Some(menu.cursor) } else { None };
-    let shown = match dialog {
-        Dialog::Page(_, scrolled) => end.min(*scrolled)..end.min(*scrolled) + usize::from(inside.height),
-        _ => text::window(cursor.unwrap_or(0), lines.len(), inside.height),
+    let visible_range = match dialog {
+        Dialog::Page(_, scroll_offset) => {
+            max_scroll.min(*scroll_offset)..max_scroll.min(*scroll_offset) + usize::from(inside.height)
+        }
+        _ => text::visible_range(cursor.unwrap_or(0), lines.len(), inside.height),
     };
-    theme::scrolled(buffer, inside, &shown, lines.len());
+    theme::scroll_indicator(buffer, inside, &visible_range, lines.len());
     zones.clear();
     if cursor.is_some() {
-        zones.rows(inside, shown.clone());
+        zones.rows(inside, visible_range.clone());
     }
     let mut rows = RowWriter::new(buffer, inside);
-    lines.into_iter().enumerate().skip(shown.start).for_each(|(index, line)| rows.item(line, Some(index) == cursor));
-    Some(end)
+    lines
+        .into_iter()
+        .enumerate()
+        .skip(visible_range.start)
+        .for_each(|(index, line)| rows.item(line, Some(index) == cursor));
+    Some(max_scroll)
 }
 
 fn prompt_lines(prompt: &Prompt, width: u16) -> Vec<Line<'static>> {
-    let mut lines = vec![text::typed(&prompt.line, width.into()).into()];
-    lines.extend(prompt.refusal.iter().flat_map(|why| text::wrap(&format!("✗ {why}"), width, theme::FAILURE)));
-    padded(lines, &prompt.hint, width)
+    let mut lines = vec![text::input_spans(&prompt.line, width.into()).into()];
+    lines.extend(
+        prompt.error_message.iter().flat_map(|reason| text::wrap(&format!("✗ {reason}"), width, theme::FAILURE)),
+    );
+    with_hint(lines, &prompt.hint, width)
 }
 
 fn menu_lines(menu: &Menu) -> Vec<Line<'static>> {
-    let shown = menu.shown();
-    let max_label_width = if shown.iter().all(|choice| choice.detail.is_empty()) { 68 } else { 30 };
-    let longest = text::widest(shown.iter().map(|choice| &choice.label)).min(max_label_width);
-    let lines = shown.iter().map(|choice| {
+    let choices = menu.matching_choices();
+    let max_label_width = if choices.iter().all(|choice| choice.detail.is_empty()) { 68 } else { 30 };
+    let label_width = text::widest(choices.iter().map(|choice| &choice.label)).min(max_label_width);
+    let lines = choices.iter().map(|choice| {
         let tick = Span::styled(if choice.is_ticked { "✓ " } else { "  " }, theme::ACCENT);
-        vec![tick, theme::strong(text::left(&choice.label, longest)), format!("  {}", choice.detail).into()].into()
+        vec![tick, theme::strong(text::left(&choice.label, label_width)), format!("  {}", choice.detail).into()].into()
     });
     lines.collect()
 }
 
-fn padded(lines: Vec<Line<'static>>, hint: &str, width: u16) -> Vec<Line<'static>> {
+fn with_hint(lines: Vec<Line<'static>>, hint: &str, width: u16) -> Vec<Line<'static>> {
     [vec![Line::default()], lines, vec![Line::default()], text::wrap(hint, width, theme::MUTED)].concat()
 }

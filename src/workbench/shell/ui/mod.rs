@@ -3,8 +3,8 @@
 mod ascii;
 mod chrome;
 mod dialog;
+mod display_options;
 mod help;
-mod look;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +13,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 
 use crate::workbench::screens::Focus;
 use crate::workbench::shell::app::{DisplayOptions, State};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 use crate::workbench::widgets::{text, theme};
 
 const MIN_WIDTH: u16 = 60;
@@ -24,26 +24,26 @@ const MIN_HEIGHT: u16 = 14;
 pub struct DrawnLayout {
     /// How far the open page, or else the comparison, can scroll.
     pub page_end: Option<usize>,
-    pub zones: Zones,
+    pub zones: ClickZones,
 }
 
-pub fn draw(buffer: &mut Buffer, state: &State, look: DisplayOptions) -> DrawnLayout {
+pub fn draw(buffer: &mut Buffer, state: &State, display_options: DisplayOptions) -> DrawnLayout {
     let area = buffer.area;
-    let mut drawn = DrawnLayout::default();
+    let mut layout = DrawnLayout::default();
     if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
         let advice = format!("Make the terminal at least {MIN_WIDTH} × {MIN_HEIGHT}, or press q to quit.");
         text::notice(buffer, area, text::wrap(&advice, area.width, theme::PLAIN));
     } else {
         let rows = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1)];
         let [header, body, footer] = area.layout(&Layout::vertical(rows));
-        chrome::header(buffer, header, state, &mut drawn.zones);
-        (state.pane().draw)(buffer, body, state, look, &mut drawn);
-        drawn.page_end = dialog::draw(buffer, body, state, &mut drawn.zones).or(drawn.page_end);
+        chrome::header(buffer, header, state, &mut layout.zones);
+        (state.pane().draw)(buffer, body, state, display_options, &mut layout);
+        layout.page_end = dialog::draw(buffer, body, state, &mut layout.zones).or(layout.page_end);
         chrome::notice(buffer, body, state);
-        chrome::footer(buffer, footer, state, &mut drawn.zones);
+        chrome::footer(buffer, footer, state, &mut layout.zones);
     }
-    look::apply(buffer, look);
-    drawn
+    display_options::apply(buffer, display_options);
+    layout
 }
 
 /// Whether a new sample of the machine changes only the header. Redrawing long curves is expensive.
@@ -58,8 +58,8 @@ pub fn redraw_header(buffer: &mut Buffer, state: &State) {
     if buffer.area.width >= MIN_WIDTH && buffer.area.height >= MIN_HEIGHT {
         let area = Rect { height: 1, ..buffer.area };
         let mut header = Buffer::empty(area);
-        chrome::header(&mut header, area, state, &mut Zones::default());
-        look::apply(&mut header, state.look);
+        chrome::header(&mut header, area, state, &mut ClickZones::default());
+        display_options::apply(&mut header, state.display_options);
         buffer.merge(&header);
     }
 }

@@ -15,8 +15,8 @@ pub use frame::Plot;
 pub fn resample(points: &[(f64, f64)], time: Axis, width: u16) -> Vec<Option<f64>> {
     let width = usize::from(width);
     let mut columns: Vec<Option<f64>> = vec![None; width];
-    for (index, &(at, value)) in points.iter().enumerate() {
-        let Some(from) = time.position_index(at, width).filter(|_| value.is_finite()) else { continue };
+    for (index, &(point_time, value)) in points.iter().enumerate() {
+        let Some(from) = time.position_index(point_time, width).filter(|_| value.is_finite()) else { continue };
         let next = points.get(index + 1).and_then(|next| time.position_index(next.0, width));
         for column in &mut columns[from..next.unwrap_or(0).max(from + 1)] {
             *column = Some(column.map_or(value, |largest| largest.max(value)));
@@ -31,7 +31,7 @@ const BLOCKS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█
 pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
     columns
         .iter()
-        .map(|value| value.and_then(|value| y.position_index(value, BLOCKS.len())).map_or(' ', |at| BLOCKS[at]))
+        .map(|value| value.and_then(|value| y.position_index(value, BLOCKS.len())).map_or(' ', |index| BLOCKS[index]))
         .collect()
 }
 
@@ -51,9 +51,9 @@ fn draw_marks(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64
     for (x, value) in (area.left()..area.right()).zip(columns) {
         let Some(value) = value else { continue };
         let eighths = (((value / top).clamp(0.0, 1.0) * f64::from(area.height) * 8.0).round() as usize).max(1);
-        for (y, below) in (area.top()..area.bottom()).rev().zip((0..eighths).step_by(8)) {
+        for (y, eighths_below) in (area.top()..area.bottom()).rev().zip((0..eighths).step_by(8)) {
             if let Some(cell) = buffer.cell_mut((x, y)) {
-                cell.set_char(marks[(eighths - below).min(8) - 1]).set_fg(colour);
+                cell.set_char(marks[(eighths - eighths_below).min(8) - 1]).set_fg(colour);
             }
         }
     }
@@ -63,20 +63,20 @@ fn draw_marks(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64
 mod tests {
     use super::*;
 
-    fn strokes(values: &[f64], log: bool) -> Vec<Option<(usize, usize)>> {
+    fn strokes(values: &[f64], is_log_scale: bool) -> Vec<Option<(usize, usize)>> {
         let x = Axis::linear(0.0, (values.len() - 1) as f64);
-        let y = Axis::over(values.iter().copied(), log).unwrap();
+        let y = Axis::over(values.iter().copied(), is_log_scale).unwrap();
         trace::strokes(
             values
                 .iter()
                 .enumerate()
-                .map(|(at, &value)| x.position_index(at as f64, 6).zip(y.position_index(value, 8))),
+                .map(|(index, &value)| x.position_index(index as f64, 6).zip(y.position_index(value, 8))),
             6,
         )
     }
 
     #[test]
-    fn thinning_keeps_a_single_spike_either_way() {
+    fn downsampling_keeps_upward_and_downward_spikes() {
         let mut values = vec![4.0; 100_000];
         (values[20_001], values[80_001]) = (7.0, 0.0);
         let flat = Some((4, 4));
@@ -84,15 +84,17 @@ mod tests {
     }
 
     #[test]
-    fn what_cannot_be_placed_is_a_gap() {
-        let drawn = |values: &[f64], log| strokes(values, log).iter().map(Option::is_some).collect::<Vec<_>>();
+    fn unplottable_values_leave_gaps() {
+        let drawn_columns = |values: &[f64], is_log_scale| {
+            strokes(values, is_log_scale).iter().map(Option::is_some).collect::<Vec<_>>()
+        };
         let expected = [true, true, false, true, false, true];
-        assert_eq!(drawn(&[1.0, 2.0, f64::NAN, 3.0, f64::INFINITY, 1.0], false), expected);
-        assert_eq!(drawn(&[1.0, 2.0, 0.0, 3.0, -1.0, 1.0], true), expected);
+        assert_eq!(drawn_columns(&[1.0, 2.0, f64::NAN, 3.0, f64::INFINITY, 1.0], false), expected);
+        assert_eq!(drawn_columns(&[1.0, 2.0, 0.0, 3.0, -1.0, 1.0], true), expected);
     }
 
     #[test]
-    fn a_history_holds_each_value_and_keeps_peaks_and_gaps() {
+    fn resampling_holds_values_and_keeps_peaks_and_gaps() {
         let points = [(0.0, 1.0), (2.0, 9.0), (2.1, 3.0), (4.0, f64::NAN), (5.0, 2.0)];
         let columns = resample(&points, Axis::linear(0.0, 6.0), 7);
         assert_eq!(columns, [Some(1.0), Some(1.0), Some(9.0), Some(3.0), None, Some(2.0), None]);

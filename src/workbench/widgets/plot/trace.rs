@@ -1,6 +1,7 @@
 //! Downsamples a curve to one vertical stroke for each column of braille dots (min-max decimation). A stroke spans the
 //! lowest and the highest point in its column, so no spike is lost however many points there are.
 
+/// The column of a dot, and its level from the bottom.
 type Dot = (usize, usize);
 /// The lowest and the highest dot in a column.
 type Stroke = Option<(usize, usize)>;
@@ -8,25 +9,25 @@ type Stroke = Option<(usize, usize)>;
 /// `None` among the dots is a gap.
 pub fn strokes(dots: impl Iterator<Item = Option<Dot>>, width: usize) -> Vec<Stroke> {
     let mut strokes = vec![None; width];
-    let mut before = None;
-    for here in dots {
-        if let Some(to) = here.filter(|_| here != before) {
-            join(&mut strokes, before.unwrap_or(to), to);
+    let mut previous = None;
+    for dot in dots {
+        if let Some(to) = dot.filter(|_| dot != previous) {
+            connect_dots(&mut strokes, previous.unwrap_or(to), to);
         }
-        before = here;
+        previous = dot;
     }
     strokes
 }
 
-fn join(strokes: &mut [Stroke], from: Dot, to: Dot) {
+fn connect_dots(strokes: &mut [Stroke], from: Dot, to: Dot) {
     let slope = (to.1 as f64 - from.1 as f64) / to.0.saturating_sub(from.0).max(1) as f64;
-    let mut before = from.1;
+    let mut previous = from.1;
     for (column, stroke) in strokes.iter_mut().enumerate().take(to.0 + 1).skip((from.0 + 1).min(to.0)) {
         let level = (to.1 as f64 - slope * (to.0 - column) as f64 + 0.5) as usize;
         // Start one dot past the previous level, which keeps a gentle slope one dot thick.
-        let start = before + usize::from(level > before) - usize::from(level < before);
+        let start = previous + usize::from(level > previous) - usize::from(level < previous);
         let (low, high) = stroke.unwrap_or((level, level));
         *stroke = Some((low.min(start).min(level), high.max(start).max(level)));
-        before = level;
+        previous = level;
     }
 }

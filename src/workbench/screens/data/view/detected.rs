@@ -1,30 +1,30 @@
-//! Shows the detected reading options of the open table, and the settings that override them.
+//! Shows the detected parsing options of the open table, and the settings that override them.
 
 use ratatui::text::{Line, Span};
 
 use crate::data::Detected;
-use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::data::table::TableState;
 use crate::workbench::widgets::text;
 use crate::workbench::widgets::theme::{self, muted, strong};
 
 /// A one-line summary, which omits the usual values.
-pub fn summary(table: &TableView, width: u16) -> Option<Line<'static>> {
-    let is_informative = |fact: &&Detected| {
+pub fn summary(table: &TableState, width: u16) -> Option<Line<'static>> {
+    let is_informative = |option: &&Detected| {
         !matches!(
-            (fact.what.as_str(), fact.value.as_str()),
+            (option.what.as_str(), option.value.as_str()),
             ("skip_lines", "0") | ("header", "yes") | ("decimal", "point")
         )
     };
-    let fact = |fact: &Detected| {
-        let is_plain = matches!(fact.what.as_str(), "format" | "encoding" | "compression" | "date_order");
-        if fact.what == "parts" {
-            return vec![Span::raw(format!("{} parts", fact.value))];
+    let option = |option: &Detected| {
+        let is_self_explanatory = matches!(option.what.as_str(), "format" | "encoding" | "compression" | "date_order");
+        if option.what == "parts" {
+            return vec![Span::raw(format!("{} parts", option.value))];
         }
-        let name = if is_plain { String::new() } else { format!("{} ", fact.what) };
-        vec![muted(name), Span::raw(text::cut(&fact.value, 30))]
+        let name = if is_self_explanatory { String::new() } else { format!("{} ", option.what) };
+        vec![muted(name), Span::raw(text::cut(&option.value, 30))]
     };
     let mut lines =
-        text::flow(table.detected().iter().filter(is_informative).map(fact), " · ", width.saturating_sub(23))
+        text::flow(table.detected().iter().filter(is_informative).map(option), " · ", width.saturating_sub(23))
             .into_iter();
     let mut line = lines.next()?;
     line.spans.insert(0, muted("read as "));
@@ -32,25 +32,25 @@ pub fn summary(table: &TableView, width: u16) -> Option<Line<'static>> {
     Some(line)
 }
 
-pub fn page(table: &TableView, width: u16) -> Vec<Line<'static>> {
+pub fn page(table: &TableState, width: u16) -> Vec<Line<'static>> {
     let mut lines =
         vec![vec![strong("How it was read"), muted("  The settings on the right, in Setup, override this.")].into()];
-    let longest = table.detected().iter().map(|fact| fact.what.len()).max().unwrap_or(0) as u16;
+    let label_width = table.detected().iter().map(|option| option.what.len()).max().unwrap_or(0) as u16;
     for Detected { what, value, setting, .. } in table.detected() {
-        let mut fact = text::labelled(what, theme::MUTED, longest + 2, value, width - 20);
-        if let Some((first, setting)) = fact.first_mut().zip(setting.as_ref()) {
+        let mut option = text::labelled(what, theme::MUTED, label_width + 2, value, width - 20);
+        if let Some((first, setting)) = option.first_mut().zip(setting.as_ref()) {
             let gap = usize::from(width - 18).min(40).saturating_sub(first.width()).max(2);
             first.push_span(muted(format!("{}{setting}", " ".repeat(gap))));
         }
-        lines.extend(fact);
+        lines.extend(option);
     }
     lines.extend((!table.warnings().is_empty()).then(Line::default));
     [lines, text::warnings(table.warnings(), width)].concat()
 }
 
 /// The detected value of the setting `key`.
-pub fn value<'a>(table: &'a TableView, key: &str) -> Option<&'a str> {
+pub fn value<'a>(table: &'a TableState, key: &str) -> Option<&'a str> {
     let is_for_key =
-        |fact: &&Detected| fact.setting.as_deref() == Some(key) && key.strip_prefix("data.") == Some(&fact.what);
-    table.detected().iter().find(is_for_key).map(|fact| fact.value.as_str())
+        |option: &&Detected| option.setting.as_deref() == Some(key) && key.strip_prefix("data.") == Some(&option.what);
+    table.detected().iter().find(is_for_key).map(|option| option.value.as_str())
 }

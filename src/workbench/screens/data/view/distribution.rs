@@ -4,50 +4,55 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Span;
 
-use super::preview::brief;
+use super::preview::short_cell_text;
 use crate::data::{Cell, ColumnProfile, ColumnType, Distribution};
 use crate::support::units;
-use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::data::table::TableState;
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::plot::{self, Axis};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
-/// A histogram, or the shares of the commonest levels, in one line.
-pub fn strip(distribution: Option<&Distribution>, width: usize) -> Span<'static> {
+/// A histogram, or the frequencies of the commonest levels, in one line.
+pub fn sparkline(distribution: Option<&Distribution>, width: usize) -> Span<'static> {
     let Some(distribution) = distribution else { return Span::default() };
-    let (shares, colour) = match distribution.histogram(width) {
-        Some((shares, _)) => (shares, theme::BLUE),
+    let (fractions, colour) = match distribution.histogram(width) {
+        Some((fractions, _)) => (fractions, theme::BLUE),
         None => (distribution.levels.iter().take(width).map(|level| level.1).collect(), theme::PURPLE),
     };
-    // Below the full height, so that the strips of neighbouring rows stay apart.
-    coloured(plot::sparkline(&stretched(&shares, width), Axis::linear(0.0, tallest(&shares) * 1.2)), colour)
+    // Leave headroom, so that the sparklines of neighbouring rows stay apart.
+    coloured(plot::sparkline(&widen_bins(&fractions, width), Axis::linear(0.0, max_fraction(&fractions) * 1.2)), colour)
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView) {
+pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState) {
     let Some(field) = table.current() else { return };
     let (column, distribution) = (table.column(table.cursor), table.distribution(table.cursor));
     let names = table.fields().iter().map(|other| other.name.as_str());
-    let name = text::cut_among(&field.name, names, usize::from(area.width) / 2);
-    let inside = theme::panel(buffer, area, &name, &column.map(distinct).unwrap_or_default());
+    let name = text::cut_distinctly(&field.name, names, usize::from(area.width) / 2);
+    let inside = theme::panel(buffer, area, &name, &column.map(distinct_count_text).unwrap_or_default());
     let Some((column, distribution)) = column.zip(distribution) else {
-        let why = if table.is_reading() || column.is_some() { "Reading…" } else { "The file was not read through." };
-        return text::notice(buffer, inside, vec![muted(why).into()]);
+        let message =
+            if table.is_reading() || column.is_some() { "Reading…" } else { "The file was not fully read." };
+        return text::notice(buffer, inside, vec![muted(message).into()]);
     };
     if distribution.is_sampled {
-        theme::footnote(buffer, inside, "shape of a sample");
+        theme::footnote(buffer, inside, "from a sample");
     }
     match field.kind {
-        ColumnType::Category => draw_shares(buffer, inside, &distribution.levels),
+        ColumnType::Category => draw_level_fractions(buffer, inside, &distribution.levels),
         ColumnType::Boolean => {
-            let share = column.mean.unwrap_or(0.0);
-            draw_shares(buffer, inside, &[("false".to_owned(), 1.0 - share), ("true".to_owned(), share)]);
+            let fraction = column.mean.unwrap_or(0.0);
+            draw_level_fractions(
+                buffer,
+                inside,
+                &[("false".to_owned(), 1.0 - fraction), ("true".to_owned(), fraction)],
+            );
         }
-        _ => draw_numbers(buffer, inside, column, distribution),
+        _ => draw_histogram(buffer, inside, column, distribution),
     }
 }
 
-pub fn distinct(column: &ColumnProfile) -> String {
+pub fn distinct_count_text(column: &ColumnProfile) -> String {
     let noun = if column.kind == ColumnType::Category { "level" } else { "value" };
     format!("{}{}", if column.distinct_exact { "" } else { "~" }, units::counted(column.distinct, noun))
 }
@@ -55,76 +60,81 @@ pub fn distinct(column: &ColumnProfile) -> String {
 pub fn range(column: &ColumnProfile) -> String {
     // Show only the dates if the range spans more than one day.
     let by_day = column.kind == ColumnType::Time && day(&column.min) != day(&column.max);
-    let end = |cell| if by_day { day(cell) } else { brief(cell) };
-    if column.min == Cell::Missing { String::new() } else { format!("{} to {}", end(&column.min), end(&column.max)) }
+    let bound_text = |cell| if by_day { day(cell) } else { short_cell_text(cell) };
+    if column.min == Cell::Missing {
+        String::new()
+    } else {
+        format!("{} to {}", bound_text(&column.min), bound_text(&column.max))
+    }
 }
 
 fn day(cell: &Cell) -> String {
     cell.to_string().split(' ').next().unwrap_or_default().to_owned()
 }
 
-fn tallest(shares: &[f64]) -> f64 {
-    shares.iter().copied().fold(0.0, f64::max)
+fn max_fraction(fractions: &[f64]) -> f64 {
+    fractions.iter().copied().fold(0.0, f64::max)
 }
 
-/// Widens every bin to the same whole number of columns. An empty bin is a gap.
-fn stretched(shares: &[f64], width: usize) -> Vec<Option<f64>> {
-    let bin_width = (width / shares.len().max(1)).max(1);
-    let column =
-        |share: f64, at: usize| Some(share).filter(|share| *share > 0.0 && (bin_width < 3 || at + 1 < bin_width));
-    shares.iter().flat_map(|&share| (0..bin_width).map(move |at| column(share, at))).collect()
+/// Widens every bin to the same number of columns. An empty bin is a gap.
+fn widen_bins(fractions: &[f64], width: usize) -> Vec<Option<f64>> {
+    let bin_width = (width / fractions.len().max(1)).max(1);
+    let column = |fraction: f64, index: usize| {
+        Some(fraction).filter(|fraction| *fraction > 0.0 && (bin_width < 3 || index + 1 < bin_width))
+    };
+    fractions.iter().flat_map(|&fraction| (0..bin_width).map(move |index| column(fraction, index))).collect()
 }
 
-fn draw_numbers(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, distribution: &Distribution) {
-    let Some((shares, [low, high])) = distribution.histogram(area.width.into()) else {
+fn draw_histogram(buffer: &mut Buffer, area: Rect, column: &ColumnProfile, distribution: &Distribution) {
+    let Some((fractions, [low, high])) = distribution.histogram(area.width.into()) else {
         return text::notice(buffer, area, vec![muted("It has no values.").into()]);
     };
-    let is_short_time = high - low < 2.0 * 86_400e6;
-    let figure = |value: f64| match column.kind {
-        ColumnType::Time if is_short_time => Cell::Time(value as i64).to_string(),
+    let spans_under_two_days = high - low < 2.0 * 86_400e6;
+    let value_text = |value: f64| match column.kind {
+        ColumnType::Time if spans_under_two_days => Cell::Time(value as i64).to_string(),
         ColumnType::Time => day(&Cell::Time(value as i64)),
-        _ => brief(&Cell::Number(value)),
+        _ => short_cell_text(&Cell::Number(value)),
     };
     let quartiles = distribution.quantile(0.25).zip(distribution.quantile(0.75)).filter(|_| area.height >= 9);
     let statistics = [
         ("", Some(range(column))),
-        ("median ", distribution.quantile(0.5).filter(|_| column.kind != ColumnType::Time).map(figure)),
+        ("median ", distribution.quantile(0.5).filter(|_| column.kind != ColumnType::Time).map(value_text)),
         ("mean ", column.mean.map(units::score)),
-        ("middle half ", quartiles.map(|(low, high)| format!("{} to {}", figure(low), figure(high)))),
+        ("quartiles ", quartiles.map(|(low, high)| format!("{} to {}", value_text(low), value_text(high)))),
     ];
     let statistics = statistics.into_iter().filter_map(|(name, statistic)| Some(vec![muted(name), statistic?.into()]));
     let mut statistics = text::flow(statistics, " · ", area.width);
     statistics.truncate(usize::from(area.height / 3).max(1));
     let mut rows = RowWriter::new(buffer, area);
     rows.at_bottom(statistics);
-    let columns = stretched(&shares, area.width.into());
+    let columns = widen_bins(&fractions, area.width.into());
     let chart = rows.take(rows.remaining.height.saturating_sub(1));
-    plot::draw_columns(rows.buffer, chart, &columns, tallest(&shares), theme::BLUE);
-    let end = |value, share, sign| {
-        format!("{}{}", if distribution.quantile(share) == Some(value) { "" } else { sign }, figure(value))
+    plot::draw_columns(rows.buffer, chart, &columns, max_fraction(&fractions), theme::BLUE);
+    let bound_text = |value, fraction, sign| {
+        format!("{}{}", if distribution.quantile(fraction) == Some(value) { "" } else { sign }, value_text(value))
     };
-    let (left, right) = (end(low, 0.0, "≤"), end(high, 1.0, "≥"));
+    let (left, right) = (bound_text(low, 0.0, "≤"), bound_text(high, 1.0, "≥"));
     rows.line(muted(format!(
         "{left} {}",
         text::right(&right, columns.len().saturating_sub(text::width(&left) + 1).max(right.len()))
     )));
 }
 
-fn draw_shares(buffer: &mut Buffer, area: Rect, levels: &[(String, f64)]) {
-    let shown = &levels[..levels.len().min(area.height.into())];
-    let name_width = text::widest(shown.iter().map(|level| &level.0)).min(usize::from(area.width) / 2);
+fn draw_level_fractions(buffer: &mut Buffer, area: Rect, levels: &[(String, f64)]) {
+    let visible_levels = &levels[..levels.len().min(area.height.into())];
+    let name_width = text::widest(visible_levels.iter().map(|level| &level.0)).min(usize::from(area.width) / 2);
     let width = usize::from(area.width).saturating_sub(name_width + 9);
-    let largest = shown.iter().map(|level| level.1).fold(0.0, f64::max);
+    let largest = visible_levels.iter().map(|level| level.1).fold(0.0, f64::max);
     let mut rows = RowWriter::new(buffer, area);
-    for (level, share) in shown {
-        let bar = coloured(text::left(&bars::bar(share / largest, width), width), theme::PURPLE);
-        rows.line(vec![text::left(level, name_width + 1).into(), bar, text::right(&percent(*share), 8).into()]);
+    for (level, fraction) in visible_levels {
+        let bar = coloured(text::left(&bars::bar(fraction / largest, width), width), theme::PURPLE);
+        rows.line(vec![text::left(level, name_width + 1).into(), bar, text::right(&percent(*fraction), 8).into()]);
     }
 }
 
 /// Formats a percentage, without rounding to 0 or 100.
-pub fn percent(share: f64) -> String {
-    match share * 100.0 {
+pub fn percent(fraction: f64) -> String {
+    match fraction * 100.0 {
         0.0 => "–".to_owned(),
         ..0.05 => "<0.1 %".to_owned(),
         percent => format!("{:.1} %", if percent < 100.0 { percent.min(99.9) } else { percent }),

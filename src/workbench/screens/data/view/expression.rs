@@ -6,22 +6,22 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use super::preview::Grid;
 use crate::data::{Cell, Preview};
 use crate::support::units;
-use crate::workbench::screens::data::expression::Expression;
-use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::data::expression::ExpressionEditor;
+use crate::workbench::screens::data::table::TableState;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 
 const FILTER_HELP: &str = "Polars SQL, such as distance > 100 AND origin IN ('JFK', 'LGA'). Empty keeps every row.";
-const DERIVE_HELP: &str = "A name, = and polars SQL, such as evening = hour >= 18. Empty removes the column.";
+const DERIVE_HELP: &str = "name = Polars SQL expression, such as evening = hour >= 18. Empty removes the column.";
 
-pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, expression: &Expression) {
+pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, expression: &ExpressionEditor) {
     let is_filter = expression.position.is_none();
     let [top, rest] = area.layout(&Layout::vertical([Constraint::Length(8), Constraint::Fill(1)]));
     let (title, key) =
         if is_filter { ("Keep the rows where", "data.filter") } else { ("Derive a column", "data.derive") };
     let inside = theme::panel(buffer, top, title, key);
     let mut rows = RowWriter::new(buffer, inside);
-    rows.line(text::typed(&expression.line, inside.width.into()));
+    rows.line(text::input_spans(&expression.line, inside.width.into()));
     rows.take(1);
     let names = expression
         .completions(table.fields())
@@ -29,11 +29,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, expression: &Exp
         .map(|name| vec![theme::coloured(text::cut(name, 30), theme::BLUE)]);
     rows.at_bottom(text::flow(names, "  ", inside.width).into_iter().take(1).collect());
     // Keep showing the previous result until the new text has been evaluated, to avoid flicker.
-    let is_empty = expression.parts().is_none_or(|parts| parts.1.is_empty());
+    let is_empty = expression.name_and_expression().is_none_or(|(_, sql)| sql.is_empty());
     let last_evaluated =
         expression.last_evaluated.as_ref().filter(|_| !is_empty).map(|last_evaluated| &last_evaluated.1);
     rows.lines(match last_evaluated {
-        Some(Ok(preview)) => vec![theme::coloured(format!("✓ {}", verdict(preview, is_filter)), theme::GREEN).into()],
+        Some(Ok(preview)) => {
+            vec![theme::coloured(format!("✓ {}", result_summary(preview, is_filter)), theme::GREEN).into()]
+        }
         Some(Err(error)) => {
             // The expression and the file are on the screen already.
             let quoted = expression
@@ -41,30 +43,30 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, expression: &Exp
                 .as_ref()
                 .map(|last_evaluated| crate::support::text::quote(&last_evaluated.0))
                 .unwrap_or_default();
-            let why = error.to_string().replacen(&format!("{quoted}: "), "", 1).replacen(
+            let reason = error.to_string().replacen(&format!("{quoted}: "), "", 1).replacen(
                 &*table.path.to_string_lossy(),
                 "the table",
                 1,
             );
-            text::wrap(&format!("✗ {why}"), inside.width, theme::WARNING)
+            text::wrap(&format!("✗ {reason}"), inside.width, theme::WARNING)
         }
         None => text::wrap(if is_filter { FILTER_HELP } else { DERIVE_HELP }, inside.width, theme::MUTED),
     });
 
     let result = last_evaluated.and_then(|last_evaluated| last_evaluated.as_ref().ok());
-    let inside =
-        theme::panel(buffer, rest, "First rows", if result.is_some() { "what it reads, and its result" } else { "" });
+    let inside = theme::panel(buffer, rest, "First rows", if result.is_some() { "inputs and result" } else { "" });
     let Some(Preview { fields, head }) = result.or(table.preview.as_ref()) else {
         return text::notice(buffer, inside, vec![muted("Reading…").into()]);
     };
     let mut fields = fields[..fields.len().min(200)].to_vec();
-    let last = result.map(|_| fields.len().saturating_sub(1));
+    let result_column = result.map(|_| fields.len().saturating_sub(1));
     if let Some(field) = fields.last_mut().filter(|_| result.is_some()) {
-        field.name = expression.parts().map(|parts| parts.0).filter(|_| !is_filter).unwrap_or("kept").to_owned();
+        field.name =
+            expression.name_and_expression().map(|(name, _)| name).filter(|_| !is_filter).unwrap_or("kept").to_owned();
     }
     let style = |row: usize, column| match head.get(row) {
         Some(cells) if is_filter && result.is_some() && !is_kept(cells) => theme::MUTED,
-        _ if Some(column) == last => theme::ACCENT,
+        _ if Some(column) == result_column => theme::ACCENT,
         _ => theme::PLAIN,
     };
     let rows = 0..head.len().min(inside.height.saturating_sub(1).into());
@@ -73,7 +75,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, expression: &Exp
         rows,
         cell: &|row, column| head[row].get(column),
         style: &style,
-        cursor: last.unwrap_or(0),
+        cursor: result_column.unwrap_or(0),
     }
     .draw(buffer, inside);
 }
@@ -82,14 +84,14 @@ fn is_kept(cells: &[Cell]) -> bool {
     cells.last() == Some(&Cell::Boolean(true))
 }
 
-fn verdict(Preview { fields, head }: &Preview, is_filter: bool) -> String {
-    let share = |test: fn(&[Cell]) -> bool| {
+fn result_summary(Preview { fields, head }: &Preview, is_filter: bool) -> String {
+    let row_count_text = |test: fn(&[Cell]) -> bool| {
         let rows = head.iter().filter(|cells| test(cells)).count();
         format!("{} of the first {}", units::count(rows as u64), units::counted(head.len() as u64, "row"))
     };
     let kind = fields.last().map_or("", |field| field.kind.name());
     match is_filter {
-        true => format!("It keeps {}", share(is_kept)),
-        false => format!("A {kind}, missing in {}", share(|cells| cells.last() == Some(&Cell::Missing))),
+        true => format!("It keeps {}", row_count_text(is_kept)),
+        false => format!("A {kind}, missing in {}", row_count_text(|cells| cells.last() == Some(&Cell::Missing))),
     }
 }

@@ -12,7 +12,7 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 
-use super::table::TableView;
+use super::table::TableState;
 use crate::data::ColumnProfile;
 use crate::engine::progress::Storage;
 use crate::support::units;
@@ -23,59 +23,60 @@ use crate::workbench::widgets::bars;
 use crate::workbench::widgets::table::{self, Column};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const READ_FAILURE_ADVICE: &str = "Press 2 to change how it is read, under [data], or o to open another file.";
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let (table, config) = (&state.table, &state.setup.config);
     let name = table.path.file_name().unwrap_or_default().to_string_lossy();
     let width = area.width - 2;
-    if let Some(typed) = &table.expression {
-        return expression::draw(buffer, area, table, typed);
+    if let Some(editor) = &table.expression {
+        return expression::draw(buffer, area, table, editor);
     } else if table.row.is_some() {
         return preview::draw_all(buffer, area, table, config, zones);
     } else if table.preview.is_none() {
         let inside = theme::panel(buffer, area, &name, "");
         let lines = match &table.failure {
             Some(error) => text::failure(&error.to_string(), READ_FAILURE_ADVICE, inside.width.min(90)),
-            None => vec![reading(table)],
+            None => vec![read_progress_line(table)],
         };
         return text::notice(buffer, inside, lines);
     }
     let mut remarks = match (&table.failure, table.column(table.cursor)) {
         (Some(error), _) => text::wrap(&format!("✗ {error}"), width, theme::FAILURE),
         (None, Some(column)) if !column.warnings.is_empty() => text::warnings(&column.warnings, width),
-        (None, Some(_)) => text::warnings(first_few(table.warnings()), width),
-        (None, None) => vec![reading(table)],
+        (None, Some(_)) => text::warnings(first_warnings(table.warnings()), width),
+        (None, None) => vec![read_progress_line(table)],
     };
     // Reserve the same height for warnings on every column, so that moving the cursor does not shift the layout.
-    let room = match table.profile {
-        Some(_) if table.failure.is_none() => text::warnings(first_few(table.warnings()), width)
+    let remarks_height = match table.profile {
+        Some(_) if table.failure.is_none() => text::warnings(first_warnings(table.warnings()), width)
             .len()
             .min(usize::from(area.height) / 20)
             .max(table.warnings().len().min(1)),
         _ => remarks.len().min(usize::from(area.height) / 3),
     };
-    text::shorten(&mut remarks, room, '!', width);
+    text::shorten(&mut remarks, remarks_height, '!', width);
 
-    let mut top =
-        vec![table.name_search.as_ref().map_or_else(|| prompt(state), |line| text::search(line, width)).into()];
+    let mut top = vec![
+        table.name_search.as_ref().map_or_else(|| instruction_line(state), |line| text::search(line, width)).into(),
+    ];
     top.extend(
         config.data.filter.iter().map(|filter| Line::from(vec![muted("where "), coloured(filter, theme::BLUE)])),
     );
-    let max_list_height = area.height.saturating_sub((room + top.len()) as u16) * 3 / 5;
+    let max_list_height = area.height.saturating_sub((remarks_height + top.len()) as u16) * 3 / 5;
     let list = (table.fields().len() + 3).min(max_list_height.max(6).into()) as u16;
-    let heights = [top.len() as u16, list, room as u16].map(Constraint::Length);
+    let heights = [top.len() as u16, list, remarks_height as u16].map(Constraint::Length);
     let [top_rows, list, remark_rows, rest] =
         area.layout(&Layout::vertical([&heights[..], &[Constraint::Fill(1)]].concat()));
     RowWriter::new(buffer, top_rows.inner(Margin::new(1, 0))).lines(top);
     RowWriter::new(buffer, remark_rows.inner(Margin::new(1, 0))).lines(remarks);
-    let inside = theme::panel(buffer, list, &text::cut(&name, usize::from(width) / 2), &size(table));
+    let inside = theme::panel(buffer, list, &text::cut(&name, usize::from(width) / 2), &dimensions_text(table));
     draw_list(buffer, inside, state, zones);
     // A list that scrolls shows its scroll indicator on the same border.
-    let taken = if table.fields().len() < inside.height.into() { 0 } else { 18 };
-    if let Some(mut summary) = detected::summary(table, inside.width - taken) {
+    let indicator_width = if table.fields().len() < inside.height.into() { 0 } else { 18 };
+    if let Some(mut summary) = detected::summary(table, inside.width - indicator_width) {
         summary.spans.insert(0, " ".into());
         summary.push_span(" ");
         let edge = Rect { y: inside.bottom(), height: 1, ..inside };
@@ -103,25 +104,27 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
 }
 
 /// Limits the warnings, since a wide table can have thousands.
-fn first_few(warnings: &[Warning]) -> &[Warning] {
+fn first_warnings(warnings: &[Warning]) -> &[Warning] {
     &warnings[..warnings.len().min(12)]
 }
 
-fn reading(table: &TableView) -> Line<'static> {
+fn read_progress_line(table: &TableState) -> Line<'static> {
     match table.progress {
         _ if table.is_cancelled => {
-            Line::styled("Reading was cancelled. Training does not need it; F5 reads it.", theme::WARNING)
+            Line::styled("Reading was cancelled. You can still train; F5 reads again.", theme::WARNING)
         }
         Some(progress) => {
-            let share = progress.done as f64 / progress.total.max(1) as f64;
-            let status = format!(" {:.0} % · {}", (share * 100.0).floor(), progress.step.label());
-            [bars::gauge(share, 20, theme::BLUE).to_vec(), vec![status.into(), muted(" · Esc cancels")]].concat().into()
+            let fraction = progress.done as f64 / progress.total.max(1) as f64;
+            let status = format!(" {:.0} % · {}", (fraction * 100.0).floor(), progress.step.label());
+            [bars::gauge(fraction, 20, theme::BLUE).to_vec(), vec![status.into(), muted(" · Esc cancels")]]
+                .concat()
+                .into()
         }
         None => muted("Reading… Esc cancels.").into(),
     }
 }
 
-fn prompt(state: &State) -> Vec<Span<'static>> {
+fn instruction_line(state: &State) -> Vec<Span<'static>> {
     let (table, config) = (&state.table, &state.setup.config);
     let name = |name: &str| Span::styled(text::cut(name, 30), theme::ACCENT);
     let is_unknown = |name| table.unknown_columns(config).any(|unknown| unknown == name);
@@ -131,35 +134,36 @@ fn prompt(state: &State) -> Vec<Span<'static>> {
         Role::Item => Some("i"),
         _ => None,
     };
-    let needed = Role::given(config).into_iter().filter_map(|(role, name)| Some((key(role)?, name)));
-    if let Some((key, name)) = needed.into_iter().find(|given| is_unknown(given.1)) {
+    let required_roles = Role::assignments(config).into_iter().filter_map(|(role, name)| Some((key(role)?, name)));
+    if let Some((key, name)) = required_roles.into_iter().find(|&(_, name)| is_unknown(name)) {
         let advice = format!("! There is no column {}. Press {key} on another.", text::cut(name, 24));
         return vec![Span::styled(advice, theme::WARNING)];
     }
-    let (data, missing) = (&config.data, Role::missing(config));
-    let given = |column: &Option<String>| name(column.as_deref().unwrap_or_default());
+    let (data, missing) = (&config.data, Role::first_missing(config));
+    let role_column = |column: &Option<String>| name(column.as_deref().unwrap_or_default());
     let task = |index: Option<usize>| {
-        Span::raw(index.and_then(|it| state.task(it)).map(|task| format!(" ({task})")).unwrap_or_default())
+        Span::raw(index.and_then(|index| state.task_text(index)).map(|task| format!(" ({task})")).unwrap_or_default())
     };
     let question = strong(match missing {
         Some(Role::User) => "Which column holds the users? ",
         Some(Role::Item) => "Which column holds the items? ",
         Some(_) => "What should it predict? ",
         None if config.model.kind.is_recommender() => {
-            let (item, user, other) = (given(&data.item), given(&data.user), muted(". Space picks a target."));
+            let (item, user, other) =
+                (role_column(&data.item), role_column(&data.user), muted(". Space picks a target."));
             return vec![strong("Enter trains to recommend "), item, strong(" to each "), user, other];
         }
         None => {
             let task = task(table.fields().iter().position(|field| Some(&field.name) == data.target.as_ref()));
             return vec![
                 strong("Enter trains to predict "),
-                given(&data.target),
+                role_column(&data.target),
                 task,
                 muted(". Space picks another."),
             ];
         }
     });
-    match table.current().filter(|field| Role::of(&field.name, config).is_plain()) {
+    match table.current().filter(|field| Role::of(&field.name, config).is_default()) {
         Some(field) if missing == Some(Role::User) && data.item.is_none() => {
             vec![question, "Enter picks ".into(), name(&field.name), ".".into()]
         }
@@ -171,11 +175,11 @@ fn prompt(state: &State) -> Vec<Span<'static>> {
     }
 }
 
-fn size(table: &TableView) -> String {
+fn dimensions_text(table: &TableState) -> String {
     let columns = units::counted(table.fields().len() as u64, "column");
     match (&table.profile, table.file_rows) {
-        (Some(profile), Some(all)) if all != profile.rows => {
-            format!("{} of {} × {columns}", units::count(profile.rows), units::counted(all, "row"))
+        (Some(profile), Some(file_row_count)) if file_row_count != profile.rows => {
+            format!("{} of {} × {columns}", units::count(profile.rows), units::counted(file_row_count, "row"))
         }
         (Some(profile), _) => format!("{} × {columns}", units::counted(profile.rows, "row")),
         (None, _) => columns,
@@ -192,45 +196,52 @@ pub fn role_style(role: Role) -> Style {
     }
 }
 
-fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let (table, config) = (&state.table, &state.setup.config);
     let fields = table.fields();
     let role_of = table.roles(config);
-    let role = |at: usize| role_of(&fields[at]);
-    let styled = |at: usize, text: String| Span::styled(text, role_style(role(at)));
-    let figure =
-        |at: usize, of: &dyn Fn(&ColumnProfile) -> String| styled(at, table.column(at).map(of).unwrap_or_default());
-    let derived = |at: usize| config.data.derive.iter().find(|derived| derived.name == fields[at].name);
-    // Only the names near the cursor are measured to choose the column's width.
-    let nearby = fields.iter().skip((table.cursor / 500 * 500).saturating_sub(100)).take(700);
-    let nearby = nearby.map(|field| field.name.as_str());
-    let name_width = text::widest(nearby.clone()).clamp(6, (usize::from(area.width) / 3).clamp(6, 48));
-    let name = |at: usize| {
-        let flag = match table.column(at).is_some_and(|column| !column.warnings.is_empty()) {
-            true => Span::styled("! ", theme::WARNING),
-            false => coloured(if derived(at).is_some() { "= " } else { "  " }, theme::BLUE),
-        };
-        vec![flag, styled(at, text::cut_among(&fields[at].name, nearby.clone(), name_width))]
+    let role = |index: usize| role_of(&fields[index]);
+    let styled = |index: usize, text: String| Span::styled(text, role_style(role(index)));
+    let statistic_cell = |index: usize, format: &dyn Fn(&ColumnProfile) -> String| {
+        styled(index, table.column(index).map(format).unwrap_or_default())
     };
-    let role_cell = |at: usize| {
-        let mark = if matches!(role(at), Role::Target | Role::User | Role::Item) { "◆ " } else { "" };
-        styled(at, format!("{mark}{}", role(at).name()))
+    let derived = |index: usize| config.data.derive.iter().find(|derived| derived.name == fields[index].name);
+    // Only the names near the cursor are measured to choose the column's width.
+    let nearby_names = fields.iter().skip((table.cursor / 500 * 500).saturating_sub(100)).take(700);
+    let nearby_names = nearby_names.map(|field| field.name.as_str());
+    let name_width = text::widest(nearby_names.clone()).clamp(6, (usize::from(area.width) / 3).clamp(6, 48));
+    let name = |index: usize| {
+        let flag = match table.column(index).is_some_and(|column| !column.warnings.is_empty()) {
+            true => Span::styled("! ", theme::WARNING),
+            false => coloured(if derived(index).is_some() { "= " } else { "  " }, theme::BLUE),
+        };
+        vec![flag, styled(index, text::cut_distinctly(&fields[index].name, nearby_names.clone(), name_width))]
+    };
+    let role_cell = |index: usize| {
+        let mark = if matches!(role(index), Role::Target | Role::User | Role::Item) { "◆ " } else { "" };
+        styled(index, format!("{mark}{}", role(index).name()))
     };
     let missing = |column: &ColumnProfile| distribution::percent(column.missing as f64 / table.rows().max(1) as f64);
-    let range = |at: usize| match derived(at) {
+    let range = |index: usize| match derived(index) {
         Some(derived) => coloured(format!("= {}", derived.expression), theme::BLUE),
-        None => figure(at, &distribution::range),
+        None => statistic_cell(index, &distribution::range),
     };
 
-    let strip = if area.width >= 116 { 24 } else { 12 };
+    let sparkline_width = if area.width >= 116 { 24 } else { 12 };
     let columns = vec![
         Column::new("  column", name_width + 2, 0, name),
         Column::new("role", 11, 0, role_cell),
-        Column::new("type", 8, 0, |at| styled(at, fields[at].kind.name().to_owned())),
-        Column::new("missing", 7, 1, |at| figure(at, &missing)).right(),
-        Column::new("spread", strip, 2, |at| distribution::strip(table.distribution(at), strip)).picture(),
-        Column::new("distinct", 16, 5, |at| figure(at, &distribution::distinct)).right(),
-        Column::new("mean", 10, 6, |at| figure(at, &|it| it.mean.map(units::score).unwrap_or_default())).right(),
+        Column::new("type", 8, 0, |index| styled(index, fields[index].kind.name().to_owned())),
+        Column::new("missing", 7, 1, |index| statistic_cell(index, &missing)).right(),
+        Column::new("spread", sparkline_width, 2, |index| {
+            distribution::sparkline(table.distribution(index), sparkline_width)
+        })
+        .chart(),
+        Column::new("distinct", 16, 5, |index| statistic_cell(index, &distribution::distinct_count_text)).right(),
+        Column::new("mean", 10, 6, |index| {
+            statistic_cell(index, &|column| column.mean.map(units::score).unwrap_or_default())
+        })
+        .right(),
         Column::new("range", 14, 4, range).up_to(200),
     ];
 
@@ -239,15 +250,15 @@ fn draw_list(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) 
 
 /// How the trees store the bins of the feature under the cursor.
 pub fn storage(state: &State, width: u16) -> Vec<Line<'static>> {
-    let Some((field, (storage, is_known))) = state.table.current().zip(state.group(state.table.cursor)) else {
+    let Some((field, (storage, is_known))) = state.table.current().zip(state.bin_storage(state.table.cursor)) else {
         return Vec::new();
     };
-    let how = match storage {
+    let storage_text = match storage {
         Storage::Dense => "stored dense",
         Storage::Sparse => "stored sparse",
         Storage::Bundled => "bundled with other features",
-        Storage::SetAside => "set aside, since it has one value",
+        Storage::SetAside => "ignored, since it is constant",
     };
     let verb = if is_known { "is" } else { "will probably be" };
-    text::wrap(&format!("\nIn training, {} {verb} {how}.", field.name), width, theme::PLAIN)
+    text::wrap(&format!("\nIn training, {} {verb} {storage_text}.", field.name), width, theme::PLAIN)
 }

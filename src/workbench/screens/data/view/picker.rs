@@ -9,9 +9,9 @@ use ratatui::text::{Line, Span};
 use crate::workbench::screens::data::picker::{Item, ItemKind, Picker};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut ClickZones) {
     let mut rows = RowWriter::new(buffer, area.inner(Margin::new(1, 0)));
     rows.line(match picker.is_typing || !picker.filter.text().is_empty() {
         true => text::search(&picker.filter, area.width - 2),
@@ -41,23 +41,31 @@ pub fn draw(buffer: &mut Buffer, area: Rect, picker: &Picker, zones: &mut Zones)
         let advice = "No table or config here. Open a folder, or press / and type a path.";
         rows.at_bottom(text::wrap(advice, inside.width, theme::MUTED));
     }
-    let shown = draw_items(&mut rows, files, first, picker.cursor, zones);
-    theme::scrolled(buffer, inside, &shown, files.len());
+    let visible_range = draw_items(&mut rows, files, first, picker.cursor, zones);
+    theme::scroll_indicator(buffer, inside, &visible_range, files.len());
 }
 
 /// `first` is the index of `items[0]` in the picker's whole list.
-fn draw_items(rows: &mut RowWriter, items: &[&Item], first: usize, cursor: usize, zones: &mut Zones) -> Range<usize> {
+fn draw_items(
+    rows: &mut RowWriter,
+    items: &[&Item],
+    first: usize,
+    cursor: usize,
+    zones: &mut ClickZones,
+) -> Range<usize> {
     let cursor = cursor.checked_sub(first);
     let longest = text::widest(items.iter().map(|item| &item.name));
     let name_width = longest.min(usize::from(rows.remaining.width).saturating_sub(17));
-    let shown = text::window(cursor.unwrap_or(0), items.len(), rows.remaining.height);
-    zones.rows(rows.remaining, first + shown.start..first + shown.end);
-    let room = usize::from(rows.remaining.width).saturating_sub(name_width + 2);
-    for index in shown.clone() {
+    let visible_range = text::visible_range(cursor.unwrap_or(0), items.len(), rows.remaining.height);
+    zones.rows(rows.remaining, first + visible_range.start..first + visible_range.end);
+    let detail_width = usize::from(rows.remaining.width).saturating_sub(name_width + 2);
+    for index in visible_range.clone() {
         let (item, name) = (items[index], text::left(&items[index].name, name_width));
         let line: Line = match item.kind {
             ItemKind::Demo => vec![Span::styled(name, theme::ACCENT), Span::raw(format!("  {}", item.detail))],
-            ItemKind::Recent => vec![Span::raw(name), muted(format!("  {}", text::cut_start(&item.detail, room)))],
+            ItemKind::Recent => {
+                vec![Span::raw(name), muted(format!("  {}", text::cut_start(&item.detail, detail_width)))]
+            }
             ItemKind::Config => vec![Span::raw(name), coloured("  config", theme::PURPLE)],
             ItemKind::Data => {
                 vec![Span::raw(name), coloured("  table", theme::BLUE), muted(text::right(&item.detail, 10))]
@@ -67,5 +75,5 @@ fn draw_items(rows: &mut RowWriter, items: &[&Item], first: usize, cursor: usize
         .into();
         rows.item(line, Some(index) == cursor);
     }
-    shown
+    visible_range
 }

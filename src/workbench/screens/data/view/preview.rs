@@ -11,17 +11,17 @@ use super::role_style;
 use crate::config::Config;
 use crate::data::{Cell, ColumnType, Field};
 use crate::support::units;
-use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::data::table::TableState;
 use crate::workbench::shell::app::Click;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const MAX_COLUMN_WIDTH: usize = 24;
 const GAP: usize = 2;
 
 /// A long number is rounded, since cutting it could drop its exponent.
-pub fn brief(cell: &Cell) -> String {
+pub fn short_cell_text(cell: &Cell) -> String {
     match (cell, cell.to_string()) {
         (Cell::Missing, _) => "–".to_owned(),
         (Cell::Number(number), full_text) if full_text.len() > 9 => units::score(*number),
@@ -34,6 +34,7 @@ pub struct Grid<'a> {
     pub rows: Range<usize>,
     /// Returns the cell at a row and a column.
     pub cell: &'a dyn Fn(usize, usize) -> Option<&'a Cell>,
+    /// Returns the style at a row and a column. The heading has the row `usize::MAX`.
     pub style: &'a dyn Fn(usize, usize) -> Style,
     /// The column under the cursor, which is always kept visible.
     pub cursor: usize,
@@ -42,8 +43,9 @@ pub struct Grid<'a> {
 impl Grid<'_> {
     /// Draws the grid, and returns each visible column with its area.
     pub fn draw(&self, buffer: &mut Buffer, mut area: Rect) -> Vec<(usize, Rect)> {
-        let cells =
-            |column| self.rows.clone().map(move |row| (row, (self.cell)(row, column).map_or("…".to_owned(), brief)));
+        let cells = |column| {
+            self.rows.clone().map(move |row| (row, (self.cell)(row, column).map_or("…".to_owned(), short_cell_text)))
+        };
         let width = |column: usize| {
             let name = text::width(&self.fields[column].name);
             cells(column)
@@ -52,31 +54,37 @@ impl Grid<'_> {
                 .min(MAX_COLUMN_WIDTH)
                 .min(area.width.into())
         };
-        let fitting = |columns: &mut dyn Iterator<Item = usize>, mut room: usize| {
+        let count_fitting = |columns: &mut dyn Iterator<Item = usize>, mut free_width: usize| {
             columns
-                .take_while(|&column| room.checked_sub(width(column) + GAP).map(|left| room = left).is_some())
+                .take_while(|&column| {
+                    free_width.checked_sub(width(column) + GAP).map(|left| free_width = left).is_some()
+                })
                 .count()
         };
         if self.cursor >= self.fields.len() {
             return Vec::new();
         }
         // Also show the column after the cursor if it fits, so that the user can see what comes next.
-        let (room, ahead) = (usize::from(area.width) + GAP, (self.cursor + 1).min(self.fields.len() - 1));
-        let first = (ahead + 1 - fitting(&mut (0..=ahead).rev(), room)).min(self.cursor);
-        let shown = first..first + fitting(&mut (first..self.fields.len()), room);
-        let widths: Vec<_> = shown.map(|column| (column, width(column))).collect();
+        let (free_width, next_column) = (usize::from(area.width) + GAP, (self.cursor + 1).min(self.fields.len() - 1));
+        let first = (next_column + 1 - count_fitting(&mut (0..=next_column).rev(), free_width)).min(self.cursor);
+        let visible_range = first..first + count_fitting(&mut (first..self.fields.len()), free_width);
+        let widths: Vec<_> = visible_range.map(|column| (column, width(column))).collect();
         let draw_column = |(column, width): (usize, usize)| {
-            let (field, place) = (&self.fields[column], Rect { width: width as u16, ..area });
+            let (field, column_area) = (&self.fields[column], Rect { width: width as u16, ..area });
             let align = if field.kind == ColumnType::Number { text::right } else { text::left };
-            let mut rows = RowWriter::new(buffer, place);
+            let mut rows = RowWriter::new(buffer, column_area);
             let heading = (self.style)(usize::MAX, column).bold();
-            let name = text::cut_among(&field.name, self.fields.iter().map(|it| it.name.as_str()), width);
+            let name = text::cut_distinctly(
+                &field.name,
+                self.fields.iter().map(|other_field| other_field.name.as_str()),
+                width,
+            );
             rows.item(Span::styled(align(&name, width), heading), column == self.cursor);
             cells(column).for_each(|(row, cell)| {
                 rows.line(Span::styled(align(&cell, width), (self.style)(row, column).not_bold()))
             });
             area.x += (width + GAP) as u16;
-            (column, place)
+            (column, column_area)
         };
         widths.into_iter().map(draw_column).collect()
     }
@@ -85,7 +93,7 @@ impl Grid<'_> {
 fn draw_rows(
     buffer: &mut Buffer,
     area: Rect,
-    table: &TableView,
+    table: &TableState,
     rows: Range<usize>,
     config: &Config,
 ) -> Vec<(usize, Rect)> {
@@ -99,17 +107,17 @@ fn draw_rows(
         .draw(buffer, area)
 }
 
-pub fn draw_first(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config, zones: &mut Zones) {
+pub fn draw_first(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
     let inside = theme::panel(buffer, area, "First rows", "v for all");
     let preview_rows = table.preview.as_ref().map_or(0, |preview| preview.head.len());
     let rows = 0..preview_rows.min(inside.height.saturating_sub(1).into());
-    for (column, place) in draw_rows(buffer, inside, table, rows, config) {
-        zones.add(place, Click::Row(column));
+    for (column, column_area) in draw_rows(buffer, inside, table, rows, config) {
+        zones.add(column_area, Click::Row(column));
     }
 }
 
 /// Draws the full-screen view of the rows, with the full value of the cell under the cursor above it.
-pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Config, zones: &mut Zones) {
+pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableState, config: &Config, zones: &mut ClickZones) {
     let (row, field) = (table.row.unwrap_or(0), table.current());
     let [top, body] = area.layout(&Layout::vertical([Constraint::Length(1), Constraint::Fill(1)]));
     let value = match table.cell(row, table.cursor) {
@@ -123,27 +131,31 @@ pub fn draw_all(buffer: &mut Buffer, area: Rect, table: &TableView, config: &Con
     let count = |count: usize| units::count(count as u64);
     let so_far = if table.profile.is_some() { "" } else { " so far" };
     let (rows, columns) = (table.rows(), table.fields().len());
-    let place = format!(
+    let position_text = format!(
         "{} of {}{so_far} · column {} of {}",
         count((row + 1).min(rows)),
         count(rows),
         count(table.cursor + 1),
         count(columns)
     );
-    let inside = theme::panel(buffer, body, "Rows", &place);
-    let shown = text::window(row, rows, inside.height - 1);
-    let width = count(shown.end).len();
+    let inside = theme::panel(buffer, body, "Rows", &position_text);
+    let visible_range = text::visible_range(row, rows, inside.height - 1);
+    let width = count(visible_range.end).len();
     let [numbers, cells] =
         inside.layout(&Layout::horizontal([Constraint::Length(width as u16 + 2), Constraint::Fill(1)]));
     let mut numbers = RowWriter::new(buffer, numbers);
     numbers.take(1);
-    for at in shown.clone() {
+    for row_index in visible_range.clone() {
         numbers.line(Span::styled(
-            text::right(&count(at + 1), width),
-            if at == row { theme::ACCENT } else { theme::MUTED },
+            text::right(&count(row_index + 1), width),
+            if row_index == row { theme::ACCENT } else { theme::MUTED },
         ));
     }
-    for (column, place) in draw_rows(buffer, cells, table, shown.clone(), config) {
-        place.rows().skip(1).zip(shown.clone()).for_each(|(cell, row)| zones.add(cell, Click::Cell(row, column)));
+    for (column, column_area) in draw_rows(buffer, cells, table, visible_range.clone(), config) {
+        column_area
+            .rows()
+            .skip(1)
+            .zip(visible_range.clone())
+            .for_each(|(cell, row)| zones.add(cell, Click::Cell(row, column)));
     }
 }

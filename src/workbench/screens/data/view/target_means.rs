@@ -3,16 +3,16 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
-use super::preview::brief;
+use super::preview::short_cell_text;
 use crate::data::{Cell, ColumnType, Field, TargetMean};
 use crate::engine::trees::explain::text::{ColumnFormat, percent};
 use crate::support::units;
-use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::data::table::TableState;
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
-pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, [target, column]: &[Field; 2]) {
+pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column]: &[Field; 2]) {
     let title = match table.target_means.answer().and_then(|means| means.class.as_ref()) {
         Some(class) => format!("Share of {}", text::cut(class, 16)),
         None => format!("Mean {}", text::cut(&target.name, 16)),
@@ -27,26 +27,28 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, [target, column]
     // A category shows its most common levels, and neighbouring bins are joined until they fit.
     let mut groups = match column.kind {
         ColumnType::Category => means.groups.clone(),
-        _ => joined(&means.groups, inside.height.into()),
+        _ => merge_bins(&means.groups, inside.height.into()),
     };
     let count = groups.len();
     groups.truncate(inside.height.into());
-    let shown = groups.len();
-    let notes =
-        [(shown < count).then(|| format!("{shown} of {count}")), means.is_sampled.then(|| "a sample".to_owned())];
+    let visible_count = groups.len();
+    let notes = [
+        (visible_count < count).then(|| format!("{visible_count} of {count}")),
+        means.is_sampled.then(|| "a sample".to_owned()),
+    ];
     let notes = Vec::from_iter(notes.into_iter().flatten());
     if !notes.is_empty() {
         theme::footnote(buffer, inside, &notes.join(" · "));
     }
 
     let column_format = ColumnFormat::of(groups.iter().map(|group| group.mean));
-    let figure = |mean: f64| if means.class.is_some() { percent(mean) } else { column_format.format(mean) };
-    let label = |value: &Cell| if *value == Cell::Missing { "(missing)".to_owned() } else { brief(value) };
+    let mean_text = |mean: f64| if means.class.is_some() { percent(mean) } else { column_format.format(mean) };
+    let label = |value: &Cell| if *value == Cell::Missing { "(missing)".to_owned() } else { short_cell_text(value) };
     let width = usize::from(inside.width);
     let label_width = (text::widest(groups.iter().map(|group| label(&group.value))) + 1).min(width / 2);
-    let figure_width = text::widest(groups.iter().map(|group| figure(group.mean))) + 1;
+    let mean_width = text::widest(groups.iter().map(|group| mean_text(group.mean))) + 1;
     let count_width = text::widest(groups.iter().map(|group| units::counted(group.rows as u64, "row"))) + 1;
-    let room = width.saturating_sub(label_width + figure_width + count_width);
+    let bar_width = width.saturating_sub(label_width + mean_width + count_width);
     let low = groups.iter().map(|group| group.mean).fold(0.0, f64::min);
     let high = groups.iter().map(|group| group.mean).fold(0.0, f64::max);
 
@@ -54,15 +56,15 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableView, [target, column]
     for group in groups {
         rows.line(vec![
             text::cell(&label(&group.value), label_width).into(),
-            coloured(text::left(&bars::bar((group.mean - low) / (high - low), room), room), theme::GREEN),
-            text::right(&figure(group.mean), figure_width).into(),
+            coloured(text::left(&bars::bar((group.mean - low) / (high - low), bar_width), bar_width), theme::GREEN),
+            text::right(&mean_text(group.mean), mean_width).into(),
             muted(text::right(&units::counted(group.rows as u64, "row"), count_width)),
         ]);
     }
 }
 
 /// Joins neighbouring bins until there are at most `max_groups`. Missing values, which come last, stay apart.
-fn joined(groups: &[TargetMean], max_groups: usize) -> Vec<TargetMean> {
+fn merge_bins(groups: &[TargetMean], max_groups: usize) -> Vec<TargetMean> {
     let (present, missing) = groups.split_at(groups.partition_point(|group| group.value != Cell::Missing));
     let bins_per_group = present.len().div_ceil(max_groups.saturating_sub(missing.len()).max(1)).max(1);
     let join = |bins: &[TargetMean]| {
@@ -71,7 +73,7 @@ fn joined(groups: &[TargetMean], max_groups: usize) -> Vec<TargetMean> {
         let value = match range[0] {
             _ if bins.len() == 1 => first.value.clone(),
             Cell::Time(_) => Cell::Text(format!("{} to {}", first.value, last.value)),
-            _ => Cell::Text(format!("{} to {}", brief(&range[0]), brief(&range[1]))),
+            _ => Cell::Text(format!("{} to {}", short_cell_text(&range[0]), short_cell_text(&range[1]))),
         };
         let rows = bins.iter().map(|bin| bin.rows).sum();
         let mean = bins.iter().map(|bin| bin.mean * bin.rows as f64).sum::<f64>() / rows as f64;

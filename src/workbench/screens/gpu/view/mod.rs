@@ -13,13 +13,13 @@ use crate::support::units;
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const TITLE_WIDTH: usize = 28;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut ClickZones) {
     let Some(latest) = machine.latest() else {
-        return text::notice(buffer, area, vec![muted("Asking the NVIDIA driver…").into()]);
+        return text::notice(buffer, area, vec![muted("Querying the NVIDIA driver…").into()]);
     };
     let mut rows = RowWriter::new(buffer, area);
     let Some(gpu) = machine.gpu() else {
@@ -35,8 +35,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, machine: &MachineState, zones: &mut
         return charts::draw_host(buffer, rest, machine, latest, Layout::vertical([Constraint::Fill(1); 2]));
     };
     let details = details(gpu, area.width - 4);
-    let listed = latest.gpus.len().min(usize::from(area.height) / 5);
-    let list = rows.take((listed + details.len() + 2) as u16);
+    let device_row_count = latest.gpus.len().min(usize::from(area.height) / 5);
+    let list = rows.take((device_row_count + details.len() + 2) as u16);
     let rest = rows.remaining;
     draw_devices(buffer, list, machine, latest, details, zones);
     if machine.process.is_some() {
@@ -61,19 +61,19 @@ fn draw_devices(
     machine: &MachineState,
     latest: &Snapshot,
     details: Vec<Line>,
-    zones: &mut Zones,
+    zones: &mut ClickZones,
 ) {
     let inside = theme::panel(buffer, area, "Devices", &format!("driver {}", or_unavailable(latest.driver.clone())));
     let mut rows = RowWriter::new(buffer, inside);
     rows.at_bottom(details);
-    let shown = text::window(machine.cursor, latest.gpus.len(), rows.remaining.height);
+    let visible_range = text::visible_range(machine.cursor, latest.gpus.len(), rows.remaining.height);
     if machine.process.is_none() {
-        zones.rows(rows.remaining, shown.clone());
+        zones.rows(rows.remaining, visible_range.clone());
     }
-    for (index, gpu) in shown.clone().zip(&latest.gpus[shown.clone()]) {
+    for (index, gpu) in visible_range.clone().zip(&latest.gpus[visible_range.clone()]) {
         rows.item(device(gpu, inside.width), index == machine.cursor && latest.gpus.len() > 1);
     }
-    theme::scrolled(buffer, inside, &shown, latest.gpus.len());
+    theme::scroll_indicator(buffer, inside, &visible_range, latest.gpus.len());
 }
 
 fn device(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
@@ -88,10 +88,12 @@ fn device(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
         Some(memory) => line.extend(bars::gauge(memory.used_fraction(), cells, theme::BLUE)),
         None => line.push(Span::raw(" ".repeat(cells))),
     }
-    let used = gpu.memory.map(|memory| units::bytes(memory.used_bytes));
+    let used_text = gpu.memory.map(|memory| units::bytes(memory.used_bytes));
     let watts = gpu.power_watts.map(|watts| format!("{watts:.0} W"));
-    for (figure, cells) in [(used, 9), (gpu.utilization_text(), 6), (gpu.temperature_text(), 7), (watts, 7)] {
-        line.push(figure.map_or_else(|| muted(text::right("n/a", cells)), |shown| text::right(&shown, cells).into()));
+    for (value_text, cells) in [(used_text, 9), (gpu.utilization_text(), 6), (gpu.temperature_text(), 7), (watts, 7)] {
+        line.push(
+            value_text.map_or_else(|| muted(text::right("n/a", cells)), |value| text::right(&value, cells).into()),
+        );
     }
     line.push(Span::styled(text::left(if gpu.is_throttled() { " ! slowed" } else { "" }, 9), theme::WARNING));
     line.extend(gpu.uuid.as_ref().filter(|_| is_wide).map(|uuid| muted(format!("  {uuid}"))));
@@ -99,9 +101,10 @@ fn device(gpu: &Gpu, width: u16) -> Vec<Span<'static>> {
 }
 
 fn details(gpu: &Gpu, width: u16) -> Vec<Line<'static>> {
-    let detail =
-        |name: &str, figure, style| vec![muted(format!("{name} ")), Span::styled(or_unavailable(figure), style)];
-    let [reserved, free] = [gpu.memory.map(|it| it.reserved_bytes), gpu.memory.map(|it| it.free_bytes)];
+    let detail = |name: &str, value_text, style| {
+        vec![muted(format!("{name} ")), Span::styled(or_unavailable(value_text), style)]
+    };
+    let [reserved, free] = [gpu.memory.map(|memory| memory.reserved_bytes), gpu.memory.map(|memory| memory.free_bytes)];
     let mut details = vec![
         detail("free", free.map(units::bytes), theme::PLAIN),
         detail("reserved", reserved.map(units::bytes), theme::PLAIN),

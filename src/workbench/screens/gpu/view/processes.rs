@@ -8,16 +8,16 @@ use ratatui::text::Span;
 use crate::monitor::{Gpu, Process};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const MAX_COLUMN_WIDTH: usize = 22;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &Gpu, cursor: Option<usize>, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &Gpu, cursor: Option<usize>, zones: &mut ClickZones) {
     let inside = theme::panel(buffer, area, "Processes", &format!("GPU {}", gpu.index));
     let mut rows = RowWriter::new(buffer, inside);
     let table: Vec<_> = match gpu.processes.as_deref() {
         None => return rows.line(muted("unavailable")),
-        Some([]) => return rows.line(muted("None that NVML can see from here.")),
+        Some([]) => return rows.line(muted("No processes are visible to NVML.")),
         Some(processes) => processes.iter().map(Process::cells).collect(),
     };
     let widest = |column: usize| {
@@ -34,10 +34,10 @@ pub fn draw(buffer: &mut Buffer, area: Rect, gpu: &Gpu, cursor: Option<usize>, z
         ]
     };
     rows.line(line(&Process::HEADINGS.map(str::to_owned), theme::MUTED, theme::MUTED));
-    let shown = text::window(cursor.unwrap_or(0), table.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &shown, table.len());
+    let visible_range = text::visible_range(cursor.unwrap_or(0), table.len(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, inside, &visible_range, table.len());
     if cursor.is_some() {
-        zones.rows(rows.remaining, shown.clone());
+        zones.rows(rows.remaining, visible_range.clone());
     }
-    shown.for_each(|index| rows.item(line(&table[index], theme::PLAIN, theme::ACCENT), cursor == Some(index)));
+    visible_range.for_each(|index| rows.item(line(&table[index], theme::PLAIN, theme::ACCENT), cursor == Some(index)));
 }

@@ -1,4 +1,4 @@
-//! How a factorization's users and items were bucketed by their number of pairs.
+//! How a factorization's users and items were bucketed by their number of user-item pairs.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -11,37 +11,38 @@ use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
 /// From this width on, the tables of users and items have exact counts and a bar.
-const WIDE: u16 = 34;
+const MIN_WIDTH_FOR_BARS: u16 = 34;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, ready: Option<&Ready>) {
     let inside = theme::panel(buffer, area, "Rows by length", "and share of pairs");
     let buckets = ready.map_or(&[][..], |ready| &ready.buckets);
     if buckets.is_empty() {
-        let why =
-            if ready.is_some() { "This run's rows are not bucketed." } else { "Buckets show once the log is read." };
-        return text::notice(buffer, inside, vec![muted(why).into()]);
+        let message =
+            if ready.is_some() { "This run's rows are not bucketed." } else { "Shown once the data is read." };
+        return text::notice(buffer, inside, vec![muted(message).into()]);
     }
-    let sides: Vec<_> = buckets.chunk_by(|a, b| a.side == b.side).collect();
+    let buckets_by_side: Vec<_> = buckets.chunk_by(|a, b| a.side == b.side).collect();
     let spacing = if inside.width < 60 { 2 } else { 4 };
-    let areas = Layout::horizontal(vec![Constraint::Fill(1); sides.len()]).spacing(spacing).split(inside);
-    for (area, side) in areas.iter().zip(sides) {
-        draw_side(buffer, *area, &merged(side, usize::from(area.height.saturating_sub(1))));
+    let areas = Layout::horizontal(vec![Constraint::Fill(1); buckets_by_side.len()]).spacing(spacing).split(inside);
+    for (area, side) in areas.iter().zip(buckets_by_side) {
+        draw_bucket_table(buffer, *area, &merge_buckets(side, usize::from(area.height.saturating_sub(1))));
     }
-    let cut = buckets.iter().filter(|bucket| bucket.pieces > bucket.rows);
-    let (rows, pieces) = cut.fold((0, 0), |sums, bucket| (sums.0 + bucket.rows, sums.1 + bucket.pieces));
+    let split_buckets = buckets.iter().filter(|bucket| bucket.pieces > bucket.rows);
+    let (rows, chunk_count) = split_buckets.fold((0, 0), |sums, bucket| (sums.0 + bucket.rows, sums.1 + bucket.pieces));
     if rows > 0 {
-        let note = format!("{} longest cut into {} pieces", units::count(rows), units::count(pieces));
+        let note = format!("{} longest cut into {} pieces", units::count(rows), units::count(chunk_count));
         theme::footnote(buffer, inside, &note);
     }
 }
 
 /// Merges the adjacent buckets that hold the fewest pairs, until each bucket has a line.
-fn merged(buckets: &[RowBucket], lines: usize) -> Vec<RowBucket> {
+fn merge_buckets(buckets: &[RowBucket], lines: usize) -> Vec<RowBucket> {
     let mut buckets = buckets.to_vec();
     while buckets.len() > lines
-        && let Some(at) = (1..buckets.len()).min_by_key(|&at| buckets[at - 1].nonzeros + buckets[at].nonzeros)
+        && let Some(index) =
+            (1..buckets.len()).min_by_key(|&index| buckets[index - 1].nonzeros + buckets[index].nonzeros)
     {
-        let (longer, shorter) = (buckets.remove(at), &mut buckets[at - 1]);
+        let (longer, shorter) = (buckets.remove(index), &mut buckets[index - 1]);
         shorter.longest = longer.longest;
         shorter.rows += longer.rows;
         shorter.nonzeros += longer.nonzeros;
@@ -49,9 +50,9 @@ fn merged(buckets: &[RowBucket], lines: usize) -> Vec<RowBucket> {
     buckets
 }
 
-fn draw_side(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
+fn draw_bucket_table(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
     let Some(first) = buckets.first() else { return };
-    let is_wide = area.width >= WIDE;
+    let is_wide = area.width >= MIN_WIDTH_FOR_BARS;
     let count = if is_wide { units::count } else { short_count };
     let pairs = buckets.iter().map(|bucket| bucket.nonzeros).sum::<u64>().max(1) as f64;
     let max_nonzeros = buckets.iter().map(|bucket| bucket.nonzeros).max().unwrap_or(0) as f64;
@@ -63,17 +64,19 @@ fn draw_side(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
         buckets.iter().map(|bucket| text::width(&cell(bucket))).fold(5, usize::max)
     };
     let (length_width, rows_width) = (widest(&lengths).max(6), widest(&|bucket| count(bucket.rows)) + 1);
-    let rest = usize::from(area.width).saturating_sub(length_width + rows_width + 5);
+    let bar_width = usize::from(area.width).saturating_sub(length_width + rows_width + 5);
     let start = |length: &str, rows: &str| text::left(length, length_width) + &text::right(rows, rows_width);
     let mut rows = RowWriter::new(buffer, area);
     let side = if first.side == Side::Users { "users" } else { "items" };
-    rows.line(muted(start("length", side) + &if rest > 0 { text::right("pairs", rest + 5) } else { String::new() }));
+    rows.line(muted(
+        start("length", side) + &if bar_width > 0 { text::right("pairs", bar_width + 5) } else { String::new() },
+    ));
     for bucket in buckets {
-        let bar = bars::bar(bucket.nonzeros as f64 / max_nonzeros, rest.saturating_sub(3));
+        let bar = bars::bar(bucket.nonzeros as f64 / max_nonzeros, bar_width.saturating_sub(3));
         let bar = if is_wide { format!("  {bar}") } else { String::new() };
         rows.line(vec![
             Span::raw(start(&lengths(bucket), &count(bucket.rows))),
-            coloured(text::left(&bar, rest), theme::GREEN),
+            coloured(text::left(&bar, bar_width), theme::GREEN),
             Span::raw(format!("{:3.0} %", 100.0 * bucket.nonzeros as f64 / pairs)),
         ]);
     }

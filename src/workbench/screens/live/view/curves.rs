@@ -6,30 +6,32 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use super::chart::Chart;
 use crate::config::Metric;
 use crate::workbench::screens::live::state::Live;
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
-/// The minimum size of a small chart, and the minimum height left for the selected one.
-const SMALL: (u16, u16) = (30, 8);
-const CHOSEN_HEIGHT: u16 = 13;
+const MIN_SMALL_WIDTH: u16 = 30;
+const MIN_SMALL_HEIGHT: u16 = 8;
+const MIN_SELECTED_HEIGHT: u16 = 13;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool, zones: &mut Zones) {
-    let (metrics, scored) = (live.shown().metrics(), live.shown().scored_metrics());
-    let chosen = scored.get(live.viewport.metric).copied().unwrap_or(0);
+pub fn draw(buffer: &mut Buffer, area: Rect, live: &Live, has_colour: bool, zones: &mut ClickZones) {
+    let (metrics, scored_metrics) = (live.shown().metrics(), live.shown().scored_metrics());
+    let selected_metric = scored_metrics.get(live.viewport.metric).copied().unwrap_or(0);
     let chart = |index| Chart::new(live, index, has_colour);
     let loss = metrics.iter().position(|metric| *metric == Metric::Loss);
-    let others = loss.into_iter().chain(scored.into_iter().filter(|index| loss.is_some_and(|loss| loss != *index)));
-    let mut others: Vec<_> = others.filter(|index| *index != chosen).collect();
-    let across = usize::from(area.width / SMALL.0).max(1);
-    others.truncate(across * usize::from(area.height.saturating_sub(CHOSEN_HEIGHT) / SMALL.1));
+    let other_metrics =
+        loss.into_iter().chain(scored_metrics.into_iter().filter(|index| loss.is_some_and(|loss| loss != *index)));
+    let mut other_metrics: Vec<_> = other_metrics.filter(|index| *index != selected_metric).collect();
+    let charts_per_row = usize::from(area.width / MIN_SMALL_WIDTH).max(1);
+    other_metrics
+        .truncate(charts_per_row * usize::from(area.height.saturating_sub(MIN_SELECTED_HEIGHT) / MIN_SMALL_HEIGHT));
 
-    let down = others.len().div_ceil(across);
-    let height = if down == 1 { SMALL.1.max(area.height * 2 / 5) } else { SMALL.1 };
-    let heights = std::iter::once(Constraint::Fill(1)).chain(vec![Constraint::Length(height); down]);
+    let row_count = other_metrics.len().div_ceil(charts_per_row);
+    let height = if row_count == 1 { MIN_SMALL_HEIGHT.max(area.height * 2 / 5) } else { MIN_SMALL_HEIGHT };
+    let heights = std::iter::once(Constraint::Fill(1)).chain(vec![Constraint::Length(height); row_count]);
     let rows = Layout::vertical(heights).split(area);
-    let hidden_loss = loss.filter(|loss| *loss != chosen && others.is_empty());
-    chart(chosen).draw(buffer, rows[0], hidden_loss.map(chart), zones);
+    let hidden_loss = loss.filter(|loss| *loss != selected_metric && other_metrics.is_empty());
+    chart(selected_metric).draw(buffer, rows[0], hidden_loss.map(chart), zones);
     // The row with fewer charts comes first, so that the loss chart in that row is the widest.
-    for (row, indices) in rows[1..].iter().zip(others.rchunks(across).rev()) {
+    for (row, indices) in rows[1..].iter().zip(other_metrics.rchunks(charts_per_row).rev()) {
         let cells = Layout::horizontal(vec![Constraint::Fill(1); indices.len()]).split(*row);
         cells.iter().zip(indices).for_each(|(cell, index)| chart(*index).draw_small(buffer, *cell, zones));
     }

@@ -7,9 +7,11 @@ use crate::runs::{Record, summary};
 use crate::workbench::widgets::{text, theme};
 
 pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
-    let mut lines = status::verdict(record, width);
+    let mut lines = status::replay_lines(record, width);
     lines.extend(
-        status::failure_message(record).iter().flat_map(|why| text::wrap(&format!("✗ {why}"), width, theme::FAILURE)),
+        status::failure_message(record)
+            .iter()
+            .flat_map(|reason| text::wrap(&format!("✗ {reason}"), width, theme::FAILURE)),
     );
     for (label, value) in summary::compact(record) {
         lines.extend(text::labelled(label, theme::MUTED, 10, &value, width));
@@ -19,7 +21,7 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     }
     lines.extend(text::warnings(&record.warnings, width));
     lines.extend(record.parts.each().next().map(|_| Line::default()));
-    lines.extend(parts(record, width));
+    lines.extend(split_lines(record, width));
     lines.extend(record.folds.first().map(|_| Line::default()));
     for fold in &record.folds {
         let valid = fold.parts.valid.as_ref().map(|valid| format!(", on {}", valid.to_text())).unwrap_or_default();
@@ -33,11 +35,11 @@ pub fn details(record: &Record, width: u16) -> Vec<Line<'static>> {
     lines
 }
 
-/// The rows, dates and positives in each part of the data split.
-pub fn parts(record: &Record, width: u16) -> Vec<Line<'static>> {
+/// The rows, dates and positives in the training, validation and test sets.
+pub fn split_lines(record: &Record, width: u16) -> Vec<Line<'static>> {
     record
         .parts
         .each()
-        .flat_map(|(name, part_summary)| text::labelled(name, theme::MUTED, 10, &part_summary.to_text(), width))
+        .flat_map(|(name, split_summary)| text::labelled(name, theme::MUTED, 10, &split_summary.to_text(), width))
         .collect()
 }

@@ -3,10 +3,10 @@
 mod baselines;
 mod buckets;
 mod chart;
-mod comparison;
 mod curves;
 mod details;
 mod memory;
+mod neighbors;
 mod pages;
 mod phases;
 mod pool;
@@ -26,12 +26,12 @@ use crate::workbench::shell::app::State;
 use crate::workbench::widgets::spectrum;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 pub use details::details;
 pub use pool_steps::draw as draw_pool;
 
 /// From this width on, the other panels fit in a column beside the curves.
-const WIDE: u16 = 140;
+const MIN_WIDTH_FOR_SIDE_COLUMN: u16 = 140;
 
 /// The number of panels that can be maximised.
 pub fn panel_count(run: &RunView) -> usize {
@@ -45,19 +45,19 @@ fn maximise<const PANELS: usize>(area: Rect, position: usize) -> [Rect; PANELS] 
 
 /// The areas of the curves, the memory, the model's own panel and the phases.
 fn arrange(body: Rect, run: &RunView) -> [Rect; 4] {
-    let side = Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2).min(60));
-    let columns = Layout::horizontal([Constraint::Fill(1), side]);
+    let side_column = Constraint::Length((body.width * 2 / 5).max(body.width.min(72) / 2).min(60));
+    let columns = Layout::horizontal([Constraint::Fill(1), side_column]);
     let fits_beside = match run.record.kind.descriptor().diagnostics {
         Diagnostics::Similarities => false,
-        Diagnostics::HistogramPool => body.width >= WIDE || run.record.per_rank.is_empty(),
-        _ => body.width >= WIDE,
+        Diagnostics::HistogramPool => body.width >= MIN_WIDTH_FOR_SIDE_COLUMN || run.record.per_rank.is_empty(),
+        _ => body.width >= MIN_WIDTH_FOR_SIDE_COLUMN,
     };
     let lower_height = if body.height < 15 { 0 } else { (body.height * 2 / 5).clamp(6, 9) };
     if fits_beside {
-        let [curves, side] = body.layout(&columns);
+        let [curves, side_column] = body.layout(&columns);
         let phases_height = if body.height < 28 { 0 } else { lower_height };
         let heights = [Constraint::Fill(1), Constraint::Length(lower_height), Constraint::Length(phases_height)];
-        let [memory, diagnostics, phases] = side.layout(&Layout::vertical(heights));
+        let [memory, diagnostics, phases] = side_column.layout(&Layout::vertical(heights));
         return [curves, memory, diagnostics, phases];
     }
     let [upper, lower] = body.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(lower_height)]));
@@ -65,10 +65,10 @@ fn arrange(body: Rect, run: &RunView) -> [Rect; 4] {
     [curves, memory, diagnostics, phases]
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zones: &mut Zones) {
-    let Some(live) = state.live.as_ref().filter(|_| state.launching_from.is_none()) else {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zones: &mut ClickZones) {
+    let Some(live) = state.live.as_ref().filter(|_| state.tab_before_launch.is_none()) else {
         let inside = theme::panel(buffer, area, "Live", "");
-        let lines = match (state.launching_from, state.runs.rows.is_empty()) {
+        let lines = match (state.tab_before_launch, state.runs.rows.is_empty()) {
             (Some(_), _) => vec![muted("Starting a worker…").into()],
             (None, true) => {
                 vec![strong("Nothing is training.").into(), "Press 1 to pick a table or a demo, then Enter.".into()]
@@ -91,61 +91,62 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, has_colour: bool, zo
     }
     if run.ready.is_none() && !run.record.status.is_active() && run.record.started.is_none() {
         let inside = theme::panel(buffer, body, "Nothing was trained", "");
-        let why = status::failure_message(&run.record)
+        let reason = status::failure_message(&run.record)
             .unwrap_or_else(|| "The run was stopped before its first round.".to_owned());
-        let advice = "Press c to change its settings and train again, or R to try it as it is.";
-        return text::notice(buffer, inside, text::failure(&why, advice, inside.width.min(90)));
+        let advice = "Press c to change its settings and train again, or R to retry it unchanged.";
+        return text::notice(buffer, inside, text::failure(&reason, advice, inside.width.min(90)));
     }
 
     if let Some(report) = run.search.as_ref().filter(|report| !report.trials.is_empty()) {
         return search::draw(buffer, body, &run.record, report, live.maximised);
     }
     let ranks_height = Constraint::Length(ranks::height(&run.record.per_rank, body.height));
-    let [body, below] = body.layout(&Layout::vertical([Constraint::Fill(1), ranks_height]));
-    ranks::draw(buffer, below, &run.record.per_rank);
+    let [body, ranks_area] = body.layout(&Layout::vertical([Constraint::Fill(1), ranks_height]));
+    ranks::draw(buffer, ranks_area, &run.record.per_rank);
 
     let [curves, memory, diagnostics, phases] =
         live.maximised.map_or_else(|| arrange(body, run), |panel| maximise(body, panel));
-    let compared = run.products.last().and_then(|latest| latest.comparison.as_ref());
+    let neighbor_stats = run.products.last().and_then(|latest| latest.comparison.as_ref());
     match run.record.kind.descriptor().diagnostics {
         _ if curves.is_empty() => {}
         Diagnostics::Similarities => {
             let scores_height = Constraint::Length(baselines::height(&run.record));
             let [scores, similarities] = curves.layout(&Layout::vertical([scores_height, Constraint::Fill(1)]));
             baselines::draw(buffer, scores, &run.record);
-            comparison::draw_similarities(buffer, similarities, compared);
+            neighbors::draw_similarities(buffer, similarities, neighbor_stats);
         }
         _ => curves::draw(buffer, curves, live, has_colour, zones),
     }
-    let past = run.at_cursor(&live.viewport);
-    let run = past.as_ref().unwrap_or(run);
+    let past_run = run.state_at_cursor(&live.viewport);
+    let run = past_run.as_ref().unwrap_or(run);
     let pages_height = run.memory.streaming.map_or(0, |_| pages::HEIGHT);
     let [memory, pages] = memory.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(pages_height)]));
     if !memory.is_empty() {
         memory::draw(buffer, memory, run, state.machine.latest());
         run.memory.streaming.iter().for_each(|streaming| pages::draw(buffer, pages, streaming));
     }
-    let (products, kind) = (run.products_until(past.as_ref().and_then(|past| past.sample.as_ref())), run.record.kind);
+    let (products, kind) =
+        (run.products_until(past_run.as_ref().and_then(|past_run| past_run.sample.as_ref())), run.record.kind);
     match kind.descriptor().diagnostics {
-        Diagnostics::HistogramPool if below.is_empty() && !run.record.per_rank.is_empty() => {
+        Diagnostics::HistogramPool if ranks_area.is_empty() && !run.record.per_rank.is_empty() => {
             ranks::draw(buffer, diagnostics, &run.record.per_rank)
         }
         Diagnostics::HistogramPool => pool::draw(buffer, diagnostics, run.sample.as_ref().map(|sample| &sample.pool)),
         Diagnostics::RowBuckets => buckets::draw(buffer, diagnostics, run.ready.as_ref()),
         Diagnostics::Spectrum => {
-            spectrum::draw(buffer, diagnostics, &Vec::from_iter(products.iter().flat_map(|each| &each.spectrum)))
+            spectrum::draw(buffer, diagnostics, &Vec::from_iter(products.iter().flat_map(|report| &report.spectrum)))
         }
-        Diagnostics::Similarities => comparison::draw_counts(buffer, diagnostics, compared),
+        Diagnostics::Similarities => neighbors::draw_counts(buffer, diagnostics, neighbor_stats),
         Diagnostics::Nothing => baselines::draw(buffer, diagnostics, &run.record),
     }
     match kind.descriptor().reports_product_times {
         true => products::draw(buffer, phases, products.last().map_or(&[], |latest| &latest.times)),
         false => phases::draw(buffer, phases, kind, run.sample.as_ref().map_or(&[], |sample| &sample.phases)),
     }
-    if let Some(sample) = past.as_ref().and_then(|past| past.sample.as_ref()) {
-        let when = format!(" as at round {} ", units::count(sample.round.into()));
+    if let Some(sample) = past_run.as_ref().and_then(|past_run| past_run.sample.as_ref()) {
+        let round_label = format!(" as of round {} ", units::count(sample.round.into()));
         for panel in [memory, diagnostics].into_iter().filter(|panel| panel.height > 2) {
-            buffer.set_string(panel.x + 2, panel.bottom() - 1, &when, theme::WARNING);
+            buffer.set_string(panel.x + 2, panel.bottom() - 1, &round_label, theme::WARNING);
         }
     }
 }

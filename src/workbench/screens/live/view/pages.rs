@@ -1,4 +1,5 @@
-//! The panel of a streaming run: which pages are resident on the GPU, and how fast the others are copied.
+//! The panel of a streaming run: which pages (blocks of binned rows) are resident on the GPU, and how fast the others
+//! are copied.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

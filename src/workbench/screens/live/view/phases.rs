@@ -15,15 +15,15 @@ pub fn draw(buffer: &mut Buffer, area: Rect, kind: ModelKind, phases: &[(Phase, 
     let detail = if total > 0.0 { units::seconds(total) } else { String::new() };
     let inside = theme::panel(buffer, area, "A round", &detail);
     if detail.is_empty() {
-        return text::notice(buffer, inside, vec![muted("Times show from the first round.").into()]);
+        return text::notice(buffer, inside, vec![muted("Shown after the first round.").into()]);
     }
-    let parts = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase, kind), value: seconds }).collect();
-    let figure = |seconds: f64| match 100.0 * seconds / total {
+    let phase_bars = phases.iter().map(|&(phase, seconds)| Bar { name: name(phase, kind), value: seconds }).collect();
+    let time_text = |seconds: f64| match 100.0 * seconds / total {
         _ if inside.width < 48 && kind.is_recommender() => units::seconds(seconds),
         percent if inside.width < 48 => format!("{percent:.0} %"),
         percent => format!("{} {percent:3.0} %", units::seconds(seconds)),
     };
-    bars::draw(buffer, inside, parts, theme::PURPLE, figure);
+    bars::draw(buffer, inside, phase_bars, theme::PURPLE, time_text);
 }
 
 fn name(phase: Phase, kind: ModelKind) -> &'static str {

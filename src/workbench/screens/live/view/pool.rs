@@ -10,20 +10,28 @@ use crate::support::units;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
-const MARKS: [(SlotState, &str, &str, Color); 6] = [
-    (SlotState::Built, "■", "built", theme::BLUE),
-    (SlotState::Subtracted, "▣", "subtracted", theme::GREEN),
-    (SlotState::Rebuilt, "◆", "rebuilt", theme::ORANGE),
-    (SlotState::Evicted, "×", "evicted", theme::RED),
-    (SlotState::Free, "□", "free", theme::GREY),
-    (SlotState::Unused, "▫", "unused", theme::GREY),
+/// How a slot in one state is drawn.
+struct SlotMark {
+    state: SlotState,
+    symbol: &'static str,
+    name: &'static str,
+    colour: Color,
+}
+
+const MARKS: [SlotMark; 6] = [
+    SlotMark { state: SlotState::Built, symbol: "■", name: "built", colour: theme::BLUE },
+    SlotMark { state: SlotState::Subtracted, symbol: "▣", name: "subtracted", colour: theme::GREEN },
+    SlotMark { state: SlotState::Rebuilt, symbol: "◆", name: "rebuilt", colour: theme::ORANGE },
+    SlotMark { state: SlotState::Evicted, symbol: "×", name: "evicted", colour: theme::RED },
+    SlotMark { state: SlotState::Free, symbol: "□", name: "free", colour: theme::GREY },
+    SlotMark { state: SlotState::Unused, symbol: "▫", name: "unused", colour: theme::GREY },
 ];
 
 pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
     let detail = pool.map(|pool| format!("peak {} of {} slots", count(pool.peak), count(pool.slots)));
     let inside = theme::panel(buffer, area, "Histogram pool", &detail.unwrap_or_default());
     let Some(pool) = pool else {
-        return text::notice(buffer, inside, vec![muted("Slots show from the first round.").into()]);
+        return text::notice(buffer, inside, vec![muted("Shown after the first round.").into()]);
     };
     let states = pool.states.as_bytes();
     let mut legend = legend(states, inside.width).into_iter();
@@ -33,24 +41,28 @@ pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
     // The slots come first, then a line each of legend and evictions, then whatever else has room.
     let mut lines = grid(states, width, height.saturating_sub(2).clamp(1, 3));
     lines.extend(legend.next());
-    let advice = advice(pool, inside.width, height.saturating_sub(lines.len()));
+    let advice = eviction_lines(pool, inside.width, height.saturating_sub(lines.len()));
     lines.extend(legend.take(height.saturating_sub(lines.len() + advice.len())));
     lines.extend(advice);
     lines.push(vec![muted("by depth "), Span::raw(depths.join(" "))].into());
-    lines.push(muted(format!("{} a slot · at most {} slots", units::bytes(pool.slot_bytes), count(pool.cap))).into());
+    lines.push(muted(format!("{} per slot · max {} slots", units::bytes(pool.slot_bytes), count(pool.cap))).into());
     RowWriter::new(buffer, inside).lines(lines);
 }
 
-/// Names the states that some slot is in.
+/// The legend, which lists only the states that occur.
 pub fn legend(states: &[u8], width: u16) -> Vec<Line<'static>> {
-    let legend = MARKS.iter().filter(|mark| states.contains(&(mark.0 as u8)));
-    let legend = legend.map(|&(_, mark, name, colour)| vec![coloured(mark, colour), muted(format!(" {name}"))]);
+    let legend = MARKS.iter().filter(|mark| states.contains(&(mark.state as u8)));
+    let legend =
+        legend.map(|&SlotMark { symbol, name, colour, .. }| vec![coloured(symbol, colour), muted(format!(" {name}"))]);
     text::flow(legend, if width < 60 { " " } else { "  " }, width)
 }
 
 /// A state's symbol, name and colour.
 pub fn mark_of(state: SlotState) -> (&'static str, &'static str, Color) {
-    MARKS.iter().find(|mark| mark.0 == state).map_or(("?", "", theme::GREY), |mark| (mark.1, mark.2, mark.3))
+    MARKS
+        .iter()
+        .find(|mark| mark.state == state)
+        .map_or(("?", "", theme::GREY), |mark| (mark.symbol, mark.name, mark.colour))
 }
 
 pub fn count(number: u32) -> String {
@@ -60,36 +72,39 @@ pub fn count(number: u32) -> String {
 fn grid(states: &[u8], width: usize, height: usize) -> Vec<Line<'static>> {
     // Squares touch in many fonts, so space them out if there is room.
     let gap = if states.len() <= width / 2 * (height - 1).max(1) { " " } else { "" };
-    let across = width / (1 + gap.len());
+    let marks_per_row = width / (1 + gap.len());
     let mark = |slots: &[u8]| {
         // A mark for several slots shows any eviction among them, or else their commonest state.
         let count_in_state = |state: SlotState| slots.iter().filter(|slot| **slot == state as u8).count();
-        let found = MARKS
+        let state_entry = MARKS
             .iter()
-            .filter(|mark| count_in_state(mark.0) > 0)
-            .max_by_key(|mark| (mark.0 == SlotState::Evicted, count_in_state(mark.0)));
-        found.map_or(Span::raw(format!("?{gap}")), |&(_, mark, _, colour)| coloured(format!("{mark}{gap}"), colour))
+            .filter(|mark| count_in_state(mark.state) > 0)
+            .max_by_key(|mark| (mark.state == SlotState::Evicted, count_in_state(mark.state)));
+        state_entry.map_or(Span::raw(format!("?{gap}")), |&SlotMark { symbol, colour, .. }| {
+            coloured(format!("{symbol}{gap}"), colour)
+        })
     };
-    if states.len() <= across * height {
-        return states.chunks(across.max(1)).map(|row| row.chunks(1).map(mark).collect()).collect();
+    if states.len() <= marks_per_row * height {
+        return states.chunks(marks_per_row.max(1)).map(|row| row.chunks(1).map(mark).collect()).collect();
     }
     const NOTE_WIDTH: usize = 14;
-    let slots_per_mark = states.len().div_ceil((across * height).saturating_sub(NOTE_WIDTH).max(1));
+    let slots_per_mark = states.len().div_ceil((marks_per_row * height).saturating_sub(NOTE_WIDTH).max(1));
     let mut marks: Vec<Span> = states.chunks(slots_per_mark).map(mark).collect();
-    marks.extend(format!(" {slots_per_mark} to a mark").chars().map(muted));
-    marks.chunks(across).map(|row| Line::from(row.to_vec())).collect()
+    marks.extend(format!(" {slots_per_mark} per mark").chars().map(muted));
+    marks.chunks(marks_per_row).map(|row| Line::from(row.to_vec())).collect()
 }
 
-fn advice(pool: &PoolReport, width: u16, room: usize) -> Vec<Line<'static>> {
+fn eviction_lines(pool: &PoolReport, width: u16, max_lines: usize) -> Vec<Line<'static>> {
     let evicted = format!("{} evicted", units::count(pool.evictions));
     match (pool.evictions, pool.rebuilds) {
         (0, 0) => vec!["no evictions".into()],
         (_, 0) => vec![format!("{evicted}, none rebuilt").into()],
         (_, rebuilds) => {
             let (rebuilt, cost) = (units::count(rebuilds), units::seconds(pool.rebuild_seconds));
-            let with = |hint| text::warnings(&[format!("{evicted}, {rebuilt} rebuilt in {cost}: {hint}")], width);
-            let full = with("raise memory.histogram_slots or budget");
-            if full.len() <= room { full } else { with("add slots") }
+            let warning_with_hint =
+                |hint| text::warnings(&[format!("{evicted}, {rebuilt} rebuilt in {cost}: {hint}")], width);
+            let full_warning = warning_with_hint("raise memory.histogram_slots or budget");
+            if full_warning.len() <= max_lines { full_warning } else { warning_with_hint("add slots") }
         }
     }
 }

@@ -14,11 +14,11 @@ use crate::workbench::shell::app::State;
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 type OccupiedSlots = BTreeMap<usize, SlotUse>;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let Some(view) = state.pool_view() else { return };
     // The totals keep updating, while the tree shown stays fixed.
     let latest = state.live.as_ref().and_then(|live| live.shown().sample.as_ref()).unwrap_or(&view.sample);
@@ -37,7 +37,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
 
 fn totals(pool: &PoolReport, width: u16) -> Vec<Line<'static>> {
     let size = format!(
-        "{} of at most {} slots, {} each. {} were held at once",
+        "{} of at most {} slots, {} each. Peak use: {}",
         count(pool.slots),
         count(pool.cap),
         units::bytes(pool.slot_bytes),
@@ -73,18 +73,18 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     let title = format!("Step {} of {steps}", count(view.step as u32 + 1));
     let inside = theme::panel(buffer, area, &title, &format!("round {}", count(view.sample.round)));
     if view.sample.pool.untraced_steps > 0 {
-        theme::footnote(buffer, inside, &format!("the first {} are kept", count(view.steps().len() as u32)));
+        theme::footnote(buffer, inside, &format!("first {} recorded", count(view.steps().len() as u32)));
     }
     let Some(step) = view.steps().get(view.step) else { return };
     let depths = step.granted.iter().map(|grant| grant.depth);
     let level = match (depths.clone().min().unwrap_or(0), depths.max().unwrap_or(0)) {
-        (min_depth, max_value) if min_depth == max_value => format!("depth {min_depth}"),
-        (min_depth, max_value) => format!("depths {min_depth} to {max_value}"),
+        (min_depth, max_depth) if min_depth == max_depth => format!("depth {min_depth}"),
+        (min_depth, max_depth) => format!("depths {min_depth} to {max_depth}"),
     };
-    let evicting = step.granted.iter().filter(|grant| grant.evicts).count();
-    let changes = [(step.granted.len(), "granted"), (step.freed.len(), "freed"), (evicting, "evicted")];
+    let eviction_count = step.granted.iter().filter(|grant| grant.evicts).count();
+    let changes = [(step.granted.len(), "granted"), (step.freed.len(), "freed"), (eviction_count, "evicted")];
     let changes = changes.into_iter().filter(|change| change.0 > 0);
-    let changes = changes.map(|(slots, what)| vec![Span::raw(format!("{} {what}", count(slots as u32)))]);
+    let changes = changes.map(|(slots, change_name)| vec![Span::raw(format!("{} {change_name}", count(slots as u32)))]);
     let mut rows = RowWriter::new(buffer, inside);
     rows.lines(text::flow(std::iter::once(vec![strong(level)]).chain(changes), " · ", inside.width));
 
@@ -92,46 +92,50 @@ fn draw_step(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &Occupi
     let legend = legend(&states, inside.width);
     let mut by_depth = BTreeMap::<u32, u32>::new();
     occupied.values().for_each(|slot_use| *by_depth.entry(slot_use.grant.depth).or_default() += 1);
-    let spare = rows.remaining.height.saturating_sub(legend.len() as u16 + 2);
-    let grid = rows.take(spare - (by_depth.len() as u16).min(spare / 2));
-    let used = draw_grid(rows.buffer, grid, view, occupied);
-    rows.remaining = Rect { y: grid.y + used, height: rows.remaining.height + grid.height - used, ..rows.remaining };
+    let spare_height = rows.remaining.height.saturating_sub(legend.len() as u16 + 2);
+    let grid = rows.take(spare_height - (by_depth.len() as u16).min(spare_height / 2));
+    let grid_height = draw_grid(rows.buffer, grid, view, occupied);
+    rows.remaining =
+        Rect { y: grid.y + grid_height, height: rows.remaining.height + grid.height - grid_height, ..rows.remaining };
     rows.lines(legend);
     rows.take(1);
     rows.line(muted("slots held, by depth"));
-    let (max_value, room) =
+    let (max_slot_count, bar_width) =
         (by_depth.values().copied().max().unwrap_or(1), usize::from(inside.width).saturating_sub(11));
     // The deepest levels are the ones that change.
     for (depth, slots) in by_depth.iter().skip(by_depth.len().saturating_sub(rows.remaining.height.into())) {
-        let bar = coloured(bars::bar(f64::from(*slots) / f64::from(max_value), room), theme::BLUE);
+        let bar = coloured(bars::bar(f64::from(*slots) / f64::from(max_slot_count), bar_width), theme::BLUE);
         rows.line(vec![Span::raw(format!("{depth:>3} ")), bar, Span::raw(format!(" {}", count(*slots)))]);
     }
 }
 
 /// Draws a mark for each slot, scrolled to the cursor. Returns the number of lines used.
 fn draw_grid(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &OccupiedSlots) -> u16 {
-    let is_roomy = view.slots() <= usize::from(area.width / 2) * usize::from(area.height);
-    let (gap, across) = if is_roomy { (" ", area.width / 2) } else { ("", area.width) };
-    let across = usize::from(across.max(1));
+    let has_room_for_gaps = view.slots() <= usize::from(area.width / 2) * usize::from(area.height);
+    let (gap, marks_per_row) = if has_room_for_gaps { (" ", area.width / 2) } else { ("", area.width) };
+    let marks_per_row = usize::from(marks_per_row.max(1));
     let mark = |slot: usize| {
         let (mark, _, colour) = mark_of(state_of(occupied.get(&slot)));
         let style = if slot == view.slot { theme::SELECTED } else { theme::PLAIN.fg(colour) };
         [Span::styled(mark, style), Span::raw(gap)]
     };
-    let shown = text::window(view.slot / across, view.slots().div_ceil(across), area.height);
-    let line = |row: usize| (row * across..view.slots().min((row + 1) * across)).flat_map(mark).collect::<Line>();
-    RowWriter::new(buffer, area).lines(shown.clone().map(line).collect());
-    shown.len() as u16
+    let visible_range =
+        text::visible_range(view.slot / marks_per_row, view.slots().div_ceil(marks_per_row), area.height);
+    let line = |row: usize| {
+        (row * marks_per_row..view.slots().min((row + 1) * marks_per_row)).flat_map(mark).collect::<Line>()
+    };
+    RowWriter::new(buffer, area).lines(visible_range.clone().map(line).collect());
+    visible_range.len() as u16
 }
 
-fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &OccupiedSlots, zones: &mut Zones) {
+fn draw_slots(buffer: &mut Buffer, area: Rect, view: &PoolView, occupied: &OccupiedSlots, zones: &mut ClickZones) {
     let inside = theme::panel(buffer, area, "Slots", "* changed in this step");
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(" slot  node parent depth state"));
-    let shown = text::window(view.slot, view.slots(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &shown, view.slots());
-    zones.rows(rows.remaining, shown.clone());
-    for slot in shown {
+    let visible_range = text::visible_range(view.slot, view.slots(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, inside, &visible_range, view.slots());
+    zones.rows(rows.remaining, visible_range.clone());
+    for slot in visible_range {
         let Some(&SlotUse { grant, is_new, evicted }) = occupied.get(&slot) else {
             rows.item(muted(format!(" {slot:>4} {:>18} □ free", "")), slot == view.slot);
             continue;

@@ -7,10 +7,10 @@ use crate::engine::progress::ProductTime;
 use crate::support::units;
 use crate::workbench::widgets::table::{self, Column};
 use crate::workbench::widgets::theme::{self, coloured, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 use crate::workbench::widgets::{bars, text};
 
-const BAR: usize = 8;
+const BAR_WIDTH: usize = 8;
 
 /// Lists the products by total time, longest first.
 pub fn draw(buffer: &mut Buffer, area: Rect, times: &[ProductTime]) {
@@ -18,18 +18,20 @@ pub fn draw(buffer: &mut Buffer, area: Rect, times: &[ProductTime]) {
     let detail = if times.is_empty() { String::new() } else { format!("{} in all", units::seconds(total)) };
     let inside = theme::panel(buffer, area, "Products", &detail);
     if times.is_empty() {
-        return text::notice(buffer, inside, vec![muted("Times show from the first product.").into()]);
+        return text::notice(buffer, inside, vec![muted("Shown after the first product.").into()]);
     }
     let mut times = Vec::from_iter(times);
     times.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     let columns = vec![
         Column::new("", 5, 0, |row| times[row].name.clone()),
         Column::new("", 15, 4, |row| muted(times[row].form.as_str())),
-        Column::new("share", BAR, 3, |row| coloured(bars::bar(times[row].seconds / total, BAR), theme::PURPLE)),
+        Column::new("share", BAR_WIDTH, 3, |row| {
+            coloured(bars::bar(times[row].seconds / total, BAR_WIDTH), theme::PURPLE)
+        }),
         Column::new("calls", 5, 2, |row| units::count(times[row].calls)).right(),
         Column::new("each", 8, 0, |row| units::seconds(times[row].seconds / times[row].calls.max(1) as f64)).right(),
         Column::new("bytes", 9, 1, |row| units::bytes(times[row].bytes)).right(),
     ];
     // The table has no cursor, so there is nothing to click.
-    table::draw(buffer, inside, columns, (0, times.len()), &mut Zones::default());
+    table::draw(buffer, inside, columns, (0, times.len()), &mut ClickZones::default());
 }

@@ -10,33 +10,38 @@ use crate::workbench::widgets::text::RowWriter;
 use crate::workbench::widgets::theme::{self, muted};
 
 /// The panel's height, including borders. When space is short, it replaces the pool's panel.
-pub fn height(ranks: &[RankRecord], room: u16) -> u16 {
-    if ranks.is_empty() || room < 26 { 0 } else { (ranks.len().min(usize::from(room / 5)) + 2) as u16 }
+pub fn height(ranks: &[RankRecord], available_height: u16) -> u16 {
+    if ranks.is_empty() || available_height < 26 {
+        0
+    } else {
+        (ranks.len().min(usize::from(available_height / 5)) + 2) as u16
+    }
 }
 
 pub fn draw(buffer: &mut Buffer, area: Rect, ranks: &[RankRecord]) {
     let Some(first) = ranks.first().filter(|_| area.height > 2) else { return };
-    let room = usize::from(area.height - 2);
-    let mut shown = Vec::from_iter(ranks.iter().enumerate());
-    let [sent, sending] = [units::bytes(first.load.exchanged_bytes), units::seconds(first.load.exchange_seconds)];
+    let available_height = usize::from(area.height - 2);
+    let mut listed_ranks = Vec::from_iter(ranks.iter().enumerate());
+    let [exchanged_text, exchange_time_text] =
+        [units::bytes(first.load.exchanged_bytes), units::seconds(first.load.exchange_seconds)];
     let mut detail = ranks.len().to_string();
-    if shown.len() > room {
+    if listed_ranks.len() > available_height {
         // If there are too many ranks to show, list the slowest, which are the ones that wait least.
-        shown.sort_by(|one, other| one.1.load.wait_seconds.total_cmp(&other.1.load.wait_seconds));
-        detail += &format!(" · the {room} slowest");
+        listed_ranks.sort_by(|one, other| one.1.load.wait_seconds.total_cmp(&other.1.load.wait_seconds));
+        detail += &format!(" · the {available_height} slowest");
     }
     let inside = theme::panel(buffer, area, "Ranks", &detail);
-    theme::footnote(buffer, inside, &format!("{sent} exchanged in {sending}"));
+    theme::footnote(buffer, inside, &format!("{exchanged_text} exchanged in {exchange_time_text}"));
     let digits = (ranks.len() - 1).to_string().len();
     let line = |(number, RankRecord { rank_device, load }): (usize, &RankRecord)| {
         let (rows, peak) = (units::counted(load.rows, "row"), units::bytes(load.peak_bytes));
-        let figures = format!(
+        let load_text = format!(
             "{:<7} {peak:>9}  waited {:>7} {rows:>16}  ",
             rank_device.device,
             units::seconds(load.wait_seconds)
         );
-        let place = format!("{} · {}", rank_device.host, rank_device.device_name);
-        Line::from(vec![muted(format!("{number:>digits$} ")), figures.into(), muted(place)])
+        let location_text = format!("{} · {}", rank_device.host, rank_device.device_name);
+        Line::from(vec![muted(format!("{number:>digits$} ")), load_text.into(), muted(location_text)])
     };
-    RowWriter::new(buffer, inside).lines(shown.into_iter().take(room).map(line).collect::<Vec<_>>());
+    RowWriter::new(buffer, inside).lines(listed_ranks.into_iter().take(available_height).map(line).collect::<Vec<_>>());
 }

@@ -9,31 +9,31 @@ use crate::workbench::widgets::search::{draw_best_so_far, draw_importance};
 use crate::workbench::widgets::table::{self, Column};
 use crate::workbench::widgets::text;
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 /// With fewer rows than this, only the leaderboard is shown.
 const MIN_HEIGHT_FOR_PLOTS: u16 = 13;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, run: &Record, report: &SearchReport, maximised: Option<usize>) {
-    let [board, best, importance] = maximised.map_or_else(|| arrange(area), |panel| super::maximise(area, panel));
+    let [leaderboard, best, importance] = maximised.map_or_else(|| arrange(area), |panel| super::maximise(area, panel));
     if !best.is_empty() {
         draw_best_so_far(buffer, best, report, run.tune.as_ref().and_then(|tuning| tuning.time));
     }
     if !importance.is_empty() {
         draw_importance(buffer, importance, report);
     }
-    if !board.is_empty() {
-        draw_leaderboard(buffer, board, report, run.tune.as_ref().and_then(|tuning| tuning.close_trials));
+    if !leaderboard.is_empty() {
+        draw_leaderboard(buffer, leaderboard, report, run.tune.as_ref().and_then(|tuning| tuning.close_trials));
     }
 }
 
 /// The areas of the leaderboard, the best score over time, and the settings' importance.
 fn arrange(area: Rect) -> [Rect; 3] {
     let height = if area.height < MIN_HEIGHT_FOR_PLOTS { 0 } else { (area.height / 2).min(18) };
-    let [upper, board] = area.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
+    let [upper, leaderboard] = area.layout(&Layout::vertical([Constraint::Length(height), Constraint::Fill(1)]));
     let width = (area.width / 3).clamp(30, 50);
     let [best, importance] = upper.layout(&Layout::horizontal([Constraint::Fill(1), Constraint::Length(width)]));
-    [board, best, importance]
+    [leaderboard, best, importance]
 }
 
 /// `close_count` is the number of trials that are within noise of the best, once that is known.
@@ -50,24 +50,25 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, clos
     rows.truncate(usize::from(inside.height.saturating_sub(1)));
     rows.sort_by_key(|(rank, _)| *rank);
 
-    let trial = |at: usize| rows[at].1;
-    let score = |at: usize| match trial(at).result.score {
-        Some(score) if at == 0 && close_count == Some(0) => strong(format!("◆ {}", units::score(score))),
+    let trial = |index: usize| rows[index].1;
+    let score = |index: usize| match trial(index).result.score {
+        Some(score) if index == 0 && close_count == Some(0) => strong(format!("◆ {}", units::score(score))),
         Some(score) => strong(units::score(score)),
-        None => muted(<&str>::from(trial(at).result.outcome)),
+        None => muted(<&str>::from(trial(index).result.outcome)),
     };
-    let weight = |at: usize| if trial(at).weight > 0.0 { format!("{:.2}", trial(at).weight) } else { String::new() };
+    let weight =
+        |index: usize| if trial(index).weight > 0.0 { format!("{:.2}", trial(index).weight) } else { String::new() };
     let mut columns = vec![
-        Column::new("#", report.trials.len().to_string().len(), 0, |at| rows[at].0.to_string()).right(),
-        Column::new("trial", 5, 3, |at| trial(at).result.number.to_string()).right(),
-        Column::new("name", 12, 0, |at| trial(at).result.name.clone()).up_to(17),
+        Column::new("#", report.trials.len().to_string().len(), 0, |index| rows[index].0.to_string()).right(),
+        Column::new("trial", 5, 3, |index| trial(index).result.number.to_string()).right(),
+        Column::new("name", 12, 0, |index| trial(index).result.name.clone()).up_to(17),
         Column::new(&report.metric.name(), 9, 0, score).right(),
     ];
-    let difference = |at: usize| trial(at).result.against_defaults;
-    let interval = |at: usize| difference(at).map(|paired| paired.interval_text()).unwrap_or_default();
+    let difference = |index: usize| trial(index).result.against_defaults;
+    let interval = |index: usize| difference(index).map(|estimate| estimate.interval_text()).unwrap_or_default();
     let interval_width = text::widest((0..rows.len()).map(interval));
     if interval_width > 0 {
-        let verdict = move |at: usize| difference(at).map_or("", |paired| paired.verdict.name());
+        let verdict = move |index: usize| difference(index).map_or("", |estimate| estimate.verdict.name());
         columns.push(Column::new("vs defaults", 12, 0, verdict));
         columns.push(Column::new("difference (95 %)", interval_width.max(17), 1, interval));
     }
@@ -75,8 +76,8 @@ fn draw_leaderboard(buffer: &mut Buffer, area: Rect, report: &SearchReport, clos
         columns.push(Column::new("weight", 6, 2, weight).right());
     }
     columns.extend([
-        Column::new("rounds", 6, 5, |at| units::count(trial(at).result.rounds.into())).right(),
-        Column::new("changes", 16, 4, |at| muted(trial(at).changes.clone())).up_to(400),
+        Column::new("rounds", 6, 5, |index| units::count(trial(index).result.rounds.into())).right(),
+        Column::new("changes", 16, 4, |index| muted(trial(index).changes.clone())).up_to(400),
     ]);
-    table::draw(buffer, inside, columns, (0, rows.len()), &mut Zones::default());
+    table::draw(buffer, inside, columns, (0, rows.len()), &mut ClickZones::default());
 }

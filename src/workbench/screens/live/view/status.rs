@@ -13,34 +13,35 @@ use crate::workbench::widgets::{bars, text};
 
 pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'static>> {
     let (run, record) = (live.shown(), &live.shown().record);
-    let mut lines = vec![headline(live, width)];
+    let mut lines = vec![status_line(live, width)];
     lines.extend(
         device_text(record).iter().flat_map(|device| text::wrap(&format!("on {device}"), width, theme::PLAIN)).take(2),
     );
-    let is_cut_short = matches!(record.status, Status::Stopped | Status::Died) && record.can_resume();
-    if let Some(first) = lines.first_mut().filter(|_| is_cut_short) {
+    let is_resumable = matches!(record.status, Status::Stopped | Status::Died) && record.can_resume();
+    if let Some(first) = lines.first_mut().filter(|_| is_resumable) {
         first.push_span(muted(" · R resumes it"));
     }
     // The curves also show scores, so name the data split even before the run has a result.
     let split = || record.split_text().map(|split| Line::from(muted(format!("scores: {split}"))));
-    lines.extend(result(run, width).or_else(split));
+    lines.extend(scores_line(run, width).or_else(split));
     lines.extend(tuning_note(run));
     let is_informative =
-        record.parts.each().any(|(_, part_summary)| part_summary.from.is_some() || part_summary.positives.is_some());
+        record.parts.each().any(|(_, split_summary)| split_summary.from.is_some() || split_summary.positives.is_some());
     if is_informative && max_warning_lines >= 3 {
-        lines.extend(super::details::parts(record, width));
+        lines.extend(super::details::split_lines(record, width));
     }
-    lines.extend(verdict(record, width));
-    if let Some(why) = failure_message(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
-        let mut failure = text::wrap(&format!("✗ {why}"), width, theme::FAILURE);
+    lines.extend(replay_lines(record, width));
+    if let Some(reason) = failure_message(record).filter(|_| run.ready.is_some() || record.started.is_some()) {
+        let mut failure = text::wrap(&format!("✗ {reason}"), width, theme::FAILURE);
         text::shorten(&mut failure, 4, 'I', width);
         lines.extend(failure);
     }
     // Warnings that change a score's meaning come first, and may take more room than the others.
-    let (serious, others): (Vec<_>, Vec<_>) = record.warnings.iter().partition(|warning| warning.kind.affects_scores());
-    let mut warnings = text::warnings(&serious, width);
-    let usual = if lines.len() > 3 { max_warning_lines - 1 } else { max_warning_lines };
-    let room = usual.max(warnings.len().min(2 * max_warning_lines));
+    let (score_warnings, others): (Vec<_>, Vec<_>) =
+        record.warnings.iter().partition(|warning| warning.kind.affects_scores());
+    let mut warnings = text::warnings(&score_warnings, width);
+    let usual_line_count = if lines.len() > 3 { max_warning_lines - 1 } else { max_warning_lines };
+    let room = usual_line_count.max(warnings.len().min(2 * max_warning_lines));
     warnings.extend(text::warnings(&others, width));
     text::shorten(&mut warnings, room, 'I', width);
     [lines, warnings].concat()
@@ -48,22 +49,23 @@ pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'sta
 
 /// Says whether tuning beat the default settings, or whose curves are shown if they are not the final model's.
 fn tuning_note(run: &RunView) -> Option<Line<'static>> {
-    if let Some(paired) = run.record.tune.as_ref().and_then(|tuning| tuning.against_defaults) {
-        let verdict = format!("The tuned model is {} the defaults: ", paired.verdict.comparative());
-        return Some(vec![strong(verdict), paired.interval_text().into()].into());
+    if let Some(difference) = run.record.tune.as_ref().and_then(|tuning| tuning.against_defaults) {
+        let verdict = format!("The tuned model is {} the defaults: ", difference.verdict.comparative());
+        return Some(vec![strong(verdict), difference.interval_text().into()].into());
     }
     let shows_curves = run.search.as_ref().is_none_or(|report| report.trials.is_empty());
     (shows_curves && run.record.has_untuned_curves())
-        .then(|| muted("These curves are of the untuned settings. An ensemble has none of its own.").into())
+        .then(|| muted("An ensemble has no curves, so these are from the untuned settings.").into())
 }
 
 pub fn failure_message(record: &Record) -> Option<String> {
-    let died = "the worker went away without recording an end. It may have been killed, or run out of host memory";
+    let death_message =
+        "the worker exited without recording a result. It may have been killed, or run out of host memory";
     let failure = record.error.as_ref().map(|failure| failure.message.clone());
-    failure.or_else(|| (record.status == Status::Died).then(|| died.to_owned()))
+    failure.or_else(|| (record.status == Status::Died).then(|| death_message.to_owned()))
 }
 
-pub fn verdict(record: &Record, width: u16) -> Vec<Line<'static>> {
+pub fn replay_lines(record: &Record, width: u16) -> Vec<Line<'static>> {
     let (message, style) = match (record.verdict(), &record.replay_of) {
         (Some(verdict), _) if record.identical == Some(true) => (format!("✓ Replay: {verdict}"), theme::ACCENT),
         (Some(verdict), _) if record.is_reproduced() == Some(true) => (format!("≈ Replay: {verdict}"), theme::ACCENT),
@@ -76,7 +78,7 @@ pub fn verdict(record: &Record, width: u16) -> Vec<Line<'static>> {
     text::wrap(&message, width, style)
 }
 
-fn headline(live: &Live, width: u16) -> Line<'static> {
+fn status_line(live: &Live, width: u16) -> Line<'static> {
     let (run, record) = (live.shown(), &live.shown().record);
     let name = text::cut(&record.name, usize::from(width) / 5);
     let mut line = Line::from(vec![muted(format!("{} ", record.id)), strong(name), Span::raw("  ")]);
@@ -85,13 +87,13 @@ fn headline(live: &Live, width: u16) -> Line<'static> {
         true if live.is_stopping => Span::styled("■ stopping", theme::WARNING),
         _ => badge(record.status),
     });
-    let (share, status_text) = if record.status.is_active() { progress(run) } else { (None, ending(run)) };
+    let (fraction, status_text) = if record.status.is_active() { progress(run) } else { (None, ending_text(run)) };
     let room = usize::from(width).saturating_sub(line.width() + 2);
     // The bar keeps its length as the text beside it changes, unless the text needs the space.
     let length = room.saturating_sub(45).clamp(6, 48).min(room.saturating_sub(text::width(&status_text)));
-    if let Some(share) = share.filter(|_| length > 0) {
+    if let Some(fraction) = fraction.filter(|_| length > 0) {
         line.push_span(" ");
-        line.extend(bars::gauge(share, length, theme::BLUE));
+        line.extend(bars::gauge(fraction, length, theme::BLUE));
     }
     line.push_span(format!(" {status_text}"));
     line
@@ -129,10 +131,10 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
         _ if run.ready.is_some() => {
             let mut status_text = format!("{}/{}", units::count(round.into()), units::count(max_rounds.into()));
             if let Some(rate) = run.rounds_per_second() {
-                let left = (f64::from(max_rounds.saturating_sub(round)) / rate).ceil();
-                let left = if left < 60.0 { format!("{left} s") } else { units::seconds(left) };
+                let time_left = (f64::from(max_rounds.saturating_sub(round)) / rate).ceil();
+                let time_left = if time_left < 60.0 { format!("{time_left} s") } else { units::seconds(time_left) };
                 let rate = rate_text(rate);
-                status_text += &format!(" · {rate} rounds/s · ≤ {left} left");
+                status_text += &format!(" · {rate} rounds/s · ≤ {time_left} left");
             }
             (Some(f64::from(round) / f64::from(max_rounds)), status_text)
         }
@@ -149,7 +151,7 @@ fn rate_text(rate: f64) -> String {
     if rate < 9.95 { format!("{rate:.*}", if rate < 1.0 { 2 } else { 1 }) } else { units::count(rate.round() as u64) }
 }
 
-fn ending(run: &RunView) -> String {
+fn ending_text(run: &RunView) -> String {
     let (record, rounds) = (&run.record, run.round());
     if rounds == 0 {
         return String::new();
@@ -163,8 +165,8 @@ fn ending(run: &RunView) -> String {
         return format!("· an ensemble with {} in all", units::counted(rounds.into(), "round"));
     }
     // If the worker died, the journal may have later rounds than the record.
-    let unrecorded = run.rounds.last().filter(|last| last.round > record.rounds);
-    let seconds = unrecorded.map_or(record.seconds.train, |last| last.seconds);
+    let unrecorded_round = run.rounds.last().filter(|last| last.round > record.rounds);
+    let seconds = unrecorded_round.map_or(record.seconds.train, |last| last.seconds);
     let mut status_text = format!("· {} in {}", units::counted(rounds.into(), "round"), units::seconds(seconds));
     if let Some(best) = record.best_round.filter(|best| *best < rounds) {
         status_text += &format!(" · kept {}", units::count(best.into()));
@@ -178,11 +180,11 @@ fn ending(run: &RunView) -> String {
     status_text
 }
 
-fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
+fn scores_line(run: &RunView, width: u16) -> Option<Line<'static>> {
     let record = &run.record;
     let hash = record.model_hash.as_ref()?;
     let metrics = &record.metrics;
-    let (part, scores) = match run.sampled_users() {
+    let (label, scores) = match run.sampled_users() {
         _ if metrics.valid.is_empty() => ("train ", &metrics.train),
         // These scores differ slightly from the best on the curves, which use a sample of the users.
         Some(_) => ("on more users: ", &metrics.valid),
@@ -190,11 +192,14 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
         _ => ("valid ", &metrics.valid),
     };
     let scores = scores.0.iter().enumerate().map(|(index, (metric, value))| {
-        vec![Span::raw(format!("{}{} ", if index == 0 { part } else { "" }, metric.name())), strong(score_text(*value))]
+        vec![
+            Span::raw(format!("{}{} ", if index == 0 { label } else { "" }, metric.name())),
+            strong(score_text(*value)),
+        ]
     });
     let mut scores: Vec<_> = scores.collect();
     // The validation scores of a cross-validation are only its last fold's.
-    if let Some(folds) = folds(record) {
+    if let Some(folds) = fold_score_spans(record) {
         scores = vec![folds];
     }
     if let Some((first, split)) = scores.first_mut().zip(record.split_name()) {
@@ -203,9 +208,9 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
     if !metrics.test.is_empty() || !metrics.out_of_time.is_empty() {
         scores.truncate(1);
     }
-    for (part, others) in [("latest", &metrics.out_of_time), ("test", &metrics.test)] {
+    for (label, others) in [("out-of-time", &metrics.out_of_time), ("test", &metrics.test)] {
         if let Some((metric, value)) = others.0.first() {
-            scores.push(vec![format!("{part} {} ", metric.name()).into(), strong(score_text(*value))]);
+            scores.push(vec![format!("{label} {} ", metric.name()).into(), strong(score_text(*value))]);
         }
     }
     // Use only one line, to leave room for the panels. The details page has every score.
@@ -222,7 +227,7 @@ fn result(run: &RunView, width: u16) -> Option<Line<'static>> {
 }
 
 /// The first metric's mean and standard deviation over the folds.
-fn folds(record: &Record) -> Option<Vec<Span<'static>>> {
+fn fold_score_spans(record: &Record) -> Option<Vec<Span<'static>>> {
     let folds = record.cross_validation.as_ref()?;
     let ((metric, mean), std) = (folds.mean.0.first()?, folds.std.0.first()?.1);
     let name = format!("{} {} ", units::counted(record.folds.len() as u64, "fold"), metric.name());

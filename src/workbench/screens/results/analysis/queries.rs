@@ -151,11 +151,13 @@ impl State {
         let other_columns = model.fields().into_iter().map(|field| field.name).chain([model.target().name.clone()]);
         let choice = |name: String| {
             let by = Some(name.clone());
-            Choice::setting(&name, "", move |state| state.analysis.change_query(|query| query.by.clone_from(&by)))
+            Choice::without_effect(&name, "", move |state| {
+                state.analysis.change_query(|query| query.by.clone_from(&by))
+            })
         };
         let names = indexmap::IndexSet::<String>::from_iter(used_features.chain(other_columns));
         let mut choices = Vec::from_iter(names.into_iter().map(choice));
-        choices.push(Choice::setting("another column…", "", |state| {
+        choices.push(Choice::without_effect("another column…", "", |state| {
             state.ask(
                 "Score by the column",
                 "Any column of the table, such as one that was dropped.",
@@ -166,7 +168,7 @@ impl State {
                 },
             );
         }));
-        self.offer_with_search("Score by", choices);
+        self.open_searchable_menu("Score by", choices);
     }
 
     /// The other runs that have trees for the same target.
@@ -183,11 +185,11 @@ impl State {
             let score =
                 run.primary_score().map(|(metric, score)| format!("{} {}", metric.name(), summary::score_text(score)));
             let against = Some(run.id.to_string());
-            Choice::setting(&format!("{} {}", run.id, run.name), &score.unwrap_or_default(), move |state| {
+            Choice::without_effect(&format!("{} {}", run.id, run.name), &score.unwrap_or_default(), move |state| {
                 state.analysis.change_query(|query| query.against.clone_from(&against));
             })
         };
         let choices = self.comparable_runs().map(choice).collect();
-        self.offer_with_search("Compare each segment with", choices);
+        self.open_searchable_menu("Compare each segment with", choices);
     }
 }

@@ -41,7 +41,7 @@ impl State {
     pub(super) fn open_threshold_menu(&mut self) {
         let choice_with_prompt =
             |label: &'static str, detail: &str, title: &'static str, goal: Option<fn(f64) -> ThresholdGoal>| {
-                Choice::setting(label, detail, move |state| state.ask_for_threshold(title, goal))
+                Choice::without_effect(label, detail, move |state| state.ask_for_threshold(title, goal))
             };
         let choices = vec![
             choice_with_prompt(
@@ -62,12 +62,12 @@ impl State {
                 "Alerts on at most",
                 Some(ThresholdGoal::Alerts),
             ),
-            Choice::setting("Cost", "minimise the cost of the errors", Self::ask_for_costs),
+            Choice::without_effect("Cost", "minimise the cost of the errors", Self::ask_for_costs),
             Choice::new("F1", "find the highest F1", |state| state.analysis.preview_goal(ThresholdGoal::F1)),
             choice_with_prompt("Probability", "give the threshold itself", "Positive from a probability of", None),
             Choice::new("None", "predict the more likely class", |state| state.analysis.save_threshold(None)),
         ];
-        self.offer("Choose the threshold by", choices);
+        self.open_menu("Choose the threshold by", choices);
     }
 
     fn ask_for_threshold(&mut self, title: &str, goal: Option<fn(f64) -> ThresholdGoal>) {

@@ -10,7 +10,7 @@ use crate::support::units;
 use crate::workbench::shell::app::Click;
 use crate::workbench::widgets::text::{self, RowWriter, cell};
 use crate::workbench::widgets::theme::{self, coloured, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 /// The meaning of the number beside each item.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub struct ItemList<'a> {
 }
 
 impl ItemList<'_> {
-    pub fn draw(&self, buffer: &mut Buffer, area: Rect, has_focus: bool, zones: &mut Zones) {
+    pub fn draw(&self, buffer: &mut Buffer, area: Rect, has_focus: bool, zones: &mut ClickZones) {
         let inside = theme::panel(buffer, area, &self.title, &self.detail);
         if self.items.is_empty() {
             return text::notice(buffer, inside, text::wrap(self.empty_message, inside.width, theme::PLAIN));
@@ -86,8 +86,8 @@ impl ItemList<'_> {
             + &cell("item", id_width)
             + &cell(if longest_label > 0 { "label" } else { "" }, label_width);
         rows.line(muted(names + &text::right(self.value_kind.heading(), bar_width + number_width)));
-        let visible_range = text::window(self.cursor, self.items.len(), rows.remaining.height);
-        theme::scrolled(rows.buffer, inside, &visible_range, self.items.len());
+        let visible_range = text::visible_range(self.cursor, self.items.len(), rows.remaining.height);
+        theme::scroll_indicator(rows.buffer, inside, &visible_range, self.items.len());
         match has_focus {
             true => zones.rows(rows.remaining, visible_range.clone()),
             // A click presses the arrow key that moves the focus to this list.

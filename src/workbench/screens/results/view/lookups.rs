@@ -13,15 +13,15 @@ use crate::workbench::screens::results::lookups::{LookupPage, LookupSubject, Rec
 use crate::workbench::shell::app::Click;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, lookups: &RecommenderLookups, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, lookups: &RecommenderLookups, zones: &mut ClickZones) {
     let mut rows = RowWriter::new(buffer, area);
     let (top, body) = (rows.take(1).inner(Margin::new(1, 0)), rows.remaining);
     RowWriter::new(buffer, top).line(match &lookups.search_input {
         Some((kind, line)) => {
             let question = if *kind == SearchKind::User { "User id: " } else { "Item id or label: " };
-            let typed = text::typed(line, usize::from(top.width) - question.len());
+            let typed = text::input_spans(line, usize::from(top.width) - question.len());
             [vec![Span::styled(question, theme::ACCENT)], typed].concat()
         }
         None => breadcrumbs(lookups, top.width.into()),

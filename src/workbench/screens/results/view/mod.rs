@@ -15,13 +15,13 @@ use crate::runs::{Record, summary};
 use crate::workbench::shell::app::State;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 /// On a screen of at least this size, a recommender's scores and commands are shown beneath its lists.
 const LARGE_SCREEN_WIDTH: u16 = 116;
 const LARGE_SCREEN_HEIGHT: u16 = 32;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let Some(record) = state.current_run().filter(|record| record.model_hash.is_some()) else {
         let inside = theme::panel(buffer, area, "Results", "");
         let (why, advice) = empty_message(state);

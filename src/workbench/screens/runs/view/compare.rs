@@ -7,13 +7,13 @@ use ratatui::text::{Line, Span};
 
 use crate::runs::{RunDifference, summary};
 use crate::support::units;
-use crate::workbench::screens::live::state::Part;
+use crate::workbench::screens::live::state::DataSplit;
 use crate::workbench::screens::runs::compare::Compare;
 use crate::workbench::shell::app::Click;
 use crate::workbench::widgets::curves::{self, Baseline, Curve};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 /// The minimum and maximum width of a run's column.
 const MIN_CELL_WIDTH: usize = 13;
@@ -29,7 +29,7 @@ struct TableRow {
 }
 
 /// Returns how far the table can scroll.
-pub fn draw(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut Zones) -> usize {
+pub fn draw(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut ClickZones) -> usize {
     let mut warnings = text::warnings(&compare.comparison.warnings, area.width - 2);
     text::shorten(&mut warnings, usize::from(area.height) / 10, '!', area.width - 2);
     let mut verdicts = verdicts(compare, area.width - 2);
@@ -83,7 +83,7 @@ fn colour(index: usize) -> Color {
     theme::SERIES[index % theme::SERIES.len()]
 }
 
-fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut Zones) {
+fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bool, zones: &mut ClickZones) {
     let viewport = &compare.viewport;
     let Some(&(part, metric)) = compare.charts().get(viewport.metric) else {
         let inside = theme::panel(buffer, area, "Curves", "");
@@ -91,8 +91,8 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
     };
     let has_folds = compare.comparison.configs.get(compare.focused_run).is_some_and(|config| config.split.folds > 0);
     let part_name = match part {
-        Part::Valid if has_folds => "last fold's",
-        Part::Valid => "valid",
+        DataSplit::Valid if has_folds => "last fold's",
+        DataSplit::Valid => "valid",
         _ => "train",
     };
     let title = format!("{part_name} {}", metric.name());
@@ -112,21 +112,25 @@ fn draw_chart(buffer: &mut Buffer, area: Rect, compare: &Compare, has_colour: bo
             .unwrap_or_default(),
         colour: colour(index),
         is_dashed: !has_colour && index != compare.focused_run,
-        best: run.best(viewport),
+        best: run.best_x(viewport),
         letter: Some(letter(index)),
     });
     let run_curves: Vec<_> = run_curves.collect();
     let focused_run = &compare.runs[compare.focused_run];
     let value = position(focused_run).and_then(|position| *focused_run.ready.as_ref()?.baseline.get(position)?);
     let name = summary::baseline_name(&focused_run.record, metric);
-    let baseline =
-        value.filter(|_| part == Part::Valid).map(|value| Baseline { name, mark: "┄", colour: theme::GREY, value });
+    let baseline = value.filter(|_| part == DataSplit::Valid).map(|value| Baseline {
+        name,
+        mark: "┄",
+        colour: theme::GREY,
+        value,
+    });
 
     let entries = run_curves.iter().enumerate().map(|(index, curve)| {
         let point = if viewport.cursor.is_some() {
-            viewport.read(&curve.points)
+            viewport.point_at_cursor(&curve.points)
         } else {
-            curve.best_point().or(viewport.read(&curve.points))
+            curve.best_point().or(viewport.point_at_cursor(&curve.points))
         };
         let mark = if curve.is_dashed { '╍' } else { '━' };
         let no_curve_text = match is_comparable(index) {
@@ -202,11 +206,17 @@ pub fn page(compare: &Compare, width: u16) -> Vec<Line<'static>> {
     lines
 }
 
-fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, table_rows: &[TableRow], zones: &mut Zones) -> usize {
+fn draw_table(
+    buffer: &mut Buffer,
+    area: Rect,
+    compare: &Compare,
+    table_rows: &[TableRow],
+    zones: &mut ClickZones,
+) -> usize {
     let (room, runs) = (usize::from(area.width) - 4, compare.runs.len());
     let name_width = text::widest(table_rows.iter().map(|table_row| &table_row.name)).min(room / 2) + 2;
     let width = ((room - name_width) / runs).clamp(MIN_CELL_WIDTH, MAX_CELL_WIDTH);
-    let visible_runs = text::window(compare.focused_run, runs, ((room - name_width) / width) as u16);
+    let visible_runs = text::visible_range(compare.focused_run, runs, ((room - name_width) / width) as u16);
     let differing_count = compare.comparison.settings.len();
     let mut detail = match differing_count {
         _ if compare.comparison.configs.is_empty() => "reading their settings…".to_owned(),
@@ -232,7 +242,12 @@ fn draw_table(buffer: &mut Buffer, area: Rect, compare: &Compare, table_rows: &[
     rows.line(heading);
     let max_scroll = table_rows.len().saturating_sub(rows.remaining.height.into());
     let first = compare.scroll_offset.min(max_scroll);
-    theme::scrolled(rows.buffer, inside, &(first..first + usize::from(rows.remaining.height)), table_rows.len());
+    theme::scroll_indicator(
+        rows.buffer,
+        inside,
+        &(first..first + usize::from(rows.remaining.height)),
+        table_rows.len(),
+    );
     for table_row in &table_rows[first..] {
         let mut line = Line::from(Span::styled(text::left(&table_row.name, name_width), table_row.style));
         line.extend(visible_runs.clone().map(|index| {

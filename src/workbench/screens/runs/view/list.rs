@@ -14,9 +14,9 @@ use crate::workbench::shell::app::{Click, State};
 use crate::workbench::widgets::table::{self, Column};
 use crate::workbench::widgets::text;
 use crate::workbench::widgets::theme::{self, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
-pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, inside: Rect, state: &State, zones: &mut ClickZones) {
     let runs = &state.runs;
     let rows: Vec<_> = runs.shown().collect();
     let run_cell = |index: usize, cell: fn(&crate::runs::Record) -> Option<String>| {

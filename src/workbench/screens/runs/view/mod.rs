@@ -18,11 +18,11 @@ use crate::workbench::widgets::run_labels;
 use crate::workbench::widgets::table::Column;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const FILTER_HINT: &str = "words, #tag, rmse<15, and -word to leave out";
 
-pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZones) {
     let runs = &state.runs;
     if runs.rows.is_empty() {
         let inside = theme::panel(buffer, area, "Runs", "");

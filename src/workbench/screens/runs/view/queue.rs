@@ -9,10 +9,10 @@ use crate::support::units;
 use crate::workbench::screens::runs::state::{RunRow, Runs};
 use crate::workbench::widgets::table::{self, Column};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 use crate::workbench::widgets::{bars, text};
 
-pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut ClickZones) {
     let rows: Vec<_> = runs.shown().collect();
     let Some(current) = runs.current() else {
         let inside = theme::panel(buffer, area, "Queue", "");

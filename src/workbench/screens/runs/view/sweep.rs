@@ -12,14 +12,14 @@ use crate::workbench::widgets::plot::{Axis, Plot};
 use crate::workbench::widgets::table::{self, Column};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 use crate::workbench::widgets::{bars, run_labels, search};
 
 /// The minimum width and height of one setting's plot.
 const MIN_PLOT_WIDTH: u16 = 38;
 const MIN_PLOT_HEIGHT: u16 = 10;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut ClickZones) {
     let Some(sweep) = runs.sweep() else { return };
     let mut lines = vec![title_line(sweep, runs, area.width - 2)];
     lines.extend(status_lines(sweep, runs, area.width - 2).into_iter().take(3));
@@ -140,7 +140,7 @@ fn status_lines(sweep: &Sweep, runs: &Runs, width: u16) -> Vec<Line<'static>> {
     lines
 }
 
-fn draw_leaderboard(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones: &mut Zones) {
+fn draw_leaderboard(buffer: &mut Buffer, area: Rect, sweep: &Sweep, runs: &Runs, zones: &mut ClickZones) {
     let rows: Vec<_> = runs.shown().collect();
     let metric = rows.iter().find_map(|row| row.record()?.primary_score()).map(|primary_score| primary_score.0);
     let selected = Some(runs.selected.len()).filter(|count| *count > 0).map(|count| format!("{count} selected"));

@@ -7,28 +7,35 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::{Line, Span};
 
 use super::kinds::is_changed;
-use super::plan::PlanView;
+use super::plan::MemoryPlanState;
 use super::roles::Role;
 use super::state::Setup;
 use crate::config::{Config, Setting, SplitMethod};
-use crate::workbench::screens::data::table::TableView;
+use crate::workbench::screens::data::table::TableState;
 use crate::workbench::screens::data::view::detected;
 use crate::workbench::shell::app::Click;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const NAME_WIDTH: usize = 20;
 /// In a form with room for more, each setting's help follows its value.
 const VALUE_WIDTH: usize = 28;
-const WIDE_FORM: u16 = 96;
+const MIN_WIDTH_FOR_INLINE_HELP: u16 = 96;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, memory: &PlanView, zones: &mut Zones) {
+pub fn draw(
+    buffer: &mut Buffer,
+    area: Rect,
+    setup: &Setup,
+    table: &TableState,
+    memory: &MemoryPlanState,
+    zones: &mut ClickZones,
+) {
     let help_width = Constraint::Length((area.width * 2 / 5).min(44));
     let [form, help] = area.layout(&Layout::horizontal([Constraint::Fill(1), help_width]));
-    let [help, below] =
+    let [help, plan_area] =
         help.layout(&Layout::vertical([Constraint::Fill(1), Constraint::Length(plan::height(memory, help))]));
-    plan::draw(buffer, below, memory);
+    plan::draw(buffer, plan_area, memory);
     let file = setup.file.as_ref().map(|file| text::cut_start(&file.to_string_lossy(), usize::from(form.width) - 16));
     let inside = theme::panel(buffer, form, "Settings", &file.unwrap_or_default());
     draw_form(buffer, inside, setup, table, zones);
@@ -37,12 +44,12 @@ pub fn draw(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, m
     let mut rows = RowWriter::new(buffer, inside);
     rows.lines(form_problems(setup, table, inside.width));
     rows.lines(match setup.setting() {
-        Some(setting) => explain(setting, &setup.config, inside.width),
+        Some(setting) => setting_help(setting, &setup.config, inside.width),
         None => summary(setup, inside.width),
     });
 }
 
-fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, zones: &mut Zones) {
+fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableState, zones: &mut ClickZones) {
     let mut rows = RowWriter::new(buffer, area);
     let button = if setup.cursor == 0 { theme::ACCENT.reversed() } else { theme::ACCENT };
     let start = match setup.trials() {
@@ -53,16 +60,16 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, 
     zones.add(Rect { width: start.len() as u16, height: 1, ..area }, Click::Row(0));
     rows.line(match &setup.name_search {
         Some(line) => {
-            let verdict = muted(if setup.cursor == 0 {
+            let no_match_note = muted(if setup.cursor == 0 {
                 format!(" no such setting for {}", setup.config.model.kind.name())
             } else {
                 String::new()
             });
-            [text::search(line, area.width), vec![verdict]].concat()
+            [text::search(line, area.width), vec![no_match_note]].concat()
         }
         None => vec![
             Span::styled(start, button),
-            muted(if setup.config.is_sweep() { "  ~ is swept" } else { "  * marks a change" }),
+            muted(if setup.config.is_sweep() { "  ~ = swept" } else { "  * marks a change" }),
         ],
     });
     rows.take(1);
@@ -76,9 +83,9 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, 
         lines.push((setting, Some(row)));
     }
     let cursor = lines.iter().position(|line| line.1 == Some(setup.cursor)).unwrap_or(0);
-    let shown = text::window(cursor, lines.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, area, &shown, lines.len());
-    for (setting, row) in lines.drain(shown) {
+    let visible_range = text::visible_range(cursor, lines.len(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, area, &visible_range, lines.len());
+    for (setting, row) in lines.drain(visible_range) {
         let Some(row) = row else {
             rows.line(strong(format!("[{}]", setting.section())));
             continue;
@@ -89,46 +96,49 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableView, 
     }
 }
 
-fn field(setting: &Setting, setup: &Setup, table: &TableView, is_current: bool, width: u16) -> Line<'static> {
-    let room = usize::from(width).saturating_sub(NAME_WIDTH + 2);
-    let swept = Some(setup.config.sweep_text(setting)).filter(|values| !values.is_empty());
+fn field(setting: &Setting, setup: &Setup, table: &TableState, is_current: bool, width: u16) -> Line<'static> {
+    let free_width = usize::from(width).saturating_sub(NAME_WIDTH + 2);
+    let sweep_values = Some(setup.config.sweep_text(setting)).filter(|values| !values.is_empty());
     let (mark, style) = match (is_changed(setting, &setup.config), setting.ignored(&setup.config)) {
-        _ if swept.is_some() => ("~ ", theme::STRONG.fg(theme::PURPLE)),
+        _ if sweep_values.is_some() => ("~ ", theme::STRONG.fg(theme::PURPLE)),
         (_, Some(_)) => ("- ", theme::MUTED),
         (true, None) => ("* ", theme::ACCENT),
         (false, None) => ("  ", theme::PLAIN),
     };
     let mut spans = vec![Span::styled(mark, style), Span::raw(text::left(setting.name(), NAME_WIDTH))];
-    let value_room = if width < WIDE_FORM { room } else { VALUE_WIDTH };
-    let value = text::left(&brief(&swept.unwrap_or_else(|| setting.text(&setup.config)), value_room), value_room);
-    let found = detected::value(table, setting.key).filter(|_| table.is_of(&setup.config));
+    let value_width = if width < MIN_WIDTH_FOR_INLINE_HELP { free_width } else { VALUE_WIDTH };
+    let value = text::left(
+        &truncate_value(&sweep_values.unwrap_or_else(|| setting.text(&setup.config)), value_width),
+        value_width,
+    );
+    let detected_value = detected::value(table, setting.key).filter(|_| table.matches_config(&setup.config));
     match setup.editing.as_ref().filter(|_| is_current) {
-        Some(line) => spans.extend(text::typed(line, room)),
-        None if found.is_some() && !is_changed(setting, &setup.config) => {
-            let found = format!(": {}", found.unwrap_or_default());
-            spans.extend([Span::raw("auto"), muted(text::left(&found, value_room.saturating_sub(4)))]);
+        Some(line) => spans.extend(text::input_spans(line, free_width)),
+        None if detected_value.is_some() && !is_changed(setting, &setup.config) => {
+            let detected_value = format!(": {}", detected_value.unwrap_or_default());
+            spans.extend([Span::raw("auto"), muted(text::left(&detected_value, value_width.saturating_sub(4)))]);
         }
-        None if value.trim().is_empty() => spans.push(muted(text::left("–", value_room))),
+        None if value.trim().is_empty() => spans.push(muted(text::left("–", value_width))),
         None => spans.push(Span::styled(value, style)),
     }
-    if width >= WIDE_FORM && !(is_current && setup.editing.is_some()) {
+    if width >= MIN_WIDTH_FOR_INLINE_HELP && !(is_current && setup.editing.is_some()) {
         spans.push(muted(format!(" {}", setting.help.split_inclusive(". ").next().unwrap_or_default())));
     }
     spans.into()
 }
 
 /// Truncates a value, keeping the end of a path and the start of anything else.
-fn brief(value: &str, cells: usize) -> String {
+fn truncate_value(value: &str, cells: usize) -> String {
     if value.starts_with('/') { text::cut_start(value, cells) } else { text::cut(value, cells) }
 }
 
 /// The errors and warnings for the form, including the value being typed.
-fn form_problems(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'static>> {
-    let config = match setup.as_typed() {
+fn form_problems(setup: &Setup, table: &TableState, width: u16) -> Vec<Line<'static>> {
+    let config = match setup.config_with_typed_value() {
         Ok(config) => config,
         Err(error) => return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE),
     };
-    if let Some(error) = table.failure.as_ref().filter(|_| table.is_of(&config)) {
+    if let Some(error) = table.failure.as_ref().filter(|_| table.matches_config(&config)) {
         return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
     }
     if let Some(Err(error)) = setup.trials() {
@@ -137,23 +147,24 @@ fn form_problems(setup: &Setup, table: &TableView, width: u16) -> Vec<Line<'stat
     let unknown = table.unknown_columns(&config).map(|name| format!("The table has no column {name}."));
     let ignored = setup.setting().and_then(|setting| setting.ignored(&config));
     let needs_times = config.split.method.is_some_and(SplitMethod::needs_times) || config.split.valid_from.is_some();
-    let lacking = [
+    let requirements = [
         (config.has_ratings() && config.data.value.is_none(), "Explicit feedback needs ratings: set data.value."),
         (needs_times && config.data.time.is_none() && config.data.valid.is_none(), "This split needs data.time."),
     ];
-    let lacking = lacking.into_iter().filter(|lack| lack.0 && config.model.kind.uses_interactions());
-    let unknown = unknown.chain(lacking.map(|lack| lack.1.to_owned()));
-    let warnings: Vec<_> = unknown.chain(ignored.map(|why| format!("Ignored, since {why}."))).collect();
+    let requirements =
+        requirements.into_iter().filter(|(is_unmet, _)| *is_unmet && config.model.kind.uses_interactions());
+    let unknown = unknown.chain(requirements.map(|(_, message)| message.to_owned()));
+    let warnings: Vec<_> = unknown.chain(ignored.map(|reason| format!("Ignored, since {reason}."))).collect();
     let mut lines = text::warnings(&warnings, width);
     lines.extend((!warnings.is_empty()).then(Line::default));
     lines
 }
 
-fn explain(setting: &Setting, config: &Config, width: u16) -> Vec<Line<'static>> {
+fn setting_help(setting: &Setting, config: &Config, width: u16) -> Vec<Line<'static>> {
     let mut lines = text::wrap(setting.help, width, theme::PLAIN);
     let default = Some(setting.default_text(config)).filter(|text| !text.is_empty()).unwrap_or("not set".to_owned());
     for (heading, description) in
-        [("Takes", setting.range()), ("Default", default), ("Also called", setting.aliases.join(", "))]
+        [("Allowed values", setting.range()), ("Default", default), ("Also called", setting.aliases.join(", "))]
     {
         if !description.is_empty() {
             lines.extend([Line::default(), muted(heading).into()]);
@@ -167,12 +178,12 @@ fn summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
     let (config, data) = (&setup.config, &setup.config.data);
     let [target, user, item] =
         [&data.target, &data.user, &data.item].map(|name| text::cut(name.as_deref().unwrap_or_default(), 60));
-    let advice = match Role::missing(config) {
+    let advice = match Role::first_missing(config) {
         _ if !setup.has_data() => "There is no data yet. Press o to open a file, a demo or a saved config.".to_owned(),
         Some(Role::Target) => "There is no target yet. Press 1 to pick one from the columns.".to_owned(),
-        Some(_) => "A log needs a user and an item. Press 1 to pick them from the columns.".to_owned(),
+        Some(_) => "A recommender needs a user and an item. Press 1 to pick them from the columns.".to_owned(),
         None if config.is_sweep() => {
-            format!("Enter starts a {} search. t trains one run, unswept.", config.sweep.resolved_method().name())
+            format!("Enter starts a {} search. t trains a single run instead.", config.sweep.resolved_method().name())
         }
         None if config.model.kind.is_recommender() => {
             format!("Enter trains {} to recommend {item} to each {user}.", config.model_description())
@@ -185,10 +196,14 @@ fn summary(setup: &Setup, width: u16) -> Vec<Line<'static>> {
         lines.push(vec![Span::raw(format!("{} ", setting.name())), strong(config.sweep_text(setting))].into());
     }
     lines.extend([Line::default(), muted("Changed from the defaults").into()]);
-    let changed: Vec<_> =
-        setup.config.settings().filter(|it| it.key != "sweep.values" && is_changed(it, &setup.config)).collect();
+    let changed: Vec<_> = setup
+        .config
+        .settings()
+        .filter(|setting| setting.key != "sweep.values" && is_changed(setting, &setup.config))
+        .collect();
     for setting in &changed {
-        let value = brief(&setting.text(&setup.config), usize::from(width).saturating_sub(setting.key.len() + 1));
+        let value =
+            truncate_value(&setting.text(&setup.config), usize::from(width).saturating_sub(setting.key.len() + 1));
         lines.push(vec![Span::raw(format!("{} ", setting.key)), strong(value)].into());
     }
     lines.extend(changed.is_empty().then(|| "nothing".into()));

@@ -1,16 +1,16 @@
-//! Roles, types and expressions on the Data screen.
+//! Tests roles, types and expressions on the Data screen.
 
 use super::*;
 use crate::config::{Derivation, SplitMethod};
 use crate::data::Table;
 use crate::workbench::screens::data::picker::ItemKind;
-use crate::workbench::screens::data::table::Block;
+use crate::workbench::screens::data::table::CellBlock;
 
 #[test]
 fn the_menus_give_roles_and_types() {
     let mut state = with_table();
     press(&mut state, "grjj\njrjjjjj\njrjj\n");
-    assert!(problem(&state).contains("cannot be the weight"));
+    assert!(error_notice(&state).contains("cannot be the weight"));
     press(&mut state, "yj\n");
     let config = &state.setup.config;
     assert_eq!((config.data.weight.as_deref(), config.split.column.as_deref()), (Some("a"), Some("b")));
@@ -18,7 +18,7 @@ fn the_menus_give_roles_and_types() {
 }
 
 #[test]
-fn a_derived_column_is_tried_as_it_is_typed_and_keeps_its_role_when_renamed() {
+fn derived_column_is_previewed_and_keeps_its_role_when_renamed() {
     let mut state = with_table();
     let effects = press(&mut state, "=big = a >= 2");
     assert!(matches!(effects.last(), Some(Effect::TryExpression(_, text)) if text == "a >= 2"));
@@ -33,7 +33,7 @@ fn a_derived_column_is_tried_as_it_is_typed_and_keeps_its_role_when_renamed() {
 }
 
 #[test]
-fn a_filter_that_failed_its_trial_is_not_applied_and_tab_completes_a_name() {
+fn invalid_filter_is_not_applied_and_tab_completes_names() {
     let mut state = with_table();
     press(&mut state, "fWO");
     update(&mut state, Event::Key(crossterm::event::KeyCode::Tab.into()));
@@ -53,12 +53,12 @@ fn reading_can_be_cancelled_and_far_rows_are_fetched_once() {
     play(&mut state, events);
     assert!(matches!(&press(&mut state, "\x1b:read again\n")[..], [Effect::CancelTable, Effect::ReadTable(_)]));
     play(&mut state, table("a,b\n1,2\n").into_iter().skip(1).take(1).chain(rest));
-    let fetch = |rows| Effect::ReadRows(Block { rows, columns: 0..2 });
+    let fetch = |rows| Effect::ReadRows(CellBlock { rows, columns: 0..2 });
     assert_eq!(press(&mut state, "v@550\njjk"), [fetch(0..200), fetch(400..700)]);
 }
 
 #[test]
-fn the_files_of_earlier_runs_are_on_offer() {
+fn picker_lists_the_files_of_earlier_runs() {
     let mut state = with_runs(vec![finished("0001"), finished("0002")]);
     press(&mut state, "1");
     update(&mut state, folder());
@@ -67,15 +67,15 @@ fn the_files_of_earlier_runs_are_on_offer() {
 }
 
 #[test]
-fn a_recent_folder_of_parts_opens_as_a_table_again() {
+fn recent_folder_reopens_as_one_table() {
     let mut state = with_runs(vec![Record { data: "/data/parts".to_owned(), ..finished("0001") }]);
     press(&mut state, "1");
     update(&mut state, folder());
-    assert_eq!(press(&mut state, "jjj\n"), [reading("/data/parts", ReadSettings::default())]);
+    assert_eq!(press(&mut state, "jjj\n"), [read_table_effect("/data/parts", ReadSettings::default())]);
 }
 
 #[test]
-fn an_exposure_or_a_query_takes_the_place_of_an_objective_that_cannot_use_it() {
+fn exposure_or_query_role_clears_an_incompatible_objective() {
     for (objective, keys, task) in [
         ("squared_error", "rjjj\n", "poisson"),
         ("tweedie", "rjjj\n", "tweedie"),
@@ -83,12 +83,12 @@ fn an_exposure_or_a_query_takes_the_place_of_an_objective_that_cannot_use_it() {
     ] {
         let mut state = with_table();
         press(&mut state, &format!(" 2/objective\n{objective}\n1g{keys}"));
-        assert_eq!(state.task(3).unwrap(), task);
+        assert_eq!(state.task_text(3).unwrap(), task);
     }
 }
 
 #[test]
-fn a_cut_in_time_stays_behind_when_another_column_splits_the_rows() {
+fn changing_the_split_column_clears_time_cutoffs() {
     let mut state = with_table();
     press(&mut state, "grjjjjj\n2/valid_from\n3\n1");
     assert!(state.setup.config.split.valid_from.is_some());
@@ -98,7 +98,7 @@ fn a_cut_in_time_stays_behind_when_another_column_splits_the_rows() {
 }
 
 #[test]
-fn a_column_splits_the_rows_by_time_or_by_group_as_it_is_told() {
+fn split_role_selects_time_or_group_method() {
     let mut state = with_table();
     press(&mut state, "grjjjjj\n");
     assert_eq!(state.setup.config.split.method, Some(SplitMethod::Time));
@@ -106,7 +106,7 @@ fn a_column_splits_the_rows_by_time_or_by_group_as_it_is_told() {
     assert_eq!(state.setup.config.split.method, Some(SplitMethod::Group));
     assert_eq!(state.setup.config.split.column.as_deref(), Some("a"));
     press(&mut state, "jjrjjjjj\n");
-    assert!(problem(&state).contains("holds neither dates nor numbers"));
+    assert!(error_notice(&state).contains("holds neither dates nor numbers"));
 }
 
 #[test]
@@ -115,8 +115,8 @@ fn an_index_shows_as_left_out_until_it_is_made_a_feature() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("table.csv");
     std::fs::write(&path, csv).unwrap();
-    let opened = Table::open(&path, &Default::default(), &mut |_| Ok(())).unwrap();
-    let role_stats = opened.column_role_stats(&Default::default(), &|_| true, &mut |_| Ok(())).unwrap();
+    let source_table = Table::open(&path, &Default::default(), &mut |_| Ok(())).unwrap();
+    let role_stats = source_table.column_role_stats(&Default::default(), &|_| true, &mut |_| Ok(())).unwrap();
 
     let mut state = fresh();
     play(&mut state, table(csv));

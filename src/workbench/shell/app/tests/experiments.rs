@@ -1,4 +1,4 @@
-//! Many runs: finding, labelling, comparing, queueing, sweeping and resuming them.
+//! Tests finding, labelling, comparing, queueing, sweeping and resuming runs.
 
 use super::*;
 use crate::runs::{Move, Status};
@@ -6,7 +6,7 @@ use crate::service::export::ExportFormat;
 use crate::service::export_job::ExportJob;
 use crate::workbench::screens::runs::state::RunRow;
 
-fn shown(state: &State) -> String {
+fn listed_ids(state: &State) -> String {
     state.runs.shown().map(RunRow::id).collect::<Vec<_>>().join(" ")
 }
 
@@ -15,7 +15,7 @@ fn ids<const COUNT: usize>(ids: [&str; COUNT]) -> Vec<String> {
 }
 
 #[test]
-fn trials_are_folded_into_their_sweep_until_a_filter_finds_them() {
+fn sweep_trials_are_hidden_unless_a_filter_matches() {
     for (keys, expected) in [
         ("", "0011 0010 s001 0003 0002 0001"),
         ("/DEPTH", "0002"),
@@ -29,12 +29,12 @@ fn trials_are_folded_into_their_sweep_until_a_filter_finds_them() {
         ("jj\n", "0007 0006 0008 0005 0009 0004"),
         ("Q", "s001 0011 0010"),
     ] {
-        assert_eq!(shown(&experimenting(keys)), expected, "{keys:?}");
+        assert_eq!(listed_ids(&runs_screen_after(keys)), expected, "{keys:?}");
     }
 }
 
 #[test]
-fn sorting_by_score_keeps_unlike_scores_in_their_own_groups() {
+fn sorting_by_score_groups_comparable_scores() {
     let run = |id: &str, basis: &str, rmse: f64| {
         let mut run = Record { score_basis: Some(basis.to_owned()), ..finished(id) };
         run.metrics.valid.0[0].1 = Some(rmse);
@@ -42,17 +42,17 @@ fn sorting_by_score_keeps_unlike_scores_in_their_own_groups() {
     };
     let mut state = with_runs(vec![run("0001", "a", 3.0), run("0002", "b", 2.0), run("0003", "a", 1.0)]);
     press(&mut state, "4Oj\n");
-    assert_eq!(shown(&state), "0003 0001 0002");
+    assert_eq!(listed_ids(&state), "0003 0001 0002");
 }
 
 #[test]
-fn a_comparison_is_of_the_selection_or_else_of_two_neighbours() {
+fn compare_uses_the_selection_or_two_adjacent_runs() {
     for (keys, expected) in
         [("G", ids(["0001", "0002"])), ("jj", ids(["0007", "0003"])), ("jj\n j G ", ids(["0007", "0008", "0004"]))]
     {
-        assert_eq!(press(&mut experimenting(keys), "C"), [Effect::Compare(expected)]);
+        assert_eq!(press(&mut runs_screen_after(keys), "C"), [Effect::Compare(expected)]);
     }
-    let mut state = comparing();
+    let mut state = comparison_state();
     assert_eq!(press(&mut state, "nc"), [Effect::Clone("0001".to_owned())]);
     press(&mut state, "b+\x1b\x1b");
     assert_eq!(state.pane().focus, Focus::Compare);
@@ -63,32 +63,32 @@ fn a_comparison_is_of_the_selection_or_else_of_two_neighbours() {
 #[test]
 fn labels_the_queue_and_exports_act_on_what_is_under_the_cursor() {
     assert_eq!(
-        press(&mut experimenting("G"), "#a, b\n"),
-        [Effect::Label("0001".into(), Label::Tags, "a, b".to_owned())]
+        press(&mut runs_screen_after("G"), "#a, b\n"),
+        [Effect::Label("0001".into(), LabelKind::Tags, "a, b".to_owned())]
     );
     let (up, cancel) = (Effect::Reorder("0010".to_owned(), Move::Up), Effect::Stop("0010".to_owned()));
-    assert_eq!(press(&mut experimenting("Q"), "KGKs"), [up, cancel]);
-    assert_eq!(press(&mut experimenting("jj\nj"), "s"), [Effect::Stop("s001".to_owned())]);
-    let save = |what, path: &str| [Effect::Save(Save { what, path: path.into(), overwrite: false })];
-    let curves = Saved::Export(ExportJob::Runs { ids: ids(["0002", "0001"]), format: ExportFormat::Curves });
-    assert_eq!(press(&mut comparing(), "ej\nboth\n"), save(curves, "both.csv"));
-    let predictions = Saved::Export(ExportJob::Predictions { id: "0001".to_owned(), data: "-new.csv".into() });
-    assert_eq!(press(&mut experimenting("G"), "ejj\n-new.csv\nout\n"), save(predictions, "out.csv"));
+    assert_eq!(press(&mut runs_screen_after("Q"), "KGKs"), [up, cancel]);
+    assert_eq!(press(&mut runs_screen_after("jj\nj"), "s"), [Effect::Stop("s001".to_owned())]);
+    let save = |content, path: &str| [Effect::Save(SaveRequest { content, path: path.into(), overwrite: false })];
+    let curves = SaveContent::Export(ExportJob::Runs { ids: ids(["0002", "0001"]), format: ExportFormat::Curves });
+    assert_eq!(press(&mut comparison_state(), "ej\nboth\n"), save(curves, "both.csv"));
+    let predictions = SaveContent::Export(ExportJob::Predictions { id: "0001".to_owned(), data: "-new.csv".into() });
+    assert_eq!(press(&mut runs_screen_after("G"), "ejj\n-new.csv\nout\n"), save(predictions, "out.csv"));
 }
 
 #[test]
 fn deleting_a_selection_asks_once_and_refuses_one_that_has_an_active_run() {
-    let mut state = experimenting("aD");
-    assert!(problem(&state).contains("0011 is still active"));
+    let mut state = runs_screen_after("aD");
+    assert!(error_notice(&state).contains("0011 is still active"));
     assert_eq!(press(&mut state, "\x1bGk  Dy"), [Effect::Remove(ids(["0002", "0001"]))]);
     update(&mut state, Event::Removed(ids(["0002", "0001"])));
-    assert_eq!((shown(&state).as_str(), state.runs.selected.len()), ("0011 0010 s001 0003", 0));
+    assert_eq!((listed_ids(&state).as_str(), state.runs.selected.len()), ("0011 0010 s001 0003", 0));
 }
 
 #[test]
-fn a_stopped_run_resumes_at_once_and_a_finished_one_asks_how_far() {
-    assert_eq!(press(&mut experimenting("jjj"), "R"), [Effect::Resume("0003".into(), Vec::new())]);
-    let mut state = experimenting("G");
+fn resume_prompts_for_rounds_only_for_finished_runs() {
+    assert_eq!(press(&mut runs_screen_after("jjj"), "R"), [Effect::Resume("0003".into(), Vec::new())]);
+    let mut state = runs_screen_after("G");
     assert_eq!(press(&mut state, "R300\n"), []);
     let changes = ids(["model.rounds=3000", "eval.early_stopping=10000000"]);
     assert_eq!(press(&mut state, "0\n"), [Effect::Resume("0001".into(), changes)]);
@@ -96,7 +96,7 @@ fn a_stopped_run_resumes_at_once_and_a_finished_one_asks_how_far() {
 
 #[test]
 fn a_run_that_is_resumed_elsewhere_is_followed_from_its_start_again() {
-    let mut state = watching();
+    let mut state = live_state();
     update(&mut state, Event::RunUpdated(Record { status: Status::Died, ..running("0007") }, Vec::new()));
     let resumed = Record { resumes: 1, ..running("0007") };
     let listed = Event::Listed(Listing { runs: vec![resumed.clone()], ..Listing::default() });
@@ -106,13 +106,13 @@ fn a_run_that_is_resumed_elsewhere_is_followed_from_its_start_again() {
 }
 
 #[test]
-fn the_cursor_shows_memory_as_it_was() {
-    let mut state = watching();
+fn plot_cursor_shows_memory_at_its_round() {
+    let mut state = live_state();
     update(&mut state, Event::Click(Click::PlotPosition(0.2)));
     let live = state.live.unwrap();
-    let past = live.latest.at_cursor(&live.viewport).unwrap();
-    assert_eq!((live.viewport.cursor, past.sample.unwrap().round), (Some(61.0), 60));
-    assert_eq!((live.latest.memory.bytes() - past.memory.bytes()) >> 20, 256 - 60);
+    let past_run = live.latest.state_at_cursor(&live.viewport).unwrap();
+    assert_eq!((live.viewport.cursor, past_run.sample.unwrap().round), (Some(61.0), 60));
+    assert_eq!((live.latest.memory.bytes() - past_run.memory.bytes()) >> 20, 256 - 60);
 }
 
 #[test]

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use crossterm::event::KeyCode;
 
-use super::{problem, with_table};
+use super::{error_notice, with_table};
 use crate::config::ModelKind;
 use crate::runs::Record;
 use crate::workbench::screens::Tab;
-use crate::workbench::shell::app::fixtures::{experimenting, factorized, fresh, play, press, table, with_runs};
+use crate::workbench::shell::app::fixtures::{
+    finished_factorization, fresh, play, press, runs_screen_after, table, with_runs,
+};
 use crate::workbench::shell::app::keys::{Binding, Scope};
 use crate::workbench::shell::app::palette::MOVEMENT_KEYS;
 use crate::workbench::shell::app::{Dialog, Effect, Event, update};
@@ -16,7 +18,7 @@ use crate::workbench::shell::app::{Dialog, Effect, Event, update};
 /// Every binding that applies on a pane, and not only in a dialog or a text field.
 fn bindings() -> impl Iterator<Item = &'static Binding> {
     let state = fresh();
-    let common = Vec::from_iter(Binding::at(state.tab, state.focus()));
+    let common = Vec::from_iter(Binding::for_focus(state.tab, state.focus()));
     Tab::ALL.iter().flat_map(|&tab| Binding::of_tab(tab)).chain(common).filter(|binding| match binding.scope {
         Scope::Only(focuses) => focuses.iter().any(|focus| focus.is_pane()),
         Scope::Lists | Scope::Panes => true,
@@ -50,29 +52,29 @@ fn every_key_acts_or_says_why_it_cannot() {
             press(&mut state, tab);
             if !Binding::available(&state).flat_map(Binding::codes).any(|code| code == KeyCode::Char(letter)) {
                 press(&mut state, &letter.to_string());
-                assert!(problem(&state).starts_with(letter), "{tab} {letter}");
+                assert!(error_notice(&state).starts_with(letter), "{tab} {letter}");
             }
         }
     }
-    assert!(problem(&experimenting("Gs")).contains("Nothing here is training"));
-    assert!(problem(&experimenting("t")).contains("Data, Setup"));
+    assert!(error_notice(&runs_screen_after("Gs")).contains("Nothing here is training"));
+    assert!(error_notice(&runs_screen_after("t")).contains("Data, Setup"));
 }
 
 #[test]
 fn the_palette_finds_an_action_by_name_on_any_screen() {
-    assert_eq!(press(&mut experimenting("G"), ":refit\n"), [Effect::Refit("0001".into())]);
-    assert_eq!(press(&mut experimenting("G6"), ":REPL\n"), [Effect::Replay("0001".into())]);
+    assert_eq!(press(&mut runs_screen_after("G"), ":refit\n"), [Effect::Refit("0001".into())]);
+    assert_eq!(press(&mut runs_screen_after("G6"), ":REPL\n"), [Effect::Replay("0001".into())]);
 
-    let mut state = experimenting("G:evaluate\nnew.csv\n");
+    let mut state = runs_screen_after("G:evaluate\nnew.csv\n");
     assert_eq!((state.tab, state.analysis.query.file.take()), (Tab::Results, Some("new.csv".into())));
 
     let mut state = fresh();
     press(&mut state, ":refit\n");
-    assert!(state.tab == Tab::Data && problem(&state).contains("needs a run"));
+    assert!(state.tab == Tab::Data && error_notice(&state).contains("needs a run"));
 }
 
 #[test]
-fn a_roles_key_twice_leaves_the_config_as_it_was() {
+fn pressing_a_role_key_twice_restores_the_config() {
     for keys in ["ii", "uu", "  ", "dd"] {
         let mut state = fresh();
         play(&mut state, table("a,item_id,word,y\n1,2,x,3\n4,5,z,6\n"));
@@ -84,32 +86,32 @@ fn a_roles_key_twice_leaves_the_config_as_it_was() {
 }
 
 #[test]
-fn the_sort_menu_names_the_order_that_the_list_has() {
-    let state = experimenting("O");
+fn sort_menu_shows_the_current_order() {
+    let state = runs_screen_after("O");
     let Some(Dialog::Menu(menu)) = &state.dialog else { panic!("{:?}", state.dialog) };
-    let ticked = menu.shown().into_iter().find(|choice| choice.is_ticked).unwrap();
+    let ticked = menu.matching_choices().into_iter().find(|choice| choice.is_ticked).unwrap();
     assert!(ticked.detail.starts_with(state.runs.order.description()), "{}", ticked.detail);
 }
 
 #[test]
-fn a_model_with_no_rounds_is_not_trained_on() {
-    let mut state = with_runs(vec![Record { kind: ModelKind::Neighbors, ..factorized("0001") }]);
+fn a_model_without_rounds_cannot_be_trained_further() {
+    let mut state = with_runs(vec![Record { kind: ModelKind::Neighbors, ..finished_factorization("0001") }]);
     press(&mut state, "R");
-    assert!(state.dialog.is_none() && problem(&state).contains("more rounds"));
+    assert!(state.dialog.is_none() && error_notice(&state).contains("more rounds"));
 }
 
 #[test]
-fn the_targets_means_are_asked_for_once_for_the_column_under_the_cursor() {
+fn target_means_are_requested_once_per_column() {
     let mut state = with_table();
     press(&mut state, " ");
-    let mut asked = |key: char| {
+    let mut request_after = |key: char| {
         let effects = update(&mut state, Event::Key(KeyCode::Char(key).into()));
         effects.into_iter().find_map(|effect| match effect {
             Effect::ReadTargetMeans(fields) => Some(fields.map(|field| field.name).join(" by ")),
             _ => None,
         })
     };
-    assert_eq!([asked('g'), asked('g'), asked('G')], [Some("y by a".to_owned()), None, None]);
+    assert_eq!([request_after('g'), request_after('g'), request_after('G')], [Some("y by a".to_owned()), None, None]);
 }
 
 #[test]

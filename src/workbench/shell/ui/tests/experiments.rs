@@ -2,37 +2,37 @@
 
 use super::*;
 
-fn shows(state: &State, size: (u16, u16), expected: &[&str]) {
+fn assert_shows(state: &State, size: (u16, u16), expected: &[&str]) {
     let screen = render(state, size, true).to_string();
     assert!(expected.iter().all(|text| screen.contains(text)), "{expected:?}\n{screen}");
 }
 
 #[test]
 fn runs_sweeps_and_the_queue() {
-    check("runs_selected", &experimenting("Gk k"), SMALL);
-    check("sweep", &experimenting("jj\nj"), SMALL);
-    check("queue", &experimenting("Q"), SMALL);
+    assert_screen_snapshot("runs_selected", &runs_screen_after("Gk k"), SMALL);
+    assert_screen_snapshot("sweep", &runs_screen_after("jj\nj"), SMALL);
+    assert_screen_snapshot("queue", &runs_screen_after("Q"), SMALL);
 }
 
 #[test]
-fn scores_of_other_rows_are_kept_apart_with_a_warning() {
+fn scores_on_different_rows_are_separated_with_a_warning() {
     let expected = ["the split differs (seed)", "valid rmse (seed 1)", "valid rmse (seed 0)", "B not comparable"];
-    shows(&comparing_with_seed(1), SMALL, &expected);
-    assert!(!render(&comparing_with_seed(1), SMALL, true).to_string().contains("15.250 ◆"));
-    shows(&comparing(), SMALL, &["15.250 ◆"]);
+    assert_shows(&comparison_state_with_seed(1), SMALL, &expected);
+    assert!(!render(&comparison_state_with_seed(1), SMALL, true).to_string().contains("15.250 ◆"));
+    assert_shows(&comparison_state(), SMALL, &["15.250 ◆"]);
 }
 
 #[test]
 fn a_comparison_has_the_settings_that_differ() {
-    check("compare", &comparing(), SMALL);
-    shows(&after(comparing(), [], "nb"), LARGE, &["at round 250", "A –", "B 16.760", "model.max_depth"]);
+    assert_screen_snapshot("compare", &comparison_state(), SMALL);
+    assert_shows(&after(comparison_state(), [], "nb"), LARGE, &["at round 250", "A –", "B 16.760", "model.max_depth"]);
 }
 
 #[test]
 fn the_cursor_reads_the_curves_and_the_memory_of_its_round() {
-    let state = after(watching(), [Event::Click(Click::PlotPosition(0.2))], "");
-    shows(&state, SMALL, &["at round 61", "train 20.989", "as at round 60"]);
-    shows(
+    let state = after(live_state(), [Event::Click(Click::PlotPosition(0.2))], "");
+    assert_shows(&state, SMALL, &["at round 61", "train 20.989", "as of round 60"]);
+    assert_shows(
         &after(state, [Event::Click(Click::PlotPosition(0.36))], "W"),
         LARGE,
         &["valid undefined", "smoothed over 5"],
@@ -40,7 +40,7 @@ fn the_cursor_reads_the_curves_and_the_memory_of_its_round() {
 }
 
 #[test]
-fn parts_folds_and_test_scores_show() {
+fn splits_folds_and_test_scores_are_shown() {
     let scores = |rmse: f64| json!({ "rmse": rmse });
     let rows = json!({"read": 900, "skipped": 0, "train": 600, "valid": 200});
     let parts = json!({"valid": {"rows": 200, "from": "2024-07-01", "to": "2024-09-30", "positives": 8}});
@@ -53,42 +53,43 @@ fn parts_folds_and_test_scores_show() {
     };
     record.metrics.test = serde_json::from_value(scores(17.25)).unwrap();
     let state = after(with_runs(vec![record]), [], "\n");
-    shows(&state, SMALL, &["rmse 16.000 ± 0.50000", "test rmse 17.250"]);
-    shows(&after(state, [], "I"), LARGE, &["2024-07-01 to 2024-09-30, 8 positives", "fold 1", "rmse 16.500"]);
+    assert_shows(&state, SMALL, &["rmse 16.000 ± 0.50000", "test rmse 17.250"]);
+    assert_shows(&after(state, [], "I"), LARGE, &["2024-07-01 to 2024-09-30, 8 positives", "fold 1", "rmse 16.500"]);
 }
 
 #[test]
 fn a_click_lands_on_what_is_drawn_there() {
-    let mut state = experimenting("");
+    let mut state = runs_screen_after("");
     for (text, focus) in
         [("s001", Focus::Runs), ("s001", Focus::Sweep), ("2 Setup", Focus::Form), ("? help", Focus::Page)]
     {
         let mut buffer = Buffer::empty(Rect::new(0, 0, 80, 24));
-        let zones = crate::workbench::shell::ui::draw(&mut buffer, &state, state.look).zones;
-        let reads =
-            |at: &Position| (at.x..80).map(|x| buffer[(x, at.y)].symbol()).collect::<String>().starts_with(text);
-        let at = buffer.area.positions().find(reads).unwrap();
-        let click = zones.click(mouse(MouseEventKind::Down(MouseButton::Left), at.x, at.y)).unwrap();
+        let zones = crate::workbench::shell::ui::draw(&mut buffer, &state, state.display_options).zones;
+        let starts_with_text = |position: &Position| {
+            (position.x..80).map(|x| buffer[(x, position.y)].symbol()).collect::<String>().starts_with(text)
+        };
+        let position = buffer.area.positions().find(starts_with_text).unwrap();
+        let click = zones.click(mouse(MouseEventKind::Down(MouseButton::Left), position.x, position.y)).unwrap();
         update(&mut state, Event::Click(click));
         assert_eq!(state.focus(), focus, "{text}");
     }
 }
 
 #[test]
-fn in_ascii_every_symbol_of_ours_has_a_stand_in() {
+fn every_symbol_has_an_ascii_substitute() {
     let screens = [
-        watching(),
-        experimenting("jj\n"),
-        experimenting("Q"),
+        live_state(),
+        runs_screen_after("jj\n"),
+        runs_screen_after("Q"),
         after(fresh(), table(INTERACTIONS_CSV), ""),
-        after(watching(), [], "6"),
+        after(live_state(), [], "6"),
     ];
     for mut state in screens {
-        let unknown = |state: &State| render(state, LARGE, true).to_string().matches('?').count();
-        let before = unknown(&state);
-        state.look.is_ascii = true;
+        let question_mark_count = |state: &State| render(state, LARGE, true).to_string().matches('?').count();
+        let before = question_mark_count(&state);
+        state.display_options.is_ascii = true;
         assert!(
-            render(&state, LARGE, true).to_string().is_ascii() && unknown(&state) == before,
+            render(&state, LARGE, true).to_string().is_ascii() && question_mark_count(&state) == before,
             "{}",
             render(&state, LARGE, true)
         );

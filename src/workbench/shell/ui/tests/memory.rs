@@ -1,6 +1,6 @@
 //! Tests the memory plan, the detailed view of the histogram pool, and the GPU screen.
 
-use super::{LARGE, SMALL, after, check, render};
+use super::{LARGE, SMALL, after, assert_screen_snapshot, render};
 use crate::config::{Config, DeviceChoice, Draft};
 use crate::data;
 use crate::engine::backend::{DeviceCapacity, Session};
@@ -10,8 +10,8 @@ use crate::runs::Entry;
 use crate::runs::plan::Outline;
 use crate::workbench::screens::Focus;
 use crate::workbench::screens::setup::plan::PlanEvent;
-use crate::workbench::shell::app::fixtures::{at, fresh, journal, play, press, running, sampled, watching};
-use crate::workbench::shell::app::{Effect, Event, Opened, State};
+use crate::workbench::shell::app::fixtures::{at, fresh, journal, live_state, play, press, running, sampled};
+use crate::workbench::shell::app::{Effect, Event, OpenedPath, State};
 
 fn penguins(settings: &[&str]) -> Config {
     let mut draft = Draft::from_source("demo:penguins".as_ref()).unwrap();
@@ -20,25 +20,29 @@ fn penguins(settings: &[&str]) -> Config {
 }
 
 /// The Setup screen, with a memory plan for the first recorded GPU.
-fn planned(config: Config) -> State {
+fn setup_with_plan(config: Config) -> State {
     let mut state = fresh();
-    let effects = play(&mut state, [Event::Opened(Opened::Config("best.toml".into(), Box::new(config)))]);
+    let effects = play(&mut state, [Event::Opened(OpenedPath::Config("best.toml".into(), Box::new(config)))]);
     let Some(Effect::Plan(Some(request))) = effects.last() else { panic!("{effects:?}") };
     let outline = Outline::read(&request.config, &mut |_| Ok(())).unwrap();
     let (id, uuid, context_bytes) = ("cuda:0".into(), Some("GPU-0".into()), 592 << 20);
-    let offer = DeviceCapacity { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
-    play(&mut state, sampled(1.0, 1).into_iter().chain([Event::Planned(PlanEvent::Read(Box::new((outline, offer))))]));
+    let capacity =
+        DeviceCapacity { id, name: String::new(), uuid, free_bytes: 0, context_bytes, host_free_bytes: None };
+    play(
+        &mut state,
+        sampled(1.0, 1).into_iter().chain([Event::Planned(PlanEvent::Read(Box::new((outline, capacity))))]),
+    );
     state
 }
 
 #[test]
-fn the_plan_follows_each_key_without_reading_again_and_one_key_takes_its_advice() {
-    let mut state = planned(penguins(&[]));
+fn plan_updates_without_rereading_and_its_advice_applies() {
+    let mut state = setup_with_plan(penguins(&[]));
     let bytes = |state: &State| state.plan.plan.as_ref().unwrap().predicted_bytes;
     let before = bytes(&state);
     assert!(render(&state, SMALL, true).to_string().contains("✓ fits"));
     assert_eq!(press(&mut state, "/max_depth\n9"), []);
-    assert!(bytes(&state) > before && state.focus() == Focus::Field);
+    assert!(bytes(&state) > before && state.focus() == Focus::SettingValue);
 
     assert_eq!(press(&mut state, "\n/budget\n1KiB\n"), []);
     let screen = render(&state, SMALL, true).to_string();
@@ -67,9 +71,9 @@ impl Observer for Journal {
 #[test]
 fn the_pool_is_stepped_through_with_its_evictions() {
     let config = penguins(&["model.rounds=1", "model.max_leaves=24", "memory.histogram_slots=6"]);
-    let (data, mut reported) = (data::load(&config, &mut |_| Ok(())).unwrap().dataset, Journal(journal(1..=1)));
-    Session::open(DeviceChoice::Cpu).unwrap().train(&data, &config.tree_params(), &mut reported).unwrap();
-    let mut state = after(watching(), [Event::RunUpdated(running("0007"), reported.0)], "v");
+    let (data, mut recorder) = (data::load(&config, &mut |_| Ok(())).unwrap().dataset, Journal(journal(1..=1)));
+    Session::open(DeviceChoice::Cpu).unwrap().train(&data, &config.tree_params(), &mut recorder).unwrap();
+    let mut state = after(live_state(), [Event::RunUpdated(running("0007"), recorder.0)], "v");
     let view = state.pool_view().unwrap();
     let (pool, steps) = (&view.sample.pool, view.steps().to_vec());
     assert_eq!(steps.iter().flat_map(|step| &step.granted).filter(|grant| grant.evicts).count() as u64, pool.evictions);
@@ -78,16 +82,18 @@ fn the_pool_is_stepped_through_with_its_evictions() {
 
     let first_eviction = steps.iter().position(|step| step.granted.iter().any(|grant| grant.evicts)).unwrap();
     press(&mut state, &"l".repeat(first_eviction));
-    assert!(state.pool_view().unwrap().slot_uses().values().any(|held| held.is_new && held.evicted.is_some()));
-    check("pool", &state, SMALL);
+    assert!(
+        state.pool_view().unwrap().slot_uses().values().any(|slot_use| slot_use.is_new && slot_use.evicted.is_some())
+    );
+    assert_screen_snapshot("pool", &state, SMALL);
     press(&mut state, "\x1b");
     assert_eq!(state.focus(), Focus::Live);
 }
 
 #[test]
-fn eight_gpus_and_a_process_that_leads_to_its_run() {
-    let mut state = after(watching(), (5..40).flat_map(|second| sampled(second.into(), 8)), "6");
-    check("gpus_large", &state, LARGE);
+fn gpu_screen_lists_devices_and_opens_a_process_run() {
+    let mut state = after(live_state(), (5..40).flat_map(|second| sampled(second.into(), 8)), "6");
+    assert_screen_snapshot("gpus_large", &state, LARGE);
     assert_eq!(press(&mut state, "vj\n"), []);
     assert_eq!(press(&mut state, "k\n"), [Effect::Follow("0007".into())]);
 }
@@ -103,10 +109,10 @@ fn a_run_that_streams_shows_its_pages_and_their_rate() {
             sample.memory.streaming = Some(streaming);
         }
     }
-    let state = after(watching(), [Event::RunUpdated(running("0007"), entries)], "");
+    let state = after(live_state(), [Event::RunUpdated(running("0007"), entries)], "");
     for size in [SMALL, LARGE] {
         let screen = render(&state, size, true).to_string();
         assert!(["12 of 32 resident", "■■□□", "45.0 GiB/s"].iter().all(|part| screen.contains(part)), "{screen}");
     }
-    assert!(!render(&watching(), SMALL, true).to_string().contains("Pages"));
+    assert!(!render(&live_state(), SMALL, true).to_string().contains("Pages"));
 }

@@ -30,13 +30,17 @@ const LARGE: (u16, u16) = (160, 48);
 
 fn render(state: &State, (width, height): (u16, u16), has_colour: bool) -> TestBackend {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-    let look = if has_colour { state.look } else { DisplayOptions { theme: Theme::Plain, ..state.look } };
-    terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, look)).unwrap();
+    let display_options = if has_colour {
+        state.display_options
+    } else {
+        DisplayOptions { theme: Theme::Plain, ..state.display_options }
+    };
+    terminal.draw(|frame| _ = super::draw(frame.buffer_mut(), state, display_options)).unwrap();
     terminal.backend().clone()
 }
 
 #[track_caller]
-fn check(name: &str, state: &State, size: (u16, u16)) {
+fn assert_screen_snapshot(name: &str, state: &State, size: (u16, u16)) {
     insta::assert_snapshot!(name, render(state, size, true), name);
 }
 
@@ -53,7 +57,7 @@ fn failed(id: &str) -> Record {
     Record { status: Status::Failed, started: None, warnings: Vec::new(), error, ..running(id) }
 }
 
-fn no_driver() -> Event {
+fn no_driver_event() -> Event {
     let sample = Snapshot {
         driver: None,
         reason: Some("no NVIDIA driver is installed".into()),
@@ -62,8 +66,8 @@ fn no_driver() -> Event {
     Event::Sampled(sample)
 }
 
-fn listed() -> Event {
-    let runs = vec![finished("0001"), failed("0003"), running("0007"), factorized("0008")];
+fn listing_event() -> Event {
+    let runs = vec![finished("0001"), failed("0003"), running("0007"), finished_factorization("0008")];
     Event::Listed(Listing {
         runs,
         damaged: vec![("0002".to_owned(), Error::other("run.json is damaged"))],
@@ -73,7 +77,7 @@ fn listed() -> Event {
 
 #[test]
 fn the_picker_and_the_empty_screens_say_what_to_do() {
-    check("picker", &fresh(), SMALL);
+    assert_screen_snapshot("picker", &fresh(), SMALL);
     for (tab, advice) in [("2", "Press o"), ("3", "Press 1"), ("4", "Press 1"), ("5", "Press 1")] {
         assert!(render(&after(fresh(), [], tab), LARGE, true).to_string().contains(advice), "{tab}");
     }
@@ -81,7 +85,7 @@ fn the_picker_and_the_empty_screens_say_what_to_do() {
 
 #[test]
 fn data_with_wide_characters_and_control_bytes() {
-    check("data", &after(fresh(), table(AWKWARD_CSV), " kdg:categories\n"), SMALL);
+    assert_screen_snapshot("data", &after(fresh(), table(AWKWARD_CSV), " kdg:categories\n"), SMALL);
 }
 
 #[test]
@@ -89,7 +93,7 @@ fn what_was_detected_shows_in_data_and_beside_its_setting() {
     let after = |keys| {
         after(fresh(), table("Preise\n\nOrt;Preis;PLZ\nUlm;1.234,50;01067\nJena;7,25;07743\nGera;n/a;07545\n"), keys)
     };
-    check("data_notes", &after("!"), SMALL);
+    assert_screen_snapshot("data_notes", &after("!"), SMALL);
     for (keys, shown) in [("", "read as csv · utf-8 · separator semicolon"), ("2/decimal\x1b", "auto: comma")] {
         let screen = render(&after(keys), SMALL, true).to_string();
         assert!(screen.contains(shown), "{screen}");
@@ -98,13 +102,13 @@ fn what_was_detected_shows_in_data_and_beside_its_setting() {
 
 #[test]
 fn setup_with_a_refused_value() {
-    check("setup", &after(fresh(), table(AWKWARD_CSV), " 2jj\n-1"), SMALL);
+    assert_screen_snapshot("setup", &after(fresh(), table(AWKWARD_CSV), " 2jj\n-1"), SMALL);
 }
 
 #[test]
 fn live_on_a_gpu() {
-    check("live", &watching(), SMALL);
-    check("live_large", &watching(), LARGE);
+    assert_screen_snapshot("live", &live_state(), SMALL);
+    assert_screen_snapshot("live_large", &live_state(), LARGE);
 }
 
 #[test]
@@ -113,7 +117,11 @@ fn live_while_binning_on_the_cpu() {
     let device_reason = Some("no NVIDIA driver is installed".to_owned());
     let record = Record { device, device_name, device_reason, device_uuid: None, started: None, ..running("0001") };
     let binning = Event::RunUpdated(record.clone(), journal(1..=1)[..1].to_vec());
-    check("live_binning", &after(with_runs(vec![record]), [binning, Event::Tick(at(0.5)), no_driver()], ""), SMALL);
+    assert_screen_snapshot(
+        "live_binning",
+        &after(with_runs(vec![record]), [binning, Event::Tick(at(0.5)), no_driver_event()], ""),
+        SMALL,
+    );
 }
 
 #[test]
@@ -122,36 +130,46 @@ fn live_after_a_replay_with_the_second_metric_zoomed_on_a_log_scale() {
     let replay =
         Record { replay_of: serde_json::from_value(original).unwrap(), identical: Some(true), ..finished("0002") };
     let opened = after(with_runs(vec![replay.clone()]), [], "\n");
-    check("live_replayed", &after(opened, [Event::RunUpdated(replay, journal(1..=300))], "mYz"), SMALL);
+    assert_screen_snapshot(
+        "live_replayed",
+        &after(opened, [Event::RunUpdated(replay, journal(1..=300))], "mYz"),
+        SMALL,
+    );
 }
 
 #[test]
 fn live_after_a_failure() {
-    check("live_failed", &after(with_runs(vec![failed("0003")]), [], "\n"), SMALL);
+    assert_screen_snapshot("live_failed", &after(with_runs(vec![failed("0003")]), [], "\n"), SMALL);
 }
 
 #[test]
-fn a_log_with_its_roles_guessed_and_its_form() {
-    check("data_log", &after(fresh(), table(INTERACTIONS_CSV), ""), SMALL);
-    check("setup_log", &after(fresh(), table(INTERACTIONS_CSV), "2/l2\n30\n/kind\x1bl"), SMALL);
+fn interaction_log_shows_guessed_roles_in_data_and_setup() {
+    assert_screen_snapshot("data_log", &after(fresh(), table(INTERACTIONS_CSV), ""), SMALL);
+    assert_screen_snapshot("setup_log", &after(fresh(), table(INTERACTIONS_CSV), "2/l2\n30\n/kind\x1bl"), SMALL);
 }
 
 #[test]
 fn live_for_a_factorization() {
-    let live =
-        |record: Record| after(with_runs(vec![factorizing("0008")]), [Event::RunUpdated(record, factor_journal())], "");
-    check("live_factors", &live(factorizing("0008")), SMALL);
-    check("live_factors_large", &live(factorized("0008")), LARGE);
-    let screen = render(&live(Record { final_percent: Some(40), ..factorizing("0008") }), SMALL, true).to_string();
+    let live = |record: Record| {
+        after(with_runs(vec![running_factorization("0008")]), [Event::RunUpdated(record, factor_journal())], "")
+    };
+    assert_screen_snapshot("live_factors", &live(running_factorization("0008")), SMALL);
+    assert_screen_snapshot("live_factors_large", &live(finished_factorization("0008")), LARGE);
+    let screen =
+        render(&live(Record { final_percent: Some(40), ..running_factorization("0008") }), SMALL, true).to_string();
     assert!(screen.contains("final fit on every row · 40 %"), "{screen}");
 }
 
 #[test]
-fn a_factorization_shows_no_score_that_it_does_not_have_as_undefined() {
+fn factorization_omits_scores_that_it_does_not_compute() {
     let mut journal = factor_journal();
     let Progress::Ready(ready) = &mut journal[0].progress else { panic!() };
     ready.metrics[0] = Metric::Rmse;
-    let mut state = after(with_runs(vec![factorizing("0008")]), [Event::RunUpdated(factorizing("0008"), journal)], "");
+    let mut state = after(
+        with_runs(vec![running_factorization("0008")]),
+        [Event::RunUpdated(running_factorization("0008"), journal)],
+        "",
+    );
     for legend in ["━ valid 0.27300", "━ valid 0.13650", "━ train 0.025000"] {
         let screen = render(&state, SMALL, true).to_string();
         assert!(screen.contains(legend) && !screen.contains("undefined"), "{screen}");
@@ -164,7 +182,11 @@ fn with_no_pairs_held_out_the_loss_is_the_only_chart() {
     let mut journal = factor_journal();
     let Progress::Ready(ready) = &mut journal[0].progress else { panic!() };
     ready.baseline.clear();
-    let state = after(with_runs(vec![factorizing("0008")]), [Event::RunUpdated(factorizing("0008"), journal)], "m");
+    let state = after(
+        with_runs(vec![running_factorization("0008")]),
+        [Event::RunUpdated(running_factorization("0008"), journal)],
+        "m",
+    );
     let screen = render(&state, LARGE, true).to_string();
     assert!(screen.contains("loss · lower is better") && !screen.contains("@10"), "{screen}");
 }
@@ -180,7 +202,7 @@ fn a_replay_on_another_device_shows_how_close_it_came() {
             identical: Some(false),
             closeness: Some(ModelAgreement { score_difference, top_overlap: 0.985 }),
             tolerance: Some(0.05),
-            ..factorized("0008")
+            ..finished_factorization("0008")
         };
         let screen = render(&after(with_runs(vec![replay]), [], "\n"), SMALL, true).to_string();
         assert!(screen.contains(verdict) && screen.contains("98.5"), "{screen}");
@@ -189,20 +211,23 @@ fn a_replay_on_another_device_shows_how_close_it_came() {
 
 #[test]
 fn results_for_users_and_items() {
-    check("results_user", &browsing(""), SMALL);
-    check("results_item_large", &browsing("\n"), LARGE);
-    check("results_unknown_user", &browsing("unobody\n"), SMALL);
-    check("results_search", &browsing("/a"), SMALL);
+    assert_screen_snapshot("results_user", &results_screen_after(""), SMALL);
+    assert_screen_snapshot("results_item_large", &results_screen_after("\n"), LARGE);
+    assert_screen_snapshot("results_unknown_user", &results_screen_after("unobody\n"), SMALL);
+    assert_screen_snapshot("results_search", &results_screen_after("/a"), SMALL);
 }
 
 #[test]
 fn results_mark_the_hits_among_held_out_items_and_try_a_basket() {
-    let screen = render(&browsing("v"), SMALL, true).to_string();
+    let screen = render(&results_screen_after("v"), SMALL, true).to_string();
     assert!(screen.contains("Held out") && screen.contains("1 hit"), "{screen}");
-    assert_eq!(screen.matches('✓').count() - render(&browsing(""), SMALL, true).to_string().matches('✓').count(), 3);
-    let screen = render(&browsing("B"), SMALL, true).to_string();
+    assert_eq!(
+        screen.matches('✓').count() - render(&results_screen_after(""), SMALL, true).to_string().matches('✓').count(),
+        3
+    );
+    let screen = render(&results_screen_after("B"), SMALL, true).to_string();
     assert!(screen.contains("Basket") && screen.contains("for the basket"), "{screen}");
-    assert!(render(&browsing("BB"), SMALL, true).to_string().contains("The basket is empty"));
+    assert!(render(&results_screen_after("BB"), SMALL, true).to_string().contains("The basket is empty"));
 }
 
 #[test]
@@ -210,7 +235,7 @@ fn results_say_when_there_are_only_returns() {
     for (keys, expected) in
         [("", ["Most popular", "user has only returns"]), ("\n", ["Nearest", "item has only returns"])]
     {
-        let mut state = browsing(keys);
+        let mut state = results_screen_after(keys);
         let answer = &mut state.lookups.pages.last_mut().unwrap().answer;
         match &mut answer.subject {
             LookupSubject::User { has_only_returns, .. } => *has_only_returns = true,
@@ -225,38 +250,42 @@ fn results_say_when_there_are_only_returns() {
 #[test]
 fn results_for_trees_and_for_runs_with_no_model() {
     let baseline = serde_json::from_value(json!({"rmse": 44.5, "mae": 28.0})).unwrap();
-    check("results_trees", &after(with_runs(vec![Record { baseline, ..finished("0001") }]), [], "5"), SMALL);
-    for (record, advice) in [(factorizing("0001"), "Press s"), (failed("0001"), "Press c")] {
+    assert_screen_snapshot(
+        "results_trees",
+        &after(with_runs(vec![Record { baseline, ..finished("0001") }]), [], "5"),
+        SMALL,
+    );
+    for (record, advice) in [(running_factorization("0001"), "Press s"), (failed("0001"), "Press c")] {
         assert!(render(&after(with_runs(vec![record]), [], "5"), SMALL, true).to_string().contains(advice));
     }
 }
 
 #[test]
 fn runs_of_every_kind() {
-    check("runs", &after(fresh(), [listed(), Event::Tick(at(7300.0))], "4G"), SMALL);
+    assert_screen_snapshot("runs", &after(fresh(), [listing_event(), Event::Tick(at(7300.0))], "4G"), SMALL);
 }
 
 #[test]
 fn the_monitor_with_and_without_a_gpu() {
-    check("gpu", &after(watching(), sampled(5.0, 2), "6"), SMALL);
-    check("gpu_none", &after(fresh(), [no_driver()], "6"), SMALL);
+    assert_screen_snapshot("gpu", &after(live_state(), sampled(5.0, 2), "6"), SMALL);
+    assert_screen_snapshot("gpu_none", &after(fresh(), [no_driver_event()], "6"), SMALL);
 }
 
 #[test]
 fn help_lists_the_screens_keys() {
-    check("help", &after(watching(), [], "?"), SMALL);
+    assert_screen_snapshot("help", &after(live_state(), [], "?"), SMALL);
 }
 
 #[test]
 fn no_color_leaves_no_colour() {
-    let is_plain = |has_colour| {
-        render(&watching(), SMALL, has_colour)
+    let is_colourless = |has_colour| {
+        render(&live_state(), SMALL, has_colour)
             .buffer()
             .content
             .iter()
             .all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset))
     };
-    assert_eq!([is_plain(true), is_plain(false)], [false, true]);
+    assert_eq!([is_colourless(true), is_colourless(false)], [false, true]);
 }
 
 fn mouse(kind: MouseEventKind, column: u16, row: u16) -> MouseEvent {
@@ -264,7 +293,7 @@ fn mouse(kind: MouseEventKind, column: u16, row: u16) -> MouseEvent {
 }
 
 #[test]
-fn live_lists_the_ranks_and_of_too_many_the_slowest() {
+fn live_lists_the_slowest_ranks_when_not_all_fit() {
     let rank = |number: u32| {
         json!({
             "host": format!("node{}", number / 4), "pid": 100 + number, "device": format!("cuda:{}", number % 4),
@@ -274,7 +303,7 @@ fn live_lists_the_ranks_and_of_too_many_the_slowest() {
     };
     let per_rank = serde_json::from_value((0..8).map(rank).collect()).unwrap();
     let record = Record { ranks: Some(8), per_rank, ..running("0007") };
-    let state = after(watching(), [Event::RunUpdated(record, Vec::new())], "");
-    check("live_ranks", &state, SMALL);
+    let state = after(live_state(), [Event::RunUpdated(record, Vec::new())], "");
+    assert_screen_snapshot("live_ranks", &state, SMALL);
     assert!(render(&state, LARGE, true).to_string().contains("7 cuda:3"));
 }

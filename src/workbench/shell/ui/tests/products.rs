@@ -1,6 +1,6 @@
-//! The panels of SVD and neighbours.
+//! Tests the panels of SVD and neighbours.
 
-use super::{LARGE, SMALL, after, check, render};
+use super::{LARGE, SMALL, after, assert_screen_snapshot, render};
 use crate::config::ModelKind;
 use crate::engine::progress::{NeighborStats, Pass, ProductTime, Products, Progress, Spectrum};
 use crate::runs::{Entry, Record};
@@ -8,17 +8,17 @@ use crate::workbench::screens::results::lookups::LookupQuery;
 use crate::workbench::shell::app::fixtures::*;
 use crate::workbench::shell::app::{Event, State};
 
-fn time(name: &str, form: &str, calls: u64, seconds: f64, bytes: u64) -> ProductTime {
+fn product_time(name: &str, form: &str, calls: u64, seconds: f64, bytes: u64) -> ProductTime {
     ProductTime { name: name.into(), form: form.into(), calls, seconds, bytes }
 }
 
 fn spectrum(round: u32) -> Spectrum {
-    let settled = 1.0 - 0.5_f32.powi(round as i32);
-    let singular_values = (1..=32_u8).map(|rank| 90.0 * settled / f32::from(rank).sqrt()).collect();
-    Spectrum { round, singular_values, explained_variance: Some(0.3 * f64::from(settled)) }
+    let convergence = 1.0 - 0.5_f32.powi(round as i32);
+    let singular_values = (1..=32_u8).map(|rank| 90.0 * convergence / f32::from(rank).sqrt()).collect();
+    Spectrum { round, singular_values, explained_variance: Some(0.3 * f64::from(convergence)) }
 }
 
-fn following(record: Record, earlier: Vec<Entry>, reports: impl IntoIterator<Item = Progress>) -> State {
+fn live_state_with_reports(record: Record, earlier: Vec<Entry>, reports: impl IntoIterator<Item = Progress>) -> State {
     let entries = earlier.into_iter().chain(reports.into_iter().map(|progress| Entry { time: at(1.0), progress }));
     after(with_runs(vec![record.clone()]), [Event::RunUpdated(record, entries.collect())], "")
 }
@@ -32,18 +32,18 @@ fn assert_any_size_draws(state: &State) {
 #[test]
 fn svd_shows_its_spectrum_and_each_products_time_and_bytes() {
     let times = vec![
-        time("XV", "sparse × dense", 13, 0.026, 90 << 20),
-        time("eigen", "on the host", 25, 0.01, 18_432),
-        time("XᵀY", "sparse × dense", 12, 0.048, 90 << 20),
+        product_time("XV", "sparse × dense", 13, 0.026, 90 << 20),
+        product_time("eigen", "on the host", 25, 0.01, 18_432),
+        product_time("XᵀY", "sparse × dense", 12, 0.048, 90 << 20),
     ];
     let report = |round| Products { times: times.clone(), spectrum: Some(spectrum(round)), comparison: None };
-    let record = Record { kind: ModelKind::Svd, ..factorizing("0008") };
-    let state = following(record, factor_journal(), (1..=12).map(report).map(Progress::Products));
-    check("live_svd", &state, SMALL);
+    let record = Record { kind: ModelKind::Svd, ..running_factorization("0008") };
+    let state = live_state_with_reports(record, factor_journal(), (1..=12).map(report).map(Progress::Products));
+    assert_screen_snapshot("live_svd", &state, SMALL);
     assert_any_size_draws(&state);
 
     let Spectrum { singular_values, explained_variance, .. } = spectrum(12);
-    let record = Record { kind: ModelKind::Svd, singular_values, explained_variance, ..factorized("0008") };
+    let record = Record { kind: ModelKind::Svd, singular_values, explained_variance, ..finished_factorization("0008") };
     let answered =
         Event::LookupAnswered("0008".into(), LookupQuery::InitialUser, Ok(answer(&LookupQuery::InitialUser)));
     let results = after(after(with_runs(vec![record]), [], "5"), [answered], "");
@@ -55,21 +55,36 @@ fn svd_shows_its_spectrum_and_each_products_time_and_bytes() {
 fn neighbours_show_their_blocks_and_the_reasons_for_a_recommendation() {
     let by_rank = (1..=100_u8).map(|rank| 0.6 / f32::from(rank).sqrt()).collect();
     let comparison = Some(NeighborStats { items: 12_000, blocks: 3, found: 41_000_000, kept: 1_150_000, by_rank });
-    let times =
-        vec![time("XᵀX", "sparse × sparse", 3, 0.03, 140 << 20), time("top", "of each row", 3, 0.006, 99 << 20)];
+    let times = vec![
+        product_time("XᵀX", "sparse × sparse", 3, 0.03, 140 << 20),
+        product_time("top", "of each row", 3, 0.006, 99 << 20),
+    ];
     let reports = [
         Progress::Products(Products { times, spectrum: None, comparison }),
         Progress::Preparing { pass: Pass::Comparing, rows: 12_000, of: 40_000, memory: Default::default() },
     ];
-    let state = following(Record { kind: ModelKind::Neighbors, ..factorizing("0008") }, Vec::new(), reports);
-    check("live_neighbors", &state, SMALL);
+    let state = live_state_with_reports(
+        Record { kind: ModelKind::Neighbors, ..running_factorization("0008") },
+        Vec::new(),
+        reports,
+    );
+    assert_screen_snapshot("live_neighbors", &state, SMALL);
     assert_any_size_draws(&state);
 
-    let mut explained = answer(&LookupQuery::InitialUser);
-    explained.suggestions[0].because = explained.history.clone();
-    explained.suggestions[0].because.iter_mut().zip([0.75, 0.25]).for_each(|(reason, share)| reason.value = share);
-    let browsing = after(with_runs(vec![Record { kind: ModelKind::Neighbors, ..factorized("0008") }]), [], "5");
-    let results = after(browsing, [Event::LookupAnswered("0008".into(), LookupQuery::InitialUser, Ok(explained))], "");
-    check("results_reasons", &results, SMALL);
+    let mut answer_with_reasons = answer(&LookupQuery::InitialUser);
+    answer_with_reasons.suggestions[0].because = answer_with_reasons.history.clone();
+    answer_with_reasons.suggestions[0]
+        .because
+        .iter_mut()
+        .zip([0.75, 0.25])
+        .for_each(|(reason, fraction)| reason.value = fraction);
+    let results_screen =
+        after(with_runs(vec![Record { kind: ModelKind::Neighbors, ..finished_factorization("0008") }]), [], "5");
+    let results = after(
+        results_screen,
+        [Event::LookupAnswered("0008".into(), LookupQuery::InitialUser, Ok(answer_with_reasons))],
+        "",
+    );
+    assert_screen_snapshot("results_reasons", &results, SMALL);
     assert_any_size_draws(&results);
 }

@@ -9,9 +9,9 @@ use crate::support::text::is_unprintable;
 use crate::support::warning::{Warning, WarningKind};
 use crate::workbench::screens::results::lookups::LookupQuery;
 use crate::workbench::shell::app::keys::Binding;
-use crate::workbench::shell::app::{Opened, TableEvent};
+use crate::workbench::shell::app::{OpenedPath, TableEvent};
 
-fn some_key(number: usize) -> Event {
+fn arbitrary_key(number: usize) -> Event {
     use KeyCode::{BackTab, Backspace, Delete, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
     let named =
         [Enter, Enter, Enter, Esc, Tab, BackTab, Backspace, Delete, Up, Down, Left, Right, Home, End, PageUp, PageDown];
@@ -21,51 +21,54 @@ fn some_key(number: usize) -> Event {
 }
 
 /// A key that is bound in the current state. These reach far deeper states than arbitrary keys do.
-fn some_working_key(state: &State, number: usize) -> Event {
-    let bindings = Binding::available(state).filter(|key| !key.is_everywhere() || number.is_multiple_of(5));
+fn available_key(state: &State, number: usize) -> Event {
+    let bindings = Binding::available(state).filter(|key| !key.is_global() || number.is_multiple_of(5));
     let keys: Vec<_> = bindings.flat_map(Binding::codes).collect();
     Event::Key(keys.get(number % keys.len().max(1)).copied().unwrap_or(KeyCode::Tab).into())
 }
 
-fn some_mouse(number: usize, area: Rect) -> MouseEvent {
+fn arbitrary_mouse_event(number: usize, area: Rect) -> MouseEvent {
     use MouseEventKind::{Down, Drag, ScrollDown, ScrollLeft, ScrollUp};
     let kinds =
         [Down(MouseButton::Left), Down(MouseButton::Left), Drag(MouseButton::Left), ScrollUp, ScrollDown, ScrollLeft];
     mouse(kinds[number % kinds.len()], (number / 7) as u16 % (area.width + 1), (number / 11) as u16 % (area.height + 1))
 }
 
-fn some_events(number: usize) -> Vec<Event> {
-    let awkward = "価\x1b[31m\u{202e}\n".repeat(number % 40);
+fn arbitrary_events(number: usize) -> Vec<Event> {
+    let awkward_text = "価\x1b[31m\u{202e}\n".repeat(number % 40);
     let named = |record| Record {
-        name: awkward.clone(),
-        warnings: vec![Warning::new(WarningKind::Unknown, awkward.clone()); number % 5],
+        name: awkward_text.clone(),
+        warnings: vec![Warning::new(WarningKind::Unknown, awkward_text.clone()); number % 5],
         ..record
     };
     match number % 22 {
         0 => table(AWKWARD_CSV),
-        1 => vec![Event::Table(TableEvent::Failed(Error::input(awkward)))],
-        2 => vec![Event::Opened(Opened::Config(awkward.into(), Box::default()))],
+        1 => vec![Event::Table(TableEvent::Failed(Error::input(awkward_text)))],
+        2 => vec![Event::Opened(OpenedPath::Config(awkward_text.into(), Box::default()))],
         3 => vec![Event::Launched(Ok(named(running("0007"))))],
         4 => vec![Event::RunUpdated(named(running("0007")), journal(1..=number as u32 % 150))],
         5 => vec![Event::RunUpdated(named(finished("0007")), Vec::new())],
         6 => vec![Event::RunUpdated(Record { max_rounds: 0, ..failed("0007") }, Vec::new())],
         7 => sampled(number as f64, number as u32 % 9).into(),
-        8 => vec![Event::Paste(awkward)],
-        9 => vec![Event::Failed(Error::other(awkward))],
+        8 => vec![Event::Paste(awkward_text)],
+        9 => vec![Event::Failed(Error::other(awkward_text))],
         10 => vec![Event::Removed(vec!["0007".to_owned()])],
-        11 => vec![no_driver()],
-        12 => vec![listed()],
+        11 => vec![no_driver_event()],
+        12 => vec![listing_event()],
         13 => table(INTERACTIONS_CSV),
-        14 => vec![Event::Launched(Ok(factorizing("0008"))), Event::RunUpdated(factorizing("0008"), factor_journal())],
-        15 => vec![Event::RunUpdated(named(factorized("0008")), Vec::new())],
-        16 => vec![Event::LookupAnswered("0008".to_owned(), LookupQuery::InitialUser, Err(Error::other(awkward)))],
+        14 => vec![
+            Event::Launched(Ok(running_factorization("0008"))),
+            Event::RunUpdated(running_factorization("0008"), factor_journal()),
+        ],
+        15 => vec![Event::RunUpdated(named(finished_factorization("0008")), Vec::new())],
+        16 => vec![Event::LookupAnswered("0008".to_owned(), LookupQuery::InitialUser, Err(Error::other(awkward_text)))],
         17 => {
             let mut listing = experiments();
             listing.runs = listing.runs.into_iter().skip(number % 9).map(named).collect();
             listing
                 .runs
                 .iter_mut()
-                .for_each(|run| run.values.values_mut().take(1).for_each(|it| *it = awkward.clone().into()));
+                .for_each(|run| run.values.values_mut().take(1).for_each(|value| *value = awkward_text.clone().into()));
             vec![Event::Listed(listing)]
         }
         18 => {
@@ -75,7 +78,7 @@ fn some_events(number: usize) -> Vec<Event> {
             ]
         }
         19 => vec![Event::SweepLaunched(Ok(experiments().sweeps.remove(0)))],
-        20 => vec![Event::Table(TableEvent::ExpressionEvaluated(String::new(), Err(Error::input(awkward))))],
+        20 => vec![Event::Table(TableEvent::ExpressionEvaluated(String::new(), Err(Error::input(awkward_text))))],
         _ => vec![folder()],
     }
 }
@@ -86,30 +89,30 @@ proptest! {
     })]
 
     #[test]
-    fn no_keys_news_or_size_cause_a_panic_or_let_a_control_byte_through(
+    fn random_input_never_panics_or_draws_control_bytes(
         start in 0..6,
         steps in prop::collection::vec((0..12, 0..10_000_usize, prop_oneof![0..170_u16, 60..74_u16], prop_oneof![0..50_u16, 14..22_u16]), 100),
     ) {
         let mut state = match start {
-            0 => after(watching(), table(AWKWARD_CSV), ""),
-            1 => after(fresh(), [13, 14].into_iter().flat_map(some_events), "3"),
-            2 => experimenting("jj\n"),
-            3 => comparing(),
-            4 => watching(),
-            _ => browsing(""),
+            0 => after(live_state(), table(AWKWARD_CSV), ""),
+            1 => after(fresh(), [13, 14].into_iter().flat_map(arbitrary_events), "3"),
+            2 => runs_screen_after("jj\n"),
+            3 => comparison_state(),
+            4 => live_state(),
+            _ => results_screen_after(""),
         };
-        let (mut buffer, mut drawn) = (Buffer::default(), crate::workbench::shell::ui::DrawnLayout::default());
+        let (mut buffer, mut layout) = (Buffer::default(), crate::workbench::shell::ui::DrawnLayout::default());
         for (kind, number, width, height) in steps {
             let events = match kind {
-                0 => some_events(number),
-                1 | 2 => vec![some_key(number)],
-                3 | 4 => drawn.zones.click(some_mouse(number, buffer.area)).map(Event::Click).into_iter().collect(),
-                _ => vec![some_working_key(&state, number)],
+                0 => arbitrary_events(number),
+                1 | 2 => vec![arbitrary_key(number)],
+                3 | 4 => layout.zones.click(arbitrary_mouse_event(number, buffer.area)).map(Event::Click).into_iter().collect(),
+                _ => vec![available_key(&state, number)],
             };
             let effects = play(&mut state, events);
             answer_all(&mut state, if number % 7 == 0 { Vec::new() } else { effects });
             buffer = Buffer::empty(Rect::new(0, 0, width, height));
-            drawn = crate::workbench::shell::ui::draw(&mut buffer, &state, state.look);
+            layout = crate::workbench::shell::ui::draw(&mut buffer, &state, state.display_options);
             // A replacement character from the final pass would mean that a panel did not clean its text.
             let is_unclean = |character| is_unprintable(character) || character == '\u{fffd}';
             prop_assert!(!buffer.content.iter().any(|cell| cell.symbol().contains(is_unclean)), "{buffer:?}");

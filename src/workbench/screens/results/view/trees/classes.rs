@@ -8,7 +8,7 @@ use crate::engine::trees::explain::Confusion;
 use crate::engine::trees::explain::text::{amount, percent, rate};
 use crate::workbench::widgets::text::{self, RowWriter, cell, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const RATE_WIDTH: usize = 10;
 
@@ -19,7 +19,7 @@ pub fn draw(
     classes: &[String],
     cursor: usize,
     caption: &str,
-    zones: &mut Zones,
+    zones: &mut ClickZones,
 ) {
     let inside = theme::panel(buffer, area, "Confusion matrix", caption);
     let width = usize::from(inside.width);
@@ -28,7 +28,7 @@ pub fn draw(
     let largest = confusion.0.iter().flatten().copied().fold(0.0, f64::max);
     let min_count_width = amount(largest).len().max(if largest.fract() == 0.0 { 3 } else { 6 }) + 1;
     let count_width = (widest(classes) + 2).min(room / classes.len()).max(min_count_width);
-    let columns = text::window(cursor, classes.len(), (room / count_width) as u16);
+    let columns = text::visible_range(cursor, classes.len(), (room / count_width) as u16);
 
     let mut rows = RowWriter::new(buffer, inside);
     let subset_note = if columns.len() < classes.len() {
@@ -42,8 +42,8 @@ pub fn draw(
     let headings: String = headings.chain(["recall", "precision"].map(|name| text::right(name, RATE_WIDTH))).collect();
     rows.line(muted(cell("actual", name_width) + &headings));
     rows.at_bottom(vec![misclassification_line(confusion, classes, cursor)]);
-    let visible_range = text::window(cursor, classes.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &visible_range, classes.len());
+    let visible_range = text::visible_range(cursor, classes.len(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, inside, &visible_range, classes.len());
     zones.rows(rows.remaining, visible_range.clone());
     for actual in visible_range {
         let mut line = Line::from(cell(&classes[actual], name_width));

@@ -13,7 +13,7 @@ use crate::workbench::widgets::plot::{Axis, Plot};
 use crate::workbench::widgets::table::{self, Column};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 /// The minimum height of a plot beneath a table.
 const PLOT_HEIGHT: u16 = 8;
@@ -22,7 +22,7 @@ const MAX_PLOTTED_CATEGORIES: usize = 20;
 /// The width of `within noise`, the longest verdict.
 const VERDICT_WIDTH: usize = 12;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
     let title = view_name(analysis.view, analysis);
     let Some(evaluation) = result_or_placeholder(buffer, area, title, analysis.evaluation.outcome()) else { return };
     let lines = overall_lines(evaluation, analysis, area.width - 2);
@@ -72,7 +72,13 @@ fn overall_lines(evaluation: &Evaluation, analysis: &TreeAnalysis, width: u16) -
     lines
 }
 
-fn draw_worst_segments(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
+fn draw_worst_segments(
+    buffer: &mut Buffer,
+    area: Rect,
+    evaluation: &Evaluation,
+    cursor: usize,
+    zones: &mut ClickZones,
+) {
     let inside = theme::panel(buffer, area, "Worst segments", "where the loss is higher than chance would make it");
     let Some(table) = evaluation.worst_segment_table() else {
         let why = evaluation.segment_search_note().unwrap_or_else(|| "No segments were searched".to_owned());
@@ -95,7 +101,7 @@ fn draw_worst_segments(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation,
     }
 }
 
-fn draw_by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
+fn draw_by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut ClickZones) {
     let Some(table) = evaluation.segment_table() else { return };
     let means = evaluation.segments.iter().filter_map(|segment| segment.scores.means);
     let means = Vec::from_iter(means);
@@ -111,7 +117,7 @@ fn draw_by_column(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, curs
     }
 }
 
-fn draw_lift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut Zones) {
+fn draw_lift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: usize, zones: &mut ClickZones) {
     let Some((lift, table)) = evaluation.lift.as_ref().zip(evaluation.lift_table()) else {
         let inside = theme::panel(buffer, area, "Lift", "");
         return text::notice(buffer, inside, vec!["This model or these rows have no lift.".into()]);
@@ -135,7 +141,7 @@ fn draw_drift(buffer: &mut Buffer, area: Rect, evaluation: &Evaluation, cursor: 
         (text::widest(evaluation.drift.iter().map(|drift| &drift.column)) + 2).min(usize::from(inside.width) / 3);
     let drifted_columns = evaluation.drift.iter().map(|drift| {
         let names = evaluation.drift.iter().map(|drift| drift.column.as_str());
-        let column = text::cell_among(&drift.column, names, indent);
+        let column = text::cell_distinctly(&drift.column, names, indent);
         text::labelled(&column, theme::WARNING, indent as u16, &drift.message, inside.width)
     });
     let warnings = evaluation.warnings.iter().map(|warning| text::warnings(&[warning], inside.width));
@@ -153,7 +159,7 @@ fn draw_means(buffer: &mut Buffer, area: Rect, means: &[Means], cursor: usize, x
     let [above, below] = area.layout(&Layout::vertical([Constraint::Length(table_height), Constraint::Fill(1)]));
     let inside = theme::panel(buffer, below, "Actual against predicted", "");
     let legend = vec![coloured("● actual", theme::BLUE), muted(" · "), coloured("○ predicted", theme::ORANGE)];
-    theme::footnote_of(buffer, inside, legend);
+    theme::styled_footnote(buffer, inside, legend);
     if let Some(plot) =
         Plot::draw(buffer, inside, Axis::linear(1.0, means.len() as f64).with_integer_ticks(), y, x_name)
     {
@@ -185,7 +191,7 @@ fn draw_table(
     table: &TextTable,
     evaluation: &Evaluation,
     cursor: usize,
-    zones: &mut Zones,
+    zones: &mut ClickZones,
 ) {
     let metric = evaluation.overall.metrics.0.first().map(|(metric, _)| metric.name()).unwrap_or_default();
     let other_metric = evaluation.overall.against.as_ref().map(|other| format!("{} {metric}", other.run));
@@ -195,7 +201,7 @@ fn draw_table(
         let width = text::widest((0..table.rows.len()).map(cell)).max(text::width(header));
         if index == 0 {
             let width = width.min(usize::from(inside.width) * 2 / 5);
-            let label = move |row: usize| text::cut_among(cell(row), (0..table.rows.len()).map(cell), width);
+            let label = move |row: usize| text::cut_distinctly(cell(row), (0..table.rows.len()).map(cell), width);
             return Column::new(header, width, 0, label);
         }
         if is_difference(header) && is_narrow {

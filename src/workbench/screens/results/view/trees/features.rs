@@ -11,9 +11,9 @@ use crate::engine::trees::explain::{EffectGroup, FeatureGain};
 use crate::support::units;
 use crate::workbench::screens::results::analysis::{ImportanceMeasure, TreeAnalysis};
 use crate::workbench::widgets::bars;
-use crate::workbench::widgets::text::{self, RowWriter, cell, cell_among, widest};
+use crate::workbench::widgets::text::{self, RowWriter, cell, cell_distinctly, widest};
 use crate::workbench::widgets::theme::{self, coloured, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const NO_SPLITS_MESSAGE: &str = "No tree has a split, so the model predicts a constant.";
 const GAIN_WIDTH: usize = 7;
@@ -34,14 +34,14 @@ pub fn draw_top(buffer: &mut Buffer, area: Rect, features: &[FeatureGain]) {
     let room = usize::from(area.width).saturating_sub(name_width + GAIN_WIDTH + 2).min(80);
     let mut rows = RowWriter::new(buffer, area);
     for gain in &features {
-        let label = cell_among(&gain.feature, features.iter().map(|gain| gain.feature.as_str()), name_width)
+        let label = cell_distinctly(&gain.feature, features.iter().map(|gain| gain.feature.as_str()), name_width)
             + &text::right(&percent_text(gain.gain), GAIN_WIDTH)
             + "  ";
         rows.line(vec![Span::raw(label), coloured(bars::bar(gain.gain / largest, room), theme::GREEN)]);
     }
 }
 
-pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut ClickZones) {
     let Some(current) = analysis.features.get(analysis.cursor_position()) else {
         let inside = theme::panel(buffer, area, "Importance", "");
         return text::notice(buffer, inside, vec![NO_SPLITS_MESSAGE.into()]);
@@ -88,7 +88,7 @@ fn draw_dependence(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, mod
     }
 }
 
-fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
     let metric =
         analysis.permutation.as_ref().map_or_else(|| "score".to_owned(), |permutation| permutation.metric_name());
     let detail = match analysis.sort_measure {
@@ -131,15 +131,15 @@ fn draw_list(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &m
         }
         rows.at_bottom(notes);
     }
-    let visible_range = text::window(analysis.cursor_position(), analysis.features.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &visible_range, analysis.features.len());
+    let visible_range = text::visible_range(analysis.cursor_position(), analysis.features.len(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, inside, &visible_range, analysis.features.len());
     zones.rows(rows.remaining, visible_range.clone());
     for (index, gain) in visible_range.clone().zip(&analysis.features[visible_range]) {
         let length = analysis.importance(gain, analysis.sort_measure).zip(largest).filter(|_| bar_width > 0);
         let bar =
             length.map(|(importance, largest)| bars::bar(importance.max(0.0) / largest, bar_width)).unwrap_or_default();
         let mut line = vec![
-            Span::raw(cell_among(
+            Span::raw(cell_distinctly(
                 &gain.feature,
                 analysis.features.iter().map(|gain| gain.feature.as_str()),
                 name_width,

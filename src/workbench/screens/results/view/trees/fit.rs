@@ -85,7 +85,7 @@ pub fn draw_residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, ca
     let (x_axis, y_axis) =
         (Axis::over(points().map(|point| point.0), false), Axis::linear(low.min(0.0), high.max(0.0)));
     if let Some(plot) = x_axis.and_then(|x_axis| Plot::draw(buffer, inside, x_axis, y_axis, "predicted")) {
-        plot.level(buffer, 0.0, "┄", theme::GREY);
+        plot.horizontal_line(buffer, 0.0, "┄", theme::GREY);
         // Subsample the points, since more would fill every cell and hide their density.
         let stride = residuals.points.len().div_ceil((inside.area() as usize).max(1)).max(1);
         plot.dots(buffer, points().step_by(stride), theme::BLUE);

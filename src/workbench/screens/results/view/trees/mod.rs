@@ -25,9 +25,9 @@ use crate::workbench::shell::app::{Click, State};
 use crate::workbench::widgets::bars;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut ClickZones) {
     let analysis = &state.analysis;
     let mut rows = RowWriter::new(buffer, area);
     let top = rows.take(1).inner(Margin::new(1, 0));
@@ -98,7 +98,7 @@ fn view_name(view: View, analysis: &TreeAnalysis) -> &'static str {
     }
 }
 
-fn draw_view_names(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+fn draw_view_names(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
     let (mut line, views) = (Line::default(), analysis.views());
     let width = |views: &[View]| views.iter().map(|&view| view_name(view, analysis).len() + 2).sum::<usize>();
     let gap = if usize::from(area.width) < width(&views) + views.len() { "" } else { " " };
@@ -118,7 +118,7 @@ fn draw_view_names(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zon
 }
 
 /// Draws the scores, the top features and the shell commands. The features get the space that is left over.
-fn draw_overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut Zones) {
+fn draw_overview(buffer: &mut Buffer, area: Rect, record: &Record, state: &State, zones: &mut ClickZones) {
     let analysis = &state.analysis;
     let [above, rest] =
         area.layout(&Layout::vertical([Constraint::Length(scores::height(record)), Constraint::Fill(1)]));

@@ -11,12 +11,12 @@ use crate::support::units;
 use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 const WEIGHT_WIDTH: usize = 8;
 const VALUE_WIDTH: usize = 11;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Model, zones: &mut ClickZones) {
     let tree_index = analysis.outline.tree;
     let Some(tree) = model.kept_trees().get(tree_index) else {
         let inside = theme::panel(buffer, area, "Trees", "");
@@ -39,8 +39,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, model: &Mo
     rows.line(muted(
         text::left("branch", room) + &text::right("weight", WEIGHT_WIDTH) + &text::right("adds", VALUE_WIDTH),
     ));
-    let visible_range = text::window(analysis.cursor_position(), branches.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &visible_range, branches.len());
+    let visible_range = text::visible_range(analysis.cursor_position(), branches.len(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, inside, &visible_range, branches.len());
     zones.rows(rows.remaining, visible_range.clone());
     // In a deep tree, drop the indentation of the levels far above the cursor.
     let hidden_levels =

@@ -10,9 +10,9 @@ use crate::support::units;
 use crate::workbench::screens::results::analysis::TreeAnalysis;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
-pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut Zones) {
+pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mut ClickZones) {
     let Some(row) = result_or_placeholder(buffer, area, "Reasons", analysis.explanation.outcome()) else { return };
     let file = row.file.rsplit('/').next().unwrap_or_default();
     let inside = theme::panel(buffer, area, &format!("Reasons for row {}", units::count(row.row)), file);
@@ -30,8 +30,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, analysis: &TreeAnalysis, zones: &mu
     rows.line(muted(format!("The features move the {} from {base} to {margin}:", row.on)));
     rows.at_bottom(text::warnings(&row.warnings, inside.width).into_iter().take(3).collect());
 
-    let visible_range = text::window(analysis.cursor_position(), row.contributions.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &visible_range, row.contributions.len());
+    let visible_range = text::visible_range(analysis.cursor_position(), row.contributions.len(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, inside, &visible_range, row.contributions.len());
     zones.rows(rows.remaining, visible_range.clone());
     worst::draw_reasons(&mut rows, &row.contributions, visible_range, Some(analysis.cursor_position()));
 }

@@ -110,7 +110,7 @@ impl Harness {
 
     fn screen(&self, width: u16, height: u16) -> String {
         let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
-        crate::workbench::shell::ui::draw(&mut buffer, &self.state, self.state.look);
+        crate::workbench::shell::ui::draw(&mut buffer, &self.state, self.state.display_options);
         buffer.content.iter().map(|cell| cell.symbol()).collect()
     }
 

@@ -33,7 +33,7 @@ pub fn draw(
         (None, Some(_)) => coloured("✓ saved: predict uses it", theme::GREEN),
         (None, None) => muted("none is saved"),
     };
-    theme::footnote_of(buffer, inside, vec![muted(format!("{caption} · ")), status]);
+    theme::styled_footnote(buffer, inside, vec![muted(format!("{caption} · ")), status]);
 
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(1); 2]));
     let (curve, all_positive) = (threshold_curve.curve(), threshold_curve.confusion_at(0.0));

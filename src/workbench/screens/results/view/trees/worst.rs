@@ -10,9 +10,9 @@ use super::{DivergingBars, draw_list_row};
 use crate::engine::trees::Model;
 use crate::engine::trees::explain::text::{ColumnFormat, brief};
 use crate::engine::trees::explain::{Reason, WorstRow};
-use crate::workbench::widgets::text::{self, RowWriter, cell, cell_among, widest};
+use crate::workbench::widgets::text::{self, RowWriter, cell, cell_distinctly, widest};
 use crate::workbench::widgets::theme::{self, muted};
-use crate::workbench::widgets::zones::Zones;
+use crate::workbench::widgets::zones::ClickZones;
 
 pub fn draw(
     buffer: &mut Buffer,
@@ -21,7 +21,7 @@ pub fn draw(
     cursor: usize,
     model: &Model,
     caption: &str,
-    zones: &mut Zones,
+    zones: &mut ClickZones,
 ) {
     let Some(current) = worst.get(cursor) else {
         let inside = theme::panel(buffer, area, "Worst rows", caption);
@@ -41,8 +41,8 @@ pub fn draw(
     let inside = theme::panel(buffer, left, "Worst rows", "");
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(line(headings.to_vec())));
-    let visible_range = text::window(cursor, worst.len(), rows.remaining.height);
-    theme::scrolled(rows.buffer, inside, &visible_range, worst.len());
+    let visible_range = text::visible_range(cursor, worst.len(), rows.remaining.height);
+    theme::scroll_indicator(rows.buffer, inside, &visible_range, worst.len());
     zones.rows(rows.remaining, visible_range.clone());
     visible_range.for_each(|index| rows.item(line(table[index].iter().map(String::as_str).collect()), index == cursor));
 
@@ -66,7 +66,7 @@ pub fn draw_reasons(rows: &mut RowWriter, reasons: &[Reason], visible_range: Ran
     let bars = DivergingBars::new(reasons.iter().map(|reason| reason.contribution), room);
     for (index, reason) in visible_range.clone().zip(&reasons[visible_range]) {
         let names = reasons.iter().map(|reason| reason.feature.as_str());
-        let mut line = Line::from(cell_among(&reason.feature, names, name_width));
+        let mut line = Line::from(cell_distinctly(&reason.feature, names, name_width));
         line.push_span(muted(cell(&brief(&reason.value), value_width)));
         line.extend(bars.bar(reason.contribution));
         line.push_span(text::right(&column_format.format_signed(reason.contribution), number_width));

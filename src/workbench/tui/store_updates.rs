@@ -1,40 +1,40 @@
-//! Watches the store: the list of runs, and the journals of those on the screen.
+//! Polls the run store for changes to the list of runs, and to the journal (progress log) of each run on the screen.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::lineage::ConfigChangeCache;
 use super::reply::Reply;
+use super::setting_changes::SettingChangeCache;
 use crate::runs::{Comparison, Entry, Index, JournalReader, Record, SearchReport, Store};
 use crate::support::error::Result;
 use crate::workbench::shell::app::Event;
 
-const PERIOD: Duration = Duration::from_millis(100);
+const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 /// Sends the listing if it has changed, or if the previous one may not have been delivered.
-pub fn list(
+pub fn send_listing(
     store: &Store,
     index: &Mutex<Index>,
-    lineage: &Mutex<ConfigChangeCache>,
+    setting_changes: &Mutex<SettingChangeCache>,
     must_send: bool,
     reply: &Reply,
 ) -> Result<()> {
     let mut index = index.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut lineage = lineage.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_new = index.refresh()? || must_send;
-    if !is_new && lineage.is_read() {
+    let mut setting_changes = setting_changes.lock().unwrap_or_else(PoisonError::into_inner);
+    let has_changed = index.refresh()? || must_send;
+    if !has_changed && setting_changes.is_initialized() {
         return Ok(());
     }
     let listing = index.listing();
-    let changes = lineage.changes(store, &listing.runs);
-    if is_new {
+    let changes = setting_changes.changes(store, &listing.runs);
+    if has_changed {
         reply.send(Event::Listed(listing))?;
     }
     reply.send(Event::Changes(changes))
 }
 
-/// Measures each of a leaderboard's trials against the first.
-pub fn rank(store: &Store, ids: Vec<String>) -> Result<Event> {
+/// Compares the score of each of a leaderboard's trials with the first trial's.
+pub fn compare_with_first(store: &Store, ids: Vec<String>) -> Result<Event> {
     let trials = ids.iter().map(|id| store.record(id)).collect::<Result<Vec<_>>>()?;
     Ok(Event::Ranked(ids, crate::runs::differences_from_first(store, &trials)))
 }
@@ -44,28 +44,29 @@ pub fn follow(store: &Store, ids: &[String], to_event: fn(Record, Vec<Entry>) ->
     let mut active_runs: Vec<(&String, Option<(Record, JournalReader)>)> = ids.iter().map(|id| (id, None)).collect();
     loop {
         for (id, last_sent) in &mut active_runs {
-            reply.check()?;
+            reply.check_cancelled()?;
             // Read the record before the journal, so that a finished record always comes with its whole journal.
             let record = store.record(id)?;
             // Resuming cuts the journal back to its checkpoint.
-            let (is_same, mut tail) = match last_sent.take().filter(|last_sent| last_sent.0.resumes == record.resumes) {
-                Some((sent, tail)) => (sent == record, tail),
-                None => (false, store.journal_reader(id)?),
-            };
-            let entries = tail.read()?;
-            if !entries.is_empty() || !is_same {
+            let (is_record_unchanged, mut journal_reader) =
+                match last_sent.take().filter(|last_sent| last_sent.0.resumes == record.resumes) {
+                    Some((sent_record, journal_reader)) => (sent_record == record, journal_reader),
+                    None => (false, store.journal_reader(id)?),
+                };
+            let entries = journal_reader.read()?;
+            if !entries.is_empty() || !is_record_unchanged {
                 reply.send(to_event(record.clone(), entries))?;
                 if let Some(report) = SearchReport::of_tuned_run(store, &record)? {
                     reply.send(Event::SearchUpdated(record.id.clone(), report))?;
                 }
             }
-            *last_sent = Some((record, tail)).filter(|last_sent| last_sent.0.status.is_active());
+            *last_sent = Some((record, journal_reader)).filter(|last_sent| last_sent.0.status.is_active());
         }
         active_runs.retain(|run| run.1.is_some());
         if active_runs.is_empty() {
             return Ok(());
         }
-        std::thread::sleep(PERIOD);
+        std::thread::sleep(POLL_PERIOD);
     }
 }
 

@@ -14,17 +14,17 @@ use crate::workbench::shell::app::Event;
 
 /// A cache of the rows last read, reused to compute the effects on each class.
 #[derive(Default)]
-pub struct OpenStudy(Mutex<Option<(String, Arc<ModelStudy>)>>);
+pub struct StudyCache(Mutex<Option<(String, Arc<ModelStudy>)>>);
 
-impl OpenStudy {
+impl StudyCache {
     /// Sends each result as soon as it is computed.
     pub fn answer(&self, store: &Store, run: &str, analysis_request: AnalysisRequest, reply: &Reply) -> Result<()> {
         let send_result = |result| reply.send(Event::AnalysisAnswered(run.to_owned(), result));
-        self.find(store, run, analysis_request, reply, &|result| send_result(Ok(result)))
+        self.compute(store, run, analysis_request, reply, &|result| send_result(Ok(result)))
             .or_else(|error| send_result(Err(error)))
     }
 
-    fn find(
+    fn compute(
         &self,
         store: &Store,
         run: &str,
@@ -43,11 +43,11 @@ impl OpenStudy {
             AnalysisRequest::Sample => {
                 let (study, warnings) = study_run(store, run, &mut on_progress)?;
                 let study = Arc::new(study);
-                let evaluated =
+                let analysis =
                     SampleAnalysis { sample_summary: study.summary(), warnings, diagnostics: study.diagnostics() };
-                reply.check()?;
+                reply.check_cancelled()?;
                 *self.cached() = Some((run.to_owned(), study.clone()));
-                send_result(AnalysisResult::SampleAnalysis(evaluated.into()))?;
+                send_result(AnalysisResult::SampleAnalysis(analysis.into()))?;
                 send_result(AnalysisResult::Coverage(
                     HeldOutCoverage::of_run(store, run, &mut on_progress).ok().flatten(),
                 ))?;
@@ -65,7 +65,7 @@ impl OpenStudy {
                     against: query.against.clone(),
                     ..EvaluateRequest::default()
                 };
-                let evaluation = evaluate(store, &request, reply).map(|evaluated| Box::new(evaluated.evaluation));
+                let evaluation = evaluate(store, &request, reply).map(|result| Box::new(result.evaluation));
                 send_result(AnalysisResult::Evaluation(query, evaluation))
             }
             AnalysisRequest::Row(query) => {

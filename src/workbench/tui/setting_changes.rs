@@ -12,15 +12,15 @@ use crate::runs::{Record, Store};
 /// Only this many of the newest runs are described, so that a large store opens as quickly as a small one.
 const MAX_RUNS: usize = 200;
 
-/// Identifies a stored config. Resuming a run changes its config.
+/// Identifies a stored config by its run's id, creation time and resume count. Resuming a run changes its config.
 type ConfigKey = (String, DateTime<Utc>, u32);
 
 /// A cache of the runs' configs. It is `None` until the first listing.
 #[derive(Default)]
-pub struct ConfigChangeCache(Option<HashMap<ConfigKey, Option<Config>>>);
+pub struct SettingChangeCache(Option<HashMap<ConfigKey, Option<Config>>>);
 
-impl ConfigChangeCache {
-    pub fn is_read(&self) -> bool {
+impl SettingChangeCache {
+    pub fn is_initialized(&self) -> bool {
         self.0.is_some()
     }
 
@@ -45,8 +45,10 @@ impl ConfigChangeCache {
                 (Some(original), ..) => Some(format!("{} replayed", original.id)),
                 (_, Some(original), _) => Some(format!("{original} refitted")),
                 (.., Some(parent)) => {
-                    let both = config_of(parent).zip(config_of(run));
-                    both.map(|both| format!("{} {}", parent.id, describe(parent, run, both.into())))
+                    let config_pair = config_of(parent).zip(config_of(run));
+                    config_pair.map(|config_pair| {
+                        format!("{} {}", parent.id, describe_changes(parent, run, config_pair.into()))
+                    })
                 }
                 _ => None,
             };
@@ -57,24 +59,28 @@ impl ConfigChangeCache {
 }
 
 /// Lists the differences in settings that the user set explicitly, and omits the derived differences.
-fn describe(parent: &Record, run: &Record, configs: [Config; 2]) -> String {
+fn describe_changes(parent: &Record, run: &Record, configs: [Config; 2]) -> String {
     let is_set = |record: &Record, key: &str| {
-        record.explicit_settings.as_ref().is_none_or(|keys| keys.iter().any(|it| it == key))
+        record.explicit_settings.as_ref().is_none_or(|keys| keys.iter().any(|explicit_key| explicit_key == key))
     };
-    let mut parts = Vec::new();
+    let mut change_texts = Vec::new();
     if run.tune.is_some() != parent.tune.is_some() {
-        parts.push(if run.tune.is_some() { "tuned" } else { "untuned" }.to_owned());
+        change_texts.push(if run.tune.is_some() { "tuned" } else { "untuned" }.to_owned());
     }
     let mut differences = Config::differences(&configs);
-    differences.retain(|it| it.key != "name" && (is_set(run, it.key) || is_set(parent, it.key)));
+    differences.retain(|difference| {
+        difference.key != "name" && (is_set(run, difference.key) || is_set(parent, difference.key))
+    });
     // Another kind of model or another target explains most of the other differences.
-    differences.sort_by_key(|it| (!matches!(it.key, "model.kind" | "data.target"), !is_set(run, it.key)));
+    differences.sort_by_key(|difference| {
+        (!matches!(difference.key, "model.kind" | "data.target"), !is_set(run, difference.key))
+    });
     for difference in differences {
         let name = difference.key.trim_start_matches("model.").trim_start_matches("data.");
-        parts.push(match difference.values[1].as_str() {
+        change_texts.push(match difference.values[1].as_str() {
             "" => format!("no {name}"),
             value => format!("{name}={value}"),
         });
     }
-    if parts.is_empty() { "unchanged".to_owned() } else { parts.join(" ") }
+    if change_texts.is_empty() { "unchanged".to_owned() } else { change_texts.join(" ") }
 }

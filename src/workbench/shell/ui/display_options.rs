@@ -20,16 +20,16 @@ const SHADES: [(Color, u8, u8); 8] = [
     (theme::GOLD, 227, 58),
 ];
 
-pub fn apply(buffer: &mut Buffer, look: DisplayOptions) {
+pub fn apply(buffer: &mut Buffer, display_options: DisplayOptions) {
     // As a safeguard, replace any unprintable character that a panel failed to remove.
     for cell in buffer.content.iter_mut().filter(|cell| cell.symbol().contains(is_unprintable)) {
         cell.set_char('\u{fffd}');
     }
-    if look.is_ascii {
+    if display_options.is_ascii {
         ascii::apply(buffer);
     }
     for cell in &mut buffer.content {
-        match (look.theme, SHADES.iter().find(|shades| shades.0 == cell.fg)) {
+        match (display_options.theme, SHADES.iter().find(|shades| shades.0 == cell.fg)) {
             (Theme::Dark, Some(&(_, shade, _))) | (Theme::Light, Some(&(_, _, shade))) => {
                 cell.fg = Color::Indexed(shade);
             }

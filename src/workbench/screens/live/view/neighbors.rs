@@ -9,14 +9,14 @@ use crate::workbench::widgets::plot::{Axis, Plot};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted};
 
-const WAITING: &str = "This shows from the first block of items.";
+const PLACEHOLDER: &str = "Shown after the first block of items.";
 
 pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&NeighborStats>) {
-    let inside = theme::panel(buffer, area, "Similarity", "the mean, nearest first");
+    let inside = theme::panel(buffer, area, "Similarity", "mean by neighbour rank");
     let means = comparison.map_or(&[][..], |comparison| &comparison.by_rank);
     let Some(largest) = means.iter().copied().reduce(f32::max) else {
-        let why = if comparison.is_some() { "No item has a neighbour." } else { WAITING };
-        return text::notice(buffer, inside, vec![muted(why).into()]);
+        let message = if comparison.is_some() { "No item has a neighbour." } else { PLACEHOLDER };
+        return text::notice(buffer, inside, vec![muted(message).into()]);
     };
     let (ranks, similarities) =
         (Axis::linear(0.0, means.len() as f64).with_integer_ticks(), Axis::linear(0.0, largest.into()));
@@ -27,7 +27,7 @@ pub fn draw_similarities(buffer: &mut Buffer, area: Rect, comparison: Option<&Ne
 pub fn draw_counts(buffer: &mut Buffer, area: Rect, comparison: Option<&NeighborStats>) {
     let inside = theme::panel(buffer, area, "XᵀX", "a block at a time");
     let Some(&NeighborStats { items, blocks, found, kept, .. }) = comparison else {
-        return text::notice(buffer, inside, vec![muted(WAITING).into()]);
+        return text::notice(buffer, inside, vec![muted(PLACEHOLDER).into()]);
     };
     let counts = [
         ("compared", format!("{} in {}", units::counted(items, "item"), units::counted(blocks, "block"))),

@@ -7,22 +7,22 @@ use crate::service::export_job::ExportJob;
 use crate::support::error::Result;
 use crate::support::overwrite::FileKind;
 use crate::support::{files, text};
-use crate::workbench::shell::app::{Event, Label, Save, Saved};
+use crate::workbench::shell::app::{Event, LabelKind, SaveContent, SaveRequest};
 
-pub fn save(store: &Store, save: Save) -> Result<Event> {
+pub fn save(store: &Store, save: SaveRequest) -> Result<Event> {
     let path = files::expand_home(&save.path);
-    let save = Save { path: std::path::absolute(&path).unwrap_or(path), ..save };
+    let save = SaveRequest { path: std::path::absolute(&path).unwrap_or(path), ..save };
     store.refuse_to_write_inside(&save.path)?;
-    if !matches!(save.what, Saved::Export(..)) {
+    if !matches!(save.content, SaveContent::Export(..)) {
         FileKind::Config.check_replaceable(&save.path)?;
     }
     if !save.overwrite && save.path.symlink_metadata().is_ok() {
         return Ok(Event::Exists(save));
     }
-    let remarks = match &save.what {
-        Saved::Form(config) => config.save(&save.path).map(|()| String::new()),
-        Saved::Run(id) => runs::config_to_export(store, id)?.save(&save.path).map(|()| String::new()),
-        Saved::Export(job) => export(store, job, &save.path),
+    let remarks = match &save.content {
+        SaveContent::Form(config) => config.save(&save.path).map(|()| String::new()),
+        SaveContent::Run(id) => runs::config_to_export(store, id)?.save(&save.path).map(|()| String::new()),
+        SaveContent::Export(job) => export(store, job, &save.path),
     }?;
     Ok(Event::Saved(save, remarks))
 }
@@ -40,11 +40,11 @@ fn export(store: &Store, job: &ExportJob, path: &Path) -> Result<String> {
     Ok(text::printable_lines(&remarks).to_string())
 }
 
-pub fn label(store: &Store, id: &str, label: Label, text: &str) -> Result<Event> {
+pub fn label(store: &Store, id: &str, label: LabelKind, text: &str) -> Result<Event> {
     let record = match label {
-        Label::Name => store.rename(id, text),
-        Label::Tags => store.set_tags(id, text),
-        Label::Note => store.set_note(id, text),
+        LabelKind::Name => store.rename(id, text),
+        LabelKind::Tags => store.set_tags(id, text),
+        LabelKind::Note => store.set_note(id, text),
     };
     Ok(Event::RunUpdated(record?, Vec::new()))
 }
