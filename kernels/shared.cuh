@@ -747,6 +747,7 @@ struct BprWave {
     u32 padding;
 };
 
+// The triples of one user in one wave.
 struct Visit {
     u32 user;
     // The number of the user's triples in the visits before this one.
