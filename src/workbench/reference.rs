@@ -1,33 +1,43 @@
 //! Writes `docs/reference/keys.md` from the screens' tables of keys.
 
+use indexmap::IndexMap;
+
 use super::screens::{Focus, Tab};
 use super::shell::app::keys::{Binding, Scope};
 use crate::support::generated::{assert_page_is_current, table_cell};
 
 const INTRODUCTION: &str = "# Keys
 
-The keys of each tab of the [workbench](workbench.md). A key that is listed more than once acts on whatever the tab \
-is showing. In the workbench, `?` lists the keys that work at that moment.
+The keys of the [workbench](workbench.md), grouped by the tabs that have them. The second column lists the panes in \
+which a key works. In the workbench, `?` lists the keys that work at that moment.
 ";
 
 const FOOTER: &str = "\nThis page is generated from `src/workbench/` by `UPDATE_DOCS=1 cargo test --lib keys_page`.\n";
 
 fn page() -> String {
-    let list_bindings = Binding::for_focus(Tab::Gpu, Focus::Gpu);
-    let common_bindings = list_bindings.filter(|binding| !matches!(binding.scope, Scope::Only(_)));
-    let mut page = INTRODUCTION.to_owned() + &section("Every tab", common_bindings);
-    for &tab in Tab::ALL {
-        page += &section(tab.screen().name, Binding::of_tab(tab));
+    // Any pane that is a list has all the common keys.
+    let common_keys =
+        Binding::for_focus(Tab::Gpu, Focus::Gpu).filter(|binding| !matches!(binding.scope, Scope::Only(_)));
+    let mut sections = IndexMap::from([("Every tab".to_owned(), Vec::from_iter(common_keys))]);
+    for binding in Tab::ALL.iter().flat_map(|&tab| Binding::of_tab(tab)) {
+        let is_same = |other: &Binding| std::ptr::eq(other, binding);
+        let tabs = Tab::ALL.iter().filter(|&&tab| Binding::of_tab(tab).any(is_same));
+        let title = Vec::from_iter(tabs.map(|tab| tab.screen().name)).join(", ");
+        let bindings = sections.entry(title).or_default();
+        if !bindings.iter().copied().any(is_same) {
+            bindings.push(binding);
+        }
     }
-    page + FOOTER
+    let sections = String::from_iter(sections.iter().map(|(title, bindings)| section(title, bindings)));
+    format!("{INTRODUCTION}{sections}{FOOTER}")
 }
 
-fn section(title: &str, bindings: impl Iterator<Item = &'static Binding>) -> String {
-    let rows = String::from_iter(bindings.filter(|binding| !binding.help.is_empty()).map(row));
+fn section(title: &str, bindings: &[&Binding]) -> String {
+    let rows = String::from_iter(bindings.iter().copied().filter(|binding| !binding.help.is_empty()).map(row));
     if rows.is_empty() {
         return rows;
     }
-    format!("\n## {title}\n\n| Key | Action |\n|---|---|\n{rows}")
+    format!("\n## {title}\n\n| Key | Panes | Action |\n|---|---|---|\n{rows}")
 }
 
 fn row(binding: &Binding) -> String {
@@ -35,7 +45,24 @@ fn row(binding: &Binding) -> String {
         "" => format!("`:`, then \"{}\"", binding.label),
         name => format!("`{name}`"),
     };
-    format!("| {} | {} |\n", table_cell(&key), table_cell(binding.help))
+    let panes = match binding.scope {
+        Scope::Only(focuses) => Vec::from_iter(focuses.iter().map(pane_name)).join(", "),
+        Scope::Lists => "any list".to_owned(),
+        Scope::Panes => "all".to_owned(),
+    };
+    format!("| {} | {panes} | {} |\n", table_cell(&key), table_cell(binding.help))
+}
+
+/// The variant's name in lower case, such as `tree analysis` for `TreeAnalysis`.
+fn pane_name(focus: &Focus) -> String {
+    let mut name = String::new();
+    for letter in format!("{focus:?}").chars() {
+        if letter.is_uppercase() && !name.is_empty() {
+            name.push(' ');
+        }
+        name.extend(letter.to_lowercase());
+    }
+    name
 }
 
 #[test]
