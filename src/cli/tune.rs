@@ -65,6 +65,6 @@ pub fn leaderboard(report: &SearchReport) -> String {
     let metric = report.metric.name();
     let header = ["rank", "trial", "name", &metric, "weight", "rounds", "against the defaults (95 %)", "changes"];
     let table = output::table(&header, (1..).zip(&report.trials).filter(is_shown).map(row), &[0, 1, 3, 4, 5]);
-    let importance = report.importance_text().map(|importance_text| format!("\n\nWhat mattered: {importance_text}"));
+    let importance = report.importance_text().map(|importance_text| format!("\n\nKey settings: {importance_text}"));
     table.trim_end().to_owned() + &importance.unwrap_or_default()
 }

@@ -34,7 +34,7 @@ fn shop() -> Sandbox {
 }
 
 fn says_validation_model(run: &Value) -> bool {
-    run["warnings"].to_string().contains("serves its validation model")
+    run["warnings"].to_string().contains("uses its validation model")
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn a_run_that_is_killed_in_its_final_fit_serves_its_validation_model_and_resumes
     let killed = sandbox.wait_for(has_ended);
     // On a busy machine the run may finish before the signal is sent.
     if killed["final"].is_null() {
-        assert!(killed["warnings"].to_string().contains("serves its validation model"), "{killed:#}");
+        assert!(killed["warnings"].to_string().contains("uses its validation model"), "{killed:#}");
         assert_eq!(sandbox.list("predict 2 table.csv").len(), 400);
         sandbox.ok("resume 2");
     }

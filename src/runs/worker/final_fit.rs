@@ -26,7 +26,7 @@ use crate::support::warning::{Warning, WarningKind};
 
 /// How far the stored record may lag behind the final fit.
 const RECORD_PERIOD: Duration = Duration::from_millis(500);
-const VALIDATION_MODEL_NOTICE: &str = "serves its validation model, which has not learned from the held-out rows";
+const VALIDATION_MODEL_NOTICE: &str = "uses its validation model, which was not trained on the held-out rows";
 
 /// The size of a completed final fit. It is part of the run's record, and therefore a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -59,7 +59,7 @@ pub static SECONDARY_KEYS: &[Binding] = bindings! {
         else "There are no runs to sort";
     &[Focus::Sweep], "←→" [Right => Action::Set(|state| scroll_plots(state, true)), Char('l') => Action::Set(|state| scroll_plots(state, true)),
         Left => Action::Set(|state| scroll_plots(state, false)), Char('h') => Action::Set(|state| scroll_plots(state, false))]
-        if |state| state.runs.sweep().is_some(), "plots", "Plot other settings, the best score so far, or what mattered";
+        if |state| state.runs.sweep().is_some(), "plots", "Plot other settings, the best score so far, or the key settings";
     WITH_RUN, "e" [Char('e') => Action::Set(State::open_export_menu)] if |state| has_run_or_sweep(state) && !shows_export_early(state),
         "export", "Export a report, the curves, the model, or its predictions or lists";
     WITH_RUN, "V" [Char('V') => Action::Do(State::replay)] if has_model, "replay", "Train it again, and say whether the model is identical",

@@ -208,7 +208,7 @@ fn scores_line(run: &RunView, width: u16) -> Option<Line<'static>> {
     if !metrics.test.is_empty() || !metrics.out_of_time.is_empty() {
         scores.truncate(1);
     }
-    for (label, others) in [("out-of-time", &metrics.out_of_time), ("test", &metrics.test)] {
+    for (label, others) in [("latest", &metrics.out_of_time), ("test", &metrics.test)] {
         if let Some((metric, value)) = others.0.first() {
             scores.push(vec![format!("{label} {} ", metric.name()).into(), strong(score_text(*value))]);
         }
