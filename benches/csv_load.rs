@@ -80,9 +80,9 @@ fn main() -> Result<()> {
 
         let mut best_by_reader = [(f64::INFINITY, 0); 2];
         for _ in 0..args.repeats {
-            for (command, (seconds, peak)) in [&mut polars, &mut hothouse].into_iter().zip(&mut best_by_reader) {
+            for (command, (seconds, peak_memory)) in [&mut polars, &mut hothouse].into_iter().zip(&mut best_by_reader) {
                 let measurement = measure(command, rows)?;
-                (*seconds, *peak) = (seconds.min(measurement.0), measurement.1.max(*peak));
+                (*seconds, *peak_memory) = (seconds.min(measurement.0), measurement.1.max(*peak_memory));
             }
         }
         let ([(polars_seconds, polars_peak), (hothouse_seconds, hothouse_peak)], megabytes) =
@@ -98,11 +98,12 @@ fn main() -> Result<()> {
 /// The seconds that the command reports, and its peak resident memory in MB.
 fn measure(command: &mut Command, rows: u64) -> Result<(f64, u64)> {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let mut peak = 0;
+    let mut peak_memory = 0;
     while child.try_wait()?.is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
         let resident_lines = status.lines().filter(|line| line.starts_with("VmHWM") || line.starts_with("VmRSS"));
-        peak = resident_lines.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok()).fold(peak, u64::max);
+        peak_memory =
+            resident_lines.filter_map(|line| line.split_whitespace().nth(1)?.parse().ok()).fold(peak_memory, u64::max);
         std::thread::sleep(Duration::from_millis(10));
     }
     let output = child.wait_with_output()?;
@@ -110,7 +111,7 @@ fn measure(command: &mut Command, rows: u64) -> Result<(f64, u64)> {
     if report["rows"]["read"] != rows {
         return Err(format!("{} rows were read of {rows}", report["rows"]["read"]).into());
     }
-    Ok((report["seconds"]["load"].as_f64().ok_or("no time was reported")?, peak * 1024 / 1_000_000))
+    Ok((report["seconds"]["load"].as_f64().ok_or("no time was reported")?, peak_memory * 1024 / 1_000_000))
 }
 
 /// Writes a CSV of about this size, and returns its number of rows.
@@ -120,18 +121,18 @@ fn write_table(path: &Path, bytes: u64) -> Result<u64> {
     let names: String =
         names("x", FLOAT_COLUMNS).chain(names("n", INTEGER_COLUMNS)).chain(names("c", CATEGORY_LEVELS.len())).collect();
     writeln!(file, "{names}day,y")?;
-    let (mut written_bytes, mut tasks) = (0, 0);
+    let (mut written_bytes, mut task_count) = (0, 0);
     while written_bytes < bytes {
-        let texts: Vec<_> = (tasks..tasks + 64).into_par_iter().map(generate_rows).collect();
+        let texts: Vec<_> = (task_count..task_count + 64).into_par_iter().map(generate_rows).collect();
         for text in texts {
             if written_bytes < bytes {
                 file.write_all(text.as_bytes())?;
-                (written_bytes, tasks) = (written_bytes + text.len() as u64, tasks + 1);
+                (written_bytes, task_count) = (written_bytes + text.len() as u64, task_count + 1);
             }
         }
     }
     file.sync_all()?;
-    Ok(tasks * ROWS_PER_TASK)
+    Ok(task_count * ROWS_PER_TASK)
 }
 
 /// The CSV text of one task's `ROWS_PER_TASK` random rows.

@@ -55,6 +55,7 @@ fn read_array<Value: Pod>(path: &Path, array: &str) -> Result<Vec<Value>> {
     Ok(bytemuck::pod_collect_to_vec(&std::fs::read(path.with_extension(array))?))
 }
 
+/// The median time of `TIMED_CALLS` calls, in milliseconds.
 fn median_ms(mut product: impl FnMut() -> std::result::Result<(), hothouse::Error>) -> Result<f64> {
     let mut times = Vec::new();
     for _ in 0..TIMED_CALLS {

@@ -116,21 +116,22 @@ fn fill_store(args: &Args, folder: &Path) -> Result<PathBuf> {
 }
 
 #[derive(Default)]
+/// The latency of each repeat of an action, and the CPU time of all the repeats.
 struct Times {
-    waits: Vec<Duration>,
+    latencies: Vec<Duration>,
     cpu: Duration,
 }
 
 impl Times {
     fn add(&mut self, wait: Duration, cpu: Duration) {
-        self.waits.push(wait);
+        self.latencies.push(wait);
         self.cpu += cpu;
     }
 
     fn print(mut self, name: &str) {
-        self.waits.sort_unstable();
-        let count = self.waits.len();
-        let [median, slowest, cpu] = [self.waits[count / 2], self.waits[count - 1], self.cpu / count as u32]
+        self.latencies.sort_unstable();
+        let count = self.latencies.len();
+        let [median, slowest, cpu] = [self.latencies[count / 2], self.latencies[count - 1], self.cpu / count as u32]
             .map(|time| time.as_secs_f64() * 1e3);
         println!("{name:32} {median:10.1} {slowest:10.1} {cpu:10.1}");
     }
@@ -199,6 +200,7 @@ impl Terminal {
     fn cpu_time(&self) -> Result<Duration> {
         let process_stat = fs::read_to_string(format!("/proc/{}/stat", self.child.process_id().ok_or("no process")?))?;
         let fields = process_stat.rsplit(") ").next().unwrap_or_default().split(' ');
+        // These two fields are utime and stime.
         let ticks: u64 = fields.skip(11).take(2).filter_map(|field| field.parse::<u64>().ok()).sum();
         Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
     }
@@ -209,7 +211,7 @@ impl Terminal {
             let previous_screen = self.screen();
             let start_time = Instant::now();
             self.keys.write_all(key.as_bytes())?;
-            times.waits.push(self.wait_for_screen(|screen| screen != previous_screen)? - start_time);
+            times.latencies.push(self.wait_for_screen(|screen| screen != previous_screen)? - start_time);
         }
         Times { cpu: self.cpu_time()? - cpu, ..times }.print(name);
         Ok(())

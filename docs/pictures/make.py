@@ -16,11 +16,11 @@ from pathlib import Path
 from terminal_svg import to_svg
 
 COLUMNS, ROWS = 120, 34
-PATIENCE_SECONDS = 120
-LOADING = "Computing…"
+TIMEOUT_SECONDS = 120
+LOADING_TEXT = "Computing…"
 FOLDER = Path(__file__).parent
 
-DELAYS = """\
+DELAYS_CONFIG = """\
 name = "delays"
 
 [data]
@@ -68,8 +68,8 @@ class Workbench:
         for key in keys:
             self.tmux("send-keys", key)
             time.sleep(0.2)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while until not in (screen := self.tmux("capture-pane", "-p")) or LOADING in screen:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while until not in (screen := self.tmux("capture-pane", "-p")) or LOADING_TEXT in screen:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{until!r} never showed:\n{screen}")
             time.sleep(0.2)
@@ -109,7 +109,7 @@ def main() -> None:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as home:
         workbench = Workbench(Path(sys.argv[1]).resolve(), Path(home))
-        (workbench.home / "delays.toml").write_text(DELAYS)
+        (workbench.home / "delays.toml").write_text(DELAYS_CONFIG)
         workbench.run("train demo:msweb --user user --item item --set model.kind=neighbors --set name=site")
         workbench.run("train delays.toml --set model.max_depth=1 --set name=stumps")
         workbench.run("train delays.toml")

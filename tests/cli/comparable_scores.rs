@@ -1,18 +1,19 @@
-//! Only scores that measure the same thing on the same rows are lined up, ranked or carried over.
+//! Scores are compared or ranked only if they measure the same thing on the same rows.
 
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox, has_trained};
-use crate::trained_rows::distinct;
+use crate::support::{QUICK_TRAIN, Sandbox, has_trained};
+use crate::trained_rows::distinct_rows_csv;
 
-/// The rows of `compare 1 2` whose labels start so.
+/// The rows of `compare 1 2` whose labels start with `label`.
 fn score_rows(sandbox: &Sandbox, label: &str) -> Vec<Value> {
     let rows = sandbox.json("compare 1 2")["scores"].as_array().unwrap().clone();
     rows.into_iter().filter(|row| row["label"].as_str().unwrap().starts_with(label)).collect()
 }
 
+/// Asserts that runs 1 and 2 have this score on separate rows, with no winner and with a warning.
 #[track_caller]
-fn assert_apart(sandbox: &Sandbox, label: &str) {
+fn assert_not_compared(sandbox: &Sandbox, label: &str) {
     let rows = score_rows(sandbox, label);
     assert_eq!(rows.len(), 2, "{rows:?}");
     assert!(rows.iter().all(|row| row["best"] == json!([])), "{rows:?}");
@@ -20,7 +21,7 @@ fn assert_apart(sandbox: &Sandbox, label: &str) {
 }
 
 #[test]
-fn unlike_scores_of_trees_are_on_separate_rows() {
+fn incomparable_tree_scores_are_on_separate_rows() {
     let quantile = "--set model.objective=quantile";
     for (one, other, label) in [
         (quantile, "--set model.objective=quantile --set model.quantile=0.9", "valid pinball"),
@@ -31,35 +32,35 @@ fn unlike_scores_of_trees_are_on_separate_rows() {
         ("", "--set seed=1", "valid rmse"),
     ] {
         let sandbox = Sandbox::with_table();
-        sandbox.ok(&format!("{QUICK} {one}"));
-        sandbox.ok(&format!("{QUICK} {other}"));
-        assert_apart(&sandbox, label);
+        sandbox.ok(&format!("{QUICK_TRAIN} {one}"));
+        sandbox.ok(&format!("{QUICK_TRAIN} {other}"));
+        assert_not_compared(&sandbox, label);
         assert!(!sandbox.ok("export 1 2 --format report").contains("Curves</h2>"), "{other}");
     }
 }
 
 #[test]
-fn scores_of_logs_with_other_values_are_on_separate_rows() {
+fn recommenders_with_different_value_columns_are_not_compared() {
     let sandbox = Sandbox::with_log();
     for value in ["--set data.guess=[]", "--value stars"] {
         sandbox.ok(&format!("train log.csv --user who --item what --set model.factors=2 --set model.rounds=2 {value}"));
     }
-    assert_apart(&sandbox, "valid ndcg@10");
+    assert_not_compared(&sandbox, "valid ndcg@10");
 }
 
 #[test]
-fn the_same_measure_of_other_objectives_is_compared() {
+fn the_same_metric_is_compared_across_objectives() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{QUICK} --set model.objective=absolute_error --set model.learning_rate=0.01"));
-    sandbox.ok(QUICK);
+    sandbox.ok(&format!("{QUICK_TRAIN} --set model.objective=absolute_error --set model.learning_rate=0.01"));
+    sandbox.ok(QUICK_TRAIN);
     assert_eq!(score_rows(&sandbox, "valid rmse")[0]["best"], json!([1]));
 }
 
 #[test]
 fn a_cross_validated_run_is_compared_by_its_mean() {
     let sandbox = Sandbox::with_table();
-    let run = sandbox.json(&format!("{QUICK} --set split.folds=3"));
-    sandbox.ok(QUICK);
+    let run = sandbox.json(&format!("{QUICK_TRAIN} --set split.folds=3"));
+    sandbox.ok(QUICK_TRAIN);
     let mean = &run["cross_validation"]["mean"]["rmse"];
     assert_eq!(score_rows(&sandbox, "folds' mean rmse")[0]["values"], json!([mean, null]));
     assert_eq!(score_rows(&sandbox, "valid rmse")[0]["values"][0], Value::Null);
@@ -67,7 +68,7 @@ fn a_cross_validated_run_is_compared_by_its_mean() {
 }
 
 #[test]
-fn a_stopped_trials_one_fold_does_not_win_a_sweep() {
+fn a_trial_stopped_after_one_fold_cannot_win_a_sweep() {
     let sandbox = Sandbox::with_table();
     let settings = "--set split.folds=2 --set eval.early_stopping=0 --set model.max_depth=2";
     sandbox.ok(&format!("sweep table.csv --target y {settings} --over model.rounds=1,10000000 --detach"));
@@ -82,14 +83,14 @@ fn a_stopped_trials_one_fold_does_not_win_a_sweep() {
 }
 
 #[test]
-fn accuracy_is_that_of_the_predictions_at_the_saved_threshold() {
+fn accuracy_uses_the_saved_threshold() {
     let sandbox = Sandbox::new();
-    sandbox.write("train.csv", distinct(0..500));
-    sandbox.write("valid.csv", distinct(500..700));
+    sandbox.write("train.csv", distinct_rows_csv(0..500));
+    sandbox.write("valid.csv", distinct_rows_csv(500..700));
     let settings = "--set data.valid=valid.csv --set eval.metrics=accuracy --set model.rounds=30";
     let trained = sandbox.json(&format!("train train.csv --target y {settings}"));
     sandbox.ok("threshold last --value 0.9");
-    let predicted = sandbox.list("predict last valid.csv --keep y");
+    let predicted = sandbox.json_array("predict last valid.csv --keep y");
     let expected = json!(predicted.iter().filter(|row| row["prediction"] == row["y"]).count() as f64 / 200.0);
     assert_ne!(trained["metrics"]["valid"]["accuracy"], expected);
 
@@ -107,7 +108,7 @@ fn accuracy_is_that_of_the_predictions_at_the_saved_threshold() {
 fn refit_refuses_data_that_has_changed() {
     let log = "train log.csv --user who --item what --set model.factors=2 --set model.rounds=2";
     for (sandbox, line, file, row) in [
-        (Sandbox::with_table(), QUICK, "table.csv", "1,red,3.5,no\n"),
+        (Sandbox::with_table(), QUICK_TRAIN, "table.csv", "1,red,3.5,no\n"),
         (Sandbox::with_log(), log, "log.csv", "u1,2,3\n"),
     ] {
         sandbox.ok(line);
@@ -115,6 +116,6 @@ fn refit_refuses_data_that_has_changed() {
         let refusal = sandbox.refused(2, "refit last");
         assert!(refusal.contains("its data has changed"), "{refusal}");
         assert!(refusal.contains("hothouse train again.toml"), "{refusal}");
-        assert_eq!(sandbox.list("runs").len(), 1);
+        assert_eq!(sandbox.json_array("runs").len(), 1);
     }
 }

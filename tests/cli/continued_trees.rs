@@ -2,16 +2,12 @@
 
 use serde_json::Value;
 
-use crate::support::{Sandbox, json_of};
+use crate::support::{Sandbox, json_of, number};
 
-const QUICK: &str = "--device cpu --set model.rounds=6 --set model.learning_rate=0.4 --set model.max_depth=4";
+const QUICK_FLAGS: &str = "--device cpu --set model.rounds=6 --set model.learning_rate=0.4 --set model.max_depth=4";
 
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
-
-/// 300 rows. Each period has other colours and shops, and its columns in another order. Only period 0 spans months.
-fn table(period: usize) -> String {
+/// 300 rows. Each period has different colours, shops and column order. Only period 0 spans months.
+fn period_csv(period: usize) -> String {
     let mut lines = vec![["x", "colour", "shop", "day", "y", "size"].map(String::from)];
     for row in 1000 * period..1000 * period + 300 {
         let (x, colour, shop) = (row * 37 % 1009, row % 3 + period, row * row % 47 + 5 * period);
@@ -28,35 +24,35 @@ fn table(period: usize) -> String {
 
 fn with_periods() -> Sandbox {
     let sandbox = Sandbox::new();
-    (0..3).for_each(|period| sandbox.write(&format!("{period}.csv"), table(period)));
+    (0..3).for_each(|period| sandbox.write(&format!("{period}.csv"), period_csv(period)));
     sandbox
 }
 
-fn train(sandbox: &Sandbox, data: &str, more: &str) -> Value {
-    let target = if more.contains("--target") { "" } else { "--target y --set data.drop=size" };
-    sandbox.json(&format!("train {data} {target} {QUICK} --set eval.latest=false {more}"))
+fn train(sandbox: &Sandbox, data: &str, extra_flags: &str) -> Value {
+    let target = if extra_flags.contains("--target") { "" } else { "--target y --set data.drop=size" };
+    sandbox.json(&format!("train {data} {target} {QUICK_FLAGS} --set eval.latest=false {extra_flags}"))
 }
 
-fn warns_of(run: &Value, words: &str) -> bool {
-    run["warnings"].as_array().unwrap().iter().any(|warning| warning.as_str().unwrap().contains(words))
+fn warns_of(run: &Value, text: &str) -> bool {
+    run["warnings"].as_array().unwrap().iter().any(|warning| warning.as_str().unwrap().contains(text))
 }
 
 #[test]
-fn the_earlier_trees_keep_their_meaning_for_every_level_and_fitted_feature() {
+fn continuing_preserves_the_initial_trees_predictions() {
     let sandbox = with_periods();
     train(&sandbox, "0.csv", "");
     assert!(sandbox.read("store/runs/0001/model.json").contains("target_statistic(shop)"));
     // With no split allowed, the new rounds only add a constant.
     train(&sandbox, "1.csv", "--set model.init=1 --set model.min_gain=1e12");
     for data in ["0.csv", "1.csv", "2.csv"] {
-        let [earlier, joined] = [1, 2].map(|run| sandbox.list(&format!("predict {run} {data}")));
-        let change = |row: usize| number(&joined[row]["prediction"]) - number(&earlier[row]["prediction"]);
+        let [earlier, continued] = [1, 2].map(|run| sandbox.json_array(&format!("predict {run} {data}")));
+        let change = |row: usize| number(&continued[row]["prediction"]) - number(&earlier[row]["prediction"]);
         assert!((0..300).all(|row| (change(row) - change(0)).abs() < 1e-6), "{data}");
     }
 }
 
 #[test]
-fn the_earlier_models_markers_of_missing_values_carry_over() {
+fn continuing_inherits_the_missing_value_markers() {
     let sandbox = Sandbox::new();
     let line = |row: usize| match row % 5 {
         0 => "-999,500.5\n".to_owned(),
@@ -71,7 +67,7 @@ fn the_earlier_models_markers_of_missing_values_carry_over() {
 }
 
 #[test]
-fn the_joined_model_is_the_one_that_was_scored_and_beats_the_earlier_one() {
+fn the_continued_model_matches_its_score_and_beats_the_initial_model() {
     for (target, metric) in
         [("--target y --set data.drop=size", "rmse"), ("--target size --set data.drop=y", "logloss")]
     {
@@ -79,8 +75,8 @@ fn the_joined_model_is_the_one_that_was_scored_and_beats_the_earlier_one() {
         train(&sandbox, "0.csv", target);
         let stored = sandbox.read("store/runs/0001/model.json");
         let run = train(&sandbox, "1.csv", &format!("{target} --set model.init=0001 --set data.valid=2.csv"));
-        let [earlier, joined] = [1, 2].map(|run| sandbox.json(&format!("evaluate {run} 2.csv")));
-        let score = number(&joined["metrics"][metric]);
+        let [earlier, continued] = [1, 2].map(|run| sandbox.json(&format!("evaluate {run} 2.csv")));
+        let score = number(&continued["metrics"][metric]);
         assert!((score / number(&run["metrics"]["valid"][metric]) - 1.0).abs() < 1e-4, "{run:#}");
         assert!(score < number(&earlier["metrics"][metric]));
         assert!(!warns_of(&run, "too good"), "{run:#}");
@@ -89,22 +85,22 @@ fn the_joined_model_is_the_one_that_was_scored_and_beats_the_earlier_one() {
 }
 
 #[test]
-fn it_resumes_and_replays_with_folds_and_seeds_after_the_earlier_run_is_gone() {
+fn a_continued_run_resumes_and_replays_after_the_initial_run_is_deleted() {
     let sandbox = with_periods().with_real_defaults();
     train(&sandbox, "0.csv", "--set split.folds=0");
     sandbox.ok("export 1 --format model -o earlier.json");
     let stages = "--set split.folds=2 --set model.final_seeds=2";
-    let whole = train(&sandbox, "1.csv", &format!("{stages} --set model.init_model=earlier.json"));
+    let uninterrupted = train(&sandbox, "1.csv", &format!("{stages} --set model.init_model=earlier.json"));
     train(&sandbox, "1.csv", &format!("{stages} --set model.init=1 --set model.rounds=3"));
     sandbox.ok("rm 0001");
-    assert_eq!(sandbox.json("resume 3 --set model.rounds=6")["model_hash"], whole["model_hash"]);
+    assert_eq!(sandbox.json("resume 3 --set model.rounds=6")["model_hash"], uninterrupted["model_hash"]);
     assert_eq!(sandbox.json("replay 3")["identical"], true);
     let rmse = number(&sandbox.json("evaluate 3 1.csv")["metrics"]["rmse"]);
-    assert!(rmse < number(&whole["metrics"]["valid"]["rmse"]), "{rmse}");
+    assert!(rmse < number(&uninterrupted["metrics"]["valid"]["rmse"]), "{rmse}");
 }
 
 #[test]
-fn held_out_rows_that_the_earlier_model_trained_on_are_noticed() {
+fn warns_if_the_initial_model_trained_on_held_out_rows() {
     let sandbox = with_periods();
     train(&sandbox, "0.csv", "");
     train(&sandbox, "1.csv", "--set model.init=1");
@@ -120,7 +116,8 @@ fn held_out_rows_that_the_earlier_model_trained_on_are_noticed() {
 fn a_model_that_does_not_suit_the_data_is_refused() {
     let sandbox = with_periods();
     train(&sandbox, "0.csv", "");
-    let refused = |more: &str| sandbox.refused(2, &format!("train 1.csv --target y {QUICK} {more}"));
+    let refused =
+        |extra_flags: &str| sandbox.refused(2, &format!("train 1.csv --target y {QUICK_FLAGS} {extra_flags}"));
     assert!(refused("--set model.init=9").contains("model.init: there is no run"));
     assert!(refused("--set model.init=1 --set data.drop=x").contains(r#"needs "x""#));
     assert!(refused("--set model.init=1 --set data.categorical=x").contains("was a number column"));
@@ -133,7 +130,7 @@ fn both_devices_continue_to_the_same_model() {
     for target in ["--target y --set data.drop=size", "--target size --set data.drop=y"] {
         let sandbox = with_periods();
         train(&sandbox, "0.csv", target);
-        let line = format!("train 1.csv {target} {QUICK} --set model.init=0001 --json");
+        let line = format!("train 1.csv {target} {QUICK_FLAGS} --set model.init=0001 --json");
         let [cpu, gpu] = ["--device cpu", "--device cuda"].map(|device| {
             let mut command = sandbox.command(&line.replace("--device cpu", device));
             json_of(0, command.env_remove("CUDA_VISIBLE_DEVICES").output().unwrap())

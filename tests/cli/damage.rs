@@ -1,15 +1,15 @@
-//! Files of the store that are cut short, changed or gone, and data that goes while it is needed.
+//! Truncated, changed or missing files in the run store, and data that disappears during a run.
 
 use std::fs;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_ended, has_trained, said};
+use crate::support::{ENDLESS_TRAIN, QUICK_TRAIN, Sandbox, expect_exit, has_ended, has_trained, stderr_of};
 
 #[test]
-fn no_damage_to_one_run_hides_another_or_keeps_it_from_being_deleted() {
+fn a_damaged_run_can_be_deleted_and_does_not_hide_other_runs() {
     let sandbox = Sandbox::with_table();
-    let whole = sandbox.json(QUICK);
+    let intact_run = sandbox.json(QUICK_TRAIN);
     let (predict, extend) = ("predict 2 table.csv", "resume 2 --set model.rounds=9");
-    // A file, a command that needs it, and what that advises if it cannot do without.
+    // A file, a command that needs it, and the advice that the command gives if it cannot work without the file.
     for (name, line, advice) in [
         ("run.json", "show 2", Some("hothouse rm 0002")),
         ("model.json", predict, Some("replay")),
@@ -18,21 +18,21 @@ fn no_damage_to_one_run_hides_another_or_keeps_it_from_being_deleted() {
         ("journal.jsonl", extend, None),
         ("checkpoint.bin", extend, None),
     ] {
-        for kept in [Some(0.0), Some(0.6), None] {
+        for kept_fraction in [Some(0.0), Some(0.6), None] {
             for file in sandbox.path("store/runs/0001").read_dir().unwrap().map(Result::unwrap) {
                 let copy = format!("store/runs/0002/{}", file.file_name().display());
                 sandbox.write(&copy, fs::read(file.path()).unwrap());
             }
             let path = sandbox.path("store/runs/0002").join(name);
             let bytes = fs::read(&path).unwrap();
-            let cut = |share: f64| fs::write(&path, &bytes[..(share * bytes.len() as f64) as usize]);
-            kept.map_or_else(|| fs::remove_file(&path), cut).unwrap();
+            let truncate = |fraction: f64| fs::write(&path, &bytes[..(fraction * bytes.len() as f64) as usize]);
+            kept_fraction.map_or_else(|| fs::remove_file(&path), truncate).unwrap();
 
             let output = sandbox.command(line).output().unwrap();
-            let said = String::from_utf8_lossy(&output.stderr);
-            let is_advised = |advice| matches!(output.status.code(), Some(1 | 2)) && said.contains(advice);
-            assert!(advice.map_or(output.status.success(), is_advised), "{name} {kept:?}: {said}");
-            assert_eq!(sandbox.list("runs")[0], whole);
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let is_advised = |advice| matches!(output.status.code(), Some(1 | 2)) && stderr.contains(advice);
+            assert!(advice.map_or(output.status.success(), is_advised), "{name} {kept_fraction:?}: {stderr}");
+            assert_eq!(sandbox.json_array("runs")[0], intact_run);
             sandbox.ok("rm 2");
         }
     }
@@ -41,16 +41,16 @@ fn no_damage_to_one_run_hides_another_or_keeps_it_from_being_deleted() {
 #[test]
 fn one_changed_digit_in_an_exported_model_is_noticed() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     sandbox.write("model.json", sandbox.ok("export 1 --format model").replacen("\"base\":[", "\"base\":[1", 1));
     assert!(sandbox.refused(2, "predict model.json table.csv").contains("model_hash"));
     assert!(sandbox.refused(2, "threshold model.json").contains("is a file, and this needs a run"));
 }
 
 #[test]
-fn a_run_outlives_its_data_and_says_how_to_find_it_again() {
+fn a_run_whose_data_moved_says_how_to_give_the_new_path() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{ENDLESS} --detach"));
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     fs::rename(sandbox.path("table.csv"), sandbox.path("moved.csv")).unwrap();
     sandbox.wait_for(has_trained);
     let rounds = sandbox.json("stop 1")["rounds"].as_u64().unwrap() + 1;
@@ -68,7 +68,7 @@ fn a_run_outlives_its_data_and_says_how_to_find_it_again() {
 #[test]
 fn data_that_is_renamed_during_a_run_is_still_scored() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{ENDLESS} --set model.rounds=5000 --set split.test=0.1 --detach"));
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --set model.rounds=5000 --set split.test=0.1 --detach"));
     fs::rename(sandbox.path("table.csv"), sandbox.path("tables.csv")).unwrap();
     let run = sandbox.wait_for(has_ended);
     assert_eq!(run["status"], "finished");
@@ -76,10 +76,10 @@ fn data_that_is_renamed_during_a_run_is_still_scored() {
 }
 
 #[test]
-fn data_that_changes_before_the_test_set_is_scored_leaves_a_model_and_a_run_to_finish() {
+fn a_run_whose_data_changes_before_test_scoring_keeps_its_model_and_resumes() {
     let sandbox = Sandbox::with_table();
     let original = sandbox.read("table.csv");
-    sandbox.ok(&format!("{ENDLESS} --set model.rounds=5000 --set split.test=0.1 --detach"));
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --set model.rounds=5000 --set split.test=0.1 --detach"));
     sandbox.write("table.csv", original.replacen("red", "blue", 1));
     let failed = sandbox.wait_for(has_ended);
     let message = failed["error"]["message"].as_str().unwrap();
@@ -93,10 +93,10 @@ fn data_that_changes_before_the_test_set_is_scored_leaves_a_model_and_a_run_to_f
 }
 
 #[test]
-fn a_closed_pipe_is_quiet() {
+fn a_closed_output_pipe_causes_no_error() {
     let sandbox = Sandbox::with_table();
-    let closed = || std::io::pipe().unwrap().1;
-    exited(0, sandbox.command(QUICK).stdout(closed()).stderr(closed()).output().unwrap());
+    let closed_pipe = || std::io::pipe().unwrap().1;
+    expect_exit(0, sandbox.command(QUICK_TRAIN).stdout(closed_pipe()).stderr(closed_pipe()).output().unwrap());
     assert_eq!(sandbox.json("show 1")["status"], "finished");
     for line in [
         "runs",
@@ -109,6 +109,6 @@ fn a_closed_pipe_is_quiet() {
         "completions bash",
         "--help",
     ] {
-        assert_eq!(said(0, sandbox.command(line).stdout(closed()).output().unwrap()), "", "{line}");
+        assert_eq!(stderr_of(0, sandbox.command(line).stdout(closed_pipe()).output().unwrap()), "", "{line}");
     }
 }

@@ -10,28 +10,33 @@ use crate::support::Sandbox;
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const TRAIN: &str = "--target y --device cpu --set model.rounds=20";
 
-/// Four years of months, as `spell` writes a year and a month, with a target that rises from each to the next.
-fn rows(spell: impl Fn(usize, usize) -> String) -> Vec<(String, f64)> {
-    (0..480).map(|row| (spell(2018 + row / 120, row / 10 % 12 + 1), (row / 10 * 7 + row % 3) as f64 / 7.0)).collect()
+/// Four years of months, written by `format_month`, with a target that rises from each to the next.
+fn monthly_rows(format_month: impl Fn(usize, usize) -> String) -> Vec<(String, f64)> {
+    (0..480)
+        .map(|row| (format_month(2018 + row / 120, row / 10 % 12 + 1), (row / 10 * 7 + row % 3) as f64 / 7.0))
+        .collect()
 }
 
-fn write(sandbox: &Sandbox, name: &str, spell: impl Fn(usize, usize) -> String) {
-    let lines: String = rows(spell).iter().map(|(month, y)| format!("{month},{y}\n")).collect();
+fn write_monthly_csv(sandbox: &Sandbox, name: &str, format_month: impl Fn(usize, usize) -> String) {
+    let lines: String = monthly_rows(format_month).iter().map(|(month, y)| format!("{month},{y}\n")).collect();
     sandbox.write(name, format!("month,y\n{lines}"));
 }
 
-fn first_type(sandbox: &Sandbox, name: &str) -> Value {
+fn first_column_type(sandbox: &Sandbox, name: &str) -> Value {
     sandbox.json(&format!("inspect {name}"))["columns"][0]["type"].clone()
 }
 
 #[test]
-fn months_give_the_model_of_their_first_days_however_they_are_spelled() {
+fn any_month_format_trains_the_same_model_as_first_of_month_dates() {
     let sandbox = Sandbox::new();
-    write(&sandbox, "days.csv", |year, month| format!("{year}-{month:02}-01"));
-    write(&sandbox, "iso.csv", |year, month| format!("{year}-{month:02}"));
-    write(&sandbox, "named.csv", |year, month| format!("{} {year}", MONTHS[month - 1]));
-    write(&sandbox, "sas.csv", |year, month| format!("01{}{year}:00:00:00", MONTHS[month - 1].to_uppercase()));
-    let (months, targets): (Vec<_>, Vec<_>) = rows(|year, month| format!("{year}/{month:02}")).into_iter().unzip();
+    write_monthly_csv(&sandbox, "days.csv", |year, month| format!("{year}-{month:02}-01"));
+    write_monthly_csv(&sandbox, "iso.csv", |year, month| format!("{year}-{month:02}"));
+    write_monthly_csv(&sandbox, "named.csv", |year, month| format!("{} {year}", MONTHS[month - 1]));
+    write_monthly_csv(&sandbox, "sas.csv", |year, month| {
+        format!("01{}{year}:00:00:00", MONTHS[month - 1].to_uppercase())
+    });
+    let (months, targets): (Vec<_>, Vec<_>) =
+        monthly_rows(|year, month| format!("{year}/{month:02}")).into_iter().unzip();
     let file = File::create(sandbox.path("strings.parquet")).unwrap();
     ParquetWriter::new(file).finish(&mut df!("month" => months, "y" => targets).unwrap()).unwrap();
 
@@ -42,9 +47,9 @@ fn months_give_the_model_of_their_first_days_however_they_are_spelled() {
 }
 
 #[test]
-fn a_split_on_months_is_by_time_and_settings_take_months() {
+fn a_month_column_splits_by_time_and_settings_accept_months() {
     let sandbox = Sandbox::new();
-    write(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
+    write_monthly_csv(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
     let train = format!("train months.csv {TRAIN} --set split.column=month --set split.use_column=yes");
     let parts = &sandbox.json(&train)["parts"];
     assert!(parts["train"]["to"].as_str().unwrap() < parts["valid"]["from"].as_str().unwrap(), "{parts}");
@@ -54,12 +59,12 @@ fn a_split_on_months_is_by_time_and_settings_take_months() {
 }
 
 #[test]
-fn codes_and_decimals_keep_their_types_and_months_may_name_columns() {
+fn month_like_codes_decimals_and_headers_are_not_read_as_dates() {
     let sandbox = Sandbox::new();
-    write(&sandbox, "codes.csv", |year, month| format!("{}-{month:02}", year - 800));
-    assert_eq!(first_type(&sandbox, "codes.csv"), "category");
-    write(&sandbox, "decimals.csv", |year, month| format!("{year}.{month:02}"));
-    assert_eq!(first_type(&sandbox, "decimals.csv"), "number");
+    write_monthly_csv(&sandbox, "codes.csv", |year, month| format!("{}-{month:02}", year - 800));
+    assert_eq!(first_column_type(&sandbox, "codes.csv"), "category");
+    write_monthly_csv(&sandbox, "decimals.csv", |year, month| format!("{year}.{month:02}"));
+    assert_eq!(first_column_type(&sandbox, "decimals.csv"), "number");
     sandbox.write("wide.csv", "shop,Jan 2018,2018-02\na,1,2\nb,3,4\n");
     assert_eq!(sandbox.json("inspect wide.csv")["columns"][1]["name"], "Jan 2018");
 }
@@ -67,9 +72,9 @@ fn codes_and_decimals_keep_their_types_and_months_may_name_columns() {
 #[test]
 fn a_format_1_config_keeps_months_as_a_category() {
     let sandbox = Sandbox::new();
-    write(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
-    write(&sandbox, "words.csv", |year, month| format!("{year}_{month:02}"));
-    write(&sandbox, "mixed.csv", |year, month| match (year, month) {
+    write_monthly_csv(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
+    write_monthly_csv(&sandbox, "words.csv", |year, month| format!("{year}_{month:02}"));
+    write_monthly_csv(&sandbox, "mixed.csv", |year, month| match (year, month) {
         (2019, 5) => "2019-05".to_owned(),
         _ => format!("{year}-{month:02}-01"),
     });
@@ -87,7 +92,7 @@ fn a_format_1_config_keeps_months_as_a_category() {
 #[test]
 fn a_text_function_on_months_is_refused_with_what_to_write_instead() {
     let sandbox = Sandbox::new();
-    write(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
+    write_monthly_csv(&sandbox, "months.csv", |year, month| format!("{year}-{month:02}"));
     let train = format!("train months.csv {TRAIN} --set data.derive.part=");
     for expression in ["substr(month,1,4)", "replace(month,'-','')"] {
         let message = sandbox.refused(2, &format!("{train}{expression}"));
@@ -99,7 +104,7 @@ fn a_text_function_on_months_is_refused_with_what_to_write_instead() {
 #[test]
 fn quarters_are_classes_once_the_target_is_listed_as_a_category() {
     let sandbox = Sandbox::new();
-    write(&sandbox, "quarters.csv", |_, month| format!("2018Q{}", month % 4 + 1));
+    write_monthly_csv(&sandbox, "quarters.csv", |_, month| format!("2018Q{}", month % 4 + 1));
     let train = "train quarters.csv --target month --device cpu --set model.rounds=2";
     let message = sandbox.refused(2, train);
     assert!(message.contains("data.categorical"), "{message}");

@@ -1,4 +1,4 @@
-//! The default trees do not depend on units, and stand up to outliers and small groups.
+//! The default tree settings do not depend on units, and are robust to outliers and small groups.
 
 use std::f64::consts::TAU;
 
@@ -20,7 +20,7 @@ impl Random {
     }
 }
 
-fn table(header: &str, seed: u64, rows: usize, mut line: impl FnMut(usize, &mut Random) -> String) -> String {
+fn random_csv(header: &str, seed: u64, rows: usize, mut line: impl FnMut(usize, &mut Random) -> String) -> String {
     let mut random = Random(seed);
     format!("{header}\n") + &(0..rows).map(|row| line(row, &mut random) + "\n").collect::<String>()
 }
@@ -31,13 +31,13 @@ fn train(sandbox: &Sandbox, settings: &str) -> Value {
     sandbox.json(&format!("train train.csv --target y --device cpu{settings}"))
 }
 
-fn valid(run: &Value, metric: &str) -> f64 {
+fn valid_score(run: &Value, metric: &str) -> f64 {
     run["metrics"]["valid"][metric].as_f64().unwrap()
 }
 
-/// The share of the best constant's loss that the model leaves.
-fn loss_left(run: &Value, metric: &str) -> f64 {
-    valid(run, metric) / run["baseline"][metric].as_f64().unwrap()
+/// The model's validation loss as a fraction of the best constant's loss.
+fn relative_loss(run: &Value, metric: &str) -> f64 {
+    valid_score(run, metric) / run["baseline"][metric].as_f64().unwrap()
 }
 
 fn last_column(csv: &str) -> Vec<f64> {
@@ -48,7 +48,7 @@ fn predictions(sandbox: &Sandbox, file: &str) -> Vec<f64> {
     last_column(&sandbox.ok(&format!("predict last {file}")))
 }
 
-fn largest(values: &[f64]) -> f64 {
+fn max_abs(values: &[f64]) -> f64 {
     values.iter().fold(0.0, |largest, value| value.abs().max(largest))
 }
 
@@ -56,13 +56,13 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-fn clipped_anything(run: &Value) -> bool {
+fn warns_of_outliers(run: &Value) -> bool {
     run["warnings"].to_string().contains("far beyond its other values")
 }
 
-/// A positive target `y`, whole weights `w` and exposures `e`, each times its scale. `same` is a constant weight.
-fn scaled(seed: u64, [target, weight, exposure]: [f64; 3]) -> String {
-    table("a,shop,w,same,e,y", seed, 400, |row, random| {
+/// A positive target `y`, integer weights `w` and exposures `e`, each times its scale. `same` is a constant weight.
+fn scaled_csv(seed: u64, [target, weight, exposure]: [f64; 3]) -> String {
+    random_csv("a,shop,w,same,e,y", seed, 400, |row, random| {
         let (a, shop) = (random.normal(), row % 30);
         let y = (0.5 * a + 0.2 * (shop % 5) as f64 + 0.2 * random.normal()).exp();
         let (w, e) = ((1 + row % 4) as f64, 0.9 + 0.2 * random.uniform());
@@ -70,20 +70,24 @@ fn scaled(seed: u64, [target, weight, exposure]: [f64; 3]) -> String {
     })
 }
 
-/// Trains on [`scaled`] at several scales of one of its three columns, and compares each with the scale of 1.
+/// Trains on [`scaled_csv`] at several scales of one of its three columns, and compares each with the scale of 1.
+/// `column` is 0 for the target, 1 for the weights and 2 for the exposures.
 fn assert_scale_is_irrelevant(column: usize, settings: &str, metric: &str) {
     let (sandbox, seed) = (Sandbox::new(), settings.bytes().map(u64::from).sum());
-    let left_at = |scale: f64| {
+    let relative_loss_at = |scale: f64| {
         let mut scales = [1.0; 3];
         scales[column] = scale;
-        sandbox.write("train.csv", scaled(seed, scales));
-        loss_left(&train(&sandbox, &format!("{settings} model.rounds=40")), metric)
+        sandbox.write("train.csv", scaled_csv(seed, scales));
+        relative_loss(&train(&sandbox, &format!("{settings} model.rounds=40")), metric)
     };
-    let unscaled = left_at(1.0);
+    let unscaled = relative_loss_at(1.0);
     assert!(unscaled < 0.8, "{settings} left {unscaled} of the loss");
     for scale in [1e-6, 10f64.powf(12.0 * Random(seed).uniform() - 6.0), 1e6] {
-        let left = left_at(scale);
-        assert!((left / unscaled - 1.0).abs() < 0.01, "{settings} left {left} at {scale}, and {unscaled} at 1");
+        let loss_ratio = relative_loss_at(scale);
+        assert!(
+            (loss_ratio / unscaled - 1.0).abs() < 0.01,
+            "{settings} left {loss_ratio} at {scale}, and {unscaled} at 1"
+        );
     }
 }
 
@@ -123,7 +127,7 @@ fn the_unit_of_exposure_does_not_change_the_quality() {
 fn constant_weights_give_the_unweighted_model() {
     let sandbox = Sandbox::new();
     for weight in [0.001, 3.0, 7e8] {
-        sandbox.write("train.csv", scaled(1, [1.0, weight, 1.0]));
+        sandbox.write("train.csv", scaled_csv(1, [1.0, weight, 1.0]));
         for target in ["y", "shop"] {
             let line = format!("train train.csv --target {target} --device cpu --set model.rounds=5");
             let weighted = sandbox.json(&format!("{line} --set data.weight=same"));
@@ -134,9 +138,9 @@ fn constant_weights_give_the_unweighted_model() {
 }
 
 #[test]
-fn a_limit_that_the_user_gives_is_in_the_units_of_the_weights() {
+fn explicit_limits_are_in_the_units_of_the_weights() {
     let sandbox = Sandbox::new();
-    sandbox.write("train.csv", scaled(1, [1.0, 0.001, 1.0]));
+    sandbox.write("train.csv", scaled_csv(1, [1.0, 0.001, 1.0]));
     let weighted = train(&sandbox, "data.weight=same model.rounds=5 model.min_child_weight=0.05 model.l2=0.02");
     let unweighted = train(&sandbox, "data.drop=same model.rounds=5 model.min_child_weight=50 model.l2=20");
     assert_eq!(weighted["model_hash"], unweighted["model_hash"]);
@@ -145,7 +149,7 @@ fn a_limit_that_the_user_gives_is_in_the_units_of_the_weights() {
 #[test]
 fn automatic_limits_are_stored_and_survive_folds_replay_and_resume() {
     let sandbox = Sandbox::new();
-    sandbox.write("train.csv", scaled(1, [1.0, 0.001, 1.0]));
+    sandbox.write("train.csv", scaled_csv(1, [1.0, 0.001, 1.0]));
     let whole = train(&sandbox, "data.weight=same split.folds=3 model.rounds=8");
     let stored = sandbox.read("store/runs/0001/config.toml");
     assert!(stored.contains("l2 = 0.001\n"), "{stored}");
@@ -164,23 +168,23 @@ fn one_huge_weight_does_not_stop_the_other_rows_from_splitting() {
         let a = random.normal();
         format!("{a},{},{}", if row == 0 { 1e7 } else { 1.0 }, a + 0.1 * random.normal())
     };
-    sandbox.write("train.csv", table("a,w,y", 1, 300, line));
-    sandbox.write("new.csv", table("a,w,y", 2, 100, |_, random| line(1, random)));
+    sandbox.write("train.csv", random_csv("a,w,y", 1, 300, line));
+    sandbox.write("new.csv", random_csv("a,w,y", 2, 100, |_, random| line(1, random)));
     let run = train(&sandbox, "data.weight=w data.valid=new.csv model.rounds=60");
-    assert!(valid(&run, "rmse") < 0.25, "{run}");
+    assert!(valid_score(&run, "rmse") < 0.25, "{run}");
 }
 
 #[test]
-fn weights_that_are_not_whole_cannot_be_counts() {
+fn fractional_weights_are_refused_as_counts() {
     let sandbox = Sandbox::new();
-    sandbox.write("train.csv", scaled(1, [1.0; 3]));
+    sandbox.write("train.csv", scaled_csv(1, [1.0; 3]));
     let refusal = sandbox.refused(2, "train train.csv --target y --set data.weight=e --set model.weight_kind=counts");
     assert!(refusal.contains("not whole numbers"), "{refusal}");
 }
 
 /// `y` is 2a + b with noise of 0.3, unless `outlier` gives the row another value.
 fn with_outliers(seed: u64, rows: usize, outlier: impl Fn(usize) -> Option<f64>) -> String {
-    table("a,b,c,y", seed, rows, |row, random| {
+    random_csv("a,b,c,y", seed, rows, |row, random| {
         let [a, b, c, noise] = [0; 4].map(|_| random.normal());
         format!("{a},{b},{c},{}", outlier(row).unwrap_or(2.0 * a + b + 0.3 * noise))
     })
@@ -192,7 +196,7 @@ fn robust_objectives_ignore_five_outliers() {
     sandbox.write("train.csv", with_outliers(1, 2000, |row| (row % 400 == 7).then_some(999_999.0)));
     for objective in ["huber", "absolute_error", "quantile model.quantile=0.9", "quantile model.quantile=0.99"] {
         train(&sandbox, &format!("model.objective={objective} model.rounds=100"));
-        let largest = largest(&predictions(&sandbox, "train.csv"));
+        let largest = max_abs(&predictions(&sandbox, "train.csv"));
         assert!(largest < 15.0, "{objective} predicts {largest}");
     }
 }
@@ -203,7 +207,7 @@ fn robust_objectives_ignore_one_outlier_in_fifty() {
     sandbox.write("train.csv", with_outliers(2, 2000, |row| (row % 50 == 7).then_some(-999_999.0)));
     for objective in ["huber", "absolute_error"] {
         train(&sandbox, &format!("model.objective={objective} model.rounds=100"));
-        let largest = largest(&predictions(&sandbox, "train.csv"));
+        let largest = max_abs(&predictions(&sandbox, "train.csv"));
         assert!(largest < 15.0, "{objective} predicts {largest}");
     }
 }
@@ -221,19 +225,19 @@ fn outliers_do_not_spoil_squared_error_on_new_rows() {
         assert!(rmse < 0.5, "{outliers:?} give an RMSE of {rmse}");
     }
     train(&sandbox, "split.method=none model.rounds=60 model.outliers=keep");
-    assert!(largest(&predictions(&sandbox, "new.csv")) > 1e4);
+    assert!(max_abs(&predictions(&sandbox, "new.csv")) > 1e4);
 }
 
 #[test]
-fn an_outlier_does_not_spoil_a_count() {
+fn an_outlier_does_not_spoil_a_poisson_model() {
     let sandbox = Sandbox::new();
     let line = |row, random: &mut Random| {
         let a = random.uniform();
         format!("{a},{}", if row == 5 { 1e6 } else { (8.0 * a * random.uniform()).floor() })
     };
-    sandbox.write("train.csv", table("a,y", 1, 1000, line));
+    sandbox.write("train.csv", random_csv("a,y", 1, 1000, line));
     train(&sandbox, "split.method=none model.objective=poisson model.rounds=60");
-    assert!(largest(&predictions(&sandbox, "train.csv")) < 8.0);
+    assert!(max_abs(&predictions(&sandbox, "train.csv")) < 8.0);
 }
 
 #[test]
@@ -244,11 +248,11 @@ fn an_outlier_among_the_validation_rows_is_scored_but_does_not_stop_training() {
     sandbox.write("valid.csv", with_outliers(2, 399, |_| None) + "-2,-1,0,1000000\n");
     let run = train(&sandbox, "data.valid=valid.csv model.rounds=50");
     assert!(run["best_round"].as_u64().unwrap() > 25, "{run}");
-    assert!((valid(&run, "rmse") / 50_000.0 - 1.0).abs() < 1e-4, "{run}");
+    assert!((valid_score(&run, "rmse") / 50_000.0 - 1.0).abs() < 1e-4, "{run}");
 }
 
 #[test]
-fn a_heavy_tail_keeps_its_mean() {
+fn a_heavy_tailed_target_keeps_its_mean() {
     let sandbox = Sandbox::new();
     let amounts: [fn(&mut Random) -> f64; 3] = [
         |random| (2.0 * random.normal()).exp(),
@@ -257,7 +261,7 @@ fn a_heavy_tail_keeps_its_mean() {
     ];
     for (seed, amount) in (0..12).zip(amounts.iter().cycle()) {
         let line = |_, random: &mut Random| format!("{},{}", random.normal(), amount(random));
-        sandbox.write("train.csv", table("a,y", seed, 2000, line));
+        sandbox.write("train.csv", random_csv("a,y", seed, 2000, line));
         train(&sandbox, "split.method=none model.rounds=3");
         let ratio = mean(&predictions(&sandbox, "train.csv")) / mean(&last_column(&sandbox.read("train.csv")));
         assert!((ratio - 1.0).abs() < 0.03, "seed {seed}: the predictions average {ratio} of the target");
@@ -265,7 +269,7 @@ fn a_heavy_tail_keeps_its_mean() {
 }
 
 #[test]
-fn a_small_group_of_far_targets_is_learned_and_an_outlier_beyond_it_is_not() {
+fn a_small_group_of_extreme_targets_is_learned_but_a_lone_outlier_is_clipped() {
     let sandbox = Sandbox::new();
     sandbox.write("new.csv", "a,shop\n0,big\n0,s1\n");
     for outlier in [None, Some(1e9)] {
@@ -277,9 +281,9 @@ fn a_small_group_of_far_targets_is_learned_and_an_outlier_beyond_it_is_not() {
                 _ => format!("{a},s{},{}", row % 20, a + noise),
             }
         };
-        sandbox.write("train.csv", table("a,shop,y", 1, 1000, line));
+        sandbox.write("train.csv", random_csv("a,shop,y", 1, 1000, line));
         let run = train(&sandbox, "split.method=none model.rounds=120");
-        assert_eq!(clipped_anything(&run), outlier.is_some());
+        assert_eq!(warns_of_outliers(&run), outlier.is_some());
         let predicted = predictions(&sandbox, "new.csv");
         assert!((predicted[0] - 1000.0).abs() < 20.0, "{predicted:?}");
         assert!(predicted[1].abs() < 1.0, "{predicted:?}");
@@ -289,11 +293,11 @@ fn a_small_group_of_far_targets_is_learned_and_an_outlier_beyond_it_is_not() {
 #[test]
 fn a_table_of_twenty_rows_still_learns() {
     let sandbox = Sandbox::new();
-    sandbox.write("train.csv", table("a,y", 1, 20, |row, _| format!("{row},{}.5", 1 + row / 5 * 3)));
+    sandbox.write("train.csv", random_csv("a,y", 1, 20, |row, _| format!("{row},{}.5", 1 + row / 5 * 3)));
     for (objective, metric) in OBJECTIVES {
         let run = train(&sandbox, &format!("model.objective={objective} split.method=none model.rounds=60"));
-        let left = run["metrics"]["train"][metric].as_f64().unwrap() / run["baseline"][metric].as_f64().unwrap();
-        assert!(left < 0.6, "{objective} left {left} of the loss");
+        let loss_ratio = run["metrics"]["train"][metric].as_f64().unwrap() / run["baseline"][metric].as_f64().unwrap();
+        assert!(loss_ratio < 0.6, "{objective} left {loss_ratio} of the loss");
     }
 }
 
@@ -301,12 +305,12 @@ fn a_table_of_twenty_rows_still_learns() {
 fn a_rare_class_is_still_learned() {
     let sandbox = Sandbox::new();
     let line = |row, random: &mut Random| format!("{},{row},{}", random.normal(), u8::from(row >= 990));
-    sandbox.write("train.csv", table("a,b,y", 1, 1000, line));
-    assert!(valid(&train(&sandbox, "model.rounds=60"), "auc") > 0.99);
+    sandbox.write("train.csv", random_csv("a,b,y", 1, 1000, line));
+    assert!(valid_score(&train(&sandbox, "model.rounds=60"), "auc") > 0.99);
 }
 
 #[test]
-fn levels_of_a_few_rows_are_learned() {
+fn rare_category_levels_are_learned() {
     let sandbox = Sandbox::new();
     let mut effects = Random(7);
     let effects = [0; 60].map(|_| 3.0 * effects.normal());
@@ -314,27 +318,27 @@ fn levels_of_a_few_rows_are_learned() {
         let x = random.normal();
         format!("s{},{x},{}", row % 60, effects[row % 60] + x + 0.3 * random.normal())
     };
-    sandbox.write("train.csv", table("shop,x,y", 1, 600, line));
-    let rmse = valid(&train(&sandbox, ""), "rmse");
+    sandbox.write("train.csv", random_csv("shop,x,y", 1, 600, line));
+    let rmse = valid_score(&train(&sandbox, ""), "rmse");
     assert!(rmse < 0.5, "{rmse}");
-    let limited = valid(&train(&sandbox, "model.min_category_rows=11 model.rounds=50"), "rmse");
+    let limited = valid_score(&train(&sandbox, "model.min_category_rows=11 model.rounds=50"), "rmse");
     assert!(limited > 2.0, "{limited}");
 }
 
 #[test]
 fn a_column_of_meaningless_ids_is_not_memorised() {
     let sandbox = Sandbox::new();
-    for (rows_each, is_class) in [(1, false), (2, false), (5, false), (8, false), (3, true)] {
+    for (rows_per_id, is_classification) in [(1, false), (2, false), (5, false), (8, false), (3, true)] {
         let line = |row: usize, random: &mut Random| {
             let x = random.normal();
             let y = x + (0.5 * x).exp() * random.normal();
-            format!("id{},{x},{}", row / rows_each, if is_class { f64::from(y > 1.0) } else { y })
+            format!("id{},{x},{}", row / rows_per_id, if is_classification { f64::from(y > 1.0) } else { y })
         };
-        sandbox.write("train.csv", table("id,x,y", 3, 5000, line));
-        let metric = if is_class { "logloss" } else { "rmse" };
+        sandbox.write("train.csv", random_csv("id,x,y", 3, 5000, line));
+        let metric = if is_classification { "logloss" } else { "rmse" };
         let trained = |settings| train(&sandbox, settings)["metrics"]["train"][metric].as_f64().unwrap();
         let ratio =
             trained("split.method=none model.rounds=40") / trained("split.method=none model.rounds=40 data.drop=id");
-        assert!(ratio > 0.98, "ids of {rows_each} rows cut the training loss to {ratio}");
+        assert!(ratio > 0.98, "ids of {rows_per_id} rows cut the training loss to {ratio}");
     }
 }

@@ -1,12 +1,6 @@
 //! `evaluate`, `explain` and the report show where a model is wrong, and why.
 
-use serde_json::Value;
-
-use crate::support::{QUICK, Sandbox, uniform};
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
+use crate::support::{QUICK_TRAIN, Sandbox, number, uniform};
 
 /// With a run on `sales.csv`, whose `y` follows `x`, with far more noise in the shop `c` than elsewhere.
 fn with_noisy_shop() -> Sandbox {
@@ -22,7 +16,7 @@ fn with_noisy_shop() -> Sandbox {
 }
 
 #[test]
-fn the_held_out_rows_give_the_runs_scores_its_worst_segment_and_bins() {
+fn evaluate_reports_scores_segments_and_bins_on_the_held_out_rows() {
     let sandbox = with_noisy_shop();
     let (run, evaluation) = (sandbox.json("show 1"), sandbox.json("evaluate 1 --by x"));
     assert!((number(&evaluation["metrics"]["rmse"]) - number(&run["metrics"]["valid"]["rmse"])).abs() < 1e-5);
@@ -46,23 +40,23 @@ fn the_held_out_rows_give_the_runs_scores_its_worst_segment_and_bins() {
 }
 
 #[test]
-fn two_runs_are_set_side_by_side() {
+fn evaluate_against_compares_two_runs_by_segment() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
-    sandbox.ok(&format!("{QUICK} --set model.rounds=1"));
+    sandbox.ok(QUICK_TRAIN);
+    sandbox.ok(&format!("{QUICK_TRAIN} --set model.rounds=1"));
     for data in ["", "table.csv"] {
-        let both = sandbox.json(&format!("evaluate 1 {data} --by colour --against 2"));
+        let comparison = sandbox.json(&format!("evaluate 1 {data} --by colour --against 2"));
         let other = sandbox.json(&format!("evaluate 2 {data} --by colour"));
-        assert_eq!(both["segments"][1]["against"]["metrics"], other["segments"][1]["metrics"]);
-        assert_eq!(both["against"]["verdict"], "better");
+        assert_eq!(comparison["segments"][1]["against"]["metrics"], other["segments"][1]["metrics"]);
+        assert_eq!(comparison["against"]["verdict"], "better");
     }
 }
 
 #[test]
-fn the_other_runs_training_rows_get_a_warning() {
+fn evaluate_against_warns_of_the_other_runs_training_rows() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
-    sandbox.ok(&format!("{QUICK} --set model.rounds=1"));
+    sandbox.ok(QUICK_TRAIN);
+    sandbox.ok(&format!("{QUICK_TRAIN} --set model.rounds=1"));
     let warnings = |line: &str| sandbox.json(line)["warnings"].to_string();
     assert!(warnings("evaluate 1 table.csv --against 2").contains("against 0002: the model was trained on"));
     assert!(!warnings("evaluate 1 --against 2").contains("trained on"));
@@ -72,10 +66,13 @@ fn the_other_runs_training_rows_get_a_warning() {
 fn f1_follows_the_threshold_and_gini_follows_auc() {
     let sandbox = Sandbox::with_table();
     sandbox.ok("train table.csv --target high --set data.drop=y --set model.rounds=8");
-    let [cautious, eager] = ["20,1", "1,20"].map(|costs| sandbox.json(&format!("threshold 1 --cost {costs}")));
-    assert!(number(&eager["threshold"]["value"]) < number(&cautious["threshold"]["value"]));
+    let [costly_false_positives, costly_false_negatives] =
+        ["20,1", "1,20"].map(|costs| sandbox.json(&format!("threshold 1 --cost {costs}")));
+    assert!(
+        number(&costly_false_negatives["threshold"]["value"]) < number(&costly_false_positives["threshold"]["value"])
+    );
     let scores = &sandbox.json("evaluate 1 --metrics f1,auc,gini")["metrics"];
-    assert!((number(&scores["f1"]) - number(&eager["threshold"]["f1"])).abs() < 1e-9);
+    assert!((number(&scores["f1"]) - number(&costly_false_negatives["threshold"]["f1"])).abs() < 1e-9);
     assert!((number(&scores["gini"]) - (2.0 * number(&scores["auc"]) - 1.0)).abs() < 1e-6);
     assert!(sandbox.refused(2, "evaluate 1 --metrics mape").contains("does not apply"));
 }
@@ -83,22 +80,22 @@ fn f1_follows_the_threshold_and_gini_follows_auc() {
 #[test]
 fn a_rows_contributions_add_up_to_its_prediction() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let row = sandbox.json("explain 1 --row 3");
     let predicted: f64 = sandbox.ok("predict 1 table.csv").lines().nth(3).unwrap().parse().unwrap();
     let contributions = row["contributions"].as_array().unwrap();
     let total = number(&row["base"]) + contributions.iter().map(|reason| number(&reason["contribution"])).sum::<f64>();
     assert!((total - predicted).abs() < 1e-3 && (number(&row["prediction"]) - predicted).abs() < 1e-3, "{row}");
     assert!(contributions.iter().any(|reason| reason["feature"] == "x" && reason["value"] == 74), "{row}");
-    for absent in [0, 401] {
-        assert!(sandbox.refused(2, &format!("explain 1 --row {absent}")).contains("numbered from 1 to 400"));
+    for invalid_row in [0, 401] {
+        assert!(sandbox.refused(2, &format!("explain 1 --row {invalid_row}")).contains("numbered from 1 to 400"));
     }
 }
 
 #[test]
 fn partial_dependence_is_the_mean_prediction_with_one_value_in_every_row() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{QUICK} --set split.method=none"));
+    sandbox.ok(&format!("{QUICK_TRAIN} --set split.method=none"));
     let points = &sandbox.json("explain 1 --feature colour")["partial_dependence"]["features"][0]["points"];
     assert_eq!(points[0]["value"], "blue");
     let table = sandbox.read("table.csv").replace("red", "blue").replace("green", "blue");

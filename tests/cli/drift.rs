@@ -12,7 +12,7 @@ struct Row {
     shop: &'static str,
 }
 
-/// Writes a sample of `rows`, after `change` has seen each row and its number.
+/// Writes a sample of `rows` rows. `change` may alter each row, and is also given the row's index.
 fn write_sample(sandbox: &Sandbox, name: &str, (seed, rows): (u64, u64), change: fn(&mut Row, u64)) {
     let line = |number: u64| {
         let draw = |column: u64| uniform(number, 10 * seed + column);
@@ -30,7 +30,7 @@ fn write_sample(sandbox: &Sandbox, name: &str, (seed, rows): (u64, u64), change:
     sandbox.write(name, "amount,age,shop,y\n".to_owned() + &String::from_iter((0..rows).map(line)));
 }
 
-fn trained() -> Sandbox {
+fn with_trained_model() -> Sandbox {
     let sandbox = Sandbox::new();
     write_sample(&sandbox, "train.csv", (0, 1000), |_, _| {});
     sandbox.ok("train train.csv --target y --set model.rounds=6 --set model.max_depth=4");
@@ -38,16 +38,16 @@ fn trained() -> Sandbox {
     sandbox
 }
 
-fn drifted(report: &Value) -> Value {
+fn drifted_columns(report: &Value) -> Value {
     report["drift"].as_array().unwrap().iter().map(|drift| json!([drift["column"], drift["kind"]])).collect()
 }
 
 #[test]
-fn fresh_samples_of_the_same_data_raise_no_alarm() {
-    let sandbox = trained();
+fn fresh_samples_of_the_same_data_show_no_drift() {
+    let sandbox = with_trained_model();
     for (seed, rows) in (1..).zip([1, 30, 50, 100, 300, 1000, 5000].repeat(3)) {
         write_sample(&sandbox, "new.csv", (seed, rows), |_, _| {});
-        assert_eq!(drifted(&sandbox.json("predict model.json new.csv -o out.csv")), json!([]), "seed {seed}");
+        assert_eq!(drifted_columns(&sandbox.json("predict model.json new.csv -o out.csv")), json!([]), "seed {seed}");
     }
 }
 
@@ -61,11 +61,11 @@ fn each_kind_of_shift_is_found_in_its_own_column() {
         (|row, number| row.shop = if number % 20 == 0 { "online" } else { row.shop }, ["shop", "new_levels"]),
         (|row, number| row.shop = if number % 2 == 0 { "west" } else { row.shop }, ["shop", "distribution"]),
     ];
-    let sandbox = trained();
+    let sandbox = with_trained_model();
     for (change, expected) in cases {
         write_sample(&sandbox, "new.csv", (1, 800), change);
         for line in ["predict model.json new.csv -o out.csv", "evaluate 1 new.csv"] {
-            assert_eq!(drifted(&sandbox.json(line)), json!([expected]), "{line}");
+            assert_eq!(drifted_columns(&sandbox.json(line)), json!([expected]), "{line}");
         }
     }
     let warnings = sandbox.command("predict 1 new.csv").output().unwrap().stderr;
@@ -73,8 +73,8 @@ fn each_kind_of_shift_is_found_in_its_own_column() {
 }
 
 #[test]
-fn the_profile_is_small_holds_no_text_and_is_outside_the_hash() {
-    let sandbox = trained();
+fn the_drift_profile_is_small_has_no_level_names_and_is_not_hashed() {
+    let sandbox = with_trained_model();
     let profile = |json: &str| serde_json::from_str::<Value>(json).unwrap()["profile"].to_string();
     let stored = profile(&sandbox.read("model.json"));
     assert!(stored.len() < 1000 && !SHOPS.iter().any(|shop| stored.contains(shop)), "{stored}");

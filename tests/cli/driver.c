@@ -5,14 +5,14 @@
 #include <string.h>
 #include <unistd.h>
 
-static int outcome(const char *call) {
+static int return_code(const char *call) {
     if (strcmp(call, getenv("FAILING_CALL"))) return 0;
     while (getenv("BUSY_FILE") && !access(getenv("BUSY_FILE"), F_OK)) usleep(10000);
     return atoi(getenv("FAILING_CODE"));
 }
 
-#define CALL(name, parameters, body) int name parameters { body; return outcome(#name); }
-#define IDLE(name) CALL(name, (void), )
+#define CALL(name, parameters, body) int name parameters { body; return return_code(#name); }
+#define NO_OP(name) CALL(name, (void), )
 #define HANDLE(name) CALL(name, (void **handle), *handle = (void *)16)
 
 static int code_text(int code, const char **text) {
@@ -25,9 +25,9 @@ static int code_text(int code, const char **text) {
 int cuGetErrorName(int code, const char **text) { return code_text(code, text); }
 int cuGetErrorString(int code, const char **text) { return code_text(code, text); }
 
-static int attribute(int which) {
-    switch (which) {
-    case 18: return getenv("IS_INTEGRATED") != NULL;
+static int attribute(int attribute_id) {
+    switch (attribute_id) {
+    case 18: return getenv("IS_INTEGRATED") != NULL; /* Whether the GPU is integrated. */
     case 20: return getenv("IS_EXCLUSIVE") ? 3 : 0; /* The compute mode. */
     case 75: return 7;                              /* The compute capability. */
     case 76: return 5;
@@ -35,7 +35,7 @@ static int attribute(int which) {
     }
 }
 
-CALL(cuDeviceGetAttribute, (int *value, int which), *value = attribute(which))
+CALL(cuDeviceGetAttribute, (int *value, int attribute_id), *value = attribute(attribute_id))
 CALL(cuDriverGetVersion, (int *version), *version = 12000)
 CALL(cuDeviceGetCount, (int *count), *count = 1)
 CALL(cuDeviceGet, (int *device), *device = 0)
@@ -49,9 +49,9 @@ CALL(cuMemHostAlloc, (void **memory, size_t bytes), *memory = malloc(bytes))
 CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *blocks), *blocks = 1)
 HANDLE(cuDevicePrimaryCtxRetain) HANDLE(cuCtxGetCurrent) HANDLE(cuStreamCreate) HANDLE(cuEventCreate)
 HANDLE(cuModuleLoadData) HANDLE(cuModuleGetFunction) HANDLE(cuMemAlloc_v2)
-IDLE(cuInit) IDLE(cuCtxSetCurrent) IDLE(cuCtxSynchronize) IDLE(cuDevicePrimaryCtxRelease_v2)
-IDLE(cuStreamSynchronize) IDLE(cuStreamWaitEvent) IDLE(cuStreamDestroy_v2)
-IDLE(cuEventRecord) IDLE(cuEventSynchronize) IDLE(cuEventDestroy_v2)
-IDLE(cuFuncSetAttribute) IDLE(cuLaunchKernel) IDLE(cuModuleUnload)
-IDLE(cuMemsetD8Async) IDLE(cuMemsetD32Async) IDLE(cuMemFree_v2) IDLE(cuMemFreeHost)
-IDLE(cuMemcpyHtoDAsync_v2) IDLE(cuMemcpyDtoHAsync_v2) IDLE(cuMemcpyDtoDAsync_v2)
+NO_OP(cuInit) NO_OP(cuCtxSetCurrent) NO_OP(cuCtxSynchronize) NO_OP(cuDevicePrimaryCtxRelease_v2)
+NO_OP(cuStreamSynchronize) NO_OP(cuStreamWaitEvent) NO_OP(cuStreamDestroy_v2)
+NO_OP(cuEventRecord) NO_OP(cuEventSynchronize) NO_OP(cuEventDestroy_v2)
+NO_OP(cuFuncSetAttribute) NO_OP(cuLaunchKernel) NO_OP(cuModuleUnload)
+NO_OP(cuMemsetD8Async) NO_OP(cuMemsetD32Async) NO_OP(cuMemFree_v2) NO_OP(cuMemFreeHost)
+NO_OP(cuMemcpyHtoDAsync_v2) NO_OP(cuMemcpyDtoHAsync_v2) NO_OP(cuMemcpyDtoDAsync_v2)

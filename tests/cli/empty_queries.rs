@@ -8,17 +8,17 @@ use crate::trained_rows::uniform;
 const TRAIN: &str = "train train.csv --target grade --set data.query=query --device cpu";
 
 /// Five rows a query, with a feature that is noise. One query in ten has a relevant row.
-fn queries(ids: impl Iterator<Item = usize>) -> String {
+fn queries_csv(ids: impl Iterator<Item = usize>) -> String {
     let line = |row: usize| format!("q{},{:.5},{}\n", row / 5, uniform(row, 0), u8::from(row.is_multiple_of(50)));
     "query,x,grade\n".to_owned() + &ids.flat_map(|query| 5 * query..5 * query + 5).map(line).collect::<String>()
 }
 
 fn with_queries() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("train.csv", queries(0..400));
-    sandbox.write("all.csv", queries(400..700));
-    sandbox.write("relevant.csv", queries((400..700).step_by(10)));
-    sandbox.write("empty.csv", queries(401..410));
+    sandbox.write("train.csv", queries_csv(0..400));
+    sandbox.write("all.csv", queries_csv(400..700));
+    sandbox.write("relevant.csv", queries_csv((400..700).step_by(10)));
+    sandbox.write("empty.csv", queries_csv(401..410));
     sandbox
 }
 
@@ -39,7 +39,7 @@ fn a_run_scores_as_if_the_empty_queries_were_not_there() {
 }
 
 #[test]
-fn with_no_relevant_row_at_all_the_scores_are_undefined() {
+fn scores_are_undefined_if_no_query_has_a_relevant_row() {
     let sandbox = with_queries();
     let run = sandbox.json(&format!("{TRAIN} --set model.rounds=4 --set data.valid=empty.csv"));
     assert_eq!(run["metrics"]["valid"], json!({"ndcg@10": null, "map@10": null}));
@@ -48,7 +48,7 @@ fn with_no_relevant_row_at_all_the_scores_are_undefined() {
 
 /// The rounds are those that Hothouse 0.1.0 trained and kept.
 #[test]
-fn a_config_of_format_1_keeps_the_round_that_it_kept() {
+fn a_format_1_config_stops_at_its_original_round() {
     let sandbox = with_queries();
     for (file, expected) in [("all", json!([15, 5])), ("empty", json!([11, 1]))] {
         let data = format!("path = 'train.csv'\nvalid = '{file}.csv'\ntarget = 'grade'\nquery = 'query'");

@@ -15,7 +15,7 @@ fn utf16(text: &str) -> Vec<u8> {
 }
 
 #[test]
-fn another_encoding_is_refused_until_it_is_named() {
+fn non_utf8_text_is_refused_until_its_encoding_is_set() {
     let sandbox = Sandbox::new();
     for (encoding, city) in [(WINDOWS_1252, "Zürich"), (WINDOWS_1251, "Москва"), (SHIFT_JIS, "東京")] {
         sandbox.write("t.csv", encoding.encode(&format!("city,n\n{city},1\n")).0);
@@ -38,7 +38,7 @@ fn a_byte_order_mark_wins_over_the_setting() {
 }
 
 #[test]
-fn invalid_text_is_refused_wherever_it_lies_even_if_bad_rows_are_skipped() {
+fn invalid_text_is_refused_anywhere_even_if_bad_rows_are_skipped() {
     let sandbox = Sandbox::new();
     let padding = "x".repeat(1000);
     sandbox
@@ -65,7 +65,7 @@ fn a_list_of_items_must_be_utf8() {
 }
 
 #[test]
-fn a_run_whose_encoding_was_guessed_by_the_first_release_still_repeats() {
+fn a_0_1_0_run_with_a_guessed_encoding_still_replays() {
     let sandbox = Sandbox::with_table();
     sandbox.write("table.csv", WINDOWS_1252.encode(&sandbox.read("table.csv").replace("green", "grün")).0);
     sandbox.write("old.toml", "format = 1\n[data]\npath = 'table.csv'\ntarget = 'y'\n[model]\nrounds = 8\n");
@@ -78,7 +78,7 @@ fn a_run_whose_encoding_was_guessed_by_the_first_release_still_repeats() {
     assert!(!sandbox.read(&config).contains("1252"));
 
     assert_eq!(sandbox.json(&format!("replay {id}"))["identical"], true);
-    assert_eq!(sandbox.list(&format!("predict {id} table.csv")).len(), 400);
+    assert_eq!(sandbox.json_array(&format!("predict {id} table.csv")).len(), 400);
     sandbox.ok(&format!("export {id} --format config -o again.toml"));
     assert_eq!(sandbox.json("train again.toml")["model_hash"], run["model_hash"]);
 }

@@ -1,11 +1,11 @@
 //! Every config in `configs/` trains, and learns something.
 
-use crate::support::{Sandbox, in_repository, json_of};
+use crate::support::{Sandbox, json_of, repository_path};
 
 #[test]
 fn every_example_beats_its_baseline() {
     let sandbox = Sandbox::new();
-    let examples: Vec<_> = in_repository("configs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let examples: Vec<_> = repository_path("configs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!examples.is_empty());
     for example in examples {
         let config = std::fs::read_to_string(&example).unwrap();
@@ -13,7 +13,8 @@ fn every_example_beats_its_baseline() {
         let run = json_of(0, sandbox.command(line).arg(&example).output().unwrap());
         let signs = [("rmse", -1.0), ("logloss", -1.0), ("ndcg@10", 1.0)];
         let (metric, sign) = signs.into_iter().find(|(metric, _)| run["baseline"][metric].is_number()).unwrap();
-        let [score, baseline] = [&run["metrics"]["valid"], &run["baseline"]].map(|all| all[metric].as_f64().unwrap());
+        let [score, baseline] =
+            [&run["metrics"]["valid"], &run["baseline"]].map(|scores| scores[metric].as_f64().unwrap());
         assert!(sign * score > sign * baseline, "{example:?}: {run:#}");
     }
 }

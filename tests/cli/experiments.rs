@@ -1,49 +1,49 @@
-//! Labelling runs, comparing them, and taking their curves and reports away.
+//! Labelling runs, comparing them, and exporting their curves and reports.
 
 use serde_json::json;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_trained};
+use crate::support::{ENDLESS_TRAIN, QUICK_TRAIN, Sandbox, expect_exit, has_trained};
 
 #[test]
-fn labels_given_while_a_run_trains_outlive_its_worker() {
+fn labels_set_during_training_are_kept_when_the_run_stops() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
-    sandbox.ok(&format!("{ENDLESS} --detach"));
+    sandbox.ok(QUICK_TRAIN);
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     for line in ["rename last deep", "tag deep a,b c a", "tag deep b --remove", "note deep promising"] {
         sandbox.ok(line);
     }
     sandbox.wait_for(has_trained);
     let run = sandbox.json("stop deep");
     assert_eq!([&run["name"], &run["tags"], &run["note"]], [&json!("deep"), &json!(["a", "c"]), &json!("promising")]);
-    assert_eq!(sandbox.list("runs --tag c,a"), [run]);
+    assert_eq!(sandbox.json_array("runs --tag c,a"), [run]);
     assert!(sandbox.refused(2, "rename deep last").contains("commands already use"));
     assert!(["1", "s001"].iter().all(|id| sandbox.refused(2, &format!("rename deep {id}")).contains("as an id")));
     assert!(sandbox.refused(2, &format!("rename deep {}", "x".repeat(201))).contains("at most 200"));
 }
 
 #[test]
-fn labels_given_at_the_same_time_are_all_kept() {
+fn concurrent_label_changes_are_all_kept() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     sandbox.ok("tag 1 old");
-    let added = Vec::from_iter(('a'..='l').map(String::from));
+    let added_tags = Vec::from_iter(('a'..='l').map(String::from));
     let others = ["tag 1 old --remove", "note 1 kept", "rename 1 busy"].map(String::from);
-    let lines = Vec::from_iter(added.iter().map(|tag| format!("tag 1 {tag}")).chain(others));
+    let lines = Vec::from_iter(added_tags.iter().map(|tag| format!("tag 1 {tag}")).chain(others));
     std::thread::scope(|scope| lines.iter().for_each(|line| drop(scope.spawn(|| sandbox.ok(line)))));
     let run = sandbox.json("show 1");
     let mut tags: Vec<String> = serde_json::from_value(run["tags"].clone()).unwrap();
     tags.sort();
-    assert_eq!((tags, &run["note"], &run["name"]), (added, &json!("kept"), &json!("busy")));
+    assert_eq!((tags, &run["note"], &run["name"]), (added_tags, &json!("kept"), &json!("busy")));
 }
 
 #[test]
-fn a_comparison_has_just_the_settings_that_differ_and_warns_of_other_rows() {
+fn compare_lists_differing_settings_and_warns_of_different_rows() {
     let sandbox = Sandbox::with_table();
     for flags in ["", "--preset small --set model.rounds=8", "--set seed=1"] {
-        sandbox.ok(&format!("{QUICK} {flags}"));
+        sandbox.ok(&format!("{QUICK_TRAIN} {flags}"));
     }
     sandbox.write("table.csv", sandbox.read("table.csv").replace(".5,", ".25,"));
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let comparison = sandbox.json("compare 1 2");
     let expected =
         json!([{"key": "model.max_depth", "values": ["6", "4"]}, {"key": "model.max_bins", "values": ["256", "64"]}]);
@@ -53,13 +53,14 @@ fn a_comparison_has_just_the_settings_that_differ_and_warns_of_other_rows() {
 }
 
 #[test]
-fn curves_have_a_row_for_each_round_and_the_scores_that_were_kept() {
+fn exported_curves_have_a_row_per_round_with_the_recorded_scores() {
     let sandbox = Sandbox::with_table();
-    let run = sandbox.json(&format!("{QUICK} --set eval.every=3 --set eval.metrics=rmse"));
-    sandbox.ok(&format!("{QUICK} --set eval.metrics=mae"));
-    let rows = sandbox.list("export 1 --format curves");
-    let scored = Vec::from_iter(rows.iter().filter(|row| row["valid_rmse"].is_number()).map(|row| &row["round"]));
-    assert_eq!((rows.len(), json!(scored)), (8, json!([3, 6, 8])));
+    let run = sandbox.json(&format!("{QUICK_TRAIN} --set eval.every=3 --set eval.metrics=rmse"));
+    sandbox.ok(&format!("{QUICK_TRAIN} --set eval.metrics=mae"));
+    let rows = sandbox.json_array("export 1 --format curves");
+    let scored_rounds =
+        Vec::from_iter(rows.iter().filter(|row| row["valid_rmse"].is_number()).map(|row| &row["round"]));
+    assert_eq!((rows.len(), json!(scored_rounds)), (8, json!([3, 6, 8])));
     assert_eq!(rows[7]["valid_rmse"], run["metrics"]["valid"]["rmse"]);
     assert_eq!(sandbox.json("export 1 2 --format curves -o curves.csv")["rows"], 16);
     assert!(sandbox.read("curves.csv").starts_with("run,round,seconds,train_rmse,valid_rmse,train_mae,valid_mae\n"));
@@ -68,25 +69,27 @@ fn curves_have_a_row_for_each_round_and_the_scores_that_were_kept() {
 }
 
 #[test]
-fn a_report_stands_alone_and_keeps_users_text_as_text() {
+fn a_report_is_self_contained_and_escapes_user_text() {
     let sandbox = Sandbox::with_table();
     let markup = "</title><script>&\"";
     sandbox.write("table.csv", sandbox.read("table.csv").replacen("colour", "<script>", 1));
     let mut sweep = sandbox.command("sweep table.csv --target y --set model.rounds=8 --over model.l2=1,9");
-    exited(
+    expect_exit(
         0,
         sweep.args(["--set", &format!("name={markup}"), "--over", "data.drop=[[], ['<script>']]"]).output().unwrap(),
     );
-    exited(0, sandbox.command("note 1").arg(markup).output().unwrap());
-    for (runs, plots, words) in
+    expect_exit(0, sandbox.command("note 1").arg(markup).output().unwrap());
+    for (runs, plot_count, expected_text) in
         [("1", 4, "features that gain most"), ("1 2 3", 4, "model.l2"), ("s001", 6, "Leaderboard")]
     {
         let page = sandbox.ok(&format!("export {runs} --format report"));
         let before_diagnostics = page.split("Where it is wrong").next().unwrap();
-        assert_eq!(before_diagnostics.matches("<figure>").count(), plots, "{runs}");
-        assert!(page.contains(words) && page.contains("&lt;/title&gt;&lt;script&gt;&amp;&quot;"), "{runs}");
+        assert_eq!(before_diagnostics.matches("<figure>").count(), plot_count, "{runs}");
+        assert!(page.contains(expected_text) && page.contains("&lt;/title&gt;&lt;script&gt;&amp;&quot;"), "{runs}");
         assert!(
-            ["<script", "http:", "https:", "src=", "href=", "url(", "NaN"].iter().all(|it| !page.contains(it)),
+            ["<script", "http:", "https:", "src=", "href=", "url(", "NaN"]
+                .iter()
+                .all(|forbidden| !page.contains(forbidden)),
             "{runs}"
         );
     }
@@ -104,9 +107,9 @@ fn exporting_over_a_config_keeps_its_comments() {
 }
 
 #[test]
-fn no_output_takes_the_place_of_a_runs_own_files() {
+fn an_output_cannot_overwrite_a_file_of_a_run() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     for (file, link) in [("model.json", "link.html"), ("threshold.json", "dangling.html")] {
         std::os::unix::fs::symlink(format!("store/runs/0001/{file}"), sandbox.path(link)).unwrap();
     }
@@ -122,7 +125,7 @@ fn no_output_takes_the_place_of_a_runs_own_files() {
 }
 
 #[test]
-fn a_comparison_warns_of_a_target_or_rows_that_other_settings_changed() {
+fn compare_warns_when_settings_changed_the_target_or_the_rows() {
     let sandbox = Sandbox::with_table();
     for scale in [1, 1000] {
         sandbox.ok(&format!(
@@ -131,9 +134,9 @@ fn a_comparison_warns_of_a_target_or_rows_that_other_settings_changed() {
         ));
     }
     assert_eq!(sandbox.json("compare 1 2")["warnings"], json!(["what is predicted differs (data.derive)"]));
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let missing = Vec::from_iter((40..100).map(|y| format!("'{y}.5'"))).join(",");
-    sandbox.ok(&format!("{QUICK} --set data.missing=[{missing}]"));
+    sandbox.ok(&format!("{QUICK_TRAIN} --set data.missing=[{missing}]"));
     assert!(sandbox.ok("compare 3 4").contains("runs 0003 and 0004 have different numbers of validation rows"));
 }
 

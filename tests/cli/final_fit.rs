@@ -1,4 +1,4 @@
-//! After validating, a run on a log trains on every row and serves that model.
+//! The final fit: after validation, a recommender trains again on every row, and that model is the run's model.
 
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -6,10 +6,10 @@ use hothouse::{Config, Recommender};
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, has_ended, said, worker};
+use crate::support::{Sandbox, has_ended, stderr_of, worker_pid};
 
 const TRAIN: &str = "train log.csv --user who --item what --device cpu";
-const KINDS: [&str; 6] = [
+const MODEL_SETTINGS: [&str; 6] = [
     "--set model.factors=4 --set model.rounds=4",
     "--set model.factors=4 --set model.rounds=4 --value n --set model.feedback=explicit",
     "--set model.factors=4 --set model.rounds=10 --set model.kind=bpr",
@@ -20,7 +20,7 @@ const KINDS: [&str; 6] = [
 const ROWS: usize = 363;
 
 /// Sixty users buy six items each, one a day. The item `late` comes out on the last day, and one row has no day.
-fn shop() -> Sandbox {
+fn with_purchases() -> Sandbox {
     let rows = (0..360).map(|row| {
         let (user, day) = (row / 6, row % 6);
         format!("u{user},i{},{},{day}\n", user % 3 * 10 + (user / 3 + day) % 10, 1 + (user + day) % 4)
@@ -33,20 +33,20 @@ fn shop() -> Sandbox {
     sandbox
 }
 
-fn says_validation_model(run: &Value) -> bool {
+fn warns_of_validation_model(run: &Value) -> bool {
     run["warnings"].to_string().contains("uses its validation model")
 }
 
 #[test]
-fn the_served_model_has_every_row_and_the_scores_are_those_of_validation() {
-    for settings in KINDS {
-        let sandbox = shop();
+fn the_final_model_uses_every_row_and_keeps_the_validation_scores() {
+    for settings in MODEL_SETTINGS {
+        let sandbox = with_purchases();
         let run = sandbox.json(&format!("{TRAIN} {settings}"));
         assert_eq!(run["final"], json!({ "rows": ROWS, "rounds": run["best_round"] }), "{settings}");
         assert_eq!(run["items"], 32, "{settings}");
-        assert!(!sandbox.list("similar 0001 --item late").is_empty(), "{settings}");
+        assert!(!sandbox.json_array("similar 0001 --item late").is_empty(), "{settings}");
         assert!(sandbox.ok("show 0001").contains("363 rows"), "{settings}");
-        assert!(!says_validation_model(&run), "{settings}");
+        assert!(!warns_of_validation_model(&run), "{settings}");
 
         let validated = sandbox.json(&format!("{TRAIN} {settings} --set model.final_fit=false"));
         assert_eq!(validated.get("final"), None, "{settings}");
@@ -61,25 +61,25 @@ fn the_served_model_has_every_row_and_the_scores_are_those_of_validation() {
 
 #[test]
 fn a_run_that_holds_none_of_its_rows_out_has_no_final_fit() {
-    let sandbox = shop();
+    let sandbox = with_purchases();
     sandbox.write("later.csv", "who,what\nu0,i9\n");
     for setting in ["--set split.method=none", "--set data.valid=later.csv", "--preset plain"] {
-        let run = sandbox.json(&format!("{TRAIN} {} {setting}", KINDS[0]));
+        let run = sandbox.json(&format!("{TRAIN} {} {setting}", MODEL_SETTINGS[0]));
         assert_eq!(run.get("final"), None, "{setting}");
-        assert!(!says_validation_model(&run), "{setting}");
+        assert!(!warns_of_validation_model(&run), "{setting}");
     }
 }
 
 #[test]
-fn an_extended_run_repeats_the_final_fit_and_equals_an_unbroken_one() {
-    for settings in &KINDS[..4] {
-        let sandbox = shop();
+fn extending_a_run_repeats_the_final_fit_and_matches_an_uninterrupted_run() {
+    for settings in &MODEL_SETTINGS[..4] {
+        let sandbox = with_purchases();
         let train = format!("{TRAIN} {settings} --set eval.early_stopping=0");
         sandbox.ok(&train);
         let resumed = sandbox.json("resume 0001 --set model.rounds=20");
-        let unbroken = sandbox.json(&format!("{train} --set model.rounds=20"));
+        let uninterrupted = sandbox.json(&format!("{train} --set model.rounds=20"));
         assert_eq!(resumed["final"]["rounds"], 20, "{settings}");
-        assert_eq!(resumed["model_hash"], unbroken["model_hash"], "{settings}");
+        assert_eq!(resumed["model_hash"], uninterrupted["model_hash"], "{settings}");
         assert!(!resumed["warnings"].to_string().contains("checkpoint"), "{resumed:#}");
     }
 }
@@ -98,7 +98,7 @@ fn a_stop_or_a_kill_in_the_final_fit_leaves_the_validation_model() {
     let running = sandbox.wait_for(is_in_final_fit);
     let stopped = sandbox.json("stop 0001");
     sandbox.ok("resume 0001 --detach");
-    kill_process(worker(&sandbox.wait_for(is_in_final_fit)), Signal::KILL).unwrap();
+    kill_process(worker_pid(&sandbox.wait_for(is_in_final_fit)), Signal::KILL).unwrap();
     let killed = sandbox.wait_for(has_ended);
 
     for (run, status) in [(stopped, "stopped"), (killed, "died")] {
@@ -106,17 +106,17 @@ fn a_stop_or_a_kill_in_the_final_fit_leaves_the_validation_model() {
         assert_eq!(run["model_hash"], running["model_hash"]);
         assert_eq!(run["metrics"], running["metrics"]);
         assert_eq!(run.get("final"), None);
-        assert!(says_validation_model(&run), "{run:#}");
+        assert!(warns_of_validation_model(&run), "{run:#}");
     }
-    let told = said(0, sandbox.command("recommend 0001 --user 1").output().unwrap());
-    assert!(told.contains("hothouse resume 0001"), "{told}");
+    let stderr = stderr_of(0, sandbox.command("recommend 0001 --user 1").output().unwrap());
+    assert!(stderr.contains("hothouse resume 0001"), "{stderr}");
 }
 
 #[test]
 fn a_kill_between_the_final_model_and_its_record_loses_nothing() {
-    let sandbox = shop();
-    let finished = sandbox.json(&format!("{TRAIN} {}", KINDS[0]));
-    let mut interrupted = sandbox.json(&format!("{TRAIN} {} --set model.final_fit=false", KINDS[0]));
+    let sandbox = with_purchases();
+    let finished = sandbox.json(&format!("{TRAIN} {}", MODEL_SETTINGS[0]));
+    let mut interrupted = sandbox.json(&format!("{TRAIN} {} --set model.final_fit=false", MODEL_SETTINGS[0]));
     (interrupted["id"], interrupted["status"], interrupted["final_percent"]) =
         (json!("0001"), json!("running"), json!(100));
     sandbox.write("store/runs/0001/run.json", interrupted.to_string());
@@ -125,23 +125,24 @@ fn a_kill_between_the_final_model_and_its_record_loses_nothing() {
     let resumed = sandbox.json("resume 0001");
     assert_eq!(resumed["model_hash"], finished["model_hash"]);
     assert_eq!(resumed["final"], finished["final"]);
-    assert!(!says_validation_model(&resumed), "{resumed:#}");
-    sandbox.assert_whole_journal(&resumed);
+    assert!(!warns_of_validation_model(&resumed), "{resumed:#}");
+    sandbox.assert_complete_journal(&resumed);
 }
 
 #[test]
-fn a_run_that_is_stopped_while_it_validates_says_that_it_serves_the_validation_model() {
-    let sandbox = shop();
-    sandbox.ok(&format!("{TRAIN} {} --set model.rounds=10000000 --set eval.early_stopping=0 --detach", KINDS[0]));
+fn a_run_stopped_before_its_final_fit_warns_of_the_validation_model() {
+    let sandbox = with_purchases();
+    sandbox
+        .ok(&format!("{TRAIN} {} --set model.rounds=10000000 --set eval.early_stopping=0 --detach", MODEL_SETTINGS[0]));
     sandbox.wait_for(|run| run["rounds"].as_u64() > Some(0));
     let stopped = sandbox.json("stop 0001");
     assert_eq!(stopped.get("final"), None);
-    assert!(says_validation_model(&stopped), "{stopped:#}");
+    assert!(warns_of_validation_model(&stopped), "{stopped:#}");
 }
 
 #[test]
 fn a_sweep_makes_the_final_fit_only_for_its_winner() {
-    let sandbox = shop();
+    let sandbox = with_purchases();
     sandbox.write(
         "sweep.toml",
         "device = 'cpu'\n[data]\npath = 'log.csv'\nuser = 'who'\nitem = 'what'\nvalue = 'n'\n[model]\nrounds = 3\n\
@@ -150,7 +151,7 @@ fn a_sweep_makes_the_final_fit_only_for_its_winner() {
     sandbox.ok("sweep sweep.toml");
     let winner = sandbox.json("show s001/best");
     assert_eq!(winner["final"]["rows"], ROWS);
-    for trial in sandbox.list("runs") {
+    for trial in sandbox.json_array("runs") {
         let id = trial["id"].as_str().unwrap();
         assert_eq!(trial.get("final").is_some(), trial["id"] == winner["id"]);
         assert_eq!(sandbox.json(&format!("replay {id}"))["identical"], true);
@@ -158,22 +159,26 @@ fn a_sweep_makes_the_final_fit_only_for_its_winner() {
 }
 
 #[test]
-fn the_plan_covers_the_final_fit_and_a_run_with_no_room_for_it_is_refused_at_once() {
-    let sandbox = shop();
+fn the_memory_plan_includes_the_final_fit() {
+    let sandbox = with_purchases();
     let flags = "log.csv --user who --item what --device cpu --set model.factors=4 --set eval.early_stopping=0 \
                  --set split.valid=0.8";
-    let predicted = |more: &str| sandbox.json(&format!("plan {flags} {more}"))["predicted_bytes"].as_u64().unwrap();
-    let (both, validation) = (predicted(""), predicted("--set model.final_fit=false"));
-    assert!(both > validation);
+    let predicted =
+        |extra_flags: &str| sandbox.json(&format!("plan {flags} {extra_flags}"))["predicted_bytes"].as_u64().unwrap();
+    let (with_final_fit, validation) = (predicted(""), predicted("--set model.final_fit=false"));
+    assert!(with_final_fit > validation);
     let message = sandbox.refused(3, &format!("train {flags} --set memory.budget={validation}"));
     assert!(message.contains("model.final_fit = false"), "{message}");
     assert_eq!(sandbox.json("runs"), json!([]));
-    assert_eq!(sandbox.json(&format!("train {flags} --set memory.budget={both}"))["memory"]["peak_bytes"], both);
+    assert_eq!(
+        sandbox.json(&format!("train {flags} --set memory.budget={with_final_fit}"))["memory"]["peak_bytes"],
+        with_final_fit
+    );
 }
 
 #[test]
-fn the_library_makes_the_commands_final_fit_unless_it_is_stopped() {
-    let sandbox = shop();
+fn the_library_makes_the_same_final_fit_unless_it_is_stopped() {
+    let sandbox = with_purchases();
     let config = Config::new(sandbox.path("log.csv")).set("data.user", "who").set("data.item", "what");
     let config = config.set("device", "cpu").set("data.value", "n").set("model.factors", 4);
     for feedback in ["implicit", "explicit"] {

@@ -6,7 +6,7 @@ const TRAIN: &str = "train table.csv --target y --device cpu --set model.rounds=
                      --set model.max_depth=3 --set split.folds=0";
 
 /// `y` is 10 if `shop` and `size` have the same parity, plus 5 if the note says "urgent", plus a little of `x`.
-fn sandbox() -> Sandbox {
+fn with_orders() -> Sandbox {
     let row = |row: u64| {
         let random = |salt: u64| ((row + 1) * salt).wrapping_pow(3) % 1_000_003;
         let (shop, size, is_urgent, x) = (random(11) % 120, random(17) % 2, random(23) % 2, random(29) % 7);
@@ -24,12 +24,13 @@ fn sandbox() -> Sandbox {
 }
 
 #[test]
-fn fitted_features_are_learned_stored_and_reported_by_the_tables_own_columns() {
-    let sandbox = sandbox();
+fn fitted_features_are_learned_stored_and_explained_by_source_column() {
+    let sandbox = with_orders();
     let run = sandbox.json(TRAIN);
     let rmse = run["metrics"]["valid"]["rmse"].as_f64().unwrap();
-    let plain = sandbox.json(&format!("{TRAIN} --preset plain"))["metrics"]["valid"]["rmse"].as_f64().unwrap();
-    assert!(rmse < 1.0 && plain > 2.0, "{rmse} {plain}");
+    let plain_preset_rmse =
+        sandbox.json(&format!("{TRAIN} --preset plain"))["metrics"]["valid"]["rmse"].as_f64().unwrap();
+    assert!(rmse < 1.0 && plain_preset_rmse > 2.0, "{rmse} {plain_preset_rmse}");
 
     let scored = sandbox.ok("predict 1 new.csv --contributions");
     let mut lines = scored.lines();
@@ -57,8 +58,8 @@ fn fitted_features_are_learned_stored_and_reported_by_the_tables_own_columns() {
 
 #[test]
 fn a_resumed_run_fits_the_same_features() {
-    let sandbox = sandbox();
-    let whole = sandbox.json(TRAIN);
+    let sandbox = with_orders();
+    let uninterrupted = sandbox.json(TRAIN);
     sandbox.ok(&format!("{TRAIN} --set model.rounds=5"));
-    assert_eq!(sandbox.json("resume 2 --set model.rounds=12")["model_hash"], whole["model_hash"]);
+    assert_eq!(sandbox.json("resume 2 --set model.rounds=12")["model_hash"], uninterrupted["model_hash"]);
 }

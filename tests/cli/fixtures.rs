@@ -4,40 +4,48 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, in_repository, json_of};
+use crate::support::{ENDLESS_TRAIN, QUICK_TRAIN, Sandbox, expect_exit, json_of, repository_path};
 
 /// A copy of each version's folder.
-fn every_version() -> Vec<Sandbox> {
-    let entries = in_repository("tests/fixtures").read_dir().unwrap().map(Result::unwrap);
+fn version_sandboxes() -> Vec<Sandbox> {
+    let entries = repository_path("tests/fixtures").read_dir().unwrap().map(Result::unwrap);
     let names = entries.filter(|entry| entry.path().is_dir()).map(|entry| entry.file_name().into_string().unwrap());
     let versions = Vec::from_iter(names.map(|version| Sandbox::with_fixtures(&version)));
     assert!(!versions.is_empty());
     versions
 }
 
-/// `now` may have more fields, and a score's last digits depend on the processor.
+/// Asserts that `current` has everything in `original`. It may have more fields, and a
+/// score's last digits depend on the processor.
 #[track_caller]
-fn assert_includes(now: &Value, then: &Value, place: &str) {
-    match (now, then) {
-        (Value::Object(now), Value::Object(then)) => {
-            for (key, then) in then {
-                let place = format!("{place}.{key}");
-                assert_includes(now.get(key).unwrap_or_else(|| panic!("{place} is gone")), then, &place);
+fn assert_includes(current: &Value, original: &Value, json_path: &str) {
+    match (current, original) {
+        (Value::Object(current), Value::Object(original)) => {
+            for (key, original) in original {
+                let json_path = format!("{json_path}.{key}");
+                assert_includes(
+                    current.get(key).unwrap_or_else(|| panic!("{json_path} is gone")),
+                    original,
+                    &json_path,
+                );
             }
         }
-        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
-            now.iter().zip(then).for_each(|(now, then)| assert_includes(now, then, place));
+        (Value::Array(current), Value::Array(original)) if current.len() == original.len() => {
+            current.iter().zip(original).for_each(|(current, original)| assert_includes(current, original, json_path));
         }
-        _ if now.is_f64() && then.is_number() => {
-            assert!((now.as_f64().unwrap() - then.as_f64().unwrap()).abs() < 1e-5, "{place}: {now} was {then}");
+        _ if current.is_f64() && original.is_number() => {
+            assert!(
+                (current.as_f64().unwrap() - original.as_f64().unwrap()).abs() < 1e-5,
+                "{json_path}: {current} was {original}"
+            );
         }
-        _ => assert_eq!(now, then, "{place}"),
+        _ => assert_eq!(current, original, "{json_path}"),
     }
 }
 
 #[test]
-fn stored_runs_and_exported_models_give_the_answers_that_they_gave() {
-    for sandbox in every_version() {
+fn stored_runs_and_exported_models_still_give_their_recorded_output() {
+    for sandbox in version_sandboxes() {
         let answers = sandbox.read("answers.jsonl");
         assert!(answers.lines().count() > 10);
         for stored in answers.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
@@ -49,16 +57,16 @@ fn stored_runs_and_exported_models_give_the_answers_that_they_gave() {
 
 #[test]
 fn exported_configs_keep_every_line_and_train_the_same_trees() {
-    for sandbox in every_version() {
+    for sandbox in version_sandboxes() {
         for file in sandbox.path("configs").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let name = file.file_stem().unwrap().to_str().unwrap();
-            let (stored, then) =
+            let (stored, original) =
                 (sandbox.ok(&format!("export {name} --format config")), fs::read_to_string(&file).unwrap());
             let is_kept = |line: &str| {
                 let is_path = ["path = ", "data.path = ", "model.init = "].iter().any(|key| line.starts_with(key));
-                is_path || line.starts_with("format = 1") || stored.lines().any(|now| now == line)
+                is_path || line.starts_with("format = 1") || stored.lines().any(|current| current == line)
             };
-            assert!(then.lines().all(is_kept), "{then}\nis now\n{stored}");
+            assert!(original.lines().all(is_kept), "{original}\nis now\n{stored}");
             let old = sandbox.json(&format!("show {name}"));
             let new = sandbox.json(&format!("train configs/{name}.toml"));
             let retired = sandbox.read("store/runs/retired-id").trim().parse::<u32>().unwrap();
@@ -71,7 +79,7 @@ fn exported_configs_keep_every_line_and_train_the_same_trees() {
 
 #[test]
 fn stored_checkpoints_can_be_resumed() {
-    for sandbox in every_version() {
+    for sandbox in version_sandboxes() {
         for name in ["penguins", "winner", "als", "ratings", "bpr"] {
             let id = sandbox.json(&format!("show {name}"))["id"].as_str().unwrap().to_owned();
             let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
@@ -85,34 +93,40 @@ fn stored_checkpoints_can_be_resumed() {
 
 #[test]
 fn stopped_and_killed_runs_resume_to_the_uninterrupted_model() {
-    for sandbox in every_version() {
+    for sandbox in version_sandboxes() {
         let [stopped, killed] = ["stopped", "killed"].map(|name| sandbox.json(&format!("show {name}")));
         assert_eq!([&stopped["status"], &killed["status"]], ["stopped", "died"]);
-        let unbroken = sandbox.json("show unbroken");
+        let uninterrupted = sandbox.json("show unbroken");
         for id in [&stopped, &killed].map(|run| run["id"].as_str().unwrap()) {
             let journal = || sandbox.read(&format!("store/runs/{id}/journal.jsonl"));
             let first_round = journal().lines().find(|line| line.contains("{\"round\":{")).unwrap().to_owned();
-            let resumed = sandbox.json(&format!("resume {id} --set model.rounds={}", unbroken["rounds"]));
-            assert!(resumed["model_hash"] == unbroken["model_hash"] && journal().contains(&first_round), "{resumed:#}");
+            let resumed = sandbox.json(&format!("resume {id} --set model.rounds={}", uninterrupted["rounds"]));
+            assert!(
+                resumed["model_hash"] == uninterrupted["model_hash"] && journal().contains(&first_round),
+                "{resumed:#}"
+            );
         }
     }
 }
 
 #[test]
-fn a_run_of_several_ranks_goes_on_where_there_is_no_mpi_once_it_is_given_a_device() {
-    for sandbox in every_version() {
+fn a_multi_rank_run_continues_without_mpi_when_given_a_device() {
+    for sandbox in version_sandboxes() {
         for line in ["replay ranks", "refit ranks", "resume ranks --set model.rounds=9"] {
             let run = |flags: &str| sandbox.command(&format!("{line} {flags}")).env("PATH", "").output().unwrap();
-            assert!(String::from_utf8(exited(3, run("")).stderr).unwrap().contains("--device cpu"), "{line}");
-            let alone = json_of(0, run("--device cpu --json"));
-            assert!(alone["status"] == "finished" && alone.get("per_rank").is_none(), "{alone:#}");
+            assert!(String::from_utf8(expect_exit(3, run("")).stderr).unwrap().contains("--device cpu"), "{line}");
+            let single_process_run = json_of(0, run("--device cpu --json"));
+            assert!(
+                single_process_run["status"] == "finished" && single_process_run.get("per_rank").is_none(),
+                "{single_process_run:#}"
+            );
         }
     }
 }
 
 #[test]
-fn an_xgboost_export_keeps_all_that_its_schema_had() {
-    for sandbox in every_version() {
+fn an_xgboost_export_keeps_every_field_of_its_old_schema() {
+    for sandbox in version_sandboxes() {
         for name in ["penguins", "poisson", "libsvm"] {
             sandbox.ok(&format!("export {name} --format xgboost -o {name}.json"));
             let schema = |folder| serde_json::from_str(&sandbox.read(&format!("{folder}/{name}_schema.json"))).unwrap();
@@ -143,7 +157,8 @@ fn a_file_from_a_newer_version_is_refused_and_left_alone() {
     ] {
         let old = fs::read(sandbox.path(file)).unwrap();
         let mut newer = old.clone();
-        newer[old.windows(version.len()).position(|at| at == version.as_bytes()).unwrap() + version.len()] = b'9';
+        newer[old.windows(version.len()).position(|window| window == version.as_bytes()).unwrap() + version.len()] =
+            b'9';
         sandbox.write(file, &newer);
         let message = sandbox.refused(2, line);
         assert!(message.contains("newer Hothouse") && message.contains("Upgrade"), "{file}: {message}");
@@ -153,18 +168,18 @@ fn a_file_from_a_newer_version_is_refused_and_left_alone() {
 }
 
 #[test]
-fn a_stored_ticket_holds_its_place_and_a_newer_one_is_refused() {
+fn an_old_queue_ticket_is_honoured_and_a_newer_format_is_refused() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{ENDLESS} --detach"));
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     let queue = sandbox.path("store/queue").read_dir().unwrap().next().unwrap().unwrap().path();
-    let stored = in_repository("tests/fixtures/0.1.0/store/queue/host").read_dir().unwrap().next().unwrap().unwrap();
+    let stored = repository_path("tests/fixtures/0.1.0/store/queue/host").read_dir().unwrap().next().unwrap().unwrap();
     let mut ticket: Value = serde_json::from_slice(&fs::read(stored.path()).unwrap()).unwrap();
     (ticket["id"], ticket["granted"]) = ("0001".into(), Value::Null);
     fs::write(queue.join("0001.json"), ticket.to_string()).unwrap();
     assert_eq!(sandbox.json("queue")[0]["id"], "0001");
     ticket["format"] = 9.into();
     fs::write(queue.join("0001.json"), ticket.to_string()).unwrap();
-    assert!(sandbox.refused(2, QUICK).contains("newer Hothouse"));
+    assert!(sandbox.refused(2, QUICK_TRAIN).contains("newer Hothouse"));
     sandbox.ok("stop 0001");
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
 }

@@ -22,7 +22,7 @@ fn with_log() -> Sandbox {
     sandbox
 }
 
-fn column(rows: &Value, name: &str) -> Vec<String> {
+fn column_as_text(rows: &Value, name: &str) -> Vec<String> {
     let cell = |row: &Value| match &row[name] {
         Value::Number(number) => format!("{:.4}", number.as_f64().unwrap()),
         other => other.as_str().unwrap_or("-").to_owned(),
@@ -38,17 +38,17 @@ fn sorted(mut cells: Vec<String>) -> Vec<String> {
 /// Every user has degree 4 and every item degree 8, so P is the number of shared users over 32. The two singular vectors
 /// are the groups, so F is 1/6 within a group. Items that are 1, 2 and 3 steps apart share 6, 4 and 4 users.
 #[test]
-fn scores_reasons_and_similar_items_are_those_worked_out_by_hand() {
+fn scores_reasons_and_similar_items_match_a_hand_calculation() {
     let sandbox = with_log();
     sandbox.ok(&format!("{TRAIN} --set split.method=none --set model.sharpening=0 --set model.low_pass=0.3"));
     sandbox.ok("export last --format model -o graph.safetensors");
     for model in ["last", "graph.safetensors"] {
         let user = sandbox.json(&format!("recommend {model} --user u0 -k 2"));
-        assert_eq!(sorted(column(&user, "item")), ["tea4", "tea5"]);
+        assert_eq!(sorted(column_as_text(&user, "item")), ["tea4", "tea5"]);
         // (6 + 4 + 4 + 4) / 32 + 0.3 × 4 / 6, of which the adjacent item gives 6 / 32 + 0.3 / 6.
-        assert_eq!(column(&user, "score"), ["0.7625"; 2]);
-        assert_eq!(sorted(column(&user, "because")), ["tea0", "tea3"]);
-        assert_eq!(column(&user, "because_share"), ["0.3115"; 2]);
+        assert_eq!(column_as_text(&user, "score"), ["0.7625"; 2]);
+        assert_eq!(sorted(column_as_text(&user, "because")), ["tea0", "tea3"]);
+        assert_eq!(column_as_text(&user, "because_share"), ["0.3115"; 2]);
 
         let basket = sandbox.json(&format!("recommend {model} --items tea3,tea2,tea1,tea0 -k 2"));
         assert_eq!(basket[0]["item"], user[0]["item"]);
@@ -56,13 +56,13 @@ fn scores_reasons_and_similar_items_are_those_worked_out_by_hand() {
         assert_eq!(basket[0]["because"], user[0]["because"]);
 
         let similar = sandbox.json(&format!("similar {model} --item coffee0 -k 2"));
-        assert_eq!(sorted(column(&similar, "item")), ["coffee1", "coffee5"]);
-        assert_eq!(column(&similar, "score"), ["0.2375"; 2]);
+        assert_eq!(sorted(column_as_text(&similar, "item")), ["coffee1", "coffee5"]);
+        assert_eq!(column_as_text(&similar, "score"), ["0.2375"; 2]);
     }
 }
 
 #[test]
-fn the_final_fit_is_served_to_every_user_within_the_rules() {
+fn the_final_model_recommends_to_every_user_and_obeys_the_filters() {
     let sandbox = with_log();
     let run = sandbox.json(TRAIN);
     assert_eq!(run["final"]["rows"], 96);
@@ -78,20 +78,20 @@ fn the_final_fit_is_served_to_every_user_within_the_rules() {
     }
 
     sandbox.write("only.txt", "tea0\ntea5\n");
-    assert_eq!(column(&sandbox.json("recommend last --user u0 --only only.txt"), "item"), ["tea5"]);
-    assert_eq!(column(&sandbox.json("recommend last --user u0 --include-seen -k 99"), "item").len(), 12);
-    assert_eq!(column(&sandbox.json("recommend last --user nobody -k 1"), "because"), ["-"]);
+    assert_eq!(column_as_text(&sandbox.json("recommend last --user u0 --only only.txt"), "item"), ["tea5"]);
+    assert_eq!(column_as_text(&sandbox.json("recommend last --user u0 --include-seen -k 99"), "item").len(), 12);
+    assert_eq!(column_as_text(&sandbox.json("recommend last --user nobody -k 1"), "because"), ["-"]);
     assert!(sandbox.refused(2, "export last --format factors").contains("--format model"));
 }
 
 #[test]
-fn the_hash_and_a_replay_notice_the_filters_settings_and_its_log() {
+fn the_model_hash_depends_on_the_filter_settings_and_the_interactions() {
     let sandbox = with_log();
     let hash = |settings: &str| sandbox.json(&format!("{TRAIN} {settings}"))["model_hash"].clone();
-    let usual = hash("");
+    let default_hash = hash("");
     assert_eq!(sandbox.json("replay last")["identical"], true);
     for setting in ["low_pass=0.5", "sharpening=0.5", "sharpening_order=4"] {
-        assert_ne!(hash(&format!("--set model.{setting}")), usual, "{setting}");
+        assert_ne!(hash(&format!("--set model.{setting}")), default_hash, "{setting}");
     }
 
     sandbox.write("log.csv", sandbox.read("log.csv") + "u0,coffee0\n");

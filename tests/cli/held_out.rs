@@ -2,11 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox};
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
+use crate::support::{QUICK_TRAIN, Sandbox, number};
 
 fn rmse<'a>(rows: impl Iterator<Item = &'a Value>) -> f64 {
     let squares = Vec::from_iter(rows.map(|row| (number(&row["actual"]) - number(&row["prediction"])).powi(2)));
@@ -21,10 +17,11 @@ fn assert_close(found: f64, reported: &Value) {
 #[test]
 fn every_labelled_row_is_predicted_once_and_the_reported_scores_follow() {
     let sandbox = Sandbox::with_table().with_real_defaults();
-    let run = sandbox.json(&format!("{QUICK} --set split.folds=3 --set split.test=0.25 --set model.learning_rate=0.4"));
+    let run =
+        sandbox.json(&format!("{QUICK_TRAIN} --set split.folds=3 --set split.test=0.25 --set model.learning_rate=0.4"));
     let header = sandbox.ok("predict last --held-out --keep x,y").lines().next().unwrap().to_owned();
     assert_eq!(header, "row,part,fold,actual,x,y,prediction");
-    let rows = sandbox.list("predict last --held-out --keep x,y");
+    let rows = sandbox.json_array("predict last --held-out --keep x,y");
     let numbers = Vec::from_iter(rows.iter().map(|row| row["row"].as_u64().unwrap()));
     assert_eq!(numbers, Vec::from_iter((1..=400).filter(|row| row % 100 != 0)));
     for (row, file_row) in rows.iter().zip(numbers) {
@@ -40,21 +37,24 @@ fn every_labelled_row_is_predicted_once_and_the_reported_scores_follow() {
 }
 
 #[test]
-fn without_a_final_fit_they_are_the_models_own_predictions_for_each_class() {
+fn without_a_final_fit_held_out_predictions_equal_the_models_own() {
     let sandbox = Sandbox::with_table();
     sandbox.ok("train table.csv --target colour --device cpu --set model.rounds=5");
-    let all = sandbox.list("predict last table.csv --keep colour");
-    let held_out = sandbox.list("predict last --held-out");
+    let all_predictions = sandbox.json_array("predict last table.csv --keep colour");
+    let held_out = sandbox.json_array("predict last --held-out");
     assert_eq!(held_out.len(), 81);
     for row in held_out {
-        let own = &all[number(&row["row"]) as usize - 1];
-        assert_eq!((&row["actual"], &row["prediction"]), (&own["colour"], &own["prediction"]));
-        assert_close(number(&row["probability_green"]), &own["probability_green"]);
+        let direct_prediction = &all_predictions[number(&row["row"]) as usize - 1];
+        assert_eq!(
+            (&row["actual"], &row["prediction"]),
+            (&direct_prediction["colour"], &direct_prediction["prediction"])
+        );
+        assert_close(number(&row["probability_green"]), &direct_prediction["probability_green"]);
     }
 }
 
 #[test]
-fn a_model_that_has_memorised_noise_is_not_flattered_by_explain_or_threshold() {
+fn explain_and_threshold_use_held_out_rows_for_an_overfitted_model() {
     let sandbox = Sandbox::new().with_real_defaults();
     let noise = |row: u64, salt: u64| ((row + salt).wrapping_mul(0x9E37_79B9_7F4A_7C15) ^ salt).wrapping_pow(3) >> 54;
     let rows = (0..200).map(|row| format!("{}.5,{}.5,{}\n", noise(row, 1), noise(row, 777), noise(row, 12_345) % 2));
@@ -64,30 +64,34 @@ fn a_model_that_has_memorised_noise_is_not_flattered_by_explain_or_threshold() {
     for (folds, held_out_rows) in [(2, 200), (0, 40)] {
         sandbox.ok(&format!("train noise.csv --target y --device cpu {settings} --set split.folds={folds}"));
         assert!(number(&sandbox.json("evaluate last noise.csv")["metrics"]["accuracy"]) > 0.95);
-        let rows = sandbox.list("predict last --held-out --threshold 0.3");
+        let rows = sandbox.json_array("predict last --held-out --threshold 0.3");
         assert_eq!(rows.len(), held_out_rows);
-        let right = rows.iter().filter(|row| row["actual"] == row["prediction"]).count() as f64;
-        let accuracy = right / rows.len() as f64;
+        let correct_count = rows.iter().filter(|row| row["actual"] == row["prediction"]).count() as f64;
+        let accuracy = correct_count / rows.len() as f64;
         assert!(accuracy < 0.75, "{accuracy}");
 
-        let outcome = sandbox.json("threshold last --value 0.3")["threshold"].clone();
-        assert_eq!(number(&outcome["true_positives"]) + number(&outcome["true_negatives"]), right, "{outcome:#}");
+        let confusion = sandbox.json("threshold last --value 0.3")["threshold"].clone();
+        assert_eq!(
+            number(&confusion["true_positives"]) + number(&confusion["true_negatives"]),
+            correct_count,
+            "{confusion:#}"
+        );
         assert_close(accuracy, &sandbox.json("show last")["metrics"]["valid"]["accuracy"]);
         assert!(number(&sandbox.json("explain last")["permutation"]["score"]) < 0.75);
     }
 }
 
 #[test]
-fn a_run_without_them_says_why() {
+fn a_run_without_held_out_predictions_says_why() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{QUICK} --set split.method=none"));
+    sandbox.ok(&format!("{QUICK_TRAIN} --set split.method=none"));
     assert!(sandbox.refused(2, "predict last --held-out").contains("held no rows out"));
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     assert!(sandbox.refused(2, "predict last table.csv --held-out").contains("cannot be used with"));
     sandbox.write("table.csv", sandbox.read("table.csv") + "1,red,2.5,no\n");
-    assert_eq!(sandbox.list("predict last --held-out").len(), 79);
+    assert_eq!(sandbox.json_array("predict last --held-out").len(), 79);
     assert!(sandbox.refused(2, "predict last --held-out --keep x").contains("the data has changed"));
 
-    let old = Sandbox::with_fixtures("0.1.0");
-    assert!(old.refused(2, "predict 1 --held-out").contains("hothouse replay 0001"));
+    let old_store = Sandbox::with_fixtures("0.1.0");
+    assert!(old_store.refused(2, "predict 1 --held-out").contains("hothouse replay 0001"));
 }

@@ -1,11 +1,11 @@
-//! What the binary tells of itself: settings, completions and man pages.
+//! The binary's own documentation: settings, shell completions and man pages.
 
 use std::process::Command;
 
-use crate::support::{Sandbox, exited};
+use crate::support::{Sandbox, expect_exit};
 
 #[test]
-fn a_setting_is_found_by_any_name_and_a_flag_points_to_it() {
+fn settings_are_found_by_alias_and_unknown_flags_suggest_them() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.json("settings num_leaves")[0]["key"], "model.max_leaves");
     assert!(sandbox.ok("settings max_depth").contains("default  auto"));
@@ -25,7 +25,7 @@ fn bash_completes_commands_and_flags() {
              _hothouse hothouse \"${{COMP_WORDS[-1]}}\" \"${{COMP_WORDS[-2]}}\"; echo \"${{COMPREPLY[@]}}\""
         );
         let output = Command::new("bash").args(["-c", &script]).current_dir(sandbox.path("")).output().unwrap();
-        String::from_utf8(exited(0, output).stdout).unwrap()
+        String::from_utf8(expect_exit(0, output).stdout).unwrap()
     };
     assert_eq!(["tra", "train --tar", "show --sto", "__"].map(complete), ["train\n", "--target\n", "--store\n", "\n"]);
     assert!(["zsh", "fish"].iter().all(|shell| sandbox.ok(&format!("completions {shell}")).contains("recommend")));

@@ -1,3 +1,5 @@
+//! `inspect`: column statistics as JSON and as text, and errors for bad data.
+
 use serde_json::json;
 
 use crate::support::Sandbox;
@@ -33,7 +35,7 @@ fn json_has_each_columns_statistics_and_the_first_rows() {
 }
 
 #[test]
-fn the_report_lines_up_and_carries_no_control_bytes() {
+fn the_report_is_aligned_and_escapes_control_bytes() {
     let sandbox = Sandbox::new();
     sandbox.write("t.csv", "名前,n\n\x1b[2J,1\n\x1b[2J,2\n");
     let expected = r#"2 rows, 2 columns
@@ -58,7 +60,7 @@ warning: column "名前" is the same in every row
 }
 
 #[test]
-fn bad_data_exits_2_and_names_the_place() {
+fn bad_data_exits_2_and_names_the_file_and_line() {
     let sandbox = Sandbox::new();
     sandbox.write("t.csv", "a,b\n1,2\n3\n");
     assert!(sandbox.refused(2, "inspect t.csv --json").contains("t.csv, line 3: this row has 1 field"));

@@ -2,14 +2,10 @@
 
 use serde_json::Value;
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox, number};
 
 const TRAIN: &str = "train train.csv --target y --device cpu --set model.rounds=10 --set model.learning_rate=0.5 \
                      --set model.max_depth=2 --set split.folds=2";
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
 
 /// A number from 0 to 1 that looks random, and depends only on `key`.
 fn uniform(key: u64) -> f64 {
@@ -18,7 +14,7 @@ fn uniform(key: u64) -> f64 {
 }
 
 /// `y` is positive, and its noise is skewed upwards, and eight times as large where `kind` is `wild`.
-fn table(rows: std::ops::Range<u64>) -> String {
+fn skewed_csv(rows: std::ops::Range<u64>) -> String {
     let rows = rows.map(|row| {
         let (x, kind, size) = (row % 5, ["calm", "wild"][row as usize % 2], [1.0, 8.0][row as usize % 2]);
         format!("{x},{kind},{}\n", x as f64 - size * (1.0 - uniform(row)).ln())
@@ -26,10 +22,10 @@ fn table(rows: std::ops::Range<u64>) -> String {
     "x,kind,y\n".to_owned() + &String::from_iter(rows)
 }
 
-fn trained() -> Sandbox {
+fn with_trained_model() -> Sandbox {
     let sandbox = Sandbox::new().with_real_defaults();
-    sandbox.write("train.csv", table(1..1201));
-    sandbox.write("new.csv", table(2000..3000));
+    sandbox.write("train.csv", skewed_csv(1..1201));
+    sandbox.write("new.csv", skewed_csv(2000..3000));
     sandbox.ok(TRAIN);
     sandbox
 }
@@ -45,16 +41,16 @@ fn width(row: &Value) -> f64 {
 }
 
 #[test]
-fn intervals_have_their_coverage_follow_the_noise_and_nest() {
-    let sandbox = trained();
+fn intervals_reach_their_coverage_scale_with_the_noise_and_nest() {
+    let sandbox = with_trained_model();
     let predict_at_level =
-        |level: &str| sandbox.list(&format!("predict last new.csv --keep y,kind --interval {level}"));
+        |level: &str| sandbox.json_array(&format!("predict last new.csv --keep y,kind --interval {level}"));
     let (narrow, wide) = (predict_at_level("0.8"), predict_at_level("95%"));
     assert!((coverage(&narrow) - 0.8).abs() < 0.05, "{}", coverage(&narrow));
     assert!((coverage(&wide) - 0.95).abs() < 0.03, "{}", coverage(&wide));
     for (inner, outer) in narrow.iter().zip(&wide) {
-        let ends = [&outer["lower"], &inner["lower"], &inner["prediction"], &inner["upper"], &outer["upper"]];
-        assert!(ends.map(number).is_sorted() && number(ends[0]) >= 0.0, "{ends:?}");
+        let bounds = [&outer["lower"], &inner["lower"], &inner["prediction"], &inner["upper"], &outer["upper"]];
+        assert!(bounds.map(number).is_sorted() && number(bounds[0]) >= 0.0, "{bounds:?}");
     }
     assert!(width(&narrow[1]) > 2.0 * width(&narrow[0]), "{} {}", narrow[0], narrow[1]);
 
@@ -63,13 +59,13 @@ fn intervals_have_their_coverage_follow_the_noise_and_nest() {
     let constant_width = 2.0 * errors[(coverage(&wide) * 1000.0) as usize - 1];
     assert!(wide.iter().map(width).sum::<f64>() / 1000.0 < constant_width);
 
-    let held_out = sandbox.list("predict last --held-out --keep y --interval 0.8");
+    let held_out = sandbox.json_array("predict last --held-out --keep y --interval 0.8");
     assert!((coverage(&held_out) - 0.8).abs() < 0.005, "{}", coverage(&held_out));
 }
 
 #[test]
 fn the_exported_model_has_the_same_intervals_and_the_same_hash() {
-    let sandbox = trained();
+    let sandbox = with_trained_model();
     sandbox.ok("export last --format model -o model.json");
     let exported: Value = serde_json::from_str(&sandbox.read("model.json")).unwrap();
     assert_eq!(exported["model_hash"], sandbox.json("show last")["model_hash"]);
@@ -89,10 +85,10 @@ fn a_model_without_intervals_says_why() {
     let sandbox = Sandbox::with_table();
     let refused =
         |model: &str, level: &str| sandbox.refused(2, &format!("predict {model} table.csv --interval {level}"));
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     assert!(refused("last", "1").contains("between 0 and 1"));
     assert!(refused("last", "0.999").contains("at least 999 held-out rows"));
-    sandbox.ok(&format!("{QUICK} --set split.method=none"));
+    sandbox.ok(&format!("{QUICK_TRAIN} --set split.method=none"));
     assert!(refused("last", "0.8").contains("held no rows out"));
     sandbox.ok("export last --format model -o model.json");
     assert!(refused("model.json", "0.8").contains("no calibration"));
@@ -102,8 +98,8 @@ fn a_model_without_intervals_says_why() {
 
 #[test]
 fn evaluate_reports_coverage_and_width_by_segment() {
-    let sandbox = trained();
-    let rows = sandbox.list("predict last new.csv --keep y,kind --interval 0.9");
+    let sandbox = with_trained_model();
+    let rows = sandbox.json_array("predict last new.csv --keep y,kind --interval 0.9");
     let evaluation = sandbox.json("evaluate last new.csv --by kind --interval 0.9");
     assert_eq!(number(&evaluation["interval"]["coverage"]), coverage(&rows));
     for segment in evaluation["segments"].as_array().unwrap() {
@@ -116,7 +112,7 @@ fn evaluate_reports_coverage_and_width_by_segment() {
 }
 
 /// `y` is a Poisson count whose mean is the exposure `years`, which ranges from 0.05 to 400.
-fn counts(rows: std::ops::Range<u64>) -> String {
+fn poisson_counts_csv(rows: std::ops::Range<u64>) -> String {
     let rows = rows.map(|row| {
         let years = (9.0 * uniform(2 * row) - 3.0).exp();
         let (mut count, mut probability) = (0.0, (-years).exp());
@@ -134,10 +130,10 @@ fn counts(rows: std::ops::Range<u64>) -> String {
 #[test]
 fn counts_are_covered_at_every_exposure() {
     let sandbox = Sandbox::new().with_real_defaults();
-    sandbox.write("train.csv", counts(1..2001));
-    sandbox.write("new.csv", counts(3000..6000));
+    sandbox.write("train.csv", poisson_counts_csv(1..2001));
+    sandbox.write("new.csv", poisson_counts_csv(3000..6000));
     sandbox.ok(&format!("{TRAIN} --set data.exposure=years"));
-    let rows = sandbox.list("predict last new.csv --keep y,years --interval 0.8");
+    let rows = sandbox.json_array("predict last new.csv --keep y,years --interval 0.8");
     let rows_with = |years: std::ops::Range<f64>| rows.iter().filter(move |row| years.contains(&number(&row["years"])));
     for years in [1.0..7.0, 7.0..50.0, 50.0..500.0] {
         let coverage = coverage(rows_with(years.clone()));
@@ -170,14 +166,14 @@ fn intervals_are_narrowed_only_for_a_final_fit_that_should_be_more_accurate() {
 
 #[test]
 fn a_refit_is_calibrated_on_the_rows_that_its_original_held_out() {
-    let sandbox = trained();
+    let sandbox = with_trained_model();
     sandbox.ok("refit 0001");
     sandbox.ok("refit 0001");
     let predict = "predict 0002 new.csv --keep y --interval 0.8";
-    let rows = sandbox.list(predict);
+    let rows = sandbox.json_array(predict);
     assert!((coverage(&rows) - 0.8).abs() < 0.05, "{}", coverage(&rows));
 
     sandbox.ok("rm 0001");
-    assert_eq!(sandbox.list(predict), rows);
+    assert_eq!(sandbox.json_array(predict), rows);
     assert!(sandbox.refused(2, "predict 0003 new.csv --interval 0.8").contains("has been deleted"));
 }

@@ -9,7 +9,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::Value;
 
-use crate::support::{QUICK, Sandbox, exited};
+use crate::support::{QUICK_TRAIN, Sandbox, expect_exit};
 
 const ALS: &str = "train log.csv --user who --item what --device cpu --set model.rounds=3 --set model.factors=4";
 const SWEEP: &str = "sweep table.csv --target y --device cpu --set model.rounds=3 --over model.max_depth=1,2";
@@ -27,16 +27,16 @@ fn random_time_within(limit: Duration, random: &mut TestRng) -> Duration {
 
 /// The short command with this index. If it changes a run, a run named `spare` is first trained for it.
 fn short_command(sandbox: &Sandbox, index: usize) -> String {
-    let on_spare = |line: &str| {
-        let spare = sandbox.json(&format!("{QUICK} --set name=spare"));
+    let with_spare_run = |line: &str| {
+        let spare = sandbox.json(&format!("{QUICK_TRAIN} --set name=spare"));
         line.replace("RUN", spare["id"].as_str().unwrap())
     };
     match index {
-        0 => QUICK.to_owned(),
+        0 => QUICK_TRAIN.to_owned(),
         1 => ALS.to_owned(),
         2 => SWEEP.to_owned(),
-        3 => on_spare("resume RUN --set model.rounds=12"),
-        4 => on_spare("rm RUN"),
+        3 => with_spare_run("resume RUN --set model.rounds=12"),
+        4 => with_spare_run("rm RUN"),
         _ => "export 0001 --format model -o exported.json".to_owned(),
     }
 }
@@ -51,58 +51,61 @@ fn hidden_files(folder: &Path) -> Vec<String> {
     names.filter(|name| name.starts_with('.')).collect()
 }
 
+/// Kills `kill_count` short commands at random times, and checks that no finished work is lost.
 fn kill_short_commands(kill_count: usize) {
     let sandbox = Sandbox::with_table();
     sandbox.write("log.csv", Sandbox::with_log().read("log.csv"));
     let time = |index| {
-        let (line, began) = (short_command(&sandbox, index), Instant::now());
+        let (line, start_time) = (short_command(&sandbox, index), Instant::now());
         sandbox.ok(&line);
-        began.elapsed()
+        start_time.elapsed()
     };
     let mut durations: Vec<Duration> = (0..6).map(time).collect();
     let models =
-        BTreeMap::from_iter(sandbox.list("runs").iter().map(|run| (model_key(run), run["model_hash"].clone())));
-    let (exported, mut finished) = (sandbox.read("exported.json"), Vec::<Value>::new());
+        BTreeMap::from_iter(sandbox.json_array("runs").iter().map(|run| (model_key(run), run["model_hash"].clone())));
+    let (exported, mut finished_runs) = (sandbox.read("exported.json"), Vec::<Value>::new());
 
-    let (mut random, mut killed) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[11; 32]), 0);
-    while killed < kill_count {
-        let index = killed % durations.len();
+    let (mut random, mut killed_count) = (TestRng::from_seed(RngAlgorithm::ChaCha, &[11; 32]), 0);
+    while killed_count < kill_count {
+        let index = killed_count % durations.len();
         let line = short_command(&sandbox, index);
         let mut child = sandbox.command(&line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let delay = random_time_within(durations[index], &mut random);
         std::thread::sleep(delay);
         child.kill().unwrap();
-        // A command that had ended already does not count, and shows that they are quicker than was thought.
+        // A command that had ended already does not count, and shows that its estimated duration was too long.
         match child.wait().unwrap().code() {
-            None => killed += 1,
+            None => killed_count += 1,
             Some(code) => {
                 durations[index] = Some(delay).filter(|_| code == 0).unwrap_or_else(|| panic!("{line}: {code}"))
             }
         }
 
-        let listed = exited(0, sandbox.command("runs --json").output().unwrap());
-        assert_eq!(String::from_utf8_lossy(&listed.stderr), "", "after {line}");
-        let runs: Vec<Value> = serde_json::from_slice(&listed.stdout).unwrap();
-        assert!(finished.iter().all(|run| runs.contains(run)), "{line} lost a finished run");
-        let is_settled = |run: &Value| run["status"] == "finished" && run["name"] != "spare" && run["sweep"].is_null();
-        finished = runs.into_iter().filter(is_settled).collect();
+        let listing = expect_exit(0, sandbox.command("runs --json").output().unwrap());
+        assert_eq!(String::from_utf8_lossy(&listing.stderr), "", "after {line}");
+        let runs: Vec<Value> = serde_json::from_slice(&listing.stdout).unwrap();
+        assert!(finished_runs.iter().all(|run| runs.contains(run)), "{line} lost a finished run");
+        let must_be_kept =
+            |run: &Value| run["status"] == "finished" && run["name"] != "spare" && run["sweep"].is_null();
+        finished_runs = runs.into_iter().filter(must_be_kept).collect();
         assert_eq!(sandbox.read("exported.json"), exported);
     }
 
-    let died = |list: &str| sandbox.list(list).into_iter().filter(|work| work["status"] == "died");
-    let id = |work: &Value| work["id"].as_str().unwrap().to_owned();
-    died("sweeps").for_each(|sweep| drop(sandbox.ok(&format!("resume {}", id(&sweep)))));
-    died("runs").for_each(|run| drop(sandbox.ok(&format!("resume {}", id(&run)))));
-    for run in sandbox.list("runs") {
+    let list_died =
+        |list: &str| sandbox.json_array(list).into_iter().filter(|run_or_sweep| run_or_sweep["status"] == "died");
+    let id = |run_or_sweep: &Value| run_or_sweep["id"].as_str().unwrap().to_owned();
+    list_died("sweeps").for_each(|sweep| drop(sandbox.ok(&format!("resume {}", id(&sweep)))));
+    list_died("runs").for_each(|run| drop(sandbox.ok(&format!("resume {}", id(&run)))));
+    for run in sandbox.json_array("runs") {
         assert!(run["status"] == "finished" && run["model_hash"] == models[&model_key(&run)], "{run:#}");
         // This reads all of the model, and checks it against its hash.
         sandbox.ok(&format!("export {0} --format model -o check-{0}", id(&run)));
-        sandbox.assert_whole_journal(&run);
+        sandbox.assert_complete_journal(&run);
         let config = sandbox.read(&format!("store/runs/{}/config.toml", id(&run)));
         assert!(config.contains(&format!("\nrounds = {}\n", run["max_rounds"])), "{config}");
     }
     sandbox.ok(SWEEP);
-    assert_eq!(["store/runs", "store/sweeps"].map(|shelf| hidden_files(&sandbox.path(shelf))), [[""; 0]; 2]);
+    assert_eq!(["store/runs", "store/sweeps"].map(|subfolder| hidden_files(&sandbox.path(subfolder))), [[""; 0]; 2]);
 }
 
 /// The stages of a long run, in order. Each comes after the run's first checkpoint.
@@ -178,10 +181,10 @@ impl RunFolder<'_> {
 
 /// Starts a run, kills and resumes it up to `max_kills` times, and lets it finish. Returns the stage of each kill.
 fn kill_long_run(sandbox: &Sandbox, run: &LongRun, max_kills: usize, random: &mut TestRng) -> Vec<Stage> {
-    let began = Instant::now();
-    let finished_runs = sandbox.list("runs");
+    let start_time = Instant::now();
+    let finished_runs = sandbox.json_array("runs");
     // Listing the runs takes about half as long as a resumed run takes to start.
-    let max_delay = 2 * began.elapsed().min(TIME_TO_CHECKPOINT) + TIME_TO_CHECKPOINT;
+    let max_delay = 2 * start_time.elapsed().min(TIME_TO_CHECKPOINT) + TIME_TO_CHECKPOINT;
     let folder = RunFolder { sandbox, id: format!("{:04}", finished_runs.len() + 1) };
     let resume = format!("resume {}", folder.id);
 
@@ -219,12 +222,12 @@ fn kill_long_run(sandbox: &Sandbox, run: &LongRun, max_kills: usize, random: &mu
     if folder.record()["status"] != "finished" {
         sandbox.ok(&resume);
     }
-    let runs = sandbox.list("runs");
+    let runs = sandbox.json_array("runs");
     let (resumed, earlier_runs) = runs.split_last().unwrap();
     assert_eq!(earlier_runs, finished_runs);
     assert!(resumed["status"] == "finished" && resumed["model_hash"] == run.model_hash, "{stages:?}\n{resumed:#}");
     sandbox.ok(&format!("export {0} --format model -o check-{0}", folder.id));
-    sandbox.assert_whole_journal(resumed);
+    sandbox.assert_complete_journal(resumed);
     stages
 }
 
@@ -264,7 +267,7 @@ mod two_hundred_kills {
     #[ignore = "slow; .ci/run runs it"]
     fn trees_resume_to_the_same_model() {
         let sandbox = Sandbox::with_table().with_real_defaults();
-        kill_repeatedly(&sandbox, &LongRun::training(&sandbox, &format!("{QUICK} --set split.folds=0")), 54);
+        kill_repeatedly(&sandbox, &LongRun::training(&sandbox, &format!("{QUICK_TRAIN} --set split.folds=0")), 54);
     }
 
     #[test]
@@ -284,22 +287,22 @@ mod two_hundred_kills {
 }
 
 #[test]
-fn a_folder_that_was_half_made_or_half_deleted_is_cleared_and_no_link_is_followed() {
+fn half_made_and_half_deleted_folders_are_cleared_without_following_links() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
-    let mut reading = sandbox.command("train - --target y").stdin(Stdio::piped()).spawn().unwrap();
+    sandbox.ok(QUICK_TRAIN);
+    let mut stdin_reader = sandbox.command("train - --target y").stdin(Stdio::piped()).spawn().unwrap();
     while hidden_files(&sandbox.path("store/runs")).is_empty() {
-        assert!(reading.try_wait().unwrap().is_none());
+        assert!(stdin_reader.try_wait().unwrap().is_none());
         std::thread::sleep(Duration::from_millis(10));
     }
-    assert_eq!(sandbox.json(QUICK)["id"], "0002");
+    assert_eq!(sandbox.json(QUICK_TRAIN)["id"], "0002");
     assert_eq!(hidden_files(&sandbox.path("store/runs")).len(), 1, "a living process keeps its draft");
-    reading.kill().and_then(|()| reading.wait()).unwrap();
+    stdin_reader.kill().and_then(|()| stdin_reader.wait()).unwrap();
 
     std::fs::rename(sandbox.path("store/runs/0002"), sandbox.path("store/runs/.deleted-0002")).unwrap();
     sandbox.write("mine/precious", "kept");
     let links = [".deleted-0001", ".draft-link"].map(|name| sandbox.path("store/runs").join(name));
     links.iter().for_each(|link| std::os::unix::fs::symlink(sandbox.path("mine"), link).unwrap());
-    assert_eq!(sandbox.json(QUICK)["id"], "0003");
+    assert_eq!(sandbox.json(QUICK_TRAIN)["id"], "0003");
     assert_eq!((hidden_files(&sandbox.path("store/runs")).len(), sandbox.read("mine/precious")), (2, "kept".into()));
 }

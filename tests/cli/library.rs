@@ -1,17 +1,17 @@
-//! The library trains, saves and lists what the command does.
+//! The Rust library gives the same models and recommendations as the command line.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use hothouse::{Config, Model, Recommendation, Recommender};
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox};
 
-fn shared_between_threads(_: &(impl Send + Sync + 'static)) {}
+fn assert_send_sync(_: &(impl Send + Sync + 'static)) {}
 
 #[test]
-fn its_trees_are_the_commands_and_its_callback_sees_each_round_and_can_stop() {
+fn library_trees_match_the_command_and_the_callback_can_stop_training() {
     let sandbox = Sandbox::with_table().with_real_defaults();
-    let run = sandbox.json(QUICK);
+    let run = sandbox.json(QUICK_TRAIN);
     let config = Config::new(sandbox.path("table.csv")).set("data.target", "y").set("device", "cpu");
     let mut rounds = Vec::new();
     let (model, report) = Model::train(&config.clone().set("model.rounds", 8), |round| {
@@ -28,36 +28,40 @@ fn its_trees_are_the_commands_and_its_callback_sees_each_round_and_can_stop() {
         serde_json::json!([model.model_hash(), report.warnings]),
         serde_json::json!([run["model_hash"], run["warnings"]])
     );
-    shared_between_threads(&(Model::from_bytes(b""), report, config.clone()));
+    assert_send_sync(&(Model::from_bytes(b""), report, config.clone()));
     model.save(sandbox.path("model.json")).unwrap();
     assert_eq!(sandbox.read("model.json"), sandbox.read("store/runs/0001/model.json"));
 
-    let third = |round: &hothouse::Round| if round.number == 3 { Break(()) } else { Continue(()) };
-    assert!((3..8).contains(&Model::train(&config, third).unwrap().1.rounds));
-    assert!(Recommender::train(&config, third).unwrap_err().to_string().contains("Model::train"));
+    let stop_at_round_3 = |round: &hothouse::Round| if round.number == 3 { Break(()) } else { Continue(()) };
+    assert!((3..8).contains(&Model::train(&config, stop_at_round_3).unwrap().1.rounds));
+    assert!(Recommender::train(&config, stop_at_round_3).unwrap_err().to_string().contains("Model::train"));
 }
 
 #[test]
-fn its_recommenders_are_the_commands() {
+fn library_recommenders_match_the_command() {
     let sandbox = Sandbox::with_log();
-    let log =
+    let interactions =
         Config::new(sandbox.path("log.csv")).set("data.user", "who").set("data.item", "what").set("device", "cpu");
-    assert!(Model::train(&log, |_| Continue(())).unwrap_err().to_string().contains("Recommender::train"));
+    assert!(Model::train(&interactions, |_| Continue(())).unwrap_err().to_string().contains("Recommender::train"));
     for (kind, key) in
         [("als", "rounds"), ("bpr", "rounds"), ("svd", "rounds"), ("neighbors", "neighbors"), ("graph", "factors")]
     {
         let line = format!("train log.csv --user who --item what --set model.kind={kind} --set model.{key}=3");
-        let config = log.clone().set("model.kind", kind).set(&format!("model.{key}"), 3);
+        let config = interactions.clone().set("model.kind", kind).set(&format!("model.{key}"), 3);
         let (trained, _) = Recommender::train(&config, |_| Continue(())).unwrap();
         trained.save(sandbox.path("model.safetensors")).unwrap();
         let recommender = Recommender::load(sandbox.path("model.safetensors")).unwrap();
-        shared_between_threads(&recommender);
+        assert_send_sync(&recommender);
         assert_eq!(sandbox.json(&line)["model_hash"], recommender.model_hash(), "{kind}");
 
         let assert_lists = |list: Result<Vec<Recommendation>, hothouse::Error>, line: &str| {
-            let rows = sandbox.list(&format!("{line} -k 3"));
+            let rows = sandbox.json_array(&format!("{line} -k 3"));
             let items = Vec::from_iter(rows.iter().map(|row| row["item"].as_str().unwrap()));
-            assert_eq!(Vec::from_iter(list.unwrap().into_iter().map(|listed| listed.item)), items, "{kind}: {line}");
+            assert_eq!(
+                Vec::from_iter(list.unwrap().into_iter().map(|recommendation| recommendation.item)),
+                items,
+                "{kind}: {line}"
+            );
         };
         assert_lists(recommender.for_user("u5", 3), "recommend last --user u5");
         assert_lists(recommender.for_user("stranger", 3), "recommend last --user stranger");
@@ -69,9 +73,9 @@ fn its_recommenders_are_the_commands() {
 }
 
 #[test]
-fn what_takes_one_device_refuses_several() {
+fn single_device_operations_refuse_several_devices() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let config = Config::new(sandbox.path("table.csv")).set("data.target", "y");
     let refusal = |config: Config| Model::train(&config, |_| Continue(())).unwrap_err().to_string();
     assert!(refusal(config.clone().set("ranks", 2)).contains("Unset ranks"));
@@ -87,9 +91,9 @@ fn what_takes_one_device_refuses_several() {
 }
 
 #[test]
-fn it_runs_the_commands_folds_and_test() {
+fn library_folds_and_test_scores_match_the_command() {
     let sandbox = Sandbox::with_table().with_real_defaults();
-    let run = sandbox.json(&format!("{QUICK} --set split.folds=3 --set split.test=0.2"));
+    let run = sandbox.json(&format!("{QUICK_TRAIN} --set split.folds=3 --set split.test=0.2"));
     let config = Config::new(sandbox.path("table.csv")).set("data.target", "y").set("device", "cpu");
     let config = config.set("model.rounds", 8).set("split.folds", 3).set("split.test", 0.2);
     let (model, report) = Model::train(&config, |_| Continue(())).unwrap();

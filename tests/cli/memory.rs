@@ -2,18 +2,18 @@
 
 use serde_json::Value;
 
-use crate::support::{QUICK, Sandbox, exited, json_of};
+use crate::support::{QUICK_TRAIN, Sandbox, expect_exit, json_of};
 
 const FLIGHTS: &str = "demo:flights --target arr_delay --set model.rounds=1 --set data.filter=month<2";
 
 #[test]
-fn the_plan_is_the_runs_own_prediction_and_trains_nothing() {
+fn plan_predicts_the_same_memory_as_the_run_and_trains_nothing() {
     let sandbox = Sandbox::with_table();
-    let plan = sandbox.json(&QUICK.replace("train", "plan"));
+    let plan = sandbox.json(&QUICK_TRAIN.replace("train", "plan"));
     assert_eq!(sandbox.json("runs"), Value::Array(Vec::new()));
     let parts: u64 = plan["parts"].as_object().unwrap().values().map(|bytes| bytes.as_u64().unwrap()).sum();
     assert!(plan["fits"] == true && plan["predicted_bytes"] == parts && plan["parts"]["bins"].is_u64(), "{plan}");
-    let run = sandbox.json(QUICK);
+    let run = sandbox.json(QUICK_TRAIN);
     assert_eq!(run["memory"]["predicted_bytes"], plan["predicted_bytes"]);
     assert!(sandbox.ok("plan table.csv --target y").starts_with("The run fits on cpu"));
 }
@@ -21,35 +21,35 @@ fn the_plan_is_the_runs_own_prediction_and_trains_nothing() {
 #[test]
 fn a_run_that_cannot_fit_exits_3_and_fits_with_any_of_its_advice() {
     let sandbox = Sandbox::new();
-    let log = "demo:msweb --user user --item item --set model.rounds=2 --set memory.budget=14MiB";
-    let plan = json_of(3, sandbox.command(&format!("plan {log} --json")).output().unwrap());
-    let (refusal, advice) = (sandbox.refused(3, &format!("train {log}")), plan["advice"].as_array().unwrap());
+    let log_flags = "demo:msweb --user user --item item --set model.rounds=2 --set memory.budget=14MiB";
+    let plan = json_of(3, sandbox.command(&format!("plan {log_flags} --json")).output().unwrap());
+    let (refusal, advice) = (sandbox.refused(3, &format!("train {log_flags}")), plan["advice"].as_array().unwrap());
     assert!(plan["fits"] == false && advice.len() == 3, "{plan:#}");
     assert_eq!(sandbox.json("runs"), Value::Array(Vec::new()));
     for advice in advice {
         let [setting, value, text] = ["setting", "value", "text"].map(|field| advice[field].as_str().unwrap());
         assert!(refusal.contains(text), "{refusal}");
-        let run = sandbox.json(&format!("train {log} --set {setting}={value}"));
+        let run = sandbox.json(&format!("train {log_flags} --set {setting}={value}"));
         assert_eq!(run["memory"]["peak_bytes"], advice["needed_bytes"]);
     }
 }
 
 #[test]
-fn neither_batches_nor_a_tight_budget_nor_the_cache_change_the_model() {
+fn batching_a_tight_budget_and_the_cache_do_not_change_the_model() {
     let sandbox = Sandbox::new();
-    let train = |more: &str, cache: &str| {
-        let mut command = sandbox.command(&format!("train {FLIGHTS} --set model.max_depth=20 --json {more}"));
+    let train = |extra_flags: &str, cache: &str| {
+        let mut command = sandbox.command(&format!("train {FLIGHTS} --set model.max_depth=20 --json {extra_flags}"));
         json_of(0, command.env("HOTHOUSE_CACHE_SIZE", cache).output().unwrap())
     };
-    let whole = train("--set data.batch_rows=1000000", "");
+    let single_batch = train("--set data.batch_rows=1000000", "");
     let tight = train("--set memory.budget=24MiB", "0");
     let (batched, cached) = (train("--set data.batch_rows=1000", "0"), train("", "1GiB"));
-    assert!([&tight, &batched, &cached].iter().all(|run| run["model_hash"] == whole["model_hash"]));
-    assert!(whole["cached"].is_null() && batched["cached"].is_null() && cached["cached"] == true);
-    assert_eq!((&cached["warnings"], &cached["rows"]), (&whole["warnings"], &whole["rows"]));
+    assert!([&tight, &batched, &cached].iter().all(|run| run["model_hash"] == single_batch["model_hash"]));
+    assert!(single_batch["cached"].is_null() && batched["cached"].is_null() && cached["cached"] == true);
+    assert_eq!((&cached["warnings"], &cached["rows"]), (&single_batch["warnings"], &single_batch["rows"]));
     assert!(tight["memory"]["peak_bytes"].as_u64().unwrap() <= 24 << 20);
     assert!(tight["warnings"].to_string().contains("slots"));
-    assert!(whole["memory"]["resident_bytes"].as_u64() > Some(1 << 20));
+    assert!(single_batch["memory"]["resident_bytes"].as_u64() > Some(1 << 20));
     assert!(sandbox.read("store/runs/0001/journal.jsonl").contains("resident_bytes"));
-    exited(2, sandbox.command(&format!("train {FLIGHTS}")).env("HOTHOUSE_CACHE_SIZE", "lots").output().unwrap());
+    expect_exit(2, sandbox.command(&format!("train {FLIGHTS}")).env("HOTHOUSE_CACHE_SIZE", "lots").output().unwrap());
 }

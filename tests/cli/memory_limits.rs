@@ -2,22 +2,22 @@
 
 use std::process::{Command, Stdio};
 
-use crate::shared_machines::{cluster, on_node};
-use crate::support::{ENDLESS, QUICK, Sandbox, has_trained, json_of, said};
+use crate::shared_machines::{on_node, with_mock_cluster};
+use crate::support::{ENDLESS_TRAIN, QUICK_TRAIN, Sandbox, has_trained, json_of, stderr_of};
 
 /// Trees with about a leaf for each row, in every round.
-const DEEP: &str = "table.csv --target y --device cpu --preset plain --set model.max_depth=0 --set model.l2=0 \
+const DEEP_TREES: &str = "table.csv --target y --device cpu --preset plain --set model.max_depth=0 --set model.l2=0 \
                     --set model.min_child_weight=0 --set model.learning_rate=0.0001 --set eval.early_stopping=0";
 
 fn under_ulimit(sandbox: &Sandbox, flag: &str, mebibytes: u64, line: &str) -> Command {
     let script = format!("ulimit {flag} {} && exec \"$@\"", mebibytes << 10);
-    let mut command = sandbox.through(&["sh", "-c", &script, "sh"], line);
+    let mut command = sandbox.command_via(&["sh", "-c", &script, "sh"], line);
     command.envs([("RAYON_NUM_THREADS", "2"), ("POLARS_MAX_THREADS", "2")]);
     command
 }
 
 /// The command of `line`, in a task of a Slurm job whose limit is in the file `cgroup/job/memory.max`.
-fn in_job(sandbox: &Sandbox, mebibytes: u64, line: &str) -> Command {
+fn in_slurm_job(sandbox: &Sandbox, mebibytes: u64, line: &str) -> Command {
     sandbox.write("proc/cgroup", "0::/job/step/task\n");
     sandbox
         .write("proc/mountinfo", format!("1 0 0:1 / {} rw - cgroup2 cgroup2 rw\n", sandbox.path("cgroup").display()));
@@ -30,22 +30,24 @@ fn in_job(sandbox: &Sandbox, mebibytes: u64, line: &str) -> Command {
 
 #[test]
 fn the_plan_sees_the_limits_of_its_own_process() {
-    let (sandbox, plan) = (cluster(), "plan table.csv --target y --device cpu --json");
-    let free = |mut command: Command| json_of(0, command.output().unwrap())["host_available_bytes"].as_u64().unwrap();
-    assert_eq!(free(in_job(&sandbox, 200, plan)), 192 << 20);
-    assert!(free(under_ulimit(&sandbox, "-d", 200, plan)) < 200 << 20);
-    assert!(free(under_ulimit(&sandbox, "-v", 900, plan)) < 900 << 20);
+    let (sandbox, plan) = (with_mock_cluster(), "plan table.csv --target y --device cpu --json");
+    let available_bytes =
+        |mut command: Command| json_of(0, command.output().unwrap())["host_available_bytes"].as_u64().unwrap();
+    assert_eq!(available_bytes(in_slurm_job(&sandbox, 200, plan)), 192 << 20);
+    assert!(available_bytes(under_ulimit(&sandbox, "-d", 200, plan)) < 200 << 20);
+    assert!(available_bytes(under_ulimit(&sandbox, "-v", 900, plan)) < 900 << 20);
 }
 
 #[test]
 fn the_plan_allows_for_the_trees_of_every_round() {
     let sandbox = Sandbox::with_table();
-    let planned =
-        |rounds| sandbox.json(&format!("plan {DEEP} --set model.rounds={rounds}"))["host_bytes"].as_u64().unwrap();
-    sandbox.ok(&format!("train {DEEP} --set model.rounds=11"));
+    let planned_bytes = |rounds| {
+        sandbox.json(&format!("plan {DEEP_TREES} --set model.rounds={rounds}"))["host_bytes"].as_u64().unwrap()
+    };
+    sandbox.ok(&format!("train {DEEP_TREES} --set model.rounds=11"));
     // While a model is read, both its text and its trees are in memory.
     let model_bytes = sandbox.read("store/runs/0001/model.json").len() as u64;
-    assert!(planned(12) - planned(1) > 2 * model_bytes);
+    assert!(planned_bytes(12) - planned_bytes(1) > 2 * model_bytes);
 }
 
 #[test]
@@ -69,23 +71,23 @@ fn the_plan_says_how_many_automatic_rounds_it_allows_for() {
 #[test]
 fn the_plan_allows_for_the_trees_of_folds_seeds_and_ensemble_members() {
     let sandbox = Sandbox::with_table();
-    let planned = |settings: &str| {
-        let line = format!("plan {DEEP} --set model.rounds=1000 --set model.final_fit=true {settings}");
+    let planned_bytes = |settings: &str| {
+        let line = format!("plan {DEEP_TREES} --set model.rounds=1000 --set model.final_fit=true {settings}");
         sandbox.json(&line)["host_bytes"].as_u64().unwrap()
     };
-    sandbox.ok(&format!("train {DEEP} --set model.rounds=10"));
+    sandbox.ok(&format!("train {DEEP_TREES} --set model.rounds=10"));
     let forest_bytes = 100 * sandbox.read("store/runs/0001/model.json").len() as u64;
     let members = "--set tune.members=[{trial=1,weight=1,rounds=1000,final_rounds=1000,seeds=3}]";
-    assert!(planned("--set split.folds=5") > planned("") + forest_bytes);
-    assert!(planned("--set model.final_seeds=3") > planned("") + 2 * forest_bytes);
-    assert!(planned(members) > planned("") + 3 * forest_bytes);
+    assert!(planned_bytes("--set split.folds=5") > planned_bytes("") + forest_bytes);
+    assert!(planned_bytes("--set model.final_seeds=3") > planned_bytes("") + 2 * forest_bytes);
+    assert!(planned_bytes(members) > planned_bytes("") + 3 * forest_bytes);
 }
 
 #[test]
-fn trees_that_fill_the_memory_end_the_run_with_a_model_that_resumes() {
+fn running_out_of_host_memory_stops_the_run_with_a_resumable_model() {
     let sandbox = Sandbox::with_table();
-    let mut training = under_ulimit(&sandbox, "-d", 72, &format!("train {DEEP} --set model.rounds=100000"));
-    let message = said(3, training.output().unwrap());
+    let mut training = under_ulimit(&sandbox, "-d", 72, &format!("train {DEEP_TREES} --set model.rounds=100000"));
+    let message = stderr_of(3, training.output().unwrap());
     assert!(message.contains("ulimit -d leaves") && message.contains("Its model is kept"), "{message}");
     let stopped = sandbox.json("show 1");
     assert_eq!(stopped["status"], "stopped");
@@ -101,7 +103,7 @@ fn under_any_limit_training_finishes_or_exits_3_with_advice() {
     sandbox.write("long.csv", sandbox.read("table.csv").replacen("red", &"r".repeat(6 << 20), 1));
     let mut codes = Vec::new();
     for mebibytes in [16, 20, 28, 40, 400] {
-        let output = under_ulimit(&sandbox, "-d", mebibytes, &QUICK.replace("table", "long")).output().unwrap();
+        let output = under_ulimit(&sandbox, "-d", mebibytes, &QUICK_TRAIN.replace("table", "long")).output().unwrap();
         let (code, message) = (output.status.code(), String::from_utf8_lossy(&output.stderr));
         assert!(code == Some(0) || (code == Some(3) && message.contains("memory")), "{mebibytes}: {code:?} {message}");
         codes.push(code);
@@ -111,9 +113,9 @@ fn under_any_limit_training_finishes_or_exits_3_with_advice() {
 
 #[test]
 fn a_worker_exits_before_its_control_group_would_kill_it() {
-    let sandbox = cluster();
-    let worker = in_job(&sandbox, 500, ENDLESS).stderr(Stdio::piped()).spawn().unwrap();
+    let sandbox = with_mock_cluster();
+    let worker = in_slurm_job(&sandbox, 500, ENDLESS_TRAIN).stderr(Stdio::piped()).spawn().unwrap();
     sandbox.wait_for(has_trained);
     sandbox.write("cgroup/job/memory.high", "4096");
-    assert!(said(3, worker.wait_with_output().unwrap()).contains("memory"));
+    assert!(stderr_of(3, worker.wait_with_output().unwrap()).contains("memory"));
 }

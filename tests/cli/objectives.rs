@@ -1,8 +1,8 @@
 //! Objectives, weights and constraints, from the settings that name them.
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox};
 
-/// 300 rows in 20 queries whose rows lie apart.
+/// 300 rows in 20 queries whose rows are interleaved.
 fn with_claims() -> Sandbox {
     let sandbox = Sandbox::new();
     let row =
@@ -14,7 +14,7 @@ fn with_claims() -> Sandbox {
 const TRAIN: &str = "train claims.csv --device cpu --set model.rounds=5 --target";
 
 #[test]
-fn a_role_or_another_librarys_word_chooses_the_objective() {
+fn a_column_role_or_an_xgboost_name_selects_the_objective() {
     let sandbox = with_claims();
     for (settings, objective, metric) in [
         ("data.exposure=years", "poisson", "deviance"),
@@ -35,11 +35,11 @@ fn a_role_or_another_librarys_word_chooses_the_objective() {
 }
 
 #[test]
-fn queries_with_nothing_to_rank_are_named() {
+fn queries_with_nothing_to_rank_get_a_warning() {
     let sandbox = with_claims();
-    for (query, is_named) in [("x", true), ("change", true), ("who", false)] {
+    for (query, expects_warning) in [("x", true), ("change", true), ("who", false)] {
         let run = sandbox.json(&format!("{TRAIN} count --set data.query={query}"));
-        assert_eq!(run["warnings"].to_string().contains("no order to learn"), is_named, "{run}");
+        assert_eq!(run["warnings"].to_string().contains("no order to learn"), expects_warning, "{run}");
     }
 }
 
@@ -48,7 +48,7 @@ fn constraints_and_class_weights_survive_a_saved_config() {
     let sandbox = Sandbox::with_table();
     let settings = "--set model.monotone_constraints=x=-1 --set model.interactions=[[x,y],[colour]] \
                     --set model.class_weight=yes=3 --set model.colsample_bynode=0.7";
-    let run = sandbox.json(&format!("{} {settings}", QUICK.replace("--target y", "--target high")));
+    let run = sandbox.json(&format!("{} {settings}", QUICK_TRAIN.replace("--target y", "--target high")));
     assert!(run["warnings"].to_string().contains("shifts the predicted probabilities"));
     let saved = sandbox.read("store/runs/0001/config.toml");
     assert!(saved.contains("x = \"decreasing\"") && saved.contains(r#"[["x", "y"], ["colour"]]"#), "{saved}");
@@ -58,7 +58,7 @@ fn constraints_and_class_weights_survive_a_saved_config() {
 #[test]
 fn a_target_or_setting_that_the_objective_cannot_take_is_refused() {
     let sandbox = with_claims();
-    for (line, why) in [
+    for (line, reason) in [
         ("change --set model.objective=count:poisson", "is -7 in row 1, and poisson needs counts of 0 or more"),
         ("count --set model.objective=gamma", "is 0 in row 1, and gamma needs amounts above 0"),
         ("years --set data.query=who", "integer relevance grades"),
@@ -70,6 +70,6 @@ fn a_target_or_setting_that_the_objective_cannot_take_is_refused() {
         ("count --set model.monotone=yaers=1", "Did you mean"),
     ] {
         let refusal = sandbox.refused(2, &format!("{TRAIN} {line}"));
-        assert!(refusal.contains(why), "{refusal}");
+        assert!(refusal.contains(reason), "{refusal}");
     }
 }

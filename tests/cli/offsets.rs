@@ -2,13 +2,9 @@
 
 use serde_json::Value;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, number};
 
 const TRAIN: &str = "train table.csv --device cpu --set model.rounds=8 --set model.learning_rate=0.5";
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
 
 #[track_caller]
 fn assert_close(found: f64, expected: f64) {
@@ -28,10 +24,12 @@ fn with_offsets() -> Sandbox {
     sandbox
 }
 
-fn train(sandbox: &Sandbox, target: &str, offset: &str, more: &str) -> Value {
+fn train(sandbox: &Sandbox, target: &str, offset: &str, extra_flags: &str) -> Value {
     let others = ["known", "opposite", "zero", "y", "amount", "high", "class"].into_iter();
-    let dropped = Vec::from_iter(others.filter(|name| *name != target)).join(",");
-    sandbox.json(&format!("{TRAIN} --target {target} --set data.drop={dropped} --set data.offset=[{offset}] {more}"))
+    let dropped_columns = Vec::from_iter(others.filter(|name| *name != target)).join(",");
+    sandbox.json(&format!(
+        "{TRAIN} --target {target} --set data.drop={dropped_columns} --set data.offset=[{offset}] {extra_flags}"
+    ))
 }
 
 #[test]
@@ -48,16 +46,16 @@ fn the_scores_the_baseline_and_every_prediction_include_the_offset() {
     for (target, objective, offset, metric, column) in cases {
         let settings =
             format!("--set model.objective={objective} --set data.valid=table.csv --set data.allow_overlap=true");
-        let without = train(&sandbox, target, "", &settings);
+        let run_without_offset = train(&sandbox, target, "", &settings);
         let run = train(&sandbox, target, offset, &settings);
         let (score, baseline) = (number(&run["metrics"]["valid"][metric]), number(&run["baseline"][metric]));
-        assert!(score < baseline && baseline < number(&without["metrics"]["valid"][metric]), "{run:#}");
+        assert!(score < baseline && baseline < number(&run_without_offset["metrics"]["valid"][metric]), "{run:#}");
 
         let evaluation = sandbox.json("evaluate last table.csv");
         assert_close(number(&evaluation["metrics"][metric]), score);
         assert_close(number(&evaluation["baseline"][metric]), baseline);
         for (held_out, row) in
-            sandbox.list("predict last --held-out").iter().zip(sandbox.list("predict last table.csv"))
+            sandbox.json_array("predict last --held-out").iter().zip(sandbox.json_array("predict last table.csv"))
         {
             assert_close(number(&held_out[column]), number(&row[column]));
         }
@@ -65,13 +63,13 @@ fn the_scores_the_baseline_and_every_prediction_include_the_offset() {
 }
 
 #[test]
-fn it_is_a_contribution_and_a_row_without_it_has_no_prediction() {
+fn the_offset_is_a_contribution_and_a_missing_offset_gives_no_prediction() {
     let sandbox = with_offsets().with_real_defaults();
     let run = train(&sandbox, "high", r#""known""#, "--set split.folds=2");
     assert_eq!(sandbox.json("replay last")["model_hash"], run["model_hash"]);
     sandbox.ok("export last --format model -o model.json");
     sandbox.write("new.csv", "x,known\n0.5,1.25\n0.5,\n");
-    let rows = sandbox.list("predict model.json new.csv --contributions");
+    let rows = sandbox.json_array("predict model.json new.csv --contributions");
     assert_eq!(rows[0]["contribution_known"], 1.25);
     let margin = 1.25 + number(&rows[0]["contribution_x"]) + number(&rows[0]["contribution_base"]);
     assert_close(number(&rows[0]["probability_true"]), 1.0 / (1.0 + (-margin).exp()));
@@ -82,11 +80,12 @@ fn it_is_a_contribution_and_a_row_without_it_has_no_prediction() {
 }
 
 #[test]
-fn an_offset_that_cannot_be_meant_is_refused() {
+fn an_implausible_offset_is_refused() {
     let sandbox = with_offsets();
-    let refused = |more: &str| sandbox.refused(2, &format!("{TRAIN} {more}"));
+    let refused = |extra_flags: &str| sandbox.refused(2, &format!("{TRAIN} {extra_flags}"));
     assert!(refused("--target class --set data.base_margin=known").contains("a column for each"));
     assert!(refused("--target y --set data.init_score=y").contains("both the target and data.offset"));
-    let unlogged = "--target amount --set model.objective=gamma --set data.derive.big=y*100 --set data.offset=big";
-    assert!(refused(unlogged).contains("it is a logarithm"));
+    let offset_without_logarithm =
+        "--target amount --set model.objective=gamma --set data.derive.big=y*100 --set data.offset=big";
+    assert!(refused(offset_without_logarithm).contains("it is a logarithm"));
 }

@@ -2,20 +2,20 @@
 
 use std::fs::{self, File};
 
-use crate::support::{QUICK, Sandbox, said};
+use crate::support::{QUICK_TRAIN, Sandbox, stderr_of};
 
 #[test]
-fn a_command_that_changes_a_run_takes_no_prefix() {
+fn commands_that_change_a_run_refuse_an_id_prefix() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     sandbox.write("store/runs/retired-id", "9\n");
-    assert_eq!(sandbox.json(QUICK)["id"], "0010");
+    assert_eq!(sandbox.json(QUICK_TRAIN)["id"], "0010");
     assert_eq!(sandbox.json("show 001")["id"], "0010");
     let commands = "rm 001|stop 001|resume 001|queue first 001|rename 001 x|tag 001 x|note 001 x|threshold 001 --clear";
     for command in commands.split('|') {
         assert!(sandbox.refused(2, command).contains("needs the whole id"), "{command}");
     }
-    assert_eq!(sandbox.list("runs").len(), 2);
+    assert_eq!(sandbox.json_array("runs").len(), 2);
     assert_eq!(sandbox.json("rm 1")["deleted"][0], "0001");
 }
 
@@ -23,7 +23,7 @@ fn a_command_that_changes_a_run_takes_no_prefix() {
 fn an_output_replaces_only_a_file_of_its_own_kind() {
     let sandbox = Sandbox::with_table();
     sandbox.write("log.csv", Sandbox::with_log().read("log.csv"));
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     sandbox.ok("train log.csv --user who --item what --device cpu --set model.rounds=1 --set model.factors=4");
     let outputs = [
         ("predict 1 table.csv", "scored.csv"),
@@ -37,23 +37,23 @@ fn an_output_replaces_only_a_file_of_its_own_kind() {
         sandbox.ok(&format!("{command} -o {name}"));
         sandbox.ok(&format!("{command} -o {name}"));
     }
-    let others = [
+    let unrelated_files = [
         ("rows.json", "[{\"x\": 1}]"),
         ("notes.txt", "my notes"),
         ("pyproject.toml", "[project]\nname = 'x'\n"),
         ("index.html", "<!doctype html><p>Home"),
     ];
-    for (name, text) in others {
+    for (name, text) in unrelated_files {
         sandbox.write(name, text);
     }
     let names = [
         &outputs.map(|(_, name)| name)[..],
-        &others.map(|(name, _)| name),
+        &unrelated_files.map(|(name, _)| name),
         &["booster_schema.json", "booster_scorer.py"],
     ]
     .concat();
-    for (command, own) in outputs {
-        for name in names.iter().filter(|name| **name != own) {
+    for (command, own_file) in outputs {
+        for name in names.iter().filter(|name| **name != own_file) {
             let before = fs::read(sandbox.path(name)).unwrap();
             sandbox.refused(2, &format!("{command} -o {name}"));
             assert_eq!(fs::read(sandbox.path(name)).unwrap(), before, "{command} -o {name}");
@@ -68,32 +68,32 @@ fn an_output_replaces_only_a_file_of_its_own_kind() {
 #[test]
 fn a_file_that_comes_through_standard_input_is_not_replaced() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let rows = "x,colour,high\n1,red,no\n";
     sandbox.write("new.csv", rows);
     let mut redirected = sandbox.command("predict last - -o new.csv");
     redirected.stdin(File::open(sandbox.path("new.csv")).unwrap());
-    let piped = |line| sandbox.through(&["sh", "-c", "cat new.csv | \"$0\" \"$@\""], line);
+    let piped = |line| sandbox.command_via(&["sh", "-c", "cat new.csv | \"$0\" \"$@\""], line);
     for mut command in [redirected, piped("predict last - -o new.csv")] {
-        assert!(said(2, command.output().unwrap()).contains("new.csv is the data being read"));
+        assert!(stderr_of(2, command.output().unwrap()).contains("new.csv is the data being read"));
         assert_eq!(sandbox.read("new.csv"), rows);
     }
     sandbox.write("out.csv", "prediction\n0\n");
-    said(0, piped("predict last - -o out.csv").output().unwrap());
+    stderr_of(0, piped("predict last - -o out.csv").output().unwrap());
     assert_eq!(sandbox.read("out.csv"), sandbox.ok("predict last new.csv"));
 }
 
 #[test]
-fn only_text_that_a_spreadsheet_would_run_gets_an_apostrophe() {
+fn only_spreadsheet_formulas_are_escaped_with_an_apostrophe() {
     let sandbox = Sandbox::new();
-    let plain = ["+", "-", "++", "+/-", "=", "@", "->", "-5%", "+3"];
+    let harmless = ["+", "-", "++", "+/-", "=", "@", "->", "-5%", "+3"];
     let formulas = ["=1", "+1+1", "-A1", "@SUM(A1)", "-2+3+cmd|x"];
-    let classes = [&plain[..], &formulas].concat();
+    let classes = [&harmless[..], &formulas].concat();
     let rows: String = classes.iter().enumerate().map(|(x, class)| format!("{x},{class}\n").repeat(30)).collect();
     sandbox.write("t.csv", format!("x,y\n{rows}"));
     sandbox.ok("train t.csv --target y --device cpu --set model.rounds=5 --set model.learning_rate=0.5 --set split.method=none");
     let printed = sandbox.ok("predict last t.csv");
     let predicted: Vec<_> = printed.lines().skip(1).step_by(30).map(|line| line.split(',').next().unwrap()).collect();
-    assert_eq!(predicted[..plain.len()], plain);
-    assert_eq!(predicted[plain.len()..], formulas.map(|formula| format!("'{formula}")));
+    assert_eq!(predicted[..harmless.len()], harmless);
+    assert_eq!(predicted[harmless.len()..], formulas.map(|formula| format!("'{formula}")));
 }

@@ -1,17 +1,19 @@
+//! `predict`: how it matches columns, what it writes, and what it refuses.
+
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox, exited};
+use crate::support::{QUICK_TRAIN, Sandbox, expect_exit};
 
-fn trained() -> Sandbox {
+fn with_trained_model() -> Sandbox {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     sandbox
 }
 
 #[test]
 fn predictions_give_the_score_that_training_reported() {
     let sandbox = Sandbox::with_table();
-    let run = sandbox.json(&format!("{QUICK} --set split.method=none"));
+    let run = sandbox.json(&format!("{QUICK_TRAIN} --set split.method=none"));
     let rows = sandbox.json("predict last table.csv --keep y");
     let rows = rows.as_array().unwrap();
     let error = |row: &Value| Some((row["y"].as_f64()? - row["prediction"].as_f64()?).powi(2));
@@ -22,7 +24,7 @@ fn predictions_give_the_score_that_training_reported() {
 }
 
 #[test]
-fn classes_come_back_as_spelled_with_their_probabilities() {
+fn classes_keep_their_spelling_and_have_probabilities() {
     let sandbox = Sandbox::with_table();
     sandbox.ok("train table.csv --target high --set model.rounds=20");
     sandbox.write("new.csv", "y,colour,x\n160,blue,90\n10,red,3\n");
@@ -34,12 +36,12 @@ fn classes_come_back_as_spelled_with_their_probabilities() {
 
 #[test]
 fn columns_are_matched_by_name_and_an_unseen_category_counts_as_missing() {
-    let sandbox = trained();
+    let sandbox = with_trained_model();
     sandbox.write("plain.csv", "x,colour,high\n90,blue,yes\n5,,no\n,,\n");
     sandbox.write("other.csv", "HIGH;extra; Colour ;x\r\nyes;1;blue;90,0\r\nno;2;mauve;5\r\n;3;;\r\n");
-    let output = exited(0, sandbox.command("predict last other.csv").output().unwrap());
-    let plain = sandbox.ok("predict last plain.csv");
-    assert_eq!((String::from_utf8(output.stdout).unwrap(), plain.lines().count()), (plain, 4));
+    let output = expect_exit(0, sandbox.command("predict last other.csv").output().unwrap());
+    let reference = sandbox.ok("predict last plain.csv");
+    assert_eq!((String::from_utf8(output.stdout).unwrap(), reference.lines().count()), (reference, 4));
     assert!(
         String::from_utf8(output.stderr).unwrap().contains("\"Colour\" has a category unseen in training in 1 row")
     );
@@ -51,9 +53,12 @@ fn columns_are_matched_by_name_and_an_unseen_category_counts_as_missing() {
 fn an_exported_model_reads_missing_values_as_its_run_did() {
     let sandbox = Sandbox::with_table();
     sandbox.write("table.csv", sandbox.read("table.csv").replace("blue", "null"));
-    let set = "--set data.not_missing=null --set data.drop=high";
-    let plain = sandbox.json(&format!("{QUICK} {set}"));
-    assert_eq!(sandbox.json(&format!("{QUICK} {set} --set data.missing=-999,999"))["model_hash"], plain["model_hash"]);
+    let flags = "--set data.not_missing=null --set data.drop=high";
+    let reference = sandbox.json(&format!("{QUICK_TRAIN} {flags}"));
+    assert_eq!(
+        sandbox.json(&format!("{QUICK_TRAIN} {flags} --set data.missing=-999,999"))["model_hash"],
+        reference["model_hash"]
+    );
     sandbox.ok("export last --format model -o model.json");
     sandbox.write("new.csv", "x,colour\n-999,red\n999,red\n,red\n50,null\n50,\n");
     let rows = sandbox.json("predict model.json new.csv");
@@ -62,8 +67,8 @@ fn an_exported_model_reads_missing_values_as_its_run_did() {
 }
 
 #[test]
-fn kept_text_is_no_formula_in_csv_and_is_exact_elsewhere() {
-    let sandbox = trained();
+fn kept_text_is_escaped_in_csv_and_exact_in_other_formats() {
+    let sandbox = with_trained_model();
     let ids = ["=1+1", "007", "-5", "NA", "@a,b"];
     sandbox.write("new.csv", "id,x,colour,high\n".to_owned() + &ids.map(|id| format!("\"{id}\",1,red,no\n")).concat());
     for name in ["out.csv", "out.jsonl", "out.PARQUET"] {
@@ -79,24 +84,24 @@ fn kept_text_is_no_formula_in_csv_and_is_exact_elsewhere() {
 
 #[test]
 fn kept_codes_that_could_be_numbers_stay_as_written() {
-    let sandbox = trained();
+    let sandbox = with_trained_model();
     let row = "+4420,12E3,-5,1e-05,1,red,no\n";
     sandbox.write("new.csv", "phone,well,n,small,x,colour,high\n".to_owned() + &row.repeat(3));
     let rows = sandbox.json("predict last new.csv --keep phone --keep well,n --keep small");
-    let kept = ["phone", "well", "n", "small"].map(|name| &rows[2][name]);
-    assert_eq!(json!(kept), json!(["+4420", "12E3", -5, 0.00001]));
+    let kept_values = ["phone", "well", "n", "small"].map(|name| &rows[2][name]);
+    assert_eq!(json!(kept_values), json!(["+4420", "12E3", -5, 0.00001]));
 
     sandbox.write("new.csv", "version,whole,padded,x,colour,high\n1.10,3.0,\" a \",1,red,no\n1.1,4.5,,1,red,no\n");
     let line = "predict last new.csv --keep version --keep whole --keep padded";
     assert!(sandbox.ok(line).lines().nth(1).unwrap().replace('"', "").starts_with("1.10,3.0, a ,"));
     let rows = sandbox.json(line);
-    let kept = [&rows[0]["version"], &rows[1]["version"], &rows[1]["whole"], &rows[1]["padded"]];
-    assert_eq!(json!(kept), json!(["1.10", "1.1", 4.5, null]));
+    let kept_values = [&rows[0]["version"], &rows[1]["version"], &rows[1]["whole"], &rows[1]["padded"]];
+    assert_eq!(json!(kept_values), json!(["1.10", "1.1", 4.5, null]));
 }
 
 #[test]
-fn no_rows_give_just_the_names() {
-    let sandbox = trained();
+fn an_empty_table_gives_only_the_header() {
+    let sandbox = with_trained_model();
     sandbox.write("none.csv", "x,colour,high\n");
     assert_eq!(sandbox.ok("predict last none.csv --keep x"), "x,prediction\n");
     assert_eq!(sandbox.json("predict last none.csv"), json!([]));
@@ -106,7 +111,7 @@ fn no_rows_give_just_the_names() {
 
 #[test]
 fn a_refusal_names_the_fix_and_leaves_every_file_as_it_was() {
-    let sandbox = trained();
+    let sandbox = with_trained_model();
     sandbox.write("short.csv", "x,high\n1,no\n");
     sandbox.write("new.csv", "x,colour,high,prediction\n1,red,no,3\n");
     sandbox.write("out.csv", "earlier");
@@ -127,12 +132,15 @@ fn a_refusal_names_the_fix_and_leaves_every_file_as_it_was() {
 
 #[test]
 fn standard_output_by_any_name_is_appended_to() {
-    let sandbox = trained();
+    let sandbox = with_trained_model();
     let rows = sandbox.ok("predict last table.csv");
     for name in ["-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"] {
         sandbox.write("all.csv", "earlier\n");
-        let all = std::fs::File::options().append(true).open(sandbox.path("all.csv")).unwrap();
-        exited(0, sandbox.command(&format!("predict last table.csv -o {name}")).stdout(all).output().unwrap());
+        let output_file = std::fs::File::options().append(true).open(sandbox.path("all.csv")).unwrap();
+        expect_exit(
+            0,
+            sandbox.command(&format!("predict last table.csv -o {name}")).stdout(output_file).output().unwrap(),
+        );
         assert_eq!(sandbox.read("all.csv"), format!("earlier\n{rows}"), "{name}");
     }
 }

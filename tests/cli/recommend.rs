@@ -1,11 +1,11 @@
-//! Lists from a log with planted structure: three shelves of eight items, and users who keep to one.
+//! `recommend` and `similar`, on a log with three product groups (shelves) of eight items. Each user buys from one.
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, exited, said};
+use crate::support::{Sandbox, expect_exit, stderr_of};
 
 const SHELVES: [&str; 3] = ["tea", "ink", "oak"];
 const TRAIN: &str = "train log.csv --user who --item sku --device cpu --set split.method=none --set data.label=name";
@@ -13,17 +13,18 @@ const ALS: &str = "--set model.factors=3 --set model.l2=1 --set model.rounds=12"
 const BPR: &str = "--set model.kind=bpr --set model.factors=6 --set model.rounds=150";
 const RATINGS: &str = "--value stars --set model.feedback=explicit --set model.factors=3 --set model.l2=0.5";
 
-/// User `u` has all of shelf `u % 3` except items `u / 3 % 8` and the next. Tea has six users more.
-fn owned() -> impl Iterator<Item = (usize, usize, usize)> {
+/// Yields (user, shelf, item). User `u` has all of shelf `u % 3` except items `u / 3 % 8` and the next.
+/// Tea has six more users than the other shelves.
+fn purchases() -> impl Iterator<Item = (usize, usize, usize)> {
     let pairs = (0..72).chain((72..90).step_by(3)).flat_map(|user| (2..8).map(move |step| (user, step)));
     pairs.map(|(user, step)| (user, user % 3, (user / 3 + step) % 8))
 }
 
-fn trained(settings: &str) -> Sandbox {
+fn with_trained_model(settings: &str) -> Sandbox {
     let row = |user: usize, shelf: usize, item: usize, stars: u8| {
         format!("{},{1}{item},\"{1}, no. {item}\",{stars}\n", 17850 + user, SHELVES[shelf])
     };
-    let rows = owned().map(|(user, shelf, item)| match settings {
+    let rows = purchases().map(|(user, shelf, item)| match settings {
         RATINGS => row(user, shelf, item, 5) + &row(user, (shelf + 1 + item % 2) % 3, (item + user / 24) % 8, 1),
         _ => row(user, shelf, item, 5),
     });
@@ -34,14 +35,15 @@ fn trained(settings: &str) -> Sandbox {
 }
 
 /// The items of a list, in the order of their ids.
-fn items(sandbox: &Sandbox, line: &str) -> String {
-    let mut items: Vec<_> = sandbox.list(line).iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
+fn sorted_items(sandbox: &Sandbox, line: &str) -> String {
+    let mut items: Vec<_> =
+        sandbox.json_array(line).iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
     items.sort();
     items.join(" ")
 }
 
 fn stderr(sandbox: &Sandbox, line: &str) -> String {
-    said(0, sandbox.command(line).output().unwrap())
+    stderr_of(0, sandbox.command(line).output().unwrap())
 }
 
 fn json_lines(sandbox: &Sandbox, name: &str) -> Vec<Value> {
@@ -49,17 +51,17 @@ fn json_lines(sandbox: &Sandbox, name: &str) -> Vec<Value> {
 }
 
 #[test]
-fn every_kind_of_model_finds_the_shelves_and_its_export_gives_its_scores() {
+fn every_model_kind_finds_the_shelves_and_its_factors_reproduce_its_scores() {
     for settings in [ALS, BPR, RATINGS] {
-        let sandbox = trained(settings);
-        assert_eq!(items(&sandbox, "recommend last --user 17851 -k 2"), "ink0 ink1", "{settings}");
+        let sandbox = with_trained_model(settings);
+        assert_eq!(sorted_items(&sandbox, "recommend last --user 17851 -k 2"), "ink0 ink1", "{settings}");
         assert_eq!(
-            items(&sandbox, "recommend last --items oak0,oak1 oak2,oak5 -k 4"),
+            sorted_items(&sandbox, "recommend last --items oak0,oak1 oak2,oak5 -k 4"),
             "oak3 oak4 oak6 oak7",
             "{settings}"
         );
         assert_eq!(
-            items(&sandbox, "similar last --item tea3 -k 7"),
+            sorted_items(&sandbox, "similar last --item tea3 -k 7"),
             "tea0 tea1 tea2 tea4 tea5 tea6 tea7",
             "{settings}"
         );
@@ -68,11 +70,11 @@ fn every_kind_of_model_finds_the_shelves_and_its_export_gives_its_scores() {
         let factors = json_lines(&sandbox, "factors.jsonl");
         assert_eq!((factors.len(), &factors[78]["label"]), (78 + 24, &json!("ink, no. 0")));
         let find = |kind: &str, id: &Value| factors.iter().find(|row| row["kind"] == kind && row["id"] == *id).unwrap();
-        for row in sandbox.list("recommend last --user 17937 -k 99 --include-seen") {
+        for row in sandbox.json_array("recommend last --user 17937 -k 99 --include-seen") {
             let (user, item) = (find("user", &row["user"]), find("item", &row["item"]));
             let number = |row: &Value, key: &str| row[key].as_f64().unwrap_or(0.0);
             let dot: f64 =
-                (0..6).map(|at| format!("factor_{at}")).map(|key| number(user, &key) * number(item, &key)).sum();
+                (0..6).map(|index| format!("factor_{index}")).map(|key| number(user, &key) * number(item, &key)).sum();
             let score = number(user, "offset") + number(user, "bias") + number(item, "bias") + dot;
             assert!((score - row["score"].as_f64().unwrap()).abs() < 1e-4, "{settings}: {row} against {score}");
         }
@@ -80,15 +82,15 @@ fn every_kind_of_model_finds_the_shelves_and_its_export_gives_its_scores() {
 }
 
 #[test]
-fn everyone_gets_what_they_lack_in_every_format() {
-    let sandbox = trained(ALS);
-    let all = sandbox.list("recommend last --all -k 2");
+fn every_user_is_recommended_their_unowned_items_in_every_format() {
+    let sandbox = with_trained_model(ALS);
+    let all = sandbox.json_array("recommend last --all -k 2");
     assert_eq!(all.len(), 78 * 2);
     for list in all.chunks(2) {
         let user = list[0]["user"].as_str().unwrap().parse::<usize>().unwrap() - 17850;
-        let lacking = [0, 1].map(|step| format!("{}{}", SHELVES[user % 3], (user / 3 + step) % 8));
+        let unowned_items = [0, 1].map(|step| format!("{}{}", SHELVES[user % 3], (user / 3 + step) % 8));
         let listed: BTreeSet<_> = list.iter().map(|row| row["item"].as_str().unwrap().to_owned()).collect();
-        assert_eq!((listed, &list[0]["rank"], &list[1]["rank"]), (lacking.into(), &json!(1), &json!(2)));
+        assert_eq!((listed, &list[0]["rank"], &list[1]["rank"]), (unowned_items.into(), &json!(1), &json!(2)));
         assert!(list[0]["score"].as_f64().unwrap() >= list[1]["score"].as_f64().unwrap());
     }
     assert!(sandbox.ok("recommend last --all").starts_with("user,rank,item,score,label,fallback\n17850,1,tea"));
@@ -98,55 +100,58 @@ fn everyone_gets_what_they_lack_in_every_format() {
     sandbox.ok("recommend last --all -k 2 -o all.parquet");
     assert_eq!(sandbox.json("inspect all.parquet --head 1")["head"][0], all[0]);
 
-    assert_eq!(sandbox.list("recommend last --user 17850 -k 1000").len(), 18);
-    assert_eq!(items(&sandbox, "recommend last --user 17852 -k 8 --include-seen").matches("oak").count(), 8);
-    assert_eq!(sandbox.list("similar last --item ink0 -k 1000").len(), 23);
+    assert_eq!(sandbox.json_array("recommend last --user 17850 -k 1000").len(), 18);
+    assert_eq!(sorted_items(&sandbox, "recommend last --user 17852 -k 8 --include-seen").matches("oak").count(), 8);
+    assert_eq!(sandbox.json_array("similar last --item ink0 -k 1000").len(), 23);
 }
 
 #[test]
-fn strangers_get_the_popular_items_and_are_told() {
-    let sandbox = trained(ALS);
-    let mixed = sandbox.list("recommend last --user nobody 17851.0,17851 -k 1");
+fn unknown_users_get_the_popular_items_with_a_warning() {
+    let sandbox = with_trained_model(ALS);
+    let mixed = sandbox.json_array("recommend last --user nobody 17851.0,17851 -k 1");
     assert_eq!(
         mixed[0],
         json!({ "user": "nobody", "rank": 1, "item": "tea7", "score": null, "label": "tea, no. 7", "fallback": true })
     );
     assert_eq!((mixed.len(), &mixed[1]["user"]), (2, &json!("17851")));
-    let told = stderr(&sandbox, "recommend last --user 017850 -5");
-    assert!(told.contains(r#"2 unknown users ("017850", "-5"): listing the most popular"#), "{told}");
+    let warnings = stderr(&sandbox, "recommend last --user 017850 -5");
+    assert!(warnings.contains(r#"2 unknown users ("017850", "-5"): listing the most popular"#), "{warnings}");
 
-    assert_eq!(items(&sandbox, "recommend last --items fig,yew -k 1"), "tea7");
-    let told = stderr(&sandbox, "recommend last --items fig,yew,fig");
-    assert!(told.contains(r#"2 unknown items, left out: "fig", "yew""#) && told.contains("most popular"), "{told}");
+    assert_eq!(sorted_items(&sandbox, "recommend last --items fig,yew -k 1"), "tea7");
+    let warnings = stderr(&sandbox, "recommend last --items fig,yew,fig");
+    assert!(
+        warnings.contains(r#"2 unknown items, left out: "fig", "yew""#) && warnings.contains("most popular"),
+        "{warnings}"
+    );
     assert_eq!(sandbox.ok("recommend last --items fig,ink0,ink0"), sandbox.ok("recommend last --items ink0"));
     assert_eq!(sandbox.json("recommend last --items fig,ink0 -o out.csv")["unknown_items"], json!(["fig"]));
     assert!(sandbox.refused(2, "similar last --item oak").contains(r#"no item "oak". Items that mention it: "oak0""#));
 }
 
 #[test]
-fn returns_alone_get_the_popular_items_and_no_neighbours() {
+fn users_and_items_with_only_returns_get_popular_items_and_no_neighbours() {
     let sandbox = Sandbox::new();
     sandbox.write("log.csv", "who,sku,name,n\na,x,,1\na,y,,1\nb,x,,2\nb,z,,1\nb,D,,-1\nc,y,,-1\n");
     sandbox.ok(&format!("{TRAIN} --value n {ALS}"));
-    for (line, listed, why) in [
+    for (line, listed, reason) in [
         ("recommend last --user c", "x z", r#"1 user with only returns in training ("c"): listing the most popular"#),
         ("recommend last --all --only x.txt", "x", r#"1 user with only returns in training ("c")"#),
         ("recommend last --items D", "x y z", "items have only returns in training: listing the most popular"),
         ("similar last --item D", "", r#"nothing is near "D": it has only returns"#),
     ] {
         sandbox.write("x.txt", "x\n");
-        assert_eq!(items(&sandbox, line), listed, "{line}");
-        assert!(stderr(&sandbox, line).contains(why), "{line}");
+        assert_eq!(sorted_items(&sandbox, line), listed, "{line}");
+        assert!(stderr(&sandbox, line).contains(reason), "{line}");
     }
-    assert_eq!(items(&sandbox, "similar last --item x"), "y z");
+    assert_eq!(sorted_items(&sandbox, "similar last --item x"), "y z");
     assert!(!stderr(&sandbox, "recommend last --user a b").contains("warning"));
 }
 
 #[test]
-fn lists_of_items_are_read_as_people_save_them() {
-    let sandbox = trained(ALS);
+fn item_lists_are_read_in_common_encodings_and_layouts() {
+    let sandbox = with_trained_model(ALS);
     let utf16: Vec<u8> = "\u{feff}sku\r\ntea0\r\noak4\r\ntea5".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let saved: [&[u8]; 7] = [
+    let list_files: [&[u8]; 7] = [
         b"tea0\noak4\ntea5\n",
         b"\xef\xbb\xbftea0\r\n\r\n oak4 \r\ntea5",
         b"Article num\xc3\xa9ro\rtea0\roak4\rtea5\r",
@@ -155,19 +160,19 @@ fn lists_of_items_are_read_as_people_save_them() {
         b"item,note\ntea0,\noak4,new\ntea5,\n",
         &utf16,
     ];
-    for bytes in saved {
+    for bytes in list_files {
         sandbox.write("list.txt", bytes);
-        assert_eq!(items(&sandbox, "recommend last --user 17850 --only list.txt"), "oak4 tea0", "{bytes:?}");
+        assert_eq!(sorted_items(&sandbox, "recommend last --user 17850 --only list.txt"), "oak4 tea0", "{bytes:?}");
         assert!(!stderr(&sandbox, "recommend last --user 17850 --only list.txt").contains("warning"));
     }
     sandbox.write("gone.txt", "tea0\nfig1\n");
-    assert_eq!(items(&sandbox, "recommend last --user 17850 --exclude gone.txt -k 1"), "tea1");
-    assert_eq!(items(&sandbox, "recommend last --user nobody --only list.txt --exclude gone.txt"), "oak4 tea5");
-    let told = stderr(&sandbox, "recommend last --all --exclude gone.txt");
-    assert!(told.contains(r#"gone.txt has 1 unknown item, left out: "fig1""#), "{told}");
+    assert_eq!(sorted_items(&sandbox, "recommend last --user 17850 --exclude gone.txt -k 1"), "tea1");
+    assert_eq!(sorted_items(&sandbox, "recommend last --user nobody --only list.txt --exclude gone.txt"), "oak4 tea5");
+    let warnings = stderr(&sandbox, "recommend last --all --exclude gone.txt");
+    assert!(warnings.contains(r#"gone.txt has 1 unknown item, left out: "fig1""#), "{warnings}");
 
     sandbox.ok("recommend last --user 17851 -k 2 -o two.parquet");
-    assert_eq!(items(&sandbox, "recommend last --items tea0 --only two.parquet"), "ink0 ink1");
+    assert_eq!(sorted_items(&sandbox, "recommend last --items tea0 --only two.parquet"), "ink0 ink1");
     sandbox.write("empty.txt", "");
     assert!(stderr(&sandbox, "recommend last --all --only empty.txt -o none.parquet").contains("Wrote 0 rows"));
     sandbox.write("wide.csv", "a,b\ntea0,1\ntea1,2\n");
@@ -180,24 +185,24 @@ fn ids_come_back_as_they_were_written() {
     let sandbox = Sandbox::new();
     sandbox.write("log.csv", "u,i\n007,\"Heat, The\"\n7,価格\n7,-1\n007,-1\nx\x1by,=A1\n");
     sandbox.ok("train log.csv --user u --item i --device cpu --set split.method=none --set model.factors=8");
-    assert_eq!(items(&sandbox, "recommend last --user 007"), "=A1 価格");
-    assert_eq!(items(&sandbox, "recommend last --user 7"), "=A1 Heat, The");
-    assert_eq!(items(&sandbox, "recommend last --items -1 価格"), "=A1 Heat, The");
+    assert_eq!(sorted_items(&sandbox, "recommend last --user 007"), "=A1 価格");
+    assert_eq!(sorted_items(&sandbox, "recommend last --user 7"), "=A1 Heat, The");
+    assert_eq!(sorted_items(&sandbox, "recommend last --items -1 価格"), "=A1 Heat, The");
     let basket = sandbox.command("recommend last --items").arg("Heat, The").output().unwrap();
-    let basket = String::from_utf8(exited(0, basket).stdout).unwrap();
+    let basket = String::from_utf8(expect_exit(0, basket).stdout).unwrap();
     assert!(basket.lines().count() == 4 && !basket.contains("Heat") && basket.contains(",'=A1,"), "{basket}");
     assert!(sandbox.ok("recommend last --all --json").contains(r#""user":"x\u001by""#));
 }
 
 #[test]
-fn an_exported_model_stands_in_for_its_run_until_it_is_damaged() {
-    let sandbox = trained(ALS);
+fn an_exported_model_matches_its_run_and_damage_is_detected() {
+    let sandbox = with_trained_model(ALS);
     let commands =
         ["recommend RUN --all", "recommend RUN --items ink1", "similar RUN --item oak1", "export RUN --format factors"];
     let answers = |run| commands.map(|command| sandbox.ok(&command.replace("RUN", run)));
     let expected = answers("last");
     sandbox.ok("export last --format model -o shop.safetensors");
-    let mut bytes = exited(0, sandbox.command("export last --format model").output().unwrap()).stdout;
+    let mut bytes = expect_exit(0, sandbox.command("export last --format model").output().unwrap()).stdout;
     assert_eq!(bytes, fs::read(sandbox.path("shop.safetensors")).unwrap());
     sandbox.ok("rm last");
     assert_eq!(answers("shop.safetensors"), expected);
@@ -214,7 +219,7 @@ fn an_exported_model_stands_in_for_its_run_until_it_is_damaged() {
 
 #[test]
 fn mistakes_are_refused_with_their_fix() {
-    let sandbox = trained(ALS);
+    let sandbox = with_trained_model(ALS);
     sandbox.write("list.csv", "tea0\n");
     sandbox.ok("train log.csv --target name --device cpu --set model.rounds=1 --set name=trees");
     let refusals = [

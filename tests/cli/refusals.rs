@@ -1,6 +1,6 @@
 //! Bad input gets its exit code and a message that names the fix, and loses nothing.
 
-use crate::support::{QUICK, Sandbox, exited, said};
+use crate::support::{QUICK_TRAIN, Sandbox, expect_exit, stderr_of};
 
 #[test]
 fn bad_input_is_refused_alike_in_the_foreground_and_detached_and_leaves_no_run() {
@@ -27,13 +27,13 @@ fn bad_input_is_refused_alike_in_the_foreground_and_detached_and_leaves_no_run()
             assert!(message.contains(expected), "{arguments} {mode}: {message}");
         }
     }
-    assert_eq!(sandbox.json(QUICK)["id"], "0001");
+    assert_eq!(sandbox.json(QUICK_TRAIN)["id"], "0001");
 }
 
 #[test]
-fn a_slip_in_a_command_is_named_and_deletes_nothing() {
+fn a_mistyped_command_is_explained_and_deletes_nothing() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let table = sandbox.read("table.csv");
     for (line, expected) in [
         ("trian table.csv --target y", "Did you mean `hothouse train`?"),
@@ -55,11 +55,11 @@ fn a_slip_in_a_command_is_named_and_deletes_nothing() {
 }
 
 #[test]
-fn a_slip_in_the_workbenchs_theme_stops_no_other_command() {
+fn an_invalid_theme_affects_only_the_workbench() {
     let sandbox = Sandbox::new();
     let run = |line, theme| sandbox.command(line).env("HOTHOUSE_THEME", theme).output().unwrap();
     for theme in ["", "drak"] {
-        exited(0, run("runs", theme));
+        expect_exit(0, run("runs", theme));
     }
-    assert!(said(2, run("", "drak")).contains("HOTHOUSE_THEME must be one of auto, dark"));
+    assert!(stderr_of(2, run("", "drak")).contains("HOTHOUSE_THEME must be one of auto, dark"));
 }

@@ -1,13 +1,14 @@
-//! However a run breaks off, going on with it gives the model of one that never did.
+//! However a run is interrupted, resuming it gives the same model as an uninterrupted run.
 
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
-use crate::support::{QUICK, Sandbox, has_trained, worker};
+use crate::support::{QUICK_TRAIN, Sandbox, has_trained, worker_pid};
 
 const TREES: &str = "train table.csv --target high --set data.drop=y --set model.subsample=0.7 --set model.max_depth=2";
 const ALS: &str = "train log.csv --user who --item what --set model.factors=4";
 const BPR: &str = "train log.csv --user who --item what --set model.factors=4 --set model.kind=bpr";
+/// Flags that keep a run training until it is stopped.
 const FOREVER: &str = "--set model.rounds=10000000 --set eval.early_stopping=10000000 --set eval.every=7";
 
 fn sandbox_for(line: &str) -> Sandbox {
@@ -15,11 +16,11 @@ fn sandbox_for(line: &str) -> Sandbox {
 }
 
 #[track_caller]
-fn assert_same(sandbox: &Sandbox, resumed: &Value, unbroken: &Value) {
+fn assert_same_results(sandbox: &Sandbox, resumed: &Value, uninterrupted: &Value) {
     for field in ["model_hash", "status", "ending", "rounds", "max_rounds", "best_round", "metrics", "warnings"] {
-        assert_eq!(resumed[field], unbroken[field], "{field}");
+        assert_eq!(resumed[field], uninterrupted[field], "{field}");
     }
-    sandbox.assert_whole_journal(resumed);
+    sandbox.assert_complete_journal(resumed);
 }
 
 fn rounds(run: &Value) -> u64 {
@@ -27,7 +28,7 @@ fn rounds(run: &Value) -> u64 {
 }
 
 /// A stop leaves a model and its checkpoint, and a kill after that leaves a checkpoint from the middle.
-fn survives_a_stop_and_a_kill(line: &str) {
+fn assert_survives_a_stop_and_a_kill(line: &str) {
     let sandbox = sandbox_for(line);
     sandbox.ok(&format!("{line} {FOREVER} --detach"));
     sandbox.wait_for(has_trained);
@@ -36,61 +37,61 @@ fn survives_a_stop_and_a_kill(line: &str) {
     let (first, resumed) = (checkpoint(), sandbox.json("resume last --detach"));
     assert!(rounds(&resumed) >= rounds(&stopped) && resumed["model_hash"].is_null(), "{resumed:#}");
     sandbox.wait_for(|_| checkpoint() != first);
-    kill_process(worker(&resumed), Signal::KILL).unwrap();
+    kill_process(worker_pid(&resumed), Signal::KILL).unwrap();
     sandbox.wait_for(|run| run["status"] == "died");
 
     let header: Value = serde_json::from_slice(checkpoint().split(|byte| *byte == b'\n').next().unwrap()).unwrap();
-    let reached = header["position"]["last"]["round"].as_u64().unwrap();
-    assert!(reached > rounds(&stopped));
+    let checkpoint_round = header["position"]["last"]["round"].as_u64().unwrap();
+    assert!(checkpoint_round > rounds(&stopped));
     // As a crash in the middle of a write would leave it.
     let journal = sandbox.read("store/runs/0001/journal.jsonl");
     sandbox.write("store/runs/0001/journal.jsonl", journal.clone() + "{\"time\":17");
     assert!(sandbox.refused(2, "resume 0001 --set model.rounds=1").contains("rounds already"));
     assert_eq!(sandbox.json("show last")["status"], "died");
-    let end = format!("--set model.rounds={}", reached + 40);
-    let resumed = sandbox.json(&format!("resume 0001 {end}"));
-    assert_same(&sandbox, &resumed, &sandbox.json(&format!("{line} {FOREVER} {end}")));
-    let kept = journal.find(&format!("{{\"round\":{{\"round\":{reached},")).unwrap();
-    assert!(sandbox.read("store/runs/0001/journal.jsonl").starts_with(&journal[..kept]), "it began again");
+    let rounds_flag = format!("--set model.rounds={}", checkpoint_round + 40);
+    let resumed = sandbox.json(&format!("resume 0001 {rounds_flag}"));
+    assert_same_results(&sandbox, &resumed, &sandbox.json(&format!("{line} {FOREVER} {rounds_flag}")));
+    let kept_length = journal.find(&format!("{{\"round\":{{\"round\":{checkpoint_round},")).unwrap();
+    assert!(sandbox.read("store/runs/0001/journal.jsonl").starts_with(&journal[..kept_length]), "it began again");
 }
 
 #[test]
 fn trees_survive_a_stop_and_a_kill() {
-    survives_a_stop_and_a_kill(TREES);
+    assert_survives_a_stop_and_a_kill(TREES);
 }
 
 #[test]
 fn als_survives_a_stop_and_a_kill() {
-    survives_a_stop_and_a_kill(ALS);
+    assert_survives_a_stop_and_a_kill(ALS);
 }
 
 #[test]
 fn bpr_survives_a_stop_and_a_kill() {
-    survives_a_stop_and_a_kill(BPR);
+    assert_survives_a_stop_and_a_kill(BPR);
 }
 
 #[test]
 fn a_finished_run_is_extended_through_early_stopping() {
     for line in [TREES, ALS, BPR] {
         let (sandbox, line) = (sandbox_for(line), format!("{line} --set eval.every=2 --set eval.early_stopping=6"));
-        let unbroken = sandbox.json(&format!("{line} --set model.rounds=2000"));
-        assert_eq!(unbroken["ending"], "early_stopping");
+        let uninterrupted = sandbox.json(&format!("{line} --set model.rounds=2000"));
+        assert_eq!(uninterrupted["ending"], "early_stopping");
         sandbox.ok(&format!("{line} --set model.rounds=3"));
         // Past the best round, and between evaluations.
-        sandbox.ok(&format!("resume last --set model.rounds={}", rounds(&unbroken) - 1));
+        sandbox.ok(&format!("resume last --set model.rounds={}", rounds(&uninterrupted) - 1));
         sandbox.ok("resume last --set model.rounds=1000");
-        assert_same(&sandbox, &sandbox.json("resume last --set model.rounds=2000"), &unbroken);
+        assert_same_results(&sandbox, &sandbox.json("resume last --set model.rounds=2000"), &uninterrupted);
         assert!(sandbox.refused(2, "resume last").contains("--set eval.early_stopping=12"));
-        let patient = sandbox.json("resume last --set eval.early_stopping=30");
+        let extended = sandbox.json("resume last --set eval.early_stopping=30");
         assert_eq!(sandbox.json("replay last")["identical"], true);
-        assert!(rounds(&patient) > rounds(&unbroken));
+        assert!(rounds(&extended) > rounds(&uninterrupted));
     }
 }
 
 #[test]
 fn a_refused_resume_leaves_the_run_as_it_was() {
     let sandbox = Sandbox::with_table();
-    let (run, table) = (sandbox.json(QUICK), sandbox.read("table.csv"));
+    let (run, table) = (sandbox.json(QUICK_TRAIN), sandbox.read("table.csv"));
     sandbox.write("moved.csv", &table);
     sandbox.write("table.csv", table.replace(".5,", ".25,"));
     for (code, flags, expected) in [
@@ -113,32 +114,32 @@ fn a_refused_resume_leaves_the_run_as_it_was() {
 }
 
 #[test]
-fn without_a_whole_checkpoint_a_run_is_trained_again() {
+fn a_run_with_a_damaged_checkpoint_is_trained_again() {
     let sandbox = Sandbox::with_table();
-    let unbroken = sandbox.json(&format!("{QUICK} --set model.rounds=12"));
-    sandbox.ok(QUICK);
+    let uninterrupted = sandbox.json(&format!("{QUICK_TRAIN} --set model.rounds=12"));
+    sandbox.ok(QUICK_TRAIN);
     let mut checkpoint = std::fs::read(sandbox.path("store/runs/0002/checkpoint.bin")).unwrap();
     *checkpoint.last_mut().unwrap() ^= 1;
     sandbox.write("store/runs/0002/checkpoint.bin", checkpoint);
     let resumed = sandbox.json("resume last --set model.rounds=12");
-    assert_eq!(resumed["model_hash"], unbroken["model_hash"]);
+    assert_eq!(resumed["model_hash"], uninterrupted["model_hash"]);
     assert!(resumed["warnings"].to_string().contains("checkpoint was damaged"));
-    sandbox.assert_whole_journal(&resumed);
+    sandbox.assert_complete_journal(&resumed);
 
     sandbox.write("store/runs/0002/checkpoint.bin", "{\"format\":2}\n");
     assert!(sandbox.refused(2, "resume last --set model.rounds=13").contains("from a newer Hothouse"));
 }
 
 #[test]
-fn a_death_between_a_new_model_and_its_checkpoint_costs_only_the_new_rounds() {
+fn a_crash_between_saving_the_model_and_the_checkpoint_loses_only_new_rounds() {
     let sandbox = Sandbox::with_table();
     let file = |name: &str| sandbox.path(&format!("store/runs/0001/{name}"));
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let [model, checkpoint] = ["model.json", "checkpoint.bin"].map(|name| std::fs::read(file(name)).unwrap());
     sandbox.ok("resume last --set model.rounds=10");
     std::fs::write(file("checkpoint.model"), model).unwrap();
     std::fs::write(file("checkpoint.bin"), checkpoint).unwrap();
     let resumed = sandbox.json("resume last --set model.rounds=12");
-    assert_same(&sandbox, &resumed, &sandbox.json(&format!("{QUICK} --set model.rounds=12")));
+    assert_same_results(&sandbox, &resumed, &sandbox.json(&format!("{QUICK_TRAIN} --set model.rounds=12")));
     assert!(!file("checkpoint.model").exists());
 }

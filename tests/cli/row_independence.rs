@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::support::Sandbox;
 
 const NAMES: [&str; 7] = ["amount", "count", "land", "version", "day", "open", "y"];
-const LANDS: [&str; 4] = ["US", "NA", "DE", "Zürich"];
+const COUNTRIES: [&str; 4] = ["US", "NA", "DE", "Zürich"];
 const VERSIONS: [&str; 5] = ["1.1", "12000", "007", "2.50", "beta"];
 /// Codes that training never has, though each has the value of one that it does.
 const UNSEEN_VERSIONS: [&str; 4] = ["1.10", "12E3", "7", "2.5"];
@@ -61,17 +61,17 @@ impl Cell {
             (Self::Number(thousandths), _) => {
                 let (decimal, thousands) = if matches!(locale, Locale::German) { (',', '.') } else { ('.', ',') };
                 match (thousandths / 1000, thousandths % 1000) {
-                    (whole @ 1000.., 0) => format!("{}{thousands}{:03}", whole / 1000, whole % 1000),
-                    (whole, 0) => whole.to_string(),
-                    (whole, fraction) => format!("{whole}{decimal}{fraction:03}"),
+                    (integer @ 1000.., 0) => format!("{}{thousands}{:03}", integer / 1000, integer % 1000),
+                    (integer, 0) => integer.to_string(),
+                    (integer, fraction) => format!("{integer}{decimal}{fraction:03}"),
                 }
             }
             (Self::Text(text), _) => (*text).to_owned(),
             (Self::Date(month, day), Locale::Iso) => format!("2024-{month:02}-{day:02}"),
             (Self::Date(month, day), Locale::German) => format!("{day:02}.{month:02}.2024"),
             (Self::Date(month, day), Locale::American) => format!("{month}/{day}/2024"),
-            (Self::Boolean(truth), Locale::German) => if *truth { "WAHR" } else { "FALSCH" }.to_owned(),
-            (Self::Boolean(truth), _) => truth.to_string(),
+            (Self::Boolean(boolean), Locale::German) => if *boolean { "WAHR" } else { "FALSCH" }.to_owned(),
+            (Self::Boolean(boolean), _) => boolean.to_string(),
         }
     }
 
@@ -79,13 +79,13 @@ impl Cell {
         match self {
             Self::Missing => Value::Null,
             Self::Number(thousandths) => json!(*thousandths as f64 / 1000.0),
-            Self::Boolean(truth) => json!(truth),
+            Self::Boolean(boolean) => json!(boolean),
             Self::Text(_) | Self::Date(..) => json!(self.text(Locale::Iso)),
         }
     }
 }
 
-fn save(rows: &[Row], format: Format, locale: Locale) -> Vec<u8> {
+fn encode_rows(rows: &[Row], format: Format, locale: Locale) -> Vec<u8> {
     match format {
         Format::Delimited(separator) => {
             let quoted = |text: String| if text.contains(separator) { format!("\"{text}\"") } else { text };
@@ -104,8 +104,8 @@ fn save(rows: &[Row], format: Format, locale: Locale) -> Vec<u8> {
 }
 
 fn parquet(rows: &[Row]) -> Vec<u8> {
-    let column = |(at, name): (usize, &str)| {
-        let values = Vec::from_iter(rows.iter().map(|row| row[at].json()));
+    let column = |(index, name): (usize, &str)| {
+        let values = Vec::from_iter(rows.iter().map(|row| row[index].json()));
         let days = |text: &str| text.parse::<chrono::NaiveDate>().unwrap().to_epoch_days();
         match name {
             "land" | "version" => Column::new(name.into(), Vec::from_iter(values.iter().map(Value::as_str))),
@@ -132,7 +132,7 @@ fn workbook(rows: &[Row]) -> Vec<u8> {
                 Cell::Missing => continue,
                 Cell::Number(thousandths) => sheet.write(row, column, thousandths as f64 / 1000.0),
                 Cell::Text(text) => sheet.write(row, column, text),
-                Cell::Boolean(truth) => sheet.write(row, column, truth),
+                Cell::Boolean(boolean) => sheet.write(row, column, boolean),
                 Cell::Date(month, day) => {
                     let date = rust_xlsxwriter::ExcelDateTime::from_ymd(2024, month, day).unwrap();
                     sheet.write_with_format(row, column, &date, &date_format)
@@ -145,45 +145,56 @@ fn workbook(rows: &[Row]) -> Vec<u8> {
 }
 
 /// `y` depends on every other column, so that misreading any of them changes the prediction.
-fn row(versions: Vec<&'static str>) -> impl Strategy<Value = Row> {
-    let amount = prop_oneof![1..9_999_i64, (1..9_999_i64).prop_map(|whole| whole * 1000)];
+fn row_strategy(versions: Vec<&'static str>) -> impl Strategy<Value = Row> {
+    let amount = prop_oneof![1..9_999_i64, (1..9_999_i64).prop_map(|integer| integer * 1000)];
     let parts =
         (amount, 0..5_000_i64, 0..4_usize, select(versions), (1..=12_u8, 1..=16_u8), any::<bool>(), 0..18_usize);
-    parts.prop_map(|(amount, count, land, version, (month, day), is_open, gap)| {
+    parts.prop_map(|(amount, count, country, version, (month, day), is_open, missing_column)| {
         let version_effect = VERSIONS.iter().position(|known| *known == version).unwrap_or(0) as i64;
-        let y = i64::from(amount.ilog10()) * 8 + count / 100 + (land as i64 + version_effect) * 15;
+        let y = i64::from(amount.ilog10()) * 8 + count / 100 + (country as i64 + version_effect) * 15;
         let y = y + i64::from(month) * 5 + i64::from(is_open) * 40;
         let mut row = vec![
             Cell::Number(amount),
             Cell::Number(count * 1000),
-            Cell::Text(LANDS[land]),
+            Cell::Text(COUNTRIES[country]),
             Cell::Text(version),
             Cell::Date(month, day),
             Cell::Boolean(is_open),
             Cell::Number(y * 1000),
         ];
-        if gap < 6 {
-            row[gap] = Cell::Missing;
+        if missing_column < 6 {
+            row[missing_column] = Cell::Missing;
         }
         row
     })
 }
 
-fn check(training: &[Row], new: &[Row], some: &[usize], (trained_format, locale): (Format, Locale), flags: &str) {
+/// Trains on `training`, and then predicts all of `new`, its rows in `subset` and a single row, in every format.
+fn assert_rows_are_independent(
+    training: &[Row],
+    new: &[Row],
+    subset: &[usize],
+    (trained_format, locale): (Format, Locale),
+    flags: &str,
+) {
     let sandbox = Sandbox::new();
-    sandbox.write("train", save(training, trained_format, locale));
+    sandbox.write("train", encode_rows(training, trained_format, locale));
     sandbox.ok(&format!("train train --target y --device cpu --set model.rounds=25 --set split.method=none {flags}"));
     let predict = |rows: &[Row], format| {
-        sandbox.write("new", save(rows, format, locale));
-        sandbox.list("predict last new --device cpu")
+        sandbox.write("new", encode_rows(rows, format, locale));
+        sandbox.json_array("predict last new --device cpu")
     };
     let expected = predict(new, Format::Parquet);
     assert!(expected.iter().any(|prediction| *prediction != expected[0]));
-    for (turn, format) in FORMATS.into_iter().enumerate() {
-        for positions in [&Vec::from_iter(0..new.len())[..], some, &[turn]] {
-            let rows = Vec::from_iter(positions.iter().map(|&at| new[at].clone()));
-            let wanted = Vec::from_iter(positions.iter().map(|&at| expected[at].clone()));
-            assert_eq!(predict(&rows, format), wanted, "{trained_format:?}, {locale:?}, then {format:?}: {rows:?}");
+    for (format_index, format) in FORMATS.into_iter().enumerate() {
+        for positions in [&Vec::from_iter(0..new.len())[..], subset, &[format_index]] {
+            let rows = Vec::from_iter(positions.iter().map(|&index| new[index].clone()));
+            let expected_subset = Vec::from_iter(positions.iter().map(|&index| expected[index].clone()));
+            assert_eq!(
+                predict(&rows, format),
+                expected_subset,
+                "{trained_format:?}, {locale:?}, then {format:?}: {rows:?}"
+            );
         }
     }
 }
@@ -195,17 +206,17 @@ proptest! {
 
     #[test]
     fn a_prediction_depends_only_on_its_row(
-        training in prop::collection::vec(row(VERSIONS.to_vec()), 250),
-        new in prop::collection::vec(row([&VERSIONS[..], &UNSEEN_VERSIONS].concat()), 24),
-        some in subsequence(Vec::from_iter(0..24_usize), 2..4).prop_shuffle(),
+        training in prop::collection::vec(row_strategy(VERSIONS.to_vec()), 250),
+        new in prop::collection::vec(row_strategy([&VERSIONS[..], &UNSEEN_VERSIONS].concat()), 24),
+        subset in subsequence(Vec::from_iter(0..24_usize), 2..4).prop_shuffle(),
     ) {
-        for (trained_on, flags) in [
+        for (training_format, flags) in [
             ((Format::Delimited(';'), Locale::German), "--set data.categorical=open"),
             ((Format::Delimited(','), Locale::American), "--set data.derive.place=land||version"),
             ((Format::JsonLines, Locale::Iso), ""),
             ((Format::Parquet, Locale::Iso), "--set data.derive.place=land||version"),
         ] {
-            check(&training, &new, &some, trained_on, flags);
+            assert_rows_are_independent(&training, &new, &subset, training_format, flags);
         }
     }
 }

@@ -8,11 +8,12 @@ use crate::support::Sandbox;
 const OPTIONS: &str = "--target y --device cpu --set model.rounds=30 --set model.learning_rate=0.5 \
                        --set split.method=none --set model.min_child_rows=1";
 
-fn table(header: &str, rows: usize, row: impl Fn(usize) -> String) -> String {
+fn csv_text(header: &str, rows: usize, row: impl Fn(usize) -> String) -> String {
     format!("{header}\n") + &(0..rows).map(|number| row(number) + "\n").collect::<String>()
 }
 
-fn trained(text: &str, flags: &str) -> Sandbox {
+/// A sandbox whose last run was trained on the CSV `text`.
+fn with_model_trained_on(text: &str, flags: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("train.csv", text);
     sandbox.ok(&format!("train train.csv {OPTIONS} {flags}"));
@@ -21,7 +22,7 @@ fn trained(text: &str, flags: &str) -> Sandbox {
 
 fn predicted(sandbox: &Sandbox, text: &str, flags: &str) -> Vec<f64> {
     sandbox.write("new.txt", text);
-    let rows = sandbox.list(&format!("predict last new.txt {flags}"));
+    let rows = sandbox.json_array(&format!("predict last new.txt {flags}"));
     rows.iter().map(|row| row["prediction"].as_f64().unwrap()).collect()
 }
 
@@ -39,39 +40,40 @@ fn assert_refuses(sandbox: &Sandbox, text: &str, expected: &str) {
     assert!(message.contains(expected), "{message}");
 }
 
-fn unseen(sandbox: &Sandbox, text: &str) -> Value {
+/// For each column, the number of rows of `text` whose category was not seen in training.
+fn unseen_counts(sandbox: &Sandbox, text: &str) -> Value {
     sandbox.write("new.txt", text);
     sandbox.json("predict last new.txt -o out.csv")["unseen"].clone()
 }
 
 /// `y` is `weight`, from 0 to 2,950 in steps of 50.
-fn weights(separator: char, fraction: &str) -> String {
-    table(&format!("weight{separator}y"), 240, |row| format!("{0}{fraction}{separator}{0}", row % 60 * 50))
+fn weights_csv(separator: char, fraction: &str) -> String {
+    csv_text(&format!("weight{separator}y"), 240, |row| format!("{0}{fraction}{separator}{0}", row % 60 * 50))
 }
 
 /// `y` is the day of March 2024.
-fn days(spell: impl Fn(usize) -> String) -> String {
-    table("day,y", 240, |row| format!("{},{}", spell(row % 12 + 1), row % 12 + 1))
+fn days_csv(spell: impl Fn(usize) -> String) -> String {
+    csv_text("day,y", 240, |row| format!("{},{}", spell(row % 12 + 1), row % 12 + 1))
 }
 
 #[test]
 fn a_number_is_read_with_the_decimal_mark_of_training() {
     for flags in ["", "--set data.decimal=comma"] {
-        let sandbox = trained(&weights(';', ",5"), flags);
+        let sandbox = with_model_trained_on(&weights_csv(';', ",5"), flags);
         assert_predicts(&sandbox, "weight;y\n1.250;1250\n2.500;2500\n", "", &[1250.0, 2500.0]);
         assert_predicts(&sandbox, "weight\n1.250\n", "", &[1250.0]);
         assert_predicts(&sandbox, "weight\n100,5\n200,5\n300,5\n", "", &[100.0, 200.0, 300.0]);
         assert_refuses(&sandbox, "weight,y\n1.250,0\n0.5,0\n", "data.decimal=point");
         assert_predicts(&sandbox, "weight,y\n1.250,0\n100.5,0\n", "--set data.decimal=point", &[0.0, 100.0]);
     }
-    let sandbox = trained(&weights(',', ".5"), "");
+    let sandbox = with_model_trained_on(&weights_csv(',', ".5"), "");
     assert_predicts(&sandbox, "weight;other\n1.250;0,5\n", "", &[0.0]);
     assert_refuses(&sandbox, "weight;y\n1.250;0\n100,5;0\n", "data.decimal=comma");
 }
 
 #[test]
 fn every_command_and_an_exported_model_read_through_the_schema() {
-    let sandbox = trained(&weights(';', ",5"), "");
+    let sandbox = with_model_trained_on(&weights_csv(';', ",5"), "");
     sandbox.write("new.csv", "weight;y\n1.250;1.250\n2.500;2.500\n");
     sandbox.ok("export last --format model -o model.json");
     assert_eq!(sandbox.ok("predict model.json new.csv"), sandbox.ok("predict last new.csv"));
@@ -92,8 +94,8 @@ fn every_command_and_an_exported_model_read_through_the_schema() {
 }
 
 #[test]
-fn where_training_had_only_whole_numbers_an_ambiguous_mark_is_refused() {
-    let sandbox = trained(&weights(';', ""), "");
+fn an_ambiguous_decimal_mark_is_refused_if_training_had_only_integers() {
+    let sandbox = with_model_trained_on(&weights_csv(';', ""), "");
     assert_predicts(&sandbox, "weight;y\n100,5;0\n", "", &[100.0]);
     assert_predicts(&sandbox, "weight,y\n100.5,0\n1.250,0\n", "", &[100.0, 0.0]);
     for rows in ["1.250;0\n", "1,250;0\n", "1.250;0\n100,5;0\n", "1,250;0\n100,5;0\n", "1,250;0\n100.5;0\n"] {
@@ -103,32 +105,32 @@ fn where_training_had_only_whole_numbers_an_ambiguous_mark_is_refused() {
 }
 
 #[test]
-fn whole_numbers_take_the_mark_of_the_training_files_other_columns() {
+fn integer_columns_inherit_the_decimal_mark_of_the_other_columns() {
     let text = |separator: char, mark: char| {
-        table(&format!("weight{separator}y"), 240, |row| format!("{0}{separator}{0}{mark}5", row % 60 * 50))
+        csv_text(&format!("weight{separator}y"), 240, |row| format!("{0}{separator}{0}{mark}5", row % 60 * 50))
     };
-    assert_predicts(&trained(&text(';', ','), ""), "weight\n1.250\n", "", &[1250.0]);
-    let sandbox = trained(&text(',', '.'), "");
+    assert_predicts(&with_model_trained_on(&text(';', ','), ""), "weight\n1.250\n", "", &[1250.0]);
+    let sandbox = with_model_trained_on(&text(',', '.'), "");
     assert_predicts(&sandbox, "weight,y\n\"1,250\",0\n1.250,0\n", "", &[1250.5, 0.5]);
     assert_refuses(&sandbox, "weight;y\n1,250;0\n", "Set data.decimal");
 }
 
 #[test]
-fn training_asks_for_a_mark_or_an_order_that_the_file_does_not_show() {
+fn training_refuses_an_ambiguous_decimal_mark_or_date_order() {
     let counts = |separator: char| {
         let count = |row: usize| if row.is_multiple_of(10) { "1.593".to_owned() } else { row.to_string() };
-        table(&format!("count{separator}other{separator}y"), 100, |row| {
+        csv_text(&format!("count{separator}other{separator}y"), 100, |row| {
             format!("{}{separator}{row}{separator}{row}", count(row))
         })
     };
     let sandbox = Sandbox::new();
-    let mixed_marks = weights(';', ",5").replacen("50,5", "50.5", 1);
-    let open_dates = days(|day| format!("{day:02}/03/2024"));
+    let mixed_marks = weights_csv(';', ",5").replacen("50,5", "50.5", 1);
+    let ambiguous_dates = days_csv(|day| format!("{day:02}/03/2024"));
     for (text, setting) in [
         (counts(';'), "data.decimal"),
         (counts('\t'), "data.decimal"),
         (mixed_marks, "data.decimal"),
-        (open_dates, "data.date_order"),
+        (ambiguous_dates, "data.date_order"),
     ] {
         sandbox.write("train.csv", text);
         let message = sandbox.refused(2, &format!("train train.csv {OPTIONS}"));
@@ -141,13 +143,14 @@ fn training_asks_for_a_mark_or_an_order_that_the_file_does_not_show() {
 
 #[test]
 fn a_date_is_read_in_the_order_of_training() {
-    let sandbox = trained(&days(|day| format!("{day:02}/03/2024")), "--set data.date_order=day_first");
+    let sandbox =
+        with_model_trained_on(&days_csv(|day| format!("{day:02}/03/2024")), "--set data.date_order=day_first");
     assert_predicts(&sandbox, "day,y\n04/03/2024,4\n", "", &[4.0]);
     assert_predicts(&sandbox, "day\n2024-03-09\n", "", &[9.0]);
     assert_refuses(&sandbox, "day\n03/04/2024\n03/13/2024\n", "data.date_order=month_first");
     assert_predicts(&sandbox, "day\n03/04/2024\n", "--set data.date_order=month_first", &[4.0]);
 
-    let sandbox = trained(&days(|day| format!("2024-03-{day:02}")), "");
+    let sandbox = with_model_trained_on(&days_csv(|day| format!("2024-03-{day:02}")), "");
     assert_predicts(&sandbox, "day\n03/03/2024\n", "", &[3.0]);
     for rows in ["04/03/2024\n", "04/03/2024\n13/03/2024\n", "04/03/2024\n03/13/2024\n"] {
         assert_refuses(&sandbox, &format!("day\n{rows}"), "set data.date_order");
@@ -156,9 +159,9 @@ fn a_date_is_read_in_the_order_of_training() {
 
 #[test]
 fn booleans_in_data_categorical_match_in_any_language() {
-    let text = table("open;y", 100, |row| ["FALSCH;10", "WAHR;50", "FALSCH;11"][row % 3].to_owned());
-    let sandbox = trained(&text, "--set data.categorical=open");
-    assert_eq!(unseen(&sandbox, &text), json!({}));
+    let text = csv_text("open;y", 100, |row| ["FALSCH;10", "WAHR;50", "FALSCH;11"][row % 3].to_owned());
+    let sandbox = with_model_trained_on(&text, "--set data.categorical=open");
+    assert_eq!(unseen_counts(&sandbox, &text), json!({}));
     assert_predicts(&sandbox, "open\nWAHR\nFALSCH\ntrue\n", "", &[50.0, 10.5, 50.0]);
     assert_predicts(&sandbox, "{\"open\": false}\n{\"open\": true}\n", "", &[10.5, 50.0]);
 }
@@ -167,15 +170,21 @@ fn booleans_in_data_categorical_match_in_any_language() {
 fn an_unseen_code_is_not_taken_for_a_known_one_of_the_same_value() {
     for (last, flags) in [("2.50", "--set data.categorical=code"), ("beta", "")] {
         let codes = ["1.1", "12000", "3", last];
-        let sandbox = trained(&table("code,y", 200, |row| format!("{},{}", codes[row % 4], row % 4 * 10)), flags);
-        assert_eq!(unseen(&sandbox, "code\n1.10\n12E3\n+3\n03\n1.1\n12000\n"), json!({ "code": 4 }));
+        let sandbox = with_model_trained_on(
+            &csv_text("code,y", 200, |row| format!("{},{}", codes[row % 4], row % 4 * 10)),
+            flags,
+        );
+        assert_eq!(unseen_counts(&sandbox, "code\n1.10\n12E3\n+3\n03\n1.1\n12000\n"), json!({ "code": 4 }));
         assert_predicts(&sandbox, "{\"code\": 1.10}\n{\"code\": 12000.0}\n", "", &[0.0, 10.0]);
     }
 }
 
 #[test]
 fn an_unseen_class_is_not_taken_for_a_known_one_of_the_same_value() {
-    let sandbox = trained(&table("x,y", 90, |row| format!("{},{}", row % 3, ["1.1", "alpha", "beta"][row % 3])), "");
+    let sandbox = with_model_trained_on(
+        &csv_text("x,y", 90, |row| format!("{},{}", row % 3, ["1.1", "alpha", "beta"][row % 3])),
+        "",
+    );
     sandbox.write("new.csv", "x,y\n0,1.10\n1,alpha\n");
     assert!(sandbox.refused(2, "evaluate last new.csv").contains("class \"1.10\", which training does not"));
 }
@@ -190,8 +199,8 @@ fn codes_that_look_like_exponents_stay_apart() {
 }
 
 #[test]
-fn a_typed_number_keeps_its_value_under_a_decimal_comma() {
-    let sandbox = trained(&weights(';', ",5"), "");
+fn a_json_or_excel_number_ignores_the_decimal_comma() {
+    let sandbox = with_model_trained_on(&weights_csv(';', ",5"), "");
     sandbox.write("mixed.jsonl", "{\"weight\": 1.234}\n{\"weight\": \"1.234\"}\n{\"weight\": \"2,5\"}\n");
     let mut workbook = rust_xlsxwriter::Workbook::new();
     let sheet = workbook.add_worksheet();
@@ -213,12 +222,12 @@ fn a_config_of_format_1_reads_as_it_did_or_is_refused() {
     let config = |path: &str, more: &str| {
         format!("format = 1\ndevice = \"cpu\"\n[data]\npath = \"{path}\"\ntarget = \"y\"\n{more}")
     };
-    sandbox.write("open.csv", table("x;y", 100, |row| format!("1.{:03};{row}", 100 + row)));
+    sandbox.write("open.csv", csv_text("x;y", 100, |row| format!("1.{:03};{row}", 100 + row)));
     sandbox.write("guessed.toml", config("open.csv", ""));
     sandbox.write("set.toml", config("open.csv", "decimal = \"point\"\n"));
     assert_eq!(sandbox.json("train guessed.toml")["model_hash"], sandbox.json("train set.toml")["model_hash"]);
 
-    sandbox.write("typed.jsonl", table("", 100, |row| format!("{{\"x\": 1.{:03}, \"y\": {row}}}", 100 + row)));
+    sandbox.write("typed.jsonl", csv_text("", 100, |row| format!("{{\"x\": 1.{:03}, \"y\": {row}}}", 100 + row)));
     sandbox.write("misread.toml", config("typed.jsonl", "decimal = \"comma\"\n"));
     assert!(sandbox.refused(2, "train misread.toml").contains("cannot give its old model"));
 }
@@ -226,40 +235,43 @@ fn a_config_of_format_1_reads_as_it_did_or_is_refused() {
 #[test]
 fn na_is_a_level_or_missing_as_it_was_in_training() {
     let text = |levels: [&str; 3]| {
-        table("land,y", 200, |row| format!("{},{}", [levels[0], levels[1], levels[2], "\"\""][row % 4], row % 4 * 10))
+        csv_text("land,y", 200, |row| {
+            format!("{},{}", [levels[0], levels[1], levels[2], "\"\""][row % 4], row % 4 * 10)
+        })
     };
     let derived = "--set data.derive.known=coalesce(land,'none') --set data.drop=land";
     for flags in ["", derived] {
-        let codes = trained(&text(["US", "DE", "NA"]), flags);
+        let codes = with_model_trained_on(&text(["US", "DE", "NA"]), flags);
         assert_predicts(&codes, "land,y\nNA,0\n", "", &[20.0]);
         assert_predicts(&codes, "land,y\nNA,0\n,0\n", "", &[20.0, 30.0]);
-        let words = trained(&text(["US", "Germany", "France"]), flags);
+        let words = with_model_trained_on(&text(["US", "Germany", "France"]), flags);
         assert_predicts(&words, "land,y\nNA,0\nUS,0\n", "", &[30.0, 0.0]);
     }
 }
 
 #[test]
-fn a_stray_word_is_missing_if_training_had_it_and_is_otherwise_refused() {
-    let text = weights(',', ".5").replace("\n100.5,100\n", "\nbroken,5000\n");
-    let sandbox = trained(&text, "--set data.missing=-999");
+fn text_in_a_number_column_is_missing_only_if_training_had_it() {
+    let text = weights_csv(',', ".5").replace("\n100.5,100\n", "\nbroken,5000\n");
+    let sandbox = with_model_trained_on(&text, "--set data.missing=-999");
     assert_predicts(&sandbox, "weight\nbroken\n", "", &[5000.0]);
     assert_refuses(&sandbox, "weight\nheavy\n", "data.missing");
     assert_refuses(&sandbox, &format!("{text}heavy,0\n"), "\"heavy\" in row 241");
     assert_predicts(&sandbox, "weight\nheavy\n-999\n", "--set data.missing=heavy", &[5000.0, 5000.0]);
 
     sandbox.write("sentinel.csv", "weight\n-999\n2000\n");
-    let other = trained(&table("x,y", 20, |row| format!("{row},{row}")), "");
+    let other = with_model_trained_on(&csv_text("x,y", 20, |row| format!("{row},{row}")), "");
     other.write("new.csv", "x,weight\n0,-999\n0,2000\n");
     other.ok(&format!("predict last new.csv --keep weight -o {}", sandbox.path("sentinel.parquet").display()));
     assert_eq!(sandbox.ok("predict last sentinel.parquet"), sandbox.ok("predict last sentinel.csv"));
 }
 
 #[test]
-fn measurements_beside_a_common_placeholder_are_numbers() {
+fn numbers_mixed_with_a_common_placeholder_are_read_as_numbers() {
     let sandbox = Sandbox::new();
-    let cell =
-        |row: usize, of: usize| if row.is_multiple_of(5) { "unknown".to_owned() } else { (row % of).to_string() };
-    sandbox.write("t.csv", table("age,grade", 400, |row| format!("{},{}", cell(row, 71), cell(row, 6))));
+    let cell = |row: usize, modulus: usize| {
+        if row.is_multiple_of(5) { "unknown".to_owned() } else { (row % modulus).to_string() }
+    };
+    sandbox.write("t.csv", csv_text("age,grade", 400, |row| format!("{},{}", cell(row, 71), cell(row, 6))));
     let columns = sandbox.json("inspect t.csv")["columns"].clone();
     assert_eq!(json!([columns[0]["type"], columns[0]["missing"]]), json!(["number", 80]));
     assert_eq!(columns[1]["type"], "category");
@@ -267,15 +279,15 @@ fn measurements_beside_a_common_placeholder_are_numbers() {
 
 #[test]
 fn a_last_row_of_totals_is_not_trained_on() {
-    let rows = table("shop,y", 50, |row| format!("s{},{row}", row % 3));
-    assert_eq!(trained(&format!("{rows}Total,1225\n"), "").json("show last")["rows"]["read"], 50);
-    assert_eq!(trained(&format!("{rows}Total,20\n"), "").json("show last")["rows"]["read"], 51);
+    let rows = csv_text("shop,y", 50, |row| format!("s{},{row}", row % 3));
+    assert_eq!(with_model_trained_on(&format!("{rows}Total,1225\n"), "").json("show last")["rows"]["read"], 50);
+    assert_eq!(with_model_trained_on(&format!("{rows}Total,20\n"), "").json("show last")["rows"]["read"], 51);
 }
 
 #[test]
 fn the_names_given_to_a_file_with_no_header_are_stored() {
-    let rows = table("", 120, |row| format!("{},{},{}", ["red", "blue"][row % 2], row % 7, row % 2 * 50 + row % 7));
-    let sandbox = trained(&rows, "--set data.names=colour,size,y");
+    let rows = csv_text("", 120, |row| format!("{},{},{}", ["red", "blue"][row % 2], row % 7, row % 2 * 50 + row % 7));
+    let sandbox = with_model_trained_on(&rows, "--set data.names=colour,size,y");
     assert_predicts(&sandbox, "blue,3,0\n", "", &[53.0]);
     assert_predicts(&sandbox, "blue;3\n", "", &[53.0]);
     assert_eq!(predicted(&sandbox, "blue,,\nred,NA,NA\nred,1,1\n", "").len(), 3);
@@ -285,16 +297,18 @@ fn the_names_given_to_a_file_with_no_header_are_stored() {
 
 #[test]
 fn a_header_is_found_by_the_models_names() {
-    let sandbox =
-        trained(&table("7,3,y", 120, |row| format!("{},0,{}", row % 6, row % 6 * 10)), "--set data.header=yes");
+    let sandbox = with_model_trained_on(
+        &csv_text("7,3,y", 120, |row| format!("{},0,{}", row % 6, row % 6 * 10)),
+        "--set data.header=yes",
+    );
     assert_predicts(&sandbox, "7,3\n2,0\n", "", &[20.0]);
     assert_predicts(&sandbox, "Report,made,today\n3;7\n0;2\n", "", &[20.0]);
 }
 
 #[test]
-fn a_fraction_does_not_change_how_an_expression_spells_other_rows() {
-    let text = table("size,y", 120, |row| format!("{},{}", row % 3, row % 3 * 10));
-    let sandbox = trained(&text, "--set data.derive.label=size||'x' --set data.drop=size");
+fn a_fraction_is_refused_where_an_expression_formats_integers() {
+    let text = csv_text("size,y", 120, |row| format!("{},{}", row % 3, row % 3 * 10));
+    let sandbox = with_model_trained_on(&text, "--set data.derive.label=size||'x' --set data.drop=size");
     assert_predicts(&sandbox, "size\n2.0\n", "", &[20.0]);
     assert_refuses(&sandbox, "size\n2\n2.5\n", "held whole numbers in training");
 }

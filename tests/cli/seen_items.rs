@@ -1,4 +1,4 @@
-//! A served list never has an item that its user has anywhere in the log, and a fallback list is marked.
+//! Recommendations exclude every item that the user has in the interaction log, and a fallback list is marked.
 
 use std::ops::ControlFlow::Continue;
 
@@ -19,8 +19,8 @@ type Row = (u8, u8, Option<i8>, Option<u8>);
 
 fn csv(rows: &[Row]) -> String {
     let line = |&(user, item, quantity, day): &Row| {
-        let [quantity, day] =
-            [quantity.map(|it| it.to_string()), day.map(|it| it.to_string())].map(Option::unwrap_or_default);
+        let [quantity, day] = [quantity.map(|number| number.to_string()), day.map(|number| number.to_string())]
+            .map(Option::unwrap_or_default);
         format!("u{user},i{item},{quantity},{day}\n")
     };
     "who,what,n,date\n".to_owned() + &String::from_iter(rows.iter().map(line))
@@ -35,7 +35,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(17), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_served_list_holds_a_known_item(
+    fn recommendations_never_include_a_seen_item(
         log in rows(50..90),
         later in rows(10..20),
         model in prop::sample::select(vec!["kind=als", "kind=bpr", "kind=svd", "kind=neighbors", "feedback=explicit"]),
@@ -65,13 +65,13 @@ proptest! {
         let (recommender, _) = Recommender::train(&config, |_| Continue(())).unwrap();
 
         for user in 0..14 {
-            let has = |item: &u8| known.iter().any(|row| (row.0, row.1) == (user, *item));
-            let new_items = (0..10).filter(|item| !has(item)).map(|item| format!("i{item}"));
+            let has_interacted = |item: &u8| known.iter().any(|row| (row.0, row.1) == (user, *item));
+            let new_items = (0..10).filter(|item| !has_interacted(item)).map(|item| format!("i{item}"));
             let new_items: Vec<_> = new_items.filter(|item| recommender.has_item(item)).collect();
             let list = recommender.for_user(&format!("u{user}"), 10).unwrap();
-            prop_assert!(list.iter().all(|listed| new_items.contains(&listed.item)), "u{user} got {list:?}");
+            prop_assert!(list.iter().all(|recommendation| new_items.contains(&recommendation.item)), "u{user} got {list:?}");
             // Neighbours and the popular items pass over some items. Any other list has all that are new.
-            if value != "neighbors" && list.iter().all(|listed| !listed.fallback) && !list.is_empty() {
+            if value != "neighbors" && list.iter().all(|recommendation| !recommendation.fallback) && !list.is_empty() {
                 prop_assert_eq!(list.len(), new_items.len());
             }
         }
@@ -79,36 +79,39 @@ proptest! {
 }
 
 fn items(rows: &[Value], user: &str) -> String {
-    let own = rows.iter().filter(|row| row["user"] == user);
-    let mut items: Vec<_> = own.map(|row| row["item"].as_str().unwrap()).collect();
+    let user_rows = rows.iter().filter(|row| row["user"] == user);
+    let mut items: Vec<_> = user_rows.map(|row| row["item"].as_str().unwrap()).collect();
     items.sort_unstable();
     items.concat()
 }
 
 #[test]
-fn the_command_leaves_out_returned_held_out_and_incomplete_rows() {
+fn returned_held_out_and_incomplete_rows_count_as_seen() {
     for final_fit in [true, false] {
         let sandbox = Sandbox::new();
         sandbox.write("log.csv", LOG);
         sandbox.ok(&format!("{TRAIN} --set model.final_fit={final_fit}"));
         sandbox.ok("export last --format model -o shop.safetensors");
         for model in ["last", "shop.safetensors"] {
-            assert_eq!(items(&sandbox.list(&format!("recommend {model} --all")), "ann"), "f");
-            let lists = sandbox.list(&format!("recommend {model} --user ann cy"));
+            assert_eq!(items(&sandbox.json_array(&format!("recommend {model} --all")), "ann"), "f");
+            let lists = sandbox.json_array(&format!("recommend {model} --user ann cy"));
             assert_eq!(items(&lists, "ann"), "f");
             assert_eq!(items(&lists, "cy"), "bcdef");
-            assert_eq!(items(&sandbox.list(&format!("recommend {model} --user ann --include-seen")), "ann"), "abcdef");
+            assert_eq!(
+                items(&sandbox.json_array(&format!("recommend {model} --user ann --include-seen")), "ann"),
+                "abcdef"
+            );
         }
     }
 }
 
 #[test]
-fn a_run_that_is_scored_with_seen_items_serves_them() {
+fn a_run_scored_with_seen_items_also_recommends_them() {
     let sandbox = Sandbox::new();
     sandbox.write("log.csv", LOG);
     sandbox.ok(&format!("{TRAIN} --set eval.include_seen=true"));
-    assert_eq!(items(&sandbox.list("recommend last --user ann"), "ann"), "abcdef");
-    assert_eq!(items(&sandbox.list("recommend last --user ann --exclude-seen"), "ann"), "f");
+    assert_eq!(items(&sandbox.json_array("recommend last --user ann"), "ann"), "abcdef");
+    assert_eq!(items(&sandbox.json_array("recommend last --user ann --exclude-seen"), "ann"), "f");
 
     let recommender = Recommender::load(sandbox.path("store/runs/0001/model.safetensors")).unwrap();
     assert_eq!(recommender.for_user("ann", 9).unwrap().len(), 6);
@@ -120,12 +123,12 @@ fn a_fallback_list_is_marked_and_has_no_scores() {
     let sandbox = Sandbox::new();
     sandbox.write("log.csv", LOG.to_owned() + "ed,a,-1,1\n");
     sandbox.ok(TRAIN);
-    for (whom, is_fallback) in
+    for (selection_flags, is_fallback) in
         [("--user di", false), ("--items a", false), ("--user new", true), ("--user ed", true), ("--items zz", true)]
     {
-        let first = sandbox.list(&format!("recommend last {whom}")).remove(0);
-        assert_eq!(first["fallback"], json!(is_fallback), "{whom}");
-        assert_eq!(first["score"].is_null(), is_fallback, "{whom}");
+        let first = sandbox.json_array(&format!("recommend last {selection_flags}")).remove(0);
+        assert_eq!(first["fallback"], json!(is_fallback), "{selection_flags}");
+        assert_eq!(first["score"].is_null(), is_fallback, "{selection_flags}");
     }
     assert_eq!(sandbox.ok("recommend last --user new -k 1"), "user,rank,item,score,fallback\nnew,1,a,,true\n");
 

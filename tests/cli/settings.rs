@@ -1,6 +1,6 @@
 //! The settings that run are the ones that were chosen.
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox};
 
 fn depth_of(sandbox: &Sandbox, run: &str) -> String {
     let id = sandbox.json(&format!("show {run}"))["id"].as_str().unwrap().to_owned();
@@ -9,12 +9,12 @@ fn depth_of(sandbox: &Sandbox, run: &str) -> String {
 }
 
 #[test]
-fn a_sweep_over_leaves_keeps_a_depth_that_was_set_and_lifts_one_that_was_not() {
+fn sweeping_max_leaves_lifts_the_default_depth_but_keeps_an_explicit_one() {
     let sandbox = Sandbox::with_table();
     let sweep = "sweep table.csv --target y --set model.rounds=2 --over model.max_leaves=4,8";
     sandbox.ok(&format!("{sweep} --set model.max_depth=6"));
     assert_eq!(depth_of(&sandbox, "s001/best"), "max_depth = 6");
-    let trials = sandbox.list(sweep);
+    let trials = sandbox.json_array(sweep);
     assert_eq!(depth_of(&sandbox, "s002/best"), "max_depth = 0");
     let explicit = trials[0]["explicit_settings"].as_array().unwrap();
     assert!(explicit.contains(&"model.max_leaves".into()), "{explicit:?}");
@@ -24,7 +24,7 @@ fn a_sweep_over_leaves_keeps_a_depth_that_was_set_and_lifts_one_that_was_not() {
 #[test]
 fn saving_over_a_config_that_cannot_be_parsed_leaves_it_alone() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     for broken in ["# My notes\n[model]\nrounds = \n", "format = 9\nnovelty = 1\n"] {
         sandbox.write("mine.toml", broken);
         let message = sandbox.refused(2, "export last --format config -o mine.toml");

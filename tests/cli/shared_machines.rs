@@ -9,21 +9,25 @@ use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_ended, has_trained, in_repository, json_of, said, worker};
+use crate::support::{
+    ENDLESS_TRAIN, QUICK_TRAIN, Sandbox, expect_exit, has_ended, has_trained, json_of, repository_path, stderr_of,
+    worker_pid,
+};
 
 /// Compiles a C file of this folder to a shared library in the sandbox.
 fn compile(sandbox: &Sandbox, source: &str, library: &str) {
     let mut compiler = Command::new("cc");
-    compiler.args(["-shared", "-fPIC", "-o"]).arg(sandbox.path(library)).arg(in_repository("tests/cli").join(source));
-    exited(0, compiler.output().unwrap());
+    compiler.args(["-shared", "-fPIC", "-o"]).arg(sandbox.path(library)).arg(repository_path("tests/cli").join(source));
+    expect_exit(0, compiler.output().unwrap());
 }
 
-pub fn cluster() -> Sandbox {
+pub fn with_mock_cluster() -> Sandbox {
     let sandbox = Sandbox::with_table();
     compile(&sandbox, "node.c", "node.so");
     sandbox
 }
 
+/// The command of `line`, as if it ran on the host `node`.
 pub fn on_node(sandbox: &Sandbox, node: &str, line: &str) -> Command {
     let mut command = sandbox.command(line);
     command.env("LD_PRELOAD", sandbox.path("node.so")).env("NODE_NAME", node);
@@ -34,6 +38,7 @@ fn status_from(command: &mut Command) -> Value {
     json_of(0, command.output().unwrap())["status"].clone()
 }
 
+/// Backdates the heartbeat file of run 1 by ten minutes, and returns the file.
 fn age_heartbeat(sandbox: &Sandbox) -> File {
     let file = File::open(sandbox.path("store/runs/0001/worker.host")).unwrap();
     file.set_modified(SystemTime::now() - Duration::from_secs(600)).unwrap();
@@ -47,9 +52,9 @@ fn write_program(sandbox: &Sandbox, name: &str, script: &str) {
 
 #[test]
 fn a_run_on_another_node_is_alive_until_its_heartbeat_stops() {
-    let sandbox = cluster();
+    let sandbox = with_mock_cluster();
     let login = |line: &str| on_node(&sandbox, "login", line);
-    sandbox.ok(&format!("{ENDLESS} --detach"));
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     let run = sandbox.wait_for(has_trained);
 
     let heartbeat = age_heartbeat(&sandbox);
@@ -57,21 +62,21 @@ fn a_run_on_another_node_is_alive_until_its_heartbeat_stops() {
         .wait_for(|_| heartbeat.metadata().unwrap().modified().unwrap().elapsed().unwrap_or_default().as_secs() < 60);
     assert_eq!(status_from(&mut login("show 1 --json")), "running");
     for line in ["rm 1", "resume 1"] {
-        assert!(said(2, login(line).output().unwrap()).contains("is still going on "), "{line}");
+        assert!(stderr_of(2, login(line).output().unwrap()).contains("is still going on "), "{line}");
     }
 
-    kill_process(worker(&run), Signal::KILL).unwrap();
+    kill_process(worker_pid(&run), Signal::KILL).unwrap();
     assert_eq!(sandbox.wait_for(has_ended)["status"], "died");
     assert_eq!(status_from(&mut login("show 1 --json")), "running");
     age_heartbeat(&sandbox);
     assert_eq!(status_from(&mut login("show 1 --json")), "died");
-    exited(0, login("rm 1").output().unwrap());
+    expect_exit(0, login("rm 1").output().unwrap());
 }
 
 #[test]
-fn a_run_is_stopped_and_at_once_resumed_from_another_node() {
-    let sandbox = cluster();
-    sandbox.ok(&format!("{ENDLESS} --detach"));
+fn a_run_can_be_stopped_and_resumed_from_another_node() {
+    let sandbox = with_mock_cluster();
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     sandbox.wait_for(has_trained);
     let stopped = json_of(0, on_node(&sandbox, "login", "stop 1 --json").output().unwrap());
     let resume = format!("resume 1 --json --set model.rounds={}", stopped["rounds"].as_u64().unwrap() + 1);
@@ -79,29 +84,30 @@ fn a_run_is_stopped_and_at_once_resumed_from_another_node() {
 }
 
 #[test]
-fn nodes_that_see_no_locks_of_each_other_get_different_ids() {
-    let sandbox = cluster();
-    sandbox.ok(QUICK);
+fn nodes_without_shared_locks_get_distinct_run_ids() {
+    let sandbox = with_mock_cluster();
+    sandbox.ok(QUICK_TRAIN);
     // A node was killed while it gave out an id.
     symlink("node0", sandbox.path("store/runs/ids.host")).unwrap();
-    let start =
-        |node| on_node(&sandbox, &format!("node{node}"), QUICK).stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+    let start = |node| {
+        on_node(&sandbox, &format!("node{node}"), QUICK_TRAIN).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()
+    };
     for child in Vec::from_iter((0..6).map(start)) {
-        exited(0, child.unwrap().wait_with_output().unwrap());
+        expect_exit(0, child.unwrap().wait_with_output().unwrap());
     }
-    let runs = sandbox.list("runs");
+    let runs = sandbox.json_array("runs");
     assert_eq!(runs.len(), 7);
     assert!(runs.iter().all(|run| run["status"] == "finished"));
 }
 
 #[test]
-fn a_file_system_without_locks_is_named_and_no_run_looks_dead_on_it() {
-    let sandbox = cluster();
-    sandbox.ok(&format!("{ENDLESS} --detach"));
+fn a_file_system_without_locks_is_reported_and_its_runs_stay_alive() {
+    let sandbox = with_mock_cluster();
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     for code in [libc::ENOSYS, libc::ENOLCK] {
         let run = |line: &str| on_node(&sandbox, "login", line).env("FLOCK_ERRNO", code.to_string()).output().unwrap();
         assert_eq!(json_of(0, run("show 1 --json"))["status"], "running");
-        assert!(said(1, run(QUICK)).contains("does not support file locks"));
+        assert!(stderr_of(1, run(QUICK_TRAIN)).contains("does not support file locks"));
     }
     sandbox.ok("stop 1");
     let mut doctor = on_node(&sandbox, "login", "doctor --device cpu --only quantile --json");
@@ -117,7 +123,7 @@ fn jobs_on_different_cores_do_not_wait_for_each_other() {
     let [first, second, ..] = cores[..] else { return eprintln!("this test needs two cores") };
     let sandbox = Sandbox::with_table();
     let start = |core| {
-        let mut command = sandbox.through(&["taskset", "-c", core], &format!("{ENDLESS} --detach --json"));
+        let mut command = sandbox.command_via(&["taskset", "-c", core], &format!("{ENDLESS_TRAIN} --detach --json"));
         status_from(command.env("HOTHOUSE_RUNS_PER_DEVICE", "1"))
     };
     assert_eq!([first, second, first].map(start), ["running", "running", "queued"]);
@@ -127,7 +133,7 @@ fn jobs_on_different_cores_do_not_wait_for_each_other() {
 }
 
 #[test]
-fn a_step_started_from_an_interactive_shell_is_one_job_and_the_shell_is_not() {
+fn slurm_tasks_are_ranks_but_commands_in_an_interactive_slurm_shell_are_not() {
     let sandbox = Sandbox::with_table();
     let slurm = [
         ("SLURM_PTY_PORT", "4000"),
@@ -137,49 +143,50 @@ fn a_step_started_from_an_interactive_shell_is_one_job_and_the_shell_is_not() {
     ];
     // Slurm's task is this program itself, or a script that runs it.
     for task in [r#"SLURM_TASK_PID=$$ exec "$@""#, r#"SLURM_TASK_PID=$$ "$@"; exit $?"#] {
-        let mut command = sandbox.through(&["setsid", "-w", "sh", "-c", task, "sh"], QUICK);
-        assert!(said(3, command.envs(slurm).output().unwrap()).contains("one of several ranks"), "{task}");
+        let mut command = sandbox.command_via(&["setsid", "-w", "sh", "-c", task, "sh"], QUICK_TRAIN);
+        assert!(stderr_of(3, command.envs(slurm).output().unwrap()).contains("one of several ranks"), "{task}");
     }
 
     let terminal = native_pty_system().openpty(PtySize::default()).unwrap();
     let mut shell = terminal.slave.spawn_command(CommandBuilder::new("cat")).unwrap();
-    let mut typed = sandbox.command(QUICK);
-    let output = typed.envs(slurm).env("SLURM_TASK_PID", shell.process_id().unwrap().to_string()).output().unwrap();
+    let mut typed_command = sandbox.command(QUICK_TRAIN);
+    let output =
+        typed_command.envs(slurm).env("SLURM_TASK_PID", shell.process_id().unwrap().to_string()).output().unwrap();
     shell.kill().unwrap();
-    exited(0, output);
+    expect_exit(0, output);
 }
 
 #[test]
-fn a_step_of_one_task_starts_its_ranks_locally_and_gives_up_on_a_launcher_that_hangs() {
+fn a_one_task_slurm_step_launches_locally_and_times_out_if_mpiexec_hangs() {
     let sandbox = Sandbox::with_table();
     write_program(&sandbox, "bin/mpiexec", "printf %s \"$*\" > arguments; env > environment; exec sleep 600");
-    let mut command = sandbox.command(&format!("{QUICK} --set ranks=2"));
+    let mut command = sandbox.command(&format!("{QUICK_TRAIN} --set ranks=2"));
     command.env("PATH", format!("{}:/usr/bin:/bin", sandbox.path("bin").display())).env("HOTHOUSE_MPI_TIMEOUT", "3");
     command.envs([("SLURM_STEP_ID", "0"), ("SLURM_STEP_NUM_TASKS", "1"), ("I_MPI_HYDRA_BOOTSTRAP", "slurm")]);
-    assert!(said(3, command.output().unwrap()).contains("did not all join within 3 seconds"));
+    assert!(stderr_of(3, command.output().unwrap()).contains("did not all join within 3 seconds"));
     assert!(sandbox.read("arguments").starts_with("-n 2 -host localhost /"));
     let environment = sandbox.read("environment");
     assert!(environment.contains("HYDRA_LAUNCHER=fork\n"));
     assert!(environment.contains("I_MPI_HYDRA_BOOTSTRAP=fork\n"));
     assert!(!environment.contains("SLURM_"));
-    assert!(sandbox.list("runs").is_empty());
+    assert!(sandbox.json_array("runs").is_empty());
 }
 
 #[test]
-fn the_library_beside_mpiexec_is_used_and_a_rank_does_not_wait_for_ever() {
+fn the_mpi_library_beside_mpiexec_is_loaded_and_a_stuck_init_times_out() {
     let sandbox = Sandbox::with_table();
     write_program(&sandbox, "mpi/bin/mpiexec", "exit 1");
     fs::create_dir(sandbox.path("mpi/lib")).unwrap();
     compile(&sandbox, "stuck_mpi.c", "mpi/lib/libmpi.so.12");
-    let mut rank = sandbox.command(QUICK);
+    let mut rank = sandbox.command(QUICK_TRAIN);
     rank.env("PATH", sandbox.path("mpi/bin")).envs([("PMI_SIZE", "2"), ("HOTHOUSE_MPI_TIMEOUT", "3")]);
-    assert!(said(3, rank.output().unwrap()).contains("did not all join within 3 seconds"));
+    assert!(stderr_of(3, rank.output().unwrap()).contains("did not all join within 3 seconds"));
 }
 
 #[test]
 fn mpirun_with_one_rank_says_that_it_overrules_the_config() {
     let sandbox = Sandbox::with_table();
-    let mut rank = sandbox.command(&format!("{QUICK} --set ranks=2 --json"));
+    let mut rank = sandbox.command(&format!("{QUICK_TRAIN} --set ranks=2 --json"));
     let run = json_of(0, rank.env("OMPI_COMM_WORLD_SIZE", "1").output().unwrap());
     assert!(run["warnings"].to_string().contains("the launcher started 1"));
 }

@@ -1,4 +1,4 @@
-//! How the rows are split, the name of the split beside each score, and the score on the latest rows.
+//! How rows are split, how the split is labelled, and the out-of-time score, which the output calls `latest`.
 
 use std::ops::ControlFlow::Continue;
 
@@ -6,7 +6,7 @@ use chrono::NaiveDate;
 use hothouse::{Config, Model};
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox};
 
 const SALES: &str = "train sales.csv --target y --device cpu --set model.rounds=15 --set model.learning_rate=0.5";
 
@@ -35,7 +35,7 @@ fn rmse(run: &Value, part: &str) -> f64 {
 }
 
 #[test]
-fn a_split_column_of_numbers_needs_a_method_unless_a_cut_implies_time() {
+fn a_numeric_split_column_needs_a_method_unless_a_cutoff_or_gap_implies_time() {
     let sandbox = with_rows("week,x,y", |row| format!("{},{},{row}.5", row / 8, row % 7));
     let by_week = format!("{SALES} --set split.column=week");
     let refusal = sandbox.refused(2, &by_week);
@@ -52,13 +52,13 @@ fn a_split_column_of_numbers_needs_a_method_unless_a_cut_implies_time() {
             json!({"method": method, "column": "week"})
         );
     }
-    let old = "format = 1\ndevice = 'cpu'\ndata.path = 'sales.csv'\ndata.target = 'y'\nmodel.rounds = 2\nsplit.column = 'week'";
-    sandbox.write("old.toml", old);
+    let old_config = "format = 1\ndevice = 'cpu'\ndata.path = 'sales.csv'\ndata.target = 'y'\nmodel.rounds = 2\nsplit.column = 'week'";
+    sandbox.write("old.toml", old_config);
     assert_eq!(sandbox.json("train old.toml")["split"]["method"], "group");
 }
 
 #[test]
-fn times_that_were_read_as_text_are_not_split_by_group_unless_that_is_asked_for() {
+fn a_split_column_of_time_like_text_needs_an_explicit_method() {
     let by_when = format!("{SALES} --set split.column=when");
     let with_times =
         |when: fn(u32) -> String| with_rows("when,x,y", |row| format!("{},{},{row}.5", when(row / 40), row % 7));
@@ -91,9 +91,9 @@ fn the_split_is_named_wherever_a_score_is_shown() {
     sandbox.write("later.csv", "day,x,y\n".to_owned() + &later.collect::<String>());
     sandbox.ok(&format!("{SALES} --set data.valid=later.csv"));
     for command in ["runs", "compare 1 s001/best 4", "export 1 s001/best 4 --format report"] {
-        let shown = sandbox.ok(command);
-        for words in ["time split", "random split", "validation file", "latest"] {
-            assert!(shown.contains(words), "{command} lacks {words}:\n{shown}");
+        let output = sandbox.ok(command);
+        for label in ["time split", "random split", "validation file", "latest"] {
+            assert!(output.contains(label), "{command} lacks {label}:\n{output}");
         }
     }
 
@@ -107,7 +107,7 @@ fn the_split_is_named_wherever_a_score_is_shown() {
 #[test]
 fn a_run_of_0_1_0_gets_its_split_from_its_config() {
     let sandbox = Sandbox::with_fixtures("0.1.0");
-    let started: Vec<_> = sandbox.list("runs").into_iter().filter(|run| run["started"].is_string()).collect();
+    let started: Vec<_> = sandbox.json_array("runs").into_iter().filter(|run| run["started"].is_string()).collect();
     assert!(!started.is_empty());
     for run in started {
         let config = sandbox.read(&format!("store/runs/{}/config.toml", run["id"].as_str().unwrap()));
@@ -116,11 +116,11 @@ fn a_run_of_0_1_0_gets_its_split_from_its_config() {
 }
 
 #[test]
-fn a_default_split_of_a_table_with_dates_also_scores_the_latest_rows() {
+fn a_default_split_of_dated_rows_adds_an_out_of_time_score() {
     let sandbox = with_trend();
     let run = sandbox.json(SALES);
     assert!(rmse(&run, "valid") < 6.0, "{run:#}");
-    // The last 20 days lie 2 to 40 above anything earlier.
+    // The targets of the last 20 days lie 2 to 40 above anything earlier.
     assert!((20.0..32.0).contains(&rmse(&run, "latest")), "{run:#}");
     assert_eq!(run["latest"]["parts"]["test"], json!({"rows": 80, "from": "2024-03-21", "to": "2024-04-09"}));
     assert!(sandbox.ok("show last").contains("the last 80 rows by day, 2024-03-21 to 2024-04-09"));
@@ -129,7 +129,7 @@ fn a_default_split_of_a_table_with_dates_also_scores_the_latest_rows() {
         assert_eq!(sandbox.json(&format!("{SALES} {setting}"))["metrics"]["latest"], Value::Null, "{setting}");
     }
     assert_eq!(sandbox.json(&format!("{SALES} --set eval.latest=off"))["model_hash"], run["model_hash"]);
-    assert_eq!(Sandbox::with_table().json(QUICK)["metrics"]["latest"], Value::Null);
+    assert_eq!(Sandbox::with_table().json(QUICK_TRAIN)["metrics"]["latest"], Value::Null);
 
     let config = Config::new(sandbox.path("sales.csv")).set("data.target", "y").set("device", "cpu");
     let config = config.set("model.rounds", 15).set("model.learning_rate", 0.5).set("model.auto_defaults", false);
@@ -139,7 +139,7 @@ fn a_default_split_of_a_table_with_dates_also_scores_the_latest_rows() {
 }
 
 #[test]
-fn the_latest_rows_have_no_say_in_their_model() {
+fn out_of_time_rows_do_not_influence_the_model_that_scores_them() {
     // The latest targets are shifted, so that the same predictions give errors that differ by exactly the shift.
     let latest = |shift: u32| {
         let y = |row| noise(row) + 3 * (row % 7) + if row >= 320 { shift } else { 0 };
@@ -147,15 +147,15 @@ fn the_latest_rows_have_no_say_in_their_model() {
         let fixed = "--preset plain --set eval.latest=auto --set eval.metrics=mae --set eval.early_stopping=2";
         sandbox.json(&format!("{SALES} {fixed}"))
     };
-    let (near, far) = (latest(100), latest(1100));
-    assert!(near["latest"]["best_round"].as_u64().unwrap() < 15);
-    assert_eq!(near["latest"]["best_round"], far["latest"]["best_round"]);
+    let (small_shift, large_shift) = (latest(100), latest(1100));
+    assert!(small_shift["latest"]["best_round"].as_u64().unwrap() < 15);
+    assert_eq!(small_shift["latest"]["best_round"], large_shift["latest"]["best_round"]);
     let mae = |run: &Value| run["metrics"]["latest"]["mae"].as_f64().unwrap();
-    assert!((mae(&far) - mae(&near) - 1000.0).abs() < 1e-3);
+    assert!((mae(&large_shift) - mae(&small_shift) - 1000.0).abs() < 1e-3);
 }
 
 #[test]
-fn the_latest_score_comes_again_from_a_replay_a_resume_and_an_exported_config() {
+fn replay_resume_and_an_exported_config_repeat_the_out_of_time_score() {
     let sandbox = with_trend();
     let expected = rmse(&sandbox.json(SALES), "latest");
     assert_eq!(rmse(&sandbox.json("replay 1"), "latest"), expected);
@@ -167,9 +167,9 @@ fn the_latest_score_comes_again_from_a_replay_a_resume_and_an_exported_config() 
 }
 
 #[test]
-fn with_folds_and_a_test_set_only_a_sweeps_winner_scores_the_latest_rows_and_never_the_test_rows() {
+fn only_a_sweeps_winner_is_scored_out_of_time_and_test_rows_are_excluded() {
     let settings = "--set split.folds=2 --set split.test=0.25 --over model.max_depth=1,3";
-    let trials = with_trend().list(&format!("{} {settings}", SALES.replace("train", "sweep")));
+    let trials = with_trend().json_array(&format!("{} {settings}", SALES.replace("train", "sweep")));
     assert!(rmse(&trials[0], "latest") > 15.0);
     assert_eq!(trials[1]["metrics"]["latest"], Value::Null);
     let rows = ["train", "valid", "test"].map(|part| trials[0]["latest"]["parts"][part]["rows"].as_u64().unwrap());
@@ -177,7 +177,7 @@ fn with_folds_and_a_test_set_only_a_sweeps_winner_scores_the_latest_rows_and_nev
 }
 
 #[test]
-fn of_several_date_columns_the_one_that_dates_the_row_orders_the_latest_rows() {
+fn out_of_time_scoring_picks_the_event_date_among_several_date_columns() {
     let sandbox = with_rows("born,exported,cancelled,ordered,y", |row| {
         let day = row * 37 % 100;
         let born = NaiveDate::from_epoch_days((row * 7919 % 9000) as i32).unwrap();
@@ -193,7 +193,7 @@ fn of_several_date_columns_the_one_that_dates_the_row_orders_the_latest_rows() {
 }
 
 #[test]
-fn a_run_finishes_although_its_latest_rows_cannot_be_scored() {
+fn a_run_finishes_even_if_out_of_time_scoring_fails() {
     let constant = with_rows("day,x,y", |row| format!("2024-01-01,{},{row}.5", row % 7));
     let run = constant.json(SALES);
     assert_eq!(run["metrics"]["latest"], Value::Null);

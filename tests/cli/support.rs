@@ -1,4 +1,4 @@
-//! A folder with a store of its own, and the binary run inside it.
+//! The helpers of these tests: a temporary folder with its own run store, in which the binary is run.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,16 +9,17 @@ use rustix::process::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A few rounds on the table that [`Sandbox::with_table`] writes.
-pub const QUICK: &str = "train table.csv --target y --device cpu --set model.rounds=8";
+/// The command line that trains a few rounds on the table that [`Sandbox::with_table`] writes.
+pub const QUICK_TRAIN: &str = "train table.csv --target y --device cpu --set model.rounds=8";
 
-/// A run on that table that goes on until it is stopped.
-pub const ENDLESS: &str = "train table.csv --target y --device cpu --set model.rounds=10000000 \
+/// A run on that table that continues until it is stopped.
+pub const ENDLESS_TRAIN: &str = "train table.csv --target y --device cpu --set model.rounds=10000000 \
                            --set eval.early_stopping=0 --set model.max_depth=2 --set eval.every=7";
 
 /// One model on one split, with fixed hyperparameters. A test that is about something else needs no more.
 const ONE_FIXED_MODEL: [&str; 4] = ["--set", "model.auto_defaults=false", "--set", "model.final_fit=false"];
 
+/// A temporary folder that holds a test's files and its run store.
 pub struct Sandbox {
     folder: TempDir,
     /// Whether tables train with the real defaults, rather than with [`ONE_FIXED_MODEL`].
@@ -55,8 +56,8 @@ impl Sandbox {
         let rows = (0..400_usize).map(|row| {
             let (x, colour) = (row * 37 % 101, row % 3);
             let y = x + 30 * colour + row * 7919 % 41;
-            let shown = if row % 100 == 99 { String::new() } else { format!("{y}.5") };
-            format!("{x},{},{shown},{}\n", ["red", "green", "blue"][colour], if y > 120 { "yes" } else { "no" })
+            let target_cell = if row % 100 == 99 { String::new() } else { format!("{y}.5") };
+            format!("{x},{},{target_cell},{}\n", ["red", "green", "blue"][colour], if y > 120 { "yes" } else { "no" })
         });
         sandbox.write("table.csv", "x,colour,y,high\n".to_owned() + &rows.collect::<String>());
         sandbox
@@ -75,7 +76,7 @@ impl Sandbox {
 
     /// With a copy of all that this version wrote in `tests/fixtures`.
     pub fn with_fixtures(version: &str) -> Self {
-        let (sandbox, root) = (Self::new(), in_repository("tests/fixtures").join(version));
+        let (sandbox, root) = (Self::new(), repository_path("tests/fixtures").join(version));
         let mut paths = vec![root.clone()];
         while let Some(path) = paths.pop() {
             match path.read_dir() {
@@ -115,7 +116,7 @@ impl Sandbox {
     }
 
     /// The command of `line`, started by another program.
-    pub fn through(&self, wrapper: &[&str], line: &str) -> Command {
+    pub fn command_via(&self, wrapper: &[&str], line: &str) -> Command {
         let (inner, mut outer) = (self.command(line), Command::new(wrapper[0]));
         outer.args(&wrapper[1..]).arg(inner.get_program()).args(inner.get_args()).current_dir(self.folder.path());
         outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -124,21 +125,22 @@ impl Sandbox {
 
     /// The stdout of a command that must succeed.
     pub fn ok(&self, line: &str) -> String {
-        String::from_utf8(exited(0, self.command(line).output().unwrap()).stdout).unwrap()
+        String::from_utf8(expect_exit(0, self.command(line).output().unwrap()).stdout).unwrap()
     }
 
+    /// The JSON output of a command that must succeed. `--json` is appended to `line`.
     pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
     }
 
     /// The stderr of a command that must exit with `code` and print nothing on stdout.
     pub fn refused(&self, code: i32, line: &str) -> String {
-        let output = exited(code, self.command(line).output().unwrap());
+        let output = expect_exit(code, self.command(line).output().unwrap());
         assert_eq!(String::from_utf8_lossy(&output.stdout), "");
         String::from_utf8(output.stderr).unwrap()
     }
 
-    /// The latest run, once it satisfies `is_ready`. The deadline only keeps a fault from hanging the suite.
+    /// The most recent run, once it satisfies `is_ready`. The deadline only keeps a fault from hanging the suite.
     pub fn wait_for(&self, is_ready: impl Fn(&Value) -> bool) -> Value {
         let runs = self.wait_for_all(|runs| runs.last().is_some_and(&is_ready));
         runs.last().unwrap().clone()
@@ -148,7 +150,7 @@ impl Sandbox {
     pub fn wait_for_all(&self, are_ready: impl Fn(&[Value]) -> bool) -> Vec<Value> {
         let deadline = Instant::now() + Duration::from_secs(120);
         loop {
-            let runs = self.list("runs");
+            let runs = self.json_array("runs");
             if are_ready(&runs) {
                 return runs;
             }
@@ -157,18 +159,19 @@ impl Sandbox {
         }
     }
 
-    pub fn list(&self, line: &str) -> Vec<Value> {
+    /// The elements of the JSON array that a successful command prints.
+    pub fn json_array(&self, line: &str) -> Vec<Value> {
         self.json(line).as_array().unwrap().clone()
     }
 
-    /// Checks that the journal is whole lines, with one preparation and then each of the run's rounds once.
+    /// Checks that the journal has only complete lines, with one preparation and then each of the run's rounds once.
     #[track_caller]
-    pub fn assert_whole_journal(&self, run: &Value) {
+    pub fn assert_complete_journal(&self, run: &Value) {
         let journal = self.read(&format!("store/runs/{}/journal.jsonl", run["id"].as_str().unwrap()));
         let lines = Vec::from_iter(journal.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
-        let of = |kind: &str| Vec::from_iter(lines.iter().filter_map(|line| line["progress"].get(kind)));
-        let (rounds, headers) = (of("round"), lines.iter().filter(|line| line.get("format").is_some()).count());
-        assert_eq!((journal.ends_with('\n'), headers, of("ready").len()), (true, 1, 1));
+        let events_of = |kind: &str| Vec::from_iter(lines.iter().filter_map(|line| line["progress"].get(kind)));
+        let (rounds, headers) = (events_of("round"), lines.iter().filter(|line| line.get("format").is_some()).count());
+        assert_eq!((journal.ends_with('\n'), headers, events_of("ready").len()), (true, 1, 1));
         let numbers = Vec::from_iter(rounds.iter().map(|round| round["round"].as_u64().unwrap()));
         assert_eq!(numbers, Vec::from_iter(1..=run["rounds"].as_u64().unwrap()));
         assert!(rounds.is_sorted_by_key(|round| round["seconds"].as_f64()));
@@ -179,33 +182,40 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let folders = ["sweeps", "runs"].into_iter().flat_map(|shelf| self.path("store").join(shelf).read_dir());
+            let folders =
+                ["sweeps", "runs"].into_iter().flat_map(|subfolder| self.path("store").join(subfolder).read_dir());
             folders.flatten().flatten().for_each(|folder| drop(fs::write(folder.path().join("stop"), "")));
         }
     }
 }
 
+/// Asserts the exit code, and returns the output.
 #[track_caller]
-pub fn exited(code: i32, output: Output) -> Output {
+pub fn expect_exit(code: i32, output: Output) -> Output {
     assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
     output
 }
 
 /// The stderr of a command that must exit with `code`.
 #[track_caller]
-pub fn said(code: i32, output: Output) -> String {
-    String::from_utf8(exited(code, output).stderr).unwrap()
+pub fn stderr_of(code: i32, output: Output) -> String {
+    String::from_utf8(expect_exit(code, output).stderr).unwrap()
 }
 
 /// The one JSON document of a command that must exit with `code`.
 #[track_caller]
 pub fn json_of(code: i32, output: Output) -> Value {
-    serde_json::from_slice(&exited(code, output).stdout).unwrap()
+    serde_json::from_slice(&expect_exit(code, output).stdout).unwrap()
 }
 
 /// The process that trains a run or a sweep.
-pub fn worker(run: &Value) -> Pid {
+pub fn worker_pid(run: &Value) -> Pid {
     Pid::from_raw(run["pid"].as_i64().unwrap() as i32).unwrap()
+}
+
+/// A JSON value that must be a number.
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
 }
 
 pub fn has_trained(run: &Value) -> bool {
@@ -216,7 +226,7 @@ pub fn has_ended(run: &Value) -> bool {
     run["status"] != "queued" && run["status"] != "running"
 }
 
-pub fn in_repository(path: &str) -> PathBuf {
+pub fn repository_path(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 

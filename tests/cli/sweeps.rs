@@ -1,15 +1,15 @@
-//! Sweeps: their trials are ordinary runs, and they go on after a stop or a kill.
+//! Sweeps: their trials are ordinary runs, and they resume after a stop or a kill.
 
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, has_trained, worker};
+use crate::support::{Sandbox, has_trained, worker_pid};
 
 const BASE: &str = "name = 'search'\n[data]\npath = 'table.csv'\ntarget = 'y'\n[model]\nrounds = 9\n";
 
-fn with_sweep(more: &str) -> Sandbox {
+fn with_sweep(sweep_settings: &str) -> Sandbox {
     let sandbox = Sandbox::with_table();
-    sandbox.write("sweep.toml", format!("{BASE}{more}"));
+    sandbox.write("sweep.toml", format!("{BASE}{sweep_settings}"));
     sandbox
 }
 
@@ -17,27 +17,29 @@ fn with_sweep(more: &str) -> Sandbox {
 fn a_grid_shares_its_data_and_only_its_winner_sees_the_test_set() {
     let sandbox =
         with_sweep("[split]\ntest = 0.2\n[sweep.values]\nmodel.max_depth = [1, 2, 4]\n'model.max_bin' = [256, 4]");
-    let trials = sandbox.list("sweep sweep.toml");
+    let trials = sandbox.json_array("sweep sweep.toml");
     assert_eq!(trials.len(), 6);
     assert!(trials.is_sorted_by_key(|trial| trial["metrics"]["valid"]["rmse"].as_f64()));
     for (rank, trial) in trials.iter().enumerate() {
         let set = |(key, value)| format!(" --set {key}={value}");
-        let alone = format!(
+        let standalone = format!(
             "train sweep.toml --store alone{}",
             String::from_iter(trial["values"].as_object().unwrap().iter().map(set))
         );
-        let alone = sandbox.json(&alone);
-        assert_eq!((&trial["model_hash"], &trial["rows"]), (&alone["model_hash"], &alone["rows"]));
-        assert_eq!(trial["metrics"].get("test"), alone["metrics"].get("test").filter(|_| rank == 0));
-        assert!(trial["memory"]["peak_bytes"].as_u64().unwrap() <= alone["memory"]["peak_bytes"].as_u64().unwrap());
+        let standalone = sandbox.json(&standalone);
+        assert_eq!((&trial["model_hash"], &trial["rows"]), (&standalone["model_hash"], &standalone["rows"]));
+        assert_eq!(trial["metrics"].get("test"), standalone["metrics"].get("test").filter(|_| rank == 0));
+        assert!(
+            trial["memory"]["peak_bytes"].as_u64().unwrap() <= standalone["memory"]["peak_bytes"].as_u64().unwrap()
+        );
         assert_eq!((&trial["pid"], &trial["sweep"]), (&trials[0]["pid"], &json!("s001")));
         assert_eq!(trial["id"], format!("{:04}", trial["trial"].as_u64().unwrap()));
-        sandbox.assert_whole_journal(trial);
+        sandbox.assert_complete_journal(trial);
     }
-    let binned = |trial: &&Value| {
+    let did_binning = |trial: &&Value| {
         sandbox.read(&format!("store/runs/{}/journal.jsonl", trial["id"].as_str().unwrap())).contains("binning")
     };
-    assert_eq!(trials.iter().filter(binned).count(), 2);
+    assert_eq!(trials.iter().filter(did_binning).count(), 2);
 
     for best in ["s001/best", "search/best", "last/best", "0002/best"] {
         assert_eq!(sandbox.json(&format!("show {best}")), trials[0]);
@@ -47,29 +49,29 @@ fn a_grid_shares_its_data_and_only_its_winner_sees_the_test_set() {
     assert_eq!(sandbox.json("replay s001/best")["identical"], true);
     assert!(sandbox.refused(2, "resume s001").contains("has finished"));
     sandbox.ok("rm s001");
-    assert_eq!((sandbox.list("runs").len(), sandbox.list("sweeps").len()), (1, 0));
+    assert_eq!((sandbox.json_array("runs").len(), sandbox.json_array("sweeps").len()), (1, 0));
 }
 
 #[test]
 fn halving_extends_the_best_third_at_each_rung() {
     let sandbox =
         with_sweep("[sweep]\nmethod = 'halving'\ntrials = 9\nvalues = { 'model.eta' = { log = [0.001, 0.3] } }");
-    let trials = sandbox.list("sweep sweep.toml");
+    let trials = sandbox.json_array("sweep sweep.toml");
     assert_eq!(
         Vec::from_iter(trials.iter().map(|trial| trial["rounds"].as_u64().unwrap())),
         [9, 3, 3, 1, 1, 1, 1, 1, 1]
     );
     assert!(trials.iter().rev().is_sorted_by_key(|trial| trial["values"]["model.learning_rate"].as_f64()));
-    sandbox.assert_whole_journal(&trials[0]);
+    sandbox.assert_complete_journal(&trials[0]);
     assert_eq!(sandbox.json("replay s001/best")["identical"], true);
 }
 
 #[test]
-fn a_log_is_swept_and_read_again_only_for_a_setting_of_its_data() {
+fn a_recommender_sweep_reloads_data_only_when_a_data_setting_changes() {
     let sandbox = Sandbox::with_log();
     let over = "--over model.factors=2..6 --over data.value_transform=raw,binary --set sweep.trials=4";
     let trials =
-        sandbox.list(&format!("sweep log.csv --user who --item what --value stars --set model.rounds=3 {over}"));
+        sandbox.json_array(&format!("sweep log.csv --user who --item what --value stars --set model.rounds=3 {over}"));
     assert_eq!(trials.iter().filter(|trial| trial["seconds"]["load"].as_f64().unwrap() > 0.0).count(), 2);
     assert_eq!(trials.len(), 4);
     for trial in &trials {
@@ -78,7 +80,7 @@ fn a_log_is_swept_and_read_again_only_for_a_setting_of_its_data() {
 }
 
 #[test]
-fn a_sweep_goes_on_after_a_stop_and_a_kill() {
+fn a_sweep_resumes_after_a_stop_and_a_kill() {
     // The second trial never ends by itself.
     let sandbox = with_sweep("[eval]\nearly_stopping = 0\n[sweep.values]\n'model.rounds' = [3, 10000000, 5]");
     let is_training =
@@ -90,8 +92,8 @@ fn a_sweep_goes_on_after_a_stop_and_a_kill() {
 
     let resumed = sandbox.json("resume last --detach");
     sandbox.wait_for(is_training(1));
-    kill_process(worker(&resumed), Signal::KILL).unwrap();
-    sandbox.wait_for(|run| run["status"] == "died" && sandbox.list("sweeps")[0]["status"] == "died");
+    kill_process(worker_pid(&resumed), Signal::KILL).unwrap();
+    sandbox.wait_for(|run| run["status"] == "died" && sandbox.json_array("sweeps")[0]["status"] == "died");
 
     let table = sandbox.read("table.csv");
     sandbox.write("table.csv", table.replace(".5,", ".25,"));
@@ -102,19 +104,19 @@ fn a_sweep_goes_on_after_a_stop_and_a_kill() {
     assert_eq!(sandbox.json("sweep sweep.toml --detach")["id"], "s001");
     sandbox.wait_for(is_training(2));
     sandbox.ok("stop 0002");
-    sandbox.wait_for(|_| sandbox.list("sweeps")[0]["status"] == "finished");
-    for trial in sandbox.list("runs") {
-        sandbox.assert_whole_journal(&trial);
+    sandbox.wait_for(|_| sandbox.json_array("sweeps")[0]["status"] == "finished");
+    for trial in sandbox.json_array("runs") {
+        sandbox.assert_complete_journal(&trial);
         assert_eq!(sandbox.json(&format!("replay {}", trial["id"].as_str().unwrap()))["identical"], true);
     }
-    assert_eq!(sandbox.list("runs").len(), 6);
+    assert_eq!(sandbox.json_array("runs").len(), 6);
 }
 
 #[test]
-fn a_trial_that_does_not_fit_fails_alone_with_its_true_peak() {
+fn a_trial_over_the_memory_budget_fails_without_ending_the_sweep() {
     let sandbox = Sandbox::with_log();
     let line = "sweep log.csv --user who --item what --set model.rounds=2 --set memory.budget=800KB --over model.factors=1024,2";
-    let trials = sandbox.list(line);
+    let trials = sandbox.json_array(line);
     assert_eq!([&trials[0]["status"], &trials[1]["status"]], ["finished", "failed"]);
     assert!((1..=800_000).contains(&trials[1]["memory"]["peak_bytes"].as_u64().unwrap()), "{:#}", trials[1]);
 }
@@ -122,12 +124,13 @@ fn a_trial_that_does_not_fit_fails_alone_with_its_true_peak() {
 #[test]
 fn a_sweep_that_cannot_work_is_refused_and_leaves_nothing() {
     let sandbox = with_sweep("");
-    let hundred = Vec::from_iter((1..=100).map(|value| value.to_string())).join(",");
-    let huge =
-        String::from_iter(["l1", "l2", "min_gain", "max_depth"].map(|key| format!(" --over model.{key}={hundred}")));
+    let hundred_values = Vec::from_iter((1..=100).map(|value| value.to_string())).join(",");
+    let huge_grid = String::from_iter(
+        ["l1", "l2", "min_gain", "max_depth"].map(|key| format!(" --over model.{key}={hundred_values}")),
+    );
     for (code, flags, expected) in [
         (2, "", "nothing to sweep"),
-        (2, &huge, "100,000,000 combinations, and the limit is 10,000"),
+        (2, &huge_grid, "100,000,000 combinations, and the limit is 10,000"),
         (2, "--over seed=1,2", "seed cannot be swept"),
         (2, "--over model.factors=1,2", "the model is trees"),
         (2, "--over model.eta=0..1", "above 0"),
@@ -143,6 +146,6 @@ fn a_sweep_that_cannot_work_is_refused_and_leaves_nothing() {
     ] {
         let refusal = sandbox.refused(code, &format!("sweep sweep.toml {flags}"));
         assert!(refusal.contains(expected), "{flags}: {refusal}");
-        assert_eq!((sandbox.list("runs").len(), sandbox.list("sweeps").len()), (0, 0), "{flags}");
+        assert_eq!((sandbox.json_array("runs").len(), sandbox.json_array("sweeps").len()), (0, 0), "{flags}");
     }
 }

@@ -3,37 +3,33 @@
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox, has_ended, worker};
+use crate::support::{QUICK_TRAIN, Sandbox, has_ended, number, worker_pid};
 
-/// The defaults, but for a rate that needs few rounds.
+/// The defaults, except for a learning rate that needs few rounds.
 const FAST: &str = "train table.csv --target y --device cpu --set data.drop=high --set model.learning_rate=0.3";
 
-fn sandbox() -> Sandbox {
+fn with_default_table() -> Sandbox {
     Sandbox::with_table().with_real_defaults()
 }
 
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
-
-fn trees(sandbox: &Sandbox, id: &str) -> u64 {
+fn tree_count(sandbox: &Sandbox, id: &str) -> u64 {
     let model: Value = serde_json::from_str(&sandbox.read(&format!("store/runs/{id}/model.json"))).unwrap();
     model["trees"].as_array().unwrap().len() as u64
 }
 
 #[test]
-fn a_small_table_gets_five_folds_one_best_round_and_five_seeds_on_every_row() {
-    let sandbox = sandbox();
+fn a_small_table_defaults_to_five_folds_and_a_final_fit_of_five_seeds() {
+    let sandbox = with_default_table();
     let run = sandbox.json(FAST);
     let best_rounds = Vec::from_iter(run["folds"].as_array().unwrap().iter().map(|fold| &fold["best_round"]));
     assert_eq!(best_rounds, [&run["best_round"]; 5]);
     assert_eq!(run["ending"], "early_stopping");
     assert!(number(&run["rounds"]) >= number(&run["best_round"]) + 20.0, "{run:#}");
-    sandbox.assert_whole_journal(&run);
+    sandbox.assert_complete_journal(&run);
 
     let rounds = (number(&run["best_round"]) * (396.0 / number(&run["rows"]["train"])).sqrt()).round() as u64;
     assert_eq!(run["final"], json!({"rows": 396, "rounds": rounds}));
-    assert_eq!(trees(&sandbox, "0001"), 5 * rounds);
+    assert_eq!(tree_count(&sandbox, "0001"), 5 * rounds);
     let config = sandbox.read("store/runs/0001/config.toml");
     for line in ["folds = 5", "final_seeds = 5", "subsample = 0.8", "max_depth = 4", "early_stopping = 20"] {
         assert!(config.lines().any(|stored| stored == line), "{line} in\n{config}");
@@ -46,10 +42,10 @@ fn a_small_table_gets_five_folds_one_best_round_and_five_seeds_on_every_row() {
 
 #[test]
 fn averaged_seeds_predict_the_mean_of_the_seeds_own_models() {
-    let sandbox = sandbox();
+    let sandbox = with_default_table();
     let predictions = |settings: &str| {
-        sandbox.ok(&format!("{QUICK} --set split.method=none --set model.learning_rate=0.5 {settings}"));
-        Vec::from_iter(sandbox.list("predict last table.csv").iter().map(|row| number(&row["prediction"])))
+        sandbox.ok(&format!("{QUICK_TRAIN} --set split.method=none --set model.learning_rate=0.5 {settings}"));
+        Vec::from_iter(sandbox.json_array("predict last table.csv").iter().map(|row| number(&row["prediction"])))
     };
     let (first, second) = (predictions("--set seed=0"), predictions(&format!("--set seed={}", 1_u64 << 40)));
     assert_ne!(first, second);
@@ -59,17 +55,17 @@ fn averaged_seeds_predict_the_mean_of_the_seeds_own_models() {
 }
 
 #[test]
-fn a_split_a_validation_file_and_the_rounds_keep_their_meaning() {
-    let sandbox = sandbox();
-    let run = sandbox.json(&format!("{QUICK} --set split.valid=0.2 --set split.test=0.25"));
+fn an_explicit_split_validation_file_or_round_count_is_respected() {
+    let sandbox = with_default_table();
+    let run = sandbox.json(&format!("{QUICK_TRAIN} --set split.valid=0.2 --set split.test=0.25"));
     assert_eq!(run["folds"], Value::Null);
     assert_eq!(run["final"], json!({"rows": 297, "rounds": 8}));
-    assert_eq!(trees(&sandbox, "0001"), 8);
+    assert_eq!(tree_count(&sandbox, "0001"), 8);
     assert_eq!(sandbox.json("refit 1")["rows"]["train"], 396);
 
     sandbox.write("valid.csv", "x,colour,y,high\n1000,red,5,no\n2000,blue,9,yes\n");
     for settings in ["--set data.valid=valid.csv", "--set split.method=none", "--preset plain"] {
-        let run = sandbox.json(&format!("{QUICK} {settings}"));
+        let run = sandbox.json(&format!("{QUICK_TRAIN} {settings}"));
         assert_eq!((&run["final"], &run["folds"]), (&Value::Null, &Value::Null), "{settings}");
     }
 }
@@ -88,10 +84,10 @@ fn the_final_fit_of_a_time_split_leaves_out_only_the_test_set_and_the_gap_before
 
 #[test]
 fn resuming_with_more_rounds_gives_the_model_and_the_scores_of_a_longer_run() {
-    let sandbox = sandbox();
-    let short = sandbox.json(QUICK);
+    let sandbox = with_default_table();
+    let short = sandbox.json(QUICK_TRAIN);
     let resumed = sandbox.json("resume 1 --set model.rounds=14");
-    let long = sandbox.json(&format!("{QUICK} --set model.rounds=14"));
+    let long = sandbox.json(&format!("{QUICK_TRAIN} --set model.rounds=14"));
     assert_ne!(resumed["model_hash"], short["model_hash"]);
     for key in ["model_hash", "metrics", "folds", "final", "best_round"] {
         assert_eq!(resumed[key], long[key], "{key}");
@@ -100,30 +96,31 @@ fn resuming_with_more_rounds_gives_the_model_and_the_scores_of_a_longer_run() {
 }
 
 #[test]
-fn a_run_that_is_killed_in_its_final_fit_serves_its_validation_model_and_resumes_to_the_same_model() {
-    let sandbox = sandbox();
-    let line = format!("{QUICK} --set split.folds=0 --set model.final_seeds=100 --set model.max_depth=2");
-    let whole = sandbox.json(&line);
+fn a_run_killed_in_its_final_fit_still_predicts_and_resumes_to_the_same_model() {
+    let sandbox = with_default_table();
+    let line = format!("{QUICK_TRAIN} --set split.folds=0 --set model.final_seeds=100 --set model.max_depth=2");
+    let uninterrupted = sandbox.json(&line);
     sandbox.ok(&format!("{line} --detach"));
     let run = sandbox.wait_for(|run| run["id"] == "0002" && (run["final_percent"].is_number() || has_ended(run)));
-    kill_process(worker(&run), Signal::KILL).ok();
+    kill_process(worker_pid(&run), Signal::KILL).ok();
     let killed = sandbox.wait_for(has_ended);
     // On a busy machine the run may finish before the signal is sent.
     if killed["final"].is_null() {
         assert!(killed["warnings"].to_string().contains("uses its validation model"), "{killed:#}");
-        assert_eq!(sandbox.list("predict 2 table.csv").len(), 400);
+        assert_eq!(sandbox.json_array("predict 2 table.csv").len(), 400);
         sandbox.ok("resume 2");
     }
-    assert_eq!(sandbox.json("show 2")["model_hash"], whole["model_hash"]);
+    assert_eq!(sandbox.json("show 2")["model_hash"], uninterrupted["model_hash"]);
 }
 
 #[test]
 fn a_sweep_ranks_by_folds_and_fits_only_its_winner_again() {
-    let sandbox = sandbox();
-    let trials = sandbox.list(&format!("{} --over model.learning_rate=0.01,0.5", QUICK.replace("train", "sweep")));
-    let alone = sandbox.json(&format!("{QUICK} --set model.learning_rate=0.5"));
+    let sandbox = with_default_table();
+    let trials =
+        sandbox.json_array(&format!("{} --over model.learning_rate=0.01,0.5", QUICK_TRAIN.replace("train", "sweep")));
+    let standalone = sandbox.json(&format!("{QUICK_TRAIN} --set model.learning_rate=0.5"));
     for key in ["model_hash", "metrics", "final"] {
-        assert_eq!(trials[0][key], alone[key], "{key}");
+        assert_eq!(trials[0][key], standalone[key], "{key}");
     }
     assert_eq!(trials[1]["final"], Value::Null);
     assert_eq!(trials[1]["cross_validation"]["pooled"], true);
@@ -131,8 +128,8 @@ fn a_sweep_ranks_by_folds_and_fits_only_its_winner_again() {
 
 #[test]
 fn folds_that_do_not_stay_in_memory_give_the_same_run() {
-    let sandbox = sandbox();
+    let sandbox = with_default_table();
     let line = format!("{FAST} --set model.final_seeds=1 --set eval.early_stopping=3 --set eval.every=2");
-    let (kept, rebinned) = (sandbox.json(&line), sandbox.json(&format!("{line} --set memory.budget=1GiB")));
-    assert_eq!((&kept["model_hash"], &kept["folds"]), (&rebinned["model_hash"], &rebinned["folds"]));
+    let (in_memory, rebinned) = (sandbox.json(&line), sandbox.json(&format!("{line} --set memory.budget=1GiB")));
+    assert_eq!((&in_memory["model_hash"], &in_memory["folds"]), (&rebinned["model_hash"], &rebinned["folds"]));
 }

@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox, exited, json_of};
+use crate::support::{QUICK_TRAIN, Sandbox, expect_exit, json_of};
 
 #[test]
 fn a_run_reports_the_fields_that_scripts_rely_on() {
     let sandbox = Sandbox::with_table();
-    let line = format!("{QUICK} --set split.valid=0.25 --set eval.metrics=mae,rmse --set seed=7 --json");
+    let line = format!("{QUICK_TRAIN} --set split.valid=0.25 --set eval.metrics=mae,rmse --set seed=7 --json");
     let output = sandbox.command(&line).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("Training on cpu ("));
     let run = json_of(0, output);
 
-    let facts = ["id", "name", "status", "device", "rounds", "seed", "version"].map(|field| run[field].clone());
-    assert_eq!(json!(facts), json!(["0001", "table", "finished", "cpu", 8, 7, env!("CARGO_PKG_VERSION")]));
+    let fields = ["id", "name", "status", "device", "rounds", "seed", "version"].map(|field| run[field].clone());
+    assert_eq!(json!(fields), json!(["0001", "table", "finished", "cpu", 8, 7, env!("CARGO_PKG_VERSION")]));
     assert_eq!(run["rows"], json!({"read": 400, "skipped": 4, "train": 297, "valid": 99}));
     let number = |pointer: &str| run.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("{pointer}"));
     assert!(number("/metrics/valid/rmse") < number("/baseline/rmse"));
@@ -33,7 +33,7 @@ fn a_run_reports_the_fields_that_scripts_rely_on() {
 #[test]
 fn the_journal_has_every_round_in_order() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let journal = sandbox.read("store/runs/0001/journal.jsonl");
     let lines: Vec<Value> = journal.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(lines[0], json!({"format": 1}));
@@ -61,16 +61,16 @@ fn a_printed_config_keeps_text_that_has_both_quotes_and_control_characters() {
     let sandbox = Sandbox::with_table();
     let name = "a\"b\u{9b}\u{202e}c";
     let flags = [format!("--set=name={name}"), "--set=data.filter=\"x\"\t> 9".to_owned()];
-    let run = json_of(0, sandbox.command(&format!("{QUICK} --json")).args(flags).output().unwrap());
+    let run = json_of(0, sandbox.command(&format!("{QUICK_TRAIN} --json")).args(flags).output().unwrap());
     sandbox.write("piped.toml", sandbox.ok("export last --format config"));
-    let again = sandbox.json("train piped.toml");
-    assert_eq!([&again["name"], &again["model_hash"]], [&json!(name), &run["model_hash"]]);
+    let retrained = sandbox.json("train piped.toml");
+    assert_eq!([&retrained["name"], &retrained["model_hash"]], [&json!(name), &run["model_hash"]]);
 }
 
 #[test]
 fn an_exported_model_outlives_its_run() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let predictions = sandbox.ok("predict last table.csv");
     assert_eq!(predictions.lines().count(), 401);
     sandbox.ok("export last --format model -o model.json");
@@ -80,11 +80,11 @@ fn an_exported_model_outlives_its_run() {
 }
 
 #[test]
-fn the_store_is_the_flag_then_the_variable_then_the_data_folder() {
+fn the_store_path_prefers_the_flag_then_the_variable_then_xdg_data_home() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("--store flagged {QUICK}"));
-    let mut command = sandbox.command(QUICK);
-    exited(0, command.env_remove("HOTHOUSE_STORE").env("XDG_DATA_HOME", sandbox.path("xdg")).output().unwrap());
+    sandbox.ok(&format!("--store flagged {QUICK_TRAIN}"));
+    let mut command = sandbox.command(QUICK_TRAIN);
+    expect_exit(0, command.env_remove("HOTHOUSE_STORE").env("XDG_DATA_HOME", sandbox.path("xdg")).output().unwrap());
     assert!(sandbox.path("flagged/runs/0001").exists() && sandbox.path("xdg/hothouse/runs/0001").exists());
     assert!(sandbox.ok("runs").starts_with("No runs"));
     assert!(!sandbox.path("store").exists());
@@ -94,7 +94,7 @@ fn the_store_is_the_flag_then_the_variable_then_the_data_folder() {
 fn control_bytes_in_a_name_never_reach_the_terminal() {
     let sandbox = Sandbox::with_table();
     let name = "a\x1b[2J\u{9b}b";
-    assert_eq!(sandbox.json(&format!("{QUICK} --set name={name}"))["name"], name);
+    assert_eq!(sandbox.json(&format!("{QUICK_TRAIN} --set name={name}"))["name"], name);
     let reports = ["runs", "runs --json", "show last", "export last --format config"].map(|line| sandbox.ok(line));
     let refusals = [format!("show {name}x"), format!("runs --{name}")].map(|line| sandbox.refused(2, &line));
     for printed in reports.iter().chain(&refusals) {

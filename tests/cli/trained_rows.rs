@@ -16,7 +16,7 @@ pub fn uniform(row: usize, column: u64) -> f64 {
 }
 
 /// Two continuous features, and a noisy class.
-pub fn distinct(rows: impl Iterator<Item = usize>) -> String {
+pub fn distinct_rows_csv(rows: impl Iterator<Item = usize>) -> String {
     let line = |row| {
         let (a, b) = (uniform(row, 0), uniform(row, 1));
         format!("{a:.6},{b:.6},{}\n", u8::from(uniform(row, 2) < a))
@@ -25,7 +25,7 @@ pub fn distinct(rows: impl Iterator<Item = usize>) -> String {
 }
 
 /// Only 24 different rows are possible.
-fn coarse(rows: impl Iterator<Item = usize>) -> String {
+fn coarse_rows_csv(rows: impl Iterator<Item = usize>) -> String {
     let line = |row| {
         let (a, b) = ((4.0 * uniform(row, 0)).floor(), ["red", "green", "blue"][(3.0 * uniform(row, 1)) as usize]);
         format!("{a},{b},{}\n", u8::from(5.0 * uniform(row, 2) < a + 1.0))
@@ -50,26 +50,29 @@ fn as_json(table: &str) -> String {
 }
 
 #[test]
-fn the_training_file_in_any_form_chooses_the_threshold_of_the_validation_rows() {
-    for (table, reversed) in [(distinct(0..500), distinct((0..500).rev())), (coarse(0..500), coarse((0..500).rev()))] {
+fn a_threshold_chosen_on_the_training_file_uses_only_its_validation_rows() {
+    for (table, reversed) in [
+        (distinct_rows_csv(0..500), distinct_rows_csv((0..500).rev())),
+        (coarse_rows_csv(0..500), coarse_rows_csv((0..500).rev())),
+    ] {
         let sandbox = with_training_file(table);
         sandbox.write("copy.jsonl", as_json(&reversed));
         sandbox.ok(TRAIN);
-        let own = sandbox.json("threshold last --recall 0.8");
+        let from_validation = sandbox.json("threshold last --recall 0.8");
         for file in ["train.csv", "copy.jsonl"] {
-            let given = sandbox.json(&format!("threshold last --recall 0.8 --data {file}"));
-            assert_eq!(given["threshold"], own["threshold"], "{file}");
-            assert!(given["warnings"].to_string().contains("left out 400 of the 500 rows"), "{given}");
+            let from_file = sandbox.json(&format!("threshold last --recall 0.8 --data {file}"));
+            assert_eq!(from_file["threshold"], from_validation["threshold"], "{file}");
+            assert!(from_file["warnings"].to_string().contains("left out 400 of the 500 rows"), "{from_file}");
         }
     }
 }
 
 #[test]
-fn explain_leaves_out_the_trained_part_of_a_file_also_for_an_exported_model() {
-    let sandbox = with_training_file(distinct(0..500));
+fn explain_skips_training_rows_for_a_run_and_an_exported_model() {
+    let sandbox = with_training_file(distinct_rows_csv(0..500));
     sandbox.ok(&format!("{TRAIN} --set split.method=none"));
     sandbox.ok("export last --format model -o model.json");
-    sandbox.write("mixed.csv", distinct((400..700).step_by(2)));
+    sandbox.write("mixed.csv", distinct_rows_csv((400..700).step_by(2)));
     for model in ["last", "model.json"] {
         let report = sandbox.json(&format!("explain {model} --data mixed.csv"));
         assert_eq!(report["sample"]["rows"], 100);
@@ -79,8 +82,8 @@ fn explain_leaves_out_the_trained_part_of_a_file_also_for_an_exported_model() {
 
 #[test]
 fn a_run_with_no_held_out_rows_chooses_a_threshold_only_on_new_rows() {
-    let sandbox = with_training_file(distinct(0..500));
-    sandbox.write("new.csv", distinct(500..700));
+    let sandbox = with_training_file(distinct_rows_csv(0..500));
+    sandbox.write("new.csv", distinct_rows_csv(500..700));
     sandbox.ok(&format!("{TRAIN} --set split.method=none"));
     assert!(sandbox.refused(2, "threshold last --recall 0.8").contains("--data FILE"));
     assert!(sandbox.refused(2, "threshold last --recall 0.8 --data train.csv").contains("every row of"));
@@ -89,18 +92,18 @@ fn a_run_with_no_held_out_rows_chooses_a_threshold_only_on_new_rows() {
 
 #[test]
 fn a_training_file_that_has_grown_gives_only_its_new_rows() {
-    let sandbox = with_training_file(distinct(0..500));
+    let sandbox = with_training_file(distinct_rows_csv(0..500));
     sandbox.ok(TRAIN);
-    sandbox.write("train.csv", distinct(0..650));
+    sandbox.write("train.csv", distinct_rows_csv(0..650));
     assert!(sandbox.refused(2, "threshold last --recall 0.8").contains("has changed since training"));
     assert_eq!(sandbox.json("threshold last --recall 0.8 --data train.csv")["sample"]["rows"], 150);
 }
 
 #[test]
 fn evaluate_scores_every_row_and_counts_those_that_were_trained_on() {
-    let sandbox = with_training_file(distinct(0..500));
-    sandbox.write("copy.jsonl", as_json(&distinct((0..500).rev())));
-    sandbox.write("new.csv", distinct(500..600));
+    let sandbox = with_training_file(distinct_rows_csv(0..500));
+    sandbox.write("copy.jsonl", as_json(&distinct_rows_csv((0..500).rev())));
+    sandbox.write("new.csv", distinct_rows_csv(500..600));
     sandbox.ok(TRAIN);
     let copy = sandbox.json("evaluate last copy.jsonl");
     assert_eq!(copy["rows"]["scored"], 500);
@@ -111,7 +114,7 @@ fn evaluate_scores_every_row_and_counts_those_that_were_trained_on() {
 
 #[test]
 fn a_validation_file_scores_as_it_would_without_the_training_rows() {
-    for table in [distinct, coarse] {
+    for table in [distinct_rows_csv, coarse_rows_csv] {
         let sandbox = with_training_file(table(0..500));
         sandbox.write("new.csv", table(500..700));
         sandbox.write("mixed.jsonl", as_json(&table(400..700)));
@@ -142,7 +145,10 @@ fn one_training_row_is_found_in_a_wide_validation_file() {
 
 #[test]
 fn a_copy_of_the_training_file_is_refused_as_a_validation_file() {
-    for (table, reversed) in [(distinct(0..500), distinct((0..500).rev())), (coarse(0..500), coarse((0..500).rev()))] {
+    for (table, reversed) in [
+        (distinct_rows_csv(0..500), distinct_rows_csv((0..500).rev())),
+        (coarse_rows_csv(0..500), coarse_rows_csv((0..500).rev())),
+    ] {
         let sandbox = with_training_file(table);
         sandbox.write("copy.jsonl", as_json(&reversed));
         for file in ["train.csv", "copy.jsonl"] {
@@ -153,15 +159,15 @@ fn a_copy_of_the_training_file_is_refused_as_a_validation_file() {
 
 #[test]
 fn a_config_of_format_1_keeps_its_overlapping_validation_rows() {
-    let sandbox = with_training_file(distinct(0..500));
-    sandbox.write("mixed.csv", distinct(400..700));
+    let sandbox = with_training_file(distinct_rows_csv(0..500));
+    sandbox.write("mixed.csv", distinct_rows_csv(400..700));
     let config = "format = 1\n[data]\npath = 'train.csv'\nvalid = 'mixed.csv'\ntarget = 'y'\n[model]\nrounds = 5";
     sandbox.write("old.toml", config);
     assert_eq!(sandbox.json("train old.toml")["rows"]["valid"], 300);
 }
 
 /// 40 users and 50 items. No pair comes twice in 2,000 rows.
-fn log(rows: impl Iterator<Item = usize>) -> String {
+fn interactions_csv(rows: impl Iterator<Item = usize>) -> String {
     let line = |row: usize| {
         let pair = row * 37 % 2000;
         format!("u{},i{},{},{row}\n", pair / 50, pair % 50, 1 + (5.0 * uniform(row, 0)) as u32)
@@ -170,11 +176,11 @@ fn log(rows: impl Iterator<Item = usize>) -> String {
 }
 
 #[test]
-fn a_logs_validation_file_loses_its_copied_rows_and_keeps_its_repeat_purchases() {
-    let sandbox = with_training_file(log(0..1000));
-    sandbox.write("mixed.csv", log((900..1200).step_by(2)));
+fn a_recommenders_validation_file_drops_copied_rows_but_keeps_repeat_purchases() {
+    let sandbox = with_training_file(interactions_csv(0..1000));
+    sandbox.write("mixed.csv", interactions_csv((900..1200).step_by(2)));
     // The first 100 training pairs, at later times.
-    sandbox.write("again.csv", log((2000..2100).rev()));
+    sandbox.write("again.csv", interactions_csv((2000..2100).rev()));
     let train = "train train.csv --user who --item what --device cpu --set model.factors=2 --set model.rounds=2";
     let ratings = format!("{train} --value stars --set model.feedback=explicit");
     let repeats = format!("{train} --set eval.include_seen=true --set data.time=when");

@@ -5,14 +5,18 @@ use std::fmt::Write;
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
-use crate::support::{Sandbox, has_ended, json_of, worker};
+use crate::support::{Sandbox, has_ended, json_of, worker_pid};
 
 const TUNE: &str = "tune table.csv --target y --set data.drop=high --set model.rounds=8 --set split.folds=3";
 
-fn with_lanes(sandbox: &Sandbox, lanes: u32, line: &str) -> Value {
+fn run_with_parallel_fits(sandbox: &Sandbox, fit_count: u32, line: &str) -> Value {
     json_of(
         0,
-        sandbox.command(&format!("{line} --json")).env("HOTHOUSE_PARALLEL_FITS", lanes.to_string()).output().unwrap(),
+        sandbox
+            .command(&format!("{line} --json"))
+            .env("HOTHOUSE_PARALLEL_FITS", fit_count.to_string())
+            .output()
+            .unwrap(),
     )
 }
 
@@ -29,7 +33,7 @@ fn rmse(run: &Value) -> f64 {
 fn a_tuned_run_beats_the_defaults_and_replays_without_searching() {
     let sandbox = Sandbox::with_table().with_real_defaults();
     let tuned = sandbox.json(&format!("{TUNE} --trials 6"));
-    assert_eq!(sandbox.list("runs").len(), 1);
+    assert_eq!(sandbox.json_array("runs").len(), 1);
     assert_eq!(tuned["search"]["trials"].as_array().unwrap().len(), 6);
 
     let defaults = sandbox.json(&TUNE.replacen("tune", "train", 1));
@@ -69,7 +73,7 @@ fn a_tuned_run_beats_the_defaults_and_replays_without_searching() {
 }
 
 #[test]
-fn an_ensemble_is_neither_swept_nor_extended_and_a_search_needs_a_table_with_validation_rows() {
+fn invalid_tune_requests_and_changes_to_an_ensemble_are_refused() {
     let sandbox = Sandbox::with_table().with_real_defaults();
     sandbox.ok(&format!("{TUNE} --trials 2"));
     sandbox.ok("export 0001 --format config -o tuned.toml");
@@ -85,7 +89,7 @@ fn an_ensemble_is_neither_swept_nor_extended_and_a_search_needs_a_table_with_val
         let refusal = sandbox.refused(2, line);
         assert!(refusal.contains(expected), "{line}: {refusal}");
     }
-    assert_eq!(sandbox.list("runs").len(), 1);
+    assert_eq!(sandbox.json_array("runs").len(), 1);
 }
 
 #[test]
@@ -106,20 +110,20 @@ fn members_with_different_fitted_features_average_into_one_forest() {
         column(&sandbox.ok("predict last table.csv"), "prediction")
     };
     let members = ["features.max_direct_levels = 0", "features.statistics = false", "features.prior = 50"];
-    let alone = members.map(|member| predict(&[member]));
-    assert_ne!(alone[0], alone[1]);
-    for (row, together) in predict(&members).into_iter().enumerate() {
-        let mean = alone.iter().map(|predictions| predictions[row]).sum::<f64>() / 3.0;
-        assert!((together - mean).abs() < 1e-4, "row {row}: {together} and {mean}");
+    let separate = members.map(|member| predict(&[member]));
+    assert_ne!(separate[0], separate[1]);
+    for (row, combined) in predict(&members).into_iter().enumerate() {
+        let mean = separate.iter().map(|predictions| predictions[row]).sum::<f64>() / 3.0;
+        assert!((combined - mean).abs() < 1e-4, "row {row}: {combined} and {mean}");
     }
 }
 
 #[test]
-fn a_search_gives_one_model_on_any_lanes_and_after_a_stop_and_a_kill() {
+fn a_search_gives_the_same_model_at_any_concurrency_and_after_interruptions() {
     let sandbox = Sandbox::with_table().with_real_defaults();
     let line = "tune table.csv --target high --set data.drop=y --set model.rounds=6 --set split.folds=2 --trials 30";
-    let whole = with_lanes(&sandbox, 3, &format!("{line} --store whole"));
-    assert!(whole["search"]["trials"].as_array().unwrap().iter().any(|trial| trial["name"] == "adaptive"));
+    let uninterrupted = run_with_parallel_fits(&sandbox, 3, &format!("{line} --store whole"));
+    assert!(uninterrupted["search"]["trials"].as_array().unwrap().iter().any(|trial| trial["name"] == "adaptive"));
 
     let journal = || std::fs::read_to_string(sandbox.path("store/runs/0001/trials.jsonl")).unwrap_or_default();
     let wait_for_trials = |count: usize| sandbox.wait_for(|run| journal().lines().count() >= count || has_ended(run));
@@ -134,39 +138,41 @@ fn a_search_gives_one_model_on_any_lanes_and_after_a_stop_and_a_kill() {
     if stopped["status"] == "stopped" {
         let resumed = sandbox.json("resume last --detach");
         wait_for_trials(before.lines().count() + 2);
-        kill_process(worker(&resumed), Signal::KILL).ok();
+        kill_process(worker_pid(&resumed), Signal::KILL).ok();
         if sandbox.wait_for(has_ended)["status"] != "finished" {
             sandbox.ok("resume last");
         }
     }
     assert!(before.lines().all(|trial| journal().contains(trial)), "a finished trial was repeated");
-    assert_eq!(sandbox.json("show last")["model_hash"], whole["model_hash"]);
+    assert_eq!(sandbox.json("show last")["model_hash"], uninterrupted["model_hash"]);
 }
 
 #[test]
-fn folds_seeds_and_trials_that_train_at_once_equal_those_trained_alone() {
+fn parallel_and_sequential_fits_give_the_same_models() {
     let sandbox = Sandbox::with_table().with_real_defaults();
     let source = "table.csv --target y --set model.rounds=6 --set model.final_seeds=3";
-    let [alone, together] = [1, 3].map(|lanes| with_lanes(&sandbox, lanes, &format!("train {source}")));
-    assert_eq!(alone["model_hash"], together["model_hash"]);
-    assert_eq!(alone["folds"], together["folds"]);
+    let [separate, combined] =
+        [1, 3].map(|fit_count| run_with_parallel_fits(&sandbox, fit_count, &format!("train {source}")));
+    assert_eq!(separate["model_hash"], combined["model_hash"]);
+    assert_eq!(separate["folds"], combined["folds"]);
 
-    let sweep =
-        |lanes| with_lanes(&sandbox, lanes, &format!("sweep {source} --over model.max_depth=1,2,3,4,5 --fresh"));
-    let [alone, together] = [1, 3].map(sweep);
-    for (alone, together) in alone.as_array().unwrap().iter().zip(together.as_array().unwrap()) {
-        for fact in ["trial", "model_hash", "folds"] {
-            assert_eq!(alone[fact], together[fact], "{fact}");
+    let sweep = |fit_count| {
+        run_with_parallel_fits(&sandbox, fit_count, &format!("sweep {source} --over model.max_depth=1,2,3,4,5 --fresh"))
+    };
+    let [separate, combined] = [1, 3].map(sweep);
+    for (separate, combined) in separate.as_array().unwrap().iter().zip(combined.as_array().unwrap()) {
+        for field in ["trial", "model_hash", "folds"] {
+            assert_eq!(separate[field], combined[field], "{field}");
         }
     }
 }
 
 #[test]
-fn an_adaptive_sweep_reports_what_mattered_against_the_defaults() {
+fn an_adaptive_sweep_reports_setting_importance_and_the_default_score() {
     let sandbox = Sandbox::with_table();
     let source = "table.csv --target y --set model.rounds=4";
     let over = "--over model.learning_rate=log:0.001..0.5 --over model.l1=0..0.001";
-    let trials = sandbox.list(&format!("sweep {source} {over} --set sweep.method=tpe --set sweep.trials=16"));
+    let trials = sandbox.json_array(&format!("sweep {source} {over} --set sweep.method=tpe --set sweep.trials=16"));
     assert_eq!(trials.len(), 16);
     assert!(trials[0]["trial"].as_u64() > Some(8), "the best trial was one of the random ones");
 

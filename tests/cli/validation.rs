@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox, number};
 
 const DAYS: &str = "train days.csv --target sales --device cpu --set model.rounds=30 --set model.learning_rate=0.5";
 
 /// Four rows a day from 1 January 2024, a Monday, for eight weeks. Sales are 50 higher at weekends.
-fn days(rows: impl Iterator<Item = u32>) -> String {
+fn days_csv(rows: impl Iterator<Item = u32>) -> String {
     let row = |row: u32| {
         let (day, shop) = (row / 4, ["north", "south"][row as usize % 2]);
         let date = if day < 31 { format!("01-{:02}", day + 1) } else { format!("02-{:02}", day - 30) };
@@ -19,12 +19,8 @@ fn days(rows: impl Iterator<Item = u32>) -> String {
 
 fn with_days() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("days.csv", days(0..224));
+    sandbox.write("days.csv", days_csv(0..224));
     sandbox
-}
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
 }
 
 /// One column of what `predict` prints.
@@ -33,26 +29,26 @@ fn predicted(sandbox: &Sandbox, line: &str, column: usize) -> Vec<f64> {
 }
 
 #[test]
-fn the_test_set_changes_no_model_and_scores_as_its_rows_would_on_their_own() {
+fn the_test_set_does_not_affect_the_model_and_scores_like_a_separate_file() {
     let sandbox = with_days();
-    let cuts = "--set split.column=day --set split.use_column=calendar --set split.valid_from=2024-02-05";
-    let run = sandbox.json(&format!("{DAYS} {cuts} --set split.test_from=2024-02-19"));
+    let split_flags = "--set split.column=day --set split.use_column=calendar --set split.valid_from=2024-02-05";
+    let run = sandbox.json(&format!("{DAYS} {split_flags} --set split.test_from=2024-02-19"));
     assert_eq!(run["rows"], json!({"read": 224, "skipped": 0, "train": 140, "valid": 56, "test": 28}));
     assert_eq!(run["parts"]["test"], json!({"rows": 28, "from": "2024-02-19", "to": "2024-02-25"}));
     assert!(number(&run["metrics"]["test"]["rmse"]) < 2.0, "the weekday was not learned: {run:#}");
     assert!(sandbox.ok("show last").contains("valid 56 rows, 2024-02-05 to 2024-02-18\n"));
 
-    sandbox.write("last-week.csv", days(196..224));
+    sandbox.write("last-week.csv", days_csv(196..224));
     assert_eq!(sandbox.json("evaluate last last-week.csv")["metrics"], run["metrics"]["test"]);
-    sandbox.write("days.csv", days(0..196));
-    assert_eq!(sandbox.json(&format!("{DAYS} {cuts}"))["model_hash"], run["model_hash"]);
+    sandbox.write("days.csv", days_csv(0..196));
+    assert_eq!(sandbox.json(&format!("{DAYS} {split_flags}"))["model_hash"], run["model_hash"]);
 }
 
 #[test]
-fn folds_have_a_mean_and_a_spread_and_refit_takes_their_rounds() {
+fn folds_report_a_mean_and_std_and_refit_uses_their_mean_best_round() {
     let sandbox = Sandbox::with_table();
     let settings = "--set split.folds=3 --set split.test=0.25 --set eval.early_stopping=2 --set model.learning_rate=1";
-    let run = sandbox.json(&format!("{QUICK} {settings}"));
+    let run = sandbox.json(&format!("{QUICK_TRAIN} {settings}"));
     let folds = run["folds"].as_array().unwrap();
     let scores: Vec<_> = folds.iter().map(|fold| number(&fold["metrics"]["valid"]["rmse"])).collect();
     let mean = scores.iter().sum::<f64>() / 3.0;
@@ -79,22 +75,25 @@ fn a_sweep_ranks_by_the_folds_and_only_its_winner_sees_the_test_set() {
                   [model]\nrounds = 5\n[sweep]\nmethod = 'grid'\nvalues = { 'model.learning_rate' = [0.01, 0.5] }";
     sandbox.write("sweep.toml", config);
     let trials = sandbox.json("sweep sweep.toml");
-    let facts =
+    let summary =
         |trial: &Value| (trial["trial"].clone(), trial["folds"][1].is_object(), trial["metrics"]["test"].is_object());
-    assert_eq!([facts(&trials[0]), facts(&trials[1])], [(json!(2), true, true), (json!(1), true, false)]);
+    assert_eq!([summary(&trials[0]), summary(&trials[1])], [(json!(2), true, true), (json!(1), true, false)]);
 }
 
 #[test]
-fn refit_takes_in_a_validation_file_and_keeps_the_split_column_out() {
+fn refit_includes_the_validation_file_and_excludes_the_split_column() {
     let sandbox = with_days();
     // Its prices have fractions, and the training file's do not.
-    sandbox.write("later.csv", days(224..240).replace(",1,", ",1.5,"));
-    sandbox.write("both.csv", days(0..224) + sandbox.read("later.csv").split_once('\n').unwrap().1);
+    sandbox.write("later.csv", days_csv(224..240).replace(",1,", ",1.5,"));
+    sandbox.write("both.csv", days_csv(0..224) + sandbox.read("later.csv").split_once('\n').unwrap().1);
     let run = sandbox.json(&format!("{DAYS} --set data.valid=later.csv"));
     let refit = sandbox.json("refit last");
-    let whole = DAYS.replace("days.csv", "both.csv")
+    let train_on_both = DAYS.replace("days.csv", "both.csv")
         + &format!(" --set split.method=none --set model.rounds={}", run["best_round"]);
-    assert_eq!((&refit["rows"]["train"], &refit["model_hash"]), (&json!(240), &sandbox.json(&whole)["model_hash"]));
+    assert_eq!(
+        (&refit["rows"]["train"], &refit["model_hash"]),
+        (&json!(240), &sandbox.json(&train_on_both)["model_hash"])
+    );
     let is_warned = |run: u32| sandbox.ok(&format!("evaluate {run} later.csv")).contains("the model was trained on");
     assert_eq!([1, 2].map(is_warned), [false, true]);
 
@@ -103,14 +102,19 @@ fn refit_takes_in_a_validation_file_and_keeps_the_split_column_out() {
     sandbox.write("new.csv", "shop,price\nnorth,2\n");
     assert_eq!(predicted(&sandbox, "predict last new.csv", 0).len(), 1);
 
-    let log = "train days.csv --user day --item shop --device cpu --set model.factors=2 --set model.rounds=2";
+    let train_recommender =
+        "train days.csv --user day --item shop --device cpu --set model.factors=2 --set model.rounds=2";
     for split in ["", "--set data.valid=later.csv"] {
-        let (run, refit) = (sandbox.json(&format!("{log} {split}")), sandbox.json("refit last"));
+        let (run, refit) = (sandbox.json(&format!("{train_recommender} {split}")), sandbox.json("refit last"));
         assert_eq!((&refit["rows"]["train"], &refit["rounds"]), (&run["rows"]["read"], &run["best_round"]));
     }
     assert!(sandbox.refused(2, "evaluate last later.csv").contains("no pair to score"));
     for setting in ["split.folds=3", "data.weight=price"] {
-        assert!(sandbox.refused(2, &format!("{log} --set {setting}")).contains(setting.split('=').next().unwrap()));
+        assert!(
+            sandbox
+                .refused(2, &format!("{train_recommender} --set {setting}"))
+                .contains(setting.split('=').next().unwrap())
+        );
     }
 }
 
@@ -130,13 +134,13 @@ fn an_exported_model_derives_its_columns_and_is_evaluated_by_segment() {
     };
     assert!(saturday > friday + 20.0);
 
-    sandbox.write("more.csv", days(0..40));
+    sandbox.write("more.csv", days_csv(0..40));
     let columns =
         [0, 1, 2].map(|column| predicted(&sandbox, "predict model.json more.csv --keep price --keep double", column));
     let mae = |rows: &mut dyn Iterator<Item = usize>| {
         let rows = rows.filter(|&row| columns[0][row] > 1.0).map(|row| columns.each_ref().map(|column| column[row]));
         let (errors, weights) =
-            rows.fold((0.0, 0.0), |sums, [w, y, guess]| (sums.0 + w * (y - guess).abs(), sums.1 + w));
+            rows.fold((0.0, 0.0), |sums, [w, y, prediction]| (sums.0 + w * (y - prediction).abs(), sums.1 + w));
         errors / weights
     };
     let scored = sandbox.json("evaluate model.json more.csv --by shop --metrics mae");
@@ -153,7 +157,7 @@ fn an_exported_model_derives_its_columns_and_is_evaluated_by_segment() {
 }
 
 #[test]
-fn large_integers_and_times_are_told_apart_and_spelling_changes_nothing() {
+fn large_integers_and_times_stay_distinct_and_level_names_do_not_matter() {
     let sandbox = Sandbox::new();
     let train = |header: &str, cell: &dyn Fn(u64) -> String| {
         let rows = (0..200).map(|row| format!("{},{}\n", cell(row % 4), [0.5, 9.5, 3.5, 20.5][row as usize % 4]));
@@ -163,9 +167,9 @@ fn large_integers_and_times_are_told_apart_and_spelling_changes_nothing() {
     let integers = train("x", &|step| ((1 << 62) + step).to_string());
     let times = train("x", &|step| format!("2024-05-06 07:08:09.00000{step}"));
     assert!([integers, times].iter().all(|run| number(&run["metrics"]["valid"]["rmse"]) < 0.01));
-    let spelled = [["a", "b", "c", "d"], ["zèbre", "B 2", "10", "9"]]
+    let renamed_runs = [["a", "b", "c", "d"], ["zèbre", "B 2", "10", "9"]]
         .map(|names| train("x", &|step| names[step as usize].into()));
-    assert_eq!(spelled[0]["model_hash"], spelled[1]["model_hash"]);
+    assert_eq!(renamed_runs[0]["model_hash"], renamed_runs[1]["model_hash"]);
 
     let warnings = |run: Value| run["warnings"].to_string();
     assert!(warnings(train("x,same", &|step| format!("{step},7"))).contains("same is the same in every training row"));

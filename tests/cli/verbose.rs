@@ -1,6 +1,6 @@
 //! `--verbose` logs each step, in the command and in its workers, and changes nothing else.
 
-use crate::support::{QUICK, Sandbox, exited, has_ended};
+use crate::support::{QUICK_TRAIN, Sandbox, expect_exit, has_ended};
 
 const STEPS: [&str; 7] =
     ["chose a device", "load{", "prepare:", "planned memory", "validation:", "save:", "checkpoint{"];
@@ -8,12 +8,14 @@ const STEPS: [&str; 7] =
 #[test]
 fn a_command_logs_its_steps_only_when_asked() {
     let sandbox = Sandbox::with_table();
-    let line = format!("{QUICK} --json");
-    let quiet =
-        exited(0, sandbox.command(&line).env("HOTHOUSE_CACHE_SIZE", "0").env("HOTHOUSE_VERBOSE", "").output().unwrap());
+    let line = format!("{QUICK_TRAIN} --json");
+    let quiet = expect_exit(
+        0,
+        sandbox.command(&line).env("HOTHOUSE_CACHE_SIZE", "0").env("HOTHOUSE_VERBOSE", "").output().unwrap(),
+    );
     assert!(!String::from_utf8_lossy(&quiet.stderr).contains("INFO"));
 
-    let verbose = exited(
+    let verbose = expect_exit(
         0,
         sandbox.command(&line).env("HOTHOUSE_CACHE_SIZE", "0").env("HOTHOUSE_VERBOSE", "1").output().unwrap(),
     );
@@ -29,7 +31,7 @@ fn a_command_logs_its_steps_only_when_asked() {
 #[test]
 fn a_detached_worker_logs_to_its_runs_folder() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{QUICK} --detach --verbose"));
+    sandbox.ok(&format!("{QUICK_TRAIN} --detach --verbose"));
     sandbox.wait_for(has_ended);
     let log = sandbox.read("store/runs/0001/worker.log");
     for step in STEPS {

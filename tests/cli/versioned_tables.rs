@@ -1,11 +1,11 @@
-//! Folders whose files are not all rows of the table.
+//! Folders in which not every file holds rows of the table: Delta, Hudi and Iceberg tables, and names with `_`.
 
 use crate::support::Sandbox;
 
-const PART: &str = "x,y\n1,2\n3,4\n";
+const TWO_ROWS: &str = "x,y\n1,2\n3,4\n";
 
 #[test]
-fn delta_hudi_and_iceberg_tables_are_refused_however_they_are_named() {
+fn delta_hudi_and_iceberg_tables_are_refused_by_any_path() {
     let sandbox = Sandbox::new();
     let files = [
         "lake/delta/_delta_log/00000000000000000000.json",
@@ -18,7 +18,7 @@ fn delta_hudi_and_iceberg_tables_are_refused_however_they_are_named() {
         "lake/iceberg/data/day=1/00000-0.parquet",
     ];
     for name in files {
-        sandbox.write(name, PART);
+        sandbox.write(name, TWO_ROWS);
     }
     std::os::unix::fs::symlink("lake/delta/year=2024", sandbox.path("link")).unwrap();
     let cases = [
@@ -36,7 +36,7 @@ fn delta_hudi_and_iceberg_tables_are_refused_however_they_are_named() {
         }
     }
     sandbox.write("project/metadata/sales.metadata.json", "{}");
-    sandbox.write("project/data/part-0.csv", PART);
+    sandbox.write("project/data/part-0.csv", TWO_ROWS);
     assert_eq!(sandbox.json("inspect project/data")["rows"], 2);
 }
 
@@ -44,9 +44,9 @@ fn delta_hudi_and_iceberg_tables_are_refused_however_they_are_named() {
 fn names_that_start_with_an_underscore_are_skipped_unless_they_are_spelled_out() {
     let sandbox = Sandbox::new();
     for name in ["t/a/part-0.csv", "t/a/_old.csv", "t/a/_old-2.csv", "t/_temporary/part-0.csv"] {
-        sandbox.write(name, PART);
+        sandbox.write(name, TWO_ROWS);
     }
-    sandbox.write("keyed/_day=1/part-0.csv", PART);
+    sandbox.write("keyed/_day=1/part-0.csv", TWO_ROWS);
     for (path, rows) in
         [("t", 2), ("t/*/*.csv", 2), ("t/**/*.csv", 2), ("t/_temporary", 2), ("t/a/_o*", 4), ("keyed", 2)]
     {

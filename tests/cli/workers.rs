@@ -1,18 +1,18 @@
-//! Detached runs, stopping, signals and death.
+//! Detached runs, stopping, signals and killed workers.
 
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, getsid, kill_process};
 
-use crate::support::{ENDLESS, QUICK, Sandbox, exited, has_trained, json_of, worker};
+use crate::support::{ENDLESS_TRAIN, QUICK_TRAIN, Sandbox, expect_exit, has_trained, json_of, worker_pid};
 
 #[test]
 fn a_detached_run_survives_a_hang_up_then_stops_and_replays() {
     let sandbox = Sandbox::with_table();
-    let started = sandbox.json(&format!("{ENDLESS} --detach"));
+    let started = sandbox.json(&format!("{ENDLESS_TRAIN} --detach"));
     assert_eq!(started["status"], "running");
-    assert_eq!(getsid(Some(worker(&started))).unwrap(), worker(&started));
-    kill_process(worker(&started), Signal::HUP).unwrap();
+    assert_eq!(getsid(Some(worker_pid(&started))).unwrap(), worker_pid(&started));
+    kill_process(worker_pid(&started), Signal::HUP).unwrap();
     assert_eq!(sandbox.wait_for(has_trained)["status"], "running");
     assert!(sandbox.refused(2, "rm last").contains("hothouse stop 0001"));
     assert!(sandbox.refused(2, "replay last").contains("no model yet"));
@@ -27,36 +27,36 @@ fn a_detached_run_survives_a_hang_up_then_stops_and_replays() {
 }
 
 #[test]
-fn rm_deletes_nothing_while_any_of_its_runs_is_going() {
+fn rm_deletes_nothing_if_any_named_run_is_active() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
-    sandbox.ok(&format!("{ENDLESS} --detach"));
+    sandbox.ok(QUICK_TRAIN);
+    sandbox.ok(&format!("{ENDLESS_TRAIN} --detach"));
     assert!(sandbox.refused(2, "rm 1 2").contains("hothouse stop 0002"));
-    assert_eq!(sandbox.list("runs").len(), 2);
+    assert_eq!(sandbox.json_array("runs").len(), 2);
     sandbox.ok("stop 2");
 }
 
 #[test]
-fn under_nohup_a_hang_up_does_not_end_an_output() {
+fn under_nohup_sighup_does_not_interrupt_predict() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     let table = sandbox.read("table.csv");
     sandbox.write("long.csv", table.clone() + &table.split_once('\n').unwrap().1.repeat(100));
     let path = sandbox.path("out.csv");
     rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
-    let mut command = sandbox.through(&["nohup"], "predict 1 long.csv -o out.csv");
+    let mut command = sandbox.command_via(&["nohup"], "predict 1 long.csv -o out.csv");
     let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // The pipe opens once the writing has begun, and holds only a part of it.
     let pipe = std::fs::File::open(path).unwrap();
     kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
     assert_eq!(std::io::read_to_string(pipe).unwrap().lines().count(), 1 + 101 * 400);
-    exited(0, child.wait_with_output().unwrap());
+    expect_exit(0, child.wait_with_output().unwrap());
 }
 
 #[test]
 fn a_killed_worker_shows_as_died() {
     let sandbox = Sandbox::with_table();
-    kill_process(worker(&sandbox.json(&format!("{ENDLESS} --detach"))), Signal::KILL).unwrap();
+    kill_process(worker_pid(&sandbox.json(&format!("{ENDLESS_TRAIN} --detach"))), Signal::KILL).unwrap();
     sandbox.wait_for(|run| run["status"] == "died");
     assert!(sandbox.ok("show last").contains("worker.log"));
     assert!(sandbox.refused(2, "replay last").contains("it died"));
@@ -67,9 +67,9 @@ fn a_killed_worker_shows_as_died() {
 fn a_signal_keeps_the_model_and_exits_130() {
     for signal in [Signal::INT, Signal::TERM] {
         let sandbox = Sandbox::with_table();
-        let mut command = sandbox.command(&format!("{ENDLESS} --json"));
+        let mut command = sandbox.command(&format!("{ENDLESS_TRAIN} --json"));
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        kill_process(worker(&sandbox.wait_for(has_trained)), signal).unwrap();
+        kill_process(worker_pid(&sandbox.wait_for(has_trained)), signal).unwrap();
         assert_eq!(json_of(130, child.wait_with_output().unwrap())["status"], "stopped");
         assert_eq!(sandbox.ok("predict last table.csv").lines().count(), 401);
     }
@@ -78,9 +78,9 @@ fn a_signal_keeps_the_model_and_exits_130() {
 #[test]
 fn a_run_whose_store_is_deleted_ends_and_says_so() {
     let sandbox = Sandbox::with_table();
-    let child = sandbox.command(ENDLESS).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let child = sandbox.command(ENDLESS_TRAIN).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     sandbox.wait_for(has_trained);
     std::fs::rename(sandbox.path("store"), sandbox.path("trash")).unwrap();
-    let output = exited(1, child.wait_with_output().unwrap());
+    let output = expect_exit(1, child.wait_with_output().unwrap());
     assert!(String::from_utf8_lossy(&output.stderr).contains("the model could not be saved"));
 }

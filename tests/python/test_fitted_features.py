@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from test_xgboost import assert_alike, export, ours, train
+from test_xgboost import assert_same_predictions, export, hothouse_predictions, train
 
 
 def table(seed: int, rows: int) -> pd.DataFrame:
@@ -22,10 +22,10 @@ def table(seed: int, rows: int) -> pd.DataFrame:
     vocabulary = [first + last for first in ("Al", "bé", "ΚΑ", "mu", "青") for last in "bcdfghΣk"]
     frame = pd.DataFrame(
         {
-            "shop": [f"s{each}" for each in shop],
-            "size": [f"z{each}" for each in size],
+            "shop": [f"s{number}" for number in shop],
+            "size": [f"z{number}" for number in size],
             "day": pd.array(day, "Int64"),
-            "town": [spelling.format(each) for spelling, each in zip(spellings, town, strict=True)],
+            "town": [spelling.format(number) for spelling, number in zip(spellings, town, strict=True)],
             "note": [", ".join(vocabulary[word] for word in row) for row in words],
         }
     )
@@ -45,6 +45,8 @@ def test_the_scorer_applies_every_transform(tmp_path: Path, target: str, other: 
 
     transforms = json.loads((tmp_path / "model_schema.json").read_text())["transforms"]
     assert {step["kind"] for step in transforms["steps"]} == {"statistics", "ngrams", "word_score"}
-    assert {each["matching"] for each in transforms["vocabularies"]} == {"exact", "normalised", "integer"}
+    assert {vocabulary["matching"] for vocabulary in transforms["vocabularies"]} == {"exact", "normalised", "integer"}
     for name in ("new.csv", "new.parquet"):
-        assert_alike(ours(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True))
+        assert_same_predictions(
+            hothouse_predictions(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True)
+        )

@@ -21,9 +21,9 @@ TARGETS = ["amount", "late", "kind", "count"]
 
 def hothouse(folder: Path, *arguments: str) -> str:
     command = [str(HOTHOUSE), "--store", "store", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    process = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert process.returncode == 0, process.stderr
+    return process.stdout
 
 
 def table() -> pd.DataFrame:

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn.metrics import log_loss, mean_poisson_deviance, roc_auc_score
-from test_onnx import QUICK, assert_export_matches, refusal, train
+from test_onnx import QUICK, assert_export_matches, refusal_message, train
 from test_xgboost import TOLERANCE, hothouse
 
 ROWS = 600
@@ -110,7 +110,9 @@ def test_every_objective_with_categories_and_missing_values(tmp_path: Path, obje
 def test_a_large_category_with_missing_values(tmp_path: Path) -> None:
     random, names = np.random.default_rng(0), pd.Index([f"shop {number}" for number in range(1000)])
     codes, new_codes = random.integers(-1, len(names), (2, 5000))
-    features, new = (pd.DataFrame({"shop": pd.Categorical.from_codes(each, names)}) for each in (codes, new_codes))
+    features, new = (
+        pd.DataFrame({"shop": pd.Categorical.from_codes(shop_codes, names)}) for shop_codes in (codes, new_codes)
+    )
     features, new = features.assign(x=random.normal(size=len(codes))), new.assign(x=random.normal(size=len(codes)))
     labels = np.sin(codes) + features["x"] / 4
     assert_matches_xgboost(tmp_path, train_xgboost(tmp_path, features, labels, {}), new[:ROWS])
@@ -142,17 +144,17 @@ def test_arrays_have_features_by_position_and_categories_by_code(tmp_path: Path)
     assert_matches_xgboost(tmp_path, booster, new, rows)
     booster = train_lightgbm(tmp_path, as_codes(features).to_numpy(), targets["amount"], {}, categorical_feature=[2, 3])
     assert_matches_lightgbm(tmp_path, booster, new)
-    assert_export_matches(tmp_path, new.set_axis([f"f{at}" for at in range(6)], axis=1), "model.json")
+    assert_export_matches(tmp_path, new.set_axis([f"f{index}" for index in range(6)], axis=1), "model.json")
 
     features.to_csv(tmp_path / "names.csv", index=False)
-    assert "no names for its categories" in refusal(tmp_path, "predict", "model.json", "names.csv")
+    assert "no names for its categories" in refusal_message(tmp_path, "predict", "model.json", "names.csv")
     new.assign(id=1).to_csv(tmp_path / "wide.csv", index=False)
-    assert "data.drop" in refusal(tmp_path, "predict", "model.txt", "wide.csv")
+    assert "data.drop" in refusal_message(tmp_path, "predict", "model.txt", "wide.csv")
     hothouse(tmp_path, "predict", "model.txt", "wide.csv", "--set", "data.drop=id", "--keep", "id")
 
 
 @pytest.mark.parametrize("parameters", [{"zero_as_missing": True}, {"use_missing": False}, {"boosting": "dart"}])
-def test_lightgbm_modes(tmp_path: Path, parameters: dict[str, Any]) -> None:
+def test_lightgbm_missing_value_modes_and_dart(tmp_path: Path, parameters: dict[str, Any]) -> None:
     (features, targets), (new, _) = table(0), table(1)
     assert_matches_lightgbm(tmp_path, train_lightgbm(tmp_path, features, targets["amount"], parameters), new)
     assert_export_matches(tmp_path, new.rename(columns={"unit price": "unit_price"}), "model.txt")
@@ -184,7 +186,7 @@ def save_classifier_and_rows(folder: Path) -> float:
 def test_scoring_needs_the_name_of_the_target(tmp_path: Path) -> None:
     auc = save_classifier_and_rows(tmp_path)
     evaluate = ["evaluate", "model.txt", "new.csv", "--json"]
-    assert "--target COLUMN" in refusal(tmp_path, *evaluate)
+    assert "--target COLUMN" in refusal_message(tmp_path, *evaluate)
     report = json.loads(hothouse(tmp_path, *evaluate, "--target", "late"))
     assert report["metrics"]["auc"] == pytest.approx(auc, abs=1e-4)
     assert '"no", "yes"' in report["warnings"][0]
@@ -203,7 +205,7 @@ def test_an_imported_run_is_scored_and_explained_but_not_trained(tmp_path: Path)
     assert hothouse(tmp_path, "predict", "last", "new.csv") == hothouse(tmp_path, "predict", "model.txt", "new.csv")
     hothouse(tmp_path, "threshold", "last", "--f1")
     for command in ("replay", "resume", "refit"):
-        assert "was imported from LightGBM" in refusal(tmp_path, command, "last")
+        assert "was imported from LightGBM" in refusal_message(tmp_path, command, "last")
 
 
 @pytest.mark.parametrize("classes", [["rare", "usual"], ["10", "9", "B", "a"]])
@@ -238,7 +240,7 @@ def test_offsets_are_base_margin_and_init_score(tmp_path: Path) -> None:
 def test_a_run_with_an_exposure_is_compared_with_a_model_that_has_a_base_margin(tmp_path: Path) -> None:
     years = np.linspace(0.5, 8, ROWS)
     (features, targets), (new, actual) = table(0), table(1)
-    counts, new_counts = (np.round(each["amount"] * years) for each in (targets, actual))
+    counts, new_counts = (np.round(frame["amount"] * years) for frame in (targets, actual))
     booster = train_xgboost(tmp_path, features, counts, OBJECTIVES["poisson"][1], base_margin=np.log(years))
     predicted = booster.predict(xgboost.DMatrix(new, base_margin=np.log(years), enable_categorical=True))
     train(tmp_path, features.assign(years=years, n=counts), "n", "model.objective=poisson", "data.exposure=years")
@@ -256,8 +258,8 @@ def test_a_run_with_an_exposure_is_compared_with_a_model_that_has_a_base_margin(
     compare = ["compare", "last", "model.json", "--json"]
     (difference,) = json.loads(hothouse(tmp_path, *compare, "--set=data.offset=log_years"))["differences"]
     assert difference["score"] == pytest.approx(mean_poisson_deviance(new_counts[rows], predicted[rows]), rel=1e-4)
-    assert "does not apply to model.json" in refusal(tmp_path, *compare, "--set=model.rounds=3")
-    assert "only to a model file" in refusal(tmp_path, "compare", "0001", "last", "--set=data.offset=log_years")
+    assert "does not apply to model.json" in refusal_message(tmp_path, *compare, "--set=model.rounds=3")
+    assert "only to a model file" in refusal_message(tmp_path, "compare", "0001", "last", "--set=data.offset=log_years")
 
 
 def test_unsupported_models_are_refused_by_name(tmp_path: Path) -> None:
@@ -271,9 +273,9 @@ def test_unsupported_models_are_refused_by_name(tmp_path: Path) -> None:
     ]
     for parameters, labels, name in for_xgboost:
         booster = train_xgboost(tmp_path, numbers, labels, parameters)
-        assert name in refusal(tmp_path, "predict", "model.json", "new.csv")
+        assert name in refusal_message(tmp_path, "predict", "model.json", "new.csv")
     booster.save_model(tmp_path / "model.ubj")
-    assert 'save_model("model.json")' in refusal(tmp_path, "predict", "model.ubj", "new.csv")
+    assert 'save_model("model.json")' in refusal_message(tmp_path, "predict", "model.ubj", "new.csv")
     for_lightgbm: dict[str, dict[str, Any]] = {
         "linear_tree": {"linear_tree": True},
         "reg_sqrt": {"reg_sqrt": True},
@@ -281,4 +283,4 @@ def test_unsupported_models_are_refused_by_name(tmp_path: Path) -> None:
     }
     for name, parameters in for_lightgbm.items():
         train_lightgbm(tmp_path, numbers, late, parameters)
-        assert name in refusal(tmp_path, "predict", "model.txt", "new.csv")
+        assert name in refusal_message(tmp_path, "predict", "model.txt", "new.csv")

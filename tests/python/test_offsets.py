@@ -12,12 +12,12 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn import metrics
-from test_xgboost import assert_alike, export, hothouse, ours, train
+from test_xgboost import assert_same_predictions, export, hothouse, hothouse_predictions, train
 
 FEATURES = ["a", "b", "c"]
 ROWS = 4000
 QUERY_ROWS = 10
-SHARED = {"max_depth": 3, "learning_rate": 0.3, "reg_lambda": 1, "min_child_weight": 1}
+COMMON_PARAMETERS = {"max_depth": 3, "learning_rate": 0.3, "reg_lambda": 1, "min_child_weight": 1}
 NO_RANDOMNESS = {"subsample": 1, "colsample": 1, "random_strength": 0, "random_thresholds": "false"}
 
 
@@ -85,14 +85,16 @@ def table(seed: int) -> pd.DataFrame:
 
 
 @pytest.mark.parametrize("objective", CASES)
-def test_against_base_margin(tmp_path: Path, objective: str) -> None:
+def test_an_offset_scores_like_xgboosts_base_margin(tmp_path: Path, objective: str) -> None:
     case = CASES[objective]
     offsets = ["m0", "m1", "m2"] if objective == "softmax" else ["m0"]
     query = ["query"] if objective == "lambdarank" else []
     frames = {"train.csv": table(0), "new.csv": table(1)}
     for name, frame in frames.items():
         frame[[*FEATURES, *offsets, *query, case.target]].to_csv(tmp_path / name, index=False)
-    settings = [f"model.{key}={value}" for key, value in {"objective": objective, **SHARED, **NO_RANDOMNESS}.items()]
+    settings = [
+        f"model.{key}={value}" for key, value in {"objective": objective, **COMMON_PARAMETERS, **NO_RANDOMNESS}.items()
+    ]
     settings += [f"data.base_margin={','.join(offsets)}", "split.method=none", *case.settings]
     train(tmp_path, "train.csv", case.target, *settings)
     score = json.loads(hothouse(tmp_path, "evaluate", "last", "new.csv", "--json"))["metrics"][case.metric]
@@ -103,10 +105,12 @@ def test_against_base_margin(tmp_path: Path, objective: str) -> None:
         )
         for rows in frames.values()
     )
-    booster = xgboost.train({"nthread": 1, **SHARED, **case.xgboost_parameters}, training_rows, 25)
+    booster = xgboost.train({"nthread": 1, **COMMON_PARAMETERS, **case.xgboost_parameters}, training_rows, 25)
     assert score == pytest.approx(case.measure(new_rows.get_label(), booster.predict(new_rows)), rel=0.01)
 
     scorer, warnings = export(tmp_path)
     found = scorer.predict(scorer.read(tmp_path / "new.csv"), contributions=True)
-    assert_alike(ours(tmp_path, "new.csv"), found, has_log_link=objective in ("poisson", "gamma", "tweedie"))
+    assert_same_predictions(
+        hothouse_predictions(tmp_path, "new.csv"), found, has_log_link=objective in ("poisson", "gamma", "tweedie")
+    )
     assert any("base_margin" in warning for warning in warnings)

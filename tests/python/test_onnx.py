@@ -31,13 +31,13 @@ OBJECTIVES = {
 
 def train(folder: Path, frame: pd.DataFrame, target: str, *settings: str) -> None:
     frame.to_csv(folder / "train.csv", index=False)
-    assignments = (f"--set={each}" for each in [*QUICK, *settings])
+    assignments = (f"--set={setting}" for setting in [*QUICK, *settings])
     hothouse(folder, "train", "train.csv", "--target", target, "--device", "cpu", *assignments)
 
 
-def mixed_table(seed: int, rows: int, *kept: str) -> pd.DataFrame:
+def mixed_table(seed: int, rows: int, *kept_columns: str) -> pd.DataFrame:
     """Every type of column, without the integers that are too large for a double."""
-    return table(seed, rows).drop(columns=["large", *(name for name in TARGETS if name not in kept)])
+    return table(seed, rows).drop(columns=["large", *(name for name in TARGETS if name not in kept_columns)])
 
 
 def as_input(column: pd.Series, kind: str) -> Any:
@@ -59,8 +59,8 @@ def assert_export_matches(folder: Path, new: pd.DataFrame, model: str = "last") 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    feed = {each.name: as_input(new[each.name], each.type) for each in session.get_inputs()}
-    found = dict(zip((each.name for each in session.get_outputs()), session.run(None, feed), strict=True))
+    feed = {tensor.name: as_input(new[tensor.name], tensor.type) for tensor in session.get_inputs()}
+    found = dict(zip((tensor.name for tensor in session.get_outputs()), session.run(None, feed), strict=True))
 
     new.to_csv(folder / "new.csv", index=False)
     expected = pd.read_csv(io.StringIO(hothouse(folder, "predict", model, "new.csv")), skip_blank_lines=False)
@@ -82,19 +82,19 @@ def features_in_use(folder: Path) -> list[str]:
     return sorted({model["features"][node["split"]["feature"]]["name"] for node in nodes if "split" in node})
 
 
-def refusal(folder: Path, *arguments: str) -> str:
+def refusal_message(folder: Path, *arguments: str) -> str:
     command = [str(HOTHOUSE), "--store", "store", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 2, done.stderr
-    return done.stderr
+    process = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert process.returncode == 2, process.stderr
+    return process.stderr
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_with_missing_values_and_unseen_levels(tmp_path: Path, objective: str) -> None:
     target, settings = OBJECTIVES[objective]
-    kept = [target, *(each.split("=")[1] for each in settings)]
-    train(tmp_path, mixed_table(0, 600, *kept), target, f"model.objective={objective}", *settings)
-    new = mixed_table(3, 300, *kept)
+    kept_columns = [target, *(setting.split("=")[1] for setting in settings)]
+    train(tmp_path, mixed_table(0, 600, *kept_columns), target, f"model.objective={objective}", *settings)
+    new = mixed_table(3, 300, *kept_columns)
     if "years" in new:
         new.loc[:2, "years"] = [np.nan, -1, 0]
     assert len(features_in_use(tmp_path)) >= 4
@@ -102,10 +102,10 @@ def test_every_objective_with_missing_values_and_unseen_levels(tmp_path: Path, o
 
 
 @pytest.mark.parametrize(("target", "offset"), [("y", "years"), ("late", "years"), ("kind", "years,amount,cost")])
-def test_offsets(tmp_path: Path, target: str, offset: str) -> None:
-    kept = [target, *offset.split(",")]
-    train(tmp_path, mixed_table(0, 400, *kept), target, f"data.offset={offset}")
-    new = mixed_table(1, 100, *kept)
+def test_the_export_applies_offsets(tmp_path: Path, target: str, offset: str) -> None:
+    kept_columns = [target, *offset.split(",")]
+    train(tmp_path, mixed_table(0, 400, *kept_columns), target, f"data.offset={offset}")
+    new = mixed_table(1, 100, *kept_columns)
     new.loc[:1, "years"] = [np.nan, np.inf]
     assert_export_matches(tmp_path, new)
 
@@ -126,15 +126,19 @@ def shops(seed: int, rows: int) -> pd.DataFrame:
         random.integers(0, 8, rows),
         random.integers(0, 6, rows),
     )
-    frame = pd.DataFrame({"shop": [f"s{each}" for each in shop], "aisle": [f"a{each}" for each in aisle], "size": size})
+    frame = pd.DataFrame(
+        {"shop": [f"s{number}" for number in shop], "aisle": [f"a{number}" for number in aisle], "size": size}
+    )
     frame = frame.mask(random.random(frame.shape) < 0.05)
     return frame.assign(y=np.sin(shop) + 2 * np.sin(aisle * 7 * (size + 1)) + random.normal(size=rows) / 5)
 
 
 def test_statistics_of_large_categories_and_of_combinations(tmp_path: Path) -> None:
     train(tmp_path, shops(0, 2000), "y")
-    used = features_in_use(tmp_path)
-    assert "target_statistic(shop)" in used and any("×" in name and "size" in name for name in used), used
+    used_features = features_in_use(tmp_path)
+    assert "target_statistic(shop)" in used_features and any(
+        "×" in name and "size" in name for name in used_features
+    ), used_features
     new = shops(1, 500)
     new.loc[:2, "size"] = [2.5, 99, np.inf]
     new.loc[3:4, "shop"] = ["NA", "null"]
@@ -148,7 +152,7 @@ def test_direct_splits_on_a_large_category(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("part", CALENDAR)
-def test_calendar_parts(tmp_path: Path, part: str) -> None:
+def test_the_export_derives_calendar_parts(tmp_path: Path, part: str) -> None:
     minutes = np.random.default_rng(0).integers(0, 210 * 525_960, 700)
     year_ends = [f"{year}-{day}" for year in range(1896, 2105, 4) for day in ("01-01", "02-29", "12-31")]
     edges = pd.Series(pd.to_datetime(year_ends, errors="coerce"))
@@ -174,8 +178,11 @@ def cities(seed: int, rows: int) -> pd.DataFrame:
 
 def test_ngrams_and_variant_spellings(tmp_path: Path) -> None:
     train(tmp_path, cities(0, 1000), "y", "features.word_score=false")
-    used = features_in_use(tmp_path)
-    assert any(name.startswith("contains(") for name in used) and "target_statistic(normalised city)" in used, used
+    used_features = features_in_use(tmp_path)
+    assert (
+        any(name.startswith("contains(") for name in used_features)
+        and "target_statistic(normalised city)" in used_features
+    ), used_features
     assert "RegexFullMatch" in assert_export_matches(tmp_path, cities(1, 500))
 
 
@@ -218,9 +225,9 @@ def test_a_model_with_no_splits(tmp_path: Path) -> None:
 def test_what_onnx_cannot_express_is_refused_with_the_setting_to_change(tmp_path: Path) -> None:
     export = ["export", "last", "--format", "onnx", "-o", "model.onnx"]
     train(tmp_path, cities(0, 600), "y", "features.statistics=false", "features.max_ngrams=0")
-    assert "features.word_score=false" in refusal(tmp_path, *export)
+    assert "features.word_score=false" in refusal_message(tmp_path, *export)
     train(tmp_path, shops(0, 600), "y", "data.derive.double=size * 2", "data.drop=size")
-    assert '"double" is derived by SQL' in refusal(tmp_path, *export)
+    assert '"double" is derived by SQL' in refusal_message(tmp_path, *export)
     assert not (tmp_path / "model.onnx").exists()
 
 
@@ -229,5 +236,5 @@ def test_an_export_replaces_only_an_earlier_export(tmp_path: Path) -> None:
     for _ in range(2):
         hothouse(tmp_path, "export", "last", "--format", "onnx", "-o", "model.onnx")
     (tmp_path / "notes.txt").write_text("mine")
-    assert "in the way" in refusal(tmp_path, "export", "last", "--format", "onnx", "-o", "notes.txt")
-    assert "-o NAME.onnx" in refusal(tmp_path, "export", "last", "--format", "onnx")
+    assert "in the way" in refusal_message(tmp_path, "export", "last", "--format", "onnx", "-o", "notes.txt")
+    assert "-o NAME.onnx" in refusal_message(tmp_path, "export", "last", "--format", "onnx")

@@ -10,20 +10,20 @@ import pytest
 from test_xgboost import export, hothouse, run_scorer, train
 
 
-def trained(folder: Path, cells: list[str], *settings: str, separator: str = "\t") -> Any:
+def train_scorer(folder: Path, cells: list[str], *settings: str, separator: str = "\t") -> Any:
     """The scorer of a model in which each of the cells has a prediction of its own."""
-    rows = "".join(f"{cell}{separator}{at}\n" for at, cell in enumerate(cells)) * 30
+    rows = "".join(f"{cell}{separator}{index}\n" for index, cell in enumerate(cells)) * 30
     (folder / "train.csv").write_text(f"x{separator}y\n{rows}")
     train(folder, "train.csv", "y", "model.objective=squared_error", "split.method=none", *settings)
     return export(folder)[0]
 
 
 def assert_scores(folder: Path, scorer: Any, text: str | bytes, expected: list[int] | None = None) -> None:
-    """`expected` are positions among the cells of `trained`."""
+    """`expected` are positions among the cells of `train_scorer`."""
     (folder / "new.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     found = scorer.predict(scorer.read(folder / "new.csv"))["prediction"]
-    ours = pd.read_csv(io.StringIO(hothouse(folder, "predict", "last", "new.csv")))["prediction"]
-    np.testing.assert_allclose(found, ours, atol=1e-4)
+    hothouse_predictions = pd.read_csv(io.StringIO(hothouse(folder, "predict", "last", "new.csv")))["prediction"]
+    np.testing.assert_allclose(found, hothouse_predictions, atol=1e-4)
     if expected is not None:
         assert found.round().tolist() == expected
 
@@ -39,7 +39,7 @@ def column(cells: list[str]) -> str:
 
 
 def test_the_decimal_mark_is_that_of_training(tmp_path: Path) -> None:
-    scorer = trained(tmp_path, ["-3,5", "0,05", "1,234", "12,5", "1.234", "1.234.567,5"], separator=";")
+    scorer = train_scorer(tmp_path, ["-3,5", "0,05", "1,234", "12,5", "1.234", "1.234.567,5"], separator=";")
     assert_scores(tmp_path, scorer, "x\n1.234\n", [4])
     assert_scores(tmp_path, scorer, 'id,x\na,"1,234"\n', [2])
     cells = ["(3,50)", "3,5-", "5 %", "12,50 €", "1 234", "1,25e1", "-€3,5", "1’234’567,5"]
@@ -50,7 +50,7 @@ def test_the_decimal_mark_is_that_of_training(tmp_path: Path) -> None:
 
 
 def test_a_mark_that_training_did_not_show_is_not_guessed(tmp_path: Path) -> None:
-    scorer = trained(tmp_path, ["1", "12", "1234"])
+    scorer = train_scorer(tmp_path, ["1", "12", "1234"])
     assert_scores(tmp_path, scorer, "id,x\na,1.234\nb,12.5\n", [0, 1])
     assert_scores(tmp_path, scorer, "id;x\na;12,5\n", [1])
     for text in ["id;x\na;1.234\n", "id|x\na|1,234\n", "id|x\n2,5|1.234\n", "id|x\na|1.234\nb|2,5\n"]:
@@ -58,10 +58,10 @@ def test_a_mark_that_training_did_not_show_is_not_guessed(tmp_path: Path) -> Non
 
 
 def test_the_date_order_is_that_of_training(tmp_path: Path) -> None:
-    scorer = trained(tmp_path, ["02/01/2024", "13/01/2024", "01/02/2024"])
+    scorer = train_scorer(tmp_path, ["02/01/2024", "13/01/2024", "01/02/2024"])
     assert_scores(tmp_path, scorer, column(["01/02/2024", "2.1.2024", "13/1/24", "2024-01-02"]), [2, 0, 1, 0])
     assert_refused(tmp_path, scorer, "x\n01/13/2024\n", "--date-order month_first")
-    scorer = trained(tmp_path, ["2024-01-02", "2024-01-13", "2024-02-01"])
+    scorer = train_scorer(tmp_path, ["2024-01-02", "2024-01-13", "2024-02-01"])
     assert_scores(tmp_path, scorer, "x\n01/13/2024\n", [1])
     for cell in ["01/02/2024", "13/01/24"]:
         assert_refused(tmp_path, scorer, f"x\n{cell}\n", "--date-order")
@@ -79,13 +79,13 @@ def test_every_spelling_of_a_date(tmp_path: Path) -> None:
         "20181005 10:30|20181005-10:30:00|20181005 103000",
         "2018-10-05 22:30:00.25": "2018-10-05 10:30:00.250 pm",
     }
-    scorer = trained(tmp_path, list(spellings), "data.date_order=day_first", "data.calendar=[]")
+    scorer = train_scorer(tmp_path, list(spellings), "data.date_order=day_first", "data.calendar=[]")
     scorer.date_order = "day_first"
-    for at, (usual, others) in enumerate(spellings.items()):
+    for index, (usual, others) in enumerate(spellings.items()):
         cells = others.split("|")
         (tmp_path / "new.csv").write_text(column(cells))
         printed = hothouse(tmp_path, "predict", "last", "new.csv", "--set=data.date_order=day_first")
-        assert pd.read_csv(io.StringIO(printed))["prediction"].round().tolist() == [at] * len(cells)
+        assert pd.read_csv(io.StringIO(printed))["prediction"].round().tolist() == [index] * len(cells)
         micros = pd.Timestamp(usual).as_unit("ns").value // 1000
         assert scorer.parse_cells(pd.DataFrame(), "x", "time", cells) == [micros] * len(cells)
     for cell in ["1234-05", "2018.01", "20180115", "2018-13", "20180115-000123"]:
@@ -102,22 +102,24 @@ def test_every_spelling_of_a_date(tmp_path: Path) -> None:
         (["a", "7", "e\u0301 b"], ["7.0", "\xe9\xa0b", "NA"], [1, 2, 3]),
     ],
 )
-def test_levels_follow_their_rule(tmp_path: Path, levels: list[str], cells: list[str], expected: list[int]) -> None:
-    scorer = trained(tmp_path, [*levels, ""], "data.categorical=x")
+def test_category_levels_are_matched_as_in_training(
+    tmp_path: Path, levels: list[str], cells: list[str], expected: list[int]
+) -> None:
+    scorer = train_scorer(tmp_path, [*levels, ""], "data.categorical=x")
     assert_scores(tmp_path, scorer, column(cells), expected)
 
 
 def test_stray_words_are_missing_only_where_training_says_so(tmp_path: Path) -> None:
-    scorer = trained(tmp_path, ["1.5", "7", "unknown", "<5"], "data.numeric=x")
+    scorer = train_scorer(tmp_path, ["1.5", "7", "unknown", "<5"], "data.numeric=x")
     assert_scores(tmp_path, scorer, column(["7", "other", "12 kg", "$1.50", ""]))
     assert_refused(tmp_path, scorer, column(["1,5"]), "--decimal comma")
-    scorer = trained(tmp_path, [*map(str, range(24)), "oops"])
+    scorer = train_scorer(tmp_path, [*map(str, range(24)), "oops"])
     assert_scores(tmp_path, scorer, column(["7", "oops", "None", "n.a."]))
     assert_refused(tmp_path, scorer, column(["other"]), "cannot read 'other'")
 
 
 def test_separators_titles_and_encodings(tmp_path: Path) -> None:
-    scorer = trained(tmp_path, ["Zürich", "a,b", "c"])
+    scorer = train_scorer(tmp_path, ["Zürich", "a,b", "c"])
     for separator in ",;\t|":
         assert_scores(tmp_path, scorer, f'id{separator}X\r\n1{separator}Zürich\r\n2{separator}"a,b"\r\n', [0, 1])
     assert_scores(tmp_path, scorer, "Sales report\n\nid;x\n1;c\n", [2])

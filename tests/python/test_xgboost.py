@@ -64,14 +64,16 @@ def table(seed: int, rows: int) -> pd.DataFrame:
 
 def hothouse(folder: Path, *arguments: str) -> str:
     command = [str(HOTHOUSE), "--store", "store", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    process = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert process.returncode == 0, process.stderr
+    return process.stdout
 
 
 def train(folder: Path, data: str, target: str, *settings: str) -> None:
     settings = ("model.rounds=25", "model.learning_rate=0.3", *settings)
-    hothouse(folder, "train", data, "--target", target, "--device", "cpu", *(f"--set={each}" for each in settings))
+    hothouse(
+        folder, "train", data, "--target", target, "--device", "cpu", *(f"--set={setting}" for setting in settings)
+    )
 
 
 def train_on_table(folder: Path, target: str, *settings: str) -> None:
@@ -79,7 +81,9 @@ def train_on_table(folder: Path, target: str, *settings: str) -> None:
     new = table(1, 400)
     new[new.columns[::-1]].to_csv(folder / "new.csv", index=False, na_rep="NA")
     new.astype({"x": "float32", "tenths": "float32"}).to_parquet(folder / "new.parquet")
-    dropped = [name for name in TARGETS if name != target and not any(each.endswith(f"={name}") for each in settings)]
+    dropped = [
+        name for name in TARGETS if name != target and not any(setting.endswith(f"={name}") for setting in settings)
+    ]
     train(folder, "train.csv", target, f"data.drop={','.join(dropped)}", *settings)
 
 
@@ -94,11 +98,11 @@ def run_scorer(folder: Path, *arguments: str) -> str:
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
 
 
-def ours(folder: Path, data: str) -> pd.DataFrame:
+def hothouse_predictions(folder: Path, data: str) -> pd.DataFrame:
     return pd.read_csv(io.StringIO(hothouse(folder, "predict", "last", data, "--contributions")))
 
 
-def assert_alike(expected: pd.DataFrame, found: pd.DataFrame, has_log_link: bool = False) -> None:
+def assert_same_predictions(expected: pd.DataFrame, found: pd.DataFrame, has_log_link: bool = False) -> None:
     terms = expected.filter(like="contribution_")
     largest = terms.sum(axis=1).abs().max()
     assert terms.std().gt(0).sum() >= 3, "the model should use several features"
@@ -114,7 +118,7 @@ def assert_alike(expected: pd.DataFrame, found: pd.DataFrame, has_log_link: bool
 
 
 @pytest.mark.parametrize(
-    ("objective", "theirs", "target", "settings"),
+    ("objective", "xgboost_objective", "target", "settings"),
     [
         ("squared_error", "reg:squarederror", "y", ["data.weight=years"]),
         ("absolute_error", "reg:absoluteerror", "y", []),
@@ -128,19 +132,23 @@ def assert_alike(expected: pd.DataFrame, found: pd.DataFrame, has_log_link: bool
         ("lambdarank", "rank:ndcg", "grade", ["data.query=query"]),
     ],
 )
-def test_every_objective(tmp_path: Path, objective: str, theirs: str, target: str, settings: list[str]) -> None:
+def test_the_scorer_matches_predict_for_every_objective(
+    tmp_path: Path, objective: str, xgboost_objective: str, target: str, settings: list[str]
+) -> None:
     train_on_table(tmp_path, target, f"model.objective={objective}", *settings)
     scorer, warnings = export(tmp_path)
     booster = xgboost.Booster(model_file=tmp_path / "model.json")
-    assert json.loads(booster.save_config())["learner"]["objective"]["name"] == theirs
+    assert json.loads(booster.save_config())["learner"]["objective"]["name"] == xgboost_objective
     assert "f32" in warnings[0] and '"large"' in warnings[0] and '"tenths"' not in warnings[0]
     assert {"large", "when", "shop", "tenths"} <= {feature["name"] for feature in scorer.features}
     for data in ["new.csv", "new.parquet"]:
         found = scorer.predict(scorer.read(tmp_path / data), contributions=True)
-        assert_alike(ours(tmp_path, data), found, objective in ["poisson", "gamma", "tweedie"])
+        assert_same_predictions(
+            hothouse_predictions(tmp_path, data), found, objective in ["poisson", "gamma", "tweedie"]
+        )
 
 
-def test_plain_columns_need_no_scorer(tmp_path: Path) -> None:
+def test_simple_columns_need_no_scorer(tmp_path: Path) -> None:
     dropped = ["large", "when", *TARGETS[1:]]
     train_on_table(tmp_path, "y", f"data.drop={','.join(dropped)}", *NO_FITTED_FEATURES)
     scorer, warnings = export(tmp_path)
@@ -150,7 +158,7 @@ def test_plain_columns_need_no_scorer(tmp_path: Path) -> None:
         rows[feature["name"]] = pd.Categorical(column.where(column.isin(feature["categories"])), feature["categories"])
     found = scorer.booster.predict(xgboost.DMatrix(rows, enable_categorical=True))
     assert len(warnings) == 1 and '"colour" has categories that are not ASCII' in warnings[0]
-    np.testing.assert_allclose(found, ours(tmp_path, "new.csv")["prediction"], rtol=TOLERANCE)
+    np.testing.assert_allclose(found, hothouse_predictions(tmp_path, "new.csv")["prediction"], rtol=TOLERANCE)
 
 
 @pytest.mark.skipif(xgboost.__version__ < "3.1", reason="older versions ignore the model's category lists")
@@ -170,7 +178,7 @@ def test_pandas_categoricals_are_matched_by_name(tmp_path: Path) -> None:
     train(tmp_path, "rows.csv", "y", "data.categorical=code", *NO_FITTED_FEATURES)
     export(tmp_path)
     booster = xgboost.Booster(model_file=tmp_path / "model.json")
-    expected = ours(tmp_path, "rows.csv")["prediction"]
+    expected = hothouse_predictions(tmp_path, "rows.csv")["prediction"]
     categorical = dict.fromkeys(["shop", "code", "city", "country"], "category")
     for rows in (frame, frame[(shop > 4) & (code != 0)]):
         found = booster.predict(xgboost.DMatrix(rows.astype(categorical), enable_categorical=True))
@@ -179,7 +187,7 @@ def test_pandas_categoricals_are_matched_by_name(tmp_path: Path) -> None:
     train(tmp_path, "rows.csv", "y", "data.drop=code", *NO_FITTED_FEATURES)
     export(tmp_path)
     booster = xgboost.Booster(model_file=tmp_path / "model.json")
-    rows, expected = frame[city > 1].drop(columns="code"), ours(tmp_path, "rows.csv")["prediction"]
+    rows, expected = frame[city > 1].drop(columns="code"), hothouse_predictions(tmp_path, "rows.csv")["prediction"]
     arrow = pyarrow.table({name: rows[name].tolist() for name in rows})
     arrow = pyarrow.table({name: arrow[name].dictionary_encode() if name != "x" else arrow[name] for name in rows})
     found = booster.predict(xgboost.DMatrix(arrow, enable_categorical=True))
@@ -188,11 +196,11 @@ def test_pandas_categoricals_are_matched_by_name(tmp_path: Path) -> None:
 
 def test_the_script_follows_the_threshold(tmp_path: Path) -> None:
     train_on_table(tmp_path, "late")
-    before = ours(tmp_path, "new.csv")["prediction"]
+    before = hothouse_predictions(tmp_path, "new.csv")["prediction"]
     hothouse(tmp_path, "threshold", "last", "--recall", "0.98")
     export(tmp_path)
     found = pd.read_csv(io.StringIO(run_scorer(tmp_path, "new.csv", "--contributions")))
-    assert_alike(ours(tmp_path, "new.csv"), found)
+    assert_same_predictions(hothouse_predictions(tmp_path, "new.csv"), found)
     assert found["prediction"].eq("yes").sum() > before.eq("yes").sum()
 
 
@@ -201,12 +209,15 @@ def test_calendar_parts_are_derived_and_expressions_are_named(tmp_path: Path) ->
     train_on_table(tmp_path, "y", f"data.calendar={parts}", "data.derive.product=x * whole", "model.colsample=0.3")
     scorer, warnings = export(tmp_path)
     assert any('cannot derive "product"' in warning for warning in warnings)
-    assert len({part["name"] for part in scorer.schema["calendar"]} & {each["name"] for each in scorer.features}) >= 6
+    assert (
+        len({part["name"] for part in scorer.schema["calendar"]} & {feature["name"] for feature in scorer.features})
+        >= 6
+    )
     with pytest.raises(ValueError, match=r"cannot derive 'product'.*x \* whole"):
         scorer.predict(scorer.read(tmp_path / "new.csv"))
     rows = table(1, 400)
     found = scorer.predict(rows.assign(product=rows["x"] * rows["whole"]), contributions=True)
-    assert_alike(ours(tmp_path, "new.csv"), found)
+    assert_same_predictions(hothouse_predictions(tmp_path, "new.csv"), found)
 
 
 def test_a_derived_exposure_is_asked_for(tmp_path: Path) -> None:
@@ -217,7 +228,7 @@ def test_a_derived_exposure_is_asked_for(tmp_path: Path) -> None:
     with pytest.raises(ValueError, match=r"cannot derive 'span'.*years \* 2"):
         scorer.predict(rows)
     found = scorer.predict(rows.assign(span=rows["years"] * 2), contributions=True)
-    assert_alike(ours(tmp_path, "new.csv"), found, has_log_link=True)
+    assert_same_predictions(hothouse_predictions(tmp_path, "new.csv"), found, has_log_link=True)
 
 
 def test_the_script_keeps_cells_in_their_columns_and_classes_as_text(tmp_path: Path) -> None:
@@ -229,7 +240,7 @@ def test_the_script_keeps_cells_in_their_columns_and_classes_as_text(tmp_path: P
         (tmp_path / "new.csv").write_text(text)
         printed = run_scorer(tmp_path, "new.csv")
         found = pd.read_csv(io.StringIO(printed))["prediction"].tolist()
-        assert found == ours(tmp_path, "new.csv")["prediction"].tolist()
+        assert found == hothouse_predictions(tmp_path, "new.csv")["prediction"].tolist()
         assert [found[0], *found[-2:]] == ["'=1+1", "-2", "a;@b"] and '"a;@b"' in printed
     for row in ["1", "1,2,3"]:
         (tmp_path / "new.csv").write_text(f"x,z\n0,0\n{row}\n")
@@ -237,11 +248,11 @@ def test_the_script_keeps_cells_in_their_columns_and_classes_as_text(tmp_path: P
             scorer.read(tmp_path / "new.csv")
 
 
-def test_a_model_with_no_split_and_rows_that_cannot_be_read(tmp_path: Path) -> None:
+def test_the_scorer_handles_a_model_with_no_splits_and_refuses_unreadable_rows(tmp_path: Path) -> None:
     train_on_table(tmp_path, "late", "model.min_gain=1e9")
     scorer, _ = export(tmp_path)
     found = scorer.predict(scorer.read(tmp_path / "new.csv"), contributions=True)
-    pd.testing.assert_frame_equal(found, ours(tmp_path, "new.csv")[found.columns], atol=TOLERANCE)
+    pd.testing.assert_frame_equal(found, hothouse_predictions(tmp_path, "new.csv")[found.columns], atol=TOLERANCE)
     train_on_table(tmp_path, "y")
     scorer, _ = export(tmp_path)
     with pytest.raises(ValueError, match="column 'x'.*'1,5'"):
@@ -256,7 +267,7 @@ def test_a_missing_number_is_matched_by_its_value(tmp_path: Path) -> None:
     (tmp_path / "new.csv").write_text("x\n-999.00\n-9.99e2\n-999\n-998\n")
     train(tmp_path, "rows.csv", "y", "data.missing=-999", "model.objective=squared_error")
     scorer, _ = export(tmp_path)
-    for found in (ours(tmp_path, "new.csv"), scorer.predict(scorer.read(tmp_path / "new.csv"))):
+    for found in (hothouse_predictions(tmp_path, "new.csv"), scorer.predict(scorer.read(tmp_path / "new.csv"))):
         assert found["prediction"].round().tolist() == [50, 50, 50, 1]
 
 
@@ -276,7 +287,9 @@ def test_numbers_and_times_as_categories_are_found_however_they_are_written(tmp_
     train(tmp_path, "rows.parquet", "y", "data.categorical=dose,size,day")
     scorer, _ = export(tmp_path)
     for name in ["rows.parquet", "rows.csv"]:
-        assert_alike(ours(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True))
+        assert_same_predictions(
+            hothouse_predictions(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True)
+        )
     with pytest.warns(UserWarning, match="'dose' has categories unseen in training, such as '4.5'"):
         scorer.predict(frame.assign(dose=4.5))
 
@@ -287,12 +300,14 @@ def test_an_absent_libsvm_value_is_zero(tmp_path: Path) -> None:
     values = random.integers(-4, 5, (2000, 30)) * (random.random((2000, 30)) < 0.2) / 2
     targets = values @ np.sin(np.arange(30)) + 5
     for name, width in [("train.svm", 30), ("narrow.svm", 20)]:
-        pairs = (" ".join(f"{at + 1}:{row[at]}" for at in np.flatnonzero(row[:width])) for row in values)
+        pairs = (" ".join(f"{index + 1}:{row[index]}" for index in np.flatnonzero(row[:width])) for row in values)
         (tmp_path / name).write_text("".join(f"{target} {row}\n" for target, row in zip(targets, pairs, strict=True)))
     train(tmp_path, "train.svm", "label")
     scorer, _ = export(tmp_path)
     for name in ["train.svm", "narrow.svm"]:
-        assert_alike(ours(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True))
+        assert_same_predictions(
+            hothouse_predictions(tmp_path, name), scorer.predict(scorer.read(tmp_path / name), contributions=True)
+        )
     direct = scorer.booster.predict(xgboost.DMatrix(f"{tmp_path / 'train.svm'}?format=libsvm"))
-    expected = ours(tmp_path, "train.svm")["prediction"]
+    expected = hothouse_predictions(tmp_path, "train.svm")["prediction"]
     assert np.abs(direct - expected).max() <= TOLERANCE * expected.abs().max()

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use crate::support::{Home, PATIENCE, PROGRAM};
+use crate::support::{PROGRAM, Sandbox, TIMEOUT};
 
 /// The store's runs, once there are this many and all have ended.
-fn ended(home: &Home, count: usize) -> Vec<Value> {
-    let deadline = Instant::now() + PATIENCE;
+fn wait_for_ended_runs(sandbox: &Sandbox, count: usize) -> Vec<Value> {
+    let deadline = Instant::now() + TIMEOUT;
     loop {
-        let runs = home.json(&["runs"]).as_array().unwrap().clone();
+        let runs = sandbox.json(&["runs"]).as_array().unwrap().clone();
         if runs.len() == count
             && runs.iter().all(|run| !["queued", "running"].contains(&run["status"].as_str().unwrap()))
         {
@@ -25,9 +25,9 @@ fn ended(home: &Home, count: usize) -> Vec<Value> {
 }
 
 #[test]
-fn from_a_file_to_a_sweep_to_a_comparison_to_its_exports() {
-    let home = Home::new();
-    let mut terminal = home.open(&[PROGRAM]);
+fn a_file_is_swept_and_the_trials_are_compared_and_exported() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("homes.csv");
     terminal.press("/homes\r", "300 rows × 4 columns");
     terminal.press("fare\t >= 100", "It keeps 150 of the first 300 rows");
@@ -37,7 +37,7 @@ fn from_a_file_to_a_sweep_to_a_comparison_to_its_exports() {
     terminal.press("gd/price\r ", "trains to predict price (regression)");
     terminal.press("2/rounds\r12\r/max_depth\r\r~1, 2, 4\r", "Start a sweep of 3 trials");
     terminal.press("S", "finished 3/3 trials");
-    let best = home.json(&["show", "s001/best"]);
+    let best = sandbox.json(&["show", "s001/best"]);
     assert_eq!(best["rows"]["train"].as_u64().unwrap() + best["rows"]["valid"].as_u64().unwrap(), 150);
     terminal.expect(&format!("best {}", best["id"].as_str().unwrap()));
 
@@ -47,18 +47,18 @@ fn from_a_file_to_a_sweep_to_a_comparison_to_its_exports() {
     terminal.expect("Saved");
     terminal.press("ej\rall\r", "/all.csv");
     terminal.quit();
-    let report = fs::read_to_string(home.path("comparison.html")).unwrap();
+    let report = fs::read_to_string(sandbox.path("comparison.html")).unwrap();
     assert!(["<svg", "model.max_depth", "0001", "0003"].iter().all(|part| report.contains(part)));
-    let curves = fs::read_to_string(home.path("all.csv")).unwrap();
+    let curves = fs::read_to_string(sandbox.path("all.csv")).unwrap();
     assert!(["0001", "0002", "0003"].iter().all(|id| curves.contains(id)) && curves.lines().count() > 36, "{curves}");
 }
 
 #[test]
-fn twenty_runs_at_once_from_two_workbenches_and_the_command_line() {
-    let home = Home::new();
+fn twenty_concurrent_runs_from_two_workbenches_and_the_command_line_all_finish() {
+    let sandbox = Sandbox::new();
     let config = "data = { path = 'homes.csv', target = 'price' }\nmodel.rounds = 15\neval.early_stopping = 0\n";
-    fs::write(home.path("short.toml"), config).unwrap();
-    let mut terminals = [(); 2].map(|()| home.open(&[PROGRAM, "short.toml"]));
+    fs::write(sandbox.path("short.toml"), config).unwrap();
+    let mut terminals = [(); 2].map(|()| sandbox.open(&[PROGRAM, "short.toml"]));
     terminals.iter_mut().for_each(|terminal| terminal.expect("Start training"));
     std::thread::scope(|scope| {
         for terminal in &mut terminals {
@@ -71,26 +71,26 @@ fn twenty_runs_at_once_from_two_workbenches_and_the_command_line() {
             });
         }
         for _ in 0..8 {
-            scope.spawn(|| assert!(home.run(&["train", "short.toml", "--detach"]).status.success()));
+            scope.spawn(|| assert!(sandbox.run(&["train", "short.toml", "--detach"]).status.success()));
         }
     });
     terminals.into_iter().for_each(|terminal| _ = terminal.quit());
 
-    let runs = ended(&home, 20);
+    let runs = wait_for_ended_runs(&sandbox, 20);
     assert_eq!(runs.iter().map(|run| run["id"].as_str()).collect::<BTreeSet<_>>().len(), 20);
     for run in &runs {
         assert_eq!((&run["status"], &run["model_hash"]), (&"finished".into(), &runs[0]["model_hash"]));
         let journal =
-            fs::read_to_string(home.path(&format!("store/runs/{}/journal.jsonl", run["id"].as_str().unwrap())));
+            fs::read_to_string(sandbox.path(&format!("store/runs/{}/journal.jsonl", run["id"].as_str().unwrap())));
         let entries: Vec<Value> = journal.unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         assert!(entries.iter().filter_map(|entry| entry["progress"]["round"]["round"].as_u64()).eq(1..=15), "{run}");
     }
 }
 
 #[test]
-fn the_queue_is_reordered_and_moves_on_when_a_run_is_killed_which_then_resumes() {
-    let home = Home::new();
-    let mut terminal = home.open(&["env", "HOTHOUSE_RUNS_PER_DEVICE=1", PROGRAM, "endless.toml"]);
+fn the_queue_can_be_reordered_and_advances_when_a_run_is_killed() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.open(&["env", "HOTHOUSE_RUNS_PER_DEVICE=1", PROGRAM, "endless.toml"]);
     terminal.expect("Start training");
     terminal.press("\r", "rounds/s");
     terminal.press("2/name\rsecond\r/rounds\r5\rt", "0002 second");
@@ -99,29 +99,29 @@ fn the_queue_is_reordered_and_moves_on_when_a_run_is_killed_which_then_resumes()
     terminal.press("QGK", "1  0003");
     terminal.press("Gs", "1 waiting");
 
-    let worker = home.json(&["show", "0001"])["pid"].as_i64().unwrap();
+    let worker = sandbox.json(&["show", "0001"])["pid"].as_i64().unwrap();
     kill_process(Pid::from_raw(worker as i32).unwrap(), Signal::KILL).unwrap();
     terminal.expect("Nothing is training or waiting");
-    let statuses: Vec<_> = ended(&home, 3).iter().map(|run| run["status"].clone()).collect();
+    let statuses: Vec<_> = wait_for_ended_runs(&sandbox, 3).iter().map(|run| run["status"].clone()).collect();
     assert_eq!(statuses, ["died", "stopped", "finished"]);
     terminal.press("\x1b", "newest first");
     terminal.press("G#kept, odd\r", "#kept #odd");
     terminal.press("R", "rounds/s");
     terminal.press("s", "stopped");
     terminal.quit();
-    assert_eq!(home.json(&["show", "0001"])["tags"], serde_json::json!(["kept", "odd"]));
+    assert_eq!(sandbox.json(&["show", "0001"])["tags"], serde_json::json!(["kept", "odd"]));
 }
 
 #[test]
 fn one_key_tunes_and_live_shows_the_leaderboard() {
-    let home = Home::new();
+    let sandbox = Sandbox::new();
     let config = "data.path = 'demo:penguins'\ndata.target = 'body_mass_g'\nmodel.rounds = 5\ntune.trials = 5";
-    fs::write(home.path("tune.toml"), config).unwrap();
-    let mut terminal = home.open(&[PROGRAM, "tune.toml"]);
+    fs::write(sandbox.path("tune.toml"), config).unwrap();
+    let mut terminal = sandbox.open(&[PROGRAM, "tune.toml"]);
     terminal.expect("Start training");
     terminal.press("U", "Leaderboard");
     terminal.expect("weight");
     terminal.expect("defaults");
     terminal.quit();
-    assert_eq!(ended(&home, 1)[0]["tune"]["trials"], 5);
+    assert_eq!(wait_for_ended_runs(&sandbox, 1)[0]["tune"]["trials"], 5);
 }

@@ -1,9 +1,9 @@
 //! The real binary in a pseudo-terminal, driven by keys and judged by its screen.
 #![cfg(test)]
 
-mod answers;
+mod diagnostics;
 mod experiments;
-mod journeys;
-mod manners;
 mod manual;
 mod support;
+mod terminal_handling;
+mod workflows;

@@ -4,14 +4,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Home, PROGRAM};
+use crate::support::{PROGRAM, Sandbox};
 
 const CLUSTER_GUIDE: &str = "docs/guides/clusters.md";
 /// Lets Open MPI start ranks as root, and more of them than there are cores.
 const MPI_ENVIRONMENT: &str = "export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
                                OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe";
 
-fn in_repository(path: &str) -> PathBuf {
+fn repository_path(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
@@ -27,19 +27,21 @@ fn entries_of(folder: &Path) -> Vec<PathBuf> {
 
 /// The Markdown files directly in a folder.
 fn pages_in(folder: &Path) -> Vec<PathBuf> {
-    Vec::from_iter(entries_of(folder).into_iter().filter(|path| path.extension().is_some_and(|ending| ending == "md")))
+    Vec::from_iter(
+        entries_of(folder).into_iter().filter(|path| path.extension().is_some_and(|extension| extension == "md")),
+    )
 }
 
 /// The pages of `docs/` and of its folders.
 fn all_pages() -> Vec<PathBuf> {
-    let docs = in_repository("docs");
+    let docs = repository_path("docs");
     let folders = entries_of(&docs).into_iter().filter(|path| path.is_dir());
     Vec::from_iter(folders.chain([docs]).flat_map(|folder| pages_in(&folder)))
 }
 
 /// Runs a page's `sh` blocks in order, in one folder. A workbench that opens is left with `q`.
-fn follow(page: &Path) {
-    let (home, text) = (Home::new(), read(page));
+fn run_page_commands(page: &Path) {
+    let (sandbox, text) = (Sandbox::new(), read(page));
     let folder = Path::new(PROGRAM).parent().unwrap().to_str().unwrap();
     for block in text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
         println!("{}:\n{block}", page.display());
@@ -48,14 +50,14 @@ fn follow(page: &Path) {
             continue;
         }
         let script = format!("PATH=\"$0:$PATH\" HOME=$PWD\n{MPI_ENVIRONMENT}\n{block}");
-        home.open(&["bash", "-o", "pipefail", "-exc", &script, folder]).see_through();
+        sandbox.open(&["bash", "-o", "pipefail", "-exc", &script, folder]).wait_for_script();
     }
 }
 
 /// A test cannot build Hothouse, so `.ci/install` does. It runs the README's `cargo` lines, and builds the wheel.
 fn assert_is_run_before_a_release(block: &str) {
-    let readme = read(&in_repository("README.md"));
-    let script = read(&in_repository(".ci/install"));
+    let readme = read(&repository_path("README.md"));
+    let script = read(&repository_path(".ci/install"));
     for line in block.lines() {
         let command = line.split('#').next().unwrap().trim();
         match command.split(' ').next().unwrap() {
@@ -66,38 +68,38 @@ fn assert_is_run_before_a_release(block: &str) {
     }
 }
 
-fn follow_pages_in(folder: &str) {
-    let pages = pages_in(&in_repository(folder));
+fn run_commands_of_pages_in(folder: &str) {
+    let pages = pages_in(&repository_path(folder));
     assert!(!pages.is_empty(), "{folder} has no pages");
     for page in pages.iter().filter(|page| !page.ends_with(CLUSTER_GUIDE)) {
-        follow(page);
+        run_page_commands(page);
     }
 }
 
 #[test]
 fn the_readme_works() {
-    follow(&in_repository("README.md"));
+    run_page_commands(&repository_path("README.md"));
 }
 
 #[test]
 fn getting_started_works() {
-    follow_pages_in("docs/getting-started");
+    run_commands_of_pages_in("docs/getting-started");
 }
 
 #[test]
 fn the_guides_work() {
-    follow_pages_in("docs/guides");
+    run_commands_of_pages_in("docs/guides");
 }
 
 #[test]
 fn the_top_level_pages_work() {
-    follow_pages_in("docs");
+    run_commands_of_pages_in("docs");
 }
 
 #[test]
 #[ignore = "needs MPI"]
 fn the_cluster_guide_works() {
-    follow(&in_repository(CLUSTER_GUIDE));
+    run_page_commands(&repository_path(CLUSTER_GUIDE));
 }
 
 /// The targets of a page's links within the repository, each as a file and an anchor, which may be empty.
@@ -119,9 +121,9 @@ fn anchor_of(heading: &str) -> String {
 }
 
 #[test]
-fn every_link_leads_somewhere() {
-    let beside_the_manual = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(in_repository);
-    for page in all_pages().iter().chain(&beside_the_manual) {
+fn every_link_has_a_target() {
+    let root_pages = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(repository_path);
+    for page in all_pages().iter().chain(&root_pages) {
         for (target, anchor) in links_of(page) {
             assert!(target.exists(), "{} links to {}, which does not exist", page.display(), target.display());
             let is_the_heading = |line: &str| line.starts_with('#') && anchor_of(line) == anchor;
@@ -133,7 +135,7 @@ fn every_link_leads_somewhere() {
 
 #[test]
 fn every_page_is_in_the_contents() {
-    let contents = ["README.md", "docs/reference/README.md"].map(in_repository);
+    let contents = ["README.md", "docs/reference/README.md"].map(repository_path);
     let listed = Vec::from_iter(contents.iter().flat_map(|page| links_of(page)).map(|(target, _)| target));
     for page in all_pages() {
         assert!(listed.contains(&page), "no table of contents lists {}", page.display());

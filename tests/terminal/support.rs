@@ -13,14 +13,15 @@ use tempfile::TempDir;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_hothouse");
 /// Only keeps a fault from hanging the suite.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Home(TempDir);
+/// A temporary folder that holds a test's files and its run store.
+pub struct Sandbox(TempDir);
 
-impl Home {
+impl Sandbox {
     /// With `homes.csv`, and `endless.toml`, which trains on it until it is stopped.
     pub fn new() -> Self {
-        let home = Self(tempfile::tempdir().unwrap());
+        let sandbox = Self(tempfile::tempdir().unwrap());
         let row = |id: usize| {
             let (area, town) = (40 + id * 53 % 120, id % 3);
             format!(
@@ -29,13 +30,16 @@ impl Home {
                 area * (town + 2) + id * 31 % 47
             )
         };
-        fs::write(home.path("homes.csv"), "id,town,price,area\n".to_owned() + &(0..300).map(row).collect::<String>())
-            .unwrap();
+        fs::write(
+            sandbox.path("homes.csv"),
+            "id,town,price,area\n".to_owned() + &(0..300).map(row).collect::<String>(),
+        )
+        .unwrap();
         let endless = "data = { path = 'homes.csv', target = 'price' }\n\
                        model = { rounds = 10000000, max_depth = 2, auto_defaults = false }\n\
                        eval = { early_stopping = 0 }\n";
-        fs::write(home.path("endless.toml"), endless).unwrap();
-        home
+        fs::write(sandbox.path("endless.toml"), endless).unwrap();
+        sandbox
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -91,7 +95,7 @@ impl Home {
 }
 
 /// No worker outlives a test, even one that fails.
-impl Drop for Home {
+impl Drop for Sandbox {
     fn drop(&mut self) {
         let runs: Value = serde_json::from_slice(&self.run(&["runs", "--json"]).stdout).unwrap_or_default();
         for id in runs.as_array().into_iter().flatten().filter_map(|run| run["id"].as_str()) {
@@ -100,6 +104,7 @@ impl Drop for Home {
     }
 }
 
+/// A program that runs in a pseudo-terminal, and the screen that it has drawn.
 pub struct Terminal {
     pub master: Box<dyn MasterPty + Send>,
     pub child: Box<dyn Child + Send + Sync>,
@@ -120,7 +125,7 @@ impl Terminal {
 
     #[track_caller]
     pub fn expect(&mut self, text: &str) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !self.parser.screen().contents().contains(text) {
             assert!(self.read(deadline), "\"{text}\" never showed:\n{}", self.parser.screen().contents());
         }
@@ -130,16 +135,17 @@ impl Terminal {
     #[track_caller]
     pub fn click(&mut self, text: &str, expected: &str) {
         self.expect(text);
-        let place = |(row, line): (usize, String)| Some((line[..line.find(text)?].chars().count() + 1, row + 1));
+        let find_position =
+            |(row, line): (usize, String)| Some((line[..line.find(text)?].chars().count() + 1, row + 1));
         let (column, row) =
-            self.parser.screen().contents().lines().map(str::to_owned).enumerate().find_map(place).unwrap();
+            self.parser.screen().contents().lines().map(str::to_owned).enumerate().find_map(find_position).unwrap();
         self.press(&format!("\x1b[<0;{column};{row}M\x1b[<0;{column};{row}m"), expected);
     }
 
-    /// Waits for the program to end well and to leave the terminal as it found it.
+    /// Waits for the program to exit successfully and to leave the terminal as it found it.
     #[track_caller]
     pub fn expect_clean_exit(&mut self) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.read(deadline) {}
         assert!(
             Instant::now() < deadline && self.child.wait().unwrap().success(),
@@ -158,11 +164,11 @@ impl Terminal {
         assert!(modes.contains("ICANON"), "{modes}");
     }
 
-    /// Waits for a script to end well, however long it trains, and quits the workbench if it opens one.
+    /// Waits for a script to exit successfully, however long it trains, and quits the workbench if it opens one.
     #[track_caller]
-    pub fn see_through(mut self) {
+    pub fn wait_for_script(mut self) {
         let mut has_quit = false;
-        while self.read(Instant::now() + PATIENCE) {
+        while self.read(Instant::now() + TIMEOUT) {
             if !has_quit && self.parser.screen().contents().contains("q quit") {
                 has_quit = self.keys.write_all(b"q").is_ok();
             }
@@ -175,7 +181,7 @@ impl Terminal {
         self.quit_after("")
     }
 
-    /// Gives what is left on the screen.
+    /// Presses `keys` and then `q`, waits for a clean exit, and returns what is left on the screen.
     pub fn quit_after(mut self, keys: &str) -> String {
         self.press(&format!("{keys}q"), "");
         self.expect_clean_exit();
@@ -184,7 +190,7 @@ impl Terminal {
 
     fn read(&mut self, deadline: Instant) -> bool {
         let Some(Ok(bytes)) =
-            deadline.checked_duration_since(Instant::now()).map(|left| self.output.recv_timeout(left))
+            deadline.checked_duration_since(Instant::now()).map(|remaining| self.output.recv_timeout(remaining))
         else {
             return false;
         };

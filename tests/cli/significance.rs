@@ -2,11 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{QUICK, Sandbox};
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
-}
+use crate::support::{QUICK_TRAIN, Sandbox, number};
 
 fn best_of_valid_rmse(comparison: &Value) -> Value {
     comparison["scores"].as_array().unwrap().iter().find(|row| row["label"] == "valid rmse").unwrap()["best"].clone()
@@ -16,7 +12,7 @@ fn best_of_valid_rmse(comparison: &Value) -> Value {
 fn a_clear_gain_wins_and_a_tiny_one_is_within_noise() {
     let sandbox = Sandbox::with_table();
     let runs = ["model.rounds=8", "model.rounds=2", "model.rounds=8 --set model.max_bins=64"]
-        .map(|setting| sandbox.json(&format!("{QUICK} --set {setting}")));
+        .map(|setting| sandbox.json(&format!("{QUICK_TRAIN} --set {setting}")));
     let comparison = sandbox.json("compare 1 2");
     let worse = &comparison["differences"][0];
     assert_eq!([&worse["run"], &worse["metric"], &worse["verdict"]], ["0002", "rmse", "worse"]);
@@ -32,10 +28,10 @@ fn a_clear_gain_wins_and_a_tiny_one_is_within_noise() {
 }
 
 #[test]
-fn a_run_on_other_rows_is_not_ranked() {
+fn runs_validated_on_different_rows_are_not_ranked() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
-    sandbox.ok(&format!("{QUICK} --set seed=5 --set model.rounds=1"));
+    sandbox.ok(QUICK_TRAIN);
+    sandbox.ok(&format!("{QUICK_TRAIN} --set seed=5 --set model.rounds=1"));
     let comparison = sandbox.json("compare 1 2");
     assert_eq!([&comparison["differences"][0]["difference"], &comparison["winner"]], [&Value::Null; 2]);
     assert!(sandbox.ok("compare 1 2").contains("0002 is not ranked against 0001"));
@@ -43,10 +39,10 @@ fn a_run_on_other_rows_is_not_ranked() {
 }
 
 #[test]
-fn groups_and_blocks_of_time_are_resampled_whole() {
+fn the_bootstrap_resamples_whole_groups_and_time_blocks() {
     for (method, unit) in [("group", "groups"), ("time", "time_blocks")] {
         let sandbox = Sandbox::with_table();
-        let train = format!("{QUICK} --set split.method={method} --set split.column=x");
+        let train = format!("{QUICK_TRAIN} --set split.method={method} --set split.column=x");
         let rows = sandbox.json(&train)["rows"]["valid"].as_u64().unwrap();
         sandbox.ok(&format!("{train} --set model.rounds=2"));
         let difference = &sandbox.json("compare 1 2")["differences"][0];
@@ -56,9 +52,9 @@ fn groups_and_blocks_of_time_are_resampled_whole() {
 }
 
 #[test]
-fn outside_predictions_are_compared_from_a_column_or_a_file() {
+fn external_predictions_are_compared_from_a_column_or_a_file() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(QUICK);
+    sandbox.ok(QUICK_TRAIN);
     assert_eq!(sandbox.json("compare 1 --column y")["differences"][0]["verdict"], "better");
     assert_eq!(sandbox.json("compare 1 --column x")["differences"][0]["verdict"], "worse");
 
@@ -73,8 +69,8 @@ fn outside_predictions_are_compared_from_a_column_or_a_file() {
 #[test]
 fn a_leaderboard_measures_each_trial_against_the_best() {
     let sandbox = Sandbox::with_table();
-    let board = sandbox.ok("sweep table.csv --target y --set model.rounds=4 --over model.learning_rate=0.01,0.3");
-    assert!(board.contains("worse: +"), "{board}");
+    let leaderboard = sandbox.ok("sweep table.csv --target y --set model.rounds=4 --over model.learning_rate=0.01,0.3");
+    assert!(leaderboard.contains("worse: +"), "{leaderboard}");
     assert_eq!(sandbox.json("show s001")["differences"][0]["verdict"], "worse");
 }
 
@@ -87,13 +83,13 @@ fn a_sweep_beats_the_defaults_only_by_more_than_noise() {
     assert_eq!(sweep["search"]["against_defaults"]["verdict"], "better");
     assert_eq!(sweep["winner"].as_str().unwrap(), sweep["best"]);
 
-    let board = sandbox.ok(&format!("sweep {source} --over model.l1=0,0.000000001"));
-    assert!(board.contains("the best trial is within noise"), "{board}");
+    let leaderboard = sandbox.ok(&format!("sweep {source} --over model.l1=0,0.000000001"));
+    assert!(leaderboard.contains("the best trial is within noise"), "{leaderboard}");
     assert_eq!(sandbox.json("show s002")["winner"], Value::Null);
 }
 
 #[test]
-fn searches_of_recommenders_are_compared_with_the_defaults_over_users() {
+fn recommender_searches_are_compared_with_the_defaults_by_resampling_users() {
     let sandbox = Sandbox::new();
     let order = |row: usize| {
         format!("u{},i{}\n", row % 60, row % 3 * 10 + blake3::hash(&row.to_le_bytes()).as_bytes()[0] as usize % 12)

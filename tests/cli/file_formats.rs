@@ -5,49 +5,50 @@ use std::process::{Output, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::forms::{Clean, Form, file, gzip};
-use crate::support::{QUICK, Sandbox, exited, json_of};
+use crate::saved_tables::{CleanTable, SavedTable, file, gzip};
+use crate::support::{QUICK_TRAIN, Sandbox, expect_exit, json_of};
 
 const OPTIONS: &str = "--target y --device cpu --set model.rounds=12 --set eval.early_stopping=0";
 
 /// `y` depends on every other column, so that misreading any of them changes the model.
-fn sales() -> Clean {
+fn sales() -> CleanTable {
     let row = |row: usize| {
-        let pick = |salt: usize, of: usize| (row * salt + row * row / 7 + row / 3 * salt / 5) % of;
-        let (cents, rate, city, land, zip, day, open) =
+        let pick = |salt: usize, modulus: usize| (row * salt + row * row / 7 + row / 3 * salt / 5) % modulus;
+        let (cents, rate, city, country, zip, day, open) =
             (pick(7919, 600_000), pick(37, 400), pick(5, 3), pick(11, 3), pick(13, 2), pick(17, 28), pick(19, 2));
-        let y = cents / 15_000 + rate / 10 + 20 * (city + land) + 40 * (zip + open) + 2 * day;
-        let unless = |every: usize, cell: String| if row % every == every - 1 { String::new() } else { cell };
+        let y = cents / 15_000 + rate / 10 + 20 * (city + country) + 40 * (zip + open) + 2 * day;
+        let blank_every = |every: usize, cell: String| if row % every == every - 1 { String::new() } else { cell };
         vec![
-            unless(17, format!("{:.2}", cents as f64 / 100.0 - 2000.0)),
+            blank_every(17, format!("{:.2}", cents as f64 / 100.0 - 2000.0)),
             format!("0.{rate:03}"),
-            unless(23, ["Zürich", "Orléans, FR", "None"][city].to_owned()),
-            ["US", "NA", "DE"][land].to_owned(),
+            blank_every(23, ["Zürich", "Orléans, FR", "None"][city].to_owned()),
+            ["US", "NA", "DE"][country].to_owned(),
             ["01234", "1234"][zip].to_owned(),
             format!("2024-02-{:02}", day + 1),
             (open == 1).to_string(),
-            unless(50, format!("{y}.5")),
+            blank_every(50, format!("{y}.5")),
         ]
     };
     let names = ["price", "rate", "city", "land", "zip", "day", "open", "y"].map(String::from).to_vec();
-    Clean(std::iter::once(names).chain((0..200).map(row)).collect())
+    CleanTable(std::iter::once(names).chain((0..200).map(row)).collect())
 }
 
-fn place(sandbox: &Sandbox, form: &Form) {
-    form.files.iter().for_each(|(name, bytes)| sandbox.write(name, bytes));
+fn write_files(sandbox: &Sandbox, variant: &SavedTable) {
+    variant.files.iter().for_each(|(name, bytes)| sandbox.write(name, bytes));
 }
 
-/// With the clean table as run 1.
-fn trained() -> (Sandbox, Value) {
+/// Trains on the clean table as run 1, and returns that run too.
+fn with_clean_run() -> (Sandbox, Value) {
     let sandbox = Sandbox::new();
-    sandbox.write("clean.csv", sales().text(","));
+    sandbox.write("clean.csv", sales().to_delimited(","));
     let run = sandbox.json(&format!("train clean.csv {OPTIONS}"));
     (sandbox, run)
 }
 
-/// With no value where the parts of a table differ, so that no one value reads them all.
-fn setting_for(form: &str) -> Option<&'static str> {
-    match form {
+/// The setting that the clean table's model needs to read this variant. Only the key is given if the variant's files
+/// differ, so that no one value reads them all.
+fn setting_for(variant: &str) -> Option<&'static str> {
+    match variant {
         "european.csv" | "euros.csv" => Some("data.decimal=comma"),
         "american.csv" => Some("data.date_order=month_first"),
         "german.csv" => Some("data.date_order=day_first"),
@@ -56,34 +57,39 @@ fn setting_for(form: &str) -> Option<&'static str> {
     }
 }
 
-fn assert_same_model(forms: Vec<Form>) {
-    let (sandbox, expected) = trained();
+fn assert_same_model(forms: Vec<SavedTable>) {
+    let (sandbox, expected) = with_clean_run();
     let predicted = sandbox.ok("predict 0001 clean.csv");
-    for form in forms {
-        place(&sandbox, &form);
-        let run = sandbox.json(&format!("train {} {OPTIONS}", form.source));
-        assert_eq!((&run["model_hash"], &run["rows"]), (&expected["model_hash"], &expected["rows"]), "{}", form.name);
-        assert_eq!(sandbox.json("replay last")["identical"], true, "{}", form.name);
-        assert_eq!(sandbox.ok(&format!("predict last {}", form.source)), predicted, "{}", form.name);
+    for variant in forms {
+        write_files(&sandbox, &variant);
+        let run = sandbox.json(&format!("train {} {OPTIONS}", variant.source));
+        assert_eq!(
+            (&run["model_hash"], &run["rows"]),
+            (&expected["model_hash"], &expected["rows"]),
+            "{}",
+            variant.name
+        );
+        assert_eq!(sandbox.json("replay last")["identical"], true, "{}", variant.name);
+        assert_eq!(sandbox.ok(&format!("predict last {}", variant.source)), predicted, "{}", variant.name);
         // The clean table has decimal points and ISO dates, so its model must be told of other conventions.
-        let (line, setting) = (format!("predict 0001 {}", form.source), setting_for(form.name));
+        let (line, setting) = (format!("predict 0001 {}", variant.source), setting_for(variant.name));
         if let Some(setting) = setting {
             let message = sandbox.refused(2, &line);
             assert!(message.contains(setting.split_once('=').map_or(setting, |(key, _)| key)), "{message}");
         }
         match setting {
-            None => assert_eq!(sandbox.ok(&line), predicted, "{}", form.name),
+            None => assert_eq!(sandbox.ok(&line), predicted, "{}", variant.name),
             Some("data.decimal") => {}
-            Some(setting) => assert_eq!(sandbox.ok(&format!("{line} --set {setting}")), predicted, "{}", form.name),
+            Some(setting) => assert_eq!(sandbox.ok(&format!("{line} --set {setting}")), predicted, "{}", variant.name),
         }
     }
 }
 
 #[test]
 fn the_clean_model_uses_every_column() {
-    let (sandbox, expected) = trained();
+    let (sandbox, expected) = with_clean_run();
     for column in ["price", "rate", "city", "land", "zip", "day", "open"] {
-        sandbox.write("blank.csv", sales().with_column(column, |_| String::new()));
+        sandbox.write("blank.csv", sales().csv_with_column(column, |_| String::new()));
         assert_ne!(
             sandbox.json(&format!("train blank.csv {OPTIONS}"))["model_hash"],
             expected["model_hash"],
@@ -93,14 +99,14 @@ fn the_clean_model_uses_every_column() {
 }
 
 #[test]
-fn every_format_and_layout_trains_replays_and_predicts_as_the_clean_table() {
-    assert_same_model(sales().forms());
+fn every_format_and_layout_trains_the_same_model() {
+    assert_same_model(sales().saved_variants());
 }
 
 #[test]
-fn every_spelling_of_the_values_does_too() {
+fn every_number_and_date_format_trains_the_same_model() {
     let clean = sales();
-    let money = |cell: &str| {
+    let with_thousands = |cell: &str| {
         let digits = cell.trim_start_matches('-');
         let (thousands, rest) = digits.split_at(digits.len().saturating_sub(6));
         format!("{thousands}{}{rest}", if thousands.is_empty() { "" } else { "," })
@@ -108,56 +114,66 @@ fn every_spelling_of_the_values_does_too() {
     let minus = |cell: &str| if cell.starts_with('-') { "-" } else { "" };
     let day = |cell: &str| cell[8..].parse::<u8>().unwrap();
     let percent = |cell: &str| format!("{}.{}%", cell[2..4].parse::<u8>().unwrap(), &cell[4..]);
-    let swiss = |cell: &str| format!("{}{}\u{a0}€", minus(cell), money(cell).replace(',', " ").replace('.', ","));
-    let accounts =
-        |cell: &str| if cell.starts_with('-') { format!("(${})", money(cell)) } else { format!("${}", money(cell)) };
-    let spaced = clean.respell(|_, cell| if cell.is_empty() { "?" } else { cell }.to_owned()).text(" ");
+    let euros =
+        |cell: &str| format!("{}{}\u{a0}€", minus(cell), with_thousands(cell).replace(',', " ").replace('.', ","));
+    let accounting = |cell: &str| {
+        if cell.starts_with('-') {
+            format!("(${})", with_thousands(cell))
+        } else {
+            format!("${}", with_thousands(cell))
+        }
+    };
+    let spaced = clean.map_cells(|_, cell| if cell.is_empty() { "?" } else { cell }.to_owned()).to_delimited(" ");
     assert_same_model(vec![
-        file("thousands.csv", clean.with_column("price", |cell| format!("{}{}", minus(cell), money(cell)))),
-        file("accounts.csv", clean.with_column("price", accounts)),
-        file("euros.csv", clean.with_column("price", swiss)),
-        file("exponents.csv", clean.with_column("price", |cell| format!("{:E}", cell.parse::<f64>().unwrap()))),
-        file("percent.csv", clean.with_column("rate", percent)),
-        file("american.csv", clean.with_column("day", |cell| format!("2/{}/2024", day(cell)))),
-        file("german.csv", clean.with_column("day", |cell| format!("{:02}.02.2024", day(cell)))),
-        file("worded.csv", clean.with_column("day", |cell| format!("Feb {}, 2024", day(cell)))),
-        file("zoned.csv", clean.with_column("day", |cell| format!("{cell}T01:00:00+01:00"))),
-        file("short.csv", clean.with_column("day", |cell| format!("{}/2/24", day(cell))))
-            .with("--set data.date_order=dmy"),
-        file("capitals.csv", clean.with_column("open", str::to_uppercase)),
+        file(
+            "thousands.csv",
+            clean.csv_with_column("price", |cell| format!("{}{}", minus(cell), with_thousands(cell))),
+        ),
+        file("accounts.csv", clean.csv_with_column("price", accounting)),
+        file("euros.csv", clean.csv_with_column("price", euros)),
+        file("exponents.csv", clean.csv_with_column("price", |cell| format!("{:E}", cell.parse::<f64>().unwrap()))),
+        file("percent.csv", clean.csv_with_column("rate", percent)),
+        file("american.csv", clean.csv_with_column("day", |cell| format!("2/{}/2024", day(cell)))),
+        file("german.csv", clean.csv_with_column("day", |cell| format!("{:02}.02.2024", day(cell)))),
+        file("worded.csv", clean.csv_with_column("day", |cell| format!("Feb {}, 2024", day(cell)))),
+        file("zoned.csv", clean.csv_with_column("day", |cell| format!("{cell}T01:00:00+01:00"))),
+        file("short.csv", clean.csv_with_column("day", |cell| format!("{}/2/24", day(cell))))
+            .with_flags("--set data.date_order=dmy"),
+        file("capitals.csv", clean.csv_with_column("open", str::to_uppercase)),
         file("spaces.txt", spaced),
     ]);
 }
 
 #[test]
-fn every_form_of_a_log_gives_the_clean_logs_recommendations() {
+fn every_format_of_an_interaction_log_gives_the_same_recommendations() {
     let row = |row: usize| {
         let (user, item) = (17_850 + row * 7 % 23, (row * 7 % 23 % 4 * 5 + row * row / 11 % 9) % 20);
         let item = if item == 3 { "007".to_owned() } else { format!("thé, {item}") };
         vec![user.to_string(), item, format!("{}.5", row % 4), format!("2024-03-{:02}", row * 5 % 28 + 1)]
     };
-    let log = Clean(
+    let log = CleanTable(
         std::iter::once(["who", "what", "n", "day"].map(String::from).to_vec()).chain((0..200).map(row)).collect(),
     );
     let sandbox = Sandbox::new();
-    let recommended = |form: Form| {
-        place(&sandbox, &form);
+    let recommendations_from = |variant: SavedTable| {
+        write_files(&sandbox, &variant);
         let roles = "--user who --item what --value n --set data.time=day --set split.method=latest";
-        sandbox.ok(&format!("train {} {roles} --device cpu --set model.rounds=2 --set model.factors=4", form.source));
+        sandbox
+            .ok(&format!("train {} {roles} --device cpu --set model.rounds=2 --set model.factors=4", variant.source));
         sandbox.ok("recommend last --all -k 3 --device cpu")
     };
-    let expected = recommended(file("clean.csv", log.text(",")));
+    let expected = recommendations_from(file("clean.csv", log.to_delimited(",")));
     assert_eq!(expected.lines().count(), 1 + 23 * 3);
-    for form in log.forms() {
-        let name = form.name;
-        assert_eq!(recommended(form), expected, "{name}");
+    for variant in log.saved_variants() {
+        let name = variant.name;
+        assert_eq!(recommendations_from(variant), expected, "{name}");
     }
 }
 
 #[test]
 fn names_line_breaks_and_the_batch_size_never_change_the_model() {
-    let (sandbox, expected) = trained();
-    let text = sales().with_column("city", |cell| cell.replace(", ", ",\r\n\"in\" "));
+    let (sandbox, expected) = with_clean_run();
+    let text = sales().csv_with_column("city", |cell| cell.replace(", ", ",\r\n\"in\" "));
     sandbox.write("names.csv", text.replacen("price,rate,city,land,zip", "価格 (¥),,\"a,\nb\",x,x", 1));
     for source in ["names.csv", "clean.csv --set data.batch_rows=7"] {
         assert_eq!(
@@ -169,19 +185,19 @@ fn names_line_breaks_and_the_batch_size_never_change_the_model() {
 }
 
 #[test]
-fn a_run_is_named_after_its_file_without_the_endings() {
+fn a_run_is_named_after_its_file_without_extensions() {
     let sandbox = Sandbox::with_table();
     for (file, name) in [("sales.csv.gz", "sales"), ("sales.v2.gz", "sales.v2"), ("sales.v3.csv", "sales.v3")] {
         sandbox.write(file, gzip(sandbox.read("table.csv")));
-        assert_eq!(sandbox.json(&QUICK.replace("table.csv", file))["name"], name);
+        assert_eq!(sandbox.json(&QUICK_TRAIN.replace("table.csv", file))["name"], name);
     }
 }
 
 #[test]
-fn an_output_never_takes_the_place_of_a_part() {
+fn an_output_cannot_overwrite_a_file_of_a_multi_file_table() {
     let sandbox = Sandbox::new();
     for folder in ["old", "new"] {
-        sandbox.write(&format!("{folder}/1.csv"), sales().text(","));
+        sandbox.write(&format!("{folder}/1.csv"), sales().to_delimited(","));
     }
     sandbox.ok(&format!("train old {OPTIONS}"));
     assert!(sandbox.refused(2, "predict last new/*.csv -o new/1.csv").contains("is the data being read"));
@@ -189,7 +205,7 @@ fn an_output_never_takes_the_place_of_a_part() {
 }
 
 #[test]
-fn libsvm_is_the_table_with_its_zeros_left_out() {
+fn libsvm_trains_like_the_dense_table_with_zeros() {
     let sandbox = Sandbox::new();
     let rows: Vec<_> = (0..200).map(|row| [row % 3, row * 7 % 5, row % 4 * (row % 2)]).collect();
     let label = |[a, b, c]: [i32; 3]| 9 * a + 4 * b - 7 * c;
@@ -209,7 +225,7 @@ fn libsvm_is_the_table_with_its_zeros_left_out() {
 }
 
 #[test]
-fn a_wide_libsvm_file_trains_as_its_dense_twin_does() {
+fn a_wide_libsvm_file_trains_like_its_dense_equivalent() {
     let sandbox = Sandbox::new();
     // One-hot columns, columns with many values or a few, a gap, and a column that is seldom zero.
     let entries = |row: usize| {
@@ -246,7 +262,7 @@ fn a_wide_libsvm_file_trains_as_its_dense_twin_does() {
 }
 
 #[test]
-fn a_query_file_numbers_the_rows_beside_it() {
+fn a_query_file_assigns_queries_to_the_libsvm_rows() {
     let sandbox = Sandbox::new();
     sandbox.write("rank.train.gz", gzip("1 1:1\n0 1:2\n2 1000:3\n"));
     sandbox.write("rank.train.query", "2\r\n1\r\n");
@@ -258,7 +274,7 @@ fn a_query_file_numbers_the_rows_beside_it() {
     assert!(sandbox.refused(2, "inspect hashed.svm").contains("the limit is 2,097,152"));
 }
 
-fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> Output {
+fn run_with_stdin(sandbox: &Sandbox, line: &str, input: &[u8]) -> Output {
     let mut command = sandbox.command(line);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).unwrap();
@@ -266,30 +282,30 @@ fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> Output {
 }
 
 #[test]
-fn standard_input_is_kept_for_replays_and_outlives_its_first_run() {
-    let (sandbox, expected) = trained();
+fn standard_input_is_stored_for_replays_even_after_its_run_is_deleted() {
+    let (sandbox, expected) = with_clean_run();
     let input = gzip(sandbox.read("clean.csv"));
-    assert_eq!(json_of(0, piped(&sandbox, "inspect - --json", &input))["rows"], 200);
+    assert_eq!(json_of(0, run_with_stdin(&sandbox, "inspect - --json", &input))["rows"], 200);
     assert_eq!(
-        exited(0, piped(&sandbox, "predict last -", &input)).stdout,
+        expect_exit(0, run_with_stdin(&sandbox, "predict last -", &input)).stdout,
         sandbox.ok("predict last clean.csv").as_bytes()
     );
 
-    let run = json_of(0, piped(&sandbox, &format!("train - {OPTIONS} --json"), &input));
+    let run = json_of(0, run_with_stdin(&sandbox, &format!("train - {OPTIONS} --json"), &input));
     assert_eq!((&run["model_hash"], &run["name"]), (&expected["model_hash"], &json!("stdin")));
     assert_eq!(sandbox.json("replay 0002")["identical"], true);
     sandbox.ok("rm 0002");
     assert_eq!(sandbox.json("replay 0003")["identical"], true);
 
-    exited(0, piped(&sandbox, &format!("train /dev/stdin {OPTIONS} --detach"), &input));
+    expect_exit(0, run_with_stdin(&sandbox, &format!("train /dev/stdin {OPTIONS} --detach"), &input));
     assert_eq!(sandbox.wait_for(|run| run["status"] == "finished")["model_hash"], expected["model_hash"]);
-    let refusal = exited(2, piped(&sandbox, &format!("train - {OPTIONS}"), b"")).stderr;
+    let refusal = expect_exit(2, run_with_stdin(&sandbox, &format!("train - {OPTIONS}"), b"")).stderr;
     assert!(String::from_utf8(refusal).unwrap().contains("standard-input is empty"));
 }
 
 #[test]
 fn bad_rows_are_refused_by_line_or_else_skipped_and_counted() {
-    let (sandbox, expected) = trained();
+    let (sandbox, expected) = with_clean_run();
     let mut lines: Vec<_> = sandbox.read("clean.csv").lines().map(str::to_owned).collect();
     lines.insert(30, "1,2,3,4,5,6,7,8,9,10,11,12".to_owned());
     lines.insert(90, "1,2,\"open,US,01234,2024-02-01,true,5".to_owned());
@@ -308,9 +324,9 @@ fn bad_rows_are_refused_by_line_or_else_skipped_and_counted() {
 fn a_replay_reads_the_file_as_its_run_recorded() {
     let sandbox = Sandbox::with_table();
     sandbox.write("table.csv", format!("Bericht\n{}", sandbox.read("table.csv").replace(',', ";").replace('.', ",")));
-    let run = sandbox.json(QUICK);
-    let fact = json!({ "what": "decimal", "value": "comma", "setting": "data.decimal" });
-    assert!(run["detected"].as_array().unwrap().contains(&fact), "{run:#}");
+    let run = sandbox.json(QUICK_TRAIN);
+    let detected_setting = json!({ "what": "decimal", "value": "comma", "setting": "data.decimal" });
+    assert!(run["detected"].as_array().unwrap().contains(&detected_setting), "{run:#}");
     sandbox.ok("replay last");
     let config = sandbox.read("store/runs/0002/config.toml");
     for line in ["separator = \"semicolon\"", "skip_lines = 1", "decimal = \"comma\"", "encoding = \"utf-8\""] {

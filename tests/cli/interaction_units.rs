@@ -1,4 +1,4 @@
-//! The units of a log's ratings or quantities do not change what the defaults learn.
+//! The units of an interaction log's ratings or quantities do not change what the defaults learn.
 
 use std::ops::ControlFlow::Continue;
 
@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 use crate::support::Sandbox;
 
 /// Sixty users give 1 to 5 stars to half of forty items, by their taste for the item's group and its quality.
-fn write_log(sandbox: &Sandbox, seed: u64, unit: f64) {
+fn write_ratings(sandbox: &Sandbox, seed: u64, unit: f64) {
     let mut state = seed;
     let mut draw = |count: u64| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -28,7 +28,7 @@ fn write_log(sandbox: &Sandbox, seed: u64, unit: f64) {
 
 fn train(seed: u64, unit: f64, settings: &[(&str, &str)]) -> (Recommender, Report) {
     let sandbox = Sandbox::new();
-    write_log(&sandbox, seed, unit);
+    write_ratings(&sandbox, seed, unit);
     let roles =
         [("data.user", "who"), ("data.item", "what"), ("data.value", "v"), ("device", "cpu"), ("model.factors", "4")];
     let config = roles
@@ -49,20 +49,20 @@ proptest! {
 
     #[test]
     fn scaling_the_ratings_scales_the_error_and_the_predictions(seed in any::<u64>(), power in -6.0..6.0_f64) {
-        let (stars, expected) = train(seed, 1.0, &[EXPLICIT]);
+        let (unscaled, expected) = train(seed, 1.0, &[EXPLICIT]);
         prop_assert!(expected.valid["rmse"] < 0.9 * expected.baseline["rmse"]);
         for unit in [1e-6, 0.2, 10_f64.powf(power), 1e6] {
             let (scaled, report) = train(seed, unit, &[EXPLICIT]);
             prop_assert!(is_within_a_percent(report.valid["rmse"] / unit, expected.valid["rmse"]), "{unit}");
-            let best = |model: &Recommender| [model.for_user("1", 1), model.for_basket(&["2", "4"], 1)].map(|list| list.unwrap()[0].score);
-            for (score, in_stars) in best(&scaled).into_iter().zip(best(&stars)) {
-                prop_assert!(is_within_a_percent(score / unit, in_stars), "{unit}: {score} against {in_stars}");
+            let top_scores = |model: &Recommender| [model.for_user("1", 1), model.for_basket(&["2", "4"], 1)].map(|list| list.unwrap()[0].score);
+            for (score, unscaled_score) in top_scores(&scaled).into_iter().zip(top_scores(&unscaled)) {
+                prop_assert!(is_within_a_percent(score / unit, unscaled_score), "{unit}: {score} against {unscaled_score}");
             }
         }
     }
 
     #[test]
-    fn scaling_the_quantities_leaves_the_ranking_as_good(seed in any::<u64>(), power in -6.0..6.0_f64) {
+    fn scaling_the_quantities_does_not_change_the_ranking_quality(seed in any::<u64>(), power in -6.0..6.0_f64) {
         let (_, expected) = train(seed, 1.0, &[]);
         for unit in [1e-6, 10_f64.powf(power), 1e6] {
             let (_, report) = train(seed, unit, &[]);
@@ -72,18 +72,18 @@ proptest! {
 }
 
 #[test]
-fn a_given_penalty_applies_to_the_ratings_as_they_are() {
+fn an_explicit_l2_applies_to_the_unscaled_ratings() {
     let hash = |settings: &[(&str, &str)]| train(1, 0.2, settings).0.model_hash();
-    let given = hash(&[EXPLICIT, ("model.l2", "10")]);
-    assert_eq!(given, hash(&[EXPLICIT, ("data.value_scale", "1")]));
-    assert_ne!(given, hash(&[EXPLICIT]));
+    let explicit_l2_hash = hash(&[EXPLICIT, ("model.l2", "10")]);
+    assert_eq!(explicit_l2_hash, hash(&[EXPLICIT, ("data.value_scale", "1")]));
+    assert_ne!(explicit_l2_hash, hash(&[EXPLICIT]));
 }
 
 #[test]
 fn a_format_1_config_keeps_its_values_unscaled_and_has_no_final_fit() {
     for feedback in ["implicit", "explicit"] {
         let sandbox = Sandbox::new();
-        write_log(&sandbox, 1, 0.2);
+        write_ratings(&sandbox, 1, 0.2);
         sandbox.write("old.toml", "format = 1\n[data]\npath = 'log.csv'\nuser = 'who'\nitem = 'what'\nvalue = 'v'\n");
         let run = sandbox.json(&format!("train old.toml --set model.factors=4 --set model.feedback={feedback}"));
         let settings = [("model.feedback", feedback), ("data.value_scale", "1"), ("model.final_fit", "false")];
@@ -94,7 +94,7 @@ fn a_format_1_config_keeps_its_values_unscaled_and_has_no_final_fit() {
 #[test]
 fn the_scale_that_a_run_chose_is_in_its_config() {
     let sandbox = Sandbox::new();
-    write_log(&sandbox, 1, 3600.0);
+    write_ratings(&sandbox, 1, 3600.0);
     sandbox
         .ok("train log.csv --user who --item what --value v --device cpu --set model.factors=2 --set model.rounds=1");
     let config = sandbox.ok("export last --format config");

@@ -1,14 +1,14 @@
-//! A stored config that was cut short, and a model file whose names have changed.
+//! Truncation of a stored config, and changed names in a model file, are detected.
 
 use serde_json::Value;
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox};
 
 #[test]
-fn a_config_that_was_cut_short_is_not_trusted() {
+fn a_truncated_config_is_refused() {
     for sandbox in [Sandbox::with_table(), Sandbox::with_fixtures("0.1.0")] {
         if !sandbox.path("store").exists() {
-            sandbox.ok(QUICK);
+            sandbox.ok(QUICK_TRAIN);
         }
         let config = sandbox.read("store/runs/0001/config.toml");
         sandbox.write("store/runs/0001/config.toml", &config[..config.find("[eval]").unwrap()]);
@@ -21,7 +21,7 @@ fn a_config_that_was_cut_short_is_not_trusted() {
 #[test]
 fn a_changed_name_in_a_model_is_noticed_but_reformatting_is_not() {
     let sandbox = Sandbox::with_table();
-    sandbox.ok(&format!("{} --set data.drop=y", QUICK.replace("--target y", "--target high")));
+    sandbox.ok(&format!("{} --set data.drop=y", QUICK_TRAIN.replace("--target y", "--target high")));
     let (model, predictions) = (sandbox.read("store/runs/0001/model.json"), sandbox.ok("predict 1 table.csv"));
     for (old, new) in [("\"yes\"", "\"yet\""), ("\"green\"", "\"greed\""), ("\"checksum\"", "\"checksun\"")] {
         sandbox.write("store/runs/0001/model.json", model.replace(old, new));

@@ -1,4 +1,4 @@
-//! ALS and BPR runs, from a log to a replay.
+//! Training and replaying ALS and BPR recommenders on an interaction log.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::support::{Sandbox, json_of};
 const TRAIN: &str = "train log.csv --user who --item what --set model.factors=4";
 const KINDS: [&str; 2] = ["--set model.kind=als --set model.l2=1 --set model.rounds=6", "--set model.kind=bpr"];
 
-fn keys(scores: &Value) -> Vec<&str> {
+fn metric_names(scores: &Value) -> Vec<&str> {
     scores.as_object().unwrap().keys().map(String::as_str).collect()
 }
 
@@ -19,18 +19,21 @@ fn each_kind_beats_popularity_and_replays_identically() {
         assert_eq!([&run["kind"], &run["users"], &run["items"]], [&json!(kind), &json!(120), &json!(40)]);
         assert_eq!(run["pairs"]["train"].as_u64().unwrap() + run["pairs"]["valid"].as_u64().unwrap(), 960);
         assert_eq!((&run["rows"]["skipped"], &run["rows"]["valid"]), (&json!(1), &run["pairs"]["valid"]));
-        assert_eq!(keys(&run["metrics"]["train"]), ["loss"]);
-        assert_eq!([keys(&run["metrics"]["valid"]), keys(&run["baseline"])], [["recall@5", "coverage@5"]; 2]);
+        assert_eq!(metric_names(&run["metrics"]["train"]), ["loss"]);
+        assert_eq!(
+            [metric_names(&run["metrics"]["valid"]), metric_names(&run["baseline"])],
+            [["recall@5", "coverage@5"]; 2]
+        );
         let recall = |scores: &Value| scores["recall@5"].as_f64().unwrap();
         assert!(recall(&run["metrics"]["valid"]) > 0.8 && recall(&run["baseline"]) < 0.4, "{run:#}");
         assert!(run["seconds"]["save"].as_f64() > Some(0.0));
 
-        let shown = sandbox.ok("show last");
+        let summary = sandbox.ok("show last");
         assert!(
-            shown.contains(&format!("{kind} of who × what")) && shown.contains("120 users and 40 items"),
-            "{shown}"
+            summary.contains(&format!("{kind} of who × what")) && summary.contains("120 users and 40 items"),
+            "{summary}"
         );
-        assert!(!shown.contains("histogram") && sandbox.ok("runs").contains("valid recall@5"), "{shown}");
+        assert!(!summary.contains("histogram") && sandbox.ok("runs").contains("valid recall@5"), "{summary}");
         assert_eq!(sandbox.json("replay last")["identical"], true);
         sandbox.ok("export 0001 --format config -o again.toml");
         assert_eq!(sandbox.json("train again.toml")["model_hash"], run["model_hash"]);
@@ -38,7 +41,7 @@ fn each_kind_beats_popularity_and_replays_identically() {
 }
 
 #[test]
-fn ratings_are_scored_by_their_error() {
+fn explicit_ratings_are_scored_by_rmse() {
     let run =
         Sandbox::with_log().json(&format!("{TRAIN} --value stars --set model.feedback=explicit --set model.l2=0.1"));
     let [error, baseline] = [&run["metrics"]["valid"], &run["baseline"]].map(|scores| scores["rmse"].as_f64().unwrap());
@@ -46,7 +49,7 @@ fn ratings_are_scored_by_their_error() {
 }
 
 #[test]
-fn buying_again_is_a_hit_only_when_asked() {
+fn a_repeat_purchase_is_a_hit_only_with_include_seen() {
     let sandbox = Sandbox::with_log();
     sandbox.write("later.csv", "who,what\nu0,0\nu0,9\nstranger,0\n");
     let line = format!("{TRAIN} --set data.valid=later.csv --set eval.metrics=recall@8 --set data.min_rating=off");
@@ -58,7 +61,7 @@ fn buying_again_is_a_hit_only_when_asked() {
 }
 
 #[test]
-fn buying_again_goes_by_rows_and_not_by_quantity() {
+fn the_repeat_baseline_ranks_by_row_count_not_quantity() {
     let sandbox = Sandbox::new();
     sandbox.write("log.csv", "who,what,n,day\na,bulk,500,1\na,milk,1,1\na,milk,1,2\na,milk,1,3\nb,bulk,1,1\n");
     let line = "train log.csv --user who --item what --value n --device cpu --set data.time=day \
@@ -83,7 +86,7 @@ fn a_stopped_run_keeps_its_model_and_replays() {
 }
 
 #[test]
-fn only_another_device_may_differ_and_only_a_little() {
+fn a_replay_tolerates_small_differences_only_on_another_device() {
     let sandbox = Sandbox::with_log();
     let mut run = sandbox.json(&format!("{TRAIN} {} --set split.method=none", KINDS[0]));
     let config = sandbox.read("store/runs/0001/config.toml");
@@ -96,9 +99,11 @@ fn only_another_device_may_differ_and_only_a_little() {
 
     run["device"] = json!("cuda:0");
     sandbox.write("store/runs/0001/run.json", run.to_string());
-    let close = replay(0, "l2 = 1.001");
-    let difference = close["closeness"]["score_difference"].as_f64().unwrap();
-    assert!(close["identical"] == false && difference > 0.0 && Some(difference) < close["tolerance"].as_f64());
+    let close_replay = replay(0, "l2 = 1.001");
+    let difference = close_replay["closeness"]["score_difference"].as_f64().unwrap();
+    assert!(
+        close_replay["identical"] == false && difference > 0.0 && Some(difference) < close_replay["tolerance"].as_f64()
+    );
     assert!(sandbox.ok("show last").contains("close to run 0001: the device changed from cuda:0 to cpu"));
     replay(4, "l2 = 60.0");
     sandbox.write("log.csv", sandbox.read("log.csv") + ",2,2\n");
@@ -108,14 +113,14 @@ fn only_another_device_may_differ_and_only_a_little() {
 #[test]
 fn degenerate_logs_give_finite_scores() {
     let one_user = "a,1\na,2\na,3\na,4\na,5\n";
-    let has_everything = "a,1\na,2\na,3\nb,1\nc,2\n";
-    for rows in ["a,1\n", one_user, "a,1\nb,1\nc,1\n", has_everything] {
+    let user_with_every_item = "a,1\na,2\na,3\nb,1\nc,2\n";
+    for rows in ["a,1\n", one_user, "a,1\nb,1\nc,1\n", user_with_every_item] {
         for kind in ["als", "bpr"] {
             let sandbox = Sandbox::new();
             sandbox.write("log.csv", format!("who,what\n{rows}"));
             let run = sandbox.json(&format!("{TRAIN} --set model.kind={kind} --set model.rounds=5"));
             // BPR has no loss when no user lacks an item.
-            let has_loss = kind == "als" || rows == has_everything;
+            let has_loss = kind == "als" || rows == user_with_every_item;
             assert!(!has_loss || run["metrics"]["train"]["loss"].is_number(), "{rows}: {run:#}");
             let list = sandbox.ok("recommend last --user a --include-seen");
             let scores = list.lines().skip(1).map(|line| line.split(',').nth(3).unwrap().parse::<f64>().unwrap());

@@ -1,52 +1,55 @@
-//! What people come to do, from the first screen to the last.
+//! Common tasks in the workbench, each from the first screen to the last.
 
 use std::fs;
 
-use crate::support::{Home, PROGRAM};
+use crate::support::{PROGRAM, Sandbox};
 
 #[test]
-fn from_a_csv_file_to_a_saved_config_and_an_identical_replay() {
-    let home = Home::new();
-    let mut terminal = home.open(&[PROGRAM]);
+fn a_csv_file_is_trained_on_saved_as_a_config_and_replayed() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("homes.csv");
     terminal.press("/homes\r", "300 rows × 4 columns");
     terminal.expect("東京");
     terminal.press("gd", "dropped");
     terminal.press("jj\r", "finished");
     terminal.expect("on cpu");
-    let run = home.json(&["show", "0001"]);
+    let run = sandbox.json(&["show", "0001"]);
     let hash = run["model_hash"].as_str().unwrap();
     assert_eq!(run["target"], "price");
     terminal.expect(&format!("model {hash:.12}"));
 
-    fs::write(home.path("best.toml"), "# mine\nseed = 1\n").unwrap();
+    fs::write(sandbox.path("best.toml"), "# mine\nseed = 1\n").unwrap();
     terminal.press("wbest\r", "Replace it");
-    assert_eq!(fs::read_to_string(home.path("best.toml")).unwrap(), "# mine\nseed = 1\n");
+    assert_eq!(fs::read_to_string(sandbox.path("best.toml")).unwrap(), "# mine\nseed = 1\n");
     terminal.press("y", "Saved");
     terminal.press("ejj\r\r\r", "/homes-0001-predictions.csv");
-    assert_eq!(fs::read_to_string(home.path("homes-0001-predictions.csv")).unwrap().lines().count(), 301);
+    assert_eq!(fs::read_to_string(sandbox.path("homes-0001-predictions.csv")).unwrap().lines().count(), 301);
     terminal.press("V", "identical to run 0001");
     assert!(!terminal.received.contains(&7), "a control byte of the data reached the terminal");
     assert!(terminal.quit_after("ejj\rgone.csv\r\r").contains("gone.csv"), "a failure on the way out is told");
 
-    let saved = fs::read_to_string(home.path("best.toml")).unwrap();
+    let saved = fs::read_to_string(sandbox.path("best.toml")).unwrap();
     assert!(saved.contains("drop = [\"id\"]") && saved.contains("# mine"), "{saved}");
-    assert_eq!(home.json(&["train", "best.toml"])["model_hash"], hash);
+    assert_eq!(sandbox.json(&["train", "best.toml"])["model_hash"], hash);
 }
 
 #[test]
-fn from_a_log_file_to_a_users_recommendations() {
-    let home = Home::new();
+fn an_interaction_log_is_trained_on_and_gives_recommendations() {
+    let sandbox = Sandbox::new();
     // Two tastes, and each guest has had all but one dish of theirs.
     let dishes =
         [["Soup", "Stew", "Pie", "Roast", "Hash", "Bake"], ["Tart", "Flan", "Mousse", "Sorbet", "Fudge", "Cake"]];
     let orders = |guest: usize| {
-        let had = dishes[guest % 2].into_iter().enumerate().filter(move |dish| dish.0 != guest / 2 % 6);
-        had.map(move |(number, dish)| format!("g{guest},{}{number},{dish}\n", guest % 2 + 1))
+        let eaten_dishes = dishes[guest % 2].into_iter().enumerate().filter(move |dish| dish.0 != guest / 2 % 6);
+        eaten_dishes.map(move |(number, dish)| format!("g{guest},{}{number},{dish}\n", guest % 2 + 1))
     };
-    fs::write(home.path("orders.csv"), "who,dish,title\n".to_owned() + &(0..240).flat_map(orders).collect::<String>())
-        .unwrap();
-    let mut terminal = home.open(&[PROGRAM, "orders.csv"]);
+    fs::write(
+        sandbox.path("orders.csv"),
+        "who,dish,title\n".to_owned() + &(0..240).flat_map(orders).collect::<String>(),
+    )
+    .unwrap();
+    let mut terminal = sandbox.open(&[PROGRAM, "orders.csv"]);
     terminal.expect("1,200 rows");
     terminal.press("gu", "Which column holds the items?");
     terminal.press("ji", "recommend dish to each who");
@@ -56,7 +59,7 @@ fn from_a_log_file_to_a_users_recommendations() {
 
     terminal.press("ug7\r", "user g7 ");
     terminal.expect("1 23   Sorbet");
-    let listed = home.run(&["recommend", "0001", "--user", "g7", "-k", "1"]);
+    let listed = sandbox.run(&["recommend", "0001", "--user", "g7", "-k", "1"]);
     assert!(String::from_utf8_lossy(&listed.stdout).contains("g7,1,23,"), "{listed:?}");
     terminal.press("\r", "Nearest · to Sorbet");
     terminal.press("/STEW\r", "Nearest · to Stew");
@@ -66,40 +69,40 @@ fn from_a_log_file_to_a_users_recommendations() {
     terminal.press("jj\r", "Save the lists as");
     terminal.press("\r", "Saved");
     terminal.quit();
-    assert!(fs::read_to_string(home.path("orders-0001-lists.csv")).unwrap().contains("g7,1,23,"));
+    assert!(fs::read_to_string(sandbox.path("orders-0001-lists.csv")).unwrap().contains("g7,1,23,"));
 }
 
 #[test]
-fn results_are_of_the_new_model_once_a_recommender_has_trained_on() {
-    let home = Home::new();
+fn results_refresh_after_a_recommender_is_extended() {
+    let sandbox = Sandbox::new();
     let config = "data = { path = 'homes.csv', user = 'area', item = 'price' }\n\
                   model = { rounds = 1, factors = 4, l2 = 0.1 }\nsplit.method = 'none'\n";
-    fs::write(home.path("log.toml"), config).unwrap();
-    let mut terminal = home.open(&[PROGRAM, "log.toml"]);
+    fs::write(sandbox.path("log.toml"), config).unwrap();
+    let mut terminal = sandbox.open(&[PROGRAM, "log.toml"]);
     terminal.expect("Start training");
-    let mut seen = Vec::new();
+    let mut shown_scores = Vec::new();
     for (keys, ending) in [("\r", "· 1 round in"), ("R9\r", "· 9 rounds in")] {
         terminal.press(keys, ending);
         terminal.press("\r", "Recommended");
-        let best = &home.json(&["recommend", "0001", "--user", "40", "-k", "1"])[0];
-        seen.push(format!("{:.3} │", best["score"].as_f64().unwrap()));
+        let best = &sandbox.json(&["recommend", "0001", "--user", "40", "-k", "1"])[0];
+        shown_scores.push(format!("{:.3} │", best["score"].as_f64().unwrap()));
         terminal.press("u40\r", "user 40 ");
-        terminal.expect(seen.last().unwrap());
+        terminal.expect(shown_scores.last().unwrap());
     }
-    assert_ne!(seen[0], seen[1]);
+    assert_ne!(shown_scores[0], shown_scores[1]);
     terminal.quit();
 }
 
 #[test]
-fn quitting_leaves_a_run_going_and_reopening_finds_it() {
-    let home = Home::new();
-    let mut terminal = home.open(&[PROGRAM, "endless.toml"]);
+fn a_run_continues_after_quitting_and_is_shown_on_reopening() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.open(&[PROGRAM, "endless.toml"]);
     terminal.expect("Start training");
     terminal.press("\r", "rounds/s");
     assert!(terminal.quit().contains("Run 0001 is still running"));
-    assert_eq!(home.json(&["show", "0001"])["status"], "running");
+    assert_eq!(sandbox.json(&["show", "0001"])["status"], "running");
 
-    let mut terminal = home.open(&[PROGRAM]);
+    let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("rounds/s");
     terminal.press("s", "stopped");
     terminal.expect("valid rmse");
@@ -108,13 +111,13 @@ fn quitting_leaves_a_run_going_and_reopening_finds_it() {
     terminal.press("4D", "Delete run 0001");
     terminal.press("y", "No runs yet");
     assert!(!terminal.quit().contains("still running"));
-    assert_eq!(home.json(&["runs"]), serde_json::json!([]));
+    assert_eq!(sandbox.json(&["runs"]), serde_json::json!([]));
 }
 
 #[test]
-fn a_setting_in_setup_reads_the_table_again() {
-    let home = Home::new();
-    let mut terminal = home.open(&[PROGRAM, "homes.csv"]);
+fn changing_a_read_setting_reloads_the_table() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.open(&[PROGRAM, "homes.csv"]);
     terminal.expect("300 rows");
     terminal.press("2/header\rno\r1", "301 rows × 4 columns");
     terminal.expect("column_1");
@@ -123,9 +126,9 @@ fn a_setting_in_setup_reads_the_table_again() {
 
 #[test]
 fn a_run_that_fails_shows_its_message() {
-    let home = Home::new();
-    fs::write(home.path("slip.toml"), "data = { path = 'homes.csv', target = 'prise' }").unwrap();
-    let mut terminal = home.open(&[PROGRAM, "slip.toml"]);
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("slip.toml"), "data = { path = 'homes.csv', target = 'prise' }").unwrap();
+    let mut terminal = sandbox.open(&[PROGRAM, "slip.toml"]);
     terminal.expect("Start training");
     terminal.press("\r", "Nothing was trained");
     terminal.expect("\"price\"");

@@ -11,7 +11,7 @@ const NEIGHBORS: &str = "--set model.kind=neighbors";
 
 /// 150 customers in two regions, each with an order every four days. Every 24 days, each region turns to the next
 /// twelve of its own products.
-fn orders(days: Range<u64>) -> String {
+fn orders_csv(days: Range<u64>) -> String {
     let mut text = "customer,product,date,region\n".to_owned();
     for (day, customer) in days.flat_map(|day| (0..150_u64).map(move |customer| (day, customer))) {
         if (day + customer / 2) % 4 == 0 {
@@ -23,9 +23,9 @@ fn orders(days: Range<u64>) -> String {
     text
 }
 
-fn shop(days: u64) -> Sandbox {
+fn with_orders(days: u64) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("orders.csv", orders(0..days));
+    sandbox.write("orders.csv", orders_csv(0..days));
     sandbox
 }
 
@@ -44,7 +44,7 @@ fn items(lists: &[Value]) -> Vec<&str> {
 
 #[test]
 fn validation_chooses_a_half_life_that_follows_the_season() {
-    let sandbox = shop(72);
+    let sandbox = with_orders(72);
     let run = sandbox.json(&format!("{TRAIN} {NEIGHBORS}"));
     assert_eq!(run["split"]["method"], "time");
     let config = sandbox.read("store/runs/0001/config.toml");
@@ -68,7 +68,7 @@ fn a_pair_counts_half_after_the_half_life() {
     sandbox.write("orders.csv", "customer,product,date\na,x,2024-01-01\nb,x,2024-01-15\na,y,2024-01-29\n");
     let train = format!("{TRAIN} --set model.kind=popular --set split.method=none");
     sandbox.ok(&format!("{train} --set data.half_life=2w"));
-    let list = sandbox.list("predict last orders.csv");
+    let list = sandbox.json_array("predict last orders.csv");
     assert_eq!(Vec::from_iter(list.iter().map(|row| row["prediction"].as_f64().unwrap())), [0.75, 0.75, 1.0]);
 
     sandbox.write("orders.csv", "customer,product,time\na,x,1\nb,x,2\na,y,3\n");
@@ -78,15 +78,15 @@ fn a_pair_counts_half_after_the_half_life() {
 }
 
 #[test]
-fn each_baseline_is_served_with_the_score_that_it_has_as_a_baseline() {
-    let sandbox = shop(72);
+fn a_baseline_trained_as_a_model_has_its_baseline_score() {
+    let sandbox = with_orders(72);
     for (kind, key) in [("popular", "baseline"), ("buy_again", "repeat_baseline"), ("recent", "recent_baseline")] {
         let run = sandbox.json(&format!("{TRAIN} --set model.kind={kind}"));
         assert_eq!(run["metrics"]["valid"], run[key], "{kind}");
         assert_close(ndcg(&sandbox.json("evaluate last")["metrics"]), ndcg(&run[key]));
-        assert!(!sandbox.list("recommend last --user c1").is_empty());
+        assert!(!sandbox.json_array("recommend last --user c1").is_empty());
     }
-    let fallback = sandbox.list("recommend 0001 --user stranger");
+    let fallback = sandbox.json_array("recommend 0001 --user stranger");
     let is_in_season = |item: &&str| item[1..].parse::<u32>().unwrap() % 100 >= 24;
     assert!(fallback.len() == 10 && items(&fallback).iter().all(is_in_season), "{fallback:?}");
     assert!(sandbox.refused(2, "similar last --item p1").contains("baseline"));
@@ -94,14 +94,14 @@ fn each_baseline_is_served_with_the_score_that_it_has_as_a_baseline() {
 
 #[test]
 fn the_test_period_is_scored_as_a_later_log_would_be() {
-    let sandbox = shop(72);
+    let sandbox = with_orders(72);
     let settings = format!("{NEIGHBORS} --set data.half_life=5d");
     let tested = sandbox.json(&format!("{TRAIN} {settings} --set split.test_from=2024-03-09"));
     assert_eq!((&tested["rows"]["test"], &tested["final"]["rows"]), (&json!(300), &json!(2700)));
     assert_close(ndcg(&sandbox.json("evaluate last --test")["metrics"]), ndcg(&tested["metrics"]["test"]));
 
-    sandbox.write("orders.csv", orders(0..64));
-    sandbox.write("later.csv", orders(64..72));
+    sandbox.write("orders.csv", orders_csv(0..64));
+    sandbox.write("later.csv", orders_csv(64..72));
     let earlier = sandbox.json(&format!("{TRAIN} {settings}"));
     assert_eq!(earlier["metrics"]["valid"], tested["metrics"]["valid"]);
     let later = sandbox.json("evaluate last later.csv --by region");
@@ -115,15 +115,18 @@ fn the_test_period_is_scored_as_a_later_log_would_be() {
     assert!(sandbox.refused(2, "evaluate last orders.csv").contains("already seen"));
 
     sandbox.ok("recommend last --all -o lists.csv");
-    let listed = sandbox.json("evaluate last later.csv --lists lists.csv");
-    assert_eq!((&listed["metrics"], &listed["against"]["difference"]), (&later["metrics"], &json!(0.0)));
+    let lists_evaluation = sandbox.json("evaluate last later.csv --lists lists.csv");
+    assert_eq!(
+        (&lists_evaluation["metrics"], &lists_evaluation["against"]["difference"]),
+        (&later["metrics"], &json!(0.0))
+    );
     sandbox.ok("export last --format model -o shop.safetensors");
     assert_eq!(sandbox.json("evaluate shop.safetensors later.csv")["metrics"], later["metrics"]);
 }
 
 #[test]
 fn als_is_compared_with_the_other_kinds() {
-    let sandbox = shop(40);
+    let sandbox = with_orders(40);
     let train = format!("{TRAIN} --set data.half_life=off");
     let als = sandbox.json(&format!("{train} --set model.factors=4 --set model.rounds=2"));
     let neighbors = sandbox.json(&format!("{train} {NEIGHBORS}"));
@@ -134,26 +137,27 @@ fn als_is_compared_with_the_other_kinds() {
 }
 
 #[test]
-fn evaluate_warns_of_a_rival_that_was_trained_on_the_later_log() {
-    let sandbox = shop(32);
+fn evaluate_warns_if_the_other_run_trained_on_the_later_log() {
+    let sandbox = with_orders(32);
     let train = format!("{TRAIN} {NEIGHBORS} --set data.half_life=off");
     sandbox.ok(&train);
     sandbox.ok(&format!("{train} --set model.neighbors=5"));
-    sandbox.write("orders.csv", orders(0..40));
+    sandbox.write("orders.csv", orders_csv(0..40));
     sandbox.ok(&train);
-    sandbox.write("later.csv", orders(32..40));
-    let warnings =
-        |rival: &str| sandbox.json(&format!("evaluate 0001 later.csv --against {rival}"))["warnings"].to_string();
+    sandbox.write("later.csv", orders_csv(32..40));
+    let warnings = |other_run: &str| {
+        sandbox.json(&format!("evaluate 0001 later.csv --against {other_run}"))["warnings"].to_string()
+    };
     assert!(!warnings("0002").contains("was trained on"));
     assert!(warnings("0003").contains("0003 was trained on"));
 }
 
 #[test]
 fn evaluate_warns_of_a_log_that_includes_the_training_rows() {
-    let sandbox = shop(32);
+    let sandbox = with_orders(32);
     sandbox.ok(&format!("{TRAIN} --set model.kind=buy_again"));
     let warnings = |days: Range<u64>| {
-        sandbox.write("later.csv", orders(days));
+        sandbox.write("later.csv", orders_csv(days));
         sandbox.json("evaluate last later.csv")["warnings"].to_string()
     };
     assert!(!warnings(32..40).contains("too good"));
@@ -162,7 +166,7 @@ fn evaluate_warns_of_a_log_that_includes_the_training_rows() {
 
 #[test]
 fn a_gap_and_a_random_test_set_keep_their_rows_from_training() {
-    let sandbox = shop(40);
+    let sandbox = with_orders(40);
     let train = format!("{TRAIN} --set model.kind=popular");
     let run = sandbox.json(&format!("{train} --set split.test=0.1 --set split.gap=2d"));
     assert_eq!(run["parts"]["gap"]["rows"], 150);
@@ -173,14 +177,14 @@ fn a_gap_and_a_random_test_set_keep_their_rows_from_training() {
 }
 
 #[test]
-fn predict_gives_the_scores_of_the_lists_for_every_kind() {
-    let sandbox = shop(24);
+fn predict_gives_the_same_scores_as_recommend_for_every_kind() {
+    let sandbox = with_orders(24);
     for kind in ["als", "bpr", "neighbors", "graph", "recent"] {
         let size = if kind == "neighbors" || kind == "recent" { "" } else { "--set model.factors=4" };
         let rounds = if kind == "als" || kind == "bpr" { "--set model.rounds=2" } else { "" };
         sandbox.ok(&format!("{TRAIN} --set model.kind={kind} --set data.half_life=9d {size} {rounds}"));
         sandbox.ok("recommend last --user c7 c2 -k 3 -o lists.csv");
-        let rows = sandbox.list("predict last lists.csv --keep score");
+        let rows = sandbox.json_array("predict last lists.csv --keep score");
         assert_eq!(rows.len(), 6, "{kind}");
         for row in rows {
             let score = row["score"].as_f64().or_else(|| row["score"].as_str()?.parse().ok()).unwrap();
@@ -188,27 +192,27 @@ fn predict_gives_the_scores_of_the_lists_for_every_kind() {
         }
     }
     sandbox.write("pairs.csv", "customer,product\nc1,nothing\n");
-    assert_eq!(sandbox.list("predict last pairs.csv")[0]["prediction"], Value::Null);
+    assert_eq!(sandbox.json_array("predict last pairs.csv")[0]["prediction"], Value::Null);
 }
 
 #[test]
 fn a_basket_is_added_to_a_known_user_and_similar_lists_every_item() {
-    let sandbox = shop(24);
+    let sandbox = with_orders(24);
     for settings in ["--set model.factors=4 --set model.rounds=4", NEIGHBORS] {
         sandbox.ok(&format!("{TRAIN} --set data.half_life=off {settings}"));
-        let before = sandbox.list("recommend last --user c0 -k 99");
-        let added = items(&before)[0];
-        let after = sandbox.list(&format!("recommend last --user c0 --items {added},p100,p101 -k 99"));
-        assert!(after[0]["user"] == "c0" && !items(&after).contains(&added));
+        let before = sandbox.json_array("recommend last --user c0 -k 99");
+        let added_item = items(&before)[0];
+        let after = sandbox.json_array(&format!("recommend last --user c0 --items {added_item},p100,p101 -k 99"));
+        assert!(after[0]["user"] == "c0" && !items(&after).contains(&added_item));
         let score =
             |list: &[Value]| list.iter().find(|row| row["item"] == "p102").and_then(|row| row["score"].as_f64());
         assert!(score(&after) > score(&before));
 
-        let all = sandbox.list("similar last --all -k 3");
-        let of_one = Vec::from_iter(all.iter().filter(|row| row["for_item"] == "p5"));
-        assert_eq!((all.len(), of_one.len()), (24 * 3, 3));
-        for (row, alone) in of_one.iter().zip(sandbox.list("similar last --item p5 -k 3")) {
-            assert_close(row["score"].as_f64().unwrap(), alone["score"].as_f64().unwrap());
+        let all = sandbox.json_array("similar last --all -k 3");
+        let neighbours_of_p5 = Vec::from_iter(all.iter().filter(|row| row["for_item"] == "p5"));
+        assert_eq!((all.len(), neighbours_of_p5.len()), (24 * 3, 3));
+        for (row, single_item_row) in neighbours_of_p5.iter().zip(sandbox.json_array("similar last --item p5 -k 3")) {
+            assert_close(row["score"].as_f64().unwrap(), single_item_row["score"].as_f64().unwrap());
         }
     }
     assert!(sandbox.refused(2, "recommend last --user c0 c1 --items p1").contains("single id"));
@@ -249,12 +253,12 @@ fn predicted_ratings_are_evaluated_as_in_validation() {
     assert_close(rmse(&evaluation["baseline"]), rmse(&run["baseline"]));
     assert!(sandbox.json("evaluate last log.csv")["warnings"].to_string().contains("too good"));
     sandbox.write("pairs.csv", "who,what\nnobody,nothing\n");
-    assert_close(sandbox.list("predict last pairs.csv")[0]["prediction"].as_f64().unwrap(), 2.5);
+    assert_close(sandbox.json_array("predict last pairs.csv")[0]["prediction"].as_f64().unwrap(), 2.5);
 }
 
 #[test]
-fn tune_serves_the_best_kind_and_never_sees_the_test_period() {
-    let sandbox = shop(48);
+fn tune_keeps_the_best_kind_and_never_sees_the_test_period() {
+    let sandbox = with_orders(48);
     let tune = TRAIN.replace("train", "tune") + " --trials 4 --set data.half_life=6d";
     let run = sandbox.json(&format!("{tune} --set split.test_from=2024-02-17"));
     let trials = |id: &str| {
@@ -262,25 +266,25 @@ fn tune_serves_the_best_kind_and_never_sees_the_test_period() {
         let trials = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         Vec::from_iter(trials.map(|trial| (trial["values"]["model.kind"].clone(), trial["score"].as_f64().unwrap())))
     };
-    let tried = trials("0001");
+    let first_trials = trials("0001");
     assert_eq!(
-        Vec::from_iter(tried.iter().map(|trial| trial.0.as_str().unwrap())),
+        Vec::from_iter(first_trials.iter().map(|trial| trial.0.as_str().unwrap())),
         ["als", "neighbors", "graph", "recent"]
     );
-    let best = tried.iter().max_by(|one, other| one.1.total_cmp(&other.1)).unwrap();
+    let best = first_trials.iter().max_by(|one, other| one.1.total_cmp(&other.1)).unwrap();
     assert_eq!((&run["kind"], &run["final"]["rows"]), (&best.0, &json!(1800)));
     assert_close(ndcg(&run["metrics"]["valid"]), best.1);
     assert!(run["metrics"]["test"]["ndcg@10"].is_number());
     assert_eq!(sandbox.json("replay 0001")["identical"], true);
 
-    sandbox.write("orders.csv", orders(0..44));
+    sandbox.write("orders.csv", orders_csv(0..44));
     sandbox.ok(&tune);
-    assert_eq!(trials("0003"), tried);
+    assert_eq!(trials("0003"), first_trials);
 }
 
 #[test]
 fn tune_varies_only_the_settings_of_a_kind_that_was_named() {
-    let sandbox = shop(48);
+    let sandbox = with_orders(48);
     let tune = TRAIN.replace("train", "tune");
     let run = sandbox.json(&format!("{tune} {NEIGHBORS} --trials 7 --set model.neighbors=9"));
     let trials = sandbox.read("store/runs/0001/trials.jsonl");
@@ -290,17 +294,17 @@ fn tune_varies_only_the_settings_of_a_kind_that_was_named() {
 
 #[test]
 fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
-    let sandbox = shop(40);
+    let sandbox = with_orders(40);
     let train = format!("{TRAIN} --set model.rounds=4");
     sandbox.ok(&format!("{train} --set model.factors=4 --set data.half_life=5d"));
     let new_day = "newcomer,p12,2024-02-13,r0\nnewcomer,novelty,2024-02-13,r0\n";
-    sandbox.write("orders.csv", orders(0..41) + new_day);
+    sandbox.write("orders.csv", orders_csv(0..41) + new_day);
     // These customers have no order on the new day.
-    let steady =
+    let inactive_customers =
         Vec::from_iter((0..150).filter(|customer| customer / 2 % 4 != 0).map(|customer| format!("c{customer}")));
-    let lists = |run: &str| sandbox.list(&format!("recommend {run} --user {}", steady.join(",")));
+    let lists = |run: &str| sandbox.json_array(&format!("recommend {run} --user {}", inactive_customers.join(",")));
     let before = lists("0001");
-    let change = |run: &str| {
+    let changed_fraction = |run: &str| {
         let after = lists(run);
         let is_kept =
             |old: &&Value| after.iter().any(|new| (&new["user"], &new["item"]) == (&old["user"], &old["item"]));
@@ -309,10 +313,10 @@ fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
 
     let run = sandbox.json(&format!("{train} --set model.init=0001"));
     assert!(run["warnings"].to_string().contains("trained afresh"), "{run}");
-    assert!(change("0002") < 0.05, "{}", change("0002"));
-    assert_eq!(sandbox.list("recommend 0002 --user newcomer")[0]["fallback"], false);
+    assert!(changed_fraction("0002") < 0.05, "{}", changed_fraction("0002"));
+    assert_eq!(sandbox.json_array("recommend 0002 --user newcomer")[0]["fallback"], false);
     sandbox.ok(&format!("{train} --set model.factors=4 --set data.half_life=5d --set seed=1"));
-    assert!(change("0003") > change("0002"));
+    assert!(changed_fraction("0003") > changed_fraction("0002"));
 
     assert!(sandbox.refused(2, &format!("{train} --set model.init=0001 --set model.factors=8")).contains("factors=4"));
     assert!(
@@ -324,7 +328,7 @@ fn a_continued_model_learns_new_users_and_keeps_the_other_lists_steady() {
 
 #[test]
 fn tuning_a_continued_model_keeps_its_factors() {
-    let sandbox = shop(40);
+    let sandbox = with_orders(40);
     sandbox.ok(&format!("{TRAIN} --set model.rounds=2 --set model.factors=4"));
     let tune = TRAIN.replacen("train", "tune", 1);
     let tuned = sandbox.json(&format!("{tune} --set model.rounds=2 --set model.init=0001 --trials 4"));

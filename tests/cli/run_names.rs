@@ -1,8 +1,8 @@
-//! A name, `last` or `SWEEP/best` leads to the run that is meant, or to none.
+//! A name, `last` or `SWEEP/best` resolves to the intended run or gives an error, and never resolves to another run.
 
 use serde_json::json;
 
-use crate::support::{QUICK, Sandbox};
+use crate::support::{QUICK_TRAIN, Sandbox};
 
 const SWEEP: &str = "sweep table.csv --target y --device cpu --set model.rounds=2 --over model.max_depth=1,2";
 
@@ -11,12 +11,14 @@ fn train_and_rename_refuse_the_same_names_and_a_default_name_avoids_them() {
     let sandbox = Sandbox::with_table();
     for stem in ["1", "last", "s001"] {
         sandbox.write(&format!("{stem}.csv"), sandbox.read("table.csv"));
-        assert_eq!(sandbox.json(&QUICK.replace("table", stem))["name"], format!("data-{stem}"));
+        assert_eq!(sandbox.json(&QUICK_TRAIN.replace("table", stem))["name"], format!("data-{stem}"));
     }
     for name in ["last", "0001", "7", "s001", "s001/best"] {
-        for line in
-            [format!("{QUICK} --set name={name}"), format!("{SWEEP} --set name={name}"), format!("rename 1 {name}")]
-        {
+        for line in [
+            format!("{QUICK_TRAIN} --set name={name}"),
+            format!("{SWEEP} --set name={name}"),
+            format!("rename 1 {name}"),
+        ] {
             assert!(sandbox.refused(2, &line).contains(&format!("name cannot be \"{name}\"")), "{line}");
         }
     }
@@ -24,13 +26,13 @@ fn train_and_rename_refuse_the_same_names_and_a_default_name_avoids_them() {
 }
 
 #[test]
-fn an_older_run_never_stands_in_for_one_that_cannot_be_read() {
+fn a_name_never_falls_back_to_an_older_run_if_one_is_unreadable() {
     let sandbox = Sandbox::with_table();
-    (0..2).for_each(|_| drop(sandbox.ok(QUICK)));
-    sandbox.ok(&format!("{QUICK} --set name=newest"));
+    (0..2).for_each(|_| drop(sandbox.ok(QUICK_TRAIN)));
+    sandbox.ok(&format!("{QUICK_TRAIN} --set name=newest"));
     sandbox.ok("tag 2 kept");
     for path in ["store/runs/0002/run.json", "store/runs/0002/labels.json"] {
-        let whole = sandbox.read(path);
+        let original = sandbox.read(path);
         for unreadable in ["{", r#"{"format": 9}"#] {
             sandbox.write(path, unreadable);
             for line in ["predict table table.csv", "show table", "rm table"] {
@@ -39,7 +41,7 @@ fn an_older_run_never_stands_in_for_one_that_cannot_be_read() {
             }
             assert_eq!(sandbox.json("show newest")["id"], "0003");
         }
-        sandbox.write(path, whole);
+        sandbox.write(path, original);
     }
     assert_eq!(sandbox.json("show table")["id"], "0002");
     sandbox.write("store/runs/0003/run.json", "{");
@@ -47,7 +49,7 @@ fn an_older_run_never_stands_in_for_one_that_cannot_be_read() {
 }
 
 #[test]
-fn nor_does_an_older_sweep_or_a_worse_trial() {
+fn a_name_never_falls_back_to_an_older_sweep_or_a_worse_trial() {
     let sandbox = Sandbox::with_table();
     (0..2).for_each(|_| drop(sandbox.ok(SWEEP)));
     let (path, mut sweep) = ("store/sweeps/s002/sweep.json", sandbox.json("show s002"));
@@ -66,28 +68,28 @@ fn nor_does_an_older_sweep_or_a_worse_trial() {
 }
 
 #[test]
-fn a_name_that_looks_like_a_path_is_refused_for_its_own_reason() {
+fn a_path_like_name_gets_a_specific_error() {
     let sandbox = Sandbox::with_table();
     sandbox.ok(&format!("{SWEEP} --set name=sales.v2"));
-    for (model, why) in [
+    for (model, reason) in [
         ("sales.v2", "such as sales.v2/best"),
         ("s009/best", "no sweep \"s009\""),
         ("models/sales.json", "no model file"),
     ] {
         let message = sandbox.refused(2, &format!("predict {model} table.csv"));
-        assert!(message.contains(why), "{message}");
+        assert!(message.contains(reason), "{message}");
     }
     sandbox.ok("rm s001/best");
     assert!(sandbox.ok("show s001").contains("which has been deleted"));
 }
 
 #[test]
-fn rm_lists_a_sweeps_trials_and_keeps_those_of_a_damaged_one() {
+fn rm_deletes_a_sweeps_trials_unless_the_sweep_is_damaged() {
     let sandbox = Sandbox::with_table();
     (0..2).for_each(|_| drop(sandbox.ok(SWEEP)));
     sandbox.write("store/sweeps/s001/sweep.json", "{");
     assert!(sandbox.refused(1, "show s001").contains("`hothouse rm s001` keeps them"));
     assert_eq!(sandbox.json("rm s001 s002 3"), json!({"deleted": ["s001", "0003", "0004", "s002"]}));
-    assert_eq!(sandbox.list("runs").len(), 2);
+    assert_eq!(sandbox.json_array("runs").len(), 2);
     sandbox.ok("predict 2 table.csv");
 }

@@ -1,4 +1,4 @@
-//! One clean table, and the many ways in which people save it.
+//! One clean table, and the many file formats and layouts in which it can be saved.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -9,22 +9,23 @@ use polars::prelude::{
 };
 use serde_json::{Map, Value, json};
 
-/// Names, and then rows. Numbers have points, dates are ISO, and an empty cell is missing.
-pub struct Clean(pub Vec<Vec<String>>);
+/// The header, and then the rows. Numbers have points, dates are ISO, and an empty cell is missing.
+pub struct CleanTable(pub Vec<Vec<String>>);
 
-pub struct Form {
+/// The table as saved in one format or layout.
+pub struct SavedTable {
     pub name: &'static str,
     /// What to give as the data, and then any flags that it needs.
     pub source: String,
     pub files: Vec<(String, Vec<u8>)>,
 }
 
-pub fn file(name: &'static str, bytes: impl Into<Vec<u8>>) -> Form {
-    Form { name, source: name.to_owned(), files: vec![(name.to_owned(), bytes.into())] }
+pub fn file(name: &'static str, bytes: impl Into<Vec<u8>>) -> SavedTable {
+    SavedTable { name, source: name.to_owned(), files: vec![(name.to_owned(), bytes.into())] }
 }
 
-impl Form {
-    pub fn with(self, flags: &str) -> Self {
+impl SavedTable {
+    pub fn with_flags(self, flags: &str) -> Self {
         Self { source: format!("{} {flags}", self.source), ..self }
     }
 }
@@ -46,8 +47,8 @@ fn is_number(cell: &str) -> bool {
     cell.parse::<f64>().is_ok() && !(cell.len() > 1 && cell.starts_with('0') && !cell.contains('.'))
 }
 
-impl Clean {
-    pub fn text(&self, separator: &str) -> String {
+impl CleanTable {
+    pub fn to_delimited(&self, separator: &str) -> String {
         let cell = |cell: &String| match separator != "::" && (cell.contains(separator) || cell.contains(['"', '\n'])) {
             true => format!("\"{}\"", cell.replace('"', "\"\"")),
             false => cell.clone(),
@@ -55,27 +56,28 @@ impl Clean {
         self.0.iter().map(|row| row.iter().map(cell).collect::<Vec<_>>().join(separator) + "\n").collect()
     }
 
-    /// With each cell below the header spelled anew, given its column's name.
-    pub fn respell(&self, spell: impl Fn(&str, &str) -> String) -> Self {
-        let row = |row: &Vec<String>| self.0[0].iter().zip(row).map(|(name, cell)| spell(name, cell)).collect();
+    /// Rewrites each cell below the header. `rewrite` is given the column's name and the cell.
+    pub fn map_cells(&self, rewrite: impl Fn(&str, &str) -> String) -> Self {
+        let row = |row: &Vec<String>| self.0[0].iter().zip(row).map(|(name, cell)| rewrite(name, cell)).collect();
         Self(std::iter::once(self.0[0].clone()).chain(self.0[1..].iter().map(row)).collect())
     }
 
-    /// With the cells of one column that are not missing spelled anew, as CSV.
-    pub fn with_column(&self, column: &str, spell: impl Fn(&str) -> String) -> String {
-        self.respell(|name, cell| if name == column && !cell.is_empty() { spell(cell) } else { cell.to_owned() })
-            .text(",")
+    /// The table as CSV, with the non-missing cells of one column rewritten by `rewrite`.
+    pub fn csv_with_column(&self, column: &str, rewrite: impl Fn(&str) -> String) -> String {
+        self.map_cells(|name, cell| if name == column && !cell.is_empty() { rewrite(cell) } else { cell.to_owned() })
+            .to_delimited(",")
     }
 
-    fn european(&self) -> String {
-        self.respell(|_, cell| if is_number(cell) { cell.replace('.', ",") } else { cell.to_owned() }).text(";")
+    fn european_csv(&self) -> String {
+        self.map_cells(|_, cell| if is_number(cell) { cell.replace('.', ",") } else { cell.to_owned() })
+            .to_delimited(";")
     }
 
-    fn part(&self, rows: std::ops::Range<usize>) -> Self {
+    fn select_rows(&self, rows: std::ops::Range<usize>) -> Self {
         Self(std::iter::once(&self.0[0]).chain(&self.0[1..][rows]).cloned().collect())
     }
 
-    fn reversed(self) -> Self {
+    fn with_reversed_columns(self) -> Self {
         Self(self.0.into_iter().map(|row| row.into_iter().rev().collect()).collect())
     }
 
@@ -93,26 +95,29 @@ impl Clean {
         self.records().iter().map(|record| format!("{record}\n")).collect()
     }
 
-    /// Typed by polars alone, but for the codes, which it would take for numbers.
+    /// The table with the types that polars infers, except that the zip codes stay text.
     fn frame(&self) -> DataFrame {
         let codes = [("zip".into(), polars::prelude::DataType::String)];
         let codes = self.0[0].contains(&"zip".to_owned()).then(|| Arc::new(codes.into_iter().collect()));
         let options = CsvReadOptions::default().with_infer_schema_length(None).with_schema_overwrite(codes);
         let options = options.map_parse_options(|options| options.with_try_parse_dates(true));
-        options.into_reader_with_file_handle(std::io::Cursor::new(self.text(","))).finish().unwrap()
+        options.into_reader_with_file_handle(std::io::Cursor::new(self.to_delimited(","))).finish().unwrap()
     }
 
-    fn typed(&self, write: impl Fn(&mut Vec<u8>, &mut DataFrame) -> polars::prelude::PolarsResult<()>) -> Vec<u8> {
+    fn write_frame(
+        &self,
+        write: impl Fn(&mut Vec<u8>, &mut DataFrame) -> polars::prelude::PolarsResult<()>,
+    ) -> Vec<u8> {
         let mut bytes = Vec::new();
         write(&mut bytes, &mut self.frame()).unwrap();
         bytes
     }
 
     fn parquet(&self) -> Vec<u8> {
-        self.typed(|out, frame| ParquetWriter::new(out).finish(frame).map(drop))
+        self.write_frame(|out, frame| ParquetWriter::new(out).finish(frame).map(drop))
     }
 
-    /// A cover sheet, a decoy if asked for, and then the table under a title and off the margin.
+    /// A cover sheet, optionally a sheet with another table, and then this table, below a title and from column B.
     fn workbook(&self, has_decoy: bool) -> Vec<u8> {
         let mut workbook = rust_xlsxwriter::Workbook::new();
         workbook.add_worksheet().write(0, 0, "Prepared for the board").unwrap();
@@ -136,9 +141,9 @@ impl Clean {
         workbook.save_to_buffer().unwrap()
     }
 
-    /// The forms that any table can take. It needs over 100 rows, and a value in each cell of its first.
-    pub fn forms(&self) -> Vec<Form> {
-        let (csv, rows, records) = (self.text(","), self.0.len() - 1, self.records());
+    /// The table in every format and layout. It needs over 100 rows, and no missing value in its first row.
+    pub fn saved_variants(&self) -> Vec<SavedTable> {
+        let (csv, rows, records) = (self.to_delimited(","), self.0.len() - 1, self.records());
         let (header, body) = csv.split_once('\n').unwrap();
         let names = format!("--set data.names={header}");
         let utf16 = |text: String, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
@@ -152,13 +157,13 @@ impl Clean {
             let filled = record.as_object().unwrap().clone().into_iter().filter(|(_, value)| !value.is_null());
             format!("{}\r\n\r\n", filled.collect::<Value>())
         });
-        let quoted = self.respell(|_, cell| format!("\"{cell}\"")).0.into_iter().map(|row| row.join(",") + "\n");
+        let quoted = self.map_cells(|_, cell| format!("\"{cell}\"")).0.into_iter().map(|row| row.join(",") + "\n");
         let parts = |folder: &str| {
             let parts = [
-                ("part-1.csv", self.part(0..30).text(",").into_bytes()),
-                ("part-2.csv.gz", gzip(self.part(30..60).reversed().european())),
-                ("part-3.jsonl", self.part(60..90).reversed().json_lines().into()),
-                ("part-10.parquet", self.part(90..rows).reversed().parquet()),
+                ("part-1.csv", self.select_rows(0..30).to_delimited(",").into_bytes()),
+                ("part-2.csv.gz", gzip(self.select_rows(30..60).with_reversed_columns().european_csv())),
+                ("part-3.jsonl", self.select_rows(60..90).with_reversed_columns().json_lines().into()),
+                ("part-10.parquet", self.select_rows(90..rows).with_reversed_columns().parquet()),
                 ("part-11.csv", format!("{header}\n").into()),
                 ("_SUCCESS", Vec::new()),
                 (".part-1.csv.crc", b"crc".to_vec()),
@@ -166,27 +171,35 @@ impl Clean {
             parts.map(|(name, bytes)| (format!("{folder}/{name}"), bytes)).to_vec()
         };
         vec![
-            file("tabs.tsv", self.text("\t")),
-            file("bars.txt", self.text("|")),
-            file("european.csv", self.european()),
-            file("colons.dat", self.text("::")),
+            file("tabs.tsv", self.to_delimited("\t")),
+            file("bars.txt", self.to_delimited("|")),
+            file("european.csv", self.european_csv()),
+            file("colons.dat", self.to_delimited("::")),
             file("bom-crlf.csv", format!("\u{feff}{}", csv.replace('\n', "\r\n"))),
             file("returns.csv", csv.replace('\n', "\r")),
-            file("utf16le.txt", utf16(format!("\u{feff}{}", self.text("\t")), u16::to_le_bytes)),
-            file("utf16be.csv", utf16(csv.clone(), u16::to_be_bytes)).with("--set data.encoding=utf-16be"),
-            file("windows.csv", encoding_rs::WINDOWS_1252.encode(&csv).0).with("--set data.encoding=windows-1252"),
-            file("mac.csv", encoding_rs::MACINTOSH.encode(&csv).0).with("--set data.encoding=macintosh"),
+            file("utf16le.txt", utf16(format!("\u{feff}{}", self.to_delimited("\t")), u16::to_le_bytes)),
+            file("utf16be.csv", utf16(csv.clone(), u16::to_be_bytes)).with_flags("--set data.encoding=utf-16be"),
+            file("windows.csv", encoding_rs::WINDOWS_1252.encode(&csv).0)
+                .with_flags("--set data.encoding=windows-1252"),
+            file("mac.csv", encoding_rs::MACINTOSH.encode(&csv).0).with_flags("--set data.encoding=macintosh"),
             file("titled.csv", format!("Sales report\nBy: me, today\n\n{csv}")),
-            file("headless.csv", body).with(&names),
+            file("headless.csv", body).with_flags(&names),
             file("blanks.csv", format!("\n{}", csv.replace('\n', ",,\n\n"))),
             file(
                 "padded.csv",
-                self.respell(|_, cell| if cell.contains(',') { cell.into() } else { format!("  {cell} ") }).text(","),
+                self.map_cells(|_, cell| if cell.contains(',') { cell.into() } else { format!("  {cell} ") })
+                    .to_delimited(","),
             ),
             file("quoted.csv", quoted.collect::<String>()),
-            file("missing.csv", self.respell(|_, cell| if cell.is_empty() { "#N/A" } else { cell }.into()).text(",")),
-            file("sentinel.csv", self.respell(|_, cell| if cell.is_empty() { "-999" } else { cell }.into()).text(","))
-                .with("--set data.missing=-999"),
+            file(
+                "missing.csv",
+                self.map_cells(|_, cell| if cell.is_empty() { "#N/A" } else { cell }.into()).to_delimited(","),
+            ),
+            file(
+                "sentinel.csv",
+                self.map_cells(|_, cell| if cell.is_empty() { "-999" } else { cell }.into()).to_delimited(","),
+            )
+            .with_flags("--set data.missing=-999"),
             file("table[1].csv", csv.clone()),
             file("table.csv.gz", [gzip(&csv[..header.len() + 3]), gzip(&csv[header.len() + 3..])].concat()),
             file("table.csv.zst", zstd::encode_all(csv.as_bytes(), 1).unwrap()),
@@ -195,14 +208,14 @@ impl Clean {
             file("table.parquet.gz", gzip(self.parquet())),
             file(
                 "table.feather",
-                self.typed(|out, frame| {
+                self.write_frame(|out, frame| {
                     IpcWriter::new(out)
                         .with_compression(Some(IpcCompression::LZ4))
                         .with_compat_level(CompatLevel::oldest())
                         .finish(frame)
                 }),
             ),
-            file("table.arrows", self.typed(|out, frame| IpcStreamWriter::new(out).finish(frame))),
+            file("table.arrows", self.write_frame(|out, frame| IpcStreamWriter::new(out).finish(frame))),
             file("table.jsonl", self.json_lines()),
             file("sparse.jsonl.gz", gzip(sparse.collect::<String>())),
             file("records.json", format!("{:#}", json!(records))),
@@ -211,9 +224,9 @@ impl Clean {
             file("pandas.json", json!(pandas).to_string()),
             file("split.json", json!({ "columns": self.0[0], "data": cells }).to_string()),
             file("book.xlsx", self.workbook(false)),
-            file("books.xlsx", self.workbook(true)).with("--set data.sheet=sales"),
-            Form { name: "a folder", source: "parts".to_owned(), files: parts("parts") },
-            Form { name: "a glob", source: "more/part-*".to_owned(), files: parts("more") },
+            file("books.xlsx", self.workbook(true)).with_flags("--set data.sheet=sales"),
+            SavedTable { name: "a folder", source: "parts".to_owned(), files: parts("parts") },
+            SavedTable { name: "a glob", source: "more/part-*".to_owned(), files: parts("more") },
         ]
     }
 }

@@ -1,4 +1,4 @@
-//! Guessing the roles of a log's columns, and ids that were rounded when the log was saved.
+//! Guessing the roles of an interaction log's columns, and warning of ids that were rounded when it was saved.
 
 use std::ops::ControlFlow::Continue;
 
@@ -10,7 +10,7 @@ use crate::support::Sandbox;
 const TRAIN: &str = "train log.csv --user userId --item movieId --device cpu --set model.factors=2";
 
 /// `time` gives a row's timestamp from its position among its user's five.
-fn movies(time: fn(usize) -> String) -> Sandbox {
+fn with_movie_ratings(time: fn(usize) -> String) -> Sandbox {
     let rows = (0..200).map(|row| {
         let movie = (row / 5 * 3 + row % 5) % 17;
         format!("{},{movie},{},{},Film {movie}\n", row / 5, 1 + row % 3, time(row % 5))
@@ -25,17 +25,18 @@ fn warnings(run: &Value) -> String {
 }
 
 #[test]
-fn the_command_and_the_library_guess_the_roles_and_say_so() {
-    let sandbox = movies(|step| step.to_string());
+fn the_command_and_the_library_guess_and_report_the_roles() {
+    let sandbox = with_movie_ratings(|step| step.to_string());
     let guessed = sandbox.json(TRAIN);
     let expected = json!({ "data.value": "rating", "data.time": "timestamp", "data.label": "title" });
     assert_eq!(guessed["guessed"], expected);
     assert!(sandbox.ok("show last").contains(r#"data.time="timestamp""#));
     assert!(sandbox.ok("export last --format config").contains("method = \"latest\""));
 
-    let named = sandbox.json(&format!("{TRAIN} --value rating --set data.time=timestamp --set data.label=title"));
-    assert_eq!(named["metrics"], guessed["metrics"]);
-    assert_eq!(named.get("guessed"), None);
+    let explicit_run =
+        sandbox.json(&format!("{TRAIN} --value rating --set data.time=timestamp --set data.label=title"));
+    assert_eq!(explicit_run["metrics"], guessed["metrics"]);
+    assert_eq!(explicit_run.get("guessed"), None);
 
     let config = Config::new(sandbox.path("log.csv")).set("model.kind", "als").set("model.factors", 2);
     let (recommender, report) = Recommender::train(&config.set("device", "cpu"), |_| Continue(())).unwrap();
@@ -45,8 +46,8 @@ fn the_command_and_the_library_guess_the_roles_and_say_so() {
 }
 
 #[test]
-fn guessing_can_be_turned_off_and_a_format_1_config_has_none() {
-    let sandbox = movies(|step| step.to_string());
+fn guessing_can_be_turned_off_and_is_off_in_format_1() {
+    let sandbox = with_movie_ratings(|step| step.to_string());
     sandbox.write("old.toml", "format = 1\n[data]\npath = 'log.csv'\nuser = 'userId'\nitem = 'movieId'\n");
     for (line, roles) in [
         (format!("{TRAIN} --set data.guess=[]"), vec![]),
@@ -66,7 +67,7 @@ fn a_time_that_cannot_order_the_rows_leaves_the_split_random() {
     let times: [fn(usize) -> String; 2] =
         [|_| "7".to_owned(), |step| if step < 2 { step.to_string() } else { String::new() }];
     for time in times {
-        let sandbox = movies(time);
+        let sandbox = with_movie_ratings(time);
         let run = sandbox.json(TRAIN);
         assert!(warnings(&run).contains("split at random"), "{run:#}");
         assert_eq!(run["metrics"], sandbox.json(&format!("{TRAIN} --set split.method=random"))["metrics"]);
@@ -98,7 +99,7 @@ fn pairs_with(column: &str, cells: &[&str]) -> Sandbox {
 }
 
 #[test]
-fn a_value_that_many_rows_lack_is_not_guessed() {
+fn a_value_column_with_many_gaps_is_not_guessed() {
     for cells in [["4", "", "5"], ["7", "0", "9"], ["7", "-1", "9"], ["0", "0", "0"]] {
         let sandbox = pairs_with("rating", &cells);
         let run = sandbox.json(TRAIN_PAIRS);
@@ -106,12 +107,12 @@ fn a_value_that_many_rows_lack_is_not_guessed() {
         let unguessed = sandbox.json(&format!("{TRAIN_PAIRS} --set data.guess=[]"));
         assert_eq!(run["model_hash"], unguessed["model_hash"], "{cells:?}");
     }
-    let named = pairs_with("rating", &["4", "", "5"]).json(&format!("{TRAIN_PAIRS} --value rating"));
-    assert!(warnings(&named).contains("have no rating"), "{named:#}");
+    let explicit_run = pairs_with("rating", &["4", "", "5"]).json(&format!("{TRAIN_PAIRS} --value rating"));
+    assert!(warnings(&explicit_run).contains("have no rating"), "{explicit_run:#}");
 }
 
 #[test]
-fn a_value_whose_zeros_and_negatives_are_real_is_guessed() {
+fn a_value_column_with_meaningful_zeros_or_negatives_is_guessed() {
     for (column, cells) in [("rating", ["1", "0", "1"]), ("rating", ["1", "-1", "1"]), ("quantity", ["2", "-1", "6"])] {
         assert_eq!(pairs_with(column, &cells).json(TRAIN_PAIRS)["guessed"]["data.value"], column, "{cells:?}");
     }

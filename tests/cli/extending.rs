@@ -1,7 +1,7 @@
 //! Extending a run never replaces its best round with a worse one.
 
 use crate::support::Sandbox;
-use crate::trained_rows::{distinct, uniform};
+use crate::trained_rows::{distinct_rows_csv, uniform};
 
 const TREES: &str = "train table.csv --target y --set model.learning_rate=0.5";
 const RATINGS: &str = "train ratings.csv --user who --item what --value stars --set model.feedback=explicit \
@@ -10,14 +10,14 @@ const RATINGS: &str = "train ratings.csv --user who --item what --value stars --
 /// Both files are noisy, so that more rounds overfit.
 fn with_noise() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("table.csv", distinct(0..400));
+    sandbox.write("table.csv", distinct_rows_csv(0..400));
     let rating = |row: usize| format!("u{},i{},{}\n", row / 20, row * 7 % 41, 1 + (5.0 * uniform(row, 0)) as u32);
     sandbox.write("ratings.csv", "who,what,stars\n".to_owned() + &(0..800).map(rating).collect::<String>());
     sandbox
 }
 
 #[test]
-fn training_on_past_an_early_stop_keeps_the_best_round() {
+fn extending_past_an_early_stop_keeps_the_best_round() {
     for line in [TREES, RATINGS] {
         let sandbox = with_noise();
         let first = sandbox.json(&format!("{line} --set eval.early_stopping=3"));
@@ -29,17 +29,17 @@ fn training_on_past_an_early_stop_keeps_the_best_round() {
     }
 }
 
-/// This is what the workbench asks for.
+/// The workbench extends a run with these settings.
 #[test]
 fn a_run_without_early_stopping_can_be_extended_to_its_best_round() {
     for line in [TREES, RATINGS] {
         let sandbox = with_noise();
-        let patient = "--set model.rounds=40 --set eval.early_stopping=10000000";
-        let unbroken = sandbox.json(&format!("{line} {patient}"));
-        assert!(unbroken["best_round"].as_u64().unwrap() < 20);
+        let patient_flags = "--set model.rounds=40 --set eval.early_stopping=10000000";
+        let uninterrupted = sandbox.json(&format!("{line} {patient_flags}"));
+        assert!(uninterrupted["best_round"].as_u64().unwrap() < 20);
         sandbox.ok(&format!("{line} --set model.rounds=20 --set eval.early_stopping=0"));
-        let extended = sandbox.json(&format!("resume last {patient}"));
-        assert_eq!(extended["model_hash"], unbroken["model_hash"]);
-        sandbox.assert_whole_journal(&extended);
+        let extended = sandbox.json(&format!("resume last {patient_flags}"));
+        assert_eq!(extended["model_hash"], uninterrupted["model_hash"]);
+        sandbox.assert_complete_journal(&extended);
     }
 }

@@ -1,13 +1,13 @@
-//! The experimenter's questions, answered without leaving the workbench: is it better, where is it wrong, and why?
+//! Comparing, evaluating and explaining a model without leaving the workbench.
 
 use std::fs;
 
-use crate::support::{Home, PROGRAM};
+use crate::support::{PROGRAM, Sandbox};
 
 #[test]
-fn from_a_demo_to_a_tuned_model_its_worst_segments_one_rows_reasons_and_a_report() {
-    let home = Home::new();
-    let mut terminal = home.open(&[PROGRAM]);
+fn a_demo_is_tuned_evaluated_explained_and_exported_as_a_report() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("penguins");
     terminal.press("/penguins\r", "344 rows");
     terminal.press("/body_mass\r ", "trains to predict body_mass_g");
@@ -19,12 +19,12 @@ fn from_a_demo_to_a_tuned_model_its_worst_segments_one_rows_reasons_and_a_report
     terminal.expect("The tuned model is ");
 
     terminal.press("4g", "tuned");
-    let compared = home.json(&["compare", "0002", "0001"]);
+    let compared = sandbox.json(&["compare", "0002", "0001"]);
     let verdict = compared["differences"][0]["verdict"].as_str().unwrap().replace('_', " ");
     terminal.press("C", &format!("0001 is {verdict}"));
     terminal.expect("95 % interval");
 
-    let evaluated = home.json(&["evaluate", "0002"]);
+    let evaluated = sandbox.json(&["evaluate", "0002"]);
     terminal.press(":segments\r", "Worst segments");
     match evaluated["worst_segments"][0]["column"].as_str() {
         Some(column) => terminal.expect(&format!("{column}: ")),
@@ -34,23 +34,23 @@ fn from_a_demo_to_a_tuned_model_its_worst_segments_one_rows_reasons_and_a_report
     terminal.expect("Torgersen");
     terminal.press("C\r", "against 0001, this run is");
 
-    let explained = home.json(&["explain", "0002", "--row", "7"]);
+    let explained = sandbox.json(&["explain", "0002", "--row", "7"]);
     terminal.press("@7\r", "Reasons for row 7");
     terminal.expect(explained["contributions"][0]["feature"].as_str().unwrap());
 
     terminal.press("e\rreport\r", "Saved");
     terminal.quit();
-    assert!(fs::read_to_string(home.path("report.html")).unwrap().contains("body_mass_g"));
+    assert!(fs::read_to_string(sandbox.path("report.html")).unwrap().contains("body_mass_g"));
 }
 
 #[test]
 fn the_palette_evaluates_on_another_file_finds_its_drift_and_refits() {
-    let home = Home::new();
-    assert!(home.run(&["train", "endless.toml", "--set", "model.rounds=5"]).status.success());
+    let sandbox = Sandbox::new();
+    assert!(sandbox.run(&["train", "endless.toml", "--set", "model.rounds=5"]).status.success());
     let rows = String::from_iter((0..200).map(|row| format!("{},Leeds,{},\n", 1000 + row, 100 + row)));
-    fs::write(home.path("later.csv"), format!("id,town,price,area\n{rows}")).unwrap();
+    fs::write(sandbox.path("later.csv"), format!("id,town,price,area\n{rows}")).unwrap();
 
-    let mut terminal = home.open(&[PROGRAM]);
+    let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("newest first");
     terminal.press(":evaluate\rlater.csv\r", "200 rows of later.csv");
     terminal.expect("drifted");
@@ -61,18 +61,18 @@ fn the_palette_evaluates_on_another_file_finds_its_drift_and_refits() {
     terminal.press(":refit\r", "0002 homes-refit");
     terminal.expect("finished");
     terminal.quit();
-    assert_eq!(home.json(&["show", "0002"])["refit_of"], "0001");
+    assert_eq!(sandbox.json(&["show", "0002"])["refit_of"], "0001");
 }
 
 #[test]
 fn an_imported_run_is_not_shown_as_stopped() {
-    let home = Home::new();
+    let sandbox = Sandbox::new();
     let model = "tree\nversion=v4\nnum_tree_per_iteration=1\nobjective=regression\nfeature_names=x\n\
         feature_infos=[0:9]\n\nTree=0\nleaf_value=2\n\nend of trees\n";
-    fs::write(home.path("model.txt"), model).unwrap();
-    fs::write(home.path("rows.csv"), "x,y\n1,1.5\n2,2.5\n3,4.5\n").unwrap();
-    home.json(&["import", "model.txt", "rows.csv", "--target", "y"]);
-    let mut terminal = home.open(&[PROGRAM]);
+    fs::write(sandbox.path("model.txt"), model).unwrap();
+    fs::write(sandbox.path("rows.csv"), "x,y\n1,1.5\n2,2.5\n3,4.5\n").unwrap();
+    sandbox.json(&["import", "model.txt", "rows.csv", "--target", "y"]);
+    let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("Runs · 1");
     terminal.press("\r", "Another library trained this model.");
     terminal.quit();
@@ -80,18 +80,18 @@ fn an_imported_run_is_not_shown_as_stopped() {
 
 #[test]
 fn enter_on_a_worst_segment_moves_to_it() {
-    let home = Home::new();
+    let sandbox = Sandbox::new();
     // The target is noisy only in the last shop, which also has the fewest rows.
     let line = |row: usize| {
         let shop = ["east", "east", "north", "north", "west"][row % 5];
         let noise = if shop == "west" { blake3::hash(&row.to_le_bytes()).as_bytes()[0] } else { 128 };
         format!("{shop},{},{}.5\n", row % 7, row % 7 * 20 + usize::from(noise))
     };
-    fs::write(home.path("shops.csv"), "shop,x,y\n".to_owned() + &String::from_iter((0..1000).map(line))).unwrap();
+    fs::write(sandbox.path("shops.csv"), "shop,x,y\n".to_owned() + &String::from_iter((0..1000).map(line))).unwrap();
     let settings = ["--set", "model.rounds=8", "--set", "model.learning_rate=0.5", "--set", "split.valid=0.4"];
-    home.json(&[&["train", "shops.csv", "--target", "y"][..], &settings[..]].concat());
+    sandbox.json(&[&["train", "shops.csv", "--target", "y"][..], &settings[..]].concat());
 
-    let mut terminal = home.open(&[PROGRAM]);
+    let mut terminal = sandbox.open(&[PROGRAM]);
     terminal.expect("newest first");
     terminal.press(":segments\r", "shop: west");
     terminal.press("\r", "By shop");

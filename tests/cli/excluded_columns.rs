@@ -15,7 +15,7 @@ fn with_columns(header: &str, cells: impl Fn(u32) -> String) -> Sandbox {
 }
 
 /// Trains, and gives the names of the model's features.
-fn features(sandbox: &Sandbox, line: &str) -> String {
+fn train_and_list_features(sandbox: &Sandbox, line: &str) -> String {
     let run = sandbox.json(line);
     let model = sandbox.read(&format!("store/runs/{}/model.json", run["id"].as_str().unwrap()));
     let model: Value = serde_json::from_str(&model).unwrap();
@@ -23,6 +23,7 @@ fn features(sandbox: &Sandbox, line: &str) -> String {
     names.collect::<Vec<_>>().join(" ")
 }
 
+/// A different integer for each of the 200 rows, in no order.
 fn shuffled(row: u32) -> String {
     (row * 77 % 200).to_string()
 }
@@ -30,11 +31,11 @@ fn shuffled(row: u32) -> String {
 #[test]
 fn an_index_is_not_trained_on_and_predict_does_not_need_it() {
     for name in ["", "Unnamed: 0", "Unnamed: 0.1", "__index_level_0__", "level_0", "index", "X", "...1", "rownames"] {
-        assert_eq!(features(&with_columns(name, |row| row.to_string()), TRAIN), "x", "{name}");
+        assert_eq!(train_and_list_features(&with_columns(name, |row| row.to_string()), TRAIN), "x", "{name}");
     }
     let indexes: [fn(u32) -> String; 3] = [shuffled, |row| (row % 20).to_string(), |row| format!("car {row}")];
     for index in indexes {
-        assert_eq!(features(&with_columns("", index), TRAIN), "x");
+        assert_eq!(train_and_list_features(&with_columns("", index), TRAIN), "x");
     }
     let sandbox = with_columns("Unnamed: 0", shuffled);
     assert!(sandbox.ok(TRAIN).contains("\"Unnamed: 0\" is a row index, so it is not used as a feature"));
@@ -44,13 +45,13 @@ fn an_index_is_not_trained_on_and_predict_does_not_need_it() {
 
 #[test]
 fn an_id_is_not_trained_on() {
-    assert_eq!(features(&with_columns("PassengerId", shuffled), TRAIN), "x");
-    assert_eq!(features(&with_columns("reference", |row| format!("ref-{row}")), TRAIN), "x");
+    assert_eq!(train_and_list_features(&with_columns("PassengerId", shuffled), TRAIN), "x");
+    assert_eq!(train_and_list_features(&with_columns("reference", |row| format!("ref-{row}")), TRAIN), "x");
 }
 
 #[test]
-fn of_the_names_that_are_only_a_sign_the_number_sign_marks_an_id() {
-    assert_eq!(features(&with_columns("€,#", |row| format!("{},{row}", shuffled(row))), TRAIN), "€ x");
+fn a_column_named_with_a_hash_sign_is_an_id_but_other_symbols_are_not() {
+    assert_eq!(train_and_list_features(&with_columns("€,#", |row| format!("{},{row}", shuffled(row))), TRAIN), "€ x");
 }
 
 #[test]
@@ -65,19 +66,19 @@ fn real_features_that_resemble_an_index_are_kept() {
         ("Unnamed: 0", |row| ["red", "green", "blue"][row as usize % 3].to_owned()),
     ];
     for (name, cell) in columns {
-        assert_eq!(features(&with_columns(name, cell), TRAIN), format!("{name} x"));
+        assert_eq!(train_and_list_features(&with_columns(name, cell), TRAIN), format!("{name} x"));
     }
 }
 
 #[test]
-fn a_setting_or_a_config_of_format_1_keeps_such_columns() {
+fn data_keep_or_a_format_1_config_keeps_index_and_id_columns() {
     let sandbox = with_columns(",id", |row| format!("{row},{}", shuffled(row)));
-    assert_eq!(features(&sandbox, &format!("{TRAIN} --set data.keep=ID")), "id x");
-    assert_eq!(features(&sandbox, &format!("{TRAIN} --set data.keep_all=true")), "column_1 id x");
-    assert_eq!(features(&sandbox, &format!("{TRAIN} --preset plain")), "x");
+    assert_eq!(train_and_list_features(&sandbox, &format!("{TRAIN} --set data.keep=ID")), "id x");
+    assert_eq!(train_and_list_features(&sandbox, &format!("{TRAIN} --set data.keep_all=true")), "column_1 id x");
+    assert_eq!(train_and_list_features(&sandbox, &format!("{TRAIN} --preset plain")), "x");
     sandbox
         .write("old.toml", "format = 1\ndevice = 'cpu'\ndata.path = 'table.csv'\ndata.target = 'y'\nmodel.rounds = 2");
-    assert_eq!(features(&sandbox, "train old.toml"), "column_1 id x");
+    assert_eq!(train_and_list_features(&sandbox, "train old.toml"), "column_1 id x");
     assert!(sandbox.refused(2, &format!("{TRAIN} --set data.keep=id --set data.drop=id")).contains("both data.keep"));
 }
 
@@ -87,7 +88,7 @@ fn features_with(lines: &str) -> String {
     let target = if lines.contains("data.target") { "" } else { "data.target = 'y'" };
     let common = "device = 'cpu'\nmodel.rounds = 2\nfeatures.statistics = false\ndata.path = 'table.csv'";
     sandbox.write("run.toml", format!("{common}\n{target}\n{lines}"));
-    features(&sandbox, "train run.toml")
+    train_and_list_features(&sandbox, "train run.toml")
 }
 
 #[test]
@@ -103,7 +104,7 @@ fn the_sources_of_a_derived_exposure_are_not_trained_on() {
 }
 
 #[test]
-fn the_source_of_a_weight_or_a_group_is_left_out_only_if_it_says_the_same() {
+fn the_source_of_a_weight_or_group_is_left_out_only_if_it_is_equivalent() {
     assert_eq!(features_with("data.weight = 'w'\ndata.derive.w = 'days / 100'"), "area shop x");
     assert_eq!(features_with("data.weight = 'w'\ndata.derive.w = '1 / days'"), "days area shop x");
     let by_group = "split.method = 'group'\nsplit.column = 'g'\ndata.derive.g";
@@ -114,7 +115,7 @@ fn the_source_of_a_weight_or_a_group_is_left_out_only_if_it_says_the_same() {
 }
 
 #[test]
-fn what_gives_a_derived_target_away_is_not_trained_on() {
+fn columns_that_leak_a_derived_target_are_not_trained_on() {
     assert_eq!(features_with("data.derive.twice = 'y * 2'"), "days area shop x");
     let high = "data.target = 'high'\ndata.derive = { high = 'y > 4', root = 'sqrt(y)', wide = 'area > 4' }";
     assert_eq!(features_with(high), "days area shop x wide");
@@ -131,6 +132,6 @@ fn dates_with_two_digit_years_are_not_taken_for_ids() {
     let sandbox = with_columns("sold", |row| format!("{}/{}/20", row % 12 + 1, row / 12 + 1));
     let message = sandbox.refused(2, TRAIN);
     assert!(message.contains("data.date_order"), "{message}");
-    let names = features(&sandbox, &format!("{TRAIN} --set data.date_order=month_first"));
+    let names = train_and_list_features(&sandbox, &format!("{TRAIN} --set data.date_order=month_first"));
     assert!(names.starts_with("sold x"), "{names}");
 }

@@ -4,15 +4,15 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, exited, in_repository};
+use crate::support::{Sandbox, expect_exit, repository_path};
 
 const TRAIN: &str = "train log.csv --user user --item item --device cpu --set split.method=none --set data.label=name";
 const NEIGHBORS: &str = "--set model.kind=neighbors --set model.similarity=cosine";
 const SVD: &str = "--set model.kind=svd --set model.factors=2";
 
-fn with_fixtures() -> Sandbox {
+fn with_baskets() -> Sandbox {
     let sandbox = Sandbox::new();
-    let fixture = |name: &str| fs::read(in_repository("tests/fixtures/0.1.0").join(name)).unwrap();
+    let fixture = |name: &str| fs::read(repository_path("tests/fixtures/0.1.0").join(name)).unwrap();
     sandbox.write("log.csv", fixture("data/baskets.csv"));
     for name in ["neighbors.safetensors", "svd.safetensors"] {
         sandbox.write(name, fixture(&format!("models/{name}")));
@@ -21,7 +21,7 @@ fn with_fixtures() -> Sandbox {
 }
 
 /// These columns of each row, with numbers to three places.
-fn table(sandbox: &Sandbox, line: &str, columns: &str) -> Vec<String> {
+fn formatted_rows(sandbox: &Sandbox, line: &str, columns: &str) -> Vec<String> {
     let cell = |value: &Value| match value {
         Value::Number(number) => format!("{:.3}", number.as_f64().unwrap()),
         other => other.as_str().unwrap_or("-").to_owned(),
@@ -33,12 +33,13 @@ fn table(sandbox: &Sandbox, line: &str, columns: &str) -> Vec<String> {
 /// Tea has four users, cup three and pot two. So tea and cup have a cosine of 2/√12, and pot and cup 1/√6.
 #[test]
 fn neighbours_recommend_with_their_reasons_from_a_run_and_from_a_stored_file() {
-    let sandbox = with_fixtures();
+    let sandbox = with_baskets();
     let run = sandbox.json(&format!("{TRAIN} {NEIGHBORS}"));
     assert_eq!((&run["kind"], &run["rounds"], &run["status"]), (&json!("neighbors"), &json!(1), &json!("finished")));
     for model in ["last", "neighbors.safetensors"] {
         let columns = "user item score because because_share because_label because_2 because_3";
-        let lists = |whom: &str| table(&sandbox, &format!("recommend {model} {whom}"), columns);
+        let lists =
+            |selection_flags: &str| formatted_rows(&sandbox, &format!("recommend {model} {selection_flags}"), columns);
         let ann = "ann cup 0.986 tea 0.586 Green tea pot -";
         assert_eq!(lists("--user nobody ann flo -k 1"), ["nobody tea - - - - - -", ann]);
         assert_eq!(lists("--items pot,tea,pot"), [ann.replace("ann", "-")]);
@@ -47,14 +48,18 @@ fn neighbours_recommend_with_their_reasons_from_a_run_and_from_a_stored_file() {
             ["cy tea 0.577 cup 1.000 Cup - -", "di pot 1.115 tea 0.634 Green tea cup -"]
         );
         assert_eq!(lists("--user ed --include-seen").len(), 2);
-        assert_eq!(table(&sandbox, &format!("similar {model} --item tea"), "item score"), ["pot 0.707", "cup 0.577"]);
-        let exported = table(&sandbox, &format!("export {model} --format factors"), "item rank neighbor score");
+        assert_eq!(
+            formatted_rows(&sandbox, &format!("similar {model} --item tea"), "item score"),
+            ["pot 0.707", "cup 0.577"]
+        );
+        let exported =
+            formatted_rows(&sandbox, &format!("export {model} --format factors"), "item rank neighbor score");
         assert_eq!((exported.len(), exported.last().unwrap().as_str()), (8, "tea 2.000 cup 0.577"));
     }
     sandbox.write("gone.txt", "cup\n");
-    assert_eq!(table(&sandbox, "recommend last --user ed --exclude gone.txt", "item"), ["pot"]);
-    let alone = exited(0, sandbox.command("similar last --item oak").output().unwrap());
-    assert!(String::from_utf8_lossy(&alone.stderr).contains("no user has both it and another item"));
+    assert_eq!(formatted_rows(&sandbox, "recommend last --user ed --exclude gone.txt", "item"), ["pot"]);
+    let no_neighbours = expect_exit(0, sandbox.command("similar last --item oak").output().unwrap());
+    assert!(String::from_utf8_lossy(&no_neighbours.stderr).contains("no user has both it and another item"));
     assert_eq!(sandbox.json("replay last")["identical"], true);
 
     // Another pair changes the scores, and a replay measures by how much.
@@ -64,25 +69,30 @@ fn neighbours_recommend_with_their_reasons_from_a_run_and_from_a_stored_file() {
 }
 
 #[test]
-fn svd_reports_its_spectrum_and_a_basket_scores_as_the_user_who_has_it() {
-    let sandbox = with_fixtures();
+fn svd_reports_its_spectrum_and_scores_a_basket_like_its_user() {
+    let sandbox = with_baskets();
     let run = sandbox.json(&format!("{TRAIN} {SVD}"));
     // By numpy.linalg.svd and scikit-learn's TruncatedSVD.
     let found = [&run["singular_values"][0], &run["singular_values"][1], &run["explained_variance"]];
     assert_eq!(found.map(|value| format!("{:.3}", value.as_f64().unwrap())), ["2.581", "1.487", "0.669"]);
     assert!(sandbox.ok("show last").contains("2 singular values from"));
     for model in ["last", "svd.safetensors"] {
-        let list = |whom: &str| table(&sandbox, &format!("recommend {model} {whom} -k 1"), "item score");
+        let list = |selection_flags: &str| {
+            formatted_rows(&sandbox, &format!("recommend {model} {selection_flags} -k 1"), "item score")
+        };
         assert_eq!([list("--user ed"), list("--items tea")], [["pot 0.432"]; 2]);
-        assert_eq!(table(&sandbox, &format!("similar {model} --item tea -k 1"), "item"), ["pot"]);
-        assert_eq!(table(&sandbox, &format!("export {model} --format factors"), "kind id bias factor_1").len(), 11);
+        assert_eq!(formatted_rows(&sandbox, &format!("similar {model} --item tea -k 1"), "item"), ["pot"]);
+        assert_eq!(
+            formatted_rows(&sandbox, &format!("export {model} --format factors"), "kind id bias factor_1").len(),
+            11
+        );
     }
     assert_eq!(sandbox.json("replay last")["identical"], true);
 }
 
 #[test]
-fn each_kind_refuses_the_others_settings_and_svd_saves_the_factors_that_it_chose() {
-    let sandbox = with_fixtures();
+fn each_kind_refuses_foreign_settings_and_matches_its_memory_plan() {
+    let sandbox = with_baskets();
     let refusals = [
         ("neighbors", "model.factors=4"),
         ("neighbors", "model.rounds=4"),
@@ -111,11 +121,11 @@ fn each_kind_refuses_the_others_settings_and_svd_saves_the_factors_that_it_chose
 
 #[test]
 fn neighbours_default_to_rp3beta_except_in_format_1_and_the_plain_preset() {
-    let sandbox = with_fixtures();
+    let sandbox = with_baskets();
     sandbox.write("old.toml", "format = 1\ndata.path = 'log.csv'\n");
     let similarities = |train: &str| {
         sandbox.ok(&format!("{train} --set model.kind=neighbors"));
-        table(&sandbox, "similar last --item tea", "item score")
+        formatted_rows(&sandbox, "similar last --item tea", "item score")
     };
     let tfidf = similarities(&format!("{TRAIN} --set model.similarity=tfidf"));
     assert_eq!(similarities(&format!("{TRAIN} --preset plain")), tfidf);
