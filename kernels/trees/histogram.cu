@@ -7,45 +7,16 @@
 // 2^32 to the 64-bit total in global memory. That is exact, and rare.
 #include "histogram_jobs.cuh"
 
-#ifndef X_SHORT_ROWS
-#define X_SHORT_ROWS 4
-#endif
-#ifndef X_ROWS
-#define X_ROWS 2
-#endif
-#ifndef X_MIN
-#define X_MIN 3072
-#endif
-#ifndef X_PARTS
-#define X_PARTS 4
-#endif
-#ifndef X_GATHER
-#define X_GATHER 24
-#endif
-
-#ifndef X_BLOCK
-#define X_BLOCK 1024
-#endif
-#ifndef X_AHEAD
-#define X_AHEAD 0
-#endif
-#ifndef X_LOAD
-#define X_LOAD __ldg
-#endif
-#ifndef X_IDS
-#define X_IDS __ldg
-#endif
-
-// One large block to a multiprocessor has fewer partial histograms to flush than several small ones.
-constexpr u32 BLOCK = X_BLOCK;
-static_assert(BLOCK >= MAX_TASKS, "a block must have a thread for each task");
+// One large block to a multiprocessor has fewer partial histograms to flush than several small ones would.
+constexpr u32 BLOCK_THREADS = 1024;
+static_assert(BLOCK_THREADS >= MAX_TASKS, "a block must have a thread for each task");
 // The smallest slice of the work, in rows, that is worth a block.
-constexpr u32 MIN_SLICE_ROWS = X_MIN;
+constexpr u32 MIN_SLICE_ROWS = 2048;
 // When there are blocks to spare, up to this many take the same rows and divide a group's features between them. Each
 // then has less to flush, which is most of the time that a small step takes.
-constexpr u32 MAX_BLOCKS_PER_SLICE = X_PARTS;
+constexpr u32 MAX_BLOCKS_PER_SLICE = 4;
 // Summing a row of a group takes time in proportion to the row's bytes, plus this many for fetching its id and gradient.
-constexpr u32 ROW_OVERHEAD_BYTES = X_GATHER;
+constexpr u32 ROW_OVERHEAD_BYTES = 24;
 
 // The block's partial histogram has up to three planes of `SHARED_BINS` cells: gradients, hessians and row counts.
 extern __shared__ u32 partial[];
@@ -77,7 +48,7 @@ INLINE void carry(i64* totals, uint2 previous, int2 pair) {
 
 // Resets the first `cell_count` cells of each plane, and waits for the whole block.
 template <Planes PLANES> INLINE void reset_cells(u32 cell_count) {
-    for (u32 first = 4 * threadIdx.x; first < cell_count; first += 4 * BLOCK) {
+    for (u32 first = 4 * threadIdx.x; first < cell_count; first += 4 * blockDim.x) {
         auto fill = [&](u32 plane, u32 value) { *(uint4*)(partial + plane + first) = make_uint4(value, value, value, value); };
         if (PLANES != COUNTS) fill(0, GRADIENT_START), fill(SHARED_BINS, 0);
         if (PLANES != SUMS) fill(COUNT_PLANE<PLANES>, 0);
@@ -99,10 +70,17 @@ struct HistogramPiece {
     const int2* gradients;
     // A slot has a gradient and a hessian for each bin, followed by the row counts.
     i64* slot;
+    // If set, the slot has not been cleared, and the flush stores the sums in place of adding them.
+    bool overwrites_slot;
 
     // Past the end, this gives the last row again.
-    INLINE u32 row(u32 index) const { return ids ? X_IDS(ids + min(index, end - 1)) : min(index, end - 1); }
+    INLINE u32 row(u32 index) const { return ids ? __ldg(ids + min(index, end - 1)) : min(index, end - 1); }
     INLINE i64* total(u32 bin, u32 channel) const { return slot + 2 * bin + channel; }
+
+    INLINE void flush_word(i64* word, i64 sum) const {
+        if (overwrites_slot) *in_global_memory(word) = sum;
+        else if (sum != 0) add_to_slot(word, sum);
+    }
 
     // Narrows the piece to the features of block `index` of the 2^`count_shift` blocks that share its rows. Each takes
     // whole words of one-byte bins, so some may be left with no features.
@@ -129,12 +107,12 @@ template <u32 WORDS> struct RowFragment {
 
     INLINE void load_bins(const u8* address) {
         if constexpr (WORDS == 1) {
-            words[0] = X_LOAD((const u32*)address);
+            words[0] = __ldg((const u32*)address);
         } else if constexpr (WORDS == 2) {
-            uint2 loaded = X_LOAD((const uint2*)address);
+            uint2 loaded = __ldg((const uint2*)address);
             words[0] = loaded.x, words[1] = loaded.y;
         } else {
-            uint4 loaded = X_LOAD((const uint4*)address);
+            uint4 loaded = __ldg((const uint4*)address);
             words[0] = loaded.x, words[1] = loaded.y, words[2] = loaded.z, words[3] = loaded.w;
         }
     }
@@ -155,10 +133,11 @@ template <u32 WORDS> struct RowFragment {
 //
 // A lane loads up to 16 bytes of a row, and adds their bins one byte at a time. In step `step` it adds to column
 // `first_column ^ step`. The 32 lanes have different first columns, so they use 32 different banks whatever the bins are.
-template <Planes PLANES, u32 STRIDE> INLINE void add_narrow_rows(const TreeContext& context, const HistogramPiece& piece) {
+// Returns whether this thread made a carry.
+template <Planes PLANES, u32 STRIDE> INLINE bool add_narrow_rows(const TreeContext& context, const HistogramPiece& piece) {
     constexpr u32 LANE_BYTES = STRIDE < 16 ? STRIDE : 16, WORDS = LANE_BYTES / 4, LANES_PER_ROW = STRIDE / LANE_BYTES;
     // The number of rows whose loads a lane has in flight at once.
-    constexpr u32 LANE_ROWS = WORDS == 4 ? X_ROWS : X_SHORT_ROWS;
+    constexpr u32 LANE_ROWS = WORDS == 4 ? 1 : 2;
     u32 byte_offset = lane() % LANES_PER_ROW * LANE_BYTES, warp_row = lane() / LANES_PER_ROW;
     // Neighbouring rows start at different bytes. Once those run out, further rows use the columns that repeat the group.
     u32 first_byte = warp_row % LANE_BYTES, first_column = warp_row / LANE_BYTES * STRIDE + byte_offset + first_byte;
@@ -168,6 +147,7 @@ template <Planes PLANES, u32 STRIDE> INLINE void add_narrow_rows(const TreeConte
     auto cell_of = [&](u32 word_bins, u32 word, u32 byte) {
         return (u32*)((u8*)partial + dot_bytes(word_bins, 128u << 8 * byte, 4 * first_column ^ 4 * (4 * word + byte)));
     };
+    bool has_carried = false;
     auto add_word = [&](const RowFragment<WORDS>& fragment, u32 word) {
         uint2 previous[4];
         bool has_wrapped = false;
@@ -180,17 +160,20 @@ template <Planes PLANES, u32 STRIDE> INLINE void add_narrow_rows(const TreeConte
             has_wrapped |= either_wraps(previous[byte], fragment.pair);
         }
         if (!has_wrapped) return;
+        // No atomic in this loop may return a value. The assembler would take it for a spin loop and let the warp's lanes
+        // drift apart for good, which makes the kernel several times slower.
         // This rare path is kept short, and so shifts `previous` down in place of indexing it.
 #pragma unroll 1
         for (u32 byte = 0; byte < 4; byte++, previous[0] = previous[1], previous[1] = previous[2], previous[2] = previous[3]) {
             u32 position = (first_column ^ (4 * word + byte)) % STRIDE, bin = fragment.words[word] >> 8 * byte & 255;
             if (!either_wraps(previous[0], fragment.pair) || !(piece.feature_mask >> position & 1)) continue;
+            has_carried = true;
             carry(piece.total(__ldg(&context.features[piece.group.first_feature + position].first_bin) + bin, 0), previous[0], fragment.pair);
         }
     };
 
     // The loop is a pipeline: while it adds one batch of rows, it loads the next batch, and the ids of the batch after.
-    u32 block_rows = BLOCK / LANES_PER_ROW, batch_rows = LANE_ROWS * block_rows, first = piece.begin + threadIdx.x / LANES_PER_ROW;
+    u32 block_rows = blockDim.x / LANES_PER_ROW, batch_rows = LANE_ROWS * block_rows, first = piece.begin + threadIdx.x / LANES_PER_ROW;
     u32 next_ids[LANE_ROWS];
     RowFragment<WORDS> next_fragments[LANE_ROWS];
     auto load_ids = [&](u32 batch_first) {
@@ -205,15 +188,15 @@ template <Planes PLANES, u32 STRIDE> INLINE void add_narrow_rows(const TreeConte
         }
     };
     load_ids(first);
-    if (X_AHEAD) load_fragments(), load_ids(first + batch_rows);
+    load_fragments();
+    load_ids(first + batch_rows);
     reset_cells<PLANES>(SHARED_BINS);
     for (; first < piece.end; first += batch_rows) {
         RowFragment<WORDS> fragments[LANE_ROWS];
-        if (!X_AHEAD) load_fragments();
 #pragma unroll
         for (u32 item = 0; item < LANE_ROWS; item++) fragments[item] = next_fragments[item];
-        if (X_AHEAD) load_fragments();
-        load_ids(first + (1 + X_AHEAD) * batch_rows);
+        load_fragments();
+        load_ids(first + 2 * batch_rows);
 #pragma unroll
         for (u32 item = 0; item < LANE_ROWS; item++) {
             if (first + item * block_rows >= piece.end) break;
@@ -222,6 +205,7 @@ template <Planes PLANES, u32 STRIDE> INLINE void add_narrow_rows(const TreeConte
             for (u32 word = 0; word < WORDS; word++) add_word(fragments[item], word);
         }
     }
+    return has_carried;
 }
 
 // The 32 cells of one bin in one plane.
@@ -231,16 +215,18 @@ INLINE u32* bin_cells(u32 plane_start, u32 bin) { return partial + plane_start +
 //
 // Global atomics are quickest when a warp adds to consecutive words, but those are all one feature's, and so in one bank.
 // So each bin's cells are first permuted by XOR with the number of the lane that will read them.
-template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, const HistogramPiece& piece) {
-    constexpr u32 WARPS = BLOCK / 32;
+//
+// Returns false, having written nothing, if the piece was to overwrite its slot but some thread has carried into it.
+template <Planes PLANES> INLINE bool flush_narrow(const TreeContext& context, const HistogramPiece& piece, bool has_carried) {
+    u32 warp_count = blockDim.x / 32;
     uint2 lane_feature = {};
     if (piece.feature_mask >> lane() & 1) {
         const Feature& feature = context.features[piece.group.first_feature + lane()];
         lane_feature = make_uint2(__ldg(&feature.first_bin), __ldg(&feature.bins));
     }
-    __syncthreads();
+    if (__syncthreads_or(has_carried && piece.overwrites_slot)) return false;
 #pragma unroll 4
-    for (u32 bin = warp(); bin < 256; bin += WARPS) {
+    for (u32 bin = warp(); bin < 256; bin += warp_count) {
         u32 *gradients = bin_cells(0, bin), *hessians = bin_cells(SHARED_BINS, bin), *counts = bin_cells(COUNT_PLANE<PLANES>, bin);
         u32 gradient = gradients[lane()], hessian = hessians[lane()], row_count = PLANES == SUMS ? 0 : counts[lane()];
         __syncwarp();
@@ -251,8 +237,8 @@ template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, co
 
     // In a group of fewer features than the block has warps, several warps share a feature.
     u32 stride = piece.group.stride, stride_shift = __ffs(stride) - 1;
-    u32 first_word = (warp() >> stride_shift) * 32 + lane(), word_step = max(WARPS >> stride_shift, 1) * 32;
-    for (u32 position = warp() & (stride - 1); position < stride; position += WARPS) {
+    u32 first_word = (warp() >> stride_shift) * 32 + lane(), word_step = max(warp_count >> stride_shift, 1) * 32;
+    for (u32 position = warp() & (stride - 1); position < stride; position += warp_count) {
         u32 first_bin = __shfl_sync(WARP, lane_feature.x, position), bin_count = __shfl_sync(WARP, lane_feature.y, position);
 #pragma unroll 4
         for (u32 word = first_word; PLANES != COUNTS && word < 2 * bin_count; word += word_step) {
@@ -261,7 +247,7 @@ template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, co
             i64 sum = cell_sum(cells[position ^ lane()], channel);
 #pragma unroll 1
             for (u32 column = position + stride; column < 32; column += stride) sum += cell_sum(cells[column ^ lane()], channel);
-            if (sum != 0) add_to_slot(piece.total(first_bin, 0) + word, sum);
+            piece.flush_word(piece.total(first_bin, 0) + word, sum);
         }
 #pragma unroll 4
         for (u32 bin = first_word; PLANES != SUMS && bin < bin_count; bin += word_step) {
@@ -269,17 +255,20 @@ template <Planes PLANES> INLINE void flush_narrow(const TreeContext& context, co
             u32 row_count = cells[position ^ lane()];
 #pragma unroll 1
             for (u32 column = position + stride; column < 32; column += stride) row_count += cells[column ^ lane()];
-            if (row_count != 0) add_to_slot(piece.slot + 2ull * context.bin_count + first_bin + bin, row_count);
+            piece.flush_word(piece.slot + 2ull * context.bin_count + first_bin + bin, row_count);
         }
     }
+    return true;
 }
 
-template <Planes PLANES> INLINE void add_narrow(const TreeContext& context, const HistogramPiece& piece) {
-    if (piece.group.stride == 4) add_narrow_rows<PLANES, 4>(context, piece);
-    else if (piece.group.stride == 8) add_narrow_rows<PLANES, 8>(context, piece);
-    else if (piece.group.stride == 16) add_narrow_rows<PLANES, 16>(context, piece);
-    else add_narrow_rows<PLANES, 32>(context, piece);
-    flush_narrow<PLANES>(context, piece);
+// Sums and flushes a piece with one-byte bins. Returns false if it must be done again without `overwrites_slot`.
+template <Planes PLANES> INLINE bool add_narrow(const TreeContext& context, const HistogramPiece& piece) {
+    bool has_carried;
+    if (piece.group.stride == 4) has_carried = add_narrow_rows<PLANES, 4>(context, piece);
+    else if (piece.group.stride == 8) has_carried = add_narrow_rows<PLANES, 8>(context, piece);
+    else if (piece.group.stride == 16) has_carried = add_narrow_rows<PLANES, 16>(context, piece);
+    else has_carried = add_narrow_rows<PLANES, 32>(context, piece);
+    return flush_narrow<PLANES>(context, piece, has_carried);
 }
 
 // Sums a group with two-byte bins, one thread per row. A plane has the group's bins in order. Rows spread over so many
@@ -305,16 +294,16 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
 
     u32 next_ids[LANE_ROWS];
 #pragma unroll
-    for (u32 item = 0; item < LANE_ROWS; item++) next_ids[item] = piece.row(piece.begin + threadIdx.x + item * BLOCK);
+    for (u32 item = 0; item < LANE_ROWS; item++) next_ids[item] = piece.row(piece.begin + threadIdx.x + item * blockDim.x);
     reset_cells<PLANES>(cell_count);
-    for (u32 first = piece.begin + threadIdx.x; first < piece.end; first += LANE_ROWS * BLOCK) {
+    for (u32 first = piece.begin + threadIdx.x; first < piece.end; first += LANE_ROWS * blockDim.x) {
         const u16* row_bins[LANE_ROWS];
         int2 pairs[LANE_ROWS];
 #pragma unroll
         for (u32 item = 0; item < LANE_ROWS; item++) {
             row_bins[item] = (const u16*)(piece.bins + (u64)next_ids[item] * group.stride);
             pairs[item] = PLANES == COUNTS ? int2{} : __ldg(piece.gradients + next_ids[item]);
-            next_ids[item] = piece.row(first + (LANE_ROWS + item) * BLOCK);
+            next_ids[item] = piece.row(first + (LANE_ROWS + item) * blockDim.x);
         }
         // Visits the mask's set bits, lowest first.
         for (u32 remaining = piece.feature_mask; remaining != 0; remaining &= remaining - 1) {
@@ -324,18 +313,18 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
             for (u32 item = 0; item < LANE_ROWS; item++) bins[item] = __ldg(row_bins[item] + position);
 #pragma unroll
             for (u32 item = 0; item < LANE_ROWS; item++) {
-                if (first + item * BLOCK < piece.end) add_to_bin(first_bin + bins[item], pairs[item]);
+                if (first + item * blockDim.x < piece.end) add_to_bin(first_bin + bins[item], pairs[item]);
             }
         }
     }
 
     __syncthreads();
-    for (u32 word = threadIdx.x; PLANES != COUNTS && word < 2 * cell_count; word += BLOCK) {
+    for (u32 word = threadIdx.x; PLANES != COUNTS && word < 2 * cell_count; word += blockDim.x) {
         u32 channel = word % 2;
         i64 sum = cell_sum(partial[channel * SHARED_BINS + word / 2], channel);
         if (sum != 0) add_to_slot(piece.total(group.first_bin + word / 2, channel), sum);
     }
-    for (u32 cell = threadIdx.x; PLANES != SUMS && cell < cell_count; cell += BLOCK) {
+    for (u32 cell = threadIdx.x; PLANES != SUMS && cell < cell_count; cell += blockDim.x) {
         u32 row_count = partial[COUNT_PLANE<PLANES> + cell];
         if (row_count != 0) add_to_slot(row_counts + group.first_bin + cell, row_count);
     }
@@ -344,7 +333,7 @@ template <Planes PLANES> INLINE void add_wide(const TreeContext& context, const 
 // Zeroes a group's part of a slot. The block is about to add to it, so it goes to device memory only once.
 template <Planes PLANES> INLINE void clear_group(const TreeContext& context, const Group& group, i64* slot) {
     const Feature &first = context.features[group.first_feature], &last = context.features[group.first_feature + group.features - 1];
-    for (u32 bin = first.first_bin + threadIdx.x, end = last.first_bin + last.bins; bin < end; bin += BLOCK) {
+    for (u32 bin = first.first_bin + threadIdx.x, end = last.first_bin + last.bins; bin < end; bin += blockDim.x) {
         if (PLANES != COUNTS) ((longlong2*)in_global_memory(slot))[bin] = make_longlong2(0, 0);
         if (PLANES != SUMS) in_global_memory(slot)[2ull * context.bin_count + bin] = 0;
     }
@@ -366,7 +355,7 @@ INLINE WorkPoint slice_start(const TreeContext& context, u32 group_count, u32 ro
     auto group_position = [&](u32 group) { return ((u64)group * ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].start)) * slice_count; };
     u64 position = ((u64)group_count * ROW_OVERHEAD_BYTES + byte_weight * row_bytes) * slice;
     u32 group = 0;
-    for (u32 first = 1; first < group_count; first += BLOCK) {
+    for (u32 first = 1; first < group_count; first += blockDim.x) {
         group += __syncthreads_count(first + threadIdx.x < group_count && group_position(first + threadIdx.x) <= position);
     }
     u32 group_length = (ROW_OVERHEAD_BYTES + byte_weight * __ldg(&context.groups[group].stride)) * slice_count;
@@ -378,7 +367,7 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
     u32 inclusive = warp_scan(value);
     if (lane() == 31) partial[warp()] = inclusive;
     __syncthreads();
-    u32 warp_total = lane() < BLOCK / 32 ? partial[lane()] : 0, warps_inclusive = warp_scan(warp_total);
+    u32 warp_total = lane() < blockDim.x / 32 ? partial[lane()] : 0, warps_inclusive = warp_scan(warp_total);
     total = __shfl_sync(WARP, warps_inclusive, 31);
     return inclusive - value + __shfl_sync(WARP, warps_inclusive - warp_total, warp());
 }
@@ -386,7 +375,7 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
 // Sums this block's slice of the step's work, piece by piece.
 template <Planes PLANES>
 INLINE void build_histograms(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) {
-    tick(context.clock, HISTOGRAM, BLOCK - 1);
+    tick(context.clock, HISTOGRAM, blockDim.x - 1);
     // Each thread looks after one task, and keeps the offset at which that task's jobs start within a group's work.
     u32 thread_task_cost = 0, group_cost;
     if (threadIdx.x < task_count) {
@@ -414,6 +403,9 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
     u32 task_index = find_task(), task_offset = task_offsets[task_index];
     __syncthreads();
 
+    // Overwriting a slot is quicker than clearing it and adding, but is wasted if there is a carry. So a block stops
+    // trying after its first carry.
+    bool may_overwrite = true;
     while (point.group < end.group || (point.group == end.group && point.offset < end.offset)) {
         DeviceTask task = tasks[task_index];
         HistogramJob job = histogram_job(context, page, task, 0);
@@ -428,19 +420,25 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
         piece.keep_block_features(blockIdx.x & ((1 << sharing_shift) - 1), sharing_shift);
         piece.begin = max(point.offset - job_offset, FLUSH_ROWS) - FLUSH_ROWS;
         piece.end = max(piece_end - job_offset, FLUSH_ROWS) - FLUSH_ROWS;
-        if (has_small_parent(page, task)) {
-            // The block whose slice has the start of the job takes all of it.
-            piece.begin = 0, piece.end = point.offset == job_offset ? job.rows : 0;
-            if (point.offset == job_offset && piece.group.features > 0) clear_group<PLANES>(context, piece.group, job.slot);
-        }
         // Bundles of sparse features are numbered after the last feature, and are always summed.
         u32 position = piece.group.first_feature + lane();
         piece.feature_mask = __ballot_sync(WARP, lane() < piece.group.features && (position >= context.feature_count || tree_may_use(context, job.tree, position)));
         piece.gradients = page.gradients + (u64)job.tree * page.row_count;
         piece.slot = job.slot;
+        if (has_small_parent(page, task)) {
+            // The block whose slice has the start of the job takes all of it, and must initialise the slot.
+            bool takes_job = point.offset == job_offset && piece.group.features > 0;
+            piece.begin = 0, piece.end = takes_job ? job.rows : 0;
+            piece.overwrites_slot = may_overwrite && piece.end > 0 && piece.group.width == 1 && __popc(piece.feature_mask) == piece.group.features;
+            if (takes_job && !piece.overwrites_slot) clear_group<PLANES>(context, piece.group, job.slot);
+        }
         if (piece.begin < piece.end && piece.feature_mask != 0) {
-            if (piece.group.width == 1) add_narrow<PLANES>(context, piece);
-            else add_wide<PLANES>(context, piece);
+            if (piece.group.width == 2) {
+                add_wide<PLANES>(context, piece);
+            } else if (!add_narrow<PLANES>(context, piece)) {
+                may_overwrite = false;
+                continue;
+            }
         }
 
         point = piece_end == group_cost ? WorkPoint{point.group + 1, 0} : WorkPoint{point.group, piece_end};
@@ -452,7 +450,7 @@ INLINE void build_histograms(const TreeContext& context, const PageView& page, c
 }
 
 #define HISTOGRAM_KERNEL(name, PLANES) \
-    KERNEL __launch_bounds__(1024, 1) \
+    KERNEL __launch_bounds__(BLOCK_THREADS, 1) \
         name(const __grid_constant__ TreeContext context, const __grid_constant__ PageView page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) { \
         build_histograms<PLANES>(context, page, tasks, task_count, group_count, row_bytes); \
     }

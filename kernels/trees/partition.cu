@@ -7,10 +7,6 @@
 #include "sparse.cuh"
 #include "tile.cuh"
 
-#ifndef X_BLOCKS
-#define X_BLOCKS 4
-#endif
-
 // Row subsampling: lists the ids of the rows in the round's sample, which every root starts from.
 KERNEL sample_rows(TreeContext context, PageView page) {
     u64 stream = context.round_seeds->row_sample;
@@ -119,7 +115,7 @@ template <bool HAS_SPARSE> INLINE void partition(const TreeContext& context, con
 }
 
 // There are two kernels so that the one for dense tables spends no registers on searching sparse entries.
-KERNEL __launch_bounds__(THREADS, X_BLOCKS) partition_rows(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
+KERNEL __launch_bounds__(THREADS, 4) partition_rows(TreeContext context, PageView page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
     partition<false>(context, page, tasks, task_count, chunks_per_task);
 }
 

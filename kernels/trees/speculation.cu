@@ -11,6 +11,9 @@
 // One thread for each node.
 constexpr u32 BLOCK = MAX_SPECULATED_NODES;
 
+// Near the end of a tree the nodes are small, so expanding a few in vain costs less than another step.
+constexpr u32 MIN_LOOKAHEAD_SPLITS = 12;
+
 // The high half of a gain's bits, which sorts like the gain. It is 0 if the node has no split.
 INLINE u32 gain_key(const Node& node) { return node.rule & SPLITS ? max(__double2hiint(node.gain), 1) : 0; }
 
@@ -67,7 +70,7 @@ KERNEL __launch_bounds__(BLOCK) plan_speculation(TreeContext context, Speculatio
     // which leaves room in the node table and the pool for whatever the host has to add.
     u32 allowed_expansions = min(speculation.max_leaves + min(first_turn, BLOCK), speculation.max_expansions);
     u32 max_new_tasks = min(allowed_expansions - min(expansion_count, allowed_expansions), speculation.task_count);
-    u32 turn_limit = first_turn + (u32)ceilf((float)(speculation.max_leaves - 1 - first_turn) * speculation.lookahead);
+    u32 turn_limit = first_turn + max((u32)ceilf((float)(speculation.max_leaves - 1 - first_turn) * speculation.lookahead), MIN_LOOKAHEAD_SPLITS);
     u32 task_index = 0;
     for (u32 index = 0; is_candidate && index < candidate_total; index++) task_index += candidates[index] < (turn << 16 | id);
     bool is_expanded = is_candidate && turn < turn_limit && task_index < max_new_tasks;

@@ -5,12 +5,11 @@
 // expanded later. The scans write one candidate per feature, and `choose_splits` picks the best.
 #include "random_splits.cuh"
 #include "splitter.cuh"
-#ifndef X_SCAN
-#define X_SCAN 12
-#endif
 
 // A feature's bins are scanned this many at a time, by one warp for each child.
 constexpr u32 CHUNK_BINS = 256, SCAN_THREADS = 64;
+// The usual scan is limited to the registers that let this many blocks share a multiprocessor, which wide tables need.
+constexpr u32 SCAN_BLOCKS_PER_SM = 12;
 
 // One chunk of one child's histogram. Global memory is read a bin to a thread, which is coalesced, but the scan gives each
 // lane several consecutive bins. A gap after every eight bins keeps both patterns free of bank conflicts.
@@ -176,7 +175,7 @@ template <bool BOUNDED, bool COUNTED> INLINE void scan_thresholds(const TreeCont
 
 // Each combination of bounded leaf values and counted rows has its own kernel, so that the usual case needs few registers.
 #define SCAN_KERNEL(name, BOUNDED, COUNTED) \
-    KERNEL __launch_bounds__(SCAN_THREADS, BOUNDED || COUNTED ? 1 : X_SCAN) name(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_thresholds<BOUNDED, COUNTED>(context, tasks); }
+    KERNEL __launch_bounds__(SCAN_THREADS, BOUNDED || COUNTED ? 1 : SCAN_BLOCKS_PER_SM) name(const __grid_constant__ TreeContext context, const DeviceTask* tasks) { scan_thresholds<BOUNDED, COUNTED>(context, tasks); }
 
 SCAN_KERNEL(split_numeric, false, false)
 SCAN_KERNEL(split_numeric_counted, false, true)

@@ -111,7 +111,7 @@ pub fn all() -> Vec<Case> {
         Case::new("logistic, by best leaf", "ba5daf566b7c", 2).leaf_wise(40),
         Case::new("softmax, by level", "753a99baf518", 3),
         Case::new("softmax, by best leaf", "50f9279b4fbd", 3).leaf_wise(20),
-        Case::new("200 leaves with a depth limit and counted rows", "", 2).leaf_wise(200).with(|case| {
+        Case::new("200 leaves with a depth limit and counted rows", "e98268569a7f", 2).leaf_wise(200).with(|case| {
             case.config.model.max_depth = 10;
             case.config.model.min_child_rows = 20;
             case.config.model.rounds = 2;

@@ -76,7 +76,6 @@ impl TreeShape {
         self.classes == 1
             && (3..=MAX_DEVICE_PLANNED_LEAVES).contains(&self.max_leaves)
             && self.max_leaves as usize * feature_count <= MAX_DEVICE_PLANNED_SCANS
-            && std::env::var_os("HOTHOUSE_X_HOST_PLANS").is_none()
     }
 
     /// Whether every node that a tree might have is known beforehand, so that the entire tree can be planned ahead.

@@ -44,7 +44,7 @@ pub struct SpeculationView {
 }
 
 pub struct Speculator {
-    /// Plans and runs the steps that every full tree needs, and plans the next one. It writes the first report.
+    /// Plans and runs the steps that nearly every tree needs, and plans the next one. It writes the first report.
     opening_graph: Graph,
     /// Each runs one step and plans the next. They take turns, so that the host can read one's report while the other
     /// runs.
@@ -62,8 +62,8 @@ impl Speculator {
         let report_bytes = NODES_OFFSET + state.nodes.len() * size_of::<Node>();
         let reports = [Pinned::new(stream, report_bytes)?, Pinned::new(stream, report_bytes)?];
         let max_tasks = shape.max_tasks() as u32;
-        let knob =
-            |name: &str, default: f64| std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default);
+        // Nearly every tree is deeper than a balanced one would be, so these steps share one graph launch.
+        let opening_steps = shape.max_leaves.ilog2() + 1;
 
         let plan_step = |report: &Pinned, task_count: u32, is_first_step: bool| {
             let view = SpeculationView {
@@ -76,7 +76,7 @@ impl Speculator {
                 max_expansions: shape.max_histograms() as u32 - 1,
                 max_leaves: shape.max_leaves,
                 max_depth: shape.max_depth,
-                lookahead: knob("HOTHOUSE_X_LOOKAHEAD", shape.lookahead) as f32,
+                lookahead: shape.lookahead as f32,
                 padding: 0,
             };
             state.kernels.plan_speculation.launch((1, 1), (state.context(), view, is_first_step.into()))
@@ -90,17 +90,16 @@ impl Speculator {
         };
         let opening_graph = stream.capture(|| {
             // A step can expand at most twice as many nodes as the step before it.
-            for depth in 0..shape.max_leaves.ilog2() + knob("HOTHOUSE_X_OPENING", 1.0) as u32 {
+            for depth in 0..opening_steps {
                 let task_count = max_tasks.min(1 << depth);
                 plan_step(&reports[0], task_count, depth == 0)?;
                 run_step(task_count)?;
             }
-            plan_step(&reports[0], max_tasks, false)
+            plan_step(&reports[0], max_tasks, /* is_first_step */ false)
         })?;
         let step_graph = |report| {
             stream.capture(|| {
-                (0..knob("HOTHOUSE_X_STEPS", 1.0) as u32)
-                    .try_for_each(|_| run_step(max_tasks).and_then(|()| plan_step(report, max_tasks, false)))
+                run_step(max_tasks).and_then(|()| plan_step(report, max_tasks, /* is_first_step */ false))
             })
         };
         let step_graphs = [step_graph(&reports[0])?, step_graph(&reports[1])?];

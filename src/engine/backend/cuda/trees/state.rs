@@ -105,14 +105,8 @@ impl State {
             binning::copy_to_columns(&gpu, &layout, &features, &groups, page)?;
         }
         let categories = (0..).zip(&layout.features).filter(|(_, feature)| feature.is_category != 0);
-        let mut kernels: TreeKernels = gpu.modules.kernels()?;
-        if std::env::var_os("HOTHOUSE_X_HALF").is_some() {
-            kernels.sum_histograms.threads = 512;
-            kernels.sum_histograms.resident_blocks *= 2;
-        }
-        let counts_in_one_pass = spec.rules.counts_rows()
-            && gpu.stream.max_shared_bytes()? >= COUNTED_HISTOGRAM_BYTES
-            && std::env::var_os("HOTHOUSE_X_TWO_PASS").is_none();
+        let kernels = gpu.modules.kernels()?;
+        let counts_in_one_pass = spec.rules.counts_rows() && gpu.stream.max_shared_bytes()? >= COUNTED_HISTOGRAM_BYTES;
         let counting_kernels = counts_in_one_pass.then(|| gpu.modules.kernels()).transpose()?;
         // Loading a module may synchronise the context, which must not happen while a round is captured as a graph.
         gpu.modules.finish_loading()?;
