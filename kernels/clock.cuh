@@ -4,7 +4,7 @@
 #include "common.cuh"
 
 // `thread` is the thread of the first block that does it. One that would otherwise be idle costs the kernel no time.
-INLINE void tick(DeviceClock* clock, Phase phase, u32 thread = 0) {
+INLINE void begin_timed_phase(DeviceClock* clock, Phase phase, u32 thread = 0) {
     if ((threadIdx.x ^ thread) + blockIdx.x + blockIdx.y != 0) return;
     u64 now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

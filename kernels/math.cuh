@@ -4,7 +4,7 @@
 #include "common.cuh"
 
 // e^x for x ≤ 87, as 2^n × e^r, with n = round(x / ln 2) and a Taylor series for the remainder r.
-INLINE float exact_exp(float x) {
+INLINE float reproducible_exp(float x) {
     // Adding 1.5 × 2^23 rounds to an integer, which is left in the low bits.
     const float ROUNDER = 12582912.0f;
     x = x > -87.0f ? x : -87.0f;
@@ -20,7 +20,7 @@ INLINE float exact_exp(float x) {
     return series * __uint_as_float((__float_as_uint(shifted) + 127) << 23);
 }
 
-INLINE float capped_exp(float x) { return exact_exp(x < 60.0f ? x : 60.0f); }
+INLINE float capped_exp(float x) { return reproducible_exp(x < 60.0f ? x : 60.0f); }
 
 // e^x − 1 − x, without cancellation near zero.
 INLINE float expm1_minus_x(float x) {
@@ -33,7 +33,7 @@ INLINE float expm1_minus_x(float x) {
 }
 
 // ln(1 + x) for 0 ≤ x ≤ 1, from the series of 2 atanh(x / (2 + x)).
-INLINE float exact_ln_1p(float x) {
+INLINE float reproducible_ln_1p(float x) {
     float z = x / (2.0f + x);
     float square = z * z;
     float series = 1.0f / 15.0f;
@@ -43,13 +43,13 @@ INLINE float exact_ln_1p(float x) {
 }
 
 // ln x for x > 0. The float's bits are split into its exponent and a mantissa in [1, 2).
-INLINE float exact_ln(float x) {
+INLINE float reproducible_ln(float x) {
     int exponent = (int)(__float_as_uint(x) >> 23) - 127;
     float mantissa = __uint_as_float((__float_as_uint(x) & 0x007fffff) | 0x3f800000);
-    return (float)exponent * 0.693147180559945309417f + exact_ln_1p(mantissa - 1.0f);
+    return (float)exponent * 0.693147180559945309417f + reproducible_ln_1p(mantissa - 1.0f);
 }
 
-template <class T> INLINE T within(T value, T low, T high) {
+template <class T> INLINE T clamp_to(T value, T low, T high) {
     value = value < low ? low : value;
     return value > high ? high : value;
 }

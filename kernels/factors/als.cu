@@ -58,7 +58,7 @@ template <class Row> struct GroupRow {
 
 // `rows` has the short rows, longest first.
 template <class Row, u32 LOADS_IN_FLIGHT> INLINE void solve_short(const HalfStep& step, const u32* rows, u32 count) {
-    tick(step.clock, (Phase)step.phase);
+    begin_timed_phase(step.clock, (Phase)step.phase);
     GroupRow<Row> group_row(count);
     if (group_row.warp_first_row >= count) return;
     u32 row = rows[group_row.position];
@@ -82,7 +82,7 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE void solve_short(const HalfStep
 // at the same time read the same part of the fixed side.
 template <class Row, u32 LOADS_IN_FLIGHT>
 INLINE void sum_pieces(const HalfStep& step, const LongRowsView& state, const LongRow* long_rows, const Piece* pieces, u32 count, u32 pass) {
-    tick(step.clock, (Phase)step.phase);
+    begin_timed_phase(step.clock, (Phase)step.phase);
     u32 position = blockIdx.x * ROW_WARPS + warp();
     if (position >= count) return;
     Piece piece = pieces[position];
@@ -123,7 +123,7 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE void advance_long(const HalfSte
 // For streamed ALS, with one lane group per segment (some of one row's pairs in one page). `step.fixed` is one page of
 // the fixed side, and each row's partial sum accumulates over the pages so far.
 template <class Row, u32 LOADS_IN_FLIGHT> INLINE void sum_segments(const HalfStep& step, const LongRowsView& state, const RowSegment* segments, u32 count, u32 pass) {
-    tick(step.clock, (Phase)step.phase);
+    begin_timed_phase(step.clock, (Phase)step.phase);
     GroupRow<Row> group_row(count);
     if (group_row.warp_first_row >= count) return;
     RowSegment segment = segments[group_row.position];
@@ -181,7 +181,7 @@ ALS_KERNELS(17, 32, 9, 1, 2)
 
 // Sums the rows' losses. Each block writes its own total, and the host adds the totals in order.
 KERNEL __launch_bounds__(THREADS) total_losses(const float* losses, u64 count, double* totals, DeviceClock* clock) {
-    tick(clock, WAIT);
+    begin_timed_phase(clock, WAIT);
     double total = 0.0;
     for (u64 index = grid_thread(); index < count; index += grid_threads()) total += losses[index];
     total = block_sum(total);

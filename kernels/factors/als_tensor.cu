@@ -1,14 +1,14 @@
 // One half-step of implicit ALS on tensor cores, for vectors of up to 256 factors. It takes the same conjugate gradient
 // steps as als.cu, and differs only in rounding. Nothing is summed with atomics, so results are exactly reproducible.
 //
-// Rows are grouped by their number of pairs. short_rows.cuh and medium_rows.cuh each solve one group, and the few rows
-// that are too long for one block are left to als.cu.
+// Rows are grouped by their number of nonzeros (user-item pairs). short_rows.cuh and medium_rows.cuh each solve one
+// group, and the few rows that are too long for one block are left to als.cu.
 #include "medium_rows.cuh"
 #include "short_rows.cuh"
 
 // Fills in `gram` from `step.gram`, padded with zeros to `padded_width`. Each warp writes 16 × 8 entries of each array.
 KERNEL arrange_gram(const __grid_constant__ HalfStep step, ArrangedGram gram, u32 padded_width) {
-    tick(step.clock, (Phase)step.phase);
+    begin_timed_phase(step.clock, (Phase)step.phase);
     auto entry = [&](u32 row, u32 column) { return row < step.width && column < step.width ? step.gram[row * step.width + column] : 0.0f; };
     // The largest entry is on the diagonal. Positive floats' bits compare as the floats do.
     float max_entry = 1e-20f;
@@ -16,18 +16,20 @@ KERNEL arrange_gram(const __grid_constant__ HalfStep step, ArrangedGram gram, u3
     max_entry = __uint_as_float(warp_max(__float_as_uint(max_entry)));
     if (grid_thread() == 0) *gram.max_entry = max_entry;
 
-    // `multiply_add` describes which entries a lane has of the right operand, and of the sums.
+    // See `multiply_add` for the per-lane fragment layouts of the B operand and the accumulator.
     u32 fragment = grid_thread() / 32, strips = padded_width / 8;
     u32 row = fragment / strips * 16 + lane() % 4 * 2, column = fragment % strips * 8 + lane() / 4;
     float4 scaled = {};
-    add_quad(scaled, HALF_RANGE / max_entry, make_float4(entry(row, column), entry(row + 1, column), entry(row + 8, column), entry(row + 9, column)));
-    uint2 halves = round_to_halves(scaled), remainders = rounding_remainders(scaled, halves);
-    gram.halves[grid_thread()] = make_uint4(halves.x, halves.y, remainders.x, remainders.y);
+    add_quad(scaled, FP16_MAX_SCALED / max_entry, make_float4(entry(row, column), entry(row + 1, column), entry(row + 8, column), entry(row + 9, column)));
+    uint2 fp16_parts = round_to_halves(scaled), remainders = rounding_remainders(scaled, fp16_parts);
+    gram.halves[grid_thread()] = make_uint4(fp16_parts.x, fp16_parts.y, remainders.x, remainders.y);
 
-    u32 row_fragments = 2 * tiles_per_row(padded_width), diagonal = fragment / row_fragments * 16;
-    if (diagonal >= padded_width) return;
-    row = diagonal + lane() / 4;
-    column = (diagonal + fragment % row_fragments * 8 + lane() % 4 * 2) % padded_width;
+    // The second output has `SymmetricMatrix`'s layout (see symmetric_matrix.cuh): each row of tiles starts at the
+    // diagonal and wraps around.
+    u32 row_fragments = 2 * tiles_per_row(padded_width), tile_row_start = fragment / row_fragments * 16;
+    if (tile_row_start >= padded_width) return;
+    row = tile_row_start + lane() / 4;
+    column = (tile_row_start + fragment % row_fragments * 8 + lane() % 4 * 2) % padded_width;
     gram.tiles[grid_thread()] = make_float4(entry(row, column), entry(row, column + 1), entry(row + 8, column), entry(row + 8, column + 1));
 }
 

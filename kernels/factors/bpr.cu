@@ -69,7 +69,7 @@ template <u32 SIZE> INLINE void append_terms(const BprWave& bpr, bool has_term, 
 
 // Takes the SGD steps of each visit, and appends its triples' terms to their items' buckets.
 template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_users(const BprWave& bpr, const Visit* visits, u32 count, u64 stream) {
-    tick(bpr.clock, USERS);
+    begin_timed_phase(bpr.clock, USERS);
     u64 loss = 0, triples = 0;
     for (u32 position = grid_thread() / 32; position < count; position += grid_threads() / 32) {
         u32 user = visits[position].user, first_triple = visits[position].first, visit_triples = visits[position].triples;
@@ -171,7 +171,7 @@ template <u32 SIZE> INLINE void apply_gradient(const BprWave& bpr, Vector<SIZE>&
 // `later_pieces`, each given as an item and the index of its first term. The other warps take each item's first piece.
 // If an item has several warps, the last to finish applies the gradient.
 template <u32 SIZE, u32 LOADS_IN_FLIGHT> INLINE void update_items(const BprWave& bpr, const uint2* later_pieces, u32 later_count) {
-    tick(bpr.clock, ITEMS);
+    begin_timed_phase(bpr.clock, ITEMS);
     u64 position = (u64)blockIdx.x * ROW_WARPS + warp();
     if (position >= (u64)later_count + bpr.item_count) return;
     uint2 piece = position < later_count ? later_pieces[position] : make_uint2(position - later_count, 0);
@@ -212,4 +212,4 @@ BPR_KERNELS(4, 2, 4)
 BPR_KERNELS(8, 1, 2)
 BPR_KERNELS(17, 1, 1)
 
-KERNEL stop_clock(DeviceClock* clock) { tick(clock, WAIT); }
+KERNEL stop_clock(DeviceClock* clock) { begin_timed_phase(clock, WAIT); }

@@ -182,7 +182,7 @@ template <u32 WIDTH> INLINE void solve_medium(const HalfStep& step, const Arrang
     PairSums<Row> sums = {Row::load(solved, 0, step.width)};
     matrix.load(gram.tiles);
     // No element of a fixed vector exceeds the square root of the Gram matrix's largest entry.
-    float scale = HALF_RANGE * rsqrtf(*gram.max_entry) * rsqrtf(row.max_weight);
+    float scale = FP16_MAX_SCALED * rsqrtf(*gram.max_entry) * rsqrtf(row.max_weight);
     reader.load_chunk(0);
 
     // The loop over the pairs needs every register. So the Gram matrix's part of the residual waits in shared memory,

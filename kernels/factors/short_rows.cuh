@@ -17,7 +17,7 @@ template <class Row> INLINE Row batch_times_gram(const ArrangedGram& gram, float
 
     u32 row = threadIdx.x / Row::LANES;
     float max_magnitude = fmaxf(direction.max_magnitude(), 1e-30f);
-    Row scaled = direction.times(__fdividef(HALF_RANGE, max_magnitude));
+    Row scaled = direction.times(__fdividef(FP16_MAX_SCALED, max_magnitude));
 #pragma unroll
     for (u32 quad = 0; quad < Row::QUADS; quad++) {
         uint2 halves = round_to_halves(scaled.quads[quad]);
@@ -49,7 +49,7 @@ template <class Row> INLINE Row batch_times_gram(const ArrangedGram& gram, float
         *(float2*)&products[lane() / 4 + 8][column] = make_float2(sums[strip].z, sums[strip].w);
     }
     __syncthreads();
-    return Row::load(products[row], 0, WIDTH).times(max_magnitude / HALF_RANGE * (max_gram_entry / HALF_RANGE));
+    return Row::load(products[row], 0, WIDTH).times(max_magnitude / FP16_MAX_SCALED * (max_gram_entry / FP16_MAX_SCALED));
 }
 
 template <class Row, u32 LOADS_IN_FLIGHT> INLINE void solve_short_batch(const HalfStep& step, const ArrangedGram& gram, const u32* rows, u32 count) {

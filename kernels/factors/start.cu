@@ -3,8 +3,8 @@
 #include "clock.cuh"
 #include "random.cuh"
 
-// Starts timing a phase whose own kernels do not call `tick`.
-KERNEL begin_phase(DeviceClock* clock, u32 phase) { tick(clock, (Phase)phase); }
+// Starts timing a phase whose own kernels do not call `begin_timed_phase`.
+KERNEL begin_phase(DeviceClock* clock, u32 phase) { begin_timed_phase(clock, (Phase)phase); }
 
 KERNEL first_factors(float* matrix, u32 rows, u32 width, u32 factors, u32 constant_column, float divisor, u64 stream) {
     for (u64 row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {

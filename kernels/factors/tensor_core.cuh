@@ -5,7 +5,7 @@
 #include "common.cuh"
 
 // Operands are scaled so that no magnitude exceeds this, which leaves the most room above the smallest half.
-constexpr float HALF_RANGE = 16384.0f;
+constexpr float FP16_MAX_SCALED = 16384.0f;
 
 // A 16 × 16 tile of halves, two to a register. Lane l has row l / 4 and columns 2(l % 4) and 2(l % 4) + 1 of each 8 × 8
 // quarter, in the order top left, bottom left, top right, bottom right.

@@ -9,12 +9,12 @@
 
 // For softmax: each row's largest margin, and the sum of exp(margin - largest) over the classes.
 KERNEL compute_softmax_normalisers(TreeContext context, PageView page) {
-    tick(context.clock, GRADIENT);
+    begin_timed_phase(context.clock, GRADIENT);
     for (u32 row = grid_thread(); row < page.row_count; row += grid_threads()) {
         const float* margins = page.margins + row;
         float max_margin = margins[0], total = 0.0f;
         for (u32 tree = 1; tree < context.tree_count; tree++) max_margin = fmaxf(max_margin, margins[(u64)tree * page.row_count]);
-        for (u32 tree = 0; tree < context.tree_count; tree++) total += exact_exp(margins[(u64)tree * page.row_count] - max_margin);
+        for (u32 tree = 0; tree < context.tree_count; tree++) total += reproducible_exp(margins[(u64)tree * page.row_count] - max_margin);
         page.precomputed[row] = make_float2(max_margin, total);
     }
 }
@@ -58,7 +58,7 @@ template <bool SPECIALISED, class Visit> INLINE void for_each_gradient(const Tre
 }
 
 template <bool SPECIALISED> INLINE void find_range(const TreeContext& context, const PageView& page) {
-    tick(context.clock, GRADIENT);
+    begin_timed_phase(context.clock, GRADIENT);
     RoundSeeds seeds = *context.round_seeds;
     // `GradientScale::largest` and then `GradientScale::typical`. Non-negative floats compare in the same order as
     // their bits.

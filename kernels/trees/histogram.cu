@@ -375,7 +375,7 @@ INLINE u32 sum_earlier_threads(u32 value, u32& total) {
 // Sums this block's slice of the step's work, piece by piece.
 template <Planes PLANES>
 INLINE void build_histograms(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 group_count, u32 row_bytes) {
-    tick(context.clock, HISTOGRAM, blockDim.x - 1);
+    begin_timed_phase(context.clock, HISTOGRAM, blockDim.x - 1);
     // Each thread looks after one task, and keeps the offset at which that task's jobs start within a group's work.
     u32 thread_task_cost = 0, group_cost;
     if (threadIdx.x < task_count) {
@@ -462,7 +462,7 @@ HISTOGRAM_KERNEL(sum_and_count_histograms, SUMS_AND_COUNTS)
 // Lists a step's jobs in `context.schedule`, for the kernel that sums sparse features. It has one thread per task, and
 // leaves out children with no rows in this page.
 KERNEL schedule_histograms(TreeContext context, PageView page, const DeviceTask* tasks, u32 count) {
-    tick(context.clock, HISTOGRAM);
+    begin_timed_phase(context.clock, HISTOGRAM);
     HistogramJob jobs[2] = {};
     if (threadIdx.x < count) {
         DeviceTask task = tasks[threadIdx.x];

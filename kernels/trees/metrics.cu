@@ -11,7 +11,7 @@ constexpr float MAX_TERM = 1e31f;
 INLINE float deviance(float power, float margin, float label) {
     float two_minus_power = 2.0f - power, one_minus_power = 1.0f - power;
     if (label == 0.0f) return 2.0f * capped_exp(two_minus_power * margin) / two_minus_power;
-    float ln_label = exact_ln(label);
+    float ln_label = reproducible_ln(label);
     auto scaled_remainder = [=](float exponent) { return exponent == 0.0f ? 0.0f : expm1_minus_x(exponent * (margin - ln_label)) / exponent; };
     return 2.0f * capped_exp(two_minus_power * ln_label) * (scaled_remainder(two_minus_power) - scaled_remainder(one_minus_power));
 }
@@ -26,7 +26,7 @@ template <bool SPECIALISED> INLINE float row_term(const TreeContext& context, u3
     if (!SPECIALISED && metric == DEVIANCE) return fminf(deviance(context.objective_parameter, margin, label), MAX_TERM);
     // Log loss, as a softplus that cannot overflow.
     float wrong_class_margin = label > 0.0f ? -margin : margin;
-    return (wrong_class_margin > 0.0f ? wrong_class_margin : 0.0f) + exact_ln_1p(exact_exp(-fabsf(margin)));
+    return (wrong_class_margin > 0.0f ? wrong_class_margin : 0.0f) + reproducible_ln_1p(reproducible_exp(-fabsf(margin)));
 }
 
 // One row's accuracy or multiclass log loss. The row's margins for successive classes are `stride` apart.
@@ -38,14 +38,14 @@ __device__ __noinline__ float softmax_term(u32 metric, u32 class_count, const fl
         if (margins[class_index * stride] > max_margin) top_class = class_index, max_margin = margins[class_index * stride];
     }
     if (metric == ACCURACY) return top_class == label;
-    for (u32 class_index = 0; class_index < class_count; class_index++) total += exact_exp(margins[class_index * stride] - max_margin);
-    return exact_ln(total) + (max_margin - margins[label * stride]);
+    for (u32 class_index = 0; class_index < class_count; class_index++) total += reproducible_exp(margins[class_index * stride] - max_margin);
+    return reproducible_ln(total) + (max_margin - margins[label * stride]);
 }
 
 // `blockIdx.y` selects the metric, and `metrics` packs a `MetricTerm` for each metric into four bits. The SPECIALISED version
 // leaves out weights, log links, pinball loss and deviance. Metrics that need sorted rows are computed by other kernels.
 template <bool SPECIALISED> INLINE void sum_metric_terms(const TreeContext& context, const PageView& page, u32 metrics, DeviceTally* tallies) {
-    tick(context.clock, EVALUATE);
+    begin_timed_phase(context.clock, EVALUATE);
     __shared__ Buckets buckets;
     u32 metric = metrics >> 4 * blockIdx.y & 15;
     if (metric == ORDERED) return;
@@ -75,7 +75,7 @@ KERNEL __launch_bounds__(THREADS) sum_terms(TreeContext context, PageView page, 
 // Zeroes the tallies of the training or the validation set, which has `rows` rows. The tally at index `auc_index`, if any,
 // is for AUC. Its words 1 and 2 are the left and right cursors of `divide_by_label`, so word 2 starts at `rows`.
 KERNEL open_tallies(TreeContext context, u32 auc_index, DeviceTally* tallies, u32 rows) {
-    tick(context.clock, EVALUATE);
+    begin_timed_phase(context.clock, EVALUATE);
     tallies[blockIdx.x].words[threadIdx.x] = blockIdx.x == auc_index && threadIdx.x == 2 ? rows : 0;
 }
 

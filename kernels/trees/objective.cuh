@@ -20,7 +20,7 @@ template <Objective> INLINE float2 gradient_of(GradientInputs row, float paramet
 template <> INLINE float2 gradient_of<SQUARED_ERROR>(GradientInputs row, float) { return make_float2(row.margin - row.label, 1.0f); }
 
 template <> INLINE float2 gradient_of<LOGISTIC>(GradientInputs row, float) {
-    float odds = exact_exp(-fabsf(row.margin));
+    float odds = reproducible_exp(-fabsf(row.margin));
     float likelier_probability = 1.0f / (1.0f + odds), other_probability = odds * likelier_probability;
     float wrong_probability = (row.margin > 0.0f) == (row.label > 0.0f) ? other_probability : likelier_probability;
     return make_float2(row.label > 0.0f ? -wrong_probability : wrong_probability, fmaxf(likelier_probability * other_probability, MIN_HESSIAN));
@@ -28,7 +28,7 @@ template <> INLINE float2 gradient_of<LOGISTIC>(GradientInputs row, float) {
 
 template <> INLINE float2 gradient_of<SOFTMAX>(GradientInputs row, float) {
     float2 max_and_sum = *row.precomputed;
-    float probability = exact_exp(row.margin - max_and_sum.x) / max_and_sum.y;
+    float probability = reproducible_exp(row.margin - max_and_sum.x) / max_and_sum.y;
     float gradient = row.label == row.class_index ? probability - 1.0f : probability;
     return make_float2(gradient, fmaxf(2.0f * probability * (1.0f - probability), MIN_HESSIAN));
 }
@@ -44,7 +44,7 @@ template <> INLINE float2 gradient_of<QUANTILE>(GradientInputs row, float quanti
     return make_float2(linear_slope(row.margin - row.label, -quantile, 1.0f - quantile), 1.0f);
 }
 
-template <> INLINE float2 gradient_of<HUBER>(GradientInputs row, float delta) { return make_float2(within(row.margin - row.label, -delta, delta), 1.0f); }
+template <> INLINE float2 gradient_of<HUBER>(GradientInputs row, float delta) { return make_float2(clamp_to(row.margin - row.label, -delta, delta), 1.0f); }
 
 template <> INLINE float2 gradient_of<TWEEDIE>(GradientInputs row, float power) {
     float expected = capped_exp((2.0f - power) * row.margin), observed = row.label * capped_exp((1.0f - power) * row.margin);

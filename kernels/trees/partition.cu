@@ -97,7 +97,7 @@ template <bool HAS_SPARSE> INLINE void partition_tile(const TreeContext& context
 template <bool HAS_SPARSE> INLINE void partition(const TreeContext& context, const PageView& page, const DeviceTask* tasks, u32 task_count, u32 chunks_per_task) {
     __shared__ PartitionJob jobs[MAX_TASKS];
     __shared__ u32 first_tiles[MAX_TASKS];
-    tick(context.clock, PARTITION, THREADS - 1);
+    begin_timed_phase(context.clock, PARTITION, THREADS - 1);
     u32 tile_count = 0;
     for (u32 index = threadIdx.x; index - threadIdx.x < task_count; index += THREADS) {
         jobs[index] = index < task_count ? partition_job(context, page, tasks[index]) : PartitionJob{};

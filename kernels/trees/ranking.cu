@@ -10,7 +10,7 @@
 // A key has the row in its low 32 bits. Its high 32 bits are the margin's sort key, inverted so that the highest is
 // first.
 KERNEL key_by_margin(SortedRowsView order, PageView page, DeviceClock* clock, u32 is_for_gradients) {
-    tick(clock, is_for_gradients ? GRADIENT : EVALUATE);
+    begin_timed_phase(clock, is_for_gradients ? GRADIENT : EVALUATE);
     for (u32 position = grid_thread(); position < page.row_count; position += grid_threads()) {
         u32 row = page.first_row - order.first_row + position;
         order.keys[row] = (u64)~rank_key(page.margins[position]) << 32 | row;
@@ -76,7 +76,7 @@ KERNEL scatter_lambdas(SortedRowsView order, PageView page, const float2* lambda
         u32 row = (u32)order.keys[position] - page.first_row;
         if (row >= page.row_count) continue;
         float lambda_sum = (float)((double)(lambda_sums[order.keys[position] >> 32] + 1) / GRADIENT_SUM_SCALE);
-        float normalizer = (lambda_sum < 1.0f ? exact_ln_1p(lambda_sum) : exact_ln(1.0f + lambda_sum)) * 1.44269504088896340736f / lambda_sum;
+        float normalizer = (lambda_sum < 1.0f ? reproducible_ln_1p(lambda_sum) : reproducible_ln(1.0f + lambda_sum)) * 1.44269504088896340736f / lambda_sum;
         page.precomputed[row] = make_float2(lambdas[position].x * normalizer, lambdas[position].y * normalizer);
     }
 }

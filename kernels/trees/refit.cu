@@ -27,7 +27,7 @@ INLINE void write_value(const RefitNode& node, Node* node_table) {
 // One block walks the tree breadth first, listing its nodes and tagging its leaves. Their numbering depends on the
 // order of the atomics, but changes no value.
 KERNEL __launch_bounds__(THREADS) tag_leaves(TreeContext context, RefitView refit) {
-    tick(context.clock, UPDATE);
+    begin_timed_phase(context.clock, UPDATE);
     __shared__ u32 node_count, leaf_count;
     const float INFINITE = __uint_as_float(0x7f800000);
     if (threadIdx.x == 0) node_count = 1, leaf_count = 0, refit.nodes[0] = {0, NONE, 0, 0, NONE, NONE, context.nodes[0].weight, 0.0f, {-INFINITE, INFINITE}};
@@ -129,7 +129,7 @@ KERNEL __launch_bounds__(THREADS) sum_clipped(TreeContext context, PageView page
     __syncthreads();
     float delta = context.objective_parameter;
     for_each_residual(page, [&](u32 row, u32 leaf, float residual) {
-        float fraction = within(residual - quantile_of(refit.leaves[leaf]), -delta, delta) / delta;
+        float fraction = clamp_to(residual - quantile_of(refit.leaves[leaf]), -delta, delta) / delta;
         i64 weighted_distance = (i64)((double)sampled_weight(context, page, row) * (double)fraction);
         if (leaf < SHARED_LEAVES) atomic_add(distances + leaf, weighted_distance);
         else atomic_add(&refit.leaves[leaf].clipped_sum, weighted_distance);
@@ -181,7 +181,7 @@ KERNEL __launch_bounds__(THREADS) write_leaf_values(TreeContext context, RefitVi
         for (u32 index = first + threadIdx.x; index < end; index += THREADS) {
             RefitNode& node = refit.nodes[index];
             Bounds<float> bounds = Bounds<float>::from_limits(node.bounds);
-            auto clamped_value = [=](const RefitNode& tree_node) { return within(tree_node.value, bounds.low, bounds.high); };
+            auto clamped_value = [=](const RefitNode& tree_node) { return clamp_to(tree_node.value, bounds.low, bounds.high); };
             // The comparison turns −0 into +0.
             node.value = clamped_value(node) == 0.0f ? 0.0f : clamped_value(node);
             write_value(node, context.nodes);

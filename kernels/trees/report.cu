@@ -8,7 +8,7 @@ INLINE void copy_words(const WordCopy& word_copy, u64 first, u64 stride) {
 
 // The first words of `status` are the `DeviceClock`.
 KERNEL copy_report(WordCopy status, WordCopy nodes, WordCopy sets) {
-    tick((DeviceClock*)status.from, WAIT);
+    begin_timed_phase((DeviceClock*)status.from, WAIT);
     __syncthreads();
     if (blockIdx.x == 0) copy_words(status, threadIdx.x, blockDim.x);
     copy_words(nodes, grid_thread(), grid_threads());

@@ -7,8 +7,10 @@ INLINE u32 sparse_bin(const TreeContext& context, const PageView& page, const Fe
     // if all the bundle's features are zero. If the position is another feature's, the row's entries are searched.
     if (feature.bundle != NO_BUNDLE) {
         const Feature& bundle = context.features[feature.bundle];
+        // The low three bits of `location` are log2 of the bytes per row.
         u32 byte = __ldg(feature_bins(page, bundle.location) + ((u64)row << (bundle.location & 7)));
         u32 bin = bundle.first_bin + byte - feature.first_bin;
+        // A position before the feature's first bin wraps around, and so also fails this test.
         if (bin < feature.bins) return bin;
         if (byte == 0) return feature.zero_bin;
     }

@@ -178,7 +178,7 @@ struct ChildSearch {
 // `blockIdx.y` is the task. The sparse features are dealt to its blocks in turn, `LANE_GROUPS` at a time, because the
 // common features, which have the most bins, are often neighbours.
 KERNEL __launch_bounds__(THREADS, 2) split_sparse(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
-    tick(context.clock, SPLIT);
+    begin_timed_phase(context.clock, SPLIT);
     __shared__ GroupBest group_bests[2][LANE_GROUPS];
     DeviceTask task = tasks[blockIdx.y];
     if (!is_live(context, task)) return;

@@ -138,7 +138,7 @@ struct ThresholdScan {
 // of its two warps scans one child.
 template <bool BOUNDED, bool COUNTED> INLINE void scan_thresholds(const TreeContext& context, const DeviceTask* tasks) {
     __shared__ StagedBins staged[2];
-    tick(context.clock, SPLIT);
+    begin_timed_phase(context.clock, SPLIT);
     u32 position = blockIdx.x, side = warp();
     DeviceTask task = tasks[blockIdx.y];
     Feature feature = context.features[position];
@@ -186,7 +186,7 @@ SCAN_KERNEL(split_numeric_bounded_counted, true, true)
 // lowest and highest values. The first pass over the bins finds the lowest and highest occupied bins, and the second sums
 // the bins up to the threshold.
 KERNEL __launch_bounds__(128) split_numeric_at_random(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
-    tick(context.clock, SPLIT);
+    begin_timed_phase(context.clock, SPLIT);
     u32 position = grid_thread() / 32;
     DeviceTask task = tasks[blockIdx.y];
     if (position >= context.dense_count || !is_live(context, task)) return;
@@ -295,7 +295,7 @@ INLINE void find_best_set(const Children& children, u32 side, const Feature& fea
 // Completes both children's histograms of one categorical feature of one task, so that a separate block can then search
 // each child.
 KERNEL __launch_bounds__(THREADS) subtract_categories(const __grid_constant__ TreeContext context, const DeviceTask* tasks) {
-    tick(context.clock, SPLIT);
+    begin_timed_phase(context.clock, SPLIT);
     u32 position = context.category_features[blockIdx.x];
     DeviceTask task = tasks[blockIdx.y];
     if (!(task.flags & SUBTRACTS) || !is_live(context, task) || !tree_may_use(context, task.tree, position)) return;

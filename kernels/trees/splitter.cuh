@@ -57,7 +57,7 @@ struct Splitter {
     }
 
     INLINE double step(Sum sum) const {
-        return within((sum.gradient > 0 ? -soft_thresholded(sum) : soft_thresholded(sum)) / (weight(sum) + rules.l2), bounds.low, bounds.high);
+        return clamp_to((sum.gradient > 0 ? -soft_thresholded(sum) : soft_thresholded(sum)) / (weight(sum) + rules.l2), bounds.low, bounds.high);
     }
 
     INLINE double score_at(Sum sum, double step) const {

@@ -6,7 +6,7 @@
 #include "sparse.cuh"
 
 KERNEL __launch_bounds__(THREADS) add_trees(TreeContext context, PageView page) {
-    tick(context.clock, UPDATE);
+    begin_timed_phase(context.clock, UPDATE);
     u32 row = grid_thread();
     if (row >= page.row_count) return;
     float* margin = page.margins + (u64)blockIdx.y * page.row_count + row;
@@ -96,7 +96,7 @@ INLINE float staged_tree_value(const TreeContext& context, u32 tree) {
 }
 
 KERNEL __launch_bounds__(STAGED_BLOCK, 3) add_staged_trees(TreeContext context, PageView page, u32 node_count, u32 group_count) {
-    tick(context.clock, UPDATE, STAGED_BLOCK - 1);
+    begin_timed_phase(context.clock, UPDATE, STAGED_BLOCK - 1);
     for (u32 id = threadIdx.x; id < node_count; id += STAGED_BLOCK) stage_node(context.nodes[id], id);
     __syncthreads();
     for (u32 row = grid_thread(); row < page.row_count; row += grid_threads()) {

@@ -7,7 +7,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hothouse._command import register_program
+from hothouse._command import register_subprocess_command
 from hothouse._errors import DeviceError, ForkError, HothouseError, HothouseWarning, InputError, Interrupted
 from hothouse._native import __version__
 
@@ -62,4 +62,4 @@ if not TYPE_CHECKING:
         return getattr(importlib.import_module(f"hothouse.{_MODULE_OF[name]}"), name)
 
 
-register_program()
+register_subprocess_command()

@@ -7,12 +7,12 @@ import sys
 from hothouse import _native
 
 
-def register_program() -> None:
-    """Tells the extension how to start workers, ranks and export jobs."""
+def register_subprocess_command() -> None:
+    """Gives the native module the command line for its subprocesses (workers, MPI ranks and exports)."""
     # Running the file by its path always finds this copy of the package, whereas `-m hothouse` would prefer one in the
     # working directory. With -S, Python starts sooner.
     script = os.path.join(os.path.dirname(os.path.abspath(__file__)), "__main__.py")
-    _native.register_program(sys.executable, ["-S", script], _native.__file__)
+    _native.register_subprocess_command(sys.executable, ["-S", script], _native.__file__)
 
 
 def main() -> int:

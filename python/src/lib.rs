@@ -22,6 +22,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<runs::Store>()?;
     module.add_class::<table::Table>()?;
     module.add_function(wrap_pyfunction!(process::main, module)?)?;
-    module.add_function(wrap_pyfunction!(process::register_program, module)?)?;
+    module.add_function(wrap_pyfunction!(process::register_subprocess_command, module)?)?;
     module.add_function(wrap_pyfunction!(runs::full_key, module)?)
 }

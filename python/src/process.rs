@@ -27,7 +27,7 @@ pub fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 /// Says how to start workers. `library_path` is the file of this extension.
 #[pyfunction]
-pub fn register_program(executable: PathBuf, arguments: Vec<OsString>, library_path: PathBuf) {
+pub fn register_subprocess_command(executable: PathBuf, arguments: Vec<OsString>, library_path: PathBuf) {
     hothouse::Program::new(executable, arguments, library_path).register();
 }
 

@@ -30,7 +30,7 @@ def test_it_passes_scikit_learns_checks(kind: Any) -> None:
     assert [(result["check_name"], result["exception"]) for result in results if result["status"] == "failed"] == []
 
 
-def test_it_trains_the_model_of_train_and_stores_nothing(sales: pd.DataFrame, store: Path) -> None:
+def test_fit_gives_the_same_model_as_train_and_stores_nothing(sales: pd.DataFrame, store: Path) -> None:
     X = sales.drop(columns="sold")
     estimator = hothouse.Regressor(**QUICK).fit(X, sales["sold"])
     assert not store.exists()
@@ -57,18 +57,18 @@ def test_labels_come_back_as_they_were_given(labels: list[Any]) -> None:
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("form", [np.asarray, lambda matrix: pd.DataFrame(matrix, columns=["a", "b", "c"])])
-def test_one_row_gets_the_prediction_that_it_gets_among_many(dtype: Any, form: Any) -> None:
+@pytest.mark.parametrize("to_input", [np.asarray, lambda matrix: pd.DataFrame(matrix, columns=["a", "b", "c"])])
+def test_one_row_gets_the_prediction_that_it_gets_among_many(dtype: Any, to_input: Any) -> None:
     matrix = np.random.default_rng(0).normal(size=(200, 3)).astype(dtype)
     y = matrix[:, 0] > matrix[:, 1]
     matrix[::7, 0], matrix[3, 1], matrix[5, 1] = np.nan, np.inf, 1e-30
-    X = form(matrix)
+    X = to_input(matrix)
     estimator = hothouse.Classifier(**QUICK).fit(X, y)
     one_by_one = np.vstack([estimator.predict_proba(X[row : row + 1]) for row in range(200)])
     np.testing.assert_array_equal(one_by_one, estimator.predict_proba(X))
 
 
-def test_numbers_are_categories_by_dtype_or_by_position() -> None:
+def test_numeric_columns_are_marked_categorical_by_dtype_or_by_position() -> None:
     codes = np.random.default_rng(0).integers(0, 4, 200)
     y = np.isin(codes, [1, 2]) + codes / 100
     by_dtype = hothouse.Regressor(**QUICK).fit(pd.DataFrame({"code": pd.Categorical(codes)}), y)
@@ -94,11 +94,11 @@ def test_it_takes_a_pipelines_sparse_output_in_other_processes(sales: pd.DataFra
 
 def test_eval_set_and_class_weights_use_the_callers_labels(sales: pd.DataFrame) -> None:
     X, y = sales[["price"]], np.where(sales["sold"] > 36, "high", "low")
-    plain, weighted = (
+    unweighted, weighted = (
         hothouse.Classifier(class_weight=weights, early_stopping=0, **QUICK).fit(
             X[:250], y[:250], eval_set=(X[250:], y[250:])
         )
         for weights in (None, {"high": 20})
     )
-    assert plain.record_["metrics"]["valid"]["logloss"] > 0
-    assert weighted.predict_proba(X)[:, 0].mean() > plain.predict_proba(X)[:, 0].mean()
+    assert unweighted.record_["metrics"]["valid"]["logloss"] > 0
+    assert weighted.predict_proba(X)[:, 0].mean() > unweighted.predict_proba(X)[:, 0].mean()

@@ -30,9 +30,9 @@ pub struct PredictOptions {
 pub struct EvaluateOptions {
     /// A column whose values divide the rows into segments.
     pub by: Option<String>,
-    /// Cuts that column into this many bins of equal size. With 0, each value is a segment.
+    /// Cuts that column into at most this many quantile bins. With 0, each value is a segment.
     pub bins: Option<usize>,
-    /// With no data, scores the run's test rows in place of its validation rows.
+    /// If no data is passed, scores the run's test rows instead of its validation rows.
     pub test: bool,
     /// Another run or model file, to score on the same rows.
     pub against: Option<String>,
@@ -58,7 +58,7 @@ pub struct ExplainOptions {
 pub struct RecommendOptions {
     /// The users to make lists for.
     pub users: Option<Vec<String>>,
-    /// The items of a new user. If `users` has a single user, they are added to that user's history.
+    /// Items to recommend from: a new user's whole history, or extra history for the one user in `users`.
     pub basket: Option<Vec<String>>,
     /// The maximum number of items in a list. By default it is 10.
     pub k: Option<usize>,

@@ -3,7 +3,7 @@
 use clap::{Arg, Command, CommandFactory};
 
 use super::Cli;
-use crate::support::generated::{assert_page_is_current, table_cell};
+use crate::support::generated_docs::{assert_page_is_current, table_cell};
 
 const INTRODUCTION: &str = "# Commands
 

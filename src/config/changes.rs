@@ -16,7 +16,7 @@ impl Config {
     /// The settings that are not the same in all of `configs`, in the table's order.
     pub fn differences(configs: &[Self]) -> Vec<Difference> {
         let text =
-            |setting: &Setting, config| setting.ignored(config).map_or_else(|| setting.text(config), |_| "".into());
+            |setting: &Setting, config| setting.why_ignored(config).map_or_else(|| setting.text(config), |_| "".into());
         let per_setting = SETTINGS.iter().map(|setting| Difference {
             key: setting.key,
             values: configs.iter().map(|config| text(setting, config)).collect(),

@@ -238,7 +238,7 @@ fn apply_layer(config: &mut Config, values: &[Assignment], layer: Layer) -> Resu
     for assignment in
         values.iter().filter(|assignment| assignment.value.is_some() && assignment.setting.applies(config))
     {
-        if let Some(why) = assignment.setting.ignored(config) {
+        if let Some(why) = assignment.setting.why_ignored(config) {
             return Err(
                 assignment.refuse(&format!("{} would be ignored, since {why}. Remove one", assignment.typed_key))
             );

@@ -132,7 +132,7 @@ impl ExportedConfig {
         for (title, wants_chosen) in [(CHOSEN_HEADING, true), (INFERRED_HEADING, false)] {
             let is_in_group = |setting: &&Setting| {
                 let is_chosen = self.chosen.iter().flatten().any(|key| key == setting.key);
-                keys.contains(&setting.key) && is_chosen == wants_chosen && setting.ignored(config).is_none()
+                keys.contains(&setting.key) && is_chosen == wants_chosen && setting.why_ignored(config).is_none()
             };
             let entry = |setting: &Setting| Some(line(setting.key, value(setting.field.get(config)?)));
             let lines = String::from_iter(SETTINGS.iter().filter(is_in_group).filter_map(entry));

@@ -4,8 +4,8 @@
 use super::{Config, SplitMethod};
 
 impl Config {
-    /// Whether the run ends with a final fit. A run that holds out no rows of its training file needs one only to
-    /// average several seeds or the members of an ensemble.
+    /// Whether the run ends with a final fit. A run that holds out no rows of its training file needs a final fit
+    /// only to average several seeds or the members of an ensemble.
     pub fn has_final_fit(&self) -> bool {
         let averages_seeds = self.model.kind.has_trees() && self.model.final_seeds > 1;
         self.model.final_fit && (self.holds_rows_out() || averages_seeds || self.is_ensemble())
@@ -16,6 +16,7 @@ impl Config {
         self.holds_rows_out() && self.split.has_test()
     }
 
+    /// Whether some rows of the training file are held out from training.
     pub(super) fn holds_rows_out(&self) -> bool {
         self.data.valid.is_none() && self.split.method != Some(SplitMethod::None)
     }

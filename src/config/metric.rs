@@ -23,14 +23,15 @@ pub enum Metric {
     Auc,
     /// Average precision.
     PrAuc,
-    /// Of the positive class, or the mean over the classes if there are more than two.
+    /// The F1 score of the positive class, or its mean over the classes if there are more than two.
     #[strum(to_string = "f1")]
     F1,
     /// Mean absolute percentage error, as a fraction, over the rows whose actual value is not 0.
     Mape,
     /// The normalised Gini coefficient.
     Gini,
-    /// The objective that a factorization minimises. It is always reported, and only on the training pairs.
+    /// The objective that a factorization minimises. It is always reported, and only on the user-item pairs
+    /// of the training set.
     Loss,
     /// A ranking metric at K, over each user's top items or each query's top rows. K is 1 to [`Metric::MAX_K`].
     #[strum(to_string = "{0}@{1}")]
@@ -65,11 +66,11 @@ impl Metric {
 
     pub fn higher_is_better(self) -> bool {
         let is_popularity_bias = matches!(self, Self::Ranking(Measure::Popularity, _));
-        matches!(self, Self::R2 | Self::Accuracy | Self::F1) || (self.orders_rows() && !is_popularity_bias)
+        matches!(self, Self::R2 | Self::Accuracy | Self::F1) || (self.needs_sorting() && !is_popularity_bias)
     }
 
     /// Whether it depends on the order of the predictions, and so needs a sort.
-    pub fn orders_rows(self) -> bool {
+    pub fn needs_sorting(self) -> bool {
         matches!(self, Self::Auc | Self::PrAuc | Self::Gini | Self::Ranking(..))
     }
 

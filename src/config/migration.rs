@@ -38,14 +38,14 @@ pub(super) fn migrate_entry(key: &str, value: Value) -> (String, Option<Value>) 
     let value = match Setting::find(&key).map(|setting| setting.key) {
         Some("eval.metrics") => Some(rename_metrics(&value)),
         Some("sweep.values") => Some(rename_swept_keys(&value, "")),
-        _ if is_format_1_auto(&key, &value) => None,
+        _ if is_v1_auto_l2(&key, &value) => None,
         _ => Some(value),
     };
     (key, value)
 }
 
 /// In format 1, `l2 = "auto"` stood for the default of the kind of model, which for most kinds was a fixed number.
-pub(super) fn is_format_1_auto(key: &str, value: &Value) -> bool {
+pub(super) fn is_v1_auto_l2(key: &str, value: &Value) -> bool {
     let is_auto = value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("auto"));
     is_auto && Setting::find(key).is_some_and(|setting| setting.key == "model.l2")
 }
@@ -97,7 +97,7 @@ mod tests {
                 setting.assign(&mut expected, value.as_ref()).unwrap();
                 assert!(setting.field.is_equal(&migrated, &expected), "{}", setting.key);
                 let is_saved = setting.field.is_equal(&saved, &expected);
-                assert!(is_saved || setting.ignored(&migrated).is_some(), "{}", setting.key);
+                assert!(is_saved || setting.why_ignored(&migrated).is_some(), "{}", setting.key);
             }
         }
     }

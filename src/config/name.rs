@@ -7,7 +7,8 @@ use super::value_types::{InvalidValue, Text, ValueType};
 pub const MAX_NAME_LENGTH: usize = 200;
 const TEXT: Text = Text("text", MAX_NAME_LENGTH);
 
-/// Refuses a name that commands would mistake for an id or a keyword. The error is a clause that follows "a name".
+/// Refuses a name that commands would mistake for an id or a keyword. The error completes a sentence that starts with
+/// "a name", such as "cannot be empty".
 pub fn check_name(name: &str) -> Result<(), String> {
     let name = name.trim();
     let is_sweep_id = |number: &str| number.len() >= 3 && number.bytes().all(|byte| byte.is_ascii_digit());

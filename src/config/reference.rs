@@ -4,7 +4,7 @@ use super::keywords::{Keywords, METRICS};
 use super::model_kind::KINDS;
 use super::objective::OBJECTIVES;
 use super::{SETTINGS, Setting};
-use crate::support::generated::assert_page_is_current;
+use crate::support::generated_docs::assert_page_is_current;
 
 const INTRODUCTION: &str = r#"# Settings
 

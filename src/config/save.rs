@@ -49,7 +49,8 @@ impl Config {
     pub fn to_toml(&self) -> String {
         let mut document = DocumentMut::new();
         document["format"] = value(FORMAT);
-        let is_saved = |setting: &&Setting| setting.ignored(self).is_none() && !self.leaves_depth_to_trials(setting);
+        let is_saved =
+            |setting: &&Setting| setting.why_ignored(self).is_none() && !self.leaves_depth_to_trials(setting);
         for setting in SETTINGS.iter().filter(is_saved) {
             let Some(setting_value) = setting.field.get(self) else { continue };
             match setting.section() {

@@ -114,7 +114,7 @@ impl Setting {
     }
 
     /// Why the setting has no effect in `config`, if it has none.
-    pub fn ignored(&self, config: &Config) -> Option<&'static str> {
+    pub fn why_ignored(&self, config: &Config) -> Option<&'static str> {
         let has_valid_file = config.data.valid.is_some();
         let has_no_split = config.split.method == Some(SplitMethod::None);
         let may_split_by_time = matches!(config.split.method, None | Some(SplitMethod::Time));

@@ -167,7 +167,12 @@ fn a_saved_config_spells_out_every_default_that_applies_and_no_other() {
         let document: toml_edit::DocumentMut = saved.parse().unwrap();
         for setting in SETTINGS.iter().filter(|setting| setting.field.get(&config).is_some()) {
             let section = document.get(setting.section()).unwrap_or(document.as_item());
-            assert_eq!(section.get(setting.name()).is_some(), setting.ignored(&config).is_none(), "{}", setting.key);
+            assert_eq!(
+                section.get(setting.name()).is_some(),
+                setting.why_ignored(&config).is_none(),
+                "{}",
+                setting.key
+            );
         }
         assert!(saved.starts_with("format = 2\n"));
         assert_eq!(read(saved), config);
@@ -235,7 +240,7 @@ proptest! {
             }
             prop_assert_eq!(&typed_again, &config);
             config.resolve_paths(Path::new("/nowhere"));
-            if setting.ignored(&config).is_none() {
+            if setting.why_ignored(&config).is_none() {
                 prop_assert_eq!(read(config.to_toml()), config);
             }
         }

@@ -9,8 +9,8 @@
 use toml_edit::Value;
 
 use super::sweep::{AxisValues, SweepAxis};
-use super::trials::json;
-use super::tune::{SettingMap, toml};
+use super::trials::toml_to_json;
+use super::tune::{SettingMap, json_to_toml};
 use super::value_types::toml_text;
 use crate::support::random::{Purpose, Stream};
 
@@ -37,7 +37,8 @@ impl SweepAxis {
 
     /// `values` must not be empty.
     pub fn list(key: &'static str, values: impl IntoIterator<Item = serde_json::Value>) -> Self {
-        let toml_value_text: indexmap::IndexSet<_> = values.into_iter().map(|value| toml_text(&toml(&value))).collect();
+        let toml_value_text: indexmap::IndexSet<_> =
+            values.into_iter().map(|value| toml_text(&json_to_toml(&value))).collect();
         Self { key, axis_values: AxisValues::List(toml_value_text.into_iter().collect()) }
     }
 
@@ -92,7 +93,7 @@ impl SweepAxis {
 }
 
 fn parse_as_json(toml_value_text: &str) -> serde_json::Value {
-    toml_value_text.parse::<Value>().map(|value| json(&value)).unwrap_or_default()
+    toml_value_text.parse::<Value>().map(|value| toml_to_json(&value)).unwrap_or_default()
 }
 
 /// The mean of the points' kernels and of one uniform density.

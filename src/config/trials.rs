@@ -5,9 +5,9 @@ use indexmap::IndexSet;
 use serde_json::Map;
 use toml_edit::Value;
 
-use super::migration::is_format_1_auto;
+use super::migration::is_v1_auto_l2;
 use super::sweep::{AxisValues, MAX_TRIALS, number};
-use super::tune::toml;
+use super::tune::json_to_toml;
 use super::value_types::toml_text;
 use super::{Attribute, Config, Layer, Metric, Setting, SettingMap, SweepConfig, SweepMethod, propose_trial};
 use crate::support::error::{Error, Result};
@@ -131,15 +131,15 @@ impl AxisValues {
 }
 
 impl Config {
-    /// The sweep's trials, in an order that reads and bins the data as few times as possible. An adaptive sweep has
-    /// [more](Config::next_trials).
+    /// The sweep's trials, in an order that reads and bins the data as few times as possible. For an adaptive (TPE)
+    /// sweep this is only the first batch, and [`Config::next_trials`] gives the rest.
     pub fn trials(&self) -> Result<Vec<Trial>> {
         self.check_sweep().map_err(Error::input)?;
         let points = self.sweep.points(self.seed)?.into_iter();
         let trials = points.map(|point| self.trial(point.iter().map(|value| value.parse().ok())));
         let mut trials = trials.collect::<Result<Vec<_>>>()?;
         for setting in self.swept_settings() {
-            let reasons: Option<Vec<_>> = trials.iter().map(|trial| setting.ignored(&trial.config)).collect();
+            let reasons: Option<Vec<_>> = trials.iter().map(|trial| setting.why_ignored(&trial.config)).collect();
             if let Some(why) = reasons.as_ref().and_then(|reasons| reasons.first()) {
                 return Err(Error::input(format!("sweeping {} would change nothing, since {why}", setting.key)));
             }
@@ -167,7 +167,7 @@ impl Config {
             let pending = Vec::from_iter(trials.iter().map(|trial| &trial.values));
             let proposed = || propose_trial(&self.sweep.values, results, &pending, self.seed, number);
             let Some(values) = stored(number).or_else(proposed) else { break };
-            trials.push(self.trial(self.swept_settings().map(|setting| values.get(setting.key).map(toml)))?);
+            trials.push(self.trial(self.swept_settings().map(|setting| values.get(setting.key).map(json_to_toml)))?);
         }
         Ok(trials)
     }
@@ -181,9 +181,10 @@ impl Config {
         let refuse = |why: String| Error::input(format!("sweep.values: {why}"));
         let mut trial = Trial { config: Self { sweep: SweepConfig::default(), ..self.clone() }, values: Map::new() };
         for (setting, value) in self.swept_settings().zip(values) {
-            trial.values.insert(setting.key.to_owned(), value.as_ref().map(json).unwrap_or_default());
-            let is_old_default = |value: &Value| self.migrated_from.is_some() && is_format_1_auto(setting.key, value);
-            let value = value.filter(|value| !is_old_default(value));
+            trial.values.insert(setting.key.to_owned(), value.as_ref().map(toml_to_json).unwrap_or_default());
+            // In version 1 of the config format, `l2 = "auto"` meant the model's default.
+            let means_unset = |value: &Value| self.migrated_from.is_some() && is_v1_auto_l2(setting.key, value);
+            let value = value.filter(|value| !means_unset(value));
             trial.config.edit(|config| config.set(setting, value.as_ref(), Layer::Override)).map_err(refuse)?;
         }
         match self.swept_settings().find_map(|setting| setting.why_unsupported(&trial.config)) {
@@ -192,7 +193,8 @@ impl Config {
         }
     }
 
-    /// For halving among this many trials, the rounds of each rung. Empty for the other methods.
+    /// The number of rounds at each rung of successive halving, starting from `trials` trials. Empty for the other
+    /// sweep methods.
     pub fn rungs(&self, trials: u32) -> Vec<u32> {
         if self.sweep.resolved_method() != SweepMethod::Halving {
             return Vec::new();
@@ -210,14 +212,15 @@ impl Config {
 
     fn check_sweep(&self) -> Result<(), String> {
         let sweeps = |key| self.sweep.values.iter().any(|axis| axis.key == key);
-        let changes_metric = Attribute::ChoosesMetrics.keys().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
-        let redefines_metric = [
+        let key_changing_default_metric =
+            Attribute::ChoosesMetrics.keys().find(|key| sweeps(*key) && self.eval.metrics.is_empty());
+        let formula_keys = [
             (Metric::Pinball, "model.quantile"),
             (Metric::Deviance, "model.tweedie_power"),
             (Metric::Deviance, "model.objective"),
         ];
         let quantile_objective = self.model.quantile.map(|_| (Metric::Pinball, "model.objective"));
-        let redefines_metric = (redefines_metric.into_iter().chain(quantile_objective))
+        let key_changing_metric_formula = (formula_keys.into_iter().chain(quantile_objective))
             .find(|(metric, key)| self.eval.metrics.first() == Some(metric) && sweeps(*key));
         Err(if !self.is_sweep() {
             "there is nothing to sweep. Under [sweep], add a line such as values = { \"model.max_depth\" = [4, 6, 8] }"
@@ -232,11 +235,11 @@ impl Config {
             "halving chooses each trial's rounds itself. Set model.rounds once, to the maximum for a trial".into()
         } else if self.sweep.resolved_method() == SweepMethod::Halving && !self.has_rounds() {
             format!("halving allocates rounds, and {} has none. Set sweep.method to random", self.model_description())
-        } else if let Some((metric, key)) = redefines_metric {
+        } else if let Some((metric, key)) = key_changing_metric_formula {
             format!("{} means something else for each {key}. Put another metric first in eval.metrics", metric.name())
         } else if self.has_ratings() && sweeps("data.value_transform") {
             "each data.value_transform puts the ratings and their errors on another scale. Set it once".into()
-        } else if let Some(key) = changes_metric {
+        } else if let Some(key) = key_changing_default_metric {
             format!("trials that differ in {key} need one metric to be compared by. Set eval.metrics")
         } else {
             return self.inapplicable_axis_error().map_or(Ok(()), Err);
@@ -244,14 +247,14 @@ impl Config {
     }
 }
 
-pub(super) fn json(value: &Value) -> serde_json::Value {
+pub(super) fn toml_to_json(value: &Value) -> serde_json::Value {
     match value {
         Value::Integer(integer) => (*integer.value()).into(),
         Value::Float(real) => (*real.value()).into(),
         Value::Boolean(flag) => (*flag.value()).into(),
         Value::String(text) => text.value().as_str().into(),
-        Value::Array(items) => items.iter().map(json).collect(),
-        Value::InlineTable(table) => table.iter().map(|(key, value)| (key, json(value))).collect(),
+        Value::Array(items) => items.iter().map(toml_to_json).collect(),
+        Value::InlineTable(table) => table.iter().map(|(key, value)| (key, toml_to_json(value))).collect(),
         Value::Datetime(_) => toml_text(value).into(),
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Bound::Included;
 use toml_edit::{Array, InlineTable, Value};
 
 use super::sweep::{MAX_TRIALS, flattened};
-use super::trials::json;
+use super::trials::toml_to_json;
 use super::value_types::{Integer, InvalidValue, Real, ValueType, scalar};
 use super::{Attribute, Config, MAX_ROUNDS, Setting, keys};
 use crate::support::error::{Error, Result};
@@ -70,7 +70,7 @@ impl Config {
 
     /// The value of a setting, or `None` if it is unset.
     pub fn value_of(&self, key: &str) -> Option<serde_json::Value> {
-        Setting::find(key)?.field.get(self).as_ref().map(json)
+        Setting::find(key)?.field.get(self).as_ref().map(toml_to_json)
     }
 
     /// This config with other values for some settings. No other setting changes with them.
@@ -78,18 +78,20 @@ impl Config {
         let mut config = self.clone();
         for (key, value) in values {
             let setting = Setting::find(key).ok_or_else(|| Error::input(keys::explain(key, None, false)))?;
-            setting.assign(&mut config, Some(&toml(value))).map_err(Error::input)?;
+            setting.assign(&mut config, Some(&json_to_toml(value))).map_err(Error::input)?;
         }
         Ok(config)
     }
 }
 
-/// The inverse of [`json`].
-pub(super) fn toml(value: &serde_json::Value) -> Value {
+/// The inverse of [`toml_to_json`].
+pub(super) fn json_to_toml(value: &serde_json::Value) -> Value {
     match value {
         serde_json::Value::String(text) => text.into(),
-        serde_json::Value::Array(items) => items.iter().map(toml).collect(),
-        serde_json::Value::Object(table) => table.iter().map(|(key, value)| (key.as_str(), toml(value))).collect(),
+        serde_json::Value::Array(items) => items.iter().map(json_to_toml).collect(),
+        serde_json::Value::Object(table) => {
+            table.iter().map(|(key, value)| (key.as_str(), json_to_toml(value))).collect()
+        }
         // JSON and TOML spell numbers and booleans alike.
         other => other.to_string().parse().unwrap_or_else(|_| "".into()),
     }
@@ -186,7 +188,8 @@ impl Member {
     }
 
     fn write(&self) -> InlineTable {
-        let settings = InlineTable::from_iter(self.settings.iter().map(|(key, value)| (key.as_str(), toml(value))));
+        let settings =
+            InlineTable::from_iter(self.settings.iter().map(|(key, value)| (key.as_str(), json_to_toml(value))));
         let values: [Value; 7] = [
             i64::from(self.trial).into(),
             self.weight.into(),
@@ -212,7 +215,7 @@ fn read_settings(value: &Value) -> Result<SettingMap, String> {
             return Err(format!("{key} is set, which all the members must share"));
         }
         setting.assign(&mut Config::default(), Some(value))?;
-        settings.insert(setting.key.to_owned(), json(value));
+        settings.insert(setting.key.to_owned(), toml_to_json(value));
     }
     Ok(settings)
 }

@@ -19,7 +19,7 @@ pub enum TrainRequest<'a> {
         /// `KEY=VALUE` settings that say where the data is now.
         path_overrides: &'a [String],
     },
-    /// As [`TrainRequest::Replay`], for the run that an exported config records.
+    /// Like [`TrainRequest::Replay`], but the run is described by an exported config file.
     ReplayConfig {
         path: &'a Path,
         device: Option<DeviceChoice>,
@@ -63,7 +63,8 @@ pub fn launch(store: &Store, request: TrainRequest) -> Result<Record> {
     create(store, request)?.detach()
 }
 
-/// MPI ranks are other processes, which cannot read the tables that a temporary store's runs refer to.
+/// Refuses distributed training. A temporary store's runs refer to tables that other processes (MPI ranks) cannot
+/// read.
 fn require_single_process(config: &Config) -> Result<()> {
     if config.ranks.is_some_and(|ranks| ranks > 1) {
         return Err(Error::input("a run that is not stored trains on one device. Unset ranks, or train in a store"));

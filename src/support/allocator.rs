@@ -10,7 +10,8 @@ use std::cell::Cell;
 
 use super::out_of_memory;
 
-const LARGE_BYTES: usize = 8 << 20;
+/// The smallest block for which huge pages are requested.
+const MIN_HUGE_PAGE_BLOCK_BYTES: usize = 8 << 20;
 
 thread_local! {
     /// Whether an allocation has failed on this thread. The caller may recover from that, so it is not an error yet.
@@ -25,6 +26,7 @@ pub fn prepare_for_limits() {
     // glibc reserves 64 MiB of address space for each thread's arena, all of which counts against `ulimit -v`.
     #[cfg(target_env = "gnu")]
     if let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::As).current {
+        // Allow one arena for each GiB of the limit.
         let arenas = (limit >> 30).clamp(1, 64) as libc::c_int;
         // SAFETY: this only sets a parameter of malloc.
         unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas) };
@@ -44,8 +46,8 @@ pub fn prepare_for_limits() {
 fn after_allocation(block: *mut u8, bytes: usize) -> *mut u8 {
     if block.is_null() {
         HAS_FAILED.set(true);
-    } else if bytes >= LARGE_BYTES {
-        // Advise whole pages, so that the mapping is not split and can still be grown in place.
+    } else if bytes >= MIN_HUGE_PAGE_BLOCK_BYTES {
+        // Pass `madvise` whole pages, so that the mapping is not split and can still be grown in place.
         // SAFETY: the pages are mapped, and this advice does not change their contents. A failure is harmless.
         unsafe {
             let page_offset = block as usize % libc::sysconf(libc::_SC_PAGESIZE) as usize;

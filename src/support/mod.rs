@@ -8,7 +8,7 @@ mod cgroup;
 pub mod error;
 pub mod files;
 #[cfg(test)]
-pub mod generated;
+pub mod generated_docs;
 pub mod host_memory;
 pub mod logging;
 pub mod math;

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::screens::{Focus, Tab};
 use super::shell::app::keys::{Binding, Scope};
-use crate::support::generated::{assert_page_is_current, table_cell};
+use crate::support::generated_docs::{assert_page_is_current, table_cell};
 
 const INTRODUCTION: &str = "# Keys
 

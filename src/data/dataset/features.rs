@@ -73,7 +73,7 @@ impl FeatureFile {
             for &index in &self.widened_columns {
                 let original_values = std::mem::replace(&mut batch.columns[index], Values::F64(Vec::new()));
                 batch.columns[index] =
-                    widen(Cow::Owned(original_values), &ParseAs::Double(DecimalMark::Point)).into_owned();
+                    widen(Cow::Owned(original_values), &ParseAs::F64(DecimalMark::Point)).into_owned();
             }
             visit(batch)?;
             if let Some(cache) = &mut cache {

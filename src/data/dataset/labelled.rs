@@ -209,7 +209,7 @@ fn column_of(target: &Target) -> Column {
     let parse_as = if all_classes(|class| {
         text::parse_number(class, DecimalMark::Point).is_some() && !text::has_leading_zero(class)
     }) {
-        ParseAs::Double(DecimalMark::Point)
+        ParseAs::F64(DecimalMark::Point)
     } else if all_classes(|class| text::parse_boolean(class).is_some()) {
         ParseAs::Boolean
     } else {

@@ -39,8 +39,8 @@ pub fn read(
     on_progress: ProgressFn,
 ) -> Result<TargetColumn> {
     let _span = tracing::info_span!("read_target").entered();
-    let (kind, requested_value) = (column.kind(), requested_objective(config, warnings)?);
-    let numeric_objective = requested_value.filter(|requested_value| !requested_value.has_classes());
+    let (kind, chosen_objective) = (column.kind(), requested_objective(config, warnings)?);
+    let numeric_objective = chosen_objective.filter(|objective| !objective.has_classes());
     let reader = TargetReader { table, name: &column.name };
     if kind == ColumnType::Time {
         return Err(reader.error("holds times. Choose a column of numbers or classes, or list it in data.categorical"));
@@ -59,8 +59,8 @@ pub fn read(
     reader.check_non_numeric_cells(column, |_| column.kind() == ColumnType::Number)?;
     warnings.extend(column.value_warnings());
 
-    let batches = reader.batches(&column.request, on_progress)?;
-    let distinct_values = (kind == ColumnType::Number && requested_value.is_none() && !is_categorical)
+    let batches = reader.read_batches(&column.request, on_progress)?;
+    let distinct_values = (kind == ColumnType::Number && chosen_objective.is_none() && !is_categorical)
         .then(|| first_distinct_values(&batches));
     let is_regression = numeric_objective.is_some()
         || distinct_values.as_ref().is_some_and(|distinct_values| distinct_values.len() > 2);
@@ -79,13 +79,13 @@ pub fn read(
             ));
         }
         let target =
-            Target { name: column.name.clone(), objective: requested_value.unwrap_or_default(), ..Target::default() };
+            Target { name: column.name.clone(), objective: chosen_objective.unwrap_or_default(), ..Target::default() };
         TargetColumn { values: reader.read_numbers(&batches, target.objective)?, target }
     } else {
-        reader.classes(&batches, column, config)?
+        reader.read_classes(&batches, column, config)?
     };
-    let is_guess = kind == ColumnType::Category && requested_value.is_none() && !is_categorical;
-    if is_guess && target_column.target.classes.len() > MAX_CLASS_CODES {
+    let is_guessed_classification = kind == ColumnType::Category && chosen_objective.is_none() && !is_categorical;
+    if is_guessed_classification && target_column.target.classes.len() > MAX_CLASS_CODES {
         // Prices with a currency sign, say, are not hundreds of classes.
         reader.check_non_numeric_cells(column, TypeStats::has_numeric_majority)?;
     }
@@ -108,7 +108,7 @@ pub fn read_like(table: &Table, train_column: &Column, target: &Target, on_progr
     if target.classes.is_empty() {
         reader.check_non_numeric_cells(column, |_| column.kind() == ColumnType::Number)?;
         let selection = table.select_like(std::slice::from_ref(train_column), on_progress)?;
-        return reader.read_numbers(&reader.batches(&selection.requests[0], on_progress)?, target.objective);
+        return reader.read_numbers(&reader.read_batches(&selection.requests[0], on_progress)?, target.objective);
     }
     // Numbers and booleans are matched by value, since each file may spell them its own way.
     let is_boolean = train_column.kind() == ColumnType::Boolean;
@@ -123,7 +123,7 @@ pub fn read_like(table: &Table, train_column: &Column, target: &Target, on_progr
         }
         _ => column.read_as(ParseAs::Text(LevelRule::Known(Arc::new(classes.iter().cloned().collect())))),
     };
-    let mut batches = encode_batches(&reader.batches(&request, on_progress)?, request.parse_as.kind());
+    let mut batches = encode_batches(&reader.read_batches(&request, on_progress)?, request.parse_as.kind());
     batches.iter_mut().flat_map(|(_, levels)| levels).for_each(|level| *level = key(level));
     if let Some(unseen_class) = batches.iter().flat_map(|(_, levels)| levels).find(|level| !classes.contains(level)) {
         return Err(reader.error(&format!(
@@ -157,7 +157,7 @@ impl TargetReader<'_> {
         })
     }
 
-    fn batches(&self, request: &ColumnRequest, on_progress: ProgressFn) -> Result<Vec<Values>> {
+    fn read_batches(&self, request: &ColumnRequest, on_progress: ProgressFn) -> Result<Vec<Values>> {
         let mut batches = Vec::new();
         self.table.scan_requests(std::slice::from_ref(request), &mut |batch| {
             batches.extend(batch.columns);
@@ -185,7 +185,7 @@ impl TargetReader<'_> {
         self.require_any_value(values)
     }
 
-    fn classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<TargetColumn> {
+    fn read_classes(&self, batches: &[Values], column: &Column, config: &Config) -> Result<TargetColumn> {
         let batches = encode_batches(batches, column.kind());
         let counts = count_classes(&batches).ok_or_else(|| {
             let notes = warning_notes(column);
@@ -215,7 +215,7 @@ impl TargetReader<'_> {
             _ => Objective::Softmax,
         };
         if objective.is_binary() {
-            let positive = self.positive(&classes, &counts, config.data.positive.as_deref())?;
+            let positive = self.positive_class_index(&classes, &counts, config.data.positive.as_deref())?;
             classes.swap(positive, 1);
         }
         let values = class_indices(&batches, &classes);
@@ -231,31 +231,32 @@ impl TargetReader<'_> {
     }
 
     /// Chooses the positive class of two: the one requested, else 1 or true, else the rarer, else the second.
-    fn positive(
+    fn positive_class_index(
         &self,
         classes: &[String],
         counts: &FxHashMap<&str, u64>,
-        requested_value: Option<&str>,
+        requested_class: Option<&str>,
     ) -> Result<usize> {
         let as_number = |class: &str| text::parse_number(class, DecimalMark::Point).map(Number::as_f64);
-        let Some(requested_value) = requested_value else {
+        let Some(requested_class) = requested_class else {
             let is_one = |class: &String| as_number(class) == Some(1.0) || text::parse_boolean(class) == Some(true);
             let rarer_class = usize::from(counts.get(classes[1].as_str()) <= counts.get(classes[0].as_str()));
             return Ok(classes.iter().position(is_one).unwrap_or(rarer_class));
         };
-        let name_match = names::find(requested_value, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
+        let name_match = names::find(requested_class, &[&classes[0], &classes[1]]).ok().map(str::to_owned);
         let position = |predicate: &dyn Fn(&String) -> bool| classes.iter().position(predicate);
         let flags = [0, 1].map(|index| text::parse_flag(&classes[index]));
-        let as_flag = text::parse_flag(requested_value).filter(|flag| flags.contains(&Some(!flag)));
+        // A request such as "yes" matches a class such as "true" only if the other class has the opposite meaning.
+        let as_flag = text::parse_flag(requested_class).filter(|flag| flags.contains(&Some(!flag)));
         position(&|class| Some(class) == name_match.as_ref())
             .or_else(|| {
-                position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(requested_value)))
+                position(&|class| as_number(class).is_some_and(|number| Some(number) == as_number(requested_class)))
             })
             .or_else(|| position(&|class| as_flag.is_some() && text::parse_flag(class) == as_flag))
             .ok_or_else(|| {
                 self.error(&format!(
                     "has no class {}. Set data.positive to one of {}",
-                    quote(requested_value),
+                    quote(requested_class),
                     list(classes)
                 ))
             })
@@ -301,6 +302,7 @@ fn encode_batches(batches: &[Values], kind: ColumnType) -> Vec<CodedBatch> {
 fn count_classes(batches: &[CodedBatch]) -> Option<FxHashMap<&str, u64>> {
     let mut counts = FxHashMap::default();
     let count_levels = |(codes, levels): &CodedBatch| {
+        // The extra, last count is for missing values.
         let mut level_counts = vec![0_u64; levels.len() + 1];
         codes.iter().for_each(|&code| level_counts[levels.len().min(code as usize)] += 1);
         level_counts

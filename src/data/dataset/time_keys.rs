@@ -36,8 +36,8 @@ fn float_from_key(key: i64) -> f64 {
 /// The time that a key of `column` stands for.
 pub fn cell(key: i64, column: &Column) -> Cell {
     match column.request.parse_as {
-        ParseAs::Single => Cell::from_f32(float_from_key(key) as f32),
-        ParseAs::Double(_) => Cell::from_f64(float_from_key(key)),
+        ParseAs::F32 => Cell::from_f32(float_from_key(key) as f32),
+        ParseAs::F64(_) => Cell::from_f64(float_from_key(key)),
         _ => Cell::from_integer(key, column.kind()),
     }
 }
@@ -46,7 +46,7 @@ pub fn cell(key: i64, column: &Column) -> Cell {
 pub fn to_time_value(key: i64, column: &Column) -> f64 {
     match column.request.parse_as {
         ParseAs::Time(_) => key as f64 / (SECONDS_PER_DAY * 1e6),
-        ParseAs::Single | ParseAs::Double(_) => float_from_key(key),
+        ParseAs::F32 | ParseAs::F64(_) => float_from_key(key),
         _ => key as f64,
     }
 }
@@ -58,7 +58,7 @@ pub fn parse_cutoff(setting: &str, setting_text: &str, column: &Column) -> Resul
     let (key, expected) = match column.request.parse_as {
         ParseAs::Time(_) => (parse_unambiguous_time(setting_text), "a date such as 2024-01-31 or 2024-01-31 18:30:00"),
         ParseAs::Integer(_) => (setting_text.parse().ok().or(number.map(|number| number.ceil() as i64)), "a number"),
-        ParseAs::Single => (number.map(|number| key_from_float(f64::from(number as f32))), "a number"),
+        ParseAs::F32 => (number.map(|number| key_from_float(f64::from(number as f32))), "a number"),
         _ => (number.map(key_from_float), "a number"),
     };
     key.ok_or_else(|| invalid_setting_error(setting, expected, setting_text, column))

@@ -35,7 +35,7 @@ impl Expression {
         let schema: Schema = operands.iter().map(|(name, kind)| Field::new(name.into(), kind.dtype())).collect();
         let plan = on_large_stack(|| fix_arithmetic(sql_expr(format!("({sql})"))?, &schema))
             .map_err(|reason| expression_error(&label, &reason))?;
-        let mut expression = Self { label, plan, operands, result_type: DataType::Null, parse_as: ParseAs::Single };
+        let mut expression = Self { label, plan, operands, result_type: DataType::Null, parse_as: ParseAs::F32 };
         let empty_column = Values::I64(Vec::new());
         let empty_result = on_large_stack(|| expression.execute(&vec![&empty_column; expression.operands.len()], 0));
         expression.result_type = empty_result.map_err(|reason| expression.refuse(&reason))?.dtype().clone();
@@ -99,11 +99,11 @@ impl SqlType {
     pub(super) fn of(parse_as: &ParseAs) -> Self {
         match parse_as {
             ParseAs::Integer(_) | ParseAs::Hash => Self::Integer,
-            ParseAs::Single => Self::Float32,
+            ParseAs::F32 => Self::Float32,
             ParseAs::Time(_) => Self::Time,
             ParseAs::Boolean => Self::Boolean,
             ParseAs::Text(_) => Self::Text,
-            ParseAs::Double(_) => Self::Float64,
+            ParseAs::F64(_) => Self::Float64,
         }
     }
 

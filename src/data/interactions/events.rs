@@ -23,6 +23,7 @@ pub struct Events {
     pub values: Vec<f32>,
     /// Each row's time as a sortable key, from [`time_keys::keys`].
     pub times: Vec<i64>,
+    /// Each row's display name for its item, as an index among the distinct names.
     pub labels: Vec<u32>,
 }
 
@@ -153,9 +154,10 @@ fn to_f32(values: Values) -> Vec<f32> {
     }
 }
 
-/// Removes the rows with a missing id or value, and adds warnings to `roles`. The `filtered` rows have every field
-/// blanked, and are not warned about. Returns the pairs of the rows that lack only the value.
-pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) -> Vec<Pair> {
+/// Removes the rows with a missing id or value, and adds warnings to `roles`. `filtered_rows` of them are rows that a
+/// filter excluded by blanking every field, and those are not warned about. Returns the user-item pairs of the rows
+/// that lack only the value.
+pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered_rows: u64) -> Vec<Pair> {
     let skip = |events: &mut Events| {
         let (mut missing_counts, mut pairs_without_value) = ([0_u64; 3], Vec::new());
         if !events.is_complete() {
@@ -171,7 +173,7 @@ pub fn skip_incomplete(events: &mut [Events], roles: &mut Roles, filtered: u64) 
     let columns = [Some(&roles.user), Some(&roles.item), roles.value.as_ref()];
     for (role, column) in columns.into_iter().enumerate() {
         let rows = missing_counts.iter().map(|missing_counts| missing_counts[role]).sum::<u64>()
-            - if role == 0 { filtered } else { 0 };
+            - if role == 0 { filtered_rows } else { 0 };
         roles.warnings.extend(column.and_then(|column| skipped_warning(rows, &column.name)));
     }
     pairs_without_value.concat()

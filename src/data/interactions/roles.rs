@@ -15,6 +15,7 @@ pub struct Roles {
     pub value: Option<Column>,
     /// Set only if the column holds dates or numbers.
     pub time: Option<Column>,
+    /// The item's display name, which is not trained on.
     pub label: Option<Column>,
     pub warnings: Vec<Warning>,
 }
@@ -36,7 +37,8 @@ impl Roles {
                     "{needed_by} needs to know when each row happened. Name that column with data.time"
                 ))
             })?;
-            roles.time = Some(roles.require_type(table, time, ColumnType::Time, "the time", "dates or numbers")?);
+            roles.time =
+                Some(roles.require_numeric_or(table, time, ColumnType::Time, "the time", "dates or numbers")?);
         } else if config.migrated_from.is_none() {
             roles.time = time.filter(|time| holds_times(time)).cloned();
         }
@@ -96,13 +98,13 @@ impl Roles {
         let mut roles =
             Self { user: as_id_column(user), item: as_id_column(item), value: None, time: None, label: None, warnings };
         roles.value = value
-            .map(|value| roles.require_type(table, value, ColumnType::Boolean, "the value", "numbers"))
+            .map(|value| roles.require_numeric_or(table, value, ColumnType::Boolean, "the value", "numbers"))
             .transpose()?;
         Ok(roles)
     }
 
     /// Returns the column, and fails unless it holds numbers or has the type `other`.
-    fn require_type(
+    fn require_numeric_or(
         &mut self,
         table: &Table,
         column: &Column,

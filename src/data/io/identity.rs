@@ -11,8 +11,8 @@ use crate::data::ProgressFn;
 use crate::support::error::{Error, Result};
 use crate::support::files;
 
-/// The config with every setting that loading does not read reset to its default. Two configs with equal results load
-/// the same rows, features and split, so any setting that a loader starts to read must be added here.
+/// A copy of the config that keeps only the settings that affect loading. If two such copies are equal, the configs
+/// load the same rows, features and split, so any setting that a loader starts to read must be added here.
 pub fn loading_settings(config: &Config) -> Config {
     let mut settings = Config::defaults(config.model.kind, config.model.feedback);
     settings.data = DataConfig { batch_rows: None, ..config.data.clone() };
@@ -24,6 +24,7 @@ pub fn loading_settings(config: &Config) -> Config {
     settings.seed = if config.data.valid.is_some() { 0 } else { config.seed };
     settings.model.objective = config.model.objective;
     settings.eval.include_seen = config.eval.include_seen;
+    // `eval.latest` turns on the out-of-time score.
     settings.eval.latest = config.eval.latest.clone();
     settings.model.final_fit = config.model.final_fit;
     settings.model.monotone.clone_from(&config.model.monotone);
@@ -36,7 +37,8 @@ pub fn loading_settings(config: &Config) -> Config {
 }
 
 /// For each of the config's tables, the sizes of its files and their relative paths, which may define partition
-/// columns. A glob is listed along with each path, since only the folders from its first wildcard on define columns.
+/// columns. For a glob, each path is prefixed with the pattern, because the pattern decides which folders (those at or
+/// after its first wildcard) are partition columns.
 pub fn list_files(config: &Config) -> Result<Vec<Vec<(PathBuf, u64)>>> {
     let list = |table: &Path| {
         let path_and_size = |file: PathBuf| {

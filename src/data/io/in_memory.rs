@@ -52,7 +52,7 @@ fn parse_as_for(cells: &[Cell]) -> ParseAs {
     if all_present_cells(|cell| matches!(cell, Cell::Integer(_))) {
         ParseAs::Integer(DecimalMark::Point)
     } else if all_present_cells(|cell| matches!(cell, Cell::Integer(_) | Cell::Number(_))) {
-        ParseAs::Double(DecimalMark::Point)
+        ParseAs::F64(DecimalMark::Point)
     } else if all_present_cells(|cell| matches!(cell, Cell::Boolean(_))) {
         ParseAs::Boolean
     } else {

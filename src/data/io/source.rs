@@ -220,8 +220,8 @@ pub struct ColumnRequest {
 pub enum ParseAs {
     Integer(DecimalMark),
     /// An `f32`, for a column that the file stores in 32 bits.
-    Single,
-    Double(DecimalMark),
+    F32,
+    F64(DecimalMark),
     Time(DayOrder),
     Boolean,
     Text(LevelRule),
@@ -232,7 +232,7 @@ pub enum ParseAs {
 impl ParseAs {
     pub fn kind(&self) -> ColumnType {
         match self {
-            Self::Integer(_) | Self::Single | Self::Double(_) | Self::Hash => ColumnType::Number,
+            Self::Integer(_) | Self::F32 | Self::F64(_) | Self::Hash => ColumnType::Number,
             Self::Time(_) => ColumnType::Time,
             Self::Boolean => ColumnType::Boolean,
             Self::Text(_) => ColumnType::Category,
@@ -242,7 +242,7 @@ impl ParseAs {
     /// The bytes per row in a batch. For text this includes an estimate for the level strings.
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Single => 4,
+            Self::F32 => 4,
             Self::Text(_) => 16,
             _ => 8,
         }

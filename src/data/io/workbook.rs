@@ -21,6 +21,7 @@ use crate::support::text::quote;
 /// Excel's own limits.
 const MAX_SHEET_ROWS: u32 = 1 << 20;
 const MAX_SHEET_COLUMNS: u32 = 1 << 14;
+/// The number of rows that are read when only the start of the file is needed.
 const PREVIEWED_ROWS: u32 = 2_000;
 
 type Workbook<'a> = Xlsx<BufReader<Reader<'a>>>;
@@ -38,7 +39,7 @@ pub fn open(content: &Arc<Content>, context: &OpenContext, on_progress: Progress
         find_sheet(content, requested_sheet, &names).map(|name| vec![name])
     })?;
 
-    // A cover sheet has a single column of notes, so such a sheet is used only if no other has more columns.
+    // A cover sheet has a single column of notes, so such a sheet is used only if no other looks like a table.
     let mut chosen_sheet: Option<(&str, Sheet)> = None;
     for name in candidates {
         let sheet = Sheet::read(content, &mut workbook, name, context, on_progress)?;
@@ -78,6 +79,7 @@ fn find_sheet<'a>(content: &Content, requested_sheet: &str, names: &[&'a str]) -
 #[derive(Default)]
 struct Sheet {
     rows: Vec<Row>,
+    /// The number of columns, up to the last one that has a cell.
     width: usize,
 }
 
@@ -179,6 +181,7 @@ fn cell_text(value: &DataRef, settings: &ReadSettings) -> String {
         DataRef::SharedString(text) => (*text).to_owned(),
         DataRef::String(text) | DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => text.clone(),
         DataRef::Error(error) => error.to_string(),
+        // Excel counts days. A value below 1 is a time of day, and one from 3 million on is past the year 9999.
         DataRef::DateTime(time) if time.is_duration() || !(1.0..3e6).contains(&time.as_f64()) => {
             number((time.as_f64() * 86_400_000.0).round() / 1e3)
         }

@@ -143,7 +143,7 @@ fn refusal_reason(bad_cell: &UnparseableCell, parse_as: &ParseAs) -> String {
     let (format_text, setting) = match parse_as {
         ParseAs::Time(DayOrder::DayFirst) => ("with the day first", "data.date_order=month_first"),
         ParseAs::Time(DayOrder::MonthFirst) => ("with the month first", "data.date_order=day_first"),
-        ParseAs::Integer(DecimalMark::Comma) | ParseAs::Double(DecimalMark::Comma) => {
+        ParseAs::Integer(DecimalMark::Comma) | ParseAs::F64(DecimalMark::Comma) => {
             ("with decimal commas", "data.decimal=point")
         }
         _ => ("with decimal points", "data.decimal=comma"),

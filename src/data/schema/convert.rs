@@ -71,7 +71,7 @@ pub fn widen<'a>(values: Cow<'a, Values>, parse_as: &ParseAs) -> Cow<'a, Values>
     let to_integer =
         |number: f64| if number.is_nan() { Values::MISSING_INTEGER } else { avoid_missing_marker(number as i64) };
     Cow::Owned(match (&*values, parse_as) {
-        (Values::F32(_) | Values::I64(_), ParseAs::Double(_)) => Values::F64(floats(&values).collect()),
+        (Values::F32(_) | Values::I64(_), ParseAs::F64(_)) => Values::F64(floats(&values).collect()),
         (Values::F32(_) | Values::F64(_), ParseAs::Integer(_)) => {
             Values::I64(floats(&values).map(to_integer).collect())
         }
@@ -105,10 +105,8 @@ pub fn parse<'a>(cells: impl Iterator<Item = Option<&'a str>>, parse_as: &ParseA
         ParseAs::Integer(mark) => Values::I64(parse_each(cells, missing, |cell| {
             text::parse_number_cell(cell, *mark)?.as_integer().map(avoid_missing_marker)
         })),
-        ParseAs::Single => {
-            Values::F32(parse_each(cells, f32::NAN, |cell| Some(float(cell, DecimalMark::Point)? as f32)))
-        }
-        ParseAs::Double(mark) => Values::F64(parse_each(cells, f64::NAN, |cell| float(cell, *mark))),
+        ParseAs::F32 => Values::F32(parse_each(cells, f32::NAN, |cell| Some(float(cell, DecimalMark::Point)? as f32))),
+        ParseAs::F64(mark) => Values::F64(parse_each(cells, f64::NAN, |cell| float(cell, *mark))),
         ParseAs::Time(order) => {
             Values::I64(parse_each(cells, missing, |cell| text::parse_time(text::trim(cell))?.read(*order)))
         }
@@ -146,7 +144,7 @@ fn convert_wide(integers: &[Option<i128>], parse_as: &ParseAs) -> Values {
                 .map(|wide| wide.map_or(Values::MISSING_INTEGER, |wide| avoid_missing_marker(wide as i64)))
                 .collect(),
         ),
-        ParseAs::Double(_) => Values::F64(integers.map(|wide| wide.map_or(f64::NAN, |wide| wide as f64)).collect()),
+        ParseAs::F64(_) => Values::F64(integers.map(|wide| wide.map_or(f64::NAN, |wide| wide as f64)).collect()),
         _ => encode(integers, |wide| Some(wide.to_string().into())),
     }
 }

@@ -50,7 +50,7 @@ impl Table {
 /// Whether `parse_as` parses the cell, and whether it would parse with the other decimal mark or date order.
 fn parses_each_way(cell: &str, parse_as: &ParseAs) -> (bool, bool) {
     match *parse_as {
-        ParseAs::Integer(mark) | ParseAs::Double(mark) => {
+        ParseAs::Integer(mark) | ParseAs::F64(mark) => {
             let other_format = if mark == DecimalMark::Point { DecimalMark::Comma } else { DecimalMark::Point };
             (text::parse_number_cell(cell, mark).is_some(), text::parse_number_cell(cell, other_format).is_some())
         }
@@ -60,6 +60,6 @@ fn parses_each_way(cell: &str, parse_as: &ParseAs) -> (bool, bool) {
             (parses(order), parses(other_format))
         }
         ParseAs::Boolean => (text::parse_flag(text::trim(cell)).is_some(), false),
-        ParseAs::Single | ParseAs::Text(_) | ParseAs::Hash => (true, false),
+        ParseAs::F32 | ParseAs::Text(_) | ParseAs::Hash => (true, false),
     }
 }

@@ -40,7 +40,7 @@ fn open(bytes: impl AsRef<[u8]>) -> Result<Table> {
     open_with(bytes, &[])
 }
 
-/// Each setting is as `--set` takes it.
+/// Opens `bytes` as a table. Each setting is `KEY=VALUE`, as for `--set`.
 fn open_with(bytes: impl AsRef<[u8]>, settings: &[&str]) -> Result<Table> {
     let settings: Vec<_> = settings.iter().map(|setting| setting.to_string()).collect();
     let options = ReadOptions { settings: ReadSettings::default().with(&settings)?, ..ReadOptions::default() };

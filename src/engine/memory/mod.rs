@@ -26,7 +26,7 @@ pub enum Purpose {
     Bins,
     Histograms,
     Gradients,
-    /// Row ids, ordered by node.
+    /// Row ids, ordered by tree node.
     Rows,
     /// Targets and margins.
     Scores,
@@ -73,7 +73,7 @@ impl Purpose {
     }
 }
 
-/// A snapshot of the ledger.
+/// A snapshot of the memory [`Ledger`].
 #[derive(Debug, Clone, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub struct Usage {
     /// The bytes reserved now for each purpose.
@@ -122,6 +122,7 @@ pub struct MeasuredMemory {
 #[derive(Debug, Clone)]
 pub struct Ledger {
     usage: Arc<Mutex<Usage>>,
+    /// The trade-offs of speed for memory that have not been warned about yet.
     savings: Arc<Mutex<Vec<MemorySaving>>>,
 }
 
@@ -159,7 +160,7 @@ impl Ledger {
     }
 
     /// Records that speed was traded for memory, to stay within the budget.
-    pub fn record_savings(&self, savings: impl IntoIterator<Item = MemorySaving>) {
+    pub fn record_memory_tradeoffs(&self, savings: impl IntoIterator<Item = MemorySaving>) {
         let mut recorded_savings = self.savings.lock().unwrap_or_else(PoisonError::into_inner);
         savings.into_iter().for_each(|saving| saving.add_once_to(&mut recorded_savings));
     }

@@ -84,7 +84,7 @@ fn score_as_in_training(target: &Target, metrics: &[Metric], rows: ScoredRows) -
         (margins[row * output_count + output] + offset) as f32
     };
     let margins: Vec<_> = (0..margins.len()).into_par_iter().map(margin).collect();
-    let mut sort_scratch = vec![0; if metrics.iter().any(|metric| metric.orders_rows()) { row_count } else { 0 }];
+    let mut sort_scratch = vec![0; if metrics.iter().any(|metric| metric.needs_sorting()) { row_count } else { 0 }];
     let metric_sums = accumulate_metrics(Loss::of(target), output_count, &truth, &[&margins], &mut sort_scratch);
     metric_sums.iter().zip(metrics).map(|(sums, &metric)| sums.score(metric)).collect()
 }

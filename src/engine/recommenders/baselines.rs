@@ -22,15 +22,15 @@ use crate::support::warning::WarningKind;
 pub enum BaselineModel {
     /// A score for each item, which is the same for every user.
     Popularity(Vec<f32>),
-    /// The training pairs, each with its number of interactions as its value. The value is negative if the user
-    /// returned the item.
+    /// The user-item pairs of the training set, each with its number of interactions as its value. The value is
+    /// negative if the user returned the item.
     BuyAgain(SparseRows),
 }
 
 impl BaselineModel {
-    /// `None` if the interaction log lacks what the baseline needs: times, or the pairs' numbers of rows.
-    pub fn new(baseline: Baseline, log: &Interactions, half_life: HalfLife) -> Option<Self> {
-        let (train, weights) = (&log.train, log.decay_weights(half_life));
+    /// `None` if the interaction log lacks what the baseline needs: times, or each pair's number of interactions.
+    pub fn new(baseline: Baseline, interactions: &Interactions, half_life: HalfLife) -> Option<Self> {
+        let (train, weights) = (&interactions.train, interactions.decay_weights(half_life));
         let weight = |pair: usize| weights.as_ref().map_or(1.0, |weights| weights[pair]);
         Some(match baseline {
             Baseline::Popular if weights.is_none() => Self::Popularity(
@@ -43,11 +43,11 @@ impl BaselineModel {
                 }
                 Self::Popularity(scores.into_iter().map(|score| score as f32).collect())
             }
-            Baseline::Recent => {
-                Self::Popularity(log.recent_popularity()?.iter().map(|&user_count| user_count as f32).collect())
-            }
+            Baseline::Recent => Self::Popularity(
+                interactions.recent_popularity()?.iter().map(|&user_count| user_count as f32).collect(),
+            ),
             Baseline::BuyAgain => {
-                let (row_counts, mut pair_counts) = (log.train_rows.as_ref()?, train.clone());
+                let (row_counts, mut pair_counts) = (interactions.train_rows.as_ref()?, train.clone());
                 for (pair, value) in pair_counts.values.iter_mut().enumerate() {
                     *value = (row_counts[pair] as f32 * weight(pair)).copysign(*value);
                 }
@@ -64,7 +64,7 @@ impl BaselineModel {
     }
 
     /// The top `k` items for each user, as in [`Trainer::top`](super::device::Trainer::top).
-    /// `popularity` breaks ties.
+    /// Ties are broken by `popularity`, each item's number of users.
     pub fn top(&self, popularity: &[u32], users: &[u32], excluded: &[&[u32]], k: usize) -> Vec<Vec<Scored>> {
         match self {
             Self::Popularity(scores) => ItemOrder::new(scores, popularity, None).top(excluded, k),
@@ -124,16 +124,16 @@ fn sort_best_first(mut items: Vec<Scored>, popularity: &[u32]) -> Vec<Scored> {
 
 impl Algorithm for Baseline {
     fn train(&self, input: TrainingInput) -> Result<(Scorer, TrainingOutcome)> {
-        let TrainingInput { log, params, observer, .. } = input;
+        let TrainingInput { log: interactions, params, observer, .. } = input;
         let started = Instant::now();
-        let model = BaselineModel::new(*self, log, params.half_life)
+        let model = BaselineModel::new(*self, interactions, params.half_life)
             .ok_or_else(|| Error::input("this baseline needs the times or the rows of the log. Set data.time"))?;
         let metrics = evaluation::resolve_without_loss(&params.metrics, model.layout())?;
-        let popularity = popularity(&log.train, model.layout());
+        let popularity = popularity(&interactions.train, model.layout());
         let train_seconds = started.elapsed().as_secs_f64();
 
-        let mut evaluator = RankingEvaluator::new(log, &metrics, params, model.layout(), RatingUnits::NONE);
-        observer.report(Progress::Ready(evaluator.ready(0, Vec::new())));
+        let mut evaluator = RankingEvaluator::new(interactions, &metrics, params, model.layout(), RatingUnits::NONE);
+        observer.report(Progress::Ready(evaluator.build_ready_report(/* predicted_bytes */ 0, Vec::new())));
         let mut rank = |users: &[u32], excluded: &[&[u32]], k| Ok(model.top(&popularity, users, excluded, k));
         let mut outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;
         // A baseline cannot beat itself.

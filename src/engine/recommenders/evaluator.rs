@@ -58,7 +58,7 @@ impl<'a> RankingEvaluator<'a> {
     }
 
     /// Scores the baselines, and builds the report that training is about to start.
-    pub fn ready(&mut self, predicted_bytes: u64, warnings: Vec<Warning>) -> Ready {
+    pub fn build_ready_report(&mut self, predicted_bytes: u64, warnings: Vec<Warning>) -> Ready {
         let [baseline, recent_baseline, repeat_baseline] = self.timed(|evaluator| evaluator.curves.baselines());
         let sampled_users = (!self.curves.has_all_users).then_some(self.max_curve_users);
         let metrics = self.metrics.to_vec();

@@ -78,7 +78,7 @@ impl Algorithm for Factorization {
         let prepare_seconds = started.elapsed().as_secs_f64();
 
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, layout, units);
-        let ready = evaluator.ready(0, Vec::new());
+        let ready = evaluator.build_ready_report(0, Vec::new());
         if keeps_best(params.schedule, !ready.baseline.is_empty()) {
             // Allocate the copy of the best factors now, so that a run without the memory for it fails before it
             // starts.

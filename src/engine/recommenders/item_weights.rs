@@ -1,5 +1,5 @@
-//! Scoring by a sparse item-item matrix of weights. An item's score is the sum, over the user's positive items, of the
-//! weight from that item to it times the pair's value. Few items get a nonzero score, so this is fast on the host.
+//! Scoring by a sparse item-item matrix of weights. For user u and item j, score(u, j) = Σ value(u, i) × weight(i, j),
+//! over the items i with value(u, i) > 0. Few items get a nonzero score, so this is fast on the host.
 
 use rayon::prelude::*;
 
@@ -31,7 +31,7 @@ pub struct ItemWeights {
 pub struct TrainingCost {
     pub prepare_seconds: f64,
     pub train_seconds: f64,
-    /// An upper bound on the ledger's peak.
+    /// The predicted peak memory use, an upper bound.
     pub predicted_bytes: u64,
 }
 
@@ -83,17 +83,20 @@ impl ItemWeights {
     pub fn evaluate(
         &self,
         ledger: &Ledger,
-        log: &Interactions,
+        interactions: &Interactions,
         params: &RecommenderParams,
         metrics: &[Metric],
         cost: TrainingCost,
         observer: &mut dyn Observer,
     ) -> Result<TrainingOutcome> {
         let TrainingCost { prepare_seconds, train_seconds, predicted_bytes } = cost;
-        let mut evaluator = RankingEvaluator::new(log, metrics, params, ModelLayout::Neighbors, RatingUnits::NONE);
-        observer.report(Progress::Ready(evaluator.ready(predicted_bytes, Vec::from_iter(ledger.take_warning()))));
+        let mut evaluator =
+            RankingEvaluator::new(interactions, metrics, params, ModelLayout::Neighbors, RatingUnits::NONE);
+        observer.report(Progress::Ready(
+            evaluator.build_ready_report(predicted_bytes, Vec::from_iter(ledger.take_warning())),
+        ));
         let mut rank = |users: &[u32], excluded: &[&[u32]], k| {
-            let histories: Vec<_> = users.iter().map(|&user| log.train.row(user as usize)).collect();
+            let histories: Vec<_> = users.iter().map(|&user| interactions.train.row(user as usize)).collect();
             Ok(self.top(&histories, excluded, None, k))
         };
         let outcome = evaluator.finish_single_round(train_seconds, &mut rank, observer)?;

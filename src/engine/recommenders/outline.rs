@@ -8,10 +8,10 @@ use crate::data::{Interactions, LoadedInteractions, SparseRows};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LogOutline {
-    /// The number of training pairs of each user, and of each item.
+    /// The number of user-item training pairs of each user, and of each item.
     pub users: Lengths,
     pub items: Lengths,
-    /// The users' row lengths, counting only positive pairs.
+    /// The number of each user's training pairs that have a positive value.
     pub positive: Lengths,
     pub valid_pairs: usize,
     /// The outline of the whole interaction log, with its held-out pairs, if the run has a final fit.
@@ -20,6 +20,7 @@ pub struct LogOutline {
 
 impl LogOutline {
     pub fn of(log: &Interactions) -> Self {
+        // Under the explicit layout, every pair counts towards popularity, whatever its sign.
         let (train, user_counts) = (&log.train, popularity(&log.train, ModelLayout::ExplicitAls));
         let positive_count = |user| train.row(user).1.iter().filter(|&&value| value > 0.0).count();
         Self {
@@ -73,8 +74,10 @@ impl Lengths {
         Self { rows, pairs, counts: Some(counts) }
     }
 
-    /// The sum of `term` over the rows' lengths, or `bound` if those are not known.
-    pub fn total(&self, term: impl Fn(usize) -> usize, bound: usize) -> usize {
-        self.counts.as_ref().map_or(bound, |counts| counts.iter().map(|&(length, rows)| term(length) * rows).sum())
+    /// The sum of `term(length)` over all rows, or `upper_bound` if the lengths are not known.
+    pub fn total(&self, term: impl Fn(usize) -> usize, upper_bound: usize) -> usize {
+        self.counts
+            .as_ref()
+            .map_or(upper_bound, |counts| counts.iter().map(|&(length, rows)| term(length) * rows).sum())
     }
 }

@@ -18,7 +18,7 @@ impl TimedEngine {
         Ok(Self { engine: Engine::new(device, ledger, Engine::WORK_BYTES)?, times: Vec::new() })
     }
 
-    /// The engine's workspace.
+    /// The memory that the engine's workspace takes.
     pub fn footprint() -> Footprint {
         Footprint::of(Purpose::Products, Engine::WORK_BYTES)
     }
@@ -40,6 +40,7 @@ impl TimedEngine {
     }
 
     /// Adds one call to the totals of the step `name`. `form` describes its operands, such as `sparse × dense`.
+    /// `bytes` is the size of its operands and result, of which the maximum over the calls is kept.
     pub fn record_step(&mut self, name: &str, form: &str, started: Instant, bytes: u64) {
         let seconds = started.elapsed().as_secs_f64();
         match self.times.iter_mut().find(|time| time.name == name) {

@@ -12,23 +12,23 @@ use crate::support::error::Result;
 pub fn train(
     device: &dyn Device,
     ledger: &Ledger,
-    log: &Interactions,
+    interactions: &Interactions,
     params: &RecommenderParams,
     observer: &mut dyn Observer,
 ) -> Result<(Model, TrainingOutcome)> {
-    train_from(device, ledger, log, params, Checkpointing::default(), observer)
+    train_from(device, ledger, interactions, params, Checkpointing::default(), observer)
 }
 
 /// Trains from a checkpoint, if there is one and the algorithm keeps them.
 pub fn train_from(
     device: &dyn Device,
     ledger: &Ledger,
-    log: &Interactions,
+    interactions: &Interactions,
     params: &RecommenderParams,
     checkpointing: Checkpointing<Snapshots>,
     observer: &mut dyn Observer,
 ) -> Result<(Model, TrainingOutcome)> {
-    let decayed = log.decayed(params.half_life);
+    let decayed = interactions.decayed(params.half_life);
     let input = TrainingInput { device, ledger, log: &decayed, params, checkpointing, observer };
     let (scorer, outcome) = algorithm_for(params.algorithm).train(input)?;
     let model =
@@ -42,13 +42,13 @@ pub(super) fn report_memory(ledger: &Ledger, round: u32, phases: Vec<(Phase, f64
 }
 
 /// The peak memory of a run: the larger of its validation stage and its final fit.
-pub fn footprint(log: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
-    let validation = algorithm_for(params.algorithm).footprint(log, params, target);
-    let Some(full_log) = log.whole.as_ref().filter(|_| params.has_final_fit) else { return validation };
+pub fn footprint(outline: &LogOutline, params: &RecommenderParams, target: PlanTarget) -> Footprint {
+    let validation = algorithm_for(params.algorithm).footprint(outline, params, target);
+    let Some(whole_outline) = outline.whole.as_ref().filter(|_| params.has_final_fit) else { return validation };
     let mut resolved = params.algorithm;
     if let AlgorithmParams::Svd(svd) = &mut resolved {
         // The final fit keeps the number of factors that was derived from the training pairs.
-        svd.factors = svd::resolved_factors(log.rows(), svd);
+        svd.factors = svd::resolved_factors(outline.rows(), svd);
     }
-    algorithm_for(resolved).footprint(full_log, params, target).max_with(validation)
+    algorithm_for(resolved).footprint(whole_outline, params, target).max_with(validation)
 }

@@ -15,14 +15,16 @@ use crate::support::error::Result;
 
 /// A deeper tree could isolate any small set of rows.
 const TREE_DEPTH: u32 = 3;
-/// A leaf separates the rows if they make up half of it, or are this many times as common in it as in the table.
+/// A leaf counts as a cluster if extreme rows make up half of it, or are this many times as common in it as in the
+/// whole table.
 const MIN_LIFT: f64 = 100.0;
 
-/// Whether the features set most of these training rows apart from the others. Every rank must call it.
+/// Whether the features set most of `rows`, the training rows with extreme targets, apart from the others. In
+/// distributed training, every MPI rank must call this.
 pub fn features_isolate_rows(binned: &Binned, data: &Dataset, params: &TreeParams, rows: &[usize]) -> Result<bool> {
     let mut indicator = vec![0.0; data.train_targets.len()];
     rows.iter().for_each(|&row| indicator[row] = 1.0);
-    let rank_rows = data.rank_rows();
+    let local_rows = data.rank_rows();
     let data = Dataset {
         features: data.features.clone(),
         target: Target { objective: Objective::SquaredError, ..Target::default() },
@@ -33,7 +35,7 @@ pub fn features_isolate_rows(binned: &Binned, data: &Dataset, params: &TreeParam
         offsets: None,
         queries: None,
         recipe: data.recipe.clone(),
-        source: Box::new(AlreadyBinned(rank_rows.clone())),
+        source: Box::new(AlreadyBinned(local_rows.clone())),
     };
     let defaults = TreeParams::default();
     let params = TreeParams {
@@ -54,8 +56,8 @@ pub fn features_isolate_rows(binned: &Binned, data: &Dataset, params: &TreeParam
     };
     let start = InitialState::new(&data, &params)?;
     let (spec, _) = build_spec(binned, &data, &params, &start)?;
-    let overall_rate = start.base[0];
-    let boosted = Booster::new(binned, &params, &spec, &rank_rows, start.labels)?
+    let overall_rate = start.base_score[0];
+    let boosted = Booster::new(binned, &params, &spec, &local_rows, start.labels)?
         .run(Checkpointing::default(), &mut SilentObserver)?;
 
     let isolated_row_count = |leaf: &TreeNode| {

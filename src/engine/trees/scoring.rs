@@ -21,9 +21,9 @@ pub struct TreeScores {
     pub valid: Scores,
 }
 
-/// Returns the scores of `trees`, and the validation rows' margins: the base score, trees and offsets, without
-/// exposure, with the classes of a row side by side. `params` must be those that grew the trees. Every rank must call
-/// it.
+/// Returns the scores of `trees`, and the validation rows' margins. A margin is the sum of the base score, trees and
+/// offset, without the exposure, and a row's margins for all classes are adjacent. `params` must be those that grew the
+/// trees. In distributed training, every MPI rank must call this.
 pub fn score_trees(
     binned: &Binned,
     data: &Dataset,
@@ -31,31 +31,31 @@ pub fn score_trees(
     trees: &[Tree],
 ) -> Result<(TreeScores, Vec<f64>)> {
     let earlier = binned.earlier_model(data, params)?;
-    let constant_scores = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
+    let continuation_baseline = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
     let data = earlier.as_ref().map_or(data, |earlier| &earlier.data);
     let clipped =
         outliers::clip(data, params, |rows| outlier_clusters::features_isolate_rows(binned, data, params, rows))?;
     let start = InitialState::with_clipping(data, params, clipped)?;
     let (spec, _) = build_spec(binned, data, params, &start)?;
     let labels = start.unclipped.unwrap_or(start.labels);
-    let rank_rows = data.rank_rows();
-    let mut booster = Booster::new(binned, params, &spec, &rank_rows, labels)?;
+    let local_rows = data.rank_rows();
+    let mut booster = Booster::new(binned, params, &spec, &local_rows, labels)?;
     let mut scores = booster.score(trees)?;
-    if let Some(baseline) = constant_scores.or(start.baseline) {
+    if let Some(baseline) = continuation_baseline.or(start.class_weight_baseline) {
         scores.baseline = baseline;
     }
 
-    let device_margins = rank_rows.communicator.gather(&booster.device.read_margins(/* is_train */ false)?)?.concat();
-    Ok((scores, to_model_margins(&device_margins, data, start.centre)))
+    let device_margins = local_rows.communicator.gather(&booster.device.read_margins(/* is_train */ false)?)?.concat();
+    Ok((scores, to_model_margins(&device_margins, data, start.label_offset)))
 }
 
-/// Converts a device's margins for the validation rows. Those include the log exposure, and leave out the `centre` that
-/// was subtracted from the labels.
-pub(super) fn to_model_margins(device_margins: &[f32], data: &Dataset, centre: f64) -> Vec<f64> {
+/// Converts a device's margins for the validation rows to the model's. The device's include the log exposure, and leave
+/// out the `label_offset` that was subtracted from the labels.
+pub(super) fn to_model_margins(device_margins: &[f32], data: &Dataset, label_offset: f64) -> Vec<f64> {
     let exposures = data.exposures.as_ref().map(|exposures| &exposures[data.train_targets.len()..]);
     let margins = device_margins.iter().enumerate().map(|(position, &margin)| {
         let log_exposure = exposures.map_or(0.0, |exposures| math::ln(exposures[position] as f32));
-        f64::from(margin) + centre - f64::from(log_exposure)
+        f64::from(margin) + label_offset - f64::from(log_exposure)
     });
     margins.collect()
 }

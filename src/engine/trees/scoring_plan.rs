@@ -29,7 +29,7 @@ pub struct ScoringPlan {
 impl ScoringPlan {
     /// `train_rows` counts the rows of all ranks.
     pub fn new(schedule: Schedule, metrics: &[Metric], train_rows: usize) -> Self {
-        let partial_scoring = match metrics.iter().position(|metric| metric.orders_rows()) {
+        let partial_scoring = match metrics.iter().position(|metric| metric.needs_sorting()) {
             Some(count @ 1..) if train_rows >= LARGE_TABLE_ROWS => Scoring::First(count),
             _ => Scoring::All,
         };

@@ -32,9 +32,9 @@ pub struct InitialState {
     pub loss: Loss,
     pub metrics: Vec<Metric>,
     /// The base score: the margin of each output before any tree.
-    pub base: Vec<f64>,
+    pub base_score: Vec<f64>,
     /// What was subtracted from the labels, and so from the device's margins.
-    pub centre: f64,
+    pub label_offset: f64,
     /// The device's initial margins, before the offsets in `labels`.
     pub margins: Vec<f32>,
     pub labels: Labels,
@@ -43,7 +43,7 @@ pub struct InitialState {
     /// The split rules, rescaled to match the weights in `labels`.
     pub rules: Rules,
     /// The scores of the best constant prediction, if class weights make the base score differ from it.
-    pub baseline: Option<Scores>,
+    pub class_weight_baseline: Option<Scores>,
     pub warnings: Vec<Warning>,
 }
 
@@ -138,7 +138,7 @@ impl InitialState {
             Link::Log => vec![training.log_rate(loss.parameter, &labels.offsets)?],
             Link::Identity => vec![0.0],
         };
-        let base = margins.iter().map(|&margin| intercept + f64::from(margin)).collect();
+        let base_score = margins.iter().map(|&margin| intercept + f64::from(margin)).collect();
         let unclipped = clipped.is_some().then(|| Labels {
             train: train_truth(&data.train_targets),
             valid: valid_truth(&data.valid_targets),
@@ -149,12 +149,25 @@ impl InitialState {
         let mut resolved = params.clone();
         resolve_defaults(data, &mut resolved);
         let rules = Rules::new(&resolved).with_rarity(training.rarity()).with_weights_divided_by(weights.divisor());
-        Ok(Self { target, loss, metrics, base, centre, margins, labels, unclipped, rules, baseline, warnings })
+        Ok(Self {
+            target,
+            loss,
+            metrics,
+            base_score,
+            label_offset: centre,
+            margins,
+            labels,
+            unclipped,
+            rules,
+            class_weight_baseline: baseline,
+            warnings,
+        })
     }
 
     /// The scores of the best constant prediction, computed without a device.
     pub(super) fn baseline_on_host(self, data: &Dataset) -> Scores {
-        self.baseline.unwrap_or_else(|| score_constant(data, &self.target, &self.metrics, &self.base))
+        self.class_weight_baseline
+            .unwrap_or_else(|| score_constant(data, &self.target, &self.metrics, &self.base_score))
     }
 }
 

@@ -51,27 +51,29 @@ pub fn boost(
     let Binned { ledger, summary: BinningSummary { columns, transforms, .. }, layout, .. } = binned;
     let fields = transforms.fields(&data.features, &data.target);
     let earlier = binned.earlier_model(data, params)?;
-    let constant_scores = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
+    let continuation_baseline = earlier.as_ref().map(|_| EarlierModel::baseline(data, params)).transpose()?;
     let data = earlier.as_ref().map_or(data, |earlier| &earlier.data);
     let clipped =
         outliers::clip(data, params, |rows| outlier_clusters::features_isolate_rows(binned, data, params, rows))?;
     let start = InitialState::with_clipping(data, params, clipped)?;
     let (spec, footprint) = build_spec(binned, data, params, &start)?;
-    let InitialState { target, base, centre, labels, unclipped, baseline, warnings, .. } = start;
+    let InitialState { target, base_score, label_offset, labels, unclipped, class_weight_baseline, warnings, .. } =
+        start;
     let mut warnings = [binned.summary.warnings.clone(), warnings].concat();
     warnings.extend(earlier.as_ref().and_then(|earlier| earlier.new_columns_warning()));
     let usage = ledger.usage();
     let predicted_bytes = usage.peak_bytes.max(usage.bytes() + footprint.bytes());
-    let rank_rows = &data.rank_rows();
-    let mut booster = Booster::new(binned, params, &spec, rank_rows, labels)?;
+    // In distributed training, the rows that this process (MPI rank) holds.
+    let local_rows = &data.rank_rows();
+    let mut booster = Booster::new(binned, params, &spec, local_rows, labels)?;
     warnings.extend(booster.scorer.warning(booster.scoring_plan.period()));
-    ledger.record_savings(footprint.savings);
+    ledger.record_memory_tradeoffs(footprint.savings);
     warnings.extend(ledger.take_warning());
 
     let initial_report = booster.evaluate()?;
     let initial_scores =
         booster.scores(if initial_report.valid.is_empty() { &initial_report.train } else { &initial_report.valid });
-    let baseline = constant_scores.clone().or(baseline).unwrap_or_else(|| initial_scores.clone());
+    let baseline = continuation_baseline.clone().or(class_weight_baseline).unwrap_or_else(|| initial_scores.clone());
     warnings.extend(undefined_metrics(&spec.metrics, &baseline, params, !initial_report.valid.is_empty()));
     observer.report(Progress::Ready(Ready {
         metrics: spec.metrics.clone(),
@@ -95,7 +97,7 @@ pub fn boost(
         target,
         features,
         transforms: transforms.clone(),
-        base,
+        base: base_score,
         best_round: boosted.best.round,
         inherited_rounds: 0,
         trees: boosted.trees,
@@ -103,6 +105,7 @@ pub fn boost(
         profile: TrainingProfile::default(),
         threshold: None,
         intervals: None,
+        // The rules for parsing values from text.
         spellings: params.spellings.clone(),
     };
     let mut warnings = Vec::from_iter(boosted.warning);
@@ -120,7 +123,7 @@ pub fn boost(
         ));
     } else if !layout.features.is_empty() && fails_baseline(spec.metrics[0], &boosted.best.valid, &baseline) {
         let metric = spec.metrics[0];
-        let advice = if params.class_weight.is_some() && !metric.orders_rows() {
+        let advice = if params.class_weight.is_some() && !metric.needs_sorting() {
             "That may be model.class_weight's doing, since it shifts the probabilities: compare a run without it"
         } else {
             "Lower model.learning_rate, raise model.l2, or look for more informative features"
@@ -134,7 +137,7 @@ pub fn boost(
         rounds: boosted.rounds,
         best_round: boosted.best.round,
         ending: boosted.ending,
-        valid_margins: boosted.valid_margins.map(|margins| to_model_margins(&margins, data, centre)),
+        valid_margins: boosted.valid_margins.map(|margins| to_model_margins(&margins, data, label_offset)),
         train: boosted.best.train,
         valid: boosted.best.valid,
         first_metric_estimate: None,
@@ -150,14 +153,15 @@ pub fn boost(
     // After running out of memory, another allocation could fail and lose the model. Such a run is instead rescored
     // when it resumes.
     if let Some(labels) = unclipped.filter(|_| outcome.ending != Ending::OutOfMemory) {
-        let scores = Booster::new(binned, params, &spec, rank_rows, labels)?.score(model.kept_trees())?;
+        let scores = Booster::new(binned, params, &spec, local_rows, labels)?.score(model.kept_trees())?;
         (outcome.baseline, outcome.train, outcome.valid) =
-            (constant_scores.unwrap_or(scores.baseline), scores.train, scores.valid);
+            (continuation_baseline.unwrap_or(scores.baseline), scores.train, scores.valid);
     }
-    // The best round may be one that left out the metrics that sort the rows.
+    // Metrics that need a sort (AUC, NDCG) are not computed every round. If the best round skipped them, compute them
+    // now.
     if outcome.train.len() < spec.metrics.len() && outcome.ending != Ending::OutOfMemory {
         let labels = InitialState::new(data, params)?.labels;
-        let scores = Booster::new(binned, params, &spec, rank_rows, labels)?.score(model.kept_trees())?;
+        let scores = Booster::new(binned, params, &spec, local_rows, labels)?.score(model.kept_trees())?;
         outcome.train = scores.train;
         outcome.valid = scores.valid;
     }
@@ -177,7 +181,7 @@ pub(super) fn build_spec(
 ) -> Result<(Spec, Footprint)> {
     let Binned { ledger, tuning, sizes, layout, .. } = binned;
     let global_size = ProblemSize::new(RowsOutline::of(data), LayoutDimensions::of(layout), params, *tuning);
-    let problem_size = global_size.of_rank(data, &start.metrics, *tuning);
+    let problem_size = global_size.for_this_process(data, &start.metrics, *tuning);
     let (memory_plan, footprint) =
         MemoryPlan::plan_and_place_bins(*sizes, binned.rows.as_ref(), &problem_size, params, ledger)?;
     // The pool is allocated later, so check now that its minimum size will fit.
@@ -186,6 +190,7 @@ pub(super) fn build_spec(
     let spec = Spec {
         loss: start.loss,
         start: start.margins.clone(),
+        // The number of trees that grow at the same time.
         lanes: problem_size.shape.lanes,
         metrics: start.metrics.clone(),
         rules: start.rules,

@@ -1,5 +1,5 @@
-//! Writes and reads the file of held-out predictions: a line of JSON, the columns that it lists, and a BLAKE3
-//! checksum.
+//! Writes and reads the file of held-out predictions: a JSON header line, then the binary columns that the header
+//! lists, and a BLAKE3 checksum.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -20,7 +20,7 @@ const FORMAT: u32 = 1;
 struct Header {
     format: u32,
     target: Target,
-    /// Subtracted from the margins, so that `f32` keeps the digits that vary.
+    /// The mean margin. It is subtracted from the stored margins, so that `f32` keeps the digits that vary.
     centre: f64,
     columns: Vec<ColumnHeader>,
 }

@@ -40,7 +40,7 @@ impl Advice {
 }
 
 fn set_value(config: &mut Config, key: &str, value: &str) -> Result<()> {
-    let setting = Setting::find(key).filter(|setting| setting.ignored(config).is_none());
+    let setting = Setting::find(key).filter(|setting| setting.why_ignored(config).is_none());
     setting.ok_or_else(|| Error::input(format!("{key} does not apply to this run")))?.set_text(config, value)
 }
 
@@ -123,9 +123,10 @@ impl Adviser<'_> {
         let DataDimensions::Table(table) = self.data else { return None };
         let configured_metrics = metrics::resolve(&self.config.eval.metrics, table.rows.objective).ok()?;
         let cheap_metrics: Vec<_> =
-            configured_metrics.iter().filter(|metric| !metric.orders_rows()).map(|metric| metric.name()).collect();
+            configured_metrics.iter().filter(|metric| !metric.needs_sorting()).map(|metric| metric.name()).collect();
         // The first metric chooses the best round.
-        let effect = if configured_metrics.first()?.orders_rows() { Effect::ChangesModel } else { Effect::KeepsModel };
+        let effect =
+            if configured_metrics.first()?.needs_sorting() { Effect::ChangesModel } else { Effect::KeepsModel };
         self.first_that_fits("eval.metrics", effect, (!cheap_metrics.is_empty()).then(|| cheap_metrics.join(",")))
     }
 

@@ -126,7 +126,7 @@ impl ScoreConditions {
 }
 
 fn setting_text(config: &Config, key: &str) -> String {
-    let setting = Setting::find(key).filter(|setting| setting.ignored(config).is_none());
+    let setting = Setting::find(key).filter(|setting| setting.why_ignored(config).is_none());
     setting.map(|setting| setting.text(config)).unwrap_or_default()
 }
 

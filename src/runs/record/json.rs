@@ -144,6 +144,7 @@ impl Serialize for RunJson<'_> {
         json.field("metrics", metrics)?;
         json.optional("folds", (!folds.is_empty()).then_some(folds))?;
         json.optional("cross_validation", cross_validation.as_ref())?;
+        // The key is named after the setting `eval.latest`.
         json.optional("latest", out_of_time.as_ref())?;
         json.optional("planned_folds", planned_folds.as_ref())?;
         json.optional("current_fold", current_fold.as_ref())?;

@@ -1,4 +1,4 @@
-//! `trials.jsonl`: one line for each trial that a run's search has finished. It is a stored format.
+//! `trials.jsonl`: one line for each trial that a run's search has finished. Stored runs depend on its format.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -35,7 +35,7 @@ pub struct TrialResult {
     pub name: String,
     pub outcome: TrialOutcome,
     pub score: Option<f64>,
-    /// For a table, its score on the first fold that was trained.
+    /// For a model of a table (not a recommender), its score on the first fold that was trained.
     pub first_score: Option<f64>,
     /// Its score minus that of the default settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,7 +90,8 @@ pub struct TrialJournal {
 }
 
 impl TrialJournal {
-    /// Replaces the journal of run `id` with these trials, which also removes any line that a kill cut short.
+    /// Replaces the journal of run `id` with these trials, which also removes any line that was left
+    /// incomplete when the process was killed.
     pub fn create(store: &Store, id: &str, trials: Vec<TrialResult>) -> Result<Self> {
         let path = store.file(id, JOURNAL_FILE)?;
         Ok(Self { file: write_all(&path, &trials)?, path, trials })

@@ -1,5 +1,5 @@
 //! Validates and fits the members of an ensemble, each of which is a trial of `tune`.
-//! This needs only the config, so it is also how a tuned run replays.
+//! This needs only the config, so replaying a tuned run uses the same code.
 
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +44,7 @@ pub fn validate_members(pool: &TrainerPool, config: &Config, observer: &mut dyn 
     combine(&config.tune.members, &Vec::from_iter(&candidates), &rows, &config.eval.metrics)
 }
 
-/// The held-out predictions and scores of an ensemble. `candidates` has each member's validation, on `rows`.
+/// The held-out predictions and scores of an ensemble. `candidates` has each member's results on the held-out `rows`.
 pub(super) fn combine(
     members: &[Member],
     candidates: &[&Candidate],
@@ -52,7 +52,8 @@ pub(super) fn combine(
     metrics: &[Metric],
 ) -> Result<Validated> {
     let first_summary = &candidates.first().ok_or_else(|| Error::other("the ensemble has no members"))?.summary;
-    let (fold_count, weight_folds) = weight_folds(rows);
+    // Each weight fold (a subset of the held-out rows) is scored with its own member weights, if the members have them.
+    let (fold_count, weight_fold_of_row) = weight_folds(rows);
     let final_weights = normalized(members.iter().map(|member| member.weight)).unwrap_or_default();
     let weights_of_fold = |weight_fold: usize| {
         let has_fold_weights = members.iter().all(|member| member.held_out_weights.len() == fold_count);
@@ -63,7 +64,7 @@ pub(super) fn combine(
     let weights = Vec::from_iter((0..fold_count).map(weights_of_fold));
     let outputs = rows.outputs();
     let weighted_margin = |index: usize| -> f64 {
-        weights[weight_folds[index / outputs]]
+        weights[weight_fold_of_row[index / outputs]]
             .iter()
             .zip(candidates)
             .map(|(weight, candidate)| weight * candidate.margins[index])

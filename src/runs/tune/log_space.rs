@@ -162,7 +162,7 @@ impl<'a> LogSpace<'a> {
             );
         }
         for StepRule { key, factor, max_value } in STEP_RULES {
-            let applies = Setting::find(key).is_some_and(|setting| setting.ignored(config).is_none());
+            let applies = Setting::find(key).is_some_and(|setting| setting.why_ignored(config).is_none());
             let Some(value) = config.value_of(key).filter(|_| applies) else { continue };
             let Some(current_value) = value.as_f64().filter(|current_value| *current_value > 0.0) else { continue };
             for (direction, next_value) in

@@ -1,8 +1,7 @@
-//! What `tune` tries, and for a table how a trial is evaluated and how the best trials are combined.
+//! The settings that `tune` tries. For tabular data, also how a trial is evaluated and the best trials are combined.
 //!
 //! A tuned run starts like any other run: it trains the default settings on the last fold, for its curves and a first
-//! model.
-//! `worker/tuning.rs` then runs the [search](super::search), and saves the ensemble that is selected here.
+//! model. `worker/tuning.rs` then runs the [search](super::search), and saves the ensemble that is selected here.
 //!
 //! For an interaction log, `worker/recommender_tuning.rs` tries what `log_space.rs` proposes, and the single best trial
 //! becomes the run's model.
@@ -45,13 +44,13 @@ pub fn create_tuned_run(store: &Store, config: &Config) -> Result<NewRun> {
     store.add(Record { tune: Some(tuning), ..Record::new(&config) }, &config)
 }
 
-/// `config` with the random seed of a trial. It is only for training, since the seed also determines the split.
+/// `config` with the random seed of a trial. Use it only to train: loading data with it would change the split.
 fn with_trial_seed(mut config: Config, trial: u32) -> Config {
     config.seed = config.seed.wrapping_add(u64::from(trial - 1) * TRIAL_SEED_STEP);
     config
 }
 
-/// Whether two models can be trained on the same bins.
+/// Whether two models can be trained on the same binned table.
 fn can_share_bins(one: &TreeParams, other: &TreeParams) -> bool {
     one.max_bins == other.max_bins && one.features == other.features
 }

@@ -12,12 +12,13 @@ use crate::support::error::Result;
 use crate::workbench::screens::results::analysis::{AnalysisRequest, AnalysisResult, SampleAnalysis};
 use crate::workbench::shell::app::Event;
 
-/// A cache of the rows last read, reused to compute the effects on each class.
+/// The id of the run that was last analysed, and its `ModelStudy` (its model with a sample of rows). It is reused to
+/// compute partial dependence and the effects on each class.
 #[derive(Default)]
 pub struct StudyCache(Mutex<Option<(String, Arc<ModelStudy>)>>);
 
 impl StudyCache {
-    /// Sends each result as soon as it is computed.
+    /// Runs the requested analysis, and sends each result as soon as it is computed.
     pub fn answer(&self, store: &Store, run: &str, analysis_request: AnalysisRequest, reply: &Reply) -> Result<()> {
         let send_result = |result| reply.send(Event::AnalysisAnswered(run.to_owned(), result));
         self.compute(store, run, analysis_request, reply, &|result| send_result(Ok(result)))

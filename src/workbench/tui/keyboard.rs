@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::mpsc;
 
-/// The maximum number of events that share one frame.
+/// The maximum number of events that are handled between two redraws.
 const MAX_BATCH_EVENTS: usize = 256;
 /// The poll timeout. With a timeout of zero, crossterm does not check for an event.
 const POLL_TIMEOUT: Duration = Duration::from_micros(100);
@@ -19,7 +19,9 @@ pub struct Keyboard {
     /// Batches of events. An empty batch means that the terminal has closed.
     batches: mpsc::Receiver<VecDeque<Event>>,
     queued: VecDeque<Event>,
+    /// Each message lets the thread read one more batch.
     read_permits: std::sync::mpsc::Sender<()>,
+    /// Whether a permit has been sent whose batch has not arrived yet.
     is_reading: bool,
 }
 

@@ -10,6 +10,7 @@ use super::text::{self, RowWriter};
 use super::theme;
 use super::zones::ClickZones;
 
+/// The number of spaces between columns.
 const GAP: usize = 2;
 
 pub struct Column<'a> {
@@ -42,6 +43,7 @@ impl<'a> Column<'a> {
         }
     }
 
+    /// Aligns the column to the right.
     pub fn right(self) -> Self {
         Self { is_right_aligned: true, ..self }
     }
@@ -67,7 +69,7 @@ pub fn draw(
     buffer: &mut Buffer,
     inside: Rect,
     mut columns: Vec<Column>,
-    (cursor, length): (usize, usize),
+    (cursor, row_count): (usize, usize),
     zones: &mut ClickZones,
 ) -> Vec<(String, Rect)> {
     let available_width = usize::from(inside.width) + GAP;
@@ -80,7 +82,7 @@ pub fn draw(
     }
     let mut spare_width = available_width - required_width(&columns);
     let body = Rect { y: inside.y + 1, height: inside.height.saturating_sub(1), ..inside };
-    let visible_rows = text::visible_range(cursor, length, body.height);
+    let visible_rows = text::visible_range(cursor, row_count, body.height);
     let (mut x, mut headings) = (inside.x, Vec::new());
     let cursor_row =
         body.rows().zip(visible_rows.clone()).find(|row| row.1 == cursor).map(|row| row.0).unwrap_or_default();
@@ -100,7 +102,7 @@ pub fn draw(
     for cell in cursor_row.columns().filter(|cell| chart_areas.iter().all(|chart_area| !chart_area.intersects(*cell))) {
         buffer.set_style(cell, theme::SELECTED);
     }
-    theme::scroll_indicator(buffer, inside, &visible_rows, length);
+    theme::scroll_indicator(buffer, inside, &visible_rows, row_count);
     zones.rows(body, visible_rows);
     headings
 }

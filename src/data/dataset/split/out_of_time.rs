@@ -39,7 +39,7 @@ struct EventTimeEvidence {
     is_nearly_complete: bool,
     /// The file is sorted by the column, ascending or descending.
     is_sorted: bool,
-    /// A user often drops a date that is known only after the outcome.
+    /// The column is not in `data.drop`. A dropped date is often one that is known only after the outcome.
     is_not_dropped: bool,
     /// The median time. Later is better, since a date of birth or of sign-up precedes the event itself.
     median: i64,
@@ -81,7 +81,8 @@ fn known_times(times: &[i64], is_included: impl Fn(usize) -> bool) -> Vec<i64> {
 
 /// Changes the run's split assignments (`assignments`) for the out-of-time score: the latest rows become the test set.
 ///
-/// The earlier rows keep their sets, so the model stops early as the run's did, and needs no more memory.
+/// The earlier rows keep their sets, so early stopping uses the same validation split as the run's own model, and
+/// training needs no more memory.
 /// The run's own test rows, and rows with no time, are left out.
 pub fn hold_out(assignments: &mut [SplitSet], times: &[i64], column: &Column, labels: &RowLabels) -> Result<()> {
     let is_used = |split_set: SplitSet| matches!(split_set, SplitSet::Train | SplitSet::Valid);
@@ -109,7 +110,7 @@ pub fn hold_out(assignments: &mut [SplitSet], times: &[i64], column: &Column, la
 /// The first time that is held out. Equal times stay together, and the earliest time is always used for training.
 fn choose_cutoff(mut times: Vec<i64>) -> Option<i64> {
     times.par_sort_unstable();
-    let target_rank = times.len().saturating_sub((HELD_OUT_FRACTION * times.len() as f64).round() as usize);
-    let changes = (1..times.len()).filter(|&rank| times[rank] != times[rank - 1]);
-    changes.min_by_key(|rank| rank.abs_diff(target_rank)).map(|rank| times[rank])
+    let ideal_position = times.len().saturating_sub((HELD_OUT_FRACTION * times.len() as f64).round() as usize);
+    let changes = (1..times.len()).filter(|&position| times[position] != times[position - 1]);
+    changes.min_by_key(|position| position.abs_diff(ideal_position)).map(|position| times[position])
 }

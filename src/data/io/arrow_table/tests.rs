@@ -89,6 +89,7 @@ fn in_memory_interactions_train_the_same_recommender_as_parquet() {
     assert_eq!(recommendations.columns()[..4], ["user", "rank", "item", "score"]);
     let rows = read_rows(&ArrowTable::of_stream(recommendations.to_stream().unwrap()).unwrap());
     assert_eq!(rows[0][2].to_string(), recommender.for_user("3", 2).unwrap()[0].item);
+    // The last column marks the unknown user's rows as a fallback.
     assert_eq!(rows[3].last(), Some(&Cell::Boolean(true)));
     assert_eq!(recommender.for_all_users(1).unwrap().rows(), 50);
 }

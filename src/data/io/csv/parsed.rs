@@ -69,13 +69,13 @@ impl ParsedColumn {
     /// Converts the column. `None` if that needs the cells' original text, which was not kept.
     pub fn read(&self, parse_as: &ParseAs) -> Option<Cow<'_, Values>> {
         match (self, parse_as) {
-            (Self::Integers { values, .. }, ParseAs::Integer(_) | ParseAs::Double(_)) => {
+            (Self::Integers { values, .. }, ParseAs::Integer(_) | ParseAs::F64(_)) => {
                 Some(widen(Cow::Borrowed(values), parse_as))
             }
             (Self::Integers { values, missing }, _) if missing.is_empty() => {
                 Some(Cow::Owned(convert_via_text(values.clone(), ColumnType::Number, parse_as)))
             }
-            (Self::Floats(values), ParseAs::Double(DecimalMark::Point)) | (Self::Times(values), ParseAs::Time(_)) => {
+            (Self::Floats(values), ParseAs::F64(DecimalMark::Point)) | (Self::Times(values), ParseAs::Time(_)) => {
                 Some(Cow::Borrowed(values))
             }
             (Self::Cells(cells), _) => Some(Cow::Owned(cells.read(parse_as))),

@@ -121,7 +121,7 @@ fn feature_columns(chunks: &[SparseRows], name: &str, may_skip_unused: bool) -> 
 }
 
 fn numeric_column(name: String, position: usize) -> Column {
-    let request = ColumnRequest { position, parse_as: ParseAs::Double(DecimalMark::Point) };
+    let request = ColumnRequest { position, parse_as: ParseAs::F64(DecimalMark::Point) };
     Column { name, request, type_stats: None, is_lossless: true, warnings: Vec::new() }
 }
 

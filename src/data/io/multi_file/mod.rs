@@ -166,7 +166,7 @@ fn merge_column(
         let have_same_parsing = source_columns.iter().all(|column| column.request.parse_as == first.request.parse_as);
         let is_widened = !have_same_parsing && first.kind() == ColumnType::Number;
         let parse_as = if is_widened {
-            ParseAs::Double(crate::data::schema::text::DecimalMark::Point)
+            ParseAs::F64(crate::data::schema::text::DecimalMark::Point)
         } else {
             first.request.parse_as.clone()
         };

@@ -24,7 +24,7 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 const INTEGER: ParseAs = ParseAs::Integer(DecimalMark::Point);
-const DOUBLE: ParseAs = ParseAs::Double(DecimalMark::Point);
+const DOUBLE: ParseAs = ParseAs::F64(DecimalMark::Point);
 
 trait TypedFile: Send + Sync + 'static {
     fn name(&self) -> &str;
@@ -84,7 +84,7 @@ pub fn value_type(dtype: &ArrowDataType) -> ArrowDataType {
 pub fn parse_as_for(dtype: &ArrowDataType) -> Result<ParseAs, &'static str> {
     use ArrowDataType as Type;
     Ok(match dtype {
-        Type::Float16 | Type::Float32 | Type::Null => ParseAs::Single,
+        Type::Float16 | Type::Float32 | Type::Null => ParseAs::F32,
         Type::Int8 | Type::Int16 | Type::Int32 | Type::Int64 | Type::Int128 | Type::Decimal(_, 0) => INTEGER,
         Type::UInt8 | Type::UInt16 | Type::UInt32 | Type::UInt64 => INTEGER,
         Type::Float64 | Type::Decimal(..) | Type::Time32(_) | Type::Time64(_) | Type::Duration(_) => DOUBLE,

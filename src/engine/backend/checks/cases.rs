@@ -62,7 +62,7 @@ impl Case {
             table_spec: TableSpec {
                 seed: 1,
                 rows: 12_000,
-                numbers: 7,
+                numeric_columns: 7,
                 categories: &[3, 40, 400],
                 classes,
                 batch_rows: 5000,
@@ -132,13 +132,13 @@ pub fn all() -> Vec<Case> {
             model.min_child_rows = 150;
         }),
         Case::new("70 columns, in pages", "7dc6693813d5", 2).with(|case| {
-            case.table_spec.numbers = 67;
+            case.table_spec.numeric_columns = 67;
             case.table_spec.rows = 6000;
             case.page_rows = Some(1100);
         }),
         Case::new("1,024 bins and 12,000 levels", "3fc2fcc20e8d", 0).with(|case| {
             case.table_spec.rows = 60_000;
-            case.table_spec.numbers = 12;
+            case.table_spec.numeric_columns = 12;
             case.table_spec.categories = &[12_000, 3000];
             let model = &mut case.config.model;
             (model.max_bins, model.min_category_rows, model.max_category_set, model.min_child_rows) =
@@ -187,12 +187,20 @@ pub fn all() -> Vec<Case> {
             case.config.model.colsample_node = 0.7;
         }),
         Case::new("20 classes", "af71fb28449c", 20).with(|case| {
-            (case.table_spec.rows, case.table_spec.numbers, case.config.model.max_depth, case.config.model.rounds) =
-                (4000, 3, 3, 2);
+            (
+                case.table_spec.rows,
+                case.table_spec.numeric_columns,
+                case.config.model.max_depth,
+                case.config.model.rounds,
+            ) = (4000, 3, 3, 2);
         }),
         Case::new("400,000 rows, none left out", "50b55274bb51", 2).with(|case| {
-            (case.table_spec.rows, case.table_spec.numbers, case.table_spec.categories, case.table_spec.batch_rows) =
-                (400_000, 2, &[9], 150_000);
+            (
+                case.table_spec.rows,
+                case.table_spec.numeric_columns,
+                case.table_spec.categories,
+                case.table_spec.batch_rows,
+            ) = (400_000, 2, &[9], 150_000);
             case.config.model.subsample = 1.0;
             case.config.model.colsample = 1.0;
             case.config.model.rounds = 2;

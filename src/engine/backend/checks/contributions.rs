@@ -30,7 +30,7 @@ pub fn check(session: &Session) -> Check {
 fn deep_trees() -> Case {
     Case::new("deep trees", "", 0).leaf_wise(150).with(|case| {
         case.table_spec.rows = 1500;
-        case.table_spec.numbers = 30;
+        case.table_spec.numeric_columns = 30;
         case.config.model.colsample_node = 0.1;
         case.config.model.rounds = 2;
     })

@@ -120,7 +120,7 @@ pub fn all() -> Vec<Case> {
         Case::new("automatic: small levels with real effects", "41bb33e055b8", 0).with_automatic_defaults().with(
             |case| {
                 case.table_spec.rows = 6000;
-                case.table_spec.numbers = 1;
+                case.table_spec.numeric_columns = 1;
                 case.table_spec.categories = &[1500, 700, 40];
             },
         ),

@@ -15,7 +15,7 @@ pub fn check(session: &Session) -> Check {
         Case::new("deep trees", "", 0).leaf_wise(60).with(shrink),
         Case::new("three classes", "", 3).with(shrink),
         many_levels(),
-        Case::new("many columns", "", 0).leaf_wise(60).with(shrink).with(|case| case.table_spec.numbers = 200),
+        Case::new("many columns", "", 0).leaf_wise(60).with(shrink).with(|case| case.table_spec.numeric_columns = 200),
         Case::new("no splits", "", 2).with(shrink).with(|case| case.config.model.min_gain = 1e9),
     ];
     let problem =
@@ -27,7 +27,7 @@ pub fn check(session: &Session) -> Check {
 pub(super) fn many_levels() -> Case {
     Case::new("thousands of levels", "", 0).with(|case| {
         case.table_spec.rows = 30_000;
-        case.table_spec.numbers = 1;
+        case.table_spec.numeric_columns = 1;
         case.table_spec.categories = &[20_000];
         case.config.model.min_category_rows = Some(1);
         case.config.model.rounds = 2;

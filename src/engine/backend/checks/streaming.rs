@@ -49,7 +49,7 @@ pub fn cases() -> Vec<Case> {
 pub fn mostly_bins() -> cases::Case {
     cases::Case::new("binned to the host, within a budget", "", 2).with(|case| {
         case.table_spec.rows = 40_000;
-        case.table_spec.numbers = 130;
+        case.table_spec.numeric_columns = 130;
         case.table_spec.categories = &[3, 400];
         case.sparse_columns = 60;
         case.config.model.max_bins = 16;

@@ -21,7 +21,7 @@ fn monotone_constraints_are_never_broken(device: &dyn Device) {
     let mut changed_leaves = 0;
     for (seed, case) in (0..).zip(every_objective().chain(every_objective()).chain(every_objective())) {
         let mut case = case.monotone().with(|case| (case.table_spec.seed, case.table_spec.rows) = (seed, 500));
-        case.table_spec.numbers = 3;
+        case.table_spec.numeric_columns = 3;
         case.table_spec.categories = &[6];
         case.weights = [None, Some(WeightPattern::LogUniform)][seed as usize / 3 % 2];
         let model = &mut case.config.model;
@@ -91,7 +91,7 @@ fn columns_are_sampled_by_node(device: &dyn Device) {
     // Only column 0 is informative, so every root that samples it uses it.
     let mut case = Case::new("", "", 0);
     case.table_spec.rows = 300;
-    case.table_spec.numbers = 20;
+    case.table_spec.numeric_columns = 20;
     case.table_spec.categories = &[];
     let model = &mut case.config.model;
     model.rounds = 400;

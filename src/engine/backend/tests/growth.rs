@@ -15,7 +15,7 @@ use crate::support::random::{Purpose, Stream};
 on_every_device!(
     every_self_check_passes,
     trees_match_the_reference_grower,
-    pool_size_batches_pages_and_speculation_do_not_change_the_model,
+    the_model_is_independent_of_histogram_slots_batch_size_page_size_and_speculation,
     the_pool_reports_its_slots_and_evictions,
 );
 
@@ -32,23 +32,27 @@ fn random_case(seed: u64) -> Case {
     // Every other case has one of the three commonest objectives, with no weights or constraints.
     let is_simple = seed.is_multiple_of(2);
     let mut case = match is_simple {
-        true => Case::new("", "", [0, 2, 3][seed as usize % 3]),
+        true => {
+            // The class counts of squared error, logistic and softmax.
+            let (name, hash, classes) = ("", "", [0, 2, 3][seed as usize % 3]);
+            Case::new(name, hash, classes)
+        }
         false => every_objective().nth(seed as usize / 2 % every_objective().count()).unwrap(),
     };
-    // The reference grower ignores monotone constraints when it refits leaves. Uneven weights prevent tied gains.
     let (classes, refits_leaves) =
         (case.table_spec.classes, case.config.model.objective.is_some_and(Objective::refits_leaves));
     if !is_simple {
+        // Uneven weights prevent tied gains, so cases that refit leaves always get them.
         case.weights = (refits_leaves || pick(seed, 10, &[true, false])).then_some(WeightPattern::LogUniform);
         case.config.model.colsample_node = pick(seed, 11, &[1.0, 0.5]);
     }
     let case = case.with(|case| {
         // Few enough rows for each value to have its own bin, which the reference grower assumes.
-        let (rows, numbers) = (pick(seed, 0, &[12, 60, 150]), pick(seed, 1, &[1, 4]));
+        let (rows, numeric_columns) = (pick(seed, 0, &[12, 60, 150]), pick(seed, 1, &[1, 4]));
         case.table_spec = TableSpec {
             seed,
             rows,
-            numbers,
+            numeric_columns,
             categories: pick(seed, 2, &[&[][..], &[3], &[3, 12]]),
             classes,
             batch_rows: 40,
@@ -69,7 +73,8 @@ fn random_case(seed: u64) -> Case {
         model.rounds = 3;
         case.config.memory.histogram_slots = pick(seed, 9, &[0, 2, 5]);
     });
-    let is_unconstrained = is_simple || case.table_spec.numbers < 4;
+    let is_unconstrained = is_simple || case.table_spec.numeric_columns < 4;
+    // The reference grower ignores monotone constraints when it refits leaves, so those cases get none.
     let case =
         if is_unconstrained || refits_leaves || pick(seed, 12, &[true, false, false]) { case } else { case.monotone() };
     if is_unconstrained || pick(seed, 13, &[true, false]) { case } else { case.with_interactions(&[&[0, 1], &[1, 3]]) }
@@ -108,7 +113,7 @@ fn trees_match_the_reference_grower(device: &dyn Device) {
     assert!(split_count > 2000, "only {split_count} splits were compared");
 }
 
-fn pool_size_batches_pages_and_speculation_do_not_change_the_model(device: &dyn Device) {
+fn the_model_is_independent_of_histogram_slots_batch_size_page_size_and_speculation(device: &dyn Device) {
     for (classes, depth, leaves) in [(0, 9, 0), (3, 6, 0), (2, 0, 60)] {
         let Case { mut table_spec, mut config, .. } = Case::new("", "", classes);
         table_spec.rows = 2500;

@@ -24,7 +24,7 @@ on_every_device!(
 fn regression_case(rows: usize) -> (super::Table, crate::config::Config) {
     let Case { mut table_spec, mut config, .. } = Case::new("", "", 0);
     table_spec.rows = rows;
-    table_spec.numbers = 1;
+    table_spec.numeric_columns = 1;
     table_spec.categories = &[];
     table_spec.batch_rows = 50_000;
     (config.model.subsample, config.model.colsample, config.model.l2, config.model.learning_rate) =

@@ -236,5 +236,8 @@ fn invalid_targets_weights_and_constraints_are_refused(device: &dyn Device) {
         refusal(poisson().with_interactions(&[&[0, 77]]), &|_| {})
             .contains("model.interactions: the model has no feature")
     );
-    assert!(refusal(poisson().monotone().with(|case| case.table_spec.numbers = 1), &|_| {}).contains("is a category"));
+    assert!(
+        refusal(poisson().monotone().with(|case| case.table_spec.numeric_columns = 1), &|_| {})
+            .contains("is a category")
+    );
 }

@@ -62,7 +62,7 @@ fn a_stopped_run_equals_a_full_run_with_the_same_rounds(device: &dyn Device) {
 fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
     let Case { mut table_spec, mut config, .. } = Case::new("", "", 0);
     table_spec.rows = 10_000;
-    table_spec.numbers = 2;
+    table_spec.numeric_columns = 2;
     table_spec.categories = &[];
     config.model = Default::default();
     config.eval.early_stopping = 0;
@@ -84,7 +84,7 @@ fn noise_in_many_levels_is_not_learned(device: &dyn Device) {
 fn an_unseen_level_is_counted_and_treated_as_missing(device: &dyn Device) {
     let Case { mut table_spec, config, .. } = Case::new("", "", 0);
     table_spec.rows = 2000;
-    table_spec.numbers = 0;
+    table_spec.numeric_columns = 0;
     table_spec.categories = &[6];
     let model = train_and_record(device, &table_spec.table().dataset(), &config).unwrap().model;
     let levels = vec!["new".into(), "level 0".into()];

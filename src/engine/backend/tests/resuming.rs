@@ -71,7 +71,7 @@ fn trees_resume_from_any_round(device: &dyn trees::device::Device) {
     for (classes, leaves) in [(0, 0), (3, 12)] {
         let mut case = Case::new("", "", classes);
         case.table_spec.rows = 500;
-        case.table_spec.numbers = 4;
+        case.table_spec.numeric_columns = 4;
         let Config { model, eval, .. } = &mut case.config;
         (model.rounds, model.learning_rate, model.max_leaves, eval.every, eval.early_stopping) =
             (12, 1.0, leaves, 2, 4);

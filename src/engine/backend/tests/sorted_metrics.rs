@@ -11,7 +11,7 @@ on_every_device!(the_best_round_gets_an_exact_auc_even_if_training_skipped_it);
 fn the_best_round_gets_an_exact_auc_even_if_training_skipped_it(device: &dyn Device) {
     let Case { mut table_spec, mut config, .. } = Case::new("", "", 2);
     table_spec.rows = 330_000;
-    table_spec.numbers = 1;
+    table_spec.numeric_columns = 1;
     table_spec.categories = &[];
     config.model.max_depth = 1;
     config.model.rounds = 9;

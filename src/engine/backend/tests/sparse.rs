@@ -14,7 +14,7 @@ fn sparse_and_dense_storage_give_the_same_trees(device: &dyn Device) {
     for (classes, numbers, leaves, min_rows, slots) in [(0, 2, 0, 1, 0), (3, 2, 25, 4, 4), (2, 0, 0, 1, 0)] {
         let mut case = Case::new("", "", classes);
         case.table_spec.rows = 2500;
-        case.table_spec.numbers = 2;
+        case.table_spec.numeric_columns = 2;
         case.table_spec.categories = &[];
         case.table_spec.batch_rows = 700;
         let model = &mut case.config.model;

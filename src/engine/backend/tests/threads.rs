@@ -43,7 +43,7 @@ fn factors_and_their_losses_are_the_same_on_any_number_of_threads() {
 fn sparse_histograms_do_not_depend_on_the_number_of_threads() {
     let mut case = cases::Case::new("", "", 0);
     case.table_spec.rows = 70_000;
-    case.table_spec.numbers = 1;
+    case.table_spec.numeric_columns = 1;
     case.table_spec.categories = &[];
     case.sparse_columns = 70;
     case.config.model.rounds = 2;

@@ -13,14 +13,14 @@ use crate::engine::recommenders::model::dot;
 pub struct GraphFilter {
     pub params: FilterParams,
     pub graph: InteractionGraph,
-    /// The rank of the ideal low-pass filter.
+    /// The number of singular vectors in V, which is the rank of the ideal low-pass filter.
     pub factors: usize,
     /// V, with a row for each item.
     pub vectors: Factors,
 }
 
 impl GraphFilter {
-    /// The history's coordinates in the low-pass subspace: r D^−½ V.
+    /// The history's coordinates in the low-pass subspace: r D^−½ V, where r is the history as a row vector.
     pub(super) fn project(&self, history: History) -> Vec<f32> {
         let scale_by_degree =
             |(item, value): (u32, f32)| (item, (f64::from(value) * self.graph.inverse_sqrt_degree(item)) as f32);
@@ -51,8 +51,8 @@ impl GraphFilter {
     }
 }
 
-/// One item's row and column of P + βF, the filter before sharpening. The sharpened weights of a single item would take
-/// several passes over the whole interaction log.
+/// One item's row and column of P + βF, the filter before sharpening. Sharpening is left out, since even for a single
+/// item it would take several passes over the whole interaction log.
 pub struct WeightsOfItem<'a> {
     filter: &'a GraphFilter,
     item: u32,

@@ -50,12 +50,13 @@ impl Algorithm for GraphFiltering {
         let sizes = Sizes::new([graph.users(), graph.items()], graph.edges(), self.0.factors);
         let list_length = evaluation::longest_list(&metrics).filter(|_| log.valid.nonzeros() > 0);
         let plan = sizes.footprint(list_length, ledger.free_bytes());
-        ledger.record_savings(plan.savings.iter().copied());
+        ledger.record_memory_tradeoffs(plan.savings.iter().copied());
         let subspace = Subspace::new(device, ledger, &graph.by_user, sizes.factors, params.seed)?;
         let prepare_seconds = started.elapsed().as_secs_f64();
 
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, ModelLayout::Graph, RatingUnits::NONE);
-        observer.report(Progress::Ready(evaluator.ready(plan.bytes(), Vec::from_iter(ledger.take_warning()))));
+        observer
+            .report(Progress::Ready(evaluator.build_ready_report(plan.bytes(), Vec::from_iter(ledger.take_warning()))));
         let started = Instant::now();
         let (vectors, mut products) = self.decompose(subspace, ledger, observer)?;
         let filter = GraphFilter { params: self.0.filter, graph, factors: sizes.factors, vectors };

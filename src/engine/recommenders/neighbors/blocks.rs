@@ -90,7 +90,7 @@ impl Blocks {
         if largest_bytes > ledger.free_bytes() {
             ledger.reserve(Purpose::Products, largest_bytes)?;
         }
-        ledger.record_savings(saving);
+        ledger.record_memory_tradeoffs(saving);
 
         let (mut ranges, mut remaining_bytes) = (Vec::<Range<usize>>::new(), 0);
         for (item, bytes) in bytes_by_item.into_iter().enumerate() {

@@ -16,9 +16,9 @@ use crate::support::random::mix;
 /// Random vectors in the given layout. User `u` has items `u` and `u + 3`, and disliked `u + 5`.
 pub fn example(layout: ModelLayout, users: usize, items: usize, factors: usize) -> (FactorModel, Interactions) {
     let width = layout.width(factors);
-    let random_vectors = |rows: usize, salt: u64, constant: Option<usize>, used_columns: usize| {
+    let random_vectors = |rows: usize, salt: u64, constant_column: Option<usize>, used_columns: usize| {
         let value = |index: usize| match index % width {
-            column if Some(column) == constant => 1.0,
+            column if Some(column) == constant_column => 1.0,
             column if column < used_columns => (mix(index as u64 * 2 + salt) % 2001) as f32 / 1000.0 - 1.0,
             _ => 0.0,
         };
@@ -33,7 +33,7 @@ pub fn example(layout: ModelLayout, users: usize, items: usize, factors: usize) 
         let pairs = [(0, 2.0), (3, 4.0), (5, -1.0)].map(|(step, value)| (((user + step) % items) as u32, value));
         std::collections::BTreeMap::from(pairs)
     });
-    let log = Interactions {
+    let interactions = Interactions {
         users: (0..users).map(|user| user.to_string()).collect(),
         items: (0..items).map(|item| format!("i{item}")).collect(),
         labels: Some((0..items).map(|item| if item == 1 { String::new() } else { format!("Thé {item}") }).collect()),
@@ -45,19 +45,19 @@ pub fn example(layout: ModelLayout, users: usize, items: usize, factors: usize) 
     };
     let (users, items) =
         (random_vectors(users, 0, user_constant, used_columns), random_vectors(items, 1, item_constant, used_columns));
-    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(layout, factors, users, items) }, log)
+    (FactorModel { offset, alpha: 5.0, l2: 0.1, ..FactorModel::new(layout, factors, users, items) }, interactions)
 }
 
-/// The open file outlives its folder.
-pub fn stored(model: &FactorModel, log: &Interactions) -> StoredModel {
+/// Saves the model and opens it again. The temporary folder is deleted, but the open file stays readable.
+pub fn stored(model: &FactorModel, interactions: &Interactions) -> StoredModel {
     let folder = TempDir::new().unwrap();
-    let hash = save(&folder.path().join("model"), &Model::of_factors(model), log).unwrap();
+    let hash = save(&folder.path().join("model"), &Model::of_factors(model), interactions).unwrap();
     let stored = StoredModel::open(&folder.path().join("model")).unwrap();
     assert_eq!(stored.hash(), hash);
     stored
 }
 
-/// Ranks factors by scoring every item and sorting.
+/// Ranks items by scoring every one and sorting.
 pub struct NaiveDevice;
 
 impl RankingDevice for NaiveDevice {
@@ -70,6 +70,7 @@ impl RankingDevice for NaiveDevice {
     }
 }
 
+/// The item vectors, and which items may be recommended.
 struct NaiveRanker<'a>(&'a Factors, Option<&'a [bool]>);
 
 impl Ranker for NaiveRanker<'_> {
@@ -109,8 +110,8 @@ fn read_everything(bytes: &[u8]) -> Result<()> {
 #[test]
 fn saved_tensors_are_read_back_in_full_and_by_range() {
     // Rows of 80 bytes straddle the blocks, and the users' vectors take more than one task.
-    let (model, log) = example(ModelLayout::ExplicitAls, 5000, 40, 17);
-    let stored = stored(&model, &log);
+    let (model, interactions) = example(ModelLayout::ExplicitAls, 5000, 40, 17);
+    let stored = stored(&model, &interactions);
     let scalars = ModelScalars {
         layout: ModelLayout::ExplicitAls,
         factors: 17,
@@ -127,13 +128,13 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
     assert_eq!(*stored.scalars(), scalars);
     assert_eq!(stored.vectors(Side::Users, 0..5000).unwrap(), model.users);
     assert_eq!(stored.vectors(Side::Items, 0..40).unwrap(), model.items);
-    assert_eq!(stored.ids(Side::Items, 0..40).unwrap(), log.items);
-    assert_eq!(stored.labels(0..40).unwrap(), log.labels);
-    assert_eq!(stored.histories(0..5000).unwrap(), log.train);
+    assert_eq!(stored.ids(Side::Items, 0..40).unwrap(), interactions.items);
+    assert_eq!(stored.labels(0..40).unwrap(), interactions.labels);
+    assert_eq!(stored.histories(0..5000).unwrap(), interactions.train);
     for user in [0, 1, 9, 10, 204, 2047, 2048, 4999] {
         assert_eq!(stored.position(Side::Users, &user.to_string()).unwrap(), Some(user));
         assert_eq!(stored.vectors(Side::Users, user..user + 1).unwrap().values, model.users.row(user));
-        assert_eq!(stored.histories(user..user + 1).unwrap().row(0), log.train.row(user));
+        assert_eq!(stored.histories(user..user + 1).unwrap().row(0), interactions.train.row(user));
     }
     for unknown in ["", "007", "5000", "é", "99999"] {
         assert_eq!(stored.position(Side::Users, unknown).unwrap(), None);
@@ -142,17 +143,18 @@ fn saved_tensors_are_read_back_in_full_and_by_range() {
 
 #[test]
 fn seen_items_are_read_back_and_leave_the_hash_as_it_was() {
-    let (model, mut log) = example(ModelLayout::Bpr, 2, 7, 2);
-    let without_seen = stored(&model, &log);
-    log.seen = UntrainedPairs { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
-    let with_seen = stored(&model, &log);
+    let (model, mut interactions) = example(ModelLayout::Bpr, 2, 7, 2);
+    let without_seen = stored(&model, &interactions);
+    interactions.seen =
+        UntrainedPairs { other_users: ["ed"].into_iter().collect(), ends: vec![0, 2, 3], items: vec![0, 2, 5] };
+    let with_seen = stored(&model, &interactions);
     assert_eq!(with_seen.untrained_items(0..2).unwrap(), [vec![], vec![0, 2]]);
     assert_eq!(with_seen.items_of_other_user("ed").unwrap(), Some(vec![5]));
     assert_eq!(with_seen.items_of_other_user("1").unwrap(), None);
     assert_eq!(with_seen.hash(), without_seen.hash());
 
-    log.seen.items[1] = 7;
-    assert!(stored(&model, &log).untrained_items(1..2).unwrap_err().to_string().contains("damaged"));
+    interactions.seen.items[1] = 7;
+    assert!(stored(&model, &interactions).untrained_items(1..2).unwrap_err().to_string().contains("damaged"));
 }
 
 #[test]
@@ -160,17 +162,17 @@ fn a_dislike_adds_no_popularity_but_a_low_rating_does() {
     for (layout, popularity) in
         [(ModelLayout::Bpr, [1, 1, 0, 1, 1, 0, 0]), (ModelLayout::ExplicitAls, [1, 1, 0, 1, 1, 1, 1])]
     {
-        let (model, log) = example(layout, 2, 7, 2);
-        assert_eq!(stored(&model, &log).popularity().unwrap(), popularity);
+        let (model, interactions) = example(layout, 2, 7, 2);
+        assert_eq!(stored(&model, &interactions).popularity().unwrap(), popularity);
     }
 }
 
 #[test]
 fn the_file_is_private_and_standard_safetensors() {
-    let ((model, mut log), folder) = (example(ModelLayout::Bpr, 9, 7, 4), TempDir::new().unwrap());
-    log.labels = None;
+    let ((model, mut interactions), folder) = (example(ModelLayout::Bpr, 9, 7, 4), TempDir::new().unwrap());
+    interactions.labels = None;
     let path = folder.path().join("model");
-    save(&path, &Model::of_factors(&model), &log).unwrap();
+    save(&path, &Model::of_factors(&model), &interactions).unwrap();
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 
@@ -183,29 +185,29 @@ fn the_file_is_private_and_standard_safetensors() {
 #[test]
 fn the_hash_covers_only_what_affects_recommendations() {
     let hash = |change: fn(&mut FactorModel, &mut Interactions)| {
-        let (mut model, mut log) = example(ModelLayout::ImplicitAls, 9, 7, 4);
-        change(&mut model, &mut log);
-        stored(&model, &log).hash().to_owned()
+        let (mut model, mut interactions) = example(ModelLayout::ImplicitAls, 9, 7, 4);
+        change(&mut model, &mut interactions);
+        stored(&model, &interactions).hash().to_owned()
     };
     let original = hash(|_, _| {});
-    assert_eq!(hash(|_, log| log.labels = None), original);
-    assert_eq!(hash(|_, log| log.valid = log.train.clone()), original);
+    assert_eq!(hash(|_, interactions| interactions.labels = None), original);
+    assert_eq!(hash(|_, interactions| interactions.valid = interactions.train.clone()), original);
     let changes: [fn(&mut FactorModel, &mut Interactions); 7] = [
         |model, _| model.users.values[35] += 1.0,
         |model, _| model.items.values[0] += 1.0,
         |model, _| model.offset = 1.0,
         |model, _| model.alpha = 1.0,
         |model, _| model.l2 = 1.0,
-        |_, log| log.train.indices[2] = 6,
-        |_, log| log.items.text = log.items.text.replace('i', "j"),
+        |_, interactions| interactions.train.indices[2] = 6,
+        |_, interactions| interactions.items.text = interactions.items.text.replace('i', "j"),
     ];
     changes.into_iter().for_each(|change| assert_ne!(hash(change), original));
 }
 
 #[test]
 fn any_changed_byte_or_truncation_is_refused() {
-    let (model, log) = example(ModelLayout::Bpr, 3, 7, 2);
-    let bytes = bytes_of(&stored(&model, &log));
+    let (model, interactions) = example(ModelLayout::Bpr, 3, 7, 2);
+    let bytes = bytes_of(&stored(&model, &interactions));
     read_everything(&bytes).unwrap();
     for index in 0..bytes.len() {
         let mut changed = bytes.clone();
@@ -225,17 +227,17 @@ fn any_changed_byte_or_truncation_is_refused() {
 #[test]
 fn inconsistent_tensors_with_valid_checksums_are_refused() {
     let faults: [fn(&mut FactorModel, &mut Interactions); 6] = [
-        |_, log| log.train.indices.swap(0, 1),
-        |_, log| log.train.starts[1] = 8,
-        |_, log| log.users.ends[2] = u64::MAX,
-        |_, log| log.labels.as_mut().unwrap().ends[0] = 3,
-        |_, log| log.items.ends.truncate(1),
+        |_, interactions| interactions.train.indices.swap(0, 1),
+        |_, interactions| interactions.train.starts[1] = 8,
+        |_, interactions| interactions.users.ends[2] = u64::MAX,
+        |_, interactions| interactions.labels.as_mut().unwrap().ends[0] = 3,
+        |_, interactions| interactions.items.ends.truncate(1),
         |model, _| model.factors = 9,
     ];
     for fault in faults {
-        let ((mut model, mut log), folder) = (example(ModelLayout::Bpr, 3, 7, 2), TempDir::new().unwrap());
-        fault(&mut model, &mut log);
-        save(&folder.path().join("model"), &Model::of_factors(&model), &log).unwrap();
+        let ((mut model, mut interactions), folder) = (example(ModelLayout::Bpr, 3, 7, 2), TempDir::new().unwrap());
+        fault(&mut model, &mut interactions);
+        save(&folder.path().join("model"), &Model::of_factors(&model), &interactions).unwrap();
         assert!(read_everything(&fs::read(folder.path().join("model")).unwrap()).is_err());
     }
 }
@@ -243,10 +245,11 @@ fn inconsistent_tensors_with_valid_checksums_are_refused() {
 /// Only the last block of each tensor is written, so the 50 GB file takes next to no space.
 #[test]
 fn the_last_user_is_read_from_past_four_billion_values() {
-    let (users, pairs, text) = (40_000_000_u64, 4_400_000_000_u64, 4_500_000_000_u64);
+    let (users, pairs, id_text_bytes) = (40_000_000_u64, 4_400_000_000_u64, 4_500_000_000_u64);
     let vector: Vec<f32> = (0..128).map(|column| column as f32).collect();
-    let (id_ends, history_ends) = ([text - 4, text], [pairs - 2, pairs]);
-    let tails: [(u64, &[u8]); TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
+    let (id_ends, history_ends) = ([id_text_bytes - 4, id_text_bytes], [pairs - 2, pairs]);
+    // Each tensor's length in bytes, and its last bytes. A vector of 128 floats takes 512 bytes.
+    let lengths_and_tails: [(u64, &[u8]); TENSORS.len()] = TENSORS.map(|(tensor, ..)| match tensor {
         Tensor::UserFactors => (users * 512, cast_slice(&vector)),
         Tensor::ItemFactors => (3 * 512, cast_slice(&vector)),
         Tensor::UserIdEnds => (users * 8, cast_slice(&id_ends)),
@@ -255,7 +258,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         Tensor::HistoryItems => (pairs * 4, cast_slice(&[0_u32, 2])),
         Tensor::HistoryValues => (pairs * 4, cast_slice(&[1.5_f32, 2.5])),
         Tensor::Popularity => (12, cast_slice(&[1_u32, 2, 3])),
-        Tensor::UserIdText => (text, &b"last"[..]),
+        Tensor::UserIdText => (id_text_bytes, &b"last"[..]),
         Tensor::ItemIdText => (3, &b"abc"[..]),
         _ => (0, &[][..]),
     });
@@ -272,7 +275,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
         min_rating: crate::config::MinRating::Auto,
         filter: None,
     };
-    let encoded = header::encode(&scalars, "", tails.map(|(bytes, _)| bytes));
+    let encoded = header::encode(&scalars, "", lengths_and_tails.map(|(bytes, _)| bytes));
     let Ok(header) = header::decode(&encoded[8..]) else { panic!("the header was refused") };
 
     let folder = TempDir::new().unwrap();
@@ -280,7 +283,7 @@ fn the_last_user_is_read_from_past_four_billion_values() {
     file.set_len(header.file_bytes).unwrap();
     file.write_all_at(&encoded, 0).unwrap();
     file.write_all_at(&header::checksum(&encoded), header.checksums).unwrap();
-    for (span, (bytes, tail)) in header.spans.iter().zip(tails).filter(|(span, _)| span.bytes > 0) {
+    for (span, (bytes, tail)) in header.spans.iter().zip(lengths_and_tails).filter(|(span, _)| span.bytes > 0) {
         let start = (bytes - 1) / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
         let block = [&vec![0; (bytes - start) as usize - tail.len()], tail].concat();
         file.write_all_at(&block, span.start + start).unwrap();
@@ -299,11 +302,11 @@ fn the_last_user_is_read_from_past_four_billion_values() {
 
 #[test]
 fn agreement_compares_scores_rather_than_vectors() {
-    let (model, log) = example(ModelLayout::ImplicitAls, 60, 200, 4);
+    let (model, interactions) = example(ModelLayout::ImplicitAls, 60, 200, 4);
     let compare = |change: fn(&mut FactorModel, &mut Interactions)| {
-        let (mut other, mut other_log) = example(ModelLayout::ImplicitAls, 60, 200, 4);
-        change(&mut other, &mut other_log);
-        measure_agreement(&stored(&model, &log), &stored(&other, &other_log), &NaiveDevice).unwrap()
+        let (mut other, mut other_interactions) = example(ModelLayout::ImplicitAls, 60, 200, 4);
+        change(&mut other, &mut other_interactions);
+        measure_agreement(&stored(&model, &interactions), &stored(&other, &other_interactions), &NaiveDevice).unwrap()
     };
     let mirrored =
         compare(|model, _| model.users.values.iter_mut().chain(&mut model.items.values).for_each(|x| *x = -*x));
@@ -315,6 +318,9 @@ fn agreement_compares_scores_rather_than_vectors() {
 
     let half_opposed = compare(|model, _| model.users.values[..120].iter_mut().for_each(|x| *x = -*x)).unwrap();
     assert_eq!(half_opposed.top_overlap, 0.5);
-    assert_eq!(compare(|_, log| log.items.text = log.items.text.replace('i', "j")), None);
-    assert_eq!(compare(|model, log| (*model, *log) = example(ModelLayout::ImplicitAls, 61, 200, 4)), None);
+    assert_eq!(compare(|_, interactions| interactions.items.text = interactions.items.text.replace('i', "j")), None);
+    assert_eq!(
+        compare(|model, interactions| (*model, *interactions) = example(ModelLayout::ImplicitAls, 61, 200, 4)),
+        None
+    );
 }

@@ -61,7 +61,7 @@ impl Algorithm for TruncatedSvd {
         }
         let prepare_seconds = started.elapsed().as_secs_f64();
         let mut evaluator = RankingEvaluator::new(log, &metrics, params, ModelLayout::Svd, RatingUnits::NONE);
-        let ready = evaluator.ready(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
+        let ready = evaluator.build_ready_report(ledger.usage().peak_bytes, Vec::from_iter(ledger.take_warning()));
         observer.report(Progress::Ready(ready));
 
         let (started, earlier_scoring_seconds) = (Instant::now(), evaluator.seconds);

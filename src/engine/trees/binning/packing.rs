@@ -17,8 +17,8 @@ const PROBED_ROWS: usize = 8192;
 /// A feature with fewer nonzeros in the probed rows is not bundled: there is too little evidence of exclusivity.
 const MIN_BUNDLED_ROWS: usize = 8;
 const MAX_BUNDLES: usize = 1024;
-/// Each sparse feature keeps `MIN_CUTS` cuts, and together they share `SHARED_CUTS` more. A histogram for 100,000
-/// of them then takes about 10 MB, where a cut for each value would take 200 MB.
+/// Each sparse feature keeps `MIN_CUTS` cuts (bin boundaries), and together they share `SHARED_CUTS` more. A histogram
+/// for 100,000 of them then takes about 10 MB, where a cut for each value would take 200 MB.
 pub const MIN_CUTS: usize = 3;
 pub const SHARED_CUTS: usize = 1 << 17;
 
@@ -44,12 +44,13 @@ pub struct Packing {
 
 /// Records the rows in which each column is nonzero, for a subset of the sample.
 pub struct NonzeroProbe {
-    /// Every `slot_stride`th slot of the sample is probed.
+    /// A slot is a row's position in the sample. Every `slot_stride`th slot is probed.
     slot_stride: u32,
-    /// The global index of this rank's first sample slot.
+    /// The global index of this MPI rank's first sample slot.
     first_slot: u32,
+    /// The number of probed rows.
     rows: usize,
-    /// `None` once the column is known to be dense.
+    /// For each column, the indices of the probed rows in which it is nonzero. `None` once it is known to be dense.
     columns: Vec<Option<Vec<u16>>>,
 }
 
@@ -132,7 +133,7 @@ impl NonzeroProbe {
     fn bundle(&self, mut columns: Vec<(usize, &[u16])>, bins: &[Bins]) -> Vec<Vec<usize>> {
         struct Bundle {
             members: Vec<usize>,
-            is_taken: Vec<bool>,
+            is_row_taken: Vec<bool>,
             /// Includes one bin for rows in which all members are zero.
             bins: usize,
         }
@@ -142,20 +143,21 @@ impl NonzeroProbe {
         for (column, rows) in columns {
             let column_bins = bins[column].count();
             let has_room = |bundle: &Bundle| {
-                bundle.bins + column_bins <= 256 && rows.iter().all(|&row| !bundle.is_taken[row as usize])
+                bundle.bins + column_bins <= 256 && rows.iter().all(|&row| !bundle.is_row_taken[row as usize])
             };
             let index = bundles.iter().position(has_room).unwrap_or(bundles.len());
             if index == bundles.len() && index < MAX_BUNDLES {
-                bundles.push(Bundle { members: Vec::new(), is_taken: vec![false; self.rows], bins: 1 });
+                bundles.push(Bundle { members: Vec::new(), is_row_taken: vec![false; self.rows], bins: 1 });
             }
             if let Some(bundle) = bundles.get_mut(index) {
                 bundle.members.push(column);
                 bundle.bins += column_bins;
-                rows.iter().for_each(|&row| bundle.is_taken[row as usize] = true);
+                rows.iter().for_each(|&row| bundle.is_row_taken[row as usize] = true);
             }
         }
         // Keep a bundle only if its one byte per row costs no more than four bytes per nonzero would.
-        bundles.retain(|bundle| 4 * bundle.is_taken.iter().filter(|&&is_taken| is_taken).count() >= self.rows);
+        bundles
+            .retain(|bundle| 4 * bundle.is_row_taken.iter().filter(|&&is_row_taken| is_row_taken).count() >= self.rows);
         bundles.into_iter().map(|bundle| bundle.members).collect()
     }
 }

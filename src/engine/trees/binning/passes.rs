@@ -188,7 +188,7 @@ impl<'a> BinningPasses<'a> {
             .chain(sparse_columns)
             .for_each(|(column, bins)| columns[column] = bins);
         for numbers in deferred_columns.chunks(columns_per_pass) {
-            ledger.record_savings([MemorySaving::MorePasses]);
+            ledger.record_memory_tradeoffs([MemorySaving::MorePasses]);
             let mut summariser = device.summariser(ledger, SummaryShape { numbers: numbers.to_vec(), ..shape })?;
             let mut slots = 0..sample.len();
             self.scan(Pass::Summarising, |batch, _, dataset_rows| {

@@ -15,15 +15,16 @@ use crate::support::slices::even_groups;
 
 /// The maximum number of values that are tried, not counting the missing value.
 const MAX_VALUES: usize = 14;
-/// The budget of tree traversal steps for one value, and the minimum and maximum number of rows to use.
+/// The number of tree traversal steps to spend on one value, which determines how many rows are used.
 const WORK_BUDGET: u64 = 4_000_000;
+/// The bounds on that number of rows.
 const MIN_ROWS: usize = 200;
 const MAX_ROWS: usize = 2_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct DependencePoint {
     pub value: Cell,
-    /// The weighted mean of what [`Model::prediction_name`] names.
+    /// The weighted mean prediction. [`Model::prediction_name`] says what it is measured in.
     pub prediction: f64,
 }
 
@@ -42,8 +43,8 @@ impl Model {
 }
 
 impl ModelStudy {
-    /// The partial dependence on one of the forest's inputs, at evenly spaced quantiles of a number, or at a category's
-    /// commonest levels.
+    /// The partial dependence on one of the forest's inputs, at evenly spaced quantiles of a numeric input, or at the
+    /// commonest levels of a categorical one.
     pub fn partial_dependence(&self, input: usize, output: usize) -> Result<Vec<DependencePoint>> {
         let (forest, sample) = (&self.forest, &self.sample);
         let rows_in_budget = WORK_BUDGET / forest.total_depth(0..forest.tree_count()).max(1);

@@ -48,8 +48,8 @@ pub struct Grower {
 }
 
 impl Grower {
-    /// With `memory_plan.plans_ahead`, the device never waits for the host between steps, but every node that might exist
-    /// needs a slot.
+    /// With `memory_plan.plans_ahead`, the device never waits for the host between steps, but every node that might
+    /// exist needs a histogram slot.
     pub fn new(shape: TreeShape, memory_plan: MemoryPlan) -> Self {
         // When streaming, speculative splits are cheap compared with the PCIe copy.
         let shape = if memory_plan.is_streamed { shape.with_full_lookahead() } else { shape };
@@ -116,8 +116,8 @@ impl Grower {
         Ok(())
     }
 
-    /// Starts the round's only tree, and lets the device expand the nodes that it expects the tree to need. Those
-    /// expansions are then repeated in the pool, which assigns the same slots as the device did.
+    /// Starts the round's only tree, and lets the device expand the nodes that it expects the tree to need. The host
+    /// then replays those expansions in its own pool, which assigns the same slots as the device did.
     fn speculate_on_device(&mut self, device: &mut dyn Trainer) -> Result<()> {
         self.pool.grow_to_cap();
         let root_step = self.plan_roots(0..1)?;
@@ -158,22 +158,22 @@ impl Grower {
     }
 
     fn grow_leaf_wise(&mut self, device: &mut dyn Trainer, classes: Range<u32>) -> Result<()> {
-        // Only a round with one tree can have expansions already, which the device made.
+        // The device may already have expanded some nodes speculatively, but only in a round with one tree.
         let expansion_count = if self.memory_plan.plans_ahead { self.host_nodes.len() / 2 } else { 0 };
-        let start = |class| (Frontier::new(NodeRef::root(class), &self.host_nodes, &self.shape), expansion_count);
-        let (leaves, later_classes) = (self.shape.max_leaves as usize, self.shape.classes - classes.end as usize);
-        let mut trees: Vec<_> = classes.map(start).collect();
+        let new_tree = |class| (Frontier::new(NodeRef::root(class), &self.host_nodes, &self.shape), expansion_count);
+        let (max_leaves, later_classes) = (self.shape.max_leaves as usize, self.shape.classes - classes.end as usize);
+        let mut trees: Vec<_> = classes.map(new_tree).collect();
         loop {
             let mut parents = Vec::new();
             let reserved_expansions = trees
                 .iter()
-                .map(|(frontier, _)| leaves - 1 - frontier.accepted_split_count(&self.shape))
+                .map(|(frontier, _)| max_leaves - 1 - frontier.accepted_split_count(&self.shape))
                 .sum::<usize>();
-            let spare_slots = self.spare_expansions(reserved_expansions + later_classes * leaves);
+            let spare_expansions = self.spare_expansions(reserved_expansions + later_classes * max_leaves);
             for (frontier, expansion_count) in &mut trees {
                 let speculation_budget =
-                    (leaves + frontier.accepted_split_count(&self.shape)).saturating_sub(*expansion_count);
-                let max_expansions = speculation_budget.min(spare_slots.saturating_sub(parents.len())).max(1);
+                    (max_leaves + frontier.accepted_split_count(&self.shape)).saturating_sub(*expansion_count);
+                let max_expansions = speculation_budget.min(spare_expansions.saturating_sub(parents.len())).max(1);
                 let to_expand = frontier.advance(
                     &self.host_nodes,
                     &self.shape,

@@ -11,7 +11,8 @@ const BRANCH_LEQ: u8 = 0;
 const BRANCH_MEMBER: u8 = 6;
 /// Stands in for an empty set, which the operator does not allow. No row has this code.
 const NO_CODE: f64 = -1.0;
-/// The `missing_is_true` of splits where it makes no difference. A missing category is the code 0, and never NaN.
+/// The `missing_is_true` for splits where it makes no difference, such as those on a category: a missing category has
+/// the code 0, and is never NaN.
 const NAN_FAILS_TEST: bool = false;
 
 /// A node's position among the splits, or among the leaves.
@@ -40,7 +41,8 @@ struct Ensemble {
     leaf_values: Vec<f64>,
 }
 
-/// The sums of the trees, as a matrix with a column for each output. `features` is a matrix of `split_features`.
+/// The sums of the trees, as a matrix with a column for each output. `split_features` is the sorted indices of the
+/// features that are split on, and the matrix `features` has a column for each of them.
 pub fn sum_of_trees<'g>(model: &Model, split_features: &[usize], features: Tensor<'g>) -> Tensor<'g> {
     let mut ensemble = Ensemble::default();
     for (position, tree) in model.kept_trees().iter().enumerate() {
@@ -117,6 +119,7 @@ impl Ensemble {
     }
 
     /// Adds the set of category codes that go to whichever child gets fewer of them. Returns whether that is the left.
+    /// A level's code is its index plus 1, and 0 is the code of a missing value.
     fn add_smaller_category_set(&mut self, split: &Split, left_levels: &[u32], level_count: u32) -> bool {
         let is_left = 2 * left_levels.len() <= level_count as usize;
         let start = self.set_members.len();

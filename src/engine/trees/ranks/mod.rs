@@ -19,7 +19,7 @@ use crate::support::error::Result;
 
 impl ProblemSize {
     /// The problem size for one rank's rows. The tree shape stays that of the whole data set.
-    pub fn of_rank(mut self, data: &Dataset, metrics: &[Metric], tuning: DeviceTuning) -> Self {
+    pub fn for_this_process(mut self, data: &Dataset, metrics: &[Metric], tuning: DeviceTuning) -> Self {
         let rank_rows = data.rank_rows();
         // Boosting may have reordered the metrics.
         self.metrics = metrics.to_vec();

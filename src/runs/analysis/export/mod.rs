@@ -14,7 +14,7 @@ use crate::data;
 use crate::runs::{Store, is_sweep};
 use crate::support::error::{Error, Result};
 
-/// Refuses an output that would overwrite a run's or a sweep's data, or one of that data's files.
+/// Refuses an output that would overwrite the data of a run or sweep, or any file of a multi-file table.
 pub fn refuse_to_overwrite_data(store: &Store, id: &str, output: &Path) -> Result<()> {
     let Ok(config) = store.config(id) else { return Ok(()) };
     config.refuse_to_overwrite_data(output)?;

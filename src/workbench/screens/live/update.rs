@@ -7,14 +7,16 @@ use crate::workbench::screens::runs::state::RunRow;
 use crate::workbench::shell::app::{Effect, State};
 
 impl State {
+    /// Switches to the Live screen. Returns `effect`, which starts the worker, unless a launch is already under way.
     pub fn launch(&mut self, effect: Effect) -> Option<Effect> {
-        let is_first = self.tab_before_launch.is_none();
+        let is_only_launch = self.tab_before_launch.is_none();
         self.tab_before_launch.get_or_insert(self.tab);
         self.tab = Tab::Live;
         self.pool = None;
-        is_first.then_some(effect)
+        is_only_launch.then_some(effect)
     }
 
+    /// Shows the run on the Live screen, and returns the effect that follows its progress.
     pub fn watch(&mut self, record: Record) -> Effect {
         let effect = Effect::Follow(record.id.to_string());
         self.tab = Tab::Live;

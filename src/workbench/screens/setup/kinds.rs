@@ -52,7 +52,7 @@ impl Setup {
             return None;
         }
         self.last_recommender_kind = [kind, old_config.model.kind].into_iter().find(|kind| kind.uses_interactions());
-        let previously_inactive = std::mem::take(&mut self.inactive);
+        let previously_inactive = std::mem::take(&mut self.saved_for_other_kinds);
         let mut deactivated_keys = Vec::new();
         let is_set_by_user =
             |setting: &&Setting| matches!(old_config.layer_of(setting), Some(Layer::File | Layer::Override));
@@ -63,10 +63,10 @@ impl Setup {
             let is_lost = setting.text(&self.config) != text;
             deactivated_keys.extend((is_lost && setting.applies(&self.config)).then_some(setting.key));
             if is_lost {
-                self.inactive.push(InactiveSetting { model: old_model, key: setting.key, text });
+                self.saved_for_other_kinds.push(InactiveSetting { model: old_model, key: setting.key, text });
             }
         }
-        self.inactive.extend(
+        self.saved_for_other_kinds.extend(
             previously_inactive
                 .into_iter()
                 .filter(|inactive| !inactive.restore(&mut self.config) && inactive.model != new_model),

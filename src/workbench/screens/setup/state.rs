@@ -23,7 +23,8 @@ pub struct Setup {
     pub name_search: Option<LineInput>,
     /// The config whose trials were last counted, and the count or error.
     pub(super) trial_count_cache: Option<(Config, Result<usize>)>,
-    pub(super) inactive: Vec<InactiveSetting>,
+    /// Values that were set for another kind of model, kept while the form shows this kind.
+    pub(super) saved_for_other_kinds: Vec<InactiveSetting>,
     pub(super) last_recommender_kind: Option<ModelKind>,
     /// The column that was guessed to be the interaction log's value, from its name alone.
     pub(super) guessed_value: Option<String>,

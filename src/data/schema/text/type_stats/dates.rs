@@ -8,7 +8,8 @@ impl TypeStats {
         self.non_missing_count > 0 && self.covers_nearly_all(self.date_count())
     }
 
-    /// Whether some dates are not in day, month and year form, such as `2018-01`. Hothouse 0.1.0 did not parse those.
+    /// Whether some dates do not consist of a day, a month and a year. `2018-01` is one. Hothouse 0.1.0 did not
+    /// parse those.
     pub fn has_non_three_part_dates(&self) -> bool {
         self.non_three_part_date_count > 0
     }

@@ -74,7 +74,7 @@ impl TypeStats {
         let has_points = self.parsed_count(Interpretation::Point) > self.parsed_count(Interpretation::Comma);
         let is_simple_float = (has_points || self.is_version_1)
             && self.affixed_count == 0
-            && self.infer_type() == (ParseAs::Double(DecimalMark::Point), Vec::new());
+            && self.infer_type() == (ParseAs::F64(DecimalMark::Point), Vec::new());
         let spelling = (1..MISSING_MARKERS.len()).find(|index| self.missing_marker_bits & (1 << index) != 0);
         is_simple_float.then_some(MISSING_MARKERS[spelling.unwrap_or(0)])
     }
@@ -258,7 +258,7 @@ impl TypeStats {
             warnings.push(format!("has percentages{mixture_note}, which are read as fractions: 5% is 0.05"));
         }
         warnings.extend(self.is_rounded().then(|| ROUNDING_WARNING.to_owned()));
-        (if self.has_fraction[mark as usize] { ParseAs::Double(mark) } else { ParseAs::Integer(mark) }, warnings)
+        (if self.has_fraction[mark as usize] { ParseAs::F64(mark) } else { ParseAs::Integer(mark) }, warnings)
     }
 
     /// Asks for `data.decimal` if every fraction is like `1.593`, and neither the other columns nor the separator

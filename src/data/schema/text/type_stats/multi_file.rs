@@ -16,7 +16,7 @@ impl FileFormatOverride {
     pub fn adapt(self, parse_as: &ParseAs) -> ParseAs {
         match *parse_as {
             ParseAs::Integer(mark) => ParseAs::Integer(self.mark.unwrap_or(mark)),
-            ParseAs::Double(mark) => ParseAs::Double(self.mark.unwrap_or(mark)),
+            ParseAs::F64(mark) => ParseAs::F64(self.mark.unwrap_or(mark)),
             ParseAs::Time(order) => ParseAs::Time(self.order.unwrap_or(order)),
             _ => parse_as.clone(),
         }

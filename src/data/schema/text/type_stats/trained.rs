@@ -50,8 +50,8 @@ impl TypeStats {
     /// How many non-missing cells cannot be parsed with `parse_as`.
     pub fn count_unparseable(&self, parse_as: &ParseAs) -> u64 {
         let interpretation = match parse_as {
-            ParseAs::Integer(DecimalMark::Comma) | ParseAs::Double(DecimalMark::Comma) => Interpretation::Comma,
-            ParseAs::Integer(_) | ParseAs::Double(_) | ParseAs::Single => Interpretation::Point,
+            ParseAs::Integer(DecimalMark::Comma) | ParseAs::F64(DecimalMark::Comma) => Interpretation::Comma,
+            ParseAs::Integer(_) | ParseAs::F64(_) | ParseAs::F32 => Interpretation::Point,
             ParseAs::Time(DayOrder::DayFirst) => Interpretation::DayFirst,
             ParseAs::Time(DayOrder::MonthFirst) => Interpretation::MonthFirst,
             ParseAs::Boolean => Interpretation::Flag,
@@ -87,7 +87,7 @@ impl TypeStats {
             (None, _) => self.mark_from_file(trained)?,
         };
         self.configured_mark = Some(mark);
-        Ok(if self.has_fraction[mark as usize] { ParseAs::Double(mark) } else { ParseAs::Integer(mark) })
+        Ok(if self.has_fraction[mark as usize] { ParseAs::F64(mark) } else { ParseAs::Integer(mark) })
     }
 
     /// Whether `interpretation` reads every cell, `other` does not, and no cell has a different value each way.

@@ -5,7 +5,7 @@ use faer::prelude::ReborrowMut;
 use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-/// A result is halved until its sides are at most this long.
+/// The result matrix is split in half repeatedly, until its sides are at most this long.
 const MAX_TILE_SIDE: usize = 256;
 /// A small result has too few tiles to occupy the threads, so the inner dimension is also cut into K slices (split-K).
 /// This is the shortest slice.
@@ -14,11 +14,12 @@ const MAX_K_SLICES: usize = 64;
 /// The number of result values that one thread sums over the K slices at a time.
 const SUM_CHUNK_VALUES: usize = 1024;
 
-/// The most work space that a product can use, in values. `depth` is the inner dimension.
-pub fn max_workspace_len(result_values: usize, depth: usize) -> usize {
-    (depth / MIN_K_SLICE).min(MAX_K_SLICES) * result_values
+/// The most workspace that a product can use, as a number of floats.
+pub fn max_workspace_len(result_values: usize, inner_dimension: usize) -> usize {
+    (inner_dimension / MIN_K_SLICE).min(MAX_K_SLICES) * result_values
 }
 
+/// Sets `result` to `left` × `right`. If the result `is_symmetric`, its lower triangle is copied from the upper.
 pub fn multiply(
     left: MatRef<f32>,
     right: MatRef<f32>,
@@ -26,14 +27,14 @@ pub fn multiply(
     is_symmetric: bool,
     workspace: &mut [f32],
 ) {
-    let ((rows, columns), depth) = (result.shape(), left.ncols());
-    let slice_count = max_workspace_len(rows * columns, depth).min(workspace.len()) / (rows * columns);
+    let ((rows, columns), inner_dimension) = (result.shape(), left.ncols());
+    let slice_count = max_workspace_len(rows * columns, inner_dimension).min(workspace.len()) / (rows * columns);
     if slice_count < 2 {
         multiply_tiled(left, right, result.rb_mut(), is_symmetric);
     } else {
         let workspace = &mut workspace[..slice_count * rows * columns];
         workspace.par_chunks_mut(rows * columns).enumerate().for_each(|(slice, partial)| {
-            let (first, end) = (slice * depth / slice_count, (slice + 1) * depth / slice_count);
+            let (first, end) = (slice * inner_dimension / slice_count, (slice + 1) * inner_dimension / slice_count);
             let partial = MatMut::from_column_major_slice_mut(partial, rows, columns);
             multiply_tiled(left.subcols(first, end - first), right.subrows(first, end - first), partial, is_symmetric);
         });

@@ -1,9 +1,9 @@
-//! The inner loop of histogram building: adds rows' gradients to the bins of one feature group, which is
-//! up to 32 features whose bins are stored together, row by row.
+//! The inner loop of histogram building: adds rows' gradients to the histogram of one feature group, which is
+//! up to 32 features whose bin indices are stored together, row by row.
 //!
 //! A block of rows is first gathered into a small buffer, and then added a few features at a time, so that those
-//! features' bins stay in the L1 cache. Meanwhile the next block is prefetched, a few rows at a time. A gradient
-//! and its hessian are added with one vector instruction.
+//! features' histograms stay in the L1 cache. Meanwhile the next block is prefetched, a few rows at a time. A
+//! gradient and its hessian are added with one vector instruction.
 
 use std::cell::Cell;
 
@@ -16,8 +16,8 @@ use crate::engine::trees::binning::Group;
 const BLOCK_ROWS: usize = 512;
 /// The number of bins that a byte can index.
 const BYTE_BINS: usize = 256;
-/// Adjacent features that each have `BYTE_BINS` bins are added this many at a time. Their addresses all follow from one
-/// pointer, whereas other features need registers for each and so are added only four at a time.
+/// A *full* feature has exactly `BYTE_BINS` bins. Adjacent full features are at fixed offsets from one pointer, so this
+/// many fit in one pass over the rows. Any other feature needs its own registers, so only four of those fit.
 const FULL_FEATURES_PER_PASS: usize = 7;
 /// The number of rows added between one batch of prefetches and the next.
 const PREFETCH_INTERVAL_ROWS: usize = 16;
@@ -27,9 +27,9 @@ const MIN_PREFETCHED_GAP_BYTES: usize = 48;
 /// The input to the loop: one feature group of one page, with one class's gradients.
 pub struct GroupSource<'a> {
     pub group: &'a Group,
-    bins: &'a [u8],
+    bin_indices: &'a [u8],
     gradients: &'a [[i32; 2]],
-    /// For each feature that the tree may use: its byte offset in a row, and its first bin within the group.
+    /// For each feature that the tree may use: its byte offset in a row, and its offset in the group's histogram.
     pub features: Vec<(usize, usize)>,
 }
 
@@ -38,12 +38,13 @@ impl<'a> GroupSource<'a> {
         // A bundle of sparse features has an index past the end of the mask, so bundles are always summed.
         let mask = shared.feature_mask(class);
         let usable_features = group.feature_range().enumerate().filter(|&(_, feature)| mask.get(feature) != Some(&0));
+        let bytes_per_bin = group.width as usize;
         let offsets_of = |(position, feature): (usize, usize)| {
-            (position * group.width as usize, (shared.layout.stored(feature).first_bin - group.first_bin) as usize)
+            (position * bytes_per_bin, (shared.layout.stored(feature).first_bin - group.first_bin) as usize)
         };
         Self {
             group,
-            bins: &state.bins.dense[group.start as usize * state.page.padded_rows()..],
+            bin_indices: &state.bins.dense[group.start as usize * state.page.padded_rows()..],
             gradients: &state.gradients[class as usize * state.page.rows..],
             features: usable_features.map(offsets_of).collect(),
         }
@@ -54,7 +55,12 @@ impl<'a> GroupSource<'a> {
         let (ids, stride) = (&ids[..ids.len().min(BLOCK_ROWS)], self.group.stride as usize);
         let row_span = ids.last().zip(ids.first()).map_or(0, |(last, first)| (last - first) as usize);
         let is_scattered = row_span * stride.max(size_of::<[i32; 2]>()) > MIN_PREFETCHED_GAP_BYTES * ids.len();
-        UpcomingRows { ids: if is_scattered { ids } else { &[] }, bins: self.bins, stride, gradients: self.gradients }
+        UpcomingRows {
+            ids: if is_scattered { ids } else { &[] },
+            bin_indices: self.bin_indices,
+            stride,
+            gradients: self.gradients,
+        }
     }
 }
 
@@ -62,69 +68,71 @@ impl<'a> GroupSource<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct UpcomingRows<'a> {
     ids: &'a [u32],
-    bins: &'a [u8],
-    /// The bytes per row in `bins`.
+    bin_indices: &'a [u8],
+    /// The bytes per row in `bin_indices`.
     stride: usize,
     gradients: &'a [[i32; 2]],
 }
 
 impl UpcomingRows<'_> {
-    /// Prefetches the bins and gradients of the first `count` rows, and removes those rows.
+    /// Prefetches the bin indices and gradients of the first `count` rows, and removes those rows.
     #[inline(always)]
     fn prefetch(&mut self, count: usize) {
         for &id in self.ids.split_off(..count.min(self.ids.len())).unwrap_or_default() {
-            prefetch::element(self.bins, id as usize * self.stride);
+            prefetch::element(self.bin_indices, id as usize * self.stride);
             prefetch::element(self.gradients, id as usize);
         }
     }
 }
 
-/// Adds the rows `ids` to the group's bins. `next_rows` are prefetched while the last block is added.
+/// Adds the rows `ids` to the group's histogram, and to its bins' row `counts` unless that is empty. `next_rows` are
+/// prefetched while the last block is added.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn add_rows(
     source: &GroupSource,
     ids: &[u32],
     next_rows: UpcomingRows,
-    pairs: &mut [[i64; 2]],
+    histogram: &mut [[i64; 2]],
     counts: &mut [i64],
 ) {
-    let pairs = Cell::from_mut(pairs).as_slice_of_cells();
-    match (source.group.stride, source.group.width) {
+    let histogram = Cell::from_mut(histogram).as_slice_of_cells();
+    let bytes_per_bin = source.group.width;
+    match (source.group.stride, bytes_per_bin) {
         _ if source.features.is_empty() => {}
-        (4, 1) => add_blocks::<4, false>(source, ids, next_rows, pairs, counts),
-        (8, 1) => add_blocks::<8, false>(source, ids, next_rows, pairs, counts),
-        (16, 1) => add_blocks::<16, false>(source, ids, next_rows, pairs, counts),
-        (_, 1) => add_blocks::<32, false>(source, ids, next_rows, pairs, counts),
-        (4, _) => add_blocks::<4, true>(source, ids, next_rows, pairs, counts),
-        (8, _) => add_blocks::<8, true>(source, ids, next_rows, pairs, counts),
-        (16, _) => add_blocks::<16, true>(source, ids, next_rows, pairs, counts),
-        _ => add_blocks::<32, true>(source, ids, next_rows, pairs, counts),
+        (4, 1) => add_blocks::<4, false>(source, ids, next_rows, histogram, counts),
+        (8, 1) => add_blocks::<8, false>(source, ids, next_rows, histogram, counts),
+        (16, 1) => add_blocks::<16, false>(source, ids, next_rows, histogram, counts),
+        (_, 1) => add_blocks::<32, false>(source, ids, next_rows, histogram, counts),
+        (4, _) => add_blocks::<4, true>(source, ids, next_rows, histogram, counts),
+        (8, _) => add_blocks::<8, true>(source, ids, next_rows, histogram, counts),
+        (16, _) => add_blocks::<16, true>(source, ids, next_rows, histogram, counts),
+        _ => add_blocks::<32, true>(source, ids, next_rows, histogram, counts),
     }
 }
 
 /// A bin's gradient sum and hessian sum. Cells let several features' slices of one histogram overlap.
-type Pair = Cell<[i64; 2]>;
+type BinSums = Cell<[i64; 2]>;
 
-/// `STRIDE` is the bytes per row of the group, and `HAS_TWO_BYTE_BINS` is whether its bins take two bytes each.
+/// `STRIDE` is the bytes per row of the group, and `HAS_TWO_BYTE_BINS` is whether a bin index takes two bytes.
 #[inline(always)]
 fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
     source: &GroupSource,
     ids: &[u32],
     next_rows: UpcomingRows,
-    pairs: &[Pair],
+    histogram: &[BinSums],
     counts: &mut [i64],
 ) {
-    let (all_rows, all_gradients): (&[[u8; STRIDE]], _) = (source.bins.as_chunks().0, source.gradients);
+    let (all_rows, all_gradients): (&[[u8; STRIDE]], _) = (source.bin_indices.as_chunks().0, source.gradients);
     let mut rows = [[0; STRIDE]; BLOCK_ROWS];
     let mut gradients = [[0i64; 2]; BLOCK_ROWS];
     let full_features = source.features.iter().enumerate().take_while(|&(position, &offsets)| {
-        offsets == (position, position * BYTE_BINS) && (position + 1) * BYTE_BINS <= pairs.len()
+        offsets == (position, position * BYTE_BINS) && (position + 1) * BYTE_BINS <= histogram.len()
     });
-    let full_pass_count = full_features.count() / FULL_FEATURES_PER_PASS;
-    let bins_by_full_pass =
-        &pairs.as_chunks::<BYTE_BINS>().0.as_chunks::<FULL_FEATURES_PER_PASS>().0[..full_pass_count];
-    let other_features = &source.features[full_pass_count * FULL_FEATURES_PER_PASS..];
-    let pass_count = full_pass_count + other_features.len().div_ceil(4);
+    let full_feature_passes = full_features.count() / FULL_FEATURES_PER_PASS;
+    let histograms_by_pass =
+        &histogram.as_chunks::<BYTE_BINS>().0.as_chunks::<FULL_FEATURES_PER_PASS>().0[..full_feature_passes];
+    let other_features = &source.features[full_feature_passes * FULL_FEATURES_PER_PASS..];
+    let pass_count = full_feature_passes + other_features.len().div_ceil(4);
     for (block, block_ids) in ids.chunks(BLOCK_ROWS).enumerate() {
         for ((&id, row), gradient) in block_ids.iter().zip(&mut rows).zip(&mut gradients) {
             let pair = all_gradients[id as usize];
@@ -134,30 +142,41 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
         let later_ids = &ids[block * BLOCK_ROWS + block_ids.len()..];
         let mut upcoming = if later_ids.is_empty() { next_rows } else { source.rows_to_prefetch(later_ids) };
         // The block is traversed in several passes, and the prefetches are spread over them all.
-        let batch_rows = upcoming.ids.len().div_ceil(pass_count * block_ids.len().div_ceil(PREFETCH_INTERVAL_ROWS));
+        let rows_per_prefetch =
+            upcoming.ids.len().div_ceil(pass_count * block_ids.len().div_ceil(PREFETCH_INTERVAL_ROWS));
         let rows = &rows[..block_ids.len()];
-        for (pass, bins) in bins_by_full_pass.iter().enumerate() {
+        for (pass, feature_histograms) in histograms_by_pass.iter().enumerate() {
             let interval_rows = 2 * PREFETCH_INTERVAL_ROWS;
             for (rows, gradients) in rows.chunks(interval_rows).zip(gradients.chunks(interval_rows)) {
-                upcoming.prefetch(2 * batch_rows);
-                add_full_features(rows, gradients, pass * FULL_FEATURES_PER_PASS, bins);
+                upcoming.prefetch(2 * rows_per_prefetch);
+                add_full_features(rows, gradients, pass * FULL_FEATURES_PER_PASS, feature_histograms);
             }
         }
-        let mut prefetch_next = || upcoming.prefetch(batch_rows);
+        let mut prefetch_next = || upcoming.prefetch(rows_per_prefetch);
         for features in other_features.chunks(4) {
             match *features {
-                [a] => add_features::<STRIDE, HAS_TWO_BYTE_BINS, 1>(rows, &gradients, [a], pairs, &mut prefetch_next),
-                [a, b] => {
-                    add_features::<STRIDE, HAS_TWO_BYTE_BINS, 2>(rows, &gradients, [a, b], pairs, &mut prefetch_next)
+                [a] => {
+                    add_features::<STRIDE, HAS_TWO_BYTE_BINS, 1>(rows, &gradients, [a], histogram, &mut prefetch_next)
                 }
-                [a, b, c] => {
-                    add_features::<STRIDE, HAS_TWO_BYTE_BINS, 3>(rows, &gradients, [a, b, c], pairs, &mut prefetch_next)
-                }
+                [a, b] => add_features::<STRIDE, HAS_TWO_BYTE_BINS, 2>(
+                    rows,
+                    &gradients,
+                    [a, b],
+                    histogram,
+                    &mut prefetch_next,
+                ),
+                [a, b, c] => add_features::<STRIDE, HAS_TWO_BYTE_BINS, 3>(
+                    rows,
+                    &gradients,
+                    [a, b, c],
+                    histogram,
+                    &mut prefetch_next,
+                ),
                 [a, b, c, d] => add_features::<STRIDE, HAS_TWO_BYTE_BINS, 4>(
                     rows,
                     &gradients,
                     [a, b, c, d],
-                    pairs,
+                    histogram,
                     &mut prefetch_next,
                 ),
                 _ => {}
@@ -171,22 +190,22 @@ fn add_blocks<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(
     }
 }
 
-/// Adds the rows to the adjacent features whose bins start at `first_byte` of each row. It is a function of its own, so
-/// that all its variables stay in registers.
+/// Adds the rows to the adjacent features whose bin indices start at `first_byte` of each row. It is a function of its
+/// own, so that all its variables stay in registers.
 #[inline(never)]
 fn add_full_features<const STRIDE: usize>(
     rows: &[[u8; STRIDE]],
     gradients: &[[i64; 2]],
     first_byte: usize,
-    bins: &[[Pair; BYTE_BINS]; FULL_FEATURES_PER_PASS],
+    feature_histograms: &[[BinSums; BYTE_BINS]; FULL_FEATURES_PER_PASS],
 ) {
     // This changes nothing, but lets the compiler drop the bounds checks.
     let first_byte = first_byte.min(STRIDE.saturating_sub(FULL_FEATURES_PER_PASS));
     for (row, &[gradient, hessian]) in rows.iter().zip(gradients) {
-        let row_bins = &row[first_byte..first_byte + FULL_FEATURES_PER_PASS];
+        let bin_indices = &row[first_byte..first_byte + FULL_FEATURES_PER_PASS];
         for feature in 0..FULL_FEATURES_PER_PASS {
-            let pair = &bins[feature][usize::from(row_bins[feature])];
-            pair.update(|sum| [sum[0].wrapping_add(gradient), sum[1].wrapping_add(hessian)]);
+            let sums = &feature_histograms[feature][usize::from(bin_indices[feature])];
+            sums.update(|sum| [sum[0].wrapping_add(gradient), sum[1].wrapping_add(hessian)]);
         }
     }
 }
@@ -196,21 +215,22 @@ fn add_features<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool, const N: usi
     rows: &[[u8; STRIDE]],
     gradients: &[[i64; 2]],
     features: [(usize, usize); N],
-    pairs: &[Pair],
+    histogram: &[BinSums],
     prefetch_next: &mut impl FnMut(),
 ) {
-    let (byte_offsets, bins) = (features.map(|(byte, _)| byte), features.map(|(_, first_bin)| &pairs[first_bin..]));
-    if !HAS_TWO_BYTE_BINS && bins.iter().all(|bins| bins.len() >= BYTE_BINS) {
-        // The same call, but no one-byte bin can index past 256 elements, so the compiler drops the bounds checks.
+    let (byte_offsets, feature_histograms) =
+        (features.map(|(byte, _)| byte), features.map(|(_, first_bin)| &histogram[first_bin..]));
+    if !HAS_TWO_BYTE_BINS && feature_histograms.iter().all(|cells| cells.len() >= BYTE_BINS) {
+        // Slicing to exactly 256 cells lets the compiler prove that a `u8` index is in bounds.
         add_to_bins::<STRIDE, HAS_TWO_BYTE_BINS, N>(
             rows,
             gradients,
             byte_offsets,
-            bins.map(|bins| &bins[..BYTE_BINS]),
+            feature_histograms.map(|cells| &cells[..BYTE_BINS]),
             prefetch_next,
         );
     } else {
-        add_to_bins::<STRIDE, HAS_TWO_BYTE_BINS, N>(rows, gradients, byte_offsets, bins, prefetch_next);
+        add_to_bins::<STRIDE, HAS_TWO_BYTE_BINS, N>(rows, gradients, byte_offsets, feature_histograms, prefetch_next);
     }
 }
 
@@ -219,21 +239,22 @@ fn add_to_bins<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool, const N: usiz
     rows: &[[u8; STRIDE]],
     gradients: &[[i64; 2]],
     byte_offsets: [usize; N],
-    bins: [&[Pair]; N],
+    feature_histograms: [&[BinSums]; N],
     prefetch_next: &mut impl FnMut(),
 ) {
     for (rows, gradients) in rows.chunks(PREFETCH_INTERVAL_ROWS).zip(gradients.chunks(PREFETCH_INTERVAL_ROWS)) {
         prefetch_next();
         for (row, &[gradient, hessian]) in rows.iter().zip(gradients) {
             for feature in 0..N {
-                let pair = &bins[feature][read_bin::<STRIDE, HAS_TWO_BYTE_BINS>(row, byte_offsets[feature])];
-                pair.update(|sum| [sum[0].wrapping_add(gradient), sum[1].wrapping_add(hessian)]);
+                let sums =
+                    &feature_histograms[feature][read_bin::<STRIDE, HAS_TWO_BYTE_BINS>(row, byte_offsets[feature])];
+                sums.update(|sum| [sum[0].wrapping_add(gradient), sum[1].wrapping_add(hessian)]);
             }
         }
     }
 }
 
-/// Reads a bin of one or two bytes. `% STRIDE` changes no index, but lets the compiler drop the bounds checks.
+/// Reads a bin index of one or two bytes. `% STRIDE` changes no index, but lets the compiler drop the bounds checks.
 #[inline(always)]
 fn read_bin<const STRIDE: usize, const HAS_TWO_BYTE_BINS: bool>(row: &[u8; STRIDE], byte: usize) -> usize {
     let high_byte = if HAS_TWO_BYTE_BINS { row[(byte + 1) % STRIDE] } else { 0 };

@@ -15,8 +15,11 @@ pub fn accumulate(
     let margins = pages.iter().filter(|state| state.page.is_train == is_train).map(|state| &state.margins[..]);
     let SharedState { spec, labels, .. } = shared;
     let ground_truth = labels.part(is_train);
-    let metric_count =
-        ground_truth.normalizers.iter().take_while(|normalizer| sorts_rows || !normalizer.metric.orders_rows()).count();
+    let metric_count = ground_truth
+        .normalizers
+        .iter()
+        .take_while(|normalizer| sorts_rows || !normalizer.metric.needs_sorting())
+        .count();
     metrics::accumulate_first_metrics(
         metric_count,
         spec.loss,

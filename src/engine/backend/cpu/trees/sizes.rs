@@ -89,7 +89,7 @@ sizes! {
 impl WorkSizes {
     pub fn new(problem_size: &ProblemSize) -> Self {
         let rows = &problem_size.rows;
-        let sorts_rows = problem_size.metrics.iter().any(|metric| metric.orders_rows());
+        let sorts_rows = problem_size.metrics.iter().any(|metric| metric.needs_sorting());
         let groups_rows = rows.objective.refits_leaves() || rows.is_ranked();
         let outputs = if rows.objective.is_multiclass() { rows.target_classes } else { 1 };
         let words_per_row = usize::from(rows.has_offsets) * outputs + usize::from(rows.is_ranked());

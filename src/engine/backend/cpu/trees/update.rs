@@ -25,7 +25,7 @@ struct TerminalNode<'a> {
     values: [f32; 2],
 }
 
-/// One class's tree on one page.
+/// One class's tree, applied to one page (a block of the table's rows).
 struct PageTree<'a> {
     evaluator: SplitEvaluator<'a>,
     terminals: Vec<TerminalNode<'a>>,
@@ -39,6 +39,8 @@ pub fn add_trees(shared: &SharedState, pages: &mut [PageState]) {
     for PageState { page, bins, columns, margins, row_ids, ranges, .. } in pages {
         let evaluator = SplitEvaluator { shared, page, bins, columns };
         for (class, margins) in (0..).zip(margins.chunks_mut(page.rows)) {
+            // A lane holds the row ids of one of the trees that grow at the same time. A later class may have reused
+            // it.
             let lane = class as usize % shared.spec.lanes;
             let is_partitioned = page.is_train && shared.class_in_lane[lane] == Some(class);
             let row_ids = is_partitioned.then(|| &row_ids[lane * page.rows..][..page.rows]);
@@ -47,6 +49,7 @@ pub fn add_trees(shared: &SharedState, pages: &mut [PageState]) {
                 terminals: row_ids
                     .map(|row_ids| find_terminal_nodes(&shared.nodes, class, row_ids, ranges))
                     .unwrap_or_default(),
+                // The root's id is its class, and the rows after the end of its range are in no node.
                 unpartitioned_rows: row_ids.map(|row_ids| &row_ids[ranges[class as usize][1] as usize..]),
                 flat_tree: FlatTree::new(evaluator, class),
             });

@@ -66,7 +66,7 @@ impl Scorer {
 
     /// Creates a scorer with a work space of the given size, and records the saving that chose that size.
     pub fn with_work_space(gpu: &Gpu, width: usize, (work, saving): (Size<u32>, Option<MemorySaving>)) -> Result<Self> {
-        gpu.ledger.record_savings(saving);
+        gpu.ledger.record_memory_tradeoffs(saving);
         Ok(Self { work: gpu.sized(work)?, kernels: gpu.modules.kernels()?, gpu: gpu.clone(), width })
     }
 

@@ -114,7 +114,7 @@ impl Trainer for CudaTrainer {
                 Some(BestFactors::OnHost(_)) => None,
                 None => self.gpu.zeroed(Purpose::Best, factors.len()).ok(),
             };
-            self.gpu.ledger.record_savings(buffer.is_none().then_some(MemorySaving::BestOnHost));
+            self.gpu.ledger.record_memory_tradeoffs(buffer.is_none().then_some(MemorySaving::BestOnHost));
             *best_factors = Some(match buffer {
                 Some(buffer) => buffer.copy_from(factors).map(|()| BestFactors::OnDevice(buffer))?,
                 None => BestFactors::OnHost(self.transfers.download(factors)?),

@@ -118,7 +118,7 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
     // Each metric's `MetricTerm` is packed into 4 bits, the first metric lowest. An objective with any metric to
     // sum has at most four metrics, so the codes fit.
     let codes = metrics.iter().rev().fold(0u32, |codes, &metric| codes << 4 | term(metric) as u32);
-    let sums = metrics.iter().filter(|metric| !metric.orders_rows()).count();
+    let sums = metrics.iter().filter(|metric| !metric.needs_sorting()).count();
     let sum_terms = if state.uses_specialised_kernels() { &kernels.sum_plain_terms } else { &kernels.sum_terms };
     let pairs_at = state.pairs.as_ref().map_or(metrics.len(), |pairs| pairs.position);
     for is_train in [true, false].into_iter().filter(|&is_train| state.labels(is_train).row_count() > 0) {
@@ -136,7 +136,7 @@ pub fn tally(state: &State, sorts_rows: bool) -> Result<()> {
             pairs.count_pairs(state, is_train, tally(pairs_at))?;
         }
         if let Some(order) = &state.margin_sorter {
-            let ordered = (0..metrics.len()).filter(|&at| at != pairs_at && metrics[at].orders_rows());
+            let ordered = (0..metrics.len()).filter(|&at| at != pairs_at && metrics[at].needs_sorting());
             order.tally(state, is_train, ordered.map(|at| (at, tally(at))))?;
         }
     }

@@ -179,7 +179,7 @@ impl MarginSorterSizes {
         let (rows, queries) = (&problem_size.rows, problem_size.rows.parts[0].queries);
         let (query_rows, lambda_rows, curve_rows) =
             if rows.is_ranked() { (rows.max_split_rows(), rows.trained(), 0) } else { (0, 0, rows.max_split_rows()) };
-        problem_size.metrics.iter().any(|&metric| metric.orders_rows() && !counts_pairs(problem_size, metric)).then(
+        problem_size.metrics.iter().any(|&metric| metric.needs_sorting() && !counts_pairs(problem_size, metric)).then(
             || Self {
                 keys: Purpose::Metrics.of(rows.max_split_rows()),
                 margins: Purpose::Metrics.of(query_rows),

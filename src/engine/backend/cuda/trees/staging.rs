@@ -122,7 +122,7 @@ impl Upload {
         gpu: &Gpu,
         transfers: &mut Transfers,
     ) -> Result<impl Iterator<Item = Range<usize>> + use<>> {
-        gpu.ledger.record_savings(self.memory_saving());
+        gpu.ledger.record_memory_tradeoffs(self.memory_saving());
         transfers.reserve(self.device_buffer)?;
         Ok((0..self.rows)
             .step_by(self.piece_rows.max(1))

@@ -10,7 +10,7 @@ use crate::workbench::widgets::bars;
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, coloured, muted};
 
-/// From this width on, the tables of users and items have exact counts and a bar.
+/// A table of users or items that is at least this wide has unabbreviated counts and a bar.
 const MIN_WIDTH_FOR_BARS: u16 = 34;
 
 pub fn draw(buffer: &mut Buffer, area: Rect, ready: Option<&Ready>) {
@@ -27,15 +27,16 @@ pub fn draw(buffer: &mut Buffer, area: Rect, ready: Option<&Ready>) {
     for (area, side) in areas.iter().zip(buckets_by_side) {
         draw_bucket_table(buffer, *area, &merge_buckets(side, usize::from(area.height.saturating_sub(1))));
     }
+    // A bucket's `rows` are matrix rows: users or items. Very long ones are cut into several pieces.
     let split_buckets = buckets.iter().filter(|bucket| bucket.pieces > bucket.rows);
-    let (rows, chunk_count) = split_buckets.fold((0, 0), |sums, bucket| (sums.0 + bucket.rows, sums.1 + bucket.pieces));
+    let (rows, piece_count) = split_buckets.fold((0, 0), |sums, bucket| (sums.0 + bucket.rows, sums.1 + bucket.pieces));
     if rows > 0 {
-        let note = format!("{} longest cut into {} pieces", units::count(rows), units::count(chunk_count));
+        let note = format!("{} longest cut into {} pieces", units::count(rows), units::count(piece_count));
         theme::footnote(buffer, inside, &note);
     }
 }
 
-/// Merges the adjacent buckets that hold the fewest pairs, until each bucket has a line.
+/// Merges the adjacent buckets that hold the fewest pairs, until at most `lines` buckets remain.
 fn merge_buckets(buckets: &[RowBucket], lines: usize) -> Vec<RowBucket> {
     let mut buckets = buckets.to_vec();
     while buckets.len() > lines
@@ -54,7 +55,7 @@ fn draw_bucket_table(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
     let Some(first) = buckets.first() else { return };
     let is_wide = area.width >= MIN_WIDTH_FOR_BARS;
     let count = if is_wide { units::count } else { short_count };
-    let pairs = buckets.iter().map(|bucket| bucket.nonzeros).sum::<u64>().max(1) as f64;
+    let total_nonzeros = buckets.iter().map(|bucket| bucket.nonzeros).sum::<u64>().max(1) as f64;
     let max_nonzeros = buckets.iter().map(|bucket| bucket.nonzeros).max().unwrap_or(0) as f64;
     let lengths = |bucket: &RowBucket| match [bucket.shortest, bucket.longest].map(count) {
         [shortest, longest] if shortest == longest => shortest,
@@ -65,19 +66,20 @@ fn draw_bucket_table(buffer: &mut Buffer, area: Rect, buckets: &[RowBucket]) {
     };
     let (length_width, rows_width) = (widest(&lengths).max(6), widest(&|bucket| count(bucket.rows)) + 1);
     let bar_width = usize::from(area.width).saturating_sub(length_width + rows_width + 5);
-    let start = |length: &str, rows: &str| text::left(length, length_width) + &text::right(rows, rows_width);
+    let leading_cells = |length: &str, rows: &str| text::left(length, length_width) + &text::right(rows, rows_width);
     let mut rows = RowWriter::new(buffer, area);
     let side = if first.side == Side::Users { "users" } else { "items" };
     rows.line(muted(
-        start("length", side) + &if bar_width > 0 { text::right("pairs", bar_width + 5) } else { String::new() },
+        leading_cells("length", side)
+            + &if bar_width > 0 { text::right("pairs", bar_width + 5) } else { String::new() },
     ));
     for bucket in buckets {
         let bar = bars::bar(bucket.nonzeros as f64 / max_nonzeros, bar_width.saturating_sub(3));
         let bar = if is_wide { format!("  {bar}") } else { String::new() };
         rows.line(vec![
-            Span::raw(start(&lengths(bucket), &count(bucket.rows))),
+            Span::raw(leading_cells(&lengths(bucket), &count(bucket.rows))),
             coloured(text::left(&bar, bar_width), theme::GREEN),
-            Span::raw(format!("{:3.0} %", 100.0 * bucket.nonzeros as f64 / pairs)),
+            Span::raw(format!("{:3.0} %", 100.0 * bucket.nonzeros as f64 / total_nonzeros)),
         ]);
     }
 }

@@ -1,4 +1,4 @@
-//! Draws a list of items, each with its id, its label and one number.
+//! Draws a list of items, each with its id, its label (display name) and one number.
 
 use crossterm::event::KeyCode;
 use ratatui::buffer::Buffer;
@@ -15,11 +15,12 @@ use crate::workbench::widgets::zones::ClickZones;
 /// The meaning of the number beside each item.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ValueKind {
-    /// A pair's value after `data.value_transform`.
+    /// A user-item pair's value after `data.value_transform`.
     Weight,
     Rating,
     Score,
     Similarity,
+    /// The number of users who have the item.
     Users,
 }
 
@@ -70,22 +71,25 @@ impl ItemList<'_> {
         let number_width = widest(&|item| self.value_kind.format(item.value, are_integers).len())
             .max(self.value_kind.heading().len())
             + 1;
-        let room = usize::from(inside.width).saturating_sub(mark_width + rank_width + number_width);
+        let name_and_bar_width = usize::from(inside.width).saturating_sub(mark_width + rank_width + number_width);
         let longest_label = widest(&|item| text::width(item.label.as_deref().unwrap_or_default()));
-        let id_width =
-            (widest(&|item| text::width(&item.id)).max(4) + 1).min(if longest_label > 0 { room / 3 } else { room });
-        let spare = (room - id_width).saturating_sub(longest_label + 1);
+        let id_width = (widest(&|item| text::width(&item.id)).max(4) + 1).min(if longest_label > 0 {
+            name_and_bar_width / 3
+        } else {
+            name_and_bar_width
+        });
+        let spare_width = (name_and_bar_width - id_width).saturating_sub(longest_label + 1);
         let values = || self.items.iter().map(|item| item.value);
         let largest = values().fold(0.0, f64::max);
         // Omit bars that would all be equal, or only a few cells long.
-        let bar_width = if spare >= 6 && values().any(|value| value < largest) { spare.min(20) } else { 0 };
-        let label_width = room - id_width - bar_width;
+        let bar_width = if spare_width >= 6 && values().any(|value| value < largest) { spare_width.min(20) } else { 0 };
+        let label_width = name_and_bar_width - id_width - bar_width;
 
         let mut rows = RowWriter::new(buffer, inside);
-        let names = " ".repeat(mark_width + rank_width)
+        let headings = " ".repeat(mark_width + rank_width)
             + &cell("item", id_width)
             + &cell(if longest_label > 0 { "label" } else { "" }, label_width);
-        rows.line(muted(names + &text::right(self.value_kind.heading(), bar_width + number_width)));
+        rows.line(muted(headings + &text::right(self.value_kind.heading(), bar_width + number_width)));
         let visible_range = text::visible_range(self.cursor, self.items.len(), rows.remaining.height);
         theme::scroll_indicator(rows.buffer, inside, &visible_range, self.items.len());
         match has_focus {

@@ -19,7 +19,7 @@ use crate::workbench::widgets::theme::{self, muted, strong};
 use crate::workbench::widgets::zones::ClickZones;
 
 const NAME_WIDTH: usize = 20;
-/// In a form with room for more, each setting's help follows its value.
+/// The value column's width when the form is wide enough to show help beside it.
 const VALUE_WIDTH: usize = 28;
 const MIN_WIDTH_FOR_INLINE_HELP: u16 = 96;
 
@@ -99,7 +99,7 @@ fn draw_form(buffer: &mut Buffer, area: Rect, setup: &Setup, table: &TableState,
 fn field(setting: &Setting, setup: &Setup, table: &TableState, is_current: bool, width: u16) -> Line<'static> {
     let free_width = usize::from(width).saturating_sub(NAME_WIDTH + 2);
     let sweep_values = Some(setup.config.sweep_text(setting)).filter(|values| !values.is_empty());
-    let (mark, style) = match (is_changed(setting, &setup.config), setting.ignored(&setup.config)) {
+    let (mark, style) = match (is_changed(setting, &setup.config), setting.why_ignored(&setup.config)) {
         _ if sweep_values.is_some() => ("~ ", theme::STRONG.fg(theme::PURPLE)),
         (_, Some(_)) => ("- ", theme::MUTED),
         (true, None) => ("* ", theme::ACCENT),
@@ -145,7 +145,7 @@ fn form_problems(setup: &Setup, table: &TableState, width: u16) -> Vec<Line<'sta
         return text::wrap(&format!("✗ {error}\n\n"), width, theme::FAILURE);
     }
     let unknown = table.unknown_columns(&config).map(|name| format!("The table has no column {name}."));
-    let ignored = setup.setting().and_then(|setting| setting.ignored(&config));
+    let ignored = setup.setting().and_then(|setting| setting.why_ignored(&config));
     let needs_times = config.split.method.is_some_and(SplitMethod::needs_times) || config.split.valid_from.is_some();
     let requirements = [
         (config.has_ratings() && config.data.value.is_none(), "Explicit feedback needs ratings: set data.value."),

@@ -11,14 +11,14 @@ use crate::workbench::widgets::bars::{self, Bar};
 use crate::workbench::widgets::text::{self, RowWriter};
 use crate::workbench::widgets::theme::{self, muted, strong};
 
-/// With fewer rows than this, the bars would only say "the rest".
+/// The fewest screen rows worth drawing bars in. With fewer, the only bar would be the catch-all "the rest".
 const MIN_BARS: u16 = 2;
 
 /// The panel's preferred height, including its border, within `area`.
 pub fn height(plan_state: &MemoryPlanState, area: Rect) -> u16 {
     let width = area.width.saturating_sub(4);
     let content_height = match &plan_state.plan {
-        Some(plan) => fit_lines(plan, width).len() + plan.parts.len() + overhead_lines(plan, width).len(),
+        Some(plan) => verdict_lines(plan, width).len() + plan.parts.len() + overhead_lines(plan, width).len(),
         None => placeholder_lines(plan_state, width).len(),
     };
     (content_height as u16 + 2).min(area.height / 2)
@@ -29,12 +29,13 @@ pub fn draw(buffer: &mut Buffer, area: Rect, plan_state: &MemoryPlanState) {
     let inside = theme::panel(buffer, area, "Memory", device.unwrap_or_default());
     let mut rows = RowWriter::new(buffer, inside);
     let Some(plan) = &plan_state.plan else { return rows.lines(placeholder_lines(plan_state, inside.width)) };
-    rows.lines(fit_lines(plan, inside.width));
+    rows.lines(verdict_lines(plan, inside.width));
     rows.at_bottom(overhead_lines(plan, inside.width));
     if rows.remaining.height >= MIN_BARS.min(plan.parts.len() as u16) {
         let parts = plan.parts.iter().map(|(purpose, &bytes)| Bar { name: purpose.name(), value: bytes as f64 });
         bars::draw(rows.buffer, rows.remaining, parts.collect(), theme::BLUE, |bytes| units::bytes(bytes as u64));
     }
+    // Only a plan that was estimated from a sample of the rows has a range.
     if plan.range.is_some() {
         theme::footnote(
             buffer,
@@ -56,7 +57,8 @@ fn placeholder_lines(plan_state: &MemoryPlanState, width: u16) -> Vec<Line<'stat
     text::wrap(&message, width, theme::MUTED)
 }
 
-fn fit_lines(plan: &Plan, width: u16) -> Vec<Line<'static>> {
+/// Whether the run fits in memory, followed by the first piece of advice and any warnings.
+fn verdict_lines(plan: &Plan, width: u16) -> Vec<Line<'static>> {
     let (message, style) = match (plan.fits, plan.is_inconclusive) {
         (true, _) => ("✓ fits", theme::ACCENT),
         (false, true) => ("? may not fit", theme::WARNING),

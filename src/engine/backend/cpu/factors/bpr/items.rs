@@ -9,11 +9,14 @@ use crate::engine::backend::cpu::prefetch;
 /// How many gradient terms ahead the user and item vectors are prefetched.
 const PREFETCH_TERMS: usize = 12;
 
-/// One job: the update of one range of items. `visit_vectors` holds each user's vector as it was when the visit began.
+/// One job: the update of one range of items.
 pub struct ItemUpdate<'a> {
     pub waves: &'a Waves<'a>,
+    /// An index into `waves.range_starts`.
     pub range: usize,
+    /// The vectors of the range's items.
     pub items: &'a mut [f32],
+    /// For each visit (one user's turn in the wave), the user's vector as it was when the visit began.
     pub visit_vectors: &'a [f32],
 }
 
@@ -24,10 +27,10 @@ impl WithSimd for ItemUpdate<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { waves: Waves { bpr, shape, range_starts, batches, .. }, range, items, visit_vectors } = self;
         let (width, bias_column, first_item) = (shape.width(), shape.factors, range_starts[range] as u32);
-        let lists = Vec::from_iter(batches.iter().map(|batch| batch.bucket(range)));
+        let term_lists = Vec::from_iter(batches.iter().map(|batch| batch.bucket(range)));
         // Other threads wrote these lists, and each is only a few cache lines long.
-        lists.iter().for_each(|terms| prefetch::slice(terms));
-        let by_item = TermBuckets::new(&lists, items.len() / width, |term| (term.item - first_item) as usize);
+        term_lists.iter().for_each(|terms| prefetch::slice(terms));
+        let by_item = TermBuckets::new(&term_lists, items.len() / width, |term| (term.item - first_item) as usize);
         let (mut gradient, mut prefetch_terms) = (vec![0.0; width], by_item.terms.iter().skip(PREFETCH_TERMS));
         let mut prefetched_item = first_item;
         for terms in by_item.terms.chunk_by(|term, next| term.item == next.item) {

@@ -60,7 +60,7 @@ impl StreamedAls {
         })?;
         let passes = Pass::round(large, als.cg_steps);
         let streaming = pager.streaming(&Vec::from_iter(passes.iter().map(|pass| pass.inputs())));
-        gpu.ledger.record_savings([MemorySaving::StreamsFactors(streaming)]);
+        gpu.ledger.record_memory_tradeoffs([MemorySaving::StreamsFactors(streaming)]);
         let small_size = if large == Side::Users { sizes.items } else { sizes.users };
         Ok(Self {
             pager,
@@ -157,7 +157,7 @@ impl Trainer for StreamedAls {
     }
 
     fn keep(&mut self) -> Result<()> {
-        self.gpu.ledger.record_savings([MemorySaving::BestOnHost]);
+        self.gpu.ledger.record_memory_tradeoffs([MemorySaving::BestOnHost]);
         let buffer = self.best_factors.take().map(|[large, _]| large);
         self.best_factors = Some(self.download(buffer)?);
         Ok(())
