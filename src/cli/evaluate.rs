@@ -113,7 +113,7 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
         ("mean", overall.means.map(|means| means.to_text())),
         ("intervals", overall.interval.map(|interval| interval.words())),
         ("gini", evaluation.lift.as_ref().and_then(|lift| lift.gini).map(units::score)),
-        ("at validation", run.and_then(validation_scores)),
+        ("at validation", run.and_then(validation_scores_text)),
         ("latest rows", run.and_then(|run| summary::scores_text(&run.metrics.out_of_time))),
     ];
     let warnings = evaluation.warnings.iter().map(|warning| ("warning", Some(warning.to_string())));
@@ -130,11 +130,12 @@ fn report(evaluation: &Evaluation, run: Option<&Record>) -> String {
     sections.join("\n")
 }
 
+/// Formats a table with every column but the first aligned to the right.
 fn table(TextTable { headers, rows }: TextTable) -> String {
     output::table(&headers, rows, &Vec::from_iter(1..headers.len()))
 }
 
-fn validation_scores(run: &Record) -> Option<String> {
+fn validation_scores_text(run: &Record) -> Option<String> {
     let scores = summary::held_out_scores_text(run, run.held_out_scores())?;
     let folds = match run.cross_validation {
         Some(_) => Some(format!("mean of {} folds", run.folds.len())),

@@ -23,7 +23,7 @@ use crate::support::warning::{Warning, WarningKind};
 
 #[derive(Debug, Clone, Default)]
 pub struct ReadOptions {
-    /// Rows in every batch but the last. `None` sizes a batch by the table's width.
+    /// Rows in every batch but the last. `None` chooses the number from the size of a row.
     pub batch_rows: Option<usize>,
     /// Whether a line of bare separators is a row of missing values, or is left out as blank.
     pub keep_empty_rows: bool,
@@ -166,7 +166,7 @@ impl Table {
         self.file.bad_rows
     }
 
-    /// How the table is read, whether that was detected or set.
+    /// The settings that the table is read with, whether they were detected or given.
     pub fn detected(&self) -> Vec<Detected> {
         let columns = self.file.columns.iter();
         let columns_with_stats =
@@ -189,22 +189,24 @@ impl Table {
     pub fn cells(&self, rows: Range<usize>, columns: Range<usize>) -> Result<Vec<Vec<Cell>>> {
         self.check_unchanged()?;
         let requests: Vec<_> = self.default_requests().into_iter().take(columns.end).skip(columns.start).collect();
-        let (mut head, mut first, mut passed_count) = (Vec::new(), 0, 0);
+        let (mut cell_rows, mut chunk_start, mut passed_count) = (Vec::new(), 0, 0);
         for (chunk, &chunk_rows) in self.file.chunk_sizes.iter().enumerate() {
-            let passing_rows: Vec<_> =
-                (0..chunk_rows).filter(|row| self.passes_filter(first + row)).take(rows.end - passed_count).collect();
+            let passing_rows: Vec<_> = (0..chunk_rows)
+                .filter(|row| self.passes_filter(chunk_start + row))
+                .take(rows.end - passed_count)
+                .collect();
             let selected_rows = passing_rows.get(rows.start.saturating_sub(passed_count)..).unwrap_or_default();
-            (first, passed_count) = (first + chunk_rows, passed_count + passing_rows.len());
+            (chunk_start, passed_count) = (chunk_start + chunk_rows, passed_count + passing_rows.len());
             let Some((&start, &last)) = selected_rows.first().zip(selected_rows.last()) else { continue };
             let columns = self.file.read(chunk, start..last + 1, &requests)?;
-            head.extend(selected_rows.iter().map(|row| {
+            cell_rows.extend(selected_rows.iter().map(|row| {
                 let cell = |(values, request): (&Cow<Values>, &ColumnRequest)| {
                     Cell::of(values, row - start, request.parse_as.kind())
                 };
                 columns.iter().zip(&requests).map(cell).collect()
             }));
         }
-        Ok(head)
+        Ok(cell_rows)
     }
 
     /// Warnings about the file as a whole, and about each unusable column that is not in `dropped_names`.
@@ -225,7 +227,7 @@ impl Table {
         self.file.columns.iter().map(|column| column.request.clone()).collect()
     }
 
-    /// Visits every row in order, reading the next batch meanwhile. A filtered row has only missing values.
+    /// Visits every row in order, reading the next batch meanwhile. A row that fails the filter has only missing values.
     pub(super) fn scan_requests(
         &self,
         requests: &[ColumnRequest],

@@ -65,7 +65,7 @@ fn a_process_is_listed_once_and_hidden_memory_is_not_zero() {
 }
 
 #[test]
-fn gpu_processes_are_named_with_their_runs_even_where_pids_differ() {
+fn gpu_processes_are_labelled_with_their_runs_even_if_nvml_lacks_the_pid() {
     let mut snapshot = snapshot(2, |index| Ok(h100(index)));
     let run = |id: &str| LinkedRun { id: id.into(), name: "flights".into() };
     snapshot.label_process("GPU-1", 4242, run("0007"));
@@ -135,6 +135,7 @@ fn meter(read: fn(u32) -> NvmlResult<GpuQueryResults>) -> MemoryMeter {
 
 #[test]
 fn a_process_measures_its_own_memory_or_else_the_whole_gpu() {
+    // NVML lists this process for the first meter, and cannot list processes for the second.
     let mut listed_meter = meter(|index| {
         Ok(GpuQueryResults { compute_processes: Ok(vec![process(std::process::id(), Some(9))]), ..h100(index) })
     });

@@ -17,8 +17,9 @@ const SKETCH_SIZE: usize = 1 << 14;
 /// The factor that allows for the sketch's error: five standard errors.
 pub const ID_COUNT_ERROR_FACTOR: f64 = 1.04;
 
-/// Counts the distinct users and items in the rows of a typed training file that pass the filter. Each thread reads,
-/// filters and hashes a whole row group, since joining row groups into batches would take most of the time.
+/// Counts the distinct users and items in the rows that pass the filter, for a training file that stores its own types
+/// (such as Parquet). Each thread reads, filters and hashes a whole row group, since joining row groups into batches
+/// would take most of the time.
 pub fn count_ids(config: &Config, on_progress: ProgressFn) -> Result<[usize; 2]> {
     let mut table = Table::open(&config.data.path, &ReadOptions::of(config), on_progress)?;
     table.apply(&config.data, on_progress)?;
@@ -27,9 +28,9 @@ pub fn count_ids(config: &Config, on_progress: ProgressFn) -> Result<[usize; 2]>
     let numeric_request =
         |ids: Column| if ids.kind() == ColumnType::Number { ids.request } else { ids.read_as(ParseAs::Hash) };
     let (requests, mut sketches) = ([user, item].map(numeric_request), <[KmvSketch; 2]>::default());
-    for pieces in scan::list_spans(&table.file, &requests).chunks(rayon::current_num_threads()) {
-        on_progress(Step::Interactions.progress(pieces[0].0, table.rows()))?;
-        let partial_sketches = pieces.par_iter().cloned().map(|(first_row, chunk, rows)| {
+    for spans in scan::list_spans(&table.file, &requests).chunks(rayon::current_num_threads()) {
+        on_progress(Step::Interactions.progress(spans[0].0, table.rows()))?;
+        let partial_sketches = spans.par_iter().cloned().map(|(first_row, chunk, rows)| {
             let columns = table.file.read(chunk, rows.clone(), &requests)?.into_iter().map(|ids| ids.into_owned());
             let mut batch = Batch { first_row, rows: rows.len(), columns: columns.collect() };
             table.blank_filtered_rows(&mut batch);
@@ -111,7 +112,7 @@ mod tests {
     use crate::data::schema::convert::parse;
 
     #[test]
-    fn few_ids_are_counted_exactly_and_many_within_the_slack() {
+    fn few_ids_are_counted_exactly_and_many_within_the_error_factor() {
         let columns: [fn(Vec<i64>) -> Values; 3] = [
             |ids| Values::I64([ids, vec![Values::MISSING_INTEGER]].concat()),
             |ids| Values::F64(ids.iter().map(|&id| id as f64).chain([f64::NAN]).collect()),
@@ -120,7 +121,7 @@ mod tests {
                 parse(texts.iter().map(|text| Some(text.as_str())).chain([None]), &ParseAs::Hash)
             },
         ];
-        for (column, (ids, slack)) in columns
+        for (column, (ids, error_factor)) in columns
             .into_iter()
             .flat_map(|make_column| [(make_column, (10_000, 1.0)), (make_column, (90_000, ID_COUNT_ERROR_FACTOR))])
         {
@@ -133,7 +134,7 @@ mod tests {
             }
             let count = distinct.count();
             let ratio = count as f64 / ids as f64;
-            assert!((1.0 / slack..=slack).contains(&ratio), "{count} of {ids}");
+            assert!((1.0 / error_factor..=error_factor).contains(&ratio), "{count} of {ids}");
         }
     }
 }

@@ -12,6 +12,7 @@ use super::{TempFolder, assert_refused, open, open_with, table_lines, warnings};
 use crate::config::{Config, Draft, ReadSettings};
 use crate::data::{ReadOptions, Table, hash_of_files, load};
 
+/// Opens a file as it is read for a config in the old format, version 1.
 fn open_as_format_1(path: &Path) -> Table {
     let settings = ReadSettings { is_version_1: true, ..ReadSettings::default() };
     Table::open(path, &ReadOptions { settings, ..ReadOptions::default() }, &mut |_| Ok(())).unwrap()
@@ -117,11 +118,11 @@ fn partition_folders_are_data_and_are_hashed() {
     let mut config = config(one.0.path(), &[]);
     assert_eq!(hash_of_files(&config, &mut |_| Ok(())).unwrap(), hash(table(&one)));
 
-    let of_bytes = format!("{} {}", blake3::hash(b"n\n1\n"), blake3::hash(b"n\n2\n"));
-    let of_bytes = blake3::hash(of_bytes.as_bytes()).to_string();
+    let hash_without_paths = format!("{} {}", blake3::hash(b"n\n1\n"), blake3::hash(b"n\n2\n"));
+    let hash_without_paths = blake3::hash(hash_without_paths.as_bytes()).to_string();
     config.migrated_from = Some(1);
-    assert_eq!(hash(open_as_format_1(one.0.path())), of_bytes);
-    assert_eq!(hash_of_files(&config, &mut |_| Ok(())).unwrap(), of_bytes);
+    assert_eq!(hash(open_as_format_1(one.0.path())), hash_without_paths);
+    assert_eq!(hash_of_files(&config, &mut |_| Ok(())).unwrap(), hash_without_paths);
 }
 
 #[test]
@@ -141,7 +142,7 @@ fn data_missing_applies_to_partition_values() {
 }
 
 #[test]
-fn a_dropped_column_may_have_a_comma_and_a_time_may_be_cast_as_it_is_printed() {
+fn a_dropped_name_may_have_a_comma_and_a_filter_may_cast_a_printed_time() {
     let folder = TempFolder::new();
     let rows: String = (0..40).map(|row| format!("{row},2011-10-{:02},{}\n", 1 + row % 20, row % 7)).collect();
     let path = folder.write("t.csv", format!("\"mass, g\",day,y\n{rows}"));

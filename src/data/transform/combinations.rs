@@ -20,9 +20,10 @@ use crate::support::slices::gather;
 const SAMPLE_ROWS: usize = 32_768;
 /// The limit on the product of one order's candidates, the sample's rows and the terms per row.
 const WORK_PER_ORDER: usize = 12 << 20;
-/// The minimum and the maximum limit on the candidates of one order.
+/// The range to which the limit on the number of candidates of one order is clamped.
 const CANDIDATES_PER_ORDER: (usize, usize) = (64, 600);
-/// The priors that a candidate is scored with: one for nearly deterministic cells, and one for noisy cells.
+/// The prior weights, in rows, that shrink a cell's mean towards zero. A candidate is scored with each: the first suits
+/// nearly deterministic cells, and the second noisy ones. A cell is one combination of the columns' levels.
 const PRIORS: [f64; 2] = [1.0, 16.0];
 /// Only this fraction of a chosen combination's effect is subtracted, since trees gain from several views of one
 /// effect.
@@ -36,11 +37,12 @@ type Combination = Vec<usize>;
 /// How well a candidate's held-out means predict the residuals.
 #[derive(Clone, Copy, Default)]
 struct Score {
-    /// The fraction of the responses' variance that they explain, once multiplied by `slope`.
+    /// The fraction of the responses' variance that the means explain, once multiplied by `slope`.
     gain: f64,
-    /// Their covariance with the residuals, in standard errors.
+    /// The means' covariance with the residuals, in standard errors.
     significance: f64,
     prior: f64,
+    /// The least-squares slope of the residuals on the means.
     slope: f64,
 }
 
@@ -51,7 +53,7 @@ struct CombinationSearch<'a> {
     holdout: HoldoutScheme,
     residuals: FixedPointTerms,
     /// The minimum significance of a chosen combination.
-    threshold: f64,
+    min_significance: f64,
     /// The signatures of the ways in which the single columns and the chosen combinations divide the rows.
     partitions: FxHashSet<blake3::Hash>,
     chosen: Vec<Combination>,
@@ -73,7 +75,7 @@ pub fn select(
     let max_candidates =
         (WORK_PER_ORDER / responses.values.len()).clamp(CANDIDATES_PER_ORDER.0, CANDIDATES_PER_ORDER.1);
     let single_columns = search.rank_candidates(eligible_columns.iter().map(|&column| vec![column]).collect());
-    // A second pass removes what the first left of correlated columns' effects.
+    // With correlated columns, one pass leaves some of their effects in the residuals, so there are two.
     for (single, _) in single_columns.iter().chain(&single_columns) {
         search.subtract(single, search.score(single, &search.residuals), 1.0);
     }
@@ -144,7 +146,7 @@ impl<'a> CombinationSearch<'a> {
                 context.settings.inner_folds as usize,
             ),
             residuals: context.responses.terms.gather(&rows),
-            threshold: context.settings.combination_threshold,
+            min_significance: context.settings.combination_threshold,
             partitions: FxHashSet::default(),
             chosen: Vec::new(),
         }
@@ -184,6 +186,7 @@ impl<'a> CombinationSearch<'a> {
         let (cell_count, cells) = self.cells(combination);
         let mut moments = [Moments::default(); PRIORS.len()];
         self.holdout.visit_cells(terms, cell_count, &cells, |row, sums| {
+            // In both `row_terms` and `sums`, element 0 is the weight, and the rest are weighted responses.
             let row_terms = terms.row(row);
             let (mut product, mut square) = (0.0, 0.0);
             for (&sum, &term) in sums[1..].iter().zip(&row_terms[1..]) {
@@ -221,7 +224,7 @@ impl<'a> CombinationSearch<'a> {
     }
 
     fn is_useful(&self, score: Score) -> bool {
-        score.significance >= self.threshold && score.gain >= MIN_GAIN
+        score.significance >= self.min_significance && score.gain >= MIN_GAIN
     }
 
     /// Takes up to `quota` of the candidates. Each is scored again first, since an earlier choice may already explain
@@ -241,7 +244,7 @@ impl<'a> CombinationSearch<'a> {
         }
     }
 
-    /// Adds a combination unless it repeats one that is already there. Returns whether it did.
+    /// Adds a combination unless it repeats one that is already there. Returns whether it was added.
     fn choose(&mut self, combination: &Combination) -> bool {
         let is_new = self.partitions.insert(self.signature(combination));
         if is_new {

@@ -54,7 +54,7 @@ impl StoppingRule {
     /// Records a round, and returns why training ends with it, if it does. `is_last` means that no more rounds will
     /// be started. Recording the same round again changes nothing.
     pub fn record_round(&mut self, round: &Round, is_last: bool) -> Option<Ending> {
-        let is_out_of_patience = self.is_out_of_patience(round);
+        let is_out_of_patience = self.update_best_and_check_patience(round);
         if round.round.is_multiple_of(self.eval_every) {
             self.best_scheduled.clone_from(&self.best);
         }
@@ -71,6 +71,7 @@ impl StoppingRule {
         self.best.as_ref()
     }
 
+    /// What a checkpoint stores in order to resume after the round `last`.
     pub fn position(&self, last: &Round) -> TrainingPosition {
         TrainingPosition { last: last.clone(), best: self.best_scheduled.clone() }
     }
@@ -81,7 +82,8 @@ impl StoppingRule {
         Some(if self.metric.higher_is_better() { -score } else { score })
     }
 
-    fn is_out_of_patience(&mut self, round: &Round) -> bool {
+    /// Makes `round` the best if it is enough of an improvement. Returns whether the patience has run out.
+    fn update_best_and_check_patience(&mut self, round: &Round) -> bool {
         let Some(loss) = self.loss(round) else {
             // With an undefined score, a run that has no limit on its rounds would never end.
             return self.max_rounds == UNLIMITED_ROUNDS && self.patience > 0 && round.round >= UNVALIDATED_ROUNDS;
@@ -116,7 +118,7 @@ mod tests {
             train: vec![],
             valid: vec![Some(score)],
         });
-        let last = rounds.find(|round| stopping.is_out_of_patience(round));
+        let last = rounds.find(|round| stopping.update_best_and_check_patience(round));
         (last.map(|round| round.round), stopping.best().map(|round| round.round))
     }
 

@@ -106,7 +106,7 @@ impl Comparison {
                 |run: &Record| run.kind.is_recommender().then(|| RecommenderScores::load(store, run, &metrics));
             let recommender_scores = Vec::from_iter(comparison.runs.iter().map(load_recommender));
             for (position, &metric) in metrics.iter().enumerate() {
-                comparison.measure_noise(store, &recommender_scores, metric, position == 0);
+                comparison.find_significant_wins(store, &recommender_scores, metric, position == 0);
             }
         }
         Ok(comparison)
@@ -114,7 +114,7 @@ impl Comparison {
 
     /// Finds the wins in `metric`, and, if it is the primary metric (`is_primary_metric`), also the differences and the
     /// winner. `recommender_scores` has an entry for each run.
-    fn measure_noise(
+    fn find_significant_wins(
         &mut self,
         store: &Store,
         recommender_scores: &[Option<Result<RecommenderScores>>],
@@ -235,7 +235,7 @@ impl Comparison {
     }
 
     fn score_rows_of(&self, group: ScoreGroup) -> Vec<ScoreRow> {
-        let mut groups = IndexMap::<(&str, Metric), IndexMap<ScoreConditions, Vec<Option<f64>>>>::new();
+        let mut values_by_row = IndexMap::<(&str, Metric), IndexMap<ScoreConditions, Vec<Option<f64>>>>::new();
         for (position, (run, config)) in self.runs.iter().zip(&self.configs).enumerate() {
             let (name, scores) = group.scores(run, config);
             // The saved threshold applies only to scores of the final model.
@@ -254,12 +254,12 @@ impl Comparison {
                 let threshold = run.accuracy_threshold().filter(|_| uses_threshold && metric == Metric::Accuracy);
                 conditions.add(ConditionKind::Metric, "threshold", threshold.map(units::score).unwrap_or_default());
                 conditions.add(ConditionKind::Split, "rows", out_of_time_rows.clone().unwrap_or_default());
-                let by_conditions = groups.entry((name, metric)).or_default();
+                let by_conditions = values_by_row.entry((name, metric)).or_default();
                 by_conditions.entry(conditions).or_insert_with(|| vec![None; self.runs.len()])[position] = score;
             }
         }
         let mut rows = Vec::new();
-        for (&(name, metric), by_conditions) in &groups {
+        for (&(name, metric), by_conditions) in &values_by_row {
             let all_conditions = Vec::from_iter(by_conditions.keys());
             for (conditions, values) in by_conditions {
                 let label = match conditions.label_among(&all_conditions).as_str() {
@@ -273,12 +273,13 @@ impl Comparison {
         rows
     }
 
-    /// A run with no model yet has only the score of its latest round, so it does not compete.
+    /// The position of the run that clearly wins a row of scores. A run with no model yet has only the score of its
+    /// most recent round, so it does not compete.
     fn best_position(&self, group: ScoreGroup, metric: Metric, values: &[Option<f64>]) -> Option<usize> {
         let has_model = |position: &usize| self.runs[*position].model_hash.is_some();
         let candidates =
             Vec::from_iter((0..values.len()).filter(has_model).filter(|&position| values[position].is_some()));
-        // The noise is measured with no threshold.
+        // Wins are computed without a decision threshold, so they do not apply to scores that use one.
         let has_threshold =
             metric.uses_threshold() && candidates.iter().any(|&position| self.runs[position].threshold.is_some());
         if has_threshold || !matches!(group, ScoreGroup::HeldOut | ScoreGroup::Test) {

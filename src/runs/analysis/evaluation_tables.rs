@@ -7,7 +7,7 @@ use crate::engine::trees::explain::text::{ColumnFormat, number, percent};
 use crate::runs::summary;
 use crate::support::{text, units};
 
-/// A table whose first column has labels, and whose other columns have numbers.
+/// A table whose first column has row names, and whose other columns have numbers.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TextTable {
     pub headers: Vec<String>,
@@ -42,7 +42,7 @@ impl Evaluation {
     /// A row for each value or bin of the column `by`.
     pub fn segment_table(&self) -> Option<TextTable> {
         let (column_name, column_format) =
-            (self.by.as_ref()?, scale_of(self.segments.iter().filter_map(|segment| segment.scores.means)));
+            (self.by.as_ref()?, format_for_means(self.segments.iter().filter_map(|segment| segment.scores.means)));
         let row = |segment: &SegmentScores| {
             let scores = &segment.scores;
             let mut cells = vec![cell(column_name, segment.label()), cell("rows", units::count(segment.rows))];
@@ -67,7 +67,7 @@ impl Evaluation {
     }
 
     pub fn worst_segment_table(&self) -> Option<TextTable> {
-        let column_format = scale_of(self.worst_segments.iter().filter_map(|worst| worst.segment.scores.means));
+        let column_format = format_for_means(self.worst_segments.iter().filter_map(|worst| worst.segment.scores.means));
         let row = |WorstSegment { column, segment, loss_ratio, .. }: &WorstSegment| {
             let label = format!("{}: {}", text::shorten(column, 30), segment.label());
             let mut cells = vec![cell("worst segments", label), cell("rows", units::count(segment.rows))];
@@ -93,7 +93,7 @@ impl Evaluation {
 
     pub fn lift_table(&self) -> Option<TextTable> {
         let bands = &self.lift.as_ref()?.bands;
-        let column_format = scale_of(bands.iter().map(|band| band.means));
+        let column_format = format_for_means(bands.iter().map(|band| band.means));
         let row = |(position, band): (usize, &LiftBand)| {
             let label = if position == 0 { "1 (highest)".to_owned() } else { (position + 1).to_string() };
             let mut cells = vec![cell("by prediction", label), cell("rows", units::count(band.rows))];
@@ -110,7 +110,7 @@ fn cell(header: &str, text: String) -> (String, String) {
     (header.to_owned(), text)
 }
 
-fn scale_of(means: impl Iterator<Item = Means>) -> ColumnFormat {
+fn format_for_means(means: impl Iterator<Item = Means>) -> ColumnFormat {
     ColumnFormat::of(means.flat_map(|means| [means.actual, means.predicted]))
 }
 
@@ -135,7 +135,7 @@ fn mean_cells(means: Option<Means>, column_format: ColumnFormat) -> Cells {
     ["actual", "predicted", "bias"].map(str::to_owned).into_iter().zip(texts.unwrap_or_default()).collect()
 }
 
-/// The other model's first score, and whether this one's is better.
+/// The first score of the model that is compared against, and whether the evaluated model's is better.
 fn other_model_cells(scores: &RowSetScores) -> Cells {
     let Some(other) = &scores.against else { return Vec::new() };
     let Some((metric, score)) = other.metrics.0.first() else { return Vec::new() };

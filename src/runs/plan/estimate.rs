@@ -18,11 +18,11 @@ const ESTIMATED_COUNT_TOLERANCE: f64 = 1.15;
 /// The dimensions of a sample of a file, and how the sample relates to the file.
 pub struct Sample {
     pub dimensions: DataDimensions,
-    /// The fraction of the sample's rows that were not left out.
+    /// The fraction of the sample's rows that were kept, rather than filtered out or skipped.
     pub kept_fraction: f64,
     /// The ratio of the full data's rows to the sample's, for training and for validation.
     pub scales: [f64; 2],
-    /// Likewise for the training file's rows, whether or not they pass the filter.
+    /// The same ratio for all the training file's rows, whether or not they pass the filter.
     pub file_scale: f64,
 }
 
@@ -33,10 +33,11 @@ pub fn dimension_bounds(
     is_text: bool,
     config: &Config,
 ) -> [DataDimensions; 2] {
-    let is_guessed = is_text || config.split.method.is_some_and(|method| method.needs_times());
-    let tolerance = if is_guessed { ESTIMATED_COUNT_TOLERANCE } else { EXACT_COUNT_TOLERANCE };
+    let is_count_estimated = is_text || config.split.method.is_some_and(|method| method.needs_times());
+    let tolerance = if is_count_estimated { ESTIMATED_COUNT_TOLERANCE } else { EXACT_COUNT_TOLERANCE };
     // Skipped rows may be clustered, so the rest of the file may keep anything from a few of its rows to all of them. A
     // filter on a sorted file may keep none of the rest.
+    // `split` is 0 for the training rows, and 1 for the validation rows.
     let min_scale =
         |split: usize| if config.data.filter.is_some() { 1.0 } else { sample.scales[split] * sample.kept_fraction };
     let max_scale = |split: usize| sample.scales[split] * tolerance / sample.kept_fraction;
@@ -102,8 +103,8 @@ struct RowGrowth {
 impl RowGrowth {
     /// Bounds the number of distinct values in the whole file, from the counts in the half sample and the sample.
     ///
-    /// New values only become rarer as rows are read, so the upper bound continues their latest rate. They run out
-    /// soonest if all values are equally common, so the lower bound lets that rate decay geometrically.
+    /// New values only become rarer as rows are read, so the upper bound continues their most recent rate. They run
+    /// out soonest if all values are equally common, so the lower bound lets that rate decay geometrically.
     fn distinct_bounds(self, half_sample: usize, sample: usize) -> [usize; 2] {
         if self.added_fraction < 0.1 {
             return [sample, (sample as f64 * self.scale).ceil() as usize];
@@ -117,7 +118,8 @@ impl RowGrowth {
     }
 }
 
-/// The lower bound on the table's outline if `bound` is 0, or the upper bound if it is 1.
+/// The lower bound on the table's outline if `bound` is 0, or the upper bound if it is 1. `scaled(count, split)`
+/// extrapolates a count of the training (0) or validation (1) rows to the whole file.
 fn table_bound(
     half_sample: &TableOutline,
     sample: &TableOutline,
@@ -158,10 +160,11 @@ fn table_bound(
     let row_bytes = table.columns.iter().map(|column| column.batch.value_bytes).sum();
     table.batch_rows = max_batch_rows(row_bytes).min(table.file_rows).max(sample.batch_rows);
     let (rows, max_bins, read_count) = (table.rows.trained(), table.max_bins as usize, sample.columns.len());
-    let half_bins = FxHashMap::from_iter(half_sample.columns.iter().map(|column| (&column.name, column.bins)));
+    let half_sample_bins = FxHashMap::from_iter(half_sample.columns.iter().map(|column| (&column.name, column.bins)));
     for (position, column) in table.columns.iter_mut().enumerate() {
         if column.is_category {
-            let levels = growth.distinct_bounds(half_bins.get(&column.name).copied().unwrap_or(0), column.bins)[1];
+            let levels =
+                growth.distinct_bounds(half_sample_bins.get(&column.name).copied().unwrap_or(0), column.bins)[1];
             (column.bins, column.batch.levels) = (levels.min(rows + 1).min(MAX_LEVELS + 1), 2 * levels);
         } else if position >= read_count || !(column.is_mostly_zero && sample.sparse.features > 0) {
             column.bins = max_bins;

@@ -29,7 +29,8 @@ use crate::support::error::{Error, Result};
 /// this many can be evaluated at once, and the results do not depend on the order in which they end.
 const PARALLEL_LAG: u32 = 8;
 const POLL_PERIOD: Duration = Duration::from_millis(5);
-/// The time needed to finish is estimated again after this multiple of the time that the last estimate took.
+/// Estimating the time needed to finish takes time itself. The next estimate waits this many times as long as the last
+/// one took.
 const ESTIMATE_COST_MULTIPLE: u32 = 15;
 
 /// A trial that has yet to be evaluated.
@@ -84,7 +85,8 @@ pub struct Search<'a> {
     pub journal: TrialJournal,
 }
 
-/// Is given the finished trials, to show progress, and returns whether the search should stop.
+/// A callback that receives the finished trials, to show progress. It returns whether
+/// the search should stop.
 pub type ProgressCallback<'a> = &'a mut dyn FnMut(&[TrialResult]) -> bool;
 
 /// How far trials may overlap in time.
@@ -124,8 +126,8 @@ impl Evaluation<'_> {
     }
 }
 
-/// Both ways to run return whether `on_progress` stopped the search. They return [`Error::Interrupted`] instead if
-/// trial 1, which has the default settings, has no result yet.
+/// `run_in_parallel` and `run_sequentially` return whether `on_progress` stopped the search. They return
+/// [`Error::Interrupted`] instead if trial 1, which has the default settings, has no result yet.
 impl Search<'_> {
     /// Evaluates up to `concurrency` trials at once, each on a thread of its own. `on_progress` is called often.
     pub fn run_in_parallel(
@@ -255,6 +257,7 @@ struct FinishingTime {
 }
 
 impl FinishingTime {
+    /// Whether only the reserved time is left in the budget. Also updates the estimate of that time, if one is due.
     fn is_reached(&mut self, problem: &impl Problem, budget: &Budget, trials: &[TrialResult]) -> bool {
         if budget.time.is_some() && trials.len() != self.trial_count && Instant::now() >= self.next_estimate {
             let began = Instant::now();

@@ -45,11 +45,11 @@ impl Store {
             return self.find_any(reference);
         };
         let run = self.ids(EntryKind::Runs)?.pop().map(|run| self.record(&run)).transpose()?;
-        let is_latest = match (self.sweep(&id), run.filter(|run| run.sweep.as_deref() != Some(id.as_str()))) {
+        let is_sweep_newest = match (self.sweep(&id), run.filter(|run| run.sweep.as_deref() != Some(id.as_str()))) {
             (sweep, None) => accepts_sweep(&sweep?),
             (sweep, Some(run)) => sweep.is_ok_and(|sweep| accepts_sweep(&sweep) && run.created < sweep.created),
         };
-        if is_latest { Ok(EntryId::new(id)) } else { self.find_any(reference) }
+        if is_sweep_newest { Ok(EntryId::new(id)) } else { self.find_any(reference) }
     }
 
     /// As [`Store::find_any`], but refuses a prefix, and fails if several runs or sweeps have the name.
@@ -69,7 +69,7 @@ impl Store {
         }
     }
 
-    /// Rejects an id prefix: the user may mean run 0001 by `001`, yet it is a prefix of 0010.
+    /// Rejects an id prefix: by `001` the user may mean run 0001, but as a prefix it would match 0010.
     fn refuse_prefix(&self, reference: &str) -> Result<()> {
         let id_text = reference.strip_suffix("/best").unwrap_or(reference);
         if id_text.is_empty() || exact_id(id_text).is_some() {
@@ -176,7 +176,7 @@ impl Store {
             return Ok(id);
         }
         let Listing { runs, damaged, .. } = self.list()?;
-        // To order a sweep against runs, use the number of its last trial.
+        // A sweep is ordered among the runs by the run number of its last trial.
         let run_order = |id: &str| match EntryKind::of(id) {
             EntryKind::Runs => entry_number(id),
             EntryKind::Sweeps => {
@@ -228,8 +228,8 @@ impl Store {
     }
 }
 
-/// The run id that `reference` spells, with either all of its leading zeros or none. With only some, as in `001`, it is
-/// a prefix, and the result is `None`.
+/// The run id that `reference` gives in full, with either all of its leading zeros or none. With only some, as in
+/// `001`, it is a prefix, and the result is `None`.
 fn exact_id(reference: &str) -> Option<String> {
     let number = reference.parse::<u64>().ok().filter(|number| *number > 0)?;
     Some(EntryKind::Runs.id_of(number)).filter(|id| id == reference || number.to_string() == reference)

@@ -81,7 +81,7 @@ pub struct Splitter {
     ordered: Option<(OrderedSplit, Column)>,
     /// Every row's group, in a split by group.
     pub groups: Option<Vec<u32>>,
-    /// How `split.column` relates the rows of the file when none is held out, as in a refit.
+    /// The rows' times or groups from `split.column`, for when no row is held out, as in a refit.
     unsplit_order: Option<RowOrder>,
 }
 
@@ -154,8 +154,8 @@ impl Splitter {
         ordered.map(|(ordered, column)| (&ordered.keys[..], column))
     }
 
-    /// The groups or times that relate the training rows among `assignments`. `times` orders them even if the split is
-    /// not by time.
+    /// The group or time of each row that `assignments` puts in the training set. If `times` is given, it is used even
+    /// when the split is not by time.
     pub fn row_order(&self, assignments: &[SplitSet], times: Option<(&[i64], &Column)>) -> RowOrder {
         let ordered = self.ordered.as_ref().map(|(ordered, _)| ordered);
         match (times.or(self.times()), ordered) {
@@ -198,9 +198,9 @@ impl Splitter {
     /// The split assignment of every row in the final fit, which trains on all but the test set and the gap before it.
     pub fn final_fit_assignments(&self, labels: &RowLabels) -> Result<Vec<SplitSet>> {
         let mut assignments = self.assignments(labels, self.folds() - 1, &mut Vec::new())?;
-        let is_before_test = |row| self.ordered.as_ref().is_some_and(|(ordered, _)| ordered.is_in_gap_before_test(row));
+        let is_in_test_gap = |row| self.ordered.as_ref().is_some_and(|(ordered, _)| ordered.is_in_gap_before_test(row));
         assignments.par_iter_mut().enumerate().for_each(|(row, split_set)| {
-            if matches!(split_set, SplitSet::Valid | SplitSet::Gap) && !is_before_test(row) {
+            if matches!(split_set, SplitSet::Valid | SplitSet::Gap) && !is_in_test_gap(row) {
                 *split_set = SplitSet::Train;
             }
         });
@@ -212,8 +212,8 @@ impl Splitter {
 
     fn check_sizes(&self, assignments: &[SplitSet], fold: usize) -> Result<Vec<Warning>> {
         let is_set_empty = |split_set| !assignments.par_iter().any(|other| *other == split_set);
-        let is_strict = self.ordered.is_some() || self.folds() > 1;
-        if is_set_empty(SplitSet::Train) || (is_set_empty(SplitSet::Valid) && is_strict) {
+        let requires_validation_rows = self.ordered.is_some() || self.folds() > 1;
+        if is_set_empty(SplitSet::Train) || (is_set_empty(SplitSet::Valid) && requires_validation_rows) {
             let subject = if self.folds() > 1 { format!("fold {}", fold + 1) } else { "the split".to_owned() };
             let verb = if is_set_empty(SplitSet::Train) { "train" } else { "validate" };
             let fix = match (is_set_empty(SplitSet::Gap), self.folds()) {
@@ -278,8 +278,8 @@ fn choose_fold_count(config: &Config, method: SplitMethod, labels: &RowLabels, g
     })
 }
 
-/// Reads the times or groups in `column`. Numbers may be either. Taking them as times is safe for both, since a row's
-/// target statistics then use neither later rows nor rows with the same value.
+/// Reads the times or groups in `column`. A numeric column could hold either. Treating it as times is safe in both
+/// cases, since a row's target statistics then use neither later rows nor rows with the same value.
 fn order_by_column(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<RowOrder> {
     if matches!(column.kind(), ColumnType::Time | ColumnType::Number) {
         let keys = times(table, column, on_progress)?;
@@ -289,6 +289,7 @@ fn order_by_column(table: &Table, column: &Column, on_progress: ProgressFn) -> R
     Ok(RowOrder::Groups(groups.into_iter().map(i64::from).collect()))
 }
 
+/// Reads each row's time in `column`, as a sortable key.
 pub(in crate::data) fn times(table: &Table, column: &Column, on_progress: ProgressFn) -> Result<Vec<i64>> {
     let mut keys = Vec::with_capacity(table.rows() as usize);
     table.scan_requests(std::slice::from_ref(&column.request), &mut |batch| {

@@ -18,7 +18,7 @@ use crate::support::error::{Error, Result};
 use crate::support::text::quote;
 
 const COLUMN_NAME: &str = "sparse_features";
-/// The position of the table's first ordinary column, which is greater than that of any feature.
+/// The offset added to the positions of the table's ordinary columns, so that they follow every sparse feature.
 const FIRST_DENSE_POSITION: usize = 1 << 33;
 
 pub fn is_sparse_type(dtype: &ArrowDataType) -> bool {
@@ -99,7 +99,7 @@ impl Source for MixedSource {
     }
 
     fn nonzeros(&self, chunk: usize, requests: &[ColumnRequest]) -> Nonzeros {
-        // The label stands in for each ordinary column, since it is never stored sparsely.
+        // Each ordinary column is requested as LibSVM's label (target) column, which is likewise never stored sparsely.
         let to_sparse_request = |request: &ColumnRequest| ColumnRequest {
             position: if request.position >= FIRST_DENSE_POSITION { LABEL } else { request.position },
             ..request.clone()

@@ -1,6 +1,6 @@
-//! Parses dates that are not a day, a month and a year with one separator. These are months, quarters and weeks, which
-//! map to their first day, and the formats of SAS, Stata, email, web servers and East Asian locales. Times are
-//! microseconds since 1970.
+//! Parses dates that are not *three-part* (a day, a month and a year with one kind of separator). These are months,
+//! quarters and weeks, which map to their first day, and the formats of SAS, Stata, email, web servers and East Asian
+//! locales. Times are microseconds since 1970.
 
 use std::ops::RangeInclusive;
 
@@ -48,7 +48,7 @@ fn strip_weekday(cell: &str) -> Option<&str> {
     name.trim_end_matches([',', '.']).parse::<Weekday>().ok().map(|_| rest)
 }
 
-/// Parses eight digits of a date and a time of day, as in `20180115T103000Z`, `20180115 10:30` or `20180115-10:30:00`.
+/// Parses an eight-digit date followed by a time, as in `20180115T103000Z`, `20180115 10:30` or `20180115-10:30:00`.
 fn parse_compact_timestamp(cell: &str) -> Option<i64> {
     let (date, rest) = cell.split_at_checked(8).filter(|(date, _)| is_digits(date))?;
     let time_of_day = rest.strip_prefix(['T', ' ', '-'])?;
@@ -216,8 +216,8 @@ mod tests {
                 "Fri, 05 Oct 2018 10:30:00 GMT|Fri Oct  5 10:30:00 2018|Fri Oct 05 10:30:00 +0000 2018",
             ),
         ];
-        for (canonical, spellings) in cases {
-            for cell in spellings.split('|') {
+        for (canonical, variants) in cases {
+            for cell in variants.split('|') {
                 assert_eq!(parse_unambiguous_time(cell), Some(parse_unambiguous_time(canonical).unwrap()), "{cell}");
             }
         }

@@ -58,7 +58,7 @@ pub struct Forest {
     pub encodings: Vec<ColumnEncoding>,
     /// The base score of each output.
     pub base: Vec<f64>,
-    /// Each tree's root, and then the end of the last.
+    /// The index in `nodes` of each tree's root, followed by the total number of nodes.
     pub roots: Vec<u32>,
     depths: Vec<u32>,
     pub nodes: Vec<FlatNode>,
@@ -174,16 +174,16 @@ impl Forest {
 
     /// Adds the leaf values of these trees to `margins`.
     pub fn add_trees(&self, trees: &[usize], encoded_rows: &EncodedRows, margins: &mut [f64]) {
-        let (outputs, width) = (self.outputs(), encoded_rows.width);
+        let (outputs, codes_per_row) = (self.outputs(), encoded_rows.width);
         let blocks =
-            margins.par_chunks_mut(BLOCK_ROWS * outputs).zip(encoded_rows.codes.par_chunks(BLOCK_ROWS * width));
+            margins.par_chunks_mut(BLOCK_ROWS * outputs).zip(encoded_rows.codes.par_chunks(BLOCK_ROWS * codes_per_row));
         blocks.for_each(|(margins, codes)| {
             for &tree in trees {
                 let output = tree % outputs;
                 for (margins, codes) in
-                    margins.chunks_mut(INTERLEAVED_ROWS * outputs).zip(codes.chunks(INTERLEAVED_ROWS * width))
+                    margins.chunks_mut(INTERLEAVED_ROWS * outputs).zip(codes.chunks(INTERLEAVED_ROWS * codes_per_row))
                 {
-                    let leaves = self.find_leaves(tree, codes, width);
+                    let leaves = self.find_leaves(tree, codes, codes_per_row);
                     for (leaf, margins) in leaves.into_iter().zip(margins.chunks_mut(outputs)) {
                         margins[output] += f64::from(self.values[leaf as usize]);
                     }
@@ -192,17 +192,19 @@ impl Forest {
         });
     }
 
-    /// Each row's leaf. If `codes` has fewer than `INTERLEAVED_ROWS` rows, the spare entries repeat the last row.
+    /// The index in `nodes` of each row's leaf. If `codes` has fewer than `INTERLEAVED_ROWS` rows, the spare
+    /// entries repeat the last row.
     #[inline(always)]
-    fn find_leaves(&self, tree: usize, codes: &[u16], width: usize) -> [u32; INTERLEAVED_ROWS] {
-        let starts: [usize; INTERLEAVED_ROWS] = std::array::from_fn(|row| (row * width).min(codes.len() - width));
+    fn find_leaves(&self, tree: usize, codes: &[u16], codes_per_row: usize) -> [u32; INTERLEAVED_ROWS] {
+        let row_starts: [usize; INTERLEAVED_ROWS] =
+            std::array::from_fn(|row| (row * codes_per_row).min(codes.len() - codes_per_row));
         let mut positions = [self.roots[tree]; INTERLEAVED_ROWS];
         for _ in 0..self.depths[tree] {
             // This stays 0 once every row is at a leaf.
             let mut changed_bits = 0;
             for row in 0..INTERLEAVED_ROWS {
                 let node = &self.nodes[positions[row] as usize];
-                let child = node.left + self.side(node, codes[starts[row] + node.column as usize]);
+                let child = node.left + self.side(node, codes[row_starts[row] + node.column as usize]);
                 changed_bits |= child ^ positions[row];
                 positions[row] = child;
             }

@@ -12,7 +12,8 @@ pub struct Binding {
     pub keys: &'static [(KeyCode, Action)],
     /// Whether the keys have anything to act on. If not, a later binding of the same keys may take them.
     pub is_available: fn(&State) -> bool,
-    /// How the keys are written. It is empty for an action that only the palette offers, whose key is `Null`.
+    /// How the keys are shown, such as `↑↓`. It is empty for an action that only the command palette offers, whose key
+    /// is `Null`.
     pub name: &'static str,
     /// The action's name in the footer and the palette. Its first word is the key's meaning, which is the same on
     /// every screen. It is empty only for an alias of Enter, Esc or an arrow key.
@@ -34,7 +35,9 @@ pub enum Hint {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Only(&'static [Focus]),
+    /// Wherever the focus is a list.
     Lists,
+    /// Wherever the focus is one of a screen's panes.
     Panes,
 }
 
@@ -63,6 +66,7 @@ macro_rules! bindings {
             is_available: $is_available,
             name: $name,
             label: $label,
+            // Taking the first element of an array gives an optional macro argument its default.
             hint: [
                 $($crate::workbench::shell::app::keys::Hint::$hint,)?
                 $crate::workbench::shell::app::keys::Hint::Shown,

@@ -17,10 +17,10 @@ const MAX_BITMAP_WORDS: usize = 2048;
 const TASKS_PER_THREAD: usize = 32;
 
 /// The symbolic pass: writes where each row of the product starts.
-pub fn count_nonzeros(operands: &[SparseRowsRef; 2], starts: &mut [u64], work: &mut [u64]) {
+pub fn count_nonzeros(operands: &[SparseRowsRef; 2], starts: &mut [u64], workspace: &mut [u64]) {
     let ranges = task_row_ranges(&operands[0]);
     let tasks = split_by_lengths(&mut starts[1..], ranges.iter().map(Range::len)).into_iter().zip(ranges);
-    run_tasks(tasks, operands[1].columns, work, |accumulator, (counts, rows)| {
+    run_tasks(tasks, operands[1].columns, workspace, |accumulator, (counts, rows)| {
         for (count, row) in counts.iter_mut().zip(rows) {
             accumulator.sum_row::<false>(operands, row, |_, bitmap, _| *count += u64::from(bitmap.count_ones()));
         }
@@ -34,7 +34,7 @@ pub fn fill_values(
     starts: &[u64],
     indices: &mut [u32],
     values: &mut [f32],
-    work: &mut [u64],
+    workspace: &mut [u64],
 ) {
     let ranges = task_row_ranges(&operands[0]);
     let lengths = || ranges.iter().map(|rows| (starts[rows.end] - starts[rows.start]) as usize);
@@ -42,7 +42,7 @@ pub fn fill_values(
         .into_iter()
         .zip(split_by_lengths(values, lengths()))
         .zip(ranges.iter().cloned());
-    run_tasks(tasks, operands[1].columns, work, |accumulator, ((indices, values), rows)| {
+    run_tasks(tasks, operands[1].columns, workspace, |accumulator, ((indices, values), rows)| {
         let mut position = 0;
         for row in rows {
             accumulator.sum_row::<true>(operands, row, |first_column, bitmap, sums| {
@@ -64,19 +64,19 @@ fn task_row_ranges(left: &SparseRowsRef) -> Vec<Range<usize>> {
     (0..task_count).map(|task| first_row_of(task)..first_row_of(task + 1)).filter(|rows| !rows.is_empty()).collect()
 }
 
-/// Runs the tasks from a shared queue, on as many threads as `work` has space for accumulators. An accumulator
+/// Runs the tasks from a shared queue, with one thread for each accumulator that fits in `workspace`. An accumulator
 /// takes 65 words for every 64 columns: one word of the bitmap, and 64 sums.
 fn run_tasks<Task>(
     tasks: impl Iterator<Item = Task> + Send,
     columns: usize,
-    work: &mut [u64],
+    workspace: &mut [u64],
     run_task: impl Fn(&mut RowAccumulator, Task) + Sync,
 ) {
-    let (tasks, word_count) = (Mutex::new(tasks), columns.div_ceil(64).min(MAX_BITMAP_WORDS).min(work.len() / 65));
+    let (tasks, word_count) = (Mutex::new(tasks), columns.div_ceil(64).min(MAX_BITMAP_WORDS).min(workspace.len() / 65));
     let next_task = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
-    work.par_chunks_exact_mut(65 * word_count).take(rayon::current_num_threads()).for_each(|work| {
-        work.fill(0);
-        let (bitmap, sums) = work.split_at_mut(word_count);
+    workspace.par_chunks_exact_mut(65 * word_count).take(rayon::current_num_threads()).for_each(|workspace| {
+        workspace.fill(0);
+        let (bitmap, sums) = workspace.split_at_mut(word_count);
         let mut accumulator = RowAccumulator { bitmap, sums: bytemuck::cast_slice_mut(sums) };
         std::iter::from_fn(&next_task).for_each(|task| run_task(&mut accumulator, task));
     });
@@ -98,28 +98,28 @@ impl RowAccumulator<'_> {
         row: usize,
         mut consume_word: impl FnMut(usize, u64, &mut [f64]),
     ) {
-        let ((right_rows, left_values), span) = (left.row(row), self.sums.len());
-        for span_start in (0..right.columns).step_by(span) {
+        let ((right_rows, left_values), span_columns) = (left.row(row), self.sums.len());
+        for span_start in (0..right.columns).step_by(span_columns) {
             // A second-level bitmap with one bit per word of `bitmap`, so that a short row need not scan every word.
-            let mut summary = [0_u64; MAX_BITMAP_WORDS / 64];
+            let mut nonzero_words = [0_u64; MAX_BITMAP_WORDS / 64];
             for (&right_row, &left_value) in right_rows.iter().zip(left_values) {
                 let (indices, values) = right.row(right_row as usize);
                 let first_offset =
                     if span_start > 0 { indices.partition_point(|&index| (index as usize) < span_start) } else { 0 };
                 for offset in first_offset..indices.len() {
                     let column = indices[offset] as usize - span_start;
-                    if column >= span {
+                    if column >= span_columns {
                         break;
                     }
                     self.bitmap[column / 64] |= 1 << (column % 64);
-                    summary[column / 4096] |= 1 << (column / 64 % 64);
+                    nonzero_words[column / 4096] |= 1 << (column / 64 % 64);
                     if HAS_VALUES {
                         self.sums[column] += f64::from(left_value) * f64::from(values[offset]);
                     }
                 }
             }
-            for (first_word, &summary_bits) in (0..self.bitmap.len()).step_by(64).zip(&summary) {
-                for word in set_bits(summary_bits).map(|bit| first_word + bit) {
+            for (first_word, &nonzero_word_bits) in (0..self.bitmap.len()).step_by(64).zip(&nonzero_words) {
+                for word in set_bits(nonzero_word_bits).map(|bit| first_word + bit) {
                     consume_word(
                         span_start + 64 * word,
                         std::mem::take(&mut self.bitmap[word]),

@@ -26,6 +26,7 @@ sizes! {
 }
 
 impl TrainerSizes {
+    /// `width` is the number of floats stored for each vector, and `rows` is the numbers of users and items.
     pub fn new(width: usize, rows: [usize; 2]) -> Self {
         let [users, items] = rows.map(|rows| Purpose::Factors.of(rows * width));
         Self { users, items, clock: Purpose::Metrics.of(1) }
@@ -33,7 +34,8 @@ impl TrainerSizes {
 }
 
 sizes! {
-    /// The buffers of one side of ALS: its pairs in CSR form, and its rows grouped by length.
+    /// The buffers of one side of ALS (users or items): its user-item pairs in CSR form, and its rows grouped by
+    /// length. A long row is cut into pieces.
     pub struct SideSizes {
         starts: u64,
         indices: u32,
@@ -184,8 +186,8 @@ impl BprSizes {
     }
 }
 
-/// The size of the work space for scoring a batch of users. Its minimum holds one user who excludes every item and asks
-/// for a list of them all.
+/// The size of the work space for scoring a batch of users. The minimum is the worst case for one user: every item
+/// is excluded, and the list has room for every item.
 pub fn scoring_size(items: usize, free_bytes: u64) -> (Size<u32>, Option<MemorySaving>) {
     let words = DEFAULT_SCORING_WORDS.min((free_bytes / 8) as usize).max(4 * items + 16);
     (Purpose::Metrics.of(words), (words < DEFAULT_SCORING_WORDS).then_some(MemorySaving::SmallerScoring))
@@ -225,14 +227,14 @@ pub fn paging(
 pub struct CudaFactorSizes;
 
 impl DeviceSizes for CudaFactorSizes {
-    fn trainer(&self, log: &LogOutline, spec: TrainerSpec, streams: StreamingPolicy, free_bytes: u64) -> Footprint {
+    fn trainer(&self, outline: &LogOutline, spec: TrainerSpec, streams: StreamingPolicy, free_bytes: u64) -> Footprint {
         let TrainerSpec { layout, factors, cg_steps, allows_tensor_cores, keeps_best } = spec;
-        let sides = [&log.users, &log.items];
-        let (width, items) = (layout.width(factors), log.items.rows);
+        let sides = [&outline.users, &outline.items];
+        let (width, items) = (layout.width(factors), outline.items.rows);
         let tensor_width = TensorWidth::choose(layout, width, allows_tensor_cores);
-        let trainer = TrainerSizes::new(width, log.rows());
+        let trainer = TrainerSizes::new(width, outline.rows());
         let mut total = match layout {
-            ModelLayout::Bpr => trainer.footprint() + BprSizes::new(&log.positive, items, width).footprint(),
+            ModelLayout::Bpr => trainer.footprint() + BprSizes::new(&outline.positive, items, width).footprint(),
             _ => match paging(sides, layout, width, tensor_width, free_bytes)
                 .filter(|_| streams != StreamingPolicy::Never)
             {

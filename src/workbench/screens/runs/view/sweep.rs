@@ -48,7 +48,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut ClickZones
         match (sweep.axes.get(index), &report) {
             (Some(key), _) => {
                 let inside = theme::panel(buffer, plot_area, short_key(key), &detail);
-                draw_setting(buffer, inside, key, runs);
+                draw_setting_plot(buffer, inside, key, runs);
             }
             (None, Some(report)) if index == sweep.axes.len() => {
                 search::draw_best_so_far(buffer, plot_area, report, None)
@@ -60,7 +60,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, runs: &Runs, zones: &mut ClickZones
 }
 
 impl Sweep {
-    /// The number of plots: one for each setting, one for the best score over time, and one for importance.
+    /// The number of plots: one for each setting, one for the best score over time, and one for the settings'
+    /// importance.
     pub(in crate::workbench) fn plot_count(&self) -> usize {
         self.axes.len() + 2
     }
@@ -197,8 +198,9 @@ fn is_comparable_with_best(trial: &Record, runs: &Runs) -> bool {
     runs.shown().next().and_then(|row| row.record()).is_some_and(|best| trial.is_ranked_with(best))
 }
 
-/// Every ranked trial is a dot, the best a diamond, and the one under the cursor a ring.
-fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
+/// Plots one swept setting against the score. Every trial that is comparable with the best is a dot, the best is a
+/// diamond, and the one under the cursor is a ring.
+fn draw_setting_plot(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
     let scored_trials = runs
         .shown()
         .enumerate()
@@ -215,12 +217,13 @@ fn draw_setting(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Runs) {
         Ok(position) => position as f64 + 1.0,
         Err(_) => number(run).unwrap_or(f64::NAN),
     };
+    // Each point is the trial's leaderboard row, and its (x, y).
     let points: Vec<_> = scored_trials.iter().map(|&(index, run, score)| (index, (x_value(run), score))).collect();
-    let Some(y) = Axis::over(points.iter().map(|point| point.1.1), false) else {
+    let Some(y) = Axis::over(points.iter().map(|point| point.1.1), /* is_log */ false) else {
         return text::notice(buffer, area, vec![muted("No trial has a score yet.").into()]);
     };
-    let ends = [0.5, categories.len() as f64 + 0.5].into_iter().filter(|_| !categories.is_empty());
-    let Some(x) = Axis::over(points.iter().map(|point| point.1.0).chain(ends), key.log) else { return };
+    let category_axis_ends = [0.5, categories.len() as f64 + 0.5].into_iter().filter(|_| !categories.is_empty());
+    let Some(x) = Axis::over(points.iter().map(|point| point.1.0).chain(category_axis_ends), key.log) else { return };
     let x = if points.iter().all(|point| point.1.0.fract() == 0.0) { x.with_integer_ticks() } else { x };
     let Some(plot) = Plot::draw(buffer, area, x, y, if key.log { "log" } else { "" }) else { return };
     if !categories.is_empty() {

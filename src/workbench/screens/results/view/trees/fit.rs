@@ -1,4 +1,4 @@
-//! Plots of predictions against the labels: calibration, residuals, and relevance by position.
+//! Plots of predictions against the actual targets: calibration, residuals, and relevance by position.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -20,6 +20,7 @@ fn right_aligned<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> String {
     cells.into_iter().map(|cell| text::right(cell.as_ref(), NUMBER_WIDTH)).collect()
 }
 
+/// Plots the mean target against the mean prediction in each band: a quantile bin of the predictions.
 pub fn draw_calibration(buffer: &mut Buffer, area: Rect, bands: &[CalibrationBin], task: Task, caption: &str) {
     let axis_names = if task == Task::Multiclass { ["confidence", "accuracy"] } else { ["predicted", "actual"] };
     let shows_fraction_below = task == Task::Regression && area.width >= 100;
@@ -71,19 +72,19 @@ pub fn draw_residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, ca
     theme::footnote(buffer, inside, caption);
     let width = (usize::from(inside.width) / 6).min(12);
     let cells = |cells: [String; 6]| cells.map(|cell| text::right(&cell, width)).concat();
-    let [low, percentile_10, median, percentile_90, high] = residuals.percentiles;
+    let [percentile_1, percentile_10, median, percentile_90, percentile_99] = residuals.percentiles;
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(cells(["mean", "1 %", "10 %", "median", "90 %", "99 %"].map(String::from))));
     rows.line(strong(cells(
-        [residuals.mean, low, percentile_10, median, percentile_90, high]
-            .map(|value| ColumnFormat::of([low, high]).format_signed(value)),
+        [residuals.mean, percentile_1, percentile_10, median, percentile_90, percentile_99]
+            .map(|value| ColumnFormat::of([percentile_1, percentile_99]).format_signed(value)),
     )));
 
     let [left, right] = below.layout(&Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)]));
     let inside = theme::panel(buffer, left, "By prediction", "the middle 98 %");
-    let points = || residuals.points.iter().copied().filter(|point| (low..=high).contains(&point.1));
+    let points = || residuals.points.iter().copied().filter(|point| (percentile_1..=percentile_99).contains(&point.1));
     let (x_axis, y_axis) =
-        (Axis::over(points().map(|point| point.0), false), Axis::linear(low.min(0.0), high.max(0.0)));
+        (Axis::over(points().map(|point| point.0), false), Axis::linear(percentile_1.min(0.0), percentile_99.max(0.0)));
     if let Some(plot) = x_axis.and_then(|x_axis| Plot::draw(buffer, inside, x_axis, y_axis, "predicted")) {
         plot.horizontal_line(buffer, 0.0, "┄", theme::GREY);
         // Subsample the points, since more would fill every cell and hide their density.
@@ -93,7 +94,7 @@ pub fn draw_residuals(buffer: &mut Buffer, area: Rect, residuals: &Residuals, ca
     let inside = theme::panel(buffer, right, "Spread", "% of rows ↑");
     let fractions = &residuals.histogram;
     let max_percent = 100.0 * fractions.iter().copied().fold(0.0, f64::max);
-    let x_axis = Axis::linear(low, high);
+    let x_axis = Axis::linear(percentile_1, percentile_99);
     if let Some(plot) = Plot::draw(buffer, inside, x_axis, Axis::linear(0.0, max_percent), "residual") {
         let corners = |(bin, fraction): (usize, &f64)| {
             [bin, bin + 1].map(|edge| (x_axis.value(edge as f64 / fractions.len() as f64), 100.0 * fraction))
@@ -114,16 +115,19 @@ pub fn draw_intervals(buffer: &mut Buffer, area: Rect, HeldOutCoverage { overall
     rest
 }
 
+/// For a ranking model, draws the mean relevance at each position of the queries' ranked lists.
 pub fn draw_positions(buffer: &mut Buffer, area: Rect, positions: &[RankPosition], caption: &str) {
     let inside = theme::panel(buffer, area, "Mean relevance at each position", caption);
-    let room = usize::from(inside.width).saturating_sub(4 * NUMBER_WIDTH + 2).min(60);
+    let max_bar_width = usize::from(inside.width).saturating_sub(4 * NUMBER_WIDTH + 2).min(60);
     let largest = positions.iter().map(|position| position.relevance.max(position.ideal)).fold(0.0, f64::max);
     let mut rows = RowWriter::new(buffer, inside);
     rows.line(muted(right_aligned(["position", "queries", "relevance", "ideal"])));
     let column_format = ColumnFormat::of([largest]);
     for position in positions {
-        let (actual, ideal) =
-            (bars::bar(position.relevance / largest, room), bars::bar(position.ideal / largest, room));
+        let (actual, ideal) = (
+            bars::bar(position.relevance / largest, max_bar_width),
+            bars::bar(position.ideal / largest, max_bar_width),
+        );
         let shortfall = "░".repeat(text::width(&ideal).saturating_sub(text::width(&actual)));
         let cells = [
             position.position.to_string(),
