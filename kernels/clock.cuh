@@ -3,7 +3,8 @@
 #pragma once
 #include "common.cuh"
 
-// `thread` is the thread of the first block that does it. One that would otherwise be idle costs the kernel no time.
+// Charges the time since the last call to the previous phase, and starts `phase`. Only thread number `thread` of the
+// first block does this. Choosing a thread that would otherwise be idle makes it free.
 INLINE void begin_timed_phase(DeviceClock* clock, Phase phase, u32 thread = 0) {
     if ((threadIdx.x ^ thread) + blockIdx.x + blockIdx.y != 0) return;
     u64 now;

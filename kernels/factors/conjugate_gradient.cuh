@@ -6,11 +6,12 @@
 #include "row_fragment.cuh"
 
 // A row has converged when its squared residual is below this.
-constexpr float CONVERGED = 1e-20f;
+constexpr float CONVERGENCE_TOLERANCE = 1e-20f;
 
-// Adds Σ (w·y·v − t)·y over the lane group's pairs to `product`. Here v is `vector`, y is a pair's fixed vector, w its
-// weight, and t its target, which counts only in the first pass. Returns this lane's part of the pairs' loss at v.
-// Each lane group loads `LOADS_IN_FLIGHT` fixed vectors before it uses the first.
+// Adds Σ (w·y·v − t)·y over the row's nonzeros (its user-item pairs) to `product`. Here v is `vector`, y is the pair's
+// vector on the side that is held fixed, w its weight, and t its target, which counts only in the first pass. Returns
+// this lane's part of the pairs' loss at v. Each lane group loads `LOADS_IN_FLIGHT` fixed vectors before it uses the
+// first.
 template <class Row, u32 LOADS_IN_FLIGHT> INLINE float add_pairs(const HalfStep& step, u64 begin, u32 length, const Row& vector, Row& product, bool is_first_pass) {
     float loss = 0.0f;
     u32 max_length = warp_max(length);
@@ -21,6 +22,7 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE float add_pairs(const HalfStep&
         float weight = 0.0f, target = 0.0f, lane_score = 0.0f;
         if (first_pair + Row::group_lane() < length) {
             float value = __ldg(step.values + pair_index);
+            // Only implicit feedback has a Gram matrix, which already gives every pair a weight of 1.
             weight = step.gram ? step.alpha * fabsf(value) - 1.0f : 1.0f;
             if (is_first_pass) target = step.gram ? step.alpha * fmaxf(value, 0.0f) : value - step.mean;
         }
@@ -43,13 +45,13 @@ template <class Row, u32 LOADS_IN_FLIGHT> INLINE float add_pairs(const HalfStep&
     return loss;
 }
 
-// The CG state of one row. Before the first pass, `direction` is the vector itself.
+// The CG state of one row. Before the first pass, `direction` equals `vector`, the starting solution.
 template <class Row> struct ConjugateGradient {
     Row vector, direction, residual;
     float residual_squared, loss;
 
-    // Adds the L2 penalty's term to `product`, which has the Gram matrix's term. In the first pass, the result is this
-    // lane's part of the loss from those two terms.
+    // Adds the L2 penalty's term to `product`, which already holds the Gram matrix's term. In the first pass, the
+    // return value is this lane's part of the loss from those two terms.
     INLINE float add_penalty(const HalfStep& step, Row& product, float penalty) const {
         product.add(penalty, direction);
         product.zero_column_and_padding(step.constant_column, step.width);
@@ -66,7 +68,7 @@ template <class Row> struct ConjugateGradient {
             return;
         }
         float curvature = direction.dot(product), previous_squared = residual_squared;
-        bool has_converged = residual_squared < CONVERGED || curvature <= 0.0f;
+        bool has_converged = residual_squared < CONVERGENCE_TOLERANCE || curvature <= 0.0f;
         float step_length = has_converged ? 0.0f : residual_squared / curvature;
         vector.add(step_length, direction);
         residual.add(-step_length, product);

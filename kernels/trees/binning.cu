@@ -1,4 +1,5 @@
-// The second pass over the data: finds each value's bin, and packs it into the row's bytes in its feature group.
+// The second pass over the data: finds each value's bin, and writes the bin's index to a page, which holds the bin
+// indices of a range of rows. Within a page, the features of a group are stored together, row by row.
 //
 // A thread takes one row of one group. Neighbouring threads read each raw column coalesced. The binary search runs over
 // cut points that stay in the L1 cache, and bins are written as whole 32-bit words. Values are compared as sortable
@@ -22,11 +23,12 @@ KERNEL bin_rows(const u8* upload, const UploadedColumn* columns, const u32* data
             // points.
             u32 bin = 0;
             if (key != MISSING_KEY) bin = column.value_type == TEXT ? lookup[key] : 1 + count_below(lookup, column.lookup_len, key);
-            // Bins are packed little-endian. The word is stored once it is full, or after the group's last feature.
-            u32 byte = position * group.width;
-            word |= bin << byte % 4 * 8;
-            if ((byte + group.width) % 4 == 0 || position + 1 == group.features) {
-                words[byte / 4] = word;
+            // Bin indices of one or two bytes are packed little-endian. The word is stored once it is full, or after
+            // the group's last feature.
+            u32 byte_offset = position * group.width;
+            word |= bin << byte_offset % 4 * 8;
+            if ((byte_offset + group.width) % 4 == 0 || position + 1 == group.features) {
+                words[byte_offset / 4] = word;
                 word = 0;
             }
         }

@@ -7,7 +7,7 @@ INLINE Sum operator+(Sum a, Sum b) { return {a.gradient + b.gradient, a.hessian 
 INLINE Sum operator-(Sum a, Sum b) { return {a.gradient - b.gradient, a.hessian - b.hessian, a.rows - b.rows}; }
 
 // The power of two that turns gradients (channel 0) or hessians (channel 1) into fixed point, as
-// `GradientScale::shifts` does. The magnitudes are held as the bits of floats, so `>> 23` less 127 is the exponent.
+// `GradientScale::shifts` does. The magnitudes are held as the bits of floats, so `(bits >> 23) - 127` is the exponent.
 INLINE int fixed_point_shift(const GradientScale& gradient_scale, int channel) {
     int shift_for_largest = 29 - ((int)(gradient_scale.largest[channel] >> 23) - 127);
     int shift_for_typical = 22 - ((int)(gradient_scale.typical[channel] >> 23) - 127);
@@ -41,10 +41,12 @@ INLINE bool is_below_threshold(u32 rule, u32 bin) {
 INLINE bool is_in_set(const u32* set, u32 bin) { return set[bin / 32] >> bin % 32 & 1; }
 INLINE bool goes_left(u32 rule, const u32* set, u32 bin) { return rule & BY_CATEGORY ? is_in_set(set, bin) : is_below_threshold(rule, bin); }
 
+// Reads a bin index, which has two bytes if the rule is `WIDE`, and otherwise one.
 INLINE u32 read_bin(u32 rule, const u8* bin) { return rule & WIDE ? __ldg((const u16*)bin) : __ldg(bin); }
 
-// Histogram slots are reached through pointers that kernels load from memory, so the compiler cannot tell that they are in
-// global memory. An ordinary atomic would wait for a reply, to learn whether it must be retried in shared memory.
+// Histogram slots (each holds one node's histogram) are reached through pointers that kernels load from memory, so the
+// compiler cannot tell that they are in global memory. An ordinary atomic would wait for a reply, to learn whether it
+// must be retried in shared memory.
 INLINE void add_to_slot(i64* word, i64 value) {
     asm volatile("red.global.add.u64 [%0], %1;" : : "l"(__cvta_generic_to_global(word)), "l"(value));
 }
@@ -55,8 +57,8 @@ template <class T> INLINE T* in_global_memory(T* pointer) {
     return pointer;
 }
 
-// The cost of writing a block's partial histogram to its node, measured in rows. The work schedule places this cost
-// before the node's rows.
+// The cost of writing a block's partial histogram to its node, measured in rows. When work is divided among thread
+// blocks, each node counts as this many extra rows, placed before its own.
 constexpr u32 FLUSH_ROWS = 1024;
 
 // 1 if predictions must rise with the feature, -1 if they must fall, and otherwise 0.
@@ -104,20 +106,20 @@ INLINE u64 integer_weight(const LabelsView& labels, u32 row) {
     return labels.weights ? (u64)(row_weight(labels, row) * 1099511627776.0f) : 1 << 28;
 }
 
-// A group's `start` is the bytes in one row of all the earlier groups, and each group has `padded_rows` rows.
+// A group's `start` is the sum of the earlier feature groups' bytes per row, and each group has `padded_rows` rows.
 INLINE u8* group_bins(const PageView& page, const Group& group) { return page.bins + (u64)group.start * page.padded_rows; }
 
-// A feature's bin in the page's first row. Its `location` packs its group's `start` (bits 8 and up), its byte within
-// the group's row (bits 3 to 7), and log2 of that row's bytes (bits 0 to 2). So the bin of another row lies
-// `row << (location & 7)` bytes further on.
+// The address of a feature's bin index in the page's first row. The feature's `location` packs its group's `start`
+// (bits 8 and up), its byte within the group's row (bits 3 to 7), and log2 of that row's bytes (bits 0 to 2). So the
+// bin of another row lies `row << (location & 7)` bytes further on.
 INLINE u8* feature_bins(const PageView& page, u32 location) {
     return page.bins + (u64)(location >> 8) * page.padded_rows + (location >> 3 & 31);
 }
 
-// Row ids alternate between two buffers from one depth to the next. A root reads the round's row sample instead. Each of
-// the trees that grow at the same time has its own pair of buffers, and `pair_index` says which.
-INLINE u32* row_id_buffer(const PageView& page, const TreeContext& context, u32 pair_index, u32 depth) {
-    return depth == 0 ? page.sampled_rows : page.row_ids + (u64)(depth % 2 * context.concurrent_trees + pair_index) * page.row_count;
+// Row ids alternate between two buffers from one depth to the next. A root reads the round's row sample instead. Each
+// of the trees that grow at the same time has its own pair of buffers, and `buffer_pair` says which.
+INLINE u32* row_id_buffer(const PageView& page, const TreeContext& context, u32 buffer_pair, u32 depth) {
+    return depth == 0 ? page.sampled_rows : page.row_ids + (u64)(depth % 2 * context.concurrent_trees + buffer_pair) * page.row_count;
 }
 
 INLINE u32* row_ids(const PageView& page, const TreeContext& context, u32 tree, u32 depth) {

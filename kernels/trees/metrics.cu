@@ -17,13 +17,13 @@ INLINE float deviance(float power, float margin, float label) {
 }
 
 // One row's term of a metric, for a model with one output.
-template <bool SPECIALISED> INLINE float row_term(const TreeContext& context, u32 metric, float margin, float label) {
-    float error = !SPECIALISED && context.has_log_link ? capped_exp(margin) - label : margin - label;
+template <bool IS_BASIC> INLINE float row_term(const TreeContext& context, u32 metric, float margin, float label) {
+    float error = !IS_BASIC && context.has_log_link ? capped_exp(margin) - label : margin - label;
     if (metric == SQUARED) return fminf(error * error, MAX_TERM);
     if (metric == ABSOLUTE) return fabsf(error);
     if (metric == ACCURACY) return (margin > 0.0f) == (label > 0.0f);
-    if (!SPECIALISED && metric == PINBALL) return fabsf(error) * (margin > label ? 1.0f - context.objective_parameter : context.objective_parameter);
-    if (!SPECIALISED && metric == DEVIANCE) return fminf(deviance(context.objective_parameter, margin, label), MAX_TERM);
+    if (!IS_BASIC && metric == PINBALL) return fabsf(error) * (margin > label ? 1.0f - context.objective_parameter : context.objective_parameter);
+    if (!IS_BASIC && metric == DEVIANCE) return fminf(deviance(context.objective_parameter, margin, label), MAX_TERM);
     // Log loss, as a softplus that cannot overflow.
     float wrong_class_margin = label > 0.0f ? -margin : margin;
     return (wrong_class_margin > 0.0f ? wrong_class_margin : 0.0f) + reproducible_ln_1p(reproducible_exp(-fabsf(margin)));
@@ -42,9 +42,10 @@ __device__ __noinline__ float softmax_term(u32 metric, u32 class_count, const fl
     return reproducible_ln(total) + (max_margin - margins[label * stride]);
 }
 
-// `blockIdx.y` selects the metric, and `metrics` packs a `MetricTerm` for each metric into four bits. The SPECIALISED version
-// leaves out weights, log links, pinball loss and deviance. Metrics that need sorted rows are computed by other kernels.
-template <bool SPECIALISED> INLINE void sum_metric_terms(const TreeContext& context, const PageView& page, u32 metrics, DeviceTally* tallies) {
+// `blockIdx.y` selects the metric, and `metrics` has four bits for each metric, which hold its `MetricTerm`. The
+// `IS_BASIC` version leaves out weights, log links, pinball loss and deviance. Metrics that need sorted rows are
+// computed by other kernels.
+template <bool IS_BASIC> INLINE void sum_metric_terms(const TreeContext& context, const PageView& page, u32 metrics, DeviceTally* tallies) {
     begin_timed_phase(context.clock, EVALUATE);
     __shared__ Buckets buckets;
     u32 metric = metrics >> 4 * blockIdx.y & 15;
@@ -55,15 +56,15 @@ template <bool SPECIALISED> INLINE void sum_metric_terms(const TreeContext& cont
 #pragma unroll
         for (u32 index = 0; index < METRIC_ROWS_PER_THREAD; index++) {
             u32 row = min(first + index * THREADS, page.row_count - 1);
-            margins[index] = page.margins[row], labels[index] = page.labels.values[row], weights[index] = SPECIALISED ? 1.0f : row_weight(page.labels, row);
+            margins[index] = page.margins[row], labels[index] = page.labels.values[row], weights[index] = IS_BASIC ? 1.0f : row_weight(page.labels, row);
         }
 #pragma unroll
         for (u32 index = 0; index < METRIC_ROWS_PER_THREAD; index++) {
             u32 row = first + index * THREADS;
             if (row >= page.row_count) break;
-            float term = context.tree_count == 1 ? row_term<SPECIALISED>(context, metric, margins[index], labels[index])
+            float term = context.tree_count == 1 ? row_term<IS_BASIC>(context, metric, margins[index], labels[index])
                                            : softmax_term(metric, context.tree_count, page.margins + row, page.row_count, labels[index]);
-            buckets.add(SPECIALISED ? term : term * weights[index]);
+            buckets.add(IS_BASIC ? term : term * weights[index]);
         }
     }
     buckets.add_to(tallies[blockIdx.y]);
@@ -72,8 +73,9 @@ template <bool SPECIALISED> INLINE void sum_metric_terms(const TreeContext& cont
 KERNEL __launch_bounds__(THREADS) sum_plain_terms(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies) { sum_metric_terms<true>(context, page, metrics, tallies); }
 KERNEL __launch_bounds__(THREADS) sum_terms(TreeContext context, PageView page, u32 metrics, DeviceTally* tallies) { sum_metric_terms<false>(context, page, metrics, tallies); }
 
-// Zeroes the tallies of the training or the validation set, which has `rows` rows. The tally at index `auc_index`, if any,
-// is for AUC. Its words 1 and 2 are the left and right cursors of `divide_by_label`, so word 2 starts at `rows`.
+// Zeroes the tallies (integer accumulators, one for each metric) of the training or the validation set, which has
+// `rows` rows. The tally at index `auc_index`, if any, is for AUC. Its words 1 and 2 are the left and right cursors of
+// `divide_by_label`, so word 2 starts at `rows`.
 KERNEL open_tallies(TreeContext context, u32 auc_index, DeviceTally* tallies, u32 rows) {
     begin_timed_phase(context.clock, EVALUATE);
     tallies[blockIdx.x].words[threadIdx.x] = blockIdx.x == auc_index && threadIdx.x == 2 ? rows : 0;
@@ -91,9 +93,9 @@ KERNEL __launch_bounds__(THREADS) divide_by_label(PageView page, u32 first_label
     partition_tile_values(tile_keys, goes_to_front, min(TILE, page.row_count - first), keys, (u32*)(tally->words + 1), (u32*)(tally->words + 2));
 }
 
-// Counts pairs for AUC, which gives twice the Mann-Whitney U statistic. Only the first `sorted_count` keys, those of the
-// rarer class, are in order. Each other key scores two points for every sorted key below it, and one for every equal
-// key.
+// For AUC: computes twice the Mann-Whitney U statistic, by counting ordered pairs of a positive and a negative row.
+// Only the first `sorted_count` keys, those of the rarer class, are in order. Each other key scores two points for
+// every sorted key below it, and one for every equal key.
 KERNEL __launch_bounds__(THREADS) count_pairs(const u32* keys, u32 sorted_count, u32 rows, DeviceTally* tally) {
     u64 points = 0;
     for (u64 index = (u64)sorted_count + grid_thread(); index < rows; index += grid_threads()) {

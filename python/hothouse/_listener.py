@@ -1,4 +1,4 @@
-"""Receives the extension's reports while it works, and turns them into a progress bar, callbacks and warnings."""
+"""Turns the native module's progress reports into a progress bar, callbacks and warnings."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ Callback = Callable[[Round], bool | None]
 
 
 class Listener:
-    """A context manager for one call of the extension. On leaving, it clears the bar and issues the warnings."""
+    """A context manager for one call into the native module. On exit, it clears the bar and issues the warnings."""
 
     def __init__(self, progress: bool | None = None, callback: Callback | None = None) -> None:
         self.wants_rounds = callback is not None

@@ -1,4 +1,4 @@
-"""Runs the manual's Python examples. tests/terminal/manual.rs runs its commands."""
+"""Runs the manual's Python examples. Its shell commands are run by tests/terminal/manual.rs."""
 
 import re
 from pathlib import Path
@@ -31,6 +31,6 @@ def test_the_introduction_to_python_is_among_the_pages() -> None:
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_examples_run_in_order(page: Path) -> None:
-    names: dict[str, Any] = {}
+    namespace: dict[str, Any] = {}
     for example in examples_of(page):
-        exec(compile(example, str(page), "exec"), names)
+        exec(compile(example, str(page), "exec"), namespace)

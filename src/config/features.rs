@@ -3,6 +3,7 @@
 /// Each field is the setting of the same name, which `table.rs` describes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct FeaturesConfig {
+    /// Whether categorical columns get target statistics (target encoding).
     pub statistics: bool,
     pub counts: bool,
     pub min_levels: u32,
@@ -14,11 +15,12 @@ pub struct FeaturesConfig {
     pub inner_folds: u32,
     pub statistic_bins: u32,
     pub statistic_bin_width: f64,
+    /// The maximum number of columns in a combination.
     pub max_order: u32,
     pub max_combinations: u32,
     pub combination_threshold: f64,
-    /// After this many combinations with a high-cardinality column are chosen, more of them are added, up to
-    /// `max_combinations`.
+    /// Once this many of the chosen column combinations include a high-cardinality column, more such combinations are
+    /// added, up to `max_combinations`.
     pub fill_after: u32,
     pub max_integer_levels: u32,
     pub max_ngrams: u32,
@@ -54,7 +56,7 @@ impl FeaturesConfig {
         Self { statistics: false, max_ngrams: 0, word_score: false, ..Self::default() }
     }
 
-    /// Whether any column can get text features, given `data.text`.
+    /// Whether any column can get text features, where `text` is the setting `data.text`.
     pub fn reads_text(&self, text: Option<&[String]>) -> bool {
         (self.max_ngrams > 0 || self.word_score) && text.is_none_or(|names| !names.is_empty())
     }

@@ -9,8 +9,10 @@ use super::keywords::Keywords;
 pub enum LogRole {
     User,
     Item,
+    /// The strength of an interaction, such as a quantity or a rating.
     Value,
     Time,
+    /// The item's display name. It is not a training target.
     Label,
 }
 
@@ -19,7 +21,7 @@ pub const OPTIONAL_ROLES: Keywords<LogRole> =
     Keywords::of(&[(LogRole::Value, &["value"]), (LogRole::Time, &["time"]), (LogRole::Label, &["label"])]);
 
 impl LogRole {
-    /// The setting that names its column.
+    /// The key of the setting that names this role's column.
     pub fn key(self) -> &'static str {
         match self {
             Self::User => "data.user",
@@ -43,13 +45,13 @@ impl DataConfig {
     }
 
     pub fn set_column(&mut self, role: LogRole, column: Option<&str>) {
-        let slot = match role {
+        let setting = match role {
             LogRole::User => &mut self.user,
             LogRole::Item => &mut self.item,
             LogRole::Value => &mut self.value,
             LogRole::Time => &mut self.time,
             LogRole::Label => &mut self.label,
         };
-        *slot = column.map(str::to_owned);
+        *setting = column.map(str::to_owned);
     }
 }

@@ -37,10 +37,11 @@ pub(super) const KINDS: Keywords<ModelKind> = Keywords::of(&[
 /// The help of the setting `model.kind`.
 pub(super) const KIND_HELP: &str = "The algorithm: boosted trees for a table, or ALS, BPR, truncated SVD, item neighbours or a graph filter for an interaction log. popular, recent and buy_again are baseline recommenders. Unset, it is trees with a target, and als with a user and an item.";
 
+/// The fixed properties of one kind of model.
 pub struct Descriptor {
     input: Input,
     output: Output,
-    /// Whether one run can train on several ranks.
+    /// Whether one run can train on several MPI ranks.
     pub supports_ranks: bool,
     /// Whether every device trains the same model, to the last bit.
     pub is_device_independent: bool,
@@ -50,7 +51,7 @@ pub struct Descriptor {
     pub reports_product_times: bool,
     /// Whether `model.factors` may be 0, which derives the number from the data.
     pub(super) derives_factors: bool,
-    /// The groups of settings that it has, besides those that every kind has and those that only it has.
+    /// The groups of settings that apply to this kind, other than `Scope::All` and its own `Scope::Only`.
     pub(super) scopes: &'static [Scope],
     /// Sets the defaults that differ from [`Config::default`].
     pub(super) set_defaults: fn(&mut Config),
@@ -83,8 +84,9 @@ pub enum StreamingSupport {
 /// What training reports about its own work, besides its scores.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Diagnostics {
+    /// The use of the memory slots that hold gradient histograms.
     HistogramPool,
-    /// The users and items, bucketed by their number of pairs.
+    /// The users and items, bucketed by their number of user-item pairs.
     RowBuckets,
     /// The singular values.
     Spectrum,
@@ -281,7 +283,7 @@ mod tests {
 
     #[test]
     fn every_kind_has_its_names() {
-        // serde also identifies a variant by its position, which lists them all.
+        // serde also identifies a variant by its position, so counting up from 0 lists every variant.
         let variant = |position| ModelKind::deserialize(U32Deserializer::<Error>::new(position)).ok();
         let declared: Vec<_> = (0..).map_while(variant).collect();
         assert_eq!(Vec::from_iter(ModelKind::all()), declared, "KINDS must list every kind, in the enum's order");

@@ -37,26 +37,28 @@ fn page() -> String {
             section => format!("\n## `[{section}]`\n"),
         };
         page += "\n| Key | For | Default | Takes | Meaning | Aliases |\n|---|---|---|---|---|---|\n";
-        page.extend(settings.iter().map(row));
+        page.extend(settings.iter().map(setting_row));
     }
     page += "\n## Other libraries' names for values\n\n| Value | Also |\n|---|---|\n";
-    page += &[synonyms(&KINDS), synonyms(&OBJECTIVES), synonyms(&METRICS)].concat();
+    page += &[synonym_rows(&KINDS), synonym_rows(&OBJECTIVES), synonym_rows(&METRICS)].concat();
     page + "| `cuda` | `gpu` |\n\nThis page is generated from `src/config/table.rs` by `UPDATE_DOCS=1 cargo test --lib settings_page`.\n"
 }
 
-fn row(setting: &Setting) -> String {
-    let (name, range, aliases) = (setting.name(), setting.range(), code(setting.aliases));
-    let (scope, default) = (setting.scope_text(), setting.default_description(|default| code(&[default])));
+fn setting_row(setting: &Setting) -> String {
+    let (name, range, aliases) = (setting.name(), setting.range(), as_inline_code(setting.aliases));
+    let (scope, default) = (setting.scope_text(), setting.default_description(|default| as_inline_code(&[default])));
     format!("| `{name}` | {scope} | {default} | {range} | {} | {aliases} |\n", setting.help)
 }
 
-fn synonyms<T>(words: &Keywords<T>) -> String {
+fn synonym_rows<T>(words: &Keywords<T>) -> String {
     let with_synonyms =
         words.names_by_value.iter().map(|(_, names)| names.split_at(1)).filter(|(_, others)| !others.is_empty());
-    with_synonyms.map(|(canonical, others)| format!("| {} | {} |\n", code(canonical), code(others))).collect()
+    with_synonyms
+        .map(|(canonical, others)| format!("| {} | {} |\n", as_inline_code(canonical), as_inline_code(others)))
+        .collect()
 }
 
-fn code(words: &[&str]) -> String {
+fn as_inline_code(words: &[&str]) -> String {
     words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }
 

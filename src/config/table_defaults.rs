@@ -14,7 +14,7 @@ const MAX_ROWS_FOR_FOLDS: usize = 50_000;
 /// With fewer rows or groups to divide, some fold might get none.
 const MIN_UNITS_FOR_FOLDS: usize = 30;
 
-/// The patience is this divided by the learning rate, within `PATIENCE_RANGE`.
+/// The early-stopping patience, in rounds, is this divided by the learning rate, within `PATIENCE_RANGE`.
 const PATIENCE_TIMES_RATE: f64 = 4.0;
 const PATIENCE_RANGE: (f64, f64) = (20.0, 400.0);
 
@@ -24,28 +24,30 @@ const MIN_IMPROVEMENT: f64 = 2e-4;
 /// Regression trees are one level deeper on tables with more training rows than this.
 const MAX_ROWS_WITHOUT_EXTRA_DEPTH: usize = 2_000;
 
-/// The defaults for tables of up to `rows` training rows. `benches/accuracy.py` measures a change to them.
+/// The defaults for tables of up to `max_rows` training rows. Use `benches/accuracy.py` to measure the effect of
+/// changing them.
 struct SizeClass {
-    rows: usize,
+    max_rows: usize,
     learning_rate: f64,
     depth: u32,
     subsample: f64,
     /// Noise in the choice of splits regularises small tables, and only costs time on larger ones.
     random_strength: f64,
+    /// The number of models, each with its own seed, that the final fit averages.
     seeds: u32,
 }
 
 #[rustfmt::skip]
 const SIZE_CLASSES: [SizeClass; 9] = [
-    SizeClass { rows: 100,        learning_rate: 0.02,  depth: 4, subsample: 1.0, random_strength: 0.0, seeds: 5 },
-    SizeClass { rows: 2_000,      learning_rate: 0.02,  depth: 4, subsample: 0.8, random_strength: 5.0, seeds: 5 },
-    SizeClass { rows: 5_000,      learning_rate: 0.025, depth: 5, subsample: 0.8, random_strength: 2.0, seeds: 4 },
-    SizeClass { rows: 15_000,     learning_rate: 0.03,  depth: 6, subsample: 0.8, random_strength: 0.0, seeds: 3 },
-    SizeClass { rows: 40_000,     learning_rate: 0.04,  depth: 6, subsample: 0.8, random_strength: 0.0, seeds: 2 },
-    SizeClass { rows: 60_000,     learning_rate: 0.06,  depth: 7, subsample: 0.8, random_strength: 0.0, seeds: 1 },
-    SizeClass { rows: 500_000,    learning_rate: 0.1,   depth: 7, subsample: 0.8, random_strength: 0.0, seeds: 1 },
-    SizeClass { rows: 2_000_000,  learning_rate: 0.1,   depth: 8, subsample: 0.8, random_strength: 0.0, seeds: 1 },
-    SizeClass { rows: usize::MAX, learning_rate: 0.12,  depth: 8, subsample: 1.0, random_strength: 0.0, seeds: 1 },
+    SizeClass { max_rows: 100,        learning_rate: 0.02,  depth: 4, subsample: 1.0, random_strength: 0.0, seeds: 5 },
+    SizeClass { max_rows: 2_000,      learning_rate: 0.02,  depth: 4, subsample: 0.8, random_strength: 5.0, seeds: 5 },
+    SizeClass { max_rows: 5_000,      learning_rate: 0.025, depth: 5, subsample: 0.8, random_strength: 2.0, seeds: 4 },
+    SizeClass { max_rows: 15_000,     learning_rate: 0.03,  depth: 6, subsample: 0.8, random_strength: 0.0, seeds: 3 },
+    SizeClass { max_rows: 40_000,     learning_rate: 0.04,  depth: 6, subsample: 0.8, random_strength: 0.0, seeds: 2 },
+    SizeClass { max_rows: 60_000,     learning_rate: 0.06,  depth: 7, subsample: 0.8, random_strength: 0.0, seeds: 1 },
+    SizeClass { max_rows: 500_000,    learning_rate: 0.1,   depth: 7, subsample: 0.8, random_strength: 0.0, seeds: 1 },
+    SizeClass { max_rows: 2_000_000,  learning_rate: 0.1,   depth: 8, subsample: 0.8, random_strength: 0.0, seeds: 1 },
+    SizeClass { max_rows: usize::MAX, learning_rate: 0.12,  depth: 8, subsample: 1.0, random_strength: 0.0, seeds: 1 },
 ];
 
 /// The properties of a table that the defaults depend on.
@@ -67,8 +69,8 @@ fn feature_fraction_per_node(features: usize) -> f64 {
 }
 
 impl Config {
-    /// The number of folds, or 0 for a single split. `splittable_unit_count` counts what the folds would divide: the groups, the rows
-    /// of the largest class, or else the rows.
+    /// The number of folds, or 0 for a single split. `splittable_unit_count` counts what the folds would divide up: the
+    /// groups, the rows of the largest class, or else the rows.
     pub fn folds_for(&self, method: SplitMethod, rows: usize, splittable_unit_count: impl FnOnce() -> usize) -> u32 {
         if !self.is_automatic("split.folds") {
             return self.split.folds;
@@ -87,9 +89,10 @@ impl Config {
         }
     }
 
-    /// Gives each `auto` setting its value. `split.folds` keeps the value in its field: see [`Config::folds_for`].
+    /// Gives each `auto` setting its value. The exception is `split.folds`, which is left as it is, since
+    /// [`Config::folds_for`] chooses it.
     pub fn resolve_automatic(&mut self, table: TableShape) {
-        let size = &SIZE_CLASSES[SIZE_CLASSES.partition_point(|size| size.rows < table.training_rows)];
+        let size = &SIZE_CLASSES[SIZE_CLASSES.partition_point(|size| size.max_rows < table.training_rows)];
         let requested = self.clone();
         let is_auto = |key| requested.is_automatic(key);
         let Self { model, eval, .. } = self;
@@ -113,7 +116,8 @@ impl Config {
             let patience = PATIENCE_TIMES_RATE / model.learning_rate;
             eval.early_stopping = patience.clamp(PATIENCE_RANGE.0, PATIENCE_RANGE.1).round() as u32;
         }
-        // If the user set the rounds, that is meant to limit the model's size, so no extra seeds are averaged.
+        // A user who sets the rounds means to limit the model's size, so averaging over several seeds is turned on only
+        // with automatic rounds.
         if is_auto("model.rounds") {
             let stops_early = table.has_validation && eval.early_stopping > 0;
             model.rounds = if stops_early { UNLIMITED_ROUNDS } else { UNVALIDATED_ROUNDS };

@@ -1,10 +1,10 @@
 //! Proposes a search's next trial from the results so far, with a tree-structured Parzen estimator (Bergstra et al.,
 //! 2011, "Algorithms for Hyper-Parameter Optimization").
 //!
-//! The trials are divided into the best-scoring ones (the good group) and the rest, and each group gets a kernel
-//! density over the search space. Candidates are drawn from the good density, and the one with the highest ratio of the
-//! two densities is proposed. The kernels are multivariate, as in Falkner et al., 2018, "BOHB", so that settings which
-//! work together stay together.
+//! The trials are divided into the best-scoring ones (the good group) and the rest (the bad group), and each group gets
+//! a kernel density over the search space. Candidates are drawn from the good density, and the one with the highest
+//! ratio of the two densities is proposed. The kernels are multivariate, as in Falkner et al., 2018, "BOHB", so that
+//! settings which work together stay together.
 
 use toml_edit::Value;
 
@@ -23,14 +23,15 @@ const CANDIDATES: u64 = 24;
 const FALLBACK_DRAWS: u64 = 500;
 /// A kernel's standard deviation, as a fraction of a range.
 const BANDWIDTH: f64 = 0.14;
-/// The probability that a kernel draws a list's value at random, instead of keeping its own.
+/// On an axis of listed values, the probability that a kernel draws a value uniformly, instead of the value at its
+/// centre.
 const LIST_SMOOTHING: f64 = 0.3;
 
 /// A position along each axis, from 0 up to 1. `None` where a trial's value is not on the axis.
 type Point = Vec<Option<f64>>;
 
 impl SweepAxis {
-    /// Both ends are included.
+    /// An axis from `low` to `high`, inclusive.
     pub fn range(key: &'static str, low: f64, high: f64, is_logarithmic: bool, is_integer: bool) -> Self {
         Self { key, axis_values: AxisValues::Range { low, high, is_logarithmic, is_integer } }
     }
@@ -68,6 +69,7 @@ impl SweepAxis {
         match (centre, &self.axis_values) {
             (Some(centre), AxisValues::List(_)) if uniform(1) >= LIST_SMOOTHING => centre,
             (Some(centre), AxisValues::Range { .. }) => {
+                // The sum of three uniform numbers, shifted and scaled to mean 0 and variance 1.
                 let roughly_normal = 2.0 * (uniform(1) + uniform(2) + uniform(3) - 1.5);
                 (centre + BANDWIDTH * roughly_normal).clamp(0.0, 1.0 - 1e-9)
             }
@@ -96,7 +98,7 @@ fn parse_as_json(toml_value_text: &str) -> serde_json::Value {
     toml_value_text.parse::<Value>().map(|value| toml_to_json(&value)).unwrap_or_default()
 }
 
-/// The mean of the points' kernels and of one uniform density.
+/// The kernel density estimate at `at`: the mean of the points' kernels and of a uniform prior.
 fn density(axes: &[SweepAxis], points: &[Point], at: &[f64]) -> f64 {
     let kernel = |point: &Point| -> f64 {
         axes.iter().zip(point).zip(at).map(|((axis, &centre), &position)| axis.density(centre, position)).product()
@@ -119,8 +121,7 @@ pub fn propose_trial(
     let point =
         |values: &SettingMap| -> Point { axes.iter().map(|axis| axis.position_of(values.get(axis.key)?)).collect() };
     let points = Vec::from_iter(ranked.iter().map(|(values, _)| point(values)));
-    let (good, remaining_points) =
-        points.split_at(((GOOD_FRACTION * points.len() as f64).ceil() as usize).min(MAX_GOOD_TRIALS));
+    let (good, bad) = points.split_at(((GOOD_FRACTION * points.len() as f64).ceil() as usize).min(MAX_GOOD_TRIALS));
 
     let sample = |candidate: u64, centre_point: Option<&Point>| -> Vec<f64> {
         let stream = stream.fork(candidate);
@@ -133,7 +134,7 @@ pub fn propose_trial(
         let centre_point = |candidate: u64| good.get((stream.draw(candidate) % (good.len() as u64 + 1)) as usize);
         for candidate in 0..CANDIDATES {
             let at = sample(candidate, centre_point(candidate));
-            candidates.push((density(axes, good, &at) / density(axes, remaining_points, &at), at));
+            candidates.push((density(axes, good, &at) / density(axes, bad, &at), at));
         }
         candidates.sort_by(|one, other| other.0.total_cmp(&one.0));
     }

@@ -11,7 +11,7 @@ pub struct Config {
     pub name: Option<String>,
     pub seed: u64,
     pub device: DeviceChoice,
-    /// `None` is one for each GPU that `device` names.
+    /// The number of MPI processes. `None` means one for each GPU that `device` names.
     pub ranks: Option<u32>,
     pub data: DataConfig,
     pub split: SplitConfig,
@@ -34,7 +34,7 @@ pub enum DeviceChoice {
     Cpu,
     /// With no ordinal, the GPU that has the most free memory.
     Cuda(Option<usize>),
-    /// Several GPUs, with one rank on each.
+    /// Several GPUs, with one MPI rank on each.
     Several(Gpus),
 }
 
@@ -80,12 +80,14 @@ pub struct DataConfig {
     pub categorical: Vec<String>,
     /// Columns of free text. `None` detects them.
     pub text: Option<Vec<String>>,
+    /// The class of a binary target that counts as positive.
     pub positive: Option<String>,
     /// The columns of an interaction log.
     pub user: Option<String>,
     pub item: Option<String>,
     pub value: Option<String>,
     pub time: Option<String>,
+    /// The column of the items' display names. It is not trained on.
     pub label: Option<String>,
     /// The roles whose columns are guessed if they are not named. `None` is all of them.
     pub guess: Option<Vec<super::LogRole>>,
@@ -94,10 +96,10 @@ pub struct DataConfig {
     pub value_scale: Option<f64>,
     pub half_life: super::HalfLife,
     pub min_rating: super::MinRating,
-    /// The minimum number of pairs that a user or an item needs to be kept.
+    /// The minimum number of user-item pairs that a user or an item needs to be kept.
     pub min_user_count: u32,
     pub min_item_count: u32,
-    /// `None` sizes a batch by the table's width.
+    /// The rows read at a time. `None` chooses that from the table's number of columns.
     pub batch_rows: Option<usize>,
     pub read_settings: super::ReadSettings,
     /// Not a setting: how the memory plan samples a large file.
@@ -108,11 +110,11 @@ pub struct DataConfig {
 pub struct Sampling {
     /// The sample consists of pieces of this many consecutive rows.
     pub piece_rows: usize,
-    /// Whether every other piece is left out.
+    /// Whether every second piece is left out.
     pub is_halved: bool,
 }
 
-/// The transform of a pair's summed value. Each keeps the sign, and maps 1 to 1.
+/// The transform of a user-item pair's summed value. Each keeps the sign, and maps 1 to 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum ValueTransform {
     Raw,
@@ -152,12 +154,14 @@ pub struct EvalConfig {
     pub early_stopping: u32,
     /// The fraction of the best score by which a round must beat it to count as better.
     pub min_improvement: f64,
+    /// The number of rounds between evaluations.
     pub every: u32,
     /// For recommenders: whether an item that the user already has can be recommended, and so be a hit.
     pub include_seen: bool,
     /// For recommenders: the maximum number of users that each round is scored on. The final evaluation uses up to
     /// 100,000, or this number if it is larger.
     pub users: u32,
+    /// Whether to also compute an out-of-time score, on the latest rows.
     pub latest: super::OutOfTimeScore,
 }
 
@@ -179,6 +183,7 @@ impl Default for EvalConfig {
 pub struct MemoryConfig {
     /// In bytes. `None` is what the device has free.
     pub budget: Option<u64>,
-    /// 0 sizes the pool from the budget; otherwise at least 2.
+    /// The number of gradient histograms that are kept in memory at once, at least 2. With 0, it is chosen from the
+    /// budget.
     pub histogram_slots: u32,
 }

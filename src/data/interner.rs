@@ -13,7 +13,7 @@ const SHARDS: usize = 32;
 /// Fewer texts than this are not worth dividing among threads.
 const TEXTS_PER_TASK: usize = 1 << 12;
 
-/// Codes count up from 0 in the order that the texts are first met, on any number of threads.
+/// Codes count up from 0 in the order that the texts are first met, whatever the number of threads.
 #[derive(Default)]
 pub struct Interner {
     shards: [Shard; SHARDS],
@@ -52,6 +52,7 @@ impl Interner {
             let (shard, position) =
                 (&mut self.shards[shard_index], positions[shard_index][cursors[shard_index]] as usize);
             cursors[shard_index] += 1;
+            // A text that has no code yet is being met for the first time.
             if position == shard.codes.len() {
                 shard.codes.push(self.count);
                 self.count += 1;
@@ -74,7 +75,7 @@ impl Interner {
 }
 
 impl Shard {
-    /// Adds the texts that are new, and returns the position of each.
+    /// Adds the texts that are new, and returns every given text's index in this shard.
     fn insert(&mut self, texts: &[&str]) -> Vec<u32> {
         let position = |&text: &&str| {
             self.texts.get_index_of(text).unwrap_or_else(|| self.texts.insert_full(text.to_owned()).0) as u32

@@ -234,7 +234,7 @@ impl Table {
         visit: &mut dyn FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
         self.scan_reusing_buffers(requests, &mut |batch| {
-            self.blank_filtered_rows(batch);
+            self.blank_excluded_rows(batch);
             visit(Batch { columns: std::mem::take(&mut batch.columns), ..*batch })
         })
     }

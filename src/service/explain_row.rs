@@ -23,8 +23,8 @@ pub struct ExplainRowRequest {
     pub row: u64,
     /// With more than two classes, the one whose score is explained. `None` is the predicted class.
     pub class: Option<String>,
-    /// The file need not have the target. If no file is given, the row is read from the file that has the run's
-    /// held-out rows.
+    /// The file to read the row from, which need not have the target. If no file is given, the row is read from the
+    /// file that has the run's held-out rows.
     pub rows: EvaluationRows,
 }
 
@@ -89,7 +89,8 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
         settings: store
             .read_settings_for(id.as_deref(), model, &path)
             .with(&model.non_role_settings(&request.rows.read_overrides))?,
-        // Rows are numbered as in the output of `predict` for another file, and as in training for the run's own.
+        // A file that the user gives is numbered as in `predict`, which counts empty rows. The run's own file is
+        // numbered as in training, which does not.
         keep_empty_rows: request.rows.data.is_some(),
         ..ReadOptions::default()
     };
@@ -120,7 +121,7 @@ pub fn explain_row(store: &Store, request: &ExplainRowRequest, front_end: &dyn F
     shap_values.extend(offsets.map(|(position, &offset)| if position == output { offset } else { 0.0 }));
     shap_values.extend(predicted.exposures.iter().flatten().map(|exposure| exposure.ln()));
     let margin = base + shap_values.iter().sum::<f64>();
-    // An offset or the exposure may be a feature too.
+    // An offset or exposure column may also be a feature, so contributions are summed by column name.
     let mut reasons = IndexMap::<&str, Reason>::new();
     for ((field, value), shap_value) in selection.fields.iter().zip(&cells).zip(shap_values) {
         let reason = || Reason { feature: field.name.clone(), value: value.clone(), contribution: 0.0 };
@@ -178,7 +179,8 @@ fn read_row(table: &Table, selection: &Selection, row: u64, on_progress: Progres
     if row_batch.is_some() { Ok(row_batch) } else { scan_result.map(|()| None) }
 }
 
-/// `None` if the run did not hold out the row with this number, counted from 0, or its data may have changed.
+/// The run's stored prediction for row `number`, counted from 0. `None` if the run did not hold that row out, or if its
+/// data may have changed.
 fn held_out_prediction(store: &Store, id: &str, number: u64) -> Option<Vec<f64>> {
     let held_out = store.held_out(id).ok()?;
     let row = held_out.at(&[held_out.numbers.binary_search(&number).ok()?]);

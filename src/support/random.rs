@@ -14,13 +14,13 @@ pub enum Purpose {
     ColumnSample = 4,
     /// Stochastic rounding of gradients.
     Rounding = 5,
-    /// The tables that `doctor` trains on.
+    /// Synthetic data, for `hothouse doctor` and for tests.
     Checks = 6,
     InitialFactors = 7,
     /// BPR's samples of a user, a positive item and a negative item.
     Triples = 8,
     ScoredUsers = 9,
-    /// The pairs that BPR keeps under a half-life.
+    /// The user-item pairs that BPR keeps when `data.half_life` makes older ones count less.
     DecayedPairs = 90,
     /// The rows that a model is explained on.
     Explaining = 30,
@@ -33,7 +33,7 @@ pub enum Purpose {
     Proposals = 21,
     /// The features and random thresholds of one node.
     NodeSample = 40,
-    /// The folds of target statistics.
+    /// The folds for out-of-fold target encoding.
     InnerFolds = 70,
     /// The rows that combinations of columns are chosen on.
     CombinationSample = 71,
@@ -41,6 +41,7 @@ pub enum Purpose {
     Calibration = 85,
 }
 
+/// A sequence of random numbers, any of which can be computed directly from its counter.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Stream(u64);
@@ -61,7 +62,7 @@ impl Stream {
         mix(self.0.wrapping_add(counter.wrapping_mul(STRIDE)))
     }
 
-    /// A uniform number in `[-0.5, 0.5)`, from the top 24 bits of a draw.
+    /// A uniform number in `[-0.5, 0.5)`, from the top 24 bits of a draw divided by 2^24.
     pub fn centred(self, counter: u64) -> f32 {
         (self.draw(counter) >> 40) as f32 / 16_777_216.0 - 0.5
     }

@@ -1,6 +1,6 @@
 //! Formats and parses sizes, counts, durations and scores in human-readable form.
 
-/// `1536` is `1.50 KiB`: three significant digits.
+/// Formats a size to three significant digits: `1536` is `1.50 KiB`.
 pub fn bytes(bytes: u64) -> String {
     let mut size = bytes as f64;
     let mut unit = "B";
@@ -30,7 +30,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", self::count(count), if count == 1 { "" } else { "s" })
 }
 
-/// `8GB`, `8 GiB`, `1.5g` or a number of bytes with no unit. `GB` is decimal; `GiB` and `G` are binary.
+/// Parses `8GB`, `8 GiB`, `1.5g` or a number of bytes with no unit. `GB` is decimal; `GiB` and `G` are binary.
 pub fn parse_bytes(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
     let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
@@ -53,6 +53,7 @@ pub fn parse_bytes(text: &str) -> Option<u64> {
 pub fn seconds(seconds: f64) -> String {
     let rounded = seconds.round() as u64;
     match seconds {
+        // Each upper limit is where rounding would reach the next format.
         0.000_000_5..0.000_095 => format!("{:.0} µs", seconds * 1e6),
         ..0.00995 => format!("{:.1} ms", seconds * 1e3),
         ..0.9995 => format!("{:.0} ms", seconds * 1e3),

@@ -61,8 +61,11 @@ impl Table {
         should_read: &dyn Fn(&str) -> bool,
         on_progress: ProgressFn,
     ) -> Result<ColumnRoleStats> {
-        let file_columns =
-            self.file.columns.iter().filter(|column| column.request.derived().is_none() && should_read(&column.name));
+        let file_columns = self
+            .file
+            .columns
+            .iter()
+            .filter(|column| column.request.derived_index().is_none() && should_read(&column.name));
         // Dates that need data.date_order are not IDs. They stay features, so that training asks for the setting.
         let needs_date_order = |column: &Column| {
             let is_input = recipe.inputs.iter().any(|input| input.name == column.name);
@@ -75,7 +78,7 @@ impl Table {
             let name = derivation.name.as_str();
             let lineage: indexmap::IndexSet<_> = recipe.lineage(&[name]).into_iter().skip(1).collect();
             let is_source =
-                |column: &&Column| column.request.derived().is_none() && lineage.contains(column.name.as_str());
+                |column: &&Column| column.request.derived_index().is_none() && lineage.contains(column.name.as_str());
             let (mut is_rescaled, mut is_relabelled) = (false, false);
             if should_read(name)
                 && let [source] = self.file.columns.iter().filter(is_source).collect::<Vec<_>>()[..]

@@ -398,7 +398,7 @@ impl UnsplitRows {
     fn row_counts(&self, split_summary: &SplitSummary) -> RowCounts {
         let tables = || self.files.iter().map(|(file, _)| &file.table);
         let read = tables().map(|table| table.rows() + table.bad_rows()).sum();
-        let filtered = tables().map(|table| table.filtered_rows()).sum();
+        let filtered = tables().map(|table| table.excluded_row_count()).sum();
         let [train, valid, test] = [&split_summary.train, &split_summary.valid, &split_summary.test]
             .map(|set| set.as_ref().map_or(0, |set| set.rows));
         RowCounts { read, skipped: read - train - valid - test, filtered, train, valid, test }

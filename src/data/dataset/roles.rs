@@ -108,7 +108,7 @@ impl Roles {
         if config.data.keep_all {
             return Ok(Vec::new());
         }
-        let file_features = self.features.iter().filter(|column| column.request.derived().is_none());
+        let file_features = self.features.iter().filter(|column| column.request.derived_index().is_none());
         // Text that never repeats in a sample may repeat in the whole file, so the memory plan assumes it is kept.
         let file_features =
             file_features.filter(|column| config.data.sampling.is_none() || column.kind() == ColumnType::Number);

@@ -42,7 +42,7 @@ impl RowLabels {
         on_progress: ProgressFn,
     ) -> Result<Self> {
         let missing_targets = targets.par_iter().filter(|target| target.is_nan()).count() as u64;
-        warnings.extend(skipped_warning(missing_targets - table.filtered_rows(), target));
+        warnings.extend(skipped_warning(missing_targets - table.excluded_row_count(), target));
         let mut labels = Self { targets, ..Self::default() };
         if let Some(column) = &columns.weight {
             labels.weights = Some(labels.read_numeric_column(table, column, "weight", warnings, on_progress)?);

@@ -1,5 +1,5 @@
-//! Evaluates derived columns as a file is read. They are selected like the file's own columns, by positions from
-//! `FIRST_DERIVED_POSITION` up.
+//! Evaluates derived columns as a file is read. A derived column is requested by position, as the file's own columns
+//! are. Derived positions start at `FIRST_DERIVED_POSITION`.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -40,7 +40,7 @@ impl Rule {
 
 impl ColumnRequest {
     /// The column's index among the derived columns, or `None` if it is not derived.
-    pub fn derived(&self) -> Option<usize> {
+    pub fn derived_index(&self) -> Option<usize> {
         self.position.checked_sub(FIRST_DERIVED_POSITION)
     }
 }
@@ -60,7 +60,7 @@ impl Table {
         self.push_column(name, rule, inputs)
     }
 
-    /// Adds a derived column whose name no other column has.
+    /// Adds a named derived column. The caller must ensure that no other column has the name.
     pub(super) fn push_column(&mut self, name: &str, rule: Rule, inputs: Vec<ColumnRequest>) -> Column {
         let request = self.add_unnamed_column(rule, inputs);
         let column =
@@ -75,20 +75,21 @@ impl OpenedFile {
     /// computed twice.
     pub fn read(&self, chunk: usize, rows: Range<usize>, requests: &[ColumnRequest]) -> Result<Vec<Cow<'_, Values>>> {
         let mut is_needed = vec![false; self.derived.len()];
-        requests.iter().filter_map(ColumnRequest::derived).for_each(|index| is_needed[index] = true);
+        requests.iter().filter_map(ColumnRequest::derived_index).for_each(|index| is_needed[index] = true);
         if !is_needed.contains(&true) {
             return self.source.read(chunk, rows, requests);
         }
         let mut file_requests: Vec<_> =
-            requests.iter().filter(|request| request.derived().is_none()).cloned().collect();
+            requests.iter().filter(|request| request.derived_index().is_none()).cloned().collect();
         // For each of the file's columns, where its requests are in `file_requests`.
         let mut request_indices = FxHashMap::<usize, Vec<usize>>::default();
         for (request_index, request) in file_requests.iter().enumerate() {
             request_indices.entry(request.position).or_default().push(request_index);
         }
+        // A derived column's inputs come before it, so one backward pass finds every column that is needed.
         for (index, column) in self.derived.iter().enumerate().rev() {
             for input in if is_needed[index] { &column.inputs[..] } else { &[] } {
-                match input.derived() {
+                match input.derived_index() {
                     Some(derived_index) => is_needed[derived_index] = true,
                     None => {
                         let request_indices = request_indices.entry(input.position).or_default();
@@ -111,7 +112,7 @@ impl OpenedFile {
 
         let mut derived_values: Vec<Option<Values>> = Vec::new();
         for (column, is_needed) in self.derived.iter().zip(is_needed) {
-            let find = |input: &ColumnRequest| match input.derived() {
+            let find = |input: &ColumnRequest| match input.derived_index() {
                 Some(derived_index) => derived_values[derived_index].as_ref(),
                 None => {
                     let request_index = request_indices
@@ -132,7 +133,7 @@ impl OpenedFile {
         }
 
         let mut file_values = file_values.into_iter();
-        let values = |request: &ColumnRequest| match request.derived() {
+        let values = |request: &ColumnRequest| match request.derived_index() {
             None => file_values.next(),
             Some(index) => {
                 let kind = self.derived[index].rule.parse_as().kind();

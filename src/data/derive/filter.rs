@@ -14,8 +14,8 @@ impl Table {
         operand_types: &mut OperandTypes,
         on_progress: ProgressFn,
     ) -> Result<()> {
-        let label = label("data.filter", text);
-        let (expression, inputs) = self.compile(label.clone(), text, operand_types, on_progress)?;
+        let error_prefix = label("data.filter", text);
+        let (expression, inputs) = self.compile(error_prefix.clone(), text, operand_types, on_progress)?;
         if expression.parse_as != ParseAs::Boolean {
             let kind = expression.parse_as.kind().name();
             return Err(expression.refuse(&format!("it gives a {kind}, and must be true or false, as in a > 0")));
@@ -29,7 +29,7 @@ impl Table {
             on_progress(Step::Filtering.progress(filter_mask.len() as u64, self.rows()))
         })?;
         if !filter_mask.is_empty() && !filter_mask.contains(&true) {
-            return Err(Error::input(format!("{label}: it leaves no rows of {}. Loosen it", self.name())));
+            return Err(Error::input(format!("{error_prefix}: it leaves no rows of {}. Loosen it", self.name())));
         }
         self.filter_mask = filter_mask;
         Ok(())
@@ -40,13 +40,13 @@ impl Table {
         self.filter_mask.get(row) != Some(&false)
     }
 
-    /// The number of rows that `data.filter` leaves out. They are among [`Table::rows`].
-    pub fn filtered_rows(&self) -> u64 {
+    /// The number of rows that `data.filter` leaves out. [`Table::rows`] still counts them.
+    pub fn excluded_row_count(&self) -> u64 {
         self.filter_mask.iter().filter(|passes| !**passes).count() as u64
     }
 
     /// Sets every value of the excluded rows to missing.
-    pub(in crate::data) fn blank_filtered_rows(&self, batch: &mut Batch) {
+    pub(in crate::data) fn blank_excluded_rows(&self, batch: &mut Batch) {
         fn blank<T: Copy>(values: &mut [T], filter_mask: &[bool], missing: T) {
             values.iter_mut().zip(filter_mask).filter(|(_, passes)| !**passes).for_each(|(value, _)| *value = missing);
         }
@@ -60,7 +60,7 @@ impl Table {
                 Values::I64(integers) => blank(integers, filter_mask, Values::MISSING_INTEGER),
                 Values::Text { codes, .. } => {
                     blank(codes, filter_mask, Values::MISSING_CODE);
-                    // This drops the levels that no row has any more.
+                    // Concatenating a single slice rebuilds the levels, which drops those that no row has any more.
                     *values = scan::concat_slices(&[(&*values, 0..batch.rows)]);
                 }
             }

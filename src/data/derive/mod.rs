@@ -157,7 +157,7 @@ impl Table {
         let input = Input { name: column.name.clone(), kind: SqlType::of(&column.request.parse_as) };
         let operand = (column.request.clone(), input.kind);
         if let OperandTypes::ThisTable(inputs) = operand_types
-            && column.request.derived().is_none()
+            && column.request.derived_index().is_none()
             && !inputs.contains(&input)
         {
             inputs.push(input);

@@ -33,7 +33,7 @@ pub fn count_ids(config: &Config, on_progress: ProgressFn) -> Result<[usize; 2]>
         let partial_sketches = spans.par_iter().cloned().map(|(first_row, chunk, rows)| {
             let columns = table.file.read(chunk, rows.clone(), &requests)?.into_iter().map(|ids| ids.into_owned());
             let mut batch = Batch { first_row, rows: rows.len(), columns: columns.collect() };
-            table.blank_filtered_rows(&mut batch);
+            table.blank_excluded_rows(&mut batch);
             Ok([0, 1].map(|role| sketches[role].unseen_hashes(&batch.columns[role])))
         });
         let partial_sketches = partial_sketches.collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,4 @@
-//! Chooses which of an interaction log's rows or pairs are held out for validation.
+//! Chooses which of an interaction log's rows or user-item pairs are held out for validation.
 
 use rayon::prelude::*;
 
@@ -45,7 +45,7 @@ fn choose_cutoff(times: &mut [i64], fraction: f64) -> Option<i64> {
     }
 }
 
-/// Returns the rows before their user's cutoff, and the remaining rows.
+/// Splits the rows into those before their user's cutoff time and the rest. `cutoff` takes a user's index.
 pub fn by_time(events: Vec<Events>, cutoff: impl Fn(usize) -> Option<i64> + Sync + Send) -> (Vec<Events>, Vec<Events>) {
     let split_batch = |events: Events| {
         let rows = events.users.iter().zip(&events.times);
@@ -57,7 +57,8 @@ pub fn by_time(events: Vec<Events>, cutoff: impl Fn(usize) -> Option<i64> + Sync
 }
 
 /// Chooses the pairs to hold out: for each user, those with the smallest random draws. The count is rounded
-/// stochastically, so that users with few pairs are held out at the same rate. At least one pair stays in training.
+/// stochastically, so that users with few pairs are held out at the same rate. At least one of each user's pairs stays
+/// in training.
 pub fn at_random(
     pairs: &SparseRows,
     users: &DistinctIds,
@@ -66,15 +67,16 @@ pub fn at_random(
     config: &Config,
 ) -> SparseRows {
     let (stream, are_ratings) = (Stream::new(config.seed, Purpose::Split), config.has_ratings());
-    let keys: Vec<_> = (0..items.len()).into_par_iter().map(|item| items.key(item)).collect();
+    let item_keys: Vec<_> = (0..items.len()).into_par_iter().map(|item| items.key(item)).collect();
     pairs.subset(|user, held_out| {
         let stream = stream.fork(users.key(user));
         let candidates = || pairs.entries(user).filter(|&(_, value)| are_ratings || value > 0.0);
+        // The top 53 bits of the user's stream key give a uniform number in [0, 1).
         let (count, uniform) = (candidates().count(), (stream.key() >> 11) as f64 / (1_u64 << 53) as f64);
         let held_out_count = ((fraction * count as f64 + uniform) as usize).min(count.saturating_sub(1));
         if held_out_count > 0 {
             let mut draws: Vec<_> =
-                candidates().map(|(item, value)| (stream.draw(keys[item as usize]), item, value)).collect();
+                candidates().map(|(item, value)| (stream.draw(item_keys[item as usize]), item, value)).collect();
             let (smallest_draws, ..) =
                 draws.select_nth_unstable_by_key(held_out_count, |&(draw, item, _)| (draw, item));
             smallest_draws.sort_unstable_by_key(|&(_, item, _)| item);

@@ -357,7 +357,7 @@ impl LoadedFiles {
         }
         let tables = || std::iter::once(&table).chain(valid_file.as_ref().map(|(table, _)| table));
         let rows = tables().map(|table| table.rows() + table.bad_rows()).sum();
-        let filtered = tables().map(|table| table.filtered_rows()).sum();
+        let filtered = tables().map(|table| table.excluded_row_count()).sum();
         let detected = Detected::merge(tables().flat_map(|table| table.detected()));
         let read_finished_at = Instant::now();
         let mut read = tracing::info_span!("number_ids").in_scope(|| reader.finish());
@@ -367,13 +367,13 @@ impl LoadedFiles {
             let files = ((&table, &read.events[..]), (valid_table, &mut valid[..]));
             roles.warnings.extend(super::overlap::skip_trained_rows(files.0, files.1, config, on_progress)?);
         }
-        let mut pairs_without_value = events::skip_incomplete(&mut read.events, &mut roles, table.filtered_rows());
+        let mut pairs_without_value = events::skip_incomplete(&mut read.events, &mut roles, table.excluded_row_count());
         let (name, mut warnings) = (table.name().to_owned(), std::mem::take(&mut roles.warnings));
         if events::row_count(&read.events) == 0 {
             return Err(no_complete_row_error(&name, &warnings));
         }
         if let Some((table, roles)) = &mut valid_file {
-            pairs_without_value.extend(events::skip_incomplete(&mut valid, roles, table.filtered_rows()));
+            pairs_without_value.extend(events::skip_incomplete(&mut valid, roles, table.excluded_row_count()));
             warnings.extend(roles.warnings.iter().map(|warning| warning.in_file(table.name())));
         }
         Ok(Self {

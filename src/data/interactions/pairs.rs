@@ -1,4 +1,4 @@
-//! Combines an interaction log's rows into one value for each user-item pair, and transforms and filters those pairs.
+//! Combines an interaction log's rows into one value for each user-item pair, and transforms those values.
 
 use std::borrow::Borrow;
 
@@ -11,7 +11,7 @@ use crate::config::ValueTransform;
 use crate::data::{ProgressFn, Step};
 use crate::support::error::Result;
 
-/// About this many values decide the automatic `data.value_scale`.
+/// The automatic `data.value_scale` is computed from a sample of about this many values.
 const SAMPLED_VALUES: usize = 100_000;
 
 /// Records the pairs that cancelled out or had several rows when rows were combined.
@@ -19,7 +19,7 @@ const SAMPLED_VALUES: usize = 100_000;
 pub struct MergedPairs {
     /// Pairs that summed to 0, and were left out.
     pub cancelled: Vec<Pair>,
-    /// `[user, item, rows - 1]` for each pair that has several rows, grouped by block.
+    /// `[user, item, rows - 1]` for each pair that has several rows, with one list for each block of users.
     repeated_pairs: Vec<Vec<[u32; 3]>>,
 }
 
@@ -46,8 +46,8 @@ impl MergedPairs {
     }
 }
 
-/// Combines the rows of each pair. Ratings are averaged and other values are summed. Owned events are freed as they are
-/// grouped.
+/// Combines the rows of each pair. Ratings are averaged and other values are summed. If `events` are passed by value,
+/// each is freed once it has been grouped by user.
 pub fn combine(
     events: Vec<impl Borrow<Events> + Send + Sync>,
     (users, items): (usize, usize),
@@ -80,6 +80,7 @@ pub fn combine(
                 .extend((pair_rows.len() > 1).then(|| [user as u32, pair_rows[0].0, (pair_rows.len() - 1) as u32]));
             let values = || pair_rows.iter().map(|&(_, value)| f64::from(value));
             match values().sum::<f64>() {
+                // Adding 0.0 turns -0.0 into 0.0.
                 sum if are_ratings => block.push(pair_rows[0].0, (sum / pair_rows.len() as f64) as f32 + 0.0),
                 sum if sum.abs() <= rounding_tolerance(values()) => cancelled.push([user as u32, pair_rows[0].0]),
                 sum => block.push(pair_rows[0].0, sum as f32),
@@ -99,14 +100,15 @@ fn rounding_tolerance(values: impl Iterator<Item = f64>) -> f64 {
     values.filter(|value| value.fract() != 0.0).map(|value| value.abs() * f64::from(f32::EPSILON)).sum()
 }
 
-/// The default `data.value_scale`: the 10th percentile of the positive sums, which counts as one interaction. It is 1
-/// for most logs of counts, and is proportional to the values, so seconds and hours give the same model.
+/// The default `data.value_scale`: the value that counts as one interaction, which is the 10th percentile of the pairs'
+/// positive sums. It is 1 for most interaction logs of counts. It scales with the values' unit, so seconds and hours
+/// give the same model.
 pub fn default_value_scale(pairs: &SparseRows) -> f64 {
     let sample = pairs.values.iter().step_by(pairs.nonzeros() / SAMPLED_VALUES + 1);
     let mut positive_values: Vec<_> = sample.copied().filter(|value| *value > 0.0).collect();
     positive_values.sort_unstable_by(f32::total_cmp);
     let value = positive_values.get(positive_values.len() / 10).copied().unwrap_or(1.0);
-    // The shortest spelling of the f32 reads well in a saved config.
+    // Converting through text gives 0.1 rather than 0.10000000149, which reads better in a saved config.
     value.to_string().parse().unwrap_or(f64::from(value)).min(1e15)
 }
 
@@ -120,6 +122,7 @@ pub fn transform(values: &mut [f32], transform: ValueTransform, scale: f64) {
     };
     values.par_iter_mut().for_each(|value| {
         let size = apply(f64::from(value.abs()) / scale) as f32;
+        // `from_bits(1)` is the smallest positive f32.
         *value = size.clamp(f32::from_bits(1), f32::MAX).copysign(*value);
     });
 }

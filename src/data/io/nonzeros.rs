@@ -84,7 +84,7 @@ impl Table {
         self.check_unchanged()?;
         // The reader does not know derived columns. Position 0 stands in for them, as it is never stored sparsely.
         let to_source_request = |request: &ColumnRequest| ColumnRequest {
-            position: if request.derived().is_some() { 0 } else { request.position },
+            position: if request.derived_index().is_some() { 0 } else { request.position },
             ..request.clone()
         };
         let source_requests = Vec::from_iter(requests.iter().map(to_source_request));

@@ -52,7 +52,7 @@ pub struct ColumnProfile {
 
 impl Table {
     pub fn profile(&self, on_progress: ProgressFn) -> Result<Profile> {
-        let (rows, kept_rows, columns) = (self.rows(), self.rows() - self.filtered_rows(), &self.file.columns);
+        let (rows, kept_rows, columns) = (self.rows(), self.rows() - self.excluded_row_count(), &self.file.columns);
         let max_exact_count =
             (TOTAL_EXACT_DISTINCT / columns.len().max(1)).clamp(MIN_EXACT_DISTINCT, MAX_EXACT_DISTINCT);
         let mut profiles = Vec::with_capacity(columns.len());

@@ -10,7 +10,8 @@ use crate::support::text::quote;
 /// A string column is checked in full only if this many leading rows are mostly dates.
 const SAMPLED_ROWS: usize = 1000;
 
-/// Reads the string columns of a Parquet or Arrow file that hold dates as times, as they would be in a text file.
+/// Finds the string columns of a Parquet or Arrow file that hold dates, and makes them time columns, as they would be
+/// in a text file.
 pub fn read_date_strings(
     file: &mut OpenedFile,
     settings: &ReadSettings,
@@ -44,8 +45,8 @@ pub fn read_date_strings(
     Ok(())
 }
 
-/// For config format 1 (Hothouse 0.1.0): keeps a column as a category if its dates are not in day, month and year form,
-/// such as `2018-01`, since that version did not parse them.
+/// For version 1 of the config format (Hothouse 0.1.0), which parsed only dates with a separate day, month and year. A
+/// column of other dates, such as `2018-01`, stays categorical. `name` is the table's name, for the error message.
 pub fn keep_format_1_categories(file: &mut OpenedFile, name: &str) -> Result<()> {
     for column in file.columns.iter_mut().filter(|column| column.kind() == ColumnType::Time) {
         let Some(type_stats) = column.type_stats.as_ref().filter(|type_stats| type_stats.has_non_three_part_dates())

@@ -35,7 +35,7 @@ impl Table {
             .file
             .columns
             .iter()
-            .any(|file_column| file_column.type_stats.is_none() && file_column.request.derived().is_none());
+            .any(|file_column| file_column.type_stats.is_none() && file_column.request.derived_index().is_none());
         if self.settings.is_version_1 && has_typed_columns && !self.settings.missing.is_empty() {
             // Training ignored data.missing in these columns, and reading through a schema would not.
             return Ok(None);
@@ -52,7 +52,7 @@ impl Table {
         let used_columns = used_columns.chain(&roles.auxiliary.offsets);
 
         let mut columns = IndexMap::<&str, ColumnSchema>::new();
-        for column in used_columns.filter(|column| column.request.derived().is_none()) {
+        for column in used_columns.filter(|column| column.request.derived_index().is_none()) {
             // A LibSVM file may have millions of features. They are all simple numbers, so they need no schema entry.
             if self.has_absent_zeros() && column.kind() == ColumnType::Number {
                 continue;
@@ -195,7 +195,7 @@ impl Table {
         if !self.settings.names.is_empty() {
             return self.settings.names.clone();
         }
-        let file_columns = self.file.columns.iter().filter(|column| column.request.derived().is_none());
+        let file_columns = self.file.columns.iter().filter(|column| column.request.derived_index().is_none());
         file_columns.map(|column| column.name.clone()).collect()
     }
 }

@@ -10,17 +10,16 @@ use super::responses::FixedPointTerms;
 use crate::support::random::{Purpose, Stream};
 use crate::support::slices::gather;
 
-/// How the training rows depend on each other, as the split sees it. Each list has an element for each training row.
+/// How the training rows depend on each other, according to the validation split: not at all, by group or by time. Each
+/// list has an element for each training row.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub enum RowOrder {
     #[default]
     Independent,
+    /// Each row's group. A row may not learn from its own group.
     Groups(Vec<i64>),
     /// A row may learn from the rows whose time is before its cutoff, which is its own time less `split.gap`.
-    Times {
-        times: Vec<i64>,
-        cutoffs: Vec<i64>,
-    },
+    Times { times: Vec<i64>, cutoffs: Vec<i64> },
 }
 
 impl RowOrder {
@@ -56,12 +55,13 @@ pub enum HoldoutScheme {
     LeaveOneOut,
     /// The rows of the other folds. The value lists the rows of each fold.
     Folds(Vec<Vec<u32>>),
-    /// The rows before the row's cutoff time. Each list has the rows in ascending order, with their times or cutoffs.
+    /// The rows before the row's cutoff time. The lists are of `(time, row)` and `(cutoff, row)`, both sorted.
     Earlier { by_time: Vec<(i64, u32)>, by_cutoff: Vec<(i64, u32)> },
 }
 
 impl HoldoutScheme {
-    /// The folds do not depend on the run's seed, so that runs which differ only in it can share their bins.
+    /// The folds do not depend on the run's seed, so that runs which differ only in their seeds can share their binned
+    /// data.
     pub fn new(order: &RowOrder, rows: usize, fold_count: usize) -> Self {
         let mut folds = vec![Vec::new(); fold_count];
         match order {
@@ -153,6 +153,7 @@ impl HoldoutScheme {
 
 /// The sum of each column of [`FixedPointTerms`], in each cell.
 pub struct CellSums {
+    /// The number of sums in each cell.
     width: usize,
     values: Vec<i64>,
 }

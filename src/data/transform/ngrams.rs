@@ -22,7 +22,7 @@ const SHORT_TEXT_BYTES: usize = 100;
 const CHARACTER_LENGTHS: [usize; 2] = [4, 3];
 /// An n-gram must be in this many rows, and in at least two distinct values.
 const MIN_ROWS: f64 = 5.0;
-/// Two n-grams are near-duplicates if this fraction of the rows that have either have both.
+/// Two n-grams are near-duplicates if the Jaccard similarity of their sets of rows is at least this.
 const DUPLICATE_OVERLAP: f64 = 0.8;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,12 +32,14 @@ pub struct Ngrams {
     ngrams: Vec<String>,
 }
 
-/// An n-gram, with the sampled values that contain it.
+/// An n-gram that may become a feature.
 struct Candidate<'a> {
     ngram: &'a str,
+    /// The indices of the sampled distinct texts that contain the n-gram.
     values: &'a [usize],
+    /// The total weight of the rows that have those texts.
     weight: f64,
-    /// The chi-squared statistic of its association with the responses.
+    /// The chi-squared statistic of its association with the responses: the target, or an indicator for each class.
     association: f64,
 }
 
@@ -49,6 +51,7 @@ impl Ngrams {
         texts: &[String],
         max_ngrams: usize,
     ) -> (Self, Vec<QuantisedFeature>) {
+        // A row's terms are its weight, followed by one term for each response.
         let terms = &context.responses.terms;
         let mut level_sums = vec![0.0; (texts.len() + 1) * terms.width];
         for (row, &code) in column.codes.iter().enumerate() {
@@ -56,6 +59,7 @@ impl Ngrams {
             sums.iter_mut().zip(terms.row(row)).for_each(|(sum, &term)| *sum += f64::from(term) / FIXED_POINT_ONE);
         }
         let stride = texts.iter().map(String::len).sum::<usize>().div_ceil(SAMPLE_BYTES).max(1);
+        // Code 0 is a missing value, and has no text.
         let sums = Vec::from_iter(level_sums.chunks(terms.width).skip(1).step_by(stride));
         let postings = postings(texts.iter().step_by(stride));
 
@@ -70,7 +74,7 @@ impl Ngrams {
                 candidates.push(Candidate { ngram, values, weight, association });
             }
         }
-        let threshold = chance_association(terms.width - 1, candidates.len());
+        let threshold = chi_squared_threshold(terms.width - 1, candidates.len());
         candidates.retain(|candidate| candidate.association > threshold);
         candidates.sort_by(|one, other| other.association.total_cmp(&one.association));
         let weights = Vec::from_iter(sums.iter().map(|sums| sums[0]));
@@ -87,7 +91,8 @@ impl Ngrams {
     }
 }
 
-/// For each n-gram, the ascending positions of the texts that contain it. A text's words come before its characters.
+/// For each n-gram, the ascending positions of the texts that contain it. A text's word n-grams are inserted before its
+/// character n-grams.
 fn postings<'a>(texts: impl Iterator<Item = &'a String>) -> IndexMap<&'a str, Vec<usize>, FxBuildHasher> {
     let mut postings = IndexMap::<_, Vec<usize>, _>::default();
     for (position, text) in texts.enumerate() {
@@ -107,12 +112,14 @@ fn postings<'a>(texts: impl Iterator<Item = &'a String>) -> IndexMap<&'a str, Ve
 
 /// A chi-squared value that few of this many candidates exceed by chance. The tail bound is that of Laurent and
 /// Massart, "Adaptive Estimation of a Quadratic Functional by Model Selection" (2000).
-fn chance_association(degrees: usize, candidates: usize) -> f64 {
-    let (degrees, tail_exponent) = (degrees as f64, 0.5 * f64::from(math::ln(candidates.max(2) as f32)));
-    degrees + 2.0 * (degrees * tail_exponent).sqrt() + 2.0 * tail_exponent
+fn chi_squared_threshold(degrees_of_freedom: usize, candidates: usize) -> f64 {
+    let (degrees_of_freedom, tail_exponent) =
+        (degrees_of_freedom as f64, 0.5 * f64::from(math::ln(candidates.max(2) as f32)));
+    degrees_of_freedom + 2.0 * (degrees_of_freedom * tail_exponent).sqrt() + 2.0 * tail_exponent
 }
 
-/// The first `max_ngrams` candidates that are not near-duplicates of earlier ones. `weights` has each value's rows.
+/// The first `max_ngrams` candidates that are not near-duplicates of earlier ones. `weights` has the total row weight
+/// of each sampled text.
 fn without_near_duplicates(candidates: &[Candidate], weights: &[f64], max_ngrams: usize) -> Vec<String> {
     let mut chosen_candidates = Vec::<&Candidate>::new();
     let mut chosen_by_value = vec![Vec::<usize>::new(); weights.len()];
@@ -135,10 +142,14 @@ fn without_near_duplicates(candidates: &[Candidate], weights: &[f64], max_ngrams
     chosen_candidates.into_iter().map(|candidate| candidate.ngram.to_owned()).collect()
 }
 
-/// Computes `width` features once for each distinct normalised text, and gives each feature's value for each row. A
-/// missing value gets 0.
-pub fn apply_to_texts(values: &Values, width: usize, features: impl Fn(&str) -> Vec<f32> + Sync) -> Vec<Vec<f32>> {
-    let Values::Text { codes, levels } = values else { return vec![vec![0.0; values.floats().count()]; width] };
+/// Computes `feature_count` features once for each distinct normalised text, and gives each feature's value for each
+/// row. A missing value gets 0.
+pub fn apply_to_texts(
+    values: &Values,
+    feature_count: usize,
+    features: impl Fn(&str) -> Vec<f32> + Sync,
+) -> Vec<Vec<f32>> {
+    let Values::Text { codes, levels } = values else { return vec![vec![0.0; values.floats().count()]; feature_count] };
     // A batch may list levels that none of its rows has.
     let mut is_used = vec![false; levels.len()];
     codes.iter().filter(|&&code| code != Values::MISSING_CODE).for_each(|&code| is_used[code as usize] = true);
@@ -151,7 +162,7 @@ pub fn apply_to_texts(values: &Values, width: usize, features: impl Fn(&str) -> 
             .map(|&code| by_level.get(code as usize).map_or(0.0, |level_features| level_features[index]))
             .collect()
     };
-    (0..width).into_par_iter().map(feature).collect()
+    (0..feature_count).into_par_iter().map(feature).collect()
 }
 
 impl FeatureTransform for Ngrams {

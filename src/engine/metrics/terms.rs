@@ -29,8 +29,8 @@ impl Loss {
         Self { objective: target.objective, parameter: parameter.unwrap_or(0.5) as f32 }
     }
 
-    /// For objectives that refit each leaf's value after the tree is grown: the quantile of the leaf's residuals that
-    /// the new value starts from.
+    /// For objectives that refit each leaf's value after the tree is grown: which quantile of the leaf's residuals is
+    /// the new value, or for Huber loss its starting point.
     pub fn leaf_quantile(self) -> f32 {
         match self.objective.definition().leaf_values {
             LeafValues::Quantile => self.parameter,
@@ -79,7 +79,8 @@ fn deviance(power: f32, margin: f32, label: f32) -> f32 {
         * (scaled_remainder(two_minus_power) - scaled_remainder(one_minus_power))
 }
 
-/// One row's term of log loss or accuracy. If margins tie, the first class is the prediction.
+/// One row's term of multiclass log loss or accuracy. `label` is the actual class. If margins tie, the first class is
+/// the prediction.
 pub fn softmax_term(metric: Metric, classes: usize, margin: impl Fn(usize) -> f32, label: usize) -> f32 {
     let top_class =
         (1..classes).fold(0, |top_class, class| if margin(class) > margin(top_class) { class } else { top_class });

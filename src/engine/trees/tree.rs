@@ -27,7 +27,7 @@ pub struct Split {
     /// Which values go left.
     pub test: Test,
     pub missing_left: bool,
-    /// The left child's position; the right one is next.
+    /// The left child's index in the tree. The right child follows it.
     pub left: u32,
     pub gain: f32,
 }
@@ -46,21 +46,22 @@ impl Tree {
     /// The tree of one class, from the node table of its round.
     pub fn read(report: &Report, class: usize, layout: &Layout, columns: &[Bins]) -> Self {
         let leaf = |value, weight| TreeNode { value, weight, split: None };
-        let words = report.sets.len() / report.nodes.len();
+        let words_per_set = report.sets.len() / report.nodes.len();
         let mut nodes = vec![leaf(report.nodes[class].value, report.nodes[class].weight)];
-        let mut records = vec![Some(class)];
+        // For each of `nodes`, its index in `report.nodes`. `None` for a leaf that has no record there.
+        let mut record_ids = vec![Some(class)];
         let mut index = 0;
-        while let Some(&record) = records.get(index) {
+        while let Some(&record) = record_ids.get(index) {
             if let Some(id) = record.filter(|&id| report.nodes[id].has(Node::SPLITS)) {
                 let node = &report.nodes[id];
                 let feature = layout.features[node.feature as usize].column;
                 let (test, missing_left) =
-                    read_test(node, &report.sets[id * words..][..words], &columns[feature as usize]);
+                    read_test(node, &report.sets[id * words_per_set..][..words_per_set], &columns[feature as usize]);
                 let gain = node.gain.min(f32::MAX.into()) as f32;
                 nodes[index].split = Some(Split { feature, test, missing_left, left: nodes.len() as u32, gain });
                 for side in [0, 1] {
                     nodes.push(leaf(node.child_values[side], node.child_weights[side]));
-                    records.push((node.children != 0).then_some(node.children as usize + side));
+                    record_ids.push((node.children != 0).then_some(node.children as usize + side));
                 }
             }
             index += 1;
@@ -105,6 +106,8 @@ impl Tree {
     }
 }
 
+/// A node's split condition, and whether missing values go left. For a categorical feature, `set` is a bitset of the
+/// bins that go left, in which bin 0 is for missing values and bin n is level n - 1.
 fn read_test(node: &Node, set: &[u32], bins: &Bins) -> (Test, bool) {
     if let Bins::Cuts(cuts) = bins {
         let cut = cuts.get(node.last_left_bin() as usize - 1);

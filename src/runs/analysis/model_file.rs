@@ -21,8 +21,8 @@ pub fn compare_model_file(
     on_progress: ProgressFn,
 ) -> Result<(RunDifference, Vec<Warning>)> {
     let (run, config, held_out) = (store.record(id)?, store.config(id)?, store.held_out(id)?);
-    let reference = HeldOutScores::new(&run, &config, &held_out, metric)?;
-    // This fails if the data has changed, since the rows' numbers would then mean other rows.
+    let run_scores = HeldOutScores::new(&run, &config, &held_out, metric)?;
+    // This fails if the data has changed, since the stored row numbers would then refer to other rows.
     held_out.rows_in_data(store, id, on_progress)?;
     let dropped = Vec::from_iter(config.data.drop.iter().map(|name| format!("data.drop={name}")));
     let model = store.find_model(file)?;
@@ -55,11 +55,12 @@ pub fn compare_model_file(
     // The two objectives may have different link functions, so the margins are converted to predictions and back.
     let mut predictions = rows.at(&positions).predictions();
     if file_target.objective.task() == Task::Binary {
+        // Each row has both classes' probabilities. Keep only the positive class's.
         predictions = predictions.into_iter().skip(1).step_by(2).collect();
     }
     let margins =
         OutsidePredictions { column: file.to_owned(), file: None }.margins(&predictions, &held_out, metric)?;
-    let scores = HeldOutScores::new(&run, &config, &HeldOut { margins, ..held_out }, metric);
+    let file_scores = HeldOutScores::new(&run, &config, &HeldOut { margins, ..held_out }, metric);
     warnings.push(Warning::new(
         WarningKind::TrainedRowsScored,
         format!(
@@ -67,5 +68,5 @@ pub fn compare_model_file(
              rows: hothouse evaluate {id} DATA --against {file}"
         ),
     ));
-    Ok((RunDifference::new(file, id, metric, &scores, &Ok(reference)), warnings))
+    Ok((RunDifference::new(file, id, metric, &file_scores, &Ok(run_scores)), warnings))
 }

@@ -74,8 +74,13 @@ impl<'a> PredictedRows<'a> {
         warnings.extend(unseen_counts.map(|(&feature, rows)| model.field(feature).unseen_warning(rows)));
         let (table, numbers) = (&labelled.table, labelled.numbers());
         let (read, scored) = (table.rows() + table.bad_rows(), numbers.len() as u64);
-        let counts =
-            EvaluatedRowCounts { read, skipped: read - scored, filtered: table.filtered_rows(), scored, trained: None };
+        let counts = EvaluatedRowCounts {
+            read,
+            skipped: read - scored,
+            filtered: table.excluded_row_count(),
+            scored,
+            trained: None,
+        };
         let rows = HeldOut {
             target: model.target().clone(),
             folds: vec![HeldOut::TEST; numbers.len()],

@@ -263,7 +263,7 @@ fn run_concurrently<Brief: Send, Main>(
 fn count_passing_rows(config: &Config, on_progress: ProgressFn) -> Result<Option<[u64; 2]>> {
     let mut count = |path: &Path| {
         let mut table = Table::open(path, &ReadOptions::of(config), on_progress)?;
-        table.apply(&config.data, on_progress).map(|_| table.rows() - table.filtered_rows())
+        table.apply(&config.data, on_progress).map(|_| table.rows() - table.excluded_row_count())
     };
     match count(&config.data.path).and_then(|train| Ok([train, config.data.valid.as_deref().map_or(Ok(train), count)?]))
     {

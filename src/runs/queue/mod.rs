@@ -1,7 +1,7 @@
 //! The queue is a folder of tickets, one for each worker that waits for a device or holds one.
 //!
 //! There is no daemon: the waiting workers take turns to run the scheduler. A ticket counts only
-//! while its run's lock is held, so a killed worker frees its position and its device at once.
+//! while its worker holds the run's lock file, so a killed worker frees its position and its device at once.
 
 mod lease;
 mod schedule;
@@ -26,7 +26,7 @@ use crate::monitor::{Monitor, Snapshot};
 use crate::support::error::{Error, Result};
 
 const FORMAT: u32 = 1;
-/// How often a waiting worker looks at its ticket, and how often any one of them schedules.
+/// How often a waiting worker rereads its ticket. The waiting workers, between them, also run the scheduler this often.
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// A run or a sweep that is waiting for a device.
@@ -68,7 +68,7 @@ impl Queue {
         waiting.map(|Ticket { id, needed_bytes, reason, .. }| Waiting { id, needed_bytes, reason }).collect()
     }
 
-    /// Raises the device memory recorded in the ticket of a run or a sweep.
+    /// Raises the device memory that the ticket of a run or a sweep asks for to at least `bytes`.
     pub(super) fn raise_needed_bytes(&self, id: &str, bytes: u64) -> Result<()> {
         if self.read_ticket(id).is_none_or(|ticket| ticket.needed_bytes >= Some(bytes)) {
             return Ok(());
@@ -104,14 +104,14 @@ impl Queue {
     }
 
     /// Adds a ticket to the queue, runs the scheduler, and returns the updated ticket.
-    fn submit(&self, ticket: &Ticket, sample: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
+    fn submit(&self, ticket: &Ticket, sample_machine: impl FnOnce() -> Snapshot) -> Result<Option<Ticket>> {
         let _lock_guard = self.lock()?;
         self.refuse_newer_tickets()?;
         // A ticket that is resubmitted with its memory estimate keeps its position, which the user may have changed.
         let existing =
             self.read_ticket(&ticket.id).filter(|existing| existing.pid == ticket.pid && ticket.needed_bytes.is_some());
         self.write_ticket(&Ticket { needed_bytes: ticket.needed_bytes, ..existing.unwrap_or_else(|| ticket.clone()) })?;
-        self.run_scheduler(sample).map(|()| self.read_ticket(&ticket.id))
+        self.run_scheduler(sample_machine).map(|()| self.read_ticket(&ticket.id))
     }
 
     /// Fails if a live worker's ticket has a newer format, since ignoring the ticket would give its device to another
@@ -127,23 +127,24 @@ impl Queue {
     }
 
     /// Schedules, unless another worker is doing so or just has.
-    fn schedule_if_due(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
+    fn schedule_if_due(&self, sample_machine: impl FnOnce() -> Snapshot) -> Result<()> {
         let lock_file = lock::open_private(&self.folder.join(LOCK))?;
+        // The lock file's modification time records when a worker last scheduled this way.
         let since_scheduled =
             lock_file.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
         if since_scheduled.is_some_and(|elapsed| elapsed < POLL_PERIOD) || lock_file.try_lock().is_err() {
             return Ok(());
         }
         lock_file.set_modified(SystemTime::now()).ok();
-        self.run_scheduler(sample)
+        self.run_scheduler(sample_machine)
     }
 
     /// Removes dead workers' tickets and runs the scheduler. The caller must hold the queue's lock.
-    fn run_scheduler(&self, sample: impl FnOnce() -> Snapshot) -> Result<()> {
+    fn run_scheduler(&self, sample_machine: impl FnOnce() -> Snapshot) -> Result<()> {
         self.ticket_ids().iter().filter(|id| !self.is_alive(id)).for_each(|id| self.remove_ticket(id));
         let old_tickets = self.tickets();
         let mut new_tickets = old_tickets.clone();
-        schedule(&mut new_tickets, &LazyCell::new(sample));
+        schedule(&mut new_tickets, &LazyCell::new(sample_machine));
         new_tickets
             .iter()
             .zip(&old_tickets)
@@ -178,7 +179,7 @@ impl Queue {
         (ticket.format <= FORMAT && ticket.id == id).then_some(ticket)
     }
 
-    /// A ticket means nothing after a power cut, so it is not worth waiting for the disk.
+    /// A ticket means nothing after a power cut, so it is written without `fsync`.
     fn write_ticket(&self, ticket: &Ticket) -> Result<()> {
         let path = self.ticket_path(&ticket.id);
         // Every writer holds the queue's lock, so one temporary name is enough, and killed writers cannot pile up

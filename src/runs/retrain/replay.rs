@@ -28,12 +28,13 @@ pub struct Original {
     pub version: String,
     pub device: String,
     pub device_name: String,
-    /// Whether no device was asked for, so that the replay uses the original's if this machine has it.
+    /// Whether the replay should use the original's device, if this machine has it. False if the user chose a device.
     pub same_device: bool,
     /// Whether the original streamed its data, because it did not fit on the device.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub streamed: bool,
-    /// The name of the exported config that recorded the original, whose `id` may then belong to another store.
+    /// The file name of the exported config that these details came from, if any. In that case `id` may refer to a run
+    /// in another store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
 }
@@ -66,7 +67,8 @@ impl fmt::Display for Change {
 }
 
 impl Config {
-    /// Overrides the device, if one is given. This also clears `ranks`, since this machine may not have MPI.
+    /// Overrides the device, if one is given. This also clears `ranks`, the number of MPI processes, since this machine
+    /// may not have MPI.
     pub(super) fn override_device(&mut self, device: Option<DeviceChoice>) {
         if let Some(device) = device {
             (self.device, self.ranks) = (device, None);
@@ -74,8 +76,8 @@ impl Config {
     }
 }
 
-/// The config that trains the run's model again: for a stopped run, it ends at the round that was reached. A run that
-/// has only its validation model gives a config with no final fit.
+/// The config that trains the run's model again: for a stopped run, it ends at the round that was reached. If the run
+/// saved a model but never made its final fit on all the rows, the config has no final fit either.
 pub fn config_to_repeat(store: &Store, id: &str) -> Result<Config> {
     if is_sweep(id) {
         return store.config(id);
@@ -111,11 +113,11 @@ pub fn config_to_export(store: &Store, id: &str) -> Result<ExportedConfig> {
 }
 
 /// Refuses every `KEY=VALUE` but those that say where the data is now.
-fn check_only_moves_data(assignments: &[String]) -> Result<()> {
-    let moves_data = |assignment: &&String| {
+fn check_sets_only_data_paths(assignments: &[String]) -> Result<()> {
+    let sets_data_path = |assignment: &&String| {
         assignment.split_once('=').is_some_and(|(key, _)| ["data.path", "data.valid"].contains(&key.trim()))
     };
-    match assignments.iter().find(|assignment| !moves_data(assignment)) {
+    match assignments.iter().find(|assignment| !sets_data_path(assignment)) {
         Some(assignment) => Err(Error::input(format!(
             "a replay keeps every setting, so --set takes only data.path=PATH and data.valid=PATH, and not \
              {assignment}. To change another, use `hothouse train` on the exported config"
@@ -131,7 +133,7 @@ pub fn create_config_replay(
     device: Option<DeviceChoice>,
     path_overrides: &[String],
 ) -> Result<NewRun> {
-    check_only_moves_data(path_overrides)?;
+    check_sets_only_data_paths(path_overrides)?;
     let mut draft = Draft::from_source(path)?;
     path_overrides.iter().try_for_each(|assignment| draft.set(assignment))?;
     let (mut config, path_text) = (draft.finish()?, path.display());
@@ -167,7 +169,7 @@ pub fn create_replay(
     device: Option<DeviceChoice>,
     path_overrides: &[String],
 ) -> Result<NewRun> {
-    check_only_moves_data(path_overrides)?;
+    check_sets_only_data_paths(path_overrides)?;
     let record = store.record(id)?;
     let original = Original {
         id: id.clone(),
@@ -241,7 +243,7 @@ impl Record {
         });
         self.changes = Some(changes.collect());
         self.identical = Some(self.model_hash.as_ref() == Some(&original.model_hash));
-        // Streamed factors round differently, as those of another device do.
+        // Streaming the data from the host changes floating-point rounding, as using another device does.
         let streaming_differs = self.streaming.is_some() != original.streamed;
         let may_round_differently =
             self.device.as_ref() != Some(&original.device) || is_other_gpu_model || streaming_differs;

@@ -16,6 +16,7 @@ pub struct SearchReport {
     pub default_score: Option<f64>,
     /// The score of the tuned model, or of a sweep's best trial, minus that of the defaults.
     pub against_defaults: Option<PairedDifference>,
+    /// How much each setting affected the score.
     pub importance: Vec<Importance>,
     /// Each trial that was the best so far when it ended.
     pub best_so_far: Vec<Improvement>,
@@ -23,7 +24,7 @@ pub struct SearchReport {
     pub trials: Vec<RankedTrial>,
 }
 
-/// A new best score, with the seconds of the search that had passed when its trial ended.
+/// A new best score, with the search's elapsed seconds when its trial ended.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub struct Improvement {
     pub trial: u32,
@@ -35,9 +36,9 @@ pub struct Improvement {
 pub struct RankedTrial {
     #[serde(flatten)]
     pub result: TrialResult,
-    /// Its weight in the final model, from 0 to 1.
+    /// The trial's weight in the final ensemble, from 0 to 1.
     pub weight: f64,
-    /// Where it differs from the defaults, such as `max_depth=3 l2=10`.
+    /// The settings in which the trial differs from the defaults, such as `max_depth=3 l2=10`.
     #[serde(skip)]
     pub changes: String,
 }
@@ -57,7 +58,7 @@ impl SearchReport {
         Ok(Some(report))
     }
 
-    /// The report of a sweep, whose trials come best first. `None` until one of them has a score.
+    /// The report of a sweep. `trials` must be ordered best first. `None` until one of them has a score.
     pub fn of_sweep<'a>(sweep: &Sweep, trials: impl IntoIterator<Item = &'a Record>) -> Option<Self> {
         let ended_runs = Vec::from_iter(trials.into_iter().filter(|run| !run.status.is_active()));
         let leader = ended_runs.first()?;

@@ -1,4 +1,4 @@
-//! The threshold that is saved with a run, and the run's accuracy at that threshold.
+//! The decision threshold that is saved with a binary classifier's run, and the run's accuracy at that threshold.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -106,8 +106,9 @@ impl Store {
         record.threshold = Some(SavedThreshold { value: stored.threshold.value, metrics_without_threshold });
     }
 
-    /// Copies a threshold to a refit, which has no held-out rows to choose one on. The value is kept, but the goal that
-    /// it was chosen for, such as a precision, is dropped because the new model may not meet it.
+    /// Copies a threshold to a refit (a run retrained on all the rows), which has no held-out rows to choose one on.
+    /// The value is kept, but the goal that it was chosen for, such as a precision, is dropped because the new model
+    /// may not meet it.
     pub(in crate::runs) fn copy_threshold(&self, from: &str, to: &str) -> Result<()> {
         let Some(stored) = self.stored_threshold(from)? else { return Ok(()) };
         self.write_threshold(
@@ -130,6 +131,7 @@ impl Store {
         })
     }
 
+    /// Gives a binary model the threshold that is saved with run `id`, if any.
     pub(super) fn with_threshold(&self, id: &str, mut model: Model) -> Result<Model> {
         let stored = self.stored_threshold(id)?.filter(|_| model.task() == Task::Binary);
         model.threshold = stored.map(|stored| stored.threshold);

@@ -1,7 +1,7 @@
 //! Scores a sweep's config with none of the swept settings changed.
 //!
-//! That reference score shows whether the sweep improved on the defaults. It is not stored as a run, so the sweep has
-//! only the trials that were requested.
+//! That config is called the defaults here, and its score shows whether the sweep improved on it. It is not stored as a
+//! run, so the sweep has only the trials that were requested.
 
 use crate::config::{Config, Metric};
 use crate::data::UnsplitRows;
@@ -22,7 +22,7 @@ use crate::support::error::{Error, Result};
 
 #[derive(Default)]
 pub struct ReferenceScore {
-    /// The score that the defaults would be ranked by.
+    /// The defaults' validation score on the sweep's primary metric, averaged over any folds.
     pub score: Option<f64>,
     /// The best trial's score minus that of the defaults.
     pub leader_difference: Option<PairedDifference>,
@@ -87,14 +87,16 @@ fn compare_recommenders(
             estimate_on_held_out_pairs(&Recommender::new(model.ok()?).ok()?, &[metric], session).ok()?;
         Some((pairs_hash, estimates.pop()?.1))
     };
-    // A recommender is scored from its file, so the defaults' model is kept in the sweep's folder for that long.
+    // A recommender is scored from its file, so the defaults' model is saved in the sweep's folder, scored and then
+    // deleted.
     let sweep_id = leader.sweep.as_ref()?;
     let path = store.file(sweep_id, FACTORS).ok()?;
     let default_result = estimate(defaults.save(store, sweep_id).and_then(|_| StoredModel::open(&path)));
     std::fs::remove_file(&path).ok();
 
-    let (default_pairs, default_estimate) = default_result?;
+    let (default_pairs_hash, default_estimate) = default_result?;
     let is_test = false;
-    let (leader_pairs, leader_estimate) = estimate(store.held_out_recommender(&leader.id, is_test))?;
-    PairedDifference::new(metric, &leader_estimate, &default_estimate).filter(|_| leader_pairs == default_pairs)
+    let (leader_pairs_hash, leader_estimate) = estimate(store.held_out_recommender(&leader.id, is_test))?;
+    PairedDifference::new(metric, &leader_estimate, &default_estimate)
+        .filter(|_| leader_pairs_hash == default_pairs_hash)
 }

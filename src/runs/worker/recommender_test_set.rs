@@ -1,4 +1,5 @@
-//! Scores a recommender on its test set, with a model that is trained on everything before that set.
+//! Scores a recommender on its test set, with a model that is trained on all the interactions that come before the test
+//! set.
 
 use super::validation::{Stages, StopOnlyObserver};
 use crate::config::{Config, ModelKind};
@@ -22,7 +23,7 @@ impl Stages<'_> {
         let _span = tracing::info_span!("test").entered();
         self.store.save_record(record)?;
         let mut params = config.for_final_fit(record.best_round.unwrap_or(record.rounds)).recommender_params();
-        // The stored config has the metrics that the defaults resolved to.
+        // `config` may leave the metrics to their defaults, whereas the stored config lists those that the run used.
         params.metrics = self.store.config(&record.id)?.eval.metrics;
         let observer = &mut StopOnlyObserver(self.stop);
         let (model, outcome) =

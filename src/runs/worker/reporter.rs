@@ -19,10 +19,11 @@ const SECONDS_PER_GIGABYTE: f64 = 10.0;
 
 #[derive(Default)]
 pub struct SharedFlags {
-    /// Set when this run is asked to stop, even if its worker is not.
+    /// Set to stop only this run. Requests to stop the whole worker process are in `StopRequests`.
     pub stop: AtomicBool,
     pub wants_checkpoint: AtomicBool,
-    /// The memory ledger's peak, set when training ends. A failure or the final scoring may come after the last sample.
+    /// The memory ledger's peak, set when training ends. The periodic memory reports can miss it, since a failure or
+    /// the final scoring may come after the last of them.
     pub peak_bytes: AtomicU64,
 }
 
@@ -35,6 +36,7 @@ pub struct Reporter<'a> {
     /// Sees each report on the training thread, and may stop training.
     observer: Option<&'a mut dyn Observer>,
     time_limit: Option<TimeLimit>,
+    /// Never sent on. Dropping it tells the recorder that the reporter is gone.
     _alive: Sender<()>,
 }
 
@@ -43,7 +45,7 @@ struct TimeLimit {
     start_time: Instant,
     end: Instant,
     fit_count: f64,
-    /// Known once the data has been prepared.
+    /// When this fit must stop. It is set once the data has been prepared.
     deadline: Option<Instant>,
 }
 
@@ -101,7 +103,7 @@ impl<'a> Reporter<'a> {
         Self { time_limit, ..self }
     }
 
-    /// Tells the recorder that training is over.
+    /// Records the peak memory use and drops the reporter, which tells the recorder that training is over.
     pub fn finish(self, peak_bytes: u64) {
         self.flags.peak_bytes.store(peak_bytes, Relaxed);
     }

@@ -1,5 +1,5 @@
-//! The stages of a run whose model is an ensemble. They follow the run's first model, as any other run's stages do.
-//! A run that `tune` created searches for its members, and any other run takes them from its config.
+//! The later stages of a run whose model is an ensemble. Like any run, it first trains one model, and these stages
+//! follow. A run that `tune` created searches for its members, and any other run takes them from its config.
 
 use std::time::{Duration, Instant};
 
@@ -30,18 +30,19 @@ const ALWAYS_CROSS_VALIDATED_ROWS: usize = 5_000;
 /// The largest table that is cross-validated when the search has no time limit.
 const MAX_CROSS_VALIDATED_ROWS_IF_UNTIMED: usize = 250_000;
 /// Concurrent trainers slow each other down. Their number is limited so that one fold with the default settings still
-/// takes at most this fraction of the time.
+/// takes at most this fraction of the search's time limit.
 const GPU_FOLD_TIME_FRACTION: f64 = 0.15;
 const CPU_FOLD_TIME_FRACTION: f64 = 0.05;
-/// The final fit may overrun its estimate by this fraction of the time, rather than lose a member.
-const FINISHING_SLACK: f64 = 0.03;
+/// The final fit may overrun its estimate by this fraction of the search's time limit, rather than drop a member of the
+/// ensemble.
+const FINAL_FIT_SLACK: f64 = 0.03;
 /// The time for the final fit after a request to stop.
 const SECONDS_AFTER_STOP: f64 = 5.0;
 /// If there is time for only a few rounds, the learning rate is this divided by their number, up to
 /// `MAX_LEARNING_RATE`.
 const RATE_TIMES_ROUNDS: f64 = 12.0;
 const MAX_LEARNING_RATE: f64 = 0.4;
-const RECORD_PERIOD: Duration = Duration::from_millis(500);
+const RECORD_SAVE_PERIOD: Duration = Duration::from_millis(500);
 
 impl Budget {
     /// The maximum number of rows for which there is time to cross-validate every trial.
@@ -52,9 +53,10 @@ impl Budget {
         ((rate * time) as usize).max(ALWAYS_CROSS_VALIDATED_ROWS)
     }
 
-    /// The time by which everything must be done, and the number of fits like the run's first that must come before it.
+    /// The end of the time budget, and the number of fits as long as the run's first that must finish by then. Together
+    /// they limit how long the first model trains. `None` if there is no time limit.
     pub(super) fn first_model_deadline(&self, run: &Record, config: &Config) -> Option<(Instant, f64)> {
-        // A resumed search has no use for more rounds of the defaults.
+        // A resumed search has already scored the default settings, so their model gets no more time.
         let has_trials = run.tune.as_ref().is_some_and(|tuning| tuning.default_score.is_some());
         let remaining = self.time.map(|_| if has_trials { 0.0 } else { self.remaining() })?;
         let out_of_time_fits = if matches!(config.eval.latest, OutOfTimeScore::By(_)) { 1.0 } else { 0.0 };
@@ -100,7 +102,7 @@ impl Stages<'_> {
         }
 
         store.save_record(record)?;
-        let default_fold = last_fold(store, record).filter(|_| !was_rate_raised);
+        let trained_default_fold = last_fold(store, record).filter(|_| !was_rate_raised);
         let fields = store.model(&record.id)?.fields();
         let has_categories = fields.iter().any(|field| field.kind == ColumnType::Category);
         let space = search_space(&config, record.explicit_settings.as_deref().unwrap_or_default(), has_categories)?;
@@ -115,7 +117,8 @@ impl Stages<'_> {
 
         let was_stopped = TrainerPool::run(rows, session, plan, |pool| -> Result<bool> {
             let (start_time, files) = (Instant::now(), CandidateFiles::new(store, &record.id)?);
-            let problem = TableProblem::new(pool, &space, &config, (record.clone(), default_fold), budget, files);
+            let problem =
+                TableProblem::new(pool, &space, &config, (record.clone(), trained_default_fold), budget, files);
             let journal = TrialJournal::create(store, &record.id, problem.restore(store.tune_trials(&record.id)?))?;
             let mut search = Search { budget, journal };
             let (mut last_poll, mut last_save) = (Instant::now(), None::<Instant>);
@@ -125,7 +128,7 @@ impl Stages<'_> {
                     stop.poll();
                     record.tune.get_or_insert_default().update_progress(budget, space.metric, trials);
                     self.display.show_tuning(record);
-                    if last_save.is_none_or(|last_save| last_save.elapsed() >= RECORD_PERIOD) {
+                    if last_save.is_none_or(|last_save| last_save.elapsed() >= RECORD_SAVE_PERIOD) {
                         // This only shows progress. The save at the end reports a failure.
                         store.save_record(record).ok();
                         last_save = Some(Instant::now());
@@ -135,7 +138,7 @@ impl Stages<'_> {
             })?;
 
             let trials = search.journal.trials();
-            let allowed_seconds = budget.seconds_allowed_to_finish() + FINISHING_SLACK * budget.time.unwrap_or(0.0);
+            let allowed_seconds = budget.seconds_allowed_to_finish() + FINAL_FIT_SLACK * budget.time.unwrap_or(0.0);
             let allowed_seconds = if was_stopped { allowed_seconds.min(SECONDS_AFTER_STOP) } else { allowed_seconds };
             let (members, validated) = problem.finish(trials, allowed_seconds)?;
             let against_defaults = problem.difference_from_defaults(&validated.held_out);
@@ -183,7 +186,7 @@ impl Stages<'_> {
         self.finalize_run(record, config, data)
     }
 
-    /// Makes the final fit, and then replaces the run's config, held-out predictions and scores with the ensemble's.
+    /// Trains the final model, and then replaces the run's config, held-out predictions and scores with the ensemble's.
     fn finalize_ensemble(
         &mut self,
         pool: &TrainerPool,
@@ -234,10 +237,10 @@ impl Stages<'_> {
 /// Raises the learning rate if the default one learns too little in the few rounds that `run` had time for. Returns
 /// whether it was raised.
 fn raise_learning_rate(config: &mut Config, run: &Record) -> bool {
-    let is_fixed = run.explicit_settings.iter().flatten().any(|key| key == "model.learning_rate");
+    let is_set_by_user = run.explicit_settings.iter().flatten().any(|key| key == "model.learning_rate");
     let rate = (100.0 * RATE_TIMES_ROUNDS / f64::from(run.rounds)).round().min(100.0 * MAX_LEARNING_RATE) / 100.0;
     // Raising the rate means training one fold again, which is not worthwhile for a small change.
-    let is_raised = !is_fixed && rate >= 2.0 * config.model.learning_rate;
+    let is_raised = !is_set_by_user && rate >= 2.0 * config.model.learning_rate;
     if is_raised {
         config.model.learning_rate = rate;
     }
@@ -248,6 +251,7 @@ fn raise_learning_rate(config: &mut Config, run: &Record) -> bool {
 struct FinalFitObserver<'a, 'b> {
     stages: &'a mut Stages<'b>,
     record: &'a mut Record,
+    /// The total number of rounds, over all the members and their seeds.
     rounds: u32,
     last_report: Option<Instant>,
 }
@@ -255,7 +259,7 @@ struct FinalFitObserver<'a, 'b> {
 impl Observer for FinalFitObserver<'_, '_> {
     fn report(&mut self, progress: Progress) {
         let Progress::Round(round) = &progress else { return };
-        if self.last_report.is_some_and(|last_report| last_report.elapsed() < RECORD_PERIOD) {
+        if self.last_report.is_some_and(|last_report| last_report.elapsed() < RECORD_SAVE_PERIOD) {
             return;
         }
         self.last_report = Some(Instant::now());

@@ -41,8 +41,9 @@ impl InteractionLog {
         Ok(Self { known_ids: KnownIds::new(&rows, recommender.model())?, table, rows, min_rating })
     }
 
-    /// The pairs of known users and items that are positive or rated. Repeated rows are combined as in training.
-    pub fn pairs(&self, are_ratings: bool, counts: &mut LeftOutPairs) -> Vec<HeldOutPair> {
+    /// The positive or rated user-item pairs whose user and item the model knows. The others are counted in `left_out`.
+    /// Repeated rows are combined as in training.
+    pub fn pairs(&self, are_ratings: bool, left_out: &mut LeftOutPairs) -> Vec<HeldOutPair> {
         let value = |row: usize| self.rows.values.as_ref().map_or(1.0, |values| values[row]);
         let complete_rows = (0..self.rows.len()).filter_map(|row| Some((self.rows.pair(row)?, value(row))));
         let mut rows: Vec<_> = complete_rows.filter(|(_, value)| !value.is_nan()).collect();
@@ -56,16 +57,17 @@ impl InteractionLog {
                 _ => are_ratings || sum > 0.0,
             };
             match (self.known_ids.users[user], self.known_ids.items[item]) {
-                _ if !is_relevant => counts.unwanted += 1,
-                (None, _) => counts.unknown_user += 1,
-                (_, None) => counts.unknown_item += 1,
+                _ if !is_relevant => left_out.unwanted += 1,
+                (None, _) => left_out.unknown_user += 1,
+                (_, None) => left_out.unknown_item += 1,
                 (Some(user), Some(item)) => pairs.push(HeldOutPair { user, item, value: mean }),
             }
         }
         pairs
     }
 
-    /// For each value or bin of a column, the positions of the test's pairs that have a row in that segment.
+    /// For each value or bin of a column, the indices in `test.pairs` of the user-item pairs that have a row with that
+    /// value or in that bin.
     pub fn segments(&self, column: &str, binning: Binning, test: &OfflineTest) -> Result<Vec<(Cell, Vec<usize>)>> {
         let (values, kind) = read_column(&self.table, column)?;
         let position = |row: usize| {
@@ -94,8 +96,8 @@ fn read_column(table: &Table, name: &str) -> Result<(Values, data::ColumnType)> 
     Ok((Values::concat(&batches), selection.fields[0].kind))
 }
 
-/// Reads lists with a row for each user and item. They are ordered by a `rank` column, or else by descending `score`,
-/// or else by the order of the rows.
+/// Reads another system's recommendation lists, from a file with a row for each user and recommended item. A user's
+/// items are ordered by a `rank` column, or else by descending `score`, or else by the order of the rows.
 pub fn read_lists(
     path: &Path,
     config: &Config,

@@ -10,8 +10,8 @@ use crate::support::error::Result;
 use crate::support::units;
 use crate::support::warning::{Warning, WarningKind};
 
-/// With more features than this, those that no tree uses get no column of zeros.
-const MAX_FEATURES: usize = 1_000;
+/// A feature that no tree uses gets a column of zeros, unless the model has more features than this.
+const MAX_FEATURES_WITH_UNUSED: usize = 1_000;
 /// The time that one thread takes to visit one split for one row.
 const SECONDS_PER_SPLIT_VISIT: f64 = 5e-9;
 const BASE_COLUMN: &str = "base";
@@ -30,13 +30,13 @@ pub struct Contributions<'a> {
     /// With `None`, the values are computed on the CPU.
     gpu: Option<Box<dyn ShapDevice>>,
     column_sources: Vec<ColumnSource>,
-    /// The output column that the logarithm of the exposure is added to.
+    /// The index of the written column that the logarithm of the exposure is added to.
     exposure: Option<usize>,
-    /// For each margin, the output column that its offset is added to.
+    /// For each of the model's outputs, the index of the written column that its offset is added to.
     offsets: Vec<usize>,
     /// The number of SHAP values that are computed for a row, including the base value.
     values_per_row: usize,
-    /// The output whose margin is explained. `None` uses each row's predicted class.
+    /// The model output (a class, for softmax) whose margin is explained. `None` uses each row's predicted class.
     output: Option<usize>,
     pub fields: Vec<Field>,
     pub warnings: Vec<Warning>,
@@ -48,7 +48,7 @@ impl<'a> Contributions<'a> {
         let source = |feature| used_features.binary_search(&feature).map_or(ColumnSource::Unused, ColumnSource::Column);
         let mut columns: Vec<_> =
             features.into_iter().enumerate().map(|(position, field)| (field.name, source(position))).collect();
-        if columns.len() > MAX_FEATURES.max(used_features.len()) {
+        if columns.len() > MAX_FEATURES_WITH_UNUSED.max(used_features.len()) {
             let unused_text = units::counted((columns.len() - used_features.len()) as u64, "feature");
             warnings.push(Warning::new(
                 WarningKind::Output,
@@ -101,6 +101,7 @@ impl<'a> Contributions<'a> {
         Ok(())
     }
 
+    /// The values of each of `fields`, for a batch of rows. `classes` has each row's predicted class.
     pub fn columns(&mut self, predictions: &Predictions, classes: &[usize]) -> Result<Vec<Values>> {
         let _span = tracing::info_span!("contributions").entered();
         let row_count = predictions.encoded_rows.rows();

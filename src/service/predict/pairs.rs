@@ -17,7 +17,7 @@ use crate::support::overwrite::FileKind;
 use crate::support::warning::{Warning, WarningKind};
 use crate::support::{files, text, units};
 
-/// Writes the user, the item, the kept columns and `prediction` for each row, in order.
+/// Writes the user, the item, the columns in `request.keep` and `prediction` for each row, in order.
 pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn FrontEnd) -> Result<PredictResult> {
     if request.contributions || request.threshold.is_some() {
         return Err(Error::input("--contributions and --threshold are for trees. Leave them out for a recommender"));
@@ -31,6 +31,7 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
     destination.refuse_piped_input(&input, &table)?;
     (config.data.value, config.data.filter, config.model.feedback) = (None, None, Feedback::Implicit);
     let id_columns = [&config.data.user, &config.data.item];
+    // Derived columns are computed only if the user or item column is derived, and absent from the file.
     if id_columns
         .into_iter()
         .flatten()
@@ -70,6 +71,7 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
         let scan_result = table.scan(&selection, &mut |mut batch| {
             batch.columns.push(Values::F32(predictions[batch.first_row as usize..][..batch.rows].to_vec()));
             write_result = writer.write(&batch);
+            // An error is the only way to end a scan early.
             if write_result.is_ok() { Ok(()) } else { Err(Error::Interrupted) }
         });
         write_result.and(scan_result.map_err(io::Error::other))?;
@@ -81,10 +83,10 @@ pub fn predict_pairs(store: &Store, request: &PredictRequest, front_end: &dyn Fr
 
 /// Each row's prediction, and the number of rows whose user or item the model lacks.
 fn score_rows(recommender: &Recommender, rows: &InteractionRows, session: &Session) -> Result<(Vec<f32>, u64)> {
-    let ids = KnownIds::new(rows, recommender.model())?;
+    let known_ids = KnownIds::new(rows, recommender.model())?;
     let (mut predictions, mut known_pairs) = (vec![f32::NAN; rows.len()], Vec::new());
     for (row, prediction) in predictions.iter_mut().enumerate() {
-        match ids.of_row(rows, row) {
+        match known_ids.of_row(rows, row) {
             (Some(user), Some(item)) => known_pairs.push(([user, item], row)),
             (user, item) => *prediction = recommender.rating_of_unknown_pair(user, item)?.unwrap_or(f64::NAN) as f32,
         }

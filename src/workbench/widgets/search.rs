@@ -18,16 +18,16 @@ pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, 
     let inside = theme::panel(buffer, area, &format!("Best {}", report.metric), &defaults.unwrap_or_default());
     let points =
         Vec::from_iter(report.trials.iter().filter_map(|trial| Some((trial.result.ended_at, trial.result.score?))));
-    // The worse half of the trials may be far off, and would flatten the line.
+    // The trials are ordered best first. The worse half may be far off, and would flatten the line.
     let points = &points[..points.len().div_ceil(2)];
     let visible_scores = points.iter().map(|(_, score)| *score);
-    let steps = report.best_so_far.iter().map(|step| step.score);
-    let Some(y) = Axis::over(visible_scores.chain(steps).chain(report.default_score), false) else {
+    let best_scores = report.best_so_far.iter().map(|improvement| improvement.score);
+    let Some(y_axis) = Axis::over(visible_scores.chain(best_scores).chain(report.default_score), false) else {
         return text::notice(buffer, inside, vec![muted("No trial has a score yet.").into()]);
     };
     let elapsed_seconds = report.trials.iter().map(|trial| trial.result.ended_at).fold(0.0, f64::max);
     let end = seconds.unwrap_or(0.0).max(elapsed_seconds).max(1.0);
-    let Some(plot) = Plot::draw(buffer, inside, Axis::linear(0.0, end), y, "s") else { return };
+    let Some(plot) = Plot::draw(buffer, inside, Axis::linear(0.0, end), y_axis, "s") else { return };
     if let Some(score) = report.default_score {
         plot.line(buffer, [(0.0, score), (end, score)].into_iter(), theme::GREY, true);
     }
@@ -35,8 +35,11 @@ pub fn draw_best_so_far(buffer: &mut Buffer, area: Rect, report: &SearchReport, 
         plot.mark(buffer, point, "·", theme::BLUE);
     }
     let ends = report.best_so_far.iter().skip(1).map(|next| next.seconds).chain([elapsed_seconds]);
-    let line =
-        report.best_so_far.iter().zip(ends).flat_map(|(step, end)| [(step.seconds, step.score), (end, step.score)]);
+    let line = report
+        .best_so_far
+        .iter()
+        .zip(ends)
+        .flat_map(|(improvement, end)| [(improvement.seconds, improvement.score), (end, improvement.score)]);
     plot.line(buffer, line, theme::GREEN, false);
     if let Some(best) = report.best_so_far.last() {
         plot.mark(buffer, (best.seconds, best.score), "●", theme::ACCENT);

@@ -6,7 +6,8 @@ use rayon::prelude::*;
 use super::{SplitFractions, SplitSet};
 use crate::support::random::Stream;
 
-/// Draws are first histogrammed by their top byte, so that only the bucket that holds a cut has to be sorted.
+/// Draws are first histogrammed by their top byte, so that only the bucket that holds a cut (the draw at the boundary
+/// between two sets) has to be sorted.
 const BUCKET_COUNT: usize = 256;
 const ROWS_PER_TASK: usize = 1 << 18;
 /// A cut above every 64-bit draw.
@@ -23,7 +24,7 @@ pub struct RandomSplit<'a> {
 impl RandomSplit<'_> {
     /// Assigns every row for one fold. At least one row of each stratum is always used for training.
     pub fn assignments(&self, fractions: SplitFractions, fold: usize) -> Vec<SplitSet> {
-        let counts = self.counts();
+        let bucket_counts = self.bucket_counts();
         let fraction_of = |fraction: f64, rows: usize| (fraction * rows as f64).round() as usize;
         let non_test_rows = |rows: usize| rows - fraction_of(fractions.test, rows).min(rows.saturating_sub(1));
         let fold_start = |fold: usize, rows| {
@@ -31,21 +32,21 @@ impl RandomSplit<'_> {
                 .filter(|non_test_count| *non_test_count > 1)
                 .map_or(0, |non_test_count| non_test_count * fold / fractions.folds)
         };
-        let test_cuts = self.cuts(&counts, non_test_rows);
-        let (starts, ends) = match fractions.folds {
+        let test_cuts = self.cuts(&bucket_counts, non_test_rows);
+        let (valid_starts, valid_ends) = match fractions.folds {
             0 => {
-                let valid = |rows| fraction_of(fractions.valid, rows).min(non_test_rows(rows).saturating_sub(1));
-                (vec![0; self.stratum_count], self.cuts(&counts, valid))
+                let valid_rows = |rows| fraction_of(fractions.valid, rows).min(non_test_rows(rows).saturating_sub(1));
+                (vec![0; self.stratum_count], self.cuts(&bucket_counts, valid_rows))
             }
             _ => (
-                self.cuts(&counts, |rows| fold_start(fold, rows)),
-                self.cuts(&counts, |rows| fold_start(fold + 1, rows)),
+                self.cuts(&bucket_counts, |rows| fold_start(fold, rows)),
+                self.cuts(&bucket_counts, |rows| fold_start(fold + 1, rows)),
             ),
         };
         let split_set = |row| match self.stratum_and_draw(row).map(|(stratum, draw)| (stratum, u128::from(draw))) {
             None => SplitSet::Skipped,
             Some((stratum, draw)) if draw >= test_cuts[stratum] => SplitSet::Test,
-            Some((stratum, draw)) if (starts[stratum]..ends[stratum]).contains(&draw) => SplitSet::Valid,
+            Some((stratum, draw)) if (valid_starts[stratum]..valid_ends[stratum]).contains(&draw) => SplitSet::Valid,
             Some(_) => SplitSet::Train,
         };
         (0..self.targets.len()).into_par_iter().map(split_set).collect()
@@ -63,20 +64,22 @@ impl RandomSplit<'_> {
     }
 
     /// Counts the rows in each bucket of each stratum.
-    fn counts(&self) -> Vec<usize> {
+    fn bucket_counts(&self) -> Vec<usize> {
         let zeros = || vec![0_usize; self.stratum_count * BUCKET_COUNT];
-        let count = |mut counts: Vec<usize>, (stratum, draw)| {
-            counts[stratum * BUCKET_COUNT + bucket_of(draw)] += 1;
-            counts
+        let count = |mut bucket_counts: Vec<usize>, (stratum, draw)| {
+            bucket_counts[stratum * BUCKET_COUNT + bucket_of(draw)] += 1;
+            bucket_counts
         };
         let add = |one: Vec<usize>, other: Vec<usize>| one.iter().zip(other).map(|(one, other)| one + other).collect();
         self.all_draws().fold(zeros, count).reduce(zeros, add)
     }
 
     /// For each stratum of `n` rows, the draw that has `rank(n)` draws below it.
-    fn cuts(&self, counts: &[usize], rank: impl Fn(usize) -> usize) -> Vec<u128> {
-        let cut_locations: Vec<_> =
-            counts.chunks(BUCKET_COUNT).map(|counts| locate_rank(counts, rank(counts.iter().sum()))).collect();
+    fn cuts(&self, bucket_counts: &[usize], rank: impl Fn(usize) -> usize) -> Vec<u128> {
+        let cut_locations: Vec<_> = bucket_counts
+            .chunks(BUCKET_COUNT)
+            .map(|bucket_counts| locate_rank(bucket_counts, rank(bucket_counts.iter().sum())))
+            .collect();
         if cut_locations.iter().all(Option::is_none) {
             return vec![ABOVE_ALL_DRAWS; self.stratum_count];
         }
@@ -98,9 +101,9 @@ fn bucket_of(draw: u64) -> usize {
     (draw >> 56) as usize
 }
 
-/// The bucket that holds the row of this rank, and its rank there.
-fn locate_rank(counts: &[usize], mut rank: usize) -> Option<(usize, usize)> {
-    for (bucket, &count) in counts.iter().enumerate() {
+/// The bucket that holds the row of this rank, and that row's rank within the bucket. `None` if there are too few rows.
+fn locate_rank(bucket_counts: &[usize], mut rank: usize) -> Option<(usize, usize)> {
+    for (bucket, &count) in bucket_counts.iter().enumerate() {
         if rank < count {
             return Some((bucket, rank));
         }

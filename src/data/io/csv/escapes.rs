@@ -22,18 +22,18 @@ pub fn replace_backslash_escapes(
 fn copy_line(line: &[u8], in_quotes: &mut bool, copy: &mut Vec<u8>) {
     let mut offset = 0;
     while offset < line.len() {
-        let (replacement, length): (&[u8], usize) = match line[offset..] {
+        let (replacement, consumed_bytes): (&[u8], usize) = match line[offset..] {
             [b'\\', b'"', ..] if *in_quotes => (b"\"\"", 2),
             [b'\\', b'\\', ..] if *in_quotes => (b"\\", 2),
             [b'"', ..] => {
-                // A quote in the middle of an unquoted cell opens nothing.
+                // A quote opens a quoted cell only at the line's start, or after a delimiter, a space or another quote.
                 *in_quotes = !*in_quotes && (offset == 0 || b",;\t| \"".contains(&line[offset - 1]));
                 (b"\"", 1)
             }
             _ => (&line[offset..=offset], 1),
         };
         copy.extend(replacement);
-        offset += length;
+        offset += consumed_bytes;
     }
     copy.push(b'\n');
 }

@@ -11,7 +11,7 @@ use crate::data::io::panics::catch_panics;
 use crate::support::error::Result;
 
 /// The read sizes to try in turn for a page header. Only statistics of long strings make a header large.
-const HEADER_BYTES: [u64; 2] = [256, 64 << 10];
+const HEADER_READ_SIZES: [u64; 2] = [256, 64 << 10];
 
 /// A range of consecutive pages.
 pub struct Pages {
@@ -24,23 +24,25 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn all(chunk: Range<u64>, rows: usize) -> Self {
-        Self { dictionary: 0..0, data: chunk, rows: 0..rows }
+    /// All the pages of a column chunk that occupies `chunk_bytes` of the file.
+    pub fn all(chunk_bytes: Range<u64>, rows: usize) -> Self {
+        Self { dictionary: 0..0, data: chunk_bytes, rows: 0..rows }
     }
 
     /// Finds the pages that hold `row_range` by walking a flat column's page headers. `None` if the headers are
     /// invalid; decoding the whole chunk then reports the error.
-    pub fn covering(content: &Content, chunk: Range<u64>, row_range: &Range<usize>) -> Option<Self> {
+    pub fn covering(content: &Content, chunk_bytes: Range<u64>, row_range: &Range<usize>) -> Option<Self> {
         let (mut dictionary, mut uses_dictionary) = (0..0, false);
-        let (mut data, mut rows) = (chunk.start..chunk.start, 0..0);
+        let (mut data, mut rows) = (chunk_bytes.start..chunk_bytes.start, 0..0);
         while rows.end < row_range.end {
-            let (header, end) = header_at(content, data.end).filter(|(_, end)| *end <= chunk.end)?;
+            let (header, end) = header_at(content, data.end).filter(|(_, end)| *end <= chunk_bytes.end)?;
             let v1_header = header.data_page_header.map(|page| (page.num_values, page.encoding));
             let Some((row_count, encoding)) =
                 v1_header.or(header.data_page_header_v2.map(|page| (page.num_rows, page.encoding)))
             else {
-                header.dictionary_page_header.filter(|_| data.end == chunk.start)?;
-                (dictionary, data) = (chunk.start..end, end..end);
+                // The only other page allowed is a dictionary page at the chunk's start.
+                header.dictionary_page_header.filter(|_| data.end == chunk_bytes.start)?;
+                (dictionary, data) = (chunk_bytes.start..end, end..end);
                 continue;
             };
             (data.end, rows.end) = (end, rows.end + usize::try_from(row_count).ok()?);
@@ -63,7 +65,7 @@ impl Pages {
 
 /// The page header at `start`, and the offset at which its page ends.
 fn header_at(content: &Content, start: u64) -> Option<(PageHeader, u64)> {
-    HEADER_BYTES.iter().find_map(|&size| {
+    HEADER_READ_SIZES.iter().find_map(|&size| {
         let mut bytes = Cursor::new(content.read(start..start + size).ok()?);
         let header =
             catch_panics(|| PageHeader::read_from_in_protocol(&mut TCompactInputProtocol::new(&mut bytes, 1 << 20)))

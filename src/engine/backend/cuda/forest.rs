@@ -19,7 +19,9 @@ pub struct ForestView {
     nodes: ConstPtr<[u32; 4]>,
     values: ConstPtr<f32>,
     conditions: ConstPtr<u32>,
+    /// The index in `nodes` of each tree's root.
     roots: ConstPtr<u32>,
+    /// Each output's base score.
     base: ConstPtr<f64>,
     tree_count: u32,
     output_count: u32,
@@ -38,20 +40,21 @@ pub struct GpuForest {
 impl Cuda {
     pub fn margin_predictor(&self, ledger: &Ledger, forest: &Forest) -> Result<GpuForest> {
         let gpu = self.for_run(ledger);
+        // The arrays are uploaded in one transfer, and each one's offset then becomes a device pointer.
         let mut packed = PackedArrays::default();
         let nodes = packed.add::<[u32; 4]>(bytemuck::cast_slice(&forest.nodes));
         let (values, conditions) = (packed.add(&forest.values), packed.add(&forest.conditions));
         let (roots, base) = (packed.add(&forest.roots), packed.add(&forest.base));
         let mut arrays = Transfers::new(&gpu)?;
-        let start = arrays.send(&packed)?;
+        let device_start = arrays.send(&packed)?;
         Ok(GpuForest {
             kernels: gpu.modules.kernels()?,
             view: ForestView {
-                nodes: nodes.within(start),
-                values: values.within(start),
-                conditions: conditions.within(start),
-                roots: roots.within(start),
-                base: base.within(start),
+                nodes: nodes.within(device_start),
+                values: values.within(device_start),
+                conditions: conditions.within(device_start),
+                roots: roots.within(device_start),
+                base: base.within(device_start),
                 tree_count: forest.tree_count() as u32,
                 output_count: forest.outputs() as u32,
             },

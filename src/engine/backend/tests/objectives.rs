@@ -46,10 +46,10 @@ fn gather_rows(table: &Table, rows: &[usize]) -> Table {
 }
 
 fn an_integer_weight_equals_repeating_the_row(device: &dyn Device) {
-    // Repeating a row of a query adds new pairs, so this equivalence does not hold for ranking.
+    // Repeating a row of a query adds new pairs of rows to compare, so this equivalence does not hold for ranking.
     let cases = || every_objective().filter(|case| case.config.model.objective != Some(Objective::Lambdarank));
     for (seed, mut case) in (0..).zip(cases().chain(cases())) {
-        // Each value has a bin of its own in both tables.
+        // There are fewer rows than bins, so each value has its own bin in both the weighted and the repeated table.
         case.table_spec.seed = seed;
         case.table_spec.rows = 900;
         case.table_spec.categories = &[3, 25];
@@ -151,6 +151,7 @@ fn predicted_rates_exclude_exposure(device: &dyn Device) {
 fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
     let mut case = Case::new("", "", 2);
     case.table_spec.rows = 400;
+    // This forbids every split, so the model predicts a constant.
     case.config.model.min_child_weight = Some(1e9);
     case.config.model.subsample = 1.0;
     let mut table = case.table();
@@ -170,7 +171,7 @@ fn class_weights_shift_probabilities_and_not_the_baseline(device: &dyn Device) {
             warning::join(&run.progress_log.ready.unwrap().warnings, "").contains("shifts the predicted probabilities")
         );
     }
-    // The shift costs more log loss than a few rounds can recover, even if the trees are good.
+    // The shift in the probabilities costs more log loss than a few rounds can recover, even if the trees are good.
     case.config.model.min_child_weight = Some(1.0);
     table.row_uses[..100].fill(RowUse::Valid);
     let warnings = warning::join(&train(device, &table, &case).outcome.warnings, "");
@@ -194,7 +195,7 @@ fn one_long_query_is_ranked_as_well_as_many_short_ones(device: &dyn Device) {
 }
 
 fn six_rare_events_split_off_a_level_but_two_do_not(device: &dyn Device) {
-    // Of 100 levels of 50 rows, level 60 has six events, level 50 has two, and two others have one.
+    // Of 100 levels of 50 rows, level 60 has six events (positive rows), level 50 has two, and two others have one.
     let events = [60, 160, 260, 360, 460, 560, 50, 150, 40, 77];
     let mut case = Case::new("", "", 2);
     case.table_spec.rows = 5000;
@@ -208,7 +209,7 @@ fn six_rare_events_split_off_a_level_but_two_do_not(device: &dyn Device) {
     table.columns = vec![Values::Text { codes: (0..5000).map(|row| row % 100).collect(), levels }];
     table.targets = (0..5000).map(|row| f64::from(events.contains(&row))).collect();
     table.row_uses.fill(RowUse::Train);
-    // Level 60 alone has too little weight to be a child.
+    // Level 60 alone has too small a hessian sum to be a child node.
     let rows = predictions(&train(device, &table, &case).model, &table, RowUse::Train);
     assert!(rows[60].0[1] > 2.0 * rows[51].0[1], "{:?} and {:?}", rows[60], rows[51]);
     assert_eq!(rows[50].0, rows[51].0);

@@ -38,6 +38,7 @@ pub fn to_dense(matrix: &SparseRows) -> Mat<f64> {
     })
 }
 
+/// An interaction log with no validation set. Each row lists one user's `(item, value)` entries.
 pub fn log_from_rows(items: usize, rows: &[&[(u32, f32)]]) -> Interactions {
     let train = SparseRows::from_rows(items, rows.iter().map(|row| row.iter().copied()));
     let valid = SparseRows::from_rows(items, rows.iter().map(|_| []));
@@ -45,14 +46,14 @@ pub fn log_from_rows(items: usize, rows: &[&[(u32, f32)]]) -> Interactions {
 }
 
 fn svd_matches_the_exact_decomposition(device: &dyn Device) {
-    let (mut log, factors) = (synthetic_log(150, 100, Feedback::Implicit), 6);
+    let (mut interactions, factors) = (synthetic_log(150, 100, Feedback::Implicit), 6);
     // One value is hundreds of times the rest, as a raw quantity can be.
-    log.train.values[7] = 900.0;
-    let (model, outcome, progress_log) = train_and_record(device, &log, &config(factors as u32, 10)).unwrap();
+    interactions.train.values[7] = 900.0;
+    let (model, outcome, progress_log) = train_and_record(device, &interactions, &config(factors as u32, 10)).unwrap();
     let model = model.into_factors();
-    let x = to_dense(&log.train);
-    let exact = (x.transpose() * &x).self_adjoint_eigen(Side::Lower).unwrap();
-    let eigenvalues: Vec<_> = exact.S().column_vector().iter().rev().copied().take(factors).collect();
+    let x = to_dense(&interactions.train);
+    let eigendecomposition = (x.transpose() * &x).self_adjoint_eigen(Side::Lower).unwrap();
+    let eigenvalues: Vec<_> = eigendecomposition.S().column_vector().iter().rev().copied().take(factors).collect();
     let actual = spectrum(&progress_log);
     for (actual, eigenvalue) in actual.singular_values.iter().zip(&eigenvalues) {
         assert!((f64::from(*actual) / eigenvalue.sqrt() - 1.0).abs() < 1e-4, "{actual} for {}", eigenvalue.sqrt());
@@ -63,6 +64,7 @@ fn svd_matches_the_exact_decomposition(device: &dyn Device) {
     let items = Mat::from_fn(100, factors, |item, factor| f64::from(model.items.row(item)[factor]));
     assert!((items.transpose() * &items - Mat::<f64>::identity(factors, factors)).norm_max() < 1e-4);
     let users = &x * &items;
+    // The model pads each user's vector with zeros to 8 columns.
     let padded_users =
         (0..150 * 8).map(|index| if index % 8 < factors { users[(index / 8, index % 8)] as f32 } else { 0.0 });
     assert!(relative_error(&model.users.values, &Vec::from_iter(padded_users)) < 1e-5);
@@ -72,22 +74,22 @@ fn svd_matches_the_exact_decomposition(device: &dyn Device) {
     assert!((actual.explained_variance.unwrap() - variance(&users) / variance(&x)).abs() < 1e-4);
 
     // With no validation pairs, the run allocates only what the decomposition needs.
-    log.valid = SparseRows::from_rows(100, [[]; 150]);
-    let (.., progress_log) = train_and_record(device, &log, &config(6, 1)).unwrap();
+    interactions.valid = SparseRows::from_rows(100, [[]; 150]);
+    let (.., progress_log) = train_and_record(device, &interactions, &config(6, 1)).unwrap();
     assert_eq!(
         progress_log.memory.peak_bytes,
-        svd::footprint(&LogOutline::of(&log), &config(6, 1).svd_params()).bytes()
+        svd::footprint(&LogOutline::of(&interactions), &config(6, 1).svd_params()).bytes()
     );
 }
 
 fn a_low_rank_matrix_gives_zero_factors_and_a_warning(device: &dyn Device) {
     let (first_row, second_row): (&[_], &[_]) = (&[(0, 1.0), (1, 2.0), (5, 2.0)], &[(2, 4.0)]);
-    for (log, expected) in [
+    for (interactions, expected) in [
         (log_from_rows(9, &[first_row, second_row, first_row, first_row, first_row]), [6.0, 4.0, 0.0]),
         (log_from_rows(1, &[&[(0, 2.0)]]), [2.0, 0.0, 0.0]),
     ] {
         for rounds in [1, 15] {
-            let (model, outcome, progress_log) = train_and_record(device, &log, &config(7, rounds)).unwrap();
+            let (model, outcome, progress_log) = train_and_record(device, &interactions, &config(7, rounds)).unwrap();
             let actual = spectrum(&progress_log).singular_values;
             assert!(relative_error(&actual[..3], &expected) < 1e-4 && actual[2..] == [0.0; 5], "{actual:?}");
             assert!(model.into_factors().items.values.chunks(8).all(|item| item[2..] == [0.0; 6]));
@@ -104,21 +106,26 @@ fn a_low_rank_matrix_gives_zero_factors_and_a_warning(device: &dyn Device) {
 }
 
 fn a_stopped_run_keeps_the_model_of_its_round(device: &dyn Device) {
-    let (log, ledger) = (synthetic_log(90, 70, Feedback::Implicit), Ledger::new(u64::MAX));
-    let (model, outcome) =
-        recommenders::train(device, &ledger, &log, &config(4, 50).recommender_params(), &mut StopAfterReports(2))
-            .unwrap();
+    let (interactions, ledger) = (synthetic_log(90, 70, Feedback::Implicit), Ledger::new(u64::MAX));
+    let (model, outcome) = recommenders::train(
+        device,
+        &ledger,
+        &interactions,
+        &config(4, 50).recommender_params(),
+        &mut StopAfterReports(2),
+    )
+    .unwrap();
     assert_eq!((outcome.rounds, outcome.ending), (2, Ending::Stopped));
-    let (uninterrupted, expected, _) = train_and_record(device, &log, &config(4, 2)).unwrap();
+    let (uninterrupted, expected, _) = train_and_record(device, &interactions, &config(4, 2)).unwrap();
     assert_eq!((model, outcome.valid), (uninterrupted, expected.valid));
 }
 
 fn early_stopping_keeps_the_best_rounds_model_and_spectrum(device: &dyn Device) {
-    let (log, mut early_stopping) = (synthetic_log(90, 70, Feedback::Implicit), config(4, 50));
+    let (interactions, mut early_stopping) = (synthetic_log(90, 70, Feedback::Implicit), config(4, 50));
     early_stopping.eval.every = 1;
     early_stopping.eval.early_stopping = 2;
-    let (model, outcome, progress_log) = train_and_record(device, &log, &early_stopping).unwrap();
+    let (model, outcome, progress_log) = train_and_record(device, &interactions, &early_stopping).unwrap();
     assert_eq!((outcome.rounds, outcome.ending), (outcome.best_round + 2, Ending::EarlyStopping));
-    let (best_model, _, expected) = train_and_record(device, &log, &config(4, outcome.best_round)).unwrap();
+    let (best_model, _, expected) = train_and_record(device, &interactions, &config(4, outcome.best_round)).unwrap();
     assert_eq!((model, spectrum(&progress_log)), (best_model, spectrum(&expected)));
 }

@@ -17,24 +17,26 @@ const PREFERRED_BYTES: u64 = 256 << 20;
 /// The bytes for the final row offsets of a block's two CSR matrices, and for the padding of their arrays.
 const BLOCK_OVERHEAD_BYTES: u64 = 32;
 
-/// The memory cost of a block: its items' pairs, their similarities and accumulators, and their top-k results.
+/// The memory cost of a block: its items' user-item pairs, their similarities and accumulators, and their top-k
+/// results.
 #[derive(Clone, Copy)]
 struct BlockCost {
     /// The top-k slots for each item. One extra is for the item itself, which is dropped from its own neighbours.
     top_k: usize,
     /// The bytes of accumulator for each similarity.
-    sum_bytes: u64,
+    accumulator_bytes: u64,
 }
 
 impl BlockCost {
-    fn new(items: usize, params: &NeighborParams, sum_bytes: u64) -> Self {
-        Self { top_k: items.min(params.neighbors as usize + 1), sum_bytes }
+    fn new(items: usize, params: &NeighborParams, accumulator_bytes: u64) -> Self {
+        Self { top_k: items.min(params.neighbors as usize + 1), accumulator_bytes }
     }
 
     fn bytes(self, items: usize, pairs: usize, similarities: usize) -> u64 {
-        // Eight bytes each: two row offsets and the top-k slots of an item, and the index and value of a nonzero.
+        // These take 8 bytes each: an item's two row offsets, each of its top-k slots, and each nonzero (an index and a
+        // value).
         let other_bytes = 8 * (items * (2 + self.top_k) + pairs) as u64;
-        (8 + self.sum_bytes).saturating_mul(similarities as u64).saturating_add(other_bytes)
+        (8 + self.accumulator_bytes).saturating_mul(similarities as u64).saturating_add(other_bytes)
     }
 }
 
@@ -48,13 +50,14 @@ fn block_bytes(total_bytes: u64, max_item_bytes: u64, free_bytes: u64) -> (u64, 
     )
 }
 
-/// An upper bound on a run's memory, on a device whose accumulators take `sum_bytes` per similarity.
-pub fn footprint(log: &LogOutline, params: &NeighborParams, sum_bytes: u64, free_bytes: u64) -> Footprint {
-    let ([users, items], pairs) = (log.rows(), log.positive.pairs);
+/// An upper bound on a run's memory, on a device whose accumulators take `accumulator_bytes` per similarity.
+pub fn footprint(outline: &LogOutline, params: &NeighborParams, accumulator_bytes: u64, free_bytes: u64) -> Footprint {
+    let ([users, items], pairs) = (outline.rows(), outline.positive.pairs);
     let fixed_footprint = TimedEngine::footprint() + Footprint::of(Purpose::Pairs, sparse_bytes(users, pairs));
-    let cost = BlockCost::new(items, params, sum_bytes);
-    let similarities = log.positive.total(|length| length * length, usize::MAX).min(items * items);
-    let max_users = log.items.counts.as_ref().and_then(|counts| counts.last()).map_or(users, |&(length, _)| length);
+    let cost = BlockCost::new(items, params, accumulator_bytes);
+    // A user with n items contributes to at most n² similarities.
+    let similarities = outline.positive.total(|length| length * length, usize::MAX).min(items * items);
+    let max_users = outline.items.counts.as_ref().and_then(|counts| counts.last()).map_or(users, |&(length, _)| length);
     let (total_bytes, max_item_bytes) = (cost.bytes(items, pairs, similarities), cost.bytes(1, max_users, items));
     let (bytes, saving) = block_bytes(total_bytes, max_item_bytes, free_bytes.saturating_sub(fixed_footprint.bytes()));
     fixed_footprint + Footprint::of(Purpose::Products, bytes) + Footprint::of_saving(saving)
@@ -69,15 +72,16 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    /// Divides the items into blocks. Fails if even a single item does not fit in `ledger`'s free memory.
+    /// Divides the items into blocks. Fails if even a single item does not fit in the free memory that `ledger`
+    /// reports.
     pub fn new(
         by_user: &SparseRows,
         by_item: &SparseRows,
         params: &NeighborParams,
-        sum_bytes: u64,
+        accumulator_bytes: u64,
         ledger: &Ledger,
     ) -> Result<Self> {
-        let cost = BlockCost::new(by_item.rows(), params, sum_bytes);
+        let cost = BlockCost::new(by_item.rows(), params, accumulator_bytes);
         let item_bytes = |item: usize| {
             let (users, _) = by_item.row(item);
             let product_count: usize = users.iter().map(|&user| by_user.range(user as usize).len()).sum();
@@ -88,6 +92,7 @@ impl Blocks {
             (bytes_by_item.iter().sum(), bytes_by_item.iter().copied().max().unwrap_or(0));
         let (largest_bytes, saving) = block_bytes(total_bytes, max_item_bytes, ledger.free_bytes());
         if largest_bytes > ledger.free_bytes() {
+            // The block does not fit, so this returns the out-of-memory error.
             ledger.reserve(Purpose::Products, largest_bytes)?;
         }
         ledger.record_memory_tradeoffs(saving);

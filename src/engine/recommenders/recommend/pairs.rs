@@ -11,7 +11,7 @@ use crate::support::error::Result;
 pub(super) const BLOCK_USERS: u32 = 1024;
 
 impl Recommender {
-    /// The score that a list would give each `[user, item]`. The pairs must be sorted.
+    /// The score of each `[user, item]`, as a recommendation list would show it. The pairs must be sorted.
     pub fn score_pairs(&self, pairs: &[[u32; 2]], device: &dyn RankingDevice) -> Result<Vec<f64>> {
         let scalars = self.model.scalars();
         if scalars.layout == ModelLayout::Graph {
@@ -50,6 +50,7 @@ impl Recommender {
         if scalars.layout != ModelLayout::ExplicitAls {
             return Ok(None);
         }
+        // After the factors come two bias columns: the first holds a user's bias, and the second an item's.
         let bias = match (user.map(|user| user as usize), item) {
             (Some(user), _) => self.model.vectors(Side::Users, user..user + 1)?.values[scalars.factors],
             (None, Some(item)) => self.items()?.row(item as usize)[scalars.factors + 1],
@@ -58,7 +59,8 @@ impl Recommender {
         Ok(Some(scalars.offset + f64::from(bias)))
     }
 
-    /// A graph filter scores all of a user's items at once, so this ranks with every other item excluded.
+    /// A graph filter scores all of a user's items at once, so this builds each user's ranked list, excluding all but
+    /// the items that were asked for.
     fn score_by_ranking(&self, pairs: &[[u32; 2]], device: &dyn RankingDevice) -> Result<Vec<f64>> {
         const USERS_PER_BATCH: usize = 256;
         let by_user: Vec<&[[u32; 2]]> = pairs.chunk_by(|[user, _], [next_user, _]| user == next_user).collect();

@@ -9,7 +9,8 @@ use crate::engine::recommenders::model::{Factors, dot};
 use crate::support::error::Result;
 
 impl Recommender {
-    /// [`Recommender::similar`] for every item, in order. Cosines are ranked on `device`.
+    /// [`Recommender::similar`] for every item, in order. For a model with factors, `device` finds the top `k` cosine
+    /// similarities.
     pub fn similar_to_each(&self, k: usize, device: &dyn RankingDevice) -> Result<Vec<Vec<ScoredItem>>> {
         let item_count = self.catalogue.ids.len() as u32;
         if !self.model.scalars().layout.has_user_vectors() {
@@ -20,10 +21,11 @@ impl Recommender {
         let allowed =
             Vec::from_iter((0..item_count).map(|item| self.catalogue.has_positive_pairs(item) && has_direction(item)));
         let all_items = Vec::from_iter(0..item_count);
-        let excluded: Vec<&[u32]> = all_items.chunks(1).collect();
+        // Each item is excluded from its own list.
+        let self_exclusions: Vec<&[u32]> = all_items.chunks(1).collect();
         let lists = device.ranker(&unit_vectors, Some(&allowed))?.top(
             &unit_vectors.values,
-            &excluded,
+            &self_exclusions,
             k.min(all_items.len()),
         )?;
         let list = |(list, &is_allowed): (Vec<(u32, f32)>, &bool)| {
@@ -58,7 +60,7 @@ pub fn cosines(items: &Factors, factors: usize, item: u32) -> Vec<ScoredItem> {
     cosines.collect()
 }
 
-/// The filter's weight from `item` to every other item, where it is positive.
+/// The graph filter's weight from `item` to every other item, where it is positive.
 pub fn filter_weights(filter: &GraphFilter, item: u32) -> Vec<ScoredItem> {
     let weights = filter.weights_of(item);
     let other_items = (0..filter.graph.items() as u32).into_par_iter().filter(|&other| other != item);

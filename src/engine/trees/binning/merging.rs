@@ -1,6 +1,6 @@
-//! Computes the cuts of numeric columns. A single process computes a column's cuts as soon as it is summarised. With
-//! several ranks, each rank keeps its summaries until all are ready, exchanges them, and computes the cuts from the
-//! merged summaries.
+//! Computes the cuts (bin boundaries) of numeric columns. A single process computes a column's cuts as soon as it is
+//! summarised. With several MPI ranks, each rank keeps its summaries until all are ready, exchanges them, and computes
+//! the cuts from the merged summaries.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -18,6 +18,7 @@ const TOO_MANY: u64 = u64::MAX;
 
 pub struct CutFinder<'a> {
     communicator: &'a Communicator,
+    /// The maximum number of bins for a column, not counting the bin for missing values.
     value_bins: usize,
     /// Each column's serialised summary: a header of five words, the distinct keys, and the sampled keys.
     serialised: Mutex<Vec<Vec<u64>>>,
@@ -32,22 +33,28 @@ impl<'a> CutFinder<'a> {
         }
     }
 
-    /// With several ranks, this returns a placeholder that [`CutFinder::finish`] replaces.
+    /// Computes one column's cuts. With several ranks, this returns a placeholder that [`CutFinder::finish`] replaces.
     pub fn cut(&self, column: usize, space: KeySpace, summary: NumberSummary) -> Bins {
         if self.communicator.is_single_rank() {
             return bins_from_summary(&summary, space, self.value_bins);
         }
         let NumberSummary { distinct, any_missing, sample, zeros } = summary;
         let sample = &sample[sample.partition_point(|&key| key == MISSING_KEY)..];
-        let count = distinct.as_ref().map_or(TOO_MANY, |keys| keys.len() as u64);
-        let header =
-            [(space == KeySpace::Integer).into(), any_missing.into(), zeros as u64, count, sample.len() as u64];
+        let distinct_count = distinct.as_ref().map_or(TOO_MANY, |keys| keys.len() as u64);
+        let header = [
+            (space == KeySpace::Integer).into(),
+            any_missing.into(),
+            zeros as u64,
+            distinct_count,
+            sample.len() as u64,
+        ];
         let words = [&header[..], &distinct.unwrap_or_default(), sample].concat();
         self.serialised.lock().unwrap_or_else(PoisonError::into_inner)[column] = words;
         Bins::Constant
     }
 
-    /// `sample_rows` is the sample's size across all ranks.
+    /// With several ranks, merges all their summaries and writes the numeric columns' cuts to `columns`. `sample_rows`
+    /// is the sample's size across all ranks.
     pub fn finish(self, columns: &mut [Bins], sample_rows: usize) -> Result<()> {
         let serialised = self.serialised.into_inner().unwrap_or_else(PoisonError::into_inner);
         let columns_per_exchange = (KEYS_PER_EXCHANGE / sample_rows).max(1);
@@ -73,14 +80,14 @@ impl<'a> CutFinder<'a> {
 fn merge_summaries(summaries: &[&[u64]], value_bins: usize) -> Bins {
     let (mut keys, mut sample, mut space) = (Vec::new(), Vec::new(), KeySpace::Float);
     let (mut has_too_many, mut any_missing, mut zeros) = (false, false, 0);
-    for (&[is_integer, has_missing, rank_zeros, count, sample_len], rest) in
+    for (&[is_integer, has_missing, rank_zeros, distinct_count, sample_len], rest) in
         summaries.iter().filter_map(|words| words.split_first_chunk::<5>())
     {
         let (rank_keys, rank_sample) = rest.split_at(rest.len() - sample_len as usize);
         keys.extend_from_slice(rank_keys);
         sample.extend_from_slice(rank_sample);
         space = if is_integer == 1 { KeySpace::Integer } else { KeySpace::Float };
-        has_too_many |= count == TOO_MANY;
+        has_too_many |= distinct_count == TOO_MANY;
         any_missing |= has_missing == 1;
         zeros += rank_zeros as usize;
     }
@@ -93,6 +100,7 @@ fn merge_summaries(summaries: &[&[u64]], value_bins: usize) -> Bins {
 }
 
 fn bins_from_summary(summary: &NumberSummary, space: KeySpace, value_bins: usize) -> Bins {
-    let values = summary.distinct.as_ref().map_or(2, Vec::len) + usize::from(summary.any_missing);
-    if values > 1 { Bins::Cuts(summary.cuts(value_bins, space)) } else { Bins::Constant }
+    // A column with too many distinct values to list has at least 2.
+    let min_value_count = summary.distinct.as_ref().map_or(2, Vec::len) + usize::from(summary.any_missing);
+    if min_value_count > 1 { Bins::Cuts(summary.cuts(value_bins, space)) } else { Bins::Constant }
 }

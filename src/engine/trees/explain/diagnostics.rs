@@ -19,6 +19,7 @@ pub struct Diagnostics {
     pub errors: ErrorAnalysis,
     /// From the lowest predictions up. Empty for ranking, whose scores have no scale.
     pub calibration: Vec<CalibrationBin>,
+    /// The rows with the largest errors.
     pub worst: Vec<WorstRow>,
 }
 
@@ -47,7 +48,7 @@ pub struct CalibrationBin {
     pub under: Option<f64>,
 }
 
-/// For each actual class, the weight that was predicted as each class.
+/// A confusion matrix of summed row weights, indexed by the actual class and then by the predicted class.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Confusion(pub Vec<Vec<f64>>);
 
@@ -67,7 +68,8 @@ pub struct Residuals {
     pub mean: f64,
     /// The 1st, 10th, 50th, 90th and 99th percentiles.
     pub percentiles: [f64; 5],
-    /// The fraction of the weight in each of equal-width bins from the 1st percentile to the 99th.
+    /// The fraction of the total row weight in each bin. The bins have equal widths, and span the 1st to the 99th
+    /// percentile.
     pub histogram: Vec<f64>,
     /// The prediction and the residual of evenly spaced rows, for a scatter plot.
     #[serde(skip)]
@@ -77,7 +79,9 @@ pub struct Residuals {
 /// One rank in the queries' result lists: the mean relevance there, and the mean under the ideal order.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct RankPosition {
+    /// Counted from 1.
     pub position: usize,
+    /// The number of queries whose lists reach this position.
     pub queries: usize,
     pub relevance: f64,
     pub ideal: f64,
@@ -103,9 +107,9 @@ impl ModelStudy {
         let weighted_rows = || (0..rows.len()).filter(|&row| labels.weight(row) > 0.0);
         let prediction = |row: usize| {
             let (values, &target) = rows[row];
-            let best = likeliest(values);
+            let top_class = likeliest(values);
             let (predicted, actual) = match task {
-                Task::Multiclass => (values[best], f64::from(best == target as usize)),
+                Task::Multiclass => (values[top_class], f64::from(top_class == target as usize)),
                 _ => (values[values.len() - 1], target),
             };
             WeightedPrediction { predicted, actual, weight: labels.weight(row) }
@@ -162,10 +166,11 @@ impl ModelStudy {
                 let lost_gain = (labels.targets[row].exp2() - 1.0) * (discount(ideal_rank) - discount(rank));
                 row_errors.extend((lost_gain > 0.0).then(|| RowError::new(row, lost_gain, scores[row], rank)));
             }
-            for ((predictions, &row), &(_, best)) in relevances_by_rank.iter_mut().zip(query_rows).zip(&ideal) {
+            for ((predictions, &row), &(_, ideal_row)) in relevances_by_rank.iter_mut().zip(query_rows).zip(&ideal) {
+                // `predicted` is the relevance that the model put at this rank, and `actual` that of the ideal order.
                 predictions.push(WeightedPrediction {
                     predicted: labels.targets[row],
-                    actual: labels.targets[best],
+                    actual: labels.targets[ideal_row],
                     weight,
                 });
             }

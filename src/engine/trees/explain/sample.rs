@@ -15,7 +15,8 @@ use crate::support::slices::gather;
 use crate::support::text::quote;
 use crate::support::units;
 
-const MAX_CELLS: usize = 16 << 20;
+/// The target for the sample's rows × columns. The row count is then clamped to `MIN_ROWS..=MAX_ROWS`.
+const MAX_SAMPLED_VALUES: usize = 16 << 20;
 const MIN_ROWS: usize = 2_000;
 const MAX_ROWS: usize = 200_000;
 
@@ -57,6 +58,7 @@ impl SampleSummary {
     }
 }
 
+/// Each sampled row's target, and its other values that are not features.
 pub(super) struct Labels {
     pub targets: Vec<f64>,
     weights: Option<Vec<f64>>,
@@ -121,7 +123,8 @@ pub(super) struct Sample {
     pub labels: Labels,
 }
 
-/// About `max_rows` of `count` rows, in order and at least one. A query is taken whole or not at all.
+/// Chooses about `max_rows` of `count` rows at random, and always at least one. Returns their indices in ascending
+/// order. A query is taken whole or not at all.
 fn choose_rows(count: usize, queries: Option<&[u32]>, max_rows: usize) -> Vec<usize> {
     let stream = Stream::new(count as u64, Purpose::Explaining);
     let draw = |row: usize| stream.draw(queries.map_or(row as u64, |queries| queries[row].into()));
@@ -135,18 +138,19 @@ struct SampleCollector {
     /// The rows to sample, as indices among all the rows that will be scanned.
     chosen_rows: Vec<usize>,
     /// The number of rows that the sample is drawn from.
-    of: usize,
+    population_rows: usize,
     scanned_count: usize,
+    /// For each column, the values sampled from each batch.
     chunks: Vec<Vec<Values>>,
 }
 
 impl SampleCollector {
-    fn new(forest: &Forest, of: usize, queries: Option<&[u32]>) -> Self {
+    fn new(forest: &Forest, population_rows: usize, queries: Option<&[u32]>) -> Self {
         let columns = forest.features().len();
-        let max_rows = (MAX_CELLS / columns.max(1)).clamp(MIN_ROWS, MAX_ROWS);
+        let max_rows = (MAX_SAMPLED_VALUES / columns.max(1)).clamp(MIN_ROWS, MAX_ROWS);
         Self {
-            chosen_rows: choose_rows(of, queries, max_rows),
-            of,
+            chosen_rows: choose_rows(population_rows, queries, max_rows),
+            population_rows,
             scanned_count: 0,
             chunks: vec![Vec::new(); columns],
         }
@@ -166,8 +170,12 @@ impl SampleCollector {
     }
 
     fn finish(self, part: &'static str, numbers: Vec<u64>, labels: Labels) -> Sample {
-        let summary =
-            SampleSummary { part, rows: numbers.len() as u64, of: self.of as u64, weighted: labels.weights.is_some() };
+        let summary = SampleSummary {
+            part,
+            rows: numbers.len() as u64,
+            of: self.population_rows as u64,
+            weighted: labels.weights.is_some(),
+        };
         let columns = self.chunks.into_iter().map(|chunks| Values::concat(&chunks)).collect();
         Sample { summary, numbers, columns, labels }
     }

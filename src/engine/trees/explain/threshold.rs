@@ -14,7 +14,7 @@ use crate::support::error::{Error, Result};
 /// A curve keeps a point whenever recall plus the false positive rate has risen by this much.
 const CURVE_STEP: f64 = 0.005;
 
-/// The positive class is predicted from this probability up.
+/// A row is predicted positive if its probability is at least `value`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Threshold {
     pub value: f64,
@@ -30,7 +30,7 @@ pub enum ThresholdGoal {
     Precision(f64),
     /// The fewest alerts with at least this recall.
     Recall(f64),
-    /// The most alerts within this fraction of the rows.
+    /// The most alerts possible without exceeding this fraction of the rows.
     Alerts(f64),
     /// The lowest total cost, given the cost of each kind of error.
     Cost { false_positive: f64, false_negative: f64 },
@@ -140,6 +140,7 @@ impl ConfusionCounts {
         ])
     }
 
+    /// The total cost, given the cost of one error of each kind.
     pub fn cost(&self, false_positive: f64, false_negative: f64) -> f64 {
         self.false_positives * false_positive + self.false_negatives * false_negative
     }
@@ -202,7 +203,8 @@ impl ThresholdCurve {
         }
     }
 
-    /// Halfway to the next lower probability, so that rounding differences cannot move a row across the threshold.
+    /// The threshold that makes the `top_count` highest distinct probabilities positive. It is halfway to the next
+    /// lower probability, so that rounding differences cannot move a row across the threshold.
     fn threshold_below_top(&self, top_count: usize) -> f64 {
         let lowest_positive = self.0[..top_count].last().map_or(1.0, |entry| entry.0);
         self.0.get(top_count).map_or(lowest_positive / 2.0, |highest_negative| {
@@ -248,8 +250,9 @@ impl ThresholdCurve {
         Ok(Threshold { value: self.threshold_below_top(top_count), goal: Some(goal) })
     }
 
-    /// The next point of [`ThresholdCurve::curve`] above or below.
-    pub fn step(&self, threshold: f64, is_up: bool) -> f64 {
+    /// The threshold of the next point of [`ThresholdCurve::curve`] above or below `threshold`. If there is none,
+    /// returns `threshold`.
+    pub fn next_threshold(&self, threshold: f64, is_up: bool) -> f64 {
         let current_count = self.count_at_or_above(threshold);
         let mut points = self.curve().into_iter().map(|point| point.threshold);
         let next = match is_up {
@@ -330,7 +333,7 @@ mod tests {
 
     #[test]
     fn steps_move_one_point_and_stop_at_the_ends() {
-        let step = |from, is_up| (threshold_curve().step(from, is_up) * 100.0).round();
+        let step = |from, is_up| (threshold_curve().next_threshold(from, is_up) * 100.0).round();
         assert_eq!([step(0.5, true), step(0.5, false), step(0.85, true), step(0.05, false)], [70.0, 25.0, 85.0, 5.0]);
     }
 

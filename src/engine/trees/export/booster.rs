@@ -69,8 +69,8 @@ struct FlatTree {
 
 impl Booster {
     /// The base score is exported as a first round of single-leaf trees, and XGBoost's `base_score` is left
-    /// neutral. Stored there as a probability it would lose digits, and a `base_margin` for exposure would replace
-    /// it.
+    /// neutral. If the score were stored in `base_score`, it would lose digits as a probability, and XGBoost would
+    /// ignore it whenever a `base_margin` is given for exposure.
     pub fn new(model: &Model, inputs: &Inputs) -> Self {
         let base_tree = |&base: &f64| Tree(vec![TreeNode { value: base as f32, weight: 1.0, split: None }]);
         let (base_trees, output_count) = (Vec::from_iter(model.base.iter().map(base_tree)), model.base.len());
@@ -130,6 +130,7 @@ impl FlatTree {
             "size_leaf_vector": "1",
         });
         let mut flat_tree = Self { id, tree_param, parents: vec![i32::MAX], ..Self::default() };
+        // `node_order` is a breadth-first queue, which maps each of XGBoost's node ids to an index in `tree`.
         let (covers, mut node_order) = (tree.covers(), vec![0]);
         while let Some(&source_node) = node_order.get(flat_tree.base_weights.len()) {
             let (node, position) = (&tree.0[source_node], flat_tree.base_weights.len());
@@ -155,8 +156,9 @@ impl FlatTree {
         flat_tree
     }
 
-    /// Stores a categorical split's codes, and returns the split's threshold and `default_left`. XGBoost treats an
-    /// absent LibSVM value as missing, so for such a feature the default child is the one that 0 goes to.
+    /// Returns a split's threshold and `default_left`, and for a categorical split also stores its category codes.
+    /// XGBoost treats an absent LibSVM value as missing, so for such a feature the default child is the one that 0 goes
+    /// to.
     fn add_split_condition(&mut self, node: usize, split: &Split, model: &Model, inputs: &Inputs) -> (f32, bool) {
         let feature = split.feature as usize;
         let (threshold, zero_goes_left) = match &split.test {

@@ -2,12 +2,13 @@
 
 use crate::config::TreeParams;
 
-/// The maximum number of tasks in a step. A single thread block schedules the step, with up to two histograms per task.
+/// Trees grow in steps. A step runs a batch of tasks, each of which expands one node or starts one root. This is the
+/// maximum number of tasks in a step. A single thread block schedules the step, with up to two histograms per task.
 pub const MAX_TASKS: usize = 512;
-/// The maximum number of leaves in a leaf-wise tree whose steps a device may plan for itself.
+/// The maximum number of leaves in a leaf-wise tree whose steps the device may plan without waiting for the host.
 pub const MAX_DEVICE_PLANNED_LEAVES: u32 = 256;
-/// A step that a device plans is launched for as many tasks as it could have. With more leaves × features than this, the
-/// idle thread blocks cost more than waiting for the host would.
+/// When the device plans a step, the host must launch enough thread blocks for the most tasks that the step could have.
+/// With more leaves × features than this, the idle thread blocks cost more than waiting for the host would.
 const MAX_DEVICE_PLANNED_SCANS: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy)]
@@ -18,10 +19,11 @@ pub struct TreeShape {
     pub lanes: usize,
     pub max_depth: u32,
     pub max_leaves: u32,
-    /// The maximum number of leaves that the rows could fill.
+    /// The maximum number of leaves, given that each needs `min_child_rows` rows.
     pub max_fillable_leaves: usize,
     /// The fraction of the remaining splits that leaf-wise growth may expand speculatively.
     pub lookahead: f64,
+    /// The maximum number of tasks in a step: `MAX_TASKS`, or fewer for a very wide table.
     task_limit: usize,
 }
 
@@ -41,7 +43,7 @@ impl TreeShape {
         }
     }
 
-    /// A step keeps a candidate for each feature of each task, so very wide tables take smaller steps.
+    /// A step stores a candidate split for each feature of each task, so very wide tables take smaller steps.
     pub fn with_feature_count(self, features: usize) -> Self {
         Self { task_limit: ((1 << 21) / features.max(1)).clamp(self.lanes, MAX_TASKS), ..self }
     }

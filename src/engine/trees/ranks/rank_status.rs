@@ -1,4 +1,4 @@
-//! After each round, the ranks exchange their stop requests and load statistics.
+//! After each round, the MPI ranks exchange their stop requests and load statistics.
 
 use std::time::{Duration, Instant};
 
@@ -24,11 +24,16 @@ impl<'a> RankStatus<'a> {
     }
 
     /// Gathers every rank's status, and returns whether any rank was asked to stop or is short of host memory. If
-    /// another rank is short, `shortage` is set to say so.
-    pub fn exchange(&mut self, should_stop: bool, shortage: &mut Option<String>, ledger: &Ledger) -> Result<bool> {
+    /// another rank is short, `memory_shortage` is set to a message that names that rank.
+    pub fn exchange(
+        &mut self,
+        should_stop: bool,
+        memory_shortage: &mut Option<String>,
+        ledger: &Ledger,
+    ) -> Result<bool> {
         let RankRows { communicator, train, valid } = self.rank_rows;
         if communicator.is_single_rank() {
-            return Ok(should_stop || shortage.is_some());
+            return Ok(should_stop || memory_shortage.is_some());
         }
         let (traffic, initial_traffic) = (communicator.traffic(), self.initial_traffic);
         let seconds = |nanos: u64| (nanos / 1000) as f64 / 1e6;
@@ -41,15 +46,17 @@ impl<'a> RankStatus<'a> {
         };
         // A status is a byte for a stop request, a byte for a memory shortage, and then the rank's load.
         let statuses = communicator.gather(
-            &[&[u8::from(should_stop), u8::from(shortage.is_some())], bytemuck::bytes_of(&local_load)].concat(),
+            &[&[u8::from(should_stop), u8::from(memory_shortage.is_some())], bytemuck::bytes_of(&local_load)].concat(),
         )?;
         self.rank_loads = statuses.iter().map(|status| bytemuck::pod_read_unaligned(&status[2..])).collect();
         if let Some(rank) = statuses.iter().position(|status| status[1] == 1) {
-            shortage.get_or_insert_with(|| format!("the trees fill rank {rank}'s host memory. Allow it more memory"));
+            memory_shortage
+                .get_or_insert_with(|| format!("the trees fill rank {rank}'s host memory. Allow it more memory"));
         }
-        Ok(shortage.is_some() || statuses.iter().any(|status| status[0] == 1))
+        Ok(memory_shortage.is_some() || statuses.iter().any(|status| status[0] == 1))
     }
 
+    /// Reports every rank's load, at most once in each `REPORT_PERIOD`, and always after the last round.
     pub fn report(&mut self, observer: &mut dyn Observer, is_last: bool) {
         if !self.rank_loads.is_empty()
             && (is_last || self.last_report.is_none_or(|report_time| report_time.elapsed() >= REPORT_PERIOD))

@@ -13,15 +13,18 @@ use crate::support::binary_io::{BinaryRead, BinaryWrite, get_json, get_list, put
 use crate::support::error::{Error, Result};
 use crate::support::warning::{Warning, WarningKind};
 
-/// The fields of a [`Loaded`] table that are stored as JSON. The per-row lists follow in binary.
+/// The fields of a [`LoadedDataset`] that are stored as JSON. The per-row lists follow in binary.
 #[derive(Serialize, Deserialize)]
 struct Header {
     rows: RowCounts,
-    parts: SplitSummary,
+    #[serde(rename = "parts")]
+    split_summary: SplitSummary,
     hash: String,
     split: Option<SplitMethod>,
     folds: u32,
-    latest: Option<String>,
+    #[serde(rename = "latest")]
+    out_of_time_column: Option<String>,
+    /// The positive class of a binary target.
     positive: Option<String>,
     detected: Vec<Detected>,
     #[serde(flatten, with = "crate::support::warning::with_kinds")]
@@ -60,12 +63,12 @@ pub fn write(writer: &mut dyn BinaryWrite, loaded: &LoadedDataset, config: &Conf
     let LoadedDataset {
         dataset,
         rows,
-        split_summary: parts,
+        split_summary,
         hash,
         split,
         folds,
         valid_ids,
-        out_of_time_column: latest,
+        out_of_time_column,
         positive,
         detected,
         warnings,
@@ -84,11 +87,11 @@ pub fn write(writer: &mut dyn BinaryWrite, loaded: &LoadedDataset, config: &Conf
     } = dataset;
     let header = Header {
         rows: *rows,
-        parts: parts.clone(),
+        split_summary: split_summary.clone(),
         hash: hash.clone(),
         split: *split,
         folds: *folds,
-        latest: latest.clone(),
+        out_of_time_column: out_of_time_column.clone(),
         positive: positive.clone(),
         detected: detected.clone(),
         warnings: warnings.clone(),
@@ -115,11 +118,11 @@ pub fn read(reader: &mut dyn BinaryRead, config: &Config) -> Result<LoadedDatase
     }
     let Header {
         rows,
-        parts,
+        split_summary,
         hash,
         split,
         folds,
-        latest,
+        out_of_time_column,
         positive,
         detected,
         warnings,
@@ -147,12 +150,12 @@ pub fn read(reader: &mut dyn BinaryRead, config: &Config) -> Result<LoadedDatase
     Ok(LoadedDataset {
         dataset,
         rows,
-        split_summary: parts,
+        split_summary,
         hash,
         split,
         folds,
         valid_ids,
-        out_of_time_column: latest,
+        out_of_time_column,
         positive,
         detected,
         warnings,

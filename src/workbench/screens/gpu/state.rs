@@ -1,4 +1,4 @@
-//! The state of the GPU screen: the monitor's samples, and the cursors.
+//! The state of the GPU screen: the hardware monitor's snapshots, and the cursors.
 
 use crate::monitor::{Gpu, History, Process, Snapshot};
 use crate::runs::Record;
@@ -7,13 +7,14 @@ use crate::workbench::shell::app::{Effect, State};
 #[derive(Debug, Default)]
 pub struct MachineState {
     pub history: History,
-    /// Which GPU the screen shows in full.
+    /// The index of the selected GPU, which the screen shows in detail.
     pub cursor: usize,
     /// The cursor in that GPU's process list, while the list has focus.
     pub process: Option<usize>,
 }
 
 impl MachineState {
+    /// The most recent snapshot of the machine.
     pub fn latest(&self) -> Option<&Snapshot> {
         self.history.latest()
     }
@@ -35,6 +36,7 @@ impl MachineState {
         if self.process.is_some() { self.processes().len() } else { self.gpu_count() }
     }
 
+    /// The cursor of the list that has focus, and that list's length.
     pub(super) fn cursor_and_length(&mut self) -> (&mut usize, usize) {
         let rows = self.list_length();
         (self.process.as_mut().unwrap_or(&mut self.cursor), rows)
@@ -47,8 +49,8 @@ impl State {
         let machine = &mut self.machine;
         machine.cursor = machine.cursor.min(snapshot.gpus.len().saturating_sub(1));
         machine.history.record(self.now.timestamp(), snapshot);
-        let last = machine.processes().len().checked_sub(1);
-        machine.process = machine.process.zip(last).map(|(process, last)| process.min(last));
+        let last_process = machine.processes().len().checked_sub(1);
+        machine.process = machine.process.zip(last_process).map(|(process, last_process)| process.min(last_process));
     }
 
     /// The run of the process under the cursor, or else the first run on the selected GPU.

@@ -32,12 +32,12 @@ impl Compare {
     /// Every metric that any of the runs has a curve for, with validation metrics first.
     pub fn charts(&self) -> Vec<(DataSplit, Metric)> {
         let mut charts = Vec::new();
-        for part in [DataSplit::Valid, DataSplit::Train] {
+        for split in [DataSplit::Valid, DataSplit::Train] {
             for record in self.runs.iter().map(|run| &run.record) {
-                let scores = if part == DataSplit::Valid { &record.metrics.valid } else { &record.metrics.train };
+                let scores = if split == DataSplit::Valid { &record.metrics.valid } else { &record.metrics.train };
                 for &(metric, _) in &scores.0 {
-                    if !charts.contains(&(part, metric)) {
-                        charts.push((part, metric));
+                    if !charts.contains(&(split, metric)) {
+                        charts.push((split, metric));
                     }
                 }
             }
@@ -45,10 +45,12 @@ impl Compare {
         charts
     }
 
+    /// The range of the x axis, in rounds or in seconds, that covers the longest run.
     pub fn extent(&self) -> [f64; 2] {
         self.longest().map_or([0.0, 1.0], |run| run.extent(&self.viewport))
     }
 
+    /// The positions that the plot's cursor can take along the longest run, with the focused run's best round.
     pub(super) fn track(&self) -> Option<CursorTrack> {
         Some(CursorTrack {
             best: self.runs.get(self.focused_run)?.best_x(&self.viewport),
@@ -60,6 +62,7 @@ impl Compare {
         self.focused_run = wrapping_step(self.focused_run, self.runs.len(), is_forward);
     }
 
+    /// Updates one of the runs with its current record and its new journal entries.
     pub fn follow(&mut self, record: Record, entries: Vec<Entry>) {
         if let Some(index) = self.runs.iter().position(|run| run.record.id == record.id) {
             self.comparison.runs[index] = record.clone();
@@ -67,7 +70,8 @@ impl Compare {
         }
     }
 
-    pub fn receive(&mut self, comparison: Comparison) {
+    /// Stores a comparison that has been loaded, unless it is of other runs than these.
+    pub fn on_comparison_loaded(&mut self, comparison: Comparison) {
         if comparison.runs.iter().map(|run| run.id.as_str()).eq(&self.ids()) {
             self.comparison = comparison;
         }

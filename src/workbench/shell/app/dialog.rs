@@ -18,6 +18,7 @@ pub enum Dialog {
     },
 }
 
+/// Which text a [`Dialog::Page`] shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Page {
     Help,
@@ -61,15 +62,16 @@ impl Menu {
     /// The choices that contain every word of the search text, best matches first.
     pub fn matching_choices(&self) -> Vec<&Choice> {
         let query = self.search.as_ref().map_or("", LineInput::text).trim().to_lowercase();
-        let rank = |choice: &Choice| {
+        let match_tier = |choice: &Choice| {
             let label = choice.label.to_lowercase();
             let text = format!("{label} {}", choice.detail.to_lowercase());
             let has_every_word = query.split_whitespace().all(|word| text.contains(word));
+            // From the best kind of match to the worst.
             let matches = [label == query, label.starts_with(&query), label.contains(&query), has_every_word];
             matches.iter().position(|is_match| *is_match)
         };
-        let mut ranked = Vec::from_iter(self.choices.iter().filter_map(|choice| Some((rank(choice)?, choice))));
-        ranked.sort_by_key(|(rank, _)| *rank);
+        let mut ranked = Vec::from_iter(self.choices.iter().filter_map(|choice| Some((match_tier(choice)?, choice))));
+        ranked.sort_by_key(|(match_tier, _)| *match_tier);
         ranked.into_iter().map(|(_, choice)| choice).collect()
     }
 }
@@ -97,6 +99,7 @@ impl Choice {
         })
     }
 
+    /// Sets whether this choice is marked as the current value.
     pub fn ticked(self, is_ticked: bool) -> Self {
         Self { is_ticked, ..self }
     }

@@ -11,7 +11,7 @@ use crate::workbench::widgets::viewport::ViewportAction;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Click {
-    /// A tab, a hint in the footer, or a turn of the wheel.
+    /// Acts as this key press. It comes from a tab, a hint in the footer or the mouse wheel.
     Key(KeyCode),
     /// A row of the list that has the cursor.
     Row(usize),
@@ -19,10 +19,11 @@ pub enum Click {
     Cell(usize, usize),
     /// A heading of the list of runs.
     Sort(SortKey),
-    /// One of the runs that are compared.
-    Mark(usize),
+    /// The index of a run in a comparison.
+    ComparedRun(usize),
     /// A position on the plot, as a fraction of its width.
     PlotPosition(f64),
+    /// One of the views of the Results screen.
     View(crate::workbench::screens::results::analysis::View),
 }
 
@@ -51,7 +52,7 @@ impl State {
             Click::Cell(..) => {}
             Click::View(view) => self.analysis.view = view,
             Click::Sort(key) => self.sort_runs(key),
-            Click::Mark(run) => {
+            Click::ComparedRun(run) => {
                 self.runs.compare.iter_mut().for_each(|compare| compare.focused_run = run.min(compare.runs.len() - 1))
             }
             Click::PlotPosition(fraction) => self.move_viewport(ViewportAction::To(fraction)),

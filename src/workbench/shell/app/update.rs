@@ -75,7 +75,7 @@ impl State {
             Event::SearchUpdated(id, report) => self.on_search_updated(&id, report),
             Event::Compared(comparison) => {
                 if let Some(compare) = &mut self.runs.compare {
-                    compare.receive(comparison);
+                    compare.on_comparison_loaded(comparison);
                 }
             }
             Event::ComparedRunUpdated(record, entries) => {

@@ -10,8 +10,8 @@ use ratatui::style::Color;
 pub use crate::support::axis::Axis;
 pub use frame::Plot;
 
-/// Spreads `(time, value)` points over `width` columns. A value holds until the next, and a column
-/// shows the largest that it covers.
+/// Spreads `(time, value)` points over `width` columns. Each value lasts until the next point's time, and a column
+/// shows the largest value in its time span.
 pub fn resample(points: &[(f64, f64)], time: Axis, width: u16) -> Vec<Option<f64>> {
     let width = usize::from(width);
     let mut columns: Vec<Option<f64>> = vec![None; width];
@@ -35,14 +35,15 @@ pub fn sparkline(columns: &[Option<f64>], y: Axis) -> String {
         .collect()
 }
 
-/// Columns rising from the bottom of `area` towards `top`. Zero shows as a sliver, a gap as nothing.
+/// Draws columns that rise from the bottom of `area`, where the value `top` fills its height. Zero shows as a sliver, a
+/// gap as nothing.
 pub fn draw_history(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
     // Blocks have finer steps, but a tall area of them would dominate the screen, so tall charts use braille.
     let marks = if area.height < 3 { BLOCKS } else { ['⣀', '⣀', '⣤', '⣤', '⣶', '⣶', '⣿', '⣿'] };
     draw_marks(buffer, area, columns, top, colour, marks);
 }
 
-/// As [`draw_history`], but solid.
+/// As [`draw_history`], but always with solid blocks.
 pub fn draw_columns(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64, colour: Color) {
     draw_marks(buffer, area, columns, top, colour, BLOCKS);
 }
@@ -63,6 +64,7 @@ fn draw_marks(buffer: &mut Buffer, area: Rect, columns: &[Option<f64>], top: f64
 mod tests {
     use super::*;
 
+    /// Plots `values` on a grid 6 wide and 8 high, and returns the lowest and highest position drawn in each column.
     fn strokes(values: &[f64], is_log_scale: bool) -> Vec<Option<(usize, usize)>> {
         let x = Axis::linear(0.0, (values.len() - 1) as f64);
         let y = Axis::over(values.iter().copied(), is_log_scale).unwrap();

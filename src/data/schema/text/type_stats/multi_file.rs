@@ -4,7 +4,7 @@ use super::{Interpretation, TypeStats};
 use crate::data::io::source::ParseAs;
 use crate::data::schema::text::{DayOrder, DecimalMark};
 
-/// One file's decimal mark and date order for a column. Each is `None` unless the files differ in it.
+/// One file's decimal mark and date order for a column. A field is `None` if the files agree on it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct FileFormatOverride {
     mark: Option<DecimalMark>,
@@ -35,7 +35,7 @@ impl TypeStats {
     }
 
     /// Merges the files' statistics. If the files clearly differ in their decimal mark or their order of day and month,
-    /// each is read in its own format.
+    /// each is read in its own format. Also returns those formats, one for each file.
     pub fn merge_files(mut files: Vec<Self>) -> (Self, Vec<FileFormatOverride>) {
         let files_disagree = |files: &[Self], one: Interpretation, other: Interpretation| {
             let prefers = |one, other| files.iter().any(|file| file.parsed_count(one) > file.parsed_count(other));
@@ -65,7 +65,8 @@ impl TypeStats {
             }
             file_formats.push(file_format);
         }
-        // A typed file's numbers have decimal points, which says nothing about the other files.
+        // A Parquet or Arrow file's numbers count as having decimal points, which says nothing about the other files.
+        // So a configured mark is kept only if every file has the same one.
         let has_common_mark = files.iter().all(|file| file.configured_mark == files[0].configured_mark);
         let mut files = files.into_iter();
         let mut merged = files.next().unwrap_or_default();

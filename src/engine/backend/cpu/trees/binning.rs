@@ -1,5 +1,5 @@
-//! The second pass over the data: finds each value's bin, and writes it to the value's row in its page. A page
-//! holds the bins of a range of training or validation rows.
+//! The second pass over the data: finds each value's bin, and writes the bin's index into the row's page. A page holds
+//! the bin indices of a range of training or validation rows.
 
 use std::sync::Arc;
 
@@ -92,7 +92,7 @@ impl Binner for CpuBinner {
     }
 }
 
-/// One page's dense and sparse bins. They never change, so trainers share them.
+/// One page's bin indices, for its dense and its sparse features. They never change, so trainers share them.
 pub struct PageBins {
     pub dense: Buffer<u8>,
     pub sparse: SparseBins,
@@ -129,21 +129,21 @@ fn find_bins(values: &Values, rows: &[usize], lookup: &[u64]) -> [usize; INTERLE
     if matches!(values, Values::Text { .. }) {
         return keys.map(|key| lookup[key as usize] as usize);
     }
-    // The number of cuts below the key is always in `min_cut_count..min_cut_count + span`.
-    let mut min_cut_count = [0; INTERLEAVED_SEARCHES];
+    // The number of cuts below the key is always in `min_cuts_below..min_cuts_below + span`.
+    let mut min_cuts_below = [0; INTERLEAVED_SEARCHES];
     let mut span = lookup.len() + 1;
     while span > 1 {
         let half = span / 2;
-        for (min_cut_count, &key) in min_cut_count.iter_mut().zip(&keys) {
-            *min_cut_count = std::hint::select_unpredictable(
-                lookup[*min_cut_count + half - 1] < key,
-                *min_cut_count + half,
-                *min_cut_count,
+        for (min_cuts_below, &key) in min_cuts_below.iter_mut().zip(&keys) {
+            *min_cuts_below = std::hint::select_unpredictable(
+                lookup[*min_cuts_below + half - 1] < key,
+                *min_cuts_below + half,
+                *min_cuts_below,
             );
         }
         span -= half;
     }
-    std::array::from_fn(|index| if keys[index] == MISSING_KEY { 0 } else { 1 + min_cut_count[index] })
+    std::array::from_fn(|index| if keys[index] == MISSING_KEY { 0 } else { 1 + min_cuts_below[index] })
 }
 
 /// Writes a column-major copy of the page's dense bins. Partitioning reads one feature of many rows, and would
@@ -155,6 +155,7 @@ pub fn transpose(layout: &Layout, page: &Page, bins: &[u8], columns: &mut [u8]) 
         let (first_byte, shift) = page.locate(feature.location);
         let width = feature.width as usize;
         for (bin, row) in column.chunks_exact_mut(width).zip(bins[first_byte..].chunks(1 << shift)) {
+            // Copies a bin index of one or two bytes without a branch.
             bin[0] = row[0];
             bin[width - 1] = row[width - 1];
         }

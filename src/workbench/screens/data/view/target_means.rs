@@ -1,4 +1,4 @@
-//! Draws the target's mean by the column under the cursor.
+//! Draws the target's mean for each level or bin of the column under the cursor.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -24,7 +24,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column
         None => return text::notice(buffer, inside, vec![muted("Reading…").into()]),
     };
 
-    // A category shows its most common levels, and neighbouring bins are joined until they fit.
+    // A categorical column shows its most common levels. For any other column, neighbouring bins are merged until they
+    // fit.
     let mut groups = match column.kind {
         ColumnType::Category => means.groups.clone(),
         _ => merge_bins(&means.groups, inside.height.into()),
@@ -43,19 +44,20 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column
 
     let column_format = ColumnFormat::of(groups.iter().map(|group| group.mean));
     let mean_text = |mean: f64| if means.class.is_some() { percent(mean) } else { column_format.format(mean) };
-    let label = |value: &Cell| if *value == Cell::Missing { "(missing)".to_owned() } else { short_cell_text(value) };
+    let value_text =
+        |value: &Cell| if *value == Cell::Missing { "(missing)".to_owned() } else { short_cell_text(value) };
     let width = usize::from(inside.width);
-    let label_width = (text::widest(groups.iter().map(|group| label(&group.value))) + 1).min(width / 2);
+    let value_width = (text::widest(groups.iter().map(|group| value_text(&group.value))) + 1).min(width / 2);
     let mean_width = text::widest(groups.iter().map(|group| mean_text(group.mean))) + 1;
     let count_width = text::widest(groups.iter().map(|group| units::counted(group.rows as u64, "row"))) + 1;
-    let bar_width = width.saturating_sub(label_width + mean_width + count_width);
+    let bar_width = width.saturating_sub(value_width + mean_width + count_width);
     let low = groups.iter().map(|group| group.mean).fold(0.0, f64::min);
     let high = groups.iter().map(|group| group.mean).fold(0.0, f64::max);
 
     let mut rows = RowWriter::new(buffer, inside);
     for group in groups {
         rows.line(vec![
-            text::cell(&label(&group.value), label_width).into(),
+            text::cell(&value_text(&group.value), value_width).into(),
             coloured(text::left(&bars::bar((group.mean - low) / (high - low), bar_width), bar_width), theme::GREEN),
             text::right(&mean_text(group.mean), mean_width).into(),
             muted(text::right(&units::counted(group.rows as u64, "row"), count_width)),
@@ -63,7 +65,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, table: &TableState, [target, column
     }
 }
 
-/// Joins neighbouring bins until there are at most `max_groups`. Missing values, which come last, stay apart.
+/// Joins neighbouring bins until there are at most `max_groups`. Missing values, which come last, are never merged.
 fn merge_bins(groups: &[TargetMean], max_groups: usize) -> Vec<TargetMean> {
     let (present, missing) = groups.split_at(groups.partition_point(|group| group.value != Cell::Missing));
     let bins_per_group = present.len().div_ceil(max_groups.saturating_sub(missing.len()).max(1)).max(1);

@@ -30,25 +30,31 @@ pub fn draw(buffer: &mut Buffer, area: Rect, run: &RunView, machine: Option<&Sna
         let message = "No memory allocated yet.";
         return text::notice(buffer, inside, text::wrap(message, inside.width, theme::MUTED));
     };
-    let ends = [run.allocated_history.last(), run.measured_history.last(), run.measured_history.first(), Some(first)];
-    let Some(time) = Axis::over(ends.into_iter().flatten().map(|point| point.0), false) else { return };
-    let time = if time.value(1.0) > time.value(0.0) { time } else { Axis::linear(first.0 - 1.0, first.0) };
+    let endpoints =
+        [run.allocated_history.last(), run.measured_history.last(), run.measured_history.first(), Some(first)];
+    let is_logarithmic = false;
+    let Some(time_axis) = Axis::over(endpoints.into_iter().flatten().map(|point| point.0), is_logarithmic) else {
+        return;
+    };
+    let time_axis =
+        if time_axis.value(1.0) > time_axis.value(0.0) { time_axis } else { Axis::linear(first.0 - 1.0, first.0) };
 
-    // Three lines show byte counts. The bars by purpose and the charts share the rest.
+    // Three lines show byte counts. The rest of the height goes to the bars, one for each purpose of allocation, and to
+    // the two charts.
     let spare_height = inside.height.saturating_sub(3);
     let bar_rows = (run.memory.parts.len() as u16).min(spare_height * 3 / 5);
     let gap = u16::from(spare_height - bar_rows >= 10);
     let chart_rows = spare_height - bar_rows - 2 * gap;
-    let measured_rows = if run.measured_history.is_empty() || chart_rows < 4 { 0 } else { chart_rows / 3 };
+    let measured_chart_rows = if run.measured_history.is_empty() || chart_rows < 4 { 0 } else { chart_rows / 3 };
     let mut rows = RowWriter::new(buffer, inside);
-    draw_allocated(&mut rows, run, time, chart_rows - measured_rows);
+    draw_allocated(&mut rows, run, time_axis, chart_rows - measured_chart_rows);
     rows.take(gap);
     let by_purpose = rows.take(bar_rows);
     let parts = run.memory.parts.iter().map(|(purpose, &bytes)| Bar { name: purpose.name(), value: bytes as f64 });
     bars::draw(rows.buffer, by_purpose, parts.collect(), theme::BLUE, |bytes| units::bytes(bytes as u64));
     rows.take(gap);
-    draw_measured(&mut rows, run, time, measured_rows);
-    theme::footnote(buffer, inside, &format!("over {}", units::seconds(time.value(1.0) - time.value(0.0))));
+    draw_measured(&mut rows, run, time_axis, measured_chart_rows);
+    theme::footnote(buffer, inside, &format!("over {}", units::seconds(time_axis.value(1.0) - time_axis.value(0.0))));
 }
 
 fn usage_line(mark: &str, colour: Color, name: &str, bytes: Option<u64>, remark: String) -> Line<'static> {
@@ -56,7 +62,8 @@ fn usage_line(mark: &str, colour: Color, name: &str, bytes: Option<u64>, remark:
     vec![coloured(mark, colour), Span::raw(format!(" {name} ")), bytes, muted(remark)].into()
 }
 
-fn draw_allocated(rows: &mut RowWriter, run: &RunView, time: Axis, height: u16) {
+/// Draws the bytes in the run's own buffers over time, under the predicted peak.
+fn draw_allocated(rows: &mut RowWriter, run: &RunView, time_axis: Axis, height: u16) {
     let (usage, predicted) = (&run.memory, run.ready.as_ref().map(|ready| ready.predicted_bytes));
     rows.line(usage_line(
         "■",
@@ -84,11 +91,18 @@ fn draw_allocated(rows: &mut RowWriter, run: &RunView, time: Axis, height: u16) 
         );
     }
     let mut allocated_points = run.allocated_history.clone();
-    allocated_points.push((time.value(1.0), usage.bytes() as f64));
-    plot::draw_history(rows.buffer, chart, &plot::resample(&allocated_points, time, chart.width), top, theme::BLUE);
+    allocated_points.push((time_axis.value(1.0), usage.bytes() as f64));
+    plot::draw_history(
+        rows.buffer,
+        chart,
+        &plot::resample(&allocated_points, time_axis, chart.width),
+        top,
+        theme::BLUE,
+    );
 }
 
-fn draw_measured(rows: &mut RowWriter, run: &RunView, time: Axis, height: u16) {
+/// Draws the usage over time as measured from outside, by NVML or the operating system.
+fn draw_measured(rows: &mut RowWriter, run: &RunView, time_axis: Axis, height: u16) {
     let name = if run.is_on_gpu() { "NVML" } else { "resident" };
     let context = run.record.memory.context_bytes.map(|bytes| format!(", context {}", units::bytes(bytes)));
     let (scope, context) =
@@ -106,6 +120,6 @@ fn draw_measured(rows: &mut RowWriter, run: &RunView, time: Axis, height: u16) {
         (false, None) => muted(format!("{name}: not measured")).into(),
     });
     let chart = rows.take(height);
-    let history = plot::resample(&run.measured_history, time, chart.width);
+    let history = plot::resample(&run.measured_history, time_axis, chart.width);
     plot::draw_history(rows.buffer, chart, &history, peak.unwrap_or(1.0) * 1.15, theme::GREEN);
 }

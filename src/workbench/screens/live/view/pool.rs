@@ -1,4 +1,5 @@
-//! The histogram pool: what each slot held at the fullest step of the latest round.
+//! Draws the histogram pool, in which each slot holds one node's gradient histogram. It shows what each slot held when
+//! the pool was fullest in the most recent round.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -38,7 +39,7 @@ pub fn draw(buffer: &mut Buffer, area: Rect, pool: Option<&PoolReport>) {
     let depths: Vec<String> = pool.by_depth.iter().map(u32::to_string).collect();
     let (width, height) = (usize::from(inside.width), usize::from(inside.height));
 
-    // The slots come first, then a line each of legend and evictions, then whatever else has room.
+    // Height goes first to the grid of slots, then to one line of legend and one of evictions, and then to the rest.
     let mut lines = grid(states, width, height.saturating_sub(2).clamp(1, 3));
     lines.extend(legend.next());
     let advice = eviction_lines(pool, inside.width, height.saturating_sub(lines.len()));
@@ -87,8 +88,8 @@ fn grid(states: &[u8], width: usize, height: usize) -> Vec<Line<'static>> {
     if states.len() <= marks_per_row * height {
         return states.chunks(marks_per_row.max(1)).map(|row| row.chunks(1).map(mark).collect()).collect();
     }
-    const NOTE_WIDTH: usize = 14;
-    let slots_per_mark = states.len().div_ceil((marks_per_row * height).saturating_sub(NOTE_WIDTH).max(1));
+    const SCALE_NOTE_WIDTH: usize = 14;
+    let slots_per_mark = states.len().div_ceil((marks_per_row * height).saturating_sub(SCALE_NOTE_WIDTH).max(1));
     let mut marks: Vec<Span> = states.chunks(slots_per_mark).map(mark).collect();
     marks.extend(format!(" {slots_per_mark} per mark").chars().map(muted));
     marks.chunks(marks_per_row).map(|row| Line::from(row.to_vec())).collect()

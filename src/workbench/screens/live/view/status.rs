@@ -21,13 +21,13 @@ pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'sta
     if let Some(first) = lines.first_mut().filter(|_| is_resumable) {
         first.push_span(muted(" · R resumes it"));
     }
-    // The curves also show scores, so name the data split even before the run has a result.
+    // Until the run has final scores, say which data split the curves are scored on.
     let split = || record.split_text().map(|split| Line::from(muted(format!("scores: {split}"))));
     lines.extend(scores_line(run, width).or_else(split));
     lines.extend(tuning_note(run));
-    let is_informative =
+    let has_split_details =
         record.parts.each().any(|(_, split_summary)| split_summary.from.is_some() || split_summary.positives.is_some());
-    if is_informative && max_warning_lines >= 3 {
+    if has_split_details && max_warning_lines >= 3 {
         lines.extend(super::details::split_lines(record, width));
     }
     lines.extend(replay_lines(record, width));
@@ -47,7 +47,8 @@ pub fn lines(live: &Live, width: u16, max_warning_lines: usize) -> Vec<Line<'sta
     [lines, warnings].concat()
 }
 
-/// Says whether tuning beat the default settings, or whose curves are shown if they are not the final model's.
+/// Says whether tuning beat the default settings, or else notes that the curves shown are those of the untuned
+/// settings.
 fn tuning_note(run: &RunView) -> Option<Line<'static>> {
     if let Some(difference) = run.record.tune.as_ref().and_then(|tuning| tuning.against_defaults) {
         let verdict = format!("The tuned model is {} the defaults: ", difference.verdict.comparative());
@@ -90,15 +91,16 @@ fn status_line(live: &Live, width: u16) -> Line<'static> {
     let (fraction, status_text) = if record.status.is_active() { progress(run) } else { (None, ending_text(run)) };
     let room = usize::from(width).saturating_sub(line.width() + 2);
     // The bar keeps its length as the text beside it changes, unless the text needs the space.
-    let length = room.saturating_sub(45).clamp(6, 48).min(room.saturating_sub(text::width(&status_text)));
-    if let Some(fraction) = fraction.filter(|_| length > 0) {
+    let bar_length = room.saturating_sub(45).clamp(6, 48).min(room.saturating_sub(text::width(&status_text)));
+    if let Some(fraction) = fraction.filter(|_| bar_length > 0) {
         line.push_span(" ");
-        line.extend(bars::gauge(fraction, length, theme::BLUE));
+        line.extend(bars::gauge(fraction, bar_length, theme::BLUE));
     }
     line.push_span(format!(" {status_text}"));
     line
 }
 
+/// The fraction of the current stage that is done, if known, and the text that describes the stage.
 fn progress(run: &RunView) -> (Option<f64>, String) {
     let (round, max_rounds) = (run.round(), run.record.max_rounds);
     match run.preparing {
@@ -138,9 +140,12 @@ fn progress(run: &RunView) -> (Option<f64>, String) {
             }
             (Some(f64::from(round) / f64::from(max_rounds)), status_text)
         }
-        Some((pass, rows, of)) => {
+        Some((pass, rows, total)) => {
             let (pass, unit) = pass.verb_and_noun();
-            (Some(rows as f64 / of as f64), format!("{pass} {} of {} {unit}", units::count(rows), units::count(of)))
+            (
+                Some(rows as f64 / total as f64),
+                format!("{pass} {} of {} {unit}", units::count(rows), units::count(total)),
+            )
         }
         None if run.record.device.is_none() => (None, "· opening the device…".to_owned()),
         None => (None, "· reading the data…".to_owned()),
@@ -151,6 +156,7 @@ fn rate_text(rate: f64) -> String {
     if rate < 9.95 { format!("{rate:.*}", if rate < 1.0 { 2 } else { 1 }) } else { units::count(rate.round() as u64) }
 }
 
+/// How a run ended, such as `· 120 rounds in 4.6 s · kept 80 (early stop)`.
 fn ending_text(run: &RunView) -> String {
     let (record, rounds) = (&run.record, run.round());
     if rounds == 0 {

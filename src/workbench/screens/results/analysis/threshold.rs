@@ -20,7 +20,7 @@ impl TreeAnalysis {
 
     pub(super) fn step_threshold(&mut self, is_up: bool) {
         self.unsaved_threshold =
-            self.threshold_curve().map(|curve| Threshold::at(curve.step(self.threshold().value, is_up)));
+            self.threshold_curve().map(|curve| Threshold::at(curve.next_threshold(self.threshold().value, is_up)));
     }
 
     fn preview_goal(&mut self, goal: ThresholdGoal) -> Result<Option<Effect>> {

@@ -231,7 +231,10 @@ fn draw_table(
     let mut heading = Line::from(" ".repeat(name_width));
     for index in visible_runs.clone() {
         let (run, style) = (&compare.runs[index].record, theme::STRONG.fg(colour(index)));
-        zones.add(Rect { x: inside.x + heading.width() as u16, width: width as u16, ..inside }, Click::Mark(index));
+        zones.add(
+            Rect { x: inside.x + heading.width() as u16, width: width as u16, ..inside },
+            Click::ComparedRun(index),
+        );
         let name = text::left(&format!("{} {} {}", letter(index), run.id, run.name), width - 1);
         heading.extend([
             Span::styled(name, if index == compare.focused_run { style.reversed() } else { style }),

@@ -31,7 +31,8 @@ pub fn draw(buffer: &mut Buffer, area: Rect, state: &State, zones: &mut ClickZon
         return text::notice(buffer, inside, advice);
     }
     let has_filter = runs.is_typing || !runs.filter.text().is_empty();
-    // The details take the room that a short list leaves.
+    // The details panel gets a third of the height, up to 16 lines. If the list is short, it grows into the unused
+    // space, up to 28 lines.
     let listed_count = if has_filter { runs.rows.len() } else { runs.shown().len() };
     let details_height =
         (area.height / 3).min(16).max(usize::from(area.height).saturating_sub(listed_count.max(5) + 4).min(28) as u16);
@@ -76,7 +77,9 @@ fn draw_details(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
         RunRow::Damaged(_, error) => text::wrap(&format!("✗ {error}"), inside.width, theme::FAILURE),
     };
     lines.retain(|line| line.width() > 0);
-    if let Some((parent, changes)) = runs.changes.get(row.id()).and_then(|entry| entry.split_once(' ')) {
+    if let Some((parent, changes)) =
+        runs.changes.get(row.id()).and_then(|parent_and_changes| parent_and_changes.split_once(' '))
+    {
         lines.splice(
             ..0,
             text::labelled(&format!("from {parent}"), theme::MUTED, 10, changes, inside.width).into_iter().take(2),
@@ -88,7 +91,7 @@ fn draw_details(buffer: &mut Buffer, area: Rect, runs: &Runs, row: &RunRow) {
     RowWriter::new(buffer, inside).lines(lines);
 }
 
-/// The id, after a mark if the row is selected.
+/// The column of ids, with `▸` before each selected row's.
 fn id_column<'a>(runs: &'a Runs, rows: &'a [&'a RunRow]) -> Column<'a> {
     let width = rows.iter().map(|row| row.id().len()).max().unwrap_or(4) + 2;
     Column::new("  id", width, 0, move |index| match runs.selected.iter().any(|id| id == rows[index].id()) {
@@ -122,6 +125,7 @@ fn training_time(run: &Record) -> String {
     }
 }
 
+/// Whole minutes below 100 minutes, whole hours below two days, and otherwise whole days.
 fn rough_duration(seconds: i64) -> String {
     match seconds {
         ..6000 => format!("{} min", seconds / 60),

@@ -9,7 +9,8 @@ fn open_csv(csv: &str) -> State {
     state
 }
 
-fn roles(config: &Config) -> String {
+/// Such as `User=userId Item=movieId`. `Label` is the role of the items' display names.
+fn roles_text(config: &Config) -> String {
     Role::assignments(config).iter().map(|(role, name)| format!("{role:?}={name}")).collect::<Vec<_>>().join(" ")
 }
 
@@ -33,7 +34,10 @@ fn roles_are_guessed_only_from_interaction_column_names() {
         ("u,i,volts\n1,2,3\n", ""),
     ] {
         let config = open_csv(csv).setup.config;
-        assert_eq!((roles(&config).as_str(), config.model.kind.uses_interactions()), (guessed, !guessed.is_empty()));
+        assert_eq!(
+            (roles_text(&config).as_str(), config.model.kind.uses_interactions()),
+            (guessed, !guessed.is_empty())
+        );
     }
 }
 
@@ -44,17 +48,17 @@ fn removed_role_is_not_guessed_again() {
     state.setup.toggle_role(Role::Time, &fields[2]).unwrap();
     let mut config = saved_and_reloaded(&state.setup.config);
     crate::data::guess::fill_interaction_roles(&mut config, &fields);
-    assert_eq!(roles(&config), "User=userId Item=movieId");
+    assert_eq!(roles_text(&config), "User=userId Item=movieId");
 }
 
 #[test]
 fn guessed_value_column_with_many_gaps_is_cleared_once() {
     let mut state = open_csv("user,item,rating\n1,2,4\n1,3,\n");
     update(&mut state, Event::Table(crate::workbench::shell::app::TableEvent::UnusableValue("rating".to_owned())));
-    assert_eq!(roles(&state.setup.config), "User=user Item=item");
+    assert_eq!(roles_text(&state.setup.config), "User=user Item=item");
     state.setup.config.data.value = Some("rating".to_owned());
     update(&mut state, Event::Table(crate::workbench::shell::app::TableEvent::FileRows(2)));
-    assert_eq!(roles(&state.setup.config), "User=user Item=item Value=rating");
+    assert_eq!(roles_text(&state.setup.config), "User=user Item=item Value=rating");
 }
 
 #[test]
@@ -62,7 +66,7 @@ fn opening_a_table_after_the_recommender_demo_returns_to_trees() {
     let mut state = fresh();
     update(&mut state, Event::Opened(OpenedPath::Data("demo:msweb".into())));
     let config = launched_config(press(&mut state, "2\n"));
-    assert_eq!(roles(&config), "User=user Item=item");
+    assert_eq!(roles_text(&config), "User=user Item=item");
     assert_eq!(config.model, Config::defaults(ModelKind::Als, config.model.feedback).model);
     play(&mut state, table("a,y\n1,2\n"));
     assert_eq!((&state.setup.config.model, state.setup.config.data.user), (&Config::default().model, None));
@@ -71,23 +75,29 @@ fn opening_a_table_after_the_recommender_demo_returns_to_trees() {
 #[test]
 fn user_and_item_can_be_chosen_by_hand() {
     let mut state = with_table();
+    // Makes the first column the user, and tries to train with no item column.
     assert_eq!(press(&mut state, "gu\n"), []);
     assert!(error_notice(&state).contains("column of items"));
     press(&mut state, "jj:value\n");
     assert!(error_notice(&state).contains("does not hold numbers"));
-    assert_eq!(roles(&launched_config(press(&mut state, ":label\nj:value\nkk\n"))), "User=a Item=b Value=y Label=word");
+    assert_eq!(
+        roles_text(&launched_config(press(&mut state, ":label\nj:value\nkk\n"))),
+        "User=a Item=b Value=y Label=word"
+    );
 }
 
 #[test]
 fn roles_survive_switching_between_trees_and_recommenders() {
     let mut state = open_csv(INTERACTIONS_CSV);
-    let before = roles(&state.setup.config);
+    let before = roles_text(&state.setup.config);
+    // Moves on to the next kind (BPR), and then chooses a target, which switches to trees, and drops a column.
     press(&mut state, "2/kind\x1bl1gjjj gd");
-    assert_eq!(roles(&saved_and_reloaded(&state.setup.config)), "Target=Quantity Dropped=InvoiceNo");
+    assert_eq!(roles_text(&saved_and_reloaded(&state.setup.config)), "Target=Quantity Dropped=InvoiceNo");
     assert_eq!(state.setup.config.model, Config::default().model);
+    // Choosing a user column switches back to a recommender.
     press(&mut state, "Gu");
     assert_eq!(
-        (roles(&saved_and_reloaded(&state.setup.config)), state.setup.config.model.kind),
+        (roles_text(&saved_and_reloaded(&state.setup.config)), state.setup.config.model.kind),
         (before, ModelKind::Bpr)
     );
 }

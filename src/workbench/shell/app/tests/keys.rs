@@ -1,4 +1,4 @@
-//! Tests that each key has one meaning, that the palette finds actions, and that unavailable keys say why.
+//! Tests that each key has one meaning, that the command palette finds actions, and that unavailable keys say why.
 
 use std::collections::BTreeMap;
 
@@ -56,6 +56,7 @@ fn every_key_acts_or_says_why_it_cannot() {
             }
         }
     }
+    // On the Runs screen, `s` (stop) finds no active run, and `t` (train) belongs to other screens.
     assert!(error_notice(&runs_screen_after("Gs")).contains("Nothing here is training"));
     assert!(error_notice(&runs_screen_after("t")).contains("Data, Setup"));
 }
@@ -104,23 +105,26 @@ fn a_model_without_rounds_cannot_be_trained_further() {
 fn target_means_are_requested_once_per_column() {
     let mut state = with_table();
     press(&mut state, " ");
-    let mut request_after = |key: char| {
+    let mut target_means_request_after = |key: char| {
         let effects = update(&mut state, Event::Key(KeyCode::Char(key).into()));
         effects.into_iter().find_map(|effect| match effect {
             Effect::ReadTargetMeans(fields) => Some(fields.map(|field| field.name).join(" by ")),
             _ => None,
         })
     };
-    assert_eq!([request_after('g'), request_after('g'), request_after('G')], [Some("y by a".to_owned()), None, None]);
+    assert_eq!(
+        [target_means_request_after('g'), target_means_request_after('g'), target_means_request_after('G')],
+        [Some("y by a".to_owned()), None, None]
+    );
 }
 
 #[test]
 fn the_cursor_starts_on_the_likeliest_target() {
-    for (header, target) in
+    for (header, target_column) in
         [("hotel,is_canceled,adr", 1), ("rooms,SalePrice,area", 1), ("x,z,row_id", 1), ("x,z,w", 2), ("y,price,w", 0)]
     {
         let mut state = fresh();
         play(&mut state, table(&format!("{header}\n1,2,3\n4,5,6\n")));
-        assert_eq!(state.table.cursor, target, "{header}");
+        assert_eq!(state.table.cursor, target_column, "{header}");
     }
 }

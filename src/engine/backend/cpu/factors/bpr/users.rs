@@ -16,7 +16,7 @@ use crate::engine::recommenders::bpr::{Bpr, Visit, curvature};
 use crate::support::math;
 use crate::support::random::Stream;
 
-/// The number of visits that are interleaved, and likewise of binary searches.
+/// The number of visits, or of binary searches, that are interleaved.
 const INTERLEAVE_COUNT: usize = 8;
 
 /// One job: consecutive visits of a wave, with their users' vectors.
@@ -26,8 +26,10 @@ pub struct UserBatch<'a> {
     pub visits: &'a [Visit],
     /// The position in the wave of the batch's first visit.
     pub first_visit: u32,
+    /// The user whose vector `users` starts with.
     pub first_user: u32,
     pub users: &'a mut [f32],
+    /// Receives a copy of each visit's user vector, as it was before the visit.
     pub visit_vectors: &'a mut [f32],
     pub items: &'a [f32],
 }
@@ -77,9 +79,10 @@ impl WithSimd for UserBatch<'_> {
             let [weights, losses] = probabilities_and_losses(&margins);
             for ((active_visit, weight), triple_loss) in active_visits.iter_mut().zip(weights).zip(losses) {
                 let Some(triple) = active_visit.triples.split_off_first_mut() else { continue };
-                let ([positive, negative], step) = (item_vectors(triple, items, width), bpr.learning_rate * weight);
+                let ([positive, negative], step_size) =
+                    (item_vectors(triple, items, width), bpr.learning_rate * weight);
                 for ((value, positive), negative) in active_visit.vector.iter_mut().zip(positive).zip(negative) {
-                    *value = decay * *value + step * (positive - negative);
+                    *value = decay * *value + step_size * (positive - negative);
                 }
                 active_visit.vector[constant_column] = 1.0;
                 for (term, signed_weight) in triple.iter_mut().zip([weight, -weight]) {
@@ -94,8 +97,9 @@ impl WithSimd for UserBatch<'_> {
     }
 }
 
-/// Samples the batch's triples, and drops any whose negative item is one that the user has interacted with. All are
-/// drawn, then all looked up and then all checked, so that the cache misses overlap.
+/// Samples the batch's triples, and drops any whose negative item is one that the user has interacted with. It makes
+/// three passes (draw the positions, look up their items, check the negatives), so that the cache misses within a pass
+/// overlap.
 #[inline(always)]
 fn draw_triples(bpr: &Bpr, stream: Stream, visits: &[Visit], first_visit: u32) -> Vec<[GradientTerm; 2]> {
     let mut positions = Vec::with_capacity(visits.iter().map(|visit| visit.triples as usize).sum());
