@@ -2,8 +2,8 @@
 #pragma once
 #include "common.cuh"
 
-// Keys sort in the same order as the values, and 0 is `MISSING_KEY`. The key of a text value is its level's code plus 1,
-// an integer has its sign bit flipped, and a float is mapped as in `rank_key` (math.cuh).
+// Keys sort in the same order as the values, and 0 is `MISSING_KEY`. The key of a text value is its level's code plus
+// 1, an integer has its sign bit flipped, and a float is mapped as in `rank_key` (math.cuh).
 INLINE u64 key_at(const u8* upload, const UploadedColumn& column, u32 row) {
     const u64 SIGN = 1ull << 63;
     const u8* values = upload + column.values;

@@ -227,7 +227,8 @@ impl Table {
         self.file.columns.iter().map(|column| column.request.clone()).collect()
     }
 
-    /// Visits every row in order, reading the next batch meanwhile. A row that fails the filter has only missing values.
+    /// Visits every row in order, reading the next batch meanwhile. A row that fails the filter has only missing
+    /// values.
     pub(super) fn scan_requests(
         &self,
         requests: &[ColumnRequest],

@@ -219,7 +219,7 @@ fn draw_setting_plot(buffer: &mut Buffer, area: Rect, key: &SweptKey, runs: &Run
     };
     // Each point is the trial's leaderboard row, and its (x, y).
     let points: Vec<_> = scored_trials.iter().map(|&(index, run, score)| (index, (x_value(run), score))).collect();
-    let Some(y) = Axis::over(points.iter().map(|point| point.1.1), /* is_log */ false) else {
+    let Some(y) = Axis::over(points.iter().map(|point| point.1.1), /* is_logarithmic */ false) else {
         return text::notice(buffer, area, vec![muted("No trial has a score yet.").into()]);
     };
     let category_axis_ends = [0.5, categories.len() as f64 + 0.5].into_iter().filter(|_| !categories.is_empty());
